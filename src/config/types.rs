@@ -1,0 +1,195 @@
+//! A configuration that has been checked. Nothing here can be wrong in itself.
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::model::Transport;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Unset: the CPUs available to the process.
+    pub workers: Option<NonZeroUsize>,
+    pub drain: Duration,
+    pub drain_delay: Duration,
+    pub admin: Setting<SocketAddr>,
+    /// In the order written, and never empty.
+    pub routes: Vec<Route>,
+}
+
+/// A setting that takes `off`, and whose default behaves unlike the same value written out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Setting<T> {
+    #[default]
+    Default,
+    Off,
+    Chosen(T),
+}
+
+impl<T> Setting<T> {
+    /// The value in force, or nothing if it is off.
+    pub fn or(self, default: T) -> Option<T> {
+        match self {
+            Self::Default => Some(default),
+            Self::Off => None,
+            Self::Chosen(value) => Some(value),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub name: Arc<str>,
+    /// One for each port, and never empty.
+    pub listeners: Vec<Listener>,
+    pub upstream: Upstream,
+    pub allow: Vec<AllowEntry>,
+    /// Unset: raw, or `u16be` when the other side is UDP.
+    pub framing: Option<Framing>,
+    /// Unset: any on a public listener; only loopback origins, or none, on a loopback one.
+    pub origins: Option<Vec<Origin>>,
+    pub clients: Clients,
+    pub scripts: Vec<Script>,
+    pub limits: Limits,
+    /// Served from the route's WebSocket port to requests that ask for no upgrade.
+    pub pages: &'static [Page],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    pub transport: Transport,
+    /// Port 0 asks the system for a free port, which no other route shares.
+    pub address: SocketAddr,
+    /// Empty for any path. Otherwise it starts with a slash and does not end with one.
+    pub path: String,
+    /// How far into its port range this port is.
+    pub offset: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Upstream {
+    /// Never empty, and all of one transport.
+    Fixed(Vec<Server>),
+    /// Every packet names its server in six leading bytes.
+    Prefix,
+    /// The request's path names the server.
+    Path,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    pub transport: Transport,
+    pub host: Host,
+    /// One port, or as many as each of the route's listening ranges.
+    pub ports: RangeInclusive<u16>,
+    /// The path and query asked of a WebSocket server, starting with a slash. Otherwise empty.
+    pub target: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Host {
+    Address(IpAddr),
+    /// In lower case, with no final dot, and never a loose spelling of an address.
+    Name(Arc<str>),
+}
+
+/// Destinations that clients may name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AllowEntry {
+    /// UDP or TCP.
+    pub transport: Transport,
+    pub hosts: Hosts,
+    pub ports: RangeInclusive<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hosts {
+    /// A range, or one address as a range of one.
+    Range(IpNet),
+    Name(Arc<str>),
+    /// `*.example.org`, held as `.example.org`.
+    Suffix(Arc<str>),
+    Any,
+}
+
+/// How packets are marked off in a TCP stream. A length counts the payload alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Raw,
+    U16Be,
+    U16Le,
+    U32Be,
+    U32Le,
+    Varint,
+    Line,
+}
+
+/// An entry of `origins`, in lower case and as browsers send it: no default port, no final slash.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// `*`
+    Any,
+    /// `none`: a client that sends no origin, so not a browser.
+    Absent,
+    Exact(String),
+    /// `https://*.example.org`, held as `https://` and `.example.org`.
+    Subdomains {
+        scheme: String,
+        suffix: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Clients {
+    /// Addresses that many players may sit behind.
+    pub shared: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Script {
+    /// The file as the config names it: the `script` label, and the file in error messages.
+    pub name: Arc<str>,
+    /// The file's bytes, as they were saved.
+    pub source: Arc<[u8]>,
+    /// The `with` values, which the script reads as `params`.
+    pub params: Vec<(String, Param)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Param {
+    Boolean(bool),
+    Integer(i64),
+    Number(f64),
+    Text(String),
+    List(Vec<Param>),
+    Map(Vec<(String, Param)>),
+}
+
+/// The keys under `limits`, as written. A chosen value is above zero, and sizes are in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub sessions: Setting<u64>,
+    pub sessions_per_ip: Setting<u64>,
+    pub connects_per_second: Setting<u64>,
+    pub packets_per_second: Setting<u64>,
+    pub bytes_per_second: Setting<u64>,
+    pub packets_per_second_per_ip: Setting<u64>,
+    pub packet_size: Setting<u64>,
+    pub queue: Setting<u64>,
+    pub destinations: Setting<u64>,
+    pub idle: Setting<Duration>,
+    pub handshake: Setting<Duration>,
+    pub provisional_bytes_per_second: Setting<u64>,
+}
+
+/// A file that is built into the binary.
+#[derive(Clone, Copy, Debug)]
+pub struct Page {
+    pub path: &'static str,
+    pub content_type: &'static str,
+    pub body: &'static str,
+}

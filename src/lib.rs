@@ -1,0 +1,10 @@
+//! The inside of the `tollbridge` binary. It is a library so that tests and benchmarks can reach
+//! it, and is no public API. `docs/architecture.md` is the map.
+#![doc(hidden)]
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("Tollbridge runs on Linux. Elsewhere, use the container image or WSL 2.");
+
+pub mod config;
+pub mod metrics;
+pub mod model;

@@ -1,0 +1,160 @@
+//! One worker's way to report what happens on one route: each event is counted, and logged at a
+//! bounded rate.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use prometheus::{IntCounter, IntGauge};
+use tracing::{debug, info, warn};
+
+use super::route::{Event, RouteMetrics, Series, Traffic};
+use crate::model::{Direction, Moment, Reason, SessionInfo};
+
+pub struct Meter {
+    route: Arc<RouteMetrics>,
+    traffic: Arc<Traffic>,
+    sessions: IntCounter,
+    active: IntGauge,
+    /// The series that this worker has used, so that a flood of drops takes no shared lock.
+    series: RefCell<HashMap<(Event, Reason), Arc<Series>>>,
+    other: Reason,
+}
+
+/// Counts as one of `sessions_active` until it is dropped.
+pub struct Active(IntGauge);
+
+impl Drop for Active {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+impl Meter {
+    pub fn new(route: Arc<RouteMetrics>) -> Self {
+        let (sessions, active) = route.sessions();
+        let (traffic, other) = (route.new_traffic(), Reason::from_script(b"other"));
+        Self { route, traffic, sessions, active, series: RefCell::default(), other }
+    }
+
+    /// `detail` is what the client asked for. It is escaped in the log.
+    pub fn refused(&self, client: SocketAddr, reason: &Reason, detail: Option<&str>, now: Moment) {
+        if let Some(suppressed) = self.count(Event::Refused, reason).lines.admit(now) {
+            let (route, hint) = (&*self.route.name, reason.hint());
+            warn!(route, %client, reason = reason.label(), detail, suppressed, "refused: {hint}");
+        }
+    }
+
+    pub fn opened(&self, session: &SessionInfo, now: Moment) -> Active {
+        self.sessions.inc();
+        self.active.inc();
+        self.log_session(session, "session opened", None, now);
+        Active(self.active.clone())
+    }
+
+    pub fn forwarded(&self, from: Direction, packets: u64, bytes: u64) {
+        self.traffic.packets[from as usize].fetch_add(packets, Relaxed);
+        self.traffic.bytes[from as usize].fetch_add(bytes, Relaxed);
+    }
+
+    pub fn dropped(
+        &self,
+        session: &SessionInfo,
+        from: Direction,
+        server: Option<SocketAddr>,
+        reason: &Reason,
+        now: Moment,
+    ) {
+        let series = self.count(Event::Dropped(from), reason);
+        if matches!(reason, Reason::PortMessage | Reason::SessionClosed) {
+            return; // Both are part of a healthy session's life.
+        }
+        if let Some(suppressed) = series.lines.admit(now) {
+            warn!(
+                route = &*session.route,
+                session = session.id,
+                client = %session.client,
+                server = server.map(tracing::field::display),
+                from = from.sender(),
+                reason = reason.label(),
+                suppressed,
+                "dropped a packet: {}",
+                reason.hint(),
+            );
+        }
+    }
+
+    pub fn upstream_error(&self, server: &dyn Display, reason: &Reason, now: Moment) {
+        if let Some(suppressed) = self.count(Event::UpstreamError, reason).lines.admit(now) {
+            let (route, hint) = (&*self.route.name, reason.hint());
+            warn!(route, %server, reason = reason.label(), suppressed, "upstream failed: {hint}");
+        }
+    }
+
+    pub fn closed(&self, session: &SessionInfo, reason: &Reason, now: Moment) {
+        self.count(Event::Closed, reason);
+        self.log_session(session, "session closed", Some(reason.label()), now);
+    }
+
+    fn count(&self, event: Event, reason: &Reason) -> Arc<Series> {
+        let mut known = self.series.borrow_mut();
+        let mut key = (event, reason.clone());
+        if !known.contains_key(&key) && !self.route.labels(reason) {
+            key.1 = self.other.clone();
+        }
+        let series =
+            known.entry(key).or_insert_with_key(|(_, reason)| self.route.series(event, reason));
+        series.counter.inc();
+        series.clone()
+    }
+
+    /// Lines past the route's allowance sink to the debug level, where all of them can be had.
+    fn log_session(&self, session: &SessionInfo, what: &str, reason: Option<&str>, now: Moment) {
+        let SessionInfo { id, route, client, transport, .. } = session;
+        let (route, transport) = (&**route, transport.scheme());
+        match self.route.session_lines.admit(now) {
+            Some(suppressed) => {
+                info!(route, session = id, %client, transport, reason, suppressed, "{what}");
+            }
+            None => debug!(route, session = id, %client, transport, reason, "{what}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::Metrics;
+
+    #[test]
+    fn traffic_from_all_workers_adds_up() {
+        let metrics = Metrics::default();
+        let workers = [Meter::new(metrics.route("a")), Meter::new(metrics.route("a"))];
+        workers[0].forwarded(Direction::FromClient, 2, 20);
+        assert!(metrics.render().contains(r#"packets_total{from="client",route="a"} 2"#));
+        workers[1].forwarded(Direction::FromClient, 3, 30);
+        assert!(metrics.render().contains(r#"bytes_total{from="client",route="a"} 50"#));
+    }
+
+    #[test]
+    fn script_reasons_past_the_bound_count_as_other() {
+        let metrics = Metrics::default();
+        let workers = [Meter::new(metrics.route("a")), Meter::new(metrics.route("a"))];
+        let client = "127.0.0.1:1".parse().unwrap();
+        for meter in &workers {
+            for n in 0..100 {
+                let reason = Reason::from_script(format!("r{n}").as_bytes());
+                meter.refused(client, &reason, None, Moment::START);
+            }
+            meter.refused(client, &Reason::SessionLimit, None, Moment::START);
+        }
+        let text = metrics.render();
+        assert_eq!(text.matches("sessions_refused_total{").count(), 64 + 2);
+        assert!(text.contains(r#"{reason="r63",route="a"} 2"#));
+        assert!(text.contains(r#"{reason="other",route="a"} 72"#));
+        assert!(text.contains(r#"{reason="session_limit",route="a"} 2"#));
+    }
+}

@@ -1,0 +1,107 @@
+//! The Prometheus metrics. No client can create a series: every label comes from the config, from
+//! [`Reason`](crate::model::Reason), or from a bounded set of the reasons that scripts give.
+
+mod meter;
+mod route;
+mod script;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use prometheus::core::Collector;
+use prometheus::process_collector::ProcessCollector;
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+};
+
+pub use meter::{Active, Meter};
+pub use route::RouteMetrics;
+pub use script::ScriptMetrics;
+
+pub struct Metrics {
+    registry: Registry,
+    families: Families,
+    routes: Mutex<HashMap<Arc<str>, Arc<RouteMetrics>>>,
+}
+
+#[derive(Clone)]
+struct Families {
+    packets: IntCounterVec,
+    bytes: IntCounterVec,
+    dropped: IntCounterVec,
+    active: IntGaugeVec,
+    sessions: IntCounterVec,
+    refused: IntCounterVec,
+    closed: IntCounterVec,
+    upstream_errors: IntCounterVec,
+    script_errors: IntCounterVec,
+    script_duration: HistogramVec,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let registry = Registry::new();
+        let options = |name: &str, help: &str| Opts::new(name, help).namespace("tollbridge");
+        let counter = |name, help, labels: &[&str]| {
+            register(&registry, IntCounterVec::new(options(name, help), labels))
+        };
+        let gauge = |name, help, labels: &[&str]| {
+            register(&registry, IntGaugeVec::new(options(name, help), labels))
+        };
+        let script_duration = HistogramOpts {
+            common_opts: options("script_duration_seconds", "Time in a sample of script calls."),
+            buckets: vec![5e-7, 1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 1e-4, 2.5e-4, 1e-3, 2.5e-3, 1e-2],
+        };
+        let (by_sender, by_reason) = (["route", "from"], ["route", "reason"]);
+        let by_script = ["route", "script"];
+        let families = Families {
+            packets: counter("packets_total", "Packets forwarded.", &by_sender),
+            bytes: counter("bytes_total", "Payload bytes forwarded.", &by_sender),
+            dropped: counter(
+                "dropped_packets_total",
+                "Packets that were not forwarded.",
+                &["route", "from", "reason"],
+            ),
+            active: gauge("sessions_active", "Sessions that are open.", &["route"]),
+            sessions: counter("sessions_total", "Sessions opened.", &["route"]),
+            refused: counter("sessions_refused_total", "Clients turned away.", &by_reason),
+            closed: counter("sessions_closed_total", "Sessions ended.", &by_reason),
+            upstream_errors: counter("upstream_errors_total", "Failures of servers.", &by_reason),
+            script_errors: counter("script_errors_total", "Script calls that failed.", &by_script),
+            script_duration: register(&registry, HistogramVec::new(script_duration, &by_script)),
+        };
+        gauge("build_info", "The running version, as a label.", &["version"])
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        registry.register(Box::new(ProcessCollector::for_self())).expect("its names are unique");
+        Self { registry, families, routes: Mutex::default() }
+    }
+}
+
+impl Metrics {
+    pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+    /// The series of the route of that name, made at first use.
+    pub fn route(&self, name: &str) -> Arc<RouteMetrics> {
+        let mut routes = self.routes.lock().expect("no panic under this lock");
+        let new = || Arc::new(RouteMetrics::new(name.into(), self.families.clone()));
+        routes.entry(name.into()).or_insert_with(new).clone()
+    }
+
+    /// Everything, in Prometheus' text format.
+    pub fn render(&self) -> String {
+        for route in self.routes.lock().expect("no panic under this lock").values() {
+            route.collect_traffic();
+        }
+        TextEncoder::new().encode_to_string(&self.registry.gather()).expect("families are named")
+    }
+}
+
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    family: prometheus::Result<C>,
+) -> C {
+    let family = family.expect("our names and labels are valid");
+    registry.register(Box::new(family.clone())).expect("our names are unique");
+    family
+}

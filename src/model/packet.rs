@@ -1,0 +1,64 @@
+//! A packet, the way it travels, and what becomes of it.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+
+use super::Reason;
+
+/// One datagram, WebSocket message, framed TCP message, or chunk of an unframed stream.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Packet {
+    /// The payload, without any framing or address prefix.
+    pub data: Bytes,
+    /// The server that it goes to or came from, once that is known.
+    pub server: Option<SocketAddr>,
+    /// It arrived as a WebSocket text message, and leaves as one if it can.
+    pub text: bool,
+}
+
+impl Packet {
+    pub fn new(data: impl Into<Bytes>) -> Self {
+        Self { data: data.into(), server: None, text: false }
+    }
+
+    pub fn copy_of(data: &[u8]) -> Self {
+        Self::new(Bytes::copy_from_slice(data))
+    }
+}
+
+/// Which way a packet travels, named for its sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    FromClient,
+    FromServer,
+}
+
+impl Direction {
+    pub const BOTH: [Self; 2] = [Self::FromClient, Self::FromServer];
+
+    /// The sender, as scripts and the `from` label spell it.
+    pub fn sender(self) -> &'static str {
+        match self {
+            Self::FromClient => "client",
+            Self::FromServer => "server",
+        }
+    }
+
+    pub fn reverse(self) -> Self {
+        match self {
+            Self::FromClient => Self::FromServer,
+            Self::FromServer => Self::FromClient,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Verdict {
+    Pass,
+    /// The packet goes no further.
+    Drop(Reason),
+    /// The packet goes no further, and the session ends.
+    Close(Reason),
+}

@@ -1,0 +1,124 @@
+//! Why a packet was dropped, a client refused or a session closed.
+//!
+//! One value feeds the log line, the metric label and what the client is told, so all three agree.
+
+use std::fmt;
+use std::sync::Arc;
+
+macro_rules! reasons {
+    ($($name:ident $label:literal $hint:literal,)*) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        pub enum Reason {
+            $(#[doc = $hint] $name,)*
+            /// A script's own word. Made by [`Reason::from_script`].
+            Script(Arc<str>),
+        }
+
+        impl Reason {
+            pub const BUILT_IN: &[Self] = &[$(Self::$name),*];
+
+            pub fn label(&self) -> &str {
+                match self {
+                    $(Self::$name => $label,)*
+                    Self::Script(word) => word,
+                }
+            }
+
+            /// What happened and, where a setting would allow it, which.
+            pub fn hint(&self) -> &'static str {
+                match self {
+                    $(Self::$name => $hint,)*
+                    Self::Script(_) => "a script decided so",
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    // Clients
+    BadRequest "bad_request" "the request is not a WebSocket upgrade",
+    HandshakeTimeout "handshake_timeout" "no whole request came within `limits.handshake`, or too many others were waiting",
+    NoRoute "no_route" "no route's `listen` has this path",
+    OriginDenied "origin_denied" "the page's origin is not in `origins`",
+    ConnectRate "connect_rate" "over `limits.connects_per_second`",
+    SessionLimit "session_limit" "over `limits.sessions`",
+    IpSessionLimit "ip_session_limit" "over `limits.sessions_per_ip`",
+    TableFull "table_full" "too many addresses are being tracked",
+    Draining "draining" "the proxy is shutting down",
+
+    // Destinations
+    BadDestination "bad_destination" "the destination is not a plainly written host and port",
+    DestinationDenied "destination_denied" "no entry of `allow` covers the destination",
+    SpecialAddress "special_address" "a special-purpose address needs an entry of `allow` inside its range",
+    OwnAddress "own_address" "the destination is the proxy itself",
+    Unanswered "unanswered" "the host has not answered yet; an exact entry in `allow` lifts this limit",
+    Unsolicited "unsolicited" "the session has sent nothing to this source",
+
+    // Packets
+    PortMessage "port_message" "Emscripten's port announcement is not part of the game",
+    ShortPrefix "short_prefix" "the packet is shorter than its 6-byte address prefix",
+    Oversized "oversized" "over `limits.packet_size`, or more than the next transport carries",
+    Unframeable "unframeable" "the packet has a line break in it, and `framing` is `line`",
+    PacketRate "packet_rate" "over `limits.packets_per_second`",
+    ByteRate "byte_rate" "over `limits.bytes_per_second`",
+    IpPacketRate "ip_packet_rate" "over `limits.packets_per_second_per_ip`",
+    ProvisionalBudget "provisional_budget" "over `limits.provisional_bytes_per_second`",
+    QueueFull "queue_full" "the receiver is too slow for `limits.queue`",
+    SendFailed "send_failed" "the system would not send the datagram",
+    SessionClosed "session_closed" "the session ended first",
+    ScriptError "script_error" "a script failed",
+
+    // Servers
+    UpstreamUnresolved "upstream_unresolved" "the server's name has no address",
+    UpstreamRefused "upstream_refused" "nothing listens on the server's port",
+    UpstreamUnreachable "upstream_unreachable" "the server cannot be reached",
+    UpstreamTimeout "upstream_timeout" "the server did not answer within `limits.handshake`",
+    UpstreamHandshake "upstream_handshake" "the server did not accept the WebSocket upgrade",
+
+    // Endings
+    ClientClosed "client_closed" "the client closed the connection",
+    ServerClosed "server_closed" "the server closed the connection",
+    ClientError "client_error" "the client's connection broke",
+    ServerError "server_error" "the server's connection broke",
+    ProtocolError "protocol_error" "a WebSocket frame or a framed TCP message is broken",
+    Idle "idle" "nothing was heard for `limits.idle`",
+    Evicted "evicted" "a provisional session made room for a newer client",
+    Shutdown "shutdown" "the proxy shut down",
+}
+
+impl Reason {
+    /// The most bytes of a script's reason that are kept.
+    pub const MAX_WORD: usize = 64;
+
+    /// Scripts may build a reason from a packet's bytes, and it ends up in labels, logs and
+    /// responses. So anything but printable ASCII, and any quote or backslash, becomes `_`.
+    pub fn from_script(word: &[u8]) -> Self {
+        let plain = |&byte: &u8| match byte {
+            b'"' | b'\\' => '_',
+            b' '..=b'~' => char::from(byte),
+            _ => '_',
+        };
+        let word: String = word.iter().take(Self::MAX_WORD).map(plain).collect();
+        Self::Script(if word.is_empty() { "script".into() } else { word.into() })
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.label())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_reason_is_short_plain_text() {
+        assert_eq!(Reason::from_script(b"chat flood").label(), "chat flood");
+        assert_eq!(Reason::from_script(b"a\r\n\x1b[2J\"\\\xff").label(), "a___[2J___");
+        assert_eq!(Reason::from_script(&[b'x'; 1_000]).label().len(), Reason::MAX_WORD);
+        assert_eq!(Reason::from_script(b"").label(), "script");
+    }
+}

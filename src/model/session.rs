@@ -1,0 +1,114 @@
+//! Who a session's client is, and how it arrived.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Transport {
+    Ws,
+    Udp,
+    Tcp,
+}
+
+impl Transport {
+    pub fn scheme(self) -> &'static str {
+        match self {
+            Self::Ws => "ws",
+            Self::Udp => "udp",
+            Self::Tcp => "tcp",
+        }
+    }
+
+    /// The transport whose ports this one uses.
+    pub fn carrier(self) -> Self {
+        match self {
+            Self::Ws | Self::Tcp => Self::Tcp,
+            Self::Udp => Self::Udp,
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.scheme())
+    }
+}
+
+/// What is known of a session from its start. IPv4 addresses are never in their IPv6-mapped form.
+#[derive(Clone, Debug)]
+pub struct SessionInfo {
+    /// Counts up from 1 while the process runs.
+    pub id: u64,
+    pub route: Arc<str>,
+    pub transport: Transport,
+    pub client: SocketAddr,
+    /// The address of ours that the client reached.
+    pub local: SocketAddr,
+    /// Only a WebSocket client has one.
+    pub request: Option<Request>,
+}
+
+/// A WebSocket client's upgrade request. It is kept as long as the session, so it is kept small.
+#[derive(Clone, Debug)]
+pub struct Request {
+    target: Box<str>,
+    /// A line of `name:value` for each header. HTTP allows no line break in either.
+    headers: Box<str>,
+}
+
+impl Request {
+    /// `target` is the path with its query, as it was sent.
+    pub fn new(
+        target: &str,
+        headers: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Self {
+        let mut lines = String::new();
+        for (name, value) in headers {
+            lines.extend([&name.as_ref().to_ascii_lowercase(), ":", value.as_ref(), "\n"]);
+        }
+        Self { target: target.into(), headers: lines.into() }
+    }
+
+    /// Still percent-encoded.
+    pub fn path(&self) -> &str {
+        self.target.split_once('?').map_or(&self.target, |(path, _)| path)
+    }
+
+    /// The query's keys and values, decoded, in the order sent.
+    pub fn query(&self) -> form_urlencoded::Parse<'_> {
+        form_urlencoded::parse(
+            self.target.split_once('?').map_or("", |(_, query)| query).as_bytes(),
+        )
+    }
+
+    /// Names are in lower case, and may repeat.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.headers.lines().filter_map(|line| line.split_once(':'))
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers().find_map(|(key, value)| (key == name).then_some(value))
+    }
+
+    pub fn origin(&self) -> Option<&str> {
+        self.header("origin")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_gives_back_its_parts() {
+        let request =
+            Request::new("/a%20b?name=Bob+B%C3%B6&x", [("Origin", "http://a:1"), ("X", "")]);
+        assert_eq!(request.path(), "/a%20b");
+        let query: Vec<_> = request.query().into_owned().collect();
+        assert_eq!(query, [("name".into(), "Bob Bö".into()), ("x".into(), String::new())]);
+        assert_eq!(request.origin(), Some("http://a:1"));
+        assert_eq!(request.header("x"), Some(""));
+        assert_eq!(request.header("cookie"), None);
+    }
+}
