@@ -8,3 +8,4 @@ compile_error!("Tollbridge runs on Linux. Elsewhere, use the container image or 
 pub mod config;
 pub mod metrics;
 pub mod model;
+pub mod policy;

@@ -1,0 +1,42 @@
+//! Defaults of the config's types, and how they are shown.
+
+use std::fmt;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use super::{Clients, Listener, Server};
+
+impl Default for Clients {
+    /// Where a front end, a container's gateway or a carrier's NAT is likely to be.
+    fn default() -> Self {
+        let v4 = |a, b, length| IpNet::new_assert(Ipv4Addr::new(a, b, 0, 0).into(), length);
+        let shared = vec![
+            v4(127, 0, 8),
+            v4(10, 0, 8),
+            v4(172, 16, 12),
+            v4(192, 168, 16),
+            v4(100, 64, 10),
+            IpNet::new_assert(Ipv6Addr::LOCALHOST.into(), 128),
+            IpNet::new_assert(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0).into(), 7),
+        ];
+        Self { shared }
+    }
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", self.transport, self.address, self.path)
+    }
+}
+
+impl fmt::Display for Server {
+    /// Without the query, which may hold a secret.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}:{}", self.transport, self.host, self.ports.start())?;
+        if self.ports.len() > 1 {
+            write!(f, "-{}", self.ports.end())?;
+        }
+        f.write_str(self.target.split_once('?').map_or(&self.target, |(path, _)| path))
+    }
+}

@@ -1,0 +1,92 @@
+//! Which destinations a client may name: a route's `allow`, and the rule for special addresses.
+
+use std::net::SocketAddr;
+
+use super::{special, unwrap_ipv4};
+use crate::config::{AllowEntry, Hosts};
+use crate::model::{Reason, Transport};
+
+/// A route's `allow`. Names given to it are as [`crate::config::Host`] holds them.
+#[derive(Clone, Debug)]
+pub struct Allow {
+    entries: Vec<AllowEntry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Admitted {
+    /// What was judged, and so what must be used: IPv4 inside IPv6 has been unwrapped.
+    pub address: SocketAddr,
+    /// A single address or an exact name admits it, and not only a range or a wildcard.
+    pub exact: bool,
+}
+
+impl Allow {
+    pub fn new(entries: Vec<AllowEntry>) -> Self {
+        Self { entries }
+    }
+
+    /// Whether some entry could admit this name, so that it is worth resolving.
+    pub fn may_resolve(&self, transport: Transport, name: &str, port: u16) -> bool {
+        port != 0 && self.hosts(transport, port).any(|hosts| covers_name(hosts, name))
+    }
+
+    /// `name` is what the client asked for, if it was resolved to `address`.
+    pub fn judge(
+        &self,
+        transport: Transport,
+        name: Option<&str>,
+        address: SocketAddr,
+    ) -> Result<Admitted, Reason> {
+        let (ip, port) = (unwrap_ipv4(address.ip()), address.port());
+        if port == 0 {
+            return Err(Reason::BadDestination);
+        }
+        let covers = |hosts: &&Hosts| match (hosts, name) {
+            (_, Some(name)) => covers_name(hosts, name),
+            (Hosts::Range(range), None) => range.contains(&ip),
+            (_, None) => matches!(hosts, Hosts::Any),
+        };
+        let mut covering = self.hosts(transport, port).filter(covers).peekable();
+        covering.peek().ok_or(Reason::DestinationDenied)?;
+
+        let special = special::range_of(ip);
+        let admits = |hosts: &&Hosts| match (hosts, special) {
+            (_, None) => true,
+            (Hosts::Range(range), Some(special)) => special.contains(range),
+            (Hosts::Name(_), Some(_)) => !special::is_link_local(ip),
+            (Hosts::Suffix(_) | Hosts::Any, Some(_)) => false,
+        };
+        let mut admitting = covering.filter(admits).peekable();
+        admitting.peek().ok_or(Reason::SpecialAddress)?;
+        Ok(Admitted { address: SocketAddr::new(ip, port), exact: admitting.any(is_exact) })
+    }
+
+    fn hosts(&self, transport: Transport, port: u16) -> impl Iterator<Item = &Hosts> {
+        self.entries
+            .iter()
+            .filter(move |entry| entry.transport == transport && entry.ports.contains(&port))
+            .map(|entry| &entry.hosts)
+    }
+}
+
+/// A range covers no name, so that it never causes a look-up.
+fn covers_name(hosts: &Hosts, name: &str) -> bool {
+    match hosts {
+        Hosts::Range(_) => false,
+        Hosts::Name(exact) => name == &**exact,
+        Hosts::Suffix(suffix) => name.ends_with(&**suffix),
+        Hosts::Any => true,
+    }
+}
+
+fn is_exact(hosts: &Hosts) -> bool {
+    match hosts {
+        Hosts::Range(range) => range.prefix_len() == range.max_prefix_len(),
+        Hosts::Name(_) => true,
+        Hosts::Suffix(_) | Hosts::Any => false,
+    }
+}
+
+#[cfg(test)]
+#[path = "destination_tests.rs"]
+mod tests;
