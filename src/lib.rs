@@ -6,6 +6,7 @@
 compile_error!("Tollbridge runs on Linux. Elsewhere, use the container image or WSL 2.");
 
 pub mod config;
+pub mod demo;
 pub mod metrics;
 pub mod model;
 pub mod policy;

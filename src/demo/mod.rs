@@ -1,0 +1,94 @@
+//! The arena game behind `tollbridge demo`: a UDP server, its bots, a filter and a page to play on.
+//!
+//! The server knows nothing of WebSockets and believes what clients tell it, like many real ones.
+
+mod bots;
+mod protocol;
+mod server;
+mod world;
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::thread;
+
+use crate::config::Page;
+
+/// The Lua script that belongs in front of the server.
+pub const FILTER: &str = include_str!("filter.lua");
+
+macro_rules! page {
+    ($path:literal, $file:literal, $type:literal) => {
+        Page {
+            path: $path,
+            content_type: concat!($type, "; charset=utf-8"),
+            body: include_str!(concat!("../../web/demo/", $file)),
+        }
+    };
+}
+
+/// The page, and every file that it loads.
+pub const PAGES: &[Page] = &[
+    page!("/", "index.html", "text/html"),
+    page!("/style.css", "style.css", "text/css"),
+    page!("/main.js", "main.js", "text/javascript"),
+    page!("/arena.js", "arena.js", "text/javascript"),
+    page!("/controls.js", "controls.js", "text/javascript"),
+    page!("/link.js", "link.js", "text/javascript"),
+    page!("/panels.js", "panels.js", "text/javascript"),
+    page!("/protocol.js", "protocol.js", "text/javascript"),
+    Page { path: "/filter.lua", content_type: "text/plain; charset=utf-8", body: FILTER },
+];
+
+/// Starts the server on a free loopback port, and its bots. They run until the process exits.
+pub fn start() -> io::Result<SocketAddr> {
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let address = socket.local_addr()?;
+    thread::Builder::new().name("demo-server".into()).spawn(move || server::run(&socket))?;
+    for character in bots::CAST {
+        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        socket.connect(address)?;
+        socket.set_read_timeout(Some(bots::PATIENCE))?;
+        thread::Builder::new()
+            .name("demo-bot".into())
+            .spawn(move || bots::run(&socket, character))?;
+    }
+    Ok(address)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use super::protocol::{Input, MAX_DATAGRAM, Message};
+    use super::*;
+
+    #[test]
+    fn a_udp_client_plays_among_the_bots_and_is_believed() {
+        let patience = Duration::from_secs(30);
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        socket.connect(start().unwrap()).unwrap();
+        socket.set_read_timeout(Some(patience)).unwrap();
+        let send = |message: Message| socket.send(&message.encode(0)).unwrap();
+        send(Message::Join { name: "Ada".into() });
+        send(Message::Ping { token: 7 });
+        send(Message::Say { text: "hello".into() });
+
+        let (mut ponged, mut heard, mut believed, mut bots_score) = (false, false, false, false);
+        let (started, mut buffer) = (Instant::now(), [0; MAX_DATAGRAM]);
+        while !(ponged && heard && believed && bots_score) {
+            assert!(started.elapsed() < patience, "{ponged} {heard} {believed} {bots_score}");
+            let len = socket.recv(&mut buffer).unwrap();
+            match Message::decode(&buffer[..len]).unwrap() {
+                Message::Pong { token } => ponged = token == 7,
+                Message::Chat { name, text, .. } => heard |= name == "Ada" && text == "hello",
+                Message::Snapshot(seen) => {
+                    believed |= seen.ships.iter().any(|s| s.id == seen.you && s.speed == 200);
+                    bots_score |= seen.ships.len() == bots::CAST.len() + 1
+                        && seen.ships.iter().any(|s| s.id != seen.you && s.score > 0);
+                    send(Message::Input(Input { speed: 200, ..Input::default() }));
+                }
+                other => panic!("the server sent {other:?}"),
+            }
+        }
+    }
+}
