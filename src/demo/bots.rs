@@ -1,4 +1,4 @@
-//! Bots: ordinary UDP clients that chase the nearest gem and shoot, none too well, at neighbours.
+//! Bots: ordinary UDP clients that chase gems and shoot, none too well, at neighbours.
 
 use std::net::UdpSocket;
 use std::time::Duration;
@@ -56,7 +56,9 @@ pub fn run(socket: &UdpSocket, character: &Character) {
 
 fn steer(input: &mut Input, seen: &Snapshot) {
     let Some(me) = seen.ships.iter().find(|ship| ship.id == seen.you) else { return };
-    let gem = nearest(me.at, seen.gems.iter().map(|gem| gem.at));
+    // Each bot fancies its own third of the gems, which keeps them from flying as one flock.
+    let fancied = seen.gems.iter().filter(|gem| gem.id % 3 == u16::from(me.id % 3));
+    let gem = nearest(me.at, fancied.map(|gem| gem.at));
     let rivals = seen.ships.iter().filter(|ship| ship.id != me.id && ship.health > 0);
     let rival = nearest(me.at, rivals.map(|ship| ship.at)).filter(|at| me.at.distance(*at) < RANGE);
 
@@ -67,7 +69,7 @@ fn steer(input: &mut Input, seen: &Snapshot) {
     input.thrust = gem.is_some();
     input.heading = gem.map_or(input.heading, |at| turn(input.heading, at));
     input.aim = rival.or(gem).map_or(input.aim, |at| turn(input.aim, at));
-    input.fire = rival.is_some() && fastrand::u8(..14) == 0;
+    input.fire = rival.is_some() && fastrand::u8(..18) == 0;
 }
 
 fn nearest(to: Point, among: impl Iterator<Item = Point>) -> Option<Point> {

@@ -13,7 +13,7 @@ const MAX_SHOTS: usize = 64;
 const MAX_GEMS: usize = 40;
 
 const WIDTH: f32 = 960.0;
-const HEIGHT: f32 = 640.0;
+const HEIGHT: f32 = 720.0;
 const SHIP_RADIUS: f32 = 20.0;
 const GEM_REACH: f32 = 32.0;
 const FRESH_GEMS: usize = 12;

@@ -8,7 +8,7 @@ import { REFEREE } from "./protocol.js";
  * @typedef {Point & {time: number, color: string, size: number}} Burst
  */
 
-const [WIDTH, HEIGHT, GRID, HEALTH] = [960, 640, 40, 3];
+const [WIDTH, HEIGHT, GRID, HEALTH] = [960, 720, 40, 3];
 const [DELAY_MS, BURST_MS] = [50, 600];
 /** Snapshots kept, which is also the length of a ship's trail. */
 const HISTORY = 18;
