@@ -10,3 +10,4 @@ pub mod demo;
 pub mod metrics;
 pub mod model;
 pub mod policy;
+pub mod script;

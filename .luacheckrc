@@ -1,0 +1,13 @@
+std = "lua54"
+max_line_length = 100
+exclude_files = { "target" }
+
+-- What a script sees beside Lua's own library. See docs/scripting.md.
+stds.script = {
+  globals = { "on_connect", "on_packet", "on_close" },
+  read_globals = { "params", "log" },
+}
+local script = { std = "+script", unused_args = false }
+files["config"] = script
+files["web"] = script
+files["src/demo"] = script

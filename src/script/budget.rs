@@ -1,0 +1,126 @@
+//! What one call into Lua may spend. A step is one Lua instruction, or about as much work in C.
+
+use std::cell::Cell;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+pub const STEPS_PER_CALL: u64 = 250_000;
+/// For a script's top level, which may build tables.
+pub const STEPS_TO_LOAD: u64 = 25_000_000;
+/// For one Lua state.
+pub const MEMORY: usize = 128 << 20;
+/// How many bytes can be copied or scanned for a step.
+pub const BYTES_PER_STEP: usize = 16;
+/// What it costs to cross from Lua into Rust and back.
+pub const STEPS_PER_CROSSING: usize = 10;
+/// How many instructions run between two calls of [`Budget::tick`].
+pub const TICK: u32 = 100;
+
+/// Operators cannot be charged by size: `..` on huge strings is one instruction. So a call also
+/// ends at this much CPU time for each step that it was given, many times what a step should take.
+const NANOS_PER_STEP: u64 = 200;
+
+#[derive(Default)]
+pub struct Budget {
+    given: Cell<u64>,
+    left: Cell<u64>,
+    stopwatch: Cell<Stopwatch>,
+    exhausted: Cell<Option<Exhausted>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Exhausted {
+    Steps(u64),
+    Time(Duration),
+    Memory,
+}
+
+/// Goes from no clock to a cheap one to the exact one, so that short calls pay for neither. Only
+/// CPU time ends a call: a busy machine is not the script's fault.
+#[derive(Clone, Copy, Default)]
+enum Stopwatch {
+    #[default]
+    Unticked,
+    Ticked,
+    Wall(Instant),
+    Cpu(Duration),
+}
+
+impl Budget {
+    pub fn refill(&self, steps: u64) {
+        self.given.set(steps);
+        self.left.set(steps);
+        self.stopwatch.set(Stopwatch::Unticked);
+        self.exhausted.set(None);
+    }
+
+    pub fn left(&self) -> u64 {
+        self.left.get()
+    }
+
+    /// Once set, it stays until the next refill, and every charge fails.
+    pub fn exhausted(&self) -> Option<Exhausted> {
+        self.exhausted.get()
+    }
+
+    pub fn exhaust(&self, cause: Exhausted) -> mlua::Error {
+        let first = self.exhausted.get().unwrap_or(cause);
+        self.exhausted.set(Some(first));
+        self.left.set(0);
+        mlua::Error::external(first)
+    }
+
+    pub fn charge(&self, steps: usize) -> mlua::Result<()> {
+        match self.left.get().saturating_sub(steps as u64) {
+            0 => return Err(self.exhaust(Exhausted::Steps(self.given.get()))),
+            left => self.left.set(left),
+        }
+        Ok(())
+    }
+
+    /// For a function in Rust that handles so many bytes.
+    pub fn charge_crossing(&self, bytes: usize) -> mlua::Result<()> {
+        self.charge(STEPS_PER_CROSSING + bytes / BYTES_PER_STEP)
+    }
+
+    pub fn tick(&self) -> mlua::Result<()> {
+        self.charge(TICK as usize)?;
+        let allowed = Duration::from_nanos(self.given.get() * NANOS_PER_STEP);
+        self.stopwatch.set(match self.stopwatch.get() {
+            Stopwatch::Unticked => Stopwatch::Ticked,
+            Stopwatch::Ticked => Stopwatch::Wall(Instant::now()),
+            Stopwatch::Wall(start) if start.elapsed() > allowed / 16 => Stopwatch::Cpu(cpu_time()),
+            Stopwatch::Cpu(start) if cpu_time().saturating_sub(start) > allowed => {
+                return Err(self.exhaust(Exhausted::Time(allowed)));
+            }
+            running => running,
+        });
+        Ok(())
+    }
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+impl fmt::Display for Exhausted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Steps(steps) => write!(
+                f,
+                "over the budget of {steps} steps; look for an endless loop or a slow pattern"
+            ),
+            Self::Time(time) => {
+                write!(f, "over the budget of {time:?} of CPU time; look for work on huge values")
+            }
+            Self::Memory => write!(
+                f,
+                "over the {} MiB of memory that a route's scripts may use; look for a table or \
+                 string that keeps growing",
+                MEMORY >> 20
+            ),
+        }
+    }
+}

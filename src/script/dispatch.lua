@@ -1,0 +1,169 @@
+-- Stands between Rust and one script: holds its `packet` and `session` objects and calls its hooks.
+--
+-- Both objects are empty tables, so that every assignment is caught. Their metatable's `__index` is
+-- the table of their fields during a call, which costs no call into Rust, and an error after it.
+
+---@class Host
+---@field globals table the script's
+---@field hooks table<string, function>
+---@field blame fun(thrown: any) fails the call
+---@field string_meta table
+---@field packet table the fields of `packet`; Rust supplies the actions and what is seldom read
+---@field session_meta table does the same for the fields of each `session`
+local host, library = ...
+local hooks, blame, string_meta, fields = host.hooks, host.blame, host.string_meta, host.packet
+local own_string = host.globals.string
+local xpcall, byte, unpack = xpcall, string.byte, string.unpack
+
+-- The packet: one object, filled in again for each call.
+
+local function stale_packet()
+  error("this packet was kept from another call; keep packet.data instead")
+end
+
+local packet_meta = { __metatable = "packet", __index = stale_packet }
+local packet = setmetatable({}, packet_meta)
+
+function packet_meta.__newindex()
+  error("a packet's fields cannot be assigned; packet:replace(bytes) changes its data")
+end
+
+---@param first? integer
+---@param last? integer
+---@return integer? ...
+function fields.byte(self, first, last)
+  if self ~= packet then error("write packet:byte(...), with a colon") end
+  local value = byte(self.data, first)
+  if last == nil or value == nil then return value end
+  return library.string.byte(self.data, first, last)
+end
+
+-- The sizes of short formats that always read the same few bytes. Formats may be built from
+-- packets, so the table starts afresh when it is full.
+---@type table<string, integer>
+local sizes, sizes_known = {}, 0
+local MOST_SIZES, LONGEST_FORMAT, LARGEST_SIZE = 256, 32, 256
+
+---@param format string
+local function check_format(format)
+  if type(format) ~= "string" then error("the format must be a string, not " .. type(format)) end
+  -- `packsize` reads the whole format, where `unpack` stops at the end of the data. It knows no
+  -- strings of varying length, so those become options with the same syntax.
+  local fixed = string.gsub(format, "[sz]", { s = "I", z = "x" })
+  local ok, size = library.pcall(library.string.packsize, fixed)
+  if not ok then error("bad format for packet:unpack: " .. string.match(size, ": (.*)")) end
+  if fixed ~= format or #format > LONGEST_FORMAT or size > LARGEST_SIZE then return end
+  if string.find(format, "!", 1, true) then return end -- Padding depends on the position.
+  if sizes_known == MOST_SIZES then sizes, sizes_known = {}, 0 end
+  sizes[format], sizes_known = size, sizes_known + 1
+end
+
+---@param ok boolean
+local function nil_if_short(ok, ...)
+  if ok then return ... end
+  local thrown = ...
+  for _, sign in ipairs { "too short", "out of string", "unfinished string", "does not fit" } do
+    if string.find(thrown, sign, 1, true) then return nil end
+  end
+  error(thrown, 0)
+end
+
+---@param format string
+---@param data string
+---@param position integer
+local function unpack_with_care(format, data, position)
+  if not sizes[format] then check_format(format) end
+  if not math.tointeger(position) then error("the position must be an integer") end
+  if position < -#data then return nil end
+  return nil_if_short(library.pcall(library.string.unpack, format, data, position))
+end
+
+---@param format string
+---@param position? integer
+function fields.unpack(self, format, position)
+  if self ~= packet then error("write packet:unpack(...), with a colon") end
+  local data, size = self.data, sizes[format]
+  if position == nil then position = 1 end
+  if size and position >= 1 and position <= #data - size + 1 then
+    return unpack(format, data, position)
+  end
+  return unpack_with_care(format, data, position)
+end
+
+-- Sessions. Each is held by its metatable, which also has the object at [1] and its fields at [2].
+
+---@type table<integer, table>
+local sessions = {}
+local dispatch = { sessions = sessions }
+
+local function stale_session()
+  error("this session was kept from another call; keep its id or its state instead")
+end
+
+local function assign_to_session()
+  error("a session's fields cannot be assigned; keep your own values in session.state")
+end
+
+---@param key integer
+function dispatch.open(key)
+  local meta = {
+    {},
+    setmetatable({ state = {} }, host.session_meta),
+    __metatable = "session",
+    __index = stale_session,
+    __newindex = assign_to_session,
+  }
+  setmetatable(meta[1], meta)
+  sessions[key] = meta
+end
+
+-- Hooks.
+
+---@param ok boolean
+---@param value any what the hook threw or returned
+local function fail(ok, value)
+  if not ok then return blame(value) end -- Lua calls no handler when it is out of memory.
+  blame("the hook returned a " .. type(value) .. " value, which decides nothing; "
+    .. "call packet:drop(reason) or session:close(reason), and return no value")
+end
+
+---@param chunk function
+function dispatch.load(chunk)
+  string_meta.__index = own_string
+  local ok, thrown = xpcall(chunk, blame)
+  if not ok then fail(ok, thrown) end
+end
+
+-- Also called from Rust after a failure, since a call out of budget may stop anywhere.
+---@param key integer
+function dispatch.leave(key)
+  sessions[key].__index, packet_meta.__index = stale_session, stale_packet
+end
+
+---@param hook function
+---@param key integer
+local function call_for_session(hook, key, ...)
+  local meta = sessions[key]
+  meta.__index, string_meta.__index = meta[2], own_string
+  local ok, first, second = xpcall(hook, blame, meta[1], ...)
+  dispatch.leave(key)
+  if not ok or first ~= nil or second ~= nil then fail(ok, first) end
+end
+
+function dispatch.on_connect(key) call_for_session(hooks.on_connect, key) end
+function dispatch.on_close(key, reason) call_for_session(hooks.on_close, key, reason) end
+
+-- As `call_for_session`, written out because it runs for every packet.
+---@param key integer
+---@param from "client"|"server"
+---@param data string
+function dispatch.on_packet(key, from, data)
+  local meta = sessions[key]
+  fields.from, fields.len, fields.data = from, #data, data
+  meta.__index, packet_meta.__index, string_meta.__index = meta[2], fields, own_string
+  local ok, first, second = xpcall(hooks.on_packet, blame, packet, meta[1])
+  meta.__index, packet_meta.__index = stale_session, stale_packet
+  if not ok or first ~= nil or second ~= nil then fail(ok, first) end
+end
+
+return dispatch

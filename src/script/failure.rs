@@ -1,0 +1,132 @@
+//! Turns whatever a script throws into one short, harmless line with a file and a line number.
+
+use std::fmt;
+use std::sync::Arc;
+
+use mlua::{Error, Lua, Value};
+
+use super::call::type_name;
+
+/// The chunk name of the host's own Lua, whose lines mean nothing to a script's author.
+pub const HOST_CHUNK: &str = "=[host]";
+/// The most bytes of an error or of a script's log line that are kept.
+pub const MAX_TEXT: usize = 1024;
+
+/// Why a script cannot be used. Shows as `file:line: what`.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", failure.in_file(file))]
+pub struct LoadError {
+    pub(super) file: Arc<str>,
+    pub(super) failure: Failure,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub line: Option<usize>,
+    /// Already escaped.
+    pub text: String,
+}
+
+impl Failure {
+    pub fn new(line: Option<usize>, text: impl fmt::Display) -> Self {
+        Self { line, text: text.to_string() }
+    }
+
+    /// From a thrown value. It runs none of the script's code, so no `__tostring`.
+    pub fn thrown(value: &Value, file: &str, line: Option<usize>) -> Self {
+        match value {
+            Value::String(text) => Self::parse(&text.as_bytes(), file, line),
+            Value::Error(error) => Self::parse(message(error).as_bytes(), file, line),
+            Value::Integer(number) => Self::new(line, format_args!("error {number}")),
+            Value::Number(number) => Self::new(line, format_args!("error {number:?}")),
+            other => Self::new(line, format_args!("error with a {} value", type_name(other))),
+        }
+    }
+
+    /// Lua starts most messages with `chunk:line: `, which is then the better line to name.
+    pub fn parse(text: &[u8], file: &str, line: Option<usize>) -> Self {
+        if let Some((line, text)) = split_position(text, &chunk_name(file)) {
+            return Self::new(Some(line), escape(text));
+        }
+        let text = split_position(text, HOST_CHUNK).map_or(text, |(_, text)| text);
+        Self::new(line, escape(text))
+    }
+
+    pub fn in_file(&self, file: &str) -> String {
+        match self.line {
+            Some(line) => format!("{file}:{line}: {}", self.text),
+            None => format!("{file}: {}", self.text),
+        }
+    }
+}
+
+/// Cut to what Lua shows in a message, so that it can be recognised there.
+pub fn chunk_name(file: &str) -> String {
+    format!("={}", &file[file.ceil_char_boundary(file.len().saturating_sub(59))..])
+}
+
+fn split_position<'a>(text: &'a [u8], chunk: &str) -> Option<(usize, &'a [u8])> {
+    let text = text.strip_prefix(&chunk.as_bytes()[1..])?.strip_prefix(b":")?;
+    let (digits, text) = text.split_at(text.iter().take_while(|c| c.is_ascii_digit()).count());
+    Some((str::from_utf8(digits).ok()?.parse().ok()?, text.strip_prefix(b": ")?))
+}
+
+/// The line of the script that is running now, beneath any of the host's functions.
+pub fn running_line(lua: &Lua) -> Option<usize> {
+    let line = |frame: &mlua::debug::Debug| {
+        frame.current_line().filter(|_| frame.source().source.as_deref() != Some(HOST_CHUNK))
+    };
+    (0..16).map_while(|level| lua.inspect_stack(level, line)).flatten().next()
+}
+
+/// What an error from Rust says, without the tracebacks that mlua wraps around it.
+pub fn message(error: &Error) -> String {
+    match root(error) {
+        Error::RuntimeError(message) | Error::SyntaxError { message, .. } => message.clone(),
+        other => other.to_string(),
+    }
+}
+
+pub fn is_out_of_memory(thrown: &Value) -> bool {
+    match thrown {
+        Value::String(text) => text == "not enough memory",
+        Value::Error(error) => matches!(root(error), Error::MemoryError(_)),
+        _ => false,
+    }
+}
+
+fn root(error: &Error) -> &Error {
+    match error {
+        Error::CallbackError { cause, .. } | Error::BadArgument { cause, .. } => root(cause),
+        other => other,
+    }
+}
+
+/// Text that may hold a packet's bytes, made fit for one line of a log.
+pub fn escape(text: &[u8]) -> String {
+    let mut line = String::new();
+    for chunk in text[..text.len().min(MAX_TEXT)].utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '"' | '\'' => line.push(character),
+                _ => line.extend(character.escape_debug()),
+            }
+        }
+        line.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    if text.len() > MAX_TEXT {
+        line.push_str("...");
+    }
+    line
+}
+
+/// The key of a table access, for comparing with names and for quoting.
+pub fn key_text(key: &Value) -> String {
+    match key {
+        Value::String(key) => {
+            let key = key.as_bytes();
+            String::from_utf8_lossy(&key[..key.len().min(64)]).into_owned()
+        }
+        other => format!("[{}]", type_name(other)),
+    }
+}

@@ -1,0 +1,163 @@
+//! One script, loaded: its hooks, and the counting and logging of how they do.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use mlua::chunk::ChunkMode;
+use mlua::{Function, IntoLuaMulti, Table, Value};
+use tracing::error;
+
+use super::budget::{STEPS_PER_CALL, STEPS_TO_LOAD};
+use super::call::Call;
+use super::failure::{self, Failure, HOST_CHUNK, LoadError};
+use super::globals::{Globals, HOOKS};
+use super::sandbox::Sandbox;
+use super::{log, packet, session, source};
+use crate::config;
+use crate::metrics::{RouteMetrics, ScriptMetrics};
+use crate::model::{Moment, Reason, SessionInfo};
+
+/// One call in so many is timed. It is a prime, so that traffic with a rhythm is sampled fairly.
+const SAMPLE_EVERY: u8 = 61;
+
+pub struct Program {
+    pub on_connect: Option<Hook>,
+    pub on_packet: Option<Hook>,
+    pub on_close: Option<Hook>,
+    name: Arc<str>,
+    metrics: Arc<ScriptMetrics>,
+    calls_since_sample: Cell<u8>,
+    // These three are described in `dispatch.lua`.
+    sessions: Table,
+    open: Function,
+    leave: Function,
+}
+
+pub struct Hook {
+    dispatch: Function,
+    /// Where it is defined: the line to name for a failure that has none of its own.
+    line: Option<usize>,
+}
+
+impl Program {
+    pub fn load(
+        script: &config::Script,
+        sandbox: &Sandbox,
+        call: &Rc<Call>,
+        route: &RouteMetrics,
+    ) -> Result<Self, LoadError> {
+        let named = |failure| LoadError { file: script.name.clone(), failure };
+        let from_lua =
+            |error| named(Failure::parse(failure::message(&error).as_bytes(), &script.name, None));
+        let text = source::text(&script.source).map_err(named)?;
+        let metrics = route.script(&script.name);
+
+        sandbox.budget.refill(STEPS_TO_LOAD);
+        let logger = log::Logger {
+            script: script.name.clone(),
+            metrics: metrics.clone(),
+            call: call.clone(),
+            budget: sandbox.budget.clone(),
+        };
+        let globals = Globals::new(sandbox, &script.params, logger).map_err(from_lua)?;
+        let dispatch = dispatcher(&script.name, &globals, sandbox, call).map_err(from_lua)?;
+        let chunk = (sandbox.lua.load(text))
+            .set_name(failure::chunk_name(&script.name))
+            .set_mode(ChunkMode::Text)
+            .set_environment(globals.table.clone())
+            .into_function()
+            .map_err(from_lua)?;
+        sandbox
+            .run(&dispatch.get("load").map_err(from_lua)?, chunk, STEPS_TO_LOAD)
+            .map_err(named)?;
+
+        let hooks = globals.seal();
+        if hooks.is_empty() {
+            let hooks = HOOKS.join("`, `");
+            let text = format!("no hook is defined; define one of `{hooks}`, without `local`");
+            return Err(named(Failure::new(Some(1), text)));
+        }
+        Self::new(script.name.clone(), metrics, &hooks, &dispatch).map_err(from_lua)
+    }
+
+    fn new(
+        name: Arc<str>,
+        metrics: Arc<ScriptMetrics>,
+        hooks: &Table,
+        dispatch: &Table,
+    ) -> mlua::Result<Self> {
+        let hook = |name: &str| -> mlua::Result<_> {
+            let Some(defined) = hooks.get::<Option<Function>>(name)? else { return Ok(None) };
+            Ok(Some(Hook { dispatch: dispatch.get(name)?, line: defined.info().line_defined }))
+        };
+        Ok(Self {
+            on_connect: hook("on_connect")?,
+            on_packet: hook("on_packet")?,
+            on_close: hook("on_close")?,
+            name,
+            metrics,
+            calls_since_sample: Cell::new(0),
+            sessions: dispatch.get("sessions")?,
+            open: dispatch.get("open")?,
+            leave: dispatch.get("leave")?,
+        })
+    }
+
+    /// Makes this script's `session` object.
+    pub fn open(&self, key: i64, sandbox: &Sandbox) -> Result<(), Reason> {
+        sandbox.run(&self.open, key, STEPS_PER_CALL).map_err(|_| {
+            self.metrics.errors.inc();
+            Reason::ScriptError
+        })
+    }
+
+    pub fn call(
+        &self,
+        hook: &Hook,
+        arguments: impl IntoLuaMulti,
+        sandbox: &Sandbox,
+    ) -> Result<(), Failure> {
+        let calls = self.calls_since_sample.get();
+        self.calls_since_sample.set((calls + 1) % SAMPLE_EVERY);
+        let _timer = (calls == 0).then(|| self.metrics.duration.start_timer());
+        let outcome = sandbox.run(&hook.dispatch, arguments, STEPS_PER_CALL);
+        outcome.map_err(|failure| Failure { line: failure.line.or(hook.line), ..failure })
+    }
+
+    /// Ends a call that failed, and so may not have put its objects away.
+    pub fn recover(&self, key: i64, sandbox: &Sandbox) {
+        // It allocates nothing, and if it fails all the same, a kept object is only noticed later.
+        sandbox.run(&self.leave, key, STEPS_PER_CALL).ok();
+    }
+
+    pub fn report(&self, failure: &Failure, session: &SessionInfo, now: Moment) {
+        self.metrics.errors.inc();
+        if let Some(suppressed) = self.metrics.error_lines.admit(now) {
+            let (route, script, session) = (&*session.route, &*self.name, session.id);
+            error!(route, script, session, suppressed, "{}", failure.in_file(script));
+        }
+    }
+
+    pub fn forget(&self, key: i64) {
+        // Clearing a key allocates nothing.
+        self.sessions.raw_set(key, Value::Nil).ok();
+    }
+}
+
+fn dispatcher(
+    file: &str,
+    globals: &Globals,
+    sandbox: &Sandbox,
+    call: &Rc<Call>,
+) -> mlua::Result<Table> {
+    let Sandbox { lua, budget, library, .. } = sandbox;
+    let host = lua.create_table()?;
+    host.set("globals", &globals.table)?;
+    host.set("hooks", &globals.hooks)?;
+    host.set("blame", sandbox.blame(file)?)?;
+    host.set("string_meta", lua.type_metatable::<mlua::LuaString>())?;
+    host.set("packet", packet::fields(lua, call, budget)?)?;
+    host.set("session_meta", session::fields_metatable(lua, call)?)?;
+    lua.load(include_str!("dispatch.lua")).set_name(HOST_CHUNK).call((host, library))
+}

@@ -1,0 +1,113 @@
+//! A Lua state in which nothing reaches outside, and everything is paid for from a [`Budget`].
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use mlua::{
+    Error, Function, HookTriggers, IntoLuaMulti, Lua, LuaOptions, Result, StdLib, Table, Value,
+    VmState,
+};
+
+use super::budget::{self, Budget, Exhausted};
+use super::failure::{self, Failure, HOST_CHUNK};
+use super::pattern;
+
+pub struct Sandbox {
+    pub lua: Lua,
+    pub budget: Rc<Budget>,
+    /// The globals that every script gets a copy of.
+    pub library: Table,
+    /// The first failure of the call in progress.
+    failure: Rc<RefCell<Option<Failure>>>,
+}
+
+impl Sandbox {
+    pub fn new() -> Result<Self> {
+        let libraries = StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::UTF8;
+        let lua = Lua::new_with(libraries, LuaOptions::new())?;
+        let budget = Rc::<Budget>::default();
+
+        let host = pattern::functions(&lua, &budget)?;
+        host.set("bytes_per_step", budget::BYTES_PER_STEP)?;
+        host.set("charge", charge(&lua, budget.clone())?)?;
+        host.set("caught", caught(&lua, budget.clone())?)?;
+        let chunk = |source| lua.load(source).set_name(HOST_CHUNK);
+        let (library, disarm): (Table, Function) =
+            chunk(include_str!("sandbox.lua")).call(&host)?;
+        chunk(include_str!("charged.lua")).call::<()>((&host, &library))?;
+
+        let ticking = budget.clone();
+        let every_tick = HookTriggers::new().every_nth_instruction(budget::TICK);
+        lua.set_global_hook(every_tick, move |_, _| match ticking.tick() {
+            Ok(()) => Ok(VmState::Continue),
+            Err(exhausted) => disarm.call::<()>(()).and(Err(exhausted)),
+        })?;
+        lua.set_memory_limit(budget::MEMORY)?;
+        Ok(Self { lua, budget, library, failure: Rc::default() })
+    }
+
+    /// Calls a function of the host's, which passes what a script throws to [`Self::blame`].
+    pub fn run(
+        &self,
+        function: &Function,
+        arguments: impl IntoLuaMulti,
+        steps: u64,
+    ) -> std::result::Result<(), Failure> {
+        self.budget.refill(steps);
+        let result = function.call::<()>(arguments);
+        if result.is_ok() && self.failure.borrow().is_none() && self.budget.exhausted().is_none() {
+            return Ok(());
+        }
+        Err(self.take_failure(result.err()))
+    }
+
+    #[cold]
+    fn take_failure(&self, error: Option<Error>) -> Failure {
+        let blamed = self.failure.take();
+        let thrown = error.map_or(Value::Nil, |error| Value::Error(error.into()));
+        note_memory(&self.budget, &thrown);
+        let Some(exhausted) = self.budget.exhausted() else {
+            return blamed.unwrap_or_else(|| Failure::thrown(&thrown, HOST_CHUNK, None));
+        };
+        if exhausted == Exhausted::Memory {
+            // Lua's string buffers give up without collecting first, so the next call would find
+            // this one's garbage in its way. With no finalizers, collecting cannot fail.
+            self.lua.gc_collect().ok();
+        }
+        Failure::new(blamed.and_then(|failure| failure.line), exhausted)
+    }
+
+    /// The message handler for the script `file`: it fails the call, and notes where.
+    pub fn blame(&self, file: &str) -> Result<Function> {
+        let (file, budget, first) = (file.to_owned(), self.budget.clone(), self.failure.clone());
+        self.lua.create_function(move |lua, thrown: Value| {
+            note_memory(&budget, &thrown);
+            let failure = Failure::thrown(&thrown, &file, failure::running_line(lua));
+            first.borrow_mut().get_or_insert(failure);
+            Ok(())
+        })
+    }
+}
+
+fn note_memory(budget: &Budget, thrown: &Value) {
+    if failure::is_out_of_memory(thrown) {
+        budget.exhaust(Exhausted::Memory);
+    }
+}
+
+/// Takes a float, so that a size made by multiplying cannot wrap around.
+fn charge(lua: &Lua, budget: Rc<Budget>) -> Result<Function> {
+    lua.create_function(move |_, steps: f64| budget.charge(steps as usize))
+}
+
+/// What `pcall` makes of an error: exhaustion is thrown again, and one from Rust becomes a string.
+fn caught(lua: &Lua, budget: Rc<Budget>) -> Result<Function> {
+    lua.create_function(move |lua, thrown: Value| {
+        note_memory(&budget, &thrown);
+        budget.charge_crossing(0)?;
+        match thrown {
+            Value::Error(error) => lua.create_string(failure::message(&error)).map(Value::String),
+            other => Ok(other),
+        }
+    })
+}
