@@ -52,7 +52,17 @@ end
 
 -- Strings
 
-strings.find, strings.match, strings.gmatch = host.find, host.match, host.gmatch
+strings.find, strings.match = host.find, host.match
+
+function strings.gmatch(text, pattern, start)
+  local last_end
+  local function advance(match_end, ...)
+    if not match_end then return end
+    last_end = match_end
+    return ...
+  end
+  return function() return advance(host.next_match(text, pattern, start, last_end)) end
+end
 
 ---@param replacement string|number|table|function
 function strings.gsub(text, pattern, replacement, most)

@@ -71,7 +71,7 @@ impl Sandbox {
         };
         if exhausted == Exhausted::Memory {
             // Lua's string buffers give up without collecting first, so the next call would find
-            // this one's garbage in its way. With no finalizers, collecting cannot fail.
+            // this one's garbage in its way. Scripts have no `__gc`, so this cannot fail.
             self.lua.gc_collect().ok();
         }
         Failure::new(blamed.and_then(|failure| failure.line), exhausted)

@@ -20,26 +20,30 @@ type Arguments = (Value, Value, Value, Value);
 
 pub fn functions(lua: &Lua, budget: &Rc<Budget>) -> Result<Table> {
     let table = lua.create_table()?;
-    let add = |name, function: fn(&Lua, &Rc<Budget>, Arguments) -> Result<MultiValue>| {
+    let add = |name, function: fn(&Lua, &Budget, Arguments) -> Result<MultiValue>| {
         let budget = budget.clone();
-        table.set(name, lua.create_function(move |lua, values| function(lua, &budget, values))?)
+        let charged = move |lua: &Lua, values| {
+            budget.charge(STEPS_PER_CROSSING)?;
+            function(lua, &budget, values)
+        };
+        table.set(name, lua.create_function(charged)?)
     };
     add("find", find)?;
     add("match", first_match)?;
-    add("gmatch", gmatch)?;
+    add("next_match", next_match)?;
     add("gsub", gsub)?;
     Ok(table)
 }
 
-fn find(lua: &Lua, budget: &Rc<Budget>, values: Arguments) -> Result<MultiValue> {
+fn find(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
     let (text, pattern, start) = subject(lua, "find", &values)?;
     let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
-    budget.charge_crossing(pattern.len())?;
+    budget.charge(pattern.len() / BYTES_PER_STEP)?;
     let plain = !matches!(values.3, Value::Nil | Value::Boolean(false));
     if plain || !pattern.iter().any(|byte| b"^$*+?.([%-".contains(byte)) {
         let Some(rest) = text.get(start..) else { return Value::Nil.into_lua_multi(lua) };
         let offset = bstr::ByteSlice::find(rest, &*pattern);
-        budget.charge_crossing(offset.unwrap_or(rest.len()))?;
+        budget.charge(offset.unwrap_or(rest.len()) / BYTES_PER_STEP)?;
         let Some(offset) = offset else { return Value::Nil.into_lua_multi(lua) };
         return (start + offset + 1, start + offset + pattern.len()).into_lua_multi(lua);
     }
@@ -48,7 +52,7 @@ fn find(lua: &Lua, budget: &Rc<Budget>, values: Arguments) -> Result<MultiValue>
     (found.start + 1, found.end, search.values(lua, search.matcher.captures())?).into_lua_multi(lua)
 }
 
-fn first_match(lua: &Lua, budget: &Rc<Budget>, values: Arguments) -> Result<MultiValue> {
+fn first_match(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
     let (text, pattern, start) = subject(lua, "match", &values)?;
     let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
     let mut search = Search::new(&text, &pattern, start, budget);
@@ -58,25 +62,20 @@ fn first_match(lua: &Lua, budget: &Rc<Budget>, values: Arguments) -> Result<Mult
     }
 }
 
-fn gmatch(lua: &Lua, budget: &Rc<Budget>, values: Arguments) -> Result<MultiValue> {
+/// One turn of `gmatch`, whose iterator is in `charged.lua`. It is given where the last match ended,
+/// and gives where this one does, and then its captures.
+fn next_match(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
     let (text, pattern, start) = subject(lua, "gmatch", &values)?;
-    let (budget, mut last_end) = (budget.clone(), None);
-    budget.charge(5 * STEPS_PER_CROSSING)?;
-    let next = lua.create_function_mut(move |lua, ()| {
-        let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
-        // Here a leading `^` is an ordinary character.
-        let (matcher, at) = (Matcher::new(&text, &pattern), last_end.unwrap_or(start));
-        let (text, budget) = (&*text, &*budget);
-        let mut search = Search { text, matcher, budget, at, last_start: text.len(), last_end };
-        let Some(found) = search.next()? else { return Ok(MultiValue::new()) };
-        last_end = Some(found.end);
-        search.captures_or_whole(lua, found)
-    })?;
-    next.into_lua_multi(lua)
+    let (text, pattern, last_end) = (&*text.as_bytes(), pattern.as_bytes(), values.3.as_usize());
+    // Here a leading `^` is an ordinary character.
+    let (matcher, at) = (Matcher::new(text, &pattern), last_end.unwrap_or(start));
+    let mut search = Search { text, matcher, budget, at, last_start: text.len(), last_end };
+    let Some(found) = search.next()? else { return Ok(MultiValue::new()) };
+    (found.end, search.captures_or_whole(lua, found)?).into_lua_multi(lua)
 }
 
 /// `charged.lua` makes a function of a table, and throws what follows a result of `false`.
-fn gsub(lua: &Lua, budget: &Rc<Budget>, values: Arguments) -> Result<MultiValue> {
+fn gsub(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
     let text = string(lua, "gsub", 1, "string", &values.0)?.as_bytes();
     let pattern = string(lua, "gsub", 2, "string", &values.1)?.as_bytes();
     let most = integer(lua, "gsub", 4, &values.3)?.unwrap_or(i64::MAX);

@@ -106,7 +106,7 @@ fn on_connect_refuses_by_closing_or_failing() {
     assert_eq!(rig.connect(), Err(word("full")));
     rig.session.on_close(&word("full"), rig.now);
     rig.logged(r#"bye 7 full route="game" script="1.lua""#);
-    assert!(!rig.log().contains("3.lua"));
+    assert!(!rig.log.text().contains("3.lua"));
 
     assert_eq!(
         Rig::new(&["function on_connect() error() end"]).connect(),
@@ -177,7 +177,7 @@ fn lines_are_bounded_and_errors_all_counted() {
     for _ in 0..500 {
         assert_eq!(rig.send("a\r\nb"), FAILED);
     }
-    let log = rig.log();
+    let log = rig.log.text();
     assert_eq!(log.matches(r"a\r\nb 1 nil route=").count(), 100);
     assert_eq!(log.lines().count(), 100 + 3);
     let metrics = rig.metrics.route("game").script("1.lua");

@@ -73,7 +73,7 @@ fn deep_recursion_is_an_ordinary_failure() {
 #[test]
 fn slow_patterns_end() {
     for call in ["find(s, p)", "match(s, p)", "gmatch(s, p)()", "gsub(s, p, '')"] {
-        fails(&format!("local s, p = ('a'):rep(65000), '(%w+)=(%w+)' string.{call}"), STEPS);
+        fails(&format!("local s, p = ('a'):rep(1400), '(%w+)=(%w+)' string.{call}"), STEPS);
     }
     fails("pcall(function() ('a'):rep(40):find(('a*'):rep(40) .. 'b') end)", STEPS);
     fails("('('):rep(65000):find('%b()')", STEPS);
@@ -93,7 +93,7 @@ fn one_huge_call_is_refused() {
         "table.insert(setmetatable({}, { __len = function() return 1 << 60 end }), 1, 0)",
         "table.remove(setmetatable({}, { __len = function() return 1 << 60 end }), 1)",
         "local s = ('x'):rep(1e6) table.concat({ 1, 2, 3, 4, 5, 6 }, s)",
-        "table.unpack({}, 1, 500000)",
+        "table.unpack({}, 1, 300000)",
     ] {
         fails(body, STEPS);
     }
@@ -162,6 +162,27 @@ fn a_full_state_recovers_when_the_hoarder_leaves() {
     let mut session = scripts.attach(info(1)).unwrap();
     let verdict = session.on_packet(Direction::FromClient, &mut packet, Moment::START, effects);
     assert_eq!(verdict, Verdict::Pass);
+}
+
+#[test]
+fn running_out_of_memory_at_any_point_never_passes_the_packet() {
+    for room in (0..6_000).step_by(24) {
+        let mut rig = Rig::on_packet(
+            "pcall(function()
+              local kept = { session.headers, session.ip, packet:unpack('s1'), pcall(packet.drop) }
+              for word in packet.data:gmatch('%a+') do kept[word] = word:gsub('.', string.upper) end
+              log.info(kept, 1.5) packet:replace(('x'):rep(2000)) session:close('done')
+            end)",
+        );
+        let scripts = rig.scripts.clone();
+        let lua = &scripts.sandbox.lua;
+        lua.gc_collect().unwrap();
+        lua.set_memory_limit(lua.used_memory() + room).unwrap();
+        let verdict = rig.send("\x03some words");
+        assert!([FAILED, Verdict::Close(word("done"))].contains(&verdict), "{room}: {verdict:?}");
+        lua.set_memory_limit(budget::MEMORY).unwrap();
+        assert_eq!(rig.send("\x03some words"), Verdict::Close(word("done")), "{room}");
+    }
 }
 
 #[test]

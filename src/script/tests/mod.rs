@@ -4,11 +4,11 @@ mod api;
 mod bounds;
 mod library;
 mod loading;
+mod log;
 
-use std::io::{Read, Seek};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use tracing::subscriber::{DefaultGuard, NoSubscriber};
+use tracing::subscriber::DefaultGuard;
 
 use super::*;
 use crate::metrics::Metrics;
@@ -21,18 +21,14 @@ struct Rig {
     effects: Effects,
     metrics: Metrics,
     now: Moment,
-    log: tempfile::NamedTempFile,
+    log: log::Log,
     _logging: DefaultGuard,
 }
 
 impl Rig {
     fn new(sources: &[&str]) -> Self {
-        // With a single subscriber, tracing lets a thread that has none switch a line off for all.
-        static SECOND: LazyLock<tracing::Dispatch> = LazyLock::new(|| NoSubscriber::new().into());
-        LazyLock::force(&SECOND);
-        let log = tempfile::NamedTempFile::new().unwrap();
-        let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap());
-        let _logging = tracing::subscriber::set_default(subscriber.with_ansi(false).finish());
+        let log = log::Log::default();
+        let _logging = log.collect();
 
         let named = |(source, n): (&&str, u8)| script(&format!("{n}.lua"), source.as_bytes());
         let scripts: Vec<_> = sources.iter().zip(1..).map(named).collect();
@@ -61,21 +57,14 @@ impl Rig {
         self.pass(Direction::FromClient, &mut Packet::copy_of(data.as_ref()))
     }
 
-    fn log(&mut self) -> String {
-        let mut text = String::new();
-        self.log.rewind().unwrap();
-        self.log.read_to_string(&mut text).unwrap();
-        text
-    }
-
     #[track_caller]
     fn passes(&mut self, data: impl AsRef<[u8]>) {
-        assert_eq!(self.send(data), Verdict::Pass, "{}", self.log());
+        assert_eq!(self.send(data), Verdict::Pass, "{}", self.log.text());
     }
 
     #[track_caller]
-    fn logged(&mut self, expected: &str) {
-        let log = self.log();
+    fn logged(&self, expected: &str) {
+        let log = self.log.text();
         assert!(log.contains(expected), "no {expected:?} in {log:?}");
     }
 }
@@ -87,7 +76,7 @@ const FAILED: Verdict = Verdict::Drop(Reason::ScriptError);
 fn fails(body: &str, message: &str) {
     let mut rig = Rig::on_packet(body);
     assert_eq!(rig.send("hello"), FAILED, "{body}");
-    let log = rig.log();
+    let log = rig.log.text();
     assert!(log.contains(message), "{body}: no {message:?} in {log:?}");
     rig.passes("spare");
 }
