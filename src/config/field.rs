@@ -1,0 +1,164 @@
+//! Walks a tree and notes what is wrong, so that one run reports every problem.
+//!
+//! Whatever returns `None` here has already noted why.
+
+use std::cell::RefCell;
+
+use super::problems::{Fault, Problem, Source, nearest};
+use super::tree::{At, Key, Node, Value};
+use super::variables::{self, Env};
+
+pub struct Reader<'a> {
+    pub source: Source<'a>,
+    pub env: Env<'a>,
+    pub problems: RefCell<Vec<Problem>>,
+}
+
+/// A value, and the key that it is under.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub reader: &'a Reader<'a>,
+    node: &'a Node,
+    key: At,
+}
+
+/// A map whose keys are fixed. Those that nobody asks for are unknown.
+pub struct Table<'a> {
+    entries: Vec<(&'a str, Field<'a>)>,
+    known: Vec<&'static str>,
+    missing: Vec<(&'static str, &'static str)>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn root(&'a self, node: &'a Node) -> Field<'a> {
+        Field { reader: self, node, key: node.at }
+    }
+
+    pub fn note(&self, problem: Problem) {
+        self.problems.borrow_mut().push(problem);
+    }
+}
+
+impl<'a> Field<'a> {
+    pub fn value(self) -> &'a Value {
+        &self.node.value
+    }
+
+    pub fn has_variable(self) -> bool {
+        matches!(self.value(), Value::Text(text) if variables::has_variable(text))
+    }
+
+    pub fn refuse(self, fault: Fault) {
+        let fault = if self.has_variable() { fault.discreet() } else { fault };
+        // A value with no text of its own is easier to find by its key.
+        let is_blank = matches!(self.value(), Value::Null { spelled: false });
+        self.reader.note(fault.at(if is_blank { self.key } else { self.node.at }));
+    }
+
+    pub fn refuse_key(self, fault: Fault) {
+        self.reader.note(fault.at(self.key));
+    }
+
+    /// Reads a single value, with its variables expanded.
+    pub fn parse<T>(self, parser: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
+        let text = self.value().scalar().ok_or_else(|| {
+            Fault::new(format!("found {}", self.value().kind()), "write a single value here")
+        });
+        text.and_then(|text| parser(&variables::expand(&text, self.reader.env)?))
+            .map_err(|fault| self.refuse(fault))
+            .ok()
+    }
+
+    /// The items of a list. A lone value is a list of one, and no value a list of none.
+    pub fn items(self) -> Vec<Self> {
+        match self.value() {
+            Value::List(items) => items.iter().map(|node| self.reader.root(node)).collect(),
+            Value::Null { .. } => Vec::new(),
+            _ => vec![self],
+        }
+    }
+
+    /// Reads every item, even after one has failed.
+    pub fn list<T>(self, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
+        self.items().into_iter().map(read).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    /// As [`list`](Self::list), where an empty one makes no sense.
+    pub fn filled_list<T>(self, help: &str, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
+        let items = self.list(read)?;
+        if items.is_empty() {
+            self.refuse_key(Fault::new("this needs at least one entry", help));
+            return None;
+        }
+        Some(items)
+    }
+
+    /// The entries of a map whose keys are the user's own. `example` shows such a map.
+    pub fn entries(self, example: &str) -> Option<Vec<(&'a str, Self)>> {
+        let entry = |(key, node): &'a (Key, Node)| (&*key.name, Self { node, key: key.at, ..self });
+        match self.value() {
+            Value::Map(entries) => Some(entries.iter().map(entry).collect()),
+            Value::Null { .. } => Some(Vec::new()),
+            other => {
+                let help = format!("write keys and values, as in `{example}`");
+                self.refuse(Fault::new(format!("found {}", other.kind()), help));
+                None
+            }
+        }
+    }
+
+    /// Reads a map whose keys are fixed. `read` must ask for every key before it gives up.
+    pub fn table<T>(
+        self,
+        example: &str,
+        read: impl FnOnce(&mut Table<'a>) -> Option<T>,
+    ) -> Option<T> {
+        let entries = self.entries(example)?;
+        let mut table = Table { entries, known: Vec::new(), missing: Vec::new() };
+        let value = read(&mut table);
+        let Table { entries, known, mut missing } = table;
+        for (name, field) in entries.into_iter().filter(|(name, _)| !known.contains(name)) {
+            field.refuse_key(Fault::unknown(format!("unknown key `{name:.64}`"), name, &known));
+            // A misspelled key is one mistake, not two.
+            missing.retain(|&(key, _)| nearest(name, &known) != Some(key));
+        }
+        for (key, example) in missing {
+            let help = format!("add it, as in `{key}: {example}`");
+            self.refuse_key(Fault::new(format!("`{key}` is missing"), help));
+        }
+        value
+    }
+}
+
+impl<'a> Table<'a> {
+    pub fn get(&mut self, key: &'static str) -> Option<Field<'a>> {
+        self.known.push(key);
+        self.entries.iter().find_map(|&(name, field)| (name == key).then_some(field))
+    }
+
+    pub fn require(&mut self, key: &'static str, example: &'static str) -> Option<Field<'a>> {
+        let field = self.get(key);
+        if field.is_none() {
+            self.missing.push((key, example));
+        }
+        field
+    }
+
+    /// An optional key with a single value.
+    pub fn parse<T>(
+        &mut self,
+        key: &'static str,
+        parser: impl FnOnce(&str) -> Result<T, Fault>,
+    ) -> Option<T> {
+        self.get(key)?.parse(parser)
+    }
+}
+
+/// One of a few words, in any letter case.
+pub fn keyword<T: Copy>(what: &str, text: &str, words: &[(&str, T)]) -> Result<T, Fault> {
+    let found = words.iter().find(|(word, _)| text.eq_ignore_ascii_case(word));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        let known: Vec<_> = words.iter().map(|&(word, _)| word).collect();
+        Fault::unknown(format!("unknown {what}"), text, &known)
+    })
+}

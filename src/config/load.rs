@@ -1,0 +1,124 @@
+//! From a file to a [`Config`], and the keys at its top level.
+
+use std::cell::RefCell;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::time::Duration;
+
+use super::field::{Field, Reader};
+use super::problems::{Fault, Problem, Problems, Source};
+use super::tree::{Node, Value};
+use super::variables::{Env, process_env};
+use super::wiring::Wiring;
+use super::{Config, Route, Setting, file, route, units, url, yaml};
+
+pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9560);
+const ADMIN_VARIABLE: &str = "TOLLBRIDGE_ADMIN";
+const DEFAULT_DRAIN: Duration = Duration::from_secs(5);
+const MAX_WORKERS: u64 = 1024;
+const ROUTES: &str = "{game: {listen: ws://127.0.0.1:8080, upstream: udp://127.0.0.1:7777}}";
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, Problems> {
+        Self::parse(&file::read_text(path)?, path)
+    }
+
+    /// `path` names the file in messages, and anchors relative paths.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, Problems> {
+        Self::parse_in(text, path, &process_env)
+    }
+
+    pub(super) fn parse_in(text: &str, path: &Path, env: Env<'_>) -> Result<Self, Problems> {
+        file::check_size(text.len()).map_err(|fault| Problems::unreadable(path, fault, None))?;
+        let text = &file::normalise(text);
+        let (tree, problems) = yaml::read(text).map_err(|(fault, offset)| {
+            Problems::unreadable(path, fault, offset.map(|offset| (&**text, offset)))
+        })?;
+        Self::from_tree(&tree, Source::File { path, text }, env, problems)
+    }
+
+    /// `problems` are those met while the tree was made.
+    pub(super) fn from_tree(
+        tree: &Node,
+        source: Source<'_>,
+        env: Env<'_>,
+        problems: Vec<Problem>,
+    ) -> Result<Self, Problems> {
+        let reader = Reader { source, env, problems: RefCell::new(problems) };
+        let config = read(reader.root(tree));
+        match (config, reader.problems.take()) {
+            (Some(config), problems) if problems.is_empty() => Ok(config),
+            (_, problems) => Err(Problems::new(source, problems)),
+        }
+    }
+}
+
+/// Reads `off`, `127.0.0.1:9560`, `:9560` or `localhost:9560`, with or without `http://`.
+pub fn admin_address(text: &str) -> Result<Setting<SocketAddr>, String> {
+    admin_setting(text).map_err(|fault| fault.to_string())
+}
+
+fn read(root: Field<'_>) -> Option<Config> {
+    root.table(&format!("routes: {ROUTES}"), |table| {
+        let workers = table.parse("workers", workers);
+        let drain = table.parse("drain", units::duration).unwrap_or(DEFAULT_DRAIN);
+        let drain_delay = table.parse("drain_delay", units::duration).unwrap_or_default();
+        let admin = match table.get("admin").and_then(admin).unwrap_or_default() {
+            Setting::Default => admin_from_env(root.reader),
+            written => written,
+        };
+        let mut wiring = Wiring::default();
+        let routes = table.require("routes", ROUTES).and_then(|field| routes(field, &mut wiring));
+        wiring.check_loops();
+        if let Setting::Chosen(address) = admin {
+            wiring.check_admin(address);
+        }
+        Some(Config { workers, drain, drain_delay, admin, routes: routes? })
+    })
+}
+
+fn workers(text: &str) -> Result<NonZeroUsize, Fault> {
+    let count = units::count(text).ok().filter(|&count| count <= MAX_WORKERS);
+    count.and_then(|count| NonZeroUsize::new(count as usize)).ok_or_else(|| {
+        let help = format!("write 1 to {MAX_WORKERS}, or leave it out for one per CPU");
+        Fault::new("this is not a number of workers", help)
+    })
+}
+
+fn admin(field: Field<'_>) -> Option<Setting<SocketAddr>> {
+    let example = format!("admin: {{listen: {DEFAULT_ADMIN}}}");
+    if matches!(field.value(), Value::Map(_) | Value::Null { .. }) {
+        return field.table(&example, |table| table.parse("listen", admin_setting));
+    }
+    field.parse(|text| match admin_setting(text) {
+        Ok(Setting::Off) => Ok(Setting::Off),
+        _ => Err(Fault::new("found a single value", format!("write `{example}` or `admin: off`"))),
+    })
+}
+
+fn admin_from_env(reader: &Reader<'_>) -> Setting<SocketAddr> {
+    let Some(text) = (reader.env)(ADMIN_VARIABLE).filter(|text| !text.is_empty()) else {
+        return Setting::Default;
+    };
+    admin_setting(&text).unwrap_or_else(|fault| {
+        reader.note(fault.discreet().of(ADMIN_VARIABLE).nowhere());
+        Setting::Default
+    })
+}
+
+fn admin_setting(text: &str) -> Result<Setting<SocketAddr>, Fault> {
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(Setting::Off);
+    }
+    url::admin(text).map(Setting::Chosen)
+}
+
+fn routes<'a>(field: Field<'a>, wiring: &mut Wiring<'a>) -> Option<Vec<Route>> {
+    let example = format!("routes: {ROUTES}");
+    let entries = field.entries(&example)?;
+    if entries.is_empty() {
+        field.refuse_key(Fault::new("there are no routes", format!("add one, as in `{example}`")));
+    }
+    Some(entries.into_iter().filter_map(|(name, field)| route::read(name, field, wiring)).collect())
+}

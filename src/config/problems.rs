@@ -1,0 +1,172 @@
+//! What is wrong with a configuration, and how that is shown.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use super::tree::At;
+use super::yaml;
+
+const MAX_SHOWN: usize = 20;
+
+/// Everything that is wrong, ready to print: each problem starts with `error:` on a new line.
+#[derive(thiserror::Error)]
+#[error("{0}")]
+pub struct Problems(String);
+
+impl fmt::Debug for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What was found and what would work. Neither repeats the value, which may be a variable's.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    found: String,
+    help: String,
+    /// Better help, for when the value may be shown.
+    quoting: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    at: Option<At>,
+    fault: Fault,
+}
+
+/// What a tree was made from.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    File {
+        path: &'a Path,
+        text: &'a str,
+    },
+    /// How to name each argument, by [`At::index`].
+    Flags(&'a [String]),
+}
+
+impl Fault {
+    pub fn new(found: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { found: found.into(), help: help.into(), quoting: None }
+    }
+
+    /// For a word that is none of `known`.
+    pub fn unknown(found: impl Into<String>, word: &str, known: &[&str]) -> Self {
+        let all = known.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ");
+        match nearest(word, known) {
+            Some(near) => Self::new(found, format!("did you mean `{near}`?")),
+            None => Self::new(found, format!("the choices are {all}")),
+        }
+    }
+
+    pub fn quoting(self, help: String) -> Self {
+        Self { quoting: Some(help), ..self }
+    }
+
+    /// Offers the corrected value.
+    pub fn write(self, value: impl fmt::Display) -> Self {
+        self.quoting(format!("write `{value}`"))
+    }
+
+    pub fn discreet(self) -> Self {
+        Self { quoting: None, ..self }
+    }
+
+    pub fn at(self, at: At) -> Problem {
+        Problem { at: Some(at), fault: self }
+    }
+
+    pub fn nowhere(self) -> Problem {
+        Problem { at: None, fault: self }
+    }
+
+    /// For a fault of something that is not in the tree, such as a whole file.
+    pub fn of(self, subject: impl fmt::Display) -> Self {
+        Self { found: format!("{subject}: {}", self.found), ..self }
+    }
+
+    fn help(&self) -> String {
+        printable(self.quoting.as_ref().unwrap_or(&self.help))
+    }
+
+    fn render(&self, place: Option<(&Path, &str, Range<usize>)>) -> String {
+        let snippet = place.map(|(path, text, span)| {
+            let annotation = AnnotationKind::Primary.span(span);
+            Snippet::source(text).path(path.display().to_string()).annotation(annotation)
+        });
+        let group = Group::with_title(Level::ERROR.primary_title(printable(&self.found)))
+            .elements(snippet)
+            .element(Level::HELP.message(self.help()));
+        Renderer::plain().render(&[group])
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; {}", self.found, self.help())
+    }
+}
+
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+/// The known word that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    let scored = known.iter().map(|&known| (strsim::damerau_levenshtein(&word, known), known));
+    let close = |&(distance, known): &(usize, &str)| {
+        distance <= (known.len() / 3).max(1) || word.len() >= 3 && known.starts_with(&word)
+    };
+    scored.filter(close).min_by_key(|&(distance, _)| distance).map(|(_, known)| known)
+}
+
+impl Problems {
+    pub(super) fn new(source: Source<'_>, mut problems: Vec<Problem>) -> Self {
+        problems.sort_by_key(|problem| problem.at);
+        let mut shown = Vec::new();
+        for problem in problems.iter().take(MAX_SHOWN) {
+            // A fault under an anchor is found again at every alias.
+            let text = source.render(problem);
+            if !shown.contains(&text) {
+                shown.push(text);
+            }
+        }
+        if problems.len() > MAX_SHOWN {
+            shown.push(format!("and {} more", problems.len() - MAX_SHOWN));
+        }
+        Self(shown.join("\n\n"))
+    }
+
+    /// For a file that yields no tree. `place` is its text and the byte at fault.
+    pub(super) fn unreadable(path: &Path, fault: Fault, place: Option<(&str, usize)>) -> Self {
+        Self(match place {
+            Some((text, offset)) => fault.render(Some((path, text, span(text, offset, 1)))),
+            None => fault.of(path.display()).render(None),
+        })
+    }
+}
+
+impl Source<'_> {
+    fn render(self, Problem { at, fault }: &Problem) -> String {
+        match (self, *at) {
+            (Self::File { path, text }, Some(at)) => {
+                let offset = yaml::locate(text, at).unwrap_or(0);
+                fault.render(Some((path, text, span(text, offset, at.len))))
+            }
+            (Self::Flags(names), Some(at)) => fault.clone().of(&names[at.index]).render(None),
+            (_, None) => fault.render(None),
+        }
+    }
+}
+
+/// What to underline for a value of `len` bytes: its quotes too, and never a second line.
+fn span(text: &str, offset: usize, len: usize) -> Range<usize> {
+    let start = text.floor_char_boundary(offset.min(text.trim_end().len()));
+    let line = text[start..].lines().next().unwrap_or_default();
+    let quotes = if len > 1 && line.starts_with(['"', '\'']) { 2 } else { 0 };
+    start..start + line.ceil_char_boundary(len.max(1) + quotes)
+}

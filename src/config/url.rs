@@ -1,0 +1,165 @@
+//! The URLs of listeners and servers, and the parts that all addresses in a config share.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+
+use hyper::http::uri::PathAndQuery;
+
+use super::field::keyword;
+use super::problems::Fault;
+use super::{BadHost, Host, Listener, Server};
+use crate::model::Transport;
+
+const MAX_RANGE: usize = 1024;
+
+/// One URL of `listen`.
+#[derive(Clone, Debug)]
+pub struct Listen {
+    pub transport: Transport,
+    pub ip: IpAddr,
+    pub ports: RangeInclusive<u16>,
+    pub path: String,
+}
+
+impl Listen {
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        let (transport, authority, target) = split_url(text, "ws://127.0.0.1:8080")?;
+        let (host, ports) = split_port(authority)?;
+        let ip = local_ip(host)?;
+        let help = "add one, as in `:8080`, or `:0` for any free port";
+        let ports = ports.ok_or_else(|| Fault::new("a listener needs a port", help))?;
+        let ports = if ports == "0" { 0..=0 } else { short_port_range(ports)? };
+        if target.contains('?') {
+            return Err(Fault::new("a listener cannot have a query", "remove it, from the `?` on"));
+        }
+        Ok(Self { transport, ip, ports, path: target.trim_end_matches('/').into() })
+    }
+
+    pub fn listeners(&self) -> impl Iterator<Item = Listener> {
+        self.ports.clone().map(|port| Listener {
+            transport: self.transport,
+            address: SocketAddr::new(self.ip, port),
+            path: self.path.clone(),
+            offset: port - self.ports.start(),
+        })
+    }
+}
+
+pub fn server(text: &str) -> Result<Server, Fault> {
+    let (transport, authority, target) = split_url(text, "udp://127.0.0.1:7777")?;
+    let (host_text, ports) = split_port(authority)?;
+    let host = host(host_text)?;
+    let ports = match (ports, transport) {
+        (Some(ports), _) => short_port_range(ports)?,
+        (None, Transport::Ws) => 80..=80,
+        (None, _) => return Err(Fault::new("the server needs a port", "add one, as in `:7777`")),
+    };
+    let target = match transport {
+        Transport::Ws => format!("/{}", target.strip_prefix('/').unwrap_or(target)),
+        Transport::Udp | Transport::Tcp => String::new(),
+    };
+    Ok(Server { transport, host, ports, target })
+}
+
+pub fn admin(text: &str) -> Result<SocketAddr, Fault> {
+    let wrong = || {
+        Fault::new("this is not an address and port", "write one like `127.0.0.1:9560`, or `off`")
+    };
+    let authority = match text.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest.trim_end_matches('/'),
+        Some(_) => return Err(wrong()),
+        None => text,
+    };
+    let (host, port) = split_port(authority)?;
+    let port = port.and_then(number).ok_or_else(wrong)?;
+    Ok(SocketAddr::new(local_ip(host)?, port))
+}
+
+/// The scheme, the host and port, and the path and query.
+fn split_url<'a>(text: &'a str, example: &str) -> Result<(Transport, &'a str, &'a str), Fault> {
+    let Some((scheme, rest)) = text.split_once("://") else {
+        let help = format!("start it with `ws://`, `udp://` or `tcp://`, as in `{example}`");
+        return Err(Fault::new("this is not a URL", help));
+    };
+    let transport = transport(scheme, &[Transport::Ws, Transport::Udp, Transport::Tcp])?;
+    let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    if transport != Transport::Ws && !matches!(target, "" | "/") {
+        return Err(Fault::new("only a `ws://` URL has a path", "end the URL after its port"));
+    }
+    let plain = target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
+    if !plain || format!("/{target}").parse::<PathAndQuery>().is_err() {
+        let help = "percent-encode it, as in `%20` for a space";
+        return Err(Fault::new("the path has a character that a URL cannot hold", help));
+    }
+    Ok((transport, authority, target))
+}
+
+pub fn transport(scheme: &str, choices: &[Transport]) -> Result<Transport, Fault> {
+    let words: Vec<_> = choices.iter().map(|&choice| (choice.scheme(), choice)).collect();
+    keyword("scheme", scheme, &words)
+}
+
+/// Splits `host:port`, where the port may be missing.
+pub fn split_port(authority: &str) -> Result<(&str, Option<&str>), Fault> {
+    if authority.contains('@') {
+        return Err(Fault::new("a user name is not supported", "remove it, up to the `@`"));
+    }
+    match authority.rsplit_once(':') {
+        Some((_, port)) if port.contains(']') => Ok((authority, None)),
+        Some((host, _))
+            if host.contains(':') && !(host.starts_with('[') && host.ends_with(']')) =>
+        {
+            let help = "put IPv6 in brackets, as in `[::1]:7777` or `[2001:db8::/32]:7777`";
+            Err(Fault::new("there is more than one `:` after the scheme", help))
+        }
+        Some((host, port)) => Ok((host, Some(port))),
+        None => Ok((authority, None)),
+    }
+}
+
+pub fn host(text: &str) -> Result<Host, Fault> {
+    text.parse().map_err(|why: BadHost| {
+        Fault::new(why.to_string(), "write a host like `192.0.2.1`, `[::1]` or `game.example.org`")
+    })
+}
+
+/// The address to listen on.
+fn local_ip(text: &str) -> Result<IpAddr, Fault> {
+    match text.parse() {
+        Ok(Host::Address(ip)) => Ok(ip),
+        Ok(Host::Name(name)) if &*name == "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
+        Err(BadHost::Empty) => Ok(Ipv4Addr::LOCALHOST.into()),
+        other => Err(Fault::new(
+            other.map_or_else(|why| why.to_string(), |_| "cannot listen on a name".into()),
+            "write an address: `127.0.0.1` for this machine alone, `0.0.0.0` or `[::]` for everyone",
+        )),
+    }
+}
+
+/// `7777` or `7777-7780`.
+pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, Fault> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let (Some(first @ 1..), Some(last @ 1..)) = (number(first), number(last)) else {
+        let help = "write a number from 1 to 65535, or a range like `7777-7780`";
+        return Err(Fault::new("this is not a port", help));
+    };
+    if first > last {
+        let fault = Fault::new("the port range runs backward", "put the lower port first");
+        return Err(fault.write(format!("{last}-{first}")));
+    }
+    Ok(first..=last)
+}
+
+fn short_port_range(text: &str) -> Result<RangeInclusive<u16>, Fault> {
+    let ports = port_range(text)?;
+    if ports.len() > MAX_RANGE {
+        let help = format!("keep it to {MAX_RANGE} ports");
+        return Err(Fault::new("the port range is too long", help));
+    }
+    Ok(ports)
+}
+
+/// Digits alone: the standard parser would take a sign as well.
+pub fn number(text: &str) -> Option<u16> {
+    text.parse().ok().filter(|_| !text.starts_with('+'))
+}

@@ -1,0 +1,148 @@
+//! Checks across routes: listeners that want the same port, and upstreams that lead back in.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
+
+use super::field::Field;
+use super::problems::Fault;
+use super::url::Listen;
+use super::{Host, Server};
+use crate::model::Transport;
+
+/// Over all routes.
+const MAX_PORTS: usize = 16_384;
+
+/// Every listener and fixed server in the config.
+#[derive(Default)]
+pub struct Wiring<'a> {
+    listens: Vec<End<'a, Listen>>,
+    servers: Vec<End<'a, Server>>,
+    ports: usize,
+}
+
+struct End<'a, T> {
+    route: &'a str,
+    field: Field<'a>,
+    url: T,
+}
+
+impl<'a> Wiring<'a> {
+    /// Refuses a listener that collides with an earlier one.
+    pub fn add_listen(&mut self, route: &'a str, field: Field<'a>, url: &Listen) -> Option<()> {
+        if let Err(fault) = self.check_free(url) {
+            field.refuse(fault);
+            return None;
+        }
+        self.ports += url.ports.len();
+        self.listens.push(End { route, field, url: url.clone() });
+        Some(())
+    }
+
+    pub fn add_server(&mut self, route: &'a str, field: Field<'a>, url: &Server) {
+        self.servers.push(End { route, field, url: url.clone() });
+    }
+
+    pub fn check_admin(&self, admin: SocketAddr) {
+        let ip = admin.ip();
+        for End { field, url, .. } in self.on_ports(Transport::Tcp, admin.port()..=admin.port()) {
+            if covers(url.ip, ip) || covers(ip, url.ip) {
+                let help =
+                    "choose another port here, or in `admin.listen`, `--admin` or TOLLBRIDGE_ADMIN";
+                field.refuse(Fault::new("this collides with the admin port", help));
+            }
+        }
+    }
+
+    pub fn check_loops(&self) {
+        for server in self.servers.iter().filter(|server| self.loops(server)) {
+            let help = "point it at the game server, which needs a port or an address of its own";
+            server.field.refuse(Fault::new("this upstream loops back to its own route", help));
+        }
+    }
+
+    fn check_free(&self, new: &Listen) -> Result<(), Fault> {
+        if self.ports + new.ports.len() > MAX_PORTS {
+            let help = format!("listen on at most {MAX_PORTS} ports in all");
+            return Err(Fault::new("there are too many listeners", help));
+        }
+        for End { route, url: old, .. } in self.on_ports(new.transport, new.ports.clone()) {
+            let both_ws = (old.transport, new.transport) == (Transport::Ws, Transport::Ws);
+            let help = if old.ip == new.ip {
+                match both_ws {
+                    true if old.path != new.path => continue,
+                    true => "give it another port, or a path of its own",
+                    false if old.transport == new.transport => "give it another port",
+                    false => "give it another port: `ws` and `tcp` use the same ones",
+                }
+            } else if old.ip.is_unspecified() && new.ip.is_unspecified() {
+                continue;
+            } else if covers(old.ip, new.ip) || covers(new.ip, old.ip) {
+                "give it another port: `0.0.0.0` takes one on every IPv4 address, and `[::]` on all"
+            } else {
+                continue;
+            };
+            let found = format!("this collides with a listener of the route `{route:.64}`");
+            return Err(Fault::new(found, help));
+        }
+        Ok(())
+    }
+
+    fn loops(&self, server: &End<'a, Server>) -> bool {
+        let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
+        let addresses = match server.url.host {
+            // Linux delivers these to the local host.
+            Host::Address(IpAddr::V4(Ipv4Addr::UNSPECIFIED)) => vec![v4],
+            Host::Address(IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => vec![v6],
+            Host::Address(ip) => vec![ip],
+            Host::Name(ref name) if &**name == "localhost" => vec![v4, v6],
+            Host::Name(_) => return false,
+        };
+        let near = self.on_ports(server.url.transport, server.url.ports.clone());
+        near.filter(|own| own.route == server.route).any(|own| {
+            let mut ports = server.url.ports.clone().filter(|port| own.url.ports.contains(port));
+            ports.any(|port| {
+                addresses.iter().any(|&ip| self.reaches(&server.url, ip, port, &own.url))
+            })
+        })
+    }
+
+    /// Whether `listen`, and no better match, gets what is sent to `server` at this address.
+    fn reaches(&self, server: &Server, ip: IpAddr, port: u16, listen: &Listen) -> bool {
+        let path = server.target.split('?').next().unwrap_or_default();
+        let fit = |listen: &Listen| {
+            // A wildcard answers on other local addresses too, but which those are is not known here.
+            let is_here = listen.ip == ip || ip.is_loopback() && covers(listen.ip, ip);
+            let rest = path.strip_prefix(&listen.path);
+            let path_fit = match server.transport {
+                Transport::Ws => rest
+                    .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+                    .map(|_| listen.path.len()),
+                // Over plain TCP the client writes the request, and may ask for any path.
+                Transport::Udp | Transport::Tcp => Some(0),
+            };
+            is_here.then_some((listen.ip.is_ipv4() == ip.is_ipv4(), path_fit))
+        };
+        let best =
+            self.on_ports(server.transport, port..=port).filter_map(|end| fit(&end.url)).max();
+        matches!(best, Some((_, Some(_)))) && best == fit(listen)
+    }
+
+    /// The listeners that use any of these ports, whatever their address. Port 0 is nobody's.
+    fn on_ports(
+        &self,
+        transport: Transport,
+        ports: RangeInclusive<u16>,
+    ) -> impl Iterator<Item = &End<'a, Listen>> {
+        self.listens.iter().filter(move |End { url, .. }| {
+            let shared = *url.ports.start().max(ports.start())..=*url.ports.end().min(ports.end());
+            url.transport.carrier() == transport.carrier()
+                && !shared.is_empty()
+                && *shared.end() != 0
+        })
+    }
+}
+
+/// Whether a socket bound to `bound` holds `other` as well.
+fn covers(bound: IpAddr, other: IpAddr) -> bool {
+    bound == other || bound.is_unspecified() && (bound.is_ipv6() || other.is_ipv4())
+}

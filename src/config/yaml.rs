@@ -1,0 +1,283 @@
+//! YAML, and so JSON, read into a tree. This is the only module that names the parser.
+//!
+//! The parser tells where a node is only when reading it fails. So nodes are numbered as they are
+//! read, and to find one the text is read again with orders to fail at that number.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use super::problems::{Fault, Problem};
+use super::tree::{At, Key, Node, Value};
+
+const MAX_DEPTH: usize = 32;
+/// These two count an alias as a copy of what it names, so a small file cannot grow without end.
+const MAX_NODES: usize = 100_000;
+const MAX_TEXT: usize = 4 << 20;
+/// Counted without regard to quotes or comments, so it is well above [`MAX_DEPTH`].
+const MAX_OPEN_BRACKETS: usize = 256;
+
+/// The tree and what is wrong with its keys, or why there is no tree and at which byte.
+pub fn read(text: &str) -> Result<(Node, Vec<Problem>), (Fault, Option<usize>)> {
+    screen(text).map_err(|(fault, offset)| (fault, Some(offset)))?;
+    let mut walk = Walk::default();
+    let mut tree = walk.run(text);
+    if tree.is_ok() && !walk.nulls.is_empty() {
+        walk = Walk { nulls: walk.nulls, ..Walk::default() };
+        tree = walk.run(text);
+    }
+    match tree {
+        Ok(tree) => Ok((tree, walk.problems)),
+        Err(error) => {
+            let offset = error.location().map(|location| location.index());
+            Err((walk.fatal.unwrap_or_else(|| syntax(&error, text, offset)), offset))
+        }
+    }
+}
+
+/// The byte at which a key or value starts.
+pub fn locate(text: &str, at: At) -> Option<usize> {
+    let error = Walk { stop_at: Some(at.index), ..Walk::default() }.run(text).err()?;
+    error.location().map(|location| location.index())
+}
+
+/// Catches what the parser handles badly: it gives no line for a control character, and its time
+/// grows with the square of the brackets that are open.
+fn screen(text: &str) -> Result<(), (Fault, usize)> {
+    let mut open = 0_usize;
+    for (offset, character) in text.char_indices() {
+        match character {
+            '[' | '{' if open == MAX_OPEN_BRACKETS => return Err((too_deep(), offset)),
+            '[' | '{' => open += 1,
+            ']' | '}' => open = open.saturating_sub(1),
+            '\n' | '\t' => {}
+            _ if character.is_control() => {
+                let found = format!("found the control character U+{:04X}", u32::from(character));
+                return Err((Fault::new(found, "save the file as plain text, in UTF-8"), offset));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn too_deep() -> Fault {
+    Fault::new("values are nested too deeply", format!("nest at most {MAX_DEPTH} levels"))
+}
+
+fn too_much() -> Fault {
+    let most = format!("{MAX_NODES} keys and values and {}MiB of text", MAX_TEXT >> 20);
+    let help = format!("keep to {most}, counting every use of an alias");
+    Fault::new("the file expands to too much", help)
+}
+
+fn syntax(error: &serde_yaml::Error, text: &str, offset: Option<usize>) -> Fault {
+    let message = error.to_string();
+    if message == "repetition limit exceeded" {
+        return too_much();
+    }
+    if message.contains("more than one document") {
+        return Fault::new(
+            "the file holds several YAML documents",
+            "remove the `---` between them",
+        );
+    }
+    let before = &text[..text.floor_char_boundary(offset.unwrap_or(0))];
+    let start = before.rfind('\n').map_or(0, |newline| newline + 1);
+    let line = text[start..].lines().next().unwrap_or_default();
+    let is_json = text.trim_start().starts_with('{');
+    if !is_json && line.trim_start_matches([' ', '-']).starts_with('\t') {
+        return Fault::new("this line is indented with a tab", "indent with spaces");
+    }
+    let help = if line.contains('*') {
+        "put quotes around a value that starts with `*`, unless it names an earlier `&anchor`"
+    } else if line.matches(['[', '{']).count() > 1 && !is_json {
+        "inside `[...]` or `{...}`, put quotes around a value with an IPv6 address or a variable"
+    } else {
+        "check the indentation, the space after each `:`, and that quotes and brackets are closed"
+    };
+    Fault::new(format!("this is not valid YAML: {message}"), help)
+}
+
+/// One reading of the text.
+#[derive(Default)]
+struct Walk {
+    nodes: usize,
+    depth: usize,
+    bytes: usize,
+    stop_at: Option<usize>,
+    /// The parser reports a blank and the word `null` alike. A second reading asks for these nodes
+    /// as text, since one is an origin and the other a slip.
+    nulls: HashSet<usize>,
+    problems: Vec<Problem>,
+    fatal: Option<Fault>,
+}
+
+impl Walk {
+    fn run(&mut self, text: &str) -> Result<Node, serde_yaml::Error> {
+        self.deserialize(serde_yaml::Deserializer::from_str(text))
+    }
+
+    /// Numbers the next node, or says to fail at it.
+    fn enter(&mut self) -> Option<usize> {
+        let index = self.nodes;
+        self.nodes += 1;
+        if self.depth > MAX_DEPTH {
+            self.fatal = Some(too_deep());
+        } else if self.nodes > MAX_NODES || self.bytes > MAX_TEXT {
+            self.fatal = Some(too_much());
+        }
+        (self.fatal.is_none() && self.stop_at != Some(index)).then_some(index)
+    }
+
+    fn fail<E: de::Error>(&mut self, fault: Fault) -> E {
+        self.fatal = Some(fault);
+        E::custom("see the fault")
+    }
+
+    /// Applies `<<`. Keys that are written out win, and then the earlier of the merged ones.
+    fn merge(&mut self, entries: &mut Vec<(Key, Node)>, from: Node) {
+        let sources = match from.value {
+            Value::List(sources) => sources,
+            _ => vec![from],
+        };
+        let mut names: HashSet<_> = entries.iter().map(|(key, _)| key.name.clone()).collect();
+        for source in sources {
+            let Value::Map(merged) = source.value else {
+                let found = format!("`<<` cannot merge {}", source.value.kind());
+                self.problems.push(Fault::new(found, "write `<<: *anchor`").at(source.at));
+                continue;
+            };
+            entries.extend(merged.into_iter().filter(|(key, _)| names.insert(key.name.clone())));
+        }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for &mut Walk {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Node, D::Error> {
+        let Some(index) = self.enter() else { match input.deserialize_any(Stop)? {} };
+        if self.nulls.contains(&index) {
+            let text = input.deserialize_str(AsText)?;
+            let value = Value::Null { spelled: text.eq_ignore_ascii_case("null") };
+            return Ok(Node { at: At { index, len: text.len() }, value });
+        }
+        self.depth += 1;
+        let value = input.deserialize_any(&mut *self)?;
+        self.depth -= 1;
+        let len = value.scalar().map_or(0, |text| text.len());
+        self.bytes += len;
+        Ok(Node { at: At { index, len }, value })
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Walk {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, a number of at most 64 bits, a list or a map")
+    }
+
+    /// An empty file.
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null { spelled: false })
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        self.nulls.insert(self.nodes - 1);
+        Ok(Value::Null { spelled: false })
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(Value::Boolean(value))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(Value::Integer(value))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.try_into().map_or(Value::Number(value as f64), Value::Integer))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(Value::Number(value))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(Value::Text(value.into()))
+    }
+
+    fn visit_enum<A: de::EnumAccess<'de>>(self, _: A) -> Result<Value, A::Error> {
+        Err(self
+            .fail(Fault::new("found a YAML tag", "put quotes around text that starts with `!`")))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut input: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = input.next_element_seed(&mut *self)? {
+            items.push(item);
+        }
+        Ok(Value::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut input: A) -> Result<Value, A::Error> {
+        let (mut entries, mut names, mut merged) = (Vec::new(), HashSet::new(), None);
+        while let Some(key) = input.next_key_seed(NextKey(self))? {
+            let node = input.next_value_seed(&mut *self)?;
+            if !names.insert(key.name.clone()) {
+                let found = format!("duplicate key `{:.64}`", key.name);
+                self.problems.push(Fault::new(found, "give each key once").at(key.at));
+            } else if key.name == "<<" {
+                merged = Some(node);
+            } else {
+                entries.push((key, node));
+            }
+        }
+        if let Some(from) = merged {
+            self.merge(&mut entries, from);
+        }
+        Ok(Value::Map(entries))
+    }
+}
+
+/// Reads a key as it is spelled, even if it looks like a number.
+struct NextKey<'a>(&'a mut Walk);
+
+impl<'de> DeserializeSeed<'de> for NextKey<'_> {
+    type Value = Key;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Key, D::Error> {
+        let Some(index) = self.0.enter() else { match input.deserialize_any(Stop)? {} };
+        let name = input.deserialize_str(AsText)?;
+        self.0.bytes += name.len();
+        Ok(Key { at: At { index, len: name.len() }, name })
+    }
+}
+
+struct AsText;
+
+impl Visitor<'_> for AsText {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<String, E> {
+        Ok(text.into())
+    }
+}
+
+/// Accepts nothing, so the parser reports the place of whatever comes next.
+struct Stop;
+
+impl Visitor<'_> for Stop {
+    type Value = std::convert::Infallible;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("nothing")
+    }
+}
