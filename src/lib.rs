@@ -11,3 +11,4 @@ pub mod metrics;
 pub mod model;
 pub mod policy;
 pub mod script;
+pub mod transport;

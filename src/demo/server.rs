@@ -127,7 +127,7 @@ mod tests {
         let mut server = Server::new(1);
         let join = Message::Join { name: "Ada".into() }.encode(0);
         (0..100).for_each(|port| server.receive(client(port), &join));
-        assert_eq!(server.peers.len(), MAX_SHIPS.into());
+        assert_eq!(server.peers.len(), usize::from(MAX_SHIPS));
         for _ in 0..=SILENT_TICKS {
             server.receive(client(3), &Message::Ping { token: 0 }.encode(0));
             server.tick();

@@ -206,6 +206,9 @@ mod tests {
         assert_eq!((0..60).find_map(|_| world.step()).as_deref(), Some("hunter"));
         let seen = world.snapshot(0);
         assert_eq!((seen.ships[0].score, seen.ships[1].health), (0, 0));
-        assert_eq!(seen.gems.iter().filter(|gem| gem.owner == 1).count(), SPILLED_GEMS.into());
+        assert_eq!(
+            seen.gems.iter().filter(|gem| gem.owner == 1).count(),
+            usize::from(SPILLED_GEMS)
+        );
     }
 }

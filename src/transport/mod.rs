@@ -1,0 +1,88 @@
+//! Sockets. Each transport comes down to a [`Link`]: packets in, packets out, and an ending.
+
+pub mod bind;
+mod framing;
+mod queue;
+mod sys;
+pub mod tcp;
+pub mod udp;
+pub mod udp_listener;
+pub mod upgrade;
+pub mod ws;
+
+use std::task::{Context, Poll};
+
+pub use queue::Queue;
+pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
+
+use crate::model::{Packet, Reason};
+
+/// One side of a session. No call blocks, and each does a bounded amount of work.
+pub trait Link {
+    /// Appends a batch of what has arrived. The batch stands even if the result is a fault.
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault>;
+
+    /// Sends from the front of `queue`. Ready once the system has all of it.
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>>;
+
+    /// Has the next `poll_send` ask the peer for a sign of life, if the transport has a way.
+    fn ping(&mut self) {}
+
+    /// Tells the peer that no more will be sent while still hearing it, if the transport can.
+    fn half_close(&mut self) {}
+
+    /// Ends the link, and waits until the peer has noticed. `relayed` is what the session's other
+    /// side said as it left.
+    fn poll_close(
+        &mut self,
+        _: &mut Context,
+        _: &Reason,
+        _relayed: Option<&CloseFrame>,
+    ) -> Poll<()> {
+        Poll::Ready(())
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Arrival {
+    Packet(Packet),
+    /// A packet that the link had to skip.
+    Skipped(Reason),
+    /// No packet, but the peer is there.
+    SignOfLife,
+}
+
+/// What is left to receive.
+#[derive(Debug, PartialEq)]
+pub enum Flow {
+    /// Nothing for now. The task will be woken.
+    Waiting,
+    /// More than one batch. The task will not be woken for it.
+    More,
+    /// The peer will send no more, but may still be listening.
+    HalfClosed,
+    /// The peer has left.
+    Closed(Option<CloseFrame>),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Fault {
+    /// The connection is gone.
+    Broken,
+    /// The peer sent what cannot be read past.
+    Violation(Reason),
+    /// An earlier datagram came back undelivered. The link still works.
+    Bounced(Reason),
+}
+
+/// The most packets and bytes that a link takes from a stream before other sessions get a turn.
+const BATCH_PACKETS: usize = 64;
+const BATCH_BYTES: usize = 64 << 10;
+
+/// Why a server could not be reached.
+pub fn upstream_failure(error: &std::io::Error) -> Reason {
+    match error.kind() {
+        std::io::ErrorKind::ConnectionRefused => Reason::UpstreamRefused,
+        _ => Reason::UpstreamUnreachable,
+    }
+}

@@ -1,0 +1,124 @@
+//! The packets that wait for a link, and the account of what became of them.
+
+use std::collections::VecDeque;
+use std::mem::take;
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+
+use crate::model::{Packet, Reason};
+
+/// What a packet costs beyond its payload, so that empty ones cannot pile up for free.
+const OVERHEAD: usize = 128;
+/// Room for more packets than this is given back when the queue runs empty.
+const SPARE_ROOM: usize = 64;
+
+#[derive(Default)]
+pub struct Queue {
+    packets: VecDeque<Packet>,
+    bytes: usize,
+    /// The link left packets behind when it last sent.
+    stalled: bool,
+    outcome: Outcome,
+}
+
+/// Every packet that leaves a queue appears in exactly one outcome.
+#[derive(Debug, Default, PartialEq)]
+pub struct Outcome {
+    pub sent_packets: u64,
+    pub sent_bytes: u64,
+    pub dropped: Vec<(Reason, Option<SocketAddr>)>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.packets.is_empty()
+    }
+
+    /// The memory that the packets hold.
+    pub fn size(&self) -> usize {
+        self.bytes + self.packets.len() * OVERHEAD
+    }
+
+    pub fn push(&mut self, mut packet: Packet) {
+        if self.stalled {
+            // A packet may be a slice of a far larger read buffer, which `size` cannot see.
+            packet.data = Bytes::copy_from_slice(&packet.data);
+        }
+        self.bytes += packet.data.len();
+        self.packets.push_back(packet);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Packet> {
+        self.packets.iter()
+    }
+
+    /// Takes the oldest packet, as sent.
+    pub fn pop_sent(&mut self) -> Option<Packet> {
+        let packet = self.pop()?;
+        self.outcome.sent_packets += 1;
+        self.outcome.sent_bytes += packet.data.len() as u64;
+        Some(packet)
+    }
+
+    pub fn drop_oldest(&mut self, reason: Reason) {
+        if let Some(packet) = self.pop() {
+            self.outcome.dropped.push((reason, packet.server));
+        }
+    }
+
+    /// Drops the oldest packets until the rest fit in `size`.
+    pub fn trim(&mut self, size: usize, reason: &Reason) {
+        while self.size() > size {
+            self.drop_oldest(reason.clone());
+        }
+    }
+
+    /// What has left since the last call. To be called after each attempt to send.
+    pub fn settle(&mut self) -> Outcome {
+        self.stalled = !self.is_empty();
+        if !self.stalled && self.packets.capacity() > SPARE_ROOM {
+            self.packets = VecDeque::new();
+        }
+        take(&mut self.outcome)
+    }
+
+    fn pop(&mut self) -> Option<Packet> {
+        self.packets.pop_front().inspect(|packet| self.bytes -= packet.data.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_go_first_and_each_is_accounted_for() {
+        let mut queue = Queue::default();
+        for n in 0..5 {
+            queue.push(Packet::new(vec![n; 100]));
+        }
+        queue.trim(2 * (100 + OVERHEAD), &Reason::QueueFull);
+        assert_eq!(queue.pop_sent().unwrap().data[0], 3);
+        let dropped = vec![(Reason::QueueFull, None); 3];
+        assert_eq!(queue.settle(), Outcome { sent_packets: 1, sent_bytes: 100, dropped });
+        assert_eq!(queue.settle(), Outcome::default());
+    }
+
+    #[test]
+    fn empty_packets_take_room() {
+        let mut queue = Queue::default();
+        (0..100).for_each(|_| queue.push(Packet::default()));
+        queue.trim(10 * OVERHEAD, &Reason::QueueFull);
+        assert_eq!(queue.iter().count(), 10);
+    }
+
+    #[test]
+    fn a_stalled_queue_does_not_pin_read_buffers() {
+        let (mut queue, buffer) = (Queue::default(), Bytes::from(vec![0; 4096]));
+        queue.push(Packet::default());
+        queue.settle();
+        queue.push(Packet::new(buffer.slice(..1)));
+        assert!(buffer.is_unique());
+    }
+}

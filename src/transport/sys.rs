@@ -1,0 +1,241 @@
+//! Batches of datagrams in one system call, with the local address of each.
+//! All of the project's `unsafe` is here.
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::cell::RefCell;
+use std::io;
+use std::mem;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::ptr::{self, NonNull};
+
+use arrayvec::ArrayVec;
+use libc::{c_int, in_pktinfo, in6_pktinfo, iovec, mmsghdr, msghdr};
+use socket2::{SockAddr, SockAddrStorage};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// The most datagrams in one call.
+pub const BATCH: usize = 32;
+
+pub struct Datagram<'a> {
+    pub data: &'a [u8],
+    /// Never IPv6-mapped.
+    pub peer: SocketAddr,
+    /// Where it was sent to, on a socket that [`report_local_addresses`].
+    pub local: Option<IpAddr>,
+}
+
+/// Room for the control messages of one datagram, aligned for their headers.
+#[repr(C, align(8))]
+struct Control([u8; 80]);
+
+/// What the kernel fills in for one datagram. None is larger than `data`, so none is ever cut.
+#[repr(C)]
+struct Slot {
+    vector: iovec,
+    control: Control,
+    peer: SockAddrStorage,
+    data: [u8; 1 << 16],
+}
+
+/// Headers that point into their slots once and for all. The slots take up 2 MiB of addresses,
+/// but only the pages that datagrams have reached take up memory.
+struct Reader {
+    headers: [mmsghdr; BATCH],
+    slots: NonNull<Slot>,
+}
+
+thread_local! {
+    static READER: RefCell<Reader> = RefCell::new(Reader::new());
+}
+
+impl Reader {
+    const LAYOUT: Layout = Layout::new::<[Slot; BATCH]>();
+
+    fn new() -> Self {
+        // SAFETY: the layout is not empty.
+        let slots = NonNull::new(unsafe { alloc::alloc_zeroed(Self::LAYOUT) }.cast::<Slot>());
+        let slots = slots.unwrap_or_else(|| alloc::handle_alloc_error(Self::LAYOUT));
+        let headers = std::array::from_fn(|index| {
+            let mut header = blank_header();
+            // SAFETY: `index` is within the allocation, and all zeroes is a valid `Slot`.
+            unsafe {
+                let slot = slots.add(index).as_ptr();
+                (*slot).vector =
+                    iovec { iov_base: (&raw mut (*slot).data).cast(), iov_len: 1 << 16 };
+                header.msg_hdr.msg_iov = &raw mut (*slot).vector;
+                header.msg_hdr.msg_name = (&raw mut (*slot).peer).cast();
+                header.msg_hdr.msg_control = (&raw mut (*slot).control).cast();
+            }
+            header.msg_hdr.msg_iovlen = 1;
+            offer_room(&mut header.msg_hdr);
+            header
+        });
+        Self { headers, slots }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout, and only `headers` points into it.
+        unsafe { alloc::dealloc(self.slots.as_ptr().cast(), Self::LAYOUT) }
+    }
+}
+
+/// Has the current runtime watch `socket` for reading only.
+pub fn watch(socket: UdpSocket) -> io::Result<AsyncFd<UdpSocket>> {
+    // SAFETY: a `UdpSocket` owns its descriptor, and keeps it open and the same until it is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
+}
+
+/// Hands each waiting datagram to `each`, up to [`BATCH`] of them, and says how many there were.
+pub fn receive(socket: &UdpSocket, mut each: impl FnMut(Datagram)) -> io::Result<usize> {
+    READER.with_borrow_mut(|Reader { headers, slots }| {
+        let (fd, first) = (socket.as_raw_fd(), headers.as_mut_ptr());
+        // SAFETY: there are `BATCH` headers, each offering no more room than its slot has.
+        let count = checked(unsafe { libc::recvmmsg(fd, first, BATCH as _, 0, ptr::null_mut()) })?;
+        for (index, header) in headers[..count].iter_mut().enumerate() {
+            // SAFETY: `index` is within the allocation, and nothing writes to it until the next
+            // call, which the `RefCell` keeps out.
+            let slot = unsafe { slots.add(index).as_ref() };
+            // SAFETY: the storage is plain bytes, and the kernel wrote an address of that length.
+            let peer = unsafe { SockAddr::new(ptr::read(&slot.peer), header.msg_hdr.msg_namelen) };
+            // SAFETY: the kernel has just filled in this header's control messages.
+            let local = unsafe { local_address(&header.msg_hdr) };
+            offer_room(&mut header.msg_hdr);
+            if let Some(peer) = peer.as_socket().map(super::bind::unmapped) {
+                each(Datagram { data: &slot.data[..header.msg_len as usize], peer, local });
+            }
+        }
+        Ok(count)
+    })
+}
+
+/// Sends up to [`BATCH`] datagrams, each to its address or to the connected one, and says how
+/// many went. An error is about the first.
+pub fn send<'a>(
+    socket: &UdpSocket,
+    from: Option<IpAddr>,
+    datagrams: impl Iterator<Item = (&'a [u8], Option<SocketAddr>)>,
+) -> io::Result<usize> {
+    let mut datagrams = datagrams.take(BATCH).peekable();
+    let Some(first) = datagrams.next() else { return Ok(0) };
+    if from.is_none() && datagrams.peek().is_none() {
+        // The usual case in a game, and the plain calls are the cheapest.
+        let (data, to) = first;
+        return to.map_or_else(|| socket.send(data), |to| socket.send_to(data, to)).map(|_| 1);
+    }
+
+    let mut control = Control([0; _]);
+    let control_length = from.map_or(0, |from| write_local_address(&mut control, from));
+    let mut parts = ArrayVec::<_, BATCH>::new();
+    for (data, to) in std::iter::once(first).chain(datagrams) {
+        let vector = iovec { iov_base: data.as_ptr().cast_mut().cast(), iov_len: data.len() };
+        parts.push((vector, to.map(SockAddr::from)));
+    }
+    let mut headers = ArrayVec::<_, BATCH>::new();
+    for (vector, to) in &parts {
+        let mut header = blank_header();
+        let message = &mut header.msg_hdr;
+        (message.msg_iov, message.msg_iovlen) = (ptr::from_ref(vector).cast_mut(), 1);
+        message.msg_control = (&raw const control).cast_mut().cast();
+        message.msg_controllen = control_length as _;
+        if let Some(to) = to {
+            (message.msg_name, message.msg_namelen) = (to.as_ptr().cast_mut().cast(), to.len());
+        }
+        headers.push(header);
+    }
+    let (first, count) = (headers.as_mut_ptr(), headers.len());
+    // SAFETY: all that the headers point to outlives the call, and the kernel only reads it.
+    checked(unsafe { libc::sendmmsg(socket.as_raw_fd(), first, count as _, 0) })
+}
+
+/// Has [`receive`] tell which of a wildcard socket's addresses each datagram was sent to.
+pub fn report_local_addresses(socket: &UdpSocket) -> io::Result<()> {
+    let enable = |level, name| {
+        let (on, size): (c_int, _) = (1, size_of::<c_int>() as _);
+        // SAFETY: both options take an int, which outlives the call.
+        checked(unsafe {
+            libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const on).cast(), size)
+        })
+    };
+    if socket.local_addr()?.is_ipv6() {
+        enable(libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?;
+    }
+    // A dual-stack socket wants this too: for a broadcast, only it names an address to answer from.
+    enable(libc::IPPROTO_IP, libc::IP_PKTINFO).map(drop)
+}
+
+/// # Safety
+/// `message` must hold control messages as the kernel wrote them.
+unsafe fn local_address(message: &msghdr) -> Option<IpAddr> {
+    let mut found = None;
+    // SAFETY: the macros stay within `msg_controllen`, and each kind of message has its own type
+    // of data. `Control` has room for both kinds, so neither is cut.
+    unsafe {
+        let mut next = libc::CMSG_FIRSTHDR(message);
+        while let Some(header) = next.as_ref() {
+            let data = libc::CMSG_DATA(next);
+            match (header.cmsg_level, header.cmsg_type) {
+                (libc::IPPROTO_IP, libc::IP_PKTINFO) => {
+                    let address = data.cast::<in_pktinfo>().read_unaligned().ipi_spec_dst;
+                    return Some(address.s_addr.to_ne_bytes().into());
+                }
+                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
+                    found =
+                        Some(data.cast::<in6_pktinfo>().read_unaligned().ipi6_addr.s6_addr.into());
+                }
+                _ => {}
+            }
+            next = libc::CMSG_NXTHDR(message, next);
+        }
+    }
+    found.filter(|address: &IpAddr| !address.is_multicast())
+}
+
+/// Writes the control message that picks a datagram's source address, and gives its length.
+fn write_local_address(control: &mut Control, from: IpAddr) -> usize {
+    fn write<T>(control: &mut Control, level: c_int, kind: c_int, data: T) -> usize {
+        const { assert!(size_of::<libc::cmsghdr>() + size_of::<T>() + 8 <= size_of::<Control>()) };
+        let header = ptr::from_mut(control).cast::<libc::cmsghdr>();
+        // SAFETY: `Control` is aligned for the header, and has room for it, the data and padding.
+        unsafe {
+            ((*header).cmsg_level, (*header).cmsg_type) = (level, kind);
+            (*header).cmsg_len = libc::CMSG_LEN(size_of::<T>() as _) as _;
+            libc::CMSG_DATA(header).cast::<T>().write_unaligned(data);
+            libc::CMSG_SPACE(size_of::<T>() as _) as usize
+        }
+    }
+    match from {
+        IpAddr::V4(from) => {
+            let ipi_spec_dst = libc::in_addr { s_addr: u32::from_ne_bytes(from.octets()) };
+            let data = in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr: ipi_spec_dst };
+            write(control, libc::IPPROTO_IP, libc::IP_PKTINFO, data)
+        }
+        IpAddr::V6(from) => {
+            let data = in6_pktinfo {
+                ipi6_addr: libc::in6_addr { s6_addr: from.octets() },
+                ipi6_ifindex: 0,
+            };
+            write(control, libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, data)
+        }
+    }
+}
+
+fn blank_header() -> mmsghdr {
+    // SAFETY: it is integers and pointers, for which zero is valid. Its padding fields differ
+    // between C libraries, so it cannot be written out.
+    unsafe { mem::zeroed() }
+}
+
+/// The kernel overwrites these lengths with how much it used.
+fn offer_room(message: &mut msghdr) {
+    message.msg_namelen = size_of::<SockAddrStorage>() as _;
+    message.msg_controllen = size_of::<Control>() as _;
+}
+
+fn checked(result: c_int) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}

@@ -1,0 +1,152 @@
+//! A TCP connection as a link.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::framing::{self, Decoder};
+use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
+use crate::config::Framing;
+use crate::model::Reason;
+
+/// The most that waits unsent in the kernel. The rest waits in the session's queue, where a stale
+/// datagram can still give way to a fresh one.
+pub(super) const KERNEL_BACKLOG: usize = 16 << 10;
+
+thread_local! {
+    // Links take turns on a worker, so they share these and an idle one holds no buffer.
+    static INCOMING: RefCell<Box<[u8]>> = RefCell::new(vec![0; BATCH_BYTES].into());
+    static OUTGOING: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Sets the options that every stream gets. Accepted sockets inherit them from their listener.
+pub(super) fn tune(socket: &SockRef) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_notsent_lowat(KERNEL_BACKLOG as u32)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
+}
+
+pub async fn connect(server: SocketAddr) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(server).await?;
+    tune(&SockRef::from(&stream))?;
+    Ok(stream)
+}
+
+/// Ends our side, then discards what the peer sends until it ends its own. Closing a socket that
+/// has unread bytes would reset the connection, and lose what is still on its way out.
+pub(super) fn poll_hang_up(stream: &mut TcpStream, cx: &mut Context) -> Poll<()> {
+    shut_down_writing(stream);
+    while let Ok(1..) = ready!(poll_read(stream, cx, BATCH_BYTES, <[u8]>::len)) {}
+    Poll::Ready(())
+}
+
+fn shut_down_writing(stream: &TcpStream) {
+    // This fails only if the connection is gone, which the next read reports.
+    let _ = SockRef::from(stream).shutdown(Shutdown::Write);
+}
+
+fn poll_read<T>(
+    stream: &mut TcpStream,
+    cx: &mut Context,
+    at_most: usize,
+    with: impl FnOnce(&[u8]) -> T,
+) -> Poll<io::Result<T>> {
+    INCOMING.with_borrow_mut(|buffer| {
+        let mut buffer = ReadBuf::new(&mut buffer[..at_most]);
+        Pin::new(stream).poll_read(cx, &mut buffer).map_ok(|()| with(buffer.filled()))
+    })
+}
+
+pub struct TcpLink {
+    stream: TcpStream,
+    framing: Framing,
+    decoder: Decoder,
+    /// The rest of a packet that the kernel took only part of.
+    unsent: Bytes,
+}
+
+impl TcpLink {
+    pub fn new(stream: TcpStream, framing: Framing, max_packet: usize) -> Self {
+        Self { stream, framing, decoder: Decoder::new(framing, max_packet), unsent: Bytes::new() }
+    }
+
+    /// Writes several packets in one call. Those that the kernel does not start on stay queued.
+    fn poll_write_batch(
+        &mut self,
+        cx: &mut Context,
+        queue: &mut Queue,
+        out: &mut Vec<u8>,
+    ) -> Poll<io::Result<()>> {
+        ready!(self.stream.poll_write_ready(cx))?;
+        out.clear();
+        let mut ends = arrayvec::ArrayVec::<_, BATCH_PACKETS>::new();
+        for packet in queue.iter().take(BATCH_PACKETS) {
+            ends.push(framing::encode(self.framing, &packet.data, out).map(|()| out.len()));
+            if out.len() >= BATCH_BYTES {
+                break;
+            }
+        }
+        let written = ready!(Pin::new(&mut self.stream).poll_write(cx, out))?;
+        for end in ends {
+            match end {
+                Err(reason) => queue.drop_oldest(reason),
+                Ok(end) => {
+                    queue.pop_sent();
+                    if end >= written && written < out.len() {
+                        self.unsent = Bytes::copy_from_slice(&out[written..end]);
+                        break;
+                    }
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Link for TcpLink {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+        // Each byte of a framed stream may be a packet, and each packet a call into Lua.
+        let at_most = if self.framing == Framing::Raw { BATCH_BYTES } else { BATCH_BYTES / 16 };
+        let decode = |bytes: &[u8]| self.decoder.feed(bytes, batch).map(|()| bytes.len());
+        let Poll::Ready(read) = poll_read(&mut self.stream, cx, at_most, decode) else {
+            return Ok(Flow::Waiting);
+        };
+        if read.map_err(|_| Fault::Broken)?.map_err(Fault::Violation)? == 0 {
+            self.decoder.finish(batch);
+            return Ok(Flow::HalfClosed);
+        }
+        // After a short read tokio knows that the socket is empty, so this costs no system call.
+        Ok(if self.stream.poll_read_ready(cx).is_ready() { Flow::More } else { Flow::Waiting })
+    }
+
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+        loop {
+            let result = if !self.unsent.is_empty() {
+                ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unsent))
+                    .map(|written| self.unsent.advance(written))
+            } else if !queue.is_empty() {
+                ready!(OUTGOING.with_borrow_mut(|out| self.poll_write_batch(cx, queue, out)))
+            } else {
+                self.unsent = Bytes::new();
+                return Poll::Ready(Ok(()));
+            };
+            result.map_err(|_| Fault::Broken)?;
+        }
+    }
+
+    fn half_close(&mut self) {
+        shut_down_writing(&self.stream);
+    }
+
+    fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
+        poll_hang_up(&mut self.stream, cx)
+    }
+}

@@ -1,0 +1,148 @@
+//! The HTTP exchange that opens a WebSocket (RFC 6455, section 4), from either end.
+
+use bytes::Bytes;
+use http_body_util::{Empty, Full};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode, Version};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+
+/// The most bytes in a request's or response's head.
+pub const MAX_HEAD: usize = 16 << 10;
+pub const VERSION: HeaderValue = HeaderValue::from_static("13");
+
+/// A well-formed request for a WebSocket.
+pub struct Offer {
+    key: HeaderValue,
+    pub subprotocols: Vec<String>,
+}
+
+impl Offer {
+    pub fn of<B>(request: &Request<B>) -> Option<Self> {
+        let headers = request.headers();
+        let valid = request.method() == Method::GET
+            && request.version() == Version::HTTP_11
+            && is_upgrade(headers)
+            && headers.get(header::SEC_WEBSOCKET_VERSION) == Some(&VERSION);
+        let key = headers.get(header::SEC_WEBSOCKET_KEY).filter(|_| valid)?;
+        Some(Self {
+            key: key.clone(),
+            subprotocols: list(headers, header::SEC_WEBSOCKET_PROTOCOL).map(String::from).collect(),
+        })
+    }
+
+    /// Accepts. A browser that offered subprotocols gives up unless one is echoed: that is the
+    /// one that a WebSocket server `chose`, or else Emscripten's `binary`, or else the first.
+    pub fn accept(&self, chose: Option<&str>) -> Response<Full<Bytes>> {
+        let offered = |name: &&str| self.subprotocols.iter().any(|offer| offer == name);
+        let first = self.subprotocols.first().map(String::as_str);
+        let mut response = Response::builder()
+            .status(StatusCode::SWITCHING_PROTOCOLS)
+            .header(header::CONNECTION, "Upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_ACCEPT, derive_accept_key(self.key.as_bytes()));
+        if let Some(name) = [chose, Some("binary"), first].into_iter().flatten().find(offered) {
+            response = response.header(header::SEC_WEBSOCKET_PROTOCOL, name);
+        }
+        response.body(Full::default()).expect("the values came out of headers")
+    }
+}
+
+/// A connection to a server that has accepted the upgrade.
+pub struct Upgraded {
+    pub stream: TcpStream,
+    /// What was read past the end of the response.
+    pub early: Bytes,
+    pub subprotocol: Option<String>,
+}
+
+/// Asks a server for a WebSocket. Unlike a browser, this lets it ignore the subprotocols.
+pub async fn request(
+    stream: TcpStream,
+    authority: &str,
+    target: &str,
+    subprotocols: &[String],
+) -> Option<Upgraded> {
+    let key = generate_key();
+    let mut request = Request::get(target)
+        .header(header::HOST, authority)
+        .header(header::CONNECTION, "Upgrade")
+        .header(header::UPGRADE, "websocket")
+        .header(header::SEC_WEBSOCKET_VERSION, VERSION)
+        .header(header::SEC_WEBSOCKET_KEY, &key);
+    if !subprotocols.is_empty() {
+        request = request.header(header::SEC_WEBSOCKET_PROTOCOL, subprotocols.join(", "));
+    }
+    let request = request.body(Empty::<Bytes>::new()).ok()?;
+
+    let mut http = hyper::client::conn::http1::Builder::new();
+    http.max_buf_size(MAX_HEAD).title_case_headers(true);
+    let (mut sender, connection) = http.handshake(TokioIo::new(stream)).await.ok()?;
+    let answer = async {
+        let response = sender.send_request(request).await.map_err(drop)?;
+        let (headers, expected) = (response.headers(), derive_accept_key(key.as_bytes()));
+        let accepted = response.status() == StatusCode::SWITCHING_PROTOCOLS
+            && is_upgrade(headers)
+            && headers.get(header::SEC_WEBSOCKET_ACCEPT).is_some_and(|found| *found == expected);
+        let subprotocol = list(headers, header::SEC_WEBSOCKET_PROTOCOL).next().map(String::from);
+        accepted.then_some(subprotocol).ok_or(())
+    };
+    let connection = async { connection.without_shutdown().await.map_err(drop) };
+    let (subprotocol, parts) = tokio::try_join!(answer, connection).ok()?;
+    Some(Upgraded { stream: parts.io.into_inner(), early: parts.read_buf, subprotocol })
+}
+
+fn is_upgrade(headers: &HeaderMap) -> bool {
+    let has = |name, word| list(headers, name).any(|item| item.eq_ignore_ascii_case(word));
+    has(header::CONNECTION, "upgrade") && has(header::UPGRADE, "websocket")
+}
+
+/// The items of a comma-separated header, over all its lines.
+fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let lines = headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn offer(extra: &[(&str, &str)]) -> Option<Offer> {
+        let mut request = Request::get("/")
+            .header("Connection", "keep-alive, Upgrade")
+            .header("Upgrade", "WebSocket")
+            .header("Sec-WebSocket-Key", "dGhlIHNhbXBsZSBub25jZQ==");
+        for (name, value) in extra {
+            request = request.header(*name, *value);
+        }
+        Offer::of(&request.body(()).unwrap())
+    }
+
+    fn echoed(offered: &str, chose: Option<&str>) -> Option<HeaderValue> {
+        let offer = offer(&[("Sec-WebSocket-Version", "13"), ("Sec-WebSocket-Protocol", offered)]);
+        offer.unwrap().accept(chose).headers().get("Sec-WebSocket-Protocol").cloned()
+    }
+
+    #[test]
+    fn answers_the_key_as_the_rfc_does() {
+        let response = offer(&[("Sec-WebSocket-Version", "13")]).unwrap().accept(None);
+        assert_eq!(response.headers()["Sec-WebSocket-Accept"], "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=");
+    }
+
+    #[test]
+    fn other_versions_are_no_offer() {
+        assert!(offer(&[]).is_none());
+        assert!(offer(&[("Sec-WebSocket-Version", "8")]).is_none());
+    }
+
+    #[test]
+    fn echoes_only_what_was_offered() {
+        assert_eq!(echoed("tok.abc, binary", None).unwrap(), "binary");
+        assert_eq!(echoed("a, b", None).unwrap(), "a");
+        assert_eq!(echoed("binary, b", Some("b")).unwrap(), "b");
+        assert_eq!(echoed("a", Some("b")).unwrap(), "a");
+        assert_eq!(echoed("", Some("b")), None);
+    }
+}

@@ -1,0 +1,180 @@
+//! A WebSocket as a link. One message is one packet.
+
+use std::mem::take;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use tokio::net::TcpStream;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::error::ProtocolError;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
+
+pub use tokio_tungstenite::tungstenite::protocol::Role;
+
+use super::tcp::{self, KERNEL_BACKLOG};
+use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
+use crate::model::{Packet, Reason};
+
+/// tungstenite zeroes this much for every read, and an idle session keeps it.
+const READ_BUFFER: usize = 2 << 10;
+
+pub struct WsLink {
+    socket: WebSocketStream<TcpStream>,
+    /// tungstenite holds no whole message, so there is nothing to ask it until bytes arrive.
+    drained: bool,
+    unflushed: bool,
+    ping_due: bool,
+    /// A write has failed, so the link lasts only as long as there is something to read.
+    broken: bool,
+    /// How the peer broke the protocol, if it did.
+    violation: Option<CloseCode>,
+    close_sent: bool,
+}
+
+impl WsLink {
+    /// `early` is what was read past the end of the handshake.
+    pub async fn new(stream: TcpStream, early: &[u8], role: Role, max_packet: usize) -> Self {
+        // tungstenite cannot skip a message. So one that is somewhat too large is read, and costs
+        // only itself; one beyond this ceiling ends the session.
+        let ceiling = 2 * max_packet.max(BATCH_BYTES);
+        let config = WebSocketConfig::default()
+            .read_buffer_size(READ_BUFFER)
+            .write_buffer_size(2 * KERNEL_BACKLOG)
+            .max_write_buffer_size(2 * ceiling)
+            .max_frame_size(Some(ceiling))
+            .max_message_size(Some(ceiling));
+        let socket =
+            WebSocketStream::from_partially_read(stream, early.to_vec(), role, Some(config)).await;
+        Self {
+            socket,
+            drained: false,
+            unflushed: false,
+            ping_due: false,
+            broken: false,
+            violation: None,
+            close_sent: false,
+        }
+    }
+
+    fn fault(&mut self, error: &Error) -> Fault {
+        let (code, reason) = match error {
+            Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => return Fault::Broken,
+            Error::Protocol(_) => (CloseCode::Protocol, Reason::ProtocolError),
+            Error::Utf8(_) => (CloseCode::Invalid, Reason::ProtocolError),
+            Error::Capacity(_) => (CloseCode::Size, Reason::Oversized),
+            _ => return Fault::Broken,
+        };
+        self.violation = Some(code);
+        Fault::Violation(reason)
+    }
+
+    fn poll_write(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Error>> {
+        loop {
+            if self.unflushed {
+                ready!(self.socket.poll_flush_unpin(cx))?;
+                self.unflushed = false;
+            }
+            if queue.is_empty() && !self.ping_due {
+                return Poll::Ready(Ok(()));
+            }
+            self.unflushed = true;
+            if take(&mut self.ping_due) {
+                self.socket.start_send_unpin(Message::Ping(Bytes::new()))?;
+            }
+            // What tungstenite has can no longer be dropped, so it gets one write's worth.
+            let leave = queue.size().saturating_sub(KERNEL_BACKLOG);
+            while queue.size() > leave
+                && let Some(packet) = queue.pop_sent()
+            {
+                self.socket.start_send_unpin(message(packet))?;
+            }
+        }
+    }
+}
+
+impl Link for WsLink {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+        if self.drained && !self.broken && self.socket.get_ref().poll_read_ready(cx).is_pending() {
+            return Ok(Flow::Waiting);
+        }
+        self.drained = false;
+        let mut bytes = 0;
+        while batch.len() < BATCH_PACKETS && bytes < BATCH_BYTES {
+            let Poll::Ready(next) = self.socket.poll_next_unpin(cx) else {
+                self.drained = true;
+                return if self.broken { Err(Fault::Broken) } else { Ok(Flow::Waiting) };
+            };
+            let packet = match next.transpose().map_err(|error| self.fault(&error))? {
+                Some(Message::Binary(data)) => Packet::new(data),
+                Some(Message::Text(text)) => Packet { text: true, ..Packet::new(text) },
+                Some(Message::Close(frame)) => return Ok(Flow::Closed(frame)),
+                None => return Ok(Flow::Closed(None)),
+                Some(control) => {
+                    // tungstenite has queued the answer to a ping; see that it gets out.
+                    self.unflushed |= control.is_ping();
+                    batch.push(Arrival::SignOfLife);
+                    continue;
+                }
+            };
+            bytes += packet.data.len();
+            batch.push(Arrival::Packet(packet));
+        }
+        Ok(Flow::More)
+    }
+
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+        self.poll_write(cx, queue).map_err(|_| {
+            self.broken = true;
+            Fault::Broken
+        })
+    }
+
+    fn ping(&mut self) {
+        self.ping_due = true;
+    }
+
+    fn poll_close(
+        &mut self,
+        cx: &mut Context,
+        reason: &Reason,
+        relayed: Option<&CloseFrame>,
+    ) -> Poll<()> {
+        // Errors say that the peer closed first or is gone, and then there is nobody to tell.
+        if !self.close_sent {
+            self.close_sent = true;
+            let code = self.violation.unwrap_or(close_code(reason));
+            let ours = || CloseFrame { code, reason: reason.label().into() };
+            let frame = relayed.cloned().unwrap_or_else(ours);
+            let _ = self.socket.start_send_unpin(Message::Close(Some(frame)));
+            self.unflushed = true;
+        }
+        if self.unflushed {
+            let _ = ready!(self.socket.poll_flush_unpin(cx));
+            self.unflushed = false;
+        }
+        tcp::poll_hang_up(self.socket.get_mut(), cx)
+    }
+}
+
+fn message(packet: Packet) -> Message {
+    // A script may have replaced text with bytes that are not.
+    match packet.text.then(|| Utf8Bytes::try_from(packet.data.clone())) {
+        Some(Ok(text)) => Message::Text(text),
+        _ => Message::Binary(packet.data),
+    }
+}
+
+fn close_code(reason: &Reason) -> CloseCode {
+    match reason {
+        Reason::ClientClosed | Reason::ServerClosed => CloseCode::Normal,
+        Reason::Shutdown | Reason::Idle | Reason::Evicted => CloseCode::Away,
+        Reason::Oversized => CloseCode::Size,
+        Reason::ClientError | Reason::ServerError | Reason::ProtocolError | Reason::ScriptError => {
+            CloseCode::Error
+        }
+        _ => CloseCode::Policy,
+    }
+}
