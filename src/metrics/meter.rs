@@ -40,11 +40,19 @@ impl Meter {
         Self { route, traffic, sessions, active, series: RefCell::default(), other }
     }
 
-    /// `detail` is what the client asked for. It is escaped in the log.
-    pub fn refused(&self, client: SocketAddr, reason: &Reason, detail: Option<&str>, now: Moment) {
+    /// `rule` is the line of config that would have let the client in.
+    pub fn refused(
+        &self,
+        client: SocketAddr,
+        reason: &Reason,
+        path: Option<&str>,
+        rule: Option<&str>,
+        now: Moment,
+    ) {
         if let Some(suppressed) = self.count(Event::Refused, reason).lines.admit(now) {
-            let (route, hint) = (&*self.route.name, reason.hint());
-            warn!(route, %client, reason = reason.label(), detail, suppressed, "refused: {hint}");
+            let (route, hint, reason) = (&*self.route.name, reason.hint(), reason.label());
+            let [path, rule] = [path, rule].map(|text| text.map(shortened));
+            warn!(route, %client, reason, path, rule, suppressed, "refused a client: {hint}");
         }
     }
 
@@ -73,6 +81,8 @@ impl Meter {
             return; // Both are part of a healthy session's life.
         }
         if let Some(suppressed) = series.lines.admit(now) {
+            let rule =
+                server.filter(|_| reason.wants_allow()).map(|it| format!("allow: [udp://{it}]"));
             warn!(
                 route = &*session.route,
                 session = session.id,
@@ -80,6 +90,7 @@ impl Meter {
                 server = server.map(tracing::field::display),
                 from = from.sender(),
                 reason = reason.label(),
+                rule,
                 suppressed,
                 "dropped a packet: {}",
                 reason.hint(),
@@ -124,6 +135,11 @@ impl Meter {
     }
 }
 
+/// A client's text, cut to a length that suits a log line. tracing escapes it.
+fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(300)]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,9 +163,9 @@ mod tests {
         for meter in &workers {
             for n in 0..100 {
                 let reason = Reason::from_script(format!("r{n}").as_bytes());
-                meter.refused(client, &reason, None, Moment::START);
+                meter.refused(client, &reason, None, None, Moment::START);
             }
-            meter.refused(client, &Reason::SessionLimit, None, Moment::START);
+            meter.refused(client, &Reason::SessionLimit, None, None, Moment::START);
         }
         let text = metrics.render();
         assert_eq!(text.matches("sessions_refused_total{").count(), 64 + 2);

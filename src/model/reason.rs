@@ -91,6 +91,11 @@ impl Reason {
     /// The most bytes of a script's reason that are kept.
     pub const MAX_WORD: usize = 64;
 
+    /// Whether one more entry in `allow` would have made the difference.
+    pub fn wants_allow(&self) -> bool {
+        matches!(self, Self::DestinationDenied | Self::SpecialAddress | Self::Unanswered)
+    }
+
     /// Scripts may build a reason from a packet's bytes, and it ends up in labels, logs and
     /// responses. So anything but printable ASCII, and any quote or backslash, becomes `_`.
     pub fn from_script(word: &[u8]) -> Self {

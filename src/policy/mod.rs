@@ -1,7 +1,18 @@
-//! What is allowed, as pure functions of addresses and time.
+//! What is allowed: addresses and time in, answers out. Nothing here touches a socket or a clock.
 
 mod destination;
+mod gate;
+mod ledger;
+mod limits;
+mod origin;
+mod own;
 mod special;
+mod strangers;
 
 pub use crate::config::unwrap_ipv4;
 pub use destination::{Admitted, Allow};
+pub use gate::{Gate, Seat};
+pub use limits::{DEFAULT_SESSIONS, Limits};
+pub use origin::admits_origin;
+pub use own::Own;
+pub use strangers::{Stranger, Strangers};

@@ -1,0 +1,57 @@
+//! The UDP servers that a session has sent to, which alone may reach its client.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use hashlink::LruCache;
+
+use crate::model::{Moment, Reason};
+use crate::policy::Stranger;
+
+/// Each was judged once, when it was added.
+pub struct Destinations(LruCache<SocketAddr, Option<Arc<Stranger>>>);
+
+impl Destinations {
+    pub fn new(capacity: Option<usize>) -> Self {
+        Self(LruCache::new(capacity.unwrap_or(usize::MAX)))
+    }
+
+    /// `first_contact` decides on a destination that is not in the table.
+    pub fn send_to(
+        &mut self,
+        server: SocketAddr,
+        bytes: usize,
+        now: Moment,
+        first_contact: impl FnOnce() -> Result<Option<Arc<Stranger>>, Reason>,
+    ) -> Result<(), Reason> {
+        if let Some(known) = self.0.get(&server) {
+            return known.iter().try_for_each(|stranger| stranger.approach(bytes, now));
+        }
+        self.0.insert(server, first_contact()?);
+        Ok(())
+    }
+
+    pub fn heard_from(&mut self, server: Option<SocketAddr>) -> Result<(), Reason> {
+        let known = server.and_then(|server| self.0.get(&server)).ok_or(Reason::Unsolicited)?;
+        known.iter().for_each(|stranger| stranger.answer());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_recently_used_goes_and_a_refused_one_never_enters() {
+        let mut table = Destinations::new(Some(2));
+        let server = |port| SocketAddr::from(([127, 0, 0, 1], port));
+        for port in [1, 2, 1, 3] {
+            table.send_to(server(port), 0, Moment::START, || Ok(None)).unwrap();
+        }
+        let refused = table.send_to(server(4), 0, Moment::START, || Err(Reason::OwnAddress));
+        assert_eq!(refused, Err(Reason::OwnAddress));
+        let heard = [1, 2, 3, 4].map(|port| table.heard_from(Some(server(port))).is_ok());
+        assert_eq!(heard, [true, false, true, false]);
+    }
+}

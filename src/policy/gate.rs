@@ -1,0 +1,243 @@
+//! Who gets a session on a route, and who makes room. All workers share a route's gate, and lock
+//! it only when a session starts, is verified or ends.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::task::{Context, Poll};
+
+use futures_util::task::AtomicWaker;
+use ipnet::IpNet;
+
+use super::ledger::{Allowance, Ledger};
+use super::limits::IpLimits;
+use crate::model::{Bucket, Moment, Rate, Reason, SessionInfo, Transport};
+
+#[derive(Default)]
+pub struct Gate(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    draining: bool,
+    occupants: HashMap<u64, Occupant>,
+    sessions_by_source: HashMap<Source, u64>,
+    /// Session ids count up, so the first of each is the oldest.
+    provisional: BTreeMap<u64, Source>,
+    provisional_by_source: BTreeSet<(Source, u64)>,
+    accounts: Ledger<Source, Account>,
+    reply_budgets: Ledger<IpAddr, Bucket>,
+}
+
+/// Whom per-IP limits apply to: an IPv4 address, or an IPv6 /64.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Source {
+    network: IpAddr,
+    /// UDP is counted apart, or forged datagrams could use up a WebSocket player's allowance.
+    forgeable: bool,
+}
+
+#[derive(Default)]
+struct Account {
+    connects: Bucket,
+    packets: Bucket,
+}
+
+impl Allowance for Account {
+    fn is_rested(&self, now: Moment) -> bool {
+        self.connects.is_full(now) && self.packets.is_full(now)
+    }
+}
+
+struct Occupant {
+    source: Source,
+    dismissal: Arc<Dismissal>,
+}
+
+/// How any thread tells a session to end.
+#[derive(Default)]
+struct Dismissal {
+    reason: OnceLock<Reason>,
+    waker: AtomicWaker,
+}
+
+impl Dismissal {
+    fn send(&self, reason: Reason) {
+        self.reason.get_or_init(|| reason);
+        self.waker.wake();
+    }
+}
+
+/// A client that the limits would let in. Scripts have their say before it takes a seat, so that
+/// a client they refuse evicts nobody.
+pub struct Applicant {
+    gate: Arc<Gate>,
+    id: u64,
+    source: Source,
+    route_cap: Option<u64>,
+    limits: IpLimits,
+    account: Option<Arc<Account>>,
+    reply_budget: Option<(Arc<Bucket>, Rate)>,
+}
+
+/// A session's place on its route, given up when it is dropped.
+pub struct Seat {
+    holder: Applicant,
+    provisional: bool,
+    dismissal: Arc<Dismissal>,
+}
+
+impl Gate {
+    pub fn apply(
+        self: &Arc<Self>,
+        client: &SessionInfo,
+        route_cap: Option<u64>,
+        limits: IpLimits,
+        now: Moment,
+    ) -> Result<Applicant, Reason> {
+        let (ip, forgeable) = (client.client.ip(), client.transport == Transport::Udp);
+        let source = Source { network: network(ip, 32, 64), forgeable };
+        let mut state = self.lock();
+        let mut account = None;
+        if limits.connects.is_some() || limits.packets.is_some() {
+            let account = account.insert(state.accounts.open(source, now)?);
+            if limits.connects.is_some_and(|rate| !account.connects.take(1, rate, now)) {
+                return Err(Reason::ConnectRate);
+            }
+        }
+        state.room(source, route_cap, limits.sessions)?;
+        let reply_budget = match limits.provisional.filter(|_| forgeable) {
+            Some(rate) => Some((state.reply_budgets.open(network(ip, 24, 56), now)?, rate)),
+            None => None,
+        };
+        let (gate, id) = (self.clone(), client.id);
+        Ok(Applicant { gate, id, source, route_cap, limits, account, reply_budget })
+    }
+
+    pub fn sessions(&self) -> usize {
+        self.lock().occupants.len()
+    }
+
+    /// Refuses every client from now on.
+    pub fn drain(&self) {
+        self.lock().draining = true;
+    }
+
+    pub fn dismiss_all(&self, reason: &Reason) {
+        self.lock().occupants.values().for_each(|occupant| occupant.dismissal.send(reason.clone()));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("no panic under this lock")
+    }
+}
+
+impl State {
+    /// Whether there is room for one more and, if that takes an eviction, whose.
+    fn room(
+        &self,
+        source: Source,
+        route_cap: Option<u64>,
+        source_cap: Option<u64>,
+    ) -> Result<Option<u64>, Reason> {
+        if self.draining {
+            return Err(Reason::Draining);
+        }
+        let from_source = self.sessions_by_source.get(&source).copied().unwrap_or(0);
+        if source_cap.is_some_and(|cap| from_source >= cap) {
+            let oldest = self.provisional_by_source.range((source, 0)..=(source, u64::MAX)).next();
+            return oldest.map(|&(_, id)| Some(id)).ok_or(Reason::IpSessionLimit);
+        }
+        if route_cap.is_some_and(|cap| self.occupants.len() as u64 >= cap) {
+            return self.provisional.keys().next().map(|&id| Some(id)).ok_or(Reason::SessionLimit);
+        }
+        Ok(None)
+    }
+
+    fn verify(&mut self, id: u64) {
+        if let Some(source) = self.provisional.remove(&id) {
+            self.provisional_by_source.remove(&(source, id));
+        }
+    }
+
+    fn vacate(&mut self, id: u64) -> Option<Occupant> {
+        self.verify(id);
+        let occupant = self.occupants.remove(&id)?;
+        match self.sessions_by_source.get_mut(&occupant.source) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.sessions_by_source.remove(&occupant.source)),
+        }
+        Some(occupant)
+    }
+}
+
+impl Applicant {
+    pub fn sit(self) -> Result<Seat, Reason> {
+        let (id, source, dismissal) = (self.id, self.source, Arc::<Dismissal>::default());
+        let mut state = self.gate.lock();
+        let oldest = state.room(source, self.route_cap, self.limits.sessions)?;
+        if let Some(evicted) = oldest.and_then(|id| state.vacate(id)) {
+            evicted.dismissal.send(Reason::Evicted);
+        }
+        state.occupants.insert(id, Occupant { source, dismissal: dismissal.clone() });
+        *state.sessions_by_source.entry(source).or_default() += 1;
+        if source.forgeable {
+            state.provisional.insert(id, source);
+            state.provisional_by_source.insert((source, id));
+        }
+        drop(state);
+        Ok(Seat { holder: self, provisional: source.forgeable, dismissal })
+    }
+}
+
+impl Seat {
+    /// Whether the client's address may still be forged.
+    pub fn is_provisional(&self) -> bool {
+        self.provisional
+    }
+
+    pub fn verify(&mut self) {
+        if std::mem::take(&mut self.provisional) {
+            self.holder.reply_budget = None;
+            self.holder.gate.lock().verify(self.holder.id);
+        }
+    }
+
+    /// Charges a packet to the client's address.
+    pub fn charge_packet(&self, now: Moment) -> Result<(), Reason> {
+        match (&self.holder.account, self.holder.limits.packets) {
+            (Some(account), Some(rate)) if !account.packets.take(1, rate, now) => {
+                Err(Reason::IpPacketRate)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Charges a reply to the client's network, while the session is provisional.
+    pub fn charge_reply(&self, bytes: usize, now: Moment) -> Result<(), Reason> {
+        match &self.holder.reply_budget {
+            Some((budget, rate)) if !budget.take_or_borrow(bytes as u64, *rate, now) => {
+                Err(Reason::ProvisionalBudget)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Ready once the session has been told to end.
+    pub fn poll_dismissal(&self, cx: &mut Context) -> Poll<Reason> {
+        self.dismissal.waker.register(cx.waker());
+        self.dismissal.reason.get().cloned().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.holder.gate.lock().vacate(self.holder.id);
+    }
+}
+
+fn network(ip: IpAddr, ipv4_bits: u8, ipv6_bits: u8) -> IpAddr {
+    IpNet::new_assert(ip, if ip.is_ipv4() { ipv4_bits } else { ipv6_bits }).network()
+}
+
+#[cfg(test)]
+mod tests;

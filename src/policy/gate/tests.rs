@@ -1,0 +1,133 @@
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+
+use Transport::{Udp, Ws};
+
+use super::*;
+
+const NO_LIMITS: IpLimits =
+    IpLimits { sessions: None, connects: None, packets: None, provisional: None };
+const NOW: Moment = Moment::START;
+
+struct Door {
+    gate: Arc<Gate>,
+    cap: Option<u64>,
+    limits: IpLimits,
+}
+
+impl Door {
+    fn new(cap: Option<u64>, limits: IpLimits) -> Self {
+        Self { gate: Arc::default(), cap, limits }
+    }
+
+    fn apply(&self, transport: Transport, ip: &str) -> Result<Applicant, Reason> {
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        let (id, client) =
+            (IDS.fetch_add(1, Ordering::Relaxed), SocketAddr::new(ip.parse().unwrap(), 1));
+        let info =
+            SessionInfo { id, route: "r".into(), transport, client, local: client, request: None };
+        self.gate.apply(&info, self.cap, self.limits, NOW)
+    }
+
+    fn enter(&self, transport: Transport, ip: &str) -> Seat {
+        self.apply(transport, ip).unwrap().sit().unwrap()
+    }
+
+    fn refusal(&self, transport: Transport, ip: &str) -> Option<Reason> {
+        self.apply(transport, ip).err()
+    }
+}
+
+fn dismissal(seat: &Seat) -> Poll<Reason> {
+    seat.poll_dismissal(&mut Context::from_waker(Waker::noop()))
+}
+
+#[test]
+fn at_the_cap_the_oldest_provisional_session_goes_and_never_a_player() {
+    let door = Door::new(Some(3), NO_LIMITS);
+    let [mut player, older, newer] =
+        ["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(|ip| door.enter(Udp, ip));
+    player.verify();
+
+    let applicant = door.apply(Ws, "192.0.2.4").unwrap();
+    assert_eq!(dismissal(&older), Poll::Pending, "applying evicts nobody");
+    let _fourth = applicant.sit().unwrap();
+    assert_eq!(dismissal(&older), Poll::Ready(Reason::Evicted));
+    assert_eq!(dismissal(&newer), Poll::Pending);
+
+    let fifth = door.enter(Ws, "192.0.2.5");
+    drop((older, newer));
+    assert_eq!(door.refusal(Udp, "192.0.2.6"), Some(Reason::SessionLimit));
+    assert_eq!(dismissal(&player), Poll::Pending);
+    drop(fifth);
+    assert_eq!(door.refusal(Udp, "192.0.2.6"), None);
+}
+
+#[test]
+fn an_ipv6_network_is_one_address() {
+    let door = Door::new(None, IpLimits { sessions: Some(1), ..NO_LIMITS });
+    let _seat = door.enter(Ws, "2001:db8::1");
+    assert_eq!(door.refusal(Ws, "2001:db8::ffff:2"), Some(Reason::IpSessionLimit));
+    assert_eq!(door.refusal(Ws, "2001:db8:0:1::1"), None);
+}
+
+#[test]
+fn forged_datagrams_use_up_nothing_of_a_websocket_players() {
+    let one = Some(Rate::per_second(1));
+    let door = Door::new(
+        None,
+        IpLimits { sessions: Some(1), connects: one, packets: one, provisional: None },
+    );
+    let forged = door.enter(Udp, "192.0.2.1");
+    assert_eq!(forged.charge_packet(NOW), Ok(()));
+    assert_eq!(door.refusal(Udp, "192.0.2.1"), Some(Reason::ConnectRate));
+    assert_eq!(door.enter(Ws, "192.0.2.1").charge_packet(NOW), Ok(()));
+}
+
+#[test]
+fn an_address_at_its_cap_evicts_only_its_own() {
+    let door = Door::new(None, IpLimits { sessions: Some(1), ..NO_LIMITS });
+    let [other, first, mut second] =
+        ["192.0.2.9", "192.0.2.1", "192.0.2.1"].map(|ip| door.enter(Udp, ip));
+    assert_eq!(
+        (dismissal(&other), dismissal(&first)),
+        (Poll::Pending, Poll::Ready(Reason::Evicted))
+    );
+    second.verify();
+    assert_eq!(door.refusal(Udp, "192.0.2.1"), Some(Reason::IpSessionLimit));
+}
+
+#[test]
+fn a_new_session_does_not_renew_the_allowance() {
+    let door = Door::new(None, IpLimits { packets: Some(Rate::per_second(1)), ..NO_LIMITS });
+    assert_eq!(door.enter(Udp, "192.0.2.1").charge_packet(NOW), Ok(()));
+    assert_eq!(door.enter(Udp, "192.0.2.1").charge_packet(NOW), Err(Reason::IpPacketRate));
+}
+
+#[test]
+fn provisional_sessions_of_a_network_share_a_reply_budget() {
+    let door =
+        Door::new(None, IpLimits { provisional: Some(Rate::per_second(1_000)), ..NO_LIMITS });
+    for [first, neighbour, distant] in [
+        ["192.0.2.1", "192.0.2.254", "198.51.100.1"],
+        ["2001:db8::1", "2001:db8:0:ff::1", "2001:db8:0:100::1"],
+    ] {
+        assert_eq!(door.enter(Udp, first).charge_reply(600, NOW), Ok(()));
+        let mut seat = door.enter(Udp, neighbour);
+        assert_eq!(seat.charge_reply(600, NOW), Err(Reason::ProvisionalBudget));
+        assert_eq!(door.enter(Udp, distant).charge_reply(600, NOW), Ok(()));
+        assert_eq!(door.enter(Ws, neighbour).charge_reply(600, NOW), Ok(()));
+        seat.verify();
+        assert_eq!(seat.charge_reply(600, NOW), Ok(()));
+    }
+}
+
+#[test]
+fn nothing_is_left_once_everyone_has_gone() {
+    let door = Door::new(Some(2), NO_LIMITS);
+    drop([Udp, Udp, Ws, Udp].map(|transport| door.enter(transport, "192.0.2.1")));
+    let state = door.gate.lock();
+    assert!(state.occupants.is_empty() && state.sessions_by_source.is_empty());
+    assert!(state.provisional.is_empty() && state.provisional_by_source.is_empty());
+}

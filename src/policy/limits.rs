@@ -1,0 +1,104 @@
+//! The keys under `limits`, with their defaults filled in. `None` is off.
+
+use std::time::Duration;
+
+use crate::config::{self, Setting};
+use crate::model::{Rate, Transport};
+
+pub const DEFAULT_SESSIONS: u64 = 10_000;
+const CONNECT_BURST: u64 = 256;
+/// A packet is held whole, so even `packet_size: off` has a bound.
+const LARGEST_PACKET: u64 = 16 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub sessions: Option<u64>,
+    pub packets: Option<Rate>,
+    pub bytes: Option<Rate>,
+    pub queue: Option<usize>,
+    pub destinations: Option<usize>,
+    pub handshake: Option<Duration>,
+    packet_size: Setting<u64>,
+    idle: Setting<Duration>,
+    per_ip: IpLimits,
+    per_shared_ip: IpLimits,
+}
+
+/// What one address may do, over all its sessions.
+#[derive(Clone, Copy, Debug)]
+pub struct IpLimits {
+    pub sessions: Option<u64>,
+    pub connects: Option<Rate>,
+    pub packets: Option<Rate>,
+    /// Bytes toward the provisional sessions of its /24 or /56.
+    pub provisional: Option<Rate>,
+}
+
+impl Limits {
+    /// `default_sessions` is [`DEFAULT_SESSIONS`], or as many as there are descriptors for.
+    pub fn new(written: &config::Limits, default_sessions: u64) -> Self {
+        let per_ip = |shared: bool| {
+            let or = |setting: Setting<u64>, default| match setting {
+                Setting::Default if shared => None,
+                _ => setting.or(default),
+            };
+            let connects = |rate: u64| Rate::new(rate as f64, rate.max(CONNECT_BURST) as f64);
+            IpLimits {
+                sessions: or(written.sessions_per_ip, 256),
+                connects: or(written.connects_per_second, 50).map(connects),
+                packets: or(written.packets_per_second_per_ip, 10_000).map(Rate::per_second),
+                provisional: or(written.provisional_bytes_per_second, 256 << 10)
+                    .map(Rate::per_second),
+            }
+        };
+        Self {
+            sessions: written.sessions.or(default_sessions),
+            packets: written.packets_per_second.or(1_000).map(Rate::per_second),
+            bytes: match written.bytes_per_second {
+                Setting::Chosen(bytes) => Some(Rate::per_second(bytes)),
+                Setting::Default | Setting::Off => None,
+            },
+            queue: written.queue.or(256 << 10).map(|bytes| bytes as usize),
+            destinations: written.destinations.or(512).map(|count| count as usize),
+            handshake: written.handshake.or(Duration::from_secs(10)),
+            packet_size: written.packet_size,
+            idle: written.idle,
+            per_ip: per_ip(false),
+            per_shared_ip: per_ip(true),
+        }
+    }
+
+    /// Many players may sit behind a `shared` address, so only limits that were chosen hold it.
+    pub fn per_ip(&self, shared: bool) -> IpLimits {
+        if shared { self.per_shared_ip } else { self.per_ip }
+    }
+
+    pub fn packet_size(&self, toward_raw_tcp: bool) -> usize {
+        let default = if toward_raw_tcp { 1 << 20 } else { 64 << 10 };
+        self.packet_size.or(default).unwrap_or(LARGEST_PACKET) as usize
+    }
+
+    pub fn idle(&self, client: Transport) -> Option<Duration> {
+        self.idle.or(Duration::from_secs(if client == Transport::Tcp { 600 } else { 120 }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shared_address_is_spared_defaults_but_not_choices() {
+        let written =
+            config::Limits { sessions_per_ip: Setting::Chosen(256), ..Default::default() };
+        let limits = Limits::new(&written, DEFAULT_SESSIONS);
+        let (alone, shared) = (limits.per_ip(false), limits.per_ip(true));
+        assert_eq!((alone.sessions, shared.sessions), (Some(256), Some(256)));
+        assert_eq!((alone.connects, shared.connects), (Some(Rate::new(50.0, 256.0)), None));
+        assert_eq!((alone.packets, shared.packets), (Some(Rate::per_second(10_000)), None));
+        assert_eq!(
+            (alone.provisional, shared.provisional),
+            (Some(Rate::per_second(256 << 10)), None)
+        );
+    }
+}
