@@ -5,11 +5,15 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("Tollbridge runs on Linux. Elsewhere, use the container image or WSL 2.");
 
+pub mod admin;
+pub mod cli;
 pub mod config;
 pub mod demo;
 pub mod metrics;
 pub mod model;
 pub mod pipeline;
+pub mod plan;
 pub mod policy;
+pub mod relay;
 pub mod script;
 pub mod transport;

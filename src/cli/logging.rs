@@ -1,0 +1,36 @@
+//! The log. A thread of its own writes it, so that a slow disk or pipe never holds up a packet.
+
+use std::io::{self, IsTerminal};
+
+use clap::ValueEnum;
+use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::EnvFilter;
+
+/// How many lines may wait to be written. Further ones are lost.
+const BACKLOG: usize = 8192;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Dropping the guard writes out the lines that wait.
+pub fn start(format: Format) -> WorkerGuard {
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(BACKLOG)
+        .thread_name("log")
+        .finish(io::stderr());
+    let filter =
+        EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    let log =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer).with_target(false);
+    let colour =
+        io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+    match format {
+        Format::Text => log.with_ansi(colour).init(),
+        Format::Json => log.json().flatten_event(true).init(),
+    }
+    guard
+}

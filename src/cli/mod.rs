@@ -1,0 +1,79 @@
+//! The command line: a file for each command.
+
+mod check;
+mod demo;
+mod healthcheck;
+mod logging;
+mod relay;
+mod run;
+mod serve;
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::runtime::{Builder, LocalOptions};
+
+/// Why a command failed, in words for its user.
+type Outcome = Result<(), Box<dyn Error>>;
+
+/// A programmable proxy for game traffic: WebSocket, UDP and TCP, with Lua on every packet.
+#[derive(Parser)]
+#[command(name = "tollbridge", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How to write the log, which goes to stderr. RUST_LOG sets its level
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: logging::Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Play a small game in your browser, through the proxy
+    Demo(demo::Args),
+    /// Relay one listener to one upstream, with no config file
+    Relay(relay::Args),
+    /// Run the routes of a config file
+    Run(run::Args),
+    /// Check a config file and its scripts. Binds nothing
+    Check(check::Args),
+    /// Ask a running proxy whether it is ready
+    Healthcheck(healthcheck::Args),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, log_format } = Cli::parse();
+    let log = logging::start(log_format);
+    let outcome = execute(command);
+    drop(log);
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // A config's problems come rendered, each under its own heading.
+            let text = error.to_string();
+            let heading = if text.starts_with("error") { "" } else { "error: " };
+            let _ = writeln!(io::stderr(), "{heading}{}", text.trim_end());
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> Outcome {
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+    runtime.block_on(async {
+        match command {
+            Command::Demo(args) => demo::run(args).await,
+            Command::Relay(args) => relay::run(args).await,
+            Command::Run(args) => run::run(args).await,
+            Command::Check(args) => check::run(&args),
+            Command::Healthcheck(args) => healthcheck::run(args).await,
+        }
+    })
+}
+
+/// Prints a result. Unlike `println!`, it takes no offence when the reader has gone.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}

@@ -1,0 +1,35 @@
+//! `tollbridge relay`
+
+use super::Outcome;
+use super::serve::Proxy;
+use crate::config::{Config, Flags};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tollbridge relay ws://:8080 udp://127.0.0.1:27960
+  tollbridge relay ws://0.0.0.0:8080 path --allow udp://game.example.org:7777-7778")]
+pub struct Args {
+    /// Where clients connect: a ws://, udp:// or tcp:// URL. With no host, on loopback
+    listen: String,
+    /// The server's ws://, udp:// or tcp:// URL. Or `prefix` or `path`, to let clients name one
+    upstream: String,
+    /// A destination that clients may name, such as udp://192.0.2.0/24:7777. May be repeated
+    #[arg(long, value_name = "URL")]
+    allow: Vec<String>,
+    /// A site whose pages may connect, or * for any. May be repeated
+    #[arg(long = "origin", value_name = "ORIGIN")]
+    origins: Vec<String>,
+    /// A Lua script to run on every packet. May be repeated
+    #[arg(long = "script", value_name = "FILE")]
+    scripts: Vec<String>,
+    /// Where to serve metrics and health, or `off` [default: TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]
+    #[arg(long, value_name = "ADDRESS")]
+    admin: Option<String>,
+}
+
+pub async fn run(args: Args) -> Outcome {
+    let Args { listen, upstream, allow, origins, scripts, admin } = args;
+    let flags = Flags { listen, upstream, allow, origins, scripts, admin };
+    Proxy::start(&Config::from_flags(&flags)?)?.serve().await;
+    Ok(())
+}

@@ -1,0 +1,19 @@
+//! `tollbridge run`
+
+use std::path::PathBuf;
+
+use super::Outcome;
+use super::serve::Proxy;
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A YAML file of routes
+    #[arg(env = "TOLLBRIDGE_CONFIG")]
+    config: PathBuf,
+}
+
+pub async fn run(args: Args) -> Outcome {
+    Proxy::start(&Config::load(&args.config)?)?.serve().await;
+    Ok(())
+}

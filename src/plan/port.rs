@@ -1,0 +1,58 @@
+//! The ports to listen on, and which route a client of each has come for.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use crate::config::{self, Listener};
+use crate::model::Transport;
+use crate::transport::bind::Stack;
+
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub transport: Transport,
+    pub address: SocketAddr,
+    pub stack: Stack,
+    /// Never empty. Only a WebSocket port has more than one.
+    pub entrances: Vec<Entrance>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entrance {
+    /// An index into the plan's routes.
+    pub route: usize,
+    pub listener: Listener,
+}
+
+impl Port {
+    pub(super) fn all_of(routes: &[config::Route]) -> Vec<Self> {
+        let listeners = || routes.iter().flat_map(|route| &route.listeners);
+        let mut ports = Vec::<Self>::new();
+        for (route, config) in routes.iter().enumerate() {
+            for listener in &config.listeners {
+                let Listener { transport, address, .. } = *listener;
+                let entrance = Entrance { route, listener: listener.clone() };
+                let is_same =
+                    |port: &&mut Self| (port.transport, port.address) == (transport, address);
+                if let Some(port) = ports.iter_mut().find(is_same).filter(|_| address.port() != 0) {
+                    port.entrances.push(entrance);
+                    continue;
+                }
+                let ipv4 = (transport.carrier(), (Ipv4Addr::UNSPECIFIED, address.port()).into());
+                let ipv4_is_taken = address.port() != 0
+                    && listeners().any(|other| (other.transport.carrier(), other.address) == ipv4);
+                let is_dual = address.is_ipv6() && !ipv4_is_taken;
+                let stack = if is_dual { Stack::Dual } else { Stack::Single };
+                ports.push(Self { transport, address, stack, entrances: vec![entrance] });
+            }
+        }
+        ports
+    }
+
+    /// The entrance with the longest path that `path` starts with, in whole segments.
+    pub fn entrance_for(&self, path: &str) -> Option<&Entrance> {
+        let leads_there = |entrance: &&Entrance| {
+            let rest = path.strip_prefix(&entrance.listener.path);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
+        };
+        self.entrances.iter().filter(leads_there).max_by_key(|it| it.listener.path.len())
+    }
+}

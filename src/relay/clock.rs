@@ -1,0 +1,21 @@
+//! The one place where real time becomes a [`Moment`].
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use crate::model::Moment;
+
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+pub fn now() -> Moment {
+    Moment::START + START.elapsed()
+}
+
+pub fn instant(moment: Moment) -> tokio::time::Instant {
+    (*START + (moment - Moment::START)).into()
+}
+
+/// Waits for `work`, but no longer than a limit that may be off.
+pub async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
+    tokio::time::timeout(limit.unwrap_or(Duration::MAX), work).await.ok()
+}

@@ -1,0 +1,212 @@
+//! Finds a session's server, and connects to it.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use super::clock;
+use super::dns::{Dns, Resolver};
+use super::pool::{Lease, Pool};
+use super::worker::Route;
+use crate::config::{Host, Server, Upstream};
+use crate::model::{Direction, Reason, Transport};
+use crate::pipeline::{Rules, Shape, Target};
+use crate::plan::Port;
+use crate::policy::{Admitted, Own, Stranger};
+use crate::transport::tcp::{self, TcpLink};
+use crate::transport::udp::UdpLink;
+use crate::transport::ws::{Role, WsLink};
+use crate::transport::{Link, upgrade, upstream_failure};
+
+/// What all workers know of a route's servers.
+pub struct Servers {
+    route: usize,
+    /// By offset into the port range, or just one if no server has a range.
+    pools: Vec<Pool>,
+    /// The ports that lead to this route.
+    ports: Vec<Port>,
+    dns: Dns,
+}
+
+impl Servers {
+    pub fn new(route: usize, rules: &Rules, ports: &[Port], resolver: Resolver) -> Self {
+        let servers =
+            if let Upstream::Fixed(servers) = &rules.upstream { &servers[..] } else { &[] };
+        let width = servers.iter().map(|server| server.ports.len() as u16).max().unwrap_or(1);
+        let leads_here = |port: &&Port| port.entrances.iter().any(|it| it.route == route);
+        Self {
+            route,
+            pools: (0..width).map(|offset| Pool::new(servers, offset)).collect(),
+            ports: ports.iter().filter(leads_here).cloned().collect(),
+            dns: Dns::new(resolver),
+        }
+    }
+
+    pub fn pool(&self, offset: u16) -> &Pool {
+        self.pools.get(usize::from(offset)).unwrap_or(&self.pools[0])
+    }
+
+    fn loops_back(&self, own: &Own, server: &Server, address: SocketAddr) -> bool {
+        self.ports.iter().any(|port| {
+            let picks_this_route = server.transport != Transport::Ws
+                || port.entrance_for(&server.target).is_some_and(|it| it.route == self.route);
+            port.transport.carrier() == server.transport.carrier()
+                && own.reaches(address, port.address)
+                && picks_this_route
+        })
+    }
+}
+
+/// Works through the addresses that a session could use, best first.
+pub struct Dialer<'a> {
+    route: &'a Route,
+    target: Target,
+    offset: u16,
+    tried: Vec<usize>,
+    /// The server that `addresses` are of, and its lease if it is a fixed one.
+    current: Option<(Server, Option<Lease>)>,
+    addresses: VecDeque<Admitted>,
+    failure: Reason,
+}
+
+pub struct Connection {
+    pub link: Box<dyn Link>,
+    pub lease: Option<Lease>,
+    /// Keeps the host known as one that has answered.
+    pub stranger: Option<Arc<Stranger>>,
+    /// The one that a WebSocket server chose.
+    pub subprotocol: Option<String>,
+}
+
+impl<'a> Dialer<'a> {
+    pub fn new(route: &'a Route, target: Target, offset: u16) -> Self {
+        let (tried, addresses, failure) =
+            (Vec::new(), VecDeque::new(), Reason::UpstreamUnreachable);
+        Self { route, target, offset, tried, current: None, addresses, failure }
+    }
+
+    /// The next address to try or, when none is left, why the last one failed.
+    pub async fn next(&mut self) -> Result<Admitted, Reason> {
+        loop {
+            if let Some(address) = self.addresses.pop_front() {
+                return Ok(address);
+            }
+            let (server, lease) = self.next_server().ok_or_else(|| self.failure.clone())?;
+            let answers = self.resolve(&server.host, lease.as_ref()).await;
+            if answers.is_empty() {
+                self.report(&server, Reason::UpstreamUnresolved);
+            }
+            for ip in answers {
+                match self.judge(&server, SocketAddr::new(ip, *server.ports.start())) {
+                    Ok(admitted) => self.addresses.push_back(admitted),
+                    Err(reason) if lease.is_some() => self.report(&server, reason),
+                    Err(reason) => self.failure = reason,
+                }
+            }
+            self.current = Some((server, lease));
+        }
+    }
+
+    /// Connects to the address that [`next`](Self::next) gave.
+    pub async fn connect(
+        &mut self,
+        to: Admitted,
+        shape: Shape,
+        subprotocols: &[String],
+    ) -> Option<Connection> {
+        let server = self.current.as_ref()?.0.clone();
+        let rules = &self.route.plan.rules;
+        let stranger = match server.transport {
+            // Opening a UDP socket sends nothing. The pipeline charges for the packets.
+            Transport::Udp => None,
+            _ => rules.approach(to, 0, clock::now()).map_err(|why| self.failure = why).ok()?,
+        };
+        let opened =
+            clock::within(rules.limits.handshake, open(&server, to.address, shape, subprotocols));
+        match opened.await.unwrap_or(Err(Reason::UpstreamTimeout)) {
+            Ok((link, subprotocol)) => {
+                stranger.iter().for_each(|stranger| stranger.answer());
+                Some(Connection { link, lease: self.current.take()?.1, stranger, subprotocol })
+            }
+            Err(reason) => {
+                self.report(&server, reason);
+                None
+            }
+        }
+    }
+
+    /// Gives up on the current server.
+    fn next_server(&mut self) -> Option<(Server, Option<Lease>)> {
+        let (previous, now) = (self.current.take(), clock::now());
+        if let Some((_, Some(lease))) = &previous {
+            lease.fail(now);
+        }
+        if let Target::Named { transport, ref host, port } = self.target {
+            let server =
+                Server { transport, host: host.clone(), ports: port..=port, target: String::new() };
+            return previous.is_none().then_some((server, None));
+        }
+        let lease = self.route.servers.pool(self.offset).lease(&mut self.tried, now)?;
+        Some((lease.server.clone(), Some(lease)))
+    }
+
+    async fn resolve(&self, host: &Host, lease: Option<&Lease>) -> Vec<IpAddr> {
+        let name = match host {
+            Host::Address(ip) => return vec![*ip],
+            Host::Name(name) => name.clone(),
+        };
+        if let Some(answers) = lease.and_then(|lease| lease.recall(clock::now())) {
+            return answers;
+        }
+        let patience = self.route.plan.rules.limits.handshake;
+        let answers =
+            clock::within(patience, self.route.servers.dns.resolve(name)).await.unwrap_or_default();
+        lease.inspect(|lease| lease.remember(&answers, clock::now()));
+        answers
+    }
+
+    /// The operator may send a route anywhere but to itself. A client is held to the whole policy.
+    fn judge(&self, server: &Server, address: SocketAddr) -> Result<Admitted, Reason> {
+        let rules = &self.route.plan.rules;
+        match (&self.target, &server.host) {
+            (Target::Named { .. }, Host::Name(name)) => {
+                rules.judge(server.transport, Some(name), address)
+            }
+            (Target::Named { .. }, Host::Address(_)) => {
+                rules.judge(server.transport, None, address)
+            }
+            _ if self.route.servers.loops_back(&rules.commons.own, server, address) => {
+                Err(Reason::OwnAddress)
+            }
+            _ => Ok(Admitted { address, exact: true }),
+        }
+    }
+
+    fn report(&mut self, server: &Server, reason: Reason) {
+        self.route.meter.upstream_error(server, &reason, clock::now());
+        self.failure = reason;
+    }
+}
+
+async fn open(
+    server: &Server,
+    address: SocketAddr,
+    shape: Shape,
+    subprotocols: &[String],
+) -> Result<(Box<dyn Link>, Option<String>), Reason> {
+    let failed = |error| upstream_failure(&error);
+    if server.transport == Transport::Udp {
+        return Ok((Box::new(UdpLink::connected(address).map_err(failed)?), None));
+    }
+    let stream = tcp::connect(address).await.map_err(failed)?;
+    if server.transport == Transport::Tcp {
+        let max_packet = shape.packet_size[Direction::FromServer as usize];
+        return Ok((Box::new(TcpLink::new(stream, shape.framing, max_packet)), None));
+    }
+    let authority = format!("{}:{}", server.host, address.port());
+    let upgraded = upgrade::request(stream, &authority, &server.target, subprotocols).await;
+    let upgrade::Upgraded { stream, early, subprotocol } =
+        upgraded.ok_or(Reason::UpstreamHandshake)?;
+    let link = WsLink::new(stream, &early, Role::Client, shape.largest_packet()).await;
+    Ok((Box::new(link), subprotocol))
+}

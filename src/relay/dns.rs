@@ -1,0 +1,43 @@
+//! Name look-ups, off the workers' threads and bounded in number.
+
+use std::io;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+/// How many look-ups a route has under way at once. The rest wait their turn.
+const LOOK_UPS: usize = 16;
+/// How many of a name's addresses are tried.
+const ANSWERS: usize = 8;
+
+/// Finds a name's addresses. It may block.
+pub type Resolver = Arc<dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync>;
+
+pub fn system_resolver() -> Resolver {
+    Arc::new(|name| Ok((name, 0).to_socket_addrs()?.map(|address| address.ip()).collect()))
+}
+
+pub struct Dns {
+    resolver: Resolver,
+    turns: Arc<Semaphore>,
+}
+
+impl Dns {
+    pub fn new(resolver: Resolver) -> Self {
+        Self { resolver, turns: Arc::new(Semaphore::new(LOOK_UPS)) }
+    }
+
+    /// Empty if the look-up fails. IPv4 comes first: most game servers listen on nothing else, and
+    /// over UDP there is no handshake to tell.
+    pub async fn resolve(&self, name: Arc<str>) -> Vec<IpAddr> {
+        let (resolver, turn) = (self.resolver.clone(), self.turns.clone().acquire_owned().await);
+        // The turn goes with the thread, which runs on even if nobody waits for it any more.
+        let look_up = tokio::task::spawn_blocking(move || (resolver(&name), turn).0);
+        let mut answers = look_up.await.ok().and_then(Result::ok).unwrap_or_default();
+        answers.iter_mut().for_each(|answer| *answer = answer.to_canonical());
+        answers.sort_by_key(IpAddr::is_ipv6);
+        answers.truncate(ANSWERS);
+        answers
+    }
+}

@@ -1,0 +1,124 @@
+//! Takes in the clients of one port on one worker.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{spawn_local, yield_now};
+use tracing::warn;
+
+use super::session::Session;
+use super::worker::Route;
+use super::{Lobby, clock, websocket};
+use crate::model::{Direction, Throttle, Transport};
+use crate::plan::{Entrance, Port};
+use crate::transport::Flow;
+use crate::transport::bind::{Listening, unmapped};
+use crate::transport::tcp::TcpLink;
+use crate::transport::udp_listener::UdpListener;
+
+/// A port, with all that lies behind it.
+pub struct Door {
+    pub port: Port,
+    pub routes: Rc<[Rc<Route>]>,
+    pub lobby: Rc<Lobby>,
+}
+
+impl Door {
+    pub fn route(&self, entrance: &Entrance) -> &Rc<Route> {
+        &self.routes[entrance.route]
+    }
+
+    /// The only entrance of a TCP or UDP port. On a WebSocket port, the one that answers for
+    /// requests that belong to none.
+    pub fn first_entrance(&self) -> &Entrance {
+        &self.port.entrances[0]
+    }
+}
+
+pub fn serve(door: Rc<Door>, socket: Listening) -> io::Result<LocalBoxFuture<'static, ()>> {
+    Ok(match socket {
+        Listening::Datagram(socket) => serve_udp(door, UdpListener::new(socket)?).boxed_local(),
+        Listening::Stream(socket) => {
+            let welcome = move |stream, client, local| match door.port.transport {
+                Transport::Ws => {
+                    drop(spawn_local(websocket::greet(door.clone(), stream, client, local)))
+                }
+                _ => drop(spawn_local(greet_tcp(door.clone(), stream, client, local))),
+            };
+            accept_each(TcpListener::from_std(socket)?, welcome).boxed_local()
+        }
+    })
+}
+
+/// Hands every connection to `welcome`, with the client's address and ours. Never ends.
+pub async fn accept_each(
+    listener: TcpListener,
+    welcome: impl Fn(TcpStream, SocketAddr, SocketAddr),
+) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, client)) => {
+                if let Ok(local) = stream.local_addr() {
+                    welcome(stream, unmapped(client), unmapped(local));
+                }
+                // Lets the newcomer be heard before a crowd behind it can push it out of the lobby.
+                yield_now().await;
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => pause_after(&error).await,
+        }
+    }
+}
+
+async fn greet_tcp(door: Rc<Door>, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+    let entrance = door.first_entrance();
+    let admitted = Session::admit(door.route(entrance), &entrance.listener, client, local, None);
+    let Ok(mut session) = admitted else { return };
+    if session.connect(&[]).await.is_ok() {
+        let shape = session.shape();
+        let max_packet = shape.packet_size[Direction::FromClient as usize];
+        session.start(Box::new(TcpLink::new(stream, shape.framing, max_packet)));
+    }
+}
+
+async fn serve_udp(door: Rc<Door>, listener: Rc<UdpListener>) {
+    let (entrance, mut newcomers) = (door.first_entrance(), Vec::new());
+    loop {
+        let failure = poll_fn(|cx| {
+            let flow = listener.receive(cx, &mut newcomers);
+            for link in newcomers.drain(..) {
+                let (route, listener) = (door.route(entrance), &entrance.listener);
+                if let Ok(session) =
+                    Session::admit(route, listener, link.peer(), link.local(), None)
+                {
+                    session.start(Box::new(link));
+                }
+            }
+            match flow {
+                // To the back of the queue, behind the sessions that this batch has woken.
+                Ok(Flow::More) => cx.waker().wake_by_ref(),
+                Ok(_) => {}
+                Err(error) => return Poll::Ready(error),
+            }
+            Poll::Pending
+        });
+        pause_after(&failure.await).await;
+    }
+}
+
+/// The process is out of descriptors or memory, and trying again at once would spin.
+async fn pause_after(error: &io::Error) {
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    if let Some(suppressed) = LINES.admit(clock::now()) {
+        warn!(suppressed, "cannot take in clients for the moment: {error}");
+    }
+    tokio::time::sleep(Duration::from_millis(50)).await;
+}

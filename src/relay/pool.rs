@@ -1,0 +1,118 @@
+//! A list of fixed servers, of which a new session takes the least loaded that is not failing.
+
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::config::Server;
+use crate::model::Moment;
+
+/// How long a server that failed is passed over, if there is another.
+const PENALTY: Duration = Duration::from_secs(10);
+/// How long a name's addresses are reused, so that a flood of clients is no flood of look-ups.
+const ANSWER_LIFE: Duration = Duration::from_secs(1);
+
+pub struct Pool(Vec<Arc<Member>>);
+
+pub struct Member {
+    /// With one port.
+    pub server: Server,
+    sessions: AtomicUsize,
+    failing_until: AtomicU64,
+    answers: Mutex<Option<(Moment, Vec<IpAddr>)>>,
+}
+
+/// Counts as one of a server's sessions until it is dropped.
+pub struct Lease(Arc<Member>);
+
+impl Pool {
+    /// The servers behind the listening port that is `offset` into its range.
+    pub fn new(servers: &[Server], offset: u16) -> Self {
+        let member = |server: &Server| {
+            let port = server.ports.start() + if server.ports.len() > 1 { offset } else { 0 };
+            Arc::new(Member {
+                server: Server { ports: port..=port, ..server.clone() },
+                sessions: AtomicUsize::new(0),
+                failing_until: AtomicU64::new(0),
+                answers: Mutex::new(None),
+            })
+        };
+        Self(servers.iter().map(member).collect())
+    }
+
+    pub fn has_alternatives(&self) -> bool {
+        self.0.len() > 1
+    }
+
+    /// The best server whose position is not in `tried`, which it is added to. When all are
+    /// failing, the one that failed longest ago.
+    pub fn lease(&self, tried: &mut Vec<usize>, now: Moment) -> Option<Lease> {
+        let untried = self.0.iter().enumerate().filter(|(position, _)| !tried.contains(position));
+        let (position, member) = untried.min_by_key(|(_, member)| {
+            (member.failing_until.load(Relaxed).max(now.nanos()), member.sessions.load(Relaxed))
+        })?;
+        tried.push(position);
+        member.sessions.fetch_add(1, Relaxed);
+        Some(Lease(member.clone()))
+    }
+}
+
+impl Member {
+    pub fn fail(&self, now: Moment) {
+        self.failing_until.store((now + PENALTY).nanos(), Relaxed);
+    }
+
+    pub fn recall(&self, now: Moment) -> Option<Vec<IpAddr>> {
+        let answers = self.answers.lock().expect("no panic under this lock");
+        answers.as_ref().filter(|(at, _)| now - *at < ANSWER_LIFE).map(|(_, found)| found.clone())
+    }
+
+    pub fn remember(&self, answers: &[IpAddr], now: Moment) {
+        *self.answers.lock().expect("no panic under this lock") = Some((now, answers.to_vec()));
+    }
+}
+
+impl Deref for Lease {
+    type Target = Member;
+
+    fn deref(&self) -> &Member {
+        &self.0
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.sessions.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Host;
+    use crate::model::Transport;
+
+    #[test]
+    fn the_least_loaded_is_taken_unless_it_is_failing() {
+        let host = Host::Name("game".into());
+        let server = |ports| Server {
+            transport: Transport::Udp,
+            host: host.clone(),
+            ports,
+            target: String::new(),
+        };
+        let pool = Pool::new(&[server(100..=105), server(200..=200)], 3);
+        let lease = |now| pool.lease(&mut Vec::new(), now).unwrap();
+        let port = |lease: &Lease| *lease.server.ports.start();
+
+        let (first, second) = (lease(Moment::START), lease(Moment::START));
+        assert_eq!((port(&first), port(&second)), (103, 200));
+        second.fail(Moment::START);
+        drop(second);
+        assert_eq!(port(&lease(Moment::START)), 103);
+        assert_eq!(port(&lease(Moment::START + PENALTY)), 200);
+        assert!(pool.lease(&mut vec![0, 1], Moment::START).is_none());
+    }
+}

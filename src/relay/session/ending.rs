@@ -1,0 +1,90 @@
+//! How a session ends: what has passed is delivered, and then both peers are told.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::forward::BATCH;
+use super::{Input, Session};
+use crate::model::{Direction, Moment, Reason};
+use crate::relay::clock;
+use crate::transport::Arrival;
+
+/// How long a peer gets to take its last packets, and then to hang up.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+impl Session {
+    pub(super) async fn end(&mut self, reason: &Reason) {
+        let now = clock::now();
+        self.pipeline.close(reason, now);
+        self.route.meter.closed(self.pipeline.info(), reason, now);
+        if *reason == Reason::ServerError {
+            self.report_server(reason, now);
+        }
+
+        let (stall, farewell) = match reason {
+            // The tail of a transfer deserves the same patience as the rest of it.
+            Reason::ClientClosed | Reason::ServerClosed if !self.shape().lossy => {
+                (self.route.plan.rules.limits.idle(self.pipeline.info().transport), FAREWELL)
+            }
+            // Nobody is there to wait for, or the session's place is already another's.
+            Reason::Idle | Reason::Evicted => (Some(Duration::ZERO), Duration::ZERO),
+            _ => (Some(FAREWELL), FAREWELL),
+        };
+        self.flush(stall).await;
+        for from in Direction::BOTH {
+            self.sides[from.reverse() as usize].outgoing.trim(0, &Reason::SessionClosed);
+            self.settle(from, clock::now());
+        }
+        clock::within(Some(farewell), poll_fn(|cx| self.poll_close(cx, reason))).await;
+    }
+
+    /// Sends what is queued, for as long as some of it leaves within every `stall`.
+    async fn flush(&mut self, stall: Option<Duration>) {
+        let queued =
+            |session: &Self| session.sides.iter().map(|it| it.outgoing.size()).sum::<usize>();
+        loop {
+            let before = queued(self);
+            let flushed =
+                clock::within(stall, poll_fn(|cx| self.poll_flush(cx, clock::now()))).await;
+            if flushed.is_some() || queued(self) == before {
+                return;
+            }
+        }
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context, now: Moment) -> Poll<()> {
+        // A peer that is stuck writing to us might never get round to reading.
+        Direction::BOTH.into_iter().for_each(|from| self.discard_input(from, cx, now));
+        let sent = Direction::BOTH.map(|from| self.send(from, cx, now).is_ready());
+        if sent == [true, true] { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn discard_input(&mut self, from: Direction, cx: &mut Context, now: Moment) {
+        BATCH.with_borrow_mut(|batch| {
+            let side = &mut self.sides[from as usize];
+            let Some(link) = side.link.as_mut().filter(|_| side.input == Input::Open) else {
+                return;
+            };
+            let flow = link.receive(cx, batch);
+            for _ in batch.drain(..).filter(|arrival| *arrival != Arrival::SignOfLife) {
+                self.count_drop(from, None, &Reason::SessionClosed, now);
+            }
+            // The session is ending already, so only the note of the side's state matters.
+            let _ = self.follow(from, flow, cx, now);
+        });
+    }
+
+    /// Drops each link as soon as it has closed.
+    fn poll_close(&mut self, cx: &mut Context, reason: &Reason) -> Poll<()> {
+        for side in &mut self.sides {
+            side.link
+                .take_if(|link| link.poll_close(cx, reason, self.last_words.as_deref()).is_ready());
+        }
+        if self.sides.iter().all(|side| side.link.is_none()) {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+}

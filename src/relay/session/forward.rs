@@ -1,0 +1,265 @@
+//! The loop that every packet goes through, whatever its transports and direction: off one link,
+//! through the pipeline, into a queue, onto the other link.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::{CLIENT, Input, SERVER, Session, Stop};
+use crate::model::{Direction, Moment, Packet, Reason, Transport, Verdict};
+use crate::relay::clock;
+use crate::relay::timers::Due;
+use crate::transport::{Arrival, Fault, Flow};
+
+/// Only TCP can tell a server that the client has finished. Any other gets this long, after each
+/// packet, to go on answering.
+const LAST_ANSWER: Duration = Duration::from_secs(5);
+
+thread_local! {
+    /// Empty between uses, so sessions can share it.
+    pub(super) static BATCH: RefCell<Vec<Arrival>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Session {
+    /// Moves one batch each way. If there is more, it waits behind the worker's other sessions.
+    pub(super) fn poll_forward(&mut self, cx: &mut Context) -> Poll<Stop> {
+        match self.take_turn(cx, clock::now()) {
+            Ok(()) => Poll::Pending,
+            Err(stop) => Poll::Ready(stop),
+        }
+    }
+
+    fn take_turn(&mut self, cx: &mut Context, now: Moment) -> Result<(), Stop> {
+        if let Poll::Ready(reason) = self.pipeline.seat().poll_dismissal(cx) {
+            return Err(Stop::End(reason));
+        }
+        for from in Direction::BOTH {
+            let held_back = self.is_backed_up(from);
+            if !held_back {
+                BATCH.with_borrow_mut(|batch| self.take_in(from, batch, cx, now))?;
+            }
+            self.pass_on(from, cx, now)?;
+            if held_back && !self.is_backed_up(from) {
+                cx.waker().wake_by_ref();
+            }
+        }
+        match self.timers.poll(cx, now) {
+            None => {}
+            Some(Due::Idle) if self.sides[CLIENT].input == Input::Open => {
+                return Err(Stop::End(Reason::Idle));
+            }
+            Some(Due::Idle) => return Err(Stop::End(Reason::ClientClosed)),
+            Some(Due::Ping) => {
+                self.sides.iter_mut().flat_map(|side| &mut side.link).for_each(|link| link.ping());
+                cx.waker().wake_by_ref();
+            }
+        }
+        Ok(())
+    }
+
+    /// Streams push back: while the receiver's queue is full, the sender is not read.
+    fn is_backed_up(&self, from: Direction) -> bool {
+        let queue = &self.sides[from.reverse() as usize].outgoing;
+        !self.pipeline.shape().lossy
+            && self.route.plan.rules.limits.queue.is_some_and(|limit| queue.size() >= limit)
+    }
+
+    fn take_in(
+        &mut self,
+        from: Direction,
+        batch: &mut Vec<Arrival>,
+        cx: &mut Context,
+        now: Moment,
+    ) -> Result<(), Stop> {
+        let side = &mut self.sides[from as usize];
+        let Some(link) = side.link.as_mut().filter(|_| side.input == Input::Open) else {
+            return Ok(());
+        };
+        let flow = link.receive(cx, batch);
+
+        // A server that goes on sending says nothing of a WebSocket or UDP client that has vanished.
+        if !batch.is_empty()
+            && (from == Direction::FromClient || self.pipeline.info().transport == Transport::Tcp)
+        {
+            self.timers.heard(now);
+        }
+        let mut closed = None;
+        for arrival in batch.drain(..) {
+            match arrival {
+                Arrival::Packet(packet) if closed.is_none() => {
+                    closed = self.judge(from, packet, now).err()
+                }
+                Arrival::Packet(packet) => {
+                    self.count_drop(from, packet.server, &Reason::SessionClosed, now)
+                }
+                Arrival::Skipped(reason) => self.count_drop(from, None, &reason, now),
+                Arrival::SignOfLife => {}
+            }
+        }
+        let followed = self.follow(from, flow, cx, now);
+        closed.map_or(followed, |reason| Err(Stop::End(reason)))
+    }
+
+    /// An error is why the session has to close.
+    fn judge(&mut self, from: Direction, mut packet: Packet, now: Moment) -> Result<(), Reason> {
+        match self.pipeline.process(from, &mut packet, now) {
+            Verdict::Pass => self.sides[from.reverse() as usize].outgoing.push(packet),
+            Verdict::Drop(reason) => self.count_drop(from, packet.server, &reason, now),
+            Verdict::Close(reason) => {
+                self.count_drop(from, packet.server, &reason, now);
+                return Err(reason);
+            }
+        }
+        Ok(())
+    }
+
+    /// Acts on what a link said after its batch.
+    pub(super) fn follow(
+        &mut self,
+        from: Direction,
+        flow: Result<Flow, Fault>,
+        cx: &mut Context,
+        now: Moment,
+    ) -> Result<(), Stop> {
+        let side = &mut self.sides[from as usize];
+        let reason = match flow {
+            Ok(Flow::Waiting) => return Ok(()),
+            Ok(Flow::More) => {
+                cx.waker().wake_by_ref();
+                return Ok(());
+            }
+            Ok(Flow::HalfClosed) if !side.deaf => {
+                side.input = Input::Ended;
+                return Ok(());
+            }
+            Ok(Flow::Closed(frame)) => {
+                (side.deaf, self.last_words) = (true, frame.map(Box::new));
+                closed_by(from)
+            }
+            Ok(Flow::HalfClosed) | Err(Fault::Broken) => {
+                side.deaf = true;
+                broken_by(from)
+            }
+            Err(Fault::Violation(reason)) => reason,
+            Err(Fault::Bounced(reason)) => return self.bounced(&reason, cx, now),
+        };
+        side.input = Input::Ended;
+        Err(Stop::End(reason))
+    }
+
+    fn pass_on(&mut self, from: Direction, cx: &mut Context, now: Moment) -> Result<(), Stop> {
+        let to = from.reverse();
+        let receiver = &self.sides[to as usize];
+        if receiver.link.is_none() && !receiver.outgoing.is_empty() {
+            return Err(Stop::NeedServer);
+        }
+        match self.send(from, cx, now) {
+            Poll::Pending => Ok(()),
+            Poll::Ready(Ok(())) if self.sides[from as usize].input == Input::Ended => {
+                self.pass_on_end(from, now)
+            }
+            Poll::Ready(Ok(())) => Ok(()),
+            Poll::Ready(Err(Fault::Bounced(reason))) => self.bounced(&reason, cx, now),
+            // It may have had a last word, so the session ends only once that has been read.
+            Poll::Ready(Err(_)) if self.sides[to as usize].input == Input::Open => {
+                cx.waker().wake_by_ref();
+                Ok(())
+            }
+            Poll::Ready(Err(_)) => Err(Stop::End(closed_by(to))),
+        }
+    }
+
+    /// Sends what is queued from one side to the other, and counts all that leaves the queue.
+    pub(super) fn send(
+        &mut self,
+        from: Direction,
+        cx: &mut Context,
+        now: Moment,
+    ) -> Poll<Result<(), Fault>> {
+        let receiver = &mut self.sides[from.reverse() as usize];
+        let result = match &mut receiver.link {
+            Some(link) if !receiver.deaf => link.poll_send(cx, &mut receiver.outgoing),
+            _ => {
+                receiver.outgoing.trim(0, &Reason::SessionClosed);
+                Poll::Ready(Ok(()))
+            }
+        };
+        receiver.deaf |= result == Poll::Ready(Err(Fault::Broken));
+        if self.pipeline.shape().lossy
+            && let Some(limit) = self.route.plan.rules.limits.queue
+        {
+            receiver.outgoing.trim(limit, &Reason::QueueFull);
+        }
+        self.settle(from, now);
+        result
+    }
+
+    pub(super) fn settle(&mut self, from: Direction, now: Moment) {
+        let outcome = self.sides[from.reverse() as usize].outgoing.settle();
+        if outcome.sent_packets > 0 {
+            self.route.meter.forwarded(from, outcome.sent_packets, outcome.sent_bytes);
+        }
+        for (reason, server) in outcome.dropped {
+            self.count_drop(from, server, &reason, now);
+        }
+    }
+
+    /// A TCP peer has finished sending, and all that it sent is on its way.
+    fn pass_on_end(&mut self, from: Direction, now: Moment) -> Result<(), Stop> {
+        self.sides[from as usize].input = Input::Delivered;
+        let (to, can_half_close) =
+            (from.reverse(), self.transport(from.reverse()) == Transport::Tcp);
+        let receiver = &mut self.sides[to as usize];
+        match from {
+            _ if receiver.input == Input::Delivered => return Err(Stop::End(closed_by(to))),
+            _ if can_half_close => receiver.link.iter_mut().for_each(|link| link.half_close()),
+            Direction::FromClient => self.timers.hurry(LAST_ANSWER, now),
+            Direction::FromServer => return Err(Stop::End(Reason::ServerClosed)),
+        }
+        Ok(())
+    }
+
+    /// Nothing listens at the UDP server. It may only be restarting, so the session stays with it,
+    /// unless the route has another to try.
+    fn bounced(&mut self, reason: &Reason, cx: &mut Context, now: Moment) -> Result<(), Stop> {
+        self.report_server(reason, now);
+        if self.route.servers.pool(self.offset).has_alternatives() {
+            (self.sides[SERVER].link, self.lease) = (None, None);
+            return Err(Stop::NeedServer);
+        }
+        cx.waker().wake_by_ref();
+        Ok(())
+    }
+
+    pub(super) fn report_server(&self, reason: &Reason, now: Moment) {
+        self.lease.iter().for_each(|lease| lease.fail(now));
+        if let Some(server) = self.pipeline.server() {
+            self.route.meter.upstream_error(&server, reason, now);
+        }
+    }
+
+    pub(super) fn count_drop(
+        &self,
+        from: Direction,
+        server: Option<SocketAddr>,
+        reason: &Reason,
+        now: Moment,
+    ) {
+        self.route.meter.dropped(self.pipeline.info(), from, server, reason, now);
+    }
+}
+
+fn closed_by(sender: Direction) -> Reason {
+    match sender {
+        Direction::FromClient => Reason::ClientClosed,
+        Direction::FromServer => Reason::ServerClosed,
+    }
+}
+
+fn broken_by(sender: Direction) -> Reason {
+    match sender {
+        Direction::FromClient => Reason::ClientError,
+        Direction::FromServer => Reason::ServerError,
+    }
+}

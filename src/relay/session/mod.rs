@@ -1,0 +1,208 @@
+//! A session's life: admitted, connected, relayed, ended. One task owns all of it.
+//!
+//! The session holds its state and its server's link, and is handed the client's link last, so
+//! nothing in it depends on which connection the client is on.
+
+mod ending;
+mod forward;
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::clock;
+use super::dial::{Connection, Dialer};
+use super::pool::Lease;
+use super::timers::Timers;
+use super::worker::Route;
+use crate::config::Listener;
+use crate::model::{Direction, Reason, Request, SessionInfo, Transport};
+use crate::pipeline::{Pipeline, Shape, Target};
+use crate::policy::Stranger;
+use crate::transport::udp::UdpLink;
+use crate::transport::{CloseFrame, Link, Queue, upstream_failure};
+
+const CLIENT: usize = Direction::FromClient as usize;
+const SERVER: usize = Direction::FromServer as usize;
+
+pub struct Session {
+    /// Each is the sender of the [`Direction`] that indexes it.
+    sides: [Side; 2],
+    pipeline: Pipeline,
+    timers: Timers,
+    route: Rc<Route>,
+    /// How far into its port range the client's port is.
+    offset: u16,
+    lease: Option<Lease>,
+    _stranger: Option<Arc<Stranger>>,
+    /// What a WebSocket peer said as it left, for a WebSocket on the other side.
+    last_words: Option<Box<CloseFrame>>,
+}
+
+#[derive(Default)]
+struct Side {
+    link: Option<Box<dyn Link>>,
+    /// What waits to be sent to this side.
+    outgoing: Queue,
+    input: Input,
+    /// Nothing more can be sent to it. What it sent before may still be unread.
+    deaf: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Input {
+    #[default]
+    Open,
+    Ended,
+    /// It has ended, and all of it has been passed on.
+    Delivered,
+}
+
+/// Why relaying has stopped.
+enum Stop {
+    /// A packet is ready for a server that there is no link to.
+    NeedServer,
+    End(Reason),
+}
+
+impl Session {
+    /// Lets a client in, or counts and logs why not.
+    pub fn admit(
+        route: &Rc<Route>,
+        listener: &Listener,
+        client: SocketAddr,
+        local: SocketAddr,
+        request: Option<Request>,
+    ) -> Result<Box<Self>, Reason> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (id, name, transport) =
+            (NEXT_ID.fetch_add(1, Relaxed), route.plan.name.clone(), listener.transport);
+        let info = Rc::new(SessionInfo { id, route: name, transport, client, local, request });
+        let (rules, now) = (&route.plan.rules, clock::now());
+        let pipeline =
+            Pipeline::open(rules.clone(), route.scripts.as_ref(), listener, info.clone(), now)
+                .inspect_err(|reason| {
+                    let named =
+                        info.request.as_ref().and_then(|it| it.path().strip_prefix(&listener.path));
+                    report_refusal(route, &info, reason, named.and_then(Target::entry_for_path));
+                })?;
+        Ok(Box::new(Self {
+            sides: Default::default(),
+            pipeline,
+            timers: Timers::new(rules.limits.idle(transport), now),
+            route: route.clone(),
+            offset: listener.offset,
+            lease: None,
+            _stranger: None,
+            last_words: None,
+        }))
+    }
+
+    pub fn shape(&self) -> Shape {
+        *self.pipeline.shape()
+    }
+
+    /// Reaches the server before a stream client is answered: the server may speak first, and if
+    /// it is down the client can still be refused. Gives the subprotocol that the server chose.
+    pub async fn connect(&mut self, subprotocols: &[String]) -> Result<Option<String>, Reason> {
+        let connected = Box::pin(self.reach_server(subprotocols)).await;
+        connected.inspect_err(|reason| self.refuse(reason))
+    }
+
+    /// Turns away a client that was admitted but never started.
+    pub fn refuse(&mut self, reason: &Reason) {
+        self.pipeline.close(reason, clock::now());
+        let entry = match self.pipeline.target() {
+            Target::Named { transport, host, port } => Some(format!("{transport}://{host}:{port}")),
+            _ => None,
+        };
+        report_refusal(&self.route, self.pipeline.info(), reason, entry);
+    }
+
+    /// Relays in a task of its own, which holds none of the handshake's memory.
+    pub fn start(mut self: Box<Self>, client: Box<dyn Link>) {
+        self.sides[CLIENT].link = Some(client);
+        let active = self.route.meter.opened(self.pipeline.info(), clock::now());
+        self.timers.heard(clock::now());
+        tokio::task::spawn_local(async move {
+            let reason = self.relay().await;
+            Box::pin(self.end(&reason)).await;
+            drop((self, active));
+        });
+    }
+
+    async fn relay(&mut self) -> Reason {
+        loop {
+            if self.sides[SERVER].link.is_none()
+                && let Err(reason) = Box::pin(self.reach_server(&[])).await
+            {
+                return reason;
+            }
+            if let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await {
+                return reason;
+            }
+        }
+    }
+
+    async fn reach_server(&mut self, subprotocols: &[String]) -> Result<Option<String>, Reason> {
+        let (route, target) = (self.route.clone(), self.pipeline.target().clone());
+        if target == Target::Prefix {
+            let link = UdpLink::unconnected().map_err(|error| upstream_failure(&error))?;
+            self.sides[SERVER].link = Some(Box::new(link));
+            return Ok(None);
+        }
+        let mut dialer = Dialer::new(&route, target, self.offset);
+        loop {
+            let address = self.unless_dismissed(dialer.next()).await??;
+            self.pipeline.aim(address);
+            // A datagram may be forged, so it costs a socket only once the pipeline has passed it.
+            if self.sides[CLIENT].link.is_some()
+                && let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await
+            {
+                return Err(reason);
+            }
+            let connecting = dialer.connect(address, self.shape(), subprotocols);
+            if let Some(connection) = self.unless_dismissed(connecting).await? {
+                let Connection { link, lease, stranger, subprotocol } = connection;
+                (self.sides[SERVER].link, self.lease, self._stranger) =
+                    (Some(link), lease, stranger);
+                return Ok(subprotocol);
+            }
+        }
+    }
+
+    async fn unless_dismissed<T>(&self, work: impl Future<Output = T>) -> Result<T, Reason> {
+        tokio::select! {
+            biased;
+            reason = poll_fn(|cx| self.pipeline.seat().poll_dismissal(cx)) => Err(reason),
+            done = work => Ok(done),
+        }
+    }
+
+    fn transport(&self, sender: Direction) -> Transport {
+        match sender {
+            Direction::FromClient => self.pipeline.info().transport,
+            Direction::FromServer => self.pipeline.target().transport(),
+        }
+    }
+}
+
+/// `entry` is the entry of `allow` that covers what the client named.
+fn report_refusal(route: &Route, client: &SessionInfo, reason: &Reason, entry: Option<String>) {
+    let request = client.request.as_ref();
+    let rule = match reason {
+        Reason::OriginDenied => {
+            Some(format!("origins: [{}]", request.and_then(Request::origin).unwrap_or("none")))
+        }
+        _ => entry.filter(|_| reason.wants_allow()).map(|entry| format!("allow: [{entry}]")),
+    };
+    route.meter.refused(
+        client.client,
+        reason,
+        request.map(Request::path),
+        rule.as_deref(),
+        clock::now(),
+    );
+}

@@ -1,0 +1,145 @@
+//! Answers the request on a WebSocket port. A client is refused before the upgrade, never after:
+//! a browser backs off from an HTTP error, but reconnects at once to a socket that was closed.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use super::clock;
+use super::listen::Door;
+use super::lobby::Place;
+use super::session::Session;
+use crate::model::{Reason, Request};
+use crate::transport::upgrade::{self, Offer};
+use crate::transport::ws::{Role, WsLink};
+
+type Response = hyper::Response<Full<Bytes>>;
+
+struct Visit {
+    door: Rc<Door>,
+    client: SocketAddr,
+    local: SocketAddr,
+    place: Place,
+    admitted: Cell<Option<Box<Session>>>,
+}
+
+pub async fn greet(door: Rc<Door>, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+    // The route is not known yet, so the most patient of the port's routes decides.
+    let limits = door.port.entrances.iter().map(|it| door.route(it).plan.rules.limits.handshake);
+    let patience = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
+    let (place, overdue) = door.lobby.enter(patience);
+    let visit = Visit { door, client, local, place, admitted: Cell::new(None) };
+
+    let service = service_fn(|request| async { Ok::<_, Infallible>(visit.answer(request).await) });
+    let connection = http1::Builder::new()
+        .max_buf_size(upgrade::MAX_HEAD)
+        .title_case_headers(true)
+        .auto_date_header(false)
+        // Or hyper would drop an answer halfway through admission when the client hangs up.
+        .half_close(true)
+        .serve_connection(TokioIo::new(stream), service);
+    let exchange = tokio::select! {
+        biased;
+        exchange = connection.without_shutdown() => exchange,
+        () = overdue => return drop(visit.turn_away(&Reason::HandshakeTimeout, None)),
+    };
+
+    match (visit.admitted.take(), exchange) {
+        (Some(session), Ok(http1::Parts { io, read_buf, .. })) => {
+            let max_packet = session.shape().largest_packet();
+            let link = WsLink::new(io.into_inner(), &read_buf, Role::Server, max_packet).await;
+            session.start(Box::new(link));
+        }
+        (Some(mut session), Err(_)) => session.refuse(&Reason::ClientError),
+        (None, Err(error)) if error.is_parse() => drop(visit.turn_away(&Reason::BadRequest, None)),
+        (None, _) => {}
+    }
+}
+
+impl Visit {
+    async fn answer(&self, request: hyper::Request<Incoming>) -> Response {
+        let path = request.uri().path();
+        let Some(entrance) = self.door.port.entrance_for(path) else {
+            return self.turn_away(&Reason::NoRoute, Some(path));
+        };
+        let route = self.door.route(entrance);
+        let Some(offer) = Offer::of(&request) else {
+            let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+            return match route.plan.pages.iter().find(|page| is_read && page.path == path) {
+                Some(page) => last_response(StatusCode::OK, page.content_type, page.body.into()),
+                None if is_read && !route.plan.pages.is_empty() => refusal(&Reason::NoRoute),
+                None => self.turn_away(&Reason::BadRequest, Some(path)),
+            };
+        };
+
+        let target = request.uri().path_and_query().map_or(path, |target| target.as_str());
+        let headers = request.headers().iter();
+        let headers =
+            headers.map(|(name, value)| (name, String::from_utf8_lossy(value.as_bytes())));
+        let request = Some(Request::new(target, headers));
+        let mut session =
+            match Session::admit(route, &entrance.listener, self.client, self.local, request) {
+                Ok(session) => session,
+                Err(reason) => return refusal(&reason),
+            };
+        // From here on the route's `sessions` limit counts this connection.
+        self.place.leave();
+        match session.connect(&offer.subprotocols).await {
+            Ok(subprotocol) => {
+                self.admitted.set(Some(session));
+                offer.accept(subprotocol.as_deref())
+            }
+            Err(reason) => refusal(&reason),
+        }
+    }
+
+    /// Refuses a client that has not got as far as a route.
+    fn turn_away(&self, reason: &Reason, path: Option<&str>) -> Response {
+        let meter = &self.door.route(self.door.first_entrance()).meter;
+        meter.refused(self.client, reason, path, None, clock::now());
+        refusal(reason)
+    }
+}
+
+fn refusal(reason: &Reason) -> Response {
+    use Reason::*;
+    let status = match reason {
+        BadRequest => StatusCode::UPGRADE_REQUIRED,
+        NoRoute => StatusCode::NOT_FOUND,
+        ConnectRate | IpSessionLimit | Unanswered => StatusCode::TOO_MANY_REQUESTS,
+        SessionLimit | TableFull | Draining | Shutdown | ScriptError | UpstreamUnresolved
+        | UpstreamRefused | UpstreamUnreachable | UpstreamTimeout | UpstreamHandshake => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+        _ => StatusCode::FORBIDDEN,
+    };
+    let body = format!("{reason}: {}\n", reason.hint());
+    let mut response = last_response(status, "text/plain; charset=utf-8", body.into());
+    if *reason == BadRequest {
+        response.headers_mut().insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+        response.headers_mut().insert(header::SEC_WEBSOCKET_VERSION, upgrade::VERSION);
+    }
+    response
+}
+
+/// A response after which the connection closes.
+pub fn last_response(status: StatusCode, content_type: &'static str, body: Bytes) -> Response {
+    hyper::Response::builder()
+        .status(status)
+        .header(header::CONTENT_TYPE, content_type)
+        .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .header(header::CONNECTION, "close")
+        .body(Full::new(body))
+        .expect("the headers are constants")
+}
