@@ -15,7 +15,8 @@ macro_rules! reasons {
         }
 
         impl Reason {
-            pub const BUILT_IN: &[Self] = &[$(Self::$name),*];
+            #[cfg(test)]
+            const BUILT_IN: &[Self] = &[$(Self::$name),*];
 
             pub fn label(&self) -> &str {
                 match self {
@@ -118,6 +119,15 @@ impl fmt::Display for Reason {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_manual_explains_every_reason_in_the_same_words() {
+        let manual = include_str!("../../docs/operations.md").to_lowercase();
+        for reason in Reason::BUILT_IN {
+            let row = format!("| `{reason}` | {} |", reason.hint().to_lowercase());
+            assert!(manual.contains(&row), "{row}");
+        }
+    }
 
     #[test]
     fn a_script_reason_is_short_plain_text() {
