@@ -1,0 +1,26 @@
+// The system's Chromium, driven by Playwright.
+
+import { chromium } from "playwright-core";
+
+import { run } from "./programs.js";
+
+const QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
+
+export async function startBrowser(t) {
+  const { stdout } = await run("sh", ["-c", "command -v chromium"]);
+  const browser = await chromium.launch({ executablePath: stdout.trim(), args: QUIET });
+  t.after(() => browser.close());
+  return browser;
+}
+
+/** A new page, with lists that grow: what it logged, its errors, and every URL that it asked for. */
+export async function openPage(t, browser) {
+  const [page, lines, errors, urls] = [await browser.newPage(), [], [], []];
+  t.after(() => page.close());
+  page.setDefaultTimeout(60_000);
+  page.on("console", (message) => (message.type() === "error" ? errors : lines).push(message.text()));
+  page.on("pageerror", (error) => errors.push(String(error)));
+  page.on("request", (request) => urls.push(request.url()));
+  page.on("websocket", (socket) => urls.push(socket.url()));
+  return { page, lines, errors, urls };
+}

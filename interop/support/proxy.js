@@ -1,0 +1,32 @@
+// The real binary, and what its admin port says.
+
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+
+import { Program, scratch } from "./programs.js";
+
+export const ADMIN = "127.0.0.1:9560";
+export const READY = /\bready version=/;
+
+export async function startCommand(t, args) {
+  const proxy = new Program(t, process.env.TOLLBRIDGE, args, { RUST_LOG: "info" });
+  await proxy.prints(READY);
+  return proxy;
+}
+
+export function startProxy(t, routes, admin = ADMIN) {
+  const config = join(scratch(), "config.json");
+  writeFileSync(config, JSON.stringify({ drain: "0s", admin: { listen: admin }, routes }));
+  return startCommand(t, ["run", config]);
+}
+
+export const scrape = async () => (await fetch(`http://${ADMIN}/metrics`)).text();
+
+/** The sum of the series of `tollbridge_NAME` that have these labels. */
+export async function metric(name, labels = {}) {
+  const wanted = Object.entries(labels).map(([key, value]) => `${key}="${value}"`);
+  return (await scrape())
+    .split("\n")
+    .filter((line) => line.startsWith(`tollbridge_${name}{`) && wanted.every((label) => line.includes(label)))
+    .reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
+}
