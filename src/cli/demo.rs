@@ -38,11 +38,7 @@ pub async fn run(args: Args) -> Outcome {
     let route = &mut config.routes[0];
     route.name = "demo".into();
     route.pages = demo::PAGES;
-    route.scripts.push(Script {
-        name: "filter.lua".into(),
-        source: demo::FILTER.as_bytes().into(),
-        params: Vec::new(),
-    });
+    route.scripts.push(Script::built_in("filter.lua", demo::FILTER.as_bytes()));
 
     let proxy = Proxy::start(&config)?;
     let mut page = proxy.ports()[0].address;

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Clients, Listener, Server};
+use super::{Clients, Destination, Listener, Script, Server};
 
 impl Default for Clients {
     /// Where a front end, a container's gateway or a carrier's NAT is likely to be.
@@ -21,6 +22,20 @@ impl Default for Clients {
             IpNet::new_assert(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0).into(), 7),
         ];
         Self { shared }
+    }
+}
+
+impl Script {
+    /// A script that is no file, with no settings.
+    pub fn built_in(name: &str, source: &[u8]) -> Self {
+        let (name, source, files) = (name.into(), source.into(), Arc::default());
+        Self { name, source, params: Vec::new(), from: None, folder: None, files }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}:{}", self.transport, self.host, self.port)
     }
 }
 

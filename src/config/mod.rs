@@ -7,6 +7,7 @@
 
 mod field;
 mod file;
+mod files;
 mod flags;
 mod host;
 mod impls;
@@ -26,6 +27,7 @@ mod variables;
 mod wiring;
 mod yaml;
 
+pub use files::{Files, Stamp};
 pub use flags::Flags;
 pub use host::{BadHost, unwrap_ipv4};
 pub use load::{DEFAULT_ADMIN, admin_address};

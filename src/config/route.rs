@@ -7,7 +7,9 @@ use super::problems::{Fault, Source, nearest};
 use super::tree::Value;
 use super::url::{self, Listen};
 use super::wiring::Wiring;
-use super::{AllowEntry, Clients, Framing, Limits, Origin, Route, Server, Setting, Upstream};
+use super::{
+    AllowEntry, Clients, Fallback, Framing, Limits, Origin, Route, Server, Setting, Upstream,
+};
 use super::{origin, ranges, scripts, units};
 use crate::model::Transport;
 
@@ -63,6 +65,7 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             origins,
             clients: clients.unwrap_or_default(),
             scripts: scripts.unwrap_or_default(),
+            on_script_error: Fallback::default(),
             limits: limits.unwrap_or_default(),
             pages: &[],
         })

@@ -1,7 +1,6 @@
 //! The entries of `scripts`: their files, and the values under `with`.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use super::field::Field;
 use super::problems::{Fault, Source};
@@ -33,7 +32,7 @@ fn load(field: Field<'_>) -> Option<Script> {
             let path = path.display().to_string();
             fault.quoting(format!("there is no `{path:.200}`; paths are relative to {anchor}"))
         })?;
-        Ok(Script { name: name.into(), source: Arc::from(source), params: Vec::new() })
+        Ok(Script { folder: path.parent().map(Into::into), ..Script::built_in(name, &source) })
     })
 }
 

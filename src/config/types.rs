@@ -3,12 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::model::Transport;
+use super::Files;
+use crate::model::{Direction, Transport};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -54,6 +56,7 @@ pub struct Route {
     pub origins: Option<Vec<Origin>>,
     pub clients: Clients,
     pub scripts: Vec<Script>,
+    pub on_script_error: Fallback,
     pub limits: Limits,
     /// Served from the route's WebSocket port to requests that ask for no upgrade.
     pub pages: &'static [Page],
@@ -95,6 +98,14 @@ pub enum Host {
     Address(IpAddr),
     /// In lower case, with no final dot, and never a loose spelling of an address.
     Name(Arc<str>),
+}
+
+/// One UDP or TCP server, as a path, token, ticket or script names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub transport: Transport,
+    pub host: Host,
+    pub port: u16,
 }
 
 /// Destinations that clients may name.
@@ -157,6 +168,21 @@ pub struct Script {
     pub source: Arc<[u8]>,
     /// The `with` values, which the script reads as `params`.
     pub params: Vec<(String, Param)>,
+    /// The only direction whose packets enter the script, if not both.
+    pub from: Option<Direction>,
+    /// Where `require` looks. A script that is built in has none.
+    pub folder: Option<PathBuf>,
+    /// What `require` reads through.
+    pub files: Arc<Files>,
+}
+
+/// What becomes of a packet that could not be judged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fallback {
+    Pass,
+    #[default]
+    Drop,
+    Close,
 }
 
 #[derive(Clone, Debug, PartialEq)]

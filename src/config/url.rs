@@ -2,12 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 use hyper::http::uri::PathAndQuery;
 
 use super::field::keyword;
 use super::problems::Fault;
-use super::{BadHost, Host, Listener, Server};
+use super::{BadHost, Destination, Host, Listener, Server};
 use crate::model::Transport;
 
 const MAX_RANGE: usize = 1024;
@@ -59,6 +60,23 @@ pub fn server(text: &str) -> Result<Server, Fault> {
         Transport::Udp | Transport::Tcp => String::new(),
     };
     Ok(Server { transport, host, ports, target })
+}
+
+/// Reads `udp://HOST:PORT` or `tcp://HOST:PORT`. The error never repeats the text.
+impl FromStr for Destination {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match server(text).map_err(|fault| fault.discreet().to_string())? {
+            Server { transport: Transport::Udp | Transport::Tcp, ports, .. } if ports.len() > 1 => {
+                Err("this is a range of ports; write one".into())
+            }
+            Server { transport: Transport::Ws, .. } => Err("write `udp://` or `tcp://`".into()),
+            Server { transport, host, ports, .. } => {
+                Ok(Self { transport, host, port: *ports.start() })
+            }
+        }
+    }
 }
 
 pub fn admin(text: &str) -> Result<SocketAddr, Fault> {

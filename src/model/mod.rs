@@ -12,4 +12,4 @@ pub use rate::{Bucket, Rate};
 pub use reason::Reason;
 pub use session::{Request, SessionInfo, Transport};
 pub use throttle::Throttle;
-pub use time::Moment;
+pub use time::{Calendar, Moment};

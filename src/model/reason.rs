@@ -46,10 +46,22 @@ reasons! {
     SessionLimit "session_limit" "over `limits.sessions`",
     IpSessionLimit "ip_session_limit" "over `limits.sessions_per_ip`",
     TableFull "table_full" "too many addresses are being tracked",
+    ClientDenied "client_denied" "the address is in `clients.deny`, or not in `clients.allow`",
+    Banned "banned" "the address is banned",
+    TokenMissing "token_missing" "the route needs `?token=`",
+    TokenUnknown "token_unknown" "the token is not in `tokens`",
+    TicketMissing "ticket_missing" "the route needs `?ticket=`",
+    TicketMalformed "ticket_malformed" "the ticket is not a JWT with `exp`, and with `dst` if that names the server",
+    TicketSignature "ticket_signature" "the ticket is not signed with the key in `tickets`",
+    TicketExpired "ticket_expired" "the ticket's `exp` has passed",
+    TicketEarly "ticket_early" "the ticket's `nbf` has not come",
+    TicketAudience "ticket_audience" "the ticket's `aud` does not name this route",
+    TicketUsed "ticket_used" "the ticket's `jti` has been used",
     Draining "draining" "the proxy is shutting down",
 
     // Destinations
     BadDestination "bad_destination" "the destination is not a plainly written host and port",
+    NoDestination "no_destination" "no script has called `session:connect_to()`",
     DestinationDenied "destination_denied" "no entry of `allow` covers the destination",
     SpecialAddress "special_address" "a special-purpose address needs an entry of `allow` inside its range",
     OwnAddress "own_address" "the destination is the proxy itself",
@@ -85,6 +97,7 @@ reasons! {
     ProtocolError "protocol_error" "a WebSocket frame or a framed TCP message is broken",
     Idle "idle" "nothing was heard for `limits.idle`",
     Evicted "evicted" "a provisional session made room for a newer client",
+    RouteChanged "route_changed" "a reload removed the session's route or listener, or changed its kind of upstream",
     Shutdown "shutdown" "the proxy shut down",
 }
 

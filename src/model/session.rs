@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Transport {
@@ -47,6 +47,8 @@ pub struct SessionInfo {
     pub local: SocketAddr,
     /// Only a WebSocket client has one.
     pub request: Option<Request>,
+    /// The JSON object in the client's ticket, set once that has been verified.
+    pub claims: OnceLock<Box<str>>,
 }
 
 /// A WebSocket client's upgrade request. It is kept as long as the session, so it is kept small.

@@ -1,6 +1,7 @@
 //! Time as a plain number, so that it fits in an atomic and tests can make it up.
 
 use std::ops::{Add, Sub};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 /// A point on a monotonic clock, in nanoseconds since that clock began.
@@ -29,5 +30,24 @@ impl Sub for Moment {
     /// Zero if `earlier` is in fact later.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// Tells the date of a [`Moment`], for what has to mean the same after a restart or on another
+/// host: the ends of bans, and of tickets. It starts in 1970 until it is set.
+#[derive(Debug, Default)]
+pub struct Calendar {
+    start: AtomicU64,
+}
+
+impl Calendar {
+    /// The system's clock can be stepped, so whoever owns the calendar sets it again and again.
+    pub fn set(&self, now: Moment, since_epoch: Duration) {
+        self.start.store((Moment::START + since_epoch).0.saturating_sub(now.0), Relaxed);
+    }
+
+    /// The time since the Unix epoch.
+    pub fn unix(&self, moment: Moment) -> Duration {
+        Duration::from_nanos(self.start.load(Relaxed).saturating_add(moment.0))
     }
 }

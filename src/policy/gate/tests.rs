@@ -25,8 +25,15 @@ impl Door {
         static IDS: AtomicU64 = AtomicU64::new(1);
         let (id, client) =
             (IDS.fetch_add(1, Ordering::Relaxed), SocketAddr::new(ip.parse().unwrap(), 1));
-        let info =
-            SessionInfo { id, route: "r".into(), transport, client, local: client, request: None };
+        let info = SessionInfo {
+            id,
+            route: "r".into(),
+            transport,
+            client,
+            local: client,
+            request: None,
+            claims: OnceLock::new(),
+        };
         self.gate.apply(&info, self.cap, self.limits, NOW)
     }
 

@@ -9,8 +9,8 @@ mod forward;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::clock;
 use super::dial::{Connection, Dialer};
@@ -79,7 +79,15 @@ impl Session {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (id, name, transport) =
             (NEXT_ID.fetch_add(1, Relaxed), route.plan.name.clone(), listener.transport);
-        let info = Rc::new(SessionInfo { id, route: name, transport, client, local, request });
+        let info = Rc::new(SessionInfo {
+            id,
+            route: name,
+            transport,
+            client,
+            local,
+            request,
+            claims: OnceLock::new(),
+        });
         let (rules, now) = (&route.plan.rules, clock::now());
         let pipeline =
             Pipeline::open(rules.clone(), route.scripts.as_ref(), listener, info.clone(), now)

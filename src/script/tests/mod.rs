@@ -82,7 +82,7 @@ fn fails(body: &str, message: &str) {
 }
 
 fn script(name: &str, source: &[u8]) -> config::Script {
-    config::Script { name: name.into(), source: source.into(), params: Vec::new() }
+    config::Script::built_in(name, source)
 }
 
 fn info(id: u64) -> Rc<SessionInfo> {
@@ -90,6 +90,7 @@ fn info(id: u64) -> Rc<SessionInfo> {
     Rc::new(SessionInfo {
         id,
         route: Arc::from("game"),
+        claims: Default::default(),
         transport: Transport::Ws,
         client: "192.0.2.1:5000".parse().unwrap(),
         local: "127.0.0.1:8348".parse().unwrap(),

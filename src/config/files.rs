@@ -1,0 +1,103 @@
+//! The files that one version of the configuration was read from.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// Each file is read once, so that all workers load the same bytes however it is being edited.
+/// Every path asked for is remembered, missing ones too, so that a change to any can be noticed.
+#[derive(Default)]
+pub struct Files(Mutex<BTreeMap<PathBuf, Seen>>);
+
+struct Seen {
+    stamp: Stamp,
+    bytes: Option<Arc<[u8]>>,
+}
+
+/// Changes whenever what a path leads to does: by a write, a rename over it, or a symbolic link
+/// that is swapped anywhere along it. Nothing for a path that leads nowhere, or to a pipe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(Option<(u64, u64, u64, i64, i64)>);
+
+impl Files {
+    /// Fails with [`io::ErrorKind::FileTooLarge`] beyond `max_size` bytes.
+    pub fn read(&self, path: &Path, max_size: usize) -> io::Result<Arc<[u8]>> {
+        let mut files = self.lock();
+        let seen = Self::note(&mut files, path);
+        if let Some(bytes) = &seen.bytes {
+            return Ok(bytes.clone());
+        }
+        let mut bytes = Vec::new();
+        File::open(path)?.take(max_size as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > max_size {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        Ok(seen.bytes.insert(bytes.into()).clone())
+    }
+
+    /// The paths in a folder, in order.
+    pub fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        Self::note(&mut self.lock(), folder);
+        let entries = fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path()));
+        let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// The paths that are no longer as they were read, and how they are now.
+    pub fn changes(&self) -> Vec<(PathBuf, Stamp)> {
+        let changed = |(path, seen): (&PathBuf, &Seen)| {
+            Some(Stamp::of(path)).filter(|now| *now != seen.stamp).map(|now| (path.clone(), now))
+        };
+        self.lock().iter().filter_map(changed).collect()
+    }
+
+    /// The stamp is taken before the read, so a write in between counts as a change.
+    fn note<'a>(files: &'a mut BTreeMap<PathBuf, Seen>, path: &Path) -> &'a mut Seen {
+        files.entry(path.into()).or_insert_with(|| Seen { stamp: Stamp::of(path), bytes: None })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Seen>> {
+        self.0.lock().expect("no panic under this lock")
+    }
+}
+
+/// The files may hold secrets.
+impl std::fmt::Debug for Files {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.lock().keys()).finish()
+    }
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Self {
+        let found = fs::metadata(path).ok().filter(|it| it.is_file() || it.is_dir());
+        // Unlike the time of modification, the time of change cannot be set back.
+        Self(found.map(|it| (it.dev(), it.ino(), it.size(), it.ctime(), it.ctime_nsec())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_read_once_and_its_changes_are_noticed() {
+        let (folder, files) = (tempfile::tempdir().unwrap(), Files::default());
+        let (present, missing) = (folder.path().join("a"), folder.path().join("b"));
+        fs::write(&present, "one").unwrap();
+        assert_eq!(&*files.read(&present, 3).unwrap(), b"one");
+        assert!(files.read(&missing, 3).is_err());
+        assert_eq!(files.changes(), []);
+
+        fs::write(&present, "three").unwrap();
+        fs::write(&missing, "four").unwrap();
+        assert_eq!(&*files.read(&present, 3).unwrap(), b"one");
+        assert_eq!(files.read(&missing, 3).unwrap_err().kind(), io::ErrorKind::FileTooLarge);
+        let changed: Vec<_> = files.changes().into_iter().map(|(path, _)| path).collect();
+        assert_eq!(changed, [present, missing]);
+    }
+}
