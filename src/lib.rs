@@ -16,4 +16,5 @@ pub mod plan;
 pub mod policy;
 pub mod relay;
 pub mod script;
+pub mod store;
 pub mod transport;

@@ -1,0 +1,171 @@
+//! What outlives a session: bans, the keys that scripts set, and spent tickets.
+//!
+//! Each has a `table` with a ceiling of its own, so none can crowd out another. All workers share
+//! them, and every answer comes from memory.
+
+mod table;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::{Calendar, Moment, Reason};
+use table::{Entry, Table};
+
+/// At this many, a new ban takes the place of the one that ends soonest.
+const MAX_BANS: usize = 100_000;
+/// At this many, new keys are refused.
+const MAX_KEYS: usize = 100_000;
+/// At this many, single-use tickets are refused: forgetting one would let it be used again.
+const MAX_TICKETS: usize = 250_000;
+const MAX_KEY: usize = 256;
+const MAX_VALUE: usize = 1024;
+
+/// The default is an empty store that lives in memory alone.
+#[derive(Default)]
+pub struct Store {
+    pub calendar: Calendar,
+    tables: Arc<Tables>,
+}
+
+#[derive(Default)]
+struct Tables {
+    bans: Table,
+    keys: Table,
+    tickets: Table,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Boolean(bool),
+    Integer(i64),
+    Number(f64),
+    Bytes(Arc<[u8]>),
+}
+
+/// Why a script's key was left as it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    #[error("the store is full: it holds {MAX_KEYS} keys")]
+    Full,
+    #[error("the key is longer than {MAX_KEY} bytes")]
+    KeyTooLong,
+    #[error("the value is longer than {MAX_VALUE} bytes")]
+    ValueTooLong,
+    #[error("the key's value is not an integer")]
+    NotAnInteger,
+    #[error("the sum would overflow a 64-bit integer")]
+    Overflow,
+}
+
+impl Store {
+    pub fn get(&self, key: &[u8], now: Moment) -> Option<Value> {
+        self.tables.keys.read().get(key, self.calendar.unix(now)).map(|entry| entry.value.clone())
+    }
+
+    /// No value removes the key, and no `ttl` keeps it for good.
+    pub fn set(
+        &self,
+        key: &[u8],
+        value: Option<Value>,
+        ttl: Option<Duration>,
+        now: Moment,
+    ) -> Result<(), Refused> {
+        let Some(value) = value else {
+            self.tables.keys.write().remove(key);
+            return Ok(());
+        };
+        if matches!(&value, Value::Bytes(bytes) if bytes.len() > MAX_VALUE) {
+            return Err(Refused::ValueTooLong);
+        }
+        self.update(key, now, |_| Ok((Entry { value, ends: self.end(ttl, now) }, ())))
+    }
+
+    /// Adds to a key and gives the sum. `ttl` applies only if this creates the key.
+    pub fn incr(
+        &self,
+        key: &[u8],
+        by: i64,
+        ttl: Option<Duration>,
+        now: Moment,
+    ) -> Result<i64, Refused> {
+        self.update(key, now, |entry| {
+            let (sum, ends) = match entry {
+                None => (by, self.end(ttl, now)),
+                Some(&Entry { value: Value::Integer(count), ends }) => {
+                    (count.checked_add(by).ok_or(Refused::Overflow)?, ends)
+                }
+                Some(_) => return Err(Refused::NotAnInteger),
+            };
+            Ok((Entry { value: Value::Integer(sum), ends }, sum))
+        })
+    }
+
+    /// Bans an IPv4 address, or an IPv6 /64. A ban that is in force is never shortened.
+    pub fn ban(&self, client: IpAddr, duration: Duration, reason: &Reason, now: Moment) {
+        let (key, date, ends) =
+            (ban_key(client), self.calendar.unix(now), self.end(Some(duration), now));
+        let mut bans = self.tables.bans.write();
+        if bans.get(&key, date).map_or(date, |ban| ban.ends) >= ends {
+            return;
+        }
+        if !bans.has_room(&key, MAX_BANS, date) {
+            bans.remove_soonest();
+        }
+        bans.insert(&key, Entry { value: Value::Bytes(reason.label().as_bytes().into()), ends });
+    }
+
+    pub fn is_banned(&self, client: IpAddr, now: Moment) -> bool {
+        self.tables.bans.read().get(&ban_key(client), self.calendar.unix(now)).is_some()
+    }
+
+    /// Succeeds once for each `id`, until `expires`, which counts from the Unix epoch.
+    pub fn spend_ticket(&self, id: &str, expires: Duration, now: Moment) -> Result<(), Reason> {
+        let (key, date) = (id.as_bytes(), self.calendar.unix(now));
+        let mut tickets = self.tables.tickets.write();
+        if tickets.get(key, date).is_some() {
+            return Err(Reason::TicketUsed);
+        }
+        if !tickets.has_room(key, MAX_TICKETS, date) {
+            return Err(Reason::TableFull);
+        }
+        tickets.insert(key, Entry { value: Value::Boolean(true), ends: expires });
+        Ok(())
+    }
+
+    /// For a client that was refused after its ticket had been spent.
+    pub fn refund_ticket(&self, id: &str) {
+        self.tables.tickets.write().remove(id.as_bytes());
+    }
+
+    /// Replaces a script's key with what `change` makes of it, in one step.
+    fn update<T>(
+        &self,
+        key: &[u8],
+        now: Moment,
+        change: impl FnOnce(Option<&Entry>) -> Result<(Entry, T), Refused>,
+    ) -> Result<T, Refused> {
+        if key.len() > MAX_KEY {
+            return Err(Refused::KeyTooLong);
+        }
+        let (mut keys, date) = (self.tables.keys.write(), self.calendar.unix(now));
+        if !keys.has_room(key, MAX_KEYS, date) {
+            return Err(Refused::Full);
+        }
+        let (entry, result) = change(keys.get(key, date))?;
+        keys.insert(key, entry);
+        Ok(result)
+    }
+
+    fn end(&self, ttl: Option<Duration>, now: Moment) -> Duration {
+        ttl.map_or(Duration::MAX, |ttl| self.calendar.unix(now).saturating_add(ttl))
+    }
+}
+
+/// The four bytes of an IPv4 address, or the first eight of an IPv6 one.
+fn ban_key(client: IpAddr) -> arrayvec::ArrayVec<u8, 8> {
+    match client.to_canonical() {
+        IpAddr::V4(ip) => ip.octets().into_iter().collect(),
+        IpAddr::V6(ip) => ip.octets().into_iter().take(8).collect(),
+    }
+}

@@ -1,0 +1,75 @@
+//! Keys and values that expire.
+//!
+//! The tables are trees, which never stop to grow as a hash table does. So no call holds a lock
+//! for more than a few look-ups, whatever the size.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
+
+use super::Value;
+
+/// Expired entries removed for each one written. Above one, so that a table can shrink.
+const SWEEP: usize = 2;
+
+pub type Key = Arc<[u8]>;
+
+#[derive(Default)]
+pub struct Table(RwLock<Entries>);
+
+#[derive(Default)]
+pub struct Entries {
+    by_key: BTreeMap<Key, Entry>,
+    by_end: BTreeSet<(Duration, Key)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub value: Value,
+    /// Since the Unix epoch, as every date here is.
+    pub ends: Duration,
+}
+
+impl Table {
+    pub fn read(&self) -> RwLockReadGuard<'_, Entries> {
+        self.0.read().expect("no panic under this lock")
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, Entries> {
+        self.0.write().expect("no panic under this lock")
+    }
+}
+
+impl Entries {
+    pub fn get(&self, key: &[u8], date: Duration) -> Option<&Entry> {
+        self.by_key.get(key).filter(|entry| entry.ends > date)
+    }
+
+    /// Whether `key` can be written without going over `ceiling`. Sweeps a little first.
+    pub fn has_room(&mut self, key: &[u8], ceiling: usize, date: Duration) -> bool {
+        for _ in 0..SWEEP {
+            if self.by_end.first().is_some_and(|&(ends, _)| ends <= date) {
+                self.remove_soonest();
+            }
+        }
+        self.by_key.len() < ceiling || self.by_key.contains_key(key)
+    }
+
+    pub fn insert(&mut self, key: &[u8], entry: Entry) {
+        let key = self.remove(key).unwrap_or_else(|| key.into());
+        self.by_end.insert((entry.ends, key.clone()));
+        self.by_key.insert(key, entry);
+    }
+
+    pub fn remove(&mut self, key: &[u8]) -> Option<Key> {
+        let (key, entry) = self.by_key.remove_entry(key)?;
+        self.by_end.remove(&(entry.ends, key.clone()));
+        Some(key)
+    }
+
+    pub fn remove_soonest(&mut self) {
+        if let Some((_, key)) = self.by_end.first().cloned() {
+            self.remove(&key);
+        }
+    }
+}
