@@ -23,6 +23,7 @@ RUN ldd /out/usr/local/bin/tollbridge | grep -o '/[^ ]*' | xargs cp --parents --
 
 FROM ${RUNTIME}
 COPY --from=build /out/ /
+COPY LICENSE-* /usr/share/doc/tollbridge/
 ENV PATH=/usr/local/bin TOLLBRIDGE_ADMIN=0.0.0.0:9560
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
