@@ -2,10 +2,12 @@ std = "lua54"
 max_line_length = 100
 exclude_files = { "target" }
 
--- What a script sees beside Lua's own library. See docs/scripting.md.
+-- What a script sees beside Lua's own library. See docs/lua-api.md.
 stds.script = {
-  globals = { "on_connect", "on_packet", "on_close" },
-  read_globals = { "params", "log" },
+  globals = { "on_connect", "on_packet", "on_tick", "on_close" },
+  read_globals = {
+    "params", "log", "bits", "clock", "crypto", "limit", "metrics", "net", "store",
+  },
 }
 local script = { std = "+script", unused_args = false }
 files["config"] = script

@@ -61,6 +61,10 @@ impl RouteMetrics {
         }
     }
 
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
     pub fn script(&self, script: &str) -> Arc<ScriptMetrics> {
         let labels = [&*self.name, script];
         let new = || {

@@ -17,7 +17,11 @@ pub struct ScriptMetrics {
 
 impl ScriptMetrics {
     pub(super) fn new(errors: IntCounter, duration: Histogram) -> Self {
-        let log_lines = Throttle::new(Rate::new(20.0, 100.0));
+        let log_lines = Self::log_throttle();
         Self { errors, duration, error_lines: Throttle::for_trouble(), log_lines }
+    }
+
+    pub fn log_throttle() -> Throttle {
+        Throttle::new(Rate::new(20.0, 100.0))
     }
 }

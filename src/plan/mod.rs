@@ -50,7 +50,7 @@ impl Plan {
 
         let compile = |route: &config::Route| {
             let metrics = metrics.route(&route.name);
-            Scripts::load(&route.scripts, &metrics)?;
+            Scripts::load(&route.scripts, route.on_script_error, &metrics, &Arc::default())?;
             Ok(Route {
                 name: route.name.clone(),
                 rules: Arc::new(Rules::new(route, descriptors.sessions, commons.clone())),

@@ -90,8 +90,9 @@ fn prepare(brief: &Brief, sockets: Vec<Listening>) -> Result<LocalRuntime, Start
 
     let mut routes = Vec::new();
     for (plan, servers) in brief.routes.iter().cloned() {
-        let scripts =
-            (!plan.scripts.is_empty()).then(|| Scripts::load(&plan.scripts, &plan.metrics));
+        let scripts = (!plan.scripts.is_empty()).then(|| {
+            Scripts::load(&plan.scripts, Default::default(), &plan.metrics, &Arc::default())
+        });
         let (scripts, meter) = (scripts.transpose()?, Meter::new(plan.metrics.clone()));
         routes.push(Rc::new(Route { plan, servers, scripts, meter }));
     }

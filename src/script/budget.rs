@@ -80,6 +80,10 @@ impl Budget {
         Ok(())
     }
 
+    pub fn charge_bytes(&self, bytes: usize) -> mlua::Result<()> {
+        self.charge(bytes / BYTES_PER_STEP)
+    }
+
     /// For a function in Rust that handles so many bytes.
     pub fn charge_crossing(&self, bytes: usize) -> mlua::Result<()> {
         self.charge(STEPS_PER_CROSSING + bytes / BYTES_PER_STEP)

@@ -1,22 +1,37 @@
 //! The hook call in progress: what scripts can ask about it, and what they have asked for.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use mlua::{Error, Result, Value};
+use mlua::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Value};
 
-use super::Effects;
-use crate::model::{Moment, Reason, SessionInfo, Verdict};
+use super::budget::Budget;
+use super::{Effects, Shared};
+use crate::model::{Moment, SessionInfo, Verdict};
 
-#[derive(Default)]
 pub struct Call {
+    pub route: Arc<str>,
+    pub shared: Arc<Shared>,
+    pub budget: Rc<Budget>,
     pub now: Cell<Moment>,
     /// None while scripts load.
     pub session: RefCell<Option<Rc<SessionInfo>>>,
     pub server: Cell<Option<SocketAddr>>,
-    pub actions: RefCell<Actions>,
+    pub choice: Cell<Choice>,
+    /// Most calls ask for nothing, and then there is nothing to move or to drop.
+    actions: RefCell<Option<Box<Actions>>>,
+}
+
+/// Whether scripts may choose a session's server.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Choice {
+    #[default]
+    NotTheirs,
+    Open,
+    Made,
 }
 
 /// Held back until the hook returns, since those of a failing hook are discarded.
@@ -24,25 +39,60 @@ pub struct Call {
 pub struct Actions {
     pub verdict: Option<Verdict>,
     pub replacement: Option<Bytes>,
-    pub verified: bool,
+    pub effects: Effects,
 }
 
 impl Call {
+    pub fn new(route: Arc<str>, shared: Arc<Shared>, budget: Rc<Budget>) -> Rc<Self> {
+        let (now, session, server, choice, actions) = Default::default();
+        Rc::new(Self { route, shared, budget, now, session, server, choice, actions })
+    }
+
+    /// A function for scripts, which pays for the crossing into Rust.
+    pub fn function<A: FromLuaMulti, R: IntoLuaMulti>(
+        self: &Rc<Self>,
+        lua: &Lua,
+        body: impl Fn(&Lua, &Rc<Self>, A) -> Result<R> + 'static,
+    ) -> Result<Function> {
+        let call = self.clone();
+        lua.create_function(move |lua, arguments| {
+            call.budget.charge_crossing(0)?;
+            body(lua, &call, arguments)
+        })
+    }
+
+    /// For the function `what`, which is not for a script's top level: that runs on every worker,
+    /// and for `check`, so it must change nothing.
+    pub fn now_in_hook(&self, what: &str) -> Result<Moment> {
+        if self.session.borrow().is_none() {
+            return Err(Error::runtime(format!("{what} can only be called inside a hook")));
+        }
+        Ok(self.now.get())
+    }
+
+    pub fn actions(&self) -> RefMut<'_, Actions> {
+        RefMut::map(self.actions.borrow_mut(), |actions| &mut **actions.get_or_insert_default())
+    }
+
+    pub fn take_actions(&self) -> Option<Box<Actions>> {
+        self.actions.take()
+    }
+
     /// `drop` or `close`, of which the first wins.
-    pub fn decide(&self, verdict: fn(Reason) -> Verdict, reason: &Value) -> Result<()> {
-        let reason = match reason {
-            Value::Nil => Reason::from_script(b""),
-            Value::String(word) => Reason::from_script(&word.as_bytes()),
-            other => return Err(wrong_type("a reason", "a string", other)),
-        };
-        self.actions.borrow_mut().verdict.get_or_insert(verdict(reason));
-        Ok(())
+    pub fn decide(&self, verdict: Verdict) {
+        self.actions().verdict.get_or_insert(verdict);
     }
 }
 
 impl Actions {
-    pub fn settle(self, effects: &mut Effects) -> Verdict {
-        effects.verified |= self.verified;
+    /// Adds the effects to those of earlier scripts.
+    pub fn settle(self, all: &mut Effects) -> Verdict {
+        let Effects { verified, ban, connect_to, sends, tags } = self.effects;
+        all.verified |= verified;
+        all.ban = all.ban.take().or(ban);
+        all.connect_to = all.connect_to.take().or(connect_to);
+        all.sends.extend(sends);
+        all.tags.extend(tags);
         self.verdict.unwrap_or(Verdict::Pass)
     }
 }
@@ -58,28 +108,9 @@ pub fn check_receiver(receiver: &Value, object: &str, method: &str) -> Result<()
             _ => Err(Error::runtime(format!("this {object} was kept from another call"))),
         };
     }
-    Err(Error::runtime(format!("write {object}:{method}(...), with a colon")))
+    Err(needs_colon(object, method))
 }
 
-pub fn wrong_type(what: &str, wanted: &str, found: &Value) -> Error {
-    Error::runtime(format!("{what} must be {wanted}, not {}", type_name(found)))
-}
-
-/// As Lua's `type` says it.
-pub fn type_name(value: &Value) -> &'static str {
-    if value.is_integer() { "number" } else { value.type_name() }
-}
-
-/// "did you mean ...?" if one of `known` is close to `name`, and otherwise all of them.
-pub fn suggest(name: &str, known: &[&str]) -> String {
-    let distance = |known: &str| strsim::damerau_levenshtein(name, known);
-    match known.iter().min_by_key(|known| distance(known)) {
-        Some(nearest) if distance(nearest) <= 3 => format!("did you mean `{nearest}`?"),
-        _ => format!("there are `{}`", known.join("`, `")),
-    }
-}
-
-/// A mistyped field would otherwise read as nil, and a filter would quietly pass everything.
-pub fn unknown_field(object: &str, key: &str, known: &[&str]) -> Error {
-    Error::runtime(format!("a {object} has no `{key}`; {}", suggest(key, known)))
+pub fn needs_colon(object: &str, method: &str) -> Error {
+    Error::runtime(format!("write {object}:{method}(...), with a colon"))
 }

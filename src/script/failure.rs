@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mlua::{Error, Lua, Value};
 
-use super::call::type_name;
+use super::arguments::type_name;
 
 /// The chunk name of the host's own Lua, whose lines mean nothing to a script's author.
 pub const HOST_CHUNK: &str = "=[host]";

@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use mlua::{Error, Function, IntoLua, Lua, Result, Table, Value};
 
-use super::call::{suggest, wrong_type};
+use super::arguments::{suggest, wrong_type};
 use super::failure::key_text;
 use super::log::Logger;
 use super::sandbox::Sandbox;
 use crate::config::Param;
 
-pub const HOOKS: &[&str] = &["on_connect", "on_packet", "on_close"];
+pub const HOOKS: &[&str] = &["on_connect", "on_packet", "on_tick", "on_close"];
 
 pub struct Globals {
     pub table: Table,

@@ -6,19 +6,25 @@ use std::sync::Arc;
 use mlua::{Function, Lua, MultiValue, Result, Table, Value};
 use tracing::Level;
 
-use super::budget::{Budget, STEPS_PER_CROSSING};
+use super::budget::STEPS_PER_CROSSING;
 use super::call::Call;
 use super::failure::{MAX_TEXT, escape};
 use crate::metrics::ScriptMetrics;
+use crate::model::Throttle;
 
 pub struct Logger {
-    pub script: Arc<str>,
-    pub metrics: Arc<ScriptMetrics>,
-    pub call: Rc<Call>,
-    pub budget: Rc<Budget>,
+    script: Arc<str>,
+    metrics: Arc<ScriptMetrics>,
+    call: Rc<Call>,
+    /// For the top level, which has no time of its own to go by.
+    lines_to_load: Throttle,
 }
 
 impl Logger {
+    pub fn new(script: Arc<str>, metrics: Arc<ScriptMetrics>, call: Rc<Call>) -> Self {
+        Self { script, metrics, call, lines_to_load: ScriptMetrics::log_throttle() }
+    }
+
     pub fn into_module(self, lua: &Lua) -> Result<Table> {
         let logger = Rc::new(self);
         // A macro, because tracing wants each level as a constant.
@@ -26,14 +32,13 @@ impl Logger {
             ($level:expr) => {{
                 let logger = logger.clone();
                 lua.create_function(move |lua, values: MultiValue| {
-                    logger.budget.charge(STEPS_PER_CROSSING * (1 + values.len()))?;
+                    logger.call.budget.charge(STEPS_PER_CROSSING * (1 + values.len()))?;
                     if tracing::enabled!($level)
-                        && let Some(suppressed) =
-                            logger.metrics.log_lines.admit(logger.call.now.get())
+                        && let Some(suppressed) = logger.admit()
                     {
                         let line = join(lua, values)?;
                         let (script, info) = (&*logger.script, logger.call.session.borrow());
-                        let (route, session) = info.as_ref().map(|it| (&*it.route, it.id)).unzip();
+                        let (route, session) = (&*logger.call.route, info.as_ref().map(|it| it.id));
                         tracing::event!($level, route, script, session, suppressed, "{line}");
                     }
                     Ok(())
@@ -46,6 +51,12 @@ impl Logger {
             ("warn", at!(Level::WARN)),
             ("error", at!(Level::ERROR)),
         ])
+    }
+
+    fn admit(&self) -> Option<Option<u64>> {
+        let loading = self.call.session.borrow().is_none();
+        let lines = if loading { &self.lines_to_load } else { &self.metrics.log_lines };
+        lines.admit(self.call.now.get())
     }
 }
 

@@ -1,11 +1,15 @@
-//! The Lua host: runs a route's scripts on its sessions and packets. `docs/scripting.md` is what
+//! The Lua host: runs a route's scripts on its sessions and packets. `docs/lua-api.md` is what
 //! scripts are promised.
 
+mod actions;
+mod arguments;
 mod budget;
 mod call;
+mod carry;
 mod failure;
 mod globals;
 mod log;
+mod modules;
 mod packet;
 mod pattern;
 mod program;
@@ -17,13 +21,17 @@ mod tests;
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use mlua::LuaString;
 
-use crate::config;
+use crate::config::{self, Destination, Fallback};
 use crate::metrics::RouteMetrics;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Verdict};
-use call::{Actions, Call};
+use crate::store::Store;
+use call::{Actions, Call, Choice};
 pub use failure::LoadError;
 use program::{Hook, Program};
 use sandbox::Sandbox;
@@ -32,6 +40,7 @@ use sandbox::Sandbox;
 /// use up another's memory.
 pub struct Scripts {
     programs: Vec<Program>,
+    on_error: Fallback,
     call: Rc<Call>,
     /// `packet.from` for each direction, made once.
     senders: [LuaString; 2],
@@ -47,43 +56,110 @@ pub struct ScriptSession {
     key: i64,
     /// How many of the scripts have met the client: all, unless one refused it.
     met: usize,
+    choice: Cell<Choice>,
+}
+
+/// What all scripts in the process have in common. It outlives reloads.
+#[derive(Default)]
+pub struct Shared {
+    store: Arc<Store>,
 }
 
 /// What scripts have asked for, beside the verdict.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Effects {
     pub verified: bool,
+    /// The verdict is then to close. Whether the address may be banned is not the script's to say.
+    pub ban: Option<(Duration, Reason)>,
+    pub connect_to: Option<Destination>,
+    /// In order, each as if it came from that side.
+    pub sends: Vec<(Direction, Bytes)>,
+    /// Keys and values, both short plain text.
+    pub tags: Vec<(String, String)>,
+}
+
+impl Shared {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store }
+    }
 }
 
 impl Scripts {
     /// Compiles each script and runs its top level.
-    pub fn load(scripts: &[config::Script], metrics: &RouteMetrics) -> Result<Rc<Self>, LoadError> {
+    pub fn load(
+        scripts: &[config::Script],
+        on_error: Fallback,
+        metrics: &RouteMetrics,
+        shared: &Arc<Shared>,
+    ) -> Result<Rc<Self>, LoadError> {
         let sandbox = Sandbox::new().expect("the host's own Lua loads");
         let senders = Direction::BOTH
             .map(|from| sandbox.lua.create_string(from.sender()).expect("a new state has room"));
-        let call = Rc::default();
+        let call = Call::new(metrics.name().clone(), shared.clone(), sandbox.budget.clone());
+        modules::install(&sandbox.lua, &call, &sandbox.library).expect("a new state has room");
         let load = |script| Program::load(script, &sandbox, &call, metrics);
         let programs = scripts.iter().map(load).collect::<Result<_, _>>()?;
-        Ok(Rc::new(Self { programs, call, senders, last_key: Cell::new(0), sandbox }))
+        Ok(Rc::new(Self { programs, on_error, call, senders, last_key: Cell::new(0), sandbox }))
+    }
+
+    pub fn ticks(&self) -> bool {
+        self.programs.iter().any(|program| program.on_tick.is_some())
+    }
+
+    /// Whether a script can still act on a session once `on_connect` is over.
+    pub fn runs_after_connect(&self) -> bool {
+        self.ticks() || self.programs.iter().any(|program| program.on_packet.is_some())
     }
 
     /// Fails only when Lua is out of memory.
     pub fn attach(self: &Rc<Self>, info: Rc<SessionInfo>) -> Result<ScriptSession, Reason> {
         let key = self.last_key.get() + 1;
         self.last_key.set(key);
-        let session = ScriptSession { scripts: self.clone(), info, key, met: self.programs.len() };
+        let (met, choice) = (self.programs.len(), Cell::default());
+        let session = ScriptSession { scripts: self.clone(), info, key, met, choice };
         self.programs.iter().try_for_each(|program| program.open(key, &self.sandbox))?;
+        Ok(session)
+    }
+
+    /// Moves a session here from the scripts that a reload has replaced. No hook runs. Each
+    /// `session.state` goes to the script of the same name, and the n-th of a name to the n-th.
+    /// Fails only when Lua is out of memory.
+    pub fn adopt(self: &Rc<Self>, old: ScriptSession) -> Result<ScriptSession, Reason> {
+        let session = self.attach(old.info.clone())?;
+        session.choice.set(old.choice.get());
+        let mut unclaimed: Vec<_> = old.scripts.programs.iter().collect();
+        for program in &self.programs {
+            let Some(index) = unclaimed.iter().position(|old| old.name == program.name) else {
+                continue;
+            };
+            let original = unclaimed.remove(index).state(old.key);
+            let (from, to) = (&old.scripts.sandbox.lua, &self.sandbox.lua);
+            original
+                .and_then(|original| carry::carry(from, original, to, program.state(session.key)?))
+                .map_err(|_| program.out_of_room())?;
+        }
         Ok(session)
     }
 }
 
 impl ScriptSession {
+    /// Whether `session:connect_to()` may be called. Its first success ends that.
+    pub fn let_choose_server(&mut self, may: bool) {
+        self.choice.set(match self.choice.get() {
+            _ if may => Choice::Open,
+            Choice::Made => Choice::Made,
+            _ => Choice::NotTheirs,
+        });
+    }
+
     /// An error refuses the client.
     pub fn on_connect(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
         for (index, program) in self.scripts.programs.iter().enumerate() {
             let Some(hook) = &program.on_connect else { continue };
-            let actions = self.run(program, hook, self.key, now);
-            if let Verdict::Drop(reason) | Verdict::Close(reason) = actions.settle(effects) {
+            let Some(actions) = self.run(program, hook, self.key, Fallback::Close, now) else {
+                continue;
+            };
+            if let Verdict::Close(reason) = actions.settle(effects) {
                 self.met = index + 1;
                 return Err(reason);
             }
@@ -98,12 +174,14 @@ impl ScriptSession {
         now: Moment,
         effects: &mut Effects,
     ) -> Verdict {
-        let Scripts { programs, call, senders, .. } = &*self.scripts;
-        for program in programs {
+        let Scripts { programs, on_error, call, senders, .. } = &*self.scripts;
+        for program in programs.iter().filter(|program| program.from != Some(from.reverse())) {
             let Some(hook) = &program.on_packet else { continue };
             call.server.set(packet.server);
             let arguments = (self.key, &senders[from as usize], bstr::BStr::new(&packet.data));
-            let mut actions = self.run(program, hook, arguments, now);
+            let Some(mut actions) = self.run(program, hook, arguments, *on_error, now) else {
+                continue;
+            };
             if let Some(data) = actions.replacement.take() {
                 packet.data = data;
             }
@@ -115,32 +193,56 @@ impl ScriptSession {
         Verdict::Pass
     }
 
+    /// An error closes the session.
+    pub fn on_tick(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
+        for program in &self.scripts.programs {
+            if let Some(hook) = &program.on_tick
+                && let Some(actions) = self.run(program, hook, self.key, self.scripts.on_error, now)
+                && let Verdict::Close(reason) = actions.settle(effects)
+            {
+                return Err(reason);
+            }
+        }
+        Ok(())
+    }
+
     /// After a refusal, this skips the scripts that come after the one that refused.
     pub fn on_close(&mut self, reason: &Reason, now: Moment) {
         for program in &self.scripts.programs[..self.met] {
             if let Some(hook) = &program.on_close {
-                self.run(program, hook, (self.key, reason.label()), now);
+                self.run(program, hook, (self.key, reason.label()), Fallback::Pass, now);
             }
         }
     }
 
-    /// Calls one hook of one script. One that fails has asked for nothing but a drop.
+    /// Calls one hook of one script. One that fails has asked for nothing but the `fallback`.
     fn run(
         &self,
         program: &Program,
         hook: &Hook,
         arguments: impl mlua::IntoLuaMulti,
+        fallback: Fallback,
         now: Moment,
-    ) -> Actions {
+    ) -> Option<Box<Actions>> {
         let Scripts { call, sandbox, .. } = &*self.scripts;
         call.now.set(now);
         call.session.replace(Some(self.info.clone()));
+        call.choice.set(self.choice.get());
         let outcome = program.call(hook, arguments, sandbox);
-        let actions = call.actions.take();
-        let Err(failure) = outcome else { return actions };
+        let actions = call.take_actions();
+        let Err(failure) = outcome else {
+            self.choice.set(call.choice.get());
+            return actions;
+        };
+        let verdict = match fallback {
+            // Or a client could get anything past a filter by making it slow.
+            Fallback::Pass if sandbox.budget.exhausted().is_none() => Verdict::Pass,
+            Fallback::Pass | Fallback::Drop => Verdict::Drop(Reason::ScriptError),
+            Fallback::Close => Verdict::Close(Reason::ScriptError),
+        };
         program.recover(self.key, sandbox);
         program.report(&failure, &self.info, now);
-        Actions { verdict: Some(Verdict::Drop(Reason::ScriptError)), ..Actions::default() }
+        Some(Box::new(Actions { verdict: Some(verdict), ..Actions::default() }))
     }
 }
 

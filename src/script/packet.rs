@@ -5,37 +5,34 @@ use std::rc::Rc;
 use bytes::Bytes;
 use mlua::{IntoLua, Lua, Result, Table, Value};
 
-use super::budget::Budget;
-use super::call::{Call, check_receiver, unknown_field, wrong_type};
+use super::arguments::{reason, string, unknown_field};
+use super::call::{Call, check_receiver};
 use super::failure::key_text;
 use crate::model::Verdict;
 
-const NAMES: &[&str] =
+pub const NAMES: &[&str] =
     &["from", "len", "data", "server_ip", "server_port", "byte", "unpack", "drop", "replace"];
 
-pub fn fields(lua: &Lua, call: &Rc<Call>, budget: &Rc<Budget>) -> Result<Table> {
+pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
     let fields = lua.create_table()?;
 
-    let this = call.clone();
-    let drop = move |_: &Lua, (packet, reason): (Value, Value)| {
+    let drop = call.function(lua, |_, call, (packet, why): (Value, Value)| {
         check_receiver(&packet, "packet", "drop")?;
-        this.decide(Verdict::Drop, &reason)
-    };
-    fields.set("drop", lua.create_function(drop)?)?;
+        call.decide(Verdict::Drop(reason(&why)?));
+        Ok(())
+    })?;
+    fields.set("drop", drop)?;
 
-    let (this, budget, shown) = (call.clone(), budget.clone(), fields.clone());
-    let replace = move |_: &Lua, (packet, data): (Value, Value)| {
+    let shown = fields.clone();
+    let replace = call.function(lua, move |_, call, (packet, data): (Value, Value)| {
         check_receiver(&packet, "packet", "replace")?;
-        let Value::String(data) = data else {
-            return Err(wrong_type("a packet's data", "a string", &data));
-        };
-        let bytes = data.as_bytes();
-        budget.charge_crossing(bytes.len())?;
-        this.actions.borrow_mut().replacement = Some(Bytes::copy_from_slice(&bytes));
+        let bytes = string("a packet's data", &data)?;
+        call.budget.charge_bytes(bytes.len())?;
+        call.actions().replacement = Some(Bytes::copy_from_slice(&bytes));
         shown.raw_set("len", bytes.len())?;
         shown.raw_set("data", &data)
-    };
-    fields.set("replace", lua.create_function(replace)?)?;
+    })?;
+    fields.set("replace", replace)?;
 
     let this = call.clone();
     let lazy = lua.create_function(move |lua, (_, key): (Value, Value)| {

@@ -16,7 +16,7 @@ use super::sandbox::Sandbox;
 use super::{log, packet, session, source};
 use crate::config;
 use crate::metrics::{RouteMetrics, ScriptMetrics};
-use crate::model::{Moment, Reason, SessionInfo};
+use crate::model::{Direction, Moment, Reason, SessionInfo};
 
 /// One call in so many is timed. It is a prime, so that traffic with a rhythm is sampled fairly.
 const SAMPLE_EVERY: u8 = 61;
@@ -24,8 +24,11 @@ const SAMPLE_EVERY: u8 = 61;
 pub struct Program {
     pub on_connect: Option<Hook>,
     pub on_packet: Option<Hook>,
+    pub on_tick: Option<Hook>,
     pub on_close: Option<Hook>,
-    name: Arc<str>,
+    pub name: Arc<str>,
+    /// The only direction that `on_packet` sees, if not both.
+    pub from: Option<Direction>,
     metrics: Arc<ScriptMetrics>,
     calls_since_sample: Cell<u8>,
     // These three are described in `dispatch.lua`.
@@ -54,12 +57,7 @@ impl Program {
         let metrics = route.script(&script.name);
 
         sandbox.budget.refill(STEPS_TO_LOAD);
-        let logger = log::Logger {
-            script: script.name.clone(),
-            metrics: metrics.clone(),
-            call: call.clone(),
-            budget: sandbox.budget.clone(),
-        };
+        let logger = log::Logger::new(script.name.clone(), metrics.clone(), call.clone());
         let globals = Globals::new(sandbox, &script.params, logger).map_err(from_lua)?;
         let dispatch = dispatcher(&script.name, &globals, sandbox, call).map_err(from_lua)?;
         let chunk = (sandbox.lua.load(text))
@@ -78,11 +76,11 @@ impl Program {
             let text = format!("no hook is defined; define one of `{hooks}`, without `local`");
             return Err(named(Failure::new(Some(1), text)));
         }
-        Self::new(script.name.clone(), metrics, &hooks, &dispatch).map_err(from_lua)
+        Self::new(script, metrics, &hooks, &dispatch).map_err(from_lua)
     }
 
     fn new(
-        name: Arc<str>,
+        script: &config::Script,
         metrics: Arc<ScriptMetrics>,
         hooks: &Table,
         dispatch: &Table,
@@ -94,8 +92,10 @@ impl Program {
         Ok(Self {
             on_connect: hook("on_connect")?,
             on_packet: hook("on_packet")?,
+            on_tick: hook("on_tick")?,
             on_close: hook("on_close")?,
-            name,
+            name: script.name.clone(),
+            from: script.from,
             metrics,
             calls_since_sample: Cell::new(0),
             sessions: dispatch.get("sessions")?,
@@ -106,10 +106,18 @@ impl Program {
 
     /// Makes this script's `session` object.
     pub fn open(&self, key: i64, sandbox: &Sandbox) -> Result<(), Reason> {
-        sandbox.run(&self.open, key, STEPS_PER_CALL).map_err(|_| {
-            self.metrics.errors.inc();
-            Reason::ScriptError
-        })
+        sandbox.run(&self.open, key, STEPS_PER_CALL).map_err(|_| self.out_of_room())
+    }
+
+    /// This script's `session.state`.
+    pub fn state(&self, key: i64) -> mlua::Result<Table> {
+        self.sessions.raw_get::<Table>(key)?.raw_get::<Table>(2)?.raw_get("state")
+    }
+
+    /// Counts a session that did not fit in Lua's memory.
+    pub fn out_of_room(&self) -> Reason {
+        self.metrics.errors.inc();
+        Reason::ScriptError
     }
 
     pub fn call(
@@ -151,13 +159,13 @@ fn dispatcher(
     sandbox: &Sandbox,
     call: &Rc<Call>,
 ) -> mlua::Result<Table> {
-    let Sandbox { lua, budget, library, .. } = sandbox;
+    let Sandbox { lua, library, .. } = sandbox;
     let host = lua.create_table()?;
     host.set("globals", &globals.table)?;
     host.set("hooks", &globals.hooks)?;
     host.set("blame", sandbox.blame(file)?)?;
     host.set("string_meta", lua.type_metatable::<mlua::LuaString>())?;
-    host.set("packet", packet::fields(lua, call, budget)?)?;
+    host.set("packet", packet::fields(lua, call)?)?;
     host.set("session_meta", session::fields_metatable(lua, call)?)?;
     lua.load(include_str!("dispatch.lua")).set_name(HOST_CHUNK).call((host, library))
 }

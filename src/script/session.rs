@@ -1,23 +1,30 @@
-//! The fields and actions of `session`. Each is made when a script first reads it, so that a
+//! The fields of `session`. Each is made when a script first reads it, so that a
 //! session holds only what is used.
 
 use std::rc::Rc;
 
-use mlua::{IntoLua, Lua, Result, Table, Value};
+use mlua::{Error, IntoLua, Lua, Result, Table, Value};
+use serde_json::Value as Json;
 
-use super::call::{Call, check_receiver, unknown_field};
+use super::actions::{self, ACTIONS};
+use super::arguments::unknown_field;
+use super::call::Call;
 use super::failure::key_text;
-use crate::model::{Request, SessionInfo, Verdict};
+use crate::model::{Request, SessionInfo};
 
 #[rustfmt::skip]
-const NAMES: &[&str] = &[
+const FIELDS: &[&str] = &[
     "id", "route", "transport", "ip", "port", "listen_port", "origin", "path", "query", "headers",
-    "state", "close", "verify",
+    "claims", "state",
 ];
+
+pub fn names() -> Vec<&'static str> {
+    [FIELDS, &ACTIONS.map(|(name, _)| name)].concat()
+}
 
 /// The metatable of each session's table of fields.
 pub fn fields_metatable(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
-    let (actions, call) = (actions(lua, call)?, call.clone());
+    let (actions, call) = (actions::methods(lua, call)?, call.clone());
     let lazy = lua.create_function(move |lua, (fields, key): (Table, Value)| {
         let value = match actions.raw_get(&key)? {
             Value::Nil => {
@@ -33,21 +40,6 @@ pub fn fields_metatable(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
     lua.create_table_from([("__index", lazy)])
 }
 
-fn actions(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
-    let this = call.clone();
-    let close = lua.create_function(move |_, (session, reason): (Value, Value)| {
-        check_receiver(&session, "session", "close")?;
-        this.decide(Verdict::Close, &reason)
-    })?;
-    let this = call.clone();
-    let verify = lua.create_function(move |_, session: Value| {
-        check_receiver(&session, "session", "verify")?;
-        this.actions.borrow_mut().verified = true;
-        Ok(())
-    })?;
-    lua.create_table_from([("close", close), ("verify", verify)])
-}
-
 fn field(lua: &Lua, session: &SessionInfo, name: &str) -> Result<Value> {
     let request = session.request.as_ref();
     match name {
@@ -61,8 +53,31 @@ fn field(lua: &Lua, session: &SessionInfo, name: &str) -> Result<Value> {
         "path" => request.map(Request::path).into_lua(lua),
         "query" => first_of_each(lua, request.into_iter().flat_map(Request::query)),
         "headers" => first_of_each(lua, request.into_iter().flat_map(Request::headers)),
-        unknown => Err(unknown_field("session", unknown, NAMES)),
+        "claims" => {
+            let claims = session.claims.get().map_or("{}", |claims| claims);
+            from_json(lua, &serde_json::from_str(claims).map_err(Error::external)?)
+        }
+        unknown => Err(unknown_field("session", unknown, &names())),
     }
+}
+
+/// The parser has already bounded how deep this goes.
+fn from_json(lua: &Lua, json: &Json) -> Result<Value> {
+    let table = match json {
+        Json::Null => return Ok(Value::Nil),
+        Json::Bool(truth) => return truth.into_lua(lua),
+        Json::Number(number) if number.is_i64() => return number.as_i64().into_lua(lua),
+        Json::Number(number) => return number.as_f64().into_lua(lua),
+        Json::String(text) => return text.as_str().into_lua(lua),
+        Json::Array(_) | Json::Object(_) => lua.create_table()?,
+    };
+    for (index, item) in json.as_array().into_iter().flatten().enumerate() {
+        table.raw_set(index + 1, from_json(lua, item)?)?;
+    }
+    for (name, item) in json.as_object().into_iter().flatten() {
+        table.raw_set(name.as_str(), from_json(lua, item)?)?;
+    }
+    Ok(Value::Table(table))
 }
 
 /// Of a name that repeats, the proxy itself goes by the first value, so scripts see that one.

@@ -10,8 +10,8 @@ use mlua::{
     Error, Function, IntoLua, IntoLuaMulti, Lua, LuaString, MultiValue, Result, Table, Value,
 };
 
+use super::arguments::type_name;
 use super::budget::{BYTES_PER_STEP, Budget, STEPS_PER_CROSSING};
-use super::call::type_name;
 use matcher::{Capture, Fault, Matcher};
 
 const FUEL_PER_STEP: usize = 4;

@@ -4,7 +4,12 @@ use super::*;
 use crate::config::Param;
 
 fn load(script: config::Script) -> Result<(), String> {
-    let loaded = Scripts::load(&[script], &Metrics::default().route("game"));
+    let loaded = Scripts::load(
+        &[script],
+        Fallback::Drop,
+        &Metrics::default().route("game"),
+        &Arc::default(),
+    );
     loaded.map(drop).map_err(|error| error.to_string())
 }
 
@@ -17,7 +22,7 @@ fn a_wrong_script_is_named_with_its_line() {
             b"\nfunction on_pakcet()\nend",
             "a.lua:2: `on_pakcet` is not a hook; did you mean `on_packet`?",
         ),
-        (b"function on_everything() end", "there are `on_connect`, `on_packet`, `on_close`"),
+        (b"function on_everything() end", "there are `on_connect`, `on_packet`, `on_tick`"),
         (b"on_packet = 1", "a.lua:1: `on_packet` must be a function, not number"),
         (b"local function on_packet() end", "a.lua:1: no hook is defined"),
         (b"", "a.lua:1: no hook is defined"),

@@ -6,8 +6,6 @@ mod library;
 mod loading;
 mod log;
 
-use std::sync::Arc;
-
 use tracing::subscriber::DefaultGuard;
 
 use super::*;
@@ -33,7 +31,9 @@ impl Rig {
         let named = |(source, n): (&&str, u8)| script(&format!("{n}.lua"), source.as_bytes());
         let scripts: Vec<_> = sources.iter().zip(1..).map(named).collect();
         let metrics = Metrics::default();
-        let scripts = Scripts::load(&scripts, &metrics.route("game")).unwrap();
+        let scripts =
+            Scripts::load(&scripts, Fallback::Drop, &metrics.route("game"), &Arc::default())
+                .unwrap();
         let session = scripts.attach(info(7)).unwrap();
         let (effects, now) = Default::default();
         Self { scripts, session, effects, metrics, now, log, _logging }

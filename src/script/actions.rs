@@ -1,0 +1,95 @@
+//! The methods of `session`. Each only notes what it was asked, for the pipeline to carry out.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use mlua::{Error, Lua, Result, Table, Value};
+
+use super::arguments::{plain, reason, seconds, string};
+use super::call::{Call, Choice, check_receiver};
+use crate::model::{Direction, Verdict};
+
+/// For one call of one hook.
+const MAX_SENDS: usize = 64;
+const MAX_TAGS: usize = 64;
+
+type Action = fn(&Call, &Value, &Value) -> Result<()>;
+
+pub const ACTIONS: [(&str, Action); 7] = [
+    ("close", close),
+    ("ban", ban),
+    ("verify", verify),
+    ("connect_to", connect_to),
+    ("send_to_client", |call, data, _| send(call, Direction::FromServer, data)),
+    ("send_to_server", |call, data, _| send(call, Direction::FromClient, data)),
+    ("tag", tag),
+];
+
+pub fn methods(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+    let methods = lua.create_table()?;
+    for (name, action) in ACTIONS {
+        let method = call.function(lua, move |_, call, values: (Value, Value, Value)| {
+            check_receiver(&values.0, "session", name)?;
+            action(call, &values.1, &values.2)
+        })?;
+        methods.set(name, method)?;
+    }
+    Ok(methods)
+}
+
+fn close(call: &Call, why: &Value, _: &Value) -> Result<()> {
+    call.decide(Verdict::Close(reason(why)?));
+    Ok(())
+}
+
+fn ban(call: &Call, span: &Value, why: &Value) -> Result<()> {
+    let (span, reason) = (seconds("a ban's length", span)?, reason(why)?);
+    let mut actions = call.actions();
+    // It outranks a `drop`, which would leave the banned client connected.
+    if !matches!(actions.verdict, Some(Verdict::Close(_))) {
+        actions.verdict = Some(Verdict::Close(reason.clone()));
+    }
+    actions.effects.ban.get_or_insert((span, reason));
+    Ok(())
+}
+
+fn verify(call: &Call, _: &Value, _: &Value) -> Result<()> {
+    call.actions().effects.verified = true;
+    Ok(())
+}
+
+fn connect_to(call: &Call, url: &Value, _: &Value) -> Result<()> {
+    let refuse = |why: &str| Error::runtime(format!("session:connect_to: {why}"));
+    match call.choice.get() {
+        Choice::NotTheirs => return Err(refuse("the route needs `upstream: script`")),
+        Choice::Made => return Err(refuse("the server is already chosen")),
+        Choice::Open => {}
+    }
+    let url = string("a server's URL", url)?;
+    call.budget.charge(url.len())?;
+    let server = String::from_utf8_lossy(&url).parse().map_err(|why: String| refuse(&why))?;
+    call.actions().effects.connect_to = Some(server);
+    call.choice.set(Choice::Made);
+    Ok(())
+}
+
+fn send(call: &Call, from: Direction, data: &Value) -> Result<()> {
+    let data = string("the data to send", data)?;
+    call.budget.charge_bytes(data.len())?;
+    let sends = &mut call.actions().effects.sends;
+    if sends.len() == MAX_SENDS {
+        return Err(Error::runtime(format!("a hook may send {MAX_SENDS} packets in one call")));
+    }
+    sends.push((from, Bytes::copy_from_slice(&data)));
+    Ok(())
+}
+
+fn tag(call: &Call, key: &Value, value: &Value) -> Result<()> {
+    let tag = (plain("a tag's key", key)?, plain("a tag's value", value)?);
+    let tags = &mut call.actions().effects.tags;
+    if tags.len() == MAX_TAGS {
+        return Err(Error::runtime(format!("a hook may set {MAX_TAGS} tags in one call")));
+    }
+    tags.push(tag);
+    Ok(())
+}

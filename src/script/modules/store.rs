@@ -1,0 +1,70 @@
+//! `store`: keys that outlive sessions and reloads, and that all routes share.
+
+use std::rc::Rc;
+
+use mlua::{Error, IntoLua, IntoLuaMulti, Lua, MultiValue, Result, Table, Value};
+
+use crate::script::arguments::{integer, optional, seconds, string, wrong_type};
+use crate::script::call::Call;
+use crate::store::{self, Refused};
+
+/// For the lock, and for copying the largest key and value.
+const STEPS: usize = 100;
+
+type Arguments = (Value, Value, Value);
+
+pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+    lua.create_table_from([
+        ("get", call.function(lua, get)?),
+        ("set", call.function(lua, set)?),
+        ("incr", call.function(lua, incr)?),
+    ])
+}
+
+fn get(lua: &Lua, call: &Rc<Call>, key: Value) -> Result<Value> {
+    let (now, key) = (call.now_in_hook("store.get")?, string("a key", &key)?);
+    call.budget.charge(STEPS)?;
+    call.budget.charge_bytes(key.len())?;
+    match call.shared.store.get(&key, now) {
+        None => Ok(Value::Nil),
+        Some(store::Value::Boolean(truth)) => truth.into_lua(lua),
+        Some(store::Value::Integer(number)) => number.into_lua(lua),
+        Some(store::Value::Number(number)) => number.into_lua(lua),
+        Some(store::Value::Bytes(bytes)) => lua.create_string(&*bytes).map(Value::String),
+    }
+}
+
+fn set(lua: &Lua, call: &Rc<Call>, (key, value, ttl): Arguments) -> Result<MultiValue> {
+    let (now, key) = (call.now_in_hook("store.set")?, string("a key", &key)?);
+    let ttl = optional(&ttl, |ttl| seconds("an expiry", ttl))?;
+    call.budget.charge(STEPS)?;
+    call.budget.charge_bytes(key.len())?;
+    let value = optional(&value, |value| match value {
+        Value::Boolean(truth) => Ok(store::Value::Boolean(*truth)),
+        Value::Integer(number) => Ok(store::Value::Integer(*number)),
+        Value::Number(number) => Ok(store::Value::Number(*number)),
+        Value::String(text) => {
+            call.budget.charge_bytes(text.as_bytes().len())?;
+            Ok(store::Value::Bytes((*text.as_bytes()).into()))
+        }
+        other => Err(wrong_type("a stored value", "a string, a number, a boolean or nil", other)),
+    })?;
+    answer(lua, call.shared.store.set(&key, value, ttl, now).map(|()| true))
+}
+
+fn incr(lua: &Lua, call: &Rc<Call>, (key, by, ttl): Arguments) -> Result<MultiValue> {
+    let (now, key) = (call.now_in_hook("store.incr")?, string("a key", &key)?);
+    let by = optional(&by, |by| integer("an amount", by, i64::MIN..=i64::MAX))?;
+    let ttl = optional(&ttl, |ttl| seconds("an expiry", ttl))?;
+    call.budget.charge(STEPS)?;
+    answer(lua, call.shared.store.incr(&key, by.unwrap_or(1), ttl, now))
+}
+
+/// A full store is not the script's mistake, so it does not fail the hook.
+fn answer(lua: &Lua, outcome: std::result::Result<impl IntoLua, Refused>) -> Result<MultiValue> {
+    match outcome {
+        Ok(value) => value.into_lua_multi(lua),
+        Err(Refused::Full) => (Value::Nil, Refused::Full.to_string()).into_lua_multi(lua),
+        Err(refused) => Err(Error::runtime(refused)),
+    }
+}
