@@ -147,7 +147,9 @@ impl Proxy {
     #[track_caller]
     pub fn await_metric(&self, query: &str, wanted: u64) {
         if !comes_true(|| self.metric(query) == wanted) {
-            panic!("{query} is {}, not {wanted}\n{}", self.metric(query), self.metrics());
+            let metrics = self.metrics();
+            let ours: Vec<_> = metrics.lines().filter(|it| it.starts_with("tollbridge")).collect();
+            panic!("{query} is {}, not {wanted}\n{}", self.metric(query), ours.join("\n"));
         }
     }
 

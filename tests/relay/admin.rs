@@ -1,0 +1,69 @@
+//! The admin port: metrics and health.
+
+use crate::provisional::flood;
+use crate::support::Transport::{Udp, Ws};
+use crate::support::*;
+
+#[test]
+fn health_and_readiness_do_not_depend_on_the_upstream() {
+    let dead = DeadPort::new(Ws);
+    let proxy = Proxy::route("ws://:0", &dead.url, "");
+    assert_eq!(refusal(Dial::to(&proxy.url())), "503 upstream_refused");
+    let statuses = ["/healthz", "/readyz", "/metrics?x=1", "/other"]
+        .map(|path| get(proxy.admin(), path).status);
+    assert_eq!(statuses, [200, 200, 200, 404]);
+    assert_eq!(http(proxy.admin(), "POST /metrics HTTP/1.1\r\nHost: x\r\n\r\n").status, 405);
+}
+
+#[test]
+fn metrics_have_their_documented_names_and_labels() {
+    let server = Server::manual(Udp);
+    let proxy = Proxy::scripted(Ws, &server, "function on_packet() end", "");
+    let (mut client, mut far) = proxy.session(&server);
+    (0..2).for_each(|_| far.send("abc"));
+    (0..2).for_each(|_| client.expect("abc"));
+    proxy.await_metric("bytes_total from=server", 6);
+
+    let answer = get(proxy.admin(), "/metrics");
+    assert!(answer.header("Content-Type").unwrap().starts_with("text/plain; version=0.0.4"));
+    for line in [
+        r#"tollbridge_packets_total{from="client",route="game"} 1"#,
+        r#"tollbridge_packets_total{from="server",route="game"} 2"#,
+        r#"tollbridge_bytes_total{from="client",route="game"} 5"#,
+        r#"tollbridge_sessions_active{route="game"} 1"#,
+        r#"tollbridge_sessions_total{route="game"} 1"#,
+        r#"tollbridge_script_errors_total{route="game",script="script.lua"} 0"#,
+        concat!(r#"tollbridge_build_info{version=""#, env!("CARGO_PKG_VERSION"), r#""} 1"#),
+        "# TYPE tollbridge_script_duration_seconds histogram",
+        "# TYPE process_open_fds gauge",
+    ] {
+        assert!(answer.body.lines().any(|found| found == line), "no {line} in\n{}", answer.body);
+    }
+}
+
+#[test]
+fn no_number_of_clients_or_invented_reasons_makes_more_series() {
+    let script = "function on_packet(p, session) p:drop('reason_' .. session.id) end";
+    let (ports, server) = (Ports::reserve(), Server::echo(Udp));
+    let proxy = Proxy::scripted(Udp, &server, script, "limits: {sessions: 6000}");
+    let series = || proxy.metrics().lines().filter(|line| !line.starts_with('#')).count();
+    let mut few = [(); 10].map(|()| proxy.client());
+    few.iter_mut().for_each(|client| client.send("hello"));
+    proxy.await_metric("dropped_packets_total", 10);
+    let with_few = series();
+
+    flood(&proxy, &ports, 5000);
+    proxy.await_metric("dropped_packets_total", 5010);
+    assert_eq!(series(), with_few + (64 - 10) + 1);
+    assert_eq!(proxy.metric("dropped_packets_total reason=other"), 5010 - 64);
+    assert!(!proxy.metrics().contains("127.7."));
+}
+
+#[test]
+fn clients_that_say_nothing_do_not_keep_a_probe_out() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::between(Ws, &server, "");
+    let url = format!("tcp://{}", proxy.admin());
+    let _mute: Vec<_> = (0..200).map(|_| Peer::connect(&url)).collect();
+    assert_eq!(get(proxy.admin(), "/healthz").status, 200);
+}

@@ -1,0 +1,95 @@
+//! `tollbridge demo`: its page, and its filter between a player and the game's server.
+
+use std::time::Instant;
+
+use crate::support::*;
+
+const SNAPSHOT: u8 = 129;
+const CHAT: u8 = 130;
+
+fn start() -> Proxy {
+    let folder = Folder::with(&[]);
+    Proxy::start(&mut tollbridge(&folder, &["demo", "--listen", "127.0.0.1:0"]), folder)
+}
+
+fn join(demo: &Proxy) -> Peer {
+    let mut player = demo.client();
+    player.send(b"\0\0\x01\x03Ada");
+    player
+}
+
+/// Reads messages with this id until `find` makes something of one's fields.
+fn watch<T>(player: &mut Peer, id: u8, find: impl Fn(&[u8]) -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        assert!(started.elapsed() < PATIENCE, "no such message came");
+        let packet = player.receive();
+        if let Some(found) = (packet[2] == id).then(|| find(&packet[3..])).flatten() {
+            return found;
+        }
+    }
+}
+
+/// The speed that the server has for the receiver's ship.
+fn own_speed(snapshot: &[u8]) -> u8 {
+    let (you, mut ships) = (snapshot[0], &snapshot[2..]);
+    while ships[0] != you {
+        ships = &ships[10 + usize::from(ships[9])..];
+    }
+    ships[6]
+}
+
+#[test]
+fn the_demo_prints_its_address_serves_its_page_and_stops_on_ctrl_c() {
+    let mut demo = start();
+    let address = demo.address();
+    eventually("the address is printed", || demo.stdout().contains(&format!("http://{address}/")));
+    for (path, kind) in
+        [("/", "text/html"), ("/main.js", "text/javascript"), ("/filter.lua", "text/plain")]
+    {
+        let page = get(address, path);
+        assert!(
+            page.status == 200 && page.header("Content-Type").unwrap().starts_with(kind),
+            "{path}"
+        );
+    }
+    assert!(get(address, "/").body.contains("<canvas"));
+    assert_eq!(get(address, "/../Cargo.toml").status, 404);
+
+    let _player = Dial::to(&demo.url()).header("Origin", &format!("http://{address}")).connect();
+    demo.signal(Signal::INT);
+    assert_eq!(demo.wait(), 0);
+}
+
+#[test]
+fn the_filter_clamps_a_speed_cheat() {
+    let demo = start();
+    let mut player = join(&demo);
+    player.send([1, 0, 2, 200, 0, 0, 1, 0]);
+    assert_eq!(
+        watch(&mut player, SNAPSHOT, |it| Some(own_speed(it)).filter(|&speed| speed > 0)),
+        9
+    );
+    drop(player);
+    demo.await_log("127.0.0.1 left; clamped: 1");
+}
+
+#[test]
+fn the_filter_masks_chat() {
+    let demo = start();
+    let mut player = join(&demo);
+    player.send(b"\x01\0\x03\x08you NooB");
+    let said = watch(&mut player, CHAT, |it| it[1..].strip_prefix(b"\x03Ada").map(Vec::from));
+    assert_eq!(said, b"\x08you ****");
+}
+
+#[test]
+fn the_filter_drops_what_is_malformed() {
+    let demo = start();
+    let mut player = join(&demo);
+    for packet in [&b""[..], b"\0\0\x63", b"\0\0\x02\x01", b"\0\0\x03\x09short"] {
+        player.send(packet);
+    }
+    demo.await_metric("dropped_packets_total route=demo reason=malformed", 4);
+    assert_eq!(demo.metric("script_errors_total"), 0);
+}

@@ -1,0 +1,125 @@
+//! How packets are marked off on a TCP side, against literal bytes.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+
+use crate::support::Transport::{Tcp, Udp, Ws};
+use crate::support::*;
+
+/// A session with TCP on one side: the peer there, and the peer on the other side.
+fn tcp_and_other(
+    listen: Transport,
+    upstream: Transport,
+    more: &str,
+) -> (Peer, Peer, Proxy, Server) {
+    let server = Server::manual(upstream);
+    let proxy = Proxy::between(listen, &server, more);
+    let mut client = proxy.client();
+    match (listen, upstream) {
+        (Udp, _) => client.send(""),
+        // An empty packet, in every framing that this is used with.
+        (_, Udp) => client.stream().write_all(&[0, 0]).unwrap(),
+        _ => {}
+    }
+    let mut far = server.accept();
+    match (listen, upstream) {
+        (Udp, _) => expect_bytes(&mut far, &[0, 0]),
+        (_, Udp) => far.expect(""),
+        _ => {}
+    }
+    if listen == Tcp { (client, far, proxy, server) } else { (far, client, proxy, server) }
+}
+
+#[track_caller]
+fn expect_bytes(peer: &mut Peer, wanted: &[u8]) {
+    let mut found = vec![0; wanted.len()];
+    peer.stream().read_exact(&mut found).unwrap();
+    assert_eq!(found.escape_ascii().to_string(), wanted.escape_ascii().to_string());
+}
+
+/// What precedes a payload of 300 bytes, and what follows it.
+const FRAMINGS: [(&str, &[u8], &[u8]); 6] = [
+    ("u16be", b"\x01\x2c", b""),
+    ("u16le", b"\x2c\x01", b""),
+    ("u32be", b"\0\0\x01\x2c", b""),
+    ("u32le", b"\x2c\x01\0\0", b""),
+    ("varint", b"\xac\x02", b""),
+    ("line", b"", b"\n"),
+];
+
+#[test]
+fn every_framing_is_written_and_read_as_documented() {
+    each(FRAMINGS, |(framing, head, tail)| {
+        for (listen, upstream) in [(Tcp, Ws), (Ws, Tcp)] {
+            let (mut tcp, mut other, _proxy, _server) =
+                tcp_and_other(listen, upstream, &format!("framing: {framing}"));
+            let payload = [b'x'; 300];
+            let wire = [head, &payload, tail].concat();
+            other.send(payload);
+            expect_bytes(&mut tcp, &wire);
+
+            // Two in one write, and then one a byte at a time.
+            tcp.stream().write_all(&wire.repeat(2)).unwrap();
+            wire.iter().for_each(|&byte| tcp.stream().write_all(&[byte]).unwrap());
+            (0..3).for_each(|_| other.expect(payload));
+        }
+    });
+}
+
+#[test]
+fn across_from_udp_the_default_is_u16be() {
+    each([(Tcp, Udp), (Udp, Tcp)], |(listen, upstream)| {
+        let (mut tcp, mut udp, _proxy, _server) = tcp_and_other(listen, upstream, "# no framing");
+        udp.send("abc");
+        expect_bytes(&mut tcp, b"\0\x03abc");
+        tcp.stream().write_all(b"\0\x02de\0\x01f").unwrap();
+        udp.expect("de");
+        udp.expect("f");
+    });
+}
+
+#[test]
+fn between_streams_the_default_is_raw() {
+    each([(Tcp, Ws), (Ws, Tcp)], |(listen, upstream)| {
+        let (mut tcp, mut ws, _proxy, _server) = tcp_and_other(listen, upstream, "# no framing");
+        ["ab", "", "\ncd"].iter().for_each(|chunk| ws.send(chunk));
+        expect_bytes(&mut tcp, b"ab\ncd");
+        tcp.stream().write_all(b"\0\x09e").unwrap();
+        ws.expect(b"\0\x09e");
+    });
+}
+
+#[test]
+fn a_packet_that_the_framing_cannot_carry_costs_only_itself() {
+    let cases: [(_, &[u8], _, &[u8]); 2] = [
+        ("line", b"two\nlines", "unframeable", b"next\n"),
+        ("u16le", &[0; 65_536], "oversized", b"\x04\0next"),
+    ];
+    for (framing, packet, reason, next) in cases {
+        let (mut tcp, mut ws, proxy, _server) =
+            tcp_and_other(Ws, Tcp, &format!("framing: {framing}"));
+        ws.send(packet);
+        ws.send("next");
+        expect_bytes(&mut tcp, next);
+        proxy.await_metric(&format!("dropped_packets_total from=client reason={reason}"), 1);
+    }
+}
+
+#[test]
+fn a_length_that_never_ends_closes_the_session() {
+    let (mut tcp, mut ws, proxy, _server) = tcp_and_other(Tcp, Ws, "framing: varint");
+    tcp.stream().write_all(b"\x02ok\xff\xff\xff\xff\xff\xff").unwrap();
+    ws.expect("ok");
+    ws.expect_end(1011);
+    proxy.await_metric("sessions_closed_total reason=protocol_error", 1);
+}
+
+#[test]
+fn a_packet_that_the_streams_end_cuts_short_is_not_delivered() {
+    let (mut tcp, mut ws, proxy, _server) = tcp_and_other(Ws, Tcp, "framing: u16be");
+    tcp.stream().write_all(b"\0\x02ok\0\x09cut").unwrap();
+    tcp.stream().shutdown(Shutdown::Write).unwrap();
+    ws.expect("ok");
+    ws.expect_end(1000);
+    proxy.await_metric("dropped_packets_total from=server reason=protocol_error", 1);
+}

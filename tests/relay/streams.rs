@@ -1,0 +1,158 @@
+//! Streams: slow readers, endings, and the options on their sockets.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::support::Transport::{Tcp, Udp, Ws};
+use crate::support::*;
+
+const BETWEEN_STREAMS: [(Transport, Transport); 4] = [(Ws, Ws), (Ws, Tcp), (Tcp, Ws), (Tcp, Tcp)];
+/// Far more than the default `queue` and the buffers around it, and far less than is sent.
+const MEMORY_ALLOWANCE: usize = 8 << 20;
+
+#[test]
+fn both_legs_have_tcp_nodelay() {
+    each(BETWEEN_STREAMS, |(listen, upstream)| {
+        let server = Server::manual(upstream);
+        let proxy = Proxy::between(listen, &server, "");
+        let (client, far) = proxy.session(&server);
+        let process = pidfd_open(proxy.pid(), PidfdFlags::empty()).unwrap();
+        let borrow =
+            |fd| pidfd_getfd(&process, fd, PidfdGetfdFlags::empty()).expect("ptrace is permitted");
+        let sockets: Vec<socket2::Socket> =
+            proxy.descriptors().into_iter().map(|fd| borrow(fd).into()).collect();
+        for peer in [client.local(), far.local()] {
+            let leg = sockets
+                .iter()
+                .find(|it| it.peer_addr().is_ok_and(|it| it.as_socket() == Some(peer)));
+            assert!(leg.unwrap().tcp_nodelay().unwrap());
+        }
+    });
+}
+
+#[test]
+fn datagrams_for_a_reader_that_has_stopped_give_way_to_fresh_ones() {
+    const SIZE: usize = 32_000;
+    const COUNT: usize = 200_000_000 / SIZE;
+    each([(Ws, Udp), (Tcp, Udp), (Udp, Ws), (Udp, Tcp)], |(listen, upstream)| {
+        let server = Server::manual(upstream);
+        let proxy = Proxy::between(listen, &server, "limits: {packets_per_second: off}");
+        let (client, far) = proxy.session(&server);
+        let (mut stalled, mut flooder) = if listen == Udp { (far, client) } else { (client, far) };
+        let memory = proxy.peak_memory();
+        for _ in 0..COUNT / 2 {
+            flooder.send([0; SIZE]);
+            flooder.send([0; SIZE]);
+            // The other direction still works, and keeps the flood from being lost on the way in.
+            stalled.send("tick");
+            flooder.expect("tick");
+        }
+        flooder.send("fresh");
+        let stale = (0..).take_while(|_| stalled.receive() != b"fresh").count();
+        assert!(stale * SIZE < 2 << 20, "{stale} stale packets came first");
+        assert!(proxy.peak_memory() < memory + MEMORY_ALLOWANCE);
+        assert!(proxy.metric("dropped_packets_total reason=queue_full") as usize > COUNT * 9 / 10);
+    });
+}
+
+#[test]
+fn a_slow_reader_slows_the_sender_and_loses_nothing() {
+    const COUNT: usize = 1000;
+    let block = noise(0, 50_000);
+    let packet = |number: usize| [&number.to_be_bytes()[..], &block].concat();
+    let cases =
+        [(Ws, Tcp, "u32be", "server"), (Tcp, Tcp, "raw", "server"), (Tcp, Tcp, "raw", "client")];
+    each(cases, |(listen, upstream, framing, from)| {
+        let server = Server::manual(upstream);
+        let proxy = Proxy::between(listen, &server, &format!("framing: {framing}"));
+        let (client, far) = proxy.session(&server);
+        let (mut sender, mut reader) = if from == "client" { (client, far) } else { (far, client) };
+        let (memory, sent) = (proxy.peak_memory(), AtomicUsize::new(0));
+        thread::scope(|scope| {
+            scope
+                .spawn(|| (0..COUNT).for_each(|_| sender.send(packet(sent.fetch_add(1, Relaxed)))));
+            eventually("the sender is held up", || {
+                let before = sent.load(Relaxed);
+                thread::sleep(Duration::from_millis(300));
+                before > 0 && sent.load(Relaxed) == before
+            });
+            assert!(sent.load(Relaxed) < COUNT / 2);
+            (0..COUNT).for_each(|number| reader.expect(packet(number)));
+        });
+        assert!(proxy.peak_memory() < memory + MEMORY_ALLOWANCE);
+        assert_eq!(proxy.metric("dropped_packets_total"), 0);
+    });
+}
+
+#[test]
+fn a_tcp_client_that_has_finished_sending_still_gets_the_answer() {
+    each(Transport::ALL, |upstream| {
+        let server = Server::manual(upstream);
+        let proxy = Proxy::between(Tcp, &server, "");
+        let (mut client, mut far) = proxy.session(&server);
+        client.send("question");
+        client.stream().shutdown(Shutdown::Write).unwrap();
+        far.expect("question");
+        if upstream == Tcp {
+            far.expect_end(0);
+        }
+        for part in 0..20 {
+            far.send(noise(part, 30_000));
+            client.expect(noise(part, 30_000));
+        }
+        drop(far);
+        client.expect_end(0);
+        proxy.await_metric("sessions_active", 0);
+    });
+}
+
+#[test]
+fn a_tcp_server_that_has_finished_sending_still_hears_a_tcp_client() {
+    let server = Server::manual(Tcp);
+    let proxy = Proxy::between(Tcp, &server, "framing: raw");
+    let (mut client, mut far) = proxy.session(&server);
+    far.stream().shutdown(Shutdown::Write).unwrap();
+    client.expect_end(0);
+    client.stream().write_all(b"parting words").unwrap();
+    drop(client);
+    let mut rest = String::new();
+    far.stream().read_to_string(&mut rest).unwrap();
+    assert_eq!(rest, "parting words");
+    proxy.await_metric("sessions_active", 0);
+}
+
+#[test]
+fn a_servers_end_gives_a_websocket_all_its_data_and_then_1000() {
+    let server = Server::manual(Tcp);
+    let proxy = Proxy::between(Ws, &server, "framing: raw");
+    let (mut client, mut far, data) = (proxy.client(), server.accept(), noise(0, 3 << 20));
+    thread::scope(|scope| {
+        let data = &data;
+        scope.spawn(move || far.stream().write_all(data).unwrap());
+        let mut received = Vec::new();
+        while received.len() < data.len() {
+            received.extend(client.receive());
+        }
+        assert!(received == *data);
+    });
+    assert_eq!(client.close_frame(), (1000, "server_closed".into()));
+}
+
+#[test]
+fn what_a_websocket_client_sends_before_it_closes_is_delivered() {
+    each(Transport::ALL, |upstream| {
+        let server = Server::manual(upstream);
+        let proxy = Proxy::between(Ws, &server, "");
+        let (mut client, mut far) = proxy.session(&server);
+        (0..100).for_each(|n| client.websocket().write(noise(n, 100).into()).unwrap());
+        client.websocket().close(None).unwrap();
+        (0..100).for_each(|n| far.expect(noise(n, 100)));
+        far.expect_end(1000);
+        proxy.await_metric("sessions_closed_total reason=client_closed", 1);
+    });
+}
