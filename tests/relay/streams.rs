@@ -156,3 +156,14 @@ fn what_a_websocket_client_sends_before_it_closes_is_delivered() {
         proxy.await_metric("sessions_closed_total reason=client_closed", 1);
     });
 }
+
+#[test]
+fn a_tcp_client_that_has_left_does_not_hold_a_quiet_server() {
+    each(Transport::ALL, |upstream| {
+        let server = Server::echo(upstream);
+        let proxy = Proxy::between(Tcp, &server, "limits: {idle: 2s}");
+        proxy.client().echo("hello");
+        proxy.await_metric("sessions_active", 0);
+        assert_eq!(proxy.metric("sessions_closed_total reason=idle"), 0);
+    });
+}
