@@ -79,9 +79,13 @@ impl Session {
         let flow = link.receive(cx, batch);
 
         // A server that goes on sending says nothing of a WebSocket or UDP client that has vanished.
-        if !batch.is_empty()
-            && (from == Direction::FromClient || self.pipeline.info().transport == Transport::Tcp)
-        {
+        // Its packets do keep a TCP client's session, but its answers to our own pings do not.
+        let keeps_session = |arrival: &Arrival| {
+            from == Direction::FromClient
+                || (self.pipeline.info().transport == Transport::Tcp
+                    && *arrival != Arrival::SignOfLife)
+        };
+        if batch.iter().any(keeps_session) {
             self.timers.heard(now);
         }
         let mut closed = None;
