@@ -9,6 +9,9 @@ use crate::config::Host;
 use crate::model::{Packet, Reason, Transport};
 use crate::policy::Allow;
 
+/// The length of a prefix: an IPv4 address and a port.
+pub const PREFIX: usize = 6;
+
 /// Where a session's packets go.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -81,7 +84,7 @@ pub fn is_port_message(data: &[u8]) -> bool {
 pub fn strip_prefix(packet: &mut Packet) -> Result<(), Reason> {
     let &[a, b, c, d, high, low] = packet.data.first_chunk().ok_or(Reason::ShortPrefix)?;
     packet.server = Some(([a, b, c, d], u16::from_be_bytes([high, low])).into());
-    packet.data.advance(6);
+    packet.data.advance(PREFIX);
     Ok(())
 }
 

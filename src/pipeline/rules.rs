@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use super::addressing::PREFIX;
 use crate::config::{self, Framing, Origin, Upstream};
 use crate::model::{Moment, Reason, Transport};
 use crate::policy::{Admitted, Allow, Gate, Limits, Own, Stranger, Strangers};
@@ -41,6 +42,8 @@ pub struct Shape {
     pub unframed: bool,
     /// By direction.
     pub packet_size: [usize; 2],
+    /// The bytes of address before each packet on the client's side, on top of `packet_size`.
+    pub prefix: usize,
 }
 
 impl Rules {
@@ -105,6 +108,7 @@ impl Rules {
             lossy,
             unframed: !lossy && (is_raw(client) || is_raw(server)),
             packet_size: [(client, server), (server, client)].map(packet_size),
+            prefix: if matches!(self.upstream, Upstream::Prefix) { PREFIX } else { 0 },
         }
     }
 }

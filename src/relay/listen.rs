@@ -84,7 +84,7 @@ async fn greet_tcp(door: Rc<Door>, stream: TcpStream, client: SocketAddr, local:
     let Ok(mut session) = admitted else { return };
     if session.connect(&[]).await.is_ok() {
         let shape = session.shape();
-        let max_packet = shape.packet_size[Direction::FromClient as usize];
+        let max_packet = shape.packet_size[Direction::FromClient as usize] + shape.prefix;
         session.start(Box::new(TcpLink::new(stream, shape.framing, max_packet)));
     }
 }
