@@ -32,6 +32,7 @@ pub async fn run(args: Args) -> Outcome {
         allow: Vec::new(),
         origins: Vec::new(),
         scripts: Vec::new(),
+        with: Vec::new(),
         admin: args.admin,
     })?;
     config.drain = Duration::ZERO;

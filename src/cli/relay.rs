@@ -11,7 +11,7 @@ use crate::config::{Config, Flags};
 pub struct Args {
     /// Where clients connect: a ws://, udp:// or tcp:// URL. With no host, on loopback
     listen: String,
-    /// The server's ws://, udp:// or tcp:// URL. Or `prefix` or `path`, to let clients name one
+    /// The server's ws://, udp:// or tcp:// URL. Or `prefix`, `path` or `script`, to let clients or a script name one
     upstream: String,
     /// A destination that clients may name, such as udp://192.0.2.0/24:7777. May be repeated
     #[arg(long, value_name = "URL")]
@@ -22,14 +22,17 @@ pub struct Args {
     /// A Lua script to run on every packet. May be repeated
     #[arg(long = "script", value_name = "FILE")]
     scripts: Vec<String>,
+    /// A value that every script reads as params.KEY. May be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    with: Vec<String>,
     /// Where to serve metrics and health, or `off` [default: TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]
     #[arg(long, value_name = "ADDRESS")]
     admin: Option<String>,
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let Args { listen, upstream, allow, origins, scripts, admin } = args;
-    let flags = Flags { listen, upstream, allow, origins, scripts, admin };
+    let Args { listen, upstream, allow, origins, scripts, with, admin } = args;
+    let flags = Flags { listen, upstream, allow, origins, scripts, with, admin };
     Proxy::start(&Config::from_flags(&flags)?)?.serve().await;
     Ok(())
 }

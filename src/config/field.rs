@@ -3,7 +3,10 @@
 //! Whatever returns `None` here has already noted why.
 
 use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::Files;
 use super::problems::{Fault, Problem, Source, nearest};
 use super::tree::{At, Key, Node, Value};
 use super::variables::{self, Env};
@@ -11,6 +14,7 @@ use super::variables::{self, Env};
 pub struct Reader<'a> {
     pub source: Source<'a>,
     pub env: Env<'a>,
+    pub files: &'a Arc<Files>,
     pub problems: RefCell<Vec<Problem>>,
 }
 
@@ -36,6 +40,30 @@ impl<'a> Reader<'a> {
 
     pub fn note(&self, problem: Problem) {
         self.problems.borrow_mut().push(problem);
+    }
+
+    /// Where a path in the config leads.
+    pub fn path(&self, name: &str) -> Result<PathBuf, Fault> {
+        if name.is_empty() {
+            return Err(Fault::new("the path is empty", "name a file or a folder"));
+        }
+        Ok(self.anchor().0.join(name))
+    }
+
+    /// Adds where a file was looked for, if it is not there.
+    pub fn explain_missing(&self, fault: Fault, path: &Path) -> Fault {
+        if path.exists() {
+            return fault;
+        }
+        let (path, (_, anchor)) = (path.display().to_string(), self.anchor());
+        fault.quoting(format!("there is no `{path:.200}`; paths are relative to {anchor}"))
+    }
+
+    fn anchor(&self) -> (&Path, &'static str) {
+        match self.source {
+            Source::File { path, .. } => (path.parent().unwrap_or(path), "the config file"),
+            Source::Flags(_) => (Path::new(""), "the current directory"),
+        }
     }
 }
 
@@ -118,7 +146,7 @@ impl<'a> Field<'a> {
         let value = read(&mut table);
         let Table { entries, known, mut missing } = table;
         for (name, field) in entries.into_iter().filter(|(name, _)| !known.contains(name)) {
-            field.refuse_key(Fault::unknown(format!("unknown key `{name:.64}`"), name, &known));
+            field.refuse_key(Fault::unknown("unknown key", name, &known).naming(name));
             // A misspelled key is one mistake, not two.
             missing.retain(|&(key, _)| nearest(name, &known) != Some(key));
         }

@@ -1,55 +1,50 @@
 //! Files of bounded size, in the encodings that editors save.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
+use super::Files;
 use super::problems::{Fault, Problems};
 
 /// For a config, and for each script.
-const MAX_SIZE: usize = 1 << 20;
+pub const MAX_SIZE: usize = 1 << 20;
 
-pub fn read(path: &Path) -> Result<Vec<u8>, Fault> {
-    let unreadable = |error: io::Error| {
-        Fault::new(format!("cannot read the file: {error}"), "check its path and permissions")
-    };
-    let mut bytes = Vec::new();
-    let file = File::open(path).map_err(unreadable)?;
-    file.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-    check_size(bytes.len())?;
-    Ok(bytes)
+pub fn read(files: &Files, path: &Path, max_size: usize) -> Result<Arc<[u8]>, Fault> {
+    files.read(path, max_size).map_err(|error| match error.kind() {
+        ErrorKind::FileTooLarge => too_large(max_size),
+        _ => Fault::new(format!("cannot read the file: {error}"), "check its path and permissions"),
+    })
 }
 
-pub fn check_size(len: usize) -> Result<(), Fault> {
-    if len > MAX_SIZE {
-        return Err(Fault::new(
-            "the file is too large",
-            format!("keep it to {}MiB", MAX_SIZE >> 20),
-        ));
-    }
-    Ok(())
+pub fn too_large(max_size: usize) -> Fault {
+    Fault::new("the file is too large", format!("keep it to {}MiB", max_size >> 20))
 }
 
-/// Reads UTF-8, or UTF-16 that starts with a byte order mark.
-pub fn read_text(path: &Path) -> Result<String, Problems> {
-    let whole = |fault| Problems::unreadable(path, fault, None);
+pub fn read_config(files: &Files, path: &Path) -> Result<String, Problems> {
+    let bytes =
+        read(files, path, MAX_SIZE).map_err(|fault| Problems::unreadable(path, fault, None))?;
+    decode(&bytes).map_err(|(fault, offset)| {
+        let text = String::from_utf8_lossy(&bytes);
+        Problems::unreadable(path, fault, offset.map(|offset| (&*text, offset)))
+    })
+}
+
+/// Reads UTF-8, or UTF-16 that starts with a byte order mark. An error may have the byte at fault.
+pub fn decode(bytes: &[u8]) -> Result<String, (Fault, Option<usize>)> {
     let not =
         |encoding| Fault::new(format!("this is not {encoding} text"), "save the file as UTF-8");
-    let bytes = read(path).map_err(whole)?;
-    let unit = match bytes[..] {
+    let unit = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
         _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let text = String::from_utf8_lossy(error.as_bytes());
-                let place = (&*text, error.utf8_error().valid_up_to());
-                Problems::unreadable(path, not("UTF-8"), Some(place))
-            });
+            let text = str::from_utf8(bytes).map(Into::into);
+            return text.map_err(|error| (not("UTF-8"), Some(error.valid_up_to())));
         }
     };
     let (pairs, odd) = bytes.as_chunks();
     let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>();
-    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| whole(not("UTF-16")))
+    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| (not("UTF-16"), None))
 }
 
 /// Without a byte order mark, and with every line ending in `\n`.

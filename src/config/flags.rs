@@ -1,9 +1,11 @@
 //! The arguments of `relay`, turned into the tree that a file would give, to get the same checks.
 
-use super::Config;
-use super::problems::{Problems, Source};
+use std::sync::Arc;
+
+use super::problems::{Fault, Problem, Problems, Source};
 use super::tree::{At, Key, Node, Value};
 use super::variables::{self, Env, process_env};
+use super::{Config, Files, Param, secrets};
 
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
@@ -12,27 +14,40 @@ pub struct Flags {
     pub allow: Vec<String>,
     pub origins: Vec<String>,
     pub scripts: Vec<String>,
+    /// `KEY=VALUE`, for every script.
+    pub with: Vec<String>,
     pub admin: Option<String>,
 }
 
 impl Config {
     /// One route, named `default`.
     pub fn from_flags(flags: &Flags) -> Result<Self, Problems> {
-        Self::from_flags_in(flags, &process_env)
+        Self::from_flags_with(flags, &Arc::default())
     }
 
-    pub(super) fn from_flags_in(flags: &Flags, env: Env<'_>) -> Result<Self, Problems> {
+    /// Reads every file through `files`.
+    pub fn from_flags_with(flags: &Flags, files: &Arc<Files>) -> Result<Self, Problems> {
+        Self::from_flags_in(flags, &process_env, files)
+    }
+
+    pub(super) fn from_flags_in(
+        flags: &Flags,
+        env: Env<'_>,
+        files: &Arc<Files>,
+    ) -> Result<Self, Problems> {
         let mut names = Names::default();
         let mut route = vec![
             ("listen", names.argument("LISTEN", &flags.listen)),
             ("upstream", names.argument("UPSTREAM", &flags.upstream)),
         ];
-        for (key, flag, values) in [
-            ("allow", "--allow", &flags.allow),
-            ("origins", "--origin", &flags.origins),
-            ("scripts", "--script", &flags.scripts),
-        ] {
-            let items: Vec<_> = values.iter().map(|value| names.argument(flag, value)).collect();
+        let allow = names.arguments("--allow", &flags.allow);
+        let origins = names.arguments("--origin", &flags.origins);
+        let scripts = names.arguments("--script", &flags.scripts);
+        let (with, problems) = with(flags, &mut names);
+        let script =
+            |file: Node| Node { at: file.at, ..map(vec![("file", file), ("with", with.clone())]) };
+        let scripts = scripts.into_iter().map(script).collect();
+        for (key, items) in [("allow", allow), ("origins", origins), ("scripts", scripts)] {
             if let Some(&Node { at, .. }) = items.first() {
                 route.push((key, Node { at, value: Value::List(items) }));
             }
@@ -41,8 +56,34 @@ impl Config {
         if let Some(admin) = &flags.admin {
             root.push(("admin", map(vec![("listen", names.argument("--admin", admin))])));
         }
-        Self::from_tree(&map(root), Source::Flags(&names.0), env, Vec::new())
+        Self::from_tree(&map(root), Source::Flags(&names.0), env, files, problems)
     }
+}
+
+/// Messages name a pair by its key alone, since its value may be a password.
+fn with(flags: &Flags, names: &mut Names) -> (Node, Vec<Problem>) {
+    let (mut entries, mut problems) = (Vec::<(&str, Node)>::new(), Vec::new());
+    for pair in &flags.with {
+        let Some((key, text)) = pair.split_once('=').filter(|(key, _)| !key.is_empty()) else {
+            let fault = Fault::new("this has no key", "write `--with KEY=VALUE`");
+            problems.push(fault.at(names.add("--with".into())));
+            continue;
+        };
+        let at = names.add(format!("--with {key:.64}"));
+        if flags.scripts.is_empty() {
+            problems.push(Fault::new("there is no script to take it", "add `--script`").at(at));
+        } else if entries.iter().any(|&(earlier, _)| earlier == key) {
+            problems.push(Fault::new("duplicate key", "give each key once").at(at));
+        }
+        let value = match Param::typed(text) {
+            Param::Boolean(value) => Value::Boolean(value),
+            Param::Integer(value) => Value::Integer(value),
+            Param::Number(value) => Value::Number(value),
+            _ => Value::Text(variables::escape(text)),
+        };
+        entries.push((key, Node { at, value }));
+    }
+    (map(entries), problems)
 }
 
 /// What messages call each argument.
@@ -50,9 +91,17 @@ impl Config {
 struct Names(Vec<String>);
 
 impl Names {
+    fn add(&mut self, name: String) -> At {
+        self.0.push(name);
+        At { index: self.0.len() - 1, len: 0 }
+    }
+
+    fn arguments(&mut self, flag: &str, values: &[String]) -> Vec<Node> {
+        values.iter().map(|value| self.argument(flag, value)).collect()
+    }
+
     fn argument(&mut self, flag: &str, value: &str) -> Node {
-        let at = At { index: self.0.len(), len: value.len() };
-        self.0.push(format!("{flag} {value:?}"));
+        let at = self.add(format!("{flag} {:?}", secrets::mask(value)));
         // The shell has had its turn at variables.
         Node { at, value: Value::Text(variables::escape(value)) }
     }

@@ -21,7 +21,7 @@ impl Default for Clients {
             IpNet::new_assert(Ipv6Addr::LOCALHOST.into(), 128),
             IpNet::new_assert(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0).into(), 7),
         ];
-        Self { shared }
+        Self { allow: None, deny: Vec::new(), shared }
     }
 }
 

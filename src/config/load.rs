@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::field::{Field, Reader};
@@ -11,7 +12,7 @@ use super::problems::{Fault, Problem, Problems, Source};
 use super::tree::{Node, Value};
 use super::variables::{Env, process_env};
 use super::wiring::Wiring;
-use super::{Config, Route, Setting, file, route, units, url, yaml};
+use super::{Config, Files, Route, Setting, file, route, units, url, yaml};
 
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9560);
 const ADMIN_VARIABLE: &str = "TOLLBRIDGE_ADMIN";
@@ -21,21 +22,33 @@ const ROUTES: &str = "{game: {listen: ws://127.0.0.1:8080, upstream: udp://127.0
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Problems> {
-        Self::parse(&file::read_text(path)?, path)
+        Self::load_with(path, &Arc::default())
+    }
+
+    /// Reads every file through `files`, which then knows what to watch, even after a failure.
+    pub fn load_with(path: &Path, files: &Arc<Files>) -> Result<Self, Problems> {
+        Self::parse_in(&file::read_config(files, path)?, path, &process_env, files)
     }
 
     /// `path` names the file in messages, and anchors relative paths.
     pub fn parse(text: &str, path: &Path) -> Result<Self, Problems> {
-        Self::parse_in(text, path, &process_env)
+        Self::parse_in(text, path, &process_env, &Arc::default())
     }
 
-    pub(super) fn parse_in(text: &str, path: &Path, env: Env<'_>) -> Result<Self, Problems> {
-        file::check_size(text.len()).map_err(|fault| Problems::unreadable(path, fault, None))?;
+    pub(super) fn parse_in(
+        text: &str,
+        path: &Path,
+        env: Env<'_>,
+        files: &Arc<Files>,
+    ) -> Result<Self, Problems> {
+        if text.len() > file::MAX_SIZE {
+            return Err(Problems::unreadable(path, file::too_large(file::MAX_SIZE), None));
+        }
         let text = &file::normalise(text);
         let (tree, problems) = yaml::read(text).map_err(|(fault, offset)| {
             Problems::unreadable(path, fault, offset.map(|offset| (&**text, offset)))
         })?;
-        Self::from_tree(&tree, Source::File { path, text }, env, problems)
+        Self::from_tree(&tree, Source::File { path, text }, env, files, problems)
     }
 
     /// `problems` are those met while the tree was made.
@@ -43,9 +56,10 @@ impl Config {
         tree: &Node,
         source: Source<'_>,
         env: Env<'_>,
+        files: &Arc<Files>,
         problems: Vec<Problem>,
     ) -> Result<Self, Problems> {
-        let reader = Reader { source, env, problems: RefCell::new(problems) };
+        let reader = Reader { source, env, files, problems: RefCell::new(problems) };
         let config = read(reader.root(tree));
         match (config, reader.problems.take()) {
             (Some(config), problems) if problems.is_empty() => Ok(config),
@@ -68,13 +82,14 @@ fn read(root: Field<'_>) -> Option<Config> {
             Setting::Default => admin_from_env(root.reader),
             written => written,
         };
+        let store = table.parse("store", |text| store(text, root.reader));
         let mut wiring = Wiring::default();
         let routes = table.require("routes", ROUTES).and_then(|field| routes(field, &mut wiring));
         wiring.check_loops();
         if let Setting::Chosen(address) = admin {
             wiring.check_admin(address);
         }
-        Some(Config { workers, drain, drain_delay, admin, routes: routes? })
+        Some(Config { workers, drain, drain_delay, admin, store, routes: routes? })
     })
 }
 
@@ -84,6 +99,20 @@ fn workers(text: &str) -> Result<NonZeroUsize, Fault> {
         let help = format!("write 1 to {MAX_WORKERS}, or leave it out for one per CPU");
         Fault::new("this is not a number of workers", help)
     })
+}
+
+fn store(text: &str, reader: &Reader<'_>) -> Result<PathBuf, Fault> {
+    let help = "write `file://FOLDER` or `file:///ABSOLUTE/FOLDER`, or leave it out for memory";
+    let folder = match text.split_once("://") {
+        Some((scheme, folder)) if scheme.eq_ignore_ascii_case("file") && !folder.is_empty() => {
+            reader.path(folder)?
+        }
+        _ => return Err(Fault::new("this is not a store", help)),
+    };
+    if folder.exists() && !folder.is_dir() {
+        return Err(Fault::new("this is not a folder", "name one; it is made if it is missing"));
+    }
+    Ok(folder)
 }
 
 fn admin(field: Field<'_>) -> Option<Setting<SocketAddr>> {

@@ -1,5 +1,6 @@
 //! What is wrong with a configuration, and how that is shown.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
@@ -7,18 +8,21 @@ use std::path::Path;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::tree::At;
-use super::yaml;
+use super::{secrets, yaml};
 
 const MAX_SHOWN: usize = 20;
 
 /// Everything that is wrong, ready to print: each problem starts with `error:` on a new line.
 #[derive(thiserror::Error)]
-#[error("{0}")]
-pub struct Problems(String);
+#[error("{full}")]
+pub struct Problems {
+    full: String,
+    brief: String,
+}
 
 impl fmt::Debug for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.full)
     }
 }
 
@@ -27,6 +31,8 @@ impl fmt::Debug for Problems {
 pub struct Fault {
     found: String,
     help: String,
+    /// More of what was found, for when the text at fault may be shown.
+    detail: String,
     /// Better help, for when the value may be shown.
     quoting: Option<String>,
 }
@@ -50,7 +56,7 @@ pub enum Source<'a> {
 
 impl Fault {
     pub fn new(found: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { found: found.into(), help: help.into(), quoting: None }
+        Self { found: found.into(), help: help.into(), detail: String::new(), quoting: None }
     }
 
     /// For a word that is none of `known`.
@@ -60,6 +66,14 @@ impl Fault {
             Some(near) => Self::new(found, format!("did you mean `{near}`?")),
             None => Self::new(found, format!("the choices are {all}")),
         }
+    }
+
+    pub fn detailing(self, detail: String) -> Self {
+        Self { detail, ..self }
+    }
+
+    pub fn naming(self, key: &str) -> Self {
+        self.detailing(format!(" `{key:.64}`"))
     }
 
     pub fn quoting(self, help: String) -> Self {
@@ -72,7 +86,7 @@ impl Fault {
     }
 
     pub fn discreet(self) -> Self {
-        Self { quoting: None, ..self }
+        Self { detail: String::new(), quoting: None, ..self }
     }
 
     pub fn at(self, at: At) -> Problem {
@@ -88,25 +102,57 @@ impl Fault {
         Self { found: format!("{subject}: {}", self.found), ..self }
     }
 
+    fn found(&self) -> String {
+        printable(&format!("{}{}", self.found, self.detail))
+    }
+
     fn help(&self) -> String {
         printable(self.quoting.as_ref().unwrap_or(&self.help))
     }
 
-    fn render(&self, place: Option<(&Path, &str, Range<usize>)>) -> String {
+    fn render(&self, place: Option<(&Path, &str, Range<usize>)>) -> Problems {
+        let brief = match &place {
+            Some((path, text, span)) => {
+                let before = &text[..span.start];
+                let column = before.chars().rev().take_while(|&it| it != '\n').count() + 1;
+                let path = printable(&path.display().to_string());
+                format!("{path}:{}:{column}: {self}", before.split('\n').count())
+            }
+            None => self.to_string(),
+        };
         let snippet = place.map(|(path, text, span)| {
             let annotation = AnnotationKind::Primary.span(span);
             Snippet::source(text).path(path.display().to_string()).annotation(annotation)
         });
-        let group = Group::with_title(Level::ERROR.primary_title(printable(&self.found)))
+        let group = Group::with_title(Level::ERROR.primary_title(self.found()))
             .elements(snippet)
             .element(Level::HELP.message(self.help()));
-        Renderer::plain().render(&[group])
+        Problems { full: Renderer::plain().render(&[group]), brief }
+    }
+
+    /// Quotes `masked`, which is `text` with its secrets hidden, at `len` bytes from `offset`.
+    fn render_in(
+        self,
+        path: &Path,
+        text: &str,
+        masked: &str,
+        offset: usize,
+        len: usize,
+    ) -> Problems {
+        let span = span(text, offset, len);
+        let in_masked = |offset: usize| {
+            let characters = masked.chars().take(text[..offset].chars().count());
+            characters.map(char::len_utf8).sum::<usize>()
+        };
+        let shown = in_masked(span.start)..in_masked(span.end);
+        let fault = if text[span] == masked[shown.clone()] { self } else { self.discreet() };
+        fault.render(Some((path, masked, shown)))
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.found, self.help())
+        write!(f, "{}; {}", self.found(), self.help())
     }
 }
 
@@ -125,40 +171,47 @@ pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
 }
 
 impl Problems {
+    /// On one line and with none of the file's lines, for a log.
+    pub fn brief(&self) -> String {
+        self.brief.clone()
+    }
+
     pub(super) fn new(source: Source<'_>, mut problems: Vec<Problem>) -> Self {
         problems.sort_by_key(|problem| problem.at);
-        let mut shown = Vec::new();
-        for problem in problems.iter().take(MAX_SHOWN) {
+        let more = problems.len().saturating_sub(MAX_SHOWN);
+        let masked = OnceCell::new();
+        let (mut full, mut brief) = (Vec::new(), Vec::new());
+        for Problem { at, fault } in problems.into_iter().take(MAX_SHOWN) {
+            let one = match (source, at) {
+                (Source::File { path, text }, Some(at)) => {
+                    let masked = masked.get_or_init(|| secrets::mask(text));
+                    fault.render_in(path, text, masked, yaml::locate(text, at).unwrap_or(0), at.len)
+                }
+                (Source::Flags(names), Some(at)) => {
+                    let name = &names[at.index];
+                    let is_masked = name.contains("?*") || name.contains("*@");
+                    if is_masked { fault.discreet() } else { fault }.of(name).render(None)
+                }
+                (_, None) => fault.render(None),
+            };
             // A fault under an anchor is found again at every alias.
-            let text = source.render(problem);
-            if !shown.contains(&text) {
-                shown.push(text);
+            if !full.contains(&one.full) {
+                full.push(one.full);
+                brief.push(one.brief);
             }
         }
-        if problems.len() > MAX_SHOWN {
-            shown.push(format!("and {} more", problems.len() - MAX_SHOWN));
+        if more > 0 {
+            full.push(format!("and {more} more"));
+            brief.push(format!("and {more} more"));
         }
-        Self(shown.join("\n\n"))
+        Self { full: full.join("\n\n"), brief: brief.join(" | ") }
     }
 
     /// For a file that yields no tree. `place` is its text and the byte at fault.
     pub(super) fn unreadable(path: &Path, fault: Fault, place: Option<(&str, usize)>) -> Self {
-        Self(match place {
-            Some((text, offset)) => fault.render(Some((path, text, span(text, offset, 1)))),
+        match place {
+            Some((text, offset)) => fault.render_in(path, text, &secrets::mask(text), offset, 1),
             None => fault.of(path.display()).render(None),
-        })
-    }
-}
-
-impl Source<'_> {
-    fn render(self, Problem { at, fault }: &Problem) -> String {
-        match (self, *at) {
-            (Self::File { path, text }, Some(at)) => {
-                let offset = yaml::locate(text, at).unwrap_or(0);
-                fault.render(Some((path, text, span(text, offset, at.len))))
-            }
-            (Self::Flags(names), Some(at)) => fault.clone().of(&names[at.index]).render(None),
-            (_, None) => fault.render(None),
         }
     }
 }

@@ -1,11 +1,10 @@
 //! The entries of `scripts`: their files, and the values under `with`.
 
-use std::path::Path;
-
-use super::field::Field;
-use super::problems::{Fault, Source};
+use super::field::{Field, keyword};
+use super::problems::Fault;
 use super::tree::Value;
 use super::{Param, Script, file};
+use crate::model::Direction;
 
 pub fn read(field: Field<'_>) -> Option<Script> {
     if !matches!(field.value(), Value::Map(_)) {
@@ -14,25 +13,20 @@ pub fn read(field: Field<'_>) -> Option<Script> {
     field.table("{file: filter.lua}", |table| {
         let script = table.require("file", "filter.lua").and_then(load);
         let params = table.get("with").map_or(Some(Vec::new()), params);
-        Some(Script { params: params?, ..script? })
+        let senders = Direction::BOTH.map(|direction| (direction.sender(), direction));
+        let from = table.parse("from", |text| keyword("sender", text, &senders));
+        Some(Script { params: params?, from, ..script? })
     })
 }
 
 fn load(field: Field<'_>) -> Option<Script> {
-    let (folder, anchor) = match field.reader.source {
-        Source::File { path, .. } => (path.parent(), "the config file"),
-        Source::Flags(_) => (None, "the current directory"),
-    };
+    let reader = field.reader;
     field.parse(|name| {
-        let path = folder.unwrap_or(Path::new("")).join(name);
-        let source = file::read(&path).map_err(|fault| {
-            if path.exists() {
-                return fault;
-            }
-            let path = path.display().to_string();
-            fault.quoting(format!("there is no `{path:.200}`; paths are relative to {anchor}"))
-        })?;
-        Ok(Script { folder: path.parent().map(Into::into), ..Script::built_in(name, &source) })
+        let path = reader.path(name)?;
+        let source = file::read(reader.files, &path, file::MAX_SIZE)
+            .map_err(|fault| reader.explain_missing(fault, &path))?;
+        let (folder, files) = (path.parent().map(Into::into), reader.files.clone());
+        Ok(Script { folder, files, ..Script::built_in(name, &source) })
     })
 }
 
@@ -47,7 +41,7 @@ fn param(field: Field<'_>) -> Option<Param> {
         Value::Boolean(value) => Some(Param::Boolean(value)),
         Value::Integer(value) => Some(Param::Integer(value)),
         Value::Number(value) => Some(Param::Number(value)),
-        Value::Text(_) if field.has_variable() => field.parse(|text| Ok(typed(text))),
+        Value::Text(_) if field.has_variable() => field.parse(|text| Ok(Param::typed(text))),
         Value::Text(_) => field.parse(|text| Ok(Param::Text(text.into()))),
         Value::List(_) => field.list(param).map(Param::List),
         Value::Map(_) => params(field).map(Param::Map),
@@ -58,14 +52,16 @@ fn param(field: Field<'_>) -> Option<Param> {
     }
 }
 
-/// A variable holds only text. It counts as a number or a boolean when nothing is lost by that,
-/// so `007` and a long run of digits stay as they are.
-fn typed(text: &str) -> Param {
-    let is_short_decimal = text.contains('.') && text.len() <= f64::DIGITS as usize;
-    match (text.parse(), text.parse::<i64>(), text.parse::<f64>()) {
-        (Ok(value), ..) => Param::Boolean(value),
-        (_, Ok(value), _) if value.to_string() == text => Param::Integer(value),
-        (.., Ok(value)) if is_short_decimal => Param::Number(value),
-        _ => Param::Text(text.into()),
+impl Param {
+    /// A variable or an argument holds only text. It counts as a number or a boolean when nothing
+    /// is lost by that, so `007` and a long run of digits stay as they are.
+    pub fn typed(text: &str) -> Self {
+        let is_short_decimal = text.contains('.') && text.len() <= f64::DIGITS as usize;
+        match (text.parse(), text.parse::<i64>(), text.parse::<f64>()) {
+            (Ok(value), ..) => Self::Boolean(value),
+            (_, Ok(value), _) if value.to_string() == text => Self::Integer(value),
+            (.., Ok(value)) if is_short_decimal => Self::Number(value),
+            _ => Self::Text(text.into()),
+        }
     }
 }

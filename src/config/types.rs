@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::Files;
+use super::{Files, Tickets, Tokens};
 use crate::model::{Direction, Transport};
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Config {
     pub drain: Duration,
     pub drain_delay: Duration,
     pub admin: Setting<SocketAddr>,
+    /// The folder of the file store. Unset: the store is in memory alone.
+    pub store: Option<PathBuf>,
     /// In the order written, and never empty.
     pub routes: Vec<Route>,
 }
@@ -49,7 +51,10 @@ pub struct Route {
     /// One for each port, and never empty.
     pub listeners: Vec<Listener>,
     pub upstream: Upstream,
+    /// Empty if it is not written, which a fixed upstream, `token` and `ticket` permit.
     pub allow: Vec<AllowEntry>,
+    /// If set, every client needs a ticket, and every listener is a WebSocket one.
+    pub tickets: Option<Tickets>,
     /// Unset: raw, or `u16be` when the other side is UDP.
     pub framing: Option<Framing>,
     /// Unset: any on a public listener; only loopback origins, or none, on a loopback one.
@@ -81,6 +86,12 @@ pub enum Upstream {
     Prefix,
     /// The request's path names the server.
     Path,
+    /// `?token=` is looked up.
+    Token(Tokens),
+    /// The ticket's `dst` claim names the server.
+    Ticket,
+    /// A script chooses the server.
+    Script,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -156,6 +167,9 @@ pub enum Origin {
 
 #[derive(Clone, Debug)]
 pub struct Clients {
+    /// Unset: everyone. Never empty.
+    pub allow: Option<Vec<IpNet>>,
+    pub deny: Vec<IpNet>,
     /// Addresses that many players may sit behind.
     pub shared: Vec<IpNet>,
 }

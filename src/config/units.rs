@@ -51,6 +51,11 @@ pub fn duration(text: &str) -> Result<Duration, Fault> {
     }
 }
 
+/// A duration on the command line.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    duration(text).map_err(|fault| fault.to_string())
+}
+
 /// `off`, or a value above zero.
 pub fn limit<T: Default + PartialEq>(
     text: &str,

@@ -67,14 +67,20 @@ impl FromStr for Destination {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match server(text).map_err(|fault| fault.discreet().to_string())? {
-            Server { transport: Transport::Udp | Transport::Tcp, ports, .. } if ports.len() > 1 => {
-                Err("this is a range of ports; write one".into())
-            }
-            Server { transport: Transport::Ws, .. } => Err("write `udp://` or `tcp://`".into()),
-            Server { transport, host, ports, .. } => {
-                Ok(Self { transport, host, port: *ports.start() })
-            }
+        destination(text).map_err(|fault| fault.discreet().to_string())
+    }
+}
+
+pub fn destination(text: &str) -> Result<Destination, Fault> {
+    match server(text)? {
+        Server { transport: Transport::Ws, .. } => {
+            Err(Fault::new("this is a WebSocket server", "write `udp://` or `tcp://`"))
+        }
+        Server { ports, .. } if ports.len() > 1 => {
+            Err(Fault::new("this is a range of ports", "write one"))
+        }
+        Server { transport, host, ports, .. } => {
+            Ok(Destination { transport, host, port: *ports.start() })
         }
     }
 }

@@ -97,7 +97,7 @@ fn syntax(error: &serde_yaml::Error, text: &str, offset: Option<usize>) -> Fault
     } else {
         "check the indentation, the space after each `:`, and that quotes and brackets are closed"
     };
-    Fault::new(format!("this is not valid YAML: {message}"), help)
+    Fault::new("this is not valid YAML", help).detailing(format!(": {message}"))
 }
 
 /// One reading of the text.
@@ -228,8 +228,8 @@ impl<'de> Visitor<'de> for &mut Walk {
         while let Some(key) = input.next_key_seed(NextKey(self))? {
             let node = input.next_value_seed(&mut *self)?;
             if !names.insert(key.name.clone()) {
-                let found = format!("duplicate key `{:.64}`", key.name);
-                self.problems.push(Fault::new(found, "give each key once").at(key.at));
+                let fault = Fault::new("duplicate key", "give each key once");
+                self.problems.push(fault.naming(&key.name).at(key.at));
             } else if key.name == "<<" {
                 merged = Some(node);
             } else {

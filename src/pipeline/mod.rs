@@ -70,6 +70,7 @@ impl Pipeline {
         let target = match &rules.upstream {
             Upstream::Fixed(servers) => Ok(Target::Fixed(servers[0].transport)),
             Upstream::Prefix => Ok(Target::Prefix),
+            Upstream::Token(_) | Upstream::Ticket | Upstream::Script => Err(Reason::NoDestination),
             Upstream::Path => {
                 let path =
                     info.request.as_ref().and_then(|it| it.path().strip_prefix(&listener.path));

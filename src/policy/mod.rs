@@ -8,6 +8,7 @@ mod origin;
 mod own;
 mod special;
 mod strangers;
+mod ticket;
 
 pub use crate::config::unwrap_ipv4;
 pub use destination::{Admitted, Allow};
@@ -16,3 +17,4 @@ pub use limits::{DEFAULT_SESSIONS, Limits};
 pub use origin::admits_origin;
 pub use own::Own;
 pub use strangers::{Stranger, Strangers};
+pub use ticket::{MAX_TICKET, Ticket, sign_ticket, verify_ticket};

@@ -103,7 +103,13 @@ fn limits() {
 fn the_admin_address_comes_from_the_file_and_then_the_environment() {
     let admin = |key: &str, variable: &str| {
         let env = |name: &str| (name == "TOLLBRIDGE_ADMIN").then(|| variable.to_string());
-        Config::parse_in(&format!("{key}\n{MINIMAL}"), Path::new("t.yaml"), &env).map(|it| it.admin)
+        Config::parse_in(
+            &format!("{key}\n{MINIMAL}"),
+            Path::new("t.yaml"),
+            &env,
+            &Default::default(),
+        )
+        .map(|it| it.admin)
     };
     assert_eq!(admin("admin: off", ":1").unwrap(), Off);
     assert_eq!(admin("admin: {listen: ':9560'}", "off").unwrap(), Chosen(DEFAULT_ADMIN));
@@ -162,7 +168,8 @@ fn flags_make_one_route() {
         admin: Some("off".into()),
         ..Flags::default()
     };
-    let Config { admin, routes, .. } = Config::from_flags_in(&flags, &env).unwrap();
+    let Config { admin, routes, .. } =
+        Config::from_flags_in(&flags, &env, &Default::default()).unwrap();
     assert_eq!(
         (admin, &*routes[0].name, &*routes[0].listeners[0].path),
         (Off, "default", "/${PORT}")

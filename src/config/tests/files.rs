@@ -47,7 +47,7 @@ fn scripts_are_read_beside_the_config() {
     fs::write(folder.path().join("big.lua"), vec![b' '; (1 << 20) + 1]).unwrap();
     let parse = |scripts: &str| {
         let text = format!("{MINIMAL}    scripts: {scripts}");
-        Config::parse_in(&text, &folder.path().join("t.yaml"), &env)
+        Config::parse_in(&text, &folder.path().join("t.yaml"), &env, &Default::default())
     };
     let with = "{n: '${PORT}', s: '7', id: '${EMPTY:-007}', all: [true, 0.5, {k: '$${A} $5'}]}";
     let scripts =

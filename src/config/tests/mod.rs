@@ -16,7 +16,7 @@ fn env(name: &str) -> Option<String> {
 }
 
 fn parse(text: &str) -> Result<Config, Problems> {
-    Config::parse_in(text, Path::new("t.yaml"), &env)
+    Config::parse_in(text, Path::new("t.yaml"), &env, &Default::default())
 }
 
 /// A file with one route, whose keys are separated by ` | ` and start on line 3.

@@ -40,7 +40,7 @@ fn top_level_keys() {
         ("drain:", "1:1", "found no value"),
         ("drain: -1s", "1:8", "as in `90s`"),
         ("drain: 366d", "1:8", "at most `365d`"),
-        ("store: x", "1:1", "the choices are `workers`, `drain`"),
+        ("colour: x", "1:1", "the choices are `workers`, `drain`"),
         ("admin: 127.0.0.1:1", "1:8", "admin: {listen:"),
         ("admin: {token: x}", "1:9", "unknown key `token`"),
         ("admin: {listen: '0.0.0.0:8080'}", "4:13", "collides with the admin port"),
@@ -91,7 +91,7 @@ fn collisions() {
 fn upstreams() {
     let cases = [
         "prefx => did you mean `prefix`?",
-        "token => `prefix` or `path`",
+        "anywhere => `prefix`, `path`, `token`",
         "game:7 => as in `udp://127.0.0.1:7777`",
         "udp://game => needs a port",
         "udp://game:0 => 1 to 65535",
@@ -229,7 +229,7 @@ fn flags_are_named_and_quoted() {
         admin: Some("on".into()),
         ..Flags::default()
     };
-    let message = Config::from_flags_in(&flags, &env).unwrap_err().to_string();
+    let message = Config::from_flags_in(&flags, &env, &Default::default()).unwrap_err().to_string();
     for part in [
         "error: LISTEN \"ws://game:1\": cannot listen on a name",
         "error: UPSTREAM \"prefix\": ",

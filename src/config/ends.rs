@@ -1,0 +1,162 @@
+//! The keys of a route whose sense depends on its listeners and its upstream.
+
+use super::field::{Field, keyword};
+use super::problems::{Fault, Source};
+use super::route::SERVER;
+use super::tree::Value;
+use super::url::Listen;
+use super::{AllowEntry, Framing, Origin, Script, Tickets, Upstream};
+use super::{keys, origin, ranges, scripts, tokens};
+use crate::model::Transport;
+
+const FRAMINGS: [(&str, Framing); 7] = [
+    ("raw", Framing::Raw),
+    ("u16be", Framing::U16Be),
+    ("u16le", Framing::U16Le),
+    ("u32be", Framing::U32Be),
+    ("u32le", Framing::U32Le),
+    ("varint", Framing::Varint),
+    ("line", Framing::Line),
+];
+
+/// A route's two ends. Each is missing if it could not be read, and checks that need it are
+/// skipped, so that one mistake gives one message.
+pub struct Ends<'a> {
+    pub listens: Option<Vec<(Field<'a>, Listen)>>,
+    pub upstream: Option<(Field<'a>, Upstream)>,
+}
+
+impl Ends<'_> {
+    /// Unknown if `listen` is wrong.
+    fn listens_on(&self, transport: Transport) -> Option<bool> {
+        Some(self.listens.as_ref()?.iter().any(|(_, listen)| listen.transport == transport))
+    }
+
+    pub fn check_listeners_suit_upstream(&self) {
+        let Some((_, upstream)) = &self.upstream else { return };
+        for (field, listen) in self.listens.iter().flatten() {
+            match (upstream, listen.transport) {
+                (Upstream::Prefix, Transport::Udp) => field.refuse(Fault::new(
+                    "a `prefix` route cannot listen on UDP, where senders can be forged",
+                    "listen on `ws://` or `tcp://`, or name a fixed upstream",
+                )),
+                (Upstream::Path, Transport::Udp | Transport::Tcp) => field.refuse(Fault::new(
+                    "a `path` route needs a WebSocket listener, since only those have a path",
+                    "listen on `ws://`, or name a fixed upstream",
+                )),
+                (Upstream::Token(_), Transport::Udp | Transport::Tcp) => field.refuse(Fault::new(
+                    "a `token` route needs a WebSocket listener, since only those have a query",
+                    "listen on `ws://`, or name a fixed upstream",
+                )),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn read_tokens(&mut self, field: Option<Field<'_>>) {
+        match (&mut self.upstream, field) {
+            (Some((_, Upstream::Token(known))), Some(field)) => {
+                *known = tokens::read(field).unwrap_or_default();
+            }
+            (Some((upstream, Upstream::Token(_))), None) => upstream.refuse(Fault::new(
+                "a `token` route needs `tokens`",
+                "name a file or a folder of them, as in `tokens: tokens.txt`",
+            )),
+            (Some(_), Some(field)) => field.refuse_key(Fault::new(
+                "`tokens` has no effect with this upstream",
+                "remove it, or write `upstream: token`",
+            )),
+            _ => {}
+        }
+    }
+
+    pub fn tickets(&self, field: Option<Field<'_>>) -> Option<Tickets> {
+        if let (Some((upstream, Upstream::Ticket)), None) = (&self.upstream, field) {
+            let help = "add the key that checks them, as in `tickets: {public_key: tickets.pub}`";
+            upstream.refuse(Fault::new("a `ticket` route needs `tickets`", help));
+        }
+        let field = field?;
+        if self.listens.iter().flatten().any(|(_, listen)| listen.transport != Transport::Ws) {
+            field.refuse_key(Fault::new(
+                "only WebSocket clients can show a ticket",
+                "listen on `ws://` alone, and give other listeners a route of their own",
+            ));
+        }
+        keys::read(field)
+    }
+
+    pub fn scripts(&self, field: Option<Field<'_>>) -> Option<Vec<Script>> {
+        let scripts = field.map_or(Some(Vec::new()), |field| field.list(scripts::read))?;
+        if let Some((upstream, Upstream::Script)) = &self.upstream
+            && scripts.is_empty()
+        {
+            let help = "add one that calls `session:connect_to()`";
+            upstream.refuse(Fault::new("a `script` route needs a script", help));
+        }
+        Some(scripts)
+    }
+
+    pub fn allow(&self, field: Option<Field<'_>>) -> Option<Vec<AllowEntry>> {
+        let Some((upstream_field, upstream)) = &self.upstream else {
+            return field?.list(|it| it.parse(ranges::short_entry));
+        };
+        let field = field.filter(|field| !field.items().is_empty());
+        match (upstream, field) {
+            (Upstream::Fixed(_) | Upstream::Token(_) | Upstream::Ticket, None) => {
+                return Some(Vec::new());
+            }
+            (Upstream::Prefix, Some(field)) => {
+                return field.list(|it| it.parse(ranges::prefix_entry));
+            }
+            (Upstream::Fixed(_), Some(field)) => field.refuse_key(Fault::new(
+                "`allow` has no effect with a fixed upstream",
+                "remove it: it lists the servers that clients, tokens, tickets or scripts may name",
+            )),
+            (_, Some(field)) => return field.list(|it| it.parse(ranges::allow_entry)),
+            (_, None) => {
+                let who = if *upstream == Upstream::Script { "scripts" } else { "clients" };
+                let example = match upstream_field.reader.source {
+                    Source::File { .. } => format!("allow: [{SERVER}]"),
+                    Source::Flags(_) => format!("--allow {SERVER}"),
+                };
+                upstream_field.refuse(Fault::new(
+                    format!(
+                        "{who} name the server here, so without `allow` this would be an open relay"
+                    ),
+                    format!("list the servers that they may reach, as in `{example}`"),
+                ));
+            }
+        }
+        None
+    }
+
+    pub fn framing(&self, field: Field<'_>, allow: Option<&[AllowEntry]>) -> Option<Framing> {
+        let framing = field.parse(|text| keyword("framing", text, &FRAMINGS))?;
+        let (_, upstream) = self.upstream.as_ref()?;
+        let reaches_tcp = match upstream {
+            Upstream::Fixed(servers) => servers[0].transport == Transport::Tcp,
+            Upstream::Prefix => false,
+            _ => allow?.is_empty() || allow?.iter().any(|entry| entry.transport == Transport::Tcp),
+        };
+        if !reaches_tcp && !self.listens_on(Transport::Tcp)? {
+            let help = "remove it: UDP and WebSocket mark off packets by themselves";
+            field.refuse_key(Fault::new("`framing` has no effect without a TCP side", help));
+        } else if (upstream, framing) == (&Upstream::Prefix, Framing::Raw) {
+            let found = "a raw stream has no packets to carry a `prefix`";
+            field.refuse(Fault::new(found, "choose a framing with lengths, such as `u16be`"));
+        }
+        Some(framing)
+    }
+
+    pub fn origins(&self, field: Field<'_>) -> Option<Vec<Origin>> {
+        if self.listens_on(Transport::Ws) == Some(false) {
+            let found = "`origins` has no effect without a WebSocket listener";
+            field.refuse_key(Fault::new(found, "remove it: only WebSocket clients have an origin"));
+        }
+        let help = "list origins like `https://example.org`, or write `\"*\"` for any";
+        field.filled_list(help, |item| match item.value() {
+            Value::Null { spelled: true } => origin::parse("null").ok(),
+            _ => item.parse(origin::parse),
+        })
+    }
+}

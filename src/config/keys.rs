@@ -1,0 +1,141 @@
+//! The keys that tickets are signed and checked with.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ring::hmac;
+use ring::signature::Ed25519KeyPair;
+
+use super::field::Field;
+use super::problems::Fault;
+use super::tree::Value;
+use super::{Files, file};
+
+/// As long as the hash, which RFC 7518 requires of an HS256 key.
+const MIN_SECRET: usize = 32;
+const PEM: &str = "-----BEGIN ";
+const EXAMPLE: &str = "tickets: {public_key: tickets.pub}";
+/// The DER that comes before the 32 bytes of every Ed25519 public key (RFC 8410).
+const ED25519_PUBLIC: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+
+/// What a route checks tickets with. `Debug` shows no secret.
+#[derive(Clone, Debug)]
+pub enum Tickets {
+    /// HS256
+    Secret(hmac::Key),
+    /// EdDSA
+    PublicKey([u8; 32]),
+}
+
+/// What tickets are made with.
+pub enum SigningKey {
+    Secret(hmac::Key),
+    PrivateKey(Ed25519KeyPair),
+}
+
+impl SigningKey {
+    pub fn from_secret(bytes: &[u8]) -> Result<Self, String> {
+        secret(bytes).map(Self::Secret).map_err(|fault| fault.to_string())
+    }
+
+    pub fn from_secret_file(path: &Path) -> Result<Self, String> {
+        Self::from_file(path, |bytes| {
+            // A secret need not be text, but if it is, it may be in any editor's encoding.
+            secret(file::decode(bytes).as_ref().map_or(bytes, String::as_bytes)).map(Self::Secret)
+        })
+    }
+
+    pub fn from_private_key_file(path: &Path) -> Result<Self, String> {
+        Self::from_file(path, |bytes| private_key(&pem_text(bytes)).map(Self::PrivateKey))
+    }
+
+    fn from_file(path: &Path, read: fn(&[u8]) -> Result<Self, Fault>) -> Result<Self, String> {
+        let key =
+            file::read(&Files::default(), path, file::MAX_SIZE).and_then(|bytes| read(&bytes));
+        key.map_err(|fault| fault.of(path.display()).to_string())
+    }
+}
+
+pub fn read(field: Field<'_>) -> Option<Tickets> {
+    let written = field.entries(EXAMPLE)?.len();
+    field.table(EXAMPLE, |table| match (table.get("secret"), table.get("public_key")) {
+        (Some(field), None) => read_secret(field).map(Tickets::Secret),
+        (None, Some(field)) => read_public_key(field).map(Tickets::PublicKey),
+        // A misspelled key is one mistake, not two.
+        (None, None) if written > 0 => None,
+        _ => {
+            let help = "give it `secret` for HS256, or `public_key` for EdDSA";
+            field.refuse_key(Fault::new("`tickets` needs exactly one key", help));
+            None
+        }
+    })
+}
+
+fn read_secret(field: Field<'_>) -> Option<hmac::Key> {
+    field.parse(|text| match field.value() {
+        Value::Text(_) => secret(text.as_bytes()),
+        // YAML has already changed its spelling.
+        _ => Err(Fault::new("the secret is not text", "put quotes around it")),
+    })
+}
+
+fn read_public_key(field: Field<'_>) -> Option<[u8; 32]> {
+    let reader = field.reader;
+    field.parse(|text| {
+        if text.contains(PEM) {
+            return public_key(text);
+        }
+        let path = reader.path(text)?;
+        let bytes = file::read(reader.files, &path, file::MAX_SIZE);
+        public_key(&pem_text(&bytes.map_err(|fault| reader.explain_missing(fault, &path))?))
+    })
+}
+
+/// A byte order mark and a final line ending are the editor's, and no part of the secret.
+fn secret(bytes: &[u8]) -> Result<hmac::Key, Fault> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let bytes = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(bytes);
+    let help = "make one with `openssl rand -hex 32`";
+    // Anyone who has seen a public key could sign with it, if it served as a secret.
+    if bytes.trim_ascii_start().starts_with(PEM.as_bytes()) {
+        return Err(Fault::new("this is a PEM key, not a shared secret", help));
+    }
+    if bytes.len() < MIN_SECRET {
+        return Err(Fault::new(format!("the secret is shorter than {MIN_SECRET} bytes"), help));
+    }
+    Ok(hmac::Key::new(hmac::HMAC_SHA256, bytes))
+}
+
+fn public_key(text: &str) -> Result<[u8; 32], Fault> {
+    let help = "make one with `openssl genpkey -algorithm ed25519 -out tickets.key` \
+                and `openssl pkey -in tickets.key -pubout`";
+    if text.contains("PRIVATE KEY-----") {
+        let help = "give the proxy only the public half: `openssl pkey -in FILE -pubout`";
+        return Err(Fault::new("this is a private key", help));
+    }
+    let key =
+        pem(text, "PUBLIC KEY").and_then(|der| der.strip_prefix(ED25519_PUBLIC)?.try_into().ok());
+    key.ok_or_else(|| Fault::new("this is not an Ed25519 public key in PEM", help))
+}
+
+fn private_key(text: &str) -> Result<Ed25519KeyPair, Fault> {
+    // OpenSSL leaves out the public half, so there is nothing to check the private one against.
+    let key = pem(text, "PRIVATE KEY").map(|der| Ed25519KeyPair::from_pkcs8_maybe_unchecked(&der));
+    key.and_then(Result::ok).ok_or_else(|| {
+        let found = "this is not an unencrypted Ed25519 private key in PKCS#8 PEM";
+        Fault::new(found, "make one with `openssl genpkey -algorithm ed25519`")
+    })
+}
+
+/// What is not text holds no PEM.
+fn pem_text(bytes: &[u8]) -> String {
+    file::decode(bytes).unwrap_or_default()
+}
+
+/// The bytes of the first block with this label. YAML may have folded its lines into one.
+fn pem(text: &str, label: &str) -> Option<Vec<u8>> {
+    let (_, rest) = text.split_once(&format!("{PEM}{label}-----"))?;
+    let (body, _) = rest.split_once(&format!("-----END {label}-----"))?;
+    STANDARD.decode(body.split_whitespace().collect::<String>()).ok()
+}

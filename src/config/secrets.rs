@@ -1,0 +1,155 @@
+//! Hides what may be a secret in the lines that an error quotes.
+//!
+//! The text may not even be YAML, so this goes by its looks, and hides too much when in doubt.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+/// A key that has one of these in its name holds a secret.
+const TELLING: [&str; 7] = ["secret", "pass", "token", "ticket", "credential", "auth", "key"];
+/// These keys are left readable where they would be hidden.
+const PLAIN: [&str; 2] = ["secret", "public_key"];
+
+/// As many characters on as many lines, so that lines and columns stay true.
+pub fn mask(text: &str) -> String {
+    let mut hidden = vec![false; text.len()];
+    for range in secret_values(text).into_iter().chain(url_secrets(text)) {
+        hidden[range].fill(true);
+    }
+    // An alias shows its anchor's value.
+    let named = |sign| words(text).filter(move |word| text[..word.start].ends_with(sign));
+    let aliases: HashSet<_> =
+        named('*').filter(|word| hidden[word.start]).map(|word| &text[word]).collect();
+    for anchor in named('&').filter(|word| aliases.contains(&text[word.clone()])) {
+        if !hidden[anchor.start] {
+            hidden[value(text, anchor.end, indent(text, anchor.start))].fill(true);
+        }
+    }
+    for (key, _) in keys(text).filter(|(key, _)| PLAIN.contains(&&text[key.clone()])) {
+        hidden[key].fill(false);
+    }
+    let shown = |(at, character): (usize, char)| {
+        if hidden[at] && !character.is_whitespace() { '*' } else { character }
+    };
+    text.char_indices().map(shown).collect()
+}
+
+fn secret_values(text: &str) -> Vec<Range<usize>> {
+    let mut values: Vec<Range<usize>> = Vec::new();
+    for (key, start) in keys(text) {
+        let name = text[key.clone()].to_ascii_lowercase();
+        let is_telling = name == "with" || TELLING.iter().any(|word| name.contains(word));
+        if !is_telling || values.last().is_some_and(|last| last.contains(&key.start)) {
+            continue;
+        }
+        let range = value(text, start, indent(text, key.start));
+        let held = &text[range.clone()];
+        let is_path = name == "tokens" && !held.trim().contains([':', ' ', '\n']);
+        // A route may be called anything.
+        let is_route = name != "with" && held.contains("listen") && held.contains("upstream");
+        if !is_path && !is_route {
+            values.push(range);
+        }
+    }
+    values
+}
+
+/// User names, passwords and queries.
+fn url_secrets(text: &str) -> Vec<Range<usize>> {
+    let mut secrets: Vec<Range<usize>> = Vec::new();
+    let mut url_end = 0;
+    for (at, mark) in text.match_indices("://") {
+        if at < url_end {
+            continue;
+        }
+        let start = at + mark.len();
+        let url = text[start..].split(char::is_whitespace).next().unwrap_or_default();
+        url_end = start + url.len();
+        secrets.extend(url.rfind('@').map(|end| start..start + end));
+        let Some(query) = url.find('?') else { continue };
+        let opening = text[..at].trim_end_matches(|it: char| it.is_ascii_alphabetic());
+        let end = match opening.ends_with(['"', '\'']) {
+            true => closing(text, opening.len() - 1) - 1,
+            false => block_end(text, start, indent(text, at)),
+        };
+        url_end = url_end.max(end);
+        secrets.push(start + query + 1..text.ceil_char_boundary(url_end));
+    }
+    secrets
+}
+
+fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let words = text.split(|it: char| !it.is_alphanumeric() && !"_-.".contains(it));
+    words.filter(|word| !word.is_empty()).map(|word| {
+        let start = word.as_ptr().addr() - text.as_ptr().addr();
+        start..start + word.len()
+    })
+}
+
+/// Each word that is followed by `:` or `=` and is not in a URL, and where its value starts.
+fn keys(text: &str) -> impl Iterator<Item = (Range<usize>, usize)> {
+    words(text).filter(|word| !text[..word.start].ends_with('/')).filter_map(|word| {
+        let rest = text[word.end..].trim_start_matches(['"', '\'', ' ', '\t']);
+        Some((word, text.len() - rest.strip_prefix([':', '='])?.len()))
+    })
+}
+
+/// The value that begins at `start`, under a key that is indented by `indent`.
+fn value(text: &str, start: usize, indent: usize) -> Range<usize> {
+    let first = text.len() - text[start..].trim_start().len();
+    if !text[first..].starts_with(['{', '[', '"', '\'']) {
+        return start..block_end(text, start, indent);
+    }
+    let end = closing(text, first);
+    if text[end..].trim_start_matches(' ').starts_with([',', '}', ']']) {
+        return start..end;
+    }
+    start..block_end(text, end, indent)
+}
+
+/// The column of the first thing on the line of `at`, past any list's dashes.
+fn indent(text: &str, at: usize) -> usize {
+    let line = &text[text[..at].rfind('\n').map_or(0, |newline| newline + 1)..];
+    line.len() - line.trim_start_matches([' ', '-']).len()
+}
+
+/// The end of the line of `start`, and of all those that continue it.
+fn block_end(text: &str, start: usize, indent: usize) -> usize {
+    let mut lines = text[start..].split_inclusive('\n');
+    let first = lines.next().unwrap_or_default();
+    let rest = lines.take_while(|line| {
+        let content = line.trim_start_matches(' ');
+        let depth = line.len() - content.len();
+        // Only a key, or an item of a list further out, can end a value.
+        let is_key = content.split_whitespace().any(|word| word.ends_with(':'));
+        let is_item = content.starts_with('-');
+        let ends = if is_item { depth < indent } else { is_key && depth <= indent };
+        !ends || content.starts_with(['#', '\t'])
+    });
+    start + first.len() + rest.map(str::len).sum::<usize>()
+}
+
+/// Just past what closes the bracket or quote at `start`, or else the end of the text.
+fn closing(text: &str, start: usize) -> usize {
+    let (mut depth, mut quote, mut previous) = (0_usize, None, b' ');
+    let mut bytes = text.bytes().enumerate().skip(start).peekable();
+    while let Some((at, byte)) = bytes.next() {
+        match (quote, byte) {
+            (Some(b'"'), b'\\') => _ = bytes.next(),
+            (Some(b'\''), b'\'') if bytes.next_if(|&(_, next)| next == b'\'').is_some() => {}
+            (Some(open), _) => quote = quote.filter(|_| byte != open),
+            (None, b'"' | b'\'') if b" \t\n{[,:".contains(&previous) => quote = Some(byte),
+            (None, b'#') if previous.is_ascii_whitespace() => {
+                while bytes.next_if(|&(_, next)| next != b'\n').is_some() {}
+            }
+            (None, b'{' | b'[') => depth += 1,
+            (None, b'}' | b']') => depth -= 1,
+            _ => {}
+        }
+        if depth == 0 && quote.is_none() {
+            return at + 1;
+        }
+        previous = byte;
+    }
+    text.len()
+}
