@@ -13,3 +13,4 @@ local script = { std = "+script", unused_args = false }
 files["config"] = script
 files["web"] = script
 files["src/demo"] = script
+files["scripts"] = script

@@ -38,6 +38,7 @@ pub use host::{BadHost, unwrap_ipv4};
 pub use keys::{SigningKey, Tickets};
 pub use load::{DEFAULT_ADMIN, admin_address};
 pub use problems::Problems;
+pub use ranges::range;
 pub use tokens::Tokens;
 pub use types::*;
 pub use units::parse_duration;

@@ -1,6 +1,7 @@
 //! The Prometheus metrics. No client can create a series: every label comes from the config, from
-//! [`Reason`](crate::model::Reason), or from a bounded set of the reasons that scripts give.
+//! [`Reason`](crate::model::Reason), or from a bounded set of the words that scripts give.
 
+mod custom;
 mod meter;
 mod route;
 mod script;
@@ -14,6 +15,7 @@ use prometheus::{
     HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
 };
 
+pub use custom::{CustomMetric, CustomMetrics, CustomSeries, Definition};
 pub use meter::{Active, Meter};
 pub use route::RouteMetrics;
 pub use script::ScriptMetrics;
@@ -36,6 +38,7 @@ struct Families {
     upstream_errors: IntCounterVec,
     script_errors: IntCounterVec,
     script_duration: HistogramVec,
+    custom: custom::Exporter,
 }
 
 impl Default for Metrics {
@@ -69,6 +72,7 @@ impl Default for Metrics {
             upstream_errors: counter("upstream_errors_total", "Failures of servers.", &by_reason),
             script_errors: counter("script_errors_total", "Script calls that failed.", &by_script),
             script_duration: register(&registry, HistogramVec::new(script_duration, &by_script)),
+            custom: register(&registry, Ok(custom::Exporter::default())),
         };
         gauge("build_info", "The running version, as a label.", &["version"])
             .with_label_values(&[env!("CARGO_PKG_VERSION")])

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use prometheus::{IntCounter, IntGauge};
 
-use super::{Families, ScriptMetrics};
+use super::{CustomMetrics, Families, ScriptMetrics};
 use crate::model::{Direction, Rate, Reason, Throttle};
 
 /// How many of the reasons that a route's scripts give become labels. The rest count as `other`.
@@ -16,6 +16,8 @@ pub struct RouteMetrics {
     pub(super) name: Arc<str>,
     /// For the lines that say a session has opened or closed.
     pub(super) session_lines: Throttle,
+    /// The counters and gauges that scripts define.
+    pub custom: Arc<CustomMetrics>,
     families: Families,
     traffic: Mutex<Vec<Arc<Traffic>>>,
     script_reasons: Mutex<HashSet<Arc<str>>>,
@@ -52,6 +54,7 @@ impl RouteMetrics {
         Self {
             name,
             session_lines: Throttle::new(Rate::new(5.0, 50.0)),
+            custom: families.custom.new_route(),
             families,
             traffic: Mutex::default(),
             script_reasons: Mutex::default(),

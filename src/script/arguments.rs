@@ -3,10 +3,12 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use mlua::{BorrowedBytes, Error, Result, Value};
+use mlua::{BorrowedBytes, Error, Result, UserDataRef, Value};
 
+use super::failure::key_text;
 use crate::model::Reason;
 
+const MAX_NAME: usize = 128;
 /// The longest span of time that a script may name: ten years.
 const MAX_SECONDS: f64 = 3650.0 * 86_400.0;
 
@@ -61,6 +63,56 @@ pub fn plain(what: &str, value: &Value) -> Result<String> {
         Value::Boolean(truth) => Ok(truth.to_string()),
         other => Err(wrong_type(what, "a string, a number or a boolean", other)),
     }
+}
+
+/// The name of a limiter, metric or module.
+pub fn name(what: &str, value: &Value) -> Result<String> {
+    let name = string(what, value)?;
+    if !(1..=MAX_NAME).contains(&name.len()) {
+        return Err(wrong_value(what, &format!("1 to {MAX_NAME} bytes long"), name.len()));
+    }
+    Ok(String::from_utf8_lossy(&name).into())
+}
+
+/// The values of the `known` keys in the settings of an `object`, which may have no others.
+pub fn options<const N: usize>(
+    object: &str,
+    settings: &Value,
+    known: [&str; N],
+) -> Result<[Value; N]> {
+    let wrong = || wrong_type(&format!("a {object}'s settings"), "a table", settings);
+    let mut values = [const { Value::Nil }; N];
+    settings.as_table().ok_or_else(wrong)?.for_each(|key: Value, value| {
+        let key = key_text(&key);
+        let index = known.iter().position(|known| *known == key);
+        values[index.ok_or_else(|| unknown_field(object, &key, &known))?] = value;
+        Ok(())
+    })?;
+    Ok(values)
+}
+
+/// Reads each item in order. A table with holes or named keys is no list.
+pub fn list<T>(
+    what: &str,
+    value: &Value,
+    mut read: impl FnMut(&Value) -> Result<T>,
+) -> Result<Vec<T>> {
+    let table = value.as_table().ok_or_else(|| wrong_type(what, "a list", value))?;
+    let items = table.sequence_values().map(|item| read(&item?)).collect::<Result<Vec<_>>>()?;
+    if table.pairs::<Value, Value>().nth(items.len()).is_some() {
+        return Err(wrong_value(what, "a list", "a table with other keys"));
+    }
+    Ok(items)
+}
+
+/// The `object` whose `method` was called.
+pub fn receiver<T: 'static>(value: &Value, object: &str, method: &str) -> Result<UserDataRef<T>> {
+    let this = value.as_userdata().and_then(|this| this.borrow().ok());
+    this.ok_or_else(|| needs_colon(object, method))
+}
+
+pub fn needs_colon(object: &str, method: &str) -> Error {
+    Error::runtime(format!("write {object}:{method}(...), with a colon"))
 }
 
 pub fn optional<T>(value: &Value, read: impl FnOnce(&Value) -> Result<T>) -> Result<Option<T>> {

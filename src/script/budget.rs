@@ -84,6 +84,11 @@ impl Budget {
         self.charge(bytes / BYTES_PER_STEP)
     }
 
+    /// For hashing and encoding, which are slower than copying and have whole blocks to finish.
+    pub fn charge_slow_bytes(&self, bytes: usize) -> mlua::Result<()> {
+        self.charge(32 + bytes / (BYTES_PER_STEP / 4))
+    }
+
     /// For a function in Rust that handles so many bytes.
     pub fn charge_crossing(&self, bytes: usize) -> mlua::Result<()> {
         self.charge(STEPS_PER_CROSSING + bytes / BYTES_PER_STEP)

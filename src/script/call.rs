@@ -8,12 +8,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use mlua::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Value};
 
+use super::arguments::needs_colon;
 use super::budget::Budget;
 use super::{Effects, Shared};
+use crate::metrics::{CustomMetrics, RouteMetrics};
 use crate::model::{Moment, SessionInfo, Verdict};
 
 pub struct Call {
     pub route: Arc<str>,
+    pub custom_metrics: Arc<CustomMetrics>,
     pub shared: Arc<Shared>,
     pub budget: Rc<Budget>,
     pub now: Cell<Moment>,
@@ -43,9 +46,20 @@ pub struct Actions {
 }
 
 impl Call {
-    pub fn new(route: Arc<str>, shared: Arc<Shared>, budget: Rc<Budget>) -> Rc<Self> {
+    pub fn new(metrics: &RouteMetrics, shared: Arc<Shared>, budget: Rc<Budget>) -> Rc<Self> {
+        let (route, custom_metrics) = (metrics.name().clone(), metrics.custom.clone());
         let (now, session, server, choice, actions) = Default::default();
-        Rc::new(Self { route, shared, budget, now, session, server, choice, actions })
+        Rc::new(Self {
+            route,
+            custom_metrics,
+            shared,
+            budget,
+            now,
+            session,
+            server,
+            choice,
+            actions,
+        })
     }
 
     /// A function for scripts, which pays for the crossing into Rust.
@@ -61,10 +75,23 @@ impl Call {
         })
     }
 
+    pub fn is_loading(&self) -> bool {
+        self.session.borrow().is_none()
+    }
+
+    /// For the function `what`, whose result takes memory that is not Lua's, or reads files.
+    pub fn check_loading(&self, what: &str) -> Result<()> {
+        if !self.is_loading() {
+            let wrong = format!("{what} can only be called as the script loads, outside any hook");
+            return Err(Error::runtime(wrong));
+        }
+        Ok(())
+    }
+
     /// For the function `what`, which is not for a script's top level: that runs on every worker,
     /// and for `check`, so it must change nothing.
     pub fn now_in_hook(&self, what: &str) -> Result<Moment> {
-        if self.session.borrow().is_none() {
+        if self.is_loading() {
             return Err(Error::runtime(format!("{what} can only be called inside a hook")));
         }
         Ok(self.now.get())
@@ -109,8 +136,4 @@ pub fn check_receiver(receiver: &Value, object: &str, method: &str) -> Result<()
         };
     }
     Err(needs_colon(object, method))
-}
-
-pub fn needs_colon(object: &str, method: &str) -> Error {
-    Error::runtime(format!("write {object}:{method}(...), with a colon"))
 }

@@ -7,6 +7,8 @@
 ---@field globals table the script's
 ---@field hooks table<string, function>
 ---@field blame fun(thrown: any) fails the call
+---@field compile fun(module: string): function
+---@field check_loading fun() fails unless the script is loading
 ---@field string_meta table
 ---@field packet table the fields of `packet`; Rust supplies the actions and what is seldom read
 ---@field session_meta table does the same for the fields of each `session`
@@ -115,6 +117,28 @@ function dispatch.open(key)
   }
   setmetatable(meta[1], meta)
   sessions[key] = meta
+end
+
+-- Modules. They run from here, so that an error in one is seen where it is thrown.
+
+---@type table<string, any>
+local modules, UNFINISHED = {}, {}
+
+---@param name string
+---@return any
+function host.globals.require(name)
+  host.check_loading()
+  if modules[name] == UNFINISHED then
+    error("cannot require `" .. name .. "`: it has not finished loading; "
+      .. "look for modules that require each other")
+  end
+  if modules[name] == nil then
+    local chunk = host.compile(name)
+    modules[name] = UNFINISHED
+    local value = chunk(name)
+    modules[name] = value == nil or value
+  end
+  return modules[name]
 end
 
 -- Hooks.

@@ -1,9 +1,10 @@
 //! Turns whatever a script throws into one short, harmless line with a file and a line number.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use mlua::{Error, Lua, Value};
+use mlua::{Error, Function, Lua, Value};
 
 use super::arguments::type_name;
 
@@ -22,41 +23,74 @@ pub struct LoadError {
 
 #[derive(Clone, Debug)]
 pub struct Failure {
-    pub line: Option<usize>,
+    pub place: Option<Place>,
     /// Already escaped.
     pub text: String,
 }
 
+/// A file and a line in it.
+pub type Place = (Arc<str>, usize);
+
+/// The files of one script: its own, and the modules that it has required.
+#[derive(Default)]
+pub struct Sources(RefCell<Vec<Arc<str>>>);
+
 impl Failure {
-    pub fn new(line: Option<usize>, text: impl fmt::Display) -> Self {
-        Self { line, text: text.to_string() }
+    pub fn new(place: Option<Place>, text: impl fmt::Display) -> Self {
+        Self { place, text: text.to_string() }
     }
 
     /// From a thrown value. It runs none of the script's code, so no `__tostring`.
-    pub fn thrown(value: &Value, file: &str, line: Option<usize>) -> Self {
+    pub fn thrown(value: &Value, sources: &Sources, place: Option<Place>) -> Self {
         match value {
-            Value::String(text) => Self::parse(&text.as_bytes(), file, line),
-            Value::Error(error) => Self::parse(message(error).as_bytes(), file, line),
-            Value::Integer(number) => Self::new(line, format_args!("error {number}")),
-            Value::Number(number) => Self::new(line, format_args!("error {number:?}")),
-            other => Self::new(line, format_args!("error with a {} value", type_name(other))),
+            Value::String(text) => Self::parse(&text.as_bytes(), sources, place),
+            Value::Error(error) => Self::parse(message(error).as_bytes(), sources, place),
+            Value::Integer(number) => Self::new(place, format_args!("error {number}")),
+            Value::Number(number) => Self::new(place, format_args!("error {number:?}")),
+            other => Self::new(place, format_args!("error with a {} value", type_name(other))),
         }
     }
 
-    /// Lua starts most messages with `chunk:line: `, which is then the better line to name.
-    pub fn parse(text: &[u8], file: &str, line: Option<usize>) -> Self {
-        if let Some((line, text)) = split_position(text, &chunk_name(file)) {
-            return Self::new(Some(line), escape(text));
+    /// Lua starts most messages with `chunk:line: `, which is then the better place to name.
+    pub fn parse(text: &[u8], sources: &Sources, place: Option<Place>) -> Self {
+        for file in sources.0.borrow().iter() {
+            if let Some((line, text)) = split_position(text, &chunk_name(file)) {
+                return Self::new(Some((file.clone(), line)), escape(text));
+            }
         }
         let text = split_position(text, HOST_CHUNK).map_or(text, |(_, text)| text);
-        Self::new(line, escape(text))
+        Self::new(place, escape(text))
     }
 
-    pub fn in_file(&self, file: &str) -> String {
-        match self.line {
-            Some(line) => format!("{file}:{line}: {}", self.text),
-            None => format!("{file}: {}", self.text),
+    pub fn in_file(&self, script: &str) -> String {
+        match &self.place {
+            Some((file, line)) => format!("{file}:{line}: {}", self.text),
+            None => format!("{script}: {}", self.text),
         }
+    }
+}
+
+impl Sources {
+    pub fn add(&self, file: &str) {
+        self.0.borrow_mut().push(file.into());
+    }
+
+    /// Where the script is running now, beneath any of the host's functions.
+    pub fn running(&self, lua: &Lua) -> Option<Place> {
+        let place = |frame: &mlua::debug::Debug| {
+            self.place(frame.source().source.as_deref()?, frame.current_line()?)
+        };
+        (0..16).map_while(|level| lua.inspect_stack(level, place)).flatten().next()
+    }
+
+    pub fn definition(&self, function: &Function) -> Option<Place> {
+        let info = function.info();
+        self.place(&info.source?, info.line_defined?)
+    }
+
+    fn place(&self, chunk: &str, line: usize) -> Option<Place> {
+        let files = self.0.borrow();
+        files.iter().find(|file| chunk_name(file) == chunk).map(|file| (file.clone(), line))
     }
 }
 
@@ -69,14 +103,6 @@ fn split_position<'a>(text: &'a [u8], chunk: &str) -> Option<(usize, &'a [u8])> 
     let text = text.strip_prefix(&chunk.as_bytes()[1..])?.strip_prefix(b":")?;
     let (digits, text) = text.split_at(text.iter().take_while(|c| c.is_ascii_digit()).count());
     Some((str::from_utf8(digits).ok()?.parse().ok()?, text.strip_prefix(b": ")?))
-}
-
-/// The line of the script that is running now, beneath any of the host's functions.
-pub fn running_line(lua: &Lua) -> Option<usize> {
-    let line = |frame: &mlua::debug::Debug| {
-        frame.current_line().filter(|_| frame.source().source.as_deref() != Some(HOST_CHUNK))
-    };
-    (0..16).map_while(|level| lua.inspect_stack(level, line)).flatten().next()
 }
 
 /// What an error from Rust says, without the tracebacks that mlua wraps around it.

@@ -54,8 +54,8 @@ impl Logger {
     }
 
     fn admit(&self) -> Option<Option<u64>> {
-        let loading = self.call.session.borrow().is_none();
-        let lines = if loading { &self.lines_to_load } else { &self.metrics.log_lines };
+        let lines =
+            if self.call.is_loading() { &self.lines_to_load } else { &self.metrics.log_lines };
         lines.admit(self.call.now.get())
     }
 }

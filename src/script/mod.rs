@@ -8,11 +8,13 @@ mod call;
 mod carry;
 mod failure;
 mod globals;
+mod levels;
 mod log;
 mod modules;
 mod packet;
 mod pattern;
 mod program;
+mod require;
 mod sandbox;
 mod session;
 mod source;
@@ -31,6 +33,7 @@ use crate::config::{self, Destination, Fallback};
 use crate::metrics::RouteMetrics;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Verdict};
 use crate::store::Store;
+pub use budget::{MEMORY, TICK};
 use call::{Actions, Call, Choice};
 pub use failure::LoadError;
 use program::{Hook, Program};
@@ -63,6 +66,7 @@ pub struct ScriptSession {
 #[derive(Default)]
 pub struct Shared {
     store: Arc<Store>,
+    limiters: levels::Limiters,
 }
 
 /// What scripts have asked for, beside the verdict.
@@ -80,7 +84,7 @@ pub struct Effects {
 
 impl Shared {
     pub fn new(store: Arc<Store>) -> Self {
-        Self { store }
+        Self { store, ..Self::default() }
     }
 }
 
@@ -95,7 +99,7 @@ impl Scripts {
         let sandbox = Sandbox::new().expect("the host's own Lua loads");
         let senders = Direction::BOTH
             .map(|from| sandbox.lua.create_string(from.sender()).expect("a new state has room"));
-        let call = Call::new(metrics.name().clone(), shared.clone(), sandbox.budget.clone());
+        let call = Call::new(metrics, shared.clone(), sandbox.budget.clone());
         modules::install(&sandbox.lua, &call, &sandbox.library).expect("a new state has room");
         let load = |script| Program::load(script, &sandbox, &call, metrics);
         let programs = scripts.iter().map(load).collect::<Result<_, _>>()?;

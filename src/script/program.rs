@@ -4,16 +4,15 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use mlua::chunk::ChunkMode;
 use mlua::{Function, IntoLuaMulti, Table, Value};
 use tracing::error;
 
 use super::budget::{STEPS_PER_CALL, STEPS_TO_LOAD};
 use super::call::Call;
-use super::failure::{self, Failure, HOST_CHUNK, LoadError};
+use super::failure::{self, Failure, HOST_CHUNK, LoadError, Place, Sources};
 use super::globals::{Globals, HOOKS};
 use super::sandbox::Sandbox;
-use super::{log, packet, session, source};
+use super::{log, packet, require, session, source};
 use crate::config;
 use crate::metrics::{RouteMetrics, ScriptMetrics};
 use crate::model::{Direction, Moment, Reason, SessionInfo};
@@ -40,7 +39,7 @@ pub struct Program {
 pub struct Hook {
     dispatch: Function,
     /// Where it is defined: the line to name for a failure that has none of its own.
-    line: Option<usize>,
+    place: Option<Place>,
 }
 
 impl Program {
@@ -51,20 +50,17 @@ impl Program {
         route: &RouteMetrics,
     ) -> Result<Self, LoadError> {
         let named = |failure| LoadError { file: script.name.clone(), failure };
+        let sources = Rc::<Sources>::default();
+        sources.add(&script.name);
         let from_lua =
-            |error| named(Failure::parse(failure::message(&error).as_bytes(), &script.name, None));
-        let text = source::text(&script.source).map_err(named)?;
+            |error| named(Failure::parse(failure::message(&error).as_bytes(), &sources, None));
         let metrics = route.script(&script.name);
 
         sandbox.budget.refill(STEPS_TO_LOAD);
         let logger = log::Logger::new(script.name.clone(), metrics.clone(), call.clone());
         let globals = Globals::new(sandbox, &script.params, logger).map_err(from_lua)?;
-        let dispatch = dispatcher(&script.name, &globals, sandbox, call).map_err(from_lua)?;
-        let chunk = (sandbox.lua.load(text))
-            .set_name(failure::chunk_name(&script.name))
-            .set_mode(ChunkMode::Text)
-            .set_environment(globals.table.clone())
-            .into_function()
+        let dispatch = dispatcher(script, &sources, &globals, sandbox, call).map_err(from_lua)?;
+        let chunk = source::compile(&sandbox.lua, &script.name, &script.source, &globals.table)
             .map_err(from_lua)?;
         sandbox
             .run(&dispatch.get("load").map_err(from_lua)?, chunk, STEPS_TO_LOAD)
@@ -74,20 +70,21 @@ impl Program {
         if hooks.is_empty() {
             let hooks = HOOKS.join("`, `");
             let text = format!("no hook is defined; define one of `{hooks}`, without `local`");
-            return Err(named(Failure::new(Some(1), text)));
+            return Err(named(Failure::new(Some((script.name.clone(), 1)), text)));
         }
-        Self::new(script, metrics, &hooks, &dispatch).map_err(from_lua)
+        Self::new(script, &sources, metrics, &hooks, &dispatch).map_err(from_lua)
     }
 
     fn new(
         script: &config::Script,
+        sources: &Sources,
         metrics: Arc<ScriptMetrics>,
         hooks: &Table,
         dispatch: &Table,
     ) -> mlua::Result<Self> {
         let hook = |name: &str| -> mlua::Result<_> {
             let Some(defined) = hooks.get::<Option<Function>>(name)? else { return Ok(None) };
-            Ok(Some(Hook { dispatch: dispatch.get(name)?, line: defined.info().line_defined }))
+            Ok(Some(Hook { dispatch: dispatch.get(name)?, place: sources.definition(&defined) }))
         };
         Ok(Self {
             on_connect: hook("on_connect")?,
@@ -130,7 +127,8 @@ impl Program {
         self.calls_since_sample.set((calls + 1) % SAMPLE_EVERY);
         let _timer = (calls == 0).then(|| self.metrics.duration.start_timer());
         let outcome = sandbox.run(&hook.dispatch, arguments, STEPS_PER_CALL);
-        outcome.map_err(|failure| Failure { line: failure.line.or(hook.line), ..failure })
+        outcome
+            .map_err(|failure| Failure { place: failure.place.or(hook.place.clone()), ..failure })
     }
 
     /// Ends a call that failed, and so may not have put its objects away.
@@ -154,7 +152,8 @@ impl Program {
 }
 
 fn dispatcher(
-    file: &str,
+    script: &config::Script,
+    sources: &Rc<Sources>,
     globals: &Globals,
     sandbox: &Sandbox,
     call: &Rc<Call>,
@@ -163,7 +162,9 @@ fn dispatcher(
     let host = lua.create_table()?;
     host.set("globals", &globals.table)?;
     host.set("hooks", &globals.hooks)?;
-    host.set("blame", sandbox.blame(file)?)?;
+    host.set("blame", sandbox.blame(sources.clone())?)?;
+    host.set("compile", require::compiler(lua, call, script, &globals.table, sources)?)?;
+    host.set("check_loading", call.function(lua, |_, call, ()| call.check_loading("require"))?)?;
     host.set("string_meta", lua.type_metatable::<mlua::LuaString>())?;
     host.set("packet", packet::fields(lua, call)?)?;
     host.set("session_meta", session::fields_metatable(lua, call)?)?;

@@ -9,7 +9,7 @@ use mlua::{
 };
 
 use super::budget::{self, Budget, Exhausted};
-use super::failure::{self, Failure, HOST_CHUNK};
+use super::failure::{self, Failure, HOST_CHUNK, Sources};
 use super::pattern;
 
 pub struct Sandbox {
@@ -67,22 +67,22 @@ impl Sandbox {
         let thrown = error.map_or(Value::Nil, |error| Value::Error(error.into()));
         note_memory(&self.budget, &thrown);
         let Some(exhausted) = self.budget.exhausted() else {
-            return blamed.unwrap_or_else(|| Failure::thrown(&thrown, HOST_CHUNK, None));
+            return blamed.unwrap_or_else(|| Failure::thrown(&thrown, &Sources::default(), None));
         };
         if exhausted == Exhausted::Memory {
             // Lua's string buffers give up without collecting first, so the next call would find
             // this one's garbage in its way. Scripts have no `__gc`, so this cannot fail.
             self.lua.gc_collect().ok();
         }
-        Failure::new(blamed.and_then(|failure| failure.line), exhausted)
+        Failure::new(blamed.and_then(|failure| failure.place), exhausted)
     }
 
-    /// The message handler for the script `file`: it fails the call, and notes where.
-    pub fn blame(&self, file: &str) -> Result<Function> {
-        let (file, budget, first) = (file.to_owned(), self.budget.clone(), self.failure.clone());
+    /// The message handler for one script: it fails the call, and notes where.
+    pub fn blame(&self, sources: Rc<Sources>) -> Result<Function> {
+        let (budget, first) = (self.budget.clone(), self.failure.clone());
         self.lua.create_function(move |lua, thrown: Value| {
             note_memory(&budget, &thrown);
-            let failure = Failure::thrown(&thrown, &file, failure::running_line(lua));
+            let failure = Failure::thrown(&thrown, &sources, sources.running(lua));
             first.borrow_mut().get_or_insert(failure);
             Ok(())
         })

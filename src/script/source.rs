@@ -1,16 +1,25 @@
-//! A script's file as it was saved, made ready for Lua's compiler.
+//! A script's file as it was saved, or a module's, compiled.
 
-use super::failure::Failure;
+use mlua::chunk::ChunkMode;
+use mlua::{Error, Function, Lua, Result, Table};
+
+use super::failure::chunk_name;
+
+pub fn compile(lua: &Lua, file: &str, saved: &[u8], globals: &Table) -> Result<Function> {
+    let name = chunk_name(file);
+    let text = text(saved).map_err(|why| Error::runtime(format!("{}:1: {why}", &name[1..])))?;
+    let chunk = lua.load(text).set_name(name).set_mode(ChunkMode::Text);
+    chunk.set_environment(globals.clone()).into_function()
+}
 
 /// Skips a byte order mark and a `#!` line, and keeps the line numbers.
-pub fn text(saved: &[u8]) -> Result<&[u8], Failure> {
-    let refuse = |why| Err(Failure::new(Some(1), why));
+fn text(saved: &[u8]) -> std::result::Result<&[u8], &'static str> {
     let text = saved.strip_prefix(b"\xef\xbb\xbf").unwrap_or(saved);
     let text = match text {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] => {
-            return refuse("the file is in UTF-16 or is not text; save it as UTF-8");
+            return Err("the file is in UTF-16 or is not text; save it as UTF-8");
         }
-        [0x1b, ..] => return refuse("the file is compiled Lua; give the source instead"),
+        [0x1b, ..] => return Err("the file is compiled Lua; give the source instead"),
         [b'#', b'!', ..] => &text[text.iter().take_while(|c| !b"\r\n".contains(c)).count()..],
         _ => text,
     };

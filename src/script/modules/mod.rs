@@ -1,5 +1,11 @@
 //! What scripts have beside Lua's own library, one global table for each file.
 
+mod bits;
+mod clock;
+mod crypto;
+mod limit;
+mod metrics;
+mod net;
 mod store;
 
 use std::rc::Rc;
@@ -9,5 +15,11 @@ use mlua::{Lua, Result, Table};
 use super::call::Call;
 
 pub fn install(lua: &Lua, call: &Rc<Call>, library: &Table) -> Result<()> {
+    library.set("bits", bits::module(lua, call)?)?;
+    library.set("clock", clock::module(lua, call)?)?;
+    library.set("crypto", crypto::module(lua, call)?)?;
+    library.set("limit", limit::module(lua, call)?)?;
+    library.set("metrics", metrics::module(lua, call)?)?;
+    library.set("net", net::module(lua, call)?)?;
     library.set("store", store::module(lua, call)?)
 }

@@ -13,7 +13,7 @@ const BUDGET: &str = "1.lua:2: over the budget of";
 #[test]
 fn nothing_reaches_outside() {
     Rig::on_packet(
-        "for name in ('io os debug package require dofile loadfile load coroutine collectgarbage \
+        "for name in ('io os debug package dofile loadfile load coroutine collectgarbage \
                        warn'):gmatch('%a+') do assert(_G[name] == nil, name) end
         assert(string.dump == nil and ('').dump == nil)",
     )
@@ -122,6 +122,15 @@ fn work_in_c_is_charged_by_size() {
         "utf8.codepoint(s, 1, 50000)",
         "table.concat { s }",
         "packet:replace(s)",
+        "session:send_to_client(s)",
+        "store.get(s)",
+        "crypto.sha256(s)",
+        "crypto.hmac_sha256(s, '')",
+        "crypto.equal('', s)",
+        "crypto.crc32(s)",
+        "crypto.to_hex(s)",
+        "crypto.from_base64(s)",
+        "crypto.random(#s)",
     ] {
         fails(&format!("local s = (' '):rep(1e3):rep(1e3) for _ = 1, 5 do {call} end"), STEPS);
     }

@@ -3,16 +3,6 @@
 use super::*;
 use crate::config::Param;
 
-fn load(script: config::Script) -> Result<(), String> {
-    let loaded = Scripts::load(
-        &[script],
-        Fallback::Drop,
-        &Metrics::default().route("game"),
-        &Arc::default(),
-    );
-    loaded.map(drop).map_err(|error| error.to_string())
-}
-
 #[test]
 fn a_wrong_script_is_named_with_its_line() {
     let cases: [(&[u8], &str); 12] = [

@@ -1,10 +1,17 @@
 //! Scripts, run as the pipeline runs them.
 
+mod actions;
 mod api;
 mod bounds;
 mod library;
+mod limit;
 mod loading;
 mod log;
+mod metrics;
+mod modules;
+mod reference;
+mod reload;
+mod require;
 
 use tracing::subscriber::DefaultGuard;
 
@@ -18,6 +25,7 @@ struct Rig {
     session: ScriptSession,
     effects: Effects,
     metrics: Metrics,
+    shared: Arc<Shared>,
     now: Moment,
     log: log::Log,
     _logging: DefaultGuard,
@@ -25,24 +33,37 @@ struct Rig {
 
 impl Rig {
     fn new(sources: &[&str]) -> Self {
+        Self::of(&numbered(sources), Fallback::Drop)
+    }
+
+    fn of(scripts: &[config::Script], on_error: Fallback) -> Self {
         let log = log::Log::default();
         let _logging = log.collect();
 
-        let named = |(source, n): (&&str, u8)| script(&format!("{n}.lua"), source.as_bytes());
-        let scripts: Vec<_> = sources.iter().zip(1..).map(named).collect();
-        let metrics = Metrics::default();
-        let scripts =
-            Scripts::load(&scripts, Fallback::Drop, &metrics.route("game"), &Arc::default())
-                .unwrap();
+        let (metrics, shared) = (Metrics::default(), Arc::default());
+        let scripts = Scripts::load(scripts, on_error, &metrics.route("game"), &shared).unwrap();
         let session = scripts.attach(info(7)).unwrap();
         let (effects, now) = Default::default();
-        Self { scripts, session, effects, metrics, now, log, _logging }
+        Self { scripts, session, effects, metrics, shared, now, log, _logging }
     }
 
     /// One script, whose `on_packet` has `body` on line 2, and leaves the packet `spare` alone.
     fn on_packet(body: &str) -> Self {
         let head = "function on_packet(packet, session) if packet.data == 'spare' then return end";
         Self::new(&[&format!("{head}\n{body}\nend")])
+    }
+
+    fn reload(&mut self, scripts: &[config::Script]) {
+        let route = self.metrics.route("game");
+        self.scripts = Scripts::load(scripts, Fallback::Drop, &route, &self.shared).unwrap();
+        let old = std::mem::replace(&mut self.session, self.scripts.attach(info(0)).unwrap());
+        self.session = self.scripts.adopt(old).unwrap();
+    }
+
+    /// A second later.
+    fn tick(&mut self) -> Result<(), Reason> {
+        self.now = self.now + Duration::from_secs(1);
+        self.session.on_tick(self.now, &mut self.effects)
     }
 
     fn connect(&mut self) -> Result<(), Reason> {
@@ -79,6 +100,23 @@ fn fails(body: &str, message: &str) {
     let log = rig.log.text();
     assert!(log.contains(message), "{body}: no {message:?} in {log:?}");
     rig.passes("spare");
+}
+
+fn load(script: config::Script) -> Result<(), String> {
+    let route = Metrics::default().route("game");
+    let loaded = Scripts::load(&[script], Fallback::Drop, &route, &Arc::default());
+    loaded.map(drop).map_err(|error| error.to_string())
+}
+
+#[track_caller]
+fn does_not_load(source: &str, message: &str) {
+    let error = load(script("a.lua", source.as_bytes())).unwrap_err();
+    assert!(error.starts_with("a.lua:1: ") && error.contains(message), "{source}: {error}");
+}
+
+fn numbered(sources: &[&str]) -> Vec<config::Script> {
+    let named = |(source, n): (&&str, u8)| script(&format!("{n}.lua"), source.as_bytes());
+    sources.iter().zip(1..).map(named).collect()
 }
 
 fn script(name: &str, source: &[u8]) -> config::Script {

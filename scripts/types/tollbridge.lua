@@ -1,0 +1,274 @@
+---@meta
+-- Tollbridge's Lua API, for lua-language-server. docs/lua-api.md is the reference.
+-- luacheck: ignore
+
+---@alias Plain string|number|boolean
+
+-- Hooks. A script defines those that it needs, and none returns a value.
+
+---Runs before the client is accepted. `session:close()` refuses it.
+---@param session Session
+function on_connect(session) end
+
+---Runs for every packet, both ways.
+---@param packet Packet
+---@param session Session
+function on_packet(packet, session) end
+
+---Runs once a second.
+---@param session Session
+function on_tick(session) end
+
+---Runs when the session ends. Actions have no effect here.
+---@param session Session
+---@param reason string
+function on_close(session, reason) end
+
+---The script's `with` values.
+---@type table<string, any>
+params = {}
+
+---Valid only during the call that it was passed to.
+---@class Packet
+---@field from "client"|"server"
+---@field data string The payload, without framing or address prefix.
+---@field len integer
+---@field server_ip string? The server that it goes to or came from, once that is known.
+---@field server_port integer?
+local packet = {}
+
+---As `string.byte`, but nil past the end.
+---@param first? integer
+---@param last? integer
+---@return integer? ...
+function packet:byte(first, last) end
+
+---As `string.unpack`, but nil when the packet is too short.
+---@param format string
+---@param position? integer
+---@return any ...
+function packet:unpack(format, position) end
+
+---Drops the packet. It does not leave the hook.
+---@param reason? string
+function packet:drop(reason) end
+
+---Changes the payload, for the rest of this hook and for later scripts.
+---@param data string
+function packet:replace(data) end
+
+---Valid only during the call that it was passed to.
+---@class Session
+---@field id integer
+---@field route string
+---@field transport "ws"|"udp"|"tcp"
+---@field ip string
+---@field port integer
+---@field listen_port integer
+---@field origin string? Of a WebSocket request.
+---@field path string? Of a WebSocket request, still percent-encoded.
+---@field query table<string, string>
+---@field headers table<string, string> Names are in lower case.
+---@field claims table<string, any> Of the client's ticket; empty without one.
+---@field state table This script's own table for this session. It survives a reload.
+local session = {}
+
+---Drops the packet and ends the session, or refuses the client.
+---@param reason? string
+function session:close(reason) end
+
+---Closes the session and bans the client's address.
+---@param seconds number
+---@param reason? string
+function session:ban(seconds, reason) end
+
+---Says that a UDP client's address is not forged.
+function session:verify() end
+
+---Chooses the server, once, on a route with `upstream: script`.
+---@param url string `udp://HOST:PORT` or `tcp://HOST:PORT`
+function session:connect_to(url) end
+
+---@param data string
+function session:send_to_client(data) end
+
+---@param data string
+function session:send_to_server(data) end
+
+---Labels the session.
+---@param key string
+---@param value Plain
+function session:tag(key, value) end
+
+log = {}
+
+---@param ... any
+function log.debug(...) end
+
+---@param ... any
+function log.info(...) end
+
+---@param ... any
+function log.warn(...) end
+
+---@param ... any
+function log.error(...) end
+
+---The same as `log.info`.
+---@param ... any
+function print(...) end
+
+---Runs a file from the script's folder once: `lib.util` is lib/util.lua. Only as the script loads.
+---@param name string
+---@return any
+function require(name) end
+
+limit = {}
+
+---Only as the script loads. `rate` is in tokens a second, and `burst` is one second's by default.
+---@param settings { name: string, rate: number, burst: number? }
+---@return Limiter
+function limit.new(settings) end
+
+---@class Limiter
+local limiter = {}
+
+---Takes `amount` tokens from the bucket of `key`, if they are all there.
+---@param key? string|number
+---@param amount? integer 1 by default
+---@return boolean
+---@nodiscard
+function limiter:take(key, amount) end
+
+net = {}
+
+---Only as the script loads.
+---@param ranges string[] such as `192.0.2.1`, `10.0.0.0/8` and `2001:db8::/32`
+---@return AddressSet
+function net.set(ranges) end
+
+---What counts as one client: an IPv4 address, or the /64 of an IPv6 one.
+---@param ip string
+---@return string? # nil if `ip` is not an address
+function net.key(ip) end
+
+---@class AddressSet
+local set = {}
+
+---@param ip string
+---@return boolean
+function set:contains(ip) end
+
+store = {}
+
+---@param key string
+---@return Plain?
+function store.get(key) end
+
+---@param key string
+---@param value Plain? nil removes the key
+---@param seconds? number until it expires
+---@return true? done # nil if the store is full
+---@return string? why
+function store.set(key, value, seconds) end
+
+---@param key string
+---@param amount? integer 1 by default
+---@param seconds? number until it expires, if this creates the key
+---@return integer? sum # nil if the store is full
+---@return string? why
+function store.incr(key, amount, seconds) end
+
+metrics = {}
+
+---@alias MetricSettings { name: string, help: string?, labels: string[]? }
+
+---Only as the script loads. The name ends in `_total`.
+---@param settings MetricSettings
+---@return Counter
+function metrics.counter(settings) end
+
+---Only as the script loads.
+---@param settings MetricSettings
+---@return Gauge
+function metrics.gauge(settings) end
+
+---@class Counter
+local counter = {}
+
+---@param amount number at least 0
+---@param ... Plain a value for each label
+function counter:add(amount, ...) end
+
+---@class Gauge
+local gauge = {}
+
+---@param amount number
+---@param ... Plain a value for each label
+function gauge:add(amount, ...) end
+
+---@param value number
+---@param ... Plain a value for each label
+function gauge:set(value, ...) end
+
+crypto = {}
+
+---@param data string
+---@return string # 32 bytes
+function crypto.sha256(data) end
+
+---@param key string
+---@param data string
+---@return string # 32 bytes
+function crypto.hmac_sha256(key, data) end
+
+---Takes the same time wherever the two differ.
+---@param a string
+---@param b string
+---@return boolean
+function crypto.equal(a, b) end
+
+---Bytes from the system's secure generator.
+---@param count integer
+---@return string
+function crypto.random(count) end
+
+---As in zlib and Ethernet.
+---@param data string
+---@return integer
+function crypto.crc32(data) end
+
+---@param data string
+---@return string
+function crypto.to_hex(data) end
+
+---@param text string
+---@return string? # nil if it is not hexadecimal
+function crypto.from_hex(text) end
+
+---@param data string
+---@return string
+function crypto.to_base64(data) end
+
+---@param text string in the standard or the URL alphabet, padded or not
+---@return string? # nil if it is not base64
+function crypto.from_base64(text) end
+
+bits = {}
+
+---@param data string
+---@param offset integer in bits, from 0
+---@param width integer from 0 to 64
+---@param order? "msb"|"lsb" which bit of a byte comes first; "msb" by default
+---@return integer? # nil if the data is too short
+function bits.read(data, offset, width, order) end
+
+clock = {}
+
+---Seconds on a clock that never steps.
+---@return number
+function clock.now() end
+
+---Seconds since 1970.
+---@return number
+function clock.unix() end

@@ -1,0 +1,96 @@
+//! `limit`: named rate limiters. A handle has the rate, and [`Levels`] has what has been spent.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use mlua::{Error, Lua, Result, Table, UserData, UserDataMethods, Value};
+use ring::digest::{SHA256, digest};
+
+use crate::script::arguments::{
+    integer, name, number, optional, options, plain, receiver, wrong_type, wrong_value,
+};
+use crate::script::call::Call;
+use crate::script::levels::{Levels, Terms};
+
+/// For one route.
+const MAX_LIMITERS: usize = 64;
+/// A longer key is kept as its digest.
+const MAX_KEY: usize = 64;
+/// A bucket counts in whole nanoseconds, in 64 bits.
+const MAX_RATE: f64 = 1e9;
+const MAX_SECONDS_TO_FILL: f64 = 1e9;
+/// For the hashing and the lock.
+const STEPS_TO_TAKE: usize = 30;
+
+struct Limiter {
+    call: Rc<Call>,
+    name: String,
+    terms: Terms,
+    /// Looked up at first use, so that loading a script changes nothing.
+    levels: OnceCell<Arc<Levels>>,
+}
+
+pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+    let declared = RefCell::new(HashMap::new());
+    let new = call.function(lua, move |_, call, settings: Value| {
+        let (limiter, mut declared) = (Limiter::new(call, &settings)?, declared.borrow_mut());
+        if declared.len() == MAX_LIMITERS && !declared.contains_key(&limiter.name) {
+            return Err(Error::runtime(format!("a route may have {MAX_LIMITERS} limiters")));
+        }
+        if *declared.entry(limiter.name.clone()).or_insert(limiter.terms) != limiter.terms {
+            return Err(Error::runtime(format!(
+                "the route already has a limiter `{}`, with another rate or burst; rename one",
+                limiter.name
+            )));
+        }
+        Ok(limiter)
+    })?;
+    lua.create_table_from([("new", new)])
+}
+
+impl Limiter {
+    fn new(call: &Rc<Call>, settings: &Value) -> Result<Self> {
+        call.check_loading("limit.new")?;
+        let [named, rate, burst] = options("limiter", settings, ["name", "rate", "burst"])?;
+        let (name, rate) = (name("a limiter's `name`", &named)?, number("`rate`", &rate)?);
+        let burst = optional(&burst, |burst| number("`burst`", burst))?.unwrap_or(rate.max(1.0));
+        if rate <= 0.0 || rate > MAX_RATE {
+            return Err(wrong_value("`rate`", "above 0 and at most 1e9", rate));
+        }
+        if burst < 1.0 || burst / rate > MAX_SECONDS_TO_FILL {
+            return Err(wrong_value("`burst`", "from 1 to 1e9 times `rate`", burst));
+        }
+        Ok(Self { call: call.clone(), name, terms: Terms { rate, burst }, levels: OnceCell::new() })
+    }
+
+    fn take(&self, key: &Value, amount: &Value) -> Result<bool> {
+        let Self { call, name, terms, levels } = self;
+        let now = call.now_in_hook("limiter:take")?;
+        call.budget.charge(STEPS_TO_TAKE)?;
+        let amount = optional(amount, |amount| integer("an amount", amount, 0..=i64::MAX))?;
+        let levels = levels.get_or_init(|| call.shared.limiters.open(&call.route, name, now));
+        let take = |key: &[u8]| Ok(levels.take(key, amount.unwrap_or(1) as u64, *terms, now));
+        match key {
+            Value::Nil => take(b""),
+            Value::Integer(_) | Value::Number(_) => take(plain("a key", key)?.as_bytes()),
+            Value::String(key) => match &*key.as_bytes() {
+                short if short.len() <= MAX_KEY => take(short),
+                long => {
+                    call.budget.charge_slow_bytes(long.len())?;
+                    take(digest(&SHA256, long).as_ref())
+                }
+            },
+            other => Err(wrong_type("a key", "a string or a number", other)),
+        }
+    }
+}
+
+impl UserData for Limiter {
+    fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
+        methods.add_function("take", |_, (limiter, key, amount): (Value, Value, Value)| {
+            receiver::<Self>(&limiter, "limiter", "take")?.take(&key, &amount)
+        });
+    }
+}

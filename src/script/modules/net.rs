@@ -1,0 +1,70 @@
+//! `net`: sets of addresses, and what counts as one client.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use ipnet::IpNet;
+use mlua::{Error, Lua, Result, Table, UserData, UserDataMethods, Value};
+
+use crate::config;
+use crate::script::arguments::{list, receiver, string};
+use crate::script::call::Call;
+use crate::script::failure::key_text;
+
+/// Also what bounds the sets' memory, which is not Lua's.
+const STEPS_PER_RANGE: usize = 50;
+/// An IPv6 address that ends in an IPv4 one.
+const LONGEST_ADDRESS: usize = 45;
+
+struct Set {
+    call: Rc<Call>,
+    /// In order, and none overlaps another.
+    ranges: Vec<IpNet>,
+}
+
+pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+    lua.create_table_from([("set", call.function(lua, set)?), ("key", call.function(lua, key)?)])
+}
+
+fn set(_: &Lua, call: &Rc<Call>, entries: Value) -> Result<Set> {
+    call.check_loading("net.set")?;
+    let mut ranges = list("a set's ranges", &entries, |entry| {
+        let text = string("an address or range", entry)?;
+        call.budget.charge(STEPS_PER_RANGE + text.len())?;
+        config::range(&String::from_utf8_lossy(&text))
+            .map_err(|fault| Error::runtime(format!("`{}`: {fault}", key_text(entry))))
+    })?;
+    // Two ranges are apart or one is inside the other, and the wider sorts first.
+    ranges.sort_unstable_by_key(|range| (range.network(), range.prefix_len()));
+    ranges.dedup_by(|later, earlier| earlier.contains(&*later));
+    Ok(Set { call: call.clone(), ranges })
+}
+
+impl UserData for Set {
+    fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
+        methods.add_function("contains", |_, (set, ip): (Value, Value)| {
+            let set = receiver::<Self>(&set, "set", "contains")?;
+            set.call.budget.charge_crossing(0)?;
+            Ok(address(&ip)?.is_some_and(|ip| {
+                let before = set.ranges.partition_point(|range| range.network() <= ip);
+                set.ranges[..before].last().is_some_and(|range| range.contains(&ip))
+            }))
+        });
+    }
+}
+
+/// One IPv6 client has a whole /64 to pick addresses from.
+fn key(_: &Lua, _: &Rc<Call>, ip: Value) -> Result<Option<String>> {
+    Ok(address(&ip)?.map(|ip| match ip {
+        IpAddr::V4(_) => ip.to_string(),
+        IpAddr::V6(_) => IpNet::new_assert(ip, 64).trunc().to_string(),
+    }))
+}
+
+/// The text may be a client's, so it is no error if it is not an address.
+fn address(value: &Value) -> Result<Option<IpAddr>> {
+    let text = string("an address", value)?;
+    let short = Some(&*text).filter(|text| text.len() <= LONGEST_ADDRESS);
+    let ip = short.and_then(|text| str::from_utf8(text).ok()?.parse::<IpAddr>().ok());
+    Ok(ip.map(|ip| ip.to_canonical()))
+}
