@@ -7,6 +7,7 @@ mod logging;
 mod relay;
 mod run;
 mod serve;
+mod ticket;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -39,6 +40,8 @@ enum Command {
     Run(run::Args),
     /// Check a config file and its scripts. Binds nothing
     Check(check::Args),
+    /// Sign a ticket that lets a client in
+    Ticket(ticket::Args),
     /// Ask a running proxy whether it is ready
     Healthcheck(healthcheck::Args),
 }
@@ -68,6 +71,7 @@ fn execute(command: Command) -> Outcome {
             Command::Relay(args) => relay::run(args).await,
             Command::Run(args) => run::run(args).await,
             Command::Check(args) => check::run(&args),
+            Command::Ticket(args) => ticket::run(args),
             Command::Healthcheck(args) => healthcheck::run(args).await,
         }
     })

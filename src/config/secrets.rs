@@ -46,7 +46,9 @@ fn secret_values(text: &str) -> Vec<Range<usize>> {
         let held = &text[range.clone()];
         let is_path = name == "tokens" && !held.trim().contains([':', ' ', '\n']);
         // A route may be called anything.
-        let is_route = name != "with" && held.contains("listen") && held.contains("upstream");
+        let is_map = held.trim_start_matches(' ').starts_with(['{', '\n']);
+        let is_route =
+            is_map && name != "with" && held.contains("listen") && held.contains("upstream");
         if !is_path && !is_route {
             values.push(range);
         }

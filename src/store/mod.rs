@@ -1,16 +1,28 @@
 //! What outlives a session: bans, the keys that scripts set, and spent tickets.
 //!
 //! Each has a `table` with a ceiling of its own, so none can crowd out another. All workers share
-//! them, and every answer comes from memory.
+//! them, and every answer comes from memory. With a folder, the `writer` thread saves what has
+//! changed to the `journal`, in the records of `format`.
 
+mod format;
+mod journal;
 mod table;
+#[cfg(test)]
+mod tests;
+mod writer;
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ring::digest::{Digest, SHA256, digest};
+
 use crate::model::{Calendar, Moment, Reason};
+use journal::Journal;
+pub use journal::OpenError;
 use table::{Entry, Table};
+use writer::Writer;
 
 /// At this many, a new ban takes the place of the one that ends soonest.
 const MAX_BANS: usize = 100_000;
@@ -26,6 +38,7 @@ const MAX_VALUE: usize = 1024;
 pub struct Store {
     pub calendar: Calendar,
     tables: Arc<Tables>,
+    _writer: Option<Writer>,
 }
 
 #[derive(Default)]
@@ -59,6 +72,14 @@ pub enum Refused {
 }
 
 impl Store {
+    /// Reads the store in `folder`, or starts one there, and saves it until it is dropped.
+    pub fn open(folder: &Path, calendar: Calendar, now: Moment) -> Result<Self, OpenError> {
+        let tables = Arc::<Tables>::default();
+        let journal = Journal::open(folder, tables.clone(), calendar.unix(now))?;
+        let writer = Writer::start(journal).map_err(|error| OpenError::Io(folder.into(), error))?;
+        Ok(Self { calendar, tables, _writer: Some(writer) })
+    }
+
     pub fn get(&self, key: &[u8], now: Moment) -> Option<Value> {
         self.tables.keys.read().get(key, self.calendar.unix(now)).map(|entry| entry.value.clone())
     }
@@ -121,7 +142,8 @@ impl Store {
 
     /// Succeeds once for each `id`, until `expires`, which counts from the Unix epoch.
     pub fn spend_ticket(&self, id: &str, expires: Duration, now: Moment) -> Result<(), Reason> {
-        let (key, date) = (id.as_bytes(), self.calendar.unix(now));
+        let id = ticket_key(id);
+        let (key, date) = (id.as_ref(), self.calendar.unix(now));
         let mut tickets = self.tables.tickets.write();
         if tickets.get(key, date).is_some() {
             return Err(Reason::TicketUsed);
@@ -135,7 +157,7 @@ impl Store {
 
     /// For a client that was refused after its ticket had been spent.
     pub fn refund_ticket(&self, id: &str) {
-        self.tables.tickets.write().remove(id.as_bytes());
+        self.tables.tickets.write().remove(ticket_key(id).as_ref());
     }
 
     /// Replaces a script's key with what `change` makes of it, in one step.
@@ -160,6 +182,18 @@ impl Store {
     fn end(&self, ttl: Option<Duration>, now: Moment) -> Duration {
         ttl.map_or(Duration::MAX, |ttl| self.calendar.unix(now).saturating_add(ttl))
     }
+}
+
+impl Tables {
+    /// Each with the byte that marks its records.
+    fn numbered(&self) -> [(u8, &Table); 3] {
+        [(b'B', &self.bans), (b'K', &self.keys), (b'T', &self.tickets)]
+    }
+}
+
+/// A hash, so that an entry has the same size whatever the id.
+fn ticket_key(id: &str) -> Digest {
+    digest(&SHA256, id.as_bytes())
 }
 
 /// The four bytes of an IPv4 address, or the first eight of an IPv6 one.

@@ -4,6 +4,8 @@
 //! for more than a few look-ups, whatever the size.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
@@ -11,6 +13,8 @@ use super::Value;
 
 /// Expired entries removed for each one written. Above one, so that a table can shrink.
 const SWEEP: usize = 2;
+/// The most keys that are listed as changed while the disk catches up.
+pub const MAX_CHANGES: usize = 1 << 15;
 
 pub type Key = Arc<[u8]>;
 
@@ -21,6 +25,15 @@ pub struct Table(RwLock<Entries>);
 pub struct Entries {
     by_key: BTreeMap<Key, Entry>,
     by_end: BTreeSet<(Duration, Key)>,
+    changes: Changes,
+}
+
+/// What has changed since the table was last saved. A table that never is keeps no list.
+#[derive(Default)]
+pub enum Changes {
+    These(BTreeSet<Key>),
+    #[default]
+    Any,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,20 +69,44 @@ impl Entries {
     }
 
     pub fn insert(&mut self, key: &[u8], entry: Entry) {
-        let key = self.remove(key).unwrap_or_else(|| key.into());
+        let key = self.unlink(key).unwrap_or_else(|| key.into());
         self.by_end.insert((entry.ends, key.clone()));
-        self.by_key.insert(key, entry);
+        self.by_key.insert(key.clone(), entry);
+        self.note(key);
     }
 
-    pub fn remove(&mut self, key: &[u8]) -> Option<Key> {
-        let (key, entry) = self.by_key.remove_entry(key)?;
-        self.by_end.remove(&(entry.ends, key.clone()));
-        Some(key)
+    pub fn remove(&mut self, key: &[u8]) {
+        if let Some(key) = self.unlink(key) {
+            self.note(key);
+        }
     }
 
     pub fn remove_soonest(&mut self) {
         if let Some((_, key)) = self.by_end.first().cloned() {
             self.remove(&key);
+        }
+    }
+
+    /// The next entry in the order of keys, or the first. A walk can let go of the lock between.
+    pub fn after(&self, key: Option<&Key>) -> Option<(Key, Entry)> {
+        let mut later = self.by_key.range::<Key, _>((key.map_or(Unbounded, Excluded), Unbounded));
+        later.next().map(|(key, entry)| (key.clone(), entry.clone()))
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        mem::replace(&mut self.changes, Changes::These(BTreeSet::new()))
+    }
+
+    fn unlink(&mut self, key: &[u8]) -> Option<Key> {
+        let (key, entry) = self.by_key.remove_entry(key)?;
+        self.by_end.remove(&(entry.ends, key.clone()));
+        Some(key)
+    }
+
+    fn note(&mut self, key: Key) {
+        match &mut self.changes {
+            Changes::These(keys) if keys.len() < MAX_CHANGES => _ = keys.insert(key),
+            changes => *changes = Changes::Any,
         }
     }
 }

@@ -1,0 +1,171 @@
+//! The store's folder: a log of records that is read once, appended to, and now and then replaced.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Tables;
+use super::format::{Flaw, HEADER, MAGIC, Record};
+use super::table::{Changes, Key};
+
+pub const LOG: &str = "store.log";
+pub const NEXT_LOG: &str = "store.log.new";
+const LOCK: &str = "store.lock";
+/// The log is replaced when it is this much longer than twice what it began as.
+pub const SLACK: u64 = 1 << 20;
+
+pub struct Journal {
+    pub folder: PathBuf,
+    tables: Arc<Tables>,
+    /// Nothing while the file cannot be trusted to end in a whole record.
+    log: Option<Log>,
+    _lock: File,
+}
+
+struct Log {
+    file: File,
+    replace_at: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot open the store {0}: {1}")]
+    Io(PathBuf, io::Error),
+    #[error("another proxy is using the store {0}; give each a folder of its own")]
+    Locked(PathBuf),
+    #[error("{0} is not a Tollbridge store; move it away, or choose another folder")]
+    Foreign(PathBuf),
+    #[error("{0} is in format {1}, and this Tollbridge reads format 1; use a newer one")]
+    Newer(PathBuf, u32),
+    #[error(
+        "{0} is damaged at byte {1}; restore it, move it away to start empty, or keep what comes \
+         before the damage with `truncate -s {1} {0}`"
+    )]
+    Damaged(PathBuf, usize),
+}
+
+impl Journal {
+    /// Fills `tables` with what has not ended by `date`. Leaves the log as it is.
+    pub fn open(folder: &Path, tables: Arc<Tables>, date: Duration) -> Result<Self, OpenError> {
+        let failed = |error| OpenError::Io(folder.into(), error);
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
+        let lock = private().create(true).open(folder.join(LOCK)).map_err(failed)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => OpenError::Locked(folder.into()),
+            TryLockError::Error(error) => failed(error),
+        })?;
+        let path = folder.join(LOG);
+        replay(&read(&path)?, &path, &tables, date)?;
+        Ok(Self { folder: folder.into(), tables, log: None, _lock: lock })
+    }
+
+    /// Brings the disk up to date. After a failure there is no telling what the file holds, so
+    /// the next call writes a new one.
+    pub fn save(&mut self) -> io::Result<()> {
+        let changes = self.tables.numbered().map(|(_, table)| table.write().take_changes());
+        let listed = changes.iter().all(|changes| matches!(changes, Changes::These(_)));
+        if let Some(mut log) = self.log.take().filter(|_| listed) {
+            self.append(&log.file, &changes)?;
+            if log.file.stream_position()? < log.replace_at {
+                self.log = Some(log);
+                return Ok(());
+            }
+        }
+        let next = self.folder.join(NEXT_LOG);
+        // Half a file would only take up room on a disk that may have none.
+        self.log = Some(self.replace(&next).inspect_err(|_| drop(fs::remove_file(&next)))?);
+        Ok(())
+    }
+
+    fn append(&self, file: &File, changes: &[Changes]) -> io::Result<()> {
+        let (mut out, mut any) = (BufWriter::new(file), false);
+        for ((number, table), changes) in self.tables.numbered().into_iter().zip(changes) {
+            let Changes::These(keys) = changes else { continue };
+            for key in keys {
+                let entry = table.read().get(key, Duration::ZERO).cloned();
+                out.write_all(&Record { table: number, key, entry }.encode())?;
+                any = true;
+            }
+        }
+        out.flush()?;
+        if any { file.sync_data() } else { Ok(()) }
+    }
+
+    /// Workers go on writing while the tables are walked. The next save has what they change.
+    fn replace(&self, next: &Path) -> io::Result<Log> {
+        let mut file = private().create(true).truncate(true).open(next)?;
+        let mut out = BufWriter::new(&file);
+        out.write_all(HEADER.as_bytes())?;
+        for (number, table) in self.tables.numbered() {
+            let after = |key: Option<&Key>| table.read().after(key);
+            for (key, entry) in std::iter::successors(after(None), |(key, _)| after(Some(key))) {
+                out.write_all(&Record { table: number, key: &key, entry: Some(entry) }.encode())?;
+            }
+        }
+        out.into_inner()?.sync_all()?;
+        fs::rename(next, self.folder.join(LOG))?;
+        File::open(&self.folder)?.sync_all()?;
+        Ok(Log { replace_at: 2 * file.stream_position()? + SLACK, file })
+    }
+}
+
+fn private() -> OpenOptions {
+    File::options().write(true).mode(0o600).clone()
+}
+
+/// What follows the header. A log that is not there, or ends within its header, is empty.
+fn read(path: &Path) -> Result<Vec<u8>, OpenError> {
+    let failed = |error| OpenError::Io(path.into(), error);
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        file => file.map_err(failed)?,
+    };
+    let mut bytes = Vec::new();
+    (&file).take(2 * HEADER.len() as u64).read_to_end(&mut bytes).map_err(failed)?;
+    if let Some(records) = bytes.strip_prefix(HEADER.as_bytes()) {
+        let mut records = records.to_vec();
+        file.read_to_end(&mut records).map_err(failed)?;
+        return Ok(records);
+    }
+    if HEADER.as_bytes().starts_with(&bytes) {
+        return Ok(Vec::new());
+    }
+    let start = String::from_utf8_lossy(&bytes);
+    match start.strip_prefix(MAGIC).and_then(|rest| rest.lines().next()?.parse().ok()) {
+        Some(version @ 2..) => Err(OpenError::Newer(path.into(), version)),
+        _ => Err(OpenError::Foreign(path.into())),
+    }
+}
+
+fn replay(records: &[u8], path: &Path, tables: &Tables, date: Duration) -> Result<(), OpenError> {
+    let mut rest = records;
+    while !rest.is_empty() {
+        let offset = HEADER.len() + records.len() - rest.len();
+        let damaged = || OpenError::Damaged(path.into(), offset);
+        let Ok((record, after)) = Record::decode(rest) else {
+            if !is_unfinished(rest) {
+                return Err(damaged());
+            }
+            let (file, bytes) = (path.display(), rest.len());
+            tracing::warn!(%file, bytes, "the store's last write was cut short, and is left out");
+            break;
+        };
+        let table = tables.numbered().into_iter().find(|&(number, _)| number == record.table);
+        let mut table = table.ok_or_else(damaged)?.1.write();
+        match record.entry.filter(|entry| entry.ends > date) {
+            Some(entry) => table.insert(record.key, entry),
+            None => table.remove(record.key),
+        }
+        rest = after;
+    }
+    Ok(())
+}
+
+/// A kill leaves the start of a record. A power cut may leave zeros after that.
+fn is_unfinished(tail: &[u8]) -> bool {
+    let written = tail.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    Record::decode(&tail[..written]) == Err(Flaw::CutShort)
+}

@@ -1,0 +1,20 @@
+mod disk;
+mod memory;
+
+use super::*;
+
+fn at(seconds: u64) -> Moment {
+    Moment::START + secs(seconds)
+}
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn ip(text: &str) -> IpAddr {
+    text.parse().unwrap()
+}
+
+fn bytes(bytes: &[u8]) -> Option<Value> {
+    Some(Value::Bytes(bytes.into()))
+}
