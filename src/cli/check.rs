@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use super::{Outcome, say};
 use crate::config::Config;
+use crate::pipeline::Commons;
 use crate::plan::Plan;
+use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,9 +16,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let plan = Plan::compile(&Config::load(&args.config)?, u64::MAX)?;
-    let scripts = plan.routes.iter().map(|route| route.scripts.len()).sum();
-    let [routes, scripts] = [(plan.routes.len(), "route"), (scripts, "script")]
+    let config = Config::load(&args.config)?;
+    Plan::compile(&config, &Commons::new(Store::default()), u64::MAX)?;
+    let scripts = config.routes.iter().map(|route| route.scripts.len()).sum();
+    let [routes, scripts] = [(config.routes.len(), "route"), (scripts, "script")]
         .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
     say(format_args!("{} is valid: {routes}, {scripts}", args.config.display()));
     Ok(())

@@ -26,22 +26,21 @@ pub async fn run(args: Args) -> Outcome {
     let listen: String = args.listen.unwrap_or_else(free);
     let address = listen.split_once("://").map_or(&*listen, |(_, address)| address);
     let game = demo::start()?;
-    let mut config = Config::from_flags(&Flags {
+    let flags = Flags {
         listen: format!("ws://{address}"),
         upstream: format!("udp://{game}"),
-        allow: Vec::new(),
-        origins: Vec::new(),
-        scripts: Vec::new(),
-        with: Vec::new(),
         admin: args.admin,
+        ..Flags::default()
+    };
+    let proxy = Proxy::start(move |_| {
+        let mut config = Config::from_flags(&flags)?;
+        config.drain = Duration::ZERO;
+        let route = &mut config.routes[0];
+        route.name = "demo".into();
+        route.pages = demo::PAGES;
+        route.scripts.push(Script::built_in("filter.lua", demo::FILTER.as_bytes()));
+        Ok(config)
     })?;
-    config.drain = Duration::ZERO;
-    let route = &mut config.routes[0];
-    route.name = "demo".into();
-    route.pages = demo::PAGES;
-    route.scripts.push(Script::built_in("filter.lua", demo::FILTER.as_bytes()));
-
-    let proxy = Proxy::start(&config)?;
     let mut page = proxy.ports()[0].address;
     if page.ip().is_unspecified() {
         page.set_ip(Ipv4Addr::LOCALHOST.into());

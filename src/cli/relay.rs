@@ -33,6 +33,6 @@ pub struct Args {
 pub async fn run(args: Args) -> Outcome {
     let Args { listen, upstream, allow, origins, scripts, with, admin } = args;
     let flags = Flags { listen, upstream, allow, origins, scripts, with, admin };
-    Proxy::start(&Config::from_flags(&flags)?)?.serve().await;
+    Proxy::start(move |files| Config::from_flags_with(&flags, files))?.serve().await;
     Ok(())
 }

@@ -1,39 +1,63 @@
-//! The life of the process, for every command that runs a proxy: start, serve, drain, stop.
+//! The life of the process, for every command that runs a proxy: start, reload, drain, stop.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tokio::time::{interval, sleep, timeout};
+use tracing::{error, info, warn};
 
 use crate::admin::Admin;
-use crate::config::{Config, DEFAULT_ADMIN, Setting};
-use crate::model::Transport;
+use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Setting};
+use crate::model::{Calendar, Transport};
+use crate::pipeline::Commons;
 use crate::plan::{Plan, Port};
 use crate::policy::DEFAULT_SESSIONS;
-use crate::relay::{self, Relay, StartError};
+use crate::relay::{self, Relay, StartError, clock};
+use crate::store::Store;
+
+/// How often the config's files are looked at. A change is acted on once it has held for so long,
+/// which lets an editor finish saving.
+const WATCH_INTERVAL: Duration = Duration::from_millis(400);
+const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Reads the configuration afresh, through the given files.
+type Source = Box<dyn Fn(&Arc<Files>) -> Result<Config, Problems>>;
 
 pub struct Proxy {
-    plan: Plan,
+    source: Source,
+    /// What the last attempt to load read, whether or not it succeeded.
+    files: Arc<Files>,
+    /// What is in force.
+    config: Config,
+    commons: Arc<Commons>,
+    open_files: u64,
     relay: Relay,
     admin: Option<Rc<Admin>>,
     stop_signals: [Signal; 2],
+    reload_signal: Signal,
 }
 
 impl Proxy {
-    pub fn start(config: &Config) -> Result<Self, Box<dyn Error>> {
+    pub fn start(
+        source: impl Fn(&Arc<Files>) -> Result<Config, Problems> + 'static,
+    ) -> Result<Self, Box<dyn Error>> {
         let stop_signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        let reload_signal = signal(SignalKind::hangup())?;
         let open_files = rlimit::increase_nofile_limit(u64::MAX)?;
-        let plan = Plan::compile(config, open_files)?;
-        let admin = start_admin(&plan)?;
+        let files = Arc::default();
+        let config = source(&files)?;
+        let commons = Commons::new(open_store(&config)?);
+        let plan = Plan::compile(&config, &commons, open_files)?;
+        let admin = start_admin(config.admin, &plan)?;
         let relay = Relay::start(&plan, &relay::system_resolver())?;
 
-        for entrance in relay.ports().iter().flat_map(|port| &port.entrances) {
-            info!(route = &*plan.routes[entrance.route].name, url = %entrance.listener, "listening");
-        }
+        announce(&plan, relay.ports(), &[]);
         if let Some(admin) = &admin {
             admin.set_ready(true);
             info!(url = %format_args!("http://{}", admin.address()), "serving metrics and health");
@@ -48,7 +72,18 @@ impl Proxy {
             );
         }
         info!(version = env!("CARGO_PKG_VERSION"), workers = plan.workers, "ready");
-        Ok(Self { plan, relay, admin, stop_signals })
+        let source = Box::new(source);
+        Ok(Self {
+            source,
+            files,
+            config,
+            commons,
+            open_files,
+            relay,
+            admin,
+            stop_signals,
+            reload_signal,
+        })
     }
 
     pub fn ports(&self) -> &[Port] {
@@ -60,18 +95,61 @@ impl Proxy {
     }
 
     /// Runs until a signal says to stop, and then until the sessions have had their time.
-    pub async fn serve(self) {
-        let Self { plan, relay, admin, mut stop_signals } = self;
-        tokio::select! {
-            () = either(&mut stop_signals) => {}
-            () = relay.watch_interfaces() => {}
+    pub async fn serve(mut self) {
+        let (mut watch, mut survey) = (interval(WATCH_INTERVAL), interval(SURVEY_INTERVAL));
+        watch.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut changes = Vec::new();
+        loop {
+            tokio::select! {
+                () = either(&mut self.stop_signals) => return self.shut_down().await,
+                _ = self.reload_signal.recv() => self.reload("SIGHUP"),
+                _ = survey.tick() => relay::survey(&self.commons),
+                _ = watch.tick() => {
+                    let before = std::mem::replace(&mut changes, self.files.changes());
+                    if let Some((path, _)) = changes.first().filter(|_| changes == before) {
+                        self.reload(&path.display().to_string());
+                    }
+                }
+            }
         }
+    }
+
+    fn reload(&mut self, cause: &str) {
+        let outcome = self.try_reload();
+        self.commons.metrics.reloaded(outcome.is_ok());
+        match outcome {
+            Ok(()) => info!(cause, "reloaded"),
+            Err(why) => error!(cause, "not reloaded, so nothing has changed: {why}"),
+        }
+    }
+
+    fn try_reload(&mut self) -> Result<(), Box<dyn Error>> {
+        self.files = Arc::default();
+        let mut config = (self.source)(&self.files).map_err(|problems| problems.brief())?;
+        let waiting = [
+            keep("workers", &self.config.workers, &mut config.workers),
+            keep("admin.listen", &self.config.admin, &mut config.admin),
+            keep("store", &self.config.store, &mut config.store),
+        ];
+        let (plan, before) =
+            (Plan::compile(&config, &self.commons, self.open_files)?, self.ports().to_vec());
+        self.relay.follow(&plan)?;
+        announce(&plan, self.ports(), &before);
+        for key in waiting.into_iter().flatten() {
+            warn!("the new `{key}` takes effect only after a restart");
+        }
+        self.config = config;
+        Ok(())
+    }
+
+    async fn shut_down(self) {
+        let Self { config, relay, admin, mut stop_signals, .. } = self;
         admin.iter().for_each(|admin| admin.set_ready(false));
-        info!(drain = ?plan.drain, "shutting down; a second signal cuts the wait short");
+        info!(drain = ?config.drain, "shutting down; a second signal cuts the wait short");
         let drain = async {
             // A load balancer needs a moment to see that readiness has failed.
-            sleep(plan.drain_delay).await;
-            timeout(plan.drain, relay.drain()).await
+            sleep(config.drain_delay).await;
+            timeout(config.drain, relay.drain()).await
         };
         tokio::select! {
             _ = drain => {}
@@ -82,17 +160,45 @@ impl Proxy {
     }
 }
 
-fn start_admin(plan: &Plan) -> Result<Option<Rc<Admin>>, StartError> {
-    let Some(address) = plan.admin.or(DEFAULT_ADMIN) else { return Ok(None) };
-    let is_default = plan.admin == Setting::Default;
+/// Puts back a setting that cannot change while the proxy runs, and names it if it had.
+fn keep<T: PartialEq + Clone>(
+    key: &'static str,
+    running: &T,
+    wanted: &mut T,
+) -> Option<&'static str> {
+    (std::mem::replace(wanted, running.clone()) != *running).then_some(key)
+}
+
+fn open_store(config: &Config) -> Result<Store, Box<dyn Error>> {
+    let Some(folder) = &config.store else { return Ok(Store::default()) };
+    let calendar = Calendar::default();
+    clock::set_calendar(&calendar);
+    Ok(Store::open(folder, calendar, clock::now())?)
+}
+
+/// Logs the listeners that were not there `before`.
+fn announce(plan: &Plan, ports: &[Port], before: &[Port]) {
+    let known: HashSet<_> =
+        before.iter().flat_map(|port| &port.entrances).map(|it| it.listener.to_string()).collect();
+    for entrance in ports.iter().flat_map(|port| &port.entrances) {
+        let url = entrance.listener.to_string();
+        if !known.contains(&url) {
+            info!(route = &*plan.routes[entrance.route].name, %url, "listening");
+        }
+    }
+}
+
+fn start_admin(setting: Setting<SocketAddr>, plan: &Plan) -> Result<Option<Rc<Admin>>, StartError> {
+    let Some(address) = setting.or(DEFAULT_ADMIN) else { return Ok(None) };
+    let is_default = setting == Setting::Default;
     let is_a_routes =
         |port: &Port| port.transport != Transport::Udp && port.address.port() == address.port();
     let started = match is_default && plan.ports.iter().any(is_a_routes) {
         true => Err(io::ErrorKind::AddrInUse.into()),
-        false => Admin::start(address, plan.metrics.clone()),
+        false => Admin::start(address, plan.commons.metrics.clone()),
     };
     // Whoever has the port, it is no place for a client's packets.
-    plan.commons.own.add_port(Transport::Tcp, started.as_ref().map_or(address, |it| it.address()));
+    plan.commons.own.set_admin(started.as_ref().map_or(address, |it| it.address()));
     match started.map_err(|cause| StartError::admin(address, cause)) {
         Ok(admin) => Ok(Some(admin)),
         Err(error) if is_default => {

@@ -56,6 +56,15 @@ impl FromStr for Host {
     }
 }
 
+impl Host {
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Name(name) => Some(name),
+            Self::Address(_) => None,
+        }
+    }
+}
+
 impl fmt::Display for Host {
     /// As in a URL, so an IPv6 address has its brackets.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

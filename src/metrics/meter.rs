@@ -59,7 +59,7 @@ impl Meter {
     pub fn opened(&self, session: &SessionInfo, now: Moment) -> Active {
         self.sessions.inc();
         self.active.inc();
-        self.log_session(session, "session opened", None, now);
+        self.log_session(session, "session opened", None, &[], now);
         Active(self.active.clone())
     }
 
@@ -105,9 +105,15 @@ impl Meter {
         }
     }
 
-    pub fn closed(&self, session: &SessionInfo, reason: &Reason, now: Moment) {
+    pub fn closed(
+        &self,
+        session: &SessionInfo,
+        reason: &Reason,
+        tags: &[(String, String)],
+        now: Moment,
+    ) {
         self.count(Event::Closed, reason);
-        self.log_session(session, "session closed", Some(reason.label()), now);
+        self.log_session(session, "session closed", Some(reason.label()), tags, now);
     }
 
     fn count(&self, event: Event, reason: &Reason) -> Arc<Series> {
@@ -123,14 +129,25 @@ impl Meter {
     }
 
     /// Lines past the route's allowance sink to the debug level, where all of them can be had.
-    fn log_session(&self, session: &SessionInfo, what: &str, reason: Option<&str>, now: Moment) {
+    fn log_session(
+        &self,
+        session: &SessionInfo,
+        what: &str,
+        reason: Option<&str>,
+        tags: &[(String, String)],
+        now: Moment,
+    ) {
+        let tags = tags
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .reduce(|all, tag| all + ", " + &tag);
         let SessionInfo { id, route, client, transport, .. } = session;
         let (route, transport) = (&**route, transport.scheme());
         match self.route.session_lines.admit(now) {
             Some(suppressed) => {
-                info!(route, session = id, %client, transport, reason, suppressed, "{what}");
+                info!(route, session = id, %client, transport, reason, tags, suppressed, "{what}");
             }
-            None => debug!(route, session = id, %client, transport, reason, "{what}"),
+            None => debug!(route, session = id, %client, transport, reason, tags, "{what}"),
         }
     }
 }

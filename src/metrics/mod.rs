@@ -36,6 +36,8 @@ struct Families {
     refused: IntCounterVec,
     closed: IntCounterVec,
     upstream_errors: IntCounterVec,
+    bans: IntCounterVec,
+    reloads: IntCounterVec,
     script_errors: IntCounterVec,
     script_duration: HistogramVec,
     custom: custom::Exporter,
@@ -70,6 +72,8 @@ impl Default for Metrics {
             refused: counter("sessions_refused_total", "Clients turned away.", &by_reason),
             closed: counter("sessions_closed_total", "Sessions ended.", &by_reason),
             upstream_errors: counter("upstream_errors_total", "Failures of servers.", &by_reason),
+            bans: counter("bans_total", "Addresses that scripts have banned.", &["route"]),
+            reloads: counter("reloads_total", "Attempts to reload the config.", &["result"]),
             script_errors: counter("script_errors_total", "Script calls that failed.", &by_script),
             script_duration: register(&registry, HistogramVec::new(script_duration, &by_script)),
             custom: register(&registry, Ok(custom::Exporter::default())),
@@ -77,6 +81,10 @@ impl Default for Metrics {
         gauge("build_info", "The running version, as a label.", &["version"])
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
+        // An alert on a rise needs the series to be there before it.
+        for result in ["success", "failure"] {
+            families.reloads.with_label_values(&[result]);
+        }
         registry.register(Box::new(ProcessCollector::for_self())).expect("its names are unique");
         Self { registry, families, routes: Mutex::default() }
     }
@@ -90,6 +98,13 @@ impl Metrics {
         let mut routes = self.routes.lock().expect("no panic under this lock");
         let new = || Arc::new(RouteMetrics::new(name.into(), self.families.clone()));
         routes.entry(name.into()).or_insert_with(new).clone()
+    }
+
+    pub fn reloaded(&self, succeeded: bool) {
+        self.families
+            .reloads
+            .with_label_values(&[if succeeded { "success" } else { "failure" }])
+            .inc();
     }
 
     /// Everything, in Prometheus' text format.

@@ -3,11 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use prometheus::{IntCounter, IntGauge};
+use tracing::warn;
 
 use super::{CustomMetrics, Families, ScriptMetrics};
-use crate::model::{Direction, Rate, Reason, Throttle};
+use crate::model::{Direction, Moment, Rate, Reason, SessionInfo, Throttle};
 
 /// How many of the reasons that a route's scripts give become labels. The rest count as `other`.
 const SCRIPT_REASONS: usize = 64;
@@ -18,6 +20,7 @@ pub struct RouteMetrics {
     pub(super) session_lines: Throttle,
     /// The counters and gauges that scripts define.
     pub custom: Arc<CustomMetrics>,
+    withheld_ban_lines: Throttle,
     families: Families,
     traffic: Mutex<Vec<Arc<Traffic>>>,
     script_reasons: Mutex<HashSet<Arc<str>>>,
@@ -51,10 +54,16 @@ pub(super) struct Traffic {
 
 impl RouteMetrics {
     pub(super) fn new(name: Arc<str>, families: Families) -> Self {
+        // Prometheus sees no rise in a series that starts at 1, and these are rare and worth an alert.
+        families.bans.with_label_values(&[&*name]);
+        for reason in &Reason::UPSTREAM {
+            families.upstream_errors.with_label_values(&[&*name, reason.label()]);
+        }
         Self {
             name,
             session_lines: Throttle::new(Rate::new(5.0, 50.0)),
             custom: families.custom.new_route(),
+            withheld_ban_lines: Throttle::for_trouble(),
             families,
             traffic: Mutex::default(),
             script_reasons: Mutex::default(),
@@ -80,20 +89,38 @@ impl RouteMetrics {
         scripts.entry(script.into()).or_insert_with(new).clone()
     }
 
+    pub fn banned(&self, session: &SessionInfo, duration: Duration, reason: &Reason, now: Moment) {
+        self.families.bans.with_label_values(&[&*self.name]).inc();
+        if let Some(suppressed) = self.session_lines.admit(now) {
+            let (route, ip, seconds) = (&*self.name, session.client.ip(), duration.as_secs_f64());
+            warn!(route, session = session.id, %ip, seconds, reason = reason.label(), suppressed, "banned");
+        }
+    }
+
+    pub fn ban_withheld(&self, session: &SessionInfo, why: &str, now: Moment) {
+        if let Some(suppressed) = self.withheld_ban_lines.admit(now) {
+            let (route, ip) = (&*self.name, session.client.ip());
+            warn!(route, session = session.id, %ip, suppressed, "closed a session without banning its address: {why}");
+        }
+    }
+
     pub(super) fn sessions(&self) -> (IntCounter, IntGauge) {
         let (families, labels) = (&self.families, [&*self.name]);
         (families.sessions.with_label_values(&labels), families.active.with_label_values(&labels))
     }
 
     pub(super) fn new_traffic(&self) -> Arc<Traffic> {
+        self.collect_traffic();
         let traffic = Arc::<Traffic>::default();
         self.traffic.lock().expect("no panic under this lock").push(traffic.clone());
         traffic
     }
 
-    /// Moves what the workers have counted into the exported counters.
+    /// Moves what the workers have counted into the exported counters, and forgets the tallies
+    /// that reloads have left behind.
     pub(super) fn collect_traffic(&self) {
-        for traffic in self.traffic.lock().expect("no panic under this lock").iter() {
+        self.traffic.lock().expect("no panic under this lock").retain_mut(|traffic| {
+            let in_use = Arc::get_mut(traffic).is_none();
             for from in Direction::BOTH {
                 let labels = [&*self.name, from.sender()];
                 let packets = traffic.packets[from as usize].swap(0, Relaxed);
@@ -101,7 +128,8 @@ impl RouteMetrics {
                 self.families.packets.with_label_values(&labels).inc_by(packets);
                 self.families.bytes.with_label_values(&labels).inc_by(bytes);
             }
-        }
+            in_use
+        });
     }
 
     /// Whether `reason` has a label of its own, giving it one if any is left.

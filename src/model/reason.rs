@@ -105,6 +105,15 @@ impl Reason {
     /// The most bytes of a script's reason that are kept.
     pub const MAX_WORD: usize = 64;
 
+    /// The ways in which a server can fail to take a session.
+    pub const UPSTREAM: [Self; 5] = [
+        Self::UpstreamUnresolved,
+        Self::UpstreamRefused,
+        Self::UpstreamUnreachable,
+        Self::UpstreamTimeout,
+        Self::UpstreamHandshake,
+    ];
+
     /// Whether one more entry in `allow` would have made the difference.
     pub fn wants_allow(&self) -> bool {
         matches!(self, Self::DestinationDenied | Self::SpecialAddress | Self::Unanswered)

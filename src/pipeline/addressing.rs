@@ -5,9 +5,8 @@ use std::net::SocketAddr;
 use bytes::Buf;
 use percent_encoding::percent_decode_str;
 
-use crate::config::Host;
+use crate::config::{Destination, Host};
 use crate::model::{Packet, Reason, Transport};
-use crate::policy::Allow;
 
 /// The length of a prefix: an IPv4 address and a port.
 pub const PREFIX: usize = 6;
@@ -19,59 +18,39 @@ pub enum Target {
     Fixed(Transport),
     /// Each to the UDP server that its prefix names.
     Prefix,
-    /// To a server that `allow` could admit. Its addresses have yet to be judged.
-    Named { transport: Transport, host: Host, port: u16 },
+    /// To a server that could be admitted, though its addresses have yet to be judged. One that is
+    /// `vouched` for came from the operator, by a token or a ticket.
+    Named { destination: Destination, vouched: bool },
+    /// Nowhere until a script chooses a server, which is taken to be of this transport.
+    Undecided(Transport),
 }
 
 impl Target {
     pub fn transport(&self) -> Transport {
-        match *self {
-            Self::Fixed(transport) | Self::Named { transport, .. } => transport,
+        match self {
+            Self::Fixed(transport) | Self::Undecided(transport) => *transport,
+            Self::Named { destination, .. } => destination.transport,
             Self::Prefix => Transport::Udp,
         }
     }
-
-    /// Takes the first protocol that `path` could mean and `allow` has.
-    pub(super) fn from_path(path: &str, allow: &Allow) -> Result<Self, Reason> {
-        let (transports, host, port) = read_path(path).ok_or(Reason::BadDestination)?;
-        let mut refusal = Reason::DestinationDenied;
-        for &transport in transports {
-            let judged = match &host {
-                Host::Name(name) if allow.may_resolve(transport, name, port) => Ok(()),
-                Host::Name(_) => Err(Reason::DestinationDenied),
-                Host::Address(ip) => allow.judge(transport, None, (*ip, port).into()).map(drop),
-            };
-            match judged {
-                Ok(()) => return Ok(Self::Named { transport, host, port }),
-                Err(Reason::DestinationDenied) => {}
-                Err(closer) => refusal = closer,
-            }
-        }
-        Err(refusal)
-    }
-
-    /// The entry of `allow` that would admit what `path` names.
-    pub fn entry_for_path(path: &str) -> Option<String> {
-        read_path(path).map(|(transports, host, port)| format!("{}://{host}:{port}", transports[0]))
-    }
 }
 
-/// Reads `/udp/HOST/PORT`, `/tcp/HOST/PORT` or `/HOST/PORT`.
-fn read_path(path: &str) -> Option<(&'static [Transport], Host, u16)> {
+/// What `/udp/HOST/PORT`, `/tcp/HOST/PORT` or `/HOST/PORT` could mean, likeliest first.
+pub fn read_path(path: &str) -> Option<Vec<Destination>> {
     let (transports, host, port) = match path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
         ["udp", host, port] => (&[Transport::Udp][..], host, port),
         ["tcp", host, port] => (&[Transport::Tcp][..], host, port),
         [host, port] => (&[Transport::Udp, Transport::Tcp][..], host, port),
         _ => return None,
     };
-    if port.starts_with(['0', '+']) {
-        return None;
-    }
-    Some((
-        transports,
-        percent_decode_str(host).decode_utf8().ok()?.parse().ok()?,
-        port.parse().ok()?,
-    ))
+    let host: Host = percent_decode_str(host).decode_utf8().ok()?.parse().ok()?;
+    let port = port.parse().ok().filter(|_| !port.starts_with(['0', '+']))?;
+    Some(
+        transports
+            .iter()
+            .map(|&transport| Destination { transport, host: host.clone(), port })
+            .collect(),
+    )
 }
 
 /// An Emscripten UDP socket that was bound opens every WebSocket with its own port number. A game
@@ -98,38 +77,40 @@ pub fn add_prefix(packet: &mut Packet) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{AllowEntry, Hosts};
+    use crate::config::Config;
+    use crate::pipeline::{Commons, Rules};
 
-    fn target(path: &str) -> Result<(Transport, String, u16), Reason> {
-        let entry = |transport, hosts, port| AllowEntry { transport, hosts, ports: port..=port };
-        let allow = Allow::new(vec![
-            entry(Transport::Udp, Hosts::Any, 7777),
-            entry(Transport::Tcp, Hosts::Any, 7777),
-            entry(Transport::Tcp, Hosts::Name("master.example".into()), 28900),
-            entry(Transport::Udp, Hosts::Range("::1/128".parse().unwrap()), 1),
-        ]);
-        match Target::from_path(path, &allow)? {
-            Target::Named { transport, host, port } => Ok((transport, host.to_string(), port)),
-            other => panic!("{other:?}"),
+    /// The server that a path leads to or, after the reason, the entry that would admit it.
+    fn target(path: &str) -> String {
+        let config = r#"routes: {a: {listen: "ws://:1", upstream: path, allow:
+            ["udp://*:7777", "tcp://*:7777", "tcp://master.example:28900", "udp://[::1]:1"]}}"#;
+        let route = &Config::parse(config, "a.yaml".as_ref()).unwrap().routes[0];
+        let rules = Rules::new(route, 1, Commons::new(Default::default()));
+        match rules.name(read_path(path).unwrap(), false) {
+            Ok(Target::Named { destination, .. }) => destination.to_string(),
+            Ok(other) => panic!("{other:?}"),
+            Err(refusal) => format!("{} {}", refusal.reason, refusal.wanted.unwrap()),
         }
     }
 
     #[test]
     fn a_path_names_a_server_and_allow_decides_a_missing_protocol() {
-        use Transport::{Tcp, Udp};
-        assert_eq!(target("/tcp/game.example/7777"), Ok((Tcp, "game.example".into(), 7777)));
-        assert_eq!(target("/game.example/7777/"), Ok((Udp, "game.example".into(), 7777)));
-        assert_eq!(target("/Master.Example/28900"), Ok((Tcp, "master.example".into(), 28900)));
+        assert_eq!(target("/tcp/game.example/7777"), "tcp://game.example:7777");
+        assert_eq!(target("/game.example/7777/"), "udp://game.example:7777");
+        assert_eq!(target("/Master.Example/28900"), "tcp://master.example:28900");
         for path in ["/udp/%3A%3A1/1", "/udp/[::1]/1", "/udp/::1/1"] {
-            assert_eq!(target(path), Ok((Udp, "[::1]".into(), 1)));
+            assert_eq!(target(path), "udp://[::1]:1");
         }
     }
 
     #[test]
     fn a_refusal_says_what_is_closest_to_working() {
-        assert_eq!(target("/udp/master.example/28900"), Err(Reason::DestinationDenied));
-        assert_eq!(target("/127.0.0.1/7777"), Err(Reason::SpecialAddress));
-        assert_eq!(Target::entry_for_path("/tcp/::1/80").unwrap(), "tcp://[::1]:80");
+        assert_eq!(
+            target("/udp/master.example/28900"),
+            "destination_denied udp://master.example:28900"
+        );
+        assert_eq!(target("/127.0.0.1/7777"), "special_address udp://127.0.0.1:7777");
+        assert_eq!(target("/::1/80"), "destination_denied udp://[::1]:80");
     }
 
     #[test]
@@ -142,7 +123,7 @@ mod tests {
         for path in
             paths.chain(["", "/", "/7777", "/sctp/a/7777", "/udp/a/7777/x"].map(String::from))
         {
-            assert_eq!(target(&path), Err(Reason::BadDestination), "{path}");
+            assert_eq!(read_path(&path), None, "{path}");
         }
     }
 

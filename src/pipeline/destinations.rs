@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hashlink::LruCache;
 
 use crate::model::{Moment, Reason};
-use crate::policy::Stranger;
+use crate::policy::{Admitted, Stranger};
 
 /// Each was judged once, when it was added.
 pub struct Destinations(LruCache<SocketAddr, Option<Arc<Stranger>>>);
@@ -35,6 +35,26 @@ impl Destinations {
         let known = server.and_then(|server| self.0.get(&server)).ok_or(Reason::Unsolicited)?;
         known.iter().for_each(|stranger| stranger.answer());
         Ok(())
+    }
+
+    /// The one that a packet last went to or came from.
+    pub fn latest(&self) -> Option<SocketAddr> {
+        self.0.iter().next_back().map(|(server, _)| *server)
+    }
+
+    /// Forgets those that new rules refuse, and those that they would not have trusted so far.
+    pub fn review(
+        &mut self,
+        capacity: Option<usize>,
+        judge: impl Fn(SocketAddr) -> Option<Admitted>,
+    ) {
+        for (server, stranger) in std::mem::replace(self, Self::new(capacity)).0 {
+            match judge(server) {
+                Some(Admitted { exact: true, .. }) => drop(self.0.insert(server, None)),
+                Some(_) if stranger.is_some() => drop(self.0.insert(server, stranger)),
+                _ => {}
+            }
+        }
     }
 }
 

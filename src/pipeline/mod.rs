@@ -2,9 +2,13 @@
 //! destination policy. It has no sockets and no clock: it is handed a packet and the time.
 
 mod addressing;
+mod admission;
+mod commons;
 mod destinations;
+mod effects;
 mod rules;
 
+use std::collections::VecDeque;
 use std::mem::replace;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -12,13 +16,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use addressing::Target;
+pub use admission::Refusal;
+pub use commons::Commons;
 use destinations::Destinations;
-pub use rules::{Commons, Rules, Shape};
+pub use rules::{Rules, Shape};
 
-use crate::config::{Listener, Upstream};
 use crate::model::{Bucket, Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
-use crate::policy::{self, Admitted, Seat};
-use crate::script::{Effects, ScriptSession, Scripts};
+use crate::policy::{Admitted, Seat};
+use crate::script::{Effects, ScriptSession};
 
 /// A UDP client that has sent for this long is taken to be at the address that it claims.
 const PROBATION: Duration = Duration::from_secs(3);
@@ -30,77 +35,22 @@ pub struct Pipeline {
     scripts: Option<ScriptSession>,
     target: Target,
     shape: Shape,
-    /// The session's one server, once it is chosen. A `prefix` session has none.
+    /// The session's one server, once its address is known. A `prefix` session has none.
     server: Option<Admitted>,
-    /// Kept only where the client names UDP servers.
+    /// Kept only where the operator has not fixed the UDP server.
     destinations: Option<Box<Destinations>>,
+    /// By direction: what scripts have sent, and what passed before there was an address for it.
+    held: [VecDeque<Packet>; 2],
     packets: Bucket,
     bytes: Bucket,
     first_passed: Option<Moment>,
     seen: [bool; 2],
+    tags: Vec<(String, String)>,
+    /// The single-use ticket that the client came with.
+    ticket: Option<Box<str>>,
 }
 
 impl Pipeline {
-    /// Admits a client, or says why not. No server has been contacted either way.
-    pub fn open(
-        rules: Arc<Rules>,
-        scripts: Option<&Rc<Scripts>>,
-        listener: &Listener,
-        info: Rc<SessionInfo>,
-        now: Moment,
-    ) -> Result<Self, Reason> {
-        if let Some(request) = &info.request
-            && !policy::admits_origin(
-                rules.origins.as_deref(),
-                listener.address.ip(),
-                request.origin(),
-            )
-        {
-            return Err(Reason::OriginDenied);
-        }
-        let per_ip = rules.limits.per_ip(rules.is_shared(info.client.ip()));
-        let applicant = rules.gate.apply(&info, rules.limits.sessions, per_ip, now)?;
-
-        let mut effects = Effects::default();
-        let mut scripts = scripts.map(|scripts| scripts.attach(info.clone())).transpose()?;
-        if let Some(scripts) = &mut scripts {
-            scripts.on_connect(now, &mut effects)?;
-        }
-
-        let target = match &rules.upstream {
-            Upstream::Fixed(servers) => Ok(Target::Fixed(servers[0].transport)),
-            Upstream::Prefix => Ok(Target::Prefix),
-            Upstream::Token(_) | Upstream::Ticket | Upstream::Script => Err(Reason::NoDestination),
-            Upstream::Path => {
-                let path =
-                    info.request.as_ref().and_then(|it| it.path().strip_prefix(&listener.path));
-                Target::from_path(path.unwrap_or_default(), &rules.allow)
-            }
-        };
-        let admitted = target.and_then(|target| Ok((target, applicant.sit()?)));
-        let (target, seat) = admitted.inspect_err(|reason| {
-            scripts.iter_mut().for_each(|scripts| scripts.on_close(reason, now));
-        })?;
-
-        let names_udp = !matches!(target, Target::Fixed(_)) && target.transport() == Transport::Udp;
-        let mut pipeline = Self {
-            shape: rules.shape(info.transport, target.transport()),
-            destinations: names_udp.then(|| Box::new(Destinations::new(rules.limits.destinations))),
-            rules,
-            info,
-            seat,
-            scripts,
-            target,
-            server: None,
-            packets: Bucket::default(),
-            bytes: Bucket::default(),
-            first_passed: None,
-            seen: [false; 2],
-        };
-        pipeline.apply(effects);
-        Ok(pipeline)
-    }
-
     pub fn info(&self) -> &SessionInfo {
         &self.info
     }
@@ -117,22 +67,32 @@ impl Pipeline {
         &self.shape
     }
 
+    pub fn tags(&self) -> &[(String, String)] {
+        &self.tags
+    }
+
     pub fn server(&self) -> Option<SocketAddr> {
         self.server.map(|server| server.address)
     }
 
-    /// Notes the server that the relay has chosen.
+    /// Whether the session has one server, whose address the caller has yet to find.
+    pub fn needs_aim(&self) -> bool {
+        self.server.is_none() && matches!(self.target, Target::Fixed(_) | Target::Named { .. })
+    }
+
     pub fn aim(&mut self, server: Admitted) {
         self.server = Some(server);
     }
 
-    /// Judges a packet as it came off one link, and readies it for the other.
+    /// Judges a packet as it came off one link, and readies it for the other. What the scripts
+    /// sent meanwhile goes first: see [`next_held`](Self::next_held).
     pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Verdict {
         let first = !replace(&mut self.seen[from as usize], true);
-        if first
+        // Only a UDP server would echo it, and a stream may start with any bytes.
+        let watched = first
             && self.info.transport == Transport::Ws
-            && addressing::is_port_message(&packet.data)
-        {
+            && (from == Direction::FromClient || self.shape.lossy);
+        if watched && addressing::is_port_message(&packet.data) {
             return Verdict::Drop(Reason::PortMessage);
         }
         let verdict = match self.screen(from, packet, now) {
@@ -144,21 +104,62 @@ impl Pipeline {
             refusal => refusal,
         };
         match verdict {
+            Verdict::Pass if from == Direction::FromClient && self.seat.is_provisional() => {
+                if now - *self.first_passed.get_or_insert(now) >= PROBATION {
+                    self.seat.verify();
+                }
+                Verdict::Pass
+            }
             // Nothing marks where the hole would end, so the peer could make no sense of the rest.
             Verdict::Drop(reason) if self.shape.unframed => Verdict::Close(reason),
             verdict => verdict,
         }
     }
 
-    pub fn close(&mut self, reason: &Reason, now: Moment) {
+    /// Keeps a client's packet that passed while the session [needs aim](Self::needs_aim).
+    pub fn hold(&mut self, packet: Packet) {
+        self.held[Direction::FromClient as usize].push_back(packet);
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.held.iter().any(|packets| !packets.is_empty())
+    }
+
+    /// The next held packet that can be decided on, and whether it may go.
+    pub fn next_held(
+        &mut self,
+        from: Direction,
+        now: Moment,
+    ) -> Option<(Packet, Result<(), Reason>)> {
+        if from == Direction::FromClient && self.needs_aim() {
+            return None;
+        }
+        let mut packet = self.held[from as usize].pop_front()?;
+        packet.server = self.server().or(packet.server);
+        let released = self.release(from, &mut packet, now);
+        Some((packet, released))
+    }
+
+    /// Runs `on_tick`. An error is why the session has to close.
+    pub fn tick(&mut self, now: Moment) -> Result<(), Reason> {
+        let Some(scripts) = &mut self.scripts else { return Ok(()) };
+        let mut effects = Effects::default();
+        let outcome = scripts.on_tick(now, &mut effects);
+        let applied = self.apply(effects, None, now);
+        outcome.and(applied)
+    }
+
+    /// Runs `on_close`, and says how many packets were still held for the server.
+    pub fn close(&mut self, reason: &Reason, now: Moment) -> usize {
         if let Some(mut scripts) = self.scripts.take() {
             scripts.on_close(reason, now);
         }
+        self.held[Direction::FromClient as usize].drain(..).count()
     }
 
     /// What comes before the scripts: whose packet this is, and whether the limits let it in.
     fn screen(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Result<(), Reason> {
-        if self.target != Target::Prefix {
+        if !matches!(self.target, Target::Prefix) {
             packet.server = self.server();
         } else if from == Direction::FromClient {
             addressing::strip_prefix(packet)?;
@@ -186,36 +187,35 @@ impl Pipeline {
         let Some(scripts) = &mut self.scripts else { return Verdict::Pass };
         let mut effects = Effects::default();
         let verdict = scripts.on_packet(from, packet, now, &mut effects);
-        self.apply(effects);
-        verdict
-    }
-
-    fn apply(&mut self, effects: Effects) {
-        if effects.verified {
-            self.seat.verify();
+        match (verdict, self.apply(effects, packet.server, now)) {
+            (Verdict::Pass | Verdict::Drop(_), Err(reason)) => Verdict::Close(reason),
+            (verdict, _) => verdict,
         }
     }
 
-    /// What comes after the scripts, and holds whatever they did.
+    /// What comes after the scripts, and holds whatever they did or sent.
     fn release(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Result<(), Reason> {
         self.check_size(from, packet)?;
-        if from == Direction::FromServer {
-            self.seat.charge_reply(packet.data.len(), now)?;
-            if self.target == Target::Prefix {
-                addressing::add_prefix(packet);
+        let size = packet.data.len();
+        match (from, &self.target, packet.server) {
+            (_, Target::Prefix, None) | (Direction::FromClient, Target::Undecided(_), _) => {
+                Err(Reason::NoDestination)
             }
-            return Ok(());
+            (Direction::FromServer, target, _) => {
+                self.seat.charge_reply(size, now)?;
+                if matches!(target, Target::Prefix) {
+                    addressing::add_prefix(packet);
+                }
+                Ok(())
+            }
+            (Direction::FromClient, target, server) => {
+                let (Some(destinations), Some(to)) = (&mut self.destinations, server) else {
+                    return Ok(());
+                };
+                let judge = || self.server.map_or_else(|| self.rules.judge(target, to), Ok);
+                destinations.send_to(to, size, now, || self.rules.approach(judge()?, size, now))
+            }
         }
-        if let (Some(destinations), Some(to)) = (&mut self.destinations, packet.server) {
-            let judge =
-                || self.server.map_or_else(|| self.rules.judge(Transport::Udp, None, to), Ok);
-            let size = packet.data.len();
-            destinations.send_to(to, size, now, || self.rules.approach(judge()?, size, now))?;
-        }
-        if self.seat.is_provisional() && now - *self.first_passed.get_or_insert(now) >= PROBATION {
-            self.seat.verify();
-        }
-        Ok(())
     }
 
     fn check_size(&self, from: Direction, packet: &Packet) -> Result<(), Reason> {
@@ -223,5 +223,19 @@ impl Pipeline {
             return Err(Reason::Oversized);
         }
         Ok(())
+    }
+
+    /// Sets what follows from the target's transport.
+    fn settle_on(&mut self, target: Target) {
+        let framing = (self.info.transport == Transport::Tcp).then_some(self.shape.framing);
+        self.shape = self.rules.shape(self.info.transport, target.transport(), framing);
+        let names_udp = matches!(target, Target::Prefix | Target::Named { .. })
+            && target.transport() == Transport::Udp;
+        self.destinations =
+            names_udp.then(|| Box::new(Destinations::new(self.rules.limits.destinations)));
+        if let Some(scripts) = &mut self.scripts {
+            scripts.let_choose_server(matches!(target, Target::Undecided(_)));
+        }
+        self.target = target;
     }
 }

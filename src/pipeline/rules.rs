@@ -6,9 +6,11 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::addressing::PREFIX;
-use crate::config::{self, Framing, Origin, Upstream};
-use crate::model::{Moment, Reason, Transport};
-use crate::policy::{Admitted, Allow, Gate, Limits, Own, Stranger, Strangers};
+use super::{Commons, Refusal, Target};
+use crate::config::{self, Clients, Destination, Framing, Host, Origin, Tickets, Upstream};
+use crate::metrics::RouteMetrics;
+use crate::model::{Moment, Reason, SessionInfo, Transport};
+use crate::policy::{Admitted, Allow, Gate, IpLimits, Limits, Stranger};
 
 /// What fits in one IPv4 datagram.
 const LARGEST_DATAGRAM: usize = 65_507;
@@ -16,19 +18,16 @@ const LARGEST_DATAGRAM: usize = 65_507;
 pub struct Rules {
     pub upstream: Upstream,
     pub limits: Limits,
-    pub gate: Arc<Gate>,
     pub commons: Arc<Commons>,
-    pub(super) allow: Allow,
+    pub metrics: Arc<RouteMetrics>,
+    pub(super) gate: Arc<Gate>,
     pub(super) origins: Option<Vec<Origin>>,
+    pub(super) tickets: Option<Tickets>,
+    /// What a session's server is taken for until a script chooses one.
+    pub(super) likely_transport: Transport,
+    allow: Allow,
     framing: Option<Framing>,
-    shared: Vec<IpNet>,
-}
-
-/// What holds for the whole process, whatever the route.
-#[derive(Default)]
-pub struct Commons {
-    pub own: Own,
-    pub strangers: Strangers,
+    clients: Clients,
 }
 
 /// What follows from a session's pair of transports.
@@ -51,24 +50,71 @@ impl Rules {
         Self {
             upstream: route.upstream.clone(),
             limits: Limits::new(&route.limits, default_sessions),
-            gate: Arc::default(),
+            metrics: commons.metrics.route(&route.name),
+            gate: commons.gate(&route.name),
             commons,
-            allow: Allow::new(route.allow.clone()),
             origins: route.origins.clone(),
+            tickets: route.tickets.clone(),
+            likely_transport: route.allow.first().map_or(Transport::Udp, |entry| entry.transport),
+            allow: Allow::new(route.allow.clone()),
             framing: route.framing,
-            shared: route.clients.shared.clone(),
+            clients: route.clients.clone(),
         }
     }
 
-    /// Judges a destination that a client named, as `name` if that was resolved to `address`.
-    pub fn judge(
+    pub(super) fn admits_address(&self, client: IpAddr) -> bool {
+        let Clients { allow, deny, .. } = &self.clients;
+        allow.as_ref().is_none_or(|allow| covers(allow, client)) && !covers(deny, client)
+    }
+
+    pub(super) fn is_shared(&self, client: IpAddr) -> bool {
+        covers(&self.clients.shared, client)
+    }
+
+    pub(super) fn per_ip(&self, client: &SessionInfo) -> IpLimits {
+        self.limits.per_ip(self.is_shared(client.client.ip()))
+    }
+
+    /// Takes the first of `meanings` that could be admitted, before any name is looked up.
+    pub(super) fn name(
         &self,
-        transport: Transport,
-        name: Option<&str>,
-        address: SocketAddr,
-    ) -> Result<Admitted, Reason> {
-        let admitted = self.allow.judge(transport, name, address)?;
-        if self.commons.own.contains(transport, admitted.address) {
+        meanings: impl IntoIterator<Item = Destination>,
+        vouched: bool,
+    ) -> Result<Target, Refusal> {
+        let mut closest = Refusal::from(Reason::DestinationDenied);
+        for destination in meanings {
+            let Destination { transport, ref host, port } = destination;
+            let target = Target::Named { destination: destination.clone(), vouched };
+            let reason = match host {
+                Host::Name(name) if vouched || self.allow.may_resolve(transport, name, port) => {
+                    return Ok(target);
+                }
+                Host::Name(_) => Reason::DestinationDenied,
+                Host::Address(ip) => match self.judge(&target, (*ip, port).into()) {
+                    Ok(_) => return Ok(target),
+                    Err(reason) => reason,
+                },
+            };
+            let is_closer = closest.reason == Reason::DestinationDenied && reason != closest.reason;
+            if closest.wanted.is_none() || is_closer {
+                closest = Refusal { reason, wanted: Some(destination) };
+            }
+        }
+        Err(closest)
+    }
+
+    /// Judges an address of a server that is not fixed.
+    pub fn judge(&self, target: &Target, address: SocketAddr) -> Result<Admitted, Reason> {
+        let admitted = match target {
+            Target::Named { destination, vouched: true } => {
+                self.allow.judge_vouched(destination, address)
+            }
+            Target::Named { destination, .. } => {
+                self.allow.judge(destination.transport, destination.host.name(), address)
+            }
+            _ => self.allow.judge(target.transport(), None, address),
+        }?;
+        if self.commons.own.contains(target.transport(), admitted.address) {
             return Err(Reason::OwnAddress);
         }
         Ok(admitted)
@@ -90,13 +136,16 @@ impl Rules {
         Ok(Some(stranger))
     }
 
-    pub(super) fn is_shared(&self, client: IpAddr) -> bool {
-        self.shared.iter().any(|range| range.contains(&client))
-    }
-
-    pub(super) fn shape(&self, client: Transport, server: Transport) -> Shape {
+    /// `in_use` is the framing of a stream that is open already.
+    pub(super) fn shape(
+        &self,
+        client: Transport,
+        server: Transport,
+        in_use: Option<Framing>,
+    ) -> Shape {
         let lossy = client == Transport::Udp || server == Transport::Udp;
-        let framing = self.framing.unwrap_or(if lossy { Framing::U16Be } else { Framing::Raw });
+        let framing =
+            in_use.or(self.framing).unwrap_or(if lossy { Framing::U16Be } else { Framing::Raw });
         let is_raw = |side| side == Transport::Tcp && framing == Framing::Raw;
         let packet_size = |(sender, receiver)| {
             let size = self.limits.packet_size(is_raw(receiver));
@@ -111,10 +160,27 @@ impl Rules {
             prefix: if matches!(self.upstream, Upstream::Prefix) { PREFIX } else { 0 },
         }
     }
+
+    /// A live session's links were made for its packet sizes, so those can shrink but not grow.
+    /// A raw stream goes on being cut to the old size, so that one stays.
+    pub(super) fn reshape(&self, old: Shape, client: Transport, server: Transport) -> Shape {
+        let mut shape = self.shape(client, server, Some(old.framing));
+        for ((size, old_size), sender) in
+            shape.packet_size.iter_mut().zip(old.packet_size).zip([client, server])
+        {
+            let is_raw = sender == Transport::Tcp && old.framing == Framing::Raw;
+            *size = if is_raw { old_size } else { old_size.min(*size) };
+        }
+        shape
+    }
 }
 
 impl Shape {
     pub fn largest_packet(&self) -> usize {
         self.packet_size[0].max(self.packet_size[1])
     }
+}
+
+fn covers(ranges: &[IpNet], ip: IpAddr) -> bool {
+    ranges.iter().any(|range| range.contains(&ip))
 }

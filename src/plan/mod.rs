@@ -4,28 +4,22 @@
 mod descriptors;
 mod port;
 
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use descriptors::Descriptors;
 pub use port::{Entrance, Port};
 
-use crate::config::{self, Config, Page, Setting};
-use crate::metrics::{Metrics, RouteMetrics};
+use crate::config::{self, Config, Fallback, Page};
 use crate::pipeline::{Commons, Rules};
 use crate::script::{LoadError, Scripts};
 
 pub struct Plan {
     pub workers: usize,
-    pub drain: Duration,
-    pub drain_delay: Duration,
-    pub admin: Setting<SocketAddr>,
     pub routes: Vec<Route>,
     pub ports: Vec<Port>,
     pub descriptors: Descriptors,
-    pub metrics: Arc<Metrics>,
     pub commons: Arc<Commons>,
 }
 
@@ -33,44 +27,43 @@ pub struct Plan {
 pub struct Route {
     pub name: Arc<str>,
     pub rules: Arc<Rules>,
-    /// Known to load. Each worker loads its own copy.
-    pub scripts: Vec<config::Script>,
+    scripts: Vec<config::Script>,
+    on_script_error: Fallback,
     pub pages: &'static [Page],
-    pub metrics: Arc<RouteMetrics>,
 }
 
 impl Plan {
     /// `open_files` is how many descriptors the process may have.
-    pub fn compile(config: &Config, open_files: u64) -> Result<Self, LoadError> {
+    pub fn compile(
+        config: &Config,
+        commons: &Arc<Commons>,
+        open_files: u64,
+    ) -> Result<Self, LoadError> {
         let cpus = || std::thread::available_parallelism().ok();
         let workers = config.workers.or_else(cpus).map_or(1, NonZeroUsize::get);
         let ports = Port::all_of(&config.routes);
         let descriptors = Descriptors::share(open_files, workers, ports.len(), config.routes.len());
-        let (metrics, commons) = (Arc::<Metrics>::default(), Arc::<Commons>::default());
 
         let compile = |route: &config::Route| {
-            let metrics = metrics.route(&route.name);
-            Scripts::load(&route.scripts, route.on_script_error, &metrics, &Arc::default())?;
-            Ok(Route {
+            let route = Route {
                 name: route.name.clone(),
                 rules: Arc::new(Rules::new(route, descriptors.sessions, commons.clone())),
                 scripts: route.scripts.clone(),
+                on_script_error: route.on_script_error,
                 pages: route.pages,
-                metrics,
-            })
+            };
+            route.load_scripts().map(|_| route)
         };
-        let routes = config.routes.iter().map(compile).collect::<Result<_, LoadError>>()?;
-        let Config { drain, drain_delay, admin, .. } = *config;
-        Ok(Self {
-            workers,
-            drain,
-            drain_delay,
-            admin,
-            routes,
-            ports,
-            descriptors,
-            metrics,
-            commons,
-        })
+        let routes = config.routes.iter().map(compile).collect::<Result<_, _>>()?;
+        Ok(Self { workers, routes, ports, descriptors, commons: commons.clone() })
+    }
+}
+
+impl Route {
+    /// A Lua state for the calling thread, if the route has scripts.
+    pub fn load_scripts(&self) -> Result<Option<Rc<Scripts>>, LoadError> {
+        let Rules { metrics, commons, .. } = &*self.rules;
+        let load = || Scripts::load(&self.scripts, self.on_script_error, metrics, &commons.scripts);
+        (!self.scripts.is_empty()).then(load).transpose()
     }
 }

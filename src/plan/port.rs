@@ -1,6 +1,7 @@
 //! The ports to listen on, and which route a client of each has come for.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use crate::config::{self, Listener};
 use crate::model::Transport;
@@ -11,6 +12,8 @@ pub struct Port {
     pub transport: Transport,
     pub address: SocketAddr,
     pub stack: Stack,
+    /// The first route that listens here.
+    pub owner: Arc<str>,
     /// Never empty. Only a WebSocket port has more than one.
     pub entrances: Vec<Entrance>,
 }
@@ -41,10 +44,27 @@ impl Port {
                     && listeners().any(|other| (other.transport.carrier(), other.address) == ipv4);
                 let is_dual = address.is_ipv6() && !ipv4_is_taken;
                 let stack = if is_dual { Stack::Dual } else { Stack::Single };
-                ports.push(Self { transport, address, stack, entrances: vec![entrance] });
+                let owner = config.name.clone();
+                ports.push(Self { transport, address, stack, owner, entrances: vec![entrance] });
             }
         }
         ports
+    }
+
+    /// Whether the sockets that were bound for `earlier` are what this port asks for.
+    pub fn can_inherit(&self, earlier: &Self) -> bool {
+        let socket = |port: &Self| (port.transport.carrier(), port.address, port.stack);
+        let free_port = |port: &Self| {
+            (port.owner.clone(), port.transport, port.entrances[0].listener.path.clone())
+        };
+        socket(self) == socket(earlier)
+            && (self.address.port() != 0 || free_port(self) == free_port(earlier))
+    }
+
+    pub fn bound_to(&self, address: SocketAddr) -> Self {
+        let mut port = Self { address, ..self.clone() };
+        port.entrances.iter_mut().for_each(|entrance| entrance.listener.address = address);
+        port
     }
 
     /// The entrance with the longest path that `path` starts with, in whole segments.

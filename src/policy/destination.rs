@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::{special, unwrap_ipv4};
-use crate::config::{AllowEntry, Hosts};
+use crate::config::{AllowEntry, Destination, Host, Hosts};
 use crate::model::{Reason, Transport};
 
 /// A route's `allow`. Names given to it are as [`crate::config::Host`] holds them.
@@ -59,6 +59,27 @@ impl Allow {
         let mut admitting = covering.filter(admits).peekable();
         admitting.peek().ok_or(Reason::SpecialAddress)?;
         Ok(Admitted { address: SocketAddr::new(ip, port), exact: admitting.any(is_exact) })
+    }
+
+    /// What a token or ticket names counts as an exact entry. If there are entries, it must pass
+    /// those too, by its name or by its address.
+    pub fn judge_vouched(
+        &self,
+        named: &Destination,
+        address: SocketAddr,
+    ) -> Result<Admitted, Reason> {
+        let Destination { transport, ref host, port } = *named;
+        let hosts = match host {
+            Host::Address(ip) => Hosts::Range(unwrap_ipv4(*ip).into()),
+            Host::Name(name) => Hosts::Name(name.clone()),
+        };
+        let exact = Self::new(vec![AllowEntry { transport, hosts, ports: port..=port }]);
+        let admitted = exact.judge(transport, host.name(), address)?;
+        if !self.entries.is_empty() {
+            self.judge(transport, host.name(), address)
+                .or_else(|_| self.judge(transport, None, address))?;
+        }
+        Ok(admitted)
     }
 
     fn hosts(&self, transport: Transport, port: u16) -> impl Iterator<Item = &Hosts> {

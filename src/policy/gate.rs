@@ -20,7 +20,7 @@ pub struct Gate(Mutex<State>);
 struct State {
     draining: bool,
     occupants: HashMap<u64, Occupant>,
-    sessions_by_source: HashMap<Source, u64>,
+    by_source: HashMap<Source, BTreeSet<u64>>,
     /// Session ids count up, so the first of each is the oldest.
     provisional: BTreeMap<u64, Source>,
     provisional_by_source: BTreeSet<(Source, u64)>,
@@ -34,6 +34,12 @@ struct Source {
     network: IpAddr,
     /// UDP is counted apart, or forged datagrams could use up a WebSocket player's allowance.
     forgeable: bool,
+}
+
+impl Source {
+    fn new(ip: IpAddr, forgeable: bool) -> Self {
+        Self { network: network(ip, 32, 64), forgeable }
+    }
 }
 
 #[derive(Default)]
@@ -95,20 +101,16 @@ impl Gate {
         now: Moment,
     ) -> Result<Applicant, Reason> {
         let (ip, forgeable) = (client.client.ip(), client.transport == Transport::Udp);
-        let source = Source { network: network(ip, 32, 64), forgeable };
+        let source = Source::new(ip, forgeable);
         let mut state = self.lock();
-        let mut account = None;
-        if limits.connects.is_some() || limits.packets.is_some() {
-            let account = account.insert(state.accounts.open(source, now)?);
-            if limits.connects.is_some_and(|rate| !account.connects.take(1, rate, now)) {
-                return Err(Reason::ConnectRate);
-            }
+        let account = state.account(source, limits, now)?;
+        if let (Some(account), Some(rate)) = (&account, limits.connects)
+            && !account.connects.take(1, rate, now)
+        {
+            return Err(Reason::ConnectRate);
         }
         state.room(source, route_cap, limits.sessions)?;
-        let reply_budget = match limits.provisional.filter(|_| forgeable) {
-            Some(rate) => Some((state.reply_budgets.open(network(ip, 24, 56), now)?, rate)),
-            None => None,
-        };
+        let reply_budget = state.reply_budget(ip, limits.provisional.filter(|_| forgeable), now)?;
         let (gate, id) = (self.clone(), client.id);
         Ok(Applicant { gate, id, source, route_cap, limits, account, reply_budget })
     }
@@ -126,12 +128,44 @@ impl Gate {
         self.lock().occupants.values().for_each(|occupant| occupant.dismissal.send(reason.clone()));
     }
 
+    /// Dismisses the sessions of an IPv4 address or an IPv6 /64.
+    pub fn dismiss_address(&self, ip: IpAddr, reason: &Reason) {
+        let state = self.lock();
+        let sources = [false, true].map(|forgeable| Source::new(ip, forgeable));
+        for id in sources.iter().filter_map(|source| state.by_source.get(source)).flatten() {
+            state.occupants[id].dismissal.send(reason.clone());
+        }
+    }
+
+    /// Has every session take a turn, so that idle ones too notice what has changed.
+    pub fn wake_all(&self) {
+        self.lock().occupants.values().for_each(|occupant| occupant.dismissal.waker.wake());
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().expect("no panic under this lock")
     }
 }
 
 impl State {
+    fn account(
+        &mut self,
+        source: Source,
+        limits: IpLimits,
+        now: Moment,
+    ) -> Result<Option<Arc<Account>>, Reason> {
+        limits.connects.or(limits.packets).map(|_| self.accounts.open(source, now)).transpose()
+    }
+
+    fn reply_budget(
+        &mut self,
+        ip: IpAddr,
+        rate: Option<Rate>,
+        now: Moment,
+    ) -> Result<Option<(Arc<Bucket>, Rate)>, Reason> {
+        rate.map(|rate| Ok((self.reply_budgets.open(network(ip, 24, 56), now)?, rate))).transpose()
+    }
+
     /// Whether there is room for one more and, if that takes an eviction, whose.
     fn room(
         &self,
@@ -142,7 +176,7 @@ impl State {
         if self.draining {
             return Err(Reason::Draining);
         }
-        let from_source = self.sessions_by_source.get(&source).copied().unwrap_or(0);
+        let from_source = self.by_source.get(&source).map_or(0, |ids| ids.len() as u64);
         if source_cap.is_some_and(|cap| from_source >= cap) {
             let oldest = self.provisional_by_source.range((source, 0)..=(source, u64::MAX)).next();
             return oldest.map(|&(_, id)| Some(id)).ok_or(Reason::IpSessionLimit);
@@ -162,9 +196,10 @@ impl State {
     fn vacate(&mut self, id: u64) -> Option<Occupant> {
         self.verify(id);
         let occupant = self.occupants.remove(&id)?;
-        match self.sessions_by_source.get_mut(&occupant.source) {
-            Some(count @ 2..) => *count -= 1,
-            _ => drop(self.sessions_by_source.remove(&occupant.source)),
+        let neighbours = self.by_source.entry(occupant.source).or_default();
+        neighbours.remove(&id);
+        if neighbours.is_empty() {
+            self.by_source.remove(&occupant.source);
         }
         Some(occupant)
     }
@@ -179,7 +214,7 @@ impl Applicant {
             evicted.dismissal.send(Reason::Evicted);
         }
         state.occupants.insert(id, Occupant { source, dismissal: dismissal.clone() });
-        *state.sessions_by_source.entry(source).or_default() += 1;
+        state.by_source.entry(source).or_default().insert(id);
         if source.forgeable {
             state.provisional.insert(id, source);
             state.provisional_by_source.insert((source, id));
@@ -200,6 +235,17 @@ impl Seat {
             self.holder.reply_budget = None;
             self.holder.gate.lock().verify(self.holder.id);
         }
+    }
+
+    /// Puts the session under other limits. What its address has spent stays spent.
+    pub fn set_limits(&mut self, ip: IpAddr, limits: IpLimits, now: Moment) -> Result<(), Reason> {
+        let holder = &mut self.holder;
+        let mut state = holder.gate.lock();
+        holder.account = state.account(holder.source, limits, now)?;
+        holder.reply_budget =
+            state.reply_budget(ip, limits.provisional.filter(|_| self.provisional), now)?;
+        holder.limits = limits;
+        Ok(())
     }
 
     /// Charges a packet to the client's address.

@@ -12,8 +12,8 @@ mod ticket;
 
 pub use crate::config::unwrap_ipv4;
 pub use destination::{Admitted, Allow};
-pub use gate::{Gate, Seat};
-pub use limits::{DEFAULT_SESSIONS, Limits};
+pub use gate::{Applicant, Gate, Seat};
+pub use limits::{DEFAULT_SESSIONS, IpLimits, Limits};
 pub use origin::admits_origin;
 pub use own::Own;
 pub use strangers::{Stranger, Strangers};

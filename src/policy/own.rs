@@ -1,20 +1,26 @@
 //! The proxy's own ports, which are never a client's destination.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::RwLock;
+use std::sync::{OnceLock, RwLock};
 
 use crate::model::Transport;
 
 #[derive(Default)]
 pub struct Own {
-    ports: RwLock<Vec<(Transport, SocketAddr)>>,
+    listeners: RwLock<Vec<(Transport, SocketAddr)>>,
+    admin: OnceLock<(Transport, SocketAddr)>,
     /// The addresses of this host's interfaces, on all of which a wildcard listens.
     interfaces: RwLock<Vec<IpAddr>>,
 }
 
 impl Own {
-    pub fn add_port(&self, transport: Transport, address: SocketAddr) {
-        self.ports.write().expect("no panic under this lock").push((transport.carrier(), address));
+    pub fn set_listeners(&self, listeners: impl IntoIterator<Item = (Transport, SocketAddr)>) {
+        *self.listeners.write().expect("no panic under this lock") =
+            listeners.into_iter().collect();
+    }
+
+    pub fn set_admin(&self, address: SocketAddr) {
+        self.admin.get_or_init(|| (Transport::Tcp, address));
     }
 
     pub fn set_interfaces(&self, addresses: Vec<IpAddr>) {
@@ -22,9 +28,10 @@ impl Own {
     }
 
     pub fn contains(&self, transport: Transport, destination: SocketAddr) -> bool {
-        let ports = self.ports.read().expect("no panic under this lock");
-        let mut same_transport = ports.iter().filter(|(own, _)| *own == transport.carrier());
-        same_transport.any(|&(_, listener)| self.reaches(destination, listener))
+        let listeners = self.listeners.read().expect("no panic under this lock");
+        listeners.iter().chain(self.admin.get()).any(|&(own, listener)| {
+            own.carrier() == transport.carrier() && self.reaches(destination, listener)
+        })
     }
 
     /// Whether what is sent to `destination` could arrive at a socket bound to `listener`.
@@ -49,7 +56,7 @@ mod tests {
 
     fn is_own(listener: &str, transport: Transport, destination: &str) -> bool {
         let own = Own::default();
-        own.add_port(Transport::Ws, listener.parse().unwrap());
+        own.set_listeners([(Transport::Ws, listener.parse().unwrap())]);
         own.set_interfaces(vec!["198.51.100.7".parse().unwrap()]);
         own.contains(transport, destination.parse().unwrap())
     }

@@ -1,14 +1,18 @@
 //! The one place where real time becomes a [`Moment`].
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use crate::model::Moment;
+use crate::model::{Calendar, Moment};
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub fn now() -> Moment {
     Moment::START + START.elapsed()
+}
+
+pub fn set_calendar(calendar: &Calendar) {
+    calendar.set(now(), UNIX_EPOCH.elapsed().unwrap_or_default());
 }
 
 pub fn instant(moment: Moment) -> tokio::time::Instant {

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use super::brief::Route;
 use super::clock;
 use super::dns::{Dns, Resolver};
 use super::pool::{Lease, Pool};
-use super::worker::Route;
-use crate::config::{Host, Server, Upstream};
+use crate::config::{Destination, Host, Listener, Server, Upstream};
 use crate::model::{Direction, Reason, Transport};
 use crate::pipeline::{Rules, Shape, Target};
 use crate::plan::Port;
@@ -29,14 +29,22 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn new(route: usize, rules: &Rules, ports: &[Port], resolver: Resolver) -> Self {
+    pub fn new(
+        route: usize,
+        rules: &Rules,
+        ports: &[Port],
+        resolver: Resolver,
+        earlier: Option<&Self>,
+    ) -> Self {
         let servers =
             if let Upstream::Fixed(servers) = &rules.upstream { &servers[..] } else { &[] };
         let width = servers.iter().map(|server| server.ports.len() as u16).max().unwrap_or(1);
         let leads_here = |port: &&Port| port.entrances.iter().any(|it| it.route == route);
         Self {
             route,
-            pools: (0..width).map(|offset| Pool::new(servers, offset)).collect(),
+            pools: (0..width)
+                .map(|offset| Pool::new(servers, offset, earlier.map(|it| it.pool(offset))))
+                .collect(),
             ports: ports.iter().filter(leads_here).cloned().collect(),
             dns: Dns::new(resolver),
         }
@@ -44,6 +52,16 @@ impl Servers {
 
     pub fn pool(&self, offset: u16) -> &Pool {
         self.pools.get(usize::from(offset)).unwrap_or(&self.pools[0])
+    }
+
+    /// The route's listener that is where `earlier` was.
+    pub fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
+        let entrances = self.ports.iter().flat_map(|port| &port.entrances);
+        let mut listeners = entrances.filter(|it| it.route == self.route).map(|it| &it.listener);
+        listeners.find(|it| {
+            (it.transport, it.address, &it.path)
+                == (earlier.transport, earlier.address, &earlier.path)
+        })
     }
 
     fn loops_back(&self, own: &Own, server: &Server, address: SocketAddr) -> bool {
@@ -141,7 +159,9 @@ impl<'a> Dialer<'a> {
         if let Some((_, Some(lease))) = &previous {
             lease.fail(now);
         }
-        if let Target::Named { transport, ref host, port } = self.target {
+        if let Target::Named { destination: Destination { transport, ref host, port }, .. } =
+            self.target
+        {
             let server =
                 Server { transport, host: host.clone(), ports: port..=port, target: String::new() };
             return previous.is_none().then_some((server, None));
@@ -168,13 +188,8 @@ impl<'a> Dialer<'a> {
     /// The operator may send a route anywhere but to itself. A client is held to the whole policy.
     fn judge(&self, server: &Server, address: SocketAddr) -> Result<Admitted, Reason> {
         let rules = &self.route.plan.rules;
-        match (&self.target, &server.host) {
-            (Target::Named { .. }, Host::Name(name)) => {
-                rules.judge(server.transport, Some(name), address)
-            }
-            (Target::Named { .. }, Host::Address(_)) => {
-                rules.judge(server.transport, None, address)
-            }
+        match self.target {
+            Target::Named { .. } => rules.judge(&self.target, address),
             _ if self.route.servers.loops_back(&rules.commons.own, server, address) => {
                 Err(Reason::OwnAddress)
             }

@@ -1,5 +1,6 @@
 //! Takes in the clients of one port on one worker.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -14,8 +15,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{spawn_local, yield_now};
 use tracing::warn;
 
+use super::brief::{Route, Routes};
 use super::session::Session;
-use super::worker::Route;
 use super::{Lobby, clock, websocket};
 use crate::model::{Direction, Throttle, Transport};
 use crate::plan::{Entrance, Port};
@@ -24,10 +25,13 @@ use crate::transport::bind::{Listening, unmapped};
 use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::UdpListener;
 
+/// A port's door, which a reload replaces.
+pub type Doorway = Rc<RefCell<Rc<Door>>>;
+
 /// A port, with all that lies behind it.
 pub struct Door {
     pub port: Port,
-    pub routes: Rc<[Rc<Route>]>,
+    pub routes: Routes,
     pub lobby: Rc<Lobby>,
 }
 
@@ -43,15 +47,18 @@ impl Door {
     }
 }
 
-pub fn serve(door: Rc<Door>, socket: Listening) -> io::Result<LocalBoxFuture<'static, ()>> {
+pub fn serve(doorway: Doorway, socket: Listening) -> io::Result<LocalBoxFuture<'static, ()>> {
     Ok(match socket {
-        Listening::Datagram(socket) => serve_udp(door, UdpListener::new(socket)?).boxed_local(),
+        Listening::Datagram(socket) => serve_udp(doorway, UdpListener::new(socket)?).boxed_local(),
         Listening::Stream(socket) => {
-            let welcome = move |stream, client, local| match door.port.transport {
-                Transport::Ws => {
-                    drop(spawn_local(websocket::greet(door.clone(), stream, client, local)))
-                }
-                _ => drop(spawn_local(greet_tcp(door.clone(), stream, client, local))),
+            let welcome = move |stream, client, local| {
+                let door = doorway.borrow().clone();
+                match door.port.transport {
+                    Transport::Ws => {
+                        spawn_local(websocket::greet(doorway.clone(), stream, client, local))
+                    }
+                    _ => spawn_local(greet_tcp(door, stream, client, local)),
+                };
             };
             accept_each(TcpListener::from_std(socket)?, welcome).boxed_local()
         }
@@ -89,12 +96,14 @@ async fn greet_tcp(door: Rc<Door>, stream: TcpStream, client: SocketAddr, local:
     }
 }
 
-async fn serve_udp(door: Rc<Door>, listener: Rc<UdpListener>) {
-    let (entrance, mut newcomers) = (door.first_entrance(), Vec::new());
+async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
+    let mut newcomers = Vec::new();
     loop {
         let failure = poll_fn(|cx| {
             let flow = listener.receive(cx, &mut newcomers);
             for link in newcomers.drain(..) {
+                let door = doorway.borrow();
+                let entrance = door.first_entrance();
                 let (route, listener) = (door.route(entrance), &entrance.listener);
                 if let Ok(session) =
                     Session::admit(route, listener, link.peer(), link.local(), None)

@@ -1,5 +1,6 @@
 //! The running proxy: a thread for each core, which accepts clients and relays their sessions.
 
+mod brief;
 pub mod clock;
 mod dial;
 mod dns;
@@ -16,31 +17,33 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brief::Brief;
 pub use dns::{Resolver, system_resolver};
 pub use listen::accept_each;
 pub use lobby::Lobby;
 pub use websocket::last_response;
-use worker::Worker;
+use worker::{Offer, Worker};
 
 use crate::model::Reason;
 use crate::pipeline::Commons;
 use crate::plan::{Plan, Port};
-use crate::policy::Gate;
 use crate::script::LoadError;
-use crate::transport::bind;
+use crate::transport::bind::{self, Listening};
 
 /// Dropping it stops the workers at once, without a word to their peers.
 pub struct Relay {
-    ports: Vec<Port>,
-    gates: Vec<Arc<Gate>>,
+    workers: Vec<Worker>,
     commons: Arc<Commons>,
-    _workers: Vec<Worker>,
+    resolver: Resolver,
+    /// The ports as the plan asked for them. The brief has them as they were bound.
+    asked: Vec<Port>,
+    brief: Arc<Brief>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("{owner} cannot listen on {url}: {}", explain(.cause))]
-    Bind { owner: String, url: String, cause: io::Error },
+    #[error("{owner} cannot listen on {url}: {why}")]
+    Bind { owner: String, url: String, why: String },
     #[error("cannot start a worker: {0}")]
     Worker(#[from] io::Error),
     #[error(transparent)]
@@ -48,68 +51,93 @@ pub enum StartError {
 }
 
 impl Relay {
-    /// Binds every port, and only then starts to serve any.
     pub fn start(plan: &Plan, resolver: &Resolver) -> Result<Self, StartError> {
-        let mut ports = plan.ports.clone();
-        let mut sockets: Vec<Vec<_>> = (0..plan.workers).map(|_| Vec::new()).collect();
-        for port in &mut ports {
-            let (address, group) =
-                bind::group(port.transport, port.address, port.stack, plan.workers).map_err(
-                    |cause| StartError::Bind {
-                        owner: format!("route `{}`", plan.routes[port.entrances[0].route].name),
-                        url: format!("{}://{}", port.transport, port.address),
-                        cause,
-                    },
-                )?;
-            port.address = address;
-            port.entrances.iter_mut().for_each(|entrance| entrance.listener.address = address);
-            plan.commons.own.add_port(port.transport, address);
-            sockets.iter_mut().zip(group).for_each(|(own, socket)| own.push(socket));
-        }
-        survey_interfaces(&plan.commons);
-
-        let brief = Arc::new(worker::Brief::new(plan, &ports, resolver));
-        let start = |(index, sockets)| Worker::start(index, brief.clone(), sockets);
-        Ok(Self {
-            _workers: sockets.into_iter().enumerate().map(start).collect::<Result<_, _>>()?,
-            gates: plan.routes.iter().map(|route| route.rules.gate.clone()).collect(),
+        let mut relay = Self {
+            workers: (0..plan.workers).map(Worker::start).collect::<Result<_, _>>()?,
             commons: plan.commons.clone(),
-            ports,
-        })
+            resolver: resolver.clone(),
+            asked: Vec::new(),
+            brief: Arc::default(),
+        };
+        survey(&relay.commons);
+        relay.follow(plan)?;
+        Ok(relay)
+    }
+
+    /// Puts a plan into force on every worker, or on none. Ports that it shares with the last one
+    /// keep their sockets: changing a group of them would move UDP clients between workers.
+    pub fn follow(&mut self, plan: &Plan) -> Result<(), StartError> {
+        let mut ports = Vec::new();
+        let mut sockets: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
+        let mut earlier: Vec<_> = self.asked.iter().zip(self.ports()).collect();
+        for port in &plan.ports {
+            let (address, group) =
+                match earlier.iter().position(|(asked, _)| port.can_inherit(asked)) {
+                    Some(index) => (earlier.remove(index).1.address, Vec::new()),
+                    None => self.bind(port)?,
+                };
+            ports.push(port.bound_to(address));
+            let mut group = group.into_iter();
+            sockets.iter_mut().for_each(|own| own.push(group.next()));
+        }
+
+        let brief = Arc::new(Brief::new(plan, ports, &self.resolver, &self.brief));
+        let offer = |(worker, sockets): (&Worker, _)| worker.offer(brief.clone(), sockets);
+        let offers: Vec<_> = self.workers.iter().zip(sockets).map(offer).collect();
+        offers.iter().try_for_each(Offer::await_ready)?;
+        self.commons
+            .own
+            .set_listeners(brief.ports.iter().map(|port| (port.transport, port.address)));
+        offers.into_iter().for_each(Offer::commit);
+        self.commons.gates().iter().for_each(|gate| gate.wake_all());
+        (self.asked, self.brief) = (plan.ports.clone(), brief);
+        Ok(())
     }
 
     /// As they were bound, so none has port 0.
     pub fn ports(&self) -> &[Port] {
-        &self.ports
-    }
-
-    /// Never ends. Keeps up with the host's addresses, which clients may not name.
-    pub async fn watch_interfaces(&self) {
-        loop {
-            tokio::time::sleep(Duration::from_secs(5)).await;
-            survey_interfaces(&self.commons);
-        }
+        &self.brief.ports
     }
 
     /// Refuses new clients, and waits for the sessions to end by themselves.
     pub async fn drain(&self) {
-        self.gates.iter().for_each(|gate| gate.drain());
-        while self.gates.iter().any(|gate| gate.sessions() > 0) {
+        let gates = self.commons.gates();
+        gates.iter().for_each(|gate| gate.drain());
+        while gates.iter().any(|gate| gate.sessions() > 0) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
 
     /// Closes every session, and gives their peers a moment to hear of it.
     pub async fn stop(self) {
-        for gate in &self.gates {
+        for gate in self.commons.gates() {
             gate.drain();
             gate.dismiss_all(&Reason::Shutdown);
         }
         let _ = tokio::time::timeout(Duration::from_millis(500), self.drain()).await;
     }
+
+    fn bind(&self, port: &Port) -> Result<(SocketAddr, Vec<Listening>), StartError> {
+        let Port { transport, address, stack, ref owner, .. } = *port;
+        let is_ours = |own: &Port| {
+            own.transport.carrier() == transport.carrier() && own.address.port() == address.port()
+        };
+        bind::group(transport, address, stack, self.workers.len()).map_err(|cause| StartError::Bind {
+            owner: format!("route `{owner}`"),
+            url: format!("{transport}://{address}"),
+            why: match cause.kind() {
+                io::ErrorKind::AddrInUse if self.ports().iter().any(is_ours) => {
+                    "this proxy has the port on another address, and changing that takes a restart".into()
+                }
+                _ => explain(&cause),
+            },
+        })
+    }
 }
 
-fn survey_interfaces(commons: &Commons) {
+/// Catches up with what can change under a running proxy: the date, and the host's addresses.
+pub fn survey(commons: &Commons) {
+    clock::set_calendar(&commons.store.calendar);
     let interfaces = pnet::datalink::interfaces();
     let networks = interfaces.iter().flat_map(|interface| &interface.ips);
     commons.own.set_interfaces(networks.map(|network| network.ip()).collect());
@@ -126,6 +154,10 @@ fn explain(error: &io::Error) -> String {
 
 impl StartError {
     pub fn admin(address: SocketAddr, cause: io::Error) -> Self {
-        Self::Bind { owner: "the admin server".into(), url: format!("http://{address}"), cause }
+        Self::Bind {
+            owner: "the admin server".into(),
+            url: format!("http://{address}"),
+            why: explain(&cause),
+        }
     }
 }

@@ -28,15 +28,21 @@ pub struct Member {
 pub struct Lease(Arc<Member>);
 
 impl Pool {
-    /// The servers behind the listening port that is `offset` into its range.
-    pub fn new(servers: &[Server], offset: u16) -> Self {
+    /// The servers behind the listening port that is `offset` into its range. Those that were in
+    /// the `earlier` pool keep their load and their record.
+    pub fn new(servers: &[Server], offset: u16, earlier: Option<&Self>) -> Self {
         let member = |server: &Server| {
             let port = server.ports.start() + if server.ports.len() > 1 { offset } else { 0 };
-            Arc::new(Member {
-                server: Server { ports: port..=port, ..server.clone() },
-                sessions: AtomicUsize::new(0),
-                failing_until: AtomicU64::new(0),
-                answers: Mutex::new(None),
+            let server = Server { ports: port..=port, ..server.clone() };
+            let known =
+                earlier.and_then(|pool| pool.0.iter().find(|member| member.server == server));
+            known.cloned().unwrap_or_else(|| {
+                Arc::new(Member {
+                    server,
+                    sessions: AtomicUsize::new(0),
+                    failing_until: AtomicU64::new(0),
+                    answers: Mutex::new(None),
+                })
             })
         };
         Self(servers.iter().map(member).collect())
@@ -103,7 +109,7 @@ mod tests {
             ports,
             target: String::new(),
         };
-        let pool = Pool::new(&[server(100..=105), server(200..=200)], 3);
+        let pool = Pool::new(&[server(100..=105), server(200..=200)], 3, None);
         let lease = |now| pool.lease(&mut Vec::new(), now).unwrap();
         let port = |lease: &Lease| *lease.server.ports.start();
 

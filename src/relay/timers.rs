@@ -12,25 +12,50 @@ use crate::model::Moment;
 
 /// Well inside the 60 seconds after which the usual front ends cut a quiet connection.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
+const TICK: Duration = Duration::from_secs(1);
 
 pub struct Timers {
     idle: Duration,
+    /// Stands in for `idle` when it is shorter.
+    haste: Duration,
     heard: Moment,
     pinged: Moment,
+    /// Only if a script has `on_tick`.
+    tick_at: Option<Moment>,
     alarm: Pin<Box<Sleep>>,
     armed: bool,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Due {
+    Tick,
     Ping,
     Idle,
 }
 
 impl Timers {
-    pub fn new(idle: Option<Duration>, now: Moment) -> Self {
-        let alarm = Box::pin(tokio::time::sleep(Duration::ZERO));
-        Self { idle: idle.unwrap_or(Duration::MAX), heard: now, pinged: now, alarm, armed: false }
+    /// With no deadlines until it is [`set`](Self::set).
+    pub fn new(now: Moment) -> Self {
+        let (never, alarm) = (Duration::MAX, Box::pin(tokio::time::sleep(Duration::ZERO)));
+        Self {
+            idle: never,
+            haste: never,
+            heard: now,
+            pinged: now,
+            tick_at: None,
+            alarm,
+            armed: false,
+        }
+    }
+
+    pub fn set(&mut self, idle: Option<Duration>, ticks: bool, now: Moment) {
+        let idle = idle.unwrap_or(Duration::MAX);
+        if idle < self.idle {
+            // Pings were paced for the longer limit, so the silence so far proves nothing.
+            self.heard = now;
+        }
+        self.tick_at = ticks.then(|| self.tick_at.unwrap_or(now + TICK));
+        (self.idle, self.armed) = (idle, false);
     }
 
     pub fn heard(&mut self, now: Moment) {
@@ -39,7 +64,7 @@ impl Timers {
 
     /// From now on, waits no longer than `idle`.
     pub fn hurry(&mut self, idle: Duration, now: Moment) {
-        (self.idle, self.heard, self.armed) = (self.idle.min(idle), now, false);
+        (self.haste, self.heard, self.armed) = (idle, now, false);
     }
 
     /// To be called by one task only, and again soon if anything is due.
@@ -47,16 +72,24 @@ impl Timers {
         if self.armed && !self.alarm.is_elapsed() {
             return None;
         }
-        let idle_at = self.heard + self.idle;
+        let idle_at = self.heard + self.idle.min(self.haste);
         let ping_at = self.heard.max(self.pinged) + PING_INTERVAL.min(self.idle / 3);
         if now >= idle_at {
             return Some(Due::Idle);
+        }
+        if let Some(due) = self.tick_at.filter(|&due| now >= due) {
+            // Ticks keep their rhythm, but those that a stall has missed are not made up for.
+            (self.tick_at, self.armed) =
+                (Some(if now < due + TICK { due } else { now } + TICK), false);
+            return Some(Due::Tick);
         }
         if now >= ping_at {
             (self.pinged, self.armed) = (now, false);
             return Some(Due::Ping);
         }
-        self.alarm.as_mut().reset(clock::instant(idle_at.min(ping_at)));
+        self.alarm
+            .as_mut()
+            .reset(clock::instant(idle_at.min(ping_at).min(self.tick_at.unwrap_or(idle_at))));
         self.armed = self.alarm.as_mut().poll(cx).is_pending();
         if !self.armed {
             cx.waker().wake_by_ref();

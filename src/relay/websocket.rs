@@ -4,7 +4,6 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::rc::Rc;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -17,7 +16,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::clock;
-use super::listen::Door;
+use super::listen::Doorway;
 use super::lobby::Place;
 use super::session::Session;
 use crate::model::{Reason, Request};
@@ -27,19 +26,21 @@ use crate::transport::ws::{Role, WsLink};
 type Response = hyper::Response<Full<Bytes>>;
 
 struct Visit {
-    door: Rc<Door>,
+    /// Looked at when the request has come, so that a slow one gets no stale rules.
+    doorway: Doorway,
     client: SocketAddr,
     local: SocketAddr,
     place: Place,
     admitted: Cell<Option<Box<Session>>>,
 }
 
-pub async fn greet(door: Rc<Door>, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+pub async fn greet(doorway: Doorway, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+    let door = doorway.borrow().clone();
     // The route is not known yet, so the most patient of the port's routes decides.
     let limits = door.port.entrances.iter().map(|it| door.route(it).plan.rules.limits.handshake);
     let patience = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
     let (place, overdue) = door.lobby.enter(patience);
-    let visit = Visit { door, client, local, place, admitted: Cell::new(None) };
+    let visit = Visit { doorway, client, local, place, admitted: Cell::new(None) };
 
     let service = service_fn(|request| async { Ok::<_, Infallible>(visit.answer(request).await) });
     let connection = http1::Builder::new()
@@ -69,11 +70,11 @@ pub async fn greet(door: Rc<Door>, stream: TcpStream, client: SocketAddr, local:
 
 impl Visit {
     async fn answer(&self, request: hyper::Request<Incoming>) -> Response {
-        let path = request.uri().path();
-        let Some(entrance) = self.door.port.entrance_for(path) else {
+        let (door, path) = (self.doorway.borrow().clone(), request.uri().path());
+        let Some(entrance) = door.port.entrance_for(path) else {
             return self.turn_away(&Reason::NoRoute, Some(path));
         };
-        let route = self.door.route(entrance);
+        let route = door.route(entrance);
         let Some(offer) = Offer::of(&request) else {
             let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
             return match route.plan.pages.iter().find(|page| is_read && page.path == path) {
@@ -106,7 +107,8 @@ impl Visit {
 
     /// Refuses a client that has not got as far as a route.
     fn turn_away(&self, reason: &Reason, path: Option<&str>) -> Response {
-        let meter = &self.door.route(self.door.first_entrance()).meter;
+        let door = self.doorway.borrow();
+        let meter = &door.route(door.first_entrance()).meter;
         meter.refused(self.client, reason, path, None, clock::now());
         refusal(reason)
     }
@@ -118,10 +120,10 @@ fn refusal(reason: &Reason) -> Response {
         BadRequest => StatusCode::UPGRADE_REQUIRED,
         NoRoute => StatusCode::NOT_FOUND,
         ConnectRate | IpSessionLimit | Unanswered => StatusCode::TOO_MANY_REQUESTS,
-        SessionLimit | TableFull | Draining | Shutdown | ScriptError | UpstreamUnresolved
-        | UpstreamRefused | UpstreamUnreachable | UpstreamTimeout | UpstreamHandshake => {
+        SessionLimit | TableFull | Draining | Shutdown | ScriptError => {
             StatusCode::SERVICE_UNAVAILABLE
         }
+        _ if Reason::UPSTREAM.contains(reason) => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::FORBIDDEN,
     };
     let body = format!("{reason}: {}\n", reason.hint());

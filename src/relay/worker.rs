@@ -1,68 +1,61 @@
 //! A thread with its own runtime, its own socket on every port, and its own Lua states.
+//!
+//! A brief reaches it in two steps, so that all workers can follow it or none: first it does all
+//! that can fail, while still relaying by the old one, and then it is told whether to switch.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use futures_util::future::LocalBoxFuture;
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
+use tokio::task::{AbortHandle, spawn_local};
 
-use super::dial::Servers;
-use super::listen::{self, Door};
-use super::{Lobby, Resolver, StartError};
-use crate::metrics::Meter;
-use crate::plan::{self, Plan, Port};
-use crate::script::Scripts;
+use super::brief::{Brief, Routes};
+use super::listen::{self, Door, Doorway};
+use super::{Lobby, StartError};
+use crate::model::Transport;
 use crate::transport::bind::Listening;
 
 /// As much as a main thread, since Lua recurses on it. Only what is touched takes up memory.
 const STACK: usize = 8 << 20;
 
 pub struct Worker {
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    /// The thread ends when the channel closes.
+    running: Option<(UnboundedSender<Order>, JoinHandle<()>)>,
 }
 
-/// What every worker is told.
-pub struct Brief {
-    routes: Vec<(plan::Route, Arc<Servers>)>,
-    ports: Vec<Port>,
-    handshakes: usize,
+struct Order {
+    brief: Arc<Brief>,
+    /// For each of the brief's ports, a socket, unless the worker has one there already.
+    sockets: Vec<Option<Listening>>,
+    report: mpsc::Sender<Result<(), StartError>>,
+    switch: oneshot::Receiver<()>,
 }
 
-/// A route, as one worker has it.
-pub struct Route {
-    pub plan: plan::Route,
-    pub servers: Arc<Servers>,
-    pub scripts: Option<Rc<Scripts>>,
-    pub meter: Meter,
-}
-
-impl Brief {
-    pub fn new(plan: &Plan, ports: &[Port], resolver: &Resolver) -> Self {
-        let with_servers = |(index, route): (usize, &plan::Route)| {
-            (route.clone(), Arc::new(Servers::new(index, &route.rules, ports, resolver.clone())))
-        };
-        Self {
-            routes: plan.routes.iter().enumerate().map(with_servers).collect(),
-            ports: ports.to_vec(),
-            handshakes: plan.descriptors.handshakes,
-        }
-    }
+/// A brief that a worker is getting ready for. Dropping it calls that off.
+pub struct Offer {
+    report: mpsc::Receiver<Result<(), StartError>>,
+    switch: oneshot::Sender<()>,
 }
 
 impl Worker {
-    /// `sockets` has one for each of the brief's ports. Returns once they are being served.
-    pub fn start(
-        index: usize,
-        brief: Arc<Brief>,
-        sockets: Vec<Listening>,
-    ) -> Result<Self, StartError> {
+    pub fn start(index: usize) -> io::Result<Self> {
+        let (orders, inbox) = unbounded_channel();
         let (report, started) = mpsc::channel();
-        let (stop, stopped) = oneshot::channel();
-        let work = move || match prepare(&brief, sockets) {
+        let work = move || match Builder::new_current_thread()
+            .enable_all()
+            .build_local(LocalOptions::default())
+        {
             Ok(runtime) => {
                 let _ = report.send(Ok(()));
-                let _ = runtime.block_on(stopped);
+                runtime.block_on(obey(inbox));
                 // A name look-up cannot be cancelled, and is not worth waiting for.
                 runtime.shutdown_background();
             }
@@ -71,35 +64,102 @@ impl Worker {
         let thread =
             thread::Builder::new().name(format!("worker-{index}")).stack_size(STACK).spawn(work)?;
         started.recv().expect("a worker reports before it ends")?;
-        Ok(Self { running: Some((stop, thread)) })
+        Ok(Self { running: Some((orders, thread)) })
+    }
+
+    pub fn offer(&self, brief: Arc<Brief>, sockets: Vec<Option<Listening>>) -> Offer {
+        let ((report, reports), (switch, switched)) = (mpsc::channel(), oneshot::channel());
+        if let Some((orders, _)) = &self.running {
+            let _ = orders.send(Order { brief, sockets, report, switch: switched });
+        }
+        Offer { report: reports, switch }
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
-            drop(stop);
+        if let Some((orders, thread)) = self.running.take() {
+            drop(orders);
             let _ = thread.join();
         }
     }
 }
 
-fn prepare(brief: &Brief, sockets: Vec<Listening>) -> Result<LocalRuntime, StartError> {
-    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
-    let _context = runtime.enter();
+impl Offer {
+    pub fn await_ready(&self) -> Result<(), StartError> {
+        self.report.recv().expect("a worker answers every order")
+    }
 
-    let mut routes = Vec::new();
-    for (plan, servers) in brief.routes.iter().cloned() {
-        let scripts = (!plan.scripts.is_empty()).then(|| {
-            Scripts::load(&plan.scripts, Default::default(), &plan.metrics, &Arc::default())
-        });
-        let (scripts, meter) = (scripts.transpose()?, Meter::new(plan.metrics.clone()));
-        routes.push(Rc::new(Route { plan, servers, scripts, meter }));
+    /// Returns once the worker has switched, which it shows by hanging up.
+    pub fn commit(self) {
+        let _ = self.switch.send(());
+        let _ = self.report.recv();
     }
-    let (routes, lobby) = (Rc::<[_]>::from(routes), Lobby::new(brief.handshakes));
-    for (port, socket) in brief.ports.iter().cloned().zip(sockets) {
-        let door = Door { port, routes: routes.clone(), lobby: lobby.clone() };
-        runtime.spawn_local(listen::serve(Rc::new(door), socket)?);
+}
+
+/// What a worker is serving.
+#[derive(Default)]
+struct Post {
+    routes: Routes,
+    listeners: HashMap<(Transport, SocketAddr), (Doorway, AbortHandle)>,
+    lobby: Option<Rc<Lobby>>,
+}
+
+/// A door, and the task that is to serve it if its port is new.
+type Opening = (Rc<Door>, Option<(Doorway, LocalBoxFuture<'static, ()>)>);
+
+async fn obey(mut orders: UnboundedReceiver<Order>) {
+    let mut post = Post::default();
+    while let Some(Order { brief, sockets, report, switch }) = orders.recv().await {
+        match post.prepare(&brief, sockets) {
+            Ok((routes, openings)) => {
+                let _ = report.send(Ok(()));
+                if switch.await.is_ok() {
+                    post.switch(routes, openings);
+                }
+            }
+            Err(error) => drop(report.send(Err(error))),
+        }
     }
-    Ok(runtime)
+}
+
+impl Post {
+    fn prepare(
+        &mut self,
+        brief: &Brief,
+        sockets: Vec<Option<Listening>>,
+    ) -> Result<(Routes, Vec<Opening>), StartError> {
+        let routes = brief.load_routes()?;
+        let lobby = self.lobby.get_or_insert_with(|| Lobby::new(brief.handshakes));
+        let mut openings = Vec::new();
+        for (port, socket) in brief.ports.iter().cloned().zip(sockets) {
+            let door = Rc::new(Door { port, routes: routes.clone(), lobby: lobby.clone() });
+            let doorway = Rc::new(RefCell::new(door.clone()));
+            let task = socket.map(|socket| listen::serve(doorway.clone(), socket)).transpose()?;
+            openings.push((door, task.map(|task| (doorway, task))));
+        }
+        Ok((routes, openings))
+    }
+
+    fn switch(&mut self, routes: Routes, openings: Vec<Opening>) {
+        for old in &*self.routes {
+            old.successor
+                .get_or_init(|| routes.iter().find(|new| new.plan.name == old.plan.name).cloned());
+        }
+        self.routes = routes;
+
+        let mut unused = std::mem::take(&mut self.listeners);
+        for (door, new) in openings {
+            let key = (door.port.transport.carrier(), door.port.address);
+            let (doorway, task) = match new {
+                Some((doorway, task)) => (doorway, spawn_local(task).abort_handle()),
+                None => {
+                    unused.remove(&key).expect("a port comes without a socket only if it is open")
+                }
+            };
+            doorway.replace(door);
+            self.listeners.insert(key, (doorway, task));
+        }
+        unused.into_values().for_each(|(_, task)| task.abort());
+    }
 }

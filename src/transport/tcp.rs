@@ -150,3 +150,29 @@ impl Link for TcpLink {
         poll_hang_up(&mut self.stream, cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Transport;
+    use crate::transport::bind::{self, Listening, Stack};
+
+    /// Every TCP and WebSocket leg starts in one of these two ways.
+    #[tokio::test]
+    async fn small_writes_are_not_held_back_on_accepted_or_connected_streams() {
+        for transport in [Transport::Ws, Transport::Tcp] {
+            let any_port = "127.0.0.1:0".parse().unwrap();
+            let (address, mut group) = bind::group(transport, any_port, Stack::Single, 1).unwrap();
+            let Some(Listening::Stream(listener)) = group.pop() else { panic!("not a stream") };
+            let connected = connect(address).await.unwrap();
+            let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+            for stream in [connected, listener.accept().await.unwrap().0] {
+                assert!(stream.nodelay().unwrap());
+                assert_eq!(
+                    SockRef::from(&stream).tcp_notsent_lowat().unwrap(),
+                    KERNEL_BACKLOG as u32
+                );
+            }
+        }
+    }
+}

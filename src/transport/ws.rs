@@ -170,7 +170,7 @@ fn message(packet: Packet) -> Message {
 fn close_code(reason: &Reason) -> CloseCode {
     match reason {
         Reason::ClientClosed | Reason::ServerClosed => CloseCode::Normal,
-        Reason::Shutdown | Reason::Idle | Reason::Evicted => CloseCode::Away,
+        Reason::Shutdown | Reason::Idle | Reason::Evicted | Reason::RouteChanged => CloseCode::Away,
         Reason::Oversized => CloseCode::Size,
         Reason::ClientError | Reason::ServerError | Reason::ProtocolError | Reason::ScriptError => {
             CloseCode::Error

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use tollbridge::config::Config;
+use tollbridge::pipeline::Commons;
 use tollbridge::plan::Plan;
 use tollbridge::relay::{Relay, Resolver};
 
@@ -37,8 +38,8 @@ fn start(upstream: &str, more: &str) -> (Relay, String, Arc<Dns>) {
 /// Gives the listener's URL too.
 fn start_at(listen: &str, upstream: &str, more: &str) -> (Relay, String, Arc<Dns>) {
     let folder = Folder::with(&[("config.yaml", &Proxy::config(listen, upstream, more))]);
-    let plan =
-        Plan::compile(&Config::load(&folder.path().join("config.yaml")).unwrap(), 1024).unwrap();
+    let config = Config::load(&folder.path().join("config.yaml")).unwrap();
+    let plan = Plan::compile(&config, &Commons::new(Default::default()), 1024).unwrap();
     let dns = Arc::<Dns>::default();
     let asked = dns.clone();
     let resolver: Resolver = Arc::new(move |name| asked.resolve(name));

@@ -1,4 +1,4 @@
-//! Streams: slow readers, endings, and the options on their sockets.
+//! Streams: slow readers, and endings.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -6,34 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
-
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 
-const BETWEEN_STREAMS: [(Transport, Transport); 4] = [(Ws, Ws), (Ws, Tcp), (Tcp, Ws), (Tcp, Tcp)];
 /// Far more than the default `queue` and the buffers around it, and far less than is sent.
 const MEMORY_ALLOWANCE: usize = 8 << 20;
-
-#[test]
-fn both_legs_have_tcp_nodelay() {
-    each(BETWEEN_STREAMS, |(listen, upstream)| {
-        let server = Server::manual(upstream);
-        let proxy = Proxy::between(listen, &server, "");
-        let (client, far) = proxy.session(&server);
-        let process = pidfd_open(proxy.pid(), PidfdFlags::empty()).unwrap();
-        let borrow =
-            |fd| pidfd_getfd(&process, fd, PidfdGetfdFlags::empty()).expect("ptrace is permitted");
-        let sockets: Vec<socket2::Socket> =
-            proxy.descriptors().into_iter().map(|fd| borrow(fd).into()).collect();
-        for peer in [client.local(), far.local()] {
-            let leg = sockets
-                .iter()
-                .find(|it| it.peer_addr().is_ok_and(|it| it.as_socket() == Some(peer)));
-            assert!(leg.unwrap().tcp_nodelay().unwrap());
-        }
-    });
-}
 
 #[test]
 fn datagrams_for_a_reader_that_has_stopped_give_way_to_fresh_ones() {

@@ -135,6 +135,6 @@ fn nothing_is_left_once_everyone_has_gone() {
     let door = Door::new(Some(2), NO_LIMITS);
     drop([Udp, Udp, Ws, Udp].map(|transport| door.enter(transport, "192.0.2.1")));
     let state = door.gate.lock();
-    assert!(state.occupants.is_empty() && state.sessions_by_source.is_empty());
+    assert!(state.occupants.is_empty() && state.by_source.is_empty());
     assert!(state.provisional.is_empty() && state.provisional_by_source.is_empty());
 }

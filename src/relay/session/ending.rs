@@ -16,8 +16,10 @@ const FAREWELL: Duration = Duration::from_secs(5);
 impl Session {
     pub(super) async fn end(&mut self, reason: &Reason) {
         let now = clock::now();
-        self.pipeline.close(reason, now);
-        self.route.meter.closed(self.pipeline.info(), reason, now);
+        for _ in 0..self.pipeline.close(reason, now) {
+            self.count_drop(Direction::FromClient, None, &Reason::SessionClosed, now);
+        }
+        self.route.meter.closed(self.pipeline.info(), reason, self.pipeline.tags(), now);
         if *reason == Reason::ServerError {
             self.report_server(reason, now);
         }

@@ -34,6 +34,10 @@ impl Session {
         if let Poll::Ready(reason) = self.pipeline.seat().poll_dismissal(cx) {
             return Err(Stop::End(reason));
         }
+        if self.route.successor.get().is_some() {
+            self.catch_up(now).map_err(Stop::End)?;
+        }
+        self.queue_held(now).map_err(Stop::End)?;
         for from in Direction::BOTH {
             let held_back = self.is_backed_up(from);
             if !held_back {
@@ -50,6 +54,11 @@ impl Session {
                 return Err(Stop::End(Reason::Idle));
             }
             Some(Due::Idle) => return Err(Stop::End(Reason::ClientClosed)),
+            Some(Due::Tick) => {
+                let outcome = self.pipeline.tick(now);
+                outcome.and(self.queue_held(now)).map_err(Stop::End)?;
+                cx.waker().wake_by_ref();
+            }
             Some(Due::Ping) => {
                 self.sides.iter_mut().flat_map(|side| &mut side.link).for_each(|link| link.ping());
                 cx.waker().wake_by_ref();
@@ -107,7 +116,10 @@ impl Session {
 
     /// An error is why the session has to close.
     fn judge(&mut self, from: Direction, mut packet: Packet, now: Moment) -> Result<(), Reason> {
-        match self.pipeline.process(from, &mut packet, now) {
+        let verdict = self.pipeline.process(from, &mut packet, now);
+        let queued = self.queue_held(now);
+        match verdict {
+            Verdict::Pass if self.pipeline.needs_aim() => self.pipeline.hold(packet),
             Verdict::Pass => self.sides[from.reverse() as usize].outgoing.push(packet),
             Verdict::Drop(reason) => self.count_drop(from, packet.server, &reason, now),
             Verdict::Close(reason) => {
@@ -115,7 +127,35 @@ impl Session {
                 return Err(reason);
             }
         }
-        Ok(())
+        queued
+    }
+
+    /// Queues what scripts have sent, and what has waited for the server's address.
+    fn queue_held(&mut self, now: Moment) -> Result<(), Reason> {
+        if !self.pipeline.is_holding() {
+            return Ok(());
+        }
+        let shape = self.shape();
+        // A script cannot be slowed down as a sender can, and a stream cannot lose what it sends.
+        let limit = self.route.plan.rules.limits.queue.filter(|_| !shape.lossy);
+        let ceiling = limit.map(|limit| 2 * (limit + shape.largest_packet()));
+        let mut outcome = Ok(());
+        for from in Direction::BOTH {
+            while let Some((packet, released)) = self.pipeline.next_held(from, now) {
+                let queue = &mut self.sides[from.reverse() as usize].outgoing;
+                match released {
+                    Err(reason) => self.count_drop(from, packet.server, &reason, now),
+                    Ok(()) if ceiling.is_none_or(|ceiling| queue.size() < ceiling) => {
+                        queue.push(packet)
+                    }
+                    Ok(()) => {
+                        self.count_drop(from, packet.server, &Reason::QueueFull, now);
+                        outcome = Err(Reason::QueueFull);
+                    }
+                }
+            }
+        }
+        outcome
     }
 
     /// Acts on what a link said after its batch.
@@ -155,7 +195,7 @@ impl Session {
     fn pass_on(&mut self, from: Direction, cx: &mut Context, now: Moment) -> Result<(), Stop> {
         let to = from.reverse();
         let receiver = &self.sides[to as usize];
-        if receiver.link.is_none() && !receiver.outgoing.is_empty() {
+        if receiver.link.is_none() && (!receiver.outgoing.is_empty() || self.pipeline.needs_aim()) {
             return Err(Stop::NeedServer);
         }
         match self.send(from, cx, now) {
@@ -217,7 +257,9 @@ impl Session {
         let receiver = &mut self.sides[to as usize];
         match from {
             _ if receiver.input == Input::Delivered => return Err(Stop::End(closed_by(to))),
-            _ if can_half_close => receiver.link.iter_mut().for_each(|link| link.half_close()),
+            _ if can_half_close && receiver.link.is_some() => {
+                receiver.link.iter_mut().for_each(|link| link.half_close())
+            }
             Direction::FromClient => self.timers.hurry(LAST_ANSWER, now),
             Direction::FromServer => return Err(Stop::End(Reason::ServerClosed)),
         }
@@ -228,7 +270,7 @@ impl Session {
     /// unless the route has another to try.
     fn bounced(&mut self, reason: &Reason, cx: &mut Context, now: Moment) -> Result<(), Stop> {
         self.report_server(reason, now);
-        if self.route.servers.pool(self.offset).has_alternatives() {
+        if self.route.servers.pool(self.listener.offset).has_alternatives() {
             (self.sides[SERVER].link, self.lease) = (None, None);
             return Err(Stop::NeedServer);
         }

@@ -12,14 +12,14 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use super::brief::Route;
 use super::clock;
 use super::dial::{Connection, Dialer};
 use super::pool::Lease;
 use super::timers::Timers;
-use super::worker::Route;
 use crate::config::Listener;
-use crate::model::{Direction, Reason, Request, SessionInfo, Transport};
-use crate::pipeline::{Pipeline, Shape, Target};
+use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
+use crate::pipeline::{Pipeline, Refusal, Shape, Target};
 use crate::policy::Stranger;
 use crate::transport::udp::UdpLink;
 use crate::transport::{CloseFrame, Link, Queue, upstream_failure};
@@ -33,8 +33,7 @@ pub struct Session {
     pipeline: Pipeline,
     timers: Timers,
     route: Rc<Route>,
-    /// How far into its port range the client's port is.
-    offset: u16,
+    listener: Listener,
     lease: Option<Lease>,
     _stranger: Option<Arc<Stranger>>,
     /// What a WebSocket peer said as it left, for a WebSocket on the other side.
@@ -62,7 +61,7 @@ enum Input {
 
 /// Why relaying has stopped.
 enum Stop {
-    /// A packet is ready for a server that there is no link to.
+    /// A packet is ready for a server that there is no link to, or a script has just chosen one.
     NeedServer,
     End(Reason),
 }
@@ -88,20 +87,15 @@ impl Session {
             request,
             claims: OnceLock::new(),
         });
-        let (rules, now) = (&route.plan.rules, clock::now());
-        let pipeline =
-            Pipeline::open(rules.clone(), route.scripts.as_ref(), listener, info.clone(), now)
-                .inspect_err(|reason| {
-                    let named =
-                        info.request.as_ref().and_then(|it| it.path().strip_prefix(&listener.path));
-                    report_refusal(route, &info, reason, named.and_then(Target::entry_for_path));
-                })?;
+        let (rules, now) = (route.plan.rules.clone(), clock::now());
+        let pipeline = Pipeline::open(rules, route.scripts.as_ref(), listener, info.clone(), now)
+            .map_err(|refusal| report_refusal(route, &info, refusal))?;
         Ok(Box::new(Self {
             sides: Default::default(),
             pipeline,
-            timers: Timers::new(rules.limits.idle(transport), now),
+            timers: Timers::new(now),
             route: route.clone(),
-            offset: listener.offset,
+            listener: listener.clone(),
             lease: None,
             _stranger: None,
             last_words: None,
@@ -121,19 +115,23 @@ impl Session {
 
     /// Turns away a client that was admitted but never started.
     pub fn refuse(&mut self, reason: &Reason) {
-        self.pipeline.close(reason, clock::now());
-        let entry = match self.pipeline.target() {
-            Target::Named { transport, host, port } => Some(format!("{transport}://{host}:{port}")),
+        self.pipeline.refuse(reason, clock::now());
+        let wanted = match self.pipeline.target() {
+            Target::Named { destination, .. } => Some(destination.clone()),
             _ => None,
         };
-        report_refusal(&self.route, self.pipeline.info(), reason, entry);
+        report_refusal(
+            &self.route,
+            self.pipeline.info(),
+            Refusal { reason: reason.clone(), wanted },
+        );
     }
 
     /// Relays in a task of its own, which holds none of the handshake's memory.
     pub fn start(mut self: Box<Self>, client: Box<dyn Link>) {
         self.sides[CLIENT].link = Some(client);
         let active = self.route.meter.opened(self.pipeline.info(), clock::now());
-        self.timers.heard(clock::now());
+        self.set_timers(clock::now());
         tokio::task::spawn_local(async move {
             let reason = self.relay().await;
             Box::pin(self.end(&reason)).await;
@@ -161,12 +159,17 @@ impl Session {
             self.sides[SERVER].link = Some(Box::new(link));
             return Ok(None);
         }
-        let mut dialer = Dialer::new(&route, target, self.offset);
+        if let Target::Undecided(_) = target {
+            // Forwarding stops for want of a server once a script has chosen one.
+            return Ok(None);
+        }
+        let mut dialer = Dialer::new(&route, target, self.listener.offset);
         loop {
             let address = self.unless_dismissed(dialer.next()).await??;
             self.pipeline.aim(address);
             // A datagram may be forged, so it costs a socket only once the pipeline has passed it.
             if self.sides[CLIENT].link.is_some()
+                && self.shape().lossy
                 && let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await
             {
                 return Err(reason);
@@ -189,6 +192,31 @@ impl Session {
         }
     }
 
+    /// Moves to the route that reloads have put in the place of this session's.
+    #[cold]
+    fn catch_up(&mut self, now: Moment) -> Result<(), Reason> {
+        let mut route = self.route.clone();
+        while let Some(successor) = route.successor.get().cloned() {
+            route = successor.ok_or(Reason::RouteChanged)?;
+        }
+        let listener =
+            route.servers.listener_like(&self.listener).ok_or(Reason::RouteChanged)?.clone();
+        self.pipeline.carry_over(
+            route.plan.rules.clone(),
+            route.scripts.as_ref(),
+            &listener,
+            now,
+        )?;
+        (self.route, self.listener) = (route, listener);
+        self.set_timers(now);
+        Ok(())
+    }
+
+    fn set_timers(&mut self, now: Moment) {
+        let ticks = self.route.scripts.as_ref().is_some_and(|scripts| scripts.ticks());
+        self.timers.set(self.route.plan.rules.limits.idle(self.listener.transport), ticks, now);
+    }
+
     fn transport(&self, sender: Direction) -> Transport {
         match sender {
             Direction::FromClient => self.pipeline.info().transport,
@@ -197,20 +225,19 @@ impl Session {
     }
 }
 
-/// `entry` is the entry of `allow` that covers what the client named.
-fn report_refusal(route: &Route, client: &SessionInfo, reason: &Reason, entry: Option<String>) {
+fn report_refusal(
+    route: &Route,
+    client: &SessionInfo,
+    Refusal { reason, wanted }: Refusal,
+) -> Reason {
     let request = client.request.as_ref();
     let rule = match reason {
         Reason::OriginDenied => {
             Some(format!("origins: [{}]", request.and_then(Request::origin).unwrap_or("none")))
         }
-        _ => entry.filter(|_| reason.wants_allow()).map(|entry| format!("allow: [{entry}]")),
+        _ => wanted.filter(|_| reason.wants_allow()).map(|entry| format!("allow: [{entry}]")),
     };
-    route.meter.refused(
-        client.client,
-        reason,
-        request.map(Request::path),
-        rule.as_deref(),
-        clock::now(),
-    );
+    let path = request.map(Request::path);
+    route.meter.refused(client.client, &reason, path, rule.as_deref(), clock::now());
+    reason
 }

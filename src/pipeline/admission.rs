@@ -1,0 +1,235 @@
+//! Whether a client gets a session, and whether it keeps it when the rules change.
+
+use std::mem::discriminant;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Pipeline, Rules, Target, addressing};
+use crate::config::{Destination, Listener, Upstream};
+use crate::model::{Bucket, Moment, Reason, SessionInfo, Transport};
+use crate::policy::{self, Applicant, Seat, Ticket};
+use crate::script::{Effects, ScriptSession, Scripts};
+
+#[derive(Debug, PartialEq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// The server that the client was after, if that is what was refused.
+    pub wanted: Option<Destination>,
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self { reason, wanted: None }
+    }
+}
+
+/// A client on its way in.
+struct Candidate<'a> {
+    rules: &'a Rules,
+    listener: &'a Listener,
+    info: &'a Rc<SessionInfo>,
+    now: Moment,
+}
+
+impl Pipeline {
+    /// Admits a client, or says why not. No server has been contacted either way.
+    ///
+    /// The cheapest checks come first, and keys are tried only within `connects_per_second`.
+    pub fn open(
+        rules: Arc<Rules>,
+        scripts: Option<&Rc<Scripts>>,
+        listener: &Listener,
+        info: Rc<SessionInfo>,
+        now: Moment,
+    ) -> Result<Self, Refusal> {
+        let candidate = Candidate { rules: &rules, listener, info: &info, now };
+        candidate.check_address_and_origin()?;
+        let applicant = rules.gate.apply(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
+        let ticket = candidate.ticket()?;
+        let target = candidate.target(ticket.as_ref())?;
+        let spent = candidate.spend(ticket)?;
+
+        let (mut hooks, mut effects) = (None, Effects::default());
+        let seated = candidate.ask_scripts(scripts, target, &mut hooks, &mut effects);
+        let (target, seat) = seated
+            .and_then(|target| Ok((target, candidate.sit(applicant)?)))
+            .inspect_err(|refusal| {
+                hooks.iter_mut().for_each(|hooks| hooks.on_close(&refusal.reason, now));
+                spent.iter().for_each(|id| rules.commons.store.refund_ticket(id));
+            })?;
+
+        let mut pipeline = Self {
+            shape: rules.shape(info.transport, target.transport(), None),
+            target: target.clone(),
+            rules,
+            info,
+            seat,
+            scripts: hooks,
+            server: None,
+            destinations: None,
+            held: Default::default(),
+            packets: Bucket::default(),
+            bytes: Bucket::default(),
+            first_passed: None,
+            seen: [false; 2],
+            tags: Vec::new(),
+            ticket: spent,
+        };
+        pipeline.settle_on(target);
+        pipeline.apply(effects, None, now)?;
+        Ok(pipeline)
+    }
+
+    /// Ends a session that never began, so that its ticket is still good.
+    pub fn refuse(&mut self, reason: &Reason, now: Moment) {
+        self.close(reason, now);
+        self.ticket.take().inspect(|id| self.rules.commons.store.refund_ticket(id));
+    }
+
+    /// Moves a live session under the rules and scripts of a reload. An error closes it.
+    ///
+    /// Its token or ticket is not looked at again, and caps on sessions hold only for newcomers.
+    pub fn carry_over(
+        &mut self,
+        rules: Arc<Rules>,
+        scripts: Option<&Rc<Scripts>>,
+        listener: &Listener,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let same_transport = match (&rules.upstream, &self.target) {
+            (Upstream::Fixed(servers), Target::Fixed(transport)) => {
+                servers[0].transport == *transport
+            }
+            _ => true,
+        };
+        if discriminant(&rules.upstream) != discriminant(&self.rules.upstream) || !same_transport {
+            return Err(Reason::RouteChanged);
+        }
+        Candidate { rules: &rules, listener, info: &self.info, now }.check_address_and_origin()?;
+        if rules.tickets.is_some() && self.info.claims.get().is_none() {
+            return Err(Reason::TicketMissing);
+        }
+        if let (Target::Named { .. }, Some(server)) = (&self.target, &mut self.server) {
+            *server = rules.judge(&self.target, server.address)?;
+        }
+        if let Some(destinations) = &mut self.destinations {
+            destinations.review(rules.limits.destinations, |to| rules.judge(&self.target, to).ok());
+        }
+        self.seat.set_limits(self.info.client.ip(), rules.per_ip(&self.info), now)?;
+        self.shape = rules.reshape(self.shape, self.info.transport, self.target.transport());
+        self.scripts = match (scripts, self.scripts.take()) {
+            (Some(new), Some(old)) => Some(new.adopt(old)?),
+            (Some(new), None) => Some(new.attach(self.info.clone())?),
+            (None, _) => None,
+        };
+        if let Some(scripts) = &mut self.scripts {
+            scripts.let_choose_server(matches!(self.target, Target::Undecided(_)));
+        }
+        self.rules = rules;
+        Ok(())
+    }
+}
+
+impl Candidate<'_> {
+    fn check_address_and_origin(&self) -> Result<(), Reason> {
+        if !self.rules.admits_address(self.info.client.ip()) {
+            return Err(Reason::ClientDenied);
+        }
+        self.check_ban()?;
+        let (origins, bound) = (self.rules.origins.as_deref(), self.listener.address.ip());
+        match &self.info.request {
+            Some(request) if !policy::admits_origin(origins, bound, request.origin()) => {
+                Err(Reason::OriginDenied)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_ban(&self) -> Result<(), Reason> {
+        if self.rules.commons.store.is_banned(self.info.client.ip(), self.now) {
+            return Err(Reason::Banned);
+        }
+        Ok(())
+    }
+
+    fn ticket(&self) -> Result<Option<Ticket>, Reason> {
+        let Some(key) = &self.rules.tickets else { return Ok(None) };
+        let jwt = self.query("ticket").ok_or(Reason::TicketMissing)?;
+        let date = self.rules.commons.store.calendar.unix(self.now);
+        policy::verify_ticket(key, &jwt, &self.info.route, date).map(Some)
+    }
+
+    fn target(&self, ticket: Option<&Ticket>) -> Result<Target, Refusal> {
+        match &self.rules.upstream {
+            Upstream::Fixed(servers) => Ok(Target::Fixed(servers[0].transport)),
+            Upstream::Prefix => Ok(Target::Prefix),
+            Upstream::Script => Ok(Target::Undecided(self.rules.likely_transport)),
+            Upstream::Path => {
+                let path = self
+                    .info
+                    .request
+                    .as_ref()
+                    .and_then(|it| it.path().strip_prefix(&self.listener.path));
+                self.rules.name(
+                    path.and_then(addressing::read_path).ok_or(Reason::BadDestination)?,
+                    false,
+                )
+            }
+            Upstream::Token(tokens) => {
+                let token = self.query("token").ok_or(Reason::TokenMissing)?;
+                self.rules.name([tokens.find(&token).ok_or(Reason::TokenUnknown)?.clone()], true)
+            }
+            Upstream::Ticket => {
+                let named = ticket.and_then(|ticket| ticket.destination.clone());
+                self.rules.name([named.ok_or(Reason::TicketMalformed)?], true)
+            }
+        }
+    }
+
+    /// Shows the ticket's claims to scripts and, if it is good for one use, uses it and gives its id.
+    fn spend(&self, ticket: Option<Ticket>) -> Result<Option<Box<str>>, Reason> {
+        let Some(Ticket { claims, id, expires, .. }) = ticket else { return Ok(None) };
+        self.info.claims.get_or_init(|| claims);
+        let store = &self.rules.commons.store;
+        id.map(|id| store.spend_ticket(&id, expires, self.now).map(|()| id.into())).transpose()
+    }
+
+    /// Runs `on_connect`, which on a `script` route may choose the server.
+    fn ask_scripts(
+        &self,
+        scripts: Option<&Rc<Scripts>>,
+        target: Target,
+        hooks: &mut Option<ScriptSession>,
+        effects: &mut Effects,
+    ) -> Result<Target, Refusal> {
+        let undecided = matches!(target, Target::Undecided(_));
+        if let Some(scripts) = scripts {
+            let hooks = hooks.insert(scripts.attach(self.info.clone())?);
+            hooks.let_choose_server(undecided);
+            let outcome = hooks.on_connect(self.now, effects);
+            if let Some((duration, reason)) = effects.ban.take() {
+                let provisional = self.info.transport == Transport::Udp && !effects.verified;
+                self.rules.ban(self.info, provisional, duration, &reason, self.now);
+            }
+            outcome?;
+        }
+        match effects.connect_to.take() {
+            Some(destination) => self.rules.name([destination], false),
+            None if undecided && !scripts.is_some_and(|it| it.runs_after_connect()) => {
+                Err(Reason::NoDestination.into())
+            }
+            None => Ok(target),
+        }
+    }
+
+    fn sit(&self, applicant: Applicant) -> Result<Seat, Reason> {
+        let seat = applicant.sit()?;
+        // A ban that another worker placed just now has found no seat of ours to dismiss.
+        self.check_ban().map(|()| seat)
+    }
+
+    fn query(&self, key: &str) -> Option<String> {
+        let mut query = self.info.request.as_ref()?.query();
+        query.find_map(|(name, value)| (name == key).then(|| value.into_owned()))
+    }
+}

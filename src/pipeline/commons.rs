@@ -1,0 +1,59 @@
+//! What holds for the whole process, whatever the route, and outlives every reload.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use crate::metrics::Metrics;
+use crate::model::{Moment, Reason};
+use crate::policy::{Gate, Own, Strangers};
+use crate::script;
+use crate::store::Store;
+
+pub struct Commons {
+    pub own: Own,
+    pub store: Arc<Store>,
+    pub metrics: Arc<Metrics>,
+    pub scripts: Arc<script::Shared>,
+    pub(super) strangers: Strangers,
+    /// By route. A gate lasts as long as its route, or the last of its sessions.
+    gates: Mutex<HashMap<Arc<str>, Weak<Gate>>>,
+}
+
+impl Commons {
+    pub fn new(store: Store) -> Arc<Self> {
+        let store = Arc::new(store);
+        Arc::new(Self {
+            own: Own::default(),
+            metrics: Arc::default(),
+            scripts: Arc::new(script::Shared::new(store.clone())),
+            store,
+            strangers: Strangers::default(),
+            gates: Mutex::default(),
+        })
+    }
+
+    pub fn gates(&self) -> Vec<Arc<Gate>> {
+        self.gates
+            .lock()
+            .expect("no panic under this lock")
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    pub(super) fn gate(&self, route: &Arc<str>) -> Arc<Gate> {
+        let mut gates = self.gates.lock().expect("no panic under this lock");
+        gates.retain(|_, gate| gate.strong_count() > 0);
+        let gate = gates.get(route).and_then(Weak::upgrade).unwrap_or_default();
+        gates.insert(route.clone(), Arc::downgrade(&gate));
+        gate
+    }
+
+    /// Keeps the address out of every route, and closes the sessions that it has.
+    pub(super) fn ban(&self, client: IpAddr, duration: Duration, reason: &Reason, now: Moment) {
+        self.store.ban(client, duration, reason, now);
+        self.gates().iter().for_each(|gate| gate.dismiss_address(client, &Reason::Banned));
+    }
+}

@@ -1,0 +1,77 @@
+//! Carries out what scripts ask for beside a verdict.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::{Pipeline, Rules, Target};
+use crate::model::{Moment, Packet, Reason, SessionInfo};
+use crate::script::Effects;
+
+/// How many tags a session keeps. Further keys are ignored.
+const TAGS: usize = 16;
+
+impl Pipeline {
+    /// `server` is that of the packet that the hook was called for. An error closes the session.
+    pub(super) fn apply(
+        &mut self,
+        effects: Effects,
+        server: Option<SocketAddr>,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let Effects { verified, ban, connect_to, sends, tags } = effects;
+        if verified {
+            self.seat.verify();
+        }
+        if let Some((duration, reason)) = ban {
+            self.rules.ban(&self.info, self.seat.is_provisional(), duration, &reason, now);
+        }
+        for (key, value) in tags {
+            match self.tags.iter().position(|(known, _)| *known == key) {
+                Some(index) => self.tags[index].1 = value,
+                None if self.tags.len() < TAGS => self.tags.push((key, value)),
+                None => {}
+            }
+        }
+        for (from, data) in sends {
+            // Under `prefix` even a packet for the client has to name a server.
+            let server = server.or_else(|| self.destinations.as_ref()?.latest());
+            self.held[from as usize].push_back(Packet { server, ..Packet::new(data) });
+        }
+        if let (Some(destination), Target::Undecided(_)) = (connect_to, &self.target) {
+            self.settle_on(
+                self.rules.name([destination], false).map_err(|refusal| refusal.reason)?,
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Rules {
+    /// Bans the client's address, unless that could hit someone else. Its session ends either way.
+    pub(super) fn ban(
+        &self,
+        client: &SessionInfo,
+        provisional: bool,
+        duration: Duration,
+        reason: &Reason,
+        now: Moment,
+    ) {
+        let ip = client.client.ip();
+        if provisional {
+            self.metrics.ban_withheld(
+                client,
+                "its UDP session is provisional, so the address may be forged",
+                now,
+            );
+        } else if self.is_shared(ip) {
+            self.metrics.ban_withheld(
+                client,
+                "it is in `clients.shared`, so other players may be behind it",
+                now,
+            );
+        } else {
+            self.commons.ban(ip, duration, reason, now);
+            self.metrics.banned(client, duration, reason, now);
+        }
+    }
+}

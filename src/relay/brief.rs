@@ -1,0 +1,56 @@
+//! A plan as the workers are told it, and a route as one of them has it.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::Resolver;
+use super::dial::Servers;
+use crate::metrics::Meter;
+use crate::plan::{self, Plan, Port};
+use crate::script::{LoadError, Scripts};
+
+#[derive(Default)]
+pub struct Brief {
+    routes: Vec<(plan::Route, Arc<Servers>)>,
+    pub ports: Vec<Port>,
+    pub handshakes: usize,
+}
+
+/// In the plan's order.
+pub type Routes = Rc<[Rc<Route>]>;
+
+pub struct Route {
+    pub plan: plan::Route,
+    pub servers: Arc<Servers>,
+    pub scripts: Option<Rc<Scripts>>,
+    pub meter: Meter,
+    /// Set by a reload, to the route of the same name if there still is one. Each session moves
+    /// over on its next turn.
+    pub successor: OnceCell<Option<Rc<Route>>>,
+}
+
+impl Brief {
+    /// `ports` are the plan's, as they were bound.
+    pub fn new(plan: &Plan, ports: Vec<Port>, resolver: &Resolver, earlier: &Self) -> Self {
+        let with_servers = |(index, route): (usize, &plan::Route)| {
+            let earlier = earlier.routes.iter().find(|(known, _)| known.name == route.name);
+            let earlier = earlier.map(|(_, servers)| &**servers);
+            (
+                route.clone(),
+                Arc::new(Servers::new(index, &route.rules, &ports, resolver.clone(), earlier)),
+            )
+        };
+        let routes = plan.routes.iter().enumerate().map(with_servers).collect();
+        Self { routes, ports, handshakes: plan.descriptors.handshakes }
+    }
+
+    /// The routes, for the calling thread.
+    pub fn load_routes(&self) -> Result<Routes, LoadError> {
+        let load = |(plan, servers): (plan::Route, _)| {
+            let (scripts, meter) = (plan.load_scripts()?, Meter::new(plan.rules.metrics.clone()));
+            Ok(Rc::new(Route { plan, servers, scripts, meter, successor: OnceCell::new() }))
+        };
+        self.routes.iter().cloned().map(load).collect()
+    }
+}
