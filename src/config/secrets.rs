@@ -25,8 +25,8 @@ pub fn mask(text: &str) -> String {
             hidden[value(text, anchor.end, indent(text, anchor.start))].fill(true);
         }
     }
-    for (key, _) in keys(text).filter(|(key, _)| PLAIN.contains(&&text[key.clone()])) {
-        hidden[key].fill(false);
+    for (key, value) in keys(text).filter(|(key, _)| PLAIN.contains(&&text[key.clone()])) {
+        hidden[key.start..value].fill(false);
     }
     let shown = |(at, character): (usize, char)| {
         if hidden[at] && !character.is_whitespace() { '*' } else { character }
@@ -39,7 +39,12 @@ fn secret_values(text: &str) -> Vec<Range<usize>> {
     for (key, start) in keys(text) {
         let name = text[key.clone()].to_ascii_lowercase();
         let is_telling = name == "with" || TELLING.iter().any(|word| name.contains(word));
-        if !is_telling || values.last().is_some_and(|last| last.contains(&key.start)) {
+        // A quote under a hidden key may run on past that key's block, so later lines are read too.
+        let is_covered = |last: &Range<usize>| {
+            last.end == text.len()
+                || last.contains(&key.start) && !text[last.start..key.start].contains('\n')
+        };
+        if !is_telling || values.last().is_some_and(is_covered) {
             continue;
         }
         let range = value(text, start, indent(text, key.start));

@@ -9,6 +9,8 @@ mod own;
 mod special;
 mod strangers;
 mod ticket;
+#[cfg(test)]
+mod ticket_tests;
 
 pub use crate::config::unwrap_ipv4;
 pub use destination::{Admitted, Allow};

@@ -1,8 +1,10 @@
 //! The reader as its users meet it: text in, and a config or messages out.
 
 mod accepted;
+mod access;
 mod files;
 mod refused;
+mod secrecy;
 
 use std::path::Path;
 
