@@ -1,6 +1,7 @@
 //! What a typical filter costs for each packet, against the least that calling Lua can cost.
 //!
-//! `cargo bench --bench script` fails if the filter takes more than five times an empty hook.
+//! `cargo bench --bench script` fails if the filter takes more than five times an empty hook that
+//! is handed the packet.
 
 use std::hint::black_box;
 use std::process::ExitCode;
@@ -28,33 +29,59 @@ function on_packet(packet, session)
 end
 "#;
 
+/// The same work with no host around it: no objects, no checks and no handler for errors.
+const BARE_FILTER: &str = r#"
+local unpack = string.unpack
+return function(data, state)
+  if #data > 1400 then return "oversize" end
+  local kind, flags, sequence = unpack("<BBI2", data, 1)
+  if kind == 255 and flags == 255 and sequence == 65535 then return "marker" end
+  state.packets = (state.packets or 0) + 1
+end
+"#;
+
+const EMPTY_HOOK: &str = "return function(packet, session) end";
+const PACKET: [u8; 100] = [1; 100];
+
+type Case = Box<dyn FnMut()>;
+
 fn main() -> ExitCode {
-    let (mut empty, mut filter) = (empty_hook(), typical_filter());
-    // In turns, so that whatever else the machine does slows both alike.
-    let (empty, filter) = (0..ROUNDS).map(|_| (nanos(&mut empty), nanos(&mut filter))).unzip();
-    let (empty, filter) = (median(empty), median(filter));
-    println!("empty hook, through mlua        {empty:6.0} ns");
-    println!("typical filter, through the host{filter:6.0} ns");
-    println!("ratio                           {:6.2} (at most {MOST_RATIO})", filter / empty);
+    let mut cases = [
+        ("empty hook, handed no new packet", through_mlua(EMPTY_HOOK, None)),
+        ("empty hook, handed the packet", through_mlua(EMPTY_HOOK, Some(&PACKET))),
+        ("the filter's work, without the host", through_mlua(BARE_FILTER, Some(&PACKET))),
+        ("typical filter, through the host", through_the_host()),
+    ];
+    // In turns, so that whatever else the machine does slows all alike.
+    let rounds: Vec<_> =
+        (0..ROUNDS).map(|_| cases.each_mut().map(|(_, case)| nanos(case))).collect();
+    let medians = std::array::from_fn(|case| median(rounds.iter().map(|round| round[case])));
+    for ((name, _), nanos) in cases.iter().zip(medians) {
+        println!("{name:36}{nanos:6.0} ns");
+    }
+    let [call, empty, _, filter] = medians;
+    println!("ratio to a hook handed no new packet{:6.2}", filter / call);
+    println!("ratio to a hook handed the packet   {:6.2} (at most {MOST_RATIO})", filter / empty);
     if filter / empty <= MOST_RATIO { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Under the host's instruction hook and memory limit. Its two arguments are made beforehand.
-fn empty_hook() -> impl FnMut() {
+/// `Function::call`, under the host's instruction hook and memory limit. The session is a table
+/// made beforehand. The packet is a string, the cheapest form in which Lua can be handed one.
+fn through_mlua(source: &str, packet: Option<&'static [u8]>) -> Case {
     let lua = Lua::new();
     let every_tick = HookTriggers::new().every_nth_instruction(TICK);
     lua.set_global_hook(every_tick, |_, _| Ok(VmState::Continue)).unwrap();
     lua.set_memory_limit(MEMORY).unwrap();
-    let hook: Function = lua.load("function(packet, session) end").eval().unwrap();
-    let (packet, session) = (lua.create_table().unwrap(), lua.create_table().unwrap());
-    move || {
-        let _alive = &lua;
-        hook.call::<()>((&packet, &session)).unwrap();
-    }
+    let hook: Function = lua.load(source).eval().unwrap();
+    let (unchanged, session) = (lua.create_table().unwrap(), lua.create_table().unwrap());
+    Box::new(move || match packet {
+        Some(data) => hook.call((lua.create_string(data).unwrap(), &session)).unwrap(),
+        None => hook.call((&unchanged, &session)).unwrap(),
+    })
 }
 
-/// As the pipeline calls it, on a packet of 100 bytes.
-fn typical_filter() -> impl FnMut() {
+/// As the pipeline calls it.
+fn through_the_host() -> Case {
     let script = Script::built_in("filter.lua", TYPICAL_FILTER.as_bytes());
     let metrics = Metrics::default().route("bench");
     let scripts = Scripts::load(&[script], Fallback::Drop, &metrics, &Arc::default()).unwrap();
@@ -68,22 +95,23 @@ fn typical_filter() -> impl FnMut() {
         claims: Default::default(),
     };
     let mut session = scripts.attach(Rc::new(info)).unwrap();
-    let mut packet = Packet::copy_of(&[1; 100]);
-    move || {
+    let mut packet = Packet::copy_of(&PACKET);
+    Box::new(move || {
         let (from, mut effects) = (Direction::FromClient, Effects::default());
         let verdict = session.on_packet(from, &mut packet, Moment::START, &mut effects);
         assert_eq!(verdict, Verdict::Pass);
         black_box(effects);
-    }
+    })
 }
 
-fn nanos(call: &mut impl FnMut()) -> f64 {
+fn nanos(call: &mut Case) -> f64 {
     let start = Instant::now();
     (0..CALLS_PER_ROUND).for_each(|_| call());
     start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS_PER_ROUND)
 }
 
-fn median(mut rounds: Vec<f64>) -> f64 {
+fn median(rounds: impl Iterator<Item = f64>) -> f64 {
+    let mut rounds: Vec<_> = rounds.collect();
     rounds.sort_by(f64::total_cmp);
     rounds[rounds.len() / 2]
 }

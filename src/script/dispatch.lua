@@ -1,7 +1,10 @@
 -- Stands between Rust and one script: holds its `packet` and `session` objects and calls its hooks.
 --
 -- Both objects are empty tables, so that every assignment is caught. Their metatable's `__index` is
--- the table of their fields during a call, which costs no call into Rust, and an error after it.
+-- the table of their fields during a call, which costs no call into Rust, and an error in others.
+--
+-- What runs for every packet assigns one value at a time and tests as little as it can: under the
+-- budget's hook, each instruction is dear.
 
 ---@class Host
 ---@field globals table the script's
@@ -23,7 +26,7 @@ local function stale_packet()
   error("this packet was kept from another call; keep packet.data instead")
 end
 
-local packet_meta = { __metatable = "packet", __index = stale_packet }
+local packet_meta = { __metatable = "packet", __index = fields }
 local packet = setmetatable({}, packet_meta)
 
 function packet_meta.__newindex()
@@ -40,11 +43,11 @@ function fields.byte(self, first, last)
   return library.string.byte(self.data, first, last)
 end
 
--- The sizes of short formats that always read the same few bytes. Formats may be built from
--- packets, so the table starts afresh when it is full.
+-- For short formats that always read the same few bytes: how far the last is from the first.
+-- Formats may be built from packets, so the table starts afresh when it is full.
 ---@type table<string, integer>
-local sizes, sizes_known = {}, 0
-local MOST_SIZES, LONGEST_FORMAT, LARGEST_SIZE = 256, 32, 256
+local reaches, formats_known = {}, 0
+local MOST_FORMATS, LONGEST_FORMAT, LARGEST_SIZE = 256, 32, 256
 
 ---@param format string
 local function check_format(format)
@@ -56,8 +59,8 @@ local function check_format(format)
   if not ok then error("bad format for packet:unpack: " .. string.match(size, ": (.*)")) end
   if fixed ~= format or #format > LONGEST_FORMAT or size > LARGEST_SIZE then return end
   if string.find(format, "!", 1, true) then return end -- Padding depends on the position.
-  if sizes_known == MOST_SIZES then sizes, sizes_known = {}, 0 end
-  sizes[format], sizes_known = size, sizes_known + 1
+  if formats_known == MOST_FORMATS then reaches, formats_known = {}, 0 end
+  reaches[format], formats_known = size - 1, formats_known + 1
 end
 
 ---@param ok boolean
@@ -74,7 +77,7 @@ end
 ---@param data string
 ---@param position integer
 local function unpack_with_care(format, data, position)
-  if not sizes[format] then check_format(format) end
+  if not reaches[format] then check_format(format) end
   if not math.tointeger(position) then error("the position must be an integer") end
   if position < -#data then return nil end
   return nil_if_short(library.pcall(library.string.unpack, format, data, position))
@@ -83,13 +86,14 @@ end
 ---@param format string
 ---@param position? integer
 function fields.unpack(self, format, position)
-  if self ~= packet then error("write packet:unpack(...), with a colon") end
-  local data, size = self.data, sizes[format]
-  if position == nil then position = 1 end
-  if size and position >= 1 and position <= #data - size + 1 then
-    return unpack(format, data, position)
+  local reach = reaches[format]
+  if not position then position = 1 end
+  if reach and position >= 1 then
+    local data = self.data
+    if position <= #data - reach then return unpack(format, data, position) end
   end
-  return unpack_with_care(format, data, position)
+  if self ~= packet then error("write packet:unpack(...), with a colon") end
+  return unpack_with_care(format, self.data, position)
 end
 
 -- Sessions. Each is held by its metatable, which also has the object at [1] and its fields at [2].
@@ -161,14 +165,14 @@ end
 -- Also called from Rust after a failure, since a call out of budget may stop anywhere.
 ---@param key integer
 function dispatch.leave(key)
-  sessions[key].__index, packet_meta.__index = stale_session, stale_packet
+  sessions[key].__index, packet_meta.__index = stale_session, fields
 end
 
 ---@param hook function
 ---@param key integer
 local function call_for_session(hook, key, ...)
   local meta = sessions[key]
-  meta.__index, string_meta.__index = meta[2], own_string
+  meta.__index, packet_meta.__index, string_meta.__index = meta[2], stale_packet, own_string
   local ok, first, second = xpcall(hook, blame, meta[1], ...)
   dispatch.leave(key)
   if not ok or first ~= nil or second ~= nil then fail(ok, first) end
@@ -184,10 +188,13 @@ function dispatch.on_close(key, reason) call_for_session(hooks.on_close, key, re
 ---@param data string
 function dispatch.on_packet(key, from, data)
   local meta = sessions[key]
-  fields.from, fields.len, fields.data = from, #data, data
-  meta.__index, packet_meta.__index, string_meta.__index = meta[2], fields, own_string
+  fields.from = from
+  fields.len = #data
+  fields.data = data
+  meta.__index = meta[2]
+  string_meta.__index = own_string
   local ok, first, second = xpcall(hooks.on_packet, blame, packet, meta[1])
-  meta.__index, packet_meta.__index = stale_session, stale_packet
+  meta.__index = stale_session
   if not ok or first ~= nil or second ~= nil then fail(ok, first) end
 end
 
