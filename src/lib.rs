@@ -8,6 +8,7 @@ compile_error!("Tollbridge runs on Linux. Elsewhere, use the container image or 
 pub mod admin;
 pub mod cli;
 pub mod config;
+pub mod decode;
 pub mod demo;
 pub mod metrics;
 pub mod model;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Clients, Destination, Listener, Script, Server};
+use super::{Clients, Decoder, Destination, Listener, Script, Server};
 
 impl Default for Clients {
     /// Where a front end, a container's gateway or a carrier's NAT is likely to be.
@@ -29,7 +29,16 @@ impl Script {
     /// A script that is no file, with no settings.
     pub fn built_in(name: &str, source: &[u8]) -> Self {
         let (name, source, files) = (name.into(), source.into(), Arc::default());
-        Self { name, source, params: Vec::new(), from: None, folder: None, files }
+        Self { name, source, params: Vec::new(), from: None, messages: None, folder: None, files }
+    }
+}
+
+impl fmt::Debug for Decoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Native(protocol) => f.write_str(&protocol.name()),
+            Self::Lua(script) => f.write_str(&script.name),
+        }
     }
 }
 

@@ -53,6 +53,8 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             framing,
             origins,
             clients: clients.unwrap_or_default(),
+            decoders: None,
+            malformed: None,
             scripts: scripts.unwrap_or_default(),
             on_script_error: on_script_error.unwrap_or_default(),
             limits: limits.unwrap_or_default(),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::{Files, Tickets, Tokens};
+use crate::decode::SharedProtocol;
 use crate::model::{Direction, Transport};
 
 #[derive(Clone, Debug)]
@@ -60,6 +61,9 @@ pub struct Route {
     /// Unset: any on a public listener; only loopback origins, or none, on a loopback one.
     pub origins: Option<Vec<Origin>>,
     pub clients: Clients,
+    pub decoders: Option<Decoders>,
+    /// Unset: `drop` for decoders that the operator wrote, and `pass` for built-in ones.
+    pub malformed: Option<Fallback>,
     pub scripts: Vec<Script>,
     pub on_script_error: Fallback,
     pub limits: Limits,
@@ -184,10 +188,28 @@ pub struct Script {
     pub params: Vec<(String, Param)>,
     /// The only direction whose packets enter the script, if not both.
     pub from: Option<Direction>,
+    /// The only messages that enter the script, with their packets, if not all.
+    pub messages: Option<Vec<String>>,
     /// Where `require` looks. A script that is built in has none.
     pub folder: Option<PathBuf>,
     /// What `require` reads through.
     pub files: Arc<Files>,
+}
+
+/// A route's `decoder`.
+#[derive(Clone, Debug)]
+pub struct Decoders {
+    pub named: Vec<Decoder>,
+    pub auto: bool,
+    /// Differs whenever the names, the settings or a file's bytes do.
+    pub fingerprint: u64,
+}
+
+#[derive(Clone)]
+pub enum Decoder {
+    /// Built in, or a schema.
+    Native(SharedProtocol),
+    Lua(Script),
 }
 
 /// What becomes of a packet that could not be judged.

@@ -1,0 +1,24 @@
+//! The decoders that are known by name.
+
+use super::{Defaults, Settings, SharedProtocol};
+
+type Make = fn(&mut dyn Settings) -> SharedProtocol;
+
+/// In the order in which `auto` asks them: those with the plainest marks first.
+#[rustfmt::skip]
+pub const BUILT_IN: &[(&str, Make)] = &[
+    // Plain bytes
+
+    // Server queries
+
+    // Bit streams
+];
+
+pub fn built_in(name: &str, settings: &mut dyn Settings) -> Option<SharedProtocol> {
+    BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, make)| make(settings))
+}
+
+/// What `auto` chooses among.
+pub fn automatic() -> Vec<SharedProtocol> {
+    BUILT_IN.iter().map(|(_, make)| make(&mut Defaults)).collect()
+}

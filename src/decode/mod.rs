@@ -1,0 +1,101 @@
+//! Turns packets into named messages. Bytes in, [`Decoded`] out: no sockets, no clock.
+
+mod built_in;
+pub mod pieces;
+pub mod reader;
+mod selection;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use built_in::{BUILT_IN, automatic, built_in};
+use bytes::Bytes;
+pub use selection::{Conversation, Selection};
+pub use settings::{Defaults, Settings};
+
+use crate::model::{Decoded, Direction, Malformed, Name};
+
+/// A protocol with its settings.
+pub trait Protocol {
+    /// What `decoded.protocol` says.
+    fn name(&self) -> Name;
+
+    /// The state for one client talking to one server.
+    fn open(&self) -> Box<dyn Decoder>;
+
+    /// Whether this packet, from this side, could hardly be anything else. `auto` goes by this
+    /// alone, so when in doubt the answer is no.
+    fn recognises(&self, _from: Direction, _data: &Bytes) -> bool {
+        false
+    }
+
+    /// Whether its decoder signals `verified`, so that time alone need not verify a UDP client.
+    fn knows_handshake(&self) -> bool {
+        false
+    }
+
+    /// Whether the operator wrote it, so that what it refuses is dropped unless they say otherwise.
+    fn is_strict(&self) -> bool {
+        false
+    }
+
+    /// The packet that decodes to `decoded`, or why there is none. Only a schema can tell.
+    fn encode(&self, _from: Direction, _decoded: &Decoded) -> Result<Vec<u8>, String> {
+        Err(format!("`{}` cannot encode packets; only a schema can", self.name()))
+    }
+}
+
+pub trait Decoder {
+    /// Fills in `out`, all but `protocol` and `error`, as far as the packet allows. Work and
+    /// memory are bounded by the packet's size, never by what it claims.
+    fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded)
+    -> Result<(), Malformed>;
+}
+
+/// A protocol that all workers share.
+pub type SharedProtocol = Arc<dyn Protocol + Send + Sync>;
+
+/// What is known of a packet beyond its bytes.
+#[derive(Default)]
+pub struct Reading {
+    /// Nothing without a decoder, or if none knows the packet.
+    pub decoded: Option<(Rc<Handle>, Decoded)>,
+    /// Its sequence number has been seen before.
+    pub duplicate: bool,
+    /// It comes after a packet that was sent later.
+    pub late: bool,
+}
+
+/// A protocol as one worker holds it.
+pub enum Handle {
+    Shared(SharedProtocol),
+    /// One that is written in Lua.
+    Local(Box<dyn Protocol>),
+}
+
+impl std::ops::Deref for Handle {
+    type Target = dyn Protocol;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Shared(protocol) => &**protocol,
+            Self::Local(protocol) => &**protocol,
+        }
+    }
+}
+
+/// Runs `decoder`, which `protocol` opened, on one packet.
+pub fn decode(
+    protocol: &dyn Protocol,
+    decoder: &mut dyn Decoder,
+    from: Direction,
+    data: &Bytes,
+) -> Decoded {
+    let mut decoded =
+        Decoded { protocol: protocol.name(), kind: Name::new_static("data"), ..Decoded::default() };
+    decoded.error = decoder.decode(from, data, &mut decoded).err();
+    decoded
+}

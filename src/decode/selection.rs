@@ -1,0 +1,91 @@
+//! Which of a route's decoders a packet is for.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::{Decoder, Handle, automatic, decode};
+use crate::model::{Decoded, Direction};
+
+/// After so many packets that `auto` knows none of, it stops looking.
+const PATIENCE: u16 = 256;
+
+/// A route's `decoder`, as one worker has it.
+pub struct Selection {
+    /// Those that the operator named, in order, and then those of `auto`.
+    protocols: Vec<Rc<Handle>>,
+    named: usize,
+}
+
+/// The state of decoding between one client and one server.
+pub struct Conversation {
+    selection: Rc<Selection>,
+    /// The decoders that have been tried on it, each with its position among the protocols.
+    decoders: Vec<(usize, Box<dyn Decoder>)>,
+    /// The protocol of the last packet that decoded.
+    current: Option<usize>,
+    strangers: u16,
+}
+
+impl Selection {
+    pub fn new(named: Vec<Handle>, auto: bool) -> Rc<Self> {
+        let (count, automatic) = (named.len(), if auto { automatic() } else { Vec::new() });
+        let protocols = named.into_iter().chain(automatic.into_iter().map(Handle::Shared));
+        Rc::new(Self { protocols: protocols.map(Rc::new).collect(), named: count })
+    }
+
+    /// Whether some protocol is sure of this packet, as coming from this side.
+    pub fn recognises(&self, from: Direction, data: &Bytes) -> bool {
+        self.protocols.iter().any(|protocol| protocol.recognises(from, data))
+    }
+
+    /// The protocols that the operator named.
+    pub fn named(&self) -> &[Rc<Handle>] {
+        &self.protocols[..self.named]
+    }
+}
+
+impl Conversation {
+    pub fn new(selection: Rc<Selection>) -> Self {
+        Self { selection, decoders: Vec::new(), current: None, strangers: 0 }
+    }
+
+    /// The protocol of the last packet that decoded.
+    pub fn protocol(&self) -> Option<&Handle> {
+        self.current.map(|index| &*self.selection.protocols[index])
+    }
+
+    /// Tries the protocol of the last packet, then those that are sure of this one, then the named
+    /// ones in order. If none can read it, the first that tried gives the error. Only `auto` can
+    /// give nothing.
+    pub fn decode(&mut self, from: Direction, data: &Bytes) -> Option<(Rc<Handle>, Decoded)> {
+        if self.current.is_none() && self.selection.named == 0 {
+            self.strangers = self.strangers.saturating_add(1);
+            if self.strangers > PATIENCE {
+                return None;
+            }
+        }
+        let Self { selection, decoders, current, .. } = self;
+        let (protocols, last) = (&selection.protocols, *current);
+        let is_sure =
+            |&index: &usize| protocols.len() > 1 && protocols[index].recognises(from, data);
+        let sure = (0..protocols.len()).filter(is_sure);
+        let others = sure.chain((0..selection.named).filter(|index| !is_sure(index)));
+
+        let mut failure = None;
+        for index in last.into_iter().chain(others.filter(|&index| Some(index) != last)) {
+            let position =
+                decoders.iter().position(|(known, _)| *known == index).unwrap_or_else(|| {
+                    decoders.push((index, protocols[index].open()));
+                    decoders.len() - 1
+                });
+            let decoded = decode(&**protocols[index], &mut *decoders[position].1, from, data);
+            if decoded.error.is_none() {
+                *current = Some(index);
+                return Some((protocols[index].clone(), decoded));
+            }
+            failure.get_or_insert((protocols[index].clone(), decoded));
+        }
+        failure
+    }
+}
