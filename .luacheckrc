@@ -14,3 +14,4 @@ files["config"] = script
 files["web"] = script
 files["src/demo"] = script
 files["scripts"] = script
+files["**/*_test.lua"] = { read_globals = { "test" } }

@@ -17,5 +17,6 @@ pub mod plan;
 pub mod policy;
 pub mod relay;
 pub mod script;
+pub mod spec;
 pub mod store;
 pub mod transport;

@@ -7,6 +7,7 @@ mod logging;
 mod relay;
 mod run;
 mod serve;
+mod test;
 mod ticket;
 
 use std::error::Error;
@@ -40,6 +41,8 @@ enum Command {
     Run(run::Args),
     /// Check a config file and its scripts. Binds nothing
     Check(check::Args),
+    /// Run the tests of Lua scripts, offline
+    Test(test::Args),
     /// Sign a ticket that lets a client in
     Ticket(ticket::Args),
     /// Ask a running proxy whether it is ready
@@ -53,6 +56,7 @@ pub fn main() -> ExitCode {
     drop(log);
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<test::Failed>() => ExitCode::FAILURE,
         Err(error) => {
             // A config's problems come rendered, each under its own heading.
             let text = error.to_string();
@@ -71,6 +75,7 @@ fn execute(command: Command) -> Outcome {
             Command::Relay(args) => relay::run(args).await,
             Command::Run(args) => run::run(args).await,
             Command::Check(args) => check::run(&args),
+            Command::Test(args) => test::run(&args),
             Command::Ticket(args) => ticket::run(args),
             Command::Healthcheck(args) => healthcheck::run(args).await,
         }

@@ -2,7 +2,7 @@
 //! scripts are promised.
 
 mod actions;
-mod arguments;
+pub mod arguments;
 mod budget;
 mod call;
 mod carry;
@@ -18,6 +18,7 @@ mod require;
 mod sandbox;
 mod session;
 mod source;
+mod standalone;
 #[cfg(test)]
 mod tests;
 
@@ -33,11 +34,12 @@ use crate::config::{self, Destination, Fallback};
 use crate::metrics::RouteMetrics;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Verdict};
 use crate::store::Store;
-pub use budget::{MEMORY, TICK};
+pub use budget::{Budget, MEMORY, TICK};
 use call::{Actions, Call, Choice};
-pub use failure::LoadError;
+pub use failure::{LoadError, escape, key_text, message};
 use program::{Hook, Program};
 use sandbox::Sandbox;
+pub use standalone::Standalone;
 
 /// One route's scripts on one worker. They have a Lua state of their own, so that one route cannot
 /// use up another's memory.

@@ -1,0 +1,28 @@
+local CONNECTIONLESS = "\xff\xff\xff\xff"
+
+local function player(t, with)
+  return t:route { scripts = { { file = "quake3.lua", with = with } } }:connect()
+end
+
+test("joining, playing and asking for status pass", function(t)
+  local client = player(t)
+  for _, command in ipairs { "getinfo", "getstatus", "getchallenge", "connect\0", "disconnect" } do
+    t:equal(client:send(CONNECTIONLESS .. command).verdict, "pass")
+  end
+  t:equal(client:send("\1\0\0\0rcon").verdict, "pass")
+  t:equal(client:send("").verdict, "pass")
+end)
+
+test("the remote console is refused, however it is spelt", function(t)
+  local client = player(t)
+  for _, command in ipairs { "rcon x", "RCON x", " rcon x", '"rcon" x', "/**/rcon x", "" } do
+    t:equal(client:send(CONNECTIONLESS .. command), { verdict = "drop", reason = "command" })
+  end
+end)
+
+test("only the client's packets are limited in size", function(t)
+  t:equal(player(t):send(("x"):rep(1401)).reason, "oversize")
+  local client = player(t, { max_size = 4 })
+  t:equal(client:send("12345").reason, "oversize")
+  t:equal(client:receive(CONNECTIONLESS .. "print").verdict, "pass")
+end)

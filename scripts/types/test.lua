@@ -1,0 +1,82 @@
+---@meta
+-- The API of `tollbridge test`, for lua-language-server. docs/script-tests.md is the reference.
+-- luacheck: ignore
+
+---Declares a test. The file is run again for each, so each starts fresh.
+---@param name string
+---@param body fun(t: Test)
+function test(name, body) end
+
+---@class Test
+local Test = {}
+
+---Makes a route from its config keys. `listen` and `upstream` have defaults.
+---@param keys table<string, any>
+---@return TestRoute
+function Test:route(keys) end
+
+---Moves the clock on, and runs `on_tick` each second.
+---@param duration string such as "250ms" or "1m"
+function Test:advance(duration) end
+
+---Fails the test unless the two are equal. Tables are compared deeply.
+---@param found any
+---@param expected any
+function Test:equal(found, expected) end
+
+---Fails the test unless `body` raises an error that contains `text`.
+---@param body fun()
+---@param text string
+function Test:fails(body, text) end
+
+---@class TestRoute
+local TestRoute = {}
+
+---@class TestCaller
+---@field ip? string
+---@field port? integer
+---@field listen_port? integer
+---@field transport? "ws"|"udp"|"tcp"
+---@field path? string
+---@field query? table<string, string>
+---@field headers? table<string, string>
+---@field origin? string
+---@field claims? table<string, any>
+
+---Gives a client, even one that is refused.
+---@param caller? TestCaller
+---@return TestClient
+function TestRoute:connect(caller) end
+
+---Replaces all of the route's keys, as a reload does.
+---@param keys table<string, any>
+function TestRoute:reload(keys) end
+
+---@class TestClient
+---@field refused? string why it was not let in
+---@field closed? string why its session has ended
+---@field server? string the server's URL, once there is one
+---@field tags table<string, string>
+---@field sent_to_client string[] what scripts have sent to it
+---@field sent_to_server string[] what scripts have sent to its server
+local TestClient = {}
+
+---@class TestResult
+---@field verdict "pass"|"drop"|"close"
+---@field reason? string unless it passed
+---@field data? string what the other side gets, if it passed
+
+---A packet from the client.
+---@param bytes string
+---@param server? string on a `prefix` route, such as "192.0.2.100:7777"
+---@return TestResult
+function TestClient:send(bytes, server) end
+
+---A packet from the server.
+---@param bytes string
+---@param server? string on a `prefix` route
+---@return TestResult
+function TestClient:receive(bytes, server) end
+
+---The client leaves.
+function TestClient:close() end

@@ -1,0 +1,92 @@
+//! `tollbridge test`
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{Outcome, say};
+use crate::spec::{self, Report};
+
+const SUFFIX: &[u8] = b"_test.lua";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Test files, and folders to search for *_test.lua
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Also write the results to this file, as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+}
+
+/// The results have said all that there is to say.
+#[derive(Debug, thiserror::Error)]
+#[error("tests failed")]
+pub struct Failed;
+
+pub fn run(args: &Args) -> Outcome {
+    let mut reports = Vec::new();
+    for file in test_files(&args.paths)? {
+        say(file.display());
+        spec::run(&file, |report| {
+            show(&report);
+            reports.push(report);
+        });
+    }
+    let failed = reports.iter().filter(|report| report.failure.is_some()).count();
+    say(format_args!("\n{} passed, {failed} failed", reports.len() - failed));
+    if let Some(file) = &args.junit {
+        fs::write(file, spec::junit(&reports))
+            .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+    }
+    if failed == 0 { Ok(()) } else { Err(Failed.into()) }
+}
+
+fn show(report: &Report) {
+    let Some(failure) = &report.failure else {
+        return say(format_args!("  ok    {}", report.name));
+    };
+    say(format_args!("  FAIL  {}", report.name));
+    failure.lines().for_each(|line| say(format!("        {line}").trim_end()));
+    report.log.iter().for_each(|line| say(format_args!("        log: {line}")));
+}
+
+/// Each path has to yield a file, or a slip in one of several would go unnoticed.
+fn test_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
+    let mut files = Vec::new();
+    for path in paths {
+        let (before, shown) = (files.len(), path.display());
+        search(path, &mut files).map_err(|error| format!("cannot read {shown}: {error}"))?;
+        if files.len() == before {
+            return Err(format!("found no tests in {shown}; a test file is named NAME_test.lua"));
+        }
+    }
+    let mut seen = HashSet::new();
+    files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
+    Ok(files)
+}
+
+/// Leaves out hidden entries, and links to folders, which could lead in a circle.
+fn search(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    if !fs::metadata(path)?.is_dir() {
+        files.extend(is_test(path).then(|| path.into()));
+        return Ok(());
+    }
+    let mut entries = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
+    entries.retain(|entry| !entry.file_name().as_bytes().starts_with(b"."));
+    entries.sort_by_key(fs::DirEntry::file_name);
+    for entry in entries {
+        if entry.file_type()?.is_dir() {
+            search(&entry.path(), files)?;
+        } else if is_test(&entry.path()) {
+            files.push(entry.path());
+        }
+    }
+    Ok(())
+}
+
+fn is_test(path: &Path) -> bool {
+    path.as_os_str().as_bytes().to_ascii_lowercase().ends_with(SUFFIX)
+}

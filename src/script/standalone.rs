@@ -1,0 +1,93 @@
+//! A Lua file that is on no route, such as a test file: a script's sandbox and budget, without hooks.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use mlua::{Function, IntoLuaMulti, Lua, LuaString, Result, Table, Value};
+
+use super::budget::{Budget, STEPS_TO_LOAD};
+use super::call::Call;
+use super::failure::{self, Failure, HOST_CHUNK, Sources};
+use super::globals::Globals;
+use super::log::Logger;
+use super::sandbox::Sandbox;
+use super::{modules, require, source};
+use crate::config;
+use crate::metrics::Metrics;
+
+/// What has no meaning away from a route.
+const WITHHELD: [&str; 5] = ["params", "clock", "limit", "metrics", "store"];
+
+pub struct Standalone {
+    pub globals: Table,
+    file: config::Script,
+    sources: Rc<Sources>,
+    /// Described in `standalone.lua`.
+    protected: Function,
+    /// An error from Rust as it was worded, which may be several lines.
+    worded: Rc<RefCell<Option<String>>>,
+    sandbox: Sandbox,
+}
+
+impl Standalone {
+    pub fn new(file: &config::Script) -> Result<Self> {
+        let (sandbox, metrics) = (Sandbox::new()?, Metrics::default().route(""));
+        let Sandbox { lua, library, budget, .. } = &sandbox;
+        let (call, sources) = (Call::new(&metrics, Arc::default(), budget.clone()), Rc::default());
+        Sources::add(&sources, &file.name);
+        budget.refill(STEPS_TO_LOAD);
+        modules::install(lua, &call, library)?;
+        let logger = Logger::new(file.name.clone(), metrics.script(&file.name), call.clone());
+        let globals = Globals::new(&sandbox, &[], logger)?.table;
+        WITHHELD.into_iter().try_for_each(|name| globals.raw_remove(name))?;
+
+        let worded = Rc::<RefCell<_>>::default();
+        let (blame, noted) = (sandbox.blame(sources.clone())?, worded.clone());
+        let handler = lua.create_function(move |_, thrown: Value| {
+            if let Value::Error(error) = &thrown {
+                noted.replace(Some(failure::message(error)));
+            }
+            blame.call::<()>(thrown)
+        })?;
+        let compile = require::compiler(lua, &call, file, &globals, &sources)?;
+        let protected = (lua.load(include_str!("standalone.lua")).set_name(HOST_CHUNK)).call((
+            &globals,
+            lua.type_metatable::<LuaString>(),
+            compile,
+            handler,
+        ))?;
+        Ok(Self { globals, file: file.clone(), sources, protected, worded, sandbox })
+    }
+
+    pub fn lua(&self) -> &Lua {
+        &self.sandbox.lua
+    }
+
+    pub fn budget(&self) -> &Rc<Budget> {
+        &self.sandbox.budget
+    }
+
+    /// Runs the file's top level. An error starts with the file and line.
+    pub fn load(&self, steps: u64) -> std::result::Result<(), String> {
+        let config::Script { name, source, .. } = &self.file;
+        let chunk = source::compile(self.lua(), name, source, &self.globals).map_err(|error| {
+            Failure::parse(failure::message(&error).as_bytes(), &self.sources, None).in_file(name)
+        })?;
+        self.call(&chunk, (), steps)
+    }
+
+    /// Calls one of the file's functions. An error starts with the file and line.
+    pub fn call(
+        &self,
+        function: &Function,
+        arguments: impl IntoLuaMulti,
+        steps: u64,
+    ) -> std::result::Result<(), String> {
+        self.sandbox.run(&self.protected, (function, arguments), steps).map_err(|failure| {
+            let worded = self.worded.take().filter(|_| self.budget().exhausted().is_none());
+            let place = failure.place.or_else(|| self.sources.definition(function));
+            Failure::new(place, worded.unwrap_or(failure.text)).in_file(&self.file.name)
+        })
+    }
+}

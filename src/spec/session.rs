@@ -1,0 +1,264 @@
+//! One client of a test. It drives the pipeline as a live session does, and keeps what would have
+//! gone to the sockets.
+
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use mlua::{Error, Result};
+
+use super::world::Route;
+use crate::config::{Destination, Host, Listener, Upstream};
+use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
+use crate::pipeline::{Pipeline, Rules, Target};
+use crate::policy::{Admitted, Stranger};
+
+/// What every name resolves to.
+const NAMED_SERVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 100);
+const TICK: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    pub info: Rc<SessionInfo>,
+    pub refused: Option<Reason>,
+    pub closed: Option<Reason>,
+    pub server: Option<Destination>,
+    pub tags: Vec<(String, String)>,
+    /// What scripts have sent, by the direction that it went in.
+    pub sent: [Vec<Bytes>; 2],
+    /// The memory that `sent` has grown by since the test's budget last paid for it.
+    pub unpaid: usize,
+    live: Option<Live>,
+}
+
+struct Live {
+    pipeline: Pipeline,
+    rules: Arc<Rules>,
+    listener: Listener,
+    heard: Moment,
+    tick_at: Option<Moment>,
+    _stranger: Option<Arc<Stranger>>,
+}
+
+impl Session {
+    /// There is no `listener` for a path that the route does not serve.
+    pub fn open(
+        route: &Route,
+        listener: Option<&Listener>,
+        info: Rc<SessionInfo>,
+        now: Moment,
+    ) -> Self {
+        let (refused, closed, server, tags, sent, unpaid, live) = Default::default();
+        let mut session = Self { info, refused, closed, server, tags, sent, unpaid, live };
+        session.refused = session.admit(route, listener, now).err();
+        session
+    }
+
+    /// `server` is for a `prefix` route. Gives the payload that the other side would get.
+    pub fn relay(
+        &mut self,
+        from: Direction,
+        data: &[u8],
+        server: Option<SocketAddrV4>,
+        now: Moment,
+    ) -> Result<(Verdict, Option<Bytes>)> {
+        if let Some(reason) = &self.refused {
+            return Err(Error::runtime(format!("the client was refused: {reason}")));
+        }
+        let Some(live) = &mut self.live else {
+            return Ok((Verdict::Drop(Reason::SessionClosed), None));
+        };
+        let mut packet = live.packet(from, data, server)?;
+        if from == Direction::FromClient || self.info.transport == Transport::Tcp {
+            live.heard = now;
+        }
+        let mut verdict = live.pipeline.process(from, &mut packet, now);
+        let prefix = live.prefix(from);
+        let waits = verdict == Verdict::Pass && live.pipeline.needs_aim();
+        if waits {
+            live.pipeline.hold(packet.clone());
+        }
+        let aimed = self.aim(now);
+        let mut released = self.release(now);
+        if waits && aimed.is_ok() {
+            // It was the last to be held.
+            let own = released[from as usize].pop().expect("an aimed session holds nothing back");
+            verdict = own.err().map_or(verdict, Verdict::Drop);
+        }
+        self.keep(released);
+        if let (Err(reason), Verdict::Pass | Verdict::Drop(_)) = (aimed, &verdict) {
+            verdict = Verdict::Close(reason);
+        }
+        if let Verdict::Close(reason) = &verdict {
+            self.close(reason.clone(), now);
+        }
+        let data = (verdict == Verdict::Pass).then(|| packet.data.slice(prefix..));
+        Ok((verdict, data))
+    }
+
+    /// When [`wake`](Self::wake) next has something to do.
+    pub fn due(&self) -> Option<Moment> {
+        let live = self.live.as_ref()?;
+        live.tick_at.into_iter().chain(live.idle_at()).min()
+    }
+
+    pub fn wake(&mut self, now: Moment) {
+        self.heed_dismissal(now);
+        let Some(live) = &mut self.live else { return };
+        if live.idle_at().is_some_and(|idle| idle <= now) {
+            return self.close(Reason::Idle, now);
+        }
+        live.tick_at = Some(now + TICK);
+        if let Err(reason) = live.pipeline.tick(now).and(self.follow_up(now)) {
+            self.close(reason, now);
+        }
+    }
+
+    pub fn carry_over(&mut self, route: &Route, now: Moment) {
+        let Some(live) = &mut self.live else { return };
+        let listener = route.listener_like(&live.listener).ok_or(Reason::RouteChanged);
+        let (rules, scripts) = (route.rules.clone(), route.scripts.as_ref());
+        match listener.and_then(|listener| live.pipeline.carry_over(rules, scripts, listener, now))
+        {
+            Ok(()) => live.follow(route, now),
+            Err(reason) => self.close(reason, now),
+        }
+    }
+
+    pub fn heed_dismissal(&mut self, now: Moment) {
+        let Some(live) = &self.live else { return };
+        let cx = &mut Context::from_waker(Waker::noop());
+        if let Poll::Ready(reason) = live.pipeline.seat().poll_dismissal(cx) {
+            self.close(reason, now);
+        }
+    }
+
+    pub fn close(&mut self, reason: Reason, now: Moment) {
+        if let Some(mut live) = self.live.take() {
+            live.pipeline.close(&reason, now);
+            self.closed = Some(reason);
+        }
+    }
+
+    fn admit(
+        &mut self,
+        route: &Route,
+        listener: Option<&Listener>,
+        now: Moment,
+    ) -> std::result::Result<(), Reason> {
+        let (listener, rules) = (listener.ok_or(Reason::NoRoute)?.clone(), route.rules.clone());
+        let scripts = route.scripts.as_ref();
+        let pipeline = Pipeline::open(rules.clone(), scripts, &listener, self.info.clone(), now)
+            .map_err(|refusal| refusal.reason)?;
+        let live = Live { pipeline, rules, listener, heard: now, tick_at: None, _stranger: None };
+        self.live.insert(live).follow(route, now);
+        self.follow_up(now).inspect_err(|reason| {
+            self.live.take().into_iter().for_each(|mut live| live.pipeline.refuse(reason, now));
+        })
+    }
+
+    /// Carries out what a hook asked for that was not called for a packet.
+    fn follow_up(&mut self, now: Moment) -> std::result::Result<(), Reason> {
+        let aimed = self.aim(now);
+        let released = self.release(now);
+        self.keep(released);
+        aimed
+    }
+
+    /// Connects to the server, if one has been named and not yet reached. It always answers.
+    fn aim(&mut self, now: Moment) -> std::result::Result<(), Reason> {
+        let Some(live) = self.live.as_mut().filter(|live| live.pipeline.needs_aim()) else {
+            return Ok(());
+        };
+        let (target, server) = (live.pipeline.target(), live.destination());
+        let admitted = match (target, &server.host) {
+            (Target::Named { .. }, &Host::Address(ip)) => {
+                live.rules.judge(target, (ip, server.port).into())?
+            }
+            (_, &Host::Address(ip)) => Admitted { address: (ip, server.port).into(), exact: true },
+            _ => Admitted { address: (NAMED_SERVER, server.port).into(), exact: true },
+        };
+        if server.transport != Transport::Udp {
+            live._stranger = live.rules.approach(admitted, 0, now)?.inspect(|it| it.answer());
+        }
+        live.pipeline.aim(admitted);
+        self.server = Some(server);
+        Ok(())
+    }
+
+    fn release(&mut self, now: Moment) -> Released {
+        let Some(live) = &mut self.live else { return Released::default() };
+        live.pipeline.tags().clone_into(&mut self.tags);
+        Direction::BOTH.map(|from| {
+            let prefix = live.prefix(from);
+            let held = std::iter::from_fn(|| live.pipeline.next_held(from, now));
+            held.map(|(packet, released)| released.map(|()| packet.data.slice(prefix..))).collect()
+        })
+    }
+
+    fn keep(&mut self, released: Released) {
+        for (sent, released) in self.sent.iter_mut().zip(released) {
+            for data in released.into_iter().flatten() {
+                self.unpaid += size_of::<Bytes>() + data.len();
+                sent.push(data);
+            }
+        }
+    }
+}
+
+/// By direction, the payload of each packet that the pipeline had held, or why it was dropped.
+type Released = [Vec<std::result::Result<Bytes, Reason>>; 2];
+
+impl Live {
+    fn follow(&mut self, route: &Route, now: Moment) {
+        let ticks = route.scripts.as_ref().is_some_and(|scripts| scripts.ticks());
+        self.tick_at = ticks.then(|| self.tick_at.unwrap_or(now + TICK));
+        self.rules = route.rules.clone();
+    }
+
+    /// A WebSocket client is taken to answer pings.
+    fn idle_at(&self) -> Option<Moment> {
+        let transport = Some(self.listener.transport).filter(|&it| it != Transport::Ws)?;
+        Some(self.heard + self.rules.limits.idle(transport)?)
+    }
+
+    /// Of a session that has one server. Of a list, that is the first.
+    fn destination(&self) -> Destination {
+        match (self.pipeline.target(), &self.rules.upstream) {
+            (Target::Named { destination, .. }, _) => destination.clone(),
+            (_, Upstream::Fixed(servers)) => {
+                let server = &servers[0];
+                let port = server.ports.clone().nth(self.listener.offset.into());
+                let port = port.unwrap_or(*server.ports.start());
+                Destination { transport: server.transport, host: server.host.clone(), port }
+            }
+            _ => unreachable!("only a fixed or a named target needs aim"),
+        }
+    }
+
+    /// The packet as it would come off a link.
+    fn packet(&self, from: Direction, data: &[u8], named: Option<SocketAddrV4>) -> Result<Packet> {
+        let wrong = |advice| Err(Error::runtime(advice));
+        let from_server = |server| Ok(Packet { server, ..Packet::copy_of(data) });
+        match (self.pipeline.target(), named, from) {
+            (Target::Prefix, None, _) => {
+                wrong("on a `prefix` route, name the server after the bytes: \"192.0.2.100:7777\"")
+            }
+            (Target::Prefix, Some(to), Direction::FromClient) => {
+                Ok(Packet::new([&to.ip().octets()[..], &to.port().to_be_bytes(), data].concat()))
+            }
+            (Target::Prefix, Some(server), _) => from_server(Some(SocketAddr::V4(server))),
+            (_, Some(_), _) => wrong("only on a `prefix` route does a packet name its server"),
+            (_, _, Direction::FromClient) => Ok(Packet::copy_of(data)),
+            (Target::Undecided(_), ..) => wrong("no script has chosen a server to receive from"),
+            _ => from_server(self.pipeline.server()),
+        }
+    }
+
+    /// How many bytes of address the pipeline puts before the payload.
+    fn prefix(&self, from: Direction) -> usize {
+        if from == Direction::FromServer { self.pipeline.shape().prefix } else { 0 }
+    }
+}

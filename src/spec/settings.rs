@@ -1,0 +1,174 @@
+//! Reads the tables that describe a test's routes and clients.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
+
+use mlua::{Error, Result, Value};
+use serde_json::{Map, Value as Json, json};
+
+use crate::config::{Config, Listener};
+use crate::model::{Request, Transport};
+use crate::script::arguments::{integer, list, optional, options, string, wrong_type, wrong_value};
+
+const CLIENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+const UPSTREAM: &str = "udp://192.0.2.100:7777";
+const LISTEN: [&str; 3] = ["ws://0.0.0.0:8348", "udp://0.0.0.0:8349", "tcp://0.0.0.0:8350"];
+/// The most tables, and values in them, that a route or a client's claims may have.
+const MAX_DEPTH: usize = 32;
+const MAX_VALUES: usize = 100_000;
+
+/// A client as a test describes it.
+pub struct Caller {
+    pub ip: IpAddr,
+    pub port: Option<u16>,
+    pub listen_port: Option<u16>,
+    pub transport: Option<Transport>,
+    /// None if nothing was said that only a WebSocket client can say.
+    pub upgrade: Option<Upgrade>,
+    pub claims: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Upgrade {
+    path: Option<String>,
+    query: Vec<(String, String)>,
+    headers: Vec<(String, String)>,
+}
+
+impl Upgrade {
+    pub fn request(self, listener: &Listener) -> Request {
+        let path =
+            self.path.unwrap_or_else(|| format!("/{}", listener.path.trim_start_matches('/')));
+        let query =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(self.query).finish();
+        Request::new(&format!("{path}?{query}"), self.headers)
+    }
+}
+
+/// Writes the route out as a config beside the test file, so that it gets a config's checks.
+pub fn config(name: &str, settings: &Value, test_file: &Path) -> Result<Config> {
+    let Json::Object(mut route) = to_json("a route", settings)? else {
+        return Err(wrong_type("a route", "a table of its config keys", settings));
+    };
+    let upstream = route.entry("upstream").or_insert(UPSTREAM.into()).as_str();
+    let is_mode = |word: &str| !word.contains(':') && !word.eq_ignore_ascii_case("script");
+    let needs_websocket = upstream.is_some_and(is_mode) || route.contains_key("tickets");
+    route.entry("listen").or_insert(if needs_websocket { json!(LISTEN[0]) } else { json!(LISTEN) });
+
+    let mut config = json!({"admin": "off", "routes": {name: route}});
+    blank_empty_tables(&mut config);
+    let text = serde_yaml::to_string(&config).map_err(Error::external)?;
+    Config::parse(&text, &test_file.with_file_name("(route)"))
+        .map_err(|problems| Error::runtime(format!("the route is wrong\n{problems}")))
+}
+
+pub fn caller(settings: &Value) -> Result<Caller> {
+    let names =
+        ["ip", "port", "listen_port", "transport", "claims", "path", "query", "headers", "origin"];
+    let [ip, port, listen_port, transport, claims, request @ ..] =
+        optional(settings, |settings| options("client", settings, names))?
+            .unwrap_or([const { Value::Nil }; 9]);
+    let number = |what, port| optional(port, |port| Ok(integer(what, port, 1..=65_535)? as u16));
+    Ok(Caller {
+        ip: optional(&ip, address)?.unwrap_or(CLIENT.into()),
+        port: number("`port`", &port)?,
+        listen_port: number("`listen_port`", &listen_port)?,
+        transport: optional(&transport, scheme)?,
+        upgrade: request
+            .iter()
+            .any(|part| !part.is_nil())
+            .then(|| upgrade(&request))
+            .transpose()?,
+        claims: optional(&claims, |claims| match to_json("`claims`", claims)? {
+            object @ Json::Object(_) => Ok(object.to_string()),
+            _ => Err(wrong_type("`claims`", "a table of names and values", claims)),
+        })?,
+    })
+}
+
+fn address(ip: &Value) -> Result<IpAddr> {
+    let ip = text("`ip`", ip)?;
+    let wrong = |_| wrong_value("`ip`", "an IP address", format_args!("{ip:?}"));
+    ip.parse().map(|ip: IpAddr| ip.to_canonical()).map_err(wrong)
+}
+
+fn scheme(transport: &Value) -> Result<Transport> {
+    let word = text("`transport`", transport)?;
+    let known = [Transport::Ws, Transport::Udp, Transport::Tcp];
+    (known.into_iter().find(|transport| transport.scheme() == word))
+        .ok_or_else(|| wrong_value("`transport`", "ws, udp or tcp", format_args!("{word:?}")))
+}
+
+fn upgrade([path, query, headers, origin]: &[Value; 4]) -> Result<Upgrade> {
+    let path = optional(path, |path| text("`path`", path))?;
+    if path.as_ref().is_some_and(|path| !path.starts_with('/') || path.contains('?')) {
+        return Err(Error::runtime("`path` starts with a slash, and leaves the query to `query`"));
+    }
+    let mut headers = pairs("`headers`", headers)?;
+    headers.extend(optional(origin, |origin| Ok(("origin".into(), text("`origin`", origin)?)))?);
+    if headers.iter().any(|(name, value)| name.contains([':', '\n']) || value.contains('\n')) {
+        return Err(Error::runtime("a header cannot have a line break, nor its name a colon"));
+    }
+    Ok(Upgrade { path, query: pairs("`query`", query)?, headers })
+}
+
+fn pairs(what: &str, table: &Value) -> Result<Vec<(String, String)>> {
+    let pair = |(name, value)| {
+        Ok((
+            text(&format!("a name in {what}"), &name)?,
+            text(&format!("a value in {what}"), &value)?,
+        ))
+    };
+    match table {
+        Value::Nil => Ok(Vec::new()),
+        Value::Table(table) => table.pairs().map(|entry| entry.and_then(pair)).collect(),
+        other => Err(wrong_type(what, "a table", other)),
+    }
+}
+
+pub fn text(what: &str, value: &Value) -> Result<String> {
+    String::from_utf8(string(what, value)?.to_vec())
+        .map_err(|_| wrong_value(what, "UTF-8 text", "other bytes"))
+}
+
+fn to_json(what: &str, value: &Value) -> Result<Json> {
+    convert(&format!("each part of {what}"), value, 0, &mut 0)
+}
+
+fn convert(what: &str, value: &Value, depth: usize, count: &mut usize) -> Result<Json> {
+    *count += 1;
+    if depth > MAX_DEPTH || *count > MAX_VALUES {
+        return Err(Error::runtime("the table is too large or too deep; does it hold itself?"));
+    }
+    let table = match value {
+        Value::Boolean(truth) => return Ok(json!(truth)),
+        Value::Integer(number) => return Ok(json!(number)),
+        Value::Number(number) => return Ok(json!(number)),
+        Value::String(_) => return text(what, value).map(Json::String),
+        Value::Table(table) => table,
+        other => return Err(wrong_type(what, "a string, a number, a boolean or a table", other)),
+    };
+    let mut inner = |item: &Value| convert(what, item, depth + 1, count);
+    if table.raw_len() > 0 {
+        return list("a table with items", value, inner).map(Json::Array);
+    }
+    let entries = table.pairs().map(|entry| {
+        let (key, item): (Value, Value) = entry?;
+        Ok((text("a key", &key)?, inner(&item)?))
+    });
+    entries.collect::<Result<Map<_, _>>>().map(Json::Object)
+}
+
+/// Lua's `{}` is both an empty list and an empty map, and so is a blank in a config. A script's own
+/// values have no blank, but reach it as `{}` either way.
+fn blank_empty_tables(json: &mut Json) {
+    match json {
+        Json::Object(map) if map.is_empty() => *json = Json::Null,
+        Json::Object(map) => {
+            let own = map.iter_mut().filter(|(key, _)| *key != "with");
+            own.for_each(|(_, value)| blank_empty_tables(value));
+        }
+        Json::Array(items) => items.iter_mut().for_each(blank_empty_tables),
+        _ => {}
+    }
+}

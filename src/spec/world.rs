@@ -1,0 +1,161 @@
+//! All that one test has: its routes, their sessions and the clock. It stands where `relay` does.
+
+use std::mem::take;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use mlua::{Error, Result};
+
+use super::session::Session;
+use super::settings::Caller;
+use crate::config::{Config, Listener};
+use crate::model::{Moment, Reason, SessionInfo, Transport};
+use crate::pipeline::{Commons, Rules};
+use crate::plan::{Plan, Port};
+use crate::script::{Budget, Scripts};
+use crate::store::Store;
+
+/// 2030-01-01T00:00:00Z.
+const DATE: Duration = Duration::from_secs(1_893_456_000);
+/// Clients that name no port take theirs from here up.
+const FIRST_PORT: usize = 49_152;
+const PORTS: usize = 16_384;
+/// What the test's budget pays, so that it bounds the scripts' work as well as the test's own.
+const STEPS_PER_EVENT: usize = 100;
+const STEPS_PER_CLIENT: usize = 2_000;
+const STEPS_PER_ROUTE: usize = 250_000;
+
+pub struct World {
+    pub now: Moment,
+    pub budget: Rc<Budget>,
+    /// Closed and refused ones too.
+    pub sessions: Vec<Session>,
+    routes: Vec<Route>,
+    commons: Arc<Commons>,
+}
+
+pub struct Route {
+    pub rules: Arc<Rules>,
+    pub scripts: Option<Rc<Scripts>>,
+    name: Arc<str>,
+    ports: Vec<Port>,
+    has_tickets: bool,
+}
+
+impl World {
+    pub fn new(budget: Rc<Budget>) -> Self {
+        let (now, store) = (Moment::START, Store::default());
+        store.calendar.set(now, DATE);
+        Self { now, budget, sessions: Vec::new(), routes: Vec::new(), commons: Commons::new(store) }
+    }
+
+    pub fn next_route_name(&self) -> String {
+        match self.routes.len() {
+            0 => "test".into(),
+            earlier => format!("test{}", earlier + 1),
+        }
+    }
+
+    /// Adds the config's one route or, as a reload would, replaces that of the same name.
+    pub fn load(&mut self, config: &Config) -> Result<()> {
+        self.budget.charge(STEPS_PER_ROUTE)?;
+        let plan = Plan::compile(config, &self.commons, u64::MAX).map_err(Error::runtime)?;
+        let planned = &plan.routes[0];
+        let route = Route {
+            rules: planned.rules.clone(),
+            scripts: planned.load_scripts().map_err(Error::runtime)?,
+            name: planned.name.clone(),
+            ports: plan.ports,
+            has_tickets: config.routes[0].tickets.is_some(),
+        };
+        for session in self.sessions.iter_mut().filter(|it| it.info.route == route.name) {
+            session.carry_over(&route, self.now);
+        }
+        self.routes.retain(|old| old.name != route.name);
+        self.routes.push(route);
+        Ok(())
+    }
+
+    /// Gives the index of the session, even if the client is refused.
+    pub fn connect(&mut self, route: &str, caller: Caller) -> Result<usize> {
+        self.budget.charge(STEPS_PER_CLIENT)?;
+        let route = self.routes.iter().find(|it| &*it.name == route).expect("no route is removed");
+        let (port, index) = (route.port_for(&caller)?, self.sessions.len());
+        if route.has_tickets && caller.claims.is_some() {
+            let advice = "leave `tickets` out of the route, or give `query = { ticket = ... }`";
+            return Err(Error::runtime(format!("`claims` stands in for a ticket; {advice}")));
+        }
+        let request = || caller.upgrade.unwrap_or_default().request(&port.entrances[0].listener);
+        let client_port = caller.port.unwrap_or((FIRST_PORT + index % PORTS) as u16);
+        let info = Rc::new(SessionInfo {
+            id: index as u64 + 1,
+            route: route.name.clone(),
+            transport: port.transport,
+            client: SocketAddr::new(caller.ip, client_port),
+            local: port.address,
+            request: (port.transport == Transport::Ws).then(request),
+            claims: caller.claims.map_or_else(OnceLock::new, |json| json.into_boxed_str().into()),
+        });
+        let entrance = match &info.request {
+            Some(request) => port.entrance_for(request.path()),
+            None => port.entrances.first(),
+        };
+        self.sessions.push(Session::open(route, entrance.map(|it| &it.listener), info, self.now));
+        Ok(index)
+    }
+
+    /// Stops at each moment when a session has something due.
+    pub fn advance(&mut self, span: Duration) -> Result<()> {
+        let end = self.now + span;
+        while let Some(due) = self.sessions.iter().filter_map(Session::due).min() {
+            if due > end {
+                break;
+            }
+            self.now = self.now.max(due);
+            for session in self.sessions.iter_mut().filter(|it| it.due() == Some(due)) {
+                session.wake(self.now);
+                self.budget.charge(STEPS_PER_EVENT + take(&mut session.unpaid))?;
+            }
+            self.settle()?;
+        }
+        self.now = end;
+        Ok(())
+    }
+
+    /// Closes the sessions that another's doing has dismissed, by a ban or an eviction.
+    pub fn settle(&mut self) -> Result<()> {
+        self.sessions.iter_mut().for_each(|session| session.heed_dismissal(self.now));
+        let steps: usize = self.sessions.iter_mut().map(|it| 1 + take(&mut it.unpaid)).sum();
+        self.budget.charge(STEPS_PER_EVENT + steps)
+    }
+
+    pub fn shut_down(&mut self) {
+        self.sessions.iter_mut().for_each(|session| session.close(Reason::Shutdown, self.now));
+    }
+}
+
+impl Route {
+    /// The listener that is where `earlier` was.
+    pub fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
+        let place = |it: &Listener| (it.transport, it.address, it.path.clone());
+        let entrances = self.ports.iter().flat_map(|port| &port.entrances);
+        entrances.map(|entrance| &entrance.listener).find(|it| place(it) == place(earlier))
+    }
+
+    fn port_for(&self, caller: &Caller) -> Result<&Port> {
+        let by_request = caller.upgrade.as_ref().map(|_| Transport::Ws);
+        if by_request.is_some() && caller.transport.is_some_and(|it| it != Transport::Ws) {
+            let parts = "`path`, `query`, `headers` or `origin`";
+            return Err(Error::runtime(format!("only a WebSocket client has {parts}")));
+        }
+        let transport = caller.transport.or(by_request);
+        let fits = |port: &&Port| {
+            transport.is_none_or(|it| it == port.transport)
+                && caller.listen_port.is_none_or(|it| it == port.address.port())
+        };
+        let none = "the route has no listener of this transport and port; add one to its `listen`";
+        self.ports.iter().find(fits).ok_or_else(|| Error::runtime(none))
+    }
+}
