@@ -14,6 +14,7 @@ mod flags;
 mod host;
 mod impls;
 mod keys;
+mod library;
 mod load;
 mod origin;
 mod problems;

@@ -3,7 +3,7 @@
 use super::field::{Field, keyword};
 use super::problems::Fault;
 use super::tree::Value;
-use super::{Param, Script, file};
+use super::{Param, Script, file, library};
 use crate::model::Direction;
 
 pub fn read(field: Field<'_>) -> Option<Script> {
@@ -22,6 +22,9 @@ pub fn read(field: Field<'_>) -> Option<Script> {
 fn load(field: Field<'_>) -> Option<Script> {
     let reader = field.reader;
     field.parse(|name| {
+        if let Some(built_in) = library::find(name) {
+            return built_in;
+        }
         let path = reader.path(name)?;
         let source = file::read(reader.files, &path, file::MAX_SIZE)
             .map_err(|fault| reader.explain_missing(fault, &path))?;
