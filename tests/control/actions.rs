@@ -189,3 +189,20 @@ fn each_way_out_of_the_budget_costs_one_packet_while_the_workers_other_session_r
     assert_eq!(proxy.metric("dropped_packets_total"), ways.len() as u64);
     assert_eq!(proxy.metric("sessions_active"), 2);
 }
+
+#[test]
+fn what_a_script_answers_to_the_server_leaves_without_waiting_for_other_traffic() {
+    let script = r#"
+        function on_packet(packet, session)
+          if packet.from == "server" and packet.len < 5 then
+            session:send_to_server(packet.data .. "+")
+          end
+        end"#;
+    each_pairing(|listen, upstream| {
+        let server = Server::echo(upstream);
+        let proxy = Proxy::scripted(listen, &server, script, "");
+        let mut client = proxy.client();
+        client.send("+");
+        eventually("the server has every answer", || server.transcript().len() == 5);
+    });
+}

@@ -38,13 +38,17 @@ impl Session {
             self.catch_up(now).map_err(Stop::End)?;
         }
         self.queue_held(now).map_err(Stop::End)?;
+        // Both sides are read before either is written: a script may answer a packet's sender.
+        let mut held_back = [false; 2];
         for from in Direction::BOTH {
-            let held_back = self.is_backed_up(from);
-            if !held_back {
+            held_back[from as usize] = self.is_backed_up(from);
+            if !held_back[from as usize] {
                 BATCH.with_borrow_mut(|batch| self.take_in(from, batch, cx, now))?;
             }
+        }
+        for from in Direction::BOTH {
             self.pass_on(from, cx, now)?;
-            if held_back && !self.is_backed_up(from) {
+            if held_back[from as usize] && !self.is_backed_up(from) {
                 cx.waker().wake_by_ref();
             }
         }
