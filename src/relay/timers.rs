@@ -67,12 +67,13 @@ impl Timers {
         (self.haste, self.heard, self.armed) = (idle, now, false);
     }
 
-    /// To be called by one task only, and again soon if anything is due.
-    pub fn poll(&mut self, cx: &mut Context, now: Moment) -> Option<Due> {
+    /// To be called by one task only, and again soon if anything is due. There is no hurry
+    /// while the `server_waits` for the client to read, since its silence is then our own doing.
+    pub fn poll(&mut self, cx: &mut Context, server_waits: bool, now: Moment) -> Option<Due> {
         if self.armed && !self.alarm.is_elapsed() {
             return None;
         }
-        let idle_at = self.heard + self.idle.min(self.haste);
+        let idle_at = self.heard + if server_waits { self.idle } else { self.idle.min(self.haste) };
         let ping_at = self.heard.max(self.pinged) + PING_INTERVAL.min(self.idle / 3);
         if now >= idle_at {
             return Some(Due::Idle);

@@ -144,3 +144,19 @@ fn a_tcp_client_that_has_left_does_not_hold_a_quiet_server() {
         assert_eq!(proxy.metric("sessions_closed_total reason=idle"), 0);
     });
 }
+
+#[test]
+fn a_finished_tcp_clients_pause_in_reading_is_not_taken_for_the_servers_silence() {
+    const COUNT: usize = 400;
+    let server = Server::manual(Ws);
+    let proxy = Proxy::between(Tcp, &server, "");
+    let (mut client, mut far) = proxy.session(&server);
+    client.stream().shutdown(Shutdown::Write).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| (0..COUNT).for_each(|n| far.send(noise(n, 50_000))));
+        // The pause is the point: it is longer than a server gets to go on answering.
+        thread::sleep(Duration::from_secs(7));
+        (0..COUNT).for_each(|n| client.expect(noise(n, 50_000)));
+    });
+    assert_eq!(proxy.metric("dropped_packets_total"), 0);
+}

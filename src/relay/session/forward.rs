@@ -52,7 +52,8 @@ impl Session {
                 cx.waker().wake_by_ref();
             }
         }
-        match self.timers.poll(cx, now) {
+        let server_waits = held_back[SERVER] || self.is_backed_up(Direction::FromServer);
+        match self.timers.poll(cx, server_waits, now) {
             None => {}
             Some(Due::Idle) if self.sides[CLIENT].input == Input::Open => {
                 return Err(Stop::End(Reason::Idle));
