@@ -93,3 +93,19 @@ fn a_proxy_can_start_on_the_ports_that_one_has_just_left() {
         }
     });
 }
+
+#[test]
+fn a_peer_that_has_stopped_reading_does_not_keep_the_news_from_the_other() {
+    each(["client", "server"], |stalled| {
+        let server = Server::manual(Ws);
+        let mut proxy = start(Ws, &server, "drain: 0s");
+        let (client, far) = proxy.session(&server);
+        let (_stalled, mut sender) =
+            if stalled == "client" { (client, far) } else { (far, client) };
+        sender.stream().set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+        while sender.try_send(&[0; 50_000]).is_ok() {}
+        proxy.signal(Signal::TERM);
+        sender.expect_end(1001);
+        assert_eq!(proxy.wait(), 0);
+    });
+}

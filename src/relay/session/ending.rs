@@ -1,14 +1,14 @@
-//! How a session ends: what has passed is delivered, and then both peers are told.
+//! How a session ends: each peer gets what has passed for it, and is then told.
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::forward::BATCH;
-use super::{Input, Session};
+use super::{Input, Session, Side};
 use crate::model::{Direction, Moment, Reason};
 use crate::relay::clock;
-use crate::transport::Arrival;
+use crate::transport::{Arrival, CloseFrame};
 
 /// How long a peer gets to take its last packets, and then to hang up.
 const FAREWELL: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ impl Session {
             Reason::Idle | Reason::Evicted => (Some(Duration::ZERO), Duration::ZERO),
             _ => (Some(FAREWELL), FAREWELL),
         };
-        self.flush(stall).await;
+        self.flush(reason, stall).await;
         for from in Direction::BOTH {
             self.sides[from.reverse() as usize].outgoing.trim(0, &Reason::SessionClosed);
             self.settle(from, clock::now());
@@ -42,24 +42,33 @@ impl Session {
     }
 
     /// Sends what is queued, for as long as some of it leaves within every `stall`.
-    async fn flush(&mut self, stall: Option<Duration>) {
+    async fn flush(&mut self, reason: &Reason, stall: Option<Duration>) {
         let queued =
             |session: &Self| session.sides.iter().map(|it| it.outgoing.size()).sum::<usize>();
         loop {
             let before = queued(self);
             let flushed =
-                clock::within(stall, poll_fn(|cx| self.poll_flush(cx, clock::now()))).await;
+                clock::within(stall, poll_fn(|cx| self.poll_flush(cx, reason, clock::now()))).await;
             if flushed.is_some() || queued(self) == before {
                 return;
             }
         }
     }
 
-    fn poll_flush(&mut self, cx: &mut Context, now: Moment) -> Poll<()> {
+    fn poll_flush(&mut self, cx: &mut Context, reason: &Reason, now: Moment) -> Poll<()> {
         // A peer that is stuck writing to us might never get round to reading.
         Direction::BOTH.into_iter().for_each(|from| self.discard_input(from, cx, now));
         let sent = Direction::BOTH.map(|from| self.send(from, cx, now).is_ready());
-        if sent == [true, true] { Poll::Ready(()) } else { Poll::Pending }
+        if sent == [true, true] {
+            return Poll::Ready(());
+        }
+        // The peer that has had everything is not kept waiting for the one that is slow.
+        for from in Direction::BOTH.into_iter().filter(|&from| sent[from as usize]) {
+            let side = &mut self.sides[from.reverse() as usize];
+            (side.input, side.deaf) = (Input::Ended, true);
+            side.poll_close(cx, reason, self.last_words.as_deref());
+        }
+        Poll::Pending
     }
 
     fn discard_input(&mut self, from: Direction, cx: &mut Context, now: Moment) {
@@ -77,16 +86,21 @@ impl Session {
         });
     }
 
-    /// Drops each link as soon as it has closed.
     fn poll_close(&mut self, cx: &mut Context, reason: &Reason) -> Poll<()> {
         for side in &mut self.sides {
-            side.link
-                .take_if(|link| link.poll_close(cx, reason, self.last_words.as_deref()).is_ready());
+            side.poll_close(cx, reason, self.last_words.as_deref());
         }
         if self.sides.iter().all(|side| side.link.is_none()) {
             Poll::Ready(())
         } else {
             Poll::Pending
         }
+    }
+}
+
+impl Side {
+    /// Drops the link as soon as it has closed.
+    fn poll_close(&mut self, cx: &mut Context, reason: &Reason, relayed: Option<&CloseFrame>) {
+        self.link.take_if(|link| link.poll_close(cx, reason, relayed).is_ready());
     }
 }
