@@ -70,3 +70,27 @@ fn a_choice_outside_allow_closes_the_session_and_reaches_nobody() {
     assert_eq!(client.close_frame(), (1008, "destination_denied".into()));
     assert_eq!(other.heard(), []);
 }
+
+#[test]
+fn a_client_that_names_its_server_and_leaves_at_once_is_still_heard() {
+    each([Transport::Udp, Transport::Tcp], |upstream| {
+        let server = Server::manual(upstream);
+        let script = format!(
+            "function on_packet(packet, session)
+               if packet.data == 'first' then session:connect_to('{}') end
+             end",
+            server.url
+        );
+        let more = format!("allow: [{}]\nscripts: s.lua", server.url);
+        let proxy = Proxy::run(&Proxy::config("ws://:0", "script", &more), &[("s.lua", &script)]);
+        let mut client = proxy.client();
+        // Two messages and a close frame, which arrive together.
+        let frames = b"\x82\x85\0\0\0\0first\x82\x84\0\0\0\0last\x88\x80\0\0\0\0";
+        std::io::Write::write_all(client.stream(), frames).unwrap();
+        let mut far = server.accept();
+        far.expect("first");
+        far.expect("last");
+        far.expect_end(0);
+        proxy.await_metric("sessions_closed_total reason=client_closed", 1);
+    });
+}

@@ -136,7 +136,7 @@ impl Session {
     }
 
     /// Queues what scripts have sent, and what has waited for the server's address.
-    fn queue_held(&mut self, now: Moment) -> Result<(), Reason> {
+    pub(super) fn queue_held(&mut self, now: Moment) -> Result<(), Reason> {
         if !self.pipeline.is_holding() {
             return Ok(());
         }

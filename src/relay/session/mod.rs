@@ -146,9 +146,14 @@ impl Session {
             {
                 return reason;
             }
-            if let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await {
-                return reason;
+            let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await else { continue };
+            let has_left = self.sides[CLIENT].input != Input::Open;
+            if has_left && self.pipeline.needs_aim() && self.pipeline.is_holding() {
+                // The client left on the heels of the packet that chose its server.
+                let reached = Box::pin(self.reach_server(&[])).await;
+                return reached.and_then(|_| self.queue_held(clock::now())).err().unwrap_or(reason);
             }
+            return reason;
         }
     }
 
