@@ -19,7 +19,8 @@ use super::clock;
 use super::listen::Doorway;
 use super::lobby::Place;
 use super::session::Session;
-use crate::model::{Reason, Request};
+use crate::model::{Reason, Request, Transport};
+use crate::plan::Entrance;
 use crate::transport::upgrade::{self, Offer};
 use crate::transport::ws::{Role, WsLink};
 
@@ -71,7 +72,11 @@ pub async fn greet(doorway: Doorway, stream: TcpStream, client: SocketAddr, loca
 impl Visit {
     async fn answer(&self, request: hyper::Request<Incoming>) -> Response {
         let (door, path) = (self.doorway.borrow().clone(), request.uri().path());
-        let Some(entrance) = door.port.entrance_for(path) else {
+        // Since this client connected, a reload may have closed the port or given it to plain TCP.
+        let is_open = |entrance: &&Entrance| {
+            door.port.transport == Transport::Ws && door.route(entrance).successor.get().is_none()
+        };
+        let Some(entrance) = door.port.entrance_for(path).filter(is_open) else {
             return self.turn_away(&Reason::NoRoute, Some(path));
         };
         let route = door.route(entrance);

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::os::unix::fs::symlink;
 
@@ -260,4 +261,24 @@ fn a_setting_that_needs_a_restart_is_named_and_the_rest_applies() {
     reload(&proxy, &Proxy::config("ws://:0", &server.url, "scripts: a.lua"));
     proxy.await_log("the new `workers` takes effect only after a restart");
     assert_eq!(ask(&mut proxy.client()), "a");
+}
+
+#[test]
+fn a_handshake_that_outlasts_its_listener_is_refused() {
+    each([("ws", 1), ("tcp", 0)], |(new_scheme, new_offset)| {
+        let (ports, server) = (Ports::reserve(), Server::manual(Transport::Tcp));
+        let on = |scheme, offset| {
+            Proxy::config(&format!("{scheme}://{}", ports.address(offset)), &server.url, "")
+        };
+        let proxy = Proxy::run(&on("ws", 0), &[]);
+        let mut early = Peer::connect(&format!("tcp://{}", proxy.address()));
+        reload(&proxy, &on(new_scheme, new_offset));
+        let request = "GET / HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+            Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
+        early.stream().write_all(request.as_bytes()).unwrap();
+        let mut status = [0; 12];
+        early.stream().read_exact(&mut status).unwrap();
+        assert_eq!(String::from_utf8_lossy(&status), "HTTP/1.1 404");
+        assert!(!server.was_contacted());
+    });
 }
