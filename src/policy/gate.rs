@@ -24,7 +24,8 @@ struct State {
     /// Session ids count up, so the first of each is the oldest.
     provisional: BTreeMap<u64, Source>,
     provisional_by_source: BTreeSet<(Source, u64)>,
-    accounts: Ledger<Source, Account>,
+    /// By [`Source::forgeable`], so that forged sources can fill only their own.
+    accounts: [Ledger<IpAddr, Account>; 2],
     reply_budgets: Ledger<IpAddr, Bucket>,
 }
 
@@ -154,7 +155,8 @@ impl State {
         limits: IpLimits,
         now: Moment,
     ) -> Result<Option<Arc<Account>>, Reason> {
-        limits.connects.or(limits.packets).map(|_| self.accounts.open(source, now)).transpose()
+        let accounts = &mut self.accounts[usize::from(source.forgeable)];
+        limits.connects.or(limits.packets).map(|_| accounts.open(source.network, now)).transpose()
     }
 
     fn reply_budget(

@@ -138,3 +138,12 @@ fn nothing_is_left_once_everyone_has_gone() {
     assert!(state.occupants.is_empty() && state.by_source.is_empty());
     assert!(state.provisional.is_empty() && state.provisional_by_source.is_empty());
 }
+
+#[test]
+fn forged_sources_cannot_fill_the_table_that_other_transports_need() {
+    let connects = Some(Rate::per_second(1));
+    let door = Door::new(None, IpLimits { connects, ..NO_LIMITS });
+    let mut sources = (0..1 << 20).map(|n| std::net::Ipv4Addr::from_bits(n).to_string());
+    assert_eq!(sources.find_map(|ip| door.refusal(Udp, &ip)), Some(Reason::TableFull));
+    assert_eq!(door.refusal(Ws, "192.0.2.1"), None);
+}
