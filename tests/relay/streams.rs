@@ -42,11 +42,17 @@ fn a_slow_reader_slows_the_sender_and_loses_nothing() {
     const COUNT: usize = 1000;
     let block = noise(0, 50_000);
     let packet = |number: usize| [&number.to_be_bytes()[..], &block].concat();
-    let cases =
-        [(Ws, Tcp, "u32be", "server"), (Tcp, Tcp, "raw", "server"), (Tcp, Tcp, "raw", "client")];
+    let cases = [
+        (Ws, Tcp, "", "server"),
+        (Ws, Tcp, "", "client"),
+        (Ws, Ws, "", "client"),
+        (Ws, Ws, "", "server"),
+        (Tcp, Tcp, "framing: raw", "server"),
+        (Tcp, Tcp, "framing: raw", "client"),
+    ];
     each(cases, |(listen, upstream, framing, from)| {
         let server = Server::manual(upstream);
-        let proxy = Proxy::between(listen, &server, &format!("framing: {framing}"));
+        let proxy = Proxy::between(listen, &server, framing);
         let (client, far) = proxy.session(&server);
         let (mut sender, mut reader) = if from == "client" { (client, far) } else { (far, client) };
         let (memory, sent) = (proxy.peak_memory(), AtomicUsize::new(0));
