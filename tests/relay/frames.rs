@@ -130,5 +130,7 @@ fn an_upgrade_that_promises_a_body_does_not_hold_a_seat() {
         let mut answer = Vec::new();
         client.stream().read_to_end(&mut answer).expect(promise);
         assert!(answer.starts_with(b"HTTP/1.1 101"), "{promise}: {}", answer.escape_ascii());
+        // The seat is given up just after the hang-up.
+        proxy.await_metric("sessions_active", 0);
     }
 }
