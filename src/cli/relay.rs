@@ -19,6 +19,9 @@ pub struct Args {
     /// A site whose pages may connect, or * for any. May be repeated
     #[arg(long = "origin", value_name = "ORIGIN")]
     origins: Vec<String>,
+    /// The protocol: a built-in decoder's name, `auto`, a schema or a .lua file. Or YAML, such as '[a2s, quake3]' or '{name: unreal5, magic_bits: 4}'
+    #[arg(long, value_name = "DECODER")]
+    decoder: Option<String>,
     /// A Lua script to run on every packet. May be repeated
     #[arg(long = "script", value_name = "FILE")]
     scripts: Vec<String>,
@@ -31,8 +34,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let Args { listen, upstream, allow, origins, scripts, with, admin } = args;
-    let flags = Flags { listen, upstream, allow, origins, scripts, with, admin };
+    let Args { listen, upstream, allow, origins, decoder, scripts, with, admin } = args;
+    let flags = Flags { listen, upstream, allow, origins, decoder, scripts, with, admin };
     Proxy::start(move |files| Config::from_flags_with(&flags, files))?.serve().await;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The keys of a route whose sense depends on its listeners and its upstream.
 
+use super::decoders::Decoding;
 use super::field::{Field, keyword};
 use super::problems::{Fault, Source};
 use super::route::SERVER;
@@ -30,6 +31,16 @@ impl Ends<'_> {
     /// Unknown if `listen` is wrong.
     fn listens_on(&self, transport: Transport) -> Option<bool> {
         Some(self.listens.as_ref()?.iter().any(|(_, listen)| listen.transport == transport))
+    }
+
+    /// Whether a session's server may be of this transport. Unknown if `upstream` or `allow` is wrong.
+    fn reaches(&self, transport: Transport, allow: Option<&[AllowEntry]>) -> Option<bool> {
+        Some(match &self.upstream.as_ref()?.1 {
+            Upstream::Fixed(servers) => servers[0].transport == transport,
+            Upstream::Prefix => transport == Transport::Udp,
+            _ if allow?.is_empty() => transport != Transport::Ws,
+            _ => allow?.iter().any(|entry| entry.transport == transport),
+        })
     }
 
     pub fn check_listeners_suit_upstream(&self) {
@@ -85,8 +96,9 @@ impl Ends<'_> {
         keys::read(field)
     }
 
-    pub fn scripts(&self, field: Option<Field<'_>>) -> Option<Vec<Script>> {
-        let scripts = field.map_or(Some(Vec::new()), |field| field.list(scripts::read))?;
+    pub fn scripts(&self, field: Option<Field<'_>>, decoding: &Decoding) -> Option<Vec<Script>> {
+        let scripts =
+            field.map_or(Some(Vec::new()), |field| field.list(|it| scripts::read(it, decoding)))?;
         if let Some((upstream, Upstream::Script)) = &self.upstream
             && scripts.is_empty()
         {
@@ -133,12 +145,7 @@ impl Ends<'_> {
     pub fn framing(&self, field: Field<'_>, allow: Option<&[AllowEntry]>) -> Option<Framing> {
         let framing = field.parse(|text| keyword("framing", text, &FRAMINGS))?;
         let (_, upstream) = self.upstream.as_ref()?;
-        let reaches_tcp = match upstream {
-            Upstream::Fixed(servers) => servers[0].transport == Transport::Tcp,
-            Upstream::Prefix => false,
-            _ => allow?.is_empty() || allow?.iter().any(|entry| entry.transport == Transport::Tcp),
-        };
-        if !reaches_tcp && !self.listens_on(Transport::Tcp)? {
+        if !self.reaches(Transport::Tcp, allow)? && !self.listens_on(Transport::Tcp)? {
             let help = "remove it: UDP and WebSocket mark off packets by themselves";
             field.refuse_key(Fault::new("`framing` has no effect without a TCP side", help));
         } else if (upstream, framing) == (&Upstream::Prefix, Framing::Raw) {
@@ -146,6 +153,25 @@ impl Ends<'_> {
             field.refuse(Fault::new(found, "choose a framing with lengths, such as `u16be`"));
         }
         Some(framing)
+    }
+
+    /// For a route that is not framed: refuses `decoder` if no session could have whole packets.
+    pub fn check_has_packets(&self, decoder: Field<'_>, allow: Option<&[AllowEntry]>) {
+        let lacks = |side: Option<bool>| side == Some(false);
+        let has_no_udp =
+            lacks(self.listens_on(Transport::Udp)) && lacks(self.reaches(Transport::Udp, allow));
+        let always_has_tcp =
+            lacks(self.listens_on(Transport::Ws)) || lacks(self.reaches(Transport::Ws, allow));
+        if has_no_udp && always_has_tcp {
+            let help = match decoder.reader.source {
+                Source::File { .. } => "say how they are marked off, as in `framing: u16be`",
+                Source::Flags(_) => {
+                    "use a config file, whose `framing` says how they are marked off"
+                }
+            };
+            let found = "a decoder needs whole packets, and a raw TCP stream has only chunks";
+            decoder.refuse_key(Fault::new(found, help));
+        }
     }
 
     pub fn origins(&self, field: Field<'_>) -> Option<Vec<Origin>> {

@@ -172,6 +172,11 @@ impl<'a> Table<'a> {
         field
     }
 
+    /// Lets the keys that nobody has asked for go unreported.
+    pub fn excuse_the_rest(&mut self) {
+        self.entries.clear();
+    }
+
     /// An optional key with a single value.
     pub fn parse<T>(
         &mut self,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::problems::{Fault, Problem, Problems, Source};
 use super::tree::{At, Key, Node, Value};
 use super::variables::{self, Env, process_env};
-use super::{Config, Files, Param, secrets};
+use super::{Config, Files, Param, secrets, yaml};
 
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
@@ -13,6 +13,8 @@ pub struct Flags {
     pub upstream: String,
     pub allow: Vec<String>,
     pub origins: Vec<String>,
+    /// A name, a file, or YAML in brackets or braces.
+    pub decoder: Option<String>,
     pub scripts: Vec<String>,
     /// `KEY=VALUE`, for every script.
     pub with: Vec<String>,
@@ -43,7 +45,10 @@ impl Config {
         let allow = names.arguments("--allow", &flags.allow);
         let origins = names.arguments("--origin", &flags.origins);
         let scripts = names.arguments("--script", &flags.scripts);
-        let (with, problems) = with(flags, &mut names);
+        let (with, mut problems) = with(flags, &mut names);
+        if let Some(text) = &flags.decoder {
+            route.extend(decoder(text, &mut names, &mut problems).map(|node| ("decoder", node)));
+        }
         let script =
             |file: Node| Node { at: file.at, ..map(vec![("file", file), ("with", with.clone())]) };
         let scripts = scripts.into_iter().map(script).collect();
@@ -57,6 +62,38 @@ impl Config {
             root.push(("admin", map(vec![("listen", names.argument("--admin", admin))])));
         }
         Self::from_tree(&map(root), Source::Flags(&names.0), env, files, problems)
+    }
+}
+
+fn decoder(text: &str, names: &mut Names, problems: &mut Vec<Problem>) -> Option<Node> {
+    let argument = names.argument("--decoder", text);
+    if !text.trim_start().starts_with(['[', '{']) {
+        return Some(argument);
+    }
+    match yaml::read(text) {
+        Ok((mut tree, found)) => {
+            problems.extend(found.into_iter().map(|problem| problem.moved_to(argument.at)));
+            adopt(&mut tree, argument.at);
+            Some(tree)
+        }
+        Err((fault, _)) => {
+            problems.push(fault.at(argument.at));
+            None
+        }
+    }
+}
+
+/// Makes all of a tree a part of the argument `at`.
+fn adopt(node: &mut Node, at: At) {
+    node.at = at;
+    match &mut node.value {
+        Value::Text(text) => *text = variables::escape(text),
+        Value::List(items) => items.iter_mut().for_each(|item| adopt(item, at)),
+        Value::Map(entries) => entries.iter_mut().for_each(|(key, value)| {
+            key.at = at;
+            adopt(value, at);
+        }),
+        _ => {}
     }
 }
 

@@ -6,6 +6,7 @@
 //! `keys`), and `wiring` compares the routes. Whatever is wrong ends up in `problems`, with its
 //! `secrets` hidden. Nothing here resolves a name or binds a port.
 
+mod decoders;
 mod ends;
 mod field;
 mod file;

@@ -150,6 +150,12 @@ impl Fault {
     }
 }
 
+impl Problem {
+    pub fn moved_to(self, at: At) -> Self {
+        Self { at: Some(at), ..self }
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}; {}", self.found(), self.help())

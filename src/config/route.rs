@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::decoders::Decoding;
 use super::ends::Ends;
 use super::field::{Field, Table, keyword};
 use super::problems::{Fault, nearest};
 use super::url::{self, Listen};
 use super::wiring::Wiring;
-use super::{Clients, Fallback, Limits, Route, Script, Server, Setting, Tokens, Upstream};
+use super::{Clients, Fallback, Framing, Limits, Route, Script, Server, Setting, Tokens, Upstream};
 use super::{ranges, units};
 
 const MAX_NAME: usize = 64;
@@ -36,10 +37,19 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
         ends.read_tokens(table.get("tokens"));
         let tickets = ends.tickets(table.get("tickets"));
         let allow = ends.allow(table.get("allow"));
-        let framing = table.get("framing").and_then(|field| ends.framing(field, allow.as_deref()));
+        let framing = table.get("framing").map(|field| ends.framing(field, allow.as_deref()));
         let origins = table.get("origins").and_then(|field| ends.origins(field));
         let clients = table.get("clients").and_then(clients);
-        let scripts = ends.scripts(table.get("scripts"));
+        let decoder = table.get("decoder");
+        if let (Some(decoder), None | Some(Some(Framing::Raw))) = (decoder, framing) {
+            ends.check_has_packets(decoder, allow.as_deref());
+        }
+        let decoding = Decoding::read(decoder);
+        let malformed = table.get("malformed").and_then(|field| {
+            decoding.require("malformed", field);
+            field.parse(|text| keyword("action", text, &FALLBACKS))
+        });
+        let scripts = ends.scripts(table.get("scripts"), &decoding);
         let on_script_error = table
             .get("on_script_error")
             .and_then(|field| on_script_error(field, scripts.as_deref()));
@@ -50,11 +60,11 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             upstream: ends.upstream?.1,
             allow: allow?,
             tickets,
-            framing,
+            framing: framing.flatten(),
             origins,
             clients: clients.unwrap_or_default(),
-            decoders: None,
-            malformed: None,
+            decoders: decoding.decoders,
+            malformed,
             scripts: scripts.unwrap_or_default(),
             on_script_error: on_script_error.unwrap_or_default(),
             limits: limits.unwrap_or_default(),

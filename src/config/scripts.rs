@@ -1,12 +1,13 @@
 //! The entries of `scripts`: their files, and the values under `with`.
 
+use super::decoders::Decoding;
 use super::field::{Field, keyword};
 use super::problems::Fault;
 use super::tree::Value;
 use super::{Param, Script, file, library};
 use crate::model::Direction;
 
-pub fn read(field: Field<'_>) -> Option<Script> {
+pub fn read(field: Field<'_>, decoding: &Decoding) -> Option<Script> {
     if !matches!(field.value(), Value::Map(_)) {
         return load(field);
     }
@@ -15,11 +16,12 @@ pub fn read(field: Field<'_>) -> Option<Script> {
         let params = table.get("with").map_or(Some(Vec::new()), params);
         let senders = Direction::BOTH.map(|direction| (direction.sender(), direction));
         let from = table.parse("from", |text| keyword("sender", text, &senders));
-        Some(Script { params: params?, from, ..script? })
+        let messages = table.get("messages").and_then(|field| decoding.messages(field));
+        Some(Script { params: params?, from, messages, ..script? })
     })
 }
 
-fn load(field: Field<'_>) -> Option<Script> {
+pub fn load(field: Field<'_>) -> Option<Script> {
     let reader = field.reader;
     field.parse(|name| {
         if let Some(built_in) = library::find(name) {

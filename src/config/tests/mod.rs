@@ -2,6 +2,7 @@
 
 mod accepted;
 mod access;
+mod decoders;
 mod files;
 mod refused;
 mod secrecy;

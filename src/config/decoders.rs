@@ -1,0 +1,126 @@
+//! A route's `decoder`, and the keys that need one.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+
+use super::field::{Field, Table};
+use super::problems::{Fault, Source};
+use super::tree::Value;
+use super::{Decoder, Decoders, scripts};
+use crate::decode::{self, BUILT_IN, Defaults, Settings};
+
+const AUTO: &str = "auto";
+const EXAMPLE: &str = "{name: unreal5, magic_bits: 4}";
+
+/// What the route's other keys need to know of `decoder`.
+#[derive(Default)]
+pub struct Decoding {
+    /// Nothing if the key is missing or wrong.
+    pub decoders: Option<Decoders>,
+    is_written: bool,
+}
+
+/// The entries that have been read so far.
+#[derive(Default)]
+struct List {
+    named: Vec<Decoder>,
+    auto: bool,
+    fingerprint: DefaultHasher,
+}
+
+/// The keys beside `name`, as a decoder asks for them.
+struct Written<'a, 'b> {
+    table: &'b mut Table<'a>,
+    values: Vec<Option<u64>>,
+}
+
+impl Decoding {
+    pub fn read(field: Option<Field<'_>>) -> Self {
+        let Some(field) = field else { return Self::default() };
+        let mut list = List::default();
+        let help = "name a protocol or a file, or write `auto`";
+        let is_right = field.filled_list(help, |entry| list.add(entry)).is_some();
+        let List { named, auto, fingerprint } = list;
+        let decoders = Decoders { named, auto, fingerprint: fingerprint.finish() };
+        Self { decoders: is_right.then_some(decoders), is_written: true }
+    }
+
+    /// Refuses `key`, which is at `field`, on a route with no decoder.
+    pub fn require(&self, key: &str, field: Field<'_>) {
+        if !self.is_written {
+            let found = format!("`{key}` has no effect without a decoder");
+            field.refuse_key(Fault::new(found, "remove it, or give the route a `decoder`"));
+        }
+    }
+
+    /// A script's `messages`.
+    pub fn messages(&self, field: Field<'_>) -> Option<Vec<String>> {
+        self.require("messages", field);
+        let help = "list the messages that the script is for, or leave it out for all";
+        field.filled_list(help, |item| item.parse(|name| Ok(name.into())))
+    }
+}
+
+impl List {
+    fn add(&mut self, entry: Field<'_>) -> Option<()> {
+        if !matches!(entry.value(), Value::Map(_)) {
+            return self.add_named(entry, &mut Defaults);
+        }
+        entry.table(EXAMPLE, |table| {
+            let mut settings = Written { table, values: Vec::new() };
+            let name = settings.table.require("name", "unreal5");
+            let added = name.and_then(|name| self.add_named(name, &mut settings));
+            settings.values.hash(&mut self.fingerprint);
+            if added.is_none() {
+                // With no decoder, nobody can tell which settings there are.
+                settings.table.excuse_the_rest();
+            }
+            added
+        })
+    }
+
+    fn add_named(&mut self, field: Field<'_>, settings: &mut dyn Settings) -> Option<()> {
+        let name = field.parse(|name| Ok(name.to_ascii_lowercase()))?;
+        name.hash(&mut self.fingerprint);
+        match Path::new(&name).extension().and_then(|it| it.to_str()) {
+            Some("lua") => {
+                let script = scripts::load(field)?;
+                script.source.hash(&mut self.fingerprint);
+                self.named.push(Decoder::Lua(script));
+            }
+            _ if name == AUTO => self.auto = true,
+            _ => {
+                let protocol = field.parse(|_| {
+                    decode::built_in(&name, settings).ok_or_else(|| unknown(&name, field))
+                })?;
+                self.named.push(Decoder::Native(protocol));
+            }
+        }
+        Some(())
+    }
+}
+
+fn unknown(name: &str, field: Field<'_>) -> Fault {
+    if name.contains(',') && matches!(field.reader.source, Source::Flags(_)) {
+        return Fault::new("unknown decoder", "put a list in brackets, as in `[a2s, quake3]`");
+    }
+    if name.contains(['.', '/']) {
+        let help = "name a schema that ends in `.yaml`, `.yml` or `.json`, or a `.lua` file";
+        return Fault::new("this kind of file is no decoder", help);
+    }
+    let known: Vec<_> = BUILT_IN.iter().map(|&(name, _)| name).chain([AUTO]).collect();
+    Fault::unknown("unknown decoder", name, &known)
+}
+
+impl Settings for Written<'_, '_> {
+    fn get(
+        &mut self,
+        key: &'static str,
+        parse: &dyn Fn(&str) -> Result<u64, String>,
+    ) -> Option<u64> {
+        let wrong = |help| Fault::new(format!("`{key}` cannot have this value"), help);
+        let value = self.table.parse(key, |text| parse(text).map_err(wrong));
+        self.values.push(value);
+        value
+    }
+}
