@@ -92,6 +92,7 @@ fn through_the_host() -> Case {
         client: "192.0.2.1:5000".parse().unwrap(),
         local: "192.0.2.2:7777".parse().unwrap(),
         request: None,
+        links: Default::default(),
         claims: Default::default(),
     };
     let mut session = scripts.attach(Rc::new(info)).unwrap();

@@ -2,6 +2,8 @@
 //! [`Reason`](crate::model::Reason), or from a bounded set of the words that scripts give.
 
 mod custom;
+mod decoding;
+mod labels;
 mod meter;
 mod route;
 mod script;
@@ -16,6 +18,7 @@ use prometheus::{
 };
 
 pub use custom::{CustomMetric, CustomMetrics, CustomSeries, Definition};
+pub use decoding::{LinkMetrics, MessageMeter};
 pub use meter::{Active, Meter};
 pub use route::RouteMetrics;
 pub use script::ScriptMetrics;
@@ -36,6 +39,11 @@ struct Families {
     refused: IntCounterVec,
     closed: IntCounterVec,
     upstream_errors: IntCounterVec,
+    messages: IntCounterVec,
+    link_rtt: HistogramVec,
+    link_lost: IntCounterVec,
+    link_reordered: IntCounterVec,
+    link_duplicates: IntCounterVec,
     bans: IntCounterVec,
     reloads: IntCounterVec,
     script_errors: IntCounterVec,
@@ -58,7 +66,14 @@ impl Default for Metrics {
             buckets: vec![5e-7, 1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 1e-4, 2.5e-4, 1e-3, 2.5e-3, 1e-2],
         };
         let (by_sender, by_reason) = (["route", "from"], ["route", "reason"]);
-        let by_script = ["route", "script"];
+        let (by_script, by_side) = (["route", "script"], ["route", "side"]);
+        let link_rtt = HistogramOpts {
+            common_opts: options(
+                "link_rtt_seconds",
+                "Round trips between the proxy and each side.",
+            ),
+            buckets: vec![0.001, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1.0],
+        };
         let families = Families {
             packets: counter("packets_total", "Packets forwarded.", &by_sender),
             bytes: counter("bytes_total", "Payload bytes forwarded.", &by_sender),
@@ -72,6 +87,27 @@ impl Default for Metrics {
             refused: counter("sessions_refused_total", "Clients turned away.", &by_reason),
             closed: counter("sessions_closed_total", "Sessions ended.", &by_reason),
             upstream_errors: counter("upstream_errors_total", "Failures of servers.", &by_reason),
+            messages: counter(
+                "messages_total",
+                "Messages decoded.",
+                &["route", "from", "protocol", "message"],
+            ),
+            link_rtt: register(&registry, HistogramVec::new(link_rtt, &by_side)),
+            link_lost: counter(
+                "link_lost_packets_total",
+                "Packets lost on the path to each side.",
+                &by_side,
+            ),
+            link_reordered: counter(
+                "link_reordered_packets_total",
+                "Packets that came late.",
+                &by_side,
+            ),
+            link_duplicates: counter(
+                "link_duplicate_packets_total",
+                "Packets that came again.",
+                &by_side,
+            ),
             bans: counter("bans_total", "Addresses that scripts have banned.", &["route"]),
             reloads: counter("reloads_total", "Attempts to reload the config.", &["result"]),
             script_errors: counter("script_errors_total", "Script calls that failed.", &by_script),

@@ -1,18 +1,16 @@
 //! The series of one route, shared by all workers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prometheus::{IntCounter, IntGauge};
 use tracing::warn;
 
-use super::{CustomMetrics, Families, ScriptMetrics};
-use crate::model::{Direction, Moment, Rate, Reason, SessionInfo, Throttle};
-
-/// How many of the reasons that a route's scripts give become labels. The rest count as `other`.
-const SCRIPT_REASONS: usize = 64;
+use super::labels::Labels;
+use super::{CustomMetrics, Families, LinkMetrics, ScriptMetrics};
+use crate::model::{Direction, Malformed, Moment, Rate, Reason, SessionInfo, Throttle};
 
 pub struct RouteMetrics {
     pub(super) name: Arc<str>,
@@ -21,11 +19,13 @@ pub struct RouteMetrics {
     /// The counters and gauges that scripts define.
     pub custom: Arc<CustomMetrics>,
     withheld_ban_lines: Throttle,
+    malformed_lines: Throttle,
     families: Families,
     traffic: Mutex<Vec<Arc<Traffic>>>,
-    script_reasons: Mutex<HashSet<Arc<str>>>,
-    /// `script_reasons` once it is full, so that a flood of new ones takes no lock.
-    all_script_reasons: OnceLock<HashSet<Arc<str>>>,
+    script_reasons: Labels,
+    pub(super) message_names: Labels,
+    /// By direction, for the path to its sender.
+    pub links: [LinkMetrics; 2],
     series: Mutex<HashMap<(Event, Reason), Arc<Series>>>,
     scripts: Mutex<HashMap<Arc<str>, Arc<ScriptMetrics>>>,
 }
@@ -59,15 +59,26 @@ impl RouteMetrics {
         for reason in &Reason::UPSTREAM {
             families.upstream_errors.with_label_values(&[&*name, reason.label()]);
         }
+        let links = Direction::BOTH.map(|from| {
+            let labels = [&*name, from.sender()];
+            LinkMetrics {
+                rtt: families.link_rtt.with_label_values(&labels),
+                lost: families.link_lost.with_label_values(&labels),
+                reordered: families.link_reordered.with_label_values(&labels),
+                duplicates: families.link_duplicates.with_label_values(&labels),
+            }
+        });
         Self {
             name,
             session_lines: Throttle::new(Rate::new(5.0, 50.0)),
             custom: families.custom.new_route(),
             withheld_ban_lines: Throttle::for_trouble(),
+            malformed_lines: Throttle::for_trouble(),
             families,
             traffic: Mutex::default(),
-            script_reasons: Mutex::default(),
-            all_script_reasons: OnceLock::new(),
+            script_reasons: Labels::default(),
+            message_names: Labels::default(),
+            links,
             series: Mutex::default(),
             scripts: Mutex::default(),
         }
@@ -87,6 +98,22 @@ impl RouteMetrics {
         };
         let mut scripts = self.scripts.lock().expect("no panic under this lock");
         scripts.entry(script.into()).or_insert_with(new).clone()
+    }
+
+    /// Says what is wrong with a packet, which the line about its drop cannot.
+    pub fn malformed(
+        &self,
+        session: &SessionInfo,
+        from: Direction,
+        protocol: &str,
+        error: &Malformed,
+        now: Moment,
+    ) {
+        if let Some(suppressed) = self.malformed_lines.admit(now) {
+            let (route, session, from) = (&*self.name, session.id, from.sender());
+            let error = error.to_string();
+            warn!(route, session, from, protocol, error, suppressed, "cannot decode a packet");
+        }
     }
 
     pub fn banned(&self, session: &SessionInfo, duration: Duration, reason: &Reason, now: Moment) {
@@ -134,16 +161,11 @@ impl RouteMetrics {
 
     /// Whether `reason` has a label of its own, giving it one if any is left.
     pub(super) fn labels(&self, reason: &Reason) -> bool {
-        let Reason::Script(word) = reason else { return true };
-        if let Some(all) = self.all_script_reasons.get() {
-            return all.contains(word);
-        }
-        let mut known = self.script_reasons.lock().expect("no panic under this lock");
-        if known.len() < SCRIPT_REASONS {
-            known.insert(word.clone());
-            return true;
-        }
-        self.all_script_reasons.get_or_init(|| known.clone()).contains(word)
+        !matches!(reason, Reason::Script(word) if !self.script_reasons.admit(word))
+    }
+
+    pub(super) fn messages(&self, from: Direction, protocol: &str, message: &str) -> IntCounter {
+        self.families.messages.with_label_values(&[&*self.name, from.sender(), protocol, message])
     }
 
     pub(super) fn series(&self, event: Event, reason: &Reason) -> Arc<Series> {

@@ -2,18 +2,97 @@
 
 use std::time::Duration;
 
-/// `None` is what cannot be measured on this session, or has not been yet.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+use super::Moment;
+
+/// What has been measured so far. Each figure is `None` until it can be told.
+#[derive(Clone, Debug, Default)]
 pub struct Quality {
-    /// From the proxy to this side and back, smoothed.
-    pub rtt: Option<Duration>,
-    /// How much one round trip differs from the one before, smoothed.
-    pub jitter: Option<Duration>,
-    /// The share of packets lost, from 0 to 1, over the whole session.
-    pub loss: Option<f64>,
+    /// From acknowledgements and echoes in the game's own packets.
+    rtt: Option<RoundTrips>,
+    /// From the sequence numbers of this side's packets.
+    pub counted: Option<Counted>,
+    pub kernel: Option<TcpFigures>,
+    last_packet: Option<Moment>,
+    longest_gap: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct RoundTrips {
+    latest: Duration,
+    smoothed: Duration,
+    jitter: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counted {
+    /// How many packets the numbers say were sent, and how many of those came.
+    pub expected: u64,
+    pub received: u64,
+    pub reordered: u64,
+    pub duplicates: u64,
+}
+
+/// What the kernel knows of a TCP connection.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TcpFigures {
+    pub rtt: Duration,
+    pub rtt_deviation: Duration,
+    pub segments_sent: u32,
+    pub segments_resent: u32,
+}
+
+impl Quality {
+    pub fn note_packet(&mut self, now: Moment) {
+        self.longest_gap =
+            self.longest_gap.max(self.last_packet.replace(now).map(|last| now - last));
+    }
+
+    /// Smooths as TCP does its round trips (RFC 6298), and as RTP does its jitter (RFC 3550).
+    pub fn note_round_trip(&mut self, latest: Duration) {
+        self.rtt = Some(match self.rtt {
+            None => RoundTrips { latest, smoothed: latest, jitter: None },
+            Some(before) => {
+                let change = latest.abs_diff(before.latest);
+                let jitter = before.jitter.map_or(change, |jitter| (jitter * 15 + change) / 16);
+                RoundTrips {
+                    latest,
+                    smoothed: (before.smoothed * 7 + latest) / 8,
+                    jitter: Some(jitter),
+                }
+            }
+        });
+    }
+
+    /// The game's own figure comes first: the kernel's ends at a front end, if there is one.
+    pub fn rtt(&self) -> Option<Duration> {
+        self.rtt.map(|it| it.smoothed).or(self.kernel.map(|it| it.rtt))
+    }
+
+    pub fn jitter(&self) -> Option<Duration> {
+        self.rtt.and_then(|it| it.jitter).or(self.kernel.map(|it| it.rtt_deviation))
+    }
+
+    /// From 0 to 1, over the whole session. TCP hides its losses from the game, so where both
+    /// have a figure this is the larger.
+    pub fn loss(&self) -> Option<f64> {
+        let share = |lost: u64, all: u64| (all > 0).then(|| lost.min(all) as f64 / all as f64);
+        let counted = self.counted.and_then(|it| share(it.expected - it.received, it.expected));
+        let resent =
+            self.kernel.and_then(|it| share(it.segments_resent.into(), it.segments_sent.into()));
+        counted.into_iter().chain(resent).reduce(f64::max)
+    }
+
     /// Packets that came after a later one.
-    pub reordered: Option<u64>,
-    pub duplicates: Option<u64>,
+    pub fn reordered(&self) -> Option<u64> {
+        self.counted.map(|it| it.reordered)
+    }
+
+    pub fn duplicates(&self) -> Option<u64> {
+        self.counted.map(|it| it.duplicates)
+    }
+
     /// The longest wait between two packets from this side.
-    pub longest_gap: Option<Duration>,
+    pub fn longest_gap(&self) -> Option<Duration> {
+        self.longest_gap
+    }
 }

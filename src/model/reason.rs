@@ -73,6 +73,8 @@ reasons! {
     ShortPrefix "short_prefix" "the packet is shorter than its 6-byte address prefix",
     Oversized "oversized" "over `limits.packet_size`, or more than the next transport carries",
     Unframeable "unframeable" "the packet has a line break in it, and `framing` is `line`",
+    Malformed "malformed" "the decoder cannot read the packet; `malformed: pass` lets it through",
+    WrongDirection "wrong_direction" "the schema allows the message only from the other side",
     PacketRate "packet_rate" "over `limits.packets_per_second`",
     ByteRate "byte_rate" "over `limits.bytes_per_second`",
     IpPacketRate "ip_packet_rate" "over `limits.packets_per_second_per_ip`",
@@ -102,9 +104,6 @@ reasons! {
 }
 
 impl Reason {
-    /// The most bytes of a script's reason that are kept.
-    pub const MAX_WORD: usize = 64;
-
     /// The ways in which a server can fail to take a session.
     pub const UPSTREAM: [Self; 5] = [
         Self::UpstreamUnresolved,
@@ -119,15 +118,9 @@ impl Reason {
         matches!(self, Self::DestinationDenied | Self::SpecialAddress | Self::Unanswered)
     }
 
-    /// Scripts may build a reason from a packet's bytes, and it ends up in labels, logs and
-    /// responses. So anything but printable ASCII, and any quote or backslash, becomes `_`.
+    /// Scripts may build a reason from a packet's bytes, so it is made plain.
     pub fn from_script(word: &[u8]) -> Self {
-        let plain = |&byte: &u8| match byte {
-            b'"' | b'\\' => '_',
-            b' '..=b'~' => char::from(byte),
-            _ => '_',
-        };
-        let word: String = word.iter().take(Self::MAX_WORD).map(plain).collect();
+        let word = super::plain_text(word);
         Self::Script(if word.is_empty() { "script".into() } else { word.into() })
     }
 }
@@ -155,7 +148,7 @@ mod tests {
     fn a_script_reason_is_short_plain_text() {
         assert_eq!(Reason::from_script(b"chat flood").label(), "chat flood");
         assert_eq!(Reason::from_script(b"a\r\n\x1b[2J\"\\\xff").label(), "a___[2J___");
-        assert_eq!(Reason::from_script(&[b'x'; 1_000]).label().len(), Reason::MAX_WORD);
+        assert_eq!(Reason::from_script(&[b'x'; 1_000]).label().len(), 64);
         assert_eq!(Reason::from_script(b"").label(), "script");
     }
 }

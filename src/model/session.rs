@@ -1,8 +1,11 @@
 //! Who a session's client is, and how it arrived.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
+
+use super::Quality;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Transport {
@@ -35,7 +38,7 @@ impl fmt::Display for Transport {
     }
 }
 
-/// What is known of a session from its start. IPv4 addresses are never in their IPv6-mapped form.
+/// What is known of a session. IPv4 addresses are never in their IPv6-mapped form.
 #[derive(Clone, Debug)]
 pub struct SessionInfo {
     /// Counts up from 1 while the process runs.
@@ -49,6 +52,8 @@ pub struct SessionInfo {
     pub request: Option<Request>,
     /// The JSON object in the client's ticket, set once that has been verified.
     pub claims: OnceLock<Box<str>>,
+    /// The path to each sender, by direction. The pipeline keeps it, and scripts read it.
+    pub links: RefCell<[Quality; 2]>,
 }
 
 /// A WebSocket client's upgrade request. It is kept as long as the session, so it is kept small.

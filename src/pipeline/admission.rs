@@ -4,7 +4,7 @@ use std::mem::discriminant;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Pipeline, Rules, Target, addressing};
+use super::{Observer, Pipeline, Programs, Rules, Target, addressing};
 use crate::config::{Destination, Listener, Upstream};
 use crate::model::{Bucket, Moment, Reason, SessionInfo, Transport};
 use crate::policy::{self, Applicant, Seat, Ticket};
@@ -37,7 +37,7 @@ impl Pipeline {
     /// The cheapest checks come first, and keys are tried only within `connects_per_second`.
     pub fn open(
         rules: Arc<Rules>,
-        scripts: Option<&Rc<Scripts>>,
+        programs: &Programs,
         listener: &Listener,
         info: Rc<SessionInfo>,
         now: Moment,
@@ -50,7 +50,8 @@ impl Pipeline {
         let spent = candidate.spend(ticket)?;
 
         let (mut hooks, mut effects) = (None, Effects::default());
-        let seated = candidate.ask_scripts(scripts, target, &mut hooks, &mut effects);
+        let seated =
+            candidate.ask_scripts(programs.scripts.as_ref(), target, &mut hooks, &mut effects);
         let (target, seat) = seated
             .and_then(|target| Ok((target, candidate.sit(applicant)?)))
             .inspect_err(|refusal| {
@@ -61,6 +62,7 @@ impl Pipeline {
         let mut pipeline = Self {
             shape: rules.shape(info.transport, target.transport(), None),
             target: target.clone(),
+            observer: programs.observer(&rules),
             rules,
             info,
             seat,
@@ -92,7 +94,7 @@ impl Pipeline {
     pub fn carry_over(
         &mut self,
         rules: Arc<Rules>,
-        scripts: Option<&Rc<Scripts>>,
+        programs: &Programs,
         listener: &Listener,
         now: Moment,
     ) -> Result<(), Reason> {
@@ -117,7 +119,13 @@ impl Pipeline {
         }
         self.seat.set_limits(self.info.client.ip(), rules.per_ip(&self.info), now)?;
         self.shape = rules.reshape(self.shape, self.info.transport, self.target.transport());
-        self.scripts = match (scripts, self.scripts.take()) {
+        // What a decoder has learnt from a handshake cannot be learnt again in mid-game.
+        let is_kept = |observer: &Observer| {
+            programs.decoding.as_ref().is_some_and(|new| observer.can_go_on_under(new))
+        };
+        self.observer =
+            self.observer.take().filter(|it| is_kept(it)).or_else(|| programs.observer(&rules));
+        self.scripts = match (&programs.scripts, self.scripts.take()) {
             (Some(new), Some(old)) => Some(new.adopt(old)?),
             (Some(new), None) => Some(new.attach(self.info.clone())?),
             (None, _) => None,
@@ -127,6 +135,12 @@ impl Pipeline {
         }
         self.rules = rules;
         Ok(())
+    }
+}
+
+impl Programs {
+    fn observer(&self, rules: &Rules) -> Option<Box<Observer>> {
+        self.decoding.clone().map(|decoding| Observer::new(decoding, rules.metrics.links.clone()))
     }
 }
 

@@ -25,13 +25,7 @@ impl Pipeline {
         if let Some((duration, reason)) = ban {
             self.rules.ban(&self.info, self.seat.is_provisional(), duration, &reason, now);
         }
-        for (key, value) in tags {
-            match self.tags.iter().position(|(known, _)| *known == key) {
-                Some(index) => self.tags[index].1 = value,
-                None if self.tags.len() < TAGS => self.tags.push((key, value)),
-                None => {}
-            }
-        }
+        tags.into_iter().for_each(|(key, value)| self.tag(key, value));
         for (from, data) in sends {
             // Under `prefix` even a packet for the client has to name a server.
             let server = server.or_else(|| self.destinations.as_ref()?.latest());
@@ -43,6 +37,14 @@ impl Pipeline {
             );
         }
         Ok(())
+    }
+
+    pub(super) fn tag(&mut self, key: String, value: String) {
+        match self.tags.iter().position(|(known, _)| *known == key) {
+            Some(index) => self.tags[index].1 = value,
+            None if self.tags.len() < TAGS => self.tags.push((key, value)),
+            None => {}
+        }
     }
 }
 

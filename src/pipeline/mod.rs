@@ -1,4 +1,4 @@
-//! One session's judgement of its packets: addressing, then limits, then scripts, then the
+//! One session's judgement of its packets: addressing, limits, decoding, scripts, and then the
 //! destination policy. It has no sockets and no clock: it is handed a packet and the time.
 
 mod addressing;
@@ -6,7 +6,10 @@ mod admission;
 mod commons;
 mod destinations;
 mod effects;
+mod observer;
+mod reading;
 mod rules;
+mod window;
 
 use std::collections::VecDeque;
 use std::mem::replace;
@@ -19,20 +22,32 @@ pub use addressing::Target;
 pub use admission::Refusal;
 pub use commons::Commons;
 use destinations::Destinations;
+pub use observer::Decoding;
+use observer::Observer;
 pub use rules::{Rules, Shape};
 
+use crate::decode::Reading;
 use crate::model::{Bucket, Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
 use crate::policy::{Admitted, Seat};
-use crate::script::{Effects, ScriptSession};
+use crate::script::{Effects, ScriptSession, Scripts};
 
-/// A UDP client that has sent for this long is taken to be at the address that it claims.
+/// Where no decoder knows the handshake, a UDP client that has sent for this long is taken to be at
+/// the address that it claims.
 const PROBATION: Duration = Duration::from_secs(3);
+
+/// What of a route each worker has its own copy of.
+#[derive(Clone, Default)]
+pub struct Programs {
+    pub scripts: Option<Rc<Scripts>>,
+    pub decoding: Option<Rc<Decoding>>,
+}
 
 pub struct Pipeline {
     rules: Arc<Rules>,
     info: Rc<SessionInfo>,
     seat: Seat,
     scripts: Option<ScriptSession>,
+    observer: Option<Box<Observer>>,
     target: Target,
     shape: Shape,
     /// The session's one server, once its address is known. A `prefix` session has none.
@@ -87,6 +102,27 @@ impl Pipeline {
     /// Judges a packet as it came off one link, and readies it for the other. What the scripts
     /// sent meanwhile goes first: see [`next_held`](Self::next_held).
     pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Verdict {
+        self.judge(from, packet, &mut Reading::default(), now)
+    }
+
+    /// As [`process`](Self::process), giving also what was decoded.
+    pub fn process_reading(
+        &mut self,
+        from: Direction,
+        packet: &mut Packet,
+        now: Moment,
+    ) -> (Verdict, Reading) {
+        let mut reading = Reading::default();
+        (self.judge(from, packet, &mut reading, now), reading)
+    }
+
+    fn judge(
+        &mut self,
+        from: Direction,
+        packet: &mut Packet,
+        reading: &mut Reading,
+        now: Moment,
+    ) -> Verdict {
         let first = !replace(&mut self.seen[from as usize], true);
         // Only a UDP server would echo it, and a stream may start with any bytes.
         let watched = first
@@ -95,8 +131,12 @@ impl Pipeline {
         if watched && addressing::is_port_message(&packet.data) {
             return Verdict::Drop(Reason::PortMessage);
         }
+        self.info.links.borrow_mut()[from as usize].note_packet(now);
         let verdict = match self.screen(from, packet, now) {
-            Ok(()) => self.run_scripts(from, packet, now),
+            Ok(()) => match self.read(from, packet, reading, now) {
+                Verdict::Pass => self.run_scripts(from, packet, now),
+                refusal => refusal,
+            },
             Err(reason) => Verdict::Drop(reason),
         };
         let verdict = match verdict {
@@ -105,7 +145,9 @@ impl Pipeline {
         };
         match verdict {
             Verdict::Pass if from == Direction::FromClient && self.seat.is_provisional() => {
-                if now - *self.first_passed.get_or_insert(now) >= PROBATION {
+                if now - *self.first_passed.get_or_insert(now) >= PROBATION
+                    && !self.observer.as_ref().is_some_and(|observer| observer.awaits_handshake())
+                {
                     self.seat.verify();
                 }
                 Verdict::Pass

@@ -7,7 +7,9 @@ use ipnet::IpNet;
 
 use super::addressing::PREFIX;
 use super::{Commons, Refusal, Target};
-use crate::config::{self, Clients, Destination, Framing, Host, Origin, Tickets, Upstream};
+use crate::config::{
+    self, Clients, Destination, Fallback, Framing, Host, Origin, Tickets, Upstream,
+};
 use crate::metrics::RouteMetrics;
 use crate::model::{Moment, Reason, SessionInfo, Transport};
 use crate::policy::{Admitted, Allow, Gate, IpLimits, Limits, Stranger};
@@ -22,6 +24,7 @@ pub struct Rules {
     pub metrics: Arc<RouteMetrics>,
     pub(super) gate: Arc<Gate>,
     pub(super) origins: Option<Vec<Origin>>,
+    pub(super) malformed: Option<Fallback>,
     pub(super) tickets: Option<Tickets>,
     /// What a session's server is taken for until a script chooses one.
     pub(super) likely_transport: Transport,
@@ -54,6 +57,7 @@ impl Rules {
             gate: commons.gate(&route.name),
             commons,
             origins: route.origins.clone(),
+            malformed: route.malformed,
             tickets: route.tickets.clone(),
             likely_transport: route.allow.first().map_or(Transport::Udp, |entry| entry.transport),
             allow: Allow::new(route.allow.clone()),

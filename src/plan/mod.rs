@@ -11,8 +11,10 @@ use std::sync::Arc;
 pub use descriptors::Descriptors;
 pub use port::{Entrance, Port};
 
-use crate::config::{self, Config, Fallback, Page};
-use crate::pipeline::{Commons, Rules};
+use crate::config::{self, Config, Decoder, Decoders, Fallback, Page};
+use crate::decode::{Handle, Selection};
+use crate::metrics::MessageMeter;
+use crate::pipeline::{Commons, Decoding, Programs, Rules};
 use crate::script::{LoadError, Scripts};
 
 pub struct Plan {
@@ -28,6 +30,7 @@ pub struct Route {
     pub name: Arc<str>,
     pub rules: Arc<Rules>,
     scripts: Vec<config::Script>,
+    decoders: Option<Decoders>,
     on_script_error: Fallback,
     pub pages: &'static [Page],
 }
@@ -49,10 +52,11 @@ impl Plan {
                 name: route.name.clone(),
                 rules: Arc::new(Rules::new(route, descriptors.sessions, commons.clone())),
                 scripts: route.scripts.clone(),
+                decoders: route.decoders.clone(),
                 on_script_error: route.on_script_error,
                 pages: route.pages,
             };
-            route.load_scripts().map(|_| route)
+            route.load().map(|_| route)
         };
         let routes = config.routes.iter().map(compile).collect::<Result<_, _>>()?;
         Ok(Self { workers, routes, ports, descriptors, commons: commons.clone() })
@@ -60,10 +64,32 @@ impl Plan {
 }
 
 impl Route {
-    /// A Lua state for the calling thread, if the route has scripts.
-    pub fn load_scripts(&self) -> Result<Option<Rc<Scripts>>, LoadError> {
+    /// The route's scripts and decoders, for the calling thread.
+    pub fn load(&self) -> Result<Programs, LoadError> {
         let Rules { metrics, commons, .. } = &*self.rules;
         let load = || Scripts::load(&self.scripts, self.on_script_error, metrics, &commons.scripts);
-        (!self.scripts.is_empty()).then(load).transpose()
+        Ok(Programs {
+            scripts: (!self.scripts.is_empty()).then(load).transpose()?,
+            decoding: self
+                .decoders
+                .as_ref()
+                .map(|decoders| self.load_decoders(decoders))
+                .transpose()?,
+        })
+    }
+
+    fn load_decoders(&self, decoders: &Decoders) -> Result<Rc<Decoding>, LoadError> {
+        let load = |decoder: &Decoder| match decoder {
+            Decoder::Native(protocol) => Some(Handle::Shared(protocol.clone())),
+            Decoder::Lua(_) => None,
+        };
+        let named = decoders.named.iter().filter_map(load).collect();
+        // A session that went on with an old Lua decoder would keep that whole Lua state alive.
+        let is_native = decoders.named.iter().all(|it| matches!(it, Decoder::Native(_)));
+        Ok(Rc::new(Decoding {
+            selection: Selection::new(named, decoders.auto),
+            meter: MessageMeter::new(self.rules.metrics.clone()),
+            fingerprint: is_native.then_some(decoders.fingerprint),
+        }))
     }
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use super::Resolver;
 use super::dial::Servers;
 use crate::metrics::Meter;
+use crate::pipeline::Programs;
 use crate::plan::{self, Plan, Port};
-use crate::script::{LoadError, Scripts};
+use crate::script::LoadError;
 
 #[derive(Default)]
 pub struct Brief {
@@ -23,7 +24,7 @@ pub type Routes = Rc<[Rc<Route>]>;
 pub struct Route {
     pub plan: plan::Route,
     pub servers: Arc<Servers>,
-    pub scripts: Option<Rc<Scripts>>,
+    pub programs: Programs,
     pub meter: Meter,
     /// Set by a reload, to the route of the same name if there still is one. Each session moves
     /// over on its next turn.
@@ -48,8 +49,8 @@ impl Brief {
     /// The routes, for the calling thread.
     pub fn load_routes(&self) -> Result<Routes, LoadError> {
         let load = |(plan, servers): (plan::Route, _)| {
-            let (scripts, meter) = (plan.load_scripts()?, Meter::new(plan.rules.metrics.clone()));
-            Ok(Rc::new(Route { plan, servers, scripts, meter, successor: OnceCell::new() }))
+            let (programs, meter) = (plan.load()?, Meter::new(plan.rules.metrics.clone()));
+            Ok(Rc::new(Route { plan, servers, programs, meter, successor: OnceCell::new() }))
         };
         self.routes.iter().cloned().map(load).collect()
     }

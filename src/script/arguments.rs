@@ -6,7 +6,7 @@ use std::time::Duration;
 use mlua::{BorrowedBytes, Error, Result, UserDataRef, Value};
 
 use super::failure::key_text;
-use crate::model::Reason;
+use crate::model::{Reason, plain_text};
 
 const MAX_NAME: usize = 128;
 /// The longest span of time that a script may name: ten years.
@@ -56,8 +56,7 @@ pub fn reason(value: &Value) -> Result<Reason> {
 /// A string, number or boolean as text that is as short and harmless as a reason.
 pub fn plain(what: &str, value: &Value) -> Result<String> {
     match value {
-        Value::String(text) if text.as_bytes().is_empty() => Ok(String::new()),
-        Value::String(text) => Ok(Reason::from_script(&text.as_bytes()).label().into()),
+        Value::String(text) => Ok(plain_text(&text.as_bytes())),
         Value::Integer(number) => Ok(number.to_string()),
         Value::Number(number) => Ok(format!("{number:?}").trim_end_matches(".0").into()),
         Value::Boolean(truth) => Ok(truth.to_string()),

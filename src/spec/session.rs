@@ -119,8 +119,8 @@ impl Session {
     pub fn carry_over(&mut self, route: &Route, now: Moment) {
         let Some(live) = &mut self.live else { return };
         let listener = route.listener_like(&live.listener).ok_or(Reason::RouteChanged);
-        let (rules, scripts) = (route.rules.clone(), route.scripts.as_ref());
-        match listener.and_then(|listener| live.pipeline.carry_over(rules, scripts, listener, now))
+        let (rules, programs) = (route.rules.clone(), &route.programs);
+        match listener.and_then(|listener| live.pipeline.carry_over(rules, programs, listener, now))
         {
             Ok(()) => live.follow(route, now),
             Err(reason) => self.close(reason, now),
@@ -149,9 +149,9 @@ impl Session {
         now: Moment,
     ) -> std::result::Result<(), Reason> {
         let (listener, rules) = (listener.ok_or(Reason::NoRoute)?.clone(), route.rules.clone());
-        let scripts = route.scripts.as_ref();
-        let pipeline = Pipeline::open(rules.clone(), scripts, &listener, self.info.clone(), now)
-            .map_err(|refusal| refusal.reason)?;
+        let pipeline =
+            Pipeline::open(rules.clone(), &route.programs, &listener, self.info.clone(), now)
+                .map_err(|refusal| refusal.reason)?;
         let live = Live { pipeline, rules, listener, heard: now, tick_at: None, _stranger: None };
         self.live.insert(live).follow(route, now);
         self.follow_up(now).inspect_err(|reason| {
@@ -213,7 +213,7 @@ type Released = [Vec<std::result::Result<Bytes, Reason>>; 2];
 
 impl Live {
     fn follow(&mut self, route: &Route, now: Moment) {
-        let ticks = route.scripts.as_ref().is_some_and(|scripts| scripts.ticks());
+        let ticks = route.programs.scripts.as_ref().is_some_and(|scripts| scripts.ticks());
         self.tick_at = ticks.then(|| self.tick_at.unwrap_or(now + TICK));
         self.rules = route.rules.clone();
     }

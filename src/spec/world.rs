@@ -12,9 +12,9 @@ use super::session::Session;
 use super::settings::Caller;
 use crate::config::{Config, Listener};
 use crate::model::{Moment, Reason, SessionInfo, Transport};
-use crate::pipeline::{Commons, Rules};
+use crate::pipeline::{Commons, Programs, Rules};
 use crate::plan::{Plan, Port};
-use crate::script::{Budget, Scripts};
+use crate::script::Budget;
 use crate::store::Store;
 
 /// 2030-01-01T00:00:00Z.
@@ -38,7 +38,7 @@ pub struct World {
 
 pub struct Route {
     pub rules: Arc<Rules>,
-    pub scripts: Option<Rc<Scripts>>,
+    pub programs: Programs,
     name: Arc<str>,
     ports: Vec<Port>,
     has_tickets: bool,
@@ -65,7 +65,7 @@ impl World {
         let planned = &plan.routes[0];
         let route = Route {
             rules: planned.rules.clone(),
-            scripts: planned.load_scripts().map_err(Error::runtime)?,
+            programs: planned.load().map_err(Error::runtime)?,
             name: planned.name.clone(),
             ports: plan.ports,
             has_tickets: config.routes[0].tickets.is_some(),
@@ -96,6 +96,7 @@ impl World {
             client: SocketAddr::new(caller.ip, client_port),
             local: port.address,
             request: (port.transport == Transport::Ws).then(request),
+            links: Default::default(),
             claims: caller.claims.map_or_else(OnceLock::new, |json| json.into_boxed_str().into()),
         });
         let entrance = match &info.request {

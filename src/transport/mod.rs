@@ -15,7 +15,7 @@ use std::task::{Context, Poll};
 pub use queue::Queue;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
-use crate::model::{Packet, Reason};
+use crate::model::{Packet, Reason, TcpFigures};
 
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
@@ -27,6 +27,11 @@ pub trait Link {
 
     /// Has the next `poll_send` ask the peer for a sign of life, if the transport has a way.
     fn ping(&mut self) {}
+
+    /// What the kernel has measured, if the link runs over TCP.
+    fn tcp_figures(&self) -> Option<TcpFigures> {
+        None
+    }
 
     /// Tells the peer that no more will be sent while still hearing it, if the transport can.
     fn half_close(&mut self) {}

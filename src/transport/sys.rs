@@ -1,5 +1,5 @@
-//! Batches of datagrams in one system call, with the local address of each.
-//! All of the project's `unsafe` is here.
+//! The system calls that no crate wraps as we need them: batches of datagrams with the local address
+//! of each, and TCP's own measurements. All of the project's `unsafe` is here.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
@@ -9,12 +9,15 @@ use std::mem;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use libc::{c_int, in_pktinfo, in6_pktinfo, iovec, mmsghdr, msghdr};
 use socket2::{SockAddr, SockAddrStorage};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+
+use crate::model::TcpFigures;
 
 /// The most datagrams in one call.
 pub const BATCH: usize = 32;
@@ -166,6 +169,28 @@ pub fn report_local_addresses(socket: &UdpSocket) -> io::Result<()> {
     }
     // A dual-stack socket wants this too: for a broadcast, only it names an address to answer from.
     enable(libc::IPPROTO_IP, libc::IP_PKTINFO).map(drop)
+}
+
+pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<TcpFigures> {
+    // SAFETY: it is all integers, for which zero is valid.
+    let mut info: libc::tcp_info = unsafe { mem::zeroed() };
+    let (fd, mut size) = (stream.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes. An older one leaves the last fields at zero.
+    checked(unsafe {
+        libc::getsockopt(
+            fd,
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &raw mut size,
+        )
+    })?;
+    Ok(TcpFigures {
+        rtt: Duration::from_micros(info.tcpi_rtt.into()),
+        rtt_deviation: Duration::from_micros(info.tcpi_rttvar.into()),
+        segments_sent: info.tcpi_data_segs_out,
+        segments_resent: info.tcpi_total_retrans,
+    })
 }
 
 /// # Safety

@@ -13,9 +13,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::framing::{self, Decoder};
-use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
+use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, sys};
 use crate::config::Framing;
-use crate::model::Reason;
+use crate::model::{Reason, TcpFigures};
 
 /// The most that waits unsent in the kernel. The rest waits in the session's queue, where a stale
 /// datagram can still give way to a fresh one.
@@ -140,6 +140,10 @@ impl Link for TcpLink {
             };
             result.map_err(|_| Fault::Broken)?;
         }
+    }
+
+    fn tcp_figures(&self) -> Option<TcpFigures> {
+        sys::tcp_figures(&self.stream).ok()
     }
 
     fn half_close(&mut self) {

@@ -15,8 +15,8 @@ use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 pub use tokio_tungstenite::tungstenite::protocol::Role;
 
 use super::tcp::{self, KERNEL_BACKLOG};
-use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
-use crate::model::{Packet, Reason};
+use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, sys};
+use crate::model::{Packet, Reason, TcpFigures};
 
 /// tungstenite zeroes this much for every read, and an idle session keeps it.
 const READ_BUFFER: usize = 2 << 10;
@@ -130,6 +130,10 @@ impl Link for WsLink {
             self.broken = true;
             Fault::Broken
         })
+    }
+
+    fn tcp_figures(&self) -> Option<TcpFigures> {
+        sys::tcp_figures(self.socket.get_ref()).ok()
     }
 
     fn ping(&mut self) {

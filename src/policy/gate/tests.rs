@@ -32,6 +32,7 @@ impl Door {
             client,
             local: client,
             request: None,
+            links: Default::default(),
             claims: OnceLock::new(),
         };
         self.gate.apply(&info, self.cap, self.limits, NOW)

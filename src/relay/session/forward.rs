@@ -15,6 +15,7 @@ use crate::transport::{Arrival, Fault, Flow};
 /// Only TCP can tell a server that the client has finished. Any other gets this long, after each
 /// packet, to go on answering.
 const LAST_ANSWER: Duration = Duration::from_secs(5);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 thread_local! {
     /// Empty between uses, so sessions can share it.
@@ -36,6 +37,9 @@ impl Session {
         }
         if self.route.successor.get().is_some() {
             self.catch_up(now).map_err(Stop::End)?;
+        }
+        if now >= self.sample_at {
+            self.sample_links(now);
         }
         self.queue_held(now).map_err(Stop::End)?;
         // Both sides are read before either is written: a script may answer a packet's sender.
@@ -70,6 +74,15 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    fn sample_links(&mut self, now: Moment) {
+        self.sample_at = now + SAMPLE_INTERVAL;
+        for from in Direction::BOTH {
+            let kernel =
+                self.sides[from as usize].link.as_ref().and_then(|link| link.tcp_figures());
+            self.pipeline.sample_link(from, kernel);
+        }
     }
 
     /// Streams push back: while the receiver's queue is full, the sender is not read.

@@ -32,6 +32,8 @@ pub struct Session {
     sides: [Side; 2],
     pipeline: Pipeline,
     timers: Timers,
+    /// When the links are next taken stock of, if the session is awake anyway.
+    sample_at: Moment,
     route: Rc<Route>,
     listener: Listener,
     lease: Option<Lease>,
@@ -85,15 +87,17 @@ impl Session {
             client,
             local,
             request,
+            links: Default::default(),
             claims: OnceLock::new(),
         });
         let (rules, now) = (route.plan.rules.clone(), clock::now());
-        let pipeline = Pipeline::open(rules, route.scripts.as_ref(), listener, info.clone(), now)
+        let pipeline = Pipeline::open(rules, &route.programs, listener, info.clone(), now)
             .map_err(|refusal| report_refusal(route, &info, refusal))?;
         Ok(Box::new(Self {
             sides: Default::default(),
             pipeline,
             timers: Timers::new(now),
+            sample_at: now,
             route: route.clone(),
             listener: listener.clone(),
             lease: None,
@@ -206,19 +210,14 @@ impl Session {
         }
         let listener =
             route.servers.listener_like(&self.listener).ok_or(Reason::RouteChanged)?.clone();
-        self.pipeline.carry_over(
-            route.plan.rules.clone(),
-            route.scripts.as_ref(),
-            &listener,
-            now,
-        )?;
+        self.pipeline.carry_over(route.plan.rules.clone(), &route.programs, &listener, now)?;
         (self.route, self.listener) = (route, listener);
         self.set_timers(now);
         Ok(())
     }
 
     fn set_timers(&mut self, now: Moment) {
-        let ticks = self.route.scripts.as_ref().is_some_and(|scripts| scripts.ticks());
+        let ticks = self.route.programs.scripts.as_ref().is_some_and(|scripts| scripts.ticks());
         self.timers.set(self.route.plan.rules.limits.idle(self.listener.transport), ticks, now);
     }
 

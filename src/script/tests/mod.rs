@@ -128,6 +128,7 @@ fn info(id: u64) -> Rc<SessionInfo> {
     Rc::new(SessionInfo {
         id,
         route: Arc::from("game"),
+        links: Default::default(),
         claims: Default::default(),
         transport: Transport::Ws,
         client: "192.0.2.1:5000".parse().unwrap(),

@@ -1,0 +1,139 @@
+//! Tells loss, reordering and duplicates from one sender's sequence numbers, which wrap.
+
+use crate::model::{Counted, Sequence};
+
+/// How far back a packet is still told from a duplicate, and a hole may still be filled.
+const WIDTH: u64 = u128::BITS as u64;
+/// A longer jump is taken for a sender that counts afresh, and not for loss (as in RFC 3550).
+const LONGEST_LOSS: u64 = 3_000;
+
+#[derive(Default)]
+pub struct Window {
+    newest: u64,
+    /// Bit n is the packet n before the newest.
+    seen: u128,
+    /// How many of those bits are packets that were sent. Zero before the first.
+    span: u64,
+    /// What would follow the last number that fitted nowhere.
+    restart_at: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// The newest so far. So many holes have left the window with it, and are lost for good.
+    Newest {
+        lost: u64,
+    },
+    Late,
+    Duplicate,
+    /// Too far ahead to be believed by itself.
+    Stray,
+}
+
+impl Window {
+    pub fn note(&mut self, Sequence { number, modulus }: Sequence, counted: &mut Counted) -> Order {
+        let modulus = if modulus == 0 { 1 << 64 } else { u128::from(modulus) };
+        let wrapped = |value: u128| (value % modulus) as u64;
+        let number = wrapped(number.into());
+        let ahead = wrapped(u128::from(number) + modulus - u128::from(wrapped(self.newest.into())));
+        let behind = wrapped(modulus - u128::from(ahead));
+        let is_ahead = ahead != 0 && ahead <= behind;
+        let restarts = self.restart_at.take() == Some(number);
+
+        match (self.span, is_ahead) {
+            (1.., true) if ahead <= LONGEST_LOSS => self.advance(number, ahead, counted),
+            (1.., false) if behind < WIDTH => self.fill(behind, counted),
+            (1.., _) if !restarts => {
+                self.restart_at = Some(wrapped(u128::from(number) + 1));
+                counted.reordered += u64::from(!is_ahead);
+                if is_ahead { Order::Stray } else { Order::Late }
+            }
+            _ => {
+                let lost = std::mem::take(self).holes();
+                self.advance(number, 1, counted);
+                Order::Newest { lost }
+            }
+        }
+    }
+
+    /// Packets that are missing, and could still come.
+    pub fn holes(&self) -> u64 {
+        self.span - u64::from(self.seen.count_ones())
+    }
+
+    fn advance(&mut self, number: u64, steps: u64, counted: &mut Counted) -> Order {
+        let missing = self.holes() + steps - 1;
+        self.seen = self.seen.unbounded_shl(steps as u32) | 1;
+        (self.newest, self.span) = (number, WIDTH.min(self.span + steps));
+        counted.expected += steps;
+        counted.received += 1;
+        Order::Newest { lost: missing - self.holes() }
+    }
+
+    fn fill(&mut self, age: u64, counted: &mut Counted) -> Order {
+        if self.seen >> age & 1 == 1 {
+            counted.duplicates += 1;
+            return Order::Duplicate;
+        }
+        // It may be from before the first that came.
+        counted.expected += (age + 1).saturating_sub(self.span);
+        (self.seen, self.span) = (self.seen | 1 << age, self.span.max(age + 1));
+        counted.received += 1;
+        counted.reordered += 1;
+        Order::Late
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What was counted, and how many packets were given up for lost or still are missing.
+    fn follow(modulus: u64, numbers: impl IntoIterator<Item = u64>) -> (Counted, u64) {
+        let (mut window, mut counted, mut gone) = (Window::default(), Counted::default(), 0);
+        for number in numbers {
+            if let Order::Newest { lost } = window.note(Sequence { number, modulus }, &mut counted)
+            {
+                gone += lost;
+            }
+        }
+        (counted, gone + window.holes())
+    }
+
+    #[test]
+    fn known_faults_are_counted_exactly_across_wraps() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for modulus in [256, 1_000, 16_384, 1 << 32, 0] {
+            let (mut numbers, mut known) =
+                (Vec::new(), Counted { expected: 5_000, ..Counted::default() });
+            let wrap = |n: u64| n.checked_rem(modulus).unwrap_or(n);
+            let number = |n: u64| wrap(n.wrapping_add(modulus.wrapping_sub(100)));
+            for n in (0..5_000).step_by(4) {
+                let arrivals: &[u64] = match random.u8(..8) {
+                    0 => &[0, 3],
+                    1 => &[0, 1, 1, 2, 3, 0],
+                    2 => &[2, 0, 1, 3],
+                    _ => &[0, 1, 2, 3],
+                };
+                numbers.extend(arrivals.iter().map(|offset| number(n + offset)));
+                known.received += arrivals.len().min(4) as u64;
+                known.duplicates += arrivals.len().saturating_sub(4) as u64;
+                known.reordered += if arrivals[0] == 2 { 2 } else { 0 };
+            }
+            assert_eq!(
+                follow(modulus, numbers),
+                (known, known.expected - known.received),
+                "{modulus}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_wild_number_is_no_loss_and_two_in_a_row_are_a_fresh_start() {
+        let clean =
+            |packets| (Counted { expected: packets, received: packets, ..Counted::default() }, 0);
+        assert_eq!(follow(1 << 32, [1, 2, 1 << 30, 3]), clean(3));
+        assert_eq!(follow(1 << 32, [1, 2, 50_000, 50_001, 50_002]), clean(4));
+        assert_eq!(follow(1 << 32, [1, 1_002]).1, 1_000);
+    }
+}
