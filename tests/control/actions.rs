@@ -38,6 +38,18 @@ fn what_scripts_send_arrives_in_order_even_before_a_close() {
 }
 
 #[test]
+fn what_is_sent_before_a_close_arrives_though_the_server_had_not_been_reached() {
+    let script =
+        "function on_packet(_, session) session:send_to_server('left') session:close() end";
+    each(Transport::ALL, |upstream| {
+        let server = Server::manual(upstream);
+        let proxy = Proxy::scripted(Udp, &server, script, "");
+        proxy.client().send("first");
+        server.accept().expect("left");
+    });
+}
+
+#[test]
 fn under_prefix_a_script_sends_as_the_packets_server_and_is_held_to_allow() {
     let (server, other) = (Server::echo(Udp), Server::echo(Udp));
     let script = r#"function on_packet(p, s)

@@ -113,7 +113,7 @@ impl Session {
     /// Reaches the server before a stream client is answered: the server may speak first, and if
     /// it is down the client can still be refused. Gives the subprotocol that the server chose.
     pub async fn connect(&mut self, subprotocols: &[String]) -> Result<Option<String>, Reason> {
-        let connected = Box::pin(self.reach_server(subprotocols)).await;
+        let connected = Box::pin(self.reach_server(subprotocols, false)).await;
         connected.inspect_err(|reason| self.refuse(reason))
     }
 
@@ -144,24 +144,34 @@ impl Session {
     }
 
     async fn relay(&mut self) -> Reason {
-        loop {
+        let reason = loop {
             if self.sides[SERVER].link.is_none()
-                && let Err(reason) = Box::pin(self.reach_server(&[])).await
+                && let Err(reason) = Box::pin(self.reach_server(&[], self.shape().lossy)).await
             {
-                return reason;
+                break reason;
             }
-            let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await else { continue };
-            let has_left = self.sides[CLIENT].input != Input::Open;
-            if has_left && self.pipeline.needs_aim() && self.pipeline.is_holding() {
-                // The client left on the heels of the packet that chose its server.
-                let reached = Box::pin(self.reach_server(&[])).await;
-                return reached.and_then(|_| self.queue_held(clock::now())).err().unwrap_or(reason);
+            if let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await {
+                break reason;
             }
-            return reason;
+        };
+        // What has passed is delivered even if the session ended before it had a server.
+        let server = &self.sides[SERVER];
+        let is_owed = !server.outgoing.is_empty() || self.pipeline.is_holding();
+        if is_owed && server.link.is_none() && !server.deaf {
+            let reached = Box::pin(self.reach_server(&[], false)).await;
+            // Whatever cannot be delivered after all is counted as the session ends.
+            let _ = reached.and_then(|_| self.queue_held(clock::now()));
         }
+        reason
     }
 
-    async fn reach_server(&mut self, subprotocols: &[String]) -> Result<Option<String>, Reason> {
+    /// A datagram may be forged, so it should cost a socket only once the pipeline has passed it:
+    /// `lazily`, the server's address is found at once, but connecting waits for such a packet.
+    async fn reach_server(
+        &mut self,
+        subprotocols: &[String],
+        lazily: bool,
+    ) -> Result<Option<String>, Reason> {
         let (route, target) = (self.route.clone(), self.pipeline.target().clone());
         if target == Target::Prefix {
             let link = UdpLink::unconnected().map_err(|error| upstream_failure(&error))?;
@@ -174,13 +184,10 @@ impl Session {
         }
         let mut dialer = Dialer::new(&route, target, self.listener.offset);
         loop {
-            let address = self.unless_dismissed(dialer.next()).await??;
+            let found = self.unless_dismissed(dialer.next()).await?;
+            let address = found.inspect_err(|_| self.sides[SERVER].deaf = true)?;
             self.pipeline.aim(address);
-            // A datagram may be forged, so it costs a socket only once the pipeline has passed it.
-            if self.sides[CLIENT].link.is_some()
-                && self.shape().lossy
-                && let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await
-            {
+            if lazily && let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await {
                 return Err(reason);
             }
             let connecting = dialer.connect(address, self.shape(), subprotocols);
