@@ -10,8 +10,15 @@ pub const BUILT_IN: &[(&str, Make)] = &[
     // Plain bytes
 
     // Server queries
+    ("gamespy", super::gamespy::GameSpy::make),
+    ("unreal2-query", super::unreal2_query::Unreal2Query::make),
 
     // Bit streams
+    ("unreal1", |settings| super::unreal::Classic::make(1, settings)),
+    ("unreal2", |settings| super::unreal::Classic::make(2, settings)),
+    ("unreal3", |settings| super::unreal::Classic::make(3, settings)),
+    ("unreal4", |settings| super::unreal::Modern::make(4, settings)),
+    ("unreal5", |settings| super::unreal::Modern::make(5, settings)),
 ];
 
 pub fn built_in(name: &str, settings: &mut dyn Settings) -> Option<SharedProtocol> {

@@ -1,12 +1,15 @@
 //! Turns packets into named messages. Bytes in, [`Decoded`] out: no sockets, no clock.
 
 mod built_in;
+mod gamespy;
 pub mod pieces;
 pub mod reader;
 mod selection;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod unreal;
+mod unreal2_query;
 
 use std::rc::Rc;
 use std::sync::Arc;
