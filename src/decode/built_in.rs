@@ -1,5 +1,6 @@
 //! The decoders that are known by name.
 
+use super::plain;
 use super::{Defaults, Settings, SharedProtocol};
 
 type Make = fn(&mut dyn Settings) -> SharedProtocol;
@@ -8,6 +9,8 @@ type Make = fn(&mut dyn Settings) -> SharedProtocol;
 #[rustfmt::skip]
 pub const BUILT_IN: &[(&str, Make)] = &[
     // Plain bytes
+    ("a2s", plain::a2s::protocol),
+    ("quake3", plain::quake3::protocol),
 
     // Server queries
     ("gamespy", super::gamespy::GameSpy::make),

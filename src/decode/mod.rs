@@ -3,6 +3,7 @@
 mod built_in;
 mod gamespy;
 pub mod pieces;
+mod plain;
 pub mod reader;
 mod selection;
 mod settings;
