@@ -9,6 +9,9 @@ type Make = fn(&mut dyn Settings) -> SharedProtocol;
 #[rustfmt::skip]
 pub const BUILT_IN: &[(&str, Make)] = &[
     // Plain bytes
+    ("raknet", plain::raknet::protocol),
+    ("stun", plain::stun::protocol),
+    ("enet", plain::enet::protocol),
     ("a2s", plain::a2s::protocol),
     ("quake3", plain::quake3::protocol),
 

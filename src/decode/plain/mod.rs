@@ -1,7 +1,11 @@
 //! The decoders of protocols whose fields are whole bytes, and what they share.
 
 pub mod a2s;
+pub mod enet;
 pub mod quake3;
+pub mod raknet;
+mod recent;
+pub mod stun;
 #[cfg(test)]
 mod testing;
 

@@ -165,7 +165,8 @@ fn known(command: &[u8]) -> Option<(&'static str, Option<Direction>)> {
 fn word<'a>(line: &mut &'a [u8]) -> &'a [u8] {
     loop {
         *line = match *line {
-            [1..=b' ', rest @ ..] => rest,
+            // To id's own servers, a byte above 127 is negative and so a space.
+            [1..=b' ' | 128..=255, rest @ ..] => rest,
             [b'/', rest @ ..] if rest.starts_with(b"*") => {
                 rest.split_once_str("*/").map_or(b"", |(_, rest)| rest)
             }
@@ -177,8 +178,7 @@ fn word<'a>(line: &mut &'a [u8]) -> &'a [u8] {
         let end = quoted.find_byteset(b"\"\0").unwrap_or(quoted.len());
         (&quoted[..end], quoted.get(end + 1..).unwrap_or_default())
     } else {
-        let ends =
-            |&at: &usize| matches!(line[at..], [..=b' ' | b'"', ..] | [b'/', b'/' | b'*', ..]);
+        let ends = |&at: &usize| matches!(line[at..], [..=b' ' | 128..=255 | b'"', ..] | [b'/', b'/' | b'*', ..]);
         line.split_at((0..line.len()).find(ends).unwrap_or(line.len()))
     };
     word
@@ -244,8 +244,14 @@ mod tests {
 
     #[test]
     fn rcon_cannot_be_disguised_and_its_password_is_left_out() {
-        for start in ["rcon pw", " RCon\t\"p w\"", "\"rcon\"pw", "/* x */rcon/**/pw", "/*/rcon pw"]
-        {
+        for start in [
+            "rcon pw",
+            " RCon\t\"p w\"",
+            "\"rcon\"pw",
+            "/* x */rcon/**/pw",
+            "/*/rcon pw",
+            "\u{80}rcon\u{80}pw",
+        ] {
             let rcon = Talk::new("quake3", &[]).last(FromClient, &say(&format!("{start} map x\n")));
             assert_eq!(rcon, json!({"is": "rcon", "command": "map x"}), "{start}");
         }

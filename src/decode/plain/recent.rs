@@ -1,0 +1,34 @@
+//! Notices a reliable message that is sent again.
+
+const SLOTS: usize = 128;
+
+/// The last number that fell on each slot. An old one is forgotten, and so taken for new.
+pub struct Recent([u32; SLOTS]);
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self([u32::MAX; SLOTS])
+    }
+}
+
+impl Recent {
+    /// Notes a number of up to 24 bits, and says whether it was there already.
+    pub fn repeats(&mut self, channel: u8, number: u32) -> bool {
+        // Channels all count from the same start, so each begins at a slot of its own.
+        let slot = (number as usize + usize::from(channel) * 37) % SLOTS;
+        let mark = u32::from(channel) << 24 | number;
+        std::mem::replace(&mut self.0[slot], mark) == mark
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_that_comes_round_again_is_new() {
+        let mut recent = Recent::default();
+        assert!(!(0..200_000).any(|number| recent.repeats(1, number % 65_536)));
+        assert_eq!([1, 2, 2].map(|channel| recent.repeats(channel, 3_391)), [true, false, true]);
+    }
+}
