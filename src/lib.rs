@@ -6,6 +6,7 @@
 compile_error!("Tollbridge runs on Linux. Elsewhere, use the container image or WSL 2.");
 
 pub mod admin;
+pub mod capture;
 pub mod cli;
 pub mod config;
 pub mod decode;

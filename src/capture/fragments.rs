@@ -1,0 +1,99 @@
+//! Joins IP fragments, in whatever order they come.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use hashlink::LruCache;
+use pnet::packet::ip::IpNextHeaderProtocol as Protocol;
+
+use super::ip::{Fragment, Payload};
+
+/// How many datagrams may be in pieces at once, which comes to 16 MiB. The stalest gives way.
+const PENDING: usize = 256;
+const LARGEST: usize = 65_535;
+/// As long as Linux waits. Ids come round again, and must not meet what is left of an old one.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Offsets count in these.
+const BLOCK: usize = 8;
+
+pub struct Fragments {
+    pending: LruCache<(IpAddr, IpAddr, u32), Partial>,
+    joined: Vec<u8>,
+    /// How many fragments have come, and are in no datagram that was given out.
+    pub unjoined: u64,
+}
+
+struct Partial {
+    began: Duration,
+    /// That of the first fragment, which alone counts.
+    protocol: Protocol,
+    data: Vec<u8>,
+    present: Vec<bool>,
+    /// Known from the last fragment.
+    length: Option<usize>,
+    /// The first byte that was sent but not saved.
+    cut: usize,
+    fragments: u64,
+}
+
+impl Default for Fragments {
+    fn default() -> Self {
+        Self { pending: LruCache::new(PENDING), joined: Vec::new(), unjoined: 0 }
+    }
+}
+
+impl Fragments {
+    /// Gives the whole, if this is the piece that it lacked.
+    pub fn add(&mut self, piece: Payload, place: Fragment, time: Duration) -> Option<Payload<'_>> {
+        self.unjoined += 1;
+        let fits = place.offset + piece.length <= LARGEST;
+        if !fits || !(place.is_last || piece.length.is_multiple_of(BLOCK)) {
+            return None;
+        }
+        let Payload { source, destination, .. } = piece;
+        let key = (source, destination, place.id);
+        let earlier = self.pending.remove(&key).filter(|it| time.abs_diff(it.began) <= PATIENCE);
+        let mut partial = earlier.unwrap_or_else(|| Partial::new(piece.protocol, time));
+        partial.add(piece, place);
+        let Some(length) = partial.whole_length() else {
+            self.pending.insert(key, partial);
+            return None;
+        };
+        self.unjoined -= partial.fragments;
+        self.joined = partial.data;
+        let (protocol, data) = (partial.protocol, &self.joined[..length.min(partial.cut)]);
+        Some(Payload { source, destination, protocol, length, data, fragment: None })
+    }
+}
+
+impl Partial {
+    fn new(protocol: Protocol, began: Duration) -> Self {
+        let (data, present, length, fragments) = Default::default();
+        Self { began, protocol, data, present, length, cut: LARGEST, fragments }
+    }
+
+    /// Where fragments overlap, the later one stands.
+    fn add(&mut self, piece: Payload, place: Fragment) {
+        let (start, end) = (place.offset, place.offset + piece.length);
+        if end > self.data.len() {
+            self.data.resize(end, 0);
+            self.present.resize(end.div_ceil(BLOCK), false);
+        }
+        self.data[start..][..piece.data.len()].copy_from_slice(piece.data);
+        self.present[start / BLOCK..end.div_ceil(BLOCK)].fill(true);
+        if piece.data.len() < piece.length {
+            self.cut = self.cut.min(start + piece.data.len());
+        }
+        if start == 0 {
+            self.protocol = piece.protocol;
+        }
+        if place.is_last {
+            self.length.get_or_insert(end);
+        }
+        self.fragments += 1;
+    }
+
+    fn whole_length(&self) -> Option<usize> {
+        self.length.filter(|length| !self.present[..length.div_ceil(BLOCK)].contains(&false))
+    }
+}

@@ -1,0 +1,143 @@
+//! A file's bytes, unzipped if need be, one record at a time.
+
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+
+use flate2::read::MultiGzDecoder;
+
+use super::Error;
+
+/// The most of a record that is held. tcpdump and Wireshark save at most 256 KiB of a frame.
+const LARGEST_RECORD: usize = 1 << 20;
+const READ_SIZE: usize = 64 << 10;
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+pub struct Input<'a> {
+    source: BufReader<Box<dyn Read + 'a>>,
+    magic: [u8; 4],
+    /// What has been taken of the current record, which begins at `start`.
+    record: Vec<u8>,
+    start: u64,
+    offset: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Order {
+    #[default]
+    Little,
+    Big,
+}
+
+impl<'a> Input<'a> {
+    pub fn open(source: impl Read + 'a) -> Result<Self, Error> {
+        let (mut magic, mut source) = peek(source)?;
+        if magic.starts_with(&GZIP) {
+            (magic, source) = peek(MultiGzDecoder::new(source))?;
+        }
+        let source = BufReader::with_capacity(READ_SIZE, source);
+        Ok(Self { source, magic, record: Vec::new(), start: 0, offset: 0 })
+    }
+
+    /// The first bytes of the first record.
+    pub fn magic(&self) -> [u8; 4] {
+        self.magic
+    }
+
+    /// Starts on the next record, if there is one.
+    pub fn begin(&mut self) -> Result<bool, Error> {
+        self.record.clear();
+        self.start = self.offset;
+        self.fill().map(|available| available > 0)
+    }
+
+    /// Reads on until the record is `length` bytes long.
+    pub fn take(&mut self, length: usize) -> Result<&[u8], Error> {
+        if length > LARGEST_RECORD {
+            let problem = format!("a record claims {length} bytes, and the most is 1 MiB");
+            return Err(self.damaged(problem));
+        }
+        self.read_until(length, true)?;
+        Ok(&self.record)
+    }
+
+    /// Likewise, but keeps none of it, so any length will do.
+    pub fn skip(&mut self, length: usize) -> Result<(), Error> {
+        self.read_until(length, false)
+    }
+
+    pub fn record(&self) -> &[u8] {
+        &self.record
+    }
+
+    pub fn damaged(&self, problem: impl Into<String>) -> Error {
+        Error::Damaged { record: self.start, problem: problem.into() }
+    }
+
+    fn read_until(&mut self, length: usize, keep: bool) -> Result<(), Error> {
+        let end = self.start + length as u64;
+        while self.offset < end {
+            let count = self.fill()?.min((end - self.offset) as usize);
+            if count == 0 {
+                return Err(Error::CutOff { record: self.start, end: self.offset });
+            }
+            if keep {
+                self.record.extend_from_slice(&self.source.buffer()[..count]);
+            }
+            self.source.consume(count);
+            self.offset += count as u64;
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self) -> Result<usize, Error> {
+        loop {
+            match self.source.fill_buf() {
+                Ok(bytes) => return Ok(bytes.len()),
+                Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+                Err(cause) => return Err(failure(cause, self.start, self.offset)),
+            }
+        }
+    }
+}
+
+/// The first four bytes, and a source that still has them.
+fn peek<'a>(mut source: impl Read + 'a) -> Result<([u8; 4], Box<dyn Read + 'a>), Error> {
+    let mut head = Vec::new();
+    let read = source.by_ref().take(4).read_to_end(&mut head);
+    read.map_err(|cause| failure(cause, 0, head.len() as u64))?;
+    match head.first_chunk() {
+        Some(&magic) => Ok((magic, Box::new(Cursor::new(magic).chain(source)))),
+        None if head.is_empty() => Err(Error::Empty),
+        None => Err(Error::NoCapture),
+    }
+}
+
+/// A gzip stream that stops short is an error to its reader, where a plain file just ends.
+fn failure(cause: io::Error, record: u64, offset: u64) -> Error {
+    match cause.kind() {
+        ErrorKind::UnexpectedEof => Error::CutOff { record, end: offset },
+        _ => Error::Unreadable { offset, cause },
+    }
+}
+
+/// The caller has checked that the field is there.
+impl Order {
+    pub fn u16(self, bytes: &[u8], at: usize) -> u16 {
+        u16::from_le_bytes(self.little(bytes, at))
+    }
+
+    pub fn u32(self, bytes: &[u8], at: usize) -> u32 {
+        u32::from_le_bytes(self.little(bytes, at))
+    }
+
+    pub fn i64(self, bytes: &[u8], at: usize) -> i64 {
+        i64::from_le_bytes(self.little(bytes, at))
+    }
+
+    fn little<const N: usize>(self, bytes: &[u8], at: usize) -> [u8; N] {
+        let mut field = *bytes[at..].first_chunk().expect("the record's length was checked");
+        if matches!(self, Self::Big) {
+            field.reverse();
+        }
+        field
+    }
+}

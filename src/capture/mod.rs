@@ -1,0 +1,77 @@
+//! Reads captures: a [`Reader`] turns a file into frames, and [`Datagrams`] frames into UDP.
+//!
+//! The containers are parsed here and not by `pcap-file`, which takes a wrong length for the end of
+//! the file, and refuses a whole capture for a field that Wireshark overlooks.
+
+mod datagrams;
+mod fragments;
+mod input;
+mod ip;
+mod link;
+mod pcap;
+mod pcapng;
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+pub use datagrams::{Datagram, Datagrams, Skipped};
+use input::Input;
+
+pub struct Reader<'a> {
+    input: Input<'a>,
+    format: Format,
+}
+
+enum Format {
+    Pcap(pcap::File),
+    PcapNg(pcapng::File),
+}
+
+/// What an interface saw, as far as it was saved.
+pub struct Frame<'a> {
+    /// Counts from 1, as Wireshark does.
+    pub number: u64,
+    /// Since the Unix epoch.
+    pub time: Duration,
+    /// A `LINKTYPE_` number.
+    pub link_type: u16,
+    pub data: &'a [u8],
+}
+
+/// Why a file can be read no further. In a compressed one, bytes count as they come out.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("this is not a capture: it is empty")]
+    Empty,
+    #[error("this is not a capture: it is neither pcap nor pcapng, plain or gzipped")]
+    NoCapture,
+    #[error("the capture is cut off at byte {end}; it is whole up to byte {record}")]
+    CutOff { record: u64, end: u64 },
+    #[error("the capture is damaged at byte {record}: {problem}")]
+    Damaged { record: u64, problem: String },
+    #[error("cannot read beyond byte {offset}: {cause}")]
+    Unreadable { offset: u64, cause: io::Error },
+}
+
+impl<'a> Reader<'a> {
+    /// Tells the format by the first bytes. A byte slice is a source too.
+    pub fn open(source: impl Read + 'a) -> Result<Self, Error> {
+        let mut input = Input::open(source)?;
+        let magic = input.magic();
+        let format = match pcap::File::open(magic, &mut input)? {
+            Some(file) => Format::Pcap(file),
+            None if magic == pcapng::SECTION.to_be_bytes() => {
+                Format::PcapNg(pcapng::File::default())
+            }
+            None => return Err(Error::NoCapture),
+        };
+        Ok(Self { input, format })
+    }
+
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
+        match &mut self.format {
+            Format::Pcap(file) => file.next_frame(&mut self.input),
+            Format::PcapNg(file) => file.next_frame(&mut self.input),
+        }
+    }
+}

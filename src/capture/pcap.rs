@@ -1,0 +1,47 @@
+//! The classic format, which tcpdump writes: one header, and then a record for each frame.
+
+use std::time::Duration;
+
+use super::input::{Input, Order};
+use super::{Error, Frame};
+
+const MICROSECONDS: u32 = 0xa1b2_c3d4;
+const NANOSECONDS: u32 = 0xa1b2_3c4d;
+const FILE_HEADER: usize = 24;
+const RECORD_HEADER: usize = 16;
+
+pub struct File {
+    order: Order,
+    nanos_per_tick: u64,
+    link_type: u16,
+    frames: u64,
+}
+
+impl File {
+    /// Reads the header, if the magic number is one of this format's.
+    pub fn open(magic: [u8; 4], input: &mut Input) -> Result<Option<Self>, Error> {
+        for order in [Order::Little, Order::Big] {
+            let nanos_per_tick = match order.u32(&magic, 0) {
+                MICROSECONDS => 1_000,
+                NANOSECONDS => 1,
+                _ => continue,
+            };
+            // The upper half tells of a frame check sequence, which goes the way of padding.
+            let link_type = order.u32(input.take(FILE_HEADER)?, 20) as u16;
+            return Ok(Some(Self { order, nanos_per_tick, link_type, frames: 0 }));
+        }
+        Ok(None)
+    }
+
+    pub fn next_frame<'a>(&mut self, input: &'a mut Input) -> Result<Option<Frame<'a>>, Error> {
+        if !input.begin()? {
+            return Ok(None);
+        }
+        let header = input.take(RECORD_HEADER)?;
+        let [seconds, ticks, saved] = [0, 4, 8].map(|at| u64::from(self.order.u32(header, at)));
+        let time = Duration::from_secs(seconds) + Duration::from_nanos(ticks * self.nanos_per_tick);
+        let data = &input.take(RECORD_HEADER.saturating_add(saved as usize))?[RECORD_HEADER..];
+        self.frames += 1;
+        Ok(Some(Frame { number: self.frames, time, link_type: self.link_type, data }))
+    }
+}

@@ -1,0 +1,162 @@
+//! The format that Wireshark writes: blocks, in sections that each have their own byte order and
+//! interfaces.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::input::{Input, Order};
+use super::{Error, Frame};
+
+pub const SECTION: u32 = 0x0a0d_0d0a;
+const INTERFACE: u32 = 1;
+const OLD_PACKET: u32 = 2;
+const SIMPLE_PACKET: u32 = 3;
+const ENHANCED_PACKET: u32 = 6;
+/// Journal entries and custom blocks hold no packet, but Wireshark gives each a frame's number.
+const NUMBERED: [u32; 3] = [9, 0x0000_0bad, 0x4000_0bad];
+
+const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
+const TIME_RESOLUTION: u16 = 9;
+const TIME_OFFSET: u16 = 14;
+
+/// A block's type and length, and its length again.
+const HEADER: usize = 8;
+const TRAILER: usize = 4;
+const MAX_INTERFACES: usize = 65_536;
+
+#[derive(Default)]
+pub struct File {
+    order: Order,
+    interfaces: Vec<Interface>,
+    frames: u64,
+    /// Of the last frame. A simple packet has none of its own.
+    time: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct Interface {
+    link_type: u16,
+    /// Zero for none.
+    snapshot_length: usize,
+    ticks_per_second: u64,
+    offset_seconds: i64,
+}
+
+impl File {
+    pub fn next_frame<'a>(&mut self, input: &'a mut Input) -> Result<Option<Frame<'a>>, Error> {
+        while input.begin()? {
+            let Some(kind) = self.read_block(input)? else { continue };
+            let body = HEADER..input.record().len() - TRAILER;
+            let found = self.interpret(kind, &input.record()[body.clone()]);
+            if let Some((link_type, data)) = found.map_err(|problem| input.damaged(problem))? {
+                self.frames += 1;
+                let data = &input.record()[body][data];
+                return Ok(Some(Frame { number: self.frames, time: self.time, link_type, data }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes a whole block and gives its type, or skips one of a type that does not matter.
+    fn read_block(&mut self, input: &mut Input) -> Result<Option<u32>, Error> {
+        let head = input.take(HEADER + 4)?;
+        let kind = self.order.u32(head, 0);
+        if kind == SECTION {
+            let fits = |order: &Order| order.u32(head, HEADER) == BYTE_ORDER_MAGIC;
+            let order = [Order::Little, Order::Big].into_iter().find(fits);
+            self.order = order.ok_or_else(|| input.damaged("a section has no byte order"))?;
+        }
+        let length = self.order.u32(input.record(), 4) as usize;
+        let fixed_fields = match kind {
+            SECTION => 16,
+            INTERFACE => 8,
+            SIMPLE_PACKET => 4,
+            OLD_PACKET | ENHANCED_PACKET => 20,
+            _ => 0,
+        };
+        if length < HEADER + fixed_fields + TRAILER || !length.is_multiple_of(4) {
+            return Err(input.damaged(format!("a block of type {kind} cannot be {length} bytes")));
+        }
+        if fixed_fields == 0 {
+            self.frames += u64::from(NUMBERED.contains(&kind));
+            return input.skip(length).map(|()| None);
+        }
+        if self.order.u32(input.take(length)?, length - TRAILER) as usize != length {
+            return Err(input.damaged("the lengths before and after a block differ"));
+        }
+        Ok(Some(kind))
+    }
+
+    /// Of a block that holds a frame, gives the link type and where in `body` the frame is.
+    fn interpret(&mut self, kind: u32, body: &[u8]) -> Result<Option<(u16, Range<usize>)>, String> {
+        let order = self.order;
+        match kind {
+            SECTION => match order.u16(body, 4) {
+                1 => self.interfaces.clear(),
+                version => return Err(format!("pcapng version {version} is unknown")),
+            },
+            INTERFACE if self.interfaces.len() == MAX_INTERFACES => {
+                return Err(format!("a section has more than {MAX_INTERFACES} interfaces"));
+            }
+            INTERFACE => self.interfaces.push(Interface::read(order, body)?),
+            SIMPLE_PACKET => {
+                let Interface { link_type, snapshot_length, .. } = self.interface(0)?;
+                let most = if snapshot_length == 0 { usize::MAX } else { snapshot_length };
+                let saved = (order.u32(body, 0) as usize).min(most).min(body.len() - 4);
+                return Ok(Some((link_type, 4..4 + saved)));
+            }
+            _ => {
+                let id =
+                    if kind == OLD_PACKET { order.u16(body, 0).into() } else { order.u32(body, 0) };
+                let interface = self.interface(id)?;
+                let [high, low, saved] = [4, 8, 12].map(|at| u64::from(order.u32(body, at)));
+                if saved > body.len() as u64 - 20 {
+                    return Err(format!("a packet of {saved} bytes does not fit in its block"));
+                }
+                self.time = interface.time(high << 32 | low);
+                return Ok(Some((interface.link_type, 20..20 + saved as usize)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn interface(&self, id: u32) -> Result<Interface, String> {
+        let missing = || format!("a packet is from interface {id}, which its section does not have");
+        self.interfaces.get(id as usize).copied().ok_or_else(missing)
+    }
+}
+
+impl Interface {
+    fn read(order: Order, body: &[u8]) -> Result<Self, String> {
+        let mut interface = Self {
+            link_type: order.u16(body, 0),
+            snapshot_length: order.u32(body, 4) as usize,
+            ticks_per_second: 1_000_000,
+            offset_seconds: 0,
+        };
+        let mut options = &body[8..];
+        while let Some((head, rest)) = options.split_first_chunk::<4>() {
+            let (code, length) = (order.u16(head, 0), usize::from(order.u16(head, 2)));
+            match (code, rest.get(..length)) {
+                (0, _) | (_, None) => break,
+                (TIME_RESOLUTION, Some(&[resolution])) => {
+                    let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
+                    interface.ticks_per_second = (base.checked_pow((resolution & 0x7f).into()))
+                        .ok_or("an interface counts time too finely for 64 bits")?;
+                }
+                (TIME_OFFSET, Some(value)) if length == 8 => {
+                    interface.offset_seconds = order.i64(value, 0);
+                }
+                _ => {}
+            }
+            options = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        }
+        Ok(interface)
+    }
+
+    fn time(&self, ticks: u64) -> Duration {
+        let (seconds, rest) = (ticks / self.ticks_per_second, ticks % self.ticks_per_second);
+        let nanos = u128::from(rest) * 1_000_000_000 / u128::from(self.ticks_per_second);
+        Duration::new(seconds.saturating_add_signed(self.offset_seconds), nanos as u32)
+    }
+}
