@@ -85,7 +85,8 @@ impl<'a> Payload<'a> {
                 Protocols::Ipv6Frag => {
                     let header = FragmentPacket::new(self.data)?;
                     let place = header.get_fragment_offset_with_flags();
-                    self.fragment = Fragment::of(header.get_id(), (place & !7).into(), place & 1 == 0);
+                    self.fragment =
+                        Fragment::of(header.get_id(), (place & !7).into(), place & 1 == 0);
                     0
                 }
                 _ => break,

@@ -121,7 +121,8 @@ impl File {
     }
 
     fn interface(&self, id: u32) -> Result<Interface, String> {
-        let missing = || format!("a packet is from interface {id}, which its section does not have");
+        let missing =
+            || format!("a packet is from interface {id}, which its section does not have");
         self.interfaces.get(id as usize).copied().ok_or_else(missing)
     }
 }

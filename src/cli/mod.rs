@@ -3,6 +3,7 @@
 mod check;
 mod demo;
 mod healthcheck;
+mod inspect;
 mod logging;
 mod relay;
 mod run;
@@ -43,6 +44,8 @@ enum Command {
     Check(check::Args),
     /// Run the tests of Lua scripts, offline
     Test(test::Args),
+    /// Decode the packets of a capture, and show what a filter would have done
+    Inspect(inspect::Args),
     /// Sign a ticket that lets a client in
     Ticket(ticket::Args),
     /// Ask a running proxy whether it is ready
@@ -76,6 +79,7 @@ fn execute(command: Command) -> Outcome {
             Command::Run(args) => run::run(args).await,
             Command::Check(args) => check::run(&args),
             Command::Test(args) => test::run(&args),
+            Command::Inspect(args) => inspect::run(args),
             Command::Ticket(args) => ticket::run(args),
             Command::Healthcheck(args) => healthcheck::run(args).await,
         }

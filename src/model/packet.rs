@@ -62,3 +62,14 @@ pub enum Verdict {
     /// The packet goes no further, and the session ends.
     Close(Reason),
 }
+
+impl Verdict {
+    /// Its name and its reason, as script tests and `inspect` spell them.
+    pub fn words(&self) -> (&'static str, Option<&str>) {
+        match self {
+            Self::Pass => ("pass", None),
+            Self::Drop(reason) => ("drop", Some(reason.label())),
+            Self::Close(reason) => ("close", Some(reason.label())),
+        }
+    }
+}

@@ -11,7 +11,8 @@ use super::log::Log;
 use super::world::World;
 use super::{compare, settings};
 use crate::config::parse_duration;
-use crate::model::{Direction, Reason, Verdict};
+use crate::model::{Direction, Reason};
+use crate::offline::Relayed;
 use crate::script::arguments::{
     optional, receiver, string, unknown_field, wrong_type, wrong_value,
 };
@@ -110,15 +111,11 @@ impl Route {
 impl Client {
     fn relay(&self, lua: &Lua, from: Direction, data: &Value, server: &Value) -> Result<Value> {
         let (data, server) = (string("a packet", data)?, optional(server, server_address)?);
-        let (verdict, data) = self.bench.act(|world| {
+        let Relayed { verdict, data, .. } = self.bench.act(|world| {
             world.budget.charge_bytes(data.len())?;
-            world.sessions[self.index].relay(from, &data, server, world.now)
+            world.sessions[self.index].relay(from, &data, server, world.now).map_err(Error::runtime)
         })?;
-        let (verdict, reason) = match &verdict {
-            Verdict::Pass => ("pass", None),
-            Verdict::Drop(reason) => ("drop", Some(reason.label())),
-            Verdict::Close(reason) => ("close", Some(reason.label())),
-        };
+        let (verdict, reason) = verdict.words();
         let result = lua.create_table_from([("verdict", Some(verdict)), ("reason", reason)])?;
         result.set("data", data.as_deref().map(bstr::BStr::new))?;
         Ok(Value::Table(result))

@@ -7,7 +7,6 @@ mod api;
 mod compare;
 mod junit;
 mod log;
-mod session;
 mod settings;
 mod world;
 

@@ -1,4 +1,4 @@
-//! All that one test has: its routes, their sessions and the clock. It stands where `relay` does.
+//! All that one test has: its routes, their sessions and the clock.
 
 use std::mem::take;
 use std::net::SocketAddr;
@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use mlua::{Error, Result};
 
-use super::session::Session;
 use super::settings::Caller;
-use crate::config::{Config, Listener};
+use crate::config::Config;
 use crate::model::{Moment, Reason, SessionInfo, Transport};
-use crate::pipeline::{Commons, Programs, Rules};
-use crate::plan::{Plan, Port};
+use crate::offline::{Route, Session};
+use crate::pipeline::Commons;
+use crate::plan::Port;
 use crate::script::Budget;
 use crate::store::Store;
 
@@ -36,14 +36,6 @@ pub struct World {
     commons: Arc<Commons>,
 }
 
-pub struct Route {
-    pub rules: Arc<Rules>,
-    pub programs: Programs,
-    name: Arc<str>,
-    ports: Vec<Port>,
-    has_tickets: bool,
-}
-
 impl World {
     pub fn new(budget: Rc<Budget>) -> Self {
         let (now, store) = (Moment::START, Store::default());
@@ -61,15 +53,7 @@ impl World {
     /// Adds the config's one route or, as a reload would, replaces that of the same name.
     pub fn load(&mut self, config: &Config) -> Result<()> {
         self.budget.charge(STEPS_PER_ROUTE)?;
-        let plan = Plan::compile(config, &self.commons, u64::MAX).map_err(Error::runtime)?;
-        let planned = &plan.routes[0];
-        let route = Route {
-            rules: planned.rules.clone(),
-            programs: planned.load().map_err(Error::runtime)?,
-            name: planned.name.clone(),
-            ports: plan.ports,
-            has_tickets: config.routes[0].tickets.is_some(),
-        };
+        let route = Route::load(config, &self.commons).map_err(Error::runtime)?;
         for session in self.sessions.iter_mut().filter(|it| it.info.route == route.name) {
             session.carry_over(&route, self.now);
         }
@@ -82,7 +66,7 @@ impl World {
     pub fn connect(&mut self, route: &str, caller: Caller) -> Result<usize> {
         self.budget.charge(STEPS_PER_CLIENT)?;
         let route = self.routes.iter().find(|it| &*it.name == route).expect("no route is removed");
-        let (port, index) = (route.port_for(&caller)?, self.sessions.len());
+        let (port, index) = (port_for(route, &caller)?, self.sessions.len());
         if route.has_tickets && caller.claims.is_some() {
             let advice = "leave `tickets` out of the route, or give `query = { ticket = ... }`";
             return Err(Error::runtime(format!("`claims` stands in for a ticket; {advice}")));
@@ -103,7 +87,8 @@ impl World {
             Some(request) => port.entrance_for(request.path()),
             None => port.entrances.first(),
         };
-        self.sessions.push(Session::open(route, entrance.map(|it| &it.listener), info, self.now));
+        let listener = entrance.map(|it| &it.listener);
+        self.sessions.push(Session::open(route, listener, info, None, self.now));
         Ok(index)
     }
 
@@ -137,26 +122,17 @@ impl World {
     }
 }
 
-impl Route {
-    /// The listener that is where `earlier` was.
-    pub fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
-        let place = |it: &Listener| (it.transport, it.address, it.path.clone());
-        let entrances = self.ports.iter().flat_map(|port| &port.entrances);
-        entrances.map(|entrance| &entrance.listener).find(|it| place(it) == place(earlier))
+fn port_for<'a>(route: &'a Route, caller: &Caller) -> Result<&'a Port> {
+    let by_request = caller.upgrade.as_ref().map(|_| Transport::Ws);
+    if by_request.is_some() && caller.transport.is_some_and(|it| it != Transport::Ws) {
+        let parts = "`path`, `query`, `headers` or `origin`";
+        return Err(Error::runtime(format!("only a WebSocket client has {parts}")));
     }
-
-    fn port_for(&self, caller: &Caller) -> Result<&Port> {
-        let by_request = caller.upgrade.as_ref().map(|_| Transport::Ws);
-        if by_request.is_some() && caller.transport.is_some_and(|it| it != Transport::Ws) {
-            let parts = "`path`, `query`, `headers` or `origin`";
-            return Err(Error::runtime(format!("only a WebSocket client has {parts}")));
-        }
-        let transport = caller.transport.or(by_request);
-        let fits = |port: &&Port| {
-            transport.is_none_or(|it| it == port.transport)
-                && caller.listen_port.is_none_or(|it| it == port.address.port())
-        };
-        let none = "the route has no listener of this transport and port; add one to its `listen`";
-        self.ports.iter().find(fits).ok_or_else(|| Error::runtime(none))
-    }
+    let transport = caller.transport.or(by_request);
+    let fits = |port: &&Port| {
+        transport.is_none_or(|it| it == port.transport)
+            && caller.listen_port.is_none_or(|it| it == port.address.port())
+    };
+    let none = "the route has no listener of this transport and port; add one to its `listen`";
+    route.ports.iter().find(fits).ok_or_else(|| Error::runtime(none))
 }

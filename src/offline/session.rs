@@ -1,5 +1,5 @@
-//! One client of a test. It drives the pipeline as a live session does, and keeps what would have
-//! gone to the sockets.
+//! One client. It drives the pipeline as a live session does, and keeps what would have gone
+//! to the sockets.
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::rc::Rc;
@@ -8,15 +8,15 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use mlua::{Error, Result};
 
-use super::world::Route;
+use super::Route;
 use crate::config::{Destination, Host, Listener, Upstream};
+use crate::decode::Reading;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
 use crate::pipeline::{Pipeline, Rules, Target};
 use crate::policy::{Admitted, Stranger};
 
-/// What every name resolves to.
+/// What every name resolves to, unless the caller knows better.
 const NAMED_SERVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 100);
 const TICK: Duration = Duration::from_secs(1);
 
@@ -28,53 +28,64 @@ pub struct Session {
     pub tags: Vec<(String, String)>,
     /// What scripts have sent, by the direction that it went in.
     pub sent: [Vec<Bytes>; 2],
-    /// The memory that `sent` has grown by since the test's budget last paid for it.
+    /// The memory that `sent` has grown by since the caller last paid for it.
     pub unpaid: usize,
     live: Option<Live>,
+}
+
+/// What became of a packet.
+pub struct Relayed {
+    pub verdict: Verdict,
+    /// The payload that the other side would get.
+    pub data: Option<Bytes>,
+    pub reading: Reading,
 }
 
 struct Live {
     pipeline: Pipeline,
     rules: Arc<Rules>,
     listener: Listener,
+    found_at: Option<SocketAddr>,
     heard: Moment,
     tick_at: Option<Moment>,
     _stranger: Option<Arc<Stranger>>,
 }
 
 impl Session {
-    /// There is no `listener` for a path that the route does not serve.
+    /// There is no `listener` for a path that the route does not serve. `found_at` is where the
+    /// server is known to be, and stands in for a fixed upstream and for any name.
     pub fn open(
         route: &Route,
         listener: Option<&Listener>,
         info: Rc<SessionInfo>,
+        found_at: Option<SocketAddr>,
         now: Moment,
     ) -> Self {
         let (refused, closed, server, tags, sent, unpaid, live) = Default::default();
         let mut session = Self { info, refused, closed, server, tags, sent, unpaid, live };
-        session.refused = session.admit(route, listener, now).err();
+        session.refused = session.admit(route, listener, found_at, now).err();
         session
     }
 
-    /// `server` is for a `prefix` route. Gives the payload that the other side would get.
+    /// `server` is for a `prefix` route. An error says why no such packet could have come.
     pub fn relay(
         &mut self,
         from: Direction,
         data: &[u8],
         server: Option<SocketAddrV4>,
         now: Moment,
-    ) -> Result<(Verdict, Option<Bytes>)> {
+    ) -> Result<Relayed, String> {
         if let Some(reason) = &self.refused {
-            return Err(Error::runtime(format!("the client was refused: {reason}")));
+            return Err(format!("the client was refused: {reason}"));
         }
         let Some(live) = &mut self.live else {
-            return Ok((Verdict::Drop(Reason::SessionClosed), None));
+            return Ok(Relayed::dropped(Reason::SessionClosed));
         };
         let mut packet = live.packet(from, data, server)?;
         if from == Direction::FromClient || self.info.transport == Transport::Tcp {
             live.heard = now;
         }
-        let mut verdict = live.pipeline.process(from, &mut packet, now);
+        let (mut verdict, reading) = live.pipeline.process_reading(from, &mut packet, now);
         let prefix = live.prefix(from);
         let waits = verdict == Verdict::Pass && live.pipeline.needs_aim();
         if waits {
@@ -95,7 +106,11 @@ impl Session {
             self.close(reason.clone(), now);
         }
         let data = (verdict == Verdict::Pass).then(|| packet.data.slice(prefix..));
-        Ok((verdict, data))
+        Ok(Relayed { verdict, data, reading })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.live.is_some()
     }
 
     /// When [`wake`](Self::wake) next has something to do.
@@ -146,13 +161,22 @@ impl Session {
         &mut self,
         route: &Route,
         listener: Option<&Listener>,
+        found_at: Option<SocketAddr>,
         now: Moment,
-    ) -> std::result::Result<(), Reason> {
+    ) -> Result<(), Reason> {
         let (listener, rules) = (listener.ok_or(Reason::NoRoute)?.clone(), route.rules.clone());
         let pipeline =
             Pipeline::open(rules.clone(), &route.programs, &listener, self.info.clone(), now)
                 .map_err(|refusal| refusal.reason)?;
-        let live = Live { pipeline, rules, listener, heard: now, tick_at: None, _stranger: None };
+        let live = Live {
+            pipeline,
+            rules,
+            listener,
+            found_at,
+            heard: now,
+            tick_at: None,
+            _stranger: None,
+        };
         self.live.insert(live).follow(route, now);
         self.follow_up(now).inspect_err(|reason| {
             self.live.take().into_iter().for_each(|mut live| live.pipeline.refuse(reason, now));
@@ -160,7 +184,7 @@ impl Session {
     }
 
     /// Carries out what a hook asked for that was not called for a packet.
-    fn follow_up(&mut self, now: Moment) -> std::result::Result<(), Reason> {
+    fn follow_up(&mut self, now: Moment) -> Result<(), Reason> {
         let aimed = self.aim(now);
         let released = self.release(now);
         self.keep(released);
@@ -168,17 +192,19 @@ impl Session {
     }
 
     /// Connects to the server, if one has been named and not yet reached. It always answers.
-    fn aim(&mut self, now: Moment) -> std::result::Result<(), Reason> {
+    fn aim(&mut self, now: Moment) -> Result<(), Reason> {
         let Some(live) = self.live.as_mut().filter(|live| live.pipeline.needs_aim()) else {
             return Ok(());
         };
         let (target, server) = (live.pipeline.target(), live.destination());
-        let admitted = match (target, &server.host) {
-            (Target::Named { .. }, &Host::Address(ip)) => {
+        let exactly = |address| Admitted { address, exact: true };
+        let admitted = match (target, &server.host, live.found_at) {
+            (Target::Named { .. }, &Host::Address(ip), _) => {
                 live.rules.judge(target, (ip, server.port).into())?
             }
-            (_, &Host::Address(ip)) => Admitted { address: (ip, server.port).into(), exact: true },
-            _ => Admitted { address: (NAMED_SERVER, server.port).into(), exact: true },
+            (_, _, Some(address)) => exactly(address),
+            (_, &Host::Address(ip), None) => exactly((ip, server.port).into()),
+            (_, Host::Name(_), None) => exactly((NAMED_SERVER, server.port).into()),
         };
         if server.transport != Transport::Udp {
             live._stranger = live.rules.approach(admitted, 0, now)?.inspect(|it| it.answer());
@@ -208,8 +234,15 @@ impl Session {
     }
 }
 
+impl Relayed {
+    /// For a packet that never reached a pipeline.
+    pub fn dropped(reason: Reason) -> Self {
+        Self { verdict: Verdict::Drop(reason), data: None, reading: Reading::default() }
+    }
+}
+
 /// By direction, the payload of each packet that the pipeline had held, or why it was dropped.
-type Released = [Vec<std::result::Result<Bytes, Reason>>; 2];
+type Released = [Vec<Result<Bytes, Reason>>; 2];
 
 impl Live {
     fn follow(&mut self, route: &Route, now: Moment) {
@@ -239,8 +272,13 @@ impl Live {
     }
 
     /// The packet as it would come off a link.
-    fn packet(&self, from: Direction, data: &[u8], named: Option<SocketAddrV4>) -> Result<Packet> {
-        let wrong = |advice| Err(Error::runtime(advice));
+    fn packet(
+        &self,
+        from: Direction,
+        data: &[u8],
+        named: Option<SocketAddrV4>,
+    ) -> Result<Packet, String> {
+        let wrong = |advice: &str| Err(advice.into());
         let from_server = |server| Ok(Packet { server, ..Packet::copy_of(data) });
         match (self.pipeline.target(), named, from) {
             (Target::Prefix, None, _) => {

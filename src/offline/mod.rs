@@ -1,0 +1,42 @@
+//! Stands where `relay` does, with no sockets and on the caller's clock: for `test` and `inspect`.
+
+mod session;
+
+use std::sync::Arc;
+
+pub use session::{Relayed, Session};
+
+use crate::config::{Config, Listener};
+use crate::pipeline::{Commons, Programs, Rules};
+use crate::plan::{Plan, Port};
+use crate::script::LoadError;
+
+pub struct Route {
+    pub name: Arc<str>,
+    pub rules: Arc<Rules>,
+    pub programs: Programs,
+    pub ports: Vec<Port>,
+    pub has_tickets: bool,
+}
+
+impl Route {
+    /// The config has this one route.
+    pub fn load(config: &Config, commons: &Arc<Commons>) -> Result<Self, LoadError> {
+        let plan = Plan::compile(config, commons, u64::MAX)?;
+        let planned = &plan.routes[0];
+        Ok(Self {
+            name: planned.name.clone(),
+            rules: planned.rules.clone(),
+            programs: planned.load()?,
+            ports: plan.ports,
+            has_tickets: config.routes[0].tickets.is_some(),
+        })
+    }
+
+    /// The listener that is where `earlier` was.
+    fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
+        let place = |it: &Listener| (it.transport, it.address, it.path.clone());
+        let entrances = self.ports.iter().flat_map(|port| &port.entrances);
+        entrances.map(|entrance| &entrance.listener).find(|it| place(it) == place(earlier))
+    }
+}
