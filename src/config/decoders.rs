@@ -2,11 +2,13 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::field::{Field, Table};
 use super::problems::{Fault, Source};
 use super::tree::Value;
-use super::{Decoder, Decoders, scripts};
+use super::{Decoder, Decoders, file, schema, scripts};
+use crate::decode::schema::Schema;
 use crate::decode::{self, BUILT_IN, Defaults, Settings};
 
 const AUTO: &str = "auto";
@@ -18,12 +20,15 @@ pub struct Decoding {
     /// Nothing if the key is missing or wrong.
     pub decoders: Option<Decoders>,
     is_written: bool,
+    /// Empty unless every decoder is a schema, so that every message is known by name.
+    schemas: Vec<Arc<Schema>>,
 }
 
 /// The entries that have been read so far.
 #[derive(Default)]
 struct List {
     named: Vec<Decoder>,
+    schemas: Vec<Arc<Schema>>,
     auto: bool,
     fingerprint: DefaultHasher,
 }
@@ -40,9 +45,12 @@ impl Decoding {
         let mut list = List::default();
         let help = "name a protocol or a file, or write `auto`";
         let is_right = field.filled_list(help, |entry| list.add(entry)).is_some();
-        let List { named, auto, fingerprint } = list;
+        let List { named, mut schemas, auto, fingerprint } = list;
+        if !is_right || auto || schemas.len() < named.len() {
+            schemas.clear();
+        }
         let decoders = Decoders { named, auto, fingerprint: fingerprint.finish() };
-        Self { decoders: is_right.then_some(decoders), is_written: true }
+        Self { decoders: is_right.then_some(decoders), is_written: true, schemas }
     }
 
     /// Refuses `key`, which is at `field`, on a route with no decoder.
@@ -57,7 +65,13 @@ impl Decoding {
     pub fn messages(&self, field: Field<'_>) -> Option<Vec<String>> {
         self.require("messages", field);
         let help = "list the messages that the script is for, or leave it out for all";
-        field.filled_list(help, |item| item.parse(|name| Ok(name.into())))
+        let known: Vec<_> = self.schemas.iter().flat_map(|it| it.message_names()).collect();
+        let message = |name: &str| match &*known {
+            _ if self.schemas.is_empty() || known.contains(&name) => Ok(name.into()),
+            [] => Err(Fault::new("the schema has no messages", "remove `messages`")),
+            known => Err(Fault::unknown("unknown message", name, known)),
+        };
+        field.filled_list(help, |item| item.parse(message))
     }
 }
 
@@ -88,6 +102,7 @@ impl List {
                 script.source.hash(&mut self.fingerprint);
                 self.named.push(Decoder::Lua(script));
             }
+            Some("yaml" | "yml" | "json") => self.add_schema(field)?,
             _ if name == AUTO => self.auto = true,
             _ => {
                 let protocol = field.parse(|_| {
@@ -96,6 +111,23 @@ impl List {
                 self.named.push(Decoder::Native(protocol));
             }
         }
+        Some(())
+    }
+
+    fn add_schema(&mut self, field: Field<'_>) -> Option<()> {
+        let reader = field.reader;
+        let path = field.parse(|name| {
+            let path = reader.path(name)?;
+            let bytes = file::read(reader.files, &path, file::MAX_SIZE);
+            bytes
+                .map_err(|fault| reader.explain_missing(fault, &path))?
+                .hash(&mut self.fingerprint);
+            Ok(path)
+        })?;
+        let schema = schema::load(&path, reader.env, reader.files);
+        let schema = Arc::new(schema.map_err(|problems| field.refuse_file(problems)).ok()?);
+        self.named.push(Decoder::Native(Arc::new(schema.clone())));
+        self.schemas.push(schema);
         Some(())
     }
 }

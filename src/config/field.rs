@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Files;
-use super::problems::{Fault, Problem, Source, nearest};
+use super::problems::{Fault, Problem, Problems, Source, nearest};
 use super::tree::{At, Key, Node, Value};
 use super::variables::{self, Env};
 
@@ -81,6 +81,11 @@ impl<'a> Field<'a> {
         // A value with no text of its own is easier to find by its key.
         let is_blank = matches!(self.value(), Value::Null { spelled: false });
         self.reader.note(fault.at(if is_blank { self.key } else { self.node.at }));
+    }
+
+    /// For what is wrong in the file that this names.
+    pub fn refuse_file(self, problems: Problems) {
+        self.reader.note(problems.named_at(self.node.at));
     }
 
     pub fn refuse_key(self, fault: Fault) {
@@ -170,6 +175,12 @@ impl<'a> Table<'a> {
             self.missing.push((key, example));
         }
         field
+    }
+
+    /// Whether some key that nobody has asked for looks like a slip for `key`.
+    pub fn has_slip_for(&self, key: &str) -> bool {
+        let mut unknown = self.entries.iter().filter(|(name, _)| !self.known.contains(name));
+        unknown.any(|(name, _)| nearest(name, &[key]).is_some())
     }
 
     /// Lets the keys that nobody has asked for go unreported.

@@ -21,6 +21,7 @@ mod origin;
 mod problems;
 mod ranges;
 mod route;
+mod schema;
 mod scripts;
 mod secrets;
 #[cfg(test)]

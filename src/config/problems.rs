@@ -13,7 +13,7 @@ use super::{secrets, yaml};
 const MAX_SHOWN: usize = 20;
 
 /// Everything that is wrong, ready to print: each problem starts with `error:` on a new line.
-#[derive(thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{full}")]
 pub struct Problems {
     full: String,
@@ -40,7 +40,14 @@ pub struct Fault {
 #[derive(Clone, Debug)]
 pub struct Problem {
     at: Option<At>,
-    fault: Fault,
+    cause: Cause,
+}
+
+#[derive(Clone, Debug)]
+enum Cause {
+    Fault(Fault),
+    /// Those of a file that is named here, with that file's own lines.
+    Elsewhere(Problems),
 }
 
 /// What a tree was made from.
@@ -90,11 +97,11 @@ impl Fault {
     }
 
     pub fn at(self, at: At) -> Problem {
-        Problem { at: Some(at), fault: self }
+        Problem { at: Some(at), cause: Cause::Fault(self) }
     }
 
     pub fn nowhere(self) -> Problem {
-        Problem { at: None, fault: self }
+        Problem { at: None, cause: Cause::Fault(self) }
     }
 
     /// For a fault of something that is not in the tree, such as a whole file.
@@ -169,9 +176,11 @@ fn printable(text: &str) -> String {
 /// The known word that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
-    let scored = known.iter().map(|&known| (strsim::damerau_levenshtein(&word, known), known));
+    let distance = |known: &str| strsim::damerau_levenshtein(&word, &known.to_lowercase());
+    let scored = known.iter().map(|&known| (distance(known), known));
     let close = |&(distance, known): &(usize, &str)| {
-        distance <= (known.len() / 3).max(1) || word.len() >= 3 && known.starts_with(&word)
+        distance <= (known.len() / 3).max(1)
+            || word.len() >= 3 && known.to_lowercase().starts_with(&word)
     };
     scored.filter(close).min_by_key(|&(distance, _)| distance).map(|(_, known)| known)
 }
@@ -182,23 +191,38 @@ impl Problems {
         self.brief.clone()
     }
 
-    pub(super) fn new(source: Source<'_>, mut problems: Vec<Problem>) -> Self {
+    /// As a problem of the file that names theirs at `at`.
+    pub(super) fn named_at(self, at: At) -> Problem {
+        Problem { at: Some(at), cause: Cause::Elsewhere(self) }
+    }
+
+    pub(super) fn new(source: Source<'_>, problems: Vec<Problem>) -> Self {
+        Self::masking(source, problems, secrets::mask)
+    }
+
+    /// `mask` hides the secrets in a file's text.
+    pub(super) fn masking(
+        source: Source<'_>,
+        mut problems: Vec<Problem>,
+        mask: fn(&str) -> String,
+    ) -> Self {
         problems.sort_by_key(|problem| problem.at);
         let more = problems.len().saturating_sub(MAX_SHOWN);
         let masked = OnceCell::new();
         let (mut full, mut brief) = (Vec::new(), Vec::new());
-        for Problem { at, fault } in problems.into_iter().take(MAX_SHOWN) {
-            let one = match (source, at) {
-                (Source::File { path, text }, Some(at)) => {
-                    let masked = masked.get_or_init(|| secrets::mask(text));
+        for Problem { at, cause } in problems.into_iter().take(MAX_SHOWN) {
+            let one = match (cause, source, at) {
+                (Cause::Elsewhere(problems), ..) => problems,
+                (Cause::Fault(fault), Source::File { path, text }, Some(at)) => {
+                    let masked = masked.get_or_init(|| mask(text));
                     fault.render_in(path, text, masked, yaml::locate(text, at).unwrap_or(0), at.len)
                 }
-                (Source::Flags(names), Some(at)) => {
+                (Cause::Fault(fault), Source::Flags(names), Some(at)) => {
                     let name = &names[at.index];
                     let is_masked = name.contains("?*") || name.contains("*@");
                     if is_masked { fault.discreet() } else { fault }.of(name).render(None)
                 }
-                (_, None) => fault.render(None),
+                (Cause::Fault(fault), _, None) => fault.render(None),
             };
             // A fault under an anchor is found again at every alias.
             if !full.contains(&one.full) {

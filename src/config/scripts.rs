@@ -14,11 +14,14 @@ pub fn read(field: Field<'_>, decoding: &Decoding) -> Option<Script> {
     field.table("{file: filter.lua}", |table| {
         let script = table.require("file", "filter.lua").and_then(load);
         let params = table.get("with").map_or(Some(Vec::new()), params);
-        let senders = Direction::BOTH.map(|direction| (direction.sender(), direction));
-        let from = table.parse("from", |text| keyword("sender", text, &senders));
+        let from = table.parse("from", sender);
         let messages = table.get("messages").and_then(|field| decoding.messages(field));
         Some(Script { params: params?, from, messages, ..script? })
     })
+}
+
+pub fn sender(text: &str) -> Result<Direction, Fault> {
+    keyword("sender", text, &Direction::BOTH.map(|direction| (direction.sender(), direction)))
 }
 
 pub fn load(field: Field<'_>) -> Option<Script> {

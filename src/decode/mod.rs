@@ -5,6 +5,7 @@ mod gamespy;
 pub mod pieces;
 mod plain;
 pub mod reader;
+pub mod schema;
 mod selection;
 mod settings;
 #[cfg(test)]

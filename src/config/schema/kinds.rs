@@ -1,0 +1,199 @@
+//! The built-in types, and the keys that only some of them take.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use super::fields::Keys;
+use super::scope::{List, Scope, Shape};
+use super::values;
+use crate::config::field::Field;
+use crate::config::problems::Fault;
+use crate::config::tree;
+use crate::decode::schema::{Endian, Float, Integer, Kind, Length, Text};
+use crate::model::{Name, Value};
+
+/// Every built-in type that has no width in its name, and the usual ones of those that have.
+pub const COMMON: [&str; 17] = [
+    "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f32", "f64", "varint", "zigzag", "bool",
+    "string", "bytes", "pad8", "align",
+];
+
+/// A type, the constant that it must be, and its shape.
+type Typed = (Kind, Option<Value>, Shape);
+
+pub fn is_built_in(name: &str) -> bool {
+    let name = &*name.to_ascii_lowercase();
+    COMMON.contains(&name) || ["u", "i", "pad"].iter().any(|it| values::width(name, it).is_some())
+}
+
+/// Takes from `keys` those that the type `written` has a use for.
+pub fn read<'a>(
+    scope: &mut Scope<'a>,
+    list: &mut List<'a>,
+    written: Field<'a>,
+    keys: &mut Keys<'a>,
+) -> Option<Typed> {
+    let name = written.parse(|text| Ok(text.to_owned()))?;
+    if !is_built_in(&name) {
+        return scope.record(&name, written).map(|(kind, shape)| (kind, None, shape));
+    }
+    let name = &*name.to_ascii_lowercase();
+    let mut endian = scope.endian;
+    if name.starts_with(['u', 'i', 'f'])
+        && let Some(field) = keys.take("endian")
+    {
+        endian = field.parse(values::endian)?;
+    }
+    match name {
+        "bool" => Some((Kind::Bool, None, sized(1))),
+        "align" => Some((Kind::Align, None, sized(0))),
+        "f32" | "f64" => float(name == "f64", endian, keys),
+        "string" | "bytes" => {
+            let Some(length) = keys.take("length") else {
+                let help = format!(
+                    "write `{{type: {name}, length: u8}}`, or give a number, an earlier field, `nul` or `rest`"
+                );
+                written.refuse(Fault::new("this type needs a `length`", help));
+                return None;
+            };
+            let length = match length.value() {
+                tree::Value::Text(word) if word.eq_ignore_ascii_case("nul") => None,
+                tree::Value::Null { spelled: true } => None,
+                _ => Some(scope.length(list, length, &["nul", "rest", "u8", "u16", "varint"])?),
+            };
+            string(name == "string", length, keys)
+        }
+        _ => match values::width(name, "pad") {
+            Some(width) => {
+                let padding = Integer::Unsigned(written.parse(|_| width)?, endian);
+                let kind = Kind::Integer(padding, padding.range());
+                Some((kind, Some(Value::Unsigned(0)), sized(least_bits(padding))))
+            }
+            None => {
+                let format = values::integer_type(name, endian)?;
+                integer(written.parse(|_| format)?, keys)
+            }
+        },
+    }
+}
+
+fn integer(format: Integer, keys: &mut Keys<'_>) -> Option<Typed> {
+    let (range, shape) = (format.range(), sized(least_bits(format)));
+    if let Some(field) = keys.take("const") {
+        let constant = format.value(values::integer(field, &range)?);
+        return Some((Kind::Integer(format, range), Some(constant), shape));
+    }
+    let kind = match keys.take("enum") {
+        Some(field) => Kind::Enum(format, names(field, &range)?),
+        None => Kind::Integer(format, bounds(keys, range)?),
+    };
+    Some((kind, None, shape))
+}
+
+/// An `enum`: names with their values, or a list of names that count from zero.
+fn names(field: Field<'_>, range: &RangeInclusive<i128>) -> Option<Vec<(i128, Name)>> {
+    let (mut numbers, mut taken) = (HashSet::new(), HashSet::new());
+    let mut add = |at: Field<'_>, number: Option<i128>, name: Option<Name>| {
+        let (number, name) = (number?, name?);
+        if !range.contains(&number) {
+            at.refuse(Fault::new("the type has no value left for this name", "use a wider type"));
+        } else if !numbers.insert(number) || !taken.insert(name.clone()) {
+            at.refuse(Fault::new("this is in the enum twice", "give each value one name"));
+        }
+        Some((number, name))
+    };
+    let names: Vec<_> = match field.value() {
+        tree::Value::List(_) => {
+            let items = field.items().into_iter().zip(0..);
+            items.map(|(item, number)| add(item, Some(number), item.parse(values::name))).collect()
+        }
+        _ => {
+            let entries = field.entries("enum: {red: 1, blue: 2}")?.into_iter();
+            entries
+                .map(|(name, it)| add(it, values::integer(it, range), values::key(name, it, &[])))
+                .collect()
+        }
+    };
+    let mut names: Vec<_> = names.into_iter().collect::<Option<_>>()?;
+    if names.is_empty() {
+        field.refuse_key(Fault::new("this needs at least one entry", "write `enum: [red, blue]`"));
+    }
+    names.sort();
+    Some(names)
+}
+
+fn float(is_double: bool, endian: Endian, keys: &mut Keys<'_>) -> Option<Typed> {
+    let largest = if is_double { f64::MAX } else { f32::MAX.into() };
+    let is_bounded = keys.has("min") || keys.has("max");
+    let read = |field: Field<'_>| field.parse(|text| values::float(text, is_double));
+    let range = narrowed(keys, -largest..=largest, read)?;
+    let float = Float { is_double, endian, range: is_bounded.then_some(range) };
+    Some((Kind::Float(float), None, sized(if is_double { 64 } else { 32 })))
+}
+
+fn string(is_utf8: bool, length: Option<Length>, keys: &mut Keys<'_>) -> Option<Typed> {
+    let shape = length.map_or(sized(8), |length| repeated(length, 8));
+    let mut sizes = match length {
+        Some(Length::Fixed(size)) => 0..=size as i128,
+        Some(Length::Prefix(integer)) => integer.range(),
+        _ => Integer::Varint.range(),
+    };
+    let is_alone = is_utf8 && !matches!(length, Some(Length::Field(_)));
+    let constant = match is_alone.then(|| keys.take("const")).flatten() {
+        Some(field) => Some(field.parse(|text| {
+            if text.contains('\0') || !sizes.contains(&(text.len() as i128)) {
+                return Err(Fault::new(
+                    "this text does not fit",
+                    "check `length`, and use no zero byte",
+                ));
+            }
+            Ok(text.into())
+        })?),
+        None => {
+            sizes = bounds(keys, sizes)?;
+            None
+        }
+    };
+    Some((Kind::String(Text { is_utf8, length, sizes }), constant, shape))
+}
+
+fn bounds(keys: &mut Keys<'_>, widest: RangeInclusive<i128>) -> Option<RangeInclusive<i128>> {
+    narrowed(keys, widest.clone(), |field| values::integer(field, &widest))
+}
+
+/// `widest`, within `min` and `max`.
+fn narrowed<T: Copy + PartialOrd>(
+    keys: &mut Keys<'_>,
+    widest: RangeInclusive<T>,
+    read: impl Fn(Field<'_>) -> Option<T>,
+) -> Option<RangeInclusive<T>> {
+    let (min, max) = (keys.take("min"), keys.take("max"));
+    let (start, end) =
+        (min.map_or(Some(*widest.start()), &read), max.map_or(Some(*widest.end()), &read));
+    let range = start?..=end?;
+    if let Some(min) = min.filter(|_| range.is_empty()) {
+        min.refuse(Fault::new("`min` is above `max`", "swap them"));
+    }
+    Some(range)
+}
+
+/// The shape of items that take at least `bits` each.
+pub fn repeated(length: Length, bits: usize) -> Shape {
+    match length {
+        Length::Fixed(count) => sized(count.saturating_mul(bits)),
+        Length::Prefix(integer) => sized(least_bits(integer)),
+        Length::Field(_) => sized(0),
+        Length::Rest => Shape { is_open: true, ..sized(0) },
+    }
+}
+
+fn least_bits(integer: Integer) -> usize {
+    match integer {
+        Integer::Unsigned(width, _) | Integer::Signed(width, _) => width as usize,
+        Integer::Varint | Integer::Zigzag => 8,
+    }
+}
+
+fn sized(least_bits: usize) -> Shape {
+    Shape { least_bits, ..Shape::default() }
+}

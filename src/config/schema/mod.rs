@@ -1,0 +1,164 @@
+//! From a schema's file to a checked [`Schema`]: here, the keys at its top level and its messages.
+//!
+//! `fields` and `kinds` read one field, `scope` resolves the names in it, and `values` has the parsers.
+
+mod fields;
+mod kinds;
+mod scope;
+mod values;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use scope::{List, Scope};
+
+use super::field::{Field, Reader, keyword};
+use super::problems::{Fault, Problems, Source};
+use super::variables::{Env, process_env};
+use super::{Files, file, scripts, yaml};
+use crate::decode::schema::{BitOrder, Endian, Id, Layout, Messages, Schema, UNKNOWN};
+use crate::model::Direction;
+
+const MESSAGES: &str = "{Chat: {id: 1, fields: [{text: {type: string, length: u8}}]}}";
+const BIT_ORDERS: [(&str, BitOrder); 2] = [("lsb", BitOrder::Lsb), ("msb", BitOrder::Msb)];
+
+impl Schema {
+    /// `path` names the file in messages.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, Problems> {
+        parse(text, path, &process_env)
+    }
+}
+
+pub fn load(path: &Path, env: Env<'_>, files: &Files) -> Result<Schema, Problems> {
+    parse(&file::read_config(files, path)?, path, env)
+}
+
+fn parse(text: &str, path: &Path, env: Env<'_>) -> Result<Schema, Problems> {
+    let text = &file::normalise(text);
+    let (tree, problems) = yaml::read(text).map_err(|(fault, offset)| {
+        Problems::unreadable(path, fault, offset.map(|offset| (&**text, offset)))
+    })?;
+    let (source, problems) = (Source::File { path, text }, RefCell::new(problems));
+    let reader = Reader { source, env, files: &Arc::default(), problems };
+    match (read(reader.root(&tree)), reader.problems.take()) {
+        (Some(schema), problems) if problems.is_empty() => Ok(schema),
+        // A field named `token` or `password` is no secret.
+        (_, problems) => Err(Problems::masking(source, problems, str::to_owned)),
+    }
+}
+
+fn read(root: Field<'_>) -> Option<Schema> {
+    root.table("protocol: arena", |table| {
+        let name = table.require("protocol", "arena").and_then(|it| it.parse(values::protocol));
+        let endian = table.parse("endian", values::endian).unwrap_or(Endian::Little);
+        let bit_order = table.parse("bit_order", |text| keyword("bit order", text, &BIT_ORDERS));
+        let natural = if endian == Endian::Little { BitOrder::Lsb } else { BitOrder::Msb };
+        let (header, types) = (table.get("header"), table.get("types"));
+        let mut scope = Scope::new(endian, types);
+        scope.read_header(header);
+        let messages = match (table.get("message"), table.get("messages")) {
+            (envelope, Some(listed)) => messages(&mut scope, envelope, listed),
+            (Some(envelope), None) if !table.has_slip_for("messages") => {
+                let help = format!("remove it, or add `messages: {MESSAGES}`");
+                envelope.refuse_key(Fault::new("`message` has no effect without `messages`", help));
+                None
+            }
+            (_, None) => None,
+        };
+        let (header, slots) = scope.finish();
+        Some(Schema {
+            name: name?,
+            bit_order: bit_order.unwrap_or(natural),
+            header,
+            messages,
+            slots,
+        })
+    })
+}
+
+fn messages<'a>(
+    scope: &mut Scope<'a>,
+    envelope: Option<Field<'a>>,
+    listed: Field<'a>,
+) -> Option<Messages> {
+    let bare = Messages {
+        id: Id::Implied,
+        length: None,
+        repeat: false,
+        condition: None,
+        layouts: Vec::new(),
+    };
+    let envelope = match envelope {
+        Some(field) => read_envelope(scope, field),
+        None => Some(bare),
+    };
+    let entries = listed.entries(&format!("messages: {MESSAGES}"))?;
+    if entries.is_empty() {
+        let help = "add one, or remove `messages` to leave the body opaque";
+        listed.refuse_key(Fault::new("there are no messages", help));
+    }
+    let (id, mut taken) = (envelope.as_ref().map(|it| it.id), HashMap::new());
+    let mut layouts = Vec::new();
+    for (name, field) in entries {
+        let Some(layout) = layout(scope, id, name, field) else { continue };
+        let senders = Direction::BOTH.into_iter().filter(|it| layout.from != Some(it.reverse()));
+        let rivals: Vec<_> =
+            senders.filter_map(|it| taken.insert((layout.id, it.sender()), name)).collect();
+        if let Some(rival) = rivals.first() {
+            let help = match id {
+                Some(Id::Implied) => "add `message: {id: u8}`, and give each an `id`",
+                _ => "give each its own `id`, or a different `from`",
+            };
+            field.refuse_key(Fault::new(format!("this cannot be told from `{rival}`"), help));
+        }
+        layouts.push(layout);
+    }
+    layouts.sort_by_key(|layout| layout.id);
+    Some(Messages { layouts, ..envelope? })
+}
+
+/// The key `message`: what every message has around its fields.
+fn read_envelope<'a>(scope: &mut Scope<'a>, field: Field<'a>) -> Option<Messages> {
+    field.table("message: {id: u8}", |table| {
+        let id = table.require("id", "u8").and_then(|field| scope.id(field));
+        let endian = scope.endian;
+        let length = table.parse("length", |text| values::unsigned(text, endian));
+        let repeat = table.get("repeat").filter(|it| it.parse(values::flag) == Some(true));
+        if let (Some(repeat), Some(Id::Header(_))) = (repeat, id) {
+            let help = "give `id` a type, such as `u8`, so that each message has its own";
+            repeat.refuse_key(Fault::new("the header has the id of only one message", help));
+        }
+        let condition = table.get("if").and_then(|it| scope.condition(&mut List::default(), it));
+        Some(Messages { id: id?, length, repeat: repeat.is_some(), condition, layouts: Vec::new() })
+    })
+}
+
+/// `format` is unknown if `message` is wrong.
+fn layout<'a>(
+    scope: &mut Scope<'a>,
+    format: Option<Id>,
+    name: &str,
+    field: Field<'a>,
+) -> Option<Layout> {
+    let name = values::key(name, field, &[UNKNOWN]);
+    field.table("{id: 1, fields: [{x: u8}]}", |table| {
+        let id = match format.map(|format| scope.ids(format)) {
+            Some(Some(ids)) => table.require("id", "1").and_then(|it| values::integer(it, &ids)),
+            Some(None) => match table.get("id") {
+                Some(id) => {
+                    let help = "say how it is sent, as in `message: {id: u8}`";
+                    id.refuse_key(Fault::new("an `id` has no place in the packet", help));
+                    None
+                }
+                None => Some(0),
+            },
+            None => table.get("id").and(None),
+        };
+        let from = table.get("from").map(|it| it.parse(scripts::sender));
+        let fields = scope.message(table.get("fields"));
+        let from = from.map_or(Some(None), |from| from.map(Some))?;
+        Some(Layout { name: name?, id: id? as u64, from, fields })
+    })
+}

@@ -1,0 +1,283 @@
+//! The names that a field may use: those of types, of earlier fields and of the header's.
+
+use std::cmp::Ordering;
+use std::mem;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::{fields, kinds, values};
+use crate::config::field::Field;
+use crate::config::problems::{Fault, nearest};
+use crate::decode::schema::{self, Condition, Endian, Id, Kind, Length, MAX_VALUES, Slot};
+
+const MAX_DEPTH: usize = 16;
+/// Of types, and of the fields in one list.
+pub const MAX_ENTRIES: usize = 1024;
+
+type Test = fn(Ordering) -> bool;
+
+/// Those that start with another come first.
+const COMPARISONS: [(&str, Test); 6] = [
+    ("==", Ordering::is_eq),
+    ("!=", Ordering::is_ne),
+    ("<=", Ordering::is_le),
+    (">=", Ordering::is_ge),
+    ("<", Ordering::is_lt),
+    (">", Ordering::is_gt),
+];
+
+pub struct Scope<'a> {
+    pub endian: Endian,
+    types: Vec<(&'a str, Type<'a>)>,
+    /// How many types are being read, one inside the other.
+    nesting: usize,
+    /// As far as it has been read. So a type that the header uses sees only earlier fields.
+    header: List<'a>,
+    slots: usize,
+}
+
+/// A type is read when it is first used.
+enum Type<'a> {
+    Unread(Field<'a>),
+    BeingRead,
+    Read(Arc<[schema::Field]>, Shape),
+    Wrong,
+}
+
+/// The fields of a header, a type or a message, as far as they have been read.
+#[derive(Default)]
+pub struct List<'a> {
+    pub fields: Vec<schema::Field>,
+    /// Those that were refused. Naming one is no second mistake.
+    pub wrong: Vec<&'a str>,
+    pub shape: Shape,
+}
+
+/// What must be known of a value in order to put it in another.
+#[derive(Clone, Copy, Default)]
+pub struct Shape {
+    pub least_bits: usize,
+    /// It may run to the end.
+    pub is_open: bool,
+    pub depth: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Header,
+    Type,
+    Message,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(endian: Endian, types: Option<Field<'a>>) -> Self {
+        let example = "types: {vec2: [{x: f32}, {y: f32}]}";
+        let mut entries = types.and_then(|field| field.entries(example)).unwrap_or_default();
+        if let Some(&(_, field)) = entries.get(MAX_ENTRIES) {
+            field.refuse_key(Fault::new(
+                "there are too many types",
+                format!("keep to {MAX_ENTRIES}"),
+            ));
+            entries.truncate(MAX_ENTRIES);
+        }
+        for &(name, field) in &entries {
+            values::key(name, field, kinds::is_built_in(name).then_some(name).as_slice());
+        }
+        let types = entries.into_iter().map(|(name, field)| (name, Type::Unread(field))).collect();
+        Self { endian, types, nesting: 0, header: List::default(), slots: 0 }
+    }
+
+    pub fn read_header(&mut self, header: Option<Field<'a>>) {
+        for (name, field) in header.map(fields::entries).unwrap_or_default() {
+            // A type has to find the header here, so it is read before the header is taken out.
+            if let Some(index) = fields::type_name(field).and_then(|name| self.position(&name)) {
+                self.read_type(index);
+            }
+            let mut list = mem::take(&mut self.header);
+            fields::add(self, &mut list, Place::Header, name, field);
+            self.header = list;
+        }
+    }
+
+    pub fn message(&mut self, fields: Option<Field<'a>>) -> Vec<schema::Field> {
+        fields.map(|fields| self.list(Place::Message, fields).fields).unwrap_or_default()
+    }
+
+    /// Checks the types that nothing uses, and gives the header and the number of slots.
+    pub fn finish(mut self) -> (Vec<schema::Field>, usize) {
+        (0..self.types.len()).for_each(|index| self.read_type(index));
+        (self.header.fields, self.slots)
+    }
+
+    fn list(&mut self, place: Place, field: Field<'a>) -> List<'a> {
+        let mut list = List::default();
+        for (name, field) in fields::entries(field) {
+            fields::add(self, &mut list, place, name, field);
+        }
+        list
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.types.iter().position(|(known, _)| *known == name)
+    }
+
+    fn read_type(&mut self, index: usize) {
+        let Type::Unread(field) = self.types[index].1 else { return };
+        self.types[index].1 = Type::BeingRead;
+        let problems = field.reader.problems.borrow().len();
+        self.nesting += 1;
+        let list = (self.nesting <= MAX_DEPTH).then(|| self.list(Place::Type, field));
+        self.nesting -= 1;
+        let list = list.filter(|list| list.shape.depth < MAX_DEPTH);
+        if list.is_none() {
+            let help = format!("nest at most {MAX_DEPTH} levels");
+            field.refuse_key(Fault::new("types are nested too deeply", help));
+        }
+        self.types[index].1 = match list {
+            Some(List { fields, shape, wrong })
+                if wrong.is_empty() && field.reader.problems.borrow().len() == problems =>
+            {
+                Type::Read(fields.into(), Shape { depth: shape.depth + 1, ..shape })
+            }
+            _ => Type::Wrong,
+        };
+    }
+
+    /// The type `name`, which is written at `field`.
+    pub fn record(&mut self, name: &str, field: Field<'a>) -> Option<(Kind, Shape)> {
+        let Some(index) = self.position(name) else {
+            let own = self.types.iter().map(|&(name, _)| name);
+            let known: Vec<_> = own.chain(kinds::COMMON).collect();
+            field.refuse(Fault::unknown("unknown type", name, &known));
+            return None;
+        };
+        self.read_type(index);
+        match &self.types[index].1 {
+            Type::Read(fields, shape) => return Some((Kind::Record(fields.clone()), *shape)),
+            Type::BeingRead => field.refuse(Fault::new(
+                "a type cannot contain itself",
+                "write out each level as a type of its own, or use a Lua decoder",
+            )),
+            _ => {}
+        }
+        None
+    }
+
+    /// A `length` or a `count`. `words` are what else it could have been.
+    pub fn length(
+        &mut self,
+        list: &mut List<'a>,
+        field: Field<'a>,
+        words: &[&str],
+    ) -> Option<Length> {
+        let text = field.parse(|text| Ok(text.to_owned()))?;
+        let is_type = values::integer_type(&text, self.endian).is_some();
+        match &*text {
+            _ if values::name(&text).is_err() => values::integer(field, &(0..=MAX_VALUES as i128))
+                .map(|it| Length::Fixed(it as usize)),
+            _ if is_type => {
+                field.parse(|text| values::unsigned(text, self.endian)).map(Length::Prefix)
+            }
+            _ if text.eq_ignore_ascii_case("rest") => Some(Length::Rest),
+            name => {
+                let (slot, source) = refer(&mut self.slots, [list], name, field, words)?;
+                if !matches!(source, Kind::Integer(integer, _) if !integer.is_signed()) {
+                    field.refuse(Fault::new("this field is no size", "name an unsigned integer"));
+                }
+                Some(Length::Field(slot))
+            }
+        }
+    }
+
+    /// The `id` of `message`.
+    pub fn id(&mut self, field: Field<'a>) -> Option<Id> {
+        let text = field.parse(|text| Ok(text.to_owned()))?;
+        if values::integer_type(&text, self.endian).is_some() {
+            return field.parse(|text| values::unsigned(text, self.endian)).map(Id::Prefix);
+        }
+        let words = ["u8", "u16", "varint"];
+        let (slot, source) = refer(&mut self.slots, [&mut self.header], &text, field, &words)?;
+        if !matches!(source, Kind::Integer(integer, _) if !integer.is_signed()) {
+            field.refuse(Fault::new("this field is no id", "name a plain unsigned integer"));
+            return None;
+        }
+        Some(Id::Header(slot))
+    }
+
+    /// The ids that messages may have, if they have any.
+    pub fn ids(&self, id: Id) -> Option<RangeInclusive<i128>> {
+        match id {
+            Id::Prefix(integer) => Some(integer.range()),
+            Id::Header(slot) => {
+                match &self.header.fields.iter().find(|it| it.slot == Some(slot))?.kind {
+                    Kind::Integer(_, range) => Some(range.clone()),
+                    _ => None,
+                }
+            }
+            Id::Implied => None,
+        }
+    }
+
+    pub fn condition(&mut self, list: &mut List<'a>, field: Field<'a>) -> Option<Condition> {
+        let text = field.parse(|text| Ok(text.to_owned()))?;
+        let comparison = COMPARISONS.iter().find_map(|&(sign, test)| {
+            text.split_once(sign).map(|(name, value)| (name, test, Some(value.trim())))
+        });
+        let (name, test, value) = comparison.unwrap_or_else(|| match text.strip_prefix("not ") {
+            Some(name) => (name, Ordering::is_eq, None),
+            None => (&text, Ordering::is_ne, None),
+        });
+        let name = name.trim();
+        if values::name(name).is_err() {
+            let help = "write `FIELD`, `not FIELD`, or `FIELD == VALUE` with `==`, `!=`, `<`, `<=`, `>` or `>=`";
+            field.refuse(Fault::new("this is not a condition", help));
+            return None;
+        }
+        let (slot, source) = refer(&mut self.slots, [list, &mut self.header], name, field, &[])?;
+        let value = field.parse(|_| match (source, value) {
+            (Kind::Bool | Kind::Integer(..) | Kind::Enum(..), None) => Ok(0),
+            (Kind::Bool, Some(text)) => values::flag(text).map(i128::from),
+            (Kind::Integer(_, range), Some(text)) => values::number(text, range),
+            (Kind::Enum(_, names), Some(text)) => {
+                let known: Vec<_> = names.iter().map(|(_, name)| &**name).collect();
+                let found = names.iter().find(|(_, name)| name == text);
+                found.map(|it| it.0).ok_or_else(|| Fault::unknown("unknown value", text, &known))
+            }
+            _ => {
+                Err(Fault::new("this field cannot be tested", "name a bool, an integer or an enum"))
+            }
+        })?;
+        Some(Condition { slot, test, value })
+    }
+}
+
+/// Finds the field `name` in the first list that has it, and gives it one of the `slots`.
+fn refer<'l, const N: usize>(
+    slots: &mut usize,
+    lists: [&'l mut List<'_>; N],
+    name: &str,
+    at: Field<'_>,
+    words: &[&str],
+) -> Option<(Slot, &'l Kind)> {
+    if lists.iter().any(|list| list.wrong.contains(&name)) {
+        return None;
+    }
+    let mut known = words.to_vec();
+    for field in lists.into_iter().flat_map(|list| &mut list.fields).filter(|it| it.is_shown()) {
+        if field.name != name {
+            known.push(&field.name);
+        } else if field.count.is_some() {
+            at.refuse(Fault::new("this field is an array", "name one with a single value"));
+            return None;
+        } else {
+            let slot = field.slot.get_or_insert_with(|| mem::replace(slots, *slots + 1));
+            return Some((*slot, &field.kind));
+        }
+    }
+    let found = format!("no earlier field here is named `{name:.64}`");
+    at.refuse(match nearest(name, &known) {
+        None if known.is_empty() => Fault::new(found, "put that field before this one"),
+        _ => Fault::unknown(found, name, &known),
+    });
+    None
+}
