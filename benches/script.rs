@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use mlua::{Function, HookTriggers, Lua, VmState};
 use tollbridge::config::{Fallback, Script};
+use tollbridge::decode::Reading;
 use tollbridge::metrics::Metrics;
 use tollbridge::model::{Direction, Moment, Packet, SessionInfo, Transport, Verdict};
 use tollbridge::script::{Effects, MEMORY, Scripts, TICK};
@@ -99,7 +100,13 @@ fn through_the_host() -> Case {
     let mut packet = Packet::copy_of(&PACKET);
     Box::new(move || {
         let (from, mut effects) = (Direction::FromClient, Effects::default());
-        let verdict = session.on_packet(from, &mut packet, Moment::START, &mut effects);
+        let verdict = session.on_packet(
+            from,
+            &mut packet,
+            &mut Reading::default(),
+            Moment::START,
+            &mut effects,
+        );
         assert_eq!(verdict, Verdict::Pass);
         black_box(effects);
     })

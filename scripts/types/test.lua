@@ -65,18 +65,23 @@ local TestClient = {}
 ---@field verdict "pass"|"drop"|"close"
 ---@field reason? string unless it passed
 ---@field data? string what the other side gets, if it passed
+---@field decoded? Decoded as the scripts have left it
+---@field error? Malformed
+
+---Messages in order, and header fields by name, for the route's schema to encode.
+---@alias TestPacket { [integer]: DecodedMessage, [string]: any }
 
 ---A packet from the client.
----@param bytes string
+---@param packet string|TestPacket
 ---@param server? string on a `prefix` route, such as "192.0.2.100:7777"
 ---@return TestResult
-function TestClient:send(bytes, server) end
+function TestClient:send(packet, server) end
 
 ---A packet from the server.
----@param bytes string
+---@param packet string|TestPacket
 ---@param server? string on a `prefix` route
 ---@return TestResult
-function TestClient:receive(bytes, server) end
+function TestClient:receive(packet, server) end
 
 ---The client leaves.
 function TestClient:close() end

@@ -15,6 +15,12 @@ function on_connect(session) end
 ---@param session Session
 function on_packet(packet, session) end
 
+---Runs for each message of a packet that decoded whole, after this script's `on_packet`.
+---@param message Message
+---@param packet Packet
+---@param session Session
+function on_message(message, packet, session) end
+
 ---Runs once a second.
 ---@param session Session
 function on_tick(session) end
@@ -28,6 +34,20 @@ function on_close(session, reason) end
 ---@type table<string, any>
 params = {}
 
+-- What decoders find. A decoder's own keys stand beside those of the outline.
+
+---@alias DecodedMessage { name: string, fields: table<string, any> }
+---@alias Decoded { protocol: string, kind: string, seq: integer?, acks: integer[], messages: DecodedMessage[], [string]: any }
+---@alias Malformed { field: string, offset: integer, problem: string }
+
+---The `decode` function of a Lua decoder: an outline, or nil, the problem, its field and its offset.
+---@alias Decode fun(data: string, from: "client"|"server", state: table): Outline?, string?, string?, integer?
+---@alias Outline { kind: string?, seq: integer?, acks: integer[]?, messages: DecodedMessage[]?, signals: Signals?, [string]: any }
+---@alias Signals { modulus: integer?, ping: integer?, pong: integer?, verified: boolean?, player: string? }
+
+---Times are in seconds, and `loss` is from 0 to 1. What is unmeasured is nil.
+---@alias Link { rtt: number?, jitter: number?, longest_gap: number?, loss: number?, reordered: integer?, duplicates: integer? }
+
 ---Valid only during the call that it was passed to.
 ---@class Packet
 ---@field from "client"|"server"
@@ -35,6 +55,10 @@ params = {}
 ---@field len integer
 ---@field server_ip string? The server that it goes to or came from, once that is known.
 ---@field server_port integer?
+---@field decoded Decoded? Nil unless one of the route's decoders knows the packet.
+---@field error Malformed? Why it did not decode whole.
+---@field duplicate boolean Its sequence number has been seen before.
+---@field late boolean It comes after a packet that was sent later.
 local packet = {}
 
 ---As `string.byte`, but nil past the end.
@@ -58,6 +82,21 @@ function packet:drop(reason) end
 function packet:replace(data) end
 
 ---Valid only during the call that it was passed to.
+---@class Message
+---@field name string
+---@field fields table<string, any> A copy: `message:set` changes the packet.
+local message = {}
+
+---Changes a field and encodes the packet again. It needs a schema.
+---@param field string such as `speed`, `aim.x` or `ids.2`
+---@param value Plain|table
+function message:set(field, value) end
+
+---Takes the message out of its packet, and drops a packet that has no other.
+---@param reason? string
+function message:drop(reason) end
+
+---Valid only during the call that it was passed to.
 ---@class Session
 ---@field id integer
 ---@field route string
@@ -71,13 +110,14 @@ function packet:replace(data) end
 ---@field headers table<string, string> Names are in lower case.
 ---@field claims table<string, any> Of the client's ticket; empty without one.
 ---@field state table This script's own table for this session. It survives a reload.
+---@field link { client: Link, server: Link } Made anew on each read.
 local session = {}
 
 ---Drops the packet and ends the session, or refuses the client.
 ---@param reason? string
 function session:close(reason) end
 
----Closes the session and bans the client's address.
+---Closes the session and bans the client's address, unless its UDP session is provisional.
 ---@param seconds number
 ---@param reason? string
 function session:ban(seconds, reason) end

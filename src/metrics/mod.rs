@@ -34,6 +34,7 @@ struct Families {
     packets: IntCounterVec,
     bytes: IntCounterVec,
     dropped: IntCounterVec,
+    dropped_messages: IntCounterVec,
     active: IntGaugeVec,
     sessions: IntCounterVec,
     refused: IntCounterVec,
@@ -80,6 +81,11 @@ impl Default for Metrics {
             dropped: counter(
                 "dropped_packets_total",
                 "Packets that were not forwarded.",
+                &["route", "from", "reason"],
+            ),
+            dropped_messages: counter(
+                "dropped_messages_total",
+                "Messages that scripts took out of their packets.",
                 &["route", "from", "reason"],
             ),
             active: gauge("sessions_active", "Sessions that are open.", &["route"]),

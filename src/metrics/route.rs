@@ -116,6 +116,14 @@ impl RouteMetrics {
         }
     }
 
+    pub fn dropped_message(&self, from: Direction, reason: &Reason) {
+        let reason = if self.labels(reason) { reason.label() } else { "other" };
+        self.families
+            .dropped_messages
+            .with_label_values(&[&*self.name, from.sender(), reason])
+            .inc();
+    }
+
     pub fn banned(&self, session: &SessionInfo, duration: Duration, reason: &Reason, now: Moment) {
         self.families.bans.with_label_values(&[&*self.name]).inc();
         if let Some(suppressed) = self.session_lines.admit(now) {

@@ -18,7 +18,7 @@ impl Pipeline {
         server: Option<SocketAddr>,
         now: Moment,
     ) -> Result<(), Reason> {
-        let Effects { verified, ban, connect_to, sends, tags } = effects;
+        let Effects { verified, ban, connect_to, sends, tags, dropped_messages } = effects;
         if verified {
             self.seat.verify();
         }
@@ -26,6 +26,9 @@ impl Pipeline {
             self.rules.ban(&self.info, self.seat.is_provisional(), duration, &reason, now);
         }
         tags.into_iter().for_each(|(key, value)| self.tag(key, value));
+        for (from, reason) in dropped_messages {
+            self.rules.metrics.dropped_message(from, &reason);
+        }
         for (from, data) in sends {
             // Under `prefix` even a packet for the client has to name a server.
             let server = server.or_else(|| self.destinations.as_ref()?.latest());

@@ -134,7 +134,7 @@ impl Pipeline {
         self.info.links.borrow_mut()[from as usize].note_packet(now);
         let verdict = match self.screen(from, packet, now) {
             Ok(()) => match self.read(from, packet, reading, now) {
-                Verdict::Pass => self.run_scripts(from, packet, now),
+                Verdict::Pass => self.run_scripts(from, packet, reading, now),
                 refusal => refusal,
             },
             Err(reason) => Verdict::Drop(reason),
@@ -225,10 +225,16 @@ impl Pipeline {
         Ok(())
     }
 
-    fn run_scripts(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Verdict {
+    fn run_scripts(
+        &mut self,
+        from: Direction,
+        packet: &mut Packet,
+        reading: &mut Reading,
+        now: Moment,
+    ) -> Verdict {
         let Some(scripts) = &mut self.scripts else { return Verdict::Pass };
         let mut effects = Effects::default();
-        let verdict = scripts.on_packet(from, packet, now, &mut effects);
+        let verdict = scripts.on_packet(from, packet, reading, now, &mut effects);
         match (verdict, self.apply(effects, packet.server, now)) {
             (Verdict::Pass | Verdict::Drop(_), Err(reason)) => Verdict::Close(reason),
             (verdict, _) => verdict,

@@ -15,7 +15,7 @@ use crate::config::{self, Config, Decoder, Decoders, Fallback, Page};
 use crate::decode::{Handle, Selection};
 use crate::metrics::MessageMeter;
 use crate::pipeline::{Commons, Decoding, Programs, Rules};
-use crate::script::{LoadError, Scripts};
+use crate::script::{LoadError, LuaProtocol, Scripts};
 
 pub struct Plan {
     pub workers: usize,
@@ -68,8 +68,12 @@ impl Route {
     pub fn load(&self) -> Result<Programs, LoadError> {
         let Rules { metrics, commons, .. } = &*self.rules;
         let load = || Scripts::load(&self.scripts, self.on_script_error, metrics, &commons.scripts);
+        let scripts = (!self.scripts.is_empty()).then(load).transpose()?;
+        if let (Some(scripts), None) = (&scripts, &self.decoders) {
+            scripts.check_need_no_decoder()?;
+        }
         Ok(Programs {
-            scripts: (!self.scripts.is_empty()).then(load).transpose()?,
+            scripts,
             decoding: self
                 .decoders
                 .as_ref()
@@ -80,10 +84,12 @@ impl Route {
 
     fn load_decoders(&self, decoders: &Decoders) -> Result<Rc<Decoding>, LoadError> {
         let load = |decoder: &Decoder| match decoder {
-            Decoder::Native(protocol) => Some(Handle::Shared(protocol.clone())),
-            Decoder::Lua(_) => None,
+            Decoder::Native(protocol) => Ok(Handle::Shared(protocol.clone())),
+            Decoder::Lua(file) => {
+                LuaProtocol::load(file, &self.rules.metrics).map(|it| Handle::Local(Box::new(it)))
+            }
         };
-        let named = decoders.named.iter().filter_map(load).collect();
+        let named = decoders.named.iter().map(load).collect::<Result<_, _>>()?;
         // A session that went on with an old Lua decoder would keep that whole Lua state alive.
         let is_native = decoders.named.iter().all(|it| matches!(it, Decoder::Native(_)));
         Ok(Rc::new(Decoding {

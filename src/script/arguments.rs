@@ -16,6 +16,10 @@ pub fn string(what: &str, value: &Value) -> Result<BorrowedBytes> {
     value.as_string().map(|text| text.as_bytes()).ok_or_else(|| wrong_type(what, "a string", value))
 }
 
+pub fn boolean(what: &str, value: &Value) -> Result<bool> {
+    value.as_boolean().ok_or_else(|| wrong_type(what, "true or false", value))
+}
+
 /// Any number but NaN and the infinities.
 pub fn number(what: &str, value: &Value) -> Result<f64> {
     match *value {

@@ -22,7 +22,7 @@ pub const TICK: u32 = 100;
 /// ends at this much CPU time for each step that it was given, many times what a step should take.
 const NANOS_PER_STEP: u64 = 200;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Budget {
     given: Cell<u64>,
     left: Cell<u64>,
@@ -54,6 +54,17 @@ impl Budget {
         self.left.set(steps);
         self.stopwatch.set(Stopwatch::Unticked);
         self.exhausted.set(None);
+    }
+
+    /// Does work that is not paid for from what is left, even if it refills the budget.
+    pub fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        let before = self.clone();
+        let outcome = work();
+        self.given.swap(&before.given);
+        self.left.swap(&before.left);
+        self.stopwatch.swap(&before.stopwatch);
+        self.exhausted.swap(&before.exhausted);
+        outcome
     }
 
     pub fn left(&self) -> u64 {

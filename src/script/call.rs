@@ -10,6 +10,7 @@ use mlua::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Value};
 
 use super::arguments::needs_colon;
 use super::budget::Budget;
+use super::contents::Contents;
 use super::{Effects, Shared};
 use crate::metrics::{CustomMetrics, RouteMetrics};
 use crate::model::{Moment, SessionInfo, Verdict};
@@ -20,10 +21,14 @@ pub struct Call {
     pub shared: Arc<Shared>,
     pub budget: Rc<Budget>,
     pub now: Cell<Moment>,
-    /// None while scripts load.
+    /// Whether a top level is running, rather than a hook or a decoder.
+    pub loading: Cell<bool>,
+    /// None while scripts load, and for a decoder.
     pub session: RefCell<Option<Rc<SessionInfo>>>,
     pub server: Cell<Option<SocketAddr>>,
     pub choice: Cell<Choice>,
+    /// Only while a packet that a decoder knows is being judged.
+    pub contents: RefCell<Option<Contents>>,
     /// Most calls ask for nothing, and then there is nothing to move or to drop.
     actions: RefCell<Option<Box<Actions>>>,
 }
@@ -43,21 +48,25 @@ pub struct Actions {
     pub verdict: Option<Verdict>,
     pub replacement: Option<Bytes>,
     pub effects: Effects,
+    /// The hook failed, and the verdict is the route's fallback.
+    pub failed: bool,
 }
 
 impl Call {
     pub fn new(metrics: &RouteMetrics, shared: Arc<Shared>, budget: Rc<Budget>) -> Rc<Self> {
         let (route, custom_metrics) = (metrics.name().clone(), metrics.custom.clone());
-        let (now, session, server, choice, actions) = Default::default();
+        let (now, session, server, choice, contents, actions) = Default::default();
         Rc::new(Self {
             route,
             custom_metrics,
             shared,
             budget,
             now,
+            loading: Cell::new(true),
             session,
             server,
             choice,
+            contents,
             actions,
         })
     }
@@ -76,7 +85,7 @@ impl Call {
     }
 
     pub fn is_loading(&self) -> bool {
-        self.session.borrow().is_none()
+        self.loading.get()
     }
 
     /// For the function `what`, whose result takes memory that is not Lua's, or reads files.
@@ -97,6 +106,12 @@ impl Call {
         Ok(self.now.get())
     }
 
+    pub fn contents(&self) -> RefMut<'_, Contents> {
+        RefMut::map(self.contents.borrow_mut(), |contents| {
+            contents.as_mut().expect("messages are reachable only while their packet is judged")
+        })
+    }
+
     pub fn actions(&self) -> RefMut<'_, Actions> {
         RefMut::map(self.actions.borrow_mut(), |actions| &mut **actions.get_or_insert_default())
     }
@@ -114,12 +129,13 @@ impl Call {
 impl Actions {
     /// Adds the effects to those of earlier scripts.
     pub fn settle(self, all: &mut Effects) -> Verdict {
-        let Effects { verified, ban, connect_to, sends, tags } = self.effects;
+        let Effects { verified, ban, connect_to, sends, tags, dropped_messages } = self.effects;
         all.verified |= verified;
         all.ban = all.ban.take().or(ban);
         all.connect_to = all.connect_to.take().or(connect_to);
         all.sends.extend(sends);
         all.tags.extend(tags);
+        all.dropped_messages.extend(dropped_messages);
         self.verdict.unwrap_or(Verdict::Pass)
     }
 }

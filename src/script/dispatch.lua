@@ -1,6 +1,7 @@
--- Stands between Rust and one script: holds its `packet` and `session` objects and calls its hooks.
+-- Stands between Rust and one script: holds its `packet`, `message` and `session` objects and
+-- calls its hooks.
 --
--- Both objects are empty tables, so that every assignment is caught. Their metatable's `__index` is
+-- The objects are empty tables, so that every assignment is caught. Their metatable's `__index` is
 -- the table of their fields during a call, which costs no call into Rust, and an error in others.
 --
 -- What runs for every packet assigns one value at a time and tests as little as it can: under the
@@ -14,6 +15,7 @@
 ---@field check_loading fun() fails unless the script is loading
 ---@field string_meta table
 ---@field packet table the fields of `packet`; Rust supplies the actions and what is seldom read
+---@field message table the same for `message`
 ---@field session_meta table does the same for the fields of each `session`
 local host, library = ...
 local hooks, blame, string_meta, fields = host.hooks, host.blame, host.string_meta, host.packet
@@ -96,6 +98,20 @@ function fields.unpack(self, format, position)
   return unpack_with_care(format, self.data, position)
 end
 
+-- The message: likewise one object.
+
+local function stale_message()
+  error("this message was kept from another call; keep message.fields instead")
+end
+
+local message_fields = host.message
+local message_meta = { __metatable = "message", __index = stale_message }
+local message = setmetatable({}, message_meta)
+
+function message_meta.__newindex()
+  error("a message's fields cannot be assigned; message:set(field, value) changes one")
+end
+
 -- Sessions. Each is held by its metatable, which also has the object at [1] and its fields at [2].
 
 ---@type table<integer, table>
@@ -166,6 +182,7 @@ end
 ---@param key integer
 function dispatch.leave(key)
   sessions[key].__index, packet_meta.__index = stale_session, fields
+  message_meta.__index = stale_message
 end
 
 ---@param hook function
@@ -195,6 +212,24 @@ function dispatch.on_packet(key, from, data)
   string_meta.__index = own_string
   local ok, first, second = xpcall(hooks.on_packet, blame, packet, meta[1])
   meta.__index = stale_session
+  if not ok or first ~= nil or second ~= nil then fail(ok, first) end
+end
+
+---@param key integer
+---@param name string
+---@param from "client"|"server"
+---@param data? string unless the last call has left it in `packet`
+function dispatch.on_message(key, name, from, data)
+  local meta = sessions[key]
+  if data then fields.from, fields.len, fields.data = from, #data, data end
+  message_fields.name = name
+  message_fields.fields = nil
+  message_meta.__index = message_fields
+  meta.__index = meta[2]
+  string_meta.__index = own_string
+  local ok, first, second = xpcall(hooks.on_message, blame, message, packet, meta[1])
+  meta.__index = stale_session
+  message_meta.__index = stale_message
   if not ok or first ~= nil or second ~= nil then fail(ok, first) end
 end
 

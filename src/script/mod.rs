@@ -6,10 +6,13 @@ pub mod arguments;
 mod budget;
 mod call;
 mod carry;
+mod contents;
+mod decoder;
 mod failure;
 mod globals;
 mod levels;
 mod log;
+mod message;
 mod modules;
 mod packet;
 mod pattern;
@@ -19,8 +22,10 @@ mod sandbox;
 mod session;
 mod source;
 mod standalone;
+pub mod tables;
 #[cfg(test)]
 mod tests;
+mod visit;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -31,15 +36,19 @@ use bytes::Bytes;
 use mlua::LuaString;
 
 use crate::config::{self, Destination, Fallback};
+use crate::decode::Reading;
 use crate::metrics::RouteMetrics;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Verdict};
 use crate::store::Store;
+use budget::STEPS_PER_CALL;
 pub use budget::{Budget, MEMORY, TICK};
 use call::{Actions, Call, Choice};
+pub use decoder::LuaProtocol;
 pub use failure::{LoadError, escape, key_text, message};
 use program::{Hook, Program};
 use sandbox::Sandbox;
 pub use standalone::Standalone;
+use visit::Visit;
 
 /// One route's scripts on one worker. They have a Lua state of their own, so that one route cannot
 /// use up another's memory.
@@ -82,6 +91,8 @@ pub struct Effects {
     pub sends: Vec<(Direction, Bytes)>,
     /// Keys and values, both short plain text.
     pub tags: Vec<(String, String)>,
+    /// The sender and the reason of each.
+    pub dropped_messages: Vec<(Direction, Reason)>,
 }
 
 impl Shared {
@@ -105,7 +116,13 @@ impl Scripts {
         modules::install(&sandbox.lua, &call, &sandbox.library).expect("a new state has room");
         let load = |script| Program::load(script, &sandbox, &call, metrics);
         let programs = scripts.iter().map(load).collect::<Result<_, _>>()?;
+        call.loading.set(false);
         Ok(Rc::new(Self { programs, on_error, call, senders, last_key: Cell::new(0), sandbox }))
+    }
+
+    /// For a route that has no decoder.
+    pub fn check_need_no_decoder(&self) -> Result<(), LoadError> {
+        self.programs.iter().try_for_each(Program::check_needs_no_decoder)
     }
 
     pub fn ticks(&self) -> bool {
@@ -114,7 +131,8 @@ impl Scripts {
 
     /// Whether a script can still act on a session once `on_connect` is over.
     pub fn runs_after_connect(&self) -> bool {
-        self.ticks() || self.programs.iter().any(|program| program.on_packet.is_some())
+        let judges = |it: &Program| it.on_packet.is_some() || it.on_message.is_some();
+        self.ticks() || self.programs.iter().any(judges)
     }
 
     /// Fails only when Lua is out of memory.
@@ -173,16 +191,21 @@ impl ScriptSession {
         Ok(())
     }
 
+    /// Runs `on_packet` and `on_message`. If they change the packet, `reading` follows.
     pub fn on_packet(
         &mut self,
         from: Direction,
         packet: &mut Packet,
+        reading: &mut Reading,
         now: Moment,
         effects: &mut Effects,
     ) -> Verdict {
+        if reading.decoded.is_some() {
+            return Visit { session: self, from, packet, now, effects }.run(reading);
+        }
         let Scripts { programs, on_error, call, senders, .. } = &*self.scripts;
         for program in programs.iter().filter(|program| program.from != Some(from.reverse())) {
-            let Some(hook) = &program.on_packet else { continue };
+            let (Some(hook), None) = (&program.on_packet, &program.messages) else { continue };
             call.server.set(packet.server);
             let arguments = (self.key, &senders[from as usize], bstr::BStr::new(&packet.data));
             let Some(mut actions) = self.run(program, hook, arguments, *on_error, now) else {
@@ -230,6 +253,19 @@ impl ScriptSession {
         fallback: Fallback,
         now: Moment,
     ) -> Option<Box<Actions>> {
+        self.scripts.sandbox.budget.refill(STEPS_PER_CALL);
+        self.resume(program, hook, arguments, fallback, now)
+    }
+
+    /// As [`Self::run`], on what is left of the budget.
+    fn resume(
+        &self,
+        program: &Program,
+        hook: &Hook,
+        arguments: impl mlua::IntoLuaMulti,
+        fallback: Fallback,
+        now: Moment,
+    ) -> Option<Box<Actions>> {
         let Scripts { call, sandbox, .. } = &*self.scripts;
         call.now.set(now);
         call.session.replace(Some(self.info.clone()));
@@ -248,7 +284,7 @@ impl ScriptSession {
         };
         program.recover(self.key, sandbox);
         program.report(&failure, &self.info, now);
-        Some(Box::new(Actions { verdict: Some(verdict), ..Actions::default() }))
+        Some(Box::new(Actions { verdict: Some(verdict), failed: true, ..Actions::default() }))
     }
 }
 

@@ -8,10 +8,14 @@ use mlua::{IntoLua, Lua, Result, Table, Value};
 use super::arguments::{reason, string, unknown_field};
 use super::call::{Call, check_receiver};
 use super::failure::key_text;
+use super::tables;
 use crate::model::Verdict;
 
-pub const NAMES: &[&str] =
-    &["from", "len", "data", "server_ip", "server_port", "byte", "unpack", "drop", "replace"];
+#[rustfmt::skip]
+pub const NAMES: &[&str] = &[
+    "from", "len", "data", "server_ip", "server_port", "decoded", "error", "duplicate", "late",
+    "byte", "unpack", "drop", "replace",
+];
 
 pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
     let fields = lua.create_table()?;
@@ -29,20 +33,37 @@ pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
         let bytes = string("a packet's data", &data)?;
         call.budget.charge_bytes(bytes.len())?;
         call.actions().replacement = Some(Bytes::copy_from_slice(&bytes));
+        if let Some(contents) = &mut *call.contents.borrow_mut() {
+            contents.draft.replaced = true;
+        }
         shown.raw_set("len", bytes.len())?;
         shown.raw_set("data", &data)
     })?;
     fields.set("replace", replace)?;
 
-    let this = call.clone();
-    let lazy = lua.create_function(move |lua, (_, key): (Value, Value)| {
-        let server = this.server.get();
+    let lazy = call.function(lua, |lua, call, (_, key): (Value, Value)| {
+        let (server, mut contents) = (call.server.get(), call.contents.borrow_mut());
+        let contents = contents.as_mut();
         match &*key_text(&key) {
             "server_ip" => server.map(|server| server.ip().to_string()).into_lua(lua),
             "server_port" => server.map(|server| server.port()).into_lua(lua),
+            "decoded" => contents.map(|it| it.table(lua, &call.budget)).transpose()?.into_lua(lua),
+            "error" => {
+                let error = contents.and_then(|it| it.decoded.error.as_ref());
+                error.map(|error| tables::error(lua, error)).transpose()?.into_lua(lua)
+            }
+            "duplicate" => contents.is_some_and(|it| it.duplicate).into_lua(lua),
+            "late" => contents.is_some_and(|it| it.late).into_lua(lua),
             unknown => Err(unknown_field("packet", unknown, NAMES)),
         }
     })?;
     fields.set_metatable(Some(lua.create_table_from([("__index", lazy)])?))?;
     Ok(fields)
+}
+
+/// Gives the packet the bytes that its edited messages encode to. `fields` is the script's.
+pub fn change_data(call: &Call, fields: &Table, data: Bytes) -> Result<()> {
+    call.actions().replacement = Some(data.clone());
+    fields.raw_set("len", data.len())?;
+    fields.raw_set("data", bstr::BStr::new(&data))
 }

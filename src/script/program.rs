@@ -12,7 +12,7 @@ use super::call::Call;
 use super::failure::{self, Failure, HOST_CHUNK, LoadError, Place, Sources};
 use super::globals::{Globals, HOOKS};
 use super::sandbox::Sandbox;
-use super::{log, packet, require, session, source};
+use super::{log, message, packet, require, session, source};
 use crate::config;
 use crate::metrics::{RouteMetrics, ScriptMetrics};
 use crate::model::{Direction, Moment, Reason, SessionInfo};
@@ -23,11 +23,14 @@ const SAMPLE_EVERY: u8 = 61;
 pub struct Program {
     pub on_connect: Option<Hook>,
     pub on_packet: Option<Hook>,
+    pub on_message: Option<Hook>,
     pub on_tick: Option<Hook>,
     pub on_close: Option<Hook>,
     pub name: Arc<str>,
-    /// The only direction that `on_packet` sees, if not both.
+    /// The only direction whose packets it sees, if not both.
     pub from: Option<Direction>,
+    /// The only messages that it sees, with their packets, if not all.
+    pub messages: Option<Vec<String>>,
     metrics: Arc<ScriptMetrics>,
     calls_since_sample: Cell<u8>,
     // These three are described in `dispatch.lua`.
@@ -89,16 +92,29 @@ impl Program {
         Ok(Self {
             on_connect: hook("on_connect")?,
             on_packet: hook("on_packet")?,
+            on_message: hook("on_message")?,
             on_tick: hook("on_tick")?,
             on_close: hook("on_close")?,
             name: script.name.clone(),
             from: script.from,
+            messages: script.messages.clone(),
             metrics,
             calls_since_sample: Cell::new(0),
             sessions: dispatch.get("sessions")?,
             open: dispatch.get("open")?,
             leave: dispatch.get("leave")?,
         })
+    }
+
+    /// For a route that has no decoder.
+    pub fn check_needs_no_decoder(&self) -> Result<(), LoadError> {
+        let Some(hook) = &self.on_message else { return Ok(()) };
+        let text = "`on_message` would never run; give the route a `decoder`";
+        Err(LoadError { file: self.name.clone(), failure: Failure::new(hook.place.clone(), text) })
+    }
+
+    pub fn wants(&self, message: &str) -> bool {
+        self.messages.as_ref().is_none_or(|wanted| wanted.iter().any(|name| name == message))
     }
 
     /// Makes this script's `session` object.
@@ -117,6 +133,7 @@ impl Program {
         Reason::ScriptError
     }
 
+    /// Runs on what is left of the budget.
     pub fn call(
         &self,
         hook: &Hook,
@@ -126,7 +143,7 @@ impl Program {
         let calls = self.calls_since_sample.get();
         self.calls_since_sample.set((calls + 1) % SAMPLE_EVERY);
         let _timer = (calls == 0).then(|| self.metrics.duration.start_timer());
-        let outcome = sandbox.run(&hook.dispatch, arguments, STEPS_PER_CALL);
+        let outcome = sandbox.resume(&hook.dispatch, arguments);
         outcome
             .map_err(|failure| Failure { place: failure.place.or(hook.place.clone()), ..failure })
     }
@@ -134,20 +151,31 @@ impl Program {
     /// Ends a call that failed, and so may not have put its objects away.
     pub fn recover(&self, key: i64, sandbox: &Sandbox) {
         // It allocates nothing, and if it fails all the same, a kept object is only noticed later.
-        sandbox.run(&self.leave, key, STEPS_PER_CALL).ok();
+        sandbox.budget.aside(|| sandbox.run(&self.leave, key, STEPS_PER_CALL)).ok();
     }
 
     pub fn report(&self, failure: &Failure, session: &SessionInfo, now: Moment) {
-        self.metrics.errors.inc();
-        if let Some(suppressed) = self.metrics.error_lines.admit(now) {
-            let (route, script, session) = (&*session.route, &*self.name, session.id);
-            error!(route, script, session, suppressed, "{}", failure.in_file(script));
-        }
+        report(&self.metrics, &session.route, &self.name, Some(session.id), failure, now);
     }
 
     pub fn forget(&self, key: i64) {
         // Clearing a key allocates nothing.
         self.sessions.raw_set(key, Value::Nil).ok();
+    }
+}
+
+/// Counts and logs a failure of a hook, or of a decoder, which knows no session.
+pub fn report(
+    metrics: &ScriptMetrics,
+    route: &str,
+    script: &str,
+    session: Option<u64>,
+    failure: &Failure,
+    now: Moment,
+) {
+    metrics.errors.inc();
+    if let Some(suppressed) = metrics.error_lines.admit(now) {
+        error!(route, script, session, suppressed, "{}", failure.in_file(script));
     }
 }
 
@@ -166,7 +194,9 @@ fn dispatcher(
     host.set("compile", require::compiler(lua, call, script, &globals.table, sources)?)?;
     host.set("check_loading", call.function(lua, |_, call, ()| call.check_loading("require"))?)?;
     host.set("string_meta", lua.type_metatable::<mlua::LuaString>())?;
-    host.set("packet", packet::fields(lua, call)?)?;
+    let packet = packet::fields(lua, call)?;
+    host.set("message", message::fields(lua, call, &packet)?)?;
+    host.set("packet", packet)?;
     host.set("session_meta", session::fields_metatable(lua, call)?)?;
     lua.load(include_str!("dispatch.lua")).set_name(HOST_CHUNK).call((host, library))
 }

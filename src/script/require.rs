@@ -26,6 +26,7 @@ pub fn compiler(
 ) -> Result<Function> {
     let (script, globals, sources) = (script.clone(), globals.clone(), sources.clone());
     call.function(lua, move |lua, call, module: Value| {
+        call.check_loading("require")?;
         let module = name("a module's name", &module)?;
         let refuse = |why: &str| Error::runtime(format!("cannot require `{module}`: {why}"));
         let file = file_of(&module)?;

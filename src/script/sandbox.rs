@@ -54,6 +54,15 @@ impl Sandbox {
         steps: u64,
     ) -> std::result::Result<(), Failure> {
         self.budget.refill(steps);
+        self.resume(function, arguments)
+    }
+
+    /// As [`Self::run`], on what is left of the budget.
+    pub fn resume(
+        &self,
+        function: &Function,
+        arguments: impl IntoLuaMulti,
+    ) -> std::result::Result<(), Failure> {
         let result = function.call::<()>(arguments);
         if result.is_ok() && self.failure.borrow().is_none() && self.budget.exhausted().is_none() {
             return Ok(());

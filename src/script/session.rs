@@ -10,13 +10,16 @@ use super::actions::{self, ACTIONS};
 use super::arguments::unknown_field;
 use super::call::Call;
 use super::failure::key_text;
-use crate::model::{Request, SessionInfo};
+use crate::model::{Direction, Quality, Request, SessionInfo};
 
 #[rustfmt::skip]
 const FIELDS: &[&str] = &[
     "id", "route", "transport", "ip", "port", "listen_port", "origin", "path", "query", "headers",
-    "claims", "state",
+    "claims", "state", "link",
 ];
+
+/// For three tables and their figures.
+const STEPS_FOR_LINKS: usize = 60;
 
 pub fn names() -> Vec<&'static str> {
     [FIELDS, &ACTIONS.map(|(name, _)| name)].concat()
@@ -30,7 +33,11 @@ pub fn fields_metatable(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
             Value::Nil => {
                 let session = call.session.borrow();
                 let session = session.as_ref().expect("fields are reachable only during a hook");
-                field(lua, session, &key_text(&key))?
+                match &*key_text(&key) {
+                    // It changes with every packet, so it is not kept.
+                    "link" => return links(lua, &call, session),
+                    name => field(lua, session, name)?,
+                }
             }
             action => action,
         };
@@ -59,6 +66,29 @@ fn field(lua: &Lua, session: &SessionInfo, name: &str) -> Result<Value> {
         }
         unknown => Err(unknown_field("session", unknown, &names())),
     }
+}
+
+fn links(lua: &Lua, call: &Call, session: &SessionInfo) -> Result<Value> {
+    call.budget.charge(STEPS_FOR_LINKS)?;
+    let (links, table) = (session.links.borrow(), lua.create_table()?);
+    for side in Direction::BOTH {
+        table.raw_set(side.sender(), link(lua, &links[side as usize])?)?;
+    }
+    Ok(Value::Table(table))
+}
+
+fn link(lua: &Lua, quality: &Quality) -> Result<Table> {
+    let spans = [
+        ("rtt", quality.rtt()),
+        ("jitter", quality.jitter()),
+        ("longest_gap", quality.longest_gap()),
+    ];
+    let table =
+        lua.create_table_from(spans.map(|(name, span)| (name, span.map(|it| it.as_secs_f64()))))?;
+    table.raw_set("loss", quality.loss())?;
+    table.raw_set("reordered", quality.reordered())?;
+    table.raw_set("duplicates", quality.duplicates())?;
+    Ok(table)
 }
 
 /// The parser has already bounded how deep this goes.

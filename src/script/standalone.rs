@@ -1,4 +1,4 @@
-//! A Lua file that is on no route, such as a test file: a script's sandbox and budget, without hooks.
+//! A Lua file that has no hooks, a test file or a decoder, in a script's sandbox and budget.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -8,15 +8,16 @@ use mlua::{Function, IntoLuaMulti, Lua, LuaString, Result, Table, Value};
 
 use super::budget::{Budget, STEPS_TO_LOAD};
 use super::call::Call;
-use super::failure::{self, Failure, HOST_CHUNK, Sources};
+use super::failure::{self, Failure, HOST_CHUNK, Place, Sources};
 use super::globals::Globals;
 use super::log::Logger;
 use super::sandbox::Sandbox;
 use super::{modules, require, source};
 use crate::config;
-use crate::metrics::Metrics;
+use crate::metrics::RouteMetrics;
+use crate::model::Moment;
 
-/// What has no meaning away from a route.
+/// What has no meaning away from hooks.
 const WITHHELD: [&str; 5] = ["params", "clock", "limit", "metrics", "store"];
 
 pub struct Standalone {
@@ -27,14 +28,15 @@ pub struct Standalone {
     protected: Function,
     /// An error from Rust as it was worded, which may be several lines.
     worded: Rc<RefCell<Option<String>>>,
+    call: Rc<Call>,
     sandbox: Sandbox,
 }
 
 impl Standalone {
-    pub fn new(file: &config::Script) -> Result<Self> {
-        let (sandbox, metrics) = (Sandbox::new()?, Metrics::default().route(""));
+    pub fn new(file: &config::Script, metrics: &RouteMetrics) -> Result<Self> {
+        let sandbox = Sandbox::new()?;
         let Sandbox { lua, library, budget, .. } = &sandbox;
-        let (call, sources) = (Call::new(&metrics, Arc::default(), budget.clone()), Rc::default());
+        let (call, sources) = (Call::new(metrics, Arc::default(), budget.clone()), Rc::default());
         Sources::add(&sources, &file.name);
         budget.refill(STEPS_TO_LOAD);
         modules::install(lua, &call, library)?;
@@ -57,7 +59,7 @@ impl Standalone {
             compile,
             handler,
         ))?;
-        Ok(Self { globals, file: file.clone(), sources, protected, worded, sandbox })
+        Ok(Self { globals, file: file.clone(), sources, protected, worded, call, sandbox })
     }
 
     pub fn lua(&self) -> &Lua {
@@ -70,10 +72,7 @@ impl Standalone {
 
     /// Runs the file's top level. An error starts with the file and line.
     pub fn load(&self, steps: u64) -> std::result::Result<(), String> {
-        let config::Script { name, source, .. } = &self.file;
-        let chunk = source::compile(self.lua(), name, source, &self.globals).map_err(|error| {
-            Failure::parse(failure::message(&error).as_bytes(), &self.sources, None).in_file(name)
-        })?;
+        let chunk = self.compile().map_err(|failure| failure.in_file(&self.file.name))?;
         self.call(&chunk, (), steps)
     }
 
@@ -84,10 +83,42 @@ impl Standalone {
         arguments: impl IntoLuaMulti,
         steps: u64,
     ) -> std::result::Result<(), String> {
-        self.sandbox.run(&self.protected, (function, arguments), steps).map_err(|failure| {
+        self.run(function, arguments, steps).map_err(|failure| {
             let worded = self.worded.take().filter(|_| self.budget().exhausted().is_none());
-            let place = failure.place.or_else(|| self.sources.definition(function));
+            let place = failure.place.or_else(|| self.definition(function));
             Failure::new(place, worded.unwrap_or(failure.text)).in_file(&self.file.name)
+        })
+    }
+
+    /// As [`Self::load`], with an error that is fit for the log.
+    pub(super) fn run_top_level(&self, steps: u64) -> std::result::Result<(), Failure> {
+        self.run(&self.compile()?, (), steps)
+    }
+
+    /// As [`Self::call`], with an error that is fit for the log.
+    pub(super) fn run(
+        &self,
+        function: &Function,
+        arguments: impl IntoLuaMulti,
+        steps: u64,
+    ) -> std::result::Result<(), Failure> {
+        self.sandbox.run(&self.protected, (function, arguments), steps)
+    }
+
+    /// From now on no file is read, and log lines are paced as a hook's are.
+    pub(super) fn end_loading(&self, now: Moment) {
+        self.call.loading.set(false);
+        self.call.now.set(now);
+    }
+
+    pub(super) fn definition(&self, function: &Function) -> Option<Place> {
+        self.sources.definition(function)
+    }
+
+    fn compile(&self) -> std::result::Result<Function, Failure> {
+        let config::Script { name, source, .. } = &self.file;
+        source::compile(self.lua(), name, source, &self.globals).map_err(|error| {
+            Failure::parse(failure::message(&error).as_bytes(), &self.sources, None)
         })
     }
 }

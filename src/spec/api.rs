@@ -9,7 +9,7 @@ use mlua::{Error, IntoLua, Lua, MetaMethod, Result, Table, UserData, UserDataMet
 
 use super::log::Log;
 use super::world::World;
-use super::{compare, settings};
+use super::{compare, packets, settings};
 use crate::config::parse_duration;
 use crate::model::{Direction, Reason};
 use crate::offline::Relayed;
@@ -110,15 +110,22 @@ impl Route {
 
 impl Client {
     fn relay(&self, lua: &Lua, from: Direction, data: &Value, server: &Value) -> Result<Value> {
-        let (data, server) = (string("a packet", data)?, optional(server, server_address)?);
-        let Relayed { verdict, data, .. } = self.bench.act(|world| {
+        let (data, server) = (self.bytes(from, data)?, optional(server, server_address)?);
+        let Relayed { verdict, data, reading } = self.bench.act(|world| {
             world.budget.charge_bytes(data.len())?;
             world.sessions[self.index].relay(from, &data, server, world.now).map_err(Error::runtime)
         })?;
         let (verdict, reason) = verdict.words();
         let result = lua.create_table_from([("verdict", Some(verdict)), ("reason", reason)])?;
         result.set("data", data.as_deref().map(bstr::BStr::new))?;
+        packets::describe(lua, &result, &reading, &self.bench.world.borrow().budget)?;
         Ok(Value::Table(result))
+    }
+
+    fn bytes(&self, from: Direction, packet: &Value) -> Result<Vec<u8>> {
+        let Value::Table(packet) = packet else { return Ok(string("a packet", packet)?.to_vec()) };
+        let world = self.bench.world.borrow();
+        packets::encode(world.protocols(self.index), from, packet, &world.budget)
     }
 
     fn close(&self) -> Result<()> {

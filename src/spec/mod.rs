@@ -7,6 +7,7 @@ mod api;
 mod compare;
 mod junit;
 mod log;
+mod packets;
 mod settings;
 mod world;
 
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 use mlua::{Error, Function, Value};
 
 use crate::config::{Files, Script};
+use crate::metrics::Metrics;
 use crate::script::arguments::{string, wrong_type};
 use crate::script::{Standalone, escape};
 pub use junit::junit;
@@ -87,7 +89,8 @@ fn read(path: &Path) -> Result<Script, String> {
 
 impl Suite {
     fn load(file: &Script) -> Result<Self, String> {
-        let state = Standalone::new(file).expect("the host's own Lua loads");
+        let state =
+            Standalone::new(file, &Metrics::default().route("")).expect("the host's own Lua loads");
         let declared = Rc::new(RefCell::new(Some(Vec::new())));
         let tests = declared.clone();
         let test = move |_: &_, (name, body)| declare(tests.borrow_mut().as_mut(), &name, body);

@@ -10,6 +10,7 @@ use mlua::{Error, Result};
 
 use super::settings::Caller;
 use crate::config::Config;
+use crate::decode::Handle;
 use crate::model::{Moment, Reason, SessionInfo, Transport};
 use crate::offline::{Route, Session};
 use crate::pipeline::Commons;
@@ -65,7 +66,7 @@ impl World {
     /// Gives the index of the session, even if the client is refused.
     pub fn connect(&mut self, route: &str, caller: Caller) -> Result<usize> {
         self.budget.charge(STEPS_PER_CLIENT)?;
-        let route = self.routes.iter().find(|it| &*it.name == route).expect("no route is removed");
+        let route = self.route(route);
         let (port, index) = (port_for(route, &caller)?, self.sessions.len());
         if route.has_tickets && caller.claims.is_some() {
             let advice = "leave `tickets` out of the route, or give `query = { ticket = ... }`";
@@ -115,6 +116,16 @@ impl World {
         self.sessions.iter_mut().for_each(|session| session.heed_dismissal(self.now));
         let steps: usize = self.sessions.iter_mut().map(|it| 1 + take(&mut it.unpaid)).sum();
         self.budget.charge(STEPS_PER_EVENT + steps)
+    }
+
+    /// Those that the route of the session at `index` names.
+    pub fn protocols(&self, index: usize) -> &[Rc<Handle>] {
+        let decoding = &self.route(&self.sessions[index].info.route).programs.decoding;
+        decoding.as_ref().map_or(&[], |decoding| decoding.selection.named())
+    }
+
+    fn route(&self, name: &str) -> &Route {
+        self.routes.iter().find(|it| &*it.name == name).expect("no route is removed")
     }
 
     pub fn shut_down(&mut self) {

@@ -3,6 +3,7 @@
 mod actions;
 mod bans;
 mod keys;
+mod messages;
 mod reload;
 mod routing;
 #[path = "../support/mod.rs"]

@@ -169,7 +169,13 @@ fn a_full_state_recovers_when_the_hoarder_leaves() {
     drop(session);
     let (mut packet, effects) = (Packet::copy_of(&[0; 100]), &mut Effects::default());
     let mut session = scripts.attach(info(1)).unwrap();
-    let verdict = session.on_packet(Direction::FromClient, &mut packet, Moment::START, effects);
+    let verdict = session.on_packet(
+        Direction::FromClient,
+        &mut packet,
+        &mut Reading::default(),
+        Moment::START,
+        effects,
+    );
     assert_eq!(verdict, Verdict::Pass);
 }
 

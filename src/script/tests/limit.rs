@@ -52,8 +52,15 @@ fn four_workers_admit_what_one_would_and_routes_are_apart() {
             (scripts.unwrap().attach(info(1)).unwrap(), &mut Effects::default());
         start.wait();
         let packets = (0..4_000).map(|n| Packet::new(vec![(n % 4) as u8]));
-        let judge =
-            |mut it| session.on_packet(Direction::FromClient, &mut it, Moment::START, effects);
+        let judge = |mut it| {
+            session.on_packet(
+                Direction::FromClient,
+                &mut it,
+                &mut Reading::default(),
+                Moment::START,
+                effects,
+            )
+        };
         packets.map(judge).filter(|verdict| *verdict == Verdict::Pass).count()
     };
     for (route, workers) in [("one", 1), ("four", 4)] {

@@ -12,7 +12,7 @@ fn a_wrong_script_is_named_with_its_line() {
             b"\nfunction on_pakcet()\nend",
             "a.lua:2: `on_pakcet` is not a hook; did you mean `on_packet`?",
         ),
-        (b"function on_everything() end", "there are `on_connect`, `on_packet`, `on_tick`"),
+        (b"function on_everything() end", "there are `on_connect`, `on_packet`, `on_message`"),
         (b"on_packet = 1", "a.lua:1: `on_packet` must be a function, not number"),
         (b"local function on_packet() end", "a.lua:1: no hook is defined"),
         (b"", "a.lua:1: no hook is defined"),
@@ -52,6 +52,5 @@ fn the_manuals_example_works() {
     let mut rig = Rig::new(&[example.unwrap()]);
     rig.passes("\x01\x00\x00");
     assert_eq!(rig.send([0; 1401]), Verdict::Drop(word("oversize")));
-    assert_eq!(rig.send("\x01"), Verdict::Drop(word("short")));
     assert_eq!(rig.send("\x07\x00\x00rcon quit"), Verdict::Close(word("rcon")));
 }

@@ -3,10 +3,12 @@
 mod actions;
 mod api;
 mod bounds;
+mod decoder;
 mod library;
 mod limit;
 mod loading;
 mod log;
+mod messages;
 mod metrics;
 mod modules;
 mod reference;
@@ -71,7 +73,7 @@ impl Rig {
     }
 
     fn pass(&mut self, from: Direction, packet: &mut Packet) -> Verdict {
-        self.session.on_packet(from, packet, self.now, &mut self.effects)
+        self.session.on_packet(from, packet, &mut Reading::default(), self.now, &mut self.effects)
     }
 
     fn send(&mut self, data: impl AsRef<[u8]>) -> Verdict {

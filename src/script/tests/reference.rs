@@ -20,6 +20,7 @@ fn reachable() -> BTreeSet<String> {
     let mut names: BTreeSet<_> = globals::HOOKS.iter().map(|&hook| hook.to_owned()).collect();
     names.extend(["print", "require", "params"].map(String::from));
     names.extend(packet::NAMES.iter().map(|name| format!("packet.{name}")));
+    names.extend(message::NAMES.iter().map(|name| format!("message.{name}")));
     names.extend(session::names().iter().map(|name| format!("session.{name}")));
 
     let stock = Lua::new();

@@ -1,0 +1,153 @@
+//! What is in the packet that scripts are judging, and the changes that the running hook has made.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use mlua::{Error, Lua, Result, Table};
+
+use super::arguments::{suggest, unknown_field};
+use super::budget::Budget;
+use super::tables;
+use crate::decode::{self, Handle};
+use crate::model::{Decoded, Direction, Fields, Message, Name, Value};
+
+pub struct Contents {
+    pub from: Direction,
+    pub protocol: Rc<Handle>,
+    /// As the last hook that did not fail has left it.
+    pub decoded: Decoded,
+    pub duplicate: bool,
+    pub late: bool,
+    /// Which message `on_message` is called for.
+    pub index: usize,
+    pub draft: Draft,
+    /// The running script's own `packet.decoded`, once it has read that.
+    pub table: Option<Table>,
+}
+
+/// Held back until the hook returns, as its other actions are.
+#[derive(Default)]
+pub struct Draft {
+    /// The packet after `message:set` or `message:drop`.
+    edited: Option<Decoded>,
+    pub dropped: Option<Message>,
+    pub replaced: bool,
+}
+
+impl Contents {
+    pub fn current(&self) -> &Decoded {
+        self.draft.edited.as_ref().unwrap_or(&self.decoded)
+    }
+
+    pub fn message(&self) -> &Message {
+        self.draft.dropped.as_ref().unwrap_or_else(|| &self.current().messages[self.index])
+    }
+
+    pub fn table(&mut self, lua: &Lua, budget: &Budget) -> Result<Table> {
+        if let Some(table) = &self.table {
+            return Ok(table.clone());
+        }
+        budget.charge(tables::outline_cost(self.current()))?;
+        let table = tables::outline(lua, self.current())?;
+        Ok(self.table.insert(table).clone())
+    }
+
+    /// Gives the packet's new bytes. After an error nothing has changed.
+    pub fn set(&mut self, path: &str, value: Value, budget: &Budget) -> Result<Bytes> {
+        if self.draft.dropped.is_some() {
+            return Err(Error::runtime("message:set: the message has been dropped"));
+        }
+        let mut edited = self.copy("set", budget)?;
+        let slot = find(&mut edited.messages[self.index].fields, path)?;
+        let wrapped = match (&*slot, &value) {
+            (Value::Unsigned(_), Value::Signed(negative)) => Some(negative.cast_unsigned()),
+            _ => None,
+        };
+        *slot = value;
+        self.encode("set", &edited).or_else(|refusal| {
+            // A negative integer is also how Lua holds the upper half of a `u64`.
+            let Some(number) = wrapped else { return Err(refusal) };
+            *find(&mut edited.messages[self.index].fields, path)? = number.into();
+            self.encode("set", &edited).or(Err(refusal))
+        })
+    }
+
+    /// Gives the packet's new bytes, unless that was its last message.
+    pub fn drop_message(&mut self, budget: &Budget) -> Result<Option<Bytes>> {
+        let mut edited = self.copy("drop", budget)?;
+        let message = edited.messages.remove(self.index);
+        let rest = (!edited.messages.is_empty()).then(|| self.encode("drop", &edited));
+        let rest = rest.transpose()?;
+        self.draft.dropped = Some(message);
+        Ok(rest)
+    }
+
+    /// Makes the draft of a hook that has succeeded the packet's contents. `data` is its bytes now.
+    pub fn commit(&mut self, data: &Bytes) {
+        if self.draft.replaced {
+            (self.decoded, self.table) = (self.decode(data), None);
+        } else if let Some(edited) = self.draft.edited.take() {
+            self.decoded = edited;
+        }
+    }
+
+    fn copy(&self, method: &str, budget: &Budget) -> Result<Decoded> {
+        if self.draft.replaced {
+            return Err(Error::runtime(format!("message:{method} cannot follow packet:replace")));
+        }
+        // Copying, encoding and decoding together take less time than making the tables would.
+        budget.charge(tables::outline_cost(self.current()) / 2)?;
+        Ok(self.current().clone())
+    }
+
+    /// What scripts see next is read back from the bytes, so it is what the receiver will see.
+    fn encode(&mut self, method: &str, edited: &Decoded) -> Result<Bytes> {
+        let refuse = |why: String| Error::runtime(format!("message:{method}: {why}"));
+        let data = self.protocol.encode(self.from, edited).map_err(refuse)?.into();
+        let read_back = self.decode(&data);
+        if let Some(error) = &read_back.error {
+            return Err(refuse(format!("the packet would be malformed: {error}")));
+        }
+        if read_back.messages.len() != edited.messages.len() {
+            return Err(refuse("the packet would be read as other messages".into()));
+        }
+        (self.draft.edited, self.table) = (Some(read_back), None);
+        Ok(data)
+    }
+
+    /// The session's own decoder has seen this packet once, and must not count it twice.
+    fn decode(&self, data: &Bytes) -> Decoded {
+        decode::decode(&**self.protocol, &mut *self.protocol.open(), self.from, data)
+    }
+}
+
+/// The value at a path such as `aim.x` or `ids.2`.
+fn find<'a>(fields: &'a mut Fields, path: &str) -> Result<&'a mut Value> {
+    let mut steps = path.split('.');
+    let first = steps.next().unwrap_or_default();
+    let start = field(fields, first).map_err(|names| {
+        unknown_field("message", first, &names.iter().map(Name::as_str).collect::<Vec<_>>())
+    })?;
+    steps.try_fold(start, |value, step| {
+        let missing = |advice| Error::runtime(format!("the message has no `{path}`; {advice}"));
+        match value {
+            Value::Map(fields) => field(fields, step).map_err(|names| {
+                missing(suggest(step, &names.iter().map(Name::as_str).collect::<Vec<_>>()))
+            }),
+            Value::List(items) => {
+                let (count, number) = (items.len(), step.parse::<usize>().ok());
+                let item = number.and_then(|number| items.get_mut(number.checked_sub(1)?));
+                item.ok_or_else(|| missing(format!("the list has {count} items, from 1")))
+            }
+            _ => Err(missing(format!("what comes before `{step}` is a single value"))),
+        }
+    })
+}
+
+/// Or else the names that there are.
+fn field<'a>(fields: &'a mut Fields, name: &str) -> std::result::Result<&'a mut Value, Vec<Name>> {
+    match fields.0.iter().position(|(known, _)| known == name) {
+        Some(index) => Ok(&mut fields.0[index].1),
+        None => Err(fields.0.iter().map(|(name, _)| name.clone()).collect()),
+    }
+}

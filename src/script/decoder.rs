@@ -1,0 +1,211 @@
+//! A protocol that is written in Lua, for what a schema cannot say.
+
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use bytes::Bytes;
+use mlua::{Error, Function, Result, Table, Value};
+
+use super::arguments::{boolean, integer, list, optional, options, wrong_type};
+use super::budget::{STEPS_PER_CALL, STEPS_TO_LOAD};
+use super::failure::{self, Failure, HOST_CHUNK, LoadError, escape, key_text};
+use super::tables::Intake;
+use super::{Standalone, program};
+use crate::config;
+use crate::decode::{Decoder, Protocol};
+use crate::metrics::{RouteMetrics, ScriptMetrics};
+use crate::model::{Decoded, Direction, Malformed, Moment, Name, plain_text};
+
+/// Decoders are not told the time, and need it only to pace their log lines.
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// Leaves what `decode` returns in a table, since [`Standalone`] hands nothing back.
+const CALLER: &str = "local decode, results = ...
+    return function(...) results[1], results[2], results[3], results[4] = decode(...) end";
+
+/// One worker's copy, in a Lua state of its own.
+#[derive(Clone)]
+pub struct LuaProtocol(Rc<Loaded>);
+
+struct Loaded {
+    name: Name,
+    knows_handshake: bool,
+    decode: Function,
+    caller: Function,
+    results: Table,
+    route: Arc<str>,
+    file: Arc<str>,
+    metrics: Arc<ScriptMetrics>,
+    lua: Standalone,
+}
+
+struct Conversation {
+    /// Made for the first packet, where running out of memory can be reported.
+    state: Option<Table>,
+    protocol: LuaProtocol,
+}
+
+impl LuaProtocol {
+    pub fn load(
+        file: &config::Script,
+        route: &RouteMetrics,
+    ) -> std::result::Result<Self, LoadError> {
+        let named = |failure| LoadError { file: file.name.clone(), failure };
+        let lua = Standalone::new(file, route).expect("the host's own Lua loads");
+        lua.run_top_level(STEPS_TO_LOAD).map_err(named)?;
+        let loaded = Loaded::new(lua, file, route).map_err(|error| {
+            named(Failure::new(Some((file.name.clone(), 1)), failure::message(&error)))
+        })?;
+        Ok(Self(Rc::new(loaded)))
+    }
+}
+
+impl Protocol for LuaProtocol {
+    fn name(&self) -> Name {
+        self.0.name.clone()
+    }
+
+    fn open(&self) -> Box<dyn Decoder> {
+        Box::new(Conversation { state: None, protocol: self.clone() })
+    }
+
+    fn knows_handshake(&self) -> bool {
+        self.0.knows_handshake
+    }
+
+    fn is_strict(&self) -> bool {
+        true
+    }
+}
+
+impl Decoder for Conversation {
+    fn decode(
+        &mut self,
+        from: Direction,
+        data: &Bytes,
+        out: &mut Decoded,
+    ) -> std::result::Result<(), Malformed> {
+        let (loaded, now) = (&*self.protocol.0, Moment::START + EPOCH.elapsed());
+        loaded.lua.end_loading(now);
+        loaded.run(from, data, &mut self.state, out).unwrap_or_else(|failure| {
+            program::report(&loaded.metrics, &loaded.route, &loaded.file, None, &failure, now);
+            Err(Malformed::new("packet", 0, "the decoder failed"))
+        })
+    }
+}
+
+impl Loaded {
+    fn new(lua: Standalone, file: &config::Script, route: &RouteMetrics) -> Result<Self> {
+        let Value::Function(decode) = lua.globals.raw_get("decode")? else {
+            return Err(Error::runtime("define `decode(data, from, state)`, without `local`"));
+        };
+        let name = match lua.globals.raw_get("protocol")? {
+            Value::String(name) => plain_text(&name.as_bytes()),
+            Value::Nil => {
+                let stem = std::path::Path::new(&*file.name).file_stem().unwrap_or_default();
+                plain_text(stem.as_encoded_bytes())
+            }
+            other => return Err(wrong_type("`protocol`", "a string", &other)),
+        };
+        let handshake =
+            optional(&lua.globals.raw_get("handshake")?, |it| boolean("`handshake`", it))?;
+        let results = lua.lua().create_table_with_capacity(4, 0)?;
+        Ok(Self {
+            name: name.into(),
+            knows_handshake: handshake.unwrap_or(false),
+            caller: lua.lua().load(CALLER).set_name(HOST_CHUNK).call((&decode, &results))?,
+            decode,
+            results,
+            route: route.name().clone(),
+            file: file.name.clone(),
+            metrics: route.script(&file.name),
+            lua,
+        })
+    }
+
+    /// The outer error is the decoder's fault, and the inner one the packet's.
+    fn run(
+        &self,
+        from: Direction,
+        data: &Bytes,
+        state: &mut Option<Table>,
+        out: &mut Decoded,
+    ) -> std::result::Result<std::result::Result<(), Malformed>, Failure> {
+        let placed = |failure: Failure| Failure {
+            place: failure.place.or_else(|| self.lua.definition(&self.decode)),
+            ..failure
+        };
+        let from_lua =
+            |error| placed(Failure::new(None, escape(failure::message(&error).as_bytes())));
+        let state = match state {
+            Some(state) => state,
+            None => state.insert(self.lua.lua().create_table().map_err(from_lua)?),
+        };
+        let arguments = (bstr::BStr::new(data), from.sender(), &*state);
+        self.lua.run(&self.caller, arguments, STEPS_PER_CALL).map_err(placed)?;
+        self.take_results(out).map_err(from_lua)
+    }
+
+    fn take_results(&self, out: &mut Decoded) -> Result<std::result::Result<(), Malformed>> {
+        let intake = &mut Intake::new(self.lua.budget());
+        let result = |index: u8| self.results.raw_get::<Value>(index);
+        match (result(1)?, result(2)?) {
+            (Value::Table(outline), _) => {
+                // Half an outline would be in no particular order, so `out` gets all or nothing.
+                *out = read_outline(intake, &outline, out.clone())?;
+                Ok(Ok(()))
+            }
+            (Value::Nil, problem @ Value::String(_)) => {
+                let field = optional(&result(3)?, |field| intake.name("the field", field))?;
+                let offset = optional(&result(4)?, |it| integer("the offset", it, 0..=i64::MAX))?;
+                let (field, offset) = (field.unwrap_or("packet".into()), offset.unwrap_or(0));
+                let problem = intake.name("the problem", &problem)?;
+                let [field, problem] = [field, problem].map(|text| escape(text.as_bytes()));
+                Ok(Err(Malformed::new(field, offset as usize, problem)))
+            }
+            (other, _) => {
+                Err(wrong_type("what `decode` returns", "a table, or nil and a problem", &other))
+            }
+        }
+    }
+}
+
+fn read_outline(intake: &mut Intake, outline: &Table, mut out: Decoded) -> Result<Decoded> {
+    outline.for_each(|key: Value, value: Value| {
+        match &*key_text(&key) {
+            "kind" => out.kind = intake.name("`kind`", &value)?,
+            "seq" => out.seq = Some(intake.unsigned("`seq`", &value)?),
+            "acks" => out.acks = list("`acks`", &value, |ack| intake.unsigned("an ack", ack))?,
+            "messages" => out.messages = list("`messages`", &value, |it| intake.message(it))?,
+            "signals" => {}
+            "protocol" => return Err(Error::runtime("`protocol` is a global, not a packet's key")),
+            _ => intake.entry(&mut out.extra, &key, &value)?,
+        }
+        Ok(())
+    })?;
+    out.extra.0.sort_by(|(one, _), (other, _)| one.cmp(other));
+    out.signals.ack = out.acks.last().copied();
+    optional(&outline.raw_get("signals")?, |signals| read_signals(intake, signals, &mut out))?;
+    Ok(out)
+}
+
+fn read_signals(intake: &mut Intake, signals: &Value, out: &mut Decoded) -> Result<()> {
+    if !signals.is_table() {
+        return Err(wrong_type("`signals`", "a table", signals));
+    }
+    let [modulus, ping, pong, verified, player] =
+        options("`signals` table", signals, ["modulus", "ping", "pong", "verified", "player"])?;
+    let modulus = optional(&modulus, |modulus| integer("`modulus`", modulus, 2..=i64::MAX))?;
+    if let (Some(number), Some(modulus)) = (out.seq, modulus.map(i64::cast_unsigned)) {
+        if number >= modulus {
+            return Err(Error::runtime(format!("`seq` must be below {modulus}, not {number}")));
+        }
+        out.count(number, modulus);
+    }
+    out.signals.ping = optional(&ping, |ping| intake.unsigned("`ping`", ping))?;
+    out.signals.pong = optional(&pong, |pong| intake.unsigned("`pong`", pong))?;
+    out.signals.verified = optional(&verified, |it| boolean("`verified`", it))?.unwrap_or(false);
+    out.signals.player = optional(&player, |player| intake.name("`player`", player))?;
+    Ok(())
+}
