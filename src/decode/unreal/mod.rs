@@ -4,6 +4,8 @@ mod bunch;
 mod classic;
 mod control;
 mod modern;
+#[cfg(test)]
+mod tests;
 pub(super) mod wire;
 
 pub use classic::Classic;

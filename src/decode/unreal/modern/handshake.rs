@@ -69,12 +69,16 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    /// Reads what follows the prefix. The first version has no number, and shows by its length.
-    pub fn read(from: Direction, mut reader: Reader) -> Result<Self> {
+    /// Reads what follows the prefix. The first version has no number, and shows by its length,
+    /// which the random padding of a later one may happen to give too.
+    pub fn read(from: Direction, prefix: Prefix, mut reader: Reader) -> Result<Self> {
         let start = reader.clone();
-        let handshake = match reader.bits_left() {
-            1 | 193 | 194 | 226 | 354 | 386 => Self::unversioned(from, &mut reader)?,
-            _ => Self::versioned(&mut reader)?,
+        let may_be_first =
+            !prefix.has_ids && matches!(reader.bits_left(), 1 | 193 | 194 | 226 | 354 | 386);
+        let handshake = match Self::versioned(&mut reader) {
+            Ok(handshake) if handshake.is_unmistakable => handshake,
+            _ if may_be_first => Self::unversioned(from, &mut start.clone())?,
+            other => other?,
         };
         let (_, name, sender) = STEPS[handshake.step as usize];
         if sender != from {

@@ -88,7 +88,7 @@ impl Modern {
             let mut reader = packet.clone();
             reader.take_bits("prefix", prefix.bits()).ok()?;
             (reader.bit("is_handshake").ok()? && Handshake::may_be_sure(&reader)).then_some(())?;
-            let handshake = Handshake::read(from, reader).ok()?;
+            let handshake = Handshake::read(from, prefix, reader).ok()?;
             let agrees = prefix.has_ids == (handshake.version >= FIRST_WITH_IDS);
             (agrees && handshake.is_unmistakable).then_some((prefix, handshake))
         })
@@ -162,7 +162,7 @@ impl Decoder for Connection {
 impl Connection {
     fn handshake(&mut self, from: Direction, reader: Reader, out: &mut Decoded) -> Result<()> {
         out.kind = Name::new_static("handshake");
-        let handshake = Handshake::read(from, reader)?;
+        let handshake = Handshake::read(from, self.prefix, reader)?;
         if let (Step::Ack, &[a, b, c, d, ..]) = (handshake.step, &handshake.cookie[..]) {
             // The server acks only the echo of the cookie that it sent to this address.
             out.signals.verified = true;

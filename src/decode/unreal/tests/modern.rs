@@ -1,0 +1,229 @@
+//! Unreal Engine 4 and 5.
+
+use super::*;
+
+/// Makes 100 the server's first packet id, and 200 the client's.
+const COOKIE: &[u8; 20] = b"\x64\x00\xc8\x40sixteen more ...";
+const INITIAL: u64 = 0b01;
+const FINAL: u64 = 0b10;
+
+fn secret(step: u64) -> Bits {
+    let (timestamp, cookie) = match step {
+        0 => (0.0, &[0; 20]),
+        3 => (-1.0, COOKIE),
+        _ => (12.5_f64, COOKIE),
+    };
+    bits().bit(step == 3).int(64, timestamp.to_bits()).bytes(cookie)
+}
+
+fn handshake(magic_bits: u32, version: u8, step: u64, padding: usize) -> Bytes {
+    let prefix = bits().int(magic_bits, 0x5555_5555).int(if version >= 3 { 5 } else { 0 }, 4);
+    let header = prefix.int(2, 0b01).bytes(&[1, version, step as u8, 1]);
+    let header = header.int(if version >= 2 { 32 } else { 0 }, 77);
+    let header = header.int(if version >= 4 { 16 } else { 0 }, 0);
+    header.then(&secret(step)).bytes(&vec![0xa7; padding]).end()
+}
+
+fn sender(step: u64) -> Direction {
+    Direction::BOTH[step as usize % 2]
+}
+
+/// With the prefix of the fifth generation, and an ack of packet 7.
+fn packet(id: u64, bunches: &Bits) -> Bytes {
+    let header = bits().int(6, 4).int(4, 0).int(14, 7).int(14, id).int(32, 1);
+    header.bit(true).int(10, 500).bit(false).then(bunches).bit(true).end()
+}
+
+fn bunch(channel: u64, sequence: Option<u64>, exports: bool, marks: Option<u64>) -> Bits {
+    let flags = bits().int(2, 0).bit(sequence.is_some()).packed(channel);
+    let mut header = flags.bit(exports).bit(false).bit(marks.is_some());
+    header = header.int(sequence.map_or(0, |_| 10), sequence.unwrap_or(0));
+    header = header.int(marks.map_or(0, |_| 2), marks.unwrap_or(0));
+    if sequence.is_some() { header.bit(true).packed(255) } else { header }
+}
+
+fn control(id: u64, messages: &Bits) -> Bytes {
+    packet(id, &bunch(0, Some(id), false, None).data(1_024, messages))
+}
+
+fn hello() -> Bits {
+    bits().bytes(&[0, 1]).int(32, 77).int(32, 0)
+}
+
+fn login() -> Bits {
+    let id = bits().int(8, 3 << 3 | 0b101).bytes(&[2, 0x0a, 0xbc]);
+    bits().int(8, 5).string("0").string("?Name=Ada").then(&id).string("Steam")
+}
+
+/// The login in three reliable pieces, whose numbers wrap.
+fn pieces() -> Vec<Bytes> {
+    let piece = |((data, sequence), marks): ((&[bool], u64), u64)| {
+        packet(sequence, &bunch(0, Some(sequence), false, Some(marks)).data(1_024, &Bits(data.into())))
+    };
+    login().0.chunks(104).zip([1_023, 0, 1]).zip([INITIAL, 0, FINAL]).map(piece).collect()
+}
+
+fn exports() -> Bytes {
+    let package = bits().packed(3).int(8, 1).packed(0).string("/Game/Hero");
+    let class = bits().packed(300).int(8, 5).then(&package).string("Hero_C").int(32, 9);
+    let list = bits().bit(false).int(32, 1).then(&class);
+    packet(5, &bunch(2, Some(5), true, Some(INITIAL)).data(1_024, &list))
+}
+
+/// One that has been seen not to be encrypted.
+fn plain() -> Talk {
+    let mut talk = talk("unreal5", &[]);
+    talk.good(FromClient, &control(200, &hello()));
+    talk
+}
+
+#[test]
+fn the_handshake_shows_its_prefix_and_its_sender_and_only_the_ack_verifies() {
+    let names = ["HandshakeInitial", "HandshakeChallenge", "HandshakeResponse", "HandshakeAck"];
+    for (magic_bits, version) in [(0, 4), (4, 4), (32, 4), (7, 3), (0, 2), (9, 1)] {
+        for padding in 8..=16 {
+            let mut talk = talk("unreal5", &[]);
+            for (step, name) in (0..).zip(names) {
+                let (from, data) = (sender(step), handshake(magic_bits, version, step, padding));
+                assert_eq!(claims(&data), [format!("unreal5 {}", from.sender())]);
+                let decoded = talk.good(from, &data);
+                assert_eq!((&*decoded.kind, &*decoded.messages[0].name), ("handshake", name));
+                assert_eq!(decoded.signals.verified, step == 3);
+                assert_eq!(json!(decoded)["messages"][0]["fields"]["version"], version);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_client_cannot_ack_its_own_handshake() {
+    let decoded = talk("unreal5", &[]).any(FromClient, &handshake(0, 4, 3, 8));
+    assert!(decoded.error.unwrap().wrong_direction && !decoded.signals.verified);
+}
+
+#[test]
+fn the_first_handshake_has_no_version() {
+    let (mut talk, step) = (talk("unreal4", &[]), |step| bits().int(2, 1).then(&secret(step)).end());
+    assert_eq!((step(0).len(), claims(&step(0))), (29, vec!["unreal4 client".to_owned()]));
+    let verified = [0, 1, 2, 3].map(|it| talk.good(sender(it), &step(it)).signals.verified);
+    assert_eq!(verified, [false, false, false, true]);
+    let restart = bits().int(2, 3).then(&secret(2)).bytes(COOKIE).end();
+    assert_eq!(talk.good(FromClient, &restart).messages[0].name, "HandshakeRestartResponse");
+    let single = bits().int(3, 0b101).int(32, (-1.0_f32).to_bits().into()).bytes(COOKIE).end();
+    assert!(talk.good(FromServer, &single).signals.verified);
+}
+
+#[test]
+fn control_messages_have_their_fields() {
+    let mut talk = talk("unreal5", &[]);
+    assert_eq!(
+        talk.json(FromClient, &control(200, &hello().int(16, 3)))["messages"][0]["fields"],
+        json!({"little_endian": 1, "network_version": 77, "encryption_token": "", "features": 3})
+    );
+    let data = control(201, &login().bytes(&[9, 99, 1]));
+    let decoded = talk.good(FromClient, &data);
+    assert_eq!(
+        json!(decoded.messages),
+        json!([
+            {"name": "Login", "fields": {"response": "0", "url": "?Name=Ada",
+                "player_id": {"platform": 3, "id": "abc"}, "platform": "Steam"}},
+            {"name": "Join", "fields": {}},
+            {"name": "Control", "fields": {"type": 99, "data": "01"}},
+        ])
+    );
+    assert_eq!((decoded.seq, decoded.signals.ack), (Some(201), Some(7)));
+    assert_eq!(decoded.signals.player.unwrap(), "Ada");
+    assert_eq!(talk.good(FromClient, &data).messages, []);
+}
+
+#[test]
+fn reliable_pieces_join_in_any_order_and_once() {
+    for order in [[0, 1, 2, 2], [2, 1, 0, 1], [0, 2, 1, 0]] {
+        let (mut talk, pieces) = (plain(), pieces());
+        let logins = order.map(|index| talk.good(FromClient, &pieces[index]).messages.len());
+        assert_eq!(logins, [0, 0, 1, 0]);
+    }
+}
+
+#[test]
+fn unreliable_pieces_join_only_without_a_gap_and_within_the_bound() {
+    let joined_bits = |ids: &[u64], size: usize| {
+        let (mut talk, mut last) = (plain(), Json::Null);
+        for (index, &id) in ids.iter().enumerate() {
+            let marks = u64::from(index == 0) * INITIAL + u64::from(index + 1 == ids.len()) * FINAL;
+            let piece = bunch(4, None, false, Some(marks)).data(1_024, &bits().bytes(&vec![1; size]));
+            last = talk.json(FromServer, &packet(id, &piece));
+        }
+        last["bunches"][0]["joined_bits"].as_u64()
+    };
+    assert_eq!(joined_bits(&[16_383, 0, 0], 2), Some(48));
+    assert_eq!(joined_bits(&[1, 3], 2), None);
+    assert_eq!(joined_bits(&Vec::from_iter(0..65), 1_000), Some(520_000));
+    assert_eq!(joined_bits(&Vec::from_iter(0..66), 1_000), None);
+    assert_eq!(joined_bits(&Vec::from_iter(0..129), 0), None);
+}
+
+#[test]
+fn exports_name_their_objects_to_a_bounded_depth() {
+    assert_eq!(
+        plain().json(FromServer, &exports())["exports"],
+        json!([
+            {"id": 3, "outer": 0, "path": "/Game/Hero"},
+            {"id": 300, "outer": 3, "path": "Hero_C", "checksum": 9},
+        ])
+    );
+    let nest = bits().bit(false).int(32, u32::MAX.into()).bytes(&[2, 1].repeat(100));
+    let data = packet(1, &bunch(2, None, true, None).data(1_024, &nest));
+    assert!(plain().fault(FromServer, &data).starts_with("`export.outer`"));
+}
+
+#[test]
+fn other_net_versions_have_other_headers() {
+    let hello_on = |header: Bits| header.data(1_024, &hello()).bit(true).end();
+    let ack = bits().bit(true).int(14, 8).bit(false).packed(300);
+    let start = bits().bit(false).int(14, 9).then(&ack).bit(false).int(5, 0b10011);
+    let data = hello_on(start.bounded(10_240, 0).int(3, 0).int(10, 1).int(3, 1));
+    let old = talk("unreal4", &[("net_version", "2")]).good(FromClient, &data);
+    assert_eq!((old.seq, &old.acks[..], &*old.messages[0].name), (Some(9), &[8][..], "Hello"));
+
+    let start = bits().bit(false).int(4, 1).int(28, 0).int(64, 0).bit(true).bytes(&[16, 40]);
+    let data = hello_on(start.then(&bunch(0, Some(1), false, None)));
+    let middle = talk("unreal4", &[("net_version", "10")]).json(FromServer, &data);
+    assert_eq!((&middle["frame_time"], &middle["receive_rate"]), (&json!(16), &json!(40)));
+    assert_eq!((&middle["history"], &middle["acks"]), (&json!([0, 0]), &json!([])));
+
+    let piece = bunch(0, None, false, Some(INITIAL)).bit(true).data(1_024, &hello());
+    let new = talk("unreal5", &[("net_version", "36")]).good(FromClient, &packet(1, &piece));
+    assert_eq!(new.messages[0].name, "Hello");
+}
+
+#[test]
+fn encrypted_data_is_opaque_even_if_it_happens_to_parse() {
+    let (mut talk, mut random) = (talk("unreal5", &[]), fastrand::Rng::with_seed(3));
+    talk.good(FromServer, &handshake(0, 4, 3, 8));
+    assert_eq!(talk.good(FromServer, &packet(9_000, &bits())).kind, "opaque");
+    for _ in 0..20_000 {
+        let noise: Vec<u8> = (0..random.usize(8..40)).map(|_| random.u8(..)).collect();
+        let decoded = talk.good(FromClient, &bits().int(6, 4).bytes(&noise).int(2, 3).plain());
+        assert_eq!((&*decoded.kind, decoded.signals.sequence), ("opaque", None));
+    }
+    // The cookie's packet id shows that data is plain, and from then on nonsense is an error.
+    let nonsense = bits().int(6, 4).int(40, 15).bit(true).end();
+    assert_eq!(talk.good(FromServer, &packet(100, &bits())).kind, "data");
+    assert_eq!(talk.fault(FromClient, &nonsense), "`history` at byte 0: more than 8 words");
+    // Only the server can switch encryption on.
+    talk.good(FromClient, &control(200, &bits().int(8, 21)));
+    talk.fault(FromClient, &nonsense);
+    talk.good(FromServer, &control(101, &bits().int(8, 21)));
+    assert_eq!(talk.good(FromClient, &nonsense).kind, "opaque");
+}
+
+#[test]
+fn damage_gives_errors_and_no_panic() {
+    let mut packets: Vec<_> = (0..4).map(|step| (sender(step), handshake(0, 4, step, 10))).collect();
+    packets.push((FromClient, control(200, &hello())));
+    packets.extend(pieces().into_iter().map(|piece| (FromClient, piece)));
+    packets.push((FromServer, exports()));
+    survives_damage("unreal5", &[], &packets);
+    survives_damage("unreal4", &[("net_version", "2"), ("handshake_version", "0")], &packets);
+}
