@@ -1,6 +1,8 @@
 //! The decoders against packets and captures that are kept outside this repository.
 //! `interop/wire FOLDER` runs it.
 
+mod unreal;
+
 use std::path::PathBuf;
 
 use bytes::Bytes;

@@ -28,7 +28,9 @@ fn settings(vector: &Vector) -> Vec<(&str, String)> {
         let (key, value) = match &**key {
             "max_packet_bytes" => ("max_packet", value.clone()),
             "killing_floor_wave_fields" => ("waves", value.clone()),
-            "session_and_client_id" => ("handshake_version", json!(if value == true { 4 } else { 0 })),
+            "session_and_client_id" => {
+                ("handshake_version", json!(if value == true { 4 } else { 0 }))
+            }
             "partial_flag_bits" => ("net_version", json!(if value == 3 { 36 } else { 30 })),
             // The decoder's name settles the first, and the packets show the others.
             "control" | "versioned_handshake" | "hello_has_features" => continue,
@@ -187,7 +189,8 @@ fn auto_finds_the_magic_of_the_ue5_capture_and_verifies_each_flow() {
         .args("-T fields -e udp.srcport -e udp.dstport -e udp.payload -r".split(' '))
         .arg(folder().join("captures/public/ue5-epicgames.pcapng"))
         .output();
-    let (selection, mut flows, mut kinds) = (Selection::new(Vec::new(), true), HashMap::new(), vec![]);
+    let (selection, mut flows, mut kinds) =
+        (Selection::new(Vec::new(), true), HashMap::new(), vec![]);
     for line in String::from_utf8(output.unwrap().stdout).unwrap().lines() {
         let [source, destination, hex] = line.split('\t').collect::<Vec<_>>()[..] else { panic!() };
         let (from, client) = match source {

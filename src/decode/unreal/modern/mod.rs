@@ -165,7 +165,7 @@ impl Connection {
         let handshake = Handshake::read(from, self.prefix, reader)?;
         if let (Step::Ack, &[a, b, c, d, ..]) = (handshake.step, &handshake.cookie[..]) {
             // The server acks only the echo of the cookie that it sent to this address.
-            out.signals.verified = true;
+            (out.signals.verified, self.is_prefix_sure) = (true, true);
             // Each side takes its first packet id from the cookie.
             for (side, seed) in [(FromServer, [a, b]), (FromClient, [c, d])] {
                 let first = u64::from(u16::from_le_bytes(seed)) % PACKET_IDS;

@@ -96,7 +96,8 @@ fn only_the_answer_to_a_real_challenge_verifies() {
     let verifies = |from, challenge: i32, response: i32| {
         let mut talk = talk("unreal1", &[]);
         talk.good(from, &say(1, &format!("CHALLENGE VER=469 CHALLENGE={challenge} STATS=0")));
-        let login = say(2, &format!("LOGIN RESPONSE={response} URL=Index.unr?LAN?name=Anon?team=1"));
+        let login =
+            say(2, &format!("LOGIN RESPONSE={response} URL=Index.unr?LAN?name=Anon?team=1"));
         let signals = talk.good(FromClient, &login).signals;
         assert_eq!(signals.player.unwrap(), "Anon");
         signals.verified || talk.good(FromServer, &say(2, "WELCOME LEVEL=x")).signals.verified
@@ -142,7 +143,8 @@ fn the_third_generation_has_text_or_binary_control() {
         ("prefix_bytes", "3"),
     ];
     let (mut talk, start) = (talk("unreal3", &settings), bits().bytes(b"abc").int(14, 0));
-    let login = bits().int(8, 4).int(32, 80_000).int(8, 5).string("0").string("?Name=Bo").int(64, 7);
+    let login =
+        bits().int(8, 4).int(32, 80_000).int(8, 5).string("0").string("?Name=Bo").int(64, 7);
     let decoded = talk.good(FromClient, &start.clone().opening().data(2_048, &login).end());
     assert_eq!(json!(decoded.messages[0]), json!({"name": "Netspeed", "fields": {"rate": 80_000}}));
     assert_eq!(decoded.signals.player.unwrap(), "Bo");

@@ -71,7 +71,8 @@ impl Bits {
     }
 
     fn plain(&self) -> Bytes {
-        let byte = |bits: &[bool]| bits.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit));
+        let byte =
+            |bits: &[bool]| bits.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit));
         self.0.chunks(8).map(byte).collect()
     }
 
@@ -158,7 +159,8 @@ fn numbers_and_strings_read_as_the_engine_writes_them() {
         let mut reader = Reader::new(&data);
         assert_eq!((reader.bounded("n", limit), reader.bit_position()), (Ok(value), width));
     }
-    let data = Bytes::from_static(b"\x4e\x02\x90\xff\x02\x82\x36\x04\0\0\x02\xe9!\x7f\xff\xff\xff\x7f");
+    let data =
+        Bytes::from_static(b"\x4e\x02\x90\xff\x02\x82\x36\x04\0\0\x02\xe9!\x7f\xff\xff\xff\x7f");
     let mut reader = Reader::new(&data);
     assert_eq!((reader.compact("n"), reader.compact("n")), (Ok(142), Ok(-16)));
     assert_eq!(reader.packed("n"), Ok(255));

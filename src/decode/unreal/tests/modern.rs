@@ -58,7 +58,10 @@ fn login() -> Bits {
 /// The login in three reliable pieces, whose numbers wrap.
 fn pieces() -> Vec<Bytes> {
     let piece = |((data, sequence), marks): ((&[bool], u64), u64)| {
-        packet(sequence, &bunch(0, Some(sequence), false, Some(marks)).data(1_024, &Bits(data.into())))
+        packet(
+            sequence,
+            &bunch(0, Some(sequence), false, Some(marks)).data(1_024, &Bits(data.into())),
+        )
     };
     login().0.chunks(104).zip([1_023, 0, 1]).zip([INITIAL, 0, FINAL]).map(piece).collect()
 }
@@ -103,7 +106,8 @@ fn a_client_cannot_ack_its_own_handshake() {
 
 #[test]
 fn the_first_handshake_has_no_version() {
-    let (mut talk, step) = (talk("unreal4", &[]), |step| bits().int(2, 1).then(&secret(step)).end());
+    let (mut talk, step) =
+        (talk("unreal4", &[]), |step| bits().int(2, 1).then(&secret(step)).end());
     assert_eq!((step(0).len(), claims(&step(0))), (29, vec!["unreal4 client".to_owned()]));
     let verified = [0, 1, 2, 3].map(|it| talk.good(sender(it), &step(it)).signals.verified);
     assert_eq!(verified, [false, false, false, true]);
@@ -111,6 +115,15 @@ fn the_first_handshake_has_no_version() {
     assert_eq!(talk.good(FromClient, &restart).messages[0].name, "HandshakeRestartResponse");
     let single = bits().int(3, 0b101).int(32, (-1.0_f32).to_bits().into()).bytes(COOKIE).end();
     assert!(talk.good(FromServer, &single).signals.verified);
+}
+
+#[test]
+fn after_the_ack_a_client_cannot_move_the_prefix_to_hide_its_messages() {
+    let mut talk = talk("unreal5", &[]);
+    // Of a version too new for its prefix to be found, so the default stands.
+    assert!(talk.good(FromServer, &handshake(0, 5, 3, 8)).signals.verified);
+    talk.any(FromClient, &handshake(9, 4, 0, 8));
+    assert_eq!(talk.good(FromClient, &control(200, &hello())).messages[0].name, "Hello");
 }
 
 #[test]
@@ -151,7 +164,8 @@ fn unreliable_pieces_join_only_without_a_gap_and_within_the_bound() {
         let (mut talk, mut last) = (plain(), Json::Null);
         for (index, &id) in ids.iter().enumerate() {
             let marks = u64::from(index == 0) * INITIAL + u64::from(index + 1 == ids.len()) * FINAL;
-            let piece = bunch(4, None, false, Some(marks)).data(1_024, &bits().bytes(&vec![1; size]));
+            let piece =
+                bunch(4, None, false, Some(marks)).data(1_024, &bits().bytes(&vec![1; size]));
             last = talk.json(FromServer, &packet(id, &piece));
         }
         last["bunches"][0]["joined_bits"].as_u64()
@@ -220,7 +234,8 @@ fn encrypted_data_is_opaque_even_if_it_happens_to_parse() {
 
 #[test]
 fn damage_gives_errors_and_no_panic() {
-    let mut packets: Vec<_> = (0..4).map(|step| (sender(step), handshake(0, 4, step, 10))).collect();
+    let mut packets: Vec<_> =
+        (0..4).map(|step| (sender(step), handshake(0, 4, step, 10))).collect();
     packets.push((FromClient, control(200, &hello())));
     packets.extend(pieces().into_iter().map(|piece| (FromClient, piece)));
     packets.push((FromServer, exports()));

@@ -3,9 +3,11 @@
 use super::*;
 
 const STATUS: Bytes = Bytes::from_static(b"\\ver\\1\\map\\\\ver\\\xe9\\queryid\\20.3\\final\\");
-const UT3_QUERY: Bytes = Bytes::from_static(b"\xfe\xfd\0\0\0\0\x07\xff\xff\xff\xfe\xff\xff\xff\x01");
+const UT3_QUERY: Bytes =
+    Bytes::from_static(b"\xfe\xfd\0\0\0\0\x07\xff\xff\xff\xfe\xff\xff\xff\x01");
 const UT3_CHALLENGE: Bytes = Bytes::from_static(b"\x09\0\0\0\x07-2\0");
-const UT3_STATUS: Bytes = Bytes::from_static(b"\0\0\0\0\x07splitnum\0\x80\0map\0Deck\0\0\x01player_\0");
+const UT3_STATUS: Bytes =
+    Bytes::from_static(b"\0\0\0\0\x07splitnum\0\x80\0map\0Deck\0\0\x01player_\0");
 
 fn info(waves: &[u8]) -> Bytes {
     let start = bits().int(40, 0x80).int(32, 0).int(8, 0).int(32, 7_777).int(32, 0);
