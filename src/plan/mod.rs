@@ -70,7 +70,7 @@ impl Route {
         let load = || Scripts::load(&self.scripts, self.on_script_error, metrics, &commons.scripts);
         let scripts = (!self.scripts.is_empty()).then(load).transpose()?;
         if let (Some(scripts), None) = (&scripts, &self.decoders) {
-            scripts.check_need_no_decoder()?;
+            scripts.check_without_decoder()?;
         }
         Ok(Programs {
             scripts,

@@ -95,7 +95,7 @@ impl Contents {
         if self.draft.replaced {
             return Err(Error::runtime(format!("message:{method} cannot follow packet:replace")));
         }
-        // Copying, encoding and decoding together take less time than making the tables would.
+        // For copying, encoding and decoding, which make nothing in Lua.
         budget.charge(tables::outline_cost(self.current()) / 2)?;
         Ok(self.current().clone())
     }

@@ -120,9 +120,9 @@ impl Scripts {
         Ok(Rc::new(Self { programs, on_error, call, senders, last_key: Cell::new(0), sandbox }))
     }
 
-    /// For a route that has no decoder.
-    pub fn check_need_no_decoder(&self) -> Result<(), LoadError> {
-        self.programs.iter().try_for_each(Program::check_needs_no_decoder)
+    /// Fails if a script needs a decoder, for a route that has none.
+    pub fn check_without_decoder(&self) -> Result<(), LoadError> {
+        self.programs.iter().try_for_each(Program::check_without_decoder)
     }
 
     pub fn ticks(&self) -> bool {

@@ -106,8 +106,8 @@ impl Program {
         })
     }
 
-    /// For a route that has no decoder.
-    pub fn check_needs_no_decoder(&self) -> Result<(), LoadError> {
+    /// Fails if the script needs a decoder.
+    pub fn check_without_decoder(&self) -> Result<(), LoadError> {
         let Some(hook) = &self.on_message else { return Ok(()) };
         let text = "`on_message` would never run; give the route a `decoder`";
         Err(LoadError { file: self.name.clone(), failure: Failure::new(hook.place.clone(), text) })
