@@ -1,6 +1,7 @@
 //! The manual is true: its Lua runs, its configs pass `check`, and its links lead somewhere.
 //!
-//! A Lua block whose first line is `-- NAME.lua` has that name for the page's other blocks.
+//! A Lua block whose first line is `-- NAME.lua` has that name for the page's other blocks. A YAML
+//! block with the key `protocol` is a schema, and `# NAME.yaml` names it likewise.
 
 mod support;
 
@@ -91,7 +92,7 @@ fn every_config_passes_check() {
                 &parsed.unwrap_or_else(|why| panic!("{}: {why}", page.place(block))),
                 &folder,
             );
-            folder.write("config.yaml", &block.text);
+            folder.write("config.yaml", &block.config());
             let mut check = tollbridge(&folder, &["check", "config.yaml"]);
             let variables = block.text.split("${").skip(1).filter_map(|rest| rest.split_once('}'));
             for (name, _) in variables.filter(|(name, _)| !name.contains(":-")) {
@@ -203,10 +204,11 @@ impl Page {
         self.blocks.iter().filter(move |block| block.language == language)
     }
 
-    /// Has each of the page's Lua blocks as a file.
+    /// Has each of the page's Lua blocks and schemas as a file.
     fn folder(&self) -> Folder {
         let folder = Folder::with(&[]);
-        for block in self.blocks_of("lua") {
+        let schemas = self.blocks_of("yaml").filter(|block| block.is_schema());
+        for block in self.blocks_of("lua").chain(schemas) {
             assert!(
                 !folder.path().join(block.file()).exists(),
                 "{}: name taken",
@@ -227,12 +229,26 @@ impl Block {
         self.text.lines().any(|line| line.starts_with("test("))
     }
 
+    fn is_schema(&self) -> bool {
+        self.language == "yaml" && self.text.lines().any(|line| line.starts_with("protocol:"))
+    }
+
+    /// The block itself, or for a schema a config that uses it.
+    fn config(&self) -> String {
+        let ends = "listen: 'udp://:7777', upstream: 'udp://game:7777'";
+        match self.is_schema() {
+            true => format!("routes: {{game: {{{ends}, decoder: {}}}}}", self.file()),
+            false => self.text.clone(),
+        }
+    }
+
     fn file(&self) -> String {
-        let comment = self.text.lines().next().and_then(|line| line.strip_prefix("-- "));
+        let (mark, ending) = if self.is_schema() { ("# ", ".yaml") } else { ("-- ", ".lua") };
+        let comment = self.text.lines().next().and_then(|line| line.strip_prefix(mark));
         let unnamed =
-            || format!("line{}{}.lua", self.line, if self.is_test() { "_test" } else { "" });
+            || format!("line{}{}{ending}", self.line, if self.is_test() { "_test" } else { "" });
         comment
-            .filter(|it| it.ends_with(".lua") && !it.contains(' '))
+            .filter(|it| it.ends_with(ending) && !it.contains(' '))
             .map_or_else(unnamed, Into::into)
     }
 }

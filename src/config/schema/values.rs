@@ -19,7 +19,7 @@ pub fn protocol(text: &str) -> Result<Name, Fault> {
     Ok(text.into())
 }
 
-/// One that Lua can write after a dot, and that no number looks like.
+/// A plain word, which no number looks like.
 pub fn name(text: &str) -> Result<Name, Fault> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if !is_plain || text.len() > MAX_NAME || !text.starts_with(|it: char| !it.is_ascii_digit()) {

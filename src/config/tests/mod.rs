@@ -5,6 +5,7 @@ mod access;
 mod decoders;
 mod files;
 mod refused;
+mod schemas;
 mod secrecy;
 
 use std::path::Path;

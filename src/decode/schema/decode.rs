@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::bits::{Input, widen};
 use super::{BODY, MAX_VALUES, SEQ, UNKNOWN, check_range, holds, path, too_many_values};
 use super::{Endian, Field, Float, Id, Integer, Kind, Length, Messages, Role, Schema, Text};
-use crate::model::{Decoded, Direction, Fields, Malformed, Message, Name, Value};
+use crate::model::{Decoded, Direction, Fields, Malformed, Message, Name, Sequence, Value};
 
 /// Boxed, so that success is cheap to return. The field's name is filled in on the way out.
 type Result<T> = std::result::Result<T, Box<Malformed>>;
@@ -20,12 +20,14 @@ struct Walk<'a> {
     input: Input<'a>,
     slots: Vec<i128>,
     values_left: usize,
+    /// A field has taken the rest of the input, so its last few bits start no message.
+    is_closed: bool,
     out: &'a mut Decoded,
 }
 
 pub fn packet(schema: &Schema, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
     let (input, slots) = (Input::new(data, schema.bit_order), vec![0; schema.slots]);
-    let mut walk = Walk { data, input, slots, values_left: MAX_VALUES, out };
+    let mut walk = Walk { data, input, slots, values_left: MAX_VALUES, is_closed: false, out };
     walk.header(&schema.header)?;
     match schema.messages_after(&walk.slots) {
         Some(messages) if messages.repeat => {
@@ -77,10 +79,13 @@ impl<'a> Walk<'a> {
                 return Err(Malformed::new("message.id", offset, problem).into());
             }
         };
-        if outer.is_some() || !messages.repeat {
+        if let Some(outer) = outer {
+            self.finish().map_err(within(name))?;
+            (self.input, self.is_closed) = (outer, false);
+        }
+        if !messages.repeat || self.is_closed {
             self.finish().map_err(within(name))?;
         }
-        self.input = outer.unwrap_or(self.input);
         self.out.messages.push(message);
         if layout.is_some_and(|layout| layout.from == Some(from.reverse())) {
             let problem = format!("only the {} may send it", from.reverse().sender());
@@ -157,7 +162,7 @@ impl<'a> Walk<'a> {
     }
 
     fn array(&mut self, field: &Field, count: Length) -> Result<Value> {
-        let count = if count == Length::Rest { None } else { Some(self.length(count)?) };
+        let count = Some(self.length(count)?).filter(|_| count != Length::Rest);
         let mut items = Vec::with_capacity(count.unwrap_or(0).min(TRUSTED_COUNT));
         while count.map_or(self.input.bytes_left() > 0, |count| items.len() < count) {
             self.spend(1)?;
@@ -241,7 +246,10 @@ impl<'a> Walk<'a> {
             Length::Fixed(length) => length,
             Length::Prefix(integer) => size(self.integer(integer)?),
             Length::Field(slot) => size(self.slots[slot]),
-            Length::Rest => self.input.bytes_left(),
+            Length::Rest => {
+                self.is_closed = true;
+                self.input.bytes_left()
+            }
         })
     }
 
@@ -254,7 +262,9 @@ impl<'a> Walk<'a> {
         };
         match (role, kind) {
             (Role::Seq, Kind::Integer(_, range)) => {
-                self.out.count(number, (range.end() + 1) as u64)
+                let modulus = (range.end() + 1) as u64;
+                self.out.seq.get_or_insert(number);
+                self.out.signals.sequence.get_or_insert(Sequence { number, modulus });
             }
             (Role::Seq, _) => {}
             (Role::Ack, _) => {

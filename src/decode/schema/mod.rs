@@ -212,6 +212,10 @@ impl Decoder for Arc<Schema> {
         data: &Bytes,
         out: &mut Decoded,
     ) -> Result<(), Malformed> {
-        decode::packet(self, from, data, out).map_err(|malformed| *malformed)
+        decode::packet(self, from, data, out).map_err(|malformed| {
+            // A message that is refused gets no echo, and is none.
+            (out.signals.ping, out.signals.pong) = (None, None);
+            *malformed
+        })
     }
 }

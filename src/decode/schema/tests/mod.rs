@@ -1,6 +1,9 @@
 //! Schemas as their users meet them: YAML and bytes in, and values or an error out.
 
+mod decoding;
+mod encoding;
 mod examples;
+mod properties;
 
 use std::path::Path;
 
@@ -12,6 +15,12 @@ use crate::model::Message;
 
 fn schema(text: &str) -> Arc<Schema> {
     Arc::new(Schema::parse(text, Path::new("s.yaml")).unwrap_or_else(|why| panic!("{why}\n{text}")))
+}
+
+/// One with a single message, `M`, that has these fields and no id.
+fn of_fields(fields: &str) -> Arc<Schema> {
+    let types = "types: {pair: [a: u4, b: {type: u4, max: 9}]}";
+    schema(&format!("protocol: p\n{types}\nmessages: {{M: {{fields: [{fields}]}}}}"))
 }
 
 /// Spaces are for the reader.
