@@ -11,14 +11,20 @@ macro_rules! library {
     };
 }
 
-const LIBRARY: [(&str, &str); 7] = library![
+const LIBRARY: [(&str, &str); 13] = library![
     "anti_open_relay",
     "block_pattern",
+    "drop_duplicates",
     "max_size",
     "password",
+    "query_cache",
     "rate_limit",
     "reflection_guard",
-    "token_router"
+    "rpc_guard",
+    "session_time",
+    "speed_check",
+    "token_router",
+    "unreal_guard"
 ];
 
 /// Nothing if `file` is an ordinary path.

@@ -1,0 +1,258 @@
+-- Answers server queries from a short-lived cache, so that a flood of them stops at the proxy.
+-- It needs the decoder `a2s`, `quake3` or `gamespy`, and leaves UT3's binary queries alone.
+--
+-- params:
+--   seconds                    how long a reply is kept, at most (default 2)
+--   misses_per_second          queries of one kind that may reach one server (default 20)
+--   queries_per_second_per_ip  Quake 3 and GameSpy queries from one UDP address, or one IPv6 /64,
+--                              with a burst of four seconds' worth (default 5)
+--
+-- An A2S client gets nothing larger than its query until it has returned the proxy's challenge, so
+-- one too old to expect a challenge to A2S_INFO gets no answer. The proxy meets the server's own
+-- challenge. Quake 3 and GameSpy have nothing that proves an address: their replies still amplify
+-- a forged query, and `queries_per_second_per_ip` only bounds how often.
+--
+-- Only replies that are the same for everyone are kept: not GameSpy's `\echo\` or `\secure\`, nor
+-- Quake 3's echo of the asker's challenge, nor compressed A2S replies, which cannot be told from a
+-- game's traffic. Each worker keeps up to 8 MiB. The script has to see both directions, so give it
+-- no `from` or `messages`, and list it last: later scripts do not see what it answers.
+--
+-- Drops as `query_cached` or `query_challenge` what it answers, and as `query_flood` what it
+-- refuses.
+
+local settings = { seconds = 2, misses_per_second = 20, queries_per_second_per_ip = 5 }
+for name, value in pairs(params) do
+  assert(settings[name], "unknown param `" .. name .. "`; "
+    .. "there are `seconds`, `misses_per_second` and `queries_per_second_per_ip`")
+  assert(math.type(value) and value > 0 and value <= 1e6,
+    "`" .. name .. "` must be a number above 0, and at most 1000000")
+  settings[name] = value
+end
+
+local MOST_BYTES, MOST_PARTS, MOST_SERVERS = 8 << 20, 32, 64
+local HEADER = "\255\255\255\255"
+
+local misses = limit.new { name = "query_cache.misses", rate = settings.misses_per_second }
+local rate = settings.queries_per_second_per_ip
+local unproven = limit.new { name = "query_cache.ip", rate = rate, burst = math.max(4 * rate, 1) }
+
+-- Lists of packets: whole replies by server and query, and unfinished ones by session, server and
+-- id. All are forgotten together.
+local cache, bytes, expiry = {}, 0, -math.huge
+
+---@param packet Packet
+---@param what string|integer?
+---@return string
+local function key(packet, what)
+  return ("%s %d %s"):format(packet.server_ip, packet.server_port, what or "")
+end
+
+---@param name string
+---@param parts string[]
+---@param more string What of them has not been counted yet.
+local function keep(name, parts, more)
+  bytes = bytes + #more + 256
+  if bytes <= MOST_BYTES then cache[name] = parts end
+end
+
+---Adds a packet to its reply, and gives the reply once it is whole.
+---@param packet Packet
+---@param session Session
+---@param id string|integer
+---@param index integer From 1.
+---@param count integer? If this packet tells.
+---@return string[]?
+local function gather(packet, session, id, index, count)
+  if index < 1 or index > MOST_PARTS or bytes > MOST_BYTES then return end
+  local name = session.id .. " " .. key(packet, id)
+  local parts = cache[name] or {}
+  parts[index], parts.count = packet.data, count or parts.count
+  keep(name, parts, packet.data)
+  for position = 1, parts.count or MOST_PARTS + 1 do
+    if not parts[position] then return end
+  end
+  cache[name] = nil
+  return table.move(parts, 1, parts.count, 1, {})
+end
+
+---What the session is waiting for from this packet's server.
+---@param packet Packet
+---@param state table
+---@return table
+local function awaited(packet, state)
+  local server = key(packet)
+  if state.servers and state.servers[server] then return state.servers[server] end
+  if not state.servers or state.count >= MOST_SERVERS then
+    state.servers, state.count, state.forgot_at = {}, 0, clock.now()
+  end
+  state.servers[server], state.count = { asked_at = state.forgot_at }, state.count + 1
+  return state.servers[server]
+end
+
+---Answers a query or refuses it, unless it is for the server to answer.
+---@param packet Packet
+---@param session Session
+---@param query string
+---@param fit? fun(part: string): string Makes a cached packet this client's own.
+---@return boolean passes
+local function ask(packet, session, query, fit)
+  local parts = cache[key(packet, query)]
+  if not parts and misses:take(key(packet, query)) then return true end
+  for _, part in ipairs(parts or {}) do session:send_to_client(fit and fit(part) or part) end
+  packet:drop(parts and "query_cached" or "query_flood")
+  return false
+end
+
+---@param session Session
+---@return boolean
+local function is_flooding(session)
+  return session.transport == "udp" and not unproven:take(net.key(session.ip))
+end
+
+---@type table<string, table<string, fun(packet: Packet, session: Session, decoded: Decoded)>>
+local protocols = { a2s = {}, quake3 = {}, gamespy = {} }
+
+-- A2S
+
+local A2S_REPLIES = { T = "info", U = "players", V = "rules" }
+local own_secret = crypto.to_hex(crypto.random(16))
+
+---Every worker gives the same, since the first to need a secret shares its own.
+---@param session Session
+---@param minutes_ago integer
+---@return string
+local function challenge_for(session, minutes_ago)
+  local secret = store.get("query_cache secret")
+  if not secret then store.set("query_cache secret", own_secret, 86400) end
+  local minute = clock.unix() // 60 - minutes_ago
+  return crypto.hmac_sha256(secret or own_secret, session.ip .. " " .. minute):sub(1, 4)
+end
+
+function protocols.a2s.client(packet, session, decoded)
+  local letter = packet.data:match("^\255\255\255\255([TUV])")
+  if not letter then return end
+  local message = decoded.messages[1]
+  local given, due = message and message.fields.challenge or "", challenge_for(session, 0)
+  if not (crypto.equal(given, due) or crypto.equal(given, challenge_for(session, 1))) then
+    if message then session:send_to_client(HEADER .. "A" .. due) end
+    return packet:drop("query_challenge")
+  end
+  if not ask(packet, session, A2S_REPLIES[letter]) then return end
+  local request = HEADER .. (letter == "T" and "TSource Engine Query\0" or letter)
+  awaited(packet, session.state)[A2S_REPLIES[letter]] = { request = request }
+  packet:replace(letter == "T" and request or request .. HEADER)
+end
+
+function protocols.a2s.server(packet, session, decoded)
+  local messages = decoded.messages
+  local waits, first, last = awaited(packet, session.state), messages[1], messages[#messages]
+  if not (first and (waits.info or waits.players or waits.rules)) then return end
+  -- A longer challenge is for a player who is connecting.
+  if first.name == "challenge" and packet.len == 9 then
+    for _, name in pairs(A2S_REPLIES) do
+      local wait = waits[name]
+      if wait and wait.request then
+        session:send_to_server(wait.request .. first.fields.challenge)
+        wait.request = nil
+      end
+    end
+    return packet:drop("query_challenge")
+  end
+  local parts = { packet.data } ---@type string[]?
+  if first.name == "fragment" then
+    parts = gather(packet, session, first.fields.id, first.fields.index + 1, first.fields.count)
+  end
+  if not (parts and waits[last.name]) then return end
+  waits[last.name] = nil
+  keep(key(packet, last.name), parts, packet.data)
+end
+
+-- Quake 3
+
+local QUAKE3_REPLIES = { getstatus = "statusResponse", getinfo = "infoResponse" }
+
+function protocols.quake3.client(packet, session, decoded)
+  local message = decoded.messages[1]
+  local query = message and QUAKE3_REPLIES[message.name]
+  if not query then return end
+  if is_flooding(session) then return packet:drop("query_flood") end
+  local challenge = message.fields.challenge or ""
+  -- Servers differ in what they make of these, and a long one can crowd other keys out.
+  if #challenge > 64 or challenge:find('[^!-~]') or challenge:find('[\\;"%%]') then
+    ask(packet, session, "other")
+    return
+  end
+  local echo = challenge == "" and "" or "\\challenge\\" .. challenge
+  local function fit(part) return HEADER .. query .. "\n" .. echo .. part end
+  if ask(packet, session, query, fit) then awaited(packet, session.state)[query] = challenge end
+end
+
+function protocols.quake3.server(packet, session)
+  local name, info, rest = packet.data:match("^\255\255\255\255(%a+Response)\n(\\[^\n]*)()")
+  local waits = name and awaited(packet, session.state)
+  if not (waits and waits[name]) then return end
+  local echoed = ""
+  info = info:gsub("\\([^\\]*)\\([^\\]*)", function(field, value)
+    if field ~= "challenge" then return end
+    echoed = value
+    return ""
+  end)
+  if echoed ~= waits[name] then return end
+  waits[name] = nil
+  keep(key(packet, name), { info .. packet.data:sub(rest) }, packet.data)
+end
+
+-- GameSpy
+
+local GAMESPY_QUERIES = { basic = true, info = true, rules = true, players = true, status = true }
+-- After so many seconds, no reply to an earlier query is taken to be on its way.
+local QUIET = 2
+
+function protocols.gamespy.client(packet, session)
+  if is_flooding(session) then return packet:drop("query_flood") end
+  -- A reply does not name its query, so it is kept only if it can answer no other.
+  local waits, word = awaited(packet, session.state), packet.data:match("^\\(%l+)\\?$")
+  local query = GAMESPY_QUERIES[word] and "\\" .. word
+  local is_alone = clock.now() - waits.asked_at >= QUIET
+  if not (query and (is_alone or cache[key(packet, query)])) then query = nil end
+  if not ask(packet, session, query or "other") then return end
+  waits.query, waits.asked_at = query, clock.now()
+end
+
+function protocols.gamespy.server(packet, session, decoded)
+  local waits, part = awaited(packet, session.state), decoded.part
+  -- Without numbers there is no telling whether a part is missing.
+  if not (waits.query and part) then return end
+  local parts = gather(packet, session, decoded.query_id, part, decoded.final and part or nil)
+  if not parts then return end
+  keep(key(packet, waits.query), parts, packet.data)
+  waits.query = nil
+end
+
+local has_warned = false
+
+---@param session Session
+function on_connect(session)
+  session.state.servers, session.state.count, session.state.forgot_at = {}, 0, -math.huge
+end
+
+---@param packet Packet
+---@param session Session
+function on_packet(packet, session)
+  -- Most of a game's own packets end here, before a table is made of them.
+  local is_text = packet:byte(1) == ("\\"):byte()
+  if not (is_text or packet.data:find("^[\254\255]\255\255\255")) then return end
+  local decoded = packet.decoded
+  local protocol = decoded and protocols[decoded.protocol]
+  if not protocol and not has_warned then
+    has_warned = true
+    log.warn("a packet like a query passed: it was not decoded as `a2s`, `quake3` or `gamespy`")
+  end
+  if not (protocol and packet.server_ip) then return end
+  if is_text ~= (protocol == protocols.gamespy) then return end
+  if clock.now() >= expiry then cache, bytes, expiry = {}, 0, clock.now() + settings.seconds end
+  protocol[packet.from](packet, session, decoded)
+end
+
+---With this hook, a route that has no decoder is refused.
+function on_message() end -- luacheck: globals on_message
