@@ -50,10 +50,10 @@ fn assert_passes(files: &[(&str, &str)], count: usize) {
 }
 
 #[test]
-fn the_library_and_the_example_configs_pass_their_tests() {
-    let [scripts, config] =
-        ["scripts", "config"].map(|it| format!("{}/{it}", env!("CARGO_MANIFEST_DIR")));
-    let exit = finish(&mut tollbridge(&Folder::with(&[]), &["test", &scripts, &config]));
+fn the_library_the_example_configs_and_the_link_figures_pass_their_tests() {
+    let [scripts, config, links] =
+        ["scripts", "config", "tests/lua"].map(|it| format!("{}/{it}", env!("CARGO_MANIFEST_DIR")));
+    let exit = finish(&mut tollbridge(&Folder::with(&[]), &["test", &scripts, &config, &links]));
     assert_eq!(exit.code, 0, "{}{}", exit.stdout, exit.stderr);
 }
 

@@ -2,7 +2,9 @@
 
 mod actions;
 mod bans;
+mod handshakes;
 mod keys;
+mod links;
 mod messages;
 mod reload;
 mod routing;

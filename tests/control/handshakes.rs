@@ -1,0 +1,66 @@
+//! What built-in decoders tell the proxy about a live session.
+
+use crate::support::Transport::{Udp, Ws};
+use crate::support::*;
+
+/// A UT99 packet with one reliable line on the control channel, which the first opens.
+fn control_line(number: u64, text: &str) -> Vec<u8> {
+    let length = text.len() as u64 + 1;
+    assert!(length < 64, "a longer string takes a second byte of length");
+    let opening: &[_] = if number == 0 { &[(1, 1), (1, 1), (0, 1)] } else { &[(0, 1)] };
+    let header = [(1, 1), (0, 10), (number + 1, 10), (1, 3), ((length + 1) * 8, 12), (length, 8)];
+    let characters: Vec<_> = text.bytes().chain([0]).map(|byte| (byte.into(), 8)).collect();
+    let fields = [&[(number, 14), (0, 1)], opening, &header, &characters, &[(1, 1)]].concat();
+    let bits: Vec<_> = fields
+        .iter()
+        .flat_map(|&(value, width)| (0..width).map(move |bit| value >> bit & 1))
+        .collect();
+    bits.chunks(8).map(|byte| byte.iter().rfold(0, |high, &low| high << 1 | low as u8)).collect()
+}
+
+#[test]
+fn a_ut99_login_names_the_session_and_is_counted_and_arrives_unchanged() {
+    each(["unreal1", "auto"], |decoder| {
+        let server = Server::manual(Udp);
+        let proxy = Proxy::between(Ws, &server, &format!("decoder: {decoder}"));
+        let hello = control_line(0, "HELLO REV=101 MINVER=432 VER=469");
+        let login = control_line(1, "LOGIN RESPONSE=1 URL=Index.unr?Name=Ada\x1b?team=1");
+        let mut client = proxy.client();
+        client.send(&hello);
+        client.send(&login);
+        let mut far = server.accept();
+        far.expect(hello);
+        far.expect(login);
+        assert_eq!(proxy.metric("messages_total from=client protocol=unreal1 message=LOGIN"), 1);
+        drop(client);
+        assert_eq!(proxy.await_log("session closed")["tags"], "name=Ada_");
+    });
+}
+
+#[test]
+fn the_handshake_verifies_a_udp_client_and_time_alone_does_not() {
+    let say = |text: &str| [b"\xff\xff\xff\xff", text.as_bytes()].concat();
+    let server = Server::manual(Udp);
+    let script = "function on_tick(session) session:send_to_server('tick') end";
+    let proxy = Proxy::scripted(Udp, &server, script, "decoder: quake3\nlimits: {sessions: 2}");
+    let (mut player, mut far) = proxy.session(&server);
+    far.send(say("connectResponse 7"));
+    player.expect(say("connectResponse 7"));
+
+    // It sends for longer than verifies a client whose protocol is unknown.
+    let (mut forger, mut forgers_far) = proxy.session(&server);
+    (0..4).for_each(|_| forgers_far.expect("tick"));
+    forger.send(say("connectResponse 7"));
+    eventually("the packet has passed", || forgers_far.receive() != b"tick");
+
+    proxy.session(&server);
+    assert_eq!(proxy.await_log("evicted")["client"], forger.local().to_string());
+    far.send("still in");
+    player.expect("still in");
+}
+
+#[test]
+fn a_built_in_decoder_passes_what_it_cannot_read() {
+    let server = Server::echo(Udp);
+    Proxy::between(Ws, &server, "decoder: unreal1").client().echo([0; 3]);
+}

@@ -1,0 +1,112 @@
+//! Decoding and link quality, on live traffic.
+
+use crate::support::Transport::{Tcp, Udp, Ws};
+use crate::support::*;
+
+const SCHEMA: &str = include_str!("../lua/counted.yaml");
+
+fn counting(listen: Transport, server: &Server, more: &str) -> Proxy {
+    let more = format!("decoder: counted.yaml\n{more}");
+    Proxy::run(
+        &Proxy::config(&format!("{listen}://:0"), &server.url, &more),
+        &[("counted.yaml", SCHEMA)],
+    )
+}
+
+#[test]
+fn known_faults_show_in_the_metrics_on_the_side_that_had_them() {
+    each(Transport::ALL, |listen| {
+        let server = Server::manual(Udp);
+        let proxy = counting(listen, &server, "limits: {packets_per_second: off}");
+        let mut client = proxy.client();
+        client.send([0, 0]);
+        let mut far = server.accept();
+        far.expect([0, 0]);
+        // In each ten, one is lost, one comes twice and one comes late. The numbers wrap twice.
+        let faulty = (0..60).flat_map(|ten| [1, 2, 2, 4, 6, 5, 7, 8, 9, 10].map(|n| ten * 10 + n));
+        for number in faulty.chain(601..800) {
+            client.send([number as u8, 0]);
+            far.expect([number as u8, 0]);
+        }
+        for number in 0..300 {
+            far.send([number as u8, 0]);
+            client.expect([number as u8, 0]);
+        }
+        for name in ["lost", "reordered", "duplicate"] {
+            let sides = ["client", "server"]
+                .map(|side| proxy.metric(&format!("link_{name}_packets_total side={side}")));
+            assert_eq!(sides, [60, 0], "{name}");
+        }
+        assert_eq!(proxy.metric("messages_total protocol=counted message=Data from=client"), 800);
+    });
+}
+
+#[test]
+fn round_trips_come_from_echoes_on_udp_and_from_the_kernel_on_streams() {
+    let server = Server::manual(Udp);
+    let proxy = counting(Udp, &server, "");
+    let mut client = proxy.client();
+    client.send([0, 0]);
+    let (mut far, mut number) = (server.accept(), 0u8);
+    eventually("the client's link has a round trip", || {
+        number = number.wrapping_add(1);
+        far.send([number, 1, number]);
+        client.expect([number, 1, number]);
+        client.send([number, 2, number]);
+        proxy.metric("link_rtt_seconds_count side=client") > 0
+    });
+    assert_eq!(proxy.metric("link_rtt_seconds_count side=server"), 0);
+
+    let server = Server::echo(Tcp);
+    let script = r#"function on_packet(packet, session)
+        local client, server = session.link.client, session.link.server
+        local measured = client.rtt > 0 and server.rtt > 0 and client.jitter >= 0 and not client.duplicates
+        packet:replace(tostring(measured))
+    end"#;
+    let proxy = Proxy::scripted(Ws, &server, script, "");
+    let mut client = proxy.client();
+    client.send("?");
+    client.expect("true");
+    assert!(proxy.metric("link_rtt_seconds_count side=server") > 0);
+}
+
+#[test]
+fn malformed_decides_what_becomes_of_a_packet_that_a_schema_refuses() {
+    let server = Server::echo(Udp);
+    let (garbage, servers_only, good) = ([0, 9], [0, 1, 7], [1, 0]);
+    let proxy = counting(Ws, &server, "");
+    let mut client = proxy.client();
+    client.send(garbage);
+    client.send(servers_only);
+    client.echo(good);
+    for reason in ["malformed", "wrong_direction"] {
+        assert_eq!(proxy.metric(&format!("dropped_packets_total reason={reason}")), 1);
+    }
+    assert!(proxy.await_log("cannot decode")["error"].as_str().unwrap().contains("at byte 1"));
+
+    let proxy = counting(Ws, &server, "malformed: pass");
+    let mut client = proxy.client();
+    client.send(servers_only);
+    client.echo(garbage);
+
+    let proxy = counting(Ws, &server, "malformed: close");
+    let mut client = proxy.client();
+    client.send(garbage);
+    assert_eq!(client.close_frame(), (1008, "malformed".into()));
+}
+
+#[test]
+fn a_reload_keeps_what_an_unchanged_decoder_knows_and_takes_a_changed_schema() {
+    let server = Server::echo(Udp);
+    let proxy = counting(Ws, &server, "");
+    let mut client = proxy.client();
+    client.echo([5, 0]);
+    proxy.signal(Signal::HUP);
+    proxy.await_metric("reloads_total result=success", 1);
+    client.echo([5, 0]);
+    assert_eq!(proxy.metric("link_duplicate_packets_total side=client"), 1);
+
+    proxy.folder.write("counted.yaml", &format!("{SCHEMA}  New: {{id: 9}}\n"));
+    proxy.await_metric("reloads_total result=success", 2);
+    client.echo([6, 9]);
+}
