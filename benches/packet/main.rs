@@ -1,7 +1,9 @@
-//! What a typical filter costs for each packet, against the least that calling Lua can cost.
+//! What a packet costs in a typical filter and in each decoder.
 //!
-//! `cargo bench --bench script` fails if the filter takes more than five times an empty hook that
-//! is handed the packet.
+//! `cargo bench --bench packet` fails if the filter takes more than five times an empty hook that
+//! is handed the packet, or if a decoder takes longer than the filter.
+
+mod decoders;
 
 use std::hint::black_box;
 use std::process::ExitCode;
@@ -47,23 +49,36 @@ const PACKET: [u8; 100] = [1; 100];
 type Case = Box<dyn FnMut()>;
 
 fn main() -> ExitCode {
-    let mut cases = [
+    let lua = [
         ("empty hook, handed no new packet", through_mlua(EMPTY_HOOK, None)),
         ("empty hook, handed the packet", through_mlua(EMPTY_HOOK, Some(&PACKET))),
         ("the filter's work, without the host", through_mlua(BARE_FILTER, Some(&PACKET))),
         ("typical filter, through the host", through_the_host()),
     ];
+    let mut cases: Vec<_> = lua.into_iter().chain(decoders::cases()).collect();
     // In turns, so that whatever else the machine does slows all alike.
-    let rounds: Vec<_> =
-        (0..ROUNDS).map(|_| cases.each_mut().map(|(_, case)| nanos(case))).collect();
-    let medians = std::array::from_fn(|case| median(rounds.iter().map(|round| round[case])));
-    for ((name, _), nanos) in cases.iter().zip(medians) {
-        println!("{name:36}{nanos:6.0} ns");
+    let round = |_| cases.iter_mut().map(|(_, case)| nanos(case)).collect::<Vec<_>>();
+    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
+    let medians: Vec<_> =
+        (0..cases.len()).map(|case| median(rounds.iter().map(|round| round[case]))).collect();
+    for ((name, _), nanos) in cases.iter().zip(&medians) {
+        println!("{name:40}{nanos:6.0} ns");
     }
-    let [call, empty, _, filter] = medians;
-    println!("ratio to a hook handed no new packet{:6.2}", filter / call);
-    println!("ratio to a hook handed the packet   {:6.2} (at most {MOST_RATIO})", filter / empty);
-    if filter / empty <= MOST_RATIO { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let [call, empty, _, filter, ref decoders @ ..] = medians[..] else {
+        unreachable!("see above")
+    };
+    let slowest = decoders.iter().copied().fold(0.0, f64::max);
+    println!("filter / hook handed no new packet      {:6.2}", filter / call);
+    println!(
+        "filter / hook handed the packet         {:6.2} (at most {MOST_RATIO})",
+        filter / empty
+    );
+    println!("slowest decoder / filter                {:6.2} (below 1)", slowest / filter);
+    if filter / empty <= MOST_RATIO && slowest < filter {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 /// `Function::call`, under the host's instruction hook and memory limit. The session is a table

@@ -1,0 +1,94 @@
+//! What the fuzz targets share: turning one input into settings and a conversation.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tollbridge::decode::schema::Schema;
+use tollbridge::decode::{self, Conversation, Handle, Protocol, Selection, Settings};
+use tollbridge::model::{Decoded, Direction, Fields, Value};
+
+/// Two bytes of the input for each setting, of which zero leaves the default.
+struct Drawn<'a>(&'a [u8]);
+
+impl Settings for Drawn<'_> {
+    fn get(&mut self, _: &'static str, parse: &dyn Fn(&str) -> Result<u64, String>) -> Option<u64> {
+        let (&[kind @ 1..=u8::MAX, value], _) = self.0.split_off(..2)?.split_first_chunk()? else {
+            return None;
+        };
+        // A refusal names what would work: the words, or the ends of the range.
+        let help = parse("").err()?;
+        let named: Vec<_> = help.split([' ', '`']).filter_map(|word| parse(word).ok()).collect();
+        let number = u64::from(value) << (kind % 32);
+        parse(&number.to_string())
+            .ok()
+            .or(named.get(usize::from(value) % named.len().max(1)).copied())
+    }
+}
+
+/// Runs a built-in decoder, or `auto`. The input is 64 bytes of settings, and then packets.
+pub fn built_in(name: &str, input: &[u8]) {
+    let Some((settings, input)) = input.split_at_checked(64) else { return };
+    let named = decode::built_in(name, &mut Drawn(settings)).map(Handle::Shared);
+    assert!(named.is_some() != (name == "auto"), "no decoder is named {name}");
+    let selection = Selection::new(named.into_iter().collect(), name == "auto");
+    let mut conversation = Conversation::new(selection.clone());
+    for (from, data) in packets(input) {
+        selection.recognises(from, &data);
+        conversation.decode(from, &data).inspect(|(_, decoded)| check_outline(decoded));
+    }
+}
+
+pub fn schema(text: &str) -> Option<Arc<Schema>> {
+    Schema::parse(text, "schema.yaml".as_ref()).ok().map(Arc::new)
+}
+
+/// A packet that decodes encodes to the same bytes.
+pub fn round_trip(schema: &Arc<Schema>, input: &[u8]) {
+    for (from, data) in packets(input) {
+        let decoded = decode::decode(schema, &mut *schema.open(), from, &data);
+        check_outline(&decoded);
+        if decoded.error.is_none() {
+            assert_eq!(schema.encode(from, &decoded).as_deref(), Ok(&data[..]));
+        }
+    }
+}
+
+/// Each starts with 16 bits, lowest first: its sender in the lowest, and its length in the rest.
+fn packets(mut input: &[u8]) -> impl Iterator<Item = (Direction, Bytes)> {
+    std::iter::from_fn(move || {
+        let head = usize::from(u16::from_le_bytes(*input.split_off(..2)?.first_chunk()?));
+        let data = input.split_off(..input.len().min(head >> 1))?;
+        Some((Direction::BOTH[head & 1], Bytes::copy_from_slice(data)))
+    })
+}
+
+/// What scripts, `inspect` and the link figures rely on.
+fn check_outline(decoded: &Decoded) {
+    for key in ["protocol", "kind", "seq", "acks", "messages"] {
+        assert!(decoded.extra.get(key).is_none(), "`{key}` is there twice");
+    }
+    decoded
+        .messages
+        .iter()
+        .map(|message| &message.fields)
+        .chain([&decoded.extra])
+        .for_each(check_fields);
+    assert!(decoded.signals.sequence.is_none_or(|sequence| sequence.modulus != 1));
+}
+
+fn check_fields(fields: &Fields) {
+    let mut names = HashSet::new();
+    for (name, value) in &fields.0 {
+        assert!(names.insert(name), "`{name}` is there twice");
+        check_value(value);
+    }
+}
+
+fn check_value(value: &Value) {
+    match value {
+        Value::Map(fields) => check_fields(fields),
+        Value::List(items) => items.iter().for_each(check_value),
+        _ => {}
+    }
+}
