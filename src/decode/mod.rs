@@ -58,6 +58,10 @@ pub trait Decoder {
     /// memory are bounded by the packet's size, never by what it claims.
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded)
     -> Result<(), Malformed>;
+
+    /// The last packet, which decoded, was not forwarded. So what it carried is news to the
+    /// receiver when it is sent again, and must not be passed over as a repeat.
+    fn retract(&mut self, _from: Direction) {}
 }
 
 /// A protocol that all workers share.

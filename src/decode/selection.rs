@@ -55,6 +55,12 @@ impl Conversation {
         self.current.map(|index| &*self.selection.protocols[index])
     }
 
+    /// See [`Decoder::retract`].
+    pub fn retract(&mut self, from: Direction) {
+        let current = self.decoders.iter_mut().find(|(index, _)| Some(*index) == self.current);
+        current.into_iter().for_each(|(_, decoder)| decoder.retract(from));
+    }
+
     /// Tries the protocol of the last packet, then those that are sure of this one, then the named
     /// ones in order. If none can read it, the first that tried gives the error. Only `auto` can
     /// give nothing.

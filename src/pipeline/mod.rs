@@ -143,6 +143,11 @@ impl Pipeline {
             Verdict::Pass => self.release(from, packet, now).err().map_or(verdict, Verdict::Drop),
             refusal => refusal,
         };
+        if let (Verdict::Drop(_), Some(observer), Some(_)) =
+            (&verdict, &mut self.observer, &reading.decoded)
+        {
+            observer.retract(from);
+        }
         match verdict {
             Verdict::Pass if from == Direction::FromClient && self.seat.is_provisional() => {
                 if now - *self.first_passed.get_or_insert(now) >= PROBATION

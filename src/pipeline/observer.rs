@@ -27,6 +27,8 @@ pub struct Observer {
     decoding: Rc<Decoding>,
     links: [LinkMetrics; 2],
     flows: Vec<Flow>,
+    /// The flow of the last packet, if that decoded.
+    last: Option<usize>,
 }
 
 /// The client and one server.
@@ -53,7 +55,7 @@ struct Awaited(VecDeque<(u64, Moment)>);
 
 impl Observer {
     pub fn new(decoding: Rc<Decoding>, links: [LinkMetrics; 2]) -> Box<Self> {
-        Box::new(Self { decoding, links, flows: Vec::new() })
+        Box::new(Self { decoding, links, flows: Vec::new(), last: None })
     }
 
     pub fn can_go_on_under(&self, decoding: &Decoding) -> bool {
@@ -82,6 +84,7 @@ impl Observer {
         now: Moment,
     ) -> Reading {
         let index = self.flow_to(server);
+        self.last = None;
         let flow = &mut self.flows[index];
         flow.packets += 1;
         let mut reading =
@@ -90,6 +93,7 @@ impl Observer {
         else {
             return reading;
         };
+        self.last = Some(index);
         self.decoding.meter.count(from, decoded);
         let link = &self.links[from as usize];
         match flow.measure(from, &decoded.signals, quality, now) {
@@ -105,6 +109,11 @@ impl Observer {
             _ => {}
         }
         reading
+    }
+
+    /// The packet that was last observed is not forwarded.
+    pub fn retract(&mut self, from: Direction) {
+        self.last.take().inspect(|&index| self.flows[index].conversation.retract(from));
     }
 
     /// When there are too many, the quietest goes: a server browser's queries never displace a game.

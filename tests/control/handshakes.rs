@@ -38,6 +38,21 @@ fn a_ut99_login_names_the_session_and_is_counted_and_arrives_unchanged() {
 }
 
 #[test]
+fn a_dropped_message_is_judged_again_when_it_is_resent_and_one_that_passed_is_not() {
+    let server = Server::echo(Udp);
+    let script =
+        "function on_message(m, packet) if m.name == 'JOIN' then packet:drop('no') end end";
+    let proxy = Proxy::scripted(Ws, &server, script, "decoder: unreal1");
+    let mut client = proxy.client();
+    for _ in 0..3 {
+        client.send(control_line(1, "JOIN"));
+        client.echo(control_line(0, "HELLO"));
+    }
+    assert_eq!(proxy.metric("dropped_packets_total reason=no"), 3);
+    assert_eq!(proxy.metric("messages_total from=client message=HELLO"), 1);
+}
+
+#[test]
 fn the_handshake_verifies_a_udp_client_and_time_alone_does_not() {
     let say = |text: &str| [b"\xff\xff\xff\xff", text.as_bytes()].concat();
     let server = Server::manual(Udp);

@@ -71,6 +71,8 @@ pub struct Repeats {
     seen: [VecDeque<u64>; 2],
     /// How many of each came before the packet that is being read.
     settled: [usize; 2],
+    /// How many of each the last packet added.
+    added: [usize; 2],
 }
 
 impl Repeats {
@@ -89,14 +91,25 @@ impl Repeats {
 
     /// Ends a packet. The bunches of one that was malformed count as not yet sent.
     pub fn settle(&mut self, well_formed: bool) {
-        for (seen, settled) in self.seen.iter_mut().zip(&mut self.settled) {
+        for ((seen, settled), added) in
+            self.seen.iter_mut().zip(&mut self.settled).zip(&mut self.added)
+        {
             if !well_formed {
                 seen.truncate(*settled);
             }
+            *added = seen.len() - *settled;
             if seen.len() > REMEMBERED {
                 seen.drain(..seen.len() - REMEMBERED);
             }
             *settled = seen.len();
         }
+    }
+
+    /// The bunches of the last packet count as not yet sent after all.
+    pub fn retract(&mut self) {
+        for (settled, added) in self.settled.iter_mut().zip(self.added) {
+            *settled = settled.saturating_sub(added);
+        }
+        self.settle(false);
     }
 }

@@ -143,6 +143,10 @@ impl Protocol for Classic {
 }
 
 impl Decoder for Connection {
+    fn retract(&mut self, from: Direction) {
+        self.repeats[from as usize].retract();
+    }
+
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         let (id, reader) = self.game.packet(data)?;
         let limit = self.game.packet_id_limit;

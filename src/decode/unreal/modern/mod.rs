@@ -129,6 +129,10 @@ impl Protocol for Modern {
 }
 
 impl Decoder for Connection {
+    fn retract(&mut self, from: Direction) {
+        self.sides[from as usize].repeats.retract();
+    }
+
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         let mut reader = content(data)?;
         if !self.is_prefix_sure
@@ -138,6 +142,7 @@ impl Decoder for Connection {
         }
         out.extra = Fields::with_capacity(8);
         if self.prefix.read(&mut reader, &mut out.extra)? {
+            self.sides[from as usize].repeats.settle(true);
             return self.handshake(from, reader, out);
         }
         let prefix_fields = out.extra.0.len();
