@@ -1,6 +1,9 @@
 //! The decoders against packets and captures that are kept outside this repository.
 //! `interop/wire FOLDER` runs it.
 
+mod captures;
+mod plain;
+mod tshark;
 mod unreal;
 
 use std::path::PathBuf;
@@ -50,18 +53,8 @@ pub fn vectors() -> Vec<Vector> {
 
 #[test]
 fn no_protocol_of_the_vectors_is_left_without_a_check() {
-    let checked = [
-        "a2s",
-        "enet",
-        "quake3",
-        "raknet",
-        "stun",
-        "gamespy1",
-        "ue1",
-        "ue4",
-        "ue5",
-        "unreal2_query",
-    ];
+    let unreal = ["ue1", "ue4", "ue5", "gamespy1", "unreal2_query"];
+    let checked = [plain::PROTOCOLS.map(|(name, _)| name), unreal].concat();
     for vector in vectors() {
         assert!(checked.contains(&&*vector.protocol), "nothing checks {}", vector.name);
     }

@@ -21,7 +21,7 @@ pub struct A2s;
 
 #[derive(Default)]
 struct Replies {
-    /// What the last first piece showed.
+    /// What a first piece has shown. A server has one form, and a later piece may look like any.
     form: Option<Form>,
     pieces: Pieces<u32>,
 }
@@ -75,7 +75,7 @@ impl Decoder for Replies {
 
 impl Replies {
     fn piece(&mut self, data: &Bytes, out: &mut Decoded) -> Result<()> {
-        self.form = Form::of_first(data).or(self.form);
+        self.form = self.form.or_else(|| Form::of_first(data));
         let form = self.form.unwrap_or_else(|| Form::of_later(data));
         let mut reader = Reader::new(data);
         reader.take("header", SPLIT.len())?;
@@ -299,6 +299,14 @@ mod tests {
             talk.fault(FromServer, &second[..second.len() - 1]),
             "`value` at byte 12: the packet ends too soon, at byte 26 of the joined message"
         );
+    }
+
+    #[test]
+    fn a_later_piece_that_looks_like_a_first_does_not_change_the_form() {
+        let (mut talk, (start, rest)) = (Talk::new("a2s", &[]), PLAYERS.split_at(10));
+        talk.read(FromServer, &[&hex("feffffff 07000000 02"), start].concat());
+        let joined = talk.last(FromServer, &[&hex("feffffff 07000000 12"), rest].concat());
+        assert_eq!(joined["players"][0]["score"], -1);
     }
 
     #[test]

@@ -155,10 +155,12 @@ impl Peers {
         let Command { name, flags, channel, sequence, values, .. } = *command;
         let mut fields = command.fields();
         let is_resent = match name {
-            // Its number is the same in every connection.
             "connect" | "verify_connect" => {
                 out.kind = Name::new_static("handshake");
-                self.recent[from as usize] = Recent::default();
+                // Each connection counts from the same numbers again.
+                if from == FromServer {
+                    *self = Self { checksum: self.checksum, ..Self::default() };
+                }
                 false
             }
             "acknowledge" => {
@@ -297,6 +299,15 @@ mod tests {
             let fault = talk.fault(FromClient, &fragment(command, 5, 2));
             assert_eq!(fault, "`fragment` at byte 2: there is no piece 2 among 2");
         }
+    }
+
+    #[test]
+    fn a_new_connection_inherits_no_pieces_or_numbers() {
+        let mut talk = Talk::new("enet", &[]);
+        talk.read(FromClient, &fragment("88", 6, 1));
+        talk.read(FromServer, &connect("8000 0002", "83", ""));
+        assert_eq!(talk.last(FromClient, &fragment("88", 5, 0))["is"], "fragment");
+        assert_eq!(talk.last(FromClient, &fragment("88", 6, 1))["is"], "reliable");
     }
 
     #[test]
