@@ -82,15 +82,14 @@ impl Flows {
         if datagram.is_cut() {
             return Some(Finding::of_cut(datagram, from));
         }
-        let reopens = !is_new && from == Direction::FromClient && !flow.session.is_open();
+        let was_open = flow.session.is_open();
+        let reopens = !was_open && !is_new && from == Direction::FromClient;
         if reopens {
             flow.session = self.stage.admit(flow.client, flow.server, now);
             flow.set_alarm(ends, &mut self.alarms);
         }
         let finding = flow.relay(from, datagram.data, &self.stage, now);
-        if !flow.session.is_open() && from == Direction::FromClient
-            || matches!(finding.verdict, Verdict::Close(_))
-        {
+        if (was_open || reopens || is_new) && !flow.session.is_open() {
             self.follow_ending(ends, now);
         }
         Some(finding)
@@ -165,9 +164,8 @@ impl Flows {
     /// A session that ended by banning its address takes that address's other sessions with it.
     fn follow_ending(&mut self, ends: Ends, now: Moment) {
         let Some(Flow { session, .. }) = self.flows.peek(&ends) else { return };
-        let by_script =
-            matches!(session.refused.as_ref().or(session.closed.as_ref()), Some(Reason::Script(_)));
-        if by_script && self.stage.store().is_banned(session.info.client.ip(), now) {
+        let was_banned_before = session.refused == Some(Reason::Banned);
+        if !was_banned_before && self.stage.store().is_banned(session.info.client.ip(), now) {
             self.flows.iter_mut().for_each(|(_, flow)| flow.session.heed_dismissal(now));
         }
     }
