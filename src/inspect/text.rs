@@ -7,9 +7,9 @@ use super::{Finding, clock};
 use crate::capture::Datagram;
 use crate::model::{Decoded, Fields, Value};
 
-/// Once a packet's description is this many bytes long, no further message or field is begun.
+/// Once a packet's description is this many bytes long, no further field is begun.
 const WIDTH: usize = 100;
-/// The most fields of a message, or items of a list.
+/// The most messages of a packet, fields of a message, or items of a list.
 const ITEMS: usize = 6;
 const CHARACTERS: usize = 32;
 const PROBLEM_CHARACTERS: usize = 160;
@@ -58,15 +58,18 @@ impl Line<'_> {
         if !decoded.acks.is_empty() {
             self.put(" acks=[").each(&decoded.acks, ",", |line, &ack| line.number(ack)).put("]");
         }
-        if !decoded.messages.is_empty() {
-            self.put(" ").each(&decoded.messages, " ", |line, message| {
-                line.text(&message.name, CHARACTERS);
-                if message.fields.0.is_empty() { line } else { line.map(&message.fields) }
-            });
-        } else if !decoded.extra.0.is_empty() {
-            self.put(" ").fields(&decoded.extra);
+        // Names go on after the room for fields has run out.
+        for message in decoded.messages.iter().take(ITEMS) {
+            self.put(" ").text(&message.name, CHARACTERS);
+            if !message.fields.0.is_empty() {
+                self.map(&message.fields);
+            }
         }
-        self
+        match decoded.messages.len() {
+            0 if !decoded.extra.0.is_empty() => self.put(" ").fields(&decoded.extra),
+            ..=ITEMS => self,
+            all => self.put(" and ").number((all - ITEMS) as u64).put(" more"),
+        }
     }
 
     fn map(&mut self, fields: &Fields) -> &mut Self {
