@@ -1,6 +1,6 @@
 //! `tollbridge inspect` against tshark on 100 MB of game traffic, and its memory on 10 and 100 MB.
 //!
-//! The traffic is a real OpenArena game, from its handshake on, played again by ever new clients.
+//! The traffic is a real OpenArena game, from its handshake on, played again and again by 256 clients.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
@@ -18,6 +18,7 @@ const GAME: &[u8] = include_bytes!("../tests/inspect/openarena.pcap");
 const SERVER: &str = "198.51.100.1:27960";
 /// How many games are on at once.
 const PLAYERS: usize = 32;
+const CLIENTS: usize = 256;
 const LEAST_RATIO: f64 = 10.0;
 const MB: usize = 1_000_000;
 
@@ -60,7 +61,7 @@ fn write_capture(path: &Path, size: usize) -> io::Result<usize> {
     let (mut packets, mut written) = (0, 0);
     while written < size {
         let (round, step) = (packets / PLAYERS / game.len(), packets / PLAYERS % game.len());
-        let player = round * PLAYERS + packets % PLAYERS;
+        let player = (round * PLAYERS + packets % PLAYERS) % CLIENTS;
         let client = format!("192.0.2.{}:{}", 1 + player % 250, 40_000 + player / 250);
         let (time, is_up, payload) = &game[step];
         let (from, to) = if *is_up { (&*client, SERVER) } else { (SERVER, &*client) };

@@ -1,8 +1,6 @@
-//! A capture's timestamps, as a clock that never goes back and as dates.
+//! A capture's timestamps, as a clock that never goes back.
 
 use std::time::Duration;
-
-use time::UtcDateTime;
 
 use crate::model::{Calendar, Moment};
 
@@ -34,12 +32,4 @@ impl Clock {
         }
         self.now
     }
-}
-
-/// The last moment that RFC 3339 can write stands for any that is later.
-pub fn date(time: Duration) -> UtcDateTime {
-    let seconds = time.as_secs().try_into().ok();
-    let date = seconds.and_then(|seconds| UtcDateTime::from_unix_timestamp(seconds).ok());
-    date.and_then(|date| date.replace_nanosecond(time.subsec_nanos()).ok())
-        .unwrap_or(UtcDateTime::MAX)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -38,6 +39,7 @@ type Ends = [SocketAddr; 2];
 struct Flow {
     client: SocketAddr,
     server: SocketAddr,
+    addresses: Rc<[String; 2]>,
     /// The latest, which may have been refused or closed.
     session: Session,
     /// For the packets that the session does not decode.
@@ -70,17 +72,19 @@ impl Flows {
         self.ring_alarms(now);
 
         let ends = [source.min(destination), source.max(destination)];
-        let is_new = !self.flows.contains_key(&ends);
-        if is_new {
-            self.add(ends, datagram, now);
-        }
-        let flow = self.flows.get_mut(&ends).expect("it is there, or was just added");
+        let (flow, is_new) = match self.flows.get_mut(&ends) {
+            Some(flow) => (flow, false),
+            None => {
+                self.add(ends, datagram, now);
+                (self.flows.peek_mut(&ends).expect("it was just added"), true)
+            }
+        };
         let from =
             if source == flow.client { Direction::FromClient } else { Direction::FromServer };
         flow.heard = now;
         flow.session.heed_dismissal(now);
         if datagram.is_cut() {
-            return Some(Finding::of_cut(datagram, from));
+            return Some(flow.cut(from, datagram));
         }
         let was_open = flow.session.is_open();
         let reopens = !was_open && !is_new && from == Direction::FromClient;
@@ -121,7 +125,9 @@ impl Flows {
         };
         let (session, onlooker) =
             (self.stage.admit(client, server, now), self.stage.conversation());
-        let mut flow = Flow { client, server, session, onlooker, heard: now, alarm: now };
+        let addresses = Rc::new([client, server].map(|it| it.to_string()));
+        let mut flow =
+            Flow { client, server, addresses, session, onlooker, heard: now, alarm: now };
         flow.set_alarm(ends, &mut self.alarms);
         self.flows.insert(ends, flow);
     }
@@ -187,7 +193,7 @@ impl Flow {
         };
         let mut decoded = decoded.map(|(_, decoded)| decoded);
         let error = decoded.as_mut().and_then(|decoded| decoded.error.take());
-        Finding { from, decoded, error, verdict }
+        Finding { from, addresses: self.addresses.clone(), decoded, error, verdict }
     }
 
     fn set_alarm(&mut self, ends: Ends, alarms: &mut BTreeSet<(Moment, Ends)>) {
@@ -196,12 +202,11 @@ impl Flow {
         self.alarm = self.session.due().map_or(forgotten, |due| due.min(forgotten));
         alarms.insert((self.alarm, ends));
     }
-}
 
-impl Finding {
     /// No decoder or script sees it: either would take the part for the whole.
-    fn of_cut(datagram: &Datagram, from: Direction) -> Self {
+    fn cut(&self, from: Direction, datagram: &Datagram) -> Finding {
         let error = Malformed::new("packet", datagram.data.len(), "cut by the snapshot length");
-        Self { from, decoded: None, error: Some(error), verdict: Verdict::Pass }
+        let addresses = self.addresses.clone();
+        Finding { from, addresses, decoded: None, error: Some(error), verdict: Verdict::Pass }
     }
 }

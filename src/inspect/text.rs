@@ -1,9 +1,9 @@
 //! A packet as a line for people. Whatever came out of the packet is escaped and kept short.
 
 use std::io::Write;
-use std::net::SocketAddr;
+use std::time::Duration;
 
-use super::{Finding, clock};
+use super::Finding;
 use crate::capture::Datagram;
 use crate::model::{Decoded, Fields, Value};
 
@@ -26,14 +26,10 @@ struct Line<'a> {
 
 pub fn write(out: &mut Vec<u8>, datagram: &Datagram, finding: &Finding) {
     let mut line = Line { out, full_at: 0 };
-    let (hour, minute, second, micros) = clock::date(datagram.time).as_hms_micro();
-    line.padded(datagram.frame, 5, b' ');
-    for (mark, part) in [(" ", hour), (":", minute), (":", second)] {
-        line.put(mark).padded(part.into(), 2, b'0');
-    }
-    line.put(".").padded(micros.into(), 6, b'0');
-    line.put(" ").address(datagram.source).put(" > ").address(datagram.destination);
-    line.put(" ").put(finding.from.sender()).put(" ").padded(datagram.length as u64, 4, b' ');
+    let [source, destination] = finding.source_and_destination();
+    line.padded(datagram.frame, 5).put(" ").time_of_day(datagram.time);
+    line.put(" ").put(source).put(" > ").put(destination);
+    line.put(" ").put(finding.from.sender()).put(" ").padded(datagram.length as u64, 4);
 
     line.full_at = line.put("  ").out.len() + WIDTH;
     match &finding.decoded {
@@ -120,12 +116,15 @@ impl Line<'_> {
 
     /// At most about `most` columns of it, escapes included.
     fn text(&mut self, text: &str, most: usize) -> &mut Self {
+        if text.len() <= most && text.bytes().all(|byte| is_plain(byte.into())) {
+            return self.put(text);
+        }
         let mut columns = 0;
         for character in text.chars() {
             if columns >= most {
                 return self.put(MORE);
             }
-            if matches!(character, ' '..='~') && !matches!(character, '"' | '\\') {
+            if is_plain(character) {
                 self.out.push(character as u8);
                 columns += 1;
             } else {
@@ -142,23 +141,28 @@ impl Line<'_> {
         self.put(if bytes.len() > most { MORE } else { "" })
     }
 
-    fn address(&mut self, address: SocketAddr) -> &mut Self {
-        let SocketAddr::V4(v4) = address else { return self.formatted(format_args!("{address}")) };
-        for (octet, mark) in v4.ip().octets().into_iter().zip([".", ".", ".", ":"]) {
-            self.number(octet.into()).put(mark);
+    fn time_of_day(&mut self, time: Duration) -> &mut Self {
+        let (seconds, micros) = ((time.as_secs() % 86_400) as u32, time.subsec_micros());
+        let clock = [seconds / 3_600, seconds / 60 % 60, seconds % 60];
+        let fraction = [micros / 10_000, micros / 100 % 100, micros % 100];
+        let mut text = *b"00:00:00.000000";
+        for (at, pair) in [0, 3, 6, 9, 11, 13].into_iter().zip([clock, fraction].as_flattened()) {
+            text[at] += (pair / 10) as u8;
+            text[at + 1] += (pair % 10) as u8;
         }
-        self.number(v4.port().into())
+        self.out.extend_from_slice(&text);
+        self
     }
 
     fn number(&mut self, number: u64) -> &mut Self {
-        self.padded(number, 0, b' ')
+        self.put(itoa::Buffer::new().format(number))
     }
 
-    fn padded(&mut self, number: u64, width: usize, padding: u8) -> &mut Self {
-        let mut digits = itoa::Buffer::new();
-        let digits = digits.format(number);
-        self.out.extend(std::iter::repeat_n(padding, width.saturating_sub(digits.len())));
-        self.put(digits)
+    fn padded(&mut self, number: u64, width: u32) -> &mut Self {
+        for _ in number.max(1).ilog10() + 1..width {
+            self.out.push(b' ');
+        }
+        self.number(number)
     }
 
     fn formatted(&mut self, text: std::fmt::Arguments) -> &mut Self {
@@ -166,8 +170,13 @@ impl Line<'_> {
         self
     }
 
+    #[inline(always)]
     fn put(&mut self, text: &str) -> &mut Self {
         self.out.extend_from_slice(text.as_bytes());
         self
     }
+}
+
+fn is_plain(character: char) -> bool {
+    matches!(character, ' '..='~') && !matches!(character, '"' | '\\')
 }
