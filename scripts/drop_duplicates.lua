@@ -21,4 +21,4 @@ function on_packet(packet)
 end
 
 ---With this hook, a route that has no decoder is refused.
-function on_message() end -- luacheck: globals on_message
+function on_message() end

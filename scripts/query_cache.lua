@@ -255,4 +255,4 @@ function on_packet(packet, session)
 end
 
 ---With this hook, a route that has no decoder is refused.
-function on_message() end -- luacheck: globals on_message
+function on_message() end

@@ -90,7 +90,7 @@ end
 ---@param message Message
 ---@param packet Packet
 ---@param session Session
-function on_message(message, packet, session) -- luacheck: globals on_message
+function on_message(message, packet, session)
   local role, state = roles[message.name], session.state
   if not role or (role == "calls") ~= (packet.from == "client") then return end
   state.entities, state.count = state.entities or {}, state.count or 0

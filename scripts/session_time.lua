@@ -79,7 +79,7 @@ end
 ---@param message Message
 ---@param packet Packet
 ---@param session Session
-function on_message(message, packet, session) -- luacheck: globals on_message
+function on_message(message, packet, session)
   if packet.from == "client" and is_ahead(message.fields[settings.field], session.state) then
     message:drop("future_time")
   end

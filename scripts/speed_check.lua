@@ -125,7 +125,7 @@ end
 ---@param message Message
 ---@param packet Packet
 ---@param session Session
-function on_message(message, packet, session) -- luacheck: globals on_message
+function on_message(message, packet, session)
   local wanted = packet.from == "client" and settings.move or settings.teleport
   if message.name ~= wanted then return end
   local state, entity = session.state, message.fields[settings.entity] or "self"

@@ -71,12 +71,11 @@ local function judge_response(cookie, packet, session)
   state.counted_cookie, state.is_counted = cookie, true
 end
 
----A dropped control message would be sent again, and the decoder shows it only once. So whoever
----breaks a rule with one is closed.
+---A dropped control message would only be sent again, so whoever breaks a rule with one is closed.
 ---@param message Message
 ---@param packet Packet
 ---@param session Session
-function on_message(message, packet, session) -- luacheck: globals on_message
+function on_message(message, packet, session)
   local name, state = message.name, session.state
   if packet.from == "server" then return hear_server(message, state) end
 
@@ -113,7 +112,7 @@ function on_packet(packet, session)
   if packet.from == "client" then
     -- The engine acts on the messages that come before a fault, and the hook is not run for them.
     for _, message in ipairs(packet.error and packet.decoded.messages or {}) do
-      on_message(message, packet, session) -- luacheck: globals on_message
+      on_message(message, packet, session)
     end
     return
   end

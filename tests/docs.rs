@@ -140,7 +140,8 @@ fn drive(script: &Block, folder: &Folder) -> String {
     let chooses = script.text.contains(":connect_to(");
     let allow = r#"{ "udp://*:1-65535", "udp://10.0.0.0/8:1-65535", "udp://127.0.0.0/8:1-65535" }"#;
     let more = if chooses { format!(r#"upstream = "script", allow = {allow}"#) } else { "".into() };
-    let keys = format!("{{ scripts = {{ {:?} }}, {more} }}", script.file());
+    let decoder = if script.text.contains("on_message") { r#"decoder = "auto","# } else { "" };
+    let keys = format!("{{ scripts = {{ {:?} }}, {decoder} {more} }}", script.file());
     folder.write("driver_test.lua", &DRIVER.replace("KEYS", &keys));
     "driver_test.lua".into()
 }

@@ -50,10 +50,10 @@ fn assert_passes(files: &[(&str, &str)], count: usize) {
 }
 
 #[test]
-fn the_library_the_example_configs_and_the_link_figures_pass_their_tests() {
-    let [scripts, config, links] =
+fn every_test_that_is_written_in_lua_passes() {
+    let [scripts, config, more] =
         ["scripts", "config", "tests/lua"].map(|it| format!("{}/{it}", env!("CARGO_MANIFEST_DIR")));
-    let exit = finish(&mut tollbridge(&Folder::with(&[]), &["test", &scripts, &config, &links]));
+    let exit = finish(&mut tollbridge(&Folder::with(&[]), &["test", &scripts, &config, &more]));
     assert_eq!(exit.code, 0, "{}{}", exit.stdout, exit.stderr);
 }
 

@@ -9,7 +9,9 @@
 function decode(data, from)
   local body, sum = data:match("^([^*]*)%*(%x%x%x%x%x%x%x%x)$")
   if not body then return nil, "there is no checksum", "crc", #data end
-  if tonumber(sum, 16) ~= crypto.crc32(body) then return nil, "the checksum is wrong", "crc", #body + 1 end
+  if tonumber(sum, 16) ~= crypto.crc32(body) then
+    return nil, "the checksum is wrong", "crc", #body + 1
+  end
 
   local digits, name, rest = body:match("^(%d%d?%d?%d?%d?) (%u+)(.*)")
   local seq = digits and tonumber(digits)

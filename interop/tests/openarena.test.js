@@ -13,7 +13,13 @@ function startGame(t, program, variables, commands) {
 
 test("OpenArena enters a game through udp -> ws -> udp, past a Lua filter", async (t) => {
   const proxy = await startProxy(t, {
-    near: { listen: "udp://127.0.0.1:27961", upstream: "ws://127.0.0.1:8348" },
+    near: {
+      listen: "udp://127.0.0.1:27961",
+      upstream: "ws://127.0.0.1:8348",
+      decoder: "auto",
+      malformed: "drop",
+      scripts: ["builtin:drop_duplicates", "builtin:rate_limit"],
+    },
     far: { listen: "ws://127.0.0.1:8348", upstream: "udp://127.0.0.1:27960", scripts: [fixture("quake3.lua")] },
   });
   const unlisted = { dedicated: 1, sv_master1: '""', sv_master2: '""' };
@@ -41,6 +47,8 @@ test("OpenArena enters a game through udp -> ws -> udp, past a Lua filter", asyn
     assert.equal(await metric("sessions_total", { route }), 1);
     assert.equal(await metric("sessions_active", { route }), 1);
   }
+  assert.equal(await metric("messages_total", { protocol: "quake3", message: "connectResponse" }), 1);
+  assert.equal(await metric("link_lost_packets_total"), 0);
   assert.equal(await metric("dropped_packets_total"), 0);
   assert.equal(await metric("script_errors_total"), 0);
 });

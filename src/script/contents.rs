@@ -58,18 +58,8 @@ impl Contents {
             return Err(Error::runtime("message:set: the message has been dropped"));
         }
         let mut edited = self.copy("set", budget)?;
-        let slot = find(&mut edited.messages[self.index].fields, path)?;
-        let wrapped = match (&*slot, &value) {
-            (Value::Unsigned(_), Value::Signed(negative)) => Some(negative.cast_unsigned()),
-            _ => None,
-        };
-        *slot = value;
-        self.encode("set", &edited).or_else(|refusal| {
-            // A negative integer is also how Lua holds the upper half of a `u64`.
-            let Some(number) = wrapped else { return Err(refusal) };
-            *find(&mut edited.messages[self.index].fields, path)? = number.into();
-            self.encode("set", &edited).or(Err(refusal))
-        })
+        *find(&mut edited.messages[self.index].fields, path)? = value;
+        self.encode("set", &edited)
     }
 
     /// Gives the packet's new bytes, unless that was its last message.

@@ -191,7 +191,13 @@ impl<'a> Walk<'a> {
             }
             (Kind::Bool, Some(other)) => return Err(mismatch("true or false", other)),
             (Kind::Integer(format, range), _) => {
-                let number = integer(value)?;
+                let number = match value {
+                    // Lua holds the upper half of a `u64` as a negative integer.
+                    Some(&Value::Signed(bits)) if *format.range().end() == i128::from(u64::MAX) => {
+                        bits.cast_unsigned().into()
+                    }
+                    _ => integer(value)?,
+                };
                 check_range(number, range, "")?;
                 self.keep(field, number);
                 self.output.integer(*format, number);
