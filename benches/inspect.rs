@@ -19,6 +19,7 @@ const SERVER: &str = "198.51.100.1:27960";
 /// How many games are on at once.
 const PLAYERS: usize = 32;
 const CLIENTS: usize = 256;
+const ROUNDS: usize = 5;
 const LEAST_RATIO: f64 = 10.0;
 const MB: usize = 1_000_000;
 
@@ -30,9 +31,20 @@ fn main() -> io::Result<ExitCode> {
     println!("100 MB, {packets} packets; the first two:");
     show_start(&large)?;
 
-    let ours = time(inspect().arg(&large))?;
-    let json = time(inspect().arg(&large).arg("--json"))?;
-    let theirs = time(Command::new("tshark").args(["-n", "-r"]).arg(&large))?;
+    // In turns, so that whatever else the machine does slows all alike.
+    let mut times = [[0.0; ROUNDS]; 3];
+    for round in 0..ROUNDS {
+        let mut commands = [inspect(), inspect(), Command::new("tshark")];
+        commands[1].arg("--json");
+        commands[2].args(["-n", "-r"]);
+        for (command, times) in commands.iter_mut().zip(&mut times) {
+            times[round] = time(command.arg(&large))?;
+        }
+    }
+    let [ours, json, theirs] = times.map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[ROUNDS / 2]
+    });
     let ratio = theirs / ours;
     println!("tshark -n -r    {theirs:6.2} s");
     println!("inspect         {ours:6.2} s  {ratio:.1} times as fast; the least is {LEAST_RATIO}");

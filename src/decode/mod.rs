@@ -71,7 +71,7 @@ pub type SharedProtocol = Arc<dyn Protocol + Send + Sync>;
 #[derive(Default)]
 pub struct Reading {
     /// Nothing without a decoder, or if none knows the packet.
-    pub decoded: Option<(Rc<Handle>, Decoded)>,
+    pub decoded: Option<(Rc<Handle>, Box<Decoded>)>,
     /// Its sequence number has been seen before.
     pub duplicate: bool,
     /// It comes after a packet that was sent later.
@@ -96,15 +96,19 @@ impl std::ops::Deref for Handle {
     }
 }
 
-/// Runs `decoder`, which `protocol` opened, on one packet.
+/// Runs `decoder`, which `protocol` opened, on one packet. The result is large, and is handed on
+/// often enough that a box costs less than the copies.
 pub fn decode(
     protocol: &dyn Protocol,
     decoder: &mut dyn Decoder,
     from: Direction,
     data: &Bytes,
-) -> Decoded {
-    let mut decoded =
-        Decoded { protocol: protocol.name(), kind: Name::new_static("data"), ..Decoded::default() };
+) -> Box<Decoded> {
+    let mut decoded = Box::new(Decoded {
+        protocol: protocol.name(),
+        kind: Name::new_static("data"),
+        ..Decoded::default()
+    });
     decoded.error = decoder.decode(from, data, &mut decoded).err();
     decoded
 }

@@ -64,7 +64,7 @@ impl Conversation {
     /// Tries the protocol of the last packet, then those that are sure of this one, then the named
     /// ones in order. If none can read it, the first that tried gives the error. Only `auto` can
     /// give nothing.
-    pub fn decode(&mut self, from: Direction, data: &Bytes) -> Option<(Rc<Handle>, Decoded)> {
+    pub fn decode(&mut self, from: Direction, data: &Bytes) -> Option<(Rc<Handle>, Box<Decoded>)> {
         if self.current.is_none() && self.selection.named == 0 {
             self.strangers = self.strangers.saturating_add(1);
             if self.strangers > PATIENCE {

@@ -20,7 +20,7 @@ pub struct Finding {
     pub from: Direction,
     /// The client's address and the server's, written out once for their whole flow.
     addresses: Rc<[String; 2]>,
-    pub decoded: Option<Decoded>,
+    pub decoded: Option<Box<Decoded>>,
     pub error: Option<Malformed>,
     pub verdict: Verdict,
 }

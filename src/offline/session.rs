@@ -91,14 +91,19 @@ impl Session {
         if waits {
             live.pipeline.hold(packet.clone());
         }
-        let aimed = self.aim(now);
-        let mut released = self.release(now);
-        if waits && aimed.is_ok() {
-            // It was the last to be held.
-            let own = released[from as usize].pop().expect("an aimed session holds nothing back");
-            verdict = own.err().map_or(verdict, Verdict::Drop);
+        live.pipeline.tags().clone_into(&mut self.tags);
+        let mut aimed = Ok(());
+        if live.pipeline.is_holding() || live.pipeline.needs_aim() {
+            aimed = self.aim(now);
+            let mut released = self.release(now);
+            if waits && aimed.is_ok() {
+                // It was the last to be held.
+                let own =
+                    released[from as usize].pop().expect("an aimed session holds nothing back");
+                verdict = own.err().map_or(verdict, Verdict::Drop);
+            }
+            self.keep(released);
         }
-        self.keep(released);
         if let (Err(reason), Verdict::Pass | Verdict::Drop(_)) = (aimed, &verdict) {
             verdict = Verdict::Close(reason);
         }

@@ -32,11 +32,13 @@ pub enum Order {
 
 impl Window {
     pub fn note(&mut self, Sequence { number, modulus }: Sequence, counted: &mut Counted) -> Order {
-        let modulus = if modulus == 0 { 1 << 64 } else { u128::from(modulus) };
-        let wrapped = |value: u128| (value % modulus) as u64;
-        let number = wrapped(number.into());
-        let ahead = wrapped(u128::from(number) + modulus - u128::from(wrapped(self.newest.into())));
-        let behind = wrapped(modulus - u128::from(ahead));
+        let wrapped = |value: u64| value.checked_rem(modulus).unwrap_or(value);
+        // How far `to` is past `from`. Where the modulus is 2⁶⁴, the arithmetic itself wraps.
+        let distance = |from: u64, to: u64| {
+            to.wrapping_sub(from).wrapping_add(if to < from { modulus } else { 0 })
+        };
+        let (number, newest) = (wrapped(number), wrapped(self.newest));
+        let (ahead, behind) = (distance(newest, number), distance(number, newest));
         let is_ahead = ahead != 0 && ahead <= behind;
         let restarts = self.restart_at.take() == Some(number);
 
@@ -44,7 +46,7 @@ impl Window {
             (1.., true) if ahead <= LONGEST_LOSS => self.advance(number, ahead, counted),
             (1.., false) if behind < WIDTH => self.fill(behind, counted),
             (1.., _) if !restarts => {
-                self.restart_at = Some(wrapped(u128::from(number) + 1));
+                self.restart_at = Some(wrapped(number.wrapping_add(1)));
                 counted.reordered += u64::from(!is_ahead);
                 if is_ahead { Order::Stray } else { Order::Late }
             }

@@ -15,7 +15,7 @@ pub struct Contents {
     pub from: Direction,
     pub protocol: Rc<Handle>,
     /// As the last hook that did not fail has left it.
-    pub decoded: Decoded,
+    pub decoded: Box<Decoded>,
     pub duplicate: bool,
     pub late: bool,
     /// Which message `on_message` is called for.
@@ -29,7 +29,7 @@ pub struct Contents {
 #[derive(Default)]
 pub struct Draft {
     /// The packet after `message:set` or `message:drop`.
-    edited: Option<Decoded>,
+    edited: Option<Box<Decoded>>,
     pub dropped: Option<Message>,
     pub replaced: bool,
 }
@@ -106,7 +106,7 @@ impl Contents {
     }
 
     /// The session's own decoder has seen this packet once, and must not count it twice.
-    fn decode(&self, data: &Bytes) -> Decoded {
+    fn decode(&self, data: &Bytes) -> Box<Decoded> {
         decode::decode(&**self.protocol, &mut *self.protocol.open(), self.from, data)
     }
 }

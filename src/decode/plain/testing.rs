@@ -18,7 +18,7 @@ impl Talk {
     }
 
     fn try_read(&mut self, from: Direction, data: &[u8]) -> Decoded {
-        decode(&*self.0, &mut *self.1, from, &Bytes::copy_from_slice(data))
+        *decode(&*self.0, &mut *self.1, from, &Bytes::copy_from_slice(data))
     }
 
     #[track_caller]

@@ -15,7 +15,7 @@ fn protocol(source: &str, metrics: &Metrics) -> Result<LuaProtocol, String> {
 fn decode_with(body: &str, metrics: &Metrics) -> Decoded {
     let source = format!("function decode(data, from, state)\n{body}\nend");
     let protocol = protocol(&source, metrics).unwrap();
-    decode::decode(&protocol, &mut *protocol.open(), Direction::FromServer, &"\u{1}hi".into())
+    *decode::decode(&protocol, &mut *protocol.open(), Direction::FromServer, &"\u{1}hi".into())
 }
 
 #[test]

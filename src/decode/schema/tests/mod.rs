@@ -37,7 +37,7 @@ fn decode(schema: &Arc<Schema>, from: Direction, bytes: &[u8]) -> Decoded {
         None => assert_eq!(schema.encode(from, &decoded).as_deref(), Ok(bytes), "{decoded:?}"),
         Some(error) => assert!(error.offset <= bytes.len() && !error.field.is_empty(), "{error}"),
     }
-    decoded
+    *decoded
 }
 
 /// The messages of a packet that must decode, each as `{NAME: FIELDS}`.

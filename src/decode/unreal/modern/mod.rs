@@ -120,7 +120,7 @@ impl Protocol for Modern {
             [only] => only.name == "Hello" && decoded.error.is_none(),
             _ => false,
         };
-        from == FromClient && is_hello(decode(self, &mut *self.open(), from, data))
+        from == FromClient && is_hello(*decode(self, &mut *self.open(), from, data))
     }
 
     fn knows_handshake(&self) -> bool {

@@ -91,7 +91,7 @@ fn talk(name: &str, mut settings: &[(&str, &str)]) -> Talk {
 
 impl Talk {
     fn any(&mut self, from: Direction, data: &Bytes) -> Decoded {
-        decode(&*self.0, &mut *self.1, from, data)
+        *decode(&*self.0, &mut *self.1, from, data)
     }
 
     #[track_caller]
