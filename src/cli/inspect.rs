@@ -46,7 +46,8 @@ pub fn run(args: Args) -> Outcome {
         Some(file) => one_route(file, args.route.as_deref())?,
         None => route_of_flags(&args)?,
     };
-    let mut flows = Flows::new(config, args.ports)?;
+    let filters = args.config.is_some() || !args.scripts.is_empty();
+    let mut flows = Flows::new(config, filters, args.ports)?;
     let (name, source) = open(&args.file)?;
     let output = Output::new(io::stdout(), if args.json { Format::Json } else { Format::Text });
     let mut datagrams = Datagrams::default();

@@ -14,7 +14,7 @@ use super::stage::Stage;
 use crate::capture::Datagram;
 use crate::config::Config;
 use crate::decode::Conversation;
-use crate::model::{Direction, Malformed, Moment, Reason, Verdict};
+use crate::model::{Decoded, Direction, Malformed, Moment, Reason, Verdict};
 use crate::offline::{Relayed, Session};
 use crate::script::LoadError;
 
@@ -26,6 +26,8 @@ const SILENCE: Duration = Duration::from_secs(3_600);
 
 pub struct Flows {
     stage: Stage,
+    /// Whether anything could refuse a packet. If not, packets are only decoded, which is faster.
+    judges: bool,
     server_ports: Vec<u16>,
     clock: Clock,
     flows: LruCache<Ends, Flow>,
@@ -50,16 +52,13 @@ struct Flow {
 }
 
 impl Flows {
-    /// The config has one route. With no `server_ports`, every flow is kept.
-    pub fn new(config: Config, server_ports: Vec<u16>) -> Result<Self, LoadError> {
+    /// The config has one route. With no `server_ports`, every flow is kept. Unless it `filters`,
+    /// the route is only there for its decoders.
+    pub fn new(config: Config, filters: bool, server_ports: Vec<u16>) -> Result<Self, LoadError> {
+        let stage = Stage::new(config)?;
+        let judges = filters || stage.selection.named().iter().any(|protocol| protocol.is_strict());
         let (flows, alarms) = (LruCache::new_unbounded(), BTreeSet::new());
-        Ok(Self {
-            stage: Stage::new(config)?,
-            server_ports,
-            clock: Clock::default(),
-            flows,
-            alarms,
-        })
+        Ok(Self { stage, judges, server_ports, clock: Clock::default(), flows, alarms })
     }
 
     /// Nothing for a datagram of a flow that is not kept.
@@ -82,10 +81,14 @@ impl Flows {
         let from =
             if source == flow.client { Direction::FromClient } else { Direction::FromServer };
         flow.heard = now;
-        flow.session.heed_dismissal(now);
         if datagram.is_cut() {
             return Some(flow.cut(from, datagram));
         }
+        if !self.judges {
+            let decoded = flow.look_on(from, datagram.data);
+            return Some(flow.finding(from, decoded, Verdict::Pass));
+        }
+        flow.session.heed_dismissal(now);
         let was_open = flow.session.is_open();
         let reopens = !was_open && !is_new && from == Direction::FromClient;
         if reopens {
@@ -188,10 +191,22 @@ impl Flow {
         self.session.sent = Default::default();
         let was_read = verdict == Verdict::Pass && stage.route.programs.decoding.is_some();
         let decoded = match reading.decoded {
-            None if !was_read => self.onlooker.decode(from, &Bytes::copy_from_slice(data)),
-            decoded => decoded,
+            None if !was_read => self.look_on(from, data),
+            read => read.map(|(_, decoded)| decoded),
         };
-        let mut decoded = decoded.map(|(_, decoded)| decoded);
+        self.finding(from, decoded, verdict)
+    }
+
+    fn look_on(&mut self, from: Direction, data: &[u8]) -> Option<Box<Decoded>> {
+        self.onlooker.decode(from, &Bytes::copy_from_slice(data)).map(|(_, decoded)| decoded)
+    }
+
+    fn finding(
+        &self,
+        from: Direction,
+        mut decoded: Option<Box<Decoded>>,
+        verdict: Verdict,
+    ) -> Finding {
         let error = decoded.as_mut().and_then(|decoded| decoded.error.take());
         Finding { from, addresses: self.addresses.clone(), decoded, error, verdict }
     }
