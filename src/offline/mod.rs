@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 pub use session::{Relayed, Session};
 
-use crate::config::{Config, Listener};
+use crate::config::Config;
 use crate::pipeline::{Commons, Programs, Rules};
 use crate::plan::{Plan, Port};
 use crate::script::LoadError;
@@ -31,12 +31,5 @@ impl Route {
             ports: plan.ports,
             has_tickets: config.routes[0].tickets.is_some(),
         })
-    }
-
-    /// The listener that is where `earlier` was.
-    fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
-        let place = |it: &Listener| (it.transport, it.address, it.path.clone());
-        let entrances = self.ports.iter().flat_map(|port| &port.entrances);
-        entrances.map(|entrance| &entrance.listener).find(|it| place(it) == place(earlier))
     }
 }

@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -13,12 +12,12 @@ use super::Route;
 use crate::config::{Destination, Host, Listener, Upstream};
 use crate::decode::Reading;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
-use crate::pipeline::{Pipeline, Rules, Target};
+use crate::pipeline::{Pipeline, Rules, TICK, Target};
+use crate::plan::Port;
 use crate::policy::{Admitted, Stranger};
 
 /// What every name resolves to, unless the caller knows better.
 const NAMED_SERVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 100);
-const TICK: Duration = Duration::from_secs(1);
 
 pub struct Session {
     pub info: Rc<SessionInfo>,
@@ -138,7 +137,8 @@ impl Session {
 
     pub fn carry_over(&mut self, route: &Route, now: Moment) {
         let Some(live) = &mut self.live else { return };
-        let listener = route.listener_like(&live.listener).ok_or(Reason::RouteChanged);
+        let listener =
+            Port::listener_like(&route.ports, 0, &live.listener).ok_or(Reason::RouteChanged);
         let (rules, programs) = (route.rules.clone(), &route.programs);
         match listener.and_then(|listener| live.pipeline.carry_over(rules, programs, listener, now))
         {

@@ -31,6 +31,9 @@ use crate::model::{Bucket, Direction, Moment, Packet, Reason, SessionInfo, Trans
 use crate::policy::{Admitted, Seat};
 use crate::script::{Effects, ScriptSession, Scripts};
 
+/// How often [`Pipeline::tick`] is to be called, live or offline.
+pub const TICK: Duration = Duration::from_secs(1);
+
 /// Where no decoder knows the handshake, a UDP client that has sent for this long is taken to be at
 /// the address that it claims.
 const PROBATION: Duration = Duration::from_secs(3);

@@ -67,6 +67,20 @@ impl Port {
         port
     }
 
+    /// The listener of `route`, among `ports`, that is where `earlier` was.
+    pub fn listener_like<'a>(
+        ports: &'a [Self],
+        route: usize,
+        earlier: &Listener,
+    ) -> Option<&'a Listener> {
+        let entrances = ports.iter().flat_map(|port| &port.entrances);
+        let mut listeners = entrances.filter(|it| it.route == route).map(|it| &it.listener);
+        listeners.find(|it| {
+            (it.transport, it.address, &it.path)
+                == (earlier.transport, earlier.address, &earlier.path)
+        })
+    }
+
     /// The entrance with the longest path that `path` starts with, in whole segments.
     pub fn entrance_for(&self, path: &str) -> Option<&Entrance> {
         let leads_there = |entrance: &&Entrance| {

@@ -56,12 +56,7 @@ impl Servers {
 
     /// The route's listener that is where `earlier` was.
     pub fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
-        let entrances = self.ports.iter().flat_map(|port| &port.entrances);
-        let mut listeners = entrances.filter(|it| it.route == self.route).map(|it| &it.listener);
-        listeners.find(|it| {
-            (it.transport, it.address, &it.path)
-                == (earlier.transport, earlier.address, &earlier.path)
-        })
+        Port::listener_like(&self.ports, self.route, earlier)
     }
 
     fn loops_back(&self, own: &Own, server: &Server, address: SocketAddr) -> bool {

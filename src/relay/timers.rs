@@ -9,10 +9,10 @@ use tokio::time::Sleep;
 
 use super::clock;
 use crate::model::Moment;
+use crate::pipeline::TICK;
 
 /// Well inside the 60 seconds after which the usual front ends cut a quiet connection.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
-const TICK: Duration = Duration::from_secs(1);
 
 pub struct Timers {
     idle: Duration,
