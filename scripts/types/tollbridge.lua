@@ -81,6 +81,10 @@ function packet:drop(reason) end
 ---@param data string
 function packet:replace(data) end
 
+---Sends the packet later, if it passes.
+---@param ms number From 0 to 60000
+function packet:delay(ms) end
+
 ---Valid only during the call that it was passed to.
 ---@class Message
 ---@field name string
@@ -139,6 +143,17 @@ function session:send_to_server(data) end
 ---@param key string
 ---@param value Plain
 function session:tag(key, value) end
+
+---Writes the session's recent packets to the route's triggered capture.
+---@param reason? string
+function session:capture(reason) end
+
+---The keys of `impair` for one sender, with their units: `{ delay = "50ms", loss = "5%" }`.
+---@alias Conditions table<"delay"|"jitter"|"loss"|"burst"|"duplicate"|"reorder"|"rate", string|number>
+
+---Gives the session a bad link or, with nil, its route's.
+---@param settings? { client?: Conditions, server?: Conditions, seed?: integer }
+function session:impair(settings) end
 
 log = {}
 

@@ -8,6 +8,7 @@ mod fragments;
 mod input;
 mod ip;
 mod link;
+mod note;
 mod pcap;
 mod pcapng;
 
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 pub use datagrams::{Datagram, Datagrams, Skipped};
 use input::Input;
+pub use note::{Introduction, Note};
 
 pub struct Reader<'a> {
     input: Input<'a>,

@@ -28,14 +28,22 @@ pub struct Args {
     /// A value that every script reads as params.KEY. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     with: Vec<String>,
-    /// Where to serve metrics and health, or `off` [default: TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]
+    /// Write every packet to pcapng files in this folder. Or YAML, such as '{dir: captures, mode: triggered}'
+    #[arg(long, value_name = "FOLDER")]
+    capture: Option<String>,
+    /// Make the link worse: YAML, such as '{client: {delay: 50ms, loss: 5%}}', or the file of a link trace
+    #[arg(long, value_name = "SETTINGS")]
+    impair: Option<String>,
+    /// Where to serve metrics, the API and the inspector, or `off` [default: TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]
     #[arg(long, value_name = "ADDRESS")]
     admin: Option<String>,
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let Args { listen, upstream, allow, origins, decoder, scripts, with, admin } = args;
-    let flags = Flags { listen, upstream, allow, origins, decoder, scripts, with, admin };
+    let Args { listen, upstream, allow, origins, decoder, scripts, with, capture, impair, admin } =
+        args;
+    let flags =
+        Flags { listen, upstream, allow, origins, decoder, scripts, with, capture, impair, admin };
     Proxy::start(move |files| Config::from_flags_with(&flags, files))?.serve().await;
     Ok(())
 }

@@ -50,6 +50,18 @@ impl<'a> Reader<'a> {
         Ok(self.anchor().0.join(name))
     }
 
+    /// A folder that the proxy writes to.
+    pub fn folder(&self, name: &str) -> Result<PathBuf, Fault> {
+        let folder = self.path(name)?;
+        if folder.exists() && !folder.is_dir() {
+            return Err(Fault::new(
+                "this is not a folder",
+                "name one; it is made if it is missing",
+            ));
+        }
+        Ok(folder)
+    }
+
     /// Adds where a file was looked for, if it is not there.
     pub fn explain_missing(&self, fault: Fault, path: &Path) -> Fault {
         if path.exists() {

@@ -18,6 +18,10 @@ pub struct Flags {
     pub scripts: Vec<String>,
     /// `KEY=VALUE`, for every script.
     pub with: Vec<String>,
+    /// A folder, or YAML in braces.
+    pub capture: Option<String>,
+    /// A link trace, or YAML in braces.
+    pub impair: Option<String>,
     pub admin: Option<String>,
 }
 
@@ -46,8 +50,22 @@ impl Config {
         let origins = names.arguments("--origin", &flags.origins);
         let scripts = names.arguments("--script", &flags.scripts);
         let (with, mut problems) = with(flags, &mut names);
-        if let Some(text) = &flags.decoder {
-            route.extend(decoder(text, &mut names, &mut problems).map(|node| ("decoder", node)));
+        let may_be_yaml = [
+            ("decoder", &flags.decoder, None),
+            ("capture", &flags.capture, Some("dir")),
+            ("impair", &flags.impair, Some("trace")),
+        ];
+        for (key, text, key_of_word) in may_be_yaml {
+            let Some(text) = text else { continue };
+            let word = names.argument(&format!("--{key}"), text);
+            let node = match key_of_word {
+                _ if text.trim_start().starts_with(['[', '{']) => {
+                    tree(text, word.at, &mut problems)
+                }
+                Some(inner) => Some(Node { at: word.at, ..map(vec![(inner, word)]) }),
+                None => Some(word),
+            };
+            route.extend(node.map(|node| (key, node)));
         }
         let script =
             |file: Node| Node { at: file.at, ..map(vec![("file", file), ("with", with.clone())]) };
@@ -65,19 +83,16 @@ impl Config {
     }
 }
 
-fn decoder(text: &str, names: &mut Names, problems: &mut Vec<Problem>) -> Option<Node> {
-    let argument = names.argument("--decoder", text);
-    if !text.trim_start().starts_with(['[', '{']) {
-        return Some(argument);
-    }
+/// The YAML in the argument `at`.
+fn tree(text: &str, at: At, problems: &mut Vec<Problem>) -> Option<Node> {
     match yaml::read(text) {
         Ok((mut tree, found)) => {
-            problems.extend(found.into_iter().map(|problem| problem.moved_to(argument.at)));
-            adopt(&mut tree, argument.at);
+            problems.extend(found.into_iter().map(|problem| problem.moved_to(at)));
+            adopt(&mut tree, at);
             Some(tree)
         }
         Err((fault, _)) => {
-            problems.push(fault.at(argument.at));
+            problems.push(fault.at(at));
             None
         }
     }

@@ -64,3 +64,9 @@ impl fmt::Display for Server {
         f.write_str(self.target.split_once('?').map_or(&self.target, |(path, _)| path))
     }
 }
+
+impl fmt::Debug for super::Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

@@ -12,10 +12,11 @@ use super::problems::{Fault, Problem, Problems, Source};
 use super::tree::{Node, Value};
 use super::variables::{Env, process_env};
 use super::wiring::Wiring;
-use super::{Config, Files, Route, Setting, file, route, units, url, yaml};
+use super::{Config, Files, Route, Secret, Setting, file, route, units, url, yaml};
 
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9560);
 const ADMIN_VARIABLE: &str = "TOLLBRIDGE_ADMIN";
+const TOKEN_VARIABLE: &str = "TOLLBRIDGE_ADMIN_TOKEN";
 const DEFAULT_DRAIN: Duration = Duration::from_secs(5);
 const MAX_WORKERS: u64 = 1024;
 const ROUTES: &str = "{game: {listen: ws://127.0.0.1:8080, upstream: udp://127.0.0.1:7777}}";
@@ -78,7 +79,9 @@ fn read(root: Field<'_>) -> Option<Config> {
         let workers = table.parse("workers", workers);
         let drain = table.parse("drain", units::duration).unwrap_or(DEFAULT_DRAIN);
         let drain_delay = table.parse("drain_delay", units::duration).unwrap_or_default();
-        let admin = match table.get("admin").and_then(admin).unwrap_or_default() {
+        let (admin, token) = table.get("admin").and_then(admin).unwrap_or_default();
+        let admin_token = token.or_else(|| token_from_env(root.reader));
+        let admin = match admin {
             Setting::Default => admin_from_env(root.reader),
             written => written,
         };
@@ -89,7 +92,7 @@ fn read(root: Field<'_>) -> Option<Config> {
         if let Setting::Chosen(address) = admin {
             wiring.check_admin(address);
         }
-        Some(Config { workers, drain, drain_delay, admin, store, routes: routes? })
+        Some(Config { workers, drain, drain_delay, admin, admin_token, store, routes: routes? })
     })
 }
 
@@ -103,26 +106,42 @@ fn workers(text: &str) -> Result<NonZeroUsize, Fault> {
 
 fn store(text: &str, reader: &Reader<'_>) -> Result<PathBuf, Fault> {
     let help = "write `file://FOLDER` or `file:///ABSOLUTE/FOLDER`, or leave it out for memory";
-    let folder = match text.split_once("://") {
+    match text.split_once("://") {
         Some((scheme, folder)) if scheme.eq_ignore_ascii_case("file") && !folder.is_empty() => {
-            reader.path(folder)?
+            reader.folder(folder)
         }
-        _ => return Err(Fault::new("this is not a store", help)),
-    };
-    if folder.exists() && !folder.is_dir() {
-        return Err(Fault::new("this is not a folder", "name one; it is made if it is missing"));
+        _ => Err(Fault::new("this is not a store", help)),
     }
-    Ok(folder)
 }
 
-fn admin(field: Field<'_>) -> Option<Setting<SocketAddr>> {
+fn admin(field: Field<'_>) -> Option<(Setting<SocketAddr>, Option<Secret>)> {
     let example = format!("admin: {{listen: {DEFAULT_ADMIN}}}");
     if matches!(field.value(), Value::Map(_) | Value::Null { .. }) {
-        return field.table(&example, |table| table.parse("listen", admin_setting));
+        return field.table(&example, |table| {
+            let listen = table.parse("listen", admin_setting).unwrap_or_default();
+            Some((listen, table.parse("token", token).flatten()))
+        });
     }
     field.parse(|text| match admin_setting(text) {
-        Ok(Setting::Off) => Ok(Setting::Off),
+        Ok(Setting::Off) => Ok((Setting::Off, None)),
         _ => Err(Fault::new("found a single value", format!("write `{example}` or `admin: off`"))),
+    })
+}
+
+/// An empty one is none, so that `${TOKEN:-}` leaves the API to this machine.
+fn token(text: &str) -> Result<Option<Secret>, Fault> {
+    let text = text.trim();
+    if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let help = "use printable ASCII with no spaces, such as `openssl rand -hex 32` makes";
+        return Err(Fault::new("the token cannot be sent in a header", help));
+    }
+    Ok((!text.is_empty()).then(|| Secret(text.into())))
+}
+
+fn token_from_env(reader: &Reader<'_>) -> Option<Secret> {
+    token(&(reader.env)(TOKEN_VARIABLE)?).unwrap_or_else(|fault| {
+        reader.note(fault.of(TOKEN_VARIABLE).nowhere());
+        None
     })
 }
 

@@ -6,6 +6,7 @@
 //! `keys`), and `wiring` compares the routes. Whatever is wrong ends up in `problems`, with its
 //! `secrets` hidden. Nothing here resolves a name or binds a port.
 
+mod capture;
 mod decoders;
 mod ends;
 mod field;
@@ -13,6 +14,7 @@ mod file;
 mod files;
 mod flags;
 mod host;
+mod impair;
 mod impls;
 mod keys;
 mod library;
@@ -27,6 +29,7 @@ mod secrets;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod trace;
 mod tree;
 mod types;
 mod units;
@@ -38,10 +41,12 @@ mod yaml;
 pub use files::{Files, Stamp};
 pub use flags::Flags;
 pub use host::{BadHost, unwrap_ipv4};
+pub use impair::{LONGEST_DELAY, impair_from};
 pub use keys::{SigningKey, Tickets};
 pub use load::{DEFAULT_ADMIN, admin_address};
 pub use problems::Problems;
 pub use ranges::range;
 pub use tokens::Tokens;
+pub use trace::write_trace;
 pub use types::*;
 pub use units::parse_duration;

@@ -9,7 +9,8 @@ use super::problems::{Fault, nearest};
 use super::url::{self, Listen};
 use super::wiring::Wiring;
 use super::{Clients, Fallback, Framing, Limits, Route, Script, Server, Setting, Tokens, Upstream};
-use super::{ranges, units};
+use super::{capture, impair, ranges, units};
+use crate::model::Redact;
 
 const MAX_NAME: usize = 64;
 const MAX_PACKET_SIZE: u64 = 16 << 20;
@@ -54,6 +55,9 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             .get("on_script_error")
             .and_then(|field| on_script_error(field, scripts.as_deref()));
         let limits = table.get("limits").and_then(|field| field.table("{sessions: 100}", limits));
+        let capture = table.get("capture").and_then(capture::read);
+        let impair = table.get("impair").and_then(impair::read).map(Arc::new);
+        let redact = table.get("redact").and_then(|field| field.list(secret_name));
         Some(Route {
             name: Arc::from(name),
             listeners: ends.listens?.iter().flat_map(|(_, listen)| listen.listeners()).collect(),
@@ -68,6 +72,9 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             scripts: scripts.unwrap_or_default(),
             on_script_error: on_script_error.unwrap_or_default(),
             limits: limits.unwrap_or_default(),
+            capture,
+            impair,
+            redact: redact.map_or_else(Redact::default, Redact::new),
             pages: &[],
         })
     })
@@ -152,6 +159,13 @@ fn clients(field: Field<'_>) -> Option<Clients> {
         let deny = table.get("deny").and_then(|field| field.list(range)).unwrap_or_default();
         let shared = table.get("shared").and_then(|field| field.list(range));
         Some(Clients { allow, deny, shared: shared.unwrap_or_else(|| Clients::default().shared) })
+    })
+}
+
+fn secret_name(field: Field<'_>) -> Option<String> {
+    field.parse(|name| match name.trim() {
+        "" => Err(Fault::new("the name is empty", "name a query key or a decoded field")),
+        name => Ok(name.into()),
     })
 }
 

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 
 use super::{Files, Tickets, Tokens};
 use crate::decode::SharedProtocol;
-use crate::model::{Direction, Transport};
+use crate::model::{Direction, Impair, Redact, Transport};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -20,6 +20,8 @@ pub struct Config {
     pub drain: Duration,
     pub drain_delay: Duration,
     pub admin: Setting<SocketAddr>,
+    /// Unset: the admin API is served to this machine alone.
+    pub admin_token: Option<Secret>,
     /// The folder of the file store. Unset: the store is in memory alone.
     pub store: Option<PathBuf>,
     /// In the order written, and never empty.
@@ -67,6 +69,9 @@ pub struct Route {
     pub scripts: Vec<Script>,
     pub on_script_error: Fallback,
     pub limits: Limits,
+    pub capture: Option<Capture>,
+    pub impair: Option<Arc<Impair>>,
+    pub redact: Redact,
     /// Served from the route's WebSocket port to requests that ask for no upgrade.
     pub pages: &'static [Page],
 }
@@ -247,6 +252,20 @@ pub struct Limits {
     pub handshake: Setting<Duration>,
     pub provisional_bytes_per_second: Setting<u64>,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capture {
+    pub dir: PathBuf,
+    /// Set in `triggered` mode: how much of each session is kept until someone asks for it.
+    pub before: Option<Duration>,
+    /// Of this route's files. Unset: off.
+    pub keep: Option<Duration>,
+    pub max_size: Option<u64>,
+}
+
+/// `Debug` does not show it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
 
 /// A file that is built into the binary.
 #[derive(Clone, Copy, Debug)]

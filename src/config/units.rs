@@ -22,6 +22,7 @@ const BYTES: [(&str, f64); 8] = [
     ("MiB", 1024.0 * 1024.0),
     ("GiB", 1024.0 * 1024.0 * 1024.0),
 ];
+const BITS: [(&str, f64); 3] = [("kbit", 125.0), ("Mbit", 125e3), ("Gbit", 125e6)];
 
 pub fn count(text: &str) -> Result<u64, Fault> {
     let whole = quantity(text, &[("", 1.0)]).filter(|number| number.fract() == 0.0);
@@ -49,6 +50,22 @@ pub fn duration(text: &str) -> Result<Duration, Fault> {
         }
         Some(seconds) => Ok(Duration::from_secs_f64(seconds)),
     }
+}
+
+/// From 0 to 1.
+pub fn share(text: &str) -> Result<f64, Fault> {
+    let percent = quantity(text, &[("%", 1.0)]).or((text == "0").then_some(0.0));
+    let help = "write one from `0%` to `100%`, with its sign";
+    let percent = percent.filter(|&percent| percent <= 100.0);
+    Ok(percent.ok_or_else(|| Fault::new("this is not a percentage", help))? / 100.0)
+}
+
+/// In bytes a second.
+pub fn rate(text: &str) -> Result<u64, Fault> {
+    let text = text.trim().trim_end_matches("/s");
+    let rate = quantity(text, &BITS).or_else(|| quantity(text, &BYTES)).filter(|&it| it >= 1.0);
+    let help = "write what passes in a second, as in `64KiB`, `512kbit` or `2Mbit`";
+    amount(rate.ok_or_else(|| Fault::new("this is not a rate", help))?)
 }
 
 /// A duration on the command line.

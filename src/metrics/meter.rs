@@ -77,8 +77,8 @@ impl Meter {
         now: Moment,
     ) {
         let series = self.count(Event::Dropped(from), reason);
-        if matches!(reason, Reason::PortMessage | Reason::SessionClosed) {
-            return; // Both are part of a healthy session's life.
+        if matches!(reason, Reason::PortMessage | Reason::SessionClosed | Reason::Impaired) {
+            return; // These are part of a healthy session's life, or were asked for.
         }
         if let Some(suppressed) = series.lines.admit(now) {
             let rule =

@@ -1,21 +1,27 @@
 //! The words that every other module speaks: packets, sessions, verdicts and time.
 
 mod decoded;
+mod impair;
 mod packet;
 mod quality;
 mod rate;
 mod reason;
+mod redact;
 mod session;
+mod sighting;
 mod text;
 mod throttle;
 mod time;
 
 pub use decoded::{Decoded, Fields, Malformed, Message, Name, Sequence, Signals, Value};
+pub use impair::{Conditions, Impair, Step};
 pub use packet::{Direction, Packet, Verdict};
 pub use quality::{Counted, Quality, TcpFigures};
 pub use rate::{Bucket, Rate};
 pub use reason::Reason;
+pub use redact::Redact;
 pub use session::{Request, SessionInfo, Transport};
+pub use sighting::{Sighting, Stage};
 pub use text::plain_text;
 pub use throttle::Throttle;
 pub use time::{Calendar, Moment};

@@ -10,6 +10,7 @@ pub struct Moment(u64);
 
 impl Moment {
     pub const START: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
 
     pub fn nanos(self) -> u64 {
         self.0

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -37,6 +38,8 @@ pub struct Relayed {
     pub verdict: Verdict,
     /// The payload that the other side would get.
     pub data: Option<Bytes>,
+    /// How much later, if a script has asked for that.
+    pub delay: Option<Duration>,
     pub reading: Reading,
 }
 
@@ -84,7 +87,8 @@ impl Session {
         if from == Direction::FromClient || self.info.transport == Transport::Tcp {
             live.heard = now;
         }
-        let (mut verdict, reading) = live.pipeline.process_reading(from, &mut packet, now);
+        let (mut verdict, reading) = live.pipeline.process(from, &mut packet, now);
+        let delay = live.pipeline.take_delay().filter(|_| verdict == Verdict::Pass);
         let prefix = live.prefix(from);
         let waits = verdict == Verdict::Pass && live.pipeline.needs_aim();
         if waits {
@@ -110,7 +114,7 @@ impl Session {
             self.close(reason.clone(), now);
         }
         let data = (verdict == Verdict::Pass).then(|| packet.data.slice(prefix..));
-        Ok(Relayed { verdict, data, reading })
+        Ok(Relayed { verdict, data, delay, reading })
     }
 
     pub fn is_open(&self) -> bool {
@@ -225,7 +229,8 @@ impl Session {
         Direction::BOTH.map(|from| {
             let prefix = live.prefix(from);
             let held = std::iter::from_fn(|| live.pipeline.next_held(from, now));
-            held.map(|(packet, released)| released.map(|()| packet.data.slice(prefix..))).collect()
+            held.map(|(packet, _, released)| released.map(|()| packet.data.slice(prefix..)))
+                .collect()
         })
     }
 
@@ -242,7 +247,12 @@ impl Session {
 impl Relayed {
     /// For a packet that never reached a pipeline.
     pub fn dropped(reason: Reason) -> Self {
-        Self { verdict: Verdict::Drop(reason), data: None, reading: Reading::default() }
+        Self {
+            verdict: Verdict::Drop(reason),
+            data: None,
+            delay: None,
+            reading: Reading::default(),
+        }
     }
 }
 

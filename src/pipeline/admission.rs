@@ -55,7 +55,7 @@ impl Pipeline {
         let (target, seat) = seated
             .and_then(|target| Ok((target, candidate.sit(applicant)?)))
             .inspect_err(|refusal| {
-                hooks.iter_mut().for_each(|hooks| hooks.on_close(&refusal.reason, now));
+                hooks.as_mut().and_then(|hooks| hooks.on_close(&refusal.reason, now));
                 spent.iter().for_each(|id| rules.commons.store.refund_ticket(id));
             })?;
 
@@ -70,6 +70,8 @@ impl Pipeline {
             server: None,
             destinations: None,
             held: Default::default(),
+            delays: None,
+            trigger: None,
             packets: Bucket::default(),
             bytes: Bucket::default(),
             first_passed: None,
@@ -78,6 +80,7 @@ impl Pipeline {
             ticket: spent,
         };
         pipeline.settle_on(target);
+        pipeline.follow_impairment_of_route();
         pipeline.apply(effects, None, now)?;
         Ok(pipeline)
     }
@@ -134,6 +137,7 @@ impl Pipeline {
             scripts.let_choose_server(matches!(self.target, Target::Undecided(_)));
         }
         self.rules = rules;
+        self.follow_impairment_of_route();
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{Pipeline, Rules, Target};
-use crate::model::{Moment, Packet, Reason, SessionInfo};
+use crate::model::{Moment, Packet, Reason, SessionInfo, Stage};
 use crate::script::Effects;
 
 /// How many tags a session keeps. Further keys are ignored.
@@ -18,12 +18,21 @@ impl Pipeline {
         server: Option<SocketAddr>,
         now: Moment,
     ) -> Result<(), Reason> {
-        let Effects { verified, ban, connect_to, sends, tags, dropped_messages } = effects;
+        let Effects { verified, ban, connect_to, sends, tags, dropped_messages, .. } = effects;
         if verified {
             self.seat.verify();
         }
         if let Some((duration, reason)) = ban {
             self.rules.ban(&self.info, self.seat.is_provisional(), duration, &reason, now);
+        }
+        if let Some(settings) = effects.impair {
+            self.impair(settings);
+        }
+        if let Some(delay) = effects.delay {
+            self.delays.get_or_insert_default().asked = Some(delay);
+        }
+        if effects.capture.is_some() {
+            self.trigger = effects.capture;
         }
         tags.into_iter().for_each(|(key, value)| self.tag(key, value));
         for (from, reason) in dropped_messages {
@@ -32,7 +41,8 @@ impl Pipeline {
         for (from, data) in sends {
             // Under `prefix` even a packet for the client has to name a server.
             let server = server.or_else(|| self.destinations.as_ref()?.latest());
-            self.held[from as usize].push_back(Packet { server, ..Packet::new(data) });
+            self.held[from as usize]
+                .push_back((Packet { server, ..Packet::new(data) }, Stage::Script));
         }
         if let (Some(destination), Target::Undecided(_)) = (connect_to, &self.target) {
             self.settle_on(

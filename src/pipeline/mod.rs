@@ -4,30 +4,36 @@
 mod addressing;
 mod admission;
 mod commons;
+mod delays;
 mod destinations;
 mod effects;
+mod impairment;
 mod observer;
 mod reading;
 mod rules;
 mod window;
 
 use std::collections::VecDeque;
-use std::mem::replace;
+use std::mem::{replace, take};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use addressing::Target;
+pub use addressing::{Target, strip_prefix};
 pub use admission::Refusal;
 pub use commons::Commons;
+use delays::Delays;
+pub use delays::Passage;
 use destinations::Destinations;
 pub use observer::Decoding;
 use observer::Observer;
 pub use rules::{Rules, Shape};
 
 use crate::decode::Reading;
-use crate::model::{Bucket, Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
+use crate::model::{
+    Bucket, Direction, Moment, Packet, Reason, SessionInfo, Stage, Transport, Verdict,
+};
 use crate::policy::{Admitted, Seat};
 use crate::script::{Effects, ScriptSession, Scripts};
 
@@ -58,7 +64,10 @@ pub struct Pipeline {
     /// Kept only where the operator has not fixed the UDP server.
     destinations: Option<Box<Destinations>>,
     /// By direction: what scripts have sent, and what passed before there was an address for it.
-    held: [VecDeque<Packet>; 2],
+    held: [VecDeque<(Packet, Stage)>; 2],
+    delays: Option<Box<Delays>>,
+    /// Why a script wants the session captured.
+    trigger: Option<Reason>,
     packets: Bucket,
     bytes: Bucket,
     first_passed: Option<Moment>,
@@ -104,12 +113,7 @@ impl Pipeline {
 
     /// Judges a packet as it came off one link, and readies it for the other. What the scripts
     /// sent meanwhile goes first: see [`next_held`](Self::next_held).
-    pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Verdict {
-        self.judge(from, packet, &mut Reading::default(), now)
-    }
-
-    /// As [`process`](Self::process), giving also what was decoded.
-    pub fn process_reading(
+    pub fn process(
         &mut self,
         from: Direction,
         packet: &mut Packet,
@@ -168,26 +172,30 @@ impl Pipeline {
 
     /// Keeps a client's packet that passed while the session [needs aim](Self::needs_aim).
     pub fn hold(&mut self, packet: Packet) {
-        self.held[Direction::FromClient as usize].push_back(packet);
+        self.held[Direction::FromClient as usize].push_back((packet, Stage::Queue));
+    }
+
+    pub fn take_trigger(&mut self) -> Option<Reason> {
+        self.trigger.take()
     }
 
     pub fn is_holding(&self) -> bool {
         self.held.iter().any(|packets| !packets.is_empty())
     }
 
-    /// The next held packet that can be decided on, and whether it may go.
+    /// The next held packet that can be decided on, where it is from, and whether it may go.
     pub fn next_held(
         &mut self,
         from: Direction,
         now: Moment,
-    ) -> Option<(Packet, Result<(), Reason>)> {
+    ) -> Option<(Packet, Stage, Result<(), Reason>)> {
         if from == Direction::FromClient && self.needs_aim() {
             return None;
         }
-        let mut packet = self.held[from as usize].pop_front()?;
+        let (mut packet, stage) = self.held[from as usize].pop_front()?;
         packet.server = self.server().or(packet.server);
         let released = self.release(from, &mut packet, now);
-        Some((packet, released))
+        Some((packet, stage, released))
     }
 
     /// Runs `on_tick`. An error is why the session has to close.
@@ -199,12 +207,12 @@ impl Pipeline {
         outcome.and(applied)
     }
 
-    /// Runs `on_close`, and says how many packets were still held for the server.
-    pub fn close(&mut self, reason: &Reason, now: Moment) -> usize {
+    /// Runs `on_close`, and gives the packets that were still held for the server.
+    pub fn close(&mut self, reason: &Reason, now: Moment) -> VecDeque<(Packet, Stage)> {
         if let Some(mut scripts) = self.scripts.take() {
-            scripts.on_close(reason, now);
+            self.trigger = self.trigger.take().or(scripts.on_close(reason, now));
         }
-        self.held[Direction::FromClient as usize].drain(..).count()
+        take(&mut self.held[Direction::FromClient as usize])
     }
 
     /// What comes before the scripts: whose packet this is, and whether the limits let it in.

@@ -45,10 +45,11 @@ impl Pipeline {
     }
 
     /// Takes stock of the path to one sender, about once a second. `kernel` is for a TCP leg.
-    pub fn sample_link(&mut self, from: Direction, kernel: Option<TcpFigures>) {
+    pub fn sample_link(&mut self, from: Direction, kernel: Option<TcpFigures>, now: Moment) {
         let quality = &mut self.info.links.borrow_mut()[from as usize];
         let series = &self.rules.metrics.links[from as usize];
-        if let Some(figures) = kernel {
+        if let Some(mut figures) = kernel {
+            figures.rtt += self.added_delay(from, now);
             let before = quality.kernel.replace(figures).map_or(0, |it| it.segments_resent);
             series.lost.inc_by(figures.segments_resent.saturating_sub(before).into());
         }

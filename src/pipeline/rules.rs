@@ -11,7 +11,7 @@ use crate::config::{
     self, Clients, Destination, Fallback, Framing, Host, Origin, Tickets, Upstream,
 };
 use crate::metrics::RouteMetrics;
-use crate::model::{Moment, Reason, SessionInfo, Transport};
+use crate::model::{Impair, Moment, Reason, Redact, SessionInfo, Transport};
 use crate::policy::{Admitted, Allow, Gate, IpLimits, Limits, Stranger};
 
 /// What fits in one IPv4 datagram.
@@ -20,8 +20,10 @@ const LARGEST_DATAGRAM: usize = 65_507;
 pub struct Rules {
     pub upstream: Upstream,
     pub limits: Limits,
+    pub redact: Redact,
     pub commons: Arc<Commons>,
     pub metrics: Arc<RouteMetrics>,
+    pub(super) impair: Option<Arc<Impair>>,
     pub(super) gate: Arc<Gate>,
     pub(super) origins: Option<Vec<Origin>>,
     pub(super) malformed: Option<Fallback>,
@@ -53,6 +55,8 @@ impl Rules {
         Self {
             upstream: route.upstream.clone(),
             limits: Limits::new(&route.limits, default_sessions),
+            redact: route.redact.clone(),
+            impair: route.impair.clone(),
             metrics: commons.metrics.route(&route.name),
             gate: commons.gate(&route.name),
             commons,

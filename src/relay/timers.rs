@@ -24,6 +24,8 @@ pub struct Timers {
     tick_at: Option<Moment>,
     alarm: Pin<Box<Sleep>>,
     armed: bool,
+    /// For packets that are being delayed, in the few sessions that have any.
+    delay: Option<Pin<Box<Sleep>>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,6 +47,7 @@ impl Timers {
             tick_at: None,
             alarm,
             armed: false,
+            delay: None,
         }
     }
 
@@ -65,6 +68,17 @@ impl Timers {
     /// From now on, waits no longer than `idle`.
     pub fn hurry(&mut self, idle: Duration, now: Moment) {
         (self.haste, self.heard, self.armed) = (idle, now, false);
+    }
+
+    pub fn wake_at(&mut self, due: Option<Moment>, cx: &mut Context) {
+        let Some(due) = due.map(clock::instant) else { return };
+        let delay = self.delay.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(due)));
+        if delay.deadline() != due {
+            delay.as_mut().reset(due);
+        }
+        if delay.as_mut().poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
     }
 
     /// To be called by one task only, and again soon if anything is due. There is no hurry

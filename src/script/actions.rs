@@ -1,21 +1,28 @@
 //! The methods of `session`. Each only notes what it was asked, for the pipeline to carry out.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use mlua::{Error, Lua, Result, Table, Value};
 
-use super::arguments::{plain, reason, seconds, string};
+use super::arguments::{optional, plain, reason, seconds, string, wrong_type};
 use super::call::{Call, Choice, check_receiver};
+use super::failure::key_text;
+use crate::config::{Param, impair_from};
 use crate::model::{Direction, Verdict};
 
 /// For one call of one hook.
 const MAX_SENDS: usize = 64;
 const MAX_TAGS: usize = 64;
 
+/// More keys than `impair` has at any level.
+const MAX_SETTINGS: usize = 16;
+const STEPS_PER_SETTING: usize = 100;
+
 type Action = fn(&Call, &Value, &Value) -> Result<()>;
 
-pub const ACTIONS: [(&str, Action); 7] = [
+pub const ACTIONS: [(&str, Action); 9] = [
     ("close", close),
     ("ban", ban),
     ("verify", verify),
@@ -23,6 +30,8 @@ pub const ACTIONS: [(&str, Action); 7] = [
     ("send_to_client", |call, data, _| send(call, Direction::FromServer, data)),
     ("send_to_server", |call, data, _| send(call, Direction::FromClient, data)),
     ("tag", tag),
+    ("capture", capture),
+    ("impair", impair),
 ];
 
 pub fn methods(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
@@ -92,4 +101,38 @@ fn tag(call: &Call, key: &Value, value: &Value) -> Result<()> {
     }
     tags.push(tag);
     Ok(())
+}
+
+fn capture(call: &Call, why: &Value, _: &Value) -> Result<()> {
+    let why = reason(why)?;
+    call.actions().effects.capture.get_or_insert(why);
+    Ok(())
+}
+
+fn impair(call: &Call, given: &Value, _: &Value) -> Result<()> {
+    let read = |given: &Value| {
+        let impair = impair_from(&setting(call, given, 2)?);
+        impair.map(Arc::new).map_err(|why| Error::runtime(format!("session:{why}")))
+    };
+    let settings = optional(given, read)?;
+    call.actions().effects.impair = Some(settings);
+    Ok(())
+}
+
+/// Tables may go `depth` deep.
+fn setting(call: &Call, value: &Value, depth: usize) -> Result<Param> {
+    call.budget.charge(STEPS_PER_SETTING)?;
+    match value {
+        Value::Table(table) if depth > 0 => {
+            let entry = |pair: Result<(Value, Value)>| {
+                let (key, value) = pair?;
+                Ok((key_text(&key), setting(call, &value, depth - 1)?))
+            };
+            table.pairs().take(MAX_SETTINGS).map(entry).collect::<Result<_>>().map(Param::Map)
+        }
+        Value::Integer(number) => Ok(Param::Integer(*number)),
+        Value::Number(number) => Ok(Param::Number(*number)),
+        Value::String(_) => plain("a setting of impair", value).map(Param::Text),
+        other => Err(wrong_type("a setting of impair", "a string or a number", other)),
+    }
 }

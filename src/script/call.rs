@@ -129,13 +129,26 @@ impl Call {
 impl Actions {
     /// Adds the effects to those of earlier scripts.
     pub fn settle(self, all: &mut Effects) -> Verdict {
-        let Effects { verified, ban, connect_to, sends, tags, dropped_messages } = self.effects;
+        let Effects {
+            verified,
+            ban,
+            connect_to,
+            sends,
+            tags,
+            dropped_messages,
+            delay,
+            impair,
+            capture,
+        } = self.effects;
         all.verified |= verified;
         all.ban = all.ban.take().or(ban);
         all.connect_to = all.connect_to.take().or(connect_to);
         all.sends.extend(sends);
         all.tags.extend(tags);
         all.dropped_messages.extend(dropped_messages);
+        all.delay = all.delay.max(delay);
+        all.impair = impair.or(all.impair.take());
+        all.capture = all.capture.take().or(capture);
         self.verdict.unwrap_or(Verdict::Pass)
     }
 }

@@ -38,7 +38,7 @@ use mlua::LuaString;
 use crate::config::{self, Destination, Fallback};
 use crate::decode::Reading;
 use crate::metrics::RouteMetrics;
-use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Verdict};
+use crate::model::{Direction, Impair, Moment, Packet, Reason, SessionInfo, Verdict};
 use crate::store::Store;
 use budget::STEPS_PER_CALL;
 pub use budget::{Budget, MEMORY, TICK};
@@ -81,7 +81,7 @@ pub struct Shared {
 }
 
 /// What scripts have asked for, beside the verdict.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Effects {
     pub verified: bool,
     /// The verdict is then to close. Whether the address may be banned is not the script's to say.
@@ -93,6 +93,11 @@ pub struct Effects {
     pub tags: Vec<(String, String)>,
     /// The sender and the reason of each.
     pub dropped_messages: Vec<(Direction, Reason)>,
+    /// For the packet, if it passes.
+    pub delay: Option<Duration>,
+    /// The inner value is nothing for a return to the route's settings.
+    pub impair: Option<Option<Arc<Impair>>>,
+    pub capture: Option<Reason>,
 }
 
 impl Shared {
@@ -236,12 +241,17 @@ impl ScriptSession {
     }
 
     /// After a refusal, this skips the scripts that come after the one that refused.
-    pub fn on_close(&mut self, reason: &Reason, now: Moment) {
+    /// All that they can still ask for is a capture.
+    pub fn on_close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {
+        let mut capture = None;
         for program in &self.scripts.programs[..self.met] {
             if let Some(hook) = &program.on_close {
-                self.run(program, hook, (self.key, reason.label()), Fallback::Pass, now);
+                let asked =
+                    self.run(program, hook, (self.key, reason.label()), Fallback::Pass, now);
+                capture = capture.or(asked.and_then(|actions| actions.effects.capture));
             }
         }
+        capture
     }
 
     /// Calls one hook of one script. One that fails has asked for nothing but the `fallback`.

@@ -1,20 +1,22 @@
 //! The parts of `packet` that need Rust. `dispatch.lua` adds those that every packet uses.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use mlua::{IntoLua, Lua, Result, Table, Value};
 
-use super::arguments::{reason, string, unknown_field};
+use super::arguments::{number, reason, string, unknown_field, wrong_value};
 use super::call::{Call, check_receiver};
 use super::failure::key_text;
 use super::tables;
+use crate::config::LONGEST_DELAY;
 use crate::model::Verdict;
 
 #[rustfmt::skip]
 pub const NAMES: &[&str] = &[
     "from", "len", "data", "server_ip", "server_port", "decoded", "error", "duplicate", "late",
-    "byte", "unpack", "drop", "replace",
+    "byte", "unpack", "drop", "replace", "delay",
 ];
 
 pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
@@ -26,6 +28,18 @@ pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
         Ok(())
     })?;
     fields.set("drop", drop)?;
+
+    let delay = call.function(lua, |_, call, (packet, span): (Value, Value)| {
+        check_receiver(&packet, "packet", "delay")?;
+        let (ms, most) = (number("a delay", &span)?, LONGEST_DELAY.as_secs_f64() * 1e3);
+        if !(0.0..=most).contains(&ms) {
+            return Err(wrong_value("a delay", &format!("from 0 to {most} milliseconds"), ms));
+        }
+        let asked = &mut call.actions().effects.delay;
+        *asked = (*asked).max(Some(Duration::from_secs_f64(ms / 1e3)));
+        Ok(())
+    })?;
+    fields.set("delay", delay)?;
 
     let shown = fields.clone();
     let replace = call.function(lua, move |_, call, (packet, data): (Value, Value)| {

@@ -111,13 +111,14 @@ impl Route {
 impl Client {
     fn relay(&self, lua: &Lua, from: Direction, data: &Value, server: &Value) -> Result<Value> {
         let (data, server) = (self.bytes(from, data)?, optional(server, server_address)?);
-        let Relayed { verdict, data, reading } = self.bench.act(|world| {
+        let Relayed { verdict, data, delay, reading } = self.bench.act(|world| {
             world.budget.charge_bytes(data.len())?;
             world.sessions[self.index].relay(from, &data, server, world.now).map_err(Error::runtime)
         })?;
         let (verdict, reason) = verdict.words();
         let result = lua.create_table_from([("verdict", Some(verdict)), ("reason", reason)])?;
         result.set("data", data.as_deref().map(bstr::BStr::new))?;
+        result.set("delay", delay.map(|delay| delay.as_nanos() as f64 / 1e6))?;
         packets::describe(lua, &result, &reading, &self.bench.world.borrow().budget)?;
         Ok(Value::Table(result))
     }

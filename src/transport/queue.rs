@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::mem::take;
-use std::net::SocketAddr;
 
 use bytes::Bytes;
 
@@ -27,7 +26,7 @@ pub struct Queue {
 pub struct Outcome {
     pub sent_packets: u64,
     pub sent_bytes: u64,
-    pub dropped: Vec<(Reason, Option<SocketAddr>)>,
+    pub dropped: Vec<(Packet, Reason)>,
 }
 
 impl Queue {
@@ -63,7 +62,7 @@ impl Queue {
 
     pub fn drop_oldest(&mut self, reason: Reason) {
         if let Some(packet) = self.pop() {
-            self.outcome.dropped.push((reason, packet.server));
+            self.outcome.dropped.push((packet, reason));
         }
     }
 
@@ -100,7 +99,7 @@ mod tests {
         }
         queue.trim(2 * (100 + OVERHEAD), &Reason::QueueFull);
         assert_eq!(queue.pop_sent().unwrap().data[0], 3);
-        let dropped = vec![(Reason::QueueFull, None); 3];
+        let dropped = (0..3).map(|n| (Packet::new(vec![n; 100]), Reason::QueueFull)).collect();
         assert_eq!(queue.settle(), Outcome { sent_packets: 1, sent_bytes: 100, dropped });
         assert_eq!(queue.settle(), Outcome::default());
     }

@@ -42,7 +42,6 @@ fn top_level_keys() {
         ("drain: 366d", "1:8", "at most `365d`"),
         ("colour: x", "1:1", "the choices are `workers`, `drain`"),
         ("admin: 127.0.0.1:1", "1:8", "admin: {listen:"),
-        ("admin: {token: x}", "1:9", "unknown key `token`"),
         ("admin: {listen: '0.0.0.0:8080'}", "4:13", "collides with the admin port"),
     ] {
         assert_problem(parse(&format!("{line}\n{MINIMAL}")), place, says);

@@ -6,19 +6,33 @@ use std::time::Duration;
 
 use super::forward::BATCH;
 use super::{Input, Session, Side};
-use crate::model::{Direction, Moment, Reason};
+use crate::model::{Direction, Moment, Reason, Stage};
 use crate::relay::clock;
-use crate::transport::{Arrival, CloseFrame};
+use crate::transport::CloseFrame;
 
 /// How long a peer gets to take its last packets, and then to hang up.
 const FAREWELL: Duration = Duration::from_secs(5);
 
 impl Session {
+    /// What a peer sent before it left is still judged, and whatever has passed is still sent.
+    pub(super) fn cut_waits_short(&mut self, reason: &Reason, now: Moment) {
+        if matches!(reason, Reason::ClientClosed | Reason::ServerClosed) {
+            let _ = self.end_waits(Moment::NEVER, now);
+        }
+        for from in Direction::BOTH {
+            self.queue_postponed(from, Moment::NEVER);
+            while let Some(packet) = self.pipeline.next_impeded(from, Moment::NEVER) {
+                self.lose(from, packet, Stage::Link, Reason::SessionClosed, now);
+            }
+        }
+    }
+
     pub(super) async fn end(&mut self, reason: &Reason) {
         let now = clock::now();
-        for _ in 0..self.pipeline.close(reason, now) {
-            self.count_drop(Direction::FromClient, None, &Reason::SessionClosed, now);
+        for (packet, stage) in self.pipeline.close(reason, now) {
+            self.lose(Direction::FromClient, packet, stage, Reason::SessionClosed, now);
         }
+        self.follow_trigger(now);
         self.route.meter.closed(self.pipeline.info(), reason, self.pipeline.tags(), now);
         if *reason == Reason::ServerError {
             self.report_server(reason, now);
@@ -78,9 +92,7 @@ impl Session {
                 return;
             };
             let flow = link.receive(cx, batch);
-            for _ in batch.drain(..).filter(|arrival| *arrival != Arrival::SignOfLife) {
-                self.count_drop(from, None, &Reason::SessionClosed, now);
-            }
+            batch.drain(..).for_each(|arrival| self.discard(from, arrival, now));
             // The session is ending already, so only the note of the side's state matters.
             let _ = self.follow(from, flow, cx, now);
         });

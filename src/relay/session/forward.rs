@@ -2,12 +2,11 @@
 //! through the pipeline, into a queue, onto the other link.
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::{CLIENT, Input, SERVER, Session, Stop};
-use crate::model::{Direction, Moment, Packet, Reason, Transport, Verdict};
+use crate::model::{Direction, Moment, Reason, Stage, Transport};
 use crate::relay::clock;
 use crate::relay::timers::Due;
 use crate::transport::{Arrival, Fault, Flow};
@@ -50,6 +49,10 @@ impl Session {
                 BATCH.with_borrow_mut(|batch| self.take_in(from, batch, cx, now))?;
             }
         }
+        if self.pipeline.due().is_some() {
+            self.end_waits(now, now).map_err(Stop::End)?;
+            self.timers.wake_at(self.pipeline.due(), cx);
+        }
         for from in Direction::BOTH {
             self.pass_on(from, cx, now)?;
             if held_back[from as usize] && !self.is_backed_up(from) {
@@ -65,6 +68,7 @@ impl Session {
             Some(Due::Idle) => return Err(Stop::End(Reason::ClientClosed)),
             Some(Due::Tick) => {
                 let outcome = self.pipeline.tick(now);
+                self.follow_trigger(now);
                 outcome.and(self.queue_held(now)).map_err(Stop::End)?;
                 cx.waker().wake_by_ref();
             }
@@ -81,15 +85,16 @@ impl Session {
         for from in Direction::BOTH {
             let kernel =
                 self.sides[from as usize].link.as_ref().and_then(|link| link.tcp_figures());
-            self.pipeline.sample_link(from, kernel);
+            self.pipeline.sample_link(from, kernel, now);
         }
     }
 
     /// Streams push back: while the receiver's queue is full, the sender is not read.
     fn is_backed_up(&self, from: Direction) -> bool {
-        let queue = &self.sides[from.reverse() as usize].outgoing;
+        let size =
+            || self.sides[from.reverse() as usize].outgoing.size() + self.pipeline.waiting(from);
         !self.pipeline.shape().lossy
-            && self.route.plan.rules.limits.queue.is_some_and(|limit| queue.size() >= limit)
+            && self.route.plan.rules.limits.queue.is_some_and(|limit| size() >= limit)
     }
 
     fn take_in(
@@ -119,61 +124,24 @@ impl Session {
         for arrival in batch.drain(..) {
             match arrival {
                 Arrival::Packet(packet) if closed.is_none() => {
-                    closed = self.judge(from, packet, now).err()
+                    closed = self.arrive(from, packet, now).err()
                 }
-                Arrival::Packet(packet) => {
-                    self.count_drop(from, packet.server, &Reason::SessionClosed, now)
-                }
-                Arrival::Skipped(reason) => self.count_drop(from, None, &reason, now),
-                Arrival::SignOfLife => {}
+                other => self.discard(from, other, now),
             }
         }
         let followed = self.follow(from, flow, cx, now);
         closed.map_or(followed, |reason| Err(Stop::End(reason)))
     }
 
-    /// An error is why the session has to close.
-    fn judge(&mut self, from: Direction, mut packet: Packet, now: Moment) -> Result<(), Reason> {
-        let verdict = self.pipeline.process(from, &mut packet, now);
-        let queued = self.queue_held(now);
-        match verdict {
-            Verdict::Pass if self.pipeline.needs_aim() => self.pipeline.hold(packet),
-            Verdict::Pass => self.sides[from.reverse() as usize].outgoing.push(packet),
-            Verdict::Drop(reason) => self.count_drop(from, packet.server, &reason, now),
-            Verdict::Close(reason) => {
-                self.count_drop(from, packet.server, &reason, now);
-                return Err(reason);
+    /// For what is no packet, and for a packet that comes too late.
+    pub(super) fn discard(&mut self, from: Direction, arrival: Arrival, now: Moment) {
+        match arrival {
+            Arrival::Packet(packet) => {
+                self.lose(from, packet, Stage::Link, Reason::SessionClosed, now)
             }
+            Arrival::Skipped(reason) => self.count_drop(from, None, &reason, now),
+            Arrival::SignOfLife => {}
         }
-        queued
-    }
-
-    /// Queues what scripts have sent, and what has waited for the server's address.
-    pub(super) fn queue_held(&mut self, now: Moment) -> Result<(), Reason> {
-        if !self.pipeline.is_holding() {
-            return Ok(());
-        }
-        let shape = self.shape();
-        // A script cannot be slowed down as a sender can, and a stream cannot lose what it sends.
-        let limit = self.route.plan.rules.limits.queue.filter(|_| !shape.lossy);
-        let ceiling = limit.map(|limit| 2 * (limit + shape.largest_packet()));
-        let mut outcome = Ok(());
-        for from in Direction::BOTH {
-            while let Some((packet, released)) = self.pipeline.next_held(from, now) {
-                let queue = &mut self.sides[from.reverse() as usize].outgoing;
-                match released {
-                    Err(reason) => self.count_drop(from, packet.server, &reason, now),
-                    Ok(()) if ceiling.is_none_or(|ceiling| queue.size() < ceiling) => {
-                        queue.push(packet)
-                    }
-                    Ok(()) => {
-                        self.count_drop(from, packet.server, &Reason::QueueFull, now);
-                        outcome = Err(Reason::QueueFull);
-                    }
-                }
-            }
-        }
-        outcome
     }
 
     /// Acts on what a link said after its batch.
@@ -218,7 +186,10 @@ impl Session {
         }
         match self.send(from, cx, now) {
             Poll::Pending => Ok(()),
-            Poll::Ready(Ok(())) if self.sides[from as usize].input == Input::Ended => {
+            Poll::Ready(Ok(()))
+                if self.sides[from as usize].input == Input::Ended
+                    && self.pipeline.waiting(from) == 0 =>
+            {
                 self.pass_on_end(from, now)
             }
             Poll::Ready(Ok(())) => Ok(()),
@@ -262,8 +233,8 @@ impl Session {
         if outcome.sent_packets > 0 {
             self.route.meter.forwarded(from, outcome.sent_packets, outcome.sent_bytes);
         }
-        for (reason, server) in outcome.dropped {
-            self.count_drop(from, server, &reason, now);
+        for (packet, reason) in outcome.dropped {
+            self.lose(from, packet, Stage::Queue, reason, now);
         }
     }
 
@@ -301,16 +272,6 @@ impl Session {
         if let Some(server) = self.pipeline.server() {
             self.route.meter.upstream_error(&server, reason, now);
         }
-    }
-
-    pub(super) fn count_drop(
-        &self,
-        from: Direction,
-        server: Option<SocketAddr>,
-        reason: &Reason,
-        now: Moment,
-    ) {
-        self.route.meter.dropped(self.pipeline.info(), from, server, reason, now);
     }
 }
 

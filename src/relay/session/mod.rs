@@ -5,6 +5,8 @@
 
 mod ending;
 mod forward;
+mod judging;
+mod witness;
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -154,6 +156,7 @@ impl Session {
                 break reason;
             }
         };
+        self.cut_waits_short(&reason, clock::now());
         // What has passed is delivered even if the session ended before it had a server.
         let server = &self.sides[SERVER];
         let is_owed = !server.outgoing.is_empty() || self.pipeline.is_holding();

@@ -1,0 +1,138 @@
+//! What the proxy says of a packet in its comment. `docs/capture.md` has the format.
+//!
+//! A comment is `key=value` pairs with a space between them. In a value, `%`, the space and whatever
+//! is not printable ASCII are percent-encoded. A reader skips the keys that it does not know.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+
+use crate::model::{Direction, Stage};
+
+const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+
+/// A packet's first comment: `session=12 from=client verdict=drop reason=too%20fast`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note<'a> {
+    pub session: u64,
+    pub from: Direction,
+    /// `pass`, `drop` or `close`.
+    pub verdict: Cow<'a, str>,
+    pub reason: Option<Cow<'a, str>>,
+    /// Left out for the pipeline.
+    pub stage: Stage,
+    pub replaced: bool,
+    /// How many bytes at the start of a TCP payload, and at its end, are framing.
+    pub framing: [usize; 2],
+    /// The packet is too large for one frame, and goes on in the sender's next.
+    pub more: bool,
+}
+
+/// The second comment of a session's first packet in each file: what scripts know of its client.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Introduction {
+    pub route: String,
+    /// The client's, as a scheme.
+    pub transport: String,
+    /// The address of ours that the client reached.
+    pub local: String,
+    /// Nanoseconds since the Unix epoch. With its id, this tells a session from any other run's.
+    pub opened: u64,
+    /// The request's path and query, with what `redact` names masked.
+    pub target: Option<String>,
+    pub origin: Option<String>,
+    /// The JSON object of the client's ticket, masked likewise.
+    pub claims: Option<String>,
+}
+
+impl<'a> Note<'a> {
+    /// Nothing for a comment that is someone else's.
+    pub fn parse(comment: &'a str) -> Option<Self> {
+        let get = |key| value(comment, key);
+        let count = |key| get(key).map_or(Some(0), |count| count.parse().ok());
+        let (from, stage) = (get("from")?, get("stage"));
+        Some(Self {
+            session: get("session")?.parse().ok()?,
+            from: Direction::BOTH.into_iter().find(|it| it.sender() == from)?,
+            verdict: get("verdict")?,
+            reason: get("reason"),
+            stage: stage.map_or(Some(Stage::Pipeline), |name| {
+                Stage::ALL.into_iter().find(|it| it.name() == name)
+            })?,
+            replaced: get("replaced").is_some(),
+            framing: [count("head")?, count("tail")?],
+            more: get("more").is_some(),
+        })
+    }
+}
+
+impl fmt::Display for Note<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "session={} from={} verdict={}", self.session, self.from.sender(), self.verdict)?;
+        pair(f, "reason", self.reason.as_deref())?;
+        pair(f, "stage", (self.stage != Stage::Pipeline).then(|| self.stage.name()))?;
+        pair(f, "replaced", self.replaced.then_some("yes"))?;
+        for (key, count) in ["head", "tail"].into_iter().zip(self.framing).filter(|it| it.1 > 0) {
+            write!(f, " {key}={count}")?;
+        }
+        pair(f, "more", self.more.then_some("yes"))
+    }
+}
+
+impl Introduction {
+    pub fn parse(comment: &str) -> Option<Self> {
+        let get = |key| value(comment, key).map(Cow::into_owned);
+        Some(Self {
+            opened: get("opened")?.parse().ok()?,
+            route: get("route")?,
+            transport: get("transport")?,
+            local: get("local")?,
+            target: get("target"),
+            origin: get("origin"),
+            claims: get("claims"),
+        })
+    }
+}
+
+impl fmt::Display for Introduction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { opened, route, transport, local, .. } = self;
+        write!(f, "opened={opened} route={route} transport={transport}")?;
+        pair(f, "local", Some(local))?;
+        pair(f, "target", self.target.as_deref())?;
+        pair(f, "origin", self.origin.as_deref())?;
+        pair(f, "claims", self.claims.as_deref())
+    }
+}
+
+fn pair(out: &mut impl Write, key: &str, value: Option<&str>) -> fmt::Result {
+    value.map_or(Ok(()), |value| write!(out, " {key}={}", utf8_percent_encode(value, ENCODED)))
+}
+
+fn value<'a>(comment: &'a str, key: &str) -> Option<Cow<'a, str>> {
+    let found = comment.split(' ').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='));
+    found.map(|value| percent_decode_str(value).decode_utf8_lossy())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_reads_back_whatever_its_reason() {
+        let text = "session=7 from=server verdict=drop reason=a%20b%25=c stage=queue head=2";
+        let note = Note::parse(text).unwrap();
+        assert_eq!((note.reason.as_deref(), note.stage), (Some("a b%=c"), Stage::Queue));
+        assert_eq!(note.to_string(), text);
+        assert_eq!(Note::parse(&format!("{text} later=1")), Some(note));
+        assert_eq!(Note::parse("Bob lagged here"), None);
+    }
+
+    #[test]
+    fn an_introduction_keeps_a_client_from_adding_keys() {
+        let target = Some("/a b claims={} é%41".into());
+        let introduction = Introduction { opened: 1, target, ..Introduction::default() };
+        assert_eq!(Introduction::parse(&introduction.to_string()), Some(introduction));
+    }
+}

@@ -1,0 +1,98 @@
+//! `impair`, wherever it is written: in a config, in a script or in a request to the admin API.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::field::{Field, Reader};
+use super::problems::{Fault, Problems, Source};
+use super::tree::{At, Key, Node, Value};
+use super::{Param, file, trace, units, variables};
+use crate::model::{Conditions, Direction, Impair};
+
+const EXAMPLE: &str = "impair: {client: {delay: 50ms, loss: 5%}}";
+/// No game outlasts a longer one, and what is delayed takes memory.
+pub const LONGEST_DELAY: Duration = Duration::from_secs(60);
+const LONGEST_BURST: u64 = 1000;
+
+pub fn read(field: Field<'_>) -> Option<Impair> {
+    settings(field, true)
+}
+
+/// Reads what a script or a request gave. Neither may name a file.
+pub fn impair_from(settings_given: &Param) -> Result<Impair, String> {
+    let (names, files) = (["impair".to_owned()], Arc::default());
+    let (source, problems) = (Source::Flags(&names), RefCell::default());
+    let (reader, tree) =
+        (Reader { source, env: &|_| None, files: &files, problems }, tree(settings_given));
+    match (settings(reader.root(&tree), false), reader.problems.take()) {
+        (Some(impair), problems) if problems.is_empty() => Ok(impair),
+        (_, problems) => Err(Problems::new(source, problems).brief()),
+    }
+}
+
+fn tree(param: &Param) -> Node {
+    let at = At::default();
+    let entry = |(name, value): &(String, _)| (Key { at, name: name.into() }, tree(value));
+    let value = match param {
+        Param::Boolean(value) => Value::Boolean(*value),
+        Param::Integer(value) => Value::Integer(*value),
+        Param::Number(value) => Value::Number(*value),
+        Param::Text(text) => Value::Text(variables::escape(text)),
+        Param::List(items) => Value::List(items.iter().map(tree).collect()),
+        Param::Map(entries) => Value::Map(entries.iter().map(entry).collect()),
+    };
+    Node { at, value }
+}
+
+fn settings(field: Field<'_>, may_name_a_file: bool) -> Option<Impair> {
+    field.table(EXAMPLE, |table| {
+        let senders = Direction::BOTH.map(|from| table.get(from.sender()));
+        let seed = table.parse("seed", units::count);
+        let Some(trace) = may_name_a_file.then(|| table.get("trace")).flatten() else {
+            let conditions = senders.map(|it| it.and_then(conditions).unwrap_or_default());
+            return Some(Impair::steady(conditions, seed));
+        };
+        for sender in senders.into_iter().flatten() {
+            let help = "remove it, or remove `trace`";
+            sender.refuse_key(Fault::new("a trace has the conditions of both senders", help));
+        }
+        let steps = trace.parse(|name| {
+            let (reader, path) = (field.reader, field.reader.path(name)?);
+            let bytes = file::read(reader.files, &path, trace::MAX_SIZE);
+            trace::read(&bytes.map_err(|fault| reader.explain_missing(fault, &path))?)
+        })?;
+        Some(Impair { steps, seed })
+    })
+}
+
+fn conditions(field: Field<'_>) -> Option<Conditions> {
+    field.table("{delay: 50ms, loss: 5%}", |table| {
+        Some(Conditions {
+            delay: table.parse("delay", delay).unwrap_or_default(),
+            jitter: table.parse("jitter", delay).unwrap_or_default(),
+            loss: table.parse("loss", units::share).unwrap_or_default(),
+            burst: table.parse("burst", burst).unwrap_or_default(),
+            duplicate: table.parse("duplicate", units::share).unwrap_or_default(),
+            reorder: table.parse("reorder", units::share).unwrap_or_default(),
+            rate: table.parse("rate", units::rate),
+            stalled: false,
+        })
+    })
+}
+
+fn delay(text: &str) -> Result<Duration, Fault> {
+    if text.parse::<f64>().is_ok_and(|number| number > 0.0) {
+        let fault = Fault::new("a delay needs a unit", "write `ms` or `s` after it");
+        return Err(fault.write(format!("{text:.32}ms")));
+    }
+    let help = format!("write at most `{}s`", LONGEST_DELAY.as_secs());
+    let delay = if text == "0" { Duration::ZERO } else { units::duration(text)? };
+    (delay <= LONGEST_DELAY).then_some(delay).ok_or_else(|| Fault::new("this is too long", help))
+}
+
+fn burst(text: &str) -> Result<f64, Fault> {
+    let help = format!("write how many packets are lost in a row, from 1 to {LONGEST_BURST}");
+    let length = text.parse().ok().filter(|it| (1.0..=LONGEST_BURST as f64).contains(it));
+    length.ok_or_else(|| Fault::new("this is not the length of a burst", help))
+}

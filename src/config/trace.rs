@@ -1,0 +1,108 @@
+//! Link traces: the conditions of a link over time, as a table. `docs/impair.md` has the format.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::file;
+use super::impair::LONGEST_DELAY;
+use super::problems::Fault;
+use crate::model::{Conditions, Direction, Step};
+
+/// A day of two rows a second.
+pub const MAX_SIZE: usize = 8 << 20;
+const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+
+/// The first line names the format, and the second its columns.
+const SIGNATURE: &str = "tollbridge link trace";
+const VERSION: &str = "1";
+const COLUMNS: [&str; 6] =
+    ["seconds", "sender", "delay_ms", "jitter_ms", "loss_percent", "stalled"];
+
+/// `steps` are by sender. Only what the columns name is kept of their conditions.
+pub fn write_trace(out: &mut impl Write, steps: [&[Step]; 2]) -> io::Result<()> {
+    writeln!(out, "# {SIGNATURE} {VERSION}\n{}", COLUMNS.join(","))?;
+    let of = |from: Direction| steps[from as usize].iter().map(move |step| (from, step));
+    let mut rows: Vec<_> = Direction::BOTH.into_iter().flat_map(of).collect();
+    rows.sort_by_key(|(_, step)| step.at);
+    rows.into_iter().try_for_each(|(from, Step { at, conditions: it })| {
+        let [at, delay, jitter] = [*at, it.delay * 1000, it.jitter * 1000].map(|t| t.as_secs_f64());
+        let (sender, loss, stalled) = (from.sender(), it.loss * 100.0, u8::from(it.stalled));
+        writeln!(out, "{at:.3},{sender},{delay:.1},{jitter:.1},{loss:.1},{stalled}")
+    })
+}
+
+pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], Fault> {
+    let text = file::normalise(&file::decode(bytes).map_err(|(fault, _)| fault)?).to_lowercase();
+    // A spreadsheet may write semicolons, and then has commas for decimal points.
+    let separator = [';', '\t'].into_iter().find(|&it| text.contains(&format!("{it}sender")));
+    let separator = separator.unwrap_or(if text.contains(";\"sender") { ';' } else { ',' });
+    let rows = text.lines().map(|line| cells(line, separator)).zip(1..);
+    let mut rows = rows.filter(|(cells, _)| !cells.is_empty());
+    check_signature(rows.next().as_ref().map_or("", |(cells, _)| cells[0]))?;
+
+    let mut rows = rows.filter(|(cells, _)| !cells[0].starts_with('#'));
+    if rows.next().is_none_or(|(names, _)| names != COLUMNS) {
+        let help = format!("make its second line `{}`", COLUMNS.join(","));
+        return Err(Fault::new("the trace does not name its columns", help));
+    }
+    let mut steps = [Vec::new(), Vec::new()];
+    for (cells, line) in rows {
+        add_row(&cells, &mut steps).map_err(|fault| fault.of(format_args!("line {line}")))?;
+    }
+    if steps.iter().any(|steps| steps.last().is_some_and(|last| last.conditions.stalled)) {
+        let help = "add a row that says when it does, or set `loss_percent` to 100";
+        return Err(Fault::new("the trace has a stall that never ends", help));
+    }
+    Ok(steps.map(Arc::from))
+}
+
+/// Without the quotes and the empty cells at the end that a spreadsheet adds.
+fn cells(line: &str, separator: char) -> Vec<&str> {
+    let mut cells: Vec<_> = line.split(separator).map(|it| it.trim().trim_matches('"')).collect();
+    while cells.pop_if(|last| last.is_empty()).is_some() {}
+    cells
+}
+
+fn check_signature(line: &str) -> Result<(), Fault> {
+    match line.trim_start_matches(['#', ' ']).strip_prefix(SIGNATURE).map(str::trim) {
+        Some(VERSION) => Ok(()),
+        Some(_) => Err(Fault::new("the trace is of a later version", "upgrade Tollbridge")),
+        None => Err(Fault::new(
+            format!("this is not a link trace, which starts with `# {SIGNATURE} {VERSION}`"),
+            "make one with `tollbridge inspect CAPTURE --link-trace FILE`",
+        )),
+    }
+}
+
+fn add_row(cells: &[&str], steps: &mut [Vec<Step>; 2]) -> Result<(), Fault> {
+    if cells.len() != COLUMNS.len() {
+        let help = format!("give it these: {}", COLUMNS.join(", "));
+        return Err(Fault::new(format!("the row has {} values", cells.len()), help));
+    }
+    let wrong = |column: usize, help: &str| {
+        Fault::new(format!("`{}` is wrong", COLUMNS[column]), format!("write {help}"))
+    };
+    let number = |column: usize, most: f64| {
+        let number = cells[column].replace(',', ".").parse().ok();
+        let number = number.filter(|it| (0.0..=most).contains(it));
+        number.ok_or_else(|| wrong(column, &format!("a number from 0 to {most}")))
+    };
+    let delay = |column| number(column, LONGEST_DELAY.as_secs_f64() * 1e3).map(|ms| ms / 1e3);
+
+    let at = Duration::from_secs_f64(number(0, LONGEST.as_secs_f64())?);
+    let from = Direction::BOTH.into_iter().find(|from| from.sender() == cells[1]);
+    let steps = &mut steps[from.ok_or_else(|| wrong(1, "`client` or `server`"))? as usize];
+    if steps.last().is_some_and(|last| last.at > at) {
+        return Err(wrong(0, "each sender's rows in order of time"));
+    }
+    let conditions = Conditions {
+        delay: Duration::from_secs_f64(delay(2)?),
+        jitter: Duration::from_secs_f64(delay(3)?),
+        loss: number(4, 100.0)? / 100.0,
+        stalled: number(5, 1.0)? > 0.0,
+        ..Conditions::default()
+    };
+    steps.push(Step { at, conditions });
+    Ok(())
+}

@@ -1,0 +1,182 @@
+//! A bad link, made on purpose: packets go in as they arrive, and come out later or not at all.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fastrand::Rng;
+
+use crate::model::{Conditions, Direction, Impair, Moment, Packet};
+
+/// How long a packet that is to be overtaken waits for the one that overtakes it.
+const REORDER_WAIT: Duration = Duration::from_millis(250);
+/// What a packet costs beyond its payload, so that empty ones cannot pile up for free.
+const OVERHEAD: usize = 128;
+
+/// Packets that wait for their moment. Of those with the same one, the first in is the first out.
+#[derive(Default)]
+pub struct DelayLine {
+    packets: BTreeMap<Place, Packet>,
+    entered: u64,
+    size: usize,
+}
+
+type Place = (Moment, u64);
+
+impl DelayLine {
+    /// The memory that the packets hold.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn due(&self) -> Option<Moment> {
+        self.packets.keys().next().map(|&(due, _)| due)
+    }
+
+    pub fn last_due(&self) -> Option<Moment> {
+        self.packets.keys().next_back().map(|&(due, _)| due)
+    }
+
+    pub fn push(&mut self, mut packet: Packet, due: Moment) -> Place {
+        // It may be a slice of a far larger read buffer, which `size` cannot see.
+        packet.data = Bytes::copy_from_slice(&packet.data);
+        self.size += packet.data.len() + OVERHEAD;
+        self.entered += 1;
+        self.packets.insert((due, self.entered), packet);
+        (due, self.entered)
+    }
+
+    pub fn pop(&mut self, now: Moment) -> Option<Packet> {
+        self.remove(*self.packets.keys().next().filter(|(due, _)| *due <= now)?)
+    }
+
+    fn remove(&mut self, place: Place) -> Option<Packet> {
+        self.packets.remove(&place).inspect(|packet| self.size -= packet.data.len() + OVERHEAD)
+    }
+}
+
+pub struct Impairment {
+    settings: Arc<Impair>,
+    /// When the first packet met these settings, which is where a trace starts.
+    began: Option<Moment>,
+    /// By sender.
+    pub lanes: [Lane; 2],
+}
+
+pub struct Lane {
+    pub line: DelayLine,
+    luck: Rng,
+    lost_last: bool,
+    /// When the last packet has left a link of limited rate.
+    busy_until: Moment,
+    /// When the last packet arrives. Jitter alone lets none arrive before it.
+    last_due: Moment,
+    /// A packet that waits to be overtaken.
+    lagging: Option<Place>,
+}
+
+impl Impairment {
+    pub fn new(settings: Arc<Impair>) -> Box<Self> {
+        let lanes = luck(&settings).map(|luck| Lane {
+            line: DelayLine::default(),
+            luck,
+            lost_last: false,
+            busy_until: Moment::START,
+            last_due: Moment::START,
+            lagging: None,
+        });
+        Box::new(Self { settings, began: None, lanes })
+    }
+
+    pub fn settings(&self) -> &Arc<Impair> {
+        &self.settings
+    }
+
+    /// Packets that are on their way keep their moments.
+    pub fn change(&mut self, settings: Arc<Impair>) {
+        if settings != self.settings {
+            self.lanes.iter_mut().zip(luck(&settings)).for_each(|(lane, luck)| lane.luck = luck);
+            (self.settings, self.began) = (settings, None);
+        }
+    }
+
+    /// What the link adds, on average, to a packet that is sent now.
+    pub fn delay(&self, from: Direction, now: Moment) -> Duration {
+        self.settings.at(from, now - self.began.unwrap_or(now)).0.delay
+    }
+
+    /// Puts a packet on its way, or gives it back as lost. A stream loses nothing.
+    pub fn admit(
+        &mut self,
+        from: Direction,
+        packet: Packet,
+        lossy: bool,
+        now: Moment,
+    ) -> Result<(), Packet> {
+        let began = *self.began.get_or_insert(now);
+        let (mut conditions, mut until) = self.settings.at(from, now - began);
+        let mut sent = now;
+        // A stream would go on retransmitting until the outage is over.
+        while let Some(end) = until
+            && (conditions.stalled || (!lossy && conditions.loss >= 1.0))
+        {
+            sent = began + end;
+            (conditions, until) = self.settings.at(from, end);
+        }
+        if !lossy {
+            let Conditions { delay, rate, .. } = conditions;
+            conditions = Conditions { delay, rate, ..Conditions::default() };
+        }
+        self.lanes[from as usize].send(packet, &conditions, sent)
+    }
+}
+
+impl Lane {
+    fn send(&mut self, packet: Packet, link: &Conditions, now: Moment) -> Result<(), Packet> {
+        // Every packet draws the same numbers, so that one setting never changes another's luck.
+        let [loss, jitter, duplicate, reorder] = std::array::from_fn(|_| self.luck.f64());
+        self.lost_last = loss < chance_of_loss(link, self.lost_last);
+        if self.lost_last {
+            return Err(packet);
+        }
+        let on_the_wire = link.rate.map(|rate| packet.data.len() as f64 / rate as f64);
+        self.busy_until =
+            self.busy_until.max(now) + Duration::from_secs_f64(on_the_wire.unwrap_or(0.0));
+        let delay = (link.delay + link.jitter.mul_f64(2.0 * jitter)).saturating_sub(link.jitter);
+        self.last_due = self.last_due.max(self.busy_until + delay);
+
+        if duplicate < link.duplicate {
+            self.line.push(packet.clone(), self.last_due);
+        }
+        let overtaken = self.lagging.take().filter(|&(due, _)| due >= self.last_due);
+        match overtaken.and_then(|place| self.line.remove(place)) {
+            Some(earlier) => [packet, earlier].into_iter().for_each(|packet| {
+                self.line.push(packet, self.last_due);
+            }),
+            None if reorder < link.reorder => {
+                self.lagging = Some(self.line.push(packet, self.last_due + REORDER_WAIT));
+            }
+            None => drop(self.line.push(packet, self.last_due)),
+        }
+        Ok(())
+    }
+}
+
+/// Gilbert's model: two states, tuned so that runs of losses have the length and the share asked for.
+fn chance_of_loss(&Conditions { loss, burst, .. }: &Conditions, lost_last: bool) -> f64 {
+    if burst <= 1.0 || loss == 0.0 || loss >= 1.0 {
+        return loss;
+    }
+    // With most packets lost, runs cannot be as short as that.
+    let burst = burst.max(loss / (1.0 - loss));
+    if lost_last { 1.0 - 1.0 / burst } else { loss / (burst * (1.0 - loss)) }
+}
+
+fn luck(settings: &Impair) -> [Rng; 2] {
+    let mut source = settings.seed.map_or_else(Rng::new, Rng::with_seed);
+    [source.fork(), source.fork()]
+}
+
+#[cfg(test)]
+mod tests;

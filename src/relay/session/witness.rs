@@ -1,0 +1,79 @@
+//! What a session shows of its packets: to its capture, and to whoever inspects it.
+
+use super::Session;
+use crate::decode::Reading;
+use crate::model::{Direction, Moment, Packet, Reason, Sighting, Stage, Verdict};
+use crate::pipeline::strip_prefix;
+
+impl Session {
+    /// Whether anyone wants to see packets. If not, none is cloned for them.
+    pub(super) fn is_watched(&self) -> bool {
+        false
+    }
+
+    fn witness(&mut self, _sighting: &Sighting) {}
+
+    /// Writes out what a triggered capture has kept, if a script has asked for that.
+    pub(super) fn follow_trigger(&mut self, _now: Moment) {
+        self.pipeline.take_trigger();
+    }
+
+    /// Every packet that reaches the pipeline.
+    pub(super) fn note_arrival(&mut self, _from: Direction, _size: usize) {}
+
+    /// Every packet that is not forwarded.
+    pub(super) fn note_drop(&mut self, _from: Direction, _reason: &Reason) {}
+
+    pub(super) fn show_judged(
+        &mut self,
+        from: Direction,
+        mut arrived: Packet,
+        judged: &Packet,
+        verdict: &Verdict,
+        reading: &Reading,
+        now: Moment,
+    ) {
+        let prefix = self.shape().prefix;
+        let is_port_message = *verdict == Verdict::Drop(Reason::PortMessage);
+        if prefix > 0 && from == Direction::FromClient && !is_port_message {
+            let _ = strip_prefix(&mut arrived);
+        }
+        let sent = judged.data.get(if from == Direction::FromServer { prefix } else { 0 }..);
+        self.witness(&Sighting {
+            from,
+            data: &arrived.data,
+            server: self.pipeline.server().or(arrived.server),
+            stage: Stage::Pipeline,
+            verdict,
+            replaced: *verdict == Verdict::Pass && sent != Some(&arrived.data),
+            decoded: reading.decoded.as_ref().map(|(_, decoded)| &**decoded),
+            now,
+        });
+    }
+
+    pub(super) fn show(
+        &mut self,
+        from: Direction,
+        packet: &Packet,
+        stage: Stage,
+        verdict: &Verdict,
+        now: Moment,
+    ) {
+        if !self.is_watched() {
+            return;
+        }
+        // A prefix comes off a client's packet as it is judged, and goes onto a server's as it passes.
+        let has_prefix = match (from, stage) {
+            (Direction::FromClient, _) => stage == Stage::Link,
+            (Direction::FromServer, Stage::Script) => *verdict == Verdict::Pass,
+            (Direction::FromServer, _) => stage == Stage::Queue,
+        };
+        let mut bare = packet.clone();
+        if has_prefix && self.shape().prefix > 0 {
+            let _ = strip_prefix(&mut bare);
+        }
+        let (data, server) = (&bare.data, self.pipeline.server().or(bare.server));
+        let (replaced, decoded) = (false, None);
+        self.witness(&Sighting { from, data, server, stage, verdict, replaced, decoded, now });
+    }
+}
