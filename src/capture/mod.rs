@@ -4,6 +4,7 @@
 //! the file, and refuses a whole capture for a field that Wireshark overlooks.
 
 mod datagrams;
+mod encoder;
 mod fragments;
 mod input;
 mod ip;
@@ -16,6 +17,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 pub use datagrams::{Datagram, Datagrams, Skipped};
+pub use encoder::{Carrier, Encoder, Entry};
 use input::Input;
 pub use note::{Introduction, Note};
 
