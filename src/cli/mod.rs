@@ -10,6 +10,7 @@ mod run;
 mod serve;
 mod test;
 mod ticket;
+pub mod when;
 
 use std::error::Error;
 use std::io::{self, Write};
