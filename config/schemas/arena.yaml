@@ -34,6 +34,7 @@ messages:
       - padding: align
   Say: {id: 3, from: client, fields: [text: &text {type: string, length: u8, max: 120}]}
   Ping: {id: 4, from: client, fields: [token: {type: u32, role: ping}]}
+  Echo: {id: 5, from: client, fields: [token: {type: u32, role: pong}]}
   Snapshot:
     id: 129
     from: server
@@ -44,3 +45,4 @@ messages:
       - gems: {type: item, count: u8}
   Chat: {id: 130, from: server, fields: [author: u8, name: *name, text: *text]}
   Pong: {id: 131, from: server, fields: [token: {type: u32, role: pong}]}
+  Probe: {id: 132, from: server, fields: [token: {type: u32, role: ping}]}

@@ -13,7 +13,7 @@ test("the demo plays in Chromium", async (t) => {
   const position = () => page.locator("body").evaluate(({ dataset }) => Number(dataset.x));
 
   await t.test("a player joins the bots", async () => {
-    await page.goto(`${address}?name=Ada`);
+    await page.goto(Object.assign(new URL(address), { search: "name=Ada" }).href);
     await shows('body[data-connected="true"]');
     await shows('#scores li.you:has-text("Ada")');
     await shows("#scores li:not(.you)");
@@ -46,6 +46,11 @@ test("the demo plays in Chromium", async (t) => {
     await shows('body[data-masked="true"] #chat li:has-text("<i>hi</i> ****")');
     // The chat came after hacked inputs, so the server has had them by now.
     assert.equal(await page.getAttribute("body", "data-clamped"), "true");
+  });
+
+  await t.test("the page links to the inspector", async () => {
+    const [, inspector] = await demo.prints(/inspector, at (\S+)\n/);
+    assert.equal(await page.getAttribute("#inspector:visible", "href"), inspector);
   });
 
   await t.test("the page asks no one else and logs no error", async () => {

@@ -63,6 +63,7 @@ local TestClient = {}
 
 ---@class TestResult
 ---@field verdict "pass"|"drop"|"close"
+---@field delay? number The milliseconds that `packet:delay` asked for
 ---@field reason? string unless it passed
 ---@field data? string what the other side gets, if it passed
 ---@field decoded? Decoded as the scripts have left it

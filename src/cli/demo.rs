@@ -1,12 +1,15 @@
 //! `tollbridge demo`
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::serve::Proxy;
 use super::{Outcome, say};
-use crate::config::{Config, Flags, Script};
+use crate::config::{Config, DEFAULT_ADMIN, Files, Flags, Listener, Problems, Script};
 use crate::demo;
+use crate::model::{Direction, Transport};
 
 const USUAL_ADDRESS: &str = "127.0.0.1:8080";
 
@@ -15,7 +18,7 @@ pub struct Args {
     /// Where to serve the page [default: 127.0.0.1:8080, or a free port if that one is busy]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
-    /// Where to serve metrics and health, or `off` [default: TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]
+    /// Where to serve the inspector and metrics, or `off` [default: TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]
     #[arg(long, value_name = "ADDRESS")]
     admin: Option<String>,
 }
@@ -25,34 +28,60 @@ pub async fn run(args: Args) -> Outcome {
         || if TcpListener::bind(USUAL_ADDRESS).is_ok() { USUAL_ADDRESS } else { ":0" }.into();
     let listen: String = args.listen.unwrap_or_else(free);
     let address = listen.split_once("://").map_or(&*listen, |(_, address)| address);
-    let game = demo::start()?;
+    let game = demo::start_server()?;
+    // For the inspector's downloads. Where nothing can be written, the demo does without them.
+    let captures = tempfile::Builder::new().prefix("tollbridge-demo-").tempdir().ok();
     let flags = Flags {
         listen: format!("ws://{address}"),
         upstream: format!("udp://{game}"),
+        decoder: Some("arena.yaml".into()),
+        capture: captures.as_ref().map(|folder| capture_in(folder.path())),
         admin: args.admin,
         ..Flags::default()
     };
-    let proxy = Proxy::start(move |_| {
-        let mut config = Config::from_flags(&flags)?;
-        config.drain = Duration::ZERO;
-        let route = &mut config.routes[0];
-        route.name = "demo".into();
-        route.pages = demo::PAGES;
-        route.scripts.push(Script::built_in("filter.lua", demo::FILTER.as_bytes()));
-        Ok(config)
-    })?;
-    let mut page = proxy.ports()[0].address;
-    if page.ip().is_unspecified() {
-        page.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    say(format_args!("Play at http://{page}/"));
+    let proxy = Proxy::start(move |files| configure(&flags, files))?;
+    demo::start_bots(proxy.ports()[1].address)?;
+
+    let (page, admin) = (reachable(proxy.ports()[0].address), proxy.admin_address().map(reachable));
+    // The page links to the inspector, and has to be told if that is not on its usual port.
+    let hint = match admin.map(|admin| admin.port()) {
+        Some(port) if port == DEFAULT_ADMIN.port() => String::new(),
+        port => format!("#inspector={}", port.unwrap_or(0)),
+    };
+    say(format_args!("Play at http://{page}/{hint}"));
     say(format_args!(
         "Your browser reaches the game's server, udp://{game}, through a Lua filter."
     ));
-    if let Some(admin) = proxy.admin_address() {
-        say(format_args!("Metrics are at http://{admin}/metrics"));
+    if let Some(admin) = admin {
+        say(format_args!("Find the bot that cheats in the inspector, at http://{admin}/"));
     }
     say("Ctrl-C stops it.");
     proxy.serve().await;
     Ok(())
+}
+
+fn capture_in(folder: &Path) -> String {
+    let folder = serde_json::Value::from(folder.to_string_lossy());
+    format!("{{dir: {folder}, mode: triggered, max_size: 64MiB}}")
+}
+
+fn configure(flags: &Flags, files: &Arc<Files>) -> Result<Config, Problems> {
+    files.provide("arena.yaml".as_ref(), demo::SCHEMA.as_bytes());
+    let mut config = Config::from_flags_with(flags, files)?;
+    config.drain = Duration::ZERO;
+    let route = &mut config.routes[0];
+    route.name = "demo".into();
+    route.pages = demo::PAGES;
+    let (transport, address) = (Transport::Udp, (Ipv4Addr::LOCALHOST, 0).into());
+    route.listeners.push(Listener { transport, address, path: String::new(), offset: 0 });
+    let filter = Script::built_in("filter.lua", demo::FILTER.as_bytes());
+    route.scripts.push(Script { from: Some(Direction::FromClient), ..filter });
+    Ok(config)
+}
+
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    address
 }

@@ -38,6 +38,11 @@ impl Files {
         Ok(seen.bytes.insert(bytes.into()).clone())
     }
 
+    /// Stands in for whatever is at `path`.
+    pub fn provide(&self, path: &Path, bytes: &[u8]) {
+        Self::note(&mut self.lock(), path).bytes = Some(bytes.into());
+    }
+
     /// The paths in a folder, in order.
     pub fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
         Self::note(&mut self.lock(), folder);

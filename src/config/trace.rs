@@ -35,8 +35,8 @@ pub fn write_trace(out: &mut impl Write, steps: [&[Step]; 2]) -> io::Result<()> 
 pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], Fault> {
     let text = file::normalise(&file::decode(bytes).map_err(|(fault, _)| fault)?).to_lowercase();
     // A spreadsheet may write semicolons, and then has commas for decimal points.
-    let separator = [';', '\t'].into_iter().find(|&it| text.contains(&format!("{it}sender")));
-    let separator = separator.unwrap_or(if text.contains(";\"sender") { ';' } else { ',' });
+    let header = text.lines().find(|line| line.contains(COLUMNS[2])).unwrap_or_default();
+    let separator = [';', '\t'].into_iter().find(|&it| header.contains(it)).unwrap_or(',');
     let rows = text.lines().map(|line| cells(line, separator)).zip(1..);
     let mut rows = rows.filter(|(cells, _)| !cells.is_empty());
     check_signature(rows.next().as_ref().map_or("", |(cells, _)| cells[0]))?;

@@ -1,4 +1,4 @@
-//! Bots: ordinary UDP clients that chase gems and shoot, none too well, at neighbours.
+//! Bots: ordinary UDP clients that chase gems and shoot, none too well, at neighbours. One cheats.
 
 use std::net::UdpSocket;
 use std::time::Duration;
@@ -10,23 +10,26 @@ pub const PATIENCE: Duration = Duration::from_secs(1);
 const RANGE: f32 = 340.0;
 /// The most that a bot turns in a tick, in 256ths of a turn.
 const TURN: i8 = 14;
+const TICKS_PER_SECOND: u32 = 30;
 
 pub struct Character {
     name: &'static str,
     speed: u8,
+    /// Said once in a while or, by a cheat, in floods.
     catchphrase: &'static str,
+    cheats: bool,
+}
+
+const fn honest(name: &'static str, speed: u8, catchphrase: &'static str) -> Character {
+    Character { name, speed, catchphrase, cheats: false }
 }
 
 pub const CAST: &[Character] = &[
-    Character { name: "Jitter", speed: 6, catchphrase: "sorry, am I early or late?" },
-    Character { name: "Nagle", speed: 4, catchphrase: "I'm saving my shots for one big batch" },
-    Character {
-        name: "Datagram",
-        speed: 6,
-        catchphrase: "I'd tell a UDP joke, but you might not get it",
-    },
-    Character { name: "Checksum", speed: 5, catchphrase: "that score doesn't add up" },
-    Character { name: "Loopback", speed: 5, catchphrase: "no place like 127.0.0.1" },
+    honest("Jitter", 6, "sorry, am I early or late?"),
+    honest("Nagle", 4, "I'm saving my shots for one big batch"),
+    honest("Datagram", 6, "I'd tell a UDP joke, but you might not get it"),
+    honest("Loopback", 5, "no place like 127.0.0.1"),
+    Character { name: "Mallory", speed: 60, catchphrase: "too slow, noob", cheats: true },
 ];
 
 pub fn run(socket: &UdpSocket, character: &Character) {
@@ -37,18 +40,28 @@ pub fn run(socket: &UdpSocket, character: &Character) {
         let _ = socket.send(&message.encode(seq));
     };
     let mut buffer = [0; MAX_DATAGRAM];
-    let mut ticks_to_speak = fastrand::u16(30..600);
+    let (mut ticks, mut speak_at) = (0, fastrand::u32(1..if character.cheats { 5 } else { 20 }));
     loop {
         send(Message::Join { name: character.name.into() });
         let mut input = Input { speed: character.speed, ..Input::default() };
         while let Ok(len) = socket.recv(&mut buffer) {
-            let Some(Message::Snapshot(seen)) = Message::decode(&buffer[..len]) else { continue };
-            steer(&mut input, &seen);
+            match Message::decode(&buffer[..len]) {
+                Some(Message::Snapshot(seen)) => steer(&mut input, &seen),
+                Some(Message::Probe { token }) => {
+                    send(Message::Echo { token });
+                    continue;
+                }
+                _ => continue,
+            }
             send(Message::Input(input));
-            ticks_to_speak -= 1;
-            if ticks_to_speak == 0 {
-                send(Message::Say { text: character.catchphrase.into() });
-                ticks_to_speak = fastrand::u16(1800..5400);
+            ticks = u32::wrapping_add(ticks, 1);
+            if ticks.is_multiple_of(TICKS_PER_SECOND) {
+                send(Message::Ping { token: ticks });
+            }
+            if ticks / TICKS_PER_SECOND == speak_at {
+                let times = if character.cheats { 20 } else { 1 };
+                (0..times).for_each(|_| send(Message::Say { text: character.catchphrase.into() }));
+                speak_at += fastrand::u32(60..180);
             }
         }
     }

@@ -15,6 +15,7 @@ use crate::config::Page;
 
 /// The Lua script that belongs in front of the server.
 pub const FILTER: &str = include_str!("filter.lua");
+pub const SCHEMA: &str = include_str!("../../config/schemas/arena.yaml");
 
 macro_rules! page {
     ($path:literal, $file:literal, $type:literal) => {
@@ -39,11 +40,16 @@ pub const PAGES: &[Page] = &[
     Page { path: "/filter.lua", content_type: "text/plain; charset=utf-8", body: FILTER },
 ];
 
-/// Starts the server on a free loopback port, and its bots. They run until the process exits.
-pub fn start() -> io::Result<SocketAddr> {
+/// Starts the server on a free loopback port. It runs until the process exits.
+pub fn start_server() -> io::Result<SocketAddr> {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
     let address = socket.local_addr()?;
     thread::Builder::new().name("demo-server".into()).spawn(move || server::run(&socket))?;
+    Ok(address)
+}
+
+/// So do the bots, which play at `address`.
+pub fn start_bots(address: SocketAddr) -> io::Result<()> {
     for character in bots::CAST {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         socket.connect(address)?;
@@ -52,7 +58,7 @@ pub fn start() -> io::Result<SocketAddr> {
             .name("demo-bot".into())
             .spawn(move || bots::run(&socket, character))?;
     }
-    Ok(address)
+    Ok(())
 }
 
 #[cfg(test)]
@@ -66,7 +72,9 @@ mod tests {
     fn a_udp_client_plays_among_the_bots_and_is_believed() {
         let patience = Duration::from_secs(30);
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-        socket.connect(start().unwrap()).unwrap();
+        let server = start_server().unwrap();
+        start_bots(server).unwrap();
+        socket.connect(server).unwrap();
         socket.set_read_timeout(Some(patience)).unwrap();
         let send = |message: Message| socket.send(&message.encode(0)).unwrap();
         send(Message::Join { name: "Ada".into() });
@@ -87,6 +95,7 @@ mod tests {
                         && seen.ships.iter().any(|s| s.id != seen.you && s.score > 0);
                     send(Message::Input(Input { speed: 200, ..Input::default() }));
                 }
+                Message::Probe { .. } => {}
                 other => panic!("the server sent {other:?}"),
             }
         }

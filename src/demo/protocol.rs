@@ -18,20 +18,24 @@ const JOIN: u8 = 1;
 const INPUT: u8 = 2;
 const SAY: u8 = 3;
 const PING: u8 = 4;
+const ECHO: u8 = 5;
 const SNAPSHOT: u8 = 129;
 const CHAT: u8 = 130;
 const PONG: u8 = 131;
+const PROBE: u8 = 132;
 
-/// Clients send the first four, and the server the rest.
+/// Clients send the first five, and the server the rest.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     Join { name: String },
     Input(Input),
     Say { text: String },
     Ping { token: u32 },
+    Echo { token: u32 },
     Snapshot(Snapshot),
     Chat { author: u8, name: String, text: String },
     Pong { token: u32 },
+    Probe { token: u32 },
 }
 
 /// Angles are in 256ths of a turn, clockwise from the right.
@@ -97,10 +101,8 @@ impl Message {
                 out.put_u8(SAY);
                 put_string(&mut out, text, MAX_TEXT);
             }
-            Self::Ping { token } => {
-                out.put_u8(PING);
-                out.put_u32_le(*token);
-            }
+            Self::Ping { token } => put_token(&mut out, PING, *token),
+            Self::Echo { token } => put_token(&mut out, ECHO, *token),
             Self::Snapshot(Snapshot { you, ships, shots, gems }) => {
                 out.extend([SNAPSHOT, *you]);
                 put_array(&mut out, ships, put_ship);
@@ -112,10 +114,8 @@ impl Message {
                 put_string(&mut out, name, MAX_NAME);
                 put_string(&mut out, text, MAX_TEXT);
             }
-            Self::Pong { token } => {
-                out.put_u8(PONG);
-                out.put_u32_le(*token);
-            }
+            Self::Pong { token } => put_token(&mut out, PONG, *token),
+            Self::Probe { token } => put_token(&mut out, PROBE, *token),
         }
         out
     }
@@ -135,6 +135,7 @@ impl Message {
             }),
             SAY => Self::Say { text: from.string(MAX_TEXT)? },
             PING => Self::Ping { token: from.u32()? },
+            ECHO => Self::Echo { token: from.u32()? },
             SNAPSHOT => Self::Snapshot(Snapshot {
                 you: from.u8()?,
                 ships: from.array(Reader::ship)?,
@@ -147,10 +148,16 @@ impl Message {
                 text: from.string(MAX_TEXT)?,
             },
             PONG => Self::Pong { token: from.u32()? },
+            PROBE => Self::Probe { token: from.u32()? },
             _ => return None,
         };
         from.0.is_empty().then_some(message)
     }
+}
+
+fn put_token(out: &mut Vec<u8>, id: u8, token: u32) {
+    out.put_u8(id);
+    out.put_u32_le(token);
 }
 
 fn put_string(out: &mut Vec<u8>, text: &str, max: usize) {

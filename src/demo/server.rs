@@ -10,8 +10,10 @@ use super::world::World;
 const TICK: Duration = Duration::from_nanos(1_000_000_000 / 30);
 /// A player who is silent for three seconds has left.
 const SILENT_TICKS: u8 = 90;
+const PROBE_TICKS: u32 = 10;
 
 struct Server {
+    ticks: u32,
     world: World,
     /// One for each ship, so bounded as ships are.
     peers: BTreeMap<SocketAddr, Peer>,
@@ -50,7 +52,7 @@ pub fn run(socket: &UdpSocket) {
 
 impl Server {
     fn new(seed: u64) -> Self {
-        Self { world: World::new(seed), peers: BTreeMap::new(), outbox: Vec::new() }
+        Self { ticks: 0, world: World::new(seed), peers: BTreeMap::new(), outbox: Vec::new() }
     }
 
     fn receive(&mut self, from: SocketAddr, datagram: &[u8]) {
@@ -88,6 +90,10 @@ impl Server {
         if let Some(winner) = self.world.step() {
             let text = format!("{winner} wins the round!");
             self.broadcast(&Message::Chat { author: REFEREE, name: "Referee".into(), text });
+        }
+        self.ticks = self.ticks.wrapping_add(1);
+        if self.ticks.is_multiple_of(PROBE_TICKS) {
+            self.broadcast(&Message::Probe { token: self.ticks });
         }
         for (address, peer) in &mut self.peers {
             peer.silent_ticks += 1;

@@ -3,6 +3,7 @@
 mod actions;
 mod bans;
 mod handshakes;
+mod impair;
 mod keys;
 mod links;
 mod messages;

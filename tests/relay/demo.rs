@@ -75,6 +75,17 @@ fn the_filter_clamps_a_speed_cheat() {
 }
 
 #[test]
+fn the_filter_catches_the_cheating_bot() {
+    let demo = start();
+    let mallory = |snapshot: &[u8]| {
+        let name = snapshot.windows(8).position(|it| it == b"\x07Mallory")?;
+        Some(snapshot[name - 3]).filter(|&speed| speed > 0)
+    };
+    assert_eq!(watch(&mut join(&demo), SNAPSHOT, mallory), 9);
+    eventually("a flood is dropped", || demo.metric("dropped_packets_total reason=chat_flood") > 0);
+}
+
+#[test]
 fn the_filter_masks_chat() {
     let demo = start();
     let mut player = join(&demo);

@@ -48,4 +48,10 @@ addEventListener("keydown", (event) => {
   }
 });
 
+const adminPort = Number(new URLSearchParams(location.hash.slice(1)).get("inspector") ?? 9560);
+Object.assign(element("inspector", HTMLAnchorElement), {
+  href: `http://${location.hostname}:${adminPort}/`,
+  hidden: !adminPort,
+});
+
 showFilter(await (await fetch("filter.lua")).text());

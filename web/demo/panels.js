@@ -15,7 +15,7 @@ const STATUS = {
 };
 /** Splitting on this leaves plain text, then one place for each of TOKEN_CLASSES, and so on. */
 const TOKEN =
-  /(--.*)|(".*?")|\b(and|end|function|if|local|not|or|return|then)\b|\b(on_\w+|packet:\w+|log\.\w+)/;
+  /(--.*)|(".*?")|\b(and|end|function|if|local|not|or|return|then)\b|\b(on_\w+|(?:packet|message|session):\w+|log\.\w+)/;
 const TOKEN_CLASSES = ["comment", "string", "keyword", "api"];
 
 const { dataset } = document.body;
@@ -88,8 +88,8 @@ export function showChat({ author, name, text }) {
 export function showFilter(source) {
   const paragraphs = source.trimEnd().split(/\r?\n\r?\n/).map((text) => {
     const paragraph = create("div", ...text.split(TOKEN).map(highlight));
-    paragraph.classList.toggle("clamp", text.includes("id == INPUT"));
-    paragraph.classList.toggle("mask", text.includes("id == SAY"));
+    paragraph.classList.toggle("clamp", text.includes('kind == "Input"'));
+    paragraph.classList.toggle("mask", text.includes('kind == "Say"'));
     return paragraph;
   });
   element("filter", HTMLElement).replaceChildren(...paragraphs);

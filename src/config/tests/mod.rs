@@ -4,6 +4,7 @@ mod accepted;
 mod access;
 mod decoders;
 mod files;
+mod impair;
 mod refused;
 mod schemas;
 mod secrecy;

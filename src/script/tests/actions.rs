@@ -122,3 +122,29 @@ fn claims_keep_their_types() {
     rig.session = rig.scripts.attach(info).unwrap();
     rig.passes("");
 }
+
+#[test]
+fn the_longest_delay_counts_and_a_wrong_one_is_an_error() {
+    let mut rig = Rig::on_packet("packet:delay(20) packet:delay(tonumber(packet.data))");
+    for (asked, given) in [("5", 20), ("250", 250)] {
+        rig.passes(asked);
+        assert_eq!(rig.effects.delay, Some(Duration::from_millis(given)));
+    }
+    assert_eq!(rig.send("-1"), FAILED);
+    rig.logged("from 0 to 60000 milliseconds");
+}
+
+#[test]
+fn wrong_settings_of_impair_are_errors_that_name_the_cause() {
+    for (settings, says) in [
+        ("{ client = { delay = 50 } }", "write `50ms`"),
+        ("{ clinet = {} }", "did you mean `client`?"),
+        ("{ client = { loss = {} } }", "a string or a number"),
+        ("{ trace = 'Cargo.toml' }", "unknown key `trace`"),
+        ("'bad'", "write keys and values"),
+    ] {
+        let mut rig = Rig::on_packet(&format!("session:impair({settings})"));
+        assert_eq!(rig.send(""), FAILED);
+        rig.logged(says);
+    }
+}

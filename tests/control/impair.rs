@@ -1,0 +1,145 @@
+//! Bad links and delayed packets, as peers and scripts measure them.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::time::{Duration, Instant};
+
+use crate::support::Transport::{Tcp, Udp, Ws};
+use crate::support::*;
+
+const SCHEMA: &str = include_str!("../lua/counted.yaml");
+const DELAY: Duration = Duration::from_millis(50);
+
+fn round_trip(client: &mut Peer, packet: impl AsRef<[u8]>) -> Duration {
+    let sent = Instant::now();
+    client.echo(packet);
+    sent.elapsed()
+}
+
+#[test]
+fn loss_and_delay_are_measured_as_set_by_a_client_and_by_a_script() {
+    let script = r#"function on_close(session)
+        local link = session.link.client
+        log.info(string.format("measured %f %f", link.loss, link.rtt))
+    end"#;
+    let more = "decoder: counted.yaml\nscripts: s.lua\nlimits: {packets_per_second: off}
+impair: {client: {delay: 50ms, loss: 10%}, seed: 1}";
+    let server = Server::manual(Udp);
+    let config = Proxy::config("ws://:0", &server.url, more);
+    let proxy = Proxy::run(&config, &[("counted.yaml", SCHEMA), ("s.lua", script)]);
+    let mut client = proxy.client();
+    client.send([0, 0]);
+    let mut far = server.accept();
+    far.expect([0, 0]);
+
+    let lost = || proxy.metric("dropped_packets_total reason=impaired");
+    let (mut sent, mut arrived, mut quickest) = (1u64, 1, Duration::MAX);
+    for token in 0..20 {
+        let started = Instant::now();
+        far.send([token, 1, token]);
+        client.expect([token, 1, token]);
+        client.send([sent as u8, 2, token]);
+        (1..50).for_each(|later| client.send([(sent + later) as u8, 0]));
+        sent += 50;
+        far.receive();
+        quickest = quickest.min(started.elapsed());
+        eventually("all are accounted for", || {
+            proxy.metric("packets_total from=client") + lost() == sent
+        });
+        (arrived + 1..sent - lost()).for_each(|_| drop(far.receive()));
+        arrived = sent - lost();
+    }
+    drop(client);
+
+    let line = proxy.await_log("measured");
+    let figures = line["message"].as_str().unwrap().split(' ').filter_map(|it| it.parse().ok());
+    let [loss, rtt] = figures.collect::<Vec<f64>>()[..] else { panic!("{line}") };
+    let seen = 1.0 - arrived as f64 / sent as f64;
+    assert!((seen - 0.1).abs() < 0.02 && (loss - seen).abs() < 0.005, "{seen} {loss}");
+    assert!(quickest >= DELAY && rtt >= DELAY.as_secs_f64(), "{quickest:?} {rtt}");
+}
+
+#[test]
+fn each_sender_has_its_own_delay_on_every_pairing() {
+    each_pairing(|listen, upstream| {
+        let server = Server::echo(upstream);
+        let more = "impair: {client: {delay: 50ms}, server: {delay: 100ms}}";
+        let proxy = Proxy::between(listen, &server, more);
+        assert!(round_trip(&mut proxy.client(), "hello") >= 3 * DELAY);
+    });
+}
+
+#[test]
+fn a_stream_is_slowed_to_its_rate_loses_nothing_and_ends_after_its_last_byte() {
+    let server = Server::manual(Tcp);
+    let more = "impair: {client: {delay: 20ms, rate: 16Mbit, loss: 50%, duplicate: 50%}}";
+    let proxy = Proxy::route("tcp://:0", &server.url, more);
+    let (mut client, data, started) = (proxy.client(), noise(1, 1_000_000), Instant::now());
+    let mut arrived = Vec::new();
+    std::thread::scope(|scope| {
+        scope.spawn(|| server.accept().stream().read_to_end(&mut arrived).unwrap());
+        client.stream().write_all(&data).unwrap();
+        client.stream().shutdown(Shutdown::Write).unwrap();
+    });
+    assert!(arrived == data, "{} bytes arrived", arrived.len());
+    assert!(started.elapsed() >= Duration::from_millis(500));
+}
+
+#[test]
+fn what_waits_is_bounded_and_is_delivered_when_its_sender_leaves() {
+    let server = Server::manual(Udp);
+    let more = "impair: {client: {delay: 60s}}\nlimits: {queue: 4KiB}";
+    let proxy = Proxy::between(Ws, &server, more);
+    let mut client = proxy.client();
+    (0..10).for_each(|number| client.send([number; 1000]));
+    proxy.await_metric("dropped_packets_total reason=queue_full", 6);
+    client.websocket().close(None).unwrap();
+    let mut far = server.accept();
+    (0..4).for_each(|number| far.expect([number; 1000]));
+}
+
+#[test]
+fn datagrams_overtake_a_delayed_one_and_a_stream_waits_for_it() {
+    let script =
+        "function on_packet(packet) if packet.data == 'slow' then packet:delay(1500) end end";
+    each([(Udp, ["fast", "slow"]), (Ws, ["slow", "fast"])], |(upstream, order)| {
+        let server = Server::manual(upstream);
+        let proxy = Proxy::scripted(Ws, &server, script, "");
+        let (mut client, mut far) = proxy.session(&server);
+        let started = Instant::now();
+        client.send("slow");
+        client.send("fast");
+        order.into_iter().for_each(|packet| far.expect(packet));
+        assert!(started.elapsed() >= Duration::from_millis(1500));
+    });
+}
+
+#[test]
+fn a_sessions_own_link_outlasts_a_reload_and_gives_way_to_the_routes_again() {
+    let script = r#"function on_packet(packet, session)
+        if packet.data == "cut" then session:impair { server = { loss = "100%" } } end
+        if packet.data == "mend" then session:impair(nil) end
+    end"#;
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Ws, &server, script, "impair: {server: {delay: 50ms}}");
+    let (mut bob, mut ada) = (proxy.client(), proxy.client());
+    bob.send("cut");
+    proxy.await_metric("dropped_packets_total reason=impaired", 1);
+    proxy.signal(Signal::HUP);
+    proxy.await_metric("reloads_total result=success", 1);
+    bob.send("lost");
+    proxy.await_metric("dropped_packets_total reason=impaired", 2);
+    ada.echo("unharmed");
+    assert!(round_trip(&mut bob, "mend") >= DELAY);
+}
+
+#[test]
+fn emscriptens_port_message_is_never_lost_or_overtaken() {
+    let server = Server::manual(Udp);
+    let proxy = Proxy::between(Ws, &server, "impair: {client: {reorder: 100%}}");
+    let mut client = proxy.client();
+    client.send(b"\xff\xff\xff\xffport\0\0");
+    client.send("hello");
+    server.accept().expect("hello");
+    assert_eq!(proxy.metric("dropped_packets_total reason=port_message"), 1);
+}
