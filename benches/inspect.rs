@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use tollbridge::capture::{Datagrams, Reader};
+use tollbridge::capture::{Packets, Reader};
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/inspect/craft.rs"]
@@ -55,11 +55,12 @@ fn main() -> io::Result<ExitCode> {
 
 /// Each packet with its time, and whether the client sent it.
 fn game() -> Vec<(Duration, bool, Vec<u8>)> {
-    let (mut reader, mut datagrams) = (Reader::open(GAME).unwrap(), Datagrams::default());
+    let (mut reader, mut datagrams) = (Reader::open(GAME).unwrap(), Packets::default());
     let mut packets = Vec::new();
     while let Some(frame) = reader.next_frame().unwrap() {
-        let datagram = datagrams.find(&frame).unwrap();
-        packets.push((datagram.time, datagram.destination.port() == 27960, datagram.data.into()));
+        datagrams.feed(&frame, |it| {
+            packets.push((it.time, it.destination.port() == 27960, it.data.into()))
+        });
     }
     packets
 }

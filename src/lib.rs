@@ -11,6 +11,7 @@ pub mod cli;
 pub mod config;
 pub mod decode;
 pub mod demo;
+pub mod framing;
 pub mod inspect;
 pub mod metrics;
 pub mod model;

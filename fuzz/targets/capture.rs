@@ -1,12 +1,17 @@
 #![no_main]
 
-use tollbridge::capture::{Datagrams, Reader};
+use tollbridge::capture::{Captured, Packets, Reader};
+use tollbridge::config::Framing;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (Ok(mut reader), mut datagrams) = (Reader::open(input), Datagrams::default()) else {
-        return;
-    };
-    while let Ok(Some(frame)) = reader.next_frame() {
-        datagrams.find(&frame).inspect(|datagram| assert!(datagram.data.len() <= datagram.length));
+    for framing in [Framing::Raw, Framing::U16Be, Framing::Varint, Framing::Line] {
+        let (Ok(mut reader), mut packets) = (Reader::open(input), Packets::new(framing)) else {
+            return;
+        };
+        let check = |packet: &Captured| assert!(packet.data.len() <= packet.length);
+        while let Ok(Some(frame)) = reader.next_frame() {
+            packets.feed(&frame, check);
+        }
+        packets.finish(check);
     }
 });

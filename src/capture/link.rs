@@ -9,8 +9,9 @@ use super::Skipped;
 
 const BSD_LOOPBACK: u16 = 0;
 const ETHERNET: u16 = 1;
+pub const RAW_IP: u16 = 101;
 /// Some systems write their own number for raw IP, 12 or 14, in place of the portable 101.
-const RAW: [u16; 5] = [12, 14, 101, 228, 229];
+const RAW: [u16; 5] = [12, 14, RAW_IP, 228, 229];
 const OPENBSD_LOOPBACK: u16 = 108;
 const LINUX_COOKED: u16 = 113;
 const LINUX_COOKED_2: u16 = 276;

@@ -1,29 +1,50 @@
-//! Reads captures: a [`Reader`] turns a file into frames, and [`Datagrams`] frames into UDP.
+//! Reads captures: a [`Source`] gives frames, and [`Packets`] finds the packets in them.
 //!
 //! The containers are parsed here and not by `pcap-file`, which takes a wrong length for the end of
 //! the file, and refuses a whole capture for a field that Wireshark overlooks.
 
-mod datagrams;
+mod budget;
 mod encoder;
+mod folder;
 mod fragments;
 mod input;
 mod ip;
 mod link;
 mod note;
+mod packets;
 mod pcap;
 mod pcapng;
+mod recorded;
+mod segment;
+mod sniff;
+mod source;
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::time::Duration;
 
-pub use datagrams::{Datagram, Datagrams, Skipped};
 pub use encoder::{Carrier, Encoder, Entry};
-use input::Input;
+use input::{Input, Order};
 pub use note::{Introduction, Note};
+pub use packets::{Captured, Packets, Skipped};
+use pcapng::Options;
+pub use source::{Failure, Progress, Source};
 
 pub struct Reader<'a> {
     input: Input<'a>,
     format: Format,
+    place: Place,
+}
+
+/// A frame, by where its parts are in the current record.
+#[derive(Default)]
+struct Place {
+    number: u64,
+    time: Duration,
+    link_type: u16,
+    data: Range<usize>,
+    options: Range<usize>,
+    order: Order,
 }
 
 enum Format {
@@ -33,13 +54,14 @@ enum Format {
 
 /// What an interface saw, as far as it was saved.
 pub struct Frame<'a> {
-    /// Counts from 1, as Wireshark does.
+    /// Counts from 1, as Wireshark does. In a folder the count runs on through all of its files.
     pub number: u64,
     /// Since the Unix epoch.
     pub time: Duration,
     /// A `LINKTYPE_` number.
     pub link_type: u16,
     pub data: &'a [u8],
+    pub options: Options<'a>,
 }
 
 /// Why a file can be read no further. In a compressed one, bytes count as they come out.
@@ -69,13 +91,28 @@ impl<'a> Reader<'a> {
             }
             None => return Err(Error::NoCapture),
         };
-        Ok(Self { input, format })
+        Ok(Self { input, format, place: Place::default() })
     }
 
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
-        match &mut self.format {
-            Format::Pcap(file) => file.next_frame(&mut self.input),
-            Format::PcapNg(file) => file.next_frame(&mut self.input),
-        }
+        Ok(self.advance()?.then(|| self.frame()))
+    }
+
+    /// Moves on to the next frame, if there is one.
+    fn advance(&mut self) -> Result<bool, Error> {
+        let found = match &mut self.format {
+            Format::Pcap(file) => file.next_frame(&mut self.input)?,
+            Format::PcapNg(file) => file.next_frame(&mut self.input)?,
+        };
+        Ok(found.map(|place| self.place = place).is_some())
+    }
+
+    /// The one that `advance` has just found.
+    fn frame(&self) -> Frame<'_> {
+        let (Place { number, time, link_type, order, .. }, record) =
+            (&self.place, self.input.record());
+        let data = &record[self.place.data.clone()];
+        let options = Options::new(*order, &record[self.place.options.clone()]);
+        Frame { number: *number, time: *time, link_type: *link_type, data, options }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::input::{Input, Order};
-use super::{Error, Frame};
+use super::{Error, Place};
 
 const MICROSECONDS: u32 = 0xa1b2_c3d4;
 const NANOSECONDS: u32 = 0xa1b2_3c4d;
@@ -33,15 +33,16 @@ impl File {
         Ok(None)
     }
 
-    pub fn next_frame<'a>(&mut self, input: &'a mut Input) -> Result<Option<Frame<'a>>, Error> {
+    pub fn next_frame(&mut self, input: &mut Input) -> Result<Option<Place>, Error> {
         if !input.begin()? {
             return Ok(None);
         }
         let header = input.take(RECORD_HEADER)?;
         let [seconds, ticks, saved] = [0, 4, 8].map(|at| u64::from(self.order.u32(header, at)));
         let time = Duration::from_secs(seconds) + Duration::from_nanos(ticks * self.nanos_per_tick);
-        let data = &input.take(RECORD_HEADER.saturating_add(saved as usize))?[RECORD_HEADER..];
+        let data = RECORD_HEADER..input.take(RECORD_HEADER.saturating_add(saved as usize))?.len();
         self.frames += 1;
-        Ok(Some(Frame { number: self.frames, time, link_type: self.link_type, data }))
+        let Self { frames: number, link_type, order, .. } = *self;
+        Ok(Some(Place { number, time, link_type, data, options: 0..0, order }))
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::input::{Input, Order};
-use super::{Error, Frame};
+use super::{Error, Place};
 
 pub const SECTION: u32 = 0x0a0d_0d0a;
 const INTERFACE: u32 = 1;
@@ -16,6 +16,7 @@ const ENHANCED_PACKET: u32 = 6;
 const NUMBERED: [u32; 3] = [9, 0x0000_0bad, 0x4000_0bad];
 
 const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
+const COMMENT: u16 = 1;
 const TIME_RESOLUTION: u16 = 9;
 const TIME_OFFSET: u16 = 14;
 
@@ -42,16 +43,29 @@ struct Interface {
     offset_seconds: i64,
 }
 
+/// The codes and values at the end of a block, up to the first that does not fit.
+#[derive(Clone, Default)]
+pub struct Options<'a> {
+    order: Order,
+    rest: &'a [u8],
+}
+
 impl File {
-    pub fn next_frame<'a>(&mut self, input: &'a mut Input) -> Result<Option<Frame<'a>>, Error> {
+    pub fn next_frame(&mut self, input: &mut Input) -> Result<Option<Place>, Error> {
         while input.begin()? {
             let Some(kind) = self.read_block(input)? else { continue };
             let body = HEADER..input.record().len() - TRAILER;
             let found = self.interpret(kind, &input.record()[body.clone()]);
             if let Some((link_type, data)) = found.map_err(|problem| input.damaged(problem))? {
                 self.frames += 1;
-                let data = &input.record()[body][data];
-                return Ok(Some(Frame { number: self.frames, time: self.time, link_type, data }));
+                let data = HEADER + data.start..HEADER + data.end;
+                let options = if kind == SIMPLE_PACKET {
+                    0..0
+                } else {
+                    data.end.next_multiple_of(4)..body.end
+                };
+                let Self { frames: number, time, order, .. } = *self;
+                return Ok(Some(Place { number, time, link_type, data, options, order }));
             }
         }
         Ok(None)
@@ -135,22 +149,18 @@ impl Interface {
             ticks_per_second: 1_000_000,
             offset_seconds: 0,
         };
-        let mut options = &body[8..];
-        while let Some((head, rest)) = options.split_first_chunk::<4>() {
-            let (code, length) = (order.u16(head, 0), usize::from(order.u16(head, 2)));
-            match (code, rest.get(..length)) {
-                (0, _) | (_, None) => break,
-                (TIME_RESOLUTION, Some(&[resolution])) => {
+        for option in Options::new(order, &body[8..]) {
+            match option {
+                (TIME_RESOLUTION, &[resolution]) => {
                     let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
                     interface.ticks_per_second = (base.checked_pow((resolution & 0x7f).into()))
                         .ok_or("an interface counts time too finely for 64 bits")?;
                 }
-                (TIME_OFFSET, Some(value)) if length == 8 => {
+                (TIME_OFFSET, value) if value.len() == 8 => {
                     interface.offset_seconds = order.i64(value, 0);
                 }
                 _ => {}
             }
-            options = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
         }
         Ok(interface)
     }
@@ -159,5 +169,27 @@ impl Interface {
         let (seconds, rest) = (ticks / self.ticks_per_second, ticks % self.ticks_per_second);
         let nanos = u128::from(rest) * 1_000_000_000 / u128::from(self.ticks_per_second);
         Duration::new(seconds.saturating_add_signed(self.offset_seconds), nanos as u32)
+    }
+}
+
+impl<'a> Options<'a> {
+    pub(super) fn new(order: Order, rest: &'a [u8]) -> Self {
+        Self { order, rest }
+    }
+
+    pub fn comments(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.clone().filter(|it| it.0 == COMMENT).filter_map(|it| str::from_utf8(it.1).ok())
+    }
+}
+
+impl<'a> Iterator for Options<'a> {
+    type Item = (u16, &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (head, rest) = self.rest.split_first_chunk::<4>()?;
+        let (code, length) = (self.order.u16(head, 0), usize::from(self.order.u16(head, 2)));
+        let value = rest.get(..length).filter(|_| code != 0)?;
+        self.rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((code, value))
     }
 }

@@ -1,12 +1,11 @@
 //! `tollbridge inspect`
 
 use std::error::Error;
-use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::Outcome;
-use crate::capture::{self, Datagrams, Reader};
+use crate::capture::{Captured, Packets, Source};
 use crate::config::{Config, Flags, Limits, Setting};
 use crate::inspect::{Flows, Format, Output};
 
@@ -48,40 +47,34 @@ pub fn run(args: Args) -> Outcome {
     };
     let filters = args.config.is_some() || !args.scripts.is_empty();
     let mut flows = Flows::new(config, filters, args.ports)?;
-    let (name, source) = open(&args.file)?;
     let output = Output::new(io::stdout(), if args.json { Format::Json } else { Format::Text });
-    let mut datagrams = Datagrams::default();
-
-    let read = show(output.flushing_before(source), &mut datagrams, &mut flows, &output);
+    let mut source = Source::open(&args.file, || output.flush())?;
+    let (mut packets, mut failures) = (Packets::default(), Vec::new());
+    let mut show = |packet: &Captured| {
+        if let Some(finding) = flows.judge(packet) {
+            output.print(packet, &finding);
+        }
+    };
+    while let Some(frame) = source.next_frame().transpose() {
+        match frame {
+            Ok(frame) => packets.feed(&frame, &mut show),
+            Err(failure) => failures.push(failure.to_string()),
+        }
+    }
+    let skipped = packets.finish(&mut show);
+    drop(source);
     match output.finish() {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
         Err(error) => return Err(format!("cannot write the results: {error}").into()),
         Ok(()) => {}
     }
-    let skipped = datagrams.skipped().into_iter().map(|(kind, count)| format!("{count} {kind}"));
+    let skipped = skipped.into_iter().map(|(kind, count)| format!("{count} {kind}"));
     let skipped = skipped.collect::<Vec<_>>().join(", ");
     if !skipped.is_empty() {
         let _ = writeln!(io::stderr(), "frames not shown: {skipped}");
     }
     flows.finish();
-    read.map_err(|error| format!("{name}: {error}").into())
-}
-
-fn show(
-    source: impl Read,
-    datagrams: &mut Datagrams,
-    flows: &mut Flows,
-    output: &Output,
-) -> Result<(), capture::Error> {
-    let mut reader = Reader::open(source)?;
-    while let Some(frame) = reader.next_frame()? {
-        if let Some(datagram) = datagrams.find(&frame)
-            && let Some(finding) = flows.judge(&datagram)
-        {
-            output.print(&datagram, &finding);
-        }
-    }
-    Ok(())
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\nerror: ").into()) }
 }
 
 fn one_route(file: &Path, name: Option<&str>) -> Result<Config, Box<dyn Error>> {
@@ -125,20 +118,4 @@ fn route_of_flags(args: &Args) -> Result<Config, Box<dyn Error>> {
         };
     }
     Ok(config)
-}
-
-/// The source, and what messages call it.
-fn open(file: &Path) -> Result<(String, Box<dyn Read>), String> {
-    if file == Path::new("-") {
-        if io::stdin().is_terminal() {
-            return Err("stdin is a terminal; pipe a capture into it, or name a file".into());
-        }
-        return Ok(("stdin".into(), Box::new(io::stdin())));
-    }
-    let name = file.display().to_string();
-    if file.is_dir() {
-        return Err(format!("{name} is a folder; name a capture file"));
-    }
-    let opened = File::open(file).map_err(|error| format!("cannot read {name}: {error}"))?;
-    Ok((name, Box::new(opened)))
 }

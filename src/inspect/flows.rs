@@ -11,7 +11,7 @@ use hashlink::LruCache;
 use super::Finding;
 use super::clock::Clock;
 use super::stage::Stage;
-use crate::capture::Datagram;
+use crate::capture::Captured;
 use crate::config::Config;
 use crate::decode::Conversation;
 use crate::model::{Decoded, Direction, Malformed, Moment, Reason, Verdict};
@@ -62,8 +62,8 @@ impl Flows {
     }
 
     /// Nothing for a datagram of a flow that is not kept.
-    pub fn judge(&mut self, datagram: &Datagram) -> Option<Finding> {
-        let Datagram { source, destination, .. } = *datagram;
+    pub fn judge(&mut self, datagram: &Captured) -> Option<Finding> {
+        let Captured { source, destination, .. } = *datagram;
         if !self.server_ports.is_empty() && !self.serves(source) && !self.serves(destination) {
             return None;
         }
@@ -115,7 +115,7 @@ impl Flows {
     }
 
     /// Opens a session whichever side is heard first, since a capture may begin in mid-game.
-    fn add(&mut self, ends: Ends, first: &Datagram, now: Moment) {
+    fn add(&mut self, ends: Ends, first: &Captured, now: Moment) {
         if self.flows.len() == FLOWS
             && let Some((ends, mut stalest)) = self.flows.remove_lru()
         {
@@ -135,7 +135,7 @@ impl Flows {
         self.flows.insert(ends, flow);
     }
 
-    fn first_sender(&self, first: &Datagram) -> Direction {
+    fn first_sender(&self, first: &Captured) -> Direction {
         let is_server = match (self.serves(first.source), self.serves(first.destination)) {
             (source, destination) if source != destination => source,
             _ if first.is_cut() => false,
@@ -219,7 +219,7 @@ impl Flow {
     }
 
     /// No decoder or script sees it: either would take the part for the whole.
-    fn cut(&self, from: Direction, datagram: &Datagram) -> Finding {
+    fn cut(&self, from: Direction, datagram: &Captured) -> Finding {
         let error = Malformed::new("packet", datagram.data.len(), "cut by the snapshot length");
         let addresses = self.addresses.clone();
         Finding { from, addresses, decoded: None, error: Some(error), verdict: Verdict::Pass }

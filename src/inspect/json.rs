@@ -8,13 +8,13 @@ use serde_json::ser::{Formatter, Serializer};
 use time::UtcDateTime;
 
 use super::Finding;
-use crate::capture::Datagram;
+use crate::capture::Captured;
 
-pub fn write(line: &mut Vec<u8>, datagram: &Datagram, finding: &Finding) {
+pub fn write(line: &mut Vec<u8>, datagram: &Captured, finding: &Finding) {
     object(line, datagram, finding).expect("keys are strings, and memory takes any write");
 }
 
-fn object(line: &mut Vec<u8>, datagram: &Datagram, finding: &Finding) -> serde_json::Result<()> {
+fn object(line: &mut Vec<u8>, datagram: &Captured, finding: &Finding) -> serde_json::Result<()> {
     let date = date(datagram.time);
     let ((year, month, day), (hour, minute, second, nanos)) =
         (date.to_calendar_date(), date.as_hms_nano());

@@ -1,10 +1,10 @@
 //! Gathers lines into large writes, yet keeps none back while waiting for a live capture.
 
 use std::cell::RefCell;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
 use super::{Finding, json, text};
-use crate::capture::Datagram;
+use crate::capture::Captured;
 
 const WRITE_SIZE: usize = 64 << 10;
 
@@ -24,20 +24,20 @@ struct State {
     written: io::Result<()>,
 }
 
-struct Flushing<'a, R>(R, &'a Output);
-
 impl Output {
     pub fn new(sink: impl Write + 'static, format: Format) -> Self {
         let (sink, lines) = (Box::new(sink), Vec::new());
         Self(RefCell::new(State { sink, format, lines, written: Ok(()) }))
     }
 
-    /// A source that has the lines written before each read, and fails once they cannot be.
-    pub fn flushing_before(&self, source: impl Read) -> impl Read {
-        Flushing(source, self)
+    /// Writes what is gathered, and tells whether the writing has gone well so far.
+    pub fn flush(&self) -> bool {
+        let state = &mut *self.0.borrow_mut();
+        state.flush();
+        state.written.is_ok()
     }
 
-    pub fn print(&self, datagram: &Datagram, finding: &Finding) {
+    pub fn print(&self, datagram: &Captured, finding: &Finding) {
         let state = &mut *self.0.borrow_mut();
         match state.format {
             Format::Text => text::write(&mut state.lines, datagram, finding),
@@ -62,16 +62,5 @@ impl State {
             self.written = self.sink.write_all(&self.lines).and_then(|()| self.sink.flush());
         }
         self.lines.clear();
-    }
-}
-
-impl<R: Read> Read for Flushing<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let state = &mut *self.1.0.borrow_mut();
-        state.flush();
-        match state.written {
-            Ok(()) => self.0.read(buffer),
-            Err(_) => Err(io::Error::other("the output has failed")),
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::Finding;
-use crate::capture::Datagram;
+use crate::capture::Captured;
 use crate::model::{Decoded, Fields, Value};
 
 /// Once a packet's description is this many bytes long, no further field is begun.
@@ -24,7 +24,7 @@ struct Line<'a> {
     full_at: usize,
 }
 
-pub fn write(out: &mut Vec<u8>, datagram: &Datagram, finding: &Finding) {
+pub fn write(out: &mut Vec<u8>, datagram: &Captured, finding: &Finding) {
     let mut line = Line { out, full_at: 0 };
     let [source, destination] = finding.source_and_destination();
     line.padded(datagram.frame, 5).put(" ").time_of_day(datagram.time);

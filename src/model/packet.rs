@@ -27,6 +27,16 @@ impl Packet {
     }
 }
 
+/// What comes of reading from a peer.
+#[derive(Debug, PartialEq)]
+pub enum Arrival {
+    Packet(Packet),
+    /// A packet that the link had to skip.
+    Skipped(Reason),
+    /// No packet, but the peer is there.
+    SignOfLife,
+}
+
 /// Which way a packet travels, named for its sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {

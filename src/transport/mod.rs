@@ -1,7 +1,6 @@
 //! Sockets. Each transport comes down to a [`Link`]: packets in, packets out, and an ending.
 
 pub mod bind;
-mod framing;
 mod queue;
 mod sys;
 pub mod tcp;
@@ -15,7 +14,8 @@ use std::task::{Context, Poll};
 pub use queue::Queue;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
-use crate::model::{Packet, Reason, TcpFigures};
+pub use crate::model::Arrival;
+use crate::model::{Reason, TcpFigures};
 
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
@@ -46,15 +46,6 @@ pub trait Link {
     ) -> Poll<()> {
         Poll::Ready(())
     }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Arrival {
-    Packet(Packet),
-    /// A packet that the link had to skip.
-    Skipped(Reason),
-    /// No packet, but the peer is there.
-    SignOfLife,
 }
 
 /// What is left to receive.

@@ -12,9 +12,9 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::framing::{self, Decoder};
 use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, sys};
 use crate::config::Framing;
+use crate::framing::{self, Decoder};
 use crate::model::{Reason, TcpFigures};
 
 /// The most that waits unsent in the kernel. The rest waits in the session's queue, where a stale

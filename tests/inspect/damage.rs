@@ -1,6 +1,6 @@
 //! Files that are cut off, damaged, or no captures at all.
 
-use tollbridge::capture::{Datagrams, Reader};
+use tollbridge::capture::{Packets, Reader};
 
 use crate::craft::{ETHERNET, UDP, ethernet, fragments, gzip, udp};
 use crate::support::{each, noise};
@@ -124,12 +124,13 @@ fn the_command_survives_mutated_files() {
 fn the_parser_survives_many_more() {
     let mut found = 0;
     for seed in 0..10_000 {
-        let (file, mut datagrams) = (mutant(seed), Datagrams::default());
+        let (file, mut datagrams) = (mutant(seed), Packets::default());
         let Ok(mut reader) = Reader::open(&file[..]) else { continue };
         while let Ok(Some(frame)) = reader.next_frame() {
-            let Some(datagram) = datagrams.find(&frame) else { continue };
-            assert!(datagram.data.len() <= datagram.length.min(file.len()), "{seed}");
-            found += 1;
+            datagrams.feed(&frame, |datagram| {
+                assert!(datagram.data.len() <= datagram.length.min(file.len()), "{seed}");
+                found += 1;
+            });
         }
     }
     assert!(found > 10_000, "only {found} datagrams were left to find");

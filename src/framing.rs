@@ -1,8 +1,7 @@
 //! Marks packets off in a byte stream, and finds them again.
 
-use super::Arrival;
 use crate::config::Framing;
-use crate::model::{Packet, Reason};
+use crate::model::{Arrival, Packet, Reason};
 
 /// A varint is LEB128, and holds at most 32 bits.
 const LONGEST_VARINT: usize = 5;

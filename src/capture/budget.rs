@@ -1,0 +1,49 @@
+//! A map that is bounded by what its values weigh.
+
+use std::hash::Hash;
+
+use hashlink::LruCache;
+
+/// What an entry's place in the map is taken to cost.
+const OVERHEAD: usize = 64;
+
+pub struct Budget<K, V, const BYTES: usize> {
+    entries: LruCache<K, (V, usize)>,
+    weight: usize,
+}
+
+impl<K: Hash + Eq, V, const BYTES: usize> Budget<K, V, BYTES> {
+    pub fn get(&mut self, key: &K) -> Option<&V> {
+        self.entries.get(key).map(|(value, _)| value)
+    }
+
+    pub fn take(&mut self, key: &K) -> Option<V> {
+        let (value, weight) = self.entries.remove(key)?;
+        self.weight -= weight;
+        Some(value)
+    }
+
+    /// `heap` is what the value owns. The stalest give way, and are handed to `evicted`.
+    pub fn put(&mut self, key: K, value: V, heap: usize, mut evicted: impl FnMut(V)) {
+        let weight = OVERHEAD + size_of::<(K, V)>() + heap;
+        self.weight += weight;
+        self.weight -= self.entries.insert(key, (value, weight)).map_or(0, |old| old.1);
+        while self.weight > BYTES
+            && let Some((_, (value, weight))) = self.entries.remove_lru()
+        {
+            self.weight -= weight;
+            evicted(value);
+        }
+    }
+
+    /// The stalest first.
+    pub fn into_values(self) -> impl Iterator<Item = V> {
+        self.entries.into_iter().map(|(_, (value, _))| value)
+    }
+}
+
+impl<K: Hash + Eq, V, const BYTES: usize> Default for Budget<K, V, BYTES> {
+    fn default() -> Self {
+        Self { entries: LruCache::new_unbounded(), weight: 0 }
+    }
+}

@@ -1,0 +1,158 @@
+//! Where frames come from: a file, stdin, a folder or an interface.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::fs::{File, TryLockError};
+use std::io::{self, IsTerminal, Read, Seek};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::folder::Folder;
+use super::sniff::Sniffer;
+use super::{Error, Frame, Reader};
+
+pub struct Source<'a> {
+    kind: Kind<'a>,
+    gauge: Rc<Gauge<'a>>,
+    total: Option<u64>,
+}
+
+enum Kind<'a> {
+    File(Option<Box<Opened<'a>>>),
+    Folder(Folder<'a>),
+    Interface(Sniffer),
+}
+
+/// In bytes as they are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub read: u64,
+    /// Unknown for a pipe or an interface. A file that grows may be read beyond it.
+    pub total: Option<u64>,
+}
+
+/// What went wrong, and with which file or interface.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(pub(super) String);
+
+/// What the files of a source have in common.
+pub(super) struct Gauge<'a> {
+    before_read: Box<dyn Fn() -> bool + 'a>,
+    is_stopped: Cell<bool>,
+    pub read: Cell<u64>,
+}
+
+/// A file, and the frame that it has reached.
+pub(super) struct Opened<'a> {
+    name: String,
+    file: Rc<File>,
+    pub reader: Reader<'a>,
+}
+
+struct Gauged<'a>(Rc<File>, Rc<Gauge<'a>>);
+
+impl<'a> Source<'a> {
+    /// A file, a folder, or `-` for stdin. `before_read` is called before every read that may
+    /// block, and ends the source by returning false.
+    pub fn open(path: &Path, before_read: impl Fn() -> bool + 'a) -> Result<Self, Failure> {
+        let gauge = Gauge::new(before_read);
+        let (name, file) = if path == Path::new("-") {
+            if io::stdin().is_terminal() {
+                let advice = "stdin is a terminal; pipe a capture into it, or name a file";
+                return Err(Failure(advice.into()));
+            }
+            ("stdin".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
+        } else if path.is_dir() {
+            let (folder, total) = Folder::open(path, &gauge)?;
+            return Ok(Self { kind: Kind::Folder(folder), gauge, total: Some(total) });
+        } else {
+            (path.display().to_string(), File::open(path))
+        };
+        let file = file.map_err(|cause| Failure::unreadable(&name, cause))?;
+        let total = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+        let opened = Opened::new(&name, file, &gauge).map_err(|it| Failure::of(&name, it))?;
+        Ok(Self { kind: Kind::File(Some(Box::new(opened))), gauge, total })
+    }
+
+    /// Sniffs until the process gets SIGINT or SIGTERM.
+    pub fn interface(name: &str, before_read: impl Fn() -> bool + 'a) -> Result<Self, Failure> {
+        let kind = Kind::Interface(Sniffer::open(name)?);
+        Ok(Self { kind, gauge: Gauge::new(before_read), total: None })
+    }
+
+    /// A failure ends only the file that it names. Call again for the rest, until there is nothing.
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Failure> {
+        let found = match &mut self.kind {
+            Kind::File(opened) => match opened.as_mut().map_or(Ok(false), |it| it.advance()) {
+                Ok(true) => Ok(opened.as_ref().map(|it| it.reader.frame())),
+                ending => {
+                    *opened = None;
+                    ending.map(|_| None)
+                }
+            },
+            Kind::Folder(folder) => folder.next_frame(&self.gauge),
+            Kind::Interface(sniffer) => sniffer.next_frame(&self.gauge),
+        };
+        found.or_else(|failure| if self.gauge.is_stopped.get() { Ok(None) } else { Err(failure) })
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress { read: self.gauge.read.get(), total: self.total }
+    }
+}
+
+impl Failure {
+    pub(super) fn of(name: impl Display, error: Error) -> Self {
+        Self(format!("{name}: {error}"))
+    }
+
+    pub(super) fn unreadable(name: impl Display, cause: io::Error) -> Self {
+        Self(format!("cannot read {name}: {cause}"))
+    }
+}
+
+impl<'a> Gauge<'a> {
+    fn new(before_read: impl Fn() -> bool + 'a) -> Rc<Self> {
+        let (is_stopped, read) = Default::default();
+        Rc::new(Self { before_read: Box::new(before_read), is_stopped, read })
+    }
+
+    pub fn may_read(&self) -> bool {
+        self.is_stopped.set(self.is_stopped.get() || !(self.before_read)());
+        !self.is_stopped.get()
+    }
+}
+
+impl<'a> Opened<'a> {
+    pub fn new(name: &str, file: File, gauge: &Rc<Gauge<'a>>) -> Result<Self, Error> {
+        let file = Rc::new(file);
+        let reader = Reader::open(Gauged(file.clone(), gauge.clone()))?;
+        Ok(Self { name: name.into(), file, reader })
+    }
+
+    pub fn advance(&mut self) -> Result<bool, Failure> {
+        match self.reader.advance() {
+            Err(Error::CutOff { .. }) if self.is_being_written() => Ok(false),
+            found => found.map_err(|error| Failure::of(&self.name, error)),
+        }
+    }
+
+    /// A proxy holds a lock on the file that it writes. Of other writers, only growth tells.
+    fn is_being_written(&self) -> bool {
+        let sizes = (&*self.file).stream_position().ok().zip(self.file.metadata().ok());
+        matches!(self.file.try_lock_shared(), Err(TryLockError::WouldBlock))
+            || sizes.is_some_and(|(read, now)| read < now.len())
+    }
+}
+
+impl Read for Gauged<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self(file, gauge) = self;
+        if !gauge.may_read() {
+            return Err(io::Error::other("the reading was stopped"));
+        }
+        (&**file).read(buffer).inspect(|&count| gauge.read.update(|read| read + count as u64))
+    }
+}
