@@ -1,0 +1,127 @@
+// What an operator can do to a session: kick, ban, impair and download its capture.
+
+import { download, explain, refused, request } from "./api.js";
+import { element, html, part, patch, span } from "./dom.js";
+import { SIDES } from "./format.js";
+import { attempt, notify } from "./status.js";
+
+/** @import { Detail, Impair } from "./types.js" */
+
+/** Each setting of `impair`, with the unit that a bare number is given. */
+const UNITS = { delay: "ms", jitter: "ms", loss: "%", burst: "", rate: "kbit", duplicate: "%", reorder: "%" };
+const PRESETS = {
+  "Far away": { delay: "90ms" },
+  "Busy Wi-Fi": { delay: "15ms", jitter: "12ms", loss: "2%" },
+  Train: { delay: "120ms", jitter: "40ms", loss: "8%", burst: 6 },
+  "Slow line": { delay: "30ms", rate: "128kbit" },
+};
+const CAPTURE_TRIES = 10;
+
+/** Wires the buttons, and gives the function that tells them of the session. @param {() => void} refresh */
+export function offerActions(refresh) {
+  /** @type {Detail} */
+  let session;
+
+  part("kick").onclick = () => attempt(() => request("DELETE", `sessions/${session.id}`), `Kicked session ${session.id}.`).then(refresh);
+  part("capture").onclick = () => attempt(() => saveCapture(session), "Downloaded the capture.");
+
+  const force = part("force");
+  const openBan = dialog("ban", refresh, async (form) => {
+    const body = { session: session.id, seconds: Number(form.get("seconds")), reason: form.get("reason") || undefined, force: form.has("force") };
+    const response = await request("POST", "bans", { body }).catch((error) => {
+      if (refused(error, 409)) force.hidden = false;
+      throw error;
+    });
+    const { address, closed } = await response.json();
+    return `Banned ${address}, which ended ${closed} ${closed === 1 ? "session" : "sessions"}.`;
+  });
+  part("ban").onclick = () => {
+    force.hidden = true;
+    openBan();
+  };
+
+  const openImpair = dialog("impair", refresh, async (form) => {
+    await request("PUT", `sessions/${session.id}/impair`, { body: { ...readConditions(form), seed: session.impair?.seed } });
+    return `Impaired session ${session.id}.`;
+  });
+  part("impair").onclick = () => {
+    showConditions(session.impair ?? {});
+    openImpair();
+  };
+  const presets = Object.entries(PRESETS).map(([name, both]) =>
+    html("button", { type: "button", onclick: () => showConditions({ client: both, server: both }) }, name),
+  );
+  patch(part("presets"), ...presets);
+
+  return (/** @type {Detail} */ fresh) => {
+    session = fresh;
+    for (const id of ["kick", "impair"]) element(id, HTMLButtonElement).disabled = fresh.closed !== null;
+    element("capture", HTMLButtonElement).disabled = !fresh.capture;
+    patch(part("capture-hint"), !fresh.capture && "This route has no capture");
+  };
+}
+
+/**
+ * Gives the function that opens a dialog. It stays open, with the cause, when `submit` fails.
+ * @param {string} name @param {() => void} refresh @param {(form: FormData) => Promise<string>} submit
+ */
+function dialog(name, refresh, submit) {
+  const [box, form] = [element(`${name}-dialog`, HTMLDialogElement), element(`${name}-form`, HTMLFormElement)];
+  const [problem] = form.getElementsByClassName("problem");
+  form.onreset = () => box.close();
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    try {
+      notify(await submit(new FormData(form)));
+      box.close();
+      refresh();
+    } catch (error) {
+      patch(problem, explain(error));
+    }
+  };
+  return () => {
+    form.reset();
+    patch(problem);
+    box.showModal();
+  };
+}
+
+/** @param {Impair} impair */
+function showConditions(impair) {
+  const rows = Object.entries(UNITS).flatMap(([key, unit]) => [
+    span("dim", key),
+    ...SIDES.map((side) =>
+      html("input", { name: `${side}.${key}`, "aria-label": `${side} ${key}`, value: impair[side]?.[key], placeholder: unit || "packets", autocomplete: "off" }),
+    ),
+  ]);
+  part("conditions").replaceChildren(span(""), ...SIDES.map((side) => span(`key ${side}`, `What the ${side} sends`)), ...rows);
+}
+
+/** @param {FormData} form */
+function readConditions(form) {
+  const sides = SIDES.map((side) => {
+    const settings = Object.entries(UNITS).flatMap(([key, unit]) => {
+      const text = String(form.get(`${side}.${key}`)).trim();
+      if (!text) return [];
+      return [[key, Number.isNaN(Number(text)) ? text : unit ? text + unit : Number(text)]];
+    });
+    return [side, Object.fromEntries(settings)];
+  });
+  return Object.fromEntries(sides);
+}
+
+/** @param {Detail} session */
+async function saveCapture({ id, route, capture, closed }) {
+  const path = `sessions/${id}/capture`;
+  const trigger = capture === "triggered" && !closed;
+  if (trigger) await request("POST", path);
+  for (let tries = trigger ? CAPTURE_TRIES : 1; ; tries--) {
+    try {
+      return await download(path, `${route}-session-${id}`);
+    } catch (error) {
+      // What was triggered takes a moment to reach the disk.
+      if (tries === 1 || !refused(error, 404)) throw error;
+      await new Promise((resolve) => setTimeout(resolve, 300));
+    }
+  }
+}

@@ -1,0 +1,65 @@
+// Requests to the admin API, and the token that they carry.
+
+const TOKEN_KEY = `tollbridge token ${location.pathname}`;
+const PATIENCE_MS = 10_000;
+
+/** The API's own refusal. Any other error means that the proxy was not reached. */
+export class Refusal extends Error {
+  /** @param {number} status @param {string} cause */
+  constructor(status, cause) {
+    super(cause);
+    this.status = status;
+  }
+}
+
+/** @param {unknown} error @param {number} status */
+export const refused = (error, status) => error instanceof Refusal && error.status === status;
+
+/** @param {unknown} error */
+export const explain = (error) => (error instanceof Refusal ? error.message : "The proxy does not answer.");
+
+export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
+
+/** What no header can carry is kept escaped, to be refused like any wrong token. @param {string} token */
+export const setToken = (token) => sessionStorage.setItem(TOKEN_KEY, token.trim().replace(/[^ -~]+/g, (odd) => `%${odd.length}`));
+
+/** @param {string} method @param {string} path @param {{ body?: object, signal?: AbortSignal }} options */
+export async function request(method, path, { body, signal } = {}) {
+  const headers = new Headers();
+  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
+  if (method !== "GET") headers.set("Content-Type", "application/json");
+  const response = await fetch(`api/v1/${path}`, { method, headers, body: JSON.stringify(body), signal, cache: "no-store" });
+  if (response.ok) return response;
+  const { error } = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, error ?? `The answer had status ${response.status}.`);
+}
+
+/**
+ * Rejects once `signal` has aborted, so that a late answer never reaches a view that is gone.
+ * @param {string} path @param {AbortSignal} signal @param {typeof exactIntegers} [reviver]
+ */
+export async function get(path, signal, reviver) {
+  const response = await request("GET", path, { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
+  const text = await response.text();
+  signal.throwIfAborted();
+  return JSON.parse(text, reviver);
+}
+
+/**
+ * Keeps 64-bit integers whole. A browser that does not show revivers the source gets them marked as rounded.
+ * @param {string} _key @param {unknown} value @param {{ source: string }} [context]
+ */
+export function exactIntegers(_key, value, context) {
+  if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
+  if (!context) return `about ${value}`;
+  return /^-?\d+$/.test(context.source) ? BigInt(context.source) : value;
+}
+
+/** A plain link could not carry the token. @param {string} path @param {string} name */
+export async function download(path, name) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(await (await request("GET", path)).blob());
+  link.download = `${name.replace(/[^\w-]+/g, "-")}.pcapng`;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}

@@ -1,0 +1,127 @@
+// The first view: routes with their rates and troubles, bans and capture files.
+
+import { download, get, request } from "./api.js";
+import { empty, html, part, patch, span } from "./dom.js";
+import { SIDES, count, duration, figure, local, moment, size } from "./format.js";
+import { poll } from "./poll.js";
+import { attempt } from "./status.js";
+import { sparkline, tally } from "./widgets.js";
+
+/**
+ * @import { Child } from "./dom.js"
+ * @import { Ban, Capture, Route, Side } from "./types.js"
+ * @typedef {{ time: number, route: Route }} Reading
+ */
+
+const READINGS = 61;
+const MOST_ROWS = 200;
+
+/** @param {AbortSignal} signal */
+export function showOverview(signal) {
+  /** @type {Map<string, Reading[]>} */
+  let past = new Map();
+  poll(signal, 1000, async () => {
+    /** @type {{ time: string, version: string, routes: Route[] }} */
+    const { time, version, routes } = await get("routes", signal);
+    past = new Map(routes.map((route) => [route.name, [...(past.get(route.name) ?? []), { time: Date.parse(time), route }].slice(-READINGS)]));
+    patch(part("version"), `v${version}`);
+    patch(part("routes"), ...routes.map((route) => routeCard(route, past.get(route.name) ?? [])));
+  });
+
+  const refreshBans = poll(signal, 3000, async () => {
+    /** @type {{ bans: Ban[] }} */
+    const { bans } = await get("bans", signal);
+    const rows = bans.slice(0, MOST_ROWS).map((ban) => banRow(ban, refreshBans));
+    list("bans", ["Address", "Reason", "Ends in"], rows, bans.length, empty("Nobody is banned", "Open a session to ban its address."));
+  });
+
+  poll(signal, 5000, async () => {
+    /** @type {{ captures: Capture[] }} */
+    const { captures } = await get("captures", signal);
+    const none = empty("No capture files", "A route writes them once it has ", html("code", {}, "capture"), " in its config.");
+    list("captures", ["Route", "Packets from", "Size"], captures.slice(0, MOST_ROWS).map(captureRow), captures.length, none);
+  });
+}
+
+/** @param {Route} route @param {Reading[]} readings */
+function routeCard(route, readings) {
+  /** @param {"packets" | "bytes"} counter @param {Side} side */
+  const rates = (counter, side) =>
+    readings.slice(1).map(({ time, route }, index) => {
+      const before = readings[index];
+      return (Math.max(0, route[counter][side] - before.route[counter][side]) * 1000) / Math.max(1, time - before.time);
+    });
+  const traffic = SIDES.map((side) => {
+    const [packets, bytes] = [rates("packets", side), rates("bytes", side).at(-1)];
+    const now = packets.at(-1);
+    const unit = `packets/s${bytes === undefined ? "" : ` · ${size(bytes)}/s`}`;
+    return meter(side, `From ${side}s`, now === undefined ? "–" : figure(now), unit, packets);
+  });
+  const features = [...route.decoder.map((name) => ["decoder", name]), ...route.scripts.map((name) => ["script", name])];
+  if (route.capture) features.push(["capture", route.capture]);
+  const sessions = `#/sessions?${new URLSearchParams({ route: route.name })}`;
+
+  return html(
+    "section",
+    { class: "card route", "data-key": route.name },
+    html(
+      "header",
+      { class: "tools" },
+      html("h2", {}, html("a", { href: sessions }, route.name)),
+      span("mono dim", `${route.listen.join(", ")}  →  ${route.upstream}`),
+      span("end"),
+      ...features.map(([kind, name]) => span("chip", span("dim", `${kind} `), name)),
+    ),
+    html(
+      "div",
+      { class: "thirds" },
+      meter("total", html("a", { href: sessions }, "Sessions"), count(route.sessions), "live", readings.map(({ route }) => route.sessions)),
+      ...traffic,
+      tally("Dropped packets", route.drops.map(({ from, reason, count }) => ({ reason, count, note: `from ${from}s` }))),
+      tally("Refused connections", route.refusals),
+      html("div", {}, html("h3", {}, "Script errors"), ...route.script_errors.map(scriptError), !route.script_errors.length && span("dim", "None")),
+    ),
+  );
+}
+
+/** @param {string} kind @param {Child} title @param {string} value @param {string} unit @param {number[]} values */
+const meter = (kind, title, value, unit, values) =>
+  html("div", { class: `meter ${kind}` }, html("h3", {}, title), html("b", {}, value), span("dim", unit), sparkline(values, READINGS - 1));
+
+/** @param {Route["script_errors"][number]} error */
+const scriptError = ({ script, count: times, last }) =>
+  html(
+    "div",
+    { class: "script-error" },
+    html(
+      "p",
+      { class: "tally" },
+      html("code", {}, script),
+      span("dim", `last at ${moment(last.time)} `, last.session !== null && html("a", { href: `#/sessions/${last.session}` }, `in session ${last.session}`)),
+      html("b", {}, count(times)),
+    ),
+    html("pre", {}, ...last.message.split("\n").map((line) => html("div", {}, line.replaceAll("\t", "  ")))),
+  );
+
+/** @param {string} id @param {string[]} titles @param {Node[]} rows @param {number} total @param {Node} none */
+function list(id, titles, rows, total, none) {
+  const head = html("thead", {}, html("tr", {}, ...titles.map((title) => html("th", {}, title)), html("td")));
+  patch(part(id), total ? html("table", {}, head, html("tbody", {}, ...rows)) : none);
+  patch(part(`${id}-count`), total > rows.length ? `the first ${rows.length} of ${count(total)}` : total > 0 && count(total));
+}
+
+/** @param {string} key @param {string[]} cells @param {string} action @param {() => unknown} onclick */
+const actionRow = (key, cells, action, onclick) =>
+  html("tr", { "data-key": key }, ...cells.map((text) => html("td", { title: text }, text)), html("td", {}, html("button", { onclick }, action)));
+
+/** @param {Ban} ban @param {() => void} refresh */
+const banRow = ({ address, reason, until }, refresh) =>
+  actionRow(address, [address, reason, duration((Date.parse(until) - Date.now()) / 1000)], "Unban", () =>
+    attempt(() => request("DELETE", `bans/${encodeURIComponent(address)}`), `Unbanned ${address}.`).then(refresh),
+  );
+
+/** @param {Capture} capture */
+const captureRow = ({ id, route, started, modified, size: bytes }) =>
+  actionRow(id, [route, `${moment(started)} to ${moment(modified)}`, size(bytes)], "Download", () =>
+    attempt(() => download(`captures/${encodeURIComponent(id)}`, `${route}-${local(started).slice(0, 19)}`), "Downloaded the capture."),
+  );

@@ -1,0 +1,134 @@
+// The live list of a session's packets. The proxy keeps packets only while this asks for them.
+
+import { exactIntegers, get } from "./api.js";
+import { dissect, summary } from "./dissect.js";
+import { element, empty, html, part, patch, span, watchUse } from "./dom.js";
+import { count, local } from "./format.js";
+import { poll } from "./poll.js";
+
+/**
+ * @import { Packet } from "./types.js"
+ * @typedef {{ key: number, packet: Packet, text?: string, row?: HTMLElement }} Entry
+ */
+
+const MOST_KEPT = 2000;
+const MOST_SHOWN = 200;
+
+/**
+ * Gives the function that tells it whether the session is live.
+ * @param {AbortSignal} signal @param {string} id @param {() => boolean} over Whether there is nothing more to ask for.
+ */
+export function showPackets(signal, id, over) {
+  const [list, pause] = [part("packets"), element("pause", HTMLButtonElement)];
+  const [sender, verdict, text] = [element("sender", HTMLSelectElement), element("verdict", HTMLSelectElement), element("text", HTMLInputElement)];
+  const inUse = watchUse(list);
+  /** @type {Entry[]} */
+  let kept = [];
+  /** @type {Entry[]} */
+  let shown = [];
+  /** @type {Entry | undefined} */
+  let opened;
+  /** @type {number | undefined} */
+  let after;
+  let [seen, missed, paused, live] = [0, 0, false, false];
+
+  /** @param {Entry} entry */
+  function matches(entry) {
+    const { packet } = entry;
+    if (sender.value && packet.from !== sender.value) return false;
+    if (verdict.value && packet.verdict !== verdict.value && !(verdict.value === "replaced" && packet.replaced)) return false;
+    const wanted = text.value.trim().toLowerCase();
+    if (!wanted) return true;
+    entry.text ??= `${summary(packet).join(" ")} ${packet.reason ?? ""}`.toLowerCase();
+    return entry.text.includes(wanted) || Boolean(packet.data?.includes(wanted.replaceAll(" ", "")));
+  }
+
+  function draw() {
+    shown = kept.filter(matches).slice(-MOST_SHOWN);
+    const rows = shown.map((entry) => (entry.row ??= row(entry, () => open(entry))));
+    patch(list, ...rows, !rows.length && nothing(kept.length > 0, live));
+    if (!paused) list.scrollTop = list.scrollHeight;
+    mark();
+  }
+
+  function mark() {
+    // One stop for the Tab key. The arrows go from there.
+    const stop = opened && shown.includes(opened) ? opened : shown.at(-1);
+    for (const entry of shown) {
+      entry.row?.setAttribute("tabindex", entry === stop ? "0" : "-1");
+      entry.row?.setAttribute("aria-pressed", String(entry === opened));
+    }
+    patch(pause, paused ? "Resume" : "Pause");
+    pause.classList.toggle("primary", paused && live);
+    patch(part("packet-count"), paused && live && "Paused · ", seen > 0 && `${count(shown.length)} of ${count(seen)} seen`, missed > 0 && ` · ${count(missed)} missed`);
+  }
+
+  /** @param {Entry | undefined} entry */
+  function open(entry) {
+    [opened, paused] = [entry, entry !== undefined];
+    part("packet").replaceChildren(...(entry ? dissect(entry.packet) : []));
+    mark();
+    entry?.row?.focus();
+    entry?.row?.scrollIntoView({ block: "nearest" });
+  }
+
+  const refresh = poll(signal, 400, async () => {
+    if (paused || !live || over()) return false;
+    /** @type {{ next: number, missed: number, packets: Packet[] }} */
+    const answer = await get(`sessions/${id}/packets${after === undefined ? "" : `?after=${after}`}`, signal, exactIntegers);
+    if (paused) return;
+    if (after !== undefined) missed += answer.missed;
+    after = answer.next;
+    kept = [...kept, ...answer.packets.map((packet) => ({ key: ++seen, packet }))].slice(-MOST_KEPT);
+    if (!shown.length || !inUse()) draw();
+  });
+
+  pause.onclick = () => {
+    if (paused) open(undefined);
+    else paused = true;
+    draw();
+    refresh();
+  };
+  list.onscroll = () => {
+    if (paused || list.scrollHeight - list.scrollTop - list.clientHeight < 40 || !inUse()) return;
+    paused = true;
+    mark();
+  };
+  list.onkeydown = (event) => {
+    const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    const next = shown[shown.findIndex(({ row }) => row === document.activeElement) + step];
+    if (next) open(next);
+  };
+  part("packet-filters").oninput = draw;
+
+  return (/** @type {boolean} */ now) => {
+    const changed = now !== live;
+    [live, pause.disabled] = [now, !now];
+    if (changed || !kept.length) draw();
+    if (changed) refresh();
+  };
+}
+
+/** @param {Entry} entry @param {() => void} onclick */
+function row({ key, packet }, onclick) {
+  const [names, fields] = summary(packet);
+  const outcome = packet.verdict === "pass" ? packet.replaced && span("chip poor", "replaced") : span("chip bad", `${packet.verdict} ${packet.reason ?? ""}`);
+  return html(
+    "button",
+    { "data-key": key, class: packet.verdict, onclick },
+    span("dim", local(packet.time).slice(11)),
+    span(packet.from, packet.from === "client" ? "client →" : "← server"),
+    span("dim length", `${packet.len} B`),
+    span("summary", html("b", {}, names), " ", html("bdi", { class: "dim", dir: "ltr" }, fields.slice(0, 200))),
+    outcome,
+  );
+}
+
+/** @param {boolean} filtered @param {boolean} live */
+function nothing(filtered, live) {
+  if (filtered) return empty("No packet matches", `The filter looks at the newest ${count(MOST_KEPT)}.`);
+  if (live) return empty("Waiting for packets", "They show from the moment that this page is opened.");
+  return empty("This session has closed", "Its packets are in the capture, if its route has one.");
+}

@@ -1,0 +1,48 @@
+// Repeated requests. They take turns, end with their view, and rest while the tab is hidden.
+
+import { explain, refused } from "./api.js";
+import { askForToken, banner } from "./status.js";
+
+const RETRY_MS = 2000;
+
+/** @type {Promise<unknown>} */
+let queue = Promise.resolve();
+
+/**
+ * Runs `task` now, and again `pause` ms after each run. Gives a function that cuts the pause short.
+ * A task that has no need to ask gives false.
+ * @param {AbortSignal} signal @param {number} pause @param {() => Promise<false | void>} task
+ */
+export function poll(signal, pause, task) {
+  let [timer, queued] = [0, false];
+
+  async function run() {
+    queued = false;
+    if (signal.aborted || document.hidden) return;
+    let wait = pause;
+    try {
+      if ((await task()) !== false) banner("");
+    } catch (error) {
+      if (signal.aborted) return;
+      if (refused(error, 401)) {
+        await askForToken();
+        wait = 0;
+      } else {
+        banner(`${explain(error)} What you see may be out of date. Trying again…`);
+        wait = RETRY_MS;
+      }
+    }
+    clearTimeout(timer);
+    timer = setTimeout(refresh, wait);
+  }
+
+  function refresh() {
+    clearTimeout(timer);
+    if (!queued) queue = queue.then(run);
+    queued = true;
+  }
+
+  document.addEventListener("visibilitychange", refresh, { signal });
+  refresh();
+  return refresh;
+}

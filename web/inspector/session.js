@@ -1,0 +1,116 @@
+// The view of one session: who it is, and the parts that show its link and its packets.
+
+import { offerActions } from "./actions.js";
+import { get, refused, request } from "./api.js";
+import { showCharts } from "./charts.js";
+import { empty, html, part, patch, span } from "./dom.js";
+import { SIDES, age, count, lossGrade, millis, moment, percent, pingGrade, size } from "./format.js";
+import { showPackets } from "./packets.js";
+import { poll } from "./poll.js";
+import { attempt } from "./status.js";
+import { badges, tally } from "./widgets.js";
+
+/**
+ * @import { Child } from "./dom.js"
+ * @import { Detail, Impair, Sample, Side } from "./types.js"
+ */
+
+/** Past this many, the samples are fetched afresh: the proxy merges old ones. */
+const MOST_SAMPLES = 3600;
+
+/** @param {AbortSignal} signal @param {string} id @param {number} at A time to mark in the charts, or NaN. */
+export function showSession(signal, id, at) {
+  /** @type {Detail | undefined} */
+  let session;
+  /** @type {Sample[]} */
+  let samples = [];
+  let over = false;
+
+  function forgotten() {
+    over = true;
+    part("session").hidden = true;
+    const hint = "The proxy keeps only the newest closed sessions, and none over a restart. ";
+    patch(part("missing"), empty(`There is no session ${id}`, hint, html("a", { href: "#/sessions?state=all" }, "See all sessions")));
+  }
+
+  const refresh = poll(signal, 1000, async () => {
+    if (over) return false;
+    const known = samples.length < MOST_SAMPLES ? samples : [];
+    const since = known.at(-1)?.time;
+    /** @type {Detail | undefined} */
+    const fresh = await get(`sessions/${id}${since ? `?${new URLSearchParams({ since })}` : ""}`, signal).catch((error) => {
+      if (!refused(error, 404)) throw error;
+    });
+    // After a restart the same id is someone else, whom no button here must reach.
+    if (!fresh || (session && fresh.opened !== session.opened)) return forgotten();
+
+    [session, samples, over] = [fresh, [...known, ...fresh.samples], fresh.closed !== null];
+    part("session").hidden = false;
+    patch(part("who"), html("bdi", { title: fresh.tags.name }, fresh.tags.name || `Session ${id}`));
+    patch(part("state"), fresh.tags.name && span("dim", `Session ${id}`), !over && span("chip live", "live"), ...badges(fresh));
+    patch(part("facts"), ...facts(fresh, () => attempt(() => request("DELETE", `sessions/${id}/impair`), "The route's settings apply again.").then(refresh)));
+    updateActions(fresh);
+    updateCharts(fresh, samples);
+    updatePackets(!over);
+  });
+  const updateActions = offerActions(refresh);
+  const updateCharts = showCharts(signal, at);
+  const updatePackets = showPackets(signal, id, () => over);
+}
+
+/** @param {Detail} session @param {() => unknown} lift */
+function facts(session, lift) {
+  const { impair, closed } = session;
+  return [
+    group("Connection", [
+      ["Client", session.client],
+      ["Server", session.server],
+      ["Route", `${session.route} (${session.transport})`],
+      ["Path", session.path],
+      ["Origin", session.origin],
+      ["Opened", moment(session.opened)],
+      ["Closed", closed && moment(closed)],
+      ["Length", age(session)],
+    ]),
+    impair && group("Impairment", conditions(impair), !closed && html("button", { id: "lift", onclick: lift }, "Lift")),
+    totals(session),
+    tally("Dropped packets", session.drops.map(({ from, reason, count }) => ({ reason, count, note: `from the ${from}` }))),
+    group("Tags", Object.entries(session.tags)),
+    group("Query", Object.entries(session.query ?? {})),
+  ];
+}
+
+/** @param {string} title @param {[string, string | null][]} entries @param {Child} [action] */
+function group(title, entries, action) {
+  const rows = entries.flatMap(([key, value]) => (value === null ? [] : [html("dt", { title: key }, key), html("dd", {}, html("bdi", {}, value))]));
+  return (rows.length > 0 || action) && html("div", { "data-key": title }, html("h3", {}, title, action), html("dl", {}, ...rows));
+}
+
+/** @param {Impair} impair @returns {[string, string | null][]} */
+function conditions(impair) {
+  if (impair.trace) return [["Both", "a link trace"]];
+  /** @param {Side} side */
+  const words = (side) => Object.entries(impair[side] ?? {}).map((entry) => entry.join("\u00a0")).join(", ") || null;
+  return [["Client", words("client")], ["Server", words("server")], ["Seed", impair.seed?.toString() ?? null]];
+}
+
+/** @param {Detail} session */
+function totals({ link, packets, bytes }) {
+  /** @param {string} title @param {(side: Side) => Child} cell */
+  const row = (title, cell) => html("tr", {}, html("th", { scope: "row" }, title), ...SIDES.map((side) => html("td", {}, cell(side))));
+  return html(
+    "div",
+    { "data-key": "totals" },
+    html(
+      "table",
+      {},
+      html("tr", {}, html("th", {}, html("h3", {}, "Link to")), html("td", { class: "client" }, "Client"), html("td", { class: "server" }, "Server")),
+      row("Ping", (side) => span(pingGrade(link[side].rtt), millis(link[side].rtt))),
+      row("Jitter", (side) => millis(link[side].jitter)),
+      row("Loss", (side) => span(lossGrade(link[side].loss), percent(link[side].loss))),
+      row("Longest gap", (side) => millis(link[side].longest_gap)),
+      row("Packets sent", (side) => count(packets[side])),
+      row("Bytes sent", (side) => size(bytes[side])),
+    ),
+  );
+}

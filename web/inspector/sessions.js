@@ -1,0 +1,145 @@
+// The table of sessions. The proxy filters, sorts and pages it, so its cost here does not grow with their number.
+
+import { get } from "./api.js";
+import { element, empty, html, part, patch, span, watchUse } from "./dom.js";
+import { age, count, figure, local, loss, lossGrade, millis, moment, percent, ping, pingGrade } from "./format.js";
+import { poll } from "./poll.js";
+import { badges } from "./widgets.js";
+
+/** @import { Route, Session } from "./types.js" */
+
+const PAGE = 50;
+const DEFAULTS = { search: "", state: "live", route: "", at: "", sort: "-id", offset: "0" };
+const COLUMNS = [
+  { title: "Id", sort: "id" },
+  { title: "Player" },
+  { title: "Route" },
+  { title: "Client" },
+  { title: "Opened" },
+  { title: "Length" },
+  { title: "Ping", sort: "rtt" },
+  { title: "Loss", sort: "loss" },
+  { title: "Packets/s", sort: "rate" },
+  { title: "Dropped", sort: "dropped" },
+];
+
+/** @typedef {typeof DEFAULTS} Filters */
+
+/** @param {AbortSignal} signal @param {URLSearchParams} query */
+export function showSessions(signal, query) {
+  const form = element("filters", HTMLFormElement);
+  const inUse = watchUse(part("rows"));
+  /** @type {Filters} */
+  let filters = { ...DEFAULTS, ...Object.fromEntries([...query].filter(([key]) => key in DEFAULTS)) };
+  if (Number.isNaN(Date.parse(filters.at))) filters.at = "";
+  /** @type {{ filters?: Filters, sessions: Session[] }} */
+  let shown = { sessions: [] };
+  /** @type {Route[] | undefined} */
+  let routes;
+
+  /** @param {string} name */
+  const field = (name) => /** @type {HTMLInputElement} */ (form.elements.namedItem(name));
+  const offerRoutes = (/** @type {string[]} */ names) =>
+    patch(part("route"), ...[...new Set(["", ...names, filters.route])].map((name) => html("option", { value: name, "data-key": name }, name || "All routes")));
+
+  /** @param {Partial<Filters>} changes */
+  function change(changes) {
+    filters = { ...filters, offset: "0", ...changes };
+    const unusual = Object.entries(filters).filter(([key, value]) => value !== DEFAULTS[/** @type {keyof Filters} */ (key)]);
+    history.replaceState(null, "", `#/sessions${unusual.length ? "?" : ""}${new URLSearchParams(unusual)}`);
+    refresh();
+  }
+
+  const refresh = poll(signal, 1000, async () => {
+    if (!routes) {
+      routes = /** @type {Route[]} */ ((await get("routes", signal)).routes);
+      offerRoutes(routes.map(({ name }) => name));
+    }
+    const asked = filters;
+    /** @type {{ total: number, sessions: Session[] }} */
+    const { total, sessions } = await get(`sessions?${apiQuery(asked)}`, signal);
+    if (asked !== filters) return;
+    const offset = Number(asked.offset);
+    if (offset && !sessions.length) return change({ offset: String(Math.max(0, Math.ceil(total / PAGE) - 1) * PAGE) });
+
+    // Rows keep their places while someone aims at one, and only their figures change.
+    const held = shown.filters === asked && inUse();
+    shown = { filters: asked, sessions: held ? shown.sessions.map((old) => sessions.find(({ id }) => id === old.id) ?? old) : sessions };
+    patch(part("columns"), ...COLUMNS.map((column) => heading(column, asked.sort, (sort) => change({ sort }))));
+    patch(part("rows"), ...shown.sessions.map((session) => row(session, asked.at)));
+    patch(part("no-rows"), !shown.sessions.length && nothing(asked));
+    patch(part("range"), held && "Order held · ", total > 0 && `${count(offset + 1)}–${count(offset + sessions.length)} of ${count(total)}`);
+    element("previous", HTMLButtonElement).disabled = offset === 0;
+    element("next", HTMLButtonElement).disabled = offset + PAGE >= total;
+  });
+
+  offerRoutes([]);
+  for (const name of /** @type {const} */ (["search", "state", "route"])) field(name).value = filters[name];
+  field("at").value = filters.at && local(filters.at).slice(0, 16);
+  // Whoever asks for a time of day most often means today.
+  field("at").onfocus = () => (field("at").value ||= local(Date.now()).slice(0, 16));
+  field("at").onblur = () => filters.at || (field("at").value = "");
+  form.onsubmit = (event) => event.preventDefault();
+  form.oninput = () => {
+    const time = new Date(field("at").value);
+    const at = Number.isNaN(time.getTime()) ? "" : time.toISOString();
+    if (at && !filters.at) field("state").value = "all";
+    change({ search: field("search").value, state: field("state").value, route: field("route").value, at });
+  };
+  part("previous").onclick = () => change({ offset: String(Math.max(0, Number(filters.offset) - PAGE)) });
+  part("next").onclick = () => change({ offset: String(Number(filters.offset) + PAGE) });
+}
+
+/** @param {Filters} filters */
+function apiQuery({ at, search, ...others }) {
+  const minute = at ? { since: at, until: new Date(Date.parse(at) + 59_999).toISOString() } : {};
+  return new URLSearchParams(Object.entries({ ...others, ...minute, search: search.trim(), limit: String(PAGE) }).filter(([, value]) => value));
+}
+
+/** @param {{ title: string, sort?: string }} column @param {string} current @param {(sort: string) => void} choose */
+function heading({ title, sort }, current, choose) {
+  if (!sort) return html("th", {}, title);
+  const descending = current === `-${sort}`;
+  const order = descending ? "descending" : current === sort && "ascending";
+  return html("th", { "aria-sort": order }, html("button", { onclick: () => choose(descending ? sort : `-${sort}`) }, title));
+}
+
+/** @param {Session} session @param {string} at */
+function row(session, at) {
+  const { name, ...tags } = session.tags;
+  const href = `#/sessions/${session.id}${at && `?${new URLSearchParams({ at })}`}`;
+  const dropped = session.dropped.client + session.dropped.server;
+  const rate = session.rate.client + session.rate.server;
+  const cells = [
+    span("dim", String(session.id)),
+    html(
+      "div",
+      { class: "player" },
+      html("a", { href, title: name, class: name ? "name" : "dim" }, html("bdi", {}, name || "No name")),
+      ...badges(session),
+      span("tags", ...Object.entries(tags).map(([key, value]) => span("tag", html("bdi", { class: "dim" }, key), " ", html("bdi", {}, value)))),
+    ),
+    html("span", { title: session.route }, session.route, span("dim", ` ${session.transport}`)),
+    html("span", { class: "mono", title: session.client }, session.client),
+    html("span", { title: moment(session.opened) }, moment(session.opened).replace(/^\d+-(.*):\d+$/, "$1")),
+    age(session),
+    span(pingGrade(ping(session)), millis(ping(session))),
+    span(lossGrade(loss(session)), percent(loss(session))),
+    span(rate ? "" : "dim", figure(rate)),
+    span(dropped ? "" : "dim", count(dropped)),
+  ];
+  const onclick = (/** @type {MouseEvent | void} */ event) => {
+    const onLink = event?.target instanceof Element && event.target.closest("a");
+    if (!onLink && getSelection()?.type !== "Range") location.hash = href;
+  };
+  return html("tr", { "data-key": session.id, onclick }, ...cells.map((cell) => html("td", {}, cell)));
+}
+
+/** @param {Filters} filters */
+function nothing({ search, state, route, at }) {
+  if (search || route || at) {
+    return empty("No session matches", state === "live" ? "Choose All to search closed sessions too." : "Only the newest closed sessions are kept.");
+  }
+  if (state === "closed") return empty("No session has closed yet");
+  return empty("Nobody is connected", "Sessions appear here as soon as clients connect.");
+}

@@ -1,0 +1,42 @@
+// What the page says of itself: the banner, passing notices and the prompt for the token.
+
+import { explain, hasToken, setToken } from "./api.js";
+import { element, part, patch } from "./dom.js";
+
+const NOTICE_MS = 6000;
+let noticeTimer = 0;
+
+/** Says that what is on screen is stale, or with "" that it no longer is. @param {string} text */
+export function banner(text) {
+  patch(part("banner"), text);
+}
+
+/** @param {string} text */
+export function notify(text, failed = false) {
+  const notice = part("notice");
+  patch(notice, text);
+  notice.classList.toggle("failed", failed);
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => patch(notice), NOTICE_MS);
+}
+
+/** Does what a button asks for, and says how it went. @param {() => Promise<unknown>} action @param {string} done */
+export const attempt = (action, done) =>
+  action().then(
+    () => notify(done),
+    (error) => notify(explain(error), true),
+  );
+
+/** Resolves when the prompt has closed, with a new token or without. */
+export function askForToken() {
+  const [dialog, input] = [element("token-dialog", HTMLDialogElement), element("token", HTMLInputElement)];
+  patch(part("token-problem"), hasToken() && "The proxy refused that token.");
+  part("token-form").onsubmit = (event) => {
+    event.preventDefault();
+    setToken(input.value);
+    input.value = "";
+    dialog.close();
+  };
+  dialog.showModal();
+  return new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
+}

@@ -1,0 +1,80 @@
+// The answers of the admin API. Only the type checker reads this file.
+
+/**
+ * @typedef {"client" | "server"} Side
+ * @typedef {{ from: Side, reason: string, count: number }} Drop
+ * @typedef {{ rtt: number | null, jitter: number | null, loss: number | null, longest_gap: number | null }} Link
+ * @typedef {Link & { packets: number, bytes: number, dropped: number }} Figures
+ * @typedef {Record<Side, Figures> & { time: string, seconds: number }} Sample
+ * @typedef {Partial<Record<Side, Record<string, string | number>>> & { seed?: number, trace?: true }} Impair
+ * @typedef {"always" | "triggered" | null} CaptureMode
+ * @typedef {{ address: string, until: string, reason: string }} Ban
+ * @typedef {{ id: string, route: string, started: string, modified: string, size: number }} Capture
+ */
+
+/**
+ * @typedef {object} Route
+ * @property {string} name
+ * @property {string[]} listen
+ * @property {string} upstream
+ * @property {string[]} decoder
+ * @property {string[]} scripts
+ * @property {CaptureMode} capture
+ * @property {number} sessions
+ * @property {Record<Side, number>} packets
+ * @property {Record<Side, number>} bytes
+ * @property {Drop[]} drops
+ * @property {{ reason: string, count: number }[]} refusals
+ * @property {{ script: string, count: number, last: { time: string, session: number | null, message: string } }[]} script_errors
+ */
+
+/**
+ * @typedef {object} Session
+ * @property {number} id
+ * @property {string} route
+ * @property {string} transport
+ * @property {string} client
+ * @property {string | null} server
+ * @property {string} opened
+ * @property {string | null} closed
+ * @property {string | null} reason
+ * @property {boolean} provisional
+ * @property {Record<string, string>} tags
+ * @property {Record<Side, number>} packets
+ * @property {Record<Side, number>} bytes
+ * @property {Record<Side, number>} dropped
+ * @property {Record<Side, number>} rate
+ * @property {Record<Side, Link>} link
+ * @property {Impair | null} impair
+ */
+
+/**
+ * @typedef {Session & {
+ *   path: string | null, query: Record<string, string> | null, origin: string | null,
+ *   drops: Drop[], capture: CaptureMode, samples: Sample[],
+ * }} Detail
+ */
+
+/**
+ * @typedef {{ name: string, fields: Record<string, unknown> }} Message
+ * @typedef {{ protocol: string, kind: string, seq: number | null, messages: Message[] }} Decoded
+ */
+
+/**
+ * @typedef {object} Packet
+ * @property {number} index
+ * @property {string} time
+ * @property {Side} from
+ * @property {number} len
+ * @property {string | null} server
+ * @property {string} stage
+ * @property {"pass" | "drop" | "close"} verdict
+ * @property {string | null} reason
+ * @property {boolean} replaced
+ * @property {string | null} data
+ * @property {boolean} redacted
+ * @property {Decoded | null} decoded
+ * @property {{ field: string, offset: number, problem: string } | null} error
+ */
+
+export {};
