@@ -2,7 +2,7 @@
 
 use crate::config::Page;
 
-macro_rules! file {
+macro_rules! page {
     ($path:expr, $file:literal, $type:literal) => {
         Page {
             path: $path,
@@ -13,7 +13,24 @@ macro_rules! file {
 }
 
 /// The inspector's page.
-pub const PAGE: Page = file!("/", "index.html", "text/html");
+pub const PAGE: Page = page!("/", "index.html", "text/html");
 
 /// Every file that the page loads. They hold no data, so anyone may have them.
-pub const ASSETS: &[Page] = &[];
+pub const ASSETS: &[Page] = &[
+    page!("/assets/actions.js", "actions.js", "text/javascript"),
+    page!("/assets/api.js", "api.js", "text/javascript"),
+    page!("/assets/base.css", "base.css", "text/css"),
+    page!("/assets/charts.js", "charts.js", "text/javascript"),
+    page!("/assets/dissect.js", "dissect.js", "text/javascript"),
+    page!("/assets/dom.js", "dom.js", "text/javascript"),
+    page!("/assets/format.js", "format.js", "text/javascript"),
+    page!("/assets/main.js", "main.js", "text/javascript"),
+    page!("/assets/overview.js", "overview.js", "text/javascript"),
+    page!("/assets/packets.js", "packets.js", "text/javascript"),
+    page!("/assets/poll.js", "poll.js", "text/javascript"),
+    page!("/assets/session.js", "session.js", "text/javascript"),
+    page!("/assets/sessions.js", "sessions.js", "text/javascript"),
+    page!("/assets/status.js", "status.js", "text/javascript"),
+    page!("/assets/views.css", "views.css", "text/css"),
+    page!("/assets/widgets.js", "widgets.js", "text/javascript"),
+];
