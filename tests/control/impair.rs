@@ -73,7 +73,7 @@ fn each_sender_has_its_own_delay_on_every_pairing() {
 fn a_stream_is_slowed_to_its_rate_loses_nothing_and_ends_after_its_last_byte() {
     let server = Server::manual(Tcp);
     let more = "impair: {client: {delay: 20ms, rate: 16Mbit, loss: 50%, duplicate: 50%}}";
-    let proxy = Proxy::route("tcp://:0", &server.url, more);
+    let proxy = Proxy::between(Tcp, &server, &format!("framing: raw\n{more}"));
     let (mut client, data, started) = (proxy.client(), noise(1, 1_000_000), Instant::now());
     let mut arrived = Vec::new();
     std::thread::scope(|scope| {
