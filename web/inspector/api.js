@@ -3,6 +3,11 @@
 const TOKEN_KEY = `tollbridge token ${location.pathname}`;
 const PATIENCE_MS = 10_000;
 
+let skew = 0;
+
+/** The time by the proxy's clock, to about a second. */
+export const now = () => Date.now() + skew;
+
 /** The API's own refusal. Any other error means that the proxy was not reached. */
 export class Refusal extends Error {
   /** @param {number} status @param {string} cause */
@@ -15,13 +20,18 @@ export class Refusal extends Error {
 /** @param {unknown} error @param {number} status */
 export const refused = (error, status) => error instanceof Refusal && error.status === status;
 
+/** For `catch`. @param {...number} statuses */
+export const ignore = (...statuses) => (/** @type {unknown} */ error) => {
+  if (!statuses.some((status) => refused(error, status))) throw error;
+};
+
 /** @param {unknown} error */
 export const explain = (error) => (error instanceof Refusal ? error.message : "The proxy does not answer.");
 
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 
-/** What no header can carry is kept escaped, to be refused like any wrong token. @param {string} token */
-export const setToken = (token) => sessionStorage.setItem(TOKEN_KEY, token.trim().replace(/[^ -~]+/g, (odd) => `%${odd.length}`));
+/** What no header can carry is replaced, to be refused like any wrong token. @param {string} token */
+export const setToken = (token) => sessionStorage.setItem(TOKEN_KEY, token.trim().replace(/[^ -~]/g, "?"));
 
 /** @param {string} method @param {string} path @param {{ body?: object, signal?: AbortSignal }} options */
 export async function request(method, path, { body, signal } = {}) {
@@ -29,6 +39,8 @@ export async function request(method, path, { body, signal } = {}) {
   if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
   if (method !== "GET") headers.set("Content-Type", "application/json");
   const response = await fetch(`api/v1/${path}`, { method, headers, body: JSON.stringify(body), signal, cache: "no-store" });
+  const ahead = Date.parse(response.headers.get("Date") ?? "") - Date.now();
+  skew = Math.abs(ahead) > 2000 ? ahead : 0;
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   throw new Refusal(response.status, error ?? `The answer had status ${response.status}.`);

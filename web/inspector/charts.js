@@ -1,5 +1,6 @@
 // A session's ping, loss and rate over time, with one cursor for all three.
 
+import { now } from "./api.js";
 import { element, html, part, patch, span, svg } from "./dom.js";
 import { SIDES, clock, count, figure, millis, moment } from "./format.js";
 
@@ -69,7 +70,7 @@ export function showCharts(signal, at) {
   return (/** @type {Session} */ session, /** @type {Sample[]} */ samples) => {
     all = samples.map((sample) => ({ ...sample, start: Date.parse(sample.time) - sample.seconds * 1000, end: Date.parse(sample.time) }));
     opened = Date.parse(session.opened);
-    latest = Math.max(all.at(-1)?.end ?? 0, session.closed ? Date.parse(session.closed) : Date.now() - 2000);
+    latest = Math.max(all.at(-1)?.end ?? 0, session.closed ? Date.parse(session.closed) : now() - 2000);
     draw();
   };
 }
@@ -90,7 +91,7 @@ function roundUp(value) {
 
 /** Round times on the local clock, as many as fit. @param {Scene} scene */
 function ticks({ start, end, width }) {
-  const least = ((end - start) * 80) / width / 1000;
+  const least = ((end - start) * 70) / width / 1000;
   const step = (TICK_SECONDS.find((seconds) => seconds >= least) ?? Math.ceil(least / 86400) * 86400) * 1000;
   const zone = new Date(start).getTimezoneOffset() * 60_000;
   const first = Math.ceil((start - zone) / step) * step + zone;
@@ -131,7 +132,7 @@ function chart({ title, unit, least, value }, scene) {
   ]);
   const times = ticks(scene).flatMap(({ time, label }) => [
     svg("path", { class: "grid", d: `M${x(time)} ${floor}v4` }),
-    x(time) < width - 24 && svg("text", { x: x(time), y: HEIGHT - 4, "text-anchor": "middle" }, label),
+    x(time) + label.length * 3 < width && svg("text", { x: x(time), y: HEIGHT - 4, "text-anchor": "middle" }, label),
   ]);
   const marks = cursor && [
     svg("path", { class: "cursor", d: `M${x(cursor.end)} ${TOP}V${floor}` }),

@@ -1,5 +1,7 @@
 // Figures as people read them. Times are local.
 
+import { now } from "./api.js";
+
 /** @import { Session, Side } from "./types.js" */
 
 /** @type {Side[]} */
@@ -50,7 +52,7 @@ export function moment(time) {
 }
 
 /** @param {Session} session */
-export const age = ({ opened, closed }) => duration(((closed ? Date.parse(closed) : Date.now()) - Date.parse(opened)) / 1000);
+export const age = ({ opened, closed }) => duration(((closed ? Date.parse(closed) : now()) - Date.parse(opened)) / 1000);
 
 /** A player's ping is the round trips of both links. @param {Session} session */
 export const ping = ({ link: { client, server } }) => (client.rtt === null && server.rtt === null ? null : (client.rtt ?? 0) + (server.rtt ?? 0));

@@ -1,6 +1,6 @@
 // The first view: routes with their rates and troubles, bans and capture files.
 
-import { download, get, request } from "./api.js";
+import { download, get, now, request } from "./api.js";
 import { empty, html, part, patch, span } from "./dom.js";
 import { SIDES, count, duration, figure, local, moment, size } from "./format.js";
 import { poll } from "./poll.js";
@@ -86,7 +86,7 @@ function routeCard(route, readings) {
 
 /** @param {string} kind @param {Child} title @param {string} value @param {string} unit @param {number[]} values */
 const meter = (kind, title, value, unit, values) =>
-  html("div", { class: `meter ${kind}` }, html("h3", {}, title), html("b", {}, value), span("dim", unit), sparkline(values, READINGS - 1));
+  html("div", { class: `meter ${kind}` }, html("h3", {}, title), html("b", {}, value), span("dim", unit), sparkline(values));
 
 /** @param {Route["script_errors"][number]} error */
 const scriptError = ({ script, count: times, last }) =>
@@ -116,7 +116,7 @@ const actionRow = (key, cells, action, onclick) =>
 
 /** @param {Ban} ban @param {() => void} refresh */
 const banRow = ({ address, reason, until }, refresh) =>
-  actionRow(address, [address, reason, duration((Date.parse(until) - Date.now()) / 1000)], "Unban", () =>
+  actionRow(address, [address, reason, duration((Date.parse(until) - now()) / 1000)], "Unban", () =>
     attempt(() => request("DELETE", `bans/${encodeURIComponent(address)}`), `Unbanned ${address}.`).then(refresh),
   );
 

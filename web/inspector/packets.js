@@ -1,6 +1,6 @@
 // The live list of a session's packets. The proxy keeps packets only while this asks for them.
 
-import { exactIntegers, get } from "./api.js";
+import { exactIntegers, get, ignore } from "./api.js";
 import { dissect, summary } from "./dissect.js";
 import { element, empty, html, part, patch, span, watchUse } from "./dom.js";
 import { count, local } from "./format.js";
@@ -14,11 +14,8 @@ import { poll } from "./poll.js";
 const MOST_KEPT = 2000;
 const MOST_SHOWN = 200;
 
-/**
- * Gives the function that tells it whether the session is live.
- * @param {AbortSignal} signal @param {string} id @param {() => boolean} over Whether there is nothing more to ask for.
- */
-export function showPackets(signal, id, over) {
+/** Gives the function that tells it whether the session is live. @param {AbortSignal} signal @param {string} id */
+export function showPackets(signal, id) {
   const [list, pause] = [part("packets"), element("pause", HTMLButtonElement)];
   const [sender, verdict, text] = [element("sender", HTMLSelectElement), element("verdict", HTMLSelectElement), element("text", HTMLInputElement)];
   const inUse = watchUse(list);
@@ -73,10 +70,10 @@ export function showPackets(signal, id, over) {
   }
 
   const refresh = poll(signal, 400, async () => {
-    if (paused || !live || over()) return false;
-    /** @type {{ next: number, missed: number, packets: Packet[] }} */
-    const answer = await get(`sessions/${id}/packets${after === undefined ? "" : `?after=${after}`}`, signal, exactIntegers);
-    if (paused) return;
+    if (paused || !live) return;
+    /** @type {{ next: number, missed: number, packets: Packet[] } | undefined} */
+    const answer = await get(`sessions/${id}/packets${after === undefined ? "" : `?after=${after}`}`, signal, exactIntegers).catch(ignore(404, 409));
+    if (paused || !answer) return;
     if (after !== undefined) missed += answer.missed;
     after = answer.next;
     kept = [...kept, ...answer.packets.map((packet) => ({ key: ++seen, packet }))].slice(-MOST_KEPT);

@@ -10,8 +10,7 @@ let queue = Promise.resolve();
 
 /**
  * Runs `task` now, and again `pause` ms after each run. Gives a function that cuts the pause short.
- * A task that has no need to ask gives false.
- * @param {AbortSignal} signal @param {number} pause @param {() => Promise<false | void>} task
+ * @param {AbortSignal} signal @param {number} pause @param {() => Promise<void>} task
  */
 export function poll(signal, pause, task) {
   let [timer, queued] = [0, false];
@@ -21,14 +20,15 @@ export function poll(signal, pause, task) {
     if (signal.aborted || document.hidden) return;
     let wait = pause;
     try {
-      if ((await task()) !== false) banner("");
+      await task();
+      banner(task);
     } catch (error) {
       if (signal.aborted) return;
       if (refused(error, 401)) {
         await askForToken();
         wait = 0;
       } else {
-        banner(`${explain(error)} What you see may be out of date. Trying again…`);
+        banner(task, explain(error));
         wait = RETRY_MS;
       }
     }
@@ -43,6 +43,7 @@ export function poll(signal, pause, task) {
   }
 
   document.addEventListener("visibilitychange", refresh, { signal });
+  signal.addEventListener("abort", () => banner(task));
   refresh();
   return refresh;
 }

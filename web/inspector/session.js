@@ -1,7 +1,7 @@
 // The view of one session: who it is, and the parts that show its link and its packets.
 
 import { offerActions } from "./actions.js";
-import { get, refused, request } from "./api.js";
+import { get, ignore, request } from "./api.js";
 import { showCharts } from "./charts.js";
 import { empty, html, part, patch, span } from "./dom.js";
 import { SIDES, age, count, lossGrade, millis, moment, percent, pingGrade, size } from "./format.js";
@@ -28,19 +28,19 @@ export function showSession(signal, id, at) {
 
   function forgotten() {
     over = true;
+    updatePackets(false);
     part("session").hidden = true;
+    for (const dialog of part("view").querySelectorAll("dialog")) dialog.close();
     const hint = "The proxy keeps only the newest closed sessions, and none over a restart. ";
     patch(part("missing"), empty(`There is no session ${id}`, hint, html("a", { href: "#/sessions?state=all" }, "See all sessions")));
   }
 
   const refresh = poll(signal, 1000, async () => {
-    if (over) return false;
+    if (over) return;
     const known = samples.length < MOST_SAMPLES ? samples : [];
     const since = known.at(-1)?.time;
     /** @type {Detail | undefined} */
-    const fresh = await get(`sessions/${id}${since ? `?${new URLSearchParams({ since })}` : ""}`, signal).catch((error) => {
-      if (!refused(error, 404)) throw error;
-    });
+    const fresh = await get(`sessions/${id}${since ? `?${new URLSearchParams({ since })}` : ""}`, signal).catch(ignore(404));
     // After a restart the same id is someone else, whom no button here must reach.
     if (!fresh || (session && fresh.opened !== session.opened)) return forgotten();
 
@@ -55,7 +55,7 @@ export function showSession(signal, id, at) {
   });
   const updateActions = offerActions(refresh);
   const updateCharts = showCharts(signal, at);
-  const updatePackets = showPackets(signal, id, () => over);
+  const updatePackets = showPackets(signal, id);
 }
 
 /** @param {Detail} session @param {() => unknown} lift */

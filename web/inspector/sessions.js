@@ -68,7 +68,8 @@ export function showSessions(signal, query) {
     patch(part("columns"), ...COLUMNS.map((column) => heading(column, asked.sort, (sort) => change({ sort }))));
     patch(part("rows"), ...shown.sessions.map((session) => row(session, asked.at)));
     patch(part("no-rows"), !shown.sessions.length && nothing(asked));
-    patch(part("range"), held && "Order held · ", total > 0 && `${count(offset + 1)}–${count(offset + sessions.length)} of ${count(total)}`);
+    const stale = shown.sessions.map(({ id }) => id).join() !== sessions.map(({ id }) => id).join();
+    patch(part("range"), stale ? "Order held" : total > 0 && `${count(offset + 1)}–${count(offset + sessions.length)} of ${count(total)}`);
     element("previous", HTMLButtonElement).disabled = offset === 0;
     element("next", HTMLButtonElement).disabled = offset + PAGE >= total;
   });

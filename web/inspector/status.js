@@ -5,10 +5,15 @@ import { element, part, patch } from "./dom.js";
 
 const NOTICE_MS = 6000;
 let noticeTimer = 0;
+/** @type {Map<object, string>} */
+const troubles = new Map();
 
-/** Says that what is on screen is stale, or with "" that it no longer is. @param {string} text */
-export function banner(text) {
-  patch(part("banner"), text);
+/** Says why something on screen is stale, or without a cause that it no longer is. @param {object} source @param {string} [cause] */
+export function banner(source, cause) {
+  if (cause) troubles.set(source, cause);
+  else troubles.delete(source);
+  const [first] = troubles.values();
+  patch(part("banner"), first && `${first.replace(/\.$/, "")}. What you see may be out of date. Trying again…`);
 }
 
 /** @param {string} text */

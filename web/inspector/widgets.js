@@ -14,8 +14,9 @@ export function tally(title, counts) {
   return html("div", { "data-key": title }, html("h3", {}, title), ...rows, !rows.length && span("dim", "None"));
 }
 
-/** The newest value is at the right edge. @param {number[]} values @param {number} steps */
-export function sparkline(values, steps) {
+/** The newest value is at the right edge. @param {number[]} values */
+export function sparkline(values) {
+  const steps = Math.max(10, values.length - 1);
   const [top, first] = [Math.max(1, ...values) * 1.15, steps + 1 - values.length];
   const line = values.map((value, index) => `${first + index},${(100 - (100 * value) / top).toFixed(1)}`).join(" ");
   return svg(
