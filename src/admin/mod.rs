@@ -1,53 +1,78 @@
-//! The admin port: metrics and health.
+//! The admin port: metrics and health for anyone, and the API and the inspector for those whom
+//! `access` lets in. It runs on the main thread. `docs/admin.md` is the reference.
 
+mod access;
+mod assets;
+mod bans;
 pub mod client;
+mod connection;
+mod packets;
+mod reply;
+mod request;
+mod routes;
+mod search;
+mod sessions;
+mod view;
 
-use std::cell::Cell;
-use std::convert::Infallible;
+use std::cell::{Cell, RefCell};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
-use tokio::net::{TcpListener, TcpStream};
+use hyper::StatusCode;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
 
+use crate::config::{Config, Secret};
 use crate::metrics::Metrics;
-use crate::model::Transport;
+use crate::model::{Moment, Transport};
+use crate::pipeline::Commons;
+use crate::plan::{Plan, Port};
 use crate::relay::{self, Lobby};
 use crate::transport::bind::{self, Listening, Stack};
-use crate::transport::upgrade::MAX_HEAD;
+use assets::{ASSETS, PAGE};
+use reply::{Answer, Refusal, Response};
+use request::Request;
+use routes::Route;
 
-/// How many clients are served at once, and for how long each.
+/// How many clients are served at once.
 const CLIENTS: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Asks for a reload, and is told what was wrong.
+pub type Reload = oneshot::Sender<Result<(), String>>;
 
 pub struct Admin {
     address: SocketAddr,
-    metrics: Arc<Metrics>,
+    commons: Arc<Commons>,
+    reloads: mpsc::Sender<Reload>,
     ready: Cell<bool>,
+    token: RefCell<Option<Secret>>,
+    routes: RefCell<Vec<Rc<Route>>>,
+    watches: packets::Watches,
 }
 
 impl Admin {
-    /// Serves on the calling thread's runtime, and is not ready until it is told so.
-    pub fn start(address: SocketAddr, metrics: Arc<Metrics>) -> io::Result<Rc<Self>> {
+    /// Serves on the calling thread's runtime, which must not run before the first
+    /// [`follow`](Self::follow). It is not ready until it is told so.
+    pub fn start(
+        address: SocketAddr,
+        commons: Arc<Commons>,
+        reloads: mpsc::Sender<Reload>,
+    ) -> io::Result<Rc<Self>> {
         let stack = if address.is_ipv6() { Stack::Dual } else { Stack::Single };
         let (address, mut sockets) = bind::group(Transport::Tcp, address, stack, 1)?;
         let Some(Listening::Stream(socket)) = sockets.pop() else {
             unreachable!("we asked for TCP")
         };
-        let admin = Rc::new(Self { address, metrics, ready: Cell::new(false) });
+        let (ready, token, routes, watches) = Default::default();
+        let admin = Rc::new(Self { address, commons, reloads, ready, token, routes, watches });
         let (server, lobby) = (admin.clone(), Lobby::new(CLIENTS));
         tokio::task::spawn_local(relay::accept_each(
             TcpListener::from_std(socket)?,
             move |stream, _, _| {
-                tokio::task::spawn_local(server.clone().serve(stream, lobby.clone()));
+                tokio::task::spawn_local(connection::serve(server.clone(), stream, lobby.clone()));
             },
         ));
         Ok(admin)
@@ -61,35 +86,87 @@ impl Admin {
         self.ready.set(ready);
     }
 
-    async fn serve(self: Rc<Self>, stream: TcpStream, lobby: Rc<Lobby>) {
-        let (_place, overdue) = lobby.enter(Some(PATIENCE));
-        let service =
-            service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.answer(&request))));
-        let mut http = http1::Builder::new();
-        http.max_buf_size(MAX_HEAD).half_close(true);
-        tokio::select! {
-            _ = http.serve_connection(TokioIo::new(stream), service) => {}
-            () = overdue => {}
+    /// Takes on what has been put into force. `ports` are the plan's, as they were bound.
+    pub fn follow(&self, config: &Config, plan: &Plan, ports: &[Port]) {
+        self.token.replace(config.admin_token.clone());
+        self.routes.replace(Route::all_of(config, plan, ports));
+    }
+
+    async fn answer(&self, request: Request, peer: IpAddr) -> Answer {
+        if let Some(response) = self.open_page(request.uri().path()) {
+            return request::expect_get(&request).map(|()| response);
+        }
+        let admitted = access::check(self.token.borrow().as_ref(), peer, &request);
+        match (request.uri().path(), admitted) {
+            ("/", Ok(())) => request::expect_get(&request).map(|()| reply::page(&PAGE)),
+            // The page asks for the token.
+            ("/", Err(refusal)) if refusal.status == StatusCode::UNAUTHORIZED => {
+                Ok(refusal.with_body_of(reply::page(&PAGE)))
+            }
+            (_, Ok(())) => self.api(request).await,
+            (_, Err(refusal)) => Err(refusal),
         }
     }
 
-    fn answer<B>(&self, request: &Request<B>) -> Response<Full<Bytes>> {
-        let text = |status, body: &'static str| {
-            relay::last_response(status, "text/plain; charset=utf-8", body.into())
-        };
-        if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            return text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD\n");
-        }
-        match request.uri().path() {
-            "/metrics" => relay::last_response(
-                StatusCode::OK,
-                Metrics::CONTENT_TYPE,
-                self.metrics.render().into(),
-            ),
+    fn open_page(&self, path: &str) -> Option<Response> {
+        let text = |status, body| reply::whole(status, "text/plain; charset=utf-8", body);
+        Some(match path {
+            "/metrics" => {
+                reply::whole(StatusCode::OK, Metrics::CONTENT_TYPE, self.commons.metrics.render())
+            }
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" if self.ready.get() => text(StatusCode::OK, "ready\n"),
             "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
-            _ => text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"),
+            _ => reply::page(ASSETS.iter().find(|asset| asset.path == path)?),
+        })
+    }
+
+    async fn api(&self, request: Request) -> Answer {
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let path = uri.path().strip_prefix("/api/v1/").unwrap_or_default();
+        let query = uri.query().unwrap_or_default();
+        let method = if method == "HEAD" { "GET" } else { method.as_str() };
+        match (method, &*path.split('/').collect::<Vec<_>>()) {
+            ("GET", ["routes"]) => self.list_routes(),
+            ("GET", ["sessions"]) => self.list_sessions(query),
+            ("GET", ["sessions", id]) => self.show_session(id, query),
+            ("DELETE", ["sessions", id]) => self.kick(id).await,
+            ("PUT", ["sessions", id, "impair"]) => {
+                self.impair(id, Some(request::json(request).await?)).await
+            }
+            ("DELETE", ["sessions", id, "impair"]) => self.impair(id, None).await,
+            ("GET", ["sessions", id, "packets"]) => self.list_packets(id, query).await,
+            ("GET", ["bans"]) => self.list_bans(),
+            ("POST", ["bans"]) => self.ban(request::json(request).await?),
+            ("DELETE", ["bans", address @ ..]) if !address.is_empty() => {
+                self.unban(&address.join("/"))
+            }
+            ("POST", ["reload"]) => self.reload().await,
+            (_, path) => Err(wrong_method_or_path(path)),
         }
     }
+
+    async fn reload(&self) -> Answer {
+        let (reload, outcome) = oneshot::channel();
+        let _ = self.reloads.send(reload).await;
+        let outcome = outcome.await.unwrap_or_else(|_| Err("the proxy is shutting down".into()));
+        outcome.map(|()| reply::nothing()).map_err(Refusal::conflict)
+    }
+
+    /// The time since the Unix epoch.
+    fn date(&self, moment: Moment) -> Duration {
+        self.commons.store.calendar.unix(moment)
+    }
+}
+
+fn wrong_method_or_path(path: &[&str]) -> Refusal {
+    Refusal::method(match path {
+        ["routes" | "sessions"] | ["sessions", _, "packets"] => "GET, HEAD",
+        ["sessions", _] => "GET, HEAD, DELETE",
+        ["sessions", _, "impair"] => "PUT, DELETE",
+        ["bans"] => "GET, HEAD, POST",
+        ["bans", ..] => "DELETE",
+        ["reload"] => "POST",
+        _ => return Refusal::not_found("no such path; try /, /api/v1/sessions or /metrics"),
+    })
 }

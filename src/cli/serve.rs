@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
 use tokio::time::{interval, sleep, timeout};
 use tracing::{error, info, warn};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, Reload};
 use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Setting};
 use crate::model::{Calendar, Transport};
 use crate::pipeline::Commons;
@@ -41,6 +42,7 @@ pub struct Proxy {
     admin: Option<Rc<Admin>>,
     stop_signals: [Signal; 2],
     reload_signal: Signal,
+    reload_requests: mpsc::Receiver<Reload>,
 }
 
 impl Proxy {
@@ -54,13 +56,15 @@ impl Proxy {
         let config = source(&files)?;
         let commons = Commons::new(open_store(&config)?);
         let plan = Plan::compile(&config, &commons, open_files)?;
-        let admin = start_admin(config.admin, &plan)?;
+        let (reloads, reload_requests) = mpsc::channel(1);
+        let admin = start_admin(config.admin, &plan, reloads)?;
         let relay = Relay::start(&plan, &relay::system_resolver())?;
 
         announce(&plan, relay.ports(), &[]);
         if let Some(admin) = &admin {
+            admin.follow(&config, &plan, relay.ports());
             admin.set_ready(true);
-            info!(url = %format_args!("http://{}", admin.address()), "serving metrics and health");
+            info!(url = %format_args!("http://{}", admin.address()), "serving metrics and health, and the inspector");
         }
         let sessions = plan.descriptors.sessions;
         if sessions < DEFAULT_SESSIONS
@@ -83,6 +87,7 @@ impl Proxy {
             admin,
             stop_signals,
             reload_signal,
+            reload_requests,
         })
     }
 
@@ -102,25 +107,27 @@ impl Proxy {
         loop {
             tokio::select! {
                 () = either(&mut self.stop_signals) => return self.shut_down().await,
-                _ = self.reload_signal.recv() => self.reload("SIGHUP"),
+                _ = self.reload_signal.recv() => drop(self.reload("SIGHUP")),
+                Some(asker) = self.reload_requests.recv() => drop(asker.send(self.reload("API"))),
                 _ = survey.tick() => relay::survey(&self.commons),
                 _ = watch.tick() => {
                     let before = std::mem::replace(&mut changes, self.files.changes());
                     if let Some((path, _)) = changes.first().filter(|_| changes == before) {
-                        self.reload(&path.display().to_string());
+                        let _ = self.reload(&path.display().to_string());
                     }
                 }
             }
         }
     }
 
-    fn reload(&mut self, cause: &str) {
-        let outcome = self.try_reload();
+    fn reload(&mut self, cause: &str) -> Result<(), String> {
+        let outcome = self.try_reload().map_err(|why| why.to_string());
         self.commons.metrics.reloaded(outcome.is_ok());
-        match outcome {
+        match &outcome {
             Ok(()) => info!(cause, "reloaded"),
             Err(why) => error!(cause, "not reloaded, so nothing has changed: {why}"),
         }
+        outcome
     }
 
     fn try_reload(&mut self) -> Result<(), Box<dyn Error>> {
@@ -135,6 +142,7 @@ impl Proxy {
             (Plan::compile(&config, &self.commons, self.open_files)?, self.ports().to_vec());
         self.relay.follow(&plan)?;
         announce(&plan, self.ports(), &before);
+        self.admin.iter().for_each(|admin| admin.follow(&config, &plan, self.ports()));
         for key in waiting.into_iter().flatten() {
             warn!("the new `{key}` takes effect only after a restart");
         }
@@ -143,7 +151,8 @@ impl Proxy {
     }
 
     async fn shut_down(self) {
-        let Self { config, relay, admin, mut stop_signals, .. } = self;
+        let Self { config, relay, admin, mut stop_signals, reload_requests, .. } = self;
+        drop(reload_requests);
         admin.iter().for_each(|admin| admin.set_ready(false));
         info!(drain = ?config.drain, "shutting down; a second signal cuts the wait short");
         let drain = async {
@@ -188,14 +197,18 @@ fn announce(plan: &Plan, ports: &[Port], before: &[Port]) {
     }
 }
 
-fn start_admin(setting: Setting<SocketAddr>, plan: &Plan) -> Result<Option<Rc<Admin>>, StartError> {
+fn start_admin(
+    setting: Setting<SocketAddr>,
+    plan: &Plan,
+    reloads: mpsc::Sender<Reload>,
+) -> Result<Option<Rc<Admin>>, StartError> {
     let Some(address) = setting.or(DEFAULT_ADMIN) else { return Ok(None) };
     let is_default = setting == Setting::Default;
     let is_a_routes =
         |port: &Port| port.transport != Transport::Udp && port.address.port() == address.port();
     let started = match is_default && plan.ports.iter().any(is_a_routes) {
         true => Err(io::ErrorKind::AddrInUse.into()),
-        false => Admin::start(address, plan.commons.metrics.clone()),
+        false => Admin::start(address, plan.commons.clone(), reloads),
     };
     // Whoever has the port, it is no place for a client's packets.
     plan.commons.own.set_admin(started.as_ref().map_or(address, |it| it.address()));

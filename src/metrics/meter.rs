@@ -12,7 +12,7 @@ use prometheus::{IntCounter, IntGauge};
 use tracing::{debug, info, warn};
 
 use super::route::{Event, RouteMetrics, Series, Traffic};
-use crate::model::{Direction, Moment, Reason, SessionInfo};
+use crate::model::{Direction, Moment, Reason, Redact, SessionInfo};
 
 pub struct Meter {
     route: Arc<RouteMetrics>,
@@ -59,7 +59,7 @@ impl Meter {
     pub fn opened(&self, session: &SessionInfo, now: Moment) -> Active {
         self.sessions.inc();
         self.active.inc();
-        self.log_session(session, "session opened", None, &[], now);
+        self.log_session(session, "session opened", None, None, now);
         Active(self.active.clone())
     }
 
@@ -110,9 +110,14 @@ impl Meter {
         session: &SessionInfo,
         reason: &Reason,
         tags: &[(String, String)],
+        redact: &Redact,
         now: Moment,
     ) {
         self.count(Event::Closed, reason);
+        let tags = tags
+            .iter()
+            .map(|(key, value)| format!("{key}={}", redact.value(key, value)))
+            .reduce(|all, tag| all + ", " + &tag);
         self.log_session(session, "session closed", Some(reason.label()), tags, now);
     }
 
@@ -134,13 +139,9 @@ impl Meter {
         session: &SessionInfo,
         what: &str,
         reason: Option<&str>,
-        tags: &[(String, String)],
+        tags: Option<String>,
         now: Moment,
     ) {
-        let tags = tags
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .reduce(|all, tag| all + ", " + &tag);
         let SessionInfo { id, route, client, transport, .. } = session;
         let (route, transport) = (&**route, transport.scheme());
         match self.route.session_lines.admit(now) {

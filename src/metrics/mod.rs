@@ -20,8 +20,8 @@ use prometheus::{
 pub use custom::{CustomMetric, CustomMetrics, CustomSeries, Definition};
 pub use decoding::{LinkMetrics, MessageMeter};
 pub use meter::{Active, Meter};
-pub use route::RouteMetrics;
-pub use script::ScriptMetrics;
+pub use route::{RouteFigures, RouteMetrics};
+pub use script::{ScriptError, ScriptMetrics};
 
 pub struct Metrics {
     registry: Registry,

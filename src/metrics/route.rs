@@ -1,11 +1,12 @@
 //! The series of one route, shared by all workers.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use prometheus::{IntCounter, IntGauge};
+use prometheus::{IntCounter, IntCounterVec, IntGauge};
 use tracing::warn;
 
 use super::labels::Labels;
@@ -28,6 +29,18 @@ pub struct RouteMetrics {
     pub links: [LinkMetrics; 2],
     series: Mutex<HashMap<(Event, Reason), Arc<Series>>>,
     scripts: Mutex<HashMap<Arc<str>, Arc<ScriptMetrics>>>,
+}
+
+/// A route's counters at one moment. Pairs are by sender, and lists have the most frequent first.
+#[derive(Default)]
+pub struct RouteFigures {
+    pub sessions: i64,
+    pub packets: [u64; 2],
+    pub bytes: [u64; 2],
+    pub drops: Vec<(Direction, Reason, u64)>,
+    pub refusals: Vec<(Reason, u64)>,
+    /// Those that have failed.
+    pub scripts: Vec<(Arc<str>, Arc<ScriptMetrics>)>,
 }
 
 /// What is counted by reason.
@@ -98,6 +111,35 @@ impl RouteMetrics {
         };
         let mut scripts = self.scripts.lock().expect("no panic under this lock");
         scripts.entry(script.into()).or_insert_with(new).clone()
+    }
+
+    pub fn figures(&self) -> RouteFigures {
+        self.collect_traffic();
+        let pair = |family: &IntCounterVec| {
+            Direction::BOTH
+                .map(|from| family.with_label_values(&[&*self.name, from.sender()]).get())
+        };
+        let mut figures = RouteFigures {
+            sessions: self.sessions().1.get(),
+            packets: pair(&self.families.packets),
+            bytes: pair(&self.families.bytes),
+            ..RouteFigures::default()
+        };
+        let mut counts: Vec<_> = (self.series.lock().expect("no panic under this lock").iter())
+            .map(|((event, reason), series)| (*event, reason.clone(), series.counter.get()))
+            .collect();
+        counts.sort_by_key(|&(.., count)| Reverse(count));
+        for (event, reason, count) in counts {
+            match event {
+                Event::Dropped(from) => figures.drops.push((from, reason, count)),
+                Event::Refused => figures.refusals.push((reason, count)),
+                Event::Closed | Event::UpstreamError => {}
+            }
+        }
+        figures.scripts.extend(self.scripts.lock().expect("no panic under this lock").clone());
+        figures.scripts.retain(|(_, script)| script.errors.get() > 0);
+        figures.scripts.sort_by_cached_key(|(_, script)| Reverse(script.errors.get()));
+        figures
     }
 
     /// Says what is wrong with a packet, which the line about its drop cannot.

@@ -1,8 +1,10 @@
 //! The series of one script on one route.
 
+use std::sync::Mutex;
+
 use prometheus::{Histogram, IntCounter};
 
-use crate::model::{Rate, Throttle};
+use crate::model::{Moment, Rate, Throttle};
 
 /// Shared by all workers, as are the rates at which the script's lines reach the log.
 #[derive(Debug)]
@@ -13,12 +15,33 @@ pub struct ScriptMetrics {
     pub error_lines: Throttle,
     /// Lines that the script writes itself.
     pub log_lines: Throttle,
+    last_error: Mutex<Option<ScriptError>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScriptError {
+    pub at: Moment,
+    pub session: Option<u64>,
+    pub message: String,
 }
 
 impl ScriptMetrics {
     pub(super) fn new(errors: IntCounter, duration: Histogram) -> Self {
         let log_lines = Self::log_throttle();
-        Self { errors, duration, error_lines: Throttle::for_trouble(), log_lines }
+        let (error_lines, last_error) = (Throttle::for_trouble(), Mutex::default());
+        Self { errors, duration, error_lines, log_lines, last_error }
+    }
+
+    /// No worker waits for another here: of two errors at the same moment, either is the last.
+    pub fn failed(&self, error: ScriptError) {
+        self.errors.inc();
+        if let Ok(mut last) = self.last_error.try_lock() {
+            *last = Some(error);
+        }
+    }
+
+    pub fn last_error(&self) -> Option<ScriptError> {
+        self.last_error.lock().expect("no panic under this lock").clone()
     }
 
     pub fn log_throttle() -> Throttle {

@@ -14,7 +14,13 @@ pub struct Quality {
     pub kernel: Option<TcpFigures>,
     last_packet: Option<Moment>,
     longest_gap: Option<Duration>,
+    /// The longest gap since [`take_recent`](Self::take_recent), and the losses before it.
+    recent_gap: Option<Duration>,
+    earlier_losses: Losses,
 }
+
+/// How many were lost and how many sent: of the game's packets, and of TCP's segments.
+type Losses = [(u64, u64); 2];
 
 #[derive(Clone, Copy, Debug)]
 struct RoundTrips {
@@ -43,8 +49,8 @@ pub struct TcpFigures {
 
 impl Quality {
     pub fn note_packet(&mut self, now: Moment) {
-        self.longest_gap =
-            self.longest_gap.max(self.last_packet.replace(now).map(|last| now - last));
+        let gap = self.last_packet.replace(now).map(|last| now - last);
+        (self.longest_gap, self.recent_gap) = (self.longest_gap.max(gap), self.recent_gap.max(gap));
     }
 
     /// Smooths as TCP does its round trips (RFC 6298), and as RTP does its jitter (RFC 3550).
@@ -75,11 +81,28 @@ impl Quality {
     /// From 0 to 1, over the whole session. TCP hides its losses from the game, so where both
     /// have a figure this is the larger.
     pub fn loss(&self) -> Option<f64> {
-        let share = |lost: u64, all: u64| (all > 0).then(|| lost.min(all) as f64 / all as f64);
-        let counted = self.counted.and_then(|it| share(it.expected - it.received, it.expected));
-        let resent =
-            self.kernel.and_then(|it| share(it.segments_resent.into(), it.segments_sent.into()));
-        counted.into_iter().chain(resent).reduce(f64::max)
+        self.loss_since(Losses::default())
+    }
+
+    /// The longest gap that has ended since the last call, and the loss since then.
+    pub fn take_recent(&mut self) -> (Option<Duration>, Option<f64>) {
+        let loss = self.loss_since(self.earlier_losses);
+        self.earlier_losses = self.losses();
+        (self.recent_gap.take(), loss)
+    }
+
+    fn losses(&self) -> Losses {
+        let counted = self.counted.map(|it| (it.expected - it.received, it.expected));
+        let resent = self.kernel.map(|it| (it.segments_resent.into(), it.segments_sent.into()));
+        [counted, resent].map(Option::unwrap_or_default)
+    }
+
+    fn loss_since(&self, earlier: Losses) -> Option<f64> {
+        let share = |(now, then): ((u64, u64), (u64, u64))| {
+            let (lost, all) = (now.0.saturating_sub(then.0), now.1.saturating_sub(then.1));
+            (all > 0).then(|| lost.min(all) as f64 / all as f64)
+        };
+        self.losses().into_iter().zip(earlier).filter_map(share).reduce(f64::max)
     }
 
     /// Packets that came after a later one.

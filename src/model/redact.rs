@@ -48,6 +48,15 @@ impl Redact {
         !self.secrets_in(bytes).is_empty()
     }
 
+    /// The same, for a packet in which text need not start on a byte, as in Unreal's.
+    pub fn shows_at_any_bit(&self, bytes: &[u8]) -> bool {
+        let pairs = || bytes.iter().zip(bytes.iter().skip(1).chain([&0]));
+        (0..8).any(|shift| {
+            let shifted = |(&low, &high)| (u16::from_le_bytes([low, high]) >> shift) as u8;
+            self.shows_in(&pairs().map(shifted).collect::<Vec<_>>())
+        })
+    }
+
     /// Masks fields at any depth, and says whether there were any. The packet's bytes then hold a
     /// secret too, however it is encoded.
     pub fn decoded(&self, decoded: &mut Decoded) -> bool {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
 use crate::policy::{Gate, Own, Strangers};
+use crate::roster::Roster;
 use crate::script;
 use crate::store::Store;
 
@@ -15,6 +16,7 @@ pub struct Commons {
     pub own: Own,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
+    pub roster: Arc<Roster>,
     pub scripts: Arc<script::Shared>,
     pub(super) strangers: Strangers,
     /// By route. A gate lasts as long as its route, or the last of its sessions.
@@ -27,6 +29,7 @@ impl Commons {
         Arc::new(Self {
             own: Own::default(),
             metrics: Arc::default(),
+            roster: Arc::default(),
             scripts: Arc::new(script::Shared::new(store.clone())),
             store,
             strangers: Strangers::default(),
@@ -52,7 +55,7 @@ impl Commons {
     }
 
     /// Keeps the address out of every route, and closes the sessions that it has.
-    pub(super) fn ban(&self, client: IpAddr, duration: Duration, reason: &Reason, now: Moment) {
+    pub fn ban(&self, client: IpAddr, duration: Duration, reason: &Reason, now: Moment) {
         self.store.ban(client, duration, reason, now);
         self.gates().iter().for_each(|gate| gate.dismiss_address(client, &Reason::Banned));
     }

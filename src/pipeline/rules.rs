@@ -75,7 +75,7 @@ impl Rules {
         allow.as_ref().is_none_or(|allow| covers(allow, client)) && !covers(deny, client)
     }
 
-    pub(super) fn is_shared(&self, client: IpAddr) -> bool {
+    pub fn is_shared(&self, client: IpAddr) -> bool {
         covers(&self.clients.shared, client)
     }
 

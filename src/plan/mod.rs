@@ -82,6 +82,14 @@ impl Route {
         })
     }
 
+    /// Decoders for packets that the pipeline did not decode: the route's own, or else `auto`.
+    pub fn spare_decoders(&self) -> Result<Rc<Selection>, LoadError> {
+        match &self.decoders {
+            Some(decoders) => Ok(self.load_decoders(decoders)?.selection.clone()),
+            None => Ok(Selection::new(Vec::new(), true)),
+        }
+    }
+
     fn load_decoders(&self, decoders: &Decoders) -> Result<Rc<Decoding>, LoadError> {
         let load = |decoder: &Decoder| match decoder {
             Decoder::Native(protocol) => Ok(Handle::Shared(protocol.clone())),

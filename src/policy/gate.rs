@@ -60,16 +60,20 @@ struct Occupant {
     dismissal: Arc<Dismissal>,
 }
 
-/// How any thread tells a session to end.
+/// How any thread tells a session to end, or to take a turn.
 #[derive(Default)]
-struct Dismissal {
+pub struct Dismissal {
     reason: OnceLock<Reason>,
     waker: AtomicWaker,
 }
 
 impl Dismissal {
-    fn send(&self, reason: Reason) {
+    pub fn send(&self, reason: Reason) {
         self.reason.get_or_init(|| reason);
+        self.wake();
+    }
+
+    pub fn wake(&self) {
         self.waker.wake();
     }
 }
@@ -140,7 +144,7 @@ impl Gate {
 
     /// Has every session take a turn, so that idle ones too notice what has changed.
     pub fn wake_all(&self) {
-        self.lock().occupants.values().for_each(|occupant| occupant.dismissal.waker.wake());
+        self.lock().occupants.values().for_each(|occupant| occupant.dismissal.wake());
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -268,6 +272,10 @@ impl Seat {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn dismissal(&self) -> Arc<Dismissal> {
+        self.dismissal.clone()
     }
 
     /// Ready once the session has been told to end.

@@ -14,7 +14,7 @@ mod ticket_tests;
 
 pub use crate::config::unwrap_ipv4;
 pub use destination::{Admitted, Allow};
-pub use gate::{Applicant, Gate, Seat};
+pub use gate::{Applicant, Dismissal, Gate, Seat};
 pub use limits::{DEFAULT_SESSIONS, IpLimits, Limits};
 pub use origin::admits_origin;
 pub use own::Own;

@@ -22,6 +22,7 @@ pub struct Timers {
     pinged: Moment,
     /// Only if a script has `on_tick`.
     tick_at: Option<Moment>,
+    reminder: Option<Moment>,
     alarm: Pin<Box<Sleep>>,
     armed: bool,
     /// For packets that are being delayed, in the few sessions that have any.
@@ -45,6 +46,7 @@ impl Timers {
             heard: now,
             pinged: now,
             tick_at: None,
+            reminder: None,
             alarm,
             armed: false,
             delay: None,
@@ -68,6 +70,11 @@ impl Timers {
     /// From now on, waits no longer than `idle`.
     pub fn hurry(&mut self, idle: Duration, now: Moment) {
         (self.haste, self.heard, self.armed) = (idle, now, false);
+    }
+
+    /// Has the session woken by then, with nothing due.
+    pub fn remind(&mut self, at: Option<Moment>) {
+        self.armed &= std::mem::replace(&mut self.reminder, at) == at;
     }
 
     pub fn wake_at(&mut self, due: Option<Moment>, cx: &mut Context) {
@@ -102,9 +109,8 @@ impl Timers {
             (self.pinged, self.armed) = (now, false);
             return Some(Due::Ping);
         }
-        self.alarm
-            .as_mut()
-            .reset(clock::instant(idle_at.min(ping_at).min(self.tick_at.unwrap_or(idle_at))));
+        let others = self.tick_at.into_iter().chain(self.reminder);
+        self.alarm.as_mut().reset(clock::instant(others.fold(idle_at.min(ping_at), Moment::min)));
         self.armed = self.alarm.as_mut().poll(cx).is_pending();
         if !self.armed {
             cx.waker().wake_by_ref();

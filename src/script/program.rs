@@ -14,7 +14,7 @@ use super::globals::{Globals, HOOKS};
 use super::sandbox::Sandbox;
 use super::{log, message, packet, require, session, source};
 use crate::config;
-use crate::metrics::{RouteMetrics, ScriptMetrics};
+use crate::metrics::{RouteMetrics, ScriptError, ScriptMetrics};
 use crate::model::{Direction, Moment, Reason, SessionInfo};
 
 /// One call in so many is timed. It is a prime, so that traffic with a rhythm is sampled fairly.
@@ -173,7 +173,7 @@ pub fn report(
     failure: &Failure,
     now: Moment,
 ) {
-    metrics.errors.inc();
+    metrics.failed(ScriptError { at: now, session, message: failure.in_file(script) });
     if let Some(suppressed) = metrics.error_lines.admit(now) {
         error!(route, script, session, suppressed, "{}", failure.in_file(script));
     }

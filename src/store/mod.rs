@@ -11,14 +11,15 @@ mod table;
 mod tests;
 mod writer;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use ring::digest::{Digest, SHA256, digest};
 
-use crate::model::{Calendar, Moment, Reason};
+use crate::model::{Calendar, Moment, Reason, plain_text};
 use journal::Journal;
 pub use journal::OpenError;
 use table::{Entry, Table};
@@ -54,6 +55,14 @@ pub enum Value {
     Integer(i64),
     Number(f64),
     Bytes(Arc<[u8]>),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Ban {
+    pub network: IpNet,
+    /// Since the Unix epoch.
+    pub ends: Duration,
+    pub reason: String,
 }
 
 /// Why a script's key was left as it was.
@@ -140,6 +149,28 @@ impl Store {
         self.tables.bans.read().get(&ban_key(client), self.calendar.unix(now)).is_some()
     }
 
+    pub fn ban_of(&self, client: IpAddr, now: Moment) -> Option<Ban> {
+        let key = ban_key(client);
+        Ban::read(&key, self.tables.bans.read().get(&key, self.calendar.unix(now))?)
+    }
+
+    /// Those in force, in the order of their addresses' bytes. No lock is held between two.
+    pub fn bans(&self, now: Moment) -> impl Iterator<Item = Ban> {
+        let (date, bans) = (self.calendar.unix(now), &self.tables.bans);
+        let first = bans.read().after(None);
+        std::iter::successors(first, |(key, _)| bans.read().after(Some(key)))
+            .filter(move |(_, entry)| entry.ends > date)
+            .filter_map(|(key, entry)| Ban::read(&key, &entry))
+    }
+
+    /// Says whether there was a ban to lift.
+    pub fn unban(&self, client: IpAddr, now: Moment) -> bool {
+        let (key, mut bans) = (ban_key(client), self.tables.bans.write());
+        let was_banned = bans.get(&key, self.calendar.unix(now)).is_some();
+        bans.remove(&key);
+        was_banned
+    }
+
     /// Succeeds once for each `id`, until `expires`, which counts from the Unix epoch.
     pub fn spend_ticket(&self, id: &str, expires: Duration, now: Moment) -> Result<(), Reason> {
         let id = ticket_key(id);
@@ -181,6 +212,20 @@ impl Store {
 
     fn end(&self, ttl: Option<Duration>, now: Moment) -> Duration {
         ttl.map_or(Duration::MAX, |ttl| self.calendar.unix(now).saturating_add(ttl))
+    }
+}
+
+impl Ban {
+    fn read(key: &[u8], Entry { value, ends }: &Entry) -> Option<Self> {
+        let network = match <[u8; 4]>::try_from(key) {
+            Ok(ipv4) => IpAddr::from(ipv4).into(),
+            Err(_) => {
+                let half = u64::from_be_bytes(key.try_into().ok()?);
+                IpNet::new_assert(Ipv6Addr::from_bits(u128::from(half) << 64).into(), 64)
+            }
+        };
+        let Value::Bytes(reason) = value else { return None };
+        Some(Self { network, ends: *ends, reason: plain_text(reason) })
     }
 }
 

@@ -33,7 +33,9 @@ impl Session {
             self.lose(Direction::FromClient, packet, stage, Reason::SessionClosed, now);
         }
         self.follow_trigger(now);
-        self.route.meter.closed(self.pipeline.info(), reason, self.pipeline.tags(), now);
+        self.report_end(reason, now);
+        let (tags, redact) = (self.pipeline.tags(), &self.route.plan.rules.redact);
+        self.route.meter.closed(self.pipeline.info(), reason, tags, redact, now);
         if *reason == Reason::ServerError {
             self.report_server(reason, now);
         }
@@ -52,6 +54,7 @@ impl Session {
             self.sides[from.reverse() as usize].outgoing.trim(0, &Reason::SessionClosed);
             self.settle(from, clock::now());
         }
+        self.report();
         clock::within(Some(farewell), poll_fn(|cx| self.poll_close(cx, reason))).await;
     }
 

@@ -14,7 +14,6 @@ use crate::transport::{Arrival, Fault, Flow};
 /// Only TCP can tell a server that the client has finished. Any other gets this long, after each
 /// packet, to go on answering.
 const LAST_ANSWER: Duration = Duration::from_secs(5);
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 thread_local! {
     /// Empty between uses, so sessions can share it.
@@ -31,7 +30,7 @@ impl Session {
     }
 
     fn take_turn(&mut self, cx: &mut Context, now: Moment) -> Result<(), Stop> {
-        if let Poll::Ready(reason) = self.pipeline.seat().poll_dismissal(cx) {
+        if let Poll::Ready(reason) = self.poll_orders(cx) {
             return Err(Stop::End(reason));
         }
         if self.route.successor.get().is_some() {
@@ -60,6 +59,7 @@ impl Session {
             }
         }
         let server_waits = held_back[SERVER] || self.is_backed_up(Direction::FromServer);
+        self.timers.remind(self.report_by());
         match self.timers.poll(cx, server_waits, now) {
             None => {}
             Some(Due::Idle) if self.sides[CLIENT].input == Input::Open => {
@@ -69,6 +69,7 @@ impl Session {
             Some(Due::Tick) => {
                 let outcome = self.pipeline.tick(now);
                 self.follow_trigger(now);
+                self.report();
                 outcome.and(self.queue_held(now)).map_err(Stop::End)?;
                 cx.waker().wake_by_ref();
             }
@@ -78,15 +79,6 @@ impl Session {
             }
         }
         Ok(())
-    }
-
-    fn sample_links(&mut self, now: Moment) {
-        self.sample_at = now + SAMPLE_INTERVAL;
-        for from in Direction::BOTH {
-            let kernel =
-                self.sides[from as usize].link.as_ref().and_then(|link| link.tcp_figures());
-            self.pipeline.sample_link(from, kernel, now);
-        }
     }
 
     /// Streams push back: while the receiver's queue is full, the sender is not read.

@@ -6,6 +6,7 @@
 mod ending;
 mod forward;
 mod judging;
+mod reporting;
 mod witness;
 
 use std::future::poll_fn;
@@ -23,6 +24,7 @@ use crate::config::Listener;
 use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
 use crate::pipeline::{Pipeline, Refusal, Shape, Target};
 use crate::policy::Stranger;
+use crate::roster::Entry;
 use crate::transport::udp::UdpLink;
 use crate::transport::{CloseFrame, Link, Queue, upstream_failure};
 
@@ -33,6 +35,7 @@ pub struct Session {
     /// Each is the sender of the [`Direction`] that indexes it.
     sides: [Side; 2],
     pipeline: Pipeline,
+    entry: Entry,
     timers: Timers,
     /// When the links are next taken stock of, if the session is awake anyway.
     sample_at: Moment,
@@ -97,6 +100,7 @@ impl Session {
             .map_err(|refusal| report_refusal(route, &info, refusal))?;
         Ok(Box::new(Self {
             sides: Default::default(),
+            entry: reporting::enrol(&pipeline, &route.plan.rules, now),
             pipeline,
             timers: Timers::new(now),
             sample_at: now,
@@ -122,6 +126,7 @@ impl Session {
     /// Turns away a client that was admitted but never started.
     pub fn refuse(&mut self, reason: &Reason) {
         self.pipeline.refuse(reason, clock::now());
+        self.report_end(reason, clock::now());
         let wanted = match self.pipeline.target() {
             Target::Named { destination, .. } => Some(destination.clone()),
             _ => None,
@@ -203,10 +208,10 @@ impl Session {
         }
     }
 
-    async fn unless_dismissed<T>(&self, work: impl Future<Output = T>) -> Result<T, Reason> {
+    async fn unless_dismissed<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Reason> {
         tokio::select! {
             biased;
-            reason = poll_fn(|cx| self.pipeline.seat().poll_dismissal(cx)) => Err(reason),
+            reason = poll_fn(|cx| self.poll_orders(cx)) => Err(reason),
             done = work => Ok(done),
         }
     }
@@ -223,6 +228,7 @@ impl Session {
         self.pipeline.carry_over(route.plan.rules.clone(), &route.programs, &listener, now)?;
         (self.route, self.listener) = (route, listener);
         self.set_timers(now);
+        self.report_reload();
         Ok(())
     }
 

@@ -8,10 +8,12 @@ use crate::pipeline::strip_prefix;
 impl Session {
     /// Whether anyone wants to see packets. If not, none is cloned for them.
     pub(super) fn is_watched(&self) -> bool {
-        false
+        self.entry.is_watched()
     }
 
-    fn witness(&mut self, _sighting: &Sighting) {}
+    fn witness(&mut self, sighting: &Sighting) {
+        self.entry.witness(sighting, &self.route.plan.rules.redact);
+    }
 
     /// Writes out what a triggered capture has kept, if a script has asked for that.
     pub(super) fn follow_trigger(&mut self, _now: Moment) {
@@ -19,10 +21,14 @@ impl Session {
     }
 
     /// Every packet that reaches the pipeline.
-    pub(super) fn note_arrival(&mut self, _from: Direction, _size: usize) {}
+    pub(super) fn note_arrival(&mut self, from: Direction, size: usize) {
+        self.entry.note_arrival(from, size);
+    }
 
     /// Every packet that is not forwarded.
-    pub(super) fn note_drop(&mut self, _from: Direction, _reason: &Reason) {}
+    pub(super) fn note_drop(&mut self, from: Direction, reason: &Reason) {
+        self.entry.note_drop(from, reason);
+    }
 
     pub(super) fn show_judged(
         &mut self,

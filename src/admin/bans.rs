@@ -1,0 +1,106 @@
+//! `/api/v1/bans`
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use ipnet::IpNet;
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+use tracing::{info, warn};
+
+use super::reply::{self, Answer, Refusal};
+use super::request::{Object, expect_keys, must_be};
+use super::{Admin, view};
+use crate::config;
+use crate::model::Reason;
+use crate::relay::clock;
+use crate::store::Ban;
+
+const USUAL: Duration = Duration::from_secs(3600);
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+impl Admin {
+    pub(super) fn list_bans(&self) -> Answer {
+        let bans = self.commons.store.bans(clock::now());
+        reply::ok(&json!({"bans": bans.map(|ban| describe(&ban)).collect::<Value>()}))
+    }
+
+    pub(super) fn ban(&self, body: Object) -> Answer {
+        expect_keys(body.keys(), &["address", "session", "seconds", "reason", "force"])?;
+        let seconds = field(&body, "seconds", "above 0, and at most 100 years", |value| {
+            let span = Duration::try_from_secs_f64(value.as_f64()?).ok();
+            span.filter(|span| !span.is_zero() && *span <= LONGEST)
+        })?;
+        let reason = field(&body, "reason", "text", Value::as_str)?.filter(|it| !it.is_empty());
+        let force = field(&body, "force", "true or false", Value::as_bool)?.unwrap_or(false);
+        let session = field(&body, "session", "a session's id", Value::as_u64)?;
+        let ip = match (field(&body, "address", "text", Value::as_str)?, session) {
+            (Some(address), None) => parse_address(address)?,
+            (None, Some(id)) => self.address_to_ban(id, force)?,
+            _ => return Err(Refusal::bad("give either `address` or `session`")),
+        };
+
+        let (now, duration) = (clock::now(), seconds.unwrap_or(USUAL));
+        let reason = Reason::from_script(reason.unwrap_or("operator").as_bytes());
+        let mut sessions = self.commons.roster.live();
+        sessions.retain(|card| card.status().closed.is_none());
+        self.commons.ban(ip, duration, &reason, now);
+        let ban = self.commons.store.ban_of(ip, now);
+        let ban = ban.ok_or_else(|| Refusal::conflict("the ban was lifted as it was made"))?;
+        let closed = sessions.iter().filter(|card| ban.network.contains(&card.client.ip())).count();
+        let (seconds, reason) = (duration.as_secs_f64(), reason.label());
+        warn!(%ip, session, seconds, reason, closed, "banned by an operator");
+        Ok(reply::json(
+            StatusCode::CREATED,
+            &view::joined(describe(&ban), json!({"closed": closed})),
+        ))
+    }
+
+    /// A session's address, unless banning it could hit someone else.
+    fn address_to_ban(&self, id: u64, force: bool) -> Result<IpAddr, Refusal> {
+        let card = self.card(&id.to_string())?;
+        let ip = card.client.ip();
+        let why = match self.route(&card.route) {
+            _ if force => return Ok(ip),
+            _ if card.status().provisional => "may be forged, as its UDP session is provisional",
+            Some(route) if !route.plan.rules.is_shared(ip) => return Ok(ip),
+            Some(_) => "is in `clients.shared`, so other players may be behind it",
+            None => "may be shared, and its route is no longer there to say",
+        };
+        Err(Refusal::conflict(format!("{ip} {why}; force the ban if you are sure")))
+    }
+
+    pub(super) fn unban(&self, address: &str) -> Answer {
+        let ip = parse_address(&percent_decode_str(address).decode_utf8_lossy())?;
+        if !self.commons.store.unban(ip, clock::now()) {
+            return Err(Refusal::not_found(format!("{ip} is not banned")));
+        }
+        info!(%ip, "lifted a ban");
+        Ok(reply::nothing())
+    }
+}
+
+fn describe(Ban { network, ends, reason }: &Ban) -> Value {
+    let address = match network {
+        IpNet::V4(one) => one.addr().to_string(),
+        IpNet::V6(range) => range.to_string(),
+    };
+    json!({"address": address, "until": view::time(*ends), "reason": reason})
+}
+
+fn parse_address(text: &str) -> Result<IpAddr, Refusal> {
+    let is_one = |range: &IpNet| range.prefix_len() >= range.max_prefix_len().min(64);
+    let why = "a ban is of one IP address, or an IPv6 /64; wider ranges go in `clients.deny`";
+    config::range(text).ok().filter(is_one).map(|it| it.addr()).ok_or_else(|| Refusal::bad(why))
+}
+
+fn field<'a, T>(
+    body: &'a Object,
+    key: &str,
+    wanted: &str,
+    read: impl Fn(&'a Value) -> Option<T>,
+) -> Result<Option<T>, Refusal> {
+    let value = body.get(key).filter(|value| !value.is_null());
+    value.map(|value| read(value).ok_or_else(|| must_be(key, wanted))).transpose()
+}

@@ -1,0 +1,98 @@
+//! Reads what a request asks for, and refuses what it does not know.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper::{Method, StatusCode, header};
+use serde_json::{Map, Value};
+
+use super::reply::Refusal;
+use super::view;
+
+const LONGEST_BODY: usize = 16 << 10;
+
+pub type Request = hyper::Request<Incoming>;
+pub type Object = Map<String, Value>;
+
+pub fn expect_get(request: &Request) -> Result<(), Refusal> {
+    match *request.method() {
+        Method::GET | Method::HEAD => Ok(()),
+        _ => Err(Refusal::method("GET, HEAD")),
+    }
+}
+
+pub async fn json(request: Request) -> Result<Object, Refusal> {
+    let kind = request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    let kind = kind.and_then(|kind| kind.split(';').next()).unwrap_or_default();
+    let is_json = kind.trim().eq_ignore_ascii_case("application/json");
+    let body =
+        Limited::new(request.into_body(), LONGEST_BODY).collect().await.map_err(|error| {
+            if error.is::<LengthLimitError>() {
+                let why = format!("the body is longer than {LONGEST_BODY} bytes");
+                return Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why);
+            }
+            Refusal::bad(format!("cannot read the body: {error}"))
+        })?;
+    if !is_json {
+        let why = "the body needs `Content-Type: application/json`";
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
+    }
+    let body = body.to_bytes();
+    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))
+        .map_err(|error| Refusal::bad(format!("the body is not a JSON object: {error}")))
+}
+
+/// A query string, of which keys without a value are left out.
+pub struct Query(Vec<(String, String)>);
+
+impl Query {
+    pub fn new(text: &str, known: &[&str]) -> Result<Self, Refusal> {
+        let pairs: Vec<_> = form_urlencoded::parse(text.as_bytes()).into_owned().collect();
+        expect_keys(pairs.iter().map(|(key, _)| key), known)?;
+        Ok(Self(pairs.into_iter().filter(|(_, value)| !value.is_empty()).collect()))
+    }
+
+    pub fn all(&self, key: &'static str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(found, _)| found == key).map(|(_, value)| &**value)
+    }
+
+    pub fn text(&self, key: &'static str) -> Option<&str> {
+        self.all(key).last()
+    }
+
+    /// `wanted` says what `parse` takes.
+    pub fn read<T>(
+        &self,
+        key: &'static str,
+        wanted: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Refusal> {
+        self.text(key).map(|text| parse(text).ok_or_else(|| must_be(key, wanted))).transpose()
+    }
+
+    pub fn number<T: FromStr>(&self, key: &'static str) -> Result<Option<T>, Refusal> {
+        self.read(key, "a whole number", |text| text.parse().ok())
+    }
+
+    pub fn time(&self, key: &'static str) -> Result<Option<Duration>, Refusal> {
+        // An offset's plus sign is seldom encoded, and then arrives as a space.
+        let parse =
+            |text: &str| view::parse_time(text).or(view::parse_time(&text.replace(' ', "+")));
+        self.read(key, "a time such as 2026-12-25T21:14:00Z", parse)
+    }
+}
+
+pub fn expect_keys<'a>(
+    mut keys: impl Iterator<Item = &'a String>,
+    known: &[&str],
+) -> Result<(), Refusal> {
+    keys.find(|key| !known.contains(&key.as_str())).map_or(Ok(()), |key| {
+        Err(Refusal::bad(format!("`{key:.64}` is unknown here; use `{}`", known.join("`, `"))))
+    })
+}
+
+pub fn must_be(key: &str, wanted: &str) -> Refusal {
+    Refusal::bad(format!("`{key}` must be {wanted}"))
+}

@@ -1,0 +1,94 @@
+//! `/api/v1/routes`
+
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+
+use super::reply::{self, Answer};
+use super::{Admin, view};
+use crate::config::{self, Config, Upstream};
+use crate::plan::{self, Plan, Port};
+use crate::relay::clock;
+
+pub struct Route {
+    pub plan: plan::Route,
+    /// The `mode` of its `capture`.
+    pub capture: Option<&'static str>,
+    /// The part of the answer that only a reload changes.
+    settings: Value,
+}
+
+impl Route {
+    pub fn all_of(config: &Config, plan: &Plan, ports: &[Port]) -> Vec<Rc<Self>> {
+        let new = |(index, (route, plan)): (usize, (&config::Route, &plan::Route))| {
+            let own = ports.iter().flat_map(|port| &port.entrances).filter(|it| it.route == index);
+            let capture = (route.capture.as_ref())
+                .map(|capture| if capture.before.is_some() { "triggered" } else { "always" });
+            let decoders = route.decoders.iter().flat_map(|decoders| {
+                let named = decoders.named.iter().map(|decoder| format!("{decoder:?}"));
+                named.chain(decoders.auto.then(|| "auto".into()))
+            });
+            let settings = json!({
+                "name": &*route.name,
+                "listen": own.map(|entrance| entrance.listener.to_string()).collect::<Value>(),
+                "upstream": upstream(&route.upstream),
+                "decoder": decoders.collect::<Value>(),
+                "scripts": route.scripts.iter().map(|script| &*script.name).collect::<Value>(),
+                "capture": capture,
+            });
+            Rc::new(Self { plan: plan.clone(), capture, settings })
+        };
+        config.routes.iter().zip(&plan.routes).enumerate().map(new).collect()
+    }
+}
+
+impl Admin {
+    /// Nothing once a reload has removed it.
+    pub(super) fn route(&self, name: &str) -> Option<Rc<Route>> {
+        self.routes.borrow().iter().find(|route| *route.plan.name == *name).cloned()
+    }
+
+    pub(super) fn list_routes(&self) -> Answer {
+        reply::ok(&json!({
+            "time": view::time(self.date(clock::now())),
+            "version": env!("CARGO_PKG_VERSION"),
+            "routes": self.routes.borrow().iter().map(|it| self.describe(it)).collect::<Value>(),
+        }))
+    }
+
+    fn describe(&self, route: &Route) -> Value {
+        let (figures, redact) = (route.plan.rules.metrics.figures(), &route.plan.rules.redact);
+        let refusals = (figures.refusals.iter())
+            .map(|(reason, count)| json!({"reason": reason.label(), "count": count}));
+        let script_errors = figures.scripts.iter().map(|(name, script)| {
+            let last = script.last_error().map(|error| {
+                let (time, message) =
+                    (view::time(self.date(error.at)), redact.text(&error.message));
+                json!({"time": time, "session": error.session, "message": message})
+            });
+            json!({"script": &**name, "count": script.errors.get(), "last": last})
+        });
+        let figures = json!({
+            "sessions": figures.sessions,
+            "packets": view::pair(figures.packets),
+            "bytes": view::pair(figures.bytes),
+            "drops": view::drops(&figures.drops),
+            "refusals": refusals.collect::<Value>(),
+            "script_errors": script_errors.collect::<Value>(),
+        });
+        view::joined(route.settings.clone(), figures)
+    }
+}
+
+fn upstream(upstream: &Upstream) -> String {
+    match upstream {
+        Upstream::Fixed(servers) => {
+            servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        }
+        Upstream::Prefix => "prefix".into(),
+        Upstream::Path => "path".into(),
+        Upstream::Token(_) => "token".into(),
+        Upstream::Ticket => "ticket".into(),
+        Upstream::Script => "script".into(),
+    }
+}

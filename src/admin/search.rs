@@ -1,0 +1,141 @@
+//! Which sessions a request asks for, and in which order. Only those on its page are rendered.
+
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::reply::Refusal;
+use super::request::{Query, must_be};
+use crate::config;
+use crate::model::Direction;
+use crate::roster::{Card, Link, Roster, Status};
+
+const KEYS: [&str; 10] =
+    ["state", "route", "ip", "tag", "search", "since", "until", "sort", "limit", "offset"];
+const USUAL_LIMIT: usize = 100;
+const HIGHEST_LIMIT: usize = 1000;
+
+pub struct Search {
+    state: State,
+    route: Option<String>,
+    ip: Option<IpNet>,
+    /// The values of these, and `text`, are in lower case.
+    tags: Vec<(String, String)>,
+    text: Option<String>,
+    since: Option<Duration>,
+    until: Option<Duration>,
+    sort: Sort,
+    descending: bool,
+    limit: usize,
+    offset: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Live,
+    Closed,
+    All,
+}
+
+/// What a session is sorted by, at a date. Those without a figure come last either way.
+type Sort = fn(&Card, &Status, Duration) -> Option<f64>;
+
+impl Search {
+    pub fn new(query: &str) -> Result<Self, Refusal> {
+        let query = Query::new(query, &KEYS)?;
+        let (since, until) = (query.time("since")?, query.time("until")?);
+        let state = query.read("state", "`live`, `closed` or `all`", |text| match text {
+            "live" => Some(State::Live),
+            "closed" => Some(State::Closed),
+            "all" => Some(State::All),
+            _ => None,
+        })?;
+        let tag = |text: &str| {
+            let (key, value) = text.split_once('=').ok_or_else(|| must_be("tag", "KEY=VALUE"))?;
+            Ok((key.into(), value.to_lowercase()))
+        };
+        let order = query.text("sort").unwrap_or("-id");
+        let limit = query.read("limit", &format!("from 0 to {HIGHEST_LIMIT}"), |text| {
+            text.parse().ok().filter(|&limit| limit <= HIGHEST_LIMIT)
+        })?;
+        Ok(Self {
+            state: state.unwrap_or(if since.or(until).is_some() {
+                State::All
+            } else {
+                State::Live
+            }),
+            route: query.text("route").map(String::from),
+            ip: query.read("ip", "an address or a range", |text| config::range(text).ok())?,
+            tags: query.all("tag").map(tag).collect::<Result<_, Refusal>>()?,
+            text: query.text("search").map(str::to_lowercase),
+            since,
+            until,
+            sort: sort_by(order.strip_prefix('-').unwrap_or(order))?,
+            descending: order.starts_with('-'),
+            limit: limit.unwrap_or(USUAL_LIMIT),
+            offset: query.number("offset")?.unwrap_or(0),
+        })
+    }
+
+    /// How many match, and those on the page.
+    pub fn run(&self, roster: &Roster, date: Duration) -> (usize, Vec<Arc<Card>>) {
+        let cards = if self.state == State::Live { roster.live() } else { roster.all() };
+        let (sign, mut scratch) = (if self.descending { -1.0 } else { 1.0 }, String::new());
+        let mut rank = |card: &Card| {
+            let status = card.status();
+            let figure = || (self.sort)(card, &status, date).map_or(f64::INFINITY, |it| it * sign);
+            self.matches(card, &status, &mut scratch).then(figure)
+        };
+        let mut found: Vec<_> = cards.into_iter().filter_map(|it| Some((rank(&it)?, it))).collect();
+        found.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then_with(|| b.1.id.cmp(&a.1.id)));
+        let total = found.len();
+        (total, found.into_iter().skip(self.offset).take(self.limit).map(|it| it.1).collect())
+    }
+
+    fn matches(&self, card: &Card, status: &Status, scratch: &mut String) -> bool {
+        let closed = status.closed.as_ref().map(|(date, _)| *date);
+        let has_tag = |(key, value): &(String, String)| {
+            status.tags.iter().any(|tag| *tag.0 == **key && tag.1.eq_ignore_ascii_case(value))
+        };
+        self.state != if closed.is_some() { State::Live } else { State::Closed }
+            && self.route.as_ref().is_none_or(|route| **route == *card.route)
+            && self.ip.is_none_or(|range| range.contains(&card.client.ip()))
+            && self.since.zip(closed).is_none_or(|(since, closed)| closed >= since)
+            && self.until.is_none_or(|until| card.opened <= until)
+            && self.tags.iter().all(has_tag)
+            && self.text.as_ref().is_none_or(|text| mentions(card, status, text, scratch))
+    }
+}
+
+fn mentions(card: &Card, status: &Status, text: &str, scratch: &mut String) -> bool {
+    let mut has = |part: &dyn Display| {
+        scratch.clear();
+        let _ = write!(scratch, "{part}");
+        scratch.make_ascii_lowercase();
+        scratch.contains(text)
+    };
+    has(&card.id)
+        || has(&card.route)
+        || has(&card.client)
+        || status.server.is_some_and(|server| has(&server))
+        || status.tags.iter().any(|(key, value)| has(&format_args!("{key}={value}")))
+        || status.closed.as_ref().is_some_and(|(_, reason)| has(reason))
+}
+
+fn sort_by(name: &str) -> Result<Sort, Refusal> {
+    fn of_client(status: &Status) -> Link {
+        status.links[Direction::FromClient as usize]
+    }
+    Ok(match name {
+        "id" => |card, _, _| Some(card.id as f64),
+        "rtt" => |_, status, _| of_client(status).rtt.map(f64::from),
+        "loss" => |_, status, _| of_client(status).loss.map(f64::from),
+        "rate" => {
+            |_, status, date| Some(Direction::BOTH.map(|it| status.rate(it, date)).iter().sum())
+        }
+        "dropped" => |_, status, _| Some(status.totals.iter().map(|it| it.dropped as f64).sum()),
+        _ => return Err(must_be("sort", "`id`, `rtt`, `loss`, `rate` or `dropped`")),
+    })
+}

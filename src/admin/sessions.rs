@@ -1,0 +1,92 @@
+//! `/api/v1/sessions`
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::reply::{self, Answer, Refusal};
+use super::request::{Object, Query};
+use super::search::Search;
+use super::{Admin, view};
+use crate::config::{self, Param};
+use crate::relay::clock;
+use crate::roster::{Card, Order};
+
+impl Admin {
+    pub(super) fn card(&self, id: &str) -> Result<Arc<Card>, Refusal> {
+        let card = id.parse().ok().and_then(|id| self.commons.roster.card(id));
+        card.ok_or_else(|| Refusal::not_found(format!("there is no session {id:.64}")))
+    }
+
+    pub(super) fn list_sessions(&self, query: &str) -> Answer {
+        let date = self.date(clock::now());
+        let (total, page) = Search::new(query)?.run(&self.commons.roster, date);
+        let sessions = page.iter().map(|card| view::session(card, &card.status(), date));
+        let mut answer = json!({"total": total});
+        answer["sessions"] = sessions.collect();
+        reply::ok(&answer)
+    }
+
+    pub(super) fn show_session(&self, id: &str, query: &str) -> Answer {
+        let (card, query) = (self.card(id)?, Query::new(query, &["since", "until"])?);
+        let (since, until) = (query.time("since")?, query.time("until")?);
+        let status = card.status();
+        let (request, mut drops) = (status.request.as_deref(), status.drops.clone());
+        drops.sort_by_key(|&(.., count)| Reverse(count));
+        let asked = form_urlencoded::parse(request.map_or("", |it| &it.query).as_bytes());
+        let details = json!({
+            "path": request.map(|request| &request.path),
+            "query": asked.collect::<Value>(),
+            "origin": request.map(|request| &request.origin),
+            "drops": view::drops(&drops),
+            "capture": self.route(&card.route).and_then(|route| route.capture),
+        });
+        let mut answer = view::session(&card, &status, self.date(clock::now()));
+        let mut samples = status.samples().to_vec();
+        // The session's worker may be waiting for the card.
+        drop(status);
+        samples.retain(|sample| {
+            since.is_none_or(|since| sample.end() > since)
+                && until.is_none_or(|until| sample.end() < until + sample.span())
+        });
+        answer["samples"] = samples.iter().map(view::sample).collect();
+        reply::ok(&view::joined(answer, details))
+    }
+
+    pub(super) async fn kick(&self, id: &str) -> Answer {
+        let card = self.card(id)?;
+        card.order(Order::Kick).await?;
+        info!(route = &*card.route, session = card.id, client = %card.client, "kicked a session");
+        Ok(reply::nothing())
+    }
+
+    /// With no body, the session goes back to its route's settings.
+    pub(super) async fn impair(&self, id: &str, body: Option<Object>) -> Answer {
+        let card = self.card(id)?;
+        let settings = body.and_then(|body| param(body.into())).map(|it| config::impair_from(&it));
+        let settings = settings.transpose().map_err(Refusal::bad)?.map(Arc::new);
+        card.order(Order::Impair(settings.clone())).await?;
+        let (route, session) = (&*card.route, card.id);
+        match settings {
+            Some(it) => info!(route, session, impair = %view::impair(&it), "impaired a session"),
+            None => info!(route, session, "gave a session its route's link again"),
+        }
+        Ok(reply::nothing())
+    }
+}
+
+/// A null is as good as left out.
+fn param(value: Value) -> Option<Param> {
+    Some(match value {
+        Value::Null => return None,
+        Value::Bool(value) => Param::Boolean(value),
+        Value::Number(it) => it.as_i64().map(Param::Integer).or(it.as_f64().map(Param::Number))?,
+        Value::String(text) => Param::Text(text),
+        Value::Array(items) => Param::List(items.into_iter().filter_map(param).collect()),
+        Value::Object(entries) => Param::Map(
+            entries.into_iter().filter_map(|(key, value)| Some((key, param(value)?))).collect(),
+        ),
+    })
+}

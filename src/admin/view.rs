@@ -1,0 +1,114 @@
+//! How the API writes times, sessions and their figures.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Map, Value, json};
+
+use crate::model::{Conditions, Direction, Impair, Reason};
+use crate::roster::{Card, Figures, Link, Sample, Status};
+
+/// RFC 3339 in UTC, from the time since the Unix epoch.
+pub fn time(date: Duration) -> String {
+    let stamp =
+        SignedDuration::try_from(date).ok().and_then(|it| Timestamp::from_duration(it).ok());
+    format!("{:.3}", stamp.unwrap_or(Timestamp::MAX))
+}
+
+pub fn parse_time(text: &str) -> Option<Duration> {
+    Some(text.parse::<Timestamp>().ok()?.as_duration().try_into().unwrap_or_default())
+}
+
+pub fn pair<T: Into<Value>>([client, server]: [T; 2]) -> Value {
+    Map::from_iter([("client".into(), client.into()), ("server".into(), server.into())]).into()
+}
+
+/// One object, with the keys of both.
+pub fn joined(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
+        object.extend(more);
+    }
+    object
+}
+
+/// `date` is the present one.
+pub fn session(card: &Card, status: &Status, date: Duration) -> Value {
+    let tags = status.tags.iter().map(|(key, value)| (key.to_string(), Value::from(&**value)));
+    json!({
+        "id": card.id,
+        "route": &*card.route,
+        "transport": card.transport.scheme(),
+        "client": card.client,
+        "server": status.server,
+        "opened": time(card.opened),
+        "closed": status.closed.as_ref().map(|(date, _)| time(*date)),
+        "reason": status.closed.as_ref().map(|(_, reason)| reason.label()),
+        "provisional": status.provisional,
+        "tags": tags.collect::<Map<_, _>>(),
+        "packets": pair(status.totals.map(|it| it.packets)),
+        "bytes": pair(status.totals.map(|it| it.bytes)),
+        "dropped": pair(status.totals.map(|it| it.dropped)),
+        "rate": pair(Direction::BOTH.map(|from| rounded(status.rate(from, date), 1))),
+        "link": pair(status.links.map(link)),
+        "impair": status.impair.as_deref().map(impair),
+    })
+}
+
+fn link(Link { rtt, jitter, loss, longest_gap }: Link) -> Value {
+    let [rtt, jitter, loss, longest_gap] =
+        [rtt, jitter, loss, longest_gap].map(|figure| figure.map(|it| rounded(it.into(), 6)));
+    json!({"rtt": rtt, "jitter": jitter, "loss": loss, "longest_gap": longest_gap})
+}
+
+pub fn sample(sample: &Sample) -> Value {
+    let seconds = |span: Option<Duration>| span.map(|it| rounded(it.as_secs_f64(), 6));
+    let side = |figures @ Figures { packets, bytes, dropped, .. }: Figures| {
+        json!({
+            "packets": packets,
+            "bytes": bytes as u64,
+            "dropped": dropped,
+            "rtt": seconds(figures.rtt()),
+            "jitter": seconds(figures.jitter()),
+            "loss": figures.loss(),
+            "longest_gap": seconds(figures.longest_gap()),
+        })
+    };
+    let when = json!({"time": time(sample.end()), "seconds": seconds(Some(sample.span()))});
+    joined(pair(sample.sides.map(side)), when)
+}
+
+pub fn drops(drops: &[(Direction, Reason, u64)]) -> Value {
+    let drop = |(from, reason, count): &(Direction, Reason, u64)| json!({"from": from.sender(), "reason": reason.label(), "count": count});
+    drops.iter().map(drop).collect()
+}
+
+/// As a config or a request would have it.
+pub fn impair(settings: &Impair) -> Value {
+    let [Some(client), Some(server)] = Direction::BOTH.map(|from| settings.steady_for(from)) else {
+        return json!({"trace": true});
+    };
+    let seed = settings.seed.map(|seed| json!({"seed": seed}));
+    joined(pair([client, server].map(conditions)), seed.into())
+}
+
+fn conditions(it: Conditions) -> Value {
+    let figure =
+        |number: f64, unit| (number > 0.0).then(|| format!("{}{unit}", rounded(number, 6)));
+    let span = |span: Duration| figure(span.as_secs_f64() * 1e3, "ms").map(Value::from);
+    let share = |share: f64| figure(share * 100.0, "%").map(Value::from);
+    let all = [
+        ("delay", span(it.delay)),
+        ("jitter", span(it.jitter)),
+        ("loss", share(it.loss)),
+        ("burst", (it.burst > 0.0).then(|| it.burst.into())),
+        ("duplicate", share(it.duplicate)),
+        ("reorder", share(it.reorder)),
+        ("rate", it.rate.and_then(|bytes| figure(bytes as f64 / 125.0, "kbit")).map(Value::from)),
+    ];
+    all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+}
+
+fn rounded(number: f64, decimals: i32) -> f64 {
+    let scale = 10_f64.powi(decimals);
+    (number * scale).round() / scale
+}

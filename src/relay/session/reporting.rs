@@ -1,0 +1,94 @@
+//! What a session tells the roster, and the orders that it takes from there.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::Session;
+use crate::model::{Direction, Moment, Reason};
+use crate::pipeline::{Pipeline, Rules};
+use crate::relay::clock;
+use crate::roster::{Entry, Facts, Order};
+
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a sample that is due waits for a packet to wake the session, before a timer does.
+const SAMPLE_SLACK: Duration = Duration::from_millis(200);
+
+pub(super) fn enrol(pipeline: &Pipeline, rules: &Rules, now: Moment) -> Entry {
+    let (roster, opened) = (rules.commons.roster.clone(), rules.commons.store.calendar.unix(now));
+    Entry::new(roster, &facts(pipeline, rules), pipeline.seat().dismissal(), opened)
+}
+
+impl Session {
+    /// Obeys what other threads have ordered. Ready once the session has been told to end.
+    pub(super) fn poll_orders(&mut self, cx: &mut Context) -> Poll<Reason> {
+        let dismissal = self.pipeline.seat().poll_dismissal(cx);
+        if dismissal.is_pending() && self.entry.has_orders() {
+            self.obey(clock::now());
+        }
+        dismissal
+    }
+
+    #[cold]
+    fn obey(&mut self, now: Moment) {
+        for (order, receipt) in self.entry.take_orders() {
+            match order {
+                Order::Kick => {} // It comes as a dismissal too.
+                Order::Impair(settings) => self.pipeline.impair(settings),
+                Order::Capture => self.follow_trigger(now),
+                Order::Watch(inbox) => self.entry.watch(inbox),
+            }
+            self.report();
+            let _ = receipt.send(());
+        }
+    }
+
+    pub(super) fn sample_links(&mut self, now: Moment) {
+        for from in Direction::BOTH {
+            let kernel =
+                self.sides[from as usize].link.as_ref().and_then(|link| link.tcp_figures());
+            self.pipeline.sample_link(from, kernel, now);
+        }
+        self.sample(now);
+    }
+
+    /// When the session has to wake, so that its last packets are reported even if no more come.
+    pub(super) fn report_by(&self) -> Option<Moment> {
+        self.entry.has_news().then(|| self.sample_at + SAMPLE_SLACK)
+    }
+
+    pub(super) fn report(&self) {
+        self.entry.report(&facts(&self.pipeline, &self.route.plan.rules));
+    }
+
+    pub(super) fn report_reload(&self) {
+        self.entry.report_request(&facts(&self.pipeline, &self.route.plan.rules));
+        self.report();
+    }
+
+    pub(super) fn report_end(&mut self, reason: &Reason, now: Moment) {
+        self.sample(now);
+        self.entry.close(reason, self.date(now));
+    }
+
+    fn sample(&mut self, now: Moment) {
+        let span = SAMPLE_INTERVAL + (now - self.sample_at);
+        self.entry.sample(self.pipeline.info(), span, self.date(now));
+        self.sample_at = now + SAMPLE_INTERVAL;
+        self.report();
+    }
+
+    fn date(&self, now: Moment) -> Duration {
+        self.route.plan.rules.commons.store.calendar.unix(now)
+    }
+}
+
+fn facts<'a>(pipeline: &'a Pipeline, rules: &'a Rules) -> Facts<'a> {
+    Facts {
+        info: pipeline.info(),
+        server: pipeline.server(),
+        provisional: pipeline.seat().is_provisional(),
+        tags: pipeline.tags(),
+        impair: pipeline.impairment(),
+        redact: &rules.redact,
+    }
+}

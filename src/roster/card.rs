@@ -1,0 +1,168 @@
+//! What other threads can know of one session, and ask of it. Dates count from the Unix epoch.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::samples::Samples;
+use super::{Inbox, Sample};
+use crate::model::{Direction, Impair, Quality, Reason, Redact, Request, Transport};
+use crate::policy::Dismissal;
+
+/// A session with traffic in fewer seconds than this is fleeting, as is a provisional one.
+const FLEETING: usize = 5;
+/// A session whose last sample is older than this is quiet.
+const LATELY: Duration = Duration::from_millis(2500);
+/// What the allocator and the roster's tables take for each card.
+const OVERHEAD: usize = 256;
+
+pub struct Card {
+    pub id: u64,
+    pub route: Arc<str>,
+    pub transport: Transport,
+    pub client: SocketAddr,
+    pub opened: Duration,
+    /// How many packets earlier watches saw, so that the next one can count on from there.
+    pub watched: AtomicU64,
+    pub(super) has_orders: AtomicBool,
+    pub(super) status: Mutex<Status>,
+}
+
+/// As of the session's last report. Secrets are masked already. Pairs are by sender.
+#[derive(Default)]
+pub struct Status {
+    pub server: Option<SocketAddr>,
+    pub closed: Option<(Duration, Reason)>,
+    pub provisional: bool,
+    pub request: Option<Box<Asked>>,
+    pub tags: Box<[(Box<str>, Box<str>)]>,
+    pub totals: [Totals; 2],
+    pub links: [Link; 2],
+    pub drops: Vec<(Direction, Reason, u64)>,
+    pub impair: Option<Arc<Impair>>,
+    pub(super) samples: Samples,
+    pub(super) orders: Vec<(Order, oneshot::Sender<()>)>,
+    /// Let go of when the session closes, as its waker holds the memory of the whole task.
+    pub(super) dismissal: Option<Arc<Dismissal>>,
+}
+
+/// What a WebSocket client asked for.
+pub struct Asked {
+    pub path: Box<str>,
+    /// Encoded as in a URL, which takes the least room.
+    pub query: Box<str>,
+    pub origin: Option<Box<str>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Totals {
+    pub packets: u64,
+    pub bytes: u64,
+    pub dropped: u64,
+}
+
+/// Over the whole session: spans in seconds, and loss from 0 to 1.
+#[derive(Clone, Copy, Default)]
+pub struct Link {
+    pub rtt: Option<f32>,
+    pub jitter: Option<f32>,
+    pub loss: Option<f32>,
+    pub longest_gap: Option<f32>,
+}
+
+pub enum Order {
+    Kick,
+    /// Nothing: as the route has it.
+    Impair(Option<Arc<Impair>>),
+    Capture,
+    /// Put packets there, for as long as it lasts.
+    Watch(Weak<Inbox>),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the session has closed")]
+pub struct Closed;
+
+impl Card {
+    pub fn status(&self) -> MutexGuard<'_, Status> {
+        self.status.lock().expect("no panic under this lock")
+    }
+
+    /// Returns once the session has obeyed, and the card shows it.
+    pub async fn order(&self, order: Order) -> Result<(), Closed> {
+        let (is_kick, (receipt, obeyed)) = (matches!(order, Order::Kick), oneshot::channel());
+        let dismissal = {
+            let mut status = self.status();
+            let dismissal = status.dismissal.clone().ok_or(Closed)?;
+            if is_kick {
+                dismissal.send(Reason::Kicked);
+            }
+            status.orders.push((order, receipt));
+            dismissal
+        };
+        self.has_orders.store(true, Release);
+        dismissal.wake();
+        // A session that closes drops its orders, which is just what a kick asks for.
+        if obeyed.await.is_ok() || is_kick { Ok(()) } else { Err(Closed) }
+    }
+
+    /// Readies a closed session's card for keeping. Gives its size, and whether it was fleeting.
+    pub(super) fn pack(&self) -> (usize, bool) {
+        let mut status = self.status();
+        status.samples.shrink();
+        let tag = |tag: &(Box<str>, Box<str>)| size_of_val(tag) + tag.0.len() + tag.1.len();
+        let request = status.request.as_deref().map_or(0, |asked| {
+            let origin = asked.origin.as_deref().unwrap_or_default();
+            size_of::<Asked>() + asked.path.len() + asked.query.len() + origin.len()
+        });
+        let lists = size_of_val(status.samples()) + size_of_val(&*status.drops);
+        let text = request + status.tags.iter().map(tag).sum::<usize>();
+        let is_fleeting = status.provisional || status.samples().len() < FLEETING;
+        (OVERHEAD + size_of::<Self>() + lists + text, is_fleeting)
+    }
+}
+
+impl Status {
+    /// Oldest first.
+    pub fn samples(&self) -> &[Sample] {
+        self.samples.as_slice()
+    }
+
+    /// Packets a second, lately.
+    pub fn rate(&self, from: Direction, date: Duration) -> f64 {
+        let is_recent = |it: &&Sample| self.closed.is_none() && date < it.end() + LATELY;
+        self.samples().last().filter(is_recent).map_or(0.0, |sample| {
+            f64::from(sample.sides[from as usize].packets) / sample.span().as_secs_f64()
+        })
+    }
+}
+
+impl Asked {
+    pub(super) fn new(request: &Request, redact: &Redact) -> Box<Self> {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        for (key, value) in request.query() {
+            query.append_pair(&redact.text(&key), &redact.value(&key, &value));
+        }
+        Box::new(Self {
+            path: redact.text(request.path()).into(),
+            query: query.finish().into(),
+            origin: request.origin().map(|origin| redact.value("origin", origin).into()),
+        })
+    }
+}
+
+impl From<&Quality> for Link {
+    fn from(quality: &Quality) -> Self {
+        let seconds = |span: Option<Duration>| span.map(|it| it.as_secs_f32());
+        Self {
+            rtt: seconds(quality.rtt()),
+            jitter: seconds(quality.jitter()),
+            loss: quality.loss().map(|share| share as f32),
+            longest_gap: seconds(quality.longest_gap()),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! A session's history: a sample for each second with traffic, in bounded memory.
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use super::Totals;
+use crate::model::Quality;
+
+pub(super) const MOST: usize = 1024;
+/// So many of the newest are never merged.
+pub(super) const FINE: usize = 300;
+
+#[derive(Default)]
+pub(super) struct Samples(Vec<Sample>);
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    /// In milliseconds, the first since the Unix epoch.
+    end: u64,
+    span: u32,
+    /// By sender.
+    pub sides: [Figures; 2],
+}
+
+/// Packed, as `Sample` has no room for padding.
+#[derive(Clone, Copy, Default)]
+#[repr(Rust, packed(2))]
+pub struct Figures {
+    pub packets: u32,
+    /// Exact up to 16 MiB, and never too small for a long span.
+    pub bytes: f32,
+    pub dropped: u16,
+    rtt: Option<ShortSpan>,
+    jitter: Option<ShortSpan>,
+    longest_gap: Option<ShortSpan>,
+    /// In ten-thousandths, plus one.
+    loss: Option<NonZeroU16>,
+}
+
+/// Microseconds to three digits: five bits of exponent, then eleven of mantissa.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ShortSpan(NonZeroU16);
+
+impl Samples {
+    pub fn as_slice(&self) -> &[Sample] {
+        &self.0
+    }
+
+    pub fn push(&mut self, sample: Sample) {
+        if self.0.len() == MOST {
+            self.thin();
+        }
+        if self.0.len() == self.0.capacity() {
+            // From one, not four: many sessions say hello and no more.
+            self.0.reserve_exact(self.0.len().max(1));
+        }
+        self.0.push(sample);
+    }
+
+    pub fn shrink(&mut self) {
+        self.0.shrink_to_fit();
+    }
+
+    /// Merges pairs of older samples, sparing those that are much longer than the mean. The past
+    /// then coarsens evenly, where merging all would soon leave the first hours in one sample.
+    fn thin(&mut self) {
+        let older = &self.0[..MOST - FINE];
+        let pairs = older.chunks_exact(2).map(|pair| u64::from(pair[0].merge(pair[1]).span));
+        let longest = pairs.sum::<u64>() / (older.len() as u64 / 2) * 3 / 2;
+        let (mut left, mut is_merged) = (older.len() - 1, false);
+        self.0.dedup_by(|later, earlier| {
+            let both = earlier.merge(*later);
+            is_merged = left > 0 && !is_merged && u64::from(both.span) <= longest;
+            left = left.saturating_sub(1);
+            if is_merged {
+                *earlier = both;
+            }
+            is_merged
+        });
+    }
+}
+
+impl Sample {
+    pub(super) fn new(end: Duration, span: Duration, sides: [Figures; 2]) -> Self {
+        let span = span.as_millis().try_into().unwrap_or(u32::MAX);
+        Self { end: end.as_millis() as u64, span, sides }
+    }
+
+    pub fn end(&self) -> Duration {
+        Duration::from_millis(self.end)
+    }
+
+    pub fn span(&self) -> Duration {
+        Duration::from_millis(self.span.into())
+    }
+
+    fn merge(self, later: Self) -> Self {
+        // The date may have been set back between the two.
+        let between = later.end.saturating_sub(self.end).max(later.span.into());
+        Self {
+            end: later.end,
+            span: self.span.saturating_add(between.try_into().unwrap_or(u32::MAX)),
+            sides: [0, 1].map(|side| self.sides[side].merge(later.sides[side])),
+        }
+    }
+}
+
+impl Figures {
+    pub(super) fn new(traffic: Totals, quality: &mut Quality) -> Self {
+        let (longest_gap, loss) = quality.take_recent();
+        Self {
+            packets: traffic.packets.try_into().unwrap_or(u32::MAX),
+            bytes: traffic.bytes as f32,
+            dropped: traffic.dropped.try_into().unwrap_or(u16::MAX),
+            rtt: quality.rtt().map(ShortSpan::from),
+            jitter: quality.jitter().map(ShortSpan::from),
+            longest_gap: longest_gap.map(ShortSpan::from),
+            loss: loss.map(short_share),
+        }
+    }
+
+    pub fn rtt(self) -> Option<Duration> {
+        self.rtt.map(Duration::from)
+    }
+
+    pub fn jitter(self) -> Option<Duration> {
+        self.jitter.map(Duration::from)
+    }
+
+    pub fn longest_gap(self) -> Option<Duration> {
+        self.longest_gap.map(Duration::from)
+    }
+
+    pub fn loss(self) -> Option<f64> {
+        self.loss.map(|loss| f64::from(loss.get() - 1) / 1e4)
+    }
+
+    /// Keeps the worst of each span, so that a spike outlives the second that it was in.
+    fn merge(self, other: Self) -> Self {
+        let (mut lost, mut sent) = (0.0, 0.0);
+        for (packets, loss) in [self, other].iter().filter_map(|it| Some((it.packets, it.loss()?)))
+        {
+            let before_loss = f64::from(packets.max(1)) / (1.0 - loss).max(1e-4);
+            (lost, sent) = (lost + before_loss * loss, sent + before_loss);
+        }
+        Self {
+            packets: self.packets.saturating_add(other.packets),
+            bytes: self.bytes + other.bytes,
+            dropped: self.dropped.saturating_add(other.dropped),
+            rtt: self.rtt.max(other.rtt),
+            jitter: self.jitter.max(other.jitter),
+            longest_gap: self.longest_gap.max(other.longest_gap),
+            loss: (sent > 0.0).then(|| short_share(lost / sent)),
+        }
+    }
+}
+
+fn short_share(share: f64) -> NonZeroU16 {
+    NonZeroU16::MIN.saturating_add((share * 1e4).round() as u16)
+}
+
+impl From<Duration> for ShortSpan {
+    fn from(span: Duration) -> Self {
+        let micros = span.as_micros().clamp(1, 0x7ff << 31);
+        let shift = micros.ilog2().saturating_sub(10);
+        let bits = (shift << 11) as u16 | (micros >> shift) as u16;
+        Self(bits.try_into().expect("the mantissa is at least 1"))
+    }
+}
+
+impl From<ShortSpan> for Duration {
+    fn from(ShortSpan(bits): ShortSpan) -> Self {
+        Self::from_micros(u64::from(bits.get() & 0x7ff) << (bits.get() >> 11))
+    }
+}
