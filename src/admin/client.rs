@@ -5,34 +5,99 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{Request, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
+use serde_json::Value;
 use tokio::net::TcpStream;
 
+use crate::config::Secret;
+
 const PATIENCE: Duration = Duration::from_secs(3);
-const LONGEST_BODY: usize = 1 << 20;
+/// Enough for a full table of bans.
+const LONGEST_BODY: usize = 32 << 20;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
-/// `admin` is the address that the proxy listens on, which may be a wildcard.
-pub async fn get(mut admin: SocketAddr, path: &str) -> Result<(StatusCode, Bytes), String> {
-    if admin.ip().is_unspecified() {
-        admin.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    let answer = tokio::time::timeout(PATIENCE, exchange(admin, path)).await;
-    let answer = answer.unwrap_or_else(|late| Err(late.into()));
-    answer.map_err(|cause| format!("no answer from a proxy at http://{admin}: {cause}"))
+pub struct Client {
+    pub address: SocketAddr,
+    token: Option<Secret>,
 }
 
-async fn exchange(admin: SocketAddr, path: &str) -> Result<(StatusCode, Bytes), Failure> {
-    let stream = TokioIo::new(TcpStream::connect(admin).await?);
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-    tokio::spawn(connection);
-    let request = Request::get(path).header(header::HOST, admin.to_string());
-    let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
-    Ok((
-        response.status(),
-        Limited::new(response.into_body(), LONGEST_BODY).collect().await?.to_bytes(),
-    ))
+impl Client {
+    /// `address` is the one that the proxy listens on, which may be a wildcard.
+    pub fn new(mut address: SocketAddr, token: Option<Secret>) -> Self {
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        Self { address, token }
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value, String> {
+        self.call(Method::GET, path, None).await
+    }
+
+    /// Calls the API at `path`, which follows `/api/v1/`. An answer with no body is null.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value, String> {
+        let (status, body) = self.send(method, &format!("/api/v1/{path}"), body).await?;
+        let (address, answer) =
+            (self.address, serde_json::from_slice(&body).unwrap_or(Value::Null));
+        match (status, answer["error"].as_str()) {
+            (StatusCode::NO_CONTENT, _) => Ok(Value::Null),
+            (_, None) if status.is_success() && answer.is_object() => Ok(answer),
+            (_, None) => Err(self.stranger(status)),
+            (StatusCode::UNAUTHORIZED, _) if self.token.is_some() => {
+                Err(format!("the token is not the `admin.token` of the proxy at {address}"))
+            }
+            (StatusCode::UNAUTHORIZED, _) => Err(format!(
+                "the proxy at {address} wants its `admin.token`; set TOLLBRIDGE_ADMIN_TOKEN or give --token"
+            )),
+            (_, Some(why)) => Err(why.into()),
+        }
+    }
+
+    /// What to say of an answer that no proxy would give.
+    pub fn stranger(&self, status: StatusCode) -> String {
+        format!("{} is no proxy's admin port: it answered {status}", self.address)
+    }
+
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<(StatusCode, Bytes), String> {
+        let answer = tokio::time::timeout(PATIENCE, self.exchange(method, path, body)).await;
+        let answer = answer.unwrap_or_else(|late| Err(late.into()));
+        answer
+            .map_err(|cause| format!("no answer from a proxy at http://{}: {cause}", self.address))
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<(StatusCode, Bytes), Failure> {
+        let stream = TokioIo::new(TcpStream::connect(self.address).await?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+        tokio::spawn(connection);
+        let mut request = (Request::builder().method(method).uri(path))
+            .header(header::HOST, self.address.to_string())
+            .header(header::CONTENT_TYPE, "application/json");
+        if let Some(Secret(token)) = &self.token {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
+        }
+        let body = Full::<Bytes>::from(body.map(|json| json.to_string()).unwrap_or_default());
+        let response = sender.send_request(request.body(body)?).await?;
+        Ok((
+            response.status(),
+            Limited::new(response.into_body(), LONGEST_BODY).collect().await?.to_bytes(),
+        ))
+    }
 }

@@ -36,6 +36,7 @@ use assets::{ASSETS, PAGE};
 use reply::{Answer, Refusal, Response};
 use request::Request;
 use routes::Route;
+pub use view::time;
 
 /// How many clients are served at once.
 const CLIENTS: usize = 64;

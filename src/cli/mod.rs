@@ -1,15 +1,20 @@
 //! The command line: a file for each command.
 
+mod ban;
 mod check;
 mod demo;
 mod healthcheck;
 mod inspect;
+mod kick;
 mod logging;
 mod relay;
+mod remote;
 mod run;
 mod serve;
+mod sessions;
 mod test;
 mod ticket;
+mod unban;
 pub mod when;
 
 use std::error::Error;
@@ -49,6 +54,14 @@ enum Command {
     Inspect(inspect::Args),
     /// Sign a ticket that lets a client in
     Ticket(ticket::Args),
+    /// List the sessions of a running proxy, or show one
+    Sessions(sessions::Args),
+    /// Close sessions of a running proxy
+    Kick(kick::Args),
+    /// Keep an address out of a running proxy, or list the bans
+    Ban(ban::Args),
+    /// Lift a ban
+    Unban(unban::Args),
     /// Ask a running proxy whether it is ready
     Healthcheck(healthcheck::Args),
 }
@@ -82,6 +95,10 @@ fn execute(command: Command) -> Outcome {
             Command::Test(args) => test::run(&args),
             Command::Inspect(args) => inspect::run(args),
             Command::Ticket(args) => ticket::run(args),
+            Command::Sessions(args) => sessions::run(args).await,
+            Command::Kick(args) => kick::run(args).await,
+            Command::Ban(args) => ban::run(args).await,
+            Command::Unban(args) => unban::run(args).await,
             Command::Healthcheck(args) => healthcheck::run(args).await,
         }
     })

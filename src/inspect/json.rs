@@ -47,7 +47,7 @@ fn date(time: Duration) -> UtcDateTime {
 }
 
 /// JSON lets the 8-bit controls and the marks that reverse text stand, and terminals obey them.
-struct Ascii;
+pub struct Ascii;
 
 impl Formatter for Ascii {
     fn write_string_fragment<W: ?Sized + Write>(

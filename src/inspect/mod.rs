@@ -11,6 +11,7 @@ mod text;
 use std::rc::Rc;
 
 pub use flows::Flows;
+pub use json::Ascii;
 pub use output::{Format, Output};
 
 use crate::model::{Decoded, Direction, Malformed, Verdict};

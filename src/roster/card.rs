@@ -84,8 +84,8 @@ pub enum Order {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("the session has closed")]
-pub struct Closed;
+#[error("session {0} has closed")]
+pub struct Closed(u64);
 
 impl Card {
     pub fn status(&self) -> MutexGuard<'_, Status> {
@@ -97,7 +97,7 @@ impl Card {
         let (is_kick, (receipt, obeyed)) = (matches!(order, Order::Kick), oneshot::channel());
         let dismissal = {
             let mut status = self.status();
-            let dismissal = status.dismissal.clone().ok_or(Closed)?;
+            let dismissal = status.dismissal.clone().ok_or(Closed(self.id))?;
             if is_kick {
                 dismissal.send(Reason::Kicked);
             }
@@ -107,7 +107,7 @@ impl Card {
         self.has_orders.store(true, Release);
         dismissal.wake();
         // A session that closes drops its orders, which is just what a kick asks for.
-        if obeyed.await.is_ok() || is_kick { Ok(()) } else { Err(Closed) }
+        if obeyed.await.is_ok() || is_kick { Ok(()) } else { Err(Closed(self.id)) }
     }
 
     /// Readies a closed session's card for keeping. Gives its size, and whether it was fleeting.

@@ -1,0 +1,114 @@
+//! What the commands that talk to a running proxy share: finding it, and showing what it says.
+
+use std::env;
+use std::error::Error;
+use std::net::SocketAddr;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::say;
+use crate::admin::client::Client;
+use crate::config::{self, Config, DEFAULT_ADMIN, Secret, Setting};
+use crate::inspect::Ascii;
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// The proxy's admin port [default: the one in TOLLBRIDGE_CONFIG's file, TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]
+    #[arg(long, value_name = "ADDRESS", value_parser = config::admin_address)]
+    admin: Option<Setting<SocketAddr>>,
+}
+
+#[derive(clap::Args)]
+pub struct Remote {
+    #[command(flatten)]
+    place: Place,
+    /// The proxy's `admin.token`. Other users can see a command line, but not its environment
+    #[arg(long, env = "TOLLBRIDGE_ADMIN_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Place {
+    /// With no `--admin`, for a proxy that was started in this environment.
+    pub fn client(&self, token: Option<Secret>) -> Result<Client, Box<dyn Error>> {
+        let path = env::var_os("TOLLBRIDGE_CONFIG").filter(|_| self.admin.is_none());
+        let config = path.and_then(|path| Config::load(path.as_ref()).ok());
+        let variable = env::var("TOLLBRIDGE_ADMIN").ok().filter(|text| !text.is_empty());
+        let admin = match (self.admin.or(config.as_ref().map(|it| it.admin)), variable) {
+            (Some(admin), _) => admin,
+            (None, Some(text)) => {
+                config::admin_address(&text).map_err(|why| format!("TOLLBRIDGE_ADMIN: {why}"))?
+            }
+            (None, None) => Setting::Default,
+        };
+        let address =
+            admin.or(DEFAULT_ADMIN).ok_or("the admin port is off, so there is nobody to ask")?;
+        Ok(Client::new(address, token.or(config.and_then(|config| config.admin_token))))
+    }
+}
+
+impl Remote {
+    pub fn client(&self) -> Result<Client, Box<dyn Error>> {
+        let token = self.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
+        if token.is_some_and(|token| token.contains(char::is_control)) {
+            return Err("the token has a line break or another control character in it".into());
+        }
+        self.place.client(token.map(|token| Secret(token.into())))
+    }
+
+    /// Prints `answer` if JSON was asked for, and otherwise the words.
+    pub fn show(&self, answer: &Value, words: impl FnOnce() -> String) {
+        if !self.json {
+            return say(words());
+        }
+        let mut line = Vec::new();
+        (answer.serialize(&mut serde_json::Serializer::with_formatter(&mut line, Ascii)))
+            .expect("keys are strings, and memory takes any write");
+        say(String::from_utf8_lossy(&line));
+    }
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A value that may have come out of a packet, with nothing left that a terminal would obey.
+pub fn text(value: &Value) -> String {
+    let escaped = |character: char| match character {
+        '"' | '\'' => character.to_string(),
+        _ => character.escape_debug().to_string(),
+    };
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.chars().map(escaped).collect(),
+        Value::Object(entries) => {
+            let entry = |(key, it): (&String, _)| format!("{}={}", text(&(**key).into()), text(it));
+            entries.iter().map(entry).collect::<Vec<_>>().join(" ")
+        }
+        other => text(&other.to_string().into()),
+    }
+}
+
+/// In the local time zone, with the date unless that is today.
+pub fn local_time(time: &Value) -> String {
+    let Some(Ok(time)) = time.as_str().map(str::parse::<Timestamp>) else { return "-".into() };
+    let [time, now] = [time, Timestamp::now()].map(|it| TimeZone::system().to_datetime(it));
+    time.strftime(if time.date() == now.date() { "%T" } else { "%F %T" }).to_string()
+}
+
+/// Lines up the columns.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

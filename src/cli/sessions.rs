@@ -1,0 +1,215 @@
+//! `tollbridge sessions`
+
+use std::ops::Range;
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+use super::Outcome;
+use super::remote::{Remote, items, local_time, table, text};
+use super::when::When;
+use crate::admin;
+
+/// How far beyond `--at` the samples go: for a row of the table, and for one session.
+const NEAR: Duration = Duration::from_secs(5);
+const AROUND: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show this session, and its link second by second
+    #[arg(conflicts_with_all = ["all", "route", "ip", "tag", "limit"])]
+    id: Option<u64>,
+    /// Closed sessions too
+    #[arg(long)]
+    all: bool,
+    /// Only those of this route
+    #[arg(long, value_name = "NAME")]
+    route: Option<String>,
+    /// Only those from this address or range
+    #[arg(long, value_name = "ADDRESS")]
+    ip: Option<String>,
+    /// Only those with this tag, in any letter case. May be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    tag: Vec<String>,
+    /// Those that were open at this local time, such as 21:14, with their figures of that time
+    #[arg(long, value_name = "TIME")]
+    at: Option<When>,
+    /// How many to list, newest first; at most 1000
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    limit: usize,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub async fn run(args: Args) -> Outcome {
+    let client = args.remote.client()?;
+    let at = args.at.as_ref().map(|at| at.span(UNIX_EPOCH.elapsed().unwrap_or_default()));
+    if let Some(id) = args.id {
+        let session = client.get(&format!("sessions/{id}?{}", period(&at, AROUND))).await?;
+        args.remote.show(&session, || format!("{}\n\n{}", details(&session), history(&session)));
+        return Ok(());
+    }
+
+    let mut query = form_urlencoded::Serializer::new(period(&at, Duration::ZERO));
+    query.append_pair("limit", &args.limit.to_string());
+    query.extend_pairs(args.all.then_some(("state", "all")));
+    query.extend_pairs(args.route.iter().map(|route| ("route", route)));
+    query.extend_pairs(args.ip.iter().map(|ip| ("ip", ip)));
+    query.extend_pairs(args.tag.iter().map(|tag| ("tag", tag)));
+    let mut answer = client.get(&format!("sessions?{}", query.finish())).await?;
+    if let (Some(sessions), Some(_)) = (answer["sessions"].as_array_mut(), &at) {
+        for session in sessions {
+            let path = format!("sessions/{}?{}", session["id"], period(&at, NEAR));
+            *session = client.get(&path).await?;
+        }
+    }
+    args.remote.show(&answer, || list(items(&answer["sessions"]), answer["total"].as_u64()));
+    Ok(())
+}
+
+fn period(at: &Option<Range<Duration>>, margin: Duration) -> String {
+    let Some(Range { start, end }) = at else { return String::new() };
+    let [since, until] = [start.saturating_sub(margin), *end + margin].map(admin::time);
+    format!("since={since}&until={until}")
+}
+
+fn list(sessions: &[Value], total: Option<u64>) -> String {
+    if total == Some(0) {
+        return "no session matches".into();
+    }
+    let heading = [
+        "ID",
+        "ROUTE",
+        "CLIENT",
+        "OPENED",
+        "STATE",
+        "PING",
+        "LOSS",
+        "GAP",
+        "SERVER GAP",
+        "DROPPED",
+        "TAGS",
+    ];
+    let rows = table([heading.map(String::from)].into_iter().chain(sessions.iter().map(row)));
+    match total.and_then(|total| total.checked_sub(sessions.len() as u64)) {
+        Some(more @ 1..) => format!("{rows}\nand {more} more; narrow the search, or raise --limit"),
+        _ => rows,
+    }
+}
+
+/// With samples, the figures are theirs, and otherwise the whole session's.
+fn row(session: &Value) -> [String; 11] {
+    let [client, server] = ["client", "server"].map(|side| match session["samples"].as_array() {
+        Some(samples) => summary(&samples.iter().map(|it| &it[side]).collect::<Vec<_>>()),
+        None => totals(session, side),
+    });
+    let dropped: u64 = [&client, &server].iter().filter_map(|it| it["dropped"].as_u64()).sum();
+    [
+        text(&session["id"]),
+        text(&session["route"]),
+        text(&session["client"]),
+        local_time(&session["opened"]),
+        state(session),
+        span(&client["rtt"]),
+        share(&client["loss"]),
+        span(&client["longest_gap"]),
+        span(&server["longest_gap"]),
+        dropped.to_string(),
+        text(&session["tags"]),
+    ]
+}
+
+/// One side of a whole session, in the form of a sample.
+fn totals(session: &Value, side: &str) -> Value {
+    let link = session["link"][side].as_object().cloned().unwrap_or_default();
+    let counts =
+        ["packets", "bytes", "dropped"].map(|key| (key.into(), session[key][side].clone()));
+    link.into_iter().chain(counts).collect()
+}
+
+/// One side of several samples, as one: the worst spans, and the mean loss.
+fn summary(samples: &[&Value]) -> Value {
+    let figures = |key| samples.iter().filter_map(move |sample| sample[key].as_f64());
+    let measured = figures("loss").count();
+    json!({
+        "rtt": figures("rtt").reduce(f64::max),
+        "longest_gap": figures("longest_gap").reduce(f64::max),
+        "loss": (measured > 0).then(|| figures("loss").sum::<f64>() / measured as f64),
+        "dropped": figures("dropped").sum::<f64>() as u64,
+    })
+}
+
+fn state(session: &Value) -> String {
+    match &session["reason"] {
+        Value::Null if session["provisional"] == true => "provisional".into(),
+        Value::Null => "live".into(),
+        reason => text(reason),
+    }
+}
+
+fn details(session: &Value) -> String {
+    let plain = |key: &'static str| [key.into(), text(&session[key])];
+    let time = |key: &'static str| [key.into(), local_time(&session[key])];
+    let drops = items(&session["drops"]).iter().map(|drop| {
+        let [count, from, reason] = ["count", "from", "reason"].map(|key| text(&drop[key]));
+        ["dropped".into(), format!("{count} from the {from}: {reason}")]
+    });
+    let facts = (["id", "route", "transport", "client", "server"].map(plain).into_iter())
+        .chain([["state".into(), state(session)], time("opened"), time("closed")])
+        .chain(["path", "query", "origin", "tags", "impair", "capture"].map(plain))
+        .chain(drops)
+        .filter(|[_, value]| !matches!(&**value, "" | "-"));
+    let heading = ["FROM", "PACKETS", "DROPPED", "PING", "JITTER", "LOSS", "GAP"].map(String::from);
+    let sides = ["client", "server"].map(|side| {
+        let [packets, dropped, ping, jitter, loss, gap] = cells(&totals(session, side));
+        [side.into(), packets, dropped, ping, jitter, loss, gap]
+    });
+    format!("{}\n\n{}", table(facts), table([heading].into_iter().chain(sides)))
+}
+
+fn history(session: &Value) -> String {
+    let samples = items(&session["samples"]);
+    if samples.is_empty() {
+        return "no packets in this time".into();
+    }
+    let heading = [
+        "TIME",
+        "CLIENT PACKETS",
+        "DROPPED",
+        "PING",
+        "LOSS",
+        "GAP",
+        "SERVER PACKETS",
+        "DROPPED",
+        "PING",
+        "LOSS",
+        "GAP",
+    ];
+    let row = |sample: &Value| {
+        let sides = ["client", "server"].map(|side| {
+            let [packets, dropped, ping, _, loss, gap] = cells(&sample[side]);
+            [packets, dropped, ping, loss, gap]
+        });
+        let mut cells = [local_time(&sample["time"])].into_iter().chain(sides.concat());
+        std::array::from_fn(|_| cells.next().unwrap_or_default())
+    };
+    table([heading.map(String::from)].into_iter().chain(samples.iter().map(row)))
+}
+
+fn cells(side: &Value) -> [String; 6] {
+    let [ping, jitter, gap] = ["rtt", "jitter", "longest_gap"].map(|key| span(&side[key]));
+    [text(&side["packets"]), text(&side["dropped"]), ping, jitter, share(&side["loss"]), gap]
+}
+
+fn span(seconds: &Value) -> String {
+    match seconds.as_f64() {
+        None => "-".into(),
+        Some(seconds @ 1.0..) => format!("{seconds:.1}s"),
+        Some(seconds @ 0.01..) => format!("{:.0}ms", seconds * 1e3),
+        Some(seconds) => format!("{:.1}ms", seconds * 1e3),
+    }
+}
+
+fn share(share: &Value) -> String {
+    share.as_f64().map_or("-".into(), |share| format!("{:.1}%", share * 100.0))
+}
