@@ -89,15 +89,22 @@ impl Encoder<'_> {
         self.frame(&Entry { note: rest_note.as_ref().or(entry.note), ..rest });
     }
 
+    /// A frame that one of our files has already.
+    pub(super) fn copy<'a>(
+        &mut self,
+        time: Duration,
+        data: &[u8],
+        comments: impl Iterator<Item = &'a str>,
+    ) {
+        self.block(ENHANCED_PACKET, |this| {
+            this.data(time, data.len(), |frame| frame.copy_from_slice(data));
+            comments.for_each(|comment| this.text(COMMENT, comment));
+        });
+    }
+
     fn frame(&mut self, entry: &Entry) {
         self.block(ENHANCED_PACKET, |this| {
-            let (nanos, length) = (entry.time.as_nanos() as u64, entry.length());
-            this.words([0, (nanos >> 32) as u32, nanos as u32, length as u32, length as u32]);
-            let start = this.0.len();
-            this.0.resize(start + length - entry.payload.len(), 0);
-            this.0.extend_from_slice(entry.payload);
-            entry.fill_headers(&mut this.0[start..]);
-            this.pad(start);
+            this.data(entry.time, entry.length(), |frame| entry.fill(frame));
             if let Some(note) = entry.note {
                 this.text(COMMENT, note);
             }
@@ -105,6 +112,15 @@ impl Encoder<'_> {
                 this.text(COMMENT, introduction);
             }
         });
+    }
+
+    /// What a packet's block has before its options. `fill` is given zeros.
+    fn data(&mut self, time: Duration, length: usize, fill: impl FnOnce(&mut [u8])) {
+        let nanos = time.as_nanos() as u64;
+        self.words([0, (nanos >> 32) as u32, nanos as u32, length as u32, length as u32]);
+        let start = self.0.len();
+        self.0.resize(start + length.next_multiple_of(4), 0);
+        fill(&mut self.0[start..][..length]);
     }
 
     fn block(&mut self, kind: u32, body: impl FnOnce(&mut Self)) {
@@ -129,15 +145,11 @@ impl Encoder<'_> {
         let length = u16::try_from(self.0.len() - start).unwrap_or(u16::MAX);
         self.0.truncate(start + usize::from(length));
         self.0[start - 2..start].copy_from_slice(&length.to_le_bytes());
-        self.pad(start);
+        self.0.resize(start + usize::from(length).next_multiple_of(4), 0);
     }
 
     fn words<const N: usize>(&mut self, words: [u32; N]) {
         self.0.extend_from_slice(words.map(u32::to_le_bytes).as_flattened());
-    }
-
-    fn pad(&mut self, start: usize) {
-        self.0.resize(start + (self.0.len() - start).next_multiple_of(4), 0);
     }
 }
 
@@ -161,13 +173,13 @@ impl Entry<'_> {
         usize::from(u16::MAX) - counted - self.transport_header()
     }
 
-    /// `frame` has the payload already, after zeros.
-    fn fill_headers(&self, frame: &mut [u8]) {
+    fn fill(&self, frame: &mut [u8]) {
         let (protocol, checksum_word) = match self.carrier {
             Carrier::Udp => (Protocols::Udp, 3),
             Carrier::Tcp { .. } => (Protocols::Tcp, 8),
         };
         let length = frame.len();
+        frame[length - self.payload.len()..].copy_from_slice(self.payload);
         if let (IpAddr::V4(from), IpAddr::V4(to)) = (self.source.ip(), self.destination.ip()) {
             let (header, segment) = frame.split_at_mut(IPV4_HEADER);
             let mut ip = MutableIpv4Packet::new(header).expect(FITS);

@@ -14,6 +14,7 @@ mod note;
 mod packets;
 mod pcap;
 mod pcapng;
+mod record;
 mod recorded;
 mod segment;
 mod sniff;
@@ -28,6 +29,7 @@ use input::{Input, Order};
 pub use note::{Introduction, Note};
 pub use packets::{Captured, Packets, Skipped};
 use pcapng::Options;
+pub use record::{Layout, Recorder, Stored, Tap, Tray, Unwritable};
 pub use source::{Failure, Progress, Source};
 
 pub struct Reader<'a> {

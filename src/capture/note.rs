@@ -27,6 +27,8 @@ pub struct Note<'a> {
     pub framing: [usize; 2],
     /// The packet is too large for one frame, and goes on in the sender's next.
     pub more: bool,
+    /// Why a triggered capture was asked for, on the newest packet at that time, or the next.
+    pub trigger: Option<Cow<'a, str>>,
 }
 
 /// The second comment of a session's first packet in each file: what scripts know of its client.
@@ -63,7 +65,13 @@ impl<'a> Note<'a> {
             replaced: get("replaced").is_some(),
             framing: [count("head")?, count("tail")?],
             more: get("more").is_some(),
+            trigger: get("trigger"),
         })
+    }
+
+    /// What the notes of that session, and no others, begin with.
+    pub(super) fn start(session: u64) -> String {
+        format!("session={session} ")
     }
 }
 
@@ -76,6 +84,7 @@ impl fmt::Display for Note<'_> {
         for (key, count) in ["head", "tail"].into_iter().zip(self.framing).filter(|it| it.1 > 0) {
             write!(f, " {key}={count}")?;
         }
+        pair(f, "trigger", self.trigger.as_deref())?;
         pair(f, "more", self.more.then_some("yes"))
     }
 }

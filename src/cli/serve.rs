@@ -51,6 +51,8 @@ impl Proxy {
     ) -> Result<Self, Box<dyn Error>> {
         let stop_signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let reload_signal = signal(SignalKind::hangup())?;
+        // A file that reaches `ulimit -f` is then a write that fails, and not the end of the process.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let open_files = rlimit::increase_nofile_limit(u64::MAX)?;
         let files = Arc::default();
         let config = source(&files)?;

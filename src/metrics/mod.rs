@@ -1,6 +1,7 @@
 //! The Prometheus metrics. No client can create a series: every label comes from the config, from
 //! [`Reason`](crate::model::Reason), or from a bounded set of the words that scripts give.
 
+mod capture;
 mod custom;
 mod decoding;
 mod labels;
@@ -17,6 +18,7 @@ use prometheus::{
     HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
 };
 
+pub use capture::CaptureMetrics;
 pub use custom::{CustomMetric, CustomMetrics, CustomSeries, Definition};
 pub use decoding::{LinkMetrics, MessageMeter};
 pub use meter::{Active, Meter};
@@ -45,6 +47,8 @@ struct Families {
     link_lost: IntCounterVec,
     link_reordered: IntCounterVec,
     link_duplicates: IntCounterVec,
+    captured: IntCounterVec,
+    capture_lost: IntCounterVec,
     bans: IntCounterVec,
     reloads: IntCounterVec,
     script_errors: IntCounterVec,
@@ -113,6 +117,12 @@ impl Default for Metrics {
                 "link_duplicate_packets_total",
                 "Packets that came again.",
                 &by_side,
+            ),
+            captured: counter("capture_packets_total", "Packets written to captures.", &["route"]),
+            capture_lost: counter(
+                "capture_lost_packets_total",
+                "Packets that the disk did not take.",
+                &by_reason,
             ),
             bans: counter("bans_total", "Addresses that scripts have banned.", &["route"]),
             reloads: counter("reloads_total", "Attempts to reload the config.", &["result"]),

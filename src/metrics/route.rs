@@ -10,7 +10,7 @@ use prometheus::{IntCounter, IntCounterVec, IntGauge};
 use tracing::warn;
 
 use super::labels::Labels;
-use super::{CustomMetrics, Families, LinkMetrics, ScriptMetrics};
+use super::{CaptureMetrics, CustomMetrics, Families, LinkMetrics, ScriptMetrics};
 use crate::model::{Direction, Malformed, Moment, Rate, Reason, SessionInfo, Throttle};
 
 pub struct RouteMetrics {
@@ -99,6 +99,10 @@ impl RouteMetrics {
 
     pub fn name(&self) -> &Arc<str> {
         &self.name
+    }
+
+    pub fn capture(&self) -> CaptureMetrics {
+        CaptureMetrics::new(self.name.clone(), &self.families)
     }
 
     pub fn script(&self, script: &str) -> Arc<ScriptMetrics> {

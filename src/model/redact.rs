@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
+use serde_json::Value as Json;
 
-use super::{Decoded, Fields, Value};
+use super::{Decoded, Fields, Request, Value};
 
 const MASK: &str = "***";
 
@@ -32,6 +33,33 @@ impl Redact {
     /// The value of a query key, a header, a claim or a tag.
     pub fn value<'a>(&self, name: &str, value: &'a str) -> Cow<'a, str> {
         if self.covers(name) { MASK.into() } else { self.text(value) }
+    }
+
+    /// A request's query, encoded afresh, since a key can be spelt in many ways.
+    pub fn query(&self, request: &Request) -> String {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        for (key, value) in request.query() {
+            query.append_pair(&self.text(&key), &self.value(&key, &value));
+        }
+        query.finish()
+    }
+
+    /// A ticket's JSON object, masked at any depth.
+    pub fn claims(&self, json: &str) -> Json {
+        self.json(serde_json::from_str(json).unwrap_or_default())
+    }
+
+    fn json(&self, value: Json) -> Json {
+        let member = |(name, value): (String, Json)| {
+            let value = if self.covers(&name) { MASK.into() } else { self.json(value) };
+            (name, value)
+        };
+        match value {
+            Json::Object(members) => members.into_iter().map(member).collect(),
+            Json::Array(items) => items.into_iter().map(|item| self.json(item)).collect(),
+            Json::String(text) => self.text(&text).into(),
+            other => other,
+        }
     }
 
     /// Games nest their options in text: `map?Password=x` in Unreal, `\password\x` in Quake.
@@ -122,6 +150,14 @@ mod tests {
         ] {
             assert_eq!(Redact::default().text(text), shown);
         }
+    }
+
+    #[test]
+    fn a_query_and_claims_are_masked_however_they_are_spelt() {
+        let request = Request::new("/a?%54oken=x&name=B%C3%B6", [("", ""); 0]);
+        assert_eq!(Redact::default().query(&request), "Token=***&name=B%C3%B6");
+        let claims = Redact::default().claims(r#"{"a":[{"\u0074oken":1},"x?password=y",2]}"#);
+        assert_eq!(claims.to_string(), r#"{"a":[{"token":"***"},"x?password=***",2]}"#);
     }
 
     #[test]

@@ -11,6 +11,7 @@ use std::sync::Arc;
 pub use descriptors::Descriptors;
 pub use port::{Entrance, Port};
 
+use crate::capture::Recorder;
 use crate::config::{self, Config, Decoder, Decoders, Fallback, Page};
 use crate::decode::{Handle, Selection};
 use crate::metrics::MessageMeter;
@@ -29,6 +30,7 @@ pub struct Plan {
 pub struct Route {
     pub name: Arc<str>,
     pub rules: Arc<Rules>,
+    pub recorder: Option<Arc<Recorder>>,
     scripts: Vec<config::Script>,
     decoders: Option<Decoders>,
     on_script_error: Fallback,
@@ -48,9 +50,11 @@ impl Plan {
         let descriptors = Descriptors::share(open_files, workers, ports.len(), config.routes.len());
 
         let compile = |route: &config::Route| {
+            let record = |capture| Recorder::new(capture, commons.metrics.route(&route.name));
             let route = Route {
                 name: route.name.clone(),
                 rules: Arc::new(Rules::new(route, descriptors.sessions, commons.clone())),
+                recorder: route.capture.clone().map(record).map(Arc::new),
                 scripts: route.scripts.clone(),
                 decoders: route.decoders.clone(),
                 on_script_error: route.on_script_error,

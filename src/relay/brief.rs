@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Resolver;
 use super::dial::Servers;
+use crate::capture::{Recorder, Tray, Unwritable};
 use crate::metrics::Meter;
 use crate::pipeline::Programs;
 use crate::plan::{self, Plan, Port};
@@ -26,6 +27,7 @@ pub struct Route {
     pub servers: Arc<Servers>,
     pub programs: Programs,
     pub meter: Meter,
+    pub tray: Option<Tray>,
     /// Set by a reload, to the route of the same name if there still is one. Each session moves
     /// over on its next turn.
     pub successor: OnceCell<Option<Rc<Route>>>,
@@ -46,11 +48,23 @@ impl Brief {
         Self { routes, ports, handshakes: plan.descriptors.handshakes }
     }
 
+    pub fn prepare_recorders(&self, earlier: &Self) -> Result<(), Unwritable> {
+        self.recorders().try_for_each(|(name, recorder)| {
+            recorder.prepare(earlier.recorders().find(|it| it.0 == name).map(|it| it.1))
+        })
+    }
+
+    /// Each with the name of its route.
+    pub fn recorders(&self) -> impl Iterator<Item = (&str, &Recorder)> {
+        self.routes.iter().filter_map(|(it, _)| Some((&*it.name, it.recorder.as_deref()?)))
+    }
+
     /// The routes, for the calling thread.
     pub fn load_routes(&self) -> Result<Routes, LoadError> {
         let load = |(plan, servers): (plan::Route, _)| {
             let (programs, meter) = (plan.load()?, Meter::new(plan.rules.metrics.clone()));
-            Ok(Rc::new(Route { plan, servers, programs, meter, successor: OnceCell::new() }))
+            let tray = plan.recorder.as_ref().and_then(|recorder| recorder.tray());
+            Ok(Rc::new(Route { plan, servers, programs, meter, tray, successor: OnceCell::new() }))
         };
         self.routes.iter().cloned().map(load).collect()
     }

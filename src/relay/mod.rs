@@ -15,20 +15,25 @@ mod worker;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brief::Brief;
 pub use dns::{Resolver, system_resolver};
 pub use listen::accept_each;
 pub use lobby::Lobby;
+use tracing::warn;
 pub use websocket::last_response;
 use worker::{Offer, Worker};
 
+use crate::capture::Unwritable;
 use crate::model::Reason;
 use crate::pipeline::Commons;
 use crate::plan::{Plan, Port};
 use crate::script::LoadError;
 use crate::transport::bind::{self, Listening};
+
+/// How long a stuck disk can keep the process from ending.
+const LAST_WRITES: Duration = Duration::from_secs(3);
 
 /// Dropping it stops the workers at once, without a word to their peers.
 pub struct Relay {
@@ -48,6 +53,8 @@ pub enum StartError {
     Worker(#[from] io::Error),
     #[error(transparent)]
     Script(#[from] LoadError),
+    #[error(transparent)]
+    Capture(#[from] Unwritable),
 }
 
 impl Relay {
@@ -82,12 +89,14 @@ impl Relay {
         }
 
         let brief = Arc::new(Brief::new(plan, ports, &self.resolver, &self.brief));
+        brief.prepare_recorders(&self.brief)?;
         let offer = |(worker, sockets): (&Worker, _)| worker.offer(brief.clone(), sockets);
         let offers: Vec<_> = self.workers.iter().zip(sockets).map(offer).collect();
         offers.iter().try_for_each(Offer::await_ready)?;
         self.commons
             .own
             .set_listeners(brief.ports.iter().map(|port| (port.transport, port.address)));
+        brief.recorders().for_each(|(_, recorder)| recorder.commit());
         offers.into_iter().for_each(Offer::commit);
         self.commons.gates().iter().for_each(|gate| gate.wake_all());
         (self.asked, self.brief) = (plan.ports.clone(), brief);
@@ -108,13 +117,20 @@ impl Relay {
         }
     }
 
-    /// Closes every session, and gives their peers a moment to hear of it.
+    /// Closes every session, gives their peers a moment to hear of it, and finishes the captures.
     pub async fn stop(self) {
         for gate in self.commons.gates() {
             gate.drain();
             gate.dismiss_all(&Reason::Shutdown);
         }
         let _ = tokio::time::timeout(Duration::from_millis(500), self.drain()).await;
+        drop(self.workers);
+        let deadline = Instant::now() + LAST_WRITES;
+        for (route, recorder) in self.brief.recorders() {
+            if !recorder.flush_within(deadline.saturating_duration_since(Instant::now())) {
+                warn!(route, "gave up waiting for the disk: the capture may lack its last packets");
+            }
+        }
     }
 
     fn bind(&self, port: &Port) -> Result<(SocketAddr, Vec<Listening>), StartError> {

@@ -143,13 +143,9 @@ impl Status {
 
 impl Asked {
     pub(super) fn new(request: &Request, redact: &Redact) -> Box<Self> {
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        for (key, value) in request.query() {
-            query.append_pair(&redact.text(&key), &redact.value(&key, &value));
-        }
         Box::new(Self {
             path: redact.text(request.path()).into(),
-            query: query.finish().into(),
+            query: redact.query(request).into(),
             origin: request.origin().map(|origin| redact.value("origin", origin).into()),
         })
     }

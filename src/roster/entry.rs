@@ -62,6 +62,11 @@ impl Entry {
         entry
     }
 
+    /// Since the Unix epoch.
+    pub fn opened(&self) -> Duration {
+        self.card.opened
+    }
+
     pub fn note_arrival(&mut self, from: Direction, size: usize) {
         let totals = &mut self.totals[from as usize];
         totals.packets += 1;

@@ -38,6 +38,7 @@ impl Session {
         }
         if now >= self.sample_at {
             self.sample_links(now);
+            self.age_capture(now);
         }
         self.queue_held(now).map_err(Stop::End)?;
         // Both sides are read before either is written: a script may answer a packet's sender.

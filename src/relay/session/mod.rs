@@ -6,6 +6,7 @@
 mod ending;
 mod forward;
 mod judging;
+mod recording;
 mod reporting;
 mod witness;
 
@@ -20,6 +21,7 @@ use super::clock;
 use super::dial::{Connection, Dialer};
 use super::pool::Lease;
 use super::timers::Timers;
+use crate::capture::Tap;
 use crate::config::Listener;
 use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
 use crate::pipeline::{Pipeline, Refusal, Shape, Target};
@@ -39,6 +41,8 @@ pub struct Session {
     timers: Timers,
     /// When the links are next taken stock of, if the session is awake anyway.
     sample_at: Moment,
+    /// Made for the first packet that is captured.
+    tap: Option<Box<Tap>>,
     route: Rc<Route>,
     listener: Listener,
     lease: Option<Lease>,
@@ -104,6 +108,7 @@ impl Session {
             pipeline,
             timers: Timers::new(now),
             sample_at: now,
+            tap: None,
             route: route.clone(),
             listener: listener.clone(),
             lease: None,
@@ -227,6 +232,7 @@ impl Session {
             route.servers.listener_like(&self.listener).ok_or(Reason::RouteChanged)?.clone();
         self.pipeline.carry_over(route.plan.rules.clone(), &route.programs, &listener, now)?;
         (self.route, self.listener) = (route, listener);
+        self.carry_capture_over();
         self.set_timers(now);
         self.report_reload();
         Ok(())

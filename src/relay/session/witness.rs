@@ -8,16 +8,19 @@ use crate::pipeline::strip_prefix;
 impl Session {
     /// Whether anyone wants to see packets. If not, none is cloned for them.
     pub(super) fn is_watched(&self) -> bool {
-        self.entry.is_watched()
+        self.route.tray.is_some() || self.entry.is_watched()
     }
 
     fn witness(&mut self, sighting: &Sighting) {
+        self.record(sighting);
         self.entry.witness(sighting, &self.route.plan.rules.redact);
     }
 
     /// Writes out what a triggered capture has kept, if a script has asked for that.
-    pub(super) fn follow_trigger(&mut self, _now: Moment) {
-        self.pipeline.take_trigger();
+    pub(super) fn follow_trigger(&mut self, now: Moment) {
+        if let Some(reason) = self.pipeline.take_trigger() {
+            self.trigger_capture(reason, now);
+        }
     }
 
     /// Every packet that reaches the pipeline.

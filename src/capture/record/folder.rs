@@ -1,0 +1,135 @@
+//! One route's files, in a folder that may hold anything else.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{Access, access};
+use time::{Date, UtcDateTime};
+
+#[derive(Clone)]
+pub struct Folder {
+    path: PathBuf,
+    route: Arc<str>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stored {
+    /// The file's name: `ROUTE-20260131T211400.000Z.pcapng`.
+    pub id: String,
+    pub started: SystemTime,
+    pub modified: SystemTime,
+    pub size: u64,
+}
+
+impl Folder {
+    pub fn new(path: PathBuf, route: Arc<str>) -> Self {
+        Self { path, route }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes the folder, and sees that it may be used. A disk that is full is no reason to fail.
+    pub fn probe(&self) -> io::Result<()> {
+        self.make()?;
+        Ok(access(&self.path, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK)?)
+    }
+
+    fn make(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.path)
+    }
+
+    /// A new file and its id, which sorts after all others even if the clock has gone back.
+    pub fn create(&self) -> io::Result<(String, File)> {
+        self.make()?;
+        let next = self.list()?.last().map(|last| last.started + Duration::from_millis(1));
+        let id = self.name(next.into_iter().fold(SystemTime::now(), SystemTime::max));
+        let path = self.path.join(&id);
+        Ok((id, OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?))
+    }
+
+    /// Oldest first. A link is no file of ours, whatever its name.
+    pub fn list(&self) -> io::Result<Vec<Stored>> {
+        let mut files = Vec::new();
+        for entry in if_there(fs::read_dir(&self.path))?.into_iter().flatten() {
+            let entry = entry?;
+            if let Ok(id) = entry.file_name().into_string()
+                && let Some(started) = self.started(&id)
+                && let Some(metadata) = if_there(entry.metadata())?.filter(|it| it.is_file())
+            {
+                let (modified, size) = (metadata.modified()?, metadata.len());
+                files.push(Stored { id, started, modified, size });
+            }
+        }
+        files.sort_by_key(|stored| stored.started);
+        Ok(files)
+    }
+
+    /// Nothing if it has been deleted since it was listed.
+    pub fn open(&self, stored: &Stored) -> io::Result<Option<File>> {
+        let path = self.path.join(&stored.id);
+        if_there(OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW).open(path))
+    }
+
+    pub fn remove(&self, id: &str) -> io::Result<()> {
+        if_there(fs::remove_file(self.path.join(id))).map(drop)
+    }
+
+    fn name(&self, started: SystemTime) -> String {
+        let started = UtcDateTime::from(started);
+        let (year, month, day) = started.to_calendar_date();
+        let (hour, minute, second, milli) = started.as_hms_milli();
+        let (route, month) = (&self.route, u8::from(month));
+        format!(
+            "{route}-{year:04}{month:02}{day:02}T{hour:02}{minute:02}{second:02}.{milli:03}Z.pcapng"
+        )
+    }
+
+    /// Nothing unless [`name`](Self::name) could have given this very name.
+    fn started(&self, name: &str) -> Option<SystemTime> {
+        let stamp = name.strip_prefix(&*self.route)?.strip_prefix('-')?;
+        let number = |at, digits| stamp.get(at..at + digits)?.parse::<u16>().ok();
+        let pair = |at| number(at, 2).map(|number| number as u8);
+        // The calendar ends with the year 9999, and a name must have a successor.
+        let year = number(0, 4).filter(|&year| year < 9999)?;
+        let date = Date::from_calendar_date(year.into(), pair(4)?.try_into().ok()?, pair(6)?);
+        let time = date.ok()?.with_hms_milli(pair(9)?, pair(11)?, pair(13)?, number(16, 3)?);
+        Some(time.ok()?.as_utc().into()).filter(|&started| self.name(started) == name)
+    }
+}
+
+fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_we_would_give_is_ours() {
+        let folder = Folder::new(PathBuf::new(), "a".into());
+        let started = UNIX_EPOCH + Duration::from_millis(1_000_000_000_007);
+        assert_eq!(folder.started("a-20010909T014640.007Z.pcapng"), Some(started));
+        for other in [
+            "a-b-20010909T014640.007Z.pcapng",
+            "a-20010909T014640.007Z-20010909T014640.007Z.pcapng",
+            "a-20010909T014640.007Z.pcapng.gz",
+            "a-20011309T014640.007Z.pcapng",
+            "a-2001090éT014640.007Z.pcapng",
+            "A-20010909T014640.007Z.pcapng",
+        ] {
+            assert_eq!(folder.started(other), None, "{other}");
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The recent packets of a session that has not been triggered.
+
+use std::collections::VecDeque;
+use std::mem::take;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::tray::Mark;
+use crate::model::Moment;
+
+const PER_SESSION: usize = 4 << 20;
+/// Memory is borrowed in these, so that few packets touch what the workers share. A session's
+/// first is its own, so that those who came early cannot leave it with nothing.
+const SHARE: usize = 16 << 10;
+
+static PROCESS: Pool = Pool(AtomicUsize::new((256 << 20) / SHARE));
+
+/// How many shares are left.
+struct Pool(AtomicUsize);
+
+pub struct History {
+    packets: VecDeque<Kept>,
+    size: usize,
+    borrowed: usize,
+    pool: &'static Pool,
+}
+
+/// The payload is a copy: the original would keep a whole read buffer alive.
+struct Kept(Moment, Mark, Box<[u8]>);
+
+impl Default for History {
+    fn default() -> Self {
+        Self { packets: VecDeque::new(), size: 0, borrowed: 0, pool: &PROCESS }
+    }
+}
+
+impl History {
+    /// The oldest give way. A packet that cannot fit at all is left out.
+    pub fn push(&mut self, now: Moment, mark: Mark, payload: &[u8]) {
+        let cost = cost(payload);
+        while self.size + cost > self.room() && self.borrow() {}
+        if cost > self.room() {
+            return;
+        }
+        while self.size + cost > self.room() {
+            self.pop();
+        }
+        self.size += cost;
+        self.packets.push_back(Kept(now, mark, payload.into()));
+    }
+
+    pub fn forget_older(&mut self, age: Duration, now: Moment) {
+        while self.packets.front().is_some_and(|Kept(seen, ..)| now - *seen > age) {
+            self.pop();
+        }
+        // One spare share saves a steady session from returning and borrowing by turns.
+        if self.packets.is_empty() || self.room() - self.size > 2 * SHARE {
+            self.keep_shares(self.size.div_ceil(SHARE));
+            self.packets.shrink_to(2 * self.packets.len());
+        }
+    }
+
+    /// Oldest first.
+    pub fn take(&mut self) -> impl Iterator<Item = (Mark, Box<[u8]>)> + use<> {
+        self.size = 0;
+        self.keep_shares(0);
+        take(&mut self.packets).into_iter().map(|Kept(_, mark, payload)| (mark, payload))
+    }
+
+    fn room(&self) -> usize {
+        (1 + self.borrowed) * SHARE
+    }
+
+    fn pop(&mut self) {
+        self.size -= self.packets.pop_front().map_or(0, |Kept(.., payload)| cost(&payload));
+    }
+
+    fn borrow(&mut self) -> bool {
+        let lend = |left: usize| left.checked_sub(1);
+        let lent =
+            self.room() < PER_SESSION && self.pool.0.fetch_update(Relaxed, Relaxed, lend).is_ok();
+        self.borrowed += usize::from(lent);
+        lent
+    }
+
+    fn keep_shares(&mut self, shares: usize) {
+        if self.borrowed > shares {
+            self.pool.0.fetch_add(self.borrowed - shares, Relaxed);
+            self.borrowed = shares;
+        }
+    }
+}
+
+impl Drop for History {
+    fn drop(&mut self) {
+        self.keep_shares(0);
+    }
+}
+
+fn cost(payload: &[u8]) -> usize {
+    size_of::<Kept>() + payload.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::Carrier;
+    use crate::model::{Direction, Stage, Verdict};
+
+    /// Having seen `count` packets that each cost 1 KiB, and that have their number as their time.
+    fn filled(pool: &'static Pool, count: u64) -> History {
+        let mut history = History { packets: VecDeque::new(), size: 0, borrowed: 0, pool };
+        for number in 0..count {
+            let mark = Mark {
+                time: Duration::from_secs(number),
+                from: Direction::FromClient,
+                server: ([127, 0, 0, 1], 1).into(),
+                carrier: Carrier::Udp,
+                framing: [0; 2],
+                stage: Stage::Pipeline,
+                verdict: Verdict::Pass,
+                replaced: false,
+                trigger: None,
+            };
+            history.push(Moment::START + mark.time, mark, &[0; 1024 - size_of::<Kept>()]);
+        }
+        history
+    }
+
+    #[test]
+    fn a_session_keeps_its_newest_four_mebibytes() {
+        static POOL: Pool = Pool(AtomicUsize::new(1_000));
+        let kept = filled(&POOL, 5_000).take().map(|(mark, _)| mark.time.as_secs());
+        assert!(kept.eq(5_000 - 4_096..5_000));
+        assert_eq!(POOL.0.load(Relaxed), 1_000);
+    }
+
+    #[test]
+    fn sessions_share_a_bound_and_give_back_what_has_aged() {
+        static POOL: Pool = Pool(AtomicUsize::new(3));
+        let (mut early, late) = (filled(&POOL, 100), filled(&POOL, 100));
+        assert_eq!((early.packets.len(), late.packets.len()), (64, 16));
+        early.forget_older(Duration::from_secs(30), Moment::START + Duration::from_secs(200));
+        assert_eq!(early.packets.capacity(), 0);
+        assert_eq!(filled(&POOL, 100).packets.len(), 64);
+        assert_eq!(POOL.0.load(Relaxed), 3);
+    }
+}

@@ -1,0 +1,110 @@
+//! Writes a route's captures, without ever making a worker wait for the disk.
+//!
+//! A session's [`Tap`] copies its packets into its worker's [`Tray`]. The route's writer thread
+//! empties the trays, encodes what they held, and keeps the folder within its bounds.
+
+mod extract;
+mod folder;
+mod history;
+mod sink;
+mod tap;
+mod tray;
+mod writer;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use folder::Folder;
+pub use folder::Stored;
+pub use tap::{Layout, Tap};
+pub use tray::Tray;
+use writer::Writer;
+
+use crate::config::Capture;
+use crate::metrics::RouteMetrics;
+
+const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A route's `capture`, as one plan has it. Nothing is touched until it is prepared.
+pub struct Recorder {
+    settings: Capture,
+    folder: Folder,
+    metrics: Arc<RouteMetrics>,
+    writer: OnceLock<Writer>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("route `{route}` cannot write captures in {folder}: {cause}")]
+pub struct Unwritable {
+    route: Arc<str>,
+    folder: String,
+    cause: io::Error,
+}
+
+impl Recorder {
+    pub fn new(settings: Capture, metrics: Arc<RouteMetrics>) -> Self {
+        let folder = Folder::new(settings.dir.clone(), metrics.name().clone());
+        Self { settings, folder, metrics, writer: OnceLock::new() }
+    }
+
+    /// Does all that can fail. The writer of the route's `earlier` recorder is kept, and with it
+    /// the open file and the order of each session's packets.
+    pub fn prepare(&self, earlier: Option<&Self>) -> Result<(), Unwritable> {
+        let inherited = earlier.and_then(|it| it.writer.get()).cloned();
+        let start = || Writer::start(Arc::new(self.metrics.capture()));
+        let writer = self.folder.probe().and_then(|()| inherited.map_or_else(start, Ok));
+        let _ = self.writer.set(writer.map_err(|cause| Unwritable {
+            route: self.metrics.name().clone(),
+            folder: self.settings.dir.display().to_string(),
+            cause,
+        })?);
+        Ok(())
+    }
+
+    /// Puts its settings into force.
+    pub fn commit(&self) {
+        if let Some(writer) = self.writer.get() {
+            writer.follow(self.folder.clone(), self.settings.clone());
+        }
+    }
+
+    pub fn is_triggered(&self) -> bool {
+        self.settings.before.is_some()
+    }
+
+    /// For the calling thread, once the recorder is prepared.
+    pub fn tray(&self) -> Option<Tray> {
+        self.writer.get().map(|writer| writer.tray(self.settings.before))
+    }
+
+    /// Waits until what the workers have captured so far is in the files, or has been counted as
+    /// lost. False if that takes more than five seconds.
+    pub fn flush(&self) -> bool {
+        self.flush_within(FLUSH_PATIENCE)
+    }
+
+    pub fn flush_within(&self, patience: Duration) -> bool {
+        self.writer.get().is_none_or(|writer| writer.flush(patience))
+    }
+
+    /// The route's files, those of earlier runs too, oldest first.
+    pub fn files(&self) -> io::Result<Vec<Stored>> {
+        self.folder.list()
+    }
+
+    /// `id` is only compared with those of [`files`](Self::files), so it may come from anyone.
+    pub fn open(&self, id: &str) -> io::Result<Option<(Stored, File)>> {
+        let Some(stored) = self.files()?.into_iter().find(|it| it.id == id) else {
+            return Ok(None);
+        };
+        Ok(self.folder.open(&stored)?.map(|file| (stored, file)))
+    }
+
+    /// Writes a pcapng of one session's frames, and says how many there are. `opened` is that of
+    /// its [`Introduction`](super::Introduction).
+    pub fn extract(&self, session: u64, opened: u64, out: impl Write) -> io::Result<u64> {
+        extract::session(&self.folder, session, opened, out)
+    }
+}

@@ -1,0 +1,210 @@
+//! Turns packets into files, which it rotates and deletes.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem::take;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::folder::Folder;
+use super::tray::{Mark, Subject};
+use crate::capture::{Encoder, Entry, Note};
+use crate::config::Capture;
+use crate::metrics::CaptureMetrics;
+use crate::model::{Direction, Reason};
+
+/// A file takes at most this fraction of `max_size` and of `keep`, so little goes when one does.
+const PARTS: u32 = 8;
+const LARGEST_FILE: u64 = 64 << 20;
+const LONGEST_FILE: Duration = Duration::from_secs(3600);
+/// The folder is looked at this often even when nothing is due, for the calendar can be stepped.
+const LONGEST_REST: Duration = Duration::from_secs(60);
+const WRITE_SIZE: usize = 256 << 10;
+
+pub struct Sink {
+    folder: Folder,
+    settings: Capture,
+    metrics: Arc<CaptureMetrics>,
+    /// Of the current file, whether or not it is made yet. No other in the process has the same.
+    number: u64,
+    file: Option<Open>,
+    /// Whole blocks that are to be written next, and how many packets they are.
+    pending: Vec<u8>,
+    packets: u64,
+    tidy_at: Instant,
+}
+
+struct Open {
+    file: File,
+    id: String,
+    size: u64,
+    since: Instant,
+}
+
+impl Sink {
+    pub fn new(folder: Folder, settings: Capture, metrics: Arc<CaptureMetrics>) -> Self {
+        let (number, pending, tidy_at) = (next_number(), Vec::new(), Instant::now());
+        Self { folder, settings, metrics, number, file: None, pending, packets: 0, tidy_at }
+    }
+
+    /// Nothing is pending when this or [`tidy`](Self::tidy) is called.
+    pub fn follow(&mut self, folder: Folder, settings: Capture) {
+        if settings != self.settings {
+            self.close();
+            (self.folder, self.settings, self.tidy_at) = (folder, settings, Instant::now());
+        }
+    }
+
+    pub fn add(&mut self, subject: &Subject, mark: &Mark, payload: &[u8]) {
+        if self.pending.is_empty() && self.file.as_ref().is_some_and(Open::is_deleted) {
+            self.close();
+        }
+        let (written, start) = (self.file.as_ref().map_or(0, |it| it.size), self.pending.len());
+        self.encode(subject, mark, payload);
+        let is_first = written == 0 && start == 0;
+        if !is_first && written + self.pending.len() as u64 > self.file_size() {
+            self.pending.truncate(start);
+            self.write();
+            self.close();
+            self.encode(subject, mark, payload);
+        }
+        self.packets += 1;
+        if self.pending.len() >= WRITE_SIZE {
+            self.write();
+        }
+    }
+
+    fn encode(&mut self, subject: &Subject, mark: &Mark, payload: &[u8]) {
+        let mut encoder = Encoder(&mut self.pending);
+        if self.file.is_none() && encoder.0.is_empty() {
+            encoder.head();
+        }
+        let (verdict, reason) = mark.verdict.words();
+        let note = Note {
+            session: subject.session,
+            from: mark.from,
+            verdict: verdict.into(),
+            reason: reason.map(Into::into),
+            stage: mark.stage,
+            replaced: mark.replaced,
+            framing: mark.framing.map(Into::into),
+            more: false,
+            trigger: mark.trigger.as_ref().map(Reason::label).map(Into::into),
+        };
+        let (source, destination) = match mark.from {
+            Direction::FromClient => (subject.client, mark.server),
+            Direction::FromServer => (mark.server, subject.client),
+        };
+        let is_new = subject.introduced_in.swap(self.number, Relaxed) != self.number;
+        encoder.packet(&Entry {
+            time: mark.time,
+            source,
+            destination,
+            carrier: mark.carrier,
+            payload,
+            note: Some(&note),
+            introduction: is_new.then_some(&subject.introduction),
+        });
+    }
+
+    /// What is pending reaches the file, or is lost, and the next packet tries a new file.
+    pub fn write(&mut self) {
+        if self.pending.is_empty() {
+            return;
+        }
+        let packets = take(&mut self.packets);
+        match self.append() {
+            Ok(()) => self.metrics.written(packets),
+            Err(error) => {
+                self.abandon();
+                self.metrics.unwritten(packets, self.folder.path(), &error);
+            }
+        }
+        self.pending.clear();
+        self.pending.shrink_to(2 * WRITE_SIZE);
+    }
+
+    fn append(&mut self) -> io::Result<()> {
+        let open = match &mut self.file {
+            Some(open) => open,
+            None => {
+                self.prune(self.file_size());
+                let (id, file) = self.folder.create()?;
+                self.file.insert(Open { file, id, size: 0, since: Instant::now() })
+            }
+        };
+        open.file.write_all(&self.pending)?;
+        open.size += self.pending.len() as u64;
+        Ok(())
+    }
+
+    /// Takes back whatever part of a failed write did arrive.
+    fn abandon(&mut self) {
+        let _ = match &self.file {
+            Some(Open { id, size: 0, .. }) => self.folder.remove(id),
+            Some(Open { file, size, .. }) => file.set_len(*size),
+            None => Ok(()),
+        };
+        self.close();
+    }
+
+    fn close(&mut self) {
+        (self.file, self.number) = (None, next_number());
+    }
+
+    /// Closes and deletes what is old, and says when to do so next.
+    pub fn tidy(&mut self) -> Instant {
+        let span = self.settings.keep.map_or(LONGEST_FILE, |keep| LONGEST_FILE.min(keep / PARTS));
+        if self.file.as_ref().is_some_and(|open| open.since.elapsed() >= span) {
+            self.close();
+            self.tidy_at = Instant::now();
+        }
+        if self.tidy_at <= Instant::now() {
+            self.prune(if self.file.is_some() { self.file_size() } else { 0 });
+        }
+        self.file.as_ref().map_or(self.tidy_at, |open| self.tidy_at.min(open.since + span))
+    }
+
+    /// Deletes closed files until none is past `keep`, and `max_size` has `room` to spare.
+    fn prune(&mut self, room: u64) {
+        let Capture { keep, max_size, .. } = self.settings;
+        let mut files = self.folder.list().unwrap_or_else(|error| {
+            self.metrics.untidy(self.folder.path(), &error);
+            Vec::new()
+        });
+        files.retain(|stored| self.file.as_ref().is_none_or(|open| open.id != stored.id));
+        let mut total = room + files.iter().map(|stored| stored.size).sum::<u64>();
+        let mut rest = LONGEST_REST;
+        for stored in files {
+            let age = stored.modified.elapsed().unwrap_or_default();
+            let left = keep.map_or(Duration::MAX, |keep| keep.saturating_sub(age));
+            if !left.is_zero() && max_size.is_none_or(|max_size| total <= max_size) {
+                rest = rest.min(left);
+            } else if let Err(error) = self.folder.remove(&stored.id) {
+                self.metrics.untidy(&self.folder.path().join(&stored.id), &error);
+            } else {
+                total -= stored.size;
+            }
+        }
+        // A file that is closed between now and then cannot be due any sooner.
+        self.tidy_at = Instant::now() + keep.filter(|_| room > 0).map_or(rest, |it| it.min(rest));
+    }
+
+    fn file_size(&self) -> u64 {
+        let part = |max_size| LARGEST_FILE.min(max_size / u64::from(PARTS));
+        self.settings.max_size.map_or(LARGEST_FILE, part)
+    }
+}
+
+impl Open {
+    fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|it| it.nlink() == 0)
+    }
+}
+
+fn next_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}

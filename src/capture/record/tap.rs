@@ -1,0 +1,125 @@
+//! One session's part in a capture.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use super::history::History;
+use super::tray::{Mark, Subject, Tray};
+use crate::capture::{Carrier, Introduction};
+use crate::model::{Moment, Reason, Redact, Request, SessionInfo, Sighting, Stage};
+
+pub struct Tap {
+    subject: Arc<Subject>,
+    /// Stands in for a server that is not known yet.
+    local: SocketAddr,
+    /// By direction, the number of the next byte in the stream that is made up.
+    sequences: [u32; 2],
+    history: History,
+    /// Until when a trigger has packets written at once.
+    triggered_until: Option<Moment>,
+    /// A trigger that no frame tells of yet.
+    trigger: Option<Reason>,
+}
+
+/// How a packet appears.
+#[derive(Clone, Copy)]
+pub enum Layout<'a> {
+    Datagram,
+    /// These bytes of a stream, of which so many at the start and at the end are framing.
+    Stream(&'a [u8], [u8; 2]),
+}
+
+impl Tap {
+    /// `opened` is since the Unix epoch.
+    pub fn new(session: &SessionInfo, opened: Duration, redact: &Redact) -> Self {
+        let opened = opened.as_nanos() as u64;
+        Self {
+            subject: subject(session, opened, redact),
+            local: session.local,
+            // From a clock, as in TCP, or a later session between the same ports would be taken
+            // for retransmissions.
+            sequences: [(opened / 4_000) as u32; 2],
+            history: History::default(),
+            triggered_until: None,
+            trigger: None,
+        }
+    }
+
+    /// Follows a reload, which may have changed the mode, or what is secret.
+    pub fn carry_over(&mut self, tray: &Tray, session: &SessionInfo, redact: &Redact) {
+        let subject = subject(session, self.subject.introduction.opened, redact);
+        if subject.introduction != self.subject.introduction {
+            self.subject = subject;
+        }
+        if tray.before.is_none() {
+            self.history = History::default();
+        }
+    }
+
+    /// `time` is the sighting's, since the Unix epoch.
+    pub fn record(&mut self, tray: &Tray, sighting: &Sighting, layout: Layout, time: Duration) {
+        let Sighting { from, stage, replaced, now, .. } = *sighting;
+        let (carrier, payload, framing) = match layout {
+            Layout::Datagram => (Carrier::Udp, &sighting.data[..], [0; 2]),
+            Layout::Stream(bytes, framing) => {
+                // Its bytes are in the stream already, and cannot be there twice.
+                let (bytes, framing) =
+                    if stage == Stage::Queue { Default::default() } else { (bytes, framing) };
+                let [sequence, acknowledged] =
+                    [from, from.reverse()].map(|it| self.sequences[it as usize]);
+                self.sequences[from as usize] = sequence.wrapping_add(bytes.len() as u32);
+                (Carrier::Tcp { sequence, acknowledged }, bytes, framing)
+            }
+        };
+        let (server, verdict) = (sighting.server.unwrap_or(self.local), sighting.verdict.clone());
+        let trigger = self.trigger.take();
+        let mark = Mark { time, from, server, carrier, framing, stage, verdict, replaced, trigger };
+        if tray.before.is_none() || self.triggered_until.is_some_and(|until| now <= until) {
+            tray.put(&self.subject, mark, payload, now);
+        } else {
+            self.forget_old(tray, now);
+            self.history.push(now, Mark { trigger: None, ..mark }, payload);
+        }
+    }
+
+    /// Writes what has been kept, and what comes for as long again.
+    pub fn trigger(&mut self, tray: &Tray, reason: Reason, now: Moment) {
+        let Some(before) = tray.before else { return };
+        self.forget_old(tray, now);
+        (self.triggered_until, self.trigger) = (Some(now + before), Some(reason));
+        // The newest frame tells why, since a session that is closing has no next one.
+        let mut kept = self.history.take().peekable();
+        while let Some((mut mark, payload)) = kept.next() {
+            mark.trigger = self.trigger.take_if(|_| kept.peek().is_none());
+            tray.put(&self.subject, mark, &payload, now);
+        }
+    }
+
+    pub fn forget_old(&mut self, tray: &Tray, now: Moment) {
+        if let Some(before) = tray.before {
+            self.history.forget_older(before, now);
+        }
+    }
+}
+
+fn subject(session: &SessionInfo, opened: u64, redact: &Redact) -> Arc<Subject> {
+    let request = session.request.as_ref();
+    let target = |request: &Request| match (redact.text(request.path()), redact.query(request)) {
+        (path, query) if query.is_empty() => path.into(),
+        (path, query) => format!("{path}?{query}"),
+    };
+    let origin = request.and_then(Request::origin);
+    let introduction = Introduction {
+        route: session.route.to_string(),
+        transport: session.transport.to_string(),
+        local: session.local.to_string(),
+        opened,
+        target: request.map(target),
+        origin: origin.map(|origin| redact.value("origin", origin).into()),
+        claims: session.claims.get().map(|claims| redact.claims(claims).to_string()),
+    };
+    let (client, introduced_in) = (session.client, AtomicU64::new(0));
+    Arc::new(Subject { session: session.id, client, introduction, introduced_in })
+}

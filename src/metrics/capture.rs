@@ -1,0 +1,69 @@
+//! The series of one route's capture, and the lines that go with them.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use prometheus::IntCounter;
+use tracing::warn;
+
+use super::Families;
+use crate::model::{Moment, Throttle};
+
+pub struct CaptureMetrics {
+    route: Arc<str>,
+    written: IntCounter,
+    slow_disk: IntCounter,
+    write_error: IntCounter,
+    backlog_lines: Throttle,
+    /// The writer's own, on a clock that began with `since`.
+    disk_lines: Throttle,
+    since: Instant,
+}
+
+impl CaptureMetrics {
+    pub(super) fn new(route: Arc<str>, families: &Families) -> Self {
+        let lost = |reason| families.capture_lost.with_label_values(&[&*route, reason]);
+        Self {
+            written: families.captured.with_label_values(&[&*route]),
+            slow_disk: lost("slow_disk"),
+            write_error: lost("write_error"),
+            route,
+            backlog_lines: Throttle::for_trouble(),
+            disk_lines: Throttle::for_trouble(),
+            since: Instant::now(),
+        }
+    }
+
+    pub fn written(&self, packets: u64) {
+        self.written.inc_by(packets);
+    }
+
+    pub fn fell_behind(&self, now: Moment) {
+        self.slow_disk.inc();
+        if let Some(suppressed) = self.backlog_lines.admit(now) {
+            let route = &*self.route;
+            warn!(route, suppressed, "left a packet out of the capture: the disk is too slow");
+        }
+    }
+
+    pub fn unwritten(&self, packets: u64, folder: &Path, error: &io::Error) {
+        self.write_error.inc_by(packets);
+        if let Some(suppressed) = self.admit_disk_line() {
+            let (route, folder) = (&*self.route, folder.display());
+            warn!(route, %folder, packets, suppressed, "cannot write the capture: {error}");
+        }
+    }
+
+    pub fn untidy(&self, path: &Path, error: &io::Error) {
+        if let Some(suppressed) = self.admit_disk_line() {
+            let (route, path) = (&*self.route, path.display());
+            warn!(route, %path, suppressed, "cannot delete old captures: {error}");
+        }
+    }
+
+    fn admit_disk_line(&self) -> Option<Option<u64>> {
+        self.disk_lines.admit(Moment::START + self.since.elapsed())
+    }
+}
