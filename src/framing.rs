@@ -90,6 +90,15 @@ impl Decoder {
         Ok(())
     }
 
+    pub fn is_between_packets(&self) -> bool {
+        self.state == State::Start && self.held.is_empty()
+    }
+
+    /// The memory that it holds.
+    pub fn size(&self) -> usize {
+        self.held.capacity()
+    }
+
     /// The stream has ended. A last line needs no line break, but a length must be honoured.
     pub fn finish(&mut self, out: &mut Vec<Arrival>) {
         let unfinished = matches!(self.state, State::Payload(_)) || !self.held.is_empty();

@@ -70,8 +70,8 @@ export class Program {
     return found;
   }
 
-  async stop() {
-    this.#child.kill("SIGTERM");
+  async stop(signal = "SIGTERM") {
+    this.#child.kill(signal);
     const force = setTimeout(() => this.#child.kill("SIGKILL"), 10_000);
     await this.exited.finally(() => clearTimeout(force));
   }

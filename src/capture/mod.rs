@@ -19,6 +19,7 @@ mod recorded;
 mod segment;
 mod sniff;
 mod source;
+mod tcp;
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -31,6 +32,9 @@ pub use packets::{Captured, Packets, Skipped};
 use pcapng::Options;
 pub use record::{Layout, Recorder, Stored, Tap, Tray, Unwritable};
 pub use source::{Failure, Progress, Source};
+
+/// The most that is held of a packet that spans frames.
+pub const LARGEST_PACKET: usize = 16 << 20;
 
 pub struct Reader<'a> {
     input: Input<'a>,

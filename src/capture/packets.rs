@@ -9,14 +9,15 @@ use std::time::Duration;
 use super::fragments::Fragments;
 use super::recorded::Recorded;
 use super::segment::Segment;
+use super::tcp::Streams;
 use super::{Frame, Introduction, Note};
 use crate::config::Framing;
 use crate::model::{Direction, Request, Transport};
 
-#[derive(Default)]
 pub struct Packets {
     fragments: Fragments,
     recorded: Recorded,
+    streams: Streams,
     skipped: Tally,
 }
 
@@ -49,13 +50,16 @@ pub struct Captured<'a> {
 /// What a frame held, if not a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Skipped {
-    Tcp,
     Icmp,
     Arp,
     Other,
     Broken,
     Fragment,
     Piece,
+    Gap,
+    Unframed,
+    Oversized,
+    Compressed,
     LinkType(u16),
 }
 
@@ -64,8 +68,9 @@ pub(super) struct Tally(BTreeMap<Skipped, u64>);
 
 impl Packets {
     /// `framing` marks off the messages of TCP streams that are neither ours nor WebSockets.
-    pub fn new(_framing: Framing) -> Self {
-        Self::default()
+    pub fn new(framing: Framing) -> Self {
+        let (fragments, recorded, skipped) = Default::default();
+        Self { fragments, recorded, streams: Streams::new(framing), skipped }
     }
 
     /// Calls `each` with every packet that the frame completes.
@@ -80,15 +85,24 @@ impl Packets {
                 self.recorded.add(frame, segment.packet(frame), note, &mut self.skipped, &mut each);
             }
             (None, None) => each(&segment.packet(frame)),
-            (None, Some(_)) => self.skipped.add(Skipped::Tcp, 1),
+            (None, Some(tcp)) => {
+                self.streams.add(frame, &segment, tcp, &mut self.skipped, &mut each)
+            }
         }
     }
 
     /// Calls `each` with what streams still hold, and tells how much has come to nothing.
-    pub fn finish(mut self, _each: impl FnMut(&Captured)) -> BTreeMap<Skipped, u64> {
+    pub fn finish(mut self, mut each: impl FnMut(&Captured)) -> BTreeMap<Skipped, u64> {
+        self.streams.finish(&mut self.skipped, &mut each);
         self.skipped.add(Skipped::Fragment, self.fragments.unjoined);
         self.skipped.add(Skipped::Piece, self.recorded.unjoined);
         self.skipped.0
+    }
+}
+
+impl Default for Packets {
+    fn default() -> Self {
+        Self::new(Framing::Raw)
     }
 }
 
@@ -110,13 +124,16 @@ impl Tally {
 impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tcp => f.write_str("TCP"),
             Self::Piece => f.write_str("with pieces of packets that were never completed"),
             Self::Icmp => f.write_str("ICMP"),
             Self::Arp => f.write_str("ARP"),
             Self::Other => f.write_str("of other protocols"),
             Self::Broken => f.write_str("with broken or cut headers"),
             Self::Fragment => f.write_str("with fragments that were never completed"),
+            Self::Gap => f.write_str("or more missing from TCP streams"),
+            Self::Unframed => f.write_str("with part of a message that cannot be made whole"),
+            Self::Oversized => f.write_str("with a message over 16 MiB"),
+            Self::Compressed => f.write_str("with a compressed message that cannot be inflated"),
             Self::LinkType(number) => write!(f, "of the unknown link type {number}"),
         }
     }

@@ -5,11 +5,8 @@ use std::rc::Rc;
 
 use super::budget::Budget;
 use super::packets::Tally;
-use super::{Captured, Frame, Introduction, Note, Skipped};
+use super::{Captured, Frame, Introduction, LARGEST_PACKET, Note, Skipped};
 use crate::model::Direction;
-
-/// The most that is kept of a packet in pieces. The rest of a longer one counts as cut.
-const LARGEST: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct Recorded {
@@ -91,9 +88,10 @@ impl Pieces {
         Self { head, ..Self::default() }
     }
 
+    /// What does not fit counts as cut.
     fn add(&mut self, piece: &Captured) {
         let is_whole = self.data.len() == self.length;
-        let room = if is_whole { LARGEST - self.data.len() } else { 0 };
+        let room = if is_whole { LARGEST_PACKET - self.data.len() } else { 0 };
         self.data.extend_from_slice(&piece.data[..piece.data.len().min(room)]);
         self.length += piece.length;
         self.count += 1;

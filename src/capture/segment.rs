@@ -101,6 +101,12 @@ impl<'a> Segment<'a> {
     }
 }
 
+impl Tcp {
+    pub fn has(self, any_of: u8) -> bool {
+        self.flags & any_of != 0
+    }
+}
+
 fn foreign(protocol: Protocol) -> Skipped {
     match protocol {
         Protocols::Icmp | Protocols::Icmpv6 => Skipped::Icmp,

@@ -9,6 +9,7 @@ mod kick;
 mod logging;
 mod relay;
 mod remote;
+mod replay;
 mod run;
 mod serve;
 mod sessions;
@@ -52,6 +53,8 @@ enum Command {
     Test(test::Args),
     /// Decode the packets of a capture, and show what a filter would have done
     Inspect(inspect::Args),
+    /// Send a capture's client side to a server again
+    Replay(replay::Args),
     /// Sign a ticket that lets a client in
     Ticket(ticket::Args),
     /// List the sessions of a running proxy, or show one
@@ -94,6 +97,7 @@ fn execute(command: Command) -> Outcome {
             Command::Check(args) => check::run(&args),
             Command::Test(args) => test::run(&args),
             Command::Inspect(args) => inspect::run(args),
+            Command::Replay(args) => replay::run(args).await,
             Command::Ticket(args) => ticket::run(args),
             Command::Sessions(args) => sessions::run(args).await,
             Command::Kick(args) => kick::run(args).await,

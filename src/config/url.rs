@@ -62,6 +62,20 @@ pub fn server(text: &str) -> Result<Server, Fault> {
     Ok(Server { transport, host, ports, target })
 }
 
+fn one_server(text: &str) -> Result<Server, Fault> {
+    let server = Some(server(text)?).filter(|server| server.ports.len() == 1);
+    server.ok_or_else(|| Fault::new("this is a range of ports", "write one"))
+}
+
+/// Reads a URL with one port.
+impl FromStr for Server {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        one_server(text).map_err(|fault| fault.discreet().to_string())
+    }
+}
+
 /// Reads `udp://HOST:PORT` or `tcp://HOST:PORT`. The error never repeats the text.
 impl FromStr for Destination {
     type Err = String;
@@ -72,12 +86,9 @@ impl FromStr for Destination {
 }
 
 pub fn destination(text: &str) -> Result<Destination, Fault> {
-    match server(text)? {
+    match one_server(text)? {
         Server { transport: Transport::Ws, .. } => {
             Err(Fault::new("this is a WebSocket server", "write `udp://` or `tcp://`"))
-        }
-        Server { ports, .. } if ports.len() > 1 => {
-            Err(Fault::new("this is a range of ports", "write one"))
         }
         Server { transport, host, ports, .. } => {
             Ok(Destination { transport, host, port: *ports.start() })

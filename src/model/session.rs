@@ -98,6 +98,11 @@ impl Request {
         self.headers().find_map(|(key, value)| (key == name).then_some(value))
     }
 
+    /// The memory that it holds.
+    pub fn size(&self) -> usize {
+        self.target.len() + self.headers.len()
+    }
+
     pub fn origin(&self) -> Option<&str> {
         self.header("origin")
     }

@@ -13,10 +13,7 @@ use crate::model::{Direction, Reason, Transport};
 use crate::pipeline::{Rules, Shape, Target};
 use crate::plan::Port;
 use crate::policy::{Admitted, Own, Stranger};
-use crate::transport::tcp::{self, TcpLink};
-use crate::transport::udp::UdpLink;
-use crate::transport::ws::{Role, WsLink};
-use crate::transport::{Link, upgrade, upstream_failure};
+use crate::transport::{self, Link, upstream_failure};
 
 /// What all workers know of a route's servers.
 pub struct Servers {
@@ -204,19 +201,10 @@ async fn open(
     shape: Shape,
     subprotocols: &[String],
 ) -> Result<(Box<dyn Link>, Option<String>), Reason> {
-    let failed = |error| upstream_failure(&error);
-    if server.transport == Transport::Udp {
-        return Ok((Box::new(UdpLink::connected(address).map_err(failed)?), None));
-    }
-    let stream = tcp::connect(address).await.map_err(failed)?;
-    if server.transport == Transport::Tcp {
-        let max_packet = shape.packet_size[Direction::FromServer as usize];
-        return Ok((Box::new(TcpLink::new(stream, shape.framing, max_packet)), None));
-    }
-    let authority = format!("{}:{}", server.host, address.port());
-    let upgraded = upgrade::request(stream, &authority, &server.target, subprotocols).await;
-    let upgrade::Upgraded { stream, early, subprotocol } =
-        upgraded.ok_or(Reason::UpstreamHandshake)?;
-    let link = WsLink::new(stream, &early, Role::Client, shape.largest_packet()).await;
-    Ok((Box::new(link), subprotocol))
+    let max_packet = match server.transport {
+        Transport::Tcp => shape.packet_size[Direction::FromServer as usize],
+        Transport::Ws | Transport::Udp => shape.largest_packet(),
+    };
+    let opened = transport::open(server, address, shape.framing, max_packet, subprotocols).await;
+    opened.map_err(|error| upstream_failure(&error))?.ok_or(Reason::UpstreamHandshake)
 }

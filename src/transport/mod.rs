@@ -1,6 +1,7 @@
 //! Sockets. Each transport comes down to a [`Link`]: packets in, packets out, and an ending.
 
 pub mod bind;
+mod open;
 mod queue;
 mod sys;
 pub mod tcp;
@@ -11,6 +12,7 @@ pub mod ws;
 
 use std::task::{Context, Poll};
 
+pub use open::open;
 pub use queue::Queue;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 

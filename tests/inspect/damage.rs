@@ -58,7 +58,7 @@ fn what_is_no_capture_is_called_so() {
         assert_eq!((exit.code, &*exit.stdout), (1, ""));
         assert!(exit.stderr.starts_with("error: game.cap: this is not a capture"), "{exit:?}");
     }
-    for (file, error) in [("gone.pcap", "cannot read gone.pcap: No such"), (".", ". is a folder")] {
+    for (file, error) in [("gone.pcap", "cannot read gone.pcap: No such"), (".", ". has no pcap")] {
         let exit = finish(&mut tollbridge(&Folder::with(&[]), &["inspect", file]));
         assert!(exit.code == 1 && exit.stderr.contains(error), "{exit:?}");
     }

@@ -4,8 +4,10 @@ mod craft;
 mod damage;
 mod files;
 mod filters;
+mod folders;
 mod lines;
 mod networks;
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -123,7 +123,7 @@ fn other_frames_are_counted_and_keep_their_numbers() {
     assert_eq!(columns(&exit, &["index"]), ["8"]);
     assert_eq!(
         exit.stderr,
-        "frames not shown: 2 TCP, 1 ICMP, 1 ARP, 1 of other protocols, \
-         1 with broken or cut headers, 1 of the unknown link type 127\n"
+        "frames not shown: 1 ICMP, 1 ARP, 1 of other protocols, \
+         3 with broken or cut headers, 1 of the unknown link type 127\n"
     );
 }

@@ -50,7 +50,10 @@ impl Folder {
         let next = self.list()?.last().map(|last| last.started + Duration::from_millis(1));
         let id = self.name(next.into_iter().fold(SystemTime::now(), SystemTime::max));
         let path = self.path.join(&id);
-        Ok((id, OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?))
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+        // It tells a reader that a last block is only unfinished. Not every file system has locks.
+        let _ = file.try_lock();
+        Ok((id, file))
     }
 
     /// Oldest first. A link is no file of ours, whatever its name.

@@ -1,0 +1,166 @@
+//! One connection, which sends its packets as they fall due, and counts what comes back.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Replay;
+use crate::capture::LARGEST_PACKET;
+use crate::config::Framing;
+use crate::model::{Packet, Reason};
+use crate::transport::{self, Arrival, Fault, Flow, Link, Queue};
+
+/// How long a server may take to accept, to make room for a packet, or to close.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long answers are awaited after the last packet.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub struct Step {
+    pub due: Instant,
+    pub packet: Packet,
+    /// Lets more be read, once every copy has sent this.
+    pub _room: OwnedSemaphorePermit,
+}
+
+struct Client<'a> {
+    replay: &'a Replay,
+    link: Box<dyn Link>,
+    queue: Queue,
+    batch: Vec<Arrival>,
+    is_flushed: bool,
+    is_ended: bool,
+}
+
+pub async fn play(
+    replay: Rc<Replay>,
+    subprotocols: Rc<[String]>,
+    mut steps: mpsc::UnboundedReceiver<Rc<Step>>,
+) -> Result<(), String> {
+    let mut next = steps.recv().await;
+    let Some(first) = next.as_ref().map(|step| step.due) else { return Ok(()) };
+    sleep_until(first).await;
+    let mut client = Client::connect(&replay, &subprotocols).await?;
+    // A late start puts everything off, so that the gaps stay as they were.
+    let lag = if replay.speed.is_finite() { first.elapsed() } else { Duration::ZERO };
+
+    while let Some(step) = next {
+        if step.due + lag > Instant::now() {
+            client.hear_during(sleep_until(step.due + lag)).await?;
+        }
+        if !client.send(step.packet.clone()).await? {
+            replay.report.borrow_mut().cut_short += 1;
+            return Ok(());
+        }
+        drop(step);
+        next = client.hear_during(steps.recv()).await?;
+    }
+    client.hear_during(sleep(LINGER)).await?;
+    let close = poll_fn(|cx| client.link.poll_close(cx, &Reason::ClientClosed, None));
+    // All has been sent, so a server that does not close in turn is no failure.
+    let _ = timeout(PATIENCE, close).await;
+    Ok(())
+}
+
+impl<'a> Client<'a> {
+    async fn connect(replay: &'a Replay, subprotocols: &[String]) -> Result<Self, String> {
+        let mut failure = String::new();
+        for &address in &replay.addresses {
+            let server = &replay.server;
+            let open = transport::open(server, address, Framing::Raw, LARGEST_PACKET, subprotocols);
+            match timeout(PATIENCE, open).await {
+                Ok(Ok(Some((link, _)))) => {
+                    replay.report.borrow_mut().connections += 1;
+                    let (queue, batch) = Default::default();
+                    return Ok(Self {
+                        replay,
+                        link,
+                        queue,
+                        batch,
+                        is_flushed: true,
+                        is_ended: false,
+                    });
+                }
+                Ok(Ok(None)) => failure = "it did not accept the WebSocket".into(),
+                Ok(Err(cause)) => failure = cause.to_string(),
+                Err(_) => failure = format!("no answer in {PATIENCE:?}"),
+            }
+        }
+        Err(unreachable(replay, failure))
+    }
+
+    /// False if the server has ended the connection.
+    async fn send(&mut self, packet: Packet) -> Result<bool, String> {
+        if self.is_ended {
+            return Ok(false);
+        }
+        self.queue.push(packet);
+        let replay = self.replay;
+        let sent = poll_fn(|cx| match self.exchange(cx)? {
+            () if self.is_flushed || self.is_ended => Poll::Ready(Ok(self.queue.is_empty())),
+            () => Poll::Pending,
+        });
+        let stalled = |_| format!("{} has taken nothing for {PATIENCE:?}", replay.server);
+        timeout(PATIENCE, sent).await.map_err(stalled)?
+    }
+
+    async fn hear_during<T>(&mut self, future: impl Future<Output = T>) -> Result<T, String> {
+        let mut future = pin!(future);
+        poll_fn(|cx| match future.as_mut().poll(cx) {
+            Poll::Ready(value) => Poll::Ready(Ok(value)),
+            Poll::Pending => {
+                self.exchange(cx).map_or_else(|it| Poll::Ready(Err(it)), |()| Poll::Pending)
+            }
+        })
+        .await
+    }
+
+    /// Receives a batch, and sends what it can.
+    fn exchange(&mut self, cx: &mut Context) -> Result<(), String> {
+        if self.is_ended {
+            return Ok(());
+        }
+        let flow = self.link.receive(cx, &mut self.batch).and_then(|flow| {
+            if matches!(flow, Flow::More | Flow::Waiting) {
+                self.is_flushed = self.link.poll_send(cx, &mut self.queue)?.is_ready();
+            }
+            Ok(flow)
+        });
+        self.count();
+        match flow {
+            Ok(Flow::Waiting) => {}
+            Ok(Flow::More) => cx.waker().wake_by_ref(),
+            Err(Fault::Bounced(reason)) => {
+                let code = match reason {
+                    Reason::UpstreamRefused => libc::ECONNREFUSED,
+                    _ => libc::EHOSTUNREACH,
+                };
+                return Err(unreachable(self.replay, io::Error::from_raw_os_error(code)));
+            }
+            Ok(Flow::HalfClosed | Flow::Closed(_)) | Err(_) => self.is_ended = true,
+        }
+        Ok(())
+    }
+
+    fn count(&mut self) {
+        let (report, outcome) = (&mut *self.replay.report.borrow_mut(), self.queue.settle());
+        report.sent.packets += outcome.sent_packets;
+        report.sent.bytes += outcome.sent_bytes;
+        report.unsent += outcome.dropped.len() as u64;
+        for arrival in self.batch.drain(..) {
+            if let Arrival::Packet(packet) = arrival {
+                report.received.packets += 1;
+                report.received.bytes += packet.data.len() as u64;
+            }
+        }
+    }
+}
+
+fn unreachable(replay: &Replay, cause: impl std::fmt::Display) -> String {
+    format!("cannot reach {}: {cause}", replay.server)
+}

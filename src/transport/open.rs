@@ -1,0 +1,34 @@
+//! Opens a link to a server, whatever its transport.
+
+use std::io;
+use std::net::SocketAddr;
+
+use super::Link;
+use super::tcp::{self, TcpLink};
+use super::udp::UdpLink;
+use super::upgrade::{self, Upgraded};
+use super::ws::{Role, WsLink};
+use crate::config::{Framing, Server};
+use crate::model::Transport;
+
+/// Also gives the subprotocol that a WebSocket server chose, or nothing if it refused the upgrade.
+pub async fn open(
+    server: &Server,
+    address: SocketAddr,
+    framing: Framing,
+    max_packet: usize,
+    subprotocols: &[String],
+) -> io::Result<Option<(Box<dyn Link>, Option<String>)>> {
+    if server.transport == Transport::Udp {
+        return Ok(Some((Box::new(UdpLink::connected(address)?), None)));
+    }
+    let stream = tcp::connect(address).await?;
+    if server.transport == Transport::Tcp {
+        return Ok(Some((Box::new(TcpLink::new(stream, framing, max_packet)), None)));
+    }
+    let authority = format!("{}:{}", server.host, address.port());
+    let upgraded = upgrade::request(stream, &authority, &server.target, subprotocols).await;
+    let Some(Upgraded { stream, early, subprotocol }) = upgraded else { return Ok(None) };
+    let link = WsLink::new(stream, &early, Role::Client, max_packet).await;
+    Ok(Some((Box::new(link), subprotocol)))
+}
