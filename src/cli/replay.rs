@@ -1,5 +1,6 @@
 //! `tollbridge replay`
 
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -55,14 +56,18 @@ pub async fn run(args: Args) -> Outcome {
     let choice = Choice { sessions: args.sessions, server_ports: args.ports };
     let (mut interrupt, start) = (signal(SignalKind::interrupt())?, Instant::now());
     let ending = tokio::select! {
-        ending = replay.run(args.capture.clone(), choice) => ending,
-        _ = interrupt.recv() => Ok(()),
+        ending = replay.run(args.capture.clone(), choice) => Some(ending),
+        _ = interrupt.recv() => None,
     };
 
     let mut report = replay.report.take();
     if report.connections > 0 {
         print(&report, start.elapsed(), args.json);
     }
+    if !report.losses.is_empty() {
+        let _ = writeln!(io::stderr(), "frames not sent: {}", report.losses.join(", "));
+    }
+    let Some(ending) = ending else { return Ok(()) };
     report.failures.extend(ending.err());
     let Report { connections, cut_short, mut failures, .. } = report;
     if cut_short > 0 {

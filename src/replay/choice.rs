@@ -9,7 +9,7 @@ use hashlink::LruCache;
 use tokio::sync::mpsc;
 
 use super::FLOWS;
-use crate::capture::{Captured, Failure, Packets, Source};
+use crate::capture::{Captured, Failure, Packets, Skipped, Source};
 use crate::model::{Direction, Packet, Stage, Transport};
 
 /// How many packets may be on their way from the reading thread.
@@ -25,6 +25,8 @@ pub enum Event {
     Line(Line),
     /// A packet that the capture has only part of.
     Cut,
+    /// So many frames, of any flow, should have given packets and did not.
+    Lost(Skipped, u64),
     Failure(Failure),
 }
 
@@ -71,7 +73,11 @@ impl Choice {
                 Err(failure) => tell(Event::Failure(failure)),
             }
         }
-        packets.finish(&mut each);
+        for (kind, count) in packets.finish(&mut each) {
+            if !matches!(kind, Skipped::Icmp | Skipped::Arp | Skipped::Other) {
+                tell(Event::Lost(kind, count));
+            }
+        }
     }
 
     /// Nothing unless a chosen client sent the packet.

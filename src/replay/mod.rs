@@ -55,7 +55,9 @@ pub struct Report {
     pub received: Traffic,
     /// Packets that the capture has only part of, or that the socket would not take.
     pub unsent: u64,
-    /// What could not be read.
+    /// The frames that gave no packet, by kind.
+    pub losses: Vec<String>,
+    /// The files that could not be read to their end.
     pub failures: Vec<String>,
 }
 
@@ -86,6 +88,10 @@ impl Replay {
                 Event::Line(line) => line,
                 Event::Cut => {
                     self.report.borrow_mut().unsent += self.copies as u64;
+                    continue;
+                }
+                Event::Lost(kind, count) => {
+                    self.report.borrow_mut().losses.push(format!("{count} {kind}"));
                     continue;
                 }
                 Event::Failure(failure) => {

@@ -106,9 +106,11 @@ fn more_than_is_read_ahead_gets_through_a_server_that_talks_back() {
 }
 
 #[test]
-fn what_udp_cannot_carry_is_counted() {
+fn what_cannot_be_sent_is_counted() {
     let (mut capture, server) = (Capture::of(&[(0, "a")]), Server::echo(Transport::Udp));
     capture.add(0, [CLIENT, SERVER], "session=1 from=client verdict=pass", noise(1, 70_000));
+    capture.add(0, [CLIENT, SERVER], "session=2 from=client verdict=pass more=yes", "half");
     let exit = capture.replay(&server.url, &[]);
+    assert!(exit.stderr.starts_with("frames not sent: 1 with pieces of packets"), "{exit:?}");
     assert!(exit.code == 0 && exit.stdout.contains("not sent     1 packets"), "{exit:?}");
 }
