@@ -2,6 +2,7 @@
 
 mod accepted;
 mod access;
+mod capture;
 mod decoders;
 mod files;
 mod impair;
