@@ -4,8 +4,10 @@
 mod access;
 mod assets;
 mod bans;
+mod captures;
 pub mod client;
 mod connection;
+mod download;
 mod packets;
 mod reply;
 mod request;
@@ -23,7 +25,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::config::{Config, Secret};
 use crate::metrics::Metrics;
@@ -33,6 +35,7 @@ use crate::plan::{Plan, Port};
 use crate::relay::{self, Lobby};
 use crate::transport::bind::{self, Listening, Stack};
 use assets::{ASSETS, PAGE};
+use connection::Visit;
 use reply::{Answer, Refusal, Response};
 use request::Request;
 use routes::Route;
@@ -52,6 +55,7 @@ pub struct Admin {
     token: RefCell<Option<Secret>>,
     routes: RefCell<Vec<Rc<Route>>>,
     watches: packets::Watches,
+    downloads: Arc<Semaphore>,
 }
 
 impl Admin {
@@ -68,7 +72,9 @@ impl Admin {
             unreachable!("we asked for TCP")
         };
         let (ready, token, routes, watches) = Default::default();
-        let admin = Rc::new(Self { address, commons, reloads, ready, token, routes, watches });
+        let downloads = Arc::new(Semaphore::new(download::DOWNLOADS));
+        let admin =
+            Rc::new(Self { address, commons, reloads, ready, token, routes, watches, downloads });
         let (server, lobby) = (admin.clone(), Lobby::new(CLIENTS));
         tokio::task::spawn_local(relay::accept_each(
             TcpListener::from_std(socket)?,
@@ -93,7 +99,7 @@ impl Admin {
         self.routes.replace(Route::all_of(config, plan, ports));
     }
 
-    async fn answer(&self, request: Request, peer: IpAddr) -> Answer {
+    async fn answer(&self, request: Request, peer: IpAddr, visit: Rc<Visit>) -> Answer {
         if let Some(response) = self.open_page(request.uri().path()) {
             return request::expect_get(&request).map(|()| response);
         }
@@ -104,7 +110,7 @@ impl Admin {
             ("/", Err(refusal)) if refusal.status == StatusCode::UNAUTHORIZED => {
                 Ok(refusal.with_body_of(reply::page(&PAGE)))
             }
-            (_, Ok(())) => self.api(request).await,
+            (_, Ok(())) => self.api(request, visit).await,
             (_, Err(refusal)) => Err(refusal),
         }
     }
@@ -122,7 +128,7 @@ impl Admin {
         })
     }
 
-    async fn api(&self, request: Request) -> Answer {
+    async fn api(&self, request: Request, visit: Rc<Visit>) -> Answer {
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let path = uri.path().strip_prefix("/api/v1/").unwrap_or_default();
         let query = uri.query().unwrap_or_default();
@@ -137,6 +143,10 @@ impl Admin {
             }
             ("DELETE", ["sessions", id, "impair"]) => self.impair(id, None).await,
             ("GET", ["sessions", id, "packets"]) => self.list_packets(id, query).await,
+            ("POST", ["sessions", id, "capture"]) => self.trigger_capture(id).await,
+            ("GET", ["sessions", id, "capture"]) => self.download_session(id, visit).await,
+            ("GET", ["captures"]) => self.list_captures().await,
+            ("GET", ["captures", id]) => self.download_capture(id, visit).await,
             ("GET", ["bans"]) => self.list_bans(),
             ("POST", ["bans"]) => self.ban(request::json(request).await?),
             ("DELETE", ["bans", address @ ..]) if !address.is_empty() => {
@@ -162,10 +172,12 @@ impl Admin {
 
 fn wrong_method_or_path(path: &[&str]) -> Refusal {
     Refusal::method(match path {
-        ["routes" | "sessions"] | ["sessions", _, "packets"] => "GET, HEAD",
+        ["routes" | "sessions" | "captures"] | ["captures", _] | ["sessions", _, "packets"] => {
+            "GET, HEAD"
+        }
         ["sessions", _] => "GET, HEAD, DELETE",
         ["sessions", _, "impair"] => "PUT, DELETE",
-        ["bans"] => "GET, HEAD, POST",
+        ["bans"] | ["sessions", _, "capture"] => "GET, HEAD, POST",
         ["bans", ..] => "DELETE",
         ["reload"] => "POST",
         _ => return Refusal::not_found("no such path; try /, /api/v1/sessions or /metrics"),

@@ -3,12 +3,13 @@
 use std::fmt::Display;
 
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use hyper::StatusCode;
 use hyper::header::{self, HeaderName, HeaderValue};
 use serde::Serialize;
 use serde_json::json;
 
+use super::download::Download;
 use crate::config::Page;
 use crate::relay::last_response;
 use crate::roster::Closed;
@@ -16,7 +17,7 @@ use crate::roster::Closed;
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; \
     form-action 'none'; frame-ancestors 'none'";
 
-pub type Response = hyper::Response<Full<Bytes>>;
+pub type Response = hyper::Response<Either<Full<Bytes>, Download>>;
 pub type Answer = Result<Response, Refusal>;
 
 #[derive(Debug)]
@@ -28,7 +29,7 @@ pub struct Refusal {
 }
 
 pub fn whole(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = last_response(status, content_type, body.into());
+    let mut response = last_response(status, content_type, body.into()).map(Either::Left);
     set(&mut response, header::CACHE_CONTROL, "no-store");
     set(&mut response, header::CONTENT_SECURITY_POLICY, POLICY);
     response

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use brief::Brief;
 pub use dns::{Resolver, system_resolver};
 pub use listen::accept_each;
-pub use lobby::Lobby;
+pub use lobby::{Lobby, Place};
 use tracing::warn;
 pub use websocket::last_response;
 use worker::{Offer, Worker};

@@ -32,7 +32,8 @@ impl Player {
             links: Default::default(),
         };
         let redact = Redact::default();
-        let entry = Entry::new(roster.clone(), &facts(&info, provisional, &redact), Arc::default(), SECOND);
+        let entry =
+            Entry::new(roster.clone(), &facts(&info, provisional, &redact), Arc::default(), SECOND);
         Self { info, entry, now: SECOND }
     }
 

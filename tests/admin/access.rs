@@ -104,7 +104,8 @@ fn without_a_token_nothing_is_served_through_a_front_end_or_to_a_foreign_page() 
         page(&format!("Host: {host}")).expect_error(403, "`Host`");
     }
     for host in ["LOCALHOST:1", "[::1]:9560", "127.0.0.1"] {
-        let headers = format!("Host: {host}\r\nOrigin: http://{host}\r\nSec-Fetch-Site: cross-site");
+        let headers =
+            format!("Host: {host}\r\nOrigin: http://{host}\r\nSec-Fetch-Site: cross-site");
         assert_eq!(page(&headers).status, 200, "{host}");
     }
 }
@@ -129,7 +130,9 @@ fn nothing_is_stored_sniffed_or_framed() {
         assert_eq!(answer.header("Cache-Control"), Some("no-store"));
         assert_eq!(answer.header("X-Content-Type-Options"), Some("nosniff"));
         let policy = answer.header("Content-Security-Policy").unwrap();
-        assert!(policy.contains("default-src 'self';") && policy.contains("frame-ancestors 'none'"));
+        assert!(
+            policy.contains("default-src 'self';") && policy.contains("frame-ancestors 'none'")
+        );
     }
 }
 

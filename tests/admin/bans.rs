@@ -91,7 +91,7 @@ fn a_wrong_ban_bans_nobody() {
 fn a_ban_and_its_lifting_both_survive_a_restart() {
     let (server, store) = (Server::echo(Udp), Folder::with(&[]));
     let route = Proxy::config("ws://:0", &server.url, "");
-    let config = format!("{route}drain: 0s\nstore: {}", store.path().display());
+    let config = format!("{route}drain: 0s\nstore: file://{}", store.path().display());
     let restart = |mut proxy: Proxy| {
         proxy.signal(Signal::TERM);
         assert_eq!(proxy.wait(), 0);

@@ -57,18 +57,22 @@ fn at_a_local_time_a_session_has_the_figures_of_that_time() {
     let server = Server::echo(Udp);
     let proxy = Proxy::scripted(Ws, &server, SCRIPT, "");
     let (mut bob, api) = (join(&proxy, 1, "name=Bob"), proxy.api());
-    let local_time = || (jiff::Timestamp::now() + Duration::from_secs(7200)).strftime("%T").to_string();
+    let local_time =
+        || (jiff::Timestamp::now() + Duration::from_secs(7200)).strftime("%T").to_string();
     let calm = local_time();
     sleep(Duration::from_secs(8));
     bob.echo("back");
     let lagging = local_time();
     api.ask("DELETE sessions/1");
 
-    let gap = |at| cell(&says(&proxy, &format!("sessions --tag name=Bob --at {at}")), "GAP").to_owned();
+    let gap =
+        |at| cell(&says(&proxy, &format!("sessions --tag name=Bob --at {at}")), "GAP").to_owned();
     assert_eq!(gap(&calm), "-");
     let seen = gap(&lagging);
     assert!(seen.strip_suffix('s').unwrap().parse::<f64>().unwrap() >= 8.0, "{seen}");
-    assert!(says(&proxy, &format!("sessions 1 --at {lagging}")).lines().last().unwrap().contains(&seen));
+    assert!(
+        says(&proxy, &format!("sessions 1 --at {lagging}")).lines().last().unwrap().contains(&seen)
+    );
     assert_eq!(says(&proxy, "sessions --at 1h"), "no session matches\n");
     assert!(says(&proxy, "sessions 1 --at 1h").ends_with("no packets in this time\n"));
 }

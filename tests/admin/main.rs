@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod bans;
+mod captures;
 mod commands;
 mod metrics;
 mod orders;

@@ -1,6 +1,5 @@
-//! The admin port: metrics and health.
+//! Metrics and health.
 
-use crate::provisional::flood;
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 

@@ -25,7 +25,8 @@ fn a_kick_ends_an_idle_session_and_no_other() {
 #[test]
 fn orders_reach_a_session_that_is_still_connecting() {
     let mute = Server::manual(Tcp);
-    let proxy = Proxy::route("ws://:0", &format!("ws://{}", mute.address), "limits: {handshake: 1h}");
+    let proxy =
+        Proxy::route("ws://:0", &format!("ws://{}", mute.address), "limits: {handshake: 1h}");
     let (url, api) = (proxy.url(), proxy.api());
     let client = std::thread::spawn(move || refusal(Dial::to(&url)));
     let _far = mute.accept();
@@ -43,7 +44,8 @@ fn an_impairment_is_measured_as_set_and_can_be_lifted() {
     let (mut client, api) = (proxy.client(), proxy.api());
     client.echo([0, 0]);
 
-    let delay = json!({"client": {"delay": "50ms"}, "server": {"delay": "20ms", "rate": "512kbit"}});
+    let delay =
+        json!({"client": {"delay": "50ms"}, "server": {"delay": "20ms", "rate": "512kbit"}});
     assert_eq!(api.send("PUT sessions/1/impair", delay.clone()).status, 204);
     assert_eq!(api.get("sessions/1")["impair"], delay);
     let sent = Instant::now();

@@ -54,7 +54,11 @@ fn a_session_that_goes_quiet_shows_its_last_packets_and_keeps_them_once_closed()
             "dropped": {"client": 1, "server": 0}, "capture": null,
             "drops": [{"from": "client", "reason": "rude", "count": 1}],
         });
-        wanted.as_object().unwrap().iter().for_each(|(key, it)| assert_eq!(live[key], *it, "{key}"));
+        wanted
+            .as_object()
+            .unwrap()
+            .iter()
+            .for_each(|(key, it)| assert_eq!(live[key], *it, "{key}"));
         assert_eq!(live["link"]["client"]["rtt"].is_number(), listen != Udp);
         let sampled = items(&live["samples"]).iter().map(|it| it["client"]["bytes"].as_u64());
         assert_eq!(sampled.sum::<Option<u64>>(), Some(14));

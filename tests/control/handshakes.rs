@@ -3,21 +3,6 @@
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 
-/// A UT99 packet with one reliable line on the control channel, which the first opens.
-fn control_line(number: u64, text: &str) -> Vec<u8> {
-    let length = text.len() as u64 + 1;
-    assert!(length < 64, "a longer string takes a second byte of length");
-    let opening: &[_] = if number == 0 { &[(1, 1), (1, 1), (0, 1)] } else { &[(0, 1)] };
-    let header = [(1, 1), (0, 10), (number + 1, 10), (1, 3), ((length + 1) * 8, 12), (length, 8)];
-    let characters: Vec<_> = text.bytes().chain([0]).map(|byte| (byte.into(), 8)).collect();
-    let fields = [&[(number, 14), (0, 1)], opening, &header, &characters, &[(1, 1)]].concat();
-    let bits: Vec<_> = fields
-        .iter()
-        .flat_map(|&(value, width)| (0..width).map(move |bit| value >> bit & 1))
-        .collect();
-    bits.chunks(8).map(|byte| byte.iter().rfold(0, |high, &low| high << 1 | low as u8)).collect()
-}
-
 #[test]
 fn a_ut99_login_names_the_session_and_is_counted_and_arrives_unchanged() {
     each(["unreal1", "auto"], |decoder| {

@@ -5,7 +5,6 @@ mod support;
 
 mod addresses;
 mod addressing;
-mod admin;
 mod admission;
 mod commands;
 mod demo;

@@ -6,22 +6,6 @@ use crate::support::Transport::Udp;
 use crate::support::*;
 use crate::{DOORMAN, assert_rationed, forwarded};
 
-/// Sends one packet from each of `count` addresses. They all use a port that is the test's own,
-/// where the replies can disturb nobody.
-pub fn flood(proxy: &Proxy, ports: &Ports, count: u16) {
-    let (url, before) = (proxy.url(), proxy.metric("sessions_total"));
-    for number in 1..=count {
-        let [high, low] = number.to_be_bytes();
-        Dial::to(&url)
-            .from_port([127, 7, high, low], ports.first)
-            .connect()
-            .send(number.to_string());
-        if number % 125 == 0 || number == count {
-            proxy.await_metric("sessions_total", before + u64::from(number));
-        }
-    }
-}
-
 #[test]
 fn a_flood_of_sources_costs_no_player_a_seat() {
     let (ports, server) = (Ports::reserve(), Server::echo(Udp));

@@ -3,17 +3,20 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of the harness")]
 
+mod api;
 mod folder;
 mod http;
 mod peer;
 mod ports;
 mod proxy;
 mod server;
+mod traffic;
 
 use std::fmt;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use api::Api;
 pub use folder::Folder;
 pub use http::{Answer, get, http};
 pub use peer::{Dial, Peer, refusal};
@@ -22,6 +25,7 @@ pub use proxy::{Exit, Proxy, finish, tollbridge};
 pub use rustix::process::Signal;
 pub use server::Server;
 pub use tokio_tungstenite::tungstenite;
+pub use traffic::{control_line, flood};
 
 /// How long a test waits for what should happen at once.
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -187,7 +187,10 @@ impl Proxy {
 pub fn tollbridge(folder: &Folder, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tollbridge"));
     command.args(arguments).current_dir(folder.path()).env("TOLLBRIDGE_ADMIN", "127.0.0.1:0");
-    command.env_remove("TOLLBRIDGE_CONFIG").env_remove("RUST_LOG");
+    command
+        .env_remove("TOLLBRIDGE_ADMIN_TOKEN")
+        .env_remove("TOLLBRIDGE_CONFIG")
+        .env_remove("RUST_LOG");
     command
 }
 

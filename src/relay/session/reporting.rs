@@ -34,7 +34,7 @@ impl Session {
             match order {
                 Order::Kick => {} // It comes as a dismissal too.
                 Order::Impair(settings) => self.pipeline.impair(settings),
-                Order::Capture => self.follow_trigger(now),
+                Order::Capture => self.trigger_capture(Reason::from_script(b"operator"), now),
                 Order::Watch(inbox) => self.entry.watch(inbox),
             }
             self.report();

@@ -1,0 +1,103 @@
+//! `/api/v1/captures` and `/api/v1/sessions/ID/capture`
+
+use std::cmp::Reverse;
+use std::io::{self, Read};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use hyper::StatusCode;
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::connection::Visit;
+use super::reply::{self, Answer, Refusal};
+use super::{Admin, view};
+use crate::capture::{Recorder, Stored};
+use crate::roster::{Card, Order};
+
+impl Admin {
+    pub(super) async fn trigger_capture(&self, id: &str) -> Answer {
+        let card = self.card(id)?;
+        self.recorder_of(&card)?;
+        card.order(Order::Capture).await?;
+        info!(route = &*card.route, session = card.id, "triggered a capture");
+        Ok(reply::nothing())
+    }
+
+    pub(super) async fn download_session(&self, id: &str, visit: Rc<Visit>) -> Answer {
+        let card = self.card(id)?;
+        let recorder = self.recorder_of(&card)?;
+        let name = format!("{}-session-{}.pcapng", card.route, card.id);
+        let download = self.download(visit, &name, move |out| {
+            recorder.flush();
+            let id = card.id;
+            if recorder.extract(id, card.opened.as_nanos() as u64, out).map_err(unreadable)? > 0 {
+                return Ok(());
+            }
+            let hint = if recorder.is_triggered() { "; it has to be triggered first" } else { "" };
+            Err(Refusal::not_found(format!("the captures hold nothing of session {id}{hint}")))
+        });
+        download.await
+    }
+
+    pub(super) async fn list_captures(&self) -> Answer {
+        let recorders = self.recorders();
+        let list = move || {
+            let mut all = Vec::new();
+            for (route, recorder) in recorders {
+                all.extend(recorder.files()?.into_iter().map(|stored| (route.clone(), stored)));
+            }
+            all.sort_by_key(|(_, stored)| Reverse(stored.started));
+            Ok(all.iter().map(|(route, stored)| describe(route, stored)).collect::<Value>())
+        };
+        let listed = tokio::task::spawn_blocking(list).await.map_err(io::Error::from).flatten();
+        reply::ok(&json!({"captures": listed.map_err(unreadable)?}))
+    }
+
+    pub(super) async fn download_capture(&self, id: &str, visit: Rc<Visit>) -> Answer {
+        let (id, recorders) = (percent_decode_str(id).decode_utf8_lossy(), self.recorders());
+        let wanted = id.to_string();
+        // Only an id that is the name of one of our files gets as far as a header.
+        let download = self.download(visit, &id, move |out| {
+            for (_, recorder) in recorders {
+                let Some((_, file)) = recorder.open(&wanted).map_err(unreadable)? else { continue };
+                recorder.flush();
+                // It may be growing faster than the client reads.
+                let copy = |size| io::copy(&mut (&file).take(size), out);
+                return file
+                    .metadata()
+                    .map(|it| it.len())
+                    .and_then(copy)
+                    .map(drop)
+                    .map_err(unreadable);
+            }
+            Err(Refusal::not_found("no capture has this id; /api/v1/captures lists them"))
+        });
+        download.await
+    }
+
+    fn recorders(&self) -> Vec<(Arc<str>, Arc<Recorder>)> {
+        let routes = self.routes.borrow();
+        routes
+            .iter()
+            .filter_map(|it| Some((it.plan.name.clone(), it.plan.recorder.clone()?)))
+            .collect()
+    }
+
+    fn recorder_of(&self, card: &Card) -> Result<Arc<Recorder>, Refusal> {
+        let recorder = self.route(&card.route).and_then(|route| route.plan.recorder.clone());
+        recorder
+            .ok_or_else(|| Refusal::conflict(format!("route `{}` has no `capture`", card.route)))
+    }
+}
+
+fn describe(route: &str, Stored { id, started, modified, size }: &Stored) -> Value {
+    let time = |time: &SystemTime| view::time(time.duration_since(UNIX_EPOCH).unwrap_or_default());
+    json!({"id": id, "route": route, "started": time(started), "modified": time(modified), "size": size})
+}
+
+fn unreadable(error: io::Error) -> Refusal {
+    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot read the captures: {error}"))
+}
