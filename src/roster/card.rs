@@ -120,7 +120,8 @@ impl Card {
             size_of::<Asked>() + asked.path.len() + asked.query.len() + origin.len()
         });
         let lists = size_of_val(status.samples()) + size_of_val(&*status.drops);
-        let text = request + status.tags.iter().map(tag).sum::<usize>();
+        let reasons: usize = status.drops.iter().map(|(_, reason, _)| reason.label().len()).sum();
+        let text = request + reasons + status.tags.iter().map(tag).sum::<usize>();
         let is_fleeting = status.provisional || status.samples().len() < FLEETING;
         (OVERHEAD + size_of::<Self>() + lists + text, is_fleeting)
     }
