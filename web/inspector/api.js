@@ -20,11 +20,6 @@ export class Refusal extends Error {
 /** @param {unknown} error @param {number} status */
 export const refused = (error, status) => error instanceof Refusal && error.status === status;
 
-/** For `catch`. @param {...number} statuses */
-export const ignore = (...statuses) => (/** @type {unknown} */ error) => {
-  if (!statuses.some((status) => refused(error, status))) throw error;
-};
-
 /** @param {unknown} error */
 export const explain = (error) => (error instanceof Refusal ? error.message : "The proxy does not answer.");
 

@@ -54,13 +54,6 @@ export function moment(time) {
 /** @param {Session} session */
 export const age = ({ opened, closed }) => duration(((closed ? Date.parse(closed) : now()) - Date.parse(opened)) / 1000);
 
-/** A player's ping is the round trips of both links. @param {Session} session */
-export const ping = ({ link: { client, server } }) => (client.rtt === null && server.rtt === null ? null : (client.rtt ?? 0) + (server.rtt ?? 0));
-
-/** That of the worse link. @param {Session} session */
-export const loss = ({ link: { client, server } }) =>
-  client.loss === null && server.loss === null ? null : Math.max(client.loss ?? 0, server.loss ?? 0);
-
 /** @type {(poor: number, bad: number) => (value: number | null) => string} */
 const grade = (poor, bad) => (value) => (!value ? "dim" : value >= bad ? "grade bad" : value >= poor ? "grade poor" : "");
 export const pingGrade = grade(0.1, 0.2);

@@ -1,6 +1,6 @@
 // The live list of a session's packets. The proxy keeps packets only while this asks for them.
 
-import { exactIntegers, get, ignore } from "./api.js";
+import { exactIntegers, explain, get, refused } from "./api.js";
 import { dissect, summary } from "./dissect.js";
 import { element, empty, html, part, patch, span, watchUse } from "./dom.js";
 import { count, local } from "./format.js";
@@ -27,7 +27,7 @@ export function showPackets(signal, id) {
   let opened;
   /** @type {number | undefined} */
   let after;
-  let [seen, missed, paused, live] = [0, 0, false, false];
+  let [seen, missed, paused, live, refusal] = [0, 0, false, false, ""];
 
   /** @param {Entry} entry */
   function matches(entry) {
@@ -57,7 +57,8 @@ export function showPackets(signal, id) {
     }
     patch(pause, paused ? "Resume" : "Pause");
     pause.classList.toggle("primary", paused && live);
-    patch(part("packet-count"), paused && live && "Paused · ", seen > 0 && `${count(shown.length)} of ${count(seen)} seen`, missed > 0 && ` · ${count(missed)} missed`);
+    const notes = [paused && live && "Paused", seen && `${count(shown.length)} of ${count(seen)} seen`, missed && `${count(missed)} missed`];
+    patch(part("packet-count"), refusal ? span("bad", refusal) : notes.filter(Boolean).join(" · "));
   }
 
   /** @param {Entry | undefined} entry */
@@ -72,8 +73,13 @@ export function showPackets(signal, id) {
   const refresh = poll(signal, 400, async () => {
     if (paused || !live) return;
     /** @type {{ next: number, missed: number, packets: Packet[] } | undefined} */
-    const answer = await get(`sessions/${id}/packets${after === undefined ? "" : `?after=${after}`}`, signal, exactIntegers).catch(ignore(404, 409));
-    if (paused || !answer) return;
+    const answer = await get(`sessions/${id}/packets${after === undefined ? "" : `?after=${after}`}`, signal, exactIntegers).catch((error) => {
+      if (!refused(error, 404) && !refused(error, 409)) throw error;
+      refusal = explain(error);
+    });
+    if (!answer) return mark();
+    refusal = "";
+    if (paused) return;
     if (after !== undefined) missed += answer.missed;
     after = answer.next;
     kept = [...kept, ...answer.packets.map((packet) => ({ key: ++seen, packet }))].slice(-MOST_KEPT);

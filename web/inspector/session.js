@@ -1,7 +1,7 @@
 // The view of one session: who it is, and the parts that show its link and its packets.
 
 import { offerActions } from "./actions.js";
-import { get, ignore, request } from "./api.js";
+import { get, refused, request } from "./api.js";
 import { showCharts } from "./charts.js";
 import { empty, html, part, patch, span } from "./dom.js";
 import { SIDES, age, count, lossGrade, millis, moment, percent, pingGrade, size } from "./format.js";
@@ -40,7 +40,9 @@ export function showSession(signal, id, at) {
     const known = samples.length < MOST_SAMPLES ? samples : [];
     const since = known.at(-1)?.time;
     /** @type {Detail | undefined} */
-    const fresh = await get(`sessions/${id}${since ? `?${new URLSearchParams({ since })}` : ""}`, signal).catch(ignore(404));
+    const fresh = await get(`sessions/${id}${since ? `?${new URLSearchParams({ since })}` : ""}`, signal).catch((error) => {
+      if (!refused(error, 404)) throw error;
+    });
     // After a restart the same id is someone else, whom no button here must reach.
     if (!fresh || (session && fresh.opened !== session.opened)) return forgotten();
 

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { element, empty, html, part, patch, span, watchUse } from "./dom.js";
-import { age, count, figure, local, loss, lossGrade, millis, moment, percent, ping, pingGrade } from "./format.js";
+import { age, count, figure, local, lossGrade, millis, moment, percent, pingGrade } from "./format.js";
 import { poll } from "./poll.js";
 import { badges } from "./widgets.js";
 
@@ -110,6 +110,7 @@ function row(session, at) {
   const { name, ...tags } = session.tags;
   const href = `#/sessions/${session.id}${at && `?${new URLSearchParams({ at })}`}`;
   const dropped = session.dropped.client + session.dropped.server;
+  const { rtt, loss } = session.link.client;
   const rate = session.rate.client + session.rate.server;
   const cells = [
     span("dim", String(session.id)),
@@ -124,8 +125,8 @@ function row(session, at) {
     html("span", { class: "mono", title: session.client }, session.client),
     html("span", { title: moment(session.opened) }, moment(session.opened).replace(/^\d+-(.*):\d+$/, "$1")),
     age(session),
-    span(pingGrade(ping(session)), millis(ping(session))),
-    span(lossGrade(loss(session)), percent(loss(session))),
+    span(pingGrade(rtt), millis(rtt)),
+    span(lossGrade(loss), percent(loss)),
     span(rate ? "" : "dim", figure(rate)),
     span(dropped ? "" : "dim", count(dropped)),
   ];

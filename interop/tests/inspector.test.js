@@ -1,0 +1,228 @@
+import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+
+import { openPage, startBrowser } from "../support/browser.js";
+import { ask, connect, udpServer } from "../support/peers.js";
+import { scratch, until } from "../support/programs.js";
+import { ADMIN, startProxy } from "../support/proxy.js";
+
+const [HOME, GAME] = [`http://${ADMIN}/`, "ws://127.0.0.1:8080"];
+const [TOKEN, PASSWORD] = ["c2VjcmV0+/token-of-the-admin==", "hunter2-hunter2"];
+const MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>";
+
+const SCHEMA = `
+protocol: chat
+message: {id: u8}
+messages:
+  Say: {id: 1, fields: [{text: {type: string, length: u8}}]}
+  Login: {id: 2, fields: [{password: {type: string, length: u8}}]}
+  Account: {id: 3, fields: [{number: u64}]}
+  Move: {id: 4, fields: [{speed: {type: u8, max: 9}}]}
+`;
+const SCRIPT = `
+function on_connect(session) session:tag("name", session.query.name) end
+function on_message(message, packet, session)
+  if message.fields.text == "oops" then error("no " .. session.query.name) end
+end
+`;
+const text = (id, words) => Buffer.from([id, words.length, ...Buffer.from(words)]);
+
+function routes() {
+  const folder = scratch();
+  const [decoder, script] = [join(folder, "chat.yaml"), join(folder, "names.lua")];
+  writeFileSync(decoder, SCHEMA);
+  writeFileSync(script, SCRIPT);
+  const capture = { dir: join(folder, "captures"), mode: "triggered" };
+  return { chat: { listen: GAME, upstream: "udp://127.0.0.1:27960", decoder, scripts: [script], capture } };
+}
+
+test("the inspector works in Chromium", async (t) => {
+  process.env.TOLLBRIDGE_ADMIN_TOKEN = TOKEN;
+  await udpServer(t, 27960);
+  const proxy = await startProxy(t, routes());
+  const browser = await startBrowser(t);
+  const { page, errors, urls } = await openPage(t, browser);
+  page.setDefaultTimeout(30_000);
+  const shows = (selector) => page.waitForSelector(selector);
+  const press = (name) => page.getByRole("button", { name, exact: true }).click();
+  const play = (name) => connect(t, `${GAME}/?${new URLSearchParams({ name, password: PASSWORD })}`);
+  const [ada, bob, mallory] = [await play("Ada"), await play("Bob"), await play(`${MARKUP}\u202e\x1b[31m`)];
+
+  async function find(search) {
+    await page.goto(`${HOME}#/sessions?${new URLSearchParams({ search })}`);
+    await page.click("#rows a");
+    await shows("#session");
+  }
+
+  /** The proxy keeps packets only once the page has asked, so the first ones may not show. */
+  async function openPacket(socket, bytes, words) {
+    if ((await page.textContent("#pause")) === "Resume") await press("Resume");
+    const row = page.locator("#packets button", { hasText: words }).filter({ hasText: "client" }).last();
+    await until(`a packet with ${words}`, () => {
+      socket.send(bytes);
+      return row.count();
+    });
+    await row.click();
+  }
+
+  await t.test("it asks for the token, and takes it from a link", async (t) => {
+    const { page: other } = await openPage(t, browser);
+    assert.equal((await other.goto(HOME)).status(), 401);
+    await other.fill("#token", "wrong ✗");
+    await other.keyboard.press("Enter");
+    await other.waitForSelector('#token-problem:has-text("refused")');
+    await other.fill("#token", TOKEN);
+    await other.keyboard.press("Enter");
+    await other.waitForSelector('.route h2:has-text("chat")');
+
+    await page.goto(`${HOME}#token=${TOKEN}`);
+    await shows('.meter.total b:text-is("3")');
+    assert.equal(page.url(), `${HOME}#/`);
+  });
+
+  await t.test("search finds a session, and Back returns to the search", async () => {
+    await page.click("#to-sessions");
+    await shows('#range:has-text("of 3")');
+    await page.fill("#search", "bOB");
+    await shows('#range:has-text("of 1")');
+    await page.click("#rows tr");
+    await shows('#who:has-text("Bob")');
+    await page.goBack();
+    await shows('#range:has-text("of 1")');
+    assert.equal(await page.inputValue("#search"), "bOB");
+  });
+
+  await t.test("a refresh keeps focus and selection", async () => {
+    await page.focus("#rows a");
+    const length = page.locator("#rows td").nth(5);
+    await page.locator("#rows .mono").evaluate((address) => address.ownerDocument.getSelection().selectAllChildren(address));
+    const before = await length.textContent();
+    await until("a refresh", async () => (await length.textContent()) !== before);
+    assert.equal(await page.textContent(":focus"), "Bob");
+    assert.match(await page.evaluate("String(getSelection())"), /^127\.0\.0\.1:\d+$/);
+  });
+
+  await t.test("a packet opens as a tree beside its bytes", async () => {
+    await find("Bob");
+    await openPacket(bob, text(1, "hello"), "hello");
+    assert.match(await page.innerText("#tree"), /Say\s+text "hello"/);
+    assert.match(await page.textContent("#hex"), /01 05 68 65 6c 6c 6f ··hello/);
+    assert.equal(await page.textContent("#pause"), "Resume");
+
+    await openPacket(bob, Buffer.from("03ffffffffffffffff", "hex"), "Account");
+    assert.match(await page.innerText("#tree"), /number 18446744073709551615/);
+
+    await openPacket(bob, Buffer.from([4, 200]), "malformed");
+    assert.equal(await page.textContent("#hex .bytes mark"), "c8 ");
+    await shows('#facts .tally:has-text("malformed")');
+    await shows('figure:has-text("Rate") path.client[d^="M"] >> xpath=..');
+  });
+
+  await t.test("a password is not on the page", async () => {
+    await openPacket(bob, text(2, PASSWORD), "Login");
+    await shows('#hex:has-text("withheld")');
+    await shows('#facts dt:text-is("password")');
+    assert.ok(!(await page.textContent("body")).includes("hunter2"));
+  });
+
+  await t.test("a capture downloads", async () => {
+    const [download] = await Promise.all([page.waitForEvent("download"), press("Download capture")]);
+    const file = readFileSync(await download.path());
+    assert.match(download.suggestedFilename(), /^chat-session-\d+\.pcapng$/);
+    assert.equal(file.readUInt32BE(0), 0x0a0d0d0a);
+    assert.ok(file.includes(text(1, "hello")));
+  });
+
+  await t.test("impairment is set, felt and lifted", async () => {
+    await press("Impair…");
+    await press("Far away");
+    await page.getByLabel("client loss").fill("lots");
+    await press("Apply");
+    await shows('#impair-form .problem:has-text("lots")');
+    await page.getByLabel("client loss").fill("");
+    await page.getByLabel("client delay").fill("300");
+    await press("Apply");
+    await shows('#facts dd:has-text("300ms")');
+    const sent = performance.now();
+    await ask(bob, text(1, "slow"));
+    assert.ok(performance.now() - sent >= 380);
+    await press("Lift");
+    await page.waitForSelector("#lift", { state: "detached" });
+  });
+
+  await t.test("a kick closes the client's socket", async () => {
+    await press("Kick");
+    await bob.closed;
+    await shows("#state .closed");
+    assert.ok(await page.isDisabled("#kick"));
+    assert.equal(ada.readyState, ada.OPEN);
+  });
+
+  await t.test("names, packets and script errors stay text", async () => {
+    const staysText = async (selector) => {
+      await until(`the markup in ${selector}`, async () => (await page.textContent(selector)).includes(MARKUP));
+      assert.equal(await page.locator("body :is(script, img)").count(), 0);
+      assert.doesNotMatch(await page.textContent(selector), /[\p{Cc}\p{Cf}]/u);
+    };
+    await page.click("#to-sessions");
+    await staysText("#rows");
+    await find("onerror");
+    await staysText("#who");
+    await openPacket(mallory, text(1, `${MARKUP}\x1b`), "onerror");
+    await staysText("#tree");
+    mallory.send(text(1, "oops"));
+    await page.click("#to-overview");
+    await staysText(".script-error");
+  });
+
+  await t.test("a shared address is banned only by force, and unbanned", async () => {
+    await find("Ada");
+    await press("Ban…");
+    await page.getByLabel("Reason").fill("<b>rude</b>");
+    await press("Ban");
+    await shows('#ban-form .problem:has-text("share")');
+    assert.equal(ada.readyState, ada.OPEN);
+    await page.getByLabel("Ban it anyway").check();
+    await press("Ban");
+    await ada.closed;
+    await assert.rejects(play("Ada"));
+
+    await page.click("#to-overview");
+    await shows('#bans tr:has-text("127.0.0.1"):has-text("<b>rude</b>")');
+    await press("Unban");
+    await shows('#bans:has-text("Nobody is banned")');
+    await play("Ada");
+  });
+
+  await t.test("a hidden tab asks nothing", async () => {
+    // Headless Chromium never hides a page.
+    const hide = (hidden) =>
+      page.evaluate(`Object.defineProperty(document, "hidden", { value: ${hidden}, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange"))`);
+    await hide(true);
+    await sleep(500);
+    const asked = urls.length;
+    await sleep(3500);
+    assert.deepEqual(urls.slice(asked), []);
+    await hide(false);
+    await until("a request", () => urls.length > asked);
+  });
+
+  await t.test("the page asks no one else, and logs only the refusals that were meant", () => {
+    assert.deepEqual(new Set(urls.map((url) => new URL(url).origin)), new Set([new URL(HOME).origin]));
+    assert.ok(!urls.some((url) => url.split("#")[0].includes("token-of-the-admin")));
+    // The page before it has the token, the bad loss, the ban without force, and a capture that is not yet on disk.
+    assert.deepEqual(errors.filter((error) => !/status of (401|400|409|404)/.test(error)), []);
+  });
+
+  await t.test("a banner shows while the proxy is away", async (t) => {
+    await proxy.stop();
+    await shows('#banner:has-text("does not answer")');
+    await startProxy(t, routes());
+    await page.waitForSelector("#banner", { state: "hidden" });
+    await shows('.meter.total b:text-is("0")');
+  });
+});
