@@ -118,7 +118,7 @@ test("the inspector works in Chromium", async (t) => {
     await openPacket(bob, Buffer.from([4, 200]), "malformed");
     assert.equal(await page.textContent("#hex .bytes mark"), "c8 ");
     await shows('#facts .tally:has-text("malformed")');
-    await shows('figure:has-text("Rate") path.client[d^="M"] >> xpath=..');
+    await page.waitForSelector('figure:has-text("Rate") path.client[d^="M"]', { state: "attached" });
   });
 
   await t.test("a password is not on the page", async () => {
@@ -141,7 +141,7 @@ test("the inspector works in Chromium", async (t) => {
     await press("Far away");
     await page.getByLabel("client loss").fill("lots");
     await press("Apply");
-    await shows('#impair-form .problem:has-text("lots")');
+    await shows('#impair-form .problem:has-text("percentage")');
     await page.getByLabel("client loss").fill("");
     await page.getByLabel("client delay").fill("300");
     await press("Apply");

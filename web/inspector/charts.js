@@ -6,17 +6,20 @@ import { SIDES, clock, count, figure, millis, moment } from "./format.js";
 
 /**
  * @import { Figures, Sample, Session, Side } from "./types.js"
- * @typedef {{ title: string, unit: string, least: number, value: (figures: Figures, seconds: number) => number | null }} Measure
+ * @typedef {{ title: string, unit: string, least: number, silent?: 0, value: (figures: Figures, seconds: number) => number | null }} Measure
  * @typedef {Sample & { start: number, end: number }} Point
  * @typedef {{ side: Side, start: number, end: number }} Gap
  * @typedef {{ start: number, end: number, width: number, points: Point[], gaps: Gap[], at: number, cursor?: Point }} Scene
  */
 
-/** `least` is the lowest top of the scale, so that a calm link looks calm. @type {Measure[]} */
+/**
+ * `least` is the lowest top of the scale, so that a calm link looks calm. `silent` is the value between samples, if there is one.
+ * @type {Measure[]}
+ */
 const MEASURES = [
   { title: "Ping", unit: "ms", least: 10, value: ({ rtt }) => (rtt === null ? null : rtt * 1000) },
   { title: "Loss", unit: "%", least: 4, value: ({ loss }) => (loss === null ? null : loss * 100) },
-  { title: "Rate", unit: "packets/s", least: 4, value: ({ packets }, seconds) => packets / seconds },
+  { title: "Rate", unit: "packets/s", least: 4, silent: 0, value: ({ packets }, seconds) => packets / seconds },
 ];
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [128, 36, 6, 8, 20];
 const TICK_SECONDS = [5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400];
@@ -91,7 +94,7 @@ function roundUp(value) {
 
 /** Round times on the local clock, as many as fit. @param {Scene} scene */
 function ticks({ start, end, width }) {
-  const least = ((end - start) * 70) / width / 1000;
+  const least = ((end - start) * 76) / width / 1000;
   const step = (TICK_SECONDS.find((seconds) => seconds >= least) ?? Math.ceil(least / 86400) * 86400) * 1000;
   const zone = new Date(start).getTimezoneOffset() * 60_000;
   const first = Math.ceil((start - zone) / step) * step + zone;
@@ -102,7 +105,7 @@ function ticks({ start, end, width }) {
 }
 
 /** @param {Measure} measure @param {Scene} scene */
-function chart({ title, unit, least, value }, scene) {
+function chart({ title, unit, least, silent, value }, scene) {
   const { start, end, width, points, at, cursor } = scene;
   /** @param {Point | undefined} point @param {Side} side */
   const read = (point, side) => (point ? value(point[side], point.seconds) : null);
@@ -114,13 +117,15 @@ function chart({ title, unit, least, value }, scene) {
   /** @param {string} kind @param {number} from @param {number} to */
   const band = (kind, from, to) => svg("rect", { class: kind, x: x(from), y: TOP, width: Math.max(2, x(to) - x(from)), height: floor - TOP });
 
-  /** The line breaks where nothing was measured. A lone point is a stroke of no length, which shows as a dot. @param {Side} side */
+  /** The line breaks where nothing was measured. A lone point is a short dash. @param {Side} side */
   function line(side) {
     const steps = points.map((point, index) => {
       const [amount, before] = [read(point, side), points[index - 1]];
       if (amount === null) return "";
-      const joined = read(before, side) !== null && point.start - before.end < 900;
-      return joined ? `L${x(point.end)} ${y(amount)}` : `M${x(point.end)} ${y(amount)}h0`;
+      const [here, follows] = [`${x(point.end)} ${y(amount)}`, read(before, side) !== null];
+      if (follows && point.start - before.end < 900) return `L${here}`;
+      if (follows && silent !== undefined) return `L${x(Math.min(before.end + 1000, point.start))} ${y(silent)}H${x(point.start)}L${here}`;
+      return `M${here}m-2 0h2`;
     });
     return svg("path", { class: `line ${side}`, d: steps.join("") });
   }
@@ -150,7 +155,7 @@ function chart({ title, unit, least, value }, scene) {
       line("server"),
       line("client"),
       svg("g", {}, ...(marks ?? [])),
-      !values.length && svg("text", { x: (width + LEFT) / 2, y: floor / 2 - 14, "text-anchor": "middle" }, points.length ? "Not measured on this session" : "No samples in this time"),
+      !values.length && svg("text", { x: (width + LEFT) / 2, y: floor / 2 - 14, "text-anchor": "middle" }, points.length ? "Not measured" : "No samples in this time"),
     ),
   );
 }

@@ -52,7 +52,7 @@ export function dissect(packet) {
       error && html("p", { class: "problem" }, `${error.field}, at byte ${error.offset}: ${error.problem}`),
       ...tree(packet),
     ),
-    html("div", { id: "hex", tabindex: 0 }, html("h3", {}, `${count(len)} ${len === 1 ? "byte" : "bytes"}`), ...dump(packet)),
+    html("div", { id: "hex", tabindex: 0 }, html("h3", {}, `${count(len)} ${len === 1 ? "byte" : "bytes"}`, replaced && " · before the change"), ...dump(packet)),
   ];
 }
 

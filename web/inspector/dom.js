@@ -35,7 +35,7 @@ const fill = (made, attributes, children) => {
   return made;
 };
 
-/** An element. The one handler that it takes is `onclick`. @param {string} tag @param {Attributes} attributes @param {...Child} children */
+/** An element. Its `onclick` may depend only on what it shows and on its key. @param {string} tag @param {Attributes} attributes @param {...Child} children */
 export const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
 
 /** @param {string} tag @param {Attributes} attributes @param {...Child} children */
@@ -48,11 +48,15 @@ export const span = (kind, ...children) => html("span", { class: kind }, ...chil
 /** @param {string} title @param {...Child} hint */
 export const empty = (title, ...hint) => html("p", { class: "empty" }, html("b", {}, title), ...hint);
 
+/** Kept here because asking for the selection lays the page out. @type {Range | undefined} */
+let selection;
+document.addEventListener("selectionchange", () => {
+  const current = getSelection();
+  selection = current?.rangeCount ? current.getRangeAt(0) : undefined;
+});
+
 /** @param {Node} node */
-function selected(node) {
-  const selection = getSelection();
-  return selection?.type === "Range" && selection.containsNode(node, true);
-}
+const selected = (node) => selection?.collapsed === false && selection.intersectsNode(node);
 
 /**
  * Gives `parent` these children by changing only what differs, so that focus, hover, selection and a
@@ -77,6 +81,7 @@ export function patch(parent, ...children) {
 /** @param {Node | undefined} old @param {Node} fresh */
 function update(old, fresh) {
   if (!old || old === fresh) return fresh;
+  if (old.isEqualNode(fresh)) return old;
   if (old instanceof Element && fresh instanceof Element) {
     for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
     for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);

@@ -16,7 +16,7 @@ export const count = (value) => GROUPED.format(value);
 export const figure = (value) => (value > 0 && value < 9.95 ? value.toFixed(1) : count(value));
 
 /** @param {number | null} seconds */
-export const millis = (seconds) => (seconds === null ? UNKNOWN : `${figure(seconds * 1000)} ms`);
+export const millis = (seconds) => (seconds === null ? UNKNOWN : seconds < 1 ? `${figure(seconds * 1000)} ms` : `${figure(seconds)} s`);
 
 /** @param {number | null} share */
 export const percent = (share) => (share === null ? UNKNOWN : `${figure(share * 100)}%`);
