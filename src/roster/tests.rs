@@ -111,9 +111,16 @@ fn no_flood_of_fleeting_sessions_pushes_out_a_player() {
 }
 
 #[test]
-fn long_histories_are_bounded_by_their_bytes() {
+fn long_histories_and_long_texts_are_bounded_by_their_bytes() {
     let roster = Arc::default();
-    (1..=1_300).for_each(|id| Player::join(&roster, id, false).play(samples::MOST));
+    let history = samples::MOST * size_of::<Sample>();
+    Player::join(&roster, 1, false).play(samples::MOST);
+    assert!(roster.card(1).unwrap().pack().0 > history);
+    for id in 2..=1_300 {
+        let mut player = Player::join(&roster, id, false);
+        player.play(5);
+        roster.card(id).unwrap().status().tags = [("x".into(), "x".repeat(history).into())].into();
+    }
     let bytes: usize = roster.all().iter().map(|card| card.pack().0).sum();
     assert!((PLAYERS.bytes / 100 * 99..=PLAYERS.bytes).contains(&bytes), "{bytes}");
     assert!(roster.card(1).is_none() && roster.card(1_300).is_some());
