@@ -4,7 +4,7 @@ exclude_files = { "target" }
 
 -- What a script sees beside Lua's own library. See docs/lua-api.md.
 stds.script = {
-  globals = { "on_connect", "on_packet", "on_message", "on_tick", "on_close" },
+  globals = { "on_connect", "on_packet", "on_message", "on_tick", "on_resume", "on_close" },
   read_globals = {
     "params", "log", "bits", "clock", "crypto", "limit", "metrics", "net", "store",
   },

@@ -25,6 +25,10 @@ function on_message(message, packet, session) end
 ---@param session Session
 function on_tick(session) end
 
+---The client is back on a new connection, perhaps from another address. `on_connect` does not run again.
+---@param session Session
+function on_resume(session) end
+
 ---Runs when the session ends. Actions have no effect here.
 ---@param session Session
 ---@param reason string

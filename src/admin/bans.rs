@@ -48,7 +48,8 @@ impl Admin {
         self.commons.ban(ip, duration, &reason, now);
         let ban = self.commons.store.ban_of(ip, now);
         let ban = ban.ok_or_else(|| Refusal::conflict("the ban was lifted as it was made"))?;
-        let closed = sessions.iter().filter(|card| ban.network.contains(&card.client.ip())).count();
+        let closed =
+            sessions.iter().filter(|card| ban.network.contains(&card.client().ip())).count();
         let (seconds, reason) = (duration.as_secs_f64(), reason.label());
         warn!(%ip, session, seconds, reason, closed, "banned by an operator");
         Ok(reply::json(
@@ -60,7 +61,7 @@ impl Admin {
     /// A session's address, unless banning it could hit someone else.
     fn address_to_ban(&self, id: u64, force: bool) -> Result<IpAddr, Refusal> {
         let card = self.card(&id.to_string())?;
-        let ip = card.client.ip();
+        let ip = card.client().ip();
         let why = match self.route(&card.route) {
             _ if force => return Ok(ip),
             _ if card.status().provisional => "may be forged, as its UDP session is provisional",

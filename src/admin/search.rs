@@ -101,7 +101,7 @@ impl Search {
         };
         self.state != if closed.is_some() { State::Live } else { State::Closed }
             && self.route.as_ref().is_none_or(|route| **route == *card.route)
-            && self.ip.is_none_or(|range| range.contains(&card.client.ip()))
+            && self.ip.is_none_or(|range| range.contains(&card.client().ip()))
             && self.since.zip(closed).is_none_or(|(since, closed)| closed >= since)
             && self.until.is_none_or(|until| card.opened <= until)
             && self.tags.iter().all(has_tag)
@@ -118,7 +118,7 @@ fn mentions(card: &Card, status: &Status, text: &str, scratch: &mut String) -> b
     };
     has(&card.id)
         || has(&card.route)
-        || has(&card.client)
+        || has(&card.client())
         || status.server.is_some_and(|server| has(&server))
         || status.tags.iter().any(|(key, value)| has(&format_args!("{key}={value}")))
         || status.closed.as_ref().is_some_and(|(_, reason)| has(reason))

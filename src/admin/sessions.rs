@@ -58,7 +58,7 @@ impl Admin {
     pub(super) async fn kick(&self, id: &str) -> Answer {
         let card = self.card(id)?;
         card.order(Order::Kick).await?;
-        info!(route = &*card.route, session = card.id, client = %card.client, "kicked a session");
+        info!(route = &*card.route, session = card.id, client = %card.client(), "kicked a session");
         Ok(reply::nothing())
     }
 

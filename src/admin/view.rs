@@ -37,8 +37,8 @@ pub fn session(card: &Card, status: &Status, date: Duration) -> Value {
     json!({
         "id": card.id,
         "route": &*card.route,
-        "transport": card.transport.scheme(),
-        "client": card.client,
+        "transport": card.transport().scheme(),
+        "client": card.client(),
         "server": status.server,
         "opened": time(card.opened),
         "closed": status.closed.as_ref().map(|(date, _)| time(*date)),

@@ -1,6 +1,7 @@
 //! One route and its keys.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::decoders::Decoding;
 use super::ends::Ends;
@@ -14,6 +15,7 @@ use crate::model::Redact;
 
 const MAX_NAME: usize = 64;
 const MAX_PACKET_SIZE: u64 = 16 << 20;
+const DEFAULT_RESUME: Duration = Duration::from_secs(10);
 const LISTEN: &str = "ws://127.0.0.1:8080";
 pub const SERVER: &str = "udp://127.0.0.1:7777";
 
@@ -55,6 +57,7 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             .get("on_script_error")
             .and_then(|field| on_script_error(field, scripts.as_deref()));
         let limits = table.get("limits").and_then(|field| field.table("{sessions: 100}", limits));
+        let resume = limit(table, "resume", units::duration).or(DEFAULT_RESUME);
         let capture = table.get("capture").and_then(capture::read);
         let impair = table.get("impair").and_then(impair::read).map(Arc::new);
         let redact = table.get("redact").and_then(|field| field.list(secret_name));
@@ -72,6 +75,7 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             scripts: scripts.unwrap_or_default(),
             on_script_error: on_script_error.unwrap_or_default(),
             limits: limits.unwrap_or_default(),
+            resume,
             capture,
             impair,
             redact: redact.map_or_else(Redact::default, Redact::new),

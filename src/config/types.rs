@@ -69,6 +69,8 @@ pub struct Route {
     pub scripts: Vec<Script>,
     pub on_script_error: Fallback,
     pub limits: Limits,
+    /// How long a session to a UDP server waits for its client to return. Unset: off.
+    pub resume: Option<Duration>,
     pub capture: Option<Capture>,
     pub impair: Option<Arc<Impair>>,
     pub redact: Redact,

@@ -63,6 +63,11 @@ impl Meter {
         Active(self.active.clone())
     }
 
+    pub fn resumed(&self, session: &SessionInfo, now: Moment) {
+        self.route.resumed.inc();
+        self.log_session(session, "session resumed", None, None, now);
+    }
+
     pub fn forwarded(&self, from: Direction, packets: u64, bytes: u64) {
         self.traffic.packets[from as usize].fetch_add(packets, Relaxed);
         self.traffic.bytes[from as usize].fetch_add(bytes, Relaxed);

@@ -19,6 +19,7 @@ pub struct RouteMetrics {
     pub(super) session_lines: Throttle,
     /// The counters and gauges that scripts define.
     pub custom: Arc<CustomMetrics>,
+    pub(super) resumed: IntCounter,
     withheld_ban_lines: Throttle,
     malformed_lines: Throttle,
     families: Families,
@@ -82,6 +83,7 @@ impl RouteMetrics {
             }
         });
         Self {
+            resumed: families.resumed.with_label_values(&[&*name]),
             name,
             session_lines: Throttle::new(Rate::new(5.0, 50.0)),
             custom: families.custom.new_route(),

@@ -1,6 +1,7 @@
 //! A packet, the way it travels, and what becomes of it.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -13,13 +14,17 @@ pub struct Packet {
     pub data: Bytes,
     /// The server that it goes to or came from, once that is known.
     pub server: Option<SocketAddr>,
+    /// The name that the client gave for that server, where each packet has its own.
+    pub server_name: Option<Arc<str>>,
     /// It arrived as a WebSocket text message, and leaves as one if it can.
     pub text: bool,
+    /// It must not be lost, even on a link that may lose others.
+    pub reliable: bool,
 }
 
 impl Packet {
     pub fn new(data: impl Into<Bytes>) -> Self {
-        Self { data: data.into(), server: None, text: false }
+        Self { data: data.into(), ..Self::default() }
     }
 
     pub fn copy_of(data: &[u8]) -> Self {

@@ -45,6 +45,7 @@ reasons! {
     ConnectRate "connect_rate" "over `limits.connects_per_second`",
     SessionLimit "session_limit" "over `limits.sessions`",
     IpSessionLimit "ip_session_limit" "over `limits.sessions_per_ip`",
+    SocketLimit "socket_limit" "the page has too many sockets on one connection, or opens them too fast",
     TableFull "table_full" "too many addresses are being tracked",
     ClientDenied "client_denied" "the address is in `clients.deny`, or not in `clients.allow`",
     Banned "banned" "the address is banned",
@@ -82,6 +83,7 @@ reasons! {
     QueueFull "queue_full" "the receiver is too slow for `limits.queue`",
     Impaired "impaired" "lost on purpose, as `impair` asks",
     SendFailed "send_failed" "the system would not send the datagram",
+    ClientAway "client_away" "the client has lost its connection, and has not resumed yet",
     SessionClosed "session_closed" "the session ended first",
     ScriptError "script_error" "a script failed",
 
@@ -100,6 +102,7 @@ reasons! {
     ProtocolError "protocol_error" "a WebSocket frame or a framed TCP message is broken",
     Idle "idle" "nothing was heard for `limits.idle`",
     Kicked "kicked" "an operator closed the session",
+    Superseded "superseded" "the client has resumed on another connection",
     Evicted "evicted" "a provisional session made room for a newer client",
     RouteChanged "route_changed" "a reload removed the session's route or listener, or changed its kind of upstream",
     Shutdown "shutdown" "the proxy shut down",
@@ -114,6 +117,11 @@ impl Reason {
         Self::UpstreamTimeout,
         Self::UpstreamHandshake,
     ];
+
+    /// As a client is told it.
+    pub fn explained(&self) -> String {
+        format!("{self}: {}", self.hint())
+    }
 
     /// Whether one more entry in `allow` would have made the difference.
     pub fn wants_allow(&self) -> bool {

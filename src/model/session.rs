@@ -89,6 +89,11 @@ impl Request {
         )
     }
 
+    /// Of a key that repeats, the first.
+    pub fn query_value(&self, key: &str) -> Option<String> {
+        self.query().find_map(|(name, value)| (name == key).then(|| value.into_owned()))
+    }
+
     /// Names are in lower case, and may repeat.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
         self.headers.lines().filter_map(|line| line.split_once(':'))

@@ -13,7 +13,7 @@ use super::Route;
 use crate::config::{Destination, Host, Listener, Upstream};
 use crate::decode::Reading;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
-use crate::pipeline::{Pipeline, Rules, TICK, Target};
+use crate::pipeline::{Errand, Pipeline, Rules, TICK, Target};
 use crate::plan::Port;
 use crate::policy::{Admitted, Stranger};
 
@@ -174,9 +174,15 @@ impl Session {
         now: Moment,
     ) -> Result<(), Reason> {
         let (listener, rules) = (listener.ok_or(Reason::NoRoute)?.clone(), route.rules.clone());
-        let pipeline =
-            Pipeline::open(rules.clone(), &route.programs, &listener, self.info.clone(), now)
-                .map_err(|refusal| refusal.reason)?;
+        let pipeline = Pipeline::open(
+            rules.clone(),
+            &route.programs,
+            &listener,
+            self.info.clone(),
+            Errand::AsRouted,
+            now,
+        )
+        .map_err(|refusal| refusal.reason)?;
         let live = Live {
             pipeline,
             rules,
@@ -296,13 +302,13 @@ impl Live {
         let wrong = |advice: &str| Err(advice.into());
         let from_server = |server| Ok(Packet { server, ..Packet::copy_of(data) });
         match (self.pipeline.target(), named, from) {
-            (Target::Prefix, None, _) => {
+            (Target::Many, None, _) => {
                 wrong("on a `prefix` route, name the server after the bytes: \"192.0.2.100:7777\"")
             }
-            (Target::Prefix, Some(to), Direction::FromClient) => {
+            (Target::Many, Some(to), Direction::FromClient) => {
                 Ok(Packet::new([&to.ip().octets()[..], &to.port().to_be_bytes(), data].concat()))
             }
-            (Target::Prefix, Some(server), _) => from_server(Some(SocketAddr::V4(server))),
+            (Target::Many, Some(server), _) => from_server(Some(SocketAddr::V4(server))),
             (_, Some(_), _) => wrong("only on a `prefix` route does a packet name its server"),
             (_, _, Direction::FromClient) => Ok(Packet::copy_of(data)),
             (Target::Undecided(_), ..) => wrong("no script has chosen a server to receive from"),

@@ -16,8 +16,8 @@ pub const PREFIX: usize = 6;
 pub enum Target {
     /// To one of the route's own servers.
     Fixed(Transport),
-    /// Each to the UDP server that its prefix names.
-    Prefix,
+    /// Each to a UDP server of its own, which its prefix or its socket on a trunk names.
+    Many,
     /// To a server that could be admitted, though its addresses have yet to be judged. One that is
     /// `vouched` for came from the operator, by a token or a ticket.
     Named { destination: Destination, vouched: bool },
@@ -25,12 +25,22 @@ pub enum Target {
     Undecided(Transport),
 }
 
+/// What a client wants a session for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Errand {
+    /// Whatever the route makes of its request.
+    AsRouted,
+    /// These two are for a trunk, on a route whose clients name their servers.
+    ManyServers,
+    Server(Destination),
+}
+
 impl Target {
     pub fn transport(&self) -> Transport {
         match self {
             Self::Fixed(transport) | Self::Undecided(transport) => *transport,
             Self::Named { destination, .. } => destination.transport,
-            Self::Prefix => Transport::Udp,
+            Self::Many => Transport::Udp,
         }
     }
 }

@@ -4,9 +4,9 @@ use std::mem::discriminant;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Observer, Pipeline, Programs, Rules, Target, addressing};
+use super::{Errand, Observer, Pipeline, Programs, Rules, Shape, Target, addressing};
 use crate::config::{Destination, Listener, Upstream};
-use crate::model::{Bucket, Moment, Reason, SessionInfo, Transport};
+use crate::model::{Bucket, Direction, Moment, Reason, SessionInfo, Transport};
 use crate::policy::{self, Applicant, Seat, Ticket};
 use crate::script::{Effects, ScriptSession, Scripts};
 
@@ -40,13 +40,15 @@ impl Pipeline {
         programs: &Programs,
         listener: &Listener,
         info: Rc<SessionInfo>,
+        errand: Errand,
         now: Moment,
     ) -> Result<Self, Refusal> {
         let candidate = Candidate { rules: &rules, listener, info: &info, now };
         candidate.check_address_and_origin()?;
         let applicant = rules.gate.apply(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
         let ticket = candidate.ticket()?;
-        let target = candidate.target(ticket.as_ref())?;
+        let is_prefixed = (&errand, &rules.upstream) == (&Errand::AsRouted, &Upstream::Prefix);
+        let target = candidate.target(errand, ticket.as_ref())?;
         let spent = candidate.spend(ticket)?;
 
         let (mut hooks, mut effects) = (None, Effects::default());
@@ -59,8 +61,9 @@ impl Pipeline {
                 spent.iter().for_each(|id| rules.commons.store.refund_ticket(id));
             })?;
 
+        let prefix = if is_prefixed { addressing::PREFIX } else { 0 };
         let mut pipeline = Self {
-            shape: rules.shape(info.transport, target.transport(), None),
+            shape: Shape { prefix, ..rules.shape(info.transport, target.transport(), None) },
             target: target.clone(),
             observer: programs.observer(&rules),
             rules,
@@ -91,6 +94,36 @@ impl Pipeline {
         self.ticket.take().inspect(|id| self.rules.commons.store.refund_ticket(id));
     }
 
+    /// Whether a client may have this session back. `info` says who and where it is now.
+    pub fn readmit(
+        &mut self,
+        listener: &Listener,
+        info: &SessionInfo,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let info = &Rc::new(info.clone());
+        Candidate { rules: &self.rules, listener, info, now }.check_address_and_origin()?;
+        self.seat.move_to(info.client.ip(), self.rules.per_ip(info), now)
+    }
+
+    /// Gives the session to the client that was [readmitted](Self::readmit). An error closes it.
+    pub fn resume(&mut self, mut info: SessionInfo, now: Moment) -> Result<(), Reason> {
+        (info.claims, info.links) = (self.info.claims.clone(), self.info.links.clone());
+        // The new connection counts its segments from zero, and opens as the first one did.
+        info.links.get_mut()[Direction::FromClient as usize].kernel = None;
+        self.seen[Direction::FromClient as usize] = false;
+        self.info = Rc::new(info);
+        // A ban that another worker placed just now has found no seat of ours to dismiss.
+        if self.rules.commons.store.is_banned(self.info.client.ip(), now) {
+            return Err(Reason::Banned);
+        }
+        let Some(scripts) = &mut self.scripts else { return Ok(()) };
+        let mut effects = Effects::default();
+        let outcome = scripts.on_resume(self.info.clone(), now, &mut effects);
+        let applied = self.apply(effects, None, now);
+        outcome.and(applied)
+    }
+
     /// Moves a live session under the rules and scripts of a reload. An error closes it.
     ///
     /// Its token or ticket is not looked at again, and caps on sessions hold only for newcomers.
@@ -118,7 +151,9 @@ impl Pipeline {
             *server = rules.judge(&self.target, server.address)?;
         }
         if let Some(destinations) = &mut self.destinations {
-            destinations.review(rules.limits.destinations, |to| rules.judge(&self.target, to).ok());
+            destinations.review(rules.limits.destinations, |to, name| {
+                rules.judge_as(&self.target, name, to).ok()
+            });
         }
         self.seat.set_limits(self.info.client.ip(), rules.per_ip(&self.info), now)?;
         self.shape = rules.reshape(self.shape, self.info.transport, self.target.transport());
@@ -172,15 +207,29 @@ impl Candidate<'_> {
 
     fn ticket(&self) -> Result<Option<Ticket>, Reason> {
         let Some(key) = &self.rules.tickets else { return Ok(None) };
+        if let Some(claims) = self.info.claims.get() {
+            return Ok(Some(Ticket::shown_before(claims)));
+        }
         let jwt = self.query("ticket").ok_or(Reason::TicketMissing)?;
         let date = self.rules.commons.store.calendar.unix(self.now);
         policy::verify_ticket(key, &jwt, &self.info.route, date).map(Some)
     }
 
-    fn target(&self, ticket: Option<&Ticket>) -> Result<Target, Refusal> {
+    fn target(&self, errand: Errand, ticket: Option<&Ticket>) -> Result<Target, Refusal> {
+        match (errand, &self.rules.upstream) {
+            (Errand::AsRouted, _) => self.target_of_route(ticket),
+            (Errand::ManyServers, Upstream::Path | Upstream::Prefix) => Ok(Target::Many),
+            (Errand::Server(named), Upstream::Path | Upstream::Prefix) => {
+                self.rules.name([named], false)
+            }
+            _ => Err(Reason::RouteChanged.into()),
+        }
+    }
+
+    fn target_of_route(&self, ticket: Option<&Ticket>) -> Result<Target, Refusal> {
         match &self.rules.upstream {
             Upstream::Fixed(servers) => Ok(Target::Fixed(servers[0].transport)),
-            Upstream::Prefix => Ok(Target::Prefix),
+            Upstream::Prefix => Ok(Target::Many),
             Upstream::Script => Ok(Target::Undecided(self.rules.likely_transport)),
             Upstream::Path => {
                 let path = self
@@ -247,7 +296,6 @@ impl Candidate<'_> {
     }
 
     fn query(&self, key: &str) -> Option<String> {
-        let mut query = self.info.request.as_ref()?.query();
-        query.find_map(|(name, value)| (name == key).then(|| value.into_owned()))
+        self.info.request.as_ref()?.query_value(key)
     }
 }

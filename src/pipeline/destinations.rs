@@ -9,7 +9,13 @@ use crate::model::{Moment, Reason};
 use crate::policy::{Admitted, Stranger};
 
 /// Each was judged once, when it was added.
-pub struct Destinations(LruCache<SocketAddr, Option<Arc<Stranger>>>);
+pub struct Destinations(LruCache<SocketAddr, Known>);
+
+struct Known {
+    stranger: Option<Arc<Stranger>>,
+    /// The name that it was admitted by.
+    name: Option<Arc<str>>,
+}
 
 impl Destinations {
     pub fn new(capacity: Option<usize>) -> Self {
@@ -20,20 +26,21 @@ impl Destinations {
     pub fn send_to(
         &mut self,
         server: SocketAddr,
+        name: Option<&Arc<str>>,
         bytes: usize,
         now: Moment,
         first_contact: impl FnOnce() -> Result<Option<Arc<Stranger>>, Reason>,
     ) -> Result<(), Reason> {
         if let Some(known) = self.0.get(&server) {
-            return known.iter().try_for_each(|stranger| stranger.approach(bytes, now));
+            return known.stranger.iter().try_for_each(|stranger| stranger.approach(bytes, now));
         }
-        self.0.insert(server, first_contact()?);
+        self.0.insert(server, Known { stranger: first_contact()?, name: name.cloned() });
         Ok(())
     }
 
     pub fn heard_from(&mut self, server: Option<SocketAddr>) -> Result<(), Reason> {
         let known = server.and_then(|server| self.0.get(&server)).ok_or(Reason::Unsolicited)?;
-        known.iter().for_each(|stranger| stranger.answer());
+        known.stranger.iter().for_each(|stranger| stranger.answer());
         Ok(())
     }
 
@@ -46,12 +53,14 @@ impl Destinations {
     pub fn review(
         &mut self,
         capacity: Option<usize>,
-        judge: impl Fn(SocketAddr) -> Option<Admitted>,
+        judge: impl Fn(SocketAddr, Option<&Arc<str>>) -> Option<Admitted>,
     ) {
-        for (server, stranger) in std::mem::replace(self, Self::new(capacity)).0 {
-            match judge(server) {
-                Some(Admitted { exact: true, .. }) => drop(self.0.insert(server, None)),
-                Some(_) if stranger.is_some() => drop(self.0.insert(server, stranger)),
+        for (server, known) in std::mem::replace(self, Self::new(capacity)).0 {
+            match judge(server, known.name.as_ref()) {
+                Some(Admitted { exact: true, .. }) => {
+                    self.0.insert(server, Known { stranger: None, ..known });
+                }
+                Some(_) if known.stranger.is_some() => drop(self.0.insert(server, known)),
                 _ => {}
             }
         }
@@ -67,9 +76,9 @@ mod tests {
         let mut table = Destinations::new(Some(2));
         let server = |port| SocketAddr::from(([127, 0, 0, 1], port));
         for port in [1, 2, 1, 3] {
-            table.send_to(server(port), 0, Moment::START, || Ok(None)).unwrap();
+            table.send_to(server(port), None, 0, Moment::START, || Ok(None)).unwrap();
         }
-        let refused = table.send_to(server(4), 0, Moment::START, || Err(Reason::OwnAddress));
+        let refused = table.send_to(server(4), None, 0, Moment::START, || Err(Reason::OwnAddress));
         assert_eq!(refused, Err(Reason::OwnAddress));
         let heard = [1, 2, 3, 4].map(|port| table.heard_from(Some(server(port))).is_ok());
         assert_eq!(heard, [true, false, true, false]);

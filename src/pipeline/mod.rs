@@ -20,7 +20,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use addressing::{Target, strip_prefix};
+pub use addressing::{Errand, Target, strip_prefix};
 pub use admission::Refusal;
 pub use commons::Commons;
 use delays::Delays;
@@ -217,9 +217,9 @@ impl Pipeline {
 
     /// What comes before the scripts: whose packet this is, and whether the limits let it in.
     fn screen(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Result<(), Reason> {
-        if !matches!(self.target, Target::Prefix) {
+        if !matches!(self.target, Target::Many) {
             packet.server = self.server();
-        } else if from == Direction::FromClient {
+        } else if from == Direction::FromClient && self.shape.prefix > 0 {
             addressing::strip_prefix(packet)?;
         }
         if from == Direction::FromServer
@@ -262,12 +262,12 @@ impl Pipeline {
         self.check_size(from, packet)?;
         let size = packet.data.len();
         match (from, &self.target, packet.server) {
-            (_, Target::Prefix, None) | (Direction::FromClient, Target::Undecided(_), _) => {
+            (_, Target::Many, None) | (Direction::FromClient, Target::Undecided(_), _) => {
                 Err(Reason::NoDestination)
             }
-            (Direction::FromServer, target, _) => {
+            (Direction::FromServer, ..) => {
                 self.seat.charge_reply(size, now)?;
-                if matches!(target, Target::Prefix) {
+                if self.shape.prefix > 0 {
                     addressing::add_prefix(packet);
                 }
                 Ok(())
@@ -276,8 +276,11 @@ impl Pipeline {
                 let (Some(destinations), Some(to)) = (&mut self.destinations, server) else {
                     return Ok(());
                 };
-                let judge = || self.server.map_or_else(|| self.rules.judge(target, to), Ok);
-                destinations.send_to(to, size, now, || self.rules.approach(judge()?, size, now))
+                let name = packet.server_name.as_ref();
+                let judge =
+                    || self.server.map_or_else(|| self.rules.judge_as(target, name, to), Ok);
+                destinations
+                    .send_to(to, name, size, now, || self.rules.approach(judge()?, size, now))
             }
         }
     }
@@ -292,8 +295,9 @@ impl Pipeline {
     /// Sets what follows from the target's transport.
     fn settle_on(&mut self, target: Target) {
         let framing = (self.info.transport == Transport::Tcp).then_some(self.shape.framing);
-        self.shape = self.rules.shape(self.info.transport, target.transport(), framing);
-        let names_udp = matches!(target, Target::Prefix | Target::Named { .. })
+        let shape = self.rules.shape(self.info.transport, target.transport(), framing);
+        self.shape = Shape { prefix: self.shape.prefix, ..shape };
+        let names_udp = matches!(target, Target::Many | Target::Named { .. })
             && target.transport() == Transport::Udp;
         self.destinations =
             names_udp.then(|| Box::new(Destinations::new(self.rules.limits.destinations)));

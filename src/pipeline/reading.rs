@@ -14,7 +14,7 @@ impl Pipeline {
         now: Moment,
     ) -> Verdict {
         let Some(observer) = &mut self.observer else { return Verdict::Pass };
-        let flow = packet.server.filter(|_| matches!(self.target, Target::Prefix));
+        let flow = packet.server.filter(|_| matches!(self.target, Target::Many));
         *reading = observer.observe(
             from,
             packet,

@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::addressing::PREFIX;
 use super::{Commons, Refusal, Target};
 use crate::config::{
     self, Clients, Destination, Fallback, Framing, Host, Origin, Tickets, Upstream,
@@ -20,6 +20,8 @@ const LARGEST_DATAGRAM: usize = 65_507;
 pub struct Rules {
     pub upstream: Upstream,
     pub limits: Limits,
+    /// How long a session waits for its client to return, unless that is off.
+    pub resume: Option<Duration>,
     pub redact: Redact,
     pub commons: Arc<Commons>,
     pub metrics: Arc<RouteMetrics>,
@@ -55,6 +57,7 @@ impl Rules {
         Self {
             upstream: route.upstream.clone(),
             limits: Limits::new(&route.limits, default_sessions),
+            resume: route.resume,
             redact: route.redact.clone(),
             impair: route.impair.clone(),
             metrics: commons.metrics.route(&route.name),
@@ -84,7 +87,7 @@ impl Rules {
     }
 
     /// Takes the first of `meanings` that could be admitted, before any name is looked up.
-    pub(super) fn name(
+    pub fn name(
         &self,
         meanings: impl IntoIterator<Item = Destination>,
         vouched: bool,
@@ -128,6 +131,19 @@ impl Rules {
         Ok(admitted)
     }
 
+    /// As [`judge`](Self::judge), for one of many servers, whose address may have come from a name.
+    pub(super) fn judge_as(
+        &self,
+        target: &Target,
+        name: Option<&Arc<str>>,
+        address: SocketAddr,
+    ) -> Result<Admitted, Reason> {
+        let Some(name) = name else { return self.judge(target, address) };
+        let (transport, host) = (target.transport(), Host::Name(name.clone()));
+        let destination = Destination { transport, host, port: address.port() };
+        self.judge(&Target::Named { destination, vouched: false }, address)
+    }
+
     /// Charges for a first packet, or a connect, to a host that the operator did not name exactly,
     /// and gives what goes on limiting it until it answers.
     pub fn approach(
@@ -165,7 +181,7 @@ impl Rules {
             lossy,
             unframed: !lossy && (is_raw(client) || is_raw(server)),
             packet_size: [(client, server), (server, client)].map(packet_size),
-            prefix: if matches!(self.upstream, Upstream::Prefix) { PREFIX } else { 0 },
+            prefix: 0,
         }
     }
 
@@ -179,7 +195,7 @@ impl Rules {
             let is_raw = sender == Transport::Tcp && old.framing == Framing::Raw;
             *size = if is_raw { old_size } else { old_size.min(*size) };
         }
-        shape
+        Shape { prefix: old.prefix, ..shape }
     }
 }
 

@@ -108,12 +108,7 @@ impl Gate {
         let (ip, forgeable) = (client.client.ip(), client.transport == Transport::Udp);
         let source = Source::new(ip, forgeable);
         let mut state = self.lock();
-        let account = state.account(source, limits, now)?;
-        if let (Some(account), Some(rate)) = (&account, limits.connects)
-            && !account.connects.take(1, rate, now)
-        {
-            return Err(Reason::ConnectRate);
-        }
+        let account = state.charge_connect(source, limits, now)?;
         state.room(source, route_cap, limits.sessions)?;
         let reply_budget = state.reply_budget(ip, limits.provisional.filter(|_| forgeable), now)?;
         let (gate, id) = (self.clone(), client.id);
@@ -163,6 +158,21 @@ impl State {
         limits.connects.or(limits.packets).map(|_| accounts.open(source.network, now)).transpose()
     }
 
+    fn charge_connect(
+        &mut self,
+        source: Source,
+        limits: IpLimits,
+        now: Moment,
+    ) -> Result<Option<Arc<Account>>, Reason> {
+        let account = self.account(source, limits, now)?;
+        match (&account, limits.connects) {
+            (Some(account), Some(rate)) if !account.connects.take(1, rate, now) => {
+                Err(Reason::ConnectRate)
+            }
+            _ => Ok(account),
+        }
+    }
+
     fn reply_budget(
         &mut self,
         ip: IpAddr,
@@ -193,6 +203,11 @@ impl State {
         Ok(None)
     }
 
+    fn occupy(&mut self, id: u64, occupant: Occupant) {
+        self.by_source.entry(occupant.source).or_default().insert(id);
+        self.occupants.insert(id, occupant);
+    }
+
     fn verify(&mut self, id: u64) {
         if let Some(source) = self.provisional.remove(&id) {
             self.provisional_by_source.remove(&(source, id));
@@ -219,8 +234,7 @@ impl Applicant {
         if let Some(evicted) = oldest.and_then(|id| state.vacate(id)) {
             evicted.dismissal.send(Reason::Evicted);
         }
-        state.occupants.insert(id, Occupant { source, dismissal: dismissal.clone() });
-        state.by_source.entry(source).or_default().insert(id);
+        state.occupy(id, Occupant { source, dismissal: dismissal.clone() });
         if source.forgeable {
             state.provisional.insert(id, source);
             state.provisional_by_source.insert((source, id));
@@ -251,6 +265,20 @@ impl Seat {
         holder.reply_budget =
             state.reply_budget(ip, limits.provisional.filter(|_| self.provisional), now)?;
         holder.limits = limits;
+        Ok(())
+    }
+
+    /// For a client that has connected again, which costs its address what any connection does.
+    pub fn move_to(&mut self, ip: IpAddr, limits: IpLimits, now: Moment) -> Result<(), Reason> {
+        let (holder, source) = (&mut self.holder, Source::new(ip, false));
+        let mut state = holder.gate.lock();
+        let account = state.charge_connect(source, limits, now)?;
+        if source != holder.source {
+            state.room(source, None, limits.sessions)?;
+            state.vacate(holder.id);
+            state.occupy(holder.id, Occupant { source, dismissal: self.dismissal.clone() });
+        }
+        (holder.source, holder.limits, holder.account) = (source, limits, account);
         Ok(())
     }
 

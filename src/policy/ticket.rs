@@ -60,8 +60,19 @@ pub fn verify_ticket(
     if claims.get("aud").is_some_and(|audience| !names(audience, route)) {
         return Err(Reason::TicketAudience);
     }
-    let destination = claims.get("dst").and_then(|url| url.as_str()?.parse().ok());
-    Ok(Ticket { claims: text.into(), id, expires, destination })
+    Ok(Ticket { claims: text.into(), id, expires, destination: destination(&claims) })
+}
+
+impl Ticket {
+    /// Stands for one that has been verified and spent, for another session of the same client.
+    pub fn shown_before(claims: &str) -> Self {
+        let destination = object(claims).ok().as_ref().and_then(destination);
+        Self { claims: claims.into(), id: None, expires: Duration::MAX, destination }
+    }
+}
+
+fn destination(claims: &Object) -> Option<Destination> {
+    claims.get("dst")?.as_str()?.parse().ok()
 }
 
 pub fn sign_ticket(key: &SigningKey, claims: &Value) -> String {

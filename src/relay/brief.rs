@@ -7,7 +7,9 @@ use std::sync::Arc;
 use super::Resolver;
 use super::dial::Servers;
 use crate::capture::{Recorder, Tray, Unwritable};
+use crate::config::Listener;
 use crate::metrics::Meter;
+use crate::model::Reason;
 use crate::pipeline::Programs;
 use crate::plan::{self, Plan, Port};
 use crate::script::LoadError;
@@ -31,6 +33,18 @@ pub struct Route {
     /// Set by a reload, to the route of the same name if there still is one. Each session moves
     /// over on its next turn.
     pub successor: OnceCell<Option<Rc<Route>>>,
+}
+
+impl Route {
+    /// The route, and the listener, that reloads have put in the place of these.
+    pub fn latest(self: &Rc<Self>, listener: &Listener) -> Result<(Rc<Self>, Listener), Reason> {
+        let mut route = self.clone();
+        while let Some(successor) = route.successor.get().cloned() {
+            route = successor.ok_or(Reason::RouteChanged)?;
+        }
+        let listener = route.servers.listener_like(listener).ok_or(Reason::RouteChanged)?.clone();
+        Ok((route, listener))
+    }
 }
 
 impl Brief {

@@ -51,6 +51,10 @@ impl Servers {
         self.pools.get(usize::from(offset)).unwrap_or(&self.pools[0])
     }
 
+    pub async fn resolve(&self, name: &Arc<str>) -> Vec<IpAddr> {
+        self.dns.resolve(name.clone()).await
+    }
+
     /// The route's listener that is where `earlier` was.
     pub fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
         Port::listener_like(&self.ports, self.route, earlier)
@@ -165,14 +169,14 @@ impl<'a> Dialer<'a> {
     async fn resolve(&self, host: &Host, lease: Option<&Lease>) -> Vec<IpAddr> {
         let name = match host {
             Host::Address(ip) => return vec![*ip],
-            Host::Name(name) => name.clone(),
+            Host::Name(name) => name,
         };
         if let Some(answers) = lease.and_then(|lease| lease.recall(clock::now())) {
             return answers;
         }
         let patience = self.route.plan.rules.limits.handshake;
         let answers =
-            clock::within(patience, self.route.servers.dns.resolve(name)).await.unwrap_or_default();
+            clock::within(patience, self.route.servers.resolve(name)).await.unwrap_or_default();
         lease.inspect(|lease| lease.remember(&answers, clock::now()));
         answers
     }

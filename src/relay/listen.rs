@@ -16,9 +16,11 @@ use tokio::task::{spawn_local, yield_now};
 use tracing::warn;
 
 use super::brief::{Route, Routes};
+use super::guest::Caller;
 use super::session::Session;
 use super::{Lobby, clock, websocket};
 use crate::model::{Direction, Throttle, Transport};
+use crate::pipeline::Errand;
 use crate::plan::{Entrance, Port};
 use crate::transport::Flow;
 use crate::transport::bind::{Listening, unmapped};
@@ -87,7 +89,9 @@ pub async fn accept_each(
 
 async fn greet_tcp(door: Rc<Door>, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
     let entrance = door.first_entrance();
-    let admitted = Session::admit(door.route(entrance), &entrance.listener, client, local, None);
+    let caller = Caller::new(client, local, None);
+    let admitted =
+        Session::admit(door.route(entrance), &entrance.listener, caller, Errand::AsRouted);
     let Ok(mut session) = admitted else { return };
     if session.connect(&[]).await.is_ok() {
         let shape = session.shape();
@@ -105,9 +109,8 @@ async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
                 let door = doorway.borrow();
                 let entrance = door.first_entrance();
                 let (route, listener) = (door.route(entrance), &entrance.listener);
-                if let Ok(session) =
-                    Session::admit(route, listener, link.peer(), link.local(), None)
-                {
+                let caller = Caller::new(link.peer(), link.local(), None);
+                if let Ok(session) = Session::admit(route, listener, caller, Errand::AsRouted) {
                     session.start(Box::new(link));
                 }
             }

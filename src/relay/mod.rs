@@ -4,11 +4,14 @@ mod brief;
 pub mod clock;
 mod dial;
 mod dns;
+mod guest;
 mod listen;
 mod lobby;
 mod pool;
+mod resume;
 mod session;
 mod timers;
+mod trunk;
 mod websocket;
 mod worker;
 

@@ -16,9 +16,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::clock;
+use super::guest::{Caller, Guest};
 use super::listen::Doorway;
 use super::lobby::Place;
-use super::session::Session;
 use crate::model::{Reason, Request, Transport};
 use crate::plan::Entrance;
 use crate::transport::upgrade::{self, Offer};
@@ -32,7 +32,7 @@ struct Visit {
     client: SocketAddr,
     local: SocketAddr,
     place: Place,
-    admitted: Cell<Option<Box<Session>>>,
+    admitted: Cell<Option<Guest>>,
 }
 
 pub async fn greet(doorway: Doorway, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
@@ -58,12 +58,12 @@ pub async fn greet(doorway: Doorway, stream: TcpStream, client: SocketAddr, loca
     };
 
     match (visit.admitted.take(), exchange) {
-        (Some(session), Ok(http1::Parts { io, read_buf, .. })) => {
-            let max_packet = session.shape().largest_packet();
+        (Some(guest), Ok(http1::Parts { io, read_buf, .. })) => {
+            let max_packet = guest.largest_packet();
             let link = WsLink::new(io.into_inner(), &read_buf, Role::Server, max_packet).await;
-            session.start(Box::new(link));
+            guest.start(Box::new(link));
         }
-        (Some(mut session), Err(_)) => session.refuse(&Reason::ClientError),
+        (Some(guest), Err(_)) => guest.abandon(),
         (None, Err(error)) if error.is_parse() => drop(visit.turn_away(&Reason::BadRequest, None)),
         (None, _) => {}
     }
@@ -93,17 +93,16 @@ impl Visit {
         let headers = request.headers().iter();
         let headers =
             headers.map(|(name, value)| (name, String::from_utf8_lossy(value.as_bytes())));
-        let request = Some(Request::new(target, headers));
-        let mut session =
-            match Session::admit(route, &entrance.listener, self.client, self.local, request) {
-                Ok(session) => session,
-                Err(reason) => return refusal(&reason),
-            };
+        let caller = Caller::new(self.client, self.local, Some(Request::new(target, headers)));
+        let mut guest = match Guest::receive(route, &entrance.listener, caller, &door.lobby).await {
+            Ok(guest) => guest,
+            Err(reason) => return refusal(&reason),
+        };
         // From here on the route's `sessions` limit counts this connection.
         self.place.leave();
-        match session.connect(&offer.subprotocols).await {
+        match guest.connect(&offer.subprotocols).await {
             Ok(subprotocol) => {
-                self.admitted.set(Some(session));
+                self.admitted.set(Some(guest));
                 offer.accept(subprotocol.as_deref())
             }
             Err(reason) => refusal(&reason),
@@ -131,7 +130,7 @@ fn refusal(reason: &Reason) -> Response {
         _ if Reason::UPSTREAM.contains(reason) => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::FORBIDDEN,
     };
-    let body = format!("{reason}: {}\n", reason.hint());
+    let body = reason.explained() + "\n";
     let mut response = last_response(status, "text/plain; charset=utf-8", body.into());
     if *reason == BadRequest {
         response.headers_mut().insert(header::UPGRADE, HeaderValue::from_static("websocket"));

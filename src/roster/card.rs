@@ -23,8 +23,8 @@ const OVERHEAD: usize = 256;
 pub struct Card {
     pub id: u64,
     pub route: Arc<str>,
-    pub transport: Transport,
-    pub client: SocketAddr,
+    /// It changes when the client resumes.
+    pub(super) connection: Mutex<(Transport, SocketAddr)>,
     pub opened: Duration,
     /// How many packets earlier watches saw, so that the next one can count on from there.
     pub watched: AtomicU64,
@@ -88,6 +88,14 @@ pub enum Order {
 pub struct Closed(u64);
 
 impl Card {
+    pub fn transport(&self) -> Transport {
+        self.connection.lock().expect("no panic under this lock").0
+    }
+
+    pub fn client(&self) -> SocketAddr {
+        self.connection.lock().expect("no panic under this lock").1
+    }
+
     pub fn status(&self) -> MutexGuard<'_, Status> {
         self.status.lock().expect("no panic under this lock")
     }

@@ -47,8 +47,7 @@ impl Entry {
         let card = Arc::new(Card {
             id,
             route: route.clone(),
-            transport,
-            client,
+            connection: Mutex::new((transport, client)),
             opened,
             watched: 0.into(),
             has_orders: false.into(),
@@ -130,6 +129,8 @@ impl Entry {
 
     /// The request never changes, but a reload may change what is secret in it.
     pub fn report_request(&self, facts: &Facts) {
+        let SessionInfo { transport, client, .. } = *facts.info;
+        *self.card.connection.lock().expect("no panic under this lock") = (transport, client);
         let request = facts.info.request.as_ref().map(|it| Asked::new(it, facts.redact));
         self.card.status().request = request;
     }

@@ -197,6 +197,7 @@ end
 
 function dispatch.on_connect(key) call_for_session(hooks.on_connect, key) end
 function dispatch.on_tick(key) call_for_session(hooks.on_tick, key) end
+function dispatch.on_resume(key) call_for_session(hooks.on_resume, key) end
 function dispatch.on_close(key, reason) call_for_session(hooks.on_close, key, reason) end
 
 -- As `call_for_session`, written out because it runs for every packet.

@@ -11,7 +11,8 @@ use super::log::Logger;
 use super::sandbox::Sandbox;
 use crate::config::Param;
 
-pub const HOOKS: &[&str] = &["on_connect", "on_packet", "on_message", "on_tick", "on_close"];
+pub const HOOKS: &[&str] =
+    &["on_connect", "on_packet", "on_message", "on_tick", "on_resume", "on_close"];
 
 pub struct Globals {
     pub table: Table,

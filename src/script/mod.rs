@@ -240,6 +240,28 @@ impl ScriptSession {
         Ok(())
     }
 
+    /// `info` has the client's new connection. An error closes the session.
+    pub fn on_resume(
+        &mut self,
+        info: Rc<SessionInfo>,
+        now: Moment,
+        effects: &mut Effects,
+    ) -> Result<(), Reason> {
+        self.info = info;
+        for program in &self.scripts.programs {
+            program.forget_fields(self.key).map_err(|_| program.out_of_room())?;
+        }
+        for program in &self.scripts.programs {
+            if let Some(hook) = &program.on_resume
+                && let Some(actions) = self.run(program, hook, self.key, Fallback::Close, now)
+                && let Verdict::Close(reason) = actions.settle(effects)
+            {
+                return Err(reason);
+            }
+        }
+        Ok(())
+    }
+
     /// After a refusal, this skips the scripts that come after the one that refused.
     /// All that they can still ask for is a capture.
     pub fn on_close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {

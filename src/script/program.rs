@@ -25,6 +25,7 @@ pub struct Program {
     pub on_packet: Option<Hook>,
     pub on_message: Option<Hook>,
     pub on_tick: Option<Hook>,
+    pub on_resume: Option<Hook>,
     pub on_close: Option<Hook>,
     pub name: Arc<str>,
     /// The only direction whose packets it sees, if not both.
@@ -94,6 +95,7 @@ impl Program {
             on_packet: hook("on_packet")?,
             on_message: hook("on_message")?,
             on_tick: hook("on_tick")?,
+            on_resume: hook("on_resume")?,
             on_close: hook("on_close")?,
             name: script.name.clone(),
             from: script.from,
@@ -125,6 +127,13 @@ impl Program {
     /// This script's `session.state`.
     pub fn state(&self, key: i64) -> mlua::Result<Table> {
         self.sessions.raw_get::<Table>(key)?.raw_get::<Table>(2)?.raw_get("state")
+    }
+
+    /// Has the `session` object read its fields afresh.
+    pub fn forget_fields(&self, key: i64) -> mlua::Result<()> {
+        let fields = self.sessions.raw_get::<Table>(key)?.raw_get::<Table>(2)?;
+        let mut read = session::FIELDS.iter().filter(|&&name| name != "state");
+        read.try_for_each(|&name| fields.raw_set(name, Value::Nil))
     }
 
     /// Counts a session that did not fit in Lua's memory.

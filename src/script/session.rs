@@ -13,7 +13,7 @@ use super::failure::key_text;
 use crate::model::{Direction, Quality, Request, SessionInfo};
 
 #[rustfmt::skip]
-const FIELDS: &[&str] = &[
+pub const FIELDS: &[&str] = &[
     "id", "route", "transport", "ip", "port", "listen_port", "origin", "path", "query", "headers",
     "claims", "state", "link",
 ];

@@ -5,6 +5,7 @@ mod open;
 mod queue;
 mod sys;
 pub mod tcp;
+pub mod trunk;
 pub mod udp;
 pub mod udp_listener;
 pub mod upgrade;
@@ -34,6 +35,9 @@ pub trait Link {
     fn tcp_figures(&self) -> Option<TcpFigures> {
         None
     }
+
+    /// Has the calling worker watch the socket, in place of the one that accepted it.
+    fn move_here(&mut self) {}
 
     /// Tells the peer that no more will be sent while still hearing it, if the transport can.
     fn half_close(&mut self) {}

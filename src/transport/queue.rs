@@ -48,6 +48,10 @@ impl Queue {
         self.packets.push_back(packet);
     }
 
+    pub fn front(&self) -> Option<&Packet> {
+        self.packets.front()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Packet> {
         self.packets.iter()
     }

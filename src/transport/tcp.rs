@@ -40,6 +40,14 @@ pub async fn connect(server: SocketAddr) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
+/// If it fails for want of a descriptor, the stream still works, through the other worker's runtime.
+pub(super) fn move_here(stream: &mut TcpStream) {
+    let copy = SockRef::from(&*stream).try_clone();
+    if let Ok(copy) = copy.and_then(|copy| TcpStream::from_std(copy.into())) {
+        *stream = copy;
+    }
+}
+
 /// Ends our side, then discards what the peer sends until it ends its own. Closing a socket that
 /// has unread bytes would reset the connection, and lose what is still on its way out.
 pub(super) fn poll_hang_up(stream: &mut TcpStream, cx: &mut Context) -> Poll<()> {

@@ -87,9 +87,12 @@ impl UdpLink {
         Ok(Self { socket, connected: true, first_error })
     }
 
-    /// A link that sends each packet to the IPv4 server that it names, and hears anyone.
+    /// A link that sends each packet to the server that it names, and hears anyone.
     pub fn unconnected() -> io::Result<Self> {
-        let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
+        let open = |domain| Socket::new(domain, Type::DGRAM.nonblocking(), None);
+        // Linux takes IPv4 addresses as they are on a socket for both.
+        let for_both = open(Domain::IPV6).and_then(|it| it.set_only_v6(false).map(|()| it));
+        let socket = for_both.or_else(|_| open(Domain::IPV4))?;
         let socket = Rc::new(Datagrams::new(socket.into())?);
         Ok(Self { socket, connected: false, first_error: None })
     }

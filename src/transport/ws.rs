@@ -136,6 +136,10 @@ impl Link for WsLink {
         sys::tcp_figures(self.socket.get_ref()).ok()
     }
 
+    fn move_here(&mut self) {
+        tcp::move_here(self.socket.get_mut());
+    }
+
     fn ping(&mut self) {
         self.ping_due = true;
     }
@@ -174,7 +178,11 @@ fn message(packet: Packet) -> Message {
 fn close_code(reason: &Reason) -> CloseCode {
     match reason {
         Reason::ClientClosed | Reason::ServerClosed => CloseCode::Normal,
-        Reason::Shutdown | Reason::Idle | Reason::Evicted | Reason::RouteChanged => CloseCode::Away,
+        Reason::Shutdown
+        | Reason::Superseded
+        | Reason::Idle
+        | Reason::Evicted
+        | Reason::RouteChanged => CloseCode::Away,
         Reason::Oversized => CloseCode::Size,
         Reason::ClientError | Reason::ServerError | Reason::ProtocolError | Reason::ScriptError => {
             CloseCode::Error

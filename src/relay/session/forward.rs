@@ -36,6 +36,9 @@ impl Session {
         if self.route.successor.get().is_some() {
             self.catch_up(now).map_err(Stop::End)?;
         }
+        if self.resumable.is_some() {
+            self.poll_return(cx, now).map_err(Stop::End)?;
+        }
         if now >= self.sample_at {
             self.sample_links(now);
             self.age_capture(now);
@@ -145,6 +148,11 @@ impl Session {
         cx: &mut Context,
         now: Moment,
     ) -> Result<(), Stop> {
+        if (from, &flow) == (Direction::FromClient, &Err(Fault::Broken))
+            && self.await_client(cx, now)
+        {
+            return Ok(());
+        }
         let side = &mut self.sides[from as usize];
         let reason = match flow {
             Ok(Flow::Waiting) => return Ok(()),

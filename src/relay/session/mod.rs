@@ -3,6 +3,7 @@
 //! The session holds its state and its server's link, and is handed the client's link last, so
 //! nothing in it depends on which connection the client is on.
 
+mod absence;
 mod ending;
 mod forward;
 mod judging;
@@ -11,20 +12,22 @@ mod reporting;
 mod witness;
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use absence::Resumable;
+
 use super::brief::Route;
 use super::clock;
 use super::dial::{Connection, Dialer};
+use super::guest::Caller;
 use super::pool::Lease;
 use super::timers::Timers;
 use crate::capture::Tap;
 use crate::config::Listener;
 use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
-use crate::pipeline::{Pipeline, Refusal, Shape, Target};
+use crate::pipeline::{Errand, Pipeline, Refusal, Shape, Target};
 use crate::policy::Stranger;
 use crate::roster::Entry;
 use crate::transport::udp::UdpLink;
@@ -45,6 +48,8 @@ pub struct Session {
     tap: Option<Box<Tap>>,
     route: Rc<Route>,
     listener: Listener,
+    /// Only if the client came with a key.
+    resumable: Option<Box<Resumable>>,
     lease: Option<Lease>,
     _stranger: Option<Arc<Stranger>>,
     /// What a WebSocket peer said as it left, for a WebSocket on the other side.
@@ -82,25 +87,13 @@ impl Session {
     pub fn admit(
         route: &Rc<Route>,
         listener: &Listener,
-        client: SocketAddr,
-        local: SocketAddr,
-        request: Option<Request>,
+        caller: Caller,
+        errand: Errand,
     ) -> Result<Box<Self>, Reason> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let (id, name, transport) =
-            (NEXT_ID.fetch_add(1, Relaxed), route.plan.name.clone(), listener.transport);
-        let info = Rc::new(SessionInfo {
-            id,
-            route: name,
-            transport,
-            client,
-            local,
-            request,
-            links: Default::default(),
-            claims: OnceLock::new(),
-        });
+        let info = Rc::new(describe(NEXT_ID.fetch_add(1, Relaxed), route, listener, caller));
         let (rules, now) = (route.plan.rules.clone(), clock::now());
-        let pipeline = Pipeline::open(rules, &route.programs, listener, info.clone(), now)
+        let pipeline = Pipeline::open(rules, &route.programs, listener, info.clone(), errand, now)
             .map_err(|refusal| report_refusal(route, &info, refusal))?;
         Ok(Box::new(Self {
             sides: Default::default(),
@@ -111,6 +104,7 @@ impl Session {
             tap: None,
             route: route.clone(),
             listener: listener.clone(),
+            resumable: None,
             lease: None,
             _stranger: None,
             last_words: None,
@@ -119,6 +113,10 @@ impl Session {
 
     pub fn shape(&self) -> Shape {
         *self.pipeline.shape()
+    }
+
+    pub fn claims(&self) -> Option<Box<str>> {
+        self.pipeline.info().claims.get().cloned()
     }
 
     /// Reaches the server before a stream client is answered: the server may speak first, and if
@@ -166,6 +164,7 @@ impl Session {
                 break reason;
             }
         };
+        self.resumable = None;
         self.cut_waits_short(&reason, clock::now());
         // What has passed is delivered even if the session ended before it had a server.
         let server = &self.sides[SERVER];
@@ -186,7 +185,7 @@ impl Session {
         lazily: bool,
     ) -> Result<Option<String>, Reason> {
         let (route, target) = (self.route.clone(), self.pipeline.target().clone());
-        if target == Target::Prefix {
+        if target == Target::Many {
             let link = UdpLink::unconnected().map_err(|error| upstream_failure(&error))?;
             self.sides[SERVER].link = Some(Box::new(link));
             return Ok(None);
@@ -224,12 +223,7 @@ impl Session {
     /// Moves to the route that reloads have put in the place of this session's.
     #[cold]
     fn catch_up(&mut self, now: Moment) -> Result<(), Reason> {
-        let mut route = self.route.clone();
-        while let Some(successor) = route.successor.get().cloned() {
-            route = successor.ok_or(Reason::RouteChanged)?;
-        }
-        let listener =
-            route.servers.listener_like(&self.listener).ok_or(Reason::RouteChanged)?.clone();
+        let (route, listener) = self.route.latest(&self.listener)?;
         self.pipeline.carry_over(route.plan.rules.clone(), &route.programs, &listener, now)?;
         (self.route, self.listener) = (route, listener);
         self.carry_capture_over();
@@ -251,7 +245,15 @@ impl Session {
     }
 }
 
-fn report_refusal(
+pub fn describe(id: u64, route: &Route, listener: &Listener, caller: Caller) -> SessionInfo {
+    let Caller { client, local, request, claims } = caller;
+    let (route, transport) = (route.plan.name.clone(), listener.transport);
+    let claims = claims.map_or_else(OnceLock::new, OnceLock::from);
+    SessionInfo { id, route, transport, client, local, request, claims, links: Default::default() }
+}
+
+/// Counts and logs it.
+pub fn report_refusal(
     route: &Route,
     client: &SessionInfo,
     Refusal { reason, wanted }: Refusal,

@@ -1,0 +1,117 @@
+//! What a request for a WebSocket or for WebTransport leads to, between the decision to accept it
+//! and the link that follows.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use super::Lobby;
+use super::brief::Route;
+use super::resume::{self, Key, Welcome};
+use super::session::Session;
+use super::trunk::Trunk;
+use crate::config::Listener;
+use crate::model::{Reason, Request};
+use crate::pipeline::Errand;
+use crate::transport::{Link, trunk};
+
+/// A client at the door.
+#[derive(Clone)]
+pub struct Caller {
+    pub client: SocketAddr,
+    pub local: SocketAddr,
+    pub request: Option<Request>,
+    /// Those of a ticket that it has shown already, for another session on the same connection.
+    pub claims: Option<Box<str>>,
+}
+
+pub enum Guest {
+    New(Box<Session>),
+    /// To a session that it had before, on any worker.
+    Back(Welcome),
+    /// It is admitted later, socket by socket.
+    Trunk(Box<Trunk>),
+}
+
+impl Caller {
+    pub fn new(client: SocketAddr, local: SocketAddr, request: Option<Request>) -> Self {
+        Self { client, local, request, claims: None }
+    }
+
+    pub fn query(&self, key: &str) -> Option<String> {
+        self.request.as_ref()?.query_value(key)
+    }
+}
+
+impl Guest {
+    /// A refusal has been counted and logged.
+    pub async fn receive(
+        route: &Rc<Route>,
+        listener: &Listener,
+        caller: Caller,
+        lobby: &Rc<Lobby>,
+    ) -> Result<Self, Reason> {
+        if caller.query(trunk::QUERY.0).as_deref() == Some(trunk::QUERY.1) {
+            return Ok(Self::Trunk(Trunk::new(route, listener, caller, lobby)));
+        }
+        // On a `path` route, one key can serve a page for each of its servers.
+        let path = caller.request.as_ref().and_then(|it| it.path().strip_prefix(&listener.path));
+        let key = Key::new(route, &caller, path.unwrap_or_default().trim_matches('/').as_bytes());
+        Self::enter(route, listener, caller, Errand::AsRouted, key).await
+    }
+
+    /// A key that no session has is the new session's, so that a guess learns nothing.
+    pub async fn enter(
+        route: &Rc<Route>,
+        listener: &Listener,
+        caller: Caller,
+        errand: Errand,
+        key: Option<Key>,
+    ) -> Result<Self, Reason> {
+        let patience = route.plan.rules.limits.handshake;
+        if let Some(key) = key
+            && let Some(answer) = resume::ask(key, listener, &caller, patience).await
+        {
+            return answer.map(Self::Back);
+        }
+        let mut session = Session::admit(route, listener, caller, errand)?;
+        key.inspect(|&key| session.answer_to(key));
+        Ok(Self::New(session))
+    }
+
+    /// See [`Session::connect`].
+    pub async fn connect(&mut self, subprotocols: &[String]) -> Result<Option<String>, Reason> {
+        match self {
+            Self::New(session) => session.connect(subprotocols).await,
+            Self::Back(_) | Self::Trunk(_) => Ok(None),
+        }
+    }
+
+    /// The most bytes in a packet that its link has to carry.
+    pub fn largest_packet(&self) -> usize {
+        match self {
+            Self::New(session) => session.shape().largest_packet() + session.shape().prefix,
+            Self::Back(welcome) => welcome.largest_packet,
+            Self::Trunk(trunk) => trunk.largest_frame(),
+        }
+    }
+
+    /// Whether its link may lose packets, other than those that are marked as reliable.
+    pub fn is_lossy(&self) -> bool {
+        !matches!(self, Self::New(session) if !session.shape().lossy)
+    }
+
+    pub fn start(self, link: Box<dyn Link + Send>) {
+        match self {
+            Self::New(session) => session.start(link),
+            Self::Back(welcome) => welcome.hand_over(link),
+            Self::Trunk(trunk) => trunk.start(link),
+        }
+    }
+
+    /// The client has gone before it had a link.
+    pub fn abandon(self) {
+        if let Self::New(mut session) = self {
+            session.refuse(&Reason::ClientError);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! A session whose client has lost its connection, and may come back on another.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+use tokio::time::Sleep;
+
+use super::{CLIENT, Input, Session, describe, report_refusal};
+use crate::model::{Moment, Reason, Transport};
+use crate::relay::clock;
+use crate::relay::resume::{Doorbell, Key, Return, Welcome};
+use crate::transport::{Arrival, Fault, Flow, Link, Queue};
+
+pub struct Resumable {
+    doorbell: Doorbell,
+    /// The link of a client that has been welcomed back.
+    coming: Option<oneshot::Receiver<Box<dyn Link + Send>>>,
+}
+
+/// Stands in for the client's link until its time is up.
+struct Absent(Pin<Box<Sleep>>);
+
+impl Session {
+    pub fn answer_to(&mut self, key: Key) {
+        self.resumable = Some(Box::new(Resumable { doorbell: Doorbell::new(key), coming: None }));
+    }
+
+    /// Lets go of the client's link, unless there would be no point in waiting for another. Only
+    /// datagrams can be lost in between without harm.
+    pub(super) fn await_client(&mut self, cx: &Context, now: Moment) -> bool {
+        let Some(patience) = self.route.plan.rules.resume.filter(|_| self.can_resume()) else {
+            return false;
+        };
+        let deadline = tokio::time::sleep_until(clock::instant(now + patience));
+        self.replace_client(Box::new(Absent(Box::pin(deadline))), cx);
+        true
+    }
+
+    /// An error is why the session has to close.
+    pub(super) fn poll_return(&mut self, cx: &mut Context, now: Moment) -> Result<(), Reason> {
+        while let Some(request) = self.resumable.as_mut().and_then(|it| it.doorbell.poll_return(cx))
+        {
+            self.take_back(*request, cx, now)?;
+        }
+        let Some(Resumable { coming, .. }) = self.resumable.as_deref_mut() else { return Ok(()) };
+        if let Some(Poll::Ready(link)) = coming.as_mut().map(|link| link.poll_unpin(cx)) {
+            *coming = None;
+            if let Ok(mut link) = link {
+                link.move_here();
+                self.replace_client(link, cx);
+                self.timers.heard(now);
+            }
+        }
+        Ok(())
+    }
+
+    /// The old connection may not have been seen to break yet. It gives way all the same.
+    #[cold]
+    fn take_back(&mut self, request: Return, cx: &Context, now: Moment) -> Result<(), Reason> {
+        let Return { caller, listener, answer } = request;
+        if !self.can_resume() || answer.is_closed() {
+            return Ok(());
+        }
+        let info = describe(self.pipeline.info().id, &self.route, &listener, caller);
+        if let Err(reason) = self.pipeline.readmit(&listener, &info, now) {
+            let _ = answer.send(Err(report_refusal(&self.route, &info, reason.into())));
+            return Ok(());
+        }
+        let resumed = self.pipeline.resume(info, now);
+        self.listener = listener;
+        self.carry_capture_over();
+        self.follow_trigger(now);
+        self.report_reload();
+        if let Err(reason) = resumed {
+            let _ = answer.send(Err(reason.clone()));
+            return Err(reason);
+        }
+        self.route.meter.resumed(self.pipeline.info(), now);
+        self.await_client(cx, now);
+
+        let (link, coming) = oneshot::channel();
+        let largest_packet = self.shape().largest_packet() + self.shape().prefix;
+        let _ = answer.send(Ok(Welcome { largest_packet, claims: self.claims(), link }));
+        self.resumable.iter_mut().zip([coming]).for_each(|(it, link)| it.coming = Some(link));
+        Ok(())
+    }
+
+    fn can_resume(&self) -> bool {
+        self.resumable.is_some() && self.pipeline.target().transport() == Transport::Udp
+    }
+
+    fn replace_client(&mut self, link: Box<dyn Link>, cx: &Context) {
+        let client = &mut self.sides[CLIENT];
+        (client.link, client.input, client.deaf) = (Some(link), Input::Open, false);
+        cx.waker().wake_by_ref();
+    }
+}
+
+impl Link for Absent {
+    fn receive(&mut self, cx: &mut Context, _: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+        match self.0.as_mut().poll(cx) {
+            Poll::Ready(()) => Err(Fault::Violation(Reason::ClientError)),
+            Poll::Pending => Ok(Flow::Waiting),
+        }
+    }
+
+    /// They would be stale by the time that anyone could take them.
+    fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+        queue.trim(0, &Reason::ClientAway);
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,225 @@
+//! A page's sockets, and the session that each belongs to.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use tokio::task::{AbortHandle, JoinSet, spawn_local};
+
+use super::entrance::Entrance;
+use crate::config::{Destination, Host};
+use crate::model::{Bucket, Moment, Packet, Rate, Reason, Transport};
+use crate::pipeline::Errand;
+use crate::transport::trunk::{Ending, Frame, Inlet, Open, Outbox, SocketId};
+
+const SOCKETS: usize = 4096;
+const SESSIONS: usize = 32;
+const LANES: u8 = 8;
+const OPENS_PER_SECOND: f64 = 500.0;
+/// How much may wait for names to be looked up, counting `OVERHEAD` for each packet.
+const EARLY: usize = 256 << 10;
+const OVERHEAD: usize = 128;
+
+pub struct Sockets {
+    entrance: Rc<Entrance>,
+    outbox: Outbox,
+    sockets: HashMap<SocketId, Socket>,
+    /// Each with its lane, if it has many sockets.
+    sessions: Vec<(Rc<Inlet>, Option<u8>)>,
+    look_ups: JoinSet<(SocketId, Result<SocketAddr, Reason>)>,
+    early_size: usize,
+    opens: Bucket,
+}
+
+struct Socket {
+    session: Rc<Inlet>,
+    server: Server,
+    name: Option<Arc<str>>,
+}
+
+enum Server {
+    /// The session is this socket's alone, and knows.
+    OfSession,
+    At(SocketAddr),
+    LookingUp {
+        task: AbortHandle,
+        early: Vec<Bytes>,
+    },
+}
+
+impl Sockets {
+    /// Where there are lanes, the first is admitted or refused before the client is heard. It keeps
+    /// the connection, and its ticket, good between one socket and the next.
+    pub async fn new(entrance: &Rc<Entrance>, outbox: &Outbox) -> Self {
+        let (entrance, outbox, mut sessions) = (entrance.clone(), outbox.clone(), Vec::new());
+        if entrance.has_lanes() {
+            let (inlet, branch) = Inlet::new(&outbox, None);
+            sessions.push((Rc::new(inlet), Some(0)));
+            entrance.clone().admit(branch, Errand::ManyServers, Some(name_of(0, &[]))).await;
+        }
+        let (sockets, look_ups, early_size, opens) = Default::default();
+        Self { entrance, outbox, sockets, sessions, look_ups, early_size, opens }
+    }
+
+    pub fn open(&mut self, id: SocketId, request: Open, now: Moment) {
+        self.close(id);
+        match self.place(id, request, now) {
+            Ok(socket) => drop(self.sockets.insert(id, socket)),
+            Err(reason) => self.outbox.push(Frame::close(id, &reason)),
+        }
+    }
+
+    pub fn deliver(&mut self, id: SocketId, data: Bytes) {
+        let Some(Socket { session, server, name }) = self.sockets.get_mut(&id) else { return };
+        match server {
+            Server::OfSession => session.push(id, Packet::new(data)),
+            Server::At(server) => {
+                let (server, server_name) = (Some(*server), name.clone());
+                session.push(id, Packet { server, server_name, ..Packet::new(data) });
+            }
+            Server::LookingUp { .. } if self.early_size >= EARLY => session.overflow(),
+            Server::LookingUp { early, .. } => {
+                self.early_size += data.len() + OVERHEAD;
+                early.push(Bytes::copy_from_slice(&data));
+            }
+        }
+    }
+
+    pub fn close(&mut self, id: SocketId) {
+        let Some(Socket { session, server, .. }) = self.sockets.remove(&id) else { return };
+        match server {
+            Server::OfSession => session.end(Ending::Closed),
+            Server::At(server) => session.forget(server, id),
+            Server::LookingUp { task, early } => {
+                task.abort();
+                self.early_size -= size_of_all(&early);
+            }
+        }
+    }
+
+    pub fn poll_look_ups(&mut self, cx: &mut Context) {
+        while let Poll::Ready(Some(done)) = self.look_ups.poll_join_next_with_id(cx) {
+            let Ok((done, (id, found))) = done else { continue };
+            let Some(Socket { server, .. }) = self.sockets.get_mut(&id) else { continue };
+            let Server::LookingUp { task, early } = server else { continue };
+            match found {
+                _ if task.id() != done => {}
+                Ok(address) => {
+                    let early = std::mem::take(early);
+                    *server = Server::At(address);
+                    self.early_size -= size_of_all(&early);
+                    self.outbox.push(Frame::opened(id, false));
+                    early.into_iter().for_each(|data| self.deliver(id, data));
+                }
+                Err(reason) => self.shut(id, &reason),
+            }
+        }
+    }
+
+    /// Closes the sockets of sessions that have ended. An error is why the trunk has to end too.
+    pub fn reap(&mut self) -> Result<(), Reason> {
+        let first_ended = |sessions: &[(Rc<Inlet>, _)]| {
+            sessions.iter().enumerate().find_map(|(at, (it, _))| Some((at, it.ended()?)))
+        };
+        while let Some((index, reason)) = first_ended(&self.sessions) {
+            let (session, lane) = self.sessions.remove(index);
+            use Reason::{Banned, Kicked, Shutdown, Superseded};
+            if lane == Some(0) || matches!(reason, Kicked | Banned | Shutdown | Superseded) {
+                return Err(reason);
+            }
+            let own = self.sockets.iter().filter(|(_, it)| Rc::ptr_eq(&it.session, &session));
+            for id in own.map(|(id, _)| *id).collect::<Vec<_>>() {
+                self.shut(id, &reason);
+            }
+            if self.sessions.is_empty() {
+                return Err(if reason == Reason::ServerClosed {
+                    Reason::ClientClosed
+                } else {
+                    reason
+                });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn show_life(&self) {
+        self.sessions.iter().for_each(|(session, _)| session.show_life());
+    }
+
+    pub fn end(self, how: Ending) {
+        self.sessions.iter().for_each(|(session, _)| session.end(how));
+    }
+
+    fn shut(&mut self, id: SocketId, reason: &Reason) {
+        self.close(id);
+        self.outbox.push(Frame::close(id, reason));
+    }
+
+    fn place(&mut self, id: SocketId, request: Open, now: Moment) -> Result<Socket, Reason> {
+        let (entrance, Open { transport, lane, port, host }) = (self.entrance.clone(), request);
+        let is_too_soon = !self.opens.take(1, Rate::new(OPENS_PER_SECOND, SOCKETS as f64), now);
+        if is_too_soon || self.sockets.len() == SOCKETS || lane >= LANES {
+            return Err(entrance.refuse(Reason::SocketLimit.into()));
+        }
+        let alone = |session| Socket { session, server: Server::OfSession, name: None };
+        if !entrance.has_lanes() {
+            let which = name_of(lane, &[&port.to_be_bytes()[..], &host].concat());
+            return self.grow(Some(id), None, Errand::AsRouted, Some(which)).map(alone);
+        }
+        let host = str::from_utf8(&host).ok().and_then(|it| it.parse().ok()).filter(|_| port != 0);
+        let host: Host = host.ok_or_else(|| entrance.refuse(Reason::BadDestination.into()))?;
+        let destination = Destination { transport, host: host.clone(), port };
+        if transport == Transport::Tcp {
+            return self.grow(Some(id), None, Errand::Server(destination), None).map(alone);
+        }
+        match host {
+            Host::Address(ip) => {
+                let server = Server::At(entrance.judge(&destination, &[ip])?);
+                let session = self.lane(lane)?;
+                self.outbox.push(Frame::opened(id, false));
+                Ok(Socket { session, server, name: None })
+            }
+            Host::Name(name) => {
+                let session = self.lane(lane)?;
+                let look_up = async move { (id, entrance.look_up(destination).await) };
+                let (task, early) = (self.look_ups.spawn_local(look_up), Vec::new());
+                Ok(Socket { session, server: Server::LookingUp { task, early }, name: Some(name) })
+            }
+        }
+    }
+
+    fn lane(&mut self, lane: u8) -> Result<Rc<Inlet>, Reason> {
+        match self.sessions.iter().find(|(_, known)| *known == Some(lane)) {
+            Some((session, _)) => Ok(session.clone()),
+            None => self.grow(None, Some(lane), Errand::ManyServers, Some(name_of(lane, &[]))),
+        }
+    }
+
+    /// What comes for the session waits in its inlet until it has been admitted.
+    fn grow(
+        &mut self,
+        socket: Option<SocketId>,
+        lane: Option<u8>,
+        errand: Errand,
+        which: Option<Vec<u8>>,
+    ) -> Result<Rc<Inlet>, Reason> {
+        if self.sessions.len() == SESSIONS {
+            return Err(self.entrance.refuse(Reason::SocketLimit.into()));
+        }
+        let (inlet, branch) = Inlet::new(&self.outbox, socket);
+        spawn_local(self.entrance.clone().admit(branch, errand, which));
+        Ok(self.sessions.push_mut((Rc::new(inlet), lane)).0.clone())
+    }
+}
+
+/// What tells a session from the connection's others when it is resumed. No path starts so.
+fn name_of(lane: u8, destination: &[u8]) -> Vec<u8> {
+    [&[0, lane], destination].concat()
+}
+
+fn size_of_all(early: &[Bytes]) -> usize {
+    early.iter().map(|data| data.len() + OVERHEAD).sum()
+}

@@ -1,0 +1,232 @@
+//! One session's share of a trunk: an [`Inlet`] for the trunk, and a [`Branch`] for the session.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem::take;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+
+use super::{Frame, Outbox, SocketId};
+use crate::model::{Packet, Reason, TcpFigures};
+use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
+
+/// How much may wait for a session, counting `OVERHEAD` for each packet. A stream's client is told
+/// how much has been taken, and datagrams beyond it are dropped.
+const WINDOW: usize = 256 << 10;
+const OVERHEAD: usize = 128;
+
+pub struct Inlet(Arc<Mutex<Inbox>>);
+
+pub struct Branch {
+    inbox: Arc<Mutex<Inbox>>,
+    outbox: Outbox,
+    /// The session's one socket, unless it has many.
+    socket: Option<SocketId>,
+    is_stream: bool,
+    /// What the session has taken since the client was last given credit.
+    taken: usize,
+    ping_due: bool,
+}
+
+#[derive(Default)]
+struct Inbox {
+    packets: VecDeque<Packet>,
+    size: usize,
+    overflowed: usize,
+    /// The sockets of a session that has many, by their server. Two names can lead to one server,
+    /// whose replies then go to the socket that last sent to it.
+    sockets: HashMap<SocketAddr, SocketId>,
+    /// The session has asked for a sign of life and, if true, there has been one.
+    sign_of_life: Option<bool>,
+    client: Option<Ending>,
+    /// Why the session has let go.
+    ended: Option<Reason>,
+    session: Option<Waker>,
+}
+
+/// How a client has left a session.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Closed,
+    /// It may come back.
+    Broken,
+}
+
+impl Inlet {
+    pub fn new(outbox: &Outbox, socket: Option<SocketId>) -> (Self, Branch) {
+        let (inbox, outbox) = (Arc::<Mutex<Inbox>>::default(), outbox.clone());
+        let (is_stream, taken, ping_due) = Default::default();
+        (Self(inbox.clone()), Branch { inbox, outbox, socket, is_stream, taken, ping_due })
+    }
+
+    pub fn push(&self, socket: SocketId, mut packet: Packet) {
+        let mut inbox = lock(&self.0);
+        if let Some(server) = packet.server {
+            inbox.sockets.insert(server, socket);
+        }
+        if inbox.size >= WINDOW {
+            inbox.overflowed += 1;
+        } else {
+            // A slice would keep the connection's whole read buffer alive.
+            packet.data = Bytes::copy_from_slice(&packet.data);
+            inbox.size += packet.data.len() + OVERHEAD;
+            inbox.packets.push_back(packet);
+        }
+        inbox.wake();
+    }
+
+    /// Has the session count a packet that there was no room for.
+    pub fn overflow(&self) {
+        let mut inbox = lock(&self.0);
+        inbox.overflowed += 1;
+        inbox.wake();
+    }
+
+    pub fn forget(&self, server: SocketAddr, socket: SocketId) {
+        let sockets = &mut lock(&self.0).sockets;
+        if sockets.get(&server) == Some(&socket) {
+            sockets.remove(&server);
+        }
+    }
+
+    pub fn show_life(&self) {
+        let mut inbox = lock(&self.0);
+        if inbox.sign_of_life == Some(false) {
+            inbox.sign_of_life = Some(true);
+            inbox.wake();
+        }
+    }
+
+    /// The session still gets what has come for it.
+    pub fn end(&self, how: Ending) {
+        let mut inbox = lock(&self.0);
+        inbox.client.get_or_insert(how);
+        inbox.wake();
+    }
+
+    pub fn ended(&self) -> Option<Reason> {
+        lock(&self.0).ended.clone()
+    }
+}
+
+impl Drop for Inlet {
+    fn drop(&mut self) {
+        self.end(Ending::Broken);
+    }
+}
+
+impl Inbox {
+    fn wake(&mut self) {
+        self.session.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Branch {
+    /// Tells the client that its socket has a session, before that can send on it.
+    pub fn open(&mut self, is_stream: bool) {
+        self.is_stream = is_stream;
+        self.socket.inspect(|&socket| self.outbox.push(Frame::opened(socket, is_stream)));
+    }
+
+    /// The first reason stands.
+    pub fn end(&mut self, reason: &Reason) {
+        lock(&self.inbox).ended.get_or_insert_with(|| reason.clone());
+        let mut outbox = self.outbox.lock();
+        outbox.has_endings = true;
+        outbox.wake_trunk();
+    }
+
+    fn frame(&self, inbox: &Inbox, packet: &Packet) -> Option<Packet> {
+        let socket = self.socket.or_else(|| inbox.sockets.get(&packet.server?).copied())?;
+        Some(Frame::data(socket, &packet.data, self.is_stream))
+    }
+}
+
+impl Link for Branch {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+        let mut inbox = lock(&self.inbox);
+        if self.is_stream && inbox.overflowed > 0 {
+            return Err(Fault::Violation(Reason::ProtocolError));
+        }
+        inbox.session = Some(cx.waker().clone());
+        batch.extend(inbox.sign_of_life.take_if(|seen| *seen).map(|_| Arrival::SignOfLife));
+        let skipped = inbox.overflowed.min(BATCH_PACKETS);
+        batch.extend((0..skipped).map(|_| Arrival::Skipped(Reason::QueueFull)));
+        inbox.overflowed -= skipped;
+
+        while batch.len() < BATCH_PACKETS
+            && let Some(packet) = inbox.packets.pop_front()
+        {
+            inbox.size -= packet.data.len() + OVERHEAD;
+            self.taken += packet.data.len() + OVERHEAD;
+            batch.push(Arrival::Packet(packet));
+        }
+        let flow = match inbox.client {
+            _ if !inbox.packets.is_empty() || inbox.overflowed > 0 => Ok(Flow::More),
+            None => Ok(Flow::Waiting),
+            Some(Ending::Closed) => Ok(Flow::Closed(None)),
+            Some(Ending::Broken) => Err(Fault::Broken),
+        };
+        drop(inbox);
+        if let Some(socket) = self.socket.filter(|_| self.is_stream && self.taken >= WINDOW / 4) {
+            self.outbox.push(Frame::credit(socket, take(&mut self.taken)));
+        }
+        flow
+    }
+
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+        if queue.is_empty() && !self.ping_due {
+            return Poll::Ready(Ok(()));
+        }
+        let (mut inbox, mut outbox) = (lock(&self.inbox), self.outbox.lock());
+        if inbox.client.is_some() {
+            return Poll::Ready(Err(Fault::Broken));
+        }
+        if take(&mut self.ping_due) {
+            inbox.sign_of_life.get_or_insert(false);
+            outbox.ping_due = true;
+            outbox.wake_trunk();
+        }
+        while let Some(packet) = queue.front() {
+            if !outbox.has_room() {
+                outbox.wait_for_room(cx);
+                inbox.session = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+            match self.frame(&inbox, packet) {
+                Some(frame) => {
+                    outbox.push(frame);
+                    queue.pop_sent();
+                }
+                None => queue.drop_oldest(Reason::Unsolicited),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn ping(&mut self) {
+        self.ping_due = true;
+    }
+
+    fn tcp_figures(&self) -> Option<TcpFigures> {
+        self.outbox.lock().figures
+    }
+
+    fn poll_close(&mut self, _: &mut Context, reason: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
+        self.end(reason);
+        Poll::Ready(())
+    }
+}
+
+/// With no reason given, the session has moved to another connection.
+impl Drop for Branch {
+    fn drop(&mut self) {
+        self.end(&Reason::Superseded);
+    }
+}
+
+fn lock(inbox: &Mutex<Inbox>) -> MutexGuard<'_, Inbox> {
+    inbox.lock().expect("no panic under this lock")
+}

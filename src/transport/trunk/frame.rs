@@ -1,0 +1,113 @@
+//! The frames on a trunk.
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::model::{Packet, Reason, Transport};
+
+/// A type and a socket's number.
+pub const HEADER: usize = 3;
+
+const DATA: u8 = 0;
+const OPEN: u8 = 1;
+const OPENED: u8 = 2;
+const CLOSE: u8 = 3;
+const CREDIT: u8 = 4;
+const HELLO: u8 = 5;
+const BYE: u8 = 6;
+const PING: u8 = 7;
+
+pub type SocketId = u16;
+
+/// What a client can send.
+#[derive(Debug, PartialEq)]
+pub enum Frame {
+    Data(SocketId, Bytes),
+    Open(SocketId, Open),
+    Close(SocketId),
+    Bye,
+    Ping,
+    /// Of a later version, perhaps.
+    Unknown,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Open {
+    pub transport: Transport,
+    pub lane: u8,
+    pub port: u16,
+    /// Not yet known to be a host.
+    pub host: Bytes,
+}
+
+impl Frame {
+    pub fn parse(mut bytes: Bytes) -> Option<Self> {
+        let (kind, socket) = (bytes.try_get_u8().ok()?, bytes.try_get_u16().ok()?);
+        Some(match kind {
+            DATA => Self::Data(socket, bytes),
+            OPEN => {
+                let protocol = usize::from(bytes.try_get_u8().ok()?);
+                let transport = *[Transport::Udp, Transport::Tcp].get(protocol)?;
+                let (lane, port) = (bytes.try_get_u8().ok()?, bytes.try_get_u16().ok()?);
+                Self::Open(socket, Open { transport, lane, port, host: bytes })
+            }
+            CLOSE => Self::Close(socket),
+            BYE => Self::Bye,
+            PING => Self::Ping,
+            _ => Self::Unknown,
+        })
+    }
+
+    pub fn data(socket: SocketId, payload: &[u8], reliable: bool) -> Packet {
+        Packet { reliable, ..frame(DATA, socket, payload) }
+    }
+
+    pub fn opened(socket: SocketId, is_stream: bool) -> Packet {
+        frame(OPENED, socket, &[is_stream.into()])
+    }
+
+    pub fn close(socket: SocketId, reason: &Reason) -> Packet {
+        frame(CLOSE, socket, reason.explained().as_bytes())
+    }
+
+    pub fn credit(socket: SocketId, bytes: usize) -> Packet {
+        frame(CREDIT, socket, &u32::try_from(bytes).unwrap_or(u32::MAX).to_be_bytes())
+    }
+
+    pub fn hello(resumed: bool, patience: Duration) -> Packet {
+        let [a, b, c, d] = u32::try_from(patience.as_millis()).unwrap_or(u32::MAX).to_be_bytes();
+        frame(HELLO, 0, &[resumed.into(), a, b, c, d])
+    }
+
+    pub fn bye(reason: &Reason) -> Packet {
+        frame(BYE, 0, reason.explained().as_bytes())
+    }
+
+    pub fn ping() -> Packet {
+        frame(PING, 0, &[])
+    }
+}
+
+fn frame(kind: u8, socket: SocketId, body: &[u8]) -> Packet {
+    let mut bytes = Vec::with_capacity(HEADER + body.len());
+    bytes.put_u8(kind);
+    bytes.put_u16(socket);
+    bytes.put_slice(body);
+    Packet { reliable: true, ..Packet::new(bytes) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_that_is_cut_short_or_names_no_protocol_is_none() {
+        let whole = Bytes::from_static(b"\x01\x01\x02\x01\x03\x1e\x61game");
+        let open = Open { transport: Transport::Tcp, lane: 3, port: 7777, host: "game".into() };
+        assert_eq!(Frame::parse(whole.clone()), Some(Frame::Open(258, open)));
+        (0..7).for_each(|length| assert_eq!(Frame::parse(whole.slice(..length)), None));
+        assert_eq!(Frame::parse(Bytes::from_static(b"\x01\0\x01\x02\0\0\x01a")), None);
+        assert_eq!(Frame::parse(Bytes::from_static(b"\x63\0\0")), Some(Frame::Unknown));
+    }
+}

@@ -1,0 +1,7 @@
+//! What a page's connection meets: trunks, resuming, encryption and front ends.
+
+mod page;
+mod resume;
+#[path = "../support/mod.rs"]
+mod support;
+mod trunk;

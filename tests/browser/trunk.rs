@@ -1,0 +1,233 @@
+//! Many sockets on one connection.
+
+use std::collections::HashSet;
+use std::io::{Read, Write};
+use std::net::UdpSocket;
+
+use crate::page::Heard::*;
+use crate::page::*;
+use crate::support::Transport::{Tcp, Udp, Ws};
+use crate::support::*;
+
+#[test]
+fn hundreds_of_servers_share_one_session_and_one_source_port() {
+    let proxy = Proxy::run(&path_route("limits: {sessions_per_ip: 1}"), &[]);
+    let servers: Vec<_> = (0..300).map(|_| UdpSocket::bind("127.0.0.1:0").unwrap()).collect();
+    let mut page = Page::admitted(&proxy, "");
+    for (socket, server) in (1..).zip(&servers) {
+        page.open(socket, UDP, 0, "127.0.0.1", server.local_addr().unwrap().port());
+        page.send(socket, socket.to_string());
+    }
+    (1..=300).for_each(|socket| assert_eq!(page.hear(), Opened { socket, is_stream: false }));
+    let mut sources = HashSet::new();
+    for (socket, server) in (1..).zip(&servers) {
+        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut query = [0; 8];
+        let (length, source) = server.recv_from(&mut query).unwrap();
+        server.send_to(&query[..length], source).unwrap();
+        page.expect(socket, socket.to_string());
+        sources.insert(source);
+    }
+    assert_eq!((sources.len(), proxy.metric("sessions_total")), (1, 1));
+}
+
+#[test]
+fn a_name_is_judged_as_a_name_and_what_is_sent_meanwhile_arrives() {
+    let server = Server::echo(Udp);
+    let port = server.address.port();
+    let config = Proxy::config("ws://:0", "path", &format!("allow: udp://localhost:{port}"));
+    let proxy = Proxy::run(&config, &[]);
+    let mut page = Page::admitted(&proxy, "");
+    page.open(1, UDP, 0, "LocalHost", port);
+    page.send(1, "early");
+    assert_eq!(page.hear(), Opened { socket: 1, is_stream: false });
+    page.expect(1, "early");
+
+    page.open(2, UDP, 0, "127.0.0.1", port);
+    assert_eq!(page.hear(), Close(2, "destination_denied".into()));
+    proxy.signal(Signal::HUP);
+    proxy.await_metric("reloads_total result=success", 1);
+    page.echo(1, "");
+
+    proxy.folder.write("config.yaml", &config.replace("localhost", "127.0.0.2"));
+    proxy.await_metric("reloads_total result=success", 2);
+    page.send(1, "no longer");
+    proxy.await_metric("dropped_packets_total reason=destination_denied", 1);
+}
+
+#[test]
+fn a_refused_socket_says_why_and_costs_only_itself() {
+    let (server, dead) = (Server::echo(Udp), DeadPort::new(Tcp));
+    let proxy = Proxy::run(&path_route(""), &[]);
+    let mut page = Page::admitted(&proxy, "");
+    page.open_to(1, UDP, 0, server.address);
+    for (protocol, lane, host, port, reason) in [
+        (UDP, 0, "127.0.0.2", 7, "destination_denied"),
+        (TCP, 0, "127.0.0.2", 7, "destination_denied"),
+        (UDP, 0, "localhost", 7, "destination_denied"),
+        (TCP, 0, "127.0.0.1", proxy.admin().port(), "own_address"),
+        (
+            TCP,
+            0,
+            "127.0.0.1",
+            dead.url.rsplit(':').next().unwrap().parse().unwrap(),
+            "upstream_refused",
+        ),
+        (UDP, 0, "127.1", 7, "bad_destination"),
+        (UDP, 0, "127.0.0.1", 0, "bad_destination"),
+        (UDP, 8, "127.0.0.1", 7, "socket_limit"),
+    ] {
+        page.open(2, protocol, lane, host, port);
+        page.send(2, "unheard");
+        assert_eq!(page.hear(), Close(2, reason.into()), "{host}:{port}");
+    }
+    page.frame(0x63, 0, b"of a later version");
+    page.frame(7, 0, b"");
+    assert_eq!(page.hear(), Ping);
+    page.echo(1, "still here");
+    assert_eq!(proxy.await_log("refused a client")["rule"], "allow: [udp://127.0.0.2:7]");
+}
+
+#[test]
+fn a_second_socket_to_one_server_has_a_source_port_of_its_own() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::run(&path_route(""), &[]);
+    let mut page = Page::admitted(&proxy, "");
+    page.open_to(1, UDP, 0, server.address);
+    page.open_to(2, UDP, 1, server.address);
+    page.echo(2, "query");
+    page.echo(1, "game");
+    assert_ne!(server.heard()[0].0, server.heard()[1].0);
+}
+
+#[test]
+fn a_stream_keeps_to_its_window_and_never_holds_up_the_datagrams() {
+    let (game, files) = (Server::echo(Udp), Server::manual(Tcp));
+    let proxy = Proxy::run(&path_route(""), &[]);
+    let mut page = Page::admitted(&proxy, "");
+    page.open_to(1, UDP, 0, game.address);
+    page.open_to(2, TCP, 0, files.address);
+    let (mut far, upload) = (files.accept(), noise(1, 20 << 20));
+
+    // The server reads nothing until the window has stayed shut over a round trip of the game.
+    let (stalled, may_read) = std::sync::mpsc::channel();
+    let reader = std::thread::spawn(move || {
+        may_read.recv().unwrap();
+        let mut got = vec![0; 20 << 20];
+        far.stream().read_exact(&mut got).unwrap();
+        far.stream().write_all(&got[..1 << 20]).unwrap();
+        got
+    });
+    let mut window = 262_144i64;
+    for chunk in upload.chunks(16 << 10) {
+        while window <= 0 {
+            page.send(1, "alive?");
+            while let Credit(2, more) = page.hear() {
+                window += i64::from(more);
+            }
+            if window <= 0 {
+                let _ = stalled.send(());
+            }
+        }
+        page.send(2, chunk);
+        window -= chunk.len() as i64 + 128;
+    }
+    let mut download = Vec::new();
+    loop {
+        match page.hear() {
+            Data(2, bytes) => download.extend(bytes),
+            Credit(2, _) => {}
+            last => break assert_eq!(last, Close(2, "server_closed".into())),
+        }
+    }
+    assert!(reader.join().unwrap() == upload && download == upload[..1 << 20]);
+    page.echo(1, "still here");
+}
+
+#[test]
+fn a_stream_that_overruns_its_window_is_closed() {
+    let files = Server::manual(Tcp);
+    let proxy = Proxy::run(&path_route("impair: {client: {delay: 2s}}"), &[]);
+    let mut page = Page::admitted(&proxy, "");
+    page.open_to(1, TCP, 0, files.address);
+    (0..64).for_each(|_| page.send(1, [0; 16 << 10]));
+    let last = std::iter::repeat_with(|| page.hear()).find(|it| !matches!(it, Credit(..)));
+    assert_eq!(last, Some(Close(1, "protocol_error".into())));
+}
+
+#[test]
+fn on_other_routes_every_socket_is_a_session_with_the_routes_server() {
+    each([Udp, Tcp, Ws], |upstream| {
+        let server = Server::echo(upstream);
+        let proxy = Proxy::between(Ws, &server, "");
+        let mut page = Page::connect(&proxy, "");
+        page.open(1, UDP, 0, "localhost", 1);
+        page.send(1, "early");
+        assert_eq!(page.hear(), Hello { resumed: false, patience: 10_000 });
+        assert_eq!(page.hear(), Opened { socket: 1, is_stream: upstream != Udp });
+        page.expect(1, "early");
+        page.open(2, TCP, 0, "localhost", 2);
+        assert_eq!(page.hear(), Opened { socket: 2, is_stream: upstream != Udp });
+        page.frame(3, 1, b"");
+        proxy.await_metric("sessions_closed_total reason=client_closed", 1);
+        page.echo(2, "second");
+        page.frame(3, 2, b"");
+        assert_eq!(page.hear(), Bye("client_closed".into()));
+    });
+}
+
+#[test]
+fn one_ticket_covers_a_connection_and_a_stranger_learns_nothing_of_allow() {
+    let (game, master) = (Server::echo(Udp), Server::manual(Tcp));
+    let proxy = Proxy::run(&path_route(&format!("tickets: {{secret: '{SECRET}'}}")), &[]);
+    let ticket = ticket(&proxy);
+    let mut page = Page::admitted(&proxy, &ticket);
+    page.open_to(1, TCP, 0, master.address);
+    drop(master.accept());
+    assert_eq!(page.hear(), Close(1, "server_closed".into()));
+    page.open_to(2, UDP, 1, game.address);
+    page.echo(2, "in");
+
+    for (query, reason) in [("", "ticket_missing"), (&*ticket, "ticket_used")] {
+        let mut stranger = Page::connect(&proxy, query);
+        stranger.open(1, UDP, 0, "127.0.0.1", game.address.port());
+        assert_eq!(stranger.hear(), Bye(reason.into()));
+    }
+    let mut foreign =
+        Page(Page::dial(&proxy, "").header("Origin", "https://example.org").connect());
+    assert_eq!(foreign.hear(), Bye("origin_denied".into()));
+}
+
+#[test]
+fn a_page_is_bounded_in_sockets_sessions_and_time() {
+    let master = Server::echo(Tcp);
+    let proxy = Proxy::run(&path_route(""), &[]);
+    let mut page = Page::admitted(&proxy, "");
+    (1..32).for_each(|socket| page.open_to(socket, TCP, 0, master.address));
+    page.open(32, TCP, 0, "127.0.0.1", master.address.port());
+    assert_eq!(page.hear(), Close(32, "socket_limit".into()));
+    (32..=4096).for_each(|socket| page.open_to(socket, UDP, 0, ([127, 0, 0, 1], socket).into()));
+    page.open(4097, UDP, 0, "127.0.0.1", 4097);
+    assert_eq!(page.hear(), Close(4097, "socket_limit".into()));
+    page.0.send([0]);
+    assert_eq!(page.hear(), Bye("protocol_error".into()));
+    proxy.await_metric("sessions_active", 0);
+
+    let proxy = Proxy::between(Ws, &master, "limits: {handshake: 200ms}");
+    assert_eq!(Page::connect(&proxy, "").hear(), Bye("handshake_timeout".into()));
+}
+
+#[test]
+fn a_quiet_page_that_answers_pings_stays_and_a_shutdown_tells_it() {
+    let script = "local ticks = 0
+        function on_tick(session) ticks = ticks + 1 if ticks == 2 then session:send_to_client('late') end end";
+    let server = Server::echo(Udp);
+    let config = path_route("limits: {idle: 900ms}\nscripts: s.lua");
+    let proxy = Proxy::run(&format!("drain: 0s\n{config}"), &[("s.lua", script)]);
+    let mut page = Page::admitted(&proxy, "");
+    page.open_to(1, UDP, 0, server.address);
+    page.echo(1, "hello");
+    page.expect(1, "late");
+    proxy.signal(Signal::TERM);
+    assert_eq!(page.hear(), Bye("shutdown".into()));
+}
