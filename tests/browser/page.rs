@@ -99,7 +99,7 @@ pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
 
 /// A query with a single-use ticket.
 pub fn ticket(proxy: &Proxy) -> String {
-    let mut command = tollbridge(&proxy.folder, &["ticket", "--once"]);
+    let mut command = tollbridge(&proxy.folder, &["ticket", "--single-use"]);
     let made = finish(command.env("TOLLBRIDGE_TICKET_SECRET", SECRET));
     assert_eq!(made.code, 0, "{}", made.stderr);
     format!("&ticket={}", made.stdout.trim())
