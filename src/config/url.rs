@@ -56,7 +56,7 @@ pub fn server(text: &str) -> Result<Server, Fault> {
         (None, _) => return Err(Fault::new("the server needs a port", "add one, as in `:7777`")),
     };
     let target = match transport {
-        Transport::Ws => format!("/{}", target.strip_prefix('/').unwrap_or(target)),
+        Transport::Ws | Transport::Wt => format!("/{}", target.strip_prefix('/').unwrap_or(target)),
         Transport::Udp | Transport::Tcp => String::new(),
     };
     Ok(Server { transport, host, ports, target })

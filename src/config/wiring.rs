@@ -114,7 +114,7 @@ impl<'a> Wiring<'a> {
             let is_here = listen.ip == ip || ip.is_loopback() && covers(listen.ip, ip);
             let rest = path.strip_prefix(&listen.path);
             let path_fit = match server.transport {
-                Transport::Ws => rest
+                Transport::Ws | Transport::Wt => rest
                     .filter(|rest| rest.is_empty() || rest.starts_with('/'))
                     .map(|_| listen.path.len()),
                 // Over plain TCP the client writes the request, and may ask for any path.

@@ -12,6 +12,8 @@ pub enum Transport {
     Ws,
     Udp,
     Tcp,
+    /// WebTransport.
+    Wt,
 }
 
 impl Transport {
@@ -20,6 +22,7 @@ impl Transport {
             Self::Ws => "ws",
             Self::Udp => "udp",
             Self::Tcp => "tcp",
+            Self::Wt => "wt",
         }
     }
 
@@ -27,8 +30,13 @@ impl Transport {
     pub fn carrier(self) -> Self {
         match self {
             Self::Ws | Self::Tcp => Self::Tcp,
-            Self::Udp => Self::Udp,
+            Self::Udp | Self::Wt => Self::Udp,
         }
+    }
+
+    /// Whether its clients come with a request, and so with a path, a query and an origin.
+    pub fn is_web(self) -> bool {
+        matches!(self, Self::Ws | Self::Wt)
     }
 }
 
@@ -48,7 +56,7 @@ pub struct SessionInfo {
     pub client: SocketAddr,
     /// The address of ours that the client reached.
     pub local: SocketAddr,
-    /// Only a WebSocket client has one.
+    /// Only a WebSocket or WebTransport client has one.
     pub request: Option<Request>,
     /// The JSON object in the client's ticket, set once that has been verified.
     pub claims: OnceLock<Box<str>>,

@@ -47,10 +47,12 @@ impl Tap {
         }
     }
 
-    /// Follows a reload, which may have changed the mode, or what is secret.
+    /// Follows a reload, which may have changed the mode or what is secret, or a client that resumes.
     pub fn carry_over(&mut self, tray: &Tray, session: &SessionInfo, redact: &Redact) {
         let subject = subject(session, self.subject.introduction.opened, redact);
-        if subject.introduction != self.subject.introduction {
+        if (subject.client, &subject.introduction)
+            != (self.subject.client, &self.subject.introduction)
+        {
             self.subject = subject;
         }
         if tray.before.is_none() {
