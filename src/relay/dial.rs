@@ -207,7 +207,7 @@ async fn open(
 ) -> Result<(Box<dyn Link>, Option<String>), Reason> {
     let max_packet = match server.transport {
         Transport::Tcp => shape.packet_size[Direction::FromServer as usize],
-        Transport::Ws | Transport::Udp => shape.largest_packet(),
+        Transport::Ws | Transport::Wt | Transport::Udp => shape.largest_packet(),
     };
     let opened = transport::open(server, address, shape.framing, max_packet, subprotocols).await;
     opened.map_err(|error| upstream_failure(&error))?.ok_or(Reason::UpstreamHandshake)
