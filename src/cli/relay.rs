@@ -28,6 +28,9 @@ pub struct Args {
     /// A value that every script reads as params.KEY. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     with: Vec<String>,
+    /// Serve the files of this folder from the listener's port. Or YAML, such as '{dir: public, isolated: true}'
+    #[arg(long, value_name = "FOLDER")]
+    web: Option<String>,
     /// Write every packet to pcapng files in this folder. Or YAML, such as '{dir: captures, mode: triggered}'
     #[arg(long, value_name = "FOLDER")]
     capture: Option<String>,
@@ -40,10 +43,32 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let Args { listen, upstream, allow, origins, decoder, scripts, with, capture, impair, admin } =
-        args;
-    let flags =
-        Flags { listen, upstream, allow, origins, decoder, scripts, with, capture, impair, admin };
+    let Args {
+        listen,
+        upstream,
+        allow,
+        origins,
+        decoder,
+        scripts,
+        with,
+        web,
+        capture,
+        impair,
+        admin,
+    } = args;
+    let flags = Flags {
+        listen,
+        upstream,
+        allow,
+        origins,
+        decoder,
+        scripts,
+        with,
+        web,
+        capture,
+        impair,
+        admin,
+    };
     Proxy::start(move |files| Config::from_flags_with(&flags, files))?.serve().await;
     Ok(())
 }

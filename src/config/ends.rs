@@ -6,7 +6,7 @@ use super::problems::{Fault, Source};
 use super::route::SERVER;
 use super::tree::Value;
 use super::url::Listen;
-use super::{AllowEntry, Framing, Origin, Script, Tickets, Upstream};
+use super::{AllowEntry, Framing, Origin, Script, Tickets, Upstream, Web};
 use super::{keys, origin, ranges, scripts, tokens};
 use crate::model::Transport;
 
@@ -172,6 +172,27 @@ impl Ends<'_> {
             let found = "a decoder needs whole packets, and a raw TCP stream has only chunks";
             decoder.refuse_key(Fault::new(found, help));
         }
+    }
+
+    pub fn web(&self, field: Field<'_>) -> Option<Web> {
+        if self.listens_on(Transport::Ws) == Some(false) {
+            let found = "`web` has no effect without a WebSocket listener";
+            field.refuse_key(Fault::new(found, "add one: the files are served from its port"));
+        }
+        let folder = |name: &str| {
+            let path = field.reader.path(name)?;
+            let fault = Fault::new("this is not a folder", "name the one that has `index.html`");
+            if path.is_dir() { Ok(path) } else { Err(field.reader.explain_missing(fault, &path)) }
+        };
+        if !matches!(field.value(), Value::Map(_)) {
+            return Some(Web { dir: field.parse(folder)?, isolated: false });
+        }
+        field.table("web: {dir: public, isolated: true}", |table| {
+            let dir = table.require("dir", "public").and_then(|dir| dir.parse(folder));
+            let truths = [("true", true), ("false", false)];
+            let isolated = table.parse("isolated", |text| keyword("truth value", text, &truths));
+            Some(Web { dir: dir?, isolated: isolated.unwrap_or(false) })
+        })
     }
 
     pub fn origins(&self, field: Field<'_>) -> Option<Vec<Origin>> {

@@ -18,7 +18,8 @@ pub struct Flags {
     pub scripts: Vec<String>,
     /// `KEY=VALUE`, for every script.
     pub with: Vec<String>,
-    /// A folder, or YAML in braces.
+    /// Each a folder, or YAML in braces.
+    pub web: Option<String>,
     pub capture: Option<String>,
     /// A link trace, or YAML in braces.
     pub impair: Option<String>,
@@ -52,6 +53,7 @@ impl Config {
         let (with, mut problems) = with(flags, &mut names);
         let may_be_yaml = [
             ("decoder", &flags.decoder, None),
+            ("web", &flags.web, None),
             ("capture", &flags.capture, Some("dir")),
             ("impair", &flags.impair, Some("trace")),
         ];

@@ -57,6 +57,7 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             .get("on_script_error")
             .and_then(|field| on_script_error(field, scripts.as_deref()));
         let limits = table.get("limits").and_then(|field| field.table("{sessions: 100}", limits));
+        let web = table.get("web").and_then(|field| ends.web(field));
         let resume = limit(table, "resume", units::duration).or(DEFAULT_RESUME);
         let capture = table.get("capture").and_then(capture::read);
         let impair = table.get("impair").and_then(impair::read).map(Arc::new);
@@ -79,6 +80,7 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             capture,
             impair,
             redact: redact.map_or_else(Redact::default, Redact::new),
+            web,
             pages: &[],
         })
     })

@@ -74,6 +74,7 @@ pub struct Route {
     pub capture: Option<Capture>,
     pub impair: Option<Arc<Impair>>,
     pub redact: Redact,
+    pub web: Option<Web>,
     /// Served from the route's WebSocket port to requests that ask for no upgrade.
     pub pages: &'static [Page],
 }
@@ -263,6 +264,14 @@ pub struct Capture {
     /// Of this route's files. Unset: off.
     pub keep: Option<Duration>,
     pub max_size: Option<u64>,
+}
+
+/// A folder of files to serve.
+#[derive(Clone, Debug)]
+pub struct Web {
+    pub dir: PathBuf,
+    /// With the headers that `SharedArrayBuffer`, and so threads, need.
+    pub isolated: bool,
 }
 
 /// `Debug` does not show it.

@@ -73,7 +73,7 @@ impl Rules {
         }
     }
 
-    pub(super) fn admits_address(&self, client: IpAddr) -> bool {
+    pub fn admits_address(&self, client: IpAddr) -> bool {
         let Clients { allow, deny, .. } = &self.clients;
         allow.as_ref().is_none_or(|allow| covers(allow, client)) && !covers(deny, client)
     }

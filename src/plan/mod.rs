@@ -12,7 +12,7 @@ pub use descriptors::Descriptors;
 pub use port::{Entrance, Port};
 
 use crate::capture::Recorder;
-use crate::config::{self, Config, Decoder, Decoders, Fallback, Page};
+use crate::config::{self, Config, Decoder, Decoders, Fallback, Page, Web};
 use crate::decode::{Handle, Selection};
 use crate::metrics::MessageMeter;
 use crate::pipeline::{Commons, Decoding, Programs, Rules};
@@ -34,6 +34,7 @@ pub struct Route {
     scripts: Vec<config::Script>,
     decoders: Option<Decoders>,
     on_script_error: Fallback,
+    pub web: Option<Web>,
     pub pages: &'static [Page],
 }
 
@@ -58,6 +59,7 @@ impl Plan {
                 scripts: route.scripts.clone(),
                 decoders: route.decoders.clone(),
                 on_script_error: route.on_script_error,
+                web: route.web.clone(),
                 pages: route.pages,
             };
             route.load().map(|_| route)

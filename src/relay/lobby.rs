@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::clock;
+use crate::model::Moment;
 
 /// When it is full the oldest goes, so connections that say nothing cannot keep a player out.
 pub struct Lobby {
@@ -20,7 +21,9 @@ pub struct Lobby {
 /// A place in the lobby, given up when it is dropped.
 pub struct Place {
     lobby: Rc<Lobby>,
-    number: u64,
+    number: Cell<u64>,
+    /// When its time began.
+    since: Rc<Cell<Moment>>,
 }
 
 impl Lobby {
@@ -33,8 +36,8 @@ impl Lobby {
         self: &Rc<Self>,
         patience: Option<Duration>,
     ) -> (Place, impl Future<Output = ()> + use<>) {
-        let (push_out, pushed_out) = oneshot::channel();
-        let number = self.arrivals.replace(self.arrivals.get() + 1);
+        let (push_out, mut pushed_out) = oneshot::channel();
+        let number = self.next_number();
         let mut waiting = self.waiting.borrow_mut();
         if waiting.len() >= self.capacity
             && let Some((_, oldest)) = waiting.pop_first()
@@ -42,18 +45,38 @@ impl Lobby {
             let _ = oldest.send(());
         }
         waiting.insert(number, push_out);
+        let since = Rc::new(Cell::new(clock::now()));
+        let place = Place { lobby: self.clone(), number: number.into(), since: since.clone() };
+        let left = move || patience.map(|patience| (since.get() + patience) - clock::now());
         let overdue = async move {
-            if let Some(Err(_has_left)) = clock::within(patience, pushed_out).await {
-                pending::<()>().await;
+            loop {
+                match clock::within(left(), &mut pushed_out).await {
+                    Some(Err(_has_left)) => pending().await,
+                    None if left() != Some(Duration::ZERO) => {}
+                    _ => return,
+                }
             }
         };
-        (Place { lobby: self.clone(), number }, overdue)
+        (place, overdue)
+    }
+
+    fn next_number(&self) -> u64 {
+        self.arrivals.replace(self.arrivals.get() + 1)
     }
 }
 
 impl Place {
+    /// Makes it the newest again, with all of its time.
+    pub fn renew(&self) {
+        let (mut waiting, number) = (self.lobby.waiting.borrow_mut(), self.lobby.next_number());
+        if let Some(push_out) = waiting.remove(&self.number.replace(number)) {
+            waiting.insert(number, push_out);
+        }
+        self.since.set(clock::now());
+    }
+
     pub fn leave(&self) {
-        self.lobby.waiting.borrow_mut().remove(&self.number);
+        self.lobby.waiting.borrow_mut().remove(&self.number.get());
     }
 }
 

@@ -7,6 +7,7 @@ mod dns;
 mod guest;
 mod listen;
 mod lobby;
+mod pages;
 mod pool;
 mod resume;
 mod session;
@@ -24,8 +25,8 @@ use brief::Brief;
 pub use dns::{Resolver, system_resolver};
 pub use listen::accept_each;
 pub use lobby::{Lobby, Place};
+pub use pages::last_response;
 use tracing::warn;
-pub use websocket::last_response;
 use worker::{Offer, Worker};
 
 use crate::capture::Unwritable;

@@ -4,14 +4,14 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::rc::Rc;
 
-use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::Either;
+use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
@@ -19,19 +19,18 @@ use super::clock;
 use super::guest::{Caller, Guest};
 use super::listen::Doorway;
 use super::lobby::Place;
+use super::pages::{self, Response};
 use crate::model::{Reason, Request, Transport};
 use crate::plan::Entrance;
 use crate::transport::upgrade::{self, Offer};
 use crate::transport::ws::{Role, WsLink};
-
-type Response = hyper::Response<Full<Bytes>>;
 
 struct Visit {
     /// Looked at when the request has come, so that a slow one gets no stale rules.
     doorway: Doorway,
     client: SocketAddr,
     local: SocketAddr,
-    place: Place,
+    place: Rc<Place>,
     admitted: Cell<Option<Guest>>,
 }
 
@@ -41,7 +40,7 @@ pub async fn greet(doorway: Doorway, stream: TcpStream, client: SocketAddr, loca
     let limits = door.port.entrances.iter().map(|it| door.route(it).plan.rules.limits.handshake);
     let patience = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
     let (place, overdue) = door.lobby.enter(patience);
-    let visit = Visit { doorway, client, local, place, admitted: Cell::new(None) };
+    let visit = Visit { doorway, client, local, place: Rc::new(place), admitted: Cell::new(None) };
 
     let service = service_fn(|request| async { Ok::<_, Infallible>(visit.answer(request).await) });
     let connection = http1::Builder::new()
@@ -81,12 +80,12 @@ impl Visit {
         };
         let route = door.route(entrance);
         let Some(offer) = Offer::of(&request) else {
-            let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-            return match route.plan.pages.iter().find(|page| is_read && page.path == path) {
-                Some(page) => last_response(StatusCode::OK, page.content_type, page.body.into()),
-                None if is_read && !route.plan.pages.is_empty() => refusal(&Reason::NoRoute),
-                None => self.turn_away(&Reason::BadRequest, Some(path)),
-            };
+            if !route.plan.rules.admits_address(self.client.ip()) {
+                return self.turn_away(&Reason::ClientDenied, Some(path));
+            }
+            let rest = &path[entrance.listener.path.len()..];
+            let page = pages::answer(route, rest, &request, &self.place).await;
+            return page.unwrap_or_else(|| self.turn_away(&Reason::BadRequest, Some(path)));
         };
 
         let target = request.uri().path_and_query().map_or(path, |target| target.as_str());
@@ -103,7 +102,7 @@ impl Visit {
         match guest.connect(&offer.subprotocols).await {
             Ok(subprotocol) => {
                 self.admitted.set(Some(guest));
-                offer.accept(subprotocol.as_deref())
+                offer.accept(subprotocol.as_deref()).map(Either::Left)
             }
             Err(reason) => refusal(&reason),
         }
@@ -130,22 +129,10 @@ fn refusal(reason: &Reason) -> Response {
         _ if Reason::UPSTREAM.contains(reason) => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::FORBIDDEN,
     };
-    let body = reason.explained() + "\n";
-    let mut response = last_response(status, "text/plain; charset=utf-8", body.into());
+    let mut response = pages::text(status, reason.explained() + "\n");
     if *reason == BadRequest {
         response.headers_mut().insert(header::UPGRADE, HeaderValue::from_static("websocket"));
         response.headers_mut().insert(header::SEC_WEBSOCKET_VERSION, upgrade::VERSION);
     }
     response
-}
-
-/// A response after which the connection closes.
-pub fn last_response(status: StatusCode, content_type: &'static str, body: Bytes) -> Response {
-    hyper::Response::builder()
-        .status(status)
-        .header(header::CONTENT_TYPE, content_type)
-        .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
-        .header(header::CONNECTION, "close")
-        .body(Full::new(body))
-        .expect("the headers are constants")
 }
