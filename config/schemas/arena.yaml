@@ -33,8 +33,8 @@ messages:
       - fire: bool
       - padding: align
   Say: {id: 3, from: client, fields: [text: &text {type: string, length: u8, max: 120}]}
-  Ping: {id: 4, from: client, fields: [token: {type: u32, role: ping}]}
-  Echo: {id: 5, from: client, fields: [token: {type: u32, role: pong}]}
+  Ping: {id: 4, from: client, fields: [stamp: {type: u32, role: ping}]}
+  Echo: {id: 5, from: client, fields: [stamp: {type: u32, role: pong}]}
   Snapshot:
     id: 129
     from: server
@@ -44,5 +44,5 @@ messages:
       - shots: {type: item, count: u8}
       - gems: {type: item, count: u8}
   Chat: {id: 130, from: server, fields: [author: u8, name: *name, text: *text]}
-  Pong: {id: 131, from: server, fields: [token: {type: u32, role: pong}]}
-  Probe: {id: 132, from: server, fields: [token: {type: u32, role: ping}]}
+  Pong: {id: 131, from: server, fields: [stamp: {type: u32, role: pong}]}
+  Probe: {id: 132, from: server, fields: [stamp: {type: u32, role: ping}]}

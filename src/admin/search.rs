@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::reply::Refusal;
 use super::request::{Query, must_be};
 use crate::config;
-use crate::model::Direction;
+use crate::model::{Direction, plain_name};
 use crate::roster::{Card, Link, Roster, Status};
 
 const KEYS: [&str; 10] =
@@ -54,7 +54,7 @@ impl Search {
         })?;
         let tag = |text: &str| {
             let (key, value) = text.split_once('=').ok_or_else(|| must_be("tag", "KEY=VALUE"))?;
-            Ok((key.into(), value.to_lowercase()))
+            Ok((key.into(), as_in_a_tag(value)))
         };
         let order = query.text("sort").unwrap_or("-id");
         let limit = query.read("limit", &format!("from 0 to {HIGHEST_LIMIT}"), |text| {
@@ -69,7 +69,7 @@ impl Search {
             route: query.text("route").map(String::from),
             ip: query.read("ip", "an address or a range", |text| config::range(text).ok())?,
             tags: query.all("tag").map(tag).collect::<Result<_, Refusal>>()?,
-            text: query.text("search").map(str::to_lowercase),
+            text: query.text("search").map(as_in_a_tag),
             since,
             until,
             sort: sort_by(order.strip_prefix('-').unwrap_or(order))?,
@@ -97,7 +97,7 @@ impl Search {
     fn matches(&self, card: &Card, status: &Status, scratch: &mut String) -> bool {
         let closed = status.closed.as_ref().map(|(date, _)| *date);
         let has_tag = |(key, value): &(String, String)| {
-            status.tags.iter().any(|tag| *tag.0 == **key && tag.1.eq_ignore_ascii_case(value))
+            status.tags.iter().any(|tag| *tag.0 == **key && tag.1.to_lowercase() == *value)
         };
         self.state != if closed.is_some() { State::Live } else { State::Closed }
             && self.route.as_ref().is_none_or(|route| **route == *card.route)
@@ -109,12 +109,16 @@ impl Search {
     }
 }
 
+fn as_in_a_tag(text: &str) -> String {
+    plain_name(text.as_bytes()).to_lowercase()
+}
+
 fn mentions(card: &Card, status: &Status, text: &str, scratch: &mut String) -> bool {
     let mut has = |part: &dyn Display| {
         scratch.clear();
         let _ = write!(scratch, "{part}");
         scratch.make_ascii_lowercase();
-        scratch.contains(text)
+        scratch.contains(text) || (!scratch.is_ascii() && scratch.to_lowercase().contains(text))
     };
     has(&card.id)
         || has(&card.route)

@@ -3,7 +3,7 @@
 use super::{Pipeline, Target};
 use crate::config::Fallback;
 use crate::decode::Reading;
-use crate::model::{Direction, Moment, Packet, Reason, TcpFigures, Verdict, plain_text};
+use crate::model::{Direction, Moment, Packet, Reason, TcpFigures, Verdict, plain_name};
 
 impl Pipeline {
     pub(super) fn read(
@@ -29,7 +29,7 @@ impl Pipeline {
                 self.seat.verify();
             }
             if let Some(name) = &decoded.signals.player {
-                self.tag("name".into(), plain_text(name.as_bytes()));
+                self.tag("name".into(), plain_name(name.as_bytes()));
             }
             return Verdict::Pass;
         };

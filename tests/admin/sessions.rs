@@ -159,3 +159,14 @@ fn secrets_in_the_query_and_in_tags_are_neither_shown_nor_found_nor_logged() {
     assert!(proxy.await_log("session closed")["tags"].as_str().unwrap().contains("PIN=***"));
     assert!(!format!("{:?} {session}", proxy.log()).contains("sesame"));
 }
+
+#[test]
+fn a_player_is_found_by_a_name_in_any_script() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Ws, &server, SCRIPT, "");
+    let _players = ["%C3%89mile%E2%98%85", "%D0%98%D0%B2%D0%B0%D0%BD"]
+        .map(|it| join(&proxy, 1, &format!("name={it}")));
+    assert_eq!(proxy.api().get("sessions/2")["tags"]["name"], "Иван");
+    assert_eq!(proxy.api().ids("tag=name=%C3%A9MILE%E2%98%85"), [1]);
+    assert_eq!(proxy.api().ids("search=%D0%B8%D0%92"), [2]);
+}

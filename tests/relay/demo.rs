@@ -104,3 +104,17 @@ fn the_filter_drops_what_is_malformed() {
     demo.await_metric("dropped_packets_total route=demo reason=malformed", 4);
     assert_eq!(demo.metric("script_errors_total"), 0);
 }
+
+#[test]
+fn the_inspector_is_shown_the_cheat_as_it_was_sent() {
+    let demo = start();
+    let api = demo.api();
+    let found = api.until("sessions?tag=cheat=speed", |it| it["total"] == 1);
+    assert_eq!(found["sessions"][0]["tags"]["name"], "Mallory");
+    api.until(&format!("sessions/{}/packets", found["sessions"][0]["id"]), |it| {
+        let mut packets = it["packets"].as_array().unwrap().iter();
+        packets.any(|it| {
+            it["replaced"] == true && it["decoded"]["messages"][0]["fields"]["speed"] == 60
+        })
+    });
+}

@@ -43,7 +43,7 @@ export function summary({ decoded, error, data }) {
 /** @param {Packet} packet */
 export function dissect(packet) {
   const { from, len, verdict, reason, stage, replaced, error } = packet;
-  const outcome = verdict === "pass" ? (replaced ? "replaced" : "passed") : `${verdict}: ${reason}`;
+  const outcome = verdict === "pass" ? (replaced ? "as it was before a script changed it" : "passed") : `${verdict}: ${reason}`;
   return [
     html(
       "div",
@@ -52,7 +52,7 @@ export function dissect(packet) {
       error && html("p", { class: "problem" }, `${error.field}, at byte ${error.offset}: ${error.problem}`),
       ...tree(packet),
     ),
-    html("div", { id: "hex", tabindex: 0 }, html("h3", {}, `${count(len)} ${len === 1 ? "byte" : "bytes"}`, replaced && " · before the change"), ...dump(packet)),
+    html("div", { id: "hex", tabindex: 0 }, html("h3", {}, `${count(len)} ${len === 1 ? "byte" : "bytes"}`), ...dump(packet)),
   ];
 }
 

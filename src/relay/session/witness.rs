@@ -48,14 +48,17 @@ impl Session {
             let _ = strip_prefix(&mut arrived);
         }
         let sent = judged.data.get(if from == Direction::FromServer { prefix } else { 0 }..);
+        let replaced = *verdict == Verdict::Pass && sent != Some(&arrived.data);
+        // The reading has followed the scripts' changes, and would not fit these bytes.
+        let decoded = reading.decoded.as_ref().filter(|_| !replaced);
         self.witness(&Sighting {
             from,
             data: &arrived.data,
             server: self.pipeline.server().or(arrived.server),
             stage: Stage::Pipeline,
             verdict,
-            replaced: *verdict == Verdict::Pass && sent != Some(&arrived.data),
-            decoded: reading.decoded.as_ref().map(|(_, decoded)| &**decoded),
+            replaced,
+            decoded: decoded.map(|(_, decoded)| &**decoded),
             now,
         });
     }

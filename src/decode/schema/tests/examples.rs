@@ -28,7 +28,7 @@ fn arena_reads_all_that_the_demo_sends() {
             json!({"Input": {"speed": 9, "heading": 64, "aim": 200, "thrust": false, "fire": true}}),
         ),
         (FromClient, Game::Say { text: "hi".into() }, json!({"Say": {"text": "hi"}})),
-        (FromClient, Game::Ping { token: 70_000 }, json!({"Ping": {"token": 70_000}})),
+        (FromClient, Game::Ping { token: 70_000 }, json!({"Ping": {"stamp": 70_000}})),
         (
             FromServer,
             Game::Snapshot(snapshot),
@@ -39,7 +39,7 @@ fn arena_reads_all_that_the_demo_sends() {
             Game::Chat { author: 1, name: name(), text: "hi".into() },
             json!({"Chat": {"author": 1, "name": "Zoë", "text": "hi"}}),
         ),
-        (FromServer, Game::Pong { token: 70_000 }, json!({"Pong": {"token": 70_000}})),
+        (FromServer, Game::Pong { token: 70_000 }, json!({"Pong": {"stamp": 70_000}})),
     ] {
         let bytes = message.encode(258);
         assert_eq!(messages(&arena, from, &bytes), json!([expected]));
