@@ -153,7 +153,24 @@ test("the inspector works in Chromium", async (t) => {
     await page.waitForSelector("#lift", { state: "detached" });
   });
 
+  await t.test("a silence shows as a gap in the charts", async () => {
+    const ticker = await play("Ticker");
+    const tick = () => setInterval(() => ticker.send(text(1, "tick")), 20);
+    let ticking = tick();
+    try {
+      await find("Ticker");
+      await sleep(4000);
+      clearInterval(ticking);
+      await sleep(2000);
+      ticking = tick();
+      await shows("#charts rect.gap");
+    } finally {
+      clearInterval(ticking);
+    }
+  });
+
   await t.test("a kick closes the client's socket", async () => {
+    await find("Bob");
     await press("Kick");
     await bob.closed;
     await shows("#state .closed");
@@ -195,6 +212,11 @@ test("the inspector works in Chromium", async (t) => {
     await press("Unban");
     await shows('#bans:has-text("Nobody is banned")');
     await play("Ada");
+  });
+
+  await t.test("a route's capture file downloads", async () => {
+    const [download] = await Promise.all([page.waitForEvent("download"), page.click("#captures button")]);
+    assert.ok(readFileSync(await download.path()).includes(text(1, "hello")));
   });
 
   await t.test("a hidden tab asks nothing", async () => {

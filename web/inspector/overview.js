@@ -38,7 +38,7 @@ export function showOverview(signal) {
   poll(signal, 5000, async () => {
     /** @type {{ captures: Capture[] }} */
     const { captures } = await get("captures", signal);
-    const none = empty("No capture files", "A route writes them once it has ", html("code", {}, "capture"), " in its config.");
+    const none = empty("No capture files", "A route with ", html("code", {}, "capture"), " writes them, always or when triggered.");
     list("captures", ["Route", "Packets from", "Size"], captures.slice(0, MOST_ROWS).map(captureRow), captures.length, none);
   });
 }
