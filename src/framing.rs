@@ -6,6 +6,14 @@ use crate::model::{Arrival, Packet, Reason};
 /// A varint is LEB128, and holds at most 32 bits.
 const LONGEST_VARINT: usize = 5;
 
+/// As [`encode`], and gives how many bytes of framing stand before the payload and after it.
+pub fn enclose(framing: Framing, payload: &[u8], out: &mut Vec<u8>) -> Result<[u8; 2], Reason> {
+    let bare = out.len() + payload.len();
+    encode(framing, payload, out)?;
+    let added = (out.len() - bare) as u8;
+    Ok(if framing == Framing::Line { [0, added] } else { [added, 0] })
+}
+
 /// Appends `payload` with its framing, or nothing if the framing cannot carry it.
 pub fn encode(framing: Framing, payload: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
     let short = || u16::try_from(payload.len()).map_err(|_| Reason::Oversized);

@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use crate::model::{Direction, Stage};
+use crate::model::{Direction, Redact, Request, SessionInfo, Stage};
 
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
@@ -37,6 +37,8 @@ pub struct Introduction {
     pub route: String,
     /// The client's, as a scheme.
     pub transport: String,
+    /// The server is a WebSocket one, so that its stream is of messages though it has no framing.
+    pub to_websocket: bool,
     /// The address of ours that the client reached.
     pub local: String,
     /// Nanoseconds since the Unix epoch. With its id, this tells a session from any other run's.
@@ -90,12 +92,33 @@ impl fmt::Display for Note<'_> {
 }
 
 impl Introduction {
+    pub fn of(session: &SessionInfo, to_websocket: bool, opened: u64, redact: &Redact) -> Self {
+        let request = session.request.as_ref();
+        let target = |request: &Request| match (redact.text(request.path()), redact.query(request))
+        {
+            (path, query) if query.is_empty() => path.into(),
+            (path, query) => format!("{path}?{query}"),
+        };
+        let origin = request.and_then(Request::origin);
+        Self {
+            route: session.route.to_string(),
+            transport: session.transport.to_string(),
+            to_websocket,
+            local: session.local.to_string(),
+            opened,
+            target: request.map(target),
+            origin: origin.map(|origin| redact.value("origin", origin).into()),
+            claims: session.claims.get().map(|claims| redact.claims(claims).to_string()),
+        }
+    }
+
     pub fn parse(comment: &str) -> Option<Self> {
         let get = |key| value(comment, key).map(Cow::into_owned);
         Some(Self {
             opened: get("opened")?.parse().ok()?,
             route: get("route")?,
             transport: get("transport")?,
+            to_websocket: get("upstream").is_some_and(|scheme| scheme == "ws"),
             local: get("local")?,
             target: get("target"),
             origin: get("origin"),
@@ -108,6 +131,7 @@ impl fmt::Display for Introduction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { opened, route, transport, local, .. } = self;
         write!(f, "opened={opened} route={route} transport={transport}")?;
+        pair(f, "upstream", self.to_websocket.then_some("ws"))?;
         pair(f, "local", Some(local))?;
         pair(f, "target", self.target.as_deref())?;
         pair(f, "origin", self.origin.as_deref())?;

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
 
 use crate::config::parse_duration;
+use crate::inspect::timestamp;
 
 const HELP: &str = "write `21:14`, `21:14:05`, `2026-12-25 21:14`, `2026-12-25T21:14:05+01:00`, \
     or `10m` for ten minutes ago";
@@ -94,11 +95,6 @@ pub fn is_between(time: Duration, since: Option<&When>, until: Option<&When>) ->
         }
         _ => has_begun && goes_on,
     }
-}
-
-fn timestamp(unix: Duration) -> Timestamp {
-    let signed = SignedDuration::try_from(unix).ok();
-    signed.and_then(|it| Timestamp::from_duration(it).ok()).unwrap_or(Timestamp::MAX)
 }
 
 fn unix(time: Timestamp) -> Duration {

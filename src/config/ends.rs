@@ -10,7 +10,7 @@ use super::{AllowEntry, Framing, Origin, Script, Tickets, Upstream};
 use super::{keys, origin, ranges, scripts, tokens};
 use crate::model::Transport;
 
-const FRAMINGS: [(&str, Framing); 7] = [
+pub const FRAMINGS: [(&str, Framing); 7] = [
     ("raw", Framing::Raw),
     ("u16be", Framing::U16Be),
     ("u16le", Framing::U16Le),

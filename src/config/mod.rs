@@ -38,6 +38,7 @@ mod variables;
 mod wiring;
 mod yaml;
 
+pub use ends::FRAMINGS;
 pub use files::{Files, Stamp};
 pub use flags::Flags;
 pub use host::{BadHost, unwrap_ipv4};
@@ -47,6 +48,6 @@ pub use load::{DEFAULT_ADMIN, admin_address};
 pub use problems::Problems;
 pub use ranges::range;
 pub use tokens::Tokens;
-pub use trace::write_trace;
+pub use trace::{MAX_SIZE as MAX_TRACE_SIZE, write_trace};
 pub use types::*;
 pub use units::parse_duration;

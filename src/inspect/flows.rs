@@ -1,138 +1,168 @@
-//! Sorts datagrams into flows, and runs each flow as sessions of a route.
+//! Sorts packets into flows, and runs each flow as sessions of a route.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
 use hashlink::LruCache;
 
-use super::Finding;
 use super::clock::Clock;
-use super::stage::Stage;
+use super::fitting::{Fit, Fitting};
+use super::flow::{Fate, Flow, client_of, server_of};
+use super::recorded::Recorded;
+use super::{Client, Finding};
 use crate::capture::Captured;
 use crate::config::Config;
-use crate::decode::Conversation;
-use crate::model::{Decoded, Direction, Malformed, Moment, Reason, Verdict};
-use crate::offline::{Relayed, Session};
+use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
+use crate::offline::Session;
+use crate::pipeline::Rules;
 use crate::script::LoadError;
 
 /// Beyond so many, the one that has been silent longest is forgotten.
-const FLOWS: usize = 16_384;
+pub const FLOWS: usize = 16_384;
 /// So is any that is silent for this long. A capture does not show a connection closing, and
 /// without an end its session would tick all the way through a gap of years.
-const SILENCE: Duration = Duration::from_secs(3_600);
+pub const SILENCE: Duration = Duration::from_secs(3_600);
 
 pub struct Flows {
-    stage: Stage,
+    common: Common,
+    recorded: Recorded,
     /// Whether anything could refuse a packet. If not, packets are only decoded, which is faster.
     judges: bool,
-    server_ports: Vec<u16>,
     clock: Clock,
-    flows: LruCache<Ends, Flow>,
+    /// Those of other programs' captures.
+    flows: LruCache<Key, Watched>,
     /// Each flow's `alarm`.
-    alarms: BTreeSet<(Moment, Ends)>,
+    alarms: BTreeSet<(Moment, Key)>,
 }
 
-/// The lesser first, so that both directions have the same.
-type Ends = [SocketAddr; 2];
+pub struct Options {
+    /// Otherwise the route is only there for its decoders.
+    pub filters: bool,
+    /// With none, every flow is kept.
+    pub server_ports: Vec<u16>,
+    /// Whether to leave out what a proxy recorded on routes of other names.
+    pub only_own_route: bool,
+    /// Whether to keep `session.link` for a selection.
+    pub measures: bool,
+}
 
-struct Flow {
-    client: SocketAddr,
-    server: SocketAddr,
-    addresses: Rc<[String; 2]>,
-    /// The latest, which may have been refused or closed.
-    session: Session,
-    /// For the packets that the session does not decode.
-    onlooker: Conversation,
-    heard: Moment,
+/// What flows share, whoever captured them.
+pub(super) struct Common {
+    pub fitting: Fitting,
+    pub options: Options,
+    pub of_other_routes: u64,
+    flows: u64,
+    sessions: u64,
+}
+
+/// The lesser address first, so that both directions have the same, and whether they are TCP's.
+type Key = ([SocketAddr; 2], bool);
+
+struct Watched {
+    flow: Flow,
     /// No later than anything is due. Packets put things off, and leave it as it is.
     alarm: Moment,
 }
 
 impl Flows {
-    /// The config has one route. With no `server_ports`, every flow is kept. Unless it `filters`,
-    /// the route is only there for its decoders.
-    pub fn new(config: Config, filters: bool, server_ports: Vec<u16>) -> Result<Self, LoadError> {
-        let stage = Stage::new(config)?;
-        let judges = filters || stage.selection.named().iter().any(|protocol| protocol.is_strict());
-        let (flows, alarms) = (LruCache::new_unbounded(), BTreeSet::new());
-        Ok(Self { stage, judges, server_ports, clock: Clock::default(), flows, alarms })
+    /// The config has one route.
+    pub fn new(config: Config, options: Options) -> Result<Self, LoadError> {
+        let fitting = Fitting::new(config)?;
+        let judges = options.filters || fitting.selection.named().iter().any(|it| it.is_strict());
+        let common = Common { fitting, options, of_other_routes: 0, flows: 0, sessions: 0 };
+        let (recorded, clock, alarms) = Default::default();
+        Ok(Self { common, recorded, judges, clock, flows: LruCache::new_unbounded(), alarms })
     }
 
-    /// Nothing for a datagram of a flow that is not kept.
-    pub fn judge(&mut self, datagram: &Captured) -> Option<Finding> {
-        let Captured { source, destination, .. } = *datagram;
-        if !self.server_ports.is_empty() && !self.serves(source) && !self.serves(destination) {
+    pub fn rules(&self) -> &Rules {
+        &self.common.fitting.route.rules
+    }
+
+    /// Nothing for a packet of a flow that is not kept.
+    pub fn judge(&mut self, packet: &Captured) -> Option<Finding> {
+        let Captured { source, destination, .. } = *packet;
+        let is_kept = self.common.options.server_ports.is_empty()
+            || self.serves(source)
+            || self.serves(destination);
+        if let Some(note) = &packet.note {
+            // A session's other servers have had their effect on it.
+            return self.recorded.judge(packet, note, &mut self.common).filter(|_| is_kept);
+        }
+        if !is_kept {
             return None;
         }
-        let now = self.clock.advance(datagram.time, &self.stage.store().calendar);
+        let now = self.clock.advance(packet.time, &self.common.fitting.store().calendar);
         self.ring_alarms(now);
 
-        let ends = [source.min(destination), source.max(destination)];
-        let (flow, is_new) = match self.flows.get_mut(&ends) {
-            Some(flow) => (flow, false),
+        let is_stream = packet.transport != Transport::Udp;
+        let key = ([source.min(destination), source.max(destination)], is_stream);
+        let (watched, is_new) = match self.flows.get_mut(&key) {
+            Some(watched) => (watched, false),
             None => {
-                self.add(ends, datagram, now);
-                (self.flows.peek_mut(&ends).expect("it was just added"), true)
+                self.add(key, packet, now);
+                (self.flows.peek_mut(&key).expect("it was just added"), true)
             }
         };
-        let from =
-            if source == flow.client { Direction::FromClient } else { Direction::FromServer };
+        let flow = &mut watched.flow;
+        let is_client = client_of(packet, Direction::FromClient) == flow.client.info.client;
+        let from = if is_client { Direction::FromClient } else { Direction::FromServer };
         flow.heard = now;
-        if datagram.is_cut() {
-            return Some(flow.cut(from, datagram));
-        }
-        if !self.judges {
-            let decoded = flow.look_on(from, datagram.data);
-            return Some(flow.finding(from, decoded, Verdict::Pass));
-        }
-        flow.session.heed_dismissal(now);
-        let was_open = flow.session.is_open();
-        let reopens = !was_open && !is_new && from == Direction::FromClient;
+        let Some(session) = flow.session.as_mut().filter(|_| !packet.is_cut()) else {
+            return Some(flow.finding(packet, from, Fate::UNJUDGED));
+        };
+        session.heed_dismissal(now);
+        let was_open = session.is_open();
+        let reopens = !was_open && !is_new && is_client && !is_stream;
         if reopens {
-            flow.session = self.stage.admit(flow.client, flow.server, now);
-            flow.set_alarm(ends, &mut self.alarms);
+            *session = self.common.admit(&flow.client, now);
         }
-        let finding = flow.relay(from, datagram.data, &self.stage, now);
-        if (was_open || reopens || is_new) && !flow.session.is_open() {
-            self.follow_ending(ends, now);
+        let relayed = session.replay(from, packet.data, None, now);
+        session.sent = Default::default();
+        let has_ended = (was_open || reopens || is_new) && !session.is_open();
+        let decodes = self.common.fitting.route.programs.decoding.is_some();
+        let finding = flow.finding(packet, from, Fate::of(relayed, packet, decodes));
+        if reopens {
+            watched.set_alarm(key, &mut self.alarms);
+        }
+        if has_ended {
+            self.follow_ending(key, now);
         }
         Some(finding)
     }
 
-    /// Ends the sessions that are still open, so that `on_close` runs for them too.
-    pub fn finish(self) {
-        for (_, mut flow) in self.flows {
-            flow.session.heed_dismissal(self.clock.now());
-            flow.session.close(Reason::Shutdown, self.clock.now());
+    /// Ends the sessions that are still open, so that `on_close` runs for them too. Gives the number
+    /// of packets that were other routes'.
+    pub fn finish(self) -> u64 {
+        self.recorded.finish();
+        for mut session in self.flows.into_iter().filter_map(|(_, it)| it.flow.session) {
+            session.heed_dismissal(self.clock.now());
+            session.close(Reason::Shutdown, self.clock.now());
         }
+        self.common.of_other_routes
     }
 
     fn serves(&self, end: SocketAddr) -> bool {
-        self.server_ports.contains(&end.port())
+        self.common.options.server_ports.contains(&end.port())
     }
 
     /// Opens a session whichever side is heard first, since a capture may begin in mid-game.
-    fn add(&mut self, ends: Ends, first: &Captured, now: Moment) {
+    fn add(&mut self, key: Key, first: &Captured, now: Moment) {
         if self.flows.len() == FLOWS
-            && let Some((ends, mut stalest)) = self.flows.remove_lru()
+            && let Some((key, stalest)) = self.flows.remove_lru()
         {
-            self.alarms.remove(&(stalest.alarm, ends));
-            stalest.session.close(Reason::Evicted, now);
+            self.alarms.remove(&(stalest.alarm, key));
+            stalest.flow.session.into_iter().for_each(|mut it| it.close(Reason::Evicted, now));
         }
-        let (client, server) = match self.first_sender(first) {
-            Direction::FromClient => (first.source, first.destination),
-            Direction::FromServer => (first.destination, first.source),
-        };
-        let (session, onlooker) =
-            (self.stage.admit(client, server, now), self.stage.conversation());
-        let addresses = Rc::new([client, server].map(|it| it.to_string()));
-        let mut flow =
-            Flow { client, server, addresses, session, onlooker, heard: now, alarm: now };
-        flow.set_alarm(ends, &mut self.alarms);
-        self.flows.insert(ends, flow);
+        let from = first.from.unwrap_or_else(|| self.first_sender(first));
+        let client = self.common.client(first, from);
+        let mut watched = Watched { flow: self.common.flow(client, now), alarm: now };
+        watched.flow.session = self.judges.then(|| self.common.admit(&watched.flow.client, now));
+        watched.set_alarm(key, &mut self.alarms);
+        self.flows.insert(key, watched);
     }
 
     fn first_sender(&self, first: &Captured) -> Direction {
@@ -141,7 +171,7 @@ impl Flows {
             _ if first.is_cut() => false,
             _ => {
                 let data = Bytes::copy_from_slice(first.data);
-                let fits = |from| self.stage.selection.recognises(from, &data);
+                let fits = |from| self.common.fitting.selection.recognises(from, &data);
                 fits(Direction::FromServer) && !fits(Direction::FromClient)
             }
         };
@@ -150,78 +180,93 @@ impl Flows {
 
     /// Runs the ticks and time-outs up to `now`, each at its own moment.
     fn ring_alarms(&mut self, now: Moment) {
-        while let Some(&(at, ends)) = self.alarms.first().filter(|(at, _)| *at <= now) {
+        while let Some(&(at, key)) = self.alarms.first().filter(|(at, _)| *at <= now) {
             self.alarms.pop_first();
-            let flow = self.flows.peek_mut(&ends).expect("an alarm goes with its flow");
-            if flow.heard + SILENCE <= at {
-                flow.session.close(Reason::Idle, at);
-                self.flows.remove(&ends);
+            let watched = self.flows.peek_mut(&key).expect("an alarm goes with its flow");
+            let Flow { session, heard, .. } = &mut watched.flow;
+            if *heard + SILENCE <= at {
+                session.iter_mut().for_each(|session| session.close(Reason::Idle, at));
+                self.flows.remove(&key);
                 continue;
             }
-            let is_due = flow.session.due().is_some_and(|due| due <= at);
-            if is_due {
-                flow.session.wake(at);
-                flow.session.sent = Default::default();
-            }
-            flow.set_alarm(ends, &mut self.alarms);
-            if is_due && !flow.session.is_open() {
-                self.follow_ending(ends, at);
+            let due = session.as_mut().filter(|it| it.due().is_some_and(|due| due <= at));
+            let has_ended = due.is_some_and(|session| {
+                session.wake(at);
+                session.sent = Default::default();
+                !session.is_open()
+            });
+            watched.set_alarm(key, &mut self.alarms);
+            if has_ended {
+                self.follow_ending(key, at);
             }
         }
     }
 
     /// A session that ended by banning its address takes that address's other sessions with it.
-    fn follow_ending(&mut self, ends: Ends, now: Moment) {
-        let Some(Flow { session, .. }) = self.flows.peek(&ends) else { return };
-        let was_banned_before = session.refused == Some(Reason::Banned);
-        if !was_banned_before && self.stage.store().is_banned(session.info.client.ip(), now) {
-            self.flows.iter_mut().for_each(|(_, flow)| flow.session.heed_dismissal(now));
+    fn follow_ending(&mut self, key: Key, now: Moment) {
+        let Some(ended) = self.flows.peek(&key).and_then(|it| it.flow.session.as_ref()) else {
+            return;
+        };
+        let was_banned_before = ended.refused == Some(Reason::Banned);
+        if !was_banned_before && self.common.fitting.store().is_banned(ended.info.client.ip(), now)
+        {
+            let sessions = self.flows.iter_mut().flat_map(|(_, it)| &mut it.flow.session);
+            sessions.for_each(|session| session.heed_dismissal(now));
         }
     }
 }
 
-impl Flow {
-    fn relay(&mut self, from: Direction, data: &[u8], stage: &Stage, now: Moment) -> Finding {
-        let Relayed { verdict, reading, .. } = match self.session.refused.clone() {
-            Some(reason) => Relayed::dropped(reason),
-            // What cannot happen live is a server speaking before a script has chosen one.
-            None => (self.session.relay(from, data, None, now))
-                .unwrap_or_else(|_| Relayed::dropped(Reason::Unsolicited)),
-        };
-        self.session.sent = Default::default();
-        let was_read = verdict == Verdict::Pass && stage.route.programs.decoding.is_some();
-        let decoded = match reading.decoded {
-            None if !was_read => self.look_on(from, data),
-            read => read.map(|(_, decoded)| decoded),
-        };
-        self.finding(from, decoded, verdict)
+impl Common {
+    pub fn wants(&self, route: &str) -> bool {
+        !self.options.only_own_route || route == &*self.fitting.route.name
     }
 
-    fn look_on(&mut self, from: Direction, data: &[u8]) -> Option<Box<Decoded>> {
-        self.onlooker.decode(from, &Bytes::copy_from_slice(data)).map(|(_, decoded)| decoded)
+    pub fn next_serial(&mut self) -> u64 {
+        self.flows += 1;
+        self.flows
     }
 
-    fn finding(
-        &self,
-        from: Direction,
-        mut decoded: Option<Box<Decoded>>,
-        verdict: Verdict,
-    ) -> Finding {
-        let error = decoded.as_mut().and_then(|decoded| decoded.error.take());
-        Finding { from, addresses: self.addresses.clone(), decoded, error, verdict }
+    pub(super) fn flow(&self, client: Client, now: Moment) -> Flow {
+        Flow::new(client, self.fitting.selection.clone(), self.options.measures, now)
     }
 
-    fn set_alarm(&mut self, ends: Ends, alarms: &mut BTreeSet<(Moment, Ends)>) {
-        alarms.remove(&(self.alarm, ends));
-        let forgotten = self.heard + SILENCE;
-        self.alarm = self.session.due().map_or(forgotten, |due| due.min(forgotten));
-        alarms.insert((self.alarm, ends));
+    /// Of a flow that no proxy has described.
+    fn client(&mut self, first: &Captured, from: Direction) -> Client {
+        let (serial, server) = (self.next_serial(), server_of(first, from));
+        let listener = self.fitting.listener_for(server);
+        let transport =
+            if first.transport == Transport::Udp { listener.transport } else { first.transport };
+        let path = if listener.path.is_empty() { "/" } else { &listener.path };
+        let bare = || (transport == Transport::Ws).then(|| Request::new(path, [("", ""); 0]));
+        let info = Rc::new(SessionInfo {
+            id: serial,
+            route: self.fitting.route.name.clone(),
+            transport,
+            client: client_of(first, from),
+            local: server,
+            request: first.request.cloned().or_else(bare),
+            links: Default::default(),
+            claims: OnceLock::new(),
+        });
+        Client { serial, info, upstream: first.transport, opened: first.time, introduction: None }
     }
 
-    /// No decoder or script sees it: either would take the part for the whole.
-    fn cut(&self, from: Direction, datagram: &Captured) -> Finding {
-        let error = Malformed::new("packet", datagram.data.len(), "cut by the snapshot length");
-        let addresses = self.addresses.clone();
-        Finding { from, addresses, decoded: None, error: Some(error), verdict: Verdict::Pass }
+    /// A flow has a new session after each that is closed.
+    fn admit(&mut self, client: &Client, now: Moment) -> Session {
+        self.sessions += 1;
+        let info =
+            SessionInfo { id: self.sessions, links: Default::default(), ..(*client.info).clone() };
+        let fit = Fit { is_recorded: false, upstream: client.upstream, is_framed: false };
+        self.fitting.admit(info, fit, client.info.local, now)
+    }
+}
+
+impl Watched {
+    fn set_alarm(&mut self, key: Key, alarms: &mut BTreeSet<(Moment, Key)>) {
+        alarms.remove(&(self.alarm, key));
+        let forgotten = self.flow.heard + SILENCE;
+        let due = self.flow.session.as_ref().and_then(Session::due);
+        self.alarm = due.map_or(forgotten, |due| due.min(forgotten));
+        alarms.insert((self.alarm, key));
     }
 }

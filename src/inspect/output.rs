@@ -1,33 +1,42 @@
-//! Gathers lines into large writes, yet keeps none back while waiting for a live capture.
+//! Gathers results into large writes, yet keeps none back while waiting for a live capture.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
 
-use super::{Finding, json, text};
+use super::dates::Local;
+use super::summary::Summary;
+use super::{Finding, json, report, text};
 use crate::capture::Captured;
 
 const WRITE_SIZE: usize = 64 << 10;
 
 pub struct Output(RefCell<State>);
 
-#[derive(Clone, Copy)]
-pub enum Format {
-    Text,
+pub struct Format(Style);
+
+enum Style {
+    Text(Local),
     Json,
 }
 
 struct State {
     sink: Box<dyn Write>,
-    format: Format,
-    lines: Vec<u8>,
+    gathered: Vec<u8>,
     /// How the writing has gone. After a failure there is no more of it.
     written: io::Result<()>,
 }
 
 impl Output {
-    pub fn new(sink: impl Write + 'static, format: Format) -> Self {
-        let (sink, lines) = (Box::new(sink), Vec::new());
-        Self(RefCell::new(State { sink, format, lines, written: Ok(()) }))
+    pub fn new(sink: impl Write + 'static) -> Self {
+        Self(RefCell::new(State { sink: Box::new(sink), gathered: Vec::new(), written: Ok(()) }))
+    }
+
+    pub fn put<T>(&self, append: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let state = &mut *self.0.borrow_mut();
+        if state.gathered.len() >= WRITE_SIZE {
+            state.flush();
+        }
+        append(&mut state.gathered)
     }
 
     /// Writes what is gathered, and tells whether the writing has gone well so far.
@@ -37,30 +46,39 @@ impl Output {
         state.written.is_ok()
     }
 
-    pub fn print(&self, datagram: &Captured, finding: &Finding) {
-        let state = &mut *self.0.borrow_mut();
-        match state.format {
-            Format::Text => text::write(&mut state.lines, datagram, finding),
-            Format::Json => json::write(&mut state.lines, datagram, finding),
-        }
-        state.lines.push(b'\n');
-        if state.lines.len() >= WRITE_SIZE {
-            state.flush();
-        }
+    pub fn finish(self) -> io::Result<()> {
+        self.flush();
+        self.0.into_inner().written
+    }
+}
+
+impl Format {
+    pub fn new(json: bool) -> Self {
+        Self(if json { Style::Json } else { Style::Text(Local::default()) })
     }
 
-    pub fn finish(self) -> io::Result<()> {
-        let mut state = self.0.into_inner();
-        state.flush();
-        state.written
+    pub fn packet(&mut self, out: &mut Vec<u8>, packet: &Captured, finding: &Finding) {
+        match &mut self.0 {
+            Style::Text(local) => text::write(out, packet, finding, local),
+            Style::Json => json::write(out, packet, finding),
+        }
+        out.push(b'\n');
+    }
+
+    pub fn summary(&self, out: &mut Vec<u8>, summary: &Summary) {
+        match &self.0 {
+            Style::Text(local) => out.extend(report::text(summary, local).bytes()),
+            Style::Json => json::write_value(out, &report::json(summary)),
+        }
+        out.push(b'\n');
     }
 }
 
 impl State {
     fn flush(&mut self) {
         if self.written.is_ok() {
-            self.written = self.sink.write_all(&self.lines).and_then(|()| self.sink.flush());
+            self.written = self.sink.write_all(&self.gathered).and_then(|()| self.sink.flush());
         }
-        self.lines.clear();
+        self.gathered.clear();
     }
 }

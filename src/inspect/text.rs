@@ -1,11 +1,13 @@
 //! A packet as a line for people. Whatever came out of the packet is escaped and kept short.
 
 use std::io::Write;
-use std::time::Duration;
+
+use jiff::civil::Time;
 
 use super::Finding;
+use super::dates::Local;
 use crate::capture::Captured;
-use crate::model::{Decoded, Fields, Value};
+use crate::model::{Decoded, Fields, Stage, Value};
 
 /// Once a packet's description is this many bytes long, no further field is begun.
 const WIDTH: usize = 100;
@@ -15,7 +17,7 @@ const CHARACTERS: usize = 32;
 const PROBLEM_CHARACTERS: usize = 160;
 /// How much is shown of a field of bytes, and of a packet that no decoder knows.
 const FIELD_BYTES: usize = 8;
-const PACKET_BYTES: usize = 24;
+pub const PACKET_BYTES: usize = 24;
 const MORE: &str = "...";
 
 /// It keeps off `write!` where it can, which is slow for so many small pieces.
@@ -24,19 +26,25 @@ struct Line<'a> {
     full_at: usize,
 }
 
-pub fn write(out: &mut Vec<u8>, datagram: &Captured, finding: &Finding) {
+pub fn write(out: &mut Vec<u8>, packet: &Captured, finding: &Finding, local: &mut Local) {
     let mut line = Line { out, full_at: 0 };
+    let (second, new_day) = local.follow(packet.time);
+    new_day.map(|date| line.formatted(format_args!("-- {date} --\n")));
     let [source, destination] = finding.source_and_destination();
-    line.padded(datagram.frame, 5).put(" ").time_of_day(datagram.time);
+    line.padded(packet.frame, 5).put(" ").time_of_day(second.time(), packet.time.subsec_micros());
+    line.put(" #").number(finding.client.info.id);
     line.put(" ").put(source).put(" > ").put(destination);
-    line.put(" ").put(finding.from.sender()).put(" ").padded(datagram.length as u64, 4);
+    line.put(" ").put(finding.from.sender()).put(" ").padded(packet.length as u64, 4);
 
     line.full_at = line.put("  ").out.len() + WIDTH;
     match &finding.decoded {
         Some(decoded) => line.decoded(decoded),
+        None if finding.is_secret => {
+            line.put(if packet.is_cut() { "cut ***" } else { "unknown ***" })
+        }
         None => line
-            .put(if datagram.is_cut() { "cut " } else { "unknown " })
-            .hex(datagram.data, PACKET_BYTES),
+            .put(if packet.is_cut() { "cut " } else { "unknown " })
+            .hex(packet.data, PACKET_BYTES),
     };
     if let Some(error) = &finding.error {
         line.put("  error: `").text(&error.field, PROBLEM_CHARACTERS).put("` at byte ");
@@ -45,6 +53,10 @@ pub fn write(out: &mut Vec<u8>, datagram: &Captured, finding: &Finding) {
     let (verdict, reason) = finding.verdict.words();
     line.put("  ").put(verdict);
     reason.map(|reason| line.put(" ").put(reason));
+    if finding.stage != Stage::Pipeline {
+        line.put(" (").put(finding.stage.name()).put(")");
+    }
+    line.put(if finding.replaced { " (replaced)" } else { "" });
 }
 
 impl Line<'_> {
@@ -141,9 +153,8 @@ impl Line<'_> {
         self.put(if bytes.len() > most { MORE } else { "" })
     }
 
-    fn time_of_day(&mut self, time: Duration) -> &mut Self {
-        let (seconds, micros) = ((time.as_secs() % 86_400) as u32, time.subsec_micros());
-        let clock = [seconds / 3_600, seconds / 60 % 60, seconds % 60];
+    fn time_of_day(&mut self, time: Time, micros: u32) -> &mut Self {
+        let clock = [time.hour(), time.minute(), time.second()].map(|part| part as u32);
         let fraction = [micros / 10_000, micros / 100 % 100, micros % 100];
         let mut text = *b"00:00:00.000000";
         for (at, pair) in [0, 3, 6, 9, 11, 13].into_iter().zip([clock, fraction].as_flattened()) {

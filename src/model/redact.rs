@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use serde_json::Value as Json;
 
-use super::{Decoded, Fields, Request, Value};
+use super::{Decoded, Fields, Malformed, Request, Value};
 
 const MASK: &str = "***";
 
@@ -90,6 +90,13 @@ impl Redact {
     pub fn decoded(&self, decoded: &mut Decoded) -> bool {
         let messages = decoded.messages.iter_mut().map(|message| &mut message.fields);
         messages.chain([&mut decoded.extra]).fold(false, |any, fields| any | self.fields(fields))
+    }
+
+    /// A decoder may quote the value that it objects to.
+    pub fn error(&self, error: &Malformed) -> Malformed {
+        let is_secret = error.field.split(['.', '[']).any(|step| self.covers(step));
+        let problem = if is_secret { MASK.into() } else { (*self.text(&error.problem)).into() };
+        Malformed { problem, ..error.clone() }
     }
 
     fn fields(&self, fields: &mut Fields) -> bool {

@@ -1,5 +1,6 @@
 //! Stands where `relay` does, with no sockets and on the caller's clock: for `test` and `inspect`.
 
+mod live;
 mod session;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use crate::pipeline::{Commons, Programs, Rules};
 use crate::plan::{Plan, Port};
 use crate::script::LoadError;
 
+#[derive(Clone)]
 pub struct Route {
     pub name: Arc<str>,
     pub rules: Arc<Rules>,

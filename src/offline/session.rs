@@ -3,19 +3,19 @@
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::Route;
-use crate::config::{Destination, Host, Listener, Upstream};
+use super::live::Live;
+use crate::config::{Destination, Host, Listener};
 use crate::decode::Reading;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
-use crate::pipeline::{Pipeline, Rules, TICK, Target};
+use crate::pipeline::{Pipeline, TICK, Target};
 use crate::plan::Port;
-use crate::policy::{Admitted, Stranger};
+use crate::policy::Admitted;
 
 /// What every name resolves to, unless the caller knows better.
 const NAMED_SERVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 100);
@@ -41,16 +41,6 @@ pub struct Relayed {
     /// How much later, if a script has asked for that.
     pub delay: Option<Duration>,
     pub reading: Reading,
-}
-
-struct Live {
-    pipeline: Pipeline,
-    rules: Arc<Rules>,
-    listener: Listener,
-    found_at: Option<SocketAddr>,
-    heard: Moment,
-    tick_at: Option<Moment>,
-    _stranger: Option<Arc<Stranger>>,
 }
 
 impl Session {
@@ -80,10 +70,44 @@ impl Session {
         if let Some(reason) = &self.refused {
             return Err(format!("the client was refused: {reason}"));
         }
+        let Some(live) = &self.live else { return Ok(Relayed::dropped(Reason::SessionClosed)) };
+        let packet = live.packet(from, data, server)?;
+        Ok(self.judge(from, packet, now))
+    }
+
+    /// For a packet that was captured on its way to `server` or from it. With none, the bytes are as
+    /// they came off the link.
+    pub fn replay(
+        &mut self,
+        from: Direction,
+        data: &[u8],
+        server: Option<SocketAddr>,
+        now: Moment,
+    ) -> Relayed {
         let Some(live) = &mut self.live else {
-            return Ok(Relayed::dropped(Reason::SessionClosed));
+            return Relayed::dropped(self.refused.clone().unwrap_or(Reason::SessionClosed));
         };
-        let mut packet = live.packet(from, data, server)?;
+        live.found_at = server.or(live.found_at);
+        let packet = match (live.pipeline.target(), server) {
+            (Target::Prefix, Some(SocketAddr::V4(server))) => live.packet(from, data, Some(server)),
+            (Target::Prefix, _) => Ok(Packet::copy_of(data)),
+            (Target::Fixed(_), Some(address)) => {
+                live.pipeline.aim(Admitted { address, exact: true });
+                live.packet(from, data, None)
+            }
+            _ => live.packet(from, data, None),
+        };
+        // What cannot happen live is a server speaking before a script has chosen one.
+        packet.map_or(Relayed::dropped(Reason::Unsolicited), |it| self.judge(from, it, now))
+    }
+
+    /// Takes a UDP client to have been through a handshake that was not seen.
+    pub fn verify(&mut self) {
+        self.live.iter_mut().for_each(|live| live.pipeline.verify());
+    }
+
+    fn judge(&mut self, from: Direction, mut packet: Packet, now: Moment) -> Relayed {
+        let live = self.live.as_mut().expect("only an open session is given packets");
         if from == Direction::FromClient || self.info.transport == Transport::Tcp {
             live.heard = now;
         }
@@ -114,7 +138,7 @@ impl Session {
             self.close(reason.clone(), now);
         }
         let data = (verdict == Verdict::Pass).then(|| packet.data.slice(prefix..));
-        Ok(Relayed { verdict, data, delay, reading })
+        Relayed { verdict, data, delay, reading }
     }
 
     pub fn is_open(&self) -> bool {
@@ -258,60 +282,3 @@ impl Relayed {
 
 /// By direction, the payload of each packet that the pipeline had held, or why it was dropped.
 type Released = [Vec<Result<Bytes, Reason>>; 2];
-
-impl Live {
-    fn follow(&mut self, route: &Route, now: Moment) {
-        let ticks = route.programs.scripts.as_ref().is_some_and(|scripts| scripts.ticks());
-        self.tick_at = ticks.then(|| self.tick_at.unwrap_or(now + TICK));
-        self.rules = route.rules.clone();
-    }
-
-    /// A WebSocket client is taken to answer pings.
-    fn idle_at(&self) -> Option<Moment> {
-        let transport = Some(self.listener.transport).filter(|&it| it != Transport::Ws)?;
-        Some(self.heard + self.rules.limits.idle(transport)?)
-    }
-
-    /// Of a session that has one server. Of a list, that is the first.
-    fn destination(&self) -> Destination {
-        match (self.pipeline.target(), &self.rules.upstream) {
-            (Target::Named { destination, .. }, _) => destination.clone(),
-            (_, Upstream::Fixed(servers)) => {
-                let server = &servers[0];
-                let port = server.ports.clone().nth(self.listener.offset.into());
-                let port = port.unwrap_or(*server.ports.start());
-                Destination { transport: server.transport, host: server.host.clone(), port }
-            }
-            _ => unreachable!("only a fixed or a named target needs aim"),
-        }
-    }
-
-    /// The packet as it would come off a link.
-    fn packet(
-        &self,
-        from: Direction,
-        data: &[u8],
-        named: Option<SocketAddrV4>,
-    ) -> Result<Packet, String> {
-        let wrong = |advice: &str| Err(advice.into());
-        let from_server = |server| Ok(Packet { server, ..Packet::copy_of(data) });
-        match (self.pipeline.target(), named, from) {
-            (Target::Prefix, None, _) => {
-                wrong("on a `prefix` route, name the server after the bytes: \"192.0.2.100:7777\"")
-            }
-            (Target::Prefix, Some(to), Direction::FromClient) => {
-                Ok(Packet::new([&to.ip().octets()[..], &to.port().to_be_bytes(), data].concat()))
-            }
-            (Target::Prefix, Some(server), _) => from_server(Some(SocketAddr::V4(server))),
-            (_, Some(_), _) => wrong("only on a `prefix` route does a packet name its server"),
-            (_, _, Direction::FromClient) => Ok(Packet::copy_of(data)),
-            (Target::Undecided(_), ..) => wrong("no script has chosen a server to receive from"),
-            _ => from_server(self.pipeline.server()),
-        }
-    }
-
-    /// How many bytes of address the pipeline puts before the payload.
-    fn prefix(&self, from: Direction) -> usize {
-        if from == Direction::FromServer { self.pipeline.shape().prefix } else { 0 }
-    }
-}

@@ -7,6 +7,7 @@ mod commons;
 mod delays;
 mod destinations;
 mod effects;
+mod exchange;
 mod impairment;
 mod observer;
 mod reading;
@@ -26,9 +27,11 @@ pub use commons::Commons;
 use delays::Delays;
 pub use delays::Passage;
 use destinations::Destinations;
-pub use observer::Decoding;
+pub use exchange::Exchange;
 use observer::Observer;
+pub use observer::{Decoding, FLOWS};
 pub use rules::{Rules, Shape};
+pub use window::Order;
 
 use crate::decode::Reading;
 use crate::model::{
@@ -84,6 +87,11 @@ impl Pipeline {
 
     pub fn seat(&self) -> &Seat {
         &self.seat
+    }
+
+    /// Takes a UDP client to be at the address that it claims.
+    pub fn verify(&mut self) {
+        self.seat.verify();
     }
 
     pub fn target(&self) -> &Target {

@@ -1,19 +1,16 @@
 //! Decodes a session's packets, and measures its two links by what they say.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Duration;
 
-use super::window::{Order, Window};
+use super::exchange::Exchange;
+use super::window::Order;
 use crate::decode::{Conversation, Reading, Selection};
 use crate::metrics::{LinkMetrics, MessageMeter};
-use crate::model::{Direction, Moment, Packet, Quality, Signals};
+use crate::model::{Direction, Moment, Packet, Quality};
 
 /// How many of a `prefix` session's servers are decoded for at once.
-const FLOWS: usize = 16;
-/// How many packets, and how many pings, may await their answer. Enough for a second of a game.
-const AWAITED: usize = 64;
+pub const FLOWS: usize = 16;
 
 /// A route's decoders, as one worker has them.
 pub struct Decoding {
@@ -36,22 +33,8 @@ struct Flow {
     server: Option<SocketAddr>,
     packets: u64,
     conversation: Conversation,
-    /// By direction.
-    senders: [Sender; 2],
+    exchange: Exchange,
 }
-
-#[derive(Default)]
-struct Sender {
-    window: Window,
-    unacknowledged: Awaited,
-    pings: Awaited,
-    /// The other side acknowledges, so this one's packets are worth remembering.
-    is_acknowledged: bool,
-}
-
-/// Values that the other side should answer, each with when it passed, oldest first.
-#[derive(Default)]
-struct Awaited(VecDeque<(u64, Moment)>);
 
 impl Observer {
     pub fn new(decoding: Rc<Decoding>, links: [LinkMetrics; 2]) -> Box<Self> {
@@ -96,7 +79,7 @@ impl Observer {
         self.last = Some(index);
         self.decoding.meter.count(from, decoded);
         let link = &self.links[from as usize];
-        match flow.measure(from, &decoded.signals, quality, now) {
+        match flow.exchange.measure(from, &decoded.signals, quality, now) {
             Some(Order::Newest { lost: lost @ 1.. }) => link.lost.inc_by(lost),
             Some(Order::Late) => {
                 reading.late = true;
@@ -127,7 +110,7 @@ impl Observer {
         }
         let conversation = Conversation::new(self.decoding.selection.clone());
         self.flows.reserve_exact(1);
-        self.flows.push(Flow { server, packets: 0, conversation, senders: Default::default() });
+        self.flows.push(Flow { server, packets: 0, conversation, exchange: Exchange::default() });
         self.flows.len() - 1
     }
 }
@@ -139,52 +122,8 @@ impl Drop for Observer {
 }
 
 impl Flow {
-    fn measure(
-        &mut self,
-        from: Direction,
-        signals: &Signals,
-        quality: &mut Quality,
-        now: Moment,
-    ) -> Option<Order> {
-        let other = &mut self.senders[from.reverse() as usize];
-        other.is_acknowledged |= signals.ack.is_some();
-        let acknowledged = signals.ack.and_then(|number| other.unacknowledged.answer(number, now));
-        let echoed = signals.pong.and_then(|value| other.pings.answer(value, now));
-        // An echo is sent at once, where an acknowledgement may wait for the next tick.
-        echoed.or(acknowledged).inspect(|&round_trip| quality.note_round_trip(round_trip));
-
-        let sender = &mut self.senders[from as usize];
-        signals.ping.inspect(|&value| sender.pings.add(value, now));
-        let sequence = signals.sequence?;
-        let order = sender.window.note(sequence, quality.counted.get_or_insert_default());
-        if sender.is_acknowledged && matches!(order, Order::Newest { .. }) {
-            sender.unacknowledged.add(sequence.number, now);
-        }
-        Some(order)
-    }
-
     /// What is still missing will not come any more.
     fn retire(self, links: &[LinkMetrics; 2]) {
-        self.senders
-            .iter()
-            .zip(links)
-            .for_each(|(sender, link)| link.lost.inc_by(sender.window.holes()));
-    }
-}
-
-impl Awaited {
-    fn add(&mut self, value: u64, now: Moment) {
-        if self.0.len() == AWAITED {
-            self.0.pop_front();
-        }
-        self.0.push_back((value, now));
-    }
-
-    /// The time since `value` passed. Nothing if it passed twice, as either may have been answered.
-    fn answer(&mut self, value: u64, now: Moment) -> Option<Duration> {
-        let last = self.0.iter().rposition(|&(awaited, _)| awaited == value)?;
-        let mut copies = self.0.drain(..=last).filter(|&(awaited, _)| awaited == value);
-        let (_, sent) = copies.next()?;
-        copies.next().is_none().then(|| now - sent)
+        links.iter().zip(self.exchange.holes()).for_each(|(link, holes)| link.lost.inc_by(holes));
     }
 }

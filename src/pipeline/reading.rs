@@ -40,7 +40,8 @@ impl Pipeline {
             Fallback::Pass | Fallback::Drop => Verdict::Drop(reason),
             Fallback::Close => Verdict::Close(reason),
         };
-        self.rules.metrics.malformed(&self.info, from, &decoded.protocol, error, now);
+        let error = self.rules.redact.error(error);
+        self.rules.metrics.malformed(&self.info, from, &decoded.protocol, &error, now);
         verdict
     }
 

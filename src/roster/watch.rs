@@ -116,7 +116,6 @@ impl Contents {
     pub fn new(mut decoded: Decoded, redact: &Redact) -> Self {
         let has_secret = redact.decoded(&mut decoded);
         let json = to_raw_value(&decoded).ok().filter(|json| json.get().len() <= BYTES / 8);
-        let mask = |it: Malformed| Malformed { problem: (*redact.text(&it.problem)).into(), ..it };
-        Self { decoded: json, error: decoded.error.map(mask), has_secret }
+        Self { decoded: json, error: decoded.error.map(|it| redact.error(&it)), has_secret }
     }
 }

@@ -28,7 +28,7 @@ pub struct Standalone {
     protected: Function,
     /// An error from Rust as it was worded, which may be several lines.
     worded: Rc<RefCell<Option<String>>>,
-    call: Rc<Call>,
+    pub(super) call: Rc<Call>,
     sandbox: Sandbox,
 }
 
@@ -115,7 +115,7 @@ impl Standalone {
         self.sources.definition(function)
     }
 
-    fn compile(&self) -> std::result::Result<Function, Failure> {
+    pub(super) fn compile(&self) -> std::result::Result<Function, Failure> {
         let config::Script { name, source, .. } = &self.file;
         source::compile(self.lua(), name, source, &self.globals).map_err(|error| {
             Failure::parse(failure::message(&error).as_bytes(), &self.sources, None)

@@ -17,7 +17,7 @@ fn pcap_is_read_in_either_byte_order_and_resolution() {
             let file = [order.pcap_header(nanos, RAW), order.pcap_record(nanos, time, &up("hi"))];
             let exit = inspect(&file.concat(), &[], &["--json"]);
             let line = format!(
-                r#"{{"index":1,"time":"2024-02-29T21:14:01.{fraction}Z","src":"{CLIENT}","dst":"{SERVER}","from":"client","len":2,"decoded":null,"error":null,"verdict":"pass","reason":null}}"#
+                r#"{{"index":1,"time":"2024-02-29T21:14:01.{fraction}Z","session":1,"src":"{CLIENT}","dst":"{SERVER}","from":"client","len":2,"decoded":null,"error":null,"verdict":"pass","reason":null}}"#
             );
             assert_eq!((exit.code, exit.stdout, exit.stderr), (0, line + "\n", String::new()));
         }

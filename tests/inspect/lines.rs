@@ -8,8 +8,8 @@ fn a_line_has_the_frame_the_ends_and_the_start_of_what_is_unknown() {
     assert_eq!(
         inspect(&file, &[], &["--port", "7777"]).stdout,
         format!(
-            "    1 21:14:00.000000 {CLIENT} > {SERVER} client    2  unknown 6162  pass\n    \
-                 2 21:14:01.250000 {SERVER_6} > {CLIENT_6} server  100  unknown {}...  pass\n",
+            "    1 21:14:00.000000 #1 {CLIENT} > {SERVER} client    2  unknown 6162  pass\n    \
+                 2 21:14:01.250000 #2 {SERVER_6} > {CLIENT_6} server  100  unknown {}...  pass\n",
             "1b".repeat(24)
         )
     );

@@ -7,9 +7,14 @@ mod filters;
 mod folders;
 mod lines;
 mod networks;
+mod recorded;
+mod saving;
+mod selection;
 mod streams;
+mod summaries;
 #[path = "../support/mod.rs"]
 mod support;
+mod traces;
 
 use std::time::Duration;
 
@@ -29,12 +34,31 @@ const DIGEST: &str = "function on_packet(packet)
   for i = 1, packet.len do sum = (sum * 31 + packet:byte(i)) % 1000003 end
   packet:drop(packet.len .. ':' .. sum)
 end";
+const ARENA: (&str, &str) = (
+    "arena.yaml",
+    "protocol: arena
+endian: little
+header: [{seq: {type: u16, role: seq}}, {ack: {type: u16, role: ack}}]
+message: {id: u8, repeat: true}
+messages:
+  Move: {id: 1, fields: [{speed: u8}]}
+  Login: {id: 2, fields: [{password: {type: u8, max: 200}}]}",
+);
 
 /// Runs the command on `capture`, in a folder with `files`.
 fn inspect(capture: &[u8], files: &[(&str, &str)], flags: &[&str]) -> Exit {
     let folder = Folder::with(files);
     std::fs::write(folder.path().join("game.cap"), capture).unwrap();
-    finish(tollbridge(&folder, &["inspect", "game.cap"]).args(flags))
+    inspect_in(&folder, "game.cap", flags)
+}
+
+fn inspect_in(folder: &Folder, capture: &str, flags: &[&str]) -> Exit {
+    finish(tollbridge(folder, &["inspect", capture]).args(flags).env("TZ", "UTC0"))
+}
+
+/// A packet of [`ARENA`].
+fn arena(seq: u64, ack: u64, messages: &[u8]) -> Vec<u8> {
+    [&(seq as u16).to_le_bytes(), &(ack as u16).to_le_bytes(), messages].concat()
 }
 
 fn packets(exit: &Exit) -> Vec<Value> {

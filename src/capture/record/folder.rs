@@ -7,8 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 use rustix::fs::{Access, access};
-use time::{Date, UtcDateTime};
+
+/// What follows the route in a file's name.
+const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ.pcapng";
 
 #[derive(Clone)]
 pub struct Folder {
@@ -84,25 +89,17 @@ impl Folder {
     }
 
     fn name(&self, started: SystemTime) -> String {
-        let started = UtcDateTime::from(started);
-        let (year, month, day) = started.to_calendar_date();
-        let (hour, minute, second, milli) = started.as_hms_milli();
-        let (route, month) = (&self.route, u8::from(month));
-        format!(
-            "{route}-{year:04}{month:02}{day:02}T{hour:02}{minute:02}{second:02}.{milli:03}Z.pcapng"
-        )
+        let started = Timestamp::try_from(started).unwrap_or(Timestamp::MAX);
+        format!("{}-{}", self.route, started.strftime(STAMP))
     }
 
     /// Nothing unless [`name`](Self::name) could have given this very name.
     fn started(&self, name: &str) -> Option<SystemTime> {
         let stamp = name.strip_prefix(&*self.route)?.strip_prefix('-')?;
-        let number = |at, digits| stamp.get(at..at + digits)?.parse::<u16>().ok();
-        let pair = |at| number(at, 2).map(|number| number as u8);
         // The calendar ends with the year 9999, and a name must have a successor.
-        let year = number(0, 4).filter(|&year| year < 9999)?;
-        let date = Date::from_calendar_date(year.into(), pair(4)?.try_into().ok()?, pair(6)?);
-        let time = date.ok()?.with_hms_milli(pair(9)?, pair(11)?, pair(13)?, number(16, 3)?);
-        Some(time.ok()?.as_utc().into()).filter(|&started| self.name(started) == name)
+        let date = DateTime::strptime(STAMP, stamp).ok().filter(|it| it.year() < 9999)?;
+        let unix = Duration::try_from(Offset::UTC.to_timestamp(date).ok()?.as_duration()).ok()?;
+        Some(SystemTime::UNIX_EPOCH + unix).filter(|&started| self.name(started) == name)
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::history::History;
 use super::tray::{Mark, Subject, Tray};
 use crate::capture::{Carrier, Introduction};
-use crate::model::{Moment, Reason, Redact, Request, SessionInfo, Sighting, Stage};
+use crate::model::{Moment, Reason, Redact, SessionInfo, Sighting, Stage};
 
 pub struct Tap {
     subject: Arc<Subject>,
@@ -33,10 +33,15 @@ pub enum Layout<'a> {
 
 impl Tap {
     /// `opened` is since the Unix epoch.
-    pub fn new(session: &SessionInfo, opened: Duration, redact: &Redact) -> Self {
+    pub fn new(
+        session: &SessionInfo,
+        to_websocket: bool,
+        opened: Duration,
+        redact: &Redact,
+    ) -> Self {
         let opened = opened.as_nanos() as u64;
         Self {
-            subject: subject(session, opened, redact),
+            subject: subject(session, Introduction::of(session, to_websocket, opened, redact)),
             local: session.local,
             // From a clock, as in TCP, or a later session between the same ports would be taken
             // for retransmissions.
@@ -49,7 +54,8 @@ impl Tap {
 
     /// Follows a reload, which may have changed the mode, or what is secret.
     pub fn carry_over(&mut self, tray: &Tray, session: &SessionInfo, redact: &Redact) {
-        let subject = subject(session, self.subject.introduction.opened, redact);
+        let Introduction { to_websocket, opened, .. } = self.subject.introduction;
+        let subject = subject(session, Introduction::of(session, to_websocket, opened, redact));
         if subject.introduction != self.subject.introduction {
             self.subject = subject;
         }
@@ -104,22 +110,7 @@ impl Tap {
     }
 }
 
-fn subject(session: &SessionInfo, opened: u64, redact: &Redact) -> Arc<Subject> {
-    let request = session.request.as_ref();
-    let target = |request: &Request| match (redact.text(request.path()), redact.query(request)) {
-        (path, query) if query.is_empty() => path.into(),
-        (path, query) => format!("{path}?{query}"),
-    };
-    let origin = request.and_then(Request::origin);
-    let introduction = Introduction {
-        route: session.route.to_string(),
-        transport: session.transport.to_string(),
-        local: session.local.to_string(),
-        opened,
-        target: request.map(target),
-        origin: origin.map(|origin| redact.value("origin", origin).into()),
-        claims: session.claims.get().map(|claims| redact.claims(claims).to_string()),
-    };
+fn subject(session: &SessionInfo, introduction: Introduction) -> Arc<Subject> {
     let (client, introduced_in) = (session.client, AtomicU64::new(0));
     Arc::new(Subject { session: session.id, client, introduction, introduced_in })
 }

@@ -129,7 +129,7 @@ mod tests {
             links: Default::default(),
         };
         let (tray, mut tap) =
-            (writer.tray(None), Tap::new(&session, Duration::ZERO, &Redact::default()));
+            (writer.tray(None), Tap::new(&session, false, Duration::ZERO, &Redact::default()));
         let sighting = Sighting {
             from: Direction::FromClient,
             data: &Bytes::from(vec![0; 1 << 20]),

@@ -55,7 +55,9 @@ impl Session {
 
     fn tap(&mut self) -> Option<(&mut Tap, &Tray)> {
         let (tray, redact) = (self.route.tray.as_ref()?, &self.route.plan.rules.redact);
-        let new = || Box::new(Tap::new(self.pipeline.info(), self.entry.opened(), redact));
+        let to_websocket = self.transport(Direction::FromServer) == Transport::Ws;
+        let new =
+            || Box::new(Tap::new(self.pipeline.info(), to_websocket, self.entry.opened(), redact));
         Some((self.tap.get_or_insert_with(new), tray))
     }
 }
@@ -63,9 +65,8 @@ impl Session {
 /// A packet that its framing cannot carry goes without.
 fn in_stream<'a>(framing: Framing, payload: &'a [u8], framed: &'a mut Vec<u8>) -> Layout<'a> {
     framed.clear();
-    if framing == Framing::Raw || framing::encode(framing, payload, framed).is_err() {
-        return Layout::Stream(payload, [0; 2]);
+    match (framing != Framing::Raw).then(|| framing::enclose(framing, payload, framed)) {
+        Some(Ok(margins)) => Layout::Stream(framed, margins),
+        _ => Layout::Stream(payload, [0; 2]),
     }
-    let added = (framed.len() - payload.len()) as u8;
-    Layout::Stream(framed, if framing == Framing::Line { [0, added] } else { [added, 0] })
 }

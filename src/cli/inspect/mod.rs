@@ -1,0 +1,221 @@
+//! `tollbridge inspect`
+
+mod files;
+mod route;
+
+use std::cell::OnceCell;
+use std::fmt::Display;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
+
+use super::Outcome;
+use super::when::{When, is_between};
+use crate::capture::{Captured, Packets, Source};
+use crate::config::{FRAMINGS, Framing};
+use crate::inspect::{
+    Extract, Flows, Format, Options, Output, ProgressBar, Selection, Summaries, Tracer,
+};
+use crate::script::Expression;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tollbridge inspect game.pcapng --port 27960
+  tollbridge inspect captures --since 21:14 --until 21:14 --summary
+  tollbridge inspect captures --session 41 --link-trace bob.csv
+  tollbridge inspect game.pcap.gz --decoder arena.yaml --script rules.lua --filter 'verdict ~= \"pass\"'
+  tcpdump -U -w - udp | tollbridge inspect -")]
+pub struct Args {
+    /// A pcap or pcapng file, which may be gzipped, a folder of them, or - for stdin
+    #[arg(required_unless_present = "interface")]
+    capture: Option<PathBuf>,
+    /// Sniff this network interface instead, until Ctrl-C
+    #[arg(long, value_name = "NAME", conflicts_with = "capture")]
+    interface: Option<String>,
+    /// How messages are marked off in TCP streams: raw, u16be, u16le, u32be, u32le, varint or line
+    #[arg(long, value_name = "FRAMING", value_parser = parse_framing)]
+    framing: Option<Framing>,
+
+    /// The protocol: a built-in decoder's name, a schema or a .lua file. Or YAML, such as '[a2s, quake3]'
+    #[arg(long, value_name = "DECODER", default_value = "auto", help_heading = "Judging")]
+    decoder: String,
+    /// A Lua script to try on every packet. May be repeated
+    #[arg(long = "script", value_name = "FILE", help_heading = "Judging")]
+    scripts: Vec<String>,
+    /// A value that every script reads as params.KEY. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", requires = "scripts", help_heading = "Judging")]
+    with: Vec<String>,
+    /// Take the decoder, scripts and limits from a route of this config file
+    #[arg(long, value_name = "FILE", help_heading = "Judging")]
+    #[arg(conflicts_with_all = ["decoder", "scripts", "with"])]
+    config: Option<PathBuf>,
+    /// Which of its routes, if it has several. What a proxy recorded on others is left out
+    #[arg(long, value_name = "NAME", requires = "config", help_heading = "Judging")]
+    #[arg(conflicts_with_all = ["decoder", "scripts"])]
+    route: Option<String>,
+
+    /// Keep only the flows with this port, which is the server's. May be repeated
+    #[arg(long = "port", value_name = "PORT", help_heading = "Selecting")]
+    ports: Vec<u16>,
+    /// Keep only this session. May be repeated
+    #[arg(long = "session", value_name = "ID", help_heading = "Selecting")]
+    sessions: Vec<u64>,
+    /// From this local time on: 21:14, '2026-12-25 21:14:05', RFC 3339, or 10m for so long ago
+    #[arg(long, value_name = "TIME", help_heading = "Selecting")]
+    since: Option<When>,
+    /// Up to the end of this time, so that 21:14 includes that minute
+    #[arg(long, value_name = "TIME", help_heading = "Selecting")]
+    until: Option<When>,
+    /// A Lua expression over packet, session, message, verdict and reason
+    #[arg(long, value_name = "EXPR", help_heading = "Selecting")]
+    filter: Option<String>,
+
+    /// Print JSON, an object on each line
+    #[arg(long, help_heading = "Results")]
+    json: bool,
+    /// Print each session's rates, verdicts, messages and link quality, in place of its packets
+    #[arg(long, help_heading = "Results")]
+    summary: bool,
+    /// Save the packets and their verdicts as pcapng
+    #[arg(long, value_name = "FILE", help_heading = "Results")]
+    write: Option<PathBuf>,
+    /// Save one session's link conditions, for --impair
+    #[arg(long, value_name = "FILE", help_heading = "Results")]
+    link_trace: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let (mut flows, framing) = args.flows()?;
+    let expression = args.filter.as_ref().map(|it| Expression::new(it, &flows.rules().metrics));
+    let expression = expression.transpose().map_err(|problem| format!("--filter: {problem}"))?;
+    let period = |time| is_between(time, args.since.as_ref(), args.until.as_ref());
+    let is_timed = args.since.is_some() || args.until.is_some();
+    let mut selection = Selection::new(&args.sessions, is_timed.then_some(&period), expression);
+
+    // The file is made only once the source is known to be good.
+    let (output, saved) = (Output::new(io::stdout()), OnceCell::new());
+    let source = args.source(|| output.flush() && saved.get().is_none_or(Output::flush))?;
+    let redact = flows.rules().redact.clone();
+    let file = args.write.as_deref().map(files::create_private).transpose()?;
+    let mut extract = file.map(|file| {
+        let saved = saved.get_or_init(|| Output::new(file));
+        (saved.put(|out| Extract::begin(out, redact.clone(), framing)), saved)
+    });
+    let (mut format, lists) = (Format::new(args.json), args.lists_packets());
+    let mut summaries = args.summary.then(Summaries::default);
+    let mut tracer = args.link_trace.is_some().then(Tracer::default);
+
+    let (mut failures, mut skipped) = read(source, framing, args.progress_bar(), |packet| {
+        let found = flows.judge(packet).filter(|finding| selection.keeps(packet, finding));
+        let Some(mut finding) = found else { return };
+        finding.mask(&redact, packet.data);
+        if lists {
+            output.put(|out| format.packet(out, packet, &finding));
+        }
+        if let Some(stalest) = summaries.as_mut().and_then(|it| it.add(packet, &finding)) {
+            output.put(|out| format.summary(out, &stalest));
+        }
+        if let Some((extract, saved)) = &mut extract {
+            saved.put(|out| extract.add(out, packet, &finding));
+        }
+        tracer.iter_mut().for_each(|tracer| tracer.note(packet.time, &finding));
+    });
+
+    for summary in summaries.into_iter().flat_map(Summaries::finish) {
+        output.put(|out| format.summary(out, &summary));
+    }
+    let cut = extract.map_or(0, |(extract, _)| extract.cut);
+    if let Some((saved, path)) = saved.into_inner().zip(args.write.as_ref()) {
+        saved.finish().map_err(|error| files::unwritable(path, &error))?;
+    }
+    match output.finish() {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe && !args.saves() => return Ok(()),
+        Err(error) => return Err(format!("cannot write the results: {error}").into()),
+        Ok(()) => {}
+    }
+    let of_other_routes = flows.finish();
+    skipped.extend((of_other_routes > 0).then(|| format!("{of_other_routes} of other routes")));
+    if !skipped.is_empty() {
+        remark(format_args!("frames not shown: {}", skipped.join(", ")));
+    }
+    if cut > 0 {
+        remark(format_args!("packets not written: {cut} cut by the snapshot length"));
+    }
+    failures.extend(selection.finish().map(|it| it.map(remark)).err());
+    let trace = tracer.zip(args.link_trace.as_ref());
+    failures.extend(trace.and_then(|(tracer, path)| files::save_trace(tracer, path).err()));
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\nerror: ").into()) }
+}
+
+/// Gives what could not be read, and the counts of what held no packet.
+fn read(
+    mut source: Source,
+    framing: Framing,
+    mut bar: Option<ProgressBar>,
+    mut each: impl FnMut(&Captured),
+) -> (Vec<String>, Vec<String>) {
+    let (mut packets, mut failures) = (Packets::new(framing), Vec::new());
+    while let Some(frame) = source.next_frame().transpose() {
+        match frame {
+            Ok(frame) => packets.feed(&frame, &mut each),
+            Err(failure) => failures.push(failure.to_string()),
+        }
+        bar.iter_mut().for_each(|bar| bar.show(source.progress()));
+    }
+    let skipped = packets.finish(each).into_iter();
+    (failures, skipped.map(|(kind, count)| format!("{count} {kind}")).collect())
+}
+
+impl Args {
+    fn flows(&self) -> Result<(Flows, Framing), Box<dyn std::error::Error>> {
+        let mut config = match &self.config {
+            Some(file) => route::of_file(file, self.route.as_deref())?,
+            None => route::of_flags(self)?,
+        };
+        let framing = self.framing.or(config.routes[0].framing);
+        config.routes[0].framing = framing;
+        let options = Options {
+            filters: self.config.is_some() || !self.scripts.is_empty(),
+            server_ports: self.ports.clone(),
+            only_own_route: self.route.is_some(),
+            measures: self.filter.is_some(),
+        };
+        Ok((Flows::new(config, options)?, framing.unwrap_or(Framing::Raw)))
+    }
+
+    fn source<'a>(&self, before_read: impl Fn() -> bool + 'a) -> Result<Source<'a>, String> {
+        let opened = match (&self.capture, &self.interface) {
+            (Some(capture), _) => {
+                let mut outputs = self.write.iter().chain(&self.link_trace);
+                outputs.try_for_each(|output| files::check_apart(output, capture))?;
+                Source::open(capture, before_read)
+            }
+            (None, name) => Source::interface(name.as_deref().unwrap_or_default(), before_read),
+        };
+        opened.map_err(|failure| failure.to_string())
+    }
+
+    fn saves(&self) -> bool {
+        self.write.is_some() || self.link_trace.is_some()
+    }
+
+    fn lists_packets(&self) -> bool {
+        !self.summary && (self.json || !self.saves())
+    }
+
+    /// What goes into a pipe may well come out on the same terminal.
+    fn progress_bar(&self) -> Option<ProgressBar> {
+        let goes_to_file = || files::metadata_of(io::stdout()).is_ok_and(|it| it.is_file());
+        let has_room = io::stderr().is_terminal() && (!self.lists_packets() || goes_to_file());
+        has_room.then(ProgressBar::default)
+    }
+}
+
+fn parse_framing(text: &str) -> Result<Framing, String> {
+    let found = FRAMINGS.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    let help = || format!("write one of {}", FRAMINGS.map(|(name, _)| name).join(", "));
+    found.map(|(_, framing)| framing).ok_or_else(help)
+}
+
+fn remark(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

@@ -1,0 +1,53 @@
+//! Times since the Unix epoch, as dates.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::civil::{Date, DateTime};
+use jiff::tz::{Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
+
+/// In UTC, with nine decimals.
+pub struct Rfc3339(pub Duration);
+
+/// The user's own time zone.
+pub struct Local {
+    zone: TimeZone,
+    /// The second that was last asked for, since most packets share theirs with the one before.
+    latest: Option<(u64, DateTime)>,
+}
+
+/// The last that there is stands for any that is later.
+pub fn timestamp(unix: Duration) -> Timestamp {
+    let signed = SignedDuration::try_from(unix).ok();
+    signed.and_then(|it| Timestamp::from_duration(it).ok()).unwrap_or(Timestamp::MAX)
+}
+
+impl Default for Local {
+    fn default() -> Self {
+        Self { zone: TimeZone::system(), latest: None }
+    }
+}
+
+impl Local {
+    /// To the second, and the date too if it is not that of the last call.
+    pub fn follow(&mut self, time: Duration) -> (DateTime, Option<Date>) {
+        if let Some((_, known)) = self.latest.filter(|(second, _)| *second == time.as_secs()) {
+            return (known, None);
+        }
+        let now = self.zone.to_datetime(timestamp(time));
+        let before = self.latest.replace((time.as_secs(), now));
+        (now, before.filter(|(_, before)| before.date() != now.date()).map(|_| now.date()))
+    }
+
+    pub fn date_and_time(&self, time: Duration) -> String {
+        let local = self.zone.to_datetime(timestamp(time));
+        format!("{} {:.3}", local.date(), local.time())
+    }
+}
+
+impl fmt::Display for Rfc3339 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.9}Z", Offset::UTC.to_datetime(timestamp(self.0)))
+    }
+}

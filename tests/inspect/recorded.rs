@@ -1,0 +1,186 @@
+//! Captures that the real proxy makes.
+
+use std::thread::sleep;
+use std::time::Instant;
+
+use support::{Peer, Proxy, Server, Signal, Transport, each, each_pairing};
+
+use crate::*;
+
+const CAPTURE: &str = "capture: {dir: captures}";
+const KEYS: [&str; 8] =
+    ["index", "session", "from", "len", "verdict", "reason", "stage", "replaced"];
+const SCRIPT: &str = "local chat = limit.new { name = 'chat', rate = 0.01, burst = 2 }
+
+function on_connect(session) session.state.seen, session.state.ticks = 0, 0 end
+
+function on_tick(session)
+  session.state.ticks = session.state.ticks + 1
+  if session.state.ticks == 1 and session.state.waits then session:send_to_client('tick') end
+end
+
+function on_packet(packet, session)
+  local state, data = session.state, packet.data
+  if packet.from == 'server' then return end
+  state.seen = state.seen + 1
+  if data == 'who' then
+    packet:drop(table.concat({ state.seen, session.id, session.route, session.transport,
+      session.port, session.listen_port, packet.server_port, session.query.name or '-' }, ' '))
+  elseif data == 'chat' and not chat:take(session.id) then packet:drop('flood')
+  elseif data == 'swap' then packet:replace('swapped')
+  elseif data == 'wait' then state.waits = true
+  elseif data == 'ticked' then packet:drop(state.ticks > 0 and 'after' or 'before')
+  elseif data == 'bye' then
+    session:send_to_client('bye')
+    session:close('asked')
+  end
+end";
+
+/// Stops the proxy, and gives the verdicts that it recorded, once its script has given them again.
+fn judged_alike(proxy: &mut Proxy) -> Vec<String> {
+    proxy.signal(Signal::TERM);
+    assert_eq!(proxy.wait(), 0);
+    proxy.folder.write("lax.lua", "function on_packet() end");
+    let run =
+        |flags: &[&str]| inspect_in(&proxy.folder, "captures", &[&["--json"], flags].concat());
+    let recorded = run(&[]);
+    for flags in [["--script", "script.lua"], ["--config", "config.yaml"]] {
+        assert_eq!(columns(&run(&flags), &KEYS), columns(&recorded, &KEYS), "{flags:?}");
+    }
+    // So those verdicts were not just copied.
+    assert_ne!(columns(&run(&["--script", "lax.lua"]), &KEYS), columns(&recorded, &KEYS));
+    columns(&recorded, &["verdict", "reason", "stage", "replaced"])
+}
+
+#[test]
+fn a_script_gives_the_verdicts_that_it_gave_live() {
+    each_pairing(|listen, upstream| {
+        let server = Server::echo(upstream);
+        let mut proxy = Proxy::scripted(listen, &server, SCRIPT, &format!("{CAPTURE}\n"));
+        let query = if listen == Transport::Ws { "/?name=Bob" } else { "" };
+        let mut client = Peer::connect(&format!("{}{query}", proxy.url()));
+        if listen == Transport::Ws {
+            (0..2).for_each(|_| client.send(b"\xff\xff\xff\xffport\x01\x02"));
+            if upstream != Transport::Udp {
+                client.receive();
+            }
+        }
+        client.echo("wait");
+        client.expect("tick");
+        client.send("ticked");
+        client.send("who");
+        (0..2).for_each(|_| client.echo("chat"));
+        client.send("chat");
+        client.send("swap");
+        client.expect("swapped");
+        client.send("bye");
+        client.expect("bye");
+        drop(client);
+
+        let verdicts = judged_alike(&mut proxy);
+        for wanted in ["drop after", "drop flood", "pass true", "pass script", "close asked"] {
+            assert!(verdicts.iter().any(|it| it == wanted), "no {wanted} in {verdicts:?}");
+        }
+        if listen == Transport::Ws {
+            assert_eq!(verdicts[..2], ["drop port_message", "pass"]);
+            assert!(verdicts.iter().any(|it| it.ends_with(" Bob")), "{verdicts:?}");
+        }
+    });
+}
+
+#[test]
+fn a_prefix_session_is_one_session_whatever_its_servers() {
+    let [one, other, barred] = [(); 3].map(|()| Server::echo(Transport::Udp));
+    let more = format!("allow: ['{}', '{}']\nscripts: script.lua\n{CAPTURE}", one.url, other.url);
+    let config = Proxy::config("ws://127.0.0.1:0", "prefix", &more);
+    let mut proxy = Proxy::run(&config, &[("script.lua", SCRIPT)]);
+    let to = |server: &Server, data: &str| {
+        [&[127, 0, 0, 1][..], &server.address.port().to_be_bytes(), data.as_bytes()].concat()
+    };
+    let mut client = proxy.client();
+    client.send(b"\xff\xff\xff\xffport\x01\x02");
+    client.echo(to(&one, "chat"));
+    client.echo(to(&other, "chat"));
+    for packet in [to(&one, "chat"), to(&barred, "a"), b"ab".into(), to(&other, "who")] {
+        client.send(packet);
+    }
+    client.echo(to(&one, "last"));
+    drop(client);
+
+    let drops: Vec<_> = judged_alike(&mut proxy).into_iter().filter(|it| it != "pass").collect();
+    assert_eq!(drops.len(), 5, "{drops:?}");
+    assert!(drops[4].starts_with("drop 5 1 game ws "), "{drops:?}");
+    let summary = inspect_in(&proxy.folder, "captures", &["--summary", "--json"]);
+    assert_eq!(columns(&summary, &["session", "server/address"]), [format!("1 {}", one.address)]);
+}
+
+#[test]
+fn sessions_that_came_one_after_another_are_not_refused_and_routes_are_told_apart() {
+    let server = Server::echo(Transport::Udp);
+    let route = |name: &str| {
+        let rest = format!("limits: {{sessions_per_ip: 1}}, {CAPTURE}");
+        format!("{name}: {{listen: 'ws://127.0.0.1:0', upstream: '{}', {rest}}}", server.url)
+    };
+    let mut proxy = Proxy::run(&format!("routes: {{{}, {}}}", route("a"), route("b")), &[]);
+    for name in ["a", "b", "a"] {
+        let mut client = Peer::connect(&proxy.urls(name)[0]);
+        client.echo(name);
+        drop(client);
+        proxy.await_metric("sessions_active", 0);
+    }
+    proxy.signal(Signal::TERM);
+    proxy.wait();
+    let flags = ["--json", "--config", "config.yaml", "--route", "a"];
+    let exit = inspect_in(&proxy.folder, "captures", &flags);
+    let mut verdicts = columns(&exit, &["session", "verdict"]);
+    verdicts.sort();
+    assert_eq!(verdicts, ["1 pass", "1 pass", "3 pass", "3 pass"]);
+    assert_eq!(exit.stderr, "frames not shown: 2 of other routes\n");
+}
+
+#[test]
+fn a_link_trace_reproduces_a_recorded_gap() {
+    const PACE: Duration = Duration::from_millis(20);
+    const GAP: Duration = Duration::from_secs(2);
+    each([Transport::Udp, Transport::Ws], |transport| {
+        let server = Server::echo(Transport::Udp);
+        let mut proxy = Proxy::between(transport, &server, CAPTURE);
+        let mut client = proxy.client();
+        for turn in 0..50 {
+            client.echo("a");
+            sleep(if turn == 25 { GAP } else { PACE });
+        }
+        drop(client);
+        proxy.signal(Signal::TERM);
+        proxy.wait();
+        let exit = inspect_in(&proxy.folder, "captures", &["--link-trace", "bob.csv"]);
+        assert_eq!(exit.code, 0, "{}", exit.stderr);
+        let trace = std::fs::read_to_string(proxy.folder.path().join("bob.csv")).unwrap();
+
+        let server = Server::manual(Transport::Udp);
+        let listen = format!("{transport}://127.0.0.1:0");
+        let folder = Folder::with(&[("bob.csv", &trace)]);
+        let mut relay =
+            tollbridge(&folder, &["relay", &listen, &server.url, "--impair", "bob.csv"]);
+        let impaired = Proxy::start(&mut relay, folder);
+        let (mut client, mut far_end) = impaired.session(&server);
+        let listener = std::thread::spawn(move || {
+            let mut last = Instant::now();
+            // A busy machine makes short gaps of its own.
+            loop {
+                far_end.receive();
+                let wait = std::mem::replace(&mut last, Instant::now()).elapsed();
+                if wait > GAP / 2 {
+                    return wait;
+                }
+            }
+        });
+        let started = Instant::now();
+        while !listener.is_finished() && started.elapsed() < support::PATIENCE {
+            client.send("a");
+            sleep(PACE);
+        }
+        let gap = listener.join().expect("a gap comes");
+        assert!(gap > GAP - PACE * 5 && gap < GAP * 3, "{gap:?} of {trace}");
+    });
+}
