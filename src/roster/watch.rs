@@ -114,9 +114,9 @@ impl Glimpse {
 
 impl Contents {
     pub fn new(mut decoded: Decoded, redact: &Redact) -> Self {
-        let has_secret = redact.decoded(&mut decoded);
+        let error = decoded.error.as_ref().map(|error| redact.error(error));
+        let has_secret = redact.decoded(&mut decoded) || error != decoded.error;
         let json = to_raw_value(&decoded).ok().filter(|json| json.get().len() <= BYTES / 8);
-        let mask = |it: Malformed| Malformed { problem: (*redact.text(&it.problem)).into(), ..it };
-        Self { decoded: json, error: decoded.error.map(mask), has_secret }
+        Self { decoded: json, error, has_secret }
     }
 }
