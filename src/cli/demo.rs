@@ -73,7 +73,13 @@ fn configure(flags: &Flags, files: &Arc<Files>) -> Result<Config, Problems> {
     route.name = "demo".into();
     route.pages = demo::PAGES;
     let (transport, address) = (Transport::Udp, (Ipv4Addr::LOCALHOST, 0).into());
-    route.listeners.push(Listener { transport, address, path: String::new(), offset: 0 });
+    route.listeners.push(Listener {
+        transport,
+        secure: false,
+        address,
+        path: String::new(),
+        offset: 0,
+    });
     let filter = Script::built_in("filter.lua", demo::FILTER.as_bytes());
     route.scripts.push(Script { from: Some(Direction::FromClient), ..filter });
     Ok(config)

@@ -9,9 +9,9 @@ use crate::config::{Config, Flags};
   tollbridge relay ws://:8080 udp://127.0.0.1:27960
   tollbridge relay ws://0.0.0.0:8080 path --allow udp://game.example.org:7777-7778")]
 pub struct Args {
-    /// Where clients connect: a ws://, udp:// or tcp:// URL. With no host, on loopback
+    /// Where clients connect: a ws://, wss://, udp://, tcp:// or tls:// URL. With no host, on loopback
     listen: String,
-    /// The server's ws://, udp:// or tcp:// URL. Or `prefix`, `path` or `script`, to let clients or a script name one
+    /// The server's URL, of the same kinds. Or `prefix`, `path` or `script`, to let clients or a script name one
     upstream: String,
     /// A destination that clients may name, such as udp://192.0.2.0/24:7777. May be repeated
     #[arg(long, value_name = "URL")]
@@ -34,16 +34,51 @@ pub struct Args {
     /// Make the link worse: YAML, such as '{client: {delay: 50ms, loss: 5%}}', or the file of a link trace
     #[arg(long, value_name = "SETTINGS")]
     impair: Option<String>,
+    /// The certificate of a wss:// or tls:// listener, followed by its chain, in PEM
+    #[arg(long, value_name = "FILE")]
+    cert: Option<String>,
+    /// The certificate's private key, in PEM [default: the file of --cert]
+    #[arg(long, value_name = "FILE")]
+    key: Option<String>,
+    /// The certificates that vouch for a wss:// or tls:// server, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<String>,
     /// Where to serve metrics, the API and the inspector, or `off` [default: TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]
     #[arg(long, value_name = "ADDRESS")]
     admin: Option<String>,
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let Args { listen, upstream, allow, origins, decoder, scripts, with, capture, impair, admin } =
-        args;
-    let flags =
-        Flags { listen, upstream, allow, origins, decoder, scripts, with, capture, impair, admin };
+    let Args {
+        listen,
+        upstream,
+        allow,
+        origins,
+        decoder,
+        scripts,
+        with,
+        capture,
+        impair,
+        cert,
+        key,
+        ca,
+        admin,
+    } = args;
+    let flags = Flags {
+        listen,
+        upstream,
+        allow,
+        origins,
+        decoder,
+        scripts,
+        with,
+        capture,
+        impair,
+        cert,
+        key,
+        ca,
+        admin,
+    };
     Proxy::start(move |files| Config::from_flags_with(&flags, files))?.serve().await;
     Ok(())
 }

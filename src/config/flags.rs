@@ -22,6 +22,9 @@ pub struct Flags {
     pub capture: Option<String>,
     /// A link trace, or YAML in braces.
     pub impair: Option<String>,
+    pub cert: Option<String>,
+    pub key: Option<String>,
+    pub ca: Option<String>,
     pub admin: Option<String>,
 }
 
@@ -66,6 +69,15 @@ impl Config {
                 None => Some(word),
             };
             route.extend(node.map(|node| (key, node)));
+        }
+        let tls = [("cert", &flags.cert), ("key", &flags.key), ("ca", &flags.ca)];
+        let tls: Vec<_> = (tls.into_iter())
+            .filter_map(|(key, file)| {
+                Some((key, names.argument(&format!("--{key}"), file.as_ref()?)))
+            })
+            .collect();
+        if let Some(&(_, Node { at, .. })) = tls.first() {
+            route.push(("tls", Node { at, ..map(tls) }));
         }
         let script =
             |file: Node| Node { at: file.at, ..map(vec![("file", file), ("with", with.clone())]) };

@@ -50,14 +50,15 @@ impl fmt::Display for Destination {
 
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.transport, self.address, self.path)
+        write!(f, "{}://{}{}", self.transport.url_scheme(self.secure), self.address, self.path)
     }
 }
 
 impl fmt::Display for Server {
     /// Without the query, which may hold a secret.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}:{}", self.transport, self.host, self.ports.start())?;
+        let scheme = self.transport.url_scheme(self.secure);
+        write!(f, "{scheme}://{}:{}", self.host, self.ports.start())?;
         if self.ports.len() > 1 {
             write!(f, "-{}", self.ports.end())?;
         }

@@ -3,7 +3,7 @@
 //! A file (`file`, `yaml`) or the flags (`flags`) become a `tree`. `load`, `route`, `ends` and
 //! `scripts` walk it with the helpers in `field`, and a key is known by being asked for there. Pure
 //! parsers read the values (`url`, `ranges`, `origin`, `units`) and the files they name (`tokens`,
-//! `keys`), and `wiring` compares the routes. Whatever is wrong ends up in `problems`, with its
+//! `keys`, `tls`), and `wiring` compares the routes. Whatever is wrong ends up in `problems`, with its
 //! `secrets` hidden. Nothing here resolves a name or binds a port.
 
 mod capture;
@@ -28,6 +28,7 @@ mod scripts;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod tokens;
 mod trace;
 mod tree;
@@ -46,6 +47,7 @@ pub use keys::{SigningKey, Tickets};
 pub use load::{DEFAULT_ADMIN, admin_address};
 pub use problems::Problems;
 pub use ranges::range;
+pub use tls::Tls;
 pub use tokens::Tokens;
 pub use trace::write_trace;
 pub use types::*;

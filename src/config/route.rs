@@ -10,7 +10,7 @@ use super::problems::{Fault, nearest};
 use super::url::{self, Listen};
 use super::wiring::Wiring;
 use super::{Clients, Fallback, Framing, Limits, Route, Script, Server, Setting, Tokens, Upstream};
-use super::{capture, impair, ranges, units};
+use super::{capture, impair, ranges, tls, units};
 use crate::model::Redact;
 
 const MAX_NAME: usize = 64;
@@ -38,6 +38,7 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
         let mut ends = Ends { listens, upstream };
         ends.check_listeners_suit_upstream();
         ends.read_tokens(table.get("tokens"));
+        let tls = tls::read(table.get("tls"), &ends);
         let tickets = ends.tickets(table.get("tickets"));
         let allow = ends.allow(table.get("allow"));
         let framing = table.get("framing").map(|field| ends.framing(field, allow.as_deref()));
@@ -65,6 +66,7 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             name: Arc::from(name),
             listeners: ends.listens?.iter().flat_map(|(_, listen)| listen.listeners()).collect(),
             upstream: ends.upstream?.1,
+            tls: tls?,
             allow: allow?,
             tickets,
             framing: framing.flatten(),
@@ -105,7 +107,7 @@ fn upstream<'a>(
     let help =
         format!("write a URL like `{SERVER}`, or `prefix`, `path`, `token`, `ticket` or `script`");
     let is_alone = field.items().len() == 1;
-    let (mut mode, mut transport) = (None, None);
+    let (mut mode, mut scheme) = (None, None);
     let servers = field.filled_list(&help, |item| {
         item.parse(|text| {
             if !text.contains(':') {
@@ -113,7 +115,8 @@ fn upstream<'a>(
                 return Ok(None);
             }
             let server = url::server(text)?;
-            if *transport.get_or_insert(server.transport) != server.transport {
+            let ours = (server.transport, server.secure);
+            if *scheme.get_or_insert(ours) != ours {
                 let help = "give every server in the list the same scheme";
                 return Err(Fault::new("the servers are of different transports", help));
             }

@@ -13,7 +13,7 @@ const PLAIN: [&str; 2] = ["secret", "public_key"];
 /// As many characters on as many lines, so that lines and columns stay true.
 pub fn mask(text: &str) -> String {
     let mut hidden = vec![false; text.len()];
-    for range in secret_values(text).into_iter().chain(url_secrets(text)) {
+    for range in secret_values(text).into_iter().chain(url_secrets(text)).chain(pem_keys(text)) {
         hidden[range].fill(true);
     }
     // An alias shows its anchor's value.
@@ -83,6 +83,16 @@ fn url_secrets(text: &str) -> Vec<Range<usize>> {
         secrets.push(start + query + 1..text.ceil_char_boundary(url_end));
     }
     secrets
+}
+
+/// Private keys that were pasted in, under whatever key.
+fn pem_keys(text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.split("-----BEGIN ").skip(1).filter_map(|block| {
+        let (label, rest) = block.split_once("-----")?;
+        let body = rest.split("-----END ").next().filter(|_| label.ends_with("PRIVATE KEY"))?;
+        let start = body.as_ptr().addr() - text.as_ptr().addr();
+        Some(start..start + body.len())
+    })
 }
 
 fn words(text: &str) -> impl Iterator<Item = Range<usize>> {

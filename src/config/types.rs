@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Files, Tickets, Tokens};
+use super::{Files, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
 use crate::model::{Direction, Impair, Redact, Transport};
 
@@ -54,6 +54,7 @@ pub struct Route {
     /// One for each port, and never empty.
     pub listeners: Vec<Listener>,
     pub upstream: Upstream,
+    pub tls: Tls,
     /// Empty if it is not written, which a fixed upstream, `token` and `ticket` permit.
     pub allow: Vec<AllowEntry>,
     /// If set, every client needs a ticket, and every listener is a WebSocket one.
@@ -81,6 +82,8 @@ pub struct Route {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub transport: Transport,
+    /// `wss` or `tls`: the transport runs over TLS.
+    pub secure: bool,
     /// Port 0 asks the system for a free port, which no other route shares.
     pub address: SocketAddr,
     /// Empty for any path. Otherwise it starts with a slash and does not end with one.
@@ -91,7 +94,7 @@ pub struct Listener {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Upstream {
-    /// Never empty, and all of one transport.
+    /// Never empty, and all of one scheme.
     Fixed(Vec<Server>),
     /// Every packet names its server in six leading bytes.
     Prefix,
@@ -108,6 +111,8 @@ pub enum Upstream {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
     pub transport: Transport,
+    /// `wss` or `tls`: the transport runs over TLS.
+    pub secure: bool,
     pub host: Host,
     /// One port, or as many as each of the route's listening ranges.
     pub ports: RangeInclusive<u16>,

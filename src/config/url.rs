@@ -13,10 +13,22 @@ use crate::model::Transport;
 
 const MAX_RANGE: usize = 1024;
 
+/// A transport, and whether it runs over TLS.
+type Scheme = (Transport, bool);
+
+const SCHEMES: [Scheme; 5] = [
+    (Transport::Ws, false),
+    (Transport::Ws, true),
+    (Transport::Udp, false),
+    (Transport::Tcp, false),
+    (Transport::Tcp, true),
+];
+
 /// One URL of `listen`.
 #[derive(Clone, Debug)]
 pub struct Listen {
     pub transport: Transport,
+    pub secure: bool,
     pub ip: IpAddr,
     pub ports: RangeInclusive<u16>,
     pub path: String,
@@ -24,7 +36,7 @@ pub struct Listen {
 
 impl Listen {
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        let (transport, authority, target) = split_url(text, "ws://127.0.0.1:8080")?;
+        let ((transport, secure), authority, target) = split_url(text, "ws://127.0.0.1:8080")?;
         let (host, ports) = split_port(authority)?;
         let ip = local_ip(host)?;
         let help = "add one, as in `:8080`, or `:0` for any free port";
@@ -33,12 +45,13 @@ impl Listen {
         if target.contains('?') {
             return Err(Fault::new("a listener cannot have a query", "remove it, from the `?` on"));
         }
-        Ok(Self { transport, ip, ports, path: target.trim_end_matches('/').into() })
+        Ok(Self { transport, secure, ip, ports, path: target.trim_end_matches('/').into() })
     }
 
     pub fn listeners(&self) -> impl Iterator<Item = Listener> {
         self.ports.clone().map(|port| Listener {
             transport: self.transport,
+            secure: self.secure,
             address: SocketAddr::new(self.ip, port),
             path: self.path.clone(),
             offset: port - self.ports.start(),
@@ -47,11 +60,12 @@ impl Listen {
 }
 
 pub fn server(text: &str) -> Result<Server, Fault> {
-    let (transport, authority, target) = split_url(text, "udp://127.0.0.1:7777")?;
+    let ((transport, secure), authority, target) = split_url(text, "udp://127.0.0.1:7777")?;
     let (host_text, ports) = split_port(authority)?;
     let host = host(host_text)?;
     let ports = match (ports, transport) {
         (Some(ports), _) => short_port_range(ports)?,
+        (None, Transport::Ws) if secure => 443..=443,
         (None, Transport::Ws) => 80..=80,
         (None, _) => return Err(Fault::new("the server needs a port", "add one, as in `:7777`")),
     };
@@ -59,7 +73,7 @@ pub fn server(text: &str) -> Result<Server, Fault> {
         Transport::Ws | Transport::Wt => format!("/{}", target.strip_prefix('/').unwrap_or(target)),
         Transport::Udp | Transport::Tcp => String::new(),
     };
-    Ok(Server { transport, host, ports, target })
+    Ok(Server { transport, secure, host, ports, target })
 }
 
 fn one_server(text: &str) -> Result<Server, Fault> {
@@ -90,6 +104,9 @@ pub fn destination(text: &str) -> Result<Destination, Fault> {
         Server { transport: Transport::Ws, .. } => {
             Err(Fault::new("this is a WebSocket server", "write `udp://` or `tcp://`"))
         }
+        Server { secure: true, .. } => {
+            Err(Fault::new("only a fixed upstream can be `tls://`", "write `udp://` or `tcp://`"))
+        }
         Server { transport, host, ports, .. } => {
             Ok(Destination { transport, host, port: *ports.start() })
         }
@@ -111,22 +128,23 @@ pub fn admin(text: &str) -> Result<SocketAddr, Fault> {
 }
 
 /// The scheme, the host and port, and the path and query.
-fn split_url<'a>(text: &'a str, example: &str) -> Result<(Transport, &'a str, &'a str), Fault> {
+fn split_url<'a>(text: &'a str, example: &str) -> Result<(Scheme, &'a str, &'a str), Fault> {
     let Some((scheme, rest)) = text.split_once("://") else {
         let help = format!("start it with `ws://`, `udp://` or `tcp://`, as in `{example}`");
         return Err(Fault::new("this is not a URL", help));
     };
-    let transport = transport(scheme, &[Transport::Ws, Transport::Udp, Transport::Tcp])?;
+    let words = SCHEMES.map(|scheme| (scheme.0.url_scheme(scheme.1), scheme));
+    let (transport, secure) = keyword("scheme", scheme, &words)?;
     let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    if transport != Transport::Ws && !matches!(target, "" | "/") {
-        return Err(Fault::new("only a `ws://` URL has a path", "end the URL after its port"));
+    if !transport.is_web() && !matches!(target, "" | "/") {
+        return Err(Fault::new("this kind of URL has no path", "end the URL after its port"));
     }
     let plain = target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
     if !plain || format!("/{target}").parse::<PathAndQuery>().is_err() {
         let help = "percent-encode it, as in `%20` for a space";
         return Err(Fault::new("the path has a character that a URL cannot hold", help));
     }
-    Ok((transport, authority, target))
+    Ok(((transport, secure), authority, target))
 }
 
 pub fn transport(scheme: &str, choices: &[Transport]) -> Result<Transport, Fault> {

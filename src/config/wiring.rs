@@ -69,6 +69,9 @@ impl<'a> Wiring<'a> {
             let both_ws = (old.transport, new.transport) == (Transport::Ws, Transport::Ws);
             let help = if old.ip == new.ip {
                 match both_ws {
+                    true if old.secure != new.secure => {
+                        "give it another port: one port is either `ws` or `wss`"
+                    }
                     true if old.path != new.path => continue,
                     true => "give it another port, or a path of its own",
                     false if old.transport == new.transport => "give it another port",

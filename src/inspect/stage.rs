@@ -28,7 +28,8 @@ impl Stage {
         (route.tickets, route.origins) = (None, None);
         if !matches!(route.upstream, Upstream::Fixed(_) | Upstream::Script) {
             let (transport, host) = (Transport::Udp, Host::Address(Ipv4Addr::UNSPECIFIED.into()));
-            let any = Server { transport, host, ports: 0..=0, target: String::new() };
+            let any =
+                Server { transport, secure: false, host, ports: 0..=0, target: String::new() };
             route.upstream = Upstream::Fixed(vec![any]);
         }
         let route = Route::load(&config, &Commons::new(Store::default()))?;

@@ -26,6 +26,15 @@ impl Transport {
         }
     }
 
+    /// The scheme of a URL, which also says whether TLS lies underneath.
+    pub fn url_scheme(self, secure: bool) -> &'static str {
+        match (self, secure) {
+            (Self::Ws, true) => "wss",
+            (Self::Tcp, true) => "tls",
+            _ => self.scheme(),
+        }
+    }
+
     /// The transport whose ports this one uses.
     pub fn carrier(self) -> Self {
         match self {

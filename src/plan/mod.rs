@@ -30,6 +30,7 @@ pub struct Plan {
 pub struct Route {
     pub name: Arc<str>,
     pub rules: Arc<Rules>,
+    pub tls: config::Tls,
     pub recorder: Option<Arc<Recorder>>,
     scripts: Vec<config::Script>,
     decoders: Option<Decoders>,
@@ -54,6 +55,7 @@ impl Plan {
             let route = Route {
                 name: route.name.clone(),
                 rules: Arc::new(Rules::new(route, descriptors.sessions, commons.clone())),
+                tls: route.tls.clone(),
                 recorder: route.capture.clone().map(record).map(Arc::new),
                 scripts: route.scripts.clone(),
                 decoders: route.decoders.clone(),

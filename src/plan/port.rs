@@ -10,6 +10,7 @@ use crate::transport::bind::Stack;
 #[derive(Clone, Debug)]
 pub struct Port {
     pub transport: Transport,
+    pub secure: bool,
     pub address: SocketAddr,
     pub stack: Stack,
     /// The first route that listens here.
@@ -31,7 +32,7 @@ impl Port {
         let mut ports = Vec::<Self>::new();
         for (route, config) in routes.iter().enumerate() {
             for listener in &config.listeners {
-                let Listener { transport, address, .. } = *listener;
+                let Listener { transport, secure, address, .. } = *listener;
                 let entrance = Entrance { route, listener: listener.clone() };
                 let is_same =
                     |port: &&mut Self| (port.transport, port.address) == (transport, address);
@@ -45,7 +46,14 @@ impl Port {
                 let is_dual = address.is_ipv6() && !ipv4_is_taken;
                 let stack = if is_dual { Stack::Dual } else { Stack::Single };
                 let owner = config.name.clone();
-                ports.push(Self { transport, address, stack, owner, entrances: vec![entrance] });
+                ports.push(Self {
+                    transport,
+                    secure,
+                    address,
+                    stack,
+                    owner,
+                    entrances: vec![entrance],
+                });
             }
         }
         ports

@@ -158,8 +158,13 @@ impl<'a> Dialer<'a> {
         if let Target::Named { destination: Destination { transport, ref host, port }, .. } =
             self.target
         {
-            let server =
-                Server { transport, host: host.clone(), ports: port..=port, target: String::new() };
+            let server = Server {
+                transport,
+                secure: false,
+                host: host.clone(),
+                ports: port..=port,
+                target: String::new(),
+            };
             return previous.is_none().then_some((server, None));
         }
         let lease = self.route.servers.pool(self.offset).lease(&mut self.tried, now)?;

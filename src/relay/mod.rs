@@ -137,13 +137,13 @@ impl Relay {
     }
 
     fn bind(&self, port: &Port) -> Result<(SocketAddr, Vec<Listening>), StartError> {
-        let Port { transport, address, stack, ref owner, .. } = *port;
+        let Port { transport, secure, address, stack, ref owner, .. } = *port;
         let is_ours = |own: &Port| {
             own.transport.carrier() == transport.carrier() && own.address.port() == address.port()
         };
         bind::group(transport, address, stack, self.workers.len()).map_err(|cause| StartError::Bind {
             owner: format!("route `{owner}`"),
-            url: format!("{transport}://{address}"),
+            url: format!("{}://{address}", transport.url_scheme(secure)),
             why: match cause.kind() {
                 io::ErrorKind::AddrInUse if self.ports().iter().any(is_ours) => {
                     "this proxy has the port on another address, and changing that takes a restart".into()

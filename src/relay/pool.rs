@@ -105,6 +105,7 @@ mod tests {
         let host = Host::Name("game".into());
         let server = |ports| Server {
             transport: Transport::Udp,
+            secure: false,
             host: host.clone(),
             ports,
             target: String::new(),

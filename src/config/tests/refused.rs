@@ -57,7 +57,7 @@ fn top_level_keys() {
 fn listeners() {
     let cases = [
         ":8080 => start it with `ws://`",
-        "wss://:1 => did you mean `ws`?",
+        "wss://:1 => a secure listener needs a certificate",
         "quic://:1 => the choices are `ws`, `udp`, `tcp`",
         "ws://game:1 => cannot listen on a name",
         "ws://127.1:1 => four numbers",
@@ -67,7 +67,7 @@ fn listeners() {
         "ws://:0-5 => 1 to 65535",
         "ws://:9-5 => write `5-9`",
         "ws://:1-1025 => 1024 ports",
-        "udp://:1/a => only a `ws://` URL has a path",
+        "udp://:1/a => this kind of URL has no path",
         "ws://:1/a b => percent-encode",
         "ws://:1/a?b => cannot have a query",
     ];

@@ -1,0 +1,211 @@
+//! `tls`: the certificate that a route shows its clients, and whom it trusts to vouch for servers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustls::crypto::ring::{default_provider, sign::any_supported_type};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SigningKey};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::ends::Ends;
+use super::field::Field;
+use super::problems::{Fault, Source};
+use super::{Server, Upstream, file};
+use crate::model::Transport;
+
+const EXAMPLE: &str = "tls: {cert: cert.pem, key: key.pem}";
+
+/// A route's `tls`, ready for rustls. WebTransport takes its part from here too.
+#[derive(Clone, Default)]
+pub struct Tls {
+    /// The chain and its key, which match. Set if a listener is `wss` or `tls`. A `wt` listener
+    /// has it only if it was written.
+    pub identity: Option<Arc<CertifiedKey>>,
+    /// Verifies servers against `ca`, or else the system's roots. Set if the upstream is `wss`,
+    /// `tls` or `wt`. It names no ALPN protocol: for QUIC, clone it and add one.
+    pub client: Option<Arc<ClientConfig>>,
+}
+
+impl Tls {
+    /// For reaching `server` where there is no route.
+    pub fn toward(server: &Server) -> Result<Self, String> {
+        let roots = is_verified(server).then(system_roots).transpose();
+        let roots = roots.map_err(|found| format!("{found}: name a file in SSL_CERT_FILE"))?;
+        Ok(Self { identity: None, client: roots.map(client) })
+    }
+}
+
+impl fmt::Debug for Tls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Tls(..)")
+    }
+}
+
+pub fn read(field: Option<Field<'_>>, ends: &Ends<'_>) -> Option<Tls> {
+    let (cert, key, ca) = match field {
+        None => (None, None, None),
+        Some(field) => field.table(EXAMPLE, |table| {
+            let keys = (table.get("cert"), table.get("key"), table.get("ca"));
+            // A misspelled key is one mistake, not two.
+            (!["cert", "key", "ca"].iter().any(|key| table.has_slip_for(key))).then_some(keys)
+        })?,
+    };
+    let (identity, client) = (for_listeners(cert, key, ends), for_upstream(ca, ends));
+    Some(Tls { identity: identity?, client: client? })
+}
+
+fn for_listeners(
+    cert: Option<Field<'_>>,
+    key: Option<Field<'_>>,
+    ends: &Ends<'_>,
+) -> Option<Option<Arc<CertifiedKey>>> {
+    let listens = ends.listens.as_ref()?;
+    let secure = listens.iter().find(|(_, it)| it.secure).map(|&(field, _)| field);
+    let has_effect = secure.is_some() || listens.iter().any(|it| it.1.transport == Transport::Wt);
+    match (cert, key, secure) {
+        (None, None, None) => return Some(None),
+        (Some(field), ..) | (_, Some(field), _) if !has_effect => field.refuse_key(Fault::new(
+            "a certificate has no effect without a secure listener",
+            "remove it, or listen on `wss://` or `tls://`",
+        )),
+        (Some(cert), key, _) => return identity(cert, key).map(Some),
+        (None, Some(field), _) | (None, None, Some(field)) => {
+            let example = match field.reader.source {
+                Source::File { .. } => EXAMPLE,
+                Source::Flags(_) => "--cert cert.pem --key key.pem",
+            };
+            let help = format!("name one and its key, as in `{example}`");
+            field.refuse(Fault::new("a secure listener needs a certificate", help));
+        }
+    }
+    None
+}
+
+fn for_upstream(ca: Option<Field<'_>>, ends: &Ends<'_>) -> Option<Option<Arc<ClientConfig>>> {
+    let (field, upstream) = ends.upstream.as_ref()?;
+    let has_effect = matches!(upstream, Upstream::Fixed(servers) if is_verified(&servers[0]));
+    let roots = match (ca, has_effect) {
+        (None, false) => return Some(None),
+        (Some(ca), false) => {
+            let help = "remove it, or name a `wss://` or `tls://` server";
+            ca.refuse_key(Fault::new("`ca` has no effect without a secure upstream", help));
+            return None;
+        }
+        (Some(ca), true) => from_pem(ca, roots)?,
+        (None, true) => {
+            let help = "install `ca-certificates`, or name a file in `tls.ca` or SSL_CERT_FILE";
+            system_roots().map_err(|found| field.refuse(Fault::new(found, help))).ok()?
+        }
+    };
+    Some(Some(client(roots)))
+}
+
+fn is_verified(server: &Server) -> bool {
+    server.secure || server.transport == Transport::Wt
+}
+
+/// Without `key`, the certificate's file holds both.
+fn identity(cert: Field<'_>, key: Option<Field<'_>>) -> Option<Arc<CertifiedKey>> {
+    let chain = from_pem(cert, chain);
+    let key = key.or(chain.is_some().then_some(cert))?;
+    let identity = from_pem(key, |text| {
+        let key = private_key(text)?;
+        let identity = chain.map(|chain| CertifiedKey::new(chain, key));
+        if identity.as_ref().is_some_and(|identity| identity.keys_match().is_err()) {
+            let help = "give the key that it was made for, and put it first in its chain";
+            return Err(Fault::new("the certificate does not match the key", help));
+        }
+        Ok(identity)
+    });
+    identity?.map(Arc::new)
+}
+
+/// Reads the file that `field` names.
+fn from_pem<T>(field: Field<'_>, read: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
+    let reader = field.reader;
+    field.parse(|name| {
+        let path = reader.path(name)?;
+        let bytes = file::read(reader.files, &path, file::MAX_SIZE);
+        if bytes.is_err() && is_pasted(name) {
+            return Err(Fault::new("this is not a file's name", "save the PEM, and name its file"));
+        }
+        // The quoted line hides what is under `key`, so the message has to name the file.
+        let naming = |fault: Fault| fault.detailing(format!(" (`{name:.200}`)"));
+        let bytes = bytes.map_err(|fault| naming(reader.explain_missing(fault, &path)))?;
+        let text = file::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        // Files that were joined may each have brought a byte order mark.
+        read(&file::normalise(&text).replace('\u{feff}', "")).map_err(naming)
+    })
+}
+
+/// Whether a file's contents stand where its name belongs. They may be a key, and are not repeated.
+fn is_pasted(name: &str) -> bool {
+    name.contains("-----") || name.len() >= 64 && !name.contains(['.', '-', '_'])
+}
+
+fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
+    let help = "give a PEM file, with a block that starts `-----BEGIN CERTIFICATE-----`";
+    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(all) if all.is_empty() => Err(Fault::new("there is no certificate in the file", help)),
+        Ok(all) => Ok(all),
+        Err(_) if is_encrypted(text) => Err(encrypted()),
+        Err(_) => Err(Fault::new("the file is damaged or cut short", help)),
+    }
+}
+
+fn chain(text: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
+    let chain = certificates(text)?;
+    ParsedCertificate::try_from(&chain[0]).map_err(|_| {
+        let help = "make one with `openssl req -x509 -addext subjectAltName=DNS:NAME`";
+        Fault::new("the first certificate is not X.509 version 3", help)
+    })?;
+    Ok(chain)
+}
+
+fn private_key(text: &str) -> Result<Arc<dyn SigningKey>, Fault> {
+    let key = PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| {
+        let help = "give `key` a PEM file with a PKCS#8, SEC1 or PKCS#1 key";
+        let missing = || Fault::new("there is no private key in the file", help);
+        if is_encrypted(text) { encrypted() } else { missing() }
+    })?;
+    any_supported_type(&key).map_err(|_| {
+        let help = "use ECDSA on P-256 or P-384, Ed25519, or RSA with 2048 to 4096 bits";
+        Fault::new("the key is damaged, or of a kind that is not supported", help)
+    })
+}
+
+/// PKCS#8 says so in the block's label, and the older formats in a header.
+fn is_encrypted(text: &str) -> bool {
+    text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED")
+}
+
+fn encrypted() -> Fault {
+    Fault::new("the key is encrypted", "decrypt it: `openssl pkey -in FILE -out key.pem`")
+}
+
+fn roots(text: &str) -> Result<RootCertStore, Fault> {
+    let mut roots = RootCertStore::empty();
+    certificates(text)?.into_iter().try_for_each(|it| roots.add(it)).map_err(|_| {
+        Fault::new("a certificate in the file cannot be read", "check it with `openssl x509`")
+    })?;
+    Ok(roots)
+}
+
+fn system_roots() -> Result<RootCertStore, String> {
+    let (found, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
+    roots.add_parsable_certificates(found.certs);
+    if roots.is_empty() {
+        let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
+        return Err(format!("the system has no root certificates to verify servers with{cause}"));
+    }
+    Ok(roots)
+}
+
+fn client(roots: RootCertStore) -> Arc<ClientConfig> {
+    let builder = ClientConfig::builder_with_provider(default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().expect("ring has both versions");
+    Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
+}
