@@ -58,7 +58,8 @@ fn a_complaint_leads_to_the_session_its_packets_its_loss_and_its_link() {
     let (id, link) = (&bob["id"], &bob["link"]["client"]);
     assert!((link["loss"].as_f64().unwrap() - 0.4).abs() < 0.01 && link["rtt"].is_f64(), "{link}");
     let samples = json(&proxy, &format!("sessions {id} --at {minute}"))["samples"].take();
-    let gaps = samples.as_array().unwrap().iter().filter_map(|it| it["client"]["longest_gap"].as_f64());
+    let gaps =
+        samples.as_array().unwrap().iter().filter_map(|it| it["client"]["longest_gap"].as_f64());
     assert!(gaps.fold(0.0, f64::max) > 1.5, "{samples}");
 
     proxy.await_metric("capture_packets_total", 200 + 120);

@@ -70,7 +70,8 @@ impl Fitting {
             Route { rules, ..self.route.clone() }
         });
         let (transport, address) = (info.transport, info.local);
-        let listener = Listener { transport, address, path: String::new(), offset: 0 };
+        let listener =
+            Listener { transport, secure: false, address, path: String::new(), offset: 0 };
         Session::open(route, Some(&listener), Rc::new(info), Some(server), now)
     }
 }
@@ -98,7 +99,7 @@ fn fitted(mut route: config::Route, fit: Fit) -> config::Route {
     };
     if !stays {
         let (transport, host) = (fit.upstream, Host::Address(Ipv4Addr::UNSPECIFIED.into()));
-        let any = Server { transport, host, ports: 0..=0, target: String::new() };
+        let any = Server { transport, secure: false, host, ports: 0..=0, target: String::new() };
         route.upstream = Upstream::Fixed(vec![any]);
     }
     route
