@@ -66,7 +66,10 @@ impl Admin {
             _ if force => return Ok(ip),
             _ if card.status().provisional => "may be forged, as its UDP session is provisional",
             Some(route) if !route.plan.rules.is_shared(ip) => return Ok(ip),
-            Some(_) => "is in `clients.shared`, so other players may be behind it",
+            Some(_) => {
+                "is in `clients.shared`, so other players may be behind it \
+                 (if it is a front end, list it in `trusted_proxies`)"
+            }
             None => "may be shared, and its route is no longer there to say",
         };
         Err(Refusal::conflict(format!("{ip} {why}; force the ban if you are sure")))

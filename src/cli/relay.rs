@@ -19,6 +19,9 @@ pub struct Args {
     /// A site whose pages may connect, or * for any. May be repeated
     #[arg(long = "origin", value_name = "ORIGIN")]
     origins: Vec<String>,
+    /// The address or range of a front end whose X-Forwarded-For names the client. May be repeated
+    #[arg(long = "trusted-proxy", value_name = "RANGE")]
+    trusted_proxies: Vec<String>,
     /// The protocol: a built-in decoder's name, `auto`, a schema or a .lua file. Or YAML, such as '[a2s, quake3]' or '{name: unreal5, magic_bits: 4}'
     #[arg(long, value_name = "DECODER")]
     decoder: Option<String>,
@@ -54,6 +57,7 @@ pub async fn run(args: Args) -> Outcome {
         upstream,
         allow,
         origins,
+        trusted_proxies,
         decoder,
         scripts,
         with,
@@ -69,6 +73,7 @@ pub async fn run(args: Args) -> Outcome {
         upstream,
         allow,
         origins,
+        trusted_proxies,
         decoder,
         scripts,
         with,

@@ -29,12 +29,12 @@ pub struct Ends<'a> {
 
 impl Ends<'_> {
     /// Unknown if `listen` is wrong.
-    fn listens_on(&self, transport: Transport) -> Option<bool> {
+    pub fn listens_on(&self, transport: Transport) -> Option<bool> {
         Some(self.listens.as_ref()?.iter().any(|(_, listen)| listen.transport == transport))
     }
 
     /// Whether a session's server may be of this transport. Unknown if `upstream` or `allow` is wrong.
-    fn reaches(&self, transport: Transport, allow: Option<&[AllowEntry]>) -> Option<bool> {
+    pub fn reaches(&self, transport: Transport, allow: Option<&[AllowEntry]>) -> Option<bool> {
         Some(match &self.upstream.as_ref()?.1 {
             Upstream::Fixed(servers) => servers[0].transport == transport,
             Upstream::Prefix => transport == Transport::Udp,

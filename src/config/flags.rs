@@ -13,6 +13,7 @@ pub struct Flags {
     pub upstream: String,
     pub allow: Vec<String>,
     pub origins: Vec<String>,
+    pub trusted_proxies: Vec<String>,
     /// A name, a file, or YAML in brackets or braces.
     pub decoder: Option<String>,
     pub scripts: Vec<String>,
@@ -51,6 +52,7 @@ impl Config {
         ];
         let allow = names.arguments("--allow", &flags.allow);
         let origins = names.arguments("--origin", &flags.origins);
+        let proxies = names.arguments("--trusted-proxy", &flags.trusted_proxies);
         let scripts = names.arguments("--script", &flags.scripts);
         let (with, mut problems) = with(flags, &mut names);
         let may_be_yaml = [
@@ -82,7 +84,12 @@ impl Config {
         let script =
             |file: Node| Node { at: file.at, ..map(vec![("file", file), ("with", with.clone())]) };
         let scripts = scripts.into_iter().map(script).collect();
-        for (key, items) in [("allow", allow), ("origins", origins), ("scripts", scripts)] {
+        for (key, items) in [
+            ("allow", allow),
+            ("origins", origins),
+            ("trusted_proxies", proxies),
+            ("scripts", scripts),
+        ] {
             if let Some(&Node { at, .. }) = items.first() {
                 route.push((key, Node { at, value: Value::List(items) }));
             }

@@ -6,6 +6,7 @@
 //! `keys`, `tls`), and `wiring` compares the routes. Whatever is wrong ends up in `problems`, with its
 //! `secrets` hidden. Nothing here resolves a name or binds a port.
 
+mod addresses;
 mod capture;
 mod decoders;
 mod ends;
@@ -39,6 +40,7 @@ mod variables;
 mod wiring;
 mod yaml;
 
+pub use addresses::{Addresses, ProxyVersion};
 pub use files::{Files, Stamp};
 pub use flags::Flags;
 pub use host::{BadHost, unwrap_ipv4};

@@ -10,7 +10,7 @@ use super::problems::{Fault, nearest};
 use super::url::{self, Listen};
 use super::wiring::Wiring;
 use super::{Clients, Fallback, Framing, Limits, Route, Script, Server, Setting, Tokens, Upstream};
-use super::{capture, impair, ranges, tls, units};
+use super::{addresses, capture, impair, ranges, tls, units};
 use crate::model::Redact;
 
 const MAX_NAME: usize = 64;
@@ -44,6 +44,7 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
         let framing = table.get("framing").map(|field| ends.framing(field, allow.as_deref()));
         let origins = table.get("origins").and_then(|field| ends.origins(field));
         let clients = table.get("clients").and_then(clients);
+        let addresses = addresses::read(name, table, &ends, allow.as_deref(), wiring);
         let decoder = table.get("decoder");
         if let (Some(decoder), None | Some(Some(Framing::Raw))) = (decoder, framing) {
             ends.check_has_packets(decoder, allow.as_deref());
@@ -72,6 +73,7 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
             framing: framing.flatten(),
             origins,
             clients: clients.unwrap_or_default(),
+            addresses,
             decoders: decoding.decoders,
             malformed,
             scripts: scripts.unwrap_or_default(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Files, Tickets, Tls, Tokens};
+use super::{Addresses, Files, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
 use crate::model::{Direction, Impair, Redact, Transport};
 
@@ -64,6 +64,7 @@ pub struct Route {
     /// Unset: any on a public listener; only loopback origins, or none, on a loopback one.
     pub origins: Option<Vec<Origin>>,
     pub clients: Clients,
+    pub addresses: Addresses,
     pub decoders: Option<Decoders>,
     /// Unset: `drop` for decoders that the operator wrote, and `pass` for built-in ones.
     pub malformed: Option<Fallback>,

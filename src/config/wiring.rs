@@ -3,6 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
+use ipnet::IpNet;
+
 use super::field::Field;
 use super::problems::Fault;
 use super::url::Listen;
@@ -18,6 +20,8 @@ pub struct Wiring<'a> {
     listens: Vec<End<'a, Listen>>,
     servers: Vec<End<'a, Server>>,
     ports: usize,
+    /// By route, the peers that start with a PROXY header.
+    header_senders: Vec<(&'a str, Vec<IpNet>)>,
 }
 
 struct End<'a, T> {
@@ -40,6 +44,29 @@ impl<'a> Wiring<'a> {
 
     pub fn add_server(&mut self, route: &'a str, field: Field<'a>, url: &Server) {
         self.servers.push(End { route, field, url: url.clone() });
+    }
+
+    /// The header comes before the path that picks a route, so the routes of a port have to agree
+    /// on who sends one.
+    pub fn check_header_senders(&mut self, route: &'a str, senders: &[IpNet]) {
+        let senders = IpNet::aggregate(&senders.to_vec());
+        let differs = |other: &&End<'a, Listen>| {
+            self.header_senders.iter().any(|(name, its)| *name == other.route && *its != senders)
+        };
+        for End { field, url, .. } in self.listens.iter().filter(|it| it.route == route) {
+            let neighbours = self.on_ports(url.transport, url.ports.clone());
+            let mut neighbours = neighbours.filter(|it| it.url.transport == Transport::Ws);
+            if let Some(other) = neighbours.find(|it| it.url.ip == url.ip && differs(it)) {
+                field.refuse(Fault::new(
+                    format!(
+                        "the route `{:.64}` has this port, and other PROXY senders",
+                        other.route
+                    ),
+                    "give both the same `proxy_protocol.accept` and `trusted_proxies`",
+                ));
+            }
+        }
+        self.header_senders.push((route, senders));
     }
 
     pub fn check_admin(&self, admin: SocketAddr) {

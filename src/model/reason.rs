@@ -40,6 +40,7 @@ reasons! {
     // Clients
     BadRequest "bad_request" "the request is not a WebSocket upgrade",
     HandshakeTimeout "handshake_timeout" "no whole request came within `limits.handshake`, or too many others were waiting",
+    ProxyHeader "proxy_header" "a peer in `trusted_proxies` did not start with a valid PROXY header, as `proxy_protocol.accept` requires",
     NoRoute "no_route" "no route's `listen` has this path",
     OriginDenied "origin_denied" "the page's origin is not in `origins`",
     ConnectRate "connect_rate" "over `limits.connects_per_second`",
@@ -90,6 +91,7 @@ reasons! {
     // Servers
     UpstreamUnresolved "upstream_unresolved" "the server's name has no address",
     UpstreamRefused "upstream_refused" "nothing listens on the server's port",
+    UpstreamSource "upstream_source" "`source` has no range of the server's family, or its address cannot be bound or cannot reach the server",
     UpstreamUnreachable "upstream_unreachable" "the server cannot be reached",
     UpstreamTimeout "upstream_timeout" "the server did not answer within `limits.handshake`",
     UpstreamHandshake "upstream_handshake" "the server did not accept the WebSocket upgrade",
@@ -110,9 +112,10 @@ reasons! {
 
 impl Reason {
     /// The ways in which a server can fail to take a session.
-    pub const UPSTREAM: [Self; 5] = [
+    pub const UPSTREAM: [Self; 6] = [
         Self::UpstreamUnresolved,
         Self::UpstreamRefused,
+        Self::UpstreamSource,
         Self::UpstreamUnreachable,
         Self::UpstreamTimeout,
         Self::UpstreamHandshake,

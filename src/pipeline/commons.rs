@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
-use crate::policy::{Gate, Own, Strangers};
+use crate::policy::{Gate, Own, Sources, Strangers};
 use crate::roster::Roster;
 use crate::script;
 use crate::store::Store;
@@ -18,6 +18,7 @@ pub struct Commons {
     pub metrics: Arc<Metrics>,
     pub roster: Arc<Roster>,
     pub scripts: Arc<script::Shared>,
+    pub sources: Arc<Sources>,
     pub(super) strangers: Strangers,
     /// By route. A gate lasts as long as its route, or the last of its sessions.
     gates: Mutex<HashMap<Arc<str>, Weak<Gate>>>,
@@ -32,6 +33,7 @@ impl Commons {
             roster: Arc::default(),
             scripts: Arc::new(script::Shared::new(store.clone())),
             store,
+            sources: Arc::default(),
             strangers: Strangers::default(),
             gates: Mutex::default(),
         })

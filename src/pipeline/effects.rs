@@ -81,7 +81,8 @@ impl Rules {
         } else if self.is_shared(ip) {
             self.metrics.ban_withheld(
                 client,
-                "it is in `clients.shared`, so other players may be behind it",
+                "it is in `clients.shared`, so other players may be behind it; \
+                 if it is a front end, list it in `trusted_proxies`",
                 now,
             );
         } else {

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::{Commons, Refusal, Target};
 use crate::config::{
-    self, Clients, Destination, Fallback, Framing, Host, Origin, Tickets, Upstream,
+    self, Addresses, Clients, Destination, Fallback, Framing, Host, Origin, Tickets, Upstream,
 };
 use crate::metrics::RouteMetrics;
 use crate::model::{Impair, Moment, Reason, Redact, SessionInfo, Transport};
@@ -22,6 +22,7 @@ pub struct Rules {
     pub limits: Limits,
     /// How long a session waits for its client to return, unless that is off.
     pub resume: Option<Duration>,
+    pub addresses: Addresses,
     pub redact: Redact,
     pub commons: Arc<Commons>,
     pub metrics: Arc<RouteMetrics>,
@@ -58,6 +59,7 @@ impl Rules {
             upstream: route.upstream.clone(),
             limits: Limits::new(&route.limits, default_sessions),
             resume: route.resume,
+            addresses: route.addresses.clone(),
             redact: route.redact.clone(),
             impair: route.impair.clone(),
             metrics: commons.metrics.route(&route.name),

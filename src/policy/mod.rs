@@ -1,11 +1,13 @@
 //! What is allowed: addresses and time in, answers out. Nothing here touches a socket or a clock.
 
 mod destination;
+mod forwarded;
 mod gate;
 mod ledger;
 mod limits;
 mod origin;
 mod own;
+mod sources;
 mod special;
 mod strangers;
 mod ticket;
@@ -14,9 +16,11 @@ mod ticket_tests;
 
 pub use crate::config::unwrap_ipv4;
 pub use destination::{Admitted, Allow};
+pub use forwarded::forwarded_client;
 pub use gate::{Applicant, Dismissal, Gate, Seat};
 pub use limits::{DEFAULT_SESSIONS, IpLimits, Limits};
 pub use origin::admits_origin;
 pub use own::Own;
+pub use sources::{SourceLease, Sources, source_bounds};
 pub use strangers::{Stranger, Strangers};
 pub use ticket::{MAX_TICKET, Ticket, sign_ticket, verify_ticket};

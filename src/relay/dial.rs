@@ -13,6 +13,7 @@ use crate::model::{Direction, Reason, Transport};
 use crate::pipeline::{Rules, Shape, Target};
 use crate::plan::Port;
 use crate::policy::{Admitted, Own, Stranger};
+use crate::transport::identity::Identity;
 use crate::transport::{self, Link, upstream_failure};
 
 /// What all workers know of a route's servers.
@@ -125,6 +126,7 @@ impl<'a> Dialer<'a> {
     pub async fn connect(
         &mut self,
         to: Admitted,
+        identity: &Identity,
         shape: Shape,
         subprotocols: &[String],
     ) -> Option<Connection> {
@@ -135,8 +137,10 @@ impl<'a> Dialer<'a> {
             Transport::Udp => None,
             _ => rules.approach(to, 0, clock::now()).map_err(|why| self.failure = why).ok()?,
         };
-        let opened =
-            clock::within(rules.limits.handshake, open(&server, to.address, shape, subprotocols));
+        let opened = clock::within(
+            rules.limits.handshake,
+            open(&server, to.address, identity, shape, subprotocols),
+        );
         match opened.await.unwrap_or(Err(Reason::UpstreamTimeout)) {
             Ok((link, subprotocol)) => {
                 stranger.iter().for_each(|stranger| stranger.answer());
@@ -207,6 +211,7 @@ impl<'a> Dialer<'a> {
 async fn open(
     server: &Server,
     address: SocketAddr,
+    identity: &Identity,
     shape: Shape,
     subprotocols: &[String],
 ) -> Result<(Box<dyn Link>, Option<String>), Reason> {
@@ -214,6 +219,7 @@ async fn open(
         Transport::Tcp => shape.packet_size[Direction::FromServer as usize],
         Transport::Ws | Transport::Wt | Transport::Udp => shape.largest_packet(),
     };
-    let opened = transport::open(server, address, shape.framing, max_packet, subprotocols).await;
+    let opened =
+        transport::open(server, address, identity, shape.framing, max_packet, subprotocols).await;
     opened.map_err(|error| upstream_failure(&error))?.ok_or(Reason::UpstreamHandshake)
 }

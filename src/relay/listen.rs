@@ -18,14 +18,14 @@ use tracing::warn;
 use super::brief::{Route, Routes};
 use super::guest::Caller;
 use super::session::Session;
-use super::{Lobby, clock, websocket};
+use super::{Lobby, clock, front, websocket};
 use crate::model::{Direction, Throttle, Transport};
 use crate::pipeline::Errand;
 use crate::plan::{Entrance, Port};
 use crate::transport::Flow;
 use crate::transport::bind::{Listening, unmapped};
 use crate::transport::tcp::TcpLink;
-use crate::transport::udp_listener::UdpListener;
+use crate::transport::udp_listener::{Fronts, UdpListener};
 
 /// A port's door, which a reload replaces.
 pub type Doorway = Rc<RefCell<Rc<Door>>>;
@@ -47,20 +47,29 @@ impl Door {
     pub fn first_entrance(&self) -> &Entrance {
         &self.port.entrances[0]
     }
+
+    /// How long a handshake may take. Its route is not known yet, so the most patient decides.
+    pub fn patience(&self) -> Option<Duration> {
+        let limits =
+            self.port.entrances.iter().map(|it| self.route(it).plan.rules.limits.handshake);
+        limits.reduce(|a, b| Some(a?.max(b?))).flatten()
+    }
 }
 
 pub fn serve(doorway: Doorway, socket: Listening) -> io::Result<LocalBoxFuture<'static, ()>> {
     Ok(match socket {
         Listening::Datagram(socket) => serve_udp(doorway, UdpListener::new(socket)?).boxed_local(),
         Listening::Stream(socket) => {
-            let welcome = move |stream, client, local| {
-                let door = doorway.borrow().clone();
-                match door.port.transport {
-                    Transport::Ws => {
-                        spawn_local(websocket::greet(doorway.clone(), stream, client, local))
+            let welcome = move |mut stream, peer, local| {
+                if !doorway.borrow().sends_headers(peer) {
+                    return greet(&doorway, stream, peer, local);
+                }
+                let doorway = doorway.clone();
+                spawn_local(async move {
+                    if let Some(client) = front::read_header(&doorway, &mut stream, peer).await {
+                        greet(&doorway, stream, client, local);
                     }
-                    _ => spawn_local(greet_tcp(door, stream, client, local)),
-                };
+                });
             };
             accept_each(TcpListener::from_std(socket)?, welcome).boxed_local()
         }
@@ -87,6 +96,14 @@ pub async fn accept_each(
     }
 }
 
+fn greet(doorway: &Doorway, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+    let door = doorway.borrow().clone();
+    match door.port.transport {
+        Transport::Ws => spawn_local(websocket::greet(doorway.clone(), stream, client, local)),
+        _ => spawn_local(greet_tcp(door, stream, client, local)),
+    };
+}
+
 async fn greet_tcp(door: Rc<Door>, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
     let entrance = door.first_entrance();
     let caller = Caller::new(client, local, None);
@@ -104,12 +121,12 @@ async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
     let mut newcomers = Vec::new();
     loop {
         let failure = poll_fn(|cx| {
-            let flow = listener.receive(cx, &mut newcomers);
+            let door = doorway.borrow();
+            let flow = listener.receive(cx, &**door, &mut newcomers);
             for link in newcomers.drain(..) {
-                let door = doorway.borrow();
                 let entrance = door.first_entrance();
                 let (route, listener) = (door.route(entrance), &entrance.listener);
-                let caller = Caller::new(link.peer(), link.local(), None);
+                let caller = Caller::new(link.client(), link.local(), None);
                 if let Ok(session) = Session::admit(route, listener, caller, Errand::AsRouted) {
                     session.start(Box::new(link));
                 }

@@ -4,9 +4,11 @@ mod brief;
 pub mod clock;
 mod dial;
 mod dns;
+mod front;
 mod guest;
 mod listen;
 mod lobby;
+mod persona;
 mod pool;
 mod resume;
 mod session;
@@ -22,6 +24,7 @@ use std::time::{Duration, Instant};
 
 use brief::Brief;
 pub use dns::{Resolver, system_resolver};
+use ipnet::IpNet;
 pub use listen::accept_each;
 pub use lobby::{Lobby, Place};
 use tracing::warn;
@@ -52,6 +55,8 @@ pub struct Relay {
 pub enum StartError {
     #[error("{owner} cannot listen on {url}: {why}")]
     Bind { owner: String, url: String, why: String },
+    #[error("route `{route}` cannot use `source: {range}`: {why}")]
+    Source { route: Arc<str>, range: IpNet, why: String },
     #[error("cannot start a worker: {0}")]
     Worker(#[from] io::Error),
     #[error(transparent)]
@@ -77,6 +82,7 @@ impl Relay {
     /// Puts a plan into force on every worker, or on none. Ports that it shares with the last one
     /// keep their sockets: changing a group of them would move UDP clients between workers.
     pub fn follow(&mut self, plan: &Plan) -> Result<(), StartError> {
+        plan.routes.iter().try_for_each(persona::check_source)?;
         let mut ports = Vec::new();
         let mut sockets: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
         let mut earlier: Vec<_> = self.asked.iter().zip(self.ports()).collect();

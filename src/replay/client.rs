@@ -14,6 +14,7 @@ use super::Replay;
 use crate::capture::LARGEST_PACKET;
 use crate::config::Framing;
 use crate::model::{Packet, Reason};
+use crate::transport::identity::Identity;
 use crate::transport::{self, Arrival, Fault, Flow, Link, Queue};
 
 /// How long a server may take to accept, to make room for a packet, or to close.
@@ -72,7 +73,15 @@ impl<'a> Client<'a> {
         let mut failure = String::new();
         for &address in &replay.addresses {
             let server = &replay.server;
-            let open = transport::open(server, address, Framing::Raw, LARGEST_PACKET, subprotocols);
+            let identity = Identity::default();
+            let open = transport::open(
+                server,
+                address,
+                &identity,
+                Framing::Raw,
+                LARGEST_PACKET,
+                subprotocols,
+            );
             match timeout(PATIENCE, open).await {
                 Ok(Ok(Some((link, _)))) => {
                     replay.report.borrow_mut().connections += 1;

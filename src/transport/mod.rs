@@ -1,7 +1,9 @@
 //! Sockets. Each transport comes down to a [`Link`]: packets in, packets out, and an ending.
 
 pub mod bind;
+pub mod identity;
 mod open;
+pub mod proxy_header;
 mod queue;
 mod sys;
 pub mod tcp;
@@ -84,6 +86,9 @@ const BATCH_BYTES: usize = 64 << 10;
 /// Why a server could not be reached.
 pub fn upstream_failure(error: &std::io::Error) -> Reason {
     match error.kind() {
+        _ if error.get_ref().is_some_and(|it| it.is::<identity::NoSource>()) => {
+            Reason::UpstreamSource
+        }
         std::io::ErrorKind::ConnectionRefused => Reason::UpstreamRefused,
         _ => Reason::UpstreamUnreachable,
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use super::Link;
+use super::identity::Identity;
 use super::tcp::{self, TcpLink};
 use super::udp::UdpLink;
 use super::upgrade::{self, Upgraded};
@@ -15,14 +16,15 @@ use crate::model::Transport;
 pub async fn open(
     server: &Server,
     address: SocketAddr,
+    identity: &Identity,
     framing: Framing,
     max_packet: usize,
     subprotocols: &[String],
 ) -> io::Result<Option<(Box<dyn Link>, Option<String>)>> {
     if server.transport == Transport::Udp {
-        return Ok(Some((Box::new(UdpLink::connected(address)?), None)));
+        return Ok(Some((Box::new(UdpLink::connected(address, identity)?), None)));
     }
-    let stream = tcp::connect(address).await?;
+    let stream = tcp::connect(address, identity).await?;
     if server.transport == Transport::Tcp {
         return Ok(Some((Box::new(TcpLink::new(stream, framing, max_packet)), None)));
     }

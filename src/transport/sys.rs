@@ -117,15 +117,16 @@ pub fn receive(socket: &UdpSocket, mut each: impl FnMut(Datagram)) -> io::Result
 }
 
 /// Sends up to [`BATCH`] datagrams, each to its address or to the connected one, and says how
-/// many went. An error is about the first.
+/// many went. Each starts with `preamble`. An error is about the first.
 pub fn send<'a>(
     socket: &UdpSocket,
     from: Option<IpAddr>,
+    preamble: &[u8],
     datagrams: impl Iterator<Item = (&'a [u8], Option<SocketAddr>)>,
 ) -> io::Result<usize> {
     let mut datagrams = datagrams.take(BATCH).peekable();
     let Some(first) = datagrams.next() else { return Ok(0) };
-    if from.is_none() && datagrams.peek().is_none() {
+    if from.is_none() && preamble.is_empty() && datagrams.peek().is_none() {
         // The usual case in a game, and the plain calls are the cheapest.
         let (data, to) = first;
         return to.map_or_else(|| socket.send(data), |to| socket.send_to(data, to)).map(|_| 1);
@@ -133,16 +134,18 @@ pub fn send<'a>(
 
     let mut control = Control([0; _]);
     let control_length = from.map_or(0, |from| write_local_address(&mut control, from));
+    let vector =
+        |data: &[u8]| iovec { iov_base: data.as_ptr().cast_mut().cast(), iov_len: data.len() };
     let mut parts = ArrayVec::<_, BATCH>::new();
     for (data, to) in std::iter::once(first).chain(datagrams) {
-        let vector = iovec { iov_base: data.as_ptr().cast_mut().cast(), iov_len: data.len() };
-        parts.push((vector, to.map(SockAddr::from)));
+        parts.push(([preamble, data].map(vector), to.map(SockAddr::from)));
     }
     let mut headers = ArrayVec::<_, BATCH>::new();
-    for (vector, to) in &parts {
+    for (vectors, to) in &parts {
+        let vectors = &vectors[usize::from(preamble.is_empty())..];
         let mut header = blank_header();
         let message = &mut header.msg_hdr;
-        (message.msg_iov, message.msg_iovlen) = (ptr::from_ref(vector).cast_mut(), 1);
+        (message.msg_iov, message.msg_iovlen) = (vectors.as_ptr().cast_mut(), vectors.len() as _);
         message.msg_control = (&raw const control).cast_mut().cast();
         message.msg_controllen = control_length as _;
         if let Some(to) = to {
@@ -157,18 +160,22 @@ pub fn send<'a>(
 
 /// Has [`receive`] tell which of a wildcard socket's addresses each datagram was sent to.
 pub fn report_local_addresses(socket: &UdpSocket) -> io::Result<()> {
-    let enable = |level, name| {
-        let (on, size): (c_int, _) = (1, size_of::<c_int>() as _);
-        // SAFETY: both options take an int, which outlives the call.
-        checked(unsafe {
-            libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const on).cast(), size)
-        })
-    };
     if socket.local_addr()?.is_ipv6() {
-        enable(libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?;
+        enable(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?;
     }
     // A dual-stack socket wants this too: for a broadcast, only it names an address to answer from.
-    enable(libc::IPPROTO_IP, libc::IP_PKTINFO).map(drop)
+    enable(socket, libc::IPPROTO_IP, libc::IP_PKTINFO)
+}
+
+/// Has `bind` take an address and no port, so that one port can serve toward many servers.
+pub fn choose_port_on_connect(socket: &impl AsRawFd) -> io::Result<()> {
+    enable(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT)
+}
+
+fn enable(socket: &impl AsRawFd, level: c_int, name: c_int) -> io::Result<()> {
+    let (fd, on, size): (_, c_int, _) = (socket.as_raw_fd(), 1, size_of::<c_int>() as _);
+    // SAFETY: the kernel reads at most `size` bytes of an int that outlives the call.
+    checked(unsafe { libc::setsockopt(fd, level, name, (&raw const on).cast(), size) }).map(drop)
 }
 
 pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<TcpFigures> {

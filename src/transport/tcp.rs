@@ -12,6 +12,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::identity::Identity;
 use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, sys};
 use crate::config::Framing;
 use crate::framing::{self, Decoder};
@@ -34,8 +35,8 @@ pub(super) fn tune(socket: &SockRef) -> io::Result<()> {
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
 }
 
-pub async fn connect(server: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(server).await?;
+pub async fn connect(server: SocketAddr, identity: &Identity) -> io::Result<TcpStream> {
+    let stream = identity.connect_tcp(server).await?;
     tune(&SockRef::from(&stream))?;
     Ok(stream)
 }
@@ -176,7 +177,7 @@ mod tests {
             let any_port = "127.0.0.1:0".parse().unwrap();
             let (address, mut group) = bind::group(transport, any_port, Stack::Single, 1).unwrap();
             let Some(Listening::Stream(listener)) = group.pop() else { panic!("not a stream") };
-            let connected = connect(address).await.unwrap();
+            let connected = connect(address, &Identity::default()).await.unwrap();
             let listener = tokio::net::TcpListener::from_std(listener).unwrap();
             for stream in [connected, listener.accept().await.unwrap().0] {
                 assert!(stream.nodelay().unwrap());

@@ -11,9 +11,10 @@ use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::identity::{Identity, NoSource};
 use super::sys::{self, Datagram};
 use super::{Arrival, Fault, Flow, Link, Queue, upstream_failure};
-use crate::model::{Packet, Reason};
+use crate::model::{Packet, Reason, Transport};
 
 /// A socket that is watched for reading only. A datagram that cannot be sent at once is dropped,
 /// and watching for room would wake the worker after every send.
@@ -39,12 +40,19 @@ impl Datagrams {
     pub fn send(
         &self,
         queue: &mut Queue,
-        from: Option<IpAddr>,
+        preamble: &[u8],
+        from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSource>,
         to: impl Fn(&Packet) -> Option<SocketAddr>,
     ) -> Result<(), Fault> {
-        while !queue.is_empty() {
-            let datagrams = queue.iter().map(|packet| (&packet.data[..], to(packet)));
-            match sys::send(self.0.get_ref(), from, datagrams).map_err(|e| e.raw_os_error()) {
+        while let Some(first) = queue.front() {
+            let Ok(source) = from(first) else {
+                queue.drop_oldest(Reason::UpstreamSource);
+                continue;
+            };
+            let alike = queue.iter().take_while(|packet| from(packet).ok() == Some(source));
+            let datagrams = alike.map(|packet| (&packet.data[..], to(packet)));
+            let sent = sys::send(self.0.get_ref(), source, preamble, datagrams);
+            match sent.map_err(|error| error.raw_os_error()) {
                 Ok(sent) => (0..sent).for_each(|_| drop(queue.pop_sent())),
                 Err(Some(libc::ECONNREFUSED)) => {
                     return Err(Fault::Bounced(Reason::UpstreamRefused));
@@ -72,6 +80,10 @@ impl Datagrams {
 pub struct UdpLink {
     socket: Rc<Datagrams>,
     connected: bool,
+    /// The PROXY header in front of every datagram, or nothing.
+    preamble: Box<[u8]>,
+    /// Only if the socket is not bound to its source, since it serves both families.
+    sources: Option<Box<Identity>>,
     /// An ICMP error wakes no reader, and otherwise shows only on the next send. So until the
     /// server first answers, it is watched for.
     first_error: Option<LocalBoxFuture<'static, io::Error>>,
@@ -79,22 +91,26 @@ pub struct UdpLink {
 
 impl UdpLink {
     /// A link to one server. The kernel turns away every other sender.
-    pub fn connected(server: SocketAddr) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(server), Type::DGRAM.nonblocking(), None)?;
-        socket.connect(&server.into())?;
-        let socket = Rc::new(Datagrams::new(socket.into())?);
+    pub fn connected(server: SocketAddr, identity: &Identity) -> io::Result<Self> {
+        let socket = Rc::new(Datagrams::new(identity.connect_udp(server)?)?);
+        let preamble = identity.header(Transport::Udp).into();
         let first_error = Some(socket.clone().next_error().boxed_local());
-        Ok(Self { socket, connected: true, first_error })
+        Ok(Self { socket, connected: true, preamble, sources: None, first_error })
     }
 
     /// A link that sends each packet to the server that it names, and hears anyone.
-    pub fn unconnected() -> io::Result<Self> {
+    pub fn unconnected(identity: Identity) -> io::Result<Self> {
         let open = |domain| Socket::new(domain, Type::DGRAM.nonblocking(), None);
         // Linux takes IPv4 addresses as they are on a socket for both.
         let for_both = open(Domain::IPV6).and_then(|it| it.set_only_v6(false).map(|()| it));
         let socket = for_both.or_else(|_| open(Domain::IPV4))?;
+        if identity.sources.iter().any(IpAddr::is_ipv6) {
+            socket.set_freebind_v6(true)?;
+        }
         let socket = Rc::new(Datagrams::new(socket.into())?);
-        Ok(Self { socket, connected: false, first_error: None })
+        let preamble = identity.header(Transport::Udp).into();
+        let sources = (!identity.sources.is_empty()).then(|| Box::new(identity));
+        Ok(Self { socket, connected: false, preamble, sources, first_error: None })
     }
 }
 
@@ -113,8 +129,11 @@ impl Link for UdpLink {
     }
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
-        Poll::Ready(
-            self.socket.send(queue, None, |packet| packet.server.filter(|_| !self.connected)),
-        )
+        let to = |packet: &Packet| packet.server.filter(|_| !self.connected);
+        let from = |packet: &Packet| match (&self.sources, packet.server) {
+            (Some(identity), Some(server)) => identity.source_for(server),
+            _ => Ok(None),
+        };
+        Poll::Ready(self.socket.send(queue, &self.preamble, from, to))
     }
 }

@@ -22,6 +22,7 @@ use super::brief::Route;
 use super::clock;
 use super::dial::{Connection, Dialer};
 use super::guest::Caller;
+use super::persona::Persona;
 use super::pool::Lease;
 use super::timers::Timers;
 use crate::capture::Tap;
@@ -50,6 +51,7 @@ pub struct Session {
     listener: Listener,
     /// Only if the client came with a key.
     resumable: Option<Box<Resumable>>,
+    persona: Persona,
     lease: Option<Lease>,
     _stranger: Option<Arc<Stranger>>,
     /// What a WebSocket peer said as it left, for a WebSocket on the other side.
@@ -105,6 +107,7 @@ impl Session {
             route: route.clone(),
             listener: listener.clone(),
             resumable: None,
+            persona: Persona::new(&route.plan.rules, &info),
             lease: None,
             _stranger: None,
             last_words: None,
@@ -185,8 +188,9 @@ impl Session {
         lazily: bool,
     ) -> Result<Option<String>, Reason> {
         let (route, target) = (self.route.clone(), self.pipeline.target().clone());
+        let identity = self.persona.identity();
         if target == Target::Many {
-            let link = UdpLink::unconnected().map_err(|error| upstream_failure(&error))?;
+            let link = UdpLink::unconnected(identity).map_err(|error| upstream_failure(&error))?;
             self.sides[SERVER].link = Some(Box::new(link));
             return Ok(None);
         }
@@ -202,7 +206,7 @@ impl Session {
             if lazily && let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await {
                 return Err(reason);
             }
-            let connecting = dialer.connect(address, self.shape(), subprotocols);
+            let connecting = dialer.connect(address, &identity, self.shape(), subprotocols);
             if let Some(connection) = self.unless_dismissed(connecting).await? {
                 let Connection { link, lease, stranger, subprotocol } = connection;
                 (self.sides[SERVER].link, self.lease, self._stranger) =

@@ -1,0 +1,163 @@
+//! How a route learns who its players are, and how it tells its servers.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+
+use super::ends::Ends;
+use super::field::{Field, Table, keyword};
+use super::problems::Fault;
+use super::wiring::Wiring;
+use super::{AllowEntry, Host, Upstream, ranges};
+use crate::model::Transport;
+
+const EXAMPLE: &str = "proxy_protocol: {accept: true, send: v2}";
+const SWITCH: [(&str, bool); 3] = [("true", true), ("false", false), ("off", false)];
+const VERSIONS: [(&str, Option<ProxyVersion>); 5] = [
+    ("v1", Some(ProxyVersion::V1)),
+    ("v2", Some(ProxyVersion::V2)),
+    ("true", Some(ProxyVersion::V2)),
+    ("false", None),
+    ("off", None),
+];
+
+/// `trusted_proxies`, `proxy_protocol` and `source`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Addresses {
+    pub trusted_proxies: Vec<IpNet>,
+    /// Trusted proxies start with a PROXY header.
+    pub accept: bool,
+    pub send: Option<ProxyVersion>,
+    /// At most one range of each family.
+    pub source: Vec<IpNet>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProxyVersion {
+    V1,
+    V2,
+}
+
+impl Addresses {
+    pub fn trusts(&self, peer: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|range| range.contains(&peer))
+    }
+
+    pub fn expects_header_from(&self, peer: IpAddr) -> bool {
+        self.accept && self.trusts(peer)
+    }
+}
+
+pub fn read<'a>(
+    route: &'a str,
+    table: &mut Table<'a>,
+    ends: &Ends<'a>,
+    allow: Option<&[AllowEntry]>,
+    wiring: &mut Wiring<'a>,
+) -> Addresses {
+    let trusted = table.get("trusted_proxies");
+    let ranges = trusted.map_or(Some(Vec::new()), |it| it.list(|item| item.parse(ranges::range)));
+    let protocol = table.get("proxy_protocol").map_or(Some((false, None)), |field| {
+        field.table(EXAMPLE, |table| {
+            let has_proxies = ranges.as_ref().is_none_or(|ranges| !ranges.is_empty());
+            let accept =
+                table.get("accept").map_or(Some(false), |it| accept(it, has_proxies, ends));
+            let send = table.get("send").and_then(|field| send(field, ends, allow));
+            Some((accept?, send))
+        })
+    });
+    let source = table.get("source").and_then(|field| source(field, ends)).unwrap_or_default();
+    let (Some(trusted_proxies), Some((accept, send))) = (ranges, protocol) else {
+        return Addresses::default();
+    };
+    if let Some(field) = trusted.filter(|_| !accept && !trusted_proxies.is_empty())
+        && ends.listens_on(Transport::Ws) == Some(false)
+    {
+        field.refuse_key(Fault::new(
+            "only a WebSocket listener reads `X-Forwarded-For`, so `trusted_proxies` has no effect",
+            "remove it, or add `proxy_protocol: {accept: true}`",
+        ));
+    }
+    wiring.check_header_senders(route, if accept { &trusted_proxies } else { &[] });
+    Addresses { trusted_proxies, accept, send, source }
+}
+
+fn accept(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<bool> {
+    let only_wt = (ends.listens.as_ref())
+        .is_some_and(|all| all.iter().all(|(_, listen)| listen.transport == Transport::Wt));
+    field.parse(|text| match keyword("value", text, &SWITCH)? {
+        true if !has_proxies => Err(Fault::new(
+            "without `trusted_proxies` nobody's header would be believed",
+            "list the front ends that send one, as in `trusted_proxies: [127.0.0.1]`",
+        )),
+        true if only_wt => {
+            Err(Fault::new("a WebTransport listener reads no PROXY header", "remove `accept`"))
+        }
+        accept => Ok(accept),
+    })
+}
+
+fn send(field: Field<'_>, ends: &Ends<'_>, allow: Option<&[AllowEntry]>) -> Option<ProxyVersion> {
+    let version = field.parse(|text| match keyword("version", text, &VERSIONS)? {
+        Some(_) if has_wt_server(ends) => {
+            Err(Fault::new("a WebTransport server takes no PROXY header", "remove `send`"))
+        }
+        Some(ProxyVersion::V1) if ends.reaches(Transport::Udp, allow) == Some(true) => {
+            Err(Fault::new("version 1 is for TCP, and this route can reach UDP", "write `v2`"))
+        }
+        version => Ok(version),
+    });
+    version.flatten()
+}
+
+fn source(field: Field<'_>, ends: &Ends<'_>) -> Option<Vec<IpNet>> {
+    let mut families = Vec::new();
+    let ranges = field.list(|item| {
+        item.parse(|text| {
+            let range = source_range(text)?;
+            if families.contains(&range.addr().is_ipv4()) {
+                let help = "give one range for IPv4 servers, and one for IPv6 servers";
+                return Err(Fault::new("this is a second range of its family", help));
+            }
+            families.push(range.addr().is_ipv4());
+            Ok(range)
+        })
+    });
+    let ranges = ranges.filter(|ranges| !ranges.is_empty())?;
+    if has_wt_server(ends) {
+        field.refuse_key(Fault::new(
+            "`source` does not apply to a WebTransport server",
+            "remove it",
+        ));
+    }
+    let needed = match &ends.upstream.as_ref()?.1 {
+        Upstream::Fixed(servers) => servers.iter().map(|server| server.host.clone()).collect(),
+        Upstream::Prefix => vec![Host::Address(Ipv4Addr::UNSPECIFIED.into())],
+        _ => Vec::new(),
+    };
+    let lacks_range = |host: &Host| match host {
+        Host::Address(ip) if !families.contains(&ip.is_ipv4()) => Some(*ip),
+        _ => None,
+    };
+    if let Some(ip) = needed.iter().find_map(lacks_range) {
+        let family = if let IpAddr::V4(_) = ip { "IPv4" } else { "IPv6" };
+        let found = format!("the route has an {family} server, and `source` has no {family} range");
+        field.refuse_key(Fault::new(found, "list one range for each family that servers have"));
+    }
+    Some(ranges)
+}
+
+fn source_range(text: &str) -> Result<IpNet, Fault> {
+    let range = ranges::range(text)?;
+    let is_unfit =
+        |ip: IpAddr| ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST;
+    if is_unfit(range.network()) || is_unfit(range.broadcast()) {
+        let help = "write a range of this host's own, such as `127.0.0.0/8` for a local server";
+        return Err(Fault::new("packets cannot be sent from this range", help));
+    }
+    Ok(range)
+}
+
+fn has_wt_server(ends: &Ends<'_>) -> bool {
+    matches!(&ends.upstream, Some((_, Upstream::Fixed(all))) if all[0].transport == Transport::Wt)
+}

@@ -1,0 +1,108 @@
+//! Gives each client an address of its own out of a `source` range.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex};
+
+use ipnet::IpNet;
+use ring::digest::{SHA256, digest};
+
+use super::gate::network;
+
+/// The addresses in use, over all routes. Only a live session keeps an entry here.
+#[derive(Default)]
+pub struct Sources(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    /// Each with the number of its leases.
+    tenants: HashMap<Tenant, (IpAddr, usize)>,
+    /// Each with the number of its tenants, which is one unless its range is full.
+    taken: HashMap<IpAddr, usize>,
+}
+
+/// A range, and a client's IPv4 address or IPv6 /64.
+type Tenant = (IpNet, IpAddr);
+
+/// Keeps other clients off an address until it is dropped.
+pub struct SourceLease {
+    pub address: IpAddr,
+    tenant: Tenant,
+    sources: Arc<Sources>,
+}
+
+impl Sources {
+    pub fn lease(self: &Arc<Self>, range: IpNet, client: IpAddr) -> SourceLease {
+        let tenant = (range, network(client, 32, 64));
+        let (home, others) = candidates(tenant);
+        let Table { tenants, taken } = &mut *self.0.lock().expect("no panic under this lock");
+        let (address, leases) = tenants.entry(tenant).or_insert_with(|| {
+            let free = [home].into_iter().chain(others).find(|it| !taken.contains_key(it));
+            let address = free.unwrap_or(home);
+            *taken.entry(address).or_default() += 1;
+            (address, 0)
+        });
+        *leases += 1;
+        SourceLease { address: *address, tenant, sources: self.clone() }
+    }
+}
+
+impl Drop for SourceLease {
+    fn drop(&mut self) {
+        let Table { tenants, taken } =
+            &mut *self.sources.0.lock().expect("no panic under this lock");
+        let Entry::Occupied(mut tenant) = tenants.entry(self.tenant) else { return };
+        tenant.get_mut().1 -= 1;
+        if tenant.get().1 == 0
+            && let Entry::Occupied(mut sharers) = taken.entry(tenant.remove().0)
+        {
+            *sharers.get_mut() -= 1;
+            if *sharers.get() == 0 {
+                sharers.remove();
+            }
+        }
+    }
+}
+
+/// The first and the last address that `range` gives out.
+pub fn source_bounds(range: IpNet) -> [IpAddr; 2] {
+    let usable = usable(range);
+    [*usable.start(), *usable.end()].map(|number| address_in(range, number))
+}
+
+/// A tenant's own address, and the rest of the range from there on. Game servers keep bans by
+/// these, so the hash must never change.
+fn candidates((range, client): Tenant) -> (IpAddr, impl Iterator<Item = IpAddr>) {
+    let hash = digest(&SHA256, &number_of(client).to_be_bytes());
+    let hash = u128::from_be_bytes(*hash.as_ref().first_chunk().expect("SHA-256 has 32 bytes"));
+    let (first, last) = usable(range).into_inner();
+    let home = first + hash % (last - first + 1);
+    let others = (home..=last).skip(1).chain(first..home);
+    (address_in(range, home), others.map(move |number| address_in(range, number)))
+}
+
+/// Leaves out both ends, and 127.0.0.1, which servers take for their operator. A range of one or
+/// two addresses has none to spare.
+fn usable(range: IpNet) -> RangeInclusive<u128> {
+    let (first, last) = (number_of(range.network()), number_of(range.broadcast()));
+    if last - first < 2 {
+        return first..=last;
+    }
+    let skipped = if address_in(range, first + 1) == Ipv4Addr::LOCALHOST { 2 } else { 1 };
+    first + skipped..=last - 1
+}
+
+fn number_of(ip: IpAddr) -> u128 {
+    match ip {
+        IpAddr::V4(ip) => ip.to_bits().into(),
+        IpAddr::V6(ip) => ip.to_bits(),
+    }
+}
+
+fn address_in(range: IpNet, number: u128) -> IpAddr {
+    match range {
+        IpNet::V4(_) => Ipv4Addr::from_bits(number as u32).into(),
+        IpNet::V6(_) => Ipv6Addr::from_bits(number).into(),
+    }
+}

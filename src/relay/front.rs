@@ -1,0 +1,56 @@
+//! Learns from a front end who the client of a connection is.
+
+use std::net::SocketAddr;
+
+use tokio::net::TcpStream;
+
+use super::clock;
+use super::listen::{Door, Doorway};
+use crate::model::Reason;
+use crate::transport::proxy_header::{self, Unread};
+use crate::transport::udp_listener::Fronts;
+
+impl Fronts for Door {
+    /// The routes of a port agree on this.
+    fn sends_headers(&self, peer: SocketAddr) -> bool {
+        self.route(self.first_entrance()).plan.rules.addresses.expects_header_from(peer.ip())
+    }
+
+    fn report_nameless(&self, peer: SocketAddr) {
+        self.refuse_peer(peer, &Reason::ProxyHeader);
+    }
+}
+
+impl Door {
+    fn is_closed(&self) -> bool {
+        self.route(self.first_entrance()).successor.get().is_some()
+    }
+
+    /// Counts and logs a peer that is refused before it has named a client.
+    fn refuse_peer(&self, peer: SocketAddr, reason: &Reason) {
+        self.route(self.first_entrance()).meter.refused(peer, reason, None, None, clock::now());
+    }
+}
+
+/// The client that the peer's PROXY header names. A refusal has been counted and logged.
+pub async fn read_header(
+    doorway: &Doorway,
+    stream: &mut TcpStream,
+    peer: SocketAddr,
+) -> Option<SocketAddr> {
+    let door = doorway.borrow().clone();
+    let (_place, overdue) = door.lobby.enter(door.patience());
+    let reason = tokio::select! {
+        biased;
+        header = proxy_header::read(stream) => match header {
+            // A reload may have closed the port meanwhile.
+            Ok(_) if doorway.borrow().is_closed() => Reason::RouteChanged,
+            Ok(header) => return Some(header.client.unwrap_or(peer)),
+            Err(Unread::Silent) => return None,
+            Err(Unread::Bad) => Reason::ProxyHeader,
+        },
+        () = overdue => Reason::HandshakeTimeout,
+    };
+    door.refuse_peer(peer, &reason);
+    None
+}

@@ -1,0 +1,115 @@
+//! The PROXY protocol, versions 1 and 2: a header that names the client before the client's bytes.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ppp::{PartialResult, v1, v2};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+
+use super::bind::unmapped;
+use crate::config::ProxyVersion;
+use crate::model::Transport;
+
+/// The longest header of each version. The first is the protocol's own bound.
+const MAX_V1: usize = 107;
+const MAX_V2: usize = 4 << 10;
+/// Enough for a usual header in one go.
+const PEEK: usize = 256;
+
+pub struct Header {
+    pub length: usize,
+    /// Unset if the sender speaks for itself, as in a health check.
+    pub client: Option<SocketAddr>,
+}
+
+pub enum Unread {
+    /// The peer left without a word, as a probe of the port does.
+    Silent,
+    Bad,
+}
+
+enum Flaw {
+    Short,
+    Bad,
+}
+
+/// Takes a header of either version off the stream, and not a byte more.
+pub async fn read(stream: &mut TcpStream) -> Result<Header, Unread> {
+    let mut bytes = Vec::new();
+    loop {
+        let taken = bytes.len();
+        bytes.resize(taken + PEEK, 0);
+        match stream.peek(&mut bytes[taken..]).await {
+            Ok(seen @ 1..) => bytes.truncate(taken + seen),
+            _ if taken == 0 => return Err(Unread::Silent),
+            _ => return Err(Unread::Bad),
+        }
+        let header = match if bytes[0] == b'P' { parse_v1(&bytes) } else { parse_v2(&bytes) } {
+            Ok(header) if header.length <= MAX_V2 => Some(header),
+            Err(Flaw::Short) if bytes.len() < MAX_V2 => None,
+            _ => return Err(Unread::Bad),
+        };
+        let end = header.as_ref().map_or(bytes.len(), |header| header.length);
+        stream.read_exact(&mut bytes[taken..end]).await.map_err(|_| Unread::Bad)?;
+        if let Some(header) = header {
+            return Ok(header);
+        }
+    }
+}
+
+/// The header that a datagram starts with, if it has the signature of one.
+pub fn of_datagram(data: &[u8]) -> Option<Result<Header, Unread>> {
+    data.starts_with(v2::PROTOCOL_PREFIX).then(|| parse_v2(data).map_err(|_| Unread::Bad))
+}
+
+fn parse_v1(bytes: &[u8]) -> Result<Header, Flaw> {
+    let is_plausible = bytes.iter().zip(b"PROXY ").all(|(found, wanted)| found == wanted);
+    let line = match bytes.iter().take(MAX_V1).position(|&byte| byte == b'\n') {
+        Some(end) => &bytes[..=end],
+        None if is_plausible && bytes.len() < MAX_V1 => return Err(Flaw::Short),
+        None => return Err(Flaw::Bad),
+    };
+    let header = v1::Header::try_from(line).ok().filter(|it| it.header.len() == line.len());
+    let client = match header.ok_or(Flaw::Bad)?.addresses {
+        v1::Addresses::Tcp4(it) => Some((it.source_address, it.source_port).into()),
+        v1::Addresses::Tcp6(it) => Some((it.source_address, it.source_port).into()),
+        v1::Addresses::Unknown => None,
+    };
+    Ok(Header { length: line.len(), client: client.map(unmapped) })
+}
+
+fn parse_v2(bytes: &[u8]) -> Result<Header, Flaw> {
+    let flaw = |error: v2::ParseError| if error.is_incomplete() { Flaw::Short } else { Flaw::Bad };
+    let header = v2::Header::try_from(bytes).map_err(flaw)?;
+    let client = match header.addresses {
+        _ if header.command == v2::Command::Local => None,
+        v2::Addresses::IPv4(it) => Some((it.source_address, it.source_port).into()),
+        v2::Addresses::IPv6(it) => Some((it.source_address, it.source_port).into()),
+        v2::Addresses::Unspecified | v2::Addresses::Unix(_) => None,
+    };
+    Ok(Header { length: header.len(), client: client.map(unmapped) })
+}
+
+/// A header has one family for both addresses, so IPv4 beside IPv6 is written as IPv4-mapped.
+pub fn write(
+    version: ProxyVersion,
+    over: Transport,
+    client: SocketAddr,
+    to: SocketAddr,
+) -> Vec<u8> {
+    let mapped = |address: SocketAddr| match address.ip() {
+        IpAddr::V4(ip) if client.is_ipv4() != to.is_ipv4() => {
+            (ip.to_ipv6_mapped(), address.port()).into()
+        }
+        _ => address,
+    };
+    let ends = (mapped(client), mapped(to));
+    let protocol = match (version, over) {
+        (_, Transport::Udp) => v2::Protocol::Datagram,
+        (ProxyVersion::V2, _) => v2::Protocol::Stream,
+        (ProxyVersion::V1, _) => return v1::Addresses::from(ends).to_string().into(),
+    };
+    let builder =
+        v2::Builder::with_addresses(v2::Version::Two | v2::Command::Proxy, protocol, ends);
+    builder.build().expect("two addresses fit in a header")
+}
