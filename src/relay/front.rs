@@ -2,13 +2,25 @@
 
 use std::net::SocketAddr;
 
+use hyper::HeaderMap;
+use hyper::header::HeaderValue;
 use tokio::net::TcpStream;
 
+use super::brief::Route;
 use super::clock;
 use super::listen::{Door, Doorway};
 use crate::model::Reason;
+use crate::policy::forwarded_client;
 use crate::transport::proxy_header::{self, Unread};
 use crate::transport::udp_listener::Fronts;
+
+impl Route {
+    /// Who a request that has come from `peer` is from.
+    pub fn client_behind(&self, peer: SocketAddr, headers: &HeaderMap) -> SocketAddr {
+        let lines = headers.get_all("x-forwarded-for").into_iter().map(HeaderValue::as_bytes);
+        forwarded_client(&self.plan.rules.addresses, peer, lines)
+    }
+}
 
 impl Fronts for Door {
     /// The routes of a port agree on this.

@@ -29,7 +29,9 @@ type Response = hyper::Response<Full<Bytes>>;
 struct Visit {
     /// Looked at when the request has come, so that a slow one gets no stale rules.
     doorway: Doorway,
-    client: SocketAddr,
+    peer: SocketAddr,
+    /// The peer, until a request names a client behind it.
+    client: Cell<SocketAddr>,
     local: SocketAddr,
     place: Place,
     admitted: Cell<Option<Guest>>,
@@ -37,11 +39,9 @@ struct Visit {
 
 pub async fn greet(doorway: Doorway, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
     let door = doorway.borrow().clone();
-    // The route is not known yet, so the most patient of the port's routes decides.
-    let limits = door.port.entrances.iter().map(|it| door.route(it).plan.rules.limits.handshake);
-    let patience = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
-    let (place, overdue) = door.lobby.enter(patience);
-    let visit = Visit { doorway, client, local, place, admitted: Cell::new(None) };
+    let (place, overdue) = door.lobby.enter(door.patience());
+    let (peer, client) = (client, Cell::new(client));
+    let visit = Visit { doorway, peer, client, local, place, admitted: Cell::new(None) };
 
     let service = service_fn(|request| async { Ok::<_, Infallible>(visit.answer(request).await) });
     let connection = http1::Builder::new()
@@ -76,10 +76,12 @@ impl Visit {
         let is_open = |entrance: &&Entrance| {
             door.port.transport == Transport::Ws && door.route(entrance).successor.get().is_none()
         };
-        let Some(entrance) = door.port.entrance_for(path).filter(is_open) else {
+        let entrance = door.port.entrance_for(path).filter(is_open);
+        let route = door.route(entrance.unwrap_or(door.first_entrance()));
+        self.client.set(route.client_behind(self.peer, request.headers()));
+        let Some(entrance) = entrance else {
             return self.turn_away(&Reason::NoRoute, Some(path));
         };
-        let route = door.route(entrance);
         let Some(offer) = Offer::of(&request) else {
             let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
             return match route.plan.pages.iter().find(|page| is_read && page.path == path) {
@@ -93,7 +95,8 @@ impl Visit {
         let headers = request.headers().iter();
         let headers =
             headers.map(|(name, value)| (name, String::from_utf8_lossy(value.as_bytes())));
-        let caller = Caller::new(self.client, self.local, Some(Request::new(target, headers)));
+        let caller =
+            Caller::new(self.client.get(), self.local, Some(Request::new(target, headers)));
         let mut guest = match Guest::receive(route, &entrance.listener, caller, &door.lobby).await {
             Ok(guest) => guest,
             Err(reason) => return refusal(&reason),
@@ -113,7 +116,7 @@ impl Visit {
     fn turn_away(&self, reason: &Reason, path: Option<&str>) -> Response {
         let door = self.doorway.borrow();
         let meter = &door.route(door.first_entrance()).meter;
-        meter.refused(self.client, reason, path, None, clock::now());
+        meter.refused(self.client.get(), reason, path, None, clock::now());
         refusal(reason)
     }
 }
