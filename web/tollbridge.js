@@ -19,6 +19,7 @@ const SOCKETS = 4096;
 /** Under the proxy's 500, as frames bunch up on the way. */
 const OPENS_PER_SECOND = 400;
 const LARGEST_DATAGRAM = 65507;
+const LARGEST_CHUNK = 64 << 10;
 const PREFIX = 6;
 const PORT_MESSAGE = [0xff, 0xff, 0xff, 0xff, 0x70, 0x6f, 0x72, 0x74];
 
@@ -115,7 +116,7 @@ class StandIn extends EventTarget {
 
   /** @param {Event} event */
   #emit(event) {
-    const handler = Reflect.get(this, `on${event.type}`);
+    const handler = /** @type {EventListener | undefined} */ (Reflect.get(this, `on${event.type}`));
     if (handler) this.addEventListener(event.type, handler, { once: true });
     this.dispatchEvent(event);
   }
@@ -168,11 +169,12 @@ class Switchboard {
 /** @param {Trunk} trunk @param {Settings} settings */
 function replaceWebSocket(trunk, settings) {
   self.WebSocket = NativeWebSocket.prototype.constructor = new Proxy(NativeWebSocket, {
-    construct(target, [url, protocols, ...rest], newTarget) {
+    construct(target, args, newTarget) {
+      const [url, protocols] = args;
       // Emscripten writes an IPv6 address without brackets.
       const to = String(protocols) === "binary" && /^wss?:\/\/\[?([^/[\]]+)\]?:(\d+)\/$/.exec(url);
       if (to && Number(to[2]) <= 0xffff) return new StandIn(trunk, settings, String(url), to[1], Number(to[2]));
-      return Reflect.construct(target, [url, protocols, ...rest], newTarget);
+      return Reflect.construct(target, args, newTarget);
     },
   });
 }
@@ -234,6 +236,8 @@ class Socket {
   send(data) {
     if (this.state !== "open" || (this.isLossy && data.length > LARGEST_DATAGRAM)) return;
     this.usedAt = now();
+    // A frame over the route's `limits.packet_size` would end the connection.
+    for (; data.length > LARGEST_CHUNK; data = data.subarray(LARGEST_CHUNK)) this.trunk.backlog.push(this, data.subarray(0, LARGEST_CHUNK));
     this.trunk.backlog.push(this, data);
     if (this.queuedBytes > STREAM_BYTES) this.trunk.abort(this, OVERFULL);
     else this.trunk.attend(this);
