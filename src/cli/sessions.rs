@@ -9,6 +9,7 @@ use super::Outcome;
 use super::remote::{Remote, items, local_time, table, text};
 use super::when::When;
 use crate::admin;
+use crate::model::overall_loss;
 
 /// How far beyond `--at` the samples go: for a row of the table, and for one session.
 const NEAR: Duration = Duration::from_secs(5);
@@ -127,14 +128,15 @@ fn totals(session: &Value, side: &str) -> Value {
     link.into_iter().chain(counts).collect()
 }
 
-/// One side of several samples, as one: the worst spans, and the mean loss.
+/// One side of several samples, as one: the worst spans, and the loss over all of them.
 fn summary(samples: &[&Value]) -> Value {
     let figures = |key| samples.iter().filter_map(move |sample| sample[key].as_f64());
-    let measured = figures("loss").count();
+    let share = |sample: &&Value| Some((sample["packets"].as_f64()?, sample["loss"].as_f64()?));
+    let loss = overall_loss(samples.iter().filter_map(share));
     json!({
         "rtt": figures("rtt").reduce(f64::max),
         "longest_gap": figures("longest_gap").reduce(f64::max),
-        "loss": (measured > 0).then(|| figures("loss").sum::<f64>() / measured as f64),
+        "loss": loss,
         "dropped": figures("dropped").sum::<f64>() as u64,
     })
 }

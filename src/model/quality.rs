@@ -119,3 +119,28 @@ impl Quality {
         self.longest_gap
     }
 }
+
+/// The loss over several spans, each given as the packets that arrived and the share that did not.
+pub fn overall_loss(spans: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
+    let (mut lost, mut sent) = (0.0, 0.0);
+    for (arrived, loss) in spans {
+        let before_loss = arrived.max(1.0) / (1.0 - loss).max(1e-4);
+        (lost, sent) = (lost + before_loss * loss, sent + before_loss);
+    }
+    (sent > 0.0).then(|| lost / sent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_weighs_as_much_as_was_sent_in_it() {
+        assert_eq!(
+            overall_loss([(30.0, 0.0), (5.0, 0.9), (20.0, 0.0)].into_iter())
+                .map(|it| (it * 100.0).round()),
+            Some(45.0)
+        );
+        assert_eq!(overall_loss([].into_iter()), None);
+    }
+}

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use super::Totals;
-use crate::model::Quality;
+use crate::model::{Quality, overall_loss};
 
 pub(super) const MOST: usize = 1024;
 /// So many of the newest are never merged.
@@ -137,12 +137,7 @@ impl Figures {
 
     /// Keeps the worst of each span, so that a spike outlives the second that it was in.
     fn merge(self, other: Self) -> Self {
-        let (mut lost, mut sent) = (0.0, 0.0);
-        for (packets, loss) in [self, other].iter().filter_map(|it| Some((it.packets, it.loss()?)))
-        {
-            let before_loss = f64::from(packets.max(1)) / (1.0 - loss).max(1e-4);
-            (lost, sent) = (lost + before_loss * loss, sent + before_loss);
-        }
+        let share = |it: Self| Some((it.packets.into(), it.loss()?));
         Self {
             packets: self.packets.saturating_add(other.packets),
             bytes: self.bytes + other.bytes,
@@ -150,7 +145,7 @@ impl Figures {
             rtt: self.rtt.max(other.rtt),
             jitter: self.jitter.max(other.jitter),
             longest_gap: self.longest_gap.max(other.longest_gap),
-            loss: (sent > 0.0).then(|| short_share(lost / sent)),
+            loss: overall_loss([self, other].into_iter().filter_map(share)).map(short_share),
         }
     }
 }
