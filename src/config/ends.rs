@@ -33,12 +33,16 @@ impl Ends<'_> {
         Some(self.listens.as_ref()?.iter().any(|(_, listen)| listen.transport == transport))
     }
 
+    fn listens_on_web(&self) -> Option<bool> {
+        Some(self.listens_on(Transport::Ws)? || self.listens_on(Transport::Wt)?)
+    }
+
     /// Whether a session's server may be of this transport. Unknown if `upstream` or `allow` is wrong.
     pub fn reaches(&self, transport: Transport, allow: Option<&[AllowEntry]>) -> Option<bool> {
         Some(match &self.upstream.as_ref()?.1 {
             Upstream::Fixed(servers) => servers[0].transport == transport,
             Upstream::Prefix => transport == Transport::Udp,
-            _ if allow?.is_empty() => transport != Transport::Ws,
+            _ if allow?.is_empty() => !transport.is_web(),
             _ => allow?.iter().any(|entry| entry.transport == transport),
         })
     }
@@ -53,11 +57,11 @@ impl Ends<'_> {
                 )),
                 (Upstream::Path, Transport::Udp | Transport::Tcp) => field.refuse(Fault::new(
                     "a `path` route needs a WebSocket listener, since only those have a path",
-                    "listen on `ws://`, or name a fixed upstream",
+                    "listen on `ws://` or `wt://`, or name a fixed upstream",
                 )),
                 (Upstream::Token(_), Transport::Udp | Transport::Tcp) => field.refuse(Fault::new(
                     "a `token` route needs a WebSocket listener, since only those have a query",
-                    "listen on `ws://`, or name a fixed upstream",
+                    "listen on `ws://` or `wt://`, or name a fixed upstream",
                 )),
                 _ => {}
             }
@@ -87,10 +91,10 @@ impl Ends<'_> {
             upstream.refuse(Fault::new("a `ticket` route needs `tickets`", help));
         }
         let field = field?;
-        if self.listens.iter().flatten().any(|(_, listen)| listen.transport != Transport::Ws) {
+        if self.listens.iter().flatten().any(|(_, listen)| !listen.transport.is_web()) {
             field.refuse_key(Fault::new(
                 "only WebSocket clients can show a ticket",
-                "listen on `ws://` alone, and give other listeners a route of their own",
+                "listen on `ws://` or `wt://` alone, and give other listeners a route of their own",
             ));
         }
         keys::read(field)
@@ -160,8 +164,9 @@ impl Ends<'_> {
         let lacks = |side: Option<bool>| side == Some(false);
         let has_no_udp =
             lacks(self.listens_on(Transport::Udp)) && lacks(self.reaches(Transport::Udp, allow));
-        let always_has_tcp =
-            lacks(self.listens_on(Transport::Ws)) || lacks(self.reaches(Transport::Ws, allow));
+        let reaches_no_web =
+            lacks(self.reaches(Transport::Ws, allow)) && lacks(self.reaches(Transport::Wt, allow));
+        let always_has_tcp = lacks(self.listens_on_web()) || reaches_no_web;
         if has_no_udp && always_has_tcp {
             let help = match decoder.reader.source {
                 Source::File { .. } => "say how they are marked off, as in `framing: u16be`",
@@ -196,7 +201,7 @@ impl Ends<'_> {
     }
 
     pub fn origins(&self, field: Field<'_>) -> Option<Vec<Origin>> {
-        if self.listens_on(Transport::Ws) == Some(false) {
+        if self.listens_on_web() == Some(false) {
             let found = "`origins` has no effect without a WebSocket listener";
             field.refuse_key(Fault::new(found, "remove it: only WebSocket clients have an origin"));
         }

@@ -16,12 +16,13 @@ const MAX_RANGE: usize = 1024;
 /// A transport, and whether it runs over TLS.
 type Scheme = (Transport, bool);
 
-const SCHEMES: [Scheme; 5] = [
+const SCHEMES: [Scheme; 6] = [
     (Transport::Ws, false),
     (Transport::Ws, true),
     (Transport::Udp, false),
     (Transport::Tcp, false),
     (Transport::Tcp, true),
+    (Transport::Wt, false),
 ];
 
 /// One URL of `listen`.
@@ -66,6 +67,7 @@ pub fn server(text: &str) -> Result<Server, Fault> {
     let ports = match (ports, transport) {
         (Some(ports), _) => short_port_range(ports)?,
         (None, Transport::Ws) if secure => 443..=443,
+        (None, Transport::Wt) => 443..=443,
         (None, Transport::Ws) => 80..=80,
         (None, _) => return Err(Fault::new("the server needs a port", "add one, as in `:7777`")),
     };
@@ -103,6 +105,9 @@ pub fn destination(text: &str) -> Result<Destination, Fault> {
     match one_server(text)? {
         Server { transport: Transport::Ws, .. } => {
             Err(Fault::new("this is a WebSocket server", "write `udp://` or `tcp://`"))
+        }
+        Server { transport: Transport::Wt, .. } => {
+            Err(Fault::new("this is a WebTransport server", "write `udp://` or `tcp://`"))
         }
         Server { secure: true, .. } => {
             Err(Fault::new("only a fixed upstream can be `tls://`", "write `udp://` or `tcp://`"))

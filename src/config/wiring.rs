@@ -93,15 +93,18 @@ impl<'a> Wiring<'a> {
             return Err(Fault::new("there are too many listeners", help));
         }
         for End { route, url: old, .. } in self.on_ports(new.transport, new.ports.clone()) {
-            let both_ws = (old.transport, new.transport) == (Transport::Ws, Transport::Ws);
+            let have_paths = old.transport == new.transport && new.transport.is_web();
             let help = if old.ip == new.ip {
-                match both_ws {
+                match have_paths {
                     true if old.secure != new.secure => {
                         "give it another port: one port is either `ws` or `wss`"
                     }
                     true if old.path != new.path => continue,
                     true => "give it another port, or a path of its own",
                     false if old.transport == new.transport => "give it another port",
+                    false if new.transport.carrier() == Transport::Udp => {
+                        "give it another port: `wt` and `udp` use the same ones"
+                    }
                     false => "give it another port: `ws` and `tcp` use the same ones",
                 }
             } else if old.ip.is_unspecified() && new.ip.is_unspecified() {

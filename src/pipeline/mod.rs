@@ -141,7 +141,7 @@ impl Pipeline {
         let first = !replace(&mut self.seen[from as usize], true);
         // Only a UDP server would echo it, and a stream may start with any bytes.
         let watched = first
-            && self.info.transport == Transport::Ws
+            && self.info.transport.is_web()
             && (from == Direction::FromClient || self.shape.lossy);
         if watched && addressing::is_port_message(&packet.data) {
             return Verdict::Drop(Reason::PortMessage);

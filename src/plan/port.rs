@@ -15,7 +15,7 @@ pub struct Port {
     pub stack: Stack,
     /// The first route that listens here.
     pub owner: Arc<str>,
-    /// Never empty. Only a WebSocket port has more than one.
+    /// Never empty. Only a WebSocket or WebTransport port has more than one.
     pub entrances: Vec<Entrance>,
 }
 
@@ -61,7 +61,9 @@ impl Port {
 
     /// Whether the sockets that were bound for `earlier` are what this port asks for.
     pub fn can_inherit(&self, earlier: &Self) -> bool {
-        let socket = |port: &Self| (port.transport.carrier(), port.address, port.stack);
+        let socket = |port: &Self| {
+            (port.transport.carrier(), port.transport == Transport::Wt, port.address, port.stack)
+        };
         let free_port = |port: &Self| {
             (port.owner.clone(), port.transport, port.entrances[0].listener.path.clone())
         };

@@ -63,7 +63,7 @@ impl Servers {
 
     fn loops_back(&self, own: &Own, server: &Server, address: SocketAddr) -> bool {
         self.ports.iter().any(|port| {
-            let picks_this_route = server.transport != Transport::Ws
+            let picks_this_route = !server.transport.is_web()
                 || port.entrance_for(&server.target).is_some_and(|it| it.route == self.route);
             port.transport.carrier() == server.transport.carrier()
                 && own.reaches(address, port.address)

@@ -58,6 +58,7 @@ impl Door {
 
 pub fn serve(doorway: Doorway, socket: Listening) -> io::Result<LocalBoxFuture<'static, ()>> {
     Ok(match socket {
+        Listening::Quic(share) => super::webtransport::serve(doorway, share)?.boxed_local(),
         Listening::Datagram(socket) => serve_udp(doorway, UdpListener::new(socket)?).boxed_local(),
         Listening::Stream(socket) => {
             let welcome = move |mut stream, peer, local| {

@@ -16,6 +16,7 @@ mod session;
 mod timers;
 mod trunk;
 mod websocket;
+mod webtransport;
 mod worker;
 
 use std::io;
@@ -153,7 +154,7 @@ impl Relay {
             url: format!("{}://{address}", transport.url_scheme(secure)),
             why: match cause.kind() {
                 io::ErrorKind::AddrInUse if self.ports().iter().any(is_ours) => {
-                    "this proxy has the port on another address, and changing that takes a restart".into()
+                    "this proxy has the port on another address or for another scheme, and changing that takes a restart".into()
                 }
                 _ => explain(&cause),
             },

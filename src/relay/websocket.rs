@@ -121,7 +121,7 @@ impl Visit {
     }
 }
 
-fn refusal(reason: &Reason) -> Response {
+pub fn refusal(reason: &Reason) -> Response {
     use Reason::*;
     let status = match reason {
         BadRequest => StatusCode::UPGRADE_REQUIRED,

@@ -11,7 +11,7 @@ use mlua::{Error, Result};
 use super::settings::Caller;
 use crate::config::Config;
 use crate::decode::Handle;
-use crate::model::{Moment, Reason, SessionInfo, Transport};
+use crate::model::{Moment, Reason, SessionInfo};
 use crate::offline::{Route, Session};
 use crate::pipeline::Commons;
 use crate::plan::Port;
@@ -80,7 +80,7 @@ impl World {
             transport: port.transport,
             client: SocketAddr::new(caller.ip, client_port),
             local: port.address,
-            request: (port.transport == Transport::Ws).then(request),
+            request: port.transport.is_web().then(request),
             links: Default::default(),
             claims: caller.claims.map_or_else(OnceLock::new, |json| json.into_boxed_str().into()),
         });
@@ -134,14 +134,14 @@ impl World {
 }
 
 fn port_for<'a>(route: &'a Route, caller: &Caller) -> Result<&'a Port> {
-    let by_request = caller.upgrade.as_ref().map(|_| Transport::Ws);
-    if by_request.is_some() && caller.transport.is_some_and(|it| it != Transport::Ws) {
+    let by_request = caller.upgrade.is_some();
+    if by_request && caller.transport.is_some_and(|it| !it.is_web()) {
         let parts = "`path`, `query`, `headers` or `origin`";
         return Err(Error::runtime(format!("only a WebSocket client has {parts}")));
     }
-    let transport = caller.transport.or(by_request);
     let fits = |port: &&Port| {
-        transport.is_none_or(|it| it == port.transport)
+        caller.transport.is_none_or(|it| it == port.transport)
+            && (!by_request || port.transport.is_web())
             && caller.listen_port.is_none_or(|it| it == port.address.port())
     };
     let none = "the route has no listener of this transport and port; add one to its `listen`";

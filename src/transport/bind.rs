@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::{sys, tcp};
+use super::{sys, tcp, wt};
 use crate::model::Transport;
 
 const ACCEPT_BACKLOG: i32 = 4096;
@@ -16,6 +16,7 @@ const UDP_BUFFER: usize = 4 << 20;
 pub enum Listening {
     Stream(TcpListener),
     Datagram(UdpSocket),
+    Quic(wt::Share),
 }
 
 /// Whether `[::]` also takes IPv4 clients.
@@ -25,8 +26,22 @@ pub enum Stack {
     Single,
 }
 
-/// Binds `sockets` sockets to one port, and says which address they have.
+/// Binds a port for so many workers, and says which address it has.
 pub fn group(
+    transport: Transport,
+    address: SocketAddr,
+    stack: Stack,
+    workers: usize,
+) -> io::Result<(SocketAddr, Vec<Listening>)> {
+    let sockets = if transport == Transport::Wt { 1 } else { workers };
+    let (address, mut group) = bind(transport.carrier(), address, stack, sockets)?;
+    if let Some(Listening::Datagram(socket)) = group.pop_if(|_| transport == Transport::Wt) {
+        group.extend(wt::Share::all(socket, workers).map(Listening::Quic));
+    }
+    Ok((address, group))
+}
+
+fn bind(
     transport: Transport,
     mut address: SocketAddr,
     stack: Stack,
@@ -87,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_group_shares_its_port_with_no_other() {
-        for transport in [Transport::Udp, Transport::Tcp] {
+        for transport in [Transport::Udp, Transport::Tcp, Transport::Wt] {
             let any_port = "127.0.0.1:0".parse().unwrap();
             let (address, sockets) = group(transport, any_port, Stack::Dual, 3).unwrap();
             assert_eq!(sockets.len(), 3);

@@ -12,6 +12,7 @@ pub mod udp;
 pub mod udp_listener;
 pub mod upgrade;
 pub mod ws;
+pub mod wt;
 
 use std::task::{Context, Poll};
 
@@ -57,7 +58,7 @@ pub trait Link {
 }
 
 /// What is left to receive.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Flow {
     /// Nothing for now. The task will be woken.
     Waiting,
@@ -69,7 +70,7 @@ pub enum Flow {
     Closed(Option<CloseFrame>),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
     /// The connection is gone.
     Broken,

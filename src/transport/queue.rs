@@ -16,6 +16,8 @@ const SPARE_ROOM: usize = 64;
 pub struct Queue {
     packets: VecDeque<Packet>,
     bytes: usize,
+    /// How much of `size` is that of reliable packets.
+    reliable: usize,
     /// The link left packets behind when it last sent.
     stalled: bool,
     outcome: Outcome,
@@ -39,12 +41,18 @@ impl Queue {
         self.bytes + self.packets.len() * OVERHEAD
     }
 
+    /// The part of that which the reliable packets hold, or the others.
+    pub fn size_of(&self, reliable: bool) -> usize {
+        if reliable { self.reliable } else { self.size() - self.reliable }
+    }
+
     pub fn push(&mut self, mut packet: Packet) {
         if self.stalled {
             // A packet may be a slice of a far larger read buffer, which `size` cannot see.
             packet.data = Bytes::copy_from_slice(&packet.data);
         }
         self.bytes += packet.data.len();
+        self.reliable += reliable_size(&packet);
         self.packets.push_back(packet);
     }
 
@@ -58,14 +66,19 @@ impl Queue {
 
     /// Takes the oldest packet, as sent.
     pub fn pop_sent(&mut self) -> Option<Packet> {
-        let packet = self.pop()?;
+        self.pop_first_sent(|_| true)
+    }
+
+    /// Takes the oldest of the packets that can go, as sent.
+    pub fn pop_first_sent(&mut self, can_go: impl Fn(&Packet) -> bool) -> Option<Packet> {
+        let packet = self.remove(self.packets.iter().position(can_go)?)?;
         self.outcome.sent_packets += 1;
         self.outcome.sent_bytes += packet.data.len() as u64;
         Some(packet)
     }
 
     pub fn drop_oldest(&mut self, reason: Reason) {
-        if let Some(packet) = self.pop() {
+        if let Some(packet) = self.remove(0) {
             self.outcome.dropped.push((packet, reason));
         }
     }
@@ -86,9 +99,16 @@ impl Queue {
         take(&mut self.outcome)
     }
 
-    fn pop(&mut self) -> Option<Packet> {
-        self.packets.pop_front().inspect(|packet| self.bytes -= packet.data.len())
+    fn remove(&mut self, index: usize) -> Option<Packet> {
+        let packet = self.packets.remove(index)?;
+        self.bytes -= packet.data.len();
+        self.reliable -= reliable_size(&packet);
+        Some(packet)
     }
+}
+
+fn reliable_size(packet: &Packet) -> usize {
+    if packet.reliable { packet.data.len() + OVERHEAD } else { 0 }
 }
 
 #[cfg(test)]

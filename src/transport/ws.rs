@@ -175,7 +175,7 @@ fn message(packet: Packet) -> Message {
     }
 }
 
-fn close_code(reason: &Reason) -> CloseCode {
+pub(super) fn close_code(reason: &Reason) -> CloseCode {
     match reason {
         Reason::ClientClosed | Reason::ServerClosed => CloseCode::Normal,
         Reason::Shutdown

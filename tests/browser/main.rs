@@ -6,3 +6,4 @@ mod resume;
 mod support;
 mod trunk;
 mod web;
+mod webtransport;

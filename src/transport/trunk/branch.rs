@@ -190,7 +190,7 @@ impl Link for Branch {
             outbox.wake_trunk();
         }
         while let Some(packet) = queue.front() {
-            if !outbox.has_room() {
+            if !outbox.has_room(self.is_stream) {
                 outbox.wait_for_room(cx);
                 inbox.session = Some(cx.waker().clone());
                 return Poll::Pending;

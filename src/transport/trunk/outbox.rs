@@ -53,7 +53,7 @@ impl Outbox {
         if frames.has_endings {
             frames.wake_trunk();
         }
-        if frames.has_room() {
+        if frames.has_room(true) || frames.has_room(false) {
             frames.blocked.drain(..).for_each(Waker::wake);
         }
         sent
@@ -65,8 +65,9 @@ impl Outbox {
 }
 
 impl Frames {
-    pub fn has_room(&self) -> bool {
-        self.queue.size() < KERNEL_BACKLOG
+    /// Each kind has its own, so that a stream that is stuck keeps no datagram out.
+    pub fn has_room(&self, reliable: bool) -> bool {
+        self.queue.size_of(reliable) < KERNEL_BACKLOG
     }
 
     pub fn push(&mut self, frame: Packet) {

@@ -1,0 +1,120 @@
+//! Answers the request on a WebTransport port. As on a WebSocket port, a client is refused before
+//! its session is accepted.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use rustls::sign::CertifiedKey;
+use tokio::task::spawn_local;
+
+use super::brief::Routes;
+use super::guest::{Caller, Guest};
+use super::listen::Doorway;
+use super::lobby::Place;
+use super::{clock, websocket};
+use crate::model::{Reason, Request};
+use crate::plan::{Entrance, Port};
+use crate::transport::bind::unmapped;
+use crate::transport::wt::{self, Incoming, Knock, Share, WtLink};
+
+/// How long a client gets to take its refusal.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+struct Visit {
+    /// Looked at when the request has come, so that a slow one gets no stale rules.
+    doorway: Doorway,
+    client: SocketAddr,
+    local: SocketAddr,
+    place: Place,
+}
+
+pub fn serve(doorway: Doorway, share: Share) -> io::Result<impl Future<Output = ()>> {
+    // Has the proxy's own certificate made and logged now, if the port is to show it.
+    identity(&doorway);
+    share.serve(move |incoming| drop(spawn_local(greet(doorway.clone(), incoming))))
+}
+
+/// A port shows the certificate of the first of its routes that has one.
+pub fn operators_identity(port: &Port, routes: &Routes) -> Option<Arc<CertifiedKey>> {
+    port.entrances.iter().find_map(|it| routes[it.route].plan.tls.identity.clone())
+}
+
+fn identity(doorway: &Doorway) -> Arc<CertifiedKey> {
+    let door = doorway.borrow();
+    operators_identity(&door.port, &door.routes).unwrap_or_else(wt::own_certificate)
+}
+
+async fn greet(doorway: Doorway, incoming: Incoming) {
+    let door = doorway.borrow().clone();
+    let (place, overdue) = door.lobby.enter(door.patience());
+    let ours = incoming.local_ip().unwrap_or(door.port.address.ip());
+    let local = unmapped((ours, door.port.address.port()).into());
+    let visit = Visit { doorway, client: unmapped(incoming.remote_address()), local, place };
+    tokio::select! {
+        biased;
+        () = visit.answer(incoming) => {}
+        () = overdue => drop(visit.turn_away(Reason::HandshakeTimeout, None)),
+    }
+}
+
+impl Visit {
+    async fn answer(&self, incoming: Incoming) {
+        let Some(quic) = wt::accept(incoming, identity(&self.doorway)).await else { return };
+        let knock = match Knock::hear(quic).await {
+            Ok(knock) => knock,
+            Err(fault) => return drop(fault.map(|reason| self.turn_away(reason, None))),
+        };
+        let guest = match self.admit(knock.request()).await {
+            Ok(guest) => guest,
+            Err(reason) => {
+                self.place.leave();
+                clock::within(Some(FAREWELL), knock.refuse(status(&reason))).await;
+                return;
+            }
+        };
+        // A client can hold up even this, by giving no credit.
+        let patience = self.doorway.borrow().patience();
+        match clock::within(patience, knock.accept()).await.flatten() {
+            Some(session) => {
+                let link = WtLink::new(session, guest.largest_packet(), guest.is_lossy());
+                guest.start(Box::new(link));
+            }
+            None => guest.abandon(),
+        }
+    }
+
+    /// A refusal has been counted and logged.
+    async fn admit(&self, request: Option<Request>) -> Result<Guest, Reason> {
+        let request = request.ok_or_else(|| self.turn_away(Reason::BadRequest, None))?;
+        let (door, path) = (self.doorway.borrow().clone(), request.path());
+        // Since this client connected, a reload may have closed the port.
+        let is_open = |entrance: &&Entrance| door.route(entrance).successor.get().is_none();
+        let entrance = door.port.entrance_for(path).filter(is_open);
+        let entrance = entrance.ok_or_else(|| self.turn_away(Reason::NoRoute, Some(path)))?;
+        let caller = Caller::new(self.client, self.local, Some(request));
+        let mut guest =
+            Guest::receive(door.route(entrance), &entrance.listener, caller, &door.lobby).await?;
+        // From here on the route's `sessions` limit counts this connection.
+        self.place.leave();
+        guest.connect(&[]).await?;
+        Ok(guest)
+    }
+
+    /// Counts a client that has not got as far as a route.
+    fn turn_away(&self, reason: Reason, path: Option<&str>) -> Reason {
+        let door = self.doorway.borrow();
+        door.route(door.first_entrance()).meter.refused(self.client, &reason, path, None, clock::now());
+        reason
+    }
+}
+
+fn status(reason: &Reason) -> StatusCode {
+    match reason {
+        // HTTP/3 has no upgrade to ask for.
+        Reason::BadRequest => StatusCode::BAD_REQUEST,
+        _ => websocket::refusal(reason).status(),
+    }
+}

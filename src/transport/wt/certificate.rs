@@ -1,0 +1,148 @@
+//! The certificates that the proxy makes for itself. A browser accepts one by its hash, if its key
+//! is ECDSA P-256 and it is valid for no more than 14 days.
+
+use std::mem::replace;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use rustls::crypto::ring::sign::any_supported_type;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::sign::CertifiedKey;
+use tracing::info;
+use wtransport::Identity;
+
+/// How long each is shown to clients.
+const TERM: Duration = Duration::from_hours(10 * 24);
+/// It is valid for this long before and after, since a client's clock may be wrong.
+const MARGIN: Duration = Duration::from_hours(24);
+
+/// One for all ports, so that reloads change nothing. It is locked only as clients connect.
+static ROTA: Mutex<Option<Rota>> = Mutex::new(None);
+
+/// Pages are told of the next certificate too, so what they know holds for at least a term.
+struct Rota {
+    current: Certificate,
+    next: Certificate,
+}
+
+struct Certificate {
+    start: SystemTime,
+    key: Arc<CertifiedKey>,
+    hash: String,
+}
+
+pub fn own_certificate() -> Arc<CertifiedKey> {
+    with_rota(|rota| rota.current.key.clone())
+}
+
+/// The SHA-256, in hex, of the certificate in use and of the next.
+pub fn own_hashes() -> [String; 2] {
+    with_rota(Rota::hashes)
+}
+
+fn with_rota<T>(look: impl FnOnce(&Rota) -> T) -> T {
+    let (mut rota, now) = (ROTA.lock().expect("no panic under this lock"), SystemTime::now());
+    let rota = rota.get_or_insert_with(|| Rota::new(now));
+    rota.advance(now);
+    look(rota)
+}
+
+impl Rota {
+    fn new(now: SystemTime) -> Self {
+        let rota = Self { current: Certificate::new(now), next: Certificate::new(now + TERM) };
+        rota.announce();
+        rota
+    }
+
+    fn advance(&mut self, now: SystemTime) {
+        if self.current.serves_at(now) {
+            return;
+        }
+        if self.next.serves_at(now) {
+            let after = Certificate::new(self.next.start + TERM);
+            self.current = replace(&mut self.next, after);
+            self.announce();
+        } else {
+            *self = Self::new(now);
+        }
+    }
+
+    fn hashes(&self) -> [String; 2] {
+        [self.current.hash.clone(), self.next.hash.clone()]
+    }
+
+    fn announce(&self) {
+        info!(sha256 = self.current.hash, next = self.next.hash, "made a WebTransport certificate");
+    }
+}
+
+impl Certificate {
+    fn new(start: SystemTime) -> Self {
+        let identity = Identity::self_signed_builder()
+            .subject_alt_names(["localhost"])
+            .validity_period((start - MARGIN).into(), (start + TERM + MARGIN).into())
+            .build()
+            .expect("the name is a constant");
+        let certificate = &identity.certificate_chain().as_slice()[0];
+        let secret = PrivatePkcs8KeyDer::from(identity.private_key().secret_der().to_vec());
+        let chain = vec![certificate.der().to_vec().into()];
+        let key = any_supported_type(&secret.into()).expect("ring has P-256");
+        let hash = data_encoding::HEXLOWER.encode(certificate.hash().as_ref());
+        Self { start, key: Arc::new(CertifiedKey::new(chain, key)), hash }
+    }
+
+    /// A clock that is set back a little costs no certificate.
+    fn serves_at(&self, now: SystemTime) -> bool {
+        (self.start - MARGIN / 2..self.start + TERM).contains(&now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use rustls::client::danger::ServerCertVerifier;
+    use rustls::pki_types::UnixTime;
+    use wtransport::tls::Sha256Digest;
+    use wtransport::tls::client::ServerHashVerification;
+
+    use super::*;
+
+    const HOUR: Duration = Duration::from_hours(1);
+
+    /// By a browser's rules: the hash, the kind of key, the dates and the time between them.
+    fn is_accepted(rota: &Rota, known: &[String; 2], now: SystemTime) -> bool {
+        let digest = |hex: &String| {
+            let bytes = data_encoding::HEXLOWER.decode(hex.as_bytes()).unwrap();
+            Sha256Digest::new(bytes.try_into().unwrap())
+        };
+        let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap());
+        let (shown, name) = (&rota.current.key.cert[0], "localhost".try_into().unwrap());
+        let verifier = ServerHashVerification::new(known.iter().map(digest));
+        verifier.verify_server_cert(shown, &[], &name, &[], now).is_ok()
+    }
+
+    #[test]
+    fn hashes_hold_for_ten_days_whenever_they_were_learned() {
+        let start = UNIX_EPOCH + 500_000 * HOUR;
+        let (mut rota, mut learned) = (Rota::new(start), Vec::new());
+        for now in (0..200).map(|step| start + 6 * step * HOUR) {
+            rota.advance(now);
+            learned.push(rota.hashes());
+            let ten_days_ago = &learned[learned.len().saturating_sub(41)];
+            for clock in [now - 23 * HOUR, now, now + 23 * HOUR] {
+                assert!(is_accepted(&rota, ten_days_ago, clock));
+            }
+        }
+        assert!(!is_accepted(&rota, &learned[0], start + 1194 * HOUR));
+    }
+
+    #[test]
+    fn a_clock_that_jumps_either_way_gets_a_valid_certificate() {
+        let mut rota = Rota::new(UNIX_EPOCH + 500_000 * HOUR);
+        for now in [600_000, 400_000].map(|hours| UNIX_EPOCH + hours * HOUR) {
+            rota.advance(now);
+            assert!(is_accepted(&rota, &rota.hashes(), now));
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! A WebTransport session as a link. `docs/webtransport.md` has how packets travel on it.
+
+use std::mem::take;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, Fuse, FusedFuture};
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
+use wtransport::quinn::{Connection, RecvStream, SendStream};
+
+use super::outbound::Outbound;
+use super::session::{self, Session};
+use super::{http3, inbound};
+use crate::config::Framing;
+use crate::framing::Decoder;
+use crate::model::{Reason, TcpFigures};
+use crate::transport::ws::close_code;
+use crate::transport::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
+
+/// A browser discards what a page has not read when the session closes, so it gets this long.
+const LAST_READ: Duration = Duration::from_millis(100);
+
+pub struct WtLink {
+    quic: Connection,
+    request: Option<SendStream>,
+    _control: (SendStream, Option<RecvStream>),
+    outbound: Outbound,
+    unreliable: BoxStream<'static, Option<Arrival>>,
+    opening: Fuse<BoxFuture<'static, Option<(SendStream, RecvStream)>>>,
+    ordered: Option<RecvStream>,
+    decoder: Decoder,
+    ending: Fuse<BoxFuture<'static, Result<Flow, Fault>>>,
+    /// How it has ended. That is told once all that came before has been read.
+    end: Option<Result<Flow, Fault>>,
+    ping_due: bool,
+    pong_due: bool,
+    /// Our last words, and the work of saying them.
+    closing: Option<(CloseFrame, Fuse<BoxFuture<'static, ()>>)>,
+}
+
+impl WtLink {
+    /// Unless it is `lossy`, every packet is sent reliably.
+    pub fn new(session: Session, max_packet: usize, lossy: bool) -> Self {
+        let Session { quic, request, control } = session;
+        let id = request.0.id().into();
+        Self {
+            request: Some(request.0),
+            _control: control,
+            outbound: Outbound::new(quic.clone(), id, lossy),
+            unreliable: inbound::unreliable(&quic, id, max_packet),
+            opening: open_ordered(quic.clone(), id).boxed().fuse(),
+            ordered: None,
+            decoder: Decoder::new(Framing::U32Be, max_packet),
+            ending: session::ending(quic.clone(), request.1).boxed().fuse(),
+            end: None,
+            ping_due: false,
+            pong_due: false,
+            closing: None,
+            quic,
+        }
+    }
+
+    /// Takes note of the ordered stream's start, and of the session's end.
+    fn watch(&mut self, cx: &mut Context) {
+        if let Poll::Ready(Some((send, receive))) = self.opening.poll_unpin(cx) {
+            (self.outbound.ordered, self.ordered) = (Some(send), Some(receive));
+        }
+        if let Poll::Ready(end) = self.ending.poll_unpin(cx) {
+            self.end = Some(end);
+        }
+    }
+
+    fn read_unreliable(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Flow {
+        for _ in 0..BATCH_PACKETS {
+            let Poll::Ready(Some(arrival)) = self.unreliable.poll_next_unpin(cx) else {
+                return Flow::Waiting;
+            };
+            batch.extend(arrival);
+        }
+        Flow::More
+    }
+
+    fn read_ordered(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+        let Some(stream) = &mut self.ordered else { return Ok(Flow::Waiting) };
+        // Every four bytes may be a packet, and each packet a call into Lua.
+        let (mut buffer, enough) = ([0; BATCH_BYTES / 16], batch.len() + BATCH_PACKETS);
+        for _ in 0..16 {
+            let Poll::Ready(read) = stream.poll_read(cx, &mut buffer) else {
+                return Ok(Flow::Waiting);
+            };
+            match read {
+                Ok(size @ 1..) => {
+                    self.decoder.feed(&buffer[..size], batch).map_err(Fault::Violation)?
+                }
+                ended => {
+                    self.decoder.finish(batch);
+                    self.ordered = None;
+                    if ended.is_err() {
+                        self.fail();
+                    }
+                    return Ok(Flow::Waiting);
+                }
+            }
+            if batch.len() >= enough {
+                break;
+            }
+        }
+        Ok(Flow::More)
+    }
+
+    fn fail(&mut self) {
+        self.end.get_or_insert(Err(Fault::Broken));
+    }
+
+    /// The session closes only once the peer has acknowledged what was sent before.
+    fn say_last_words(&mut self, frame: CloseFrame) -> BoxFuture<'static, ()> {
+        let ((ordered, singles), request) = (self.outbound.wind_up(), self.request.take());
+        Box::pin(async move {
+            singles.await;
+            if let Some(mut ordered) = ordered {
+                let _ = ordered.finish();
+                let _ = ordered.stopped().await;
+            }
+            tokio::time::sleep(LAST_READ).await;
+            if let Some(mut request) = request {
+                session::send_close(&mut request, &frame).await;
+            }
+        })
+    }
+}
+
+impl Link for WtLink {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+        self.watch(cx);
+        if take(&mut self.pong_due) && self.end.is_none() {
+            batch.push(Arrival::SignOfLife);
+        }
+        let flows = [self.read_unreliable(cx, batch), self.read_ordered(cx, batch)?];
+        if flows.contains(&Flow::More) {
+            return Ok(Flow::More);
+        }
+        self.end.clone().unwrap_or(Ok(Flow::Waiting))
+    }
+
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+        self.watch(cx);
+        if self.end.is_some() {
+            return Poll::Ready(Err(Fault::Broken));
+        }
+        if take(&mut self.ping_due) {
+            self.pong_due = true;
+            cx.waker().wake_by_ref();
+        }
+        self.outbound.poll_send(cx, queue).map_err(|fault| {
+            self.fail();
+            fault
+        })
+    }
+
+    /// QUIC has pings of its own, and ends a connection that does not answer them. So one that is
+    /// still open is a sign of life.
+    fn ping(&mut self) {
+        self.ping_due = true;
+    }
+
+    fn tcp_figures(&self) -> Option<TcpFigures> {
+        let path = self.quic.stats().path;
+        Some(TcpFigures {
+            rtt: path.rtt,
+            rtt_deviation: Duration::ZERO,
+            segments_sent: path.sent_packets as u32,
+            segments_resent: path.lost_packets as u32,
+        })
+    }
+
+    fn poll_close(
+        &mut self,
+        cx: &mut Context,
+        reason: &Reason,
+        relayed: Option<&CloseFrame>,
+    ) -> Poll<()> {
+        if self.closing.is_none() {
+            let ours = || CloseFrame { code: close_code(reason), reason: reason.label().into() };
+            let frame = relayed.cloned().unwrap_or_else(ours);
+            self.closing = Some((frame.clone(), self.say_last_words(frame).fuse()));
+        }
+        self.closing.iter_mut().for_each(|(_, work)| drop(work.poll_unpin(cx)));
+        self.watch(cx);
+        if self.ending.is_terminated() { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Drop for WtLink {
+    fn drop(&mut self) {
+        match &self.closing {
+            Some(_) if self.ending.is_terminated() => self.quic.close(http3::NO_ERROR.into(), b""),
+            // There was no time to close the session, so the connection's close says why.
+            Some((last, _)) => self.quic.close(u16::from(last.code).into(), last.reason.as_bytes()),
+            None => self.quic.close(http3::CANCELLED.into(), b""),
+        }
+    }
+}
+
+async fn open_ordered(quic: Connection, session: u64) -> Option<(SendStream, RecvStream)> {
+    if quic.side().is_client() {
+        let (mut send, receive) = quic.open_bi().await.ok()?;
+        send.write_all(&http3::numbers(&[http3::TWO_WAY_STREAM, session])).await.ok()?;
+        return Some((send, receive));
+    }
+    loop {
+        let (send, mut receive) = quic.accept_bi().await.ok()?;
+        if http3::read_number(&mut receive).await == Some(http3::TWO_WAY_STREAM)
+            && http3::read_number(&mut receive).await == Some(session)
+        {
+            return Some((send, receive));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The three ways for a packet to leave. One that is blocked holds up neither of the others.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Instant, timeout_at};
+use wtransport::quinn::{Connection, SendStream};
+
+use super::http3;
+use super::tuning::{ONE_WAY_STREAMS, STALE};
+use crate::model::Packet;
+use crate::transport::{Fault, Queue};
+
+pub struct Outbound {
+    quic: Connection,
+    lossy: bool,
+    datagram_header: Vec<u8>,
+    single_header: Bytes,
+    /// A datagram that waits for room.
+    datagram: Option<BoxFuture<'static, ()>>,
+    /// A packet that is being written to a stream of its own.
+    single: Option<BoxFuture<'static, Option<(Single, Instant)>>>,
+    /// Those that are written, until they are acknowledged or stale.
+    under_way: FuturesUnordered<BoxFuture<'static, ()>>,
+    /// Missing until the client has opened it.
+    pub ordered: Option<SendStream>,
+    /// The rest of a packet that the ordered stream took only part of.
+    unsent: Bytes,
+}
+
+#[derive(Clone, Copy)]
+enum Way {
+    Datagram,
+    Single,
+    Ordered,
+}
+
+/// A stream for one packet. Dropping it abandons what has not arrived, so that no part of a packet
+/// passes for the whole.
+struct Single(SendStream);
+
+impl Outbound {
+    pub fn new(quic: Connection, session: u64, lossy: bool) -> Self {
+        Self {
+            quic,
+            lossy,
+            datagram_header: http3::numbers(&[session / 4]),
+            single_header: http3::numbers(&[http3::ONE_WAY_STREAM, session]).into(),
+            datagram: None,
+            single: None,
+            under_way: FuturesUnordered::new(),
+            ordered: None,
+            unsent: Bytes::new(),
+        }
+    }
+
+    pub fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+        loop {
+            let is_free = [self.poll_datagram(cx), self.poll_single(cx), self.poll_ordered(cx)?];
+            if queue.is_empty() {
+                let is_done =
+                    self.datagram.is_none() && self.single.is_none() && self.unsent.is_empty();
+                return if is_done { Poll::Ready(Ok(())) } else { Poll::Pending };
+            }
+            let room = self.lossy.then(|| self.quic.max_datagram_size()).flatten().unwrap_or(0);
+            let way = |packet: &Packet| match packet.data.len() + self.datagram_header.len() {
+                _ if packet.reliable || !self.lossy => Way::Ordered,
+                size if size <= room => Way::Datagram,
+                _ => Way::Single,
+            };
+            let Some(packet) = queue.pop_first_sent(|it| is_free[way(it) as usize]) else {
+                return Poll::Pending;
+            };
+            match way(&packet) {
+                Way::Datagram => self.start_datagram(&packet.data),
+                Way::Single => self.start_single(packet.data),
+                Way::Ordered => {
+                    let length = (packet.data.len() as u32).to_be_bytes();
+                    self.unsent = [&length, &packet.data[..]].concat().into();
+                }
+            }
+        }
+    }
+
+    /// Gives the ordered stream, and a future that ends when no other is under way.
+    pub fn wind_up(&mut self) -> (Option<SendStream>, impl Future<Output = ()> + use<>) {
+        (self.ordered.take(), std::mem::take(&mut self.under_way).collect())
+    }
+
+    /// Failures are left for the receiving half to find: all but the end of the connection are
+    /// as good as a loss on the way.
+    fn start_datagram(&mut self, payload: &[u8]) {
+        let datagram = Bytes::from([&self.datagram_header, payload].concat());
+        if self.quic.datagram_send_buffer_space() >= datagram.len() {
+            let _ = self.quic.send_datagram(datagram);
+        } else {
+            let quic = self.quic.clone();
+            self.datagram = Some(async move { drop(quic.send_datagram_wait(datagram).await) }.boxed());
+        }
+    }
+
+    fn start_single(&mut self, payload: Bytes) {
+        let (quic, mut chunks) = (self.quic.clone(), [self.single_header.clone(), payload]);
+        let deadline = Instant::now() + STALE;
+        let write = async move {
+            let mut single = Single(quic.open_uni().await.ok()?);
+            single.0.set_priority(1).ok()?;
+            single.0.write_all_chunks(&mut chunks).await.ok()?;
+            single.0.finish().ok()?;
+            Some((single, deadline))
+        };
+        self.single = Some(timeout_at(deadline, write).map(|it| it.ok().flatten()).boxed());
+    }
+
+    fn poll_datagram(&mut self, cx: &mut Context) -> bool {
+        self.datagram.take_if(|waiting| waiting.poll_unpin(cx).is_ready());
+        self.datagram.is_none()
+    }
+
+    fn poll_single(&mut self, cx: &mut Context) -> bool {
+        if let Some(Poll::Ready(written)) = self.single.as_mut().map(|it| it.poll_unpin(cx)) {
+            self.single = None;
+            self.under_way.extend(written.map(|(single, deadline)| single.arrive(deadline).boxed()));
+        }
+        while !self.under_way.is_empty() && self.under_way.poll_next_unpin(cx).is_ready() {}
+        self.single.is_none() && self.under_way.len() < ONE_WAY_STREAMS
+    }
+
+    fn poll_ordered(&mut self, cx: &mut Context) -> Result<bool, Fault> {
+        let Some(stream) = &mut self.ordered else { return Ok(false) };
+        while !self.unsent.is_empty() {
+            let Poll::Ready(written) = Pin::new(&mut *stream).poll_write(cx, &self.unsent) else {
+                return Ok(false);
+            };
+            self.unsent.advance(written.map_err(|_| Fault::Broken)?);
+        }
+        self.unsent = Bytes::new();
+        Ok(true)
+    }
+}
+
+impl Single {
+    async fn arrive(self, deadline: Instant) {
+        let _ = timeout_at(deadline, self.0.stopped()).await;
+    }
+}
+
+impl Drop for Single {
+    fn drop(&mut self) {
+        // This fails if all of it has arrived.
+        let _ = self.0.reset(http3::CANCELLED.into());
+    }
+}

@@ -1,0 +1,150 @@
+//! The request that opens a WebTransport session, and the capsule that closes it.
+//!
+//! `wtransport` has sessions of its own, but they cannot send that capsule, without which a page
+//! learns no code, and they pass each datagram through another task.
+
+use hyper::StatusCode;
+use hyper::header::{HeaderName, HeaderValue};
+use hyper::http::uri::PathAndQuery;
+use wtransport::quinn::{Connection, ConnectionError, RecvStream, SendStream, TransportErrorCode};
+
+use super::http3::{self, Headers};
+use crate::model::{Reason, Request};
+use crate::transport::{CloseFrame, Fault, Flow};
+
+const CLOSE_SESSION: u64 = 0x2843;
+/// The most that a WebSocket's close frame holds.
+const LONGEST_REASON: usize = 123;
+
+pub struct Session {
+    pub quic: Connection,
+    pub request: (SendStream, RecvStream),
+    /// Ours and, if it has been taken already, the peer's.
+    pub control: (SendStream, Option<RecvStream>),
+}
+
+/// A client's request for a session, which waits for its answer.
+pub struct Knock {
+    session: Session,
+    headers: Headers,
+}
+
+impl Knock {
+    /// The error is nothing if the client has merely left.
+    pub async fn hear(quic: Connection) -> Result<Self, Option<Reason>> {
+        let control = (http3::send_settings(&quic).await.ok_or(None)?, None);
+        let mut request = quic.accept_bi().await.map_err(|_| None)?;
+        let fault = || quic.close_reason().is_none().then_some(Reason::BadRequest);
+        let headers = http3::read_headers(&mut request.1).await.ok_or_else(fault)?;
+        Ok(Self { session: Session { quic, request, control }, headers })
+    }
+
+    /// Nothing unless it asks for WebTransport, in words that HTTP/1.1 would allow too.
+    pub fn request(&self) -> Option<Request> {
+        let get = |name: &str| self.headers.get(name).map(String::as_str);
+        let target = get(":path")?.parse::<PathAndQuery>().ok()?;
+        let plain = self.headers.iter().filter(|(name, _)| !name.starts_with(':'));
+        let headers = plain.map(|(name, value)| (&**name, &**value));
+        let headers = get(":authority").map(|host| ("host", host)).into_iter().chain(headers);
+        let is_sound = |(name, value): (&str, &str)| {
+            HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok()
+        };
+        let is_wanted = (get(":method")?, get(":protocol")?) == ("CONNECT", "webtransport");
+        (is_wanted && headers.clone().all(is_sound)).then(|| Request::new(target.as_str(), headers))
+    }
+
+    pub async fn accept(mut self) -> Option<Session> {
+        let headers = [(":status", "200"), ("sec-webtransport-http3-draft", "draft02")];
+        http3::send_headers(&mut self.session.request.0, &headers).await?;
+        Some(self.session)
+    }
+
+    /// Ends when the client has the answer.
+    pub async fn refuse(mut self, status: StatusCode) {
+        let answer = &mut self.session.request.0;
+        http3::send_headers(answer, &[(":status", status.as_str())]).await;
+        let _ = answer.finish();
+        let _ = answer.stopped().await;
+        self.session.quic.close(http3::NO_ERROR.into(), b"");
+    }
+}
+
+impl Session {
+    /// Nothing if the server refuses.
+    pub async fn ask(quic: Connection, authority: &str, target: &str) -> Option<Self> {
+        let ours = http3::send_settings(&quic).await?;
+        // A client may not ask before it has the server's settings, and the control stream is the
+        // first that a server opens.
+        let mut theirs = quic.accept_uni().await.ok()?;
+        if http3::read_number(&mut theirs).await? == http3::CONTROL_STREAM {
+            http3::read_frame(&mut theirs, http3::SETTINGS).await?;
+        }
+        let mut request = quic.open_bi().await.ok()?;
+        let headers = [
+            (":method", "CONNECT"),
+            (":protocol", "webtransport"),
+            (":scheme", "https"),
+            (":authority", authority),
+            (":path", target),
+            ("sec-webtransport-http3-draft02", "1"),
+        ];
+        http3::send_headers(&mut request.0, &headers).await?;
+        let is_accepted = http3::read_headers(&mut request.1).await?.get(":status")?.starts_with('2');
+        is_accepted.then_some(Self { quic, request, control: (ours, Some(theirs)) })
+    }
+}
+
+pub async fn send_close(request: &mut SendStream, frame: &CloseFrame) {
+    let code = u32::from(u16::from(frame.code)).to_be_bytes();
+    let capsule = http3::frame(CLOSE_SESSION, &[&code, frame.reason.as_bytes()].concat());
+    // Errors say that the peer is gone, and then there is nobody to tell.
+    let _ = request.write_all(&http3::frame(http3::DATA, &capsule)).await;
+    let _ = request.finish();
+}
+
+/// Waits for the session to end, and says how it did.
+pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Flow, Fault> {
+    let mut unread = Vec::new();
+    while let Some(data) = http3::read_frame(&mut request, http3::DATA).await {
+        unread.extend(data);
+        while let Some((kind, body, rest)) = split_capsule(&unread) {
+            if let (CLOSE_SESSION, Some((code, reason))) = (kind, body.split_first_chunk()) {
+                return Ok(closed(u32::from_be_bytes(*code).into(), reason));
+            }
+            unread.drain(..unread.len() - rest);
+        }
+        if unread.len() > crate::transport::upgrade::MAX_HEAD {
+            return Err(Fault::Violation(Reason::ProtocolError));
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+    match quic.close_reason() {
+        None if request.read(&mut [0]).await == Ok(None) => Ok(Flow::Closed(None)),
+        Some(ConnectionError::ApplicationClosed(close))
+            if !http3::ERRORS.contains(&close.error_code.into_inner()) =>
+        {
+            Ok(closed(close.error_code.into_inner(), &close.reason))
+        }
+        Some(ConnectionError::ConnectionClosed(close))
+            if close.error_code == TransportErrorCode::NO_ERROR =>
+        {
+            Ok(Flow::Closed(None))
+        }
+        _ => Err(Fault::Broken),
+    }
+}
+
+/// The first capsule's kind and body, and how many bytes follow it.
+fn split_capsule(mut bytes: &[u8]) -> Option<(u64, &[u8], usize)> {
+    let (kind, length) = (http3::take_number(&mut bytes)?, http3::take_number(&mut bytes)?);
+    let (body, rest) = bytes.split_at_checked(length.try_into().ok()?)?;
+    Some((kind, body, rest.len()))
+}
+
+/// The peer's last words are passed on only if a WebSocket could have said them.
+fn closed(code: u64, reason: &[u8]) -> Flow {
+    let reason = String::from_utf8_lossy(reason);
+    let reason = &reason[..reason.floor_char_boundary(LONGEST_REASON)];
+    let frame = |code: u16| CloseFrame { code: code.into(), reason: reason.into() };
+    Flow::Closed(code.try_into().ok().map(frame).filter(|frame| frame.code.is_allowed()))
+}

@@ -1,0 +1,85 @@
+//! QUIC as game traffic needs it: small buffers, and a window that stray losses do not shut.
+
+use std::any::Any;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use quinn_proto::RttEstimator;
+use wtransport::quinn::congestion::{Controller, ControllerFactory, CubicConfig};
+use wtransport::quinn::{TransportConfig, VarInt};
+
+/// How many may be open in each direction. HTTP/3 itself takes up to three.
+pub const ONE_WAY_STREAMS: usize = 64;
+/// A packet on a stream of its own is given up after this long.
+pub const STALE: Duration = Duration::from_secs(2);
+
+const STREAM_WINDOW: u32 = 256 << 10;
+/// The rest waits in the session's queue, where a stale datagram can give way to a fresh one.
+const DATAGRAM_BACKLOG: usize = 8 << 10;
+const KEEP_ALIVE: Duration = Duration::from_secs(4);
+const SILENCE: VarInt = VarInt::from_u32(15_000);
+/// At 2% loss Cubic settles near 10 KiB, which one burst of snapshots fills.
+const LEAST_WINDOW: u64 = 32 << 10;
+
+pub static TRANSPORT: LazyLock<Arc<TransportConfig>> = LazyLock::new(|| {
+    let mut config = TransportConfig::default();
+    config
+        // The request, and the ordered stream.
+        .max_concurrent_bidi_streams(2_u8.into())
+        .max_concurrent_uni_streams((ONE_WAY_STREAMS as u32).into())
+        .stream_receive_window(STREAM_WINDOW.into())
+        .receive_window((2 * STREAM_WINDOW).into())
+        .send_window(STREAM_WINDOW.into())
+        // A packet is of use only when it is whole, so streams are sent one after another.
+        .send_fairness(false)
+        .datagram_receive_buffer_size(Some(STREAM_WINDOW as usize))
+        .datagram_send_buffer_size(DATAGRAM_BACKLOG)
+        .keep_alive_interval(Some(KEEP_ALIVE))
+        .max_idle_timeout(Some(SILENCE.into()))
+        .congestion_controller_factory(Arc::new(FlooredCubic));
+    Arc::new(config)
+});
+
+/// A game sends at its own pace whatever is lost, so a window below that pace would only delay
+/// its packets. Above the floor this is Cubic, and transfers share a link fairly.
+struct FlooredCubic;
+
+struct Floored(Box<dyn Controller>);
+
+impl ControllerFactory for FlooredCubic {
+    fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
+        let mut cubic = CubicConfig::default();
+        cubic.initial_window(LEAST_WINDOW);
+        Box::new(Floored(Arc::new(cubic).build(now, mtu)))
+    }
+}
+
+impl Controller for Floored {
+    fn window(&self) -> u64 {
+        self.0.window().max(LEAST_WINDOW)
+    }
+
+    fn initial_window(&self) -> u64 {
+        LEAST_WINDOW
+    }
+
+    fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {
+        self.0.on_ack(now, sent, bytes, idle, rtt);
+    }
+
+    fn on_congestion_event(&mut self, now: Instant, sent: Instant, persistent: bool, lost: u64) {
+        self.0.on_congestion_event(now, sent, persistent, lost);
+    }
+
+    fn on_mtu_update(&mut self, mtu: u16) {
+        self.0.on_mtu_update(mtu);
+    }
+
+    fn clone_box(&self) -> Box<dyn Controller> {
+        Box::new(Self(self.0.clone_box()))
+    }
+
+    fn into_any(self: Box<Self>) -> Box<dyn Any> {
+        self
+    }
+}
