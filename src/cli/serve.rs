@@ -206,8 +206,9 @@ fn start_admin(
 ) -> Result<Option<Rc<Admin>>, StartError> {
     let Some(address) = setting.or(DEFAULT_ADMIN) else { return Ok(None) };
     let is_default = setting == Setting::Default;
-    let is_a_routes =
-        |port: &Port| port.transport.carrier() == Transport::Tcp && port.address.port() == address.port();
+    let is_a_routes = |port: &Port| {
+        port.transport.carrier() == Transport::Tcp && port.address.port() == address.port()
+    };
     let started = match is_default && plan.ports.iter().any(is_a_routes) {
         true => Err(io::ErrorKind::AddrInUse.into()),
         false => Admin::start(address, plan.commons.clone(), reloads),

@@ -237,7 +237,7 @@ impl Common {
         let transport =
             if first.transport == Transport::Udp { listener.transport } else { first.transport };
         let path = if listener.path.is_empty() { "/" } else { &listener.path };
-        let bare = || (transport == Transport::Ws).then(|| Request::new(path, [("", ""); 0]));
+        let bare = || transport.is_web().then(|| Request::new(path, [("", ""); 0]));
         let info = Rc::new(SessionInfo {
             id: serial,
             route: self.fitting.route.name.clone(),

@@ -85,7 +85,8 @@ impl Recorded {
 fn open(packet: &Captured, note: &Note, common: &mut Common) -> Flow {
     let (introduction, server) = (packet.introduction, server_of(packet, note.from));
     let named = |it: &Transport| introduction.is_some_and(|known| known.transport == it.scheme());
-    let transport = [Transport::Ws, Transport::Udp, Transport::Tcp].into_iter().find(named);
+    let transport =
+        [Transport::Ws, Transport::Udp, Transport::Tcp, Transport::Wt].into_iter().find(named);
     let request = introduction.and_then(|it| {
         Some(Request::new(it.target.as_ref()?, it.origin.iter().map(|origin| ("origin", origin))))
     });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Route;
 use crate::config::{Destination, Listener, Upstream};
-use crate::model::{Direction, Moment, Packet, Transport};
+use crate::model::{Direction, Moment, Packet};
 use crate::pipeline::{Pipeline, Rules, TICK, Target};
 use crate::policy::Stranger;
 
@@ -26,9 +26,9 @@ impl Live {
         self.rules = route.rules.clone();
     }
 
-    /// A WebSocket client is taken to answer pings.
+    /// A WebSocket or WebTransport client is taken to answer pings.
     pub fn idle_at(&self) -> Option<Moment> {
-        let transport = Some(self.listener.transport).filter(|&it| it != Transport::Ws)?;
+        let transport = Some(self.listener.transport).filter(|it| !it.is_web())?;
         Some(self.heard + self.rules.limits.idle(transport)?)
     }
 

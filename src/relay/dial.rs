@@ -61,6 +61,12 @@ impl Servers {
         Port::listener_like(&self.ports, self.route, earlier)
     }
 
+    /// The first port of this transport that leads to the route, and the route's listener there.
+    pub fn first_on(&self, transport: Transport) -> Option<(&Port, &Listener)> {
+        let port = self.ports.iter().find(|port| port.transport == transport)?;
+        Some((port, &port.entrances.iter().find(|it| it.route == self.route)?.listener))
+    }
+
     fn loops_back(&self, own: &Own, server: &Server, address: SocketAddr) -> bool {
         self.ports.iter().any(|port| {
             let picks_this_route = !server.transport.is_web()

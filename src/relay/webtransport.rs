@@ -106,7 +106,13 @@ impl Visit {
     /// Counts a client that has not got as far as a route.
     fn turn_away(&self, reason: Reason, path: Option<&str>) -> Reason {
         let door = self.doorway.borrow();
-        door.route(door.first_entrance()).meter.refused(self.client, &reason, path, None, clock::now());
+        door.route(door.first_entrance()).meter.refused(
+            self.client,
+            &reason,
+            path,
+            None,
+            clock::now(),
+        );
         reason
     }
 }

@@ -39,7 +39,7 @@ fn packets_of_every_size_arrive_whole_by_every_way() {
             }
         }
     }
-    assert_eq!(proxy.metric("sessions_total transport=wt"), 1);
+    assert_eq!(proxy.await_log("session opened")["transport"], "wt");
 }
 
 #[test]
@@ -57,8 +57,7 @@ fn more_large_packets_pass_than_streams_may_be_open() {
 fn ten_megabytes_from_a_stream_arrive_in_order_before_the_close() {
     each([Tcp, Ws], |transport| {
         let server = Server::manual(transport);
-        let framing = if transport == Tcp { "framing: u16be" } else { "" };
-        let proxy = proxy(&server, &format!("{framing}\nlimits: {{packet_rate: off, byte_rate: off}}"));
+        let proxy = proxy(&server, "");
         let mut client = Wt::connect(&proxy, "/");
         let (mut game, packets) = (server.accept(), || (0..200).map(|it| noise(it, 50_000)));
         std::thread::scope(|scope| {
@@ -151,7 +150,8 @@ fn routes_share_a_port_by_path_and_with_websocket_and_the_script_knows() {
         let listen = format!("[ws://:{0}/{name}, wt://:{0}/{name}]", ports.first);
         format!("  {name}: {{listen: {listen}, upstream: '{}'}}\n", server.url)
     };
-    let proxy = Proxy::run(&format!("routes:\n{}{}", route("red", &red), route("blue", &blue)), &[]);
+    let proxy =
+        Proxy::run(&format!("routes:\n{}{}", route("red", &red), route("blue", &blue)), &[]);
     for name in ["red", "blue"] {
         Wt::connect(&proxy, &format!("/{name}/x?y")).echo(name);
     }
@@ -199,7 +199,9 @@ fn a_port_that_a_reload_removes_is_closed_after_its_sessions() {
 
 fn reload(proxy: &Proxy, config: &str) {
     let before = proxy.logged("reloaded").len();
-    proxy.folder.write("config.yaml", &format!("{config}\nworkers: 2\nadmin: {{listen: 127.0.0.1:0}}\n"));
+    proxy
+        .folder
+        .write("config.yaml", &format!("{config}\nworkers: 2\nadmin: {{listen: 127.0.0.1:0}}\n"));
     proxy.signal(Signal::HUP);
     eventually("the reload", || proxy.logged("reloaded").len() > before);
 }

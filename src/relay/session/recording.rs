@@ -55,7 +55,7 @@ impl Session {
 
     fn tap(&mut self) -> Option<(&mut Tap, &Tray)> {
         let (tray, redact) = (self.route.tray.as_ref()?, &self.route.plan.rules.redact);
-        let to_websocket = self.transport(Direction::FromServer) == Transport::Ws;
+        let to_websocket = self.transport(Direction::FromServer).is_web();
         let new =
             || Box::new(Tap::new(self.pipeline.info(), to_websocket, self.entry.opened(), redact));
         Some((self.tap.get_or_insert_with(new), tray))

@@ -185,7 +185,9 @@ impl Link for WtLink {
             let frame = relayed.cloned().unwrap_or_else(ours);
             self.closing = Some((frame.clone(), self.say_last_words(frame).fuse()));
         }
-        self.closing.iter_mut().for_each(|(_, work)| drop(work.poll_unpin(cx)));
+        if let Some((_, work)) = &mut self.closing {
+            let _ = work.poll_unpin(cx);
+        }
         self.watch(cx);
         if self.ending.is_terminated() { Poll::Ready(()) } else { Poll::Pending }
     }

@@ -99,7 +99,8 @@ impl Outbound {
             let _ = self.quic.send_datagram(datagram);
         } else {
             let quic = self.quic.clone();
-            self.datagram = Some(async move { drop(quic.send_datagram_wait(datagram).await) }.boxed());
+            self.datagram =
+                Some(async move { drop(quic.send_datagram_wait(datagram).await) }.boxed());
         }
     }
 
@@ -124,7 +125,8 @@ impl Outbound {
     fn poll_single(&mut self, cx: &mut Context) -> bool {
         if let Some(Poll::Ready(written)) = self.single.as_mut().map(|it| it.poll_unpin(cx)) {
             self.single = None;
-            self.under_way.extend(written.map(|(single, deadline)| single.arrive(deadline).boxed()));
+            self.under_way
+                .extend(written.map(|(single, deadline)| single.arrive(deadline).boxed()));
         }
         while !self.under_way.is_empty() && self.under_way.poll_next_unpin(cx).is_ready() {}
         self.single.is_none() && self.under_way.len() < ONE_WAY_STREAMS

@@ -89,7 +89,8 @@ impl Session {
             ("sec-webtransport-http3-draft02", "1"),
         ];
         http3::send_headers(&mut request.0, &headers).await?;
-        let is_accepted = http3::read_headers(&mut request.1).await?.get(":status")?.starts_with('2');
+        let is_accepted =
+            http3::read_headers(&mut request.1).await?.get(":status")?.starts_with('2');
         is_accepted.then_some(Self { quic, request, control: (ours, Some(theirs)) })
     }
 }

@@ -64,16 +64,16 @@ fn a_stalled_request_ends_at_the_handshake_limit() {
 }
 
 #[test]
-fn an_oversized_packet_costs_only_itself_unless_it_is_part_of_a_stream() {
+fn an_oversized_packet_costs_only_itself() {
     let server = Server::echo(Udp);
     let proxy = proxy(&server, "limits: {packet_size: 500}");
     let mut client = Wt::connect(&proxy, "/");
-    client.send(Way::Datagram, [0; 501]);
-    client.send(Way::Single, [0; 501]);
-    proxy.await_metric("dropped_packets_total reason=oversized", 2);
-    client.echo("unharmed");
-    wait(client.ordered.as_mut().unwrap().0.write_all(&[0xff; 4])).unwrap();
-    assert_eq!(client.closed(), (1009, "oversized".into()));
+    for way in [Way::Datagram, Way::Single, Way::Ordered] {
+        client.send(way, [0; 501]);
+    }
+    proxy.await_metric("dropped_packets_total reason=oversized", 3);
+    client.send(Way::Ordered, "unharmed");
+    assert_eq!(client.receive().1, b"unharmed");
 }
 
 #[test]
@@ -82,7 +82,8 @@ fn unfinished_streams_are_bounded_and_given_up() {
     let proxy = proxy(&server, "");
     let mut client = Wt::connect(&proxy, "/");
     let mut unfinished = Vec::new();
-    let open = async || tokio::time::timeout(Duration::from_millis(50), client.session.open_uni()).await;
+    let open =
+        async || tokio::time::timeout(Duration::from_millis(50), client.session.open_uni()).await;
     while let Ok(stream) = wait(open()) {
         unfinished.push(wait(stream.unwrap()).unwrap());
         assert!(unfinished.len() < 64);
@@ -121,7 +122,8 @@ fn a_quiet_client_is_not_idle() {
 #[test]
 fn a_port_is_for_udp_or_for_webtransport() {
     let folder = Folder::with(&[]);
-    folder.write("config.yaml", &Proxy::config("[udp://:4433, wt://:4433]", "udp://127.0.0.1:1", ""));
+    folder
+        .write("config.yaml", &Proxy::config("[udp://:4433, wt://:4433]", "udp://127.0.0.1:1", ""));
     let checked = finish(&mut tollbridge(&folder, &["check", "config.yaml"]));
     assert!(checked.stderr.contains("`wt` and `udp` use the same ones"), "{checked:?}");
 }

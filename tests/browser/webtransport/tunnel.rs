@@ -35,7 +35,7 @@ fn datagrams_cross_a_tunnel_of_two_proxies() {
     let mut client = near.client();
     client.echo("hello");
     SIZES.into_iter().for_each(|size| client.echo(noise(size, size)));
-    assert_eq!(far.metric("sessions_total transport=wt"), 1);
+    assert_eq!(far.metric("sessions_total"), 1);
 
     far.signal(Signal::INT);
     near.await_metric("sessions_closed_total reason=server_closed", 1);
@@ -45,8 +45,8 @@ fn datagrams_cross_a_tunnel_of_two_proxies() {
 #[test]
 fn a_stream_crosses_a_tunnel_up_to_its_last_byte() {
     let (server, (_, pem)) = (Server::manual(Tcp), identity());
-    let far = far_end("wt://:0", &server, "framing: u16be", &pem);
-    let near = near_end("tcp://:0", &far.url(), "framing: u16be", &pem[0]);
+    let far = far_end("wt://:0", &server, "", &pem);
+    let near = near_end("tcp://:0", &far.url(), "", &pem[0]);
     let (mut client, mut game) = (near.client(), server.accept());
     let packets = || (0..200).map(|it| noise(it, 50_000));
     std::thread::scope(|scope| {
