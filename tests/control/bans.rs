@@ -93,7 +93,7 @@ fn a_shared_address_is_not_banned() {
     let (mut cheat, mut housemate) = (proxy.client(), proxy.client());
     cheat.send("ban 600");
     cheat.expect_end(1008);
-    assert_eq!(proxy.await_log("clients.shared")["level"], "WARN");
+    assert_eq!(proxy.await_log("trusted_proxies")["level"], "WARN");
     housemate.echo("unharmed");
     proxy.client().echo("welcome");
 }

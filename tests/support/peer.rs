@@ -179,11 +179,12 @@ pub struct Dial {
     url: String,
     source: Option<SocketAddr>,
     headers: Vec<(&'static str, String)>,
+    preamble: Vec<u8>,
 }
 
 impl Dial {
     pub fn to(url: &str) -> Self {
-        Self { url: url.into(), source: None, headers: Vec::new() }
+        Self { url: url.into(), source: None, headers: Vec::new(), preamble: Vec::new() }
     }
 
     /// From another address of 127.0.0.0/8, on any port.
@@ -194,6 +195,11 @@ impl Dial {
     #[allow(clippy::wrong_self_convention, reason = "it is no conversion")]
     pub fn from_port(self, ip: impl Into<IpAddr>, port: u16) -> Self {
         Self { source: Some((ip.into(), port).into()), ..self }
+    }
+
+    /// Sends these bytes before anything else.
+    pub fn preamble(self, bytes: impl AsRef<[u8]>) -> Self {
+        Self { preamble: bytes.as_ref().into(), ..self }
     }
 
     pub fn header(mut self, name: &'static str, value: &str) -> Self {
@@ -214,6 +220,9 @@ impl Dial {
         self.source.iter().for_each(|&source| socket.bind(&source.into()).unwrap());
         tune(&socket);
         socket.connect(&remote.into()).unwrap();
+        if !self.preamble.is_empty() {
+            socket.send(&self.preamble).unwrap();
+        }
         match scheme {
             "udp" => Ok(Peer::new(Wire::Udp(socket.into()), remote)),
             "tcp" => Ok(Peer::new(Wire::Tcp(socket.into()), remote)),
