@@ -111,15 +111,15 @@ fn a_missing_or_bad_header_is_refused_and_a_stalled_one_ends_at_handshake() {
         ]);
         bad.iter().for_each(|bytes| dial(&proxy, bytes).expect_end(0));
         dial(&proxy, &V1[..20]).stream().shutdown(Shutdown::Write).unwrap();
-        proxy.await_metric("refused_total reason=proxy_header", bad.len() as u64 + 1);
-        assert_eq!(proxy.metric("refused_total"), bad.len() as u64 + 1);
+        proxy.await_metric("sessions_refused_total reason=proxy_header", bad.len() as u64 + 1);
+        assert_eq!(proxy.metric("sessions_refused_total"), bad.len() as u64 + 1);
 
         let proxy =
             Proxy::between(listen, &server, &format!("{ACCEPT}\nlimits: {{handshake: 100ms}}"));
         for start in [b"", &V1[..20], SIGNATURE] {
             dial(&proxy, start).expect_end(0);
         }
-        proxy.await_metric("refused_total reason=handshake_timeout", 3);
+        proxy.await_metric("sessions_refused_total reason=handshake_timeout", 3);
         assert!(!server.was_contacted());
     });
 }
@@ -157,7 +157,7 @@ fn one_udp_socket_carries_many_clients_with_a_header_on_each_datagram_or_on_the_
     front.send(&ann);
     front.expect("");
     assert_eq!(proxy.metric("sessions_total"), 2);
-    assert_eq!(proxy.metric("refused_total reason=proxy_header"), 2);
+    assert_eq!(proxy.metric("sessions_refused_total reason=proxy_header"), 2);
 
     // A banned client's bare datagrams do not become the front end's, or another client's.
     proxy.api().send("POST bans", json!({"address": "127.7.0.1"}));
@@ -166,8 +166,8 @@ fn one_udp_socket_carries_many_clients_with_a_header_on_each_datagram_or_on_the_
     front.send(before(&ann, "banned"));
     front.send(before(&bob, "unharmed"));
     front.expect("unharmed");
-    assert_eq!(proxy.metric("refused_total reason=proxy_header"), 3);
-    assert_eq!(proxy.metric("refused_total reason=banned"), 1);
+    assert_eq!(proxy.metric("sessions_refused_total reason=proxy_header"), 3);
+    assert_eq!(proxy.metric("sessions_refused_total reason=banned"), 1);
 }
 
 #[track_caller]

@@ -1,0 +1,62 @@
+import assert from "node:assert/strict";
+import { createSocket } from "node:dgram";
+import { once } from "node:events";
+import { test } from "node:test";
+import WebSocket from "ws";
+
+import { ask, connect, udpServer } from "../support/peers.js";
+import { fixture, Program, run, scratch, until } from "../support/programs.js";
+import { startProxy } from "../support/proxy.js";
+
+const startNginx = (t) =>
+  new Program(t, "nginx", ["-p", scratch(), "-c", fixture("nginx-addresses.conf"), "-e", "stderr"]);
+
+test("nginx names the client by X-Forwarded-For and by a PROXY header", async (t) => {
+  await udpServer(t, 7777);
+  const route = { upstream: "udp://127.0.0.1:7777", trusted_proxies: "127.0.0.1" };
+  const proxy = await startProxy(t, {
+    http: { ...route, listen: "ws://127.0.0.1:8348" },
+    stream: { ...route, listen: "ws://127.0.0.1:8349", proxy_protocol: { accept: true } },
+  });
+  startNginx(t);
+  for (const [name, port] of Object.entries({ http: 8080, stream: 8081 })) {
+    const liar = { localAddress: "127.0.1.1", headers: { "X-Forwarded-For": "127.0.6.66" } };
+    const client = await until("nginx to listen", () => connect(t, `ws://127.0.0.1:${port}`, liar));
+    assert.equal(await ask(client, "hello"), "hello");
+    await proxy.prints(new RegExp(`session opened.*route="?${name}\\b.*client=127\\.0\\.1\\.1:`));
+  }
+});
+
+test("nginx reads both versions of our header, with either family of client", async (t) => {
+  const route = (send) => ({
+    listen: `ws://127.0.0.1:8348/${send}`,
+    upstream: "tcp://127.0.0.1:7000",
+    trusted_proxies: "127.0.0.1",
+    proxy_protocol: { send },
+  });
+  await startProxy(t, { v1: route("v1"), v2: route("v2") });
+  startNginx(t);
+  for (const version of ["v1", "v2"]) {
+    for (const [client, seen] of Object.entries({ "127.0.1.1:1": "127.0.1.1 1", "[2001:db8::1]:2": "2001:db8::1 2" })) {
+      const greeting = () =>
+        once(new WebSocket(`ws://127.0.0.1:8348/${version}`, { headers: { "X-Forwarded-For": client } }), "message");
+      const [message] = await until("nginx to answer", greeting);
+      assert.equal(String(message), seen);
+    }
+  }
+});
+
+test("a local route makes a range of either family fit for source", async (t) => {
+  const source = ["10.77.0.0/16", "fd77::/64"];
+  for (const range of source) await run("ip", ["route", "add", "local", range, "dev", "lo"]);
+  for (const [family, host] of Object.entries({ udp4: "127.0.0.1", udp6: "::1" })) {
+    const server = createSocket(family);
+    server.on("message", (_, { address, port }) => server.send(address, port, address));
+    await once(server.bind(7777, host), "listening");
+    t.after(() => server.close());
+  }
+  const route = (path, host) => ({ listen: `ws://127.0.0.1:8348/${path}`, upstream: `udp://${host}:7777`, source });
+  await startProxy(t, { four: route("four", "127.0.0.1"), six: route("six", "[::1]") });
+  assert.match(await ask(await connect(t, "ws://127.0.0.1:8348/four"), "who"), /^10\.77\./);
+  assert.match(await ask(await connect(t, "ws://127.0.0.1:8348/six"), "who"), /^fd77::/);
+});
