@@ -58,6 +58,10 @@ impl Datagrams {
                     return Err(Fault::Bounced(Reason::UpstreamRefused));
                 }
                 Err(Some(libc::EMSGSIZE)) => queue.drop_oldest(Reason::Oversized),
+                // No other host can be reached from loopback.
+                Err(Some(libc::EINVAL)) if source.is_some_and(|ip| ip.is_loopback()) => {
+                    queue.drop_oldest(Reason::UpstreamSource);
+                }
                 Err(_) => queue.drop_oldest(Reason::SendFailed),
             }
         }

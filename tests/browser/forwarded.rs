@@ -88,6 +88,10 @@ fn limits_bans_and_logs_tell_the_players_behind_a_front_end_apart() {
     assert_eq!(refusal(dial("192.0.2.2:2")), "429 ip_session_limit");
     assert_eq!(proxy.await_log("ip_session_limit")["client"], "192.0.2.2:2");
     assert_eq!(refusal(dial("192.0.2.9")), "403 client_denied");
+    for (client, status) in [("192.0.2.9", 403), ("192.0.2.8", 200)] {
+        let head = "GET /tollbridge.js HTTP/1.1\r\nConnection: close\r\nX-Forwarded-For:";
+        assert_eq!(http(proxy.address(), &format!("{head} {client}\r\n\r\n")).status, status);
+    }
 
     cheat.send("cheat");
     cheat.expect_end(1008);

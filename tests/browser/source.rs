@@ -132,9 +132,7 @@ fn a_server_needs_a_range_of_its_own_family() {
     assert_eq!(last_sender(&four).ip().to_string(), "127.0.0.5");
 
     let (dial, mut page, proxy) = start("127.0.0.5");
-    let mut client = dial.connect();
-    client.send("lost");
-    assert_eq!(client.close_frame().1, "upstream_source");
+    assert_eq!(refusal(dial), "503 upstream_source");
     assert_eq!(proxy.metric("upstream_errors_total reason=upstream_source"), 1);
     proxy.await_log("`source` has no range");
     page.send(6, "lost");
