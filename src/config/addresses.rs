@@ -140,7 +140,7 @@ fn source(field: Field<'_>, ends: &Ends<'_>) -> Option<Vec<IpNet>> {
         _ => None,
     };
     if let Some(ip) = needed.iter().find_map(lacks_range) {
-        let family = if let IpAddr::V4(_) = ip { "IPv4" } else { "IPv6" };
+        let family = if ip.is_ipv4() { "IPv4" } else { "IPv6" };
         let found = format!("the route has an {family} server, and `source` has no {family} range");
         field.refuse_key(Fault::new(found, "list one range for each family that servers have"));
     }
