@@ -11,7 +11,7 @@ use tokio::net::lookup_host;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Outcome, say};
-use crate::config::Server;
+use crate::config::{Server, Tls};
 use crate::replay::{Choice, Replay, Report, Traffic};
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Args {
     /// A pcap or pcapng file, which may be gzipped, a folder of them, or - for stdin
     #[arg(value_name = "FILE|DIR")]
     capture: PathBuf,
-    /// The server: udp://HOST:PORT, tcp://HOST:PORT or ws://HOST:PORT/PATH
+    /// The server: udp://HOST:PORT, tcp://HOST:PORT or ws://HOST:PORT/PATH, or tls:// or wss://
     #[arg(long, value_name = "URL")]
     to: Server,
     /// Send only this session of a proxy's capture. May be repeated
@@ -47,6 +47,7 @@ pub async fn run(args: Args) -> Outcome {
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     let replay = Rc::new(Replay {
         addresses: resolve(&args.to).await?,
+        tls: Tls::toward(&args.to)?,
         server: args.to,
         speed: args.speed,
         copies: args.clients.into(),

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rustls::crypto::ring::{default_provider, sign::any_supported_type};
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::ParsedCertificate;
@@ -30,6 +31,11 @@ pub struct Tls {
 }
 
 impl Tls {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, as docs/tls.md says")]
+    pub fn crypto() -> Arc<CryptoProvider> {
+        Arc::new(rustls::crypto::ring::default_provider())
+    }
+
     /// For reaching `server` where there is no route.
     pub fn toward(server: &Server) -> Result<Self, String> {
         let roots = is_verified(server).then(system_roots).transpose();
@@ -205,7 +211,7 @@ fn system_roots() -> Result<RootCertStore, String> {
 }
 
 fn client(roots: RootCertStore) -> Arc<ClientConfig> {
-    let builder = ClientConfig::builder_with_provider(default_provider().into());
+    let builder = ClientConfig::builder_with_provider(Tls::crypto());
     let builder = builder.with_safe_default_protocol_versions().expect("ring has both versions");
     Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
 }

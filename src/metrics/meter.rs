@@ -56,6 +56,21 @@ impl Meter {
         }
     }
 
+    /// Refuses a client before it has said what it wants. `cause` is in the words of the library.
+    pub fn handshake_failed(
+        &self,
+        client: SocketAddr,
+        reason: &Reason,
+        cause: Option<&str>,
+        now: Moment,
+    ) {
+        if let Some(suppressed) = self.count(Event::Refused, reason).lines.admit(now) {
+            let (route, hint, reason) = (&*self.route.name, reason.hint(), reason.label());
+            let cause = cause.map(shortened);
+            warn!(route, %client, reason, cause, suppressed, "refused a client: {hint}");
+        }
+    }
+
     pub fn opened(&self, session: &SessionInfo, now: Moment) -> Active {
         self.sessions.inc();
         self.active.inc();
@@ -103,10 +118,17 @@ impl Meter {
         }
     }
 
-    pub fn upstream_error(&self, server: &dyn Display, reason: &Reason, now: Moment) {
+    pub fn upstream_error(
+        &self,
+        server: &dyn Display,
+        reason: &Reason,
+        cause: Option<&str>,
+        now: Moment,
+    ) {
         if let Some(suppressed) = self.count(Event::UpstreamError, reason).lines.admit(now) {
-            let (route, hint) = (&*self.route.name, reason.hint());
-            warn!(route, %server, reason = reason.label(), suppressed, "upstream failed: {hint}");
+            let (route, hint, reason) = (&*self.route.name, reason.hint(), reason.label());
+            let cause = cause.map(shortened);
+            warn!(route, %server, reason, cause, suppressed, "upstream failed: {hint}");
         }
     }
 

@@ -41,6 +41,8 @@ reasons! {
     BadRequest "bad_request" "the request is not a WebSocket upgrade",
     HandshakeTimeout "handshake_timeout" "no whole request came within `limits.handshake`, or too many others were waiting",
     ProxyHeader "proxy_header" "a peer in `trusted_proxies` did not start with a valid PROXY header, as `proxy_protocol.accept` requires",
+    TlsExpected "tls_expected" "the client speaks plain HTTP or TCP to a port that needs `https://`, `wss://` or `tls://`",
+    TlsHandshake "tls_handshake" "the TLS handshake failed; the client may not trust the certificate in `tls`",
     NoRoute "no_route" "no route's `listen` has this path",
     OriginDenied "origin_denied" "the page's origin is not in `origins`",
     ConnectRate "connect_rate" "over `limits.connects_per_second`",
@@ -94,6 +96,7 @@ reasons! {
     UpstreamSource "upstream_source" "`source` has no range of the server's family, or its address cannot be bound or cannot reach the server",
     UpstreamUnreachable "upstream_unreachable" "the server cannot be reached",
     UpstreamTimeout "upstream_timeout" "the server did not answer within `limits.handshake`",
+    UpstreamTls "upstream_tls" "the TLS handshake with the server failed",
     UpstreamHandshake "upstream_handshake" "the server did not accept the WebSocket upgrade",
 
     // Endings
@@ -112,12 +115,13 @@ reasons! {
 
 impl Reason {
     /// The ways in which a server can fail to take a session.
-    pub const UPSTREAM: [Self; 6] = [
+    pub const UPSTREAM: [Self; 7] = [
         Self::UpstreamUnresolved,
         Self::UpstreamRefused,
         Self::UpstreamSource,
         Self::UpstreamUnreachable,
         Self::UpstreamTimeout,
+        Self::UpstreamTls,
         Self::UpstreamHandshake,
     ];
 

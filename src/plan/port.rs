@@ -3,14 +3,18 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use rustls::ServerConfig;
+
 use crate::config::{self, Listener};
 use crate::model::Transport;
 use crate::transport::bind::Stack;
+use crate::transport::tls;
 
 #[derive(Clone, Debug)]
 pub struct Port {
     pub transport: Transport,
-    pub secure: bool,
+    /// Set if the port is secure.
+    pub tls: Option<Arc<ServerConfig>>,
     pub address: SocketAddr,
     pub stack: Stack,
     /// The first route that listens here.
@@ -32,7 +36,7 @@ impl Port {
         let mut ports = Vec::<Self>::new();
         for (route, config) in routes.iter().enumerate() {
             for listener in &config.listeners {
-                let Listener { transport, secure, address, .. } = *listener;
+                let Listener { transport, address, .. } = *listener;
                 let entrance = Entrance { route, listener: listener.clone() };
                 let is_same =
                     |port: &&mut Self| (port.transport, port.address) == (transport, address);
@@ -48,13 +52,18 @@ impl Port {
                 let owner = config.name.clone();
                 ports.push(Self {
                     transport,
-                    secure,
+                    tls: None,
                     address,
                     stack,
                     owner,
                     entrances: vec![entrance],
                 });
             }
+        }
+        for port in ports.iter_mut().filter(|port| port.entrances[0].listener.secure) {
+            let identity = |it: &Entrance| routes[it.route].tls.identity.clone();
+            let identities = port.entrances.iter().filter_map(identity).collect();
+            port.tls = Some(tls::server_config(port.transport, identities));
         }
         ports
     }

@@ -1,6 +1,7 @@
 //! Finds a session's server, and connects to it.
 
 use std::collections::VecDeque;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use super::brief::Route;
 use super::clock;
 use super::dns::{Dns, Resolver};
 use super::pool::{Lease, Pool};
-use crate::config::{Destination, Host, Listener, Server, Upstream};
+use crate::config::{Destination, Host, Listener, Server, Tls, Upstream};
 use crate::model::{Direction, Reason, Transport};
 use crate::pipeline::{Rules, Shape, Target};
 use crate::plan::Port;
@@ -115,12 +116,12 @@ impl<'a> Dialer<'a> {
             let (server, lease) = self.next_server().ok_or_else(|| self.failure.clone())?;
             let answers = self.resolve(&server.host, lease.as_ref()).await;
             if answers.is_empty() {
-                self.report(&server, Reason::UpstreamUnresolved);
+                self.report(&server, Reason::UpstreamUnresolved, None);
             }
             for ip in answers {
                 match self.judge(&server, SocketAddr::new(ip, *server.ports.start())) {
                     Ok(admitted) => self.addresses.push_back(admitted),
-                    Err(reason) if lease.is_some() => self.report(&server, reason),
+                    Err(reason) if lease.is_some() => self.report(&server, reason, None),
                     Err(reason) => self.failure = reason,
                 }
             }
@@ -145,15 +146,15 @@ impl<'a> Dialer<'a> {
         };
         let opened = clock::within(
             rules.limits.handshake,
-            open(&server, to.address, identity, shape, subprotocols),
+            open(&server, to.address, identity, &self.route.plan.tls, shape, subprotocols),
         );
-        match opened.await.unwrap_or(Err(Reason::UpstreamTimeout)) {
+        match opened.await.unwrap_or(Err((Reason::UpstreamTimeout, None))) {
             Ok((link, subprotocol)) => {
                 stranger.iter().for_each(|stranger| stranger.answer());
                 Some(Connection { link, lease: self.current.take()?.1, stranger, subprotocol })
             }
-            Err(reason) => {
-                self.report(&server, reason);
+            Err((reason, cause)) => {
+                self.report(&server, reason, cause.as_deref());
                 None
             }
         }
@@ -208,24 +209,29 @@ impl<'a> Dialer<'a> {
         }
     }
 
-    fn report(&mut self, server: &Server, reason: Reason) {
-        self.route.meter.upstream_error(server, &reason, clock::now());
+    fn report(&mut self, server: &Server, reason: Reason, cause: Option<&str>) {
+        self.route.meter.upstream_error(server, &reason, cause, clock::now());
         self.failure = reason;
     }
 }
 
+/// A failure comes with its cause, if there is more to say.
 async fn open(
     server: &Server,
     address: SocketAddr,
     identity: &Identity,
+    tls: &Tls,
     shape: Shape,
     subprotocols: &[String],
-) -> Result<(Box<dyn Link>, Option<String>), Reason> {
+) -> Result<(Box<dyn Link>, Option<String>), (Reason, Option<String>)> {
     let max_packet = match server.transport {
         Transport::Tcp => shape.packet_size[Direction::FromServer as usize],
         Transport::Ws | Transport::Wt | Transport::Udp => shape.largest_packet(),
     };
     let opened =
-        transport::open(server, address, identity, shape.framing, max_packet, subprotocols).await;
-    opened.map_err(|error| upstream_failure(&error))?.ok_or(Reason::UpstreamHandshake)
+        transport::open(server, address, identity, tls, shape.framing, max_packet, subprotocols)
+            .await;
+    let explain =
+        |error: io::Error| (upstream_failure(&error), error.get_ref().map(ToString::to_string));
+    opened.map_err(explain)?.ok_or((Reason::UpstreamHandshake, None))
 }

@@ -18,7 +18,7 @@ use tracing::warn;
 use super::brief::{Route, Routes};
 use super::guest::Caller;
 use super::session::Session;
-use super::{Lobby, clock, front, websocket};
+use super::{Lobby, clock, front, secure, websocket};
 use crate::model::{Direction, Throttle, Transport};
 use crate::pipeline::Errand;
 use crate::plan::{Entrance, Port};
@@ -53,6 +53,12 @@ impl Door {
         let limits =
             self.port.entrances.iter().map(|it| self.route(it).plan.rules.limits.handshake);
         limits.reduce(|a, b| Some(a?.max(b?))).flatten()
+    }
+
+    /// Whether a client that has connected in this way may still go through `entrance`.
+    pub fn leads_on(&self, entrance: &Entrance, transport: Transport, secure: bool) -> bool {
+        (entrance.listener.transport, entrance.listener.secure) == (transport, secure)
+            && self.route(entrance).successor.get().is_none()
     }
 }
 
@@ -101,12 +107,23 @@ fn greet(doorway: &Doorway, stream: TcpStream, client: SocketAddr, local: Socket
     let door = doorway.borrow().clone();
     match door.port.transport {
         Transport::Ws => spawn_local(websocket::greet(doorway.clone(), stream, client, local)),
-        _ => spawn_local(greet_tcp(door, stream, client, local)),
+        _ => spawn_local(greet_tcp(doorway.clone(), stream, client, local)),
     };
 }
 
-async fn greet_tcp(door: Rc<Door>, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+async fn greet_tcp(doorway: Doorway, socket: TcpStream, client: SocketAddr, local: SocketAddr) {
+    let door = doorway.borrow().clone();
+    let overdue = async {
+        let (_place, overdue) = door.lobby.enter(door.patience());
+        overdue.await;
+    };
+    let Some(stream) = secure::accept(&door, socket, client, overdue).await else { return };
+    // There may have been a reload during the handshake.
+    let door = doorway.borrow().clone();
     let entrance = door.first_entrance();
+    if !door.leads_on(entrance, Transport::Tcp, stream.is_secure()) {
+        return;
+    }
     let caller = Caller::new(client, local, None);
     let admitted =
         Session::admit(door.route(entrance), &entrance.listener, caller, Errand::AsRouted);

@@ -12,6 +12,7 @@ mod pages;
 mod persona;
 mod pool;
 mod resume;
+mod secure;
 mod session;
 mod timers;
 mod trunk;
@@ -145,13 +146,13 @@ impl Relay {
     }
 
     fn bind(&self, port: &Port) -> Result<(SocketAddr, Vec<Listening>), StartError> {
-        let Port { transport, secure, address, stack, ref owner, .. } = *port;
+        let Port { transport, address, stack, ref owner, .. } = *port;
         let is_ours = |own: &Port| {
             own.transport.carrier() == transport.carrier() && own.address.port() == address.port()
         };
         bind::group(transport, address, stack, self.workers.len()).map_err(|cause| StartError::Bind {
             owner: format!("route `{owner}`"),
-            url: format!("{}://{address}", transport.url_scheme(secure)),
+            url: format!("{}://{address}", transport.url_scheme(port.tls.is_some())),
             why: match cause.kind() {
                 io::ErrorKind::AddrInUse if self.ports().iter().any(is_ours) => {
                     "this proxy has the port on another address or for another scheme, and changing that takes a restart".into()

@@ -4,7 +4,9 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use http_body_util::Either;
 use hyper::StatusCode;
@@ -13,17 +15,21 @@ use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::clock;
 use super::guest::{Caller, Guest};
 use super::listen::Doorway;
 use super::lobby::Place;
 use super::pages::{self, Response};
+use super::{clock, secure};
 use crate::model::{Reason, Request, Transport};
 use crate::plan::Entrance;
 use crate::transport::upgrade::{self, Offer};
 use crate::transport::ws::{Role, WsLink};
+
+/// How long a client gets to make room for the end of an answer.
+const LAST_BYTES: Duration = Duration::from_secs(10);
 
 struct Visit {
     /// Looked at when the request has come, so that a slow one gets no stale rules.
@@ -32,16 +38,19 @@ struct Visit {
     /// The peer, until a request names a client behind it.
     client: Cell<SocketAddr>,
     local: SocketAddr,
+    is_secure: bool,
     place: Rc<Place>,
     admitted: Cell<Option<Guest>>,
 }
 
-pub async fn greet(doorway: Doorway, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+pub async fn greet(doorway: Doorway, socket: TcpStream, client: SocketAddr, local: SocketAddr) {
     let door = doorway.borrow().clone();
     let (place, overdue) = door.lobby.enter(door.patience());
-    let (peer, client) = (client, Cell::new(client));
-    let visit =
-        Visit { doorway, peer, client, local, place: Rc::new(place), admitted: Cell::new(None) };
+    let mut overdue = pin!(overdue);
+    let Some(stream) = secure::accept(&door, socket, client, &mut overdue).await else { return };
+    let (peer, client, is_secure) = (client, Cell::new(client), stream.is_secure());
+    let (place, admitted) = (Rc::new(place), Cell::new(None));
+    let visit = Visit { doorway, peer, client, local, is_secure, place, admitted };
 
     let service = service_fn(|request| async { Ok::<_, Infallible>(visit.answer(request).await) });
     let connection = http1::Builder::new()
@@ -65,17 +74,19 @@ pub async fn greet(doorway: Doorway, stream: TcpStream, client: SocketAddr, loca
         }
         (Some(guest), Err(_)) => guest.abandon(),
         (None, Err(error)) if error.is_parse() => drop(visit.turn_away(&Reason::BadRequest, None)),
-        (None, _) => {}
+        // rustls may still hold the end of the answer.
+        (None, Ok(parts)) => {
+            drop(clock::within(Some(LAST_BYTES), parts.io.into_inner().shutdown()).await)
+        }
+        (None, Err(_)) => {}
     }
 }
 
 impl Visit {
     async fn answer(&self, request: hyper::Request<Incoming>) -> Response {
         let (door, path) = (self.doorway.borrow().clone(), request.uri().path());
-        // Since this client connected, a reload may have closed the port or given it to plain TCP.
-        let is_open = |entrance: &&Entrance| {
-            door.port.transport == Transport::Ws && door.route(entrance).successor.get().is_none()
-        };
+        // Since this client connected, a reload may have closed the port or changed its scheme.
+        let is_open = |entrance: &&Entrance| door.leads_on(entrance, Transport::Ws, self.is_secure);
         let entrance = door.port.entrance_for(path).filter(is_open);
         let route = door.route(entrance.unwrap_or(door.first_entrance()));
         self.client.set(route.client_behind(self.peer, request.headers()));

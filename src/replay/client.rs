@@ -78,6 +78,7 @@ impl<'a> Client<'a> {
                 server,
                 address,
                 &identity,
+                &replay.tls,
                 Framing::Raw,
                 LARGEST_PACKET,
                 subprotocols,

@@ -20,7 +20,7 @@ pub use choice::Choice;
 use choice::{Event, FlowId, Line};
 use client::Step;
 
-use crate::config::Server;
+use crate::config::{Server, Tls};
 use crate::model::Transport;
 
 /// How much may be read and not yet sent.
@@ -38,6 +38,7 @@ const FOREVER: Duration = Duration::from_secs(1 << 30);
 
 pub struct Replay {
     pub server: Server,
+    pub tls: Tls,
     /// Tried in turn.
     pub addresses: Vec<SocketAddr>,
     /// Infinite for no waiting.

@@ -5,8 +5,10 @@ pub mod identity;
 mod open;
 pub mod proxy_header;
 mod queue;
+mod stream;
 mod sys;
 pub mod tcp;
+pub mod tls;
 pub mod trunk;
 pub mod udp;
 pub mod udp_listener;
@@ -18,6 +20,7 @@ use std::task::{Context, Poll};
 
 pub use open::open;
 pub use queue::Queue;
+pub use stream::Stream;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
 pub use crate::model::Arrival;
@@ -43,6 +46,7 @@ pub trait Link {
     fn move_here(&mut self) {}
 
     /// Tells the peer that no more will be sent while still hearing it, if the transport can.
+    /// It may take another `poll_send` to get that out.
     fn half_close(&mut self) {}
 
     /// Ends the link, and waits until the peer has noticed. `relayed` is what the session's other
@@ -90,6 +94,7 @@ pub fn upstream_failure(error: &std::io::Error) -> Reason {
         _ if error.get_ref().is_some_and(|it| it.is::<identity::NoSource>()) => {
             Reason::UpstreamSource
         }
+        _ if error.get_ref().is_some_and(|it| it.is::<tls::Failure>()) => Reason::UpstreamTls,
         std::io::ErrorKind::ConnectionRefused => Reason::UpstreamRefused,
         _ => Reason::UpstreamUnreachable,
     }

@@ -3,13 +3,13 @@
 use std::io;
 use std::net::SocketAddr;
 
-use super::Link;
 use super::identity::Identity;
 use super::tcp::{self, TcpLink};
 use super::udp::UdpLink;
 use super::upgrade::{self, Upgraded};
 use super::ws::{Role, WsLink};
-use crate::config::{Framing, Server};
+use super::{Link, Stream, tls};
+use crate::config::{Framing, Server, Tls};
 use crate::model::Transport;
 
 /// Also gives the subprotocol that a WebSocket server chose, or nothing if it refused the upgrade.
@@ -17,6 +17,7 @@ pub async fn open(
     server: &Server,
     address: SocketAddr,
     identity: &Identity,
+    tls: &Tls,
     framing: Framing,
     max_packet: usize,
     subprotocols: &[String],
@@ -24,7 +25,13 @@ pub async fn open(
     if server.transport == Transport::Udp {
         return Ok(Some((Box::new(UdpLink::connected(address, identity)?), None)));
     }
-    let stream = tcp::connect(address, identity).await?;
+    let socket = tcp::connect(address, identity).await?;
+    let stream = if server.secure {
+        let config = tls.client.clone().expect("a secure server comes with roots to verify it");
+        tls::connect(socket, server, config).await.map_err(io::Error::other)?
+    } else {
+        Stream::Plain(socket)
+    };
     if server.transport == Transport::Tcp {
         return Ok(Some((Box::new(TcpLink::new(stream, framing, max_packet)), None)));
     }

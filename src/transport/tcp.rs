@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::{Shutdown, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -13,7 +13,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::identity::Identity;
-use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, sys};
+use super::{
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, Stream, sys,
+};
 use crate::config::Framing;
 use crate::framing::{self, Decoder};
 use crate::model::{Reason, TcpFigures};
@@ -51,19 +53,14 @@ pub(super) fn move_here(stream: &mut TcpStream) {
 
 /// Ends our side, then discards what the peer sends until it ends its own. Closing a socket that
 /// has unread bytes would reset the connection, and lose what is still on its way out.
-pub(super) fn poll_hang_up(stream: &mut TcpStream, cx: &mut Context) -> Poll<()> {
-    shut_down_writing(stream);
-    while let Ok(1..) = ready!(poll_read(stream, cx, BATCH_BYTES, <[u8]>::len)) {}
-    Poll::Ready(())
-}
-
-fn shut_down_writing(stream: &TcpStream) {
-    // This fails only if the connection is gone, which the next read reports.
-    let _ = SockRef::from(stream).shutdown(Shutdown::Write);
+pub(super) fn poll_hang_up(stream: &mut Stream, cx: &mut Context) -> Poll<()> {
+    let ended = Pin::new(&mut *stream).poll_shutdown(cx);
+    while let Ok(1..) = ready!(poll_read(stream.socket_mut(), cx, BATCH_BYTES, <[u8]>::len)) {}
+    ended.map(drop)
 }
 
 fn poll_read<T>(
-    stream: &mut TcpStream,
+    stream: &mut (impl AsyncRead + Unpin),
     cx: &mut Context,
     at_most: usize,
     with: impl FnOnce(&[u8]) -> T,
@@ -75,7 +72,7 @@ fn poll_read<T>(
 }
 
 pub struct TcpLink {
-    stream: TcpStream,
+    stream: Stream,
     framing: Framing,
     decoder: Decoder,
     /// The rest of a packet that the kernel took only part of.
@@ -83,7 +80,7 @@ pub struct TcpLink {
 }
 
 impl TcpLink {
-    pub fn new(stream: TcpStream, framing: Framing, max_packet: usize) -> Self {
+    pub fn new(stream: Stream, framing: Framing, max_packet: usize) -> Self {
         Self { stream, framing, decoder: Decoder::new(framing, max_packet), unsent: Bytes::new() }
     }
 
@@ -145,18 +142,18 @@ impl Link for TcpLink {
                 ready!(OUTGOING.with_borrow_mut(|out| self.poll_write_batch(cx, queue, out)))
             } else {
                 self.unsent = Bytes::new();
-                return Poll::Ready(Ok(()));
+                return Pin::new(&mut self.stream).poll_flush(cx).map_err(|_| Fault::Broken);
             };
             result.map_err(|_| Fault::Broken)?;
         }
     }
 
     fn tcp_figures(&self) -> Option<TcpFigures> {
-        sys::tcp_figures(&self.stream).ok()
+        sys::tcp_figures(self.stream.socket()).ok()
     }
 
     fn half_close(&mut self) {
-        shut_down_writing(&self.stream);
+        self.stream.end_writing();
     }
 
     fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {

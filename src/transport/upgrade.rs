@@ -5,9 +5,10 @@ use http_body_util::{Empty, Full};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+
+use super::Stream;
 
 /// The most bytes in a request's or response's head.
 pub const MAX_HEAD: usize = 16 << 10;
@@ -52,7 +53,7 @@ impl Offer {
 
 /// A connection to a server that has accepted the upgrade.
 pub struct Upgraded {
-    pub stream: TcpStream,
+    pub stream: Stream,
     /// What was read past the end of the response.
     pub early: Bytes,
     pub subprotocol: Option<String>,
@@ -60,7 +61,7 @@ pub struct Upgraded {
 
 /// Asks a server for a WebSocket. Unlike a browser, this lets it ignore the subprotocols.
 pub async fn request(
-    stream: TcpStream,
+    stream: Stream,
     authority: &str,
     target: &str,
     subprotocols: &[String],

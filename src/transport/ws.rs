@@ -5,7 +5,6 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
-use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -15,14 +14,16 @@ use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 pub use tokio_tungstenite::tungstenite::protocol::Role;
 
 use super::tcp::{self, KERNEL_BACKLOG};
-use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, sys};
+use super::{
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, Stream, sys,
+};
 use crate::model::{Packet, Reason, TcpFigures};
 
 /// tungstenite zeroes this much for every read, and an idle session keeps it.
 const READ_BUFFER: usize = 2 << 10;
 
 pub struct WsLink {
-    socket: WebSocketStream<TcpStream>,
+    socket: WebSocketStream<Stream>,
     /// tungstenite holds no whole message, so there is nothing to ask it until bytes arrive.
     drained: bool,
     unflushed: bool,
@@ -36,7 +37,7 @@ pub struct WsLink {
 
 impl WsLink {
     /// `early` is what was read past the end of the handshake.
-    pub async fn new(stream: TcpStream, early: &[u8], role: Role, max_packet: usize) -> Self {
+    pub async fn new(stream: Stream, early: &[u8], role: Role, max_packet: usize) -> Self {
         // tungstenite cannot skip a message. So one that is somewhat too large is read, and costs
         // only itself; one beyond this ceiling ends the session.
         let ceiling = 2 * max_packet.max(BATCH_BYTES);
@@ -46,12 +47,14 @@ impl WsLink {
             .max_write_buffer_size(2 * ceiling)
             .max_frame_size(Some(ceiling))
             .max_message_size(Some(ceiling));
+        // The end of the handshake may still be with rustls.
+        let unflushed = stream.is_secure();
         let socket =
             WebSocketStream::from_partially_read(stream, early.to_vec(), role, Some(config)).await;
         Self {
             socket,
             drained: false,
-            unflushed: false,
+            unflushed,
             ping_due: false,
             broken: false,
             violation: None,
@@ -133,11 +136,11 @@ impl Link for WsLink {
     }
 
     fn tcp_figures(&self) -> Option<TcpFigures> {
-        sys::tcp_figures(self.socket.get_ref()).ok()
+        sys::tcp_figures(self.socket.get_ref().socket()).ok()
     }
 
     fn move_here(&mut self) {
-        tcp::move_here(self.socket.get_mut());
+        tcp::move_here(self.socket.get_mut().socket_mut());
     }
 
     fn ping(&mut self) {

@@ -191,6 +191,8 @@ impl Session {
                 if self.sides[from as usize].input == Input::Ended
                     && self.pipeline.waiting(from) == 0 =>
             {
+                // For the turn in which a secure link sends the news.
+                cx.waker().wake_by_ref();
                 self.pass_on_end(from, now)
             }
             Poll::Ready(Ok(())) => Ok(()),
@@ -271,7 +273,7 @@ impl Session {
     pub(super) fn report_server(&self, reason: &Reason, now: Moment) {
         self.lease.iter().for_each(|lease| lease.fail(now));
         if let Some(server) = self.pipeline.server() {
-            self.route.meter.upstream_error(&server, reason, now);
+            self.route.meter.upstream_error(&server, reason, None, now);
         }
     }
 }

@@ -1,0 +1,112 @@
+//! The TLS handshake, from either end.
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::client::verify_server_name;
+use rustls::pki_types::ServerName;
+use rustls::server::{ClientHello, NoServerSessionStorage, ParsedCertificate, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, ClientConfig, ContentType, Error, ServerConfig};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::Stream;
+use crate::config::{Host, Server, Tls};
+use crate::model::Transport;
+
+/// Why a handshake did not come about.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// As a health check does.
+    #[error("the peer left without a word")]
+    Silent,
+    #[error("the peer does not speak TLS")]
+    Plain,
+    #[error("{0}")]
+    Handshake(String),
+}
+
+/// For a port whose routes have these certificates, in the order written.
+pub fn server_config(transport: Transport, choices: Vec<Arc<CertifiedKey>>) -> Arc<ServerConfig> {
+    let builder = ServerConfig::builder_with_provider(Tls::crypto());
+    let builder = builder.with_safe_default_protocol_versions().expect("ring has both versions");
+    let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(ByName(choices)));
+    // Connections last long, so resuming saves little. And a client that only writes would leave
+    // its tickets unread, and so reset the connection as it closes.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    config.alpn_protocols = protocols(transport);
+    Arc::new(config)
+}
+
+pub async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<Stream, Failure> {
+    let mut first = [0];
+    match socket.peek(&mut first).await {
+        Ok(0) | Err(_) => return Err(Failure::Silent),
+        Ok(_) if first[0] != u8::from(ContentType::Handshake) => return Err(Failure::Plain),
+        Ok(_) => {}
+    }
+    // Boxed, or its kilobyte would be part of every plain connection's task too.
+    let tls = Box::pin(async { TlsAcceptor::from(config).accept(socket).await.map(secure) });
+    Ok(tls.await?)
+}
+
+/// Verifies that the peer is `server`.
+pub async fn connect(
+    socket: TcpStream,
+    server: &Server,
+    config: Arc<ClientConfig>,
+) -> Result<Stream, Failure> {
+    let name = match &server.host {
+        Host::Address(ip) => ServerName::from(*ip),
+        Host::Name(name) => ServerName::try_from(name.to_string())
+            .map_err(|_| Failure::Handshake("no certificate can hold this name".into()))?,
+    };
+    let tls = Box::pin(async {
+        let connector = TlsConnector::from(config);
+        connector.with_alpn(protocols(server.transport)).connect(name, socket).await.map(secure)
+    });
+    Ok(tls.await?)
+}
+
+fn secure(tls: impl Into<tokio_rustls::TlsStream<TcpStream>>) -> Stream {
+    Stream::secure(tls.into())
+}
+
+/// For ALPN. What runs over `tls` is the game's own affair.
+fn protocols(transport: Transport) -> Vec<Vec<u8>> {
+    if transport == Transport::Ws { vec![b"http/1.1".into()] } else { Vec::new() }
+}
+
+/// The first certificate that is good for the name that a client asks for, or else the first.
+#[derive(Debug)]
+struct ByName(Vec<Arc<CertifiedKey>>);
+
+impl ResolvesServerCert for ByName {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
+        let named = name.filter(|_| self.0.len() > 1).and_then(|name| {
+            self.0.iter().find(|choice| {
+                let parsed = choice.end_entity_cert().and_then(ParsedCertificate::try_from);
+                parsed.and_then(|parsed| verify_server_name(&parsed, &name)).is_ok()
+            })
+        });
+        named.or(self.0.first()).cloned()
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Handshake(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
+                return Self::Plain;
+            }
+            Some(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+                "the certificate is from an unknown issuer, which `tls.ca` can name".into()
+            }
+            None if error.kind() == io::ErrorKind::UnexpectedEof => "the peer hung up".into(),
+            _ => error.to_string(),
+        })
+    }
+}
