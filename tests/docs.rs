@@ -7,16 +7,18 @@ mod support;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use serde_yaml::Value;
-use support::{Folder, finish, tollbridge};
+use support::{Authority, Folder, Issued, finish, tollbridge};
 
 /// Any other is refused, so that no example escapes by being marked `yml`, or not at all.
 const LANGUAGES: [&str; 8] = ["lua", "yaml", "sh", "text", "html", "js", "json", "python"];
 const PUBLIC_KEY: &str = "-----BEGIN PUBLIC KEY-----
 MCowBQYDK2VwAyEAdSko04LNABv15VqExR3sMjp163SMIUeFQx3rKuf5frg=
 -----END PUBLIC KEY-----";
+static ISSUED: LazyLock<Issued> = LazyLock::new(|| Authority::named("manual").issue("game"));
 
 /// Takes `KEYS`, a route, through every hook.
 const DRIVER: &str = r#"
@@ -158,6 +160,9 @@ fn supply_files(key: &str, value: &Value, folder: &Folder) {
                 "scripts" | "file" => folder.write(name, "function on_packet() end"),
                 "tokens" => folder.write(name, "token: 192.0.2.1:7777"),
                 "public_key" => folder.write(name, PUBLIC_KEY),
+                "cert" => folder.write(name, &(ISSUED.cert_pem() + &ISSUED.key_pem())),
+                "key" => folder.write(name, &ISSUED.key_pem()),
+                "ca" => folder.write(name, &ISSUED.cert_pem()),
                 _ => {}
             }
         }

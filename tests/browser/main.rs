@@ -1,12 +1,15 @@
 //! What a page's connection meets: trunks, resuming, encryption and front ends.
 
+mod certificates;
 mod forwarded;
 mod page;
 mod proxy_protocol;
 mod resume;
+mod secure;
 mod source;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
 mod trunk;
 mod web;
 mod webtransport;

@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of the harness")]
 
 mod api;
+mod certificates;
 mod folder;
 mod http;
 mod peer;
@@ -17,6 +18,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use api::Api;
+pub use certificates::{Authority, Issued, pem};
 pub use folder::Folder;
 pub use http::{Answer, get, http};
 pub use peer::{Dial, Peer, refusal};
