@@ -139,7 +139,9 @@ fn from_pem<T>(field: Field<'_>, read: impl FnOnce(&str) -> Result<T, Fault>) ->
             return Err(Fault::new("this is not a file's name", "save the PEM, and name its file"));
         }
         // The quoted line hides what is under `key`, so the message has to name the file.
-        let naming = |fault: Fault| fault.detailing(format!(" (`{name:.200}`)"));
+        let naming = |fault: Fault| {
+            if field.has_variable() { fault } else { fault.of(format_args!("{name:.200}")) }
+        };
         let bytes = bytes.map_err(|fault| naming(reader.explain_missing(fault, &path)))?;
         let text = file::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
         // Files that were joined may each have brought a byte order mark.

@@ -3,10 +3,10 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
 
 use http_body_util::Either;
 use hyper::StatusCode;
@@ -15,7 +15,6 @@ use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::guest::{Caller, Guest};
@@ -27,9 +26,6 @@ use crate::model::{Reason, Request, Transport};
 use crate::plan::Entrance;
 use crate::transport::upgrade::{self, Offer};
 use crate::transport::ws::{Role, WsLink};
-
-/// How long a client gets to make room for the end of an answer.
-const LAST_BYTES: Duration = Duration::from_secs(10);
 
 struct Visit {
     /// Looked at when the request has come, so that a slow one gets no stale rules.
@@ -52,33 +48,40 @@ pub async fn greet(doorway: Doorway, socket: TcpStream, client: SocketAddr, loca
     let (place, admitted) = (Rc::new(place), Cell::new(None));
     let visit = Visit { doorway, peer, client, local, is_secure, place, admitted };
 
-    let service = service_fn(|request| async { Ok::<_, Infallible>(visit.answer(request).await) });
-    let connection = http1::Builder::new()
+    let service =
+        service_fn(|request| Box::pin(async { Ok::<_, Infallible>(visit.answer(request).await) }));
+    let mut connection = http1::Builder::new()
         .max_buf_size(upgrade::MAX_HEAD)
         .title_case_headers(true)
         .auto_date_header(false)
         // Or hyper would drop an answer halfway through admission when the client hangs up.
         .half_close(true)
         .serve_connection(TokioIo::new(stream), service);
-    let exchange = tokio::select! {
+    let exchange = async {
+        let exchange = poll_fn(|cx| connection.poll_without_shutdown(cx)).await;
+        let guest = visit.admitted.take();
+        if guest.is_none() && exchange.is_ok() {
+            // hyper and rustls may still hold the end of the answer, which their shutdown sends.
+            let _ = (&mut connection).await;
+        }
+        (guest, exchange)
+    };
+    let outcome = tokio::select! {
         biased;
-        exchange = connection.without_shutdown() => exchange,
+        outcome = exchange => outcome,
         () = overdue => return drop(visit.turn_away(&Reason::HandshakeTimeout, None)),
     };
 
-    match (visit.admitted.take(), exchange) {
-        (Some(guest), Ok(http1::Parts { io, read_buf, .. })) => {
+    match outcome {
+        (Some(guest), Ok(())) => {
+            let http1::Parts { io, read_buf, .. } = connection.into_parts();
             let max_packet = guest.largest_packet();
             let link = WsLink::new(io.into_inner(), &read_buf, Role::Server, max_packet).await;
             guest.start(Box::new(link));
         }
         (Some(guest), Err(_)) => guest.abandon(),
         (None, Err(error)) if error.is_parse() => drop(visit.turn_away(&Reason::BadRequest, None)),
-        // rustls may still hold the end of the answer.
-        (None, Ok(parts)) => {
-            drop(clock::within(Some(LAST_BYTES), parts.io.into_inner().shutdown()).await)
-        }
-        (None, Err(_)) => {}
+        (None, _) => {}
     }
 }
 

@@ -163,6 +163,21 @@ fn an_https_page_plays_under_a_path_prefix() {
 }
 
 #[test]
+fn a_file_reaches_a_slow_reader_to_its_last_byte() {
+    let (server, file) = (Server::echo(Udp), "0123456789".repeat(100_000));
+    let both = LOCAL.cert_pem() + &LOCAL.key_pem();
+    let config = Proxy::config("wss://:0", &server.url, "tls: {cert: both.pem}\nweb: public");
+    let proxy = Proxy::run(&config, &[("both.pem", &both), ("public/game.data", &file)]);
+    let (mut client, mut answer) = (handshake(proxy.address(), "127.0.0.1").unwrap(), Vec::new());
+    socket2::SockRef::from(&client.sock).set_recv_buffer_size(64 << 10).unwrap();
+    client.write_all(b"GET /game.data HTTP/1.1\r\nHost: game\r\n\r\n").unwrap();
+    while (&mut client).take(16 << 10).read_to_end(&mut answer).unwrap() > 0 {
+        thread::sleep(Duration::from_millis(5));
+    }
+    assert!(answer.ends_with(format!("\r\n\r\n{file}").as_bytes()));
+}
+
+#[test]
 fn a_secure_client_resumes_on_four_workers() {
     let server = Server::echo(Udp);
     let proxy = run(&format!("workers: 4\n{}", config("wss://:0", &server.url, "")));

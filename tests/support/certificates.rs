@@ -6,7 +6,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
-/// A certificate and its PKCS#8 key, in DER.
+/// A certificate and its P-256 key in PKCS#8, in DER.
 #[derive(Clone)]
 pub struct Issued {
     pub cert: Vec<u8>,
@@ -35,8 +35,8 @@ impl Authority {
     }
 
     pub fn issue_until(&self, name: &str, year: i32) -> Issued {
-        let (mut params, key) =
-            (CertificateParams::new([name.into()]).unwrap(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::new([name.into()]).unwrap();
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
         let cert = params.signed_by(&key, &self.0).unwrap().der().to_vec();
         Issued { cert, key: key.serialize_der() }
