@@ -58,7 +58,7 @@ fn listeners() {
     let cases = [
         ":8080 => start it with `ws://`",
         "wss://:1 => a secure listener needs a certificate",
-        "quic://:1 => the choices are `ws`, `udp`, `tcp`",
+        "quic://:1 => the choices are `ws`, `wss`, `udp`, `tcp`, `tls`",
         "ws://game:1 => cannot listen on a name",
         "ws://127.1:1 => four numbers",
         "ws://::1:1 => in brackets",
