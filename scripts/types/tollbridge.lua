@@ -108,7 +108,7 @@ function message:drop(reason) end
 ---@class Session
 ---@field id integer
 ---@field route string
----@field transport "ws"|"udp"|"tcp"
+---@field transport "ws"|"wt"|"udp"|"tcp"
 ---@field ip string
 ---@field port integer
 ---@field listen_port integer

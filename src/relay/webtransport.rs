@@ -79,7 +79,7 @@ impl Visit {
         let patience = self.doorway.borrow().patience();
         match clock::within(patience, knock.accept()).await.flatten() {
             Some(session) => {
-                let link = WtLink::new(session, guest.largest_packet(), guest.is_lossy());
+                let link = WtLink::new(session, guest.largest_packet());
                 guest.start(Box::new(link));
             }
             None => guest.abandon(),

@@ -34,6 +34,9 @@ pub trait Link {
     /// Sends from the front of `queue`. Ready once the system has all of it.
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>>;
 
+    /// Lets packets that are not marked as reliable be lost, if the transport has a choice.
+    fn allow_loss(&mut self, _allowed: bool) {}
+
     /// Has the next `poll_send` ask the peer for a sign of life, if the transport has a way.
     fn ping(&mut self) {}
 

@@ -90,6 +90,34 @@ fn a_server_that_speaks_first_is_heard_once_the_stream_is_open() {
     proxy.await_metric("sessions_closed_total reason=client_closed", 1);
 }
 
+#[test]
+fn a_stream_that_a_script_chooses_late_is_reliable() {
+    let server = Server::echo(Tcp);
+    let more = "allow: [udp://127.0.0.1:1-65535, tcp://127.0.0.1:1-65535]\nscripts: [late.lua]";
+    let script = format!(
+        "function on_packet(packet, session)
+           if not session.state.chosen then session:connect_to('{}') end
+           session.state.chosen = true
+         end",
+        server.url
+    );
+    let proxy = Proxy::run(&Proxy::config("wt://:0", "script", more), &[("late.lua", &script)]);
+    let mut client = Wt::connect(&proxy, "/");
+    client.send(Way::Ordered, "hello");
+    assert_eq!(client.receive(), (Way::Ordered, b"hello".into()));
+}
+
+#[test]
+fn a_vanished_client_is_noticed() {
+    let server = Server::echo(Udp);
+    let (far, near) = tunnel::pair(&server);
+    near.client().echo("hello");
+    near.signal(Signal::KILL);
+    // It takes 15 seconds or a little more, which would leave a wait no slack.
+    std::thread::sleep(PATIENCE / 2);
+    far.await_metric("sessions_closed_total reason=client_error", 1);
+}
+
 fn open(socket: u8, protocol: u8, server: &Server) -> Vec<u8> {
     [&[1, 0, socket, protocol, 0][..], &server.address.port().to_be_bytes(), b"127.0.0.1"].concat()
 }

@@ -215,7 +215,11 @@ impl Session {
     ) -> Poll<Result<(), Fault>> {
         let receiver = &mut self.sides[from.reverse() as usize];
         let result = match &mut receiver.link {
-            Some(link) if !receiver.deaf => link.poll_send(cx, &mut receiver.outgoing),
+            Some(link) if !receiver.deaf => {
+                // It can change as a script chooses the server.
+                link.allow_loss(self.pipeline.shape().lossy);
+                link.poll_send(cx, &mut receiver.outgoing)
+            }
             _ => {
                 receiver.outgoing.trim(0, &Reason::SessionClosed);
                 Poll::Ready(Ok(()))

@@ -74,6 +74,7 @@ impl Trunk {
     }
 
     async fn run(mut self: Box<Self>, mut link: Box<dyn Link>) {
+        link.allow_loss(true);
         let mut sockets = Sockets::new(&self.entrance, &self.outbox).await;
         let end = poll_fn(|cx| match self.take_turn(&mut *link, &mut sockets, cx) {
             Ok(()) => Poll::Pending,

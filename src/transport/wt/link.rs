@@ -40,14 +40,13 @@ pub struct WtLink {
 }
 
 impl WtLink {
-    /// Unless it is `lossy`, every packet is sent reliably.
-    pub fn new(session: Session, max_packet: usize, lossy: bool) -> Self {
+    pub fn new(session: Session, max_packet: usize) -> Self {
         let Session { quic, request, control } = session;
         let id = request.0.id().into();
         Self {
             request: Some(request.0),
             _control: control,
-            outbound: Outbound::new(quic.clone(), id, lossy),
+            outbound: Outbound::new(quic.clone(), id),
             unreliable: inbound::unreliable(&quic, id, max_packet),
             opening: open_ordered(quic.clone(), id).boxed().fuse(),
             ordered: None,
@@ -156,6 +155,10 @@ impl Link for WtLink {
             self.fail();
             fault
         })
+    }
+
+    fn allow_loss(&mut self, allowed: bool) {
+        self.outbound.lossy = allowed;
     }
 
     /// QUIC has pings of its own, and ends a connection that does not answer them. So one that is

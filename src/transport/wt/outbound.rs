@@ -17,7 +17,7 @@ use crate::transport::{Fault, Queue};
 
 pub struct Outbound {
     quic: Connection,
-    lossy: bool,
+    pub lossy: bool,
     datagram_header: Vec<u8>,
     single_header: Bytes,
     /// A datagram that waits for room.
@@ -44,10 +44,10 @@ enum Way {
 struct Single(SendStream);
 
 impl Outbound {
-    pub fn new(quic: Connection, session: u64, lossy: bool) -> Self {
+    pub fn new(quic: Connection, session: u64) -> Self {
         Self {
             quic,
-            lossy,
+            lossy: false,
             datagram_header: http3::numbers(&[session / 4]),
             single_header: http3::numbers(&[http3::ONE_WAY_STREAM, session]).into(),
             datagram: None,

@@ -27,15 +27,22 @@ fn near_end(listen: &str, upstream: &str, more: &str, ca: &str) -> Proxy {
     Proxy::run(&config, &[("ca.pem", ca)])
 }
 
+/// The far end and the near end of a tunnel for UDP clients.
+pub fn pair(server: &Server) -> (Proxy, Proxy) {
+    let (_, pem) = identity();
+    let far = far_end("wt://:0/game", server, "", &pem);
+    let near = near_end("udp://:0", &format!("{}/x?y=z", far.url()), "source: 127.0.7.7", &pem[0]);
+    (far, near)
+}
+
 #[test]
 fn datagrams_cross_a_tunnel_of_two_proxies() {
-    let (server, (_, pem)) = (Server::echo(Udp), identity());
-    let mut far = far_end("wt://:0/game", &server, "", &pem);
-    let near = near_end("udp://:0", &format!("{}/x?y=z", far.url()), "", &pem[0]);
+    let server = Server::echo(Udp);
+    let (mut far, near) = pair(&server);
     let mut client = near.client();
     client.echo("hello");
     SIZES.into_iter().for_each(|size| client.echo(noise(size, size)));
-    assert_eq!(far.metric("sessions_total"), 1);
+    assert!(far.await_log("session opened")["client"].as_str().unwrap().starts_with("127.0.7.7:"));
 
     far.signal(Signal::INT);
     near.await_metric("sessions_closed_total reason=server_closed", 1);
@@ -61,7 +68,7 @@ fn a_server_that_is_not_trusted_or_refuses_or_is_silent_has_its_reason() {
     let (server, (_, pem), (_, other)) = (Server::echo(Udp), identity(), identity());
     let (far, silent) = (far_end("wt://:0/game", &server, "", &pem), Server::manual(Udp));
     for (url, ca, reason) in [
-        (far.url(), &other[0], "upstream_handshake"),
+        (far.url(), &other[0], "upstream_tls"),
         (far.url().replace("/game", "/other"), &pem[0], "upstream_handshake"),
         (format!("wt://{}", silent.address), &pem[0], "upstream_timeout"),
     ] {
