@@ -124,12 +124,6 @@ fn source(field: Field<'_>, ends: &Ends<'_>) -> Option<Vec<IpNet>> {
         })
     });
     let ranges = ranges.filter(|ranges| !ranges.is_empty())?;
-    if has_wt_server(ends) {
-        field.refuse_key(Fault::new(
-            "`source` does not apply to a WebTransport server",
-            "remove it",
-        ));
-    }
     let needed = match &ends.upstream.as_ref()?.1 {
         Upstream::Fixed(servers) => servers.iter().map(|server| server.host.clone()).collect(),
         Upstream::Prefix => vec![Host::Address(Ipv4Addr::UNSPECIFIED.into())],

@@ -16,7 +16,7 @@ mod time;
 pub use decoded::{Decoded, Fields, Malformed, Message, Name, Sequence, Signals, Value};
 pub use impair::{Conditions, Impair, Step};
 pub use packet::{Arrival, Direction, Packet, Verdict};
-pub use quality::{Counted, Quality, TcpFigures, overall_loss};
+pub use quality::{Counted, PathFigures, Quality, overall_loss};
 pub use rate::{Bucket, Rate};
 pub use reason::Reason;
 pub use redact::Redact;

@@ -11,7 +11,7 @@ pub struct Quality {
     rtt: Option<RoundTrips>,
     /// From the sequence numbers of this side's packets.
     pub counted: Option<Counted>,
-    pub kernel: Option<TcpFigures>,
+    pub kernel: Option<PathFigures>,
     last_packet: Option<Moment>,
     longest_gap: Option<Duration>,
     /// The longest gap since [`take_recent`](Self::take_recent), and the losses before it.
@@ -38,12 +38,13 @@ pub struct Counted {
     pub duplicates: u64,
 }
 
-/// What the kernel knows of a TCP connection.
+/// What the kernel knows of a TCP connection, or QUIC of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct TcpFigures {
+pub struct PathFigures {
     pub rtt: Duration,
-    pub rtt_deviation: Duration,
+    pub rtt_deviation: Option<Duration>,
     pub segments_sent: u32,
+    /// On QUIC, the packets that were lost.
     pub segments_resent: u32,
 }
 
@@ -75,7 +76,7 @@ impl Quality {
     }
 
     pub fn jitter(&self) -> Option<Duration> {
-        self.rtt.and_then(|it| it.jitter).or(self.kernel.map(|it| it.rtt_deviation))
+        self.rtt.and_then(|it| it.jitter).or(self.kernel.and_then(|it| it.rtt_deviation))
     }
 
     /// From 0 to 1, over the whole session. TCP hides its losses from the game, so where both

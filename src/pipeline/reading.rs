@@ -3,7 +3,7 @@
 use super::{Pipeline, Target};
 use crate::config::Fallback;
 use crate::decode::Reading;
-use crate::model::{Direction, Moment, Packet, Reason, TcpFigures, Verdict, plain_name};
+use crate::model::{Direction, Moment, Packet, PathFigures, Reason, Verdict, plain_name};
 
 impl Pipeline {
     pub(super) fn read(
@@ -46,7 +46,7 @@ impl Pipeline {
     }
 
     /// Takes stock of the path to one sender, about once a second. `kernel` is for a TCP leg.
-    pub fn sample_link(&mut self, from: Direction, kernel: Option<TcpFigures>, now: Moment) {
+    pub fn sample_link(&mut self, from: Direction, kernel: Option<PathFigures>, now: Moment) {
         let quality = &mut self.info.links.borrow_mut()[from as usize];
         let series = &self.rules.metrics.links[from as usize];
         if let Some(mut figures) = kernel {

@@ -13,7 +13,7 @@ use crate::transport::tls;
 #[derive(Clone, Debug)]
 pub struct Port {
     pub transport: Transport,
-    /// Set if the port is secure.
+    /// Set if the port is secure, unless it is a WebTransport one with the proxy's own certificate.
     pub tls: Option<Arc<ServerConfig>>,
     pub address: SocketAddr,
     pub stack: Stack,
@@ -60,10 +60,12 @@ impl Port {
                 });
             }
         }
-        for port in ports.iter_mut().filter(|port| port.entrances[0].listener.secure) {
+        let is_secure = |it: &Listener| it.secure || it.transport == Transport::Wt;
+        for port in ports.iter_mut().filter(|port| is_secure(&port.entrances[0].listener)) {
             let identity = |it: &Entrance| routes[it.route].tls.identity.clone();
-            let identities = port.entrances.iter().filter_map(identity).collect();
-            port.tls = Some(tls::server_config(port.transport, identities));
+            let identities: Vec<_> = port.entrances.iter().filter_map(identity).collect();
+            port.tls =
+                (!identities.is_empty()).then(|| tls::server_config(port.transport, identities));
         }
         ports
     }

@@ -95,6 +95,11 @@ impl Guest {
         }
     }
 
+    /// Whether its link may lose packets, other than those that are marked as reliable.
+    pub fn is_lossy(&self) -> bool {
+        !matches!(self, Self::New(session) if !session.shape().lossy)
+    }
+
     pub fn start(self, link: Box<dyn Link + Send>) {
         match self {
             Self::New(session) => session.start(link),

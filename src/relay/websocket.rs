@@ -101,7 +101,7 @@ impl Visit {
                 return self.turn_away(&Reason::ClientDenied, Some(path));
             }
             let rest = &path[entrance.listener.path.len()..];
-            let page = pages::answer(&door, route, rest, &request, &self.place).await;
+            let page = pages::answer(route, rest, &request, &self.place).await;
             return page.unwrap_or_else(|| self.turn_away(&Reason::BadRequest, Some(path)));
         };
 

@@ -3,22 +3,19 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use rustls::sign::CertifiedKey;
 use tokio::task::spawn_local;
 
-use super::brief::Routes;
 use super::guest::{Caller, Guest};
 use super::listen::Doorway;
 use super::lobby::Place;
 use super::{clock, websocket};
 use crate::model::{Reason, Request};
-use crate::plan::{Entrance, Port};
+use crate::plan::Entrance;
 use crate::transport::bind::unmapped;
-use crate::transport::wt::{self, Incoming, Knock, Share, WtLink};
+use crate::transport::wt::{self, ConnectionError, Incoming, Knock, Share, WtLink};
 
 /// How long a client gets to take its refusal.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -32,19 +29,11 @@ struct Visit {
 }
 
 pub fn serve(doorway: Doorway, share: Share) -> io::Result<impl Future<Output = ()>> {
-    // Has the proxy's own certificate made and logged now, if the port is to show it.
-    identity(&doorway);
+    if doorway.borrow().port.tls.is_none() {
+        // So that they are logged at start-up.
+        wt::own_hashes();
+    }
     share.serve(move |incoming| drop(spawn_local(greet(doorway.clone(), incoming))))
-}
-
-/// A port shows the certificate of the first of its routes that has one.
-pub fn operators_identity(port: &Port, routes: &Routes) -> Option<Arc<CertifiedKey>> {
-    port.entrances.iter().find_map(|it| routes[it.route].plan.tls.identity.clone())
-}
-
-fn identity(doorway: &Doorway) -> Arc<CertifiedKey> {
-    let door = doorway.borrow();
-    operators_identity(&door.port, &door.routes).unwrap_or_else(wt::own_certificate)
 }
 
 async fn greet(doorway: Doorway, incoming: Incoming) {
@@ -62,7 +51,23 @@ async fn greet(doorway: Doorway, incoming: Incoming) {
 
 impl Visit {
     async fn answer(&self, incoming: Incoming) {
-        let Some(quic) = wt::accept(incoming, identity(&self.doorway)).await else { return };
+        let tls = self.doorway.borrow().port.tls.clone();
+        let quic = match wt::accept(incoming, tls).await {
+            Ok(quic) => quic,
+            Err(ConnectionError::TimedOut) => {
+                return drop(self.turn_away(Reason::HandshakeTimeout, None));
+            }
+            Err(error) => {
+                let (door, cause) = (self.doorway.borrow(), error.to_string());
+                let meter = &door.route(door.first_entrance()).meter;
+                return meter.handshake_failed(
+                    self.client,
+                    &Reason::TlsHandshake,
+                    Some(&cause),
+                    clock::now(),
+                );
+            }
+        };
         let knock = match Knock::hear(quic).await {
             Ok(knock) => knock,
             Err(fault) => return drop(fault.map(|reason| self.turn_away(reason, None))),

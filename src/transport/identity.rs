@@ -53,7 +53,7 @@ impl Identity {
         Ok(socket.into())
     }
 
-    fn socket(&self, server: SocketAddr, kind: Type) -> io::Result<Socket> {
+    pub(super) fn socket(&self, server: SocketAddr, kind: Type) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(server), kind.nonblocking(), None)?;
         let Some(source) = self.source_for(server).map_err(io::Error::other)? else {
             return Ok(socket);

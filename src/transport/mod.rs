@@ -24,7 +24,7 @@ pub use stream::Stream;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
 pub use crate::model::Arrival;
-use crate::model::{Reason, TcpFigures};
+use crate::model::{PathFigures, Reason};
 
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
@@ -40,8 +40,8 @@ pub trait Link {
     /// Has the next `poll_send` ask the peer for a sign of life, if the transport has a way.
     fn ping(&mut self) {}
 
-    /// What the kernel has measured, if the link runs over TCP.
-    fn tcp_figures(&self) -> Option<TcpFigures> {
+    /// What the transport has measured, if the link runs over TCP or QUIC.
+    fn figures(&self) -> Option<PathFigures> {
         None
     }
 

@@ -8,6 +8,7 @@ use super::tcp::{self, TcpLink};
 use super::udp::UdpLink;
 use super::upgrade::{self, Upgraded};
 use super::ws::{Role, WsLink};
+use super::wt::{self, WtLink};
 use super::{Link, Stream, tls};
 use crate::config::{Framing, Server, Tls};
 use crate::model::Transport;
@@ -25,10 +26,14 @@ pub async fn open(
     if server.transport == Transport::Udp {
         return Ok(Some((Box::new(UdpLink::connected(address, identity)?), None)));
     }
+    let roots = || tls.client.clone().expect("a secure server comes with roots to verify it");
+    if server.transport == Transport::Wt {
+        let session = wt::connect(server, address, identity, &roots()).await?;
+        return Ok(session.map(|it| (Box::new(WtLink::new(it, max_packet)) as _, None)));
+    }
     let socket = tcp::connect(address, identity).await?;
     let stream = if server.secure {
-        let config = tls.client.clone().expect("a secure server comes with roots to verify it");
-        tls::connect(socket, server, config).await.map_err(io::Error::other)?
+        tls::connect(socket, server, roots()).await.map_err(io::Error::other)?
     } else {
         Stream::Plain(socket)
     };

@@ -17,7 +17,7 @@ use socket2::{SockAddr, SockAddrStorage};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::model::TcpFigures;
+use crate::model::PathFigures;
 
 /// The most datagrams in one call.
 pub const BATCH: usize = 32;
@@ -178,7 +178,7 @@ fn enable(socket: &impl AsRawFd, level: c_int, name: c_int) -> io::Result<()> {
     checked(unsafe { libc::setsockopt(fd, level, name, (&raw const on).cast(), size) }).map(drop)
 }
 
-pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<TcpFigures> {
+pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathFigures> {
     // SAFETY: it is all integers, for which zero is valid.
     let mut info: libc::tcp_info = unsafe { mem::zeroed() };
     let (fd, mut size) = (stream.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
@@ -192,9 +192,9 @@ pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<TcpFigures> {
             &raw mut size,
         )
     })?;
-    Ok(TcpFigures {
+    Ok(PathFigures {
         rtt: Duration::from_micros(info.tcpi_rtt.into()),
-        rtt_deviation: Duration::from_micros(info.tcpi_rttvar.into()),
+        rtt_deviation: Some(Duration::from_micros(info.tcpi_rttvar.into())),
         segments_sent: info.tcpi_data_segs_out,
         segments_resent: info.tcpi_total_retrans,
     })

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::config::Framing;
 use crate::framing::{self, Decoder};
-use crate::model::{Reason, TcpFigures};
+use crate::model::{PathFigures, Reason};
 
 /// The most that waits unsent in the kernel. The rest waits in the session's queue, where a stale
 /// datagram can still give way to a fresh one.
@@ -148,7 +148,7 @@ impl Link for TcpLink {
         }
     }
 
-    fn tcp_figures(&self) -> Option<TcpFigures> {
+    fn figures(&self) -> Option<PathFigures> {
         sys::tcp_figures(self.stream.socket()).ok()
     }
 

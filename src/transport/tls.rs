@@ -75,8 +75,12 @@ fn secure(tls: impl Into<tokio_rustls::TlsStream<TcpStream>>) -> Stream {
 }
 
 /// For ALPN. What runs over `tls` is the game's own affair.
-fn protocols(transport: Transport) -> Vec<Vec<u8>> {
-    if transport == Transport::Ws { vec![b"http/1.1".into()] } else { Vec::new() }
+pub(super) fn protocols(transport: Transport) -> Vec<Vec<u8>> {
+    match transport {
+        Transport::Ws => vec![b"http/1.1".into()],
+        Transport::Wt => vec![b"h3".into()],
+        Transport::Tcp | Transport::Udp => Vec::new(),
+    }
 }
 
 /// The first certificate that is good for the name that a client asks for, or else the first.

@@ -17,7 +17,7 @@ use super::tcp::{self, KERNEL_BACKLOG};
 use super::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, Stream, sys,
 };
-use crate::model::{Packet, Reason, TcpFigures};
+use crate::model::{Packet, PathFigures, Reason};
 
 /// tungstenite zeroes this much for every read, and an idle session keeps it.
 const READ_BUFFER: usize = 2 << 10;
@@ -135,7 +135,7 @@ impl Link for WsLink {
         })
     }
 
-    fn tcp_figures(&self) -> Option<TcpFigures> {
+    fn figures(&self) -> Option<PathFigures> {
         sys::tcp_figures(self.socket.get_ref().socket()).ok()
     }
 

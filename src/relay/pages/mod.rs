@@ -14,7 +14,6 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 
 use super::brief::Route;
-use super::listen::Door;
 use super::lobby::Place;
 
 pub type Response = hyper::Response<Either<Full<Bytes>, file::Contents>>;
@@ -24,7 +23,6 @@ const TEXT: &str = "text/plain; charset=utf-8";
 /// `path` is what follows the listener's. Nothing if the route has no pages to speak of. A download
 /// keeps its `place` for as long as it makes progress.
 pub async fn answer<B>(
-    door: &Door,
     route: &Route,
     path: &str,
     request: &Request<B>,
@@ -34,7 +32,7 @@ pub async fn answer<B>(
         return None;
     }
     if path == script::PATH {
-        return Some(script::serve(door, route));
+        return Some(script::serve(route));
     }
     if let Some(page) = route.plan.pages.iter().find(|page| page.path == path) {
         return Some(whole(StatusCode::OK, page.content_type, page.body));

@@ -7,8 +7,6 @@ use serde_json::json;
 use super::{Response, set, whole};
 use crate::model::Transport;
 use crate::relay::brief::Route;
-use crate::relay::listen::Door;
-use crate::relay::webtransport::operators_identity;
 use crate::transport::wt;
 
 pub const PATH: &str = "/tollbridge.js";
@@ -16,8 +14,8 @@ const SOURCE: &str = include_str!("../../../web/tollbridge.js");
 const NOTHING_SERVED: &str = "const SERVED = { webTransport: null };";
 
 /// Any page may load it, an isolated one too. `origins` decides which may then connect.
-pub fn serve(door: &Door, route: &Route) -> Response {
-    let source = settings(door, route).map(|line| SOURCE.replacen(NOTHING_SERVED, &line, 1));
+pub fn serve(route: &Route) -> Response {
+    let source = settings(route).map(|line| SOURCE.replacen(NOTHING_SERVED, &line, 1));
     let source = source.map_or(Bytes::from(SOURCE), Bytes::from);
     let mut response = whole(StatusCode::OK, "text/javascript; charset=utf-8", source);
     set(&mut response, "cache-control", "no-cache");
@@ -27,10 +25,9 @@ pub fn serve(door: &Door, route: &Route) -> Response {
 }
 
 /// The line that tells the script of the route's WebTransport listener.
-fn settings(door: &Door, route: &Route) -> Option<String> {
+fn settings(route: &Route) -> Option<String> {
     let (port, listener) = route.servers.first_on(Transport::Wt)?;
-    let is_own = operators_identity(port, &door.routes).is_none();
-    let hashes = is_own.then(wt::own_hashes).map_or(Vec::new(), Vec::from);
+    let hashes = port.tls.is_none().then(wt::own_hashes).map_or(Vec::new(), Vec::from);
     let served = json!({"port": port.address.port(), "path": listener.path, "hashes": hashes});
     Some(format!("const SERVED = {};", json!({"webTransport": served})))
 }

@@ -44,8 +44,7 @@ impl Session {
 
     pub(super) fn sample_links(&mut self, now: Moment) {
         for from in Direction::BOTH {
-            let kernel =
-                self.sides[from as usize].link.as_ref().and_then(|link| link.tcp_figures());
+            let kernel = self.sides[from as usize].link.as_ref().and_then(|link| link.figures());
             self.pipeline.sample_link(from, kernel, now);
         }
         self.sample(now);

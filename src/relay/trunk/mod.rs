@@ -114,7 +114,7 @@ impl Trunk {
         }
         if now >= self.sample_at {
             self.sample_at = now + SAMPLE_INTERVAL;
-            self.outbox.set_figures(link.tcp_figures());
+            self.outbox.set_figures(link.figures());
         }
         let held_back = self.outbox.size() >= BACKLOG;
         if !held_back {

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 
 use super::{Frame, Outbox, SocketId};
-use crate::model::{Packet, Reason, TcpFigures};
+use crate::model::{Packet, PathFigures, Reason};
 use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
 
 /// How much may wait for a session, counting `OVERHEAD` for each packet. A stream's client is told
@@ -210,7 +210,7 @@ impl Link for Branch {
         self.ping_due = true;
     }
 
-    fn tcp_figures(&self) -> Option<TcpFigures> {
+    fn figures(&self) -> Option<PathFigures> {
         self.outbox.lock().figures
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 
-use crate::model::{Packet, TcpFigures};
+use crate::model::{Packet, PathFigures};
 use crate::transport::tcp::KERNEL_BACKLOG;
 use crate::transport::{Fault, Link, Queue};
 
@@ -19,7 +19,7 @@ pub(super) struct Frames {
     pub ping_due: bool,
     /// A session has let go of its branch.
     pub has_endings: bool,
-    pub figures: Option<TcpFigures>,
+    pub figures: Option<PathFigures>,
 }
 
 impl Outbox {
@@ -37,7 +37,7 @@ impl Outbox {
         std::mem::take(&mut self.lock().has_endings)
     }
 
-    pub fn set_figures(&self, figures: Option<TcpFigures>) {
+    pub fn set_figures(&self, figures: Option<PathFigures>) {
         self.lock().figures = figures;
     }
 

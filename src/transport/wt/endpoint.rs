@@ -4,8 +4,6 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use rustls::server::{NoServerSessionStorage, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use wtransport::quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use wtransport::quinn::{
@@ -13,11 +11,14 @@ use wtransport::quinn::{
     TokioRuntime, TransportErrorCode,
 };
 
+use super::certificate::own_certificate;
 use super::session::Session;
 use super::tuning::TRANSPORT;
 use crate::config::Server;
+use crate::model::Transport;
+use crate::transport::identity::Identity;
+use crate::transport::tls::{self, Failure};
 
-const ALPN: &[u8] = b"h3";
 /// How many connections wait for each worker. The clients of any more will try again.
 const WAITING: usize = 256;
 /// What each of them may send meanwhile.
@@ -61,7 +62,7 @@ impl Share {
 impl Dealer {
     fn new(socket: UdpSocket) -> io::Result<Self> {
         // Each connection is given its certificate as it is accepted.
-        let config = server_config(Arc::new(rustls::server::ResolvesServerCertUsingSni::new()));
+        let config = server_config(tls::server_config(Transport::Wt, Vec::new()));
         Endpoint::new(EndpointConfig::default(), Some(config), socket, Arc::new(TokioRuntime))
             .map(Self)
     }
@@ -86,17 +87,17 @@ impl Drop for Dealer {
     }
 }
 
-/// The connection is driven by the calling worker from here on.
-pub async fn accept(incoming: Incoming, identity: Arc<CertifiedKey>) -> Option<Connection> {
-    let config = server_config(Arc::new(rustls::sign::SingleCertAndKey::from(identity)));
-    incoming.accept_with(Arc::new(config)).ok()?.await.ok()
+/// The connection is driven by the calling worker from here on. Without `tls`, the client is shown
+/// the proxy's own certificate.
+pub async fn accept(
+    incoming: Incoming,
+    tls: Option<Arc<rustls::ServerConfig>>,
+) -> Result<Connection, ConnectionError> {
+    let tls = tls.unwrap_or_else(|| tls::server_config(Transport::Wt, vec![own_certificate()]));
+    incoming.accept_with(Arc::new(server_config(tls)))?.await
 }
 
-fn server_config(certificates: Arc<dyn ResolvesServerCert>) -> ServerConfig {
-    let mut tls =
-        rustls::ServerConfig::builder().with_no_client_auth().with_cert_resolver(certificates);
-    tls.alpn_protocols = vec![ALPN.into()];
-    (tls.session_storage, tls.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+fn server_config(tls: Arc<rustls::ServerConfig>) -> ServerConfig {
     let tls = QuicServerConfig::try_from(tls).expect("ring has QUIC's ciphers");
     let mut config = ServerConfig::with_crypto(Arc::new(tls));
     config.transport_config(TRANSPORT.clone()).incoming_buffer_size(EARLY_BYTES);
@@ -104,19 +105,21 @@ fn server_config(certificates: Arc<dyn ResolvesServerCert>) -> ServerConfig {
     config
 }
 
-/// Nothing if the server fails the TLS handshake, or refuses the request.
+/// Nothing if the server refuses the request.
 pub async fn connect(
-    socket: UdpSocket,
     server: &Server,
     address: SocketAddr,
-    tls: &rustls::ClientConfig,
+    identity: &Identity,
+    roots: &rustls::ClientConfig,
 ) -> io::Result<Option<Session>> {
-    let mut tls = tls.clone();
-    tls.alpn_protocols = vec![ALPN.into()];
+    let mut tls = roots.clone();
+    tls.alpn_protocols = tls::protocols(Transport::Wt);
     let tls = QuicClientConfig::try_from(tls).expect("ring has QUIC's ciphers");
     let mut config = ClientConfig::new(Arc::new(tls));
     config.transport_config(TRANSPORT.clone());
 
+    // It stays unconnected, since a bounce would stop the endpoint.
+    let socket = identity.socket(address, socket2::Type::DGRAM)?.into();
     let endpoint = Endpoint::new(EndpointConfig::default(), None, socket, Arc::new(TokioRuntime))?;
     let host = server.host.to_string();
     let connecting = endpoint.connect_with(config, address, host.trim_matches(['[', ']']));
@@ -129,6 +132,6 @@ pub async fn connect(
         {
             Err(io::ErrorKind::ConnectionRefused.into())
         }
-        Err(_) => Ok(None),
+        Err(error) => Err(io::Error::other(Failure::Handshake(error.to_string()))),
     }
 }

@@ -14,7 +14,7 @@ use super::session::{self, Session};
 use super::{http3, inbound};
 use crate::config::Framing;
 use crate::framing::Decoder;
-use crate::model::{Reason, TcpFigures};
+use crate::model::{PathFigures, Reason};
 use crate::transport::ws::close_code;
 use crate::transport::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
 
@@ -167,11 +167,11 @@ impl Link for WtLink {
         self.ping_due = true;
     }
 
-    fn tcp_figures(&self) -> Option<TcpFigures> {
+    fn figures(&self) -> Option<PathFigures> {
         let path = self.quic.stats().path;
-        Some(TcpFigures {
+        Some(PathFigures {
             rtt: path.rtt,
-            rtt_deviation: Duration::ZERO,
+            rtt_deviation: None,
             segments_sent: path.sent_packets as u32,
             segments_resent: path.lost_packets as u32,
         })

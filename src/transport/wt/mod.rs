@@ -9,8 +9,8 @@ mod outbound;
 mod session;
 mod tuning;
 
-pub use certificate::{own_certificate, own_hashes};
+pub use certificate::own_hashes;
 pub use endpoint::{Share, accept, connect};
 pub use link::WtLink;
 pub use session::Knock;
-pub use wtransport::quinn::Incoming;
+pub use wtransport::quinn::{ConnectionError, Incoming};

@@ -97,6 +97,7 @@ fn the_operators_certificate_is_shown_and_reloads_under_traffic() {
     reload(&proxy, &Proxy::config(listen, &server.url, TLS));
     connect(&new).unwrap().echo("new");
     assert!(connect(&old).is_err());
+    proxy.await_metric("sessions_refused_total reason=tls_handshake", 1);
     early.echo("old");
     assert!(proxy.logged("made a WebTransport certificate").is_empty());
 }
