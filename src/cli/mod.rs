@@ -7,6 +7,7 @@ mod healthcheck;
 mod inspect;
 mod kick;
 mod logging;
+mod manual;
 mod relay;
 mod remote;
 mod replay;
@@ -67,6 +68,10 @@ enum Command {
     Unban(unban::Args),
     /// Ask a running proxy whether it is ready
     Healthcheck(healthcheck::Args),
+    /// Print the completions for a shell
+    Completions(manual::Completions),
+    /// Print the man page, for `man -l -`
+    Man,
 }
 
 pub fn main() -> ExitCode {
@@ -104,6 +109,8 @@ fn execute(command: Command) -> Outcome {
             Command::Ban(args) => ban::run(args).await,
             Command::Unban(args) => unban::run(args).await,
             Command::Healthcheck(args) => healthcheck::run(args).await,
+            Command::Completions(args) => manual::completions(args),
+            Command::Man => manual::man(),
         }
     })
 }

@@ -196,3 +196,28 @@ fn healthcheck_fails_where_there_is_no_admin_port() {
         assert_fails(&run(&[], &["healthcheck", "--admin", address]), 1, &[address]);
     }
 }
+
+#[test]
+fn the_man_page_and_the_completions_have_every_command_with_its_flags() {
+    let output = |arguments: &[&str]| finish(&mut tollbridge(&Folder::with(&[]), arguments)).stdout;
+    let (help, page) = (output(&["--help"]), output(&["man"]).replace("\\-", "-"));
+    let commands = help.lines().skip_while(|&line| line != "Commands:").skip(1);
+    let commands = commands.map_while(|line| line.split_whitespace().next());
+    let mut flags_seen = 0;
+    for command in commands.filter(|&it| it != "help") {
+        let mut sections = page.split(".SS ");
+        let section =
+            sections.find(|it| it.starts_with(&format!("\"tollbridge {command}\""))).unwrap();
+        let help = output(&[command, "--help"]);
+        let flags =
+            help.lines().filter_map(|line| line.split_whitespace().next()?.strip_prefix("--"));
+        for flag in flags.filter(|&it| it != "log-format") {
+            assert!(section.contains(&format!("--{flag}")), "{command} --{flag}");
+            flags_seen += 1;
+        }
+    }
+    assert!(flags_seen > 40 && page.starts_with(".ie") && page.contains(".TH tollbridge 1"));
+    for shell in ["bash", "zsh", "Fish"] {
+        assert!(output(&["completions", shell]).contains("link-trace"), "{shell}");
+    }
+}
