@@ -46,6 +46,7 @@ impl Admin {
         let mut sessions = self.commons.roster.live();
         sessions.retain(|card| card.status().closed.is_none());
         self.commons.ban(ip, duration, &reason, now);
+        self.commons.metrics.banned_by_operator();
         let ban = self.commons.store.ban_of(ip, now);
         let ban = ban.ok_or_else(|| Refusal::conflict("the ban was lifted as it was made"))?;
         let closed =

@@ -213,7 +213,7 @@ mod tests {
             meter.refused(client, &Reason::SessionLimit, None, None, Moment::START);
         }
         let text = metrics.render();
-        assert_eq!(text.matches("sessions_refused_total{").count(), 64 + 2);
+        assert_eq!(text.matches("sessions_refused_total{").count(), 64 + 3);
         assert!(text.contains(r#"{reason="r63",route="a"} 2"#));
         assert!(text.contains(r#"{reason="other",route="a"} 72"#));
         assert!(text.contains(r#"{reason="session_limit",route="a"} 2"#));

@@ -15,7 +15,8 @@ use std::sync::{Arc, Mutex};
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
 };
 
 pub use capture::CaptureMetrics;
@@ -38,6 +39,7 @@ struct Families {
     dropped: IntCounterVec,
     dropped_messages: IntCounterVec,
     active: IntGaugeVec,
+    most_sessions: IntGaugeVec,
     sessions: IntCounterVec,
     refused: IntCounterVec,
     closed: IntCounterVec,
@@ -51,7 +53,10 @@ struct Families {
     capture_lost: IntCounterVec,
     resumed: IntCounterVec,
     bans: IntCounterVec,
+    operator_bans: IntCounter,
     reloads: IntCounterVec,
+    reload_failed: IntGauge,
+    workers: IntGauge,
     script_errors: IntCounterVec,
     script_duration: HistogramVec,
     custom: custom::Exporter,
@@ -67,6 +72,7 @@ impl Default for Metrics {
         let gauge = |name, help, labels: &[&str]| {
             register(&registry, IntGaugeVec::new(options(name, help), labels))
         };
+        let lone_gauge = |name, help| register(&registry, IntGauge::with_opts(options(name, help)));
         let script_duration = HistogramOpts {
             common_opts: options("script_duration_seconds", "Time in a sample of script calls."),
             buckets: vec![5e-7, 1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 1e-4, 2.5e-4, 1e-3, 2.5e-3, 1e-2],
@@ -94,6 +100,7 @@ impl Default for Metrics {
                 &["route", "from", "reason"],
             ),
             active: gauge("sessions_active", "Sessions that are open.", &["route"]),
+            most_sessions: gauge("sessions_max", "The cap on open sessions.", &["route"]),
             sessions: counter("sessions_total", "Sessions opened.", &["route"]),
             refused: counter("sessions_refused_total", "Clients turned away.", &by_reason),
             closed: counter("sessions_closed_total", "Sessions ended.", &by_reason),
@@ -131,7 +138,13 @@ impl Default for Metrics {
                 &["route"],
             ),
             bans: counter("bans_total", "Addresses that scripts have banned.", &["route"]),
+            operator_bans: register(
+                &registry,
+                IntCounter::with_opts(options("operator_bans_total", "Bans through the API.")),
+            ),
             reloads: counter("reloads_total", "Attempts to reload the config.", &["result"]),
+            reload_failed: lone_gauge("last_reload_failed", "1 until a reload succeeds again."),
+            workers: lone_gauge("workers", "Threads that relay."),
             script_errors: counter("script_errors_total", "Script calls that failed.", &by_script),
             script_duration: register(&registry, HistogramVec::new(script_duration, &by_script)),
             custom: register(&registry, Ok(custom::Exporter::default())),
@@ -158,7 +171,24 @@ impl Metrics {
         routes.entry(name.into()).or_insert_with(new).clone()
     }
 
+    /// Shows the ceilings of a config that has come into force. `caps` are on sessions, by route.
+    pub fn follow<'a>(&self, workers: usize, caps: impl Iterator<Item = (&'a str, Option<u64>)>) {
+        self.families.workers.set(workers as i64);
+        let (caps, family) = (caps.collect::<HashMap<_, _>>(), &self.families.most_sessions);
+        for route in self.routes.lock().expect("no panic under this lock").keys() {
+            match caps.get(&**route).copied().flatten() {
+                Some(cap) => family.with_label_values(&[&**route]).set(cap as i64),
+                None => drop(family.remove_label_values(&[&**route])),
+            }
+        }
+    }
+
+    pub fn banned_by_operator(&self) {
+        self.families.operator_bans.inc();
+    }
+
     pub fn reloaded(&self, succeeded: bool) {
+        self.families.reload_failed.set((!succeeded).into());
         self.families
             .reloads
             .with_label_values(&[if succeeded { "success" } else { "failure" }])

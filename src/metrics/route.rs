@@ -73,6 +73,9 @@ impl RouteMetrics {
         for reason in &Reason::UPSTREAM {
             families.upstream_errors.with_label_values(&[&*name, reason.label()]);
         }
+        for reason in [Reason::SessionLimit, Reason::TableFull] {
+            families.refused.with_label_values(&[&*name, reason.label()]);
+        }
         let links = Direction::BOTH.map(|from| {
             let labels = [&*name, from.sender()];
             LinkMetrics {

@@ -111,6 +111,8 @@ impl Relay {
         brief.recorders().for_each(|(_, recorder)| recorder.commit());
         offers.into_iter().for_each(Offer::commit);
         self.commons.gates().iter().for_each(|gate| gate.wake_all());
+        let caps = plan.routes.iter().map(|route| (&*route.name, route.rules.limits.sessions));
+        self.commons.metrics.follow(plan.workers, caps);
         (self.asked, self.brief) = (plan.ports.clone(), brief);
         Ok(())
     }

@@ -66,3 +66,21 @@ fn clients_that_say_nothing_do_not_keep_a_probe_out() {
     let _mute: Vec<_> = (0..200).map(|_| Peer::connect(&url)).collect();
     assert_eq!(get(proxy.admin(), "/healthz").status, 200);
 }
+
+#[test]
+fn the_cap_that_is_shown_is_the_one_in_force() {
+    let server = Server::echo(Udp);
+    let config = |more: &str| Proxy::config("ws://:0", &server.url, more);
+    let proxy = Proxy::run(&config("limits: {sessions: 7}"), &[]);
+    let shows = |line: &str| proxy.metrics().contains(&format!("\ntollbridge_{line}"));
+    assert_eq!(proxy.metric("sessions_max"), 7);
+    assert!(shows("last_reload_failed 0"));
+
+    proxy.folder.write("config.yaml", &config("limits: {sessions: 8}\nscripts: [missing.lua]"));
+    eventually("the reload fails", || shows("last_reload_failed 1"));
+    assert_eq!(proxy.metric("sessions_max"), 7);
+
+    proxy.folder.write("config.yaml", &config("limits: {sessions: off}"));
+    eventually("the reload succeeds", || shows("last_reload_failed 0"));
+    assert!(!shows("sessions_max"));
+}
