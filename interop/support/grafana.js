@@ -1,10 +1,13 @@
-// Checks a dashboard against @grafana/schema, which is a set of TypeScript types.
+// What Grafana would make of a dashboard. @grafana/schema is a set of TypeScript types.
 
+import assert from "node:assert/strict";
 import { symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import ts from "typescript";
 
 import { inRepository, scratch } from "./programs.js";
+
+const COLUMNS = 24;
 
 const PRELUDE = `
   import type { Dashboard } from "@grafana/schema";
@@ -15,10 +18,10 @@ const PRELUDE = `
   type Json<T> = T extends string ? \`\${T}\` : T extends object ? { [K in keyof T]?: Json<T[K]> } : T;
 `;
 
-/** Unknown keys and wrong values, in the dashboard and in each panel's own options. */
-export function schemaProblems(dashboard) {
-  const claims = [[dashboard, "Dashboard"]];
-  for (const { type, options, fieldConfig } of dashboard.panels) {
+/** Unknown keys and wrong values, in the dashboards and in each panel's own options. */
+export function schemaProblems(dashboards) {
+  const claims = dashboards.map((dashboard) => [dashboard, "Dashboard"]);
+  for (const { type, options, fieldConfig } of dashboards.flatMap(({ panels }) => panels)) {
     if (options) claims.push([options, `${type}.Options`]);
     if (fieldConfig?.defaults.custom) claims.push([fieldConfig.defaults.custom, `${type}.FieldConfig`]);
   }
@@ -35,4 +38,24 @@ export function schemaProblems(dashboard) {
     module: ts.ModuleKind.Preserve,
   });
   return ts.getPreEmitDiagnostics(program).map(({ messageText }) => ts.flattenDiagnosticMessageText(messageText, "\n"));
+}
+
+/** The cells of the grid that do not have exactly one panel, and those beside it that have any. */
+export function layoutProblems({ panels }) {
+  const places = panels.map(({ gridPos }) => gridPos);
+  const problems = [];
+  for (let row = 0; row < Math.max(...places.map(({ y, h }) => y + h)); row++) {
+    for (let column = 0; column <= COLUMNS; column++) {
+      const covering = places.filter(({ x, y, w, h }) => x <= column && column < x + w && y <= row && row < y + h);
+      if (covering.length !== Number(column < COLUMNS)) problems.push(`${covering.length} panels at ${column}, ${row}`);
+    }
+  }
+  return problems;
+}
+
+/** Fills in a query, with "All" for the variables that are not chosen. */
+export function expand({ templating }, query, chosen) {
+  const all = Object.fromEntries(templating.list.map(({ name, allValue }) => [name, allValue]));
+  const values = { __rate_interval: "2m", __rate_interval_ms: 120_000, ...all, ...chosen };
+  return query.replace(/\$(\w+)/g, (_, name) => values[name] ?? assert.fail(`no variable is named ${name}`));
 }

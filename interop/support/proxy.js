@@ -20,7 +20,7 @@ export function startProxy(t, routes, admin = ADMIN) {
   return startCommand(t, ["run", config]);
 }
 
-export const scrape = async () => (await fetch(`http://${ADMIN}/metrics`)).text();
+export const scrape = async (admin = ADMIN) => (await fetch(`http://${admin}/metrics`)).text();
 
 /** The sum of the series of `tollbridge_NAME` that have these labels. */
 export async function metric(name, labels = {}) {

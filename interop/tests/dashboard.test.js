@@ -1,68 +1,89 @@
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { schemaProblems } from "../support/grafana.js";
-import { ask, connect, udpServer } from "../support/peers.js";
-import { fixture, inRepository, Program, run, scratch, until } from "../support/programs.js";
-import { ADMIN, scrape, startProxy } from "../support/proxy.js";
+import { expand, layoutProblems, schemaProblems } from "../support/grafana.js";
+import { inRepository, Program, run, scratch, until } from "../support/programs.js";
+import { api, PROMETHEUS, query, startPrometheus } from "../support/prometheus.js";
+import { ADMIN, scrape } from "../support/proxy.js";
+import { ban, ROUTE_NAMES, Scenario, startSpare } from "../support/scenario.js";
 
-const PROMETHEUS = "127.0.0.1:9090";
-const DOOMED_ADMIN = "127.0.0.1:9561";
+const [DOOMED_ADMIN, FLEET_ADMIN, REDIS_PORT] = ["127.0.0.1:9561", "127.0.0.1:9562", "6379"];
 
-const dashboard = JSON.parse(readFileSync(inRepository("dashboards/overview.json"), "utf8"));
-const panels = dashboard.panels.filter(({ type }) => type !== "row");
-const variables = dashboard.templating.list.filter(({ type }) => type === "query");
+const read = (path) => readFileSync(inRepository(path), "utf8");
+const captures = (text, pattern) => [...new Set([...text.matchAll(pattern)].map(([, found]) => found))].sort();
 
-async function api(path, parameters) {
-  const answer = await (await fetch(`http://${PROMETHEUS}/api/v1/${path}?${new URLSearchParams(parameters)}`)).json();
-  assert.equal(answer.status, "success", answer.error);
-  return answer.data;
-}
+const files = readdirSync(inRepository("dashboards")).filter((name) => name.endsWith(".json"));
+const dashboards = files.map((name) => JSON.parse(read(`dashboards/${name}`)));
+const panels = dashboards.flatMap((dashboard) =>
+  dashboard.panels.filter(({ type }) => type !== "row").map((panel) => ({ dashboard, ...panel })),
+);
+const targets = panels.flatMap((panel) => panel.targets.map((target) => ({ panel, ...target })));
 
-/** Fills in a query as Grafana does, with "All" for the variables that are not chosen. */
-function expand(query, chosen) {
-  const all = Object.fromEntries(variables.map(({ name, allValue }) => [name, allValue]));
-  const values = { __rate_interval: "2m", ...all, ...chosen };
-  return query.replace(/\$(\w+)/g, (_, name) => values[name] ?? assert.fail(`no variable is named ${name}`));
-}
-
+const isOfStore = ({ expr }) => expr.includes("tollbridge_store_");
+const isShare = ({ panel }) => panel.fieldConfig.defaults.unit === "percentunit";
+const drawn = ({ panel, expr }, chosen) => query(expand(panel.dashboard, expr, chosen));
 /** A zero is no proof: several queries fall back on it when their series are missing. */
-async function aboveZero(query, chosen) {
-  const { result } = await api("query", { query: expand(query, chosen) });
-  return result.filter(({ value }) => Number(value[1]) > 0);
+const aboveZero = async (target, chosen) => (await drawn(target, chosen)).filter(({ value }) => value > 0);
+const holds = async (text) => (await query(text)).length > 0;
+
+/** Waits until each target has drawn something, and checks that against its legend and the variables. */
+async function allDraw(wanted, meanwhile) {
+  const waiting = new Set(wanted);
+  const names = () => [...waiting].map(({ panel, refId }) => `${panel.title} (${refId})`).join(", ");
+  const found = new Map();
+  await until("the panels", async () => {
+    await meanwhile?.();
+    for (const target of waiting) {
+      found.set(target, await aboveZero(target));
+      if (found.get(target).length > 0) waiting.delete(target);
+    }
+    return waiting.size === 0;
+  }).catch(({ cause }) => assert.fail(cause ?? `nothing above zero in ${names()}`));
+
+  const byRoute = await api("label/__name__/values", { "match[]": '{route!=""}' });
+  for (const [target, series] of found) {
+    const { expr, legendFormat = "" } = target;
+    for (const label of captures(legendFormat, /{{(\w+)}}/g)) {
+      assert.ok(series.every(({ labels }) => label in labels), `the legend's ${label} is not in ${expr}`);
+    }
+    assert.deepEqual(await aboveZero(target, { instance: PROMETHEUS }), [], `${expr} shows other instances`);
+    if (byRoute.some((name) => expr.includes(name))) {
+      assert.deepEqual(await aboveZero(target, { route: "unused" }), [], `${expr} shows other routes`);
+    }
+  }
 }
 
-function startPrometheus(t) {
-  const folder = scratch();
-  const job = (name, targets) => ({ job_name: name, static_configs: [{ targets }] });
-  // Prometheus has process_* series of its own, which no panel may show.
-  const jobs = [job("proxies", [ADMIN, DOOMED_ADMIN]), job("prometheus", [PROMETHEUS])];
-  writeFileSync(join(folder, "config.yml"), JSON.stringify({ global: { scrape_interval: "1s" }, scrape_configs: jobs }));
-  const flags = { "config.file": join(folder, "config.yml"), "storage.tsdb.path": folder, "web.listen-address": PROMETHEUS };
-  const args = Object.entries(flags).map(([flag, value]) => `--${flag}=${value}`);
-  return new Program(t, "prometheus", args).prints(/ready to receive web requests/);
+/** The selectors in the alerts that match no series. */
+async function unmatchedSelectors() {
+  const rules = (await api("rules")).groups.flatMap((group) => group.rules);
+  assert.deepEqual(rules.filter(({ lastError }) => lastError), []);
+  const selectors = captures(rules.map((rule) => rule.query).join(" "), /\b((?:up\b|(?:tollbridge|process)_\w+)(?:{.*?})?)/g);
+  const matched = await Promise.all(selectors.map(holds));
+  return selectors.filter((_, index) => !matched[index]).map((selector) => selector.split("{")[0]);
 }
 
-/** One of everything that is charted: play, a drop, a script error, a refusal and a dead server. */
-async function causeEvents(t) {
-  const player = await connect(t, "ws://127.0.0.1:8348/game");
-  for (const trouble of ["drop", "fail"]) player.send(Buffer.from(trouble));
-  for (let i = 0; i < 500; i++) await ask(player, "move");
-  player.close();
-  await assert.rejects(connect(t, "ws://127.0.0.1:8348/game", { origin: "http://stranger.test" }), /403/);
-  const stranded = await connect(t, "ws://127.0.0.1:8348/dead");
-  stranded.send(Buffer.from("anyone?"), () => stranded.close());
-}
+test("the dashboards fit Grafana's schema", () => {
+  assert.deepEqual(files, ["links.json", "overview.json", "security.json"]);
+  assert.deepEqual(schemaProblems(dashboards), []);
+  const misspelt = { ...structuredClone(dashboards[0]), graphTooltp: 1 };
+  misspelt.panels.at(-1).fieldConfig.defaults.custom = { drawStyle: "loud" };
+  assert.match(schemaProblems([misspelt]).join(), /graphTooltp[^]*loud/);
+});
 
-test("the dashboard fits Grafana's schema", () => {
-  assert.deepEqual(schemaProblems(dashboard), []);
-  const misspelt = structuredClone(dashboard);
-  misspelt.graphTooltp = 1;
-  assert.match(schemaProblems(misspelt).join(), /graphTooltp/);
-  misspelt.panels[0].options.colorMode = "loud";
-  assert.match(schemaProblems(misspelt).join(), /loud/);
+test("panels fill the grid, with no overlap and no hole", () => {
+  assert.deepEqual(dashboards.flatMap(layoutProblems), []);
+  const moved = structuredClone(dashboards[0]);
+  moved.panels[0].gridPos.x += 1;
+  assert.match(layoutProblems(moved).join(), /0 panels at 0, 0.*2 panels/);
+});
+
+test("the dashboards link to each other, and keep the variables", () => {
+  for (const { tags, links, templating } of dashboards) {
+    assert.deepEqual(tags, ["tollbridge"]);
+    assert.deepEqual(links, [{ type: "dashboards", tags, includeVars: true, keepTime: true }]);
+    assert.deepEqual(templating, dashboards[0].templating);
+  }
 });
 
 test("every panel has a description, a unit and the chosen data source", () => {
@@ -72,54 +93,108 @@ test("every panel has a description, a unit and the chosen data source", () => {
   }
 });
 
-test("the dashboard's queries return data from Prometheus", async (t) => {
-  await udpServer(t, 7777);
-  await startProxy(t, {
-    game: { listen: "ws://127.0.0.1:8348/game", upstream: "udp://127.0.0.1:7777", scripts: [fixture("trouble.lua")] },
-    dead: { listen: "ws://127.0.0.1:8348/dead", upstream: "udp://127.0.0.1:7778" },
-  });
-  const doomed = await startProxy(t, { spare: { listen: "udp://:0", upstream: "udp://127.0.0.1:7777" } }, DOOMED_ADMIN);
-  await startPrometheus(t);
-  await until("a scrape of both proxies", async () => (await aboveZero("tollbridge_build_info")).length === 2);
-  await doomed.stop();
-  await connect(t, "ws://127.0.0.1:8348/game");
-
-  // A rate needs a counter that grows between two scrapes, and CPU time grows by whole seconds.
-  const grown = `changes(process_cpu_seconds_total{instance="${ADMIN}"}[2m])
-    and on (instance) changes(tollbridge_sessions_refused_total[2m]) >= 3`;
-  await until("a few scrapes with events between them", async () => {
-    await causeEvents(t);
-    return (await aboveZero(grown)).length > 0;
-  });
-
-  for (const { title, targets } of panels) {
-    await t.test(`panel: ${title}`, async () => {
-      for (const { expr, legendFormat = "" } of targets) {
-        const series = await aboveZero(expr);
-        assert.ok(series.length > 0, `nothing above zero from ${expr}`);
-        for (const [, label] of legendFormat.matchAll(/{{(\w+)}}/g)) {
-          assert.ok(series.every(({ metric }) => label in metric), `the legend's ${label} is not in ${expr}`);
-        }
-        assert.deepEqual(await aboveZero(expr, { instance: PROMETHEUS }), [], `${expr} shows other instances`);
-        if (/tollbridge_(?!build_info)/.test(expr)) {
-          assert.deepEqual(await aboveZero(expr, { route: "unused" }), [], `${expr} shows other routes`);
-        }
-      }
-    });
+test("every alert is explained, and has a case in which it fires and one in which it does not", async () => {
+  const [rules, cases] = ["dashboards/alerts.yml", "dashboards/alerts_test.yml"];
+  await run("promtool", ["check", "rules", "--lint-fatal", inRepository(rules)]);
+  await run("promtool", ["test", "rules", inRepository(cases)]);
+  const alerts = captures(read(rules), /- alert: (\w+)/g);
+  assert.deepEqual(captures(read(cases), /alertname="(\w+)".*\s+exp_samples: \[{/g), alerts);
+  assert.deepEqual(captures(read(cases), /alertname="(\w+)".*exp_samples: \[]/g), alerts);
+  assert.deepEqual(captures(read("docs/monitoring.md"), /^\| `(Tollbridge\w+)`/gm), alerts);
+  for (const rule of read(rules).split("- alert: ").slice(1)) {
+    assert.match(rule, /severity: (warning|critical)[^]*summary: [^]*description: /);
   }
+});
+
+test("Prometheus scrapes a scenario", async (t) => {
+  const scenario = new Scenario(t);
+  await scenario.start();
+  await scenario.refused("token?token=older-than-prometheus");
+  const doomed = await startSpare(t, DOOMED_ADMIN);
+  await startPrometheus(t, [ADMIN, DOOMED_ADMIN, FLEET_ADMIN]);
+  await until("two scrapes of both proxies", () => holds("count(count_over_time(tollbridge_build_info[1m]) > 1) == 2"));
+
+  await t.test("a panel has a figure before anything has happened, or says why not", async () => {
+    for (const target of targets) {
+      const series = await drawn(target);
+      assert.ok(series.every(({ value }) => Number.isFinite(value)), target.expr);
+      assert.ok(!isOfStore(target) || series.length === 0, target.expr);
+      const others = await Promise.all(targets.filter(({ panel }) => panel === target.panel).map((it) => drawn(it)));
+      assert.ok(others.flat().length > 0 || target.panel.fieldConfig.defaults.noValue, target.panel.title);
+    }
+  });
+
+  await t.test("the alerts' series are there before the first event, but for drops and Redis", async () => {
+    assert.deepEqual(await unmatchedSelectors(), ["tollbridge_dropped_packets_total", "tollbridge_store_up"]);
+  });
+
+  await t.test("the first event of each kind shows in its panels", async () => {
+    await doomed.stop();
+    await scenario.causeTrouble();
+    await allDraw(targets.filter((it) => !isOfStore(it) && !isShare(it)), () => scenario.play());
+  });
+
+  await t.test("it counts as one, and what happened before the first scrape as none", async () => {
+    const [{ value }] = await drawn(targets.find(({ panel }) => panel.title === "Bad credentials, 5 min"));
+    assert.equal(value, 1);
+  });
+
+  await t.test("one event is enough for the alerts on rare ones", async () => {
+    const rare = 'ALERTS{alertstate="firing", alertname=~"Tollbridge(Full|ScriptErrors|CaptureLosing)"}';
+    await until("three alerts", () => holds(`count(${rare}) == 3`));
+  });
+
+  await t.test("shares show as play goes on", async () => {
+    await scenario.dropAnother();
+    await allDraw(targets.filter(isShare), () => scenario.play());
+  });
+
+  await t.test("the store's panels show Redis at work, and then gone", async () => {
+    const redis = new Program(t, "redis-server", ["--bind", "127.0.0.1", "--port", REDIS_PORT, "--dir", scratch()]);
+    await redis.prints(/Ready to accept connections/);
+    await startSpare(t, FLEET_ADMIN, { store: `redis://127.0.0.1:${REDIS_PORT}` });
+    const atWork = ({ panel, legendFormat }) => legendFormat === "in sync" || panel.title === "Sync time";
+    await allDraw(targets.filter(atWork));
+    await redis.stop();
+    await ban(FLEET_ADMIN);
+    await allDraw(targets.filter((it) => isOfStore(it) && !atWork(it)));
+  });
+
+  await t.test("every alert reads real series", async () => assert.deepEqual(await unmatchedSelectors(), []));
 
   await t.test("the variables list the proxies and their routes", async () => {
     const choices = {};
-    for (const { name, query } of variables) {
-      const [, series, label] = /^label_values\((.+), (\w+)\)$/.exec(expand(query));
-      choices[name] = await api(`label/${label}/values`, { "match[]": series });
+    for (const variable of dashboards[0].templating.list.filter(({ type }) => type === "query")) {
+      const [, series, label] = /^label_values\((.+), (\w+)\)$/.exec(expand(dashboards[0], variable.query));
+      choices[variable.name] = await api(`label/${label}/values`, { "match[]": series });
     }
-    assert.deepEqual(choices, { instance: [ADMIN, DOOMED_ADMIN], route: ["dead", "game", "spare"] });
+    assert.deepEqual(choices, { instance: [ADMIN, DOOMED_ADMIN, FLEET_ADMIN], route: [...ROUTE_NAMES, "spare"].sort() });
+  });
+
+  await t.test("the manual has every metric, with its labels", async () => {
+    const shown = {};
+    for (const { __name__, ...labels } of await api("series", { "match[]": '{__name__=~"tollbridge_.+"}' })) {
+      const own = Object.keys(labels).filter((label) => !["job", "instance", "le"].includes(label));
+      shown[__name__.replace(/^tollbridge_|_(bucket|sum|count)$/g, "")] = own.sort();
+    }
+    const documented = {};
+    for (const [, names, labels] of read("docs/monitoring.md").matchAll(/^\| (`[a-z_]+`.*?) \|(.*?)\|/gm)) {
+      for (const name of captures(names, /`(\w+)`/g)) documented[name] = captures(labels, /`(\w+)`/g);
+    }
+    delete documented.tollbridge_;
+    assert.deepEqual(documented, shown);
+
+    // A family with no series yet is not in /metrics, so the source says whether the scenario has missed one.
+    const source = readdirSync(inRepository("src/metrics")).map((name) => read(`src/metrics/${name}`));
+    const declared = captures(source.join(), /\(\s*"(?:tollbridge_)?([a-z_]+)",\s*"[A-Z\d]/g);
+    assert.deepEqual(declared, Object.keys(shown).sort());
   });
 
   await t.test("promtool finds no fault in /metrics", async () => {
-    const [metrics, check] = [await scrape(), run("promtool", ["check", "metrics"])];
-    check.child.stdin.end(metrics);
-    assert.deepEqual(await check, { stdout: "", stderr: "" });
+    for (const admin of [ADMIN, FLEET_ADMIN]) {
+      const [metrics, check] = [await scrape(admin), run("promtool", ["check", "metrics"])];
+      check.child.stdin.end(metrics);
+      assert.deepEqual(await check, { stdout: "", stderr: "" });
+    }
   });
 });

@@ -1,0 +1,143 @@
+# Alert rules for Prometheus. See docs/monitoring.md. Each has a case in alerts_test.yml.
+groups:
+  - name: tollbridge
+    rules:
+      - alert: TollbridgeDown
+        expr: up{job="tollbridge"} == 0 or absent(up{job="tollbridge"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ or $labels.instance "Every proxy" }} is out of reach of Prometheus'
+          description: >-
+            Run `tollbridge healthcheck` beside the proxy, and read the end of its log. If it is well, check that `admin.listen`
+            can be reached from Prometheus, and that the scrape job is named tollbridge.
+
+      - alert: TollbridgeRestarting
+        expr: changes(process_start_time_seconds[30m]) >= 3 and on (job, instance) tollbridge_build_info
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} has restarted {{ $value }} times in half an hour'
+          description: >-
+            Each restart ends its sessions. Ask its supervisor why it stopped: look for a memory limit or a failing probe.
+
+      - alert: TollbridgeReloadFailed
+        expr: tollbridge_last_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} could not reload, and runs its earlier config'
+          description: >-
+            The log's "not reloaded" line has the cause. Fix it before the next restart, which would fail the same way.
+
+      - alert: TollbridgeServerFailing
+        expr: sum without (reason) (increase(tollbridge_upstream_errors_total[2m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} keeps failing to reach a server of {{ $labels.route }}'
+          description: >-
+            The log's "upstream failed" lines name the server and the cause. Start it, or take it out of `upstream`.
+
+      - alert: TollbridgeSessionsNearCap
+        expr: tollbridge_sessions_active / tollbridge_sessions_max > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.route }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full'
+          description: >-
+            Add a proxy, or raise `limits.sessions`, whose default is lower when `ulimit -n` is. If the sessions are not
+            players, `tollbridge sessions` shows where they come from.
+
+      - alert: TollbridgeFull
+        expr: increase(tollbridge_sessions_refused_total{reason=~"session_limit|table_full"}[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.route }} on {{ $labels.instance }} turns clients away as {{ $labels.reason }}'
+          description: >-
+            For session_limit, add a proxy or raise `limits.sessions`. For table_full, look in the log for a flood from many
+            addresses, and filter it ahead of the proxy.
+
+      - alert: TollbridgeDescriptorsLow
+        expr: process_open_fds / process_max_fds > 0.8 and on (job, instance) tollbridge_build_info
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors'
+          description: >-
+            Raise the hard limit on open files (`LimitNOFILE`, `--ulimit nofile`) and restart, or add a proxy.
+
+      - alert: TollbridgeCpuHigh
+        expr: rate(process_cpu_seconds_total[5m]) / tollbridge_workers > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The workers of {{ $labels.instance }} are {{ $value | humanizePercentage }} busy'
+          description: >-
+            Packets will soon queue. Look for a slow script under "Script time" on the security dashboard. Otherwise add
+            cores and `workers`, or a proxy.
+
+      - alert: TollbridgeScriptErrors
+        expr: increase(tollbridge_script_errors_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.script }} fails on {{ $labels.route }} of {{ $labels.instance }}'
+          description: >-
+            The log and the inspector have the line and the error. Fix the script; saving it reloads it.
+
+      - alert: TollbridgeDropsHigh
+        # More than one in twenty, and more than one a second.
+        expr: |
+          sum without (from, reason) (rate(tollbridge_dropped_packets_total{reason!~"port_message|session_closed|impaired"}[5m])) > 1
+            > sum without (from) (rate(tollbridge_packets_total[5m])) / 19
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.route }} on {{ $labels.instance }} drops over 5% of its packets'
+          description: >-
+            "Packets dropped" on the security dashboard has the reason, and the log the clients. Ban a few that flood. If
+            it is everyone, a limit, script or schema no longer fits the game.
+
+      - alert: TollbridgeLossHigh
+        # More than one in twenty, and more than one a second.
+        expr: |
+          rate(tollbridge_link_lost_packets_total[5m]) > 1
+            > ignoring (from) label_replace(rate(tollbridge_packets_total[5m]), "side", "$1", "from", "(.*)") / 19
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The {{ $labels.side }} links of {{ $labels.route }} on {{ $labels.instance }} lose over 5% of packets'
+          description: >-
+            `tollbridge sessions` shows whether it is a few players or all. If all, check the host's network, and
+            `nstat UdpRcvbufErrors` for socket buffers that overflow.
+
+      - alert: TollbridgePingHigh
+        # Each active session gives a sample a second, so this takes about five of them.
+        expr: |
+          histogram_quantile(0.5, rate(tollbridge_link_rtt_seconds_bucket[5m])) > 0.15
+            and rate(tollbridge_link_rtt_seconds_count[5m]) > 4
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The median {{ $labels.side }} ping of {{ $labels.route }} on {{ $labels.instance }} is {{ $value | humanizeDuration }}'
+          description: >-
+            On the server side, check the game server's load and the path to it. On the client side, check the host's
+            uplink, and whether players are sent to a distant region.
+
+      - alert: TollbridgeCaptureLosing
+        expr: increase(tollbridge_capture_lost_packets_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'The capture of {{ $labels.route }} on {{ $labels.instance }} loses packets to {{ $labels.reason }}'
+          description: >-
+            Players are not affected. For write_error, free the disk or lower `capture.max_size`. For slow_disk, use a
+            faster one or `mode: triggered`.
+
+      - alert: TollbridgeStoreDown
+        expr: tollbridge_store_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} is out of sync with Redis'
+          description: >-
+            Play goes on, but single-use tickets are refused and new bans do not spread. The log has the cause. Bring
+            Redis back, and the proxy catches up by itself.

@@ -1,0 +1,109 @@
+// A proxy with a route for each thing that the dashboards chart, and the clients that make it happen.
+
+import assert from "node:assert/strict";
+import { rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+
+import { ask, connect, udpServer } from "./peers.js";
+import { fixture, inRepository, run, scratch, until } from "./programs.js";
+import { ADMIN, metric, startCommand } from "./proxy.js";
+
+const [ECHO, CLOSED] = [7777, 7778];
+/** Of counted.yaml. A packet is its number, one of these, and the message's fields. */
+const [DATA, ACK, GUID, UNKNOWN] = [0, 3, 4, 9];
+
+const ROUTES = {
+  scripted: { scripts: [fixture("trouble.lua")], clients: { shared: [] } },
+  decoded: { decoder: inRepository("tests/lua/counted.yaml"), scripts: [fixture("no_guids.lua")], capture: { dir: "kept" } },
+  spoilt: { capture: { dir: "spoilt" } },
+  narrow: { limits: { sessions: 1, packets_per_second: 1 } },
+  lossy: { impair: { client: { loss: "100%" } } },
+  dead: { upstream: `udp://127.0.0.1:${CLOSED}` },
+  token: { upstream: "token", tokens: "tokens" },
+  path: { upstream: "path", allow: `udp://127.0.0.1:${ECHO}` },
+  prefix: { upstream: "prefix", allow: `udp://127.0.0.1:${ECHO}` },
+};
+export const ROUTE_NAMES = Object.keys(ROUTES);
+
+const url = (path) => `ws://127.0.0.1:8348/${path}`;
+
+export const ban = (admin) => run(process.env.TOLLBRIDGE, ["ban", "127.0.0.9", "--admin", admin]);
+
+/** Starts a proxy with one route, which nobody uses. */
+export function startSpare(t, admin, more) {
+  const config = join(scratch(), "config.json");
+  const routes = { spare: { listen: "udp://:0", upstream: `udp://127.0.0.1:${ECHO}` } };
+  writeFileSync(config, JSON.stringify({ drain: "0s", admin: { listen: admin }, routes, ...more }));
+  return startCommand(t, ["run", config]);
+}
+
+export class Scenario {
+  #t;
+  #folder = scratch();
+
+  constructor(t) {
+    this.#t = t;
+  }
+
+  async start() {
+    const route = ([name, keys]) => [name, { listen: url(name), upstream: `udp://127.0.0.1:${ECHO}`, ...keys }];
+    const routes = Object.fromEntries(Object.entries(ROUTES).map(route));
+    this.#write("tokens", `red: 127.0.0.1:${ECHO}\n`);
+    this.#write("config.json", JSON.stringify({ drain: "0s", admin: { listen: ADMIN }, routes }));
+    await udpServer(this.#t, ECHO);
+    await startCommand(this.#t, ["run", join(this.#folder, "config.json")]);
+  }
+
+  refused(path, status = /403/) {
+    return assert.rejects(connect(this.#t, url(path)), status);
+  }
+
+  /** Each kind of trouble, and as far as possible just once. */
+  async causeTrouble() {
+    await this.refused("token");
+    await this.refused(`path/udp/127.0.0.1/${CLOSED}`);
+    await this.#send("prefix", [[127, 0, 0, 1, CLOSED >> 8, CLOSED & 255, 0]]);
+    await this.#send("narrow", Array(100).fill("flood"));
+    await this.refused("narrow", /503/);
+    await this.#send("scripted", ["drop", "fail", "ban"], { localAddress: "127.0.0.7" });
+    await ban(ADMIN);
+    await this.#send("decoded", [[0, GUID, ...Array(8).fill(0)], [1, UNKNOWN]]);
+    await this.#send("lossy", ["lost"]);
+    await this.#send("dead", ["anyone?"]);
+
+    rmSync(join(this.#folder, "spoilt"), { recursive: true });
+    this.#write("spoilt", "a file where the folder was");
+    (await this.#send("spoilt", [])).terminate();
+    await this.#send("spoilt", ["not captured"]);
+
+    const resumable = "scripted?resume=8d1f0c6b2a9e4d37";
+    await ask(await this.#send(resumable, []), "here");
+    await ask(await this.#send(resumable, []), "back");
+
+    this.#write("config.json", "{");
+    await until("the reload fails", () => metric("reloads_total", { result: "failure" }));
+  }
+
+  /** A player whose packets are lost, repeated and late. The echo does the same to the server's. */
+  async play() {
+    const player = await this.#send("decoded", []);
+    for (let ten = 0; ten < 300; ten += 10) {
+      for (const number of [1, 2, 2, 4, 6, 5, 7, 8, 9].map((n) => ten + n)) await ask(player, [number, DATA]);
+      await ask(player, [ten + 10, ACK, ten + 9]);
+    }
+  }
+
+  dropAnother() {
+    return this.#send("scripted", ["drop"]);
+  }
+
+  async #send(path, packets, options) {
+    const socket = await connect(this.#t, url(path), options);
+    for (const packet of packets) socket.send(Buffer.from(packet));
+    return socket;
+  }
+
+  #write(name, text) {
+    writeFileSync(join(this.#folder, name), text);
+  }
+}
