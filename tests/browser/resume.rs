@@ -58,6 +58,22 @@ fn a_page_gets_each_of_its_lanes_back_and_its_ticket_is_not_spent_again() {
 }
 
 #[test]
+fn a_socket_that_is_opened_again_hears_its_server_before_it_has_sent() {
+    let server = Server::manual(Udp);
+    let proxy = Proxy::run(&path_route(""), &[]);
+    let mut page = Page::admitted(&proxy, &format!("&{KEY}"));
+    page.open_to(1, UDP, 0, server.address);
+    page.send(1, "watching");
+    let mut far = server.accept();
+
+    let mut page = Page::connect(&proxy, &format!("&{KEY}"));
+    assert!(matches!(page.hear(), Hello { resumed: true, .. }));
+    page.open_to(2, UDP, 0, server.address);
+    far.send("news");
+    page.expect(2, "news");
+}
+
+#[test]
 fn a_page_on_a_fixed_route_resumes_too_unless_it_has_said_goodbye() {
     let server = Server::echo(Udp);
     let proxy = Proxy::between(Ws, &server, "");

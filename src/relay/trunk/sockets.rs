@@ -103,13 +103,14 @@ impl Sockets {
     pub fn poll_look_ups(&mut self, cx: &mut Context) {
         while let Poll::Ready(Some(done)) = self.look_ups.poll_join_next_with_id(cx) {
             let Ok((done, (id, found))) = done else { continue };
-            let Some(Socket { server, .. }) = self.sockets.get_mut(&id) else { continue };
+            let Some(Socket { session, server, .. }) = self.sockets.get_mut(&id) else { continue };
             let Server::LookingUp { task, early } = server else { continue };
             match found {
                 _ if task.id() != done => {}
                 Ok(address) => {
                     let early = std::mem::take(early);
                     *server = Server::At(address);
+                    session.expect(address, id);
                     self.early_size -= size_of_all(&early);
                     self.outbox.push(Frame::opened(id, false));
                     early.into_iter().for_each(|data| self.deliver(id, data));
@@ -177,10 +178,11 @@ impl Sockets {
         }
         match host {
             Host::Address(ip) => {
-                let server = Server::At(entrance.judge(&destination, &[ip])?);
+                let address = entrance.judge(&destination, &[ip])?;
                 let session = self.lane(lane)?;
+                session.expect(address, id);
                 self.outbox.push(Frame::opened(id, false));
-                Ok(Socket { session, server, name: None })
+                Ok(Socket { session, server: Server::At(address), name: None })
             }
             Host::Name(name) => {
                 let session = self.lane(lane)?;

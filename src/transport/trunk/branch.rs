@@ -84,6 +84,11 @@ impl Inlet {
         inbox.wake();
     }
 
+    /// After a resume, the server may speak before the socket has sent on this connection.
+    pub fn expect(&self, server: SocketAddr, socket: SocketId) {
+        lock(&self.0).sockets.entry(server).or_insert(socket);
+    }
+
     pub fn forget(&self, server: SocketAddr, socket: SocketId) {
         let sockets = &mut lock(&self.0).sockets;
         if sockets.get(&server) == Some(&socket) {
