@@ -4,7 +4,7 @@ import { chromium } from "playwright-core";
 
 import { run } from "./programs.js";
 
-const QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
+const QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"];
 
 export async function startBrowser(t) {
   const { stdout } = await run("sh", ["-c", "command -v chromium"]);
@@ -14,8 +14,8 @@ export async function startBrowser(t) {
 }
 
 /** A new page, with lists that grow: what it logged, its errors, and every URL that it asked for. */
-export async function openPage(t, browser) {
-  const [page, lines, errors, urls] = [await browser.newPage(), [], [], []];
+export async function openPage(t, browser, options) {
+  const [page, lines, errors, urls] = [await browser.newPage(options), [], [], []];
   t.after(() => page.close());
   page.setDefaultTimeout(60_000);
   page.on("console", (message) => (message.type() === "error" ? errors : lines).push(message.text()));

@@ -2,18 +2,56 @@
 
 import { createSocket } from "node:dgram";
 import { once } from "node:events";
+import { connect as dial, createServer } from "node:net";
 import WebSocket from "ws";
 
-/** A UDP server on loopback. Gives the datagrams that it has received, a list that grows. */
-export async function udpServer(t, port, answer = (datagram) => datagram) {
-  const [socket, received] = [createSocket("udp4"), []];
+/** A UDP server on loopback. Gives the datagrams that it has received, a list that grows. An answer of null is not sent. */
+export async function udpServer(t, port, answer = (datagram) => datagram, host = "127.0.0.1") {
+  const [socket, received] = [createSocket(host.includes(":") ? "udp6" : "udp4"), []];
   socket.on("message", (datagram, sender) => {
     received.push(datagram);
-    socket.send(answer(datagram), sender.port, sender.address);
+    const reply = (data) => socket.send(data, sender.port, sender.address);
+    const answered = answer(datagram, { ...sender, reply });
+    if (answered !== null) reply(answered);
   });
-  await once(socket.bind(port, "127.0.0.1"), "listening");
+  await once(socket.bind(port, host), "listening");
   t.after(() => socket.close());
   return received;
+}
+
+/** An echoing UDP server. Gives the source ports that it has seen, a set that grows. */
+export async function portWatcher(t, port) {
+  const ports = new Set();
+  await udpServer(t, port, (datagram, sender) => (ports.add(sender.port), datagram));
+  return ports;
+}
+
+export async function tcpServer(t, port, serve) {
+  const sockets = [];
+  const server = createServer((socket) => {
+    sockets.push(socket.on("error", () => {}));
+    serve(socket);
+  });
+  await once(server.listen(port, "127.0.0.1"), "listening");
+  t.after(() => {
+    sockets.forEach((socket) => socket.destroy());
+    server.close();
+  });
+}
+
+/** A TCP forwarder that can break the connections that it has, and goes on taking new ones. */
+export async function forwarder(t, port, to) {
+  const pairs = [];
+  await tcpServer(t, port, (near) => {
+    const far = dial(to, "127.0.0.1").on("error", () => near.destroy());
+    t.after(() => far.destroy());
+    pairs.push([near, far]);
+    near.pipe(far).pipe(near);
+  });
+  return {
+    reset: () => pairs.splice(0).flat().forEach((socket) => socket.destroyed || socket.resetAndDestroy()),
+    silence: () => pairs.splice(0).flat().forEach((socket) => socket.unpipe().resume()),
+  };
 }
 
 /** An open WebSocket, whose `closed` gives the close code. */

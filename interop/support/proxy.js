@@ -14,13 +14,16 @@ export async function startCommand(t, args) {
   return proxy;
 }
 
-export function startProxy(t, routes, admin = ADMIN) {
+export function startProxy(t, routes, admin = ADMIN, more = {}) {
   const config = join(scratch(), "config.json");
-  writeFileSync(config, JSON.stringify({ drain: "0s", admin: { listen: admin }, routes }));
+  writeFileSync(config, JSON.stringify({ drain: "0s", admin: { listen: admin }, routes, ...more }));
   return startCommand(t, ["run", config]);
 }
 
 export const scrape = async (admin = ADMIN) => (await fetch(`http://${admin}/metrics`)).text();
+
+/** The live sessions, newest first. */
+export const sessions = async () => (await (await fetch(`http://${ADMIN}/api/v1/sessions`)).json()).sessions;
 
 /** The sum of the series of `tollbridge_NAME` that have these labels. */
 export async function metric(name, labels = {}) {

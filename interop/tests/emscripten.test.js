@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
 
 import { openPage, startBrowser } from "../support/browser.js";
+import { compile } from "../support/games.js";
 import { udpServer } from "../support/peers.js";
-import { fixture, run, scratch, until } from "../support/programs.js";
+import { fixture, until } from "../support/programs.js";
 import { metric, startProxy } from "../support/proxy.js";
 
 const SERVER = "127.0.0.1:7777";
@@ -40,14 +40,6 @@ const CLIENTS = {
   }),
 };
 
-async function compile(source) {
-  const output = join(scratch(), "client.js");
-  // Debian's Emscripten keeps its modules where only Debian's own Node.js looks.
-  const env = { ...process.env, NODE_PATH: "/usr/share/nodejs" };
-  await run("emcc", [source, "-O1", "-Wall", "-sSINGLE_FILE", "-o", output], { env });
-  return readFileSync(output, "utf8");
-}
-
 /** Serves a page that runs a compiled client with these settings, and gives its address. */
 async function servePage(t, script, settings) {
   const page = `<!doctype html><meta charset="utf-8"><link rel="icon" href="data:,">
@@ -60,7 +52,7 @@ async function servePage(t, script, settings) {
 
 for (const [name, client] of Object.entries(CLIENTS)) {
   test(`${name}, built with Emscripten, reaches a UDP server from Chromium`, async (t) => {
-    const script = await compile(client.source);
+    const script = (await compile("client", client.source, "-Wall", "-sSINGLE_FILE"))["client.js"];
     const browser = await startBrowser(t);
     await startProxy(t, ROUTES);
 

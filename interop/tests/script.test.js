@@ -1,0 +1,276 @@
+/* global tollbridge, crossOriginIsolated */
+import assert from "node:assert/strict";
+import { createHash, randomBytes, randomUUID } from "node:crypto";
+import { test } from "node:test";
+import { WebSocketServer } from "ws";
+
+import { openPage, startBrowser } from "../support/browser.js";
+import { compile, game, html, site, TAG } from "../support/games.js";
+import { forwarder, portWatcher, tcpServer, udpServer } from "../support/peers.js";
+import { fixture, run, until } from "../support/programs.js";
+import { ADMIN, metric, sessions, startProxy } from "../support/proxy.js";
+
+const [WS, WT] = ["ws://127.0.0.1:8348", "wt://127.0.0.1:4433"];
+const TRANSPORTS = { websocket: [WS], webtransport: [WS, WT] };
+const PATH = { upstream: "path", allow: ["udp://127.0.0.1:7777-7778", "tcp://127.0.0.1:28900"], framing: "raw" };
+const fixed = (upstream) => ({ upstream, allow: undefined, framing: undefined });
+const tagWith = (attributes) => TAG.replace(">", ` ${attributes}>`);
+const range = (first, count) => Array.from({ length: count }, (_, index) => first + index);
+const PLAYER = game("player", "127.0.0.1", 7777);
+
+let browser, builds;
+
+/** Starts a proxy whose one route serves this page, and opens it. */
+async function visit(t, tags, route = {}, port = 8348) {
+  const dir = site({ ...builds, "index.html": html(...tags) });
+  const web = route.web ? { dir, ...route.web } : dir;
+  const proxy = await startProxy(t, { game: { listen: WS, ...PATH, ...route, web } }, ADMIN, { workers: 4 });
+  const tab = await openPage(t, browser);
+  await tab.page.addInitScript({ path: fixture("page-tools.js") });
+  await tab.page.goto(`http://127.0.0.1:${port}/`);
+  const starting = (word) => tab.lines.filter((line) => line.startsWith(word));
+  return {
+    ...tab,
+    proxy,
+    starting,
+    connections: () => tab.urls.filter((url) => url.includes("tollbridge=1")).length,
+    says: (word, count = 1) => until(`"${word}" from the page`, () => starting(word).length >= count),
+    /** Until player.c has had more answers than can have been on their way. */
+    playsOn() {
+      return this.says("answers", starting("answers").length + 3);
+    },
+  };
+}
+
+const cases = {};
+
+for (const [transport, listen] of Object.entries(TRANSPORTS)) {
+  cases[`a TCP master server lists 300 UDP servers, and all answer, by ${transport}`] = async (t) => {
+    const ports = range(20000, 300);
+    await Promise.all(ports.map((port) => udpServer(t, port, () => `server ${port}`)));
+    const list = Buffer.from(ports.flatMap((port) => [127, 0, 0, 1, port >> 8, port & 0xff]));
+    await tcpServer(t, 28900, (socket) => socket.once("data", () => socket.end(list)));
+    const tags = [tagWith('data-tcp-ports="80, 28899 - 28901 443"'), game("server-list", "127.0.0.1", 28900)];
+    const tab = await visit(t, tags, { listen, allow: ["udp://127.0.0.1:20000-20299", "tcp://127.0.0.1:28900"] });
+
+    await tab.says("DONE");
+    t.diagnostic(tab.starting("DONE")[0]);
+    assert.deepEqual(tab.starting("from").sort(), ports.map((port) => `from ${port} server ${port}`));
+    assert.deepEqual([await tab.page.evaluate(() => tollbridge.transport), tab.errors], [transport, []]);
+    assert.equal(await metric("sessions_total"), 2);
+  };
+
+  cases[`megabytes cross a stream whole, to a server that is slow to start, by ${transport}`] = async (t) => {
+    const [hash, download] = [createHash("sha256"), randomBytes(2 << 20)];
+    let size = 0;
+    await tcpServer(t, 28900, (socket) => {
+      const take = (data) => (hash.update(data), (size += data.length) === 6 << 20 && socket.end(download));
+      setTimeout(() => socket.on("data", take), 300);
+    });
+    // No attribute says that it is TCP, and the route does not care what it names.
+    const tab = await visit(t, [TAG], { listen, ...fixed("tcp://127.0.0.1:28900") });
+    const digests = await tab.page.evaluate(() => globalThis.exchange("ws://127.0.0.1:1/", 6 << 20));
+    assert.deepEqual(digests, { sent: hash.digest("hex"), received: createHash("sha256").update(download).digest("hex") });
+    assert.deepEqual(tab.errors, []);
+  };
+
+  cases[`the JavaScript API sends, receives and says why it closed, by ${transport}`] = async (t) => {
+    await udpServer(t, 7777);
+    const tab = await visit(t, [TAG, TAG], { listen });
+    assert.deepEqual([await tab.page.evaluate(() => tollbridge.transport), await metric("sessions_total")], [null, 0]);
+    const seen = await tab.page.evaluate(async () => {
+      const { ask, closing } = globalThis;
+      const [socket, sizes] = [tollbridge.open("127.0.0.1", 7777), []];
+      for (const size of [5, 0, 1000, 1400, 30000]) sizes.push((await ask(socket, new Uint8Array(size))).length);
+      const view = [...(await ask(socket, new DataView(Uint8Array.of(1, 2, 3, 4).buffer, 1, 2)))];
+      socket.close();
+      return { sizes, view, closed: await closing(socket), refused: await closing(tollbridge.open("127.0.0.1", 7779)), transport: tollbridge.transport };
+    });
+    assert.deepEqual(seen, {
+      sizes: [5, 0, 1000, 1400, 30000],
+      view: [2, 3],
+      closed: ["client_closed", "the page closed the socket"],
+      refused: ["destination_denied", "no entry of `allow` covers the destination"],
+      transport,
+    });
+    await assert.rejects(tab.page.evaluate(() => tollbridge.open("127.0.0.1", 70000)), /from 1 to 65535, not "70000"/);
+    await assert.rejects(tab.page.evaluate(() => tollbridge.open("127.0.0.1", 7777).send("text")), /only an ArrayBuffer/);
+
+    await tab.page.goto("about:blank");
+    await until("the session to end with the page", () => metric("sessions_closed_total", { reason: "client_closed" }));
+  };
+
+  cases[`a refused page says why once, and backs off, by ${transport}`] = async (t) => {
+    const tab = await visit(t, [TAG, PLAYER], { listen, tickets: { secret: randomUUID() } });
+    await until("a second try", async () => (await metric("sessions_refused_total")) >= 2);
+    assert.deepEqual(tab.errors, [`tollbridge: ${WS}/: ticket_missing: the route needs \`?ticket=\``]);
+    assert.ok((await metric("sessions_refused_total")) < 6, "the game has tried 50 times a second");
+  };
+}
+
+Object.assign(cases, {
+  async "host names and IPv6 addresses reach their servers"(t) {
+    for (const [host, allowed] of [["localhost", "localhost"], ["::1", "[::1]"]]) {
+      await t.test(host, async (t) => {
+        await Promise.all(["127.0.0.1", "::1"].map((address) => udpServer(t, 7777, undefined, address)));
+        await (await visit(t, [TAG, game("player", host, 7777)], { allow: [`udp://${allowed}:7777`], framing: undefined })).playsOn();
+      });
+    }
+  },
+
+  async "two -sMODULARIZE games with one server each get their own answers"(t) {
+    const ports = new Set();
+    const received = await udpServer(t, 7777, (datagram, { port }) => (ports.add(port), datagram));
+    const start = (name) => `client({ arguments: ["127.0.0.1", "7777", "plain", "${name}"], print: (line) => console.log("${name}", line) });`;
+    const tab = await visit(t, [TAG, '<script src="client.js"></script>', `<script>${start("ada")}${start("bob")}</script>`]);
+    for (const name of ["ada", "bob"]) await tab.says(`${name} from 127.0.0.1:7777 ${name}`);
+    assert.deepEqual(received.map(String).sort(), ["ada", "bob"], "the port message is dropped");
+    assert.deepEqual([ports.size, tab.connections()], [2, 1]);
+  },
+
+  async "data-prefixed takes the prefix off and puts it back, for a name too"(t) {
+    const received = await udpServer(t, 7777);
+    await udpServer(t, 7777, (datagram) => (received.push(datagram), datagram), "::1");
+    const start = (host) => `client({ arguments: ["${host}", "7777", "prefix", "to ${host}"] });`;
+    const tags = [tagWith("data-prefixed"), '<script src="client.js"></script>', `<script>${start("127.0.0.1")}${start("localhost")}</script>`];
+    const tab = await visit(t, tags, { allow: [...PATH.allow, "udp://localhost:7777"] });
+    await tab.says("DONE", 2);
+    assert.deepEqual(tab.starting("from").sort(), ["from 127.0.0.1:7777 to 127.0.0.1", "from 172.29.1.0:7777 to localhost"]);
+    assert.deepEqual(received.map(String).sort(), ["to 127.0.0.1", "to localhost"]);
+  },
+
+  async "a fixed UDP route takes whatever the game names, socket after socket"(t) {
+    await udpServer(t, 7778);
+    const tab = await visit(t, [TAG], fixed("udp://127.0.0.1:7778"));
+    const answers = await tab.page.evaluate(async () => {
+      const answers = [];
+      for (let round = 0; round < 5; round++) {
+        const socket = tollbridge.open("127.0.0.1", 7777);
+        answers.push(...(await globalThis.ask(socket, Uint8Array.of(round))));
+        socket.close();
+      }
+      return answers;
+    });
+    assert.deepEqual([answers, tab.errors, tab.lines], [range(0, 5), [], []]);
+  },
+
+  async "a page may have more sockets than a connection"(t) {
+    await udpServer(t, 7777, undefined, "0.0.0.0");
+    const limits = { packets_per_second: "off" };
+    const tab = await visit(t, [TAG], { allow: ["udp://127.0.0.0/8:7777"], framing: undefined, limits });
+    const answer = await tab.page.evaluate(async () => {
+      const first = tollbridge.open("127.0.0.1", 7777);
+      await globalThis.ask(first, Uint8Array.of(1));
+      for (let index = 0; index < 4300; index++) tollbridge.open(`127.1.${index >> 8}.${index & 0xff}`, 7777);
+      await globalThis.closing(tollbridge.open("127.0.0.1", 7779));
+      return [...(await globalThis.ask(first, Uint8Array.of(2)))];
+    });
+    assert.deepEqual([answer, tab.errors.length, await metric("sessions_refused_total", { reason: "socket_limit" })], [[2], 1, 0]);
+  },
+
+  async "the page's other WebSockets are real ones"(t) {
+    const server = new WebSocketServer({ host: "127.0.0.1", port: 8080 }).on("connection", (socket, { url }) => socket.send(url));
+    t.after(() => server.close());
+    const tab = await visit(t, [TAG]);
+    const seen = await tab.page.evaluate(async () => {
+      class Chat extends WebSocket {}
+      const base = "ws://127.0.0.1:8080/";
+      const sockets = [new WebSocket(base), new WebSocket(base, ["chat"]), new WebSocket(`${base}lobby`, "binary"), new Chat(base)];
+      const greetings = await Promise.all(sockets.map((socket) => new Promise((resolve) => (socket.onmessage = ({ data }) => resolve(data)))));
+      const areReal = sockets.every((socket) => socket instanceof WebSocket && socket.readyState === WebSocket.OPEN);
+      return [greetings, areReal, sockets[0].constructor === WebSocket, sockets[3] instanceof Chat];
+    });
+    assert.deepEqual([seen, tab.connections()], [[["/", "/", "/lobby", "/"], true, true, true], 0]);
+  },
+
+  async "a wrong attribute is named"(t) {
+    const { errors } = await visit(t, [tagWith('data-tcp-ports="28900,9-7,web" data-prefixed="6" data-tcp-port="1" data-cfasync="false"')]);
+    const named = errors.map((error) => /^tollbridge: (\S+)(?:.*"(.*)")?/.exec(error).slice(1).join(" ").trim());
+    assert.deepEqual(named.sort(), ["data-prefixed 6", "data-tcp-port", "data-tcp-ports 9-7", "data-tcp-ports web"]);
+  },
+
+  async "a refused destination is named once, with a hint, and tried less and less"(t) {
+    const tab = await visit(t, [TAG, game("player", "127.0.0.1", 28900)]);
+    await until("a second try", async () => (await metric("sessions_refused_total")) >= 2);
+    assert.equal(tab.errors.length, 1);
+    assert.match(tab.errors[0], /udp:\/\/127.0.0.1:28900: \w+: .*`allow`.*data-tcp-ports="28900"/);
+    assert.ok((await metric("sessions_refused_total")) < 6, "the game has tried 50 times a second");
+    assert.equal(tab.connections(), 1);
+  },
+
+  async "a game with a single-use ticket outlives a reset and a silence, on one source port"(t) {
+    const [ports, wire, secret] = [await portWatcher(t, 7777), await forwarder(t, 8080, 8348), randomUUID()];
+    await tcpServer(t, 28900, () => {});
+    const made = await run(process.env.TOLLBRIDGE, ["ticket", "--single-use"], { env: { TOLLBRIDGE_TICKET_SECRET: secret } });
+    const tag = tagWith("data-tcp-ports=28900").replace(".js", `.js?ticket=${made.stdout.trim()}`);
+    const tab = await visit(t, [tag, PLAYER], { tickets: { secret } }, 8080);
+    await tab.playsOn();
+    await tab.page.evaluate(() => {
+      Object.assign(new WebSocket("ws://127.0.0.1:28900/", "binary"), { onopen: () => console.log("stream open"), onclose: () => console.log("stream closed") });
+    });
+    await tab.says("stream open");
+
+    for (const [index, cut] of [wire.reset, wire.silence].entries()) {
+      cut();
+      await until("the session to be resumed", async () => (await metric("sessions_resumed_total")) > index);
+      await tab.playsOn();
+    }
+    await tab.says("stream closed");
+    assert.deepEqual([ports.size, (await sessions()).length, tab.starting("tollbridge")], [1, 1, []]);
+  },
+
+  async "a socket that only listens still hears its server after a cut"(t) {
+    const wire = await forwarder(t, 8080, 8348);
+    let player;
+    await udpServer(t, 7777, (datagram, sender) => ((player ??= sender), null));
+    const tab = await visit(t, [TAG], {}, 8080);
+    await tab.page.evaluate(() => Object.assign(tollbridge.open("127.0.0.1", 7777), { onmessage: () => console.log("news") }).send(new Uint8Array(1)));
+    await until("the first datagram", () => player);
+    wire.reset();
+    await until("the session to be resumed", () => metric("sessions_resumed_total"));
+    await until("news", () => (player.reply("news"), tab.starting("news").length));
+  },
+
+  async "a session that could not be resumed is reported, and the game goes on"(t) {
+    const [ports, wire] = [await portWatcher(t, 7777), await forwarder(t, 8080, 8348)];
+    const tab = await visit(t, [TAG, PLAYER], { resume: "off" }, 8080);
+    await tab.playsOn();
+    wire.reset();
+    await tab.says("tollbridge: ws://127.0.0.1:8080/: the session could not be resumed");
+    await tab.playsOn();
+    assert.equal(ports.size, 2);
+  },
+
+  async "where UDP is swallowed the page uses WebSocket, and does not wait again"(t) {
+    const [ports, wire] = [await portWatcher(t, 7777), await forwarder(t, 8080, 8348)];
+    const quicPorts = new Set();
+    await udpServer(t, 4433, (_, { port }) => (quicPorts.add(port), null));
+    // The script looks for the port on its own host, which is not where this listener is.
+    const tab = await visit(t, [TAG, PLAYER], { listen: [WS, "wt://127.0.0.2:4433"] }, 8080);
+    await tab.playsOn();
+    assert.equal(await tab.page.evaluate(() => tollbridge.transport), "websocket");
+    wire.reset();
+    await until("the session to be resumed", () => metric("sessions_resumed_total"));
+    await tab.playsOn();
+    assert.deepEqual([ports.size, quicPorts.size], [1, 1]);
+  },
+
+  async "an isolated page plays, and sends from shared memory"(t) {
+    await udpServer(t, 7777);
+    await udpServer(t, 7778);
+    const tab = await visit(t, [TAG, PLAYER], { web: { isolated: true } });
+    await tab.playsOn();
+    const seen = await tab.page.evaluate(async () => {
+      const shared = new Uint8Array(new SharedArrayBuffer(2)).fill(7);
+      return [crossOriginIsolated, ...(await globalThis.ask(tollbridge.open("127.0.0.1", 7778), shared))];
+    });
+    assert.deepEqual([seen, tab.errors], [[true, 7, 7], []]);
+  },
+});
+
+test("tollbridge.js in Chromium", async (t) => {
+  const flags = { client: ["-sMODULARIZE", "-sEXPORT_NAME=client"], player: [], "server-list": [] };
+  const compiled = Object.entries(flags).map(([name, more]) => compile(name, fixture(`${name}.c`), "-Wall", ...more));
+  [browser, builds] = [await startBrowser(t), Object.assign({}, ...(await Promise.all(compiled)))];
+  for (const [name, body] of Object.entries(cases)) await t.test(name, { timeout: 90_000 }, body);
+});
