@@ -73,7 +73,9 @@ impl Dealer {
         while let Some(incoming) = self.0.accept().await {
             if !incoming.remote_address_validated() {
                 let _ = incoming.retry();
-            } else if let Some(Err(busy)) = hands.next().map(|hand| hand.try_send(incoming)) {
+            } else if let Some(hand) = hands.next()
+                && let Err(busy) = hand.try_send(incoming)
+            {
                 busy.into_inner().ignore();
             }
             tokio::task::coop::consume_budget().await;
