@@ -12,9 +12,9 @@ const SOURCES = ["callbacks", "host", "list", "packet", "peer", "protocol", "uni
 const ROUNDS = 60;
 
 const WAYS = {
-  wss: { listen: ["wss://127.0.0.1:8348"], page: "https://127.0.0.1:8348/" },
+  wss: { listen: ["wss://127.0.0.1:8348"], page: "https://127.0.0.1:8348/", transport: "ws" },
   // With no `tls`, the proxy makes a certificate, and the script trusts it by its hash.
-  wt: { listen: ["ws://127.0.0.1:8348", "wt://127.0.0.1:4433"], page: "http://127.0.0.1:8348/" },
+  wt: { listen: ["ws://127.0.0.1:8348", "wt://127.0.0.1:4433"], page: "http://127.0.0.1:8348/", transport: "wt" },
 };
 
 test("unmodified ENet, built with Emscripten, plays against a native server", async (t) => {
@@ -39,7 +39,7 @@ test("unmodified ENet, built with Emscripten, plays against a native server", as
       await until("the game to end", () => lines.length + errors.length > 0);
       assert.deepEqual([lines, errors], [[`DONE after ${ROUNDS} echoes`], []]);
       await server.prints(/left, largest datagram 1400\n/);
-      assert.deepEqual((await sessions()).map((session) => session.transport), [scheme]);
+      assert.deepEqual((await sessions()).map((session) => session.transport), [way.transport]);
     });
   }
 });
