@@ -9,6 +9,8 @@
 --                              with more bytes than that never passes
 --   ban_after                  the strikes that get an address banned (default 10)
 --   ban_seconds                how long for (default 300)
+--   scope                      `fleet` counts the per-IP rates and the strikes over all proxies
+--                              on one Redis (default `process`)
 --
 -- A session that is over its own limit earns its address a strike each second, and one strike is
 -- forgiven each minute. Behind a front end all players have one address: leave the per-IP rates
@@ -24,34 +26,46 @@ local settings = {
   burst_seconds = 2,
   ban_after = 10,
   ban_seconds = 300,
+  scope = "process",
 }
 for name, value in pairs(params) do
   assert(settings[name], "unknown param `" .. name .. "`; there are `packets_per_second` and "
-    .. "`bytes_per_second`, each also with `_per_ip`, `burst_seconds`, `ban_after`, `ban_seconds`")
+    .. "`bytes_per_second`, each also with `_per_ip`, `burst_seconds`, `ban_after`, `ban_seconds` "
+    .. "and `scope`")
   local is_off = value == "off" and not name:find("_seconds$")
   local is_count = math.type(value) == "integer" and value >= 1 and value <= 1e8
-  assert(is_off or is_count, "`" .. name .. "` must be a whole number from 1 to 100000000")
+  if name == "scope" then
+    assert(value == "process" or value == "fleet", "`scope` must be `process` or `fleet`")
+  else
+    assert(is_off or is_count, "`" .. name .. "` must be a whole number from 1 to 100000000")
+  end
   settings[name] = value
 end
 
 ---Gives a function that says whether a key may have so much more.
 ---@param name string
+---@param scope? "process"|"fleet"
 ---@return fun(key: string|integer, amount: integer): boolean
-local function allowance(name)
+local function allowance(name, scope)
   local rate = settings[name]
   if rate == "off" then return function() return true end end
   local burst = rate * settings.burst_seconds
-  local limiter = limit.new { name = "rate_limit." .. name, rate = rate, burst = burst }
+  local limiter =
+    limit.new { name = "rate_limit." .. name, rate = rate, burst = burst, scope = scope }
   return function(key, amount) return limiter:take(key, amount) end
 end
 
 local packets, bytes = allowance("packets_per_second"), allowance("bytes_per_second")
-local ip_packets = allowance("packets_per_second_per_ip")
-local ip_bytes = allowance("bytes_per_second_per_ip")
+local ip_packets = allowance("packets_per_second_per_ip", settings.scope)
+local ip_bytes = allowance("bytes_per_second_per_ip", settings.scope)
 
 -- A strike costs two tokens, so that the last one finds too few even when it is also the first.
-local strikes = settings.ban_after ~= "off"
-  and limit.new { name = "rate_limit.strikes", rate = 2 / 60, burst = 2 * settings.ban_after - 1 }
+local strikes = settings.ban_after ~= "off" and limit.new {
+  name = "rate_limit.strikes",
+  rate = 2 / 60,
+  burst = 2 * settings.ban_after - 1,
+  scope = settings.scope,
+}
 
 ---UDP is counted apart, so that forged datagrams cannot spend a WebSocket player's allowance.
 ---@param session Session

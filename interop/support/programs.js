@@ -70,6 +70,10 @@ export class Program {
     return found;
   }
 
+  signal(name) {
+    this.#child.kill(name);
+  }
+
   async stop(signal = "SIGTERM") {
     this.#child.kill(signal);
     const force = setTimeout(() => this.#child.kill("SIGKILL"), 10_000);

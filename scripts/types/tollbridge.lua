@@ -185,7 +185,8 @@ function require(name) end
 limit = {}
 
 ---Only as the script loads. `rate` is in tokens a second, and `burst` is one second's by default.
----@param settings { name: string, rate: number, burst: number? }
+---With `scope = "fleet"`, all proxies on one Redis share it.
+---@param settings { name: string, rate: number, burst: number?, scope: ("process"|"fleet")? }
 ---@return Limiter
 function limit.new(settings) end
 

@@ -14,13 +14,13 @@ use tokio::time::{interval, sleep, timeout};
 use tracing::{error, info, warn};
 
 use crate::admin::{Admin, Reload};
-use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Setting};
+use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Setting, Storage};
 use crate::model::{Calendar, Transport};
 use crate::pipeline::Commons;
 use crate::plan::{Plan, Port};
 use crate::policy::DEFAULT_SESSIONS;
 use crate::relay::{self, Relay, StartError, clock};
-use crate::store::Store;
+use crate::store::{Fleet, Store};
 
 /// How often the config's files are looked at. A change is acted on once it has held for so long,
 /// which lets an editor finish saving.
@@ -39,6 +39,7 @@ pub struct Proxy {
     commons: Arc<Commons>,
     open_files: u64,
     relay: Relay,
+    fleet: Option<Fleet>,
     admin: Option<Rc<Admin>>,
     stop_signals: [Signal; 2],
     reload_signal: Signal,
@@ -60,6 +61,7 @@ impl Proxy {
         let plan = Plan::compile(&config, &commons, open_files)?;
         let (reloads, reload_requests) = mpsc::channel(1);
         let admin = start_admin(config.admin, &plan, reloads)?;
+        let fleet = join_fleet(&config, &commons)?;
         let relay = Relay::start(&plan, &relay::system_resolver())?;
 
         announce(&plan, relay.ports(), &[]);
@@ -86,6 +88,7 @@ impl Proxy {
             commons,
             open_files,
             relay,
+            fleet,
             admin,
             stop_signals,
             reload_signal,
@@ -153,7 +156,7 @@ impl Proxy {
     }
 
     async fn shut_down(self) {
-        let Self { config, relay, admin, mut stop_signals, reload_requests, .. } = self;
+        let Self { config, relay, fleet, admin, mut stop_signals, reload_requests, .. } = self;
         drop(reload_requests);
         admin.iter().for_each(|admin| admin.set_ready(false));
         info!(drain = ?config.drain, "shutting down; a second signal cuts the wait short");
@@ -167,6 +170,7 @@ impl Proxy {
             () = either(&mut stop_signals) => {}
         }
         relay.stop().await;
+        drop(fleet);
         info!("stopped");
     }
 }
@@ -181,10 +185,20 @@ fn keep<T: PartialEq + Clone>(
 }
 
 fn open_store(config: &Config) -> Result<Store, Box<dyn Error>> {
-    let Some(folder) = &config.store else { return Ok(Store::default()) };
     let calendar = Calendar::default();
     clock::set_calendar(&calendar);
-    Ok(Store::open(folder, calendar, clock::now())?)
+    Ok(match &config.store {
+        None => Store::default(),
+        Some(Storage::Folder(folder)) => Store::open(folder, calendar, clock::now())?,
+        Some(Storage::Redis(_)) => Store::shared(calendar),
+    })
+}
+
+fn join_fleet(config: &Config, commons: &Arc<Commons>) -> io::Result<Option<Fleet>> {
+    let Some(Storage::Redis(redis)) = &config.store else { return Ok(None) };
+    // This host's addresses tell whether Redis is on it.
+    relay::survey(commons);
+    Fleet::join(redis.clone(), commons.clone(), commons.metrics.store(), clock::now).map(Some)
 }
 
 /// Logs the listeners that were not there `before`.

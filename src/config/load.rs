@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::field::{Field, Reader};
 use super::problems::{Fault, Problem, Problems, Source};
+use super::store::storage;
 use super::tree::{Node, Value};
 use super::variables::{Env, process_env};
 use super::wiring::Wiring;
@@ -85,7 +86,7 @@ fn read(root: Field<'_>) -> Option<Config> {
             Setting::Default => admin_from_env(root.reader),
             written => written,
         };
-        let store = table.parse("store", |text| store(text, root.reader));
+        let store = table.parse("store", |text| storage(text, root.reader));
         let mut wiring = Wiring::default();
         let routes = table.require("routes", ROUTES).and_then(|field| routes(field, &mut wiring));
         wiring.check_loops();
@@ -102,16 +103,6 @@ fn workers(text: &str) -> Result<NonZeroUsize, Fault> {
         let help = format!("write 1 to {MAX_WORKERS}, or leave it out for one per CPU");
         Fault::new("this is not a number of workers", help)
     })
-}
-
-fn store(text: &str, reader: &Reader<'_>) -> Result<PathBuf, Fault> {
-    let help = "write `file://FOLDER` or `file:///ABSOLUTE/FOLDER`, or leave it out for memory";
-    match text.split_once("://") {
-        Some((scheme, folder)) if scheme.eq_ignore_ascii_case("file") && !folder.is_empty() => {
-            reader.folder(folder)
-        }
-        _ => Err(Fault::new("this is not a store", help)),
-    }
 }
 
 fn admin(field: Field<'_>) -> Option<(Setting<SocketAddr>, Option<Secret>)> {

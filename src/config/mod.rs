@@ -27,6 +27,7 @@ mod route;
 mod schema;
 mod scripts;
 mod secrets;
+mod store;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -50,6 +51,7 @@ pub use keys::{SigningKey, Tickets};
 pub use load::{DEFAULT_ADMIN, admin_address};
 pub use problems::Problems;
 pub use ranges::range;
+pub use store::{Redis, Storage};
 pub use tls::Tls;
 pub use tokens::Tokens;
 pub use trace::{MAX_SIZE as MAX_TRACE_SIZE, write_trace};

@@ -202,7 +202,7 @@ fn roots(text: &str) -> Result<RootCertStore, Fault> {
     Ok(roots)
 }
 
-fn system_roots() -> Result<RootCertStore, String> {
+pub fn system_roots() -> Result<RootCertStore, String> {
     let (found, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
     roots.add_parsable_certificates(found.certs);
     if roots.is_empty() {
@@ -212,7 +212,7 @@ fn system_roots() -> Result<RootCertStore, String> {
     Ok(roots)
 }
 
-fn client(roots: RootCertStore) -> Arc<ClientConfig> {
+pub fn client(roots: RootCertStore) -> Arc<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(Tls::crypto());
     let builder = builder.with_safe_default_protocol_versions().expect("ring has both versions");
     Arc::new(builder.with_root_certificates(roots).with_no_client_auth())

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Addresses, Files, Tickets, Tls, Tokens};
+use super::{Addresses, Files, Storage, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
 use crate::model::{Direction, Impair, Redact, Transport};
 
@@ -22,8 +22,8 @@ pub struct Config {
     pub admin: Setting<SocketAddr>,
     /// Unset: the admin API is served to this machine alone.
     pub admin_token: Option<Secret>,
-    /// The folder of the file store. Unset: the store is in memory alone.
-    pub store: Option<PathBuf>,
+    /// Unset: the store is in memory alone.
+    pub store: Option<Storage>,
     /// In the order written, and never empty.
     pub routes: Vec<Route>,
 }

@@ -8,6 +8,7 @@ mod labels;
 mod meter;
 mod route;
 mod script;
+mod store;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -25,6 +26,7 @@ pub use decoding::{LinkMetrics, MessageMeter};
 pub use meter::{Active, Meter};
 pub use route::{RouteFigures, RouteMetrics};
 pub use script::{ScriptError, ScriptMetrics};
+pub use store::StoreMetrics;
 
 pub struct Metrics {
     registry: Registry,

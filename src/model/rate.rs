@@ -1,6 +1,7 @@
 //! A token bucket in one atomic word, which workers share without a lock.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use super::Moment;
 
@@ -20,6 +21,11 @@ impl Rate {
     /// A rate whose burst is one second's worth.
     pub const fn per_second(tokens: u64) -> Self {
         Self::new(tokens as f64, tokens as f64)
+    }
+
+    /// How long it takes to refill so many.
+    pub fn time_for(self, tokens: u64) -> Duration {
+        Duration::from_nanos(self.nanos_for(tokens))
     }
 
     fn nanos_for(self, tokens: u64) -> u64 {
@@ -49,6 +55,11 @@ impl Bucket {
         })
     }
 
+    /// Leaves it no fuller than one that will be full at `full_at`, which may put it in debt.
+    pub fn drain_until(&self, full_at: Moment) {
+        self.full_at.fetch_max(full_at.nanos(), Relaxed);
+    }
+
     /// A full bucket is as good as a new one, so it can be forgotten.
     pub fn is_full(&self, now: Moment) -> bool {
         self.full_at.load(Relaxed) <= now.nanos()
@@ -65,8 +76,6 @@ impl Bucket {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     fn at(millis: u64) -> Moment {

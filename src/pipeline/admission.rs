@@ -3,6 +3,7 @@
 use std::mem::discriminant;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Errand, Observer, Pipeline, Programs, Rules, Shape, Target, addressing};
 use crate::config::{Destination, Listener, Upstream};
@@ -23,6 +24,23 @@ impl From<Reason> for Refusal {
     }
 }
 
+/// A client that has passed every check that comes before its ticket is spent.
+pub struct Application {
+    rules: Arc<Rules>,
+    info: Rc<SessionInfo>,
+    applicant: Applicant,
+    target: Target,
+    is_prefixed: bool,
+    ticket: Option<(Box<str>, Duration)>,
+}
+
+impl Application {
+    /// Its id, and the date that it expires.
+    pub fn single_use_ticket(&self) -> Option<(&str, Duration)> {
+        self.ticket.as_ref().map(|(id, expires)| (&**id, *expires))
+    }
+}
+
 /// A client on its way in.
 struct Candidate<'a> {
     rules: &'a Rules,
@@ -33,8 +51,6 @@ struct Candidate<'a> {
 
 impl Pipeline {
     /// Admits a client, or says why not. No server has been contacted either way.
-    ///
-    /// The cheapest checks come first, and keys are tried only within `connects_per_second`.
     pub fn open(
         rules: Arc<Rules>,
         programs: &Programs,
@@ -43,14 +59,45 @@ impl Pipeline {
         errand: Errand,
         now: Moment,
     ) -> Result<Self, Refusal> {
+        let application = Self::vet(rules, listener, info, errand, now)?;
+        if let Some((id, expires)) = application.single_use_ticket() {
+            application.rules.commons.store.spend_ticket(id, expires, now)?;
+        }
+        Self::admit(application, programs, listener, now)
+    }
+
+    /// The first half of [`open`](Self::open), for a caller that spends the ticket itself.
+    ///
+    /// The cheapest checks come first, and keys are tried only within `connects_per_second`.
+    pub fn vet(
+        rules: Arc<Rules>,
+        listener: &Listener,
+        info: Rc<SessionInfo>,
+        errand: Errand,
+        now: Moment,
+    ) -> Result<Application, Refusal> {
         let candidate = Candidate { rules: &rules, listener, info: &info, now };
         candidate.check_address_and_origin()?;
         let applicant = rules.gate.apply(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
         let ticket = candidate.ticket()?;
         let is_prefixed = (&errand, &rules.upstream) == (&Errand::AsRouted, &Upstream::Prefix);
         let target = candidate.target(errand, ticket.as_ref())?;
-        let spent = candidate.spend(ticket)?;
+        let ticket = ticket.and_then(|Ticket { claims, id, expires, .. }| {
+            info.claims.get_or_init(|| claims);
+            Some((id?.into(), expires))
+        });
+        Ok(Application { rules, info, applicant, target, is_prefixed, ticket })
+    }
 
+    /// The second half. A refusal gives the ticket back.
+    pub fn admit(
+        Application { rules, info, applicant, target, is_prefixed, ticket }: Application,
+        programs: &Programs,
+        listener: &Listener,
+        now: Moment,
+    ) -> Result<Self, Refusal> {
+        let candidate = Candidate { rules: &rules, listener, info: &info, now };
+        let spent = ticket.map(|(id, _)| id);
         let (mut hooks, mut effects) = (None, Effects::default());
         let seated =
             candidate.ask_scripts(programs.scripts.as_ref(), target, &mut hooks, &mut effects);
@@ -251,14 +298,6 @@ impl Candidate<'_> {
                 self.rules.name([named.ok_or(Reason::TicketMalformed)?], true)
             }
         }
-    }
-
-    /// Shows the ticket's claims to scripts and, if it is good for one use, uses it and gives its id.
-    fn spend(&self, ticket: Option<Ticket>) -> Result<Option<Box<str>>, Reason> {
-        let Some(Ticket { claims, id, expires, .. }) = ticket else { return Ok(None) };
-        self.info.claims.get_or_init(|| claims);
-        let store = &self.rules.commons.store;
-        id.map(|id| store.spend_ticket(&id, expires, self.now).map(|()| id.into())).transpose()
     }
 
     /// Runs `on_connect`, which on a `script` route may choose the server.

@@ -1,7 +1,7 @@
 //! What holds for the whole process, whatever the route, and outlives every reload.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::model::{Moment, Reason};
 use crate::policy::{Gate, Own, Sources, Strangers};
 use crate::roster::Roster;
 use crate::script;
-use crate::store::Store;
+use crate::store::{Member, Spending, Store};
 
 pub struct Commons {
     pub own: Own,
@@ -59,6 +59,24 @@ impl Commons {
     /// Keeps the address out of every route, and closes the sessions that it has.
     pub fn ban(&self, client: IpAddr, duration: Duration, reason: &Reason, now: Moment) {
         self.store.ban(client, duration, reason, now);
+        self.expel(client);
+    }
+}
+
+impl Member for Commons {
+    fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn expel(&self, client: IpAddr) {
         self.gates().iter().for_each(|gate| gate.dismiss_address(client, &Reason::Banned));
+    }
+
+    fn locate_store(&self, addresses: &[SocketAddr]) {
+        addresses.iter().for_each(|&address| self.own.add_store(address));
+    }
+
+    fn spendings(&self, most: usize) -> Vec<Spending> {
+        self.scripts.spendings(most)
     }
 }

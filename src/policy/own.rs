@@ -1,14 +1,18 @@
-//! The proxy's own ports, which are never a client's destination.
+//! The proxy's own ports and its store's, which are never a client's destination.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::{OnceLock, RwLock};
 
 use crate::model::Transport;
+
+const MAX_STORE_ADDRESSES: usize = 64;
 
 #[derive(Default)]
 pub struct Own {
     listeners: RwLock<Vec<(Transport, SocketAddr)>>,
     admin: OnceLock<(Transport, SocketAddr)>,
+    /// Where Redis has been found, the latest last.
+    store: RwLock<Vec<(Transport, SocketAddr)>>,
     /// The addresses of this host's interfaces, on all of which a wildcard listens.
     interfaces: RwLock<Vec<IpAddr>>,
 }
@@ -23,13 +27,29 @@ impl Own {
         self.admin.get_or_init(|| (Transport::Tcp, address));
     }
 
+    /// Earlier addresses are kept: a name may give a few of its addresses at a time.
+    pub fn add_store(&self, address: SocketAddr) {
+        // On this host, it may well listen on every address.
+        let anywhere = SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), address.port());
+        let canonical = SocketAddr::new(address.ip().to_canonical(), address.port());
+        let found =
+            (Transport::Tcp, if self.reaches(address, anywhere) { anywhere } else { canonical });
+        let mut store = self.store.write().expect("no panic under this lock");
+        store.retain(|&known| known != found);
+        store.push(found);
+        if store.len() > MAX_STORE_ADDRESSES {
+            store.remove(0);
+        }
+    }
+
     pub fn set_interfaces(&self, addresses: Vec<IpAddr>) {
         *self.interfaces.write().expect("no panic under this lock") = addresses;
     }
 
     pub fn contains(&self, transport: Transport, destination: SocketAddr) -> bool {
         let listeners = self.listeners.read().expect("no panic under this lock");
-        listeners.iter().chain(self.admin.get()).any(|&(own, listener)| {
+        let store = self.store.read().expect("no panic under this lock");
+        listeners.iter().chain(self.admin.get()).chain(&*store).any(|&(own, listener)| {
             own.carrier() == transport.carrier() && self.reaches(destination, listener)
         })
     }
@@ -75,6 +95,17 @@ mod tests {
         ] {
             assert!(is_own(listener, Transport::Tcp, destination), "{destination} on {listener}");
         }
+    }
+
+    #[test]
+    fn the_store_is_own_wherever_it_has_been_found() {
+        let own = Own::default();
+        for address in ["127.0.0.1:6379", "198.51.100.1:6380", "198.51.100.2:6380"] {
+            own.add_store(address.parse().unwrap());
+        }
+        let is_own = |address: &str| own.contains(Transport::Tcp, address.parse().unwrap());
+        assert!(["127.0.0.2:6379", "[::1]:6379", "198.51.100.1:6380"].into_iter().all(is_own));
+        assert!(!["127.0.0.1:6380", "198.51.100.1:6379"].into_iter().any(is_own));
     }
 
     #[test]

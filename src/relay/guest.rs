@@ -73,7 +73,7 @@ impl Guest {
         {
             return answer.map(Self::Back);
         }
-        let mut session = Session::admit(route, listener, caller, errand)?;
+        let mut session = Session::admit_guest(route, listener, caller, errand).await?;
         key.inspect(|&key| session.answer_to(key));
         Ok(Self::New(session))
     }

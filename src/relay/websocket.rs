@@ -141,7 +141,7 @@ pub fn refusal(reason: &Reason) -> Response {
         BadRequest => StatusCode::UPGRADE_REQUIRED,
         NoRoute => StatusCode::NOT_FOUND,
         ConnectRate | IpSessionLimit | Unanswered => StatusCode::TOO_MANY_REQUESTS,
-        SessionLimit | TableFull | Draining | Shutdown | ScriptError => {
+        SessionLimit | TableFull | TicketUnchecked | Draining | Shutdown | ScriptError => {
             StatusCode::SERVICE_UNAVAILABLE
         }
         _ if Reason::UPSTREAM.contains(reason) => StatusCode::SERVICE_UNAVAILABLE,

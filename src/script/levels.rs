@@ -1,11 +1,17 @@
 //! What each key has spent of the scripts' limiters. All workers share it, and it outlives reloads.
+//!
+//! A fleet limiter answers from here too, and keeps a tally of each key for the store to send. What
+//! the other proxies have spent comes back as debt, so the fleet repays whatever it overshoots.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use hashlink::LinkedHashMap;
+
 use crate::model::{Bucket, Moment, Rate};
+use crate::store::{Limiter, Spending};
 
 const SHARDS: usize = 64;
 /// A limiter holds up to 262,144 keys in all.
@@ -20,6 +26,8 @@ pub struct Limiters(Mutex<HashMap<(String, String), Arc<Levels>>>);
 
 /// One limiter's keys.
 pub struct Levels {
+    /// With its route's.
+    name: String,
     shards: [Mutex<Shard>; SHARDS],
     /// Seeded, so that clients cannot aim their keys at one shard.
     spread: RandomState,
@@ -30,11 +38,15 @@ pub struct Terms {
     /// Tokens a second.
     pub rate: f64,
     pub burst: f64,
+    /// Whether there is a fleet that shares it.
+    pub is_shared: bool,
 }
 
 #[derive(Default)]
 struct Shard {
     levels: HashMap<Box<[u8]>, Level>,
+    /// The oldest first, and no more of them than there can be keys.
+    tallies: LinkedHashMap<Box<[u8]>, Tally>,
     kept_by_sweep: usize,
     swept: Moment,
 }
@@ -45,6 +57,13 @@ struct Level {
     terms: Terms,
 }
 
+/// What has been taken since the fleet was last told.
+struct Tally {
+    rate: f64,
+    cost: Duration,
+    since: Moment,
+}
+
 impl Limiters {
     pub fn open(&self, route: &str, name: &str, now: Moment) -> Arc<Levels> {
         let mut limiters = lock(&self.0);
@@ -53,28 +72,53 @@ impl Limiters {
             // Those that reloads have left behind go once they have rested.
             limiters.retain(|_, levels| Arc::strong_count(levels) > 1 || !levels.is_rested(now));
         }
-        limiters.entry(key).or_default().clone()
+        let escaped = |part: &str| part.replace('%', "%25").replace(':', "%3A");
+        let name = format!("{}:{}", escaped(route), escaped(name));
+        limiters.entry(key).or_insert_with(|| Levels { name, ..Levels::default() }.into()).clone()
+    }
+
+    /// Takes from each shard in turn, so that a crowded limiter does not hold up the others.
+    pub fn spendings(&self, most: usize) -> Vec<Spending> {
+        let limiters: Vec<_> = lock(&self.0).values().cloned().collect();
+        let mut turns = Vec::new();
+        for limiter in &limiters {
+            // Workers go on tallying, so each shard is asked only for what it has now.
+            let counted = limiter.shards.iter().map(|it| (limiter, it, lock(it).tallies.len()));
+            turns.extend(counted.filter(|&(.., left)| left > 0));
+        }
+        fastrand::shuffle(&mut turns);
+        let (mut turns, mut spendings) = (VecDeque::from(turns), Vec::new());
+        while spendings.len() < most
+            && let Some((limiter, shard, left)) = turns.pop_front()
+        {
+            if let Some((key, Tally { rate, cost, since })) = lock(shard).tallies.pop_front() {
+                spendings.push(Spending { limiter: limiter.clone(), key, rate, cost, since });
+            }
+            turns.extend((left > 1).then(|| (limiter, shard, left - 1)));
+        }
+        spendings
     }
 }
 
 impl Default for Levels {
     fn default() -> Self {
-        Self { shards: std::array::from_fn(|_| Mutex::default()), spread: RandomState::new() }
+        let shards = std::array::from_fn(|_| Mutex::default());
+        Self { name: String::new(), shards, spread: RandomState::new() }
     }
 }
 
 impl Levels {
-    /// A new key that finds no room gets nothing: forgetting another would give that one a burst.
     pub fn take(&self, key: &[u8], tokens: u64, terms: Terms, now: Moment) -> bool {
-        let mut shard = lock(&self.shards[self.spread.hash_one(key) as usize % SHARDS]);
-        if let Some(level) = shard.levels.get_mut(key) {
-            return level.take(tokens, terms, now);
+        let mut shard = self.shard(key);
+        let is_taken = shard.take(key, tokens, terms, now);
+        if terms.is_shared {
+            shard.tally(key, if is_taken { tokens } else { 0 }, terms, now);
         }
-        if !shard.make_room(now) {
-            return false;
-        }
-        let new = Level { bucket: Bucket::default(), terms };
-        shard.levels.entry(key.into()).or_insert(new).take(tokens, terms, now)
+        is_taken
+    }
+
+    fn shard(&self, key: &[u8]) -> MutexGuard<'_, Shard> {
+        lock(&self.shards[self.spread.hash_one(key) as usize % SHARDS])
     }
 
     fn is_rested(&self, now: Moment) -> bool {
@@ -83,7 +127,42 @@ impl Levels {
     }
 }
 
+impl Limiter for Levels {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn settle(&self, key: &[u8], full_at: Moment) {
+        let shard = self.shard(key);
+        let untold = shard.tallies.get(key).map_or(Duration::ZERO, |tally| tally.cost);
+        if let Some(level) = shard.levels.get(key) {
+            level.bucket.drain_until(full_at + untold);
+        }
+    }
+}
+
 impl Shard {
+    /// A new key that finds no room gets nothing: forgetting another would give that one a burst.
+    fn take(&mut self, key: &[u8], tokens: u64, terms: Terms, now: Moment) -> bool {
+        if let Some(level) = self.levels.get_mut(key) {
+            return level.take(tokens, terms, now);
+        }
+        if !self.make_room(now) {
+            return false;
+        }
+        let new = Level { bucket: Bucket::default(), terms };
+        self.levels.entry(key.into()).or_insert(new).take(tokens, terms, now)
+    }
+
+    fn tally(&mut self, key: &[u8], tokens: u64, terms: Terms, now: Moment) {
+        let (rate, cost) = (terms.rate, terms.rate().time_for(tokens));
+        if let Some(tally) = self.tallies.get_mut(key).filter(|tally| tally.rate == rate) {
+            tally.cost = tally.cost.saturating_add(cost);
+        } else if self.tallies.len() < KEYS_PER_SHARD {
+            self.tallies.insert(key.into(), Tally { rate, cost, since: now });
+        }
+    }
+
     /// Sweeps each time the keys have doubled, so that a new key pays for two visits at most.
     fn make_room(&mut self, now: Moment) -> bool {
         let size = self.levels.len();
@@ -131,7 +210,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 mod tests {
     use super::*;
 
-    const ONE_A_SECOND: Terms = Terms { rate: 1.0, burst: 1.0 };
+    const ONE_A_SECOND: Terms = Terms { rate: 1.0, burst: 1.0, is_shared: false };
 
     fn keys(levels: &Levels) -> usize {
         levels.shards.iter().map(|shard| lock(shard).levels.len()).sum()

@@ -40,7 +40,7 @@ use crate::config::{self, Destination, Fallback};
 use crate::decode::Reading;
 use crate::metrics::RouteMetrics;
 use crate::model::{Direction, Impair, Moment, Packet, Reason, SessionInfo, Verdict};
-use crate::store::Store;
+use crate::store::{Spending, Store};
 use budget::STEPS_PER_CALL;
 pub use budget::{Budget, MEMORY, TICK};
 use call::{Actions, Call, Choice};
@@ -105,6 +105,11 @@ pub struct Effects {
 impl Shared {
     pub fn new(store: Arc<Store>) -> Self {
         Self { store, ..Self::default() }
+    }
+
+    /// Up to `most` of the keys of fleet limiters that the fleet has yet to hear of.
+    pub fn spendings(&self, most: usize) -> Vec<Spending> {
+        self.limiters.spendings(most)
     }
 }
 

@@ -2,8 +2,10 @@
 //!
 //! Each has a `table` with a ceiling of its own, so none can crowd out another. All workers share
 //! them, and every answer comes from memory. With a folder, the `writer` thread saves what has
-//! changed to the `journal`, in the records of `format`.
+//! changed to the `journal`, in the records of `format`. With Redis, `fleet` keeps them like
+//! those of other proxies.
 
+mod fleet;
 mod format;
 mod journal;
 mod table;
@@ -20,9 +22,11 @@ use ipnet::IpNet;
 use ring::digest::{Digest, SHA256, digest};
 
 use crate::model::{Calendar, Moment, Reason, plain_text};
+pub use fleet::{Fleet, Limiter, Member, Spending};
+use fleet::{Kind, Name, Refund};
 use journal::Journal;
 pub use journal::OpenError;
-use table::{Entry, Table};
+use table::{Entry, Key, Table};
 use writer::Writer;
 
 /// At this many, a new ban takes the place of the one that ends soonest.
@@ -40,6 +44,7 @@ pub struct Store {
     pub calendar: Calendar,
     tables: Arc<Tables>,
     _writer: Option<Writer>,
+    fleet: Option<Arc<fleet::Shared>>,
 }
 
 #[derive(Default)]
@@ -86,7 +91,16 @@ impl Store {
         let tables = Arc::<Tables>::default();
         let journal = Journal::open(folder, tables.clone(), calendar.unix(now))?;
         let writer = Writer::start(journal).map_err(|error| OpenError::Io(folder.into(), error))?;
-        Ok(Self { calendar, tables, _writer: Some(writer) })
+        Ok(Self { calendar, tables, _writer: Some(writer), fleet: None })
+    }
+
+    /// An empty store that notes its changes, for a [`Fleet`] to send.
+    pub fn shared(calendar: Calendar) -> Self {
+        Self { calendar, fleet: Some(Arc::default()), ..Self::default() }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.fleet.is_some()
     }
 
     pub fn get(&self, key: &[u8], now: Moment) -> Option<Value> {
@@ -102,13 +116,17 @@ impl Store {
         now: Moment,
     ) -> Result<(), Refused> {
         let Some(value) = value else {
-            self.tables.keys.write().remove(key);
+            let mut keys = self.tables.keys.write();
+            keys.remove(key);
+            if let Some(fleet) = self.fleet.as_ref().filter(|_| key.len() <= MAX_KEY) {
+                fleet.outbox.remove(key, self.calendar.unix(now));
+            }
             return Ok(());
         };
         if matches!(&value, Value::Bytes(bytes) if bytes.len() > MAX_VALUE) {
             return Err(Refused::ValueTooLong);
         }
-        self.update(key, now, |_| Ok((Entry { value, ends: self.end(ttl, now) }, ())))
+        self.update(key, None, now, |_| Ok((Entry { value, ends: self.end(ttl, now) }, ())))
     }
 
     /// Adds to a key and gives the sum. `ttl` applies only if this creates the key.
@@ -119,7 +137,7 @@ impl Store {
         ttl: Option<Duration>,
         now: Moment,
     ) -> Result<i64, Refused> {
-        self.update(key, now, |entry| {
+        self.update(key, Some(by), now, |entry| {
             let (sum, ends) = match entry {
                 None => (by, self.end(ttl, now)),
                 Some(&Entry { value: Value::Integer(count), ends }) => {
@@ -142,7 +160,9 @@ impl Store {
         if !bans.has_room(&key, MAX_BANS, date) {
             bans.remove_soonest();
         }
-        bans.insert(&key, Entry { value: Value::Bytes(reason.label().as_bytes().into()), ends });
+        let ban = Entry { value: Value::Bytes(reason.label().as_bytes().into()), ends };
+        self.fleet.iter().for_each(|fleet| fleet.outbox.put(Kind::Ban, &key, ban.clone(), date));
+        bans.insert(&key, ban);
     }
 
     pub fn is_banned(&self, client: IpAddr, now: Moment) -> bool {
@@ -166,9 +186,13 @@ impl Store {
     /// Says whether there was a ban to lift.
     pub fn unban(&self, client: IpAddr, now: Moment) -> bool {
         let (key, mut bans) = (ban_key(client), self.tables.bans.write());
-        let was_banned = bans.get(&key, self.calendar.unix(now)).is_some();
+        let date = self.calendar.unix(now);
+        let ends = bans.get(&key, date).map(|ban| ban.ends);
         bans.remove(&key);
-        was_banned
+        if let Some((fleet, ends)) = self.fleet.as_ref().zip(ends) {
+            fleet.outbox.lift(&key, ends, date);
+        }
+        ends.is_some()
     }
 
     /// Succeeds once for each `id`, until `expires`, which counts from the Unix epoch.
@@ -186,15 +210,39 @@ impl Store {
         Ok(())
     }
 
-    /// For a client that was refused after its ticket had been spent.
-    pub fn refund_ticket(&self, id: &str) {
-        self.tables.tickets.write().remove(ticket_key(id).as_ref());
+    /// As [`spend_ticket`](Self::spend_ticket), but once in the whole fleet if there is one.
+    pub async fn claim_ticket(
+        &self,
+        id: &str,
+        expires: Duration,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let Some(fleet) = &self.fleet else { return self.spend_ticket(id, expires, now) };
+        let (key, date): (Key, _) = (ticket_key(id).as_ref().into(), self.calendar.unix(now));
+        if !self.tables.tickets.write().has_room(&key, MAX_TICKETS, date) {
+            return Err(Reason::TableFull);
+        }
+        // Redis is asked even about one that is spent here, which may just have been given back.
+        fleet.desk.claim(Name(Kind::Ticket, key), expires).await
     }
 
-    /// Replaces a script's key with what `change` makes of it, in one step.
+    /// For a client that was refused after its ticket had been spent.
+    pub fn refund_ticket(&self, id: &str) {
+        let (id, mut tickets) = (ticket_key(id), self.tables.tickets.write());
+        let key = id.as_ref();
+        if let Some((fleet, spent)) = self.fleet.as_ref().zip(tickets.get(key, Duration::ZERO)) {
+            let (ticket, mark) = (Name(Kind::Ticket, key.into()), spent.value.clone());
+            fleet.desk.refund(Refund { ticket, mark });
+        }
+        tickets.remove(key);
+    }
+
+    /// Replaces a script's key with what `change` makes of it, in one step. The fleet is told what
+    /// was `added`, or else the result.
     fn update<T>(
         &self,
         key: &[u8],
+        added: Option<i64>,
         now: Moment,
         change: impl FnOnce(Option<&Entry>) -> Result<(Entry, T), Refused>,
     ) -> Result<T, Refused> {
@@ -206,6 +254,11 @@ impl Store {
             return Err(Refused::Full);
         }
         let (entry, result) = change(keys.get(key, date))?;
+        match (&self.fleet, added) {
+            (Some(fleet), Some(amount)) => fleet.outbox.add(key, amount, entry.clone(), date),
+            (Some(fleet), None) => fleet.outbox.put(Kind::Key, key, entry.clone(), date),
+            (None, _) => {}
+        }
         keys.insert(key, entry);
         Ok(result)
     }
@@ -217,15 +270,8 @@ impl Store {
 
 impl Ban {
     fn read(key: &[u8], Entry { value, ends }: &Entry) -> Option<Self> {
-        let network = match <[u8; 4]>::try_from(key) {
-            Ok(ipv4) => IpAddr::from(ipv4).into(),
-            Err(_) => {
-                let half = u64::from_be_bytes(key.try_into().ok()?);
-                IpNet::new_assert(Ipv6Addr::from_bits(u128::from(half) << 64).into(), 64)
-            }
-        };
         let Value::Bytes(reason) = value else { return None };
-        Some(Self { network, ends: *ends, reason: plain_text(reason) })
+        Some(Self { network: banned_network(key)?, ends: *ends, reason: plain_text(reason) })
     }
 }
 
@@ -247,4 +293,12 @@ fn ban_key(client: IpAddr) -> arrayvec::ArrayVec<u8, 8> {
         IpAddr::V4(ip) => ip.octets().into_iter().collect(),
         IpAddr::V6(ip) => ip.octets().into_iter().take(8).collect(),
     }
+}
+
+fn banned_network(key: &[u8]) -> Option<IpNet> {
+    if let Ok(ipv4) = <[u8; 4]>::try_from(key) {
+        return Some(IpAddr::from(ipv4).into());
+    }
+    let half = u64::from_be_bytes(key.try_into().ok()?);
+    Some(IpNet::new_assert(Ipv6Addr::from_bits(u128::from(half) << 64).into(), 64))
 }

@@ -106,15 +106,18 @@ fn the_store_address_lists_and_script_keys() {
          | scripts: {file: a.lua, from: server} | clients: {allow: 10.0.0.0/8, deny: ['::1']}",
     );
     let load = |store| load(folder.path(), &format!("store: {store}\n{route}"), &files);
-    assert_eq!(load("file:///var/state").unwrap().store.unwrap(), Path::new("/var/state"));
+    assert_eq!(
+        load("file:///var/state").unwrap().store,
+        Some(Storage::Folder("/var/state".into()))
+    );
     let Config { store, routes, .. } = load("FILE://state").unwrap();
-    assert_eq!(store.unwrap(), folder.path().join("state"));
+    assert_eq!(store, Some(Storage::Folder(folder.path().join("state"))));
     let Route { clients, scripts, on_script_error, .. } = &routes[0];
     assert_eq!(clients.allow, Some(vec!["10.0.0.0/8".parse().unwrap()]));
     assert_eq!(clients.deny, ["::1/128".parse().unwrap()]);
     assert_eq!((scripts[0].from, *on_script_error), (Some(Direction::FromServer), Fallback::Close));
     assert!(Arc::ptr_eq(&scripts[0].files, &files));
-    for store in ["state", "file://", "redis://a:1"] {
+    for store in ["state", "file://", "tcp://a:1"] {
         assert_problem(load(store), "1:8", "`file://FOLDER`");
     }
     assert_problem(load("file://a.lua"), "1:8", "not a folder");

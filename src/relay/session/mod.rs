@@ -37,6 +37,8 @@ use crate::transport::{CloseFrame, Link, Queue, upstream_failure};
 const CLIENT: usize = Direction::FromClient as usize;
 const SERVER: usize = Direction::FromServer as usize;
 
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
 pub struct Session {
     /// Each is the sender of the [`Direction`] that indexes it.
     sides: [Side; 2],
@@ -92,12 +94,44 @@ impl Session {
         caller: Caller,
         errand: Errand,
     ) -> Result<Box<Self>, Reason> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let info = Rc::new(describe(NEXT_ID.fetch_add(1, Relaxed), route, listener, caller));
         let (rules, now) = (route.plan.rules.clone(), clock::now());
         let pipeline = Pipeline::open(rules, &route.programs, listener, info.clone(), errand, now)
             .map_err(|refusal| report_refusal(route, &info, refusal))?;
-        Ok(Box::new(Self {
+        Ok(Self::new(route, listener, &info, pipeline, now))
+    }
+
+    /// As [`admit`](Self::admit), for a client with a request. That may have a single-use ticket,
+    /// which the fleet has to be asked about.
+    pub async fn admit_guest(
+        route: &Rc<Route>,
+        listener: &Listener,
+        caller: Caller,
+        errand: Errand,
+    ) -> Result<Box<Self>, Reason> {
+        let info = Rc::new(describe(NEXT_ID.fetch_add(1, Relaxed), route, listener, caller));
+        let (rules, refused) = (&route.plan.rules, |why| report_refusal(route, &info, why));
+        let application =
+            Pipeline::vet(rules.clone(), listener, info.clone(), errand, clock::now())
+                .map_err(refused)?;
+        if let Some((id, expires)) = application.single_use_ticket() {
+            let claim = Box::pin(rules.commons.store.claim_ticket(id, expires, clock::now()));
+            claim.await.map_err(|reason| refused(reason.into()))?;
+        }
+        let now = clock::now();
+        let pipeline =
+            Pipeline::admit(application, &route.programs, listener, now).map_err(refused)?;
+        Ok(Self::new(route, listener, &info, pipeline, now))
+    }
+
+    fn new(
+        route: &Rc<Route>,
+        listener: &Listener,
+        info: &SessionInfo,
+        pipeline: Pipeline,
+        now: Moment,
+    ) -> Box<Self> {
+        Box::new(Self {
             sides: Default::default(),
             entry: reporting::enrol(&pipeline, &route.plan.rules, now),
             pipeline,
@@ -107,11 +141,11 @@ impl Session {
             route: route.clone(),
             listener: listener.clone(),
             resumable: None,
-            persona: Persona::new(&route.plan.rules, &info),
+            persona: Persona::new(&route.plan.rules, info),
             lease: None,
             _stranger: None,
             last_words: None,
-        }))
+        })
     }
 
     pub fn shape(&self) -> Shape {

@@ -27,6 +27,8 @@ const STEPS_TO_TAKE: usize = 30;
 struct Limiter {
     call: Rc<Call>,
     name: String,
+    /// As the script has it, whether or not there is a fleet.
+    is_fleet: bool,
     terms: Terms,
     /// Looked up at first use, so that loading a script changes nothing.
     levels: OnceCell<Arc<Levels>>,
@@ -39,9 +41,10 @@ pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
         if declared.len() == MAX_LIMITERS && !declared.contains_key(&limiter.name) {
             return Err(Error::runtime(format!("a route may have {MAX_LIMITERS} limiters")));
         }
-        if *declared.entry(limiter.name.clone()).or_insert(limiter.terms) != limiter.terms {
+        let wanted = (limiter.terms, limiter.is_fleet);
+        if *declared.entry(limiter.name.clone()).or_insert(wanted) != wanted {
             return Err(Error::runtime(format!(
-                "the route already has a limiter `{}`, with another rate or burst; rename one",
+                "the route already has a limiter `{}`, with another rate, burst or scope; rename one",
                 limiter.name
             )));
         }
@@ -53,7 +56,8 @@ pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
 impl Limiter {
     fn new(call: &Rc<Call>, settings: &Value) -> Result<Self> {
         call.check_loading("limit.new")?;
-        let [named, rate, burst] = options("limiter", settings, ["name", "rate", "burst"])?;
+        let [named, rate, burst, scope] =
+            options("limiter", settings, ["name", "rate", "burst", "scope"])?;
         let (name, rate) = (name("a limiter's `name`", &named)?, number("`rate`", &rate)?);
         let burst = optional(&burst, |burst| number("`burst`", burst))?.unwrap_or(rate.max(1.0));
         if rate <= 0.0 || rate > MAX_RATE {
@@ -62,11 +66,17 @@ impl Limiter {
         if burst < 1.0 || burst / rate > MAX_SECONDS_TO_FILL {
             return Err(wrong_value("`burst`", "from 1 to 1e9 times `rate`", burst));
         }
-        Ok(Self { call: call.clone(), name, terms: Terms { rate, burst }, levels: OnceCell::new() })
+        let is_fleet = match optional(&scope, |scope| plain("`scope`", scope))?.as_deref() {
+            None | Some("process") => false,
+            Some("fleet") => true,
+            Some(other) => return Err(wrong_value("`scope`", "\"process\" or \"fleet\"", other)),
+        };
+        let terms = Terms { rate, burst, is_shared: is_fleet && call.shared.store.is_shared() };
+        Ok(Self { call: call.clone(), name, is_fleet, terms, levels: OnceCell::new() })
     }
 
     fn take(&self, key: &Value, amount: &Value) -> Result<bool> {
-        let Self { call, name, terms, levels } = self;
+        let Self { call, name, terms, levels, .. } = self;
         let now = call.now_in_hook("limiter:take")?;
         call.budget.charge(STEPS_TO_TAKE)?;
         let amount = optional(amount, |amount| integer("an amount", amount, 0..=i64::MAX))?;

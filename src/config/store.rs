@@ -1,0 +1,98 @@
+//! The `store` key: a folder, or the URL of a Redis. No error repeats any of the URL.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+use rustls::ClientConfig;
+
+use super::field::Reader;
+use super::problems::Fault;
+use super::{Host, Secret, tls, url};
+
+const REDIS_PORT: u16 = 6379;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Storage {
+    Folder(PathBuf),
+    Redis(Redis),
+}
+
+/// It is shown without its user and password.
+#[derive(Clone)]
+pub struct Redis {
+    pub host: Host,
+    pub port: u16,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    pub database: u16,
+    pub tls: Option<Arc<ClientConfig>>,
+}
+
+pub fn storage(text: &str, reader: &Reader<'_>) -> Result<Storage, Fault> {
+    let (scheme, rest) = text.split_once("://").unwrap_or_default();
+    match &*scheme.to_ascii_lowercase() {
+        "file" if !rest.is_empty() => reader.folder(rest).map(Storage::Folder),
+        "redis" => redis(rest, None).map(Storage::Redis),
+        "rediss" => {
+            let help = "install `ca-certificates`, or name a file in SSL_CERT_FILE";
+            let roots = tls::system_roots().map_err(|found| Fault::new(found, help))?;
+            redis(rest, Some(tls::client(roots))).map(Storage::Redis)
+        }
+        _ => Err(Fault::new(
+            "this is not a store",
+            "write `file://FOLDER`, `redis://HOST` or `rediss://HOST`, or leave it out for memory",
+        )),
+    }
+}
+
+/// `USER:PASSWORD@HOST:PORT/DATABASE`. The last `@` ends the password, so few need encoding.
+fn redis(text: &str, tls: Option<Arc<ClientConfig>>) -> Result<Redis, Fault> {
+    let (login, place) = text.rsplit_once('@').unwrap_or((":", text));
+    let Some((user, password)) = login.split_once(':') else {
+        let help = "write `:PASSWORD@` or `USER:PASSWORD@`";
+        return Err(Fault::new("there is no `:` before the password", help));
+    };
+    let (user, password) = (decoded(user)?, decoded(password)?);
+    // A user with no password still has to log in.
+    let password = password.or_else(|| user.as_ref().map(|_| String::new())).map(Secret);
+    if place.contains(['?', '#']) {
+        return Err(Fault::new("a store's URL takes no options", "end it after the database"));
+    }
+    let (authority, database) = place.split_once('/').unwrap_or((place, ""));
+    let (host, port) = url::split_port(authority)?;
+    let port = port.map_or(Some(REDIS_PORT), url::number).filter(|&port| port != 0);
+    let port = port.ok_or_else(|| Fault::new("this is not a port", "write one from 1 to 65535"))?;
+    let database = if database.is_empty() { Some(0) } else { url::number(database) };
+    let database = database
+        .ok_or_else(|| Fault::new("the database is not a number", "write one, as in `/0`"))?;
+    Ok(Redis { host: url::host(host)?, port, user, password, database, tls })
+}
+
+fn decoded(text: &str) -> Result<Option<String>, Fault> {
+    let text = percent_decode_str(text).decode_utf8().map_err(|_| {
+        Fault::new("the user or password is not UTF-8 once it is decoded", "write a `%` as `%25`")
+    })?;
+    Ok((!text.is_empty()).then(|| text.into()))
+}
+
+impl PartialEq for Redis {
+    fn eq(&self, other: &Self) -> bool {
+        (self.to_string(), &self.user, &self.password)
+            == (other.to_string(), &other.user, &other.password)
+    }
+}
+
+impl fmt::Display for Redis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.tls.is_some() { "rediss" } else { "redis" };
+        write!(f, "{scheme}://{}:{}/{}", self.host, self.port, self.database)
+    }
+}
+
+impl fmt::Debug for Redis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

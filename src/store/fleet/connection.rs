@@ -1,0 +1,190 @@
+//! One blocking connection to Redis. The `redis` crate speaks the protocol, and the socket is ours,
+//! so that a whole exchange has a deadline and a reply has a ceiling.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use redis::{Cmd, FromRedisValue, Parser, Value, cmd};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConnection, StreamOwned};
+
+use crate::config::{Host, Redis};
+
+/// For connecting to one address, and for one command and its reply.
+const TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_REPLY: usize = 4 << 20;
+const MAX_COMPLAINT: usize = 200;
+const SCRIPT: &str = include_str!("merge.lua");
+
+/// Whatever can run `merge.lua`.
+pub trait Merger {
+    fn merge(&mut self, arguments: Vec<Vec<u8>>) -> Result<Value, Failure>;
+}
+
+pub struct Connection {
+    stream: Stream,
+    parser: Parser,
+    script: String,
+}
+
+enum Stream {
+    Plain(Socket),
+    Secure(Box<StreamOwned<ClientConnection, Socket>>),
+}
+
+struct Socket {
+    tcp: TcpStream,
+    deadline: Instant,
+    /// How much more the reply may have.
+    room: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("its name has no address: {0}")]
+    Unresolved(io::Error),
+    #[error("it did not answer within {TIMEOUT:?}")]
+    Silent,
+    #[error("it closed the connection")]
+    Closed,
+    #[error("its certificate is not accepted ({0}); SSL_CERT_FILE can name the CA that signed it")]
+    Certificate(rustls::CertificateError),
+    #[error("{0}")]
+    Broken(io::Error),
+    #[error("it does not accept the user and password in `store`")]
+    WrongPassword,
+    #[error("it wants a password; write `store` as `redis://:PASSWORD@HOST`")]
+    NoPassword,
+    #[error("it answered {0:?}")]
+    Refused(String),
+    #[error("its answer is not what Redis would give")]
+    Garbled,
+}
+
+pub fn resolve(redis: &Redis) -> Result<Vec<SocketAddr>, Failure> {
+    match &redis.host {
+        Host::Address(ip) => Ok(vec![(*ip, redis.port).into()]),
+        Host::Name(name) => {
+            (&**name, redis.port).to_socket_addrs().map(Vec::from_iter).map_err(Failure::Unresolved)
+        }
+    }
+}
+
+impl Connection {
+    pub fn open(redis: &Redis, addresses: &[SocketAddr]) -> Result<Self, Failure> {
+        let mut tcp = Err(ErrorKind::AddrNotAvailable.into());
+        for address in addresses {
+            tcp = tcp.or_else(|_| TcpStream::connect_timeout(address, TIMEOUT));
+        }
+        let socket = Socket { tcp: tcp?, deadline: Instant::now(), room: 0 };
+        socket.tcp.set_nodelay(true)?;
+        let stream = match &redis.tls {
+            None => Stream::Plain(socket),
+            Some(tls) => {
+                let name = match &redis.host {
+                    Host::Address(ip) => ServerName::from(*ip),
+                    Host::Name(name) => name.to_string().try_into().map_err(io::Error::other)?,
+                };
+                let tls = ClientConnection::new(tls.clone(), name).map_err(io::Error::other)?;
+                Stream::Secure(Box::new(StreamOwned::new(tls, socket)))
+            }
+        };
+        let mut connection = Self { stream, parser: Parser::new(), script: String::new() };
+        if let Some(password) = &redis.password {
+            // The complaint is left out, because it may quote the password.
+            connection.ask(cmd("AUTH").arg(&redis.user).arg(&password.0)).map_err(|why| {
+                if let Failure::Refused(_) = why { Failure::WrongPassword } else { why }
+            })?;
+        }
+        if redis.database != 0 {
+            connection.ask(cmd("SELECT").arg(redis.database))?;
+        }
+        connection.script = read(connection.ask(cmd("SCRIPT").arg("LOAD").arg(SCRIPT))?)?;
+        Ok(connection)
+    }
+
+    fn ask(&mut self, command: &Cmd) -> Result<Value, Failure> {
+        let socket = match &mut self.stream {
+            Stream::Plain(socket) => socket,
+            Stream::Secure(tls) => &mut tls.sock,
+        };
+        (socket.deadline, socket.room) = (Instant::now() + TIMEOUT, MAX_REPLY);
+        match &mut self.stream {
+            Stream::Plain(socket) => exchange(socket, &mut self.parser, command),
+            Stream::Secure(tls) => exchange(tls, &mut self.parser, command),
+        }
+    }
+}
+
+impl Merger for Connection {
+    fn merge(&mut self, arguments: Vec<Vec<u8>>) -> Result<Value, Failure> {
+        let mut command = cmd("EVALSHA");
+        self.ask(command.arg(&self.script).arg(0).arg(arguments))
+    }
+}
+
+pub fn read<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
+    T::from_redis_value(reply).map_err(|_| Failure::Garbled)
+}
+
+fn exchange(
+    stream: &mut (impl Read + Write),
+    parser: &mut Parser,
+    command: &Cmd,
+) -> Result<Value, Failure> {
+    stream.write_all(&command.get_packed_command())?;
+    stream.flush()?;
+    match parser.parse_value(stream) {
+        Ok(Value::ServerError(error)) if error.code() == "NOAUTH" => Err(Failure::NoPassword),
+        Ok(Value::ServerError(error)) => {
+            let complaint = format!("{} {}", error.code(), error.details().unwrap_or_default());
+            Err(Failure::Refused(complaint.chars().take(MAX_COMPLAINT).collect()))
+        }
+        Ok(value) => Ok(value),
+        Err(error) if error.is_timeout() => Err(Failure::Silent),
+        Err(error) if error.is_connection_dropped() => Err(Failure::Closed),
+        Err(error) if error.is_io_error() => Err(io::Error::other(error).into()),
+        Err(_) => Err(Failure::Garbled),
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match (error.kind(), error.get_ref().and_then(|cause| cause.downcast_ref())) {
+            (_, Some(rustls::Error::InvalidCertificate(why))) => Self::Certificate(why.clone()),
+            (ErrorKind::WouldBlock | ErrorKind::TimedOut, _) => Self::Silent,
+            _ => Self::Broken(error),
+        }
+    }
+}
+
+impl Socket {
+    fn time_left(&self) -> io::Result<Option<Duration>> {
+        match self.deadline.saturating_duration_since(Instant::now()) {
+            Duration::ZERO => Err(ErrorKind::TimedOut.into()),
+            left => Ok(Some(left)),
+        }
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.tcp.set_read_timeout(self.time_left()?)?;
+        let len = self.tcp.read(buffer)?;
+        let too_long = || io::Error::other(format!("its reply is over {MAX_REPLY} bytes"));
+        self.room = self.room.checked_sub(len).ok_or_else(too_long)?;
+        Ok(len)
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.tcp.set_write_timeout(self.time_left()?)?;
+        self.tcp.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

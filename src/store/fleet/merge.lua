@@ -1,0 +1,192 @@
+-- Runs inside Redis, where each call is one step that nothing interrupts. Every conflict between
+-- proxies is settled here, and nowhere else. `docs/fleet.md` lays out the keys.
+-- luacheck: read globals redis ARGV
+
+local PREFIX = "tollbridge:1:"
+local HEAD, FEED = PREFIX .. "head", PREFIX .. "feed"
+local FEED_LENGTH, PAGE = 100000, 512
+local LONGEST_NAME, LONGEST_RECORD = 260, 1100
+local NEVER, DAY, NONE = 9e15, 86400000, "-"
+local TABLES = { ban = true, key = true, ticket = true }
+
+-- The caller's date, in milliseconds. Records end by it, so Redis' own clock may be wrong.
+local now = tonumber(ARGV[2])
+
+local function whole(number) return string.format("%.0f", number) end
+
+local function table_of(name)
+  local kind = name:match("^(%l+):")
+  return #name <= LONGEST_NAME and TABLES[kind] and kind
+end
+
+-- What is not a string counts as missing, and is written over.
+local function text_of(name)
+  local text = redis.pcall("GETRANGE", PREFIX .. name, 0, LONGEST_RECORD)
+  return type(text) == "string" and text or ""
+end
+
+local function parse(text)
+  local stamp, lifted, ends, kept, value = text:match("^(%d+) (%d+) (%d+) (%d+) (.+)$")
+  stamp, lifted = tonumber(stamp or 0), tonumber(lifted or 0)
+  ends, kept = tonumber(ends or 0), tonumber(kept or 0)
+  if math.max(stamp, lifted, ends, kept) > NEVER then return parse("") end
+  return { stamp = stamp, lifted = lifted, ends = ends, kept = kept, value = value or NONE }
+end
+
+local function is_live(record) return record.value ~= NONE and record.ends > now end
+
+-- Each verb gives the record that takes the place of `old`, or nothing to leave it.
+local verbs = {}
+
+local function merge_bans(old, new)
+  local lifted = math.max(old.lifted, new.lifted)
+  local best = { stamp = lifted, ends = 0, value = NONE }
+  for _, ban in ipairs { old, new } do
+    if is_live(ban) and ban.stamp > lifted and ban.ends > best.ends then best = ban end
+  end
+  best.lifted, best.kept = lifted, math.max(old.kept, new.kept)
+  return best
+end
+
+function verbs.put(old, text, name)
+  local new = parse(text)
+  if table_of(name) == "ban" then return merge_bans(old, new) end
+  if new.stamp <= old.stamp then return end
+  -- It stays for as long as a proxy that missed it could bring the old one back.
+  new.kept = math.max(new.kept, math.min(old.kept, now + DAY))
+  return new
+end
+
+function verbs.add(old, argument, _, proxy)
+  local amount, ends = argument:match("^(%S+) (%d+)$")
+  ends = tonumber(ends)
+  if ends <= now then return end
+  if not is_live(old) then old.value, old.ends, old.kept = "i0", ends, math.max(old.kept, ends) end
+  if old.value:sub(1, 1) ~= "i" then return end
+  -- Lua's numbers have 53 bits, and Redis' have 64.
+  redis.call("HSET", proxy, "sum", old.value:sub(2))
+  if type(redis.pcall("HINCRBY", proxy, "sum", amount)) ~= "number" then return end
+  old.value, old.stamp = "i" .. redis.call("HGET", proxy, "sum"), old.stamp + 1
+  return old
+end
+
+local function redis_micros()
+  local time = redis.call("TIME")
+  return time[1] * 1e6 + time[2]
+end
+
+function verbs.claim(old, argument)
+  local deadline, text = argument:match("^(%d+) (.+)$")
+  -- A claim that lay in a stalled Redis has no client waiting for it any more.
+  if is_live(old) or redis_micros() > tonumber(deadline) then return end
+  local new = parse(text)
+  new.stamp = math.max(new.stamp, old.stamp + 1)
+  return new
+end
+
+function verbs.refund(old, claim)
+  if old.value ~= claim then return end
+  old.value, old.stamp = NONE, old.stamp + 1
+  return old
+end
+
+local function change(verb, name, argument, proxy)
+  local before = text_of(name)
+  local new = verbs[verb](parse(before), argument, name, proxy)
+  if not new or new.kept <= now then return end
+  local text = string.format("%.0f %.0f %.0f %.0f ", new.stamp, new.lifted, new.ends, new.kept)
+    .. new.value
+  if text == before then return end
+  if new.kept == NEVER and table_of(name) == "key" then
+    redis.call("SET", PREFIX .. name, text)
+  else
+    redis.call("SET", PREFIX .. name, text, "PX", whole(new.kept - now))
+  end
+  local id = whole(redis.call("HINCRBY", HEAD, "serial", 1)) .. "-0"
+  redis.call("XADD", FEED, "MAXLEN", "~", FEED_LENGTH, id, "name", name)
+end
+
+-- A bucket is the time at which it will be full again. Gives how far off that is.
+local function spend(name, argument, micros)
+  local cost, age = argument:match("^(%d+) (%d+)$")
+  local full_at = tonumber(text_of(name):match("^%d+$") or 0)
+  if full_at > NEVER then full_at = 0 end
+  if cost ~= "0" then
+    full_at = math.max(full_at, micros - age) + cost
+    local life = math.max(full_at - micros, 0) / 1000 + 1000
+    redis.call("SET", PREFIX .. name, whole(full_at), "PX", whole(life))
+  end
+  return math.max(full_at - micros, 0)
+end
+
+local function records_of(names)
+  local records = {}
+  for name in pairs(names) do
+    if table_of(name) then records[#records + 1] = { name, text_of(name) } end
+  end
+  return records
+end
+
+local function head()
+  local fields = redis.pcall("HMGET", HEAD, "epoch", "serial")
+  return fields[1], fields[2] and #fields[2] < 16 and tonumber(fields[2]:match("^%d+$") or "")
+end
+
+local calls = {}
+
+-- An epoch lasts until Redis loses its data.
+function calls.join()
+  local epoch, serial = head()
+  if not (epoch and serial) then
+    epoch, serial = ARGV[3], 0
+    redis.call("DEL", HEAD, FEED)
+    redis.call("HSET", HEAD, "epoch", epoch, "serial", serial)
+    redis.call("PEXPIRE", HEAD, DAY)
+  end
+  return { epoch, serial }
+end
+
+function calls.scan()
+  local found, names = redis.call("SCAN", ARGV[3], "MATCH", PREFIX .. "*", "COUNT", PAGE), {}
+  for _, key in ipairs(found[2]) do names[key:sub(#PREFIX + 1)] = true end
+  return { found[1], records_of(names) }
+end
+
+-- Gives nothing, and changes nothing, if the caller has missed what the feed no longer has.
+function calls.round()
+  local proxy, batch, cursor = PREFIX .. "proxy:" .. ARGV[4], tonumber(ARGV[5]), tonumber(ARGV[6])
+  local epoch, serial = head()
+  if epoch ~= ARGV[3] or not serial or (cursor or 0) > serial then return false end
+  if redis.call("PTTL", HEAD) < DAY / 2 then redis.call("PEXPIRE", HEAD, DAY) end
+
+  local names, debts, micros = {}, {}, redis_micros()
+  if cursor and cursor < serial then
+    local news = redis.call("XRANGE", FEED, whole(cursor + 1), "+", "COUNT", PAGE)
+    if not news[1] or news[1][1] ~= whole(cursor + 1) .. "-0" then return false end
+    for _, entry in ipairs(news) do names[entry[2][2]] = true end
+    cursor = cursor + #news
+  end
+  local is_behind = cursor and cursor < serial
+
+  -- A batch is sent again until its reply arrives, and must count once. One with no number may
+  -- be repeated without harm.
+  local is_new = not batch or batch > (tonumber(redis.call("HGET", proxy, "batch") or 0) or 0)
+  if batch and is_new then
+    redis.call("HSET", proxy, "batch", ARGV[5])
+    redis.call("PEXPIRE", proxy, DAY)
+  end
+  for at = 7, #ARGV, 3 do
+    local verb, name, argument = ARGV[at], ARGV[at + 1], ARGV[at + 2]
+    if verb == "spend" then
+      debts[#debts + 1] = spend(name, argument, micros)
+    else
+      if is_new then change(verb, name, argument, proxy) end
+      names[name] = true
+    end
+  end
+  local _, latest = head()
+  if latest > serial then redis.call("PEXPIRE", FEED, DAY) end
+  return { is_behind and cursor or latest, is_behind and 1 or 0, micros, records_of(names), debts }
+end
+
+return calls[ARGV[1]]()
