@@ -89,7 +89,7 @@ export async function startMember(t, n, store = "redis://127.0.0.1", env = {}) {
         (error) => error.message.split(" ").at(-1),
       ),
     cli: (...args) => run(process.env.TOLLBRIDGE, [...args, "--admin", admin]),
-    bans: async () => (await (await page("/api/bans")).text()).match(/127\.0\.0\.\d+/g)?.sort() ?? [],
+    bans: async () => (await (await page("/api/v1/bans")).text()).match(/127\.0\.0\.\d+/g)?.sort() ?? [],
     async metric(name) {
       const line = new RegExp(`^tollbridge_store_${name} (\\S+)$`, "m");
       return Number(line.exec(await (await page("/metrics")).text())?.[1]);

@@ -82,7 +82,7 @@ fn wrong_limiters_are_refused() {
         ("limit.new { name = 'a', rate = 0 }", "`rate` must be above 0"),
         ("limit.new { name = 'a', rate = 1, burst = 0.5 }", "`burst` must be from 1"),
         ("limit.new { name = 'a', rate = 1, brust = 2 }", "did you mean `burst`?"),
-        ("limit.new { name = 'a', rate = 1, scope = 'fleet' }", "a limiter has no `scope`"),
+        ("limit.new { name = 'a', rate = 1, scope = 'host' }", "or \"fleet\", not host"),
         ("for n = 1, 2 do limit.new { name = 'a', rate = n } end", "already has a limiter `a`"),
         ("for n = 1, 65 do limit.new { name = 'a' .. n, rate = 1 } end", "may have 64 limiters"),
         ("limit.new { name = 'a', rate = 1 }:take()", "can only be called inside a hook"),
