@@ -85,7 +85,7 @@ test("bans, keys and tickets hold on every proxy", async (t) => {
   await agree([b], "open", (it) => it.knock(path));
   assert.equal(await a.knock(path), "403");
 
-  assert.equal(await a.knock("/to/tcp/127.0.0.1:6379"), "403");
+  assert.equal(await a.knock("/to/tcp/127.0.0.1/6379"), "403");
   await a.program.prints(/own_address/);
   for (const key of (await redisCli("keys", "*")).split("\n")) {
     assert.match(key, /^tollbridge:1:/);
