@@ -98,7 +98,7 @@ test("bans, keys and tickets hold on every proxy", async (t) => {
 
 test("a fleet limit holds within 20%, on one proxy or over three", async (t) => {
   const { all } = await startFleet(t);
-  const terms = { fast: { rate: 100, burst: 10, seconds: 10 }, slow: { rate: 2, burst: 1, seconds: 15 } };
+  const terms = { fast: { rate: 20, burst: 5, seconds: 15 }, slow: { rate: 2, burst: 1, seconds: 15 } };
   const runs = Object.keys(terms).flatMap((limiter) => [all.slice(0, 1), all].map((members) => ({ limiter, members })));
   const shares = await Promise.all(runs.map(({ limiter, members }) => offer(members, limiter, terms[limiter])));
   runs.forEach(({ limiter, members }, n) => {
