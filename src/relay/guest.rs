@@ -73,6 +73,17 @@ impl Guest {
         {
             return answer.map(Self::Back);
         }
+        Self::admit(route, listener, caller, errand, key).await
+    }
+
+    /// To a new session, which takes the key from any other that has it.
+    pub async fn admit(
+        route: &Rc<Route>,
+        listener: &Listener,
+        caller: Caller,
+        errand: Errand,
+        key: Option<Key>,
+    ) -> Result<Self, Reason> {
         let mut session = Session::admit_guest(route, listener, caller, errand).await?;
         key.inspect(|&key| session.answer_to(key));
         Ok(Self::New(session))

@@ -176,3 +176,41 @@ fn on_resume_sees_the_new_address_with_the_old_state_and_may_refuse() {
     assert!(refusal(visit(3)).contains("not_again"));
     proxy.await_metric("sessions_closed_total reason=not_again", 1);
 }
+
+#[test]
+fn a_page_that_is_back_hears_its_server_without_speaking_first() {
+    each(["127.0.0.1", "localhost"], |host| {
+        let server = Server::manual(Udp);
+        let port = server.address.port();
+        let config = Proxy::config("ws://:0", "path", &format!("allow: udp://{host}:{port}"));
+        let proxy = Proxy::run(&config, &[]);
+        let visit = |resumed| {
+            let mut page = Page::connect(&proxy, &format!("&{KEY}"));
+            assert_eq!(page.hear(), Hello { resumed, patience: 10_000 });
+            page.open(1, UDP, 0, host, port);
+            assert_eq!(page.hear(), Opened { socket: 1, is_stream: false });
+            page
+        };
+        let mut first = visit(false);
+        first.send(1, "watching");
+        let mut far = server.accept();
+        let mut back = visit(true);
+        assert_eq!(first.hear(), Bye("superseded".into()));
+        far.send("goal");
+        back.expect(1, "goal");
+    });
+}
+
+#[test]
+fn a_socket_never_takes_the_session_of_another_on_its_own_connection() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::between(Ws, &server, "");
+    let mut page = Page::connect(&proxy, &format!("&{KEY}"));
+    page.open(1, TCP, 0, "localhost", 1);
+    assert_eq!(page.hear(), Hello { resumed: false, patience: 10_000 });
+    assert_eq!(page.hear(), Opened { socket: 1, is_stream: false });
+    page.open(2, TCP, 0, "localhost", 1);
+    assert_eq!(page.hear(), Opened { socket: 2, is_stream: false });
+    [1, 2].into_iter().for_each(|socket| page.echo(socket, "its own"));
+    assert_eq!((sources(&server), proxy.metric("sessions_resumed_total")), (2, 0));
+}

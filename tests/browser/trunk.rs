@@ -199,6 +199,32 @@ fn one_ticket_covers_a_connection_and_a_stranger_learns_nothing_of_allow() {
 }
 
 #[test]
+fn a_ticket_that_was_given_back_is_spent_by_the_next_socket() {
+    let (dead, server) = (DeadPort::new(Tcp), Server::echo(Tcp));
+    let script = format!(
+        "function on_connect(session) session:connect_to(session.id == 1 and '{}' or '{}') end",
+        dead.url, server.url
+    );
+    let more =
+        format!("allow: tcp://127.0.0.1:1-65535\nscripts: s.lua\ntickets: {{secret: '{SECRET}'}}");
+    let proxy = Proxy::run(&Proxy::config("ws://:0", "script", &more), &[("s.lua", &script)]);
+    let ticket = ticket(&proxy);
+    let mut page = Page::connect(&proxy, &ticket);
+    // In one write, or the first refusal would end the connection.
+    for socket in [1, 2] {
+        page.0.websocket().write(vec![1, 0, socket, TCP, 0, 0, socket, b'a'].into()).unwrap();
+    }
+    page.0.websocket().flush().unwrap();
+    let heard = [(); 3].map(|()| page.hear());
+    assert!(heard.contains(&Close(1, "upstream_refused".into())), "{heard:?}");
+    assert!(heard.contains(&Opened { socket: 2, is_stream: true }), "{heard:?}");
+
+    let mut second = Page::connect(&proxy, &ticket);
+    second.open(1, TCP, 0, "a", 1);
+    assert_eq!([second.hear(), second.hear()][1], Bye("ticket_used".into()));
+}
+
+#[test]
 fn a_page_is_bounded_in_sockets_sessions_and_time() {
     let master = Server::echo(Tcp);
     let proxy = Proxy::run(&path_route(""), &[]);

@@ -25,9 +25,20 @@ pub struct Entrance {
     standing: Mutex<Standing>,
 }
 
+/// What tells a session from the connection's others when it is resumed.
+pub struct Which {
+    pub name: Vec<u8>,
+    /// The session of this name is on this very connection, so there is none to resume.
+    pub is_taken: bool,
+}
+
 enum Standing {
     Stranger(Place),
-    Admitted { claims: Option<Box<str>> },
+    /// It has had its `HELLO`, but no session has reached a server yet.
+    Greeted,
+    Admitted {
+        claims: Option<Box<str>>,
+    },
 }
 
 impl Entrance {
@@ -47,14 +58,9 @@ impl Entrance {
         matches!(self.way_in.borrow().0.plan.rules.upstream, Upstream::Path | Upstream::Prefix)
     }
 
-    /// Gives the branch a session, or ends it. `which` is the same each time that the client asks
-    /// for this session, and nothing if the session cannot be resumed.
-    pub async fn admit(self: Rc<Self>, mut branch: Branch, errand: Errand, which: Option<Vec<u8>>) {
-        let connected = async {
-            let mut guest = self.enter(errand, which).await?;
-            guest.connect(&[]).await.map(|_| guest)
-        };
-        match connected.await {
+    /// Gives the branch a session, or ends it. There is no `which` if it cannot be resumed.
+    pub async fn admit(self: Rc<Self>, mut branch: Branch, errand: Errand, which: Option<Which>) {
+        match self.connect(errand, which).await {
             Ok(guest) => {
                 branch.open(!guest.is_lossy());
                 guest.start(Box::new(branch));
@@ -63,23 +69,44 @@ impl Entrance {
         }
     }
 
-    async fn enter(&self, errand: Errand, which: Option<Vec<u8>>) -> Result<Guest, Reason> {
+    async fn connect(&self, errand: Errand, which: Option<Which>) -> Result<Guest, Reason> {
         let mut standing = self.standing.lock().await;
+        let mut guest = self.enter(&mut standing, errand, which).await?;
+        // One that cannot reach its server gets its ticket back, and so vouches for nobody.
+        let first = (!matches!(*standing, Standing::Admitted { .. })).then_some(standing);
+        guest.connect(&[]).await?;
+        if let Some(mut standing) = first {
+            let claims = match &guest {
+                Guest::New(session) => session.claims(),
+                Guest::Back(welcome) => welcome.claims.clone(),
+                Guest::Trunk(_) => unreachable!("a branch is no trunk"),
+            };
+            *standing = Standing::Admitted { claims };
+        }
+        Ok(guest)
+    }
+
+    async fn enter(
+        &self,
+        standing: &mut Standing,
+        errand: Errand,
+        which: Option<Which>,
+    ) -> Result<Guest, Reason> {
         let ((route, listener), mut caller) = (self.way_in()?, self.caller.clone());
         if let Standing::Admitted { claims } = &*standing {
             caller.claims.clone_from(claims);
         }
-        let key = which.and_then(|which| Key::new(&route, &caller, &which));
-        let guest = Guest::enter(&route, &listener, caller, errand, key).await?;
+        let key = which.as_ref().and_then(|which| Key::new(&route, &caller, &which.name));
+        let guest = if which.is_some_and(|which| which.is_taken) {
+            Guest::admit(&route, &listener, caller, errand, key)?
+        } else {
+            Guest::enter(&route, &listener, caller, errand, key).await?
+        };
         if let Standing::Stranger(place) = &*standing {
             place.leave();
-            let (resumed, claims) = match &guest {
-                Guest::New(session) => (false, session.claims()),
-                Guest::Back(welcome) => (true, welcome.claims.clone()),
-                Guest::Trunk(_) => unreachable!("a branch is no trunk"),
-            };
+            let resumed = matches!(guest, Guest::Back(_));
             self.outbox.push(Frame::hello(resumed, route.plan.rules.resume.unwrap_or_default()));
-            *standing = Standing::Admitted { claims };
+            *standing = Standing::Greeted;
         }
         Ok(guest)
     }

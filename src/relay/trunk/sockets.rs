@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use tokio::task::{AbortHandle, JoinSet, spawn_local};
 
-use super::entrance::Entrance;
+use super::entrance::{Entrance, Which};
 use crate::config::{Destination, Host};
 use crate::model::{Bucket, Moment, Packet, Rate, Reason, Transport};
 use crate::pipeline::Errand;
@@ -18,6 +18,7 @@ use crate::transport::trunk::{Ending, Frame, Inlet, Open, Outbox, SocketId};
 const SOCKETS: usize = 4096;
 const SESSIONS: usize = 32;
 const LANES: u8 = 8;
+const LONGEST_HOST: usize = 255;
 const OPENS_PER_SECOND: f64 = 500.0;
 /// How much may wait for names to be looked up, counting `OVERHEAD` for each packet.
 const EARLY: usize = 256 << 10;
@@ -27,8 +28,8 @@ pub struct Sockets {
     entrance: Rc<Entrance>,
     outbox: Outbox,
     sockets: HashMap<SocketId, Socket>,
-    /// Each with its lane, if it has many sockets.
-    sessions: Vec<(Rc<Inlet>, Option<u8>)>,
+    /// Each with its name, if it can be resumed.
+    sessions: Vec<(Rc<Inlet>, Option<Vec<u8>>)>,
     look_ups: JoinSet<(SocketId, Result<SocketAddr, Reason>)>,
     early_size: usize,
     opens: Bucket,
@@ -57,8 +58,9 @@ impl Sockets {
         let (entrance, outbox, mut sessions) = (entrance.clone(), outbox.clone(), Vec::new());
         if entrance.has_lanes() {
             let (inlet, branch) = Inlet::new(&outbox, None);
-            sessions.push((Rc::new(inlet), Some(0)));
-            entrance.clone().admit(branch, Errand::ManyServers, Some(name_of(0, &[]))).await;
+            let which = Which { name: name_of(0, &[]), is_taken: false };
+            sessions.push((Rc::new(inlet), Some(which.name.clone())));
+            entrance.clone().admit(branch, Errand::ManyServers, Some(which)).await;
         }
         let (sockets, look_ups, early_size, opens) = Default::default();
         Self { entrance, outbox, sockets, sessions, look_ups, early_size, opens }
@@ -126,9 +128,11 @@ impl Sockets {
             sessions.iter().enumerate().find_map(|(at, (it, _))| Some((at, it.ended()?)))
         };
         while let Some((index, reason)) = first_ended(&self.sessions) {
-            let (session, lane) = self.sessions.remove(index);
+            let (session, name) = self.sessions.remove(index);
             use Reason::{Banned, Kicked, Shutdown, Superseded};
-            if lane == Some(0) || matches!(reason, Kicked | Banned | Shutdown | Superseded) {
+            if name == Some(name_of(0, &[]))
+                || matches!(reason, Kicked | Banned | Shutdown | Superseded)
+            {
                 return Err(reason);
             }
             let own = self.sockets.iter().filter(|(_, it)| Rc::ptr_eq(&it.session, &session));
@@ -167,14 +171,15 @@ impl Sockets {
         }
         let alone = |session| Socket { session, server: Server::OfSession, name: None };
         if !entrance.has_lanes() {
-            let which = name_of(lane, &[&port.to_be_bytes()[..], &host].concat());
-            return self.grow(Some(id), None, Errand::AsRouted, Some(which)).map(alone);
+            let host = &host[..host.len().min(LONGEST_HOST)];
+            let name = name_of(lane, &[&port.to_be_bytes()[..], host].concat());
+            return self.grow(Some(id), Errand::AsRouted, Some(name)).map(alone);
         }
         let host = str::from_utf8(&host).ok().and_then(|it| it.parse().ok()).filter(|_| port != 0);
         let host: Host = host.ok_or_else(|| entrance.refuse(Reason::BadDestination.into()))?;
         let destination = Destination { transport, host: host.clone(), port };
         if transport == Transport::Tcp {
-            return self.grow(Some(id), None, Errand::Server(destination), None).map(alone);
+            return self.grow(Some(id), Errand::Server(destination), None).map(alone);
         }
         match host {
             Host::Address(ip) => {
@@ -194,9 +199,10 @@ impl Sockets {
     }
 
     fn lane(&mut self, lane: u8) -> Result<Rc<Inlet>, Reason> {
-        match self.sessions.iter().find(|(_, known)| *known == Some(lane)) {
+        let name = Some(name_of(lane, &[]));
+        match self.sessions.iter().find(|(_, known)| *known == name) {
             Some((session, _)) => Ok(session.clone()),
-            None => self.grow(None, Some(lane), Errand::ManyServers, Some(name_of(lane, &[]))),
+            None => self.grow(None, Errand::ManyServers, name),
         }
     }
 
@@ -204,20 +210,21 @@ impl Sockets {
     fn grow(
         &mut self,
         socket: Option<SocketId>,
-        lane: Option<u8>,
         errand: Errand,
-        which: Option<Vec<u8>>,
+        name: Option<Vec<u8>>,
     ) -> Result<Rc<Inlet>, Reason> {
         if self.sessions.len() == SESSIONS {
             return Err(self.entrance.refuse(Reason::SocketLimit.into()));
         }
         let (inlet, branch) = Inlet::new(&self.outbox, socket);
+        let is_taken = self.sessions.iter().any(|(_, known)| *known == name);
+        let which = name.clone().map(|name| Which { name, is_taken });
         spawn_local(self.entrance.clone().admit(branch, errand, which));
-        Ok(self.sessions.push_mut((Rc::new(inlet), lane)).0.clone())
+        Ok(self.sessions.push_mut((Rc::new(inlet), name)).0.clone())
     }
 }
 
-/// What tells a session from the connection's others when it is resumed. No path starts so.
+/// For [`Which`]. No path starts so.
 fn name_of(lane: u8, destination: &[u8]) -> Vec<u8> {
     [&[0, lane], destination].concat()
 }
