@@ -143,3 +143,35 @@ fn emscriptens_port_message_is_never_lost_or_overtaken() {
     server.accept().expect("hello");
     assert_eq!(proxy.metric("dropped_packets_total reason=port_message"), 1);
 }
+
+#[test]
+fn what_a_peer_sent_before_its_connection_broke_is_delivered() {
+    let server = Server::manual(Tcp);
+    let proxy = Proxy::between(Ws, &server, "impair: {client: {delay: 60s}}");
+    let mut client = proxy.client();
+    let mut far = server.accept();
+    client.send("last words");
+    drop(client);
+    far.expect("last words");
+    proxy.await_metric("sessions_closed_total reason=client_error", 1);
+}
+
+#[test]
+fn a_stream_keeps_its_order_when_the_packet_that_chooses_its_server_is_delayed() {
+    let server = Server::manual(Tcp);
+    let script = format!(
+        "function on_packet(packet, session)
+            if packet.data == 'first ' then session:connect_to('{}') packet:delay(1500) end
+        end",
+        server.url
+    );
+    let more = format!("allow: {}\nframing: raw\nscripts: s.lua", server.url);
+    let proxy = Proxy::run(&Proxy::config("ws://:0", "script", &more), &[("s.lua", &script)]);
+    let mut client = proxy.client();
+    client.send("first ");
+    let mut far = server.accept();
+    client.send("second");
+    let mut arrived = [0; 12];
+    far.stream().read_exact(&mut arrived).unwrap();
+    assert_eq!(&arrived, b"first second");
+}

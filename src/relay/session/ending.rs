@@ -16,11 +16,12 @@ const FAREWELL: Duration = Duration::from_secs(5);
 impl Session {
     /// What a peer sent before it left is still judged, and whatever has passed is still sent.
     pub(super) fn cut_waits_short(&mut self, reason: &Reason, now: Moment) {
-        if matches!(reason, Reason::ClientClosed | Reason::ServerClosed) {
+        use Reason::{ClientClosed, ClientError, ServerClosed, ServerError};
+        if matches!(reason, ClientClosed | ClientError | ServerClosed | ServerError) {
             let _ = self.end_waits(Moment::NEVER, now);
         }
         for from in Direction::BOTH {
-            self.queue_postponed(from, Moment::NEVER);
+            let _ = self.queue_postponed(from, Moment::NEVER, now);
             while let Some(packet) = self.pipeline.next_impeded(from, Moment::NEVER) {
                 self.lose(from, packet, Stage::Link, Reason::SessionClosed, now);
             }

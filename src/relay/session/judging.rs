@@ -29,18 +29,29 @@ impl Session {
             while let Some(packet) = self.pipeline.next_impeded(from, by) {
                 self.judge(from, packet, now)?;
             }
-            self.queue_postponed(from, by);
+            self.queue_postponed(from, by, now)?;
         }
         self.queue_held(now)
     }
 
-    pub(super) fn queue_postponed(&mut self, from: Direction, by: Moment) {
+    pub(super) fn queue_postponed(
+        &mut self,
+        from: Direction,
+        by: Moment,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let mut outcome = Ok(());
         while let Some(packet) = self.pipeline.next_postponed(from, by) {
             match packet.server {
-                None if from == Direction::FromClient => self.pipeline.hold(packet),
+                // It passed before there was a server, and those that passed since come after it.
+                None if from == Direction::FromClient => {
+                    self.pipeline.hold(packet);
+                    outcome = outcome.and(self.queue_held(now));
+                }
                 _ => self.sides[from.reverse() as usize].outgoing.push(packet),
             }
         }
+        outcome
     }
 
     fn judge(&mut self, from: Direction, mut packet: Packet, now: Moment) -> Result<(), Reason> {
