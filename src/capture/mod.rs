@@ -27,7 +27,7 @@ use std::time::Duration;
 
 pub use encoder::{Carrier, Encoder, Entry};
 use input::{Input, Order};
-pub use note::{Introduction, Note};
+pub use note::{Introduction, Note, SessionKey};
 pub use packets::{Captured, Packets, Skipped};
 use pcapng::Options;
 pub use record::{Layout, Recorder, Stored, Tap, Tray, Unwritable};

@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
+use std::net::SocketAddr;
+use std::rc::Rc;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
@@ -50,7 +52,23 @@ pub struct Introduction {
     pub claims: Option<String>,
 }
 
+/// Tells a recorded session from all others, though ids start again with every run.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SessionKey {
+    /// Its id and its time of opening, which stay the same when its client resumes.
+    Opened(u64, u64),
+    /// Its id and its client, if the introduction is missing.
+    Client(u64, SocketAddr),
+}
+
 impl<'a> Note<'a> {
+    pub fn key(&self, introduction: Option<&Rc<Introduction>>, client: SocketAddr) -> SessionKey {
+        match introduction {
+            Some(introduction) => SessionKey::Opened(self.session, introduction.opened),
+            None => SessionKey::Client(self.session, client),
+        }
+    }
+
     /// Nothing for a comment that is someone else's.
     pub fn parse(comment: &'a str) -> Option<Self> {
         let get = |key| value(comment, key);

@@ -13,12 +13,15 @@ use crate::config::Framing;
 use crate::framing;
 use crate::model::{Redact, Transport};
 
+/// By server, the bytes that TCP has carried each way.
+type Streams = Vec<(SocketAddr, [u32; 2])>;
+
 pub struct Extract {
     redact: Redact,
     /// Of other programs' TCP streams.
     framing: Framing,
-    /// The flows that have been introduced, with the bytes that TCP has carried each way.
-    flows: LruCache<u64, Vec<(SocketAddr, [u32; 2])>>,
+    /// The flows that have been introduced, at each address that their client has had.
+    flows: LruCache<(u64, SocketAddr), Streams>,
     /// How many packets were left out, because they would have looked whole.
     pub cut: u64,
 }
@@ -35,15 +38,16 @@ impl Extract {
             return;
         }
         let Finding { client, from, stage, replaced, .. } = finding;
-        let introduction = self.flows.get(&client.serial).is_none().then(|| {
-            self.flows.insert(client.serial, Vec::new());
+        let key = (client.serial, client.info.client);
+        let introduction = self.flows.get(&key).is_none().then(|| {
+            self.flows.insert(key, Vec::new());
             client.introduction.clone().unwrap_or_else(|| Rc::new(self.introduce(client)))
         });
         let (payload, framing) = self.framed(packet);
         let carrier = if packet.transport == Transport::Udp {
             Carrier::Udp
         } else {
-            let streams = self.flows.peek_mut(&client.serial).expect("it has been introduced");
+            let streams = self.flows.peek_mut(&key).expect("it has been introduced");
             let sent = for_server(streams, finding.ends.server, || [1; 2]);
             let (sequence, acknowledged) = (sent[*from as usize], sent[from.reverse() as usize]);
             sent[*from as usize] = sequence.wrapping_add(payload.len() as u32);

@@ -7,9 +7,11 @@ use bytes::Bytes;
 
 use super::gauge::{Gauge, for_server};
 use super::{Client, Ends, Finding};
-use crate::capture::Captured;
+use crate::capture::{Captured, Introduction};
 use crate::decode::{Conversation, Selection};
-use crate::model::{Decoded, Direction, Malformed, Moment, Name, Stage, Verdict, plain_text};
+use crate::model::{
+    Decoded, Direction, Malformed, Moment, Name, SessionInfo, Stage, Verdict, plain_text,
+};
 use crate::offline::{Relayed, Session};
 
 pub struct Flow {
@@ -45,13 +47,21 @@ impl Flow {
         Self { client, session: None, heard, selection, legs: Vec::new(), gauge, name: None }
     }
 
+    /// Follows a client that has resumed.
+    pub fn move_to(&mut self, info: SessionInfo, introduction: Option<Rc<Introduction>>) {
+        for (server, leg) in &mut self.legs {
+            leg.ends = Ends::new(info.client, *server);
+        }
+        let info = Rc::new(SessionInfo { links: self.client.info.links.clone(), ..info });
+        self.client = Rc::new(Client { info, introduction, ..*self.client });
+    }
+
     pub fn finding(&mut self, packet: &Captured, from: Direction, fate: Fate) -> Finding {
         let Fate { verdict, stage, replaced, reading } = fate;
         let server = server_of(packet, from);
         let leg = for_server(&mut self.legs, server, || {
-            let written = [self.client.info.client, server].map(|it| it.to_string());
             let onlooker = Conversation::new(self.selection.clone());
-            Leg { ends: Rc::new(Ends { server, written }), onlooker }
+            Leg { ends: Ends::new(self.client.info.client, server), onlooker }
         });
         let look = |conversation: &mut Conversation| {
             let (_, decoded) = conversation.decode(from, &Bytes::copy_from_slice(packet.data))?;
@@ -103,6 +113,12 @@ impl Flow {
             self.name = Some(plain_text(player.as_bytes()).into());
         }
         self.name.clone()
+    }
+}
+
+impl Ends {
+    fn new(client: SocketAddr, server: SocketAddr) -> Rc<Self> {
+        Rc::new(Self { server, written: [client, server].map(|it| it.to_string()) })
     }
 }
 

@@ -2,7 +2,6 @@
 //!
 //! Each has its own clock, as a triggered capture holds one's past beside another's present.
 
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use super::fitting::Fit;
 use super::flow::{Fate, Flow, client_of, server_of};
 use super::flows::{Common, FLOWS, SILENCE};
 use super::{Client, Finding};
-use crate::capture::{Captured, Note};
+use crate::capture::{Captured, Note, SessionKey};
 use crate::model::{Moment, Reason, Request, SessionInfo, Stage, Transport, Verdict};
 use crate::offline::Session;
 use crate::pipeline::TICK;
@@ -28,8 +27,7 @@ const BARRED: [Reason; 5] = [
     Reason::Unanswered,
 ];
 
-/// By id and client, since two runs of the proxy may overlap.
-pub struct Recorded(LruCache<(u64, SocketAddr), Flow>);
+pub struct Recorded(LruCache<SessionKey, Flow>);
 
 impl Default for Recorded {
     fn default() -> Self {
@@ -45,14 +43,11 @@ impl Recorded {
         note: &Note,
         common: &mut Common,
     ) -> Option<Finding> {
-        let key = (note.session, client_of(packet, note.from));
-        let is_same = |flow: &mut Flow| {
-            packet.introduction.is_none_or(|it| flow.client.opened.as_nanos() == it.opened.into())
-        };
-        if !self.0.get_mut(&key).is_some_and(is_same) {
-            let replaced = self.0.insert(key, open(packet, note, common));
+        let client = client_of(packet, note.from);
+        let key = note.key(packet.introduction, client);
+        if self.0.get(&key).is_none() {
+            self.0.insert(key, open(packet, note, common));
             let stalest = (self.0.len() > FLOWS).then(|| self.0.remove_lru()).flatten();
-            replaced.into_iter().for_each(|flow| close(flow, Reason::Shutdown));
             stalest.into_iter().for_each(|(_, flow)| close(flow, Reason::Evicted));
         }
         let flow = self.0.peek_mut(&key).expect("it is the latest to be used");
@@ -61,6 +56,9 @@ impl Recorded {
             return None;
         }
         flow.heard = flow.heard.max(Moment::START + packet.time);
+        if flow.client.info.client != client {
+            resume(flow, packet, note, common);
+        }
         let recorded = Fate {
             verdict: verdict(note),
             stage: note.stage,
@@ -82,7 +80,7 @@ impl Recorded {
     }
 }
 
-fn open(packet: &Captured, note: &Note, common: &mut Common) -> Flow {
+fn describe(packet: &Captured, note: &Note, common: &Common) -> SessionInfo {
     let (introduction, server) = (packet.introduction, server_of(packet, note.from));
     let named = |it: &Transport| introduction.is_some_and(|known| known.transport == it.scheme());
     let transport =
@@ -91,7 +89,7 @@ fn open(packet: &Captured, note: &Note, common: &mut Common) -> Flow {
         Some(Request::new(it.target.as_ref()?, it.origin.iter().map(|origin| ("origin", origin))))
     });
     let claims = introduction.and_then(|it| it.claims.as_deref());
-    let info = SessionInfo {
+    SessionInfo {
         id: note.session,
         route: introduction.map_or(common.fitting.route.name.clone(), |it| (*it.route).into()),
         transport: transport.unwrap_or(packet.transport),
@@ -100,7 +98,12 @@ fn open(packet: &Captured, note: &Note, common: &mut Common) -> Flow {
         request,
         claims: claims.map(|it| OnceLock::from(Box::from(it))).unwrap_or_default(),
         links: Default::default(),
-    };
+    }
+}
+
+fn open(packet: &Captured, note: &Note, common: &mut Common) -> Flow {
+    let (introduction, server) = (packet.introduction, server_of(packet, note.from));
+    let info = describe(packet, note, common);
     let to_websocket = introduction.is_some_and(|it| it.to_websocket);
     let upstream = if to_websocket { Transport::Ws } else { packet.transport };
     let is_framed = note.framing != [0, 0];
@@ -121,6 +124,15 @@ fn open(packet: &Captured, note: &Note, common: &mut Common) -> Flow {
     let mut flow = common.flow(client, now);
     flow.session = session;
     flow
+}
+
+fn resume(flow: &mut Flow, packet: &Captured, note: &Note, common: &Common) {
+    let info = describe(packet, note, common);
+    if let Some(session) = &mut flow.session {
+        catch_up(session, flow.heard, common);
+        session.resume(info.clone(), flow.heard);
+    }
+    flow.move_to(info, packet.introduction.cloned());
 }
 
 /// Runs the ticks up to `now`, each at its own moment. Of a long silence, only the end has any.

@@ -101,6 +101,16 @@ impl Session {
         packet.map_or(Relayed::dropped(Reason::Unsolicited), |it| self.judge(from, it, now))
     }
 
+    /// The client has come back on another connection, which `info` tells of.
+    pub fn resume(&mut self, info: SessionInfo, now: Moment) {
+        let Some(Live { pipeline, listener, .. }) = &mut self.live else { return };
+        let resumed =
+            pipeline.readmit(listener, &info, now).and_then(|()| pipeline.resume(info, now));
+        if let Err(reason) = resumed.and_then(|()| self.follow_up(now)) {
+            self.close(reason, now);
+        }
+    }
+
     /// Takes a UDP client to have been through a handshake that was not seen.
     pub fn verify(&mut self) {
         self.live.iter_mut().for_each(|live| live.pipeline.verify());

@@ -9,7 +9,7 @@ use hashlink::LruCache;
 use tokio::sync::mpsc;
 
 use super::FLOWS;
-use crate::capture::{Captured, Failure, Packets, Skipped, Source};
+use crate::capture::{Captured, Failure, Packets, SessionKey, Skipped, Source};
 use crate::model::{Direction, Packet, Stage, Transport};
 
 /// How many packets may be on their way from the reading thread.
@@ -41,8 +41,8 @@ pub struct Line {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FlowId {
-    /// A proxy's session and its client, whichever servers it went to.
-    Session(u64, SocketAddr),
+    /// A proxy's, whichever servers it went to.
+    Session(SessionKey),
     /// The lesser address first.
     Ends(Transport, [SocketAddr; 2]),
 }
@@ -97,7 +97,7 @@ impl Choice {
         let ends = [source.min(destination), source.max(destination)];
         let flow = match note {
             Some(note) if matches!(note.stage, Stage::Script | Stage::Queue) => return None,
-            Some(note) => FlowId::Session(note.session, source),
+            Some(note) => FlowId::Session(note.key(packet.introduction, source)),
             None => FlowId::Ends(packet.transport.carrier(), ends),
         };
         let is_client = match packet.from {

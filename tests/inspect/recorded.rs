@@ -14,6 +14,8 @@ const SCRIPT: &str = "local chat = limit.new { name = 'chat', rate = 0.01, burst
 
 function on_connect(session) session.state.seen, session.state.ticks = 0, 0 end
 
+function on_resume(session) session.state.seen = session.state.seen + 100 end
+
 function on_tick(session)
   session.state.ticks = session.state.ticks + 1
   if session.state.ticks == 1 and session.state.waits then session:send_to_client('tick') end
@@ -112,6 +114,37 @@ fn a_prefix_session_is_one_session_whatever_its_servers() {
     assert!(drops[4].starts_with("drop 5 1 game ws "), "{drops:?}");
     let summary = inspect_in(&proxy.folder, "captures", &["--summary", "--json"]);
     assert_eq!(columns(&summary, &["session", "server/address"]), [format!("1 {}", one.address)]);
+}
+
+#[test]
+fn a_session_that_was_resumed_is_one_session_to_every_reader() {
+    let server = Server::echo(Transport::Udp);
+    let mut proxy = Proxy::scripted(Transport::Ws, &server, SCRIPT, &format!("{CAPTURE}\n"));
+    for name in ["Bob", "Rob"] {
+        let mut client = Peer::connect(&format!("{}/?resume=8d1f0c6b&name={name}", proxy.url()));
+        client.send("who");
+        client.echo("chat");
+    }
+    let download = proxy.api().download("sessions/1/capture");
+    std::fs::write(proxy.folder.path().join("download.pcapng"), download).unwrap();
+
+    let verdicts = judged_alike(&mut proxy);
+    assert!(verdicts[3].starts_with("drop 103 1 game ws ") && verdicts[3].ends_with(" Rob"));
+    let run = |capture, flags: &[&str]| inspect_in(&proxy.folder, capture, flags);
+    assert_eq!(run("captures", &["--write", "copy.pcapng"]).code, 0);
+    let recorded = columns(&run("captures", &["--json"]), &["src", "reason"]);
+    assert_ne!(recorded[1], recorded[4], "the client has a new port");
+    for capture in ["captures", "download.pcapng", "copy.pcapng"] {
+        let judged = run(capture, &["--json", "--script", "script.lua"]);
+        assert_eq!(columns(&judged, &["src", "reason"]), recorded, "{capture}");
+        assert_eq!(columns(&run(capture, &["--summary", "--json"]), &["session"]), ["1"]);
+    }
+
+    let again = Server::echo(Transport::Udp);
+    let mut replay = tollbridge(&proxy.folder, &["replay", "captures", "--to", &again.url]);
+    assert_eq!(support::finish(&mut replay).code, 0);
+    support::eventually("all has arrived", || again.heard().len() == 4);
+    assert!(again.heard().iter().all(|(source, _)| *source == again.heard()[0].0));
 }
 
 #[test]

@@ -19,9 +19,7 @@ pub fn session(folder: &Folder, id: u64, opened: u64, mut out: impl Write) -> io
         let Some(file) = folder.open(stored)? else { continue };
         each_frame(file, id, opened, |frame| {
             block.clear();
-            // One introduction is enough.
-            let comments = frame.options.comments().take(if frames == 0 { 2 } else { 1 });
-            Encoder(&mut block).copy(frame.time, frame.data, comments);
+            Encoder(&mut block).copy(frame.time, frame.data, frame.options.comments());
             frames += 1;
             out.write_all(&block)
         })?;
