@@ -33,6 +33,7 @@ pub struct Rules {
     pub(super) tickets: Option<Tickets>,
     /// What a session's server is taken for until a script chooses one.
     pub(super) likely_transport: Transport,
+    pub allows_tcp: bool,
     allow: Allow,
     framing: Option<Framing>,
     clients: Clients,
@@ -69,6 +70,7 @@ impl Rules {
             malformed: route.malformed,
             tickets: route.tickets.clone(),
             likely_transport: route.allow.first().map_or(Transport::Udp, |entry| entry.transport),
+            allows_tcp: route.allow.iter().any(|entry| entry.transport == Transport::Tcp),
             allow: Allow::new(route.allow.clone()),
             framing: route.framing,
             clients: route.clients.clone(),

@@ -55,7 +55,12 @@ impl Guest {
         }
         // On a `path` route, one key can serve a page for each of its servers.
         let path = caller.request.as_ref().and_then(|it| it.path().strip_prefix(&listener.path));
-        let key = Key::new(route, &caller, path.unwrap_or_default().trim_matches('/').as_bytes());
+        let key = Key::new(
+            route,
+            listener,
+            &caller,
+            path.unwrap_or_default().trim_matches('/').as_bytes(),
+        );
         Self::enter(route, listener, caller, Errand::AsRouted, key).await
     }
 
@@ -106,9 +111,8 @@ impl Guest {
         }
     }
 
-    /// Whether its link may lose packets, other than those that are marked as reliable.
-    pub fn is_lossy(&self) -> bool {
-        !matches!(self, Self::New(session) if !session.shape().lossy)
+    pub fn may_be_stream(&self) -> bool {
+        matches!(self, Self::New(session) if session.may_be_stream())
     }
 
     pub fn start(self, link: Box<dyn Link + Send>) {

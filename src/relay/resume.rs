@@ -46,12 +46,16 @@ pub struct Doorbell {
 }
 
 impl Key {
-    /// `which` tells apart the sessions that a client has under one key.
-    pub fn new(route: &Route, caller: &Caller, which: &[u8]) -> Option<Self> {
+    /// `which` tells apart the sessions that a client has under one key. So do the
+    /// port of a range and a token, which lead to different servers.
+    pub fn new(route: &Route, listener: &Listener, caller: &Caller, which: &[u8]) -> Option<Self> {
         route.plan.rules.resume?;
         let secret = caller.query("resume").filter(|secret| !secret.is_empty())?;
         let mut digest = digest::Context::new(&digest::SHA256);
-        for part in [route.plan.name.as_bytes(), secret.as_bytes(), which] {
+        let (port, token) =
+            (listener.offset.to_be_bytes(), caller.query("token").unwrap_or_default());
+        for part in [route.plan.name.as_bytes(), secret.as_bytes(), &port, token.as_bytes(), which]
+        {
             digest.update(&part.len().to_be_bytes());
             digest.update(part);
         }

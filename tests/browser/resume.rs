@@ -214,3 +214,16 @@ fn a_socket_never_takes_the_session_of_another_on_its_own_connection() {
     [1, 2].into_iter().for_each(|socket| page.echo(socket, "its own"));
     assert_eq!((sources(&server), proxy.metric("sessions_resumed_total")), (2, 0));
 }
+
+#[test]
+fn one_key_serves_a_client_for_each_of_its_tokens() {
+    let servers = [Server::manual(Udp), Server::manual(Udp)];
+    let tokens = format!("0: {}\n1: {}\n", servers[0].url, servers[1].url);
+    let proxy =
+        Proxy::run(&Proxy::config("ws://:0", "token", "tokens: tokens"), &[("tokens", &tokens)]);
+    let mut clients = [0, 1].map(|token| dial(&proxy, &format!("{KEY}&token={token}")).connect());
+    for (client, server) in clients.iter_mut().zip(&servers) {
+        client.send(&server.url);
+        server.accept().expect(&server.url);
+    }
+}

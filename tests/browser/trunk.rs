@@ -257,3 +257,18 @@ fn a_quiet_page_that_answers_pings_stays_and_a_shutdown_tells_it() {
     proxy.signal(Signal::TERM);
     assert_eq!(page.hear(), Bye("shutdown".into()));
 }
+
+#[test]
+fn a_socket_is_a_stream_if_a_script_may_yet_give_it_a_tcp_server() {
+    let script = "function on_packet(packet, session) session:connect_to(packet.data) end";
+    for (allow, is_stream) in
+        [("udp://127.0.0.1:7", false), ("[udp://127.0.0.1:7, tcp://127.0.0.1:7]", true)]
+    {
+        let config = Proxy::config("ws://:0", "script", &format!("allow: {allow}\nscripts: s.lua"));
+        let proxy = Proxy::run(&config, &[("s.lua", script)]);
+        let mut page = Page::connect(&proxy, "");
+        page.open(1, UDP, 0, "localhost", 1);
+        assert!(matches!(page.hear(), Hello { .. }));
+        assert_eq!(page.hear(), Opened { socket: 1, is_stream });
+    }
+}

@@ -152,6 +152,12 @@ impl Session {
         *self.pipeline.shape()
     }
 
+    /// Whether it is one, or a script may yet make it one.
+    pub fn may_be_stream(&self) -> bool {
+        let is_undecided = matches!(self.pipeline.target(), Target::Undecided(_));
+        !self.shape().lossy || (is_undecided && self.route.plan.rules.allows_tcp)
+    }
+
     pub fn claims(&self) -> Option<Box<str>> {
         self.pipeline.info().claims.get().cloned()
     }
@@ -303,7 +309,7 @@ pub fn report_refusal(
         }
         _ => wanted.filter(|_| reason.wants_allow()).map(|entry| format!("allow: [{entry}]")),
     };
-    let path = request.map(Request::path);
-    route.meter.refused(client.client, &reason, path, rule.as_deref(), clock::now());
+    let path = request.map(|request| route.plan.rules.redact.text(request.path()));
+    route.meter.refused(client.client, &reason, path.as_deref(), rule.as_deref(), clock::now());
     reason
 }

@@ -62,7 +62,7 @@ impl Entrance {
     pub async fn admit(self: Rc<Self>, mut branch: Branch, errand: Errand, which: Option<Which>) {
         match self.connect(errand, which).await {
             Ok(guest) => {
-                branch.open(!guest.is_lossy());
+                branch.open(guest.may_be_stream());
                 guest.start(Box::new(branch));
             }
             Err(reason) => branch.end(&reason),
@@ -96,9 +96,10 @@ impl Entrance {
         if let Standing::Admitted { claims } = &*standing {
             caller.claims.clone_from(claims);
         }
-        let key = which.as_ref().and_then(|which| Key::new(&route, &caller, &which.name));
+        let key =
+            which.as_ref().and_then(|which| Key::new(&route, &listener, &caller, &which.name));
         let guest = if which.is_some_and(|which| which.is_taken) {
-            Guest::admit(&route, &listener, caller, errand, key)?
+            Guest::admit(&route, &listener, caller, errand, key).await?
         } else {
             Guest::enter(&route, &listener, caller, errand, key).await?
         };
