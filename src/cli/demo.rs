@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::serve::Proxy;
+use super::ticket::random_id;
 use super::{Outcome, say};
-use crate::config::{Config, DEFAULT_ADMIN, Files, Flags, Listener, Problems, Script};
+use crate::config::{Config, DEFAULT_ADMIN, Files, Flags, Listener, Problems, Script, Secret};
 use crate::demo;
 use crate::model::{Direction, Transport};
 
@@ -39,11 +40,14 @@ pub async fn run(args: Args) -> Outcome {
         admin: args.admin,
         ..Flags::default()
     };
-    let proxy = Proxy::start(move |files| configure(&flags, files))?;
+    let token = Secret(random_id()?);
+    let spare_token = token.clone();
+    let proxy = Proxy::start(move |files| configure(&flags, &spare_token, files))?;
     demo::start_bots(proxy.ports()[1].address)?;
 
     let (page, admin) = (reachable(proxy.ports()[0].address), proxy.admin_address().map(reachable));
     // The page links to the inspector, and has to be told if that is not on its usual port.
+    // It never gets the token, since players pass its address on.
     let hint = match admin.map(|admin| admin.port()) {
         Some(port) if port == DEFAULT_ADMIN.port() => String::new(),
         port => format!("#inspector={}", port.unwrap_or(0)),
@@ -53,7 +57,12 @@ pub async fn run(args: Args) -> Outcome {
         "Your browser reaches the game's server, udp://{game}, through a Lua filter."
     ));
     if let Some(admin) = admin {
-        say(format_args!("Find the bot that cheats in the inspector, at http://{admin}/"));
+        // A token that the user has chosen is not ours to print.
+        let key = match proxy.config().admin_token.as_ref() == Some(&token) {
+            true => format!("#token={}", token.0),
+            false => String::new(),
+        };
+        say(format_args!("Find the bot that cheats in the inspector, at http://{admin}/{key}"));
     }
     say("Ctrl-C stops it.");
     proxy.serve().await;
@@ -65,10 +74,14 @@ fn capture_in(folder: &Path) -> String {
     format!("{{dir: {folder}, mode: triggered, max_size: 64MiB}}")
 }
 
-fn configure(flags: &Flags, files: &Arc<Files>) -> Result<Config, Problems> {
+fn configure(flags: &Flags, spare_token: &Secret, files: &Arc<Files>) -> Result<Config, Problems> {
     files.provide("arena.yaml".as_ref(), demo::SCHEMA.as_bytes());
     let mut config = Config::from_flags_with(flags, files)?;
     config.drain = Duration::ZERO;
+    // Without a token, the inspector would refuse a browser that comes through a published port.
+    if config.admin.or(DEFAULT_ADMIN).is_some_and(|admin| !admin.ip().is_loopback()) {
+        config.admin_token.get_or_insert_with(|| spare_token.clone());
+    }
     let route = &mut config.routes[0];
     route.name = "demo".into();
     route.pages = demo::PAGES;

@@ -2,6 +2,7 @@
 
 mod ban;
 mod check;
+mod container;
 mod demo;
 mod healthcheck;
 mod inspect;
@@ -97,9 +98,9 @@ fn execute(command: Command) -> Outcome {
     runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args).await,
-            Command::Relay(args) => relay::run(args).await,
-            Command::Run(args) => run::run(args).await,
-            Command::Check(args) => check::run(&args),
+            Command::Relay(args) => relay::run(args).await.map_err(container::explain),
+            Command::Run(args) => run::run(args).await.map_err(container::explain),
+            Command::Check(args) => check::run(&args).map_err(container::explain),
             Command::Test(args) => test::run(&args),
             Command::Inspect(args) => inspect::run(args),
             Command::Replay(args) => replay::run(args).await,

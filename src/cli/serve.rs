@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::{interval, sleep, timeout};
 use tracing::{error, info, warn};
 
+use super::container;
 use crate::admin::{Admin, Reload};
 use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Setting, Storage};
 use crate::model::{Calendar, Transport};
@@ -65,6 +66,7 @@ impl Proxy {
         let relay = Relay::start(&plan, &relay::system_resolver())?;
 
         announce(&plan, relay.ports(), &[]);
+        container::warn_of_loopback(&config, None);
         if let Some(admin) = &admin {
             admin.follow(&config, &plan, relay.ports());
             admin.set_ready(true);
@@ -94,6 +96,10 @@ impl Proxy {
             reload_signal,
             reload_requests,
         })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
     }
 
     pub fn ports(&self) -> &[Port] {
@@ -147,6 +153,7 @@ impl Proxy {
             (Plan::compile(&config, &self.commons, self.open_files)?, self.ports().to_vec());
         self.relay.follow(&plan)?;
         announce(&plan, self.ports(), &before);
+        container::warn_of_loopback(&config, Some(&self.config));
         self.admin.iter().for_each(|admin| admin.follow(&config, &plan, self.ports()));
         for key in waiting.into_iter().flatten() {
             warn!("the new `{key}` takes effect only after a restart");

@@ -83,7 +83,8 @@ fn key(args: &Args) -> Result<SigningKey, String> {
     }
 }
 
-fn random_id() -> Result<String, Box<dyn Error>> {
+/// 128 bits, in characters that a URL can hold.
+pub fn random_id() -> Result<String, Box<dyn Error>> {
     let bytes = generate::<[u8; 16]>(&SystemRandom::new());
     Ok(URL_SAFE_NO_PAD.encode(bytes.map_err(|_| "the system has no randomness")?.expose()))
 }

@@ -118,3 +118,57 @@ fn the_inspector_is_shown_the_cheat_as_it_was_sent() {
         })
     });
 }
+
+/// The demo with this admin address and `TOLLBRIDGE_ADMIN_TOKEN`, and the token in its link.
+fn start_with(admin: &str, chosen: &str) -> (Proxy, Option<String>) {
+    let folder = Folder::with(&[]);
+    let mut command = tollbridge(&folder, &["demo", "--listen", "127.0.0.1:0", "--admin", admin]);
+    let demo = Proxy::start(command.env("TOLLBRIDGE_ADMIN_TOKEN", chosen), folder);
+    eventually("all is printed", || demo.stdout().contains("Ctrl-C"));
+    let link = format!("http://127.0.0.1:{}/#token=", demo.admin().port());
+    let token = demo.stdout().lines().find_map(|line| Some(line.split_once(&link)?.1.into()));
+    (demo, token)
+}
+
+fn status_with(demo: &Proxy, token: &str) -> u16 {
+    let mut api = demo.api().with(&format!("Authorization: Bearer {token}"));
+    api.address.set_ip([127, 0, 0, 1].into());
+    api.ask("GET routes").status
+}
+
+#[test]
+fn an_open_admin_port_gets_a_token_that_only_the_inspectors_link_has() {
+    let (demo, token) = start_with("0.0.0.0:0", "");
+    let token = token.unwrap();
+    assert_eq!([&*token, "guess"].map(|it| status_with(&demo, it)), [200, 401]);
+    assert_ne!(start_with("0.0.0.0:0", "").1.unwrap(), token);
+
+    demo.signal(Signal::HUP);
+    demo.await_log("reloaded");
+    assert_eq!(status_with(&demo, &token), 200);
+
+    assert_eq!(demo.stdout().matches(&token).count(), 1);
+    assert!(demo.log().iter().all(|line| !line.to_string().contains(&token)));
+    for path in ["/", "/main.js", "/tollbridge.js"] {
+        assert!(!get(demo.address(), path).body.contains(&token), "{path}");
+    }
+}
+
+#[test]
+fn no_token_is_made_on_loopback_or_when_one_is_chosen() {
+    let (demo, token) = start_with("127.0.0.1:0", "");
+    assert_eq!((token, demo.api().ask("GET routes").status), (None, 200));
+
+    let (demo, token) = start_with("0.0.0.0:0", "sesame");
+    assert_eq!((token, status_with(&demo, "sesame")), (None, 200));
+    assert!(!demo.stdout().contains("sesame"));
+}
+
+#[test]
+fn the_demo_runs_with_nowhere_to_write() {
+    let folder = Folder::with(&[]);
+    let mut command = tollbridge(&folder, &["demo", "--listen", "127.0.0.1:0"]);
+    let demo = Proxy::start(command.env("TMPDIR", folder.path().join("missing")), folder);
+    watch(&mut join(&demo), SNAPSHOT, |_| Some(()));
+    assert!(demo.api().get("routes")["routes"][0]["capture"].is_null());
+}

@@ -7,6 +7,7 @@ mod addresses;
 mod addressing;
 mod admission;
 mod commands;
+mod container;
 mod demo;
 mod descriptors;
 mod destinations;
