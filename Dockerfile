@@ -1,4 +1,4 @@
-# The binary and the C library, with no shell and no package manager.
+# The binary, the C library and CA certificates, with no shell and no package manager.
 #
 #   docker build -t tollbridge .
 #   docker run --read-only --cap-drop all -p 8348:8348 tollbridge relay ws://0.0.0.0:8348 udp://game:7777
@@ -8,25 +8,48 @@ ARG RUNTIME=scratch
 
 FROM ${BUILDER} AS build
 WORKDIR /src
+ENV CARGO_PROFILE_RELEASE_STRIP=symbols
+
+# The dependencies, under an empty program. This layer lasts until a manifest changes.
+COPY Cargo.toml Cargo.lock ./
+COPY fuzz/Cargo.toml fuzz/
+RUN mkdir src fuzz/src \
+ && touch src/lib.rs fuzz/src/lib.rs \
+ && echo 'fn main() {}' > src/main.rs \
+ && cargo build --release --locked
+
+# Cargo goes by file times, and the sources may be older than the empty program.
 COPY . .
-# Cargo goes by file times, and these may be older than a cached build of other sources.
-RUN --mount=type=cache,id=tollbridge-registry,target=/usr/local/cargo/registry \
-    --mount=type=cache,id=tollbridge-target,target=/src/target \
-    touch src/lib.rs src/main.rs \
- && CARGO_PROFILE_RELEASE_STRIP=symbols cargo build --release --locked \
+RUN touch src/lib.rs src/main.rs \
+ && cargo build --release --locked \
  && install -D target/release/tollbridge /out/usr/local/bin/tollbridge
+
 # The C library reads /etc/hosts and asks DNS by itself, so the linked libraries are all it takes.
 RUN ldd /out/usr/local/bin/tollbridge | grep -o '/[^ ]*' | xargs cp --parents --dereference -t /out \
- && cp --parents /usr/share/doc/libc6/copyright /usr/share/doc/libgcc-s1/copyright /out \
- && install -d /out/etc \
- && echo 'hosts: files dns' > /out/etc/nsswitch.conf
+ && cp --parents -t /out /etc/ssl/certs/ca-certificates.crt \
+      /usr/share/doc/ca-certificates/copyright /usr/share/doc/libc6/copyright /usr/share/doc/libgcc-s1/copyright \
+ && install -D -m 644 -t /out/usr/share/doc/tollbridge LICENSE-* \
+ && echo 'hosts: files dns' > /out/etc/nsswitch.conf \
+ && install -d -m 1777 /out/tmp \
+ && install -d /out/var/lib /empty
 
 FROM ${RUNTIME}
 COPY --from=build /out/ /
-COPY LICENSE-* /usr/share/doc/tollbridge/
-ENV PATH=/usr/local/bin TOLLBRIDGE_ADMIN=0.0.0.0:9560
+# For captures and the file store. A new volume that is mounted here takes on its owner.
+COPY --from=build --chown=65532:65532 /empty /var/lib/tollbridge
+WORKDIR /var/lib/tollbridge
+# Not every runtime leaves a sign that this is a container.
+ENV PATH=/usr/local/bin TOLLBRIDGE_ADMIN=0.0.0.0:9560 container=oci
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 EXPOSE 9560
 HEALTHCHECK --interval=10s --timeout=5s CMD ["tollbridge", "healthcheck"]
 ENTRYPOINT ["tollbridge"]
+
+ARG VERSION=unknown
+ARG REVISION=unknown
+LABEL org.opencontainers.image.title="Tollbridge" \
+      org.opencontainers.image.description="A programmable proxy for game traffic" \
+      org.opencontainers.image.licenses="MIT OR Apache-2.0" \
+      org.opencontainers.image.version="${VERSION}" \
+      org.opencontainers.image.revision="${REVISION}"

@@ -1,17 +1,30 @@
 import assert from "node:assert/strict";
-import { existsSync, readFileSync, readlinkSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 
 import { ask, connect, udpServer } from "../support/peers.js";
-import { inRepository, Program, run } from "../support/programs.js";
-import { READY } from "../support/proxy.js";
+import { inRepository, Program, run, scratch, until } from "../support/programs.js";
+import { ADMIN, READY } from "../support/proxy.js";
 
 const PODMAN = inRepository("interop/image/podman");
 const IMAGE = "localhost/tollbridge-interop";
 const CONTAINER = `tollbridge-interop-${process.pid}`;
+const VOLUME = CONTAINER;
 
 const podman = async (...args) => (await run(PODMAN, args)).stdout;
 const inspect = async (kind, name) => JSON.parse(await podman(kind, "inspect", name))[0];
+
+const image = await inspect("image", IMAGE);
+
+/** The "host" network is the suite's own. Podman's health timers would need systemd. */
+function start(t, options, command) {
+  t.after(() => podman("rm", "--force", "--ignore", CONTAINER));
+  return new Program(t, PODMAN, [
+    ...["run", "--name", CONTAINER, "--pull", "never", "--network", "host", "--no-healthcheck"],
+    ...["--read-only", "--read-only-tmpfs=false", "--cap-drop", "all", ...options, IMAGE, ...command],
+  ]);
+}
 
 /** Answers a DNS query: every name has the address 127.0.0.1, and no other record. */
 function resolveToLoopback(query) {
@@ -22,24 +35,28 @@ function resolveToLoopback(query) {
   return Buffer.concat([reply, Buffer.from(wantsIpv4 ? record : [])]);
 }
 
+test("the image is small, and says what it is", async (t) => {
+  t.diagnostic(`the image is ${(image.Size / 1e6).toFixed(1)} MB`);
+  assert.ok(image.Size < 30e6);
+  const label = (name) => image.Labels[`org.opencontainers.image.${name}`];
+  await start(t, [], ["--version"]).prints(new RegExp(`^tollbridge ${label("version")}$`, "m"));
+  assert.match(label("revision"), /^[0-9a-f]{40}$/);
+  assert.deepEqual(["title", "licenses"].map(label), ["Tollbridge", "MIT OR Apache-2.0"]);
+});
+
 test("the image works in a locked-down container", async (t) => {
   await udpServer(t, 7777);
   const queries = await udpServer(t, 53, resolveToLoopback);
-  t.after(() => podman("rm", "--force", "--ignore", CONTAINER));
-  // The "host" network is the suite's own. Podman's health timers would need systemd.
-  const container = new Program(t, PODMAN, [
-    ...["run", "--name", CONTAINER, "--pull", "never", "--network", "host", "--no-healthcheck"],
-    ...["--read-only", "--read-only-tmpfs=false", "--cap-drop", "all"],
-    ...["--dns", "127.0.0.1", "--dns-search", ".", "--add-host", "listed.test:127.0.0.1"],
-    ...[IMAGE, "relay", "ws://0.0.0.0:8348", "path"],
+  const names = ["--dns", "127.0.0.1", "--dns-search", ".", "--add-host", "listed.test:127.0.0.1"];
+  const container = start(t, [...names, "--volume", `${VOLUME}:/var/lib/tollbridge`], [
+    ...["relay", "ws://0.0.0.0:8348", "path", "--capture", "captures"],
     ...["--allow", "udp://listed.test:7777", "--allow", "udp://served.test:7777"],
   ]);
+  t.after(() => podman("volume", "rm", "--force", VOLUME));
   await container.prints(READY);
-  const image = await inspect("image", IMAGE);
   const proc = `/proc/${(await inspect("container", CONTAINER)).State.Pid}`;
   const [form, ...check] = (image.Healthcheck ?? image.HealthCheck).Test;
-  const join = (t, host) => connect(t, `ws://127.0.0.1:8348/udp/${host}/7777`);
-  t.diagnostic(`the image is ${(image.Size / 1e6).toFixed(1)} MB`);
+  const enter = (t, host) => connect(t, `ws://127.0.0.1:8348/udp/${host}/7777`);
 
   await t.test("it is PID 1, not root, with no capabilities, a read-only root, seccomp and no shell", () => {
     const lines = readFileSync(`${proc}/status`, "utf8").split("\n");
@@ -59,10 +76,20 @@ test("the image works in a locked-down container", async (t) => {
   });
 
   await t.test("it relays to a server named in /etc/hosts, and to one named in DNS", async (t) => {
-    assert.equal(await ask(await join(t, "listed.test"), "hello"), "hello");
+    assert.equal(await ask(await enter(t, "listed.test"), "hello"), "hello");
     assert.equal(queries.length, 0);
-    assert.equal(await ask(await join(t, "served.test"), "hello"), "hello");
+    assert.equal(await ask(await enter(t, "served.test"), "hello"), "hello");
     assert.ok(queries.some((query) => query.includes("served")));
+  });
+
+  await t.test("it has the system's CA certificates", () => {
+    const bundle = readFileSync(`${proc}/root/etc/ssl/certs/ca-certificates.crt`, "utf8");
+    assert.ok(bundle.split("BEGIN CERTIFICATE").length > 100);
+  });
+
+  await t.test("`exec` reaches `ban`", async () => {
+    await podman("exec", CONTAINER, "tollbridge", "ban", "192.0.2.7", "--reason", "aimbot");
+    assert.match(await podman("exec", CONTAINER, "tollbridge", "ban"), /192\.0\.2\.7.*aimbot/);
   });
 
   await t.test("its health check passes, and its admin port is on every address", async () => {
@@ -71,11 +98,43 @@ test("the image works in a locked-down container", async (t) => {
     assert.equal((await fetch("http://127.0.0.2:9560/healthz")).status, 200);
   });
 
-  await t.test("SIGTERM closes sessions with 1001 and exits with 0", async (t) => {
-    const player = await join(t, "listed.test");
-    assert.equal(await ask(player, "hello"), "hello");
+  await t.test("SIGTERM closes sessions with 1001, finishes the capture in a new volume, and exits with 0", async (t) => {
+    const player = await enter(t, "listed.test");
+    assert.equal(await ask(player, "last words"), "last words");
     await podman("kill", "--signal", "TERM", CONTAINER);
     assert.equal(await player.closed, 1001);
     assert.equal(await container.exited, 0);
+    assert.doesNotMatch(container.output, /own loopback/);
+
+    const folder = join((await inspect("volume", VOLUME)).Mountpoint, "captures");
+    const [file] = readdirSync(folder);
+    // tshark fails on a file that is cut short.
+    const { stdout } = await run("tshark", ["-r", join(folder, file), "-Y", 'frame contains "last words"']);
+    assert.equal(stdout.trim().split("\n").length, 2);
   });
+});
+
+test("the demo runs on every address, and its link opens the inspector", async (t) => {
+  const demo = start(t, [], ["demo", "--listen", "0.0.0.0:8080"]);
+  const [, token] = await demo.prints(new RegExp(`http://${ADMIN}/#token=(\\S+)\\n`));
+  assert.match(await (await fetch("http://127.0.0.2:8080/")).text(), /<canvas/);
+  const routes = (headers) => fetch("http://127.0.0.2:9560/api/v1/routes", { headers });
+  assert.equal((await routes({})).status, 401);
+  await until("the bots", async () => (await (await routes({ Authorization: `Bearer ${token}` })).json()).routes[0].sessions);
+  assert.doesNotMatch(demo.output, /own loopback/);
+});
+
+test("the usual mistakes are explained", async (t) => {
+  const [folder, server] = [scratch(), "udp://127.0.0.1:7777"];
+  const config = join(folder, "private.yaml");
+  writeFileSync(config, "", { mode: 0o600 });
+  const mount = (source) => ["--volume", `${source}:/config.yaml:ro`];
+  for (const [name, options, command, words] of [
+    ["a listener on loopback", [], ["relay", "ws://:8348", server], /own loopback.* ws:\/\/0\.0\.0\.0:8348/],
+    ["no mount", [], ["run", "/config.yaml"], /\/config\.yaml.*that are mounted/s],
+    ["root's own file", mount(config), ["run", "/config.yaml"], /\/config\.yaml.*runs as user 65532/s],
+    ["no volume", [], ["relay", "ws://:0", server, "--capture", "kept"], /captures in kept.*writable volume/s],
+  ]) {
+    await t.test(name, (t) => start(t, options, command).prints(words));
+  }
 });

@@ -1,0 +1,105 @@
+import assert from "node:assert/strict";
+import { cpSync, existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { ask, connect, udpServer } from "../support/peers.js";
+import { inRepository, Program, run, scratch } from "../support/programs.js";
+import { ADMIN, metric, READY } from "../support/proxy.js";
+
+const CHECKOUT = inRepository("");
+const PACKAGE = ["package", "--offline", "--locked", "--allow-dirty", "--no-verify", "--package", "tollbridge"];
+
+const output = async (cwd, command, ...args) => (await run(command, args, { cwd })).stdout.trim();
+const cargo = (...args) => output(CHECKOUT, "cargo", ...args);
+const metadata = JSON.parse(await cargo("metadata", "--offline", "--no-deps", "--format-version", "1"));
+const { version } = metadata.packages.find(({ name }) => name === "tollbridge");
+const target = metadata.target_directory;
+
+/** Shares the checkout's dependencies. A profile of its own keeps it from sharing the checkout's library too. */
+async function install(...source) {
+  const root = scratch();
+  await cargo(
+    ...["install", "--debug", "--offline", "--locked", "--root", root, "--target-dir", target, ...source],
+    ...["debug", "incremental"].flatMap((key) => ["--config", `profile.dev.package.tollbridge.${key}=false`]),
+  );
+  // That has put its binary in the place of the one that the other tests run.
+  await cargo("build", "--offline", "--locked", "--bin", "tollbridge");
+  return join(root, "bin/tollbridge");
+}
+
+async function worksAlone(t, binary) {
+  const start = (t, ...args) => new Program(t, "env", ["--chdir", scratch(), binary, ...args], { RUST_LOG: "info" });
+
+  await t.test("the demo serves its page, tollbridge.js and the inspector", async (t) => {
+    const [, page] = await start(t, "demo").prints(/Play at (\S+)\n/);
+    for (const [url, words] of [
+      [page, /<canvas/],
+      [new URL("tollbridge.js", page), /WebSocket/],
+      [`http://${ADMIN}/`, /token-dialog/],
+      [`http://${ADMIN}/assets/main.js`, /takeToken/],
+    ]) {
+      assert.match(await (await fetch(url)).text(), words);
+    }
+  });
+
+  await t.test("a built-in script filters", async (t) => {
+    const received = await udpServer(t, 7777);
+    const filter = ["--script", "builtin:max_size", "--with", "max=5"];
+    await start(t, "relay", "ws://:8348", "udp://127.0.0.1:7777", ...filter).prints(READY);
+    const player = await connect(t, "ws://127.0.0.1:8348/");
+    player.send(Buffer.from("far too long"));
+    assert.equal(await ask(player, "short"), "short");
+    assert.deepEqual(received.map(String), ["short"]);
+    assert.equal(await metric("dropped_packets_total"), 1);
+  });
+}
+
+test("the package has the licences, and no docs, tests or pictures", async () => {
+  const files = (await cargo(...PACKAGE, "--list")).split("\n");
+  for (const file of ["LICENSE-APACHE", "LICENSE-MIT", "Cargo.lock"]) assert.ok(files.includes(file), file);
+  const spare = /^(docs|fuzz|interop|benches)\/|(^|\/)tests\/|_test\.lua$|\.png$|node_modules/;
+  assert.deepEqual(files.filter((file) => spare.test(file)), []);
+});
+
+test("it installs from the package", async (t) => {
+  await cargo(...PACKAGE);
+  const [folder, name] = [scratch(), `tollbridge-${version}`];
+  // With the package's own old times, cargo would take an earlier build for this one.
+  await run("tar", ["--extract", "--touch", "--file", `${target}/package/${name}.crate`, "--directory", folder]);
+  await worksAlone(t, await install("--path", join(folder, name)));
+});
+
+test("it installs from a git URL", async (t) => {
+  // The files as they are now. The URL stays the same, so that cargo keeps one build of it.
+  const copy = join(target, "interop/repository");
+  rmSync(copy, { recursive: true, force: true });
+  mkdirSync(copy, { recursive: true });
+  for (const file of (await output(CHECKOUT, "git", "ls-files")).split("\n")) {
+    if (existsSync(inRepository(file))) cpSync(inRepository(file), join(copy, file));
+  }
+  const git = (...args) => output(copy, "git", "-c", "user.name=Test", "-c", "user.email=test@localhost", ...args);
+  await git("init");
+  await git("add", "--all");
+  await git("commit", "--no-gpg-sign", "--message", "Copy the checkout");
+
+  // Offline, cargo does not clone even a local URL, and online it asks the registry. A search in vain only clones.
+  await assert.rejects(cargo("install", "--git", `file://${copy}`, "nothing"), /could not find `nothing`/);
+  await worksAlone(t, await install("--git", `file://${copy}`, "tollbridge"));
+});
+
+test("the release archive has the binary, licences, completions and man page", async () => {
+  const folder = scratch();
+  await run(inRepository(".ci/pack"), [process.env.TOLLBRIDGE, join(folder, "release")]);
+  await output(folder, "tar", "--extract", "--strip-components", "1", "--file", "release.tar.gz");
+  assert.equal(await output(folder, "bin/tollbridge", "--version"), `tollbridge ${version}`);
+  for (const [file, words] of [
+    ["doc/tollbridge/LICENSE-MIT", /Permission is hereby granted/],
+    ["man/man1/tollbridge.1", /^\.TH tollbridge 1/im],
+    ["bash-completion/completions/tollbridge", /healthcheck/],
+    ["fish/vendor_completions.d/tollbridge.fish", /healthcheck/],
+    ["zsh/site-functions/_tollbridge", /healthcheck/],
+  ]) {
+    assert.match(readFileSync(join(folder, "share", file), "utf8"), words);
+  }
+});
