@@ -91,7 +91,13 @@ test("a session from before a reload is limited, and a reload refills nothing", 
   t:equal(passed(client, 3), 0)
 end)
 
+test("a fleet's limit holds on a proxy that is alone", function(t)
+  local client = t:route(keys { packets_per_second_per_ip = 1, scope = "fleet" }):connect()
+  t:equal(passed(client, 3), 2)
+end)
+
 test("wrong params are refused", function(t)
+  t:fails(function() t:route(keys { scope = "world" }) end, "`scope` must")
   t:fails(function() t:route(keys { packets = 1 }) end, "unknown param `packets`")
   t:fails(function() t:route(keys { bytes_per_second = "1KiB" }) end, "`bytes_per_second` must")
   t:fails(function() t:route(keys { ban_after = 0 }) end, "`ban_after` must")

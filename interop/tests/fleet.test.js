@@ -98,7 +98,7 @@ test("bans, keys and tickets hold on every proxy", async (t) => {
 
 test("a fleet limit holds within 20%, on one proxy or over three", async (t) => {
   const { all } = await startFleet(t);
-  const terms = { fast: { rate: 20, burst: 5, seconds: 15 }, slow: { rate: 2, burst: 1, seconds: 15 } };
+  const terms = { fast: { rate: 20, burst: 20, seconds: 15 }, slow: { rate: 2, burst: 2, seconds: 15 } };
   const runs = Object.keys(terms).flatMap((limiter) => [all.slice(0, 1), all].map((members) => ({ limiter, members })));
   const shares = await Promise.all(runs.map(({ limiter, members }) => offer(members, limiter, terms[limiter])));
   runs.forEach(({ limiter, members }, n) => {
@@ -121,6 +121,7 @@ for (const signal of ["SIGKILL", "SIGSTOP"]) {
     redis.signal(signal);
     assert.equal(await a.knock(fresh), "503");
     await agree(all, 0, isUp);
+    assert.equal(await a.knock(spent), "403");
     for (const member of all) {
       assert.equal(await member.knock("/open", "127.0.0.2"), "403");
       assert.equal(await member.knock(fresh), "503");
@@ -167,12 +168,18 @@ test("a lost reply counts once, and a proxy that was cut off brings nothing back
   await Promise.all([b.cli("unban", "127.0.0.2"), b.ask("set map")]);
   await agree([a], ",nil", async (it) => [await it.bans(), await it.ask("get map")]);
   await redisCli("flushall");
-  await redisCli("set", "tollbridge:1:ban:127.0.0.9", "not a record");
+  await redisCli("set", "tollbridge:1:ban:127.0.0.9/32", "not a record");
   await redisCli("lpush", "tollbridge:1:key:kills", "not a string");
   link.isCut = false;
   await agree(all, 1, isUp);
   const everyone = [...all, await startMember(t, 3)];
   await agree(everyone, ",nil,6", async (it) => [await it.bans(), await it.ask("get map"), await it.ask("get kills")]);
+
+  // A change that the feed no longer has.
+  const [stamp, ends] = [Date.now() * 1000, Date.now() + 600_000];
+  await redisCli("set", "tollbridge:1:ban:127.0.0.5/32", `${stamp} 0 ${ends} ${ends} scheat`);
+  await redisCli("hincrby", "tollbridge:1:head", "serial", "1");
+  await agree(everyone, "127.0.0.5", (it) => it.bans());
 });
 
 test("TLS, a password, a database, and the manual's ACL", async (t) => {

@@ -73,6 +73,14 @@ fn url_secrets(text: &str) -> Vec<Range<usize>> {
         let url = text[start..].split(char::is_whitespace).next().unwrap_or_default();
         url_end = start + url.len();
         secrets.extend(url.rfind('@').map(|end| start..start + end));
+        // Redis' password may have a space in it, or lack the host that should follow.
+        let scheme = text[..at].rsplit(|it: char| !it.is_ascii_alphabetic()).next();
+        if scheme.is_some_and(|it| it.to_ascii_lowercase().starts_with("redis")) {
+            let line = text[start..].lines().next().unwrap_or_default();
+            let end = line.rfind('@').or(url.starts_with(':').then_some(line.len()));
+            secrets.extend(end.map(|end| start..start + end));
+            url_end = url_end.max(start + end.unwrap_or(0));
+        }
         let Some(query) = url.find('?') else { continue };
         let opening = text[..at].trim_end_matches(|it: char| it.is_ascii_alphabetic());
         let end = match opening.ends_with(['"', '\'']) {

@@ -227,6 +227,29 @@ mod tests {
     }
 
     #[test]
+    fn a_shared_limiter_tells_what_was_taken_and_repays_the_fleets_debt() {
+        let (limiters, at) = (Limiters::default(), |s| Moment::START + Duration::from_secs(s));
+        let (levels, terms) =
+            (limiters.open("r:1", "a", at(0)), Terms { is_shared: true, ..ONE_A_SECOND });
+        assert!(levels.take(b"unshared", 1, ONE_A_SECOND, at(0)));
+        assert_eq!([0, 0, 1].map(|s| levels.take(b"k", 1, terms, at(s))), [true, false, true]);
+        let [Spending { limiter, key, cost, since, .. }] = &limiters.spendings(9)[..] else {
+            panic!()
+        };
+        assert_eq!(
+            (limiter.name(), &**key, cost.as_secs(), *since),
+            ("r%3A1:a", &b"k"[..], 2, at(0))
+        );
+
+        assert!(levels.take(b"k", 1, terms, at(2)));
+        limiter.settle(key, at(6));
+        assert_eq!([6, 7].map(|s| levels.take(b"k", 1, terms, at(s))), [false, true]);
+
+        (0..999_u32).for_each(|key| assert!(levels.take(&key.to_be_bytes(), 1, terms, at(7))));
+        assert_eq!([600; 3].map(|most| limiters.spendings(most).len()), [600, 400, 0]);
+    }
+
+    #[test]
     fn rested_keys_do_not_pile_up() {
         let levels = Levels::default();
         for key in 0..50_000_u64 {

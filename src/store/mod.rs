@@ -11,6 +11,7 @@ mod journal;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tickets;
 mod writer;
 
 use std::net::{IpAddr, Ipv6Addr};
@@ -19,14 +20,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use ring::digest::{Digest, SHA256, digest};
 
 use crate::model::{Calendar, Moment, Reason, plain_text};
+use fleet::Kind;
 pub use fleet::{Fleet, Limiter, Member, Spending};
-use fleet::{Kind, Name, Refund};
 use journal::Journal;
 pub use journal::OpenError;
-use table::{Entry, Key, Table};
+use table::{Entry, Table};
 use writer::Writer;
 
 /// At this many, a new ban takes the place of the one that ends soonest.
@@ -195,48 +195,6 @@ impl Store {
         ends.is_some()
     }
 
-    /// Succeeds once for each `id`, until `expires`, which counts from the Unix epoch.
-    pub fn spend_ticket(&self, id: &str, expires: Duration, now: Moment) -> Result<(), Reason> {
-        let id = ticket_key(id);
-        let (key, date) = (id.as_ref(), self.calendar.unix(now));
-        let mut tickets = self.tables.tickets.write();
-        if tickets.get(key, date).is_some() {
-            return Err(Reason::TicketUsed);
-        }
-        if !tickets.has_room(key, MAX_TICKETS, date) {
-            return Err(Reason::TableFull);
-        }
-        tickets.insert(key, Entry { value: Value::Boolean(true), ends: expires });
-        Ok(())
-    }
-
-    /// As [`spend_ticket`](Self::spend_ticket), but once in the whole fleet if there is one.
-    pub async fn claim_ticket(
-        &self,
-        id: &str,
-        expires: Duration,
-        now: Moment,
-    ) -> Result<(), Reason> {
-        let Some(fleet) = &self.fleet else { return self.spend_ticket(id, expires, now) };
-        let (key, date): (Key, _) = (ticket_key(id).as_ref().into(), self.calendar.unix(now));
-        if !self.tables.tickets.write().has_room(&key, MAX_TICKETS, date) {
-            return Err(Reason::TableFull);
-        }
-        // Redis is asked even about one that is spent here, which may just have been given back.
-        fleet.desk.claim(Name(Kind::Ticket, key), expires).await
-    }
-
-    /// For a client that was refused after its ticket had been spent.
-    pub fn refund_ticket(&self, id: &str) {
-        let (id, mut tickets) = (ticket_key(id), self.tables.tickets.write());
-        let key = id.as_ref();
-        if let Some((fleet, spent)) = self.fleet.as_ref().zip(tickets.get(key, Duration::ZERO)) {
-            let (ticket, mark) = (Name(Kind::Ticket, key.into()), spent.value.clone());
-            fleet.desk.refund(Refund { ticket, mark });
-        }
-        tickets.remove(key);
-    }
-
     /// Replaces a script's key with what `change` makes of it, in one step. The fleet is told what
     /// was `added`, or else the result.
     fn update<T>(
@@ -280,11 +238,6 @@ impl Tables {
     fn numbered(&self) -> [(u8, &Table); 3] {
         [(b'B', &self.bans), (b'K', &self.keys), (b'T', &self.tickets)]
     }
-}
-
-/// A hash, so that an entry has the same size whatever the id.
-fn ticket_key(id: &str) -> Digest {
-    digest(&SHA256, id.as_bytes())
 }
 
 /// The four bytes of an IPv4 address, or the first eight of an IPv6 one.

@@ -2,6 +2,7 @@
 
 mod actions;
 mod bans;
+mod fleet;
 mod handshakes;
 mod impair;
 mod keys;

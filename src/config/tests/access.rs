@@ -182,3 +182,40 @@ fn with_goes_to_every_script() {
         assert_eq!(flags(scripts, with).unwrap_err().brief(), says);
     }
 }
+
+#[test]
+fn a_redis_url_is_taken_apart_and_its_password_never_shown() {
+    let load = |url: &str| parse(&format!("store: {url}\n{MINIMAL}"));
+    for (url, shown, user, password) in [
+        ("redis://cache", "redis://cache:6379/0", None, None),
+        ("redis://:${EMPTY}@cache/", "redis://cache:6379/0", None, None),
+        ("REDIS://:${SECRET}@[::1]:7/15", "redis://[::1]:7/15", None, Some("hunter2")),
+        (
+            "redis://ada:hunter2%25/@:@cache",
+            "redis://cache:6379/0",
+            Some("ada"),
+            Some("hunter2%/@:"),
+        ),
+    ] {
+        let config = load(url).unwrap();
+        assert!(!format!("{config:?}").contains("hunter2"));
+        let Some(Storage::Redis(redis)) = config.store else { panic!("{url}") };
+        assert_eq!((&*redis.to_string(), redis.user.as_deref()), (shown, user));
+        assert_eq!(redis.password.map(|it| it.0).as_deref(), password);
+    }
+    for (url, says) in [
+        ("redis://hunter2@cache", "no `:` before the password"),
+        ("redis://:hunter2%ff@cache", "not UTF-8"),
+        ("redis://:hunter2@", "the host is missing"),
+        ("redis://:hunter2@cache:0", "not a port"),
+        ("redis://:hunter2@cache/one", "not a number"),
+        ("redis://cache?password=hunter2", "takes no options"),
+        ("redis://:${SECRET}", "not a port"),
+        ("redis://:hunter2", "not a port"),
+        ("redis://:a hunter2@cache:0", "not a port"),
+        ("valkey://:hunter2@cache", "not a store"),
+    ] {
+        assert!(!load(url).unwrap_err().to_string().contains("hunter2"), "{url}");
+        assert_problem(load(url), "1:8", says);
+    }
+}

@@ -11,6 +11,8 @@ mod mirror;
 mod outbox;
 mod record;
 mod replica;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};

@@ -174,12 +174,13 @@ impl Replica {
     fn learn(&mut self, name: &Name, record: Option<Record>) {
         let (date, outbox) = (self.date(), &self.shared.outbox);
         record.iter().for_each(|record| outbox.witness(record, date));
+        // The record may or may not have our change in it. The batch's answer will.
+        if self.batch.changes.contains_key(name) {
+            return;
+        }
         let entry = record.as_ref().and_then(|record| record.entry.clone());
         self.mirror.remember(name, record);
-        // The record may or may not have our change in it. The batch's answer will.
-        if !self.batch.changes.contains_key(name)
-            && let Some(client) = adopt(&self.member.store().tables, outbox, name, entry, date)
-        {
+        if let Some(client) = adopt(&self.member.store().tables, outbox, name, entry, date) {
             self.member.expel(client);
         }
     }
