@@ -1,6 +1,7 @@
 //! WebTransport, as a listener and as an upstream. The client is `wtransport`'s.
 
 mod client;
+mod duplicates;
 mod limits;
 mod tunnel;
 

@@ -4,7 +4,7 @@ use std::future::pending;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use wtransport::quinn::{Connection, ReadToEndError, RecvStream};
+use wtransport::quinn::{Connection, RecvStream};
 
 use super::http3;
 use super::tuning::{ONE_WAY_STREAMS, STALE};
@@ -41,9 +41,19 @@ async fn read_single(mut stream: RecvStream, session: u64, max_packet: usize) ->
         return None;
     }
     // One that is given up, by either side, is as if the network had lost it.
-    match tokio::time::timeout(STALE, stream.read_to_end(max_packet)).await.ok()? {
-        Ok(data) => Some(Arrival::Packet(Packet::new(data))),
-        Err(ReadToEndError::TooLong) => Some(Arrival::Skipped(Reason::Oversized)),
-        Err(ReadToEndError::Read(_)) => None,
+    tokio::time::timeout(STALE, read_rest(&mut stream, max_packet)).await.ok()?
+}
+
+/// quinn's `read_to_end` reads out of order. If the stream's start has arrived twice, it then gives
+/// again bytes that were read in order before.
+async fn read_rest(stream: &mut RecvStream, max_packet: usize) -> Option<Arrival> {
+    let mut data = Vec::new();
+    while let Some(chunk) = stream.read_chunk(usize::MAX, true).await.ok()? {
+        if data.len() + chunk.bytes.len() > max_packet {
+            return Some(Arrival::Skipped(Reason::Oversized));
+        }
+        data.extend_from_slice(&chunk.bytes);
     }
+    // A queue counts a packet's length, and not its spare room.
+    Some(Arrival::Packet(Packet::new(Bytes::from(data.into_boxed_slice()))))
 }
