@@ -1,7 +1,10 @@
 //! The proxy's own ports and its store's, which are never a client's destination.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::{OnceLock, RwLock};
+
+use ipnet::IpNet;
 
 use crate::model::Transport;
 
@@ -15,6 +18,8 @@ pub struct Own {
     store: RwLock<Vec<(Transport, SocketAddr)>>,
     /// The addresses of this host's interfaces, on all of which a wildcard listens.
     interfaces: RwLock<Vec<IpAddr>>,
+    /// The ranges of `source`, which are this host's too, though no interface has them.
+    sources: RwLock<HashSet<IpNet>>,
 }
 
 impl Own {
@@ -46,6 +51,11 @@ impl Own {
         *self.interfaces.write().expect("no panic under this lock") = addresses;
     }
 
+    /// None is ever forgotten: a reload that drops a range leaves the host's route for it.
+    pub fn add_sources(&self, ranges: impl IntoIterator<Item = IpNet>) {
+        self.sources.write().expect("no panic under this lock").extend(ranges);
+    }
+
     pub fn contains(&self, transport: Transport, destination: SocketAddr) -> bool {
         let listeners = self.listeners.read().expect("no panic under this lock");
         let store = self.store.read().expect("no panic under this lock");
@@ -57,10 +67,14 @@ impl Own {
     /// Whether what is sent to `destination` could arrive at a socket bound to `listener`.
     pub fn reaches(&self, destination: SocketAddr, listener: SocketAddr) -> bool {
         let (to, bound) = (destination.ip().to_canonical(), listener.ip());
+        let is_source = || {
+            self.sources.read().expect("no panic under this lock").iter().any(|it| it.contains(&to))
+        };
         let is_local = || {
             to.is_loopback()
                 || to.is_multicast()
                 || self.interfaces.read().expect("no panic under this lock").contains(&to)
+                || is_source()
         };
         // Linux delivers the unspecified address to this host, and `[::]` hears IPv4 too.
         destination.port() == listener.port()

@@ -86,6 +86,8 @@ impl Relay {
     /// keep their sockets: changing a group of them would move UDP clients between workers.
     pub fn follow(&mut self, plan: &Plan) -> Result<(), StartError> {
         plan.routes.iter().try_for_each(persona::check_source)?;
+        let sources = plan.routes.iter().flat_map(|route| &route.rules.addresses.source);
+        self.commons.own.add_sources(sources.copied());
         let mut ports = Vec::new();
         let mut sockets: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
         let mut earlier: Vec<_> = self.asked.iter().zip(self.ports()).collect();

@@ -5,6 +5,8 @@ use std::fs;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use serde_json::json;
+use tollbridge::model;
+use tollbridge::policy::Own;
 
 use crate::forwarded::assert_refused;
 use crate::page::*;
@@ -157,4 +159,19 @@ fn what_can_be_seen_before_any_client_comes_is_said_then() {
         let advice = format!("ip route add local {range} dev lo");
         assert!(exit.code != 0 && exit.stderr.contains(&advice), "{exit:?}");
     }
+}
+
+#[test]
+fn a_wildcard_port_is_the_proxys_own_all_over_a_range() {
+    let own = Own::default();
+    own.set_listeners([(model::Transport::Ws, "[::]:80".parse().unwrap())]);
+    own.set_admin("0.0.0.0:81".parse().unwrap());
+    let is_own = |to: &str| own.contains(model::Transport::Tcp, to.parse().unwrap());
+    let ours = ["10.77.3.4:80", "10.77.3.4:81", "[::ffff:10.77.3.4]:81", "[fd77::9]:80"];
+    assert_eq!(ours.map(is_own), [false; 4]);
+    for range in ["10.77.0.0/16", "fd77::/64"] {
+        own.add_sources([range.parse().unwrap()]);
+    }
+    assert_eq!(ours.map(is_own), [true; 4]);
+    assert_eq!(["10.78.3.4:80", "10.77.3.4:82", "[fd77::9]:81"].map(is_own), [false; 3]);
 }
