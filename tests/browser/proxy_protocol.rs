@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::forwarded::{STRANGER, WHO, assert_refused, who};
 use crate::page::*;
+use crate::secure;
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 
@@ -241,6 +242,58 @@ fn the_datagrams_of_a_page_have_a_header_too() {
     page.open_to(1, UDP, 0, server.address);
     page.send(1, "hello");
     server.accept().expect(before(&v2(DATAGRAM, page.0.local(), page.0.remote, &[]), "hello"));
+}
+
+#[test]
+fn every_server_of_a_prefix_route_gets_the_header_from_the_source() {
+    each([Ws, Tcp], |listen| {
+        let servers = [Server::manual(Udp), Server::manual(Udp)];
+        let allow = format!("allow: ['{}', '{}']", servers[0].url, servers[1].url);
+        let more = format!("{allow}\nproxy_protocol: {{send: v2}}\nsource: 127.0.7.7");
+        let proxy = Proxy::route(&format!("{listen}://:0"), "prefix", &more);
+        let mut client = Dial::to(&proxy.url()).from(STRANGER).connect();
+        let header = v2(DATAGRAM, client.local(), client.remote, &[]);
+        for server in &servers {
+            let prefix = before(&[127, 0, 0, 1], server.address.port().to_be_bytes());
+            client.send(before(&prefix, "hello"));
+            let mut far = server.accept();
+            far.expect(before(&header, "hello"));
+            assert_eq!(far.remote.ip().to_string(), "127.0.7.7");
+            far.send("bare");
+            client.expect(before(&prefix, "bare"));
+        }
+    });
+}
+
+#[test]
+fn a_header_is_read_before_tls_even_if_one_segment_has_both() {
+    for header in [V1, &naming(STREAM, "127.7.0.1:4711", 300)] {
+        let server = Server::echo(Udp);
+        let proxy = secure::route("tls://:0", &server.url, ACCEPT);
+        let mut connection = secure::connection(&rustls::version::TLS13, "127.0.0.1");
+        let mut first = header.to_vec();
+        connection.write_tls(&mut first).unwrap();
+        let mut front = Dial::to(&format!("tcp://{}", proxy.address())).preamble(first).connect();
+        let stream = rustls::StreamOwned::new(connection, front.stream().try_clone().unwrap());
+        secure::Client::Tls(stream.into()).echo("hello");
+        assert_eq!(proxy.await_log("session opened")["client"], "127.7.0.1:4711");
+
+        assert!(secure::handshake(proxy.address(), "127.0.0.1").is_err());
+        proxy.await_metric("sessions_refused_total reason=proxy_header", 1);
+    }
+}
+
+#[test]
+fn a_header_is_sent_before_tls_and_names_the_client_to_a_secure_proxy() {
+    each([("tls", "v1"), ("tls", "v2"), ("wss", "v1"), ("wss", "v2")], |(scheme, version)| {
+        let server = Server::echo(Udp);
+        let far = secure::route(&format!("{scheme}://:0"), &server.url, ACCEPT);
+        let more = format!("proxy_protocol: {{send: {version}}}");
+        let near = secure::route("ws://:0", &far.url(), &more);
+        let mut client = Dial::to(&near.url()).from(STRANGER).connect();
+        client.echo("hello");
+        assert_eq!(far.await_log("session opened")["client"], client.local().to_string());
+    });
 }
 
 #[test]

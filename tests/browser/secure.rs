@@ -48,6 +48,14 @@ pub fn handshake_in(
     address: SocketAddr,
     name: &str,
 ) -> io::Result<ClientStream> {
+    let (mut connection, mut socket) =
+        (connection(version, name), tuned(TcpStream::connect(address)?));
+    connection.complete_io(&mut socket)?;
+    Ok(StreamOwned::new(connection, socket))
+}
+
+/// One that has sent nothing yet.
+pub fn connection(version: &'static SupportedProtocolVersion, name: &str) -> ClientConnection {
     let mut roots = RootCertStore::empty();
     roots.add(AUTHORITY.der().into()).unwrap();
     let builder = ClientConfig::builder_with_provider(Tls::crypto());
@@ -55,10 +63,7 @@ pub fn handshake_in(
     let mut config = builder.with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     let name = name.to_owned().try_into().unwrap();
-    let mut connection = ClientConnection::new(config.into(), name).unwrap();
-    let mut socket = tuned(TcpStream::connect(address)?);
-    connection.complete_io(&mut socket)?;
-    Ok(StreamOwned::new(connection, socket))
+    ClientConnection::new(config.into(), name).unwrap()
 }
 
 /// The certificate that the other end has shown.
