@@ -4,6 +4,7 @@
 mod addressing;
 mod admission;
 mod commons;
+mod continuation;
 mod delays;
 mod destinations;
 mod effects;
