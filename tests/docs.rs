@@ -14,7 +14,8 @@ use serde_yaml::Value;
 use support::{Authority, Folder, Issued, finish, tollbridge};
 
 /// Any other is refused, so that no example escapes by being marked `yml`, or not at all.
-const LANGUAGES: [&str; 8] = ["lua", "yaml", "sh", "text", "html", "js", "json", "python"];
+const LANGUAGES: [&str; 11] =
+    ["lua", "yaml", "sh", "text", "html", "js", "json", "python", "nginx", "apache", "caddyfile"];
 const PUBLIC_KEY: &str = "-----BEGIN PUBLIC KEY-----
 MCowBQYDK2VwAyEAdSko04LNABv15VqExR3sMjp163SMIUeFQx3rKuf5frg=
 -----END PUBLIC KEY-----";

@@ -89,7 +89,7 @@ fn unfinished_streams_are_bounded_and_given_up() {
         assert!(unfinished.len() < 64);
     }
     client.echo("unharmed");
-    unfinished.iter_mut().for_each(|stream| drop(wait(stream.stopped())));
+    unfinished.iter_mut().for_each(|stream| _ = wait(stream.stopped()));
     drop(unfinished);
     client.send(Way::Single, "whole");
     assert_eq!(client.receive().1, b"whole");
