@@ -44,8 +44,8 @@ async fn read_single(mut stream: RecvStream, session: u64, max_packet: usize) ->
     tokio::time::timeout(STALE, read_rest(&mut stream, max_packet)).await.ok()?
 }
 
-/// quinn's `read_to_end` reads out of order. If the stream's start has arrived twice, it then gives
-/// again bytes that were read in order before.
+/// quinn's `read_to_end` reads out of order. If the stream's start has arrived twice, it counts a
+/// byte of the header again, and so misses the end.
 async fn read_rest(stream: &mut RecvStream, max_packet: usize) -> Option<Arrival> {
     let mut data = Vec::new();
     while let Some(chunk) = stream.read_chunk(usize::MAX, true).await.ok()? {
