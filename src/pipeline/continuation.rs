@@ -1,0 +1,95 @@
+//! Whether a session goes on when its client has a new connection, or its route new rules.
+
+use std::mem::discriminant;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::admission::Candidate;
+use super::{Observer, Pipeline, Programs, Rules, Target};
+use crate::config::{Listener, Upstream};
+use crate::model::{Direction, Moment, Reason, SessionInfo};
+use crate::script::Effects;
+
+impl Pipeline {
+    /// Whether a client may have this session back. `info` says who and where it is now.
+    pub fn readmit(
+        &mut self,
+        listener: &Listener,
+        info: &SessionInfo,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let info = &Rc::new(info.clone());
+        Candidate { rules: &self.rules, listener, info, now }.check_address_and_origin()?;
+        self.seat.move_to(info.client.ip(), self.rules.per_ip(info), now)
+    }
+
+    /// Gives the session to the client that was [readmitted](Self::readmit). An error closes it.
+    pub fn resume(&mut self, mut info: SessionInfo, now: Moment) -> Result<(), Reason> {
+        (info.claims, info.links) = (self.info.claims.clone(), self.info.links.clone());
+        // The new connection counts its segments from zero, and opens as the first one did.
+        info.links.get_mut()[Direction::FromClient as usize].kernel = None;
+        self.seen[Direction::FromClient as usize] = false;
+        self.info = Rc::new(info);
+        // A ban that another worker placed just now has found no seat of ours to dismiss.
+        if self.rules.commons.store.is_banned(self.info.client.ip(), now) {
+            return Err(Reason::Banned);
+        }
+        let Some(scripts) = &mut self.scripts else { return Ok(()) };
+        let mut effects = Effects::default();
+        let outcome = scripts.on_resume(self.info.clone(), now, &mut effects);
+        let applied = self.apply(effects, None, now);
+        outcome.and(applied)
+    }
+
+    /// Moves a live session under the rules and scripts of a reload. An error closes it.
+    ///
+    /// Its token or ticket is not looked at again, and caps on sessions hold only for newcomers.
+    pub fn carry_over(
+        &mut self,
+        rules: Arc<Rules>,
+        programs: &Programs,
+        listener: &Listener,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let same_transport = match (&rules.upstream, &self.target) {
+            (Upstream::Fixed(servers), Target::Fixed(transport)) => {
+                servers[0].transport == *transport
+            }
+            _ => true,
+        };
+        if discriminant(&rules.upstream) != discriminant(&self.rules.upstream) || !same_transport {
+            return Err(Reason::RouteChanged);
+        }
+        Candidate { rules: &rules, listener, info: &self.info, now }.check_address_and_origin()?;
+        if rules.tickets.is_some() && self.info.claims.get().is_none() {
+            return Err(Reason::TicketMissing);
+        }
+        if let (Target::Named { .. }, Some(server)) = (&self.target, &mut self.server) {
+            *server = rules.judge(&self.target, server.address)?;
+        }
+        if let Some(destinations) = &mut self.destinations {
+            destinations.review(rules.limits.destinations, |to, name| {
+                rules.judge_as(&self.target, name, to).ok()
+            });
+        }
+        self.seat.set_limits(self.info.client.ip(), rules.per_ip(&self.info), now)?;
+        self.shape = rules.reshape(self.shape, self.info.transport, self.target.transport());
+        // What a decoder has learnt from a handshake cannot be learnt again in mid-game.
+        let is_kept = |observer: &Observer| {
+            programs.decoding.as_ref().is_some_and(|new| observer.can_go_on_under(new))
+        };
+        self.observer =
+            self.observer.take().filter(|it| is_kept(it)).or_else(|| programs.observer(&rules));
+        self.scripts = match (&programs.scripts, self.scripts.take()) {
+            (Some(new), Some(old)) => Some(new.adopt(old)?),
+            (Some(new), None) => Some(new.attach(self.info.clone())?),
+            (None, _) => None,
+        };
+        if let Some(scripts) = &mut self.scripts {
+            scripts.let_choose_server(matches!(self.target, Target::Undecided(_)));
+        }
+        self.rules = rules;
+        self.follow_impairment_of_route();
+        Ok(())
+    }
+}
