@@ -1,10 +1,20 @@
 -- The game server believes anything. This filter does not.
 local MAX_SPEED = params.max_speed or 9
-local chat = limit.new { name = "chat", rate = 1, burst = 3 }
+local chat = limit.new {
+  name = "chat", rate = 1, burst = 3,
+}
+local ON_A_TRAIN = {
+  delay = "80ms", jitter = "50ms", loss = "6%", burst = 3,
+}
 
 function on_message(message, packet, session)
   local kind, fields = message.name, message.fields
-  if kind == "Join" then session:tag("name", fields.name) end
+  if kind == "Join" then
+    session:tag("name", fields.name)
+    if fields.name == "Jitter" then
+      session:impair { client = ON_A_TRAIN }
+    end
+  end
 
   if kind == "Input" and fields.speed > MAX_SPEED then
     message:set("speed", MAX_SPEED)
@@ -13,13 +23,11 @@ function on_message(message, packet, session)
   end
 
   if kind == "Say" then
-    if not chat:take(session.id) then packet:drop("chat_flood") end
-    message:set("text", (fields.text:gsub("[Nn][Oo][Oo][Bb]", "****")))
-  end
-
-  if kind == "Join" and fields.name == "Jitter" then -- on a train
-    session:impair { client = { delay = "80ms", jitter = "50ms",
-                                loss = "6%", burst = 3 } }
+    local text = fields.text:gsub("[Nn][Oo][Oo][Bb]", "****")
+    message:set("text", text)
+    if not chat:take(session.id) then
+      packet:drop("chat_flood")
+    end
   end
 end
 
