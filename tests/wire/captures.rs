@@ -102,8 +102,10 @@ fn the_named_decoder_reads_every_packet() {
 fn auto_reads_the_same_without_being_told_the_decoder_or_the_server() {
     for (capture, decoder, ports, ..) in KNOWN {
         let automatic = inspect(capture, "auto", &[]);
-        for named in inspect(capture, decoder, ports) {
+        for mut named in inspect(capture, decoder, ports) {
             let found = automatic.iter().find(|line| line["index"] == named["index"]);
+            // The flows that `--port` leaves out take no number.
+            found.inspect(|found| named["session"] = found["session"].clone());
             assert_eq!(found, Some(&named), "{capture}");
         }
     }
