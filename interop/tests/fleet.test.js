@@ -96,6 +96,23 @@ test("bans, keys and tickets hold on every proxy", async (t) => {
   await agree(all, "bye", (it) => it.ask("get farewell"));
 });
 
+test("a ban outlasts a refused command, a lifting lasts a day, and a ticket's record outlasts the ticket", async (t) => {
+  const { all } = await startFleet(t);
+  const life = async (pattern) => Number(await redisCli("pttl", await redisCli("keys", `tollbridge:1:${pattern}`))) / 1000;
+  await redisCli("acl", "setuser", "default", "-set");
+  await all[0].cli("ban", "127.0.0.2", "--for", "5m");
+  await agree([all[0]], true, async (it) => (await it.metric("errors_total")) > 1);
+  await redisCli("acl", "setuser", "default", "+set");
+  await agree(all, "127.0.0.2", (it) => it.bans());
+
+  await all[1].cli("unban", "127.0.0.2");
+  await agree(all, "", (it) => it.bans());
+  assert.ok((await life("ban:*")) > 86_000);
+  await agree(all, 1, isUp);
+  assert.equal(await all[0].knock(`/paid?ticket=${await singleUseTicket()}`), "open");
+  assert.ok((await life("ticket:*")) > 305, "a ticket is good for 300 s");
+});
+
 test("a fleet limit holds within 20%, on one proxy or over three", async (t) => {
   const { all } = await startFleet(t);
   const terms = { fast: { rate: 20, burst: 20, seconds: 15 }, slow: { rate: 2, burst: 2, seconds: 15 } };

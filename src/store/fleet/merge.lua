@@ -8,6 +8,8 @@ local FEED_LENGTH, PAGE = 100000, 512
 local LONGEST_NAME, LONGEST_RECORD = 260, 1100
 local NEVER, DAY, NONE = 9e15, 86400000, "-"
 local TABLES = { ban = true, key = true, ticket = true }
+-- A claim can arrive after its ticket's end, having been slow or come from a clock that is behind.
+local TICKET_GRACE = 60000
 
 -- The caller's date, in milliseconds. Records end by it, so Redis' own clock may be wrong.
 local now = tonumber(ARGV[2])
@@ -100,7 +102,8 @@ local function change(verb, name, argument, proxy)
   if new.kept == NEVER and table_of(name) == "key" then
     redis.call("SET", PREFIX .. name, text)
   else
-    redis.call("SET", PREFIX .. name, text, "PX", whole(new.kept - now))
+    local grace = table_of(name) == "ticket" and TICKET_GRACE or 0
+    redis.call("SET", PREFIX .. name, text, "PX", whole(new.kept - now + grace))
   end
   local id = whole(redis.call("HINCRBY", HEAD, "serial", 1)) .. "-0"
   redis.call("XADD", FEED, "MAXLEN", "~", FEED_LENGTH, id, "name", name)
@@ -180,7 +183,8 @@ function calls.round()
     if verb == "spend" then
       debts[#debts + 1] = spend(name, argument, micros)
     else
-      if is_new then change(verb, name, argument, proxy) end
+      -- A batch that failed halfway looks like a repeat, so what can be done twice is done again.
+      if is_new or verb == "put" or verb == "refund" then change(verb, name, argument, proxy) end
       names[name] = true
     end
   end

@@ -15,6 +15,8 @@ use crate::store::table::Entry;
 pub const MAX_CHANGES: usize = 100_000;
 /// A removal is remembered at least this long, in case a write from before it is still on its way.
 const REMOVAL_KEPT: Duration = Duration::from_secs(600);
+/// And the lifting of a ban, in case a proxy that is cut off has a longer ban from before it.
+const LIFTING_KEPT: Duration = Duration::from_secs(86_400);
 /// A stamp from further in the future does not move our own.
 const MAX_SKEW: Duration = Duration::from_secs(3600);
 
@@ -65,7 +67,7 @@ impl Outbox {
 
     /// The ban would have lasted until `ends`.
     pub fn lift(&self, key: &[u8], ends: Duration, date: Duration) {
-        let (stamp, kept) = (self.stamp(date), ends.max(date + REMOVAL_KEPT));
+        let (stamp, kept) = (self.stamp(date), ends.max(date + LIFTING_KEPT));
         let record = Record { stamp, lifted: stamp, entry: None, kept };
         self.note(Name(Kind::Ban, key.into()), |_| Change::Put(record));
     }
