@@ -236,15 +236,7 @@ impl ScriptSession {
 
     /// An error closes the session.
     pub fn on_tick(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
-        for program in &self.scripts.programs {
-            if let Some(hook) = &program.on_tick
-                && let Some(actions) = self.run(program, hook, self.key, self.scripts.on_error, now)
-                && let Verdict::Close(reason) = actions.settle(effects)
-            {
-                return Err(reason);
-            }
-        }
-        Ok(())
+        self.run_each(|program| &program.on_tick, self.scripts.on_error, now, effects)
     }
 
     /// `info` has the client's new connection. An error closes the session.
@@ -258,15 +250,7 @@ impl ScriptSession {
         for program in &self.scripts.programs {
             program.forget_fields(self.key).map_err(|_| program.out_of_room())?;
         }
-        for program in &self.scripts.programs {
-            if let Some(hook) = &program.on_resume
-                && let Some(actions) = self.run(program, hook, self.key, Fallback::Close, now)
-                && let Verdict::Close(reason) = actions.settle(effects)
-            {
-                return Err(reason);
-            }
-        }
-        Ok(())
+        self.run_each(|program| &program.on_resume, Fallback::Close, now, effects)
     }
 
     /// After a refusal, this skips the scripts that come after the one that refused.
@@ -281,6 +265,25 @@ impl ScriptSession {
             }
         }
         capture
+    }
+
+    /// Calls a hook of every script, until one closes the session.
+    fn run_each(
+        &self,
+        hook_of: fn(&Program) -> &Option<Hook>,
+        fallback: Fallback,
+        now: Moment,
+        effects: &mut Effects,
+    ) -> Result<(), Reason> {
+        for program in &self.scripts.programs {
+            if let Some(hook) = hook_of(program)
+                && let Some(actions) = self.run(program, hook, self.key, fallback, now)
+                && let Verdict::Close(reason) = actions.settle(effects)
+            {
+                return Err(reason);
+            }
+        }
+        Ok(())
     }
 
     /// Calls one hook of one script. One that fails has asked for nothing but the `fallback`.
