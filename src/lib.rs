@@ -20,6 +20,7 @@ pub mod pipeline;
 pub mod plan;
 pub mod policy;
 pub mod relay;
+pub mod rendezvous;
 pub mod replay;
 pub mod roster;
 pub mod script;

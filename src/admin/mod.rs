@@ -31,8 +31,8 @@ use crate::config::{Config, Secret};
 use crate::metrics::Metrics;
 use crate::model::{Moment, Transport};
 use crate::pipeline::Commons;
-use crate::plan::{Plan, Port};
-use crate::relay::{self, Lobby};
+use crate::plan::Plan;
+use crate::relay::{self, Hosts, Lobby, Relay};
 use crate::transport::bind::{self, Listening, Stack};
 use assets::{ASSETS, PAGE};
 use connection::Visit;
@@ -54,6 +54,7 @@ pub struct Admin {
     ready: Cell<bool>,
     token: RefCell<Option<Secret>>,
     routes: RefCell<Vec<Rc<Route>>>,
+    hosts: RefCell<Arc<Hosts>>,
     watches: packets::Watches,
     downloads: Arc<Semaphore>,
 }
@@ -71,10 +72,19 @@ impl Admin {
         let Some(Listening::Stream(socket)) = sockets.pop() else {
             unreachable!("we asked for TCP")
         };
-        let (ready, token, routes, watches) = Default::default();
+        let (ready, token, routes, hosts, watches) = Default::default();
         let downloads = Arc::new(Semaphore::new(download::DOWNLOADS));
-        let admin =
-            Rc::new(Self { address, commons, reloads, ready, token, routes, watches, downloads });
+        let admin = Rc::new(Self {
+            address,
+            commons,
+            reloads,
+            ready,
+            token,
+            routes,
+            hosts,
+            watches,
+            downloads,
+        });
         let (server, lobby) = (admin.clone(), Lobby::new(CLIENTS));
         tokio::task::spawn_local(relay::accept_each(
             TcpListener::from_std(socket)?,
@@ -93,10 +103,11 @@ impl Admin {
         self.ready.set(ready);
     }
 
-    /// Takes on what has been put into force. `ports` are the plan's, as they were bound.
-    pub fn follow(&self, config: &Config, plan: &Plan, ports: &[Port]) {
+    /// Takes on what has been put into force.
+    pub fn follow(&self, config: &Config, plan: &Plan, relay: &Relay) {
         self.token.replace(config.admin_token.clone());
-        self.routes.replace(Route::all_of(config, plan, ports));
+        self.routes.replace(Route::all_of(config, plan, relay.ports()));
+        self.hosts.replace(relay.hosts().clone());
     }
 
     async fn answer(&self, request: Request, peer: IpAddr, visit: Rc<Visit>) -> Answer {
@@ -135,6 +146,7 @@ impl Admin {
         let method = if method == "HEAD" { "GET" } else { method.as_str() };
         match (method, &*path.split('/').collect::<Vec<_>>()) {
             ("GET", ["routes"]) => self.list_routes(),
+            ("GET", ["games"]) => self.list_games(),
             ("GET", ["sessions"]) => self.list_sessions(query),
             ("GET", ["sessions", id]) => self.show_session(id, query),
             ("DELETE", ["sessions", id]) => self.kick(id).await,
@@ -157,6 +169,11 @@ impl Admin {
         }
     }
 
+    fn list_games(&self) -> Answer {
+        let games: Vec<_> = self.hosts.borrow().all().iter().map(|hosted| hosted.game()).collect();
+        reply::ok(&serde_json::json!({ "games": games }))
+    }
+
     async fn reload(&self) -> Answer {
         let (reload, outcome) = oneshot::channel();
         let _ = self.reloads.send(reload).await;
@@ -172,9 +189,9 @@ impl Admin {
 
 fn wrong_method_or_path(path: &[&str]) -> Refusal {
     Refusal::method(match path {
-        ["routes" | "sessions" | "captures"] | ["captures", _] | ["sessions", _, "packets"] => {
-            "GET, HEAD"
-        }
+        ["routes" | "games" | "sessions" | "captures"]
+        | ["captures", _]
+        | ["sessions", _, "packets"] => "GET, HEAD",
         ["sessions", _] => "GET, HEAD, DELETE",
         ["sessions", _, "impair"] => "PUT, DELETE",
         ["bans"] | ["sessions", _, "capture"] => "GET, HEAD, POST",

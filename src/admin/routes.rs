@@ -85,6 +85,9 @@ fn upstream(upstream: &Upstream) -> String {
         Upstream::Fixed(servers) => {
             servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
         }
+        Upstream::Hosts(names) => {
+            names.iter().map(|name| format!("host://{name}")).collect::<Vec<_>>().join(", ")
+        }
         Upstream::Prefix => "prefix".into(),
         Upstream::Path => "path".into(),
         Upstream::Token(_) => "token".into(),

@@ -5,7 +5,9 @@ mod check;
 mod container;
 mod demo;
 mod healthcheck;
+mod host;
 mod inspect;
+mod join;
 mod kick;
 mod logging;
 mod manual;
@@ -15,9 +17,11 @@ mod replay;
 mod run;
 mod serve;
 mod sessions;
+mod signals;
 mod test;
 mod ticket;
 mod unban;
+mod via;
 pub mod when;
 
 use std::error::Error;
@@ -59,6 +63,10 @@ enum Command {
     Replay(replay::Args),
     /// Sign a ticket that lets a client in
     Ticket(ticket::Args),
+    /// Offer a game from behind NAT, through a rendezvous
+    Host(host::Args),
+    /// Play a hosted game through a local port, or list the games
+    Join(join::Args),
     /// List the sessions of a running proxy, or show one
     Sessions(sessions::Args),
     /// Close sessions of a running proxy
@@ -105,6 +113,8 @@ fn execute(command: Command) -> Outcome {
             Command::Inspect(args) => inspect::run(args),
             Command::Replay(args) => replay::run(args).await,
             Command::Ticket(args) => ticket::run(args),
+            Command::Host(args) => host::run(args).await,
+            Command::Join(args) => join::run(args).await,
             Command::Sessions(args) => sessions::run(args).await,
             Command::Kick(args) => kick::run(args).await,
             Command::Ban(args) => ban::run(args).await,

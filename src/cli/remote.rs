@@ -66,11 +66,15 @@ impl Remote {
         if !self.json {
             return say(words());
         }
-        let mut line = Vec::new();
-        (answer.serialize(&mut serde_json::Serializer::with_formatter(&mut line, Ascii)))
-            .expect("keys are strings, and memory takes any write");
-        say(String::from_utf8_lossy(&line));
+        say_json(answer);
     }
+}
+
+pub fn say_json(answer: &Value) {
+    let mut line = Vec::new();
+    (answer.serialize(&mut serde_json::Serializer::with_formatter(&mut line, Ascii)))
+        .expect("keys are strings, and memory takes any write");
+    say(String::from_utf8_lossy(&line));
 }
 
 pub fn items(list: &Value) -> &[Value] {

@@ -14,6 +14,7 @@ use tokio::time::{interval, sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::container;
+use super::signals::StopSignals;
 use crate::admin::{Admin, Reload};
 use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Setting, Storage};
 use crate::model::{Calendar, Transport};
@@ -21,6 +22,7 @@ use crate::pipeline::Commons;
 use crate::plan::{Plan, Port};
 use crate::policy::DEFAULT_SESSIONS;
 use crate::relay::{self, Relay, StartError, clock};
+use crate::rendezvous::Rendezvous;
 use crate::store::{Fleet, Store};
 
 /// How often the config's files are looked at. A change is acted on once it has held for so long,
@@ -40,9 +42,10 @@ pub struct Proxy {
     commons: Arc<Commons>,
     open_files: u64,
     relay: Relay,
+    rendezvous: Option<Rendezvous>,
     fleet: Option<Fleet>,
     admin: Option<Rc<Admin>>,
-    stop_signals: [Signal; 2],
+    stop_signals: StopSignals,
     reload_signal: Signal,
     reload_requests: mpsc::Receiver<Reload>,
 }
@@ -51,7 +54,7 @@ impl Proxy {
     pub fn start(
         source: impl Fn(&Arc<Files>) -> Result<Config, Problems> + 'static,
     ) -> Result<Self, Box<dyn Error>> {
-        let stop_signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        let stop_signals = StopSignals::new()?;
         let reload_signal = signal(SignalKind::hangup())?;
         // A file that reaches `ulimit -f` is then a write that fails, and not the end of the process.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
@@ -64,11 +67,13 @@ impl Proxy {
         let admin = start_admin(config.admin, &plan, reloads)?;
         let fleet = join_fleet(&config, &commons)?;
         let relay = Relay::start(&plan, &relay::system_resolver())?;
+        let mut rendezvous = open_rendezvous(&config, None, &commons, &relay)?;
 
         announce(&plan, relay.ports(), &[]);
+        follow_rendezvous(&config, &mut rendezvous, &commons);
         container::warn_of_loopback(&config, None);
         if let Some(admin) = &admin {
-            admin.follow(&config, &plan, relay.ports());
+            admin.follow(&config, &plan, &relay);
             admin.set_ready(true);
             info!(url = %format_args!("http://{}", admin.address()), "serving metrics and health, and the inspector");
         }
@@ -90,6 +95,7 @@ impl Proxy {
             commons,
             open_files,
             relay,
+            rendezvous,
             fleet,
             admin,
             stop_signals,
@@ -117,7 +123,7 @@ impl Proxy {
         let mut changes = Vec::new();
         loop {
             tokio::select! {
-                () = either(&mut self.stop_signals) => return self.shut_down().await,
+                () = self.stop_signals.next() => return self.shut_down().await,
                 _ = self.reload_signal.recv() => drop(self.reload("SIGHUP")),
                 Some(asker) = self.reload_requests.recv() => drop(asker.send(self.reload("API"))),
                 _ = survey.tick() => relay::survey(&self.commons),
@@ -151,10 +157,14 @@ impl Proxy {
         ];
         let (plan, before) =
             (Plan::compile(&config, &self.commons, self.open_files)?, self.ports().to_vec());
+        let opened =
+            open_rendezvous(&config, self.rendezvous.as_ref(), &self.commons, &self.relay)?;
         self.relay.follow(&plan)?;
         announce(&plan, self.ports(), &before);
+        self.rendezvous = opened.or(self.rendezvous.take());
+        follow_rendezvous(&config, &mut self.rendezvous, &self.commons);
         container::warn_of_loopback(&config, Some(&self.config));
-        self.admin.iter().for_each(|admin| admin.follow(&config, &plan, self.ports()));
+        self.admin.iter().for_each(|admin| admin.follow(&config, &plan, &self.relay));
         for key in waiting.into_iter().flatten() {
             warn!("the new `{key}` takes effect only after a restart");
         }
@@ -163,7 +173,9 @@ impl Proxy {
     }
 
     async fn shut_down(self) {
-        let Self { config, relay, fleet, admin, mut stop_signals, reload_requests, .. } = self;
+        let Self {
+            config, relay, rendezvous, fleet, admin, mut stop_signals, reload_requests, ..
+        } = self;
         drop(reload_requests);
         admin.iter().for_each(|admin| admin.set_ready(false));
         info!(drain = ?config.drain, "shutting down; a second signal cuts the wait short");
@@ -174,10 +186,10 @@ impl Proxy {
         };
         tokio::select! {
             _ = drain => {}
-            () = either(&mut stop_signals) => {}
+            () = stop_signals.next() => {}
         }
         relay.stop().await;
-        drop(fleet);
+        drop((rendezvous, fleet));
         info!("stopped");
     }
 }
@@ -206,6 +218,26 @@ fn join_fleet(config: &Config, commons: &Arc<Commons>) -> io::Result<Option<Flee
     // This host's addresses tell whether Redis is on it.
     relay::survey(commons);
     Fleet::join(redis.clone(), commons.clone(), commons.metrics.store(), clock::now).map(Some)
+}
+
+/// Binds the config's rendezvous, unless the one that is `running` has its port.
+fn open_rendezvous(
+    config: &Config,
+    running: Option<&Rendezvous>,
+    commons: &Arc<Commons>,
+    relay: &Relay,
+) -> Result<Option<Rendezvous>, StartError> {
+    let is_new = |listen: &SocketAddr| running.is_none_or(|it| it.asked() != *listen);
+    let listen = config.rendezvous.as_ref().map(|wanted| wanted.listen).filter(is_new);
+    listen.map(|at| Rendezvous::bind(at, commons.clone(), relay.hosts().clone())).transpose()
+}
+
+fn follow_rendezvous(config: &Config, running: &mut Option<Rendezvous>, commons: &Commons) {
+    match (&config.rendezvous, &*running) {
+        (Some(wanted), Some(rendezvous)) => rendezvous.follow(wanted),
+        _ => *running = None,
+    }
+    commons.own.set_rendezvous(running.as_ref().map(Rendezvous::address));
 }
 
 /// Logs the listeners that were not there `before`.
@@ -245,12 +277,5 @@ fn start_admin(
             Ok(None)
         }
         Err(error) => Err(error),
-    }
-}
-
-async fn either([first, second]: &mut [Signal; 2]) {
-    tokio::select! {
-        _ = first.recv() => {}
-        _ = second.recv() => {}
     }
 }

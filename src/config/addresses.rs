@@ -102,6 +102,9 @@ fn send(field: Field<'_>, ends: &Ends<'_>, allow: Option<&[AllowEntry]>) -> Opti
         Some(_) if has_wt_server(ends) => {
             Err(Fault::new("a WebTransport server takes no PROXY header", "remove `send`"))
         }
+        Some(_) if matches!(ends.upstream, Some((_, Upstream::Hosts(_)))) => {
+            Err(Fault::new("a host's game is sent no PROXY header", "remove `send`"))
+        }
         Some(ProxyVersion::V1) if ends.reaches(Transport::Udp, allow) == Some(true) => {
             Err(Fault::new("version 1 is for TCP, and this route can reach UDP", "write `v2`"))
         }
@@ -127,6 +130,11 @@ fn source(field: Field<'_>, ends: &Ends<'_>) -> Option<Vec<IpNet>> {
     let needed = match &ends.upstream.as_ref()?.1 {
         Upstream::Fixed(servers) => servers.iter().map(|server| server.host.clone()).collect(),
         Upstream::Prefix => vec![Host::Address(Ipv4Addr::UNSPECIFIED.into())],
+        Upstream::Hosts(_) => {
+            let help = "remove it: players reach the game from sockets of the host";
+            field.refuse_key(Fault::new("`source` has no effect with `host://`", help));
+            return None;
+        }
         _ => Vec::new(),
     };
     let lacks_range = |host: &Host| match host {

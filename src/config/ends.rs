@@ -7,7 +7,7 @@ use super::route::SERVER;
 use super::tree::Value;
 use super::url::Listen;
 use super::{AllowEntry, Framing, Origin, Script, Tickets, Upstream, Web};
-use super::{keys, origin, ranges, scripts, tokens};
+use super::{keys, origin, ranges, scripts, tokens, units};
 use crate::model::Transport;
 
 pub const FRAMINGS: [(&str, Framing); 7] = [
@@ -41,6 +41,7 @@ impl Ends<'_> {
     pub fn reaches(&self, transport: Transport, allow: Option<&[AllowEntry]>) -> Option<bool> {
         Some(match &self.upstream.as_ref()?.1 {
             Upstream::Fixed(servers) => servers[0].transport == transport,
+            Upstream::Hosts(_) => !transport.is_web(),
             Upstream::Prefix => transport == Transport::Udp,
             _ if allow?.is_empty() => !transport.is_web(),
             _ => allow?.iter().any(|entry| entry.transport == transport),
@@ -118,13 +119,16 @@ impl Ends<'_> {
         };
         let field = field.filter(|field| !field.items().is_empty());
         match (upstream, field) {
-            (Upstream::Fixed(_) | Upstream::Token(_) | Upstream::Ticket, None) => {
+            (
+                Upstream::Fixed(_) | Upstream::Hosts(_) | Upstream::Token(_) | Upstream::Ticket,
+                None,
+            ) => {
                 return Some(Vec::new());
             }
             (Upstream::Prefix, Some(field)) => {
                 return field.list(|it| it.parse(ranges::prefix_entry));
             }
-            (Upstream::Fixed(_), Some(field)) => field.refuse_key(Fault::new(
+            (Upstream::Fixed(_) | Upstream::Hosts(_), Some(field)) => field.refuse_key(Fault::new(
                 "`allow` has no effect with a fixed upstream",
                 "remove it: it lists the servers that clients, tokens, tickets or scripts may name",
             )),
@@ -194,8 +198,7 @@ impl Ends<'_> {
         }
         field.table("web: {dir: public, isolated: true}", |table| {
             let dir = table.require("dir", "public").and_then(|dir| dir.parse(folder));
-            let truths = [("true", true), ("false", false)];
-            let isolated = table.parse("isolated", |text| keyword("truth value", text, &truths));
+            let isolated = table.parse("isolated", units::truth);
             Some(Web { dir: dir?, isolated: isolated.unwrap_or(false) })
         })
     }

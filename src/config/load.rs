@@ -13,7 +13,7 @@ use super::store::storage;
 use super::tree::{Node, Value};
 use super::variables::{Env, process_env};
 use super::wiring::Wiring;
-use super::{Config, Files, Route, Secret, Setting, file, route, units, url, yaml};
+use super::{Config, Files, Route, Secret, Setting, file, rendezvous, route, units, url, yaml};
 
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9560);
 const ADMIN_VARIABLE: &str = "TOLLBRIDGE_ADMIN";
@@ -88,12 +88,22 @@ fn read(root: Field<'_>) -> Option<Config> {
         };
         let store = table.parse("store", |text| storage(text, root.reader));
         let mut wiring = Wiring::default();
-        let routes = table.require("routes", ROUTES).and_then(|field| routes(field, &mut wiring));
+        let rendezvous = table.get("rendezvous").map(rendezvous::read);
+        let routes = match rendezvous {
+            Some(_) => table.get("routes").map_or(Some(Vec::new()), |it| routes(it, &mut wiring)),
+            None => table.require("routes", ROUTES).and_then(|it| some_routes(it, &mut wiring)),
+        };
         wiring.check_loops();
         if let Setting::Chosen(address) = admin {
             wiring.check_admin(address);
         }
-        Some(Config { workers, drain, drain_delay, admin, admin_token, store, routes: routes? })
+        match &rendezvous {
+            Some(Some(rendezvous)) => wiring.check_rendezvous(rendezvous.listen),
+            None if !table.has_slip_for("rendezvous") => wiring.refuse_hosts(),
+            _ => {}
+        }
+        let (rendezvous, routes) = (rendezvous.flatten(), routes?);
+        Some(Config { workers, drain, drain_delay, admin, admin_token, store, rendezvous, routes })
     })
 }
 
@@ -153,11 +163,15 @@ fn admin_setting(text: &str) -> Result<Setting<SocketAddr>, Fault> {
     url::admin(text).map(Setting::Chosen)
 }
 
-fn routes<'a>(field: Field<'a>, wiring: &mut Wiring<'a>) -> Option<Vec<Route>> {
+fn some_routes<'a>(field: Field<'a>, wiring: &mut Wiring<'a>) -> Option<Vec<Route>> {
     let example = format!("routes: {ROUTES}");
-    let entries = field.entries(&example)?;
-    if entries.is_empty() {
+    if field.entries(&example)?.is_empty() {
         field.refuse_key(Fault::new("there are no routes", format!("add one, as in `{example}`")));
     }
+    routes(field, wiring)
+}
+
+fn routes<'a>(field: Field<'a>, wiring: &mut Wiring<'a>) -> Option<Vec<Route>> {
+    let entries = field.entries(&format!("routes: {ROUTES}"))?;
     Some(entries.into_iter().filter_map(|(name, field)| route::read(name, field, wiring)).collect())
 }

@@ -10,10 +10,9 @@ use super::problems::{Fault, nearest};
 use super::url::{self, Listen};
 use super::wiring::Wiring;
 use super::{Clients, Fallback, Framing, Limits, Route, Script, Server, Setting, Tokens, Upstream};
-use super::{addresses, capture, impair, ranges, tls, units};
-use crate::model::Redact;
+use super::{addresses, capture, impair, ranges, rendezvous, tls, units};
+use crate::model::{Redact, is_name};
 
-const MAX_NAME: usize = 64;
 const MAX_PACKET_SIZE: u64 = 16 << 20;
 const DEFAULT_RESUME: Duration = Duration::from_secs(10);
 const LISTEN: &str = "ws://127.0.0.1:8080";
@@ -24,9 +23,8 @@ const FALLBACKS: [(&str, Fallback); 3] =
 
 /// A key that is wrong gets its default here. The config is refused all the same.
 pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Option<Route> {
-    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
-    if !plain || !(1..=MAX_NAME).contains(&name.len()) {
-        let help = format!("use 1 to {MAX_NAME} ASCII letters, digits, `_`, `.` and `-`");
+    if !is_name(name) {
+        let help = "use 1 to 64 ASCII letters, digits, `_`, `.` and `-`";
         field.refuse_key(Fault::new("this cannot be a route's name", help));
     }
     field.table(&format!("NAME: {{listen: {LISTEN}, upstream: {SERVER}}}"), |table| {
@@ -111,25 +109,37 @@ fn upstream<'a>(
     let help =
         format!("write a URL like `{SERVER}`, or `prefix`, `path`, `token`, `ticket` or `script`");
     let is_alone = field.items().len() == 1;
-    let (mut mode, mut scheme) = (None, None);
+    let (mut mode, mut scheme, mut hosts) = (None, None, Vec::new());
+    // A host's is none.
+    let mut check_scheme = |ours| {
+        let help = "give every server in the list the same scheme";
+        let is_alike = *scheme.get_or_insert(ours) == ours;
+        is_alike.then_some(()).ok_or(Fault::new("the servers are of different transports", help))
+    };
     let servers = field.filled_list(&help, |item| {
         item.parse(|text| {
             if !text.contains(':') {
                 mode = Some(named_by_client(text, is_alone, &help)?);
                 return Ok(None);
             }
-            let server = url::server(text)?;
-            let ours = (server.transport, server.secure);
-            if *scheme.get_or_insert(ours) != ours {
-                let help = "give every server in the list the same scheme";
-                return Err(Fault::new("the servers are of different transports", help));
+            if let Some(name) = rendezvous::host_url(text) {
+                hosts.push(name?);
+                check_scheme(None)?;
+                wiring.add_host(item);
+                return Ok(None);
             }
+            let server = url::server(text)?;
+            check_scheme(Some((server.transport, server.secure)))?;
             check_ranges_match(&server, listens)?;
             wiring.add_server(route, item, &server);
             Ok(Some(server))
         })
     })?;
-    Some(mode.unwrap_or_else(|| Upstream::Fixed(servers.into_iter().flatten().collect())))
+    Some(match mode {
+        Some(mode) => mode,
+        None if hosts.is_empty() => Upstream::Fixed(servers.into_iter().flatten().collect()),
+        None => Upstream::Hosts(hosts),
+    })
 }
 
 fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, Fault> {
@@ -206,7 +216,7 @@ fn limits(table: &mut Table<'_>) -> Option<Limits> {
     })
 }
 
-fn limit<T: Default + PartialEq>(
+pub fn limit<T: Default + PartialEq>(
     table: &mut Table<'_>,
     key: &'static str,
     parser: fn(&str) -> Result<T, Fault>,

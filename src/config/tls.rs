@@ -1,6 +1,7 @@
 //! `tls`: the certificate that a route shows its clients, and whom it trusts to vouch for servers.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
@@ -14,7 +15,7 @@ use rustls::{ClientConfig, RootCertStore};
 use super::ends::Ends;
 use super::field::Field;
 use super::problems::{Fault, Source};
-use super::{Server, Upstream, file};
+use super::{Files, Server, Upstream, file};
 use crate::model::Transport;
 
 const EXAMPLE: &str = "tls: {cert: cert.pem, key: key.pem}";
@@ -61,6 +62,20 @@ pub fn read(field: Option<Field<'_>>, ends: &Ends<'_>) -> Option<Tls> {
     };
     let (identity, client) = (for_listeners(cert, key, ends), for_upstream(ca, ends));
     Some(Tls { identity: identity?, client: client? })
+}
+
+/// A `tls` that can hold only a certificate and its key.
+pub fn read_identity(field: Field<'_>) -> Option<Arc<CertifiedKey>> {
+    field.table(EXAMPLE, |table| {
+        let (cert, key) = (table.require("cert", "cert.pem"), table.get("key"));
+        identity(cert.filter(|_| !table.has_slip_for("key"))?, key)
+    })
+}
+
+/// The issuers in a file that a command line names.
+pub fn roots_in(path: &Path) -> Result<RootCertStore, String> {
+    let bytes = file::read(&Files::default(), path, file::MAX_SIZE);
+    bytes.and_then(|it| roots(&pem_text(&it))).map_err(|fault| fault.of(path.display()).to_string())
 }
 
 fn for_listeners(
@@ -143,10 +158,14 @@ fn from_pem<T>(field: Field<'_>, read: impl FnOnce(&str) -> Result<T, Fault>) ->
             if field.has_variable() { fault } else { fault.of(format_args!("{name:.200}")) }
         };
         let bytes = bytes.map_err(|fault| naming(reader.explain_missing(fault, &path)))?;
-        let text = file::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
-        // Files that were joined may each have brought a byte order mark.
-        read(&file::normalise(&text).replace('\u{feff}', "")).map_err(naming)
+        read(&pem_text(&bytes)).map_err(naming)
     })
+}
+
+fn pem_text(bytes: &[u8]) -> String {
+    let text = file::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into());
+    // Files that were joined may each have brought a byte order mark.
+    file::normalise(&text).replace('\u{feff}', "")
 }
 
 /// Whether a file's contents stand where its name belongs. They may be a key, and are not repeated.

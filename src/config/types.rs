@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Addresses, Files, Storage, Tickets, Tls, Tokens};
+use super::{Addresses, Files, Rendezvous, Storage, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
-use crate::model::{Direction, Impair, Redact, Transport};
+use crate::model::{Direction, GameName, Impair, Redact, Transport};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -24,7 +24,8 @@ pub struct Config {
     pub admin_token: Option<Secret>,
     /// Unset: the store is in memory alone.
     pub store: Option<Storage>,
-    /// In the order written, and never empty.
+    pub rendezvous: Option<Rendezvous>,
+    /// In the order written. Empty only if there is a rendezvous.
     pub routes: Vec<Route>,
 }
 
@@ -98,6 +99,8 @@ pub struct Listener {
 pub enum Upstream {
     /// Never empty, and all of one scheme.
     Fixed(Vec<Server>),
+    /// Games at the rendezvous. Never empty.
+    Hosts(Vec<GameName>),
     /// Every packet names its server in six leading bytes.
     Prefix,
     /// The request's path names the server.

@@ -1,8 +1,9 @@
-//! Counts, sizes and durations.
+//! Truth values, counts, sizes and durations.
 
 use std::time::Duration;
 
 use super::Setting;
+use super::field::keyword;
 use super::problems::Fault;
 
 /// Ceilings far above any use, which keep later arithmetic from overflowing.
@@ -23,6 +24,10 @@ const BYTES: [(&str, f64); 8] = [
     ("GiB", 1024.0 * 1024.0 * 1024.0),
 ];
 const BITS: [(&str, f64); 3] = [("kbit", 125.0), ("Mbit", 125e3), ("Gbit", 125e6)];
+
+pub fn truth(text: &str) -> Result<bool, Fault> {
+    keyword("truth value", text, &[("true", true), ("false", false)])
+}
 
 pub fn count(text: &str) -> Result<u64, Fault> {
     let whole = quantity(text, &[("", 1.0)]).filter(|number| number.fract() == 0.0);

@@ -12,6 +12,7 @@ use super::{BadHost, Destination, Host, Listener, Server};
 use crate::model::Transport;
 
 const MAX_RANGE: usize = 1024;
+const STUN_PORT: u16 = 3478;
 
 /// A transport, and whether it runs over TLS.
 type Scheme = (Transport, bool);
@@ -79,8 +80,8 @@ pub fn server(text: &str) -> Result<Server, Fault> {
 }
 
 fn one_server(text: &str) -> Result<Server, Fault> {
-    let server = Some(server(text)?).filter(|server| server.ports.len() == 1);
-    server.ok_or_else(|| Fault::new("this is a range of ports", "write one"))
+    let server = server(text)?;
+    one_port(server.ports.clone()).map(|_| server)
 }
 
 /// Reads a URL with one port.
@@ -119,17 +120,57 @@ pub fn destination(text: &str) -> Result<Destination, Fault> {
 }
 
 pub fn admin(text: &str) -> Result<SocketAddr, Fault> {
-    let wrong = || {
-        Fault::new("this is not an address and port", "write one like `127.0.0.1:9560`, or `off`")
+    local_address(text, "http", "write one like `127.0.0.1:9560`, or `off`")
+}
+
+pub fn rendezvous(text: &str) -> Result<SocketAddr, Fault> {
+    local_address(text, "udp", "write one like `0.0.0.0:3478`")
+}
+
+/// A rendezvous as its peers name it: `HOST:PORT`, or `HOST` for the usual port.
+pub fn via(text: &str) -> Result<(Host, u16), String> {
+    let read = || {
+        let (name, port) = split_port(without_scheme(text, "udp").ok_or_else(|| {
+            Fault::new("a rendezvous has no scheme", "write it like `proxy.example:3478`")
+        })?)?;
+        let ports = port.map_or(Ok(STUN_PORT..=STUN_PORT), port_range)?;
+        Ok((host(name)?, one_port(ports)?))
     };
-    let authority = match text.split_once("://") {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest.trim_end_matches('/'),
-        Some(_) => return Err(wrong()),
-        None => text,
+    read().map_err(|fault: Fault| fault.to_string())
+}
+
+/// A listener that is plain UDP or TCP, on one port.
+pub fn local_port(text: &str) -> Result<(Transport, SocketAddr), String> {
+    let read = || match Listen::parse(text)? {
+        Listen {
+            transport: transport @ (Transport::Udp | Transport::Tcp),
+            secure: false,
+            ip,
+            ports,
+            ..
+        } => Ok((transport, SocketAddr::new(ip, one_port(ports)?))),
+        _ => Err(Fault::new("a game connects by UDP or TCP", "write `udp://` or `tcp://`")),
     };
-    let (host, port) = split_port(authority)?;
+    read().map_err(|fault| fault.to_string())
+}
+
+fn one_port(ports: RangeInclusive<u16>) -> Result<u16, Fault> {
+    let port = (ports.len() == 1).then_some(*ports.start());
+    port.ok_or_else(|| Fault::new("this is a range of ports", "write one"))
+}
+
+/// An address and port, which may be written as a URL of this scheme.
+fn local_address(text: &str, scheme: &str, help: &str) -> Result<SocketAddr, Fault> {
+    let wrong = || Fault::new("this is not an address and port", help);
+    let (host, port) = split_port(without_scheme(text, scheme).ok_or_else(wrong)?)?;
     let port = port.and_then(number).ok_or_else(wrong)?;
     Ok(SocketAddr::new(local_ip(host)?, port))
+}
+
+/// Nothing if it has another scheme.
+fn without_scheme<'a>(text: &'a str, scheme: &str) -> Option<&'a str> {
+    let Some((found, rest)) = text.split_once("://") else { return Some(text) };
+    found.eq_ignore_ascii_case(scheme).then(|| rest.trim_end_matches('/'))
 }
 
 /// The scheme, the host and port, and the path and query.

@@ -6,9 +6,9 @@ use std::ops::RangeInclusive;
 use ipnet::IpNet;
 
 use super::field::Field;
-use super::problems::Fault;
+use super::problems::{Fault, Source};
 use super::url::Listen;
-use super::{Host, Server};
+use super::{Host, Server, rendezvous};
 use crate::model::Transport;
 
 /// Over all routes.
@@ -19,6 +19,8 @@ const MAX_PORTS: usize = 16_384;
 pub struct Wiring<'a> {
     listens: Vec<End<'a, Listen>>,
     servers: Vec<End<'a, Server>>,
+    /// Each `host://` URL.
+    hosts: Vec<Field<'a>>,
     ports: usize,
     /// By route, the peers that start with a PROXY header.
     header_senders: Vec<(&'a str, Vec<IpNet>)>,
@@ -69,13 +71,43 @@ impl<'a> Wiring<'a> {
         self.header_senders.push((route, senders));
     }
 
+    pub fn add_host(&mut self, field: Field<'a>) {
+        self.hosts.push(field);
+    }
+
+    /// For a config that has no rendezvous.
+    pub fn refuse_hosts(&self) {
+        for field in &self.hosts {
+            let help = match field.reader.source {
+                Source::File { .. } => format!("add one, as in `{}`", rendezvous::EXAMPLE),
+                Source::Flags(_) => "use a config file that has `rendezvous`".into(),
+            };
+            field.refuse(Fault::new("there is no rendezvous for this host to register at", help));
+        }
+    }
+
     pub fn check_admin(&self, admin: SocketAddr) {
-        let ip = admin.ip();
-        for End { field, url, .. } in self.on_ports(Transport::Tcp, admin.port()..=admin.port()) {
-            if covers(url.ip, ip) || covers(ip, url.ip) {
-                let help =
-                    "choose another port here, or in `admin.listen`, `--admin` or TOLLBRIDGE_ADMIN";
-                field.refuse(Fault::new("this collides with the admin port", help));
+        let help = "choose another port here, or in `admin.listen`, `--admin` or TOLLBRIDGE_ADMIN";
+        self.keep_clear(
+            Transport::Tcp,
+            admin,
+            &Fault::new("this collides with the admin port", help),
+        );
+    }
+
+    pub fn check_rendezvous(&self, address: SocketAddr) {
+        let help = "choose another port here, or in `rendezvous.listen`";
+        self.keep_clear(
+            Transport::Udp,
+            address,
+            &Fault::new("this collides with the rendezvous", help),
+        );
+    }
+
+    fn keep_clear(&self, transport: Transport, taken: SocketAddr, fault: &Fault) {
+        for End { field, url, .. } in self.on_ports(transport, taken.port()..=taken.port()) {
+            if covers(url.ip, taken.ip()) || covers(taken.ip(), url.ip) {
+                field.refuse(fault.clone());
             }
         }
     }

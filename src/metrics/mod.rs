@@ -6,12 +6,13 @@ mod custom;
 mod decoding;
 mod labels;
 mod meter;
+mod rendezvous;
 mod route;
 mod script;
 mod store;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
@@ -24,6 +25,7 @@ pub use capture::CaptureMetrics;
 pub use custom::{CustomMetric, CustomMetrics, CustomSeries, Definition};
 pub use decoding::{LinkMetrics, MessageMeter};
 pub use meter::{Active, Meter};
+pub use rendezvous::RendezvousMetrics;
 pub use route::{RouteFigures, RouteMetrics};
 pub use script::{ScriptError, ScriptMetrics};
 pub use store::StoreMetrics;
@@ -32,6 +34,7 @@ pub struct Metrics {
     registry: Registry,
     families: Families,
     routes: Mutex<HashMap<Arc<str>, Arc<RouteMetrics>>>,
+    rendezvous: OnceLock<RendezvousMetrics>,
 }
 
 #[derive(Clone)]
@@ -159,7 +162,7 @@ impl Default for Metrics {
             families.reloads.with_label_values(&[result]);
         }
         registry.register(Box::new(ProcessCollector::for_self())).expect("its names are unique");
-        Self { registry, families, routes: Mutex::default() }
+        Self { registry, families, routes: Mutex::default(), rendezvous: OnceLock::new() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The words that every other module speaks: packets, sessions, verdicts and time.
 
 mod decoded;
+mod game;
 mod impair;
 mod packet;
 mod quality;
@@ -14,6 +15,7 @@ mod throttle;
 mod time;
 
 pub use decoded::{Decoded, Fields, Malformed, Message, Name, Sequence, Signals, Value};
+pub use game::{BadGame, Game, GameName, is_name};
 pub use impair::{Conditions, Impair, Step};
 pub use packet::{Arrival, Direction, Packet, Verdict};
 pub use quality::{Counted, PathFigures, Quality, overall_loss};

@@ -93,6 +93,7 @@ reasons! {
 
     // Servers
     UpstreamUnresolved "upstream_unresolved" "the server's name has no address",
+    UpstreamUnregistered "upstream_unregistered" "no host has registered this name at the rendezvous",
     UpstreamRefused "upstream_refused" "nothing listens on the server's port",
     UpstreamSource "upstream_source" "`source` has no range of the server's family, or its address cannot be bound or cannot reach the server",
     UpstreamUnreachable "upstream_unreachable" "the server cannot be reached",
@@ -116,8 +117,9 @@ reasons! {
 
 impl Reason {
     /// The ways in which a server can fail to take a session.
-    pub const UPSTREAM: [Self; 7] = [
+    pub const UPSTREAM: [Self; 8] = [
         Self::UpstreamUnresolved,
+        Self::UpstreamUnregistered,
         Self::UpstreamRefused,
         Self::UpstreamSource,
         Self::UpstreamUnreachable,

@@ -4,7 +4,7 @@ use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 
 use super::Route;
-use crate::config::{Destination, Listener, Upstream};
+use crate::config::{Destination, Host, Listener, Upstream};
 use crate::model::{Direction, Moment, Packet};
 use crate::pipeline::{Pipeline, Rules, TICK, Target};
 use crate::policy::Stranger;
@@ -41,6 +41,10 @@ impl Live {
                 let port = server.ports.clone().nth(self.listener.offset.into());
                 let port = port.unwrap_or(*server.ports.start());
                 Destination { transport: server.transport, host: server.host.clone(), port }
+            }
+            (target, Upstream::Hosts(names)) => {
+                let host = Host::Name(names[0].to_string().into());
+                Destination { transport: target.transport(), host, port: 0 }
             }
             _ => unreachable!("only a fixed or a named target needs aim"),
         }

@@ -30,6 +30,8 @@ pub enum Target {
 pub enum Errand {
     /// Whatever the route makes of its request.
     AsRouted,
+    /// The same, where that is a host whose game is known to be of this transport.
+    Game(Transport),
     /// These two are for a trunk, on a route whose clients name their servers.
     ManyServers,
     Server(Destination),

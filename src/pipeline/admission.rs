@@ -182,6 +182,7 @@ impl Candidate<'_> {
     fn target(&self, errand: Errand, ticket: Option<&Ticket>) -> Result<Target, Refusal> {
         match (errand, &self.rules.upstream) {
             (Errand::AsRouted, _) => self.target_of_route(ticket),
+            (Errand::Game(transport), Upstream::Hosts(_)) => Ok(Target::Fixed(transport)),
             (Errand::ManyServers, Upstream::Path | Upstream::Prefix) => Ok(Target::Many),
             (Errand::Server(named), Upstream::Path | Upstream::Prefix) => {
                 self.rules.name([named], false)
@@ -193,6 +194,7 @@ impl Candidate<'_> {
     fn target_of_route(&self, ticket: Option<&Ticket>) -> Result<Target, Refusal> {
         match &self.rules.upstream {
             Upstream::Fixed(servers) => Ok(Target::Fixed(servers[0].transport)),
+            Upstream::Hosts(_) => Ok(Target::Fixed(self.rules.likely_transport)),
             Upstream::Prefix => Ok(Target::Many),
             Upstream::Script => Ok(Target::Undecided(self.rules.likely_transport)),
             Upstream::Path => {

@@ -22,7 +22,7 @@ impl Descriptors {
         let (workers, ports, routes) = (workers as u64, ports as u64, routes as u64);
         let handshakes = (open_files / 8 / workers).clamp(1, MOST_HANDSHAKES);
         let fixed = SPARE + workers * (PER_WORKER + ports + handshakes);
-        let sessions = open_files.saturating_sub(fixed) / PER_SESSION / routes;
+        let sessions = open_files.saturating_sub(fixed) / PER_SESSION / routes.max(1);
         Self { sessions: sessions.clamp(1, DEFAULT_SESSIONS), handshakes: handshakes as usize }
     }
 }

@@ -319,7 +319,7 @@ impl Drop for Seat {
     }
 }
 
-pub(super) fn network(ip: IpAddr, ipv4_bits: u8, ipv6_bits: u8) -> IpAddr {
+pub fn network(ip: IpAddr, ipv4_bits: u8, ipv6_bits: u8) -> IpAddr {
     IpNet::new_assert(ip, if ip.is_ipv4() { ipv4_bits } else { ipv6_bits }).network()
 }
 

@@ -14,6 +14,7 @@ const MAX_STORE_ADDRESSES: usize = 64;
 pub struct Own {
     listeners: RwLock<Vec<(Transport, SocketAddr)>>,
     admin: OnceLock<(Transport, SocketAddr)>,
+    rendezvous: RwLock<Option<(Transport, SocketAddr)>>,
     /// Where Redis has been found, the latest last.
     store: RwLock<Vec<(Transport, SocketAddr)>>,
     /// The addresses of this host's interfaces, on all of which a wildcard listens.
@@ -30,6 +31,11 @@ impl Own {
 
     pub fn set_admin(&self, address: SocketAddr) {
         self.admin.get_or_init(|| (Transport::Tcp, address));
+    }
+
+    pub fn set_rendezvous(&self, address: Option<SocketAddr>) {
+        *self.rendezvous.write().expect("no panic under this lock") =
+            address.map(|address| (Transport::Udp, address));
     }
 
     /// Earlier addresses are kept: a name may give a few of its addresses at a time.
@@ -59,9 +65,12 @@ impl Own {
     pub fn contains(&self, transport: Transport, destination: SocketAddr) -> bool {
         let listeners = self.listeners.read().expect("no panic under this lock");
         let store = self.store.read().expect("no panic under this lock");
-        listeners.iter().chain(self.admin.get()).chain(&*store).any(|&(own, listener)| {
-            own.carrier() == transport.carrier() && self.reaches(destination, listener)
-        })
+        let rendezvous = *self.rendezvous.read().expect("no panic under this lock");
+        listeners.iter().chain(self.admin.get()).chain(&rendezvous).chain(&*store).any(
+            |&(own, listener)| {
+                own.carrier() == transport.carrier() && self.reaches(destination, listener)
+            },
+        )
     }
 
     /// Whether what is sent to `destination` could arrive at a socket bound to `listener`.

@@ -4,13 +4,13 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::Resolver;
 use super::dial::Servers;
+use super::{Hosts, Resolver};
 use crate::capture::{Recorder, Tray, Unwritable};
 use crate::config::Listener;
 use crate::metrics::Meter;
 use crate::model::Reason;
-use crate::pipeline::Programs;
+use crate::pipeline::{Errand, Programs};
 use crate::plan::{self, Plan, Port};
 use crate::script::LoadError;
 
@@ -19,6 +19,7 @@ pub struct Brief {
     routes: Vec<(plan::Route, Arc<Servers>)>,
     pub ports: Vec<Port>,
     pub handshakes: usize,
+    pub hosts: Arc<Hosts>,
 }
 
 /// In the plan's order.
@@ -45,21 +46,28 @@ impl Route {
         let listener = route.servers.listener_like(listener).ok_or(Reason::RouteChanged)?.clone();
         Ok((route, listener))
     }
+
+    /// A host's game may be UDP or TCP, and a session has to know which from the start.
+    pub fn specify(&self, errand: Errand) -> Errand {
+        match (&errand, self.servers.hosts(&self.plan.rules).pop()) {
+            (Errand::AsRouted, Some(best)) => Errand::Game(best.protocol()),
+            _ => errand,
+        }
+    }
 }
 
 impl Brief {
     /// `ports` are the plan's, as they were bound.
     pub fn new(plan: &Plan, ports: Vec<Port>, resolver: &Resolver, earlier: &Self) -> Self {
+        let hosts = earlier.hosts.clone();
         let with_servers = |(index, route): (usize, &plan::Route)| {
             let earlier = earlier.routes.iter().find(|(known, _)| known.name == route.name);
             let earlier = earlier.map(|(_, servers)| &**servers);
-            (
-                route.clone(),
-                Arc::new(Servers::new(index, &route.rules, &ports, resolver.clone(), earlier)),
-            )
+            let servers = Servers::new(index, &route.rules, &ports, resolver, &hosts, earlier);
+            (route.clone(), Arc::new(servers))
         };
         let routes = plan.routes.iter().enumerate().map(with_servers).collect();
-        Self { routes, ports, handshakes: plan.descriptors.handshakes }
+        Self { routes, ports, handshakes: plan.descriptors.handshakes, hosts }
     }
 
     pub fn prepare_recorders(&self, earlier: &Self) -> Result<(), Unwritable> {

@@ -1,6 +1,7 @@
 //! Finds a session's server, and connects to it.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use super::brief::Route;
 use super::clock;
 use super::dns::{Dns, Resolver};
+use super::hosts::{Hosted, Hosts};
 use super::pool::{Lease, Pool};
 use crate::config::{Destination, Host, Listener, Server, Tls, Upstream};
 use crate::model::{Direction, Reason, Transport};
@@ -25,6 +27,7 @@ pub struct Servers {
     /// The ports that lead to this route.
     ports: Vec<Port>,
     dns: Dns,
+    hosts: Arc<Hosts>,
 }
 
 impl Servers {
@@ -32,7 +35,8 @@ impl Servers {
         route: usize,
         rules: &Rules,
         ports: &[Port],
-        resolver: Resolver,
+        resolver: &Resolver,
+        hosts: &Arc<Hosts>,
         earlier: Option<&Self>,
     ) -> Self {
         let servers =
@@ -45,12 +49,21 @@ impl Servers {
                 .map(|offset| Pool::new(servers, offset, earlier.map(|it| it.pool(offset))))
                 .collect(),
             ports: ports.iter().filter(leads_here).cloned().collect(),
-            dns: Dns::new(resolver),
+            dns: Dns::new(resolver.clone()),
+            hosts: hosts.clone(),
         }
     }
 
     pub fn pool(&self, offset: u16) -> &Pool {
         self.pools.get(usize::from(offset)).unwrap_or(&self.pools[0])
+    }
+
+    /// The route's hosts that are registered, the best last.
+    pub fn hosts(&self, rules: &Rules) -> Vec<Arc<Hosted>> {
+        match &rules.upstream {
+            Upstream::Hosts(names) => self.hosts.ranked(names),
+            _ => Vec::new(),
+        }
     }
 
     pub async fn resolve(&self, name: &Arc<str>) -> Vec<IpAddr> {
@@ -88,6 +101,8 @@ pub struct Dialer<'a> {
     /// The server that `addresses` are of, and its lease if it is a fixed one.
     current: Option<(Server, Option<Lease>)>,
     addresses: VecDeque<Admitted>,
+    /// On a route that leads to hosts, those that are left to try, the next one last.
+    hosts: Vec<Arc<Hosted>>,
     failure: Reason,
 }
 
@@ -104,11 +119,21 @@ impl<'a> Dialer<'a> {
     pub fn new(route: &'a Route, target: Target, offset: u16) -> Self {
         let (tried, addresses, failure) =
             (Vec::new(), VecDeque::new(), Reason::UpstreamUnreachable);
-        Self { route, target, offset, tried, current: None, addresses, failure }
+        let mut hosts = route.servers.hosts(&route.plan.rules);
+        hosts.retain(|hosted| hosted.protocol() == target.transport());
+        let mut dialer =
+            Self { route, target, offset, tried, current: None, addresses, hosts, failure };
+        if let (Upstream::Hosts(names), []) = (&route.plan.rules.upstream, &dialer.hosts[..]) {
+            dialer.report(&format_args!("host://{}", names[0]), Reason::UpstreamUnregistered, None);
+        }
+        dialer
     }
 
     /// The next address to try or, when none is left, why the last one failed.
     pub async fn next(&mut self) -> Result<Admitted, Reason> {
+        if let Some(hosted) = self.hosts.last() {
+            return Ok(Admitted { address: hosted.line.peer(), exact: true });
+        }
         loop {
             if let Some(address) = self.addresses.pop_front() {
                 return Ok(address);
@@ -137,6 +162,9 @@ impl<'a> Dialer<'a> {
         shape: Shape,
         subprotocols: &[String],
     ) -> Option<Connection> {
+        if let Some(hosted) = self.hosts.pop() {
+            return self.connect_through(&hosted, shape).await;
+        }
         let server = self.current.as_ref()?.0.clone();
         let rules = &self.route.plan.rules;
         let stranger = match server.transport {
@@ -158,6 +186,26 @@ impl<'a> Dialer<'a> {
                 None
             }
         }
+    }
+
+    async fn connect_through(&mut self, hosted: &Hosted, shape: Shape) -> Option<Connection> {
+        let max_packet = shape.packet_size[Direction::FromServer as usize];
+        let connecting = hosted.line.connect(shape.framing, max_packet);
+        let (reason, cause) =
+            match clock::within(self.route.plan.rules.limits.handshake, connecting).await {
+                Some(Ok(link)) => {
+                    return Some(Connection {
+                        link,
+                        lease: None,
+                        stranger: None,
+                        subprotocol: None,
+                    });
+                }
+                Some(Err(error)) => explain(error),
+                None => (Reason::UpstreamTimeout, None),
+            };
+        self.report(&format_args!("host://{}", hosted.name()), reason, cause.as_deref());
+        None
     }
 
     /// Gives up on the current server.
@@ -209,7 +257,7 @@ impl<'a> Dialer<'a> {
         }
     }
 
-    fn report(&mut self, server: &Server, reason: Reason, cause: Option<&str>) {
+    fn report(&mut self, server: &dyn Display, reason: Reason, cause: Option<&str>) {
         self.route.meter.upstream_error(server, &reason, cause, clock::now());
         self.failure = reason;
     }
@@ -231,7 +279,9 @@ async fn open(
     let opened =
         transport::open(server, address, identity, tls, shape.framing, max_packet, subprotocols)
             .await;
-    let explain =
-        |error: io::Error| (upstream_failure(&error), error.get_ref().map(ToString::to_string));
     opened.map_err(explain)?.ok_or((Reason::UpstreamHandshake, None))
+}
+
+fn explain(error: io::Error) -> (Reason, Option<String>) {
+    (upstream_failure(&error), error.get_ref().map(ToString::to_string))
 }

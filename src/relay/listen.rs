@@ -6,7 +6,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::LazyLock;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -85,11 +85,11 @@ pub fn serve(doorway: Doorway, socket: Listening) -> io::Result<LocalBoxFuture<'
 
 /// Hands every connection to `welcome`, with the client's address and ours. Never ends.
 pub async fn accept_each(
-    listener: TcpListener,
+    listener: impl std::borrow::Borrow<TcpListener>,
     welcome: impl Fn(TcpStream, SocketAddr, SocketAddr),
 ) {
     loop {
-        match listener.accept().await {
+        match listener.borrow().accept().await {
             Ok((stream, client)) => {
                 if let Ok(local) = stream.local_addr() {
                     welcome(stream, unmapped(client), unmapped(local));
@@ -137,20 +137,28 @@ async fn greet_tcp(doorway: Doorway, socket: TcpStream, client: SocketAddr, loca
 
 async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
     let mut newcomers = Vec::new();
+    let receive = |cx: &mut Context| {
+        let door = doorway.borrow();
+        let flow = listener.receive(cx, &**door, &mut newcomers);
+        for link in newcomers.drain(..) {
+            let entrance = door.first_entrance();
+            let (route, listener) = (door.route(entrance), &entrance.listener);
+            let caller = Caller::new(link.client(), link.local(), None);
+            if let Ok(session) = Session::admit(route, listener, caller, Errand::AsRouted) {
+                session.start(Box::new(link));
+            }
+        }
+        flow
+    };
+    receive_each(receive).await;
+}
+
+/// Has `receive` take each batch of datagrams that comes to a shared socket. Never ends.
+pub async fn receive_each(mut receive: impl FnMut(&mut Context) -> io::Result<Flow>) {
     loop {
         let failure = poll_fn(|cx| {
-            let door = doorway.borrow();
-            let flow = listener.receive(cx, &**door, &mut newcomers);
-            for link in newcomers.drain(..) {
-                let entrance = door.first_entrance();
-                let (route, listener) = (door.route(entrance), &entrance.listener);
-                let caller = Caller::new(link.client(), link.local(), None);
-                if let Ok(session) = Session::admit(route, listener, caller, Errand::AsRouted) {
-                    session.start(Box::new(link));
-                }
-            }
-            match flow {
-                // To the back of the queue, behind the sessions that this batch has woken.
+            match receive(cx) {
+                // To the back of the queue, behind the tasks that this batch has woken.
                 Ok(Flow::More) => cx.waker().wake_by_ref(),
                 Ok(_) => {}
                 Err(error) => return Poll::Ready(error),

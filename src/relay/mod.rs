@@ -6,6 +6,7 @@ mod dial;
 mod dns;
 mod front;
 mod guest;
+mod hosts;
 mod listen;
 mod lobby;
 mod pages;
@@ -27,8 +28,9 @@ use std::time::{Duration, Instant};
 
 use brief::Brief;
 pub use dns::{Resolver, system_resolver};
+pub use hosts::{Hosted, Hosts};
 use ipnet::IpNet;
-pub use listen::accept_each;
+pub use listen::{accept_each, receive_each};
 pub use lobby::{Lobby, Place};
 pub use pages::last_response;
 use tracing::warn;
@@ -124,6 +126,11 @@ impl Relay {
         &self.brief.ports
     }
 
+    /// Where a rendezvous lists its hosts.
+    pub fn hosts(&self) -> &Arc<Hosts> {
+        &self.brief.hosts
+    }
+
     /// Refuses new clients, and waits for the sessions to end by themselves.
     pub async fn drain(&self) {
         let gates = self.commons.gates();
@@ -186,10 +193,14 @@ fn explain(error: &io::Error) -> String {
 
 impl StartError {
     pub fn admin(address: SocketAddr, cause: io::Error) -> Self {
+        Self::bind("the admin server", "http", address, &cause)
+    }
+
+    pub fn bind(owner: &str, scheme: &str, address: SocketAddr, cause: &io::Error) -> Self {
         Self::Bind {
-            owner: "the admin server".into(),
-            url: format!("http://{address}"),
-            why: explain(&cause),
+            owner: owner.into(),
+            url: format!("{scheme}://{address}"),
+            why: explain(cause),
         }
     }
 }

@@ -2,9 +2,12 @@
 
 pub mod bind;
 pub mod identity;
+mod inbox;
+pub mod line;
 mod open;
 pub mod proxy_header;
 mod queue;
+pub mod quic;
 mod stream;
 mod sys;
 pub mod tcp;

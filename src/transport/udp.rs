@@ -12,13 +12,14 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::identity::{Identity, NoSource};
-use super::sys::{self, Datagram};
+use super::sys;
+pub use super::sys::Datagram;
 use super::{Arrival, Fault, Flow, Link, Queue, upstream_failure};
 use crate::model::{Packet, Reason, Transport};
 
 /// A socket that is watched for reading only. A datagram that cannot be sent at once is dropped,
 /// and watching for room would wake the worker after every send.
-pub(super) struct Datagrams(AsyncFd<UdpSocket>);
+pub struct Datagrams(AsyncFd<UdpSocket>);
 
 impl Datagrams {
     pub fn new(socket: UdpSocket) -> io::Result<Self> {
@@ -66,6 +67,15 @@ impl Datagrams {
             }
         }
         Ok(())
+    }
+
+    /// A failure is as good as a loss on the way.
+    pub fn send_one(&self, from: Option<IpAddr>, to: SocketAddr, header: &[u8], data: &[u8]) {
+        let _ = sys::send(self.0.get_ref(), from, header, [(data, Some(to))].into_iter());
+    }
+
+    pub fn socket(&self) -> &UdpSocket {
+        self.0.get_ref()
     }
 
     async fn next_error(self: Rc<Self>) -> io::Error {

@@ -5,17 +5,13 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
+use super::inbox::Inbox;
 use super::proxy_header;
 use super::sys::Datagram;
 use super::udp::Datagrams;
 use super::{Arrival, Fault, Flow, Link, Queue};
-use crate::model::{Packet, Reason};
-
-/// The most that waits for a client's session, which matters only while it connects to a server.
-const INBOX_BYTES: usize = 256 << 10;
-const INBOX_PACKETS: usize = 256;
 
 pub struct UdpListener {
     socket: Datagrams,
@@ -36,28 +32,6 @@ pub trait Fronts {
     fn sends_headers(&self, peer: SocketAddr) -> bool;
     /// One of them has sent a datagram that is of no client.
     fn report_nameless(&self, peer: SocketAddr);
-}
-
-#[derive(Default)]
-struct Inbox {
-    packets: Vec<Packet>,
-    bytes: usize,
-    overflowed: usize,
-    waker: Option<Waker>,
-}
-
-impl Inbox {
-    fn push(&mut self, data: &[u8]) {
-        if self.bytes >= INBOX_BYTES || self.packets.len() >= INBOX_PACKETS {
-            self.overflowed += 1;
-            return;
-        }
-        self.bytes += data.len();
-        self.packets.push(Packet::copy_of(data));
-        if self.packets.len() == 1 {
-            self.waker.iter().for_each(Waker::wake_by_ref);
-        }
-    }
 }
 
 impl UdpListener {
@@ -128,16 +102,7 @@ impl UdpClient {
 
 impl Link for UdpClient {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
-        let inbox = &mut *self.inbox.borrow_mut();
-        if !inbox.waker.as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
-            inbox.waker = Some(cx.waker().clone());
-        }
-        batch.extend(inbox.packets.drain(..).map(Arrival::Packet));
-        inbox.bytes = 0;
-        let reported = inbox.overflowed.min(INBOX_PACKETS);
-        batch.extend((0..reported).map(|_| Arrival::Skipped(Reason::QueueFull)));
-        inbox.overflowed -= reported;
-        Ok(if inbox.overflowed > 0 { Flow::More } else { Flow::Waiting })
+        Ok(self.inbox.borrow_mut().receive(cx, batch))
     }
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {

@@ -96,8 +96,15 @@ impl Session {
     ) -> Result<Box<Self>, Reason> {
         let info = Rc::new(describe(NEXT_ID.fetch_add(1, Relaxed), route, listener, caller));
         let (rules, now) = (route.plan.rules.clone(), clock::now());
-        let pipeline = Pipeline::open(rules, &route.programs, listener, info.clone(), errand, now)
-            .map_err(|refusal| report_refusal(route, &info, refusal))?;
+        let pipeline = Pipeline::open(
+            rules,
+            &route.programs,
+            listener,
+            info.clone(),
+            route.specify(errand),
+            now,
+        )
+        .map_err(|refusal| report_refusal(route, &info, refusal))?;
         Ok(Self::new(route, listener, &info, pipeline, now))
     }
 
@@ -111,9 +118,14 @@ impl Session {
     ) -> Result<Box<Self>, Reason> {
         let info = Rc::new(describe(NEXT_ID.fetch_add(1, Relaxed), route, listener, caller));
         let (rules, refused) = (&route.plan.rules, |why| report_refusal(route, &info, why));
-        let application =
-            Pipeline::vet(rules.clone(), listener, info.clone(), errand, clock::now())
-                .map_err(refused)?;
+        let application = Pipeline::vet(
+            rules.clone(),
+            listener,
+            info.clone(),
+            route.specify(errand),
+            clock::now(),
+        )
+        .map_err(refused)?;
         if let Some((id, expires)) = application.single_use_ticket() {
             let claim = Box::pin(rules.commons.store.claim_ticket(id, expires, clock::now()));
             claim.await.map_err(|reason| refused(reason.into()))?;

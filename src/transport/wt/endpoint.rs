@@ -2,27 +2,29 @@
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use tokio::sync::mpsc::{self, Receiver, Sender};
-use wtransport::quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use wtransport::quinn::{
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::{
     ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, Incoming, ServerConfig,
-    TokioRuntime, TransportErrorCode,
+    TokioRuntime, TransportConfig, TransportErrorCode,
 };
+use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::certificate::own_certificate;
 use super::session::Session;
-use super::tuning::TRANSPORT;
 use crate::config::Server;
 use crate::model::Transport;
 use crate::transport::identity::Identity;
+use crate::transport::quic::tuning;
 use crate::transport::tls::{self, Failure};
 
 /// How many connections wait for each worker. The clients of any more will try again.
 const WAITING: usize = 256;
 /// What each of them may send meanwhile.
 const EARLY_BYTES: u64 = 16 << 10;
+
+static TRANSPORT: LazyLock<Arc<TransportConfig>> = LazyLock::new(|| tuning::transport().into());
 
 /// A worker's part in a port. The kernel cannot share one out: it goes by a client's address,
 /// which QUIC lets change. So the first worker reads the socket for all.

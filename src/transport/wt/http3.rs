@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use quinn::{Connection, RecvStream, SendStream};
 use wtransport::VarInt;
 use wtransport::proto::bytes::{BytesReader, BytesWriter};
 use wtransport::proto::qpack;
-use wtransport::quinn::{Connection, RecvStream, SendStream};
 
 use crate::transport::upgrade::MAX_HEAD;
 

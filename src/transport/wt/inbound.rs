@@ -4,11 +4,12 @@ use std::future::pending;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use wtransport::quinn::{Connection, RecvStream};
+use quinn::{Connection, RecvStream};
 
 use super::http3;
-use super::tuning::{ONE_WAY_STREAMS, STALE};
-use crate::model::{Arrival, Packet, Reason};
+use crate::model::{Arrival, Packet};
+use crate::transport::quic;
+use crate::transport::quic::tuning::{ONE_WAY_STREAMS, STALE};
 
 /// An item is nothing if what came held no packet.
 pub fn unreliable(
@@ -41,19 +42,5 @@ async fn read_single(mut stream: RecvStream, session: u64, max_packet: usize) ->
         return None;
     }
     // One that is given up, by either side, is as if the network had lost it.
-    tokio::time::timeout(STALE, read_rest(&mut stream, max_packet)).await.ok()?
-}
-
-/// quinn's `read_to_end` reads out of order. If the stream's start has arrived twice, it counts a
-/// byte of the header again, and so misses the end.
-async fn read_rest(stream: &mut RecvStream, max_packet: usize) -> Option<Arrival> {
-    let mut data = Vec::new();
-    while let Some(chunk) = stream.read_chunk(usize::MAX, true).await.ok()? {
-        if data.len() + chunk.bytes.len() > max_packet {
-            return Some(Arrival::Skipped(Reason::Oversized));
-        }
-        data.extend_from_slice(&chunk.bytes);
-    }
-    // A queue counts a packet's length, and not its spare room.
-    Some(Arrival::Packet(Packet::new(Bytes::from(data.into_boxed_slice()))))
+    tokio::time::timeout(STALE, quic::read_single(&mut stream, max_packet)).await.ok()?
 }

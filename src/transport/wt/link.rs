@@ -7,14 +7,14 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
-use wtransport::quinn::{Connection, RecvStream, SendStream};
+use quinn::{Connection, RecvStream, SendStream};
 
-use super::outbound::Outbound;
 use super::session::{self, Session};
 use super::{http3, inbound};
 use crate::config::Framing;
 use crate::framing::Decoder;
 use crate::model::{PathFigures, Reason};
+use crate::transport::quic::Outbound;
 use crate::transport::ws::close_code;
 use crate::transport::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
 
@@ -46,7 +46,11 @@ impl WtLink {
         Self {
             request: Some(request.0),
             _control: control,
-            outbound: Outbound::new(quic.clone(), id),
+            outbound: Outbound::new(
+                quic.clone(),
+                http3::numbers(&[id / 4]),
+                http3::numbers(&[http3::ONE_WAY_STREAM, id]),
+            ),
             unreliable: inbound::unreliable(&quic, id, max_packet),
             opening: open_ordered(quic.clone(), id).boxed().fuse(),
             ordered: None,

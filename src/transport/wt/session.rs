@@ -6,7 +6,7 @@
 use hyper::StatusCode;
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::http::uri::PathAndQuery;
-use wtransport::quinn::{Connection, ConnectionError, RecvStream, SendStream, TransportErrorCode};
+use quinn::{Connection, ConnectionError, RecvStream, SendStream, TransportErrorCode};
 
 use super::http3::{self, Headers};
 use crate::model::{Reason, Request};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use quinn;
 use wtransport::proto::frame::Frame;
 use wtransport::proto::headers::Headers;
-use wtransport::quinn;
 
 use super::client::{self, Way, Wt, wait};
 use super::proxy;

@@ -1,12 +1,12 @@
 //! QUIC as game traffic needs it: small buffers, and a window that stray losses do not shut.
 
 use std::any::Any;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use quinn::congestion::{Controller, ControllerFactory, CubicConfig};
+use quinn::{TransportConfig, VarInt};
 use quinn_proto::RttEstimator;
-use wtransport::quinn::congestion::{Controller, ControllerFactory, CubicConfig};
-use wtransport::quinn::{TransportConfig, VarInt};
 
 /// How many may be open in each direction. HTTP/3 itself takes up to three.
 pub const ONE_WAY_STREAMS: usize = 64;
@@ -21,7 +21,8 @@ const SILENCE: VarInt = VarInt::from_u32(15_000);
 /// At 2% loss Cubic settles near 10 KiB, which one burst of snapshots fills.
 const LEAST_WINDOW: u64 = 32 << 10;
 
-pub static TRANSPORT: LazyLock<Arc<TransportConfig>> = LazyLock::new(|| {
+/// As it is for a WebTransport session. A line, which has many players, raises the ceilings.
+pub fn transport() -> TransportConfig {
     let mut config = TransportConfig::default();
     config
         // The request, and the ordered stream.
@@ -37,8 +38,8 @@ pub static TRANSPORT: LazyLock<Arc<TransportConfig>> = LazyLock::new(|| {
         .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(Some(SILENCE.into()))
         .congestion_controller_factory(Arc::new(FlooredCubic));
-    Arc::new(config)
-});
+    config
+}
 
 /// A game sends at its own pace whatever is lost, so a window below that pace would only delay
 /// its packets. Above the floor this is Cubic, and transfers share a link fairly.

@@ -7,13 +7,15 @@ use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use quinn::{Connection, SendStream};
 use tokio::time::{Instant, timeout_at};
-use wtransport::quinn::{Connection, SendStream};
 
-use super::http3;
 use super::tuning::{ONE_WAY_STREAMS, STALE};
 use crate::model::Packet;
 use crate::transport::{Fault, Queue};
+
+/// What an abandoned stream is reset with: the code that HTTP/3 has for it.
+const CANCELLED: u32 = 0x010c;
 
 pub struct Outbound {
     quic: Connection,
@@ -44,12 +46,13 @@ enum Way {
 struct Single(SendStream);
 
 impl Outbound {
-    pub fn new(quic: Connection, session: u64) -> Self {
+    /// The headers go before a packet in a datagram, and before one on a stream of its own.
+    pub fn new(quic: Connection, datagram_header: Vec<u8>, single_header: Vec<u8>) -> Self {
         Self {
             quic,
             lossy: false,
-            datagram_header: http3::numbers(&[session / 4]),
-            single_header: http3::numbers(&[http3::ONE_WAY_STREAM, session]).into(),
+            datagram_header,
+            single_header: single_header.into(),
             datagram: None,
             single: None,
             under_way: FuturesUnordered::new(),
@@ -154,6 +157,6 @@ impl Single {
 impl Drop for Single {
     fn drop(&mut self) {
         // This fails if all of it has arrived.
-        let _ = self.0.reset(http3::CANCELLED.into());
+        let _ = self.0.reset(CANCELLED.into());
     }
 }

@@ -1,0 +1,57 @@
+//! `tollbridge join`
+
+use std::net::SocketAddr;
+
+use serde_json::json;
+
+use super::remote::{say_json, table, text};
+use super::via::Via;
+use super::{Outcome, say};
+use crate::config;
+use crate::model::{Game, GameName, Transport};
+use crate::rendezvous::{self, LocalPort, News, Route};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The game to join. With none, the games are listed
+    #[arg(requires = "listen")]
+    name: Option<GameName>,
+    /// Where the game is to connect: udp://127.0.0.1:PORT or tcp://127.0.0.1:PORT
+    #[arg(long, value_name = "URL", value_parser = config::local_port, requires = "name")]
+    listen: Option<(Transport, SocketAddr)>,
+    /// Print the list as JSON
+    #[arg(long, conflicts_with = "name")]
+    json: bool,
+    #[command(flatten)]
+    via: Via,
+}
+
+pub async fn run(Args { name, listen, json, via }: Args) -> Outcome {
+    let Some((name, (transport, address))) = name.zip(listen) else {
+        return via.visit(async |it| rendezvous::games(it).await.map(|all| show(&all, json))).await;
+    };
+    let port = LocalPort::bind(transport, address)?;
+    let tell = |news| match news {
+        News::Joined => say(format!("joined {name}: connect the game to {port}")),
+        News::Path { route, ping, loss } => {
+            let route = match route {
+                Route::Direct(peer) => format!("direct to {peer}"),
+                Route::Relayed(rendezvous) => format!("relayed through {rendezvous}"),
+            };
+            say(format!("{route}: ping {} ms, loss {:.1}%", ping.as_millis(), loss * 100.0));
+        }
+    };
+    via.visit(async |station| rendezvous::join(station, &name, &port, tell).await).await
+}
+
+fn show(games: &[Game], json: bool) {
+    let row = |Game { name, protocol, players, tags }: &Game| {
+        [name.to_string(), protocol.to_string(), players.to_string(), text(&json!(tags))]
+    };
+    let heading = ["NAME", "PROTOCOL", "PLAYERS", "TAGS"].map(String::from);
+    match games {
+        _ if json => say_json(&json!({ "games": games })),
+        [] => say("no game is hosted"),
+        _ => say(table([heading].into_iter().chain(games.iter().map(row)))),
+    }
+}

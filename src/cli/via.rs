@@ -1,0 +1,53 @@
+//! What `host` and `join` share: their rendezvous, and their ending.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::Outcome;
+use super::signals::StopSignals;
+use crate::config::{self, Host};
+use crate::rendezvous::{Failure, Fingerprint, Station, Trust};
+
+#[derive(clap::Args)]
+pub struct Via {
+    /// The rendezvous. Its port is 3478 unless one is given
+    #[arg(long, value_name = "HOST:PORT", value_parser = config::via)]
+    via: (Host, u16),
+    /// Trust the rendezvous by the issuers in this PEM file, and not by the system's roots
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Trust the rendezvous by the fingerprint that it logs as it starts
+    #[arg(long, value_name = "HEX", conflicts_with = "ca")]
+    fingerprint: Option<Fingerprint>,
+}
+
+impl Via {
+    /// Does `work` until it ends or a signal comes, and then takes leave of all peers.
+    pub async fn visit(
+        self,
+        work: impl AsyncFnOnce(&Rc<Station>) -> Result<(), Failure>,
+    ) -> Outcome {
+        let mut signals = StopSignals::new()?;
+        rlimit::increase_nofile_limit(u64::MAX)?;
+        let station = Station::open(self.via.clone(), self.trust()?)?;
+        let mut work = Box::pin(work(&station));
+        let outcome = tokio::select! {
+            outcome = &mut work => outcome,
+            () = signals.next() => Ok(()),
+        };
+        station.close().await;
+        Ok(outcome?)
+    }
+
+    fn trust(&self) -> Result<Trust, Box<dyn Error>> {
+        Ok(match (self.fingerprint, &self.ca) {
+            (Some(fingerprint), _) => Trust::Key(fingerprint),
+            (None, Some(file)) => Trust::Roots(config::roots_in(file)?),
+            (None, None) => Trust::Roots(
+                config::system_roots()
+                    .map_err(|found| format!("{found}: give --fingerprint or --ca"))?,
+            ),
+        })
+    }
+}

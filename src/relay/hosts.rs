@@ -1,0 +1,76 @@
+//! The hosts that are registered at this proxy's rendezvous, for the routes that lead to them.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, RwLock};
+
+use crate::model::{Game, GameName, Transport};
+use crate::transport::line::Line;
+
+#[derive(Default)]
+pub struct Hosts(RwLock<BTreeMap<GameName, Arc<Hosted>>>);
+
+pub struct Hosted {
+    pub line: Arc<Line>,
+    game: Game,
+    players: AtomicU32,
+}
+
+/// A host stays listed until this is dropped, or another takes its place.
+pub struct Listing {
+    hosts: Arc<Hosts>,
+    pub hosted: Arc<Hosted>,
+}
+
+impl Hosts {
+    pub fn list(self: &Arc<Self>, game: Game, line: Arc<Line>) -> Listing {
+        let hosted = Arc::new(Hosted { line, players: game.players.into(), game });
+        let mut hosts = self.0.write().expect("no panic under this lock");
+        hosts.insert(hosted.game.name.clone(), hosted.clone());
+        Listing { hosts: self.clone(), hosted }
+    }
+
+    pub fn find(&self, name: &GameName) -> Option<Arc<Hosted>> {
+        self.0.read().expect("no panic under this lock").get(name).cloned()
+    }
+
+    /// In the order of their names.
+    pub fn all(&self) -> Vec<Arc<Hosted>> {
+        self.0.read().expect("no panic under this lock").values().cloned().collect()
+    }
+
+    /// Those of `names` that are registered, with the fewest players last.
+    pub fn ranked(&self, names: &[GameName]) -> Vec<Arc<Hosted>> {
+        let mut found: Vec<_> = names.iter().filter_map(|name| self.find(name)).collect();
+        found.sort_by_cached_key(|hosted| hosted.players.load(Relaxed));
+        found.reverse();
+        found
+    }
+}
+
+impl Hosted {
+    pub fn name(&self) -> &GameName {
+        &self.game.name
+    }
+
+    pub fn protocol(&self) -> Transport {
+        self.game.protocol
+    }
+
+    pub fn game(&self) -> Game {
+        Game { players: self.players.load(Relaxed), ..self.game.clone() }
+    }
+
+    pub fn set_players(&self, players: u32) {
+        self.players.store(players, Relaxed);
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        let mut hosts = self.hosts.0.write().expect("no panic under this lock");
+        if hosts.get(self.hosted.name()).is_some_and(|it| Arc::ptr_eq(it, &self.hosted)) {
+            hosts.remove(self.hosted.name());
+        }
+    }
+}

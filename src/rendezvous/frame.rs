@@ -1,0 +1,92 @@
+//! What arrives on a socket that QUIC shares, told apart by its first byte as in RFC 9443.
+//!
+//! A frame is a byte for its kind, eight that name a circuit, and a payload. It is the same
+//! whether it goes straight to the peer or to the rendezvous, which passes it on unchanged.
+
+const DATA: u8 = 8;
+const PROBE: u8 = 9;
+const ECHO: u8 = 10;
+/// Set in every QUIC packet, as long as we do not offer to have it greased.
+const QUIC_BIT: u8 = 0x40;
+
+/// Names the link between one join and its host. The join draws it, and only the two and the
+/// rendezvous know it, so nobody off the path can forge a frame.
+pub type Circuit = [u8; 8];
+
+#[derive(Debug, PartialEq)]
+pub enum Traffic<'a> {
+    Stun,
+    Quic,
+    Frame(Circuit, Frame<'a>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Frame<'a> {
+    /// A QUIC packet between the peers.
+    Data(&'a [u8]),
+    /// Asks for an echo of these bytes.
+    Probe(&'a [u8; 4]),
+    Echo(&'a [u8; 4]),
+}
+
+impl<'a> Traffic<'a> {
+    pub fn of(datagram: &'a [u8]) -> Option<Self> {
+        let (&kind, rest) = datagram.split_first()?;
+        match kind {
+            0..=3 => return Some(Self::Stun),
+            _ if kind & QUIC_BIT != 0 => return Some(Self::Quic),
+            _ => {}
+        }
+        let (&circuit, payload) = rest.split_first_chunk()?;
+        let frame = match kind {
+            DATA => Frame::Data(payload),
+            PROBE => Frame::Probe(payload.try_into().ok()?),
+            ECHO => Frame::Echo(payload.try_into().ok()?),
+            _ => return None,
+        };
+        Some(Self::Frame(circuit, frame))
+    }
+}
+
+impl<'a> Frame<'a> {
+    /// The header and the payload.
+    pub fn parts(self, circuit: Circuit) -> ([u8; 9], &'a [u8]) {
+        let (kind, payload) = match self {
+            Self::Data(packet) => (DATA, packet),
+            Self::Probe(stamp) => (PROBE, &stamp[..]),
+            Self::Echo(stamp) => (ECHO, &stamp[..]),
+        };
+        let mut header = [kind; 9];
+        header[1..].copy_from_slice(&circuit);
+        (header, payload)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_keep_their_bytes() {
+        let frames = [
+            (Frame::Data(b"\xc0quic"), &b"\x08circuit!\xc0quic"[..]),
+            (Frame::Probe(b"time"), b"\x09circuit!time"),
+            (Frame::Echo(b"time"), b"\x0acircuit!time"),
+        ];
+        for (frame, wire) in frames {
+            let (header, payload) = frame.parts(*b"circuit!");
+            assert_eq!([&header, payload].concat(), wire);
+            assert_eq!(Traffic::of(wire), Some(Traffic::Frame(*b"circuit!", frame)));
+        }
+    }
+
+    #[test]
+    fn the_first_byte_decides() {
+        assert_eq!(Traffic::of(b"\x00\x01"), Some(Traffic::Stun));
+        assert_eq!(Traffic::of(b"\x40"), Some(Traffic::Quic));
+        assert_eq!(Traffic::of(b"\xc3"), Some(Traffic::Quic));
+        for junk in [&b""[..], b"\x08short", b"\x09circuit!too long", b"\x0bcircuit!", b"\x80"] {
+            assert_eq!(Traffic::of(junk), None);
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Who is who. Everyone shows a key in the handshake, and is known by its fingerprint.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use data_encoding::HEXLOWER_PERMISSIVE;
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::{Connection, TransportConfig};
+use ring::rand::SystemRandom;
+use ring::{digest, pbkdf2};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::WebPkiSupportedAlgorithms;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{NoServerSessionStorage, ParsedCertificate};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, PeerIncompatible,
+    RootCertStore, SignatureScheme,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Secret, Tls};
+
+const ALPN: &[u8] = b"tollbridge/1";
+/// What stands before the seed of an Ed25519 key in PKCS#8 (RFC 8410).
+const PKCS8_ED25519: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+/// These two decide every fingerprint that is derived from a token, so they can never change.
+const SALT: &[u8] = b"tollbridge rendezvous key";
+const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
+
+#[derive(Clone)]
+pub struct Key(pub Arc<CertifiedKey>);
+
+/// The SHA-256 of a public key, as a certificate holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint([u8; 32]);
+
+/// How a client knows its server.
+#[derive(Clone)]
+pub enum Trust {
+    Roots(RootCertStore),
+    Key(Fingerprint),
+}
+
+/// Accepts whoever proves to have the wanted key or, with none wanted, to have any.
+#[derive(Debug)]
+struct Pin {
+    wanted: Option<Fingerprint>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    ring::rand::SecureRandom::fill(&SystemRandom::new(), &mut bytes).expect("Linux has randomness");
+    bytes
+}
+
+impl Key {
+    pub fn random() -> Self {
+        Self::from_seed(random())
+    }
+
+    /// Slow on purpose: anyone can ask for the public key, and try tokens against it.
+    pub fn from_token(Secret(token): &Secret) -> Self {
+        let mut seed = [0; 32];
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, SALT, token.as_bytes(), &mut seed);
+        Self::from_seed(seed)
+    }
+
+    fn from_seed(seed: [u8; 32]) -> Self {
+        const VALID: &str = "any seed makes an Ed25519 key";
+        let secret = PrivateKeyDer::Pkcs8([PKCS8_ED25519, &seed].concat().into());
+        let pair = rcgen::KeyPair::try_from(&secret).expect(VALID);
+        let certificate = rcgen::CertificateParams::default().self_signed(&pair).expect(VALID);
+        let key = CertifiedKey::from_der(vec![certificate.into()], secret, &Tls::crypto());
+        Self(Arc::new(key.expect(VALID)))
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.0.cert[0]).expect("it was parsed as it was loaded")
+    }
+
+    /// For clients with the key `client`, or with any. One that changes its address is not
+    /// followed, so the address of a connection is always one that has answered.
+    pub fn server(
+        &self,
+        client: Option<Fingerprint>,
+        transport: TransportConfig,
+    ) -> quinn::ServerConfig {
+        let mut tls = rustls::ServerConfig::builder_with_provider(Tls::crypto())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .expect("ring has TLS 1.3")
+            .with_client_cert_verifier(Pin::new(client))
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(self.0.clone())));
+        tls.alpn_protocols = vec![ALPN.into()];
+        (tls.session_storage, tls.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        let tls = QuicServerConfig::try_from(tls).expect("ring has QUIC's ciphers");
+        let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
+        config.transport_config(transport.into()).migration(false);
+        config.max_incoming(256).incoming_buffer_size(16 << 10);
+        config
+    }
+
+    pub fn client(&self, server: Trust, transport: TransportConfig) -> quinn::ClientConfig {
+        let tls = rustls::ClientConfig::builder_with_provider(Tls::crypto())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .expect("ring has TLS 1.3");
+        let tls = match server {
+            Trust::Roots(roots) => tls.with_root_certificates(roots),
+            Trust::Key(key) => {
+                tls.dangerous().with_custom_certificate_verifier(Pin::new(Some(key)))
+            }
+        };
+        let mut tls =
+            tls.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(self.0.clone())));
+        tls.alpn_protocols = vec![ALPN.into()];
+        let tls = QuicClientConfig::try_from(tls).expect("ring has QUIC's ciphers");
+        let mut config = quinn::ClientConfig::new(Arc::new(tls));
+        config.transport_config(transport.into());
+        config
+    }
+}
+
+impl Fingerprint {
+    pub fn of_peer(quic: &Connection) -> Option<Self> {
+        let chain = quic.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
+        Self::of(chain.first()?).ok()
+    }
+
+    fn of(certificate: &CertificateDer) -> Result<Self, Error> {
+        let key = ParsedCertificate::try_from(certificate)?.subject_public_key_info();
+        let hash = digest::digest(&digest::SHA256, &key);
+        Ok(Self(hash.as_ref().try_into().expect("SHA-256 has 32 bytes")))
+    }
+}
+
+impl FromStr for Fingerprint {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bytes = HEXLOWER_PERMISSIVE.decode(text.trim().replace(':', "").as_bytes()).ok();
+        let hash = bytes.and_then(|bytes| bytes.try_into().ok());
+        hash.map(Self)
+            .ok_or("write the 64 hexadecimal digits that the rendezvous logs as it starts")
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&HEXLOWER_PERMISSIVE.encode(&self.0))
+    }
+}
+
+impl Pin {
+    fn new(wanted: Option<Fingerprint>) -> Arc<Self> {
+        Arc::new(Self { wanted, algorithms: Tls::crypto().signature_verification_algorithms })
+    }
+
+    fn check(&self, certificate: &CertificateDer) -> Result<(), Error> {
+        let shown = Fingerprint::of(certificate)?;
+        match self.wanted.is_none_or(|wanted| wanted == shown) {
+            true => Ok(()),
+            false => Err(CertificateError::ApplicationVerificationFailure.into()),
+        }
+    }
+}
+
+/// The methods that the two verifiers have in common.
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer<'_>,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            Err(PeerIncompatible::Tls13RequiredForQuic.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            rustls::crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.algorithms.supported_schemes()
+        }
+    };
+}
+
+impl ServerCertVerifier for Pin {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.check(certificate).map(|()| ServerCertVerified::assertion())
+    }
+
+    signature_checks!();
+}
+
+impl ClientCertVerifier for Pin {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.check(certificate).map(|()| ClientCertVerified::assertion())
+    }
+
+    signature_checks!();
+}
+
+#[cfg(test)]
+#[path = "keys_tests.rs"]
+mod tests;

@@ -1,0 +1,19 @@
+//! Games behind NAT: the rendezvous in a public proxy, and the `host` and `join` that meet there.
+//! `docs/hosting.md` is the guide.
+//!
+//! Each of the three has one UDP socket, since a NAT opens a hole for one socket only. A `frame`
+//! tells apart what arrives on it, and QUIC gets its part through a `pipe`. A peer talks the
+//! `protocol` with the rendezvous on one QUIC connection. A join and its host have another between
+//! them, inside frames, and never learn which `path` those take.
+
+mod frame;
+mod keys;
+mod peer;
+mod pipe;
+mod protocol;
+mod service;
+
+pub use frame::Traffic;
+pub use keys::{Fingerprint, Trust};
+pub use peer::{Failure, LocalPort, News, Offer, Route, Station, games, host, join, resolve};
+pub use service::{Rendezvous, stun};

@@ -1,0 +1,193 @@
+//! Keeps a game registered, and connects each player to it from a socket of their own.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::splice::{Silence, splice};
+use super::station::Meeting;
+use super::tunnel::Tunnel;
+use super::{Failure, Retries, Station};
+use crate::config::{Framing, Secret};
+use crate::model::{Game, Throttle, Transport};
+use crate::policy::network;
+use crate::relay::clock;
+use crate::rendezvous::protocol::{Channel, Consent, Introduction, PATIENCE, Reply, Request};
+use crate::transport::identity::Identity;
+use crate::transport::line::{Call, LARGEST_PACKET, Line, Player};
+use crate::transport::tcp::{self, TcpLink};
+use crate::transport::udp::UdpLink;
+use crate::transport::{Link, Stream};
+
+const MOST_PLAYERS: u32 = 1024;
+/// A join that has gone direct can leave the rendezvous, and with it the limits there.
+const MOST_JOINS: usize = 256;
+const MOST_JOINS_PER_IP: usize = 32;
+
+pub struct Offer {
+    pub game: Game,
+    /// The only one that players' packets are sent to.
+    pub address: SocketAddr,
+    pub token: Secret,
+}
+
+struct Host {
+    offer: Offer,
+    station: Rc<Station>,
+    players: watch::Sender<u32>,
+    complaints: Throttle,
+}
+
+/// Counts as a player until it is dropped.
+struct Seat<'a>(&'a watch::Sender<u32>);
+
+/// Who is at the other end of a line.
+#[derive(Clone, Copy, PartialEq)]
+enum Caller {
+    Rendezvous,
+    Join,
+}
+
+/// Calls `listed` after each registration. It ends only if the first one fails.
+pub async fn host(station: &Rc<Station>, offer: Offer, listed: impl Fn()) -> Result<(), Failure> {
+    let (station, players) = (station.clone(), watch::Sender::new(0));
+    let host = Rc::new(Host { offer, station, players, complaints: Throttle::for_trouble() });
+    let (mut registered, mut retries) = (Ok(host.register().await?), Retries::default());
+    loop {
+        let failure = match registered {
+            Ok(meeting) => {
+                listed();
+                retries.succeeded();
+                host.stay(meeting).await
+            }
+            Err(failure) => failure,
+        };
+        retries.pause(failure).await;
+        registered = host.register().await;
+    }
+}
+
+impl Host {
+    async fn register(&self) -> Result<Meeting, Failure> {
+        let game = Game { players: *self.players.borrow(), ..self.offer.game.clone() };
+        match self.station.ask(&Request::Host { token: self.offer.token.0.clone(), game }).await? {
+            (meeting, Reply::Hosting) => Ok(meeting),
+            (meeting, _) => Err(self.station.broken(&meeting)),
+        }
+    }
+
+    async fn stay(self: &Rc<Self>, mut meeting: Meeting) -> Failure {
+        let line = Line::new(meeting.quic.clone(), self.offer.game.protocol);
+        let mut players = self.players.subscribe();
+        let report_players = async {
+            loop {
+                let count = *players.borrow_and_update();
+                meeting.channel.send(&count).await;
+                let _ = players.changed().await;
+            }
+        };
+        tokio::select! {
+            () = self.serve(line, Caller::Rendezvous) => {}
+            () = report_players => {}
+        }
+        self.station.broken(&meeting)
+    }
+
+    /// Answers a line's calls for as long as it lasts.
+    async fn serve(self: &Rc<Self>, line: Arc<Line>, caller: Caller) {
+        let answer = async {
+            while let Ok(streams) = line.quic.accept_bi().await {
+                let (host, line) = (self.clone(), line.clone());
+                spawn_local(async move {
+                    match line.hear(streams).await {
+                        Some(Call::Player(player)) => host.play(player).await,
+                        Some(Call::Talk(streams)) if caller == Caller::Rendezvous => {
+                            host.meet(Channel(streams), line.peer()).await;
+                        }
+                        _ => {}
+                    }
+                });
+            }
+        };
+        tokio::join!(line.run(), answer);
+    }
+
+    async fn meet(self: &Rc<Self>, mut channel: Channel, relay: SocketAddr) {
+        let Some(join) = channel.receive::<Introduction>().await else { return };
+        let local = if join.local.is_some() { self.station.local_addresses() } else { Vec::new() };
+        let is_welcome = match self.station.tunnel(join.circuit) {
+            Some(known) => known.reintroduce(&join, relay),
+            None if self.has_room_for(&join) => {
+                spawn_local(self.clone().entertain(Tunnel::to_join(&self.station, join, relay)));
+                true
+            }
+            None => false,
+        };
+        channel.send::<Consent>(&is_welcome.then_some(local)).await;
+    }
+
+    fn has_room_for(&self, join: &Introduction) -> bool {
+        let home = |peer: &Introduction| network(peer.address.ip(), 32, 64);
+        let tunnels = self.station.all_tunnels();
+        let alike = tunnels.iter().filter(|tunnel| home(&tunnel.peer) == home(join)).count();
+        tunnels.len() < MOST_JOINS && alike < MOST_JOINS_PER_IP
+    }
+
+    async fn entertain(self: Rc<Self>, tunnel: Rc<Tunnel>) {
+        let serve = async {
+            if let Some(quic) = tunnel.accept().await {
+                self.serve(Line::new(quic, self.offer.game.protocol), Caller::Join).await;
+            }
+        };
+        tokio::select! {
+            () = tunnel.probe() => {}
+            () = serve => {}
+        }
+    }
+
+    async fn play(&self, player: Player) {
+        let Some(_seat) = Seat::take(&self.players) else {
+            return player.refuse(ErrorKind::QuotaExceeded).await;
+        };
+        match self.reach_game().await {
+            Ok(game) => {
+                let Some(player) = player.accept().await else { return };
+                splice([player, game], self.offer.game.protocol, Silence::Allowed).await;
+            }
+            Err(error) => {
+                if let Some(suppressed) = self.complaints.admit(clock::now()) {
+                    warn!(game = %self.offer.address, suppressed, "cannot reach the game: {error}");
+                }
+                player.refuse(error.kind()).await;
+            }
+        }
+    }
+
+    async fn reach_game(&self) -> io::Result<Box<dyn Link>> {
+        let (address, identity) = (self.offer.address, Identity::default());
+        if self.offer.game.protocol == Transport::Udp {
+            return Ok(Box::new(UdpLink::connected(address, &identity)?));
+        }
+        let stream = timeout(PATIENCE, tcp::connect(address, &identity)).await??;
+        Ok(Box::new(TcpLink::new(Stream::Plain(stream), Framing::Raw, LARGEST_PACKET)))
+    }
+}
+
+impl<'a> Seat<'a> {
+    fn take(players: &'a watch::Sender<u32>) -> Option<Self> {
+        let has_room = *players.borrow() < MOST_PLAYERS;
+        has_room.then(|| players.send_modify(|count| *count += 1)).map(|()| Self(players))
+    }
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}

@@ -1,0 +1,64 @@
+//! `host` and `join`: the two that sit behind NAT.
+
+mod host;
+mod join;
+mod neighbours;
+mod path;
+mod port;
+mod splice;
+mod station;
+mod tunnel;
+
+use std::time::Duration;
+
+pub use host::{Offer, host};
+pub use join::{News, games, join};
+pub use path::Route;
+pub use port::LocalPort;
+pub use station::{Station, resolve};
+use tracing::warn;
+
+use super::protocol::{PATIENCE, Refusal};
+use crate::model::Transport;
+
+/// How many players one join may have at its host.
+const PLAYERS_PER_JOIN: u32 = 64;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    #[error("cannot reach the rendezvous at {0}: its name has no address")]
+    Unresolved(String),
+    #[error("cannot reach the rendezvous at {0}: no answer in {seconds} s", seconds = PATIENCE.as_secs())]
+    Silent(String),
+    #[error("cannot verify the rendezvous at {0}: {1}")]
+    Unverified(String, String),
+    #[error("lost the rendezvous at {0}: {1}")]
+    Lost(String, String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the game is {0}: write --listen {0}://...")]
+    OtherProtocol(Transport),
+    #[error("lost the host: {0}")]
+    HostLost(String),
+}
+
+/// Paces the attempts of a peer that has worked before, and so does not give up.
+#[derive(Default)]
+struct Retries {
+    last: Option<Failure>,
+}
+
+impl Retries {
+    /// The pause is uneven, or all peers of a rendezvous that restarts would return in step.
+    async fn pause(&mut self, failure: Failure) {
+        if self.last.as_ref() != Some(&failure) {
+            warn!("{failure}; trying again");
+        }
+        self.last = Some(failure);
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(500..1_500))).await;
+    }
+
+    fn succeeded(&mut self) {
+        self.last = None;
+    }
+}

@@ -1,0 +1,166 @@
+//! Which way frames take to a peer, and the probes that find out. No sockets and no clock.
+//!
+//! Both peers probe the other's candidates at once, so each NAT sees a packet leave before the
+//! other's comes in. The first candidate to echo is the direct route, for as long as it keeps that up.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::model::Moment;
+
+/// How often [`Path::tick`] is to be called.
+pub const TICK: Duration = Duration::from_millis(250);
+const PUNCH_ROUNDS: u32 = 8;
+/// The ticks that the last punch is given to come back.
+const LAST_ECHO: u32 = 4;
+/// A route in use is probed at every other tick, so this takes six losses in a row.
+const SILENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Direct(SocketAddr),
+    Relayed(SocketAddr),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Probe {
+    /// To cross our own NAT, and expire before the peer's. A Linux router that hears from us
+    /// before its own side has sent would move that side to another port.
+    Opening(SocketAddr),
+    Full(SocketAddr),
+}
+
+pub struct Path {
+    relay: SocketAddr,
+    candidates: Vec<SocketAddr>,
+    /// Since the peers were last introduced.
+    ticks: u32,
+    /// The candidate that was chosen, and when it last echoed.
+    direct: Option<(SocketAddr, Moment)>,
+    /// The last round trip, and the route that it took.
+    ping: Option<(Route, Duration)>,
+}
+
+impl Path {
+    pub fn new(relay: SocketAddr, candidates: Vec<SocketAddr>) -> Self {
+        Self { relay, candidates, ticks: 0, direct: None, ping: None }
+    }
+
+    /// The peers have met again at the rendezvous, and either may have moved.
+    pub fn reintroduce(&mut self, relay: SocketAddr, candidates: Vec<SocketAddr>) {
+        (self.relay, self.candidates, self.ticks) = (relay, candidates, 0);
+    }
+
+    pub fn route(&self, now: Moment) -> Route {
+        let live = self.direct.filter(|&(_, echoed)| now - echoed < SILENCE);
+        live.map_or(Route::Relayed(self.relay), |(peer, _)| Route::Direct(peer))
+    }
+
+    /// Nothing until the route in use has been measured.
+    pub fn ping(&self, now: Moment) -> Option<Duration> {
+        self.ping.filter(|&(route, _)| route == self.route(now)).map(|(_, ping)| ping)
+    }
+
+    /// Whether the punch has made it direct, or nothing while it still may.
+    pub fn outcome(&self, now: Moment) -> Option<bool> {
+        let is_direct = matches!(self.route(now), Route::Direct(_));
+        (is_direct || self.ticks > PUNCH_ROUNDS + LAST_ECHO).then_some(is_direct)
+    }
+
+    pub fn tick(&mut self, now: Moment) -> Vec<Probe> {
+        let (mut probes, round) = (Vec::new(), self.ticks);
+        let is_relayed = matches!(self.route(now), Route::Relayed(_));
+        if is_relayed && round < PUNCH_ROUNDS {
+            let probe = if round == 0 { Probe::Opening } else { Probe::Full };
+            probes.extend(self.candidates.iter().copied().map(probe));
+        }
+        if round % 2 == 0 {
+            // A peer that has once echoed is no stranger, so it is asked until it does again.
+            let known = self.direct.map(|(peer, _)| peer).filter(|_| probes.is_empty());
+            probes
+                .extend(known.into_iter().chain(is_relayed.then_some(self.relay)).map(Probe::Full));
+        }
+        self.ticks = self.ticks.wrapping_add(1);
+        probes
+    }
+
+    /// Whether a probe from there may be echoed. Its source could be forged.
+    pub fn knows(&self, from: SocketAddr) -> bool {
+        from == self.relay
+            || self.candidates.contains(&from)
+            || self.direct.is_some_and(|(peer, _)| peer == from)
+    }
+
+    pub fn echoed(&mut self, from: SocketAddr, ping: Duration, now: Moment) {
+        let route = match self.route(now) {
+            route @ Route::Relayed(relay) if from == relay => route,
+            Route::Relayed(_) if self.knows(from) => Route::Direct(from),
+            route @ Route::Direct(peer) if from == peer => route,
+            _ => return,
+        };
+        if let Route::Direct(peer) = route {
+            self.direct = Some((peer, now));
+        }
+        self.ping = Some((route, ping));
+    }
+}
+
+impl Route {
+    pub fn address(self) -> SocketAddr {
+        let (Self::Direct(address) | Self::Relayed(address)) = self;
+        address
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Probe::{Full, Opening};
+    use super::*;
+
+    fn at(port: u16) -> SocketAddr {
+        ([192, 0, 2, 1], port).into()
+    }
+
+    fn after(ticks: u32) -> Moment {
+        Moment::START + ticks * TICK
+    }
+
+    #[test]
+    fn a_punch_that_fails_is_eight_rounds_and_no_more() {
+        let mut path = Path::new(at(1), vec![at(2), at(3)]);
+        assert_eq!(path.tick(after(0)), [Opening(at(2)), Opening(at(3)), Full(at(1))]);
+        assert_eq!(path.outcome(after(0)), None);
+        let probes: Vec<_> = (1..1_000).flat_map(|tick| path.tick(after(tick))).collect();
+        let count = |port| probes.iter().filter(|probe| **probe == Full(at(port))).count();
+        assert_eq!((count(2), count(3), probes.len() - count(1)), (7, 7, 14));
+        assert_eq!(path.outcome(after(1_000)), Some(false));
+    }
+
+    #[test]
+    fn only_a_candidate_is_echoed_or_taken_and_the_first_stays() {
+        let mut path = Path::new(at(1), vec![at(2), at(3)]);
+        assert_eq!([1, 2, 4].map(|port| path.knows(at(port))), [true, true, false]);
+        path.echoed(at(4), TICK, after(0));
+        path.echoed(at(1), TICK, after(0));
+        assert_eq!(
+            (path.route(after(0)), path.ping(after(0))),
+            (Route::Relayed(at(1)), Some(TICK))
+        );
+        [3, 2, 1].into_iter().for_each(|port| path.echoed(at(port), TICK * port.into(), after(1)));
+        assert_eq!(path.route(after(1)), Route::Direct(at(3)));
+        assert_eq!((path.ping(after(1)), path.outcome(after(1))), (Some(3 * TICK), Some(true)));
+        assert_eq!(path.tick(after(1)), [Full(at(3))]);
+    }
+
+    #[test]
+    fn a_silent_peer_gives_way_to_the_relay_until_it_echoes_again() {
+        let mut path = Path::new(at(1), vec![at(2)]);
+        path.echoed(at(2), TICK, after(0));
+        (0..12).for_each(|tick| drop(path.tick(after(tick))));
+        assert_eq!(path.route(after(11)), Route::Direct(at(2)));
+        assert_eq!((path.route(after(12)), path.ping(after(12))), (Route::Relayed(at(1)), None));
+        assert_eq!(path.tick(after(12)), [Full(at(2)), Full(at(1))]);
+        path.echoed(at(2), TICK, after(13));
+        assert_eq!(path.route(after(13)), Route::Direct(at(2)));
+    }
+}

@@ -1,0 +1,115 @@
+//! The port on which a join stands in for the game server.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::task::Context;
+
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tracing::warn;
+
+use super::PLAYERS_PER_JOIN;
+use super::splice::{Silence, splice};
+use crate::config::Framing;
+use crate::model::{Throttle, Transport};
+use crate::relay::{StartError, accept_each, clock, receive_each};
+use crate::transport::bind::{self, Listening, Stack};
+use crate::transport::line::{LARGEST_PACKET, Line};
+use crate::transport::tcp::TcpLink;
+use crate::transport::udp_listener::{Fronts, UdpListener};
+use crate::transport::{Link, Stream};
+
+pub struct LocalPort {
+    address: SocketAddr,
+    socket: Socket,
+    seats: Arc<Semaphore>,
+}
+
+enum Socket {
+    Udp(Rc<UdpListener>),
+    Tcp(TcpListener),
+}
+
+struct NoFronts;
+
+impl LocalPort {
+    pub fn bind(transport: Transport, asked: SocketAddr) -> Result<Self, StartError> {
+        let bind = || {
+            let (address, mut group) = bind::group(transport, asked, Stack::Dual, 1)?;
+            let socket = match group.pop() {
+                Some(Listening::Datagram(socket)) => Socket::Udp(UdpListener::new(socket)?),
+                Some(Listening::Stream(socket)) => Socket::Tcp(TcpListener::from_std(socket)?),
+                _ => unreachable!("a game is UDP or TCP"),
+            };
+            Ok(Self { address, socket, seats: Semaphore::new(PLAYERS_PER_JOIN as usize).into() })
+        };
+        bind().map_err(|cause| StartError::bind("`join`", transport.scheme(), asked, &cause))
+    }
+
+    pub(super) fn transport(&self) -> Transport {
+        match self.socket {
+            Socket::Udp(_) => Transport::Udp,
+            Socket::Tcp(_) => Transport::Tcp,
+        }
+    }
+
+    /// Brings each player to the host. Never ends.
+    pub(super) async fn serve(&self, line: &Arc<Line>) {
+        match &self.socket {
+            Socket::Udp(listener) => {
+                let mut newcomers = Vec::new();
+                let receive = |cx: &mut Context| {
+                    let flow = listener.receive(cx, &NoFronts, &mut newcomers);
+                    newcomers.drain(..).for_each(|player| self.welcome(Box::new(player), line));
+                    flow
+                };
+                receive_each(receive).await;
+            }
+            Socket::Tcp(listener) => {
+                let link =
+                    |socket| TcpLink::new(Stream::Plain(socket), Framing::Raw, LARGEST_PACKET);
+                accept_each(listener, |socket, _, _| self.welcome(Box::new(link(socket)), line))
+                    .await;
+            }
+        }
+    }
+
+    fn welcome(&self, player: Box<dyn Link>, line: &Arc<Line>) {
+        let Ok(seat) = self.seats.clone().try_acquire_owned() else {
+            return complain(format_args!("a join takes {PLAYERS_PER_JOIN} players"));
+        };
+        let (line, transport) = (line.clone(), self.transport());
+        // Nothing else tells that a UDP player has left.
+        let silence = if transport == Transport::Udp { Silence::Ends } else { Silence::Allowed };
+        tokio::task::spawn_local(async move {
+            match line.connect(Framing::Raw, LARGEST_PACKET).await {
+                Ok(game) => splice([player, game], transport, silence).await,
+                Err(error) => complain(error),
+            }
+            drop(seat);
+        });
+    }
+}
+
+fn complain(why: impl fmt::Display) {
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    if let Some(suppressed) = LINES.admit(clock::now()) {
+        warn!(suppressed, "cannot bring a player to the game: {why}");
+    }
+}
+
+impl fmt::Display for LocalPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.transport(), self.address)
+    }
+}
+
+impl Fronts for NoFronts {
+    fn sends_headers(&self, _: SocketAddr) -> bool {
+        false
+    }
+
+    fn report_nameless(&self, _: SocketAddr) {}
+}

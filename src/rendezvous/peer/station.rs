@@ -1,0 +1,179 @@
+//! A peer's one socket and its key, and its connections to the rendezvous.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, VarInt};
+use tokio::time::{sleep, timeout};
+
+use super::Failure;
+use super::neighbours::Subnets;
+use super::tunnel::Tunnel;
+use crate::config::Host;
+use crate::relay::receive_each;
+use crate::rendezvous::frame::{Circuit, Traffic};
+use crate::rendezvous::keys::{Key, Trust};
+use crate::rendezvous::pipe;
+use crate::rendezvous::protocol::{self, Channel, PATIENCE, Reply, Request, SILENCE};
+use crate::transport::bind::unmapped;
+use crate::transport::udp::{Datagram, Datagrams};
+
+/// How many players and introductions the rendezvous may have under way at a host.
+const STREAMS: u32 = 2048;
+/// How many of the addresses of the rendezvous are tried.
+const ADDRESSES: usize = 4;
+/// How long it takes for a close to be sent, and passed on.
+const FAREWELL: Duration = Duration::from_millis(50);
+
+pub struct Station {
+    pub(super) key: Key,
+    pub(super) socket: Arc<Datagrams>,
+    pub(super) tunnels: RefCell<HashMap<Circuit, Weak<Tunnel>>>,
+    port: u16,
+    via: (Host, u16),
+    /// What to try when the rendezvous does not pass.
+    advice: &'static str,
+    client: ClientConfig,
+    endpoint: Endpoint,
+}
+
+/// A connection to the rendezvous, on which a request has been made.
+pub(super) struct Meeting {
+    pub quic: Connection,
+    pub channel: Channel,
+}
+
+impl Station {
+    pub fn open(via: (Host, u16), trust: Trust) -> io::Result<Rc<Self>> {
+        let (address, socket) = pipe::bind((Ipv6Addr::UNSPECIFIED, 0).into())?;
+        let (socket, key) = (Arc::new(Datagrams::new(socket)?), Key::random());
+        let sender = socket.clone();
+        let (endpoint, intake) =
+            pipe::endpoint(None, move |it| sender.send_one(None, it.peer, &[], it.data));
+        let advice = match trust {
+            Trust::Key(_) => "its key is not the one in --fingerprint",
+            Trust::Roots(_) => "give the --fingerprint that it logs, or its issuer in --ca",
+        };
+        let client = key.client(trust, protocol::transport(STREAMS, VarInt::MAX, SILENCE));
+        let (tunnels, port) = (RefCell::default(), address.port());
+        let station = Rc::new(Self { key, socket, tunnels, port, via, advice, client, endpoint });
+
+        let reader = station.clone();
+        tokio::task::spawn_local(async move {
+            let sort = |datagram: Datagram| match Traffic::of(datagram.data) {
+                Some(Traffic::Quic) => intake.push(datagram),
+                Some(Traffic::Frame(circuit, frame)) => {
+                    reader.tunnel(circuit).inspect(|tunnel| tunnel.receive(frame, &datagram));
+                }
+                _ => {}
+            };
+            receive_each(|cx| reader.socket.receive(cx, sort)).await;
+        });
+        Ok(station)
+    }
+
+    /// The peers are told first, since that may take the rendezvous.
+    pub async fn close(&self) {
+        self.all_tunnels().iter().for_each(|tunnel| tunnel.close());
+        sleep(FAREWELL).await;
+        self.endpoint.close(0_u8.into(), b"");
+        sleep(FAREWELL).await;
+    }
+
+    /// Gives the first reply, unless that is a refusal.
+    pub(super) async fn ask(&self, request: &Request) -> Result<(Meeting, Reply), Failure> {
+        let quic = self.connect().await?;
+        let channel = Channel(quic.open_bi().await.map_err(|error| self.explain(error))?);
+        let mut meeting = Meeting { quic, channel };
+        meeting.channel.send(request).await;
+        let reply = self.hear(&mut meeting).await?;
+        Ok((meeting, reply))
+    }
+
+    pub(super) async fn hear(&self, meeting: &mut Meeting) -> Result<Reply, Failure> {
+        match timeout(PATIENCE, meeting.channel.receive()).await {
+            Ok(Some(Reply::Refused(refusal))) => Err(refusal.into()),
+            Ok(Some(reply)) => Ok(reply),
+            Ok(None) => Err(self.broken(meeting)),
+            Err(_) => Err(Failure::Silent(self.to_string())),
+        }
+    }
+
+    /// Why a meeting cannot go on.
+    pub(super) fn broken(&self, meeting: &Meeting) -> Failure {
+        let unreadable = || Failure::Lost(self.to_string(), "its answer cannot be read".into());
+        meeting.quic.close_reason().map_or_else(unreadable, |error| self.explain(error))
+    }
+
+    pub(super) fn local_addresses(&self) -> Vec<SocketAddr> {
+        Subnets::survey().offer(self.port)
+    }
+
+    pub(super) fn tunnel(&self, circuit: Circuit) -> Option<Rc<Tunnel>> {
+        self.tunnels.borrow().get(&circuit)?.upgrade()
+    }
+
+    pub(super) fn all_tunnels(&self) -> Vec<Rc<Tunnel>> {
+        self.tunnels.borrow().values().filter_map(Weak::upgrade).collect()
+    }
+
+    async fn connect(&self) -> Result<Connection, Failure> {
+        let ((host, port), mut failure) = (&self.via, Failure::Unresolved(self.to_string()));
+        for address in resolve(host, *port).await.into_iter().take(ADDRESSES) {
+            let name = host.name().map_or_else(|| address.ip().to_string(), Into::into);
+            let connecting = self.endpoint.connect_with(self.client.clone(), address, &name);
+            let connecting =
+                connecting.map_err(|it| Failure::Lost(self.to_string(), it.to_string()))?;
+            failure = match timeout(PATIENCE, connecting).await {
+                Ok(Ok(quic)) => return Ok(quic),
+                Ok(Err(error)) => self.explain(error),
+                Err(_) => Failure::Silent(self.to_string()),
+            };
+        }
+        Err(failure)
+    }
+
+    fn explain(&self, error: ConnectionError) -> Failure {
+        let why = match error {
+            // The codes that QUIC keeps for TLS alerts.
+            ConnectionError::TransportError(error) if u64::from(error.code) >> 8 == 1 => {
+                let why = format!("{}; {}", error.reason, self.advice);
+                return Failure::Unverified(self.to_string(), why);
+            }
+            ConnectionError::ApplicationClosed(_) => "it closed the connection".into(),
+            ConnectionError::TimedOut => "it has fallen silent".into(),
+            error => error.to_string().escape_debug().to_string(),
+        };
+        Failure::Lost(self.to_string(), why)
+    }
+}
+
+impl Meeting {
+    pub fn rendezvous(&self) -> SocketAddr {
+        unmapped(self.quic.remote_address())
+    }
+}
+
+/// Its rendezvous.
+impl fmt::Display for Station {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.via.0, self.via.1)
+    }
+}
+
+/// IPv4 first: peers can punch only within one family, and that is the one they all have.
+pub async fn resolve(host: &Host, port: u16) -> Vec<SocketAddr> {
+    let mut found: Vec<_> = match host {
+        Host::Address(ip) => vec![(*ip, port).into()],
+        Host::Name(name) => {
+            tokio::net::lookup_host((&**name, port)).await.into_iter().flatten().collect()
+        }
+    };
+    found.sort_by_key(SocketAddr::is_ipv6);
+    found
+}

@@ -1,0 +1,172 @@
+//! The way between a join and its host: a QUIC endpoint whose packets travel in frames, on
+//! whichever route the path has at the moment.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use quinn::{Connection, Endpoint, ServerConfig, TransportConfig};
+use socket2::SockRef;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use super::neighbours::Subnets;
+use super::path::{Path, Probe, TICK};
+use super::{Failure, PLAYERS_PER_JOIN, Station};
+use crate::model::Moment;
+use crate::relay::clock;
+use crate::rendezvous::frame::Frame;
+use crate::rendezvous::keys::Trust;
+use crate::rendezvous::pipe::{self, Intake};
+use crate::rendezvous::protocol::{self, Introduction, PATIENCE};
+use crate::transport::udp::Datagram;
+
+/// All that QUIC knows of the peer's whereabouts. Nothing is sent there.
+const PEER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
+/// Long enough for both peers to find that the rendezvous has crashed, and to meet again.
+const SILENCE: Duration = Duration::from_secs(45);
+/// What the peer may have sent that the game has not taken.
+const UNREAD: u32 = 2 << 20;
+/// Through a home's router, and no further than the next.
+const OPENING_HOPS: u32 = 2;
+const USUAL_HOPS: u32 = 64;
+
+/// Dropping it closes the connection.
+pub struct Tunnel {
+    pub peer: Introduction,
+    station: Rc<Station>,
+    path: Arc<Mutex<Path>>,
+    endpoint: Endpoint,
+    intake: Intake,
+}
+
+impl Tunnel {
+    pub fn to_host(station: &Rc<Station>, host: Introduction, relay: SocketAddr) -> Rc<Self> {
+        Self::new(station, host, relay, None)
+    }
+
+    pub fn to_join(station: &Rc<Station>, join: Introduction, relay: SocketAddr) -> Rc<Self> {
+        let server = station.key.server(Some(join.key), transport(PLAYERS_PER_JOIN));
+        Self::new(station, join, relay, Some(server))
+    }
+
+    fn new(
+        station: &Rc<Station>,
+        peer: Introduction,
+        relay: SocketAddr,
+        server: Option<ServerConfig>,
+    ) -> Rc<Self> {
+        let path = Arc::new(Mutex::new(Path::new(relay, Subnets::survey().candidates(&peer))));
+        let (socket, way, circuit) = (station.socket.clone(), path.clone(), peer.circuit);
+        let (endpoint, intake) = pipe::endpoint(server, move |packet| {
+            let route = way.lock().expect("no panic under this lock").route(clock::now());
+            let (header, payload) = Frame::Data(packet.data).parts(circuit);
+            socket.send_one(None, route.address(), &header, payload);
+        });
+        let tunnel = Rc::new(Self { peer, station: station.clone(), path, endpoint, intake });
+        station.tunnels.borrow_mut().insert(circuit, Rc::downgrade(&tunnel));
+        tunnel
+    }
+
+    pub fn path(&self) -> MutexGuard<'_, Path> {
+        self.path.lock().expect("no panic under this lock")
+    }
+
+    /// False if that is another peer.
+    pub fn reintroduce(&self, peer: &Introduction, relay: SocketAddr) -> bool {
+        if peer.key == self.peer.key {
+            self.path().reintroduce(relay, Subnets::survey().candidates(peer));
+        }
+        peer.key == self.peer.key
+    }
+
+    /// For the join.
+    pub async fn connect(&self) -> Result<Connection, Failure> {
+        let config = self.station.key.client(Trust::Key(self.peer.key), transport(0));
+        let connecting = self.endpoint.connect_with(config, PEER, "host");
+        let connecting = connecting.map_err(|error| Failure::HostLost(error.to_string()))?;
+        match timeout(2 * PATIENCE, connecting).await {
+            Ok(Ok(quic)) => Ok(quic),
+            Ok(Err(_)) => Err(Failure::HostLost("the handshake failed".into())),
+            Err(_) => Err(Failure::HostLost("it does not answer".into())),
+        }
+    }
+
+    /// For the host. A tunnel has one connection.
+    pub async fn accept(&self) -> Option<Connection> {
+        let accepting = async {
+            let connecting = self.endpoint.accept().await?.accept();
+            self.endpoint.set_server_config(None);
+            connecting.ok()?.await.ok()
+        };
+        timeout(2 * PATIENCE, accepting).await.ok()?
+    }
+
+    /// Punches, and then keeps watch on the route. Never ends.
+    pub async fn probe(&self) {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let now = clock::now();
+            let (probes, stamp) = (self.path().tick(now), micros(now).to_be_bytes());
+            for probe in probes {
+                match probe {
+                    Probe::Full(to) => self.send(None, to, Frame::Probe(&stamp)),
+                    // All that sends on the socket is on this thread, so nothing else is cut short.
+                    Probe::Opening(to) => {
+                        self.limit_hops(OPENING_HOPS);
+                        self.send(None, to, Frame::Probe(&stamp));
+                        self.limit_hops(USUAL_HOPS);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn receive(&self, frame: Frame, &Datagram { peer, local, .. }: &Datagram) {
+        match frame {
+            Frame::Data(data) => self.intake.push(Datagram { data, peer: PEER, local: None }),
+            Frame::Probe(stamp) if self.path().knows(peer) => {
+                self.send(local, peer, Frame::Echo(stamp))
+            }
+            Frame::Probe(_) => {}
+            Frame::Echo(&stamp) => {
+                let now = clock::now();
+                let ping = micros(now).wrapping_sub(u32::from_be_bytes(stamp));
+                self.path().echoed(peer, Duration::from_micros(ping.into()), now);
+            }
+        }
+    }
+
+    pub fn close(&self) {
+        self.endpoint.close(0_u8.into(), b"");
+    }
+
+    fn send(&self, from: Option<IpAddr>, to: SocketAddr, frame: Frame) {
+        let (header, payload) = frame.parts(self.peer.circuit);
+        self.station.socket.send_one(from, to, &header, payload);
+    }
+
+    /// The second fails where there is no IPv6.
+    fn limit_hops(&self, hops: u32) {
+        let socket = SockRef::from(self.station.socket.socket());
+        let _ = (socket.set_ttl_v4(hops), socket.set_unicast_hops_v6(hops));
+    }
+}
+
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        self.close();
+        self.station.tunnels.borrow_mut().remove(&self.peer.circuit);
+    }
+}
+
+fn transport(players: u32) -> TransportConfig {
+    protocol::transport(players, UNREAD.into(), SILENCE)
+}
+
+/// It wraps after 71 minutes, which no round trip takes.
+fn micros(now: Moment) -> u32 {
+    (now.nanos() / 1_000) as u32
+}

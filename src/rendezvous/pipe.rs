@@ -1,0 +1,124 @@
+//! A QUIC endpoint that owns no socket, and the socket that several of them share.
+
+use std::io::{self, IoSliceMut};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use std::{fmt, iter};
+
+use quinn::udp::{RecvMeta, Transmit};
+use quinn::{AsyncUdpSocket, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, UdpPoller};
+use tokio::sync::mpsc::{self, Receiver, Sender};
+
+use crate::model::Transport;
+use crate::transport::bind::{self, Listening, Stack, unmapped};
+use crate::transport::udp::Datagram;
+
+/// How many packets wait for an endpoint. Any more are lost.
+const BACKLOG: usize = 512;
+/// No QUIC packet of ours is larger.
+pub const LARGEST: usize = 1452;
+
+/// Feeds an endpoint.
+pub struct Intake(Sender<Letter>);
+
+struct Letter {
+    data: Box<[u8]>,
+    peer: SocketAddr,
+    local: Option<IpAddr>,
+}
+
+struct Pipe<F> {
+    letters: Mutex<Receiver<Letter>>,
+    send: F,
+}
+
+/// A datagram that finds no room is dropped, so there is never anything to wait for.
+#[derive(Debug)]
+struct AlwaysWritable;
+
+/// Also gives the address that it got.
+pub fn bind(address: SocketAddr) -> io::Result<(SocketAddr, UdpSocket)> {
+    let (address, mut group) = bind::group(Transport::Udp, address, Stack::Dual, 1)?;
+    let Some(Listening::Datagram(socket)) = group.pop() else { unreachable!("we asked for UDP") };
+    Ok((address, socket))
+}
+
+/// What the endpoint sends goes to `send`, as a datagram from `local` to `peer`.
+pub fn endpoint(
+    server: Option<ServerConfig>,
+    send: impl Fn(Datagram) + Send + Sync + 'static,
+) -> (Endpoint, Intake) {
+    let (intake, letters) = mpsc::channel(BACKLOG);
+    let pipe = Arc::new(Pipe { letters: letters.into(), send });
+    let mut config = EndpointConfig::default();
+    config.grease_quic_bit(false);
+    let endpoint = Endpoint::new_with_abstract_socket(config, server, pipe, Arc::new(TokioRuntime));
+    (endpoint.expect("a pipe has an address"), Intake(intake))
+}
+
+impl Intake {
+    pub fn push(&self, Datagram { data, peer, local }: Datagram) {
+        if data.len() <= LARGEST
+            && let Ok(room) = self.0.try_reserve()
+        {
+            room.send(Letter { data: data.into(), peer, local });
+        }
+    }
+}
+
+impl<F: Fn(Datagram) + Send + Sync + 'static> AsyncUdpSocket for Pipe<F> {
+    fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
+        Box::pin(AlwaysWritable)
+    }
+
+    fn try_send(&self, packet: &Transmit) -> io::Result<()> {
+        let (data, peer, local) = (packet.contents, unmapped(packet.destination), packet.src_ip);
+        (self.send)(Datagram { data, peer, local });
+        Ok(())
+    }
+
+    fn poll_recv(
+        &self,
+        cx: &mut Context,
+        buffers: &mut [IoSliceMut<'_>],
+        notes: &mut [RecvMeta],
+    ) -> Poll<io::Result<usize>> {
+        let (mut letters, mut count) = (self.letters.lock().expect("no panic under this lock"), 0);
+        for (buffer, note) in iter::zip(buffers, notes) {
+            let Poll::Ready(Some(Letter { data, peer, local })) = letters.poll_recv(cx) else {
+                break;
+            };
+            let (addr, len) = (mapped(peer), data.len());
+            buffer[..len].copy_from_slice(&data);
+            *note = RecvMeta { addr, len, stride: len, ecn: None, dst_ip: local };
+            count += 1;
+        }
+        if count == 0 { Poll::Pending } else { Poll::Ready(Ok(count)) }
+    }
+
+    /// An endpoint on IPv6 reaches both families, and expects IPv4 addresses to be mapped.
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        Ok((Ipv6Addr::UNSPECIFIED, 0).into())
+    }
+}
+
+impl<F> fmt::Debug for Pipe<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Pipe")
+    }
+}
+
+impl UdpPoller for AlwaysWritable {
+    fn poll_writable(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn mapped(address: SocketAddr) -> SocketAddr {
+    match address {
+        SocketAddr::V4(v4) => (v4.ip().to_ipv6_mapped(), v4.port()).into(),
+        SocketAddr::V6(_) => address,
+    }
+}

@@ -1,0 +1,177 @@
+//! What peers and the rendezvous tell each other: JSON, each message behind a 16-bit length.
+//!
+//! A peer opens one stream and sends a [`Request`], and gets a [`Reply`]. After that a host sends
+//! its number of players whenever it changes, and a join whether its punch made it direct. For each
+//! join, the rendezvous opens a stream on the host's line, sends an [`Introduction`], and gets the
+//! host's [`Consent`].
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use quinn::{TransportConfig, VarInt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::frame::Circuit;
+use super::keys::Fingerprint;
+use crate::model::{Game, GameName, Transport};
+use crate::transport::line::{LARGE_PACKETS, Streams};
+use crate::transport::quic::tuning;
+
+/// How long anyone waits for a handshake or an answer.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+/// How many of its own addresses a peer offers, and how many of the other's it tries.
+pub const LOCAL_ADDRESSES: usize = 4;
+/// Both ends ping at this pace, which keeps a NAT's mapping alive too.
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
+/// After this, and the wait for one more ping, a peer or the rendezvous is taken for dead.
+pub const SILENCE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Host { token: String, game: Game },
+    Join { name: GameName, circuit: Circuit, local: Vec<SocketAddr> },
+    List,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Hosting,
+    Joined {
+        protocol: Transport,
+        host: Introduction,
+    },
+    /// One for each, and then `end`.
+    Game(Game),
+    End,
+    Refused(Refusal),
+}
+
+/// One peer, as the rendezvous describes it to the other.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Introduction {
+    pub circuit: Circuit,
+    pub key: Fingerprint,
+    /// Where the rendezvous hears it from.
+    pub address: SocketAddr,
+    /// Its own addresses, as it claims them. Only if the two have the same public one.
+    pub local: Option<Vec<SocketAddr>>,
+}
+
+/// The host's own addresses if the join's came with the introduction, or nothing if it is full.
+pub type Consent = Option<Vec<SocketAddr>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    #[error("the rendezvous refused the token")]
+    WrongToken,
+    #[error("another host has this name; a dead one's is free within 15 s")]
+    NameTaken,
+    #[error("no game has this name")]
+    UnknownName,
+    #[error("the rendezvous has as many hosts as it takes, in all or from this address")]
+    HostLimit,
+    #[error("the rendezvous has as many joins as it takes, in all or from this address")]
+    JoinLimit,
+    #[error("the host takes no more players")]
+    HostFull,
+    #[error("the host does not answer")]
+    HostSilent,
+    #[error("the rendezvous does not allow `join`")]
+    JoinOff,
+    #[error("this address is banned")]
+    Banned,
+    #[error("the rendezvous cannot read the request")]
+    BadRequest,
+}
+
+impl Refusal {
+    pub const ALL: [Self; 10] = [
+        Self::WrongToken,
+        Self::NameTaken,
+        Self::UnknownName,
+        Self::HostLimit,
+        Self::JoinLimit,
+        Self::HostFull,
+        Self::HostSilent,
+        Self::JoinOff,
+        Self::Banned,
+        Self::BadRequest,
+    ];
+
+    /// As it is on the wire, and in the metrics.
+    pub fn label(self) -> String {
+        serde_json::json!(self).as_str().expect("a unit variant is a string").into()
+    }
+}
+
+pub struct Channel(pub Streams);
+
+impl Channel {
+    pub async fn send<T: Serialize>(&mut self, message: &T) -> Option<()> {
+        let json = serde_json::to_vec(message).expect("keys are strings");
+        let length = u16::try_from(json.len()).ok()?.to_be_bytes();
+        self.0.0.write_all(&[&length[..], &json].concat()).await.ok()
+    }
+
+    /// Nothing if the stream has ended, or holds something else. Not to be resumed once cancelled.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
+        let mut length = [0; 2];
+        self.0.1.read_exact(&mut length).await.ok()?;
+        let mut json = vec![0; u16::from_be_bytes(length).into()];
+        self.0.1.read_exact(&mut json).await.ok()?;
+        serde_json::from_slice(&json).ok()
+    }
+}
+
+/// For a connection on which the other end may have so many `streams`, and so many bytes `unread`.
+pub fn transport(streams: u32, unread: VarInt, silence: Duration) -> TransportConfig {
+    let mut config = tuning::transport();
+    config
+        .max_concurrent_bidi_streams(streams.into())
+        .max_concurrent_uni_streams(LARGE_PACKETS.into())
+        .receive_window(unread)
+        .send_window(2 << 20)
+        .send_fairness(true)
+        .keep_alive_interval(Some(KEEP_ALIVE))
+        .max_idle_timeout(silence.try_into().ok());
+    config
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_guide_has_every_refusal_in_the_same_words() {
+        for refusal in Refusal::ALL {
+            let row = format!("| {refusal} | `{}` |", refusal.label());
+            assert!(include_str!("../../docs/hosting.md").contains(&row), "{row}");
+        }
+    }
+
+    /// Peers of one release meet at a rendezvous of another.
+    #[test]
+    fn messages_keep_their_form() {
+        fn survives<T: Serialize + DeserializeOwned>(message: serde_json::Value) {
+            assert_eq!(json!(serde_json::from_value::<T>(message.clone()).unwrap()), message);
+        }
+        let game = json!({"name": "a", "protocol": "udp", "players": 1, "tags": {"map": "dm1"}});
+        let (circuit, key, local) = ([1; 8], [2; 32], ["192.168.1.2:4000"]);
+        let host =
+            json!({"circuit": circuit, "key": key, "address": "192.0.2.1:1", "local": local});
+        survives::<Request>(json!({"host": {"token": "t", "game": game}}));
+        survives::<Request>(json!({"join": {"name": "a", "circuit": circuit, "local": local}}));
+        survives::<Request>(json!("list"));
+        survives::<Reply>(json!("hosting"));
+        survives::<Reply>(json!({"joined": {"protocol": "tcp", "host": host}}));
+        survives::<Reply>(json!({"game": game}));
+        survives::<Reply>(json!("end"));
+        survives::<Reply>(json!({"refused": "name_taken"}));
+    }
+}

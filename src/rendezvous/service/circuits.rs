@@ -1,0 +1,129 @@
+//! The relay. A frame is passed on only between the two verified addresses of its circuit.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+
+use crate::metrics::RendezvousMetrics;
+use crate::model::{Bucket, Moment, Rate};
+use crate::rendezvous::frame::Circuit;
+use crate::rendezvous::keys::Fingerprint;
+use crate::transport::udp::Datagram;
+
+pub struct Circuits {
+    open: RefCell<HashMap<Circuit, Rc<Wire>>>,
+    metrics: RendezvousMetrics,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct End {
+    pub address: SocketAddr,
+    /// The address of ours that it knows.
+    pub local: Option<IpAddr>,
+}
+
+struct Wire {
+    owner: Fingerprint,
+    /// The join and the host, as the senders of each [`Direction`](crate::model::Direction).
+    ends: [End; 2],
+    buckets: [Bucket; 2],
+    rate: Option<Rate>,
+}
+
+/// Keeps a circuit open, until its owner opens it again from elsewhere.
+pub struct Hold<'a>(&'a Circuits, Circuit, Rc<Wire>);
+
+impl Circuits {
+    pub fn new(metrics: RendezvousMetrics) -> Self {
+        Self { open: RefCell::default(), metrics }
+    }
+
+    /// The addresses of the joins that have any circuit but this one.
+    pub fn joins_besides(&self, circuit: Circuit) -> Vec<IpAddr> {
+        let open = self.open.borrow();
+        open.iter().filter(|it| *it.0 != circuit).map(|it| it.1.ends[0].address.ip()).collect()
+    }
+
+    /// Nothing if the circuit is another's.
+    pub fn open(
+        &self,
+        circuit: Circuit,
+        owner: Fingerprint,
+        ends: [End; 2],
+        rate: Option<Rate>,
+    ) -> Option<Hold<'_>> {
+        let mut open = self.open.borrow_mut();
+        if open.get(&circuit).is_some_and(|wire| wire.owner != owner) {
+            return None;
+        }
+        let wire = Rc::new(Wire { owner, ends, buckets: Default::default(), rate });
+        open.insert(circuit, wire.clone());
+        Some(Hold(self, circuit, wire))
+    }
+
+    /// Where a frame goes on to.
+    pub fn relay(&self, circuit: Circuit, frame: &Datagram, now: Moment) -> Option<End> {
+        let (open, size) = (self.open.borrow(), frame.data.len() as u64);
+        let wire = open.get(&circuit)?;
+        let from = wire.ends.iter().position(|end| end.address == frame.peer)?;
+        if wire.rate.is_some_and(|rate| !wire.buckets[from].take_or_borrow(size, rate, now)) {
+            self.metrics.dropped.inc();
+            return None;
+        }
+        self.metrics.relayed_bytes[from].inc_by(size);
+        Some(wire.ends[1 - from])
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        let Self(circuits, circuit, wire) = self;
+        let mut open = circuits.open.borrow_mut();
+        if open.get(circuit).is_some_and(|current| Rc::ptr_eq(current, wire)) {
+            open.remove(circuit);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::Metrics;
+    use crate::rendezvous::keys::Key;
+
+    const CIRCUIT: Circuit = *b"circuit!";
+
+    fn end(port: u16) -> End {
+        End { address: ([192, 0, 2, 1], port).into(), local: None }
+    }
+
+    fn relay(circuits: &Circuits, from: u16) -> Option<u16> {
+        let frame = Datagram { data: &[0; 100], peer: end(from).address, local: None };
+        circuits.relay(CIRCUIT, &frame, Moment::START).map(|to| to.address.port())
+    }
+
+    #[test]
+    fn frames_pass_between_the_two_ends_alone_and_at_their_rate() {
+        let circuits = Circuits::new(Metrics::default().rendezvous());
+        let (owner, rate) = (Key::random().fingerprint(), Some(Rate::per_second(200)));
+        let hold = circuits.open(CIRCUIT, owner, [end(1), end(2)], rate);
+        let passed = [3, 1, 1, 1, 2].map(|from| relay(&circuits, from));
+        assert_eq!(passed, [None, Some(2), Some(2), None, Some(1)]);
+        assert_eq!(circuits.metrics.relayed_bytes.each_ref().map(|it| it.get()), [200, 100]);
+        assert_eq!(circuits.metrics.dropped.get(), 1);
+        drop(hold);
+        assert_eq!(relay(&circuits, 2), None);
+    }
+
+    #[test]
+    fn only_its_owner_can_move_a_circuit() {
+        let circuits = Circuits::new(Metrics::default().rendezvous());
+        let [owner, stranger] = [(); 2].map(|()| Key::random().fingerprint());
+        let first = circuits.open(CIRCUIT, owner, [end(1), end(2)], None);
+        assert!(circuits.open(CIRCUIT, stranger, [end(3), end(2)], None).is_none());
+        let _second = circuits.open(CIRCUIT, owner, [end(4), end(2)], None);
+        drop(first);
+        assert_eq!([1, 2, 3].map(|from| relay(&circuits, from)), [None, Some(4), None]);
+    }
+}

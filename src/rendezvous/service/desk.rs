@@ -1,0 +1,275 @@
+//! One peer's stay at the rendezvous: as a host, as a join, or to read the list.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus::IntGauge;
+use quinn::{Connection, Incoming, VarInt};
+use subtle::ConstantTimeEq;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::circuits::{Circuits, End, Hold};
+use super::limits::{Cap, relay_rate};
+use super::{Latest, Settings};
+use crate::config;
+use crate::metrics::RendezvousMetrics;
+use crate::model::{Game, GameName, Rate, Throttle};
+use crate::pipeline::Commons;
+use crate::relay::{Hosted, Hosts, Lobby, clock};
+use crate::rendezvous::frame::Circuit;
+use crate::rendezvous::keys::Fingerprint;
+use crate::rendezvous::protocol::{
+    Channel, Consent, Introduction, LOCAL_ADDRESSES, PATIENCE, Refusal, Reply, Request,
+};
+use crate::transport::bind::unmapped;
+use crate::transport::line::Line;
+
+/// How many peers may be saying what they want, or hearing the last answer.
+const WAITING: usize = 256;
+/// Less than a join waits, so that it hears whose fault the silence is.
+const HOSTS_TURN: Duration = Duration::from_secs(4);
+const ARRIVAL_LINES: Rate = Rate::new(10.0, 256.0);
+
+pub struct Desk {
+    pub circuits: Circuits,
+    pub metrics: RendezvousMetrics,
+    settings: watch::Receiver<Latest>,
+    commons: Arc<Commons>,
+    hosts: Arc<Hosts>,
+    lobby: Rc<Lobby>,
+    refusals: Throttle,
+    arrivals: Throttle,
+}
+
+struct Visitor {
+    quic: Connection,
+    channel: Channel,
+    key: Fingerprint,
+    address: SocketAddr,
+}
+
+/// Counts in a gauge until it is dropped.
+struct Present<'a>(&'a IntGauge);
+
+impl Desk {
+    pub fn new(
+        settings: watch::Receiver<Latest>,
+        commons: Arc<Commons>,
+        hosts: Arc<Hosts>,
+    ) -> Rc<Self> {
+        let metrics = commons.metrics.rendezvous();
+        // An alert on a rise needs the series to be there before it.
+        Refusal::ALL.iter().for_each(|it| drop(metrics.refused.with_label_values(&[it.label()])));
+        Rc::new(Self {
+            circuits: Circuits::new(metrics.clone()),
+            metrics,
+            settings,
+            commons,
+            hosts,
+            lobby: Lobby::new(WAITING),
+            refusals: Throttle::for_trouble(),
+            arrivals: Throttle::new(ARRIVAL_LINES),
+        })
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone().expect("the desk opens with the first settings")
+    }
+
+    pub async fn attend(self: Rc<Self>, incoming: Incoming) {
+        let Some((mut visitor, request)) = self.briefly(self.greet(incoming)).await else { return };
+        let is_banned = self.commons.store.is_banned(visitor.address.ip(), clock::now());
+        let outcome = match request {
+            _ if is_banned => Err(Refusal::Banned),
+            Some(Request::Host { token, game }) => self.host(&mut visitor, &token, game).await,
+            Some(_) if !self.settings().config.allow_join => Err(Refusal::JoinOff),
+            Some(Request::Join { name, circuit, local }) => {
+                self.join(&mut visitor, &name, circuit, local).await
+            }
+            Some(Request::List) => return self.list(&mut visitor).await,
+            None => Err(Refusal::BadRequest),
+        };
+        if let Err(refusal) = outcome {
+            self.refuse(&mut visitor, refusal).await;
+        }
+        visitor.quic.close(0_u8.into(), b"");
+    }
+
+    async fn greet(&self, incoming: Incoming) -> Option<(Visitor, Option<Request>)> {
+        let quic = incoming.accept_with(self.settings().quic.clone()).ok()?.await.ok()?;
+        let (key, address) = (Fingerprint::of_peer(&quic)?, unmapped(quic.remote_address()));
+        let mut channel = Channel(quic.accept_bi().await.ok()?);
+        let request = channel.receive().await;
+        quic.close_reason().is_none().then(|| (Visitor { quic, channel, key, address }, request))
+    }
+
+    async fn host(&self, host: &mut Visitor, token: &str, game: Game) -> Result<(), Refusal> {
+        let has_token = |config: &config::Rendezvous| {
+            bool::from(config.token.0.as_bytes().ct_eq(token.as_bytes()))
+        };
+        if !has_token(&self.settings().config) {
+            return Err(Refusal::WrongToken);
+        }
+        game.check().map_err(|_| Refusal::BadRequest)?;
+        self.make_room(host, &game.name)?;
+        host.quic.set_receive_window(VarInt::MAX);
+        let line = Line::new(host.quic.clone(), game.protocol);
+        let (listing, _present) = (self.hosts.list(game, line), Present::new(&self.metrics.hosts));
+        let hosted = &listing.hosted;
+        self.announce("host registered", hosted);
+        let count_players = async {
+            host.channel.send(&Reply::Hosting).await;
+            while let Some(players) = host.channel.receive().await {
+                hosted.set_players(players);
+                tokio::task::coop::consume_budget().await;
+            }
+        };
+        tokio::select! {
+            () = count_players => {}
+            () = hosted.line.run() => {}
+            () = self.reloaded_without(has_token) => {}
+        }
+        self.announce("host left", hosted);
+        Ok(())
+    }
+
+    /// A host that has lost its connection may be back before we have noticed. No other gets its name.
+    fn make_room(&self, host: &Visitor, name: &GameName) -> Result<(), Refusal> {
+        let earlier = self.hosts.find(name);
+        if earlier.as_ref().is_some_and(|it| Fingerprint::of_peer(&it.line.quic) != Some(host.key))
+        {
+            return Err(Refusal::NameTaken);
+        }
+        let others = self.hosts.all().into_iter().filter(|other| other.name() != name);
+        let cap = Cap::on_hosts(&self.settings().config.limits);
+        if !cap.has_room(host.address.ip(), others.map(|other| other.line.peer().ip())) {
+            return Err(Refusal::HostLimit);
+        }
+        earlier.inspect(|earlier| earlier.line.quic.close(0_u8.into(), b""));
+        Ok(())
+    }
+
+    async fn join(
+        &self,
+        join: &mut Visitor,
+        name: &GameName,
+        circuit: Circuit,
+        local: Vec<SocketAddr>,
+    ) -> Result<(), Refusal> {
+        let hosted = self.hosts.find(name).ok_or(Refusal::UnknownName)?;
+        let _hold = self.open_circuit(circuit, join, &hosted.line)?;
+        let introduced = timeout(HOSTS_TURN, introduce(join, &hosted.line, circuit, local));
+        let host = introduced.await.ok().flatten().ok_or(Refusal::HostSilent)??;
+        let _present = Present::new(&self.metrics.joins);
+        let count_punch = async {
+            join.channel.send(&Reply::Joined { protocol: hosted.protocol(), host }).await?;
+            let is_direct: bool = join.channel.receive().await?;
+            if is_direct { &self.metrics.direct } else { &self.metrics.relayed }.inc();
+            join.channel.receive::<()>().await
+        };
+        tokio::select! {
+            _ = count_punch => {}
+            // A join has no business sending one, and they would pile up.
+            _ = join.quic.read_datagram() => {}
+            _ = hosted.line.quic.closed() => {}
+            () = self.reloaded_without(|config| config.allow_join) => {}
+        }
+        Ok(())
+    }
+
+    fn open_circuit(
+        &self,
+        circuit: Circuit,
+        join: &Visitor,
+        host: &Line,
+    ) -> Result<Hold<'_>, Refusal> {
+        let limits = self.settings().config.limits;
+        let others = self.circuits.joins_besides(circuit).into_iter();
+        if !Cap::on_joins(&limits).has_room(join.address.ip(), others) {
+            return Err(Refusal::JoinLimit);
+        }
+        let ends = [&join.quic, &host.quic]
+            .map(|quic| End { address: unmapped(quic.remote_address()), local: quic.local_ip() });
+        self.circuits.open(circuit, join.key, ends, relay_rate(&limits)).ok_or(Refusal::BadRequest)
+    }
+
+    async fn list(&self, visitor: &mut Visitor) {
+        let games = self.hosts.all().into_iter().map(|hosted| Reply::Game(hosted.game()));
+        self.last_words(visitor, games.chain([Reply::End])).await;
+    }
+
+    async fn refuse(&self, visitor: &mut Visitor, refusal: Refusal) {
+        let reason = refusal.label();
+        self.metrics.refused.with_label_values(&[&reason]).inc();
+        if let Some(suppressed) = self.refusals.admit(clock::now()) {
+            warn!(peer = %visitor.address, reason, suppressed, "refused at the rendezvous: {refusal}");
+        }
+        self.last_words(visitor, [Reply::Refused(refusal)]).await;
+    }
+
+    /// The visitor closes the connection once it has them.
+    async fn last_words(&self, visitor: &mut Visitor, replies: impl IntoIterator<Item = Reply>) {
+        let say = async {
+            for reply in replies {
+                visitor.channel.send(&reply).await?;
+            }
+            Some(visitor.quic.closed().await)
+        };
+        self.briefly(say).await;
+    }
+
+    /// Gives up on `work` when it takes too long, or too many others have begun since.
+    async fn briefly<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
+        let (_place, overdue) = self.lobby.enter(Some(PATIENCE));
+        tokio::select! {
+            done = work => done,
+            () = overdue => None,
+        }
+    }
+
+    async fn reloaded_without(&self, holds: impl Fn(&config::Rendezvous) -> bool) {
+        let fails = |latest: &Latest| latest.as_ref().is_some_and(|it| !holds(&it.config));
+        let _ = self.settings.clone().wait_for(fails).await;
+    }
+
+    fn announce(&self, event: &str, hosted: &Hosted) {
+        if let Some(suppressed) = self.arrivals.admit(clock::now()) {
+            info!(name = %hosted.name(), peer = %hosted.line.peer(), suppressed, "{event}");
+        }
+    }
+}
+
+/// Tells the host of a join, and gives what the join is to be told. Nothing if the host has left.
+async fn introduce(
+    join: &Visitor,
+    host: &Line,
+    circuit: Circuit,
+    local: Vec<SocketAddr>,
+) -> Option<Result<Introduction, Refusal>> {
+    let are_neighbours = join.address.ip() == host.peer().ip();
+    let describe = |key, address, mut local: Vec<_>| {
+        local.truncate(LOCAL_ADDRESSES);
+        Introduction { circuit, key, address, local: are_neighbours.then_some(local) }
+    };
+    let mut channel = Channel(host.talk().await.ok()?);
+    channel.send(&describe(join.key, join.address, local)).await?;
+    let (consent, key) = (channel.receive::<Consent>().await?, Fingerprint::of_peer(&host.quic)?);
+    Some(consent.map(|local| describe(key, host.peer(), local)).ok_or(Refusal::HostFull))
+}
+
+impl<'a> Present<'a> {
+    fn new(gauge: &'a IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for Present<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

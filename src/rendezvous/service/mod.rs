@@ -1,0 +1,170 @@
+//! The rendezvous: a thread with one UDP port, for hosts, joins, their relayed frames, and STUN.
+
+mod circuits;
+mod desk;
+mod limits;
+pub mod stun;
+
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use desk::Desk;
+use limits::PerAddress;
+use quinn::{Endpoint, ServerConfig};
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::watch;
+use tracing::info;
+
+use super::frame::Traffic;
+use super::keys::{Fingerprint, Key};
+use super::pipe;
+use super::protocol::{self, SILENCE};
+use crate::config;
+use crate::model::Rate;
+use crate::pipeline::Commons;
+use crate::relay::{Hosts, StartError, clock, receive_each};
+use crate::transport::udp::{Datagram, Datagrams};
+
+const CONNECTS: Rate = Rate::new(10.0, 64.0);
+/// An answer is larger than its request, whose source may be forged.
+const STUN_ANSWERS: Rate = Rate::new(20.0, 64.0);
+/// What anyone may send ahead of being heard. A host that has shown the token may send more.
+const STRANGERS_WINDOW: u32 = 64 << 10;
+/// How long peers are given to hear that the rendezvous is closing.
+const FAREWELL: Duration = Duration::from_millis(100);
+
+/// Dropping it closes every connection.
+pub struct Rendezvous {
+    asked: SocketAddr,
+    address: SocketAddr,
+    /// The thread ends when the channel closes.
+    running: Option<(watch::Sender<Latest>, JoinHandle<io::Result<()>>)>,
+}
+
+/// Nothing until the first config has been put into force.
+type Latest = Option<Arc<Settings>>;
+
+/// What a reload can change.
+struct Settings {
+    config: config::Rendezvous,
+    fingerprint: Fingerprint,
+    quic: Arc<ServerConfig>,
+}
+
+impl Rendezvous {
+    /// It answers nobody before its first [`follow`](Self::follow), which cannot fail.
+    pub fn bind(
+        asked: SocketAddr,
+        commons: Arc<Commons>,
+        hosts: Arc<Hosts>,
+    ) -> Result<Self, StartError> {
+        let (address, socket) = pipe::bind(asked)
+            .map_err(|cause| StartError::bind("the rendezvous", "udp", asked, &cause))?;
+        let ((settings, updates), (report, started)) = (watch::channel(None), mpsc::channel());
+        let work = move || -> io::Result<()> {
+            let runtime =
+                Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+            runtime.block_on(async {
+                let socket = Arc::new(Datagrams::new(socket)?);
+                let _ = report.send(());
+                serve(socket, updates, commons, hosts).await;
+                Ok(())
+            })
+        };
+        let thread = thread::Builder::new().name("rendezvous".into()).spawn(work)?;
+        if started.recv().is_err() {
+            let failure = thread.join().expect("it fails without a panic");
+            return Err(failure.expect_err("it reports before it serves").into());
+        }
+        Ok(Self { asked, address, running: Some((settings, thread)) })
+    }
+
+    /// As the config has it.
+    pub fn asked(&self) -> SocketAddr {
+        self.asked
+    }
+
+    /// As it was bound, so never with port 0.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn follow(&self, config: &config::Rendezvous) {
+        let Some((settings, _)) = &self.running else { return };
+        let key = config.identity.clone().map_or_else(|| Key::from_token(&config.token), Key);
+        let transport = protocol::transport(1, STRANGERS_WINDOW.into(), SILENCE);
+        let (fingerprint, quic) = (key.fingerprint(), key.server(None, transport).into());
+        let new = Settings { config: config.clone(), fingerprint, quic };
+        if settings.send_replace(Some(new.into())).is_none_or(|old| old.fingerprint != fingerprint)
+        {
+            info!(address = %self.address, %fingerprint, "rendezvous is open");
+        }
+    }
+}
+
+impl Drop for Rendezvous {
+    fn drop(&mut self) {
+        if let Some((settings, thread)) = self.running.take() {
+            drop(settings);
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn serve(
+    socket: Arc<Datagrams>,
+    mut updates: watch::Receiver<Latest>,
+    commons: Arc<Commons>,
+    hosts: Arc<Hosts>,
+) {
+    if updates.changed().await.is_err() {
+        return;
+    }
+    let desk = Desk::new(updates.clone(), commons, hosts);
+    let sender = socket.clone();
+    let send = move |it: Datagram| sender.send_one(it.local, it.peer, &[], it.data);
+    let (endpoint, intake) = pipe::endpoint(Some((*desk.settings().quic).clone()), send);
+
+    let stun_answers = PerAddress::new(STUN_ANSWERS);
+    let sort = |datagram: Datagram| match Traffic::of(datagram.data) {
+        Some(Traffic::Quic) => intake.push(datagram),
+        Some(Traffic::Frame(circuit, _)) => {
+            if let Some(to) = desk.circuits.relay(circuit, &datagram, clock::now()) {
+                socket.send_one(to.local, to.address, &[], datagram.data);
+            }
+        }
+        Some(Traffic::Stun) if stun_answers.take(datagram.peer.ip(), clock::now()) => {
+            if let Some(answer) = stun::answer(datagram.data, datagram.peer) {
+                desk.metrics.stun_answers.inc();
+                socket.send_one(datagram.local, datagram.peer, &[], &answer);
+            }
+        }
+        _ => {}
+    };
+    tokio::select! {
+        () = receive_each(|cx| socket.receive(cx, sort)) => {}
+        () = accept(&endpoint, &desk) => {}
+        _ = updates.wait_for(|_| false) => {}
+    }
+    endpoint.close(0_u8.into(), b"it is closing");
+    let _ = tokio::time::timeout(FAREWELL, endpoint.wait_idle()).await;
+}
+
+/// Every peer first proves its address, since punches and relayed frames will be sent there.
+async fn accept(endpoint: &Endpoint, desk: &Rc<Desk>) {
+    let connects = PerAddress::new(CONNECTS);
+    while let Some(incoming) = endpoint.accept().await {
+        if !incoming.remote_address_validated() {
+            let _ = incoming.retry();
+        } else if connects.take(incoming.remote_address().ip(), clock::now()) {
+            tokio::task::spawn_local(desk.clone().attend(incoming));
+        } else {
+            incoming.ignore();
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+}

@@ -1,0 +1,44 @@
+//! Where the reader of a shared socket or connection leaves one link's packets.
+
+use std::task::{Context, Waker};
+
+use super::{Arrival, Flow};
+use crate::model::{Packet, Reason};
+
+/// The most that waits, which matters only while the link's session connects to a server.
+const MOST_BYTES: usize = 256 << 10;
+const MOST_PACKETS: usize = 256;
+
+#[derive(Default)]
+pub struct Inbox {
+    packets: Vec<Packet>,
+    bytes: usize,
+    overflowed: usize,
+    waker: Option<Waker>,
+}
+
+impl Inbox {
+    pub fn push(&mut self, data: &[u8]) {
+        if self.bytes >= MOST_BYTES || self.packets.len() >= MOST_PACKETS {
+            self.overflowed += 1;
+            return;
+        }
+        self.bytes += data.len();
+        self.packets.push(Packet::copy_of(data));
+        if self.packets.len() == 1 {
+            self.waker.iter().for_each(Waker::wake_by_ref);
+        }
+    }
+
+    pub fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Flow {
+        if !self.waker.as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
+            self.waker = Some(cx.waker().clone());
+        }
+        batch.extend(self.packets.drain(..).map(Arrival::Packet));
+        self.bytes = 0;
+        let reported = self.overflowed.min(MOST_PACKETS);
+        batch.extend((0..reported).map(|_| Arrival::Skipped(Reason::QueueFull)));
+        self.overflowed -= reported;
+        if self.overflowed > 0 { Flow::More } else { Flow::Waiting }
+    }
+}
