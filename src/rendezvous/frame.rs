@@ -13,6 +13,9 @@ const QUIC_BIT: u8 = 0x40;
 /// rendezvous know it, so nobody off the path can forge a frame.
 pub type Circuit = [u8; 8];
 
+/// Means something only to the peer that probes.
+pub type Stamp = [u8; 12];
+
 #[derive(Debug, PartialEq)]
 pub enum Traffic<'a> {
     Stun,
@@ -25,8 +28,8 @@ pub enum Frame<'a> {
     /// A QUIC packet between the peers.
     Data(&'a [u8]),
     /// Asks for an echo of these bytes.
-    Probe(&'a [u8; 4]),
-    Echo(&'a [u8; 4]),
+    Probe(&'a Stamp),
+    Echo(&'a Stamp),
 }
 
 impl<'a> Traffic<'a> {
@@ -70,8 +73,8 @@ mod tests {
     fn frames_keep_their_bytes() {
         let frames = [
             (Frame::Data(b"\xc0quic"), &b"\x08circuit!\xc0quic"[..]),
-            (Frame::Probe(b"time"), b"\x09circuit!time"),
-            (Frame::Echo(b"time"), b"\x0acircuit!time"),
+            (Frame::Probe(b"twelve bytes"), b"\x09circuit!twelve bytes"),
+            (Frame::Echo(b"twelve bytes"), b"\x0acircuit!twelve bytes"),
         ];
         for (frame, wire) in frames {
             let (header, payload) = frame.parts(*b"circuit!");
@@ -85,7 +88,7 @@ mod tests {
         assert_eq!(Traffic::of(b"\x00\x01"), Some(Traffic::Stun));
         assert_eq!(Traffic::of(b"\x40"), Some(Traffic::Quic));
         assert_eq!(Traffic::of(b"\xc3"), Some(Traffic::Quic));
-        for junk in [&b""[..], b"\x08short", b"\x09circuit!too long", b"\x0bcircuit!", b"\x80"] {
+        for junk in [&b""[..], b"\x08short", b"\x09circuit!too short", b"\x0bcircuit!", b"\x80"] {
             assert_eq!(Traffic::of(junk), None);
         }
     }

@@ -55,6 +55,9 @@ pub trait Link {
     /// It may take another `poll_send` to get that out.
     fn half_close(&mut self) {}
 
+    /// Ends the link at once and, if the transport can, so that what was sent cannot pass for all.
+    fn abort(self: Box<Self>) {}
+
     /// Ends the link, and waits until the peer has noticed. `relayed` is what the session's other
     /// side said as it left.
     fn poll_close(

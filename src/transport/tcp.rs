@@ -156,6 +156,10 @@ impl Link for TcpLink {
         self.stream.end_writing();
     }
 
+    fn abort(self: Box<Self>) {
+        let _ = SockRef::from(self.stream.socket()).set_linger(Some(Duration::ZERO));
+    }
+
     fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
         poll_hang_up(&mut self.stream, cx)
     }

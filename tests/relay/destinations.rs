@@ -91,10 +91,13 @@ fn the_proxys_own_ports_are_no_destination_whatever_allow_says() {
              upstream: path
              allow: [tcp://127.0.0.0/8:1-65535, udp://127.0.0.0/8:1-65535]
            prefix: {{listen: 'ws://:0', upstream: prefix, allow: '127.0.0.0/8:1-65535'}}
-           native: {{listen: 'udp://0.0.0.0:0', upstream: '{}'}}",
+           native: {{listen: 'udp://0.0.0.0:0', upstream: '{}'}}\n\
+         rendezvous: {{listen: ':0', token: t}}",
         server.url
     );
     let proxy = Proxy::run(&config, &[]);
+    let rendezvous = proxy.logged("rendezvous is open")[0]["address"].as_str().unwrap().parse();
+    assert_eq!(refusal(by_path(&proxy, Udp, rendezvous.unwrap())), "403 own_address");
     let native: std::net::SocketAddr = proxy.urls("native")[0]["udp://".len()..].parse().unwrap();
     let native = [1, 9].map(|host| ([127, 0, 0, host], native.port()).into());
 

@@ -12,6 +12,7 @@ pub fn of_file(file: &Path, name: Option<&str>) -> Result<Config, Box<dyn Error>
     config.routes.retain(|route| name.is_none_or(|name| *route.name == *name));
     let problem = match name {
         _ if config.routes.len() == 1 => return Ok(config),
+        _ if names.is_empty() => return Err(format!("{} has no routes", file.display()).into()),
         Some(name) => format!("has no route {name:?}"),
         None => "has several routes".into(),
     };

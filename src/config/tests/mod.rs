@@ -7,6 +7,7 @@ mod decoders;
 mod files;
 mod impair;
 mod refused;
+mod rendezvous;
 mod schemas;
 mod secrecy;
 

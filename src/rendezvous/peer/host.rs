@@ -1,7 +1,7 @@
 //! Keeps a game registered, and connects each player to it from a socket of their own.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -25,7 +25,10 @@ use crate::transport::tcp::{self, TcpLink};
 use crate::transport::udp::UdpLink;
 use crate::transport::{Link, Stream};
 
-const MOST_PLAYERS: u32 = 1024;
+const MOST_PLAYERS: usize = 1024;
+/// Anyone may join, so joins leave room for the routes, and for each other.
+const MOST_JOINED_PLAYERS: usize = 768;
+const MOST_PLAYERS_PER_IP: usize = 128;
 /// A join that has gone direct can leave the rendezvous, and with it the limits there.
 const MOST_JOINS: usize = 256;
 const MOST_JOINS_PER_IP: usize = 32;
@@ -40,23 +43,25 @@ pub struct Offer {
 struct Host {
     offer: Offer,
     station: Rc<Station>,
-    players: watch::Sender<u32>,
+    /// Who has brought each.
+    players: watch::Sender<Vec<Caller>>,
     complaints: Throttle,
 }
 
 /// Counts as a player until it is dropped.
-struct Seat<'a>(&'a watch::Sender<u32>);
+struct Seat<'a>(&'a watch::Sender<Vec<Caller>>, Caller);
 
 /// Who is at the other end of a line.
 #[derive(Clone, Copy, PartialEq)]
 enum Caller {
     Rendezvous,
-    Join,
+    /// From this address, or IPv6 /64.
+    Join(IpAddr),
 }
 
 /// Calls `listed` after each registration. It ends only if the first one fails.
 pub async fn host(station: &Rc<Station>, offer: Offer, listed: impl Fn()) -> Result<(), Failure> {
-    let (station, players) = (station.clone(), watch::Sender::new(0));
+    let (station, players) = (station.clone(), watch::Sender::default());
     let host = Rc::new(Host { offer, station, players, complaints: Throttle::for_trouble() });
     let (mut registered, mut retries) = (Ok(host.register().await?), Retries::default());
     loop {
@@ -75,7 +80,7 @@ pub async fn host(station: &Rc<Station>, offer: Offer, listed: impl Fn()) -> Res
 
 impl Host {
     async fn register(&self) -> Result<Meeting, Failure> {
-        let game = Game { players: *self.players.borrow(), ..self.offer.game.clone() };
+        let game = Game { players: self.players.borrow().len() as u32, ..self.offer.game.clone() };
         match self.station.ask(&Request::Host { token: self.offer.token.0.clone(), game }).await? {
             (meeting, Reply::Hosting) => Ok(meeting),
             (meeting, _) => Err(self.station.broken(&meeting)),
@@ -87,7 +92,7 @@ impl Host {
         let mut players = self.players.subscribe();
         let report_players = async {
             loop {
-                let count = *players.borrow_and_update();
+                let count = players.borrow_and_update().len();
                 meeting.channel.send(&count).await;
                 let _ = players.changed().await;
             }
@@ -106,7 +111,7 @@ impl Host {
                 let (host, line) = (self.clone(), line.clone());
                 spawn_local(async move {
                     match line.hear(streams).await {
-                        Some(Call::Player(player)) => host.play(player).await,
+                        Some(Call::Player(player)) => host.play(player, caller).await,
                         Some(Call::Talk(streams)) if caller == Caller::Rendezvous => {
                             host.meet(Channel(streams), line.peer()).await;
                         }
@@ -133,7 +138,6 @@ impl Host {
     }
 
     fn has_room_for(&self, join: &Introduction) -> bool {
-        let home = |peer: &Introduction| network(peer.address.ip(), 32, 64);
         let tunnels = self.station.all_tunnels();
         let alike = tunnels.iter().filter(|tunnel| home(&tunnel.peer) == home(join)).count();
         tunnels.len() < MOST_JOINS && alike < MOST_JOINS_PER_IP
@@ -142,7 +146,11 @@ impl Host {
     async fn entertain(self: Rc<Self>, tunnel: Rc<Tunnel>) {
         let serve = async {
             if let Some(quic) = tunnel.accept().await {
-                self.serve(Line::new(quic, self.offer.game.protocol), Caller::Join).await;
+                self.serve(
+                    Line::new(quic, self.offer.game.protocol),
+                    Caller::Join(home(&tunnel.peer)),
+                )
+                .await;
             }
         };
         tokio::select! {
@@ -151,8 +159,8 @@ impl Host {
         }
     }
 
-    async fn play(&self, player: Player) {
-        let Some(_seat) = Seat::take(&self.players) else {
+    async fn play(&self, player: Player, caller: Caller) {
+        let Some(_seat) = Seat::take(&self.players, caller) else {
             return player.refuse(ErrorKind::QuotaExceeded).await;
         };
         match self.reach_game().await {
@@ -179,15 +187,48 @@ impl Host {
     }
 }
 
+fn home(join: &Introduction) -> IpAddr {
+    network(join.address.ip(), 32, 64)
+}
+
 impl<'a> Seat<'a> {
-    fn take(players: &'a watch::Sender<u32>) -> Option<Self> {
-        let has_room = *players.borrow() < MOST_PLAYERS;
-        has_room.then(|| players.send_modify(|count| *count += 1)).map(|()| Self(players))
+    fn take(players: &'a watch::Sender<Vec<Caller>>, caller: Caller) -> Option<Self> {
+        let count =
+            |kind: &dyn Fn(Caller) -> bool| players.borrow().iter().filter(|it| kind(**it)).count();
+        let has_share = caller == Caller::Rendezvous
+            || (count(&|it| it != Caller::Rendezvous) < MOST_JOINED_PLAYERS
+                && count(&|it| it == caller) < MOST_PLAYERS_PER_IP);
+        if !has_share || players.borrow().len() >= MOST_PLAYERS {
+            return None;
+        }
+        players.send_modify(|all| all.push(caller));
+        Some(Self(players, caller))
     }
 }
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
-        self.0.send_modify(|count| *count -= 1);
+        self.0.send_modify(|all| {
+            all.iter().position(|caller| *caller == self.1).map(|at| all.swap_remove(at));
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn joins_cannot_take_every_seat() {
+        let (players, mut seats) = (watch::Sender::default(), Vec::new());
+        let joins = (0..7).map(|n| Caller::Join([192, 0, 2, n].into()));
+        let fill = |caller| {
+            seats.push(std::iter::from_fn(|| Seat::take(&players, caller)).collect::<Vec<_>>());
+            seats.last().unwrap().len()
+        };
+        let taken: Vec<_> = joins.chain([Caller::Rendezvous]).map(fill).collect();
+        assert_eq!(taken, [128, 128, 128, 128, 128, 128, 0, 256]);
+        drop(seats);
+        assert!(players.borrow().is_empty());
     }
 }

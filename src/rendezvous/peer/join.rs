@@ -19,6 +19,7 @@ use crate::rendezvous::protocol::{Introduction, Reply, Request};
 use crate::transport::line::Line;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
+const MOST_GAMES: usize = 65_536;
 
 pub enum News {
     /// The game can connect.
@@ -38,11 +39,16 @@ struct Join<'a, F> {
 
 pub async fn games(station: &Station) -> Result<Vec<Game>, Failure> {
     let ((mut meeting, mut reply), mut games) = (station.ask(&Request::List).await?, Vec::new());
-    while let Reply::Game(game) = reply {
-        games.push(game);
+    loop {
+        match reply {
+            Reply::Game(game) if game.check().is_ok() && games.len() < MOST_GAMES => {
+                games.push(game)
+            }
+            Reply::End => return Ok(games),
+            _ => return Err(station.broken(&meeting)),
+        }
         reply = station.hear(&mut meeting).await?;
     }
-    Ok(games)
 }
 
 /// It ends only if it fails before it has first reached the host.
@@ -76,7 +82,7 @@ impl<F: Fn(News)> Join<'_, F> {
         let tunnel = Tunnel::to_host(self.station, host, meeting.rendezvous());
         tokio::select! {
             () = tunnel.probe() => unreachable!("probing never ends"),
-            () = self.keep_relay(meeting, &tunnel) => Failure::HostLost("it has restarted".into()),
+            () = self.keep_relay(meeting, &tunnel) => Failure::Replaced,
             failure = self.play(&tunnel) => failure,
         }
     }
@@ -93,7 +99,7 @@ impl<F: Fn(News)> Join<'_, F> {
     }
 
     /// Stays at the rendezvous, and returns there after any break. Ends if the name then belongs
-    /// to another key.
+    /// to another key, and ours cannot be reached directly.
     async fn keep_relay(&self, mut meeting: Meeting, tunnel: &Tunnel) {
         loop {
             let report_punch = async {
@@ -108,19 +114,20 @@ impl<F: Fn(News)> Join<'_, F> {
                 () = report_punch => {}
                 _ = meeting.quic.closed() => {}
             }
-            let (mut answer, mut retries) =
-                (Err(self.station.broken(&meeting)), Retries::default());
-            let (again, host) = loop {
-                match answer {
-                    Ok(answer) => break answer,
-                    Err(failure) => retries.pause(failure).await,
-                }
-                answer = self.ask(tunnel.peer.circuit).await;
+            let (mut failure, mut retries) = (self.station.broken(&meeting), Retries::default());
+            meeting = loop {
+                retries.pause(failure).await;
+                failure = match self.ask(tunnel.peer.circuit).await {
+                    Ok((again, host)) if tunnel.reintroduce(&host, again.rendezvous()) => {
+                        break again;
+                    }
+                    Ok(_) if matches!(tunnel.path().route(clock::now()), Route::Relayed(_)) => {
+                        return;
+                    }
+                    Ok(_) => Failure::Replaced,
+                    Err(failure) => failure,
+                };
             };
-            if !tunnel.reintroduce(&host, again.rendezvous()) {
-                return;
-            }
-            meeting = again;
         }
     }
 

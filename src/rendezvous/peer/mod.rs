@@ -6,6 +6,7 @@ mod neighbours;
 mod path;
 mod port;
 mod splice;
+mod stamps;
 mod station;
 mod tunnel;
 
@@ -38,6 +39,8 @@ pub enum Failure {
     Refused(#[from] Refusal),
     #[error("the game is {0}: write --listen {0}://...")]
     OtherProtocol(Transport),
+    #[error("the name belongs to a new host")]
+    Replaced,
     #[error("lost the host: {0}")]
     HostLost(String),
 }

@@ -14,7 +14,7 @@ const PUNCH_ROUNDS: u32 = 8;
 /// The ticks that the last punch is given to come back.
 const LAST_ECHO: u32 = 4;
 /// A route in use is probed at every other tick, so this takes six losses in a row.
-const SILENCE: Duration = Duration::from_secs(3);
+const DIRECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -48,11 +48,15 @@ impl Path {
 
     /// The peers have met again at the rendezvous, and either may have moved.
     pub fn reintroduce(&mut self, relay: SocketAddr, candidates: Vec<SocketAddr>) {
-        (self.relay, self.candidates, self.ticks) = (relay, candidates, 0);
+        (self.relay, self.candidates) = (relay, candidates);
+        // Asking again and again buys no more punches.
+        if self.has_punched() {
+            self.ticks = 0;
+        }
     }
 
     pub fn route(&self, now: Moment) -> Route {
-        let live = self.direct.filter(|&(_, echoed)| now - echoed < SILENCE);
+        let live = self.direct.filter(|&(_, echoed)| now - echoed < DIRECT_TIMEOUT);
         live.map_or(Route::Relayed(self.relay), |(peer, _)| Route::Direct(peer))
     }
 
@@ -64,7 +68,11 @@ impl Path {
     /// Whether the punch has made it direct, or nothing while it still may.
     pub fn outcome(&self, now: Moment) -> Option<bool> {
         let is_direct = matches!(self.route(now), Route::Direct(_));
-        (is_direct || self.ticks > PUNCH_ROUNDS + LAST_ECHO).then_some(is_direct)
+        (is_direct || self.has_punched()).then_some(is_direct)
+    }
+
+    fn has_punched(&self) -> bool {
+        self.ticks > PUNCH_ROUNDS + LAST_ECHO
     }
 
     pub fn tick(&mut self, now: Moment) -> Vec<Probe> {
@@ -134,6 +142,19 @@ mod tests {
         let count = |port| probes.iter().filter(|probe| **probe == Full(at(port))).count();
         assert_eq!((count(2), count(3), probes.len() - count(1)), (7, 7, 14));
         assert_eq!(path.outcome(after(1_000)), Some(false));
+    }
+
+    #[test]
+    fn meeting_again_starts_a_punch_only_after_the_last() {
+        let mut path = Path::new(at(1), Vec::new());
+        let mut punches = |tick| {
+            path.reintroduce(at(1), vec![at(2)]);
+            path.tick(after(tick)).iter().any(|probe| *probe != Full(at(1)))
+        };
+        assert_eq!(
+            (0..14).filter(|&tick| punches(tick)).collect::<Vec<_>>(),
+            [0, 1, 2, 3, 4, 5, 6, 7, 13]
+        );
     }
 
     #[test]

@@ -8,6 +8,7 @@ use std::task::Context;
 
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tracing::warn;
 
 use super::PLAYERS_PER_JOIN;
@@ -15,6 +16,7 @@ use super::splice::{Silence, splice};
 use crate::config::Framing;
 use crate::model::{Throttle, Transport};
 use crate::relay::{StartError, accept_each, clock, receive_each};
+use crate::rendezvous::protocol::PATIENCE;
 use crate::transport::bind::{self, Listening, Stack};
 use crate::transport::line::{LARGEST_PACKET, Line};
 use crate::transport::tcp::TcpLink;
@@ -84,9 +86,10 @@ impl LocalPort {
         // Nothing else tells that a UDP player has left.
         let silence = if transport == Transport::Udp { Silence::Ends } else { Silence::Allowed };
         tokio::task::spawn_local(async move {
-            match line.connect(Framing::Raw, LARGEST_PACKET).await {
-                Ok(game) => splice([player, game], transport, silence).await,
-                Err(error) => complain(error),
+            match timeout(2 * PATIENCE, line.connect(Framing::Raw, LARGEST_PACKET)).await {
+                Ok(Ok(game)) => splice([player, game], transport, silence).await,
+                Ok(Err(error)) => complain(error),
+                Err(_) => complain("the host does not answer"),
             }
             drop(seat);
         });

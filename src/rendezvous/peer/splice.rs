@@ -27,47 +27,60 @@ pub enum Silence {
 
 struct End {
     link: Box<dyn Link>,
+    input: Input,
+    output: Output,
     outgoing: Queue,
-    /// It will send no more.
-    is_finished: bool,
-    /// It has been sent all that it will get, or can take no more.
-    is_served: bool,
-    is_gone: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Input {
+    Open,
+    Ended,
+    /// What came may not be all that was sent.
+    Broken,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Output {
+    Open,
+    /// It has been sent all that there is.
+    Complete,
+    /// It takes no more.
+    Deaf,
 }
 
 /// `links` are the player's and the game's.
 pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, silence: Silence) {
-    let end = |link| End {
-        link,
-        outgoing: Queue::default(),
-        is_finished: false,
-        is_served: false,
-        is_gone: false,
-    };
+    let end =
+        |link| End { link, input: Input::Open, output: Output::Open, outgoing: Queue::default() };
     let ([mut player, mut game], lossy) = (links.map(end), transport == Transport::Udp);
     let (mut idle, mut active, mut batch) = (pin!(sleep(IDLE)), Instant::now(), Vec::new());
+    let mut can_idle = false;
     poll_fn(|cx| {
         let moved_up = carry(&mut player, &mut game, lossy, &mut batch, cx);
         let moved_down = carry(&mut game, &mut player, lossy, &mut batch, cx);
-        if moved_up || (moved_down && !lossy) {
+        let outputs = [player.output, game.output];
+        if !outputs.contains(&Output::Open) {
+            return Poll::Ready(());
+        }
+        if moved_up || (moved_down && !lossy) || !can_idle {
             active = Instant::now();
         }
         // With one end gone, the other cannot keep its place for ever by not reading.
-        while (silence == Silence::Ends || player.is_gone || game.is_gone)
-            && idle.as_mut().poll(cx).is_ready()
-        {
+        can_idle = silence == Silence::Ends || outputs.contains(&Output::Deaf);
+        while can_idle && idle.as_mut().poll(cx).is_ready() {
             if active.elapsed() >= IDLE {
                 return Poll::Ready(());
             }
             idle.as_mut().reset(active + IDLE);
         }
-        if player.is_served && game.is_served { Poll::Ready(()) } else { Poll::Pending }
+        Poll::Pending
     })
     .await;
-    let close = async |End { mut link, .. }| {
-        poll_fn(|cx| link.poll_close(cx, &Reason::ClientClosed, None)).await;
-    };
-    let _ = timeout(FAREWELL, async { tokio::join!(close(player), close(game)) }).await;
+    let inputs = [player.input, game.input];
+    let _ =
+        timeout(FAREWELL, async { tokio::join!(player.close(inputs[1]), game.close(inputs[0])) })
+            .await;
 }
 
 /// Moves one batch, and says whether anything was sent.
@@ -78,36 +91,20 @@ fn carry(
     batch: &mut Vec<Arrival>,
     cx: &mut Context,
 ) -> bool {
-    if to.is_served {
-        return false;
-    }
-    let is_backed_up = |to: &End| !lossy && to.outgoing.size() >= QUEUE;
+    let is_backed_up =
+        |to: &End| !lossy && to.output == Output::Open && to.outgoing.size() >= QUEUE;
     let held_back = is_backed_up(to);
-    if !from.is_finished && !held_back {
-        match from.link.receive(cx, batch) {
-            Ok(Flow::Waiting) => {}
-            Ok(Flow::More) => cx.waker().wake_by_ref(),
-            Ok(Flow::HalfClosed) => from.is_finished = true,
-            Err(Fault::Bounced(reason)) => bounced(&reason, cx),
-            Ok(Flow::Closed(_)) | Err(_) => {
-                (from.is_finished, from.is_served, from.is_gone) = (true, true, true);
-            }
-        }
-        for arrival in batch.drain(..) {
+    if from.input == Input::Open && !held_back {
+        from.receive(cx, batch);
+        // It is read even for nobody: one that is stuck writing would not read what it is owed.
+        for arrival in batch.drain(..).filter(|_| to.output == Output::Open) {
             if let Arrival::Packet(packet) = arrival {
                 to.outgoing.push(packet);
             }
         }
     }
-    match to.link.poll_send(cx, &mut to.outgoing) {
-        Poll::Ready(Ok(())) if from.is_finished => {
-            to.link.half_close();
-            let _ = to.link.poll_send(cx, &mut to.outgoing);
-            to.is_served = true;
-        }
-        Poll::Ready(Ok(())) | Poll::Pending => {}
-        Poll::Ready(Err(Fault::Bounced(reason))) => bounced(&reason, cx),
-        Poll::Ready(Err(_)) => (to.is_served, to.is_gone) = (true, true),
+    if to.output == Output::Open {
+        to.send(cx, from.input);
     }
     if lossy {
         to.outgoing.trim(QUEUE, &Reason::QueueFull);
@@ -115,6 +112,41 @@ fn carry(
         cx.waker().wake_by_ref();
     }
     to.outgoing.settle().sent_packets > 0
+}
+
+impl End {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) {
+        match self.link.receive(cx, batch) {
+            Ok(Flow::Waiting) => {}
+            Ok(Flow::More) => cx.waker().wake_by_ref(),
+            Ok(Flow::HalfClosed) => self.input = Input::Ended,
+            Ok(Flow::Closed(_)) => (self.input, self.output) = (Input::Ended, Output::Deaf),
+            Err(Fault::Bounced(reason)) => bounced(&reason, cx),
+            Err(_) => (self.input, self.output) = (Input::Broken, Output::Deaf),
+        }
+    }
+
+    /// `source` is the other end's.
+    fn send(&mut self, cx: &mut Context, source: Input) {
+        match self.link.poll_send(cx, &mut self.outgoing) {
+            Poll::Ready(Ok(())) if source == Input::Ended => {
+                self.link.half_close();
+                let _ = self.link.poll_send(cx, &mut self.outgoing);
+                self.output = Output::Complete;
+            }
+            Poll::Ready(Ok(())) if source == Input::Broken => self.output = Output::Complete,
+            Poll::Ready(Ok(())) | Poll::Pending => {}
+            Poll::Ready(Err(Fault::Bounced(reason))) => bounced(&reason, cx),
+            Poll::Ready(Err(_)) => self.output = Output::Deaf,
+        }
+    }
+
+    async fn close(mut self, source: Input) {
+        if source == Input::Broken || self.output == Output::Open {
+            return self.link.abort();
+        }
+        poll_fn(|cx| self.link.poll_close(cx, &Reason::ClientClosed, None)).await;
+    }
 }
 
 /// The game may only be restarting, so the player stays.

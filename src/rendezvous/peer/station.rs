@@ -36,8 +36,8 @@ pub struct Station {
     pub(super) tunnels: RefCell<HashMap<Circuit, Weak<Tunnel>>>,
     port: u16,
     via: (Host, u16),
-    /// What to try when the rendezvous does not pass.
-    advice: &'static str,
+    /// The rendezvous is known by its fingerprint.
+    is_pinned: bool,
     client: ClientConfig,
     endpoint: Endpoint,
 }
@@ -55,13 +55,11 @@ impl Station {
         let sender = socket.clone();
         let (endpoint, intake) =
             pipe::endpoint(None, move |it| sender.send_one(None, it.peer, &[], it.data));
-        let advice = match trust {
-            Trust::Key(_) => "its key is not the one in --fingerprint",
-            Trust::Roots(_) => "give the --fingerprint that it logs, or its issuer in --ca",
-        };
+        let is_pinned = matches!(trust, Trust::Key(_));
         let client = key.client(trust, protocol::transport(STREAMS, VarInt::MAX, SILENCE));
         let (tunnels, port) = (RefCell::default(), address.port());
-        let station = Rc::new(Self { key, socket, tunnels, port, via, advice, client, endpoint });
+        let station =
+            Rc::new(Self { key, socket, tunnels, port, via, is_pinned, client, endpoint });
 
         let reader = station.clone();
         tokio::task::spawn_local(async move {
@@ -142,7 +140,12 @@ impl Station {
         let why = match error {
             // The codes that QUIC keeps for TLS alerts.
             ConnectionError::TransportError(error) if u64::from(error.code) >> 8 == 1 => {
-                let why = format!("{}; {}", error.reason, self.advice);
+                let why = match self.is_pinned {
+                    true => "its key is not the one in --fingerprint".into(),
+                    false => {
+                        format!("{}; give its --fingerprint, or its issuer in --ca", error.reason)
+                    }
+                };
                 return Failure::Unverified(self.to_string(), why);
             }
             ConnectionError::ApplicationClosed(_) => "it closed the connection".into(),

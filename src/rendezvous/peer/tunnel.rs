@@ -6,26 +6,28 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use quinn::{Connection, Endpoint, ServerConfig, TransportConfig};
+use quinn::{Connection, Endpoint, ServerConfig, VarInt};
 use socket2::SockRef;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::neighbours::Subnets;
 use super::path::{Path, Probe, TICK};
+use super::stamps::Stamps;
 use super::{Failure, PLAYERS_PER_JOIN, Station};
-use crate::model::Moment;
 use crate::relay::clock;
 use crate::rendezvous::frame::Frame;
 use crate::rendezvous::keys::Trust;
 use crate::rendezvous::pipe::{self, Intake};
-use crate::rendezvous::protocol::{self, Introduction, PATIENCE};
+use crate::rendezvous::protocol::{Introduction, PATIENCE, transport};
 use crate::transport::udp::Datagram;
 
 /// All that QUIC knows of the peer's whereabouts. Nothing is sent there.
 const PEER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
 /// Long enough for both peers to find that the rendezvous has crashed, and to meet again.
-const SILENCE: Duration = Duration::from_secs(45);
-/// What the peer may have sent that the game has not taken.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
+/// quinn hands back closed streams an eighth at a time, so a join needs some to spare.
+const STREAMS: u32 = PLAYERS_PER_JOIN * 5 / 4;
+/// What a join may have sent that the game has not taken.
 const UNREAD: u32 = 2 << 20;
 /// Through a home's router, and no further than the next.
 const OPENING_HOPS: u32 = 2;
@@ -38,6 +40,7 @@ pub struct Tunnel {
     path: Arc<Mutex<Path>>,
     endpoint: Endpoint,
     intake: Intake,
+    stamps: Stamps,
 }
 
 impl Tunnel {
@@ -46,7 +49,8 @@ impl Tunnel {
     }
 
     pub fn to_join(station: &Rc<Station>, join: Introduction, relay: SocketAddr) -> Rc<Self> {
-        let server = station.key.server(Some(join.key), transport(PLAYERS_PER_JOIN));
+        let server =
+            station.key.server(Some(join.key), transport(STREAMS, UNREAD.into(), IDLE_TIMEOUT));
         Self::new(station, join, relay, Some(server))
     }
 
@@ -63,7 +67,9 @@ impl Tunnel {
             let (header, payload) = Frame::Data(packet.data).parts(circuit);
             socket.send_one(None, route.address(), &header, payload);
         });
-        let tunnel = Rc::new(Self { peer, station: station.clone(), path, endpoint, intake });
+        let stamps = Stamps::default();
+        let tunnel =
+            Rc::new(Self { peer, station: station.clone(), path, endpoint, intake, stamps });
         station.tunnels.borrow_mut().insert(circuit, Rc::downgrade(&tunnel));
         tunnel
     }
@@ -82,7 +88,10 @@ impl Tunnel {
 
     /// For the join.
     pub async fn connect(&self) -> Result<Connection, Failure> {
-        let config = self.station.key.client(Trust::Key(self.peer.key), transport(0));
+        let config = self
+            .station
+            .key
+            .client(Trust::Key(self.peer.key), transport(0, VarInt::MAX, IDLE_TIMEOUT));
         let connecting = self.endpoint.connect_with(config, PEER, "host");
         let connecting = connecting.map_err(|error| Failure::HostLost(error.to_string()))?;
         match timeout(2 * PATIENCE, connecting).await {
@@ -109,14 +118,15 @@ impl Tunnel {
         loop {
             ticks.tick().await;
             let now = clock::now();
-            let (probes, stamp) = (self.path().tick(now), micros(now).to_be_bytes());
-            for probe in probes {
-                match probe {
-                    Probe::Full(to) => self.send(None, to, Frame::Probe(&stamp)),
+            let probes = self.path().tick(now);
+            let probe = |to| self.send(None, to, Frame::Probe(&self.stamps.issue(to, now)));
+            for next in probes {
+                match next {
+                    Probe::Full(to) => probe(to),
                     // All that sends on the socket is on this thread, so nothing else is cut short.
                     Probe::Opening(to) => {
                         self.limit_hops(OPENING_HOPS);
-                        self.send(None, to, Frame::Probe(&stamp));
+                        probe(to);
                         self.limit_hops(USUAL_HOPS);
                     }
                 }
@@ -125,16 +135,16 @@ impl Tunnel {
     }
 
     pub fn receive(&self, frame: Frame, &Datagram { peer, local, .. }: &Datagram) {
+        let age = |stamp| self.stamps.age(stamp, peer, clock::now());
         match frame {
             Frame::Data(data) => self.intake.push(Datagram { data, peer: PEER, local: None }),
-            Frame::Probe(stamp) if self.path().knows(peer) => {
-                self.send(local, peer, Frame::Echo(stamp))
+            // One with a stamp of ours has met a mirror, which would return the echo too.
+            Frame::Probe(stamp) if self.path().knows(peer) && age(stamp).is_none() => {
+                self.send(local, peer, Frame::Echo(stamp));
             }
             Frame::Probe(_) => {}
-            Frame::Echo(&stamp) => {
-                let now = clock::now();
-                let ping = micros(now).wrapping_sub(u32::from_be_bytes(stamp));
-                self.path().echoed(peer, Duration::from_micros(ping.into()), now);
+            Frame::Echo(stamp) => {
+                age(stamp).inspect(|&ping| self.path().echoed(peer, ping, clock::now()));
             }
         }
     }
@@ -160,13 +170,4 @@ impl Drop for Tunnel {
         self.close();
         self.station.tunnels.borrow_mut().remove(&self.peer.circuit);
     }
-}
-
-fn transport(players: u32) -> TransportConfig {
-    protocol::transport(players, UNREAD.into(), SILENCE)
-}
-
-/// It wraps after 71 minutes, which no round trip takes.
-fn micros(now: Moment) -> u32 {
-    (now.nanos() / 1_000) as u32
 }

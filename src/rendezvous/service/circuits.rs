@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
+use tokio::sync::Notify;
+
 use crate::metrics::RendezvousMetrics;
 use crate::model::{Bucket, Moment, Rate};
 use crate::rendezvous::frame::Circuit;
@@ -29,6 +31,7 @@ struct Wire {
     ends: [End; 2],
     buckets: [Bucket; 2],
     rate: Option<Rate>,
+    moved: Notify,
 }
 
 /// Keeps a circuit open, until its owner opens it again from elsewhere.
@@ -57,8 +60,9 @@ impl Circuits {
         if open.get(&circuit).is_some_and(|wire| wire.owner != owner) {
             return None;
         }
-        let wire = Rc::new(Wire { owner, ends, buckets: Default::default(), rate });
-        open.insert(circuit, wire.clone());
+        let wire =
+            Rc::new(Wire { owner, ends, buckets: Default::default(), rate, moved: Notify::new() });
+        open.insert(circuit, wire.clone()).inspect(|earlier| earlier.moved.notify_one());
         Some(Hold(self, circuit, wire))
     }
 
@@ -76,6 +80,13 @@ impl Circuits {
     }
 }
 
+impl Hold<'_> {
+    /// Ends once the owner has opened the circuit again.
+    pub async fn moved(&self) {
+        self.2.moved.notified().await;
+    }
+}
+
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
         let Self(circuits, circuit, wire) = self;
@@ -88,6 +99,8 @@ impl Drop for Hold<'_> {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
     use crate::metrics::Metrics;
     use crate::rendezvous::keys::Key;
@@ -122,7 +135,11 @@ mod tests {
         let [owner, stranger] = [(); 2].map(|()| Key::random().fingerprint());
         let first = circuits.open(CIRCUIT, owner, [end(1), end(2)], None);
         assert!(circuits.open(CIRCUIT, stranger, [end(3), end(2)], None).is_none());
-        let _second = circuits.open(CIRCUIT, owner, [end(4), end(2)], None);
+        let has_moved =
+            |hold: &Option<Hold>| hold.as_ref().unwrap().moved().now_or_never().is_some();
+        assert!(!has_moved(&first));
+        let second = circuits.open(CIRCUIT, owner, [end(4), end(2)], None);
+        assert!(has_moved(&first) && !has_moved(&second));
         drop(first);
         assert_eq!([1, 2, 3].map(|from| relay(&circuits, from)), [None, Some(4), None]);
     }

@@ -88,7 +88,9 @@ impl Desk {
             Some(Request::Host { token, game }) => self.host(&mut visitor, &token, game).await,
             Some(_) if !self.settings().config.allow_join => Err(Refusal::JoinOff),
             Some(Request::Join { name, circuit, local }) => {
-                self.join(&mut visitor, &name, circuit, local).await
+                let quic = visitor.quic.clone();
+                let stay = self.join(&mut visitor, &name, circuit, local);
+                without_datagrams(&quic, stay).await.unwrap_or(Ok(()))
             }
             Some(Request::List) => return self.list(&mut visitor).await,
             None => Err(Refusal::BadRequest),
@@ -102,8 +104,8 @@ impl Desk {
     async fn greet(&self, incoming: Incoming) -> Option<(Visitor, Option<Request>)> {
         let quic = incoming.accept_with(self.settings().quic.clone()).ok()?.await.ok()?;
         let (key, address) = (Fingerprint::of_peer(&quic)?, unmapped(quic.remote_address()));
-        let mut channel = Channel(quic.accept_bi().await.ok()?);
-        let request = channel.receive().await;
+        let mut channel = Channel(without_datagrams(&quic, quic.accept_bi()).await?.ok()?);
+        let request = without_datagrams(&quic, channel.receive()).await?;
         quic.close_reason().is_none().then(|| (Visitor { quic, channel, key, address }, request))
     }
 
@@ -161,7 +163,7 @@ impl Desk {
         local: Vec<SocketAddr>,
     ) -> Result<(), Refusal> {
         let hosted = self.hosts.find(name).ok_or(Refusal::UnknownName)?;
-        let _hold = self.open_circuit(circuit, join, &hosted.line)?;
+        let hold = self.open_circuit(circuit, join, &hosted.line)?;
         let introduced = timeout(HOSTS_TURN, introduce(join, &hosted.line, circuit, local));
         let host = introduced.await.ok().flatten().ok_or(Refusal::HostSilent)??;
         let _present = Present::new(&self.metrics.joins);
@@ -169,12 +171,11 @@ impl Desk {
             join.channel.send(&Reply::Joined { protocol: hosted.protocol(), host }).await?;
             let is_direct: bool = join.channel.receive().await?;
             if is_direct { &self.metrics.direct } else { &self.metrics.relayed }.inc();
-            join.channel.receive::<()>().await
+            Some(join.quic.closed().await)
         };
         tokio::select! {
             _ = count_punch => {}
-            // A join has no business sending one, and they would pile up.
-            _ = join.quic.read_datagram() => {}
+            () = hold.moved() => {}
             _ = hosted.line.quic.closed() => {}
             () = self.reloaded_without(|config| config.allow_join) => {}
         }
@@ -213,13 +214,14 @@ impl Desk {
 
     /// The visitor closes the connection once it has them.
     async fn last_words(&self, visitor: &mut Visitor, replies: impl IntoIterator<Item = Reply>) {
+        let Visitor { quic, channel, .. } = visitor;
         let say = async {
             for reply in replies {
-                visitor.channel.send(&reply).await?;
+                channel.send(&reply).await?;
             }
-            Some(visitor.quic.closed().await)
+            Some(quic.closed().await)
         };
-        self.briefly(say).await;
+        self.briefly(without_datagrams(quic, say)).await;
     }
 
     /// Gives up on `work` when it takes too long, or too many others have begun since.
@@ -240,6 +242,14 @@ impl Desk {
         if let Some(suppressed) = self.arrivals.admit(clock::now()) {
             info!(name = %hosted.name(), peer = %hosted.line.peer(), suppressed, "{event}");
         }
+    }
+}
+
+/// Only a registered host has any business sending datagrams. Unread ones would pile up.
+async fn without_datagrams<T>(quic: &Connection, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        done = work => Some(done),
+        _ = quic.read_datagram() => None,
     }
 }
 

@@ -46,6 +46,7 @@ impl DatagramLink {
     pub fn new(seat: Seat, streams: Streams) -> Self {
         let header = || seat.number.to_vec();
         let mut outbound = Outbound::new(seat.line.quic.clone(), header(), header());
+        // There is no ordered stream: only a trunk marks packets as reliable, and only toward clients.
         outbound.lossy = true;
         Self { seat, streams, outbound, last_packets: None }
     }

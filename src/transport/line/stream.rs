@@ -5,13 +5,14 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Fuse};
+use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use quinn::{RecvStream, SendStream};
 
 use super::Streams;
 use crate::config::Framing;
 use crate::framing::{self, Decoder};
-use crate::transport::{Arrival, BATCH_BYTES, Fault, Flow, Link, Queue};
+use crate::model::Reason;
+use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Fault, Flow, Link, Queue};
 
 /// What was written before it is dropped is still delivered.
 pub struct StreamLink {
@@ -78,5 +79,15 @@ impl Link for StreamLink {
 
     fn half_close(&mut self) {
         let _ = self.send.finish();
+    }
+
+    /// Waits until the peer has all that was written, since the line may close next.
+    fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
+        self.half_close();
+        if self.hung_up.is_terminated() {
+            Poll::Ready(())
+        } else {
+            self.hung_up.poll_unpin(cx).map(drop)
+        }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use quinn::{Connection, SendStream};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::tuning::{ONE_WAY_STREAMS, STALE};
 use crate::model::Packet;
@@ -16,6 +17,7 @@ use crate::transport::{Fault, Queue};
 
 /// What an abandoned stream is reset with: the code that HTTP/3 has for it.
 const CANCELLED: u32 = 0x010c;
+const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Outbound {
     quic: Connection,
@@ -149,8 +151,12 @@ impl Outbound {
 }
 
 impl Single {
+    /// quinn never forgets a wait for `stopped` if the stream is then reset, so a peer could pile
+    /// them up. Instead we look: a stream that has been acknowledged is gone, and has no priority.
     async fn arrive(self, deadline: Instant) {
-        let _ = timeout_at(deadline, self.0.stopped()).await;
+        while self.0.priority().is_ok() && Instant::now() < deadline {
+            sleep(LOOK_INTERVAL).await;
+        }
     }
 }
 

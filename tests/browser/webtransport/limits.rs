@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use quinn;
 use wtransport::proto::frame::Frame;
 use wtransport::proto::headers::Headers;
 
