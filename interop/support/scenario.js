@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
+import { blockDirectPaths, fails, figure, JOIN, player, Rendezvous, TOKEN, VIA } from "./hosting.js";
 import { ask, connect, udpServer } from "./peers.js";
 import { fixture, inRepository, run, scratch, until } from "./programs.js";
 import { ADMIN, metric, startCommand } from "./proxy.js";
@@ -40,6 +41,7 @@ export function startSpare(t, admin, more) {
 export class Scenario {
   #t;
   #folder = scratch();
+  #rendezvous;
 
   constructor(t) {
     this.#t = t;
@@ -49,9 +51,10 @@ export class Scenario {
     const route = ([name, keys]) => [name, { listen: url(name), upstream: `udp://127.0.0.1:${ECHO}`, ...keys }];
     const routes = Object.fromEntries(Object.entries(ROUTES).map(route));
     this.#write("tokens", `red: 127.0.0.1:${ECHO}\n`);
-    this.#write("config.json", JSON.stringify({ drain: "0s", admin: { listen: ADMIN }, routes }));
+    const rendezvous = { listen: VIA, token: TOKEN, limits: { bytes_per_second: "16KiB" } };
+    this.#write("config.json", JSON.stringify({ drain: "0s", admin: { listen: ADMIN }, rendezvous, routes }));
     await udpServer(this.#t, ECHO);
-    await startCommand(this.#t, ["run", join(this.#folder, "config.json")]);
+    this.#rendezvous = new Rendezvous(this.#t, await startCommand(this.#t, ["run", join(this.#folder, "config.json")]));
   }
 
   refused(path, status = /403/) {
@@ -82,6 +85,20 @@ export class Scenario {
 
     this.#write("config.json", "{");
     await until("the reload fails", () => metric("reloads_total", { result: "failure" }));
+  }
+
+  /** A join that comes too early, one that is relayed and sends too much, and a STUN request. */
+  async hostBehindNat() {
+    await fails(this.#rendezvous.joinArgs(), "no game has this name");
+    await blockDirectPaths(this.#t);
+    await this.#rendezvous.host(`udp://127.0.0.1:${ECHO}`);
+    await this.#rendezvous.join();
+    const flooder = await player(this.#t, JOIN.udp);
+    await until("the relay drops a packet", () => {
+      for (let count = 0; count < 50; count++) flooder.send(Buffer.alloc(1000));
+      return figure("dropped_packets_total");
+    });
+    await ask(await player(this.#t, `udp://${VIA}`), Buffer.from("000100002112a442".padEnd(40, "0"), "hex"));
   }
 
   /** A player whose packets are lost, repeated and late. The echo does the same to the server's. */

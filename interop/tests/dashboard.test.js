@@ -130,6 +130,7 @@ test("Prometheus scrapes a scenario", async (t) => {
 
   await t.test("the first event of each kind shows in its panels", async () => {
     await doomed.stop();
+    await scenario.hostBehindNat();
     await scenario.causeTrouble();
     await allDraw(targets.filter((it) => !isOfStore(it) && !isShare(it)), () => scenario.play());
   });
@@ -186,8 +187,12 @@ test("Prometheus scrapes a scenario", async (t) => {
 
     // A family with no series yet is not in /metrics, so the source says whether the scenario has missed one.
     const source = readdirSync(inRepository("src/metrics")).map((name) => read(`src/metrics/${name}`));
-    const declared = captures(source.join(), /\(\s*"(?:tollbridge_)?([a-z_]+)",\s*"[A-Z\d]/g);
-    assert.deepEqual(declared, Object.keys(shown).sort());
+    const declared = source.flatMap((text) => {
+      const namespace = /namespace\("tollbridge_(\w+)"/.exec(text)?.[1];
+      const names = captures(text, /\(\s*"(?:tollbridge_)?([a-z_]+)",\s*"[A-Z\d]/g);
+      return names.map((name) => (namespace ? `${namespace}_${name}` : name));
+    });
+    assert.deepEqual(declared.sort(), Object.keys(shown).sort());
   });
 
   await t.test("promtool finds no fault in /metrics", async () => {
