@@ -137,13 +137,15 @@ async fn serve(
                 socket.send_one(to.local, to.address, &[], datagram.data);
             }
         }
-        Some(Traffic::Stun) if stun_answers.take(datagram.peer.ip(), clock::now()) => {
-            if let Some(answer) = stun::answer(datagram.data, datagram.peer) {
+        Some(Traffic::Stun) => {
+            if let Some(answer) = stun::answer(datagram.data, datagram.peer)
+                && stun_answers.take(datagram.peer.ip(), clock::now())
+            {
                 desk.metrics.stun_answers.inc();
                 socket.send_one(datagram.local, datagram.peer, &[], &answer);
             }
         }
-        _ => {}
+        None => {}
     };
     tokio::select! {
         () = receive_each(|cx| socket.receive(cx, sort)) => {}
