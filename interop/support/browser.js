@@ -6,8 +6,9 @@ import { run } from "./programs.js";
 
 const QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"];
 
-export async function startBrowser(t) {
-  const { stdout } = await run("sh", ["-c", "command -v chromium"]);
+/** `command` can name a script that runs Chromium. */
+export async function startBrowser(t, command = "chromium") {
+  const { stdout } = await run("sh", ["-c", 'command -v "$0"', command]);
   const browser = await chromium.launch({ executablePath: stdout.trim(), args: QUIET });
   t.after(() => browser.close());
   return browser;

@@ -26,9 +26,12 @@ export const scrape = async (admin = ADMIN) => (await fetch(`http://${admin}/met
 export const sessions = async () => (await (await fetch(`http://${ADMIN}/api/v1/sessions`)).json()).sessions;
 
 /** The sum of the series of `tollbridge_NAME` that have these labels. */
-export async function metric(name, labels = {}) {
+export const metric = async (name, labels) => total(await scrape(), name, labels);
+
+/** The same, in a scrape. */
+export function total(scraped, name, labels = {}) {
   const wanted = Object.entries(labels).map(([key, value]) => `${key}="${value}"`);
-  return (await scrape())
+  return scraped
     .split("\n")
     .filter((line) => line.startsWith(`tollbridge_${name}{`) && wanted.every((label) => line.includes(label)))
     .reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
