@@ -45,9 +45,9 @@ export class Party {
     return ["--via", VIA, "--fingerprint", this.fingerprint];
   }
 
-  async host(protocol = "udp") {
+  async host(protocol = "udp", machine = this.server) {
     const game = `${protocol}://127.0.0.1:${GAME}`;
-    this.hosting = tollbridge(this.server, "host", game, ...this.#via, "--name", "party", "--token", TOKEN);
+    this.hosting = tollbridge(machine, "host", game, ...this.#via, "--name", "party", "--token", TOKEN);
     await this.registered(1);
   }
 

@@ -83,7 +83,7 @@ class Machine {
   }
 }
 
-const chain = (hook, ...rules) => `chain ${hook} {\ntype filter hook ${hook} priority 0\n${rules.join("\n")}\n}`;
+export const chain = (hook, ...rules) => `chain ${hook} {\ntype filter hook ${hook} priority 0\n${rules.join("\n")}\n}`;
 
 async function bootRouter(t) {
   const router = await Machine.boot(t);

@@ -8,13 +8,13 @@ import { describe, test } from "node:test";
 import { openPage, startBrowser } from "../support/browser.js";
 import { compile, game, html, site } from "../support/games.js";
 import { DOOR, GAME, Party, timed } from "../support/homes.js";
-import { PUBLIC } from "../support/networks.js";
+import { chain, PUBLIC } from "../support/networks.js";
 import { play } from "../support/openarena.js";
 import { fixture, scratch, until } from "../support/programs.js";
 
 const [KEEPS, RANDOM, BARE] = [{}, { random: true }, { firewall: false }];
-/** Thirteen bytes, and UDP's header. */
-const PUNCH = "udp length 21";
+/** 21 bytes, and UDP's header. */
+const PUNCH = "udp length 29";
 
 async function joined(t, nats, settings) {
   const party = await Party.build(t, nats, settings);
@@ -261,6 +261,25 @@ describe("breaks", { concurrency: true }, () => {
       assert.equal(echo.ports.size, 1);
     });
   }
+
+  test("a direct game goes on when another host takes its name after a restart", async (t) => {
+    const party = await joined(t, [KEEPS, KEEPS]);
+    const { hosting, server, internet } = party;
+    await party.direct();
+    const echo = await party.echoGame(t);
+    await echo.goesOn();
+
+    const lift = await server.table("away", chain("input", `ip saddr ${PUBLIC} drop`));
+    await party.proxy.stop();
+    await party.open();
+    await party.host("udp", await (await internet.home()).plugIn());
+    await lift();
+    await hosting.prints(/another host has this name/);
+    await echo.goesOn(500);
+    assert.equal(await echo.lost(), 0);
+    assert.equal(echo.ports.size, 1);
+    await party.direct();
+  });
 
   test("a direct path that is cut gives way to the relay, and is taken again", async (t) => {
     const party = await joined(t, [KEEPS, KEEPS]);
