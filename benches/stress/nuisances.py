@@ -1,0 +1,143 @@
+"""What each bad neighbour does, and the proof, from the proxy, that it did."""
+
+import resource
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from peers import UPGRADE, dial, ws_frame
+from rig import Checks, Proxy
+
+ADDRESS = "127.0.2.1"
+# The game echoes what starts with E, and answers D with a download. The script spins on S.
+NOISE, DOWNLOAD, SPIN = (letter.ljust(100) for letter in (b"N", b"D", b"S"))
+FLOOD_RATE, HALF_OPEN, OPEN_FILES = 50_000, 5000, 256
+# The proxy's defaults.
+PACKETS_PER_SECOND, LOBBY = 1000, 1024
+
+
+@dataclass
+class Neighbour:
+    proxy: Proxy
+    ports: dict[str, int]
+    checks: Checks
+    seconds: float
+    sockets: ExitStack = field(default_factory=ExitStack)
+
+    def dial(self, transport: str) -> socket.socket:
+        return self.sockets.enter_context(dial(transport, ADDRESS, self.ports[transport]))
+
+    def join(self, transport: str) -> socket.socket:
+        sock = self.dial(transport)
+        if transport == "ws":
+            sock.settimeout(30)
+            sock.sendall(UPGRADE)
+            if not (answer := sock.recv(4096)).startswith(b"HTTP/1.1 101"):
+                raise OSError(f"the neighbour was refused: {answer!r}")
+        return sock
+
+    def pace(self, rate: float) -> Iterator[int]:
+        """Counts at this rate for the neighbour's time, and catches up if it falls behind."""
+        start = time.monotonic()
+        for count in range(int(rate * self.seconds)):
+            if start + count / rate > time.monotonic():
+                time.sleep(0.001)
+            yield count
+
+    def expect(self, what: str, count: Callable[[], int], least: int) -> None:
+        deadline = time.monotonic() + 30
+        while (found := count()) < least and time.monotonic() < deadline:
+            time.sleep(0.1)
+        self.checks.that(found >= least, f"{what}: {found}, of at least {least}")
+
+    def expect_metric(self, name: str, least: int, **labels: str) -> None:
+        what = " ".join([name, *labels.values()])
+        self.expect(what, lambda: self.proxy.metrics().total(name, **labels), least)
+
+    def expect_log(self, words: str) -> None:
+        self.expect(f"log lines with `{words}`", lambda: self.proxy.log.read_text().count(words), 1)
+
+
+def flood_udp(neighbour: Neighbour) -> None:
+    sock = neighbour.join("udp")
+    for _ in neighbour.pace(FLOOD_RATE):
+        sock.send(NOISE)
+    expect_flood(neighbour, "udp")
+
+
+def flood_ws(neighbour: Neighbour) -> None:
+    """As fast as the proxy reads."""
+    sock, burst, end = neighbour.join("ws"), ws_frame(NOISE) * 1000, time.monotonic() + neighbour.seconds
+    while time.monotonic() < end:
+        sock.sendall(burst)
+    expect_flood(neighbour, "ws")
+
+
+def expect_flood(neighbour: Neighbour, route: str) -> None:
+    least = int(10 * PACKETS_PER_SECOND * neighbour.seconds)
+    neighbour.expect_metric("dropped_packets_total", least, route=route, reason="packet_rate")
+
+
+def never_read(neighbour: Neighbour) -> None:
+    sock = neighbour.join("ws")
+    for _ in neighbour.pace(200):
+        sock.sendall(ws_frame(DOWNLOAD))
+    neighbour.expect_metric("dropped_packets_total", 1000, route="ws", sender="server", reason="queue_full")
+
+
+def half_open(neighbour: Neighbour) -> None:
+    for _ in neighbour.pace(HALF_OPEN / neighbour.seconds):
+        with suppress(ConnectionError):
+            neighbour.dial("ws").sendall(UPGRADE[:40])
+    neighbour.expect_metric("sessions_refused_total", HALF_OPEN - LOBBY, reason="handshake_timeout")
+
+
+def spin(transport: str, neighbour: Neighbour) -> None:
+    """As often as the limit lets a packet reach the script."""
+    sock, packet = neighbour.join(transport), ws_frame(SPIN) if transport == "ws" else SPIN
+    for _ in neighbour.pace(PACKETS_PER_SECOND):
+        sock.sendall(packet)
+    neighbour.expect_metric("dropped_packets_total", 100, route=transport, reason="script_error")
+    neighbour.expect_log("budget")
+
+
+def crowd_in(neighbour: Neighbour) -> None:
+    for _ in neighbour.pace(OPEN_FILES / neighbour.seconds):
+        neighbour.dial("udp").send(NOISE)
+        with suppress(ConnectionError):
+            neighbour.dial("ws").sendall(UPGRADE)
+
+
+def fill_seats(neighbour: Neighbour) -> None:
+    """The proxy started with few descriptors, and has lowered its caps to fit."""
+    crowd_in(neighbour)
+    neighbour.expect_metric("sessions_refused_total", OPEN_FILES // 2, route="ws", reason="session_limit")
+    neighbour.expect_metric("sessions_closed_total", OPEN_FILES // 2, route="udp", reason="evicted")
+
+
+def use_up_descriptors(neighbour: Neighbour) -> None:
+    """The limit falls under a running proxy, whose caps then promise more than it has."""
+    resource.prlimit(neighbour.proxy.process.pid, resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
+    crowd_in(neighbour)
+    neighbour.expect_log("Too many open files")
+
+
+@dataclass
+class Case:
+    misbehave: Callable[[Neighbour], None]
+    open_files: int | None = None
+
+
+CASES = {
+    "flood-udp": Case(flood_udp),
+    "flood-ws": Case(flood_ws),
+    "never-reads": Case(never_read),
+    "half-open": Case(half_open),
+    "budget-udp": Case(partial(spin, "udp")),
+    "budget-ws": Case(partial(spin, "ws")),
+    "few-descriptors": Case(fill_seats, OPEN_FILES),
+    "no-descriptors": Case(use_up_descriptors),
+}
