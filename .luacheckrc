@@ -10,6 +10,7 @@ stds.script = {
   },
 }
 local script = { std = "+script", unused_args = false }
+files["benches"] = script
 files["config"] = script
 files["web"] = script
 files["src/demo"] = script

@@ -26,6 +26,7 @@ class Loop:
         self.readers: dict[int, Callable[[], None]] = {}
         self.timers: list[tuple[float, int, Callable[[], None]]] = []
         self.order = itertools.count()
+        self.most_overdue = 0.0
 
     def watch(self, sock: socket.socket, reader: Callable[[], None]) -> None:
         self.readers[sock.fileno()] = reader
@@ -40,11 +41,13 @@ class Loop:
         heapq.heappush(self.timers, (time.monotonic() + seconds, next(self.order), action))
 
     def turn(self, wait: float) -> None:
-        for reader in [self.readers[fd] for fd, _ in self.epoll.poll(wait)]:
+        for reader in [self.readers[fd] for fd, _ in self.epoll.poll(wait, len(self.readers) + 1)]:
             reader()
         now = time.monotonic()
         while self.timers and self.timers[0][0] <= now:
-            heapq.heappop(self.timers)[2]()
+            due, _, action = heapq.heappop(self.timers)
+            self.most_overdue = max(self.most_overdue, now - due)
+            action()
 
 
 def dial(transport: str, source: str, port: int) -> socket.socket:

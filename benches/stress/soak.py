@@ -160,7 +160,8 @@ def main() -> None:
             samples = soak(proxy, loop, routes, folder / "captures", 60 * options.minutes)
             elapsed, left_open, metrics = time.monotonic() - start, proxy.descriptors() - at_rest, proxy.metrics()
             print(f"Of a core, the proxy used {proxy.cpu_seconds() / elapsed:.0%}"
-                  f" and this program {time.process_time() / elapsed:.0%}.")
+                  f" and this program {time.process_time() / elapsed:.0%}."
+                  f" The players were at most {loop.most_overdue:.1f} s behind.")
 
     check_levels(checks, samples)
     checks.that(left_open <= len(routes), f"descriptors left open: {left_open}, of at most a capture file a route")
