@@ -9,6 +9,7 @@ mod guest;
 mod hosts;
 mod listen;
 mod lobby;
+mod moderation;
 mod pages;
 mod persona;
 mod pool;

@@ -19,12 +19,14 @@ use tokio::task::{AbortHandle, spawn_local};
 
 use super::brief::{Brief, Routes};
 use super::listen::{self, Door, Doorway};
-use super::{Lobby, StartError};
+use super::{Lobby, StartError, moderation};
 use crate::model::Transport;
 use crate::transport::bind::Listening;
 
 /// As much as a main thread, since Lua recurses on it. Only what is touched takes up memory.
 const STACK: usize = 8 << 20;
+/// How many turns a flood can have before the other sockets are looked at.
+const TURNS_PER_POLL: u32 = 16;
 
 pub struct Worker {
     /// The thread ends when the channel closes.
@@ -51,6 +53,8 @@ impl Worker {
         let (report, started) = mpsc::channel();
         let work = move || match Builder::new_current_thread()
             .enable_all()
+            .event_interval(TURNS_PER_POLL)
+            .on_thread_park(moderation::before_sleep)
             .build_local(LocalOptions::default())
         {
             Ok(runtime) => {
