@@ -4,16 +4,18 @@
 
 use std::alloc::{self, Layout};
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, IoSlice};
 use std::mem;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::ops::RangeInclusive;
 use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use libc::{c_int, in_pktinfo, in6_pktinfo, iovec, mmsghdr, msghdr};
-use socket2::{SockAddr, SockAddrStorage};
+use socket2::{MsgHdr, SockAddr, SockAddrStorage, SockRef};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -21,6 +23,10 @@ use crate::model::PathFigures;
 
 /// The most datagrams in one call.
 pub const BATCH: usize = 32;
+/// A sniffer on this host sees a run as one datagram, so a game's usual packets are spared.
+const SHORTEST_RUN: usize = 4;
+/// What fits in an Ethernet frame, with either IP.
+const SEGMENT_SIZES: RangeInclusive<usize> = 1..=1452;
 
 pub struct Datagram<'a> {
     pub data: &'a [u8],
@@ -132,12 +138,65 @@ pub fn send<'a>(
         return to.map_or_else(|| socket.send(data), |to| socket.send_to(data, to)).map(|_| 1);
     }
 
+    let datagrams: ArrayVec<_, BATCH> = std::iter::once(first).chain(datagrams).collect();
+    let is_alike = |(data, to): &&(&[u8], _)| (data.len(), *to) == (first.0.len(), first.1);
+    let run = &datagrams[..datagrams.iter().take_while(is_alike).count()];
+    if run.len() >= SHORTEST_RUN
+        && SEGMENT_SIZES.contains(&(preamble.len() + first.0.len()))
+        && can_segment(socket)
+    {
+        match send_run(socket, from, preamble, run) {
+            // The route's MTU or its device does not allow it.
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EINVAL | libc::EIO | libc::EMSGSIZE)
+                ) => {}
+            sent => return sent,
+        }
+    }
+    send_each(socket, from, preamble, &datagrams)
+}
+
+/// Datagrams of one size and for one address pass the kernel as one, and are cut apart at the end.
+fn send_run(
+    socket: &UdpSocket,
+    from: Option<IpAddr>,
+    preamble: &[u8],
+    run: &[(&[u8], Option<SocketAddr>)],
+) -> io::Result<usize> {
+    let (mut control, (data, to)) = (Control([0; _]), run[0]);
+    let size = (preamble.len() + data.len()) as u16;
+    let start = from.map_or(0, |from| write_local_address(&mut control, from));
+    let control_length = control.write(start, libc::SOL_UDP, libc::UDP_SEGMENT, size);
+    let parts = run.iter().flat_map(|&(data, _)| [preamble, data]).filter(|part| !part.is_empty());
+    let vectors: ArrayVec<_, { 2 * BATCH }> = parts.map(IoSlice::new).collect();
+    let (to, message) = (to.map(SockAddr::from), MsgHdr::new().with_buffers(&vectors));
+    let mut message = message.with_control(&control.0[..control_length]);
+    if let Some(to) = &to {
+        message = message.with_addr(to);
+    }
+    SockRef::from(socket).sendmsg(&message, 0).map(|_| run.len())
+}
+
+/// A kernel that does not know how would send the run as one long datagram.
+fn can_segment(socket: &UdpSocket) -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok())
+}
+
+fn send_each(
+    socket: &UdpSocket,
+    from: Option<IpAddr>,
+    preamble: &[u8],
+    datagrams: &[(&[u8], Option<SocketAddr>)],
+) -> io::Result<usize> {
     let mut control = Control([0; _]);
     let control_length = from.map_or(0, |from| write_local_address(&mut control, from));
     let vector =
         |data: &[u8]| iovec { iov_base: data.as_ptr().cast_mut().cast(), iov_len: data.len() };
     let mut parts = ArrayVec::<_, BATCH>::new();
-    for (data, to) in std::iter::once(first).chain(datagrams) {
+    for &(data, to) in datagrams {
         parts.push(([preamble, data].map(vector), to.map(SockAddr::from)));
     }
     let mut headers = ArrayVec::<_, BATCH>::new();
@@ -161,21 +220,21 @@ pub fn send<'a>(
 /// Has [`receive`] tell which of a wildcard socket's addresses each datagram was sent to.
 pub fn report_local_addresses(socket: &UdpSocket) -> io::Result<()> {
     if socket.local_addr()?.is_ipv6() {
-        enable(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?;
+        set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, 1)?;
     }
     // A dual-stack socket wants this too: for a broadcast, only it names an address to answer from.
-    enable(socket, libc::IPPROTO_IP, libc::IP_PKTINFO)
+    set_option(socket, libc::IPPROTO_IP, libc::IP_PKTINFO, 1)
 }
 
 /// Has `bind` take an address and no port, so that one port can serve toward many servers.
 pub fn choose_port_on_connect(socket: &impl AsRawFd) -> io::Result<()> {
-    enable(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT)
+    set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)
 }
 
-fn enable(socket: &impl AsRawFd, level: c_int, name: c_int) -> io::Result<()> {
-    let (fd, on, size): (_, c_int, _) = (socket.as_raw_fd(), 1, size_of::<c_int>() as _);
+fn set_option(socket: &impl AsRawFd, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    let (fd, size) = (socket.as_raw_fd(), size_of::<c_int>() as _);
     // SAFETY: the kernel reads at most `size` bytes of an int that outlives the call.
-    checked(unsafe { libc::setsockopt(fd, level, name, (&raw const on).cast(), size) }).map(drop)
+    checked(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), size) }).map(drop)
 }
 
 pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathFigures> {
@@ -229,30 +288,36 @@ unsafe fn local_address(message: &msghdr) -> Option<IpAddr> {
 
 /// Writes the control message that picks a datagram's source address, and gives its length.
 fn write_local_address(control: &mut Control, from: IpAddr) -> usize {
-    fn write<T>(control: &mut Control, level: c_int, kind: c_int, data: T) -> usize {
-        const { assert!(size_of::<libc::cmsghdr>() + size_of::<T>() + 8 <= size_of::<Control>()) };
-        let header = ptr::from_mut(control).cast::<libc::cmsghdr>();
-        // SAFETY: `Control` is aligned for the header, and has room for it, the data and padding.
-        unsafe {
-            ((*header).cmsg_level, (*header).cmsg_type) = (level, kind);
-            (*header).cmsg_len = libc::CMSG_LEN(size_of::<T>() as _) as _;
-            libc::CMSG_DATA(header).cast::<T>().write_unaligned(data);
-            libc::CMSG_SPACE(size_of::<T>() as _) as usize
-        }
-    }
     match from {
         IpAddr::V4(from) => {
             let ipi_spec_dst = libc::in_addr { s_addr: u32::from_ne_bytes(from.octets()) };
             let data = in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr: ipi_spec_dst };
-            write(control, libc::IPPROTO_IP, libc::IP_PKTINFO, data)
+            control.write(0, libc::IPPROTO_IP, libc::IP_PKTINFO, data)
         }
         IpAddr::V6(from) => {
             let data = in6_pktinfo {
                 ipi6_addr: libc::in6_addr { s6_addr: from.octets() },
                 ipi6_ifindex: 0,
             };
-            write(control, libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, data)
+            control.write(0, libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, data)
         }
+    }
+}
+
+impl Control {
+    /// Writes a message from `start`, where the one before it ends, and gives its own end.
+    fn write<T>(&mut self, start: usize, level: c_int, kind: c_int, data: T) -> usize {
+        // SAFETY: it only does arithmetic.
+        let end = start + unsafe { libc::CMSG_SPACE(size_of::<T>() as _) } as usize;
+        let header = self.0[start..end].as_mut_ptr().cast::<libc::cmsghdr>();
+        assert!(header.is_aligned(), "messages are padded");
+        // SAFETY: the slice is aligned for the header, and has room for it, the data and padding.
+        unsafe {
+            ((*header).cmsg_level, (*header).cmsg_type) = (level, kind);
+            (*header).cmsg_len = libc::CMSG_LEN(size_of::<T>() as _) as _;
+            libc::CMSG_DATA(header).cast::<T>().write_unaligned(data);
+        }
+        end
     }
 }
 

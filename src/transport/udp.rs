@@ -30,6 +30,7 @@ impl Datagrams {
         let Poll::Ready(mut ready) = self.0.poll_read_ready(cx)? else { return Ok(Flow::Waiting) };
         match sys::receive(self.0.get_ref(), each) {
             Ok(sys::BATCH) => return Ok(Flow::More),
+            Err(error) if is_path_mtu(&error) => return Ok(Flow::More),
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             // A short batch has emptied the socket, which saves the call that would say so.
             _ => ready.clear_ready(),
@@ -50,13 +51,23 @@ impl Datagrams {
                 queue.drop_oldest(Reason::UpstreamSource);
                 continue;
             };
-            let alike = queue.iter().take_while(|packet| from(packet).ok() == Some(source));
-            let datagrams = alike.map(|packet| (&packet.data[..], to(packet)));
-            let sent = sys::send(self.0.get_ref(), source, preamble, datagrams);
+            let is_connected = to(first).is_none();
+            let send = || {
+                let alike = queue.iter().take_while(|packet| from(packet).ok() == Some(source));
+                let datagrams = alike.map(|packet| (&packet.data[..], to(packet)));
+                sys::send(self.0.get_ref(), source, preamble, datagrams)
+            };
+            let sent =
+                send().or_else(|error| if is_path_mtu(&error) { send() } else { Err(error) });
             match sent.map_err(|error| error.raw_os_error()) {
                 Ok(sent) => (0..sent).for_each(|_| drop(queue.pop_sent())),
                 Err(Some(libc::ECONNREFUSED)) => {
                     return Err(Fault::Bounced(Reason::UpstreamRefused));
+                }
+                // It may be this host's own word, which a second try would only get again.
+                Err(Some(libc::EHOSTUNREACH | libc::ENETUNREACH)) if is_connected => {
+                    queue.drop_oldest(Reason::SendFailed);
+                    return Err(Fault::Bounced(Reason::UpstreamUnreachable));
                 }
                 Err(Some(libc::EMSGSIZE)) => queue.drop_oldest(Reason::Oversized),
                 // No other host can be reached from loopback.
@@ -84,11 +95,19 @@ impl Datagrams {
                 Ok(mut ready) => ready.clear_ready(),
                 Err(error) => return error,
             }
-            if let Ok(Some(error)) = self.0.get_ref().take_error() {
+            if let Ok(Some(error)) = self.0.get_ref().take_error()
+                && !is_path_mtu(&error)
+            {
                 return error;
             }
         }
     }
+}
+
+/// A router has found an earlier datagram too large. The kernel fragments from then on, and tells
+/// whichever call comes next. The server is not at fault, and neither is that call.
+fn is_path_mtu(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EMSGSIZE)
 }
 
 pub struct UdpLink {
@@ -149,5 +168,38 @@ impl Link for UdpLink {
             _ => Ok(None),
         };
         Poll::Ready(self.socket.send(queue, &self.preamble, from, to))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn runs_of_one_size_arrive_as_the_datagrams_that_they_were() {
+        let runs = [(100, 40), (101, 3), (0, 5), (1452, 32), (1453, 4), (1, 4)];
+        for (ip, preamble) in [("127.0.0.1", ""), ("127.0.0.1", "header"), ("::1", "")] {
+            let ip: IpAddr = ip.parse().unwrap();
+            let sender = Datagrams::new(UdpSocket::bind((ip, 0)).unwrap()).unwrap();
+            let receiver = UdpSocket::bind((ip, 0)).unwrap();
+            receiver.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+            for (from, (size, count)) in
+                [None, Some(ip)].into_iter().flat_map(|it| runs.map(|run| (it, run)))
+            {
+                let packets = || (0..count).map(|n| vec![n; size]).chain([b"last".into()]);
+                let mut queue = Queue::default();
+                packets().for_each(|data| queue.push(Packet::new(data)));
+                let to = receiver.local_addr().ok();
+                sender.send(&mut queue, preamble.as_bytes(), |_| Ok(from), |_| to).unwrap();
+                assert_eq!(queue.settle().sent_packets, u64::from(count) + 1);
+                for data in packets() {
+                    let mut buffer = [0; 2048];
+                    let size = receiver.recv(&mut buffer).unwrap();
+                    assert_eq!(buffer[..size], [preamble.as_bytes(), &data].concat());
+                }
+            }
+        }
     }
 }
