@@ -45,7 +45,7 @@ enum Stopwatch {
     Unticked,
     Ticked,
     Wall(Instant),
-    Cpu(Duration),
+    Cpu(Instant, Duration),
 }
 
 impl Budget {
@@ -74,6 +74,11 @@ impl Budget {
     /// Once set, it stays until the next refill, and every charge fails.
     pub fn exhausted(&self) -> Option<Exhausted> {
         self.exhausted.get()
+    }
+
+    /// Whether it is out of steps or time. Memory is the fault of no one call.
+    pub fn has_run_long(&self) -> bool {
+        matches!(self.exhausted(), Some(Exhausted::Steps(_) | Exhausted::Time(_)))
     }
 
     pub fn exhaust(&self, cause: Exhausted) -> mlua::Error {
@@ -111,8 +116,12 @@ impl Budget {
         self.stopwatch.set(match self.stopwatch.get() {
             Stopwatch::Unticked => Stopwatch::Ticked,
             Stopwatch::Ticked => Stopwatch::Wall(Instant::now()),
-            Stopwatch::Wall(start) if start.elapsed() > allowed / 16 => Stopwatch::Cpu(cpu_time()),
-            Stopwatch::Cpu(start) if cpu_time().saturating_sub(start) > allowed => {
+            Stopwatch::Wall(start) if start.elapsed() > allowed / 16 => {
+                Stopwatch::Cpu(start, cpu_time())
+            }
+            Stopwatch::Cpu(start, used)
+                if start.elapsed() > allowed && cpu_time().saturating_sub(used) > allowed =>
+            {
                 return Err(self.exhaust(Exhausted::Time(allowed)));
             }
             running => running,

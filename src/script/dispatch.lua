@@ -40,8 +40,8 @@ end
 ---@return integer? ...
 function fields.byte(self, first, last)
   if self ~= packet then error("write packet:byte(...), with a colon") end
-  local value = byte(self.data, first)
-  if last == nil or value == nil then return value end
+  if last == nil then return (byte(self.data, first)) end
+  if string.sub(self.data, first or 1, last) == "" then return nil end
   return library.string.byte(self.data, first, last)
 end
 
@@ -150,7 +150,7 @@ function host.globals.require(name)
   host.check_loading()
   if modules[name] == UNFINISHED then
     error("cannot require `" .. name .. "`: it has not finished loading; "
-      .. "look for modules that require each other")
+      .. "look for modules that require each other, or for an error that was caught")
   end
   if modules[name] == nil then
     local chunk = host.compile(name)

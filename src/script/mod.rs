@@ -39,7 +39,7 @@ use mlua::LuaString;
 use crate::config::{self, Destination, Fallback};
 use crate::decode::Reading;
 use crate::metrics::RouteMetrics;
-use crate::model::{Direction, Impair, Moment, Packet, Reason, SessionInfo, Verdict};
+use crate::model::{Bucket, Direction, Impair, Moment, Packet, Rate, Reason, SessionInfo, Verdict};
 use crate::store::{Spending, Store};
 use budget::STEPS_PER_CALL;
 pub use budget::{Budget, MEMORY, TICK};
@@ -52,6 +52,13 @@ use sandbox::Sandbox;
 pub use standalone::Standalone;
 use visit::Visit;
 
+/// A call that uses up its budget holds the worker for milliseconds. Once a route has had more of
+/// those than this, each session that causes another is on a leash for a while: its ordinary
+/// packets still pass, and a runaway costs a hundredth as much.
+const OVERRUNS: Rate = Rate::new(2.0, 8.0);
+const LEASH: Duration = Duration::from_secs(5);
+const STEPS_ON_LEASH: u64 = STEPS_PER_CALL / 100;
+
 /// One route's scripts on one worker. They have a Lua state of their own, so that one route cannot
 /// use up another's memory.
 pub struct Scripts {
@@ -61,6 +68,7 @@ pub struct Scripts {
     /// `packet.from` for each direction, made once.
     senders: [LuaString; 2],
     last_key: Cell<i64>,
+    overruns: Bucket,
     sandbox: Sandbox,
 }
 
@@ -73,6 +81,8 @@ pub struct ScriptSession {
     /// How many of the scripts have met the client: all, unless one refused it.
     met: usize,
     choice: Cell<Choice>,
+    /// Until then its packets get a short budget.
+    leashed_until: Cell<Moment>,
 }
 
 /// What all scripts in the process have in common. It outlives reloads.
@@ -129,7 +139,8 @@ impl Scripts {
         let load = |script| Program::load(script, &sandbox, &call, metrics);
         let programs = scripts.iter().map(load).collect::<Result<_, _>>()?;
         call.loading.set(false);
-        Ok(Rc::new(Self { programs, on_error, call, senders, last_key: Cell::new(0), sandbox }))
+        let (last_key, overruns) = Default::default();
+        Ok(Rc::new(Self { programs, on_error, call, senders, last_key, overruns, sandbox }))
     }
 
     /// Fails if a script needs a decoder, for a route that has none.
@@ -151,8 +162,9 @@ impl Scripts {
     pub fn attach(self: &Rc<Self>, info: Rc<SessionInfo>) -> Result<ScriptSession, Reason> {
         let key = self.last_key.get() + 1;
         self.last_key.set(key);
-        let (met, choice) = (self.programs.len(), Cell::default());
-        let session = ScriptSession { scripts: self.clone(), info, key, met, choice };
+        let (met, (choice, leashed_until)) = (self.programs.len(), Default::default());
+        let session =
+            ScriptSession { scripts: self.clone(), info, key, met, choice, leashed_until };
         self.programs.iter().try_for_each(|program| program.open(key, &self.sandbox))?;
         Ok(session)
     }
@@ -220,7 +232,9 @@ impl ScriptSession {
             let (Some(hook), None) = (&program.on_packet, &program.messages) else { continue };
             call.server.set(packet.server);
             let arguments = (self.key, &senders[from as usize], bstr::BStr::new(&packet.data));
-            let Some(mut actions) = self.run(program, hook, arguments, *on_error, now) else {
+            self.refill_for_packet(now);
+            let Some(mut actions) = self.run_on_budget(program, hook, arguments, *on_error, now)
+            else {
                 continue;
             };
             if let Some(data) = actions.replacement.take() {
@@ -286,6 +300,18 @@ impl ScriptSession {
         Ok(())
     }
 
+    fn is_leashed(&self, now: Moment) -> bool {
+        now < self.leashed_until.get()
+    }
+
+    fn refill_for_packet(&self, now: Moment) {
+        self.scripts.sandbox.budget.refill(if self.is_leashed(now) {
+            STEPS_ON_LEASH
+        } else {
+            STEPS_PER_CALL
+        });
+    }
+
     /// Calls one hook of one script. One that fails has asked for nothing but the `fallback`.
     fn run(
         &self,
@@ -296,11 +322,11 @@ impl ScriptSession {
         now: Moment,
     ) -> Option<Box<Actions>> {
         self.scripts.sandbox.budget.refill(STEPS_PER_CALL);
-        self.resume(program, hook, arguments, fallback, now)
+        self.run_on_budget(program, hook, arguments, fallback, now)
     }
 
     /// As [`Self::run`], on what is left of the budget.
-    fn resume(
+    fn run_on_budget(
         &self,
         program: &Program,
         hook: &Hook,
@@ -308,7 +334,7 @@ impl ScriptSession {
         fallback: Fallback,
         now: Moment,
     ) -> Option<Box<Actions>> {
-        let Scripts { call, sandbox, .. } = &*self.scripts;
+        let Scripts { call, sandbox, overruns, .. } = &*self.scripts;
         call.now.set(now);
         call.session.replace(Some(self.info.clone()));
         call.choice.set(self.choice.get());
@@ -324,6 +350,12 @@ impl ScriptSession {
             Fallback::Pass | Fallback::Drop => Verdict::Drop(Reason::ScriptError),
             Fallback::Close => Verdict::Close(Reason::ScriptError),
         };
+        if sandbox.budget.has_run_long()
+            && !self.is_leashed(now)
+            && !overruns.take(1, OVERRUNS, now)
+        {
+            self.leashed_until.set(now + LEASH);
+        }
         program.recover(self.key, sandbox);
         program.report(&failure, &self.info, now);
         Some(Box::new(Actions { verdict: Some(verdict), failed: true, ..Actions::default() }))

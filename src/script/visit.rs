@@ -7,7 +7,6 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use bstr::BStr;
 use mlua::IntoLuaMulti;
 
-use super::budget::STEPS_PER_CALL;
 use super::contents::{Contents, Draft};
 use super::program::{Hook, Program};
 use super::{Effects, ScriptSession};
@@ -42,7 +41,7 @@ impl Visit<'_> {
     fn enter(&mut self, program: &Program) -> ControlFlow<Verdict> {
         let (scripts, key) = (&*self.session.scripts, self.session.key);
         let sender = &scripts.senders[self.from as usize];
-        scripts.sandbox.budget.refill(STEPS_PER_CALL);
+        self.session.refill_for_packet(self.now);
         self.contents().table = None;
 
         // Whether the script's `packet` has the right bytes already.
@@ -89,7 +88,8 @@ impl Visit<'_> {
         arguments: impl IntoLuaMulti,
     ) -> ControlFlow<Verdict, Option<Draft>> {
         let session = self.session;
-        let outcome = session.resume(program, hook, arguments, session.scripts.on_error, self.now);
+        let outcome =
+            session.run_on_budget(program, hook, arguments, session.scripts.on_error, self.now);
         let Some(mut actions) = outcome else { return Continue(Some(Draft::default())) };
         let failed = actions.failed;
         if let Some(data) = actions.replacement.take() {

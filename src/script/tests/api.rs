@@ -203,3 +203,14 @@ fn scripts_cannot_change_each_other_or_the_host() {
     rig.passes("a");
     rig.passes("a");
 }
+
+#[test]
+fn a_range_of_bytes_is_cut_to_the_packet_as_a_string_is() {
+    Rig::on_packet(
+        "for first = -4, 4 do for last = -4, 4 do
+            local want = table.concat({ packet.data:byte(first, last) }, ' ')
+            assert(table.concat({ packet:byte(first, last) }, ' ') == want)
+        end end",
+    )
+    .passes("ab");
+}

@@ -41,6 +41,22 @@ fn loops_end_whatever_catches_them() {
 }
 
 #[test]
+fn a_session_that_keeps_running_away_is_put_on_a_leash_for_a_while() {
+    let mut rig = Rig::on_packet("for _ = 1, tonumber(packet.data) do end");
+    (0..8).for_each(|_| assert_eq!(rig.send("1e9"), FAILED));
+    rig.passes("10000");
+    assert_eq!(rig.send("1e9"), FAILED);
+    assert_eq!(rig.send("10000"), FAILED);
+    rig.passes("100");
+
+    let neighbour = rig.scripts.attach(info(8)).unwrap();
+    let leashed = std::mem::replace(&mut rig.session, neighbour);
+    rig.passes("10000");
+    (rig.session, rig.now) = (leashed, rig.now + Duration::from_secs(5));
+    rig.passes("10000");
+}
+
+#[test]
 fn finalizers_are_refused() {
     fails("setmetatable({}, { __gc = print })", "1.lua:2: scripts cannot have __gc or __close");
     fails("setmetatable({}, { __close = print })", "1.lua:2: scripts cannot have __gc or __close");
