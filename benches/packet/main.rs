@@ -22,15 +22,7 @@ const ROUNDS: usize = 101;
 const CALLS_PER_ROUND: u32 = 20_000;
 const MOST_RATIO: f64 = 5.0;
 
-const TYPICAL_FILTER: &str = r#"
-function on_packet(packet, session)
-  if packet.len > 1400 then return packet:drop("oversize") end
-  local kind, flags, sequence = packet:unpack("<BBI2", 1)
-  if kind == 255 and flags == 255 and sequence == 65535 then return packet:drop("marker") end
-  local state = session.state
-  state.packets = (state.packets or 0) + 1
-end
-"#;
+const TYPICAL_FILTER: &str = include_str!("../filter.lua");
 
 /// The same work with no host around it: no objects, no checks and no handler for errors.
 const BARE_FILTER: &str = r#"
