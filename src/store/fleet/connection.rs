@@ -92,10 +92,19 @@ impl Connection {
         };
         let mut connection = Self { stream, parser: Parser::new(), script: String::new() };
         if let Some(password) = &redis.password {
-            // The complaint is left out, because it may quote the password.
-            connection.ask(cmd("AUTH").arg(&redis.user).arg(&password.0)).map_err(|why| {
-                if let Failure::Refused(_) = why { Failure::WrongPassword } else { why }
-            })?;
+            // Any other complaint is left out, because it may quote the password.
+            let is_about_server =
+                |text: &str| text.contains("DENIED") || text.contains("max number of clients");
+            connection.ask(cmd("AUTH").arg(&redis.user).arg(&password.0)).map_err(
+                |why| match why {
+                    Failure::Refused(text)
+                        if !is_about_server(&text) || text.contains(&password.0) =>
+                    {
+                        Failure::WrongPassword
+                    }
+                    why => why,
+                },
+            )?;
         }
         if redis.database != 0 {
             connection.ask(cmd("SELECT").arg(redis.database))?;

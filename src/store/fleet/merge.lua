@@ -21,9 +21,20 @@ local function table_of(name)
   return #name <= LONGEST_NAME and TABLES[kind] and kind
 end
 
+-- Runs a command that what is stored can make fail, with an error that has one of these words.
+-- Any other error, such as an ACL's refusal, must not pass for a missing record.
+local function try(words, ...)
+  local reply = redis.pcall(...)
+  if type(reply) ~= "table" or not reply.err then return reply end
+  for _, word in ipairs(words) do
+    if reply.err:find(word, 1, true) then return reply end
+  end
+  error(reply)
+end
+
 -- What is not a string counts as missing, and is written over.
 local function text_of(name)
-  local text = redis.pcall("GETRANGE", PREFIX .. name, 0, LONGEST_RECORD)
+  local text = try({ "WRONGTYPE" }, "GETRANGE", PREFIX .. name, 0, LONGEST_RECORD)
   return type(text) == "string" and text or ""
 end
 
@@ -67,7 +78,8 @@ function verbs.add(old, argument, _, proxy)
   if old.value:sub(1, 1) ~= "i" then return end
   -- Lua's numbers have 53 bits, and Redis' have 64.
   redis.call("HSET", proxy, "sum", old.value:sub(2))
-  if type(redis.pcall("HINCRBY", proxy, "sum", amount)) ~= "number" then return end
+  local sum = try({ "integer", "overflow" }, "HINCRBY", proxy, "sum", amount)
+  if type(sum) ~= "number" then return end
   old.value, old.stamp = "i" .. redis.call("HGET", proxy, "sum"), old.stamp + 1
   return old
 end
@@ -131,7 +143,7 @@ local function records_of(names)
 end
 
 local function head()
-  local fields = redis.pcall("HMGET", HEAD, "epoch", "serial")
+  local fields = try({ "WRONGTYPE" }, "HMGET", HEAD, "epoch", "serial")
   return fields[1], fields[2] and #fields[2] < 16 and tonumber(fields[2]:match("^%d+$") or "")
 end
 
