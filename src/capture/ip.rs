@@ -69,7 +69,11 @@ impl<'a> Payload<'a> {
             source: header.get_source().into(),
             destination: header.get_destination().into(),
             protocol: header.get_next_header(),
-            length: header_length + usize::from(header.get_payload_length()),
+            length: match header.get_payload_length() {
+                // As with IPv4.
+                0 => packet.len(),
+                length => header_length + usize::from(length),
+            },
             data: packet,
             fragment: None,
         };

@@ -127,3 +127,11 @@ fn other_frames_are_counted_and_keep_their_numbers() {
          3 with broken or cut headers, 1 of the unknown link type 127\n"
     );
 }
+
+#[test]
+fn an_ipv6_length_that_the_card_would_fill_in_is_the_frames() {
+    let mut offloaded = datagram(CLIENT_6, SERVER_6, b"hi");
+    offloaded[4..6].fill(0);
+    let exit = digested(&timed(RAW, [(0, offloaded)]));
+    assert_eq!(columns(&exit, &["reason"]), [digest(b"hi")]);
+}
