@@ -6,8 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use data_encoding::BASE64URL_NOPAD;
 use ring::rand::{SystemRandom, generate};
 use serde_json::{Value, json};
 
@@ -86,7 +85,7 @@ fn key(args: &Args) -> Result<SigningKey, String> {
 /// 128 bits, in characters that a URL can hold.
 pub fn random_id() -> Result<String, Box<dyn Error>> {
     let bytes = generate::<[u8; 16]>(&SystemRandom::new());
-    Ok(URL_SAFE_NO_PAD.encode(bytes.map_err(|_| "the system has no randomness")?.expose()))
+    Ok(BASE64URL_NOPAD.encode(&bytes.map_err(|_| "the system has no randomness")?.expose()))
 }
 
 fn ttl(text: &str) -> Result<Duration, String> {

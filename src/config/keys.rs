@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use data_encoding::BASE64;
 use ring::hmac;
 use ring::signature::Ed25519KeyPair;
 
@@ -137,5 +136,5 @@ fn pem_text(bytes: &[u8]) -> String {
 fn pem(text: &str, label: &str) -> Option<Vec<u8>> {
     let (_, rest) = text.split_once(&format!("{PEM}{label}-----"))?;
     let (body, _) = rest.split_once(&format!("-----END {label}-----"))?;
-    STANDARD.decode(body.split_whitespace().collect::<String>()).ok()
+    BASE64.decode(body.split_whitespace().collect::<String>().as_bytes()).ok()
 }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use data_encoding::BASE64URL_NOPAD;
 use ring::hmac;
 use ring::signature::{ED25519, UnparsedPublicKey};
 use serde_json::{Map, Value};
@@ -78,10 +77,15 @@ fn destination(claims: &Object) -> Option<Destination> {
 pub fn sign_ticket(key: &SigningKey, claims: &Value) -> String {
     let algorithm = if matches!(key, SigningKey::Secret(_)) { "HS256" } else { "EdDSA" };
     let header = format!(r#"{{"alg":"{algorithm}","typ":"JWT"}}"#);
-    let signed = [header, claims.to_string()].map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
+    let signed =
+        [header, claims.to_string()].map(|part| BASE64URL_NOPAD.encode(part.as_bytes())).join(".");
     let signature = match key {
-        SigningKey::Secret(secret) => URL_SAFE_NO_PAD.encode(hmac::sign(secret, signed.as_bytes())),
-        SigningKey::PrivateKey(pair) => URL_SAFE_NO_PAD.encode(pair.sign(signed.as_bytes())),
+        SigningKey::Secret(secret) => {
+            BASE64URL_NOPAD.encode(hmac::sign(secret, signed.as_bytes()).as_ref())
+        }
+        SigningKey::PrivateKey(pair) => {
+            BASE64URL_NOPAD.encode(pair.sign(signed.as_bytes()).as_ref())
+        }
     };
     format!("{signed}.{signature}")
 }
@@ -93,7 +97,8 @@ fn signed_parts(key: &Tickets, jwt: &str) -> Result<(String, String), Reason> {
     }
     let (signed, signature) = jwt.rsplit_once('.').ok_or(Reason::TicketMalformed)?;
     let (header, claims) = signed.split_once('.').ok_or(Reason::TicketMalformed)?;
-    let signature = URL_SAFE_NO_PAD.decode(signature).map_err(|_| Reason::TicketSignature)?;
+    let signature =
+        BASE64URL_NOPAD.decode(signature.as_bytes()).map_err(|_| Reason::TicketSignature)?;
     let verified = match key {
         Tickets::Secret(secret) => hmac::verify(secret, signed.as_bytes(), &signature),
         Tickets::PublicKey(key) => {
@@ -101,7 +106,7 @@ fn signed_parts(key: &Tickets, jwt: &str) -> Result<(String, String), Reason> {
         }
     };
     verified.map_err(|_| Reason::TicketSignature)?;
-    let text = |part| String::from_utf8(URL_SAFE_NO_PAD.decode(part).ok()?).ok();
+    let text = |part: &str| String::from_utf8(BASE64URL_NOPAD.decode(part.as_bytes()).ok()?).ok();
     text(header).zip(text(claims)).ok_or(Reason::TicketMalformed)
 }
 

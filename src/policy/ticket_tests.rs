@@ -1,8 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use data_encoding::BASE64URL_NOPAD;
 use ring::hmac;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde_json::json;
@@ -29,9 +28,9 @@ fn verify(key: &Tickets, jwt: &str) -> Result<Ticket, Reason> {
 }
 
 fn signed(secret: &[u8], header: &str, claims: &str) -> String {
-    let text = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
+    let text = [header, claims].map(|part| BASE64URL_NOPAD.encode(part.as_bytes())).join(".");
     let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), text.as_bytes());
-    format!("{text}.{}", URL_SAFE_NO_PAD.encode(signature))
+    format!("{text}.{}", BASE64URL_NOPAD.encode(signature.as_ref()))
 }
 
 fn judge(header: &str, claims: &str) -> Result<Ticket, Reason> {
@@ -71,7 +70,8 @@ fn our_own_tickets_pass() {
 fn the_header_does_not_choose_the_algorithm() {
     let (secret, public) = (key("secret", SECRET), key("public_key", PUBLIC_KEY));
     let claims = r#"{"exp":2000}"#;
-    let unsigned = [r#"{"alg":"none"}"#, claims, ""].map(|it| URL_SAFE_NO_PAD.encode(it)).join(".");
+    let unsigned =
+        [r#"{"alg":"none"}"#, claims, ""].map(|it| BASE64URL_NOPAD.encode(it.as_bytes())).join(".");
     let Tickets::PublicKey(raw) = public else { panic!() };
     for (key, jwt) in [
         (&secret, &*unsigned),

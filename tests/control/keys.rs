@@ -2,8 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use data_encoding::BASE64URL_NOPAD;
 use ring::hmac;
 use serde_json::{Value, json};
 
@@ -18,9 +17,9 @@ fn with(proxy: &Proxy, query: &str) -> Dial {
 
 fn signed(secret: &str, claims: &Value) -> String {
     let parts = [json!({"alg": "HS256", "typ": "JWT"}), claims.clone()];
-    let text = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    let text = parts.map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes())).join(".");
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), text.as_bytes());
-    format!("{text}.{}", URL_SAFE_NO_PAD.encode(tag))
+    format!("{text}.{}", BASE64URL_NOPAD.encode(tag.as_ref()))
 }
 
 fn in_seconds(seconds: i64) -> i64 {
@@ -87,7 +86,7 @@ fn only_a_good_ticket_gets_in_and_each_bad_one_is_told_why() {
     }
 
     let [header, claims, signature] = good.split('.').collect::<Vec<_>>()[..] else { panic!() };
-    let encode = |part: Value| URL_SAFE_NO_PAD.encode(part.to_string());
+    let encode = |part: Value| BASE64URL_NOPAD.encode(part.to_string().as_bytes());
     let altered = encode(json!({"sub": "root", "exp": in_seconds(600)}));
     for (ticket, reason) in [
         (signed(SECRET, &json!({"exp": in_seconds(-600)})), "ticket_expired"),

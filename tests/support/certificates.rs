@@ -1,7 +1,6 @@
 //! A certificate authority of the test's own.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use data_encoding::BASE64;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -54,6 +53,6 @@ impl Issued {
 }
 
 pub fn pem(label: &str, der: &[u8]) -> String {
-    let lines: String = der.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
+    let lines: String = der.chunks(48).map(|line| BASE64.encode(line) + "\n").collect();
     format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
 }
