@@ -29,7 +29,7 @@ groups:
           description: >-
             The log's "not reloaded" line has the cause. Fix it before the next restart, which would fail the same way.
 
-      - alert: TollbridgeServerFailing
+      - alert: TollbridgeUpstreamFailing
         expr: sum without (reason) (increase(tollbridge_upstream_errors_total[2m])) > 0
         for: 5m
         labels: {severity: critical}

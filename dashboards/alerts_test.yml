@@ -58,11 +58,11 @@ tests:
       - {series: 'tollbridge_upstream_errors_total{instance="bad", route="game", reason="upstream_refused"}', values: 0+1x10 10x5}
       - {series: 'tollbridge_upstream_errors_total{instance="good", route="game", reason="upstream_refused"}', values: 0 50 90x13}
     promql_expr_test:
-      - {eval_time: 5m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeServerFailing", alertstate="firing"})', exp_samples: []}
+      - {eval_time: 5m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeUpstreamFailing", alertstate="firing"})', exp_samples: []}
       - eval_time: 6m
-        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeServerFailing", alertstate="firing"})'
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeUpstreamFailing", alertstate="firing"})'
         exp_samples: [{labels: '{instance="bad", route="game", severity="critical"}', value: 1}]
-      - {eval_time: 14m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeServerFailing", alertstate="firing"})', exp_samples: []}
+      - {eval_time: 14m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeUpstreamFailing", alertstate="firing"})', exp_samples: []}
 
   - name: a route fills up
     interval: 1m

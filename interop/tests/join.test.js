@@ -17,7 +17,7 @@ test("host and join print the guide's lines, and end cleanly", async (t) => {
   await echoGame(t, "udp");
   const rendezvous = await startRendezvous(t);
   await rendezvous.proxy.prints(/rendezvous is open.*address="?127\.0\.0\.1:3478/);
-  const host = await rendezvous.host(GAME.udp, { token: null }, { TOLLBRIDGE_HOST_TOKEN: TOKEN });
+  const host = await rendezvous.host(GAME.udp, { token: null }, { TOLLBRIDGE_RENDEZVOUS_TOKEN: TOKEN });
   await host.prints(/^hosting party through 127\.0\.0\.1:3478$/m);
   const join = await rendezvous.join();
   await join.prints(/^joined party: connect the game to udp:\/\/127\.0\.0\.1:9000$/m);

@@ -15,13 +15,13 @@ const ANY_PORT = "udp://127.0.0.1:0";
 const SECOND_ADDRESS = await secondAddress();
 const ELSEWHERE = { via: `${SECOND_ADDRESS}:3478` };
 const MESSAGES = {
-  wrong_token: "the rendezvous refused the token",
-  unknown_name: "no game has this name",
+  token_unknown: "the rendezvous refused the token",
+  name_unknown: "no game has this name",
   host_limit: "the rendezvous has as many hosts as it takes, in all or from this address",
   join_limit: "the rendezvous has as many joins as it takes, in all or from this address",
   host_full: "the host takes no more players",
   host_silent: "the host does not answer",
-  join_off: "the rendezvous does not allow `join`",
+  join_denied: "the rendezvous does not allow `join`",
   banned: "this address is banned",
 };
 
@@ -35,8 +35,8 @@ async function refused(args, reason) {
 describe("refusals", () => {
   test("a wrong token, an unknown name, and a host or a rendezvous that does not answer", async (t) => {
     const rendezvous = await startRendezvous(t);
-    await refused(rendezvous.hostArgs(GAME.udp, { token: "a guess" }), "wrong_token");
-    await refused(rendezvous.joinArgs(), "unknown_name");
+    await refused(rendezvous.hostArgs(GAME.udp, { token: "a guess" }), "token_unknown");
+    await refused(rendezvous.joinArgs(), "name_unknown");
     await udpServer(t, 3479, () => null);
     const mute = { via: "127.0.0.1:3479" };
     const commands = [rendezvous.hostArgs(GAME.udp, mute), rendezvous.joinArgs(JOIN.udp, mute), rendezvous.listArgs(mute)];
@@ -112,8 +112,8 @@ describe("refusals", () => {
     const [joined, routed] = [await player(t, join.url), await player(t, ROUTE.ws)];
     await rendezvous.reload({ allow_join: false });
     await becomes(() => figure("joins"), 0);
-    for (const args of [rendezvous.joinArgs(ANY_PORT), rendezvous.listArgs()]) await fails(args, MESSAGES.join_off);
-    assert.ok((await figure('refused_total{reason="join_off"}')) >= 2);
+    for (const args of [rendezvous.joinArgs(ANY_PORT), rendezvous.listArgs()]) await fails(args, MESSAGES.join_denied);
+    assert.ok((await figure('refused_total{reason="join_denied"}')) >= 2);
     for (const socket of [joined, routed]) assert.equal(await ask(socket, "still on"), "still on");
     assert.equal((await games()).length, 1);
   });
@@ -201,7 +201,7 @@ describe("trust", () => {
     const { fingerprint } = rendezvous;
     await rendezvous.reload({ token: "another token" });
     await until("a new fingerprint in the log", () => rendezvous.fingerprint !== fingerprint);
-    await rejects(rendezvous, { fingerprint, token: null }, { TOLLBRIDGE_HOST_TOKEN: "another token" });
+    await rejects(rendezvous, { fingerprint, token: null }, { TOLLBRIDGE_RENDEZVOUS_TOKEN: "another token" });
     await rendezvous.host(GAME.udp, { token: "another token" });
   });
 });
@@ -218,7 +218,7 @@ describe("a reload", () => {
 
     await rendezvous.reload({ tls, token: "another token" });
     await socket.closed;
-    await host.prints(new RegExp(MESSAGES.wrong_token));
+    await host.prints(new RegExp(MESSAGES.token_unknown));
     assert.deepEqual(await games(), []);
     await rendezvous.reload({ tls });
     await host.prints(/^hosting [^]*^hosting /m);

@@ -14,7 +14,7 @@ pub struct Args {
     #[arg(long)]
     name: GameName,
     /// The rendezvous' `token`. Other users can see a command line, but not its environment
-    #[arg(long, env = "TOLLBRIDGE_HOST_TOKEN", hide_env_values = true)]
+    #[arg(long, env = "TOLLBRIDGE_RENDEZVOUS_TOKEN", hide_env_values = true)]
     token: String,
     /// Shown in the list of games. May be repeated
     #[arg(long = "tag", value_name = "KEY=VALUE", value_parser = tag)]

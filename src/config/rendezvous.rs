@@ -12,7 +12,7 @@ use super::{Secret, Setting, tls, units, url};
 use crate::model::{BadGame, GameName};
 
 const LISTEN: &str = "0.0.0.0:3478";
-const TOKEN: &str = "${HOST_TOKEN}";
+const TOKEN: &str = "${TOLLBRIDGE_RENDEZVOUS_TOKEN}";
 pub const EXAMPLE: &str = "rendezvous: {listen: 0.0.0.0:3478, token: ...}";
 /// It has to fit in a host's first message.
 const MAX_TOKEN: usize = 1024;

@@ -118,7 +118,7 @@ impl Default for Metrics {
             link_rtt: register(&registry, HistogramVec::new(link_rtt, &by_side)),
             link_lost: counter(
                 "link_lost_packets_total",
-                "Packets lost on the path to each side.",
+                "Packets lost between the proxy and each side.",
                 &by_side,
             ),
             link_reordered: counter(
@@ -142,7 +142,7 @@ impl Default for Metrics {
                 "Times that a client has come back to its session.",
                 &["route"],
             ),
-            bans: counter("bans_total", "Addresses that scripts have banned.", &["route"]),
+            bans: counter("script_bans_total", "Addresses that scripts have banned.", &["route"]),
             operator_bans: register(
                 &registry,
                 IntCounter::with_opts(options("operator_bans_total", "Bans through the API.")),

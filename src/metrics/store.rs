@@ -21,11 +21,11 @@ impl Metrics {
         );
         let pending =
             IntGauge::new("tollbridge_store_pending_changes", "Changes that Redis has yet to get.");
-        let sync =
-            HistogramOpts::new("tollbridge_store_sync_seconds", "Time in a round with Redis.")
-                .buckets(vec![
-                    5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0,
-                ]);
+        let sync = HistogramOpts::new(
+            "tollbridge_store_sync_duration_seconds",
+            "Time in a round with Redis.",
+        )
+        .buckets(vec![5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0]);
         StoreMetrics {
             up: register(&self.registry, up),
             errors: register(&self.registry, errors),

@@ -10,7 +10,7 @@ use super::Reason;
 /// One datagram, WebSocket message, framed TCP message, or chunk of an unframed stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Packet {
-    /// The payload, without any framing or address prefix.
+    /// The payload, without framing. Outside the pipeline, a `prefix` client's side has the prefix.
     pub data: Bytes,
     /// The server that it goes to or came from, once that is known.
     pub server: Option<SocketAddr>,
@@ -23,12 +23,20 @@ pub struct Packet {
 }
 
 impl Packet {
+    /// What one costs to hold beyond its payload, so that empty ones cannot pile up for free.
+    pub const OVERHEAD: usize = 128;
+
     pub fn new(data: impl Into<Bytes>) -> Self {
         Self { data: data.into(), ..Self::default() }
     }
 
     pub fn copy_of(data: &[u8]) -> Self {
         Self::new(Bytes::copy_from_slice(data))
+    }
+
+    /// What it counts for against a bound on memory.
+    pub fn weight(&self) -> usize {
+        self.data.len() + Self::OVERHEAD
     }
 }
 

@@ -66,7 +66,7 @@ reasons! {
 
     // Destinations
     BadDestination "bad_destination" "the destination is not a plainly written host and port",
-    NoDestination "no_destination" "no script has called `session:connect_to()`",
+    NoDestination "no_destination" "the packet has no server yet: no script has called `session:connect_to()`, or a `prefix` client has named none",
     DestinationDenied "destination_denied" "no entry of `allow` covers the destination",
     SpecialAddress "special_address" "a special-purpose address needs an entry of `allow` inside its range",
     OwnAddress "own_address" "the destination is the proxy itself",

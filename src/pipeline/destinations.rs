@@ -31,7 +31,7 @@ impl Destinations {
         now: Moment,
         first_contact: impl FnOnce() -> Result<Option<Arc<Stranger>>, Reason>,
     ) -> Result<(), Reason> {
-        if let Some(known) = self.0.get(&server) {
+        if let Some(known) = self.get(server) {
             return known.stranger.iter().try_for_each(|stranger| stranger.approach(bytes, now));
         }
         self.0.insert(server, Known { stranger: first_contact()?, name: name.cloned() });
@@ -39,9 +39,17 @@ impl Destinations {
     }
 
     pub fn heard_from(&mut self, server: Option<SocketAddr>) -> Result<(), Reason> {
-        let known = server.and_then(|server| self.0.get(&server)).ok_or(Reason::Unsolicited)?;
+        let known = server.and_then(|server| self.get(server)).ok_or(Reason::Unsolicited)?;
         known.stranger.iter().for_each(|stranger| stranger.answer());
         Ok(())
+    }
+
+    /// Most sessions talk to one server, which then needs no hashing.
+    fn get(&mut self, server: SocketAddr) -> Option<&Known> {
+        if self.latest() == Some(server) {
+            return self.0.iter().next_back().map(|(_, known)| known);
+        }
+        self.0.get(&server)
     }
 
     /// The one that a packet last went to or came from.

@@ -11,8 +11,6 @@ use crate::model::{Conditions, Direction, Impair, Moment, Packet};
 
 /// How long a packet that is to be overtaken waits for the one that overtakes it.
 const REORDER_WAIT: Duration = Duration::from_millis(250);
-/// What a packet costs beyond its payload, so that empty ones cannot pile up for free.
-const OVERHEAD: usize = 128;
 
 /// Packets that wait for their moment. Of those with the same one, the first in is the first out.
 #[derive(Default)]
@@ -41,7 +39,7 @@ impl DelayLine {
     pub fn push(&mut self, mut packet: Packet, due: Moment) -> Place {
         // It may be a slice of a far larger read buffer, which `size` cannot see.
         packet.data = Bytes::copy_from_slice(&packet.data);
-        self.size += packet.data.len() + OVERHEAD;
+        self.size += packet.weight();
         self.entered += 1;
         self.packets.insert((due, self.entered), packet);
         (due, self.entered)
@@ -52,7 +50,7 @@ impl DelayLine {
     }
 
     fn remove(&mut self, place: Place) -> Option<Packet> {
-        self.packets.remove(&place).inspect(|packet| self.size -= packet.data.len() + OVERHEAD)
+        self.packets.remove(&place).inspect(|packet| self.size -= packet.weight())
     }
 }
 

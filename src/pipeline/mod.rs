@@ -141,13 +141,12 @@ impl Pipeline {
     ) -> Verdict {
         let first = !replace(&mut self.seen[from as usize], true);
         // Only a UDP server would echo it, and a stream may start with any bytes.
-        let watched = first
+        let may_be_port_message = first
             && self.info.transport.is_web()
             && (from == Direction::FromClient || self.shape.lossy);
-        if watched && addressing::is_port_message(&packet.data) {
+        if may_be_port_message && addressing::is_port_message(&packet.data) {
             return Verdict::Drop(Reason::PortMessage);
         }
-        self.info.links.borrow_mut()[from as usize].note_packet(now);
         let verdict = match self.screen(from, packet, now) {
             Ok(()) => match self.read(from, packet, reading, now) {
                 Verdict::Pass => self.run_scripts(from, packet, reading, now),
@@ -236,6 +235,7 @@ impl Pipeline {
         {
             destinations.heard_from(packet.server)?;
         }
+        self.info.links.borrow_mut()[from as usize].note_packet(now);
         self.check_size(from, packet)?;
         if from == Direction::FromClient && self.target.transport() == Transport::Udp {
             let (limits, size) = (&self.rules.limits, packet.data.len() as u64);

@@ -67,11 +67,11 @@ pub type Consent = Option<Vec<SocketAddr>>;
 #[serde(rename_all = "snake_case")]
 pub enum Refusal {
     #[error("the rendezvous refused the token")]
-    WrongToken,
+    TokenUnknown,
     #[error("another host has this name; a dead one's is free within 15 s")]
     NameTaken,
     #[error("no game has this name")]
-    UnknownName,
+    NameUnknown,
     #[error("the rendezvous has as many hosts as it takes, in all or from this address")]
     HostLimit,
     #[error("the rendezvous has as many joins as it takes, in all or from this address")]
@@ -81,7 +81,7 @@ pub enum Refusal {
     #[error("the host does not answer")]
     HostSilent,
     #[error("the rendezvous does not allow `join`")]
-    JoinOff,
+    JoinDenied,
     #[error("this address is banned")]
     Banned,
     #[error("the rendezvous cannot read the request")]
@@ -90,14 +90,14 @@ pub enum Refusal {
 
 impl Refusal {
     pub const ALL: [Self; 10] = [
-        Self::WrongToken,
+        Self::TokenUnknown,
         Self::NameTaken,
-        Self::UnknownName,
+        Self::NameUnknown,
         Self::HostLimit,
         Self::JoinLimit,
         Self::HostFull,
         Self::HostSilent,
-        Self::JoinOff,
+        Self::JoinDenied,
         Self::Banned,
         Self::BadRequest,
     ];

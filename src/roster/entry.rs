@@ -127,7 +127,7 @@ impl Entry {
         status.impair = facts.impair.cloned();
     }
 
-    /// The request never changes, but a reload may change what is secret in it.
+    /// A resume brings a new request, and a reload may change what is secret in it.
     pub fn report_request(&self, facts: &Facts) {
         let SessionInfo { transport, client, .. } = *facts.info;
         *self.card.connection.lock().expect("no panic under this lock") = (transport, client);

@@ -7,8 +7,6 @@ use bytes::Bytes;
 
 use crate::model::{Packet, Reason};
 
-/// What a packet costs beyond its payload, so that empty ones cannot pile up for free.
-const OVERHEAD: usize = 128;
 /// Room for more packets than this is given back when the queue runs empty.
 const SPARE_ROOM: usize = 64;
 
@@ -38,7 +36,7 @@ impl Queue {
 
     /// The memory that the packets hold.
     pub fn size(&self) -> usize {
-        self.bytes + self.packets.len() * OVERHEAD
+        self.bytes + self.packets.len() * Packet::OVERHEAD
     }
 
     /// The part of that which the reliable packets hold, or the others.
@@ -50,6 +48,10 @@ impl Queue {
         if self.stalled {
             // A packet may be a slice of a far larger read buffer, which `size` cannot see.
             packet.data = Bytes::copy_from_slice(&packet.data);
+        }
+        if self.packets.capacity() == 0 {
+            // From one, not four: most queues never hold more.
+            self.packets.reserve_exact(1);
         }
         self.bytes += packet.data.len();
         self.reliable += reliable_size(&packet);
@@ -108,7 +110,7 @@ impl Queue {
 }
 
 fn reliable_size(packet: &Packet) -> usize {
-    if packet.reliable { packet.data.len() + OVERHEAD } else { 0 }
+    if packet.reliable { packet.weight() } else { 0 }
 }
 
 #[cfg(test)]
@@ -121,7 +123,7 @@ mod tests {
         for n in 0..5 {
             queue.push(Packet::new(vec![n; 100]));
         }
-        queue.trim(2 * (100 + OVERHEAD), &Reason::QueueFull);
+        queue.trim(2 * (100 + Packet::OVERHEAD), &Reason::QueueFull);
         assert_eq!(queue.pop_sent().unwrap().data[0], 3);
         let dropped = (0..3).map(|n| (Packet::new(vec![n; 100]), Reason::QueueFull)).collect();
         assert_eq!(queue.settle(), Outcome { sent_packets: 1, sent_bytes: 100, dropped });
@@ -132,7 +134,7 @@ mod tests {
     fn empty_packets_take_room() {
         let mut queue = Queue::default();
         (0..100).for_each(|_| queue.push(Packet::default()));
-        queue.trim(10 * OVERHEAD, &Reason::QueueFull);
+        queue.trim(10 * Packet::OVERHEAD, &Reason::QueueFull);
         assert_eq!(queue.iter().count(), 10);
     }
 

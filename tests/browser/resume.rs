@@ -143,7 +143,7 @@ fn bans_limits_and_origins_are_checked_again_and_a_refusal_leaves_the_session() 
     let stranger = |last| Dial::to(&proxy.url()).from(Ipv4Addr::new(127, 0, 0, last));
     let (mut bob, _neighbour) = (from(1).connect(), stranger(3).connect());
     stranger(2).connect().send("cheat");
-    proxy.await_metric("bans_total", 1);
+    proxy.await_metric("script_bans_total", 1);
 
     assert!(refusal(from(2)).contains("banned"));
     assert!(refusal(from(3)).contains("ip_session_limit"));
@@ -156,7 +156,7 @@ fn bans_limits_and_origins_are_checked_again_and_a_refusal_leaves_the_session() 
     stranger(1).connect().echo("the old address is free");
     assert!(refusal(stranger(5)).contains("ip_session_limit"));
     moved.send("cheat");
-    proxy.await_metric("bans_total", 2);
+    proxy.await_metric("script_bans_total", 2);
     assert!(refusal(stranger(5)).contains("banned"));
 }
 

@@ -69,7 +69,7 @@ fn a_ban_closes_the_addresses_sessions_on_every_route_and_spares_its_neighbour()
     others[1].send("again");
     proxy.await_metric("sessions_refused_total route=udp reason=banned", 1);
     neighbour.echo("unharmed");
-    assert_eq!(proxy.metric("bans_total"), 1);
+    assert_eq!(proxy.metric("script_bans_total"), 1);
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_ban_ends_by_itself_and_may_be_placed_on_connect() {
     let mut cheat = Dial::to(&proxy.url()).from(CHEAT).connect();
     cheat.send("ban 1");
     cheat.expect_end(1008);
-    assert_eq!(proxy.metric("bans_total"), 1);
+    assert_eq!(proxy.metric("script_bans_total"), 1);
     eventually("the ban is over", || Dial::to(&proxy.url()).from(CHEAT).attempt().is_ok());
 
     assert_eq!(refusal(Dial::to(&format!("{}/?rude=1", proxy.url())).from(CHEAT)), "403 rude");

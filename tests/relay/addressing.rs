@@ -25,6 +25,8 @@ fn a_prefix_names_each_packets_server_and_each_replys_source() {
         assert_eq!(two.transcript(), ["!"]);
         assert_eq!(one.transcript(), [String::new(), "x".repeat(65_507)]);
         assert_eq!(one.heard()[0].0.port(), two.heard()[0].0.port(), "a session has one socket");
+        proxy.await_metric("bytes_total from=server", 1 + 65_507);
+        assert_eq!(proxy.metric("bytes_total from=client"), 1 + 65_507);
     });
 }
 

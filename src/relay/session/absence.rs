@@ -72,7 +72,7 @@ impl Session {
         self.listener = listener;
         self.carry_capture_over();
         self.follow_trigger(now);
-        self.report_reload();
+        self.report_connection();
         if let Err(reason) = resumed {
             let _ = answer.send(Err(reason.clone()));
             return Err(reason);

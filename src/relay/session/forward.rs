@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::{CLIENT, Input, SERVER, Session, Stop};
 use crate::model::{Direction, Moment, Reason, Stage, Transport};
-use crate::relay::clock;
 use crate::relay::timers::Due;
+use crate::relay::{clock, moderation};
 use crate::transport::{Arrival, Fault, Flow};
 
 /// Only TCP can tell a server that the client has finished. Any other gets this long, after each
@@ -23,6 +23,7 @@ thread_local! {
 impl Session {
     /// Moves one batch each way. If there is more, it waits behind the worker's other sessions.
     pub(super) fn poll_forward(&mut self, cx: &mut Context) -> Poll<Stop> {
+        moderation::note_turn();
         match self.take_turn(cx, clock::now()) {
             Ok(()) => Poll::Pending,
             Err(stop) => Poll::Ready(stop),
@@ -238,7 +239,9 @@ impl Session {
     pub(super) fn settle(&mut self, from: Direction, now: Moment) {
         let outcome = self.sides[from.reverse() as usize].outgoing.settle();
         if outcome.sent_packets > 0 {
-            self.route.meter.forwarded(from, outcome.sent_packets, outcome.sent_bytes);
+            let prefix = if from == Direction::FromServer { self.shape().prefix as u64 } else { 0 };
+            let payload = outcome.sent_bytes.saturating_sub(outcome.sent_packets * prefix);
+            self.route.meter.forwarded(from, outcome.sent_packets, payload);
         }
         for (packet, reason) in outcome.dropped {
             self.lose(from, packet, Stage::Queue, reason, now);

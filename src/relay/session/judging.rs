@@ -55,7 +55,9 @@ impl Session {
     }
 
     fn judge(&mut self, from: Direction, mut packet: Packet, now: Moment) -> Result<(), Reason> {
-        let (size, arrived) = (packet.data.len(), self.is_watched().then(|| packet.clone()));
+        let prefix = if from == Direction::FromClient { self.shape().prefix } else { 0 };
+        let size = packet.data.len().saturating_sub(prefix);
+        let arrived = self.is_watched().then(|| packet.clone());
         let (verdict, reading) = self.pipeline.process(from, &mut packet, now);
         let delay = self.pipeline.take_delay();
         self.note_arrival(from, size);

@@ -284,7 +284,7 @@ impl Session {
         (self.route, self.listener) = (route, listener);
         self.carry_capture_over();
         self.set_timers(now);
-        self.report_reload();
+        self.report_connection();
         Ok(())
     }
 

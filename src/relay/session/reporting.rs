@@ -59,7 +59,7 @@ impl Session {
         self.entry.report(&facts(&self.pipeline, &self.route.plan.rules));
     }
 
-    pub(super) fn report_reload(&self) {
+    pub(super) fn report_connection(&self) {
         self.entry.report_request(&facts(&self.pipeline, &self.route.plan.rules));
         self.report();
     }

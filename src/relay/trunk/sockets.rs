@@ -20,9 +20,8 @@ const SESSIONS: usize = 32;
 const LANES: u8 = 8;
 const LONGEST_HOST: usize = 255;
 const OPENS_PER_SECOND: f64 = 500.0;
-/// How much may wait for names to be looked up, counting `OVERHEAD` for each packet.
+/// How much may wait for names to be looked up, counting each packet's overhead.
 const EARLY: usize = 256 << 10;
-const OVERHEAD: usize = 128;
 
 pub struct Sockets {
     entrance: Rc<Entrance>,
@@ -84,7 +83,7 @@ impl Sockets {
             }
             Server::LookingUp { .. } if self.early_size >= EARLY => session.overflow(),
             Server::LookingUp { early, .. } => {
-                self.early_size += data.len() + OVERHEAD;
+                self.early_size += data.len() + Packet::OVERHEAD;
                 early.push(Bytes::copy_from_slice(&data));
             }
         }
@@ -230,5 +229,5 @@ fn name_of(lane: u8, destination: &[u8]) -> Vec<u8> {
 }
 
 fn size_of_all(early: &[Bytes]) -> usize {
-    early.iter().map(|data| data.len() + OVERHEAD).sum()
+    early.iter().map(|data| data.len() + Packet::OVERHEAD).sum()
 }

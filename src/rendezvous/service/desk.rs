@@ -86,7 +86,7 @@ impl Desk {
         let outcome = match request {
             _ if is_banned => Err(Refusal::Banned),
             Some(Request::Host { token, game }) => self.host(&mut visitor, &token, game).await,
-            Some(_) if !self.settings().config.allow_join => Err(Refusal::JoinOff),
+            Some(_) if !self.settings().config.allow_join => Err(Refusal::JoinDenied),
             Some(Request::Join { name, circuit, local }) => {
                 let quic = visitor.quic.clone();
                 let stay = self.join(&mut visitor, &name, circuit, local);
@@ -114,7 +114,7 @@ impl Desk {
             bool::from(config.token.0.as_bytes().ct_eq(token.as_bytes()))
         };
         if !has_token(&self.settings().config) {
-            return Err(Refusal::WrongToken);
+            return Err(Refusal::TokenUnknown);
         }
         game.check().map_err(|_| Refusal::BadRequest)?;
         self.make_room(host, &game.name)?;
@@ -162,7 +162,7 @@ impl Desk {
         circuit: Circuit,
         local: Vec<SocketAddr>,
     ) -> Result<(), Refusal> {
-        let hosted = self.hosts.find(name).ok_or(Refusal::UnknownName)?;
+        let hosted = self.hosts.find(name).ok_or(Refusal::NameUnknown)?;
         let hold = self.open_circuit(circuit, join, &hosted.line)?;
         let introduced = timeout(HOSTS_TURN, introduce(join, &hosted.line, circuit, local));
         let host = introduced.await.ok().flatten().ok_or(Refusal::HostSilent)??;

@@ -15,6 +15,7 @@ use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Qu
 /// How much may wait for a session, counting `OVERHEAD` for each packet. A stream's client is told
 /// how much has been taken, and datagrams beyond it are dropped.
 const WINDOW: usize = 256 << 10;
+/// Part of the wire format, since the client counts it too.
 const OVERHEAD: usize = 128;
 
 pub struct Inlet(Arc<Mutex<Inbox>>);
