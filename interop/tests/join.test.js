@@ -22,7 +22,7 @@ test("host and join print the guide's lines, and end cleanly", async (t) => {
   const join = await rendezvous.join();
   await join.prints(/^joined party: connect the game to udp:\/\/127\.0\.0\.1:9000$/m);
   await join.prints(/^direct to 127\.0\.0\.1:\d+: ping \d+ ms, loss \d+\.\d%$/m);
-  const counts = async () => [await figure("hosts"), await figure("joins"), ...(await punches())];
+  const counts = async () => [await figure("hosts_active"), await figure("joins_active"), ...(await punches())];
   await becomes(counts, [1, 1, 1, 0]);
 
   await join.stop("SIGINT");
@@ -139,7 +139,7 @@ test("a killed host and a killed join leave, and a running join follows the next
   const started = Date.now();
   await insist(joined, "after a kill");
   t.diagnostic(`the join followed after ${Date.now() - started} ms`);
-  await becomes(async () => [await figure("joins"), ...(await games()).map(({ players }) => players)], [1, 0, 1]);
+  await becomes(async () => [await figure("joins_active"), ...(await games()).map(({ players }) => players)], [1, 0, 1]);
   assert.equal(other.output.match(/^hosting /gm).length, 1, "a quiet host lost its place");
 
   await next.stop();
@@ -189,7 +189,7 @@ test("a direct game plays through a restart of the rendezvous, and sessions of r
   assert.equal(await ask(await player(t, join.url), "a newcomer"), "a newcomer");
   await startRendezvous(t, {}, routeToHost());
   await registersAgain(host);
-  await becomes(async () => [await figure("joins"), (await games())[0].players], [1, 2]);
+  await becomes(async () => [await figure("joins_active"), (await games())[0].players], [1, 2]);
   for (const socket of [joined, await player(t, ROUTE.ws)]) assert.equal(await ask(socket, "with it"), "with it");
 });
 

@@ -111,7 +111,7 @@ describe("refusals", () => {
     await join.prints(/^direct to/m);
     const [joined, routed] = [await player(t, join.url), await player(t, ROUTE.ws)];
     await rendezvous.reload({ allow_join: false });
-    await becomes(() => figure("joins"), 0);
+    await becomes(() => figure("joins_active"), 0);
     for (const args of [rendezvous.joinArgs(ANY_PORT), rendezvous.listArgs()]) await fails(args, MESSAGES.join_denied);
     assert.ok((await figure('refused_total{reason="join_denied"}')) >= 2);
     for (const socket of [joined, routed]) assert.equal(await ask(socket, "still on"), "still on");
@@ -126,7 +126,7 @@ describe("refusals", () => {
     const [joined, routed] = [await player(t, (await rendezvous.join()).url), await player(t, ROUTE.ws)];
     assert.equal(await ask(joined, "hello"), "hello");
     await rendezvous.reload({ allow_join: false });
-    await becomes(() => figure("joins"), 0);
+    await becomes(() => figure("joins_active"), 0);
     joined.send("by the relay");
     for (let round = 0; round < 20; round++) await ask(routed, "by the route");
     assert.ok(!received.map(String).includes("by the relay"));
@@ -243,6 +243,6 @@ describe("a reload", () => {
     await becomes(async () => (await run("ss", ["-Huan", "sport = :3478"])).stdout, "");
     await rendezvous.reload({});
     await host.prints(/^hosting [^]*^hosting /m);
-    assert.equal(await figure("hosts"), 1);
+    assert.equal(await figure("hosts_active"), 1);
   });
 });

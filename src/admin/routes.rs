@@ -80,18 +80,14 @@ impl Admin {
     }
 }
 
-fn upstream(upstream: &Upstream) -> String {
+fn upstream(upstream: &Upstream) -> Value {
     match upstream {
-        Upstream::Fixed(servers) => {
-            servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-        }
-        Upstream::Hosts(names) => {
-            names.iter().map(|name| format!("host://{name}")).collect::<Vec<_>>().join(", ")
-        }
-        Upstream::Prefix => "prefix".into(),
-        Upstream::Path => "path".into(),
-        Upstream::Token(_) => "token".into(),
-        Upstream::Ticket => "ticket".into(),
-        Upstream::Script => "script".into(),
+        Upstream::Fixed(servers) => servers.iter().map(ToString::to_string).collect(),
+        Upstream::Hosts(names) => names.iter().map(|name| format!("host://{name}")).collect(),
+        Upstream::Prefix => json!(["prefix"]),
+        Upstream::Path => json!(["path"]),
+        Upstream::Token(_) => json!(["token"]),
+        Upstream::Ticket => json!(["ticket"]),
+        Upstream::Script => json!(["script"]),
     }
 }

@@ -136,10 +136,10 @@ fn sort_by(name: &str) -> Result<Sort, Refusal> {
         "id" => |card, _, _| Some(card.id as f64),
         "rtt" => |_, status, _| of_client(status).rtt.map(f64::from),
         "loss" => |_, status, _| of_client(status).loss.map(f64::from),
-        "rate" => {
+        "packets_per_second" => {
             |_, status, date| Some(Direction::BOTH.map(|it| status.rate(it, date)).iter().sum())
         }
         "dropped" => |_, status, _| Some(status.totals.iter().map(|it| it.dropped as f64).sum()),
-        _ => return Err(must_be("sort", "`id`, `rtt`, `loss`, `rate` or `dropped`")),
+        _ => return Err(must_be("sort", "`id`, `rtt`, `loss`, `packets_per_second` or `dropped`")),
     })
 }

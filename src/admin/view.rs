@@ -48,7 +48,7 @@ pub fn session(card: &Card, status: &Status, date: Duration) -> Value {
         "packets": pair(status.totals.map(|it| it.packets)),
         "bytes": pair(status.totals.map(|it| it.bytes)),
         "dropped": pair(status.totals.map(|it| it.dropped)),
-        "rate": pair(Direction::BOTH.map(|from| rounded(status.rate(from, date), 1))),
+        "packets_per_second": pair(Direction::BOTH.map(|from| rounded(status.rate(from, date), 1))),
         "link": pair(status.links.map(link)),
         "impair": status.impair.as_deref().map(impair),
     })

@@ -9,7 +9,7 @@ use crate::config::{Config, Flags};
   tollbridge relay ws://:8080 udp://127.0.0.1:27960
   tollbridge relay ws://0.0.0.0:8080 path --allow udp://game.example.org:7777-7778")]
 pub struct Args {
-    /// Where clients connect: a ws://, wss://, udp://, tcp:// or tls:// URL. With no host, on loopback
+    /// Where clients connect: a ws://, wss://, wt://, udp://, tcp:// or tls:// URL. With no host, on loopback
     listen: String,
     /// The server's URL, of the same kinds. Or `prefix`, `path` or `script`, to let clients or a script name one
     upstream: String,

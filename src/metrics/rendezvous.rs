@@ -35,8 +35,8 @@ impl Metrics {
         let punches = family("punches_total", "Joins, by the path that they found.", "result");
         let bytes = family("relayed_bytes_total", "Bytes relayed for joins.", "from");
         RendezvousMetrics {
-            hosts: gauge("hosts", "Hosts that are registered."),
-            joins: gauge("joins", "Joins that are connected, direct or not."),
+            hosts: gauge("hosts_active", "Hosts that are registered."),
+            joins: gauge("joins_active", "Joins that are connected, direct or not."),
             direct: punches.with_label_values(&["direct"]),
             relayed: punches.with_label_values(&["relayed"]),
             relayed_bytes: Direction::BOTH.map(|from| bytes.with_label_values(&[from.sender()])),

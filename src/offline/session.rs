@@ -249,7 +249,7 @@ impl Session {
         let exactly = |address| Admitted { address, exact: true };
         let admitted = match (target, &server.host, live.found_at) {
             (Target::Named { .. }, &Host::Address(ip), _) => {
-                live.rules.judge(target, (ip, server.port).into())?
+                live.rules.judge_address(target, (ip, server.port).into())?
             }
             (_, _, Some(address)) => exactly(address),
             (_, &Host::Address(ip), None) => exactly((ip, server.port).into()),

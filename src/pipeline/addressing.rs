@@ -98,7 +98,7 @@ mod tests {
             ["udp://*:7777", "tcp://*:7777", "tcp://master.example:28900", "udp://[::1]:1"]}}"#;
         let route = &Config::parse(config, "a.yaml".as_ref()).unwrap().routes[0];
         let rules = Rules::new(route, 1, Commons::new(Default::default()));
-        match rules.name(read_path(path).unwrap(), false) {
+        match rules.target_for(read_path(path).unwrap(), false) {
             Ok(Target::Named { destination, .. }) => destination.to_string(),
             Ok(other) => panic!("{other:?}"),
             Err(refusal) => format!("{} {}", refusal.reason, refusal.wanted.unwrap()),

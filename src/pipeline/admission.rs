@@ -185,7 +185,7 @@ impl Candidate<'_> {
             (Errand::Game(transport), Upstream::Hosts(_)) => Ok(Target::Fixed(transport)),
             (Errand::ManyServers, Upstream::Path | Upstream::Prefix) => Ok(Target::Many),
             (Errand::Server(named), Upstream::Path | Upstream::Prefix) => {
-                self.rules.name([named], false)
+                self.rules.target_for([named], false)
             }
             _ => Err(Reason::RouteChanged.into()),
         }
@@ -203,18 +203,19 @@ impl Candidate<'_> {
                     .request
                     .as_ref()
                     .and_then(|it| it.path().strip_prefix(&self.listener.path));
-                self.rules.name(
+                self.rules.target_for(
                     path.and_then(addressing::read_path).ok_or(Reason::BadDestination)?,
                     false,
                 )
             }
             Upstream::Token(tokens) => {
                 let token = self.query("token").ok_or(Reason::TokenMissing)?;
-                self.rules.name([tokens.find(&token).ok_or(Reason::TokenUnknown)?.clone()], true)
+                self.rules
+                    .target_for([tokens.find(&token).ok_or(Reason::TokenUnknown)?.clone()], true)
             }
             Upstream::Ticket => {
                 let named = ticket.and_then(|ticket| ticket.destination.clone());
-                self.rules.name([named.ok_or(Reason::TicketMalformed)?], true)
+                self.rules.target_for([named.ok_or(Reason::TicketMalformed)?], true)
             }
         }
     }
@@ -239,7 +240,7 @@ impl Candidate<'_> {
             outcome?;
         }
         match effects.connect_to.take() {
-            Some(destination) => self.rules.name([destination], false),
+            Some(destination) => self.rules.target_for([destination], false),
             None if undecided && !scripts.is_some_and(|it| it.runs_after_connect()) => {
                 Err(Reason::NoDestination.into())
             }

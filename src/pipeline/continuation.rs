@@ -65,7 +65,7 @@ impl Pipeline {
             return Err(Reason::TicketMissing);
         }
         if let (Target::Named { .. }, Some(server)) = (&self.target, &mut self.server) {
-            *server = rules.judge(&self.target, server.address)?;
+            *server = rules.judge_address(&self.target, server.address)?;
         }
         if let Some(destinations) = &mut self.destinations {
             destinations.review(rules.limits.destinations, |to, name| {

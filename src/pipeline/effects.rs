@@ -46,7 +46,7 @@ impl Pipeline {
         }
         if let (Some(destination), Target::Undecided(_)) = (connect_to, &self.target) {
             self.settle_on(
-                self.rules.name([destination], false).map_err(|refusal| refusal.reason)?,
+                self.rules.target_for([destination], false).map_err(|refusal| refusal.reason)?,
             );
         }
         Ok(())

@@ -91,7 +91,7 @@ impl Rules {
     }
 
     /// Takes the first of `meanings` that could be admitted, before any name is looked up.
-    pub fn name(
+    pub fn target_for(
         &self,
         meanings: impl IntoIterator<Item = Destination>,
         vouched: bool,
@@ -105,7 +105,7 @@ impl Rules {
                     return Ok(target);
                 }
                 Host::Name(_) => Reason::DestinationDenied,
-                Host::Address(ip) => match self.judge(&target, (*ip, port).into()) {
+                Host::Address(ip) => match self.judge_address(&target, (*ip, port).into()) {
                     Ok(_) => return Ok(target),
                     Err(reason) => reason,
                 },
@@ -119,7 +119,7 @@ impl Rules {
     }
 
     /// Judges an address of a server that is not fixed.
-    pub fn judge(&self, target: &Target, address: SocketAddr) -> Result<Admitted, Reason> {
+    pub fn judge_address(&self, target: &Target, address: SocketAddr) -> Result<Admitted, Reason> {
         let admitted = match target {
             Target::Named { destination, vouched: true } => {
                 self.allow.judge_vouched(destination, address)
@@ -135,17 +135,17 @@ impl Rules {
         Ok(admitted)
     }
 
-    /// As [`judge`](Self::judge), for one of many servers, whose address may have come from a name.
+    /// As [`judge_address`](Self::judge_address), for one of many servers, whose address may have come from a name.
     pub(super) fn judge_as(
         &self,
         target: &Target,
         name: Option<&Arc<str>>,
         address: SocketAddr,
     ) -> Result<Admitted, Reason> {
-        let Some(name) = name else { return self.judge(target, address) };
+        let Some(name) = name else { return self.judge_address(target, address) };
         let (transport, host) = (target.transport(), Host::Name(name.clone()));
         let destination = Destination { transport, host, port: address.port() };
-        self.judge(&Target::Named { destination, vouched: false }, address)
+        self.judge_address(&Target::Named { destination, vouched: false }, address)
     }
 
     /// Charges for a first packet, or a connect, to a host that the operator did not name exactly,
@@ -206,6 +206,11 @@ impl Rules {
 impl Shape {
     pub fn largest_packet(&self) -> usize {
         self.packet_size[0].max(self.packet_size[1])
+    }
+
+    /// The same, with the prefix that the client's link carries too.
+    pub fn largest_with_prefix(&self) -> usize {
+        self.largest_packet() + self.prefix
     }
 }
 

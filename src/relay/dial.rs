@@ -249,7 +249,7 @@ impl<'a> Dialer<'a> {
     fn judge(&self, server: &Server, address: SocketAddr) -> Result<Admitted, Reason> {
         let rules = &self.route.plan.rules;
         match self.target {
-            Target::Named { .. } => rules.judge(&self.target, address),
+            Target::Named { .. } => rules.judge_address(&self.target, address),
             _ if self.route.servers.loops_back(&rules.commons.own, server, address) => {
                 Err(Reason::OwnAddress)
             }

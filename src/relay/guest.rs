@@ -105,7 +105,7 @@ impl Guest {
     /// The most bytes in a packet that its link has to carry.
     pub fn largest_packet(&self) -> usize {
         match self {
-            Self::New(session) => session.shape().largest_packet() + session.shape().prefix,
+            Self::New(session) => session.shape().largest_with_prefix(),
             Self::Back(welcome) => welcome.largest_packet,
             Self::Trunk(trunk) => trunk.largest_frame(),
         }

@@ -24,7 +24,7 @@ fn a_route_shows_its_settings_traffic_and_troubles() {
     assert!(last["message"].as_str().unwrap().ends_with(":8: no such weapon"), "{last}");
     assert_eq!(last["session"], 1);
     let wanted = json!({
-        "name": "game", "listen": [proxy.url()], "upstream": server.url, "decoder": ["auto"],
+        "name": "game", "listen": [proxy.url()], "upstream": [server.url], "decoder": ["auto"],
         "scripts": ["script.lua"], "capture": null, "sessions": 1,
         "packets": {"client": 2, "server": 2}, "bytes": {"client": 8, "server": 8},
         "drops": [
@@ -62,7 +62,9 @@ fn a_session_that_goes_quiet_shows_its_last_packets_and_keeps_them_once_closed()
         assert_eq!(live["link"]["client"]["rtt"].is_number(), listen != Udp);
         let sampled = items(&live["samples"]).iter().map(|it| it["client"]["bytes"].as_u64());
         assert_eq!(sampled.sum::<Option<u64>>(), Some(14));
-        api.until("sessions/1", |it| it["rate"] == json!({"client": 0.0, "server": 0.0}));
+        api.until("sessions/1", |it| {
+            it["packets_per_second"] == json!({"client": 0.0, "server": 0.0})
+        });
 
         assert_eq!(api.ask("DELETE sessions/1").status, 204);
         let closed = api.get("sessions/1");

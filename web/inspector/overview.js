@@ -68,7 +68,7 @@ function routeCard(route, readings) {
       "header",
       { class: "tools" },
       html("h2", {}, html("a", { href: sessions }, route.name)),
-      span("mono dim", `${route.listen.join(", ")}  →  ${route.upstream}`),
+      span("mono dim", `${route.listen.join(", ")}  →  ${route.upstream.join(", ")}`),
       span("end"),
       ...features.map(([kind, name]) => span("chip", span("dim", `${kind} `), name)),
     ),

@@ -19,7 +19,7 @@ const COLUMNS = [
   { title: "Length" },
   { title: "Ping", sort: "rtt" },
   { title: "Loss", sort: "loss" },
-  { title: "Packets/s", sort: "rate" },
+  { title: "Packets/s", sort: "packets_per_second" },
   { title: "Dropped", sort: "dropped" },
 ];
 
@@ -111,7 +111,7 @@ function row(session, at) {
   const href = `#/sessions/${session.id}${at && `?${new URLSearchParams({ at })}`}`;
   const dropped = session.dropped.client + session.dropped.server;
   const { rtt, loss } = session.link.client;
-  const rate = session.rate.client + session.rate.server;
+  const rate = session.packets_per_second.client + session.packets_per_second.server;
   const cells = [
     span("dim", String(session.id)),
     html(

@@ -16,7 +16,7 @@
  * @typedef {object} Route
  * @property {string} name
  * @property {string[]} listen
- * @property {string} upstream
+ * @property {string[]} upstream
  * @property {string[]} decoder
  * @property {string[]} scripts
  * @property {CaptureMode} capture
@@ -43,7 +43,7 @@
  * @property {Record<Side, number>} packets
  * @property {Record<Side, number>} bytes
  * @property {Record<Side, number>} dropped
- * @property {Record<Side, number>} rate
+ * @property {Record<Side, number>} packets_per_second
  * @property {Record<Side, Link>} link
  * @property {Impair | null} impair
  */

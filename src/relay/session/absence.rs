@@ -81,7 +81,7 @@ impl Session {
         self.await_client(cx, now);
 
         let (link, coming) = oneshot::channel();
-        let largest_packet = self.shape().largest_packet() + self.shape().prefix;
+        let largest_packet = self.shape().largest_with_prefix();
         let _ = answer.send(Ok(Welcome { largest_packet, claims: self.claims(), link }));
         self.resumable.iter_mut().zip([coming]).for_each(|(it, link)| it.coming = Some(link));
         Ok(())

@@ -87,7 +87,8 @@ enum Stop {
 }
 
 impl Session {
-    /// Lets a client in, or counts and logs why not.
+    /// Lets a client in, or counts and logs why not. The session then has to be
+    /// [started](Self::start) or [refused](Self::refuse), or its scripts never hear of its end.
     pub fn admit(
         route: &Rc<Route>,
         listener: &Listener,

@@ -119,9 +119,10 @@ impl Entrance {
         answers: &[IpAddr],
     ) -> Result<SocketAddr, Reason> {
         let rules = self.way_in()?.0.plan.rules.clone();
-        let target = rules.name([destination.clone()], false).map_err(|it| self.refuse(it))?;
+        let target =
+            rules.target_for([destination.clone()], false).map_err(|it| self.refuse(it))?;
         let verdicts =
-            answers.iter().map(|&ip| rules.judge(&target, (ip, destination.port).into()));
+            answers.iter().map(|&ip| rules.judge_address(&target, (ip, destination.port).into()));
         let best = verdicts.reduce(Result::or).unwrap_or(Err(Reason::UpstreamUnresolved));
         best.map(|admitted| admitted.address)
             .map_err(|reason| self.refuse(Refusal { reason, wanted: Some(destination.clone()) }))
@@ -132,7 +133,7 @@ impl Entrance {
         let (route, _) = self.way_in()?;
         let (rules, mut answers) = (&route.plan.rules, None);
         if let (Host::Name(name), Ok(_)) =
-            (&destination.host, rules.name([destination.clone()], false))
+            (&destination.host, rules.target_for([destination.clone()], false))
         {
             answers = clock::within(rules.limits.handshake, route.servers.resolve(name)).await;
         }
