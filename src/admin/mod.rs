@@ -1,7 +1,7 @@
 //! The admin port: metrics and health for anyone, and the API and the inspector for those whom
 //! `access` lets in. It runs on the main thread. `docs/admin.md` is the reference.
 
-mod access;
+pub mod access;
 mod assets;
 mod bans;
 mod captures;
@@ -39,6 +39,7 @@ use connection::Visit;
 use reply::{Answer, Refusal, Response};
 use request::Request;
 use routes::Route;
+pub use search::Search;
 pub use view::time;
 
 /// How many clients are served at once.

@@ -37,7 +37,7 @@ impl Config {
         Self::parse_in(text, path, &process_env, &Arc::default())
     }
 
-    pub(super) fn parse_in(
+    pub fn parse_in(
         text: &str,
         path: &Path,
         env: Env<'_>,

@@ -3,7 +3,7 @@
 //! The server knows nothing of WebSockets and believes what clients tell it, like many real ones.
 
 mod bots;
-pub(crate) mod protocol;
+pub mod protocol;
 mod server;
 mod world;
 

@@ -22,7 +22,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use addressing::{Errand, Target, strip_prefix};
+pub use addressing::{Errand, Target, add_prefix, read_path, strip_prefix};
 pub use admission::Refusal;
 pub use commons::Commons;
 use delays::Delays;

@@ -33,7 +33,7 @@ pub use hosts::{Hosted, Hosts};
 use ipnet::IpNet;
 pub use listen::{accept_each, receive_each};
 pub use lobby::{Lobby, Place};
-pub use pages::last_response;
+pub use pages::{last_response, name_in_folder, range};
 use tracing::warn;
 use worker::{Offer, Worker};
 

@@ -23,7 +23,7 @@ use ipnet::IpNet;
 
 use crate::model::{Calendar, Moment, Reason, plain_text};
 use fleet::Kind;
-pub use fleet::{Fleet, Limiter, Member, Spending};
+pub use fleet::{Fleet, Limiter, Member, Spending, record};
 use journal::Journal;
 pub use journal::OpenError;
 use table::{Entry, Table};

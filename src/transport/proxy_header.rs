@@ -28,7 +28,7 @@ pub enum Unread {
     Bad,
 }
 
-enum Flaw {
+pub enum Flaw {
     Short,
     Bad,
 }
@@ -44,7 +44,7 @@ pub async fn read(stream: &mut TcpStream) -> Result<Header, Unread> {
             _ if taken == 0 => return Err(Unread::Silent),
             _ => return Err(Unread::Bad),
         }
-        let header = match if bytes[0] == b'P' { parse_v1(&bytes) } else { parse_v2(&bytes) } {
+        let header = match parse(&bytes) {
             Ok(header) if header.length <= MAX_V2 => Some(header),
             Err(Flaw::Short) if bytes.len() < MAX_V2 => None,
             _ => return Err(Unread::Bad),
@@ -60,6 +60,11 @@ pub async fn read(stream: &mut TcpStream) -> Result<Header, Unread> {
 /// The header that a datagram starts with, if it has the signature of one.
 pub fn of_datagram(data: &[u8]) -> Option<Result<Header, Unread>> {
     data.starts_with(v2::PROTOCOL_PREFIX).then(|| parse_v2(data).map_err(|_| Unread::Bad))
+}
+
+/// The header that a stream starts with.
+pub fn parse(bytes: &[u8]) -> Result<Header, Flaw> {
+    if bytes.starts_with(b"P") { parse_v1(bytes) } else { parse_v2(bytes) }
 }
 
 fn parse_v1(bytes: &[u8]) -> Result<Header, Flaw> {

@@ -43,7 +43,7 @@ pub async fn serve<B>(
 }
 
 /// Nothing for a path that climbs, or that names a hidden file such as `.git` or `.env`.
-fn name_in_folder(path: &str) -> Option<PathBuf> {
+pub fn name_in_folder(path: &str) -> Option<PathBuf> {
     let path = percent_decode_str(path).decode_utf8().ok()?;
     let parts = path.split('/').filter(|part| !part.is_empty());
     parts.map(|part| (!part.starts_with('.') || part == ".well-known").then_some(part)).collect()

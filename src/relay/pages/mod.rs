@@ -3,7 +3,7 @@
 
 mod file;
 mod folder;
-mod range;
+pub mod range;
 mod script;
 
 use std::rc::Rc;
@@ -15,6 +15,7 @@ use hyper::{Method, Request, StatusCode};
 
 use super::brief::Route;
 use super::lobby::Place;
+pub use folder::name_in_folder;
 
 pub type Response = hyper::Response<Either<Full<Bytes>, file::Contents>>;
 

@@ -9,7 +9,7 @@ mod connection;
 mod desk;
 mod mirror;
 mod outbox;
-mod record;
+pub mod record;
 mod replica;
 #[cfg(test)]
 mod tests;

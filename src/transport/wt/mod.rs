@@ -2,7 +2,7 @@
 
 mod certificate;
 mod endpoint;
-mod http3;
+pub mod http3;
 mod inbound;
 mod link;
 mod session;
@@ -11,4 +11,4 @@ pub use certificate::own_hashes;
 pub use endpoint::{Share, accept, connect};
 pub use link::WtLink;
 pub use quinn::{ConnectionError, Incoming};
-pub use session::Knock;
+pub use session::{Knock, closed, request_of, split_capsule};

@@ -39,18 +39,8 @@ impl Knock {
         Ok(Self { session: Session { quic, request, control }, headers })
     }
 
-    /// Nothing unless it asks for WebTransport, in words that HTTP/1.1 would allow too.
     pub fn request(&self) -> Option<Request> {
-        let get = |name: &str| self.headers.get(name).map(String::as_str);
-        let target = get(":path")?.parse::<PathAndQuery>().ok()?;
-        let plain = self.headers.iter().filter(|(name, _)| !name.starts_with(':'));
-        let headers = plain.map(|(name, value)| (&**name, &**value));
-        let headers = get(":authority").map(|host| ("host", host)).into_iter().chain(headers);
-        let is_sound = |(name, value): (&str, &str)| {
-            HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok()
-        };
-        let is_wanted = (get(":method")?, get(":protocol")?) == ("CONNECT", "webtransport");
-        (is_wanted && headers.clone().all(is_sound)).then(|| Request::new(target.as_str(), headers))
+        request_of(&self.headers)
     }
 
     pub async fn accept(mut self) -> Option<Session> {
@@ -95,6 +85,20 @@ impl Session {
     }
 }
 
+/// Nothing unless it asks for WebTransport, in words that HTTP/1.1 would allow too.
+pub fn request_of(headers: &Headers) -> Option<Request> {
+    let get = |name: &str| headers.get(name).map(String::as_str);
+    let target = get(":path")?.parse::<PathAndQuery>().ok()?;
+    let plain = headers.iter().filter(|(name, _)| !name.starts_with(':'));
+    let headers = plain.map(|(name, value)| (&**name, &**value));
+    let headers = get(":authority").map(|host| ("host", host)).into_iter().chain(headers);
+    let is_sound = |(name, value): (&str, &str)| {
+        HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok()
+    };
+    let is_wanted = (get(":method")?, get(":protocol")?) == ("CONNECT", "webtransport");
+    (is_wanted && headers.clone().all(is_sound)).then(|| Request::new(target.as_str(), headers))
+}
+
 pub async fn send_close(request: &mut SendStream, frame: &CloseFrame) {
     let code = u32::from(u16::from(frame.code)).to_be_bytes();
     let capsule = http3::frame(CLOSE_SESSION, &[&code, frame.reason.as_bytes()].concat());
@@ -136,14 +140,14 @@ pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Flow, F
 }
 
 /// The first capsule's kind and body, and how many bytes follow it.
-fn split_capsule(mut bytes: &[u8]) -> Option<(u64, &[u8], usize)> {
+pub fn split_capsule(mut bytes: &[u8]) -> Option<(u64, &[u8], usize)> {
     let (kind, length) = (http3::take_number(&mut bytes)?, http3::take_number(&mut bytes)?);
     let (body, rest) = bytes.split_at_checked(length.try_into().ok()?)?;
     Some((kind, body, rest.len()))
 }
 
 /// The peer's last words are passed on only if a WebSocket could have said them.
-fn closed(code: u64, reason: &[u8]) -> Flow {
+pub fn closed(code: u64, reason: &[u8]) -> Flow {
     let reason = String::from_utf8_lossy(reason);
     let reason = &reason[..reason.floor_char_boundary(LONGEST_REASON)];
     let frame = |code: u16| CloseFrame { code: code.into(), reason: reason.into() };

@@ -1,7 +1,7 @@
-//! What the fuzz targets share: turning one input into settings and a conversation.
+//! Decoders and schemas, with one input turned into settings and a conversation.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use tollbridge::decode::schema::Schema;
@@ -39,12 +39,34 @@ pub fn built_in(name: &str, input: &[u8]) {
     }
 }
 
-pub fn schema(text: &str) -> Option<Arc<Schema>> {
+/// The input is a schema and, after a zero byte, packets for it.
+pub fn schema_files(input: &[u8]) {
+    let (text, packets) = input.split_at(input.iter().take_while(|&&byte| byte != 0).count());
+    if let Some(schema) = str::from_utf8(text).ok().and_then(schema) {
+        round_trip(&schema, packets.get(1..).unwrap_or_default());
+    }
+}
+
+/// The input is packets, for each of the example schemas.
+pub fn schema_packets(input: &[u8]) {
+    static SCHEMAS: LazyLock<[Arc<Schema>; 4]> = LazyLock::new(|| {
+        let examples = [
+            include_str!("../../config/schemas/arena.yaml"),
+            include_str!("../../config/schemas/esenthel.yaml"),
+            include_str!("../../config/schemas/rpc.yaml"),
+            include_str!("../../config/schemas/teeworlds.yaml"),
+        ];
+        examples.map(|text| schema(text).expect("the examples load"))
+    });
+    SCHEMAS.iter().for_each(|schema| round_trip(schema, input));
+}
+
+fn schema(text: &str) -> Option<Arc<Schema>> {
     Schema::parse(text, "schema.yaml".as_ref()).ok().map(Arc::new)
 }
 
 /// A packet that decodes encodes to the same bytes.
-pub fn round_trip(schema: &Arc<Schema>, input: &[u8]) {
+fn round_trip(schema: &Arc<Schema>, input: &[u8]) {
     for (from, data) in packets(input) {
         let decoded = decode::decode(schema, &mut *schema.open(), from, &data);
         check_outline(&decoded);

@@ -1,0 +1,91 @@
+//! Every fuzz target, in one program for `fuzz/run`. `--target=NAME` picks one, and the other
+//! arguments are libFuzzer's. With none picked, it lists the names.
+#![no_main]
+
+mod capture;
+mod config;
+mod decode;
+mod lua;
+mod secrets;
+mod store;
+mod web;
+mod wire;
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+type Target = (&'static str, fn(&[u8]));
+
+macro_rules! decoder {
+    ($name:literal) => {
+        ($name, |input| decode::built_in($name, input))
+    };
+}
+
+const TARGETS: &[Target] = &[
+    decoder!("a2s"),
+    decoder!("auto"),
+    decoder!("enet"),
+    decoder!("gamespy"),
+    decoder!("quake3"),
+    decoder!("raknet"),
+    decoder!("stun"),
+    decoder!("unreal1"),
+    decoder!("unreal2"),
+    decoder!("unreal2-query"),
+    decoder!("unreal3"),
+    decoder!("unreal4"),
+    decoder!("unreal5"),
+    ("schema-files", decode::schema_files),
+    ("schema-packets", decode::schema_packets),
+    ("capture", capture::files),
+    ("notes", capture::notes),
+    ("times", capture::times),
+    ("config", config::file),
+    ("flags", config::flags),
+    ("values", config::values),
+    ("tokens", config::tokens),
+    ("trace", config::trace),
+    ("masking", secrets::masking),
+    ("redaction", secrets::redaction),
+    ("tickets", secrets::tickets),
+    ("filter", lua::filter),
+    ("patterns", lua::patterns),
+    ("journal", store::journal),
+    ("redis", store::redis),
+    ("http3", web::http3),
+    ("pages", web::pages),
+    ("requests", web::requests),
+    ("search", web::search),
+    ("addressing", wire::addressing),
+    ("demo", wire::demo),
+    ("framing", wire::framing),
+    ("proxy-header", wire::proxy_header),
+    ("rendezvous", wire::rendezvous),
+    ("trunk", wire::trunk),
+];
+
+static PICKED: LazyLock<fn(&[u8])> = LazyLock::new(|| {
+    let picked = std::env::args().find_map(|it| it.strip_prefix("--target=").map(String::from));
+    let Some(picked) = picked else {
+        TARGETS.iter().for_each(|(name, _)| println!("{name}"));
+        std::process::exit(0);
+    };
+    let Some((_, run)) = TARGETS.iter().find(|(name, _)| *name == picked) else {
+        eprintln!("error: no target is named `{picked}`");
+        std::process::exit(2);
+    };
+    *run
+});
+
+libfuzzer_sys::fuzz_target!(init: LazyLock::force(&PICKED), |input: &[u8]| PICKED(input));
+
+fn text(input: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(input)
+}
+
+/// The last has all the rest, and those that are missing are empty.
+fn lines<const N: usize>(input: &[u8]) -> [&[u8]; N] {
+    let mut lines = input.splitn(N, |&byte| byte == b'\n');
+    std::array::from_fn(|_| lines.next().unwrap_or_default())
+}

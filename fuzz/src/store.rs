@@ -1,0 +1,48 @@
+//! What the store reads back: its log on disk, and records in Redis.
+
+use std::fs;
+
+use tollbridge::model::{Calendar, Moment};
+use tollbridge::store::record::{Name, Record};
+use tollbridge::store::{Ban, OpenError, Store};
+
+use crate::lines;
+
+/// The input is a log as it is or, after a zero byte, the bodies of records, a line each, which are
+/// given their checksums. A log that opens still does when it is cut short.
+pub fn journal(input: &[u8]) {
+    let Some(bodies) = input.strip_prefix(&[0]) else { return drop(open(input)) };
+    let mut log = b"tollbridge store 1\n".to_vec();
+    for body in bodies.split(|&byte| byte == b'\n') {
+        let length = (body.len() as u32).to_be_bytes();
+        let sums = [&length, body].map(|it| crc32fast::hash(it).to_be_bytes());
+        log.extend([&length, sums.as_flattened(), body].concat());
+    }
+    if open(&log).is_ok() {
+        open(&log[..crc32fast::hash(input) as usize % log.len()]).unwrap();
+    }
+}
+
+/// Opening writes the log anew, and that one has the same bans.
+fn open(log: &[u8]) -> Result<(), OpenError> {
+    // In memory if possible, since every opening waits for the disk.
+    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    fs::write(folder.path().join("store.log"), log).unwrap();
+    let bans = || -> Result<Vec<Ban>, OpenError> {
+        let store = Store::open(folder.path(), Calendar::default(), Moment::START)?;
+        Ok(store.bans(Moment::START).collect())
+    };
+    assert_eq!(bans()?, bans().unwrap());
+    Ok(())
+}
+
+/// A name and, on a second line, a record. Each has one form that is written.
+pub fn redis(input: &[u8]) {
+    let [name, record] = lines(input);
+    if let Some(decoded) = Name::decode(name) {
+        assert_eq!(decoded.encode(), name);
+    }
+    if let Some(written) = Record::decode(record).map(|it| it.encode()) {
+        assert_eq!(Record::decode(&written).unwrap().encode(), written);
+    }
+}

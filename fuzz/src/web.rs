@@ -1,0 +1,116 @@
+//! What browsers send: requests for upgrades, sessions, files and the admin API.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Component;
+
+use hyper::header::{AUTHORIZATION, ORIGIN, SEC_WEBSOCKET_PROTOCOL};
+use tollbridge::admin::{Search, access};
+use tollbridge::config::{self, Addresses, Origin, Secret};
+use tollbridge::policy::{admits_origin, forwarded_client};
+use tollbridge::relay::name_in_folder;
+use tollbridge::relay::range::{self, Wanted};
+use tollbridge::transport::Flow;
+use tollbridge::transport::upgrade::Offer;
+use tollbridge::transport::wt::{self, http3};
+use wtransport::proto::qpack;
+
+use crate::{lines, text};
+
+type Request = hyper::Request<()>;
+
+/// A target, and a line of `name:value` for each header.
+pub fn requests(input: &[u8]) {
+    let mut lines = input.split(|&byte| byte == b'\n');
+    let mut request = hyper::Request::get(lines.next().unwrap_or_default());
+    for line in lines {
+        let mut parts = line.splitn(2, |&byte| byte == b':');
+        request =
+            request.header(parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    }
+    if let Ok(request) = request.body(()) {
+        [upgrade, forwarded, origin, admin].iter().for_each(|check| check(&request));
+    }
+}
+
+/// The answer echoes one of the subprotocols, if there were any.
+fn upgrade(request: &Request) {
+    let Some(offer) = Offer::of(request) else { return };
+    match offer.accept(Some("chat")).headers().get(SEC_WEBSOCKET_PROTOCOL) {
+        Some(echoed) => assert!(offer.subprotocols.iter().any(|it| it == echoed)),
+        None => assert!(offer.subprotocols.is_empty()),
+    }
+}
+
+/// Nothing that a client writes counts, whether it comes by itself or through a front end.
+fn forwarded(request: &Request) {
+    let trusted_proxies = vec![config::range("10.0.0.0/8").unwrap()];
+    let addresses = Addresses { trusted_proxies, ..Addresses::default() };
+    let [front, client] = [[10, 0, 0, 1], [192, 0, 2, 1]].map(|ip| SocketAddr::from((ip, 1)));
+    let said = || request.headers().get_all("x-forwarded-for").into_iter().map(|it| it.as_bytes());
+    assert_eq!(forwarded_client(&addresses, client, said()), client);
+    assert_eq!(forwarded_client(&addresses, front, said().chain([&b"192.0.2.1"[..]])), client);
+    let believed = forwarded_client(&addresses, front, said()).ip();
+    assert_eq!(believed, believed.to_canonical());
+}
+
+fn origin(request: &Request) {
+    let origin = request.headers().get(ORIGIN).and_then(|it| it.to_str().ok());
+    let allowed = [Origin::Subdomains { scheme: "https://".into(), suffix: ".example.org".into() }];
+    admits_origin(None, Ipv4Addr::LOCALHOST.into(), origin);
+    if admits_origin(Some(&allowed), Ipv4Addr::LOCALHOST.into(), origin) {
+        let url = origin.unwrap().to_ascii_lowercase().parse::<hyper::Uri>();
+        assert!(url.ok().is_none_or(|url| url.host().unwrap().ends_with(".example.org")));
+    }
+}
+
+fn admin(request: &Request) {
+    let (local, headers) = (Ipv4Addr::LOCALHOST.into(), request.headers());
+    assert!(access::check(None, [192, 0, 2, 1].into(), request).is_err());
+    if access::check(None, local, request).is_ok() {
+        assert!(!headers.contains_key("x-forwarded-for"));
+    }
+    if access::check(Some(&Secret("sesame".into())), local, request).is_ok() {
+        assert!(headers[AUTHORIZATION].as_bytes().trim_ascii().ends_with(b"sesame"));
+    }
+}
+
+/// A path, which stays inside its folder, and on a second line a range, which stays inside its file.
+pub fn pages(input: &[u8]) {
+    let [path, header] = lines(input).map(text);
+    for part in name_in_folder(&path).unwrap_or_default().components() {
+        let Component::Normal(name) = part else { panic!("{path:?} leaves the folder") };
+        assert!(name == ".well-known" || !name.as_encoded_bytes().starts_with(b"."));
+    }
+    for size in [0, 1, 1000, u64::MAX] {
+        if let Wanted::Part(part) = range::read(&header, size) {
+            assert!(part.start < part.end && part.end <= size);
+        }
+    }
+}
+
+/// A refusal does not grow with the query.
+pub fn search(input: &[u8]) {
+    if let Err(refusal) = Search::new(&text(input)) {
+        assert!(refusal.why.len() < 512, "{}", refusal.why);
+    }
+}
+
+/// The input as capsules, as a block of headers, and as a line of `name value` for each header.
+pub fn http3(input: &[u8]) {
+    let mut unread = input;
+    while let Some((kind, body, rest)) = wt::split_capsule(unread) {
+        assert_eq!(wt::split_capsule(&http3::frame(kind, body)), Some((kind, body, 0)));
+        if let Flow::Closed(Some(frame)) = wt::closed(kind, body) {
+            assert!(frame.code.is_allowed() && frame.reason.len() <= 123);
+        }
+        unread = &unread[unread.len() - rest..];
+    }
+    let text = text(input);
+    let written = qpack::Encoder::encode(text.lines().filter_map(|line| line.split_once(' ')));
+    for headers in [input, &written].into_iter().flat_map(qpack::Decoder::decode) {
+        // No header can pass for two.
+        let Some(request) = wt::request_of(&headers) else { continue };
+        let sent = headers.keys().filter(|name| !name.starts_with(':') || *name == ":authority");
+        assert_eq!(request.headers().count(), sent.count());
+    }
+}

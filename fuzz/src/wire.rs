@@ -1,0 +1,120 @@
+//! What is wrapped around a game's packets, and the demo's own.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use tollbridge::config::{FRAMINGS, Framing, ProxyVersion};
+use tollbridge::demo::protocol::Message;
+use tollbridge::framing::{Decoder, encode};
+use tollbridge::model::{Arrival, Game, Packet, Reason, Transport};
+use tollbridge::pipeline::{add_prefix, read_path, strip_prefix};
+use tollbridge::rendezvous::{Traffic, stun};
+use tollbridge::transport::proxy_header::{self, Flaw};
+use tollbridge::transport::trunk::{self, Frame};
+
+use crate::text;
+
+/// A byte for the largest packet, one for the size of a read, and a stream. It has the same packets
+/// however it is split, and they can be framed again.
+pub fn framing(input: &[u8]) {
+    let &[most, step, ref stream @ ..] = input else { return };
+    let (most, step) = (usize::from(most) + 1, usize::from(step) + 1);
+    for (_, framing) in FRAMINGS {
+        let (arrivals, ending) = unframe(framing, most, stream.chunks(step));
+        let (mut framed, mut packets) = (Vec::new(), Vec::new());
+        for arrival in &arrivals {
+            let Arrival::Packet(packet) = arrival else { continue };
+            assert!(packet.data.len() <= most);
+            encode(framing, &packet.data, &mut framed).unwrap();
+            packets.push(Arrival::Packet(packet.clone()));
+        }
+        if framing == Framing::Raw {
+            assert_eq!(framed, stream);
+        } else {
+            assert_eq!(unframe(framing, most, [stream]), (arrivals, ending));
+            assert_eq!(unframe(framing, most, [&framed[..]]), (packets, Ok(())));
+        }
+    }
+}
+
+fn unframe<'a>(
+    framing: Framing,
+    most: usize,
+    reads: impl IntoIterator<Item = &'a [u8]>,
+) -> (Vec<Arrival>, Result<(), Reason>) {
+    let (mut decoder, mut arrivals) = (Decoder::new(framing, most), Vec::new());
+    let ending = reads.into_iter().try_for_each(|read| {
+        assert!(decoder.size() <= 2 * most + 8);
+        decoder.feed(read, &mut arrivals)
+    });
+    decoder.finish(&mut arrivals);
+    (arrivals, ending)
+}
+
+/// The input as a path, and as a packet with a prefix.
+pub fn addressing(input: &[u8]) {
+    for server in read_path(&text(input)).unwrap_or_default() {
+        assert_ne!(server.port, 0);
+        let path = format!("/{}/{}/{}", server.transport, server.host, server.port);
+        assert_eq!(read_path(&path), Some(vec![server]));
+    }
+    let mut packet = Packet::copy_of(input);
+    if strip_prefix(&mut packet).is_ok() {
+        add_prefix(&mut packet);
+    }
+    assert_eq!(packet.data, input);
+}
+
+pub fn trunk(input: &[u8]) {
+    match Frame::parse(Bytes::copy_from_slice(input)) {
+        Some(Frame::Data(socket, data)) => assert_eq!(Frame::data(socket, &data, true).data, input),
+        Some(Frame::Open(_, open)) => assert_eq!(open.host, input[trunk::HEADER + 4..]),
+        Some(_) => assert!(input.len() >= trunk::HEADER),
+        None => assert!(input.len() < trunk::HEADER || input[0] == 1),
+    }
+}
+
+/// A header that arrives in pieces is waited for, and its client can be passed on.
+pub fn proxy_header(input: &[u8]) {
+    let in_datagram = proxy_header::of_datagram(input).and_then(Result::ok);
+    let Ok(header) = proxy_header::parse(input) else { return assert!(in_datagram.is_none()) };
+    assert_eq!(in_datagram.is_some(), input[0] != b'P');
+    for end in 1..header.length {
+        assert!(matches!(proxy_header::parse(&input[..end]), Err(Flaw::Short)), "at {end}");
+    }
+    let Some(client) = header.client else { return };
+    for version in [ProxyVersion::V1, ProxyVersion::V2] {
+        let written =
+            proxy_header::write(version, Transport::Tcp, client, ([127, 0, 0, 1], 1).into());
+        let again = proxy_header::parse(&written).ok().unwrap();
+        assert_eq!((again.length, again.client), (written.len(), Some(client)));
+    }
+}
+
+/// A datagram, or a host's description of its game. An answer is little longer than its request.
+pub fn rendezvous(input: &[u8]) {
+    if let Some(Traffic::Frame(circuit, frame)) = Traffic::of(input) {
+        let (header, payload) = frame.parts(circuit);
+        assert_eq!([&header, payload].concat(), input);
+    }
+    let senders: [SocketAddr; 2] = [([192, 0, 2, 1], 1).into(), ([0x2001; 8], 1).into()];
+    for answer in senders.into_iter().filter_map(|sender| stun::answer(input, sender)) {
+        assert_eq!(Traffic::of(input), Some(Traffic::Stun));
+        assert!(answer.len() <= input.len() + 24);
+        assert_eq!(usize::from(u16::from_be_bytes([answer[2], answer[3]])), answer.len() - 20);
+        assert_eq!(answer[4..20], input[4..20]);
+        assert_eq!(stun::answer(&answer, senders[0]), None);
+    }
+    if let Some(game) = serde_json::from_slice::<Game>(input).ok().filter(|it| it.check().is_ok()) {
+        // It has to fit behind a 16-bit length.
+        assert!(serde_json::to_vec(&game).unwrap().len() < 1 << 15);
+    }
+}
+
+pub fn demo(input: &[u8]) {
+    if let Some(message) = Message::decode(input) {
+        let written = message.encode(0);
+        assert_eq!(written.len(), input.len());
+        assert_eq!(Message::decode(&written), Some(message));
+    }
+}

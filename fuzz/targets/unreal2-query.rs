@@ -1,3 +1,0 @@
-#![no_main]
-
-libfuzzer_sys::fuzz_target!(|input: &[u8]| tollbridge_fuzz::built_in("unreal2-query", input));
