@@ -34,7 +34,7 @@ use tokio::runtime::{Builder, LocalOptions};
 /// Why a command failed, in words for its user.
 type Outcome = Result<(), Box<dyn Error>>;
 
-/// A programmable proxy for game traffic: WebSocket, UDP and TCP, with Lua on every packet.
+/// A programmable proxy for game traffic: WebSocket, WebTransport, UDP and TCP, with Lua on every packet.
 #[derive(Parser)]
 #[command(name = "tollbridge", version)]
 struct Cli {

@@ -40,13 +40,13 @@ pub struct Args {
     /// Make the link worse: YAML, such as '{client: {delay: 50ms, loss: 5%}}', or the file of a link trace
     #[arg(long, value_name = "SETTINGS")]
     impair: Option<String>,
-    /// The certificate of a wss:// or tls:// listener, followed by its chain, in PEM
+    /// The certificate of a wss://, wt:// or tls:// listener, followed by its chain, in PEM
     #[arg(long, value_name = "FILE")]
     cert: Option<String>,
     /// The certificate's private key, in PEM [default: the file of --cert]
     #[arg(long, value_name = "FILE")]
     key: Option<String>,
-    /// The certificates that vouch for a wss:// or tls:// server, in PEM [default: the system's]
+    /// The certificates that vouch for a wss://, wt:// or tls:// server, in PEM [default: the system's]
     #[arg(long, value_name = "FILE")]
     ca: Option<String>,
     /// Where to serve metrics, the API and the inspector, or `off` [default: TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]

@@ -1,5 +1,6 @@
 //! A route's `decoder`, and the keys that need one.
 
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
@@ -65,11 +66,16 @@ impl Decoding {
     pub fn messages(&self, field: Field<'_>) -> Option<Vec<String>> {
         self.require("messages", field);
         let help = "list the messages that the script is for, or leave it out for all";
-        let known: Vec<_> = self.schemas.iter().flat_map(|it| it.message_names()).collect();
-        let message = |name: &str| match &*known {
-            _ if self.schemas.is_empty() || known.contains(&name) => Ok(name.into()),
-            [] => Err(Fault::new("the schema has no messages", "remove `messages`")),
-            known => Err(Fault::unknown("unknown message", name, known)),
+        let names = || self.schemas.iter().flat_map(|it| it.message_names());
+        let known: HashSet<_> = names().collect();
+        let message = |name: &str| {
+            if self.schemas.is_empty() || known.contains(name) {
+                Ok(name.into())
+            } else if known.is_empty() {
+                Err(Fault::new("the schema has no messages", "remove `messages`"))
+            } else {
+                Err(field.reader.unknown("unknown message", name, names()))
+            }
         };
         field.filled_list(help, |item| item.parse(message))
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Files;
-use super::problems::{Fault, Problem, Problems, Source, nearest};
+use super::problems::{Fault, MAX_SHOWN, Problem, Problems, Source, nearest};
 use super::tree::{At, Key, Node, Value};
 use super::variables::{self, Env};
 
@@ -40,6 +40,20 @@ impl<'a> Reader<'a> {
 
     pub fn note(&self, problem: Problem) {
         self.problems.borrow_mut().push(problem);
+    }
+
+    /// As [`Fault::unknown`], where the file decides how many words there are. Comparing each with
+    /// all that are known is only worth it for problems that will be shown.
+    pub fn unknown<'k>(
+        &self,
+        found: impl Into<String>,
+        word: &str,
+        known: impl IntoIterator<Item = &'k str>,
+    ) -> Fault {
+        if self.problems.borrow().len() >= MAX_SHOWN {
+            return Fault::new(found, "check its spelling");
+        }
+        Fault::unknown(found, word, &Vec::from_iter(known))
     }
 
     /// Where a path in the config leads.
@@ -163,7 +177,8 @@ impl<'a> Field<'a> {
         let value = read(&mut table);
         let Table { entries, known, mut missing } = table;
         for (name, field) in entries.into_iter().filter(|(name, _)| !known.contains(name)) {
-            field.refuse_key(Fault::unknown("unknown key", name, &known).naming(name));
+            let fault = self.reader.unknown("unknown key", name, known.iter().copied());
+            field.refuse_key(fault.naming(name));
             // A misspelled key is one mistake, not two.
             missing.retain(|&(key, _)| nearest(name, &known) != Some(key));
         }

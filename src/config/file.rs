@@ -13,6 +13,7 @@ pub const MAX_SIZE: usize = 1 << 20;
 pub fn read(files: &Files, path: &Path, max_size: usize) -> Result<Arc<[u8]>, Fault> {
     files.read(path, max_size).map_err(|error| match error.kind() {
         ErrorKind::FileTooLarge => too_large(max_size),
+        ErrorKind::Unsupported => Fault::new(error.to_string(), "name an ordinary file"),
         _ => Fault::new(format!("cannot read the file: {error}"), "check its path and permissions"),
     })
 }

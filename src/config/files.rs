@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
+
+/// The file system of pipes that have no name.
+const PIPEFS: rustix::fs::FsWord = 0x5049_5045;
+const NULL_DEVICE: u64 = libc::makedev(1, 3);
 
 /// Each file is read once, so that all workers load the same bytes however it is being edited.
 /// Every path asked for is remembered, missing ones too, so that a change to any can be noticed.
@@ -23,19 +27,16 @@ struct Seen {
 pub struct Stamp(Option<(u64, u64, u64, i64, i64)>);
 
 impl Files {
-    /// Fails with [`io::ErrorKind::FileTooLarge`] beyond `max_size` bytes.
+    /// Fails with [`io::ErrorKind::FileTooLarge`] beyond `max_size` bytes, and with
+    /// [`io::ErrorKind::Unsupported`] for a named pipe, a device or a socket.
     pub fn read(&self, path: &Path, max_size: usize) -> io::Result<Arc<[u8]>> {
         let mut files = self.lock();
         let seen = Self::note(&mut files, path);
-        if let Some(bytes) = &seen.bytes {
-            return Ok(bytes.clone());
-        }
-        let mut bytes = Vec::new();
-        File::open(path)?.take(max_size as u64 + 1).read_to_end(&mut bytes)?;
+        let bytes = seen.bytes.clone().map_or_else(|| read_past(path, max_size), Ok)?;
         if bytes.len() > max_size {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        Ok(seen.bytes.insert(bytes.into()).clone())
+        Ok(seen.bytes.insert(bytes).clone())
     }
 
     /// Stands in for whatever is at `path`.
@@ -68,6 +69,29 @@ impl Files {
     fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Seen>> {
         self.0.lock().expect("no panic under this lock")
     }
+}
+
+/// Up to one byte more than `max_size`.
+fn read_past(path: &Path, max_size: usize) -> io::Result<Arc<[u8]>> {
+    check_kind(path)?;
+    let mut bytes = Vec::new();
+    File::open(path)?.take(max_size as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes.into())
+}
+
+/// Opening a named pipe waits for a writer, and a device may never end. Either would hang a reload,
+/// and with it the thread that hears signals. A shell's `|` and `<(...)` come with their writer.
+fn check_kind(path: &Path) -> io::Result<()> {
+    let found = fs::metadata(path)?;
+    let what = match found.file_type() {
+        kind if kind.is_file() || kind.is_dir() => return Ok(()),
+        kind if kind.is_char_device() && found.rdev() == NULL_DEVICE => return Ok(()),
+        kind if kind.is_fifo() && rustix::fs::statfs(path)?.f_type == PIPEFS => return Ok(()),
+        kind if kind.is_fifo() => "a named pipe",
+        kind if kind.is_socket() => "a socket",
+        _ => "a device",
+    };
+    Err(io::Error::new(io::ErrorKind::Unsupported, format!("this is {what}, not a file")))
 }
 
 /// The files may hold secrets.

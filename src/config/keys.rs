@@ -91,10 +91,10 @@ fn read_public_key(field: Field<'_>) -> Option<[u8; 32]> {
     })
 }
 
-/// A byte order mark and a final line ending are the editor's, and no part of the secret.
+/// A byte order mark and line endings at the end are the editor's, and no part of the secret.
 fn secret(bytes: &[u8]) -> Result<hmac::Key, Fault> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let bytes = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(bytes);
+    let (bytes, blank) = bytes.split_at(bytes.trim_ascii_end().len());
     let help = "make one with `openssl rand -hex 32`";
     // Anyone who has seen a public key could sign with it, if it served as a secret.
     if bytes.trim_ascii_start().starts_with(PEM.as_bytes()) {
@@ -102,6 +102,13 @@ fn secret(bytes: &[u8]) -> Result<hmac::Key, Fault> {
     }
     if bytes.len() < MIN_SECRET {
         return Err(Fault::new(format!("the secret is shorter than {MIN_SECRET} bytes"), help));
+    }
+    // Whoever signs may have kept it or not, and a wrong guess would refuse every ticket.
+    if blank.first().is_some_and(|byte| !b"\r\n".contains(byte)) {
+        return Err(Fault::new(
+            "the secret ends in a space",
+            "remove it, here and where tickets are signed",
+        ));
     }
     Ok(hmac::Key::new(hmac::HMAC_SHA256, bytes))
 }

@@ -76,6 +76,11 @@ pub fn admin_address(text: &str) -> Result<Setting<SocketAddr>, String> {
 }
 
 fn read(root: Field<'_>) -> Option<Config> {
+    if is_schema(root) {
+        let help = "name it as a route's `decoder`, and give that config instead";
+        root.refuse(Fault::new("this is a schema, not a config", help));
+        return None;
+    }
     root.table(&format!("routes: {ROUTES}"), |table| {
         let workers = table.parse("workers", workers);
         let drain = table.parse("drain", units::duration).unwrap_or(DEFAULT_DRAIN);
@@ -105,6 +110,12 @@ fn read(root: Field<'_>) -> Option<Config> {
         let (rendezvous, routes) = (rendezvous.flatten(), routes?);
         Some(Config { workers, drain, drain_delay, admin, admin_token, store, rendezvous, routes })
     })
+}
+
+fn is_schema(root: Field<'_>) -> bool {
+    let Value::Map(entries) = root.value() else { return false };
+    let has = |name| entries.iter().any(|(key, _)| key.name == name);
+    has("protocol") && (has("messages") || has("header")) && !has("routes")
 }
 
 fn workers(text: &str) -> Result<NonZeroUsize, Fault> {

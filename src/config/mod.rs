@@ -3,8 +3,8 @@
 //! A file (`file`, `yaml`) or the flags (`flags`) become a `tree`. `load`, `route`, `ends` and
 //! `scripts` walk it with the helpers in `field`, and a key is known by being asked for there. Pure
 //! parsers read the values (`url`, `ranges`, `origin`, `units`) and the files they name (`tokens`,
-//! `keys`, `tls`), and `wiring` compares the routes. Whatever is wrong ends up in `problems`, with its
-//! `secrets` hidden. Nothing here resolves a name or binds a port.
+//! `keys`, `tls`), and `wiring` compares the routes' `sockets`. Whatever is wrong ends up in
+//! `problems`, with its `secrets` hidden. Nothing here resolves a name or binds a port.
 
 mod addresses;
 mod capture;
@@ -28,6 +28,7 @@ mod route;
 mod schema;
 mod scripts;
 mod secrets;
+mod sockets;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -10,7 +10,8 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use super::tree::At;
 use super::{secrets, yaml};
 
-const MAX_SHOWN: usize = 20;
+pub const MAX_SHOWN: usize = 20;
+const MAX_CHOICES: usize = 32;
 
 /// Everything that is wrong, ready to print: each problem starts with `error:` on a new line.
 #[derive(Clone, thiserror::Error)]
@@ -68,11 +69,13 @@ impl Fault {
 
     /// For a word that is none of `known`.
     pub fn unknown(found: impl Into<String>, word: &str, known: &[&str]) -> Self {
-        let all = known.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ");
-        match nearest(word, known) {
-            Some(near) => Self::new(found, format!("did you mean `{near}`?")),
-            None => Self::new(found, format!("the choices are {all}")),
+        if let Some(near) = nearest(word, known) {
+            return Self::new(found, format!("did you mean `{near}`?"));
         }
+        let listed = known.iter().take(MAX_CHOICES).map(|word| format!("`{word:.64}`"));
+        let more = known.len().checked_sub(MAX_CHOICES).filter(|&more| more > 0);
+        let choices: Vec<_> = listed.chain(more.map(|more| format!("and {more} more"))).collect();
+        Self::new(found, format!("the choices are {}", choices.join(", ")))
     }
 
     pub fn detailing(self, detail: String) -> Self {

@@ -110,6 +110,8 @@ fn upstream<'a>(
         format!("write a URL like `{SERVER}`, or `prefix`, `path`, `token`, `ticket` or `script`");
     let is_alone = field.items().len() == 1;
     let (mut mode, mut scheme, mut hosts) = (None, None, Vec::new());
+    let mut lengths: Vec<_> = listens.iter().map(|(_, listen)| listen.ports.len()).collect();
+    lengths.dedup();
     // A host's is none.
     let mut check_scheme = |ours| {
         let help = "give every server in the list the same scheme";
@@ -130,7 +132,7 @@ fn upstream<'a>(
             }
             let server = url::server(text)?;
             check_scheme(Some((server.transport, server.secure)))?;
-            check_ranges_match(&server, listens)?;
+            check_ranges_match(&server, &lengths)?;
             wiring.add_server(route, item, &server);
             Ok(Some(server))
         })
@@ -160,10 +162,13 @@ fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, F
     }
 }
 
-fn check_ranges_match(server: &Server, listens: &[(Field<'_>, Listen)]) -> Result<(), Fault> {
+/// `lengths` are those of the route's listening ranges.
+fn check_ranges_match(server: &Server, lengths: &[usize]) -> Result<(), Fault> {
     let ours = server.ports.len();
-    let mut lengths = listens.iter().map(|(_, listen)| listen.ports.len());
-    match lengths.find(|&theirs| ours > 1 && theirs != ours) {
+    if ours == 1 {
+        return Ok(());
+    }
+    match lengths.iter().find(|&&theirs| theirs != ours) {
         None => Ok(()),
         Some(theirs) => Err(Fault::new(
             format!("the upstream has {ours} ports, but a listener has {theirs}"),

@@ -9,11 +9,17 @@ use std::ops::Range;
 const TELLING: [&str; 7] = ["secret", "pass", "token", "ticket", "credential", "auth", "key"];
 /// These keys are left readable where they would be hidden.
 const PLAIN: [&str; 2] = ["secret", "public_key"];
+/// How many times over a text's values may be read, and a small one's at least. Values that overlap
+/// more than this, as thousands of commented-out secrets do, have all that follows them hidden.
+const MAX_READINGS: usize = 16;
+const LEAST_READ: usize = 1 << 20;
 
 /// As many characters on as many lines, so that lines and columns stay true.
 pub fn mask(text: &str) -> String {
     let mut hidden = vec![false; text.len()];
-    for range in secret_values(text).into_iter().chain(url_secrets(text)).chain(pem_keys(text)) {
+    let lines = &Lines::of(text);
+    let values = secret_values(text, lines).into_iter();
+    for range in values.chain(url_secrets(text, lines)).chain(pem_keys(text)) {
         hidden[range].fill(true);
     }
     // An alias shows its anchor's value.
@@ -22,7 +28,7 @@ pub fn mask(text: &str) -> String {
         named('*').filter(|word| hidden[word.start]).map(|word| &text[word]).collect();
     for anchor in named('&').filter(|word| aliases.contains(&text[word.clone()])) {
         if !hidden[anchor.start] {
-            hidden[value(text, anchor.end, indent(text, anchor.start))].fill(true);
+            hidden[value(text, anchor.end, lines.at(anchor.start).indent)].fill(true);
         }
     }
     for (key, value) in keys(text).filter(|(key, _)| PLAIN.contains(&&text[key.clone()])) {
@@ -34,20 +40,26 @@ pub fn mask(text: &str) -> String {
     text.char_indices().map(shown).collect()
 }
 
-fn secret_values(text: &str) -> Vec<Range<usize>> {
+fn secret_values(text: &str, lines: &Lines) -> Vec<Range<usize>> {
     let mut values: Vec<Range<usize>> = Vec::new();
+    let mut read = 0;
     for (key, start) in keys(text) {
         let name = text[key.clone()].to_ascii_lowercase();
         let is_telling = name == "with" || TELLING.iter().any(|word| name.contains(word));
         // A quote under a hidden key may run on past that key's block, so later lines are read too.
         let is_covered = |last: &Range<usize>| {
             last.end == text.len()
-                || last.contains(&key.start) && !text[last.start..key.start].contains('\n')
+                || last.contains(&key.start) && key.start < lines.at(last.start).end
         };
         if !is_telling || values.last().is_some_and(is_covered) {
             continue;
         }
-        let range = value(text, start, indent(text, key.start));
+        if read > LEAST_READ.max(MAX_READINGS * text.len()) {
+            values.push(start..text.len());
+            break;
+        }
+        let range = value(text, start, lines.at(key.start).indent);
+        read += range.len();
         let held = &text[range.clone()];
         let is_path = name == "tokens" && !held.trim().contains([':', ' ', '\n']);
         // A route may be called anything.
@@ -62,9 +74,9 @@ fn secret_values(text: &str) -> Vec<Range<usize>> {
 }
 
 /// User names, passwords and queries.
-fn url_secrets(text: &str) -> Vec<Range<usize>> {
+fn url_secrets(text: &str, lines: &Lines) -> Vec<Range<usize>> {
     let mut secrets: Vec<Range<usize>> = Vec::new();
-    let mut url_end = 0;
+    let (mut url_end, mut searched) = (0, 0);
     for (at, mark) in text.match_indices("://") {
         if at < url_end {
             continue;
@@ -76,8 +88,10 @@ fn url_secrets(text: &str) -> Vec<Range<usize>> {
         // Redis' password may have a space in it, or lack the host that should follow.
         let scheme = text[..at].rsplit(|it: char| !it.is_ascii_alphabetic()).next();
         if scheme.is_some_and(|it| it.to_ascii_lowercase().starts_with("redis")) {
-            let line = text[start..].lines().next().unwrap_or_default();
-            let end = line.rfind('@').or(url.starts_with(':').then_some(line.len()));
+            let line = &text[start..lines.at(start).end];
+            let user_end = (start >= searched).then(|| line.rfind('@')).flatten();
+            searched = start + line.len();
+            let end = user_end.or(url.starts_with(':').then_some(line.len()));
             secrets.extend(end.map(|end| start..start + end));
             url_end = url_end.max(start + end.unwrap_or(0));
         }
@@ -85,7 +99,7 @@ fn url_secrets(text: &str) -> Vec<Range<usize>> {
         let opening = text[..at].trim_end_matches(|it: char| it.is_ascii_alphabetic());
         let end = match opening.ends_with(['"', '\'']) {
             true => closing(text, opening.len() - 1) - 1,
-            false => block_end(text, start, indent(text, at)),
+            false => block_end(text, start, lines.at(at).indent),
         };
         url_end = url_end.max(end);
         secrets.push(start + query + 1..text.ceil_char_boundary(url_end));
@@ -132,12 +146,6 @@ fn value(text: &str, start: usize, indent: usize) -> Range<usize> {
     start..block_end(text, end, indent)
 }
 
-/// The column of the first thing on the line of `at`, past any list's dashes.
-fn indent(text: &str, at: usize) -> usize {
-    let line = &text[text[..at].rfind('\n').map_or(0, |newline| newline + 1)..];
-    line.len() - line.trim_start_matches([' ', '-']).len()
-}
-
 /// The end of the line of `start`, and of all those that continue it.
 fn block_end(text: &str, start: usize, indent: usize) -> usize {
     let mut lines = text[start..].split_inclusive('\n');
@@ -177,4 +185,29 @@ fn closing(text: &str, start: usize) -> usize {
         previous = byte;
     }
     text.len()
+}
+
+/// Found once, because one line may hold a whole file.
+struct Lines(Vec<Line>);
+
+struct Line {
+    /// The column of the first thing on it, past any list's dashes.
+    indent: usize,
+    /// Where its newline is, or would be.
+    end: usize,
+}
+
+impl Lines {
+    fn of(text: &str) -> Self {
+        let lines = text.split('\n').scan(0, |start, line| {
+            let end = *start + line.len();
+            *start = end + 1;
+            Some(Line { indent: line.len() - line.trim_start_matches([' ', '-']).len(), end })
+        });
+        Self(lines.collect())
+    }
+
+    fn at(&self, offset: usize) -> &Line {
+        &self.0[self.0.partition_point(|line| line.end < offset)]
+    }
 }

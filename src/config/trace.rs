@@ -42,13 +42,15 @@ pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], Fault> {
     check_signature(rows.next().as_ref().map_or("", |(cells, _)| cells[0]))?;
 
     let mut rows = rows.filter(|(cells, _)| !cells[0].starts_with('#'));
-    if rows.next().is_none_or(|(names, _)| names != COLUMNS) {
-        let help = format!("make its second line `{}`", COLUMNS.join(","));
-        return Err(Fault::new("the trace does not name its columns", help));
-    }
+    let names = rows.next().map(|(names, _)| names).unwrap_or_default();
+    let mut layout = Layout::of(&names, separator)?;
     let mut steps = [Vec::new(), Vec::new()];
     for (cells, line) in rows {
-        add_row(&cells, &mut steps).map_err(|fault| fault.of(format_args!("line {line}")))?;
+        let added = layout.pick(&cells).and_then(|cells| add_row(cells, &mut steps));
+        added.map_err(|fault| fault.of(format_args!("line {line}")))?;
+    }
+    if steps.iter().all(Vec::is_empty) {
+        return Err(Fault::new("the trace has no rows", "add one, such as `0,client,50,0,0,0`"));
     }
     if steps.iter().any(|steps| steps.last().is_some_and(|last| last.conditions.stalled)) {
         let help = "add a row that says when it does, or set `loss_percent` to 100";
@@ -57,9 +59,57 @@ pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], Fault> {
     Ok(steps.map(Arc::from))
 }
 
+/// Where a file has its columns. A spreadsheet's user may move them, and add one for notes.
+struct Layout {
+    places: Vec<usize>,
+    width: usize,
+    /// A file has one, so that `1,200` beside `24.5` is not taken for 1.2.
+    decimal_mark: Option<char>,
+}
+
+impl Layout {
+    fn of(names: &[&str], separator: char) -> Result<Self, Fault> {
+        let place = |column| {
+            let mut places = (0..names.len()).filter(|&place| names[place] == column);
+            places.next().filter(|_| places.next().is_none()).ok_or_else(|| {
+                let help = format!("give its second line each of `{}` once", COLUMNS.join(","));
+                Fault::new("the trace does not name its columns", help)
+            })
+        };
+        let places = COLUMNS.into_iter().map(place).collect::<Result<_, _>>()?;
+        Ok(Self { places, width: names.len(), decimal_mark: (separator == ',').then_some('.') })
+    }
+
+    /// A row's cells, in the order of [`COLUMNS`].
+    fn pick<'a>(&mut self, cells: &[&'a str]) -> Result<[&'a str; 6], Fault> {
+        if cells.len() > self.width || self.places.iter().any(|&place| place >= cells.len()) {
+            let help = "give it one for each column that the second line names";
+            return Err(Fault::new(format!("the row has {} values", cells.len()), help));
+        }
+        let cells = std::array::from_fn(|column| cells[self.places[column]]);
+        for (name, cell) in COLUMNS.iter().zip(cells).filter(|(name, _)| **name != "sender") {
+            let mut marks = cell.chars().filter(|it| ['.', ','].contains(it));
+            if let Some(mark) = marks.find(|&it| *self.decimal_mark.get_or_insert(it) != it) {
+                let found =
+                    format!("`{name}` has a `{mark}`, which is not this file's decimal mark");
+                return Err(Fault::new(
+                    found,
+                    "write all numbers alike, with no mark for thousands",
+                ));
+            }
+        }
+        Ok(cells)
+    }
+}
+
 /// Without the quotes and the empty cells at the end that a spreadsheet adds.
 fn cells(line: &str, separator: char) -> Vec<&str> {
-    let mut cells: Vec<_> = line.split(separator).map(|it| it.trim().trim_matches('"')).collect();
+    let mut is_quoted = false;
+    let ends_cell = |character| {
+        is_quoted ^= character == '"';
+        character == separator && !is_quoted
+    };
+    let mut cells: Vec<_> = line.split(ends_cell).map(|it| it.trim().trim_matches('"')).collect();
     while cells.pop_if(|last| last.is_empty()).is_some() {}
     cells
 }
@@ -75,11 +125,7 @@ fn check_signature(line: &str) -> Result<(), Fault> {
     }
 }
 
-fn add_row(cells: &[&str], steps: &mut [Vec<Step>; 2]) -> Result<(), Fault> {
-    if cells.len() != COLUMNS.len() {
-        let help = format!("give it these: {}", COLUMNS.join(", "));
-        return Err(Fault::new(format!("the row has {} values", cells.len()), help));
-    }
+fn add_row(cells: [&str; 6], steps: &mut [Vec<Step>; 2]) -> Result<(), Fault> {
     let wrong = |column: usize, help: &str| {
         Fault::new(format!("`{}` is wrong", COLUMNS[column]), format!("write {help}"))
     };

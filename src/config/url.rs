@@ -37,6 +37,9 @@ pub struct Listen {
 }
 
 impl Listen {
+    /// Each port of a range has its own copy.
+    pub const MAX_PATH: usize = 1024;
+
     pub fn parse(text: &str) -> Result<Self, Fault> {
         let ((transport, secure), authority, target) = split_url(text, "ws://127.0.0.1:8080")?;
         let (host, ports) = split_port(authority)?;
@@ -46,6 +49,10 @@ impl Listen {
         let ports = if ports == "0" { 0..=0 } else { short_port_range(ports)? };
         if target.contains('?') {
             return Err(Fault::new("a listener cannot have a query", "remove it, from the `?` on"));
+        }
+        if target.len() > Self::MAX_PATH {
+            let help = format!("keep it to {} bytes", Self::MAX_PATH);
+            return Err(Fault::new("the path is too long", help));
         }
         Ok(Self { transport, secure, ip, ports, path: target.trim_end_matches('/').into() })
     }

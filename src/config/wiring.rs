@@ -1,12 +1,13 @@
 //! Checks across routes: listeners that want the same port, and upstreams that lead back in.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 use ipnet::IpNet;
 
 use super::field::Field;
 use super::problems::{Fault, Source};
+use super::sockets::{Socket, Sockets, covers};
 use super::url::Listen;
 use super::{Host, Server, rendezvous};
 use crate::model::Transport;
@@ -22,8 +23,7 @@ pub struct Wiring<'a> {
     /// Each `host://` URL.
     hosts: Vec<Field<'a>>,
     ports: usize,
-    /// By route, the peers that start with a PROXY header.
-    header_senders: Vec<(&'a str, Vec<IpNet>)>,
+    sockets: Sockets<'a>,
 }
 
 struct End<'a, T> {
@@ -40,6 +40,7 @@ impl<'a> Wiring<'a> {
             return None;
         }
         self.ports += url.ports.len();
+        self.sockets.add(route, url);
         self.listens.push(End { route, field, url: url.clone() });
         Some(())
     }
@@ -49,26 +50,23 @@ impl<'a> Wiring<'a> {
     }
 
     /// The header comes before the path that picks a route, so the routes of a port have to agree
-    /// on who sends one.
+    /// on who sends one. `route` is the one whose listeners were added last.
     pub fn check_header_senders(&mut self, route: &'a str, senders: &[IpNet]) {
-        let senders = IpNet::aggregate(&senders.to_vec());
-        let differs = |other: &&End<'a, Listen>| {
-            self.header_senders.iter().any(|(name, its)| *name == other.route && *its != senders)
-        };
-        for End { field, url, .. } in self.listens.iter().filter(|it| it.route == route) {
-            let neighbours = self.on_ports(url.transport, url.ports.clone());
-            let mut neighbours = neighbours.filter(|it| it.url.transport == Transport::Ws);
-            if let Some(other) = neighbours.find(|it| it.url.ip == url.ip && differs(it)) {
+        let senders = Rc::<[IpNet]>::from(IpNet::aggregate(&senders.to_vec()));
+        let own = self.listens.iter().rev().take_while(|it| it.route == route);
+        for End { field, url, .. } in own.filter(|it| it.url.transport == Transport::Ws) {
+            let rival = url.ports.clone().find_map(|port| {
+                let socket = self.sockets.at_mut(url.transport, port, url.ip)?;
+                let (other, its) = socket.header_senders.get_or_insert((route, senders.clone()));
+                (*other != route && *its != senders).then_some(*other)
+            });
+            if let Some(other) = rival {
                 field.refuse(Fault::new(
-                    format!(
-                        "the route `{:.64}` has this port, and other PROXY senders",
-                        other.route
-                    ),
+                    format!("the route `{other:.64}` has this port, and other PROXY senders"),
                     "give both the same `proxy_protocol.accept` and `trusted_proxies`",
                 ));
             }
         }
-        self.header_senders.push((route, senders));
     }
 
     pub fn add_host(&mut self, field: Field<'a>) {
@@ -105,8 +103,11 @@ impl<'a> Wiring<'a> {
     }
 
     fn keep_clear(&self, transport: Transport, taken: SocketAddr, fault: &Fault) {
-        for End { field, url, .. } in self.on_ports(transport, taken.port()..=taken.port()) {
-            if covers(url.ip, taken.ip()) || covers(taken.ip(), url.ip) {
+        for End { field, url, .. } in &self.listens {
+            let has_port = url.transport.carrier() == transport
+                && taken.port() != 0
+                && url.ports.contains(&taken.port());
+            if has_port && (covers(url.ip, taken.ip()) || covers(taken.ip(), url.ip)) {
                 field.refuse(fault.clone());
             }
         }
@@ -124,32 +125,16 @@ impl<'a> Wiring<'a> {
             let help = format!("listen on at most {MAX_PORTS} ports in all");
             return Err(Fault::new("there are too many listeners", help));
         }
-        for End { route, url: old, .. } in self.on_ports(new.transport, new.ports.clone()) {
-            let have_paths = old.transport == new.transport && new.transport.is_web();
-            let help = if old.ip == new.ip {
-                match have_paths {
-                    true if old.secure != new.secure => {
-                        "give it another port: one port is either `ws` or `wss`"
-                    }
-                    true if old.path != new.path => continue,
-                    true => "give it another port, or a path of its own",
-                    false if old.transport == new.transport => "give it another port",
-                    false if new.transport.carrier() == Transport::Udp => {
-                        "give it another port: `wt` and `udp` use the same ones"
-                    }
-                    false => "give it another port: `ws` and `tcp` use the same ones",
-                }
-            } else if old.ip.is_unspecified() && new.ip.is_unspecified() {
-                continue;
-            } else if covers(old.ip, new.ip) || covers(new.ip, old.ip) {
-                "give it another port: `0.0.0.0` takes one on every IPv4 address, and `[::]` on all"
-            } else {
-                continue;
-            };
-            let found = format!("this collides with a listener of the route `{route:.64}`");
-            return Err(Fault::new(found, help));
-        }
-        Ok(())
+        let collision = new.ports.clone().find_map(|port| {
+            if let Some(socket) = self.sockets.at(new.transport, port, new.ip) {
+                return why_not_shared(socket, new);
+            }
+            let help =
+                "give it another port: `0.0.0.0` takes one on every IPv4 address, and `[::]` on all";
+            Some((self.sockets.in_the_way(new.transport, port, new.ip)?.owner, help))
+        });
+        let Some((route, help)) = collision else { return Ok(()) };
+        Err(Fault::new(format!("this collides with a listener of the route `{route:.64}`"), help))
     }
 
     fn loops(&self, server: &End<'a, Server>) -> bool {
@@ -162,52 +147,34 @@ impl<'a> Wiring<'a> {
             Host::Name(ref name) if &**name == "localhost" => vec![v4, v6],
             Host::Name(_) => return false,
         };
-        let near = self.on_ports(server.url.transport, server.url.ports.clone());
-        near.filter(|own| own.route == server.route).any(|own| {
-            let mut ports = server.url.ports.clone().filter(|port| own.url.ports.contains(port));
-            ports.any(|port| {
-                addresses.iter().any(|&ip| self.reaches(&server.url, ip, port, &own.url))
-            })
-        })
-    }
-
-    /// Whether `listen`, and no better match, gets what is sent to `server` at this address.
-    fn reaches(&self, server: &Server, ip: IpAddr, port: u16, listen: &Listen) -> bool {
-        let path = server.target.split('?').next().unwrap_or_default();
-        let fit = |listen: &Listen| {
-            // A wildcard answers on other local addresses too, but which those are is not known here.
-            let is_here = listen.ip == ip || ip.is_loopback() && covers(listen.ip, ip);
-            let rest = path.strip_prefix(&listen.path);
-            let path_fit = match server.transport {
-                Transport::Ws | Transport::Wt => rest
-                    .filter(|rest| rest.is_empty() || rest.starts_with('/'))
-                    .map(|_| listen.path.len()),
-                // Over plain TCP the client writes the request, and may ask for any path.
-                Transport::Udp | Transport::Tcp => Some(0),
-            };
-            is_here.then_some((listen.ip.is_ipv4() == ip.is_ipv4(), path_fit))
+        let Server { transport, ports, target, .. } = &server.url;
+        let path = target.split('?').next().unwrap_or_default();
+        let is_own = |socket: &Socket<'_>| match transport.is_web() {
+            true => socket.route_for(path) == Some(server.route),
+            // Over plain TCP the client writes the request, and may ask for any path.
+            false => socket.routes.contains(server.route),
         };
-        let best =
-            self.on_ports(server.transport, port..=port).filter_map(|end| fit(&end.url)).max();
-        matches!(best, Some((_, Some(_)))) && best == fit(listen)
-    }
-
-    /// The listeners that use any of these ports, whatever their address. Port 0 is nobody's.
-    fn on_ports(
-        &self,
-        transport: Transport,
-        ports: RangeInclusive<u16>,
-    ) -> impl Iterator<Item = &End<'a, Listen>> {
-        self.listens.iter().filter(move |End { url, .. }| {
-            let shared = *url.ports.start().max(ports.start())..=*url.ports.end().min(ports.end());
-            url.transport.carrier() == transport.carrier()
-                && !shared.is_empty()
-                && *shared.end() != 0
+        ports.clone().any(|port| {
+            addresses
+                .iter()
+                .any(|&ip| self.sockets.answering(*transport, port, ip).is_some_and(is_own))
         })
     }
 }
 
-/// Whether a socket bound to `bound` holds `other` as well.
-fn covers(bound: IpAddr, other: IpAddr) -> bool {
-    bound == other || bound.is_unspecified() && (bound.is_ipv6() || other.is_ipv4())
+/// The route that keeps `new` off a socket with its address, and what would work.
+fn why_not_shared<'a>(old: &Socket<'a>, new: &Listen) -> Option<(&'a str, &'static str)> {
+    let help = if old.transport != new.transport {
+        match new.transport.carrier() {
+            Transport::Udp => "give it another port: `wt` and `udp` use the same ones",
+            _ => "give it another port: `ws` and `tcp` use the same ones",
+        }
+    } else if !new.transport.is_web() {
+        "give it another port"
+    } else if old.secure != new.secure {
+        "give it another port: one port is either `ws` or `wss`"
+    } else {
+        return Some((old.paths.get(&*new.path)?, "give it another port, or a path of its own"));
+    };
+    Some((old.owner, help))
 }

@@ -3,10 +3,11 @@
 //! The parser tells where a node is only when reading it fails. So nodes are numbered as they are
 //! read, and to find one the text is read again with orders to fail at that number.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::problems::{Fault, Problem};
 use super::tree::{At, Key, Node, Value};
@@ -20,7 +21,9 @@ const MAX_OPEN_BRACKETS: usize = 256;
 
 /// The tree and what is wrong with its keys, or why there is no tree and at which byte.
 pub fn read(text: &str) -> Result<(Node, Vec<Problem>), (Fault, Option<usize>)> {
-    screen(text).map_err(|(fault, offset)| (fault, Some(offset)))?;
+    screen(text)
+        .and_then(|()| check_spaces(text))
+        .map_err(|(fault, offset)| (fault, Some(offset)))?;
     let mut walk = Walk::default();
     let mut tree = walk.run(text);
     if tree.is_ok() && !walk.nulls.is_empty() {
@@ -62,6 +65,54 @@ fn screen(text: &str) -> Result<(), (Fault, usize)> {
     Ok(())
 }
 
+/// Text that was copied from a web page may have no-break spaces for its indentation, or after a
+/// key. YAML takes them for letters, and then fails somewhere else.
+fn check_spaces(text: &str) -> Result<(), (Fault, usize)> {
+    let mut end = 0;
+    for line in text.split_inclusive('\n') {
+        end += line.len();
+        let content = line.trim_start_matches([' ', '-']);
+        let past_word =
+            content.trim_start_matches(|it: char| it.is_ascii_alphanumeric() || it == '_');
+        let rest = past_word.strip_prefix(':').unwrap_or(content);
+        if rest.starts_with('\u{a0}') {
+            let fault = Fault::new("found a no-break space, U+00A0", "write a plain space");
+            return Err((fault, end - rest.len()));
+        }
+    }
+    Ok(())
+}
+
+/// JSON writes an emoji as `\ud83d\ude00`, which the parser knows only as `\U0001F600`. Spaces after
+/// the string make up the difference, so that every node stays at its byte.
+fn join_surrogates(text: &str) -> Cow<'_, str> {
+    let may_have_any = text.contains("\\ud") || text.contains("\\uD");
+    if !may_have_any || serde_json::from_str::<IgnoredAny>(text).is_err() {
+        return text.into();
+    }
+    let pair = |rest: &str| {
+        let unit = |at| u16::from_str_radix(rest.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+        char::decode_utf16([unit(0)?, unit(6)?]).next()?.ok().filter(|it| it.len_utf16() == 2)
+    };
+    let (mut joined, mut rest) = (String::new(), text);
+    while let Some(at) = rest.find(['\\', '"']) {
+        joined += &rest[..at];
+        rest = &rest[at..];
+        if let Some(character) = pair(rest) {
+            joined += &format!("\\U{:08X}", u32::from(character));
+            rest = &rest[12..];
+        } else if let Some(after) = rest.strip_prefix('"') {
+            joined.push('"');
+            joined += &" ".repeat(text.len() - after.len() - joined.len());
+            rest = after;
+        } else {
+            joined += &rest[..2];
+            rest = &rest[2..];
+        }
+    }
+    (joined + rest).into()
+}
+
 fn too_deep() -> Fault {
     Fault::new("values are nested too deeply", format!("nest at most {MAX_DEPTH} levels"))
 }
@@ -90,7 +141,9 @@ fn syntax(error: &serde_yaml::Error, text: &str, offset: Option<usize>) -> Fault
     if !is_json && line.trim_start_matches([' ', '-']).starts_with('\t') {
         return Fault::new("this line is indented with a tab", "indent with spaces");
     }
-    let help = if line.contains('*') {
+    let help = if text.lines().any(|line| line.trim_start().starts_with("//")) {
+        "start a comment with `#`, not `//`"
+    } else if line.contains('*') {
         "put quotes around a value that starts with `*`, unless it names an earlier `&anchor`"
     } else if line.matches(['[', '{']).count() > 1 && !is_json {
         "inside `[...]` or `{...}`, put quotes around a value with an IPv6 address or a variable"
@@ -116,7 +169,7 @@ struct Walk {
 
 impl Walk {
     fn run(&mut self, text: &str) -> Result<Node, serde_yaml::Error> {
-        self.deserialize(serde_yaml::Deserializer::from_str(text))
+        self.deserialize(serde_yaml::Deserializer::from_str(&join_surrogates(text)))
     }
 
     /// Numbers the next node, or says to fail at it.

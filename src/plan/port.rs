@@ -1,5 +1,6 @@
 //! The ports to listen on, and which route a client of each has come for.
 
+use std::collections::{HashMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
@@ -32,21 +33,20 @@ pub struct Entrance {
 
 impl Port {
     pub(super) fn all_of(routes: &[config::Route]) -> Vec<Self> {
-        let listeners = || routes.iter().flat_map(|route| &route.listeners);
-        let mut ports = Vec::<Self>::new();
+        let listeners = routes.iter().flat_map(|route| &route.listeners);
+        let taken: HashSet<_> = listeners.map(|it| (it.transport.carrier(), it.address)).collect();
+        let (mut ports, mut places) = (Vec::<Self>::new(), HashMap::new());
         for (route, config) in routes.iter().enumerate() {
             for listener in &config.listeners {
                 let Listener { transport, address, .. } = *listener;
                 let entrance = Entrance { route, listener: listener.clone() };
-                let is_same =
-                    |port: &&mut Self| (port.transport, port.address) == (transport, address);
-                if let Some(port) = ports.iter_mut().find(is_same).filter(|_| address.port() != 0) {
+                let place = *places.entry((transport, address)).or_insert(ports.len());
+                if let Some(port) = ports.get_mut(place).filter(|_| address.port() != 0) {
                     port.entrances.push(entrance);
                     continue;
                 }
                 let ipv4 = (transport.carrier(), (Ipv4Addr::UNSPECIFIED, address.port()).into());
-                let ipv4_is_taken = address.port() != 0
-                    && listeners().any(|other| (other.transport.carrier(), other.address) == ipv4);
+                let ipv4_is_taken = address.port() != 0 && taken.contains(&ipv4);
                 let is_dual = address.is_ipv6() && !ipv4_is_taken;
                 let stack = if is_dual { Stack::Dual } else { Stack::Single };
                 let owner = config.name.clone();

@@ -3,13 +3,26 @@
 use mlua::chunk::ChunkMode;
 use mlua::{Error, Function, Lua, Result, Table};
 
-use super::failure::chunk_name;
+use super::failure::{chunk_name, message};
 
 pub fn compile(lua: &Lua, file: &str, saved: &[u8], globals: &Table) -> Result<Function> {
     let name = chunk_name(file);
     let text = text(saved).map_err(|why| Error::runtime(format!("{}:1: {why}", &name[1..])))?;
     let chunk = lua.load(text).set_name(name).set_mode(ChunkMode::Text);
-    chunk.set_environment(globals.clone()).into_function()
+    chunk.set_environment(globals.clone()).into_function().map_err(plainer)
+}
+
+/// Rewords the two errors of Lua's parser that do not name their cause.
+fn plainer(error: Error) -> Error {
+    match message(&error) {
+        text if text.starts_with("C stack overflow") => {
+            Error::runtime("the code is nested too deeply; Lua takes nearly 200 levels")
+        }
+        text if text.contains(" near '<\\") => Error::runtime(format!(
+            "{text}; outside strings and comments, write plain ASCII: no curly quotes or no-break spaces"
+        )),
+        _ => error,
+    }
 }
 
 /// Skips a byte order mark and a `#!` line, and keeps the line numbers.

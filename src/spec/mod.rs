@@ -12,6 +12,8 @@ mod settings;
 mod world;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -43,9 +45,12 @@ pub struct Report {
     pub log: Vec<String>,
 }
 
+/// Each test by its name, with its place in the file.
+type Tests = HashMap<String, (usize, Function)>;
+
 /// A test file, with its top level run.
 struct Suite {
-    tests: Vec<(String, Function)>,
+    tests: Tests,
     state: Standalone,
 }
 
@@ -54,7 +59,7 @@ pub fn run(path: &Path, mut report: impl FnMut(Report)) {
     let mut listed = None;
     let loading = observe(path, WHOLE_FILE, |_| {
         let file = read(path)?;
-        let names: Vec<_> = Suite::load(&file)?.tests.into_iter().map(|(name, _)| name).collect();
+        let names = Suite::load(&file)?.names();
         if names.is_empty() {
             let example = "test(\"name\", function(t) ... end)";
             return Err(format!("{}: there are no tests; add `{example}`", file.name));
@@ -83,7 +88,10 @@ fn observe(file: &Path, name: &str, work: impl FnOnce(&Log) -> Result<(), String
 fn read(path: &Path) -> Result<Script, String> {
     let name = path.display().to_string();
     let source = Files::default().read(path, MAX_FILE);
-    let source = source.map_err(|error| format!("{name}: cannot read the file: {error}"))?;
+    let source = source.map_err(|error| match error.kind() {
+        ErrorKind::FileTooLarge => format!("{name}: the file is over {} MiB", MAX_FILE >> 20),
+        _ => format!("{name}: cannot read the file: {error}"),
+    })?;
     Ok(Script { folder: path.parent().map(Into::into), ..Script::built_in(&name, &source) })
 }
 
@@ -91,7 +99,7 @@ impl Suite {
     fn load(file: &Script) -> Result<Self, String> {
         let state =
             Standalone::new(file, &Metrics::default().route("")).expect("the host's own Lua loads");
-        let declared = Rc::new(RefCell::new(Some(Vec::new())));
+        let declared = Rc::new(RefCell::new(Some(Tests::new())));
         let tests = declared.clone();
         let test = move |_: &_, (name, body)| declare(tests.borrow_mut().as_mut(), &name, body);
         (state.lua().create_function(test).and_then(|test| state.globals.set("test", test)))
@@ -101,10 +109,16 @@ impl Suite {
         loaded.map(|()| Self { tests, state })
     }
 
+    fn names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.tests.keys().cloned().collect();
+        names.sort_by_key(|name| self.tests[name].0);
+        names
+    }
+
     /// Goes by name, because tests declared in a loop over `pairs` come in a new order each time.
     fn run(&self, name: &str, path: &Path, log: &Log) -> Result<(), String> {
         let gone = || format!("{}: this test was gone when the file ran again", path.display());
-        let (_, body) = self.tests.iter().find(|(known, _)| known == name).ok_or_else(gone)?;
+        let (_, body) = self.tests.get(name).ok_or_else(gone)?;
         let world = Rc::new(RefCell::new(World::new(self.state.budget().clone())));
         let bench = api::Bench { world: world.clone(), log: log.clone(), file: path.into() };
         self.state.call(body, bench, STEPS)?;
@@ -115,20 +129,16 @@ impl Suite {
 }
 
 /// `tests` is gone once the top level has run.
-fn declare(
-    tests: Option<&mut Vec<(String, Function)>>,
-    name: &Value,
-    body: Value,
-) -> mlua::Result<()> {
+fn declare(tests: Option<&mut Tests>, name: &Value, body: Value) -> mlua::Result<()> {
     let tests = tests.ok_or_else(|| Error::runtime("a test cannot be inside another"))?;
     let name = escape(&string("a test's name", name)?);
     let Value::Function(body) = body else { return Err(wrong_type("a test", "a function", &body)) };
-    if tests.iter().any(|(known, _)| *known == name) {
+    if tests.contains_key(&name) {
         return Err(Error::runtime(format!("there is already a test named `{name}`")));
     }
     if tests.len() == MAX_TESTS {
         return Err(Error::runtime(format!("a file may have {MAX_TESTS} tests")));
     }
-    tests.push((name, body));
+    tests.insert(name, (tests.len(), body));
     Ok(())
 }

@@ -16,6 +16,8 @@ pub const NEXT_LOG: &str = "store.log.new";
 const LOCK: &str = "store.lock";
 /// The log is replaced when it is this much longer than twice what it began as.
 pub const SLACK: u64 = 1 << 20;
+/// More than full tables can make of a log before it is replaced.
+const MAX_LOG: u64 = 1 << 30;
 
 pub struct Journal {
     pub folder: PathBuf,
@@ -38,6 +40,8 @@ pub enum OpenError {
     Locked(PathBuf),
     #[error("{0} is not a Tollbridge store; move it away, or choose another folder")]
     Foreign(PathBuf),
+    #[error("{0} is over 1GiB, which no store is; restore it, or move it away to start empty")]
+    TooLarge(PathBuf),
     #[error("{0} is in format {1}, and this Tollbridge reads format 1; use a newer one")]
     Newer(PathBuf, u32),
     #[error(
@@ -112,16 +116,21 @@ impl Journal {
     }
 }
 
+/// A named pipe in a file's place is an error, and not a wait for its reader.
 fn private() -> OpenOptions {
-    File::options().write(true).mode(0o600).clone()
+    File::options().write(true).mode(0o600).custom_flags(libc::O_NONBLOCK).clone()
 }
 
 /// What follows the header. A log that is not there, or ends within its header, is empty.
 fn read(path: &Path) -> Result<Vec<u8>, OpenError> {
     let failed = |error| OpenError::Io(path.into(), error);
-    let mut file = match File::open(path) {
+    let mut file = match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        file => file.map_err(failed)?,
+        Ok(found) if !found.is_file() && !found.is_dir() => {
+            return Err(OpenError::Foreign(path.into()));
+        }
+        Ok(found) if found.len() > MAX_LOG => return Err(OpenError::TooLarge(path.into())),
+        _ => File::open(path).map_err(failed)?,
     };
     let mut bytes = Vec::new();
     (&file).take(2 * HEADER.len() as u64).read_to_end(&mut bytes).map_err(failed)?;

@@ -2,6 +2,7 @@
 
 mod actions;
 mod bans;
+mod files;
 mod fleet;
 mod handshakes;
 mod impair;

@@ -1,13 +1,14 @@
 //! The names that a field may use: those of types, of earlier fields and of the header's.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{fields, kinds, values};
 use crate::config::field::Field;
-use crate::config::problems::{Fault, nearest};
+use crate::config::problems::Fault;
 use crate::decode::schema::{self, Condition, Endian, Id, Kind, Length, MAX_VALUES, Slot};
 
 const MAX_DEPTH: usize = 16;
@@ -29,6 +30,8 @@ const COMPARISONS: [(&str, Test); 6] = [
 pub struct Scope<'a> {
     pub endian: Endian,
     types: Vec<(&'a str, Type<'a>)>,
+    /// Where each name is in `types`.
+    positions: HashMap<&'a str, usize>,
     /// How many types are being read, one inside the other.
     nesting: usize,
     /// As far as it has been read. So a type that the header uses sees only earlier fields.
@@ -83,8 +86,9 @@ impl<'a> Scope<'a> {
         for &(name, field) in &entries {
             values::key(name, field, kinds::is_built_in(name).then_some(name).as_slice());
         }
+        let positions = entries.iter().map(|&(name, _)| name).zip(0..).collect();
         let types = entries.into_iter().map(|(name, field)| (name, Type::Unread(field))).collect();
-        Self { endian, types, nesting: 0, header: List::default(), slots: 0 }
+        Self { endian, types, positions, nesting: 0, header: List::default(), slots: 0 }
     }
 
     pub fn read_header(&mut self, header: Option<Field<'a>>) {
@@ -118,7 +122,7 @@ impl<'a> Scope<'a> {
     }
 
     fn position(&self, name: &str) -> Option<usize> {
-        self.types.iter().position(|(known, _)| *known == name)
+        self.positions.get(name).copied()
     }
 
     fn read_type(&mut self, index: usize) {
@@ -147,8 +151,7 @@ impl<'a> Scope<'a> {
     pub fn record(&mut self, name: &str, field: Field<'a>) -> Option<(Kind, Shape)> {
         let Some(index) = self.position(name) else {
             let own = self.types.iter().map(|&(name, _)| name);
-            let known: Vec<_> = own.chain(kinds::COMMON).collect();
-            field.refuse(Fault::unknown("unknown type", name, &known));
+            field.refuse(field.reader.unknown("unknown type", name, own.chain(kinds::COMMON)));
             return None;
         };
         self.read_type(index);
@@ -239,9 +242,11 @@ impl<'a> Scope<'a> {
             (Kind::Bool, Some(text)) => values::flag(text).map(i128::from),
             (Kind::Integer(_, range), Some(text)) => values::number(text, range),
             (Kind::Enum(_, names), Some(text)) => {
-                let known: Vec<_> = names.iter().map(|(_, name)| &**name).collect();
+                let known = names.iter().map(|(_, name)| &**name);
                 let found = names.iter().find(|(_, name)| name == text);
-                found.map(|it| it.0).ok_or_else(|| Fault::unknown("unknown value", text, &known))
+                found
+                    .map(|it| it.0)
+                    .ok_or_else(|| field.reader.unknown("unknown value", text, known))
             }
             _ => {
                 Err(Fault::new("this field cannot be tested", "name a bool, an integer or an enum"))
@@ -275,9 +280,9 @@ fn refer<'l, const N: usize>(
         }
     }
     let found = format!("no earlier field here is named `{name:.64}`");
-    at.refuse(match nearest(name, &known) {
-        None if known.is_empty() => Fault::new(found, "put that field before this one"),
-        _ => Fault::unknown(found, name, &known),
+    at.refuse(match known.is_empty() {
+        true => Fault::new(found, "put that field before this one"),
+        false => at.reader.unknown(found, name, known),
     });
     None
 }

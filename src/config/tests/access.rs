@@ -45,6 +45,19 @@ fn token_files_as_websockify_reads_them_and_editors_save_them() {
 }
 
 #[test]
+fn a_secret_is_the_same_however_its_file_ends() {
+    let signature = |ending: &str| {
+        let key = SigningKey::from_secret(format!("{}{ending}", "s".repeat(32)).as_bytes())?;
+        let SigningKey::Secret(key) = key else { panic!() };
+        Ok::<_, String>(ring::hmac::sign(&key, b"ticket").as_ref().to_vec())
+    };
+    for ending in ["\n", "\r", "\r\n", "\n\n\n", "\n  \n"] {
+        assert_eq!(signature(ending).unwrap(), signature("").unwrap(), "{ending:?}");
+    }
+    assert!(signature(" \r\n").unwrap_err().contains("ends in a space"));
+}
+
+#[test]
 fn a_bad_token_line_is_named_and_not_shown() {
     for (line, says) in [
         (&b"hunter2:game:1"[..], "no `:` with a space"),

@@ -41,6 +41,20 @@ fn json() {
 }
 
 #[test]
+fn json_may_escape_an_emoji() {
+    let text = r#"{"routes": {"a": {"listen": "ws://:1", "upstream": "udp://game:1",
+        "redact": ["\ud83d\ude00\u00e9\"\uD83D\uDE01", "\\ud83d\\ude00"], "resume": "1s"}}}"#;
+    let redact = parse(text).unwrap().routes.remove(0).redact;
+    assert!(redact.covers("😀é\"😁") && redact.covers(r"\ud83d\ude00"));
+    assert_problem(parse(&text.replace("1s", "1")), "2:85", "needs a unit");
+}
+
+#[test]
+fn a_schema_is_not_taken_for_a_config() {
+    assert_problem(parse("protocol: tanks\nmessages: {A: }"), "1:1", "as a route's `decoder`");
+}
+
+#[test]
 fn scripts_are_read_beside_the_config() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("a.lua"), b"\xff-- as saved\r\n").unwrap();
@@ -74,6 +88,9 @@ fn slips_of_yaml_are_named() {
         ("    allow: [udp://[::1]:7]", "5:", "with an IPv6 address"),
         ("    framing: !raw", "5:14", "YAML tag"),
         ("    framing: 'raw", "5:", "quotes and brackets are closed"),
+        ("\u{a0}\u{a0}framing: raw", "5:1", "no-break space"),
+        ("    framing:\u{a0}raw", "5:13", "no-break space"),
+        ("    // a comment\n    framing: raw", "", "with `#`, not `//`"),
         ("    <<: 1", "5:9", "`<<: *anchor`"),
         ("---\ndrain: 1s", " the file holds several", "remove the `---`"),
     ] {
@@ -85,6 +102,24 @@ fn slips_of_yaml_are_named() {
 fn a_fault_under_an_anchor_is_shown_once() {
     let text = "routes:\n  a: &a {listen: 'ws://:0', upstream: 'udp://game'}\n  b: *a\n";
     assert_problem(parse(text), "2:39", "needs a port");
+}
+
+#[test]
+fn a_listeners_path_is_bounded() {
+    let with = |length| parse(&MINIMAL.replace("8080", &format!("8080/{}", "p".repeat(length))));
+    assert!(with(1023).is_ok());
+    assert_problem(with(1024), "3:13", "1024 bytes");
+}
+
+#[test]
+fn many_problems_and_many_choices_are_cut_short() {
+    let keys: String = (0..100).map(|n| format!("drainn{n}: 1s\n")).collect();
+    let message = parse(&format!("{MINIMAL}{keys}")).unwrap_err().to_string();
+    assert!(message.ends_with("and 80 more") && !message.contains("spelling"), "{message}");
+
+    let known: Vec<_> = (0..40).map(|n| format!("word{n}")).collect();
+    let fault = problems::Fault::unknown("", "x", &Vec::from_iter(known.iter().map(|it| &**it)));
+    assert!(fault.to_string().ends_with("`word31`, and 8 more"), "{fault}");
 }
 
 #[test]

@@ -74,6 +74,11 @@ fn a_trace_reads_the_same_as_spreadsheets_save_it() {
         quoted.replace(',', "\t"),
         quoted,
         TRACE.to_uppercase().replace(',', ", "),
+        TRACE
+            .replace(",client", ",\"a note, quoted\",client")
+            .replace(",server", ",,server")
+            .replace(",sender", ",note,sender"),
+        TRACE.lines().map(|line| Vec::from_iter(line.rsplit(',')).join(",") + "\n").collect(),
     ] {
         assert_eq!(trace::read(text.as_bytes()).unwrap(), trace::read(TRACE.as_bytes()).unwrap());
     }
@@ -89,12 +94,22 @@ fn a_wrong_trace_names_its_line() {
         ("14.250", "1", "line 7: `seconds` is wrong; write each sender's rows in order"),
         ("12.5", "NaN", "line 7: `loss_percent` is wrong; write a number from 0 to 100"),
         ("13.000,server", "13.000,player", "line 6: `sender` is wrong"),
+        ("12.250", "\"12,250\"", "line 5: `seconds` has a `,`"),
+        ("jitter_ms", "jitter_ms,delay_ms", "does not name its columns"),
         ("2.5,", "", "line 3: the row has 5 values"),
         ("15.000,server", "15.000,client", "a stall that never ends"),
     ] {
         let fault = trace::read(TRACE.replace(right, wrong).as_bytes()).unwrap_err().to_string();
         assert!(fault.contains(says), "{fault}");
     }
+}
+
+#[test]
+fn a_trace_is_not_guessed_at() {
+    let refusal = |text: &str| trace::read(text.as_bytes()).unwrap_err().to_string();
+    let thousands = TRACE.replace(',', "\t").replace("14.250", "1,425");
+    assert!(refusal(&thousands).contains("line 7: `seconds` has a `,`"));
+    assert!(refusal(&String::from_iter(TRACE.split_inclusive('\n').take(2))).contains("no rows"));
 }
 
 #[test]

@@ -57,6 +57,15 @@ fn secrets_are_hidden() {
 }
 
 #[test]
+fn thousands_of_secrets_are_all_hidden() {
+    for one in ["{secret: 'zq'}, ", "'redis://:zq@game', ", "# secret: zq\n", "key: [zq,\n"] {
+        let text = format!("shown: 1\n{}{}\nsecret: zq", one.repeat(3_000), "]".repeat(3_000));
+        let masked = mask(&text);
+        assert!(masked.starts_with("shown: 1\n") && !masked.contains("zq"), "{one}");
+    }
+}
+
+#[test]
 fn the_rest_stays_readable() {
     let shown = "routes:\n  tokens:\n    listen: ws://token:1\n    upstream: token\n    \
                  tokens: a/b.txt\n    tickets:\n      secret: _\n    scripts:\n      \

@@ -5,7 +5,7 @@ use crate::config::Param;
 
 #[test]
 fn a_wrong_script_is_named_with_its_line() {
-    let cases: [(&[u8], &str); 12] = [
+    let cases: [(&[u8], &str); 13] = [
         (b"\nfunction on_packet(", "a.lua:2: <name> or '...' expected near <eof>"),
         (b"\xef\xbb\xbf#!/bin/lua\r\n\r\nerror('x')\r\n", "a.lua:3: x"),
         (
@@ -18,6 +18,7 @@ fn a_wrong_script_is_named_with_its_line() {
         (b"", "a.lua:1: no hook is defined"),
         (b"\nwhile true do end", "a.lua:2: over the budget"),
         (b"\xff\xfe-\0-\0", "a.lua:1: the file is in UTF-16"),
+        (b"\nlocal\xc2\xa0x", "a.lua:2: <name> expected near '<\\\\194>'; outside strings"),
         (b"\0-\0-", "a.lua:1: the file is in UTF-16"),
         (b"\x1bLuaT\0", "a.lua:1: the file is compiled Lua"),
         (b"#!/bin/lua\n\x1bLuaT\0", "a.lua:2: unexpected symbol"),
