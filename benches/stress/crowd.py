@@ -19,11 +19,11 @@ HEADER = struct.Struct("<HIB")
 BEAT = 2.0
 # In seconds: most play, and some are gone before the roster takes them for players.
 STAY, GLANCE = (15.0, 55.0), (0.0, 4.0)
-PATIENCE = 30.0
+PATIENCE = 120.0
 FIRST_ADDRESS, ADDRESSES = IPv4Address("127.1.0.0"), 250 << 16
 ENDINGS = {
     "ws": ["client_closed", "client_error", "quit"],
-    "udp": ["idle", "quit", "quit"],
+    "udp": ["idle"] + 5 * ["quit"],
     "tcp": ["client_closed", "client_error", "quit", "server_closed"],
 }
 

@@ -155,13 +155,16 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
-    rig.isolate()
+    is_isolated = rig.isolate()
     rig.need_descriptors(10_000)
 
     checks, table = Checks(), {}
     for name in options.cases or CASES:
         print(f"== {name}", flush=True)
+        before = rig.kernel_drops()
         table[name] = run(CASES[name], options.tollbridge, options.seconds, checks)
+        if is_isolated and (dropped := rig.kernel_drops() - before):
+            print(f"     The kernel dropped {dropped} datagrams, the neighbour's included.")
     headings = [f"{transport} {when}" for transport in PLAYERS for when in ("quiet", "beside")]
     print(f"\n{'p99 round trip, ms':20}" + "".join(f"{heading:>12}" for heading in headings))
     for name, row in table.items():

@@ -43,8 +43,8 @@ class Neighbour:
         """Counts at this rate for the neighbour's time, and catches up if it falls behind."""
         start = time.monotonic()
         for count in range(int(rate * self.seconds)):
-            if start + count / rate > time.monotonic():
-                time.sleep(0.001)
+            if (ahead := start + count / rate - time.monotonic()) > 0:
+                time.sleep(max(ahead, 0.001))
             yield count
 
     def expect(self, what: str, count: Callable[[], int], least: int) -> None:

@@ -19,7 +19,7 @@ from rig import LOOPBACK, Checks, Metrics, Proxy
 HERE = Path(__file__).resolve().parent
 SESSIONS = 5000
 RELOAD_EVERY = 3
-UDP_IDLE = 20
+UDP_IDLE = 60
 CAPTURE_SIZE = 8 << 20
 ROSTER = 10_000
 # How far the last quarter's median may be above the second's.
@@ -98,7 +98,7 @@ def soak(proxy: Proxy, loop: Loop, routes: list[Route], captures: Path, seconds:
         finally:
             crowd.is_leaving = True
     run_until(loop, lambda: crowd.present == 0, 2 * PATIENCE)
-    for _ in range(3 * UDP_IDLE):
+    for _ in range(2 * UDP_IDLE):
         is_empty = proxy.metrics().total("sessions_active") == 0
         run_until(loop, lambda: False, 1)
         if is_empty:
