@@ -70,6 +70,10 @@ export class Program {
     return found;
   }
 
+  get pid() {
+    return this.#child.pid;
+  }
+
   signal(name) {
     this.#child.kill(name);
   }

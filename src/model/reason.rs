@@ -38,7 +38,7 @@ macro_rules! reasons {
 
 reasons! {
     // Clients
-    BadRequest "bad_request" "the request is not a WebSocket upgrade",
+    BadRequest "bad_request" "the request is not a valid WebSocket upgrade",
     HandshakeTimeout "handshake_timeout" "no whole request came within `limits.handshake`, or too many others were waiting",
     ProxyHeader "proxy_header" "a peer in `trusted_proxies` did not start with a valid PROXY header, as `proxy_protocol.accept` requires",
     TlsExpected "tls_expected" "the client speaks plain HTTP or TCP to a port that needs `https://`, `wss://` or `tls://`",

@@ -24,7 +24,7 @@ use super::pages::{self, Response};
 use super::{clock, secure};
 use crate::model::{Reason, Request, Transport};
 use crate::plan::Entrance;
-use crate::transport::upgrade::{self, Offer};
+use crate::transport::upgrade::{self, Flaw, Offer};
 use crate::transport::ws::{Role, WsLink};
 
 struct Visit {
@@ -69,7 +69,7 @@ pub async fn greet(doorway: Doorway, socket: TcpStream, client: SocketAddr, loca
     let outcome = tokio::select! {
         biased;
         outcome = exchange => outcome,
-        () = overdue => return drop(visit.turn_away(&Reason::HandshakeTimeout, None)),
+        () = overdue => return visit.report(&Reason::HandshakeTimeout, None),
     };
 
     match outcome {
@@ -80,7 +80,7 @@ pub async fn greet(doorway: Doorway, socket: TcpStream, client: SocketAddr, loca
             guest.start(Box::new(link));
         }
         (Some(guest), Err(_)) => guest.abandon(),
-        (None, Err(error)) if error.is_parse() => drop(visit.turn_away(&Reason::BadRequest, None)),
+        (None, Err(error)) if error.is_parse() => visit.report(&Reason::BadRequest, None),
         (None, _) => {}
     }
 }
@@ -96,13 +96,21 @@ impl Visit {
         let Some(entrance) = entrance else {
             return self.turn_away(&Reason::NoRoute, Some(path));
         };
-        let Some(offer) = Offer::of(&request) else {
-            if !route.plan.rules.admits_address(self.client.get().ip()) {
+        let offer = match Offer::of(&request) {
+            Ok(offer) => offer,
+            Err(_) if !route.plan.rules.admits_address(self.client.get().ip()) => {
                 return self.turn_away(&Reason::ClientDenied, Some(path));
             }
-            let rest = &path[entrance.listener.path.len()..];
-            let page = pages::answer(route, rest, &request, &self.place).await;
-            return page.unwrap_or_else(|| self.turn_away(&Reason::BadRequest, Some(path)));
+            Err(flaw) => {
+                let rest = &path[entrance.listener.path.len()..];
+                if flaw == Flaw::NoUpgrade
+                    && let Some(page) = pages::answer(route, rest, &request, &self.place).await
+                {
+                    return page;
+                }
+                self.report(&Reason::BadRequest, Some(path));
+                return correction(&flaw);
+            }
         };
 
         let target = request.uri().path_and_query().map_or(path, |target| target.as_str());
@@ -128,17 +136,21 @@ impl Visit {
 
     /// Refuses a client that has not got as far as a route.
     fn turn_away(&self, reason: &Reason, path: Option<&str>) -> Response {
+        self.report(reason, path);
+        refusal(reason)
+    }
+
+    fn report(&self, reason: &Reason, path: Option<&str>) {
         let door = self.doorway.borrow();
         let meter = &door.route(door.first_entrance()).meter;
         meter.refused(self.client.get(), reason, path, None, clock::now());
-        refusal(reason)
     }
 }
 
 pub fn refusal(reason: &Reason) -> Response {
     use Reason::*;
     let status = match reason {
-        BadRequest => StatusCode::UPGRADE_REQUIRED,
+        BadRequest => StatusCode::BAD_REQUEST,
         NoRoute => StatusCode::NOT_FOUND,
         ConnectRate | IpSessionLimit | Unanswered => StatusCode::TOO_MANY_REQUESTS,
         SessionLimit | TableFull | TicketUnchecked | Draining | Shutdown | ScriptError => {
@@ -147,10 +159,19 @@ pub fn refusal(reason: &Reason) -> Response {
         _ if Reason::UPSTREAM.contains(reason) => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::FORBIDDEN,
     };
-    let mut response = pages::text(status, reason.explained() + "\n");
-    if *reason == BadRequest {
-        response.headers_mut().insert(header::UPGRADE, HeaderValue::from_static("websocket"));
-        response.headers_mut().insert(header::SEC_WEBSOCKET_VERSION, upgrade::VERSION);
+    pages::text(status, reason.explained() + "\n")
+}
+
+/// Tells a client what its request lacks.
+fn correction(flaw: &Flaw) -> Response {
+    let words = format!("{}: {flaw}\n", Reason::BadRequest);
+    if !matches!(flaw, Flaw::NoUpgrade | Flaw::Version) {
+        return pages::text(StatusCode::BAD_REQUEST, words);
     }
+    let mut response = pages::text(StatusCode::UPGRADE_REQUIRED, words);
+    let headers = response.headers_mut();
+    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade, close"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    headers.insert(header::SEC_WEBSOCKET_VERSION, upgrade::VERSION);
     response
 }

@@ -20,16 +20,37 @@ pub struct Offer {
     pub subprotocols: Vec<String>,
 }
 
+/// Why a request is no offer.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Flaw {
+    #[error("the request is not a WebSocket upgrade")]
+    NoUpgrade,
+    #[error("a WebSocket upgrade has to be a GET in HTTP/1.1")]
+    RequestLine,
+    #[error("the request needs one `Host`")]
+    Host,
+    #[error("the request needs one `Sec-WebSocket-Version`, which is 13")]
+    Version,
+    #[error("the request needs one `Sec-WebSocket-Key`, which is 16 bytes in base64")]
+    Key,
+}
+
 impl Offer {
-    pub fn of<B>(request: &Request<B>) -> Option<Self> {
+    pub fn of<B>(request: &Request<B>) -> Result<Self, Flaw> {
         let headers = request.headers();
-        let valid = request.method() == Method::GET
-            && request.version() == Version::HTTP_11
-            && is_upgrade(headers)
-            && headers.get(header::SEC_WEBSOCKET_VERSION) == Some(&VERSION);
-        let key = headers.get(header::SEC_WEBSOCKET_KEY).filter(|_| valid)?;
-        Some(Self {
-            key: key.clone(),
+        if !is_upgrade(headers) {
+            return Err(Flaw::NoUpgrade);
+        }
+        if request.method() != Method::GET || request.version() != Version::HTTP_11 {
+            return Err(Flaw::RequestLine);
+        }
+        only(headers, header::HOST).ok_or(Flaw::Host)?;
+        if only(headers, header::SEC_WEBSOCKET_VERSION) != Some(&VERSION) {
+            return Err(Flaw::Version);
+        }
+        let key = only(headers, header::SEC_WEBSOCKET_KEY).filter(|key| is_nonce(key));
+        Ok(Self {
+            key: key.ok_or(Flaw::Key)?.clone(),
             subprotocols: list(headers, header::SEC_WEBSOCKET_PROTOCOL).map(String::from).collect(),
         })
     }
@@ -83,21 +104,42 @@ pub async fn request(
     let (mut sender, connection) = http.handshake(TokioIo::new(stream)).await.ok()?;
     let answer = async {
         let response = sender.send_request(request).await.map_err(drop)?;
-        let (headers, expected) = (response.headers(), derive_accept_key(key.as_bytes()));
-        let accepted = response.status() == StatusCode::SWITCHING_PROTOCOLS
-            && is_upgrade(headers)
-            && headers.get(header::SEC_WEBSOCKET_ACCEPT).is_some_and(|found| *found == expected);
-        let subprotocol = list(headers, header::SEC_WEBSOCKET_PROTOCOL).next().map(String::from);
-        accepted.then_some(subprotocol).ok_or(())
+        accepted(&response, &key, subprotocols).ok_or(())
     };
     let connection = async { connection.without_shutdown().await.map_err(drop) };
     let (subprotocol, parts) = tokio::try_join!(answer, connection).ok()?;
     Some(Upgraded { stream: parts.io.into_inner(), early: parts.read_buf, subprotocol })
 }
 
+/// Nothing unless the server accepts, and with no more than it was offered. Then its subprotocol.
+fn accepted<B>(response: &Response<B>, key: &str, offered: &[String]) -> Option<Option<String>> {
+    let (headers, expected) = (response.headers(), derive_accept_key(key.as_bytes()));
+    let mut chosen = list(headers, header::SEC_WEBSOCKET_PROTOCOL).map(String::from);
+    let subprotocol = chosen.next();
+    let is_sound = response.status() == StatusCode::SWITCHING_PROTOCOLS
+        && is_upgrade(headers)
+        && only(headers, header::SEC_WEBSOCKET_ACCEPT).is_some_and(|found| *found == expected)
+        && list(headers, header::SEC_WEBSOCKET_EXTENSIONS).next().is_none()
+        && subprotocol.as_ref().is_none_or(|name| offered.contains(name))
+        && chosen.next().is_none();
+    is_sound.then_some(subprotocol)
+}
+
+/// 16 bytes in base64. A decoder would also insist that the spare bits be zero, and the RFC does not.
+fn is_nonce(key: &HeaderValue) -> bool {
+    let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
+    key.as_bytes().strip_suffix(b"==").is_some_and(|it| it.len() == 22 && it.iter().all(is_digit))
+}
+
 fn is_upgrade(headers: &HeaderMap) -> bool {
     let has = |name, word| list(headers, name).any(|item| item.eq_ignore_ascii_case(word));
     has(header::CONNECTION, "upgrade") && has(header::UPGRADE, "websocket")
+}
+
+/// A header that may not be repeated.
+fn only(headers: &HeaderMap, name: HeaderName) -> Option<&HeaderValue> {
+    let mut lines = headers.get_all(name).into_iter();
+    lines.next().filter(|_| lines.next().is_none())
 }
 
 /// The items of a comma-separated header, over all its lines.
@@ -110,8 +152,9 @@ fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
 mod tests {
     use super::*;
 
-    fn offer(extra: &[(&str, &str)]) -> Option<Offer> {
+    fn offer(extra: &[(&str, &str)]) -> Result<Offer, Flaw> {
         let mut request = Request::get("/")
+            .header("Host", "game")
             .header("Connection", "keep-alive, Upgrade")
             .header("Upgrade", "WebSocket")
             .header("Sec-WebSocket-Key", "dGhlIHNhbXBsZSBub25jZQ==");
@@ -134,8 +177,8 @@ mod tests {
 
     #[test]
     fn other_versions_are_no_offer() {
-        assert!(offer(&[]).is_none());
-        assert!(offer(&[("Sec-WebSocket-Version", "8")]).is_none());
+        assert_eq!(offer(&[]).err(), Some(Flaw::Version));
+        assert_eq!(offer(&[("Sec-WebSocket-Version", "8")]).err(), Some(Flaw::Version));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::error::ProtocolError;
+use tokio_tungstenite::tungstenite::error::{CapacityError, ProtocolError};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
@@ -21,6 +21,9 @@ use crate::model::{Packet, PathFigures, Reason};
 
 /// tungstenite zeroes this much for every read, and an idle session keeps it.
 const READ_BUFFER: usize = 2 << 10;
+/// tungstenite reports a close code that may not be sent as if the peer had said this instead.
+const BAD_CLOSE: CloseFrame =
+    CloseFrame { code: CloseCode::Protocol, reason: Utf8Bytes::from_static("Protocol violation") };
 
 pub struct WsLink {
     socket: WebSocketStream<Stream>,
@@ -67,6 +70,12 @@ impl WsLink {
             Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => return Fault::Broken,
             Error::Protocol(_) => (CloseCode::Protocol, Reason::ProtocolError),
             Error::Utf8(_) => (CloseCode::Invalid, Reason::ProtocolError),
+            // A length with its top bit set is no length at all.
+            Error::Capacity(CapacityError::MessageTooLong { size, .. })
+                if i64::try_from(*size).is_err() =>
+            {
+                (CloseCode::Protocol, Reason::ProtocolError)
+            }
             Error::Capacity(_) => (CloseCode::Size, Reason::Oversized),
             _ => return Fault::Broken,
         };
@@ -113,6 +122,9 @@ impl Link for WsLink {
             let packet = match next.transpose().map_err(|error| self.fault(&error))? {
                 Some(Message::Binary(data)) => Packet::new(data),
                 Some(Message::Text(text)) => Packet { text: true, ..Packet::new(text) },
+                Some(Message::Close(Some(frame))) if frame == BAD_CLOSE => {
+                    return Err(Fault::Violation(Reason::ProtocolError));
+                }
                 Some(Message::Close(frame)) => return Ok(Flow::Closed(frame)),
                 None => return Ok(Flow::Closed(None)),
                 Some(control) => {
@@ -156,9 +168,8 @@ impl Link for WsLink {
         // Errors say that the peer closed first or is gone, and then there is nobody to tell.
         if !self.close_sent {
             self.close_sent = true;
-            let code = self.violation.unwrap_or(close_code(reason));
-            let ours = || CloseFrame { code, reason: reason.label().into() };
-            let frame = relayed.cloned().unwrap_or_else(ours);
+            let mut frame = close_frame(reason, relayed);
+            frame.code = self.violation.unwrap_or(frame.code);
             let _ = self.socket.start_send_unpin(Message::Close(Some(frame)));
             self.unflushed = true;
         }
@@ -178,7 +189,13 @@ fn message(packet: Packet) -> Message {
     }
 }
 
-pub(super) fn close_code(reason: &Reason) -> CloseCode {
+/// What the session's other side said as it left, or else our own words for `reason`.
+pub(super) fn close_frame(reason: &Reason, relayed: Option<&CloseFrame>) -> CloseFrame {
+    let ours = || CloseFrame { code: close_code(reason), reason: reason.label().into() };
+    relayed.cloned().unwrap_or_else(ours)
+}
+
+fn close_code(reason: &Reason) -> CloseCode {
     match reason {
         Reason::ClientClosed | Reason::ServerClosed => CloseCode::Normal,
         Reason::Shutdown

@@ -15,7 +15,7 @@ use crate::config::Framing;
 use crate::framing::Decoder;
 use crate::model::{PathFigures, Reason};
 use crate::transport::quic::Outbound;
-use crate::transport::ws::close_code;
+use crate::transport::ws::close_frame;
 use crate::transport::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
 
 /// A browser discards what a page has not read when the session closes, so it gets this long.
@@ -188,8 +188,7 @@ impl Link for WtLink {
         relayed: Option<&CloseFrame>,
     ) -> Poll<()> {
         if self.closing.is_none() {
-            let ours = || CloseFrame { code: close_code(reason), reason: reason.label().into() };
-            let frame = relayed.cloned().unwrap_or_else(ours);
+            let frame = close_frame(reason, relayed);
             self.closing = Some((frame.clone(), self.say_last_words(frame).fuse()));
         }
         if let Some((_, work)) = &mut self.closing {
