@@ -6,7 +6,7 @@ import WebSocket from "ws";
 
 import { ask, connect, udpServer } from "../support/peers.js";
 import { fixture, Program, run, scratch, until } from "../support/programs.js";
-import { startProxy } from "../support/proxy.js";
+import { ADMIN, metric, sessions, startProxy } from "../support/proxy.js";
 
 const startNginx = (t) =>
   new Program(t, "nginx", ["-p", scratch(), "-c", fixture("nginx-addresses.conf"), "-e", "stderr"]);
@@ -25,6 +25,40 @@ test("nginx names the client by X-Forwarded-For and by a PROXY header", async (t
     assert.equal(await ask(client, "hello"), "hello");
     await proxy.prints(new RegExp(`session opened.*route="?${name}\\b.*client=127\\.0\\.1\\.1:`));
   }
+});
+
+test("nginx names a UDP player once, who cannot take another name even when banned", async (t) => {
+  const received = await udpServer(t, 7777);
+  const route = { upstream: "udp://127.0.0.1:7777", trusted_proxies: "127.0.0.1", proxy_protocol: { accept: "once" } };
+  await startProxy(t, { game: { ...route, listen: "udp://127.0.0.1:8350" } });
+  startNginx(t);
+  const player = createSocket("udp4");
+  t.after(() => player.close());
+  await once(player.bind(0, "127.0.1.1"), "listening");
+  const send = (data) => player.send(data, 8082, "127.0.0.1");
+  const echo = async (data) => {
+    send(data);
+    for (;;) {
+      const [reply] = await once(player, "message", { signal: AbortSignal.timeout(30_000) });
+      if (reply.equals(data)) return;
+    }
+  };
+  await until("nginx to listen", () => (send("hello"), received.length));
+  assert.equal(String(received[0]), "hello");
+
+  const forgeries = [
+    Buffer.from("PROXY TCP4 127.0.6.66 127.0.0.1 1 2\r\nforged"),
+    Buffer.from("\r\n\r\n\0\r\nQUIT\n\x21\x12\0\x0c\x7f\0\x06\x42\x7f\0\0\x01\0\x01\0\x02forged"),
+  ];
+  for (const forgery of forgeries) await echo(forgery);
+  assert.deepEqual((await sessions()).map((it) => it.client), [`127.0.1.1:${player.address().port}`]);
+
+  const ban = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify({ address: "127.0.1.1" }) };
+  assert.ok((await fetch(`http://${ADMIN}/api/v1/bans`, ban)).ok);
+  await until("the session to end", async () => (await metric("sessions_active")) === 0);
+  forgeries.forEach(send);
+  await until("the player to be refused", () => metric("sessions_refused_total", { reason: "banned" }));
+  assert.equal(await metric("sessions_total"), 1);
 });
 
 test("nginx reads both versions of our header, with either family of client", async (t) => {

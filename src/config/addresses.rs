@@ -12,7 +12,8 @@ use super::{AllowEntry, Host, Upstream, ranges};
 use crate::model::Transport;
 
 const EXAMPLE: &str = "proxy_protocol: {accept: true, send: v2}";
-const SWITCH: [(&str, bool); 3] = [("true", true), ("false", false), ("off", false)];
+const ACCEPTS: [(&str, Option<Accept>); 4] =
+    [("true", Some(Accept::Always)), ("once", Some(Accept::Once)), ("false", None), ("off", None)];
 const VERSIONS: [(&str, Option<ProxyVersion>); 5] = [
     ("v1", Some(ProxyVersion::V1)),
     ("v2", Some(ProxyVersion::V2)),
@@ -26,10 +27,17 @@ const VERSIONS: [(&str, Option<ProxyVersion>); 5] = [
 pub struct Addresses {
     pub trusted_proxies: Vec<IpNet>,
     /// Trusted proxies start with a PROXY header.
-    pub accept: bool,
+    pub accept: Option<Accept>,
     pub send: Option<ProxyVersion>,
     /// At most one range of each family.
     pub source: Vec<IpNet>,
+}
+
+/// Which datagrams of a flow have a header. A stream has one either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accept {
+    Always,
+    Once,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,10 +50,6 @@ impl Addresses {
     pub fn trusts(&self, peer: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|range| range.contains(&peer))
     }
-
-    pub fn expects_header_from(&self, peer: IpAddr) -> bool {
-        self.accept && self.trusts(peer)
-    }
 }
 
 pub fn read<'a>(
@@ -57,11 +61,10 @@ pub fn read<'a>(
 ) -> Addresses {
     let trusted = table.get("trusted_proxies");
     let ranges = trusted.map_or(Some(Vec::new()), |it| it.list(|item| item.parse(ranges::range)));
-    let protocol = table.get("proxy_protocol").map_or(Some((false, None)), |field| {
+    let protocol = table.get("proxy_protocol").map_or(Some((None, None)), |field| {
         field.table(EXAMPLE, |table| {
             let has_proxies = ranges.as_ref().is_none_or(|ranges| !ranges.is_empty());
-            let accept =
-                table.get("accept").map_or(Some(false), |it| accept(it, has_proxies, ends));
+            let accept = table.get("accept").map_or(Some(None), |it| accept(it, has_proxies, ends));
             let send = table.get("send").and_then(|field| send(field, ends, allow));
             Some((accept?, send))
         })
@@ -70,7 +73,7 @@ pub fn read<'a>(
     let (Some(trusted_proxies), Some((accept, send))) = (ranges, protocol) else {
         return Addresses::default();
     };
-    if let Some(field) = trusted.filter(|_| !accept && !trusted_proxies.is_empty())
+    if let Some(field) = trusted.filter(|_| accept.is_none() && !trusted_proxies.is_empty())
         && ends.listens_on(Transport::Ws) == Some(false)
     {
         field.refuse_key(Fault::new(
@@ -78,19 +81,19 @@ pub fn read<'a>(
             "remove it, or add `proxy_protocol: {accept: true}`",
         ));
     }
-    wiring.check_header_senders(route, if accept { &trusted_proxies } else { &[] });
+    wiring.check_header_senders(route, if accept.is_some() { &trusted_proxies } else { &[] });
     Addresses { trusted_proxies, accept, send, source }
 }
 
-fn accept(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<bool> {
+fn accept(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<Option<Accept>> {
     let only_wt = (ends.listens.as_ref())
         .is_some_and(|all| all.iter().all(|(_, listen)| listen.transport == Transport::Wt));
-    field.parse(|text| match keyword("value", text, &SWITCH)? {
-        true if !has_proxies => Err(Fault::new(
+    field.parse(|text| match keyword("value", text, &ACCEPTS)? {
+        Some(_) if !has_proxies => Err(Fault::new(
             "without `trusted_proxies` nobody's header would be believed",
             "list the front ends that send one, as in `trusted_proxies: [127.0.0.1]`",
         )),
-        true if only_wt => {
+        Some(_) if only_wt => {
             Err(Fault::new("a WebTransport listener reads no PROXY header", "remove `accept`"))
         }
         accept => Ok(accept),

@@ -43,7 +43,7 @@ mod variables;
 mod wiring;
 mod yaml;
 
-pub use addresses::{Addresses, ProxyVersion};
+pub use addresses::{Accept, Addresses, ProxyVersion};
 pub use ends::FRAMINGS;
 pub use files::{Files, Stamp};
 pub use flags::Flags;

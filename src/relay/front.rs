@@ -9,10 +9,11 @@ use tokio::net::TcpStream;
 use super::brief::Route;
 use super::clock;
 use super::listen::{Door, Doorway};
-use crate::model::Reason;
+use crate::config::Accept;
+use crate::model::{Reason, Transport};
 use crate::policy::forwarded_client;
 use crate::transport::proxy_header::{self, Unread};
-use crate::transport::udp_listener::Fronts;
+use crate::transport::udp_listener::{Fronts, Headers};
 
 impl Route {
     /// Who a request that has come from `peer` is from.
@@ -23,24 +24,25 @@ impl Route {
 }
 
 impl Fronts for Door {
-    /// The routes of a port agree on this.
-    fn sends_headers(&self, peer: SocketAddr) -> bool {
-        self.route(self.first_entrance()).plan.rules.addresses.expects_header_from(peer.ip())
+    /// The routes of a port agree on who sends them.
+    fn headers_from(&self, peer: SocketAddr) -> Headers {
+        let rules = &self.route(self.first_entrance()).plan.rules;
+        match rules.addresses.accept.filter(|_| rules.addresses.trusts(peer.ip())) {
+            None => Headers::Never,
+            Some(Accept::Always) => Headers::Always,
+            Some(Accept::Once) => Headers::Once { memory: rules.limits.idle(Transport::Udp) },
+        }
     }
 
-    fn report_nameless(&self, peer: SocketAddr) {
-        self.refuse_peer(peer, &Reason::ProxyHeader);
+    /// Counts and logs a peer that is refused before it has named a client.
+    fn refuse_peer(&self, peer: SocketAddr, reason: &Reason) {
+        self.route(self.first_entrance()).meter.refused(peer, reason, None, None, clock::now());
     }
 }
 
 impl Door {
     fn is_closed(&self) -> bool {
         self.route(self.first_entrance()).successor.get().is_some()
-    }
-
-    /// Counts and logs a peer that is refused before it has named a client.
-    fn refuse_peer(&self, peer: SocketAddr, reason: &Reason) {
-        self.route(self.first_entrance()).meter.refused(peer, reason, None, None, clock::now());
     }
 }
 

@@ -25,7 +25,7 @@ use crate::plan::{Entrance, Port};
 use crate::transport::Flow;
 use crate::transport::bind::{Listening, unmapped};
 use crate::transport::tcp::TcpLink;
-use crate::transport::udp_listener::{Fronts, UdpListener};
+use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
 
 /// A port's door, which a reload replaces.
 pub type Doorway = Rc<RefCell<Rc<Door>>>;
@@ -68,7 +68,7 @@ pub fn serve(doorway: Doorway, socket: Listening) -> io::Result<LocalBoxFuture<'
         Listening::Datagram(socket) => serve_udp(doorway, UdpListener::new(socket)?).boxed_local(),
         Listening::Stream(socket) => {
             let welcome = move |mut stream, peer, local| {
-                if !doorway.borrow().sends_headers(peer) {
+                if doorway.borrow().headers_from(peer) == Headers::Never {
                     return greet(&doorway, stream, peer, local);
                 }
                 let doorway = doorway.clone();

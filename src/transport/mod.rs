@@ -1,6 +1,7 @@
 //! Sockets. Each transport comes down to a [`Link`]: packets in, packets out, and an ending.
 
 pub mod bind;
+mod flows;
 pub mod identity;
 mod inbox;
 pub mod line;

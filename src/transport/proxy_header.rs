@@ -13,6 +13,9 @@ use crate::model::Transport;
 /// The longest header of each version. The first is the protocol's own bound.
 const MAX_V1: usize = 107;
 const MAX_V2: usize = 4 << 10;
+/// A version 2 header up to its length, and the byte there that means `LOCAL`.
+const FIXED_V2: usize = 16;
+const LOCAL: u8 = 0x20;
 /// Enough for a usual header in one go.
 const PEEK: usize = 256;
 
@@ -57,9 +60,13 @@ pub async fn read(stream: &mut TcpStream) -> Result<Header, Unread> {
     }
 }
 
-/// The header that a datagram starts with, if it has the signature of one.
-pub fn of_datagram(data: &[u8]) -> Option<Result<Header, Unread>> {
-    data.starts_with(v2::PROTOCOL_PREFIX).then(|| parse_v2(data).map_err(|_| Unread::Bad))
+/// The header that a datagram starts with. Version 1 has no word for UDP, but nginx sends it there.
+pub fn of_datagram(data: &[u8]) -> Option<Header> {
+    parse(data).ok()
+}
+
+fn parse(bytes: &[u8]) -> Result<Header, Flaw> {
+    if bytes.starts_with(b"P") { parse_v1(bytes) } else { parse_v2(bytes) }
 }
 
 /// The header that a stream starts with.
@@ -74,8 +81,15 @@ fn parse_v1(bytes: &[u8]) -> Result<Header, Flaw> {
         None if is_plausible && bytes.len() < MAX_V1 => return Err(Flaw::Short),
         None => return Err(Flaw::Bad),
     };
-    let header = v1::Header::try_from(line).ok().filter(|it| it.header.len() == line.len());
-    let client = match header.ok_or(Flaw::Bad)?.addresses {
+    // ppp takes a space for the CR and a sign before a port, and minds what follows `UNKNOWN`.
+    match line.strip_suffix(b"\r\n").filter(|words| !words.contains(&b'\r')) {
+        Some(words) if words.starts_with(b"PROXY UNKNOWN ") => {
+            return Ok(Header { length: line.len(), client: None });
+        }
+        Some(words) if !words.contains(&b'+') => {}
+        _ => return Err(Flaw::Bad),
+    }
+    let client = match v1::Header::try_from(line).map_err(|_| Flaw::Bad)?.addresses {
         v1::Addresses::Tcp4(it) => Some((it.source_address, it.source_port).into()),
         v1::Addresses::Tcp6(it) => Some((it.source_address, it.source_port).into()),
         v1::Addresses::Unknown => None,
@@ -84,10 +98,17 @@ fn parse_v1(bytes: &[u8]) -> Result<Header, Flaw> {
 }
 
 fn parse_v2(bytes: &[u8]) -> Result<Header, Flaw> {
+    // The family of a `LOCAL` header is to be ignored, and ppp holds it to the length.
+    if let Some(&[ref signature @ .., LOCAL, _, high, low]) = bytes.first_chunk::<FIXED_V2>()
+        && signature == v2::PROTOCOL_PREFIX
+    {
+        let length = FIXED_V2 + usize::from(u16::from_be_bytes([high, low]));
+        return bytes.get(..length).map(|_| Header { length, client: None }).ok_or(Flaw::Short);
+    }
     let flaw = |error: v2::ParseError| if error.is_incomplete() { Flaw::Short } else { Flaw::Bad };
     let header = v2::Header::try_from(bytes).map_err(flaw)?;
     let client = match header.addresses {
-        _ if header.command == v2::Command::Local => None,
+        _ if header.protocol == v2::Protocol::Unspecified => None,
         v2::Addresses::IPv4(it) => Some((it.source_address, it.source_port).into()),
         v2::Addresses::IPv6(it) => Some((it.source_address, it.source_port).into()),
         v2::Addresses::Unspecified | v2::Addresses::Unix(_) => None,
@@ -112,9 +133,21 @@ pub fn write(
     let protocol = match (version, over) {
         (_, Transport::Udp) => v2::Protocol::Datagram,
         (ProxyVersion::V2, _) => v2::Protocol::Stream,
-        (ProxyVersion::V1, _) => return v1::Addresses::from(ends).to_string().into(),
+        (ProxyVersion::V1, _) => return write_v1(ends).into(),
     };
     let builder =
         v2::Builder::with_addresses(v2::Version::Two | v2::Command::Proxy, protocol, ends);
     builder.build().expect("two addresses fit in a header")
+}
+
+/// ppp ends an IPv4-mapped address in dotted form, and version 1 has only hex for IPv6.
+fn write_v1((client, to): (SocketAddr, SocketAddr)) -> String {
+    let text = |address: SocketAddr| match address.ip() {
+        IpAddr::V6(ip) if let [0, 0, 0, 0, 0, 0xffff, high, low] = ip.segments() => {
+            format!("::ffff:{high:x}:{low:x}")
+        }
+        ip => ip.to_string(),
+    };
+    let family = if client.is_ipv4() { v1::TCP4 } else { v1::TCP6 };
+    format!("PROXY {family} {} {} {} {}\r\n", text(client), text(to), client.port(), to.port())
 }

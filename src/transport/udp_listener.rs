@@ -3,42 +3,52 @@
 use std::cell::RefCell;
 use std::collections::hash_map::{Entry, HashMap};
 use std::io;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
+use super::flows::{Flows, Path};
 use super::inbox::Inbox;
 use super::proxy_header;
 use super::sys::Datagram;
 use super::udp::Datagrams;
 use super::{Arrival, Fault, Flow, Link, Queue};
+use crate::model::Reason;
 
 pub struct UdpListener {
     socket: Datagrams,
     address: SocketAddr,
     clients: RefCell<HashMap<Key, Rc<RefCell<Inbox>>>>,
-    /// The client of the last PROXY header on each path, while it has a link. Some front ends
-    /// send a header only once.
-    last_named: RefCell<HashMap<Path, SocketAddr>>,
+    flows: RefCell<Flows>,
 }
 
-/// A peer and our address. One that reaches two of a wildcard's addresses is two clients.
-type Path = (SocketAddr, Option<IpAddr>);
 /// With the client, which is the peer unless that is a front end.
 type Key = (Path, SocketAddr);
 
 /// What the listener needs to know of front ends.
 pub trait Fronts {
-    fn sends_headers(&self, peer: SocketAddr) -> bool;
+    fn headers_from(&self, peer: SocketAddr) -> Headers;
     /// One of them has sent a datagram that is of no client.
-    fn report_nameless(&self, peer: SocketAddr);
+    fn refuse_peer(&self, peer: SocketAddr, reason: &Reason);
+}
+
+/// Which of a peer's datagrams start with a PROXY header.
+#[derive(PartialEq)]
+pub enum Headers {
+    Never,
+    Always,
+    /// The first of each flow. A flow is over once it has had no link for `memory`.
+    Once {
+        memory: Option<Duration>,
+    },
 }
 
 impl UdpListener {
     pub fn new(socket: UdpSocket) -> io::Result<Rc<Self>> {
         let address = socket.local_addr()?;
-        let (clients, last_named) = Default::default();
-        Ok(Rc::new(Self { socket: Datagrams::new(socket)?, address, clients, last_named }))
+        let (clients, flows) = Default::default();
+        Ok(Rc::new(Self { socket: Datagrams::new(socket)?, address, clients, flows }))
     }
 
     /// Sorts a batch of datagrams to their links. A sender that has none gets a new one, which is
@@ -51,12 +61,9 @@ impl UdpListener {
     ) -> io::Result<Flow> {
         let mut clients = self.clients.borrow_mut();
         self.socket.receive(cx, |Datagram { data, peer, local }| {
-            let (client, data) = match fronts.sends_headers(peer) {
-                false => (peer, data),
-                true => match self.unwrap((peer, local), data) {
-                    Some(unwrapped) => unwrapped,
-                    None => return fronts.report_nameless(peer),
-                },
+            let (client, data) = match self.unwrap((peer, local), fronts.headers_from(peer), data) {
+                Ok(unwrapped) => unwrapped,
+                Err(reason) => return fronts.refuse_peer(peer, &reason),
             };
             let inbox = match clients.entry(((peer, local), client)) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -70,16 +77,33 @@ impl UdpListener {
         })
     }
 
-    /// Whose a front end's datagram is, and what that client sent.
-    fn unwrap<'a>(&self, path: Path, data: &'a [u8]) -> Option<(SocketAddr, &'a [u8])> {
-        let mut last_named = self.last_named.borrow_mut();
-        let Some(header) = proxy_header::of_datagram(data) else {
-            return Some((*last_named.get(&path)?, data));
+    /// Whose a datagram is, and what that client sent.
+    fn unwrap<'a>(
+        &self,
+        path: Path,
+        headers: Headers,
+        data: &'a [u8],
+    ) -> Result<(SocketAddr, &'a [u8]), Reason> {
+        let by_header = || {
+            let header = proxy_header::of_datagram(data).ok_or(Reason::ProxyHeader)?;
+            Ok((header.client.unwrap_or(path.0), &data[header.length..]))
         };
-        let header = header.ok()?;
-        let client = header.client.unwrap_or(path.0);
-        last_named.insert(path, client);
-        Some((client, &data[header.length..]))
+        let memory = match headers {
+            Headers::Never => return Ok((path.0, data)),
+            Headers::Always => return by_header(),
+            Headers::Once { memory } => memory,
+        };
+        let mut flows = self.flows.borrow_mut();
+        if let Some(client) = flows.linked_client(path) {
+            return Ok((client, data));
+        }
+        let (client, data) = match flows.recall(path, memory, Instant::now()) {
+            Some(client) => (client, data),
+            None if flows.is_full() => return Err(Reason::TableFull),
+            None => by_header()?,
+        };
+        flows.link(path, client);
+        Ok((client, data))
     }
 }
 
@@ -114,9 +138,7 @@ impl Link for UdpClient {
 impl Drop for UdpClient {
     fn drop(&mut self) {
         self.listener.clients.borrow_mut().remove(&self.key);
-        let ((path, client), mut last_named) = (self.key, self.listener.last_named.borrow_mut());
-        if last_named.get(&path) == Some(&client) {
-            last_named.remove(&path);
-        }
+        let (path, client) = self.key;
+        self.listener.flows.borrow_mut().unlink(path, client, Instant::now());
     }
 }

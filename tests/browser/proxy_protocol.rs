@@ -12,8 +12,10 @@ use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 
 const ACCEPT: &str = "trusted_proxies: 127.0.0.1\nproxy_protocol: {accept: true}";
+const ONCE: &str = "trusted_proxies: 127.0.0.1\nproxy_protocol: {accept: once}";
 const SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 const V1: &[u8] = b"PROXY TCP4 127.7.0.1 127.0.0.1 4711 80\r\n";
+const UNSPECIFIED: u8 = 0;
 const STREAM: u8 = 1;
 const DATAGRAM: u8 = 2;
 
@@ -44,9 +46,9 @@ fn own_name(client: &Peer) -> String {
 
 #[test]
 fn a_stream_from_a_trusted_peer_is_of_the_client_that_its_header_names() {
-    each([Ws, Tcp], |listen| {
+    each([(Ws, ACCEPT), (Tcp, ACCEPT), (Ws, ONCE), (Tcp, ONCE)], |(listen, accept)| {
         let server = Server::echo(Udp);
-        let proxy = Proxy::scripted(listen, &server, WHO, ACCEPT);
+        let proxy = Proxy::scripted(listen, &server, WHO, accept);
         let mut local = naming(STREAM, "192.0.2.66:1", 0);
         local[12] = 0x20;
         let cases = [
@@ -59,6 +61,10 @@ fn a_stream_from_a_trusted_peer_is_of_the_client_that_its_header_names() {
             (naming(STREAM, "[::ffff:192.0.2.2]:5", 0), Some("192.0.2.2 5")),
             (before(SIGNATURE, b"\x20\0\0\0"), None),
             (local, None),
+            (b"PROXY UNKNOWN a b c d e +f \xff\r\n".to_vec(), None),
+            (before(SIGNATURE, b"\x20\x11\0\0"), None),
+            (before(SIGNATURE, b"\x20\xff\0\x02ab"), None),
+            (naming(UNSPECIFIED, "192.0.2.66:1", 0), None),
         ];
         for (header, wanted) in cases {
             let mut client = Dial::to(&proxy.url()).preamble(header).connect();
@@ -102,6 +108,9 @@ fn a_missing_or_bad_header_is_refused_and_a_stalled_one_ends_at_handshake() {
             b"GET / HTTP/1.1\r\n\r\n".to_vec(),
             b"PUT".to_vec(),
             b"PROXY TCP4 127.7.0.1 127.0.0.1 1 2\n".to_vec(),
+            b"PROXY TCP4 127.7.0.1 127.0.0.1 1 2 \n".to_vec(),
+            b"PROXY UNKNOWN \n".to_vec(),
+            b"PROXY TCP4 127.7.0.1 127.0.0.1 +1 2\r\n".to_vec(),
             b"PROXY TCP4 ::1 ::1 1 2\r\n".to_vec(),
             b"PROXY TCP4 127.7.0.1 127.0.0.1 65536 2\r\n".to_vec(),
             b"PROXY UNKNOWN\r\xc3\xa9\r\n".to_vec(),
@@ -141,34 +150,96 @@ fn a_stranger_is_served_as_itself_and_its_header_is_only_data() {
 }
 
 #[test]
-fn one_udp_socket_carries_many_clients_with_a_header_on_each_datagram_or_on_the_first() {
+fn one_udp_socket_carries_many_clients_with_a_header_on_each_datagram() {
     let server = Server::echo(Udp);
     let proxy = Proxy::scripted(Udp, &server, WHO, ACCEPT);
     let [ann, bob] = ["127.7.0.1:1", "127.7.0.2:2"].map(|client| naming(DATAGRAM, client, 3));
     let mut front = proxy.client();
-    front.send("nameless");
+    front.send("");
     front.send(&ann[..20]);
+    front.send(before(SIGNATURE, b"\x20\0\0\x09short"));
     for _ in 0..2 {
         for (header, name) in [(&ann, "127.7.0.1 1"), (&bob, "127.7.0.2 2")] {
+            front.send("bare");
             front.send(before(header, "who"));
             front.expect(name);
-            assert_eq!(who(&mut front), name);
         }
     }
+    front.send(before(&ann, before(&bob, "who")));
+    front.expect(before(&bob, "who"));
     front.send(&ann);
     front.expect("");
     assert_eq!(proxy.metric("sessions_total"), 2);
-    assert_eq!(proxy.metric("sessions_refused_total reason=proxy_header"), 2);
+    assert_eq!(proxy.metric("sessions_refused_total reason=proxy_header"), 7);
 
-    // A banned client's bare datagrams do not become the front end's, or another client's.
     proxy.api().send("POST bans", json!({"address": "127.7.0.1"}));
     proxy.await_metric("sessions_active", 1);
-    front.send("bare");
     front.send(before(&ann, "banned"));
     front.send(before(&bob, "unharmed"));
     front.expect("unharmed");
-    assert_eq!(proxy.metric("sessions_refused_total reason=proxy_header"), 3);
     assert_eq!(proxy.metric("sessions_refused_total reason=banned"), 1);
+}
+
+#[test]
+fn with_once_only_the_first_datagram_of_a_flow_is_read_for_a_header() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Udp, &server, WHO, ONCE);
+    let headers = [V1.to_vec(), naming(DATAGRAM, "127.7.0.1:4711", 3)];
+    for header in &headers {
+        let mut flow = proxy.client();
+        flow.send("nameless");
+        flow.send(before(header, "who"));
+        flow.expect("127.7.0.1 4711");
+        flow.echo(before(&naming(DATAGRAM, "127.7.0.2:2", 0), "who"));
+        flow.echo("PROXY TCP4 127.7.0.2 127.0.0.1 2 80\r\nwho");
+        flow.echo(SIGNATURE);
+        assert_eq!(who(&mut flow), "127.7.0.1 4711");
+    }
+    assert_eq!(proxy.metric("sessions_total"), 2);
+    assert_eq!(proxy.metric("sessions_refused_total reason=proxy_header"), 2);
+}
+
+#[test]
+fn with_once_a_flow_keeps_its_client_when_its_session_ends_or_is_refused() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Udp, &server, WHO, ONCE);
+    let forged = before(&naming(DATAGRAM, "127.7.0.2:2", 0), "who");
+    let (mut ended, mut refused) = (proxy.client(), proxy.client());
+    ended.send(before(V1, "who"));
+    ended.expect("127.7.0.1 4711");
+    proxy.api().send("POST bans", json!({"address": "127.7.0.1"}));
+    proxy.await_metric("sessions_active", 0);
+    let mut refusals = 0;
+    let mut assert_banned = |flow: &mut Peer, datagram: &[u8]| {
+        flow.send(datagram);
+        refusals += 1;
+        proxy.await_metric("sessions_refused_total reason=banned", refusals);
+    };
+    assert_banned(&mut refused, V1);
+    assert_banned(&mut refused, &forged);
+    assert_banned(&mut ended, &forged);
+
+    assert_eq!(proxy.api().ask("DELETE bans/127.7.0.1").status, 204);
+    for flow in [&mut ended, &mut refused] {
+        flow.echo(&forged);
+        assert_eq!(who(flow), "127.7.0.1 4711");
+    }
+}
+
+#[test]
+fn with_once_a_port_that_has_been_quiet_for_idle_can_start_another_flow() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Udp, &server, WHO, &format!("{ONCE}\nlimits: {{idle: 300ms}}"));
+    let mut flow = proxy.client();
+    flow.send(before(V1, "who"));
+    flow.expect("127.7.0.1 4711");
+    eventually("the flow is forgotten", || {
+        proxy.await_metric("sessions_active", 0);
+        // Nothing tells of it, and asking starts the wait again.
+        std::thread::sleep(std::time::Duration::from_millis(400));
+        flow.send(before(&naming(DATAGRAM, "127.7.0.2:2", 0), "who"));
+        flow.receive() == b"127.7.0.2 2"
+    });
 }
 
 #[track_caller]
@@ -195,6 +266,16 @@ fn a_tcp_server_is_told_who_the_client_is_before_anything_else() {
             proxy.await_metric("bytes_total from=client", 5);
         }
     });
+}
+
+#[test]
+fn version_1_has_an_ipv4_address_in_hex_beside_an_ipv6_one() {
+    let server = Server::manual(Tcp);
+    let more = "trusted_proxies: 127.0.0.1\nproxy_protocol: {send: v1}";
+    let proxy = Proxy::between(Ws, &server, more);
+    let client = Dial::to(&proxy.url()).header("X-Forwarded-For", "[::1]:2").connect();
+    let header = format!("PROXY TCP6 ::1 ::ffff:7f00:1 2 {}\r\n", client.remote.port());
+    assert_starts_with(&mut server.accept(), header.as_bytes());
 }
 
 #[test]
@@ -300,6 +381,8 @@ fn a_header_is_sent_before_tls_and_names_the_client_to_a_secure_proxy() {
 fn settings_that_cannot_work_are_refused() {
     let game = "udp://game:1";
     assert_refused("tcp://:1", game, "proxy_protocol: {accept: true}", "trusted_proxies: [");
+    assert_refused("udp://:1", game, "proxy_protocol: {accept: once}", "trusted_proxies: [");
+    assert_refused("udp://:1", game, &ONCE.replace("once", "onse"), "`once`");
     assert_refused("ws://:1", game, "proxy_protocol: {send: v1}", "write `v2`");
     assert_refused("ws://:1", game, "proxy_protocol: {send: v3}", "unknown version");
     assert_refused("ws://:1", game, "proxy_protocol: true", "{accept: true, send: v2}");
@@ -313,6 +396,7 @@ fn settings_that_cannot_work_are_refused() {
         finish(&mut tollbridge(&folder, &["check", "c.yaml"])).stderr
     };
     assert_eq!(check(ACCEPT), "");
+    assert_eq!(check(ONCE), "");
     for other in ["trusted_proxies: 127.0.0.1", &ACCEPT.replace(".1", ".2")] {
         assert!(check(other).contains("the route `game` has this port"));
     }

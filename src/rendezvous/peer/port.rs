@@ -14,13 +14,13 @@ use tracing::warn;
 use super::PLAYERS_PER_JOIN;
 use super::splice::{Silence, splice};
 use crate::config::Framing;
-use crate::model::{Throttle, Transport};
+use crate::model::{Reason, Throttle, Transport};
 use crate::relay::{StartError, accept_each, clock, receive_each};
 use crate::rendezvous::protocol::PATIENCE;
 use crate::transport::bind::{self, Listening, Stack};
 use crate::transport::line::{LARGEST_PACKET, Line};
 use crate::transport::tcp::TcpLink;
-use crate::transport::udp_listener::{Fronts, UdpListener};
+use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
 use crate::transport::{Link, Stream};
 
 pub struct LocalPort {
@@ -110,9 +110,9 @@ impl fmt::Display for LocalPort {
 }
 
 impl Fronts for NoFronts {
-    fn sends_headers(&self, _: SocketAddr) -> bool {
-        false
+    fn headers_from(&self, _: SocketAddr) -> Headers {
+        Headers::Never
     }
 
-    fn report_nameless(&self, _: SocketAddr) {}
+    fn refuse_peer(&self, _: SocketAddr, _: &Reason) {}
 }

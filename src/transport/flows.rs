@@ -1,0 +1,99 @@
+//! Whose each flow is, for a front end that puts a PROXY header only on a flow's first datagram.
+//!
+//! A flow outlives its session, or a player who was refused or kicked could write the next header.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use hashlink::LinkedHashMap;
+
+/// None is forgotten to make room, which would hand its player the next header too.
+const MOST_UNLINKED: usize = 65_536;
+
+/// A peer and our address. One that reaches two of a wildcard's addresses is two clients.
+pub type Path = (SocketAddr, Option<IpAddr>);
+
+#[derive(Default)]
+pub struct Flows {
+    linked: HashMap<Path, SocketAddr>,
+    /// With when each lost its link, the earliest first.
+    unlinked: LinkedHashMap<Path, (SocketAddr, Instant)>,
+}
+
+impl Flows {
+    pub fn linked_client(&self, path: Path) -> Option<SocketAddr> {
+        self.linked.get(&path).copied()
+    }
+
+    /// Takes the client of a flow that has had no link for less than `memory`.
+    pub fn recall(
+        &mut self,
+        path: Path,
+        memory: Option<Duration>,
+        now: Instant,
+    ) -> Option<SocketAddr> {
+        while let Some((_, &(_, since))) = self.unlinked.front()
+            && memory.is_some_and(|memory| now - since >= memory)
+        {
+            self.unlinked.pop_front();
+        }
+        self.unlinked.remove(&path).map(|(client, _)| client)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.unlinked.len() >= MOST_UNLINKED
+    }
+
+    pub fn link(&mut self, path: Path, client: SocketAddr) {
+        self.linked.insert(path, client);
+    }
+
+    pub fn unlink(&mut self, path: Path, client: SocketAddr, now: Instant) {
+        if self.linked_client(path) == Some(client) {
+            self.linked.remove(&path);
+            self.unlinked.insert(path, (client, now));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEMORY: Duration = Duration::from_secs(120);
+
+    fn address(port: u16) -> SocketAddr {
+        ([127, 0, 0, 1], port).into()
+    }
+
+    fn pass_through(flows: &mut Flows, port: u16, now: Instant) {
+        flows.link((address(port), None), address(1));
+        flows.unlink((address(port), None), address(1), now);
+    }
+
+    #[test]
+    fn a_flow_is_remembered_from_the_end_of_its_last_link() {
+        let (mut flows, start, path) = (Flows::default(), Instant::now(), (address(7), None));
+        pass_through(&mut flows, 7, start);
+        assert_eq!(flows.linked_client(path), None);
+        for now in (1..4).map(|n| start + MEMORY * n * 3 / 4) {
+            assert_eq!(flows.recall(path, Some(MEMORY), now), Some(address(1)));
+            pass_through(&mut flows, 7, now);
+        }
+        assert_eq!(flows.recall(path, None, start + MEMORY * 100), Some(address(1)));
+        pass_through(&mut flows, 7, start + MEMORY * 100);
+        assert_eq!(flows.recall(path, Some(MEMORY), start + MEMORY * 101), None);
+    }
+
+    #[test]
+    fn only_time_makes_room() {
+        let (mut flows, start) = (Flows::default(), Instant::now());
+        (0..=u16::MAX).for_each(|port| pass_through(&mut flows, port, start));
+        let stranger = (address(0), Some(address(0).ip()));
+        assert_eq!(flows.recall(stranger, Some(MEMORY), start), None);
+        assert!(flows.is_full());
+        assert_eq!(flows.recall(stranger, Some(MEMORY), start + MEMORY), None);
+        assert!(!flows.is_full());
+    }
+}
