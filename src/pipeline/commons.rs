@@ -50,7 +50,10 @@ impl Commons {
 
     pub(super) fn gate(&self, route: &Arc<str>) -> Arc<Gate> {
         let mut gates = self.gates.lock().expect("no panic under this lock");
-        gates.retain(|_, gate| gate.strong_count() > 0);
+        // Only before the table grows, or compiling would walk it once for each route.
+        if gates.len() == gates.capacity() {
+            gates.retain(|_, gate| gate.strong_count() > 0);
+        }
         let gate = gates.get(route).and_then(Weak::upgrade).unwrap_or_default();
         gates.insert(route.clone(), Arc::downgrade(&gate));
         gate
