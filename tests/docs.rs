@@ -159,6 +159,8 @@ fn supply_files(key: &str, value: &Value, folder: &Folder) {
         Value::String(name) if !name.contains([':', '/']) && !folder.path().join(name).exists() => {
             match key {
                 "scripts" | "file" => folder.write(name, "function on_packet() end"),
+                "decoder" if name.ends_with(".yaml") => folder
+                    .write(name, &fs::read_to_string(format!("config/schemas/{name}")).unwrap()),
                 "tokens" => folder.write(name, "token: 192.0.2.1:7777"),
                 "public_key" => folder.write(name, PUBLIC_KEY),
                 "cert" => folder.write(name, &(ISSUED.cert_pem() + &ISSUED.key_pem())),
