@@ -149,6 +149,8 @@ impl Fault {
         offset: usize,
         len: usize,
     ) -> Problems {
+        // The renderer knows only the controls in ASCII, and a terminal obeys the others too.
+        let masked = &masked.replace(|it: char| it.is_control() && !it.is_ascii(), "\u{fffd}");
         let span = span(text, offset, len);
         let in_masked = |offset: usize| {
             let characters = masked.chars().take(text[..offset].chars().count());

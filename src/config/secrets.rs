@@ -45,7 +45,10 @@ fn secret_values(text: &str, lines: &Lines) -> Vec<Range<usize>> {
     let mut read = 0;
     for (key, start) in keys(text) {
         let name = text[key.clone()].to_ascii_lowercase();
-        let is_telling = name == "with" || TELLING.iter().any(|word| name.contains(word));
+        // An escape could spell any name.
+        let is_escaped = text[..key.start].ends_with('\\');
+        let is_telling =
+            is_escaped || name == "with" || TELLING.iter().any(|word| name.contains(word));
         // A quote under a hidden key may run on past that key's block, so later lines are read too.
         let is_covered = |last: &Range<usize>| {
             last.end == text.len()
@@ -128,7 +131,7 @@ fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
 /// Each word that is followed by `:` or `=` and is not in a URL, and where its value starts.
 fn keys(text: &str) -> impl Iterator<Item = (Range<usize>, usize)> {
     words(text).filter(|word| !text[..word.start].ends_with('/')).filter_map(|word| {
-        let rest = text[word.end..].trim_start_matches(['"', '\'', ' ', '\t']);
+        let rest = text[word.end..].trim_start_matches(['"', '\'', ' ', '\t', '\n']);
         Some((word, text.len() - rest.strip_prefix([':', '='])?.len()))
     })
 }

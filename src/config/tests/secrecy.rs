@@ -7,7 +7,7 @@ use super::*;
 use crate::config::secrets::mask;
 
 /// Every `zq` is part of a secret.
-const CASES: [&str; 24] = [
+const CASES: [&str; 27] = [
     "tickets: {secret: zq}",
     "tickets: {secret:zq}",
     "tickets: {secret: zq,zq}",
@@ -28,6 +28,9 @@ const CASES: [&str; 24] = [
     "scripts: |   - with: |       a: [zq |       b: zq",
     "scripts: |   - with: {zq: 1, zq: 2}",
     "Admin_Password: zq",
+    "x: {\"secret\" | : zq}",
+    "? password | : zq",
+    "\"s\\x65cret\": zq",
     "tokens: {zq: 'game:1'}",
     "allow: ws://game/?a=zq zq",
     "allow: ['ws://me:zq@game/?a=zq&b=zq']",
@@ -81,6 +84,15 @@ fn a_brief_is_one_line_with_no_source() {
         | t.yaml:6:23: the secret is shorter than 32 bytes; make one with `openssl rand -hex 32` \
         | t.yaml:6:26: unknown key; the choices are `secret`, `public_key`";
     assert_eq!(parse(&text).unwrap_err().brief(), expected);
+}
+
+#[test]
+fn a_quoted_line_cannot_drive_a_terminal() {
+    for control in ('\0'..='\u{9f}').filter(|it| it.is_control() && !"\t\n\r".contains(*it)) {
+        let message = parse(&format!("drain: é{control}31m")).unwrap_err().to_string();
+        assert!(message.contains("t.yaml:1:9") && message.contains("31m"), "{message:?}");
+        assert!(!message.contains(control), "{message:?}");
+    }
 }
 
 proptest! {
