@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use data_encoding::BASE64URL_NOPAD;
 use ring::hmac;
 use serde_json::Value as Json;
 use serde_yaml::Value as Yaml;
@@ -76,8 +75,8 @@ pub fn tickets(input: &[u8]) {
     assert!(verify(&text(input)).is_err());
 
     let [header, claims] = lines(input);
-    let signed = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
-    let signature = URL_SAFE_NO_PAD.encode(hmac::sign(&key, signed.as_bytes()));
+    let signed = [header, claims].map(|part| BASE64URL_NOPAD.encode(part)).join(".");
+    let signature = BASE64URL_NOPAD.encode(hmac::sign(&key, signed.as_bytes()).as_ref());
     let jwt = format!("{signed}.{signature}");
     let Ok(ticket) = verify(&jwt) else { return };
     assert_eq!(ticket.claims.as_bytes(), claims);
