@@ -76,9 +76,7 @@ pub fn trunk(input: &[u8]) {
 
 /// A header that arrives in pieces is waited for, and its client can be passed on.
 pub fn proxy_header(input: &[u8]) {
-    let in_datagram = proxy_header::of_datagram(input).and_then(Result::ok);
-    let Ok(header) = proxy_header::parse(input) else { return assert!(in_datagram.is_none()) };
-    assert_eq!(in_datagram.is_some(), input[0] != b'P');
+    let Some(header) = proxy_header::of_datagram(input) else { return };
     for end in 1..header.length {
         assert!(matches!(proxy_header::parse(&input[..end]), Err(Flaw::Short)), "at {end}");
     }

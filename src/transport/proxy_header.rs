@@ -65,10 +65,6 @@ pub fn of_datagram(data: &[u8]) -> Option<Header> {
     parse(data).ok()
 }
 
-fn parse(bytes: &[u8]) -> Result<Header, Flaw> {
-    if bytes.starts_with(b"P") { parse_v1(bytes) } else { parse_v2(bytes) }
-}
-
 /// The header that a stream starts with.
 pub fn parse(bytes: &[u8]) -> Result<Header, Flaw> {
     if bytes.starts_with(b"P") { parse_v1(bytes) } else { parse_v2(bytes) }
