@@ -34,7 +34,7 @@ pub fn requests(input: &[u8]) {
 
 /// The answer echoes one of the subprotocols, if there were any.
 fn upgrade(request: &Request) {
-    let Some(offer) = Offer::of(request) else { return };
+    let Ok(offer) = Offer::of(request) else { return };
     match offer.accept(Some("chat")).headers().get(SEC_WEBSOCKET_PROTOCOL) {
         Some(echoed) => assert!(offer.subprotocols.iter().any(|it| it == echoed)),
         None => assert!(offer.subprotocols.is_empty()),
