@@ -63,13 +63,13 @@ describe("refusals", () => {
       await enters(ELSEWHERE);
       await isRefused(ELSEWHERE);
       await first.stop();
-      await becomes(() => figure(`${kind}s`), 2);
+      await becomes(() => figure(`${kind}s_active`), 2);
       await enters();
       await rendezvous.reload(settings("off", "off"));
       await enters();
       await rendezvous.reload(settings(1, "off"));
       await isRefused();
-      assert.equal(await figure(`${kind}s`), 4);
+      assert.equal(await figure(`${kind}s_active`), 4);
     });
   }
 
