@@ -6,6 +6,8 @@ use pnet::packet::ip::{IpNextHeaderProtocol as Protocol, IpNextHeaderProtocols a
 use pnet::packet::ipv4::{Ipv4Flags, Ipv4Packet};
 use pnet::packet::ipv6::{ExtensionPacket, FragmentPacket, Ipv6Packet};
 
+use super::LARGEST_PACKET;
+
 /// What follows the headers that have been read.
 #[derive(Clone, Copy)]
 pub struct Payload<'a> {
@@ -28,16 +30,16 @@ pub struct Fragment {
 }
 
 impl<'a> Payload<'a> {
-    /// Nothing if a header is wrong, or is not all there.
-    pub fn of(packet: &'a [u8]) -> Option<Self> {
+    /// Nothing if a header is wrong, or is not all there. `cut` bytes of the packet were not saved.
+    pub fn of(packet: &'a [u8], cut: usize) -> Option<Self> {
         match packet.first()? >> 4 {
-            4 => Self::of_ipv4(packet),
-            6 => Self::of_ipv6(packet),
+            4 => Self::of_ipv4(packet, cut),
+            6 => Self::of_ipv6(packet, cut),
             _ => None,
         }
     }
 
-    fn of_ipv4(packet: &'a [u8]) -> Option<Self> {
+    fn of_ipv4(packet: &'a [u8], cut: usize) -> Option<Self> {
         let header = Ipv4Packet::new(packet)?;
         let header_length = usize::from(header.get_header_length()) * 4;
         if header_length < Ipv4Packet::minimum_packet_size() {
@@ -45,7 +47,7 @@ impl<'a> Payload<'a> {
         }
         let length = match header.get_total_length() {
             // A card that does the segmenting fills it in after the capture.
-            0 => packet.len(),
+            0 => packet.len() + cut.min(LARGEST_PACKET),
             length => length.into(),
         };
         let whole = Self {
@@ -63,7 +65,7 @@ impl<'a> Payload<'a> {
         whole.after(header_length)
     }
 
-    fn of_ipv6(packet: &'a [u8]) -> Option<Self> {
+    fn of_ipv6(packet: &'a [u8], cut: usize) -> Option<Self> {
         let (header, header_length) = (Ipv6Packet::new(packet)?, Ipv6Packet::minimum_packet_size());
         let whole = Self {
             source: header.get_source().into(),
@@ -71,7 +73,7 @@ impl<'a> Payload<'a> {
             protocol: header.get_next_header(),
             length: match header.get_payload_length() {
                 // As with IPv4.
-                0 => packet.len(),
+                0 => packet.len() + cut.min(LARGEST_PACKET),
                 length => header_length + usize::from(length),
             },
             data: packet,

@@ -49,6 +49,7 @@ struct Place {
     time: Duration,
     link_type: u16,
     data: Range<usize>,
+    length: usize,
     options: Range<usize>,
     order: Order,
 }
@@ -67,6 +68,8 @@ pub struct Frame<'a> {
     /// A `LINKTYPE_` number.
     pub link_type: u16,
     pub data: &'a [u8],
+    /// How many more bytes it had, which the snapshot length cut off.
+    pub cut: usize,
     pub options: Options<'a>,
 }
 
@@ -119,6 +122,7 @@ impl<'a> Reader<'a> {
             (&self.place, self.input.record());
         let data = &record[self.place.data.clone()];
         let options = Options::new(*order, &record[self.place.options.clone()]);
-        Frame { number: *number, time: *time, link_type: *link_type, data, options }
+        let cut = self.place.length.saturating_sub(data.len());
+        Frame { number: *number, time: *time, link_type: *link_type, data, cut, options }
     }
 }

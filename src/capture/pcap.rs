@@ -38,11 +38,20 @@ impl File {
             return Ok(None);
         }
         let header = input.take(RECORD_HEADER)?;
-        let [seconds, ticks, saved] = [0, 4, 8].map(|at| u64::from(self.order.u32(header, at)));
+        let [seconds, ticks, saved, length] =
+            [0, 4, 8, 12].map(|at| u64::from(self.order.u32(header, at)));
         let time = Duration::from_secs(seconds) + Duration::from_nanos(ticks * self.nanos_per_tick);
         let data = RECORD_HEADER..input.take(RECORD_HEADER.saturating_add(saved as usize))?.len();
         self.frames += 1;
         let Self { frames: number, link_type, order, .. } = *self;
-        Ok(Some(Place { number, time, link_type, data, options: 0..0, order }))
+        Ok(Some(Place {
+            number,
+            time,
+            link_type,
+            data,
+            length: length as usize,
+            options: 0..0,
+            order,
+        }))
     }
 }

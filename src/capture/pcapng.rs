@@ -59,13 +59,15 @@ impl File {
             if let Some((link_type, data)) = found.map_err(|problem| input.damaged(problem))? {
                 self.frames += 1;
                 let data = HEADER + data.start..HEADER + data.end;
+                // The length that it had comes just before it.
+                let length = self.order.u32(input.record(), data.start - 4) as usize;
                 let options = if kind == SIMPLE_PACKET {
                     0..0
                 } else {
                     data.end.next_multiple_of(4)..body.end
                 };
                 let Self { frames: number, time, order, .. } = *self;
-                return Ok(Some(Place { number, time, link_type, data, options, order }));
+                return Ok(Some(Place { number, time, link_type, data, length, options, order }));
             }
         }
         Ok(None)

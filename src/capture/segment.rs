@@ -34,7 +34,7 @@ impl<'a> Segment<'a> {
     /// Nothing for a fragment that completes none.
     pub fn of(frame: &Frame<'a>, fragments: &'a mut Fragments) -> Result<Option<Self>, Skipped> {
         let packet = link::ip_packet(frame.link_type, frame.data)?;
-        let mut ip = Payload::of(packet).ok_or(Skipped::Broken)?;
+        let mut ip = Payload::of(packet, frame.cut).ok_or(Skipped::Broken)?;
         if let Some(place) = ip.fragment {
             // In IPv6, options may still stand between the fragment's header and the transport's.
             if ![Protocols::Udp, Protocols::Tcp, Protocols::Ipv6Opts].contains(&ip.protocol) {

@@ -65,6 +65,7 @@ impl Sniffer {
                 time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
                 link_type: link::RAW_IP,
                 data: &self.packet,
+                cut: 0,
                 options: Default::default(),
             }));
         }

@@ -1,6 +1,6 @@
 //! Link layers, IP headers and fragments.
 
-use crate::craft::{ETHERNET, UDP, ether_type, ethernet, fragments, ip, udp};
+use crate::craft::{ETHERNET, Order, UDP, ether_type, ethernet, fragments, ip, udp};
 use crate::support::{each, noise};
 use crate::*;
 
@@ -90,6 +90,24 @@ fn fragments_wait_for_only_so_long_and_so_many_others() {
         let note = format!("frames not shown: {left} with fragments that were never completed\n");
         assert_eq!(exit.stderr, note);
     }
+}
+
+#[test]
+fn a_packet_whose_header_has_no_length_gets_that_of_its_frame() {
+    each([(FAMILIES[0], 2, 38), (FAMILIES[1], 4, 58)], |([from, to], length_at, saved)| {
+        let mut offloaded = datagram(from, to, &[7; 100]);
+        offloaded[length_at..][..2].fill(0);
+        let (order, length, part) = (Order::Little, offloaded.len(), &offloaded[..saved]);
+        let lengths = order.words(&[0, 0, saved as u32, length as u32]);
+        let start = [order.section(), order.interface(RAW, saved as u32, &[])].concat();
+        for file in [
+            [&order.pcap_header(false, RAW), &lengths, part].concat(),
+            [&start[..], &order.block(6, &[&[0; 4], &lengths[..], part].concat())].concat(),
+            [&start[..], &order.simple(length, part)].concat(),
+        ] {
+            assert_eq!(columns(&digested(&file), &["len", "error/offset"]), ["100 10"]);
+        }
+    });
 }
 
 #[test]
