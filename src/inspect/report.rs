@@ -48,8 +48,8 @@ pub fn json(summary: &Summary) -> Value {
         let Sent { packets, bytes, verdicts, messages, quality, gap_start } =
             &summary.senders[from as usize];
         let seconds = |span: Option<Duration>| span.map(|it| it.as_secs_f64());
-        let verdicts = verdicts.iter().map(|(Outcome { verdict, reason, stage }, packets)| {
-            json!({"verdict": verdict, "reason": reason.as_deref(), "stage": stage, "packets": packets})
+        let verdicts = verdicts.iter().map(|(Outcome { verdict, reason, stage }, count)| {
+            json!({"verdict": verdict, "reason": reason.as_deref(), "stage": stage, "count": count})
         });
         let messages = messages.iter().map(|(name, &count)| (name.as_str(), count));
         json!({
@@ -76,8 +76,8 @@ pub fn json(summary: &Summary) -> Value {
         "transport": client.info.transport.scheme(),
         "protocol": summary.protocol.as_deref(),
         "name": summary.name.as_deref(),
-        "start": Rfc3339(*start).to_string(),
-        "duration": (*end - *start).as_secs_f64(),
+        "started": Rfc3339(*start).to_string(),
+        "seconds": (*end - *start).as_secs_f64(),
         "client": from_client,
         "server": from_server,
     })

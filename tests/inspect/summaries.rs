@@ -21,7 +21,7 @@ fn a_summary_has_rates_verdicts_messages_and_link_quality() {
         packets(&inspect(&game(), &[ARENA], &flags)).remove(0)
     };
     let summary = run(&[]);
-    assert_eq!((&summary["protocol"], &summary["duration"]), (&json!("arena"), &json!(10.0)));
+    assert_eq!((&summary["protocol"], &summary["seconds"]), (&json!("arena"), &json!(10.0)));
     assert_eq!(
         summary["client"],
         json!({
@@ -29,8 +29,8 @@ fn a_summary_has_rates_verdicts_messages_and_link_quality() {
             "packets_per_second": 9.1, "bytes_per_second": 71.9,
             "messages": {"Login": 1, "Move": 178},
             "verdicts": [
-                {"verdict": "drop", "reason": "malformed", "stage": "pipeline", "packets": 1},
-                {"verdict": "pass", "reason": null, "stage": "pipeline", "packets": 90},
+                {"verdict": "drop", "reason": "malformed", "stage": "pipeline", "count": 1},
+                {"verdict": "pass", "reason": null, "stage": "pipeline", "count": 90},
             ],
             "link": {
                 "rtt": null, "jitter": null, "loss": 0.1, "reordered": 0, "duplicates": 0,
