@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """What `tollbridge check` costs as its files grow, one dimension at a time.
 
-Each input is made at a hundredth of its largest size, a tenth, and all of it. The run fails if a
-tenfold step costs more than ten times the CPU time, beyond an allowance for caches and noise.
+Each input is made at a hundredth of its largest size, which is about the most that is usual, at a
+tenth, and at all of it. The run fails if a tenfold step costs too much CPU time.
 """
 
 import argparse
@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-# Linear work shows as 10, or a little more once it outgrows a cache. Quadratic work nears 100.
-MAX_RATIO = 15.0
+# For each step. Linear work shows as a little over 10 once it outgrows a cache, and quadratic as 100.
+MAX_RATIOS = (10, 15)
 RUNS = 5
 ENDS = "listen: 'ws://:1', upstream: 'udp://game:7777'"
 HOOK = "function on_packet() end\n"
@@ -228,22 +228,19 @@ def main() -> None:
     if not chosen:
         parser.error(f"no dimension has {args.only!r} in its name")
 
-    print(
-        "| Dimension | Largest | ms at 1% | At 10% | At 100% | Worst step |\n|---|---|---|---|---|---|"
-    )
+    print("| Dimension | Largest | ms at 1% | At 10% | At 100% | Steps |\n" + "|---" * 6 + "|")
     too_steep = []
     for dimension in chosen:
         sizes = [dimension.largest // share for share in (100, 10, 1)]
         times = [measure(args.binary.resolve(), dimension, size, args.runs) for size in sizes]
-        ratio = max(larger / smaller for smaller, larger in pairwise(times))
+        ratios = [larger / smaller for smaller, larger in pairwise(times)]
         cells = " | ".join(f"{seconds * 1000:,.0f}" for seconds in times)
-        print(f"| {dimension.name} | {dimension.largest:,} | {cells} | {ratio:.1f}× |", flush=True)
-        if ratio > MAX_RATIO:
+        steps = ", ".join(f"{ratio:.1f}×" for ratio in ratios)
+        print(f"| {dimension.name} | {dimension.largest:,} | {cells} | {steps} |", flush=True)
+        if any(ratio > most for ratio, most in zip(ratios, MAX_RATIOS, strict=True)):
             too_steep.append(dimension.name)
     if too_steep:
-        sys.exit(
-            f"over {MAX_RATIO:.0f} times the cost for ten times the size: {'; '.join(too_steep)}"
-        )
+        sys.exit(f"ten times the size costs too much: {'; '.join(too_steep)}")
 
 
 if __name__ == "__main__":

@@ -6,14 +6,16 @@ Prints the tables of docs/performance.md, and exits with 1 if a goal is missed.
 import argparse
 import shutil
 from collections.abc import Iterator
+from itertools import chain, product
 
 from compare import Medians, add_options, compare
 
 CPU, MEMORY = "cpu_us_per_packet", "pss_kib_per_client"
-CASES = [
-    "floor-ws", "ws-prefix", "ws-prefix+lua", "ws-prefix+capture", "websocat", "node",
-    "floor-udp", "udp-udp", "udp-udp+lua", "udp-udp+capture", "udp-udp+lua+two", "nginx-udp",
-    "tcp-tcp", "nginx-tcp", "haproxy", "ws-tcp", "websockify",
+# Those that are compared run close together in time, since the machine's speed drifts.
+FAMILIES = [
+    ["floor-ws", "ws-prefix", "ws-prefix+lua", "ws-prefix+capture", "websocat", "node"],
+    ["floor-udp", "udp-udp", "udp-udp+lua", "udp-udp+capture", "udp-udp+lua+two", "nginx-udp"],
+    ["tcp-tcp", "nginx-tcp", "haproxy", "ws-tcp", "websockify"],
 ]
 LIGHT = ["floor-ws", "ws-prefix", "ws-prefix+lua", "websocat", "floor-udp", "udp-udp", "udp-udp+lua", "nginx-udp",
          "tcp-tcp", "nginx-tcp", "haproxy"]
@@ -44,7 +46,7 @@ def figures(medians: Medians) -> Iterator[Row]:
         return f"{medians[load, name][figure]:.{1 if figure == CPU else 0}f}" if (load, name) in medians else ""
 
     yield ["CPU µs per packet", "Light", "Paced", "Saturated", "Paced round trip, µs: median", "p99"]
-    for name in CASES:
+    for name in chain(*FAMILIES):
         cpu = [cell(load, name, CPU) for load in ("light", "paced", "saturated")]
         yield [f"`{name}`", *cpu, cell("paced", name, "p50_us"), cell("paced", name, "p99_us")]
 
@@ -75,8 +77,10 @@ def main() -> None:
     if missing := [f"{name} is missing: {how}" for name, how in advice.items() if not shutil.which(name)]:
         raise SystemExit("\n".join(missing))
 
-    runs = [(load, name) for load in ("paced", "saturated") for name in CASES] + [("light", name) for name in LIGHT]
-    medians = compare(runs, options.tollbridge, options.rounds)
+    medians: Medians = {}
+    for family, load in product(FAMILIES, ("light", "paced", "saturated")):
+        runs = [(load, name) for name in family if load != "light" or name in LIGHT]
+        medians |= compare(runs, options.tollbridge, options.rounds)
     # Memory hardly varies.
     medians |= compare([(load, name) for load in IDLE for name in KIB], options.tollbridge, 1)
     verdicts = list(goals(medians))
