@@ -96,6 +96,17 @@ test("bans, keys and tickets hold on every proxy", async (t) => {
   await agree(all, "bye", (it) => it.ask("get farewell"));
 });
 
+test("a record that Redis refuses to read is not taken for missing", async (t) => {
+  const { all } = await startFleet(t);
+  await all[0].ask("incr kills");
+  await all[0].ask("incr kills");
+  await agree(all, "2", (it) => it.ask("get kills"));
+  await redisCli("acl", "setuser", "default", "-getrange");
+  await all[0].ask("incr kills");
+  await agree([all[0]], true, async (it) => (await it.metric("errors_total")) > 1);
+  assert.match(await redisCli("get", "tollbridge:1:key:kills"), / i2$/);
+});
+
 test("a ban outlasts a refused command, a lifting lasts a day, and a ticket's record outlasts the ticket", async (t) => {
   const { all } = await startFleet(t);
   const life = async (pattern) => Number(await redisCli("pttl", await redisCli("keys", `tollbridge:1:${pattern}`))) / 1000;
