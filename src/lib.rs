@@ -26,4 +26,5 @@ pub mod roster;
 pub mod script;
 pub mod spec;
 pub mod store;
+mod sys;
 pub mod transport;

@@ -16,7 +16,7 @@ use tollbridge::config::{Fallback, Script};
 use tollbridge::decode::Reading;
 use tollbridge::metrics::Metrics;
 use tollbridge::model::{Direction, Moment, Packet, SessionInfo, Transport, Verdict};
-use tollbridge::script::{Effects, MEMORY, Scripts, TICK};
+use tollbridge::script::{MEMORY, Scripts, TICK};
 
 const ROUNDS: usize = 101;
 const CALLS_PER_ROUND: u32 = 20_000;
@@ -77,7 +77,7 @@ fn main() -> ExitCode {
 /// made beforehand. The packet is a string, the cheapest form in which Lua can be handed one.
 fn through_mlua(source: &str, packet: Option<&'static [u8]>) -> Case {
     let lua = Lua::new();
-    let every_tick = HookTriggers::new().every_nth_instruction(TICK);
+    let every_tick = HookTriggers::new().every_nth_instruction(TICK.into());
     lua.set_global_hook(every_tick, |_, _| Ok(VmState::Continue)).unwrap();
     lua.set_memory_limit(MEMORY).unwrap();
     let hook: Function = lua.load(source).eval().unwrap();
@@ -106,7 +106,7 @@ fn through_the_host() -> Case {
     let mut session = scripts.attach(Rc::new(info)).unwrap();
     let mut packet = Packet::copy_of(&PACKET);
     Box::new(move || {
-        let (from, mut effects) = (Direction::FromClient, Effects::default());
+        let (from, mut effects) = (Direction::FromClient, None);
         let verdict = session.on_packet(
             from,
             &mut packet,

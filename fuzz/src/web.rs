@@ -3,16 +3,17 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Component;
 
+use futures_util::FutureExt;
 use hyper::header::{AUTHORIZATION, ORIGIN, SEC_WEBSOCKET_PROTOCOL};
-use tollbridge::admin::{Search, access};
+use tollbridge::admin::{Search, access, impair_from};
 use tollbridge::config::{self, Addresses, Origin, Secret};
 use tollbridge::policy::{admits_origin, forwarded_client};
 use tollbridge::relay::name_in_folder;
 use tollbridge::relay::range::{self, Wanted};
-use tollbridge::transport::Flow;
+use tollbridge::transport::Inflow;
 use tollbridge::transport::upgrade::Offer;
 use tollbridge::transport::wt::{self, http3};
-use wtransport::proto::qpack;
+use wtransport_proto::qpack;
 
 use crate::{lines, text};
 
@@ -88,19 +89,24 @@ pub fn pages(input: &[u8]) {
     }
 }
 
-/// A refusal does not grow with the query.
-pub fn search(input: &[u8]) {
-    if let Err(refusal) = Search::new(&text(input)) {
-        assert!(refusal.why.len() < 512, "{}", refusal.why);
+/// The query of a search, or the body that impairs a session. A refusal does not grow with it.
+pub fn api(input: &[u8]) {
+    let body = serde_json::from_slice(input).ok().and_then(|body| impair_from(body).err());
+    for refusal in Search::new(&text(input)).err().into_iter().chain(body) {
+        assert!(refusal.why.len() < 1024, "{}", refusal.why);
     }
 }
 
-/// The input as capsules, as a block of headers, and as a line of `name value` for each header.
+/// The input as frames and capsules, as a block of headers, and as a line of `name value` for each.
 pub fn http3(input: &[u8]) {
+    let mut stream = input;
+    while let Some(body) = http3::read_frame(&mut stream, http3::DATA).now_or_never().unwrap() {
+        assert!(input[..input.len() - stream.len()].ends_with(&body));
+    }
     let mut unread = input;
     while let Some((kind, body, rest)) = wt::split_capsule(unread) {
         assert_eq!(wt::split_capsule(&http3::frame(kind, body)), Some((kind, body, 0)));
-        if let Flow::Closed(Some(frame)) = wt::closed(kind, body) {
+        if let Inflow::Closed(Some(frame)) = wt::closed(kind, body) {
             assert!(frame.code.is_allowed() && frame.reason.len() <= 123);
         }
         unread = &unread[unread.len() - rest..];

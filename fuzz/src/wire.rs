@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
+use serde_json::json;
 use tollbridge::config::{FRAMINGS, Framing, ProxyVersion};
 use tollbridge::demo::protocol::Message;
 use tollbridge::framing::{Decoder, encode};
 use tollbridge::model::{Arrival, Game, Packet, Reason, Transport};
 use tollbridge::pipeline::{add_prefix, read_path, strip_prefix};
-use tollbridge::rendezvous::{Traffic, stun};
+use tollbridge::rendezvous::{Reply, Request, Traffic, stun};
 use tollbridge::transport::proxy_header::{self, Flaw};
 use tollbridge::transport::trunk::{self, Frame};
 
@@ -89,7 +90,7 @@ pub fn proxy_header(input: &[u8]) {
     }
 }
 
-/// A datagram, or a host's description of its game. An answer is little longer than its request.
+/// A datagram, a message, or a host's game. An answer is little longer than its request.
 pub fn rendezvous(input: &[u8]) {
     if let Some(Traffic::Frame(circuit, frame)) = Traffic::of(input) {
         let (header, payload) = frame.parts(circuit);
@@ -102,6 +103,12 @@ pub fn rendezvous(input: &[u8]) {
         assert_eq!(usize::from(u16::from_be_bytes([answer[2], answer[3]])), answer.len() - 20);
         assert_eq!(answer[4..20], input[4..20]);
         assert_eq!(stun::answer(&answer, senders[0]), None);
+    }
+    if let Ok(request) = serde_json::from_slice::<Request>(input) {
+        serde_json::from_value::<Request>(json!(request)).unwrap();
+    }
+    if let Ok(reply) = serde_json::from_slice::<Reply>(input) {
+        serde_json::from_value::<Reply>(json!(reply)).unwrap();
     }
     if let Some(game) = serde_json::from_slice::<Game>(input).ok().filter(|it| it.check().is_ok()) {
         // It has to fit behind a 16-bit length.

@@ -45,13 +45,13 @@ test("the list of games is the same as a table, as JSON and from the API", async
   await join.prints(/^direct to/m);
   for (const url of [ROUTE.udp, ROUTE.ws, join.url]) await ask(await player(t, url), "hello");
   const listed = [
-    { name: "blocks_1.2-b", protocol: "tcp", players: 0, tags: {} },
-    { name: "party", protocol: "udp", players: 3, tags: { map: "dm1" } },
+    { name: "blocks_1.2-b", transport: "tcp", players: 0, tags: {} },
+    { name: "party", transport: "udp", players: 3, tags: { map: "dm1" } },
   ];
   await becomes(games, listed);
   assert.deepEqual(await json(), { games: listed });
   const { stdout } = await outcome(rendezvous.listArgs());
-  assert.match(stdout, /^NAME {10}PROTOCOL {2}PLAYERS {2}TAGS\nblocks_1.2-b {2}tcp {7}0[ -]*\nparty {9}udp {7}3 {8}map=dm1\n$/);
+  assert.match(stdout, /^NAME {10}TRANSPORT {2}PLAYERS {2}TAGS\nblocks_1.2-b {2}tcp {8}0[ -]*\nparty {9}udp {8}3 {8}map=dm1\n$/);
 });
 
 test("hostile tags stay text", async (t) => {

@@ -29,17 +29,18 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::config::{Config, Secret};
 use crate::metrics::Metrics;
-use crate::model::{Moment, Transport};
+use crate::model::Moment;
 use crate::pipeline::Commons;
 use crate::plan::Plan;
 use crate::relay::{self, Hosts, Lobby, Relay};
-use crate::transport::bind::{self, Listening, Stack};
+use crate::transport::bind::{self, Stack};
 use assets::{ASSETS, PAGE};
 use connection::Visit;
 use reply::{Answer, Refusal, Response};
 use request::Request;
 use routes::Route;
 pub use search::Search;
+pub use sessions::impair_from;
 pub use view::time;
 
 /// How many clients are served at once.
@@ -69,10 +70,7 @@ impl Admin {
         reloads: mpsc::Sender<Reload>,
     ) -> io::Result<Rc<Self>> {
         let stack = if address.is_ipv6() { Stack::Dual } else { Stack::Single };
-        let (address, mut sockets) = bind::group(Transport::Tcp, address, stack, 1)?;
-        let Some(Listening::Stream(socket)) = sockets.pop() else {
-            unreachable!("we asked for TCP")
-        };
+        let (address, socket) = bind::tcp(address, stack)?;
         let (ready, token, routes, hosts, watches) = Default::default();
         let downloads = Arc::new(Semaphore::new(download::DOWNLOADS));
         let admin = Rc::new(Self {

@@ -70,8 +70,8 @@ impl Admin {
         });
         let figures = json!({
             "sessions": figures.sessions,
-            "packets": view::pair(figures.packets),
-            "bytes": view::pair(figures.bytes),
+            "forwarded_packets": view::pair(figures.packets),
+            "forwarded_bytes": view::pair(figures.bytes),
             "drops": view::drops(&figures.drops),
             "refusals": refusals.collect::<Value>(),
             "script_errors": script_errors.collect::<Value>(),

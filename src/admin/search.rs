@@ -10,7 +10,7 @@ use super::reply::Refusal;
 use super::request::{Query, must_be};
 use crate::config;
 use crate::model::{Direction, plain_name};
-use crate::roster::{Card, Link, Roster, Status};
+use crate::roster::{Card, LinkFigures, Roster, Status};
 
 const KEYS: [&str; 10] =
     ["state", "route", "ip", "tag", "search", "since", "until", "sort", "limit", "offset"];
@@ -129,7 +129,7 @@ fn mentions(card: &Card, status: &Status, text: &str, scratch: &mut String) -> b
 }
 
 fn sort_by(name: &str) -> Result<Sort, Refusal> {
-    fn of_client(status: &Status) -> Link {
+    fn of_client(status: &Status) -> LinkFigures {
         status.links[Direction::FromClient as usize]
     }
     Ok(match name {

@@ -11,6 +11,7 @@ use super::request::{Object, Query};
 use super::search::Search;
 use super::{Admin, view};
 use crate::config::{self, Param};
+use crate::model::Impair;
 use crate::relay::clock;
 use crate::roster::{Card, Order};
 
@@ -65,8 +66,7 @@ impl Admin {
     /// With no body, the session goes back to its route's settings.
     pub(super) async fn impair(&self, id: &str, body: Option<Object>) -> Answer {
         let card = self.card(id)?;
-        let settings = body.and_then(|body| param(body.into())).map(|it| config::impair_from(&it));
-        let settings = settings.transpose().map_err(Refusal::bad)?.map(Arc::new);
+        let settings = body.map(impair_from).transpose()?.map(Arc::new);
         card.order(Order::Impair(settings.clone())).await?;
         let (route, session) = (&*card.route, card.id);
         match settings {
@@ -77,6 +77,14 @@ impl Admin {
     }
 }
 
+pub fn impair_from(body: Object) -> Result<Impair, Refusal> {
+    config::impair_from(&map(body)).map_err(Refusal::bad)
+}
+
+fn map(entries: Object) -> Param {
+    Param::Map(entries.into_iter().filter_map(|(key, value)| Some((key, param(value)?))).collect())
+}
+
 /// A null is as good as left out.
 fn param(value: Value) -> Option<Param> {
     Some(match value {
@@ -85,8 +93,6 @@ fn param(value: Value) -> Option<Param> {
         Value::Number(it) => it.as_i64().map(Param::Integer).or(it.as_f64().map(Param::Number))?,
         Value::String(text) => Param::Text(text),
         Value::Array(items) => Param::List(items.into_iter().filter_map(param).collect()),
-        Value::Object(entries) => Param::Map(
-            entries.into_iter().filter_map(|(key, value)| Some((key, param(value)?))).collect(),
-        ),
+        Value::Object(entries) => map(entries),
     })
 }

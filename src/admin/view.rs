@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 
 use crate::model::{Conditions, Direction, Impair, Reason};
-use crate::roster::{Card, Figures, Link, Sample, Status};
+use crate::roster::{Card, Figures, LinkFigures, Sample, Status};
 
 /// RFC 3339 in UTC, from the time since the Unix epoch.
 pub fn time(date: Duration) -> String {
@@ -54,10 +54,18 @@ pub fn session(card: &Card, status: &Status, date: Duration) -> Value {
     })
 }
 
-fn link(Link { rtt, jitter, loss, longest_gap }: Link) -> Value {
+fn link(figures: LinkFigures) -> Value {
+    let LinkFigures { rtt, jitter, loss, longest_gap, reordered, duplicates } = figures;
     let [rtt, jitter, loss, longest_gap] =
         [rtt, jitter, loss, longest_gap].map(|figure| figure.map(|it| rounded(it.into(), 6)));
-    json!({"rtt": rtt, "jitter": jitter, "loss": loss, "longest_gap": longest_gap})
+    json!({
+        "rtt": rtt,
+        "jitter": jitter,
+        "loss": loss,
+        "reordered": reordered,
+        "duplicates": duplicates,
+        "longest_gap": longest_gap,
+    })
 }
 
 pub fn sample(sample: &Sample) -> Value {

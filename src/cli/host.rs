@@ -26,7 +26,7 @@ pub struct Args {
 pub async fn run(Args { game: server, name, token, tags, via }: Args) -> Outcome {
     let token: Secret = config::host_token(&token)?;
     let tags = tags.into_iter().collect();
-    let game = Game { name: name.clone(), protocol: server.transport, players: 0, tags };
+    let game = Game { name: name.clone(), transport: server.transport, players: 0, tags };
     game.check()?;
     let addresses = rendezvous::resolve(&server.host, server.port).await;
     let address = *addresses.first().ok_or_else(|| format!("{} has no address", server.host))?;

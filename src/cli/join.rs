@@ -45,10 +45,10 @@ pub async fn run(Args { name, listen, json, via }: Args) -> Outcome {
 }
 
 fn show(games: &[Game], json: bool) {
-    let row = |Game { name, protocol, players, tags }: &Game| {
-        [name.to_string(), protocol.to_string(), players.to_string(), text(&json!(tags))]
+    let row = |Game { name, transport, players, tags }: &Game| {
+        [name.to_string(), transport.to_string(), players.to_string(), text(&json!(tags))]
     };
-    let heading = ["NAME", "PROTOCOL", "PLAYERS", "TAGS"].map(String::from);
+    let heading = ["NAME", "TRANSPORT", "PLAYERS", "TAGS"].map(String::from);
     match games {
         _ if json => say_json(&json!({ "games": games })),
         [] => say("no game is hosted"),

@@ -4,6 +4,7 @@ mod ban;
 mod check;
 mod container;
 mod demo;
+pub mod descriptors;
 mod healthcheck;
 mod host;
 mod inspect;

@@ -22,6 +22,9 @@ pub struct Args {
     /// The address or range of a front end whose X-Forwarded-For names the client. May be repeated
     #[arg(long = "trusted-proxy", value_name = "RANGE")]
     trusted_proxies: Vec<String>,
+    /// How messages are marked off on a TCP side: raw, u16be, u16le, u32be, u32le, varint or line [default: u16be toward UDP, or else raw]
+    #[arg(long, value_name = "FRAMING")]
+    framing: Option<String>,
     /// The protocol: a built-in decoder's name, `auto`, a schema or a .lua file. Or YAML, such as '[a2s, quake3]' or '{name: unreal5, magic_bits: 4}'
     #[arg(long, value_name = "DECODER")]
     decoder: Option<String>,
@@ -61,6 +64,7 @@ pub async fn run(args: Args) -> Outcome {
         allow: args.allow,
         origins: args.origins,
         trusted_proxies: args.trusted_proxies,
+        framing: args.framing,
         decoder: args.decoder,
         scripts: args.scripts,
         with: args.with,

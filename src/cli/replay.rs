@@ -20,7 +20,6 @@ use crate::replay::{Choice, Replay, Report, Traffic};
   tollbridge replay game.pcapng --port 7777 --to ws://127.0.0.1:8080/play --clients 100")]
 pub struct Args {
     /// A pcap or pcapng file, which may be gzipped, a folder of them, or - for stdin
-    #[arg(value_name = "FILE|DIR")]
     capture: PathBuf,
     /// The server: udp://HOST:PORT, tcp://HOST:PORT or ws://HOST:PORT/PATH, or tls:// or wss://
     #[arg(long, value_name = "URL")]
@@ -44,7 +43,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Outcome {
     // If the limit stays low, the socket that exceeds it says so.
-    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    super::descriptors::raise_limit();
     let replay = Rc::new(Replay {
         addresses: resolve(&args.to).await?,
         tls: Tls::toward(&args.to)?,

@@ -58,7 +58,7 @@ impl Proxy {
         let reload_signal = signal(SignalKind::hangup())?;
         // A file that reaches `ulimit -f` is then a write that fails, and not the end of the process.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        let open_files = rlimit::increase_nofile_limit(u64::MAX)?;
+        let open_files = super::descriptors::raise_limit();
         let files = Arc::default();
         let config = source(&files)?;
         let commons = Commons::new(open_store(&config)?);

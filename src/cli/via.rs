@@ -29,7 +29,7 @@ impl Via {
         work: impl AsyncFnOnce(&Rc<Station>) -> Result<(), Failure>,
     ) -> Outcome {
         let mut signals = StopSignals::new()?;
-        rlimit::increase_nofile_limit(u64::MAX)?;
+        super::descriptors::raise_limit();
         let station = Station::open(self.via.clone(), self.trust()?)?;
         let mut work = Box::pin(work(&station));
         let outcome = tokio::select! {

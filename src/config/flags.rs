@@ -14,6 +14,7 @@ pub struct Flags {
     pub allow: Vec<String>,
     pub origins: Vec<String>,
     pub trusted_proxies: Vec<String>,
+    pub framing: Option<String>,
     /// A name, a file, or YAML in brackets or braces.
     pub decoder: Option<String>,
     pub scripts: Vec<String>,
@@ -56,6 +57,7 @@ impl Config {
         let proxies = names.arguments("--trusted-proxy", &flags.trusted_proxies);
         let scripts = names.arguments("--script", &flags.scripts);
         let (with, mut problems) = with(flags, &mut names);
+        route.extend(flags.framing.as_ref().map(|it| ("framing", names.argument("--framing", it))));
         let may_be_yaml = [
             ("decoder", &flags.decoder, None),
             ("web", &flags.web, None),

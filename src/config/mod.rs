@@ -61,3 +61,4 @@ pub use trace::{MAX_SIZE as MAX_TRACE_SIZE, write_trace};
 pub use types::*;
 pub use units::parse_duration;
 pub use url::{local_port, via};
+pub use yaml::write as to_yaml;

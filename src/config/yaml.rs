@@ -39,6 +39,10 @@ pub fn read(text: &str) -> Result<(Node, Vec<Problem>), (Fault, Option<usize>)> 
     }
 }
 
+pub fn write(tree: &serde_json::Value) -> String {
+    serde_yaml::to_string(tree).expect("JSON is YAML")
+}
+
 /// The byte at which a key or value starts.
 pub fn locate(text: &str, at: At) -> Option<usize> {
     let error = Walk { stop_at: Some(at.index), ..Walk::default() }.run(text).err()?;

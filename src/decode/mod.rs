@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 pub use built_in::{BUILT_IN, automatic, built_in};
 use bytes::Bytes;
+pub use plain::stun::COOKIE as STUN_COOKIE;
 pub use selection::{Conversation, Selection};
 pub use settings::{Defaults, Settings};
 

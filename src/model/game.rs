@@ -18,7 +18,7 @@ const MAX_TAG_VALUE: usize = 64;
 pub struct Game {
     pub name: GameName,
     /// UDP or TCP.
-    pub protocol: Transport,
+    pub transport: Transport,
     pub players: u32,
     pub tags: BTreeMap<String, String>,
 }
@@ -33,7 +33,7 @@ pub enum BadGame {
     #[error("a name is 1 to {MAX_NAME} ASCII letters, digits, `_`, `.` and `-`")]
     Name,
     #[error("a game is `udp://` or `tcp://`")]
-    Protocol,
+    Transport,
     #[error("a host may have {MAX_TAGS} tags")]
     Tags,
     #[error("a tag's key is 1 to {MAX_NAME} ASCII letters, digits, `_`, `.` and `-`")]
@@ -45,7 +45,7 @@ pub enum BadGame {
 impl Game {
     pub fn check(&self) -> Result<(), BadGame> {
         Err(match &self.tags {
-            _ if self.protocol.is_web() => BadGame::Protocol,
+            _ if self.transport.is_web() => BadGame::Transport,
             tags if tags.len() > MAX_TAGS => BadGame::Tags,
             tags if !tags.keys().all(|key| is_name(key)) => BadGame::TagKey,
             tags if tags.values().any(|value| value.len() > MAX_TAG_VALUE) => BadGame::TagValue,
@@ -105,7 +105,7 @@ mod tests {
     fn tags_are_bounded() {
         let check = |count, key: &str, size| {
             let tags = (0..count).map(|n| (format!("{key}{n}"), "v".repeat(size))).collect();
-            Game { name: "a".parse().unwrap(), protocol: Transport::Udp, players: 0, tags }.check()
+            Game { name: "a".parse().unwrap(), transport: Transport::Udp, players: 0, tags }.check()
         };
         assert_eq!(check(16, "map", 64), Ok(()));
         assert_eq!(check(17, "map", 1), Err(BadGame::Tags));

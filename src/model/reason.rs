@@ -84,7 +84,7 @@ reasons! {
     ByteRate "byte_rate" "over `limits.bytes_per_second`",
     IpPacketRate "ip_packet_rate" "over `limits.packets_per_second_per_ip`",
     ProvisionalBudget "provisional_budget" "over `limits.provisional_bytes_per_second`",
-    QueueFull "queue_full" "the receiver is too slow for `limits.queue`",
+    QueueFull "queue_full" "the receiver is too slow for `limits.queue`, or has yet to be reached",
     Impaired "impaired" "lost on purpose, as `impair` asks",
     SendFailed "send_failed" "the system would not send the datagram",
     ClientAway "client_away" "the client has lost its connection, and has not resumed yet",

@@ -13,7 +13,7 @@ use super::live::Live;
 use crate::config::{Destination, Host, Listener};
 use crate::decode::Reading;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
-use crate::pipeline::{Errand, Pipeline, TICK, Target};
+use crate::pipeline::{Errand, Judgement, Pipeline, TICK, Target};
 use crate::plan::Port;
 use crate::policy::Admitted;
 
@@ -105,7 +105,7 @@ impl Session {
     pub fn resume(&mut self, info: SessionInfo, now: Moment) {
         let Some(Live { pipeline, listener, .. }) = &mut self.live else { return };
         let resumed =
-            pipeline.readmit(listener, &info, now).and_then(|()| pipeline.resume(info, now));
+            pipeline.readmit(listener, &info, now).and_then(|client| pipeline.resume(client, now));
         if let Err(reason) = resumed.and_then(|()| self.follow_up(now)) {
             self.close(reason, now);
         }
@@ -121,8 +121,8 @@ impl Session {
         if from == Direction::FromClient || self.info.transport == Transport::Tcp {
             live.heard = now;
         }
-        let (mut verdict, reading) = live.pipeline.process(from, &mut packet, now);
-        let delay = live.pipeline.take_delay().filter(|_| verdict == Verdict::Pass);
+        let Judgement { mut verdict, delay, reading } =
+            live.pipeline.process(from, &mut packet, now);
         let prefix = live.prefix(from);
         let waits = verdict == Verdict::Pass && live.pipeline.needs_aim();
         if waits {

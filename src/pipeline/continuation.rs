@@ -10,21 +10,25 @@ use crate::config::{Listener, Upstream};
 use crate::model::{Direction, Moment, Reason, SessionInfo};
 use crate::script::Effects;
 
+/// A client that may have its session back.
+pub struct Readmitted(SessionInfo);
+
 impl Pipeline {
-    /// Whether a client may have this session back. `info` says who and where it is now.
+    /// `info` says who and where the client is now. After an error the session goes on as it was.
     pub fn readmit(
         &mut self,
         listener: &Listener,
         info: &SessionInfo,
         now: Moment,
-    ) -> Result<(), Reason> {
-        let info = &Rc::new(info.clone());
-        Candidate { rules: &self.rules, listener, info, now }.check_address_and_origin()?;
-        self.seat.move_to(info.client.ip(), self.rules.per_ip(info), now)
+    ) -> Result<Readmitted, Reason> {
+        let shared = &Rc::new(info.clone());
+        Candidate { rules: &self.rules, listener, info: shared, now }.check_address_and_origin()?;
+        self.seat.move_to(info.client.ip(), self.rules.per_ip(info), now)?;
+        Ok(Readmitted(info.clone()))
     }
 
-    /// Gives the session to the client that was [readmitted](Self::readmit). An error closes it.
-    pub fn resume(&mut self, mut info: SessionInfo, now: Moment) -> Result<(), Reason> {
+    /// An error closes the session.
+    pub fn resume(&mut self, Readmitted(mut info): Readmitted, now: Moment) -> Result<(), Reason> {
         (info.claims, info.links) = (self.info.claims.clone(), self.info.links.clone());
         // The new connection counts its segments from zero, and opens as the first one did.
         info.links.get_mut()[Direction::FromClient as usize].kernel = None;

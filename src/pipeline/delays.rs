@@ -14,8 +14,6 @@ pub struct Delays {
     link: Option<Box<Impairment>>,
     /// The link's settings are the session's own, and outlast a reload.
     is_own: bool,
-    /// What `packet:delay` asked for the packet that was last judged.
-    pub asked: Option<Duration>,
     postponed: [DelayLine; 2],
 }
 
@@ -82,11 +80,6 @@ impl Pipeline {
         self.delays.as_mut()?.link.as_mut()?.lanes[from as usize].line.pop(by)
     }
 
-    /// How long a script has asked the packet that was last processed to wait.
-    pub fn take_delay(&mut self) -> Option<Duration> {
-        self.delays.as_mut()?.asked.take()
-    }
-
     /// Takes a packet that may go. Datagrams overtake one that is delayed; a stream waits for it.
     pub fn postpone(
         &mut self,
@@ -95,9 +88,11 @@ impl Pipeline {
         delay: Option<Duration>,
         now: Moment,
     ) -> Passage {
+        if delay.is_none() && self.delays.is_none() {
+            return Passage::Now(packet);
+        }
         let is_full = self.has_no_room(from);
-        let Some(delays) = &mut self.delays else { return Passage::Now(packet) };
-        let line = &mut delays.postponed[from as usize];
+        let line = &mut self.delays.get_or_insert_default().postponed[from as usize];
         match delay.map(|delay| now + delay).max(line.last_due().filter(|_| !self.shape.lossy)) {
             None => Passage::Now(packet),
             Some(_) if is_full => Passage::Lost(packet, Reason::QueueFull),

@@ -28,9 +28,6 @@ impl Pipeline {
         if let Some(settings) = effects.impair {
             self.impair(settings);
         }
-        if let Some(delay) = effects.delay {
-            self.delays.get_or_insert_default().asked = Some(delay);
-        }
         if effects.capture.is_some() {
             self.trigger = effects.capture;
         }

@@ -55,6 +55,13 @@ pub struct Programs {
     pub decoding: Option<Rc<Decoding>>,
 }
 
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// How long a script wants a packet that has passed to wait.
+    pub delay: Option<Duration>,
+    pub reading: Reading,
+}
+
 pub struct Pipeline {
     rules: Arc<Rules>,
     info: Rc<SessionInfo>,
@@ -122,14 +129,10 @@ impl Pipeline {
 
     /// Judges a packet as it came off one link, and readies it for the other. What the scripts
     /// sent meanwhile goes first: see [`next_held`](Self::next_held).
-    pub fn process(
-        &mut self,
-        from: Direction,
-        packet: &mut Packet,
-        now: Moment,
-    ) -> (Verdict, Reading) {
-        let mut reading = Reading::default();
-        (self.judge(from, packet, &mut reading, now), reading)
+    pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Judgement {
+        let (mut reading, mut delay) = Default::default();
+        let verdict = self.judge(from, packet, &mut reading, &mut delay, now);
+        Judgement { delay: delay.filter(|_| verdict == Verdict::Pass), verdict, reading }
     }
 
     fn judge(
@@ -137,6 +140,7 @@ impl Pipeline {
         from: Direction,
         packet: &mut Packet,
         reading: &mut Reading,
+        delay: &mut Option<Duration>,
         now: Moment,
     ) -> Verdict {
         let first = !replace(&mut self.seen[from as usize], true);
@@ -149,7 +153,7 @@ impl Pipeline {
         }
         let verdict = match self.screen(from, packet, now) {
             Ok(()) => match self.read(from, packet, reading, now) {
-                Verdict::Pass => self.run_scripts(from, packet, reading, now),
+                Verdict::Pass => self.run_scripts(from, packet, reading, delay, now),
                 refusal => refusal,
             },
             Err(reason) => Verdict::Drop(reason),
@@ -255,11 +259,14 @@ impl Pipeline {
         from: Direction,
         packet: &mut Packet,
         reading: &mut Reading,
+        delay: &mut Option<Duration>,
         now: Moment,
     ) -> Verdict {
         let Some(scripts) = &mut self.scripts else { return Verdict::Pass };
-        let mut effects = Effects::default();
+        let mut effects = None;
         let verdict = scripts.on_packet(from, packet, reading, now, &mut effects);
+        let Some(effects) = effects else { return verdict };
+        *delay = effects.delay;
         match (verdict, self.apply(effects, packet.server, now)) {
             (Verdict::Pass | Verdict::Drop(_), Err(reason)) => Verdict::Close(reason),
             (verdict, _) => verdict,

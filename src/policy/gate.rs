@@ -39,7 +39,7 @@ struct Source {
 
 impl Source {
     fn new(ip: IpAddr, forgeable: bool) -> Self {
-        Self { network: network(ip, 32, 64), forgeable }
+        Self { network: household(ip), forgeable }
     }
 }
 
@@ -319,7 +319,12 @@ impl Drop for Seat {
     }
 }
 
-pub fn network(ip: IpAddr, ipv4_bits: u8, ipv6_bits: u8) -> IpAddr {
+/// What one subscriber has: an IPv4 address, or an IPv6 /64.
+pub fn household(ip: IpAddr) -> IpAddr {
+    network(ip.to_canonical(), 32, 64)
+}
+
+fn network(ip: IpAddr, ipv4_bits: u8, ipv6_bits: u8) -> IpAddr {
     IpNet::new_assert(ip, if ip.is_ipv4() { ipv4_bits } else { ipv6_bits }).network()
 }
 

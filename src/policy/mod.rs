@@ -17,7 +17,7 @@ mod ticket_tests;
 pub use crate::config::unwrap_ipv4;
 pub use destination::{Admitted, Allow};
 pub use forwarded::forwarded_client;
-pub use gate::{Applicant, Dismissal, Gate, Seat, network};
+pub use gate::{Applicant, Dismissal, Gate, Seat, household};
 pub use limits::{DEFAULT_SESSIONS, IpLimits, Limits};
 pub use origin::admits_origin;
 pub use own::Own;

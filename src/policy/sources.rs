@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use ipnet::IpNet;
 use ring::digest::{SHA256, digest};
 
-use super::gate::network;
+use super::gate::household;
 
 /// The addresses in use, over all routes. Only a live session keeps an entry here.
 #[derive(Default)]
@@ -34,7 +34,7 @@ pub struct SourceLease {
 
 impl Sources {
     pub fn lease(self: &Arc<Self>, range: IpNet, client: IpAddr) -> SourceLease {
-        let tenant = (range, network(client, 32, 64));
+        let tenant = (range, household(client));
         let (home, others) = candidates(tenant);
         let Table { tenants, taken } = &mut *self.0.lock().expect("no panic under this lock");
         let (address, leases) = tenants.entry(tenant).or_insert_with(|| {

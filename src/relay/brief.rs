@@ -50,7 +50,7 @@ impl Route {
     /// A host's game may be UDP or TCP, and a session has to know which from the start.
     pub fn specify(&self, errand: Errand) -> Errand {
         match (&errand, self.servers.hosts(&self.plan.rules).pop()) {
-            (Errand::AsRouted, Some(best)) => Errand::Game(best.protocol()),
+            (Errand::AsRouted, Some(best)) => Errand::Game(best.transport()),
             _ => errand,
         }
     }

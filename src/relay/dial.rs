@@ -120,7 +120,7 @@ impl<'a> Dialer<'a> {
         let (tried, addresses, failure) =
             (Vec::new(), VecDeque::new(), Reason::UpstreamUnreachable);
         let mut hosts = route.servers.hosts(&route.plan.rules);
-        hosts.retain(|hosted| hosted.protocol() == target.transport());
+        hosts.retain(|hosted| hosted.transport() == target.transport());
         let mut dialer =
             Self { route, target, offset, tried, current: None, addresses, hosts, failure };
         if let (Upstream::Hosts(names), []) = (&route.plan.rules.upstream, &dialer.hosts[..]) {

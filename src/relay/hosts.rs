@@ -53,8 +53,8 @@ impl Hosted {
         &self.game.name
     }
 
-    pub fn protocol(&self) -> Transport {
-        self.game.protocol
+    pub fn transport(&self) -> Transport {
+        self.game.transport
     }
 
     pub fn game(&self) -> Game {

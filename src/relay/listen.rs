@@ -22,7 +22,7 @@ use super::{Lobby, clock, front, secure, websocket};
 use crate::model::{Direction, Throttle, Transport};
 use crate::pipeline::Errand;
 use crate::plan::{Entrance, Port};
-use crate::transport::Flow;
+use crate::transport::Inflow;
 use crate::transport::bind::{Listening, unmapped};
 use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
@@ -154,12 +154,12 @@ async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
 }
 
 /// Has `receive` take each batch of datagrams that comes to a shared socket. Never ends.
-pub async fn receive_each(mut receive: impl FnMut(&mut Context) -> io::Result<Flow>) {
+pub async fn receive_each(mut receive: impl FnMut(&mut Context) -> io::Result<Inflow>) {
     loop {
         let failure = poll_fn(|cx| {
             match receive(cx) {
                 // To the back of the queue, behind the tasks that this batch has woken.
-                Ok(Flow::More) => cx.waker().wake_by_ref(),
+                Ok(Inflow::More) => cx.waker().wake_by_ref(),
                 Ok(_) => {}
                 Err(error) => return Poll::Ready(error),
             }

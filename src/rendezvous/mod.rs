@@ -16,4 +16,5 @@ mod service;
 pub use frame::Traffic;
 pub use keys::{Fingerprint, Trust};
 pub use peer::{Failure, LocalPort, News, Offer, Route, Station, games, host, join, resolve};
+pub use protocol::{Reply, Request};
 pub use service::{Rendezvous, stun};

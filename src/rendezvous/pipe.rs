@@ -1,7 +1,7 @@
-//! A QUIC endpoint that owns no socket, and the socket that several of them share.
+//! A QUIC endpoint that owns no socket.
 
 use std::io::{self, IoSliceMut};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -11,8 +11,7 @@ use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, UdpPoller};
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use crate::model::Transport;
-use crate::transport::bind::{self, Listening, Stack, unmapped};
+use crate::transport::bind::unmapped;
 use crate::transport::udp::Datagram;
 
 /// How many packets wait for an endpoint. Any more are lost.
@@ -37,13 +36,6 @@ struct Pipe<F> {
 /// A datagram that finds no room is dropped, so there is never anything to wait for.
 #[derive(Debug)]
 struct AlwaysWritable;
-
-/// Also gives the address that it got.
-pub fn bind(address: SocketAddr) -> io::Result<(SocketAddr, UdpSocket)> {
-    let (address, mut group) = bind::group(Transport::Udp, address, Stack::Dual, 1)?;
-    let Some(Listening::Datagram(socket)) = group.pop() else { unreachable!("we asked for UDP") };
-    Ok((address, socket))
-}
 
 /// What the endpoint sends goes to `send`, as a datagram from `local` to `peer`.
 pub fn endpoint(

@@ -40,7 +40,7 @@ pub enum Request {
 pub enum Reply {
     Hosting,
     Joined {
-        protocol: Transport,
+        transport: Transport,
         host: Introduction,
     },
     /// One for each, and then `end`.
@@ -161,7 +161,7 @@ mod tests {
         fn survives<T: Serialize + DeserializeOwned>(message: serde_json::Value) {
             assert_eq!(json!(serde_json::from_value::<T>(message.clone()).unwrap()), message);
         }
-        let game = json!({"name": "a", "protocol": "udp", "players": 1, "tags": {"map": "dm1"}});
+        let game = json!({"name": "a", "transport": "udp", "players": 1, "tags": {"map": "dm1"}});
         let (circuit, key, local) = ([1; 8], [2; 32], ["192.168.1.2:4000"]);
         let host =
             json!({"circuit": circuit, "key": key, "address": "192.0.2.1:1", "local": local});
@@ -169,7 +169,7 @@ mod tests {
         survives::<Request>(json!({"join": {"name": "a", "circuit": circuit, "local": local}}));
         survives::<Request>(json!("list"));
         survives::<Reply>(json!("hosting"));
-        survives::<Reply>(json!({"joined": {"protocol": "tcp", "host": host}}));
+        survives::<Reply>(json!({"joined": {"transport": "tcp", "host": host}}));
         survives::<Reply>(json!({"game": game}));
         survives::<Reply>(json!("end"));
         survives::<Reply>(json!({"refused": "name_taken"}));

@@ -15,7 +15,7 @@ use crate::capture::LARGEST_PACKET;
 use crate::config::Framing;
 use crate::model::{Packet, Reason};
 use crate::transport::identity::Identity;
-use crate::transport::{self, Arrival, Fault, Flow, Link, Queue};
+use crate::transport::{self, Arrival, Fault, Inflow, Link, Queue};
 
 /// How long a server may take to accept, to make room for a packet, or to close.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -136,15 +136,15 @@ impl<'a> Client<'a> {
             return Ok(());
         }
         let flow = self.link.receive(cx, &mut self.batch).and_then(|flow| {
-            if matches!(flow, Flow::More | Flow::Waiting) {
+            if matches!(flow, Inflow::More | Inflow::Waiting) {
                 self.is_flushed = self.link.poll_send(cx, &mut self.queue)?.is_ready();
             }
             Ok(flow)
         });
         self.count();
         match flow {
-            Ok(Flow::Waiting) => {}
-            Ok(Flow::More) => cx.waker().wake_by_ref(),
+            Ok(Inflow::Waiting) => {}
+            Ok(Inflow::More) => cx.waker().wake_by_ref(),
             Err(Fault::Bounced(reason)) => {
                 let code = match reason {
                     Reason::UpstreamRefused => libc::ECONNREFUSED,
@@ -152,7 +152,7 @@ impl<'a> Client<'a> {
                 };
                 return Err(unreachable(self.replay, io::Error::from_raw_os_error(code)));
             }
-            Ok(Flow::HalfClosed | Flow::Closed(_)) | Err(_) => self.is_ended = true,
+            Ok(Inflow::HalfClosed | Inflow::Closed(_)) | Err(_) => self.is_ended = true,
         }
         Ok(())
     }

@@ -41,7 +41,7 @@ pub struct Status {
     pub request: Option<Box<Asked>>,
     pub tags: Box<[(Box<str>, Box<str>)]>,
     pub totals: [Totals; 2],
-    pub links: [Link; 2],
+    pub links: [LinkFigures; 2],
     pub drops: Vec<(Direction, Reason, u64)>,
     pub impair: Option<Arc<Impair>>,
     pub(super) samples: Samples,
@@ -67,11 +67,13 @@ pub struct Totals {
 
 /// Over the whole session: spans in seconds, and loss from 0 to 1.
 #[derive(Clone, Copy, Default)]
-pub struct Link {
+pub struct LinkFigures {
     pub rtt: Option<f32>,
     pub jitter: Option<f32>,
     pub loss: Option<f32>,
     pub longest_gap: Option<f32>,
+    pub reordered: Option<u32>,
+    pub duplicates: Option<u32>,
 }
 
 pub enum Order {
@@ -160,14 +162,17 @@ impl Asked {
     }
 }
 
-impl From<&Quality> for Link {
+impl From<&Quality> for LinkFigures {
     fn from(quality: &Quality) -> Self {
         let seconds = |span: Option<Duration>| span.map(|it| it.as_secs_f32());
+        let count = |count: Option<u64>| count.map(|it| it.try_into().unwrap_or(u32::MAX));
         Self {
             rtt: seconds(quality.rtt()),
             jitter: seconds(quality.jitter()),
             loss: quality.loss().map(|share| share as f32),
             longest_gap: seconds(quality.longest_gap()),
+            reordered: count(quality.reordered()),
+            duplicates: count(quality.duplicates()),
         }
     }
 }

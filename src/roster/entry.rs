@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::{Asked, Card, Figures, Inbox, Link, Order, Roster, Sample, Status, Totals};
+use super::{Asked, Card, Figures, Inbox, LinkFigures, Order, Roster, Sample, Status, Totals};
 use crate::model::{Direction, Impair, Reason, Redact, SessionInfo, Sighting};
 use crate::policy::Dismissal;
 
@@ -122,7 +122,7 @@ impl Entry {
         }
         (status.server, status.provisional) = (facts.server, facts.provisional);
         status.totals = self.totals;
-        status.links = facts.info.links.borrow().each_ref().map(Link::from);
+        status.links = facts.info.links.borrow().each_ref().map(LinkFigures::from);
         status.drops.clone_from(&self.drops);
         status.impair = facts.impair.cloned();
     }

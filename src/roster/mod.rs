@@ -12,7 +12,7 @@ mod watch;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use card::{Asked, Card, Closed, Link, Order, Status, Totals};
+pub use card::{Asked, Card, Closed, LinkFigures, Order, Status, Totals};
 pub use entry::{Entry, Facts};
 pub use samples::{Figures, Sample};
 pub use watch::{Contents, Glimpse, Inbox, Ring};

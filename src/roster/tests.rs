@@ -55,7 +55,7 @@ fn facts<'a>(info: &'a SessionInfo, provisional: bool, redact: &'a Redact) -> Fa
 #[test]
 fn what_every_session_pays_is_small() {
     assert_eq!(size_of::<Sample>(), 48);
-    assert!(size_of::<Card>() + size_of::<Entry>() <= 560);
+    assert!(size_of::<Card>() + size_of::<Entry>() <= 592);
 }
 
 #[test]

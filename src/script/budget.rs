@@ -16,7 +16,7 @@ pub const BYTES_PER_STEP: usize = 16;
 /// What it costs to cross from Lua into Rust and back.
 pub const STEPS_PER_CROSSING: usize = 10;
 /// How many instructions run between two calls of [`Budget::tick`].
-pub const TICK: u32 = 100;
+pub const TICK: u16 = 100;
 
 /// Operators cannot be charged by size: `..` on huge strings is one instruction. So a call also
 /// ends at this much CPU time for each step that it was given, many times what a step should take.
@@ -111,7 +111,7 @@ impl Budget {
     }
 
     pub fn tick(&self) -> mlua::Result<()> {
-        self.charge(TICK as usize)?;
+        self.charge(TICK.into())?;
         let allowed = Duration::from_nanos(self.given.get() * NANOS_PER_STEP);
         self.stopwatch.set(match self.stopwatch.get() {
             Stopwatch::Unticked => Stopwatch::Ticked,

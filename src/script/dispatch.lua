@@ -4,8 +4,8 @@
 -- The objects are empty tables, so that every assignment is caught. Their metatable's `__index` is
 -- the table of their fields during a call, which costs no call into Rust, and an error in others.
 --
--- What runs for every packet assigns one value at a time and tests as little as it can: under the
--- budget's hook, each instruction is dear.
+-- Under the budget's hook each instruction is dear, so the call of `on_packet` and the usual case of
+-- `packet:unpack` are in sys/lua.rs, and what runs for every message tests as little as it can.
 
 ---@class Host
 ---@field globals table the script's
@@ -13,6 +13,7 @@
 ---@field blame fun(thrown: any) fails the call
 ---@field compile fun(module: string): function
 ---@field check_loading fun() fails unless the script is loading
+---@field packet_unpack fun(reaches: table, stock: function, with_care: function): function
 ---@field string_meta table
 ---@field packet table the fields of `packet`; Rust supplies the actions and what is seldom read
 ---@field message table the same for `message`
@@ -20,7 +21,7 @@
 local host, library = ...
 local hooks, blame, string_meta, fields = host.hooks, host.blame, host.string_meta, host.packet
 local own_string = host.globals.string
-local xpcall, byte, unpack = xpcall, string.byte, string.unpack
+local xpcall, byte = xpcall, string.byte
 
 -- The packet: one object, filled in again for each call.
 
@@ -61,7 +62,13 @@ local function check_format(format)
   if not ok then error("bad format for packet:unpack: " .. string.match(size, ": (.*)")) end
   if fixed ~= format or #format > LONGEST_FORMAT or size > LARGEST_SIZE then return end
   if string.find(format, "!", 1, true) then return end -- Padding depends on the position.
-  if formats_known == MOST_FORMATS then reaches, formats_known = {}, 0 end
+  for width in string.gmatch(format, "[iI](%d+)") do
+    if tonumber(width) > 8 then return end -- The value may not fit.
+  end
+  if formats_known == MOST_FORMATS then
+    for known in next, reaches do reaches[known] = nil end
+    formats_known = 0
+  end
   reaches[format], formats_known = size - 1, formats_known + 1
 end
 
@@ -76,27 +83,17 @@ local function nil_if_short(ok, ...)
 end
 
 ---@param format string
----@param data string
----@param position integer
-local function unpack_with_care(format, data, position)
+---@param position? integer
+local function unpack_with_care(self, format, position)
+  if self ~= packet then error("write packet:unpack(...), with a colon") end
+  local data = self.data
   if not reaches[format] then check_format(format) end
-  if not math.tointeger(position) then error("the position must be an integer") end
+  position = math.tointeger(position or 1) or error("the position must be an integer")
   if position < -#data then return nil end
   return nil_if_short(library.pcall(library.string.unpack, format, data, position))
 end
 
----@param format string
----@param position? integer
-function fields.unpack(self, format, position)
-  local reach = reaches[format]
-  if not position then position = 1 end
-  if reach and position >= 1 then
-    local data = self.data
-    if position <= #data - reach then return unpack(format, data, position) end
-  end
-  if self ~= packet then error("write packet:unpack(...), with a colon") end
-  return unpack_with_care(format, self.data, position)
-end
+fields.unpack = host.packet_unpack(reaches, string.unpack, unpack_with_care)
 
 -- The message: likewise one object.
 
@@ -163,12 +160,17 @@ end
 
 -- Hooks.
 
+---@param value any what the hook returned
+local function refuse_value(value)
+  blame("the hook returned a " .. type(value) .. " value, which decides nothing; "
+    .. "call packet:drop(reason) or session:close(reason), and return no value")
+end
+
 ---@param ok boolean
 ---@param value any what the hook threw or returned
 local function fail(ok, value)
-  if not ok then return blame(value) end -- Lua calls no handler when it is out of memory.
-  blame("the hook returned a " .. type(value) .. " value, which decides nothing; "
-    .. "call packet:drop(reason) or session:close(reason), and return no value")
+  if ok then return refuse_value(value) end
+  blame(value) -- Lua calls no handler when it is out of memory.
 end
 
 ---@param chunk function
@@ -200,20 +202,14 @@ function dispatch.on_tick(key) call_for_session(hooks.on_tick, key) end
 function dispatch.on_resume(key) call_for_session(hooks.on_resume, key) end
 function dispatch.on_close(key, reason) call_for_session(hooks.on_close, key, reason) end
 
--- As `call_for_session`, written out because it runs for every packet.
----@param key integer
----@param from "client"|"server"
----@param data string
-function dispatch.on_packet(key, from, data)
-  local meta = sessions[key]
-  fields.from = from
-  fields.len = #data
-  fields.data = data
-  meta.__index = meta[2]
-  string_meta.__index = own_string
-  local ok, first, second = xpcall(hooks.on_packet, blame, packet, meta[1])
-  meta.__index = stale_session
-  if not ok or first ~= nil or second ~= nil then fail(ok, first) end
+-- What sys/lua.rs needs to do as `call_for_session` does, once it has filled in the packet.
+function dispatch.on_packet_parts()
+  return {
+    hook = hooks.on_packet, blame = blame, refuse_value = refuse_value,
+    packet = packet, fields = fields, client = "client", server = "server",
+    sessions = sessions, stale_session = stale_session,
+    string_meta = string_meta, own_string = own_string,
+  }
 end
 
 ---@param key integer

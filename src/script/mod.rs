@@ -47,7 +47,7 @@ use call::{Actions, Call, Choice};
 pub use decoder::LuaProtocol;
 pub use expression::{Expression, Subject};
 pub use failure::{LoadError, escape, key_text, message};
-use program::{Hook, Program};
+use program::{Dispatch, Hook, Program};
 use sandbox::Sandbox;
 pub use standalone::Standalone;
 use visit::Visit;
@@ -81,7 +81,7 @@ pub struct ScriptSession {
     /// How many of the scripts have met the client: all, unless one refused it.
     met: usize,
     choice: Cell<Choice>,
-    /// Until then its packets get a short budget.
+    /// Until then its packets and ticks get a short budget.
     leashed_until: Cell<Moment>,
 }
 
@@ -215,24 +215,25 @@ impl ScriptSession {
         Ok(())
     }
 
-    /// Runs `on_packet` and `on_message`. If they change the packet, `reading` follows.
+    /// Runs `on_packet` and `on_message`. If they change the packet, `reading` follows. Most calls
+    /// ask for nothing, and make no `effects`.
     pub fn on_packet(
         &mut self,
         from: Direction,
         packet: &mut Packet,
         reading: &mut Reading,
         now: Moment,
-        effects: &mut Effects,
+        effects: &mut Option<Effects>,
     ) -> Verdict {
         if reading.decoded.is_some() {
             return Visit { session: self, from, packet, now, effects }.run(reading);
         }
-        let Scripts { programs, on_error, call, senders, .. } = &*self.scripts;
+        let Scripts { programs, on_error, call, sandbox, .. } = &*self.scripts;
         for program in programs.iter().filter(|program| program.from != Some(from.reverse())) {
             let (Some(hook), None) = (&program.on_packet, &program.messages) else { continue };
             call.server.set(packet.server);
-            let arguments = (self.key, &senders[from as usize], bstr::BStr::new(&packet.data));
-            self.refill_for_packet(now);
+            let arguments = (self.key, from, &packet.data[..]);
+            sandbox.budget.refill(self.steps(now));
             let Some(mut actions) = self.run_on_budget(program, hook, arguments, *on_error, now)
             else {
                 continue;
@@ -240,7 +241,7 @@ impl ScriptSession {
             if let Some(data) = actions.replacement.take() {
                 packet.data = data;
             }
-            match actions.settle(effects) {
+            match actions.settle(effects.get_or_insert_default()) {
                 Verdict::Pass => {}
                 verdict => return verdict,
             }
@@ -250,7 +251,7 @@ impl ScriptSession {
 
     /// An error closes the session.
     pub fn on_tick(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
-        self.run_each(|program| &program.on_tick, self.scripts.on_error, now, effects)
+        self.run_each(|it| &it.on_tick, self.steps(now), self.scripts.on_error, now, effects)
     }
 
     /// `info` has the client's new connection. An error closes the session.
@@ -264,7 +265,7 @@ impl ScriptSession {
         for program in &self.scripts.programs {
             program.forget_fields(self.key).map_err(|_| program.out_of_room())?;
         }
-        self.run_each(|program| &program.on_resume, Fallback::Close, now, effects)
+        self.run_each(|it| &it.on_resume, STEPS_PER_CALL, Fallback::Close, now, effects)
     }
 
     /// After a refusal, this skips the scripts that come after the one that refused.
@@ -285,13 +286,15 @@ impl ScriptSession {
     fn run_each(
         &self,
         hook_of: fn(&Program) -> &Option<Hook>,
+        steps: u64,
         fallback: Fallback,
         now: Moment,
         effects: &mut Effects,
     ) -> Result<(), Reason> {
         for program in &self.scripts.programs {
-            if let Some(hook) = hook_of(program)
-                && let Some(actions) = self.run(program, hook, self.key, fallback, now)
+            let Some(hook) = hook_of(program) else { continue };
+            self.scripts.sandbox.budget.refill(steps);
+            if let Some(actions) = self.run_on_budget(program, hook, self.key, fallback, now)
                 && let Verdict::Close(reason) = actions.settle(effects)
             {
                 return Err(reason);
@@ -304,12 +307,9 @@ impl ScriptSession {
         now < self.leashed_until.get()
     }
 
-    fn refill_for_packet(&self, now: Moment) {
-        self.scripts.sandbox.budget.refill(if self.is_leashed(now) {
-            STEPS_ON_LEASH
-        } else {
-            STEPS_PER_CALL
-        });
+    /// For a packet or a tick.
+    fn steps(&self, now: Moment) -> u64 {
+        if self.is_leashed(now) { STEPS_ON_LEASH } else { STEPS_PER_CALL }
     }
 
     /// Calls one hook of one script. One that fails has asked for nothing but the `fallback`.
@@ -326,11 +326,11 @@ impl ScriptSession {
     }
 
     /// As [`Self::run`], on what is left of the budget.
-    fn run_on_budget(
+    fn run_on_budget<A>(
         &self,
         program: &Program,
-        hook: &Hook,
-        arguments: impl mlua::IntoLuaMulti,
+        hook: &Hook<impl Dispatch<A>>,
+        arguments: A,
         fallback: Fallback,
         now: Moment,
     ) -> Option<Box<Actions>> {

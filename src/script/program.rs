@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use mlua::{Function, IntoLuaMulti, Table, Value};
+use mlua::{Function, IntoLuaMulti, Lua, Table, Value};
 use tracing::error;
 
 use super::budget::{STEPS_PER_CALL, STEPS_TO_LOAD};
@@ -16,13 +16,14 @@ use super::{log, message, packet, require, session, source};
 use crate::config;
 use crate::metrics::{RouteMetrics, ScriptError, ScriptMetrics};
 use crate::model::{Direction, Moment, Reason, SessionInfo};
+use crate::sys::lua::{PacketArguments, PacketHook, packet_unpack};
 
 /// One call in so many is timed. It is a prime, so that traffic with a rhythm is sampled fairly.
 const SAMPLE_EVERY: u8 = 61;
 
 pub struct Program {
     pub on_connect: Option<Hook>,
-    pub on_packet: Option<Hook>,
+    pub on_packet: Option<Hook<PacketHook>>,
     pub on_message: Option<Hook>,
     pub on_tick: Option<Hook>,
     pub on_resume: Option<Hook>,
@@ -40,10 +41,15 @@ pub struct Program {
     leave: Function,
 }
 
-pub struct Hook {
-    dispatch: Function,
+pub struct Hook<D = Function> {
+    dispatch: D,
     /// Where it is defined: the line to name for a failure that has none of its own.
     place: Option<Place>,
+}
+
+/// What readies a script's objects, and calls one of its hooks.
+pub trait Dispatch<A> {
+    fn dispatch(&self, arguments: A) -> mlua::Result<()>;
 }
 
 impl Program {
@@ -76,23 +82,28 @@ impl Program {
             let text = format!("no hook is defined; define one of `{hooks}`, without `local`");
             return Err(named(Failure::new(Some((script.name.clone(), 1)), text)));
         }
-        Self::new(script, &sources, metrics, &hooks, &dispatch).map_err(from_lua)
+        Self::new(&sandbox.lua, script, &sources, metrics, &hooks, &dispatch).map_err(from_lua)
     }
 
     fn new(
+        lua: &Lua,
         script: &config::Script,
         sources: &Sources,
         metrics: Arc<ScriptMetrics>,
         hooks: &Table,
         dispatch: &Table,
     ) -> mlua::Result<Self> {
-        let hook = |name: &str| -> mlua::Result<_> {
-            let Some(defined) = hooks.get::<Option<Function>>(name)? else { return Ok(None) };
-            Ok(Some(Hook { dispatch: dispatch.get(name)?, place: sources.definition(&defined) }))
+        let defined = |name| hooks.get(name).ok().map(|it: Function| sources.definition(&it));
+        let hook = |name| -> mlua::Result<_> {
+            defined(name).map(|place| Ok(Hook { dispatch: dispatch.get(name)?, place })).transpose()
+        };
+        let packet_hook = |place| -> mlua::Result<_> {
+            let parts = dispatch.get::<Function>("on_packet_parts")?.call(())?;
+            Ok(Hook { dispatch: PacketHook::new(lua, &parts)?, place })
         };
         Ok(Self {
             on_connect: hook("on_connect")?,
-            on_packet: hook("on_packet")?,
+            on_packet: defined("on_packet").map(packet_hook).transpose()?,
             on_message: hook("on_message")?,
             on_tick: hook("on_tick")?,
             on_resume: hook("on_resume")?,
@@ -143,16 +154,16 @@ impl Program {
     }
 
     /// Runs on what is left of the budget.
-    pub fn call(
+    pub fn call<A>(
         &self,
-        hook: &Hook,
-        arguments: impl IntoLuaMulti,
+        hook: &Hook<impl Dispatch<A>>,
+        arguments: A,
         sandbox: &Sandbox,
     ) -> Result<(), Failure> {
         let calls = self.calls_since_sample.get();
         self.calls_since_sample.set((calls + 1) % SAMPLE_EVERY);
         let _timer = (calls == 0).then(|| self.metrics.duration.start_timer());
-        let outcome = sandbox.resume(&hook.dispatch, arguments);
+        let outcome = sandbox.outcome(hook.dispatch.dispatch(arguments));
         outcome
             .map_err(|failure| Failure { place: failure.place.or(hook.place.clone()), ..failure })
     }
@@ -170,6 +181,18 @@ impl Program {
     pub fn forget(&self, key: i64) {
         // Clearing a key allocates nothing.
         self.sessions.raw_set(key, Value::Nil).ok();
+    }
+}
+
+impl<A: IntoLuaMulti> Dispatch<A> for Function {
+    fn dispatch(&self, arguments: A) -> mlua::Result<()> {
+        self.call(arguments)
+    }
+}
+
+impl Dispatch<PacketArguments<'_>> for PacketHook {
+    fn dispatch(&self, arguments: PacketArguments) -> mlua::Result<()> {
+        self.call(arguments)
     }
 }
 
@@ -202,6 +225,7 @@ fn dispatcher(
     host.set("blame", sandbox.blame(sources.clone())?)?;
     host.set("compile", require::compiler(lua, call, script, &globals.table, sources)?)?;
     host.set("check_loading", call.function(lua, |_, call, ()| call.check_loading("require"))?)?;
+    host.set("packet_unpack", lua.create_function(packet_unpack)?)?;
     host.set("string_meta", lua.type_metatable::<mlua::LuaString>())?;
     let packet = packet::fields(lua, call)?;
     host.set("message", message::fields(lua, call, &packet)?)?;

@@ -50,7 +50,7 @@ end
 ---@type table<table, true>
 local metatables = setmetatable({}, { __mode = "k" })
 
--- Lua counts no steps in `__gc`, nor in a `__close` that the budget's hook sets off.
+-- Lua counts no steps in `__gc`, and each `__close` would still run once the budget is spent.
 ---@param object table
 function library.setmetatable(object, ...)
   local meta = ...

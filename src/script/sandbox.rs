@@ -3,14 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use mlua::{
-    Error, Function, HookTriggers, IntoLuaMulti, Lua, LuaOptions, Result, StdLib, Table, Value,
-    VmState,
-};
+use mlua::{Error, Function, IntoLuaMulti, Lua, LuaOptions, Result, StdLib, Table, Value};
 
 use super::budget::{self, Budget, Exhausted};
 use super::failure::{self, Failure, HOST_CHUNK, Sources};
 use super::pattern;
+use crate::sys::lua::count_instructions;
 
 pub struct Sandbox {
     pub lua: Lua,
@@ -37,11 +35,10 @@ impl Sandbox {
         chunk(include_str!("charged.lua")).call::<()>((&host, &library))?;
 
         let ticking = budget.clone();
-        let every_tick = HookTriggers::new().every_nth_instruction(budget::TICK);
-        lua.set_global_hook(every_tick, move |_, _| match ticking.tick() {
-            Ok(()) => Ok(VmState::Continue),
-            Err(exhausted) => disarm.call::<()>(()).and(Err(exhausted)),
+        let tick = lua.create_function(move |_, ()| {
+            ticking.tick().or_else(|exhausted| disarm.call::<()>(()).and(Err(exhausted)))
         })?;
+        count_instructions(&lua, budget::TICK, tick)?;
         lua.set_memory_limit(budget::MEMORY)?;
         Ok(Self { lua, budget, library, failure: Rc::default() })
     }
@@ -54,16 +51,11 @@ impl Sandbox {
         steps: u64,
     ) -> std::result::Result<(), Failure> {
         self.budget.refill(steps);
-        self.resume(function, arguments)
+        self.outcome(function.call(arguments))
     }
 
-    /// As [`Self::run`], on what is left of the budget.
-    pub fn resume(
-        &self,
-        function: &Function,
-        arguments: impl IntoLuaMulti,
-    ) -> std::result::Result<(), Failure> {
-        let result = function.call::<()>(arguments);
+    /// How a call into Lua has gone, which its `result` alone does not tell.
+    pub fn outcome(&self, result: Result<()>) -> std::result::Result<(), Failure> {
         if result.is_ok() && self.failure.borrow().is_none() && self.budget.exhausted().is_none() {
             return Ok(());
         }

@@ -5,10 +5,9 @@ use std::mem::take;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use bstr::BStr;
-use mlua::IntoLuaMulti;
 
 use super::contents::{Contents, Draft};
-use super::program::{Hook, Program};
+use super::program::{Dispatch, Hook, Program};
 use super::{Effects, ScriptSession};
 use crate::decode::Reading;
 use crate::model::{Direction, Moment, Name, Packet, Verdict};
@@ -18,7 +17,7 @@ pub struct Visit<'a> {
     pub from: Direction,
     pub packet: &'a mut Packet,
     pub now: Moment,
-    pub effects: &'a mut Effects,
+    pub effects: &'a mut Option<Effects>,
 }
 
 impl Visit<'_> {
@@ -41,7 +40,7 @@ impl Visit<'_> {
     fn enter(&mut self, program: &Program) -> ControlFlow<Verdict> {
         let (scripts, key) = (&*self.session.scripts, self.session.key);
         let sender = &scripts.senders[self.from as usize];
-        self.session.refill_for_packet(self.now);
+        scripts.sandbox.budget.refill(self.session.steps(self.now));
         self.contents().table = None;
 
         // Whether the script's `packet` has the right bytes already.
@@ -50,7 +49,7 @@ impl Visit<'_> {
             && (program.messages.is_none() || self.next_message(program, 0).is_some())
         {
             let data = self.packet.data.clone();
-            shown = self.call(program, hook, (key, sender, BStr::new(&data)))?.is_some();
+            shown = self.call(program, hook, (key, self.from, &data[..]))?.is_some();
         }
 
         let Some(hook) = &program.on_message else { return Continue(()) };
@@ -81,11 +80,11 @@ impl Visit<'_> {
     }
 
     /// Gives what the hook did to the packet, or nothing if it failed.
-    fn call(
+    fn call<A>(
         &mut self,
         program: &Program,
-        hook: &Hook,
-        arguments: impl IntoLuaMulti,
+        hook: &Hook<impl Dispatch<A>>,
+        arguments: A,
     ) -> ControlFlow<Verdict, Option<Draft>> {
         let session = self.session;
         let outcome =
@@ -100,7 +99,7 @@ impl Visit<'_> {
         if failed {
             self.contents().table = None;
         }
-        match actions.settle(self.effects) {
+        match actions.settle(self.effects.get_or_insert_default()) {
             Verdict::Pass => Continue((!failed).then_some(draft)),
             verdict => Break(verdict),
         }

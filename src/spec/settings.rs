@@ -6,7 +6,7 @@ use std::path::Path;
 use mlua::{Error, Result, Value};
 use serde_json::{Map, Value as Json, json};
 
-use crate::config::{Config, Listener};
+use crate::config::{Config, Listener, to_yaml};
 use crate::model::{Request, Transport};
 use crate::script::arguments::{integer, list, optional, options, string, wrong_type, wrong_value};
 
@@ -57,8 +57,7 @@ pub fn config(name: &str, settings: &Value, test_file: &Path) -> Result<Config> 
 
     let mut config = json!({"admin": "off", "routes": {name: route}});
     blank_empty_tables(&mut config);
-    let text = serde_yaml::to_string(&config).map_err(Error::external)?;
-    Config::parse(&text, &test_file.with_file_name("(route)"))
+    Config::parse(&to_yaml(&config), &test_file.with_file_name("(route)"))
         .map_err(|problems| Error::runtime(format!("the route is wrong\n{problems}")))
 }
 

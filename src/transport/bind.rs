@@ -1,12 +1,15 @@
 //! Opens a port as a group of sockets, one for each worker, among which the kernel shares clients.
 
 use std::io;
+use std::iter::once;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::{sys, tcp, wt};
+use super::{tcp, wt};
 use crate::model::Transport;
+use crate::sys;
+pub use crate::sys::unmapped;
 
 const ACCEPT_BACKLOG: i32 = 4096;
 /// Rides out a burst while the worker is busy. The kernel caps it at `net.core.rmem_max` and
@@ -26,74 +29,75 @@ pub enum Stack {
     Single,
 }
 
-/// Binds a port for so many workers, and says which address it has.
+/// Binds a port for so many workers. Like the next two, it says which address it got.
 pub fn group(
     transport: Transport,
     address: SocketAddr,
     stack: Stack,
     workers: usize,
 ) -> io::Result<(SocketAddr, Vec<Listening>)> {
-    let sockets = if transport == Transport::Wt { 1 } else { workers };
-    let (address, mut group) = bind(transport.carrier(), address, stack, sockets)?;
-    if let Some(Listening::Datagram(socket)) = group.pop_if(|_| transport == Transport::Wt) {
-        group.extend(wt::Share::all(socket, workers).map(Listening::Quic));
-    }
-    Ok((address, group))
+    let (kind, listening): (_, fn(Socket) -> Listening) = match transport {
+        Transport::Ws | Transport::Tcp => (Type::STREAM, |it| Listening::Stream(it.into())),
+        Transport::Udp => (Type::DGRAM, |it| Listening::Datagram(it.into())),
+        Transport::Wt => {
+            let (address, socket) = udp(address, stack)?;
+            return Ok((address, wt::Share::all(socket, workers).map(Listening::Quic).collect()));
+        }
+    };
+    // The first socket opens the group only once it is bound. Had it asked to share before, it
+    // would join a second proxy on this port, and silently take half of its players.
+    let (address, first) = open(kind, address, stack, [false, workers > 1])?;
+    let others = (1..workers).map(|_| Ok(open(kind, address, stack, [true, true])?.1));
+    let sockets = once(Ok(first)).chain(others).map(|socket| socket.map(listening));
+    Ok((address, sockets.collect::<io::Result<_>>()?))
 }
 
-fn bind(
-    transport: Transport,
+pub fn tcp(address: SocketAddr, stack: Stack) -> io::Result<(SocketAddr, TcpListener)> {
+    open(Type::STREAM, address, stack, [false, false]).map(|(got, socket)| (got, socket.into()))
+}
+
+pub fn udp(address: SocketAddr, stack: Stack) -> io::Result<(SocketAddr, UdpSocket)> {
+    open(Type::DGRAM, address, stack, [false, false]).map(|(got, socket)| (got, socket.into()))
+}
+
+/// The socket `joins` others that have the port, and `admits` those that come after it.
+fn open(
+    kind: Type,
     mut address: SocketAddr,
     stack: Stack,
-    sockets: usize,
-) -> io::Result<(SocketAddr, Vec<Listening>)> {
-    let kind = if transport == Transport::Udp { Type::DGRAM } else { Type::STREAM };
+    [joins, admits]: [bool; 2],
+) -> io::Result<(SocketAddr, Socket)> {
     if address.ip().is_unspecified() && stack == Stack::Dual && !has_ipv6() {
         address.set_ip(Ipv4Addr::UNSPECIFIED.into());
     }
-    let mut group = Vec::new();
-    for _ in 0..sockets {
-        let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(stack == Stack::Single)?;
-        }
-        // On TCP this only gets past connections in TIME_WAIT. On UDP it would share the port.
-        socket.set_reuse_address(kind == Type::STREAM)?;
-        // The first socket opens the group only once it is bound. Had it asked to share before,
-        // it would join a second proxy on this port, and silently take half of its players.
-        socket.set_reuse_port(!group.is_empty())?;
-        socket.bind(&address.into())?;
-        socket.set_reuse_port(sockets > 1)?;
-        address = socket.local_addr()?.as_socket().expect("the socket is IPv4 or IPv6");
-        group.push(listen(socket, transport, address)?);
+    let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(stack == Stack::Single)?;
     }
-    Ok((address, group))
-}
-
-fn listen(socket: Socket, transport: Transport, address: SocketAddr) -> io::Result<Listening> {
-    if transport != Transport::Udp {
+    if kind == Type::STREAM {
+        // This only gets past connections in TIME_WAIT. On UDP it would share the port.
+        socket.set_reuse_address(true)?;
         tcp::tune(&SockRef::from(&socket))?;
+    } else {
+        // A datagram can arrive as soon as the socket is bound.
+        socket.set_recv_buffer_size(UDP_BUFFER)?;
+        socket.set_send_buffer_size(UDP_BUFFER)?;
+        if address.ip().is_unspecified() {
+            sys::report_local_addresses(&socket, address.is_ipv6())?;
+        }
+    }
+    socket.set_reuse_port(joins)?;
+    socket.bind(&address.into())?;
+    socket.set_reuse_port(admits)?;
+    if kind == Type::STREAM {
         socket.listen(ACCEPT_BACKLOG)?;
-        return Ok(Listening::Stream(socket.into()));
     }
-    socket.set_recv_buffer_size(UDP_BUFFER)?;
-    socket.set_send_buffer_size(UDP_BUFFER)?;
-    let socket = socket.into();
-    if address.ip().is_unspecified() {
-        sys::report_local_addresses(&socket)?;
-    }
-    Ok(Listening::Datagram(socket))
+    Ok((socket.local_addr()?.as_socket().expect("the socket is IPv4 or IPv6"), socket))
 }
 
 fn has_ipv6() -> bool {
     let probe = Socket::new(Domain::IPV6, Type::DGRAM, None);
     !probe.is_err_and(|error| error.raw_os_error() == Some(libc::EAFNOSUPPORT))
-}
-
-/// Undoes a dual-stack socket's `::ffff:a.b.c.d`, so that rules and logs see an IPv4 address.
-pub fn unmapped(mut address: SocketAddr) -> SocketAddr {
-    address.set_ip(address.ip().to_canonical());
-    address
 }
 
 #[cfg(test)]

@@ -8,9 +8,10 @@ use socket2::{Domain, Socket, Type};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::{proxy_header, sys};
+use super::proxy_header;
 use crate::config::ProxyVersion;
 use crate::model::Transport;
+use crate::sys;
 
 /// The default shows nothing.
 #[derive(Clone, Debug, Default)]

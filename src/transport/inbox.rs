@@ -2,7 +2,7 @@
 
 use std::task::{Context, Waker};
 
-use super::{Arrival, Flow};
+use super::{Arrival, Inflow};
 use crate::model::{Packet, Reason};
 
 /// The most that waits, which matters only while the link's session connects to a server.
@@ -30,7 +30,7 @@ impl Inbox {
         }
     }
 
-    pub fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Flow {
+    pub fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Inflow {
         if !self.waker.as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
             self.waker = Some(cx.waker().clone());
         }
@@ -39,6 +39,6 @@ impl Inbox {
         let reported = self.overflowed.min(MOST_PACKETS);
         batch.extend((0..reported).map(|_| Arrival::Skipped(Reason::QueueFull)));
         self.overflowed -= reported;
-        if self.overflowed > 0 { Flow::More } else { Flow::Waiting }
+        if self.overflowed > 0 { Inflow::More } else { Inflow::Waiting }
     }
 }

@@ -10,7 +10,6 @@ pub mod proxy_header;
 mod queue;
 pub mod quic;
 mod stream;
-mod sys;
 pub mod tcp;
 pub mod tls;
 pub mod trunk;
@@ -33,7 +32,7 @@ use crate::model::{PathFigures, Reason};
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
     /// Appends a batch of what has arrived. The batch stands even if the result is a fault.
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault>;
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault>;
 
     /// Sends from the front of `queue`. Ready once the system has all of it.
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>>;
@@ -73,7 +72,7 @@ pub trait Link {
 
 /// What is left to receive.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Flow {
+pub enum Inflow {
     /// Nothing for now. The task will be woken.
     Waiting,
     /// More than one batch. The task will not be woken for it.

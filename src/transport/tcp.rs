@@ -13,12 +13,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::identity::Identity;
-use super::{
-    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, Stream, sys,
-};
+use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue, Stream};
 use crate::config::Framing;
 use crate::framing::{self, Decoder};
 use crate::model::{PathFigures, Reason};
+use crate::sys;
 
 /// The most that waits unsent in the kernel. The rest waits in the session's queue, where a stale
 /// datagram can still give way to a fresh one.
@@ -118,19 +117,19 @@ impl TcpLink {
 }
 
 impl Link for TcpLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
         // Each byte of a framed stream may be a packet, and each packet a call into Lua.
         let at_most = if self.framing == Framing::Raw { BATCH_BYTES } else { BATCH_BYTES / 16 };
         let decode = |bytes: &[u8]| self.decoder.feed(bytes, batch).map(|()| bytes.len());
         let Poll::Ready(read) = poll_read(&mut self.stream, cx, at_most, decode) else {
-            return Ok(Flow::Waiting);
+            return Ok(Inflow::Waiting);
         };
         if read.map_err(|_| Fault::Broken)?.map_err(Fault::Violation)? == 0 {
             self.decoder.finish(batch);
-            return Ok(Flow::HalfClosed);
+            return Ok(Inflow::HalfClosed);
         }
         // After a short read tokio knows that the socket is empty, so this costs no system call.
-        Ok(if self.stream.poll_read_ready(cx).is_ready() { Flow::More } else { Flow::Waiting })
+        Ok(if self.stream.poll_read_ready(cx).is_ready() { Inflow::More } else { Inflow::Waiting })
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {

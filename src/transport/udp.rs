@@ -12,10 +12,10 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::identity::{Identity, NoSource};
-use super::sys;
-pub use super::sys::Datagram;
-use super::{Arrival, Fault, Flow, Link, Queue, upstream_failure};
+use super::{Arrival, Fault, Inflow, Link, Queue, upstream_failure};
 use crate::model::{Packet, Reason, Transport};
+use crate::sys;
+pub use crate::sys::Datagram;
 
 /// A socket that is watched for reading only. A datagram that cannot be sent at once is dropped,
 /// and watching for room would wake the worker after every send.
@@ -26,16 +26,18 @@ impl Datagrams {
         sys::watch(socket).map(Self)
     }
 
-    pub fn receive(&self, cx: &mut Context, each: impl FnMut(Datagram)) -> io::Result<Flow> {
-        let Poll::Ready(mut ready) = self.0.poll_read_ready(cx)? else { return Ok(Flow::Waiting) };
+    pub fn receive(&self, cx: &mut Context, each: impl FnMut(Datagram)) -> io::Result<Inflow> {
+        let Poll::Ready(mut ready) = self.0.poll_read_ready(cx)? else {
+            return Ok(Inflow::Waiting);
+        };
         match sys::receive(self.0.get_ref(), each) {
-            Ok(sys::BATCH) => return Ok(Flow::More),
-            Err(error) if is_path_mtu(&error) => return Ok(Flow::More),
+            Ok(sys::BATCH) => return Ok(Inflow::More),
+            Err(error) if is_path_mtu(&error) => return Ok(Inflow::More),
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             // A short batch has emptied the socket, which saves the call that would say so.
             _ => ready.clear_ready(),
         }
-        Ok(if self.0.poll_read_ready(cx).is_ready() { Flow::More } else { Flow::Waiting })
+        Ok(if self.0.poll_read_ready(cx).is_ready() { Inflow::More } else { Inflow::Waiting })
     }
 
     /// Empties `queue`, unless an earlier datagram turns out to have bounced.
@@ -148,7 +150,7 @@ impl UdpLink {
 }
 
 impl Link for UdpLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
         let bounced = |error| Fault::Bounced(upstream_failure(&error));
         if let Some(Poll::Ready(error)) = self.first_error.as_mut().map(|e| e.poll_unpin(cx)) {
             self.first_error = None;

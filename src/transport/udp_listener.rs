@@ -11,9 +11,8 @@ use std::time::{Duration, Instant};
 use super::flows::{Flows, Path};
 use super::inbox::Inbox;
 use super::proxy_header;
-use super::sys::Datagram;
-use super::udp::Datagrams;
-use super::{Arrival, Fault, Flow, Link, Queue};
+use super::udp::{Datagram, Datagrams};
+use super::{Arrival, Fault, Inflow, Link, Queue};
 use crate::model::Reason;
 
 pub struct UdpListener {
@@ -58,7 +57,7 @@ impl UdpListener {
         cx: &mut Context,
         fronts: &impl Fronts,
         newcomers: &mut Vec<UdpClient>,
-    ) -> io::Result<Flow> {
+    ) -> io::Result<Inflow> {
         let mut clients = self.clients.borrow_mut();
         self.socket.receive(cx, |Datagram { data, peer, local }| {
             let (client, data) = match self.unwrap((peer, local), fronts.headers_from(peer), data) {
@@ -125,7 +124,7 @@ impl UdpClient {
 }
 
 impl Link for UdpClient {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
         Ok(self.inbox.borrow_mut().receive(cx, batch))
     }
 

@@ -14,10 +14,9 @@ use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 pub use tokio_tungstenite::tungstenite::protocol::Role;
 
 use super::tcp::{self, KERNEL_BACKLOG};
-use super::{
-    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue, Stream, sys,
-};
+use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue, Stream};
 use crate::model::{Packet, PathFigures, Reason};
+use crate::sys;
 
 /// tungstenite zeroes this much for every read, and an idle session keeps it.
 const READ_BUFFER: usize = 2 << 10;
@@ -108,16 +107,16 @@ impl WsLink {
 }
 
 impl Link for WsLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
         if self.drained && !self.broken && self.socket.get_ref().poll_read_ready(cx).is_pending() {
-            return Ok(Flow::Waiting);
+            return Ok(Inflow::Waiting);
         }
         self.drained = false;
         let mut bytes = 0;
         while batch.len() < BATCH_PACKETS && bytes < BATCH_BYTES {
             let Poll::Ready(next) = self.socket.poll_next_unpin(cx) else {
                 self.drained = true;
-                return if self.broken { Err(Fault::Broken) } else { Ok(Flow::Waiting) };
+                return if self.broken { Err(Fault::Broken) } else { Ok(Inflow::Waiting) };
             };
             let packet = match next.transpose().map_err(|error| self.fault(&error))? {
                 Some(Message::Binary(data)) => Packet::new(data),
@@ -125,8 +124,8 @@ impl Link for WsLink {
                 Some(Message::Close(Some(frame))) if frame == BAD_CLOSE => {
                     return Err(Fault::Violation(Reason::ProtocolError));
                 }
-                Some(Message::Close(frame)) => return Ok(Flow::Closed(frame)),
-                None => return Ok(Flow::Closed(None)),
+                Some(Message::Close(frame)) => return Ok(Inflow::Closed(frame)),
+                None => return Ok(Inflow::Closed(None)),
                 Some(control) => {
                     // tungstenite has queued the answer to a ping; see that it gets out.
                     self.unflushed |= control.is_ping();
@@ -137,7 +136,7 @@ impl Link for WsLink {
             bytes += packet.data.len();
             batch.push(Arrival::Packet(packet));
         }
-        Ok(Flow::More)
+        Ok(Inflow::More)
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {

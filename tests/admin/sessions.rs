@@ -18,7 +18,8 @@ fn a_route_shows_its_settings_traffic_and_troubles() {
     client.echo("end");
     refusal(Dial::to(&proxy.url()).from([127, 0, 0, 9]));
 
-    let mut answer = proxy.api().until("routes", |it| it["routes"][0]["packets"]["server"] == 2);
+    let mut answer =
+        proxy.api().until("routes", |it| it["routes"][0]["forwarded_packets"]["server"] == 2);
     let route = &mut answer["routes"][0];
     let last = route["script_errors"][0]["last"].take();
     assert!(last["message"].as_str().unwrap().ends_with(":8: no such weapon"), "{last}");
@@ -26,7 +27,8 @@ fn a_route_shows_its_settings_traffic_and_troubles() {
     let wanted = json!({
         "name": "game", "listen": [proxy.url()], "upstream": [server.url], "decoder": ["auto"],
         "scripts": ["script.lua"], "capture": null, "sessions": 1,
-        "packets": {"client": 2, "server": 2}, "bytes": {"client": 8, "server": 8},
+        "forwarded_packets": {"client": 2, "server": 2},
+        "forwarded_bytes": {"client": 8, "server": 8},
         "drops": [
             {"from": "client", "reason": "rude", "count": 2},
             {"from": "client", "reason": "script_error", "count": 1},

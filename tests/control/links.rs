@@ -40,6 +40,10 @@ fn known_faults_show_in_the_metrics_on_the_side_that_had_them() {
             assert!((60..=most).contains(&sides[0]) && sides[1] == 0, "{name}: {sides:?}");
         }
         assert_eq!(proxy.metric("messages_total protocol=counted message=Data from=client"), 800);
+        proxy.api().until("sessions/1", |session| {
+            let link = &session["link"]["client"];
+            link["reordered"] == 60 && link["duplicates"] == 60
+        });
     });
 }
 

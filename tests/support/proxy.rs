@@ -219,7 +219,7 @@ struct Process {
 
 impl Process {
     fn spawn(command: &mut Command) -> Self {
-        rlimit::increase_nofile_limit(u64::MAX).unwrap();
+        tollbridge::cli::descriptors::raise_limit();
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = FORKING.lock().map(|_alone| command.spawn()).unwrap().unwrap();
         let (stdout, stderr) = (Arc::default(), Arc::default());

@@ -45,14 +45,14 @@ export function showOverview(signal) {
 
 /** @param {Route} route @param {Reading[]} readings */
 function routeCard(route, readings) {
-  /** @param {"packets" | "bytes"} counter @param {Side} side */
+  /** @param {"forwarded_packets" | "forwarded_bytes"} counter @param {Side} side */
   const rates = (counter, side) =>
     readings.slice(1).map(({ time, route }, index) => {
       const before = readings[index];
       return (Math.max(0, route[counter][side] - before.route[counter][side]) * 1000) / Math.max(1, time - before.time);
     });
   const traffic = SIDES.map((side) => {
-    const [packets, bytes] = [rates("packets", side), rates("bytes", side).at(-1)];
+    const [packets, bytes] = [rates("forwarded_packets", side), rates("forwarded_bytes", side).at(-1)];
     const now = packets.at(-1);
     const unit = `packets/s${bytes === undefined ? "" : ` · ${size(bytes)}/s`}`;
     return meter(side, `From ${side}s`, now === undefined ? "–" : figure(now), unit, packets);

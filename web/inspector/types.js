@@ -21,8 +21,8 @@
  * @property {string[]} scripts
  * @property {CaptureMode} capture
  * @property {number} sessions
- * @property {Record<Side, number>} packets
- * @property {Record<Side, number>} bytes
+ * @property {Record<Side, number>} forwarded_packets
+ * @property {Record<Side, number>} forwarded_bytes
  * @property {Drop[]} drops
  * @property {{ reason: string, count: number }[]} refusals
  * @property {{ script: string, count: number, last: { time: string, session: number | null, message: string } }[]} script_errors

@@ -176,3 +176,15 @@ fn flags_make_one_route() {
     );
     assert_eq!((routes[0].allow.len(), &routes[0].origins), (1, &Some(vec![Origin::Any])));
 }
+
+#[test]
+fn a_flag_sets_the_framing() {
+    let routes = |word: &str| {
+        let (listen, upstream) = ("ws://:1".into(), "tcp://127.0.0.1:7".into());
+        let flags = Flags { listen, upstream, framing: Some(word.into()), ..Flags::default() };
+        Config::from_flags(&flags).map(|config| config.routes).map_err(|it| it.to_string())
+    };
+    assert_eq!(routes("line").unwrap()[0].framing, Some(Framing::Line));
+    let error = routes("lines").unwrap_err();
+    assert!(error.contains("--framing") && error.contains("`line`"), "{error}");
+}

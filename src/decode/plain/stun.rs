@@ -12,7 +12,7 @@ use crate::model::Direction::{FromClient, FromServer};
 use crate::model::{Decoded, Direction, Fields, Message, Name, Value};
 
 const HEADER: usize = 20;
-const COOKIE: &[u8] = b"\x21\x12\xa4\x42";
+pub const COOKIE: &[u8] = b"\x21\x12\xa4\x42";
 const FINGERPRINT_MASK: u32 = 0x5354_554e;
 
 const CLASS: u16 = 0x0110;

@@ -11,7 +11,7 @@ use super::{CLIENT, Input, Session, describe, report_refusal};
 use crate::model::{Moment, Reason, Transport};
 use crate::relay::clock;
 use crate::relay::resume::{Doorbell, Key, Return, Welcome};
-use crate::transport::{Arrival, Fault, Flow, Link, Queue};
+use crate::transport::{Arrival, Fault, Inflow, Link, Queue};
 
 pub struct Resumable {
     doorbell: Doorbell,
@@ -64,11 +64,13 @@ impl Session {
             return Ok(());
         }
         let info = describe(self.pipeline.info().id, &self.route, &listener, caller);
-        if let Err(reason) = self.pipeline.readmit(&listener, &info, now) {
-            let _ = answer.send(Err(report_refusal(&self.route, &info, reason.into())));
-            return Ok(());
-        }
-        let resumed = self.pipeline.resume(info, now);
+        let resumed = match self.pipeline.readmit(&listener, &info, now) {
+            Ok(client) => self.pipeline.resume(client, now),
+            Err(reason) => {
+                let _ = answer.send(Err(report_refusal(&self.route, &info, reason.into())));
+                return Ok(());
+            }
+        };
         self.listener = listener;
         self.carry_capture_over();
         self.follow_trigger(now);
@@ -99,10 +101,10 @@ impl Session {
 }
 
 impl Link for Absent {
-    fn receive(&mut self, cx: &mut Context, _: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+    fn receive(&mut self, cx: &mut Context, _: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
         match self.0.as_mut().poll(cx) {
             Poll::Ready(()) => Err(Fault::Violation(Reason::ClientError)),
-            Poll::Pending => Ok(Flow::Waiting),
+            Poll::Pending => Ok(Inflow::Waiting),
         }
     }
 

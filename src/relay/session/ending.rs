@@ -11,7 +11,7 @@ use crate::relay::clock;
 use crate::transport::CloseFrame;
 
 /// How long a peer gets to take its last packets, and then to hang up.
-const FAREWELL: Duration = Duration::from_secs(5);
+pub const FAREWELL: Duration = Duration::from_secs(5);
 
 impl Session {
     /// What a peer sent before it left is still judged, and whatever has passed is still sent.

@@ -9,7 +9,7 @@ use super::{CLIENT, Input, SERVER, Session, Stop};
 use crate::model::{Direction, Moment, Reason, Stage, Transport};
 use crate::relay::timers::Due;
 use crate::relay::{clock, moderation};
-use crate::transport::{Arrival, Fault, Flow};
+use crate::transport::{Arrival, Fault, Inflow};
 
 /// Only TCP can tell a server that the client has finished. Any other gets this long, after each
 /// packet, to go on answering.
@@ -145,7 +145,7 @@ impl Session {
     pub(super) fn follow(
         &mut self,
         from: Direction,
-        flow: Result<Flow, Fault>,
+        flow: Result<Inflow, Fault>,
         cx: &mut Context,
         now: Moment,
     ) -> Result<(), Stop> {
@@ -156,20 +156,20 @@ impl Session {
         }
         let side = &mut self.sides[from as usize];
         let reason = match flow {
-            Ok(Flow::Waiting) => return Ok(()),
-            Ok(Flow::More) => {
+            Ok(Inflow::Waiting) => return Ok(()),
+            Ok(Inflow::More) => {
                 cx.waker().wake_by_ref();
                 return Ok(());
             }
-            Ok(Flow::HalfClosed) if !side.deaf => {
+            Ok(Inflow::HalfClosed) if !side.deaf => {
                 side.input = Input::Ended;
                 return Ok(());
             }
-            Ok(Flow::Closed(frame)) => {
+            Ok(Inflow::Closed(frame)) => {
                 (side.deaf, self.last_words) = (true, frame.map(Box::new));
                 closed_by(from)
             }
-            Ok(Flow::HalfClosed) | Err(Fault::Broken) => {
+            Ok(Inflow::HalfClosed) | Err(Fault::Broken) => {
                 side.deaf = true;
                 broken_by(from)
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Session;
 use crate::model::{Direction, Moment, Packet, Reason, Stage, Verdict};
-use crate::pipeline::Passage;
+use crate::pipeline::{Judgement, Passage};
 
 impl Session {
     /// An error, here and below, is why the session has to close.
@@ -58,8 +58,7 @@ impl Session {
         let prefix = if from == Direction::FromClient { self.shape().prefix } else { 0 };
         let size = packet.data.len().saturating_sub(prefix);
         let arrived = self.is_watched().then(|| packet.clone());
-        let (verdict, reading) = self.pipeline.process(from, &mut packet, now);
-        let delay = self.pipeline.take_delay();
+        let Judgement { verdict, delay, reading } = self.pipeline.process(from, &mut packet, now);
         self.note_arrival(from, size);
         if let Some(arrived) = arrived {
             self.show_judged(from, arrived, &packet, &verdict, &reading, now);

@@ -17,6 +17,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use absence::Resumable;
+pub use ending::FAREWELL;
+pub use reporting::SAMPLE_INTERVAL;
 
 use super::brief::Route;
 use super::clock;

@@ -9,7 +9,7 @@ use crate::pipeline::{Pipeline, Rules};
 use crate::relay::clock;
 use crate::roster::{Entry, Facts, Order};
 
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a sample that is due waits for a packet to wake the session, before a timer does.
 const SAMPLE_SLACK: Duration = Duration::from_millis(200);
 

@@ -7,7 +7,6 @@ mod sockets;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use entrance::Entrance;
 use futures_util::FutureExt;
@@ -16,17 +15,15 @@ use sockets::Sockets;
 
 use super::brief::Route;
 use super::guest::Caller;
+use super::session::{FAREWELL, SAMPLE_INTERVAL};
 use super::{Lobby, clock};
 use crate::config::Listener;
 use crate::model::{Moment, Reason};
 use crate::transport::trunk::{Ending, Frame, HEADER, Outbox};
-use crate::transport::{Arrival, Fault, Flow, Link};
+use crate::transport::{Arrival, Fault, Inflow, Link};
 
 /// While so much waits for the client, it is not read: each of its frames may call for an answer.
 const BACKLOG: usize = 256 << 10;
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
-/// How long the client gets to take the last frames.
-const FAREWELL: Duration = Duration::from_secs(5);
 
 pub struct Trunk {
     entrance: Rc<Entrance>,
@@ -159,9 +156,9 @@ impl Trunk {
             }
         }
         match flow {
-            Ok(Flow::Waiting) => {}
-            Ok(Flow::More) => cx.waker().wake_by_ref(),
-            Ok(Flow::Closed(_) | Flow::HalfClosed) => return Err(End::Left),
+            Ok(Inflow::Waiting) => {}
+            Ok(Inflow::More) => cx.waker().wake_by_ref(),
+            Ok(Inflow::Closed(_) | Inflow::HalfClosed) => return Err(End::Left),
             Err(Fault::Violation(reason)) => return Err(End::Refused(reason)),
             Err(Fault::Broken | Fault::Bounced(_)) => return Err(End::Broken),
         }

@@ -8,16 +8,14 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
-use tracing::warn;
 
 use super::splice::{Silence, splice};
 use super::station::Meeting;
 use super::tunnel::Tunnel;
-use super::{Failure, Retries, Station};
+use super::{Failure, Retries, Station, complain};
 use crate::config::{Framing, Secret};
-use crate::model::{Game, Throttle, Transport};
-use crate::policy::network;
-use crate::relay::clock;
+use crate::model::{Game, Transport};
+use crate::policy::household;
 use crate::rendezvous::protocol::{Channel, Consent, Introduction, PATIENCE, Reply, Request};
 use crate::transport::identity::Identity;
 use crate::transport::line::{Call, LARGEST_PACKET, Line, Player};
@@ -45,7 +43,6 @@ struct Host {
     station: Rc<Station>,
     /// Who has brought each.
     players: watch::Sender<Vec<Caller>>,
-    complaints: Throttle,
 }
 
 /// Counts as a player until it is dropped.
@@ -62,7 +59,7 @@ enum Caller {
 /// Calls `listed` after each registration. It ends only if the first one fails.
 pub async fn host(station: &Rc<Station>, offer: Offer, listed: impl Fn()) -> Result<(), Failure> {
     let (station, players) = (station.clone(), watch::Sender::default());
-    let host = Rc::new(Host { offer, station, players, complaints: Throttle::for_trouble() });
+    let host = Rc::new(Host { offer, station, players });
     let (mut registered, mut retries) = (Ok(host.register().await?), Retries::default());
     loop {
         let failure = match registered {
@@ -88,7 +85,7 @@ impl Host {
     }
 
     async fn stay(self: &Rc<Self>, mut meeting: Meeting) -> Failure {
-        let line = Line::new(meeting.quic.clone(), self.offer.game.protocol);
+        let line = Line::new(meeting.quic.clone(), self.offer.game.transport);
         let mut players = self.players.subscribe();
         let report_players = async {
             loop {
@@ -147,7 +144,7 @@ impl Host {
         let serve = async {
             if let Some(quic) = tunnel.accept().await {
                 self.serve(
-                    Line::new(quic, self.offer.game.protocol),
+                    Line::new(quic, self.offer.game.transport),
                     Caller::Join(home(&tunnel.peer)),
                 )
                 .await;
@@ -166,12 +163,10 @@ impl Host {
         match self.reach_game().await {
             Ok(game) => {
                 let Some(player) = player.accept().await else { return };
-                splice([player, game], self.offer.game.protocol, Silence::Allowed).await;
+                splice([player, game], self.offer.game.transport, Silence::Allowed).await;
             }
             Err(error) => {
-                if let Some(suppressed) = self.complaints.admit(clock::now()) {
-                    warn!(game = %self.offer.address, suppressed, "cannot reach the game: {error}");
-                }
+                complain(format_args!("cannot reach the game at {}: {error}", self.offer.address));
                 player.refuse(error.kind()).await;
             }
         }
@@ -179,7 +174,7 @@ impl Host {
 
     async fn reach_game(&self) -> io::Result<Box<dyn Link>> {
         let (address, identity) = (self.offer.address, Identity::default());
-        if self.offer.game.protocol == Transport::Udp {
+        if self.offer.game.transport == Transport::Udp {
             return Ok(Box::new(UdpLink::connected(address, &identity)?));
         }
         let stream = timeout(PATIENCE, tcp::connect(address, &identity)).await??;
@@ -188,7 +183,7 @@ impl Host {
 }
 
 fn home(join: &Introduction) -> IpAddr {
-    network(join.address.ip(), 32, 64)
+    household(join.address.ip())
 }
 
 impl<'a> Seat<'a> {

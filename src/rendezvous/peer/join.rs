@@ -90,8 +90,8 @@ impl<F: Fn(News)> Join<'_, F> {
     async fn ask(&self, circuit: Circuit) -> Result<(Meeting, Introduction), Failure> {
         let (name, local) = (self.name.clone(), self.station.local_addresses());
         match self.station.ask(&Request::Join { name, circuit, local }).await? {
-            (_, Reply::Joined { protocol, .. }) if protocol != self.port.transport() => {
-                Err(Failure::OtherProtocol(protocol))
+            (_, Reply::Joined { transport, .. }) if transport != self.port.transport() => {
+                Err(Failure::OtherTransport(transport))
             }
             (meeting, Reply::Joined { host, .. }) => Ok((meeting, host)),
             (meeting, _) => Err(self.station.broken(&meeting)),

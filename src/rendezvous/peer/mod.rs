@@ -10,6 +10,8 @@ mod stamps;
 mod station;
 mod tunnel;
 
+use std::fmt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use host::{Offer, host};
@@ -20,7 +22,8 @@ pub use station::{Station, resolve};
 use tracing::warn;
 
 use super::protocol::{PATIENCE, Refusal};
-use crate::model::Transport;
+use crate::model::{Throttle, Transport};
+use crate::relay::clock;
 
 /// How many players one join may have at its host.
 const PLAYERS_PER_JOIN: u32 = 64;
@@ -38,7 +41,7 @@ pub enum Failure {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("the game is {0}: write --listen {0}://...")]
-    OtherProtocol(Transport),
+    OtherTransport(Transport),
     #[error("the name belongs to a new host")]
     Replaced,
     #[error("lost the host: {0}")]
@@ -63,5 +66,13 @@ impl Retries {
 
     fn succeeded(&mut self) {
         self.last = None;
+    }
+}
+
+/// For trouble that every player may run into, so it is logged at a bounded rate.
+fn complain(what: fmt::Arguments) {
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    if let Some(suppressed) = LINES.admit(clock::now()) {
+        warn!(suppressed, "{what}");
     }
 }

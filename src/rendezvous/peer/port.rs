@@ -3,21 +3,20 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::task::Context;
 
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use tracing::warn;
 
-use super::PLAYERS_PER_JOIN;
 use super::splice::{Silence, splice};
+use super::{PLAYERS_PER_JOIN, complain};
 use crate::config::Framing;
-use crate::model::{Reason, Throttle, Transport};
-use crate::relay::{StartError, accept_each, clock, receive_each};
+use crate::model::{Reason, Transport};
+use crate::relay::{StartError, accept_each, receive_each};
 use crate::rendezvous::protocol::PATIENCE;
-use crate::transport::bind::{self, Listening, Stack};
+use crate::transport::bind::{self, Stack};
 use crate::transport::line::{LARGEST_PACKET, Line};
 use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
@@ -39,11 +38,12 @@ struct NoFronts;
 impl LocalPort {
     pub fn bind(transport: Transport, asked: SocketAddr) -> Result<Self, StartError> {
         let bind = || {
-            let (address, mut group) = bind::group(transport, asked, Stack::Dual, 1)?;
-            let socket = match group.pop() {
-                Some(Listening::Datagram(socket)) => Socket::Udp(UdpListener::new(socket)?),
-                Some(Listening::Stream(socket)) => Socket::Tcp(TcpListener::from_std(socket)?),
-                _ => unreachable!("a game is UDP or TCP"),
+            let (address, socket) = if transport == Transport::Udp {
+                let (address, socket) = bind::udp(asked, Stack::Dual)?;
+                (address, Socket::Udp(UdpListener::new(socket)?))
+            } else {
+                let (address, socket) = bind::tcp(asked, Stack::Dual)?;
+                (address, Socket::Tcp(TcpListener::from_std(socket)?))
             };
             Ok(Self { address, socket, seats: Semaphore::new(PLAYERS_PER_JOIN as usize).into() })
         };
@@ -80,7 +80,7 @@ impl LocalPort {
 
     fn welcome(&self, player: Box<dyn Link>, line: &Arc<Line>) {
         let Ok(seat) = self.seats.clone().try_acquire_owned() else {
-            return complain(format_args!("a join takes {PLAYERS_PER_JOIN} players"));
+            return turn_away(format_args!("a join takes {PLAYERS_PER_JOIN} players"));
         };
         let (line, transport) = (line.clone(), self.transport());
         // Nothing else tells that a UDP player has left.
@@ -88,19 +88,16 @@ impl LocalPort {
         tokio::task::spawn_local(async move {
             match timeout(2 * PATIENCE, line.connect(Framing::Raw, LARGEST_PACKET)).await {
                 Ok(Ok(game)) => splice([player, game], transport, silence).await,
-                Ok(Err(error)) => complain(error),
-                Err(_) => complain("the host does not answer"),
+                Ok(Err(error)) => turn_away(error),
+                Err(_) => turn_away("the host does not answer"),
             }
             drop(seat);
         });
     }
 }
 
-fn complain(why: impl fmt::Display) {
-    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
-    if let Some(suppressed) = LINES.admit(clock::now()) {
-        warn!(suppressed, "cannot bring a player to the game: {why}");
-    }
+fn turn_away(why: impl fmt::Display) {
+    complain(format_args!("cannot bring a player to the game: {why}"));
 }
 
 impl fmt::Display for LocalPort {

@@ -2,16 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
-use tracing::warn;
 
-use crate::model::{Reason, Throttle, Transport};
-use crate::relay::clock;
-use crate::transport::{Arrival, Fault, Flow, Link, Queue};
+use super::complain;
+use crate::model::{Reason, Transport};
+use crate::transport::{Arrival, Fault, Inflow, Link, Queue};
 
 /// In each direction. Beyond it a stream is not read, and the oldest datagrams are dropped.
 const QUEUE: usize = 256 << 10;
@@ -117,10 +115,10 @@ fn carry(
 impl End {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) {
         match self.link.receive(cx, batch) {
-            Ok(Flow::Waiting) => {}
-            Ok(Flow::More) => cx.waker().wake_by_ref(),
-            Ok(Flow::HalfClosed) => self.input = Input::Ended,
-            Ok(Flow::Closed(_)) => (self.input, self.output) = (Input::Ended, Output::Deaf),
+            Ok(Inflow::Waiting) => {}
+            Ok(Inflow::More) => cx.waker().wake_by_ref(),
+            Ok(Inflow::HalfClosed) => self.input = Input::Ended,
+            Ok(Inflow::Closed(_)) => (self.input, self.output) = (Input::Ended, Output::Deaf),
             Err(Fault::Bounced(reason)) => bounced(&reason, cx),
             Err(_) => (self.input, self.output) = (Input::Broken, Output::Deaf),
         }
@@ -151,9 +149,6 @@ impl End {
 
 /// The game may only be restarting, so the player stays.
 fn bounced(reason: &Reason, cx: &mut Context) {
-    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
-    if let Some(suppressed) = LINES.admit(clock::now()) {
-        warn!(suppressed, "cannot reach the game: {}", reason.hint());
-    }
+    complain(format_args!("cannot reach the game: {}", reason.hint()));
     cx.waker().wake_by_ref();
 }

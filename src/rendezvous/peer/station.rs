@@ -20,7 +20,7 @@ use crate::rendezvous::frame::{Circuit, Traffic};
 use crate::rendezvous::keys::{Key, Trust};
 use crate::rendezvous::pipe;
 use crate::rendezvous::protocol::{self, Channel, PATIENCE, Reply, Request, SILENCE};
-use crate::transport::bind::unmapped;
+use crate::transport::bind::{self, Stack, unmapped};
 use crate::transport::udp::{Datagram, Datagrams};
 
 /// How many players and introductions the rendezvous may have under way at a host.
@@ -50,7 +50,7 @@ pub(super) struct Meeting {
 
 impl Station {
     pub fn open(via: (Host, u16), trust: Trust) -> io::Result<Rc<Self>> {
-        let (address, socket) = pipe::bind((Ipv6Addr::UNSPECIFIED, 0).into())?;
+        let (address, socket) = bind::udp((Ipv6Addr::UNSPECIFIED, 0).into(), Stack::Dual)?;
         let (socket, key) = (Arc::new(Datagrams::new(socket)?), Key::random());
         let sender = socket.clone();
         let (endpoint, intake) =

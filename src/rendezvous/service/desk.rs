@@ -119,7 +119,7 @@ impl Desk {
         game.check().map_err(|_| Refusal::BadRequest)?;
         self.make_room(host, &game.name)?;
         host.quic.set_receive_window(VarInt::MAX);
-        let line = Line::new(host.quic.clone(), game.protocol);
+        let line = Line::new(host.quic.clone(), game.transport);
         let (listing, _present) = (self.hosts.list(game, line), Present::new(&self.metrics.hosts));
         let hosted = &listing.hosted;
         self.announce("host registered", hosted);
@@ -168,7 +168,7 @@ impl Desk {
         let host = introduced.await.ok().flatten().ok_or(Refusal::HostSilent)??;
         let _present = Present::new(&self.metrics.joins);
         let count_punch = async {
-            join.channel.send(&Reply::Joined { protocol: hosted.protocol(), host }).await?;
+            join.channel.send(&Reply::Joined { transport: hosted.transport(), host }).await?;
             let is_direct: bool = join.channel.receive().await?;
             if is_direct { &self.metrics.direct } else { &self.metrics.relayed }.inc();
             Some(join.quic.closed().await)

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use crate::config::{Clients, RendezvousLimits, Setting};
 use crate::model::{Bucket, Moment, Rate};
-use crate::policy::network;
+use crate::policy::household;
 
 const BUCKETS: usize = 4096;
 
@@ -31,7 +31,7 @@ impl PerAddress {
     }
 
     pub fn take(&self, ip: IpAddr, now: Moment) -> bool {
-        self.buckets[self.hasher.hash_one(holder(ip)) as usize % BUCKETS].take(1, self.rate, now)
+        self.buckets[self.hasher.hash_one(household(ip)) as usize % BUCKETS].take(1, self.rate, now)
     }
 }
 
@@ -51,7 +51,7 @@ impl Cap {
             setting => setting.or(self.default_per_ip),
         };
         let (all, alike) = present.fold((0, 0), |(all, alike), ip| {
-            (all + 1, alike + u64::from(holder(ip) == holder(newcomer)))
+            (all + 1, alike + u64::from(household(ip) == household(newcomer)))
         });
         self.total.is_none_or(|most| all < most) && per_ip.is_none_or(|most| alike < most)
     }
@@ -60,10 +60,6 @@ impl Cap {
 /// For each join and direction.
 pub fn relay_rate(limits: &RendezvousLimits) -> Option<Rate> {
     limits.bytes_per_second.or(1 << 20).map(Rate::per_second)
-}
-
-fn holder(ip: IpAddr) -> IpAddr {
-    network(ip.to_canonical(), 32, 64)
 }
 
 #[cfg(test)]

@@ -27,6 +27,7 @@ use crate::config;
 use crate::model::Rate;
 use crate::pipeline::Commons;
 use crate::relay::{Hosts, StartError, clock, receive_each};
+use crate::transport::bind::{self, Stack};
 use crate::transport::udp::{Datagram, Datagrams};
 
 const CONNECTS: Rate = Rate::new(10.0, 64.0);
@@ -62,7 +63,7 @@ impl Rendezvous {
         commons: Arc<Commons>,
         hosts: Arc<Hosts>,
     ) -> Result<Self, StartError> {
-        let (address, socket) = pipe::bind(asked)
+        let (address, socket) = bind::udp(asked, Stack::Dual)
             .map_err(|cause| StartError::bind("the rendezvous", "udp", asked, &cause))?;
         let ((settings, updates), (report, started)) = (watch::channel(None), mpsc::channel());
         let work = move || -> io::Result<()> {

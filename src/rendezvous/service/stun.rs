@@ -4,13 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
 
-use crate::decode::{Defaults, built_in};
+use crate::decode::{Defaults, STUN_COOKIE, built_in};
 use crate::model::{Decoded, Direction, Value};
 
 const BINDING_REQUEST: [u8; 2] = [0x00, 0x01];
 const SUCCESS: u16 = 0x0101;
 const FAILURE: u16 = 0x0111;
-const COOKIE: &[u8] = b"\x21\x12\xa4\x42";
 
 const MAPPED_ADDRESS: u16 = 0x0001;
 const ERROR_CODE: u16 = 0x0009;
@@ -30,7 +29,7 @@ pub fn answer(request: &[u8], sender: SocketAddr) -> Option<Vec<u8>> {
         let kinds: Vec<_> = unknown.iter().flat_map(|kind| kind.to_be_bytes()).collect();
         let body = [attribute(ERROR_CODE, &[0, 0, 4, 20]), attribute(UNKNOWN_ATTRIBUTES, &kinds)];
         (FAILURE, body.concat())
-    } else if id.starts_with(COOKIE) {
+    } else if id.starts_with(STUN_COOKIE) {
         (SUCCESS, attribute(XOR_MAPPED_ADDRESS, &address(sender, id)))
     } else {
         (SUCCESS, attribute(MAPPED_ADDRESS, &address(sender, &[0; 16])))

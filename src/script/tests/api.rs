@@ -37,6 +37,18 @@ fn reading_past_the_end_gives_nil() {
 }
 
 #[test]
+fn unpack_gives_the_same_once_it_knows_a_format() {
+    let mut rig = Rig::on_packet(
+        r#"assert(packet:unpack("<I16") == nil and packet:unpack("<i16") == -1)
+        assert(packet:unpack("B", 16) == 255 and packet:unpack("B", 17) == nil)
+        assert(packet:unpack("B", 2.0) == 255 and packet:unpack("", 17) == 17)
+        assert(select('#', packet:unpack(("B"):rep(16))) == 17)
+        assert(not pcall(packet.unpack, packet, "B", 1.5) and not pcall(packet.unpack, "B"))"#,
+    );
+    (0..3).for_each(|_| rig.passes([255; 16]));
+}
+
+#[test]
 fn a_session_shows_its_fields() {
     let mut rig = Rig::on_packet(
         "local s = session

@@ -57,6 +57,31 @@ fn a_session_that_keeps_running_away_is_put_on_a_leash_for_a_while() {
 }
 
 #[test]
+fn the_leash_holds_for_ticks_too() {
+    let mut rig = Rig::new(&["function on_tick() for _ = 1, 10000 do end end
+        function on_packet() while true do end end"]);
+    let failures = |rig: &mut Rig| {
+        rig.tick().unwrap();
+        rig.metrics.route("game").script("1.lua").errors.get()
+    };
+    assert_eq!(failures(&mut rig), 0);
+    (0..9).for_each(|_| assert_eq!(rig.send(""), FAILED));
+    assert_eq!(failures(&mut rig), 10);
+    rig.now = rig.now + Duration::from_secs(5);
+    assert_eq!(failures(&mut rig), 10);
+}
+
+#[test]
+fn a_closure_keeps_its_locals_when_the_budget_ends_their_function() {
+    let mut rig = Rig::on_packet(
+        "if kept then return packet:drop(kept()) end
+        (function(a, b, c) kept = function() return a .. b .. c end while true do end end)('a', 'b', 'c')",
+    );
+    assert_eq!(rig.send(""), FAILED);
+    assert_eq!(rig.send(""), Verdict::Drop(word("abc")));
+}
+
+#[test]
 fn finalizers_are_refused() {
     fails("setmetatable({}, { __gc = print })", "1.lua:2: scripts cannot have __gc or __close");
     fails("setmetatable({}, { __close = print })", "1.lua:2: scripts cannot have __gc or __close");
@@ -183,7 +208,7 @@ fn a_full_state_recovers_when_the_hoarder_leaves() {
 
     let Rig { scripts, session, .. } = rig;
     drop(session);
-    let (mut packet, effects) = (Packet::copy_of(&[0; 100]), &mut Effects::default());
+    let (mut packet, effects) = (Packet::copy_of(&[0; 100]), &mut None);
     let mut session = scripts.attach(info(1)).unwrap();
     let verdict = session.on_packet(
         Direction::FromClient,

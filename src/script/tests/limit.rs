@@ -48,8 +48,7 @@ fn four_workers_admit_what_one_would_and_routes_are_apart() {
     let (metrics, shared) = (Metrics::default(), Arc::default());
     let work = |route, start: &std::sync::Barrier| {
         let scripts = Scripts::load(&scripts, Fallback::Drop, &metrics.route(route), &shared);
-        let (mut session, effects) =
-            (scripts.unwrap().attach(info(1)).unwrap(), &mut Effects::default());
+        let (mut session, effects) = (scripts.unwrap().attach(info(1)).unwrap(), &mut None);
         start.wait();
         let packets = (0..4_000).map(|n| Packet::new(vec![(n % 4) as u8]));
         let judge = |mut it| {

@@ -48,8 +48,7 @@ impl Rig {
         let read = |data: &Bytes| decode::decode(&Pairs, &mut Pairs, from, data);
         let decoded = Some((Rc::new(Handle::Local(Box::new(Pairs))), read(&packet.data)));
         let reading = &mut Reading { decoded, duplicate: true, late: false };
-        let verdict =
-            self.session.on_packet(from, &mut packet, reading, self.now, &mut self.effects);
+        let verdict = self.pass_read(from, &mut packet, reading);
         assert_eq!(reading.decoded.as_ref().unwrap().1, read(&packet.data));
         match verdict {
             Verdict::Pass => Ok(String::from_utf8(packet.data.into()).unwrap()),

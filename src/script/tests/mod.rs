@@ -73,7 +73,19 @@ impl Rig {
     }
 
     fn pass(&mut self, from: Direction, packet: &mut Packet) -> Verdict {
-        self.session.on_packet(from, packet, &mut Reading::default(), self.now, &mut self.effects)
+        self.pass_read(from, packet, &mut Reading::default())
+    }
+
+    fn pass_read(
+        &mut self,
+        from: Direction,
+        packet: &mut Packet,
+        reading: &mut Reading,
+    ) -> Verdict {
+        let mut effects = Some(std::mem::take(&mut self.effects));
+        let verdict = self.session.on_packet(from, packet, reading, self.now, &mut effects);
+        self.effects = effects.unwrap();
+        verdict
     }
 
     fn send(&mut self, data: impl AsRef<[u8]>) -> Verdict {

@@ -11,7 +11,7 @@ use super::{Line, Number, Streams};
 use crate::model::Reason;
 use crate::transport::inbox::Inbox;
 use crate::transport::quic::Outbound;
-use crate::transport::{Arrival, CloseFrame, Fault, Flow, Link, Queue};
+use crate::transport::{Arrival, CloseFrame, Fault, Inflow, Link, Queue};
 
 /// Keeps an inbox on the line.
 pub struct Seat {
@@ -53,7 +53,7 @@ impl DatagramLink {
 }
 
 impl Link for DatagramLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
         let Seat { line, number } = &self.seat;
         let end = self.streams.1.poll_read(cx, &mut [0]);
         if end.is_ready() {
@@ -62,7 +62,7 @@ impl Link for DatagramLink {
         let flow = line.inboxes().get_mut(number).map(|inbox| inbox.receive(cx, batch));
         match end {
             Poll::Pending => flow.ok_or(Fault::Broken),
-            Poll::Ready(Ok(_)) => Ok(Flow::Closed(None)),
+            Poll::Ready(Ok(_)) => Ok(Inflow::Closed(None)),
             Poll::Ready(Err(_)) => Err(Fault::Broken),
         }
     }

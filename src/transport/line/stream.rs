@@ -12,7 +12,7 @@ use super::Streams;
 use crate::config::Framing;
 use crate::framing::{self, Decoder};
 use crate::model::Reason;
-use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Fault, Flow, Link, Queue};
+use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Fault, Inflow, Link, Queue};
 
 /// What was written before it is dropped is still delivered.
 pub struct StreamLink {
@@ -35,22 +35,22 @@ impl StreamLink {
 }
 
 impl Link for StreamLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
         // Each byte of a framed stream may be a packet, and each packet a call into Lua.
         let mut buffer = [0; BATCH_BYTES / 16];
         for _ in 0..if self.framing == Framing::Raw { 16 } else { 1 } {
             match self.receive.poll_read(cx, &mut buffer).map_err(|_| Fault::Broken)? {
-                Poll::Pending => return Ok(Flow::Waiting),
+                Poll::Pending => return Ok(Inflow::Waiting),
                 Poll::Ready(0) => {
                     self.decoder.finish(batch);
-                    return Ok(Flow::HalfClosed);
+                    return Ok(Inflow::HalfClosed);
                 }
                 Poll::Ready(size) => {
                     self.decoder.feed(&buffer[..size], batch).map_err(Fault::Violation)?;
                 }
             }
         }
-        Ok(Flow::More)
+        Ok(Inflow::More)
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::{Frame, Outbox, SocketId};
 use crate::model::{Packet, PathFigures, Reason};
-use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
+use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue};
 
 /// How much may wait for a session, counting `OVERHEAD` for each packet. A stream's client is told
 /// how much has been taken, and datagrams beyond it are dropped.
@@ -151,7 +151,7 @@ impl Branch {
 }
 
 impl Link for Branch {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
         let mut inbox = lock(&self.inbox);
         if self.is_stream && inbox.overflowed > 0 {
             return Err(Fault::Violation(Reason::ProtocolError));
@@ -170,9 +170,9 @@ impl Link for Branch {
             batch.push(Arrival::Packet(packet));
         }
         let flow = match inbox.client {
-            _ if !inbox.packets.is_empty() || inbox.overflowed > 0 => Ok(Flow::More),
-            None => Ok(Flow::Waiting),
-            Some(Ending::Closed) => Ok(Flow::Closed(None)),
+            _ if !inbox.packets.is_empty() || inbox.overflowed > 0 => Ok(Inflow::More),
+            None => Ok(Inflow::Waiting),
+            Some(Ending::Closed) => Ok(Inflow::Closed(None)),
             Some(Ending::Broken) => Err(Fault::Broken),
         };
         drop(inbox);

@@ -5,11 +5,12 @@ use std::mem::replace;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
+use ring::digest::{SHA256, digest};
 use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 use tracing::info;
-use wtransport::Identity;
 
 /// How long each is shown to clients.
 const TERM: Duration = Duration::from_hours(10 * 24);
@@ -78,16 +79,15 @@ impl Rota {
 
 impl Certificate {
     fn new(start: SystemTime) -> Self {
-        let identity = Identity::self_signed_builder()
-            .subject_alt_names(["localhost"])
-            .validity_period((start - MARGIN).into(), (start + TERM + MARGIN).into())
-            .build()
-            .expect("the name is a constant");
-        let certificate = &identity.certificate_chain().as_slice()[0];
-        let secret = PrivatePkcs8KeyDer::from(identity.private_key().secret_der().to_vec());
-        let chain = vec![certificate.der().to_vec().into()];
+        let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).expect("ring has P-256");
+        let mut params = CertificateParams::new(["localhost".into()]).expect("the name is valid");
+        params.not_before = (start - MARGIN).into();
+        params.not_after = (start + TERM + MARGIN).into();
+        let certificate = params.self_signed(&pair).expect("the key is its own");
+        let secret = PrivatePkcs8KeyDer::from(pair.serialize_der());
         let key = any_supported_type(&secret.into()).expect("ring has P-256");
-        let hash = data_encoding::HEXLOWER.encode(certificate.hash().as_ref());
+        let hash = data_encoding::HEXLOWER.encode(digest(&SHA256, certificate.der()).as_ref());
+        let chain = vec![certificate.into()];
         Self { start, key: Arc::new(CertifiedKey::new(chain, key)), hash }
     }
 

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use quinn::{Connection, RecvStream, SendStream};
-use wtransport::VarInt;
-use wtransport::proto::bytes::{BytesReader, BytesWriter};
-use wtransport::proto::qpack;
+use quinn::{Connection, SendStream};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use wtransport_proto::bytes::{BytesReader, BytesWriter};
+use wtransport_proto::qpack;
+use wtransport_proto::varint::VarInt;
 
 use crate::transport::upgrade::MAX_HEAD;
 
@@ -41,12 +42,12 @@ pub async fn send_headers(stream: &mut SendStream, headers: &[(&str, &str)]) -> 
     stream.write_all(&frame(HEADERS, &encoded)).await.ok()
 }
 
-pub async fn read_headers(stream: &mut RecvStream) -> Option<Headers> {
+pub async fn read_headers(stream: &mut (impl AsyncRead + Unpin)) -> Option<Headers> {
     qpack::Decoder::decode(read_frame(stream, HEADERS).await?).ok()
 }
 
 /// The body of the next frame of this kind. Others are passed over.
-pub async fn read_frame(stream: &mut RecvStream, wanted: u64) -> Option<Vec<u8>> {
+pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin), wanted: u64) -> Option<Vec<u8>> {
     loop {
         let (kind, length) = (read_number(stream).await?, read_number(stream).await?);
         let mut body = vec![0; usize::try_from(length).ok().filter(|&it| it <= MAX_HEAD)?];
@@ -58,7 +59,7 @@ pub async fn read_frame(stream: &mut RecvStream, wanted: u64) -> Option<Vec<u8>>
     }
 }
 
-pub async fn read_number(stream: &mut RecvStream) -> Option<u64> {
+pub async fn read_number(stream: &mut (impl AsyncRead + Unpin)) -> Option<u64> {
     let mut bytes = [0; VarInt::MAX_SIZE];
     stream.read_exact(&mut bytes[..1]).await.ok()?;
     let size = VarInt::parse_size(bytes[0]);

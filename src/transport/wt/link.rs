@@ -16,7 +16,9 @@ use crate::framing::Decoder;
 use crate::model::{PathFigures, Reason};
 use crate::transport::quic::Outbound;
 use crate::transport::ws::close_frame;
-use crate::transport::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Flow, Link, Queue};
+use crate::transport::{
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue,
+};
 
 /// A browser discards what a page has not read when the session closes, so it gets this long.
 const LAST_READ: Duration = Duration::from_millis(100);
@@ -30,9 +32,9 @@ pub struct WtLink {
     opening: Fuse<BoxFuture<'static, Option<(SendStream, RecvStream)>>>,
     ordered: Option<RecvStream>,
     decoder: Decoder,
-    ending: Fuse<BoxFuture<'static, Result<Flow, Fault>>>,
+    ending: Fuse<BoxFuture<'static, Result<Inflow, Fault>>>,
     /// How it has ended. That is told once all that came before has been read.
-    end: Option<Result<Flow, Fault>>,
+    end: Option<Result<Inflow, Fault>>,
     ping_due: bool,
     pong_due: bool,
     /// Our last words, and the work of saying them.
@@ -74,23 +76,27 @@ impl WtLink {
         }
     }
 
-    fn read_unreliable(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Flow {
+    fn read_unreliable(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Inflow {
         for _ in 0..BATCH_PACKETS {
             let Poll::Ready(Some(arrival)) = self.unreliable.poll_next_unpin(cx) else {
-                return Flow::Waiting;
+                return Inflow::Waiting;
             };
             batch.extend(arrival);
         }
-        Flow::More
+        Inflow::More
     }
 
-    fn read_ordered(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
-        let Some(stream) = &mut self.ordered else { return Ok(Flow::Waiting) };
+    fn read_ordered(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<Inflow, Fault> {
+        let Some(stream) = &mut self.ordered else { return Ok(Inflow::Waiting) };
         // Every four bytes may be a packet, and each packet a call into Lua.
         let (mut buffer, enough) = ([0; BATCH_BYTES / 16], batch.len() + BATCH_PACKETS);
         for _ in 0..16 {
             let Poll::Ready(read) = stream.poll_read(cx, &mut buffer) else {
-                return Ok(Flow::Waiting);
+                return Ok(Inflow::Waiting);
             };
             match read {
                 Ok(size @ 1..) => {
@@ -102,14 +108,14 @@ impl WtLink {
                     if ended.is_err() {
                         self.fail();
                     }
-                    return Ok(Flow::Waiting);
+                    return Ok(Inflow::Waiting);
                 }
             }
             if batch.len() >= enough {
                 break;
             }
         }
-        Ok(Flow::More)
+        Ok(Inflow::More)
     }
 
     fn fail(&mut self) {
@@ -134,16 +140,16 @@ impl WtLink {
 }
 
 impl Link for WtLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Flow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
         self.watch(cx);
         if take(&mut self.pong_due) && self.end.is_none() {
             batch.push(Arrival::SignOfLife);
         }
         let flows = [self.read_unreliable(cx, batch), self.read_ordered(cx, batch)?];
-        if flows.contains(&Flow::More) {
-            return Ok(Flow::More);
+        if flows.contains(&Inflow::More) {
+            return Ok(Inflow::More);
         }
-        self.end.clone().unwrap_or(Ok(Flow::Waiting))
+        self.end.clone().unwrap_or(Ok(Inflow::Waiting))
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {

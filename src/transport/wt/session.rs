@@ -10,7 +10,7 @@ use quinn::{Connection, ConnectionError, RecvStream, SendStream, TransportErrorC
 
 use super::http3::{self, Headers};
 use crate::model::{Reason, Request};
-use crate::transport::{CloseFrame, Fault, Flow};
+use crate::transport::{CloseFrame, Fault, Inflow};
 
 const CLOSE_SESSION: u64 = 0x2843;
 /// The most that a WebSocket's close frame holds.
@@ -108,7 +108,7 @@ pub async fn send_close(request: &mut SendStream, frame: &CloseFrame) {
 }
 
 /// Waits for the session to end, and says how it did.
-pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Flow, Fault> {
+pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow, Fault> {
     let mut unread = Vec::new();
     while let Some(data) = http3::read_frame(&mut request, http3::DATA).await {
         unread.extend(data);
@@ -124,7 +124,7 @@ pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Flow, F
         tokio::task::coop::consume_budget().await;
     }
     match quic.close_reason() {
-        None if request.read(&mut [0]).await == Ok(None) => Ok(Flow::Closed(None)),
+        None if request.read(&mut [0]).await == Ok(None) => Ok(Inflow::Closed(None)),
         Some(ConnectionError::ApplicationClosed(close))
             if !http3::ERRORS.contains(&close.error_code.into_inner()) =>
         {
@@ -133,7 +133,7 @@ pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Flow, F
         Some(ConnectionError::ConnectionClosed(close))
             if close.error_code == TransportErrorCode::NO_ERROR =>
         {
-            Ok(Flow::Closed(None))
+            Ok(Inflow::Closed(None))
         }
         _ => Err(Fault::Broken),
     }
@@ -147,9 +147,9 @@ pub fn split_capsule(mut bytes: &[u8]) -> Option<(u64, &[u8], usize)> {
 }
 
 /// The peer's last words are passed on only if a WebSocket could have said them.
-pub fn closed(code: u64, reason: &[u8]) -> Flow {
+pub fn closed(code: u64, reason: &[u8]) -> Inflow {
     let reason = String::from_utf8_lossy(reason);
     let reason = &reason[..reason.floor_char_boundary(LONGEST_REASON)];
     let frame = |code: u16| CloseFrame { code: code.into(), reason: reason.into() };
-    Flow::Closed(code.try_into().ok().map(frame).filter(|frame| frame.code.is_allowed()))
+    Inflow::Closed(code.try_into().ok().map(frame).filter(|frame| frame.code.is_allowed()))
 }

@@ -1,6 +1,4 @@
-//! The system calls that no crate wraps as we need them: batches of datagrams with the local address
-//! of each, and TCP's own measurements. All of the project's `unsafe` is here.
-#![allow(unsafe_code)]
+//! Batches of datagrams with the local address of each, and TCP's own measurements.
 
 use std::alloc::{self, Layout};
 use std::cell::RefCell;
@@ -114,12 +112,18 @@ pub fn receive(socket: &UdpSocket, mut each: impl FnMut(Datagram)) -> io::Result
             // SAFETY: the kernel has just filled in this header's control messages.
             let local = unsafe { local_address(&header.msg_hdr) };
             offer_room(&mut header.msg_hdr);
-            if let Some(peer) = peer.as_socket().map(super::bind::unmapped) {
+            if let Some(peer) = peer.as_socket().map(unmapped) {
                 each(Datagram { data: &slot.data[..header.msg_len as usize], peer, local });
             }
         }
         Ok(count)
     })
+}
+
+/// Undoes a dual-stack socket's `::ffff:a.b.c.d`, so that rules and logs see an IPv4 address.
+pub fn unmapped(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
 }
 
 /// Sends up to [`BATCH`] datagrams, each to its address or to the connected one, and says how
@@ -218,8 +222,8 @@ fn send_each(
 }
 
 /// Has [`receive`] tell which of a wildcard socket's addresses each datagram was sent to.
-pub fn report_local_addresses(socket: &UdpSocket) -> io::Result<()> {
-    if socket.local_addr()?.is_ipv6() {
+pub fn report_local_addresses(socket: &impl AsRawFd, is_ipv6: bool) -> io::Result<()> {
+    if is_ipv6 {
         set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, 1)?;
     }
     // A dual-stack socket wants this too: for a broadcast, only it names an address to answer from.

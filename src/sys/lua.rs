@@ -1,0 +1,165 @@
+//! The few things that go through Lua's C API. Two of them run for every packet, and as Lua under
+//! the budget's hook they would cost more than a filter does. `dispatch.lua` describes their parts.
+//!
+//! Lua calls the `extern` functions here in protected mode, with room for 20 more values on the
+//! stack. It raises an error by jumping over their frames, so they own nothing. Unless they check a
+//! value's type, they use calls that are safe on any.
+
+use std::ffi::{CStr, c_int};
+
+use mlua::ffi::*;
+use mlua::{Error, Function, IntoLuaMulti, Lua, RegistryKey, Result, Table, Value, Variadic};
+
+use crate::model::Direction;
+
+/// Calls one script's `on_packet`.
+pub struct PacketHook {
+    lua: Lua,
+    /// Only the registry has [`enter`], so nothing else can call it.
+    enter: RegistryKey,
+    /// Is handed what the hook throws, before the stack unwinds.
+    blame: RegistryKey,
+}
+
+/// The session's key, and the packet.
+pub type PacketArguments<'a> = (i64, Direction, &'a [u8]);
+
+#[rustfmt::skip]
+const ENTER_PARTS: [&str; 10] = [
+    "client", "server", "fields", "sessions", "string_meta", "own_string", "hook", "packet",
+    "stale_session", "refuse_value",
+];
+
+impl PacketHook {
+    pub fn new(lua: &Lua, parts: &Table) -> Result<Self> {
+        let blame = lua.create_registry_value(parts.get::<Function>("blame")?)?;
+        let parts: Result<Variadic<Value>> = ENTER_PARTS.iter().map(|&it| parts.get(it)).collect();
+        let enter = lua.create_registry_value(closure(lua, enter, parts?)?)?;
+        Ok(Self { lua: lua.clone(), enter, blame })
+    }
+
+    pub fn call(&self, arguments: PacketArguments) -> Result<()> {
+        // SAFETY: only the protected call can raise an error, `arguments` outlives it, and the
+        // stack is left as it was found.
+        let status = self.lua.exec_raw_lua(|lua| unsafe {
+            let (state, top) = (lua.state(), lua_gettop(lua.state()));
+            if lua_checkstack(state, 3) == 0 {
+                return LUA_ERRMEM;
+            }
+            lua_rawgeti(state, LUA_REGISTRYINDEX, self.blame.id().into());
+            lua_rawgeti(state, LUA_REGISTRYINDEX, self.enter.id().into());
+            lua_pushlightuserdata(state, (&raw const arguments).cast_mut().cast());
+            let status = lua_pcall(state, 1, 0, top + 1);
+            lua_settop(state, top);
+            status
+        });
+        match status {
+            LUA_OK => Ok(()),
+            LUA_ERRMEM => Err(Error::MemoryError(String::new())),
+            // Unless Lua had no room to call `blame`, that has said more.
+            _ => Err(Error::runtime("stack overflow")),
+        }
+    }
+}
+
+/// # Safety
+/// Its one argument must point to [`PacketArguments`].
+unsafe extern "C-unwind" fn enter(state: *mut lua_State) -> c_int {
+    let [client, server, fields, sessions, string_meta, own_string, hook, packet, stale, refuse] =
+        upvalues::<{ ENTER_PARTS.len() }>();
+    let [meta, first, second] = [2, 3, 4];
+    // SAFETY: the caller vouches for the pointer, and the module's rules cover the rest.
+    unsafe {
+        let (key, from, data) = *lua_touserdata(state, 1).cast::<PacketArguments>();
+        let assign = |table, name: &CStr, value| {
+            lua_pushvalue(state, value);
+            lua_setfield(state, table, name.as_ptr());
+        };
+        assign(fields, c"from", [client, server][from as usize]);
+        lua_pushinteger(state, data.len() as _);
+        lua_setfield(state, fields, c"len".as_ptr());
+        lua_pushlstring(state, data.as_ptr().cast(), data.len());
+        lua_setfield(state, fields, c"data".as_ptr());
+        lua_geti(state, sessions, key);
+        lua_geti(state, meta, 2);
+        lua_setfield(state, meta, c"__index".as_ptr());
+        assign(string_meta, c"__index", own_string);
+
+        lua_pushvalue(state, hook);
+        lua_pushvalue(state, packet);
+        lua_geti(state, meta, 1);
+        lua_call(state, 2, 2);
+
+        assign(meta, c"__index", stale);
+        if lua_type(state, first) != LUA_TNIL || lua_type(state, second) != LUA_TNIL {
+            lua_pushvalue(state, refuse);
+            lua_pushvalue(state, first);
+            lua_call(state, 1, 0);
+        }
+    }
+    0
+}
+
+/// Makes `packet:unpack` from `reaches`, `string.unpack` and the function for all other cases.
+pub fn packet_unpack(lua: &Lua, parts: (Table, Function, Function)) -> Result<Function> {
+    let stock = parts.1.info();
+    assert!(stock.what == "C" && stock.num_upvalues == 0, "`unpack` lends it its own frame");
+    closure(lua, unpack, parts)
+}
+
+/// # Safety
+/// Its second upvalue must be a C function that has none of its own.
+unsafe extern "C-unwind" fn unpack(state: *mut lua_State) -> c_int {
+    let [reaches, stock, with_care] = upvalues();
+    let [packet, format, position, reach, data] = [1, 2, 3, 4, 5];
+    // SAFETY: the caller vouches for the function, and the module's rules cover the rest.
+    unsafe {
+        lua_settop(state, position);
+        let is_given = lua_type(state, position) != LUA_TNIL;
+        let start = if is_given { lua_tointeger(state, position) } else { 1 };
+        lua_pushvalue(state, format);
+        if lua_gettable(state, reaches) == LUA_TNUMBER
+            && start >= 1
+            && lua_getfield(state, packet, c"data".as_ptr()) == LUA_TSTRING
+            && start.saturating_add(lua_tointeger(state, reach)) <= lua_rawlen(state, data) as _
+            && let Some(stock) = lua_tocfunction(state, stock)
+        {
+            lua_copy(state, format, 1);
+            lua_copy(state, data, 2);
+            lua_settop(state, position);
+            return stock(state);
+        }
+        lua_settop(state, position);
+        lua_pushvalue(state, with_care);
+        lua_insert(state, 1);
+        lua_call(state, 3, LUA_MULTRET);
+        lua_gettop(state)
+    }
+}
+
+/// Has `tick` called after every so many instructions, and what it throws end the call.
+///
+/// mlua's own hook throws from the frame of the function that it interrupts, and overwrites that
+/// one's locals, which a closure may still hold.
+pub fn count_instructions(lua: &Lua, every: u16, tick: Function) -> Result<()> {
+    const NAME: &CStr = c"tick";
+    unsafe extern "C-unwind" fn hook(state: *mut lua_State, _: *mut lua_Debug) {
+        // SAFETY: the module's rules cover it.
+        unsafe {
+            lua_getfield(state, LUA_REGISTRYINDEX, NAME.as_ptr());
+            lua_call(state, 0, 0);
+        }
+    }
+    lua.set_named_registry_value(&NAME.to_string_lossy(), tick)?;
+    // SAFETY: it leaves the stack alone.
+    unsafe { lua.exec_raw((), |state| lua_sethook(state, Some(hook), LUA_MASKCOUNT, every.into())) }
+}
+
+fn closure(lua: &Lua, function: lua_CFunction, parts: impl IntoLuaMulti) -> Result<Function> {
+    // SAFETY: the stack holds just the parts, which become the upvalues.
+    unsafe { lua.exec_raw(parts, |state| lua_pushcclosure(state, function, lua_gettop(state))) }
+}
+
+fn upvalues<const N: usize>() -> [c_int; N] {
+    std::array::from_fn(|index| lua_upvalueindex(index as c_int + 1))
+}
