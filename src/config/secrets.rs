@@ -138,15 +138,41 @@ fn keys(text: &str) -> impl Iterator<Item = (Range<usize>, usize)> {
 
 /// The value that begins at `start`, under a key that is indented by `indent`.
 fn value(text: &str, start: usize, indent: usize) -> Range<usize> {
-    let first = text.len() - text[start..].trim_start().len();
+    let first = text.len() - skip_preamble(&text[start..]).len();
     if !text[first..].starts_with(['{', '[', '"', '\'']) {
-        return start..block_end(text, start, indent);
+        return start..block_end(text, plain_end(text, start, first), indent);
     }
     let end = closing(text, first);
     if text[end..].trim_start_matches(' ').starts_with([',', '}', ']']) {
         return start..end;
     }
     start..block_end(text, end, indent)
+}
+
+/// Past the comments, anchor and tag that may stand before a value.
+fn skip_preamble(mut text: &str) -> &str {
+    loop {
+        text = text.trim_start();
+        text = match text.bytes().next() {
+            Some(b'#') => text.trim_start_matches(|it| it != '\n'),
+            Some(b'&' | b'!') => text.trim_start_matches(|it: char| !it.is_whitespace()),
+            _ => return text,
+        };
+    }
+}
+
+/// How far an unquoted value could run from `first` if it is in brackets, where indents mean nothing.
+fn plain_end(text: &str, start: usize, first: usize) -> usize {
+    for (at, pair) in (first..).zip(text.as_bytes()[first..].windows(2)) {
+        match pair {
+            [b',' | b']' | b'}', _] | [b' ' | b'\t' | b'\n', b'#'] => return at,
+            [b':', b' ' | b'\t' | b'\n'] => {
+                return start + text[start..at].rfind('\n').unwrap_or(0);
+            }
+            _ => {}
+        }
+    }
+    text.len()
 }
 
 /// The end of the line of `start`, and of all those that continue it.

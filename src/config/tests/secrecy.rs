@@ -7,7 +7,7 @@ use super::*;
 use crate::config::secrets::mask;
 
 /// Every `zq` is part of a secret.
-const CASES: [&str; 27] = [
+const CASES: [&str; 31] = [
     "tickets: {secret: zq}",
     "tickets: {secret:zq}",
     "tickets: {secret: zq,zq}",
@@ -22,6 +22,10 @@ const CASES: [&str; 27] = [
     "tickets: {secret: 'zq''}zq', x: é}",
     "tickets: { | secret: | zq | }",
     "tickets: |   secret: zq | zq",
+    "tickets: {secret: zq | zq, x: y}",
+    "tickets: {secret: zq | zq # x: y | }",
+    "tickets: {secret: # x: y | zq, x: y}",
+    "tickets: {secret: &a !!str 'zq | zq: zq'}",
     "tickets: |   secret: ${SECRET:-zq}",
     "x: &s zq | tickets: {secret: *s}",
     "scripts: [{file: absent, with: {a: zq, b: [zq, {c: \"}zq\"}]}}]",
