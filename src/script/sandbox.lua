@@ -47,30 +47,14 @@ function library.xpcall(body, handler, ...)
   return handle(handler, library.pcall(body, ...))
 end
 
----@type table<table, true>
-local metatables = setmetatable({}, { __mode = "k" })
-
--- Lua counts no steps in `__gc`, and each `__close` would still run once the budget is spent.
+-- Lua counts no steps in `__gc`, and a `__close` cannot run once the budget is spent.
 ---@param object table
 function library.setmetatable(object, ...)
   local meta = ...
-  if type(meta) == "table" then
-    if rawget(meta, "__gc") ~= nil or rawget(meta, "__close") ~= nil then
-      error("scripts cannot have __gc or __close; clean up in on_close")
-    end
-    metatables[meta] = true
+  if type(meta) == "table" and (rawget(meta, "__gc") ~= nil or rawget(meta, "__close") ~= nil) then
+    error("scripts cannot have __gc or __close; clean up in on_close")
   end
   return setmetatable(object, ...)
 end
 
-local function nothing() end
-
--- Unlike `__gc`, a `__close` works even if it is added to a metatable afterwards. So the hook calls
--- this before it throws.
-local function disarm()
-  for meta in next, metatables do
-    if rawget(meta, "__close") ~= nil then rawset(meta, "__close", nothing) end
-  end
-end
-
-return library, disarm
+return library

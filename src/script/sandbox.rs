@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use mlua::{Error, Function, IntoLuaMulti, Lua, LuaOptions, Result, StdLib, Table, Value};
 
-use super::budget::{self, Budget, Exhausted};
+use super::budget::{self, Budget, Exhausted, TICK};
 use super::failure::{self, Failure, HOST_CHUNK, Sources};
 use super::pattern;
 use crate::sys::lua::count_instructions;
@@ -30,15 +30,11 @@ impl Sandbox {
         host.set("charge", charge(&lua, budget.clone())?)?;
         host.set("caught", caught(&lua, budget.clone())?)?;
         let chunk = |source| lua.load(source).set_name(HOST_CHUNK);
-        let (library, disarm): (Table, Function) =
-            chunk(include_str!("sandbox.lua")).call(&host)?;
+        let library: Table = chunk(include_str!("sandbox.lua")).call(&host)?;
         chunk(include_str!("charged.lua")).call::<()>((&host, &library))?;
 
         let ticking = budget.clone();
-        let tick = lua.create_function(move |_, ()| {
-            ticking.tick().or_else(|exhausted| disarm.call::<()>(()).and(Err(exhausted)))
-        })?;
-        count_instructions(&lua, budget::TICK, tick)?;
+        count_instructions::<TICK>(&lua, lua.create_function(move |_, ()| ticking.tick())?)?;
         lua.set_memory_limit(budget::MEMORY)?;
         Ok(Self { lua, budget, library, failure: Rc::default() })
     }

@@ -24,6 +24,9 @@ pub struct PacketHook {
 /// The session's key, and the packet.
 pub type PacketArguments<'a> = (i64, Direction, &'a [u8]);
 
+/// Where the registry has the function of [`count_instructions`].
+const TICK: &CStr = c"tick";
+
 #[rustfmt::skip]
 const ENTER_PARTS: [&str; 10] = [
     "client", "server", "fields", "sessions", "string_meta", "own_string", "hook", "packet",
@@ -137,22 +140,34 @@ unsafe extern "C-unwind" fn unpack(state: *mut lua_State) -> c_int {
     }
 }
 
-/// Has `tick` called after every so many instructions, and what it throws end the call.
+/// Has `tick` called after `EVERY` so many instructions. If it throws, so does the code that it
+/// interrupted, and it is then called before each instruction until it succeeds. So nothing runs
+/// on once it has failed, not even a `__close`.
 ///
 /// mlua's own hook throws from the frame of the function that it interrupts, and overwrites that
 /// one's locals, which a closure may still hold.
-pub fn count_instructions(lua: &Lua, every: u16, tick: Function) -> Result<()> {
-    const NAME: &CStr = c"tick";
-    unsafe extern "C-unwind" fn hook(state: *mut lua_State, _: *mut lua_Debug) {
-        // SAFETY: the module's rules cover it.
-        unsafe {
-            lua_getfield(state, LUA_REGISTRYINDEX, NAME.as_ptr());
-            lua_call(state, 0, 0);
+pub fn count_instructions<const EVERY: u16>(lua: &Lua, tick: Function) -> Result<()> {
+    lua.set_named_registry_value(&TICK.to_string_lossy(), tick)?;
+    // SAFETY: it leaves the stack alone.
+    unsafe {
+        lua.exec_raw((), |it| lua_sethook(it, Some(hook::<EVERY>), LUA_MASKCOUNT, EVERY.into()))
+    }
+}
+
+unsafe extern "C-unwind" fn hook<const EVERY: u16>(state: *mut lua_State, _: *mut lua_Debug) {
+    // SAFETY: the module's rules cover it.
+    unsafe {
+        lua_getfield(state, LUA_REGISTRYINDEX, TICK.as_ptr());
+        let has_failed = lua_pcall(state, 0, 0, 0) != LUA_OK;
+        let count = if has_failed { 1 } else { EVERY.into() };
+        // Setting it walks the whole call stack.
+        if lua_gethookcount(state) != count {
+            lua_sethook(state, Some(hook::<EVERY>), LUA_MASKCOUNT, count);
+        }
+        if has_failed {
+            lua_error(state);
         }
     }
-    lua.set_named_registry_value(&NAME.to_string_lossy(), tick)?;
-    // SAFETY: it leaves the stack alone.
-    unsafe { lua.exec_raw((), |state| lua_sethook(state, Some(hook), LUA_MASKCOUNT, every.into())) }
 }
 
 fn closure(lua: &Lua, function: lua_CFunction, parts: impl IntoLuaMulti) -> Result<Function> {

@@ -40,6 +40,19 @@ fn loops_end_whatever_catches_them() {
     }
 }
 
+/// Lua allows 200 calls from C inside each other, and the budget's hook needs one of them.
+#[test]
+fn loops_end_at_any_depth() {
+    const NEST: &str = "local function at(n, f) if n == 0 then return f() end \
+        return setmetatable({}, { __index = function() return at(n - 1, f) end }).x end \
+        local m = {} local o = setmetatable({}, m) \
+        function m.__close() local a <close> = o local b <close> = o while true do end end";
+    for depth in 185..=200 {
+        let body = format!("{NEST} at({depth}, function() while true do pcall(m.__close) end end)");
+        fails(&body, "1.lua:2: ");
+    }
+}
+
 #[test]
 fn a_session_that_keeps_running_away_is_put_on_a_leash_for_a_while() {
     let mut rig = Rig::on_packet("for _ = 1, tonumber(packet.data) do end");
