@@ -128,7 +128,7 @@ fn one_session_is_picked_out_of_the_files_of_several_runs() {
         (0..20).for_each(|n| clients[n % 2].echo(noise(run * 100 + n, 5_000)));
         stop(&mut proxy);
     }
-    let last = read_all(shared.path()).pop().unwrap();
+    let last = read_all(shared.path()).into_iter().find(|it| it.data == noise(119, 5_000)).unwrap();
     // As after a kill.
     let torn = shared.path().join("game-20200101T000000.000Z.pcapng");
     fs::write(torn, &fs::read(&files(shared.path())[0]).unwrap()[..1_000]).unwrap();
