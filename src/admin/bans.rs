@@ -55,7 +55,7 @@ impl Admin {
         warn!(%ip, session, seconds, reason, closed, "banned by an operator");
         Ok(reply::json(
             StatusCode::CREATED,
-            &view::joined(describe(&ban), json!({"closed": closed})),
+            &view::joined(describe(&ban), json!({"sessions_closed": closed})),
         ))
     }
 

@@ -37,9 +37,11 @@ impl Admin {
         let (request, mut drops) = (status.request.as_deref(), status.drops.clone());
         drops.sort_by_key(|&(.., count)| Reverse(count));
         let asked = form_urlencoded::parse(request.map_or("", |it| &it.query).as_bytes());
+        // Of a name that repeats, the proxy and scripts go by the first value.
+        let asked: Vec<_> = asked.collect();
         let details = json!({
             "path": request.map(|request| &request.path),
-            "query": asked.collect::<Value>(),
+            "query": asked.into_iter().rev().collect::<Value>(),
             "origin": request.map(|request| &request.origin),
             "drops": view::drops(&drops),
             "capture": self.route(&card.route).and_then(|route| route.capture),

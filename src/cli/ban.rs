@@ -43,7 +43,7 @@ pub async fn run(Args { address, session, duration, reason, force, remote }: Arg
     });
     let ban = client.call(Method::POST, "bans", Some(body)).await?;
     remote.show(&ban, || {
-        let ([address, until, _], closed) = (row(&ban), text(&ban["closed"]));
+        let ([address, until, _], closed) = (row(&ban), text(&ban["sessions_closed"]));
         let sessions = if closed == "1" { "session" } else { "sessions" };
         format!("banned {address} until {until}, and closed {closed} {sessions}")
     });

@@ -16,7 +16,7 @@ use crate::model::{Moment, Name, Quality, Stage};
 const KINDS: usize = 64;
 /// Where a name out of a packet is cut.
 const NAME_BYTES: usize = 64;
-const OTHERS: Name = Name::new_static("(others)");
+const OTHERS: Name = Name::new_static("other");
 
 pub struct Summaries(LruCache<u64, Summary>);
 

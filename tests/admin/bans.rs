@@ -22,7 +22,7 @@ fn a_ban_closes_an_addresss_sessions_and_holds_until_it_is_lifted() {
         ([7, 7, 8].map(|host| join(&proxy, host, "")), proxy.api());
     let answer = api.send("POST bans", json!({"address": "127.0.0.7", "reason": "aim\x1b[2J"}));
     let ban = json!({"address": "127.0.0.7", "reason": "aim_[2J", "until": answer.json()["until"]});
-    assert_eq!((answer.status, &answer.json()["closed"]), (201, &json!(2)));
+    assert_eq!((answer.status, &answer.json()["sessions_closed"]), (201, &json!(2)));
     assert_eq!(api.get("bans"), json!({"bans": [ban]}));
     assert_eq!([first.close_frame().1, second.close_frame().1], ["banned"; 2]);
     other.echo("still here");

@@ -174,3 +174,12 @@ fn a_player_is_found_by_a_name_in_any_script() {
     assert_eq!(proxy.api().ids("tag=name=%C3%A9MILE%E2%98%85"), [1]);
     assert_eq!(proxy.api().ids("search=%D0%B8%D0%92"), [2]);
 }
+
+#[test]
+fn a_repeated_name_shows_the_value_that_scripts_saw() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Ws, &server, SCRIPT, "");
+    let _client = join(&proxy, 1, "name=Ann&name=Eve");
+    let session = proxy.api().get("sessions/1");
+    assert_eq!([&session["query"], &session["tags"]], [&json!({"name": "Ann"}); 2]);
+}

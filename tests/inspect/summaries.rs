@@ -60,5 +60,5 @@ fn names_from_packets_stay_text_and_their_number_is_bounded() {
     let file = timed(RAW, (0..100).map(|n| (n * 100, up(format!("\x1b{n}")))));
     let text = inspect(&file, &[("a.lua", script)], &["--summary", "--script", "a.lua"]).stdout;
     assert!(text.contains(r#"name="<script>_[2J""#) && !text.contains('\x1b'), "{text}");
-    assert!(text.contains("36 drop (others), 1 drop _0"), "{text}");
+    assert!(text.contains("36 drop other, 1 drop _0"), "{text}");
 }

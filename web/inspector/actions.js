@@ -32,7 +32,7 @@ export function offerActions(refresh) {
       if (refused(error, 409)) force.hidden = false;
       throw error;
     });
-    const { address, closed } = await response.json();
+    const { address, sessions_closed: closed } = await response.json();
     return `Banned ${address}, which ended ${closed} ${closed === 1 ? "session" : "sessions"}.`;
   });
   part("ban").onclick = () => {

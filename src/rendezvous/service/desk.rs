@@ -207,7 +207,7 @@ impl Desk {
         let reason = refusal.label();
         self.metrics.refused.with_label_values(&[&reason]).inc();
         if let Some(suppressed) = self.refusals.admit(clock::now()) {
-            warn!(peer = %visitor.address, reason, suppressed, "refused at the rendezvous: {refusal}");
+            warn!(client = %visitor.address, reason, suppressed, "refused at the rendezvous: {refusal}");
         }
         self.last_words(visitor, [Reply::Refused(refusal)]).await;
     }
@@ -240,7 +240,7 @@ impl Desk {
 
     fn announce(&self, event: &str, hosted: &Hosted) {
         if let Some(suppressed) = self.arrivals.admit(clock::now()) {
-            info!(name = %hosted.name(), peer = %hosted.line.peer(), suppressed, "{event}");
+            info!(name = %hosted.name(), client = %hosted.line.peer(), suppressed, "{event}");
         }
     }
 }

@@ -117,7 +117,7 @@ pub fn connected(reader: &mut Reader, mut fields: Fields) -> Result<Message> {
         0x7c => ("nat_addresses_request", &[]),
         0x7d => ("nat_addresses", &[U8("count"), Addresses("addresses", 0)]),
         0x86.. => ("user", &[Data]),
-        _ => ("other", &[Data]),
+        _ => ("unknown", &[Data]),
     };
     read(reader, layout, &mut fields)?;
     Ok(Message::new(name, fields))
