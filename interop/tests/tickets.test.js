@@ -49,10 +49,11 @@ for (const [algorithm, make] of Object.entries(makeKeys)) {
   test(`PyJWT verifies our ${algorithm} tickets`, async () => {
     const file = join(scratch(), "key");
     const keys = await make(file);
-    const options = [keys.flag, file, "--dst", SERVER, "--route", "game", "--single-use", "--claim", "sub=Ada"];
+    const options = [keys.flag, file, "--dst", SERVER, "--route", "game", "--single-use", "--claim", "sub=Ada", "--ttl", "2h"];
     const ticket = (await run(process.env.TOLLBRIDGE, ["ticket", ...options])).stdout.trim();
     const verify = 'jwt.decode(a[0], a[1], [a[2]], audience="game", options={"require": ["exp", "jti"]})';
     const claims = await pyjwt(verify, ticket, keys.verifying, algorithm);
     assert.deepEqual([claims.dst, claims.sub], [SERVER, "Ada"]);
+    assert.ok(Math.abs(claims.exp - Date.now() / 1000 - 7200) < 600, `${claims.exp}`);
   });
 }

@@ -47,6 +47,7 @@ fn sessions_are_listed_and_filtered() {
     for filter in ["--tag name=ann", "--ip 127.0.0.2 --route game"] {
         assert_eq!(cell(&says(&proxy, &format!("sessions --all {filter}")), "STATE"), "kicked");
     }
+    assert_eq!(says(&proxy, "sessions --all --route other"), "no session matches\n");
     assert!(says(&proxy, "sessions --all --limit 1").contains("and 1 more"));
     let listed: Value = serde_json::from_str(&says(&proxy, "sessions --all --json")).unwrap();
     assert_eq!(listed["sessions"][1]["tags"], json!({"name": "Ann"}));

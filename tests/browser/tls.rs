@@ -287,6 +287,16 @@ fn relay_and_replay_trust_the_roots_of_the_system() {
 }
 
 #[test]
+fn relay_takes_its_key_and_its_roots_from_flags() {
+    let (url, _) = echo_server("wss");
+    let (ca, cert, key) = (AUTHORITY.pem(), LOCAL.cert_pem(), LOCAL.key_pem());
+    let folder = Folder::with(&[("ca", &ca), ("cert", &cert), ("key", &key)]);
+    let relay = ["relay", "wss://:0", &url, "--cert", "cert", "--key", "key", "--ca", "ca"];
+    let proxy = Proxy::start(&mut tollbridge(&folder, &relay), folder);
+    Client::connect(&proxy.url()).echo("hello");
+}
+
+#[test]
 fn a_reload_can_make_a_port_secure_and_its_sessions_stay() {
     let server = Server::echo(Ws);
     let proxy = route("ws://:0", &server.url, "");

@@ -123,3 +123,16 @@ fn a_packet_that_the_streams_end_cuts_short_is_not_delivered() {
     ws.expect_end(1000);
     proxy.await_metric("dropped_packets_total from=server reason=protocol_error", 1);
 }
+
+#[test]
+fn relay_takes_a_framing_and_a_decoders_settings_from_flags() {
+    let server = Server::manual(Tcp);
+    let script = "function on_packet(packet) packet:replace('sum ' .. packet.decoded.checksum) end";
+    let folder = Folder::with(&[("a.lua", script)]);
+    let mut command = tollbridge(&folder, &["relay", "ws://:0", &server.url, "--script", "a.lua"]);
+    command.args(["--framing", "line", "--decoder", "{name: quake3, checksum: true}"]);
+    let proxy = Proxy::start(&mut command, folder);
+    let mut client = proxy.client();
+    client.send(b"\x01\0\0\0qp\x09\0\0\0body");
+    expect_bytes(&mut server.accept(), b"sum 9\n");
+}

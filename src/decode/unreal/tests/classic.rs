@@ -136,6 +136,14 @@ fn the_third_generation_has_text_or_binary_control() {
         json!([{"name": "Control", "fields": {"type": 26, "data": "01"}}])
     );
 
+    let name = |control, data: Bits| {
+        let decoded = talk("unreal3", &[("control", control)]).any(FromClient, &opening(&data));
+        decoded.messages.first().map(|message| message.name.to_string())
+    };
+    assert_eq!(name("text", bits().string("HELLO")).unwrap(), "HELLO");
+    assert_ne!(name("binary", bits().string("HELLO")), Some("HELLO".into()));
+    assert_eq!(name("text", bits().bytes(&[26, 1])), None);
+
     let settings = [
         ("control", "rising-storm-2"),
         ("max_packet", "2048"),

@@ -99,6 +99,28 @@ fn the_handshake_shows_its_prefix_and_its_sender_and_only_the_ack_verifies() {
 }
 
 #[test]
+fn settings_stand_in_for_a_handshake_that_was_not_seen() {
+    let header =
+        bits().int(4, 0).int(14, 7).int(14, 200).int(32, 1).bit(true).int(10, 500).bit(false);
+    let packet = |prefix: Bits, max_packet| {
+        let hello = bunch(0, Some(200), false, None).data(max_packet, &hello());
+        prefix.bit(false).then(&header).then(&hello).bit(true).end()
+    };
+    for (setting, data) in [
+        (("magic_bits", "7"), packet(bits().int(7, 0x55).int(5, 4), 1_024)),
+        (("handshake_version", "2"), packet(bits(), 1_024)),
+        (("max_packet", "2048"), packet(bits().int(5, 4), 2_048)),
+    ] {
+        let name = |settings| {
+            let decoded = talk("unreal5", settings).any(FromClient, &data);
+            decoded.messages.first().map(|message| message.name.to_string())
+        };
+        let settings = [setting];
+        assert_eq!([name(&settings), name(&[])], [Some("Hello".into()), None], "{setting:?}");
+    }
+}
+
+#[test]
 fn a_client_cannot_ack_its_own_handshake() {
     let decoded = talk("unreal5", &[]).any(FromClient, &handshake(0, 4, 3, 8));
     assert!(decoded.error.unwrap().wrong_direction && !decoded.signals.verified);
