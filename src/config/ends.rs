@@ -174,9 +174,7 @@ impl Ends<'_> {
         if has_no_udp && always_has_tcp {
             let help = match decoder.reader.source {
                 Source::File { .. } => "say how they are marked off, as in `framing: u16be`",
-                Source::Flags(_) => {
-                    "use a config file, whose `framing` says how they are marked off"
-                }
+                Source::Flags(_) => "say how they are marked off, as in `--framing u16be`",
             };
             let found = "a decoder needs whole packets, and a raw TCP stream has only chunks";
             decoder.refuse_key(Fault::new(found, help));

@@ -19,6 +19,8 @@ pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCAL
 const ADMIN_VARIABLE: &str = "TOLLBRIDGE_ADMIN";
 const TOKEN_VARIABLE: &str = "TOLLBRIDGE_ADMIN_TOKEN";
 const DEFAULT_DRAIN: Duration = Duration::from_secs(5);
+const DEFAULT_COALESCE: Duration = Duration::from_micros(300);
+const MAX_COALESCE: Duration = Duration::from_millis(2);
 const MAX_WORKERS: u64 = 1024;
 const ROUTES: &str = "{game: {listen: ws://127.0.0.1:8080, upstream: udp://127.0.0.1:7777}}";
 
@@ -83,6 +85,7 @@ fn read(root: Field<'_>) -> Option<Config> {
     }
     root.table(&format!("routes: {ROUTES}"), |table| {
         let workers = table.parse("workers", workers);
+        let coalesce = route::limit(table, "coalesce", coalesce).or(DEFAULT_COALESCE);
         let drain = table.parse("drain", units::duration).unwrap_or(DEFAULT_DRAIN);
         let drain_delay = table.parse("drain_delay", units::duration).unwrap_or_default();
         let (admin, token) = table.get("admin").and_then(admin).unwrap_or_default();
@@ -108,7 +111,17 @@ fn read(root: Field<'_>) -> Option<Config> {
             _ => {}
         }
         let (rendezvous, routes) = (rendezvous.flatten(), routes?);
-        Some(Config { workers, drain, drain_delay, admin, admin_token, store, rendezvous, routes })
+        Some(Config {
+            workers,
+            coalesce,
+            drain,
+            drain_delay,
+            admin,
+            admin_token,
+            store,
+            rendezvous,
+            routes,
+        })
     })
 }
 
@@ -116,6 +129,11 @@ fn is_schema(root: Field<'_>) -> bool {
     let Value::Map(entries) = root.value() else { return false };
     let has = |name| entries.iter().any(|(key, _)| key.name == name);
     has("protocol") && (has("messages") || has("header")) && !has("routes")
+}
+
+fn coalesce(text: &str) -> Result<Duration, Fault> {
+    let too_long = || Fault::new("this is too long", format!("write at most `{MAX_COALESCE:?}`"));
+    Some(units::duration(text)?).filter(|&span| span <= MAX_COALESCE).ok_or_else(too_long)
 }
 
 fn workers(text: &str) -> Result<NonZeroUsize, Fault> {

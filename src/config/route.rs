@@ -11,7 +11,7 @@ use super::url::{self, Listen};
 use super::wiring::Wiring;
 use super::{Clients, Fallback, Framing, Limits, Route, Script, Server, Setting, Tokens, Upstream};
 use super::{addresses, capture, impair, ranges, rendezvous, tls, units};
-use crate::model::{Redact, is_name};
+use crate::model::{Redact, Transport, is_name};
 
 const MAX_PACKET_SIZE: u64 = 16 << 20;
 const DEFAULT_RESUME: Duration = Duration::from_secs(10);
@@ -56,7 +56,9 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
         let on_script_error = table
             .get("on_script_error")
             .and_then(|field| on_script_error(field, scripts.as_deref()));
-        let limits = table.get("limits").and_then(|field| field.table("{sessions: 100}", limits));
+        let reaches_udp = ends.reaches(Transport::Udp, allow.as_deref());
+        let limits = (table.get("limits"))
+            .and_then(|field| field.table("{sessions: 100}", |table| limits(table, reaches_udp)));
         let web = table.get("web").and_then(|field| ends.web(field));
         let resume = limit(table, "resume", units::duration).or(DEFAULT_RESUME);
         let capture = table.get("capture").and_then(capture::read);
@@ -203,15 +205,18 @@ fn on_script_error(field: Field<'_>, scripts: Option<&[Script]>) -> Option<Fallb
     field.parse(|text| keyword("action", text, &FALLBACKS))
 }
 
-fn limits(table: &mut Table<'_>) -> Option<Limits> {
+fn limits(table: &mut Table<'_>, reaches_udp: Option<bool>) -> Option<Limits> {
     use units::{count, duration, size};
+    let rate = |table: &mut Table<'_>, key, parser: fn(&str) -> _| {
+        table.get(key).and_then(|field| rate_to_udp(field, parser, reaches_udp)).unwrap_or_default()
+    };
     Some(Limits {
         sessions: limit(table, "sessions", count),
         sessions_per_ip: limit(table, "sessions_per_ip", count),
         connects_per_second: limit(table, "connects_per_second", count),
-        packets_per_second: limit(table, "packets_per_second", count),
-        bytes_per_second: limit(table, "bytes_per_second", size),
-        packets_per_second_per_ip: limit(table, "packets_per_second_per_ip", count),
+        packets_per_second: rate(table, "packets_per_second", count),
+        bytes_per_second: rate(table, "bytes_per_second", size),
+        packets_per_second_per_ip: rate(table, "packets_per_second_per_ip", count),
         packet_size: limit(table, "packet_size", packet_size),
         queue: limit(table, "queue", size),
         destinations: limit(table, "destinations", count),
@@ -219,6 +224,20 @@ fn limits(table: &mut Table<'_>) -> Option<Limits> {
         handshake: limit(table, "handshake", duration),
         provisional_bytes_per_second: limit(table, "provisional_bytes_per_second", size),
     })
+}
+
+/// An operator who sets one where it cannot act would believe the server to be protected.
+fn rate_to_udp(
+    field: Field<'_>,
+    parser: fn(&str) -> Result<u64, Fault>,
+    reaches_udp: Option<bool>,
+) -> Option<Setting<u64>> {
+    let rate = field.parse(|text| units::limit(text, parser))?;
+    if rate != Setting::Off && reaches_udp == Some(false) {
+        let help = "remove it: nothing can be dropped from a stream, though a script can close one";
+        field.refuse_key(Fault::new("this limit has no effect without a UDP server", help));
+    }
+    Some(rate)
 }
 
 pub fn limit<T: Default + PartialEq>(

@@ -17,6 +17,8 @@ use crate::model::{Direction, GameName, Impair, Redact, Transport};
 pub struct Config {
     /// Unset: the CPUs available to the process.
     pub workers: Option<NonZeroUsize>,
+    /// How long a busy worker may wait for more packets, if at all.
+    pub coalesce: Option<Duration>,
     pub drain: Duration,
     pub drain_delay: Duration,
     pub admin: Setting<SocketAddr>,

@@ -7,6 +7,7 @@ mod port;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use descriptors::Descriptors;
 pub use port::{Entrance, Port};
@@ -20,6 +21,7 @@ use crate::script::{LoadError, LuaProtocol, Scripts};
 
 pub struct Plan {
     pub workers: usize,
+    pub coalesce: Option<Duration>,
     pub routes: Vec<Route>,
     pub ports: Vec<Port>,
     pub descriptors: Descriptors,
@@ -67,7 +69,14 @@ impl Plan {
             route.load().map(|_| route)
         };
         let routes = config.routes.iter().map(compile).collect::<Result<_, _>>()?;
-        Ok(Self { workers, routes, ports, descriptors, commons: commons.clone() })
+        Ok(Self {
+            workers,
+            coalesce: config.coalesce,
+            routes,
+            ports,
+            descriptors,
+            commons: commons.clone(),
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::dial::Servers;
 use super::{Hosts, Resolver};
@@ -19,6 +20,7 @@ pub struct Brief {
     routes: Vec<(plan::Route, Arc<Servers>)>,
     pub ports: Vec<Port>,
     pub handshakes: usize,
+    pub coalesce: Option<Duration>,
     pub hosts: Arc<Hosts>,
 }
 
@@ -67,7 +69,13 @@ impl Brief {
             (route.clone(), Arc::new(servers))
         };
         let routes = plan.routes.iter().enumerate().map(with_servers).collect();
-        Self { routes, ports, handshakes: plan.descriptors.handshakes, hosts }
+        Self {
+            routes,
+            ports,
+            handshakes: plan.descriptors.handshakes,
+            coalesce: plan.coalesce,
+            hosts,
+        }
     }
 
     pub fn prepare_recorders(&self, earlier: &Self) -> Result<(), Unwritable> {

@@ -11,14 +11,13 @@ use std::time::Duration;
 use super::clock;
 use crate::model::Moment;
 
-/// The most that a packet waits, but for the kernel's timer slack of 50 µs.
-const PERIOD: Duration = Duration::from_micros(150);
 /// Turns that are further apart than this would gather too few to a nap to pay for it.
 const DENSE: Duration = Duration::from_micros(100);
 /// The pace is judged after so many sleeps.
 const WINDOW: u32 = 32;
-/// One peer that waits for each answer looks dense until we nap, so a failure is remembered.
-const BACK_OFF: Duration = Duration::from_millis(100);
+/// One peer that waits for each answer looks dense until we nap, so a failure is remembered for
+/// this many periods.
+const BACK_OFF: u32 = 20 * WINDOW;
 
 thread_local! {
     static TURNS: Cell<u32> = const { Cell::new(0) };
@@ -27,6 +26,8 @@ thread_local! {
 
 #[derive(Default)]
 struct Moderator {
+    /// The most that a packet waits, but for the kernel's timer slack of 50 µs.
+    period: Option<Duration>,
     /// When the window began, and what it has had.
     since: Moment,
     turns: u32,
@@ -34,6 +35,11 @@ struct Moderator {
     /// While it naps: when the period ends.
     period_ends: Option<Moment>,
     not_before: Moment,
+}
+
+/// For the calling worker, which never naps without one.
+pub fn set_period(period: Option<Duration>) {
+    MODERATOR.set(Moderator { period, ..Moderator::default() });
 }
 
 /// A session has had a turn.
@@ -52,22 +58,25 @@ pub fn before_sleep() {
 impl Moderator {
     /// Most calls have no need of the time.
     fn nap(&mut self, turns: u32, now: impl Fn() -> Moment) -> Duration {
+        let Some(period) = self.period else { return Duration::ZERO };
         (self.turns, self.sleeps) = (self.turns.saturating_add(turns), self.sleeps + 1);
         if self.sleeps == WINDOW {
-            self.judge(now());
+            self.judge(period, now());
         }
         let Some(end) = self.period_ends else { return Duration::ZERO };
         let now = now();
-        self.period_ends = Some(end.max(now) + PERIOD);
+        self.period_ends = Some(end.max(now) + period);
         end - now
     }
 
-    fn judge(&mut self, now: Moment) {
+    fn judge(&mut self, period: Duration, now: Moment) {
         let is_dense = now - replace(&mut self.since, now) < DENSE * take(&mut self.turns);
         self.sleeps = 0;
         match self.period_ends {
             None if is_dense && now >= self.not_before => self.period_ends = Some(now),
-            Some(_) if !is_dense => (self.period_ends, self.not_before) = (None, now + BACK_OFF),
+            Some(_) if !is_dense => {
+                (self.period_ends, self.not_before) = (None, now + period * BACK_OFF)
+            }
             _ => {}
         }
     }
@@ -79,11 +88,16 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
     const WORK: Duration = Duration::from_micros(5);
+    const PERIOD: Option<Duration> = Some(Duration::from_micros(300));
+
+    fn moderator(period: Option<Duration>) -> Moderator {
+        Moderator { period, ..Moderator::default() }
+    }
 
     /// One second of packets that come every so many microseconds: how often the worker woke, and
     /// the longest that one waited for a nap.
-    fn steady(micros: u64) -> (u32, Duration) {
-        let (mut moderator, gap) = (Moderator::default(), Duration::from_micros(micros));
+    fn steady(period: Option<Duration>, micros: u64) -> (u32, Duration) {
+        let (mut moderator, gap) = (moderator(period), Duration::from_micros(micros));
         let (mut now, mut next, mut wakes, mut longest) =
             (Moment::START, Moment::START, 0, Duration::ZERO);
         while now < Moment::START + SECOND {
@@ -100,18 +114,23 @@ mod tests {
 
     #[test]
     fn a_light_load_is_never_delayed() {
-        assert_eq!(steady(125), (8_001, Duration::ZERO));
+        assert_eq!(steady(PERIOD, 125), (8_001, Duration::ZERO));
+    }
+
+    #[test]
+    fn without_a_period_no_load_is_delayed() {
+        assert_eq!(steady(None, 25), (40_001, Duration::ZERO));
     }
 
     #[test]
     fn a_dense_load_wakes_once_a_period() {
-        let (wakes, longest) = steady(30);
-        assert!((6_600..6_800).contains(&wakes) && longest <= PERIOD, "{wakes} {longest:?}");
+        let (wakes, longest) = steady(PERIOD, 30);
+        assert!((3_300..3_450).contains(&wakes) && Some(longest) <= PERIOD, "{wakes} {longest:?}");
     }
 
     #[test]
     fn a_peer_that_waits_for_each_answer_is_hardly_slowed() {
-        let (mut moderator, mut now, mut answers) = (Moderator::default(), Moment::START, 0);
+        let (mut moderator, mut now, mut answers) = (moderator(PERIOD), Moment::START, 0);
         let round_trip = 5 * WORK;
         while now < Moment::START + SECOND {
             now = now + moderator.nap(1, || now).max(round_trip - WORK) + WORK;

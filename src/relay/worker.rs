@@ -120,6 +120,7 @@ async fn obey(mut orders: UnboundedReceiver<Order>) {
                 let _ = report.send(Ok(()));
                 if switch.await.is_ok() {
                     post.switch(routes, openings);
+                    moderation::set_period(brief.coalesce);
                 }
             }
             Err(error) => drop(report.send(Err(error))),

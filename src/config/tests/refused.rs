@@ -40,7 +40,7 @@ fn top_level_keys() {
         ("drain:", "1:1", "found no value"),
         ("drain: -1s", "1:8", "as in `90s`"),
         ("drain: 366d", "1:8", "at most `365d`"),
-        ("colour: x", "1:1", "the choices are `workers`, `drain`"),
+        ("colour: x", "1:1", "the choices are `workers`, `coalesce`"),
         ("admin: 127.0.0.1:1", "1:8", "admin: {listen:"),
         ("admin: {listen: '0.0.0.0:8080'}", "4:13", "collides with the admin port"),
     ] {
@@ -237,5 +237,15 @@ fn flags_are_named_and_quoted() {
         "error: --admin \"on\": ",
     ] {
         assert!(message.contains(part), "{message}");
+    }
+}
+
+#[test]
+fn a_rate_that_no_packet_would_meet_is_refused() {
+    for key in ["packets_per_second", "bytes_per_second", "packets_per_second_per_ip"] {
+        let keys =
+            |rate| format!("listen: ws://:1 | upstream: tcp://game:7 | limits: {{{key}: {rate}}}");
+        assert_problem(parse(&with_route(&keys("10"))), "5:14", "no effect without a UDP server");
+        route(&keys("off"));
     }
 }
