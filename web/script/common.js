@@ -1,0 +1,69 @@
+// What several parts need: the frames' numbers, and small helpers.
+
+/** @typedef {Uint8Array<ArrayBuffer>} Bytes */
+
+export const [DATA, OPEN, OPENED, CLOSE, CREDIT, HELLO, BYE, PING] = [0, 1, 2, 3, 4, 5, 6, 7];
+export const OVERHEAD = 128;
+export const SOCKETS = 4096;
+export const CLOSED_HERE = "client_closed: the page closed the socket";
+
+export const NativeWebSocket = WebSocket;
+export const now = () => performance.now();
+
+/** A timer that keeps the earliest of the times that it is given. */
+export class Alarm {
+  #due = Infinity;
+  #timer = 0;
+
+  /** @param {() => void} ring */
+  constructor(ring) {
+    this.ring = ring;
+  }
+
+  /** @param {number} ms */
+  within(ms) {
+    if (now() + ms >= this.#due) return;
+    this.#due = now() + ms;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => {
+      this.#due = Infinity;
+      this.ring();
+    }, ms);
+  }
+}
+
+/** @param {ReadableStream} stream @param {(item: any) => void} take */
+export async function each(stream, take) {
+  const reader = stream.getReader();
+  for (let next; !(next = await reader.read()).done; ) take(next.value);
+}
+
+/** A game's exception must not take the other sockets with it. @param {() => void} call */
+export function guarded(call) {
+  try {
+    call();
+  } catch (error) {
+    reportError(error);
+  }
+}
+
+/** @param {ArrayBuffer | ArrayBufferView} data @returns {Bytes} */
+export function copyOf(data) {
+  if (ArrayBuffer.isView(data)) return new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice();
+  if (data?.byteLength === undefined) throw new TypeError("tollbridge: only an ArrayBuffer or a view of one can be sent");
+  return new Uint8Array(data).slice();
+}
+
+/** @param {Bytes} head @param {Bytes} tail */
+export function join(head, tail) {
+  const whole = new Uint8Array(head.length + tail.length);
+  whole.set(head);
+  whole.set(tail, head.length);
+  return whole;
+}
+
+export const viewOf = (/** @type {Bytes} */ bytes) => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+export const isPort = (/** @type {number} */ port) => Number.isInteger(port) && port >= 1 && port <= 0xffff;
+export const labelOf = (/** @type {string} */ why) => why.split(": ", 1)[0];
+export const isOrderly = (/** @type {string} */ why) => ["client_closed", "server_closed"].includes(labelOf(why));
+export const ignore = () => {};

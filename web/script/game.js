@@ -1,0 +1,163 @@
+// What games see: stand-ins for Emscripten's WebSockets, and the JavaScript API.
+
+import { CLOSED_HERE, NativeWebSocket, copyOf, isOrderly, isPort, join, labelOf, viewOf } from "./common.js";
+import { Socket } from "./sockets.js";
+/** @import { Bytes } from "./common.js" */
+/** @import { Owner } from "./sockets.js" */
+/** @import { Settings } from "./tag.js" */
+/** @import { Trunk } from "./trunk.js" */
+
+const PREFIX = 6;
+const PORT_MESSAGE = [0xff, 0xff, 0xff, 0xff, 0x70, 0x6f, 0x72, 0x74];
+
+/** Takes the place of one of Emscripten's WebSockets. */
+class StandIn extends EventTarget {
+  CONNECTING = 0;
+  OPEN = 1;
+  CLOSING = 2;
+  CLOSED = 3;
+  readyState = this.CONNECTING;
+  protocol = "binary";
+  extensions = "";
+  binaryType = "arraybuffer";
+  /** @type {Socket | Switchboard} */
+  #socket;
+  #mayBePortMessage;
+
+  /** @param {Trunk} trunk @param {Settings} settings @param {string} url @param {string} host @param {number} port */
+  constructor(trunk, settings, url, host, port) {
+    super();
+    this.url = url;
+    const isTcp = settings.tcpPorts.some(([first, last]) => first <= port && port <= last);
+    /** @type {Owner} */
+    const owner = {
+      opened: () => this.#open(),
+      received: (data) => this.#emit(new MessageEvent("message", { data: data.buffer })),
+      closed: (why) => this.#closed(why),
+    };
+    this.#mayBePortMessage = !isTcp;
+    this.#socket = settings.prefixed && !isTcp
+      ? new Switchboard(trunk, host, port, owner)
+      : new Socket(trunk, host, port, isTcp ? "tcp" : "unknown", owner);
+    // Emscripten holds datagrams back until it sees this, which would cost a round trip.
+    if (!isTcp) queueMicrotask(owner.opened);
+  }
+
+  get bufferedAmount() {
+    return this.#socket.queuedBytes;
+  }
+
+  /** @param {ArrayBuffer | ArrayBufferView | string} message */
+  send(message) {
+    if (this.readyState === this.CONNECTING) throw new DOMException("Still in CONNECTING state.", "InvalidStateError");
+    const data = typeof message === "string" ? new TextEncoder().encode(message) : copyOf(message);
+    const isPortMessage = this.#mayBePortMessage && data.length === 10 && PORT_MESSAGE.every((byte, at) => data[at] === byte);
+    this.#mayBePortMessage = false;
+    if (!isPortMessage && this.readyState === this.OPEN) this.#socket.send(data);
+  }
+
+  close() {
+    if (this.readyState >= this.CLOSING) return;
+    this.readyState = this.CLOSING;
+    this.#socket.close();
+  }
+
+  #open() {
+    if (this.readyState !== this.CONNECTING) return;
+    this.readyState = this.OPEN;
+    this.#emit(new Event("open"));
+  }
+
+  /** @param {string} why */
+  #closed(why) {
+    const wasClean = isOrderly(why);
+    this.readyState = this.CLOSED;
+    if (!wasClean) this.#emit(new Event("error"));
+    this.#emit(new CloseEvent("close", { wasClean, code: wasClean ? 1000 : 1006, reason: why }));
+  }
+
+  /** @param {Event} event */
+  #emit(event) {
+    const handler = /** @type {EventListener | undefined} */ (Reflect.get(this, `on${event.type}`));
+    if (handler) this.addEventListener(event.type, handler, { once: true });
+    this.dispatchEvent(event);
+  }
+}
+
+/** For `data-prefixed`: a socket for each address that a game puts before its datagrams. */
+class Switchboard {
+  /** @type {Map<string, Socket>} */
+  #sockets = new Map();
+
+  /** @param {Trunk} trunk @param {string} host @param {number} port @param {Owner} owner */
+  constructor(trunk, host, port, owner) {
+    this.trunk = trunk;
+    this.host = host;
+    this.port = port;
+    this.owner = owner;
+  }
+
+  get queuedBytes() {
+    return [...this.#sockets.values()].reduce((sum, socket) => sum + socket.queuedBytes, 0);
+  }
+
+  /** @param {Bytes} data */
+  send(data) {
+    if (data.length < PREFIX) return;
+    const prefix = data.slice(0, PREFIX);
+    (this.#sockets.get(prefix.join()) ?? this.#open(prefix)).send(data.subarray(PREFIX));
+  }
+
+  close() {
+    this.#sockets.forEach((socket) => socket.close());
+    queueMicrotask(() => this.owner.closed(CLOSED_HERE));
+  }
+
+  /** @param {Bytes} prefix */
+  #open(prefix) {
+    const [address, port] = [prefix.subarray(0, 4).join("."), viewOf(prefix).getUint16(4)];
+    // Emscripten gives a name a made-up address, and puts the name back only in the URL.
+    const isMadeUp = address.startsWith("172.29.") && port === this.port && /[a-z]/i.test(this.host);
+    const socket = new Socket(this.trunk, isMadeUp ? this.host : address, port, "datagrams", {
+      opened() {},
+      received: (data) => this.owner.received(join(prefix, data)),
+      closed: () => this.#sockets.delete(prefix.join()),
+    });
+    this.#sockets.set(prefix.join(), socket);
+    return socket;
+  }
+}
+
+/** @param {Trunk} trunk @param {Settings} settings */
+export function replaceWebSocket(trunk, settings) {
+  self.WebSocket = NativeWebSocket.prototype.constructor = new Proxy(NativeWebSocket, {
+    construct(target, args, newTarget) {
+      const [url, protocols] = args;
+      // Emscripten writes an IPv6 address without brackets.
+      const to = String(protocols) === "binary" && /^wss?:\/\/\[?([^/[\]]+)\]?:(\d+)\/$/.exec(url);
+      if (to && Number(to[2]) <= 0xffff) return new StandIn(trunk, settings, String(url), to[1], Number(to[2]));
+      return Reflect.construct(target, args, newTarget);
+    },
+  });
+}
+
+/** @param {Trunk} trunk @returns {Tollbridge} */
+export function makeApi(trunk) {
+  return {
+    get transport() {
+      return trunk.transport;
+    },
+    open(host, port) {
+      if (typeof host !== "string" || !host || host.length > 255) throw new TypeError(`tollbridge: "${host}" is not a host`);
+      if (!isPort(port)) throw new RangeError(`tollbridge: the port must be a number from 1 to 65535, not "${port}"`);
+      const socket = new Socket(trunk, host.replace(/^\[(.*)\]$/, "$1"), port, "datagrams", {
+        opened() {},
+        received: (data) => handle.onmessage?.(data),
+        closed: (why) => handle.onclose?.(labelOf(why), why.slice(labelOf(why).length + 2)),
+      });
+      /** @type {TollbridgeSocket} */
+      const handle = { send: (data) => socket.send(copyOf(data)), close: () => socket.close(), onmessage: null, onclose: null };
+      return handle;
+    },
+  };
+}
