@@ -128,8 +128,9 @@ impl Request {
         self.target.len() + self.headers.len()
     }
 
+    /// A page that was opened from a file says `null` on a WebSocket, and `file://` on WebTransport.
     pub fn origin(&self) -> Option<&str> {
-        self.header("origin")
+        self.header("origin").map(|origin| if origin == "file://" { "null" } else { origin })
     }
 }
 
@@ -147,5 +148,12 @@ mod tests {
         assert_eq!(request.origin(), Some("http://a:1"));
         assert_eq!(request.header("x"), Some(""));
         assert_eq!(request.header("cookie"), None);
+    }
+
+    #[test]
+    fn a_file_has_one_origin_on_every_transport() {
+        for said in ["null", "file://"] {
+            assert_eq!(Request::new("/", [("Origin", said)]).origin(), Some("null"));
+        }
     }
 }
