@@ -205,8 +205,7 @@ function dispatch.on_close(key, reason) call_for_session(hooks.on_close, key, re
 -- What sys/lua.rs needs to do as `call_for_session` does, once it has filled in the packet.
 function dispatch.on_packet_parts()
   return {
-    hook = hooks.on_packet, blame = blame, refuse_value = refuse_value,
-    packet = packet, fields = fields, client = "client", server = "server",
+    hook = hooks.on_packet, blame = blame, refuse = refuse_value, packet = packet, fields = fields,
     sessions = sessions, stale_session = stale_session,
     string_meta = string_meta, own_string = own_string,
   }

@@ -8,7 +8,9 @@
 use std::ffi::{CStr, c_int};
 
 use mlua::ffi::*;
-use mlua::{Error, Function, IntoLuaMulti, Lua, RegistryKey, Result, Table, Value, Variadic};
+use mlua::{
+    Error, Function, IntoLua, IntoLuaMulti, Lua, RegistryKey, Result, Table, Value, Variadic,
+};
 
 use crate::model::Direction;
 
@@ -27,17 +29,21 @@ pub type PacketArguments<'a> = (i64, Direction, &'a [u8]);
 /// Where the registry has the function of [`count_instructions`].
 const TICK: &CStr = c"tick";
 
+/// The upvalues of [`enter`] are these parts of `dispatch.lua`, and then these words, which Lua would
+/// otherwise look up on every call.
 #[rustfmt::skip]
-const ENTER_PARTS: [&str; 10] = [
-    "client", "server", "fields", "sessions", "string_meta", "own_string", "hook", "packet",
-    "stale_session", "refuse_value",
+const PARTS: [&str; 8] = [
+    "fields", "sessions", "string_meta", "own_string", "hook", "packet", "stale_session", "refuse",
 ];
+const WORDS: [&str; 6] = ["client", "server", "from", "len", "data", "__index"];
 
 impl PacketHook {
     pub fn new(lua: &Lua, parts: &Table) -> Result<Self> {
         let blame = lua.create_registry_value(parts.get::<Function>("blame")?)?;
-        let parts: Result<Variadic<Value>> = ENTER_PARTS.iter().map(|&it| parts.get(it)).collect();
-        let enter = lua.create_registry_value(closure(lua, enter, parts?)?)?;
+        let parts = PARTS.iter().map(|&name| parts.get(name));
+        let words = WORDS.iter().map(|word| word.into_lua(lua));
+        let upvalues: Variadic<Value> = parts.chain(words).collect::<Result<_>>()?;
+        let enter = lua.create_registry_value(closure(lua, enter, upvalues)?)?;
         Ok(Self { lua: lua.clone(), enter, blame })
     }
 
@@ -68,32 +74,26 @@ impl PacketHook {
 /// # Safety
 /// Its one argument must point to [`PacketArguments`].
 unsafe extern "C-unwind" fn enter(state: *mut lua_State) -> c_int {
-    let [client, server, fields, sessions, string_meta, own_string, hook, packet, stale, refuse] =
-        upvalues::<{ ENTER_PARTS.len() }>();
+    let [fields, sessions, string_meta, own_string, hook, packet, stale, refuse] = upvalues(0);
+    let [client, server, from_key, len_key, data_key, index_key] = upvalues(PARTS.len());
     let [meta, first, second] = [2, 3, 4];
     // SAFETY: the caller vouches for the pointer, and the module's rules cover the rest.
     unsafe {
         let (key, from, data) = *lua_touserdata(state, 1).cast::<PacketArguments>();
-        let assign = |table, name: &CStr, value| {
-            lua_pushvalue(state, value);
-            lua_setfield(state, table, name.as_ptr());
-        };
-        assign(fields, c"from", [client, server][from as usize]);
-        lua_pushinteger(state, data.len() as _);
-        lua_setfield(state, fields, c"len".as_ptr());
-        lua_pushlstring(state, data.as_ptr().cast(), data.len());
-        lua_setfield(state, fields, c"data".as_ptr());
+        let len = data.len();
         lua_geti(state, sessions, key);
-        lua_geti(state, meta, 2);
-        lua_setfield(state, meta, c"__index".as_ptr());
-        assign(string_meta, c"__index", own_string);
+        assign(state, fields, from_key, || lua_pushvalue(state, [client, server][from as usize]));
+        assign(state, fields, len_key, || lua_pushinteger(state, len as _));
+        assign(state, fields, data_key, || lua_pushlstring(state, data.as_ptr().cast(), len));
+        assign(state, meta, index_key, || lua_geti(state, meta, 2));
+        assign(state, string_meta, index_key, || lua_pushvalue(state, own_string));
 
         lua_pushvalue(state, hook);
         lua_pushvalue(state, packet);
         lua_geti(state, meta, 1);
         lua_call(state, 2, 2);
 
-        assign(meta, c"__index", stale);
+        assign(state, meta, index_key, || lua_pushvalue(state, stale));
         if lua_type(state, first) != LUA_TNIL || lua_type(state, second) != LUA_TNIL {
             lua_pushvalue(state, refuse);
             lua_pushvalue(state, first);
@@ -103,27 +103,43 @@ unsafe extern "C-unwind" fn enter(state: *mut lua_State) -> c_int {
     0
 }
 
+/// `table[key] = value`
+///
+/// # Safety
+/// As for the `extern` functions, and `push_value` must push one value.
+unsafe fn assign<T>(state: *mut lua_State, table: c_int, key: c_int, push_value: impl Fn() -> T) {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        lua_pushvalue(state, key);
+        push_value();
+        lua_settable(state, table);
+    }
+}
+
 /// Makes `packet:unpack` from `reaches`, `string.unpack` and the function for all other cases.
 pub fn packet_unpack(lua: &Lua, parts: (Table, Function, Function)) -> Result<Function> {
     let stock = parts.1.info();
     assert!(stock.what == "C" && stock.num_upvalues == 0, "`unpack` lends it its own frame");
-    closure(lua, unpack, parts)
+    closure(lua, unpack, (parts.0, parts.1, parts.2, "data"))
 }
 
 /// # Safety
 /// Its second upvalue must be a C function that has none of its own.
 unsafe extern "C-unwind" fn unpack(state: *mut lua_State) -> c_int {
-    let [reaches, stock, with_care] = upvalues();
+    let [reaches, stock, with_care, data_key] = upvalues(0);
     let [packet, format, position, reach, data] = [1, 2, 3, 4, 5];
     // SAFETY: the caller vouches for the function, and the module's rules cover the rest.
     unsafe {
         lua_settop(state, position);
         let is_given = lua_type(state, position) != LUA_TNIL;
         let start = if is_given { lua_tointeger(state, position) } else { 1 };
-        lua_pushvalue(state, format);
-        if lua_gettable(state, reaches) == LUA_TNUMBER
+        let fetch = |table, key| {
+            lua_pushvalue(state, key);
+            lua_gettable(state, table)
+        };
+        if fetch(reaches, format) == LUA_TNUMBER
             && start >= 1
-            && lua_getfield(state, packet, c"data".as_ptr()) == LUA_TSTRING
+            && fetch(packet, data_key) == LUA_TSTRING
             && start.saturating_add(lua_tointeger(state, reach)) <= lua_rawlen(state, data) as _
             && let Some(stock) = lua_tocfunction(state, stock)
         {
@@ -175,6 +191,6 @@ fn closure(lua: &Lua, function: lua_CFunction, parts: impl IntoLuaMulti) -> Resu
     unsafe { lua.exec_raw(parts, |state| lua_pushcclosure(state, function, lua_gettop(state))) }
 }
 
-fn upvalues<const N: usize>() -> [c_int; N] {
-    std::array::from_fn(|index| lua_upvalueindex(index as c_int + 1))
+fn upvalues<const N: usize>(skipped: usize) -> [c_int; N] {
+    std::array::from_fn(|index| lua_upvalueindex((skipped + index) as c_int + 1))
 }
