@@ -142,6 +142,19 @@ describe("refusals", () => {
     await run(process.env.TOLLBRIDGE, ["unban", SECOND_ADDRESS]);
     await rendezvous.join(ANY_PORT, ELSEWHERE);
   });
+
+  test("a ban puts out the address's hosts and joins, until it is lifted", async (t) => {
+    const rendezvous = await startRendezvous(t, { listen: WILDCARD });
+    const present = async () => [await figure("hosts_active"), await figure("joins_active")];
+    await rendezvous.host();
+    await rendezvous.join();
+    const banned = [await rendezvous.host(GAME.udp, { name: "other", ...ELSEWHERE }), await rendezvous.join(ANY_PORT, ELSEWHERE)];
+    await run(process.env.TOLLBRIDGE, ["ban", SECOND_ADDRESS]);
+    for (const program of banned) await program.prints(new RegExp(MESSAGES.banned));
+    assert.deepEqual(await present(), [1, 1]);
+    await run(process.env.TOLLBRIDGE, ["unban", SECOND_ADDRESS]);
+    await becomes(present, [2, 2]);
+  });
 });
 
 /** A certificate for localhost from an issuer of its own. A renewal has the `key` of an earlier one. */

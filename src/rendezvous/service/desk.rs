@@ -9,7 +9,7 @@ use prometheus::IntGauge;
 use quinn::{Connection, Incoming, VarInt};
 use subtle::ConstantTimeEq;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::circuits::{Circuits, End, Hold};
@@ -32,6 +32,8 @@ use crate::transport::line::Line;
 const WAITING: usize = 256;
 /// Less than a join waits, so that it hears whose fault the silence is.
 const HOSTS_TURN: Duration = Duration::from_secs(4);
+/// How long a host or a join may outlast a ban of its address.
+const BAN_CHECK: Duration = Duration::from_secs(1);
 const ARRIVAL_LINES: Rate = Rate::new(10.0, 256.0);
 
 pub struct Desk {
@@ -82,9 +84,8 @@ impl Desk {
 
     pub async fn attend(self: Rc<Self>, incoming: Incoming) {
         let Some((mut visitor, request)) = self.briefly(self.greet(incoming)).await else { return };
-        let is_banned = self.commons.store.is_banned(visitor.address.ip(), clock::now());
         let outcome = match request {
-            _ if is_banned => Err(Refusal::Banned),
+            _ if self.is_banned(visitor.address) => Err(Refusal::Banned),
             Some(Request::Host { token, game }) => self.host(&mut visitor, &token, game).await,
             Some(_) if !self.settings().config.allow_join => Err(Refusal::JoinDenied),
             Some(Request::Join { name, circuit, local }) => {
@@ -134,6 +135,7 @@ impl Desk {
             () = count_players => {}
             () = hosted.line.run() => {}
             () = self.reloaded_without(has_token) => {}
+            () = self.banned(host.address) => {}
         }
         self.announce("host left", hosted);
         Ok(())
@@ -178,6 +180,7 @@ impl Desk {
             () = hold.moved() => {}
             _ = hosted.line.quic.closed() => {}
             () = self.reloaded_without(|config| config.allow_join) => {}
+            () = self.banned(join.address) => {}
         }
         Ok(())
     }
@@ -236,6 +239,16 @@ impl Desk {
     async fn reloaded_without(&self, holds: impl Fn(&config::Rendezvous) -> bool) {
         let fails = |latest: &Latest| latest.as_ref().is_some_and(|it| !holds(&it.config));
         let _ = self.settings.clone().wait_for(fails).await;
+    }
+
+    async fn banned(&self, address: SocketAddr) {
+        while !self.is_banned(address) {
+            sleep(BAN_CHECK).await;
+        }
+    }
+
+    fn is_banned(&self, address: SocketAddr) -> bool {
+        self.commons.store.is_banned(address.ip(), clock::now())
     }
 
     fn announce(&self, event: &str, hosted: &Hosted) {
