@@ -103,13 +103,17 @@ pub fn http3(input: &[u8]) {
     while let Some(body) = http3::read_frame(&mut stream, http3::DATA).now_or_never().unwrap() {
         assert!(input[..input.len() - stream.len()].ends_with(&body));
     }
-    let mut unread = input;
-    while let Some((kind, body, rest)) = wt::split_capsule(unread) {
-        assert_eq!(wt::split_capsule(&http3::frame(kind, body)), Some((kind, body, 0)));
-        if let Inflow::Closed(Some(frame)) = wt::closed(kind, body) {
-            assert!(frame.code.is_allowed() && frame.reason.len() <= 123);
-        }
-        unread = &unread[unread.len() - rest..];
+    let end_in_pieces = |size| {
+        let mut unread = Vec::new();
+        input.chunks(size).find_map(|piece| {
+            unread.extend(piece);
+            wt::read_capsules(&mut unread)
+        })
+    };
+    let end = end_in_pieces(usize::MAX);
+    assert_eq!(end, end_in_pieces(3));
+    if let Some(Inflow::Closed(Some(frame))) = end {
+        assert!(frame.code.is_allowed() && frame.reason.len() <= 123);
     }
     let text = text(input);
     let written = qpack::Encoder::encode(text.lines().filter_map(|line| line.split_once(' ')));

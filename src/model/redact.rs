@@ -64,11 +64,12 @@ impl Redact {
 
     /// Games nest their options in text: `map?Password=x` in Unreal, `\password\x` in Quake.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut masked = Cow::Borrowed(text);
-        for secret in self.secrets_in(text.as_bytes()).into_iter().rev() {
-            masked.to_mut().replace_range(secret, MASK);
+        let (mut masked, mut done) = (String::new(), 0);
+        for secret in self.secrets_in(text.as_bytes()) {
+            masked.extend([&text[done..secret.start], MASK]);
+            done = secret.end;
         }
-        masked
+        if masked.is_empty() { text.into() } else { (masked + &text[done..]).into() }
     }
 
     /// Whether a packet has such text in it, as far as can be seen without a decoder.
@@ -157,6 +158,12 @@ mod tests {
         ] {
             assert_eq!(Redact::default().text(text), shown);
         }
+    }
+
+    #[test]
+    fn the_largest_message_can_be_all_secrets() {
+        let [text, shown] = ["token=a&", "token=***&"].map(|it| it.repeat(1 << 19));
+        assert!(Redact::default().text(&text) == shown);
     }
 
     #[test]

@@ -112,11 +112,8 @@ pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow,
     let mut unread = Vec::new();
     while let Some(data) = http3::read_frame(&mut request, http3::DATA).await {
         unread.extend(data);
-        while let Some((kind, body, rest)) = split_capsule(&unread) {
-            if let (CLOSE_SESSION, Some((code, reason))) = (kind, body.split_first_chunk()) {
-                return Ok(closed(u32::from_be_bytes(*code).into(), reason));
-            }
-            unread.drain(..unread.len() - rest);
+        if let Some(end) = read_capsules(&mut unread) {
+            return Ok(end);
         }
         if unread.len() > crate::transport::upgrade::MAX_HEAD {
             return Err(Fault::Violation(Reason::ProtocolError));
@@ -139,17 +136,45 @@ pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow,
     }
 }
 
-/// The first capsule's kind and body, and how many bytes follow it.
-pub fn split_capsule(mut bytes: &[u8]) -> Option<(u64, &[u8], usize)> {
+/// Takes the whole capsules out of `unread`, unless one of them ends the session.
+pub fn read_capsules(unread: &mut Vec<u8>) -> Option<Inflow> {
+    let mut left = &unread[..];
+    while let Some((kind, body, rest)) = split_capsule(left) {
+        if let (CLOSE_SESSION, Some((code, reason))) = (kind, body.split_first_chunk()) {
+            return Some(closed(u32::from_be_bytes(*code).into(), reason));
+        }
+        left = rest;
+    }
+    unread.drain(..unread.len() - left.len());
+    None
+}
+
+/// The first capsule's kind and body, and what follows it.
+fn split_capsule(mut bytes: &[u8]) -> Option<(u64, &[u8], &[u8])> {
     let (kind, length) = (http3::take_number(&mut bytes)?, http3::take_number(&mut bytes)?);
     let (body, rest) = bytes.split_at_checked(length.try_into().ok()?)?;
-    Some((kind, body, rest.len()))
+    Some((kind, body, rest))
 }
 
 /// The peer's last words are passed on only if a WebSocket could have said them.
-pub fn closed(code: u64, reason: &[u8]) -> Inflow {
+fn closed(code: u64, reason: &[u8]) -> Inflow {
     let reason = String::from_utf8_lossy(reason);
     let reason = &reason[..reason.floor_char_boundary(LONGEST_REASON)];
     let frame = |code: u16| CloseFrame { code: code.into(), reason: reason.into() };
     Inflow::Closed(code.try_into().ok().map(frame).filter(|frame| frame.code.is_allowed()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_capsules_are_passed_over_and_a_part_of_one_waits() {
+        let close = http3::frame(CLOSE_SESSION, b"\0\0\x03\xe8bye");
+        let mut unread = [&[0; 1 << 14], &close[..5]].concat();
+        assert_eq!((read_capsules(&mut unread), &unread[..]), (None, &close[..5]));
+        unread.extend(&close[5..]);
+        let frame = CloseFrame { code: 1000.into(), reason: "bye".into() };
+        assert_eq!(read_capsules(&mut unread), Some(Inflow::Closed(Some(frame))));
+    }
 }
