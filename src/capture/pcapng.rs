@@ -24,6 +24,8 @@ const TIME_OFFSET: u16 = 14;
 const HEADER: usize = 8;
 const TRAILER: usize = 4;
 const MAX_INTERFACES: usize = 65_536;
+/// The year 2554. Any later time is taken as this, so that sums of times cannot overflow.
+const LATEST: Duration = Duration::from_nanos(u64::MAX);
 
 #[derive(Default)]
 pub struct File {
@@ -170,7 +172,7 @@ impl Interface {
     fn time(&self, ticks: u64) -> Duration {
         let (seconds, rest) = (ticks / self.ticks_per_second, ticks % self.ticks_per_second);
         let nanos = u128::from(rest) * 1_000_000_000 / u128::from(self.ticks_per_second);
-        Duration::new(seconds.saturating_add_signed(self.offset_seconds), nanos as u32)
+        Duration::new(seconds.saturating_add_signed(self.offset_seconds), nanos as u32).min(LATEST)
     }
 }
 

@@ -105,9 +105,13 @@ impl Order {
     }
 
     pub fn enhanced(self, interface: u32, ticks: u64, frame: &[u8]) -> Vec<u8> {
+        self.commented(interface, ticks, frame, "a comment")
+    }
+
+    pub fn commented(self, interface: u32, ticks: u64, frame: &[u8], comment: &str) -> Vec<u8> {
         let length = frame.len() as u32;
         let fields = self.words(&[interface, (ticks >> 32) as u32, ticks as u32, length, length]);
-        self.block(6, &[fields, padded(frame), self.options(&[(1, b"a comment")])].concat())
+        self.block(6, &[fields, padded(frame), self.options(&[(1, comment.as_bytes())])].concat())
     }
 
     pub fn simple(self, length: usize, saved: &[u8]) -> Vec<u8> {

@@ -52,6 +52,23 @@ fn a_gzip_file_that_is_cut_gives_what_it_has() {
 }
 
 #[test]
+fn times_at_the_end_of_their_range_upset_no_result() {
+    let (order, end) = (Order::Little, u64::MAX);
+    let mut file = [order.section(), order.interface(RAW, 0, &[(9, &[0])])].concat();
+    for (from, frame, seconds) in [
+        ("client", up("?"), [0, 10_u64.pow(18), end - 2]),
+        ("server", down("!"), [end - 11, end - 10, end]),
+    ] {
+        let note = format!("session=1 from={from} verdict=pass");
+        file.extend(seconds.into_iter().flat_map(|at| order.commented(0, at, &frame, &note)));
+    }
+    let exit = inspect(&file, &[], &["--json", "--link-trace", "a.csv", "--write", "a.pcapng"]);
+    let times = columns(&exit, &["time"]);
+    let years: Vec<_> = times.iter().map(|time| &time[..4]).collect();
+    assert_eq!(years, ["1970", "2554", "2554", "2554", "2554", "2554"]);
+}
+
+#[test]
 fn what_is_no_capture_is_called_so() {
     for file in [&b""[..], b"ab", b"routes: {}", &noise(1, 500), &gzip(b"some text"), &gzip(b"")] {
         let exit = inspect(file, &[], &[]);
