@@ -234,7 +234,7 @@ fn rate_to_udp(
 ) -> Option<Setting<u64>> {
     let rate = field.parse(|text| units::limit(text, parser))?;
     if rate != Setting::Off && reaches_udp == Some(false) {
-        let help = "remove it: nothing can be dropped from a stream, though a script can close one";
+        let help = "remove it, or use the script `builtin:rate_limit`";
         field.refuse_key(Fault::new("this limit has no effect without a UDP server", help));
     }
     Some(rate)

@@ -4,8 +4,8 @@
 -- The objects are empty tables, so that every assignment is caught. Their metatable's `__index` is
 -- the table of their fields during a call, which costs no call into Rust, and an error in others.
 --
--- Under the budget's hook each instruction is dear, so the call of `on_packet` and the usual case of
--- `packet:unpack` are in sys/lua.rs, and what runs for every message tests as little as it can.
+-- Under the budget's hook each instruction is dear, so the call of `on_packet` and the usual case
+-- of `packet:unpack` are in sys/lua.rs, and what runs for every message tests as little as it can.
 
 ---@class Host
 ---@field globals table the script's
