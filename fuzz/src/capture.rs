@@ -5,21 +5,49 @@ use std::time::Duration;
 use tollbridge::capture::{Captured, Introduction, Note, Packets, Reader};
 use tollbridge::cli::when::{When, is_between};
 use tollbridge::config::Framing;
-use tollbridge::model::is_name;
+use tollbridge::inspect::{Extract, Flows, Format, Options, Summaries, Tracer};
+use tollbridge::model::{Redact, is_name};
 
+use crate::config::parse;
 use crate::{lines, text};
 
+/// A file goes all the way to each of the results, and those that are text cannot drive a terminal.
+/// If its last byte is 2, that is the width of a length in its TCP streams.
 pub fn files(input: &[u8]) {
-    for framing in [Framing::Raw, Framing::U16Be, Framing::Varint, Framing::Line] {
-        let (Ok(mut reader), mut packets) = (Reader::open(input), Packets::new(framing)) else {
-            return;
-        };
-        let check = |packet: &Captured| assert!(packet.data.len() <= packet.length);
-        while let Ok(Some(frame)) = reader.next_frame() {
-            packets.feed(&frame, check);
-        }
-        packets.finish(check);
+    let Ok(mut reader) = Reader::open(input) else { return };
+    let framing = if input.ends_with(&[2]) { Framing::U16Be } else { Framing::Raw };
+    let config = parse("routes: {a: {listen: 'udp://:1', upstream: 'udp://a:1'}}", &[]).unwrap();
+    let options =
+        Options { filters: true, server_ports: Vec::new(), only_own_route: false, measures: true };
+    let (mut flows, redact) = (Flows::new(config, options).unwrap(), Redact::default());
+    let (mut shown, mut saved) = (Vec::new(), Vec::new());
+    let mut extract = Extract::begin(&mut saved, redact.clone(), framing);
+    let mut formats = [false, true].map(Format::new);
+    let (mut summaries, mut tracer) = (Summaries::default(), Tracer::default());
+
+    let mut each = |packet: &Captured| {
+        assert!(packet.data.len() <= packet.length);
+        let Some(mut finding) = flows.judge(packet) else { return };
+        finding.mask(&redact, packet.data);
+        formats.iter_mut().for_each(|format| format.packet(&mut shown, packet, &finding));
+        summaries.add(packet, &finding);
+        extract.add(&mut saved, packet, &finding);
+        tracer.note(packet.time, &finding);
+    };
+    let mut packets = Packets::new(framing);
+    while let Ok(Some(frame)) = reader.next_frame() {
+        packets.feed(&frame, &mut each);
     }
+    packets.finish(each);
+
+    for summary in summaries.finish() {
+        formats.iter().for_each(|format| format.summary(&mut shown, &summary));
+    }
+    let shown = String::from_utf8(shown).unwrap();
+    assert!(!shown.contains(|it: char| it.is_control() && it != '\n'), "{shown:?}");
+    assert!(tracer.finish().iter().flatten().all(|steps| steps.is_sorted_by_key(|step| step.at)));
+    let mut again = Reader::open(&saved[..]).unwrap();
+    while again.next_frame().unwrap().is_some() {}
 }
 
 /// What is read can be written, as printable ASCII, and read again. Verdicts, routes and transports

@@ -33,9 +33,11 @@ pub fn file(input: &[u8]) {
     }
 }
 
-/// A line for each argument that names no file.
+/// A line for each argument.
 pub fn flags(input: &[u8]) {
-    let [listen, upstream, allow, origins, proxies, admin, with] = lines(input).map(text);
+    let [listen, upstream, allow, origins, proxies, admin, with, decoder, impair] =
+        lines(input).map(text);
+    let given = |line: &str| (!line.is_empty()).then(|| confined(line));
     let words = |line: &str| line.split_terminator(' ').map(String::from).collect();
     let flags = Flags {
         listen: listen.into(),
@@ -46,6 +48,8 @@ pub fn flags(input: &[u8]) {
         admin: (!admin.is_empty()).then(|| admin.into()),
         scripts: vec![format!("{FOLDER}/a.lua")],
         with: words(&with),
+        decoder: given(&decoder),
+        impair: given(&impair),
         ..Flags::default()
     };
     if let Err(problems) = Config::from_flags_with(&flags, &provide(&FILES[..1])) {

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use tollbridge::decode::schema::Schema;
 use tollbridge::decode::{self, Conversation, Handle, Protocol, Selection, Settings};
-use tollbridge::model::{Decoded, Direction, Fields, Value};
+use tollbridge::model::{Decoded, Direction, Fields, Redact, Value};
 
 /// Two bytes of the input for each setting, of which zero leaves the default.
 struct Drawn<'a>(&'a [u8]);
@@ -26,16 +26,24 @@ impl Settings for Drawn<'_> {
     }
 }
 
-/// Runs a built-in decoder, or `auto`. The input is 64 bytes of settings, and then packets.
+/// Runs a built-in decoder, or `auto`. The input is a byte for the length of the settings, those,
+/// and then packets. An empty packet also retracts its sender's last.
 pub fn built_in(name: &str, input: &[u8]) {
-    let Some((settings, input)) = input.split_at_checked(64) else { return };
+    let Some((&length, input)) = input.split_first() else { return };
+    let Some((settings, input)) = input.split_at_checked(length.into()) else { return };
     let named = decode::built_in(name, &mut Drawn(settings)).map(Handle::Shared);
     assert!(named.is_some() != (name == "auto"), "no decoder is named {name}");
     let selection = Selection::new(named.into_iter().collect(), name == "auto");
-    let mut conversation = Conversation::new(selection.clone());
+    let (mut conversation, redact) = (Conversation::new(selection.clone()), Redact::default());
     for (from, data) in packets(input) {
         selection.recognises(from, &data);
-        conversation.decode(from, &data).inspect(|(_, decoded)| check_outline(decoded));
+        if data.is_empty() {
+            conversation.retract(from);
+        }
+        if let Some((_, mut decoded)) = conversation.decode(from, &data) {
+            check_outline(&decoded);
+            redact.decoded(&mut decoded);
+        }
     }
 }
 
@@ -77,7 +85,7 @@ fn round_trip(schema: &Arc<Schema>, input: &[u8]) {
 }
 
 /// Each starts with 16 bits, lowest first: its sender in the lowest, and its length in the rest.
-fn packets(mut input: &[u8]) -> impl Iterator<Item = (Direction, Bytes)> {
+pub fn packets(mut input: &[u8]) -> impl Iterator<Item = (Direction, Bytes)> {
     std::iter::from_fn(move || {
         let head = usize::from(u16::from_le_bytes(*input.split_off(..2)?.first_chunk()?));
         let data = input.split_off(..input.len().min(head >> 1))?;

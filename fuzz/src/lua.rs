@@ -1,16 +1,15 @@
 //! Lua's patterns as the sandbox matches them, and the expressions of `inspect --filter`.
 
-use std::net::SocketAddr;
-use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use bstr::{BStr, BString, ByteSlice};
 use mlua::{Function, Lua};
 use tollbridge::config::Script;
 use tollbridge::metrics::{Metrics, RouteMetrics};
-use tollbridge::model::{Direction, SessionInfo, Transport, Verdict};
+use tollbridge::model::{Direction, Verdict};
 use tollbridge::script::{Expression, Standalone, Subject};
 
+use crate::scripts::player;
 use crate::{lines, text};
 
 /// Describes what one of the four functions gives, or its error without the position.
@@ -79,24 +78,19 @@ pub fn patterns(input: &[u8]) {
     });
 }
 
-/// An expression and, on a second line, a packet. An error cannot drive a terminal.
+/// An expression and, on a second line, a packet. An error cannot drive a terminal. After a zero
+/// byte, the input is a file to load instead.
 pub fn filter(input: &[u8]) {
-    let ([expression, data], address) = (lines(input), SocketAddr::from(([127, 0, 0, 1], 7777)));
-    let session = Rc::new(SessionInfo {
-        id: 1,
-        route: "fuzz".into(),
-        transport: Transport::Udp,
-        client: address,
-        local: address,
-        request: None,
-        claims: Default::default(),
-        links: Default::default(),
-    });
+    if let Some(file) = input.strip_prefix(&[0]) {
+        let script = Standalone::new(&Script::built_in("a.lua", file), &METRICS).unwrap();
+        return script.load(STEPS).unwrap_or_else(|why| assert!(why.starts_with("a.lua"), "{why}"));
+    }
+    let ([expression, data], session) = (lines(input), player());
     let subject = Subject {
         session: &session,
         from: Direction::FromClient,
         data,
-        server: address,
+        server: session.local,
         decoded: None,
         error: None,
         duplicate: false,

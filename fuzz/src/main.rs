@@ -6,6 +6,7 @@ mod capture;
 mod config;
 mod decode;
 mod lua;
+mod scripts;
 mod secrets;
 mod store;
 mod web;
@@ -51,6 +52,8 @@ const TARGETS: &[Target] = &[
     ("tickets", secrets::tickets),
     ("filter", lua::filter),
     ("patterns", lua::patterns),
+    ("arguments", scripts::arguments),
+    ("library", scripts::library),
     ("journal", store::journal),
     ("redis", store::redis),
     ("api", web::api),

@@ -2,11 +2,42 @@
 
 use std::fs;
 
+use bstr::BStr;
+use mlua::{Function, Lua};
 use tollbridge::model::{Calendar, Moment};
 use tollbridge::store::record::{Name, Record};
 use tollbridge::store::{Ban, OpenError, Store};
 
 use crate::lines;
+
+/// Stores a record as anyone could, and then has a proxy read it and write over it.
+const ROUND: &str = r#"
+    local empty_redis, merge = ...
+    local function call(...) ARGV = { ... } return merge() end
+    return function(name, record)
+      local ours = "2 0 9000 9000 sa"
+      for verb, argument in pairs { put = ours, claim = "9999999 " .. ours, refund = "sa", spend = "1 1" } do
+        redis = empty_redis()
+        call("join", "1000", "epoch")
+        redis.call("SET", "tollbridge:1:" .. name, record)
+        call("scan", "1000", "0")
+        assert(call("round", "1000", "epoch", "proxy", "1", "0", verb, name, argument))
+      end
+    end
+"#;
+
+thread_local! {
+    static MERGE: (Lua, Function) = {
+        let lua = Lua::new();
+        let parts = [
+            include_str!("../../src/store/fleet/tests/redis.lua"),
+            include_str!("../../src/store/fleet/merge.lua"),
+        ];
+        let [redis, merge] = parts.map(|source| lua.load(source).into_function().unwrap());
+        let round = lua.load(ROUND).call((redis, merge)).unwrap();
+        (lua, round)
+    };
+}
 
 /// The input is a log as it is or, after a zero byte, the bodies of records, a line each, which are
 /// given their checksums. A log that opens still does when it is cut short.
@@ -36,7 +67,8 @@ fn open(log: &[u8]) -> Result<(), OpenError> {
     Ok(())
 }
 
-/// A name and, on a second line, a record. Each has one form that is written.
+/// A name and, on a second line, a record. Each has one form that is written, and neither can stop
+/// the script that runs in Redis.
 pub fn redis(input: &[u8]) {
     let [name, record] = lines(input);
     if let Some(decoded) = Name::decode(name) {
@@ -45,4 +77,5 @@ pub fn redis(input: &[u8]) {
     if let Some(written) = Record::decode(record).map(|it| it.encode()) {
         assert_eq!(Record::decode(&written).unwrap().encode(), written);
     }
+    MERGE.with(|(_, merge)| merge.call::<()>((BStr::new(name), BStr::new(record))).unwrap());
 }
