@@ -10,6 +10,7 @@ mod keys;
 mod links;
 mod messages;
 mod reload;
+mod rendezvous;
 mod routing;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,0 +1,95 @@
+//! The rendezvous, and visitors that no `host` or `join` would be. `interop` has the real ones.
+
+use std::sync::Arc;
+
+use quinn::crypto::rustls::QuicClientConfig;
+use quinn::{ClientConfig, Connection, ConnectionError, Endpoint};
+use rustls::pki_types::PrivateKeyDer;
+use serde_json::{Value, json};
+use tollbridge::config::Tls;
+
+use crate::support::*;
+
+const TOKEN: &str = "0123456789abcdef0123456789abcdef";
+
+struct Rendezvous {
+    proxy: Proxy,
+    authority: Authority,
+}
+
+impl Rendezvous {
+    fn start() -> Self {
+        let authority = Authority::named("ours");
+        let issued = authority.issue("localhost");
+        let tls = "{cert: cert.pem, key: key.pem}";
+        let config = format!("rendezvous: {{listen: 127.0.0.1:0, token: {TOKEN}, tls: {tls}}}");
+        let files = [("cert.pem", &*issued.cert_pem()), ("key.pem", &*issued.key_pem())];
+        Self { proxy: Proxy::run(&config, &files), authority }
+    }
+
+    async fn visit(&self) -> Connection {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(self.authority.der().into()).unwrap();
+        let Issued { cert, key } = Authority::named("any").issue("visitor");
+        let tls = rustls::ClientConfig::builder_with_provider(Tls::crypto());
+        let tls = tls.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let mut tls =
+            tls.with_client_auth_cert(vec![cert.into()], PrivateKeyDer::Pkcs8(key.into())).unwrap();
+        tls.alpn_protocols = vec![b"tollbridge/1".into()];
+        let config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
+
+        let open = self.proxy.await_log("rendezvous is open");
+        let address = open["address"].as_str().unwrap().parse().unwrap();
+        let endpoint = Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap();
+        endpoint.connect_with(config, address, "localhost").unwrap().await.unwrap()
+    }
+
+    /// The first reply.
+    async fn ask(&self, request: &str) -> Value {
+        let (mut send, mut receive) = self.visit().await.open_bi().await.unwrap();
+        let mut length = u16::try_from(request.len()).unwrap().to_be_bytes();
+        send.write_all(&[&length, request.as_bytes()].concat()).await.unwrap();
+        receive.read_exact(&mut length).await.unwrap();
+        let mut reply = vec![0; u16::from_be_bytes(length).into()];
+        receive.read_exact(&mut reply).await.unwrap();
+        serde_json::from_slice(&reply).unwrap()
+    }
+}
+
+fn host(name: &str, transport: &str, map: &str) -> String {
+    let game = json!({"name": name, "transport": transport, "players": 0, "tags": {"map": map}});
+    json!({"host": {"token": TOKEN, "game": game}}).to_string()
+}
+
+#[tokio::test]
+async fn a_request_that_cannot_be_read_is_refused_and_counted() {
+    let rendezvous = Rendezvous::start();
+    let requests = [
+        String::new(),
+        "list".into(),
+        r#""dance""#.into(),
+        "[".repeat(65_535),
+        host("a/b", "udp", "dm1"),
+        host("a", "ws", "dm1"),
+        host("a", "udp", &"x".repeat(65)),
+    ];
+    for request in &requests {
+        let reply = rendezvous.ask(request).await;
+        assert_eq!(reply, json!({"refused": "bad_request"}), "{request:.100}");
+    }
+    let refused = rendezvous.proxy.metric("rendezvous_refused_total reason=bad_request");
+    assert_eq!(refused, requests.len() as u64);
+
+    assert_eq!(rendezvous.ask(r#""list""#).await, "end");
+    assert_eq!(rendezvous.ask(&host("a", "udp", "dm1")).await, "hosting");
+}
+
+#[tokio::test]
+async fn a_visitor_that_never_finishes_its_request_is_let_go() {
+    let rendezvous = Rendezvous::start();
+    let visitor = rendezvous.visit().await;
+    let (mut send, _receive) = visitor.open_bi().await.unwrap();
+    send.write_all(b"\0\x06\"li").await.unwrap();
+    let end = tokio::time::timeout(PATIENCE, visitor.closed()).await.expect("waited in vain");
+    assert!(matches!(end, ConnectionError::ApplicationClosed(_)), "{end}");
+}
