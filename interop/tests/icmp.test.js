@@ -60,3 +60,14 @@ test("a player leaves a server that a firewall starts to prohibit", async (t) =>
   });
   await proxy.prints(/upstream failed.*upstream_unreachable/);
 });
+
+test("a datagram that the proxy's own firewall stops is dropped as send_failed, and the player stays", async (t) => {
+  const { internet, proxy, heard, send, ask } = await play(t);
+  await ask(10);
+  const lift = await internet.public.table("wall", chain("output", `udp dport ${FIRST} drop`));
+  send(20);
+  await proxy.prints(/send_failed/);
+  await lift();
+  await ask(30);
+  assert.deepEqual(heard, [[FIRST, 10], [FIRST, 30]]);
+});
