@@ -40,6 +40,7 @@ use crate::model::{
 };
 use crate::policy::{Admitted, Seat};
 use crate::script::{Effects, ScriptSession, Scripts};
+use crate::sys::prefetch;
 
 /// How often [`Pipeline::tick`] is to be called, live or offline.
 pub const TICK: Duration = Duration::from_secs(1);
@@ -95,6 +96,12 @@ impl Pipeline {
 
     pub fn seat(&self) -> &Seat {
         &self.seat
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(&*self.info);
+        self.seat.prefetch();
+        self.destinations.as_deref().inspect(|it| prefetch(*it));
     }
 
     /// Takes a UDP client to be at the address that it claims.

@@ -306,6 +306,10 @@ impl Seat {
         self.dismissal.clone()
     }
 
+    pub fn prefetch(&self) {
+        crate::sys::prefetch(&*self.dismissal);
+    }
+
     /// Ready once the session has been told to end.
     pub fn poll_dismissal(&self, cx: &mut Context) -> Poll<Reason> {
         self.dismissal.waker.register(cx.waker());

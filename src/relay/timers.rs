@@ -63,6 +63,10 @@ impl Timers {
         (self.idle, self.armed) = (idle, false);
     }
 
+    pub fn prefetch(&self) {
+        crate::sys::prefetch(&*self.alarm);
+    }
+
     pub fn heard(&mut self, now: Moment) {
         self.heard = now;
     }

@@ -135,6 +135,10 @@ impl Entry {
         self.card.status().request = request;
     }
 
+    pub fn prefetch(&self) {
+        crate::sys::prefetch(&self.card.has_orders);
+    }
+
     pub fn has_orders(&self) -> bool {
         self.card.has_orders.load(Relaxed)
     }

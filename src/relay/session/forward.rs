@@ -9,6 +9,7 @@ use super::{CLIENT, Input, SERVER, Session, Stop};
 use crate::model::{Direction, Moment, Reason, Stage, Transport};
 use crate::relay::timers::Due;
 use crate::relay::{clock, moderation};
+use crate::sys::prefetch;
 use crate::transport::{Arrival, Fault, Inflow};
 
 /// Only TCP can tell a server that the client has finished. Any other gets this long, after each
@@ -23,11 +24,24 @@ thread_local! {
 impl Session {
     /// Moves one batch each way. If there is more, it waits behind the worker's other sessions.
     pub(super) fn poll_forward(&mut self, cx: &mut Context) -> Poll<Stop> {
+        self.prefetch();
         moderation::note_turn();
         match self.take_turn(cx, clock::now()) {
             Ok(()) => Poll::Pending,
             Err(stop) => Poll::Ready(stop),
         }
+    }
+
+    /// Between two of its packets a session drops out of the cache. Asked for together, its parts
+    /// arrive together, and not one by one as the turn comes to them.
+    fn prefetch(&self) {
+        prefetch(self);
+        for side in &self.sides {
+            side.link.as_deref().inspect(|link| prefetch(*link));
+        }
+        self.pipeline.prefetch();
+        self.entry.prefetch();
+        self.timers.prefetch();
     }
 
     fn take_turn(&mut self, cx: &mut Context, now: Moment) -> Result<(), Stop> {
