@@ -77,5 +77,9 @@ pub fn redis(input: &[u8]) {
     if let Some(written) = Record::decode(record).map(|it| it.encode()) {
         assert_eq!(Record::decode(&written).unwrap().encode(), written);
     }
+    // These keys are the script's own, and no proxy names a record so.
+    if matches!(name, b"head" | b"feed" | b"proxy:proxy") {
+        return;
+    }
     MERGE.with(|(_, merge)| merge.call::<()>((BStr::new(name), BStr::new(record))).unwrap());
 }

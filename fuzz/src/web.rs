@@ -89,11 +89,11 @@ pub fn pages(input: &[u8]) {
     }
 }
 
-/// The query of a search, or the body that impairs a session. A refusal does not grow with it.
+/// The query of a search, or the body that impairs a session. No problem in a refusal grows with it.
 pub fn api(input: &[u8]) {
     let body = serde_json::from_slice(input).ok().and_then(|body| impair_from(body).err());
     for refusal in Search::new(&text(input)).err().into_iter().chain(body) {
-        assert!(refusal.why.len() < 1024, "{}", refusal.why);
+        assert!(refusal.why.split(" | ").all(|problem| problem.len() < 1024), "{}", refusal.why);
     }
 }
 

@@ -129,3 +129,12 @@ fn the_admin_token_is_never_shown_and_an_empty_one_is_none() {
     assert_problem(with("hunter2 zq"), "1:", "cannot be sent in a header");
     assert!(!with("hunter2 zq").unwrap_err().to_string().contains("zq"));
 }
+
+#[test]
+fn a_refusal_names_twenty_problems_and_cuts_their_keys() {
+    let entry = |number| (format!("{number:04}{}", "x".repeat(1000)), Param::Integer(1));
+    let refusal = impair_from(&Param::Map((0..100).map(entry).collect())).unwrap_err();
+    let problems: Vec<_> = refusal.split(" | ").collect();
+    assert_eq!(problems[20..], ["and 80 more"]);
+    assert!(problems[0].contains(&format!("unknown key `0000{}`", "x".repeat(60))), "{refusal}");
+}
