@@ -1,15 +1,19 @@
-//! What `inspect` reads: capture files, the proxy's notes in them, and times.
+//! What `inspect` reads: capture files, folders of them, the proxy's notes in them, and times.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use tollbridge::capture::{Captured, Introduction, Note, Packets, Reader};
+use tollbridge::capture::{Captured, Folder, Introduction, Note, Packets, Reader, Source};
 use tollbridge::cli::when::{When, is_between};
 use tollbridge::config::Framing;
 use tollbridge::inspect::{Extract, Flows, Format, Options, Summaries, Tracer};
 use tollbridge::model::{Redact, is_name};
 
 use crate::config::parse;
-use crate::{lines, text};
+use crate::{lines, scratch, text};
 
 /// A file goes all the way to each of the results, and those that are text cannot drive a terminal.
 /// If its last byte is 2, that is the width of a length in its TCP streams.
@@ -48,6 +52,36 @@ pub fn files(input: &[u8]) {
     assert!(tracer.finish().iter().flatten().all(|steps| steps.is_sorted_by_key(|step| step.at)));
     let mut again = Reader::open(&saved[..]).unwrap();
     while again.next_frame().unwrap().is_some() {}
+}
+
+/// Each word names a capture of one frame. `inspect` reads each once, and the next file of the
+/// route `a` comes after all that pass for its own.
+pub fn folders(input: &[u8]) {
+    const PCAP: [u32; 11] = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 1, 0, 0, 4, 4, 0];
+    let scratch = scratch();
+    let names = input.split(|&byte| byte == b' ').filter(|name| !name.contains(&b'/'));
+    let mut times = BTreeSet::new();
+    for (name, time) in BTreeSet::from_iter(names).into_iter().rev().zip(0..) {
+        let mut pcap = PCAP;
+        pcap[6] = time;
+        let path = scratch.path().join(OsStr::from_bytes(name));
+        if fs::write(path, pcap.map(u32::to_le_bytes).as_flattened()).is_ok() {
+            times.insert(Duration::from_secs(time.into()));
+        }
+    }
+    if let Ok(mut source) = Source::open(scratch.path(), || true) {
+        while let Some(frame) = source.next_frame().unwrap() {
+            assert!(times.remove(&frame.time));
+        }
+    }
+    assert!(times.is_empty());
+
+    let folder = Folder::new(scratch.path().into(), "a".into());
+    let (id, _) = folder.create().unwrap();
+    // Only the last name of the year 9998 has no successor that is ours.
+    if id != "a-99990101T000000.000Z.pcapng" {
+        assert_eq!(folder.list().unwrap().pop().unwrap().id, id);
+    }
 }
 
 /// What is read can be written, as printable ASCII, and read again. Verdicts, routes and transports

@@ -1,10 +1,15 @@
 //! The config, the command line, and the files that a config names.
 
+use std::cell::RefCell;
+use std::ffi::OsStr;
 use std::fmt::{Debug, Display};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use clap::{Command, CommandFactory, FromArgMatches};
+use tollbridge::cli::Cli;
 use tollbridge::config::{self, Config, Destination, Files, Flags, Host, Problems, Upstream};
 use tollbridge::model::GameName;
 use tollbridge::rendezvous::Fingerprint;
@@ -30,6 +35,16 @@ pub fn file(input: &[u8]) {
     let text = confined(&text(input));
     if let Err(problems) = parse(&text, &FILES) {
         assert!(text.contains("qz") || !shown(&problems).contains(SECRET), "{problems}");
+    }
+}
+
+/// The words of a command line, which is read and not run.
+pub fn commands(input: &[u8]) {
+    thread_local!(static COMMAND: RefCell<Command> = Cli::command().no_binary_name(true).into());
+    let words = input.split(|&byte| byte == b' ').map(OsStr::from_bytes);
+    match COMMAND.with_borrow_mut(|command| command.try_get_matches_from_mut(words)) {
+        Ok(matches) => drop(Cli::from_arg_matches(&matches).unwrap()),
+        Err(error) => drop(error.to_string()),
     }
 }
 

@@ -15,6 +15,8 @@ mod wire;
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use tempfile::TempDir;
+
 type Target = (&'static str, fn(&[u8]));
 
 macro_rules! decoder {
@@ -40,9 +42,11 @@ const TARGETS: &[Target] = &[
     ("schema-files", decode::schema_files),
     ("schema-packets", decode::schema_packets),
     ("capture", capture::files),
+    ("folders", capture::folders),
     ("notes", capture::notes),
     ("times", capture::times),
     ("config", config::file),
+    ("commands", config::commands),
     ("flags", config::flags),
     ("values", config::values),
     ("tokens", config::tokens),
@@ -91,4 +95,9 @@ fn text(input: &[u8]) -> Cow<'_, str> {
 fn lines<const N: usize>(input: &[u8]) -> [&[u8]; N] {
     let mut lines = input.splitn(N, |&byte| byte == b'\n');
     std::array::from_fn(|_| lines.next().unwrap_or_default())
+}
+
+/// In memory if possible, so that no input waits for the disk.
+fn scratch() -> TempDir {
+    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }

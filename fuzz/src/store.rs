@@ -8,7 +8,7 @@ use tollbridge::model::{Calendar, Moment};
 use tollbridge::store::record::{Name, Record};
 use tollbridge::store::{Ban, OpenError, Store};
 
-use crate::lines;
+use crate::{lines, scratch};
 
 /// Stores a record as anyone could, and then has a proxy read it and write over it.
 const ROUND: &str = r#"
@@ -56,8 +56,7 @@ pub fn journal(input: &[u8]) {
 
 /// Opening writes the log anew, and that one has the same bans.
 fn open(log: &[u8]) -> Result<(), OpenError> {
-    // In memory if possible, since every opening waits for the disk.
-    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let folder = scratch();
     fs::write(folder.path().join("store.log"), log).unwrap();
     let bans = || -> Result<Vec<Ban>, OpenError> {
         let store = Store::open(folder.path(), Calendar::default(), Moment::START)?;

@@ -38,7 +38,7 @@ type Outcome = Result<(), Box<dyn Error>>;
 /// A programmable proxy for game traffic: WebSocket, WebTransport, UDP and TCP, with Lua on every packet.
 #[derive(Parser)]
 #[command(name = "tollbridge", version)]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
     /// How to write the log, which goes to stderr. RUST_LOG sets its level

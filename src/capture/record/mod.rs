@@ -16,8 +16,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use folder::Folder;
-pub use folder::Stored;
+pub use folder::{Folder, Stored};
 pub use tap::{Layout, Tap};
 pub use tray::Tray;
 use writer::Writer;
