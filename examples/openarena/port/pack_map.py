@@ -1,0 +1,60 @@
+"""Packs one map, with what it needs beyond pak0.pk3, into an archive of its own.
+
+Usage: pack_map.py DATA_FOLDER MAP OUTPUT
+"""
+
+import re
+import sys
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+ASSET = re.compile(rb"(?:env|gfx|models|sound|textures)/[\w/-]+")
+
+
+def stem(path):
+    """The engine ignores letter case, and tries each image format in turn."""
+    return path.lower().rsplit(".", 1)[0]
+
+
+def assets_named_in(data):
+    return {name.decode().lower() for name in ASSET.findall(data)}
+
+
+def shaders_in(archive):
+    """Yields the name and text of each shader, which is a name and then a block in braces."""
+    for path in archive.namelist():
+        if path.endswith(".shader"):
+            text = re.sub(rb"//.*", b"", archive.read(path))
+            for shader in re.finditer(rb"([^\s{}]+)\s*\{(?:[^{}]|\{[^{}]*\})*\}", text):
+                yield shader[1].decode().lower(), shader[0]
+
+
+def main(folder, map_name, output):
+    base = ZipFile(Path(folder, "pak0.pk3"))
+    # A file in a later archive hides one of the same name in an earlier archive.
+    archives = [ZipFile(path) for path in sorted(Path(folder).glob("*.pk3"))]
+    holders = {path: archive for archive in archives for path in archive.namelist()}
+
+    bsp = f"maps/{map_name}.bsp"
+    if bsp not in holders:
+        sys.exit(f"No archive in {folder} has {bsp}.")
+
+    wanted = assets_named_in(holders[bsp].read(bsp))
+    for name, text in shaders_in(base):
+        if name in wanted:
+            wanted |= assets_named_in(text)
+    # A sky box is named without the suffixes of its six sides.
+    sides = ("rt", "lf", "ft", "bk", "up", "dn")
+    wanted |= {f"{name}_{side}" for name in wanted for side in sides}
+    wanted |= {stem(bsp), f"levelshots/{map_name}"}
+    wanted -= {stem(path) for path in base.namelist()}
+
+    with ZipFile(output, "w", ZIP_DEFLATED) as packed:
+        for path, archive in sorted(holders.items()):
+            # Only the server reads an .aas file, which guides its bots.
+            if stem(path) in wanted and not path.endswith(".aas"):
+                packed.writestr(path, archive.read(path))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
