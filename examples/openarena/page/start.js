@@ -3,7 +3,7 @@
 /* global tollbridge */
 
 const ENGINE = "./openarena_opengl2.wasm32.js";
-const ARCHIVES = ["pak0.pk3", "map.pk3"];
+const ARCHIVES = ["pak0.pk3", "extra.pk3"];
 /** The route has one server, so the proxy sends every socket there, whatever the game names. */
 const SERVER = "127.0.0.1:27960";
 /** The mode of `emscripten_set_main_loop_timing` in which a timer starts each frame. */

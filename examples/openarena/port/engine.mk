@@ -25,9 +25,9 @@ JPEG_LIBS =
 $(B)/renderergl2/tr_image_jpg.o: ../port/jpeg.c
 	$(CC) $(CFLAGS) $(CLIENT_CFLAGS) $(OPTIMIZE) -Icode -c $< -o $@
 
-# The linker sends the engine's search for its game modules to modules.c.
+# The linker sends the engine's search for its game modules to modules.c, and its exit to exit.c.
 CLIENT_LIBS += $(wildcard ../objects/cgame/*.o ../objects/ui/*.o ../objects/port/*.o)
-LDFLAGS += -Wl,--wrap=FS_FindVM,--wrap=Sys_LoadGameDll,--wrap=Sys_UnloadDll
+LDFLAGS += -Wl,--wrap=FS_FindVM,--wrap=Sys_LoadGameDll,--wrap=Sys_UnloadDll,--wrap=exit
 
 # From -O2 the link runs wasm-opt, and conda-forge's is too old for its Emscripten. The objects are
 # optimized all the same. There is no C++, so its libraries need not be built.

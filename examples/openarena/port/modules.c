@@ -49,5 +49,5 @@ void *__wrap_Sys_LoadGameDll(const char *path, vmMainProc *vm_main, system_call_
     return module;
 }
 
-// A module stays in memory, and sets up its own state when the engine starts it again.
+// A module stays in memory, so its variables keep their values when the engine starts it again.
 void __wrap_Sys_UnloadDll(void *module) {}

@@ -1,6 +1,6 @@
-"""Packs one map, with what it needs beyond pak0.pk3, into an archive of its own.
+"""Packs what a game on one map needs beyond pak0.pk3 into one small archive.
 
-Usage: pack_map.py DATA_FOLDER MAP OUTPUT
+Usage: pack_data.py DATA_FOLDER MAP CLIENT OUTPUT
 """
 
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 ASSET = re.compile(rb"(?:env|gfx|models|sound|textures)/[\w/-]+")
+FORMATS = (".bsp", ".jpg", ".md3", ".png", ".tga", ".wav")
 
 
 def stem(path):
@@ -29,7 +30,7 @@ def shaders_in(archive):
                 yield shader[1].decode().lower(), shader[0]
 
 
-def main(folder, map_name, output):
+def main(folder, map_name, client, output):
     base = ZipFile(Path(folder, "pak0.pk3"))
     # A file in a later archive hides one of the same name in an earlier archive.
     archives = [ZipFile(path) for path in sorted(Path(folder).glob("*.pk3"))]
@@ -40,8 +41,10 @@ def main(folder, map_name, output):
         sys.exit(f"No archive in {folder} has {bsp}.")
 
     wanted = assets_named_in(holders[bsp].read(bsp))
+    wanted |= {name for name in assets_named_in(Path(client).read_bytes()) if name.startswith("sound/")}
     for name, text in shaders_in(base):
-        if name in wanted:
+        # The shaders outside textures/ are those of weapons, items and effects, which any map has.
+        if name in wanted or not name.startswith(("textures/", "models/mapobjects/", "models/players/")):
             wanted |= assets_named_in(text)
     # A sky box is named without the suffixes of its six sides.
     sides = ("rt", "lf", "ft", "bk", "up", "dn")
@@ -51,8 +54,7 @@ def main(folder, map_name, output):
 
     with ZipFile(output, "w", ZIP_DEFLATED) as packed:
         for path, archive in sorted(holders.items()):
-            # Only the server reads an .aas file, which guides its bots.
-            if stem(path) in wanted and not path.endswith(".aas"):
+            if stem(path) in wanted and path.lower().endswith(FORMATS):
                 packed.writestr(path, archive.read(path))
 
 
