@@ -71,7 +71,7 @@ pub fn trunk(input: &[u8]) {
         Some(Frame::Data(socket, data)) => assert_eq!(Frame::data(socket, &data, true).data, input),
         Some(Frame::Open(_, open)) => assert_eq!(open.host, input[trunk::HEADER + 4..]),
         Some(_) => assert!(input.len() >= trunk::HEADER),
-        None => assert!(input.len() < trunk::HEADER || input[0] == 1),
+        None => assert!(input.len() < trunk::HEADER || matches!(input[0], 1 | 5 | 11..=13)),
     }
 }
 

@@ -82,6 +82,7 @@ fn list(sessions: &[Value], total: Option<u64>) -> String {
         "ID",
         "ROUTE",
         "CLIENT",
+        "SERVER",
         "OPENED",
         "STATE",
         "PING",
@@ -99,7 +100,7 @@ fn list(sessions: &[Value], total: Option<u64>) -> String {
 }
 
 /// With samples, the figures are theirs, and otherwise the whole session's.
-fn row(session: &Value) -> [String; 11] {
+fn row(session: &Value) -> [String; 12] {
     let [client, server] = ["client", "server"].map(|side| match session["samples"].as_array() {
         Some(samples) => summary(&samples.iter().map(|it| &it[side]).collect::<Vec<_>>()),
         None => totals(session, side),
@@ -109,6 +110,7 @@ fn row(session: &Value) -> [String; 11] {
         text(&session["id"]),
         text(&session["route"]),
         text(&session["client"]),
+        text(&session["server"]),
         local_time(&session["opened"]),
         state(session),
         span(&client["rtt"]),

@@ -40,19 +40,28 @@ impl Meter {
         Self { route, traffic, sessions, active, series: RefCell::default(), other }
     }
 
-    /// `rule` is the line of config that would have let the client in.
+    /// `wanted` is the origin that was denied, or else the server that the client was after.
     pub fn refused(
         &self,
         client: SocketAddr,
         reason: &Reason,
         path: Option<&str>,
-        rule: Option<&str>,
+        wanted: Option<&str>,
         now: Moment,
     ) {
         if let Some(suppressed) = self.count(Event::Refused, reason).lines.admit(now) {
-            let (route, hint, reason) = (&*self.route.name, reason.hint(), reason.label());
-            let [path, rule] = [path, rule].map(|text| text.map(shortened));
-            warn!(route, %client, reason, path, rule, suppressed, "refused a client: {hint}");
+            let [path, wanted] = [path, wanted].map(|text| text.map(shortened));
+            warn!(
+                route = &*self.route.name,
+                %client,
+                reason = reason.label(),
+                path,
+                destination = wanted.filter(|_| *reason != Reason::OriginDenied),
+                suggestion = wanted.and_then(|wanted| suggestion(reason, &wanted)),
+                suppressed,
+                "refused a client: {}",
+                reason.hint(),
+            );
         }
     }
 
@@ -71,16 +80,25 @@ impl Meter {
         }
     }
 
-    pub fn opened(&self, session: &SessionInfo, now: Moment) -> Active {
+    pub fn opened(&self, session: &SessionInfo, server: Option<SocketAddr>, now: Moment) -> Active {
         self.sessions.inc();
         self.active.inc();
-        self.log_session(session, "session opened", None, None, now);
+        self.log_session(session, server, "session opened", None, None, now);
         Active(self.active.clone())
     }
 
-    pub fn resumed(&self, session: &SessionInfo, now: Moment) {
+    pub fn resumed(&self, session: &SessionInfo, server: Option<SocketAddr>, now: Moment) {
         self.route.resumed.inc();
-        self.log_session(session, "session resumed", None, None, now);
+        self.log_session(session, server, "session resumed", None, None, now);
+    }
+
+    pub fn moved(&self, session: &SessionInfo, server: Option<SocketAddr>, now: Moment) {
+        self.log_session(session, server, "session moved", None, None, now);
+    }
+
+    /// For a session that had none when it opened.
+    pub fn chose_server(&self, session: &SessionInfo, server: SocketAddr, now: Moment) {
+        self.log_session(session, Some(server), "session has a server", None, None, now);
     }
 
     pub fn forwarded(&self, from: Direction, packets: u64, bytes: u64) {
@@ -97,12 +115,11 @@ impl Meter {
         now: Moment,
     ) {
         let series = self.count(Event::Dropped(from), reason);
-        if matches!(reason, Reason::PortMessage | Reason::SessionClosed | Reason::Impaired) {
+        use Reason::{Impaired, PortMessage, SessionClosed, SocketClosed};
+        if matches!(reason, PortMessage | SessionClosed | SocketClosed | Impaired) {
             return; // These are part of a healthy session's life, or were asked for.
         }
         if let Some(suppressed) = series.lines.admit(now) {
-            let rule =
-                server.filter(|_| reason.wants_allow()).map(|it| format!("allow: [udp://{it}]"));
             warn!(
                 route = &*session.route,
                 session = session.id,
@@ -110,7 +127,7 @@ impl Meter {
                 server = server.map(tracing::field::display),
                 from = from.sender(),
                 reason = reason.label(),
-                rule,
+                suggestion = server.and_then(|it| suggestion(reason, &format_args!("udp://{it}"))),
                 suppressed,
                 "dropped a packet: {}",
                 reason.hint(),
@@ -135,6 +152,7 @@ impl Meter {
     pub fn closed(
         &self,
         session: &SessionInfo,
+        server: Option<SocketAddr>,
         reason: &Reason,
         tags: &[(String, String)],
         redact: &Redact,
@@ -145,7 +163,7 @@ impl Meter {
             .iter()
             .map(|(key, value)| format!("{key}={}", redact.value(key, value)))
             .reduce(|all, tag| all + ", " + &tag);
-        self.log_session(session, "session closed", Some(reason.label()), tags, now);
+        self.log_session(session, server, "session closed", Some(reason.label()), tags, now);
     }
 
     fn count(&self, event: Event, reason: &Reason) -> Arc<Series> {
@@ -164,6 +182,7 @@ impl Meter {
     fn log_session(
         &self,
         session: &SessionInfo,
+        server: Option<SocketAddr>,
         what: &str,
         reason: Option<&str>,
         tags: Option<String>,
@@ -171,12 +190,21 @@ impl Meter {
     ) {
         let SessionInfo { id, route, client, transport, .. } = session;
         let (route, transport) = (&**route, transport.scheme());
+        let server = server.map(tracing::field::display);
         match self.route.session_lines.admit(now) {
             Some(suppressed) => {
-                info!(route, session = id, %client, transport, reason, tags, suppressed, "{what}");
+                info!(route, session = id, %client, transport, server, reason, tags, suppressed, "{what}");
             }
-            None => debug!(route, session = id, %client, transport, reason, tags, "{what}"),
+            None => debug!(route, session = id, %client, transport, server, reason, tags, "{what}"),
         }
+    }
+}
+
+/// The change to the config that would have made the difference, if there is one.
+fn suggestion(reason: &Reason, wanted: &dyn Display) -> Option<String> {
+    match reason {
+        Reason::OriginDenied => Some(format!("add {wanted} to `origins`")),
+        _ => reason.wants_allow().then(|| format!("add {wanted} to `allow`")),
     }
 }
 

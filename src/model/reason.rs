@@ -88,6 +88,7 @@ reasons! {
     Impaired "impaired" "lost on purpose, as `impair` asks",
     SendFailed "send_failed" "the system would not send the datagram",
     ClientAway "client_away" "the client has lost its connection, and has not resumed yet",
+    SocketClosed "socket_closed" "the page has closed its socket to this server",
     SessionClosed "session_closed" "the session ended first",
     ScriptError "script_error" "a script failed",
 

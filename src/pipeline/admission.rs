@@ -134,6 +134,16 @@ impl Pipeline {
         Ok(pipeline)
     }
 
+    /// Checks the client's address, bans and origin, as for a session.
+    pub fn check_client(
+        rules: &Rules,
+        listener: &Listener,
+        info: SessionInfo,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        Candidate { rules, listener, info: &Rc::new(info), now }.check_address_and_origin()
+    }
+
     /// Ends a session that never began, so that its ticket is still good.
     pub fn refuse(&mut self, reason: &Reason, now: Moment) {
         self.close(reason, now);

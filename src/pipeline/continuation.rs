@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::admission::Candidate;
 use super::{Observer, Pipeline, Programs, Rules, Target};
 use crate::config::{Listener, Upstream};
-use crate::model::{Direction, Moment, Reason, SessionInfo};
+use crate::model::{Direction, Moment, PathFigures, Reason, SessionInfo, Transport};
 use crate::script::Effects;
 
 /// A client that may have its session back.
@@ -21,8 +21,7 @@ impl Pipeline {
         info: &SessionInfo,
         now: Moment,
     ) -> Result<Readmitted, Reason> {
-        let shared = &Rc::new(info.clone());
-        Candidate { rules: &self.rules, listener, info: shared, now }.check_address_and_origin()?;
+        Self::check_client(&self.rules, listener, info.clone(), now)?;
         self.seat.move_to(info.client.ip(), self.rules.per_ip(info), now)?;
         Ok(Readmitted(info.clone()))
     }
@@ -43,6 +42,18 @@ impl Pipeline {
         let outcome = scripts.on_resume(self.info.clone(), now, &mut effects);
         let applied = self.apply(effects, None, now);
         outcome.and(applied)
+    }
+
+    /// The same client's packets take another connection, whose counts so far are `figures`.
+    pub fn change_transport(
+        &mut self,
+        transport: Transport,
+        figures: Option<PathFigures>,
+    ) -> Result<(), Reason> {
+        let mut info = SessionInfo { transport, ..(*self.info).clone() };
+        info.links.get_mut()[Direction::FromClient as usize].kernel = figures;
+        self.info = Rc::new(info);
+        self.scripts.iter_mut().try_for_each(|scripts| scripts.set_info(self.info.clone()))
     }
 
     /// Moves a live session under the rules and scripts of a reload. An error closes it.

@@ -44,6 +44,10 @@ impl Destinations {
         Ok(())
     }
 
+    pub fn contains(&self, server: SocketAddr) -> bool {
+        self.0.contains_key(&server)
+    }
+
     /// Most sessions talk to one server, which then needs no hashing.
     fn get(&mut self, server: SocketAddr) -> Option<&Known> {
         if self.latest() == Some(server) {

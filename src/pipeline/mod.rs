@@ -125,6 +125,15 @@ impl Pipeline {
         self.server.map(|server| server.address)
     }
 
+    /// Its one server or, of many, the one that a packet last went to or came from.
+    pub fn latest_server(&self) -> Option<SocketAddr> {
+        self.server().or_else(|| self.destinations.as_ref()?.latest())
+    }
+
+    pub fn has_sent_to(&self, server: SocketAddr) -> bool {
+        self.destinations.as_ref().is_some_and(|known| known.contains(server))
+    }
+
     /// Whether the session has one server, whose address the caller has yet to find.
     pub fn needs_aim(&self) -> bool {
         self.server.is_none() && matches!(self.target, Target::Fixed(_) | Target::Named { .. })

@@ -6,13 +6,15 @@ use std::rc::Rc;
 
 use super::Lobby;
 use super::brief::Route;
-use super::resume::{self, Key, Welcome};
+use super::directory::Key;
+use super::resume::{self, Welcome};
 use super::session::Session;
 use super::trunk::Trunk;
 use crate::config::Listener;
 use crate::model::{Reason, Request};
 use crate::pipeline::Errand;
-use crate::transport::{Link, trunk};
+use crate::transport::Link;
+use crate::transport::trunk::{self, Credentials, Version};
 
 /// A client at the door.
 #[derive(Clone)]
@@ -22,6 +24,8 @@ pub struct Caller {
     pub request: Option<Request>,
     /// Those of a ticket that it has shown already, for another session on the same connection.
     pub claims: Option<Box<str>>,
+    /// Its secret is empty if the client does not mean to resume.
+    pub resume: Credentials,
 }
 
 pub enum Guest {
@@ -34,7 +38,9 @@ pub enum Guest {
 
 impl Caller {
     pub fn new(client: SocketAddr, local: SocketAddr, request: Option<Request>) -> Self {
-        Self { client, local, request, claims: None }
+        let secret = request.as_ref().and_then(|it| it.query_value("resume")).unwrap_or_default();
+        let resume = Credentials { secret: secret.into_bytes().into(), serial: 0 };
+        Self { client, local, request, claims: None, resume }
     }
 
     pub fn query(&self, key: &str) -> Option<String> {
@@ -50,12 +56,12 @@ impl Guest {
         caller: Caller,
         lobby: &Rc<Lobby>,
     ) -> Result<Self, Reason> {
-        if caller.query(trunk::QUERY.0).as_deref() == Some(trunk::QUERY.1) {
-            return Ok(Self::Trunk(Trunk::new(route, listener, caller, lobby)));
+        if let Some(version) = caller.query(trunk::QUERY_KEY).and_then(|it| Version::named(&it)) {
+            return Ok(Self::Trunk(Trunk::new(version, route, listener, caller, lobby)));
         }
         // On a `path` route, one key can serve a page for each of its servers.
         let path = caller.request.as_ref().and_then(|it| it.path().strip_prefix(&listener.path));
-        let key = Key::new(
+        let key = resume::key(
             route,
             listener,
             &caller,
@@ -89,8 +95,9 @@ impl Guest {
         errand: Errand,
         key: Option<Key>,
     ) -> Result<Self, Reason> {
+        let serial = caller.resume.serial;
         let mut session = Session::admit_guest(route, listener, caller, errand).await?;
-        key.inspect(|&key| session.answer_to(key));
+        key.inspect(|&key| session.answer_to(key, serial));
         Ok(Self::New(session))
     }
 

@@ -3,6 +3,7 @@
 mod brief;
 pub mod clock;
 mod dial;
+mod directory;
 mod dns;
 mod front;
 mod guest;

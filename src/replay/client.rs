@@ -144,8 +144,8 @@ impl<'a> Client<'a> {
         self.count();
         match flow {
             Ok(Inflow::Waiting) => {}
-            Ok(Inflow::More) => cx.waker().wake_by_ref(),
-            Err(Fault::Bounced(reason)) => {
+            Ok(Inflow::More | Inflow::Moved(_)) => cx.waker().wake_by_ref(),
+            Err(Fault::Bounced(reason, _)) => {
                 let code = match reason {
                     Reason::UpstreamRefused => libc::ECONNREFUSED,
                     _ => libc::EHOSTUNREACH,

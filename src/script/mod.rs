@@ -261,11 +261,15 @@ impl ScriptSession {
         now: Moment,
         effects: &mut Effects,
     ) -> Result<(), Reason> {
-        self.info = info;
-        for program in &self.scripts.programs {
-            program.forget_fields(self.key).map_err(|_| program.out_of_room())?;
-        }
+        self.set_info(info)?;
         self.run_each(|it| &it.on_resume, STEPS_PER_CALL, Fallback::Close, now, effects)
+    }
+
+    /// Changes what scripts read from `session`. An error closes the session.
+    pub fn set_info(&mut self, info: Rc<SessionInfo>) -> Result<(), Reason> {
+        self.info = info;
+        let mut programs = self.scripts.programs.iter();
+        programs.try_for_each(|it| it.forget_fields(self.key).map_err(|_| it.out_of_room()))
     }
 
     /// After a refusal, this skips the scripts that come after the one that refused.

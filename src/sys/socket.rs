@@ -230,6 +230,36 @@ pub fn report_local_addresses(socket: &impl AsRawFd, is_ipv6: bool) -> io::Resul
     set_option(socket, libc::IPPROTO_IP, libc::IP_PKTINFO, 1)
 }
 
+/// Has a socket that is not connected keep the ICMP errors for its datagrams, for [`take_bounce`].
+pub fn report_bounces(socket: &impl AsRawFd, is_ipv6: bool) -> io::Result<()> {
+    if is_ipv6 {
+        set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, 1)?;
+    }
+    set_option(socket, libc::IPPROTO_IP, libc::IP_RECVERR, 1)
+}
+
+/// The oldest error in the socket's queue, and where its datagram was going.
+pub fn take_bounce(socket: &UdpSocket) -> io::Result<(io::Error, Option<SocketAddr>)> {
+    let (mut control, mut to) = (Control([0; _]), SockAddrStorage::zeroed());
+    let mut message = blank_header().msg_hdr;
+    (message.msg_name, message.msg_control) = ((&raw mut to).cast(), (&raw mut control).cast());
+    offer_room(&mut message);
+    // SAFETY: the header offers no more room than `to` and `control` have, and none for data.
+    checked(
+        unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_ERRQUEUE) } as _
+    )?;
+    // SAFETY: the kernel wrote an address of that length. The socket has asked for no other
+    // control message than the error, which `Control` has room for.
+    let (to, error) = unsafe {
+        let data =
+            NonNull::new(libc::CMSG_FIRSTHDR(&message)).map(|it| libc::CMSG_DATA(it.as_ptr()));
+        let error = data.map(|data| data.cast::<libc::sock_extended_err>().read_unaligned());
+        (SockAddr::new(to, message.msg_namelen), error)
+    };
+    let code = error.map_or(libc::EHOSTUNREACH, |error| error.ee_errno as _);
+    Ok((io::Error::from_raw_os_error(code), to.as_socket().map(unmapped)))
+}
+
 /// Has `bind` take an address and no port, so that one port can serve toward many servers.
 pub fn choose_port_on_connect(socket: &impl AsRawFd) -> io::Result<()> {
     set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)

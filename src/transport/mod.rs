@@ -19,6 +19,7 @@ pub mod upgrade;
 pub mod ws;
 pub mod wt;
 
+use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
 pub use open::open;
@@ -27,7 +28,7 @@ pub use stream::Stream;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
 pub use crate::model::Arrival;
-use crate::model::{PathFigures, Reason};
+use crate::model::{PathFigures, Reason, Transport};
 
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
@@ -47,6 +48,14 @@ pub trait Link {
     fn figures(&self) -> Option<PathFigures> {
         None
     }
+
+    /// The most bytes that fit in one datagram, if the transport has datagrams beside its streams.
+    fn datagram_size(&self) -> Option<usize> {
+        None
+    }
+
+    /// Tells a client that its datagram did not reach `server`, if the transport has a way.
+    fn report_bounce(&mut self, _server: SocketAddr, _: &Reason) {}
 
     /// Has the calling worker watch the socket, in place of the one that accepted it.
     fn move_here(&mut self) {}
@@ -77,6 +86,8 @@ pub enum Inflow {
     Waiting,
     /// More than one batch. The task will not be woken for it.
     More,
+    /// As `More`, and the peer's packets now travel on this transport.
+    Moved(Transport),
     /// The peer will send no more, but may still be listening.
     HalfClosed,
     /// The peer has left.
@@ -89,8 +100,9 @@ pub enum Fault {
     Broken,
     /// The peer sent what cannot be read past.
     Violation(Reason),
-    /// An earlier datagram came back undelivered. The link still works.
-    Bounced(Reason),
+    /// An earlier datagram came back undelivered. The link still works. One that has many servers
+    /// says whose it was.
+    Bounced(Reason, Option<SocketAddr>),
 }
 
 /// The most packets and bytes that a link takes from a stream before other sessions get a turn.

@@ -59,17 +59,21 @@ impl Datagrams {
                 let datagrams = alike.map(|packet| (&packet.data[..], to(packet)));
                 sys::send(self.0.get_ref(), source, preamble, datagrams)
             };
+            // The error may be about an earlier datagram, and then it is reported only once.
+            let may_be_stale = |error: &io::Error| {
+                is_path_mtu(error) || (!is_connected && error.kind() != io::ErrorKind::WouldBlock)
+            };
             let sent =
-                send().or_else(|error| if is_path_mtu(&error) { send() } else { Err(error) });
+                send().or_else(|error| if may_be_stale(&error) { send() } else { Err(error) });
             match sent.map_err(|error| error.raw_os_error()) {
                 Ok(sent) => (0..sent).for_each(|_| drop(queue.pop_sent())),
                 Err(Some(libc::ECONNREFUSED)) => {
-                    return Err(Fault::Bounced(Reason::UpstreamRefused));
+                    return Err(Fault::Bounced(Reason::UpstreamRefused, None));
                 }
                 // It may be this host's own word, which a second try would only get again.
                 Err(Some(libc::EHOSTUNREACH | libc::ENETUNREACH)) if is_connected => {
                     queue.drop_oldest(Reason::SendFailed);
-                    return Err(Fault::Bounced(Reason::UpstreamUnreachable));
+                    return Err(Fault::Bounced(Reason::UpstreamUnreachable, None));
                 }
                 Err(Some(libc::EMSGSIZE)) => queue.drop_oldest(Reason::Oversized),
                 // No other host can be reached from loopback.
@@ -91,19 +95,28 @@ impl Datagrams {
         self.0.get_ref()
     }
 
-    async fn next_error(self: Rc<Self>) -> io::Error {
+    /// A socket that is not connected has a queue of errors, each with the server that it is about.
+    async fn next_bounce(self: Rc<Self>, is_connected: bool) -> Fault {
         loop {
-            match self.0.ready(Interest::ERROR).await {
-                Ok(mut ready) => ready.clear_ready(),
-                Err(error) => return error,
-            }
-            if let Ok(Some(error)) = self.0.get_ref().take_error()
-                && !is_path_mtu(&error)
-            {
-                return error;
+            let mut ready = match self.0.ready(Interest::ERROR).await {
+                Ok(ready) => ready,
+                Err(error) => return bounced(&error, None),
+            };
+            let next = match is_connected {
+                true => self.socket().take_error().ok().flatten().map(|error| (error, None)),
+                false => sys::take_bounce(self.socket()).ok(),
+            };
+            match next {
+                Some((error, _)) if is_path_mtu(&error) => {}
+                Some((error, server)) => return bounced(&error, server),
+                None => ready.clear_ready(),
             }
         }
     }
+}
+
+fn bounced(error: &io::Error, server: Option<SocketAddr>) -> Fault {
+    Fault::Bounced(upstream_failure(error), server)
 }
 
 /// A router has found an earlier datagram too large. The kernel fragments from then on, and tells
@@ -119,9 +132,9 @@ pub struct UdpLink {
     preamble: Box<[u8]>,
     /// Only if the socket is not bound to its source, since it serves both families.
     sources: Option<Box<Identity>>,
-    /// An ICMP error wakes no reader, and otherwise shows only on the next send. So until the
-    /// server first answers, it is watched for.
-    first_error: Option<LocalBoxFuture<'static, io::Error>>,
+    /// An ICMP error wakes no reader, and otherwise shows only on the next send. So it is watched
+    /// for: until the one server first answers, or always if there are many.
+    bounce: Option<LocalBoxFuture<'static, Fault>>,
 }
 
 impl UdpLink {
@@ -129,8 +142,8 @@ impl UdpLink {
     pub fn connected(server: SocketAddr, identity: &Identity) -> io::Result<Self> {
         let socket = Rc::new(Datagrams::new(identity.connect_udp(server)?)?);
         let preamble = identity.header(Transport::Udp).into();
-        let first_error = Some(socket.clone().next_error().boxed_local());
-        Ok(Self { socket, connected: true, preamble, sources: None, first_error })
+        let bounce = Some(socket.clone().next_bounce(true).boxed_local());
+        Ok(Self { socket, connected: true, preamble, sources: None, bounce })
     }
 
     /// A link that sends each packet to the server that it names, and hears anyone.
@@ -142,25 +155,30 @@ impl UdpLink {
         if identity.sources.iter().any(IpAddr::is_ipv6) {
             socket.set_freebind_v6(true)?;
         }
+        sys::report_bounces(&socket, socket.domain()? == Domain::IPV6)?;
         let socket = Rc::new(Datagrams::new(socket.into())?);
+        let bounce = Some(socket.clone().next_bounce(false).boxed_local());
         let preamble = identity.header(Transport::Udp).into();
         let sources = (!identity.sources.is_empty()).then(|| Box::new(identity));
-        Ok(Self { socket, connected: false, preamble, sources, first_error: None })
+        Ok(Self { socket, connected: false, preamble, sources, bounce })
     }
 }
 
 impl Link for UdpLink {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
-        let bounced = |error| Fault::Bounced(upstream_failure(&error));
-        if let Some(Poll::Ready(error)) = self.first_error.as_mut().map(|e| e.poll_unpin(cx)) {
-            self.first_error = None;
-            return Err(bounced(error));
+        let bounce = self.bounce.as_mut().map_or(Poll::Pending, |it| it.poll_unpin(cx));
+        if bounce.is_ready() {
+            let next = || self.socket.clone().next_bounce(false).boxed_local();
+            self.bounce = (!self.connected).then(next);
         }
         let arrive = |Datagram { data, peer, .. }: Datagram| {
-            self.first_error = None;
+            self.bounce.take_if(|_| self.connected);
             batch.push(Arrival::Packet(Packet { server: Some(peer), ..Packet::copy_of(data) }));
         };
-        self.socket.receive(cx, arrive).map_err(bounced)
+        match (bounce, self.socket.receive(cx, arrive)) {
+            (Poll::Ready(fault), _) => Err(fault),
+            (_, flow) => flow.map_err(|error| bounced(&error, None)),
+        }
     }
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {

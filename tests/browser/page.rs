@@ -16,6 +16,9 @@ pub enum Heard {
     Hello { resumed: bool, patience: u32 },
     Bye(String),
     Ping,
+    Error(u16, String),
+    Ban(serde_json::Value),
+    Offer(serde_json::Value),
 }
 
 pub struct Page(pub Peer);
@@ -35,6 +38,29 @@ impl Page {
         let mut page = Self::connect(proxy, query);
         assert!(matches!(page.hear(), Heard::Hello { resumed: false, .. }));
         page
+    }
+
+    /// A connection of version 2, which has said nothing yet.
+    pub fn unintroduced(proxy: &Proxy, path: &str) -> Self {
+        Self(Dial::to(&format!("ws://{}{path}?tollbridge=2", proxy.address())).connect())
+    }
+
+    /// A connection of version 2, with no resume key.
+    pub fn introduced(proxy: &Proxy) -> Self {
+        let mut page = Self::unintroduced(proxy, "/");
+        page.hello(1, "");
+        page
+    }
+
+    pub fn hello(&mut self, serial: u32, key: &str) {
+        self.frame(5, 0, &[&serial.to_be_bytes(), key.as_bytes()].concat());
+    }
+
+    /// Waits until the proxy has read all that was sent before.
+    #[track_caller]
+    pub fn ping(&mut self) {
+        self.frame(7, 0, b"");
+        assert_eq!(self.hear(), Heard::Ping);
     }
 
     pub fn frame(&mut self, kind: u8, socket: u16, body: &[u8]) {
@@ -84,6 +110,9 @@ impl Page {
             5 => Heard::Hello { resumed: body[0] == 1, patience: number(&body[1..]) },
             6 => Heard::Bye(label()),
             7 => Heard::Ping,
+            8 => Heard::Error(socket, label()),
+            9 => Heard::Ban(serde_json::from_slice(body).unwrap()),
+            10 => Heard::Offer(serde_json::from_slice(body).unwrap()),
             other => panic!("a frame of type {other}"),
         }
     }

@@ -227,3 +227,45 @@ fn one_key_serves_a_client_for_each_of_its_tokens() {
         server.accept().expect(&server.url);
     }
 }
+
+#[test]
+fn a_connection_takes_nothing_before_its_hello_or_with_an_earlier_serial() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::run(&path_route(""), &[]);
+    let visit = |serial, resumed| {
+        let mut page = Page::unintroduced(&proxy, "/");
+        page.hello(serial, "8d1f0c6b2a9e4d37");
+        assert_eq!(page.hear(), Hello { resumed, patience: 10_000 });
+        page.open_to(1, UDP, 0, server.address);
+        page
+    };
+    let (mut first, mut delayed) = (visit(1, false), Page::unintroduced(&proxy, "/"));
+    first.echo(1, "one");
+    let mut third = visit(3, true);
+    delayed.hello(2, "8d1f0c6b2a9e4d37");
+    assert_eq!(delayed.hear(), Bye("superseded".into()));
+    third.echo(1, "three");
+    assert_eq!((sources(&server), proxy.metric("sessions_resumed_total")), (1, 1));
+
+    let mut rude = Page::unintroduced(&proxy, "/");
+    rude.open(1, UDP, 0, "127.0.0.1", server.address.port());
+    assert_eq!(rude.hear(), Bye("protocol_error".into()));
+}
+
+#[test]
+fn what_a_server_sends_before_its_socket_is_open_again_waits_for_it() {
+    let server = Server::manual(Udp);
+    let script = "function on_resume(session) session:send_to_client('welcome back') end";
+    let proxy = Proxy::run(&path_route("scripts: s.lua"), &[("s.lua", script)]);
+    let mut first = Page::admitted(&proxy, &format!("&{KEY}"));
+    first.open_to(1, UDP, 0, server.address);
+    first.send(1, "watching");
+    let mut far = server.accept();
+
+    let mut back = Page::connect(&proxy, &format!("&{KEY}"));
+    assert_eq!(back.hear(), Hello { resumed: true, patience: 10_000 });
+    far.send("goal");
+    back.open_to(1, UDP, 0, server.address);
+    ["welcome back", "goal"].into_iter().for_each(|packet| back.expect(1, packet));
+    assert_eq!(proxy.metric("dropped_packets_total"), 0);
+}

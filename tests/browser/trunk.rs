@@ -85,7 +85,9 @@ fn a_refused_socket_says_why_and_costs_only_itself() {
     page.frame(7, 0, b"");
     assert_eq!(page.hear(), Ping);
     page.echo(1, "still here");
-    assert_eq!(proxy.await_log("refused a client")["rule"], "allow: [udp://127.0.0.2:7]");
+    let line = proxy.await_log("refused a client");
+    assert_eq!(line["destination"], "udp://127.0.0.2:7");
+    assert_eq!(line["suggestion"], "add udp://127.0.0.2:7 to `allow`");
 }
 
 #[test]
@@ -270,5 +272,80 @@ fn a_socket_is_a_stream_if_a_script_may_yet_give_it_a_tcp_server() {
         page.open(1, UDP, 0, "localhost", 1);
         assert!(matches!(page.hear(), Hello { .. }));
         assert_eq!(page.hear(), Opened { socket: 1, is_stream });
+    }
+}
+
+#[test]
+fn a_server_that_is_down_is_reported_and_costs_the_others_nothing() {
+    each(["127.0.0.1", "[::1]"], |host| {
+        let (server, dead) = (Server::echo(Udp), DeadPort::new(Udp));
+        let port: u16 = dead.url.rsplit(':').next().unwrap().parse().unwrap();
+        let allow = format!("allow: ['udp://{host}:{port}', '{}']", server.url);
+        let proxy = Proxy::run(&Proxy::config("ws://:0", "path", &allow), &[]);
+        let mut page = Page::introduced(&proxy);
+        assert!(matches!(page.hear(), Hello { .. }));
+        page.open_to(1, UDP, 0, format!("{host}:{port}").parse().unwrap());
+        page.open_to(2, UDP, 0, server.address);
+        page.send(1, "anyone?");
+        assert_eq!(page.hear(), Error(1, "upstream_refused".into()));
+        for _ in 0..50 {
+            page.send(1, "anyone?");
+            page.send(2, "in between");
+        }
+        let echoes = std::iter::repeat_with(|| page.hear()).filter(|it| !matches!(it, Error(1, _)));
+        assert!(echoes.take(50).all(|heard| heard == Data(2, "in between".into())));
+        proxy.await_metric("upstream_errors_total reason=upstream_refused", 51);
+        assert_eq!(proxy.await_log("upstream failed")["server"], format!("{host}:{port}"));
+        assert_eq!(proxy.metric("dropped_packets_total"), 0);
+    });
+}
+
+#[test]
+fn the_api_the_command_and_the_log_name_a_pages_server() {
+    let server = Server::echo(Udp);
+    let (proxy, address) = (Proxy::run(&path_route(""), &[]), server.address.to_string());
+    let mut page = Page::admitted(&proxy, "");
+    page.open_to(1, UDP, 0, server.address);
+    page.echo(1, "hello");
+    proxy.api().until("sessions/1", |session| session["server"] == *address);
+    let admin = proxy.admin().to_string();
+    let listed = finish(&mut tollbridge(&proxy.folder, &["sessions", "--admin", &admin]));
+    assert!(listed.stdout.contains(&address), "{}", listed.stdout);
+    assert_eq!(proxy.await_log("session has a server")["server"], *address);
+    page.frame(6, 0, b"");
+    assert_eq!(proxy.await_log("session closed")["server"], *address);
+}
+
+#[test]
+fn what_comes_for_a_closed_socket_is_counted_as_that_and_is_no_warning() {
+    let server = Server::manual(Udp);
+    let proxy = Proxy::run(&path_route(""), &[]);
+    let mut page = Page::admitted(&proxy, "");
+    page.open_to(1, UDP, 0, server.address);
+    page.send(1, "bye");
+    page.frame(3, 1, b"");
+    page.ping();
+    server.accept().send("too late");
+    proxy.await_metric("dropped_packets_total reason=socket_closed", 1);
+    page.frame(6, 0, b"");
+    proxy.await_log("session closed");
+    assert!(proxy.log().iter().all(|line| line["reason"] != "socket_closed"));
+}
+
+#[test]
+fn a_script_that_bans_a_page_tells_it_why_and_until_when() {
+    let script = "function on_packet(packet, session) session:ban(3600, 'aimbot') end";
+    let proxy = Proxy::scripted(Ws, &Server::echo(Udp), script, "clients: {shared: []}");
+    for reason in ["aimbot", "banned"] {
+        let mut page = Page::introduced(&proxy);
+        page.open(1, UDP, 0, "game", 1);
+        page.send(1, "cheat");
+        let greeting = |heard: &Heard| matches!(heard, Hello { .. } | Opened { .. });
+        let Some(Ban(ban)) = std::iter::repeat_with(|| page.hear()).find(|it| !greeting(it)) else {
+            panic!("the page is not told of its ban")
+        };
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        assert!((3000..=3600).contains(&(ban["until"].as_u64().unwrap() / 1000 - now)), "{ban}");
+        assert_eq!((&ban["reason"], page.hear()), (&"aimbot".into(), Bye(reason.into())));
     }
 }

@@ -3,13 +3,14 @@
 mod client;
 mod duplicates;
 mod limits;
+mod path;
 mod tunnel;
 
 use std::collections::HashSet;
 
 use client::{Way, Wt};
 
-use crate::page::{SECRET, UDP, ticket};
+use crate::page::{Heard, Page, SECRET, UDP, ticket};
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 
@@ -194,10 +195,13 @@ fn routes_share_a_port_by_path_and_with_websocket_and_the_script_knows() {
 
 /// What `tollbridge.js` is told of the WebTransport listener.
 fn served(proxy: &Proxy, path: &str) -> serde_json::Value {
-    let script = get(proxy.address(), &format!("{path}/tollbridge.js")).body;
-    let line = script.lines().find_map(|line| line.trim().strip_prefix("const SERVED = ")).unwrap();
-    serde_json::from_str::<serde_json::Value>(line.trim_end_matches(';')).unwrap()["webTransport"]
-        .take()
+    let mut page = Page::unintroduced(proxy, path);
+    page.hello(1, "key");
+    page.open(1, UDP, 0, "game", 1);
+    let [Heard::Hello { .. }, Heard::Offer(mut offer)] = [page.hear(), page.hear()] else {
+        panic!("no offer follows the greeting")
+    };
+    offer["webTransport"].take()
 }
 
 #[test]

@@ -3,6 +3,8 @@
 /** @typedef {Uint8Array<ArrayBuffer>} Bytes */
 
 export const [DATA, OPEN, OPENED, CLOSE, CREDIT, HELLO, BYE, PING] = [0, 1, 2, 3, 4, 5, 6, 7];
+export const [ERROR, BAN, OFFER, ATTACH, SELECT, FRAGMENT] = [8, 9, 10, 11, 12, 13];
+export const HEADER = 3;
 export const OVERHEAD = 128;
 export const SOCKETS = 4096;
 export const CLOSED_HERE = "client_closed: the page closed the socket";
@@ -32,12 +34,6 @@ export class Alarm {
   }
 }
 
-/** @param {ReadableStream} stream @param {(item: any) => void} take */
-export async function each(stream, take) {
-  const reader = stream.getReader();
-  for (let next; !(next = await reader.read()).done; ) take(next.value);
-}
-
 /** A game's exception must not take the other sockets with it. @param {() => void} call */
 export function guarded(call) {
   try {
@@ -62,8 +58,18 @@ export function join(head, tail) {
   return whole;
 }
 
+/** @param {number} type @param {number} id @param {Bytes} body */
+export const frameOf = (type, id = 0, body = new Uint8Array()) => join(Uint8Array.of(type, id >> 8, id), body);
+
+/** A 32-bit number, and text after it. @param {number} serial */
+export function numbered(serial, text = "") {
+  return join(Uint8Array.of(serial >> 24, serial >> 16, serial >> 8, serial), new TextEncoder().encode(text));
+}
+
+export const textOf = (/** @type {Bytes} */ bytes) => new TextDecoder().decode(bytes);
 export const viewOf = (/** @type {Bytes} */ bytes) => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 export const isPort = (/** @type {number} */ port) => Number.isInteger(port) && port >= 1 && port <= 0xffff;
 export const labelOf = (/** @type {string} */ why) => why.split(": ", 1)[0];
+export const explanationOf = (/** @type {string} */ why) => why.slice(labelOf(why).length + 2);
 export const isOrderly = (/** @type {string} */ why) => ["client_closed", "server_closed"].includes(labelOf(why));
 export const ignore = () => {};

@@ -1,48 +1,59 @@
 // The connection to the proxy, through all its breaks.
 
-import { Alarm, BYE, HELLO, PING, join, labelOf, now, viewOf } from "./common.js";
-import { WebSocketLink, WebTransportLink } from "./links.js";
+import { Alarm, BAN, BYE, CLOSE, DATA, FRAGMENT, HEADER, HELLO, OFFER, PING, SELECT, frameOf, labelOf, now, numbered, textOf, viewOf } from "./common.js";
+import { Fragments } from "./fragments.js";
+import { WebSocketLink } from "./links.js";
+import { DatagramPath } from "./path.js";
+import { Unload } from "./unload.js";
+import { TICK_MS, Watchdog } from "./watchdog.js";
 /** @import { Bytes } from "./common.js" */
-/** @import { Link, LinkEvents } from "./links.js" */
 /** @import { Settings } from "./tag.js" */
 
-const HEADER = 3;
 /** With so many bytes in the browser's hands, the rest wait here, where they can be dropped. */
 const LINK_BACKLOG = 64 << 10;
-
-// Silence is counted in ticks, so that a page that was frozen or busy does not blame the network.
-const TICK_MS = 500;
-const TICKS = { pingIfSending: 2, pingIfIdle: 10, answer: 6, connect: 12 };
-const WEBTRANSPORT_WAIT_MS = 1000;
-const WEBTRANSPORT_REST_MS = 600_000;
+/** While datagrams flow on the path, a slow WebSocket is no reason to interrupt them. */
+const TICKS = { ping: 2, answer: 6, answerBesidePath: 20, connect: 12 };
 const RECONNECT_MS = { first: 250, longest: 2000, giveUp: 30_000 };
-const STALLED_LINKS = 8;
+/** How long a `CLOSE` or a `BYE` waits, so that it does not overtake the last datagrams on the path. */
+const PATH_SKEW_MS = 50;
+const REPLACED_LINKS = 8;
 const UNREACHABLE = "unreachable: the proxy does not answer";
 
 /**
  * @typedef {object} DialerEvents
- * @property {() => void} ready There is a new connection, with no sockets on it.
+ * @property {() => boolean} isWanted Whether any socket needs a connection.
+ * @property {() => void} ready Frames can be sent.
  * @property {(type: number, id: number, body: Bytes) => void} frame
- * @property {(isOrderly: boolean) => boolean} lost Says whether another connection is wanted.
- * @property {(why: string) => void} refused
+ * @property {(isOrderly: boolean) => void} lost The connection is gone, and the next has no sockets on it.
+ * @property {(why: string, ban?: TollbridgeBan) => void} refused
  */
 
-/** Gets a connection to the proxy, notices when it dies, and gets another. */
+/** Gets a WebSocket to the proxy, notices when it dies, and gets another. */
 export class Dialer {
-  /** The connection, once it is ready. @type {Link | undefined} */
-  link;
-  /** The connection, ready or not. @type {Link | undefined} */
+  /** Whoever has it can take the page's sessions, so it goes in a frame and never in a URL. */
+  #key = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  #serial = 0;
+  /** The connection that has the sockets. @type {WebSocketLink | undefined} */
+  #link;
+  /** It is kept until another has opened, as it may yet answer. */
+  #isSilent = false;
+  /** A connection that is being made. It takes nothing until it sends `HELLO`. @type {{ link: WebSocketLink, ticks: number } | undefined} */
   #attempt;
-  /** Given up on but left open, as closing one would end the sessions that it may hold. @type {Link[]} */
-  #stalled = [];
+  /** Left open for now, as closing one would end the sessions that it may still hold. @type {WebSocketLink[]} */
+  #replaced = [];
   /** From a break until the next `HELLO`. @type {{ since: number, tries: number } | undefined} */
   #outage;
   /** How long the proxy keeps a session for us, if we have one. @type {number | undefined} */
   #patience;
-  #webTransportAfter = 0;
+  /** @type {TollbridgeBan | undefined} */
+  #ban;
+  #path;
+  #wantsPath = false;
+  #unload = new Unload({ left: () => this.#leave(), stayed: () => this.dial() });
   #dialAfter = 0;
   #redial = new Alarm(() => this.dial());
-  #silence = { ticks: 0, pingedAt: 0, hasSent: false };
+  #fragments = new Fragments();
+  #watchdog = new Watchdog(TICKS.ping);
   #tickedAt = 0;
   #ticker = new Alarm(() => this.#tick());
 
@@ -50,46 +61,99 @@ export class Dialer {
   constructor(settings, events) {
     this.settings = settings;
     this.events = events;
-    addEventListener("pagehide", () => this.#leave());
+    this.#path = new DatagramPath(settings, {
+      frame: (frame) => this.#receive(frame),
+      selected: (serial) => {
+        this.send(SELECT, 0, numbered(serial));
+        events.ready();
+      },
+    });
   }
 
-  get isCongested() {
-    return !this.link || this.link.backlog >= LINK_BACKLOG;
+  get transport() {
+    if (this.#path.isSelected) return "webtransport";
+    return this.#link && !this.#isSilent ? "websocket" : null;
+  }
+
+  /** @param {boolean} forDatagrams */
+  isCongested(forDatagrams) {
+    const link = forDatagrams && this.#path.isSelected ? this.#path : this.#link;
+    return !link || link.backlog >= LINK_BACKLOG;
   }
 
   dial() {
-    if (this.#attempt) return;
+    if (this.#attempt || (this.#link && !this.#isSilent) || this.#unload.isUnderWay || !this.events.isWanted()) return;
     if (now() < this.#dialAfter) return this.#redial.within(this.#dialAfter - now());
-    const { webTransport, webSocketUrl } = this.settings;
-    const offer = "WebTransport" in self && now() >= this.#webTransportAfter && webTransport;
-    /** @type {LinkEvents} */
-    const events = {
-      ready: () => link === this.#attempt && this.#ready(link),
-      frame: (frame) => link === this.#attempt && this.#receive(frame),
-      // A link can fail while it is being made.
-      ended: () => queueMicrotask(() => link === this.#attempt && this.#broke()),
-    };
-    const link = offer ? new WebTransportLink(offer, events) : new WebSocketLink(webSocketUrl, events);
-    this.#attempt = link;
-    this.#heard();
+    let hasSaidBye = false;
+    const link = new WebSocketLink(this.settings.webSocketUrl, {
+      ready: () => link === this.#attempt?.link && this.#adopt(link),
+      frame: (frame) => {
+        if (link !== this.#link) return;
+        hasSaidBye ||= frame[0] === BYE;
+        this.#heard();
+        if (frame[0] === BYE || frame[0] === CLOSE) this.#afterDatagrams(() => this.#receive(frame));
+        else this.#receive(frame);
+      },
+      ended: () => {
+        if (link === this.#attempt?.link) this.#failAttempt();
+        else if (link === this.#link && !hasSaidBye) this.#broke();
+      },
+    });
+    this.#attempt = { link, ticks: 0 };
     this.#ticker.within(TICK_MS);
-    if (offer) setTimeout(() => this.link || events.ended(), WEBTRANSPORT_WAIT_MS);
   }
 
-  /** @param {number} type @param {number} id @param {Bytes} body */
-  send(type, id, body = new Uint8Array(), mayBeLost = false) {
-    this.link?.send(join(Uint8Array.of(type, id >> 8, id), body), mayBeLost);
-    this.#silence.hasSent = true;
-    // A hidden tab's timers are slowed, to as little as one a minute.
-    if (now() - this.#tickedAt < 2 * TICK_MS) return;
-    this.#tickedAt = now();
-    queueMicrotask(() => this.#tick());
+  /** There is a socket that carries datagrams. */
+  wantPath() {
+    this.#wantsPath = true;
+    this.#path.dial();
   }
 
-  /** @param {Link} link */
-  #ready(link) {
-    this.link = link;
-    this.#heard();
+  /** @param {number} type @param {number} id @param {Bytes} [body] */
+  send(type, id, body) {
+    this.#link?.send(frameOf(type, id, body));
+    this.#watchdog.isBusy = true;
+    this.#keepTicking();
+  }
+
+  /** @param {number} id @param {Bytes} data */
+  sendDatagram(id, data) {
+    // A game's goodbye has to arrive before the WebSocket closes.
+    if (!this.#path.isSelected || this.#unload.isUnderWay) return this.send(DATA, id, data);
+    this.#path.send(frameOf(DATA, id, data));
+    this.#keepTicking();
+  }
+
+  /** @param {number} id @param {boolean} afterDatagrams */
+  closeSocket(id, afterDatagrams) {
+    if (afterDatagrams) this.#afterDatagrams(() => this.send(CLOSE, id));
+    else this.send(CLOSE, id);
+  }
+
+  /** @param {() => void} act */
+  #afterDatagrams(act) {
+    const link = this.#link;
+    if (this.#path.isSelected) setTimeout(() => link === this.#link && act(), PATH_SKEW_MS);
+    else act();
+  }
+
+  /** @param {WebSocketLink} link */
+  #adopt(link) {
+    if (this.#link) {
+      if (this.#replaced.push(this.#link) > REPLACED_LINKS) this.#replaced.shift()?.close();
+      this.#dropLink();
+    }
+    [this.#link, this.#attempt] = [link, undefined];
+    this.#watchdog.answered();
+    this.send(HELLO, 0, numbered(++this.#serial, this.#key));
+    this.events.ready();
+  }
+
+  #heard() {
+    this.#watchdog.answered();
+    if (!this.#isSilent) return;
+    this.#attempt?.link.close();
+    [this.#isSilent, this.#attempt, this.#outage] = [false, undefined, undefined];
     this.events.ready();
   }
 
@@ -97,10 +161,21 @@ export class Dialer {
   #receive(frame) {
     if (frame.length < HEADER) return;
     const [type, id, body] = [frame[0], (frame[1] << 8) | frame[2], frame.subarray(HEADER)];
-    this.#heard();
-    if (type === HELLO && body.length >= 5) this.#hello(body[0] === 1, viewOf(body).getUint32(1));
-    else if (type === BYE) this.#bye(new TextDecoder().decode(body));
-    else this.events.frame(type, id, body);
+    if (type === FRAGMENT) {
+      const whole = this.#fragments.add(id, body);
+      if (whole) this.#receive(whole);
+    } else if (type === HELLO && body.length >= 5) {
+      this.#hello(body[0] === 1, viewOf(body).getUint32(1));
+    } else if (type === OFFER) {
+      this.#path.reset(JSON.parse(textOf(body)));
+    } else if (type === BAN) {
+      const { reason, until } = JSON.parse(textOf(body));
+      this.#ban = { reason, until: until === null ? null : new Date(until) };
+    } else if (type === BYE) {
+      this.#bye(textOf(body));
+    } else {
+      this.events.frame(type, id, body);
+    }
   }
 
   /** @param {boolean} isResumed @param {number} patience */
@@ -112,63 +187,76 @@ export class Dialer {
     if (this.#outage) this.#dialAfter = now() + RECONNECT_MS.first;
     [this.#patience, this.#outage] = [patience, undefined];
     // By then the proxy has let go of the old connections' other sessions too.
-    const stalled = this.#stalled.splice(0);
-    setTimeout(() => stalled.forEach((link) => link.close()), RECONNECT_MS.longest);
+    const replaced = this.#replaced.splice(0);
+    setTimeout(() => replaced.forEach((link) => link.close()), RECONNECT_MS.longest);
   }
 
   /** @param {string} why */
   #bye(why) {
-    // An attempt that was given up on has got through after all.
+    // A later attempt got through, but its answer did not.
     if (labelOf(why) === "superseded") return this.#broke();
+    const ban = this.#ban;
     this.#hangUp();
-    if (labelOf(why) !== "client_closed") this.events.refused(why);
-    else if (this.events.lost(true)) this.dial();
+    if (labelOf(why) !== "client_closed") this.events.refused(why, ban);
+    this.events.lost(true);
+    this.dial();
   }
 
-  #heard() {
-    this.#silence.ticks = this.#silence.pingedAt = 0;
-    this.#silence.hasSent = false;
+  /** A hidden tab's timers are slowed, to as little as one a minute. */
+  #keepTicking() {
+    if (now() - this.#tickedAt < 2 * TICK_MS) return;
+    this.#tickedAt = now();
+    queueMicrotask(() => this.#tick());
   }
 
   #tick() {
-    if (!this.#attempt) return;
+    if (!this.#link && !this.#attempt) return;
     this.#tickedAt = now();
     this.#ticker.within(TICK_MS);
-    const [ticks, { pingedAt, hasSent }] = [++this.#silence.ticks, this.#silence];
-    if (!this.link) {
-      if (ticks > TICKS.connect) this.#broke();
-    } else if (pingedAt) {
-      if (ticks >= pingedAt + TICKS.answer) this.#broke();
-    } else if (ticks > (hasSent ? TICKS.pingIfSending : TICKS.pingIfIdle)) {
-      this.#silence.pingedAt = ticks;
-      this.send(PING, 0);
+    if (this.#attempt && ++this.#attempt.ticks > TICKS.connect) this.#failAttempt();
+    this.#path.tick();
+    if (!this.#link || this.#isSilent) return;
+    if (this.#wantsPath) this.#path.dial();
+    const overdue = this.#watchdog.tick();
+    if (overdue === 0) this.send(PING, 0);
+    if (overdue >= (this.#path.isSelected ? TICKS.answerBesidePath : TICKS.answer)) {
+      this.#isSilent = true;
+      this.#retry();
     }
   }
 
+  #failAttempt() {
+    this.#attempt?.link.close();
+    this.#attempt = undefined;
+    this.#retry();
+  }
+
   #broke() {
-    const [link, wasReady] = [/** @type {Link} */ (this.#attempt), Boolean(this.link)];
-    this.link = this.#attempt = undefined;
-    if (link.abandon() && this.#stalled.push(link) > STALLED_LINKS) this.#stalled.pop()?.close();
-    const isWanted = this.events.lost(false);
-    // One that opens and then carries nothing is no better than one that does not open.
-    if (link.transport === "webtransport" && (!wasReady || this.#outage || this.#patience === undefined)) {
-      this.#webTransportAfter = now() + WEBTRANSPORT_REST_MS;
-      return isWanted ? this.dial() : undefined;
-    }
+    this.#dropLink();
+    if (!this.#attempt) this.#retry();
+  }
+
+  #retry() {
     const outage = (this.#outage ??= { since: now(), tries: 0 });
-    if (this.#patience === undefined || now() - outage.since > Math.max(this.#patience, RECONNECT_MS.giveUp)) {
+    const isOver = this.#patience === undefined || now() - outage.since > Math.max(this.#patience, RECONNECT_MS.giveUp);
+    if (isOver || !this.events.isWanted()) {
       this.#hangUp();
-      return this.events.refused(UNREACHABLE);
+      this.events.refused(UNREACHABLE);
+      return this.events.lost(false);
     }
     if (outage.tries++ > 0) {
       const wait = Math.min(RECONNECT_MS.first * 2 ** (outage.tries - 2), RECONNECT_MS.longest);
       this.#dialAfter = now() + wait * (0.5 + Math.random() / 2);
     }
-    if (isWanted) this.dial();
-    else this.#outage = undefined;
+    this.dial();
   }
 
-  /** If the page comes back from the browser's cache, its next datagram dials again. */
+  #dropLink() {
+    [this.#link, this.#isSilent, this.#wantsPath] = [undefined, false, false];
+    this.#path.reset();
+    this.events.lost(false);
+  }
+
   #leave() {
     this.send(BYE, 0);
     this.#hangUp();
@@ -176,7 +264,9 @@ export class Dialer {
   }
 
   #hangUp() {
-    [this.#attempt, ...this.#stalled.splice(0)].forEach((link) => link?.close());
-    this.link = this.#attempt = this.#outage = this.#patience = undefined;
+    [this.#link, this.#attempt?.link, ...this.#replaced.splice(0)].forEach((link) => link?.close());
+    this.#link = this.#attempt = this.#outage = this.#patience = this.#ban = undefined;
+    this.#isSilent = this.#wantsPath = false;
+    this.#path.reset();
   }
 }

@@ -1,8 +1,9 @@
 // What games see: stand-ins for Emscripten's WebSockets, and the JavaScript API.
 
-import { CLOSED_HERE, NativeWebSocket, copyOf, isOrderly, isPort, join, labelOf, viewOf } from "./common.js";
+import { CLOSED_HERE, NativeWebSocket, copyOf, explanationOf, isOrderly, isPort, join, labelOf, viewOf } from "./common.js";
 import { Socket } from "./sockets.js";
 /** @import { Bytes } from "./common.js" */
+/** @import { Emscripten, Peer } from "./emscripten.js" */
 /** @import { Owner } from "./sockets.js" */
 /** @import { Settings } from "./tag.js" */
 /** @import { Trunk } from "./trunk.js" */
@@ -24,21 +25,23 @@ class StandIn extends EventTarget {
   #socket;
   #mayBePortMessage;
 
-  /** @param {Trunk} trunk @param {Settings} settings @param {string} url @param {string} host @param {number} port */
-  constructor(trunk, settings, url, host, port) {
+  /** @param {Trunk} trunk @param {Settings} settings @param {string} url @param {string} host @param {number} port @param {Peer} [peer] */
+  constructor(trunk, settings, url, host, port, peer) {
     super();
     this.url = url;
-    const isTcp = settings.tcpPorts.some(([first, last]) => first <= port && port <= last);
+    const isListed = settings.tcpPorts?.some(([first, last]) => first <= port && port <= last);
+    const isTcp = isListed ?? peer?.isTcp ?? false;
     /** @type {Owner} */
     const owner = {
       opened: () => this.#open(),
       received: (data) => this.#emit(new MessageEvent("message", { data: data.buffer })),
       closed: (why) => this.#closed(why),
+      hint: hintFor(host, port, isTcp, peer),
     };
     this.#mayBePortMessage = !isTcp;
     this.#socket = settings.prefixed && !isTcp
       ? new Switchboard(trunk, host, port, owner)
-      : new Socket(trunk, host, port, isTcp ? "tcp" : "unknown", owner);
+      : new Socket(trunk, host, port, isTcp ? "tcp" : peer?.isTcp === false ? "datagrams" : "unknown", owner);
     // Emscripten holds datagrams back until it sees this, which would cost a round trip.
     if (!isTcp) queueMicrotask(owner.opened);
   }
@@ -82,6 +85,17 @@ class StandIn extends EventTarget {
     if (handler) this.addEventListener(event.type, handler, { once: true });
     this.dispatchEvent(event);
   }
+}
+
+/**
+ * Why a socket may have been given a destination that the game did not mean.
+ * @param {string} host @param {number} port @param {boolean} isTcp @param {Peer} [peer]
+ */
+function hintFor(host, port, isTcp, peer) {
+  if (peer && (peer.host !== host || peer.port !== port)) {
+    return `. The game asked for ${peer.host}:${peer.port}, so remove Module.websocket.url, which has replaced that`;
+  }
+  return !isTcp && peer?.isTcp !== false ? `. If this is a TCP port, add data-tcp-ports="${port}" to the script tag` : "";
 }
 
 /** For `data-prefixed`: a socket for each address that a game puts before its datagrams. */
@@ -128,14 +142,19 @@ class Switchboard {
   }
 }
 
-/** @param {Trunk} trunk @param {Settings} settings */
-export function replaceWebSocket(trunk, settings) {
+/** @param {Trunk} trunk @param {Settings} settings @param {Emscripten} emscripten */
+export function replaceWebSocket(trunk, settings, emscripten) {
   self.WebSocket = NativeWebSocket.prototype.constructor = new Proxy(NativeWebSocket, {
     construct(target, args, newTarget) {
       const [url, protocols] = args;
+      const [isBinary, { peer }] = [String(protocols) === "binary", emscripten];
       // Emscripten writes an IPv6 address without brackets.
-      const to = String(protocols) === "binary" && /^wss?:\/\/\[?([^/[\]]+)\]?:(\d+)\/$/.exec(url);
-      if (to && Number(to[2]) <= 0xffff) return new StandIn(trunk, settings, String(url), to[1], Number(to[2]));
+      const to = isBinary && /^wss?:\/\/\[?([^/[\]]+)\]?:(\d+)\/$/.exec(url);
+      if (to && Number(to[2]) <= 0xffff) {
+        if (!peer && !settings.tcpPorts) emscripten.advise(emscripten.hasSeenModule ? "hiddenKind" : "loadedFirst");
+        return new StandIn(trunk, settings, String(url), to[1], Number(to[2]), peer);
+      }
+      if (peer || (isBinary && emscripten.hasSeenModule && !emscripten.hasSeenSockets)) emscripten.advise("ownUrl");
       return Reflect.construct(target, args, newTarget);
     },
   });
@@ -153,10 +172,11 @@ export function makeApi(trunk) {
       const socket = new Socket(trunk, host.replace(/^\[(.*)\]$/, "$1"), port, "datagrams", {
         opened() {},
         received: (data) => handle.onmessage?.(data),
-        closed: (why) => handle.onclose?.(labelOf(why), why.slice(labelOf(why).length + 2)),
+        bounced: (why) => handle.onerror?.(labelOf(why), explanationOf(why)),
+        closed: (why, ban) => handle.onclose?.(labelOf(why), explanationOf(why), ...(ban ? [ban] : [])),
       });
       /** @type {TollbridgeSocket} */
-      const handle = { send: (data) => socket.send(copyOf(data)), close: () => socket.close(), onmessage: null, onclose: null };
+      const handle = { send: (data) => socket.send(copyOf(data)), close: () => socket.close(), onmessage: null, onerror: null, onclose: null };
       return handle;
     },
   };

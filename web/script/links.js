@@ -1,25 +1,26 @@
-// The two kinds of connection that the trunk runs on.
+// The browser's two kinds of connection, each as frames in and frames out.
 
-import { NativeWebSocket, SOCKETS, each, ignore, join, viewOf } from "./common.js";
+import { NativeWebSocket, SOCKETS, ignore } from "./common.js";
 /** @import { Bytes } from "./common.js" */
-/** @import { Settings } from "./tag.js" */
 
-/** @typedef {WebSocketLink | WebTransportLink} Link */
-/** @typedef {{ ready(): void, frame(frame: Bytes): void, ended(): void }} LinkEvents */
+/** @typedef {{ ready(): void, frame(frame: Bytes): void, ended(cause: string): void }} LinkEvents */
+/** @typedef {{ port: number, path: string, hashes: string[] }} WebTransportAddress */
+
+/** What fits in the smallest packet that QUIC allows. Safari claims room for 65,535 bytes, which it cannot send. */
+const LARGEST_QUIC_DATAGRAM = 1150;
 
 export class WebSocketLink {
-  /** @readonly */
-  transport = "websocket";
   /** @type {WebSocket | undefined} */
   #socket;
 
   /** @param {string} url @param {LinkEvents} events */
   constructor(url, events) {
     try {
-      this.#socket = Object.assign(new NativeWebSocket(url), { binaryType: "arraybuffer", onopen: events.ready, onclose: events.ended });
+      this.#socket = Object.assign(new NativeWebSocket(url), { binaryType: "arraybuffer", onopen: events.ready });
       this.#socket.onmessage = ({ data }) => data instanceof ArrayBuffer && events.frame(new Uint8Array(data));
-    } catch {
-      events.ended();
+      this.#socket.onclose = ({ code }) => events.ended(String(code));
+    } catch (error) {
+      queueMicrotask(() => events.ended(String(error)));
     }
   }
 
@@ -32,93 +33,69 @@ export class WebSocketLink {
     if (this.#socket?.readyState === NativeWebSocket.OPEN) this.#socket.send(frame);
   }
 
-  /** Whether it has to be left open. One that is not open yet ends without a goodbye, and would hold up the next. */
-  abandon() {
-    if (this.#socket?.readyState === NativeWebSocket.OPEN) return true;
-    this.close();
-    return false;
-  }
-
   close() {
     this.#socket?.close();
   }
 }
 
+/** It uses datagrams alone. WebKit never renews its credit for streams, and older Firefox stalls on incoming ones. */
 export class WebTransportLink {
-  /** @readonly */
-  transport = "webtransport";
   backlog = 0;
-  #isAbandoned = false;
   /** @type {WebTransport | undefined} */
   #session;
-  /** @type {{ session: WebTransport, stream: WritableStreamDefaultWriter, datagrams: WritableStreamDefaultWriter } | undefined} */
-  #out;
+  /** @type {WritableStreamDefaultWriter | undefined} */
+  #writer;
 
-  /** @param {NonNullable<Settings["webTransport"]>} offer @param {LinkEvents} events */
-  constructor(offer, events) {
-    this.#run(offer, events).catch(ignore).then(events.ended);
+  /** @param {string} host @param {WebTransportAddress} address @param {LinkEvents} events */
+  constructor(host, address, events) {
+    this.#run(host, address, events).then(
+      () => events.ended("the proxy closed it"),
+      (error) => events.ended(String(error?.message ?? error).replace(/\.$/, "")),
+    );
   }
 
-  /** @param {Bytes} frame @param {boolean} mayBeLost */
-  send(frame, mayBeLost) {
-    this.backlog += frame.length;
-    this.#write(frame, mayBeLost).catch(ignore).then(() => (this.backlog -= frame.length));
+  get datagramSize() {
+    return Math.min(this.#session?.datagrams.maxDatagramSize || Infinity, LARGEST_QUIC_DATAGRAM);
   }
 
-  /** Whether it has to be left open. */
-  abandon() {
-    return (this.#isAbandoned = true);
+  /** @param {Bytes} datagram */
+  send(datagram) {
+    if (!this.#writer) return;
+    this.backlog += datagram.length;
+    this.#writer.write(datagram).catch(ignore).then(() => (this.backlog -= datagram.length));
   }
 
   close() {
-    this.#isAbandoned = true;
     this.#session?.close();
   }
 
-  /** @param {NonNullable<Settings["webTransport"]>} offer @param {LinkEvents} events */
-  async #run({ url, hashes }, events) {
-    const serverCertificateHashes = hashes.map((value) => ({ algorithm: "sha-256", value }));
-    const session = (this.#session = new WebTransport(url, hashes.length > 0 ? { serverCertificateHashes } : {}));
+  /** @param {string} host @param {WebTransportAddress} address @param {LinkEvents} events */
+  async #run(host, { port, path, hashes }, events) {
+    const serverCertificateHashes = hashes.map((hex) => ({
+      algorithm: "sha-256",
+      value: Uint8Array.from(hex.match(/../g) ?? [], (pair) => parseInt(pair, 16)),
+    }));
+    // Without `requireUnreliable`, a browser may fall back to HTTP/2, which is no better than the WebSocket.
+    const options = { requireUnreliable: true, ...(hashes.length > 0 && { serverCertificateHashes }) };
+    const session = (this.#session = new WebTransport(`https://${host}:${port}${path}?tollbridge=2`, options));
     session.closed.catch(ignore);
     await session.ready;
-    if (this.#isAbandoned) return;
-    const stream = await session.createBidirectionalStream();
-    // The standard has renamed these. By default, a page that is busy for a frame loses what came meanwhile.
-    const datagrams = Object.assign(session.datagrams, { incomingHighWaterMark: SOCKETS, incomingMaxBufferedDatagrams: SOCKETS });
-    const writable = Reflect.get(datagrams, "createWritable")?.call(datagrams) ?? datagrams.writable;
-    this.#out = { session, stream: stream.writable.getWriter(), datagrams: writable.getWriter() };
+    // By default, a page that is busy for a frame loses what came meanwhile. The standard has renamed these.
+    const datagrams = Object.assign(session.datagrams, {
+      incomingHighWaterMark: SOCKETS,
+      incomingMaxBufferedDatagrams: SOCKETS,
+      outgoingHighWaterMark: 128,
+      outgoingMaxBufferedDatagrams: 128,
+    });
+    this.#writer = (Reflect.get(datagrams, "createWritable")?.call(datagrams) ?? datagrams.writable).getWriter();
     events.ready();
 
-    each(datagrams.readable, events.frame).catch(ignore);
-    each(session.incomingUnidirectionalStreams, (alone) => {
-      let frame = new Uint8Array();
-      each(alone, (chunk) => (frame = join(frame, chunk))).then(() => events.frame(frame), ignore);
-    }).catch(ignore);
-    let rest = new Uint8Array();
-    await each(stream.readable, (chunk) => {
-      rest = join(rest, chunk);
-      for (let end; rest.length >= 4 && rest.length >= (end = 4 + viewOf(rest).getUint32(0)); rest = rest.subarray(end)) {
-        events.frame(rest.subarray(4, end));
-      }
-    });
-  }
-
-  /** @param {Bytes} frame @param {boolean} mayBeLost */
-  async #write(frame, mayBeLost) {
-    if (!this.#out) return;
-    const { session, stream, datagrams } = this.#out;
-    if (!mayBeLost) {
-      const length = new Uint8Array(4);
-      viewOf(length).setUint32(0, frame.length);
-      await stream.write(join(length, frame));
-    } else if (frame.length <= session.datagrams.maxDatagramSize) {
-      await datagrams.write(frame);
-    } else {
-      const alone = (await session.createUnidirectionalStream()).getWriter();
-      const written = alone.write(frame);
-      // This ends only with the acknowledgement, and what is in flight is no backlog.
-      alone.close().catch(ignore);
-      await written;
-    }
+    const reader = datagrams.readable.getReader();
+    const read = async () => {
+      for (let next; !(next = await reader.read()).done; ) events.frame(next.value);
+    };
+    read().catch(ignore);
+    const { reason } = await session.closed;
+    if (reason) throw new Error(`the proxy closed it: ${reason}`);
   }
 }

@@ -2,6 +2,7 @@
 // docs/script-tag.md is the manual. The proxy joins this folder's modules into one plain script
 // (src/relay/pages/script.rs), so each import takes one line, and no two modules declare one name.
 
+import { Emscripten } from "./emscripten.js";
 import { makeApi, replaceWebSocket } from "./game.js";
 import { readTag } from "./tag.js";
 import { Trunk } from "./trunk.js";
@@ -16,7 +17,7 @@ function main() {
   }
   const settings = readTag(tag);
   const trunk = new Trunk(settings);
-  replaceWebSocket(trunk, settings);
+  replaceWebSocket(trunk, settings, new Emscripten(() => trunk.hasBeenUsed));
   self.tollbridge = Object.freeze(makeApi(trunk));
 }
 

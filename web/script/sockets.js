@@ -12,7 +12,14 @@ const STREAM_BYTES = 16 << 20;
 const REFUSAL_MS = { first: 1000, longest: 30_000, forget: 120_000 };
 const OVERFULL = "queue_full: over 16 MiB are waiting to be sent";
 
-/** @typedef {{ opened(): void, received(data: Bytes): void, closed(why: string): void }} Owner */
+/**
+ * @typedef {object} Owner
+ * @property {() => void} opened
+ * @property {(data: Bytes) => void} received
+ * @property {(why: string, ban?: TollbridgeBan) => void} closed
+ * @property {(why: string) => void} [bounced] A datagram did not reach the server. The socket stays open.
+ * @property {string} [hint] What to add if the proxy denies the destination.
+ */
 
 /** One destination of the page's, and what waits to go there. It outlives connections. */
 export class Socket {

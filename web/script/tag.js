@@ -2,22 +2,15 @@
 
 import { isPort } from "./common.js";
 
-// The proxy rewrites this line when the route has a `wt` listener.
-const SERVED = { webTransport: null };
-
-/** @typedef {{ port: number, path: string, hashes: string[] }} WebTransportOffer */
 /** @typedef {ReturnType<typeof readTag>} Settings */
 
 /** @param {HTMLScriptElement} tag */
 export function readTag(tag) {
   const source = new URL(tag.src);
-  const key = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
   const own = source.search.slice(1).split("&").filter((pair) => pair && !/^(tollbridge|resume)(=|$)/.test(pair));
-  const query = [...own, "tollbridge=1", `resume=${key}`].join("&");
   const name = `${source.protocol.replace("http", "ws")}//${source.host}${source.pathname.replace(/[^/]*$/, "")}`;
-  const offer = /** @type {WebTransportOffer | null} */ (SERVED.webTransport);
 
-  const { tcpPorts = "", prefixed } = tag.dataset;
+  const { tcpPorts, prefixed } = tag.dataset;
   if (prefixed && prefixed !== "true" && prefixed !== "false") {
     console.error(`tollbridge: data-prefixed takes no value, but has "${prefixed}"`);
   }
@@ -30,12 +23,10 @@ export function readTag(tag) {
   return {
     /** The proxy's URL without the query, which may hold secrets. */
     name,
-    webSocketUrl: `${name}?${query}`,
-    webTransport: offer && {
-      url: `https://${source.hostname}:${offer.port}${offer.path}?${query}`,
-      hashes: offer.hashes.map((hex) => Uint8Array.from(hex.match(/../g) ?? [], (pair) => parseInt(pair, 16))),
-    },
-    tcpPorts: readPorts(tcpPorts),
+    host: source.hostname,
+    webSocketUrl: `${name}?${[...own, "tollbridge=2"].join("&")}`,
+    /** If the tag has a list, it overrides what the game says of its sockets. */
+    tcpPorts: tcpPorts === undefined ? undefined : readPorts(tcpPorts),
     prefixed: prefixed !== undefined && prefixed !== "false",
   };
 }

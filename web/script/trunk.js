@@ -1,6 +1,6 @@
 // Many sockets on one connection. docs/wire-format.md has the frames.
 
-import { Alarm, CLOSE, CLOSED_HERE, CREDIT, DATA, OPEN, OPENED, OVERHEAD, SOCKETS, guarded, isOrderly, join, labelOf, now, viewOf } from "./common.js";
+import { Alarm, CLOSE, CLOSED_HERE, CREDIT, DATA, ERROR, OPEN, OPENED, OVERHEAD, SOCKETS, guarded, isOrderly, join, labelOf, now, textOf, viewOf } from "./common.js";
 import { Dialer } from "./dialer.js";
 import { Backlog, Refusals } from "./sockets.js";
 /** @import { Bytes } from "./common.js" */
@@ -17,7 +17,10 @@ export class Trunk {
   backlog = new Backlog();
   /** The proxy has opened a UDP socket as one. */
   carriesDatagrams = false;
+  hasBeenUsed = false;
   #refusals = new Refusals();
+  /** It spaces out only what the console is told, as a server that is down may be back at any time. */
+  #bounces = new Refusals();
   #dialer;
   /** @type {Set<Socket>} */
   #sockets = new Set();
@@ -34,22 +37,20 @@ export class Trunk {
   /** @param {Settings} settings */
   constructor(settings) {
     this.#dialer = new Dialer(settings, {
-      ready: () => {
-        this.#opens = { left: SOCKETS, at: now() };
-        this.#attendAll();
-      },
+      isWanted: () => this.#sockets.size > 0,
+      ready: () => this.#attendAll(),
       frame: (type, id, body) => this.#receive(type, id, body),
       lost: (isOrderly) => this.#lost(isOrderly),
-      refused: (why) => {
-        if (this.#sockets.size > 0) this.#refusals.note(settings.name, why);
-        this.#sockets.forEach((socket) => this.#end(socket, why));
+      refused: (why, ban) => {
+        if (this.#sockets.size > 0) this.#refusals.note(settings.name, why, ban ? describeBan(ban) : "");
+        this.#sockets.forEach((socket) => this.#end(socket, why, ban));
       },
     });
     this.proxy = settings.name;
   }
 
   get transport() {
-    return this.#dialer.link?.transport ?? null;
+    return this.#dialer.transport;
   }
 
   /** Gives the socket's lane. @param {Socket} socket */
@@ -58,6 +59,7 @@ export class Trunk {
     while (!socket.isTcp && this.#lanes.has(`${lane} ${socket.name}`)) lane++;
     this.#lanes.add(`${lane} ${socket.name}`);
     this.#sockets.add(socket);
+    this.hasBeenUsed = true;
     queueMicrotask(() => this.attend(socket));
     return lane;
   }
@@ -71,7 +73,8 @@ export class Trunk {
       if (!socket.id && !this.#open(socket)) return;
       while (socket.queue.length > 0) {
         if (socket.window <= 0) return;
-        if (this.#dialer.isCongested) return this.#alarm.within(4);
+        if (!this.#dialer.transport) return;
+        if (this.#dialer.isCongested(socket.isOpened && socket.isLossy)) return this.#alarm.within(4);
         this.#sendNext(socket);
       }
     }
@@ -94,7 +97,7 @@ export class Trunk {
   #open(socket) {
     const wait = Math.max(this.#refusals.wait(this.proxy), this.#refusals.wait(socket.name));
     if (wait > 0) return this.#alarm.within(wait);
-    if (!this.#dialer.link) return this.#dialer.dial();
+    if (!this.#dialer.transport) return this.#dialer.dial();
     const left = Math.min(SOCKETS, this.#opens.left + ((now() - this.#opens.at) * OPENS_PER_SECOND) / 1000);
     if (left < 1 || (this.#numbered.size >= SOCKETS && !this.#makeRoom())) return this.#alarm.within(50);
     this.#opens = { left: left - 1, at: now() };
@@ -125,7 +128,8 @@ export class Trunk {
     const data = this.backlog.shift(socket);
     socket.window -= data.length + OVERHEAD;
     if (!socket.isOpened) socket.early.push(data);
-    this.#dialer.send(DATA, socket.id, data, socket.isOpened && socket.isLossy);
+    if (socket.isOpened && socket.isLossy) this.#dialer.sendDatagram(socket.id, data);
+    else this.#dialer.send(DATA, socket.id, data);
   }
 
   /** @param {number} type @param {number} id @param {Bytes} body */
@@ -140,10 +144,12 @@ export class Trunk {
     } else if (type === CREDIT && body.length >= 4) {
       socket.window += viewOf(body).getUint32(0);
       this.attend(socket);
+    } else if (type === ERROR) {
+      this.#bounces.note(socket.name, textOf(body));
+      guarded(() => socket.owner.bounced?.(textOf(body)));
     } else if (type === CLOSE) {
-      const why = new TextDecoder().decode(body);
-      const mayBeTcp = !socket.isTcp && ["destination_denied", "special_address"].includes(labelOf(why));
-      const hint = mayBeTcp ? `. If this is a TCP port, add data-tcp-ports="${socket.port}" to the script tag` : "";
+      const why = textOf(body);
+      const hint = ["destination_denied", "special_address"].includes(labelOf(why)) ? socket.owner.hint : "";
       if (!isOrderly(why)) this.#refusals.note(socket.name, why, hint);
       this.#end(socket, why);
     }
@@ -154,12 +160,13 @@ export class Trunk {
     [socket.isOpened, socket.isLossy, socket.early] = [true, isLossy, []];
     if (isLossy) socket.window = Infinity;
     this.carriesDatagrams ||= isLossy;
+    if (isLossy) this.#dialer.wantPath();
     this.attend(socket);
     this.backlog.refill(socket);
     guarded(() => socket.owner.opened());
   }
 
-  /** Whether any socket wants another connection. @param {boolean} isOrderly The proxy has opened all that it ever will. */
+  /** @param {boolean} isOrderly The proxy has opened all that it ever will. */
   #lost(isOrderly) {
     for (const socket of [...this.#numbered.values()].sort((a, b) => b.usedAt - a.usedAt)) {
       const mayHaveBegun = socket.isOpened || (socket.early.length > 0 && !isOrderly);
@@ -171,24 +178,25 @@ export class Trunk {
         this.#waiting.add(socket);
       }
     }
-    return this.#waiting.size > 0;
+    this.#opens = { left: SOCKETS, at: now() };
   }
 
   /** @param {Socket} socket @param {string} why */
   #shut(socket, why) {
-    if (socket.id) this.#dialer.send(CLOSE, socket.id);
+    // The proxy counts the socket until it has the `CLOSE`, so a page that is near the bound does not wait.
+    if (socket.id) this.#dialer.closeSocket(socket.id, socket.isLossy && this.#numbered.size < SOCKETS / 2);
     this.#end(socket, why);
   }
 
-  /** @param {Socket} socket @param {string} why */
-  #end(socket, why) {
+  /** @param {Socket} socket @param {string} why @param {TollbridgeBan} [ban] */
+  #end(socket, why, ban) {
     socket.state = "closed";
     this.#unnumber(socket);
     this.backlog.take(socket);
     this.#sockets.delete(socket);
     this.#waiting.delete(socket);
     this.#lanes.delete(`${socket.lane} ${socket.name}`);
-    queueMicrotask(() => socket.owner.closed(why));
+    queueMicrotask(() => socket.owner.closed(why, ban));
   }
 
   /** @param {Socket} socket */
@@ -196,4 +204,9 @@ export class Trunk {
     this.#numbered.delete(socket.id);
     [socket.id, socket.isOpened, socket.early] = [0, false, []];
   }
+}
+
+/** @param {TollbridgeBan} ban */
+function describeBan({ reason, until }) {
+  return `. The ban is for ${JSON.stringify(reason)}, and ${until ? `ends at ${until.toISOString()}` : "has no end"}`;
 }

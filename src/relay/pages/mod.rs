@@ -33,7 +33,7 @@ pub async fn answer<B>(
         return None;
     }
     if path == script::PATH {
-        return Some(script::serve(route));
+        return Some(script::serve());
     }
     if let Some(page) = route.plan.pages.iter().find(|page| page.path == path) {
         return Some(whole(StatusCode::OK, page.content_type, page.body));

@@ -10,21 +10,29 @@ use tokio::time::Sleep;
 use super::{CLIENT, Input, Session, describe, report_refusal};
 use crate::model::{Moment, Reason, Transport};
 use crate::relay::clock;
-use crate::relay::resume::{Doorbell, Key, Return, Welcome};
+use crate::relay::directory::{Key, Mailbox};
+use crate::relay::resume::{Return, SESSIONS, Welcome};
 use crate::transport::{Arrival, Fault, Inflow, Link, Queue};
 
 pub struct Resumable {
-    doorbell: Doorbell,
+    returns: Mailbox<Return>,
+    /// That of the client's latest connection. An earlier one is an attempt that it has given up.
+    serial: u32,
     /// The link of a client that has been welcomed back.
     coming: Option<oneshot::Receiver<Box<dyn Link + Send>>>,
 }
 
 /// Stands in for the client's link until its time is up.
-struct Absent(Pin<Box<Sleep>>);
+struct Absent {
+    deadline: Pin<Box<Sleep>>,
+    /// The client is back, and its link is on its way from another task.
+    is_returning: bool,
+}
 
 impl Session {
-    pub fn answer_to(&mut self, key: Key) {
-        self.resumable = Some(Box::new(Resumable { doorbell: Doorbell::new(key), coming: None }));
+    pub fn answer_to(&mut self, key: Key, serial: u32) {
+        let returns = SESSIONS.register(key);
+        self.resumable = Some(Box::new(Resumable { returns, serial, coming: None }));
     }
 
     /// Lets go of the client's link, unless there would be no point in waiting for another. Only
@@ -33,15 +41,15 @@ impl Session {
         let Some(patience) = self.route.plan.rules.resume.filter(|_| self.can_resume()) else {
             return false;
         };
-        let deadline = tokio::time::sleep_until(clock::instant(now + patience));
-        self.replace_client(Box::new(Absent(Box::pin(deadline))), cx);
+        let deadline = Box::pin(tokio::time::sleep_until(clock::instant(now + patience)));
+        let is_returning = self.resumable.as_ref().is_some_and(|it| it.coming.is_some());
+        self.replace_client(Box::new(Absent { deadline, is_returning }), cx);
         true
     }
 
     /// An error is why the session has to close.
     pub(super) fn poll_return(&mut self, cx: &mut Context, now: Moment) -> Result<(), Reason> {
-        while let Some(request) = self.resumable.as_mut().and_then(|it| it.doorbell.poll_return(cx))
-        {
+        while let Some(request) = self.resumable.as_mut().and_then(|it| it.returns.poll_next(cx)) {
             self.take_back(*request, cx, now)?;
         }
         let Some(Resumable { coming, .. }) = self.resumable.as_deref_mut() else { return Ok(()) };
@@ -51,6 +59,8 @@ impl Session {
                 link.move_here();
                 self.replace_client(link, cx);
                 self.timers.heard(now);
+            } else {
+                self.await_client(cx, now);
             }
         }
         Ok(())
@@ -61,6 +71,11 @@ impl Session {
     fn take_back(&mut self, request: Return, cx: &Context, now: Moment) -> Result<(), Reason> {
         let Return { caller, listener, answer } = request;
         if !self.can_resume() || answer.is_closed() {
+            return Ok(());
+        }
+        let serial = caller.resume.serial;
+        if self.resumable.as_ref().is_some_and(|it| serial < it.serial) {
+            let _ = answer.send(Err(Reason::Superseded));
             return Ok(());
         }
         let info = describe(self.pipeline.info().id, &self.route, &listener, caller);
@@ -79,13 +94,33 @@ impl Session {
             let _ = answer.send(Err(reason.clone()));
             return Err(reason);
         }
-        self.route.meter.resumed(self.pipeline.info(), now);
-        self.await_client(cx, now);
+        self.route.meter.resumed(self.pipeline.info(), self.pipeline.latest_server(), now);
 
         let (link, coming) = oneshot::channel();
         let largest_packet = self.shape().largest_with_prefix();
         let _ = answer.send(Ok(Welcome { largest_packet, claims: self.claims(), link }));
-        self.resumable.iter_mut().zip([coming]).for_each(|(it, link)| it.coming = Some(link));
+        if let Some(resumable) = &mut self.resumable {
+            (resumable.serial, resumable.coming) = (serial, Some(coming));
+        }
+        self.await_client(cx, now);
+        Ok(())
+    }
+
+    /// The client's datagrams take another of its connections now.
+    #[cold]
+    pub(super) fn change_transport(
+        &mut self,
+        transport: Transport,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        if transport == self.pipeline.info().transport {
+            return Ok(());
+        }
+        let figures = self.sides[CLIENT].link.as_ref().and_then(|link| link.figures());
+        self.pipeline.change_transport(transport, figures)?;
+        self.carry_capture_over();
+        self.report_connection();
+        self.route.meter.moved(self.pipeline.info(), self.pipeline.latest_server(), now);
         Ok(())
     }
 
@@ -102,14 +137,17 @@ impl Session {
 
 impl Link for Absent {
     fn receive(&mut self, cx: &mut Context, _: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
-        match self.0.as_mut().poll(cx) {
+        match self.deadline.as_mut().poll(cx) {
             Poll::Ready(()) => Err(Fault::Violation(Reason::ClientError)),
             Poll::Pending => Ok(Inflow::Waiting),
         }
     }
 
-    /// They would be stale by the time that anyone could take them.
+    /// Unless the client is back, they would be stale by the time that it could take them.
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+        if self.is_returning && !queue.is_empty() {
+            return Poll::Pending;
+        }
         queue.trim(0, &Reason::ClientAway);
         Poll::Ready(Ok(()))
     }

@@ -36,9 +36,16 @@ impl Session {
         self.follow_trigger(now);
         self.report_end(reason, now);
         let (tags, redact) = (self.pipeline.tags(), &self.route.plan.rules.redact);
-        self.route.meter.closed(self.pipeline.info(), reason, tags, redact, now);
+        self.route.meter.closed(
+            self.pipeline.info(),
+            self.pipeline.latest_server(),
+            reason,
+            tags,
+            redact,
+            now,
+        );
         if *reason == Reason::ServerError {
-            self.report_server(reason, now);
+            self.report_server(self.pipeline.server(), reason, now);
         }
 
         let (stall, farewell) = match reason {

@@ -2,6 +2,7 @@
 //! through the pipeline, into a queue, onto the other link.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -175,6 +176,10 @@ impl Session {
                 cx.waker().wake_by_ref();
                 return Ok(());
             }
+            Ok(Inflow::Moved(transport)) => {
+                cx.waker().wake_by_ref();
+                return self.change_transport(transport, now).map_err(Stop::End);
+            }
             Ok(Inflow::HalfClosed) if !side.deaf => {
                 side.input = Input::Ended;
                 return Ok(());
@@ -188,7 +193,7 @@ impl Session {
                 broken_by(from)
             }
             Err(Fault::Violation(reason)) => reason,
-            Err(Fault::Bounced(reason)) => return self.bounced(&reason, cx, now),
+            Err(Fault::Bounced(reason, server)) => return self.bounced(&reason, server, cx, now),
         };
         side.input = Input::Ended;
         Err(Stop::End(reason))
@@ -211,7 +216,9 @@ impl Session {
                 self.pass_on_end(from, now)
             }
             Poll::Ready(Ok(())) => Ok(()),
-            Poll::Ready(Err(Fault::Bounced(reason))) => self.bounced(&reason, cx, now),
+            Poll::Ready(Err(Fault::Bounced(reason, server))) => {
+                self.bounced(&reason, server, cx, now)
+            }
             // It may have had a last word, so the session ends only once that has been read.
             Poll::Ready(Err(_)) if self.sides[to as usize].input == Input::Open => {
                 cx.waker().wake_by_ref();
@@ -281,19 +288,30 @@ impl Session {
 
     /// Nothing listens at the UDP server. It may only be restarting, so the session stays with it,
     /// unless the route has another to try.
-    fn bounced(&mut self, reason: &Reason, cx: &mut Context, now: Moment) -> Result<(), Stop> {
-        self.report_server(reason, now);
+    fn bounced(
+        &mut self,
+        reason: &Reason,
+        server: Option<SocketAddr>,
+        cx: &mut Context,
+        now: Moment,
+    ) -> Result<(), Stop> {
+        // Anyone can send an ICMP error that names any server.
+        let server = server.filter(|&it| self.pipeline.has_sent_to(it)).or(self.pipeline.server());
+        self.report_server(server, reason, now);
         if self.route.servers.pool(self.listener.offset).has_alternatives() {
             (self.sides[SERVER].link, self.lease) = (None, None);
             return Err(Stop::NeedServer);
+        }
+        if let Some((client, server)) = self.sides[CLIENT].link.as_mut().zip(server) {
+            client.report_bounce(server, reason);
         }
         cx.waker().wake_by_ref();
         Ok(())
     }
 
-    pub(super) fn report_server(&self, reason: &Reason, now: Moment) {
+    pub(super) fn report_server(&self, server: Option<SocketAddr>, reason: &Reason, now: Moment) {
         self.lease.iter().for_each(|lease| lease.fail(now));
-        if let Some(server) = self.pipeline.server() {
+        if let Some(server) = server {
             self.route.meter.upstream_error(&server, reason, None, now);
         }
     }

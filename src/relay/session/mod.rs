@@ -49,6 +49,8 @@ pub struct Session {
     timers: Timers,
     /// When the links are next taken stock of, if the session is awake anyway.
     sample_at: Moment,
+    /// The client or a script chooses the server, and the log has yet to name it.
+    owes_server_line: bool,
     /// Made for the first packet that is captured.
     tap: Option<Box<Tap>>,
     route: Rc<Route>,
@@ -152,6 +154,7 @@ impl Session {
             pipeline,
             timers: Timers::new(now),
             sample_at: now,
+            owes_server_line: false,
             tap: None,
             route: route.clone(),
             listener: listener.clone(),
@@ -202,7 +205,10 @@ impl Session {
     /// Relays in a task of its own, which holds none of the handshake's memory.
     pub fn start(mut self: Box<Self>, client: Box<dyn Link>) {
         self.sides[CLIENT].link = Some(client);
-        let active = self.route.meter.opened(self.pipeline.info(), clock::now());
+        let server = self.pipeline.server();
+        let active = self.route.meter.opened(self.pipeline.info(), server, clock::now());
+        self.owes_server_line =
+            server.is_none() && !matches!(self.pipeline.target(), Target::Fixed(_));
         self.set_timers(clock::now());
         tokio::task::spawn_local(async move {
             let reason = self.relay().await;
@@ -305,7 +311,7 @@ impl Session {
 }
 
 pub fn describe(id: u64, route: &Route, listener: &Listener, caller: Caller) -> SessionInfo {
-    let Caller { client, local, request, claims } = caller;
+    let Caller { client, local, request, claims, .. } = caller;
     let (route, transport) = (route.plan.name.clone(), listener.transport);
     let claims = claims.map_or_else(OnceLock::new, OnceLock::from);
     SessionInfo { id, route, transport, client, local, request, claims, links: Default::default() }
@@ -318,13 +324,11 @@ pub fn report_refusal(
     Refusal { reason, wanted }: Refusal,
 ) -> Reason {
     let request = client.request.as_ref();
-    let rule = match reason {
-        Reason::OriginDenied => {
-            Some(format!("origins: [{}]", request.and_then(Request::origin).unwrap_or("none")))
-        }
-        _ => wanted.filter(|_| reason.wants_allow()).map(|entry| format!("allow: [{entry}]")),
+    let wanted = match reason {
+        Reason::OriginDenied => Some(request.and_then(Request::origin).unwrap_or("none").into()),
+        _ => wanted.map(|destination| destination.to_string()),
     };
     let path = request.map(|request| route.plan.rules.redact.text(request.path()));
-    route.meter.refused(client.client, &reason, path.as_deref(), rule.as_deref(), clock::now());
+    route.meter.refused(client.client, &reason, path.as_deref(), wanted.as_deref(), clock::now());
     reason
 }

@@ -70,6 +70,10 @@ impl Session {
     }
 
     fn sample(&mut self, now: Moment) {
+        if let Some(server) = self.pipeline.latest_server().filter(|_| self.owes_server_line) {
+            self.owes_server_line = false;
+            self.route.meter.chose_server(self.pipeline.info(), server, now);
+        }
         let span = SAMPLE_INTERVAL + (now - self.sample_at);
         self.entry.sample(self.pipeline.info(), span, self.date(now));
         self.sample_at = now + SAMPLE_INTERVAL;
@@ -84,7 +88,7 @@ impl Session {
 fn facts<'a>(pipeline: &'a Pipeline, rules: &'a Rules) -> Facts<'a> {
     Facts {
         info: pipeline.info(),
-        server: pipeline.server(),
+        server: pipeline.latest_server(),
         provisional: pipeline.seat().is_provisional(),
         tags: pipeline.tags(),
         impair: pipeline.impairment(),

@@ -1,26 +1,29 @@
 //! Admits the sessions of one trunk, and judges the destinations of its sockets.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
 use tokio::sync::Mutex;
 
 use crate::config::{Destination, Host, Listener, Upstream};
-use crate::model::Reason;
-use crate::pipeline::{Errand, Refusal};
+use crate::model::{Packet, Reason, Transport};
+use crate::pipeline::{Errand, Pipeline, Refusal};
 use crate::relay::brief::Route;
 use crate::relay::clock;
 use crate::relay::guest::{Caller, Guest};
 use crate::relay::lobby::Place;
-use crate::relay::resume::Key;
+use crate::relay::resume;
 use crate::relay::session::{describe, report_refusal};
-use crate::transport::trunk::{Branch, Frame, Outbox};
+use crate::store::Ban;
+use crate::transport::trunk::{Branch, Credentials, Frame, Outbox};
 
 pub struct Entrance {
     way_in: RefCell<(Rc<Route>, Listener)>,
-    caller: Caller,
+    caller: RefCell<Caller>,
     outbox: Outbox,
+    /// The `OFFER` frame, which only a client that has been admitted gets.
+    offer: Cell<Option<Packet>>,
     /// Sessions take turns with it, as the first to be admitted vouches for the rest.
     standing: Mutex<Standing>,
 }
@@ -50,7 +53,38 @@ impl Entrance {
         outbox: &Outbox,
     ) -> Rc<Self> {
         let (way_in, outbox) = (RefCell::new((route.clone(), listener.clone())), outbox.clone());
-        Rc::new(Self { way_in, caller, outbox, standing: Mutex::new(Standing::Stranger(place)) })
+        let (caller, standing) = (RefCell::new(caller), Mutex::new(Standing::Stranger(place)));
+        Rc::new(Self { way_in, caller, outbox, offer: Cell::new(None), standing })
+    }
+
+    /// Takes what the client's `HELLO` said.
+    pub fn introduce(&self, resume: Credentials, offer: Option<Packet>) {
+        self.caller.borrow_mut().resume = resume;
+        self.offer.set(offer);
+    }
+
+    pub fn transport(&self) -> Transport {
+        self.way_in.borrow().1.transport
+    }
+
+    /// Whether reloads have left the route a listener where this one was.
+    pub fn has_listener(&self, listener: &Listener) -> bool {
+        self.way_in().is_ok_and(|(route, _)| route.servers.listener_like(listener).is_some())
+    }
+
+    /// The ban on the client's address, if there is one.
+    pub fn ban(&self) -> Option<Ban> {
+        let (rules, client) = (&self.way_in.borrow().0.plan.rules, self.caller.borrow().client);
+        rules.commons.store.ban_of(client.ip(), clock::now())
+    }
+
+    /// Checks the address and origin of a connection that will have no session of its own.
+    pub fn check_client(&self) -> Result<(Rc<Route>, Listener), Reason> {
+        let (route, listener) = self.way_in()?;
+        let client = describe(0, &route, &listener, self.caller.borrow().clone());
+        Pipeline::check_client(&route.plan.rules, &listener, client, clock::now())
+            .map_err(|reason| self.refuse(reason.into()))?;
+        Ok((route, listener))
     }
 
     /// Whether the client names servers. If not, every socket goes to the route's.
@@ -62,7 +96,7 @@ impl Entrance {
     pub async fn admit(self: Rc<Self>, mut branch: Branch, errand: Errand, which: Option<Which>) {
         match self.connect(errand, which).await {
             Ok(guest) => {
-                branch.open(guest.may_be_stream());
+                branch.open(guest.may_be_stream(), matches!(guest, Guest::Back(_)));
                 guest.start(Box::new(branch));
             }
             Err(reason) => branch.end(&reason),
@@ -92,12 +126,12 @@ impl Entrance {
         errand: Errand,
         which: Option<Which>,
     ) -> Result<Guest, Reason> {
-        let ((route, listener), mut caller) = (self.way_in()?, self.caller.clone());
+        let ((route, listener), mut caller) = (self.way_in()?, self.caller.borrow().clone());
         if let Standing::Admitted { claims } = &*standing {
             caller.claims.clone_from(claims);
         }
         let key =
-            which.as_ref().and_then(|which| Key::new(&route, &listener, &caller, &which.name));
+            which.as_ref().and_then(|which| resume::key(&route, &listener, &caller, &which.name));
         let guest = if which.is_some_and(|which| which.is_taken) {
             Guest::admit(&route, &listener, caller, errand, key).await?
         } else {
@@ -107,6 +141,7 @@ impl Entrance {
             place.leave();
             let resumed = matches!(guest, Guest::Back(_));
             self.outbox.push(Frame::hello(resumed, route.plan.rules.resume.unwrap_or_default()));
+            self.offer.take().into_iter().for_each(|offer| self.outbox.push(offer));
             *standing = Standing::Greeted;
         }
         Ok(guest)
@@ -143,11 +178,11 @@ impl Entrance {
     /// Counts and logs it.
     pub fn refuse(&self, refusal: Refusal) -> Reason {
         let (route, listener) = &*self.way_in.borrow();
-        report_refusal(route, &describe(0, route, listener, self.caller.clone()), refusal)
+        report_refusal(route, &describe(0, route, listener, self.caller.borrow().clone()), refusal)
     }
 
     /// As the last reload has left it.
-    fn way_in(&self) -> Result<(Rc<Route>, Listener), Reason> {
+    pub fn way_in(&self) -> Result<(Rc<Route>, Listener), Reason> {
         let mut way_in = self.way_in.borrow_mut();
         *way_in = way_in.0.latest(&way_in.1)?;
         Ok(way_in.clone())

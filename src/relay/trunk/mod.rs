@@ -1,7 +1,9 @@
 //! A connection from `tollbridge.js`, from its first frame to its last. `sockets` sorts what comes
-//! to the sessions, and `entrance` has those admitted.
+//! to the sessions, `entrance` has those admitted, and `forward` moves the frames.
 
 mod entrance;
+mod forward;
+mod path;
 mod sockets;
 
 use std::future::poll_fn;
@@ -9,56 +11,52 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use entrance::Entrance;
+use forward::{Connection, End, Forwarder};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use path::{Offer, Path};
 use sockets::Sockets;
 
 use super::brief::Route;
 use super::guest::Caller;
-use super::session::{FAREWELL, SAMPLE_INTERVAL};
+use super::session::FAREWELL;
 use super::{Lobby, clock};
 use crate::config::Listener;
-use crate::model::{Moment, Reason};
-use crate::transport::trunk::{Ending, Frame, HEADER, Outbox};
-use crate::transport::{Arrival, Fault, Inflow, Link};
-
-/// While so much waits for the client, it is not read: each of its frames may call for an answer.
-const BACKLOG: usize = 256 << 10;
+use crate::model::Reason;
+use crate::transport::Link;
+use crate::transport::trunk::{Credentials, Ending, Frame, HEADER, Outbox, Version};
 
 pub struct Trunk {
+    version: Version,
     entrance: Rc<Entrance>,
     outbox: Outbox,
     /// Ends if no session is admitted in time.
     overdue: LocalBoxFuture<'static, ()>,
-    sample_at: Moment,
     largest_frame: usize,
-    batch: Vec<Arrival>,
 }
 
-/// Why a trunk ends.
-enum End {
-    /// The client has said so.
-    Left,
-    Broken,
-    Refused(Reason),
+/// What a connection turns out to be.
+enum Role {
+    Trunk(Option<Offer>),
+    Path(Credentials),
 }
 
 impl Trunk {
     pub fn new(
+        version: Version,
         route: &Rc<Route>,
         listener: &Listener,
         caller: Caller,
         lobby: &Rc<Lobby>,
     ) -> Box<Self> {
         let limits = &route.plan.rules.limits;
-        let (outbox, (place, overdue)) = (Outbox::default(), lobby.enter(limits.handshake));
+        let (outbox, (place, overdue)) = (Outbox::new(version), lobby.enter(limits.handshake));
         Box::new(Self {
+            version,
             entrance: Entrance::new(route, listener, caller, place, &outbox),
             outbox,
             overdue: overdue.boxed_local(),
-            sample_at: Moment::START,
             largest_frame: HEADER + limits.packet_size(true),
-            batch: Vec::new(),
         })
     }
 
@@ -66,27 +64,95 @@ impl Trunk {
         self.largest_frame
     }
 
-    pub fn start(self: Box<Self>, link: Box<dyn Link>) {
-        tokio::task::spawn_local(self.run(link));
+    pub fn start(self: Box<Self>, mut link: Box<dyn Link + Send>) {
+        link.allow_loss(true);
+        tokio::task::spawn_local(self.run(Connection::new(link)));
     }
 
-    async fn run(mut self: Box<Self>, mut link: Box<dyn Link>) {
-        link.allow_loss(true);
-        let mut sockets = Sockets::new(&self.entrance, &self.outbox).await;
-        let end = poll_fn(|cx| match self.take_turn(&mut *link, &mut sockets, cx) {
-            Ok(()) => Poll::Pending,
-            Err(end) => Poll::Ready(end),
-        });
-        let reason = match end.await {
-            End::Broken => return,
-            End::Left => Reason::ClientClosed,
-            End::Refused(reason) => reason,
+    async fn run(mut self: Box<Self>, mut connection: Connection) {
+        let (link, end) = match self.read_role(&mut connection).await {
+            Ok(Role::Trunk(offer)) => self.forward(connection, offer).await,
+            Ok(Role::Path(credentials)) => match self.attach(connection.link, credentials) {
+                Ok(()) => return,
+                // A path has no stream for a `BYE` to take, and hears the reason as it is closed.
+                Err((link, reason)) => return Box::pin(self.close(link, reason)).await,
+            },
+            Err(end) => (connection.link, end),
         };
-        // The client's other sessions will follow the one that has moved to a newer connection.
-        sockets.end(if reason == Reason::Superseded { Ending::Broken } else { Ending::Closed });
-        self.outbox.push(Frame::bye(&reason));
+        if let Some(reason) = end.reason() {
+            if let Some(ban) = self.entrance.ban() {
+                self.outbox.push_notice(Frame::ban(&ban.reason, ban.ends));
+            }
+            self.outbox.push(Frame::bye(&reason));
+            Box::pin(self.close(link, reason)).await;
+        }
+    }
+
+    async fn read_role(&mut self, connection: &mut Connection) -> Result<Role, End> {
+        if self.version == Version::One {
+            return Ok(Role::Trunk(None));
+        }
+        let first = poll_fn(|cx| {
+            self.check_deadline(cx)?;
+            connection.poll_first_frame(cx)
+        });
+        match first.await? {
+            Frame::Hello(credentials) => {
+                let (route, _) = self.entrance.way_in().map_err(End::Refused)?;
+                let (offer, frame) = Offer::new(&route).unzip();
+                self.entrance.introduce(credentials, frame);
+                Ok(Role::Trunk(offer))
+            }
+            Frame::Attach(credentials) => Ok(Role::Path(credentials)),
+            _ => Err(End::Refused(self.entrance.refuse(Reason::ProtocolError.into()))),
+        }
+    }
+
+    /// Gives the link back if it is refused.
+    fn attach(
+        &self,
+        link: Box<dyn Link + Send>,
+        credentials: Credentials,
+    ) -> Result<(), (Box<dyn Link + Send>, Reason)> {
+        match self.entrance.check_client() {
+            Ok((route, listener)) => Path::attach(link, (&route, listener), credentials)
+                .map_err(|link| (link, Reason::SessionClosed)),
+            Err(reason) => Err((link, reason)),
+        }
+    }
+
+    async fn forward(
+        &mut self,
+        connection: Connection,
+        offer: Option<Offer>,
+    ) -> (Box<dyn Link + Send>, End) {
+        let sockets = Sockets::new(&self.entrance, &self.outbox).await;
+        let mut forwarder =
+            Forwarder::new(connection, offer, sockets, &self.entrance, &self.outbox);
+        let end = poll_fn(|cx| {
+            let turn = self.check_deadline(cx).and_then(|()| forwarder.take_turn(cx));
+            turn.err().map_or(Poll::Pending, Poll::Ready)
+        });
+        let end = end.await;
+        // The client's other sessions will follow one that has moved to a newer connection.
+        let may_return = matches!(end, End::Broken | End::Refused(Reason::Superseded));
+        let ending = if may_return { Ending::Broken } else { Ending::Closed };
+        (forwarder.end(ending, end.reason().unwrap_or(Reason::ClientError)), end)
+    }
+
+    fn check_deadline(&mut self, cx: &mut Context) -> Result<(), End> {
+        match self.overdue.poll_unpin(cx) {
+            Poll::Ready(()) => {
+                Err(End::Refused(self.entrance.refuse(Reason::HandshakeTimeout.into())))
+            }
+            Poll::Pending => Ok(()),
+        }
+    }
+
+    /// Sends what is left in the outbox first.
+    async fn close(self: Box<Self>, mut link: Box<dyn Link + Send>, reason: Reason) {
         let farewell = async {
-            let _ = poll_fn(|cx| self.outbox.poll_send(cx, &mut *link)).await;
+            let _ = poll_fn(|cx| self.outbox.poll_send(cx, &mut *link, None)).await;
             poll_fn(|cx| link.poll_close(cx, &reason, None)).await;
         };
         tokio::select! {
@@ -94,74 +160,5 @@ impl Trunk {
             // One that was never admitted holds no more than its place in the lobby.
             () = self.overdue, if reason != Reason::HandshakeTimeout => {}
         }
-    }
-
-    fn take_turn(
-        &mut self,
-        link: &mut dyn Link,
-        sockets: &mut Sockets,
-        cx: &mut Context,
-    ) -> Result<(), End> {
-        let now = clock::now();
-        if self.overdue.poll_unpin(cx).is_ready() {
-            return Err(End::Refused(self.entrance.refuse(Reason::HandshakeTimeout.into())));
-        }
-        if self.outbox.take_endings() {
-            sockets.reap().map_err(End::Refused)?;
-        }
-        if now >= self.sample_at {
-            self.sample_at = now + SAMPLE_INTERVAL;
-            self.outbox.set_figures(link.figures());
-        }
-        let held_back = self.outbox.size() >= BACKLOG;
-        if !held_back {
-            self.take_in(link, sockets, cx, now)?;
-        }
-        sockets.poll_look_ups(cx);
-        match self.outbox.poll_send(cx, link) {
-            // A link that cannot send says so on the next read too, after any last word.
-            Poll::Ready(Err(_)) if held_back => return Err(End::Broken),
-            Poll::Ready(Err(_)) => cx.waker().wake_by_ref(),
-            _ if held_back && self.outbox.size() < BACKLOG => cx.waker().wake_by_ref(),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn take_in(
-        &mut self,
-        link: &mut dyn Link,
-        sockets: &mut Sockets,
-        cx: &mut Context,
-        now: Moment,
-    ) -> Result<(), End> {
-        let flow = link.receive(cx, &mut self.batch);
-        if !self.batch.is_empty() {
-            sockets.show_life();
-        }
-        for arrival in self.batch.drain(..) {
-            let bytes = match arrival {
-                Arrival::Packet(packet) => packet.data,
-                // It may have been part of a stream.
-                Arrival::Skipped(Reason::Oversized) => return Err(End::Refused(Reason::Oversized)),
-                Arrival::Skipped(_) | Arrival::SignOfLife => continue,
-            };
-            match Frame::parse(bytes).ok_or(End::Refused(Reason::ProtocolError))? {
-                Frame::Data(socket, data) => sockets.deliver(socket, data),
-                Frame::Open(socket, request) => sockets.open(socket, request, now),
-                Frame::Close(socket) => sockets.close(socket),
-                Frame::Ping => self.outbox.push(Frame::ping()),
-                Frame::Bye => return Err(End::Left),
-                Frame::Unknown => {}
-            }
-        }
-        match flow {
-            Ok(Inflow::Waiting) => {}
-            Ok(Inflow::More) => cx.waker().wake_by_ref(),
-            Ok(Inflow::Closed(_) | Inflow::HalfClosed) => return Err(End::Left),
-            Err(Fault::Violation(reason)) => return Err(End::Refused(reason)),
-            Err(Fault::Broken | Fault::Bounced(_)) => return Err(End::Broken),
-        }
-        Ok(())
     }
 }

@@ -32,6 +32,8 @@ pub struct Sockets {
     look_ups: JoinSet<(SocketId, Result<SocketAddr, Reason>)>,
     early_size: usize,
     opens: Bucket,
+    /// What carries the datagrams.
+    transport: Transport,
 }
 
 struct Socket {
@@ -62,7 +64,8 @@ impl Sockets {
             entrance.clone().admit(branch, Errand::ManyServers, Some(which)).await;
         }
         let (sockets, look_ups, early_size, opens) = Default::default();
-        Self { entrance, outbox, sockets, sessions, look_ups, early_size, opens }
+        let transport = entrance.transport();
+        Self { entrance, outbox, sockets, sessions, look_ups, early_size, opens, transport }
     }
 
     pub fn open(&mut self, id: SocketId, request: Open, now: Moment) {
@@ -131,6 +134,7 @@ impl Sockets {
             use Reason::{Banned, Kicked, Shutdown, Superseded};
             if name == Some(name_of(0, &[]))
                 || matches!(reason, Kicked | Banned | Shutdown | Superseded)
+                || self.entrance.ban().is_some()
             {
                 return Err(reason);
             }
@@ -153,7 +157,12 @@ impl Sockets {
         self.sessions.iter().for_each(|(session, _)| session.show_life());
     }
 
-    pub fn end(self, how: Ending) {
+    pub fn move_to(&mut self, transport: Transport) {
+        self.transport = transport;
+        self.sessions.iter().for_each(|(session, _)| session.move_to(transport));
+    }
+
+    pub fn end(&self, how: Ending) {
         self.sessions.iter().for_each(|(session, _)| session.end(how));
     }
 
@@ -216,6 +225,7 @@ impl Sockets {
             return Err(self.entrance.refuse(Reason::SocketLimit.into()));
         }
         let (inlet, branch) = Inlet::new(&self.outbox, socket);
+        inlet.move_to(self.transport);
         let is_taken = self.sessions.iter().any(|(_, known)| *known == name);
         let which = name.clone().map(|name| Which { name, is_taken });
         spawn_local(self.entrance.clone().admit(branch, errand, which));

@@ -116,10 +116,10 @@ impl End {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) {
         match self.link.receive(cx, batch) {
             Ok(Inflow::Waiting) => {}
-            Ok(Inflow::More) => cx.waker().wake_by_ref(),
+            Ok(Inflow::More | Inflow::Moved(_)) => cx.waker().wake_by_ref(),
             Ok(Inflow::HalfClosed) => self.input = Input::Ended,
             Ok(Inflow::Closed(_)) => (self.input, self.output) = (Input::Ended, Output::Deaf),
-            Err(Fault::Bounced(reason)) => bounced(&reason, cx),
+            Err(Fault::Bounced(reason, _)) => bounced(&reason, cx),
             Err(_) => (self.input, self.output) = (Input::Broken, Output::Deaf),
         }
     }
@@ -134,7 +134,7 @@ impl End {
             }
             Poll::Ready(Ok(())) if source == Input::Broken => self.output = Output::Complete,
             Poll::Ready(Ok(())) | Poll::Pending => {}
-            Poll::Ready(Err(Fault::Bounced(reason))) => bounced(&reason, cx),
+            Poll::Ready(Err(Fault::Bounced(reason, _))) => bounced(&reason, cx),
             Poll::Ready(Err(_)) => self.output = Output::Deaf,
         }
     }

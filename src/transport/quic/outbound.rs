@@ -71,10 +71,10 @@ impl Outbound {
                     self.datagram.is_none() && self.single.is_none() && self.unsent.is_empty();
                 return if is_done { Poll::Ready(Ok(())) } else { Poll::Pending };
             }
-            let room = self.lossy.then(|| self.quic.max_datagram_size()).flatten().unwrap_or(0);
-            let way = |packet: &Packet| match packet.data.len() + self.datagram_header.len() {
+            let room = self.lossy.then(|| self.datagram_size()).flatten();
+            let way = |packet: &Packet| match packet.data.len() {
                 _ if packet.reliable || !self.lossy => Way::Ordered,
-                size if size <= room => Way::Datagram,
+                size if Some(size) <= room => Way::Datagram,
                 _ => Way::Single,
             };
             let Some(packet) = queue.pop_first_sent(|it| is_free[way(it) as usize]) else {
@@ -89,6 +89,11 @@ impl Outbound {
                 }
             }
         }
+    }
+
+    /// The largest packet that fits in a datagram on the present path.
+    pub fn datagram_size(&self) -> Option<usize> {
+        self.quic.max_datagram_size()?.checked_sub(self.datagram_header.len())
     }
 
     /// Gives the ordered stream, and a future that ends when no other is under way.

@@ -3,13 +3,17 @@
 use std::collections::{HashMap, VecDeque};
 use std::mem::take;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::{Frame, Outbox, SocketId};
-use crate::model::{Packet, PathFigures, Reason};
+use crate::model::{Packet, PathFigures, Reason, Transport};
 use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue};
 
 /// How much may wait for a session, counting `OVERHEAD` for each packet. A stream's client is told
@@ -17,6 +21,10 @@ use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, 
 const WINDOW: usize = 256 << 10;
 /// Part of the wire format, since the client counts it too.
 const OVERHEAD: usize = 128;
+/// After a resume, how long a server's packets wait for the client to open its socket again.
+const REOPENING: Duration = Duration::from_secs(1);
+/// A server that keeps bouncing datagrams is reported to the client this often.
+const BOUNCE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Inlet(Arc<Mutex<Inbox>>);
 
@@ -29,6 +37,8 @@ pub struct Branch {
     /// What the session has taken since the client was last given credit.
     taken: usize,
     ping_due: bool,
+    reopening: Option<Pin<Box<Sleep>>>,
+    last_bounce: Option<(SocketId, Instant)>,
 }
 
 #[derive(Default)]
@@ -41,6 +51,8 @@ struct Inbox {
     sockets: HashMap<SocketAddr, SocketId>,
     /// The session has asked for a sign of life and, if true, there has been one.
     sign_of_life: Option<bool>,
+    /// The transport that datagrams have moved to, until the session has been told.
+    moved: Option<Transport>,
     client: Option<Ending>,
     /// Why the session has let go.
     ended: Option<Reason>,
@@ -58,8 +70,12 @@ pub enum Ending {
 impl Inlet {
     pub fn new(outbox: &Outbox, socket: Option<SocketId>) -> (Self, Branch) {
         let (inbox, outbox) = (Arc::<Mutex<Inbox>>::default(), outbox.clone());
-        let (is_stream, taken, ping_due) = Default::default();
-        (Self(inbox.clone()), Branch { inbox, outbox, socket, is_stream, taken, ping_due })
+        let (is_stream, taken, ping_due, reopening, last_bounce) = Default::default();
+        let inlet = Self(inbox.clone());
+        (
+            inlet,
+            Branch { inbox, outbox, socket, is_stream, taken, ping_due, reopening, last_bounce },
+        )
     }
 
     pub fn push(&self, socket: SocketId, mut packet: Packet) {
@@ -87,7 +103,15 @@ impl Inlet {
 
     /// After a resume, the server may speak before the socket has sent on this connection.
     pub fn expect(&self, server: SocketAddr, socket: SocketId) {
-        lock(&self.0).sockets.entry(server).or_insert(socket);
+        let mut inbox = lock(&self.0);
+        inbox.sockets.entry(server).or_insert(socket);
+        inbox.wake();
+    }
+
+    pub fn move_to(&self, transport: Transport) {
+        let mut inbox = lock(&self.0);
+        inbox.moved = Some(transport);
+        inbox.wake();
     }
 
     pub fn forget(&self, server: SocketAddr, socket: SocketId) {
@@ -131,8 +155,9 @@ impl Inbox {
 
 impl Branch {
     /// Tells the client that its socket has a session, before that can send on it.
-    pub fn open(&mut self, is_stream: bool) {
+    pub fn open(&mut self, is_stream: bool, is_resumed: bool) {
         self.is_stream = is_stream;
+        self.reopening = (is_resumed && self.socket.is_none()).then(|| Box::pin(sleep(REOPENING)));
         self.socket.inspect(|&socket| self.outbox.push(Frame::opened(socket, is_stream)));
     }
 
@@ -145,8 +170,11 @@ impl Branch {
     }
 
     fn frame(&self, inbox: &Inbox, packet: &Packet) -> Option<Packet> {
-        let socket = self.socket.or_else(|| inbox.sockets.get(&packet.server?).copied())?;
-        Some(Frame::data(socket, &packet.data, self.is_stream))
+        Some(Frame::data(self.socket_to(inbox, packet.server)?, &packet.data, self.is_stream))
+    }
+
+    fn socket_to(&self, inbox: &Inbox, server: Option<SocketAddr>) -> Option<SocketId> {
+        self.socket.or_else(|| inbox.sockets.get(&server?).copied())
     }
 }
 
@@ -155,6 +183,9 @@ impl Link for Branch {
         let mut inbox = lock(&self.inbox);
         if self.is_stream && inbox.overflowed > 0 {
             return Err(Fault::Violation(Reason::ProtocolError));
+        }
+        if let Some(transport) = inbox.moved.take().filter(|_| !self.is_stream) {
+            return Ok(Inflow::Moved(transport));
         }
         inbox.session = Some(cx.waker().clone());
         batch.extend(inbox.sign_of_life.take_if(|seen| *seen).map(|_| Arrival::SignOfLife));
@@ -206,7 +237,15 @@ impl Link for Branch {
                     outbox.push(frame);
                     queue.pop_sent();
                 }
-                None => queue.drop_oldest(Reason::Unsolicited),
+                None if self
+                    .reopening
+                    .as_mut()
+                    .is_some_and(|it| it.poll_unpin(cx).is_pending()) =>
+                {
+                    inbox.session = Some(cx.waker().clone());
+                    return Poll::Pending;
+                }
+                None => queue.drop_oldest(Reason::SocketClosed),
             }
         }
         Poll::Ready(Ok(()))
@@ -217,7 +256,16 @@ impl Link for Branch {
     }
 
     fn figures(&self) -> Option<PathFigures> {
-        self.outbox.lock().figures
+        self.outbox.lock().figures(self.is_stream)
+    }
+
+    fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {
+        let Some(socket) = self.socket_to(&lock(&self.inbox), Some(server)) else { return };
+        let is_repeat = |(last, at): (_, Instant)| last == socket && at.elapsed() < BOUNCE_INTERVAL;
+        if !self.last_bounce.is_some_and(is_repeat) {
+            self.last_bounce = Some((socket, Instant::now()));
+            self.outbox.push_notice(Frame::error(socket, reason));
+        }
     }
 
     fn poll_close(&mut self, _: &mut Context, reason: &Reason, _: Option<&CloseFrame>) -> Poll<()> {

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
+use serde_json::json;
 
 use crate::model::{Packet, Reason, Transport};
 
 /// A type and a socket's number.
 pub const HEADER: usize = 3;
+/// The same with a fragment's index and count.
+pub(super) const FRAGMENT_HEADER: usize = HEADER + 2;
 
 const DATA: u8 = 0;
 const OPEN: u8 = 1;
@@ -17,6 +20,15 @@ const CREDIT: u8 = 4;
 const HELLO: u8 = 5;
 const BYE: u8 = 6;
 const PING: u8 = 7;
+const ERROR: u8 = 8;
+const BAN: u8 = 9;
+const OFFER: u8 = 10;
+const ATTACH: u8 = 11;
+const SELECT: u8 = 12;
+const FRAGMENT: u8 = 13;
+
+/// The most bytes in a resume key or a token.
+const LONGEST_SECRET: usize = 64;
 
 pub type SocketId = u16;
 
@@ -26,8 +38,13 @@ pub enum Frame {
     Data(SocketId, Bytes),
     Open(SocketId, Open),
     Close(SocketId),
+    Hello(Credentials),
     Bye,
     Ping,
+    Attach(Credentials),
+    /// The serial number of the path that is to carry the datagrams. No path has 0.
+    Select(u32),
+    Fragment(Fragment),
     /// Of a later version, perhaps.
     Unknown,
 }
@@ -39,6 +56,30 @@ pub struct Open {
     pub port: u16,
     /// Not yet known to be a host.
     pub host: Bytes,
+}
+
+/// What a connection shows to take its place among those of the same client.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Credentials {
+    pub secret: Box<[u8]>,
+    /// It is higher for a later attempt.
+    pub serial: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fragment {
+    /// The same for all parts of one frame.
+    pub number: u16,
+    pub index: u8,
+    pub count: u8,
+    pub part: Bytes,
+}
+
+impl Credentials {
+    fn parse(mut body: Bytes) -> Option<Self> {
+        let serial = body.try_get_u32().ok()?;
+        (body.len() <= LONGEST_SECRET).then(|| Self { secret: body[..].into(), serial })
+    }
 }
 
 impl Frame {
@@ -53,8 +94,16 @@ impl Frame {
                 Self::Open(socket, Open { transport, lane, port, host: bytes })
             }
             CLOSE => Self::Close(socket),
+            HELLO => Self::Hello(Credentials::parse(bytes)?),
             BYE => Self::Bye,
             PING => Self::Ping,
+            ATTACH => Self::Attach(Credentials::parse(bytes)?),
+            SELECT => Self::Select(bytes.try_get_u32().ok()?),
+            FRAGMENT => {
+                let (index, count) = (bytes.try_get_u8().ok()?, bytes.try_get_u8().ok()?);
+                let fragment = Fragment { number: socket, index, count, part: bytes };
+                (index < count).then_some(Self::Fragment(fragment))?
+            }
             _ => Self::Unknown,
         })
     }
@@ -86,6 +135,24 @@ impl Frame {
 
     pub fn ping() -> Packet {
         frame(PING, 0, &[])
+    }
+
+    pub fn error(socket: SocketId, reason: &Reason) -> Packet {
+        frame(ERROR, socket, reason.explained().as_bytes())
+    }
+
+    /// `ends` is since the Unix epoch.
+    pub fn ban(reason: &str, ends: Duration) -> Packet {
+        let until = u64::try_from(ends.as_millis()).ok();
+        frame(BAN, 0, json!({"reason": reason, "until": until}).to_string().as_bytes())
+    }
+
+    pub fn offer(offer: &serde_json::Value) -> Packet {
+        frame(OFFER, 0, offer.to_string().as_bytes())
+    }
+
+    pub(super) fn fragment(number: u16, index: u8, count: u8, part: &[u8]) -> Packet {
+        Packet { reliable: false, ..frame(FRAGMENT, number, &[&[index, count], part].concat()) }
     }
 }
 

@@ -177,6 +177,10 @@ impl Link for WtLink {
         self.ping_due = true;
     }
 
+    fn datagram_size(&self) -> Option<usize> {
+        self.outbound.datagram_size()
+    }
+
     fn figures(&self) -> Option<PathFigures> {
         let path = self.quic.stats().path;
         Some(PathFigures {

@@ -90,7 +90,7 @@ fn the_operators_certificate_is_shown_and_reloads_under_traffic() {
         Wt::with(config, ConnectOptions::builder(url).build())
     };
     let mut early = connect(&old).unwrap();
-    assert_eq!(served(&proxy, "")["hashes"], serde_json::json!([]));
+    assert_eq!(served(&proxy, "/")["hashes"], serde_json::json!([]));
 
     proxy.folder.write("cert.pem", &cert);
     proxy.folder.write("key.pem", &key);

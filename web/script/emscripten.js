@@ -1,0 +1,155 @@
+// Reaches into a game's Emscripten runtime, for the two things that a replaced WebSocket cannot do: to learn which
+// sockets are TCP, and to let `ioctl(FIONBIO)` succeed. It goes by the WebAssembly imports, which every kind of build has.
+
+import { now } from "./common.js";
+
+const SOCK_STREAM = 1;
+const FIONBIO = 0x5421;
+
+/** Builds shorten the names of imports and functions, so each is known by its name or else by its source. */
+const SIGNATURES = {
+  ioctl: /syscall_ioctl\b|case 21531:/,
+  socket: /syscall_socket\b|\.createSocket\(/,
+  proxiedCall: /receive_on_main_thread_js\b|\.currentProxiedOperationCallerThread\b/,
+};
+
+const ADVICE = {
+  loadedFirst: "the game started before this script. Move the tollbridge.js tag above the game's own",
+  ownUrl: "the game sets its own WebSocket URL or subprotocol, so its sockets bypass this script. " +
+    "Remove Module.websocket, and the link flags -sWEBSOCKET_URL and -sWEBSOCKET_SUBPROTOCOL",
+  hiddenKind: "the game's build hides which sockets are TCP, so all are taken for UDP. " +
+    'Link without --closure, or list the TCP ports on the tag: data-tcp-ports="28900", or "" if there are none',
+  hiddenThreads: "the game's build hides its threads' socket calls, so ioctl(FIONBIO) fails and TCP is taken for UDP. Link without --closure",
+  inWorker: "no game has used this script. If the game runs in a worker, where the script cannot see its sockets, " +
+    "start it from the page and link with -pthread -sPROXY_TO_PTHREAD",
+};
+/** How long after its WebAssembly has come, or its worker has started, a game should have shown itself. */
+const GAME_START_MS = 5000;
+
+/** @typedef {{ isTcp: boolean, host: string, port: number }} Peer */
+
+export class Emscripten {
+  /** Where a socket is connecting to, while Emscripten makes the WebSocket for that. @type {Peer | undefined} */
+  peer;
+  hasSeenModule = false;
+  hasSeenSockets = false;
+  #hasAdvised = false;
+  /** What has been wrapped already. @type {WeakSet<object>} */
+  #wrapped = new WeakSet();
+
+  /** @param {() => boolean} isInUse Whether any socket has come to the script. */
+  constructor(isInUse) {
+    if (!self.WebAssembly) return;
+    this.#watchInstantiation();
+    this.#watchForUnseenGames(isInUse);
+  }
+
+  /** A page gets one message, as the first cause explains the rest. @param {keyof typeof ADVICE} cause */
+  advise(cause) {
+    if (!this.#hasAdvised) console.warn(`tollbridge: ${ADVICE[cause]}`);
+    this.#hasAdvised = true;
+  }
+
+  #watchInstantiation() {
+    const prepare = (/** @type {any[]} */ args) => {
+      this.hasSeenModule = true;
+      Object.values(args[1] ?? {}).forEach((imports) => this.#wrapImports(imports));
+      return args;
+    };
+    /** @type {ProxyHandler<any>} */
+    const handler = {
+      apply: (target, that, args) => Reflect.apply(target, that, prepare(args)),
+      construct: (target, args, newTarget) => Reflect.construct(target, prepare(args), newTarget),
+    };
+    for (const name of ["instantiate", "instantiateStreaming", "Instance"]) {
+      Reflect.set(WebAssembly, name, new Proxy(Reflect.get(WebAssembly, name), handler));
+    }
+  }
+
+  /** @param {Record<string, any>} imports */
+  #wrapImports(imports) {
+    if (Object(imports) !== imports || this.#wrapped.has(imports)) return;
+    this.#wrapped.add(imports);
+    const functions = Object.entries(imports).filter(([, value]) => typeof value === "function");
+    const find = (/** @type {RegExp} */ signature) => functions.find(([name, body]) => signature.test(`${name} ${body}`))?.[0];
+    const [ioctl, socket, proxiedCall] = Object.values(SIGNATURES).map(find);
+    const memory = Object.values(imports).find((value) => value instanceof WebAssembly.Memory && !(value.buffer instanceof ArrayBuffer));
+
+    if (socket) this.#watchSockets();
+    if (!ioctl) return;
+    // Emscripten's sockets never block, so there is nothing more to do than to say yes.
+    imports[ioctl] = answering(imports[ioctl], ([, request]) => request === FIONBIO);
+    if (memory && proxiedCall) imports[proxiedCall] = answering(imports[proxiedCall], (args) => isProxiedFionbio(memory, args));
+    else if (memory && !socket) this.advise("hiddenThreads");
+  }
+
+  /**
+   * A modularized build keeps its socket layer to itself. But it gives each new socket to a file node by assigning
+   * `node.sock`, which runs an inherited setter. Any other object gets the ordinary property that it asked for.
+   */
+  #watchSockets() {
+    this.hasSeenSockets = true;
+    const wrap = (/** @type {any} */ sock) => sock?.sock_ops?.createPeer && this.#wrapOperations(sock.sock_ops);
+    Reflect.defineProperty(Object.prototype, "sock", {
+      configurable: true,
+      set(value) {
+        Reflect.defineProperty(Object(this), "sock", { value, writable: true, enumerable: true, configurable: true });
+        wrap(value);
+      },
+    });
+  }
+
+  /** @param {{ createPeer(sock: { type: number }, host: string, port: number): unknown }} operations */
+  #wrapOperations(operations) {
+    if (this.#wrapped.has(operations)) return;
+    this.#wrapped.add(operations);
+    const { createPeer } = operations;
+    operations.createPeer = (sock, host, port) => {
+      this.peer = { isTcp: sock.type === SOCK_STREAM, host, port };
+      try {
+        return createPeer.call(operations, sock, host, port);
+      } finally {
+        this.peer = undefined;
+      }
+    };
+  }
+
+  /** @param {() => boolean} isInUse */
+  #watchForUnseenGames(isInUse) {
+    const expectGame = (/** @type {keyof typeof ADVICE} */ cause) =>
+      setTimeout(() => this.hasSeenModule || isInUse() || this.advise(cause), GAME_START_MS);
+    // A build that is not modularized leaves this global.
+    if ("SOCKFS" in self) this.advise("loadedFirst");
+
+    const loadedAt = now();
+    const isEarlyWasm = (/** @type {PerformanceEntry} */ entry) =>
+      entry.startTime < loadedAt && Reflect.get(entry, "initiatorType") !== "link" && /\.wasm($|[.?#])/.test(entry.name);
+    new PerformanceObserver((list) => list.getEntries().some(isEarlyWasm) && expectGame("loadedFirst")).observe({ type: "resource", buffered: true });
+
+    self.Worker = new Proxy(Worker, {
+      construct(target, args, newTarget) {
+        expectGame("inWorker");
+        return Reflect.construct(target, args, newTarget);
+      },
+    });
+  }
+}
+
+/** Wraps an import so that it returns 0 to some calls. @param {Function} original @param {(args: number[]) => boolean} isAnswered */
+function answering(original, isAnswered) {
+  // Emscripten keeps an import's type in a property, for the modules that it links later.
+  return Object.assign((/** @type {number[]} */ ...args) => (isAnswered(args) ? 0 : original(...args)), original);
+}
+
+/**
+ * Whether a call that a thread has passed to the main thread is `ioctl(fd, FIONBIO, pointer)`. The last two arguments are
+ * a count and an array of doubles, in which newer builds put a tag before each value. No other proxied system call
+ * has three arguments with this odd number second, where the others have a flag or an aligned pointer.
+ * @param {WebAssembly.Memory} memory @param {number[]} args
+ */
+function isProxiedFionbio(memory, args) {
+  const [count, pointer] = args.slice(-2).map(Number);
+  if (count !== 3 && count !== 6) return false;
+  const values = new Float64Array(memory.buffer, pointer >>> 0, count);
+  return count === 3 ? values[1] === FIONBIO : values[0] === 0 && values[2] === 0 && values[3] === FIONBIO;
+}
