@@ -1,27 +1,58 @@
-// The system's Chromium, driven by Playwright.
+// The system's Chromium and Firefox. Playwright drives the one, and Puppeteer the other, as Playwright needs a Firefox of its own.
 
 import { chromium } from "playwright-core";
+import puppeteer from "puppeteer-core";
 
 import { run } from "./programs.js";
 
-const QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"];
+const QUIET = ["--disable-background-networking", "--disable-component-update"];
+const MESA = ["--use-angle=gl", "--ignore-gpu-blocklist"];
 
-/** `command` can name a script that runs Chromium. */
-export async function startBrowser(t, command = "chromium") {
-  const { stdout } = await run("sh", ["-c", 'command -v "$0"', command]);
-  const browser = await chromium.launch({ executablePath: stdout.trim(), args: QUIET });
+const pathOf = async (command) => (await run("sh", ["-c", 'command -v "$0"', command])).stdout.trim();
+
+/** Without a `display` it is headless. `command` can name a script that runs Chromium. */
+export async function startChromium(t, { command = "chromium", display } = {}) {
+  const browser = await chromium.launch({
+    executablePath: await pathOf(command),
+    args: [...QUIET, ...(display ? MESA : ["--disable-gpu"])],
+    headless: !display,
+    env: { ...process.env, DISPLAY: display },
+  });
   t.after(() => browser.close());
   return browser;
 }
 
-/** A new page, with lists that grow: what it logged, its errors, and every URL that it asked for. */
-export async function openPage(t, browser, options) {
-  const [page, lines, errors, urls] = [await browser.newPage(options), [], [], []];
+export const startBrowser = (t, command) => startChromium(t, { command });
+
+export async function startFirefox(t, { display } = {}) {
+  const browser = await puppeteer.launch({
+    browser: "firefox",
+    executablePath: await pathOf("firefox-esr"),
+    acceptInsecureCerts: true,
+    headless: !display,
+    env: { ...process.env, DISPLAY: display },
+    extraPrefsFirefox: { "webgl.force-enabled": true },
+  });
+  t.after(() => browser.close());
+  return browser;
+}
+
+/** The pages of both have `goto`, `evaluate`, `screenshot`, `keyboard` and `mouse`. */
+export const BROWSERS = { Chromium: startChromium, Firefox: startFirefox };
+
+/**
+ * A new page, with lists that grow: what it logged, its errors, and every URL that it asked for (in Firefox, no WebSocket's).
+ * `preload` is a script that runs before the page's own. The other options are Playwright's.
+ */
+export async function openPage(t, browser, { preload, ...options } = {}) {
+  const isFirefox = "createBrowserContext" in browser;
+  const [page, lines, errors, urls] = [await browser.newPage(isFirefox ? {} : options), [], [], []];
   t.after(() => page.close());
   page.setDefaultTimeout(60_000);
   page.on("console", (message) => (message.type() === "error" ? errors : lines).push(message.text()));
   page.on("pageerror", (error) => errors.push(String(error)));
   page.on("request", (request) => urls.push(request.url()));
   page.on("websocket", (socket) => urls.push(socket.url()));
+  if (preload) await (isFirefox ? page.evaluateOnNewDocument(preload) : page.addInitScript(preload));
   return { page, lines, errors, urls };
 }

@@ -3,16 +3,25 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
-import { run, scratch } from "./programs.js";
+import { inRepository, run, scratch } from "./programs.js";
 
-/** Gives NAME.js and what goes with it, by file name. */
-export async function compile(name, ...args) {
-  const folder = scratch();
-  // Debian's Emscripten keeps its modules where only Debian's own Node.js looks.
-  const env = { ...process.env, NODE_PATH: "/usr/share/nodejs" };
-  await run("emcc", [...args, "-O1", "-o", join(folder, `${name}.js`)], { env });
+const [CONDA, BINARYEN] = ["emscripten/bin", "binaryen"].map((name) => inRepository(`interop/.cache/${name}`));
+
+/** Each version's compiler, and what it needs in its environment. */
+export const EMSCRIPTENS = {
+  // Debian's keeps its modules where only Debian's own Node.js looks.
+  3.1: ["/usr/bin/emcc", { NODE_PATH: "/usr/share/nodejs" }],
+  4: [`${CONDA}/emcc`, { PATH: `${CONDA}:${process.env.PATH}`, EM_BINARYEN_ROOT: BINARYEN }],
+};
+
+/** Gives the file `output` and what goes with it, by name. */
+export async function compileWith(version, output, ...args) {
+  const [folder, [emcc, env]] = [scratch(), EMSCRIPTENS[version]];
+  await run(emcc, ["-O1", ...args, "-o", join(folder, output)], { env: { ...process.env, ...env } });
   return Object.fromEntries(readdirSync(folder).map((file) => [file, readFileSync(join(folder, file))]));
 }
+
+export const compile = (name, ...args) => compileWith(4, `${name}.js`, ...args);
 
 /** A folder of these files. */
 export function site(files) {
@@ -22,6 +31,8 @@ export function site(files) {
 }
 
 export const TAG = '<script src="tollbridge.js"></script>';
+
+export const tagWith = (attributes) => TAG.replace(">", ` ${attributes}>`);
 
 export const html = (...parts) => `<!doctype html><meta charset="utf-8"><link rel="icon" href="data:,">${parts.join("")}`;
 

@@ -2,6 +2,8 @@
 
 import { Program, scratch } from "./programs.js";
 
+const here = (t) => ({ start: (...args) => new Program(t, ...args) });
+
 /** Starts one of the game's programs with console variables, then console commands. */
 function startGame(machine, program, variables, commands) {
   const settings = Object.entries({ net_enabled: 1, net_ip: "127.0.0.1", ...variables });
@@ -11,15 +13,20 @@ function startGame(machine, program, variables, commands) {
 
 /** Starts a server on port 27960, and has a player enter its game through `port`. Each runs here unless given a machine. */
 export async function play(t, port, machines = {}) {
-  const here = { start: (...args) => new Program(t, ...args) };
   const unlisted = { dedicated: 1, sv_master1: '""', sv_master2: '""' };
-  const server = startGame(machines.server ?? here, "openarena-server", { ...unlisted, net_port: 27960 }, ["+map", "oa_dm1"]);
+  const server = startGame(machines.server ?? here(t), "openarena-server", { ...unlisted, net_port: 27960 }, ["+map", "oa_dm1"]);
   await server.prints(/InitGame:/);
 
-  const small = { r_mode: -1, r_customwidth: 320, r_customheight: 240, r_fullscreen: 0, com_maxfps: 20 };
-  const player = { name: "Tester", net_port: 27970, cl_renderer: "opengl1", cl_motd: 0, s_initsound: 0 };
-  const client = startGame(machines.client ?? here, "openarena", { ...small, ...player }, ["+connect", `127.0.0.1:${port}`]);
-  await client.prints(/Tester.* entered the game/);
+  const client = await join(t, port, machines.client);
   await server.prints(/ClientBegin: 0/);
   return { server, client };
+}
+
+/** Has a player named Tester enter the game at `port`. */
+export async function join(t, port, machine = here(t)) {
+  const small = { r_mode: -1, r_customwidth: 320, r_customheight: 240, r_fullscreen: 0, com_maxfps: 20 };
+  const player = { name: "Tester", net_port: 27970, cl_renderer: "opengl1", cl_motd: 0, s_initsound: 0 };
+  const client = startGame(machine, "openarena", { ...small, ...player }, ["+connect", `127.0.0.1:${port}`]);
+  await client.prints(/Tester.* entered the game/);
+  return client;
 }

@@ -2,7 +2,7 @@
 
 import { createSocket } from "node:dgram";
 import { once } from "node:events";
-import { connect as dial, createServer } from "node:net";
+import { createServer } from "node:net";
 import WebSocket from "ws";
 
 /** A UDP server on loopback. Gives the datagrams that it has received, a list that grows. An answer of null is not sent. */
@@ -37,21 +37,6 @@ export async function tcpServer(t, port, serve) {
     sockets.forEach((socket) => socket.destroy());
     server.close();
   });
-}
-
-/** A TCP forwarder that can break the connections that it has, and goes on taking new ones. */
-export async function forwarder(t, port, to) {
-  const pairs = [];
-  await tcpServer(t, port, (near) => {
-    const far = dial(to, "127.0.0.1").on("error", () => near.destroy());
-    t.after(() => far.destroy());
-    pairs.push([near, far]);
-    near.pipe(far).pipe(near);
-  });
-  return {
-    reset: () => pairs.splice(0).flat().forEach((socket) => socket.destroyed || socket.resetAndDestroy()),
-    silence: () => pairs.splice(0).flat().forEach((socket) => socket.unpipe().resume()),
-  };
 }
 
 /** An open WebSocket, whose `closed` gives the close code. */

@@ -4,7 +4,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { openPage, startBrowser } from "../support/browser.js";
+import { BROWSERS, openPage } from "../support/browser.js";
 import { compile } from "../support/games.js";
 import { udpServer } from "../support/peers.js";
 import { fixture, until } from "../support/programs.js";
@@ -50,10 +50,12 @@ async function servePage(t, script, settings) {
   return `http://127.0.0.1:${server.address().port}/`;
 }
 
-for (const [name, client] of Object.entries(CLIENTS)) {
-  test(`${name}, built with Emscripten, reaches a UDP server from Chromium`, async (t) => {
+const PAIRS = Object.entries(CLIENTS).flatMap((client) => Object.entries(BROWSERS).map((browser) => [...client, ...browser]));
+
+for (const [name, client, browserName, start] of PAIRS) {
+  test(`${name}, built with Emscripten, reaches a UDP server from ${browserName}`, async (t) => {
     const script = (await compile("client", client.source, "-Wall", "-sSINGLE_FILE"))["client.js"];
-    const browser = await startBrowser(t);
+    const browser = await start(t);
     await startProxy(t, ROUTES);
 
     for (const [route, { listen }] of Object.entries(ROUTES)) {

@@ -2,44 +2,46 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { openPage, startBrowser } from "../support/browser.js";
+import { BROWSERS, openPage } from "../support/browser.js";
 import { certificate, compile, game, html, site, TAG } from "../support/games.js";
 import { fixture, inRepository, Program, run, scratch, until } from "../support/programs.js";
-import { sessions, startProxy } from "../support/proxy.js";
+import { startProxy } from "../support/proxy.js";
+import { watch } from "../support/visit.js";
 
 const ENET = inRepository("interop/.cache/enet");
 const SOURCES = ["callbacks", "host", "list", "packet", "peer", "protocol", "unix"].map((name) => `${ENET}/${name}.c`);
 const ROUNDS = 60;
 
 const WAYS = {
-  wss: { listen: ["wss://127.0.0.1:8348"], page: "https://127.0.0.1:8348/", transport: "ws" },
+  wss: { listen: ["wss://127.0.0.1:8348"], page: "https://127.0.0.1:8348/", transport: "websocket" },
   // With no `tls`, the proxy makes a certificate, and the script trusts it by its hash.
-  wt: { listen: ["ws://127.0.0.1:8348", "wt://127.0.0.1:4433"], page: "http://127.0.0.1:8348/", transport: "wt" },
+  wt: { listen: ["ws://127.0.0.1:8348", "wt://127.0.0.1:4433"], page: "http://127.0.0.1:8348/", transport: "webtransport" },
 };
 
 test("unmodified ENet, built with Emscripten, plays against a native server", async (t) => {
   const native = join(scratch(), "enet-server");
-  const [build, tls, browser] = await Promise.all([
+  const [build, tls] = await Promise.all([
     compile("enet", fixture("enet-client.c"), ...SOURCES, `-I${ENET}/include`, "-DHAS_FCNTL", "-DHAS_SOCKLEN_T"),
     certificate(),
-    startBrowser(t),
     run("cc", [fixture("enet-server.c"), "-Wall", "-o", native, "-lenet"]),
   ]);
   const web = site({ ...build, "index.html": html(TAG, game("enet", "127.0.0.1", 7777, ROUNDS)) });
 
-  for (const [scheme, way] of Object.entries(WAYS)) {
-    await t.test(`over ${scheme}`, async (t) => {
-      const server = new Program(t, native, ["7777"]);
-      await server.prints(/listening/);
-      const route = { listen: way.listen, upstream: "path", allow: ["udp://127.0.0.1:7777"], web };
-      await startProxy(t, { game: { ...route, ...(scheme === "wss" && { tls }) } });
-      const { page, lines, errors } = await openPage(t, browser, { ignoreHTTPSErrors: true });
-      await page.goto(way.page);
+  for (const [name, start] of Object.entries(BROWSERS)) {
+    for (const [scheme, way] of Object.entries(WAYS)) {
+      await t.test(`in ${name}, over ${scheme}`, async (t) => {
+        const server = new Program(t, native, ["7777"]);
+        await server.prints(/listening/);
+        const route = { listen: way.listen, upstream: "path", allow: ["udp://127.0.0.1:7777"], web };
+        await startProxy(t, { game: { ...route, ...(scheme === "wss" && { tls }) } });
+        const { page, lines, errors, movesTo } = watch(await openPage(t, await start(t), { ignoreHTTPSErrors: true }));
+        await page.goto(way.page);
 
-      await until("the game to end", () => lines.length + errors.length > 0);
-      assert.deepEqual([lines, errors], [[`DONE after ${ROUNDS} echoes`], []]);
-      await server.prints(/left, largest datagram 1400\n/);
-      assert.deepEqual((await sessions()).map((session) => session.transport), [way.transport]);
-    });
+        await movesTo(way.transport);
+        await until("the game to end", () => lines.length + errors.length > 0);
+        assert.deepEqual([lines, errors], [[`DONE after ${ROUNDS} echoes`], []]);
+        await server.prints(/left, largest datagram 1400\n/);
+      });
+    }
   }
 });

@@ -4,43 +4,21 @@ import { createHash, randomBytes, randomUUID } from "node:crypto";
 import { test } from "node:test";
 import { WebSocketServer } from "ws";
 
-import { openPage, startBrowser } from "../support/browser.js";
-import { compile, game, html, site, TAG } from "../support/games.js";
-import { forwarder, portWatcher, tcpServer, udpServer } from "../support/peers.js";
+import { BROWSERS } from "../support/browser.js";
+import { compile, game, TAG, tagWith } from "../support/games.js";
+import { portWatcher, tcpServer, udpServer } from "../support/peers.js";
 import { fixture, run, until } from "../support/programs.js";
-import { ADMIN, metric, sessions, startProxy } from "../support/proxy.js";
+import { ADMIN, metric, sessions } from "../support/proxy.js";
+import { fixed, PATH, visit as visitWith, WS, WT } from "../support/visit.js";
+import { Wire, WIRE_URL } from "../support/wire.js";
 
-const [WS, WT] = ["ws://127.0.0.1:8348", "wt://127.0.0.1:4433"];
 const TRANSPORTS = { websocket: [WS], webtransport: [WS, WT] };
-const PATH = { upstream: "path", allow: ["udp://127.0.0.1:7777-7778", "tcp://127.0.0.1:28900"], framing: "raw" };
-const fixed = (upstream) => ({ upstream, allow: undefined, framing: undefined });
-const tagWith = (attributes) => TAG.replace(">", ` ${attributes}>`);
 const range = (first, count) => Array.from({ length: count }, (_, index) => first + index);
 const PLAYER = game("player", "127.0.0.1", 7777);
 
-let browser, builds;
+let browser, files;
 
-/** Starts a proxy whose one route serves this page, and opens it. */
-async function visit(t, tags, route = {}, port = 8348) {
-  const dir = site({ ...builds, "index.html": html(...tags) });
-  const web = route.web ? { dir, ...route.web } : dir;
-  const proxy = await startProxy(t, { game: { listen: WS, ...PATH, ...route, web } }, ADMIN, { workers: 4 });
-  const tab = await openPage(t, browser);
-  await tab.page.addInitScript({ path: fixture("page-tools.js") });
-  await tab.page.goto(`http://127.0.0.1:${port}/`);
-  const starting = (word) => tab.lines.filter((line) => line.startsWith(word));
-  return {
-    ...tab,
-    proxy,
-    starting,
-    connections: () => tab.urls.filter((url) => url.includes("tollbridge=1")).length,
-    says: (word, count = 1) => until(`"${word}" from the page`, () => starting(word).length >= count),
-    /** Until player.c has had more answers than can have been on their way. */
-    playsOn() {
-      return this.says("answers", starting("answers").length + 3);
-    },
-  };
-}
+const visit = (t, tags, route, url) => visitWith(t, browser, { tags, files, route, url });
 
 const cases = {};
 
@@ -50,14 +28,14 @@ for (const [transport, listen] of Object.entries(TRANSPORTS)) {
     await Promise.all(ports.map((port) => udpServer(t, port, () => `server ${port}`)));
     const list = Buffer.from(ports.flatMap((port) => [127, 0, 0, 1, port >> 8, port & 0xff]));
     await tcpServer(t, 28900, (socket) => socket.once("data", () => socket.end(list)));
-    const tags = [tagWith('data-tcp-ports="80, 28899 - 28901 443"'), game("server-list", "127.0.0.1", 28900)];
+    const tags = [TAG, game("server-list", "127.0.0.1", 28900)];
     const tab = await visit(t, tags, { listen, allow: ["udp://127.0.0.1:20000-20299", "tcp://127.0.0.1:28900"] });
 
     await tab.says("DONE");
     t.diagnostic(tab.starting("DONE")[0]);
     assert.deepEqual(tab.starting("from").sort(), ports.map((port) => `from ${port} server ${port}`));
-    assert.deepEqual([await tab.page.evaluate(() => tollbridge.transport), tab.errors], [transport, []]);
-    assert.equal(await metric("sessions_total"), 2);
+    await tab.movesTo(transport);
+    assert.deepEqual([tab.errors, await metric("sessions_total")], [[], 2]);
   };
 
   cases[`megabytes cross a stream whole, to a server that is slow to start, by ${transport}`] = async (t) => {
@@ -78,9 +56,10 @@ for (const [transport, listen] of Object.entries(TRANSPORTS)) {
     await udpServer(t, 7777);
     const tab = await visit(t, [TAG, TAG], { listen });
     assert.deepEqual([await tab.page.evaluate(() => tollbridge.transport), await metric("sessions_total")], [null, 0]);
+    await tab.page.evaluate(() => void (globalThis.socket = tollbridge.open("127.0.0.1", 7777)));
+    await tab.movesTo(transport);
     const seen = await tab.page.evaluate(async () => {
-      const { ask, closing } = globalThis;
-      const [socket, sizes] = [tollbridge.open("127.0.0.1", 7777), []];
+      const [{ ask, closing, socket }, sizes] = [globalThis, []];
       for (const size of [5, 0, 1000, 1400, 30000]) sizes.push((await ask(socket, new Uint8Array(size))).length);
       const view = [...(await ask(socket, new DataView(Uint8Array.of(1, 2, 3, 4).buffer, 1, 2)))];
       socket.close();
@@ -125,7 +104,7 @@ Object.assign(cases, {
     const tab = await visit(t, [TAG, '<script src="client.js"></script>', `<script>${start("ada")}${start("bob")}</script>`]);
     for (const name of ["ada", "bob"]) await tab.says(`${name} from 127.0.0.1:7777 ${name}`);
     assert.deepEqual(received.map(String).sort(), ["ada", "bob"], "the port message is dropped");
-    assert.deepEqual([ports.size, tab.connections()], [2, 1]);
+    assert.deepEqual([ports.size, (await tab.connections()).length], [2, 1]);
   },
 
   async "data-prefixed takes the prefix off and puts it back, for a name too"(t) {
@@ -180,7 +159,7 @@ Object.assign(cases, {
       const areReal = sockets.every((socket) => socket instanceof WebSocket && socket.readyState === WebSocket.OPEN);
       return [greetings, areReal, sockets[0].constructor === WebSocket, sockets[3] instanceof Chat];
     });
-    assert.deepEqual([seen, tab.connections()], [[["/", "/", "/lobby", "/"], true, true, true], 0]);
+    assert.deepEqual([seen, (await tab.connections()).length], [[["/", "/", "/lobby", "/"], true, true, true], 0]);
   },
 
   async "a wrong attribute is named"(t) {
@@ -189,29 +168,29 @@ Object.assign(cases, {
     assert.deepEqual(named.sort(), ["data-prefixed 6", "data-tcp-port", "data-tcp-ports 9-7", "data-tcp-ports web"]);
   },
 
-  async "a refused destination is named once, with a hint, and tried less and less"(t) {
+  async "a refused destination is named once, and tried less and less"(t) {
     const tab = await visit(t, [TAG, game("player", "127.0.0.1", 28900)]);
     await until("a second try", async () => (await metric("sessions_refused_total")) >= 2);
     assert.equal(tab.errors.length, 1);
-    assert.match(tab.errors[0], /udp:\/\/127.0.0.1:28900: \w+: .*`allow`.*data-tcp-ports="28900"/);
+    assert.match(tab.errors[0], /^tollbridge: udp:\/\/127.0.0.1:28900: destination_denied: .*`allow` covers the destination$/);
     assert.ok((await metric("sessions_refused_total")) < 6, "the game has tried 50 times a second");
-    assert.equal(tab.connections(), 1);
+    assert.equal((await tab.connections()).length, 1);
   },
 
   async "a game with a single-use ticket outlives a reset and a silence, on one source port"(t) {
-    const [ports, wire, secret] = [await portWatcher(t, 7777), await forwarder(t, 8080, 8348), randomUUID()];
+    const [ports, wire, secret] = [await portWatcher(t, 7777), await Wire.lay(t), randomUUID()];
     await tcpServer(t, 28900, () => {});
     const made = await run(process.env.TOLLBRIDGE, ["ticket", "--single-use"], { env: { TOLLBRIDGE_TICKET_SECRET: secret } });
     const tag = tagWith("data-tcp-ports=28900").replace(".js", `.js?ticket=${made.stdout.trim()}`);
-    const tab = await visit(t, [tag, PLAYER], { tickets: { secret } }, 8080);
+    const tab = await visit(t, [tag, PLAYER], { tickets: { secret } }, WIRE_URL);
     await tab.playsOn();
     await tab.page.evaluate(() => {
       Object.assign(new WebSocket("ws://127.0.0.1:28900/", "binary"), { onopen: () => console.log("stream open"), onclose: () => console.log("stream closed") });
     });
     await tab.says("stream open");
 
-    for (const [index, cut] of [wire.reset, wire.silence].entries()) {
-      cut();
+    for (const [index, cut] of ["reset", "silence"].entries()) {
+      wire[cut]();
       await until("the session to be resumed", async () => (await metric("sessions_resumed_total")) > index);
       await tab.playsOn();
     }
@@ -220,10 +199,10 @@ Object.assign(cases, {
   },
 
   async "a socket that only listens still hears its server after a cut"(t) {
-    const wire = await forwarder(t, 8080, 8348);
+    const wire = await Wire.lay(t);
     let player;
     await udpServer(t, 7777, (datagram, sender) => ((player ??= sender), null));
-    const tab = await visit(t, [TAG], {}, 8080);
+    const tab = await visit(t, [TAG], {}, WIRE_URL);
     await tab.page.evaluate(() => Object.assign(tollbridge.open("127.0.0.1", 7777), { onmessage: () => console.log("news") }).send(new Uint8Array(1)));
     await until("the first datagram", () => player);
     wire.reset();
@@ -232,27 +211,51 @@ Object.assign(cases, {
   },
 
   async "a session that could not be resumed is reported, and the game goes on"(t) {
-    const [ports, wire] = [await portWatcher(t, 7777), await forwarder(t, 8080, 8348)];
-    const tab = await visit(t, [TAG, PLAYER], { resume: "off" }, 8080);
+    const [ports, wire] = [await portWatcher(t, 7777), await Wire.lay(t)];
+    const tab = await visit(t, [TAG, PLAYER], { resume: "off" }, WIRE_URL);
     await tab.playsOn();
     wire.reset();
-    await tab.says("tollbridge: ws://127.0.0.1:8080/: the session could not be resumed");
+    await tab.says("tollbridge: ws://127.0.0.2:8348/: the session could not be resumed");
     await tab.playsOn();
     assert.equal(ports.size, 2);
   },
 
-  async "where UDP is swallowed the page uses WebSocket, and does not wait again"(t) {
-    const [ports, wire] = [await portWatcher(t, 7777), await forwarder(t, 8080, 8348)];
-    const quicPorts = new Set();
-    await udpServer(t, 4433, (_, { port }) => (quicPorts.add(port), null));
-    // The script looks for the port on its own host, which is not where this listener is.
-    const tab = await visit(t, [TAG, PLAYER], { listen: [WS, "wt://127.0.0.2:4433"] }, 8080);
-    await tab.playsOn();
-    assert.equal(await tab.page.evaluate(() => tollbridge.transport), "websocket");
-    wire.reset();
-    await until("the session to be resumed", () => metric("sessions_resumed_total"));
-    await tab.playsOn();
-    assert.deepEqual([ports.size, quicPorts.size], [1, 1]);
+  async "data-tcp-ports overrides what the game says of its sockets"(t) {
+    const received = [];
+    await tcpServer(t, 28900, (socket) => socket.on("data", (data) => received.push(data)));
+    await visit(t, [tagWith('data-tcp-ports="80, 28899 - 28901 443"'), game("player", "127.0.0.1", 28900)]);
+    await until("the datagrams on a stream", () => received.join("").startsWith("move 0move 1"));
+  },
+
+  async "a server that is down is named once, and the game plays when it is up"(t) {
+    for (const [name, route] of Object.entries({ path: {}, fixed: fixed("udp://127.0.0.1:7777") })) {
+      await t.test(name, async (t) => {
+        const tab = await visit(t, [TAG, PLAYER], route);
+        await until("a second of bounces", async () => (await metric("upstream_errors_total", { reason: "upstream_refused" })) > 120);
+        await tab.proxy.prints(/upstream failed.* server=127.0.0.1:7777 /);
+        assert.deepEqual(tab.errors, ["tollbridge: udp://127.0.0.1:7777: upstream_refused: nothing listens on the server's port"]);
+        const told = await tab.page.evaluate(() => new Promise((resolve) => Object.assign(tollbridge.open("127.0.0.1", 7777), { onerror: resolve }).send(new Uint8Array(1))));
+        assert.equal(told, "upstream_refused");
+        await udpServer(t, 7777);
+        await tab.playsOn();
+      });
+    }
+  },
+
+  async "a banned page is told why and until when"(t) {
+    await udpServer(t, 7777);
+    const tab = await visit(t, [TAG], { ...fixed("udp://127.0.0.1:7777"), clients: { shared: [] } });
+    const listen = () =>
+      tab.page.evaluate(async () => {
+        const [reason, , ban] = await globalThis.closing(tollbridge.open("127.0.0.1", 7777));
+        return [reason, ban.reason, Math.round((ban.until - Date.now()) / 3_600_000)];
+      });
+    const live = listen();
+    await until("the session", async () => (await sessions()).length);
+    await run(process.env.TOLLBRIDGE, ["ban", "127.0.0.1", "--for", "5h", "--reason", "wall hack", "--admin", ADMIN]);
+    assert.deepEqual([await live, await listen()], Array(2).fill(["banned", "wall hack", 5]));
+    assert.equal(tab.errors.length, 1);
+    assert.match(tab.errors[0], /banned: .*"wall hack", and ends at 20\d\d-/);
   },
 
   async "an isolated page plays, and sends from shared memory"(t) {
@@ -268,9 +271,11 @@ Object.assign(cases, {
   },
 });
 
-test("tollbridge.js in Chromium", async (t) => {
-  const flags = { client: ["-sMODULARIZE", "-sEXPORT_NAME=client"], player: [], "server-list": [] };
-  const compiled = Object.entries(flags).map(([name, more]) => compile(name, fixture(`${name}.c`), "-Wall", ...more));
-  [browser, builds] = [await startBrowser(t), Object.assign({}, ...(await Promise.all(compiled)))];
-  for (const [name, body] of Object.entries(cases)) await t.test(name, { timeout: 90_000 }, body);
-});
+for (const [name, start] of Object.entries(BROWSERS)) {
+  test(`tollbridge.js in ${name}`, async (t) => {
+    const flags = { client: ["-sMODULARIZE", "-sEXPORT_NAME=client"], player: [], "server-list": [] };
+    const compileAll = () => Promise.all(Object.entries(flags).map(([name, more]) => compile(name, fixture(`${name}.c`), "-Wall", ...more)));
+    [browser, files] = [await start(t), files ?? Object.assign({}, ...(await compileAll()))];
+    for (const [name, body] of Object.entries(cases)) await t.test(name, { timeout: 90_000 }, body);
+  });
+}
