@@ -35,6 +35,8 @@ messages:
   Say: {id: 3, from: client, fields: [text: &text {type: string, length: u8, max: 120}]}
   Ping: {id: 4, from: client, fields: [stamp: {type: u32, role: ping}]}
   Echo: {id: 5, from: client, fields: [stamp: {type: u32, role: pong}]}
+  Hello: {id: 6, from: client, fields: [key: u32, name: *name]}   # a Join that can be repeated from a new address
+  Leave: {id: 7, from: client}
   Snapshot:
     id: 129
     from: server
@@ -46,3 +48,6 @@ messages:
   Chat: {id: 130, from: server, fields: [author: u8, name: *name, text: *text]}
   Pong: {id: 131, from: server, fields: [stamp: {type: u32, role: pong}]}
   Probe: {id: 132, from: server, fields: [stamp: {type: u32, role: ping}]}
+  Full: {id: 133, from: server}
+  Round: {id: 134, from: server, fields: [goal: u8, countdown: u8, winner: u8]}
+  Notice: {id: 135, from: server, fields: [rule: *name, text: *text]}   # written by the demo's filter

@@ -1,23 +1,65 @@
 import assert from "node:assert/strict";
+import { createSocket } from "node:dgram";
 import { test } from "node:test";
 
+import { MockArena, NOBODY } from "../support/arena.js";
 import { openPage, startBrowser } from "../support/browser.js";
-import { until } from "../support/programs.js";
-import { metric, startCommand } from "../support/proxy.js";
+import { forwarder } from "../support/peers.js";
+import { run, until } from "../support/programs.js";
+import { ADMIN, metric, sessions, startCommand } from "../support/proxy.js";
+
+const CONNECTED = 'body[data-state="connected"]';
+const [RIGHT, DOWN, LEFT, UP] = [0, 64, 128, 192];
+const phone = (width, height) => ({ viewport: { width, height }, hasTouch: true, isMobile: true });
+
+const operator = (...args) => run(process.env.TOLLBRIDGE, args);
+const sessionOf = (name) => until(`${name}'s session`, async () => (await sessions()).find(({ tags }) => tags.name === name));
+
+async function startDemo(t) {
+  const demo = await startCommand(t, ["demo"]);
+  const [, url] = await demo.prints(/Play at (\S+)\n/);
+  return { demo, url };
+}
+
+/** Opens the page and presses Play as Ada. */
+async function play(t, url, options) {
+  const opened = await openPage(t, await startBrowser(t), options);
+  const { page } = opened;
+  const shows = (selector, text) => page.locator(selector, { hasText: text }).first().waitFor();
+  const say = async (text) => {
+    await page.fill("#text", text);
+    await page.keyboard.press("Enter");
+  };
+  await page.goto(url);
+  await shows(CONNECTED);
+  await page.fill("#name", "Ada");
+  await page.click("#play");
+  await shows("#scores .you", "Ada");
+  return { ...opened, shows, say };
+}
+
+/** Gives a function that lists each value that `read` has had since now, however briefly. `read` runs in the page. */
+async function record(page, read) {
+  const seen = await page.evaluateHandle(`(() => {
+    const [read, seen] = [${read}, new Set()];
+    const note = () => seen.add(read(document));
+    new MutationObserver(note).observe(document, { subtree: true, childList: true, attributes: true });
+    return note();
+  })()`);
+  return () => seen.evaluate((values) => [...values]);
+}
 
 test("the demo plays in Chromium", async (t) => {
-  const demo = await startCommand(t, ["demo"]);
-  const [, address] = await demo.prints(/Play at (\S+)\n/);
-  const { page, errors, urls } = await openPage(t, await startBrowser(t));
-  const shows = (selector) => page.waitForSelector(selector);
+  const { demo, url } = await startDemo(t);
+  const { page, errors, urls, shows, say } = await play(t, url);
   const position = () => page.locator("body").evaluate(({ dataset }) => Number(dataset.x));
+  const litRules = await record(page, (document) => document.querySelector("#filter .active")?.dataset.rule ?? "none");
 
-  await t.test("a player joins the bots", async () => {
-    await page.goto(Object.assign(new URL(address), { search: "name=Ada" }).href);
-    await shows('body[data-connected="true"]');
-    await shows('#scores li.you:has-text("Ada")');
-    await shows("#scores li:not(.you)");
-    await shows('#ping:text-matches("^[0-9.]+$")');
+  await t.test("a player joins the bots through tollbridge.js", async () => {
+    await shows("#scores li:not(.you)", "Mallory");
+    await shows("#gems", "of 50 gems");
+    await shows("#ping", /^[0-9.]+$/);
+    assert.equal(await page.evaluate("tollbridge.transport"), "websocket");
   });
 
   await t.test("the keys fly the ship", async () => {
@@ -34,18 +76,44 @@ test("the demo plays in Chromium", async (t) => {
     }
   });
 
-  await t.test("the filter clamps the speed hack", async () => {
-    await shows('body[data-asked="9"][data-granted="9"][data-clamped="false"]');
-    await page.check("#hack");
-    await shows('body[data-asked="90"][data-granted="9"][data-clamped="true"]');
+  await t.test("no rule lights up for honest play, or for stars that the player typed", async () => {
+    await say("five ***** stars");
+    await shows("#chat li", "five ***** stars");
+    assert.deepEqual(await litRules(), ["none"]);
+  });
+
+  await t.test("the filter clamps the speed hack and says so, until it is switched off", async () => {
+    await page.click("#hack");
+    await shows("#notice", "Speed hack blocked: 90 cut to 9.");
+    await shows('body[data-asked="90"][data-granted="9"] #filter .active', "MAX_SPEED");
+    await page.click("#hack");
+    await page.waitForSelector("#filter .active", { state: "detached" });
+    assert.deepEqual(await litRules(), ["none", "speed"]);
   });
 
   await t.test("the filter masks an insult, and chat stays text", async () => {
-    await page.fill("#text", "<i>hi</i> noob");
+    await say("<i>hi</i> noob");
+    await shows("#chat li", "<i>hi</i> ****");
+    assert.deepEqual(await litRules(), ["none", "speed", "insult"]);
+  });
+
+  await t.test("a line over the filter's rate is marked as not sent, and put back in the box", async () => {
+    await page.locator("#text").evaluate((box) => {
+      for (let line = 1; line <= 4; line++) {
+        box.value = `line ${line}`;
+        box.form.requestSubmit();
+      }
+    });
+    await shows("#chat .failed", /Not sent. Too fast.*line 4/);
+    assert.equal(await page.inputValue("#text"), "line 4");
+  });
+
+  await t.test("the menu changes the name", async () => {
+    await page.click("#open-menu");
+    await page.keyboard.type("<b>Grace");
     await page.keyboard.press("Enter");
-    await shows('body[data-masked="true"] #chat li:has-text("<i>hi</i> ****")');
-    // The chat came after hacked inputs, so the server has had them by now.
-    assert.equal(await page.getAttribute("body", "data-clamped"), "true");
+    await shows("#scores .you", "<b>Grace");
+    assert.ok(await sessionOf("<b>Grace"));
   });
 
   await t.test("the page links to the inspector", async () => {
@@ -54,8 +122,8 @@ test("the demo plays in Chromium", async (t) => {
   });
 
   await t.test("the page asks no one else and logs no error", async () => {
-    const hosts = urls.filter((url) => !url.startsWith("data:")).map((url) => new URL(url).host);
-    assert.deepEqual(new Set(hosts), new Set([new URL(address).host]));
+    const hosts = urls.filter((asked) => !asked.startsWith("data:")).map((asked) => new URL(asked).host);
+    assert.deepEqual(new Set(hosts), new Set([new URL(url).host]));
     assert.deepEqual(errors, []);
     assert.equal(await metric("script_errors_total"), 0);
   });
@@ -64,4 +132,223 @@ test("the demo plays in Chromium", async (t) => {
     await page.close();
     await demo.prints(/left; clamped: [1-9]/);
   });
+});
+
+test("the page says why there is no game", async (t) => {
+  const { demo, url } = await startDemo(t);
+  const network = await forwarder(t, 8081, Number(new URL(url).port));
+  const { page, shows, say } = await play(t, "http://127.0.0.1:8081/");
+  const titles = await record(page, (document) => document.querySelector("#status-title").textContent);
+  const ownShips = await record(page, (document) => document.querySelector("#scores").textContent.split("Ada").length - 1);
+  const rejoin = async () => {
+    await page.click("#rejoin");
+    await shows(CONNECTED);
+  };
+
+  await t.test("a broken connection is resumed", async () => {
+    network.silence();
+    await shows("#status", "No answer");
+    await shows(CONNECTED);
+    assert.equal(await page.locator("#scores .you").count(), 1);
+  });
+
+  await t.test("silence is not blamed on a full arena, and is retried", async () => {
+    const impair = `http://${ADMIN}/api/v1/sessions/${(await sessionOf("Ada")).id}/impair`;
+    const headers = { "Content-Type": "application/json" };
+    assert.ok((await fetch(impair, { method: "PUT", headers, body: '{"client": {"loss": "100%"}}' })).ok);
+    await shows("#status", "Nothing is coming from the game server");
+    assert.deepEqual([await page.textContent("#ping"), await page.textContent("#loss")], ["–", "–"]);
+    assert.ok((await fetch(impair, { method: "DELETE", headers })).ok);
+    await shows(CONNECTED);
+    assert.ok(!(await titles()).some((title) => title.includes("full")));
+  });
+
+  await t.test("a kick is named, and chat is kept until it can be sent", async () => {
+    await operator("kick", String((await sessionOf("Ada")).id));
+    await shows("#status", "You were kicked");
+    await say("unfair");
+    await shows("#chat .failed", "You are not connected");
+    assert.equal(await page.inputValue("#text"), "unfair");
+    await rejoin();
+  });
+
+  await t.test("no old ship stays behind after a new session", async () => {
+    await operator("kick", String((await sessionOf("Ada")).id));
+    await rejoin();
+    assert.deepEqual(await ownShips(), [1]);
+  });
+
+  await t.test("a full arena is named, and is joined when there is room", async (t) => {
+    const [, port] = await demo.prints(/udp:\/\/127.0.0.1:(\d+), through/);
+    await operator("kick", String((await sessionOf("Ada")).id));
+    const crowd = Array.from({ length: 16 }, () => createSocket("udp4"));
+    const heard = new Set();
+    crowd.forEach((socket) => socket.on("message", (datagram) => datagram[2] === 129 && heard.add(socket)));
+    const join = () => crowd.forEach((socket) => socket.send("\0\0\x01\x01x", Number(port), "127.0.0.1"));
+    const joining = setInterval(join, 200);
+    t.after(() => (clearInterval(joining), crowd.forEach((socket) => socket.close())));
+    await until("the crowd has every place that the five bots leave", () => heard.size >= 11);
+    await page.click("#rejoin");
+    await shows("#status", "The arena is full");
+    clearInterval(joining);
+    await shows(CONNECTED);
+    assert.ok(await page.isHidden("#status"));
+  });
+
+  await t.test("a shutdown is named, and so is a proxy that is not there", async (t) => {
+    await demo.stop();
+    await shows("#status", "Tollbridge has shut down");
+    await page.click("#rejoin");
+    await shows("#status", "Tollbridge does not answer");
+    await startDemo(t);
+    await shows(CONNECTED);
+    assert.ok(await page.isHidden("#status"));
+  });
+});
+
+test("the page on a laptop, with a mock server", async (t) => {
+  const arena = await MockArena.start(t);
+  const { page, shows, say } = await play(t, arena.url);
+  const { keyboard, mouse } = page;
+  const focused = () => page.evaluate("document.activeElement.id");
+
+  await t.test("Space fires at the nearest rival while the keys steer", async () => {
+    await keyboard.down("KeyS");
+    await keyboard.down("Space");
+    await arena.receives({ thrust: true, heading: DOWN, fire: true, aim: UP });
+    await keyboard.up("KeyS");
+    await keyboard.up("Space");
+    await arena.receives({ thrust: false, fire: false });
+  });
+
+  await t.test("the mouse aims and fires", async () => {
+    const { x, y, width, height } = await page.locator("#arena").boundingBox();
+    await mouse.move(x + 20, y + height / 2);
+    await mouse.down();
+    await arena.receives({ fire: true, aim: LEFT });
+    await mouse.move(x + width - 20, y + height / 2);
+    await arena.receives({ fire: true, aim: RIGHT });
+    await mouse.up();
+  });
+
+  await t.test("Enter opens the chat box and sends, Escape leaves it, and keys in it only type", async () => {
+    await keyboard.press("Enter");
+    await keyboard.type("wash d");
+    await keyboard.press("Escape");
+    assert.deepEqual([await focused(), await page.inputValue("#text"), arena.said], ["arena", "wash d", []]);
+    await keyboard.press("Enter");
+    await keyboard.down("Enter");
+    await keyboard.down("Enter");
+    await keyboard.up("Enter");
+    await shows("#chat li", "wash d");
+    assert.deepEqual([await focused(), arena.said, arena.input.speed], ["arena", ["wash d"], 9]);
+  });
+
+  await t.test("Space fires after a click on a button, and presses a button that has the keyboard's focus", async () => {
+    await page.click("#hack");
+    await keyboard.down("Space");
+    await arena.receives({ fire: true, speed: 90 });
+    await keyboard.up("Space");
+    await arena.receives({ fire: false, speed: 90 });
+    await page.focus("#hack");
+    await keyboard.press("Space");
+    await arena.receives({ fire: false, speed: 9 });
+    await page.focus("#open-menu");
+    await keyboard.press("Enter");
+    assert.equal(await focused(), "name");
+    await keyboard.press("Escape");
+    assert.deepEqual([await focused(), await page.isHidden("#menu")], ["arena", true]);
+  });
+
+  await t.test("the chat box takes only what fits in a packet, and all of that is sent", async () => {
+    await page.fill("#text", "!");
+    await keyboard.press("Home");
+    await keyboard.insertText("語".repeat(120));
+    const fits = `${"語".repeat(39)}!`;
+    assert.equal(await page.inputValue("#text"), fits);
+    await keyboard.press("Enter");
+    await shows("#chat li", fits);
+    assert.equal(arena.said.at(-1), fits);
+  });
+
+  await t.test("a line that never comes back is marked", async () => {
+    arena.echoesChat = false;
+    await say("anyone?");
+    await shows("#chat .failed", "anyone?");
+    assert.equal(await page.locator("#chat .failed").count(), 1);
+  });
+
+  await t.test("loss is shown, and a ping is not shown once it is old", async () => {
+    await shows("#loss", /^0$/);
+    await shows("#ping", /^[0-9.]+$/);
+    Object.assign(arena, { isLossy: true, answersPings: false });
+    await shows("#loss", /^(49|50)$/);
+    await shows(`${CONNECTED} #ping`, "–");
+  });
+
+  await t.test("a round has a countdown, progress and a result", async () => {
+    const [own, rival] = arena.ships;
+    arena.round = { countdown: 3, winner: NOBODY };
+    await shows("#banner", "3 First to 50 gems wins.");
+    [arena.round.countdown, own.score, own.health] = [0, 25, 0];
+    await shows("#banner", "Shot down");
+    assert.equal(await page.locator("#progress").evaluate(({ value }) => value), 0.5);
+    [arena.round, rival.score, rival.name] = [{ countdown: 5, winner: 1 }, 50, "<i>Rival"];
+    await shows("#banner", "<i>Rival wins You came 2nd. Next round in 5.");
+    arena.round.winner = 0;
+    await shows("#banner", "You win!");
+  });
+});
+
+test("the page on a phone, with a mock server", async (t) => {
+  const arena = await MockArena.start(t);
+  const { page, shows } = await play(t, arena.url, phone(320, 568));
+  const devtools = await page.context().newCDPSession(page);
+  const touch = (type, ...touchPoints) => devtools.send("Input.dispatchTouchEvent", { type, touchPoints });
+
+  await t.test("it says how to move", async () => {
+    assert.equal(await page.innerText("#stick:visible"), "Drag to fly");
+    await page.tap("#open-menu");
+    await shows("#menu p", "Drag anywhere to fly");
+    await page.tap("#play");
+  });
+
+  await t.test("a second finger fires, and the first goes on steering", async () => {
+    const { x, y } = await page.locator("#fire").boundingBox();
+    const thumb = { id: 1, x: 100, y: 300 };
+    await touch("touchStart", { ...thumb, y: 240 });
+    await touch("touchMove", thumb);
+    await arena.receives({ thrust: true, heading: DOWN, fire: false });
+    for (const second of [{ id: 2, x: 250, y: 200 }, { id: 3, x: x + 38, y: y + 38 }]) {
+      await touch("touchStart", thumb, second);
+      await arena.receives({ thrust: true, heading: DOWN, fire: true, aim: UP });
+      await touch("touchEnd", second);
+      await arena.receives({ thrust: true, heading: DOWN, fire: false });
+    }
+    await touch("touchEnd");
+    await arena.receives({ thrust: false, fire: false });
+  });
+});
+
+test("the demo fits a phone's screen", async (t) => {
+  const { url } = await startDemo(t);
+  const { page, shows } = await play(t, url, phone(320, 568));
+  await page.tap("#hack");
+
+  for (const [width, height] of [[320, 568], [390, 664], [568, 320], [844, 390], [768, 1024]]) {
+    await t.test(`at ${width} by ${height}, the game, its controls and the filter's notice need no scrolling`, async () => {
+      await page.setViewportSize({ width, height });
+      await page.tap("#open-menu");
+      await shows("#notice", "Speed hack blocked");
+      for (const id of ["arena", "notice", "fire", "ping", "loss", "hack", "granted", "text", "open-menu", "name", "play"]) {
+        const box = await page.locator(`#${id}`).boundingBox();
+        const fits = box.x >= 0 && box.y >= 0 && box.x + box.width <= width && box.y + box.height <= height;
+        assert.ok(fits, `#${id} is at ${JSON.stringify(box)}`);
+      }
+      await page.tap("#play");
+      const stage = await page.locator("#arena").boundingBox();
+      assert.ok(stage.width * stage.height > 0.55 * width * height, "the arena has most of the screen");
+      assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width);
+    });
+  }
 });

@@ -64,6 +64,9 @@ pub async fn run(args: Args) -> Outcome {
         };
         say(format_args!("Find the bot that cheats in the inspector, at http://{admin}/{key}"));
     }
+    if proxy.ports()[0].address.ip().is_loopback() {
+        say("To let a phone on your network play, run it with `--listen 0.0.0.0:8080`.");
+    }
     say("Ctrl-C stops it.");
     proxy.serve().await;
     Ok(())

@@ -3,14 +3,14 @@
 use std::net::UdpSocket;
 use std::time::Duration;
 
-use super::protocol::{Input, MAX_DATAGRAM, Message, Point, Snapshot};
+use super::protocol::{self, Input, MAX_DATAGRAM, Message, Point, Snapshot};
 
 /// How long a bot waits for a datagram before it asks to join again.
 pub const PATIENCE: Duration = Duration::from_secs(1);
 const RANGE: f32 = 340.0;
 /// The most that a bot turns in a tick, in 256ths of a turn.
 const TURN: i8 = 14;
-const TICKS_PER_SECOND: u32 = 30;
+const TICKS_PER_SECOND: u32 = protocol::TICKS_PER_SECOND as u32;
 
 pub struct Character {
     name: &'static str,
@@ -40,7 +40,7 @@ pub fn run(socket: &UdpSocket, character: &Character) {
         let _ = socket.send(&message.encode(seq));
     };
     let mut buffer = [0; MAX_DATAGRAM];
-    let (mut ticks, mut speak_at) = (0, fastrand::u32(1..if character.cheats { 5 } else { 20 }));
+    let (mut ticks, mut speak_at) = (0u32, fastrand::u32(1..if character.cheats { 5 } else { 20 }));
     loop {
         send(Message::Join { name: character.name.into() });
         let mut input = Input { speed: character.speed, ..Input::default() };
@@ -53,8 +53,10 @@ pub fn run(socket: &UdpSocket, character: &Character) {
                 }
                 _ => continue,
             }
+            // A cheat rests for one second in three. At the top speed it would win most rounds.
+            input.thrust &= !character.cheats || ticks / TICKS_PER_SECOND % 3 < 2;
             send(Message::Input(input));
-            ticks = u32::wrapping_add(ticks, 1);
+            ticks = ticks.wrapping_add(1);
             if ticks.is_multiple_of(TICKS_PER_SECOND) {
                 send(Message::Ping { token: ticks });
             }

@@ -30,13 +30,22 @@ macro_rules! page {
 /// The page, and every file that it loads.
 pub const PAGES: &[Page] = &[
     page!("/", "index.html", "text/html"),
+    page!("/stage.css", "stage.css", "text/css"),
     page!("/style.css", "style.css", "text/css"),
-    page!("/main.js", "main.js", "text/javascript"),
     page!("/arena.js", "arena.js", "text/javascript"),
+    page!("/chat.js", "chat.js", "text/javascript"),
+    page!("/connection.js", "connection.js", "text/javascript"),
     page!("/controls.js", "controls.js", "text/javascript"),
-    page!("/link.js", "link.js", "text/javascript"),
-    page!("/panels.js", "panels.js", "text/javascript"),
+    page!("/dom.js", "dom.js", "text/javascript"),
+    page!("/filter.js", "filter.js", "text/javascript"),
+    page!("/hud.js", "hud.js", "text/javascript"),
+    page!("/main.js", "main.js", "text/javascript"),
+    page!("/menu.js", "menu.js", "text/javascript"),
+    page!("/meters.js", "meters.js", "text/javascript"),
     page!("/protocol.js", "protocol.js", "text/javascript"),
+    page!("/sprites.js", "sprites.js", "text/javascript"),
+    page!("/status.js", "status.js", "text/javascript"),
+    page!("/touch.js", "touch.js", "text/javascript"),
     Page { path: "/filter.lua", content_type: "text/plain; charset=utf-8", body: FILTER },
 ];
 
@@ -95,7 +104,7 @@ mod tests {
                         && seen.ships.iter().any(|s| s.id != seen.you && s.score > 0);
                     send(Message::Input(Input { speed: 200, ..Input::default() }));
                 }
-                Message::Probe { .. } => {}
+                Message::Probe { .. } | Message::Round(_) => {}
                 other => panic!("the server sent {other:?}"),
             }
         }

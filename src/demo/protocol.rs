@@ -5,6 +5,8 @@
 
 use bytes::{Buf, BufMut};
 
+/// The server sends a snapshot at every tick.
+pub const TICKS_PER_SECOND: u8 = 30;
 /// No datagram is longer, so none is fragmented.
 pub const MAX_DATAGRAM: usize = 1200;
 /// In bytes.
@@ -19,12 +21,21 @@ const INPUT: u8 = 2;
 const SAY: u8 = 3;
 const PING: u8 = 4;
 const ECHO: u8 = 5;
+const HELLO: u8 = 6;
+const LEAVE: u8 = 7;
 const SNAPSHOT: u8 = 129;
 const CHAT: u8 = 130;
 const PONG: u8 = 131;
 const PROBE: u8 = 132;
+const FULL: u8 = 133;
+const ROUND: u8 = 134;
+const NOTICE: u8 = 135;
 
-/// Clients send the first five, and the server the rest.
+/// Clients send those before `Snapshot`, the filter sends `Notice`, and the server sends the rest.
+///
+/// `Hello` is a `Join` with a random key. Sent again, it renames that key's ship and moves it to
+/// the sender's address. `Notice` tells a player which of the filter's rules changed or dropped
+/// their packet.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     Join { name: String },
@@ -32,10 +43,15 @@ pub enum Message {
     Say { text: String },
     Ping { token: u32 },
     Echo { token: u32 },
+    Hello { key: u32, name: String },
+    Leave,
     Snapshot(Snapshot),
     Chat { author: u8, name: String, text: String },
     Pong { token: u32 },
     Probe { token: u32 },
+    Full,
+    Round(Round),
+    Notice { rule: String, text: String },
 }
 
 /// Angles are in 256ths of a turn, clockwise from the right.
@@ -65,7 +81,7 @@ pub struct Ship {
     pub aim: u8,
     /// The speed of the last input to reach the server.
     pub speed: u8,
-    /// Zero while it waits to come back.
+    /// Zero before its player's first input, and while it waits to respawn.
     pub health: u8,
     pub score: u8,
     pub name: String,
@@ -77,6 +93,16 @@ pub struct Item {
     pub id: u16,
     pub owner: u8,
     pub at: Point,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Round {
+    /// The score that wins.
+    pub goal: u8,
+    /// Seconds until the next round starts, or zero while one is being played.
+    pub countdown: u8,
+    /// During a countdown, the ship that has just won. Otherwise the referee.
+    pub winner: u8,
 }
 
 /// Sent as two `u16`, in whole units.
@@ -103,6 +129,11 @@ impl Message {
             }
             Self::Ping { token } => put_token(&mut out, PING, *token),
             Self::Echo { token } => put_token(&mut out, ECHO, *token),
+            Self::Hello { key, name } => {
+                put_token(&mut out, HELLO, *key);
+                put_string(&mut out, name, MAX_NAME);
+            }
+            Self::Leave => out.put_u8(LEAVE),
             Self::Snapshot(Snapshot { you, ships, shots, gems }) => {
                 out.extend([SNAPSHOT, *you]);
                 put_array(&mut out, ships, put_ship);
@@ -116,13 +147,22 @@ impl Message {
             }
             Self::Pong { token } => put_token(&mut out, PONG, *token),
             Self::Probe { token } => put_token(&mut out, PROBE, *token),
+            Self::Full => out.put_u8(FULL),
+            Self::Round(Round { goal, countdown, winner }) => {
+                out.extend([ROUND, *goal, *countdown, *winner]);
+            }
+            Self::Notice { rule, text } => {
+                out.put_u8(NOTICE);
+                put_string(&mut out, rule, MAX_NAME);
+                put_string(&mut out, text, MAX_TEXT);
+            }
         }
         out
     }
 
     /// Nothing, unless the datagram is exactly one message.
     pub fn decode(datagram: &[u8]) -> Option<Self> {
-        // The sequence number is for whoever measures loss on the way; the game has no use for it.
+        // The sequence number is for measuring loss. The server and the bots have no use for it.
         let mut from = Reader(datagram.get(size_of::<u16>()..)?);
         let message = match from.u8()? {
             JOIN => Self::Join { name: from.string(MAX_NAME)? },
@@ -136,6 +176,8 @@ impl Message {
             SAY => Self::Say { text: from.string(MAX_TEXT)? },
             PING => Self::Ping { token: from.u32()? },
             ECHO => Self::Echo { token: from.u32()? },
+            HELLO => Self::Hello { key: from.u32()?, name: from.string(MAX_NAME)? },
+            LEAVE => Self::Leave,
             SNAPSHOT => Self::Snapshot(Snapshot {
                 you: from.u8()?,
                 ships: from.array(Reader::ship)?,
@@ -149,6 +191,11 @@ impl Message {
             },
             PONG => Self::Pong { token: from.u32()? },
             PROBE => Self::Probe { token: from.u32()? },
+            FULL => Self::Full,
+            ROUND => {
+                Self::Round(Round { goal: from.u8()?, countdown: from.u8()?, winner: from.u8()? })
+            }
+            NOTICE => Self::Notice { rule: from.string(MAX_NAME)?, text: from.string(MAX_TEXT)? },
             _ => return None,
         };
         from.0.is_empty().then_some(message)

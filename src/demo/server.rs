@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::net::{SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
-use super::protocol::{MAX_DATAGRAM, Message, REFEREE};
+use super::protocol::{Input, MAX_DATAGRAM, Message, REFEREE, TICKS_PER_SECOND};
 use super::world::World;
 
-const TICK: Duration = Duration::from_nanos(1_000_000_000 / 30);
+const TICK: Duration = Duration::from_nanos(1_000_000_000 / TICKS_PER_SECOND as u64);
 /// A player who is silent for three seconds has left.
-const SILENT_TICKS: u8 = 90;
+const SILENT_TICKS: u8 = 3 * TICKS_PER_SECOND;
 const PROBE_TICKS: u32 = 10;
+/// The state of the round is repeated this often, so a lost datagram does not matter.
+const ROUND_TICKS: u32 = 5;
 
 struct Server {
     ticks: u32,
@@ -24,6 +26,8 @@ struct Server {
 struct Peer {
     ship: u8,
     name: String,
+    /// The key of its `Hello`. The page sends one, and the bots do not.
+    key: Option<u32>,
     seq: u16,
     silent_ticks: u8,
 }
@@ -57,30 +61,58 @@ impl Server {
 
     fn receive(&mut self, from: SocketAddr, datagram: &[u8]) {
         let Some(message) = Message::decode(datagram) else { return };
-        let Some(peer) = self.peers.get_mut(&from) else {
-            if let Message::Join { name } = message {
-                self.admit(from, name);
-            }
-            return;
-        };
+        match &message {
+            Message::Join { name } => self.admit(from, name, None),
+            Message::Hello { key, name } => self.admit(from, name, Some(*key)),
+            _ => {}
+        }
+        let Some(peer) = self.peers.get_mut(&from) else { return };
         peer.silent_ticks = 0;
+        let (ship, is_person) = (peer.ship, peer.key.is_some());
         match message {
-            Message::Input(input) => self.world.steer(peer.ship, input),
+            Message::Hello { name, .. } => {
+                peer.name.clone_from(&name);
+                self.world.rename(ship, name);
+            }
+            Message::Input(input) => self.steer(ship, is_person, input),
             Message::Ping { token } => {
                 self.outbox.push((from, peer.encode(&Message::Pong { token })))
             }
             Message::Say { text } => {
-                let line = Message::Chat { author: peer.ship, name: peer.name.clone(), text };
+                let line = Message::Chat { author: ship, name: peer.name.clone(), text };
                 self.broadcast(&line);
+            }
+            Message::Leave => {
+                self.peers.remove(&from);
+                self.world.leave(ship);
             }
             _ => {}
         }
     }
 
-    /// A full arena does not answer, and clients keep asking.
-    fn admit(&mut self, address: SocketAddr, name: String) {
-        let Some(ship) = self.world.join(name.clone()) else { return };
-        self.peers.insert(address, Peer { ship, name, seq: 0, silent_ticks: 0 });
+    /// Gives a new address the ship that has its key, or else a new ship if there is room.
+    fn admit(&mut self, address: SocketAddr, name: &str, key: Option<u32>) {
+        if self.peers.contains_key(&address) {
+            return;
+        }
+        let moved = self.peers.extract_if(.., |_, peer| key.is_some() && peer.key == key).next();
+        if let Some((_, peer)) = moved {
+            self.peers.insert(address, peer);
+        } else if let Some(ship) = self.world.join(name.into()) {
+            let peer = Peer { ship, name: name.into(), key, seq: 0, silent_ticks: 0 };
+            self.peers.insert(address, peer);
+        } else {
+            self.outbox.push((address, Message::Full.encode(0)));
+        }
+    }
+
+    /// The first person to play gets a new round, so that the bots have no head start.
+    fn steer(&mut self, ship: u8, is_person: bool, input: Input) {
+        let mut people = self.peers.values().filter(|peer| peer.key.is_some());
+        if is_person && !people.any(|peer| self.world.is_playing(peer.ship)) {
+            self.world.restart();
+        }
+        self.world.steer(ship, input);
     }
 
     fn tick(&mut self) {
@@ -94,6 +126,9 @@ impl Server {
         self.ticks = self.ticks.wrapping_add(1);
         if self.ticks.is_multiple_of(PROBE_TICKS) {
             self.broadcast(&Message::Probe { token: self.ticks });
+        }
+        if self.ticks.is_multiple_of(ROUND_TICKS) {
+            self.broadcast(&Message::Round(self.world.round()));
         }
         for (address, peer) in &mut self.peers {
             peer.silent_ticks += 1;
@@ -120,7 +155,6 @@ impl Peer {
 mod tests {
     use fastrand::Rng;
 
-    use super::super::protocol::Input;
     use super::super::world::MAX_SHIPS;
     use super::*;
 
@@ -128,12 +162,58 @@ mod tests {
         ([127, 0, 0, 1], port).into()
     }
 
+    fn hello(key: u32, name: &str) -> Vec<u8> {
+        Message::Hello { key, name: name.into() }.encode(0)
+    }
+
+    fn names(server: &Server) -> Vec<String> {
+        server.world.snapshot(0).ships.into_iter().map(|ship| ship.name).collect()
+    }
+
     #[test]
-    fn a_full_arena_has_room_again_once_the_silent_have_left() {
+    fn a_key_keeps_its_ship_at_a_new_address_and_under_a_new_name() {
+        let mut server = Server::new(1);
+        server.receive(client(1), &hello(7, "Ada"));
+        server.receive(client(2), &hello(8, "Bob"));
+        server.receive(client(3), &hello(7, "Ada"));
+        assert_eq!(names(&server), ["Ada", "Bob"]);
+        assert!(server.peers.keys().eq(&[client(2), client(3)]));
+
+        server.receive(client(3), &hello(7, "Grace"));
+        assert_eq!(names(&server), ["Grace", "Bob"]);
+    }
+
+    #[test]
+    fn a_ship_goes_as_soon_as_its_player_leaves() {
+        let mut server = Server::new(1);
+        server.receive(client(1), &hello(7, "Ada"));
+        server.receive(client(2), &hello(8, "Bob"));
+        server.receive(client(1), &Message::Leave.encode(0));
+        assert_eq!(names(&server), ["Bob"]);
+    }
+
+    #[test]
+    fn only_the_first_person_to_play_restarts_the_round() {
+        let mut server = Server::new(1);
+        let mut play = |port, join: Vec<u8>| {
+            server.receive(client(port), &join);
+            server.receive(client(port), &Message::Input(Input::default()).encode(0));
+            let countdown = server.world.round().countdown;
+            (0..TICKS_PER_SECOND).for_each(|_| server.tick());
+            countdown
+        };
+        assert_eq!(play(1, Message::Join { name: "Bot".into() }.encode(0)), 0);
+        assert_eq!(play(2, hello(7, "Ada")), 3);
+        assert_eq!(play(3, hello(8, "Bob")), 2);
+    }
+
+    #[test]
+    fn a_full_arena_says_so_and_has_room_again_once_the_silent_have_left() {
         let mut server = Server::new(1);
         let join = Message::Join { name: "Ada".into() }.encode(0);
         (0..100).for_each(|port| server.receive(client(port), &join));
         assert_eq!(server.peers.len(), usize::from(MAX_SHIPS));
+        assert_eq!(server.outbox.last(), Some(&(client(99), Message::Full.encode(0))));
         for _ in 0..=SILENT_TICKS {
             server.receive(client(3), &Message::Ping { token: 0 }.encode(0));
             server.tick();
@@ -149,11 +229,13 @@ mod tests {
         for _ in 0..20_000 {
             let text: String = (0..rng.usize(..150)).map(|_| rng.char(..)).collect();
             let [speed, heading, aim, _] = rng.u32(..).to_le_bytes();
-            let message = match rng.u8(..8) {
+            let message = match rng.u8(..10) {
                 0 => Message::Join { name: text },
                 1 => Message::Say { text },
                 2 => Message::Ping { token: rng.u32(..) },
                 3 => Message::Snapshot(server.world.snapshot(0)),
+                4 => Message::Hello { key: rng.u32(..24), name: text },
+                5 if rng.bool() => Message::Leave,
                 _ => Message::Input(Input { speed, heading, aim, thrust: rng.bool(), fire: true }),
             };
             let mut datagram = message.encode(rng.u16(..));

@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 
 use fastrand::Rng;
 
-use super::protocol::{Input, Item, Point, REFEREE, Ship, Snapshot};
+use super::protocol::{Input, Item, Point, REFEREE, Round, Ship, Snapshot, TICKS_PER_SECOND};
 
 // Together these three keep a snapshot inside one datagram.
 pub const MAX_SHIPS: u8 = 16;
@@ -17,13 +17,17 @@ const HEIGHT: f32 = 720.0;
 const SHIP_RADIUS: f32 = 20.0;
 const GEM_REACH: f32 = 32.0;
 const FRESH_GEMS: usize = 12;
-const SPILLED_GEMS: u8 = 5;
+/// The mean time between fresh gems.
+const GEM_TICKS: u8 = 10;
+const SPILLED_GEMS: u8 = 3;
 const SHOT_SPEED: f32 = 20.0;
 const HEALTH: u8 = 3;
-const BOUNTY: u8 = 3;
+const BOUNTY: u8 = 2;
 const WINNING_SCORE: u8 = 50;
-const RELOAD_TICKS: u8 = 6;
+const RELOAD_TICKS: u8 = 9;
 const RESPAWN_TICKS: u8 = 40;
+const RESTART_TICKS: u8 = 3 * TICKS_PER_SECOND;
+const INTERMISSION_TICKS: u8 = 5 * TICKS_PER_SECOND;
 
 #[derive(Default)]
 pub struct World {
@@ -32,13 +36,18 @@ pub struct World {
     shots: Vec<(Item, u8)>,
     gems: Vec<Item>,
     last_item: u16,
+    /// Ticks until the next round. Nothing moves until then.
+    countdown: u8,
+    /// The ship that has won, until the next round starts.
+    winner: Option<u8>,
     rng: Rng,
 }
 
 #[derive(Default)]
 struct Player {
     ship: Ship,
-    input: Input,
+    /// The ship enters the arena with its first input. Until then its player only watches.
+    input: Option<Input>,
     /// Ticks until the ship can fire, or until it comes back if it is wrecked.
     wait: u8,
 }
@@ -51,37 +60,68 @@ impl World {
     /// The new ship's id, or nothing if the arena is full.
     pub fn join(&mut self, name: String) -> Option<u8> {
         let id = (0..MAX_SHIPS).find(|id| !self.players.contains_key(id))?;
-        let ship =
-            Ship { id, name, at: anywhere(&mut self.rng), health: HEALTH, ..Ship::default() };
+        let ship = Ship { id, name, at: anywhere(&mut self.rng), ..Ship::default() };
         self.players.insert(id, Player { ship, ..Player::default() });
         Some(id)
     }
 
     pub fn leave(&mut self, id: u8) {
         self.players.remove(&id);
+        self.winner.take_if(|winner| *winner == id);
+    }
+
+    pub fn rename(&mut self, id: u8, name: String) {
+        if let Some(player) = self.players.get_mut(&id) {
+            player.ship.name = name;
+        }
+    }
+
+    pub fn is_playing(&self, id: u8) -> bool {
+        self.players.get(&id).is_some_and(|player| player.input.is_some())
     }
 
     /// Any speed is obeyed: catching cheats is the filter's job.
     pub fn steer(&mut self, id: u8, input: Input) {
-        if let Some(player) = self.players.get_mut(&id) {
-            player.ship.speed = input.speed;
-            player.ship.aim = input.aim;
-            player.input = input;
+        let Some(player) = self.players.get_mut(&id) else { return };
+        (player.ship.speed, player.ship.aim) = (input.speed, input.aim);
+        if player.input.replace(input).is_none() {
+            player.ship.health = HEALTH;
         }
+    }
+
+    /// Abandons the round, and counts down to a new one.
+    pub fn restart(&mut self) {
+        self.reset();
+        self.countdown = RESTART_TICKS;
     }
 
     /// Advances one tick, and names the winner if that ended a round.
     pub fn step(&mut self) -> Option<String> {
+        if self.countdown > 0 {
+            self.countdown -= 1;
+            if self.countdown == 0 {
+                self.reset();
+            }
+            return None;
+        }
         self.move_ships();
         self.move_shots();
-        if self.gems.len() < FRESH_GEMS && self.rng.u8(..8) == 0 {
+        if self.gems.len() < FRESH_GEMS && self.rng.u8(..GEM_TICKS) == 0 {
             let at = anywhere(&mut self.rng);
             self.gems.push(item(&mut self.last_item, REFEREE, at));
         }
         let winner = self.players.values().find(|player| player.ship.score >= WINNING_SCORE)?;
-        let name = winner.ship.name.clone();
-        self.players.values_mut().for_each(|player| player.ship.score = 0);
-        Some(name)
+        (self.winner, self.countdown) = (Some(winner.ship.id), INTERMISSION_TICKS);
+        self.shots.clear();
+        Some(winner.ship.name.clone())
+    }
+
+    pub fn round(&self) -> Round {
+        Round {
+            goal: WINNING_SCORE,
+            countdown: self.countdown.div_ceil(TICKS_PER_SECOND),
+            winner: self.winner.unwrap_or(REFEREE),
+        }
     }
 
     pub fn snapshot(&self, you: u8) -> Snapshot {
@@ -93,8 +133,17 @@ impl World {
         }
     }
 
+    fn reset(&mut self) {
+        self.winner = None;
+        self.shots.clear();
+        for Player { ship, input, wait } in self.players.values_mut() {
+            (ship.score, ship.health, *wait) = (0, input.map_or(0, |_| HEALTH), 0);
+        }
+    }
+
     fn move_ships(&mut self) {
         for Player { ship, input, wait } in self.players.values_mut() {
+            let Some(input) = input else { continue };
             *wait = wait.saturating_sub(1);
             if ship.health == 0 {
                 if *wait == 0 {
@@ -199,16 +248,48 @@ mod tests {
         let mut world = World::new(1);
         for (name, x) in [("hunter", 100.0), ("prey", 400.0)] {
             let id = world.join(name.into()).unwrap();
+            world.steer(id, Input::default());
             let ship = &mut world.players.get_mut(&id).unwrap().ship;
             (ship.at, ship.score) = (Point { x, y: 300.0 }, WINNING_SCORE - BOUNTY);
         }
         world.steer(0, Input { fire: true, ..Input::default() });
         assert_eq!((0..60).find_map(|_| world.step()).as_deref(), Some("hunter"));
         let seen = world.snapshot(0);
-        assert_eq!((seen.ships[0].score, seen.ships[1].health), (0, 0));
+        assert_eq!((seen.ships[0].score, seen.ships[1].health), (WINNING_SCORE, 0));
         assert_eq!(
             seen.gems.iter().filter(|gem| gem.owner == 1).count(),
             usize::from(SPILLED_GEMS)
         );
+    }
+
+    #[test]
+    fn the_result_stands_through_the_intermission_and_then_scores_start_from_zero() {
+        let mut world = World::new(1);
+        let id = world.join("Ada".into()).unwrap();
+        world.steer(id, Input { speed: 9, thrust: true, ..Input::default() });
+        world.players.get_mut(&id).unwrap().ship.score = WINNING_SCORE;
+        assert_eq!(world.step().as_deref(), Some("Ada"));
+        assert_eq!(world.round(), Round { goal: WINNING_SCORE, countdown: 5, winner: id });
+
+        let result = world.snapshot(id);
+        for _ in 0..INTERMISSION_TICKS {
+            assert_eq!(world.snapshot(id), result);
+            assert_eq!(world.step(), None);
+        }
+        assert_eq!(world.round(), Round { goal: WINNING_SCORE, countdown: 0, winner: REFEREE });
+        assert_eq!(world.snapshot(id).ships[0].score, 0);
+    }
+
+    #[test]
+    fn a_ship_stays_out_of_the_arena_until_its_first_input() {
+        let mut world = World::new(1);
+        let id = world.join("Ada".into()).unwrap();
+        world.restart();
+        for _ in 0..2 * RESTART_TICKS {
+            world.step();
+            assert_eq!(world.snapshot(id).ships[0].health, 0);
+        }
+        world.steer(id, Input::default());
+        assert_eq!(world.snapshot(id).ships[0].health, HEALTH);
     }
 }

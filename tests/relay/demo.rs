@@ -6,6 +6,7 @@ use crate::support::*;
 
 const SNAPSHOT: u8 = 129;
 const CHAT: u8 = 130;
+const NOTICE: u8 = 135;
 
 fn start() -> Proxy {
     let folder = Folder::with(&[]);
@@ -53,6 +54,7 @@ fn the_demo_prints_its_address_serves_its_page_and_stops_on_ctrl_c() {
             "{path}"
         );
     }
+    eventually("phones are mentioned", || demo.stdout().contains("--listen 0.0.0.0:8080"));
     assert!(get(address, "/").body.contains("<canvas"));
     assert_eq!(get(address, "/../Cargo.toml").status, 404);
 
@@ -92,6 +94,26 @@ fn the_filter_masks_chat() {
     player.send(b"\x01\0\x03\x08you NooB");
     let said = watch(&mut player, CHAT, |it| it[1..].strip_prefix(b"\x03Ada").map(Vec::from));
     assert_eq!(said, b"\x08you ****");
+}
+
+#[test]
+fn the_filter_tells_a_player_what_it_changed_and_nothing_else() {
+    let demo = start();
+    let mut player = join(&demo);
+    let notice = |player: &mut Peer| {
+        watch(player, NOTICE, |it| {
+            let (rule, text) = it[1..].split_at(it[0].into());
+            Some(format!("{}: {}", rule.escape_ascii(), text[1..].escape_ascii()))
+        })
+    };
+    player.send([1, 0, 2, 9, 0, 0, 1, 0]);
+    player.send(b"\x02\0\x03\x04****");
+    player.send([3, 0, 2, 200, 0, 0, 1, 0]);
+    assert_eq!(notice(&mut player), "speed: Speed hack blocked: 200 cut to 9.");
+    player.send(b"\x04\0\x03\x04noob");
+    assert_eq!(notice(&mut player), "insult: An insult was masked.");
+    (5..15).for_each(|seq| player.send([seq, 0, 3, 1, b'a']));
+    assert_eq!(notice(&mut player), "chat_flood: Too fast: one line a second.");
 }
 
 #[test]

@@ -1,9 +1,13 @@
 // Turns the keyboard, the mouse and touch into steering.
 
-/** @import { Point, Steering } from "./protocol.js" */
+import { TouchControls } from "./touch.js";
 
-/** A ship this near the pointer has arrived. */
+/** @import { Point, Ship, Steering } from "./protocol.js" */
+
+/** A ship this near the mouse has arrived. */
 const ARRIVED = 24;
+/** Without a mouse, shots go to the nearest rival within this distance. */
+const AUTO_AIM = 240;
 const KEYS = {
   left: ["KeyA", "ArrowLeft"],
   right: ["KeyD", "ArrowRight"],
@@ -12,51 +16,77 @@ const KEYS = {
   fire: ["Space"],
 };
 
-/**
- * A held pointer aims and fires. It also leads the ship, until the player takes to the keys.
- * @param {HTMLCanvasElement} canvas
- * @param {HTMLInputElement} chat Keys typed here do not steer.
- * @param {(onCanvas: Point) => Point} toWorld
- * @returns {(ship: Point) => Steering}
- */
-export function listen(canvas, chat, toWorld) {
-  /** @type {Set<string>} */
-  const held = new Set();
-  /** @type {Point | undefined} */
-  let pointer;
-  let [pointerLeads, heading, aim] = [true, 0, 0];
+/** @type {(from: Point, to: Point) => number} */
+const distance = (from, to) => Math.hypot(to.x - from.x, to.y - from.y);
+/** @type {(from: Point, to: Point) => number} */
+const angle = (from, to) => Math.atan2(to.y - from.y, to.x - from.x);
 
-  addEventListener("keydown", (event) => {
-    if (event.target === chat || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (!Object.values(KEYS).flat().includes(event.code)) return;
-    event.preventDefault();
-    held.add(event.code);
-  });
-  addEventListener("keyup", (event) => held.delete(event.code));
-  addEventListener("blur", () => held.clear());
-  canvas.onpointerdown = (event) => {
-    canvas.setPointerCapture(event.pointerId);
-    pointer = { x: event.offsetX, y: event.offsetY };
-    pointerLeads ||= event.pointerType === "touch";
-  };
-  canvas.onpointermove = (event) => (pointer &&= { x: event.offsetX, y: event.offsetY });
-  canvas.onpointerup = canvas.onpointercancel = () => (pointer = undefined);
+/** A text box keeps every key, a button or link keeps those that press it, and the browser its shortcuts. @param {KeyboardEvent} event */
+export function isGameKey({ target, key, ctrlKey, metaKey, altKey }) {
+  if (ctrlKey || metaKey || altKey || target instanceof HTMLInputElement) return false;
+  const isPressable = target instanceof HTMLButtonElement || target instanceof HTMLAnchorElement;
+  return !(isPressable && (key === " " || key === "Enter"));
+}
+
+export class Controls {
+  /** @type {Set<string>} */
+  #held = new Set();
+  /** Where the mouse is on the canvas, while its button is down. @type {Point | undefined} */
+  #mouse;
+  /** The mouse aims and fires. It also leads the ship, until the player takes to the keys. */
+  #mouseLeads = true;
+  #heading = 0;
+  #touch;
+  #toWorld;
+
+  /** @param {HTMLCanvasElement} canvas @param {(onCanvas: Point) => Point} toWorld */
+  constructor(canvas, toWorld) {
+    this.#touch = new TouchControls(canvas);
+    this.#toWorld = toWorld;
+    addEventListener("keydown", (event) => {
+      if (!isGameKey(event) || !Object.values(KEYS).flat().includes(event.code)) return;
+      event.preventDefault();
+      this.#held.add(event.code);
+    });
+    addEventListener("keyup", (event) => this.#held.delete(event.code));
+    addEventListener("blur", () => this.#held.clear());
+    canvas.onpointerdown = (event) => {
+      canvas.focus({ preventScroll: true });
+      if (event.pointerType === "touch" || event.button !== 0) return;
+      canvas.setPointerCapture(event.pointerId);
+      this.#mouse = { x: event.offsetX, y: event.offsetY };
+    };
+    canvas.onpointermove = (event) => (this.#mouse &&= { x: event.offsetX, y: event.offsetY });
+    canvas.onpointerup = canvas.onpointercancel = () => (this.#mouse = undefined);
+  }
+
+  /** @param {Ship} own @param {Ship[]} ships @returns {Steering} */
+  steer(own, ships) {
+    const mouse = this.#mouse && this.#toWorld(this.#mouse);
+    const byKeys = this.#keyHeading();
+    if (byKeys !== undefined) this.#mouseLeads = false;
+    const byMouse = mouse && this.#mouseLeads && distance(own, mouse) > ARRIVED ? angle(own, mouse) : undefined;
+    const wanted = byKeys ?? this.#touch.heading ?? byMouse;
+    const heading = (this.#heading = wanted ?? this.#heading);
+
+    const fire = Boolean(mouse) || this.#isHeld(KEYS.fire) || this.#touch.isFiring;
+    const target = mouse ?? (fire ? nearestRival(own, ships) : undefined);
+    return { heading, aim: target ? angle(own, target) : heading, thrust: wanted !== undefined, fire };
+  }
+
+  #keyHeading() {
+    const [left, right, up, down] = [KEYS.left, KEYS.right, KEYS.up, KEYS.down].map((codes) => Number(this.#isHeld(codes)));
+    return left === right && up === down ? undefined : Math.atan2(down - up, right - left);
+  }
 
   /** @param {string[]} codes */
-  const down = (codes) => Number(codes.some((code) => held.has(code)));
+  #isHeld(codes) {
+    return codes.some((code) => this.#held.has(code));
+  }
+}
 
-  return (ship) => {
-    const [dx, dy] = [down(KEYS.right) - down(KEYS.left), down(KEYS.down) - down(KEYS.up)];
-    let thrust = dx !== 0 || dy !== 0;
-    if (thrust) {
-      aim = heading = Math.atan2(dy, dx);
-      pointerLeads = false;
-    }
-    if (pointer) {
-      const { x, y } = toWorld(pointer);
-      aim = Math.atan2(y - ship.y, x - ship.x);
-      if (pointerLeads) [heading, thrust] = [aim, Math.hypot(x - ship.x, y - ship.y) > ARRIVED];
-    }
-    return { heading, aim, thrust, fire: Boolean(pointer || down(KEYS.fire)) };
-  };
+/** @param {Ship} own @param {Ship[]} ships */
+function nearestRival(own, ships) {
+  const inRange = ships.filter((ship) => ship !== own && ship.health && distance(own, ship) < AUTO_AIM);
+  return inRange.sort((a, b) => distance(own, a) - distance(own, b)).at(0);
 }

@@ -1,50 +1,88 @@
 // Wires the connection, the controls, the arena and the panels together.
 
 import { Arena } from "./arena.js";
-import { listen } from "./controls.js";
-import { connect } from "./link.js";
-import { element, showChat, showFilter, showMeters, showScores, showShip, showState } from "./panels.js";
+import { ChatBox } from "./chat.js";
+import { Connection } from "./connection.js";
+import { Controls, isGameKey } from "./controls.js";
+import { element } from "./dom.js";
+import { showNotice, showSource, showSpeeds } from "./filter.js";
+import { Hud } from "./hud.js";
+import { Menu } from "./menu.js";
 import { input, say } from "./protocol.js";
+import { showReadings, showStatus } from "./status.js";
 
 const [HONEST_SPEED, HACKED_SPEED] = [9, 90];
 
 const canvas = element("arena", HTMLCanvasElement);
-const hack = element("hack", HTMLInputElement);
-const text = element("text", HTMLInputElement);
+const hack = element("hack", HTMLButtonElement);
+const isHacking = () => hack.getAttribute("aria-checked") === "true";
+const focusArena = () => canvas.focus({ preventScroll: true });
 
-const name = new URLSearchParams(location.search).get("name") || `Guest ${10 + Math.floor(Math.random() * 90)}`;
 const arena = new Arena(canvas);
-const steer = listen(canvas, text, (point) => arena.toWorld(point));
+const hud = new Hud();
+const controls = new Controls(canvas, (point) => arena.toWorld(point));
+const menu = new Menu((name) => {
+  connection.rename(name);
+  focusArena();
+});
+const chat = new ChatBox((text) => {
+  if (connection.isConnected) connection.send(say(text));
+  return connection.isConnected;
+}, focusArena);
 
-const send = connect(name, {
-  state: showState,
-  meters: showMeters,
-  chat: showChat,
+/** @type {number | undefined} */
+let ownId;
+
+const connection = new Connection(menu.name, {
+  status: showStatus,
+  readings: showReadings,
+  chat: (line) => chat.receive(line, line.author === ownId),
+  notice(notice) {
+    showNotice(notice);
+    if (notice.rule === "chat_flood") chat.refuse(notice.text);
+  },
+  round(round) {
+    hud.round = round;
+    arena.isCountingDown = round.countdown > 0;
+  },
   snapshot(snapshot) {
-    const ship = snapshot.ships.find(({ id }) => id === snapshot.you);
-    if (!ship) return;
+    ownId = snapshot.you;
+    const own = snapshot.ships.find(({ id }) => id === ownId);
+    if (!own) return;
     // Snapshots pace the inputs: a timer would stall in a hidden tab, and the server drop the player.
-    const speed = hack.checked ? HACKED_SPEED : HONEST_SPEED;
-    send(input(speed, steer(ship)));
+    const asked = isHacking() ? HACKED_SPEED : HONEST_SPEED;
+    if (menu.hasStarted) connection.send(input(asked, controls.steer(own, snapshot.ships)));
     arena.add(snapshot);
-    showShip(ship, speed);
-    showScores(snapshot);
+    hud.show(snapshot, own);
+    if (menu.hasStarted) showSpeeds({ asked, granted: own.speed });
   },
 });
 
-element("say", HTMLFormElement).onsubmit = (event) => {
-  event.preventDefault();
-  if (text.value.trim()) send(say(text.value.trim()));
-  text.value = "";
-  text.blur();
+hack.onclick = () => hack.setAttribute("aria-checked", String(!isHacking()));
+element("rejoin", HTMLElement).onclick = () => {
+  connection.open();
+  focusArena();
 };
 
+// A control that kept the focus after a click would take the next Space, which is meant to fire.
+addEventListener("click", ({ detail: clicks }) => {
+  if (clicks > 0 && document.activeElement?.matches("button, a")) focusArena();
+});
+
 addEventListener("keydown", (event) => {
-  if (event.target === text || event.repeat || event.ctrlKey || event.metaKey) return;
+  if (event.isComposing) return;
+  // Enter both opens the chat box and leaves it, so a held Enter would flicker between the two.
+  if (event.key === "Enter" && event.repeat) return event.preventDefault();
+  if (event.key === "Escape") {
+    menu.close();
+    focusArena();
+  }
+  if (!isGameKey(event) || event.repeat) return;
   if (event.key.toLowerCase() === "h") hack.click();
-  if (event.key === "Enter" && !(event.target instanceof HTMLButtonElement)) {
+  if (event.key === "Enter") {
     event.preventDefault();
-    text.focus();
+    if (menu.hasStarted) chat.focus();
+    else element("play", HTMLElement).click();
   }
 });
 
@@ -54,4 +92,4 @@ Object.assign(element("inspector", HTMLAnchorElement), {
   hidden: !adminPort,
 });
 
-showFilter(await (await fetch("filter.lua")).text());
+showSource(await (await fetch("filter.lua")).text());

@@ -1,7 +1,7 @@
 //! The schemas in `config/schemas`.
 
 use super::*;
-use crate::demo::protocol::{Input, Item, Message as Game, Point, Ship, Snapshot};
+use crate::demo::protocol::{Input, Item, Message as Game, Point, Round, Ship, Snapshot};
 use crate::model::Sequence;
 
 fn example(name: &str) -> Arc<Schema> {
@@ -40,6 +40,23 @@ fn arena_reads_all_that_the_demo_sends() {
             json!({"Chat": {"author": 1, "name": "Zoë", "text": "hi"}}),
         ),
         (FromServer, Game::Pong { token: 70_000 }, json!({"Pong": {"stamp": 70_000}})),
+        (
+            FromClient,
+            Game::Hello { key: 70_000, name: name() },
+            json!({"Hello": {"key": 70_000, "name": "Zoë"}}),
+        ),
+        (FromClient, Game::Leave, json!({"Leave": {}})),
+        (FromServer, Game::Full, json!({"Full": {}})),
+        (
+            FromServer,
+            Game::Round(Round { goal: 30, countdown: 2, winner: 1 }),
+            json!({"Round": {"goal": 30, "countdown": 2, "winner": 1}}),
+        ),
+        (
+            FromServer,
+            Game::Notice { rule: "speed".into(), text: "hi".into() },
+            json!({"Notice": {"rule": "speed", "text": "hi"}}),
+        ),
     ] {
         let bytes = message.encode(258);
         assert_eq!(messages(&arena, from, &bytes), json!([expected]));
