@@ -206,6 +206,25 @@ test("the page says why there is no game", async (t) => {
   });
 });
 
+test("a ban is shown with its reason and its end, at once and on the next visit", async (t) => {
+  const { url } = await startDemo(t);
+  const { page, shows } = await play(t, url, { locale: "en-GB", timezoneId: "UTC" });
+  await operator("ban", "127.0.0.1", "--for", "2d", "--reason", "<b>speed</b> hack");
+  const { bans } = await (await fetch(`http://${ADMIN}/api/v1/bans`)).json();
+  const end = new Date(bans[0].until).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short", timeZone: "UTC" });
+  const check = async () => {
+    await shows("#status", "You are banned");
+    assert.equal(await page.textContent("#status-detail"), `Reason: <b>speed</b> hack. The ban ends on ${end}.`);
+  };
+  await check();
+  await page.reload();
+  await check();
+
+  await operator("unban", "127.0.0.1");
+  await page.click("#rejoin");
+  await shows(CONNECTED);
+});
+
 test("the page on a laptop, with a mock server", async (t) => {
   const arena = await MockArena.start(t);
   const { page, shows, say } = await play(t, arena.url);
@@ -286,6 +305,14 @@ test("the page on a laptop, with a mock server", async (t) => {
     await shows(`${CONNECTED} #ping`, "–");
   });
 
+  await t.test("a game server that is down is named, and is joined when it is back", async () => {
+    arena.close();
+    await shows("#status", "The game server is down");
+    await arena.listen();
+    await shows(CONNECTED);
+    assert.ok(await page.isHidden("#status"));
+  });
+
   await t.test("a round has a countdown, progress and a result", async () => {
     const [own, rival] = arena.ships;
     arena.round = { countdown: 3, winner: NOBODY };
@@ -296,7 +323,12 @@ test("the page on a laptop, with a mock server", async (t) => {
     [arena.round, rival.score, rival.name] = [{ countdown: 5, winner: 1 }, 50, "<i>Rival"];
     await shows("#banner", "<i>Rival wins You came 2nd. Next round in 5.");
     arena.round.winner = 0;
-    await shows("#banner", "You win!");
+    await shows("#banner", /You win! It took [0-9.]+ s. That is your best yet./);
+  });
+
+  await t.test("the server is told when the player leaves the page", async () => {
+    await page.goto("about:blank");
+    assert.ok(await until("the message", () => arena.hasLeft));
   });
 });
 

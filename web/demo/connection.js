@@ -33,8 +33,8 @@ export class Connection {
   #status = { state: "connecting" };
   #meters = new Meters();
   #seq = 0;
-  /** When the present status was last confirmed. */
-  #heardAt = 0;
+  /** When the status was last set. */
+  #confirmedAt = 0;
   #hasOwnName = false;
   #name;
   #on;
@@ -103,22 +103,20 @@ export class Connection {
 
   #tick() {
     if (!this.#socket) return;
-    if (performance.now() - this.#heardAt > SILENCE_MS) this.#diagnoseSilence();
+    if (!tollbridge.transport) {
+      const isOpening = ["connecting", "closed"].includes(this.#status.state);
+      return this.#setStatus(isOpening ? this.#status : { state: "reconnecting" });
+    }
+    if (performance.now() - this.#confirmedAt > SILENCE_MS) this.#setStatus({ state: "silent" });
     this.#on.readings(this.#meters.read());
-    if (!tollbridge.transport) return;
     // Any datagram can be lost, so this one is repeated until a snapshot shows that it arrived.
     if (!this.isConnected || !this.#hasOwnName) this.send(hello(this.#key, this.#name));
     this.send(ping(microseconds()));
   }
 
-  #diagnoseSilence() {
-    if (tollbridge.transport) this.#setStatus({ state: "silent" });
-    else if (!["connecting", "closed"].includes(this.#status.state)) this.#setStatus({ state: "reconnecting" });
-  }
-
   /** @param {Status} status */
   #setStatus(status) {
-    [this.#status, this.#heardAt] = [status, performance.now()];
+    [this.#status, this.#confirmedAt] = [status, performance.now()];
     this.#on.status(status);
     if (status.state === "connected") return;
     // The readings are out of date, and the server may start its sequence again.

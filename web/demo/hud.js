@@ -12,8 +12,22 @@ const SUFFIXES = { one: "st", two: "nd", few: "rd", other: "th" };
 
 export class Hud {
   /** @type {Round | undefined} */
-  round;
+  #round;
+  /** When the round started, if the page saw that. @type {number | undefined} */
+  #startedAt;
+  /** The quickest win since the page was loaded, in seconds. */
+  #best = Infinity;
+  /** What is said of the last win's time. */
+  #result = "";
   #health = 0;
+
+  /** @param {Round} round @param {number | undefined} ownId */
+  setRound(round, ownId) {
+    const last = this.#round;
+    this.#round = round;
+    if (last?.countdown && !round.countdown) this.#startedAt = performance.now();
+    if (round.winner === ownId && last?.winner !== ownId) this.#result = this.#timeWin();
+  }
 
   /** @param {Snapshot} snapshot @param {Ship} own */
   show({ ships }, own) {
@@ -22,15 +36,23 @@ export class Hud {
     if (health < this.#health) activate(element("damage", HTMLElement), HIT_MS);
     this.#health = health;
     showScores(ships, own);
-    if (!this.round) return;
+    if (!this.#round) return;
 
     write("score", String(score));
-    write("goal", String(this.round.goal));
-    element("progress", HTMLMeterElement).value = score / this.round.goal;
-    const { phase, title, detail } = describeRound(this.round, ships, own);
+    write("goal", String(this.#round.goal));
+    element("progress", HTMLMeterElement).value = score / this.#round.goal;
+    const { phase, title, detail } = describeRound(this.#round, ships, own);
     setData({ phase });
     write("banner-title", title);
-    write("banner-detail", detail);
+    write("banner-detail", phase === "won" ? this.#result + detail : detail);
+  }
+
+  #timeWin() {
+    if (this.#startedAt === undefined) return "";
+    const seconds = (performance.now() - this.#startedAt) / 1000;
+    this.#best = Math.min(this.#best, seconds);
+    const record = seconds > this.#best ? `Your best is ${this.#best.toFixed(1)} s.` : "That is your best yet.";
+    return `It took ${seconds.toFixed(1)} s. ${record} `;
   }
 }
 

@@ -42,7 +42,7 @@ const connection = new Connection(menu.name, {
     if (notice.rule === "chat_flood") chat.refuse(notice.text);
   },
   round(round) {
-    hud.round = round;
+    hud.setRound(round, ownId);
     arena.isCountingDown = round.countdown > 0;
   },
   snapshot(snapshot) {

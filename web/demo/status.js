@@ -52,6 +52,6 @@ function describeClose({ reason, explanation, ban }) {
 
 /** @param {Ban} ban */
 function describeBan({ reason, until }) {
-  const end = until?.toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+  const end = until?.toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   return `${reason ? `Reason: ${reason}. ` : ""}${end ? `The ban ends on ${end}.` : "The ban has no end."}`;
 }
