@@ -3,10 +3,10 @@ import { createSocket } from "node:dgram";
 import { test } from "node:test";
 
 import { MockArena, NOBODY } from "../support/arena.js";
-import { openPage, startBrowser } from "../support/browser.js";
-import { forwarder } from "../support/peers.js";
+import { BROWSERS, openPage, startBrowser } from "../support/browser.js";
 import { run, until } from "../support/programs.js";
 import { ADMIN, metric, sessions, startCommand } from "../support/proxy.js";
+import { WIRE_URL, Wire } from "../support/wire.js";
 
 const CONNECTED = 'body[data-state="connected"]';
 const [RIGHT, DOWN, LEFT, UP] = [0, 64, 128, 192];
@@ -15,8 +15,8 @@ const phone = (width, height) => ({ viewport: { width, height }, hasTouch: true,
 const operator = (...args) => run(process.env.TOLLBRIDGE, args);
 const sessionOf = (name) => until(`${name}'s session`, async () => (await sessions()).find(({ tags }) => tags.name === name));
 
-async function startDemo(t) {
-  const demo = await startCommand(t, ["demo"]);
+async function startDemo(t, ...args) {
+  const demo = await startCommand(t, ["demo", ...args]);
   const [, url] = await demo.prints(/Play at (\S+)\n/);
   return { demo, url };
 }
@@ -134,10 +134,31 @@ test("the demo plays in Chromium", async (t) => {
   });
 });
 
+test("the demo plays in Firefox", async (t) => {
+  const { url } = await startDemo(t);
+  const { page, errors } = await openPage(t, await BROWSERS.Firefox(t));
+  const shows = (selector, text) =>
+    until(`${selector} to show ${text}`, async () => (await page.evaluate(`document.querySelector('${selector}').textContent`)).includes(text));
+  const position = async () => Number(await page.evaluate("document.body.dataset.x"));
+
+  await page.goto(url);
+  await shows("#scores", "Mallory");
+  await page.keyboard.type("Ada\n");
+  await shows("#scores .you", "Ada");
+  await page.keyboard.down("ArrowLeft");
+  await until("the ship to reach the left wall", async () => (await position()) === 20);
+  await page.keyboard.press("h");
+  await shows("#notice.active", "Speed hack blocked");
+  await page.keyboard.type("\nhi noob\n");
+  await shows("#chat", "hi ****");
+  assert.deepEqual(errors, []);
+});
+
 test("the page says why there is no game", async (t) => {
-  const { demo, url } = await startDemo(t);
-  const network = await forwarder(t, 8081, Number(new URL(url).port));
-  const { page, shows, say } = await play(t, "http://127.0.0.1:8081/");
+  const listen = ["--listen", "127.0.0.1:8348"];
+  const { demo } = await startDemo(t, ...listen);
+  const wire = await Wire.lay(t);
+  const { page, shows, say } = await play(t, WIRE_URL);
   const titles = await record(page, (document) => document.querySelector("#status-title").textContent);
   const ownShips = await record(page, (document) => document.querySelector("#scores").textContent.split("Ada").length - 1);
   const rejoin = async () => {
@@ -146,8 +167,9 @@ test("the page says why there is no game", async (t) => {
   };
 
   await t.test("a broken connection is resumed", async () => {
-    network.silence();
-    await shows("#status", "No answer");
+    const mend = await wire.cut();
+    await shows("#status", "Reconnecting…");
+    await mend();
     await shows(CONNECTED);
     assert.equal(await page.locator("#scores .you").count(), 1);
   });
@@ -200,7 +222,7 @@ test("the page says why there is no game", async (t) => {
     await shows("#status", "Tollbridge has shut down");
     await page.click("#rejoin");
     await shows("#status", "Tollbridge does not answer");
-    await startDemo(t);
+    await startDemo(t, ...listen);
     await shows(CONNECTED);
     assert.ok(await page.isHidden("#status"));
   });

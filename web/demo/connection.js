@@ -1,5 +1,7 @@
 // The connection to the game's server: a datagram socket from tollbridge.js, and what state it is in.
 
+/* global tollbridge */
+
 import { Meters, microseconds } from "./meters.js";
 import { decode, echo, encode, hello, leave, ping } from "./protocol.js";
 

@@ -1,5 +1,7 @@
 // Shows how the connection is doing and, when there is no game, why.
 
+/* global tollbridge */
+
 import { element, setData, write } from "./dom.js";
 
 /**
