@@ -12,6 +12,7 @@ stds.script = {
 local script = { std = "+script", unused_args = false }
 files["benches"] = script
 files["config"] = script
+files["examples"] = script
 files["fuzz"] = script
 files["web"] = script
 files["src/demo"] = script

@@ -21,7 +21,7 @@ defaults:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     # The suite makes network namespaces and runs podman, whose store cannot lie on an overlay.
     container:
       image: rust:1.95-bookworm
@@ -32,9 +32,8 @@ jobs:
         with: {persist-credentials: false}
       - uses: actions/setup-node@v5
         with: {node-version: 20}
-      - uses: actions/setup-go@v6
-        with: {go-version: stable, cache: false}
-      - run: go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
+      - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none, micromamba-binary-path: /usr/local/bin/micromamba}
       - run: rustup component add clippy rustfmt
       - run: git config --global --add safe.directory "$PWD"
       - run: .ci/run

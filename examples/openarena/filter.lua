@@ -1,6 +1,5 @@
 -- Tells players from onlookers, and limits how often a client may ask for the server's status.
 -- The route's decoder names each connectionless command, so this script parses nothing.
--- luacheck: std +script
 
 local queries = limit.new { name = "queries", rate = 1, burst = 5 }
 
