@@ -32,7 +32,7 @@ jobs:
         with: {persist-credentials: false}
       - uses: actions/setup-node@v5
         with: {node-version: 20}
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
         with: {init-shell: none, micromamba-binary-path: /usr/local/bin/micromamba}
       - run: rustup component add clippy rustfmt
       - run: git config --global --add safe.directory "$PWD"

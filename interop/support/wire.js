@@ -14,6 +14,8 @@ export class Wire {
   delay = { tcp: 0, udp: 0 };
   /** Which directions lose all their datagrams. */
   swallows = { up: false, down: false };
+  /** The share of the other datagrams that is lost, each way. */
+  loss = 0;
   /** A socket toward the proxy for each of the browser's UDP ports. */
   flows = new Map();
   #pairs = [];
@@ -69,7 +71,9 @@ export class Wire {
   async #forwardUdp() {
     const near = createSocket("udp4");
     let isOpen = true;
-    const pass = (way, socket, ...datagram) => this.swallows[way] || this.#later("udp", () => isOpen && socket.send(...datagram));
+    let seed = 1;
+    const isLost = (way) => this.swallows[way] || (seed = (seed * 48271) % 0x7fffffff) / 0x7fffffff < this.loss;
+    const pass = (way, socket, ...datagram) => isLost(way) || this.#later("udp", () => isOpen && socket.send(...datagram));
     near.on("message", (datagram, { port, address }) => {
       if (!this.flows.has(port)) this.flows.set(port, createSocket("udp4").on("message", (reply) => pass("down", near, reply, port, address)));
       pass("up", this.flows.get(port), datagram, PORT, FAR);

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { minify } from "terser";
 
 import { BROWSERS } from "../support/browser.js";
 import { compileWith, EMSCRIPTENS, TAG, tagWith } from "../support/games.js";
@@ -51,6 +52,7 @@ const HELPLESS = {
   "has a URL of its own": [["-O3"], [TAG, withUrl(`${WS}/udp/127.0.0.1/7777`), SCRIPT], /Remove Module.websocket/],
   "was linked with a subprotocol": [["-O3", "-sWEBSOCKET_SUBPROTOCOL=game"], [TAG, SCRIPT], /-sWEBSOCKET_SUBPROTOCOL/],
   "went through Closure with threads": [["-O3", "--closure=1", ...THREADS], [TAG, SCRIPT], /Link without --closure$/],
+  "went through Closure, and has a URL of its own": [["-O3", "--closure=1"], [TAG, withUrl(`${WS}/udp/127.0.0.1/7777`), SCRIPT], /Remove Module.websocket/],
   "runs in a worker": [["-O3"], [TAG, '<script>new Worker("game.js")</script>'], /-sPROXY_TO_PTHREAD/],
 };
 
@@ -68,6 +70,14 @@ for (const [browserName, start] of Object.entries(BROWSERS)) {
         });
       }
     }
+
+    await t.test("Emscripten 4, with threads, after a bundler has renamed its functions", async (t) => {
+      await startServers(t);
+      const files = { ...(await build(4, BUILDS["MODULARIZE with PROXY_TO_PTHREAD"][0])) };
+      files["game.js"] = (await minify(String(files["game.js"]))).code;
+      assert.doesNotMatch(files["game.js"], /syscall_/);
+      await hearsBoth(await visit(t, browser, { tags: [TAG, SCRIPT, START], files, route: { web: { isolated: true } } }));
+    });
   });
 
   test(`a game that the script cannot help is told what to change, in ${browserName}`, async (t) => {
@@ -96,17 +106,17 @@ for (const [browserName, start] of Object.entries(BROWSERS)) {
     }
   });
 
-  test(`the page's other objects can have a property named sock, in ${browserName}`, async (t) => {
+  test(`the page's other objects and WebAssembly are left alone, in ${browserName}`, async (t) => {
     await startServers(t);
     const tab = await visit(t, await start(t), { tags: [TAG, SCRIPT], files: await build(4, ["-O3"]) });
     await hearsBoth(tab);
-    const seen = await tab.page.evaluate(() => {
-      const [drawer, keys] = [{}, []];
-      drawer.sock = "red";
-      for (const key in { shoe: 1 }) keys.push(key);
-      return [JSON.stringify(drawer), keys];
+    const seen = await tab.page.evaluate(async () => {
+      const empty = Uint8Array.of(0, 0x61, 0x73, 0x6d, 1, 0, 0, 0);
+      const awkward = Object.defineProperty({}, "unready", { enumerable: true, get: () => [][0].name });
+      const { instance } = await WebAssembly.instantiate(empty, { awkward });
+      return ["sock" in {}, instance instanceof WebAssembly.Instance];
     });
-    assert.deepEqual(seen, ['{"sock":"red"}', ["shoe"]]);
+    assert.deepEqual(seen, [false, true]);
   });
 }
 

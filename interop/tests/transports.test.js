@@ -138,6 +138,23 @@ Object.assign(cases, {
     assert.equal(await tab.page.evaluate(() => globalThis.webTransportOptions.requireUnreliable), true);
   },
 
+  async "on a link that loses a fifth of its UDP each way, the game stays on WebTransport and gets only whole datagrams"(t) {
+    const wire = await Wire.lay(t);
+    await udpServer(t, 7777);
+    const tab = await play(t, { tags: [TAG, "<script>count(3000)</script>"] });
+    await tab.movesTo("webtransport");
+    wire.loss = 0.2;
+    for (let round = 0; round < 2; round++) await tab.playsOn();
+    assert.deepEqual(tab.starting("tollbridge"), []);
+    // The new connection numbers its fragments from the start, and finds none of the old one's.
+    wire.loss = 0;
+    wire.reset();
+    await until("the session to be resumed", () => metric("sessions_resumed_total"));
+    await tab.movesTo("webtransport");
+    for (let round = 0; round < 4; round++) await tab.playsOn();
+    assert.equal(await tab.page.evaluate(() => counter.damaged), 0);
+  },
+
   async "the last datagram before a close, and the one sent as the page is left, arrive"(t) {
     const received = await udpServer(t, 7777);
     const tab = await play(t, { url: "http://127.0.0.1:8348/" });

@@ -244,10 +244,9 @@ pub fn take_bounce(socket: &UdpSocket) -> io::Result<(io::Error, Option<SocketAd
     let mut message = blank_header().msg_hdr;
     (message.msg_name, message.msg_control) = ((&raw mut to).cast(), (&raw mut control).cast());
     offer_room(&mut message);
+    let fd = socket.as_raw_fd();
     // SAFETY: the header offers no more room than `to` and `control` have, and none for data.
-    checked(
-        unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_ERRQUEUE) } as _
-    )?;
+    checked(unsafe { libc::recvmsg(fd, &raw mut message, libc::MSG_ERRQUEUE) } as _)?;
     // SAFETY: the kernel wrote an address of that length. The socket has asked for no other
     // control message than the error, which `Control` has room for.
     let (to, error) = unsafe {

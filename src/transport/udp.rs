@@ -17,6 +17,9 @@ use crate::model::{Packet, Reason, Transport};
 use crate::sys;
 pub use crate::sys::Datagram;
 
+/// The most ICMP errors that a link takes at a time, and that wait to be reported.
+const BOUNCES: usize = 256;
+
 /// A socket that is watched for reading only. A datagram that cannot be sent at once is dropped,
 /// and watching for room would wake the worker after every send.
 pub struct Datagrams(AsyncFd<UdpSocket>);
@@ -96,20 +99,25 @@ impl Datagrams {
     }
 
     /// A socket that is not connected has a queue of errors, each with the server that it is about.
-    async fn next_bounce(self: Rc<Self>, is_connected: bool) -> Fault {
+    /// They take room from its datagrams, so many are taken at once.
+    async fn next_bounces(self: Rc<Self>, is_connected: bool) -> Vec<Fault> {
+        let take = || match is_connected {
+            true => self.socket().take_error().ok().flatten().map(|error| (error, None)),
+            false => sys::take_bounce(self.socket()).ok(),
+        };
         loop {
             let mut ready = match self.0.ready(Interest::ERROR).await {
                 Ok(ready) => ready,
-                Err(error) => return bounced(&error, None),
+                Err(error) => return vec![bounced(&error, None)],
             };
-            let next = match is_connected {
-                true => self.socket().take_error().ok().flatten().map(|error| (error, None)),
-                false => sys::take_bounce(self.socket()).ok(),
-            };
-            match next {
-                Some((error, _)) if is_path_mtu(&error) => {}
-                Some((error, server)) => return bounced(&error, server),
-                None => ready.clear_ready(),
+            let errors: Vec<_> = std::iter::from_fn(take).take(BOUNCES).collect();
+            if errors.len() < BOUNCES {
+                ready.clear_ready();
+            }
+            let errors = errors.iter().filter(|(error, _)| !is_path_mtu(error));
+            let faults: Vec<_> = errors.map(|(error, server)| bounced(error, *server)).collect();
+            if !faults.is_empty() {
+                return faults;
             }
         }
     }
@@ -134,7 +142,9 @@ pub struct UdpLink {
     sources: Option<Box<Identity>>,
     /// An ICMP error wakes no reader, and otherwise shows only on the next send. So it is watched
     /// for: until the one server first answers, or always if there are many.
-    bounce: Option<LocalBoxFuture<'static, Fault>>,
+    bounce: Option<LocalBoxFuture<'static, Vec<Fault>>>,
+    /// One is reported in each turn.
+    unreported: Vec<Fault>,
 }
 
 impl UdpLink {
@@ -142,8 +152,15 @@ impl UdpLink {
     pub fn connected(server: SocketAddr, identity: &Identity) -> io::Result<Self> {
         let socket = Rc::new(Datagrams::new(identity.connect_udp(server)?)?);
         let preamble = identity.header(Transport::Udp).into();
-        let bounce = Some(socket.clone().next_bounce(true).boxed_local());
-        Ok(Self { socket, connected: true, preamble, sources: None, bounce })
+        let bounce = Some(socket.clone().next_bounces(true).boxed_local());
+        Ok(Self {
+            socket,
+            connected: true,
+            preamble,
+            sources: None,
+            bounce,
+            unreported: Vec::new(),
+        })
     }
 
     /// A link that sends each packet to the server that it names, and hears anyone.
@@ -157,28 +174,27 @@ impl UdpLink {
         }
         sys::report_bounces(&socket, socket.domain()? == Domain::IPV6)?;
         let socket = Rc::new(Datagrams::new(socket.into())?);
-        let bounce = Some(socket.clone().next_bounce(false).boxed_local());
+        let bounce = Some(socket.clone().next_bounces(false).boxed_local());
         let preamble = identity.header(Transport::Udp).into();
         let sources = (!identity.sources.is_empty()).then(|| Box::new(identity));
-        Ok(Self { socket, connected: false, preamble, sources, bounce })
+        Ok(Self { socket, connected: false, preamble, sources, bounce, unreported: Vec::new() })
     }
 }
 
 impl Link for UdpLink {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
-        let bounce = self.bounce.as_mut().map_or(Poll::Pending, |it| it.poll_unpin(cx));
-        if bounce.is_ready() {
-            let next = || self.socket.clone().next_bounce(false).boxed_local();
+        if let Some(Poll::Ready(faults)) = self.bounce.as_mut().map(|it| it.poll_unpin(cx)) {
+            let next = || self.socket.clone().next_bounces(false).boxed_local();
             self.bounce = (!self.connected).then(next);
+            self.unreported.extend(faults);
+            self.unreported.truncate(BOUNCES);
         }
         let arrive = |Datagram { data, peer, .. }: Datagram| {
             self.bounce.take_if(|_| self.connected);
             batch.push(Arrival::Packet(Packet { server: Some(peer), ..Packet::copy_of(data) }));
         };
-        match (bounce, self.socket.receive(cx, arrive)) {
-            (Poll::Ready(fault), _) => Err(fault),
-            (_, flow) => flow.map_err(|error| bounced(&error, None)),
-        }
+        let flow = self.socket.receive(cx, arrive).map_err(|error| bounced(&error, None));
+        self.unreported.pop().map_or(flow, Err)
     }
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {

@@ -349,3 +349,18 @@ fn a_script_that_bans_a_page_tells_it_why_and_until_when() {
         assert_eq!((&ban["reason"], page.hear()), (&"aimbot".into(), Bye(reason.into())));
     }
 }
+
+#[test]
+fn a_burst_of_queries_to_dead_servers_costs_a_live_one_no_answer() {
+    let (server, dead) = (Server::echo(Udp), DeadPort::new(Udp));
+    let proxy = Proxy::run(&path_route("limits: {packets_per_second: off}"), &[]);
+    let mut page = Page::admitted(&proxy, "");
+    page.open_to(1, UDP, 0, dead.url.trim_start_matches("udp://").parse().unwrap());
+    page.open_to(2, UDP, 0, server.address);
+    for index in 0..1000 {
+        let socket = if index % 20 == 0 { 2 } else { 1 };
+        page.0.websocket().write(vec![0, 0, socket, b'?'].into()).unwrap();
+    }
+    page.0.websocket().flush().unwrap();
+    (0..50).for_each(|_| page.expect(2, "?"));
+}

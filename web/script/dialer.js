@@ -143,7 +143,8 @@ export class Dialer {
       if (this.#replaced.push(this.#link) > REPLACED_LINKS) this.#replaced.shift()?.close();
       this.#dropLink();
     }
-    [this.#link, this.#attempt] = [link, undefined];
+    // Each connection numbers its fragments from the start.
+    [this.#link, this.#attempt, this.#fragments] = [link, undefined, new Fragments()];
     this.#watchdog.answered();
     this.send(HELLO, 0, numbered(++this.#serial, this.#key));
     this.events.ready();

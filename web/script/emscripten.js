@@ -3,13 +3,14 @@
 
 import { now } from "./common.js";
 
-const SOCK_STREAM = 1;
+const [AF_INET, AF_INET6, SOCK_STREAM, SOCK_DGRAM] = [2, 10, 1, 2];
 const FIONBIO = 0x5421;
 
 /** Builds shorten the names of imports and functions, so each is known by its name or else by its source. */
 const SIGNATURES = {
   ioctl: /syscall_ioctl\b|case 21531:/,
-  socket: /syscall_socket\b|\.createSocket\(/,
+  // Closure renames the properties too, and with them `errno` and the `sock` that is watched for below.
+  socket: /syscall_socket\b|\.createSocket\([^]*\.errno\b/,
   proxiedCall: /receive_on_main_thread_js\b|\.currentProxiedOperationCallerThread\b/,
 };
 
@@ -53,7 +54,11 @@ export class Emscripten {
   #watchInstantiation() {
     const prepare = (/** @type {any[]} */ args) => {
       this.hasSeenModule = true;
-      Object.values(args[1] ?? {}).forEach((imports) => this.#wrapImports(imports));
+      try {
+        Object.values(args[1] ?? {}).forEach((imports) => this.#wrapImports(imports));
+      } catch {
+        // Emscripten's imports are plain objects, so these are another program's, which must still start.
+      }
       return args;
     };
     /** @type {ProxyHandler<any>} */
@@ -61,7 +66,7 @@ export class Emscripten {
       apply: (target, that, args) => Reflect.apply(target, that, prepare(args)),
       construct: (target, args, newTarget) => Reflect.construct(target, prepare(args), newTarget),
     };
-    for (const name of ["instantiate", "instantiateStreaming", "Instance"]) {
+    for (const name of ["instantiate", "instantiateStreaming", "Instance"].filter((name) => name in WebAssembly)) {
       Reflect.set(WebAssembly, name, new Proxy(Reflect.get(WebAssembly, name), handler));
     }
   }
@@ -75,28 +80,40 @@ export class Emscripten {
     const [ioctl, socket, proxiedCall] = Object.values(SIGNATURES).map(find);
     const memory = Object.values(imports).find((value) => value instanceof WebAssembly.Memory && !(value.buffer instanceof ArrayBuffer));
 
-    if (socket) this.#watchSockets();
-    if (!ioctl) return;
+    this.hasSeenSockets ||= Boolean(socket);
+    if (socket) imports[socket] = wrapped(imports[socket], (_, call) => this.#catchSocket(call));
     // Emscripten's sockets never block, so there is nothing more to do than to say yes.
-    imports[ioctl] = answering(imports[ioctl], ([, request]) => request === FIONBIO);
-    if (memory && proxiedCall) imports[proxiedCall] = answering(imports[proxiedCall], (args) => isProxiedFionbio(memory, args));
-    else if (memory && !socket) this.advise("hiddenThreads");
+    if (ioctl) imports[ioctl] = wrapped(imports[ioctl], ([, request], call) => (request === FIONBIO ? 0 : call()));
+    if (memory && proxiedCall) {
+      imports[proxiedCall] = wrapped(imports[proxiedCall], (args, call) => {
+        const values = proxiedArguments(memory, args);
+        if (looksLikeFionbio(values)) return 0;
+        return looksLikeSocket(values) ? this.#catchSocket(call) : call();
+      });
+    } else if (memory && ioctl && !socket) {
+      this.advise("hiddenThreads");
+    }
   }
 
   /**
    * A modularized build keeps its socket layer to itself. But it gives each new socket to a file node by assigning
-   * `node.sock`, which runs an inherited setter. Any other object gets the ordinary property that it asked for.
+   * `node.sock`, which runs an inherited setter. That setter exists only during the call that makes the socket.
+   * @param {() => unknown} call
    */
-  #watchSockets() {
-    this.hasSeenSockets = true;
+  #catchSocket(call) {
     const wrap = (/** @type {any} */ sock) => sock?.sock_ops?.createPeer && this.#wrapOperations(sock.sock_ops);
     Reflect.defineProperty(Object.prototype, "sock", {
       configurable: true,
       set(value) {
-        Reflect.defineProperty(Object(this), "sock", { value, writable: true, enumerable: true, configurable: true });
+        Reflect.defineProperty(this, "sock", { value, writable: true, enumerable: true, configurable: true });
         wrap(value);
       },
     });
+    try {
+      return call();
+    } finally {
+      Reflect.deleteProperty(Object.prototype, "sock");
+    }
   }
 
   /** @param {{ createPeer(sock: { type: number }, host: string, port: number): unknown }} operations */
@@ -135,21 +152,31 @@ export class Emscripten {
   }
 }
 
-/** Wraps an import so that it returns 0 to some calls. @param {Function} original @param {(args: number[]) => boolean} isAnswered */
-function answering(original, isAnswered) {
+/** @param {Function} original @param {(args: number[], call: () => unknown) => unknown} around */
+function wrapped(original, around) {
   // Emscripten keeps an import's type in a property, for the modules that it links later.
-  return Object.assign((/** @type {number[]} */ ...args) => (isAnswered(args) ? 0 : original(...args)), original);
+  return Object.assign((/** @type {number[]} */ ...args) => around(args, () => original(...args)), original);
 }
 
 /**
- * Whether a call that a thread has passed to the main thread is `ioctl(fd, FIONBIO, pointer)`. The last two arguments are
- * a count and an array of doubles, in which newer builds put a tag before each value. No other proxied system call
- * has three arguments with this odd number second, where the others have a flag or an aligned pointer.
+ * The arguments of a call that a thread has passed to the main thread, or none for `EM_ASM`. Which function it is cannot
+ * be told. The import's last two arguments are a count and an array of doubles, in which newer builds put a tag before each value.
  * @param {WebAssembly.Memory} memory @param {number[]} args
  */
-function isProxiedFionbio(memory, args) {
+function proxiedArguments(memory, args) {
   const [count, pointer] = args.slice(-2).map(Number);
-  if (count !== 3 && count !== 6) return false;
-  const values = new Float64Array(memory.buffer, pointer >>> 0, count);
-  return count === 3 ? values[1] === FIONBIO : values[0] === 0 && values[2] === 0 && values[3] === FIONBIO;
+  const isEmAsm = args[0] < 0 || (args.length === 5 && args[1]);
+  if (isEmAsm || count < 3 || pointer % 8 !== 0) return [];
+  const values = [...new Float64Array(memory.buffer, pointer < 0 ? pointer >>> 0 : pointer, count)];
+  return count % 2 === 0 && values[0] < 1 ? values.filter((_, index) => index % 2 === 1) : values;
+}
+
+/** No other system call has this odd number between a descriptor and an aligned pointer. @param {number[]} values */
+function looksLikeFionbio([, request, pointer, ...others]) {
+  return request === FIONBIO && pointer !== 0 && pointer % 4 === 0 && others.length === 0;
+}
+
+/** A wrong guess does no harm. @param {number[]} values */
+function looksLikeSocket([family, type]) {
+  return (family === AF_INET || family === AF_INET6) && [SOCK_STREAM, SOCK_DGRAM].includes(type & 0xf);
 }

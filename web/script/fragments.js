@@ -4,8 +4,8 @@ import { FRAGMENT, HEADER, frameOf, join } from "./common.js";
 /** @import { Bytes } from "./common.js" */
 
 const FRAGMENT_HEADER = HEADER + 2;
-/** How many frames can be incomplete at a time. The oldest gives way, as if it had been lost. */
-const INCOMPLETE_FRAMES = 16;
+/** An incomplete frame is forgotten this many numbers later, long before its own comes round again. */
+const REORDERING = 256;
 
 export class Fragments {
   #lastNumber = 0;
@@ -25,11 +25,13 @@ export class Fragments {
   /** Gives the frame if this was its last missing part. @param {number} number @param {Bytes} body */
   add(number, body) {
     const [index, count] = body;
+    for (const other of this.#incomplete.keys()) {
+      if (((number - other + REORDERING) & 0xffff) >= 2 * REORDERING) this.#incomplete.delete(other);
+    }
     const parts = this.#incomplete.get(number) ?? Array(count).fill(undefined);
     parts[index] = body.subarray(2);
     this.#incomplete.delete(number);
     if (parts.every(Boolean)) return /** @type {Bytes[]} */ (parts).reduce(join);
     this.#incomplete.set(number, parts);
-    if (this.#incomplete.size > INCOMPLETE_FRAMES) this.#incomplete.delete(this.#incomplete.keys().next().value ?? number);
   }
 }

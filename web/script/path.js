@@ -10,8 +10,8 @@ import { Watchdog } from "./watchdog.js";
 
 /** After so many ticks without an answer the datagrams go back to the WebSocket, and then the session is given up. */
 const PATH_TICKS = { fallBack: 3, giveUp: 24 };
-/** An overdue ping is repeated, so that a lossy link is not taken for a dead one. */
-const MOST_PINGS = 4;
+/** An overdue ping is repeated with the game's next datagrams, so that a lossy link is not taken for a dead one. */
+const REPEATS_PER_TICK = 6;
 const RETRY_MS = { first: 1000, longestIfItHasWorked: 16_000, longest: 300_000 };
 
 /** @typedef {{ token: string, webTransport: WebTransportAddress }} Offer */
@@ -29,6 +29,7 @@ export class DatagramPath {
   /** @type {WebTransportLink | undefined} */
   #link;
   #serial = 0;
+  #repeats = 0;
   #isAttached = false;
   #hasWorked = false;
   #hasWarned = false;
@@ -73,6 +74,7 @@ export class DatagramPath {
     const link = /** @type {WebTransportLink} */ (this.#link);
     this.#watchdog.isBusy = true;
     this.#fragments.split(frame, link.datagramSize).forEach((datagram) => link.send(datagram));
+    if (this.#repeats-- > 0) this.#ping();
   }
 
   tick() {
@@ -81,7 +83,8 @@ export class DatagramPath {
     const overdue = this.#watchdog.tick();
     if (overdue >= PATH_TICKS.giveUp) return this.#fail("it does not answer");
     if (overdue >= PATH_TICKS.fallBack && this.isSelected) this.#fallBack("it has stopped answering");
-    for (let sent = 0; sent <= overdue && sent < MOST_PINGS; sent++) this.#ping();
+    this.#repeats = overdue > 0 ? REPEATS_PER_TICK : 0;
+    if (overdue >= 0) this.#ping();
   }
 
   /** The first frame to arrive has to be `ATTACH`, and any may be lost. */

@@ -10,25 +10,24 @@ export class Unload {
 
   /** @param {{ left(): void, stayed(): void }} events */
   constructor(events) {
-    const begin = () => {
-      this.isUnderWay = true;
-      clearTimeout(this.#timer);
-    };
     const stay = () => {
       this.isUnderWay = false;
       events.stayed();
     };
-    const beforeUnload = () => {
-      begin();
+    const leave = () => {
+      this.isUnderWay = true;
+      clearTimeout(this.#timer);
+      events.left();
+    };
+    addEventListener("beforeunload", () => {
+      this.isUnderWay = true;
+      clearTimeout(this.#timer);
       this.#timer = setTimeout(stay, NAVIGATION_MS);
-    };
-    const pageHide = () => {
-      begin();
-      // It runs after the game's own listeners, which may send a goodbye.
-      addEventListener("pagehide", events.left, { once: true });
-    };
-    addEventListener("beforeunload", beforeUnload, { capture: true });
-    addEventListener("pagehide", pageHide, { capture: true });
+      // This puts it after the game's own listeners, which may send a goodbye.
+      removeEventListener("pagehide", leave);
+      addEventListener("pagehide", leave);
+    });
+    addEventListener("pagehide", leave);
     addEventListener("pageshow", stay);
   }
 }

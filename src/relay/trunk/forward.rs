@@ -105,7 +105,7 @@ impl Forwarder {
         while let Some(path) = self.offer.as_mut().and_then(|offer| offer.poll_path(cx)) {
             self.close_path(Reason::Superseded);
             self.path = Some(path);
-            self.outbox.push_on_path(Frame::ping());
+            self.outbox.answer_on_path();
         }
         if now >= self.sample_at {
             self.sample_at = now + SAMPLE_INTERVAL;
@@ -178,7 +178,7 @@ impl Forwarder {
             };
             match frame {
                 Some(Frame::Data(socket, data)) => self.sockets.deliver(socket, data),
-                Some(Frame::Ping | Frame::Attach(_)) => self.outbox.push_on_path(Frame::ping()),
+                Some(Frame::Ping | Frame::Attach(_)) => self.outbox.answer_on_path(),
                 _ => {}
             }
         }
@@ -202,7 +202,7 @@ impl Forwarder {
 
     fn close_path(&mut self, reason: Reason) {
         self.select(false);
-        self.path.take().into_iter().for_each(|path| path.close(reason.clone()));
+        self.path.take().into_iter().for_each(|path| path.abort(&reason));
     }
 
     fn sample(&self) {

@@ -7,6 +7,7 @@ use std::future::poll_fn;
 use std::task::Context;
 
 use data_encoding::HEXLOWER;
+use futures_util::FutureExt;
 use ring::rand::{SystemRandom, generate};
 use serde_json::json;
 use tokio::task::spawn_local;
@@ -59,7 +60,7 @@ impl Offer {
                 path.link.move_here();
                 return Some(path);
             }
-            path.close(Reason::Superseded);
+            path.abort(&Reason::Superseded);
         }
     }
 }
@@ -78,7 +79,13 @@ impl Path {
         Ok(())
     }
 
-    /// Closes it in a task of its own, as the client has to be given time to read.
+    /// Closes it at once, since a client can replace its path as often as it likes.
+    pub fn abort(mut self: Box<Self>, reason: &Reason) {
+        // The link's drop then tells the client the reason.
+        poll_fn(|cx| self.link.poll_close(cx, reason, None)).now_or_never();
+    }
+
+    /// Closes it in a task of its own, so that the client has time to read the last datagrams.
     pub fn close(mut self: Box<Self>, reason: Reason) {
         let closing = poll_fn(move |cx| self.link.poll_close(cx, &reason, None));
         spawn_local(clock::within(Some(FAREWELL), closing));

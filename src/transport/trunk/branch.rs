@@ -1,6 +1,6 @@
 //! One session's share of a trunk: an [`Inlet`] for the trunk, and a [`Branch`] for the session.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem::take;
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -38,7 +38,13 @@ pub struct Branch {
     taken: usize,
     ping_due: bool,
     reopening: Option<Pin<Box<Sleep>>>,
-    last_bounce: Option<(SocketId, Instant)>,
+    bounced: Option<Box<Bounced>>,
+}
+
+/// The sockets that have been told of a bounce lately.
+struct Bounced {
+    since: Instant,
+    sockets: HashSet<SocketId>,
 }
 
 #[derive(Default)]
@@ -70,12 +76,9 @@ pub enum Ending {
 impl Inlet {
     pub fn new(outbox: &Outbox, socket: Option<SocketId>) -> (Self, Branch) {
         let (inbox, outbox) = (Arc::<Mutex<Inbox>>::default(), outbox.clone());
-        let (is_stream, taken, ping_due, reopening, last_bounce) = Default::default();
+        let (is_stream, taken, ping_due, reopening, bounced) = Default::default();
         let inlet = Self(inbox.clone());
-        (
-            inlet,
-            Branch { inbox, outbox, socket, is_stream, taken, ping_due, reopening, last_bounce },
-        )
+        (inlet, Branch { inbox, outbox, socket, is_stream, taken, ping_due, reopening, bounced })
     }
 
     pub fn push(&self, socket: SocketId, mut packet: Packet) {
@@ -261,9 +264,10 @@ impl Link for Branch {
 
     fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {
         let Some(socket) = self.socket_to(&lock(&self.inbox), Some(server)) else { return };
-        let is_repeat = |(last, at): (_, Instant)| last == socket && at.elapsed() < BOUNCE_INTERVAL;
-        if !self.last_bounce.is_some_and(is_repeat) {
-            self.last_bounce = Some((socket, Instant::now()));
+        self.bounced.take_if(|bounced| bounced.since.elapsed() >= BOUNCE_INTERVAL);
+        let fresh = || Box::new(Bounced { since: Instant::now(), sockets: HashSet::new() });
+        let is_news = self.bounced.get_or_insert_with(fresh).sockets.insert(socket);
+        if is_news && self.outbox.lock().has_room(true) {
             self.outbox.push_notice(Frame::error(socket, reason));
         }
     }

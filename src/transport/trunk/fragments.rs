@@ -9,6 +9,8 @@ use crate::model::Packet;
 
 /// How many frames can be incomplete at a time. The oldest gives way, as if it had been lost.
 const INCOMPLETE_FRAMES: usize = 4;
+/// An incomplete frame is forgotten this many numbers later, long before its own comes round again.
+const REORDERING: u16 = 256;
 
 /// The `FRAGMENT` frames, each of at most `size` bytes, that carry `frame` under `number`.
 pub fn split(frame: &[u8], number: u16, size: usize) -> impl Iterator<Item = Packet> {
@@ -36,6 +38,8 @@ impl Reassembly {
 
     /// Gives the frame if this was its last missing part. One that grows too large is forgotten.
     pub fn add(&mut self, Fragment { number, index, count, part }: Fragment) -> Option<Bytes> {
+        let distance = |other: u16| (number.wrapping_sub(other) as i16).unsigned_abs();
+        self.incomplete.retain(|frame| distance(frame.number) < REORDERING);
         let known = self.incomplete.iter().position(|frame| frame.number == number);
         let mut frame = known
             .and_then(|at| self.incomplete.remove(at))
@@ -80,6 +84,16 @@ mod tests {
             parts.insert(0, parts[0].clone());
             let joined: Vec<_> = parts.into_iter().filter_map(|it| reassembly.add(it)).collect();
             assert_eq!(joined, [frame]);
+        }
+    }
+
+    #[test]
+    fn a_part_is_never_joined_to_a_later_frame_with_the_same_number() {
+        let mut reassembly = Reassembly::new(2000);
+        reassembly.add(fragments(&[1; 1500], 7).remove(1));
+        for number in (8..=u16::MAX).step_by(100).chain([7]) {
+            let parts = fragments(&[2; 1500], number).into_iter();
+            assert!(parts.filter_map(|it| reassembly.add(it)).eq([&[2; 1500][..]]), "{number}");
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 
-use super::{Version, fragments};
+use super::{Frame, Version, fragments};
 use crate::model::{Packet, PathFigures};
 use crate::transport::tcp::KERNEL_BACKLOG;
 use crate::transport::{Fault, Link, Queue};
@@ -42,19 +42,19 @@ impl Outbox {
         self.lock().push(frame);
     }
 
-    /// For an `ERROR` or a `BAN`, which a client can do without if it is not reading.
+    /// For an `ERROR` or a `BAN`.
     pub fn push_notice(&self, frame: Packet) {
         let frames = &mut *self.lock();
-        if frames.takes_notices && frames.has_room(true) {
+        if frames.takes_notices {
             frames.push(frame);
         }
     }
 
-    /// Sends a frame on the path, selected or not, unless that is congested.
-    pub fn push_on_path(&self, frame: Packet) {
-        let frames = &mut *self.lock();
-        if frames.path_queue.size() < KERNEL_BACKLOG {
-            frames.path_queue.push(Packet { reliable: false, ..frame });
+    /// Answers a ping on the path, however congested that is, unless an answer is waiting already.
+    pub fn answer_on_path(&self) {
+        let (queue, answer) = (&mut self.lock().path_queue, Packet::new(Frame::ping().data));
+        if !queue.iter().any(|waiting| *waiting == answer) {
+            queue.push(answer);
         }
     }
 
