@@ -5,7 +5,7 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { openPage, startBrowser } from "../support/browser.js";
+import { BROWSERS, openPage } from "../support/browser.js";
 import { certificate, compile, game, html, site } from "../support/games.js";
 import { udpServer } from "../support/peers.js";
 import { fixture, inRepository, Program, until } from "../support/programs.js";
@@ -46,13 +46,14 @@ const FRONT_ENDS = {
 
 test("an HTTPS page plays behind a front end, as the porting guide has it", async (t) => {
   assert.equal(snippet("apache"), 'ProxyPass "/mysocket/" "ws://localhost:8348/"');
-  const [build, tls, browser] = await Promise.all([compile("player", fixture("player.c")), certificate(), startBrowser(t)]);
+  const [build, tls] = await Promise.all([compile("player", fixture("player.c")), certificate()]);
+  const browsers = await Promise.all(Object.entries(BROWSERS).map(async ([name, start]) => [name, await start(t)]));
   const web = site({ ...build, "index.html": html(snippet("html"), game("player", "127.0.0.1", 27960)) });
   const command = snippet("sh").replace("https://example.org", SITE).split(/[\s\\]+/).slice(1);
   await udpServer(t, 27960);
 
-  for (const [program, { config, args }] of Object.entries(FRONT_ENDS)) {
-    await t.test(program, async (t) => {
+  for (const [program, { config, args }, name, browser] of Object.entries(FRONT_ENDS).flatMap((end) => browsers.map((it) => [...end, ...it]))) {
+    await t.test(`${program}, from ${name}`, async (t) => {
       await startCommand(t, [...command, "--web", web, "--admin", ADMIN]);
       const { page, lines, errors } = await openPage(t, browser, { ignoreHTTPSErrors: true });
       const folder = site({ config: config(tls) });

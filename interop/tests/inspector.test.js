@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { openPage, startBrowser } from "../support/browser.js";
+import { openPage, startBrowser, startFirefox } from "../support/browser.js";
 import { ask, connect, udpServer } from "../support/peers.js";
 import { scratch, until } from "../support/programs.js";
 import { ADMIN, startProxy } from "../support/proxy.js";
@@ -81,6 +81,17 @@ test("the inspector works in Chromium", async (t) => {
     await page.goto(`${HOME}#token=${TOKEN}`);
     await shows('.meter.total b:text-is("3")');
     assert.equal(page.url(), `${HOME}#/`);
+  });
+
+  await t.test("Firefox shows a session and its packets too", async (t) => {
+    const firefox = await openPage(t, await startFirefox(t));
+    const has = async (selector, words) => (await firefox.page.evaluate(`document.querySelector("${selector}").textContent`)).includes(words);
+    await firefox.page.goto(`${HOME}#token=${TOKEN}`);
+    await firefox.page.goto(`${HOME}#/sessions?search=Ada`);
+    await until("the search", () => has("#range", "of 1"));
+    await firefox.page.click("#rows a");
+    await until("a packet", () => (ada.send(text(1, "from Ada")), has("#packets", "from Ada")));
+    assert.deepEqual(firefox.errors, []);
   });
 
   await t.test("search finds a session, and Back returns to the search", async () => {

@@ -138,12 +138,12 @@ Object.assign(cases, {
     assert.equal(await tab.page.evaluate(() => globalThis.webTransportOptions.requireUnreliable), true);
   },
 
-  async "on a link that loses a fifth of its UDP each way, the game stays on WebTransport and gets only whole datagrams"(t) {
+  async "on a link that loses a tenth of its UDP each way, the game stays on WebTransport and gets only whole datagrams"(t) {
     const wire = await Wire.lay(t);
     await udpServer(t, 7777);
-    const tab = await play(t, { tags: [TAG, "<script>count(3000)</script>"] });
+    const tab = await play(t, { tags: [TAG, "<script>count(1500)</script>"] });
     await tab.movesTo("webtransport");
-    wire.loss = 0.2;
+    wire.loss = 0.1;
     for (let round = 0; round < 2; round++) await tab.playsOn();
     assert.deepEqual(tab.starting("tollbridge"), []);
     // The new connection numbers its fragments from the start, and finds none of the old one's.

@@ -200,11 +200,11 @@ impl Meter {
     }
 }
 
-/// The change to the config that would have made the difference, if there is one.
+/// The line of config that would have made the difference, if there is one.
 fn suggestion(reason: &Reason, wanted: &dyn Display) -> Option<String> {
     match reason {
-        Reason::OriginDenied => Some(format!("add {wanted} to `origins`")),
-        _ => reason.wants_allow().then(|| format!("add {wanted} to `allow`")),
+        Reason::OriginDenied => Some(format!("origins: [{wanted}]")),
+        _ => reason.wants_allow().then(|| format!("allow: [{wanted}]")),
     }
 }
 

@@ -87,7 +87,7 @@ fn a_refused_socket_says_why_and_costs_only_itself() {
     page.echo(1, "still here");
     let line = proxy.await_log("refused a client");
     assert_eq!(line["destination"], "udp://127.0.0.2:7");
-    assert_eq!(line["suggestion"], "add udp://127.0.0.2:7 to `allow`");
+    assert_eq!(line["suggestion"], "allow: [udp://127.0.0.2:7]");
 }
 
 #[test]

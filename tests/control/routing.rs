@@ -21,7 +21,7 @@ fn on_connect_chooses_among_what_allow_admits() {
     assert_eq!(refusal(to(&other.url)), "403 destination_denied");
     assert_eq!(
         proxy.await_log("destination_denied")["suggestion"],
-        format!("add {} to `allow`", other.url)
+        format!("allow: [{}]", other.url)
     );
     assert_eq!(refusal(to("nonsense")), "503 script_error");
     assert_eq!(refusal(Dial::to(&proxy.url())), "403 no_destination");

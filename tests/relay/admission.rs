@@ -82,7 +82,7 @@ fn origins_decide_which_pages_may_connect() {
         admitted.iter().for_each(|origin| dial(origin).connect().echo(origin));
         refused.iter().for_each(|origin| assert_eq!(refusal(dial(origin)), "403 origin_denied"));
         for origin in refused.iter().take(3) {
-            proxy.await_log(&format!("add {origin} to `origins`"));
+            proxy.await_log(&format!("origins: [{origin}]"));
         }
     }
 }

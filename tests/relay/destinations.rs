@@ -172,10 +172,7 @@ fn a_host_in_a_range_gets_a_trickle_from_all_sessions_until_it_answers() {
         clients.iter_mut().for_each(|client| (0..25).for_each(|_| client.send(&packet)));
         let passed = forwarded(&proxy, "client", 101, "unanswered");
         assert_rationed(passed, burst, rate, started);
-        assert_eq!(
-            proxy.await_log("unanswered")["suggestion"],
-            format!("add {} to `allow`", server.url)
-        );
+        assert_eq!(proxy.await_log("unanswered")["suggestion"], format!("allow: [{}]", server.url));
 
         far.send("yes?");
         clients[0].expect(prefixed(server.address, "yes?"));

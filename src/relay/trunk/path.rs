@@ -80,7 +80,7 @@ impl Path {
     }
 
     /// Closes it at once, since a client can replace its path as often as it likes.
-    pub fn abort(mut self: Box<Self>, reason: &Reason) {
+    pub fn abort(mut self, reason: &Reason) {
         // The link's drop then tells the client the reason.
         poll_fn(|cx| self.link.poll_close(cx, reason, None)).now_or_never();
     }

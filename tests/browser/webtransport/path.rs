@@ -115,6 +115,24 @@ fn a_frame_that_is_too_large_for_a_datagram_goes_in_fragments_both_ways() {
 }
 
 #[test]
+fn a_capture_of_a_session_that_has_moved_is_one_session() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::run(&config("capture: {dir: captures}"), &[]);
+    let (mut page, token) = page(&proxy, &server);
+    page.echo(1, "before");
+    let mut path = attached(&proxy, 1, &token);
+    select(&mut page, 1);
+    path.send(Way::Datagram, data(b"after"));
+    assert_eq!(path.receive_unreliable().1, data(b"after"));
+    proxy.await_metric("capture_packets_total", 4);
+    eventually("inspect finds both echoes in the session", || {
+        let read =
+            finish(&mut tollbridge(&proxy.folder, &["inspect", "captures", "--session", "1"]));
+        ["before", "after"].map(|text| read.stdout.matches(text).count()) == [2, 2]
+    });
+}
+
+#[test]
 fn an_earlier_attempt_and_a_stranger_take_nothing() {
     let server = Server::echo(Udp);
     let proxy = Proxy::run(&config(""), &[]);
