@@ -9,13 +9,12 @@ use tollbridge::admin::{Search, access, impair_from};
 use tollbridge::config::{self, Addresses, Origin, Secret};
 use tollbridge::policy::{admits_origin, forwarded_client};
 use tollbridge::relay::name_in_folder;
-use tollbridge::relay::range::{self, Wanted};
 use tollbridge::transport::Inflow;
 use tollbridge::transport::upgrade::Offer;
 use tollbridge::transport::wt::{self, http3};
 use wtransport_proto::qpack;
 
-use crate::{lines, text};
+use crate::text;
 
 type Request = hyper::Request<()>;
 
@@ -75,17 +74,12 @@ fn admin(request: &Request) {
     }
 }
 
-/// A path, which stays inside its folder, and on a second line a range, which stays inside its file.
+/// A path, which stays inside its folder and names nothing hidden.
 pub fn pages(input: &[u8]) {
-    let [path, header] = lines(input).map(text);
+    let path = text(input);
     for part in name_in_folder(&path).unwrap_or_default().components() {
         let Component::Normal(name) = part else { panic!("{path:?} leaves the folder") };
         assert!(name == ".well-known" || !name.as_encoded_bytes().starts_with(b"."));
-    }
-    for size in [0, 1, 1000, u64::MAX] {
-        if let Wanted::Part(part) = range::read(&header, size) {
-            assert!(part.start < part.end && part.end <= size);
-        }
     }
 }
 

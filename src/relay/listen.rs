@@ -17,6 +17,7 @@ use tracing::warn;
 
 use super::brief::{Route, Routes};
 use super::guest::Caller;
+use super::pages::Downloads;
 use super::session::Session;
 use super::{Lobby, clock, front, secure, websocket};
 use crate::model::{Direction, Throttle, Transport};
@@ -35,6 +36,7 @@ pub struct Door {
     pub port: Port,
     pub routes: Routes,
     pub lobby: Rc<Lobby>,
+    pub downloads: Downloads,
 }
 
 impl Door {

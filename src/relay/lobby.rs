@@ -11,17 +11,25 @@ use tokio::sync::oneshot;
 use super::clock;
 use crate::model::Moment;
 
-/// When it is full the oldest goes, so connections that say nothing cannot keep a player out.
+/// When it is full the oldest goes, so connections that say nothing cannot keep a player out. Those
+/// that are idle between requests go before any other.
 pub struct Lobby {
     capacity: usize,
     arrivals: Cell<u64>,
-    waiting: RefCell<BTreeMap<u64, oneshot::Sender<()>>>,
+    waiting: RefCell<BTreeMap<(State, u64), oneshot::Sender<()>>>,
+}
+
+/// In the order of eviction.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    Idle,
+    Active,
 }
 
 /// A place in the lobby, given up when it is dropped.
 pub struct Place {
     lobby: Rc<Lobby>,
-    number: Cell<u64>,
+    key: Cell<(State, u64)>,
     /// When its time began.
     since: Rc<Cell<Moment>>,
 }
@@ -36,17 +44,33 @@ impl Lobby {
         self: &Rc<Self>,
         patience: Option<Duration>,
     ) -> (Place, impl Future<Output = ()> + use<>) {
+        self.enter_as(State::Active, patience)
+    }
+
+    /// For a connection that is kept alive. It pushes out none but its like, until it is renewed.
+    pub fn enter_idle(
+        self: &Rc<Self>,
+        patience: Option<Duration>,
+    ) -> (Place, impl Future<Output = ()> + use<>) {
+        self.enter_as(State::Idle, patience)
+    }
+
+    fn enter_as(
+        self: &Rc<Self>,
+        state: State,
+        patience: Option<Duration>,
+    ) -> (Place, impl Future<Output = ()> + use<>) {
         let (push_out, mut pushed_out) = oneshot::channel();
-        let number = self.next_number();
+        let key = (state, self.next_number());
         let mut waiting = self.waiting.borrow_mut();
-        if waiting.len() >= self.capacity
+        waiting.insert(key, push_out);
+        if waiting.len() > self.capacity
             && let Some((_, oldest)) = waiting.pop_first()
         {
             let _ = oldest.send(());
         }
-        waiting.insert(number, push_out);
         let since = Rc::new(Cell::new(clock::now()));
-        let place = Place { lobby: self.clone(), number: number.into(), since: since.clone() };
+        let place = Place { lobby: self.clone(), key: key.into(), since: since.clone() };
         let left = move || patience.map(|patience| (since.get() + patience) - clock::now());
         let overdue = async move {
             loop {
@@ -68,15 +92,16 @@ impl Lobby {
 impl Place {
     /// Makes it the newest again, with all of its time.
     pub fn renew(&self) {
-        let (mut waiting, number) = (self.lobby.waiting.borrow_mut(), self.lobby.next_number());
-        if let Some(push_out) = waiting.remove(&self.number.replace(number)) {
-            waiting.insert(number, push_out);
+        let key = (State::Active, self.lobby.next_number());
+        let mut waiting = self.lobby.waiting.borrow_mut();
+        if let Some(push_out) = waiting.remove(&self.key.replace(key)) {
+            waiting.insert(key, push_out);
         }
         self.since.set(clock::now());
     }
 
     pub fn leave(&self) {
-        self.lobby.waiting.borrow_mut().remove(&self.number.get());
+        self.lobby.waiting.borrow_mut().remove(&self.key.get());
     }
 }
 
@@ -100,5 +125,14 @@ mod tests {
         let (newer, newest) = (lobby.enter(None), lobby.enter(None));
         let overdue = [served.1, oldest.1, newer.1, newest.1].map(|it| it.now_or_never().is_some());
         assert_eq!(overdue, [false, true, false, false]);
+    }
+
+    #[tokio::test]
+    async fn an_idle_connection_gives_way_to_any_other() {
+        let lobby = Lobby::new(2);
+        let (oldest, idle) = (lobby.enter(None), lobby.enter_idle(None));
+        let (newest, late) = (lobby.enter(None), lobby.enter_idle(None));
+        assert_eq!([oldest.1, newest.1].map(|it| it.now_or_never().is_some()), [false; 2]);
+        assert_eq!([idle.1, late.1].map(|it| it.now_or_never().is_some()), [true; 2]);
     }
 }

@@ -8,6 +8,7 @@ mod dns;
 mod front;
 mod guest;
 mod hosts;
+mod http1;
 mod listen;
 mod lobby;
 mod moderation;
@@ -34,7 +35,8 @@ pub use hosts::{Hosted, Hosts};
 use ipnet::IpNet;
 pub use listen::{accept_each, receive_each};
 pub use lobby::{Lobby, Place};
-pub use pages::{last_response, name_in_folder, range};
+use pages::Downloads;
+pub use pages::{last_response, name_in_folder};
 use tracing::warn;
 use worker::{Offer, Worker};
 
@@ -51,6 +53,7 @@ const LAST_WRITES: Duration = Duration::from_secs(3);
 /// Dropping it stops the workers at once, without a word to their peers.
 pub struct Relay {
     workers: Vec<Worker>,
+    downloads: Downloads,
     commons: Arc<Commons>,
     resolver: Resolver,
     /// The ports as the plan asked for them. The brief has them as they were bound.
@@ -74,8 +77,11 @@ pub enum StartError {
 
 impl Relay {
     pub fn start(plan: &Plan, resolver: &Resolver) -> Result<Self, StartError> {
+        let downloads = Downloads::start(plan.descriptors.downloads)?;
+        let workers = (0..plan.workers).map(|index| Worker::start(index, downloads.clone()));
         let mut relay = Self {
-            workers: (0..plan.workers).map(Worker::start).collect::<Result<_, _>>()?,
+            workers: workers.collect::<Result<_, _>>()?,
+            downloads,
             commons: plan.commons.clone(),
             resolver: resolver.clone(),
             asked: Vec::new(),
@@ -133,11 +139,11 @@ impl Relay {
         &self.brief.hosts
     }
 
-    /// Refuses new clients, and waits for the sessions to end by themselves.
+    /// Refuses new clients, and waits for the sessions and downloads to end by themselves.
     pub async fn drain(&self) {
         let gates = self.commons.gates();
         gates.iter().for_each(|gate| gate.drain());
-        while gates.iter().any(|gate| gate.sessions() > 0) {
+        while self.downloads.active() > 0 || gates.iter().any(|gate| gate.sessions() > 0) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }

@@ -1,26 +1,21 @@
-//! Answers the request on a WebSocket port. A client is refused before the upgrade, never after:
+//! Answers the requests on a WebSocket port. A client is refused before the upgrade, never after:
 //! a browser backs off from an HTTP error, but reconnects at once to a socket that was closed.
 
 use std::cell::Cell;
-use std::convert::Infallible;
-use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::rc::Rc;
 
-use http_body_util::Either;
+use futures_util::future::Either;
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::guest::{Caller, Guest};
+use super::http1::{self, Connection};
 use super::listen::Doorway;
 use super::lobby::Place;
-use super::pages::{self, Response};
+use super::pages::{self, Download, Resource, Response};
 use super::{clock, secure};
 use crate::model::{Reason, Request, Transport};
 use crate::plan::Entrance;
@@ -28,65 +23,117 @@ use crate::transport::upgrade::{self, Flaw, Offer};
 use crate::transport::ws::{Role, WsLink};
 
 struct Visit {
-    /// Looked at when the request has come, so that a slow one gets no stale rules.
+    /// Looked at when each request has come, so that a slow one gets no stale rules.
     doorway: Doorway,
     peer: SocketAddr,
-    /// The peer, until a request names a client behind it.
+    /// The peer, until the current request names a client behind it.
     client: Cell<SocketAddr>,
     local: SocketAddr,
     is_secure: bool,
-    place: Rc<Place>,
-    admitted: Cell<Option<Guest>>,
 }
 
-pub async fn greet(doorway: Doorway, socket: TcpStream, client: SocketAddr, local: SocketAddr) {
+/// What a request leads to.
+enum Outcome {
+    Upgrade(Guest),
+    Download(Download),
+    Close,
+}
+
+/// What a request is answered with.
+enum Answer {
+    Accept(Response, Guest),
+    Refuse(Response),
+    Serve(Resource),
+}
+
+pub async fn greet(doorway: Doorway, socket: TcpStream, peer: SocketAddr, local: SocketAddr) {
     let door = doorway.borrow().clone();
-    let (place, overdue) = door.lobby.enter(door.patience());
-    let mut overdue = pin!(overdue);
-    let Some(stream) = secure::accept(&door, socket, client, &mut overdue).await else { return };
-    let (peer, client, is_secure) = (client, Cell::new(client), stream.is_secure());
-    let (place, admitted) = (Rc::new(place), Cell::new(None));
-    let visit = Visit { doorway, peer, client, local, is_secure, place, admitted };
+    let (mut place, overdue) = door.lobby.enter(door.patience());
+    let mut overdue = pin!(Either::Left(overdue));
+    let Some(stream) = secure::accept(&door, socket, peer, &mut overdue).await else { return };
+    let (lobby, downloads) = (door.lobby.clone(), door.downloads.clone());
+    // A connection that lasts must not keep the routes of an earlier config alive.
+    drop(door);
+    let visit = Visit { doorway, peer, client: peer.into(), local, is_secure: stream.is_secure() };
+    let mut connection = Connection::new(stream);
 
-    let service =
-        service_fn(|request| Box::pin(async { Ok::<_, Infallible>(visit.answer(request).await) }));
-    let mut connection = http1::Builder::new()
-        .max_buf_size(upgrade::MAX_HEAD)
-        .title_case_headers(true)
-        .auto_date_header(false)
-        // Or hyper would drop an answer halfway through admission when the client hangs up.
-        .half_close(true)
-        .serve_connection(TokioIo::new(stream), service);
-    let exchange = async {
-        let exchange = poll_fn(|cx| connection.poll_without_shutdown(cx)).await;
-        let guest = visit.admitted.take();
-        if guest.is_none() && exchange.is_ok() {
-            // hyper and rustls may still hold the end of the answer, which their shutdown sends.
-            let _ = (&mut connection).await;
+    loop {
+        let Some(outcome) = unless(&mut overdue, visit.exchange(&mut connection, &place)).await
+        else {
+            return visit.report(&Reason::HandshakeTimeout, None);
+        };
+        let download = match outcome {
+            Outcome::Upgrade(guest) => {
+                let (Connection { stream, unread }, most) = (connection, guest.largest_packet());
+                return guest
+                    .start(Box::new(WsLink::new(stream, &unread, Role::Server, most).await));
+            }
+            Outcome::Download(download) => download,
+            Outcome::Close => return connection.close(),
+        };
+        let Some(sent) = unless(&mut overdue, downloads.submit(download, connection)).await else {
+            return visit.report(&Reason::HandshakeTimeout, None);
+        };
+        place.leave();
+        let Some(kept_alive) = sent.await else { return };
+        connection = kept_alive;
+
+        // A client that sends no further request has done nothing wrong, so it is not reported.
+        let (idle_place, idle) = lobby.enter_idle(visit.doorway.borrow().patience());
+        place = idle_place;
+        overdue.set(Either::Right(idle));
+        if unless(&mut overdue, connection.has_request()).await != Some(true) {
+            return connection.close();
         }
-        (guest, exchange)
-    };
-    let outcome = tokio::select! {
+        place.renew();
+        visit.client.set(peer);
+    }
+}
+
+/// Nothing if `overdue` ends first.
+async fn unless<T>(overdue: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
         biased;
-        outcome = exchange => outcome,
-        () = overdue => return visit.report(&Reason::HandshakeTimeout, None),
-    };
-
-    match outcome {
-        (Some(guest), Ok(())) => {
-            let http1::Parts { io, read_buf, .. } = connection.into_parts();
-            let max_packet = guest.largest_packet();
-            let link = WsLink::new(io.into_inner(), &read_buf, Role::Server, max_packet).await;
-            guest.start(Box::new(link));
-        }
-        (Some(guest), Err(_)) => guest.abandon(),
-        (None, Err(error)) if error.is_parse() => visit.report(&Reason::BadRequest, None),
-        (None, _) => {}
+        outcome = work => Some(outcome),
+        () = overdue => None,
     }
 }
 
 impl Visit {
-    async fn answer(&self, request: hyper::Request<Incoming>) -> Response {
+    /// Reads a request, and responds to it unless it is for a download.
+    async fn exchange(&self, connection: &mut Connection, place: &Place) -> Outcome {
+        let Some(head) = connection.read_head().await else { return Outcome::Close };
+        let (admitted, wanted, mut output) = (&Cell::new(None), &Cell::new(None), Vec::new());
+        let handler = |request| async move {
+            match Box::pin(self.answer(request, place)).await {
+                Answer::Accept(response, guest) => {
+                    admitted.set(Some(guest));
+                    Ok(response)
+                }
+                Answer::Refuse(response) => Ok(response),
+                Answer::Serve(resource) => {
+                    wanted.set(Some(resource));
+                    Err("the download thread responds")
+                }
+            }
+        };
+        if http1::respond(&head, &mut output, handler).await.is_err_and(|error| error.is_parse()) {
+            self.report(&Reason::BadRequest, None);
+        }
+        let timeout = self.doorway.borrow().patience();
+        if let Some(resource) = wanted.take() {
+            return Outcome::Download(Download { head, resource, timeout });
+        }
+        // A client that has left the lobby, and does not read, is bounded by this time alone.
+        match (clock::within(timeout, connection.send(&output)).await, admitted.take()) {
+            (Some(Ok(())), Some(guest)) => return Outcome::Upgrade(guest),
+            (_, Some(guest)) => guest.abandon(),
+            (_, None) => {}
+        }
+        Outcome::Close
+    }
+
+    async fn answer(&self, request: hyper::Request<Incoming>, place: &Place) -> Answer {
         let (door, path) = (self.doorway.borrow().clone(), request.uri().path());
         // Since this client connected, a reload may have closed the port or changed its scheme.
         let is_open = |entrance: &&Entrance| door.leads_on(entrance, Transport::Ws, self.is_secure);
@@ -104,12 +151,12 @@ impl Visit {
             Err(flaw) => {
                 let rest = &path[entrance.listener.path.len()..];
                 if flaw == Flaw::NoUpgrade
-                    && let Some(page) = pages::answer(route, rest, &request, &self.place).await
+                    && let Some(resource) = Resource::find(route, request.method(), rest)
                 {
-                    return page;
+                    return Answer::Serve(resource);
                 }
                 self.report(&Reason::BadRequest, Some(path));
-                return correction(&flaw);
+                return Answer::Refuse(correction(&flaw));
             }
         };
 
@@ -121,23 +168,20 @@ impl Visit {
             Caller::new(self.client.get(), self.local, Some(Request::new(target, headers)));
         let mut guest = match Guest::receive(route, &entrance.listener, caller, &door.lobby).await {
             Ok(guest) => guest,
-            Err(reason) => return refusal(&reason),
+            Err(reason) => return Answer::Refuse(refusal(&reason)),
         };
         // From here on the route's `sessions` limit counts this connection.
-        self.place.leave();
+        place.leave();
         match guest.connect(&offer.subprotocols).await {
-            Ok(subprotocol) => {
-                self.admitted.set(Some(guest));
-                offer.accept(subprotocol.as_deref()).map(Either::Left)
-            }
-            Err(reason) => refusal(&reason),
+            Ok(subprotocol) => Answer::Accept(offer.accept(subprotocol.as_deref()), guest),
+            Err(reason) => Answer::Refuse(refusal(&reason)),
         }
     }
 
     /// Refuses a client that has not got as far as a route.
-    fn turn_away(&self, reason: &Reason, path: Option<&str>) -> Response {
+    fn turn_away(&self, reason: &Reason, path: Option<&str>) -> Answer {
         self.report(reason, path);
-        refusal(reason)
+        Answer::Refuse(refusal(reason))
     }
 
     fn report(&self, reason: &Reason, path: Option<&str>) {
@@ -159,16 +203,16 @@ pub fn refusal(reason: &Reason) -> Response {
         _ if Reason::UPSTREAM.contains(reason) => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::FORBIDDEN,
     };
-    pages::text(status, reason.explained() + "\n")
+    pages::refusal(status, reason.explained() + "\n")
 }
 
 /// Tells a client what its request lacks.
 fn correction(flaw: &Flaw) -> Response {
     let words = format!("{}: {flaw}\n", Reason::BadRequest);
     if !matches!(flaw, Flaw::NoUpgrade | Flaw::Version) {
-        return pages::text(StatusCode::BAD_REQUEST, words);
+        return pages::refusal(StatusCode::BAD_REQUEST, words);
     }
-    let mut response = pages::text(StatusCode::UPGRADE_REQUIRED, words);
+    let mut response = pages::refusal(StatusCode::UPGRADE_REQUIRED, words);
     let headers = response.headers_mut();
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade, close"));
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));

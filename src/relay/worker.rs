@@ -19,6 +19,7 @@ use tokio::task::{AbortHandle, spawn_local};
 
 use super::brief::{Brief, Routes};
 use super::listen::{self, Door, Doorway};
+use super::pages::Downloads;
 use super::{Lobby, StartError, moderation};
 use crate::model::Transport;
 use crate::transport::bind::Listening;
@@ -48,7 +49,7 @@ pub struct Offer {
 }
 
 impl Worker {
-    pub fn start(index: usize) -> io::Result<Self> {
+    pub fn start(index: usize, downloads: Downloads) -> io::Result<Self> {
         let (orders, inbox) = unbounded_channel();
         let (report, started) = mpsc::channel();
         let work = move || match Builder::new_current_thread()
@@ -59,7 +60,7 @@ impl Worker {
         {
             Ok(runtime) => {
                 let _ = report.send(Ok(()));
-                runtime.block_on(obey(inbox));
+                runtime.block_on(obey(inbox, downloads));
                 // A name look-up cannot be cancelled, and is not worth waiting for.
                 runtime.shutdown_background();
             }
@@ -112,10 +113,10 @@ struct Post {
 /// A door, and the task that is to serve it if its port is new.
 type Opening = (Rc<Door>, Option<(Doorway, LocalBoxFuture<'static, ()>)>);
 
-async fn obey(mut orders: UnboundedReceiver<Order>) {
+async fn obey(mut orders: UnboundedReceiver<Order>, downloads: Downloads) {
     let mut post = Post::default();
     while let Some(Order { brief, sockets, report, switch }) = orders.recv().await {
-        match post.prepare(&brief, sockets) {
+        match post.prepare(&brief, sockets, &downloads) {
             Ok((routes, openings)) => {
                 let _ = report.send(Ok(()));
                 if switch.await.is_ok() {
@@ -133,12 +134,14 @@ impl Post {
         &mut self,
         brief: &Brief,
         sockets: Vec<Option<Listening>>,
+        downloads: &Downloads,
     ) -> Result<(Routes, Vec<Opening>), StartError> {
         let routes = brief.load_routes()?;
         let lobby = self.lobby.get_or_insert_with(|| Lobby::new(brief.handshakes));
         let mut openings = Vec::new();
         for (port, socket) in brief.ports.iter().cloned().zip(sockets) {
-            let door = Rc::new(Door { port, routes: routes.clone(), lobby: lobby.clone() });
+            let (lobby, downloads) = (lobby.clone(), downloads.clone());
+            let door = Rc::new(Door { port, routes: routes.clone(), lobby, downloads });
             let doorway = Rc::new(RefCell::new(door.clone()));
             let task = socket.map(|socket| listen::serve(doorway.clone(), socket)).transpose()?;
             openings.push((door, task.map(|task| (doorway, task))));

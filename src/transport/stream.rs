@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -48,6 +49,19 @@ impl Stream {
 
     pub fn is_secure(&self) -> bool {
         matches!(self, Self::Secure(_))
+    }
+
+    /// Moves the socket to the calling thread's runtime, so that its events wake no other thread.
+    pub fn reregister(&mut self) -> io::Result<()> {
+        // rustls only lends its socket, so a duplicate takes its place.
+        let duplicate = self.socket().as_fd().try_clone_to_owned()?;
+        *self.socket_mut() = TcpStream::from_std(duplicate.into())?;
+        Ok(())
+    }
+
+    /// Sets `SO_PRIORITY`, which the interface's queueing discipline may go by.
+    pub fn set_priority(&self, priority: u32) -> io::Result<()> {
+        SockRef::from(self.socket()).set_priority(priority)
     }
 
     pub(super) fn socket(&self) -> &TcpStream {

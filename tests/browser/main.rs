@@ -2,6 +2,7 @@
 
 mod certificates;
 mod forwarded;
+mod http_client;
 mod page;
 mod proxy_protocol;
 mod resume;

@@ -1,44 +1,44 @@
-//! Finds what a path names in a `web` folder, and nothing outside it.
+//! Finds what a path names in a `web` folder, and says so in the log if that cannot be served.
 
-use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
-use hyper::{Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper::{HeaderMap, Request, StatusCode};
 use percent_encoding::percent_decode_str;
+use tokio::task::spawn_blocking;
 
-use super::{Response, file, not_found, set, text};
-use crate::relay::lobby::Place;
+use super::representation::Representation;
+use super::{Body, Response, TEXT, boxed, file, not_found, report, set, whole};
 
 enum Found {
-    File(File, Metadata),
+    File(Representation),
     Folder,
+    Nothing,
 }
 
-pub async fn serve<B>(
-    folder: &Path,
-    path: &str,
-    request: &Request<B>,
-    place: &Rc<Place>,
-) -> Response {
-    let Some(mut name) = name_in_folder(path) else { return not_found() };
+pub async fn serve(folder: PathBuf, path: &str, request: &Request<()>) -> hyper::Response<Body> {
+    let Some(name) = name_in_folder(path) else { return boxed(not_found()) };
+    let mut file = folder.join(name);
     if path.ends_with('/') {
-        name.push("index.html");
+        file.push("index.html");
     }
-    let (folder, wanted) = (folder.to_owned(), name.clone());
-    match tokio::task::spawn_blocking(move || open(&folder, &wanted))
-        .await
-        .unwrap_or_else(|it| Err(it.into()))
-    {
-        Ok(Found::File(file, metadata)) => file::serve(file, &metadata, &name, request, place),
-        Ok(Found::Folder) if !path.ends_with('/') => into_folder(request),
-        Err(error)
-            if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::EIO)) =>
-        {
-            text(StatusCode::SERVICE_UNAVAILABLE, "the file cannot be read for the moment\n")
+    let serve = async {
+        let (file, headers) = (file.clone(), request.headers().clone());
+        Ok(match spawn_blocking(move || find(&file, &headers)).await?? {
+            Found::File(representation) => file::serve(representation, request).await?,
+            Found::Folder if !path.ends_with('/') => boxed(into_folder(request)),
+            _ => boxed(not_found()),
+        })
+    };
+    match serve.await {
+        Ok(response) => {
+            response.map(|body| body.inspect_err(move |error| report(&file, error)).boxed_unsync())
         }
-        _ => not_found(),
+        Err(error) => {
+            report(&file, &error);
+            boxed(failure(&error))
+        }
     }
 }
 
@@ -49,27 +49,46 @@ pub fn name_in_folder(path: &str) -> Option<PathBuf> {
     parts.map(|part| (!part.starts_with('.') || part == ".well-known").then_some(part)).collect()
 }
 
-/// Symbolic links are followed as long as they stay inside.
-fn open(folder: &Path, name: &Path) -> io::Result<Found> {
-    let folder = folder.canonicalize()?;
-    let path = folder.join(name).canonicalize()?;
-    match path.metadata()? {
-        _ if !path.starts_with(folder) => Err(ErrorKind::NotFound.into()),
-        kind if kind.is_dir() => Ok(Found::Folder),
-        // Opening a pipe would wait for ever.
-        kind if !kind.is_file() => Err(ErrorKind::NotFound.into()),
-        _ => File::open(path)
-            .and_then(|file| Ok((file.metadata()?, file)))
-            .map(|(metadata, file)| Found::File(file, metadata)),
+/// Symbolic links are followed wherever they lead, since only the operator can make one. An error
+/// is the operator's to mend, while a name that leads to nothing is none. This blocks.
+fn find(file: &Path, headers: &HeaderMap) -> io::Result<Found> {
+    use ErrorKind::*;
+    let is_dangling = |path: &Path| path.is_symlink() && !path.exists();
+    match file.metadata() {
+        Ok(metadata) if metadata.is_dir() => Ok(Found::Folder),
+        Ok(metadata) => Representation::choose(file, &metadata, headers).map(Found::File),
+        Err(error) if error.kind() == NotFound => match file.ancestors().find(|it| is_dangling(it))
+        {
+            Some(link) => {
+                let target = link.read_link()?;
+                Err(io::Error::other(format!(
+                    "the link to `{}` leads to nothing",
+                    target.display()
+                )))
+            }
+            None => Ok(Found::Nothing),
+        },
+        Err(error) if matches!(error.kind(), NotADirectory | InvalidFilename | InvalidInput) => {
+            Ok(Found::Nothing)
+        }
+        Err(error) => Err(error),
     }
 }
 
 /// A page's own links need the final slash. The address is relative, so it holds behind any front
 /// end, and can lead to no other site.
-fn into_folder<B>(request: &Request<B>) -> Response {
+fn into_folder(request: &Request<()>) -> Response {
     let last = request.uri().path().rsplit('/').next().unwrap_or_default();
     let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-    let mut response = text(StatusCode::FOUND, "");
+    let mut response = whole(StatusCode::FOUND, TEXT, "");
     set(&mut response, "location", &format!("./{last}/{query}"));
     response
+}
+
+fn failure(error: &io::Error) -> Response {
+    if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::EIO)) {
+        whole(StatusCode::SERVICE_UNAVAILABLE, TEXT, "the file cannot be read for the moment\n")
+    } else {
+        whole(StatusCode::NOT_FOUND, TEXT, "the file cannot be served, and the log says why\n")
+    }
 }

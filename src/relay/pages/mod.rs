@@ -1,83 +1,131 @@
 //! What a WebSocket port serves to requests that ask for no upgrade: `tollbridge.js`, a route's
 //! `web` folder, and pages that are built in.
+//!
+//! A worker only decides which [`Resource`] a request is for. All else happens in [`Downloads`].
 
+mod coding;
+mod downloads;
 mod file;
 mod folder;
-pub mod range;
+mod representation;
 mod script;
+mod writer;
 
-use std::rc::Rc;
+use std::io;
+use std::path::Path;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
-use http_body_util::{Either, Full};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
+use tracing::warn;
 
 use super::brief::Route;
-use super::lobby::Place;
+use super::clock;
+use crate::config::Web;
+use crate::model::Throttle;
+use coding::{Coding, Conversion};
+pub use downloads::{Download, Downloads};
 pub use folder::name_in_folder;
 
-pub type Response = hyper::Response<Either<Full<Bytes>, file::Contents>>;
+pub type Response = hyper::Response<Full<Bytes>>;
+type Body = UnsyncBoxBody<Bytes, io::Error>;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// `path` is what follows the listener's. Nothing if the route has no pages to speak of. A download
-/// keeps its `place` for as long as it makes progress.
-pub async fn answer<B>(
-    route: &Route,
-    path: &str,
-    request: &Request<B>,
-    place: &Rc<Place>,
-) -> Option<Response> {
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        return None;
-    }
-    if path == script::PATH {
-        return Some(script::serve());
-    }
-    if let Some(page) = route.plan.pages.iter().find(|page| page.path == path) {
-        return Some(whole(StatusCode::OK, page.content_type, page.body));
-    }
-    let Some(web) = &route.plan.web else {
-        return (!route.plan.pages.is_empty()).then(not_found);
-    };
-    let mut response = folder::serve(&web.dir, path, request, place).await;
-    if web.isolated {
-        set(&mut response, "cross-origin-opener-policy", "same-origin");
-        set(&mut response, "cross-origin-embedder-policy", "require-corp");
-    }
-    Some(response)
+#[derive(Clone)]
+pub enum Resource {
+    BuiltIn(Box<Response>),
+    /// `path` is as the client wrote it, and may name nothing.
+    InFolder {
+        web: Web,
+        path: String,
+    },
 }
 
-pub fn text(status: StatusCode, words: impl Into<Bytes>) -> Response {
-    whole(status, TEXT, words)
+impl Resource {
+    /// `path` is what follows the listener's. Nothing if the route has no pages to speak of.
+    pub fn find(route: &Route, method: &Method, path: &str) -> Option<Self> {
+        if !matches!(*method, Method::GET | Method::HEAD) {
+            return None;
+        }
+        let response = if path == script::PATH {
+            script::serve()
+        } else if let Some(page) = route.plan.pages.iter().find(|page| page.path == path) {
+            whole(StatusCode::OK, page.content_type, page.body)
+        } else if let Some(web) = route.plan.web.clone() {
+            return Some(Self::InFolder { web, path: path.into() });
+        } else {
+            (!route.plan.pages.is_empty()).then(not_found)?
+        };
+        Some(Self::BuiltIn(Box::new(response)))
+    }
+
+    async fn serve(self, request: &Request<()>) -> hyper::Response<Body> {
+        match self {
+            Self::BuiltIn(response) => compressed(boxed(*response), request),
+            Self::InFolder { web, path } => {
+                let mut response = folder::serve(web.dir, &path, request).await;
+                if web.isolated {
+                    set(&mut response, "cross-origin-opener-policy", "same-origin");
+                    set(&mut response, "cross-origin-embedder-policy", "require-corp");
+                }
+                response
+            }
+        }
+    }
+}
+
+/// Every page that is built in is text, which compresses.
+fn compressed(mut response: hyper::Response<Body>, request: &Request<()>) -> hyper::Response<Body> {
+    if response.status() != StatusCode::OK {
+        return response;
+    }
+    set(&mut response, "vary", "accept-encoding");
+    Conversion::encoding_if(Coding::Gzip.is_accepted(request.headers())).apply(response)
 }
 
 /// A response after which the connection closes.
-pub fn last_response(
-    status: StatusCode,
-    content_type: &str,
-    body: Bytes,
-) -> hyper::Response<Full<Bytes>> {
+pub fn last_response(status: StatusCode, content_type: &str, body: Bytes) -> Response {
+    let mut response = whole(status, content_type, body);
+    set(&mut response, "connection", "close");
+    response
+}
+
+pub fn refusal(status: StatusCode, words: String) -> Response {
+    last_response(status, TEXT, words.into())
+}
+
+fn whole(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Response {
     hyper::Response::builder()
         .status(status)
         .header(header::CONTENT_TYPE, content_type)
         .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
-        .header(header::CONNECTION, "close")
-        .body(Full::new(body))
+        .body(Full::new(body.into()))
         .expect("no header is a client's")
 }
 
-fn whole(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Response {
-    last_response(status, content_type, body.into()).map(Either::Left)
-}
-
 fn not_found() -> Response {
-    text(StatusCode::NOT_FOUND, "there is no such file\n")
+    whole(StatusCode::NOT_FOUND, TEXT, "there is no such file\n")
 }
 
-fn set(response: &mut Response, name: &'static str, value: &str) {
+fn boxed(response: Response) -> hyper::Response<Body> {
+    response.map(|body| body.map_err(|never| match never {}).boxed_unsync())
+}
+
+fn set<B>(response: &mut hyper::Response<B>, name: &'static str, value: &str) {
     if let Ok(value) = HeaderValue::from_str(value) {
         response.headers_mut().insert(HeaderName::from_static(name), value);
+    }
+}
+
+/// Names a file that is there, but cannot be served.
+fn report(file: &Path, error: &io::Error) {
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    if let Some(suppressed) = LINES.admit(clock::now()) {
+        // A client may have written the end of the name, so it is escaped.
+        warn!(?file, suppressed, "cannot serve a file: {error}");
     }
 }

@@ -1,0 +1,164 @@
+//! The thread that sends pages and files, so that the workers never read, compress, encrypt or
+//! write them. It borrows a connection from its worker for one response.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock, Weak};
+use std::thread;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::Request;
+use tokio::io::AsyncWriteExt;
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+use tracing::warn;
+
+use super::writer::Writer;
+use super::{Resource, set};
+use crate::model::Throttle;
+use crate::relay::http1::{self, Connection};
+use crate::relay::{Lobby, clock};
+use crate::transport::Stream;
+
+/// How many requests wait for the thread. Further ones wait in their worker's lobby.
+const QUEUE: usize = 16;
+/// The threads that open and read files, which inherit the low priority.
+const FILE_THREADS: usize = 4;
+/// On a busy core this is worth a tenth of a worker, so that pages still load.
+const NICE: i32 = 10;
+/// The kernel's `TC_PRIO_BULK` and `TC_PRIO_BESTEFFORT`. A queueing discipline that has bands sends
+/// the first only when none of the second waits.
+const BULK: u32 = 2;
+const BEST_EFFORT: u32 = 0;
+
+/// A handle to the thread, which ends with the last of them.
+#[derive(Clone)]
+pub struct Downloads {
+    jobs: mpsc::Sender<Job>,
+    /// Every job holds a weak reference, so that they can be counted.
+    active: Arc<()>,
+}
+
+/// A request that a worker has accepted.
+pub struct Download {
+    pub head: Bytes,
+    pub resource: Resource,
+    /// How long the client may go without reading.
+    pub timeout: Option<Duration>,
+}
+
+struct Job {
+    download: Download,
+    connection: Connection,
+    give_back: oneshot::Sender<Connection>,
+    _active: Weak<()>,
+}
+
+impl Downloads {
+    /// With more than `capacity` at once, the one that has gone longest without progress is closed.
+    pub fn start(capacity: usize) -> io::Result<Self> {
+        let (jobs, queue) = mpsc::channel(QUEUE);
+        let (report, started) = std::sync::mpsc::channel();
+        thread::Builder::new().name("downloads".into()).spawn(move || {
+            // On Linux this applies to the calling thread alone.
+            if let Err(error) = rustix::process::nice(NICE) {
+                warn!("downloads run at the same priority as players: {error}");
+            }
+            let mut builder = Builder::new_current_thread();
+            builder.enable_all().thread_name("downloads-file").max_blocking_threads(FILE_THREADS);
+            match builder.build_local(LocalOptions::default()) {
+                Ok(runtime) => {
+                    let _ = report.send(Ok(()));
+                    runtime.block_on(serve(queue, capacity));
+                }
+                Err(error) => drop(report.send(Err(error))),
+            }
+        })?;
+        started.recv().expect("the thread reports before it ends")?;
+        Ok(Self { jobs, active: Arc::default() })
+    }
+
+    /// Waits for room in the queue. The future that it returns then ends with the response, and
+    /// gives the connection back if it can take another request.
+    pub async fn submit(
+        &self,
+        download: Download,
+        connection: Connection,
+    ) -> impl Future<Output = Option<Connection>> + use<> {
+        let (give_back, given_back) = oneshot::channel();
+        let job = Job { download, connection, give_back, _active: Arc::downgrade(&self.active) };
+        let _ = self.jobs.send(job).await;
+        async {
+            let mut connection: Connection = given_back.await.ok()?;
+            adopt(&mut connection.stream, BEST_EFFORT).ok()?;
+            Some(connection)
+        }
+    }
+
+    pub fn active(&self) -> usize {
+        Arc::weak_count(&self.active)
+    }
+}
+
+async fn serve(mut queue: mpsc::Receiver<Job>, capacity: usize) {
+    let lobby = Lobby::new(capacity);
+    while let Some(job) = queue.recv().await {
+        spawn_local(job.run(lobby.clone()));
+    }
+}
+
+impl Job {
+    async fn run(mut self, lobby: Rc<Lobby>) {
+        let (Download { head, resource, timeout }, stream) =
+            (&self.download, &mut self.connection.stream);
+        if adopt(stream, BULK).is_err() {
+            return;
+        }
+        let is_persistent = &Cell::new(false);
+        let handler = |request: Request<_>| async move {
+            is_persistent.set(http1::is_persistent(&request));
+            let mut response = resource.clone().serve(&request.map(drop)).await;
+            if !is_persistent.get() {
+                set(&mut response, "connection", "close");
+            }
+            Ok::<_, Infallible>(response)
+        };
+        let (place, evicted) = lobby.enter(None);
+        let send = async {
+            http1::respond(head, Writer::new(stream, &place, *timeout), handler).await.ok()?;
+            if !is_persistent.get() {
+                clock::within(*timeout, stream.shutdown()).await;
+            }
+            Some(is_persistent.get())
+        };
+        let is_reusable = tokio::select! {
+            biased;
+            sent = send => sent == Some(true),
+            () = evicted => {
+                report_eviction();
+                false
+            }
+        };
+        if is_reusable {
+            let _ = self.give_back.send(self.connection);
+        }
+    }
+}
+
+fn report_eviction() {
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    if let Some(suppressed) = LINES.admit(clock::now()) {
+        warn!(suppressed, "too many downloads at once: closed the one that had stalled longest");
+    }
+}
+
+/// Makes a stream the calling thread's own.
+fn adopt(stream: &mut Stream, priority: u32) -> io::Result<()> {
+    // Some sandboxes lack the option, and the stream works without it.
+    let _ = stream.set_priority(priority);
+    stream.reregister()
+}

@@ -1,0 +1,62 @@
+//! The stream that one response is written to, which gives up on a client that has stopped reading.
+
+use std::io::{self, ErrorKind};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::AsyncWrite;
+use tokio::time::{Sleep, sleep};
+
+use crate::relay::Place;
+use crate::transport::Stream;
+
+pub struct Writer<'a> {
+    stream: &'a mut Stream,
+    /// Renewed by every write.
+    place: &'a Place,
+    timeout: Duration,
+    /// Runs only while the socket is full, so that a slow disk is not held against the client.
+    stall: Option<Pin<Box<Sleep>>>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(stream: &'a mut Stream, place: &'a Place, timeout: Option<Duration>) -> Self {
+        Self { stream, place, timeout: timeout.unwrap_or(Duration::MAX), stall: None }
+    }
+
+    fn poll_stall<T>(&mut self, cx: &mut Context) -> Poll<io::Result<T>> {
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(self.timeout))).as_mut().poll(cx));
+        Poll::Ready(Err(ErrorKind::TimedOut.into()))
+    }
+}
+
+impl AsyncWrite for Writer<'_> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut *self.stream).poll_write(cx, bytes);
+        if written.is_pending() {
+            return self.poll_stall(cx);
+        }
+        self.stall = None;
+        self.place.renew();
+        written
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut *self.stream).poll_flush(cx);
+        if flushed.is_pending() {
+            return self.poll_stall(cx);
+        }
+        self.stall = None;
+        flushed
+    }
+
+    /// The connection outlives the response, so this only flushes.
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
+    }
+}
