@@ -132,7 +132,8 @@ def main() -> None:
             "web": "site",
         }
         # curl asks once for each number in the brackets.
-        http, https = (f"{base}/game.data?[1-9999]" for base in (f"http://{LOOPBACK}:{plain}", f"https://{LOOPBACK}:{secure}"))
+        http = f"http://{LOOPBACK}:{plain}/game.data?[1-9999]"
+        https = f"https://{LOOPBACK}:{secure}/game.data?[1-9999]"
         cases = [
             Case("Nothing", []),
             Case("Plain downloads", [http]),

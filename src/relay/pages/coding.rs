@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::pin::Pin;
+use std::thread;
 
 use async_compression::Level;
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, GzipEncoder};
@@ -12,14 +13,16 @@ use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::Frame;
 use hyper::{HeaderMap, Response, StatusCode, header};
-use tokio::io::{AsyncBufRead, BufReader};
+use tokio::io::{AsyncRead, BufReader};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio_util::io::{ReaderStream, StreamReader};
+use tokio_util::io::{InspectReader, ReaderStream, StreamReader};
 
 use super::{Body, set};
 use crate::transport::upgrade;
 
 const CHUNK: usize = 64 << 10;
+/// How much is compressed at a time.
+const STEP: usize = 16 << 10;
 /// Every download is compressed anew, and higher levels cost much more time than they save bytes.
 const GZIP_LEVEL: u32 = 2;
 /// A smaller file goes in one packet as it is.
@@ -121,24 +124,25 @@ impl Conversion {
     }
 
     fn convert(self, body: Body) -> Body {
-        let mut reader: Pin<Box<dyn AsyncBufRead + Send>> =
-            Box::pin(StreamReader::new(body.into_data_stream()));
-        reader = match self.decoder {
-            None => reader,
-            Some((Coding::Brotli, _)) => {
-                Box::pin(BufReader::with_capacity(CHUNK, BrotliDecoder::new(reader)))
-            }
+        let stored = StreamReader::new(body.into_data_stream());
+        let decoded: Pin<Box<dyn AsyncRead + Send>> = match self.decoder {
+            None => Box::pin(stored),
+            Some((Coding::Brotli, _)) => Box::pin(BrotliDecoder::new(stored)),
             Some((Coding::Gzip, _)) => {
-                let mut decoder = GzipDecoder::new(reader);
+                let mut decoder = GzipDecoder::new(stored);
                 decoder.multiple_members(true);
-                Box::pin(BufReader::with_capacity(CHUNK, decoder))
+                Box::pin(decoder)
             }
         };
+        // The scheduler may let even a thread of low priority finish its time slice, which is a
+        // millisecond or two. So the core is offered to a waiting worker after every step.
+        let reader = InspectReader::new(decoded, |_| thread::yield_now());
+        let reader = BufReader::with_capacity(STEP, reader);
         let chunks = if self.encoder.is_some() {
             let encoder = GzipEncoder::with_quality(reader, Level::Precise(GZIP_LEVEL as i32));
             ReaderStream::with_capacity(encoder, CHUNK).left_stream()
         } else {
-            ReaderStream::with_capacity(reader, CHUNK).right_stream()
+            ReaderStream::with_capacity(reader, STEP).right_stream()
         };
         let frames = chunks.map_ok(move |chunk| {
             let _permits = &self;
