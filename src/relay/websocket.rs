@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::time::Duration;
 
 use futures_util::future::Either;
 use hyper::StatusCode;
@@ -43,7 +44,8 @@ enum Outcome {
 enum Answer {
     Accept(Response, Guest),
     Refuse(Response),
-    Serve(Resource),
+    /// With the time that the client may go without reading.
+    Serve(Resource, Option<Duration>),
 }
 
 pub async fn greet(doorway: Doorway, socket: TcpStream, peer: SocketAddr, local: SocketAddr) {
@@ -111,8 +113,8 @@ impl Visit {
                     Ok(response)
                 }
                 Answer::Refuse(response) => Ok(response),
-                Answer::Serve(resource) => {
-                    wanted.set(Some(resource));
+                Answer::Serve(resource, timeout) => {
+                    wanted.set(Some((resource, timeout)));
                     Err("the download thread responds")
                 }
             }
@@ -120,11 +122,11 @@ impl Visit {
         if http1::respond(&head, &mut output, handler).await.is_err_and(|error| error.is_parse()) {
             self.report(&Reason::BadRequest, None);
         }
-        let timeout = self.doorway.borrow().patience();
-        if let Some(resource) = wanted.take() {
+        if let Some((resource, timeout)) = wanted.take() {
             return Outcome::Download(Download { head, resource, timeout });
         }
         // A client that has left the lobby, and does not read, is bounded by this time alone.
+        let timeout = self.doorway.borrow().patience();
         match (clock::within(timeout, connection.send(&output)).await, admitted.take()) {
             (Some(Ok(())), Some(guest)) => return Outcome::Upgrade(guest),
             (_, Some(guest)) => guest.abandon(),
@@ -153,7 +155,9 @@ impl Visit {
                 if flaw == Flaw::NoUpgrade
                     && let Some(resource) = Resource::find(route, request.method(), rest)
                 {
-                    return Answer::Serve(resource);
+                    // Chromium stops reading a large file until its page asks for the bytes, which
+                    // may be minutes later. So this is the longest of the route's timeouts.
+                    return Answer::Serve(resource, route.plan.rules.limits.idle(Transport::Tcp));
                 }
                 self.report(&Reason::BadRequest, Some(path));
                 return Answer::Refuse(correction(&flaw));

@@ -363,7 +363,7 @@ fn requests_may_be_pipelined_but_a_body_is_never_taken_for_one() {
 
 #[test]
 fn an_idle_connection_and_a_stalled_download_are_closed_but_not_counted() {
-    let proxy = serving("", "web: public\nlimits: {handshake: 2s}");
+    let proxy = serving("", "web: public\nlimits: {handshake: 2s, idle: 2s}");
     put_big(&proxy);
     let is_file_open = || {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", proxy.pid().as_raw_pid())).unwrap();
@@ -385,7 +385,7 @@ fn an_idle_connection_and_a_stalled_download_are_closed_but_not_counted() {
 
 #[test]
 fn a_download_outlasts_the_timeout_while_it_makes_progress() {
-    let proxy = serving("", "web: public\nlimits: {handshake: 2s}");
+    let proxy = serving("", "web: public\nlimits: {handshake: 2s, idle: 2s}");
     File::create(put(&proxy, "endless.pak", b"")).unwrap().set_len(1 << 40).unwrap();
     let mut client = HttpClient::connect(proxy.address());
     client.begin("GET /endless.pak", &[]);
@@ -397,6 +397,19 @@ fn a_download_outlasts_the_timeout_while_it_makes_progress() {
         proxy.metric("sessions_refused_total") == 1
     });
     read(BIG as usize);
+}
+
+#[test]
+fn a_download_may_pause_for_longer_than_a_handshake() {
+    let proxy = serving("", "web: public\nlimits: {handshake: 2s}");
+    put_big(&proxy);
+    let mut client = HttpClient::connect(proxy.address());
+    let mut reply = client.begin("GET /big.pak", &[]);
+    for _ in 0..2 {
+        assert_eq!(HttpClient::connect(proxy.address()).bytes_until_closed(), 0);
+    }
+    client.finish(&mut reply);
+    assert_eq!(reply.body.len() as u64, BIG);
 }
 
 #[test]
