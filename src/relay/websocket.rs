@@ -33,7 +33,7 @@ struct Visit {
     is_secure: bool,
 }
 
-/// What a request leads to.
+/// What becomes of the connection after a request.
 enum Outcome {
     Upgrade(Guest),
     Download(Download),
@@ -66,9 +66,9 @@ pub async fn greet(doorway: Doorway, socket: TcpStream, peer: SocketAddr, local:
         };
         let download = match outcome {
             Outcome::Upgrade(guest) => {
-                let (Connection { stream, unread }, most) = (connection, guest.largest_packet());
-                return guest
-                    .start(Box::new(WsLink::new(stream, &unread, Role::Server, most).await));
+                let Connection { stream, unread } = connection;
+                let link = WsLink::new(stream, &unread, Role::Server, guest.largest_packet()).await;
+                return guest.start(Box::new(link));
             }
             Outcome::Download(download) => download,
             Outcome::Close => return connection.close(),

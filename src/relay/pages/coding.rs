@@ -30,7 +30,7 @@ const SMALLEST: u64 = 1 << 10;
 const SAMPLES: u64 = 8;
 const SAMPLE_SIZE: u64 = 4 << 10;
 
-/// Each takes about half a MiB.
+/// Each holds a few hundred KiB of tables and buffers.
 static ENCODERS: Semaphore = Semaphore::const_new(64);
 /// Each takes the window that its file was made with, which in Brotli can be 16 MiB.
 static DECODERS: Semaphore = Semaphore::const_new(16);
