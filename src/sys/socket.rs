@@ -270,7 +270,24 @@ fn set_option(socket: &impl AsRawFd, level: c_int, name: c_int, value: c_int) ->
     checked(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), size) }).map(drop)
 }
 
+/// Whether the connection is alive, and has bytes that the peer has yet to acknowledge.
+pub fn tcp_is_delivering(stream: &impl AsRawFd) -> io::Result<bool> {
+    const TCP_CLOSE: u8 = 7;
+    let info = tcp_info(stream)?;
+    Ok(info.tcpi_state != TCP_CLOSE && (info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0))
+}
+
 pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathFigures> {
+    let info = tcp_info(stream)?;
+    Ok(PathFigures {
+        rtt: Duration::from_micros(info.tcpi_rtt.into()),
+        rtt_deviation: Some(Duration::from_micros(info.tcpi_rttvar.into())),
+        segments_sent: info.tcpi_data_segs_out,
+        segments_resent: info.tcpi_total_retrans,
+    })
+}
+
+fn tcp_info(stream: &impl AsRawFd) -> io::Result<libc::tcp_info> {
     // SAFETY: it is all integers, for which zero is valid.
     let mut info: libc::tcp_info = unsafe { mem::zeroed() };
     let (fd, mut size) = (stream.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
@@ -284,12 +301,7 @@ pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathFigures> {
             &raw mut size,
         )
     })?;
-    Ok(PathFigures {
-        rtt: Duration::from_micros(info.tcpi_rtt.into()),
-        rtt_deviation: Some(Duration::from_micros(info.tcpi_rttvar.into())),
-        segments_sent: info.tcpi_data_segs_out,
-        segments_resent: info.tcpi_total_retrans,
-    })
+    Ok(info)
 }
 
 /// # Safety

@@ -2,6 +2,7 @@
 
 pub mod bind;
 mod flows;
+mod hang_up;
 pub mod identity;
 mod inbox;
 pub mod line;

@@ -12,6 +12,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::hang_up::{self, HangUp};
 use super::identity::Identity;
 use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue, Stream};
 use crate::config::Framing;
@@ -50,15 +51,7 @@ pub(super) fn move_here(stream: &mut TcpStream) {
     }
 }
 
-/// Ends our side, then discards what the peer sends until it ends its own. Closing a socket that
-/// has unread bytes would reset the connection, and lose what is still on its way out.
-pub(super) fn poll_hang_up(stream: &mut Stream, cx: &mut Context) -> Poll<()> {
-    let ended = Pin::new(&mut *stream).poll_shutdown(cx);
-    while let Ok(1..) = ready!(poll_read(stream.socket_mut(), cx, BATCH_BYTES, <[u8]>::len)) {}
-    ended.map(drop)
-}
-
-fn poll_read<T>(
+pub(super) fn poll_read<T>(
     stream: &mut (impl AsyncRead + Unpin),
     cx: &mut Context,
     at_most: usize,
@@ -76,11 +69,13 @@ pub struct TcpLink {
     decoder: Decoder,
     /// The rest of a packet that the kernel took only part of.
     unsent: Bytes,
+    hang_up: HangUp,
 }
 
 impl TcpLink {
     pub fn new(stream: Stream, framing: Framing, max_packet: usize) -> Self {
-        Self { stream, framing, decoder: Decoder::new(framing, max_packet), unsent: Bytes::new() }
+        let decoder = Decoder::new(framing, max_packet);
+        Self { stream, framing, decoder, unsent: Bytes::new(), hang_up: HangUp::default() }
     }
 
     /// Writes several packets in one call. Those that the kernel does not start on stay queued.
@@ -156,11 +151,20 @@ impl Link for TcpLink {
     }
 
     fn abort(self: Box<Self>) {
-        let _ = SockRef::from(self.stream.socket()).set_linger(Some(Duration::ZERO));
+        hang_up::reset_on_drop(&self.stream);
     }
 
-    fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
-        poll_hang_up(&mut self.stream, cx)
+    fn poll_close(
+        &mut self,
+        cx: &mut Context,
+        reason: &Reason,
+        _: Option<&CloseFrame>,
+    ) -> Poll<()> {
+        use Reason::{ClientError, Oversized, ProtocolError, ServerError, Unframeable};
+        if matches!(reason, ClientError | ServerError | ProtocolError | Oversized | Unframeable) {
+            return self.hang_up.poll_reset(&self.stream, cx);
+        }
+        self.hang_up.poll_end(&mut self.stream, cx)
     }
 }
 

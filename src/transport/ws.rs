@@ -13,6 +13,7 @@ use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 pub use tokio_tungstenite::tungstenite::protocol::Role;
 
+use super::hang_up::HangUp;
 use super::tcp::{self, KERNEL_BACKLOG};
 use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue, Stream};
 use crate::model::{Packet, PathFigures, Reason};
@@ -35,6 +36,7 @@ pub struct WsLink {
     /// How the peer broke the protocol, if it did.
     violation: Option<CloseCode>,
     close_sent: bool,
+    hang_up: HangUp,
 }
 
 impl WsLink {
@@ -61,6 +63,7 @@ impl WsLink {
             broken: false,
             violation: None,
             close_sent: false,
+            hang_up: HangUp::default(),
         }
     }
 
@@ -176,7 +179,7 @@ impl Link for WsLink {
             let _ = ready!(self.socket.poll_flush_unpin(cx));
             self.unflushed = false;
         }
-        tcp::poll_hang_up(self.socket.get_mut(), cx)
+        self.hang_up.poll_end(self.socket.get_mut(), cx)
     }
 }
 

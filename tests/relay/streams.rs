@@ -1,6 +1,6 @@
 //! Streams: slow readers, and endings.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
@@ -165,4 +165,42 @@ fn a_finished_tcp_clients_pause_in_reading_is_not_taken_for_the_servers_silence(
         (0..COUNT).for_each(|n| client.expect(noise(n, 50_000)));
     });
     assert_eq!(proxy.metric("dropped_packets_total"), 0);
+}
+
+fn reset(mut peer: Peer) {
+    socket2::SockRef::from(&*peer.stream()).set_linger(Some(Duration::ZERO)).unwrap();
+}
+
+#[test]
+fn a_reset_reaches_the_other_peer_as_one_after_all_that_came_before() {
+    each([("server", 4), ("client", 4), ("server", 200_000)], |(from, size)| {
+        let server = Server::manual(Tcp);
+        let proxy = Proxy::between(Tcp, &server, "framing: raw");
+        let (client, far) = (proxy.client(), server.accept());
+        let (mut sender, mut reader) = if from == "client" { (client, far) } else { (far, client) };
+        sender.stream().write_all(&noise(0, size)).unwrap();
+        proxy.await_metric("bytes_total", size as u64);
+        reset(sender);
+        proxy.await_metric(&format!("sessions_closed_total reason={from}_error"), 1);
+        let mut half = Vec::new();
+        let end = reader.stream().read_to_end(&mut half).map_err(|error| error.kind());
+        assert_eq!((half == noise(0, size), end), (true, Err(ErrorKind::ConnectionReset)));
+    });
+}
+
+#[test]
+fn a_server_that_sends_on_after_its_client_has_gone_is_cut_off() {
+    each([Tcp, Ws], |listen| {
+        let server = Server::manual(Tcp);
+        let proxy = Proxy::between(listen, &server, "framing: raw");
+        let (mut client, mut far) = (proxy.client(), server.accept());
+        match listen {
+            Tcp => reset(client),
+            _ => client.websocket().close(None).unwrap(),
+        }
+        proxy.await_metric("sessions_closed_total", 1);
+        let mut write = |_: &usize| far.stream().write_all(&[0; 1 << 20]).is_ok();
+        let mebibytes = (0..).take_while(&mut write).count();
+        assert!(mebibytes < 64, "{mebibytes} MiB were taken");
+    });
 }

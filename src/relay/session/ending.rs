@@ -4,14 +4,15 @@ use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::forward::BATCH;
 use super::{Input, Session, Side};
-use crate::model::{Direction, Moment, Reason, Stage};
+use crate::model::{Direction, Moment, Packet, Reason, Stage};
 use crate::relay::clock;
-use crate::transport::CloseFrame;
+use crate::transport::{Arrival, CloseFrame};
 
 /// How long a peer gets to take its last packets, and then to hang up.
 pub const FAREWELL: Duration = Duration::from_secs(5);
+/// How much is read and thrown away from the peers while their last packets are sent.
+const MOST_DISCARDED: usize = 16 << 20;
 
 impl Session {
     /// What a peer sent before it left is still judged, and whatever has passed is still sent.
@@ -70,10 +71,17 @@ impl Session {
     async fn flush(&mut self, reason: &Reason, stall: Option<Duration>) {
         let queued =
             |session: &Self| session.sides.iter().map(|it| it.outgoing.size()).sum::<usize>();
+        let mut discarded = 0;
         loop {
             let before = queued(self);
-            let flushed =
-                clock::within(stall, poll_fn(|cx| self.poll_flush(cx, reason, clock::now()))).await;
+            let flush = poll_fn(|cx| {
+                // A peer that is stuck writing to us might never get round to reading.
+                if discarded < MOST_DISCARDED {
+                    discarded += self.discard_input(cx, clock::now());
+                }
+                self.poll_flush(cx, reason, clock::now())
+            });
+            let flushed = clock::within(stall, flush).await;
             if flushed.is_some() || queued(self) == before {
                 return;
             }
@@ -81,8 +89,6 @@ impl Session {
     }
 
     fn poll_flush(&mut self, cx: &mut Context, reason: &Reason, now: Moment) -> Poll<()> {
-        // A peer that is stuck writing to us might never get round to reading.
-        Direction::BOTH.into_iter().for_each(|from| self.discard_input(from, cx, now));
         let sent = Direction::BOTH.map(|from| self.send(from, cx, now).is_ready());
         if sent == [true, true] {
             return Poll::Ready(());
@@ -96,17 +102,25 @@ impl Session {
         Poll::Pending
     }
 
-    fn discard_input(&mut self, from: Direction, cx: &mut Context, now: Moment) {
-        BATCH.with_borrow_mut(|batch| {
+    /// Gives how much there was.
+    fn discard_input(&mut self, cx: &mut Context, now: Moment) -> usize {
+        let mut size = 0;
+        for from in Direction::BOTH {
             let side = &mut self.sides[from as usize];
             let Some(link) = side.link.as_mut().filter(|_| side.input == Input::Open) else {
-                return;
+                continue;
             };
-            let flow = link.receive(cx, batch);
-            batch.drain(..).for_each(|arrival| self.discard(from, arrival, now));
+            let mut batch = Vec::new();
+            let flow = link.receive(cx, &mut batch);
+            for arrival in batch {
+                size +=
+                    if let Arrival::Packet(it) = &arrival { it.weight() } else { Packet::OVERHEAD };
+                self.discard(from, arrival, now);
+            }
             // The session is ending already, so only the note of the side's state matters.
             let _ = self.follow(from, flow, cx, now);
-        });
+        }
+        size
     }
 
     fn poll_close(&mut self, cx: &mut Context, reason: &Reason) -> Poll<()> {

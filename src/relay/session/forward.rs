@@ -19,7 +19,7 @@ const LAST_ANSWER: Duration = Duration::from_secs(5);
 
 thread_local! {
     /// Empty between uses, so sessions can share it.
-    pub(super) static BATCH: RefCell<Vec<Arrival>> = const { RefCell::new(Vec::new()) };
+    static BATCH: RefCell<Vec<Arrival>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Session {

@@ -1,0 +1,60 @@
+//! How a TCP connection ends without losing what was sent on it last.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use socket2::SockRef;
+use tokio::io::AsyncWrite;
+use tokio::time::{Sleep, sleep};
+
+use super::{BATCH_BYTES, Stream, tcp};
+use crate::sys;
+
+/// How much is read and thrown away from a peer that goes on sending.
+const MOST_DISCARDED: usize = 1 << 20;
+/// The kernel has no event for the last acknowledgement, so it is asked this often.
+const ASK_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct HangUp {
+    discarded: usize,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl HangUp {
+    /// Ends our side, then discards what the peer sends until it ends its own. Closing a socket that
+    /// has unread bytes would reset the connection, and lose what is still on its way out.
+    pub fn poll_end(&mut self, stream: &mut Stream, cx: &mut Context) -> Poll<()> {
+        let ended = Pin::new(&mut *stream).poll_shutdown(cx).map(drop);
+        while self.discarded < MOST_DISCARDED {
+            match ready!(tcp::poll_read(stream.socket_mut(), cx, BATCH_BYTES, <[u8]>::len)) {
+                Ok(size @ 1..) => self.discarded += size,
+                _ => return ended,
+            }
+        }
+        ready!(ended);
+        self.poll_acknowledged(stream, cx)
+    }
+
+    /// Has the connection reset when it is dropped, so that what was sent cannot pass for all that
+    /// there was. Ready once the peer has that much.
+    pub fn poll_reset(&mut self, stream: &Stream, cx: &mut Context) -> Poll<()> {
+        reset_on_drop(stream);
+        self.poll_acknowledged(stream, cx)
+    }
+
+    fn poll_acknowledged(&mut self, stream: &Stream, cx: &mut Context) -> Poll<()> {
+        while sys::tcp_is_delivering(stream.socket()).unwrap_or(false) {
+            ready!(
+                self.timer.get_or_insert_with(|| Box::pin(sleep(ASK_INTERVAL))).as_mut().poll(cx)
+            );
+            self.timer = None;
+        }
+        Poll::Ready(())
+    }
+}
+
+pub fn reset_on_drop(stream: &Stream) {
+    let _ = SockRef::from(stream.socket()).set_linger(Some(Duration::ZERO));
+}
