@@ -13,6 +13,8 @@ use crate::pipeline::TICK;
 
 /// Well inside the 60 seconds after which the usual front ends cut a quiet connection.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// The least time between finding a session idle and closing it, in which waiting input is read.
+const LEAST_GRACE: Duration = Duration::from_millis(50);
 
 pub struct Timers {
     idle: Duration,
@@ -20,6 +22,8 @@ pub struct Timers {
     haste: Duration,
     heard: Moment,
     pinged: Moment,
+    /// When a session that has been found idle closes, unless it is heard from before.
+    grace_ends: Option<Moment>,
     /// Only if a script has `on_tick`.
     tick_at: Option<Moment>,
     reminder: Option<Moment>,
@@ -45,6 +49,7 @@ impl Timers {
             haste: never,
             heard: now,
             pinged: now,
+            grace_ends: None,
             tick_at: None,
             reminder: None,
             alarm,
@@ -98,8 +103,15 @@ impl Timers {
         if self.armed && !self.alarm.is_elapsed() {
             return None;
         }
-        let idle_at = self.heard + if server_waits { self.idle } else { self.idle.min(self.haste) };
+        let idle = if server_waits { self.idle } else { self.idle.min(self.haste) };
+        let mut idle_at = self.heard + idle;
         let ping_at = self.heard.max(self.pinged) + PING_INTERVAL.min(self.idle / 3);
+        self.grace_ends.take_if(|ends| *ends < idle_at);
+        if now >= idle_at {
+            // If the process has stalled, the peer's packets are unread and it has had no ping.
+            let grace = (now - idle_at).min(idle / 3).max(LEAST_GRACE);
+            idle_at = *self.grace_ends.get_or_insert(now + grace);
+        }
         if now >= idle_at {
             return Some(Due::Idle);
         }

@@ -161,3 +161,20 @@ fn a_request_that_does_not_finish_is_cut_off_after_handshake() {
     proxy.await_metric("sessions_refused_total reason=handshake_timeout", 2);
     player.echo("unaffected");
 }
+
+#[test]
+fn a_stall_of_the_process_is_not_taken_for_its_clients_silence() {
+    each(Transport::ALL, |listen| {
+        let server = Server::echo(Udp);
+        let proxy = Proxy::between(listen, &server, "limits: {idle: 2s}");
+        let mut clients: Vec<_> = (0..100).map(|_| proxy.client()).collect();
+        clients.iter_mut().for_each(|client| client.echo("before"));
+        proxy.signal(Signal::STOP);
+        // The stall is the point: it is longer than `idle`.
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        clients.iter_mut().for_each(|client| client.send("meanwhile"));
+        proxy.signal(Signal::CONT);
+        clients.iter_mut().for_each(|client| client.expect("meanwhile"));
+        assert_eq!(proxy.metric("sessions_total"), 100);
+    });
+}
