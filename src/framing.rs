@@ -14,39 +14,47 @@ pub fn enclose(framing: Framing, payload: &[u8], out: &mut Vec<u8>) -> Result<[u
     Ok(if framing == Framing::Line { [0, added] } else { [added, 0] })
 }
 
+/// Whether the framing can carry `payload`.
+pub fn check(framing: Framing, payload: &[u8]) -> Result<(), Reason> {
+    let longest = match framing {
+        Framing::U16Be | Framing::U16Le => u16::MAX.into(),
+        // The peer would read two packets where the scripts saw one.
+        Framing::Line if line_of(payload).contains(&b'\n') => return Err(Reason::Unframeable),
+        _ => u32::MAX as usize,
+    };
+    if payload.len() > longest { Err(Reason::Oversized) } else { Ok(()) }
+}
+
 /// Appends `payload` with its framing, or nothing if the framing cannot carry it.
 pub fn encode(framing: Framing, payload: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
-    let short = || u16::try_from(payload.len()).map_err(|_| Reason::Oversized);
-    let long = || u32::try_from(payload.len()).map_err(|_| Reason::Oversized);
+    check(framing, payload)?;
+    let (short, long) = (payload.len() as u16, payload.len() as u32);
     match framing {
         Framing::Raw => {}
-        Framing::U16Be => out.extend(short()?.to_be_bytes()),
-        Framing::U16Le => out.extend(short()?.to_le_bytes()),
-        Framing::U32Be => out.extend(long()?.to_be_bytes()),
-        Framing::U32Le => out.extend(long()?.to_le_bytes()),
+        Framing::U16Be => out.extend(short.to_be_bytes()),
+        Framing::U16Le => out.extend(short.to_le_bytes()),
+        Framing::U32Be => out.extend(long.to_be_bytes()),
+        Framing::U32Le => out.extend(long.to_le_bytes()),
         Framing::Varint => {
-            let mut rest = long()?;
+            let mut rest = long;
             while rest >= 0x80 {
                 out.push(rest as u8 | 0x80);
                 rest >>= 7;
             }
             out.push(rest as u8);
         }
-        Framing::Line => return encode_line(payload, out),
+        Framing::Line => {
+            out.extend_from_slice(line_of(payload));
+            out.push(b'\n');
+            return Ok(());
+        }
     }
     out.extend_from_slice(payload);
     Ok(())
 }
 
-fn encode_line(payload: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
-    let line = payload.strip_suffix(b"\n").unwrap_or(payload);
-    if line.contains(&b'\n') {
-        // The peer would read two packets where the scripts saw one.
-        return Err(Reason::Unframeable);
-    }
-    out.extend_from_slice(line);
-    out.push(b'\n');
-    Ok(())
+fn line_of(payload: &[u8]) -> &[u8] {
+    payload.strip_suffix(b"\n").unwrap_or(payload)
 }
 
 /// Holds at most one unfinished packet. One over `max_packet` is skipped without being held.

@@ -35,6 +35,7 @@ pub use rules::{Rules, Shape};
 pub use window::Order;
 
 use crate::decode::Reading;
+use crate::framing;
 use crate::model::{
     Bucket, Direction, Moment, Packet, Reason, SessionInfo, Stage, Transport, Verdict,
 };
@@ -194,6 +195,12 @@ impl Pipeline {
             }
             // Nothing marks where the hole would end, so the peer could make no sense of the rest.
             Verdict::Drop(reason) if self.shape.unframed => Verdict::Close(reason),
+            // Two reliable peers count on every message, and neither would know that one is missing.
+            Verdict::Drop(reason @ (Reason::Oversized | Reason::Unframeable))
+                if !self.shape.lossy =>
+            {
+                Verdict::Close(reason)
+            }
             verdict => verdict,
         }
     }
@@ -292,6 +299,10 @@ impl Pipeline {
     /// What comes after the scripts, and holds whatever they did or sent.
     fn release(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Result<(), Reason> {
         self.check_size(from, packet)?;
+        let receiver = [self.target.transport(), self.info.transport][from as usize];
+        if receiver == Transport::Tcp && !self.shape.lossy {
+            framing::check(self.shape.framing, &packet.data)?;
+        }
         let size = packet.data.len();
         match (from, &self.target, packet.server) {
             (_, Target::Many, None) | (Direction::FromClient, Target::Undecided(_), _) => {

@@ -11,7 +11,7 @@ use crate::config::{
     self, Addresses, Clients, Destination, Fallback, Framing, Host, Origin, Tickets, Upstream,
 };
 use crate::metrics::RouteMetrics;
-use crate::model::{Impair, Moment, Reason, Redact, SessionInfo, Transport};
+use crate::model::{Direction, Impair, Moment, Reason, Redact, SessionInfo, Transport};
 use crate::policy::{Admitted, Allow, Gate, IpLimits, Limits, Stranger};
 
 /// What fits in one IPv4 datagram.
@@ -175,8 +175,8 @@ impl Rules {
         let framing =
             in_use.or(self.framing).unwrap_or(if lossy { Framing::U16Be } else { Framing::Raw });
         let is_raw = |side| side == Transport::Tcp && framing == Framing::Raw;
-        let packet_size = |(sender, receiver)| {
-            let size = self.limits.packet_size(is_raw(receiver));
+        let packet_size = |(from, sender)| {
+            let size = self.limits.packet_size(from, lossy);
             // A raw stream is cut to this size, and each piece has to fit in a datagram.
             if is_raw(sender) && lossy { size.min(LARGEST_DATAGRAM) } else { size }
         };
@@ -184,7 +184,8 @@ impl Rules {
             framing,
             lossy,
             unframed: !lossy && (is_raw(client) || is_raw(server)),
-            packet_size: [(client, server), (server, client)].map(packet_size),
+            packet_size: [(Direction::FromClient, client), (Direction::FromServer, server)]
+                .map(packet_size),
             prefix: 0,
         }
     }
@@ -204,13 +205,9 @@ impl Rules {
 }
 
 impl Shape {
-    pub fn largest_packet(&self) -> usize {
-        self.packet_size[0].max(self.packet_size[1])
-    }
-
-    /// The same, with the prefix that the client's link carries too.
-    pub fn largest_with_prefix(&self) -> usize {
-        self.largest_packet() + self.prefix
+    /// The largest packet that the client's link takes in, with its prefix.
+    pub fn largest_from_client(&self) -> usize {
+        self.packet_size[Direction::FromClient as usize] + self.prefix
     }
 }
 

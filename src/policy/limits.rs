@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{self, Setting};
-use crate::model::{Rate, Transport};
+use crate::model::{Direction, Rate, Transport};
 
 pub const DEFAULT_SESSIONS: u64 = 10_000;
 const CONNECT_BURST: u64 = 256;
@@ -73,8 +73,13 @@ impl Limits {
         if shared { self.per_shared_ip } else { self.per_ip }
     }
 
-    pub fn packet_size(&self, toward_raw_tcp: bool) -> usize {
-        let default = if toward_raw_tcp { 1 << 20 } else { 64 << 10 };
+    /// A session is `lossy` if a side is UDP. Between two reliable sides a packet may be a whole map.
+    pub fn packet_size(&self, from: Direction, lossy: bool) -> usize {
+        let default = match from {
+            _ if lossy => 64 << 10,
+            Direction::FromClient => 1 << 20,
+            Direction::FromServer => LARGEST_PACKET,
+        };
         self.packet_size.or(default).unwrap_or(LARGEST_PACKET) as usize
     }
 

@@ -272,10 +272,7 @@ async fn open(
     shape: Shape,
     subprotocols: &[String],
 ) -> Result<(Box<dyn Link>, Option<String>), (Reason, Option<String>)> {
-    let max_packet = match server.transport {
-        Transport::Tcp => shape.packet_size[Direction::FromServer as usize],
-        Transport::Ws | Transport::Wt | Transport::Udp => shape.largest_packet(),
-    };
+    let max_packet = shape.packet_size[Direction::FromServer as usize];
     let opened =
         transport::open(server, address, identity, tls, shape.framing, max_packet, subprotocols)
             .await;

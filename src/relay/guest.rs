@@ -109,10 +109,10 @@ impl Guest {
         }
     }
 
-    /// The most bytes in a packet that its link has to carry.
+    /// The most bytes in a packet that its link has to take in.
     pub fn largest_packet(&self) -> usize {
         match self {
-            Self::New(session) => session.shape().largest_with_prefix(),
+            Self::New(session) => session.shape().largest_from_client(),
             Self::Back(welcome) => welcome.largest_packet,
             Self::Trunk(trunk) => trunk.largest_frame(),
         }

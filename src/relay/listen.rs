@@ -20,7 +20,7 @@ use super::guest::Caller;
 use super::pages::Downloads;
 use super::session::Session;
 use super::{Lobby, clock, front, secure, websocket};
-use crate::model::{Direction, Throttle, Transport};
+use crate::model::{Throttle, Transport};
 use crate::pipeline::Errand;
 use crate::plan::{Entrance, Port};
 use crate::transport::Inflow;
@@ -132,7 +132,7 @@ async fn greet_tcp(doorway: Doorway, socket: TcpStream, client: SocketAddr, loca
     let Ok(mut session) = admitted else { return };
     if session.connect(&[]).await.is_ok() {
         let shape = session.shape();
-        let max_packet = shape.packet_size[Direction::FromClient as usize] + shape.prefix;
+        let max_packet = shape.largest_from_client();
         session.start(Box::new(TcpLink::new(stream, shape.framing, max_packet)));
     }
 }

@@ -8,7 +8,8 @@ use futures_util::{SinkExt, StreamExt};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::error::{CapacityError, ProtocolError};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 pub use tokio_tungstenite::tungstenite::protocol::Role;
@@ -21,6 +22,8 @@ use crate::sys;
 
 /// tungstenite zeroes this much for every read, and an idle session keeps it.
 const READ_BUFFER: usize = 2 << 10;
+/// A longer message is sent in fragments, since tungstenite copies what it is given and keeps the room.
+const LONGEST_FRAME: usize = 2 * BATCH_BYTES;
 /// tungstenite reports a close code that may not be sent as if the peer had said this instead.
 const BAD_CLOSE: CloseFrame =
     CloseFrame { code: CloseCode::Protocol, reason: Utf8Bytes::from_static("Protocol violation") };
@@ -30,6 +33,8 @@ pub struct WsLink {
     /// tungstenite holds no whole message, so there is nothing to ask it until bytes arrive.
     drained: bool,
     unflushed: bool,
+    /// The rest of a message whose first fragment has been sent.
+    unsent: Bytes,
     ping_due: bool,
     /// A write has failed, so the link lasts only as long as there is something to read.
     broken: bool,
@@ -40,7 +45,7 @@ pub struct WsLink {
 }
 
 impl WsLink {
-    /// `early` is what was read past the end of the handshake.
+    /// `early` is what was read past the end of the handshake. `max_packet` is for what comes in.
     pub async fn new(stream: Stream, early: &[u8], role: Role, max_packet: usize) -> Self {
         // tungstenite cannot skip a message. So one that is somewhat too large is read, and costs
         // only itself; one beyond this ceiling ends the session.
@@ -59,6 +64,7 @@ impl WsLink {
             socket,
             drained: false,
             unflushed,
+            unsent: Bytes::new(),
             ping_due: false,
             broken: false,
             violation: None,
@@ -91,21 +97,44 @@ impl WsLink {
                 ready!(self.socket.poll_flush_unpin(cx))?;
                 self.unflushed = false;
             }
-            if queue.is_empty() && !self.ping_due {
+            if queue.is_empty() && self.unsent.is_empty() && !self.ping_due {
                 return Poll::Ready(Ok(()));
             }
             self.unflushed = true;
             if take(&mut self.ping_due) {
                 self.socket.start_send_unpin(Message::Ping(Bytes::new()))?;
             }
+            if !self.unsent.is_empty() {
+                self.send_fragment(Data::Continue)?;
+                continue;
+            }
             // What tungstenite has can no longer be dropped, so it gets one write's worth.
             let leave = queue.size().saturating_sub(KERNEL_BACKLOG);
             while queue.size() > leave
+                && self.unsent.is_empty()
                 && let Some(packet) = queue.pop_sent()
             {
-                self.socket.start_send_unpin(message(packet))?;
+                match message(packet) {
+                    whole if whole.len() <= LONGEST_FRAME => self.socket.start_send_unpin(whole)?,
+                    long => {
+                        let kind = if long.is_text() { Data::Text } else { Data::Binary };
+                        self.unsent = long.into_data();
+                        self.send_fragment(kind)?;
+                    }
+                }
             }
         }
+    }
+
+    fn send_fragment(&mut self, kind: Data) -> Result<(), Error> {
+        let is_last = self.unsent.len() <= LONGEST_FRAME;
+        let part =
+            if is_last { take(&mut self.unsent) } else { self.unsent.split_to(LONGEST_FRAME) };
+        self.socket.start_send_unpin(Message::Frame(Frame::message(
+            part,
+            OpCode::Data(kind),
+            is_last,
+        )))
     }
 }
 

@@ -91,7 +91,7 @@ fn what_a_bad_link_loses_is_there() {
 #[test]
 fn a_packet_that_passed_and_could_not_be_sent_is_in_a_stream_once() {
     let server = Server::manual(Tcp);
-    let proxy = Proxy::between(Ws, &server, &format!("framing: line\n{ALWAYS}"));
+    let proxy = Proxy::between(Udp, &server, &format!("framing: line\n{ALWAYS}"));
     let mut client = proxy.client();
     client.send("two\nlines");
     proxy.await_metric("dropped_packets_total", 1);

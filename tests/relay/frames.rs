@@ -70,7 +70,7 @@ fn what_came_before_a_violation_is_delivered_and_nothing_after_it() {
         ("fragments past the ceiling", endless, 1009),
     ];
     let server = Server::manual(Ws);
-    let proxy = Proxy::between(Ws, &server, "");
+    let proxy = Proxy::between(Ws, &server, "limits: {packet_size: 64KiB}");
     for (what, violation, code) in cases {
         let (mut client, mut far) = proxy.session(&server);
         let frames = [frame(FIN | BINARY, b"before"), violation, frame(FIN | BINARY, b"after")];

@@ -90,19 +90,32 @@ fn between_streams_the_default_is_raw() {
 }
 
 #[test]
-fn a_packet_that_the_framing_cannot_carry_costs_only_itself() {
+fn a_message_that_the_framing_cannot_carry_closes_the_session() {
     let cases: [(_, &[u8], _, &[u8]); 2] = [
-        ("line", b"two\nlines", "unframeable", b"next\n"),
-        ("u16le", &[0; 65_536], "oversized", b"\x04\0next"),
+        ("line", b"two\nlines", "unframeable", b"last\n"),
+        ("u16le", &[0; 65_536], "oversized", b"\x04\0last"),
     ];
-    for (framing, packet, reason, next) in cases {
+    for (framing, packet, reason, last) in cases {
         let (mut tcp, mut ws, proxy, _server) =
             tcp_and_other(Ws, Tcp, &format!("framing: {framing}"));
+        ws.send("last");
         ws.send(packet);
-        ws.send("next");
-        expect_bytes(&mut tcp, next);
+        expect_bytes(&mut tcp, last);
+        tcp.expect_end(0);
+        assert_eq!(ws.close_frame().1, reason);
         proxy.await_metric(&format!("dropped_packets_total from=client reason={reason}"), 1);
     }
+}
+
+#[test]
+fn a_datagram_that_the_framing_cannot_carry_costs_only_itself() {
+    let server = Server::manual(Tcp);
+    let proxy = Proxy::between(Udp, &server, "framing: line");
+    let mut udp = proxy.client();
+    udp.send("two\nlines");
+    udp.send("next");
+    expect_bytes(&mut server.accept(), b"next\n");
+    proxy.await_metric("dropped_packets_total from=client reason=unframeable", 1);
 }
 
 #[test]

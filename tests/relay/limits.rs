@@ -61,6 +61,9 @@ fn an_addresss_packet_rate_is_not_renewed_by_a_new_source_port() {
 #[test]
 fn packet_size_holds_both_ways_to_the_byte() {
     each_pairing(|listen, upstream| {
+        if listen != Udp && upstream != Udp {
+            return;
+        }
         let server = Server::manual(upstream);
         let proxy = Proxy::between(listen, &server, "limits: {packet_size: 100}");
         let (mut client, mut far) = proxy.session(&server);

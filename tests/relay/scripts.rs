@@ -148,9 +148,10 @@ fn what_a_script_writes_is_held_to_the_transports_rules() {
     let server = Server::manual(Ws);
     let proxy = Proxy::scripted(Ws, &server, script, "limits: {packet_size: 100}");
     let (mut client, mut far) = proxy.session(&server);
-    client.send("grow");
     client.websocket().send(Message::text("garble")).unwrap();
     assert_eq!(far.websocket().read().unwrap(), Message::binary(vec![0xff]));
+    client.send("grow");
+    assert_eq!(far.close_frame(), (1009, "oversized".into()));
     assert_eq!(proxy.metric("dropped_packets_total reason=oversized"), 1);
 }
 

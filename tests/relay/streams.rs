@@ -179,7 +179,7 @@ fn a_reset_reaches_the_other_peer_as_one_after_all_that_came_before() {
         let (client, far) = (proxy.client(), server.accept());
         let (mut sender, mut reader) = if from == "client" { (client, far) } else { (far, client) };
         sender.stream().write_all(&noise(0, size)).unwrap();
-        proxy.await_metric("bytes_total", size as u64);
+        proxy.api().until("sessions/1", |session| session["bytes"][from] == size);
         reset(sender);
         proxy.await_metric(&format!("sessions_closed_total reason={from}_error"), 1);
         let mut half = Vec::new();
@@ -203,4 +203,43 @@ fn a_server_that_sends_on_after_its_client_has_gone_is_cut_off() {
         let mebibytes = (0..).take_while(&mut write).count();
         assert!(mebibytes < 64, "{mebibytes} MiB were taken");
     });
+}
+
+#[test]
+fn between_reliable_sides_an_oversized_message_closes_the_session() {
+    let pairs = [(Ws, Ws), (Ws, Tcp), (Tcp, Ws), (Tcp, Tcp)];
+    each(
+        pairs.into_iter().flat_map(|pair| [(pair, "client"), (pair, "server")]),
+        |(pair, from)| {
+            let server = Server::manual(pair.1);
+            let proxy = Proxy::between(pair.0, &server, "limits: {packet_size: 100}");
+            let (client, far) = proxy.session(&server);
+            let (mut sender, mut reader) =
+                if from == "client" { (client, far) } else { (far, client) };
+            sender.send(noise(0, 100));
+            sender.send(noise(0, 101));
+            let _ = sender.try_send(b"after the hole");
+            reader.expect(noise(0, 100));
+            reader.expect_end(1009);
+            proxy.await_metric("sessions_closed_total reason=oversized", 1);
+        },
+    );
+}
+
+#[test]
+fn by_default_a_web_game_can_send_its_state_and_get_a_map() {
+    let server = Server::manual(Ws);
+    let proxy = Proxy::between(Ws, &server, "");
+    let (mut client, mut far) = proxy.session(&server);
+    for size in [10, 70_000, 1 << 20, 10] {
+        client.send(noise(0, size));
+        far.expect(noise(0, size));
+    }
+    let text = "é".repeat(100_001);
+    far.websocket().send(text.clone().into()).unwrap();
+    assert_eq!(client.websocket().read().unwrap(), text.into());
+    for size in [10, 70_000, 12 << 20, 10] {
+        far.send(noise(1, size));
+        client.expect(noise(1, size));
+    }
 }

@@ -97,7 +97,7 @@ impl Session {
         self.route.meter.resumed(self.pipeline.info(), self.pipeline.latest_server(), now);
 
         let (link, coming) = oneshot::channel();
-        let largest_packet = self.shape().largest_with_prefix();
+        let largest_packet = self.shape().largest_from_client();
         let _ = answer.send(Ok(Welcome { largest_packet, claims: self.claims(), link }));
         if let Some(resumable) = &mut self.resumable {
             (resumable.serial, resumable.coming) = (serial, Some(coming));

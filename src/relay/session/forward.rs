@@ -138,6 +138,10 @@ impl Session {
                 Arrival::Packet(packet) if closed.is_none() => {
                     closed = self.arrive(from, packet, now).err()
                 }
+                Arrival::Skipped(Reason::Oversized) if !self.shape().lossy => {
+                    self.count_drop(from, None, &Reason::Oversized, now);
+                    closed.get_or_insert(Reason::Oversized);
+                }
                 other => self.discard(from, other, now),
             }
         }

@@ -95,15 +95,18 @@ impl Session {
         let shape = self.shape();
         // A script cannot be slowed down as a sender can, and a stream cannot lose what it sends.
         let limit = self.route.plan.rules.limits.queue.filter(|_| !shape.lossy);
-        let ceiling = limit.map(|limit| 2 * (limit + shape.largest_packet()));
+        let ceiling = limit.map(|limit| 2 * (limit + shape.largest_from_client()));
         let mut outcome = Ok(());
         for from in Direction::BOTH {
             while let Some((packet, stage, released)) = self.pipeline.next_held(from, now) {
-                let size = self.sides[from.reverse() as usize].outgoing.size()
-                    + self.pipeline.waiting(from);
+                let queue = &self.sides[from.reverse() as usize].outgoing;
+                let size = queue.size() + self.pipeline.waiting(from);
+                // One message from a server may be larger than that by itself.
+                let largest = || queue.iter().map(Packet::weight).max().unwrap_or(0);
+                let is_full = ceiling.is_some_and(|it| size >= it && size - largest() >= it);
                 match released {
                     Err(reason) => self.lose(from, packet, stage, reason, now),
-                    Ok(()) if ceiling.is_some_and(|ceiling| size >= ceiling) => {
+                    Ok(()) if is_full => {
                         self.lose(from, packet, stage, Reason::QueueFull, now);
                         outcome = Err(Reason::QueueFull);
                     }

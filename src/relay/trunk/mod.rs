@@ -22,7 +22,7 @@ use super::guest::Caller;
 use super::session::FAREWELL;
 use super::{Lobby, clock};
 use crate::config::Listener;
-use crate::model::Reason;
+use crate::model::{Direction, Reason};
 use crate::transport::Link;
 use crate::transport::trunk::{Credentials, Ending, Frame, HEADER, Outbox, Version};
 
@@ -56,7 +56,7 @@ impl Trunk {
             entrance: Entrance::new(route, listener, caller, place, &outbox),
             outbox,
             overdue: overdue.boxed_local(),
-            largest_frame: HEADER + limits.packet_size(true),
+            largest_frame: HEADER + limits.packet_size(Direction::FromClient, false),
         })
     }
 

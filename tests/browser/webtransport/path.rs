@@ -126,9 +126,10 @@ fn a_capture_of_a_session_that_has_moved_is_one_session() {
     assert_eq!(path.receive_unreliable().1, data(b"after"));
     proxy.await_metric("capture_packets_total", 4);
     eventually("inspect finds both echoes in the session", || {
-        let read =
-            finish(&mut tollbridge(&proxy.folder, &["inspect", "captures", "--session", "1"]));
-        ["before", "after"].map(|text| read.stdout.matches(text).count()) == [2, 2]
+        let read = finish(&mut tollbridge(&proxy.folder, &["inspect", "captures", "--json"]));
+        let packets = read.stdout.lines().flat_map(serde_json::from_str::<serde_json::Value>);
+        let seen = packets.map(|packet| format!("#{} {}", packet["session"], packet["len"]));
+        seen.eq(["#1 6", "#1 6", "#1 5", "#1 5"])
     });
 }
 
