@@ -210,6 +210,46 @@ test("a lost reply counts once, and a proxy that was cut off brings nothing back
   await agree(everyone, "127.0.0.5", (it) => it.bans());
 });
 
+test("what no proxy wrote is skipped and counted, and syncing goes on", async (t) => {
+  const { all } = await startFleet(t);
+  const [feed, head] = ["tollbridge:1:feed", "tollbridge:1:head"];
+  const serial = () => redisCli("hget", head, "serial");
+  const errors = async () => (await Promise.all(all.map((it) => it.metric("errors_total")))).reduce((a, b) => a + b);
+  const publish = `redis.call("XADD", KEYS[1], redis.call("HINCRBY", KEYS[2], "serial", 1) .. "-0", ARGV[1], ARGV[2])`;
+  const intrusions = {
+    "an entry with an id from the clock": () => redisCli("xadd", feed, "*", "hello", "world"),
+    "an entry with the last id of all": () => redisCli("xadd", feed, "18446744073709551615-18446744073709551615", "a", "b"),
+    "an entry with the next id": async () => redisCli("xadd", feed, `${Number(await serial()) + 1}-0`, "a", "b"),
+    "an entry that names nothing": () => redisCli("eval", publish, "2", feed, head, "hello", "world"),
+    "a string in the feed's place": () => redisCli("set", feed, "hello"),
+    "a serial that has gone back": () => redisCli("hset", head, "serial", "1"),
+    "a string in a proxy's place": async () => redisCli("set", await redisCli("keys", "tollbridge:1:proxy:*"), "hello"),
+    "a record that is none": async () => {
+      await redisCli("set", "tollbridge:1:key:other", "hello");
+      await redisCli("eval", publish, "2", feed, head, "name", "key:other");
+    },
+  };
+  let count = 0;
+  const staysInSync = async () => {
+    await all[0].ask("incr kills");
+    await agree(all, ++count, (it) => it.ask("get kills"));
+    await agree(all, 1, isUp);
+  };
+  await staysInSync();
+  for (const [what, intrude] of Object.entries(intrusions)) {
+    const before = await errors();
+    await intrude();
+    await staysInSync();
+    await until(`${what} to be counted`, async () => (await errors()) > before);
+  }
+  await redisCli("xadd", feed, `${await serial()}-1`, "hello", "world");
+  await staysInSync();
+  await redisCli("hset", head, "serial", `00${await serial()}`);
+  await staysInSync();
+  await all[0].program.prints(/skipped values in Redis that no proxy wrote/);
+  for (const { program } of all) assert.doesNotMatch(program.output, /cannot sync/);
+});
+
 test("TLS, a password, a database, and the manual's ACL", async (t) => {
   const [folder, password] = [scratch(), "s3cr3t/p@ss"];
   const [cert, key, other] = ["cert", "key", "other"].map((name) => join(folder, name));

@@ -14,6 +14,9 @@ local TICKET_GRACE = 60000
 -- The caller's date, in milliseconds. Records end by it, so Redis' own clock may be wrong.
 local now = tonumber(ARGV[2])
 
+-- How many values this call has passed over because no proxy wrote them.
+local skipped = 0
+
 local function whole(number) return string.format("%.0f", number) end
 
 local function table_of(name)
@@ -32,9 +35,22 @@ local function try(words, ...)
   error(reply)
 end
 
+local function has_failed(reply) return type(reply) == "table" and reply.err ~= nil end
+
+-- Runs a command on a key that only proxies should write. If something else has left the key in a
+-- state that makes the command fail, the key is started afresh.
+local function force(words, command, key, ...)
+  local reply = try(words, command, key, ...)
+  if not has_failed(reply) then return reply end
+  skipped = skipped + 1
+  redis.call("DEL", key)
+  return redis.call(command, key, ...)
+end
+
 -- What is not a string counts as missing, and is written over.
 local function text_of(name)
   local text = try({ "WRONGTYPE" }, "GETRANGE", PREFIX .. name, 0, LONGEST_RECORD)
+  if has_failed(text) then skipped = skipped + 1 end
   return type(text) == "string" and text or ""
 end
 
@@ -118,7 +134,10 @@ local function change(verb, name, argument, proxy)
     redis.call("SET", PREFIX .. name, text, "PX", whole(new.kept - now + grace))
   end
   local id = whole(redis.call("HINCRBY", HEAD, "serial", 1)) .. "-0"
-  redis.call("XADD", FEED, "MAXLEN", "~", FEED_LENGTH, id, "name", name)
+  -- A stream refuses every id below its highest. A proxy that had not read all of the old feed
+  -- finds a gap in the new one, and compares everything.
+  local refusals = { "WRONGTYPE", "smaller", "exhausted" }
+  force(refusals, "XADD", FEED, "MAXLEN", "~", FEED_LENGTH, id, "name", name)
 end
 
 -- A bucket is the time at which it will be full again. Gives how far off that is.
@@ -144,7 +163,30 @@ end
 
 local function head()
   local fields = try({ "WRONGTYPE" }, "HMGET", HEAD, "epoch", "serial")
-  return fields[1], fields[2] and #fields[2] < 16 and tonumber(fields[2]:match("^%d+$") or "")
+  local epoch, serial = fields[1], fields[2]
+  if not epoch or #epoch > LONGEST_NAME or not serial or #serial > 15 then return end
+  return epoch, (serial == "0" or serial:find("^[1-9]%d*$")) and tonumber(serial)
+end
+
+-- Adds a page of the feed to `names`, and gives the new cursor, or nothing if entries are missing.
+local function read_feed(cursor, serial, names)
+  local first, last = whole(cursor + 1) .. "-0", whole(serial) .. "-0"
+  local entries = try({ "WRONGTYPE" }, "XRANGE", FEED, first, last, "COUNT", PAGE)
+  if not entries[1] or entries[1][1] ~= first then return end
+  for _, entry in ipairs(entries) do
+    local id, field, name = entry[1], entry[2][1], entry[2][2]
+    local is_numbered = id:sub(-2) == "-0"
+    if is_numbered then
+      cursor = cursor + 1
+      if id ~= whole(cursor) .. "-0" then return end
+    end
+    if is_numbered and field == "name" and table_of(name) then
+      names[name] = true
+    else
+      skipped = skipped + 1
+    end
+  end
+  return cursor
 end
 
 local calls = {}
@@ -164,7 +206,8 @@ end
 function calls.scan()
   local found, names = redis.call("SCAN", ARGV[3], "MATCH", PREFIX .. "*", "COUNT", PAGE), {}
   for _, key in ipairs(found[2]) do names[key:sub(#PREFIX + 1)] = true end
-  return { found[1], records_of(names) }
+  local records = records_of(names)
+  return { found[1], records, skipped }
 end
 
 -- Gives nothing, and changes nothing, if the caller has missed what the feed no longer has.
@@ -176,16 +219,15 @@ function calls.round()
 
   local names, debts, micros = {}, {}, redis_micros()
   if cursor and cursor < serial then
-    local news = redis.call("XRANGE", FEED, whole(cursor + 1), "+", "COUNT", PAGE)
-    if not news[1] or news[1][1] ~= whole(cursor + 1) .. "-0" then return false end
-    for _, entry in ipairs(news) do names[entry[2][2]] = true end
-    cursor = cursor + #news
+    cursor = read_feed(cursor, serial, names)
+    if not cursor then return false end
   end
   local is_behind = cursor and cursor < serial
 
   -- A batch is sent again until its reply arrives, and must count once. One with no number may
   -- be repeated without harm.
-  local is_new = not batch or batch > (tonumber(redis.call("HGET", proxy, "batch") or 0) or 0)
+  local is_new = not batch
+    or batch > (tonumber(force({ "WRONGTYPE" }, "HGET", proxy, "batch") or 0) or 0)
   if batch and is_new then
     redis.call("HSET", proxy, "batch", ARGV[5])
     redis.call("PEXPIRE", proxy, DAY)
@@ -202,7 +244,8 @@ function calls.round()
   end
   local _, latest = head()
   if latest > serial then redis.call("PEXPIRE", FEED, DAY) end
-  return { is_behind and cursor or latest, is_behind and 1 or 0, micros, records_of(names), debts }
+  local records = records_of(names)
+  return { is_behind and cursor or latest, is_behind and 1 or 0, micros, records, debts, skipped }
 end
 
 return calls[ARGV[1]]()

@@ -100,6 +100,7 @@ struct Syncer {
     backoff: Duration,
     /// Whether the log is owed word that all is well.
     is_awaited: bool,
+    skip_warnings: Throttle,
 }
 
 impl Fleet {
@@ -126,6 +127,7 @@ impl Fleet {
             is_first_attempt: true,
             backoff: ROUND,
             is_awaited: true,
+            skip_warnings: Throttle::for_trouble(),
         };
         std::thread::Builder::new().name("store".into()).spawn(|| syncer.run())?;
         if fleet.news.recv_timeout(FIRST_SYNC).is_err() {
@@ -193,6 +195,7 @@ impl Syncer {
             let progress = self.replica.round(redis, &spendings)?;
             self.metrics.sync.observe(started.elapsed().as_secs_f64());
             self.count_pending();
+            self.count_skipped();
             if progress == Progress::Lost || (is_last && progress == Progress::Level) {
                 return Ok(progress);
             }
@@ -228,6 +231,14 @@ impl Syncer {
     fn count_pending(&self) {
         self.metrics.pending.set(self.replica.pending() as i64);
         self.metrics.errors.inc_by(self.shared.outbox.take_lost());
+    }
+
+    fn count_skipped(&mut self) {
+        let values @ 1.. = self.replica.take_skipped() else { return };
+        self.metrics.errors.inc_by(values);
+        if let Some(suppressed) = self.skip_warnings.admit((self.clock)()) {
+            warn!(store = %self.redis, values, suppressed, "skipped values in Redis that no proxy wrote");
+        }
     }
 
     fn end_first_attempt(&mut self) {

@@ -29,6 +29,8 @@ pub struct Replica {
     /// What Redis' clock said, in microseconds, no later than this instant.
     redis_time: (u64, Instant),
     batch: Batch,
+    /// Values in Redis that no proxy wrote, met since they were last counted.
+    skipped: u64,
 }
 
 /// Sent until it is answered. Redis acts on each number once.
@@ -49,8 +51,9 @@ pub enum Progress {
 }
 
 type Texts = Vec<(Vec<u8>, Vec<u8>)>;
-/// The cursor, whether the feed goes on, Redis' time, records, and a debt for each spending.
-type Reply = Option<(u64, bool, u64, Texts, Vec<u64>)>;
+/// The cursor, whether the feed goes on, Redis' time, records, a debt for each spending, and how
+/// many values were skipped.
+type Reply = Option<(u64, bool, u64, Texts, Vec<u64>, u64)>;
 
 impl Replica {
     pub fn new(member: Arc<dyn Member>, shared: Arc<Shared>, clock: fn() -> Moment) -> Self {
@@ -64,11 +67,16 @@ impl Replica {
             cursor: 0,
             redis_time: (0, Instant::now()),
             batch: Batch::default(),
+            skipped: 0,
         }
     }
 
     pub fn pending(&self) -> usize {
         self.batch.len() + self.shared.outbox.count() + self.shared.desk.refunds()
+    }
+
+    pub fn take_skipped(&mut self) -> u64 {
+        std::mem::take(&mut self.skipped)
     }
 
     /// Reads all that Redis has, and then puts back what it lacks.
@@ -78,8 +86,8 @@ impl Replica {
         self.mirror.doubt_all();
         let mut page = b"0".to_vec();
         loop {
-            let (next, texts): (Vec<u8>, Texts) = read(redis.merge(self.call("scan", [page]))?)?;
-            for (name, record) in decode(texts) {
+            let (next, texts, skipped) = read(redis.merge(self.call("scan", [page]))?)?;
+            for (name, record) in self.decode(texts, skipped) {
                 if record.as_ref().is_some_and(|it| self.mirror.is_plausible(&name, it)) {
                     self.learn(&name, record);
                 }
@@ -97,8 +105,12 @@ impl Replica {
             let mut call = self.round_call(None, None);
             call.extend(doubted.iter().flat_map(|(name, change)| change_verb(name, change)));
             // If Redis has been emptied again, the next round finds that out too.
-            let Some((.., texts, _)) = read::<Reply>(redis.merge(call)?)? else { return Ok(()) };
-            decode(texts).for_each(|(name, record)| self.learn(&name, record));
+            let Some((.., texts, _, skipped)) = read::<Reply>(redis.merge(call)?)? else {
+                return Ok(());
+            };
+            for (name, record) in self.decode(texts, skipped) {
+                self.learn(&name, record);
+            }
         }
     }
 
@@ -112,7 +124,7 @@ impl Replica {
         let claims = if is_retry { Vec::new() } else { self.fill_batch() };
         let (call, asked) = (self.request(&claims, spendings), (self.clock)());
         let reply = redis.merge(call).and_then(read::<Reply>);
-        let Ok(Some((cursor, feed_goes_on, micros, texts, debts))) = reply else {
+        let Ok(Some((cursor, feed_goes_on, micros, texts, debts, skipped))) = reply else {
             // There is no telling whether they were made.
             for Claim { ticket, mark, .. } in claims {
                 self.shared.desk.refund(Refund { ticket, mark });
@@ -122,7 +134,7 @@ impl Replica {
         let was_full = self.batch.len() >= BATCH;
         self.batch = Batch { number: self.batch.number, ..Batch::default() };
         (self.cursor, self.redis_time) = (cursor, (micros, Instant::now()));
-        let records: BTreeMap<_, _> = decode(texts).collect();
+        let records = self.decode(texts, skipped);
         records.iter().for_each(|(name, record)| self.learn(name, record.clone()));
         for claim in claims {
             let entry = records.get(&claim.ticket).and_then(|it| it.as_ref()?.entry.as_ref());
@@ -171,6 +183,20 @@ impl Replica {
         call
     }
 
+    /// A record that cannot be read is as good as none. It is counted with those that Redis `skipped`.
+    fn decode(&mut self, texts: Texts, skipped: u64) -> BTreeMap<Name, Option<Record>> {
+        self.skipped = self.skipped.saturating_add(skipped);
+        let mut records = BTreeMap::new();
+        for (name, text) in texts {
+            let (name, record) = (Name::decode(&name), Record::decode(&text));
+            if name.is_none() || (record.is_none() && !text.is_empty()) {
+                self.skipped = self.skipped.saturating_add(1);
+            }
+            records.extend(name.map(|name| (name, record)));
+        }
+        records
+    }
+
     fn learn(&mut self, name: &Name, record: Option<Record>) {
         let (date, outbox) = (self.date(), &self.shared.outbox);
         record.iter().for_each(|record| outbox.witness(record, date));
@@ -212,9 +238,4 @@ fn change_verb(name: &Name, change: &Change) -> [Vec<u8>; 3] {
             [b"add".into(), name.encode(), format!("{amount} {}", millis(*ends)).into()]
         }
     }
-}
-
-/// A record that cannot be read is as good as none.
-fn decode(texts: Texts) -> impl Iterator<Item = (Name, Option<Record>)> {
-    texts.into_iter().filter_map(|(name, text)| Some((Name::decode(&name)?, Record::decode(&text))))
 }

@@ -31,7 +31,8 @@ function commands.HINCRBY(key, field, amount)
 end
 
 function commands.XRANGE(key, first, _, _, count)
-  return table.move(hash(key), tonumber(first), first + count - 1, 1, {})
+  local start = tonumber(first:match("^%d+"))
+  return table.move(hash(key), start, start + count - 1, 1, {})
 end
 
 function commands.SCAN()
