@@ -52,6 +52,44 @@ export async function startLink(t, port) {
   return link;
 }
 
+/** The words of the first command in `text` and what follows it, if it is whole. */
+function splitCommand(text) {
+  const [start, count] = /^\*(\d+)\r\n/.exec(text) ?? [];
+  if (!start) return undefined;
+  const words = [];
+  let rest = text.slice(start.length);
+  while (words.length < count) {
+    const [header, length] = /^\$(\d+)\r\n/.exec(rest) ?? [];
+    const end = header?.length + Number(length);
+    if (!header || rest.length < end + 2) return undefined;
+    words.push(rest.slice(header.length, end));
+    rest = rest.slice(end + 2);
+  }
+  return { words, rest };
+}
+
+/** A way to Redis on which `review` sees each command's words. It may change them, or give an error to answer with. */
+export async function startStrictLink(t, port, review) {
+  const server = createServer((near) => {
+    const far = dial(REDIS_PORT, "127.0.0.1");
+    let received = "";
+    near.setEncoding("latin1").on("data", (text) => {
+      received += text;
+      const command = splitCommand(received);
+      if (!command) return;
+      const [{ words, rest }, error] = [command, review(command.words)];
+      received = rest;
+      if (error) near.write(`-ERR ${error}\r\n`);
+      else far.write(`*${words.length}\r\n${words.map((it) => `$${it.length}\r\n${it}\r\n`).join("")}`, "latin1");
+    });
+    far.pipe(near);
+    const close = () => [near, far].forEach((it) => it.destroy());
+    for (const socket of [near, far]) socket.on("error", () => {}).on("close", close);
+  });
+  await once(server.listen(port, "127.0.0.1"), "listening");
+  t.after(() => void server.close());
+}
+
 export async function singleUseTicket() {
   const env = { ...process.env, TOLLBRIDGE_TICKET_SECRET: SECRET };
   return (await run(process.env.TOLLBRIDGE, ["ticket", "--single-use"], { env })).stdout.trim();

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { agree, redisCli, singleUseTicket, startLink, startMember, startRedis } from "../support/fleet.js";
+import { agree, redisCli, singleUseTicket, startLink, startMember, startRedis, startStrictLink } from "../support/fleet.js";
 import { udpServer } from "../support/peers.js";
 import { inRepository, run, scratch, until } from "../support/programs.js";
 
@@ -249,6 +249,44 @@ test("what no proxy wrote is skipped and counted, and syncing goes on", async (t
   await all[0].program.prints(/skipped values in Redis that no proxy wrote/);
   for (const { program } of all) assert.doesNotMatch(program.output, /cannot sync/);
 });
+
+/** What hosted and compatible servers ask of a script. */
+const SCRIPT_RULES = {
+  "a cluster of one shard": { isCluster: true, review() {} },
+  "ElastiCache Serverless": {
+    isCluster: true,
+    review(words) {
+      // In a cluster, Redis itself keeps a script that has this line to one slot.
+      if (words[0] === "SCRIPT") words[2] = `#!lua\n${words[2]}`;
+      return words[0] === "EVALSHA" && words[2] === "0" && "Lua scripts without any input keys are not supported.";
+    },
+  },
+  Dragonfly: {
+    review: ([name, , script]) =>
+      name === "SCRIPT" && !script.startsWith("--!df flags=allow-undeclared-keys\n") && "script tried accessing undeclared key",
+  },
+};
+
+for (const [server, { isCluster, review }] of Object.entries(SCRIPT_RULES)) {
+  test(`a fleet works under the rules for scripts of ${server}`, async (t) => {
+    await udpServer(t, 7777);
+    await startRedis(t, "--cluster-enabled", isCluster ? "yes" : "no");
+    if (isCluster) {
+      await redisCli("cluster", "addslotsrange", "0", "16383");
+      await until("the cluster", async () => (await redisCli("cluster", "info")).includes("cluster_state:ok"));
+    }
+    await startStrictLink(t, 6380, review);
+    const start = (n) => startMember(t, n, "redis://127.0.0.1:6380");
+    const [a, b] = [await start(0), await start(1)];
+    await agree([a, b], 1, isUp);
+    await Promise.all([a.cli("ban", "127.0.0.2"), a.ask("incr {odd}key 7"), b.ask("take fast x")]);
+    const path = `/paid?ticket=${await singleUseTicket()}`;
+    assert.deepEqual([await a.knock(path), await b.knock(path)], ["open", "403"]);
+    await agree([b, await start(2)], "127.0.0.2,7", async (it) => [await it.bans(), await it.ask("get {odd}key")]);
+    assert.equal(await redisCli("exists", `tollbridge:1:${isCluster ? "{fleet}:" : ""}ban:127.0.0.2/32`), "1");
+    assert.doesNotMatch(a.program.output + b.program.output, /cannot sync/);
+  });
+}
 
 test("TLS, a password, a database, and the manual's ACL", async (t) => {
   const [folder, password] = [scratch(), "s3cr3t/p@ss"];

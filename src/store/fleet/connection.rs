@@ -16,6 +16,10 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REPLY: usize = 4 << 20;
 const MAX_COMPLAINT: usize = 200;
 const SCRIPT: &str = include_str!("merge.lua");
+/// The one key that a call declares. The script takes the prefix of all the others from it.
+pub const HEAD: &str = "tollbridge:1:head";
+/// The same with a hash tag, for a cluster, which keeps each command or script to one hash slot.
+const TAGGED_HEAD: &str = "tollbridge:1:{fleet}:head";
 
 /// Whatever can run `merge.lua`.
 pub trait Merger {
@@ -26,6 +30,7 @@ pub struct Connection {
     stream: Stream,
     parser: Parser,
     script: String,
+    head: &'static str,
 }
 
 enum Stream {
@@ -90,7 +95,8 @@ impl Connection {
                 Stream::Secure(Box::new(StreamOwned::new(tls, socket)))
             }
         };
-        let mut connection = Self { stream, parser: Parser::new(), script: String::new() };
+        let mut connection =
+            Self { stream, parser: Parser::new(), script: String::new(), head: HEAD };
         if let Some(password) = &redis.password {
             // Any other complaint is left out, because it may quote the password.
             let is_about_server =
@@ -110,6 +116,10 @@ impl Connection {
             connection.ask(cmd("SELECT").arg(redis.database))?;
         }
         connection.script = read(connection.ask(cmd("SCRIPT").arg("LOAD").arg(SCRIPT))?)?;
+        match connection.merge(vec![b"probe".into(), b"0".into()]) {
+            Err(Failure::Refused(text)) if is_about_slots(&text) => connection.head = TAGGED_HEAD,
+            reply => drop(reply?),
+        }
         Ok(connection)
     }
 
@@ -129,12 +139,16 @@ impl Connection {
 impl Merger for Connection {
     fn merge(&mut self, arguments: Vec<Vec<u8>>) -> Result<Value, Failure> {
         let mut command = cmd("EVALSHA");
-        self.ask(command.arg(&self.script).arg(0).arg(arguments))
+        self.ask(command.arg(&self.script).arg(1).arg(self.head).arg(arguments))
     }
 }
 
 pub fn read<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
     T::from_redis_value(reply).map_err(|_| Failure::Garbled)
+}
+
+fn is_about_slots(complaint: &str) -> bool {
+    ["same slot", "non local key"].iter().any(|words| complaint.contains(words))
 }
 
 fn exchange(

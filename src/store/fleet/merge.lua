@@ -1,9 +1,15 @@
+--!df flags=allow-undeclared-keys
 -- Runs inside Redis, where each call is one step that nothing interrupts. Every conflict between
 -- proxies is settled here, and nowhere else. `docs/fleet.md` lays out the keys.
--- luacheck: read globals redis ARGV
+--
+-- The feed decides which records a call reads, so the caller cannot list them. It declares the
+-- head, whose name gives the prefix of the others. The first line lets Dragonfly accept that.
+-- Dragonfly has Lua 5.4 and does not round floats in a reply, so replies hold only integers.
+-- luacheck: read globals redis ARGV KEYS
 
-local PREFIX = "tollbridge:1:"
-local HEAD, FEED = PREFIX .. "head", PREFIX .. "feed"
+local HEAD = KEYS[1]
+local PREFIX = HEAD:sub(1, -#"head" - 1)
+local FEED = PREFIX .. "feed"
 local FEED_LENGTH, PAGE = 100000, 512
 local LONGEST_NAME, LONGEST_RECORD = 260, 1100
 local NEVER, DAY, NONE = 9e15, 86400000, "-"
@@ -102,7 +108,7 @@ end
 
 local function redis_micros()
   local time = redis.call("TIME")
-  return time[1] * 1e6 + time[2]
+  return time[1] * 1000000 + time[2]
 end
 
 function verbs.claim(old, argument)
@@ -190,6 +196,10 @@ local function read_feed(cursor, serial, names)
 end
 
 local calls = {}
+
+-- Fails in a cluster unless the prefix has a hash tag. These two keys never exist, and their names
+-- hash to different slots.
+function calls.probe() return redis.call("DEL", PREFIX .. "probe:1", PREFIX .. "probe:2") end
 
 -- An epoch lasts until Redis loses its data.
 function calls.join()

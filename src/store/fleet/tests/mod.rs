@@ -35,6 +35,7 @@ impl FakeRedis {
         let lua = Lua::new();
         let redis: Table = lua.load(include_str!("redis.lua")).eval().unwrap();
         lua.globals().set("redis", redis).unwrap();
+        lua.globals().set("KEYS", [connection::HEAD]).unwrap();
         Self { lua, loses_next_reply: false }
     }
 }
@@ -51,7 +52,7 @@ impl Merger for FakeRedis {
 fn to_reply(value: mlua::Value) -> redis::Value {
     match value {
         mlua::Value::Integer(number) => redis::Value::Int(number),
-        mlua::Value::Number(number) => redis::Value::Int(number as i64),
+        mlua::Value::Number(number) => panic!("Dragonfly would send {number} as a float"),
         mlua::Value::String(text) => redis::Value::BulkString(text.as_bytes().to_vec()),
         mlua::Value::Table(items) => {
             redis::Value::Array(items.sequence_values().map(|it| to_reply(it.unwrap())).collect())
