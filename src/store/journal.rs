@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Read, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub struct Journal {
     tables: Arc<Tables>,
     /// Nothing while the file cannot be trusted to end in a whole record.
     log: Option<Log>,
-    _lock: File,
+    lock: File,
 }
 
 struct Log {
@@ -54,16 +54,13 @@ pub enum OpenError {
 impl Journal {
     /// Fills `tables` with what has not ended by `date`. Leaves the log as it is.
     pub fn open(folder: &Path, tables: Arc<Tables>, date: Duration) -> Result<Self, OpenError> {
-        let failed = |error| OpenError::Io(folder.into(), error);
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
-        let lock = private().create(true).open(folder.join(LOCK)).map_err(failed)?;
-        lock.try_lock().map_err(|error| match error {
+        let lock = lock(folder).map_err(|error| match error {
             TryLockError::WouldBlock => OpenError::Locked(folder.into()),
-            TryLockError::Error(error) => failed(error),
+            TryLockError::Error(error) => OpenError::Io(folder.into(), error),
         })?;
         let path = folder.join(LOG);
         replay(&read(&path)?, &path, &tables, date)?;
-        Ok(Self { folder: folder.into(), tables, log: None, _lock: lock })
+        Ok(Self { folder: folder.into(), tables, log: None, lock })
     }
 
     /// Brings the disk up to date. After a failure there is no telling what the file holds, so
@@ -71,16 +68,36 @@ impl Journal {
     pub fn save(&mut self) -> io::Result<()> {
         let changes = self.tables.numbered().map(|(_, table)| table.write().take_changes());
         let listed = changes.iter().all(|changes| matches!(changes, Changes::These(_)));
-        if let Some(mut log) = self.log.take().filter(|_| listed) {
-            self.append(&log.file, &changes)?;
-            if log.file.stream_position()? < log.replace_at {
-                self.log = Some(log);
-                return Ok(());
+        let log = self.log.take().filter(|_| listed);
+        self.keep_lock()?;
+        if let Some(mut log) = log {
+            let path = self.folder.join(LOG);
+            let length = log.file.stream_position()?;
+            if find(&log.file, &path)?.is_some_and(|found| found.len() == length) {
+                self.append(&log.file, &changes)?;
+                if log.file.stream_position()? < log.replace_at {
+                    self.log = Some(log);
+                    return Ok(());
+                }
+            } else {
+                let file = path.display();
+                tracing::warn!(%file, "the store's file was removed or changed; writing it afresh");
             }
         }
         let next = self.folder.join(NEXT_LOG);
         // Half a file would only take up room on a disk that may have none.
         self.log = Some(self.replace(&next).inspect_err(|_| drop(fs::remove_file(&next)))?);
+        Ok(())
+    }
+
+    /// Locks the folder again if it or its lock file has gone. Another proxy may have been first.
+    fn keep_lock(&mut self) -> io::Result<()> {
+        if find(&self.lock, &self.folder.join(LOCK))?.is_none() {
+            self.lock = lock(&self.folder).map_err(|error| match error {
+                TryLockError::WouldBlock => io::Error::other("another proxy has taken the folder"),
+                TryLockError::Error(error) => error,
+            })?;
+        }
         Ok(())
     }
 
@@ -113,6 +130,23 @@ impl Journal {
         fs::rename(next, self.folder.join(LOG))?;
         File::open(&self.folder)?.sync_all()?;
         Ok(Log { replace_at: 2 * file.stream_position()? + SLACK, file })
+    }
+}
+
+/// Makes the folder if it is missing, and keeps other proxies out until the file is closed.
+fn lock(folder: &Path) -> Result<File, TryLockError> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(TryLockError::Error)?;
+    let file = private().create(true).open(folder.join(LOCK)).map_err(TryLockError::Error)?;
+    file.try_lock().map(|()| file)
+}
+
+/// What is at `path`, if that is still the open `file`.
+fn find(file: &File, path: &Path) -> io::Result<Option<fs::Metadata>> {
+    let open = file.metadata()?;
+    match fs::metadata(path) {
+        Ok(found) => Ok(Some(found).filter(|it| (it.dev(), it.ino()) == (open.dev(), open.ino()))),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
     }
 }
 

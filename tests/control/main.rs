@@ -12,5 +12,6 @@ mod messages;
 mod reload;
 mod rendezvous;
 mod routing;
+mod store;
 #[path = "../support/mod.rs"]
 mod support;

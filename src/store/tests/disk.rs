@@ -177,3 +177,20 @@ fn a_save_that_fails_is_made_up_for() {
     let found = after_a_kill(folder.path());
     assert!(keys().all(|key| found.get(&key, at(0)) == bytes(b"b")));
 }
+
+#[test]
+fn a_folder_that_another_proxy_has_taken_is_left_to_it() {
+    let parent = tempdir().unwrap();
+    let folder = parent.path().join("state");
+    let (store, mut journal) = by_hand(&folder);
+    store.set(b"mine", bytes(b"a"), None, at(0)).unwrap();
+    fs::remove_dir_all(&folder).unwrap();
+    let other = by_hand(&folder);
+    assert!(journal.save().is_err() && journal.save().is_err());
+    assert_eq!(after_a_kill(&folder).get(b"mine", at(0)), None);
+
+    drop(other);
+    journal.save().unwrap();
+    assert_eq!(after_a_kill(&folder).get(b"mine", at(0)), bytes(b"a"));
+    assert!(matches!(open(&folder, DATE), Err(OpenError::Locked(_))));
+}
