@@ -137,7 +137,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: '{{ $labels.instance }} is out of sync with Redis'
+          summary: '{{ $labels.instance }} cannot save its store to the disk or to Redis'
           description: >-
-            Play goes on, but single-use tickets are refused and new bans do not spread. The log has the cause. Bring
-            Redis back, and the proxy catches up by itself.
+            Play goes on, but a restart would lose new bans. Without Redis they do not spread, and single-use tickets are
+            refused. The log has the cause. Free the disk or bring Redis back, and the proxy catches up by itself.

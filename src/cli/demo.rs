@@ -68,7 +68,7 @@ pub async fn run(args: Args) -> Outcome {
         say("To let a phone on your network play, run it with `--listen 0.0.0.0:8080`.");
     }
     say("Ctrl-C stops it.");
-    proxy.serve().await;
+    proxy.serve().await?;
     Ok(())
 }
 

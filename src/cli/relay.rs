@@ -76,6 +76,6 @@ pub async fn run(args: Args) -> Outcome {
         ca: args.ca,
         admin: args.admin,
     };
-    Proxy::start(move |files| Config::from_flags_with(&flags, files))?.serve().await;
+    Proxy::start(move |files| Config::from_flags_with(&flags, files))?.serve().await?;
     Ok(())
 }

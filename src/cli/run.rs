@@ -14,6 +14,6 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    Proxy::start(move |files| Config::load_with(&args.config, files))?.serve().await;
+    Proxy::start(move |files| Config::load_with(&args.config, files))?.serve().await?;
     Ok(())
 }

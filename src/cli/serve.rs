@@ -23,7 +23,7 @@ use crate::plan::{Plan, Port};
 use crate::policy::DEFAULT_SESSIONS;
 use crate::relay::{self, Relay, StartError, clock};
 use crate::rendezvous::Rendezvous;
-use crate::store::{Fleet, Store};
+use crate::store::{CloseError, Fleet, Store};
 
 /// How often the config's files are looked at. A change is acted on once it has held for so long,
 /// which lets an editor finish saving.
@@ -62,6 +62,7 @@ impl Proxy {
         let files = Arc::default();
         let config = source(&files)?;
         let commons = Commons::new(open_store(&config)?);
+        commons.store.metrics.iter().for_each(|store| commons.metrics.export_store(store));
         let plan = Plan::compile(&config, &commons, open_files)?;
         let (reloads, reload_requests) = mpsc::channel(1);
         let admin = start_admin(config.admin, &plan, reloads)?;
@@ -116,8 +117,9 @@ impl Proxy {
         self.admin.as_ref().map(|admin| admin.address())
     }
 
-    /// Runs until a signal says to stop, and then until the sessions have had their time.
-    pub async fn serve(mut self) {
+    /// Runs until a signal says to stop, and then until the sessions have had their time. Fails if
+    /// the store's last changes could not be saved.
+    pub async fn serve(mut self) -> Result<(), CloseError> {
         let (mut watch, mut survey) = (interval(WATCH_INTERVAL), interval(SURVEY_INTERVAL));
         watch.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut changes = Vec::new();
@@ -172,9 +174,17 @@ impl Proxy {
         Ok(())
     }
 
-    async fn shut_down(self) {
+    async fn shut_down(self) -> Result<(), CloseError> {
         let Self {
-            config, relay, rendezvous, fleet, admin, mut stop_signals, reload_requests, ..
+            config,
+            commons,
+            relay,
+            rendezvous,
+            fleet,
+            admin,
+            mut stop_signals,
+            reload_requests,
+            ..
         } = self;
         drop(reload_requests);
         admin.iter().for_each(|admin| admin.set_ready(false));
@@ -189,8 +199,10 @@ impl Proxy {
             () = stop_signals.next() => {}
         }
         relay.stop().await;
-        drop((rendezvous, fleet));
+        drop(rendezvous);
+        let saved = fleet.map_or_else(|| commons.store.close(), Fleet::leave);
         info!("stopped");
+        saved
     }
 }
 
@@ -217,7 +229,7 @@ fn join_fleet(config: &Config, commons: &Arc<Commons>) -> io::Result<Option<Flee
     let Some(Storage::Redis(redis)) = &config.store else { return Ok(None) };
     // This host's addresses tell whether Redis is on it.
     relay::survey(commons);
-    Fleet::join(redis.clone(), commons.clone(), commons.metrics.store(), clock::now).map(Some)
+    Fleet::join(redis.clone(), commons.clone(), clock::now).map(Some)
 }
 
 /// Binds the config's rendezvous, unless the one that is `running` has its port.

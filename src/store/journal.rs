@@ -25,6 +25,8 @@ pub struct Journal {
     /// Nothing while the file cannot be trusted to end in a whole record.
     log: Option<Log>,
     lock: File,
+    /// How many of the tables' writes the disk has.
+    saved: u64,
 }
 
 struct Log {
@@ -60,12 +62,24 @@ impl Journal {
         })?;
         let path = folder.join(LOG);
         replay(&read(&path)?, &path, &tables, date)?;
-        Ok(Self { folder: folder.into(), tables, log: None, lock })
+        Ok(Self { folder: folder.into(), saved: tables.writes(), tables, log: None, lock })
+    }
+
+    /// The changes since the last save that succeeded.
+    pub fn pending(&self) -> u64 {
+        self.tables.writes() - self.saved
     }
 
     /// Brings the disk up to date. After a failure there is no telling what the file holds, so
     /// the next call writes a new one.
     pub fn save(&mut self) -> io::Result<()> {
+        let writes = self.tables.writes();
+        self.write()?;
+        self.saved = writes;
+        Ok(())
+    }
+
+    fn write(&mut self) -> io::Result<()> {
         let changes = self.tables.numbered().map(|(_, table)| table.write().take_changes());
         let listed = changes.iter().all(|changes| matches!(changes, Changes::These(_)));
         let log = self.log.take().filter(|_| listed);

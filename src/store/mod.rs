@@ -14,13 +14,15 @@ mod tests;
 mod tickets;
 mod writer;
 
+use std::io;
 use std::net::{IpAddr, Ipv6Addr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 
+use crate::metrics::StoreMetrics;
 use crate::model::{Calendar, Moment, Reason, plain_text};
 use fleet::Kind;
 pub use fleet::{Fleet, Limiter, Member, Spending, record};
@@ -43,7 +45,9 @@ const MAX_VALUE: usize = 1024;
 pub struct Store {
     pub calendar: Calendar,
     tables: Arc<Tables>,
-    _writer: Option<Writer>,
+    /// Unset for a store that is in memory alone.
+    pub metrics: Option<StoreMetrics>,
+    writer: Option<Writer>,
     fleet: Option<Arc<fleet::Shared>>,
 }
 
@@ -85,18 +89,37 @@ pub enum Refused {
     Overflow,
 }
 
+/// Why changes were lost as the proxy stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum CloseError {
+    #[error("cannot save the store {0}, so its latest changes are lost: {1}")]
+    Disk(PathBuf, io::Error),
+    #[error("Redis has not had {0} of this proxy's latest changes, which are lost")]
+    Redis(usize),
+    #[error("the thread that saves the store has panicked, so its latest changes are lost")]
+    Panicked,
+}
+
 impl Store {
     /// Reads the store in `folder`, or starts one there, and saves it until it is dropped.
     pub fn open(folder: &Path, calendar: Calendar, now: Moment) -> Result<Self, OpenError> {
         let tables = Arc::<Tables>::default();
         let journal = Journal::open(folder, tables.clone(), calendar.unix(now))?;
-        let writer = Writer::start(journal).map_err(|error| OpenError::Io(folder.into(), error))?;
-        Ok(Self { calendar, tables, _writer: Some(writer), fleet: None })
+        let metrics = StoreMetrics::default();
+        let writer = Writer::start(journal, metrics.clone())
+            .map_err(|error| OpenError::Io(folder.into(), error))?;
+        Ok(Self { calendar, tables, metrics: Some(metrics), writer: Some(writer), fleet: None })
+    }
+
+    /// Saves a store that has a folder for the last time.
+    pub fn close(&self) -> Result<(), CloseError> {
+        self.writer.as_ref().map_or(Ok(()), Writer::close)
     }
 
     /// An empty store that notes its changes, for a [`Fleet`] to send.
     pub fn shared(calendar: Calendar) -> Self {
-        Self { calendar, fleet: Some(Arc::default()), ..Self::default() }
+        let (fleet, metrics) = (Some(Arc::default()), Some(StoreMetrics::default()));
+        Self { calendar, fleet, metrics, ..Self::default() }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -234,6 +257,10 @@ impl Ban {
 }
 
 impl Tables {
+    fn writes(&self) -> u64 {
+        self.numbered().iter().map(|(_, table)| table.read().writes()).sum()
+    }
+
     /// Each with the byte that marks its records.
     fn numbered(&self) -> [(u8, &Table); 3] {
         [(b'B', &self.bans), (b'K', &self.keys), (b'T', &self.tickets)]

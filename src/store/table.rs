@@ -26,6 +26,8 @@ pub struct Entries {
     by_key: BTreeMap<Key, Entry>,
     by_end: BTreeSet<(Duration, Key)>,
     changes: Changes,
+    /// Every insertion and removal so far.
+    writes: u64,
 }
 
 /// What has changed since the table was last saved. A table that never is keeps no list.
@@ -93,6 +95,10 @@ impl Entries {
         later.next().map(|(key, entry)| (key.clone(), entry.clone()))
     }
 
+    pub fn writes(&self) -> u64 {
+        self.writes
+    }
+
     pub fn take_changes(&mut self) -> Changes {
         mem::replace(&mut self.changes, Changes::These(BTreeSet::new()))
     }
@@ -104,6 +110,7 @@ impl Entries {
     }
 
     fn note(&mut self, key: Key) {
+        self.writes += 1;
         match &mut self.changes {
             Changes::These(keys) if keys.len() < MAX_CHANGES => _ = keys.insert(key),
             changes => *changes = Changes::Any,

@@ -1,50 +1,65 @@
 //! The thread that saves the store, so that no worker waits for a disk.
 
 use std::io::{self, ErrorKind};
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::CloseError;
 use super::journal::Journal;
+use crate::metrics::StoreMetrics;
 use crate::model::{Moment, Throttle};
 
 const SAVE_EVERY: Duration = Duration::from_millis(200);
 const RETRY_EVERY: Duration = Duration::from_secs(2);
 
-/// Saves once more when it is dropped, and waits for that.
+/// Saves once more when it is closed or dropped, and waits for that.
 pub struct Writer {
     stop: Sender<()>,
-    thread: Option<JoinHandle<()>>,
+    thread: Mutex<Option<JoinHandle<Result<(), CloseError>>>>,
 }
 
 impl Writer {
     /// A folder that cannot be written is a mistake to report now. A full disk may pass, and is
     /// no reason to keep players out.
-    pub fn start(mut journal: Journal) -> io::Result<Self> {
-        journal.save().or_else(|error| match error.kind() {
+    pub fn start(mut journal: Journal, metrics: StoreMetrics) -> io::Result<Self> {
+        save(&mut journal, &metrics).or_else(|error| match error.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Ok(()),
             _ => Err(error),
         })?;
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().name("store".into());
-        Ok(Self { stop, thread: Some(thread.spawn(move || run(journal, &stopped))?) })
+        let thread = thread.spawn(move || run(journal, &metrics, &stopped))?;
+        Ok(Self { stop, thread: Mutex::new(Some(thread)) })
+    }
+
+    pub fn close(&self) -> Result<(), CloseError> {
+        let _ = self.stop.send(());
+        let thread = self.thread.lock().expect("no panic under this lock").take();
+        thread.map_or(Ok(()), |thread| thread.join().unwrap_or(Err(CloseError::Panicked)))
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        let _ = self.stop.send(());
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Err(error) = self.close() {
+            tracing::error!("{error}");
+        }
     }
 }
 
-fn run(mut journal: Journal, stopped: &Receiver<()>) {
+fn run(
+    mut journal: Journal,
+    metrics: &StoreMetrics,
+    stopped: &Receiver<()>,
+) -> Result<(), CloseError> {
     let (started, throttle, mut failing) = (Instant::now(), Throttle::for_trouble(), false);
     let folder = journal.folder.display().to_string();
     // Whether the last that the log heard of the disk was a failure.
     let mut reported = false;
     while stopped.recv_timeout(if failing { RETRY_EVERY } else { SAVE_EVERY }).is_err() {
-        let saved = journal.save();
+        let saved = save(&mut journal, metrics);
         failing = saved.is_err();
         if let Err(error) = saved {
             if let Some(suppressed) = throttle.admit(Moment::START + started.elapsed()) {
@@ -55,7 +70,17 @@ fn run(mut journal: Journal, stopped: &Receiver<()>) {
             tracing::info!(folder, "the store is saved again");
         }
     }
-    if let Err(error) = journal.save() {
-        tracing::error!(folder, %error, "cannot save the store; its latest changes are lost");
+    journal.save().map_err(|error| CloseError::Disk(journal.folder, error))
+}
+
+fn save(journal: &mut Journal, metrics: &StoreMetrics) -> io::Result<()> {
+    let (started, has_changes) = (Instant::now(), journal.pending() > 0);
+    let saved = journal.save();
+    if has_changes {
+        metrics.sync.observe(started.elapsed().as_secs_f64());
     }
+    metrics.errors.inc_by(saved.is_err().into());
+    metrics.pending.set(journal.pending() as i64);
+    metrics.up.set(saved.is_ok().into());
+    saved
 }

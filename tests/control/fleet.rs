@@ -53,7 +53,8 @@ fn all_but_single_use_tickets_work_while_redis_is_dead_or_silent() {
         assert_eq!(refusal(with_ticket(&proxy, &[])), "403 banned");
 
         proxy.signal(Signal::TERM);
-        assert_eq!(proxy.wait(), 0);
+        assert_eq!(proxy.wait(), 1);
+        proxy.await_log("Redis has not had 2 of this proxy's latest changes");
         assert!(!format!("{:?}", proxy.log()).contains("hunter2"));
     }
 }
@@ -78,7 +79,7 @@ fn check_does_not_connect() {
 }
 
 #[test]
-fn a_proxy_without_redis_has_no_series_for_it() {
+fn a_proxy_without_a_store_has_no_series_for_it() {
     let proxy = Proxy::route("ws://:0", &Server::echo(Udp).url, "");
     assert!(!proxy.metrics().contains("tollbridge_store_"));
 }

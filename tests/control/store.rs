@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+
 use crate::support::Transport::Udp;
 use crate::support::*;
 
@@ -48,4 +50,41 @@ fn a_store_that_is_removed_or_emptied_is_written_afresh() {
             assert_eq!(refusal(Dial::to(&proxy.url()).from([127, 0, 0, last])), "403 banned");
         }
     });
+}
+
+/// Writes past this size fail, as they do on a full disk.
+fn limit_files(proxy: &Proxy, size: Option<u64>) {
+    let limit = Rlimit { current: size, ..getrlimit(Resource::Fsize) };
+    prlimit(Some(proxy.pid()), Resource::Fsize, limit).unwrap();
+}
+
+#[track_caller]
+fn await_series(proxy: &Proxy, series: &str) {
+    eventually(series, || proxy.metrics().contains(&format!("\ntollbridge_store_{series}\n")));
+}
+
+#[test]
+fn a_full_disk_shows_in_the_metrics_and_in_the_exit_status() {
+    let (server, state) = (Server::echo(Udp), Folder::with(&[]));
+    let mut proxy = Proxy::run(&config(&server, state.path()), &[]);
+    await_series(&proxy, "up 1");
+    await_series(&proxy, "errors_total 0");
+
+    limit_files(&proxy, Some(0));
+    ban(&proxy, 7);
+    ban(&proxy, 8);
+    await_series(&proxy, "up 0");
+    await_series(&proxy, "pending_changes 2");
+    assert!(!proxy.metrics().contains("\ntollbridge_store_errors_total 0\n"));
+
+    limit_files(&proxy, getrlimit(Resource::Fsize).current);
+    await_series(&proxy, "up 1");
+    await_series(&proxy, "pending_changes 0");
+    assert!(is_saved(state.path(), 7) && is_saved(state.path(), 8));
+
+    limit_files(&proxy, Some(0));
+    ban(&proxy, 9);
+    proxy.signal(Signal::TERM);
+    assert_eq!(proxy.wait(), 1);
+    proxy.await_log("its latest changes are lost");
 }

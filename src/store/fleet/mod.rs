@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 use ring::rand::{SystemRandom, generate};
 use tracing::{info, warn};
 
-use super::Store;
+use super::{CloseError, Store};
 use crate::config::Redis;
 use crate::metrics::StoreMetrics;
 use crate::model::{Moment, Throttle};
@@ -85,6 +85,7 @@ pub struct Fleet {
     stopping: Arc<AtomicBool>,
     /// Has a message once the first attempt is over, and closes as the thread ends.
     news: Receiver<()>,
+    metrics: StoreMetrics,
 }
 
 struct Syncer {
@@ -106,15 +107,16 @@ struct Syncer {
 impl Fleet {
     /// Returns once the tables have what Redis has, or Redis has failed to give it. The member's
     /// store has to be a [shared](Store::shared) one.
-    pub fn join(
-        redis: Redis,
-        member: Arc<dyn Member>,
-        metrics: StoreMetrics,
-        clock: fn() -> Moment,
-    ) -> io::Result<Self> {
+    pub fn join(redis: Redis, member: Arc<dyn Member>, clock: fn() -> Moment) -> io::Result<Self> {
         let shared = member.store().fleet.clone().expect("the store was made to be shared");
+        let metrics = member.store().metrics.clone().expect("a shared store has metrics");
         let (sender, news) = mpsc::channel();
-        let fleet = Self { shared: shared.clone(), stopping: Arc::default(), news };
+        let fleet = Self {
+            shared: shared.clone(),
+            stopping: Arc::default(),
+            news,
+            metrics: metrics.clone(),
+        };
         let syncer = Syncer {
             replica: Replica::new(member.clone(), shared.clone(), clock),
             redis,
@@ -135,13 +137,29 @@ impl Fleet {
         }
         Ok(fleet)
     }
+
+    /// Sends the last changes, and waits briefly for that.
+    pub fn leave(self) -> Result<(), CloseError> {
+        self.stop();
+        // The thread may still be waiting for Redis, with a batch that only the gauge has counted.
+        let queued = self.shared.outbox.count() + self.shared.desk.refunds();
+        match queued.max(self.metrics.pending.get() as usize) {
+            0 => Ok(()),
+            changes => Err(CloseError::Redis(changes)),
+        }
+    }
+
+    fn stop(&self) {
+        if !self.stopping.swap(true, Relaxed) {
+            self.shared.desk.ring();
+            while self.news.recv_timeout(LAST_SYNC).is_ok() {}
+        }
+    }
 }
 
 impl Drop for Fleet {
     fn drop(&mut self) {
-        self.stopping.store(true, Relaxed);
-        self.shared.desk.ring();
-        while self.news.recv_timeout(LAST_SYNC).is_ok() {}
+        self.stop();
     }
 }
 
@@ -160,9 +178,7 @@ impl Syncer {
                 break;
             }
         }
-        if let changes @ 1.. = self.replica.pending() {
-            warn!(store, changes, "Redis has not had this proxy's latest changes");
-        }
+        self.count_pending();
     }
 
     /// Until Redis fails, or the proxy stops.
@@ -192,6 +208,7 @@ impl Syncer {
             if started >= due {
                 (spendings, due) = (self.member.spendings(MAX_SPENDINGS), started + ROUND);
             }
+            self.count_pending();
             let progress = self.replica.round(redis, &spendings)?;
             self.metrics.sync.observe(started.elapsed().as_secs_f64());
             self.count_pending();
