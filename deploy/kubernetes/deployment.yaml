@@ -48,8 +48,15 @@ spec:
             - {name: ws, containerPort: 8348}
             - {name: udp, containerPort: 7777, protocol: UDP}
             - {name: admin, containerPort: 9560}
-          readinessProbe:
+          startupProbe:
             httpGet: {path: /readyz, port: admin}
+            periodSeconds: 1
+            timeoutSeconds: 2
+            failureThreshold: 60
+          # Not /readyz, which fails at SIGTERM: kube-proxy drops the UDP flows of a pod whose readiness
+          # probe fails. A pod that is terminating is taken out of the Service without the probe.
+          readinessProbe:
+            httpGet: {path: /healthz, port: admin}
             periodSeconds: 2
             timeoutSeconds: 2
           livenessProbe:

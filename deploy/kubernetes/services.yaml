@@ -8,6 +8,8 @@ spec:
   type: LoadBalancer
   # Keeps the players' addresses, which bans and limits go by.
   externalTrafficPolicy: Local
+  # A session lives in one pod, so a client that resumes has to reach that pod again.
+  sessionAffinity: ClientIP
   selector:
     app.kubernetes.io/name: tollbridge
   ports:

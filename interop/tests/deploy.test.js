@@ -91,6 +91,7 @@ test("Kubernetes", async (t) => {
     assert.ok(selects(find("PodDisruptionBudget").spec.selector.matchLabels, labels));
     assert.deepEqual([open, admin].map((it) => selects(monitor.selector.matchLabels, it.metadata.labels)), [false, true]);
     assert.deepEqual([open, admin].map((it) => it.spec.ports.map((it) => port(it.targetPort))), [[8348, 7777], [9560]]);
+    assert.equal(open.spec.sessionAffinity, "ClientIP");
     assert.equal(monitor.endpoints[0].port, admin.spec.ports[0].name);
     assert.equal(admin.metadata.labels[monitor.jobLabel], "tollbridge");
     const { stdout } = await run(process.env.TOLLBRIDGE, ["--version"]);
@@ -103,10 +104,9 @@ test("Kubernetes", async (t) => {
     const [{ drain_delay, drain }] = await documents(files[configName]);
     const [delay, wait] = [drain_delay, drain].map((text) => Number(/^(\d+)s$/.exec(text)[1]));
     assert.ok(delay + wait + 5 <= pod.terminationGracePeriodSeconds);
-    assert.ok(delay > container.readinessProbe.periodSeconds * (container.readinessProbe.failureThreshold ?? 3));
   });
 
-  await t.test("it runs, answers its probes, reloads, and stops being ready before it stops relaying", async (t) => {
+  await t.test("it runs, answers its probes, reloads, and passes the probes that keep its UDP flows while it drains", async (t) => {
     // The game's port is also the proxy's, on every address, so the game gets another.
     await udpServer(t, 7778);
     const withGame = (text) => ({ ...files, [configName]: text.replace("}:7777", "}:7778") });
@@ -116,7 +116,7 @@ test("Kubernetes", async (t) => {
     const status = async ({ path, port: name }, headers) =>
       (await fetch(`http://127.0.0.2:${port(name)}${path}`, { headers })).status;
     const probes = () => Promise.all([container.readinessProbe, container.livenessProbe].map((it) => status(it.httpGet)));
-    assert.deepEqual(await probes(), [200, 200]);
+    assert.deepEqual([await status(container.startupProbe.httpGet), ...(await probes())], [200, 200, 200]);
     const api = { path: "/api/v1/routes", port: "admin" };
     assert.deepEqual([await status(api), await status(api, { Authorization: "Bearer sesame" })], [401, 200]);
 
@@ -126,7 +126,8 @@ test("Kubernetes", async (t) => {
     await until("a reload", () => metric("reloads_total", { result: "success" }));
 
     const stopped = proxy.stop();
-    await until("readiness to fail", async () => (await probes()).join() === "503,200");
+    await until("the drain", async () => (await status({ path: "/readyz", port: "admin" })) === 503);
+    assert.deepEqual(await probes(), [200, 200]);
     assert.equal(await ask(player, "hello"), "hello");
     await Promise.all([stopped, proxy.stop()]);
     assert.equal(await proxy.exited, 0);
