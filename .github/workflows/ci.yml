@@ -69,7 +69,7 @@ jobs:
           docker rm --force demo
           .ci/pack "$RUNNER_TEMP/tollbridge" "dist/tollbridge-$VERSION-linux-$ARCH"
           docker save "tollbridge:$VERSION" | gzip >"dist/tollbridge-$VERSION-image-$ARCH.tar.gz"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.arch }}
           path: dist/*.tar.gz
@@ -82,7 +82,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with: {merge-multiple: true}
       - env:
           GH_TOKEN: ${{ github.token }}
@@ -100,7 +100,7 @@ jobs:
     permissions:
       packages: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with: {merge-multiple: true}
       - env:
           REGISTRY: ${{ vars.REGISTRY }}

@@ -146,3 +146,18 @@ test("systemd accepts the unit, and finds it hardened", async (t) => {
 });
 
 test("actionlint accepts the workflow", () => run("actionlint", [inRepository(".github/workflows/ci.yml")]));
+
+test("no action in the workflow runs on Node 20, which GitHub's runners have retired", async () => {
+  const firstOnNode24 = {
+    "actions/checkout": 5,
+    "actions/setup-node": 5,
+    "actions/upload-artifact": 6,
+    "actions/download-artifact": 7,
+    "mamba-org/setup-micromamba": 3,
+  };
+  const { jobs } = await readYaml(inRepository(".github/workflows/ci.yml"));
+  for (const { uses } of Object.values(jobs).flatMap(({ steps }) => steps.filter((step) => step.uses))) {
+    const [action, major] = uses.split("@v");
+    assert.ok(Number(major) >= firstOnNode24[action], uses);
+  }
+});
