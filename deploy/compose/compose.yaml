@@ -4,6 +4,7 @@ services:
   tollbridge:
     build: ../..
     image: tollbridge
+    pull_policy: build  # or Compose would first look for this name in a public registry
     command: [demo, --listen, "0.0.0.0:8080"]
     environment:
       - TOLLBRIDGE_ADMIN_TOKEN  # if it is not set, the demo makes one and prints it

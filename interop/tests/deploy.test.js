@@ -30,6 +30,7 @@ test("Compose", async (t) => {
   await t.test("docker-compose accepts it, its mounts exist, and it publishes on loopback alone", async () => {
     await run("docker-compose", ["--file", COMPOSE, "config", "--quiet"]);
     assert.ok(existsSync(resolve(dirname(COMPOSE), services.tollbridge.build, "Dockerfile")));
+    assert.equal(services.tollbridge.pull_policy, "build");
     for (const [name, { ports }] of Object.entries(services)) {
       for (const [, target] of mounts(name)) assert.ok(existsSync(mounted(name, target)), target);
       for (const port of ports) assert.match(port, /^127\.0\.0\.1:/);

@@ -91,7 +91,7 @@ signal.pause()`;
 test("without the capability, the error names it", async () => {
   const without = ["--bounding-set", "-net_raw", "--inh-caps", "-net_raw"];
   const attempt = run("setpriv", [...without, TOLLBRIDGE, "inspect", "--interface", "lo"]);
-  await assert.rejects(attempt, { code: 1, stderr: /without CAP_NET_RAW.*setcap cap_net_raw\+ep/ });
+  await assert.rejects(attempt, { code: 1, stderr: /without CAP_NET_RAW.*setcap cap_net_raw\+ep.*--user 0 --cap-add NET_RAW/ });
 });
 
 test("an unknown interface gets a list of those there are", async () => {

@@ -127,7 +127,7 @@ fn failure(name: &str, cause: &io::Error) -> Failure {
         ErrorKind::PermissionDenied => format!(
             "cannot sniff on {name} without CAP_NET_RAW. Run this as root, or grant it with \
              `sudo setcap cap_net_raw+ep \"$(command -v tollbridge)\"`, or in a container with \
-             `--cap-add NET_RAW`"
+             `--user 0 --cap-add NET_RAW`"
         ),
         _ => format!("cannot sniff on {name}: {cause}"),
     })
