@@ -29,6 +29,15 @@ groups:
           description: >-
             The log's "not reloaded" line has the cause. Fix it before the next restart, which would fail the same way.
 
+      - alert: TollbridgeTokenFileErrors
+        expr: tollbridge_token_file_errors > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.route }} on {{ $labels.instance }} leaves out {{ $value }} lines or files of tokens'
+          description: >-
+            The other tokens work. The log and `tollbridge check` give the file and the line. Fix the program that writes it.
+
       - alert: TollbridgeUpstreamFailing
         expr: sum without (reason) (increase(tollbridge_upstream_errors_total[2m])) > 0
         for: 5m

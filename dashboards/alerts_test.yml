@@ -209,3 +209,15 @@ tests:
         expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeStoreDown", alertstate="firing"})'
         exp_samples: [{labels: '{instance="bad", severity="critical"}', value: 1}]
       - {eval_time: 4m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeStoreDown", alertstate="firing"})', exp_samples: []}
+
+  - name: a bad token line stays on one proxy, and is soon put right on another
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_token_file_errors{instance="bad", route="game"}', values: 0 2x6 0}
+      - {series: 'tollbridge_token_file_errors{instance="good", route="game"}', values: 0 1 1 0x5}
+    promql_expr_test:
+      - {eval_time: 5m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeTokenFileErrors", alertstate="firing"})', exp_samples: []}
+      - eval_time: 6m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeTokenFileErrors", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="bad", route="game", severity="warning"}', value: 1}]
+      - {eval_time: 8m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeTokenFileErrors", alertstate="firing"})', exp_samples: []}

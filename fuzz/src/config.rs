@@ -101,8 +101,9 @@ pub fn values(input: &[u8]) {
 /// No message repeats a token, and no later line is lost to an earlier one.
 pub fn tokens(input: &[u8]) {
     let config = format!("{ROUTE}upstream: token\n    tokens: t");
-    if let Err(problems) = parse(&config, &[("t", input)]) {
-        return assert!(!shown(&problems).contains(SECRET), "{problems}");
+    let parsed = parse(&config, &[("t", input)]).unwrap();
+    for message in parsed.tokens().flat_map(|(_, tokens)| tokens.skipped().messages) {
+        assert!(!message.contains(SECRET), "{message}");
     }
     if str::from_utf8(input).is_ok() {
         let longer = [input, b"\nlast: udp://game:7"].concat();

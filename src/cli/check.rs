@@ -18,6 +18,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let config = Config::load(&args.config)?;
     Plan::compile(&config, &Commons::new(Store::default()), u64::MAX)?;
+    let skipped: Vec<_> = config.tokens().flat_map(|(_, it)| it.skipped().messages).collect();
+    if !skipped.is_empty() {
+        return Err(format!("error: {}", skipped.join("\nerror: ")).into());
+    }
     let scripts = config.routes.iter().map(|route| route.scripts.len()).sum();
     let [routes, scripts] = [(config.routes.len(), "route"), (scripts, "script")]
         .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));

@@ -21,6 +21,7 @@ mod sessions;
 mod signals;
 mod test;
 mod ticket;
+mod token_watcher;
 mod unban;
 mod via;
 pub mod when;

@@ -15,6 +15,7 @@ use tracing::{error, info, warn};
 
 use super::container;
 use super::signals::StopSignals;
+use super::token_watcher::TokenWatcher;
 use crate::admin::{Admin, Reload};
 use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Setting, Storage};
 use crate::model::{Calendar, Transport};
@@ -39,6 +40,7 @@ pub struct Proxy {
     files: Arc<Files>,
     /// What is in force.
     config: Config,
+    tokens: TokenWatcher,
     commons: Arc<Commons>,
     open_files: u64,
     relay: Relay,
@@ -71,6 +73,7 @@ impl Proxy {
         let mut rendezvous = open_rendezvous(&config, None, &commons, &relay)?;
 
         announce(&plan, relay.ports(), &[]);
+        let tokens = TokenWatcher::new(&config, commons.metrics.clone());
         follow_rendezvous(&config, &mut rendezvous, &commons);
         container::warn_of_loopback(&config, None);
         if let Some(admin) = &admin {
@@ -93,6 +96,7 @@ impl Proxy {
             source,
             files,
             config,
+            tokens,
             commons,
             open_files,
             relay,
@@ -130,6 +134,7 @@ impl Proxy {
                 Some(asker) = self.reload_requests.recv() => drop(asker.send(self.reload("API"))),
                 _ = survey.tick() => relay::survey(&self.commons),
                 _ = watch.tick() => {
+                    self.tokens.poll();
                     let before = std::mem::replace(&mut changes, self.files.changes());
                     if let Some((path, _)) = changes.first().filter(|_| changes == before) {
                         let _ = self.reload(&path.display().to_string());
@@ -170,6 +175,7 @@ impl Proxy {
         for key in waiting.into_iter().flatten() {
             warn!("the new `{key}` takes effect only after a restart");
         }
+        self.tokens = TokenWatcher::new(&config, self.commons.metrics.clone());
         self.config = config;
         Ok(())
     }

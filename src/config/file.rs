@@ -1,6 +1,6 @@
 //! Files of bounded size, in the encodings that editors save.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,11 +11,15 @@ use super::problems::{Fault, Problems};
 pub const MAX_SIZE: usize = 1 << 20;
 
 pub fn read(files: &Files, path: &Path, max_size: usize) -> Result<Arc<[u8]>, Fault> {
-    files.read(path, max_size).map_err(|error| match error.kind() {
+    files.read(path, max_size).map_err(|error| unreadable(&error, max_size))
+}
+
+pub fn unreadable(error: &io::Error, max_size: usize) -> Fault {
+    match error.kind() {
         ErrorKind::FileTooLarge => too_large(max_size),
         ErrorKind::Unsupported => Fault::new(error.to_string(), "name an ordinary file"),
         _ => Fault::new(format!("cannot read the file: {error}"), "check its path and permissions"),
-    })
+    }
 }
 
 pub fn too_large(max_size: usize) -> Fault {
@@ -46,6 +50,19 @@ pub fn decode(bytes: &[u8]) -> Result<String, (Fault, Option<usize>)> {
     let (pairs, odd) = bytes.as_chunks();
     let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>();
     text.ok().filter(|_| odd.is_empty()).ok_or_else(|| (not("UTF-16"), None))
+}
+
+/// As [`decode`], with U+FFFD in the place of whatever is not text.
+pub fn decode_lossy(bytes: &[u8]) -> String {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8_lossy(bytes).into(),
+    };
+    let (pairs, odd) = bytes.as_chunks();
+    let mut text = String::from_utf16_lossy(&Vec::from_iter(pairs.iter().copied().map(unit)));
+    text.extend(odd.first().map(|_| char::REPLACEMENT_CHARACTER));
+    text
 }
 
 /// Without a byte order mark, and with every line ending in `\n`.

@@ -19,6 +19,8 @@ pub struct Files(Mutex<BTreeMap<PathBuf, Seen>>);
 struct Seen {
     stamp: Stamp,
     bytes: Option<Arc<[u8]>>,
+    /// False once another [`Files`] looks for this path's changes.
+    is_watched: bool,
 }
 
 /// Changes whenever what a path leads to does: by a write, a rename over it, or a symbolic link
@@ -58,12 +60,27 @@ impl Files {
         let changed = |(path, seen): (&PathBuf, &Seen)| {
             Some(Stamp::of(path)).filter(|now| *now != seen.stamp).map(|now| (path.clone(), now))
         };
-        self.lock().iter().filter_map(changed).collect()
+        self.lock().iter().filter(|(_, seen)| seen.is_watched).filter_map(changed).collect()
+    }
+
+    /// Stops watching `paths`, and gives what watches them from the time that they were read.
+    pub fn split_off(&self, paths: &[PathBuf]) -> Self {
+        let mut files = self.lock();
+        let split = |path: &PathBuf| {
+            let seen = Self::note(&mut files, path);
+            seen.is_watched = false;
+            (path.clone(), Seen { stamp: seen.stamp, bytes: None, is_watched: true })
+        };
+        Self(Mutex::new(paths.iter().map(split).collect()))
     }
 
     /// The stamp is taken before the read, so a write in between counts as a change.
     fn note<'a>(files: &'a mut BTreeMap<PathBuf, Seen>, path: &Path) -> &'a mut Seen {
-        files.entry(path.into()).or_insert_with(|| Seen { stamp: Stamp::of(path), bytes: None })
+        files.entry(path.into()).or_insert_with(|| Seen {
+            stamp: Stamp::of(path),
+            bytes: None,
+            is_watched: true,
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Seen>> {

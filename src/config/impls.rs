@@ -6,7 +6,17 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Clients, Decoder, Destination, Listener, Script, Server};
+use super::{Clients, Config, Decoder, Destination, Listener, Script, Server, Tokens, Upstream};
+
+impl Config {
+    /// The name and the tokens of each `token` route.
+    pub fn tokens(&self) -> impl Iterator<Item = (&Arc<str>, &Tokens)> {
+        self.routes.iter().filter_map(|route| match &route.upstream {
+            Upstream::Token(tokens) => Some((&route.name, tokens)),
+            _ => None,
+        })
+    }
+}
 
 impl Default for Clients {
     /// Where a front end, a container's gateway or a carrier's NAT is likely to be.

@@ -56,7 +56,7 @@ pub use ranges::range;
 pub use rendezvous::{Rendezvous, RendezvousLimits, host_token};
 pub use store::{Redis, Storage};
 pub use tls::{Tls, roots_in, system_roots};
-pub use tokens::Tokens;
+pub use tokens::{SkippedTokens, Tokens};
 pub use trace::{MAX_SIZE as MAX_TRACE_SIZE, write_trace};
 pub use types::*;
 pub use units::parse_duration;

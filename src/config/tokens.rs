@@ -1,61 +1,187 @@
 //! Token files, in websockify's format: `TOKEN: HOST:PORT` on each line.
+//!
+//! Other programs write them while the proxy runs. So a bad line costs only itself, and they are
+//! reloaded apart from the config.
 
 use std::collections::HashMap;
 use std::fmt;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
 use ring::digest::{SHA256, digest};
 
 use super::field::Field;
 use super::problems::Fault;
-use super::{Destination, Files, file, url};
+use super::{Destination, Files, Stamp, file, url};
 use crate::model::Transport;
 
 /// For all of a route's files together.
 const MAX_SIZE: usize = 16 << 20;
 const MAX_FILES: usize = 10_000;
+/// The most skipped lines that are described. All are counted.
+const MAX_MESSAGES: usize = 10;
 const FORM: &str = "write `TOKEN: HOST:PORT` or `TOKEN: udp://HOST:PORT`";
 
-/// Tokens are held as hashes, so the time that a look-up takes says nothing about any of them.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Tokens(Arc<HashMap<[u8; 32], Destination>>);
+/// A route's tokens. Every clone sees a reload.
+#[derive(Clone, Default)]
+pub struct Tokens {
+    /// A file or a folder.
+    source: PathBuf,
+    table: Arc<RwLock<Arc<TokenTable>>>,
+}
+
+#[derive(Default)]
+struct TokenTable {
+    /// Tokens are held as hashes, so the time that a look-up takes says nothing about any of them.
+    servers: HashMap<[u8; 32], Destination>,
+    skipped: SkippedTokens,
+    files: Files,
+}
+
+/// The lines and files that were left out. No message has a token in it.
+#[derive(Clone, Debug, Default)]
+pub struct SkippedTokens {
+    pub count: usize,
+    pub messages: Vec<String>,
+}
 
 impl Tokens {
-    pub fn find(&self, token: &str) -> Option<&Destination> {
-        self.0.get(&hash(token))
+    pub fn find(&self, token: &str) -> Option<Destination> {
+        self.table().servers.get(&hash(token)).cloned()
+    }
+
+    pub fn skipped(&self) -> SkippedTokens {
+        self.table().skipped.clone()
+    }
+
+    /// The paths that are no longer as they were read, and how they are now.
+    pub fn changes(&self) -> Vec<(PathBuf, Stamp)> {
+        self.table().files.changes()
+    }
+
+    /// Reads the files again. A source that has been removed has no tokens. After an error the
+    /// earlier tokens stay.
+    pub fn reload(&self) -> Result<(), String> {
+        let files = Files::default();
+        // The stamp is taken first, so a source that returns meanwhile counts as a change.
+        let watched = files.split_off(std::slice::from_ref(&self.source));
+        let table = if matches!(self.source.try_exists(), Ok(false)) {
+            let mut table = TokenTable { files: watched, ..TokenTable::default() };
+            let fault = Fault::new("this is gone, and its tokens with it", "put it back");
+            table.skipped.add(|| fault.of(self.source.display()));
+            table
+        } else {
+            TokenTable::load(&files, &self.source)
+                .map_err(|it| it.of(self.source.display()).to_string())?
+        };
+        // The old table is freed after the lock is released.
+        let mut current = self.table.write().expect("no panic under this lock");
+        let old = std::mem::replace(&mut *current, Arc::new(table));
+        drop(current);
+        drop(old);
+        Ok(())
+    }
+
+    fn table(&self) -> Arc<TokenTable> {
+        self.table.read().expect("no panic under this lock").clone()
     }
 }
+
+impl PartialEq for Tokens {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source
+    }
+}
+
+impl Eq for Tokens {}
 
 impl fmt::Debug for Tokens {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tokens({})", self.0.len())
+        write!(f, "Tokens({})", self.table().servers.len())
     }
-}
-
-fn hash(token: &str) -> [u8; 32] {
-    digest(&SHA256, token.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
 pub fn read(field: Field<'_>) -> Option<Tokens> {
     let reader = field.reader;
     field.parse(|name| {
         let source = reader.path(name)?;
-        let (mut tokens, mut size) = (HashMap::new(), 0);
-        for path in paths(reader.files, &source)? {
-            let bytes = file::read(reader.files, &path, MAX_SIZE)
-                .map_err(|fault| reader.explain_missing(fault, &path))
-                .map_err(|fault| if path == source { fault } else { fault.of(path.display()) })?;
+        let table = TokenTable::load(reader.files, &source)
+            .map_err(|fault| reader.explain_missing(fault, &source))?;
+        Ok(Tokens { source, table: Arc::new(RwLock::new(Arc::new(table))) })
+    })
+}
+
+impl TokenTable {
+    fn load(files: &Files, source: &Path) -> Result<Self, Fault> {
+        let (mut table, mut size) = (Self::default(), 0);
+        let mut paths = paths(files, source)?;
+        for path in &paths {
+            let bytes = match files.read(path, MAX_SIZE) {
+                Ok(bytes) => bytes,
+                Err(error) if path == source => return Err(file::unreadable(&error, MAX_SIZE)),
+                Err(error) => {
+                    let fault = file::unreadable(&error, MAX_SIZE).of(path.display());
+                    match error.kind() {
+                        // It was removed after the folder was listed.
+                        ErrorKind::NotFound => {}
+                        ErrorKind::PermissionDenied | ErrorKind::FileTooLarge => {
+                            table.skipped.add(|| fault)
+                        }
+                        _ => return Err(fault),
+                    }
+                    continue;
+                }
+            };
             size += bytes.len();
             if size > MAX_SIZE {
                 let help = format!("keep them to {}MiB together", MAX_SIZE >> 20);
                 return Err(Fault::new("the token files are too large", help));
             }
-            add_lines(&mut tokens, &bytes, &path)?;
+            table.add_lines(&bytes, path);
         }
-        Ok(Tokens(Arc::new(tokens)))
-    })
+        paths.push(source.into());
+        table.files = files.split_off(&paths);
+        Ok(table)
+    }
+
+    /// As in websockify, the last line for a token wins.
+    fn add_lines(&mut self, bytes: &[u8], path: &Path) {
+        let (text, bad_encoding) = match file::decode(bytes) {
+            Ok(text) => (text, None),
+            Err((fault, _)) => (file::decode_lossy(bytes), Some(fault)),
+        };
+        for (line, number) in file::normalise(&text).lines().zip(1..) {
+            // Files that were joined end to end have their byte order marks in the middle.
+            let line = line.trim_start_matches('\u{feff}').trim();
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            let damage =
+                bad_encoding.as_ref().filter(|_| line.contains(char::REPLACEMENT_CHARACTER));
+            match damage.cloned().map_or_else(|| entry(line), Err) {
+                Ok((token, server)) => drop(self.servers.insert(hash(token), server)),
+                Err(fault) => {
+                    self.skipped
+                        .add(|| fault.discreet().of(format_args!("{}:{number}", path.display())));
+                }
+            }
+        }
+    }
+}
+
+impl SkippedTokens {
+    fn add(&mut self, fault: impl FnOnce() -> Fault) {
+        self.count += 1;
+        if self.messages.len() < MAX_MESSAGES {
+            self.messages.push(fault().to_string());
+        }
+    }
+}
+
+fn hash(token: &str) -> [u8; 32] {
+    digest(&SHA256, token.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
 fn paths(files: &Files, source: &Path) -> Result<Vec<PathBuf>, Fault> {
@@ -76,28 +202,6 @@ fn paths(files: &Files, source: &Path) -> Result<Vec<PathBuf>, Fault> {
         return Err(Fault::new("the folder has too many files", help));
     }
     Ok(paths)
-}
-
-/// As in websockify, the last line for a token wins.
-fn add_lines(
-    tokens: &mut HashMap<[u8; 32], Destination>,
-    bytes: &[u8],
-    path: &Path,
-) -> Result<(), Fault> {
-    let on_line = |fault: Fault, number| fault.of(format_args!("{}:{number}", path.display()));
-    let text = file::decode(bytes).map_err(|(fault, offset)| match offset {
-        Some(offset) => on_line(fault, bytes[..offset].split(|&byte| byte == b'\n').count()),
-        None => fault.of(path.display()),
-    })?;
-    for (line, number) in file::normalise(&text).lines().zip(1..) {
-        // Files that were joined end to end have their byte order marks in the middle.
-        let line = line.trim_start_matches('\u{feff}').trim();
-        if !line.is_empty() && !line.starts_with('#') {
-            let (token, server) = entry(line).map_err(|fault| on_line(fault.discreet(), number))?;
-            tokens.insert(hash(token), server);
-        }
-    }
-    Ok(())
 }
 
 fn entry(line: &str) -> Result<(&str, Destination), Fault> {

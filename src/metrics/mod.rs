@@ -61,6 +61,7 @@ struct Families {
     operator_bans: IntCounter,
     reloads: IntCounterVec,
     reload_failed: IntGauge,
+    token_errors: IntGaugeVec,
     workers: IntGauge,
     script_errors: IntCounterVec,
     script_duration: HistogramVec,
@@ -149,6 +150,11 @@ impl Default for Metrics {
             ),
             reloads: counter("reloads_total", "Attempts to reload the config.", &["result"]),
             reload_failed: lone_gauge("last_reload_failed", "1 until a reload succeeds again."),
+            token_errors: gauge(
+                "token_file_errors",
+                "Lines and files of tokens that are left out.",
+                &["route"],
+            ),
             workers: lone_gauge("workers", "Threads that relay."),
             script_errors: counter("script_errors_total", "Script calls that failed.", &by_script),
             script_duration: register(&registry, HistogramVec::new(script_duration, &by_script)),
@@ -194,10 +200,19 @@ impl Metrics {
 
     pub fn reloaded(&self, succeeded: bool) {
         self.families.reload_failed.set((!succeeded).into());
+        self.count_reload(succeeded);
+    }
+
+    /// Counts a reload without changing what is known of the config's last one.
+    pub fn count_reload(&self, succeeded: bool) {
         self.families
             .reloads
             .with_label_values(&[if succeeded { "success" } else { "failure" }])
             .inc();
+    }
+
+    pub fn set_token_errors<'a>(&self, by_route: impl Iterator<Item = (&'a str, usize)>) {
+        replace_series(&self.families.token_errors, by_route.map(|(route, it)| (route, it as i64)));
     }
 
     /// Everything, in Prometheus' text format.
@@ -207,6 +222,13 @@ impl Metrics {
         }
         TextEncoder::new().encode_to_string(&self.registry.gather()).expect("families are named")
     }
+}
+
+/// Leaves a family that is labelled by route with these series alone. Scrapes are served by the
+/// calling thread, so none sees it half filled.
+fn replace_series<'a>(family: &IntGaugeVec, by_route: impl Iterator<Item = (&'a str, i64)>) {
+    family.reset();
+    by_route.for_each(|(route, value)| family.with_label_values(&[route]).set(value));
 }
 
 fn register<C: Collector + Clone + 'static>(

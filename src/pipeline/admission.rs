@@ -220,8 +220,7 @@ impl Candidate<'_> {
             }
             Upstream::Token(tokens) => {
                 let token = self.query("token").ok_or(Reason::TokenMissing)?;
-                self.rules
-                    .target_for([tokens.find(&token).ok_or(Reason::TokenUnknown)?.clone()], true)
+                self.rules.target_for([tokens.find(&token).ok_or(Reason::TokenUnknown)?], true)
             }
             Upstream::Ticket => {
                 let named = ticket.and_then(|ticket| ticket.destination.clone());

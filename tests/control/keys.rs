@@ -48,15 +48,79 @@ fn tokens_pick_the_server_and_are_replaced_under_traffic() {
     old.echo("two");
     assert_eq!(refusal(with(&proxy, "token=first-token")), "403 token_unknown");
 
-    proxy.folder.write("tokens.txt", "\nthird-token nowhere\n");
-    proxy.await_metric("reloads_total result=failure", 1);
-    proxy.await_log("tokens.txt:2");
     with(&proxy, "token=second-token").connect().echo("three");
     assert_eq!(
         (tcp.transcript(), udp.transcript()),
         (vec!["one".into(), "two".into()], vec!["three".into()])
     );
-    assert_never_logged(&proxy, &["first-token", "second-token", "third-token"]);
+    assert_never_logged(&proxy, &["first-token", "second-token"]);
+}
+
+fn admits(proxy: &Proxy, token: &str) -> bool {
+    with(proxy, &format!("token={token}")).attempt().is_ok()
+}
+
+/// A `token` route whose file has `old-token`, and the line that gives any token its server.
+fn with_tokens(server: &Server, more: &str) -> (Proxy, impl Fn(&str) -> String + Sync) {
+    let url = server.url.clone();
+    let line = move |token: &str| format!("{token}: {url}\n");
+    let config = Proxy::config("ws://:0", "token", "tokens: tokens.txt");
+    (Proxy::run(&config, &[("tokens.txt", &(line("old-token") + more))]), line)
+}
+
+#[test]
+fn a_bad_token_line_is_skipped_and_the_rest_applies() {
+    let server = Server::echo(Udp);
+    let (proxy, line) = with_tokens(&server, "");
+    proxy.folder.write("tokens.txt", &format!("bad-token nowhere\n{}", line("new-token")));
+    eventually("the new token gets in", || admits(&proxy, "new-token"));
+    assert_eq!(refusal(with(&proxy, "token=old-token")), "403 token_unknown");
+    proxy.await_log("tokens.txt:1");
+    proxy.await_metric("token_file_errors route=game", 1);
+
+    let check = finish(&mut tollbridge(&proxy.folder, &["check", "config.yaml"]));
+    assert!(check.code == 1 && check.stderr.contains("tokens.txt:1"), "{check:?}");
+    proxy.signal(Signal::HUP);
+    proxy.await_log(r#""cause":"SIGHUP""#);
+    assert_eq!(proxy.metric("reloads_total result=failure"), 0);
+
+    proxy.folder.write("tokens.txt", &line("new-token"));
+    proxy.await_metric("token_file_errors route=game", 0);
+    assert_never_logged(&proxy, &["old-token", "new-token", "bad-token"]);
+}
+
+#[test]
+fn a_proxy_starts_with_a_bad_token_line_and_a_removed_file_admits_nobody() {
+    let server = Server::echo(Udp);
+    let (proxy, line) = with_tokens(&server, "bad-token nowhere");
+    assert!(admits(&proxy, "old-token"));
+    assert_eq!(proxy.metric("token_file_errors"), 1);
+    std::fs::remove_file(proxy.folder.path().join("tokens.txt")).unwrap();
+    eventually("the token is refused", || !admits(&proxy, "old-token"));
+    proxy.folder.write("tokens.txt", &line("new-token"));
+    eventually("the new token gets in", || admits(&proxy, "new-token"));
+}
+
+#[test]
+fn tokens_and_the_config_do_not_wait_for_each_other() {
+    let server = Server::echo(Udp);
+    let (proxy, line) = with_tokens(&server, "");
+    let has_failed = || proxy.metrics().contains("\ntollbridge_last_reload_failed 1\n");
+    let keep_writing = |token: &str| {
+        proxy.folder.write("next.txt", &line(token));
+        let path = |name| proxy.folder.path().join(name);
+        std::fs::rename(path("next.txt"), path("tokens.txt")).unwrap();
+    };
+    proxy.folder.write("config.yaml", "{");
+    eventually("the config is read while the tokens keep changing", || {
+        keep_writing("old-token");
+        has_failed()
+    });
+    eventually("tokens that keep changing apply while the config is broken", || {
+        keep_writing("new-token");
+        admits(&proxy, "new-token")
+    });
+    assert!(!admits(&proxy, "old-token") && has_failed());
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn tokens(bytes: impl AsRef<[u8]>) -> Result<Tokens, Problems> {
 }
 
 fn find(tokens: &Tokens, token: &str) -> Option<String> {
-    tokens.find(token).map(Destination::to_string)
+    tokens.find(token).as_ref().map(Destination::to_string)
 }
 
 #[test]
@@ -38,10 +38,10 @@ fn token_files_as_websockify_reads_them_and_editors_save_them() {
         assert_eq!(find(&tokens, "one").unwrap(), "tcp://game:5901");
         assert_eq!(find(&tokens, "t:w#o").unwrap(), "tcp://[::1]:5900");
         assert_eq!(find(&tokens, "é").unwrap(), "udp://[::1]:7");
-        assert_eq!(["One", "# two", ""].map(|token| tokens.find(token)), [None; 3]);
+        assert_eq!(["One", "# two", ""].map(|token| tokens.find(token)), [None, None, None]);
         assert_eq!(format!("{tokens:?}"), "Tokens(3)");
     }
-    assert_eq!(tokens("").unwrap(), Tokens::default());
+    assert_eq!(format!("{:?}", tokens("").unwrap()), "Tokens(0)");
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_secret_is_the_same_however_its_file_ends() {
 }
 
 #[test]
-fn a_bad_token_line_is_named_and_not_shown() {
+fn a_bad_token_line_is_skipped_and_named_and_not_shown() {
     for (line, says) in [
         (&b"hunter2:game:1"[..], "no `:` with a space"),
         (b": hunter2:1", "token is missing"),
@@ -70,10 +70,20 @@ fn a_bad_token_line_is_named_and_not_shown() {
         (b"hunter2: udp://game:1-2", "range of ports"),
         (b"hunter2\xe9: game:1", "not UTF-8"),
     ] {
-        let message = tokens([b"# c\nhunter2: a:1\n", line].concat()).unwrap_err().to_string();
+        let tokens = tokens([b"# c\nhunter2: a:1\n", line, b"\nlast: b:2"].concat()).unwrap();
+        assert_eq!(
+            ["hunter2", "last"].map(|it| find(&tokens, it).unwrap()),
+            ["tcp://a:1", "tcp://b:2"]
+        );
+        let [message] = &tokens.skipped().messages[..] else { panic!() };
         assert!(message.contains("tokens:3: ") && message.contains(says), "{message}");
         assert!(!message.contains("hunter2"), "{message}");
     }
+    let skipped = tokens("bad\n".repeat(1_000)).unwrap().skipped();
+    assert_eq!((skipped.count, skipped.messages.len()), (1_000, 10));
+    let utf16 = "\u{feff}a: a:1\nb: b:1".encode_utf16().flat_map(u16::to_le_bytes);
+    let cut = tokens(Vec::from_iter(utf16.chain([b'2']))).unwrap();
+    assert_eq!((find(&cut, "a").unwrap(), find(&cut, "b")), ("tcp://a:1".into(), None));
     assert!(tokens(vec![b'#'; (16 << 20) + 1]).unwrap_err().to_string().contains("16MiB"));
 }
 
@@ -94,8 +104,9 @@ fn a_folder_of_tokens_as_kubernetes_mounts_it() {
 
     symlink("..2", path("..next")).unwrap();
     fs::rename(path("..next"), path("..data")).unwrap();
-    assert!(files.changes().iter().any(|(changed, _)| *changed == path("list")));
-    let tokens = tokens_in(root.path(), &Arc::default()).unwrap();
+    assert!(tokens.changes().iter().any(|(changed, _)| *changed == path("list")));
+    assert_eq!(files.changes(), []);
+    tokens.reload().unwrap();
     assert_eq!(find(&tokens, "a").unwrap(), "tcp://two:2");
 }
 
