@@ -109,12 +109,12 @@ def apart(work: Callable[..., None], *arguments: object) -> Iterator[Connection]
         process.join()
 
 
-def config(ports: dict[str, int], server: int) -> dict[str, object]:
+def config(ports: dict[str, int], server: int, case: Case) -> dict[str, object]:
     routes = {
         transport: {
             "listen": f"{transport}://{LOOPBACK}:{port}",
             "upstream": f"udp://{LOOPBACK}:{server}",
-            "clients": {"shared": []},
+            "clients": {"shared": [], "deny": case.udp_deny if transport == "udp" else []},
             "scripts": [str(HERE / "neighbours.lua")],
         }
         for transport, port in ports.items()
@@ -129,7 +129,7 @@ def run(case: Case, program: Path, seconds: float, checks: Checks) -> list[float
     with (
         tempfile.TemporaryDirectory(prefix="neighbours-") as folder,
         apart(serve, server),
-        rig.run_proxy(program, Path(folder), admin, config(ports, server), case.open_files) as proxy,
+        rig.run_proxy(program, Path(folder), admin, config(ports, server, case), case.open_files) as proxy,
         apart(play, ports) as players,
     ):
         time.sleep(QUIET)

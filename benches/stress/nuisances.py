@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from ipaddress import ip_address
 
 from peers import UPGRADE, dial, ws_frame
 from rig import Checks, Proxy
@@ -15,6 +16,7 @@ ADDRESS = "127.0.2.1"
 # The game echoes what starts with E, and answers D with a download. The script spins on S.
 NOISE, DOWNLOAD, SPIN = (letter.ljust(100) for letter in (b"N", b"D", b"S"))
 FLOOD_RATE, HALF_OPEN, OPEN_FILES = 50_000, 5000, 256
+DENIED_RATE, DENY_LENGTH = 4500, 50_000
 # The proxy's defaults.
 PACKETS_PER_SECOND, LOBBY = 1000, 1024
 
@@ -81,6 +83,20 @@ def expect_flood(neighbour: Neighbour, route: str) -> None:
     neighbour.expect_metric("dropped_packets_total", least, route=route, reason="packet_rate")
 
 
+def send_denied(neighbour: Neighbour) -> None:
+    """From many ports, since a run of datagrams from one is refused as a whole."""
+    socks = [neighbour.join("udp") for _ in range(100)]
+    for count in neighbour.pace(DENIED_RATE):
+        socks[count % len(socks)].send(NOISE)
+    least = int(0.9 * DENIED_RATE * neighbour.seconds)
+    neighbour.expect_metric("sessions_refused_total", least, route="udp", reason="client_denied")
+
+
+def long_deny_list() -> list[str]:
+    """No two entries are next to each other, and the neighbour's is the last."""
+    return [str(ip_address("10.0.0.0") + 2 * number) for number in range(DENY_LENGTH - 1)] + [ADDRESS]
+
+
 def never_read(neighbour: Neighbour) -> None:
     sock = neighbour.join("ws")
     for _ in neighbour.pace(200):
@@ -129,11 +145,14 @@ def use_up_descriptors(neighbour: Neighbour) -> None:
 class Case:
     misbehave: Callable[[Neighbour], None]
     open_files: int | None = None
+    udp_deny: list[str] = field(default_factory=list)
 
 
 CASES = {
     "flood-udp": Case(flood_udp),
     "flood-ws": Case(flood_ws),
+    "denied-short": Case(send_denied, udp_deny=[ADDRESS]),
+    "denied-long": Case(send_denied, udp_deny=long_deny_list()),
     "never-reads": Case(never_read),
     "half-open": Case(half_open),
     "budget-udp": Case(partial(spin, "udp")),

@@ -43,7 +43,7 @@ fn upgrade(request: &Request) {
 
 /// Nothing that a client writes counts, whether it comes by itself or through a front end.
 fn forwarded(request: &Request) {
-    let trusted_proxies = vec![config::range("10.0.0.0/8").unwrap()];
+    let trusted_proxies = [config::range("10.0.0.0/8").unwrap()].into_iter().collect();
     let addresses = Addresses { trusted_proxies, ..Addresses::default() };
     let [front, client] = [[10, 0, 0, 1], [192, 0, 2, 1]].map(|ip| SocketAddr::from((ip, 1)));
     let said = || request.headers().get_all("x-forwarded-for").into_iter().map(|it| it.as_bytes());

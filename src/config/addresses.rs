@@ -9,7 +9,7 @@ use super::field::{Field, Table, keyword};
 use super::problems::Fault;
 use super::wiring::Wiring;
 use super::{AllowEntry, Host, Upstream, ranges};
-use crate::model::Transport;
+use crate::model::{AddressSet, Transport};
 
 const EXAMPLE: &str = "proxy_protocol: {accept: true, send: v2}";
 const ACCEPTS: [(&str, Option<Accept>); 4] =
@@ -25,7 +25,7 @@ const VERSIONS: [(&str, Option<ProxyVersion>); 5] = [
 /// `trusted_proxies`, `proxy_protocol` and `source`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Addresses {
-    pub trusted_proxies: Vec<IpNet>,
+    pub trusted_proxies: AddressSet,
     /// Trusted proxies start with a PROXY header.
     pub accept: Option<Accept>,
     pub send: Option<ProxyVersion>,
@@ -48,7 +48,7 @@ pub enum ProxyVersion {
 
 impl Addresses {
     pub fn trusts(&self, peer: IpAddr) -> bool {
-        self.trusted_proxies.iter().any(|range| range.contains(&peer))
+        self.trusted_proxies.contains(peer)
     }
 }
 
@@ -82,7 +82,7 @@ pub fn read<'a>(
         ));
     }
     wiring.check_header_senders(route, if accept.is_some() { &trusted_proxies } else { &[] });
-    Addresses { trusted_proxies, accept, send, source }
+    Addresses { trusted_proxies: trusted_proxies.into_iter().collect(), accept, send, source }
 }
 
 fn accept(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<Option<Accept>> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::{Clients, Config, Decoder, Destination, Listener, Script, Server, Tokens, Upstream};
+use crate::model::AddressSet;
 
 impl Config {
     /// The name and the tokens of each `token` route.
@@ -22,7 +23,7 @@ impl Default for Clients {
     /// Where a front end, a container's gateway or a carrier's NAT is likely to be.
     fn default() -> Self {
         let v4 = |a, b, length| IpNet::new_assert(Ipv4Addr::new(a, b, 0, 0).into(), length);
-        let shared = vec![
+        let shared = [
             v4(127, 0, 8),
             v4(10, 0, 8),
             v4(172, 16, 12),
@@ -31,7 +32,7 @@ impl Default for Clients {
             IpNet::new_assert(Ipv6Addr::LOCALHOST.into(), 128),
             IpNet::new_assert(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0).into(), 7),
         ];
-        Self { allow: None, deny: Vec::new(), shared }
+        Self { allow: None, deny: AddressSet::default(), shared: shared.into_iter().collect() }
     }
 }
 

@@ -186,7 +186,11 @@ fn clients(field: Field<'_>) -> Option<Clients> {
         let allow = table.get("allow").and_then(|field| field.filled_list(help, range));
         let deny = table.get("deny").and_then(|field| field.list(range)).unwrap_or_default();
         let shared = table.get("shared").and_then(|field| field.list(range));
-        Some(Clients { allow, deny, shared: shared.unwrap_or_else(|| Clients::default().shared) })
+        Some(Clients {
+            allow: allow.map(FromIterator::from_iter),
+            deny: deny.into_iter().collect(),
+            shared: shared.map_or_else(|| Clients::default().shared, FromIterator::from_iter),
+        })
     })
 }
 

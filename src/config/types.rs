@@ -11,7 +11,7 @@ use ipnet::IpNet;
 
 use super::{Addresses, Files, Rendezvous, Storage, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
-use crate::model::{Direction, GameName, Impair, Redact, Transport};
+use crate::model::{AddressSet, Direction, GameName, Impair, Redact, Transport};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -151,7 +151,7 @@ pub struct AllowEntry {
     pub ports: RangeInclusive<u16>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Hosts {
     /// A range, or one address as a range of one.
     Range(IpNet),
@@ -191,10 +191,10 @@ pub enum Origin {
 #[derive(Clone, Debug)]
 pub struct Clients {
     /// Unset: everyone. Never empty.
-    pub allow: Option<Vec<IpNet>>,
-    pub deny: Vec<IpNet>,
+    pub allow: Option<AddressSet>,
+    pub deny: AddressSet,
     /// Addresses that many players may sit behind.
-    pub shared: Vec<IpNet>,
+    pub shared: AddressSet,
 }
 
 #[derive(Clone, Debug)]

@@ -3,6 +3,7 @@
 mod decoded;
 mod game;
 mod impair;
+mod intervals;
 mod packet;
 mod quality;
 mod rate;
@@ -17,6 +18,7 @@ mod time;
 pub use decoded::{Decoded, Fields, Malformed, Message, Name, Sequence, Signals, Value};
 pub use game::{BadGame, Game, GameName, is_name};
 pub use impair::{Conditions, Impair, Step};
+pub use intervals::{AddressSet, IntervalSet};
 pub use packet::{Arrival, Direction, Packet, Verdict};
 pub use quality::{Counted, PathFigures, Quality, overall_loss};
 pub use rate::{Bucket, Rate};

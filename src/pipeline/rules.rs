@@ -4,8 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
 use super::{Commons, Refusal, Target};
 use crate::config::{
     self, Addresses, Clients, Destination, Fallback, Framing, Host, Origin, Tickets, Upstream,
@@ -79,11 +77,11 @@ impl Rules {
 
     pub fn admits_address(&self, client: IpAddr) -> bool {
         let Clients { allow, deny, .. } = &self.clients;
-        allow.as_ref().is_none_or(|allow| covers(allow, client)) && !covers(deny, client)
+        allow.as_ref().is_none_or(|allow| allow.contains(client)) && !deny.contains(client)
     }
 
     pub fn is_shared(&self, client: IpAddr) -> bool {
-        covers(&self.clients.shared, client)
+        self.clients.shared.contains(client)
     }
 
     pub(super) fn per_ip(&self, client: &SessionInfo) -> IpLimits {
@@ -209,8 +207,4 @@ impl Shape {
     pub fn largest_from_client(&self) -> usize {
         self.packet_size[Direction::FromClient as usize] + self.prefix
     }
-}
-
-fn covers(ranges: &[IpNet], ip: IpAddr) -> bool {
-    ranges.iter().any(|range| range.contains(&ip))
 }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::allow_index::AllowIndex;
 use super::{special, unwrap_ipv4};
 use crate::config::{AllowEntry, Destination, Host, Hosts};
 use crate::model::{Reason, Transport};
@@ -9,7 +10,8 @@ use crate::model::{Reason, Transport};
 /// A route's `allow`. Names given to it are as [`crate::config::Host`] holds them.
 #[derive(Clone, Debug)]
 pub struct Allow {
-    entries: Vec<AllowEntry>,
+    index: AllowIndex,
+    is_empty: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,12 +24,12 @@ pub struct Admitted {
 
 impl Allow {
     pub fn new(entries: Vec<AllowEntry>) -> Self {
-        Self { entries }
+        Self { is_empty: entries.is_empty(), index: AllowIndex::new(entries) }
     }
 
     /// Whether some entry could admit this name, so that it is worth resolving.
     pub fn may_resolve(&self, transport: Transport, name: &str, port: u16) -> bool {
-        port != 0 && self.hosts(transport, port).any(|hosts| covers_name(hosts, name))
+        port != 0 && self.index.covering_name(transport, name, port).next().is_some()
     }
 
     /// `name` is what the client asked for, if it was resolved to `address`.
@@ -41,12 +43,10 @@ impl Allow {
         if port == 0 {
             return Err(Reason::BadDestination);
         }
-        let covers = |hosts: &&Hosts| match (hosts, name) {
-            (_, Some(name)) => covers_name(hosts, name),
-            (Hosts::Range(range), None) => range.contains(&ip),
-            (_, None) => matches!(hosts, Hosts::Any),
-        };
-        let mut covering = self.hosts(transport, port).filter(covers).peekable();
+        let by_name = name.map(|name| self.index.covering_name(transport, name, port));
+        let by_address = name.is_none().then(|| self.index.covering_address(transport, ip, port));
+        let mut covering =
+            by_name.into_iter().flatten().chain(by_address.into_iter().flatten()).peekable();
         covering.peek().ok_or(Reason::DestinationDenied)?;
 
         let special = special::range_of(ip);
@@ -75,28 +75,11 @@ impl Allow {
         };
         let exact = Self::new(vec![AllowEntry { transport, hosts, ports: port..=port }]);
         let admitted = exact.judge(transport, host.name(), address)?;
-        if !self.entries.is_empty() {
+        if !self.is_empty {
             self.judge(transport, host.name(), address)
                 .or_else(|_| self.judge(transport, None, address))?;
         }
         Ok(admitted)
-    }
-
-    fn hosts(&self, transport: Transport, port: u16) -> impl Iterator<Item = &Hosts> {
-        self.entries
-            .iter()
-            .filter(move |entry| entry.transport == transport && entry.ports.contains(&port))
-            .map(|entry| &entry.hosts)
-    }
-}
-
-/// A range covers no name, so that it never causes a look-up.
-fn covers_name(hosts: &Hosts, name: &str) -> bool {
-    match hosts {
-        Hosts::Range(_) => false,
-        Hosts::Name(exact) => name == &**exact,
-        Hosts::Suffix(suffix) => name.ends_with(&**suffix),
-        Hosts::Any => true,
     }
 }
 

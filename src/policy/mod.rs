@@ -1,5 +1,6 @@
 //! What is allowed: addresses and time in, answers out. Nothing here touches a socket or a clock.
 
+mod allow_index;
 mod destination;
 mod forwarded;
 mod gate;

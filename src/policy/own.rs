@@ -12,6 +12,7 @@ const MAX_STORE_ADDRESSES: usize = 64;
 
 #[derive(Default)]
 pub struct Own {
+    /// In the order of their ports.
     listeners: RwLock<Vec<(Transport, SocketAddr)>>,
     admin: OnceLock<(Transport, SocketAddr)>,
     rendezvous: RwLock<Option<(Transport, SocketAddr)>>,
@@ -25,8 +26,9 @@ pub struct Own {
 
 impl Own {
     pub fn set_listeners(&self, listeners: impl IntoIterator<Item = (Transport, SocketAddr)>) {
-        *self.listeners.write().expect("no panic under this lock") =
-            listeners.into_iter().collect();
+        let mut listeners = Vec::from_iter(listeners);
+        listeners.sort_unstable_by_key(|(_, address)| address.port());
+        *self.listeners.write().expect("no panic under this lock") = listeners;
     }
 
     pub fn set_admin(&self, address: SocketAddr) {
@@ -66,11 +68,12 @@ impl Own {
         let listeners = self.listeners.read().expect("no panic under this lock");
         let store = self.store.read().expect("no panic under this lock");
         let rendezvous = *self.rendezvous.read().expect("no panic under this lock");
-        listeners.iter().chain(self.admin.get()).chain(&rendezvous).chain(&*store).any(
-            |&(own, listener)| {
-                own.carrier() == transport.carrier() && self.reaches(destination, listener)
-            },
-        )
+        let first = listeners.partition_point(|(_, it)| it.port() < destination.port());
+        let on_port =
+            listeners[first..].iter().take_while(|(_, it)| it.port() == destination.port());
+        on_port.chain(self.admin.get()).chain(&rendezvous).chain(&*store).any(|&(own, listener)| {
+            own.carrier() == transport.carrier() && self.reaches(destination, listener)
+        })
     }
 
     /// Whether what is sent to `destination` could arrive at a socket bound to `listener`.

@@ -49,6 +49,18 @@ fn deny_wins_over_allow_on_every_transport() {
 }
 
 #[test]
+fn a_long_list_denies_its_own_addresses_and_no_others() {
+    let server = Server::echo(Udp);
+    let listed = |number: u32| std::net::Ipv4Addr::from_bits(0x7f01_0000 + 2 * number);
+    let deny: Vec<_> = (0..50_000).rev().map(|number| listed(number).to_string()).collect();
+    let proxy = Proxy::between(Ws, &server, &format!("clients: {{deny: [{}]}}", deny.join(",")));
+    for ip in [1, 25_000, 49_999].map(listed) {
+        assert_eq!(refusal(Dial::to(&proxy.url()).from(ip.octets())), "403 client_denied");
+        Dial::to(&proxy.url()).from((ip.to_bits() + 1).to_be_bytes()).connect().echo("in");
+    }
+}
+
+#[test]
 fn a_ban_closes_the_addresses_sessions_on_every_route_and_spares_its_neighbour() {
     let server = Server::echo(Udp);
     let proxy = Proxy::run(&routes(&server, NOT_SHARED), &[("a.lua", SCRIPT)]);

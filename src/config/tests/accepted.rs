@@ -17,7 +17,7 @@ fn defaults() {
     assert_eq!((route.framing, &route.origins, route.limits), (None, &None, Limits::default()));
     let shared =
         "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 ::1/128 fc00::/7";
-    assert_eq!(shown(&route.clients.shared).join(" "), shared);
+    assert_eq!(route.clients.shared, shared.split(' ').map(|it| it.parse().unwrap()).collect());
 }
 
 #[test]
@@ -148,7 +148,10 @@ fn anchors_and_merges() {
       b: {listen: 'tcp://:2', <<: [*base, {framing: line, clients: {shared: []}}]}";
     let routes = parse(text).unwrap().routes;
     assert_eq!((&*routes[0].name, routes[1].listeners[0].address.port()), ("007", 2));
-    assert_eq!((routes[1].framing, routes[1].clients.shared.len()), (Some(Framing::Varint), 0));
+    assert_eq!(
+        (routes[1].framing, routes[1].clients.shared.is_empty()),
+        (Some(Framing::Varint), true)
+    );
 }
 
 #[test]

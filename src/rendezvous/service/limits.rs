@@ -45,7 +45,7 @@ impl Cap {
     }
 
     pub fn has_room(&self, newcomer: IpAddr, present: impl Iterator<Item = IpAddr>) -> bool {
-        let is_shared = || Clients::default().shared.iter().any(|range| range.contains(&newcomer));
+        let is_shared = || Clients::default().shared.contains(newcomer);
         let per_ip = match self.per_ip {
             Setting::Default if is_shared() => None,
             setting => setting.or(self.default_per_ip),

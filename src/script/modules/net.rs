@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use mlua::{Error, Lua, Result, Table, UserData, UserDataMethods, Value};
 
 use crate::config;
+use crate::model::AddressSet;
 use crate::script::arguments::{list, receiver, string};
 use crate::script::call::Call;
 use crate::script::failure::key_text;
@@ -18,8 +19,7 @@ const LONGEST_ADDRESS: usize = 45;
 
 struct Set {
     call: Rc<Call>,
-    /// In order, and none overlaps another.
-    ranges: Vec<IpNet>,
+    addresses: AddressSet,
 }
 
 pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
@@ -28,16 +28,13 @@ pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
 
 fn set(_: &Lua, call: &Rc<Call>, entries: Value) -> Result<Set> {
     call.check_loading("net.set")?;
-    let mut ranges = list("a set's ranges", &entries, |entry| {
+    let ranges = list("a set's ranges", &entries, |entry| {
         let text = string("an address or range", entry)?;
         call.budget.charge(STEPS_PER_RANGE + text.len())?;
         config::range(&String::from_utf8_lossy(&text))
             .map_err(|fault| Error::runtime(format!("`{}`: {fault}", key_text(entry))))
     })?;
-    // Two ranges are apart or one is inside the other, and the wider sorts first.
-    ranges.sort_unstable_by_key(|range| (range.network(), range.prefix_len()));
-    ranges.dedup_by(|later, earlier| earlier.contains(&*later));
-    Ok(Set { call: call.clone(), ranges })
+    Ok(Set { call: call.clone(), addresses: ranges.into_iter().collect() })
 }
 
 impl UserData for Set {
@@ -45,10 +42,7 @@ impl UserData for Set {
         methods.add_function("contains", |_, (set, ip): (Value, Value)| {
             let set = receiver::<Self>(&set, "set", "contains")?;
             set.call.budget.charge_crossing(0)?;
-            Ok(address(&ip)?.is_some_and(|ip| {
-                let before = set.ranges.partition_point(|range| range.network() <= ip);
-                set.ranges[..before].last().is_some_and(|range| range.contains(&ip))
-            }))
+            Ok(address(&ip)?.is_some_and(|ip| set.addresses.contains(ip)))
         });
     }
 }
