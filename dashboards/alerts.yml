@@ -38,6 +38,23 @@ groups:
           description: >-
             The other tokens work. The log and `tollbridge check` give the file and the line. Fix the program that writes it.
 
+      - alert: TollbridgeCertificateExpiring
+        expr: tollbridge_certificate_expiry_timestamp_seconds - time() < 7 * 86400 > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'The certificate of {{ or $labels.route "the rendezvous" }} on {{ $labels.instance }} expires in {{ $value | humanizeDuration }}'
+          description: >-
+            Renew it, and the proxy reloads its files by itself. If it has been renewed, look in the log for "not reloaded", and
+            at the dates of the rest of its chain.
+
+      - alert: TollbridgeCertificateExpired
+        expr: tollbridge_certificate_expiry_timestamp_seconds <= time()
+        labels: {severity: critical}
+        annotations:
+          summary: 'The certificate of {{ or $labels.route "the rendezvous" }} on {{ $labels.instance }} has expired'
+          description: >-
+            Live sessions go on, but new clients refuse it. Renew it, and the proxy reloads its files by itself.
+
       - alert: TollbridgeUpstreamFailing
         expr: sum without (reason) (increase(tollbridge_upstream_errors_total[2m])) > 0
         for: 5m

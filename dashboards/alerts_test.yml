@@ -221,3 +221,21 @@ tests:
         expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeTokenFileErrors", alertstate="firing"})'
         exp_samples: [{labels: '{instance="bad", route="game", severity="warning"}', value: 1}]
       - {eval_time: 8m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeTokenFileErrors", alertstate="firing"})', exp_samples: []}
+
+  - name: one certificate nears its end, one expires and is renewed, and one has months left
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_certificate_expiry_timestamp_seconds{instance="soon", route="game"}', values: 604890x2 9000000x6}
+      - {series: 'tollbridge_certificate_expiry_timestamp_seconds{instance="bad", route="game"}', values: _x4 200x2 9000000}
+      - {series: 'tollbridge_certificate_expiry_timestamp_seconds{instance="good", route="game"}', values: 9000000x9}
+    promql_expr_test:
+      - {eval_time: 1m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateExpiring", alertstate="firing"})', exp_samples: []}
+      - eval_time: 2m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateExpiring", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="soon", route="game", severity="warning"}', value: 1}]
+      - {eval_time: 2m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateExpired", alertstate="firing"})', exp_samples: []}
+      - {eval_time: 5m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateExpiring", alertstate="firing"})', exp_samples: []}
+      - eval_time: 5m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateExpired", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="bad", route="game", severity="critical"}', value: 1}]
+      - {eval_time: 8m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateExpired", alertstate="firing"})', exp_samples: []}

@@ -20,6 +20,7 @@ const ROUTES = {
   narrow: { limits: { sessions: 1, packets_per_second: 1 } },
   lossy: { impair: { client: { loss: "100%" } } },
   dead: { upstream: `udp://127.0.0.1:${CLOSED}` },
+  secure: { listen: "wss://127.0.0.1:8349", tls: { cert: "cert.pem", key: "key.pem" } },
   token: { upstream: "token", tokens: "tokens" },
   path: { upstream: "path", allow: `udp://127.0.0.1:${ECHO}` },
   prefix: { upstream: "prefix", allow: `udp://127.0.0.1:${ECHO}` },
@@ -51,6 +52,8 @@ export class Scenario {
     const route = ([name, keys]) => [name, { listen: url(name), upstream: `udp://127.0.0.1:${ECHO}`, ...keys }];
     const routes = Object.fromEntries(Object.entries(ROUTES).map(route));
     this.#write("tokens", `red: 127.0.0.1:${ECHO}\n`);
+    const request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=game -addext subjectAltName=DNS:game";
+    await run("openssl", [...request.split(" "), "-keyout", "key.pem", "-out", "cert.pem"], { cwd: this.#folder });
     const rendezvous = { listen: VIA, token: TOKEN, limits: { bytes_per_second: "16KiB" } };
     this.#write("config.json", JSON.stringify({ drain: "0s", admin: { listen: ADMIN }, rendezvous, routes }));
     await udpServer(this.#t, ECHO);

@@ -73,6 +73,7 @@ impl Proxy {
         let mut rendezvous = open_rendezvous(&config, None, &commons, &relay)?;
 
         announce(&plan, relay.ports(), &[]);
+        commons.metrics.set_certificate_expiries(config.certificate_expiries());
         let tokens = TokenWatcher::new(&config, commons.metrics.clone());
         follow_rendezvous(&config, &mut rendezvous, &commons);
         container::warn_of_loopback(&config, None);
@@ -175,6 +176,7 @@ impl Proxy {
         for key in waiting.into_iter().flatten() {
             warn!("the new `{key}` takes effect only after a restart");
         }
+        self.commons.metrics.set_certificate_expiries(config.certificate_expiries());
         self.tokens = TokenWatcher::new(&config, self.commons.metrics.clone());
         self.config = config;
         Ok(())

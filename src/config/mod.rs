@@ -10,6 +10,7 @@ mod addresses;
 mod capture;
 mod decoders;
 mod ends;
+mod expiry;
 mod field;
 mod file;
 mod files;

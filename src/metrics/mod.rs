@@ -62,6 +62,7 @@ struct Families {
     reloads: IntCounterVec,
     reload_failed: IntGauge,
     token_errors: IntGaugeVec,
+    certificate_expiry: IntGaugeVec,
     workers: IntGauge,
     script_errors: IntCounterVec,
     script_duration: HistogramVec,
@@ -155,6 +156,11 @@ impl Default for Metrics {
                 "Lines and files of tokens that are left out.",
                 &["route"],
             ),
+            certificate_expiry: gauge(
+                "certificate_expiry_timestamp_seconds",
+                "When the certificate in force expires, in Unix time.",
+                &["route"],
+            ),
             workers: lone_gauge("workers", "Threads that relay."),
             script_errors: counter("script_errors_total", "Script calls that failed.", &by_script),
             script_duration: register(&registry, HistogramVec::new(script_duration, &by_script)),
@@ -213,6 +219,10 @@ impl Metrics {
 
     pub fn set_token_errors<'a>(&self, by_route: impl Iterator<Item = (&'a str, usize)>) {
         replace_series(&self.families.token_errors, by_route.map(|(route, it)| (route, it as i64)));
+    }
+
+    pub fn set_certificate_expiries<'a>(&self, by_route: impl Iterator<Item = (&'a str, i64)>) {
+        replace_series(&self.families.certificate_expiry, by_route);
     }
 
     /// Everything, in Prometheus' text format.

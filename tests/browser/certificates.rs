@@ -41,6 +41,24 @@ fn certificates_are_replaced_under_traffic_and_a_broken_file_changes_nothing() {
 }
 
 #[test]
+fn the_expiry_of_the_chain_in_force_is_a_metric() {
+    const EXPIRY: &str = "certificate_expiry_timestamp_seconds route=game";
+    // Dates from 2050 on are written in another form.
+    let [(soon, in_2040), (late, in_2060)] = [(2040, 2_208_988_800), (2060, 2_840_140_800)]
+        .map(|(year, time)| (AUTHORITY.issue_until("127.0.0.1", year), time));
+    let server = Server::echo(Udp);
+    let config = Proxy::config("wss://:0", &server.url, "tls: {cert: both.pem}");
+    let proxy = Proxy::run(&config, &[("both.pem", &(soon.cert_pem() + &soon.key_pem()))]);
+    assert_eq!(proxy.metric(EXPIRY), in_2040);
+    proxy.folder.write("both.pem", &(late.cert_pem() + &late.key_pem()));
+    proxy.await_metric(EXPIRY, in_2060);
+    proxy.folder.write("both.pem", &(late.cert_pem() + &soon.cert_pem() + &late.key_pem()));
+    proxy.await_metric(EXPIRY, in_2040);
+    proxy.folder.write("config.yaml", &Proxy::config("ws://:0", &server.url, ""));
+    eventually("the series is gone", || !proxy.metrics().contains("certificate_expiry"));
+}
+
+#[test]
 fn routes_that_share_a_port_show_the_certificate_that_is_asked_for() {
     let (server, ports) = (Server::echo(Udp), Ports::reserve());
     let issued = [LOCAL.clone(), AUTHORITY.issue("b.test"), AUTHORITY.issue("*.c.test")];
