@@ -55,6 +55,14 @@ groups:
           description: >-
             Live sessions go on, but new clients refuse it. Renew it, and the proxy reloads its files by itself.
 
+      - alert: TollbridgePanicked
+        expr: increase(tollbridge_panics_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} has hit a bug in its own code'
+          description: >-
+            Each panic costs one session. The log's "own code failed" line has the place, which is what a bug report needs.
+
       - alert: TollbridgeUpstreamFailing
         expr: sum without (reason) (increase(tollbridge_upstream_errors_total[2m])) > 0
         for: 5m

@@ -52,6 +52,17 @@ tests:
         exp_samples: [{labels: '{instance="bad", severity="warning"}', value: 1}]
       - {eval_time: 10m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeReloadFailed", alertstate="firing"})', exp_samples: []}
 
+  - name: a proxy panics once, and another did so long ago
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_panics_total{instance="bad"}', values: 0 0 1x15}
+      - {series: 'tollbridge_panics_total{instance="good"}', values: 1x17}
+    promql_expr_test:
+      - eval_time: 3m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgePanicked", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="bad", severity="warning"}', value: 1}]
+      - {eval_time: 14m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgePanicked", alertstate="firing"})', exp_samples: []}
+
   - name: a server stays down, and another restarts
     interval: 1m
     input_series:

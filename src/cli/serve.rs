@@ -5,7 +5,7 @@ use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -18,7 +18,8 @@ use super::signals::StopSignals;
 use super::token_watcher::TokenWatcher;
 use crate::admin::{Admin, Reload};
 use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Setting, Storage};
-use crate::model::{Calendar, Transport};
+use crate::metrics::count_panics;
+use crate::model::{Calendar, Throttle, Transport};
 use crate::pipeline::Commons;
 use crate::plan::{Plan, Port};
 use crate::policy::DEFAULT_SESSIONS;
@@ -56,6 +57,7 @@ impl Proxy {
     pub fn start(
         source: impl Fn(&Arc<Files>) -> Result<Config, Problems> + 'static,
     ) -> Result<Self, Box<dyn Error>> {
+        count_panics(report_panic);
         let stop_signals = StopSignals::new()?;
         let reload_signal = signal(SignalKind::hangup())?;
         // A file that reaches `ulimit -f` is then a write that fails, and not the end of the process.
@@ -297,5 +299,12 @@ fn start_admin(
             Ok(None)
         }
         Err(error) => Err(error),
+    }
+}
+
+fn report_panic(panic: &str) {
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    if let Some(suppressed) = LINES.admit(clock::now()) {
+        error!(panic, suppressed, "the proxy's own code failed, which is a bug");
     }
 }

@@ -6,6 +6,7 @@ mod custom;
 mod decoding;
 mod labels;
 mod meter;
+mod panics;
 mod rendezvous;
 mod route;
 mod script;
@@ -25,6 +26,7 @@ pub use capture::CaptureMetrics;
 pub use custom::{CustomMetric, CustomMetrics, CustomSeries, Definition};
 pub use decoding::{LinkMetrics, MessageMeter};
 pub use meter::{Active, Meter};
+pub use panics::{contain_panic, count_panics};
 pub use rendezvous::RendezvousMetrics;
 pub use route::{RouteFigures, RouteMetrics};
 pub use script::{ScriptError, ScriptMetrics};
@@ -173,6 +175,7 @@ impl Default for Metrics {
         for result in ["success", "failure"] {
             families.reloads.with_label_values(&[result]);
         }
+        register(&registry, Ok(panics::PANICS.clone()));
         registry.register(Box::new(ProcessCollector::for_self())).expect("its names are unique");
         Self { registry, families, routes: Mutex::default(), rendezvous: OnceLock::new() }
     }

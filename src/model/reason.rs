@@ -108,6 +108,7 @@ reasons! {
     ClientError "client_error" "the client's connection broke",
     ServerError "server_error" "the server's connection broke",
     ProtocolError "protocol_error" "a WebSocket frame or a framed TCP message is broken",
+    InternalError "internal_error" "the proxy's own code failed, and the log says where",
     Idle "idle" "nothing was heard for `limits.idle`",
     Kicked "kicked" "an operator closed the session",
     Superseded "superseded" "the client has resumed on another connection",

@@ -20,6 +20,7 @@ use super::guest::Caller;
 use super::pages::Downloads;
 use super::session::Session;
 use super::{Lobby, clock, front, secure, websocket};
+use crate::metrics::contain_panic;
 use crate::model::{Throttle, Transport};
 use crate::pipeline::Errand;
 use crate::plan::{Entrance, Port};
@@ -94,7 +95,7 @@ pub async fn accept_each(
         match listener.borrow().accept().await {
             Ok((stream, client)) => {
                 if let Ok(local) = stream.local_addr() {
-                    welcome(stream, unmapped(client), unmapped(local));
+                    contain_panic(|| welcome(stream, unmapped(client), unmapped(local)));
                 }
                 // Lets the newcomer be heard before a crowd behind it can push it out of the lobby.
                 yield_now().await;
@@ -146,7 +147,8 @@ async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
             let entrance = door.first_entrance();
             let (route, listener) = (door.route(entrance), &entrance.listener);
             let caller = Caller::new(link.client(), link.local(), None);
-            if let Ok(session) = Session::admit(route, listener, caller, Errand::AsRouted) {
+            let admit = || Session::admit(route, listener, caller, Errand::AsRouted);
+            if let Some(Ok(session)) = contain_panic(admit) {
                 session.start(Box::new(link));
             }
         }
@@ -159,7 +161,7 @@ async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
 pub async fn receive_each(mut receive: impl FnMut(&mut Context) -> io::Result<Inflow>) {
     loop {
         let failure = poll_fn(|cx| {
-            match receive(cx) {
+            match contain_panic(|| receive(cx)).unwrap_or(Ok(Inflow::More)) {
                 // To the back of the queue, behind the tasks that this batch has woken.
                 Ok(Inflow::More) => cx.waker().wake_by_ref(),
                 Ok(_) => {}

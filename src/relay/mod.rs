@@ -18,6 +18,8 @@ mod pool;
 mod resume;
 mod secure;
 mod session;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod trunk;
 mod websocket;

@@ -160,8 +160,11 @@ impl Link for TcpLink {
         reason: &Reason,
         _: Option<&CloseFrame>,
     ) -> Poll<()> {
-        use Reason::{ClientError, Oversized, ProtocolError, ServerError, Unframeable};
-        if matches!(reason, ClientError | ServerError | ProtocolError | Oversized | Unframeable) {
+        use Reason::*;
+        if matches!(
+            reason,
+            ClientError | ServerError | ProtocolError | Oversized | Unframeable | InternalError
+        ) {
             return self.hang_up.poll_reset(&self.stream, cx);
         }
         self.hang_up.poll_end(&mut self.stream, cx)

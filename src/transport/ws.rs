@@ -235,9 +235,11 @@ fn close_code(reason: &Reason) -> CloseCode {
         | Reason::Evicted
         | Reason::RouteChanged => CloseCode::Away,
         Reason::Oversized => CloseCode::Size,
-        Reason::ClientError | Reason::ServerError | Reason::ProtocolError | Reason::ScriptError => {
-            CloseCode::Error
-        }
+        Reason::ClientError
+        | Reason::ServerError
+        | Reason::ProtocolError
+        | Reason::ScriptError
+        | Reason::InternalError => CloseCode::Error,
         _ => CloseCode::Policy,
     }
 }

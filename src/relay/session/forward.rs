@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::{CLIENT, Input, SERVER, Session, Stop};
+use crate::metrics::contain_panic;
 use crate::model::{Direction, Moment, Reason, Stage, Transport};
 use crate::relay::timers::Due;
 use crate::relay::{clock, moderation};
@@ -27,9 +28,13 @@ impl Session {
     pub(super) fn poll_forward(&mut self, cx: &mut Context) -> Poll<Stop> {
         self.prefetch();
         moderation::note_turn();
-        match self.take_turn(cx, clock::now()) {
-            Ok(()) => Poll::Pending,
-            Err(stop) => Poll::Ready(stop),
+        match contain_panic(|| self.take_turn(cx, clock::now())) {
+            Some(Ok(())) => Poll::Pending,
+            Some(Err(stop)) => Poll::Ready(stop),
+            None => {
+                BATCH.with_borrow_mut(Vec::clear);
+                Poll::Ready(Stop::End(Reason::InternalError))
+            }
         }
     }
 
