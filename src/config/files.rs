@@ -5,7 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 /// The file system of pipes that have no name.
 const PIPEFS: rustix::fs::FsWord = 0x5049_5045;
@@ -84,7 +86,7 @@ impl Files {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Seen>> {
-        self.0.lock().expect("no panic under this lock")
+        self.0.lock()
     }
 }
 

@@ -8,8 +8,9 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use ring::digest::{SHA256, digest};
 
 use super::field::Field;
@@ -77,7 +78,7 @@ impl Tokens {
                 .map_err(|it| it.of(self.source.display()).to_string())?
         };
         // The old table is freed after the lock is released.
-        let mut current = self.table.write().expect("no panic under this lock");
+        let mut current = self.table.write();
         let old = std::mem::replace(&mut *current, Arc::new(table));
         drop(current);
         drop(old);
@@ -85,7 +86,7 @@ impl Tokens {
     }
 
     fn table(&self) -> Arc<TokenTable> {
-        self.table.read().expect("no panic under this lock").clone()
+        self.table.read().clone()
     }
 }
 

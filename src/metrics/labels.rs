@@ -1,7 +1,9 @@
 //! Bounds the label values that scripts and packets can make up.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
 
 /// How many get a label of their own. The rest count as `other`.
 const MOST: usize = 64;
@@ -19,7 +21,7 @@ impl Labels {
         if let Some(all) = self.all.get() {
             return all.contains(word);
         }
-        let mut known = self.known.lock().expect("no panic under this lock");
+        let mut known = self.known.lock();
         if known.len() < MOST {
             known.insert(word.into());
             return true;

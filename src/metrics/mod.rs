@@ -13,8 +13,9 @@ mod script;
 mod store;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{
@@ -186,7 +187,7 @@ impl Metrics {
 
     /// The series of the route of that name, made at first use.
     pub fn route(&self, name: &str) -> Arc<RouteMetrics> {
-        let mut routes = self.routes.lock().expect("no panic under this lock");
+        let mut routes = self.routes.lock();
         let new = || Arc::new(RouteMetrics::new(name.into(), self.families.clone()));
         routes.entry(name.into()).or_insert_with(new).clone()
     }
@@ -195,7 +196,7 @@ impl Metrics {
     pub fn follow<'a>(&self, workers: usize, caps: impl Iterator<Item = (&'a str, Option<u64>)>) {
         self.families.workers.set(workers as i64);
         let (caps, family) = (caps.collect::<HashMap<_, _>>(), &self.families.most_sessions);
-        for route in self.routes.lock().expect("no panic under this lock").keys() {
+        for route in self.routes.lock().keys() {
             match caps.get(&**route).copied().flatten() {
                 Some(cap) => family.with_label_values(&[&**route]).set(cap as i64),
                 None => drop(family.remove_label_values(&[&**route])),
@@ -230,7 +231,7 @@ impl Metrics {
 
     /// Everything, in Prometheus' text format.
     pub fn render(&self) -> String {
-        for route in self.routes.lock().expect("no panic under this lock").values() {
+        for route in self.routes.lock().values() {
             route.collect_traffic();
         }
         TextEncoder::new().encode_to_string(&self.registry.gather()).expect("families are named")

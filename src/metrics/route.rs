@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec, IntGauge};
 use tracing::warn;
 
@@ -118,7 +119,7 @@ impl RouteMetrics {
                 self.families.script_duration.with_label_values(&labels),
             ))
         };
-        let mut scripts = self.scripts.lock().expect("no panic under this lock");
+        let mut scripts = self.scripts.lock();
         scripts.entry(script.into()).or_insert_with(new).clone()
     }
 
@@ -134,7 +135,7 @@ impl RouteMetrics {
             bytes: pair(&self.families.bytes),
             ..RouteFigures::default()
         };
-        let mut counts: Vec<_> = (self.series.lock().expect("no panic under this lock").iter())
+        let mut counts: Vec<_> = (self.series.lock().iter())
             .map(|((event, reason), series)| (*event, reason.clone(), series.counter.get()))
             .collect();
         counts.sort_by_key(|&(.., count)| Reverse(count));
@@ -145,7 +146,7 @@ impl RouteMetrics {
                 Event::Closed | Event::UpstreamError => {}
             }
         }
-        figures.scripts.extend(self.scripts.lock().expect("no panic under this lock").clone());
+        figures.scripts.extend(self.scripts.lock().clone());
         figures.scripts.retain(|(_, script)| script.errors.get() > 0);
         figures.scripts.sort_by_cached_key(|(_, script)| Reverse(script.errors.get()));
         figures
@@ -198,14 +199,14 @@ impl RouteMetrics {
     pub(super) fn new_traffic(&self) -> Arc<Traffic> {
         self.collect_traffic();
         let traffic = Arc::<Traffic>::default();
-        self.traffic.lock().expect("no panic under this lock").push(traffic.clone());
+        self.traffic.lock().push(traffic.clone());
         traffic
     }
 
     /// Moves what the workers have counted into the exported counters, and forgets the tallies
     /// that reloads have left behind.
     pub(super) fn collect_traffic(&self) {
-        self.traffic.lock().expect("no panic under this lock").retain_mut(|traffic| {
+        self.traffic.lock().retain_mut(|traffic| {
             let in_use = Arc::get_mut(traffic).is_none();
             for from in Direction::BOTH {
                 let labels = [&*self.name, from.sender()];
@@ -238,7 +239,7 @@ impl RouteMetrics {
             Event::UpstreamError => families.upstream_errors.with_label_values(&[route, label]),
         };
         let new = || Arc::new(Series { counter, lines: Throttle::for_trouble() });
-        let mut series = self.series.lock().expect("no panic under this lock");
+        let mut series = self.series.lock();
         series.entry((event, reason.clone())).or_insert_with(new).clone()
     }
 }

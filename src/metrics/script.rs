@@ -1,7 +1,6 @@
 //! The series of one script on one route.
 
-use std::sync::Mutex;
-
+use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter};
 
 use crate::model::{Moment, Rate, Throttle};
@@ -35,13 +34,13 @@ impl ScriptMetrics {
     /// No worker waits for another here: of two errors at the same moment, either is the last.
     pub fn failed(&self, error: ScriptError) {
         self.errors.inc();
-        if let Ok(mut last) = self.last_error.try_lock() {
+        if let Some(mut last) = self.last_error.try_lock() {
             *last = Some(error);
         }
     }
 
     pub fn last_error(&self) -> Option<ScriptError> {
-        self.last_error.lock().expect("no panic under this lock").clone()
+        self.last_error.lock().clone()
     }
 
     pub fn log_throttle() -> Throttle {

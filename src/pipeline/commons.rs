@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
@@ -40,16 +42,11 @@ impl Commons {
     }
 
     pub fn gates(&self) -> Vec<Arc<Gate>> {
-        self.gates
-            .lock()
-            .expect("no panic under this lock")
-            .values()
-            .filter_map(Weak::upgrade)
-            .collect()
+        self.gates.lock().values().filter_map(Weak::upgrade).collect()
     }
 
     pub(super) fn gate(&self, route: &Arc<str>) -> Arc<Gate> {
-        let mut gates = self.gates.lock().expect("no panic under this lock");
+        let mut gates = self.gates.lock();
         // Only before the table grows, or compiling would walk it once for each route.
         if gates.len() == gates.capacity() {
             gates.retain(|_, gate| gate.strong_count() > 0);

@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
 use ipnet::IpNet;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::ledger::{Allowance, Ledger};
 use super::limits::IpLimits;
@@ -143,7 +144,7 @@ impl Gate {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("no panic under this lock")
+        self.0.lock()
     }
 }
 

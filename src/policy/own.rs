@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-use std::sync::{OnceLock, RwLock};
+use std::sync::OnceLock;
 
 use ipnet::IpNet;
+use parking_lot::RwLock;
 
 use crate::model::Transport;
 
@@ -28,7 +29,7 @@ impl Own {
     pub fn set_listeners(&self, listeners: impl IntoIterator<Item = (Transport, SocketAddr)>) {
         let mut listeners = Vec::from_iter(listeners);
         listeners.sort_unstable_by_key(|(_, address)| address.port());
-        *self.listeners.write().expect("no panic under this lock") = listeners;
+        *self.listeners.write() = listeners;
     }
 
     pub fn set_admin(&self, address: SocketAddr) {
@@ -36,8 +37,7 @@ impl Own {
     }
 
     pub fn set_rendezvous(&self, address: Option<SocketAddr>) {
-        *self.rendezvous.write().expect("no panic under this lock") =
-            address.map(|address| (Transport::Udp, address));
+        *self.rendezvous.write() = address.map(|address| (Transport::Udp, address));
     }
 
     /// Earlier addresses are kept: a name may give a few of its addresses at a time.
@@ -47,7 +47,7 @@ impl Own {
         let canonical = SocketAddr::new(address.ip().to_canonical(), address.port());
         let found =
             (Transport::Tcp, if self.reaches(address, anywhere) { anywhere } else { canonical });
-        let mut store = self.store.write().expect("no panic under this lock");
+        let mut store = self.store.write();
         store.retain(|&known| known != found);
         store.push(found);
         if store.len() > MAX_STORE_ADDRESSES {
@@ -56,18 +56,18 @@ impl Own {
     }
 
     pub fn set_interfaces(&self, addresses: Vec<IpAddr>) {
-        *self.interfaces.write().expect("no panic under this lock") = addresses;
+        *self.interfaces.write() = addresses;
     }
 
     /// None is ever forgotten: a reload that drops a range leaves the host's route for it.
     pub fn add_sources(&self, ranges: impl IntoIterator<Item = IpNet>) {
-        self.sources.write().expect("no panic under this lock").extend(ranges);
+        self.sources.write().extend(ranges);
     }
 
     pub fn contains(&self, transport: Transport, destination: SocketAddr) -> bool {
-        let listeners = self.listeners.read().expect("no panic under this lock");
-        let store = self.store.read().expect("no panic under this lock");
-        let rendezvous = *self.rendezvous.read().expect("no panic under this lock");
+        let listeners = self.listeners.read();
+        let store = self.store.read();
+        let rendezvous = *self.rendezvous.read();
         let first = listeners.partition_point(|(_, it)| it.port() < destination.port());
         let on_port =
             listeners[first..].iter().take_while(|(_, it)| it.port() == destination.port());
@@ -79,13 +79,11 @@ impl Own {
     /// Whether what is sent to `destination` could arrive at a socket bound to `listener`.
     pub fn reaches(&self, destination: SocketAddr, listener: SocketAddr) -> bool {
         let (to, bound) = (destination.ip().to_canonical(), listener.ip());
-        let is_source = || {
-            self.sources.read().expect("no panic under this lock").iter().any(|it| it.contains(&to))
-        };
+        let is_source = || self.sources.read().iter().any(|it| it.contains(&to));
         let is_local = || {
             to.is_loopback()
                 || to.is_multicast()
-                || self.interfaces.read().expect("no panic under this lock").contains(&to)
+                || self.interfaces.read().contains(&to)
                 || is_source()
         };
         // Linux delivers the unspecified address to this host, and `[::]` hears IPv4 too.

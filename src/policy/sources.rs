@@ -3,9 +3,10 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ipnet::IpNet;
+use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 
 use super::gate::household;
@@ -36,7 +37,7 @@ impl Sources {
     pub fn lease(self: &Arc<Self>, range: IpNet, client: IpAddr) -> SourceLease {
         let tenant = (range, household(client));
         let (home, others) = candidates(tenant);
-        let Table { tenants, taken } = &mut *self.0.lock().expect("no panic under this lock");
+        let Table { tenants, taken } = &mut *self.0.lock();
         let (address, leases) = tenants.entry(tenant).or_insert_with(|| {
             let free = [home].into_iter().chain(others).find(|it| !taken.contains_key(it));
             let address = free.unwrap_or(home);
@@ -50,8 +51,7 @@ impl Sources {
 
 impl Drop for SourceLease {
     fn drop(&mut self) {
-        let Table { tenants, taken } =
-            &mut *self.sources.0.lock().expect("no panic under this lock");
+        let Table { tenants, taken } = &mut *self.sources.0.lock();
         let Entry::Occupied(mut tenant) = tenants.entry(self.tenant) else { return };
         tenant.get_mut().1 -= 1;
         if tenant.get().1 == 0

@@ -2,8 +2,10 @@
 //! for any of this, so the whole process sends it only a trickle.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+
+use parking_lot::Mutex;
 
 use super::ledger::{Allowance, Ledger};
 use crate::model::{Bucket, Moment, Rate, Reason};
@@ -18,7 +20,7 @@ pub struct Strangers(Mutex<Ledger<IpAddr, Stranger>>);
 impl Strangers {
     /// A host's answer is remembered while some session holds what this returns.
     pub fn meet(&self, host: IpAddr, now: Moment) -> Result<Arc<Stranger>, Reason> {
-        self.0.lock().expect("no panic under this lock").open(host, now)
+        self.0.lock().open(host, now)
     }
 }
 

@@ -1,9 +1,9 @@
 //! How a connection finds the task that holds its secret, on whichever worker that is.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
 use std::task::{Context, Poll};
 
+use parking_lot::{Mutex, MutexGuard};
 use ring::digest;
 use tokio::sync::mpsc;
 
@@ -54,7 +54,7 @@ impl<T> Directory<T> {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, mpsc::Sender<Box<T>>>> {
-        self.0.lock().expect("no panic under this lock")
+        self.0.lock()
     }
 }
 

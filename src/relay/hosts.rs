@@ -1,8 +1,10 @@
 //! The hosts that are registered at this proxy's rendezvous, for the routes that lead to them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, RwLock};
+
+use parking_lot::RwLock;
 
 use crate::model::{Game, GameName, Transport};
 use crate::transport::line::Line;
@@ -25,18 +27,18 @@ pub struct Listing {
 impl Hosts {
     pub fn list(self: &Arc<Self>, game: Game, line: Arc<Line>) -> Listing {
         let hosted = Arc::new(Hosted { line, players: game.players.into(), game });
-        let mut hosts = self.0.write().expect("no panic under this lock");
+        let mut hosts = self.0.write();
         hosts.insert(hosted.game.name.clone(), hosted.clone());
         Listing { hosts: self.clone(), hosted }
     }
 
     pub fn find(&self, name: &GameName) -> Option<Arc<Hosted>> {
-        self.0.read().expect("no panic under this lock").get(name).cloned()
+        self.0.read().get(name).cloned()
     }
 
     /// In the order of their names.
     pub fn all(&self) -> Vec<Arc<Hosted>> {
-        self.0.read().expect("no panic under this lock").values().cloned().collect()
+        self.0.read().values().cloned().collect()
     }
 
     /// Those of `names` that are registered, with the fewest players last.
@@ -68,7 +70,7 @@ impl Hosted {
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        let mut hosts = self.hosts.0.write().expect("no panic under this lock");
+        let mut hosts = self.hosts.0.write();
         if hosts.get(self.hosted.name()).is_some_and(|it| Arc::ptr_eq(it, &self.hosted)) {
             hosts.remove(self.hosted.name());
         }

@@ -2,9 +2,11 @@
 
 use std::net::IpAddr;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::config::Server;
 use crate::model::Moment;
@@ -71,12 +73,12 @@ impl Member {
     }
 
     pub fn recall(&self, now: Moment) -> Option<Vec<IpAddr>> {
-        let answers = self.answers.lock().expect("no panic under this lock");
+        let answers = self.answers.lock();
         answers.as_ref().filter(|(at, _)| now - *at < ANSWER_LIFE).map(|(_, found)| found.clone())
     }
 
     pub fn remember(&self, answers: &[IpAddr], now: Moment) {
-        *self.answers.lock().expect("no panic under this lock") = Some((now, answers.to_vec()));
+        *self.answers.lock() = Some((now, answers.to_vec()));
     }
 }
 

@@ -3,10 +3,11 @@
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{fmt, iter};
 
+use parking_lot::Mutex;
 use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, UdpPoller};
 use tokio::sync::mpsc::{self, Receiver, Sender};
@@ -77,7 +78,7 @@ impl<F: Fn(Datagram) + Send + Sync + 'static> AsyncUdpSocket for Pipe<F> {
         buffers: &mut [IoSliceMut<'_>],
         notes: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        let (mut letters, mut count) = (self.letters.lock().expect("no panic under this lock"), 0);
+        let (mut letters, mut count) = (self.letters.lock(), 0);
         for (buffer, note) in iter::zip(buffers, notes) {
             let Poll::Ready(Some(Letter { data, peer, local })) = letters.poll_recv(cx) else {
                 break;

@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 use super::samples::Samples;
@@ -91,15 +92,15 @@ pub struct Closed(u64);
 
 impl Card {
     pub fn transport(&self) -> Transport {
-        self.connection.lock().expect("no panic under this lock").0
+        self.connection.lock().0
     }
 
     pub fn client(&self) -> SocketAddr {
-        self.connection.lock().expect("no panic under this lock").1
+        self.connection.lock().1
     }
 
     pub fn status(&self) -> MutexGuard<'_, Status> {
-        self.status.lock().expect("no panic under this lock")
+        self.status.lock()
     }
 
     /// Returns once the session has obeyed, and the card shows it.

@@ -3,9 +3,10 @@
 use std::mem::take;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{Asked, Card, Figures, Inbox, LinkFigures, Order, Roster, Sample, Status, Totals};
@@ -130,7 +131,7 @@ impl Entry {
     /// A resume brings a new request, and a reload may change what is secret in it.
     pub fn report_request(&self, facts: &Facts) {
         let SessionInfo { transport, client, .. } = *facts.info;
-        *self.card.connection.lock().expect("no panic under this lock") = (transport, client);
+        *self.card.connection.lock() = (transport, client);
         let request = facts.info.request.as_ref().map(|it| Asked::new(it, facts.redact));
         self.card.status().request = request;
     }

@@ -10,7 +10,9 @@ mod tests;
 mod watch;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 pub use card::{Asked, Card, Closed, LinkFigures, Order, Status, Totals};
 pub use entry::{Entry, Facts};
@@ -89,7 +91,7 @@ impl Roster {
     }
 
     fn lock(&self) -> MutexGuard<'_, Cards> {
-        self.0.lock().expect("no panic under this lock")
+        self.0.lock()
     }
 }
 

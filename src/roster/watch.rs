@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard};
 
 use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::model::{Decoded, Direction, Malformed, Moment, Redact, Sighting, Stage, Verdict};
@@ -83,7 +83,7 @@ impl Inbox {
     }
 
     fn lock(&self) -> MutexGuard<'_, Ring> {
-        self.0.lock().expect("no panic under this lock")
+        self.0.lock()
     }
 }
 

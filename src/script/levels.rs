@@ -5,10 +5,11 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::model::{Bucket, Moment, Rate};
 use crate::store::{Limiter, Spending};
@@ -203,7 +204,7 @@ impl Terms {
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no panic under this lock")
+    mutex.lock()
 }
 
 #[cfg(test)]

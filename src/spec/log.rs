@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -37,7 +38,7 @@ impl Log {
     }
 
     fn lock(&self) -> MutexGuard<'_, Heard> {
-        self.0.lock().expect("no panic under this lock")
+        self.0.lock()
     }
 }
 

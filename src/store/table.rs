@@ -6,8 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::Value;
 
@@ -47,11 +49,11 @@ pub struct Entry {
 
 impl Table {
     pub fn read(&self) -> RwLockReadGuard<'_, Entries> {
-        self.0.read().expect("no panic under this lock")
+        self.0.read()
     }
 
     pub fn write(&self) -> RwLockWriteGuard<'_, Entries> {
-        self.0.write().expect("no panic under this lock")
+        self.0.write()
     }
 }
 

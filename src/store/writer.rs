@@ -1,10 +1,11 @@
 //! The thread that saves the store, so that no worker waits for a disk.
 
 use std::io::{self, ErrorKind};
-use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::CloseError;
 use super::journal::Journal;
@@ -36,7 +37,7 @@ impl Writer {
 
     pub fn close(&self) -> Result<(), CloseError> {
         let _ = self.stop.send(());
-        let thread = self.thread.lock().expect("no panic under this lock").take();
+        let thread = self.thread.lock().take();
         thread.map_or(Ok(()), |thread| thread.join().unwrap_or(Err(CloseError::Panicked)))
     }
 }

@@ -2,10 +2,12 @@
 
 use std::mem::{replace, swap};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::writer::Order;
 use crate::capture::{Carrier, Introduction};
@@ -57,7 +59,7 @@ pub(super) struct Mark {
 
 impl Tray {
     pub(super) fn put(&self, subject: &Arc<Subject>, mark: Mark, payload: &[u8], now: Moment) {
-        let mut batch = self.batch.lock().expect("no panic under this lock");
+        let mut batch = self.batch.lock();
         let before = batch.size();
         if before >= BACKLOG {
             drop(batch);
@@ -82,7 +84,7 @@ impl Batch {
 
     /// Takes what `tray` has, in exchange for this empty batch, and shows it packet by packet.
     pub fn empty(&mut self, tray: &Mutex<Self>, mut each: impl FnMut(&Subject, &Mark, &[u8])) {
-        swap(self, &mut tray.lock().expect("no panic under this lock"));
+        swap(self, &mut tray.lock());
         let mut start = 0;
         for (subject, mark, length) in self.marks.drain(..) {
             let end = start + length;

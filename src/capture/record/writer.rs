@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::folder::Folder;
 use super::sink::Sink;
@@ -50,7 +52,7 @@ impl Writer {
     }
 
     pub fn tray(&self, before: Option<Duration>) -> Tray {
-        let mut trays = self.trays.lock().expect("no panic under this lock");
+        let mut trays = self.trays.lock();
         let batch = trays.entry(thread::current().id()).or_default().clone();
         Tray { batch, orders: self.orders.clone(), metrics: self.metrics.clone(), before }
     }
@@ -71,8 +73,7 @@ fn obey(orders: &Receiver<Order>, trays: &Trays, metrics: Arc<CaptureMetrics>) {
     let Ok(Order::Follow(folder, settings)) = orders.recv() else { return };
     let (mut sink, mut spare) = (Sink::new(folder, settings, metrics), Batch::default());
     let mut collect = |sink: &mut Sink| {
-        let trays: Vec<_> =
-            trays.lock().expect("no panic under this lock").values().cloned().collect();
+        let trays: Vec<_> = trays.lock().values().cloned().collect();
         for tray in trays {
             spare.empty(&tray, |subject, mark, payload| sink.add(subject, mark, payload));
         }

@@ -3,9 +3,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use quinn::{Connection, Endpoint, ServerConfig, VarInt};
 use socket2::SockRef;
 use tokio::time::{MissedTickBehavior, interval, timeout};
@@ -63,7 +64,7 @@ impl Tunnel {
         let path = Arc::new(Mutex::new(Path::new(relay, Subnets::survey().candidates(&peer))));
         let (socket, way, circuit) = (station.socket.clone(), path.clone(), peer.circuit);
         let (endpoint, intake) = pipe::endpoint(server, move |packet| {
-            let route = way.lock().expect("no panic under this lock").route(clock::now());
+            let route = way.lock().route(clock::now());
             let (header, payload) = Frame::Data(packet.data).parts(circuit);
             socket.send_one(None, route.address(), &header, payload);
         });
@@ -75,7 +76,7 @@ impl Tunnel {
     }
 
     pub fn path(&self) -> MutexGuard<'_, Path> {
-        self.path.lock().expect("no panic under this lock")
+        self.path.lock()
     }
 
     /// False if that is another peer.

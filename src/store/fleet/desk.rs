@@ -1,9 +1,9 @@
 //! Where admissions wait for Redis to say whether a single-use ticket is theirs.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 use super::record::Name;
@@ -121,12 +121,13 @@ impl Desk {
     }
 
     pub fn wait(&self, longest: Duration) {
-        let woken = self.bell.wait_timeout_while(self.lock(), longest, |state| !state.is_rung);
-        woken.expect("no panic under this lock").0.is_rung = false;
+        let mut state = self.lock();
+        self.bell.wait_while_for(&mut state, |state| !state.is_rung, longest);
+        state.is_rung = false;
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no panic under this lock")
+        self.state.lock()
     }
 }
 

@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::record::{Kind, Name, Record};
 use crate::store::table::Entry;
@@ -143,7 +144,7 @@ impl Outbox {
             Kind::Key => &self.keys,
             Kind::Ticket => return None,
         };
-        Some(queue.lock().expect("no panic under this lock"))
+        Some(queue.lock())
     }
 }
 

@@ -10,10 +10,11 @@ mod stream;
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use datagrams::DatagramLink;
 use futures_util::{FutureExt, StreamExt};
+use parking_lot::{Mutex, MutexGuard};
 use quinn::{Connection, RecvStream, SendStream};
 use stream::StreamLink;
 
@@ -155,7 +156,7 @@ impl Line {
     }
 
     fn inboxes(&self) -> MutexGuard<'_, HashMap<Number, Inbox>> {
-        self.inboxes.lock().expect("no panic under this lock")
+        self.inboxes.lock()
     }
 }
 

@@ -1,7 +1,9 @@
 //! The frames that wait for a trunk's connection, and for its datagram path.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Frame, Version, fragments};
 use crate::model::{Packet, PathFigures};
@@ -115,7 +117,7 @@ impl Outbox {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Frames> {
-        self.0.lock().expect("no panic under this lock")
+        self.0.lock()
     }
 }
 

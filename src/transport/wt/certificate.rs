@@ -2,9 +2,10 @@
 //! is ECDSA P-256 and it is valid for no more than 14 days.
 
 use std::mem::replace;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use ring::digest::{SHA256, digest};
 use rustls::crypto::ring::sign::any_supported_type;
@@ -42,7 +43,7 @@ pub fn own_hashes() -> [String; 2] {
 }
 
 fn with_rota<T>(look: impl FnOnce(&Rota) -> T) -> T {
-    let (mut rota, now) = (ROTA.lock().expect("no panic under this lock"), SystemTime::now());
+    let (mut rota, now) = (ROTA.lock(), SystemTime::now());
     let rota = rota.get_or_insert_with(|| Rota::new(now));
     rota.advance(now);
     look(rota)
