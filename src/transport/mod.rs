@@ -58,6 +58,9 @@ pub trait Link {
     /// Tells a client that its datagram did not reach `server`, if the transport has a way.
     fn report_bounce(&mut self, _server: SocketAddr, _: &Reason) {}
 
+    /// The session has moved to a reloaded route.
+    fn reloaded(&mut self) {}
+
     /// Has the calling worker watch the socket, in place of the one that accepted it.
     fn move_here(&mut self) {}
 

@@ -282,3 +282,32 @@ fn a_handshake_that_outlasts_its_listener_is_refused() {
         assert!(!server.was_contacted());
     });
 }
+
+#[test]
+fn clients_that_stay_through_reloads_keep_no_old_route_and_reach_the_current_server() {
+    let script = "local ballast = ('x'):rep(2 << 20)
+        function on_packet(packet) if packet.data == 'dropped' then packet:drop(#ballast .. '') end end";
+    let (old, new, ports) = (Server::echo(Udp), Server::echo(Udp), Ports::reserve());
+    let listen = format!("[udp://:{0}, ws://:{0}]", ports.first);
+    let config = |server: &Server| Proxy::config(&listen, &server.url, "scripts: s.lua");
+    let proxy = Proxy::run(&config(&old), &[("s.lua", script)]);
+    let mut udp = proxy.client();
+    udp.send("dropped");
+    let mut page = Peer::connect(&format!("ws://{}/?tollbridge=1", ports.address(0)));
+    page.send(b"\x01\0\x01\0\0\0\x01game");
+    proxy.await_metric("sessions_active", 2);
+
+    let reload_often = |times| {
+        for _ in 0..times {
+            let before = proxy.metric("reloads_total result=success");
+            proxy.signal(Signal::HUP);
+            eventually("the reload", || proxy.metric("reloads_total result=success") > before);
+        }
+        proxy.peak_memory()
+    };
+    let (settled, later) = (reload_often(10), reload_often(40));
+    assert!(later < settled + (32 << 20), "from {settled} to {later} bytes");
+    reload(&proxy, &config(&new));
+    udp.echo("passes");
+    assert_eq!((old.transcript().len(), new.transcript()), (0, vec!["passes".to_owned()]));
+}

@@ -15,6 +15,7 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 
 use absence::Resumable;
 pub use ending::FAREWELL;
@@ -264,8 +265,8 @@ impl Session {
             let found = self.unless_dismissed(dialer.next()).await?;
             let address = found.inspect_err(|_| self.sides[SERVER].deaf = true)?;
             self.pipeline.aim(address);
-            if lazily && let Stop::End(reason) = poll_fn(|cx| self.poll_forward(cx)).await {
-                return Err(reason);
+            if lazily && !self.await_packet(&route).await? {
+                return Ok(None);
             }
             let connecting = dialer.connect(address, &identity, self.shape(), subprotocols);
             if let Some(connection) = self.unless_dismissed(connecting).await? {
@@ -275,6 +276,17 @@ impl Session {
                 return Ok(subprotocol);
             }
         }
+    }
+
+    /// Forwards until a packet waits for the server. False if a reload comes first: the server then
+    /// has to be chosen anew, and holding on to `route` would keep every later one in memory.
+    async fn await_packet(&mut self, route: &Rc<Route>) -> Result<bool, Reason> {
+        poll_fn(|cx| match self.poll_forward(cx) {
+            Poll::Ready(Stop::End(reason)) => Poll::Ready(Err(reason)),
+            _ if !Rc::ptr_eq(route, &self.route) => Poll::Ready(Ok(false)),
+            turn => turn.map(|_| Ok(true)),
+        })
+        .await
     }
 
     async fn unless_dismissed<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Reason> {
@@ -291,6 +303,7 @@ impl Session {
         let (route, listener) = self.route.latest(&self.listener)?;
         self.pipeline.carry_over(route.plan.rules.clone(), &route.programs, &listener, now)?;
         (self.route, self.listener) = (route, listener);
+        self.sides[CLIENT].link.iter_mut().for_each(|link| link.reloaded());
         self.carry_capture_over();
         self.set_timers(now);
         self.report_connection();

@@ -67,6 +67,14 @@ impl Entrance {
         self.way_in.borrow().1.transport
     }
 
+    /// Lets go of a route that has been replaced, which keeps every later one in memory.
+    pub fn follow_reloads(&self) {
+        if self.way_in.borrow().0.successor.get().is_some() {
+            // If the route is gone, the sessions end by themselves.
+            let _ = self.way_in();
+        }
+    }
+
     /// Whether reloads have left the route a listener where this one was.
     pub fn has_listener(&self, listener: &Listener) -> bool {
         self.way_in().is_ok_and(|(route, _)| route.servers.listener_like(listener).is_some())

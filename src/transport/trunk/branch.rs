@@ -263,6 +263,11 @@ impl Link for Branch {
         self.outbox.lock().figures(self.is_stream)
     }
 
+    /// The trunk holds the route too, and lets go of it in its next turn.
+    fn reloaded(&mut self) {
+        self.outbox.lock().wake_trunk();
+    }
+
     fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {
         let Some(socket) = self.socket_to(&lock(&self.inbox), Some(server)) else { return };
         self.bounced.take_if(|bounced| bounced.since.elapsed() >= BOUNCE_INTERVAL);
