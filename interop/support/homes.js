@@ -14,7 +14,7 @@ import { READY, total } from "./proxy.js";
 export const VIA = `${PUBLIC}:3478`;
 /** The game's port at the host, and the one that `join` listens on. */
 export const [GAME, DOOR] = [27960, 27961];
-const [ADMIN, TOKEN] = [9560, "a token that only these tests use"];
+const [ADMIN, TOKEN, INVITE] = [9560, "a token that only these tests use", "an-invite-for-these-tests"];
 
 const tollbridge = (machine, ...args) => machine.start(process.env.TOLLBRIDGE, args, { RUST_LOG: "info" });
 
@@ -47,7 +47,7 @@ export class Party {
 
   async host(protocol = "udp", machine = this.server) {
     const game = `${protocol}://127.0.0.1:${GAME}`;
-    this.hosting = tollbridge(machine, "host", game, ...this.#via, "--name", "party", "--token", TOKEN);
+    this.hosting = tollbridge(machine, "host", game, ...this.#via, "--name", "party", "--token", TOKEN, "--invite", INVITE);
     await this.registered(1);
   }
 
@@ -56,7 +56,7 @@ export class Party {
   }
 
   async join(protocol = "udp") {
-    this.joining = tollbridge(this.client, "join", "party", ...this.#via, "--listen", `${protocol}://127.0.0.1:${DOOR}`);
+    this.joining = tollbridge(this.client, "join", "party", ...this.#via, "--invite", INVITE, "--listen", `${protocol}://127.0.0.1:${DOOR}`);
     await this.joining.prints(/^joined party: /m);
   }
 
@@ -79,15 +79,19 @@ export class Party {
     return this.takes(`relayed through ${PUBLIC}`);
   }
 
-  /** The games, as the player sees them. */
+  /** The games, as the operator sees them. */
   async games() {
-    return JSON.parse(await this.client.run(process.env.TOLLBRIDGE, ["join", ...this.#via, "--json"])).games;
+    return JSON.parse(await this.#admin("/api/v1/games")).games;
   }
 
   async metric(name, labels) {
+    return total(await this.#admin("/metrics"), name, labels);
+  }
+
+  async #admin(path) {
     const socket = await this.internet.public.socket("connect", ADMIN);
-    const [response] = await once(get({ path: "/metrics", createConnection: () => socket }), "response");
-    return total(await text(response), name, labels);
+    const [response] = await once(get({ host: "127.0.0.1", port: ADMIN, path, createConnection: () => socket }), "response");
+    return text(response);
   }
 
   /** From the client, and from the server. */

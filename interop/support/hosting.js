@@ -48,9 +48,9 @@ export async function fails(args, message, env) {
 }
 
 const flags = (options) =>
-  Object.entries(options).flatMap(([flag, values]) => [values ?? []].flat().map((value) => `--${flag}=${value}`));
+  Object.entries(options).flatMap(([flag, values]) => [values ?? []].flat().map((value) => (value === true ? `--${flag}` : `--${flag}=${value}`)));
 
-/** The commands for the rendezvous that a proxy has opened. Options are flags, and null leaves one out. */
+/** The commands for the rendezvous that a proxy has opened. Options are flags, and null leaves one out. Games are public by default. */
 export class Rendezvous {
   #t;
 
@@ -65,7 +65,7 @@ export class Rendezvous {
   }
 
   hostArgs(game = GAME.udp, options) {
-    return ["host", game, ...this.#flags({ name: NAME, token: TOKEN, ...options })];
+    return ["host", game, ...this.#flags({ name: NAME, token: TOKEN, public: true, ...options })];
   }
 
   joinArgs(listen = JOIN.udp, { name = NAME, ...options } = {}) {

@@ -7,7 +7,7 @@ import {
   startRendezvous, TOKEN,
 } from "../support/hosting.js";
 import { ask, tcpServer, udpServer } from "../support/peers.js";
-import { until } from "../support/programs.js";
+import { Program, until } from "../support/programs.js";
 
 const names = async () => (await games()).map(({ name }) => name);
 const punches = () => Promise.all(["direct", "relayed"].map((result) => figure(`punches_total{result="${result}"}`)));
@@ -31,6 +31,54 @@ test("host and join print the guide's lines, and end cleanly", async (t) => {
   await becomes(counts, [0, 0, 1, 0]);
   assert.deepEqual([await join.exited, await host.exited], [0, 0]);
   for (const { output } of [host, join, rendezvous.proxy]) assert.ok(!output.includes(TOKEN), output);
+});
+
+test("a game is private by default: a stranger cannot tell it from none, and the printed command joins it", async (t) => {
+  await echoGame(t, "udp");
+  const rendezvous = await startRendezvous(t, { limits: { joins: 1 } }, routeToHost());
+  const guesses = [{}, { invite: "wrong" }, { invite: "0".repeat(32) }];
+  const attempts = [rendezvous.listArgs(), ...guesses.map((guess) => rendezvous.joinArgs("tcp://127.0.0.1:0", guess))];
+  const strangerSees = async () => (await Promise.all(attempts.map((args) => outcome(args)))).map(({ code, stdout, stderr }) => [code, stdout, stderr]);
+  const withNoGame = await strangerSees();
+
+  const host = await rendezvous.host(GAME.udp, { public: null });
+  assert.deepEqual(await strangerSees(), withNoGame);
+  assert.match(withNoGame[1][2], /no game has this name.*--invite.*--public/);
+  assert.deepEqual(await names(), ["party"]);
+  assert.equal(await ask(await player(t, ROUTE.ws), "by the route"), "by the route");
+
+  const [, command, code] = await host.prints(/^players join with: tollbridge (.* --invite ([0-9a-f]{32}) .*)\n/m);
+  const join = new Program(t, process.env.TOLLBRIDGE, command.replace(GAME.udp, JOIN.udp).split(" "));
+  await join.prints(/^joined party/m);
+  assert.equal(await ask(await player(t, JOIN.udp), "invited"), "invited");
+  assert.deepEqual(await strangerSees(), withNoGame, "a full rendezvous shows that the game exists");
+  for (const text of [join.output, rendezvous.proxy.output, JSON.stringify(await games())]) assert.ok(!text.includes(code), text);
+
+  await host.stop();
+  const next = await rendezvous.host(GAME.udp, { public: null });
+  await next.prints(/--invite \w+ /);
+  assert.ok(!next.output.includes(code));
+  await fails(rendezvous.joinArgs("udp://127.0.0.1:0", { invite: code }), "the invite does not fit");
+});
+
+test("a chosen invite outlasts its host, and fits no other game", async (t) => {
+  await echoGame(t, "udp");
+  const invite = "the-code-of-this-party";
+  const rendezvous = await startRendezvous(t);
+  await fails(rendezvous.hostArgs(GAME.udp, { public: null, invite: "short" }), "at least 16 characters");
+  assert.equal((await outcome(rendezvous.hostArgs(GAME.udp, { invite }))).code, 2);
+  const host = await rendezvous.host(GAME.udp, { public: null, invite });
+  await rendezvous.host(GAME.udp, { name: "other", public: null });
+  await fails(rendezvous.joinArgs(JOIN.udp, { name: "other", invite }), "the invite does not fit");
+  const socket = await player(t, (await rendezvous.join(JOIN.udp, {}, { TOLLBRIDGE_INVITE: invite })).url);
+  assert.equal(await ask(socket, "hello"), "hello");
+
+  await host.stop();
+  const impostor = await rendezvous.host();
+  await fails(rendezvous.joinArgs("udp://127.0.0.1:0", { invite }), "the invite does not fit");
+  await impostor.stop();
+  await rendezvous.host(GAME.udp, { public: null }, { TOLLBRIDGE_INVITE: invite });
+  await insist(socket, "after a restart");
 });
 
 test("the list of games is the same as a table, as JSON and from the API", async (t) => {

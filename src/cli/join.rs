@@ -13,12 +13,15 @@ use crate::rendezvous::{self, LocalPort, News, Route};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The game to join. With none, the games are listed
+    /// The game to join. With none, the public games are listed
     #[arg(requires = "listen")]
     name: Option<GameName>,
     /// Where the game is to connect: udp://127.0.0.1:PORT or tcp://127.0.0.1:PORT
     #[arg(long, value_name = "URL", value_parser = config::local_port, requires = "name")]
     listen: Option<(Transport, SocketAddr)>,
+    /// The code that the game's `host` printed. A public game takes none
+    #[arg(long, value_name = "CODE", env = "TOLLBRIDGE_INVITE", hide_env_values = true)]
+    invite: Option<String>,
     /// Print the list as JSON
     #[arg(long, conflicts_with = "name")]
     json: bool,
@@ -26,10 +29,11 @@ pub struct Args {
     via: Via,
 }
 
-pub async fn run(Args { name, listen, json, via }: Args) -> Outcome {
+pub async fn run(Args { name, listen, invite, json, via }: Args) -> Outcome {
     let Some((name, (transport, address))) = name.zip(listen) else {
         return via.visit(async |it| rendezvous::games(it).await.map(|all| show(&all, json))).await;
     };
+    let invite = invite.map(|code| code.parse()).transpose()?;
     let port = LocalPort::bind(transport, address)?;
     let tell = |news| match news {
         News::Joined => say(format!("joined {name}: connect the game to {port}")),
@@ -41,7 +45,7 @@ pub async fn run(Args { name, listen, json, via }: Args) -> Outcome {
             say(format!("{route}: ping {} ms, loss {:.1}%", ping.as_millis(), loss * 100.0));
         }
     };
-    via.visit(async |station| rendezvous::join(station, &name, &port, tell).await).await
+    via.visit(async |station| rendezvous::join(station, &name, invite, &port, tell).await).await
 }
 
 fn show(games: &[Game], json: bool) {
@@ -51,7 +55,7 @@ fn show(games: &[Game], json: bool) {
     let heading = ["NAME", "TRANSPORT", "PLAYERS", "TAGS"].map(String::from);
     match games {
         _ if json => say_json(&json!({ "games": games })),
-        [] => say("no game is hosted"),
+        [] => say("no public game is hosted; `host --public` lists one"),
         _ => say(table([heading].into_iter().chain(games.iter().map(row)))),
     }
 }

@@ -40,6 +40,14 @@ impl Via {
         Ok(outcome?)
     }
 
+    /// The flags and values that lead another peer to the same rendezvous.
+    pub fn options(&self) -> Vec<(&'static str, String)> {
+        let mut options = vec![("--via", format!("{}:{}", self.via.0, self.via.1))];
+        options.extend(self.fingerprint.map(|it| ("--fingerprint", it.to_string())));
+        options.extend(self.ca.as_ref().map(|file| ("--ca", file.display().to_string())));
+        options
+    }
+
     fn trust(&self) -> Result<Trust, Box<dyn Error>> {
         Ok(match (self.fingerprint, &self.ca) {
             (Some(fingerprint), _) => Trust::Key(fingerprint),

@@ -4,6 +4,7 @@ mod decoded;
 mod game;
 mod impair;
 mod intervals;
+mod invite;
 mod packet;
 mod quality;
 mod rate;
@@ -19,6 +20,7 @@ pub use decoded::{Decoded, Fields, Malformed, Message, Name, Sequence, Signals, 
 pub use game::{BadGame, Game, GameName, is_name};
 pub use impair::{Conditions, Impair, Step};
 pub use intervals::{AddressSet, IntervalSet};
+pub use invite::{Invite, InviteError, JoinPolicy};
 pub use packet::{Arrival, Direction, Packet, Verdict};
 pub use quality::{Counted, PathFigures, Quality, overall_loss};
 pub use rate::{Bucket, Rate};

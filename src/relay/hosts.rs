@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
-use crate::model::{Game, GameName, Transport};
+use crate::model::{Game, GameName, JoinPolicy, Transport};
 use crate::transport::line::Line;
 
 #[derive(Default)]
@@ -14,6 +14,7 @@ pub struct Hosts(RwLock<BTreeMap<GameName, Arc<Hosted>>>);
 
 pub struct Hosted {
     pub line: Arc<Line>,
+    pub join_policy: JoinPolicy,
     game: Game,
     players: AtomicU32,
 }
@@ -25,8 +26,8 @@ pub struct Listing {
 }
 
 impl Hosts {
-    pub fn list(self: &Arc<Self>, game: Game, line: Arc<Line>) -> Listing {
-        let hosted = Arc::new(Hosted { line, players: game.players.into(), game });
+    pub fn list(self: &Arc<Self>, game: Game, join_policy: JoinPolicy, line: Arc<Line>) -> Listing {
+        let hosted = Arc::new(Hosted { line, join_policy, players: game.players.into(), game });
         let mut hosts = self.0.write();
         hosts.insert(hosted.game.name.clone(), hosted.clone());
         Listing { hosts: self.clone(), hosted }

@@ -14,7 +14,7 @@ mod protocol;
 mod service;
 
 pub use frame::Traffic;
-pub use keys::{Fingerprint, Trust};
+pub use keys::{Fingerprint, Trust, random};
 pub use peer::{Failure, LocalPort, News, Offer, Route, Station, games, host, join, resolve};
 pub use protocol::{Reply, Request};
 pub use service::{Rendezvous, stun};

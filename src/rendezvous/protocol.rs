@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::Circuit;
 use super::keys::Fingerprint;
-use crate::model::{Game, GameName, Transport};
+use crate::model::{Game, GameName, Invite, Transport};
 use crate::transport::line::{LARGE_PACKETS, Streams};
 use crate::transport::quic::tuning;
 
@@ -30,8 +30,27 @@ pub const SILENCE: Duration = Duration::from_secs(10);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    Host { token: String, game: Game },
-    Join { name: GameName, circuit: Circuit, local: Vec<SocketAddr> },
+    /// Unless the game is `public`, only routes reach it.
+    Host {
+        token: String,
+        game: Game,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        public: bool,
+    },
+    /// This is a request of its own so that a rendezvous that cannot check invites refuses it.
+    /// It would ignore a field that it does not know, and let everyone join.
+    HostByInvite {
+        token: String,
+        game: Game,
+        invite: Invite,
+    },
+    Join {
+        name: GameName,
+        circuit: Circuit,
+        local: Vec<SocketAddr>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        invite: Option<Invite>,
+    },
     List,
 }
 
@@ -70,7 +89,10 @@ pub enum Refusal {
     TokenUnknown,
     #[error("another host has this name; a dead one's is free within 15 s")]
     NameTaken,
-    #[error("no game has this name")]
+    /// Also for a game that the join may not know of, so that the two cannot be told apart.
+    #[error(
+        "no game has this name, or the invite does not fit: give the `--invite` code that its `host` printed, or none if that runs with `--public`"
+    )]
     NameUnknown,
     #[error("the rendezvous has as many hosts as it takes, in all or from this address")]
     HostLimit,
@@ -167,6 +189,14 @@ mod tests {
             json!({"circuit": circuit, "key": key, "address": "192.0.2.1:1", "local": local});
         survives::<Request>(json!({"host": {"token": "t", "game": game}}));
         survives::<Request>(json!({"join": {"name": "a", "circuit": circuit, "local": local}}));
+        let invite = "0123456789abcdef";
+        survives::<Request>(json!({"host": {"token": "t", "game": game, "public": true}}));
+        survives::<Request>(
+            json!({"host_by_invite": {"token": "t", "game": game, "invite": invite}}),
+        );
+        survives::<Request>(
+            json!({"join": {"name": "a", "circuit": circuit, "local": local, "invite": invite}}),
+        );
         survives::<Request>(json!("list"));
         survives::<Reply>(json!("hosting"));
         survives::<Reply>(json!({"joined": {"transport": "tcp", "host": host}}));

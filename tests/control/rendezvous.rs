@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use quinn::crypto::rustls::QuicClientConfig;
-use quinn::{ClientConfig, Connection, ConnectionError, Endpoint};
+use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, RecvStream, SendStream};
 use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
 use tollbridge::config::Tls;
@@ -46,13 +46,18 @@ impl Rendezvous {
 
     /// The first reply.
     async fn ask(&self, request: &str) -> Value {
+        self.stay(request).await.0
+    }
+
+    /// The first reply, and the stream that keeps a host registered.
+    async fn stay(&self, request: &str) -> (Value, (SendStream, RecvStream)) {
         let (mut send, mut receive) = self.visit().await.open_bi().await.unwrap();
         let mut length = u16::try_from(request.len()).unwrap().to_be_bytes();
         send.write_all(&[&length, request.as_bytes()].concat()).await.unwrap();
         receive.read_exact(&mut length).await.unwrap();
         let mut reply = vec![0; u16::from_be_bytes(length).into()];
         receive.read_exact(&mut reply).await.unwrap();
-        serde_json::from_slice(&reply).unwrap()
+        (serde_json::from_slice(&reply).unwrap(), (send, receive))
     }
 }
 
@@ -72,6 +77,7 @@ async fn a_request_that_cannot_be_read_is_refused_and_counted() {
         host("a/b", "udp", "dm1"),
         host("a", "ws", "dm1"),
         host("a", "udp", &"x".repeat(65)),
+        host("a", "udp", "dm1").replace(r#"host":{"#, r#"host_by_invite":{"invite":"short","#),
     ];
     for request in &requests {
         let reply = rendezvous.ask(request).await;
@@ -92,4 +98,19 @@ async fn a_visitor_that_never_finishes_its_request_is_let_go() {
     send.write_all(b"\0\x06\"li").await.unwrap();
     let end = tokio::time::timeout(PATIENCE, visitor.closed()).await.expect("waited in vain");
     assert!(matches!(end, ConnectionError::ApplicationClosed(_)), "{end}");
+}
+
+#[tokio::test]
+async fn a_host_that_does_not_ask_to_be_public_is_neither_listed_nor_joined() {
+    let rendezvous = Rendezvous::start();
+    let (reply, _registered) = rendezvous.stay(&host("party", "udp", "dm1")).await;
+    assert_eq!(reply, "hosting");
+    assert_eq!(rendezvous.ask(r#""list""#).await, "end");
+    let circuit = [1; 8];
+    for invite in [None, Some("0123456789abcdef")] {
+        let join = json!({"name": "party", "circuit": circuit, "local": [], "invite": invite});
+        let reply = rendezvous.ask(&json!({"join": join}).to_string()).await;
+        assert_eq!(reply, json!({"refused": "name_unknown"}));
+    }
+    assert_eq!(rendezvous.proxy.await_log("host registered")["join"], "routes_only");
 }

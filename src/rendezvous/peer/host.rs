@@ -14,9 +14,11 @@ use super::station::Meeting;
 use super::tunnel::Tunnel;
 use super::{Failure, Retries, Station, complain};
 use crate::config::{Framing, Secret};
-use crate::model::{Game, Transport};
+use crate::model::{Game, Invite, Transport};
 use crate::policy::household;
-use crate::rendezvous::protocol::{Channel, Consent, Introduction, PATIENCE, Reply, Request};
+use crate::rendezvous::protocol::{
+    Channel, Consent, Introduction, PATIENCE, Refusal, Reply, Request,
+};
 use crate::transport::identity::Identity;
 use crate::transport::line::{Call, LARGEST_PACKET, Line, Player};
 use crate::transport::tcp::{self, TcpLink};
@@ -24,7 +26,7 @@ use crate::transport::udp::UdpLink;
 use crate::transport::{Link, Stream};
 
 const MOST_PLAYERS: usize = 1024;
-/// Anyone may join, so joins leave room for the routes, and for each other.
+/// Anyone may join a public game, so joins leave room for the routes, and for each other.
 const MOST_JOINED_PLAYERS: usize = 768;
 const MOST_PLAYERS_PER_IP: usize = 128;
 /// A join that has gone direct can leave the rendezvous, and with it the limits there.
@@ -36,6 +38,8 @@ pub struct Offer {
     /// The only one that players' packets are sent to.
     pub address: SocketAddr,
     pub token: Secret,
+    /// With none, the game is public.
+    pub invite: Option<Invite>,
 }
 
 struct Host {
@@ -78,9 +82,18 @@ pub async fn host(station: &Rc<Station>, offer: Offer, listed: impl Fn()) -> Res
 impl Host {
     async fn register(&self) -> Result<Meeting, Failure> {
         let game = Game { players: self.players.borrow().len() as u32, ..self.offer.game.clone() };
-        match self.station.ask(&Request::Host { token: self.offer.token.0.clone(), game }).await? {
-            (meeting, Reply::Hosting) => Ok(meeting),
-            (meeting, _) => Err(self.station.broken(&meeting)),
+        let token = self.offer.token.0.clone();
+        let request = match self.offer.invite.clone() {
+            Some(invite) => Request::HostByInvite { token, game, invite },
+            None => Request::Host { token, game, public: true },
+        };
+        match self.station.ask(&request).await {
+            Ok((meeting, Reply::Hosting)) => Ok(meeting),
+            Ok((meeting, _)) => Err(self.station.broken(&meeting)),
+            Err(Failure::Refused(Refusal::BadRequest)) if self.offer.invite.is_some() => {
+                Err(Failure::InvitesUnsupported(self.station.to_string()))
+            }
+            Err(failure) => Err(failure),
         }
     }
 

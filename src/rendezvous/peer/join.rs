@@ -11,7 +11,7 @@ use super::path::{Route, TICK};
 use super::station::Meeting;
 use super::tunnel::Tunnel;
 use super::{Failure, LocalPort, Retries, Station};
-use crate::model::{Game, GameName, Moment};
+use crate::model::{Game, GameName, Invite, Moment};
 use crate::relay::clock;
 use crate::rendezvous::frame::Circuit;
 use crate::rendezvous::keys::random;
@@ -31,6 +31,7 @@ pub enum News {
 struct Join<'a, F> {
     station: &'a Rc<Station>,
     name: &'a GameName,
+    invite: Option<Invite>,
     port: &'a LocalPort,
     tell: F,
     /// It has had a connection to the host since this was last cleared.
@@ -55,10 +56,11 @@ pub async fn games(station: &Station) -> Result<Vec<Game>, Failure> {
 pub async fn join(
     station: &Rc<Station>,
     name: &GameName,
+    invite: Option<Invite>,
     port: &LocalPort,
     tell: impl Fn(News),
 ) -> Result<(), Failure> {
-    let join = Join { station, name, port, tell, has_played: false.into() };
+    let join = Join { station, name, invite, port, tell, has_played: false.into() };
     let (mut failure, mut retries) = (join.visit().await, Retries::default());
     if !join.has_played.get() {
         return Err(failure);
@@ -89,7 +91,8 @@ impl<F: Fn(News)> Join<'_, F> {
 
     async fn ask(&self, circuit: Circuit) -> Result<(Meeting, Introduction), Failure> {
         let (name, local) = (self.name.clone(), self.station.local_addresses());
-        match self.station.ask(&Request::Join { name, circuit, local }).await? {
+        let invite = self.invite.clone();
+        match self.station.ask(&Request::Join { name, circuit, local, invite }).await? {
             (_, Reply::Joined { transport, .. }) if transport != self.port.transport() => {
                 Err(Failure::OtherTransport(transport))
             }

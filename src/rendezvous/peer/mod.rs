@@ -40,6 +40,10 @@ pub enum Failure {
     Lost(String, String),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(
+        "the rendezvous at {0} is too old to keep a game private: upgrade it, or give --public"
+    )]
+    InvitesUnsupported(String),
     #[error("the game is {0}: write --listen {0}://...")]
     OtherTransport(Transport),
     #[error("the name belongs to a new host")]

@@ -17,7 +17,7 @@ use super::limits::{Cap, relay_rate};
 use super::{Latest, Settings};
 use crate::config;
 use crate::metrics::RendezvousMetrics;
-use crate::model::{Game, GameName, Rate, Throttle};
+use crate::model::{Game, GameName, Invite, JoinPolicy, Rate, Throttle};
 use crate::pipeline::Commons;
 use crate::relay::{Hosted, Hosts, Lobby, clock};
 use crate::rendezvous::frame::Circuit;
@@ -86,11 +86,17 @@ impl Desk {
         let Some((mut visitor, request)) = self.briefly(self.greet(incoming)).await else { return };
         let outcome = match request {
             _ if self.is_banned(visitor.address) => Err(Refusal::Banned),
-            Some(Request::Host { token, game }) => self.host(&mut visitor, &token, game).await,
+            Some(Request::Host { token, game, public }) => {
+                let policy = if public { JoinPolicy::Public } else { JoinPolicy::RoutesOnly };
+                self.host(&mut visitor, &token, game, policy).await
+            }
+            Some(Request::HostByInvite { token, game, invite }) => {
+                self.host(&mut visitor, &token, game, JoinPolicy::Invited(invite)).await
+            }
             Some(_) if !self.settings().config.allow_join => Err(Refusal::JoinDenied),
-            Some(Request::Join { name, circuit, local }) => {
+            Some(Request::Join { name, circuit, local, invite }) => {
                 let quic = visitor.quic.clone();
-                let stay = self.join(&mut visitor, &name, circuit, local);
+                let stay = self.join(&mut visitor, &name, invite.as_ref(), circuit, local);
                 without_datagrams(&quic, stay).await.unwrap_or(Ok(()))
             }
             Some(Request::List) => return self.list(&mut visitor).await,
@@ -110,7 +116,13 @@ impl Desk {
         quic.close_reason().is_none().then(|| (Visitor { quic, channel, key, address }, request))
     }
 
-    async fn host(&self, host: &mut Visitor, token: &str, game: Game) -> Result<(), Refusal> {
+    async fn host(
+        &self,
+        host: &mut Visitor,
+        token: &str,
+        game: Game,
+        policy: JoinPolicy,
+    ) -> Result<(), Refusal> {
         let has_token = |config: &config::Rendezvous| {
             bool::from(config.token.0.as_bytes().ct_eq(token.as_bytes()))
         };
@@ -118,10 +130,14 @@ impl Desk {
             return Err(Refusal::TokenUnknown);
         }
         game.check().map_err(|_| Refusal::BadRequest)?;
+        if let JoinPolicy::Invited(invite) = &policy {
+            invite.check().map_err(|_| Refusal::BadRequest)?;
+        }
         self.make_room(host, &game.name)?;
         host.quic.set_receive_window(VarInt::MAX);
         let line = Line::new(host.quic.clone(), game.transport);
-        let (listing, _present) = (self.hosts.list(game, line), Present::new(&self.metrics.hosts));
+        let (listing, _present) =
+            (self.hosts.list(game, policy, line), Present::new(&self.metrics.hosts));
         let hosted = &listing.hosted;
         self.announce("host registered", hosted);
         let count_players = async {
@@ -161,10 +177,13 @@ impl Desk {
         &self,
         join: &mut Visitor,
         name: &GameName,
+        invite: Option<&Invite>,
         circuit: Circuit,
         local: Vec<SocketAddr>,
     ) -> Result<(), Refusal> {
-        let hosted = self.hosts.find(name).ok_or(Refusal::NameUnknown)?;
+        // This comes first, because any other refusal would show that the game exists.
+        let hosted = self.hosts.find(name).filter(|hosted| hosted.join_policy.admits(invite));
+        let hosted = hosted.ok_or(Refusal::NameUnknown)?;
         let hold = self.open_circuit(circuit, join, &hosted.line)?;
         let introduced = timeout(HOSTS_TURN, introduce(join, &hosted.line, circuit, local));
         let host = introduced.await.ok().flatten().ok_or(Refusal::HostSilent)??;
@@ -202,7 +221,8 @@ impl Desk {
     }
 
     async fn list(&self, visitor: &mut Visitor) {
-        let games = self.hosts.all().into_iter().map(|hosted| Reply::Game(hosted.game()));
+        let public = self.hosts.all().into_iter().filter(|hosted| hosted.join_policy.admits(None));
+        let games = public.map(|hosted| Reply::Game(hosted.game()));
         self.last_words(visitor, games.chain([Reply::End])).await;
     }
 
@@ -253,7 +273,8 @@ impl Desk {
 
     fn announce(&self, event: &str, hosted: &Hosted) {
         if let Some(suppressed) = self.arrivals.admit(clock::now()) {
-            info!(name = %hosted.name(), client = %hosted.line.peer(), suppressed, "{event}");
+            let join = hosted.join_policy.label();
+            info!(name = %hosted.name(), client = %hosted.line.peer(), join, suppressed, "{event}");
         }
     }
 }
