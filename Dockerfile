@@ -35,9 +35,10 @@ RUN ldd /out/usr/local/bin/tollbridge | grep -o '/[^ ]*' | xargs cp --parents --
 
 FROM ${RUNTIME}
 COPY --from=build /out/ /
-# For captures and the file store. A new volume that is mounted here takes on its owner.
+# For captures, the file store and the rendezvous' key. A new volume that is mounted here takes on its owner.
 COPY --from=build --chown=65532:65532 /empty /var/lib/tollbridge
 WORKDIR /var/lib/tollbridge
+ENV STATE_DIRECTORY=/var/lib/tollbridge
 # Not every runtime leaves a sign that this is a container.
 ENV PATH=/usr/local/bin TOLLBRIDGE_ADMIN=0.0.0.0:9560 container=oci
 # A number, so that Kubernetes can tell that it is not root.

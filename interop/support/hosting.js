@@ -98,9 +98,13 @@ export class Rendezvous {
   }
 }
 
+/** Each test's config and key, so that a second start is a restart. */
+const folders = new WeakMap();
+
 /** Starts a proxy, which `reload` gives other settings and routes. Settings of null leave the rendezvous out. */
 export async function startRendezvous(t, settings, routes) {
-  const file = join(scratch(), "config.json");
+  if (!folders.has(t)) folders.set(t, scratch());
+  const file = join(folders.get(t), "config.json");
   const write = (settings, routes) => {
     const rendezvous = settings === null ? undefined : { listen: VIA, token: TOKEN, ...settings };
     writeFileSync(file, JSON.stringify({ drain: "0s", admin: { listen: ADMIN }, rendezvous, routes }));

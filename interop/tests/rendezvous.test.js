@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { createHash, X509Certificate } from "node:crypto";
+import { createHash, createPublicKey, X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { describe, test } from "node:test";
 
@@ -208,14 +208,31 @@ describe("trust", () => {
     await accepts(rendezvous, { via: "localhost:3478", fingerprint: null, ca: renewed.ca });
   });
 
-  test("without tls, no root vouches for it, and a new token gives a new fingerprint", async (t) => {
+  test("without tls, no root vouches for it, and a new token keeps the fingerprint", async (t) => {
     const rendezvous = await startRendezvous(t);
     await rejects(rendezvous, { fingerprint: null }, { SSL_CERT_FILE: (await certificate()).ca });
     const { fingerprint } = rendezvous;
     await rendezvous.reload({ token: "another token" });
-    await until("a new fingerprint in the log", () => rendezvous.fingerprint !== fingerprint);
-    await rejects(rendezvous, { fingerprint, token: null }, { TOLLBRIDGE_RENDEZVOUS_TOKEN: "another token" });
-    await rendezvous.host(GAME.udp, { token: "another token" });
+    await rendezvous.host(GAME.udp, { fingerprint, token: "another token" });
+  });
+
+  test("whoever has the token cannot pose as the rendezvous", async (t) => {
+    const real = await startRendezvous(t);
+    await real.proxy.stop();
+    const impostor = await startRendezvous(t, { key_file: "another.key" });
+    await rejects(impostor, { fingerprint: real.fingerprint });
+  });
+
+  test("key_file may be a key from OpenSSL, which reads the rendezvous' own too", async (t) => {
+    const [theirs, ours] = [`${scratch()}/key.pem`, `${scratch()}/key.pem`];
+    await run("openssl", ["genpkey", "-algorithm", "ed25519", "-out", theirs]);
+    for (const file of [theirs, ours]) {
+      const rendezvous = await startRendezvous(t, { key_file: file });
+      const { stdout } = await run("openssl", ["pkey", "-in", file, "-pubout"]);
+      const publicKey = createPublicKey(stdout).export({ type: "spki", format: "der" });
+      await accepts(rendezvous, { fingerprint: createHash("sha256").update(publicKey).digest("hex") });
+      await rendezvous.proxy.stop();
+    }
   });
 });
 

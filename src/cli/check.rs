@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::{Outcome, say};
-use crate::config::Config;
+use crate::config::{Config, RendezvousKey};
 use crate::pipeline::Commons;
 use crate::plan::Plan;
+use crate::rendezvous::StoredKey;
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -21,6 +22,9 @@ pub fn run(args: &Args) -> Outcome {
     let skipped: Vec<_> = config.tokens().flat_map(|(_, it)| it.skipped().messages).collect();
     if !skipped.is_empty() {
         return Err(format!("error: {}", skipped.join("\nerror: ")).into());
+    }
+    if let Some(RendezvousKey::File(path)) = config.rendezvous.as_ref().map(|it| &it.key) {
+        StoredKey::read(path)?;
     }
     let scripts = config.routes.iter().map(|route| route.scripts.len()).sum();
     let [routes, scripts] = [(config.routes.len(), "route"), (scripts, "script")]

@@ -24,7 +24,7 @@ use crate::pipeline::Commons;
 use crate::plan::{Plan, Port};
 use crate::policy::DEFAULT_SESSIONS;
 use crate::relay::{self, Relay, StartError, clock};
-use crate::rendezvous::Rendezvous;
+use crate::rendezvous::{Identity, KeyFileError, Rendezvous};
 use crate::store::{CloseError, Fleet, Store};
 
 /// How often the config's files are looked at. A change is acted on once it has held for so long,
@@ -68,6 +68,7 @@ impl Proxy {
         let commons = Commons::new(open_store(&config)?);
         commons.store.metrics.iter().for_each(|store| commons.metrics.export_store(store));
         let plan = Plan::compile(&config, &commons, open_files)?;
+        let identity = rendezvous_identity(&config, None)?;
         let (reloads, reload_requests) = mpsc::channel(1);
         let admin = start_admin(config.admin, &plan, reloads)?;
         let fleet = join_fleet(&config, &commons)?;
@@ -77,7 +78,7 @@ impl Proxy {
         announce(&plan, relay.ports(), &[]);
         commons.metrics.set_certificate_expiries(config.certificate_expiries());
         let tokens = TokenWatcher::new(&config, commons.metrics.clone());
-        follow_rendezvous(&config, &mut rendezvous, &commons);
+        follow_rendezvous(&config, identity, &mut rendezvous, &commons);
         container::warn_of_loopback(&config, None);
         if let Some(admin) = &admin {
             admin.follow(&config, &plan, &relay);
@@ -167,12 +168,13 @@ impl Proxy {
         ];
         let (plan, before) =
             (Plan::compile(&config, &self.commons, self.open_files)?, self.ports().to_vec());
+        let identity = rendezvous_identity(&config, self.rendezvous.as_ref())?;
         let opened =
             open_rendezvous(&config, self.rendezvous.as_ref(), &self.commons, &self.relay)?;
         self.relay.follow(&plan)?;
         announce(&plan, self.ports(), &before);
         self.rendezvous = opened.or(self.rendezvous.take());
-        follow_rendezvous(&config, &mut self.rendezvous, &self.commons);
+        follow_rendezvous(&config, identity, &mut self.rendezvous, &self.commons);
         container::warn_of_loopback(&config, Some(&self.config));
         self.admin.iter().for_each(|admin| admin.follow(&config, &plan, &self.relay));
         for key in waiting.into_iter().flatten() {
@@ -254,9 +256,21 @@ fn open_rendezvous(
     listen.map(|at| Rendezvous::bind(at, commons.clone(), relay.hosts().clone())).transpose()
 }
 
-fn follow_rendezvous(config: &Config, running: &mut Option<Rendezvous>, commons: &Commons) {
-    match (&config.rendezvous, &*running) {
-        (Some(wanted), Some(rendezvous)) => rendezvous.follow(wanted),
+fn rendezvous_identity(
+    config: &Config,
+    running: Option<&Rendezvous>,
+) -> Result<Option<Identity>, KeyFileError> {
+    config.rendezvous.as_ref().map(|wanted| Rendezvous::load_identity(wanted, running)).transpose()
+}
+
+fn follow_rendezvous(
+    config: &Config,
+    identity: Option<Identity>,
+    running: &mut Option<Rendezvous>,
+    commons: &Commons,
+) {
+    match (&config.rendezvous, identity, &*running) {
+        (Some(wanted), Some(identity), Some(rendezvous)) => rendezvous.follow(wanted, identity),
         _ => *running = None,
     }
     commons.own.set_rendezvous(running.as_ref().map(Rendezvous::address));

@@ -9,9 +9,9 @@ use super::Config;
 impl Config {
     /// The Unix time at which each route's certificate expires. The rendezvous' has an empty name.
     pub fn certificate_expiries(&self) -> impl Iterator<Item = (&str, i64)> {
-        let routes = self.routes.iter().map(|route| (&*route.name, &route.tls.identity));
-        let rendezvous = self.rendezvous.iter().map(|it| ("", &it.identity));
-        routes.chain(rendezvous).filter_map(|(name, it)| Some((name, expiry(it.as_ref()?)?)))
+        let routes = self.routes.iter().map(|route| (&*route.name, route.tls.identity.as_ref()));
+        let rendezvous = self.rendezvous.iter().map(|it| ("", it.key.certificate()));
+        routes.chain(rendezvous).filter_map(|(name, it)| Some((name, expiry(it?)?)))
     }
 }
 

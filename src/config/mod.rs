@@ -54,7 +54,7 @@ pub use keys::{SigningKey, Tickets};
 pub use load::{DEFAULT_ADMIN, admin_address};
 pub use problems::Problems;
 pub use ranges::range;
-pub use rendezvous::{Rendezvous, RendezvousLimits, host_token};
+pub use rendezvous::{Rendezvous, RendezvousKey, RendezvousLimits, host_token};
 pub use store::{Redis, Storage};
 pub use tls::{Tls, roots_in, system_roots};
 pub use tokens::{SkippedTokens, Tokens};

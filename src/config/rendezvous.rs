@@ -1,11 +1,12 @@
 //! `rendezvous`, and the routes that lead to its hosts.
 
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::sign::CertifiedKey;
 
-use super::field::{Field, Table};
+use super::field::{Field, Reader, Table};
 use super::problems::Fault;
 use super::route::limit;
 use super::{Secret, Setting, tls, units, url};
@@ -14,6 +15,10 @@ use crate::model::{BadGame, GameName};
 const LISTEN: &str = "0.0.0.0:3478";
 const TOKEN: &str = "${TOLLBRIDGE_RENDEZVOUS_TOKEN}";
 pub const EXAMPLE: &str = "rendezvous: {listen: 0.0.0.0:3478, token: ...}";
+/// A hidden file is neither served by `web` nor read as a token file.
+const KEY_FILE: &str = ".rendezvous.key";
+/// systemd and the container image set this. It may list several folders, with colons between them.
+const STATE_VARIABLE: &str = "STATE_DIRECTORY";
 /// It has to fit in a host's first message.
 const MAX_TOKEN: usize = 1024;
 
@@ -21,10 +26,16 @@ const MAX_TOKEN: usize = 1024;
 pub struct Rendezvous {
     pub listen: SocketAddr,
     pub token: Secret,
-    /// Unset: a key that is derived from the token.
-    pub identity: Option<Arc<CertifiedKey>>,
+    pub key: RendezvousKey,
     pub allow_join: bool,
     pub limits: RendezvousLimits,
+}
+
+#[derive(Clone, Debug)]
+pub enum RendezvousKey {
+    Tls(Arc<CertifiedKey>),
+    /// The rendezvous makes the file if it is missing.
+    File(PathBuf),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,21 +47,53 @@ pub struct RendezvousLimits {
     pub bytes_per_second: Setting<u64>,
 }
 
+impl RendezvousKey {
+    pub fn certificate(&self) -> Option<&Arc<CertifiedKey>> {
+        match self {
+            Self::Tls(identity) => Some(identity),
+            Self::File(_) => None,
+        }
+    }
+}
+
 pub fn read(field: Field<'_>) -> Option<Rendezvous> {
     field.table(EXAMPLE, |table| {
         let listen = table.require("listen", LISTEN).and_then(|it| it.parse(url::rendezvous));
         let token = table.require("token", TOKEN).and_then(|it| it.parse(token));
-        let identity = table.get("tls").map(tls::read_identity);
+        let key = key(table, field.reader);
         let allow_join = table.parse("allow_join", units::truth).unwrap_or(true);
         let limits = table.get("limits").and_then(|field| field.table("{hosts: 100}", limits));
         Some(Rendezvous {
             listen: listen?,
             token: token?,
-            identity: identity.flatten(),
+            key: key?,
             allow_join,
             limits: limits.unwrap_or_default(),
         })
     })
+}
+
+fn key(table: &mut Table<'_>, reader: &Reader<'_>) -> Option<RendezvousKey> {
+    match (table.get("tls"), table.get("key_file")) {
+        (Some(_), Some(file)) => {
+            file.refuse_key(Fault::new(
+                "`key_file` has no effect with `tls`",
+                "remove one of them",
+            ));
+            None
+        }
+        (Some(tls), None) => tls::read_identity(tls).map(RendezvousKey::Tls),
+        (None, Some(file)) => file.parse(|name| reader.path(name)).map(RendezvousKey::File),
+        (None, None) => default_key_file(reader).map(RendezvousKey::File),
+    }
+}
+
+fn default_key_file(reader: &Reader<'_>) -> Option<PathBuf> {
+    let folders = (reader.env)(STATE_VARIABLE).unwrap_or_default();
+    match folders.split(':').find(|folder| !folder.is_empty()) {
+        Some(folder) => Some(Path::new(folder).join(KEY_FILE)),
+        None => reader.path(KEY_FILE).ok(),
+    }
 }
 
 /// As it stands on a command line.

@@ -1,18 +1,17 @@
 //! Who is who. Everyone shows a key in the handshake, and is known by its fingerprint.
 
 use std::fmt;
-use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use data_encoding::HEXLOWER_PERMISSIVE;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{Connection, TransportConfig};
+use ring::digest;
 use ring::rand::SystemRandom;
-use ring::{digest, pbkdf2};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::WebPkiSupportedAlgorithms;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -22,14 +21,11 @@ use rustls::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Secret, Tls};
+use crate::config::Tls;
 
 const ALPN: &[u8] = b"tollbridge/1";
 /// What stands before the seed of an Ed25519 key in PKCS#8 (RFC 8410).
 const PKCS8_ED25519: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
-/// These two decide every fingerprint that is derived from a token, so they can never change.
-const SALT: &[u8] = b"tollbridge rendezvous key";
-const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
 
 #[derive(Clone)]
 pub struct Key(pub Arc<CertifiedKey>);
@@ -58,25 +54,22 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
+/// A new Ed25519 key.
+pub fn random_secret() -> PrivatePkcs8KeyDer<'static> {
+    [PKCS8_ED25519, &random::<32>()].concat().into()
+}
+
 impl Key {
     pub fn random() -> Self {
-        Self::from_seed(random())
+        Self::self_signed(random_secret().into()).expect("any seed makes an Ed25519 key")
     }
 
-    /// Slow on purpose: anyone can ask for the public key, and try tokens against it.
-    pub fn from_token(Secret(token): &Secret) -> Self {
-        let mut seed = [0; 32];
-        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, SALT, token.as_bytes(), &mut seed);
-        Self::from_seed(seed)
-    }
-
-    fn from_seed(seed: [u8; 32]) -> Self {
-        const VALID: &str = "any seed makes an Ed25519 key";
-        let secret = PrivateKeyDer::Pkcs8([PKCS8_ED25519, &seed].concat().into());
-        let pair = rcgen::KeyPair::try_from(&secret).expect(VALID);
-        let certificate = rcgen::CertificateParams::default().self_signed(&pair).expect(VALID);
+    /// Nothing if `secret` is damaged, or of a kind that cannot sign.
+    pub fn self_signed(secret: PrivateKeyDer<'static>) -> Option<Self> {
+        let pair = rcgen::KeyPair::try_from(&secret).ok()?;
+        let certificate = rcgen::CertificateParams::default().self_signed(&pair).ok()?;
         let key = CertifiedKey::from_der(vec![certificate.into()], secret, &Tls::crypto());
-        Self(Arc::new(key.expect(VALID)))
+        Some(Self(Arc::new(key.ok()?)))
     }
 
     pub fn fingerprint(&self) -> Fingerprint {

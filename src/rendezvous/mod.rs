@@ -7,6 +7,7 @@
 //! them, inside frames, and never learn which `path` those take.
 
 mod frame;
+mod key_file;
 mod keys;
 mod peer;
 mod pipe;
@@ -14,7 +15,8 @@ mod protocol;
 mod service;
 
 pub use frame::Traffic;
+pub use key_file::{KeyFileError, StoredKey};
 pub use keys::{Fingerprint, Trust, random};
 pub use peer::{Failure, LocalPort, News, Offer, Route, Station, games, host, join, resolve};
 pub use protocol::{Reply, Request};
-pub use service::{Rendezvous, stun};
+pub use service::{Identity, Rendezvous, stun};

@@ -11,6 +11,7 @@ mod links;
 mod messages;
 mod reload;
 mod rendezvous;
+mod rendezvous_key;
 mod routing;
 mod store;
 #[path = "../support/mod.rs"]

@@ -190,6 +190,7 @@ pub fn tollbridge(folder: &Folder, arguments: &[&str]) -> Command {
     command
         .env_remove("TOLLBRIDGE_ADMIN_TOKEN")
         .env_remove("TOLLBRIDGE_CONFIG")
+        .env_remove("STATE_DIRECTORY")
         .env_remove("RUST_LOG");
     command
 }

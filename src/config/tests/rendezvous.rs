@@ -29,6 +29,7 @@ fn a_wrong_rendezvous_is_one_problem() {
         ("listen: 0.0.0.0:3478, token: '${EMPTY}'", "1:43", "the token is empty"),
         ("listen: tcp://:3478, token: t", "1:22", "not an address and port"),
         ("listen: ':1', token: t, tls: {key: k.pem}", "1:38", "`cert` is missing"),
+        ("listen: ':1', token: t, key_file: k, tls: {cert: c}", "1:38", "no effect with `tls`"),
     ] {
         let route = with_route("listen: ws://:8080 | upstream: host://game");
         assert_problem(parse(&format!("rendezvous: {{{keys}}}\n{route}")), place, says);

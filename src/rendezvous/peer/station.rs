@@ -141,7 +141,7 @@ impl Station {
             // The codes that QUIC keeps for TLS alerts.
             ConnectionError::TransportError(error) if u64::from(error.code) >> 8 == 1 => {
                 let why = match self.is_pinned {
-                    true => "its key is not the one in --fingerprint".into(),
+                    true => "its key is not the one in --fingerprint; if it was upgraded or has a new key, ask its operator for the fingerprint in its log".into(),
                     false => {
                         format!("{}; give its --fingerprint, or its issuer in --ca", error.reason)
                     }

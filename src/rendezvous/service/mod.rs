@@ -20,10 +20,11 @@ use tokio::sync::watch;
 use tracing::info;
 
 use super::frame::Traffic;
-use super::keys::{Fingerprint, Key};
+use super::key_file::{KeyFileError, StoredKey};
+use super::keys::Key;
 use super::pipe;
 use super::protocol::{self, SILENCE};
-use crate::config;
+use crate::config::{self, RendezvousKey};
 use crate::model::Rate;
 use crate::pipeline::Commons;
 use crate::relay::{Hosts, StartError, clock, receive_each};
@@ -46,13 +47,19 @@ pub struct Rendezvous {
     running: Option<(watch::Sender<Latest>, JoinHandle<io::Result<()>>)>,
 }
 
+/// The key that the rendezvous proves itself with.
+pub enum Identity {
+    Certificate(Key),
+    Stored(StoredKey),
+}
+
 /// Nothing until the first config has been put into force.
 type Latest = Option<Arc<Settings>>;
 
 /// What a reload can change.
 struct Settings {
     config: config::Rendezvous,
-    fingerprint: Fingerprint,
+    identity: Identity,
     quic: Arc<ServerConfig>,
 }
 
@@ -94,15 +101,40 @@ impl Rendezvous {
         self.address
     }
 
-    pub fn follow(&self, config: &config::Rendezvous) {
+    /// Reads or makes the key that `config` asks for, for [`follow`](Self::follow).
+    pub fn load_identity(
+        config: &config::Rendezvous,
+        running: Option<&Self>,
+    ) -> Result<Identity, KeyFileError> {
+        let path = match &config.key {
+            RendezvousKey::Tls(key) => return Ok(Identity::Certificate(Key(key.clone()))),
+            RendezvousKey::File(path) => path,
+        };
+        let settings = running.and_then(|it| it.running.as_ref()?.0.borrow().clone());
+        let in_use = match settings.as_ref().map(|settings| &settings.identity) {
+            Some(Identity::Stored(stored)) => Some(stored),
+            _ => None,
+        };
+        StoredKey::read_or_create(path, in_use).map(Identity::Stored)
+    }
+
+    pub fn follow(&self, config: &config::Rendezvous, identity: Identity) {
         let Some((settings, _)) = &self.running else { return };
-        let key = config.identity.clone().map_or_else(|| Key::from_token(&config.token), Key);
+        let key = identity.key();
         let transport = protocol::transport(1, STRANGERS_WINDOW.into(), SILENCE);
         let (fingerprint, quic) = (key.fingerprint(), key.server(None, transport).into());
-        let new = Settings { config: config.clone(), fingerprint, quic };
-        if settings.send_replace(Some(new.into())).is_none_or(|old| old.fingerprint != fingerprint)
-        {
+        let new = Settings { config: config.clone(), identity, quic };
+        let old = settings.send_replace(Some(new.into()));
+        if old.is_none_or(|old| old.identity.key().fingerprint() != fingerprint) {
             info!(address = %self.address, %fingerprint, "rendezvous is open");
+        }
+    }
+}
+
+impl Identity {
+    fn key(&self) -> &Key {
+        match self {
+            Self::Certificate(key) | Self::Stored(StoredKey { key, .. }) => key,
         }
     }
 }
