@@ -162,6 +162,9 @@ test("the inspector works in Chromium", async (t) => {
     assert.ok(performance.now() - sent >= 380);
     await press("Lift");
     await page.waitForSelector("#lift", { state: "detached" });
+    await press("Impair…");
+    await press("Apply");
+    await shows('#notice:has-text("Nothing was set")');
   });
 
   await t.test("a silence shows as a gap in the charts", async () => {

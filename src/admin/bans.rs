@@ -45,17 +45,23 @@ impl Admin {
         let reason = Reason::from_script(reason.unwrap_or("operator").as_bytes());
         let mut sessions = self.commons.roster.live();
         sessions.retain(|card| card.status().closed.is_none());
+        let earlier_end = self.commons.store.ban_of(ip, now).map(|ban| ban.ends);
         self.commons.ban(ip, duration, &reason, now);
-        self.commons.metrics.banned_by_operator();
         let ban = self.commons.store.ban_of(ip, now);
         let ban = ban.ok_or_else(|| Refusal::conflict("the ban was lifted as it was made"))?;
         let closed =
             sessions.iter().filter(|card| ban.network.contains(&card.client().ip())).count();
         let (seconds, reason) = (duration.as_secs_f64(), reason.label());
-        warn!(%ip, session, seconds, reason, closed, "banned by an operator");
+        let changed = earlier_end != Some(ban.ends);
+        if changed {
+            self.commons.metrics.banned_by_operator();
+            warn!(%ip, session, seconds, reason, closed, "banned by an operator");
+        } else {
+            info!(%ip, session, seconds, reason, "kept a ban that is longer than an operator's new one");
+        }
         Ok(reply::json(
             StatusCode::CREATED,
-            &view::joined(describe(&ban), json!({"sessions_closed": closed})),
+            &view::joined(describe(&ban), json!({"changed": changed, "sessions_closed": closed})),
         ))
     }
 

@@ -65,17 +65,25 @@ impl Admin {
         Ok(reply::nothing())
     }
 
-    /// With no body, the session goes back to its route's settings.
+    /// With no body, the session goes back to its route's settings. The answer says what holds
+    /// if the request alone does not tell: an impairment that is empty, or the route's after a lift.
     pub(super) async fn impair(&self, id: &str, body: Option<Object>) -> Answer {
         let card = self.card(id)?;
         let settings = body.map(impair_from).transpose()?.map(Arc::new);
         card.order(Order::Impair(settings.clone())).await?;
         let (route, session) = (&*card.route, card.id);
-        match settings {
-            Some(it) => info!(route, session, impair = %view::impair(&it), "impaired a session"),
+        match &settings {
+            Some(it) if it.is_harmless() => {
+                info!(route, session, "gave a session an unimpaired link")
+            }
+            Some(it) => info!(route, session, impair = %view::impair(it), "impaired a session"),
             None => info!(route, session, "gave a session its route's link again"),
         }
-        Ok(reply::nothing())
+        let in_force = view::impairment_of(&card.status());
+        match settings.is_some() == in_force.is_null() {
+            true => reply::ok(&json!({"impair": in_force})),
+            false => Ok(reply::nothing()),
+        }
     }
 }
 

@@ -50,7 +50,7 @@ pub fn session(card: &Card, status: &Status, date: Duration) -> Value {
         "dropped": pair(status.totals.map(|it| it.dropped)),
         "packets_per_second": pair(Direction::BOTH.map(|from| rounded(status.rate(from, date), 1))),
         "link": pair(status.links.map(link)),
-        "impair": status.impair.as_deref().map(impair),
+        "impair": impairment_of(status),
     })
 }
 
@@ -88,6 +88,11 @@ pub fn sample(sample: &Sample) -> Value {
 pub fn drops(drops: &[(Direction, Reason, u64)]) -> Value {
     let drop = |(from, reason, count): &(Direction, Reason, u64)| json!({"from": from.sender(), "reason": reason.label(), "count": count});
     drops.iter().map(drop).collect()
+}
+
+/// What a session's packets go through now. Null if that is nothing.
+pub fn impairment_of(status: &Status) -> Value {
+    status.impair.as_deref().filter(|settings| !settings.is_harmless()).map(impair).into()
 }
 
 /// As a config or a request would have it.

@@ -44,6 +44,9 @@ pub async fn run(Args { address, session, duration, reason, force, remote }: Arg
     let ban = client.call(Method::POST, "bans", Some(body)).await?;
     remote.show(&ban, || {
         let ([address, until, _], closed) = (row(&ban), text(&ban["sessions_closed"]));
+        if ban["changed"] == false {
+            return format!("nothing changed: {address} is already banned until {until}; to shorten that, `unban` it first");
+        }
         let sessions = if closed == "1" { "session" } else { "sessions" };
         format!("banned {address} until {until}, and closed {closed} {sessions}")
     });

@@ -112,6 +112,21 @@ fn addresses_are_banned_listed_and_let_back_in() {
 }
 
 #[test]
+fn a_shorter_ban_says_that_the_longer_one_holds() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::between(Ws, &server, "");
+    let ban = |seconds: u32| {
+        proxy.api().send("POST bans", json!({"address": "127.0.0.7", "seconds": seconds})).json()
+    };
+    let (week, shorter) = (ban(604_800), ban(600));
+    assert_eq!([&week["changed"], &shorter["changed"]], [true, false]);
+    assert_eq!(shorter["until"], week["until"]);
+    let said = says(&proxy, "ban 127.0.0.7 --for 10m");
+    assert!(said.starts_with("nothing changed: 127.0.0.7 is already banned until 2"), "{said}");
+    assert!(says(&proxy, "ban 127.0.0.7 --for 30d").starts_with("banned 127.0.0.7"));
+}
+
+#[test]
 fn each_failure_has_its_own_words() {
     let (server, dead) = (Server::echo(Udp), DeadPort::new(Tcp));
     let proxy = guarded(&server);

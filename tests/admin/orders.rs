@@ -83,3 +83,20 @@ fn a_wrong_impairment_changes_nothing_and_none_names_a_file() {
     }
     assert!(api.get("sessions/1")["impair"].is_null());
 }
+
+#[test]
+fn the_answer_says_what_holds_when_a_lift_or_an_empty_impairment_would_mislead() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::between(Ws, &server, "impair: {client: {delay: 1ms}}");
+    let (_client, api) = (join(&proxy, 1, ""), proxy.api());
+    let routes = json!({"impair": {"client": {"delay": "1ms"}, "server": {}}});
+    let lift = || api.ask("DELETE sessions/1/impair");
+    assert_eq!((lift().status, lift().json()), (200, routes.clone()));
+
+    for empty in [json!({}), json!({"client": {}, "server": {"delay": "0ms"}, "seed": 1})] {
+        assert_eq!(api.send("PUT sessions/1/impair", empty).json(), json!({"impair": null}));
+        assert!(api.get("sessions/1")["impair"].is_null());
+        assert_eq!(lift().json(), routes);
+    }
+    assert!(proxy.logged("impaired a session").is_empty());
+}

@@ -2,7 +2,7 @@
 
 import { download, explain, refused, request } from "./api.js";
 import { element, html, part, patch, span } from "./dom.js";
-import { SIDES } from "./format.js";
+import { SIDES, moment } from "./format.js";
 import { attempt, notify } from "./status.js";
 
 /** @import { Detail, Impair } from "./types.js" */
@@ -32,8 +32,9 @@ export function offerActions(refresh) {
       if (refused(error, 409)) force.hidden = false;
       throw error;
     });
-    const { address, sessions_closed: closed } = await response.json();
-    return `Banned ${address}, which ended ${closed} ${closed === 1 ? "session" : "sessions"}.`;
+    const { address, until, changed, sessions_closed: closed } = await response.json();
+    if (!changed) return `Nothing changed: ${address} is already banned until ${moment(until)}. To shorten that, lift the ban first.`;
+    return `Banned ${address} until ${moment(until)}, which ended ${closed} ${closed === 1 ? "session" : "sessions"}.`;
   });
   part("ban").onclick = () => {
     force.hidden = true;
@@ -41,8 +42,8 @@ export function offerActions(refresh) {
   };
 
   const openImpair = dialog("impair", refresh, async (form) => {
-    await request("PUT", `sessions/${session.id}/impair`, { body: { ...readConditions(form), seed: session.impair?.seed } });
-    return `Impaired session ${session.id}.`;
+    const { status } = await request("PUT", `sessions/${session.id}/impair`, { body: { ...readConditions(form), seed: session.impair?.seed } });
+    return status === 204 ? `Impaired session ${session.id}.` : `Nothing was set, so session ${session.id} is not impaired.`;
   });
   part("impair").onclick = () => {
     showConditions(session.impair ?? {});
@@ -60,6 +61,14 @@ export function offerActions(refresh) {
     patch(part("capture-hint"), !fresh.capture && "This route has no capture");
   };
 }
+
+/** Takes a session's own impairment away, and says what is left. @param {number | string} id */
+export const liftImpairment = (id) =>
+  request("DELETE", `sessions/${id}/impair`).then(
+    ({ status }) =>
+      notify(status === 204 ? `Session ${id} is not impaired.` : `Session ${id} is still impaired by its route. To exempt it, apply an empty Impair form.`),
+    (error) => notify(explain(error), true),
+  );
 
 /**
  * Gives the function that opens a dialog. It stays open, with the cause, when `submit` fails.

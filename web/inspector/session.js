@@ -1,13 +1,12 @@
 // The view of one session: who it is, and the parts that show its link and its packets.
 
-import { offerActions } from "./actions.js";
-import { get, refused, request } from "./api.js";
+import { liftImpairment, offerActions } from "./actions.js";
+import { get, refused } from "./api.js";
 import { showCharts } from "./charts.js";
 import { empty, html, part, patch, span } from "./dom.js";
 import { SIDES, age, count, lossGrade, millis, moment, percent, pingGrade, size } from "./format.js";
 import { showPackets } from "./packets.js";
 import { poll } from "./poll.js";
-import { attempt } from "./status.js";
 import { badges, tally } from "./widgets.js";
 
 /**
@@ -50,7 +49,7 @@ export function showSession(signal, id, at) {
     part("session").hidden = false;
     patch(part("who"), html("bdi", { title: fresh.tags.name }, fresh.tags.name || `Session ${id}`));
     patch(part("state"), fresh.tags.name && span("dim", `Session ${id}`), !over && span("chip live", "live"), ...badges(fresh));
-    patch(part("facts"), ...facts(fresh, () => attempt(() => request("DELETE", `sessions/${id}/impair`), "The route's settings apply again.").then(refresh)));
+    patch(part("facts"), ...facts(fresh, () => liftImpairment(id).then(refresh)));
     updateActions(fresh);
     updateCharts(fresh, samples);
     updatePackets(!over);
