@@ -7,7 +7,7 @@ use ring::hmac;
 use serde_json::Value as Json;
 use serde_yaml::Value as Yaml;
 use tollbridge::config::Tickets;
-use tollbridge::model::{Redact, Request, plain_name, plain_text};
+use tollbridge::model::{Redact, Request, SHORT_TEXT, plain_text, safe_text};
 use tollbridge::policy::verify_ticket;
 
 use crate::config::{SECRET, confined, parse, shown};
@@ -62,9 +62,10 @@ pub fn redaction(input: &[u8]) {
     let claims = format!(r#"{before}"token":"{SECRET}"{after}"#);
     assert!(!redact.claims(&claims).to_string().contains(SECRET));
     assert!(redact.shows_at_any_bit(input) >= redact.shows_in(input));
-    for plain in [plain_text(input), plain_name(input)] {
-        assert!(plain.len() <= 64 && !plain.contains(|it: char| it.is_control() || it == '"'));
-    }
+    let (plain, safe) = (plain_text(input), safe_text(input, SHORT_TEXT));
+    assert!(plain.len() <= 64 && !plain.contains(|it: char| it.is_control() || it == '"'));
+    assert!(safe.len() <= SHORT_TEXT && !safe.contains(char::is_control));
+    assert_eq!(safe_text(safe.as_bytes(), SHORT_TEXT), safe);
 }
 
 /// The input is a ticket that nobody signed, and also a header and a line of claims to sign.

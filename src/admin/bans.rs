@@ -13,7 +13,7 @@ use super::reply::{self, Answer, Refusal};
 use super::request::{Object, expect_keys, must_be};
 use super::{Admin, view};
 use crate::config;
-use crate::model::Reason;
+use crate::model::{LONG_TEXT, Reason, safe_text};
 use crate::relay::clock;
 use crate::store::Ban;
 
@@ -32,7 +32,10 @@ impl Admin {
             let span = Duration::try_from_secs_f64(value.as_f64()?).ok();
             span.filter(|span| !span.is_zero() && *span <= LONGEST)
         })?;
-        let reason = field(&body, "reason", "text", Value::as_str)?.filter(|it| !it.is_empty());
+        let wanted = format!("text of at most {LONG_TEXT} bytes");
+        let reason = field(&body, "reason", &wanted, |it| {
+            it.as_str().filter(|text| text.len() <= LONG_TEXT)
+        })?;
         let force = field(&body, "force", "true or false", Value::as_bool)?.unwrap_or(false);
         let session = field(&body, "session", "a session's id", Value::as_u64)?;
         let ip = match (field(&body, "address", "text", Value::as_str)?, session) {
@@ -42,7 +45,8 @@ impl Admin {
         };
 
         let (now, duration) = (clock::now(), seconds.unwrap_or(USUAL));
-        let reason = Reason::from_script(reason.unwrap_or("operator").as_bytes());
+        let reason = reason.filter(|it| !it.is_empty()).unwrap_or("operator");
+        let reason = Reason::Script(safe_text(reason.as_bytes(), LONG_TEXT).into());
         let mut sessions = self.commons.roster.live();
         sessions.retain(|card| card.status().closed.is_none());
         let earlier_end = self.commons.store.ban_of(ip, now).map(|ban| ban.ends);

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::reply::Refusal;
 use super::request::{Query, must_be};
 use crate::config;
-use crate::model::{Direction, plain_name};
+use crate::model::{Direction, SHORT_TEXT, safe_text};
 use crate::roster::{Card, LinkFigures, Roster, Status};
 
 const KEYS: [&str; 10] =
@@ -110,7 +110,7 @@ impl Search {
 }
 
 fn as_in_a_tag(text: &str) -> String {
-    plain_name(text.as_bytes()).to_lowercase()
+    safe_text(text.as_bytes(), SHORT_TEXT).to_lowercase()
 }
 
 fn mentions(card: &Card, status: &Status, text: &str, scratch: &mut String) -> bool {

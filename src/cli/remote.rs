@@ -13,6 +13,7 @@ use super::say;
 use crate::admin::client::Client;
 use crate::config::{self, Config, DEFAULT_ADMIN, Secret, Setting};
 use crate::inspect::Ascii;
+use crate::model::is_safe_character;
 
 #[derive(clap::Args)]
 pub struct Place {
@@ -83,9 +84,9 @@ pub fn items(list: &Value) -> &[Value] {
 
 /// A value that may have come out of a packet, with nothing left that a terminal would obey.
 pub fn text(value: &Value) -> String {
-    let escaped = |character: char| match character {
-        '"' | '\'' => character.to_string(),
-        _ => character.escape_debug().to_string(),
+    let escaped = |character: char| match is_safe_character(character) {
+        true => character.to_string(),
+        false => character.escape_default().to_string(),
     };
     match value {
         Value::Null => "-".into(),

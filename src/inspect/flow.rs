@@ -10,7 +10,7 @@ use super::{Client, Ends, Finding};
 use crate::capture::{Captured, Introduction};
 use crate::decode::{Conversation, Selection};
 use crate::model::{
-    Decoded, Direction, Malformed, Moment, Name, SessionInfo, Stage, Verdict, plain_text,
+    Decoded, Direction, Malformed, Moment, Name, SHORT_TEXT, SessionInfo, Stage, Verdict, safe_text,
 };
 use crate::offline::{Relayed, Session};
 
@@ -110,7 +110,7 @@ impl Flow {
         if let Some((_, tag)) = tags.find(|(key, _)| key == "name") {
             self.name = Some(tag.into());
         } else if let Some(player) = decoded.and_then(|it| it.signals.player.as_ref()) {
-            self.name = Some(plain_text(player.as_bytes()).into());
+            self.name = Some(safe_text(player.as_bytes(), SHORT_TEXT).into());
         }
         self.name.clone()
     }

@@ -28,6 +28,6 @@ pub use reason::Reason;
 pub use redact::Redact;
 pub use session::{Request, SessionInfo, Transport};
 pub use sighting::{Sighting, Stage};
-pub use text::{plain_name, plain_text};
+pub use text::{LONG_TEXT, SHORT_TEXT, is_safe_character, plain_text, safe_text};
 pub use throttle::Throttle;
 pub use time::{Calendar, Moment};

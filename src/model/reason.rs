@@ -140,9 +140,9 @@ impl Reason {
         matches!(self, Self::DestinationDenied | Self::SpecialAddress | Self::Unanswered)
     }
 
-    /// Scripts may build a reason from a packet's bytes, so it is made plain.
+    /// Scripts may build a reason from a packet's bytes, so it is made safe.
     pub fn from_script(word: &[u8]) -> Self {
-        let word = super::plain_text(word);
+        let word = super::safe_text(word, super::SHORT_TEXT);
         Self::Script(if word.is_empty() { "script".into() } else { word.into() })
     }
 }
@@ -167,10 +167,10 @@ mod tests {
     }
 
     #[test]
-    fn a_script_reason_is_short_plain_text() {
+    fn a_script_reason_is_short_safe_text() {
         assert_eq!(Reason::from_script(b"chat flood").label(), "chat flood");
-        assert_eq!(Reason::from_script(b"a\r\n\x1b[2J\"\\\xff").label(), "a___[2J___");
-        assert_eq!(Reason::from_script(&[b'x'; 1_000]).label().len(), 64);
+        assert_eq!(Reason::from_script(b"a\r\n\x1b[2J\"\\\xff").label(), "a___[2J\"\\_");
+        assert_eq!(Reason::from_script(&[b'x'; 1_000]).label(), "x".repeat(117) + "…");
         assert_eq!(Reason::from_script(b"").label(), "script");
     }
 }

@@ -3,7 +3,9 @@
 use super::{Pipeline, Target};
 use crate::config::Fallback;
 use crate::decode::Reading;
-use crate::model::{Direction, Moment, Packet, PathFigures, Reason, Verdict, plain_name};
+use crate::model::{
+    Direction, Moment, Packet, PathFigures, Reason, SHORT_TEXT, Verdict, safe_text,
+};
 
 impl Pipeline {
     pub(super) fn read(
@@ -29,7 +31,7 @@ impl Pipeline {
                 self.seat.verify();
             }
             if let Some(name) = &decoded.signals.player {
-                self.tag("name".into(), plain_name(name.as_bytes()));
+                self.tag("name".into(), safe_text(name.as_bytes(), SHORT_TEXT));
             }
             return Verdict::Pass;
         };

@@ -10,7 +10,7 @@ use super::arguments::{optional, plain, reason, seconds, string, wrong_type};
 use super::call::{Call, Choice, check_receiver};
 use super::failure::key_text;
 use crate::config::{Param, impair_from};
-use crate::model::{Direction, Verdict, plain_name};
+use crate::model::{Direction, Verdict};
 
 /// For one call of one hook.
 const MAX_SENDS: usize = 64;
@@ -94,10 +94,7 @@ fn send(call: &Call, from: Direction, data: &Value) -> Result<()> {
 }
 
 fn tag(call: &Call, key: &Value, value: &Value) -> Result<()> {
-    let value = match value {
-        Value::String(text) => plain_name(&text.as_bytes()),
-        other => plain("a tag's value", other)?,
-    };
+    let value = plain("a tag's value", value)?;
     let tag = (plain("a tag's key", key)?, value);
     let tags = &mut call.actions().effects.tags;
     if tags.len() == MAX_TAGS {

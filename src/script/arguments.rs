@@ -6,7 +6,7 @@ use std::time::Duration;
 use mlua::{BorrowedBytes, Error, Result, UserDataRef, Value};
 
 use super::failure::key_text;
-use crate::model::{Reason, plain_text};
+use crate::model::{Reason, SHORT_TEXT, safe_text};
 
 const MAX_NAME: usize = 128;
 /// The longest span of time that a script may name: ten years.
@@ -60,7 +60,7 @@ pub fn reason(value: &Value) -> Result<Reason> {
 /// A string, number or boolean as text that is as short and harmless as a reason.
 pub fn plain(what: &str, value: &Value) -> Result<String> {
     match value {
-        Value::String(text) => Ok(plain_text(&text.as_bytes())),
+        Value::String(text) => Ok(safe_text(&text.as_bytes(), SHORT_TEXT)),
         Value::Integer(number) => Ok(number.to_string()),
         Value::Number(number) => Ok(format!("{number:?}").trim_end_matches(".0").into()),
         Value::Boolean(truth) => Ok(truth.to_string()),

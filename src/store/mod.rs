@@ -23,7 +23,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use crate::metrics::StoreMetrics;
-use crate::model::{Calendar, Moment, Reason, plain_text};
+use crate::model::{Calendar, LONG_TEXT, Moment, Reason, safe_text};
 use fleet::Kind;
 pub use fleet::{Fleet, Limiter, Member, Spending, record};
 use journal::Journal;
@@ -252,7 +252,11 @@ impl Store {
 impl Ban {
     fn read(key: &[u8], Entry { value, ends }: &Entry) -> Option<Self> {
         let Value::Bytes(reason) = value else { return None };
-        Some(Self { network: banned_network(key)?, ends: *ends, reason: plain_text(reason) })
+        Some(Self {
+            network: banned_network(key)?,
+            ends: *ends,
+            reason: safe_text(reason, LONG_TEXT),
+        })
     }
 }
 

@@ -127,6 +127,24 @@ fn a_shorter_ban_says_that_the_longer_one_holds() {
 }
 
 #[test]
+fn names_and_reasons_stay_as_they_were_typed() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Ws, &server, SCRIPT, "");
+    let (mut client, api) = (join(&proxy, 1, ""), proxy.api());
+    client.echo("name is O’Neil");
+    api.until("sessions/1", |it| it["tags"]["name"] == "O’Neil");
+    assert!(says(&proxy, "sessions --tag name=o’neil").contains("name=O’Neil"));
+
+    let reason = r#"Читер — “speed hack”, "हिन्दी" \o/ "#.repeat(4) + "end";
+    let ban =
+        |reason: &str| api.send("POST bans", json!({"address": "127.0.0.7", "reason": reason}));
+    ban(&"x".repeat(513)).expect_error(400, "at most 512 bytes");
+    assert_eq!(ban(&reason).json()["reason"], reason);
+    assert!(says(&proxy, "ban").contains(&reason));
+    assert_eq!(proxy.await_log("banned by an operator")["reason"], reason);
+}
+
+#[test]
 fn each_failure_has_its_own_words() {
     let (server, dead) = (Server::echo(Udp), DeadPort::new(Tcp));
     let proxy = guarded(&server);

@@ -201,8 +201,9 @@ fn a_packets_bytes_stay_text_in_the_log_the_metrics_and_the_close_frame() {
     let proxy = Proxy::scripted(Ws, &server, script, "");
     let mut client = proxy.client();
     client.send([&b"a\"}\n\x1b\xff"[..], &[b'z'; 200]].concat());
-    let label = format!("a_}}___{}", "z".repeat(58));
+    let label = format!("a\"}}___{}…", "z".repeat(111));
     assert_eq!(client.close_frame(), (1008, label.clone()));
-    proxy.await_metric(&format!("sessions_closed_total reason={label}"), 1);
+    let escaped = label.replace('"', "\\\"");
+    proxy.await_metric(&format!("sessions_closed_total reason={escaped}"), 1);
     assert!(!proxy.await_log("said")["message"].as_str().unwrap().contains(char::is_control));
 }

@@ -6,12 +6,12 @@ use super::*;
 fn effects_add_up_in_order() {
     let mut rig = Rig::new(&[
         "function on_packet(_, s) s:send_to_client('a') s:tag('n', 1) s:tag('up', true) end",
-        "function on_packet(p, s) s:send_to_server('b') s:tag('a\\nb', ('x'):rep(99)) p:drop() end",
+        "function on_packet(p, s) s:send_to_server('b') s:tag('a\\nb', ('x'):rep(199)) p:drop() end",
     ]);
     assert_eq!(rig.send(""), Verdict::Drop(word("script")));
     let sends = [(Direction::FromServer, "a".into()), (Direction::FromClient, "b".into())];
     assert_eq!(rig.effects.sends, sends);
-    let tags = [("n", "1"), ("up", "true"), ("a_b", &*"x".repeat(64))];
+    let tags = [("n", "1"), ("up", "true"), ("a_b", &*("x".repeat(117) + "…"))];
     assert_eq!(rig.effects.tags, tags.map(|(key, value)| (key.into(), value.into())));
 }
 

@@ -27,7 +27,7 @@ fn series_appear_at_first_use_and_survive_reloads() {
 tollbridge_lua_level{route="game"} 3.5
 # HELP tollbridge_lua_seen_total Seen.
 # TYPE tollbridge_lua_seen_total counter
-tollbridge_lua_seen_total{at="1",kind="a__",route="game"} 6
+tollbridge_lua_seen_total{at="1",kind="a\"_",route="game"} 6
 "#;
     assert_eq!(exported(&rig), expected);
 }
