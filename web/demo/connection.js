@@ -47,7 +47,8 @@ export class Connection {
     this.#on = on;
     this.open();
     setInterval(() => this.#tick(), TICK_MS);
-    addEventListener("pagehide", () => this.send(leave()));
+    // Firefox has closed the connection by `pagehide`, and phones may send no `beforeunload`.
+    for (const event of ["beforeunload", "pagehide"]) addEventListener(event, () => this.send(leave()));
   }
 
   get isConnected() {
