@@ -10,7 +10,7 @@ import { BROWSERS } from "../support/browser.js";
 import { certificate, TAG, tagWith } from "../support/games.js";
 import { portWatcher, tcpServer, udpServer } from "../support/peers.js";
 import { fixture, run, until } from "../support/programs.js";
-import { metric, sessions } from "../support/proxy.js";
+import { metric, sessions, startProxy } from "../support/proxy.js";
 import { fixed, visit, WS, WT } from "../support/visit.js";
 import { Wire, WIRE_URL } from "../support/wire.js";
 
@@ -103,6 +103,16 @@ Object.assign(cases, {
     assert.deepEqual([ports.size, await metric("sessions_total"), await metric("dropped_packets_total", { reason: "unsolicited" })], [1, 1, 0]);
     const urls = [`ws://127.0.0.2:8348/?ticket=${ticket}&tollbridge=2`, "https://127.0.0.2:8348?tollbridge=2"];
     assert.deepEqual([...new Set(await tab.connections())], urls);
+  },
+
+  async "after a crash, the page trusts the certificate that the new proxy has made"(t) {
+    await udpServer(t, 7777);
+    const tab = await play(t, { route: ROUTES.fixed, url: "http://127.0.0.1:8348/" });
+    await tab.movesTo("webtransport");
+    await tab.proxy.stop("SIGKILL");
+    await startProxy(t, { game: { listen: [WS, WT], ...ROUTES.fixed } });
+    await tab.movesTo("webtransport");
+    await tab.playsOn();
   },
 
   async "where UDP never gets through, the console says so once and the game stays on WebSocket"(t) {
