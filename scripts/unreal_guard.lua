@@ -10,7 +10,7 @@
 -- or reordering makes a real client break a rule. All other messages may come at any time.
 --
 -- Order is not checked in a session that was open before a reload added this script, once a packet
--- of the server's could not be read, or on UE3's binary control channel. Before UE4, a forger can
+-- of the server's has passed unread, or on UE3's binary control channel. Before UE4, a forger can
 -- spend a UDP address's logins. The script has to see both directions, so give it no `from` or
 -- `messages`.
 --

@@ -1,5 +1,6 @@
-local function keys(decoder, with)
-  return { decoder = decoder, scripts = { { file = "unreal_guard.lua", with = with } } }
+local function keys(decoder, with, malformed)
+  local scripts = { { file = "unreal_guard.lua", with = with } }
+  return { decoder = decoder, scripts = scripts, malformed = malformed }
 end
 
 -- Packs strings, and numbers given as { value, width }, from the lowest bit, and ends the packet.
@@ -91,7 +92,7 @@ test("a real client may repeat itself, overtake itself, talk to Steam and change
 end)
 
 test("a client that skips a step is closed", function(t)
-  local route = t:route(keys "unreal1")
+  local route = t:route(keys("unreal1", nil, "pass"))
   for _, early in ipairs { line(2, LOGIN), line(2, "join"), line(2, "JOIN", { 0, 5 }) } do
     local client = route:connect()
     client:send(line(1, HELLO))
@@ -165,7 +166,7 @@ test("a client is not blamed for what the proxy missed", function(t)
   local early = route:connect()
   log_in(early)
   early:receive(line(2, "WELCOME"))
-  route:reload(keys "unreal1")
+  route:reload(keys("unreal1", nil, "pass"))
   t:equal(early:send(line(3, "JOIN")).verdict, "pass")
 
   local client = route:connect()

@@ -159,12 +159,16 @@ impl RouteMetrics {
         from: Direction,
         protocol: &str,
         error: &Malformed,
+        help: Option<&str>,
         now: Moment,
     ) {
         if let Some(suppressed) = self.malformed_lines.admit(now) {
             let (route, session, from) = (&*self.name, session.id, from.sender());
             let error = error.to_string();
-            warn!(route, session, from, protocol, error, suppressed, "cannot decode a packet");
+            warn!(
+                route,
+                session, from, protocol, error, help, suppressed, "cannot decode a packet"
+            );
         }
     }
 

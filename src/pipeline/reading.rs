@@ -4,8 +4,11 @@ use super::{Pipeline, Target};
 use crate::config::Fallback;
 use crate::decode::Reading;
 use crate::model::{
-    Direction, Moment, Packet, PathFigures, Reason, SHORT_TEXT, Verdict, safe_text,
+    Direction, Malformed, Moment, Packet, PathFigures, Reason, SHORT_TEXT, Verdict, safe_text,
 };
+
+const FILTERED: &str = "it is dropped because a script filters messages and cannot check it; \
+    give the route a decoder that reads it, or `malformed: pass` to forward it unchecked";
 
 impl Pipeline {
     pub(super) fn read(
@@ -24,26 +27,59 @@ impl Pipeline {
             &mut self.info.links.borrow_mut()[from as usize],
             now,
         );
-        let Some((protocol, decoded)) = &reading.decoded else { return Verdict::Pass };
+        let Some((protocol, decoded)) = &reading.decoded else {
+            if !self.filters_messages(from) {
+                return Verdict::Pass;
+            }
+            let error = Malformed::new("packet", 0, "no decoder knows it");
+            return self.handle_malformed(from, "auto", false, &error, now);
+        };
+        if let Some(error) = &decoded.error {
+            return self.handle_malformed(
+                from,
+                &decoded.protocol,
+                protocol.is_strict(),
+                error,
+                now,
+            );
+        }
+        if decoded.signals.verified {
+            self.seat.verify();
+        }
+        if let Some(name) = &decoded.signals.player {
+            self.tag("name".into(), safe_text(name.as_bytes(), SHORT_TEXT));
+        }
+        Verdict::Pass
+    }
 
-        let Some(error) = &decoded.error else {
-            if decoded.signals.verified {
-                self.seat.verify();
-            }
-            if let Some(name) = &decoded.signals.player {
-                self.tag("name".into(), safe_text(name.as_bytes(), SHORT_TEXT));
-            }
-            return Verdict::Pass;
+    fn filters_messages(&self, from: Direction) -> bool {
+        self.scripts.as_ref().is_some_and(|scripts| scripts.filters_messages(from))
+    }
+
+    /// The receiver may act on a packet that the decoder cannot read. So where a script filters
+    /// messages, such a packet passes only if the route says so.
+    fn handle_malformed(
+        &self,
+        from: Direction,
+        protocol: &str,
+        is_strict: bool,
+        error: &Malformed,
+        now: Moment,
+    ) -> Verdict {
+        let (fallback, help) = match self.rules.malformed {
+            Some(fallback) => (fallback, None),
+            None if is_strict || error.wrong_direction => (Fallback::Drop, None),
+            None if self.filters_messages(from) => (Fallback::Drop, Some(FILTERED)),
+            None => (Fallback::Pass, None),
         };
         let reason = if error.wrong_direction { Reason::WrongDirection } else { Reason::Malformed };
-        let usual = if protocol.is_strict() { Fallback::Drop } else { Fallback::Pass };
-        let verdict = match self.rules.malformed.unwrap_or(usual) {
+        let verdict = match fallback {
             Fallback::Pass if !error.wrong_direction => return Verdict::Pass,
             Fallback::Pass | Fallback::Drop => Verdict::Drop(reason),
             Fallback::Close => Verdict::Close(reason),
         };
         let error = self.rules.redact.error(error);
-        self.rules.metrics.malformed(&self.info, from, &decoded.protocol, &error, now);
+        self.rules.metrics.malformed(&self.info, from, protocol, &error, help, now);
         verdict
     }
 

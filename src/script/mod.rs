@@ -200,6 +200,11 @@ impl ScriptSession {
         });
     }
 
+    /// Whether a script decides on this side's packets by their messages.
+    pub fn filters_messages(&self, from: Direction) -> bool {
+        self.scripts.programs.iter().any(|program| program.filters_messages(from))
+    }
+
     /// An error refuses the client.
     pub fn on_connect(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
         for (index, program) in self.scripts.programs.iter().enumerate() {

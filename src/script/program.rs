@@ -33,6 +33,8 @@ pub struct Program {
     pub from: Option<Direction>,
     /// The only messages that it sees, with their packets, if not all.
     pub messages: Option<Vec<String>>,
+    /// Whether it decides on packets by their messages, and so misses one that does not decode.
+    filters_messages: bool,
     metrics: Arc<ScriptMetrics>,
     calls_since_sample: Cell<u8>,
     // These three are described in `dispatch.lua`.
@@ -101,7 +103,12 @@ impl Program {
             let parts = dispatch.get::<Function>("on_packet_parts")?.call(())?;
             Ok(Hook { dispatch: PacketHook::new(lua, &parts)?, place })
         };
+        // A hook without parameters has nothing to act on. It only says that a decoder is needed.
+        let on_message = hooks.get::<Function>("on_message").ok().map(|hook| hook.info());
+        let filters_messages = on_message.is_some_and(|it| it.num_params > 0 || it.is_vararg)
+            || (script.messages.is_some() && defined("on_packet").is_some());
         Ok(Self {
+            filters_messages,
             on_connect: hook("on_connect")?,
             on_packet: defined("on_packet").map(packet_hook).transpose()?,
             on_message: hook("on_message")?,
@@ -124,6 +131,10 @@ impl Program {
         let Some(hook) = &self.on_message else { return Ok(()) };
         let text = "`on_message` would never run; give the route a `decoder`";
         Err(LoadError { file: self.name.clone(), failure: Failure::new(hook.place.clone(), text) })
+    }
+
+    pub fn filters_messages(&self, from: Direction) -> bool {
+        self.filters_messages && self.from != Some(from.reverse())
     }
 
     pub fn wants(&self, message: &str) -> bool {

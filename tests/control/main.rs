@@ -3,6 +3,7 @@
 mod actions;
 mod bans;
 mod files;
+mod filters;
 mod fleet;
 mod handshakes;
 mod impair;

@@ -1,0 +1,47 @@
+//! Packets that a script's message filter has to hold against.
+
+use crate::support::Transport::Udp;
+use crate::support::*;
+
+const NO_INFO: &str = "function on_message(message, packet)
+  if message.name == 'info_request' then packet:drop('no') end
+end";
+/// It lacks the final zero, which servers do not insist on.
+const CUT_INFO: &[u8] = b"\xff\xff\xff\xffTSource Engine Query";
+const PLAYERS: &[u8] = b"\xff\xff\xff\xffUabcd";
+
+#[test]
+fn what_does_not_decode_does_not_pass_a_message_filter() {
+    let by_list = "function on_packet(packet) packet:drop('no') end";
+    let cases = [
+        ("decoder: a2s\nscripts: a.lua", NO_INFO),
+        ("decoder: auto\nscripts: a.lua", NO_INFO),
+        ("decoder: a2s\nscripts: [{file: a.lua, messages: [info_request]}]", by_list),
+    ];
+    for (keys, script) in cases {
+        let server = Server::manual(Udp);
+        let proxy = Proxy::run(&Proxy::config("udp://:0", &server.url, keys), &[("a.lua", script)]);
+        let mut client = proxy.client();
+        [CUT_INFO, PLAYERS].into_iter().for_each(|packet| client.send(packet));
+        server.accept().expect(PLAYERS);
+        proxy.await_metric("dropped_packets_total reason=malformed", 1);
+        let line = proxy.await_log("cannot decode a packet");
+        assert!(line["help"].as_str().unwrap().contains("`malformed: pass`"), "{line}");
+    }
+}
+
+#[test]
+fn what_does_not_decode_passes_where_no_filter_would_miss_it_or_the_route_says_so() {
+    for keys in [
+        "scripts: a.lua\nmalformed: pass",
+        "scripts: [{file: a.lua, from: server}]",
+        "scripts: [builtin:drop_duplicates, builtin:query_cache]",
+    ] {
+        let server = Server::manual(Udp);
+        let config = Proxy::config("udp://:0", &server.url, &format!("decoder: a2s\n{keys}"));
+        let proxy = Proxy::run(&config, &[("a.lua", NO_INFO)]);
+        let mut client = proxy.client();
+        client.send("a game's own packet");
+        server.accept().expect("a game's own packet");
+    }
+}
