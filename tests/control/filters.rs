@@ -45,3 +45,31 @@ fn what_does_not_decode_passes_where_no_filter_would_miss_it_or_the_route_says_s
         server.accept().expect("a game's own packet");
     }
 }
+
+#[test]
+fn a_split_message_that_was_dropped_stays_refused_when_its_last_piece_is_resent() {
+    fn enet(index: u8, byte: u8) -> Vec<u8> {
+        let place = [0, 0, 0, 2, 0, 0, 0, index, 0, 0, 0, 2, 0, 0, 0, index];
+        [&[0, 0, 0x88, 1, 0, 5 + index, 0, 5, 0, 1][..], &place, &[byte]].concat()
+    }
+    fn raknet(index: u8, byte: u8) -> Vec<u8> {
+        vec![0x84, 0, 0, 0, 0x50, 0, 8, index, 0, 0, 0, 0, 0, 2, 0, 7, 0, 0, 0, index, byte]
+    }
+    let script = "function on_message(message, packet)
+      if message.fields.pieces and message.fields.data:find('!') then packet:drop('no') end
+    end";
+    for (decoder, piece) in [("enet", enet as fn(u8, u8) -> Vec<u8>), ("raknet", raknet)] {
+        let server = Server::manual(Udp);
+        let proxy = Proxy::scripted(Udp, &server, script, &format!("decoder: {decoder}"));
+        let (first, refused, allowed) = (piece(0, 0x86), piece(1, b'!'), piece(1, b'.'));
+        let malformed = [&refused[..], &[0]].concat();
+        let mut client = proxy.client();
+        for packet in [&first, &refused, &refused, &malformed, &refused, &allowed] {
+            client.send(packet);
+        }
+        let mut far = server.accept();
+        far.expect(first);
+        far.expect(allowed);
+        proxy.await_metric("dropped_packets_total reason=no", 3);
+    }
+}

@@ -64,6 +64,17 @@ impl Protocol for A2s {
 
 impl Decoder for Replies {
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
+        self.pieces.begin_packet();
+        self.packet(from, data, out).inspect_err(|_| self.retract(from))
+    }
+
+    fn retract(&mut self, _: Direction) {
+        self.pieces.retract();
+    }
+}
+
+impl Replies {
+    fn packet(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         out.kind = Name::new_static("query");
         if from == FromServer && data.starts_with(SPLIT) {
             return self.piece(data, out);
@@ -71,9 +82,7 @@ impl Decoder for Replies {
         out.messages.push(message(&mut Reader::new(data))?);
         Ok(())
     }
-}
 
-impl Replies {
     fn piece(&mut self, data: &Bytes, out: &mut Decoded) -> Result<()> {
         self.form = self.form.or_else(|| Form::of_first(data));
         let form = self.form.unwrap_or_else(|| Form::of_later(data));

@@ -101,6 +101,19 @@ impl Protocol for Enet {
 
 impl Decoder for Peers {
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
+        self.recent[from as usize].begin_packet();
+        self.pieces.begin_packet();
+        self.packet(from, data, out).inspect_err(|_| self.retract(from))
+    }
+
+    fn retract(&mut self, from: Direction) {
+        self.recent[from as usize].retract();
+        self.pieces.retract();
+    }
+}
+
+impl Peers {
+    fn packet(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         let mut reader = Reader::new(data);
         let header = reader.u16_be("header")?;
         let (peer_id, session) = (header & NO_PEER, header >> 12 & 3);
@@ -129,9 +142,7 @@ impl Decoder for Peers {
             }
         }
     }
-}
 
-impl Peers {
     /// No flag tells, but commands fill a packet from only one of the two places. The server's
     /// answer is kept, since a client's could be meant to mislead.
     fn has_checksum(&mut self, from: Direction, header: u16, body: &Reader) -> bool {

@@ -3,21 +3,37 @@
 const SLOTS: usize = 128;
 
 /// The last number that fell on each slot. An old one is forgotten, and so taken for new.
-pub struct Recent([u32; SLOTS]);
+pub struct Recent {
+    slots: [u32; SLOTS],
+    /// The slots that the last packet wrote to, each with what it held before.
+    replaced: Vec<(usize, u32)>,
+}
 
 impl Default for Recent {
     fn default() -> Self {
-        Self([u32::MAX; SLOTS])
+        Self { slots: [u32::MAX; SLOTS], replaced: Vec::new() }
     }
 }
 
 impl Recent {
+    /// Makes the last packet final.
+    pub fn begin_packet(&mut self) {
+        self.replaced.clear();
+    }
+
     /// Notes a number of up to 24 bits, and says whether it was there already.
     pub fn repeats(&mut self, channel: u8, number: u32) -> bool {
         // Channels all count from the same start, so each begins at a slot of its own.
         let slot = (number as usize + usize::from(channel) * 37) % SLOTS;
         let mark = u32::from(channel) << 24 | number;
-        std::mem::replace(&mut self.0[slot], mark) == mark
+        let before = std::mem::replace(&mut self.slots[slot], mark);
+        self.replaced.push((slot, before));
+        before == mark
+    }
+
+    /// Forgets the last packet's numbers.
+    pub fn retract(&mut self) {
+        self.replaced.drain(..).rev().for_each(|(slot, before)| self.slots[slot] = before);
     }
 }
 

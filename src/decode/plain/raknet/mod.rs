@@ -56,6 +56,19 @@ impl Protocol for RakNet {
 
 impl Decoder for Connection {
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
+        self.recent[from as usize].begin_packet();
+        self.pieces.begin_packet();
+        self.packet(from, data, out).inspect_err(|_| self.retract(from))
+    }
+
+    fn retract(&mut self, from: Direction) {
+        self.recent[from as usize].retract();
+        self.pieces.retract();
+    }
+}
+
+impl Connection {
+    fn packet(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         let mut reader = Reader::new(data);
         if self.is_encrypted && !Direction::BOTH.iter().any(|&side| RakNet.recognises(side, data)) {
             out.kind = Name::new_static("opaque");
@@ -78,9 +91,7 @@ impl Decoder for Connection {
             }
         }
     }
-}
 
-impl Connection {
     fn offline(&mut self, from: Direction, reader: &mut Reader, out: &mut Decoded) -> Result<()> {
         out.kind = Name::new_static("offline");
         // A peer sends this to open its own NAT, and the other takes no notice.

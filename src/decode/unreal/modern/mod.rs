@@ -131,9 +131,11 @@ impl Protocol for Modern {
 impl Decoder for Connection {
     fn retract(&mut self, from: Direction) {
         self.sides[from as usize].repeats.retract();
+        self.sides[from as usize].partials.retract();
     }
 
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
+        self.sides[from as usize].partials.begin_packet();
         let mut reader = content(data)?;
         if !self.is_prefix_sure
             && let Some((prefix, _)) = self.game.find_handshake(from, &reader)
@@ -149,7 +151,11 @@ impl Decoder for Connection {
         if self.body != Body::Encrypted {
             let result = self.data(from, reader, out);
             let stands = self.body == Body::Plain || (result.is_ok() && self.believes(from, out));
-            self.sides[from as usize].repeats.settle(stands && result.is_ok());
+            let (side, is_read) = (&mut self.sides[from as usize], stands && result.is_ok());
+            side.repeats.settle(is_read);
+            if !is_read {
+                side.partials.retract();
+            }
             if stands {
                 if from == FromServer && result.is_ok() {
                     self.hear_server(out);

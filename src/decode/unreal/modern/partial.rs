@@ -18,6 +18,9 @@ pub struct Partials {
     size: usize,
     /// Where the latest unreliable piece went, and the packet that it came in.
     unreliable: Option<(Place, u64)>,
+    /// The places that the last packet changed, each with what it held before.
+    replaced: Vec<(Place, Option<Piece>)>,
+    unreliable_before: Option<(Place, u64)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,6 +44,26 @@ impl Place {
 }
 
 impl Partials {
+    /// Makes the last packet final. The bounds apply only now, so that a packet which is
+    /// retracted has pushed nothing out.
+    pub fn begin_packet(&mut self) {
+        self.replaced.clear();
+        self.unreliable_before = self.unreliable;
+        while (self.pieces.len() > MOST_PIECES || self.size > MOST_BYTES)
+            && let Some((_, oldest)) = self.pieces.pop_front()
+        {
+            self.size -= oldest.data.len();
+        }
+    }
+
+    /// Forgets the last packet's pieces. What they completed is joined again when they are resent.
+    pub fn retract(&mut self) {
+        self.unreliable = self.unreliable_before;
+        while let Some((place, before)) = self.replaced.pop() {
+            self.set(place, before);
+        }
+    }
+
     /// Gives the whole data, and its length in bits, if this was the last piece missing.
     /// `bits` is how much of the bunch belongs to it.
     pub fn add(
@@ -52,25 +75,32 @@ impl Partials {
     ) -> Option<(Bytes, usize)> {
         let place = self.place(packet, bunch);
         let piece = Piece { marks, data: bunch.data[..bits.div_ceil(8)].into(), bits };
-        self.size += piece.data.len();
-        self.size -= self.pieces.insert(place, piece).map_or(0, |old| old.data.len());
-        while self.pieces.len() > MOST_PIECES || self.size > MOST_BYTES {
-            self.size -= self.pieces.pop_front()?.1.data.len();
-        }
+        let before = self.set(place, Some(piece));
+        self.replaced.push((place, before));
 
         let last = self.seek(place, 1, |marks| marks.is_final)?;
         let mut place = self.seek(place, -1, |marks| marks.is_initial)?;
         let (mut data, mut bits) = (Vec::new(), 0);
         loop {
-            let piece = self.pieces.remove(&place)?;
-            self.size -= piece.data.len();
+            let piece = self.set(place, None)?;
             bits = bits.max(data.len() * 8 + piece.bits);
             data.extend_from_slice(&piece.data);
+            self.replaced.push((place, Some(piece)));
             if place == last {
                 return Some((data.into(), bits));
             }
             place = place.step(1);
         }
+    }
+
+    /// Fills or empties a place, and gives what it held.
+    fn set(&mut self, place: Place, piece: Option<Piece>) -> Option<Piece> {
+        self.size += piece.as_ref().map_or(0, |new| new.data.len());
+        let before = match piece {
+            Some(piece) => self.pieces.insert(place, piece),
+            None => self.pieces.remove(&place),
+        };
+        before.inspect(|old| self.size -= old.data.len())
     }
 
     /// Unreliable pieces have no numbers, so they are given some, with a gap where one may be lost.

@@ -181,6 +181,16 @@ fn reliable_pieces_join_in_any_order_and_once() {
 }
 
 #[test]
+fn a_piece_that_was_dropped_completes_its_message_again() {
+    let (mut talk, pieces) = (plain(), pieces());
+    pieces[..2].iter().for_each(|piece| drop(talk.good(FromClient, piece)));
+    for _ in 0..3 {
+        assert_eq!(talk.good(FromClient, &pieces[2]).messages[0].name, "Login");
+        talk.1.retract(FromClient);
+    }
+}
+
+#[test]
 fn unreliable_pieces_join_only_without_a_gap_and_within_the_bound() {
     let joined_bits = |ids: &[u64], size: usize| {
         let (mut talk, mut last) = (plain(), Json::Null);
@@ -195,8 +205,8 @@ fn unreliable_pieces_join_only_without_a_gap_and_within_the_bound() {
     assert_eq!(joined_bits(&[16_383, 0, 0], 2), Some(48));
     assert_eq!(joined_bits(&[1, 3], 2), None);
     assert_eq!(joined_bits(&Vec::from_iter(0..65), 1_000), Some(520_000));
-    assert_eq!(joined_bits(&Vec::from_iter(0..66), 1_000), None);
-    assert_eq!(joined_bits(&Vec::from_iter(0..129), 0), None);
+    assert_eq!(joined_bits(&Vec::from_iter(0..67), 1_000), None);
+    assert_eq!(joined_bits(&Vec::from_iter(0..130), 0), None);
 }
 
 #[test]
