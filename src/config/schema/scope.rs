@@ -237,9 +237,14 @@ impl<'a> Scope<'a> {
             return None;
         }
         let (slot, source) = refer(&mut self.slots, [list, &mut self.header], name, field, &[])?;
+        let is_number = |text: &str| text.starts_with(|it: char| it.is_ascii_digit() || it == '-');
         let value = field.parse(|_| match (source, value) {
             (Kind::Bool | Kind::Integer(..) | Kind::Enum(..), None) => Ok(0),
+            (Kind::Bool, Some(text)) if is_number(text) => values::number(text, &(0..=1)),
             (Kind::Bool, Some(text)) => values::flag(text).map(i128::from),
+            (Kind::Enum(integer, _), Some(text)) if is_number(text) => {
+                values::number(text, &integer.range())
+            }
             (Kind::Integer(_, range), Some(text)) => values::number(text, range),
             (Kind::Enum(_, names), Some(text)) => {
                 let known = names.iter().map(|(_, name)| &**name);

@@ -42,6 +42,7 @@ fn a_wrong_field_gives_one_problem_with_its_place_and_its_fix() {
         "header: [a: {type: u8, if: ^b}, b: bool] => put that field before",
         "header: [a: u8, b: {type: u8, if: ^a = 1}] => not a condition",
         "header: [a: u1, b: {type: u8, if: ^a == 2}] => from 0 to 1",
+        "header: [a: {type: u1, enum: [x]}, b: {type: u8, if: ^a < 2}] => from 0 to 1",
         "header: [a: f32, b: {type: u8, if: ^a}] => cannot be tested",
         "header: [size: u8, b: {type: bytes, length: ^szie}] => did you mean `size`?",
         "header: [a: i8, b: {type: u8, count: ^a}] => unsigned",

@@ -59,6 +59,16 @@ fn every_type_has_its_value() {
             "01 05",
             json!({"a": "y", "b": 5}),
         ),
+        (
+            "a: {type: i8, enum: [x, y]}, b: {type: u8, if: a <= 1}, c: {type: u8, if: a < -2}",
+            "01 05",
+            json!({"a": "y", "b": 5}),
+        ),
+        (
+            "a: bool, b: {type: u7, if: a == 1}, c: {type: u8, if: a == 0}",
+            "ff",
+            json!({"a": true, "b": 127}),
+        ),
     ] {
         assert_eq!(
             messages(&of_fields(fields), FromClient, &hex(bytes)),
