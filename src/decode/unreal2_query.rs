@@ -13,6 +13,8 @@ use crate::model::{Decoded, Fields, Message, Name, Value};
 /// Each type's query and reply.
 const NAMES: [[&str; 2]; 3] =
     [["info", "info_reply"], ["rules", "rules_reply"], ["players", "players_reply"]];
+/// The type of the query for everything, which is answered with replies of the other types.
+const ALL: u8 = 3;
 const MOST_ENTRIES: usize = 256;
 /// What follows the player counts is shorter than this without the two numbers of the waves.
 const TAIL_WITH_WAVES: usize = 19;
@@ -60,10 +62,12 @@ impl Protocol for Unreal2Query {
 
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         let is_marked = match data[..] {
-            [0x79, 0, 0, 0, _] => from == FromClient,
+            // The first byte is the sender's version. An empty list of rules or players is as
+            // short as a query, so those two are told only by the versions that query tools send.
+            [0x78 | 0x79, 0, 0, 0, _] | [0x7a..=0x80, 0, 0, 0, 0 | ALL] => from == FromClient,
             // The header of RTP starts so too, and zeros would pass for a list of empty rules.
-            [0x80, 0, 0, 0, 1, 0, ..] => false,
-            [0x80, 0, 0, 0, _, _, ..] => from != FromClient,
+            [_, 0, 0, 0, 1, 0, ..] => false,
+            [0x78..=0x80, 0, 0, 0, _, _, ..] => from != FromClient,
             _ => false,
         };
         is_marked && decode(self, &mut { *self }, from, data).error.is_none()
@@ -77,8 +81,11 @@ impl Decoder for Unreal2Query {
         out.extra.put("version", reader.u32_le("version")?);
         let start = reader.clone();
         let number = reader.u8("type")?;
-        let names = NAMES.get(usize::from(number));
-        let names = names.ok_or_else(|| start.fault("type", "it is not 0, 1 or 2"))?;
+        let name = match NAMES.get(usize::from(number)) {
+            Some(names) => names[from as usize],
+            None if (number, from) == (ALL, FromClient) => "all",
+            None => return Err(start.fault("type", "it is not 0, 1 or 2, or in a query 3")),
+        };
         let fields = match number {
             _ if from == FromClient => Fields::default(),
             0 => self.info(reader)?,
@@ -88,7 +95,7 @@ impl Decoder for Unreal2Query {
         if !reader.is_empty() {
             return Err(reader.fault("query", "more bytes follow it"));
         }
-        out.messages.push(Message::new(names[from as usize], fields));
+        out.messages.push(Message::new(name, fields));
         Ok(())
     }
 }

@@ -48,6 +48,17 @@ fn unreal2_info_has_waves_if_it_is_long_enough() {
 }
 
 #[test]
+fn ut2003_is_asked_with_its_own_version_and_for_everything_at_once() {
+    for (query, name) in [([0x78, 0, 0, 0, 0], "info"), ([0x78, 0, 0, 0, 3], "all")] {
+        let query = Bytes::copy_from_slice(&query);
+        assert_eq!(claims(&query), ["unreal2-query client"]);
+        assert_eq!(talk("unreal2-query", &[]).good(FromClient, &query).messages[0].name, name);
+    }
+    let reply = [&[0x79], &info(&[])[1..]].concat();
+    assert_eq!(claims(&reply.into()), ["unreal2-query server"]);
+}
+
+#[test]
 fn auto_tells_queries_from_replies() {
     for query in [r"\status\".into(), UT3_QUERY, Bytes::from_static(b"\xfe\xfd\x09abcd")] {
         assert_eq!(claims(&query), ["gamespy client"]);
