@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::dates::{Local, Rfc3339};
 use super::summary::{Outcome, Sent, Summary};
-use crate::model::{Direction, Stage};
+use crate::model::{Direction, Name, Stage};
 
 /// Ends with a line break.
 pub fn text(summary: &Summary, local: &Local) -> String {
@@ -38,6 +38,9 @@ pub fn text(summary: &Summary, local: &Local) -> String {
                 text += &format!("    {label:8}  {line}\n");
             }
         }
+        for (error, count) in commonest_first(&sent.errors) {
+            text += &format!("    error     {count} {}\n", error.escape_debug());
+        }
     }
     text
 }
@@ -45,13 +48,12 @@ pub fn text(summary: &Summary, local: &Local) -> String {
 pub fn json(summary: &Summary) -> Value {
     let Summary { client, ends, start, end, .. } = summary;
     let [from_client, from_server] = Direction::BOTH.map(|from| {
-        let Sent { packets, bytes, verdicts, messages, quality, gap_start } =
+        let Sent { packets, bytes, verdicts, messages, errors, quality, gap_start } =
             &summary.senders[from as usize];
         let seconds = |span: Option<Duration>| span.map(|it| it.as_secs_f64());
         let verdicts = verdicts.iter().map(|(Outcome { verdict, reason, stage }, count)| {
             json!({"verdict": verdict, "reason": reason.as_deref(), "stage": stage, "count": count})
         });
-        let messages = messages.iter().map(|(name, &count)| (name.as_str(), count));
         json!({
             "address": ends.written[from as usize],
             "packets": packets,
@@ -59,7 +61,8 @@ pub fn json(summary: &Summary) -> Value {
             "packets_per_second": summary.per_second(*packets),
             "bytes_per_second": summary.per_second(*bytes),
             "verdicts": Value::from_iter(verdicts),
-            "messages": Value::from_iter(messages),
+            "messages": by_name(messages),
+            "errors": by_name(errors),
             "link": {
                 "rtt": seconds(quality.rtt()),
                 "jitter": seconds(quality.jitter()),
@@ -83,6 +86,10 @@ pub fn json(summary: &Summary) -> Value {
     })
 }
 
+fn by_name(counts: &BTreeMap<Name, u64>) -> Value {
+    counts.iter().map(|(name, &count)| (name.as_str(), count)).collect()
+}
+
 fn link(Sent { quality, gap_start, .. }: &Sent, local: &Local) -> String {
     let millis = |span: Duration| span.as_secs_f64() * 1e3;
     let figures = [
@@ -103,11 +110,15 @@ fn outcome(Outcome { verdict, reason, stage }: &Outcome) -> String {
     join([Some(*verdict), reason.as_deref(), stage.as_deref()].into_iter().flatten(), " ")
 }
 
-/// The commonest first.
 fn ranked<K>(counts: &BTreeMap<K, u64>, word: impl Fn(&K) -> String) -> String {
+    let counts = commonest_first(counts).into_iter();
+    join(counts.map(|(key, count)| format!("{count} {}", word(key))), ", ")
+}
+
+fn commonest_first<K>(counts: &BTreeMap<K, u64>) -> Vec<(&K, &u64)> {
     let mut counts: Vec<_> = counts.iter().collect();
     counts.sort_by_key(|&(_, &count)| Reverse(count));
-    join(counts.into_iter().map(|(key, count)| format!("{count} {}", word(key))), ", ")
+    counts
 }
 
 fn join(parts: impl Iterator<Item = impl Into<String>>, separator: &str) -> String {

@@ -10,12 +10,13 @@ use super::flows::FLOWS;
 use super::gauge::Gauge;
 use super::{Client, Ends, Finding};
 use crate::capture::Captured;
-use crate::model::{Moment, Name, Quality, Stage};
+use crate::model::{Malformed, Moment, Name, Quality, Stage};
 
-/// How many kinds of verdict, and names of messages, are told apart for a sender.
+/// How many kinds of verdict, errors and names of messages are told apart for a sender.
 const KINDS: usize = 64;
 /// Where a name out of a packet is cut.
 const NAME_BYTES: usize = 64;
+const ERROR_BYTES: usize = 256;
 const OTHERS: Name = Name::new_static("other");
 
 pub struct Summaries(LruCache<u64, Summary>);
@@ -38,6 +39,8 @@ pub struct Sent {
     pub bytes: u64,
     pub verdicts: BTreeMap<Outcome, u64>,
     pub messages: BTreeMap<Name, u64>,
+    /// The packets that did not decode, by field and problem. The offset is left out.
+    pub errors: BTreeMap<Name, u64>,
     pub quality: Quality,
     /// When the longest gap began.
     pub gap_start: Option<Duration>,
@@ -110,6 +113,10 @@ impl Summary {
         if matches!(finding.stage, Stage::Link | Stage::Pipeline) {
             sent.packets += 1;
             sent.bytes += packet.length as u64;
+            if let Some(Malformed { field, problem, .. }) = &finding.error {
+                let error = format!("`{field}`: {problem}");
+                count(&mut sent.errors, shorten(&error, ERROR_BYTES), |_| OTHERS);
+            }
         }
         if !Gauge::heeds(finding) {
             return;
@@ -122,11 +129,14 @@ impl Summary {
         if let (Some(decoded), None) = (&finding.decoded, &finding.error) {
             self.protocol = Some(decoded.protocol.clone());
             for name in decoded.messages.iter().map(|message| &message.name) {
-                let short = Name::new(&name[..name.floor_char_boundary(NAME_BYTES)]);
-                count(&mut sent.messages, short, |_| OTHERS);
+                count(&mut sent.messages, shorten(name, NAME_BYTES), |_| OTHERS);
             }
         }
     }
+}
+
+fn shorten(text: &str, bytes: usize) -> Name {
+    Name::new(&text[..text.floor_char_boundary(bytes)])
 }
 
 fn count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, lump: impl FnOnce(K) -> K) {

@@ -28,6 +28,7 @@ fn a_summary_has_rates_verdicts_messages_and_link_quality() {
             "address": CLIENT, "packets": 91, "bytes": 719,
             "packets_per_second": 9.1, "bytes_per_second": 71.9,
             "messages": {"Login": 1, "Move": 178},
+            "errors": {"`seq`: the data ends too soon": 1},
             "verdicts": [
                 {"verdict": "drop", "reason": "malformed", "stage": "pipeline", "count": 1},
                 {"verdict": "pass", "reason": null, "stage": "pipeline", "count": 90},
@@ -41,6 +42,21 @@ fn a_summary_has_rates_verdicts_messages_and_link_quality() {
     assert_eq!(summary["server"]["link"]["rtt"], 0.01);
     let late = &run(&["--since", "21:14:05"])["client"];
     assert_eq!((&late["packets"], &late["link"]["loss"]), (&json!(51), &json!(0.0)));
+}
+
+#[test]
+fn packets_that_passed_in_a_proxys_capture_and_do_not_decode_are_counted_by_error() {
+    let packets = ["\x01", "\x02", "\x03", "long enough"].map(up);
+    let folder = Folder::with(&[ARENA]);
+    std::fs::write(folder.join("in.pcap"), timed(RAW, (0..).zip(packets))).unwrap();
+    let run = |flags: &[&str]| finish(&mut tollbridge(&folder, &[&["inspect"], flags].concat()));
+    assert_eq!(run(&["in.pcap", "--write", "own.pcapng"]).code, 0);
+    let text = run(&["own.pcapng", "--summary", "--decoder", ARENA.0]).stdout;
+    assert!(text.contains("verdicts  4 pass\n"), "{text}");
+    assert!(
+        text.contains("error     3 `seq`: the data ends too soon\n    error     1 "),
+        "{text}"
+    );
 }
 
 #[test]
