@@ -35,6 +35,11 @@ impl Protocol for GameSpy {
         Box::new(Self)
     }
 
+    fn is_foreign(&self, data: &[u8]) -> bool {
+        let is_status = data.get(5..).is_some_and(|rest| rest.starts_with(b"splitnum"));
+        !is_status && !matches!(data, [b'\\', ..] | [0xfe, 0xfd, ..])
+    }
+
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         let decoded = decode(self, &mut Self, from, data);
         let is_marked = match from {

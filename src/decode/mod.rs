@@ -38,6 +38,12 @@ pub trait Protocol {
         false
     }
 
+    /// Whether the packet lacks a mark that all of this protocol's have, and so is another
+    /// protocol's and not a damaged one of these. When in doubt the answer is no.
+    fn is_foreign(&self, data: &[u8]) -> bool {
+        is_dtls(data)
+    }
+
     /// Whether its decoder signals `verified`, so that time alone need not verify a UDP client.
     fn knows_handshake(&self) -> bool {
         false
@@ -95,6 +101,15 @@ impl std::ops::Deref for Handle {
             Self::Local(protocol) => &**protocol,
         }
     }
+}
+
+/// Whether the packet starts with a whole DTLS record (RFC 6347), which may share any game's port.
+fn is_dtls(data: &[u8]) -> bool {
+    let Some(([20..=25, 0xfe, 0xfd | 0xff, .., high, low], body)) = data.split_first_chunk::<13>()
+    else {
+        return false;
+    };
+    usize::from(u16::from_be_bytes([*high, *low])) <= body.len()
 }
 
 /// Runs `decoder`, which `protocol` opened, on one packet. The result is large, and is handed on

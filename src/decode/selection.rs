@@ -24,6 +24,8 @@ pub struct Conversation {
     decoders: Vec<(usize, Box<dyn Decoder>)>,
     /// The protocol of the last packet that decoded.
     current: Option<usize>,
+    /// The protocols of `auto` that have read a packet.
+    found: Vec<usize>,
     strangers: u16,
 }
 
@@ -47,7 +49,7 @@ impl Selection {
 
 impl Conversation {
     pub fn new(selection: Rc<Selection>) -> Self {
-        Self { selection, decoders: Vec::new(), current: None, strangers: 0 }
+        Self { selection, decoders: Vec::new(), current: None, found: Vec::new(), strangers: 0 }
     }
 
     /// The protocol of the last packet that decoded.
@@ -62,8 +64,8 @@ impl Conversation {
     }
 
     /// Tries the protocol of the last packet, then those that are sure of this one, then the named
-    /// ones in order. If none can read it, the first that tried gives the error. Only `auto` can
-    /// give nothing.
+    /// ones in order, then those that `auto` found earlier. If none can read it, the first that
+    /// tried gives the error. Only `auto` can give nothing, as it does for another protocol's packet.
     pub fn decode(&mut self, from: Direction, data: &Bytes) -> Option<(Rc<Handle>, Box<Decoded>)> {
         if self.current.is_none() && self.selection.named == 0 {
             self.strangers = self.strangers.saturating_add(1);
@@ -71,14 +73,15 @@ impl Conversation {
                 return None;
             }
         }
-        let Self { selection, decoders, current, .. } = self;
+        let Self { selection, decoders, current, found, .. } = self;
         let (protocols, last) = (&selection.protocols, *current);
         let is_sure =
             |&index: &usize| protocols.len() > 1 && protocols[index].recognises(from, data);
         let sure = (0..protocols.len()).filter(is_sure);
-        let others = sure.chain((0..selection.named).filter(|index| !is_sure(index)));
+        let known = (0..selection.named).chain(found.iter().copied());
+        let others = sure.chain(known.filter(|index| !is_sure(index)));
 
-        let mut failure = None;
+        let mut outcome = None;
         for index in last.into_iter().chain(others.filter(|&index| Some(index) != last)) {
             let position =
                 decoders.iter().position(|(known, _)| *known == index).unwrap_or_else(|| {
@@ -87,11 +90,21 @@ impl Conversation {
                 });
             let decoded = decode(&**protocols[index], &mut *decoders[position].1, from, data);
             if decoded.error.is_none() {
-                *current = Some(index);
-                return Some((protocols[index].clone(), decoded));
+                outcome = Some((index, decoded));
+                break;
             }
-            failure.get_or_insert((protocols[index].clone(), decoded));
+            if outcome.is_none() && (index < selection.named || !protocols[index].is_foreign(data))
+            {
+                outcome = Some((index, decoded));
+            }
         }
-        failure
+        let (index, decoded) = outcome?;
+        if decoded.error.is_none() && last != Some(index) {
+            *current = Some(index);
+            if index >= selection.named && !found.contains(&index) {
+                found.push(index);
+            }
+        }
+        Some((protocols[index].clone(), decoded))
     }
 }

@@ -53,3 +53,27 @@ fn auto_knows_nothing_of_noise() {
         }
     }
 }
+
+#[test]
+fn auto_does_not_call_another_protocol_on_the_port_malformed() {
+    let read = |packets: &[&'static [u8]]| {
+        let mut conversation = Conversation::new(Selection::new(Vec::new(), true));
+        let read = |&packet: &&'static [u8]| match conversation.decode(FromClient, &packet.into()) {
+            Some((_, it)) => format!("{}{}", it.protocol, it.error.map_or("", |_| "?")),
+            None => "-".into(),
+        };
+        packets.iter().map(read).collect::<Vec<_>>().join(" ")
+    };
+    let stun = b"\0\x01\0\0\x21\x12\xa4\x42twelve bytes";
+    let dtls = b"\x16\xfe\xfd\0\0\0\0\0\0\0\0\0\x02hi";
+    let rtp = b"\x80\x6f\0\x01\0\0\0\x01ssrcsound";
+    assert_eq!(read(&[stun, dtls, rtp, stun, &stun[..19]]), "stun - - stun stun?");
+
+    let a2s = b"\xff\xff\xff\xffUabcd";
+    assert_eq!(read(&[a2s, b"\xff\xff\xff\xffqconnect", rtp, &a2s[..6]]), "a2s - - a2s?");
+    assert_eq!(read(&[b"\\status\\", rtp, b"y\0\0\0\0", rtp]), "gamespy - unreal2-query -");
+
+    let raknet = b"\x05\0\xff\xff\0\xfe\xfe\xfe\xfe\xfd\xfd\xfd\xfd\x12\x34\x56\x78\x06\0\0";
+    let frame = b"\x84\0\0\0\0\0\x08\x86";
+    assert_eq!(read(&[raknet, stun, frame, dtls, &frame[..6]]), "raknet stun raknet - raknet?");
+}

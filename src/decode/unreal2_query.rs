@@ -60,6 +60,10 @@ impl Protocol for Unreal2Query {
         Box::new(*self)
     }
 
+    fn is_foreign(&self, data: &[u8]) -> bool {
+        !matches!(data, [_, 0, 0, 0, ..])
+    }
+
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         let is_marked = match data[..] {
             // The first byte is the sender's version. An empty list of rules or players is as

@@ -50,6 +50,12 @@ impl Protocol for A2s {
         Box::<Replies>::default()
     }
 
+    /// The games connect with the same header and other types, and then play without it.
+    fn is_foreign(&self, data: &[u8]) -> bool {
+        let kind = data.strip_prefix(WHOLE).and_then(<[u8]>::first);
+        !data.starts_with(SPLIT) && !kind.is_some_and(|kind| b"TUVAImDE".contains(kind))
+    }
+
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         if data.starts_with(SPLIT) {
             return from == FromServer && Form::of_first(data).is_some();

@@ -36,6 +36,14 @@ impl Protocol for Stun {
         Box::new(Stun)
     }
 
+    /// The first byte tells STUN from DTLS, RTP and TURN's channels (RFC 7983). Classic STUN has
+    /// no cookie, and only its length tells it from a game's packet.
+    fn is_foreign(&self, data: &[u8]) -> bool {
+        let [0..=3, _, high, low, rest @ ..] = data else { return true };
+        let length = usize::from(u16::from_be_bytes([*high, *low]));
+        !rest.starts_with(COOKIE) && data.len() != HEADER + length
+    }
+
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         let [high, low, _, _, id @ ..] = &data[..] else { return false };
         let kind = u16::from_be_bytes([*high, *low]);
