@@ -24,6 +24,8 @@ pub struct Conversation {
     decoders: Vec<(usize, Box<dyn Decoder>)>,
     /// The protocol of the last packet that decoded.
     current: Option<usize>,
+    /// The protocol that the server was last seen to speak.
+    server: Option<usize>,
     /// The protocols of `auto` that have read a packet.
     found: Vec<usize>,
     strangers: u16,
@@ -49,12 +51,25 @@ impl Selection {
 
 impl Conversation {
     pub fn new(selection: Rc<Selection>) -> Self {
-        Self { selection, decoders: Vec::new(), current: None, found: Vec::new(), strangers: 0 }
+        Self {
+            selection,
+            decoders: Vec::new(),
+            current: None,
+            server: None,
+            found: Vec::new(),
+            strangers: 0,
+        }
     }
 
     /// The protocol of the last packet that decoded.
     pub fn protocol(&self) -> Option<&Handle> {
         self.current.map(|index| &*self.selection.protocols[index])
+    }
+
+    /// Whether only the client's word says that the server speaks the protocol of the last packet.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.current.is_some_and(|index| index >= self.selection.named)
+            && self.current != self.server
     }
 
     /// See [`Decoder::retract`].
@@ -63,9 +78,10 @@ impl Conversation {
         current.into_iter().for_each(|(_, decoder)| decoder.retract(from));
     }
 
-    /// Tries the protocol of the last packet, then those that are sure of this one, then the named
-    /// ones in order, then those that `auto` found earlier. If none can read it, the first that
-    /// tried gives the error. Only `auto` can give nothing, as it does for another protocol's packet.
+    /// Tries the server's protocol and that of the last packet, then those that are sure of this
+    /// one, then the named ones in order, then those that `auto` found earlier. If none can read
+    /// it, the first that tried gives the error. Only `auto` can give nothing, as it does for
+    /// another protocol's packet.
     pub fn decode(&mut self, from: Direction, data: &Bytes) -> Option<(Rc<Handle>, Box<Decoded>)> {
         if self.current.is_none() && self.selection.named == 0 {
             self.strangers = self.strangers.saturating_add(1);
@@ -73,8 +89,9 @@ impl Conversation {
                 return None;
             }
         }
-        let Self { selection, decoders, current, found, .. } = self;
+        let Self { selection, decoders, current, server, found, .. } = self;
         let (protocols, last) = (&selection.protocols, *current);
+        let first = [*server, last.filter(|_| last != *server)];
         let is_sure =
             |&index: &usize| protocols.len() > 1 && protocols[index].recognises(from, data);
         let sure = (0..protocols.len()).filter(is_sure);
@@ -82,7 +99,9 @@ impl Conversation {
         let others = sure.chain(known.filter(|index| !is_sure(index)));
 
         let mut outcome = None;
-        for index in last.into_iter().chain(others.filter(|&index| Some(index) != last)) {
+        for index in
+            first.into_iter().flatten().chain(others.filter(|&it| !first.contains(&Some(it))))
+        {
             let position =
                 decoders.iter().position(|(known, _)| *known == index).unwrap_or_else(|| {
                     decoders.push((index, protocols[index].open()));
@@ -104,6 +123,13 @@ impl Conversation {
             if index >= selection.named && !found.contains(&index) {
                 found.push(index);
             }
+        }
+        // Any bytes may pass for an opaque packet, so one shows nothing if there is a choice.
+        if from == Direction::FromServer
+            && decoded.error.is_none()
+            && (decoded.kind != "opaque" || selection.named + found.len() == 1)
+        {
+            *server = Some(index);
         }
         Some((protocols[index].clone(), decoded))
     }

@@ -94,6 +94,11 @@ impl Observer {
         reading
     }
 
+    /// See [`Conversation::is_unconfirmed`].
+    pub fn is_unconfirmed(&self) -> bool {
+        self.last.is_some_and(|index| self.flows[index].conversation.is_unconfirmed())
+    }
+
     /// The packet that was last observed is not forwarded.
     pub fn retract(&mut self, from: Direction) {
         self.last.take().inspect(|&index| self.flows[index].conversation.retract(from));

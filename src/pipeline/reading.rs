@@ -27,7 +27,12 @@ impl Pipeline {
             &mut self.info.links.borrow_mut()[from as usize],
             now,
         );
-        let Some((protocol, decoded)) = &reading.decoded else {
+        // One query could make `auto` choose a decoder to which the real game is all opaque.
+        let is_unconfirmed = from == Direction::FromClient && observer.is_unconfirmed();
+        let known = reading.decoded.as_ref().filter(|(protocol, decoded)| {
+            !is_unconfirmed || decoded.kind != "opaque" || protocol.recognises(from, &packet.data)
+        });
+        let Some((protocol, decoded)) = known else {
             if !self.filters_messages(from) {
                 return Verdict::Pass;
             }

@@ -31,6 +31,28 @@ fn what_does_not_decode_does_not_pass_a_message_filter() {
 }
 
 #[test]
+fn a_query_of_another_game_does_not_hide_what_follows_from_a_filter_under_auto() {
+    let script =
+        "function on_message(m, packet) if m.name == 'JOIN' then packet:drop('no') end end";
+    let server = Server::manual(Udp);
+    let proxy = Proxy::scripted(Udp, &server, script, "decoder: auto");
+    let query = b"\xff\xff\xff\xffgetstatus";
+    let mut client = proxy.client();
+    client.send(query);
+    client.send(control_line(1, "JOIN"));
+    client.send(query);
+    let mut far = server.accept();
+    far.expect(query);
+    far.expect(query);
+
+    let status = b"\xff\xff\xff\xffstatusResponse\n";
+    far.send(status);
+    client.expect(status);
+    client.send("a Quake 3 netchan packet");
+    far.expect("a Quake 3 netchan packet");
+}
+
+#[test]
 fn what_does_not_decode_passes_where_no_filter_would_miss_it_or_the_route_says_so() {
     for keys in [
         "scripts: a.lua\nmalformed: pass",

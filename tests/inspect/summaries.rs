@@ -48,7 +48,7 @@ fn a_summary_has_rates_verdicts_messages_and_link_quality() {
 fn packets_that_passed_in_a_proxys_capture_and_do_not_decode_are_counted_by_error() {
     let packets = ["\x01", "\x02", "\x03", "long enough"].map(up);
     let folder = Folder::with(&[ARENA]);
-    std::fs::write(folder.join("in.pcap"), timed(RAW, (0..).zip(packets))).unwrap();
+    std::fs::write(folder.path().join("in.pcap"), timed(RAW, (0..).zip(packets))).unwrap();
     let run = |flags: &[&str]| finish(&mut tollbridge(&folder, &[&["inspect"], flags].concat()));
     assert_eq!(run(&["in.pcap", "--write", "own.pcapng"]).code, 0);
     let text = run(&["own.pcapng", "--summary", "--decoder", ARENA.0]).stdout;
