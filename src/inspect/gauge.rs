@@ -20,9 +20,12 @@ impl Gauge {
     /// `quality` is the sender's.
     pub fn note(&mut self, finding: &Finding, quality: &mut Quality, now: Moment) -> Option<Order> {
         quality.note_packet(now);
-        let decoded = finding.decoded.as_ref().filter(|_| finding.error.is_none())?;
         let exchange = for_server(&mut self.0, finding.ends.server, Exchange::default);
-        exchange.measure(finding.from, &decoded.signals, quality, now)
+        if finding.error.is_some() {
+            exchange.note_unread(finding.from);
+            return None;
+        }
+        exchange.measure(finding.from, finding.decoded.as_ref()?, quality, now)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::window::{Order, Window};
-use crate::model::{Direction, Moment, Quality, Signals};
+use crate::model::{Decoded, Direction, Moment, Quality};
 
 /// How many packets, and how many pings, may await their answer. Enough for a second of a game.
 const AWAITED: usize = 64;
@@ -33,10 +33,14 @@ impl Exchange {
     pub fn measure(
         &mut self,
         from: Direction,
-        signals: &Signals,
+        decoded: &Decoded,
         quality: &mut Quality,
         now: Moment,
     ) -> Option<Order> {
+        if decoded.error.is_some() || (decoded.seq.is_none() && decoded.kind == "opaque") {
+            self.note_unread(from);
+        }
+        let signals = decoded.error.is_none().then_some(&decoded.signals)?;
         let other = &mut self.senders[from.reverse() as usize];
         other.is_acknowledged |= signals.ack.is_some();
         let acknowledged = signals.ack.and_then(|number| other.unacknowledged.answer(number, now));
@@ -52,6 +56,11 @@ impl Exchange {
             sender.unacknowledged.add(sequence.number, now);
         }
         Some(order)
+    }
+
+    /// A packet came that did not parse, so its number will be missing though it was not lost.
+    pub fn note_unread(&mut self, from: Direction) {
+        self.senders[from as usize].window.note_unread();
     }
 
     /// By direction, the packets that are missing and could still come.

@@ -72,14 +72,13 @@ impl Observer {
         flow.packets += 1;
         let mut reading =
             Reading { decoded: flow.conversation.decode(from, &packet.data), ..Reading::default() };
-        let Some((_, decoded)) = reading.decoded.as_ref().filter(|(_, it)| it.error.is_none())
-        else {
-            return reading;
-        };
-        self.last = Some(index);
-        self.decoding.meter.count(from, decoded);
+        let Some((_, decoded)) = &reading.decoded else { return reading };
+        if decoded.error.is_none() {
+            self.last = Some(index);
+            self.decoding.meter.count(from, decoded);
+        }
         let link = &self.links[from as usize];
-        match flow.exchange.measure(from, &decoded.signals, quality, now) {
+        match flow.exchange.measure(from, decoded, quality, now) {
             Some(Order::Newest { lost: lost @ 1.. }) => link.lost.inc_by(lost),
             Some(Order::Late) => {
                 reading.late = true;

@@ -12,6 +12,10 @@ pub struct Window {
     newest: u64,
     /// Bit n is the packet n before the newest.
     seen: u128,
+    /// Likewise, the numbers that are put down to packets which came but could not be read.
+    unread: u128,
+    /// How many such packets have come since the newest.
+    unread_since: u64,
     /// How many of those bits are packets that were sent. Zero before the first.
     span: u64,
     /// What would follow the last number that fitted nowhere.
@@ -58,16 +62,24 @@ impl Window {
         }
     }
 
+    /// A packet came whose number is unknown. The next gap is shorter by one.
+    pub fn note_unread(&mut self) {
+        self.unread_since += 1;
+    }
+
     /// Packets that are missing, and could still come.
     pub fn holes(&self) -> u64 {
-        self.span - u64::from(self.seen.count_ones())
+        self.span - u64::from((self.seen | self.unread).count_ones())
     }
 
     fn advance(&mut self, number: u64, steps: u64, counted: &mut Counted) -> Order {
-        let missing = self.holes() + steps - 1;
+        let unread = std::mem::take(&mut self.unread_since).min(steps - 1);
+        let missing = self.holes() + steps - 1 - unread;
+        let marks = !u128::MAX.unbounded_shl(unread as u32) << 1;
+        self.unread = self.unread.unbounded_shl(steps as u32) | marks;
         self.seen = self.seen.unbounded_shl(steps as u32) | 1;
         (self.newest, self.span) = (number, WIDTH.min(self.span + steps));
-        counted.expected += steps;
+        counted.expected += steps - unread;
         counted.received += 1;
         Order::Newest { lost: missing - self.holes() }
     }
@@ -77,6 +89,7 @@ impl Window {
             counted.duplicates += 1;
             return Order::Duplicate;
         }
+        counted.expected += (self.unread >> age & 1) as u64;
         // It may be from before the first that came.
         counted.expected += (age + 1).saturating_sub(self.span);
         (self.seen, self.span) = (self.seen | 1 << age, self.span.max(age + 1));
@@ -127,6 +140,24 @@ mod tests {
                 (known, known.expected - known.received),
                 "{modulus}"
             );
+        }
+    }
+
+    #[test]
+    fn packets_that_could_not_be_read_are_not_lost() {
+        for (unread, next, lost) in [(2, 4, 0), (2, 6, 2), (9, 2, 0), (300, 302, 0), (300, 310, 8)]
+        {
+            let (mut window, mut counted) = (Window::default(), Counted::default());
+            let number = |number| Sequence { number, modulus: 0 };
+            window.note(number(1), &mut counted);
+            (0..unread).for_each(|_| window.note_unread());
+            let order = window.note(number(next), &mut counted);
+            assert_eq!(order, Order::Newest { lost: lost - window.holes() });
+            assert_eq!(counted.expected - counted.received, lost);
+            if next > 2 {
+                assert_eq!(window.note(number(next - 1), &mut counted), Order::Late);
+                assert_eq!(counted.expected - counted.received, lost);
+            }
         }
     }
 

@@ -53,10 +53,16 @@ fn packets_that_passed_in_a_proxys_capture_and_do_not_decode_are_counted_by_erro
     assert_eq!(run(&["in.pcap", "--write", "own.pcapng"]).code, 0);
     let text = run(&["own.pcapng", "--summary", "--decoder", ARENA.0]).stdout;
     assert!(text.contains("verdicts  4 pass\n"), "{text}");
-    assert!(
-        text.contains("error     3 `seq`: the data ends too soon\n    error     1 "),
-        "{text}"
-    );
+    assert!(text.contains("error     3 `seq`: the data ends too soon\n    error     1 "), "{text}");
+}
+
+#[test]
+fn packets_that_do_not_decode_are_not_lost() {
+    let packets = (0..21).map(|n| (n, up(arena(n, 0, if n % 2 == 1 { &[99] } else { &[1, 1] }))));
+    let flags = ["--summary", "--json", "--decoder", ARENA.0];
+    let summary = crate::packets(&inspect(&timed(RAW, packets), &[ARENA], &flags)).remove(0);
+    assert_eq!(summary["client"]["messages"]["Move"], 11);
+    assert_eq!(summary["client"]["link"]["loss"], 0.0);
 }
 
 #[test]
