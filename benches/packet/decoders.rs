@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tollbridge::decode::schema::Schema;
-use tollbridge::decode::{self, Conversation, Defaults, Handle, Selection};
+use tollbridge::decode::{self, Conversation, Handle, Selection};
 use tollbridge::model::Direction;
 
 use super::Case;
@@ -13,7 +13,13 @@ use super::Case;
 const BODY: [u8; 80] = [0x5a; 80];
 
 pub fn cases() -> [(&'static str, Case); 6] {
-    let built_in = |name| Handle::Shared(decode::built_in(name, &mut Defaults).unwrap());
+    // They leave one layout, as the server's first packets do in a real Unreal session.
+    let settings = [("net_version", "30"), ("max_packet", "1024")];
+    let classic = [("max_packet", "512")];
+    let built_in = |name| {
+        let mut settings = if name == "unreal1" { &classic[..] } else { &settings[..] };
+        Handle::Shared(decode::built_in(name, &mut settings).unwrap())
+    };
     let arena = Schema::parse(include_str!("../../config/schemas/arena.yaml"), "arena".as_ref());
     let arena = Handle::Local(Box::new(Arc::new(arena.unwrap())));
 

@@ -10,7 +10,7 @@ use crate::decode::reader::{Reader, Result};
 use crate::model::{Fields, Value};
 
 pub const CONTROL_CHANNEL: u64 = 0;
-const MOST_BUNCHES: usize = 256;
+pub const MOST_BUNCHES: usize = 256;
 /// How many reliable bunches are remembered. Fewer than their numbers, so that those may wrap.
 const REMEMBERED: usize = 128;
 

@@ -3,6 +3,7 @@
 mod bunch;
 mod classic;
 mod control;
+mod layouts;
 mod modern;
 #[cfg(test)]
 mod tests;

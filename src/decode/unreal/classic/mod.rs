@@ -1,14 +1,17 @@
 //! Unreal Engine 1 to 3: a packet id, then acks and bunches up to the terminator.
 
+mod framing;
 mod text;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+use framing::Framing;
 
-use super::bunch::{Bunch, CONTROL_CHANNEL, Repeats, flag};
+use super::bunch::{CONTROL_CHANNEL, Repeats};
 use super::control::{self, MOST_MESSAGES, Table};
-use super::wire::{Count, Wire, content, newest, room};
+use super::layouts::Layouts;
+use super::wire::{Count, newest, room};
 use crate::decode::reader::{Reader, Result};
 use crate::decode::{Decoder, Protocol, Settings, SharedProtocol};
 use crate::model::Direction::{self, FromClient, FromServer};
@@ -19,15 +22,10 @@ const SECOND_GENERATION: i32 = 1_200;
 /// The numbers of the messages with which games are known to open a binary control channel.
 const BINARY_OPENINGS: [u8; 3] = [0, 26, 29];
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Classic {
     generation: u8,
-    prefix_bytes: usize,
-    packet_id_limit: u64,
-    channel_limit: u64,
-    sequence_limit: u64,
-    /// Of the client, and of the server.
-    max_packet: [u64; 2],
+    layouts: Layouts<Framing>,
     /// Nothing if it is left to the client's first bunch to show.
     control: Option<Control>,
     verify: bool,
@@ -48,8 +46,7 @@ struct Connection {
 
 impl Classic {
     pub fn make(generation: u8, settings: &mut dyn Settings) -> SharedProtocol {
-        let max_packet = settings.number("max_packet", 64..=65_535).unwrap_or(512);
-        let server_max_packet = settings.number("server_max_packet", 64..=65_535);
+        let layouts = Framing::layouts(generation, settings);
         let control = if generation < 3 {
             Some(Control::Text(Count::Compact))
         } else {
@@ -61,49 +58,10 @@ impl Classic {
         };
         Arc::new(Self {
             generation,
-            prefix_bytes: settings.number("prefix_bytes", 0..=64).unwrap_or(0) as usize,
-            packet_id_limit: settings.number("packet_id_limit", 256..=1 << 32).unwrap_or(16_384),
-            channel_limit: settings.number("channel_limit", 2..=65_536).unwrap_or(1_023),
-            sequence_limit: settings.number("sequence_limit", 256..=65_536).unwrap_or(1_024),
-            max_packet: [max_packet, server_max_packet.unwrap_or(max_packet)],
+            layouts,
             control,
             verify: generation < 3 && settings.flag("verify").unwrap_or(true),
         })
-    }
-
-    /// The packet's id, and a reader of its records.
-    fn packet<'a>(&self, data: &'a Bytes) -> Result<(u64, Reader<'a>)> {
-        let mut reader = content(data)?;
-        reader.take("prefix", self.prefix_bytes)?;
-        Ok((reader.bounded("packet_id", self.packet_id_limit)?, reader))
-    }
-
-    fn bunch<'a>(&self, from: Direction, reader: &mut Reader<'a>) -> Result<Bunch<'a>> {
-        let (mut fields, mut open) = (Fields::with_capacity(8), false);
-        if reader.bit("bunch.control")? {
-            open = flag(reader, "open", &mut fields)?;
-            flag(reader, "close", &mut fields)?;
-        }
-        let reliable = flag(reader, "reliable", &mut fields)?;
-        let channel = reader.bounded("bunch.channel", self.channel_limit)?;
-        let sequence = reliable.then(|| reader.bounded("bunch.sequence", self.sequence_limit));
-        let sequence = sequence.transpose()?;
-        if reliable || open {
-            fields.put("type", reader.bits("bunch.type", 3)?);
-        }
-        Bunch::finish(reader, self.max_packet[from as usize], channel, sequence, fields)
-    }
-
-    /// The data of a packet that does nothing but open the control channel.
-    fn opening<'a>(&self, data: &'a Bytes) -> Option<Reader<'a>> {
-        let (_, mut reader) = self.packet(data).ok()?;
-        // Not an ack; control, open, not close, reliable.
-        (reader.clone().bits("flags", 5) == Ok(0b10110)).then_some(())?;
-        reader.bit("is_ack").ok()?;
-        let bunch = self.bunch(FromClient, &mut reader).ok()?;
-        let is_first = bunch.channel == CONTROL_CHANNEL && bunch.sequence == Some(1);
-        let is_control = bunch.fields.get("type") == Some(&Value::Unsigned(1));
-        (is_first && is_control && reader.is_empty()).then_some(bunch.body)
     }
 }
 
@@ -117,11 +75,12 @@ impl Protocol for Classic {
     }
 
     fn open(&self) -> Box<dyn Decoder> {
-        Box::new(Connection { game: *self, repeats: Default::default(), response: None })
+        Box::new(Connection { game: self.clone(), repeats: Default::default(), response: None })
     }
 
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
-        let Some(mut body) = (from == FromClient).then(|| self.opening(data)).flatten() else {
+        let opening = || self.layouts.possible().find_map(|framing| framing.opening(data));
+        let Some(mut body) = (from == FromClient).then(opening).flatten() else {
             return false;
         };
         if let Some(hello) = hello(&body, Count::Fixed) {
@@ -148,32 +107,47 @@ impl Decoder for Connection {
     }
 
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
-        let (id, reader) = self.game.packet(data)?;
-        let limit = self.game.packet_id_limit;
+        let fits = |framing: Framing| framing.fits(from, data);
+        let framing = self.game.layouts.choose(from, fits);
+        self.packet(framing, from, data, out).map_err(|error| {
+            self.game.layouts.explain(from, framing, &error, fits).unwrap_or(error)
+        })
+    }
+}
+
+impl Connection {
+    fn packet(
+        &mut self,
+        framing: Framing,
+        from: Direction,
+        data: &Bytes,
+        out: &mut Decoded,
+    ) -> Result<()> {
+        let (id, reader) = framing.packet(data)?;
+        let limit = framing.packet_id_limit;
         out.count(id, limit);
         let mut bunches = Vec::new();
-        let result = self.records(from, reader, &mut bunches, out);
+        let result = self.records(framing, from, reader, &mut bunches, out);
         self.repeats[from as usize].settle(result.is_ok());
         out.extra = Fields::with_capacity(1).with("bunches", bunches);
         out.signals.ack = newest(&out.acks, limit);
         result
     }
-}
 
-impl Connection {
     fn records(
         &mut self,
+        framing: Framing,
         from: Direction,
         mut reader: Reader,
         bunches: &mut Vec<Value>,
         out: &mut Decoded,
     ) -> Result<()> {
         while !reader.is_empty() {
-            if reader.bit("is_ack")? {
-                out.acks.push(reader.bounded("ack", self.game.packet_id_limit)?);
+            if let Some(ack) = framing.ack(&mut reader)? {
+                out.acks.push(ack);
                 continue;
             }
-            let mut bunch = self.game.bunch(from, &mut reader)?;
+            let mut bunch = framing.bunch(from, &mut reader)?;
             let is_new = !self.repeats[from as usize].check(&mut bunch);
             let (channel, body) = (bunch.channel, bunch.body.clone());
             bunch.list(bunches)?;

@@ -1,7 +1,8 @@
 //! The headers of data packets and of their bunches, as they changed from version to version.
 
 use crate::decode::reader::{Reader, Result};
-use crate::decode::unreal::bunch::{Bunch, flag};
+use crate::decode::unreal::bunch::{Bunch, MOST_BUNCHES, flag};
+use crate::decode::unreal::layouts::Layout;
 use crate::decode::unreal::wire::{Count, Wire};
 use crate::model::Direction::{self, FromServer};
 use crate::model::{Decoded, Fields, Value};
@@ -17,7 +18,7 @@ const ACKS_IN_HEADER: u64 = 8;
 const JITTER_CLOCK: u64 = 14;
 const CUSTOM_EXPORTS: u64 = 36;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Framing {
     pub net_version: u64,
     pub max_packet: u64,
@@ -35,7 +36,41 @@ pub struct Partial {
     pub is_final: bool,
 }
 
+impl Layout for Framing {
+    fn settings(self, _: Direction) -> Vec<(&'static str, u64)> {
+        vec![("net_version", self.net_version), ("max_packet", self.max_packet)]
+    }
+}
+
 impl Framing {
+    /// A net version of each of the generation's forms with each likely `max_packet`, the most
+    /// common first.
+    pub fn known(generation: u8) -> Vec<Self> {
+        let versions: &[u64] = match generation {
+            4 => &[16, ACKS_IN_HEADER, CLOSE_REASON, CHANNEL_NAMES, PACKED_CHANNEL, 2],
+            _ => &[30, CUSTOM_EXPORTS],
+        };
+        let with =
+            |max_packet| versions.iter().map(move |&net_version| Self { net_version, max_packet });
+        [1_024, 512, 2_048, 1_500, 4_096].into_iter().flat_map(with).collect()
+    }
+
+    /// Whether the records end where the packet does. Each bunch is shown to `visit`.
+    pub fn fits(self, from: Direction, mut reader: Reader, mut visit: impl FnMut(Bunch)) -> bool {
+        let mut read = || -> Result<bool> {
+            self.header(from, &mut reader, &mut Decoded::default())?;
+            let mut bunches = 0;
+            while !reader.is_empty() && bunches < MOST_BUNCHES {
+                if self.ack(from, &mut reader)?.is_none() {
+                    visit(self.bunch(&mut reader)?.0);
+                    bunches += 1;
+                }
+            }
+            Ok(reader.is_empty())
+        };
+        read() == Ok(true)
+    }
+
     /// Reads up to the first record, and gives the packet's id.
     pub fn header(self, from: Direction, reader: &mut Reader, out: &mut Decoded) -> Result<u64> {
         if self.net_version < ACKS_IN_HEADER {

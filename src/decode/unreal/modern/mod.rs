@@ -14,6 +14,7 @@ use partial::Partials;
 
 use super::bunch::{Bunch, CONTROL_CHANNEL, Repeats};
 use super::control;
+use super::layouts::Layouts;
 use super::wire::{ahead, content, newest};
 use crate::decode::reader::{Reader, Result};
 use crate::decode::{Decoder, Protocol, Settings, SharedProtocol, decode};
@@ -26,13 +27,13 @@ const MOST_HANDSHAKE_BYTES: usize = 96;
 /// How far past the id that is due a packet may be, and still show that it is not encrypted.
 const NEAR: u64 = 16;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Modern {
     generation: u8,
     /// These two are nothing if it is left to the handshake to show.
     magic_bits: Option<u32>,
     has_ids: Option<bool>,
-    framing: Framing,
+    layouts: Layouts<Framing>,
 }
 
 struct Connection {
@@ -64,15 +65,16 @@ impl Modern {
     pub fn make(generation: u8, settings: &mut dyn Settings) -> SharedProtocol {
         let magic_bits = settings.number("magic_bits", 0..=MOST_MAGIC_BITS.into());
         let version = settings.number("handshake_version", 0..=NEWEST_VERSION.into());
-        let usual = if generation == 4 { 16 } else { 30 };
+        let net_version = settings.number("net_version", 1..=255);
+        let max_packet = settings.number("max_packet", 64..=65_535);
         Arc::new(Self {
             generation,
             magic_bits: magic_bits.map(|bits| bits as u32),
             has_ids: version.map(|version| version >= FIRST_WITH_IDS.into()),
-            framing: Framing {
-                net_version: settings.number("net_version", 1..=255).unwrap_or(usual),
-                max_packet: settings.number("max_packet", 64..=65_535).unwrap_or(1_024),
-            },
+            layouts: Layouts::new(Framing::known(generation), |known| Framing {
+                net_version: net_version.unwrap_or(known.net_version),
+                max_packet: max_packet.unwrap_or(known.max_packet),
+            }),
         })
     }
 
@@ -103,7 +105,7 @@ impl Protocol for Modern {
     fn open(&self) -> Box<dyn Decoder> {
         let has_ids = self.has_ids.unwrap_or(self.generation == 5);
         Box::new(Connection {
-            game: *self,
+            game: self.clone(),
             prefix: Prefix { magic_bits: self.magic_bits.unwrap_or(0), has_ids },
             is_prefix_sure: false,
             body: Body::Unknown,
@@ -212,14 +214,40 @@ impl Connection {
     }
 
     fn data(&mut self, from: Direction, mut packet: Reader, out: &mut Decoded) -> Result<()> {
-        let mut reader = packet.take_bits("terminator", packet.bits_left().saturating_sub(1))?;
+        let reader = packet.take_bits("terminator", packet.bits_left().saturating_sub(1))?;
         if !packet.clone().bit("terminator")? {
             return Err(packet.fault("terminator", "the inner one is missing"));
         }
-        let id = self.game.framing.header(from, &mut reader, out)?;
+        let fits = |framing: Framing| framing.fits(from, reader.clone(), |_| {});
+        let is_hello = |framing| from == FromClient && has_hello(framing, reader.clone());
+        let layouts = &mut self.game.layouts;
+        // Encrypted data would fit one of many layouts too often, so at first it takes a `Hello`.
+        let framing = match self.body {
+            Body::Plain => layouts.choose(from, fits),
+            _ => layouts.possible().find(|&it| is_hello(it)).unwrap_or(layouts.likeliest()),
+        };
+        let Err(error) = self.read(framing, from, reader.clone(), out) else { return Ok(()) };
+        let explained = match self.body {
+            Body::Plain => self.game.layouts.explain(from, framing, &error, fits),
+            _ => self.game.layouts.explain(from, framing, &error, is_hello),
+        };
+        if explained.is_some() {
+            self.body = Body::Plain;
+        }
+        Err(explained.unwrap_or(error))
+    }
+
+    fn read(
+        &mut self,
+        framing: Framing,
+        from: Direction,
+        mut reader: Reader,
+        out: &mut Decoded,
+    ) -> Result<()> {
+        let id = framing.header(from, &mut reader, out)?;
         out.count(id, PACKET_IDS);
         let mut lists = Lists::default();
-        let result = self.records(from, reader, &mut lists, out);
+        let result = self.records(framing, from, reader, &mut lists, out);
         out.signals.ack = newest(&out.acks, PACKET_IDS);
         out.extra.put("bunches", lists.bunches);
         if !lists.exports.is_empty() {
@@ -230,12 +258,13 @@ impl Connection {
 
     fn records(
         &mut self,
+        framing: Framing,
         from: Direction,
         mut reader: Reader,
         lists: &mut Lists,
         out: &mut Decoded,
     ) -> Result<()> {
-        let (framing, side) = (self.game.framing, &mut self.sides[from as usize]);
+        let side = &mut self.sides[from as usize];
         while !reader.is_empty() {
             if let Some(ack) = framing.ack(from, &mut reader)? {
                 out.acks.push(ack);
@@ -250,6 +279,19 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+/// Whether a client's packet fits this layout, and then has a `Hello`.
+fn has_hello(framing: Framing, reader: Reader) -> bool {
+    let mut found = false;
+    let fits = framing.fits(FromClient, reader, |bunch| {
+        if bunch.channel == CONTROL_CHANNEL && bunch.sequence.is_some() {
+            let mut out = Decoded::default();
+            found |= control::read(control::MODERN, FromClient, bunch.body, &mut out).is_ok()
+                && out.messages.first().is_some_and(|message| message.name == "Hello");
+        }
+    });
+    fits && found
 }
 
 #[derive(Default)]

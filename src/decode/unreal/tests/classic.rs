@@ -124,6 +124,39 @@ fn limits_are_per_game() {
 }
 
 #[test]
+fn limits_are_worked_out_from_the_traffic() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for sizes in [[512, 512], [768, 768], [2_048, 1_500], [1_500, 1_500], [2_048, 2_048]] {
+        for prefix in [&b""[..], b"abc"] {
+            let start = |id| bits().bytes(prefix).int(14, id);
+            let first = start(0).opening().data(sizes[0], &bits().bytes(&[29, 1])).end();
+            assert_eq!(claims(&first), ["unreal3 client"]);
+            let mut talk = talk("unreal3", &[]);
+            talk.good(FromClient, &first);
+            for (id, from) in (1..200).zip(Direction::BOTH.into_iter().cycle()) {
+                let size = sizes[from as usize];
+                let data = Bits((0..random.u64(..size * 7)).map(|_| random.bool()).collect());
+                let packet = start(id).ack(id).int(3, 0).int(10, 5).data(size, &data).end();
+                let decoded = talk.json(from, &packet);
+                assert_eq!(decoded["bunches"][0]["data"], format!("{:x}", data.plain()));
+            }
+        }
+    }
+    let header = bits().int(15, 0).int(5, 0b10110).int(10, 0).int(12, 1).int(3, 1);
+    let vanguard = header.data(512, &bits().line("HELLO VER=3000")).end();
+    assert_eq!(claims(&vanguard), ["unreal2 client"]);
+}
+
+#[test]
+fn an_error_names_the_limit_that_would_read_the_packet() {
+    let data = packet(0).opening().data(2_048, &bits().bytes(&[29, 1])).end();
+    for (from, key) in [(FromClient, "max_packet"), (FromServer, "server_max_packet")] {
+        let fault = talk("unreal3", &[("max_packet", "512")]).fault(from, &data);
+        assert!(fault.ends_with(&format!("; `{key}: 2048` would read it")), "{fault}");
+    }
+}
+
+#[test]
 fn the_third_generation_has_text_or_binary_control() {
     let mut early = talk("unreal3", &[]);
     let hello = early.json(FromClient, &opening(&bits().string("HELLO P=1 VER=3")));

@@ -109,7 +109,7 @@ fn settings_stand_in_for_a_handshake_that_was_not_seen() {
     for (setting, data) in [
         (("magic_bits", "7"), packet(bits().int(7, 0x55).int(5, 4), 1_024)),
         (("handshake_version", "2"), packet(bits(), 1_024)),
-        (("max_packet", "2048"), packet(bits().int(5, 4), 2_048)),
+        (("max_packet", "8192"), packet(bits().int(5, 4), 8_192)),
     ] {
         let name = |settings| {
             let decoded = talk("unreal5", settings).any(FromClient, &data);
@@ -241,6 +241,52 @@ fn other_net_versions_have_other_headers() {
     let piece = bunch(0, None, false, Some(INITIAL)).bit(true).data(1_024, &hello());
     let new = talk("unreal5", &[("net_version", "36")]).good(FromClient, &packet(1, &piece));
     assert_eq!(new.messages[0].name, "Hello");
+}
+
+/// A piece of a reliable bunch with the three marks of Unreal 5.5.
+fn newer_piece(id: u64, max_packet: u64, random: &mut fastrand::Rng) -> Bytes {
+    let (is_initial, is_final) = (id.is_multiple_of(3), id % 3 == 2);
+    let header = bits().int(3, 0b100).packed(2).int(3, 0b100).int(10, id);
+    let header = header.bit(is_initial).bit(false).bit(is_final).bit(true).packed(102);
+    let data: Vec<u8> = (0..random.usize(1..400)).map(|_| random.u8(..)).collect();
+    packet(id, &header.data(max_packet, &bits().bytes(&data)))
+}
+
+#[test]
+fn the_layout_is_worked_out_from_the_traffic() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for max_packet in [1_024, 512, 2_048].repeat(20) {
+        let mut talk = talk("unreal5", &[]);
+        talk.good(FromServer, &handshake(0, 4, 3, 8));
+        let hello = packet(200, &bunch(0, Some(200), false, None).data(max_packet, &hello()));
+        assert_eq!(talk.good(FromClient, &hello).messages[0].name, "Hello");
+        for id in 300..330 {
+            for from in Direction::BOTH {
+                let decoded = talk.json(from, &newer_piece(id, max_packet, &mut random));
+                assert_eq!(decoded["bunches"][0]["joined"].is_string(), id % 3 == 2);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_error_names_the_setting_that_would_read_the_packet() {
+    let hello = control(200, &hello());
+    let fault = talk("unreal5", &[("max_packet", "2048")]).fault(FromClient, &hello);
+    assert!(fault.ends_with("; `max_packet: 1024` would read it"), "{fault}");
+
+    let mut talk = talk("unreal5", &[("net_version", "30")]);
+    talk.good(FromClient, &hello);
+    let fault = talk.fault(FromServer, &newer_piece(0, 1_024, &mut fastrand::Rng::with_seed(1)));
+    assert!(fault.ends_with("; `net_version: 36` would read it"), "{fault}");
+}
+
+#[test]
+fn a_client_cannot_use_a_layout_that_the_server_has_ruled_out() {
+    let (mut talk, mut random) = (plain(), fastrand::Rng::with_seed(1));
+    talk.good(FromServer, &pieces()[0]);
+    (0..3).for_each(|id| drop(talk.fault(FromClient, &newer_piece(id, 1_024, &mut random))));
+    assert_eq!(talk.good(FromClient, &pieces()[0]).kind, "data");
 }
 
 #[test]
