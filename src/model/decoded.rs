@@ -61,6 +61,9 @@ pub struct Signals {
     pub pong: Option<u64>,
     /// The client has shown that it hears the server, so its address is not forged.
     pub verified: bool,
+    /// The server goes on with a connection that was made from another address. No handshake will
+    /// come, and nothing shows that the client hears the server.
+    pub resumed: bool,
     /// The name that the player logs in with.
     pub player: Option<Name>,
 }

@@ -26,6 +26,8 @@ pub struct Observer {
     flows: Vec<Flow>,
     /// The flow of the last packet, if that decoded.
     last: Option<usize>,
+    /// A server has gone on with a connection whose handshake came before this session.
+    is_resumed: bool,
 }
 
 /// The client and one server.
@@ -38,7 +40,7 @@ struct Flow {
 
 impl Observer {
     pub fn new(decoding: Rc<Decoding>, links: [LinkMetrics; 2]) -> Box<Self> {
-        Box::new(Self { decoding, links, flows: Vec::new(), last: None })
+        Box::new(Self { decoding, links, flows: Vec::new(), last: None, is_resumed: false })
     }
 
     pub fn can_go_on_under(&self, decoding: &Decoding) -> bool {
@@ -47,6 +49,9 @@ impl Observer {
 
     /// Whether a handshake is what verifies this client, so that time alone does not.
     pub fn awaits_handshake(&self) -> bool {
+        if self.is_resumed {
+            return false;
+        }
         let in_use = self.flows.iter().filter_map(|flow| flow.conversation.protocol());
         self.decoding
             .selection
@@ -75,6 +80,7 @@ impl Observer {
         let Some((_, decoded)) = &reading.decoded else { return reading };
         if decoded.error.is_none() {
             self.last = Some(index);
+            self.is_resumed |= decoded.signals.resumed;
             self.decoding.meter.count(from, decoded);
         }
         let link = &self.links[from as usize];

@@ -60,6 +60,31 @@ fn the_handshake_verifies_a_udp_client_and_time_alone_does_not() {
 }
 
 #[test]
+fn a_quake_3_player_whose_address_changes_is_verified_once_the_server_goes_on() {
+    let server = Server::manual(Udp);
+    let script = "function on_tick(session) session:send_to_server('tick') end";
+    let proxy = Proxy::scripted(Udp, &server, script, "decoder: quake3\nlimits: {sessions: 2}");
+    let netchan = b"\x09\0\0\0qp and a move";
+    let [(mut player, mut far), (mut stranger, mut strangers_far)] = [(); 2].map(|()| {
+        let mut client = proxy.client();
+        client.send(netchan);
+        let mut far = server.accept();
+        far.expect(netchan);
+        (client, far)
+    });
+    far.send(netchan);
+    player.expect(netchan);
+    for (client, far) in [(&mut player, &mut far), (&mut stranger, &mut strangers_far)] {
+        (0..4).for_each(|_| far.expect("tick"));
+        client.send(netchan);
+        eventually("the packet has passed", || far.receive() != b"tick");
+    }
+
+    proxy.session(&server);
+    assert_eq!(proxy.await_log("evicted")["client"], stranger.local().to_string());
+}
+
+#[test]
 fn a_built_in_decoder_passes_what_it_cannot_read() {
     let server = Server::echo(Udp);
     Proxy::between(Ws, &server, "decoder: unreal1").client().echo([0; 3]);

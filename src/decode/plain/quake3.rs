@@ -36,10 +36,12 @@ struct Quake3 {
     checksum: Option<bool>,
     /// The one that the server accepted.
     challenge: Option<u32>,
+    /// The client has sent a netchan packet.
+    is_playing: bool,
 }
 
 pub fn protocol(settings: &mut dyn Settings) -> SharedProtocol {
-    Arc::new(Quake3 { checksum: settings.flag("checksum"), challenge: None })
+    Arc::new(Quake3 { checksum: settings.flag("checksum"), challenge: None, is_playing: false })
 }
 
 impl Protocol for Quake3 {
@@ -78,7 +80,11 @@ impl Decoder for Quake3 {
         if sequence == u32::MAX {
             return self.connectionless(from, &reader, out);
         }
-        self.netchan(from, sequence, &mut reader, out)
+        self.netchan(from, sequence, &mut reader, out)?;
+        self.is_playing |= from == FromClient;
+        // The server sends netchan packets only to a player, whom it finds again by the `qport`.
+        out.signals.resumed = from == FromServer && self.is_playing;
+        Ok(())
     }
 }
 

@@ -38,6 +38,7 @@ fn the_table_becomes_the_outline_and_the_signals() {
         ping: Some(6),
         pong: Some(7),
         verified: true,
+        resumed: false,
         player: Some("Ada".into()),
     };
     assert_eq!(decoded.signals, signals);
