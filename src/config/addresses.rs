@@ -14,15 +14,17 @@ use crate::model::{AddressSet, Transport};
 const EXAMPLE: &str = "proxy_protocol: {accept: true, send: v2}";
 const ACCEPTS: [(&str, Option<Accept>); 4] =
     [("true", Some(Accept::Always)), ("once", Some(Accept::Once)), ("false", None), ("off", None)];
-const VERSIONS: [(&str, Option<ProxyVersion>); 5] = [
+const SWITCH: [(&str, bool); 3] = [("true", true), ("false", false), ("off", false)];
+const VERSIONS: [(&str, Option<ProxyVersion>); 6] = [
     ("v1", Some(ProxyVersion::V1)),
     ("v2", Some(ProxyVersion::V2)),
+    ("once", Some(ProxyVersion::V2Once)),
     ("true", Some(ProxyVersion::V2)),
     ("false", None),
     ("off", None),
 ];
 
-/// `trusted_proxies`, `proxy_protocol` and `source`.
+/// `trusted_proxies`, `proxy_protocol`, `source` and `preserve_host`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Addresses {
     pub trusted_proxies: AddressSet,
@@ -31,6 +33,8 @@ pub struct Addresses {
     pub send: Option<ProxyVersion>,
     /// At most one range of each family.
     pub source: Vec<IpNet>,
+    /// A WebSocket or WebTransport server is sent the client's `Host`.
+    pub preserve_host: bool,
 }
 
 /// Which datagrams of a flow have a header. A stream has one either way.
@@ -44,6 +48,8 @@ pub enum Accept {
 pub enum ProxyVersion {
     V1,
     V2,
+    /// Version 2, which on UDP is only on the first datagram to each server.
+    V2Once,
 }
 
 impl Addresses {
@@ -70,6 +76,7 @@ pub fn read<'a>(
         })
     });
     let source = table.get("source").and_then(|field| source(field, ends)).unwrap_or_default();
+    let preserve_host = table.get("preserve_host").is_some_and(|it| preserve_host(it, ends));
     let (Some(trusted_proxies), Some((accept, send))) = (ranges, protocol) else {
         return Addresses::default();
     };
@@ -82,7 +89,8 @@ pub fn read<'a>(
         ));
     }
     wiring.check_header_senders(route, if accept.is_some() { &trusted_proxies } else { &[] });
-    Addresses { trusted_proxies: trusted_proxies.into_iter().collect(), accept, send, source }
+    let trusted_proxies = trusted_proxies.into_iter().collect();
+    Addresses { trusted_proxies, accept, send, source, preserve_host }
 }
 
 fn accept(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<Option<Accept>> {
@@ -114,6 +122,18 @@ fn send(field: Field<'_>, ends: &Ends<'_>, allow: Option<&[AllowEntry]>) -> Opti
         version => Ok(version),
     });
     version.flatten()
+}
+
+fn preserve_host(field: Field<'_>, ends: &Ends<'_>) -> bool {
+    let is_web = |it: &Upstream| matches!(it, Upstream::Fixed(all) if all[0].transport.is_web());
+    let has_no_use = ends.upstream.as_ref().is_some_and(|(_, upstream)| !is_web(upstream));
+    let is_on = field.parse(|text| match keyword("value", text, &SWITCH)? {
+        true if has_no_use => {
+            Err(Fault::new("only a `ws`, `wss` or `wt` server is sent a `Host`", "remove it"))
+        }
+        is_on => Ok(is_on),
+    });
+    is_on == Some(true)
 }
 
 fn source(field: Field<'_>, ends: &Ends<'_>) -> Option<Vec<IpNet>> {

@@ -39,6 +39,7 @@ macro_rules! reasons {
 reasons! {
     // Clients
     BadRequest "bad_request" "the request is not a valid WebSocket upgrade",
+    BadPath "bad_path" "the path has a `..` segment, which could lead out of the path in `upstream`",
     HandshakeTimeout "handshake_timeout" "no whole request came within `limits.handshake`, or too many others were waiting",
     ProxyHeader "proxy_header" "a peer in `trusted_proxies` did not start with a valid PROXY header, as `proxy_protocol.accept` requires",
     TlsExpected "tls_expected" "the client speaks plain HTTP or TCP to a port that needs `https://`, `wss://` or `tls://`",
@@ -101,6 +102,7 @@ reasons! {
     UpstreamTimeout "upstream_timeout" "the server did not answer within `limits.handshake`",
     UpstreamTls "upstream_tls" "the TLS handshake with the server failed",
     UpstreamHandshake "upstream_handshake" "the server did not accept the WebSocket upgrade",
+    UpstreamDenied "upstream_denied" "the server refused this client's request",
 
     // Endings
     ClientClosed "client_closed" "the client closed the connection",

@@ -82,6 +82,8 @@ pub struct Request {
     target: Box<str>,
     /// A line of `name:value` for each header. HTTP allows no line break in either.
     headers: Box<str>,
+    /// Whether its `X-Forwarded-*` headers are believed.
+    pub is_from_trusted_proxy: bool,
 }
 
 impl Request {
@@ -94,7 +96,7 @@ impl Request {
         for (name, value) in headers {
             lines.extend([&name.as_ref().to_ascii_lowercase(), ":", value.as_ref(), "\n"]);
         }
-        Self { target: target.into(), headers: lines.into() }
+        Self { target: target.into(), headers: lines.into(), is_from_trusted_proxy: false }
     }
 
     /// Still percent-encoded.
@@ -102,11 +104,14 @@ impl Request {
         self.target.split_once('?').map_or(&self.target, |(path, _)| path)
     }
 
+    /// Still percent-encoded, and without its `?`.
+    pub fn raw_query(&self) -> &str {
+        self.target.split_once('?').map_or("", |(_, query)| query)
+    }
+
     /// The query's keys and values, decoded, in the order sent.
     pub fn query(&self) -> form_urlencoded::Parse<'_> {
-        form_urlencoded::parse(
-            self.target.split_once('?').map_or("", |(_, query)| query).as_bytes(),
-        )
+        form_urlencoded::parse(self.raw_query().as_bytes())
     }
 
     /// Of a key that repeats, the first.

@@ -17,7 +17,8 @@ use crate::pipeline::{Rules, Shape, Target};
 use crate::plan::Port;
 use crate::policy::{Admitted, Own, Stranger};
 use crate::transport::identity::Identity;
-use crate::transport::{self, Link, upstream_failure};
+use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
+use crate::transport::{self, Link, Opened, upstream_failure};
 
 /// What all workers know of a route's servers.
 pub struct Servers {
@@ -81,10 +82,10 @@ impl Servers {
         Some((port, &port.entrances.iter().find(|it| it.route == self.route)?.listener))
     }
 
-    fn loops_back(&self, own: &Own, server: &Server, address: SocketAddr) -> bool {
+    fn loops_back(&self, own: &Own, server: &Server, target: &str, address: SocketAddr) -> bool {
         self.ports.iter().any(|port| {
             let picks_this_route = !server.transport.is_web()
-                || port.entrance_for(&server.target).is_some_and(|it| it.route == self.route);
+                || port.entrance_for(target).is_some_and(|it| it.route == self.route);
             port.transport.carrier() == server.transport.carrier()
                 && own.reaches(address, port.address)
                 && picks_this_route
@@ -104,6 +105,9 @@ pub struct Dialer<'a> {
     /// On a route that leads to hosts, those that are left to try, the next one last.
     hosts: Vec<Arc<Hosted>>,
     failure: Reason,
+    request: UpstreamRequest,
+    /// That of the WebSocket or WebTransport server that has accepted or denied the request.
+    pub response: Option<UpstreamResponse>,
 }
 
 pub struct Connection {
@@ -111,18 +115,26 @@ pub struct Connection {
     pub lease: Option<Lease>,
     /// Keeps the host known as one that has answered.
     pub stranger: Option<Arc<Stranger>>,
-    /// The one that a WebSocket server chose.
-    pub subprotocol: Option<String>,
 }
 
 impl<'a> Dialer<'a> {
-    pub fn new(route: &'a Route, target: Target, offset: u16) -> Self {
+    pub fn new(route: &'a Route, target: Target, offset: u16, request: UpstreamRequest) -> Self {
         let (tried, addresses, failure) =
             (Vec::new(), VecDeque::new(), Reason::UpstreamUnreachable);
         let mut hosts = route.servers.hosts(&route.plan.rules);
         hosts.retain(|hosted| hosted.transport() == target.transport());
-        let mut dialer =
-            Self { route, target, offset, tried, current: None, addresses, hosts, failure };
+        let mut dialer = Self {
+            route,
+            target,
+            offset,
+            tried,
+            current: None,
+            addresses,
+            hosts,
+            failure,
+            request,
+            response: None,
+        };
         if let (Upstream::Hosts(names), []) = (&route.plan.rules.upstream, &dialer.hosts[..]) {
             dialer.report(&format_args!("host://{}", names[0]), Reason::UpstreamUnregistered, None);
         }
@@ -131,6 +143,9 @@ impl<'a> Dialer<'a> {
 
     /// The next address to try or, when none is left, why the last one failed.
     pub async fn next(&mut self) -> Result<Admitted, Reason> {
+        if self.failure == Reason::UpstreamDenied {
+            return Err(Reason::UpstreamDenied);
+        }
         if let Some(hosted) = self.hosts.last() {
             return Ok(Admitted { address: hosted.line.peer(), exact: true });
         }
@@ -160,7 +175,6 @@ impl<'a> Dialer<'a> {
         to: Admitted,
         identity: &Identity,
         shape: Shape,
-        subprotocols: &[String],
     ) -> Option<Connection> {
         if let Some(hosted) = self.hosts.pop() {
             return self.connect_through(&hosted, shape).await;
@@ -174,12 +188,23 @@ impl<'a> Dialer<'a> {
         };
         let opened = clock::within(
             rules.limits.handshake,
-            open(&server, to.address, identity, &self.route.plan.tls, shape, subprotocols),
+            open(&server, to.address, identity, &self.route.plan.tls, shape, &self.request),
         );
         match opened.await.unwrap_or(Err((Reason::UpstreamTimeout, None))) {
-            Ok((link, subprotocol)) => {
+            Ok(Opened { link: Some(link), response }) => {
                 stranger.iter().for_each(|stranger| stranger.answer());
-                Some(Connection { link, lease: self.current.take()?.1, stranger, subprotocol })
+                self.response = response;
+                Some(Connection { link, lease: self.current.take()?.1, stranger })
+            }
+            // The server is sound, and a client must not be able to have it marked as failing.
+            Ok(Opened { response: Some(response), .. }) if self.request.is_denied_by(&response) => {
+                (self.failure, self.response) = (Reason::UpstreamDenied, Some(response));
+                None
+            }
+            Ok(Opened { response, .. }) => {
+                let cause = response.map(|it| format!("it answered {}", it.status()));
+                self.report(&server, Reason::UpstreamHandshake, cause.as_deref());
+                None
             }
             Err((reason, cause)) => {
                 self.report(&server, reason, cause.as_deref());
@@ -194,12 +219,7 @@ impl<'a> Dialer<'a> {
         let (reason, cause) =
             match clock::within(self.route.plan.rules.limits.handshake, connecting).await {
                 Some(Ok(link)) => {
-                    return Some(Connection {
-                        link,
-                        lease: None,
-                        stranger: None,
-                        subprotocol: None,
-                    });
+                    return Some(Connection { link, lease: None, stranger: None });
                 }
                 Some(Err(error)) => explain(error),
                 None => (Reason::UpstreamTimeout, None),
@@ -247,10 +267,10 @@ impl<'a> Dialer<'a> {
 
     /// The operator may send a route anywhere but to itself. A client is held to the whole policy.
     fn judge(&self, server: &Server, address: SocketAddr) -> Result<Admitted, Reason> {
-        let rules = &self.route.plan.rules;
+        let (rules, target) = (&self.route.plan.rules, self.request.target(server));
         match self.target {
             Target::Named { .. } => rules.judge_address(&self.target, address),
-            _ if self.route.servers.loops_back(&rules.commons.own, server, address) => {
+            _ if self.route.servers.loops_back(&rules.commons.own, server, &target, address) => {
                 Err(Reason::OwnAddress)
             }
             _ => Ok(Admitted { address, exact: true }),
@@ -270,13 +290,12 @@ async fn open(
     identity: &Identity,
     tls: &Tls,
     shape: Shape,
-    subprotocols: &[String],
-) -> Result<(Box<dyn Link>, Option<String>), (Reason, Option<String>)> {
+    request: &UpstreamRequest,
+) -> Result<Opened, (Reason, Option<String>)> {
     let max_packet = shape.packet_size[Direction::FromServer as usize];
     let opened =
-        transport::open(server, address, identity, tls, shape.framing, max_packet, subprotocols)
-            .await;
-    opened.map_err(explain)?.ok_or((Reason::UpstreamHandshake, None))
+        transport::open(server, address, identity, tls, shape.framing, max_packet, request).await;
+    opened.map_err(explain)
 }
 
 fn explain(error: io::Error) -> (Reason, Option<String>) {

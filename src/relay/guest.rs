@@ -15,6 +15,7 @@ use crate::model::{Reason, Request};
 use crate::pipeline::Errand;
 use crate::transport::Link;
 use crate::transport::trunk::{self, Credentials, Version};
+use crate::transport::upstream_request::UpstreamResponse;
 
 /// A client at the door.
 #[derive(Clone)]
@@ -102,10 +103,10 @@ impl Guest {
     }
 
     /// See [`Session::connect`].
-    pub async fn connect(&mut self, subprotocols: &[String]) -> Result<Option<String>, Reason> {
+    pub async fn connect(&mut self, response: &mut Option<UpstreamResponse>) -> Result<(), Reason> {
         match self {
-            Self::New(session) => session.connect(subprotocols).await,
-            Self::Back(_) | Self::Trunk(_) => Ok(None),
+            Self::New(session) => session.connect(response).await,
+            Self::Back(_) | Self::Trunk(_) => Ok(()),
         }
     }
 

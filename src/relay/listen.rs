@@ -131,7 +131,7 @@ async fn greet_tcp(doorway: Doorway, socket: TcpStream, client: SocketAddr, loca
     let admitted =
         Session::admit(door.route(entrance), &entrance.listener, caller, Errand::AsRouted);
     let Ok(mut session) = admitted else { return };
-    if session.connect(&[]).await.is_ok() {
+    if session.connect(&mut None).await.is_ok() {
         let shape = session.shape();
         let max_packet = shape.largest_from_client();
         session.start(Box::new(TcpLink::new(stream, shape.framing, max_packet)));

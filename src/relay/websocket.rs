@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::Either;
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use tokio::net::TcpStream;
 
 use super::guest::{Caller, Guest};
@@ -21,6 +21,7 @@ use super::{clock, secure};
 use crate::model::{Reason, Request, Transport};
 use crate::plan::Entrance;
 use crate::transport::upgrade::{self, Flaw, Offer};
+use crate::transport::upstream_request::end_to_end;
 use crate::transport::ws::{Role, WsLink};
 
 struct Visit {
@@ -168,17 +169,33 @@ impl Visit {
         let headers = request.headers().iter();
         let headers =
             headers.map(|(name, value)| (name, String::from_utf8_lossy(value.as_bytes())));
-        let caller =
-            Caller::new(self.client.get(), self.local, Some(Request::new(target, headers)));
+        let mut request = Request::new(target, headers);
+        request.is_from_trusted_proxy = route.plan.rules.addresses.trusts(self.peer.ip());
+        let caller = Caller::new(self.client.get(), self.local, Some(request));
         let mut guest = match Guest::receive(route, &entrance.listener, caller, &door.lobby).await {
             Ok(guest) => guest,
             Err(reason) => return Answer::Refuse(refusal(&reason)),
         };
         // From here on the route's `sessions` limit counts this connection.
         place.leave();
-        match guest.connect(&offer.subprotocols).await {
-            Ok(subprotocol) => Answer::Accept(offer.accept(subprotocol.as_deref()), guest),
-            Err(reason) => Answer::Refuse(refusal(&reason)),
+        let mut upstream = None;
+        let connected = guest.connect(&mut upstream).await;
+        let headers = upstream.iter().flat_map(|it| end_to_end(it.headers()));
+        match connected {
+            Ok(()) => {
+                let chosen = upstream.as_ref().and_then(|it| {
+                    upgrade::list(it.headers(), header::SEC_WEBSOCKET_PROTOCOL).next()
+                });
+                let mut response = offer.accept(chosen);
+                response.headers_mut().extend(headers.collect::<HeaderMap>());
+                Answer::Accept(response, guest)
+            }
+            Err(reason) => {
+                let mut response = refusal(&reason);
+                response.headers_mut().extend(headers.collect::<HeaderMap>());
+                upstream.iter().for_each(|it| *response.status_mut() = it.status());
+                Answer::Refuse(response)
+            }
         }
     }
 
@@ -198,7 +215,7 @@ impl Visit {
 pub fn refusal(reason: &Reason) -> Response {
     use Reason::*;
     let status = match reason {
-        BadRequest => StatusCode::BAD_REQUEST,
+        BadRequest | BadPath => StatusCode::BAD_REQUEST,
         NoRoute => StatusCode::NOT_FOUND,
         ConnectRate | IpSessionLimit | Unanswered => StatusCode::TOO_MANY_REQUESTS,
         SessionLimit | TableFull | TicketUnchecked | Draining | Shutdown | ScriptError => {

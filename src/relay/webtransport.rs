@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use hyper::StatusCode;
+use hyper::{HeaderMap, StatusCode};
 use tokio::task::spawn_local;
 
 use super::guest::{Caller, Guest};
@@ -15,6 +15,7 @@ use super::{clock, websocket};
 use crate::model::{Reason, Request};
 use crate::plan::Entrance;
 use crate::transport::bind::unmapped;
+use crate::transport::upstream_request::{UpstreamResponse, end_to_end};
 use crate::transport::wt::{self, ConnectionError, Incoming, Knock, Share, WtLink};
 
 /// How long a client gets to take its refusal.
@@ -72,17 +73,21 @@ impl Visit {
             Ok(knock) => knock,
             Err(fault) => return drop(fault.map(|reason| self.turn_away(reason, None))),
         };
-        let guest = match self.admit(knock.request()).await {
+        let mut upstream = None;
+        let admitted = self.admit(knock.request(), &mut upstream).await;
+        let headers: HeaderMap = upstream.iter().flat_map(|it| end_to_end(it.headers())).collect();
+        let guest = match admitted {
             Ok(guest) => guest,
             Err(reason) => {
                 self.place.leave();
-                clock::within(Some(FAREWELL), knock.refuse(status(&reason))).await;
+                let status = upstream.map_or_else(|| status(&reason), |it| it.status());
+                clock::within(Some(FAREWELL), knock.refuse(status, &headers)).await;
                 return;
             }
         };
         // A client can hold up even this, by giving no credit.
         let patience = self.doorway.borrow().patience();
-        match clock::within(patience, knock.accept()).await.flatten() {
+        match clock::within(patience, knock.accept(&headers)).await.flatten() {
             Some(session) => {
                 let link = WtLink::new(session, guest.largest_packet());
                 guest.start(Box::new(link));
@@ -92,7 +97,11 @@ impl Visit {
     }
 
     /// A refusal has been counted and logged.
-    async fn admit(&self, request: Option<Request>) -> Result<Guest, Reason> {
+    async fn admit(
+        &self,
+        request: Option<Request>,
+        upstream: &mut Option<UpstreamResponse>,
+    ) -> Result<Guest, Reason> {
         let request = request.ok_or_else(|| self.turn_away(Reason::BadRequest, None))?;
         let (door, path) = (self.doorway.borrow().clone(), request.path());
         // Since this client connected, a reload may have closed the port.
@@ -104,7 +113,7 @@ impl Visit {
             Guest::receive(door.route(entrance), &entrance.listener, caller, &door.lobby).await?;
         // From here on the route's `sessions` limit counts this connection.
         self.place.leave();
-        guest.connect(&[]).await?;
+        guest.connect(upstream).await?;
         Ok(guest)
     }
 

@@ -15,7 +15,8 @@ use crate::capture::LARGEST_PACKET;
 use crate::config::Framing;
 use crate::model::{Packet, Reason};
 use crate::transport::identity::Identity;
-use crate::transport::{self, Arrival, Fault, Inflow, Link, Queue};
+use crate::transport::upstream_request::UpstreamRequest;
+use crate::transport::{self, Arrival, Fault, Inflow, Link, Opened, Queue};
 
 /// How long a server may take to accept, to make room for a packet, or to close.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -73,7 +74,8 @@ impl<'a> Client<'a> {
         let mut failure = String::new();
         for &address in &replay.addresses {
             let server = &replay.server;
-            let identity = Identity::default();
+            let (identity, request) =
+                (Identity::default(), UpstreamRequest::offering(subprotocols));
             let open = transport::open(
                 server,
                 address,
@@ -81,10 +83,10 @@ impl<'a> Client<'a> {
                 &replay.tls,
                 Framing::Raw,
                 LARGEST_PACKET,
-                subprotocols,
+                &request,
             );
             match timeout(PATIENCE, open).await {
-                Ok(Ok(Some((link, _)))) => {
+                Ok(Ok(Opened { link: Some(link), .. })) => {
                     replay.report.borrow_mut().connections += 1;
                     let (queue, batch) = Default::default();
                     return Ok(Self {
@@ -96,7 +98,7 @@ impl<'a> Client<'a> {
                         is_ended: false,
                     });
                 }
-                Ok(Ok(None)) => failure = "it did not accept the WebSocket".into(),
+                Ok(Ok(_)) => failure = "it did not accept the WebSocket".into(),
                 Ok(Err(cause)) => failure = cause.to_string(),
                 Err(_) => failure = format!("no answer in {PATIENCE:?}"),
             }

@@ -1,6 +1,7 @@
 //! Sockets. Each transport comes down to a [`Link`]: packets in, packets out, and an ending.
 
 pub mod bind;
+mod datagram_header;
 mod flows;
 mod hang_up;
 pub mod identity;
@@ -17,13 +18,14 @@ pub mod trunk;
 pub mod udp;
 pub mod udp_listener;
 pub mod upgrade;
+pub mod upstream_request;
 pub mod ws;
 pub mod wt;
 
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
-pub use open::open;
+pub use open::{Opened, open};
 pub use queue::Queue;
 pub use stream::Stream;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;

@@ -7,13 +7,27 @@ use super::identity::Identity;
 use super::tcp::{self, TcpLink};
 use super::udp::UdpLink;
 use super::upgrade::{self, Upgraded};
+use super::upstream_request::{UpstreamRequest, UpstreamResponse};
 use super::ws::{Role, WsLink};
 use super::wt::{self, WtLink};
 use super::{Link, Stream, tls};
 use crate::config::{Framing, Server, Tls};
 use crate::model::Transport;
 
-/// Also gives the subprotocol that a WebSocket server chose, or nothing if it refused the upgrade.
+#[derive(Default)]
+pub struct Opened {
+    /// Nothing if a WebSocket or WebTransport server did not accept the request.
+    pub link: Option<Box<dyn Link>>,
+    /// What such a server answered, if that was HTTP.
+    pub response: Option<UpstreamResponse>,
+}
+
+impl Opened {
+    fn without_request(link: impl Link + 'static) -> Self {
+        Self { link: Some(Box::new(link)), response: None }
+    }
+}
+
 pub async fn open(
     server: &Server,
     address: SocketAddr,
@@ -21,15 +35,17 @@ pub async fn open(
     tls: &Tls,
     framing: Framing,
     max_packet: usize,
-    subprotocols: &[String],
-) -> io::Result<Option<(Box<dyn Link>, Option<String>)>> {
+    request: &UpstreamRequest,
+) -> io::Result<Opened> {
     if server.transport == Transport::Udp {
-        return Ok(Some((Box::new(UdpLink::connected(address, identity)?), None)));
+        return Ok(Opened::without_request(UdpLink::connected(address, identity)?));
     }
     let roots = || tls.client.clone().expect("a secure server comes with roots to verify it");
     if server.transport == Transport::Wt {
-        let session = wt::connect(server, address, identity, &roots()).await?;
-        return Ok(session.map(|it| (Box::new(WtLink::new(it, max_packet)) as _, None)));
+        let answer = wt::connect(server, address, identity, &roots(), request).await?;
+        let Some((response, session)) = answer else { return Ok(Opened::default()) };
+        let link = session.map(|it| Box::new(WtLink::new(it, max_packet)) as _);
+        return Ok(Opened { link, response: Some(response) });
     }
     let socket = tcp::connect(address, identity).await?;
     let stream = if server.secure {
@@ -38,11 +54,13 @@ pub async fn open(
         Stream::Plain(socket)
     };
     if server.transport == Transport::Tcp {
-        return Ok(Some((Box::new(TcpLink::new(stream, framing, max_packet)), None)));
+        return Ok(Opened::without_request(TcpLink::new(stream, framing, max_packet)));
     }
-    let authority = format!("{}:{}", server.host, address.port());
-    let upgraded = upgrade::request(stream, &authority, &server.target, subprotocols).await;
-    let Some(Upgraded { stream, early, subprotocol }) = upgraded else { return Ok(None) };
+    let (authority, target) = (request.authority(server, address.port()), request.target(server));
+    let (response, upgraded) = upgrade::request(stream, &authority, &target, request).await.unzip();
+    let Some(Upgraded { stream, early }) = upgraded.flatten() else {
+        return Ok(Opened { link: None, response });
+    };
     let link = WsLink::new(stream, &early, Role::Client, max_packet).await;
-    Ok(Some((Box::new(link), subprotocol)))
+    Ok(Opened { link: Some(Box::new(link)), response })
 }

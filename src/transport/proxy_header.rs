@@ -65,6 +65,11 @@ pub fn of_datagram(data: &[u8]) -> Option<Header> {
     parse(data).ok()
 }
 
+/// Whether a server might take these bytes for the start of a header.
+pub fn has_signature(data: &[u8]) -> bool {
+    data.starts_with(b"PROXY") || data.starts_with(v2::PROTOCOL_PREFIX)
+}
+
 /// The header that a stream starts with.
 pub fn parse(bytes: &[u8]) -> Result<Header, Flaw> {
     if bytes.starts_with(b"P") { parse_v1(bytes) } else { parse_v2(bytes) }
@@ -128,7 +133,7 @@ pub fn write(
     let ends = (mapped(client), mapped(to));
     let protocol = match (version, over) {
         (_, Transport::Udp) => v2::Protocol::Datagram,
-        (ProxyVersion::V2, _) => v2::Protocol::Stream,
+        (ProxyVersion::V2 | ProxyVersion::V2Once, _) => v2::Protocol::Stream,
         (ProxyVersion::V1, _) => return write_v1(ends).into(),
     };
     let builder =

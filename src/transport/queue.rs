@@ -30,6 +30,10 @@ pub struct Outcome {
 }
 
 impl Queue {
+    pub fn len(&self) -> usize {
+        self.packets.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.packets.is_empty()
     }

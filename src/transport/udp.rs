@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -11,9 +12,10 @@ use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::datagram_header::DatagramHeader;
 use super::identity::{Identity, NoSource};
 use super::{Arrival, Fault, Inflow, Link, Queue, upstream_failure};
-use crate::model::{Packet, Reason, Transport};
+use crate::model::{Packet, Reason};
 use crate::sys;
 pub use crate::sys::Datagram;
 
@@ -51,14 +53,28 @@ impl Datagrams {
         from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSource>,
         to: impl Fn(&Packet) -> Option<SocketAddr>,
     ) -> Result<(), Fault> {
-        while let Some(first) = queue.front() {
+        self.send_first(usize::MAX, queue, preamble, from, to)
+    }
+
+    /// As [`send`](Self::send), for no more than `count` of the datagrams.
+    fn send_first(
+        &self,
+        count: usize,
+        queue: &mut Queue,
+        preamble: &[u8],
+        from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSource>,
+        to: impl Fn(&Packet) -> Option<SocketAddr>,
+    ) -> Result<(), Fault> {
+        let kept = queue.len().saturating_sub(count);
+        while let Some(first) = queue.front().filter(|_| queue.len() > kept) {
             let Ok(source) = from(first) else {
                 queue.drop_oldest(Reason::UpstreamSource);
                 continue;
             };
             let is_connected = to(first).is_none();
             let send = || {
-                let alike = queue.iter().take_while(|packet| from(packet).ok() == Some(source));
+                let due = queue.iter().take(queue.len() - kept);
+                let alike = due.take_while(|packet| from(packet).ok() == Some(source));
                 let datagrams = alike.map(|packet| (&packet.data[..], to(packet)));
                 sys::send(self.0.get_ref(), source, preamble, datagrams)
             };
@@ -136,8 +152,7 @@ fn is_path_mtu(error: &io::Error) -> bool {
 pub struct UdpLink {
     socket: Rc<Datagrams>,
     connected: bool,
-    /// The PROXY header in front of every datagram, or nothing.
-    preamble: Box<[u8]>,
+    preamble: DatagramHeader,
     /// Only if the socket is not bound to its source, since it serves both families.
     sources: Option<Box<Identity>>,
     /// An ICMP error wakes no reader, and otherwise shows only on the next send. So it is watched
@@ -151,7 +166,7 @@ impl UdpLink {
     /// A link to one server. The kernel turns away every other sender.
     pub fn connected(server: SocketAddr, identity: &Identity) -> io::Result<Self> {
         let socket = Rc::new(Datagrams::new(identity.connect_udp(server)?)?);
-        let preamble = identity.header(Transport::Udp).into();
+        let preamble = DatagramHeader::new(identity, false);
         let bounce = Some(socket.clone().next_bounces(true).boxed_local());
         Ok(Self {
             socket,
@@ -175,7 +190,7 @@ impl UdpLink {
         sys::report_bounces(&socket, socket.domain()? == Domain::IPV6)?;
         let socket = Rc::new(Datagrams::new(socket.into())?);
         let bounce = Some(socket.clone().next_bounces(false).boxed_local());
-        let preamble = identity.header(Transport::Udp).into();
+        let preamble = DatagramHeader::new(&identity, true);
         let sources = (!identity.sources.is_empty()).then(|| Box::new(identity));
         Ok(Self { socket, connected: false, preamble, sources, bounce, unreported: Vec::new() })
     }
@@ -191,6 +206,7 @@ impl Link for UdpLink {
         }
         let arrive = |Datagram { data, peer, .. }: Datagram| {
             self.bounce.take_if(|_| self.connected);
+            self.preamble.heard_from(peer);
             batch.push(Arrival::Packet(Packet { server: Some(peer), ..Packet::copy_of(data) }));
         };
         let flow = self.socket.receive(cx, arrive).map_err(|error| bounced(&error, None));
@@ -203,7 +219,11 @@ impl Link for UdpLink {
             (Some(identity), Some(server)) => identity.source_for(server),
             _ => Ok(None),
         };
-        Poll::Ready(self.socket.send(queue, &self.preamble, from, to))
+        while !queue.is_empty() {
+            let (preamble, count) = self.preamble.next_run(queue, Instant::now);
+            self.socket.send_first(count, queue, preamble, from, to)?;
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

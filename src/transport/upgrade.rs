@@ -9,6 +9,7 @@ use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::Stream;
+use super::upstream_request::{UpstreamRequest, UpstreamResponse};
 
 /// The most bytes in a request's or response's head.
 pub const MAX_HEAD: usize = 16 << 10;
@@ -77,7 +78,6 @@ pub struct Upgraded {
     pub stream: Stream,
     /// What was read past the end of the response.
     pub early: Bytes,
-    pub subprotocol: Option<String>,
 }
 
 /// Asks a server for a WebSocket. Unlike a browser, this lets it ignore the subprotocols.
@@ -85,9 +85,9 @@ pub async fn request(
     stream: Stream,
     authority: &str,
     target: &str,
-    subprotocols: &[String],
-) -> Option<Upgraded> {
-    let key = generate_key();
+    forwarded: &UpstreamRequest,
+) -> Option<(UpstreamResponse, Option<Upgraded>)> {
+    let (key, subprotocols) = (generate_key(), &forwarded.subprotocols);
     let mut request = Request::get(target)
         .header(header::HOST, authority)
         .header(header::CONNECTION, "Upgrade")
@@ -97,32 +97,38 @@ pub async fn request(
     if !subprotocols.is_empty() {
         request = request.header(header::SEC_WEBSOCKET_PROTOCOL, subprotocols.join(", "));
     }
-    let request = request.body(Empty::<Bytes>::new()).ok()?;
+    let mut request = request.body(Empty::<Bytes>::new()).ok()?;
+    request.headers_mut().extend(forwarded.headers.clone());
 
     let mut http = hyper::client::conn::http1::Builder::new();
     http.max_buf_size(MAX_HEAD).title_case_headers(true);
     let (mut sender, connection) = http.handshake(TokioIo::new(stream)).await.ok()?;
     let answer = async {
-        let response = sender.send_request(request).await.map_err(drop)?;
-        accepted(&response, &key, subprotocols).ok_or(())
+        let response = sender.send_request(request).await.map_err(|_| None)?.map(drop);
+        if is_accepted(&response, &key, subprotocols) { Ok(response) } else { Err(Some(response)) }
     };
-    let connection = async { connection.without_shutdown().await.map_err(drop) };
-    let (subprotocol, parts) = tokio::try_join!(answer, connection).ok()?;
-    Some(Upgraded { stream: parts.io.into_inner(), early: parts.read_buf, subprotocol })
+    // A failure here shows in the answer too, unless that has come whole.
+    let connection = async { Ok(connection.without_shutdown().await.ok()) };
+    match tokio::try_join!(answer, connection) {
+        Ok((response, parts)) => {
+            let upgraded =
+                parts.map(|it| Upgraded { stream: it.io.into_inner(), early: it.read_buf });
+            Some((response, upgraded))
+        }
+        Err(refusal) => Some((refusal?, None)),
+    }
 }
 
-/// Nothing unless the server accepts, and with no more than it was offered. Then its subprotocol.
-fn accepted<B>(response: &Response<B>, key: &str, offered: &[String]) -> Option<Option<String>> {
+/// Whether the server accepts, and with no more than it was offered.
+fn is_accepted(response: &UpstreamResponse, key: &str, offered: &[String]) -> bool {
     let (headers, expected) = (response.headers(), derive_accept_key(key.as_bytes()));
-    let mut chosen = list(headers, header::SEC_WEBSOCKET_PROTOCOL).map(String::from);
-    let subprotocol = chosen.next();
-    let is_sound = response.status() == StatusCode::SWITCHING_PROTOCOLS
+    let mut chosen = list(headers, header::SEC_WEBSOCKET_PROTOCOL);
+    response.status() == StatusCode::SWITCHING_PROTOCOLS
         && is_upgrade(headers)
         && only(headers, header::SEC_WEBSOCKET_ACCEPT).is_some_and(|found| *found == expected)
         && list(headers, header::SEC_WEBSOCKET_EXTENSIONS).next().is_none()
-        && subprotocol.as_ref().is_none_or(|name| offered.contains(name))
-        && chosen.next().is_none();
-    is_sound.then_some(subprotocol)
+        && chosen.next().is_none_or(|name| offered.iter().any(|offer| offer == name))
+        && chosen.next().is_none()
 }
 
 /// 16 bytes in base64. A decoder would also insist that the spare bits be zero, and the RFC does not.

@@ -12,5 +12,6 @@ mod source;
 mod support;
 mod tls;
 mod trunk;
+mod upstream_request;
 mod web;
 mod webtransport;

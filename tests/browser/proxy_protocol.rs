@@ -316,6 +316,48 @@ fn every_datagram_has_a_header_which_no_resume_changes_and_no_metric_counts() {
 }
 
 #[test]
+fn a_header_that_is_sent_once_is_repeated_until_the_server_answers() {
+    let server = Server::manual(Udp);
+    let proxy = Proxy::between(Udp, &server, "proxy_protocol: {send: once}");
+    let mut client = proxy.client();
+    let header = v2(DATAGRAM, client.local(), client.remote, &[]);
+    client.send("lost");
+    let mut far = server.accept();
+    far.expect(before(&header, "lost"));
+    eventually("the header comes again", || {
+        client.send("retry");
+        let datagram = far.receive();
+        assert!(datagram == b"retry" || datagram == before(&header, "retry"));
+        datagram != b"retry"
+    });
+    far.send("welcome");
+    client.expect("welcome");
+    let forged = naming(DATAGRAM, "127.7.0.1:1", 0);
+    [b"one", &forged[..], V1, b"two"].iter().for_each(|packet| client.send(packet));
+    for packet in [b"one".into(), before(&header, forged), before(&header, V1), b"two".into()] {
+        far.expect(packet);
+    }
+}
+
+#[test]
+fn each_server_of_a_session_is_sent_the_header_once() {
+    let servers = [Server::manual(Udp), Server::manual(Udp)];
+    let proxy = Proxy::run(&path_route("proxy_protocol: {send: once}"), &[]);
+    let mut page = Page::admitted(&proxy, "");
+    let header = v2(DATAGRAM, page.0.local(), page.0.remote, &[]);
+    for (socket, server) in (1..).zip(&servers) {
+        page.open_to(socket, UDP, 0, server.address);
+        page.send(socket, "hello");
+        let mut far = server.accept();
+        far.expect(before(&header, "hello"));
+        far.send("welcome");
+        page.expect(socket, "welcome");
+        page.send(socket, "bare");
+        far.expect("bare");
+    }
+}
+
+#[test]
 fn the_datagrams_of_a_page_have_a_header_too() {
     let server = Server::manual(Udp);
     let proxy = Proxy::run(&path_route("proxy_protocol: {send: true}"), &[]);

@@ -35,6 +35,7 @@ use crate::pipeline::{Errand, Pipeline, Refusal, Shape, Target};
 use crate::policy::Stranger;
 use crate::roster::Entry;
 use crate::transport::udp::UdpLink;
+use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 use crate::transport::{CloseFrame, Link, Queue, upstream_failure};
 
 const CLIENT: usize = Direction::FromClient as usize;
@@ -182,9 +183,10 @@ impl Session {
     }
 
     /// Reaches the server before a stream client is answered: the server may speak first, and if
-    /// it is down the client can still be refused. Gives the subprotocol that the server chose.
-    pub async fn connect(&mut self, subprotocols: &[String]) -> Result<Option<String>, Reason> {
-        let connected = Box::pin(self.reach_server(subprotocols, false)).await;
+    /// it is down the client can still be refused. Whether a WebSocket or WebTransport server
+    /// accepts or denies the request, its `response` is for the client.
+    pub async fn connect(&mut self, response: &mut Option<UpstreamResponse>) -> Result<(), Reason> {
+        let connected = Box::pin(self.reach_server(response, false)).await;
         connected.inspect_err(|reason| self.refuse(reason))
     }
 
@@ -221,7 +223,7 @@ impl Session {
     async fn relay(&mut self) -> Reason {
         let reason = loop {
             if self.sides[SERVER].link.is_none()
-                && let Err(reason) = Box::pin(self.reach_server(&[], self.shape().lossy)).await
+                && let Err(reason) = self.reach_server_unasked(self.shape().lossy).await
             {
                 break reason;
             }
@@ -235,45 +237,57 @@ impl Session {
         let server = &self.sides[SERVER];
         let is_owed = !server.outgoing.is_empty() || self.pipeline.is_holding();
         if is_owed && server.link.is_none() && !server.deaf {
-            let reached = Box::pin(self.reach_server(&[], false)).await;
+            let reached = self.reach_server_unasked(false).await;
             // Whatever cannot be delivered after all is counted as the session ends.
             let _ = reached.and_then(|_| self.queue_held(clock::now()));
         }
         reason
     }
 
+    /// For a client that waits for no response. Boxed, so that no session's task has room for one.
+    fn reach_server_unasked(&mut self, lazily: bool) -> impl Future<Output = Result<(), Reason>> {
+        Box::pin(async move { self.reach_server(&mut None, lazily).await })
+    }
+
     /// A datagram may be forged, so it should cost a socket only once the pipeline has passed it:
     /// `lazily`, the server's address is found at once, but connecting waits for such a packet.
     async fn reach_server(
         &mut self,
-        subprotocols: &[String],
+        response: &mut Option<UpstreamResponse>,
         lazily: bool,
-    ) -> Result<Option<String>, Reason> {
+    ) -> Result<(), Reason> {
         let (route, target) = (self.route.clone(), self.pipeline.target().clone());
         let identity = self.persona.identity();
         if target == Target::Many {
             let link = UdpLink::unconnected(identity).map_err(|error| upstream_failure(&error))?;
             self.sides[SERVER].link = Some(Box::new(link));
-            return Ok(None);
+            return Ok(());
         }
         if let Target::Undecided(_) = target {
             // Forwarding stops for want of a server once a script has chosen one.
-            return Ok(None);
+            return Ok(());
         }
-        let mut dialer = Dialer::new(&route, target, self.listener.offset);
+        let request = if target.transport().is_web() {
+            let preserve_host = route.plan.rules.addresses.preserve_host;
+            UpstreamRequest::for_client(self.pipeline.info(), &self.listener, preserve_host)?
+        } else {
+            UpstreamRequest::default()
+        };
+        let mut dialer = Dialer::new(&route, target, self.listener.offset, request);
         loop {
             let found = self.unless_dismissed(dialer.next()).await?;
             let address = found.inspect_err(|_| self.sides[SERVER].deaf = true)?;
             self.pipeline.aim(address);
             if lazily && !self.await_packet(&route).await? {
-                return Ok(None);
+                return Ok(());
             }
-            let connecting = dialer.connect(address, &identity, self.shape(), subprotocols);
-            if let Some(connection) = self.unless_dismissed(connecting).await? {
-                let Connection { link, lease, stranger, subprotocol } = connection;
+            let connecting = dialer.connect(address, &identity, self.shape());
+            let connection = self.unless_dismissed(connecting).await?;
+            *response = dialer.response.take();
+            if let Some(Connection { link, lease, stranger }) = connection {
                 (self.sides[SERVER].link, self.lease, self._stranger) =
                     (Some(link), lease, stranger);
-                return Ok(subprotocol);
+                return Ok(());
             }
         }
     }

@@ -116,7 +116,7 @@ impl Entrance {
         let mut guest = self.enter(&mut standing, errand, which).await?;
         // One that cannot reach its server gets its ticket back, and so vouches for nobody.
         let first = (!matches!(*standing, Standing::Admitted { .. })).then_some(standing);
-        guest.connect(&[]).await?;
+        guest.connect(&mut None).await?;
         if let Some(mut standing) = first {
             let claims = match &guest {
                 Guest::New(session) => session.claims(),

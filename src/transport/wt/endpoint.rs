@@ -18,6 +18,7 @@ use crate::model::Transport;
 use crate::transport::identity::Identity;
 use crate::transport::quic::tuning;
 use crate::transport::tls::{self, Failure};
+use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 
 /// How many connections wait for each worker. The clients of any more will try again.
 const WAITING: usize = 256;
@@ -109,13 +110,14 @@ fn server_config(tls: Arc<rustls::ServerConfig>) -> ServerConfig {
     config
 }
 
-/// Nothing if the server refuses the request.
+/// Nothing if the server gives no response, and no session if it refuses the request.
 pub async fn connect(
     server: &Server,
     address: SocketAddr,
     identity: &Identity,
     roots: &rustls::ClientConfig,
-) -> io::Result<Option<Session>> {
+    request: &UpstreamRequest,
+) -> io::Result<Option<(UpstreamResponse, Option<Session>)>> {
     let mut tls = roots.clone();
     tls.alpn_protocols = tls::protocols(Transport::Wt);
     let tls = QuicClientConfig::try_from(tls).expect("ring has QUIC's ciphers");
@@ -127,9 +129,9 @@ pub async fn connect(
     let endpoint = Endpoint::new(EndpointConfig::default(), None, socket, Arc::new(TokioRuntime))?;
     let host = server.host.to_string();
     let connecting = endpoint.connect_with(config, address, host.trim_matches(['[', ']']));
-    let authority = format!("{host}:{}", address.port());
+    let (authority, target) = (request.authority(server, address.port()), request.target(server));
     match connecting.map_err(io::Error::other)?.await {
-        Ok(quic) => Ok(Session::ask(quic, &authority, &server.target).await),
+        Ok(quic) => Ok(Session::ask(quic, &authority, &target, &request.headers).await),
         Err(ConnectionError::TimedOut) => Err(io::ErrorKind::TimedOut.into()),
         Err(ConnectionError::ConnectionClosed(close))
             if close.error_code == TransportErrorCode::CONNECTION_REFUSED =>

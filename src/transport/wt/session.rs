@@ -4,12 +4,13 @@
 //! learns no code, and they pass each datagram through another task.
 
 use hyper::StatusCode;
-use hyper::header::{HeaderName, HeaderValue};
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::http::uri::PathAndQuery;
 use quinn::{Connection, ConnectionError, RecvStream, SendStream, TransportErrorCode};
 
 use super::http3::{self, Headers};
 use crate::model::{Reason, Request};
+use crate::transport::upstream_request::{UpstreamResponse, parse_header};
 use crate::transport::{CloseFrame, Fault, Inflow};
 
 const CLOSE_SESSION: u64 = 0x2843;
@@ -43,16 +44,16 @@ impl Knock {
         request_of(&self.headers)
     }
 
-    pub async fn accept(mut self) -> Option<Session> {
+    pub async fn accept(mut self, more: &HeaderMap) -> Option<Session> {
         let headers = [(":status", "200"), ("sec-webtransport-http3-draft", "draft02")];
-        http3::send_headers(&mut self.session.request.0, &headers).await?;
+        http3::send_headers(&mut self.session.request.0, &with(&headers, more)).await?;
         Some(self.session)
     }
 
     /// Ends when the client has the answer.
-    pub async fn refuse(mut self, status: StatusCode) {
+    pub async fn refuse(mut self, status: StatusCode, more: &HeaderMap) {
         let answer = &mut self.session.request.0;
-        http3::send_headers(answer, &[(":status", status.as_str())]).await;
+        http3::send_headers(answer, &with(&[(":status", status.as_str())], more)).await;
         let _ = answer.finish();
         let _ = answer.stopped().await;
         self.session.quic.close(http3::NO_ERROR.into(), b"");
@@ -60,8 +61,13 @@ impl Knock {
 }
 
 impl Session {
-    /// Nothing if the server refuses.
-    pub async fn ask(quic: Connection, authority: &str, target: &str) -> Option<Self> {
+    /// There is no session if the server refuses.
+    pub async fn ask(
+        quic: Connection,
+        authority: &str,
+        target: &str,
+        more: &HeaderMap,
+    ) -> Option<(UpstreamResponse, Option<Self>)> {
         let ours = http3::send_settings(&quic).await?;
         // A client may not ask before it has the server's settings, and the control stream is the
         // first that a server opens.
@@ -78,11 +84,23 @@ impl Session {
             (":path", target),
             ("sec-webtransport-http3-draft02", "1"),
         ];
-        http3::send_headers(&mut request.0, &headers).await?;
-        let is_accepted =
-            http3::read_headers(&mut request.1).await?.get(":status")?.starts_with('2');
-        is_accepted.then_some(Self { quic, request, control: (ours, Some(theirs)) })
+        http3::send_headers(&mut request.0, &with(&headers, more)).await?;
+        let fields = http3::read_headers(&mut request.1).await?;
+        let mut response = UpstreamResponse::default();
+        *response.status_mut() = fields.get(":status")?.parse().ok()?;
+        let headers = fields.iter().filter_map(|(name, value)| parse_header((name, value)));
+        response.headers_mut().extend(headers);
+        let session = Self { quic, request, control: (ours, Some(theirs)) };
+        let session = response.status().is_success().then_some(session);
+        Some((response, session))
     }
+}
+
+fn with<'a>(fields: &[(&'a str, &'a str)], more: &'a HeaderMap) -> Vec<(&'a str, &'a str)> {
+    let text = |(name, value): (&'a HeaderName, &'a HeaderValue)| {
+        Some((name.as_str(), str::from_utf8(value.as_bytes()).ok()?))
+    };
+    fields.iter().copied().chain(more.iter().filter_map(text)).collect()
 }
 
 /// Nothing unless it asks for WebTransport, in words that HTTP/1.1 would allow too.

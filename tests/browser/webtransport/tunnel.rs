@@ -5,7 +5,7 @@ use wtransport::endpoint::ConnectOptions;
 
 use super::client::{self, Wt};
 use super::{SIZES, reload, served};
-use crate::support::Transport::{Tcp, Udp};
+use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 
 const TLS: &str = "tls: {cert: cert.pem, key: key.pem}";
@@ -64,12 +64,28 @@ fn a_stream_crosses_a_tunnel_up_to_its_last_byte() {
 }
 
 #[test]
+fn a_request_crosses_webtransport_in_both_directions() {
+    let (server, (_, pem)) = (Server::manual(Ws), identity());
+    let far = far_end("wt://:0/game", &server, "origins: ['https://a.test']", &pem);
+    let near = near_end("ws://:0", &far.url(), "origins: ['*']", &pem[0]);
+    let dial = |origin| {
+        let url = format!("{}/rooms/7?name=Bob&ticket=secret", near.url());
+        Dial::to(&url).header("Origin", origin).header("Cookie", "id=1")
+    };
+    let (_client, game) = (dial("https://a.test").connect(), server.accept());
+    assert_eq!(game.target, "/rooms/7?name=Bob");
+    let names = ["Origin", "Cookie", "X-Forwarded-Proto"];
+    assert_eq!(names.map(|name| &game.headers[name]), ["https://a.test", "id=1", "https"]);
+    assert_eq!(refusal(dial("https://b.test")), "403 upstream_denied");
+}
+
+#[test]
 fn a_server_that_is_not_trusted_or_refuses_or_is_silent_has_its_reason() {
     let (server, (_, pem), (_, other)) = (Server::echo(Udp), identity(), identity());
     let (far, silent) = (far_end("wt://:0/game", &server, "", &pem), Server::manual(Udp));
     for (url, ca, reason) in [
         (far.url(), &other[0], "upstream_tls"),
-        (far.url().replace("/game", "/other"), &pem[0], "upstream_handshake"),
+        (far.url().replace("/game", "/other"), &pem[0], "upstream_denied"),
         (format!("wt://{}", silent.address), &pem[0], "upstream_timeout"),
     ] {
         let near = near_end("ws://:0", &url, "limits: {handshake: 3s}", ca);
