@@ -79,7 +79,7 @@ groups:
         annotations:
           summary: '{{ $labels.route }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full'
           description: >-
-            Add a proxy, or raise `limits.sessions`, whose default is lower when `ulimit -n` is. If the sessions are not
+            Add a proxy, or raise `limits.sessions` or `ulimit -n`, whichever sets the cap. If the sessions are not
             players, `tollbridge sessions` shows where they come from.
 
       - alert: TollbridgeFull
@@ -88,7 +88,7 @@ groups:
         annotations:
           summary: '{{ $labels.route }} on {{ $labels.instance }} turns clients away as {{ $labels.reason }}'
           description: >-
-            For session_limit, add a proxy or raise `limits.sessions`. For table_full, look in the log for a flood from many
+            For session_limit, add a proxy, or raise `limits.sessions` or `ulimit -n`. For table_full, look in the log for a flood from many
             addresses, and filter it ahead of the proxy.
 
       - alert: TollbridgeDescriptorsLow

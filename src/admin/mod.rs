@@ -46,8 +46,8 @@ pub use view::time;
 /// How many clients are served at once.
 const CLIENTS: usize = 64;
 
-/// Asks for a reload, and is told what was wrong.
-pub type Reload = oneshot::Sender<Result<(), String>>;
+/// Asks for a reload, and is told the changed keys that need a restart, or what was wrong.
+pub type Reload = oneshot::Sender<Result<Vec<&'static str>, String>>;
 
 pub struct Admin {
     address: SocketAddr,
@@ -177,7 +177,10 @@ impl Admin {
         let (reload, outcome) = oneshot::channel();
         let _ = self.reloads.send(reload).await;
         let outcome = outcome.await.unwrap_or_else(|_| Err("the proxy is shutting down".into()));
-        outcome.map(|()| reply::nothing()).map_err(Refusal::conflict)
+        match &outcome.map_err(Refusal::conflict)?[..] {
+            [] => Ok(reply::nothing()),
+            keys => reply::ok(&serde_json::json!({ "needs_restart": keys })),
+        }
     }
 
     /// The time since the Unix epoch.

@@ -20,8 +20,8 @@ pub struct Route {
 
 impl Route {
     pub fn all_of(config: &Config, plan: &Plan, ports: &[Port]) -> Vec<Rc<Self>> {
+        let listeners = Port::by_route(ports, plan.routes.len());
         let new = |(index, (route, plan)): (usize, (&config::Route, &plan::Route))| {
-            let own = ports.iter().flat_map(|port| &port.entrances).filter(|it| it.route == index);
             let capture = (route.capture.as_ref())
                 .map(|capture| if capture.before.is_some() { "triggered" } else { "always" });
             let decoders = route.decoders.iter().flat_map(|decoders| {
@@ -30,7 +30,7 @@ impl Route {
             });
             let settings = json!({
                 "name": &*route.name,
-                "listen": own.map(|entrance| entrance.listener.to_string()).collect::<Value>(),
+                "listen": listeners[index].iter().map(|(_, it)| it.to_string()).collect::<Value>(),
                 "upstream": upstream(&route.upstream),
                 "decoder": decoders.collect::<Value>(),
                 "scripts": route.scripts.iter().map(|script| &*script.name).collect::<Value>(),

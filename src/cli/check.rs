@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use tracing::warn;
+
 use super::{Outcome, say};
 use crate::config::{Config, RendezvousKey};
 use crate::pipeline::Commons;
@@ -14,13 +16,18 @@ pub struct Args {
     /// A YAML file of routes
     #[arg(env = "TOLLBRIDGE_CONFIG")]
     config: PathBuf,
+    /// Fail only on what a reload refuses. Bad lines of token files, which it skips, are warnings
+    #[arg(long)]
+    for_reload: bool,
 }
 
 pub fn run(args: &Args) -> Outcome {
     let config = Config::load(&args.config)?;
     Plan::compile(&config, &Commons::new(Store::default()), u64::MAX)?;
     let skipped: Vec<_> = config.tokens().flat_map(|(_, it)| it.skipped().messages).collect();
-    if !skipped.is_empty() {
+    if args.for_reload {
+        skipped.iter().for_each(|message| warn!("a reload skips {message}"));
+    } else if !skipped.is_empty() {
         return Err(format!("error: {}", skipped.join("\nerror: ")).into());
     }
     if let Some(RendezvousKey::File(path)) = config.rendezvous.as_ref().map(|it| &it.key) {

@@ -15,6 +15,7 @@ mod manual;
 mod relay;
 mod remote;
 mod replay;
+mod retry;
 mod run;
 mod serve;
 mod sessions;

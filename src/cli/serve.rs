@@ -6,7 +6,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
@@ -14,6 +14,7 @@ use tokio::time::{interval, sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::container;
+use super::retry::Retry;
 use super::signals::StopSignals;
 use super::token_watcher::TokenWatcher;
 use crate::admin::{Admin, Reload};
@@ -22,7 +23,6 @@ use crate::metrics::count_panics;
 use crate::model::{Calendar, Throttle, Transport};
 use crate::pipeline::Commons;
 use crate::plan::{Plan, Port};
-use crate::policy::DEFAULT_SESSIONS;
 use crate::relay::{self, Relay, StartError, clock};
 use crate::rendezvous::{Identity, KeyFileError, Rendezvous};
 use crate::store::{CloseError, Fleet, Store};
@@ -41,6 +41,8 @@ pub struct Proxy {
     files: Arc<Files>,
     /// What is in force.
     config: Config,
+    /// Set from a reload that fails until one succeeds.
+    retry: Option<Retry>,
     tokens: TokenWatcher,
     commons: Arc<Commons>,
     open_files: u64,
@@ -85,21 +87,14 @@ impl Proxy {
             admin.set_ready(true);
             info!(url = %format_args!("http://{}", admin.address()), "serving metrics and health, and the inspector");
         }
-        let sessions = plan.descriptors.sessions;
-        if sessions < DEFAULT_SESSIONS
-            && config.routes.iter().any(|it| it.limits.sessions == Setting::Default)
-        {
-            info!(
-                open_files,
-                "`limits.sessions` defaults to {sessions}; raise `ulimit -n` for more"
-            );
-        }
+        report_descriptor_shortage(&plan, open_files);
         info!(version = env!("CARGO_PKG_VERSION"), workers = plan.workers, "ready");
         let source = Box::new(source);
         Ok(Self {
             source,
             files,
             config,
+            retry: None,
             tokens,
             commons,
             open_files,
@@ -142,23 +137,41 @@ impl Proxy {
                     let before = std::mem::replace(&mut changes, self.files.changes());
                     if let Some((path, _)) = changes.first().filter(|_| changes == before) {
                         let _ = self.reload(&path.display().to_string());
+                    } else if changes.is_empty()
+                        && let Some(retry) = self.retry.take_if(|it| it.is_due(Instant::now()))
+                    {
+                        let _ = self.attempt_reload("retry", Some(retry));
                     }
                 }
             }
         }
     }
 
-    fn reload(&mut self, cause: &str) -> Result<(), String> {
+    /// Gives the keys that have changed but need a restart.
+    fn reload(&mut self, cause: &str) -> Result<Vec<&'static str>, String> {
+        self.attempt_reload(cause, None)
+    }
+
+    /// A `retry` that fails as the attempt before it did is neither logged nor counted.
+    fn attempt_reload(
+        &mut self,
+        cause: &str,
+        retry: Option<Retry>,
+    ) -> Result<Vec<&'static str>, String> {
         let outcome = self.try_reload().map_err(|why| why.to_string());
-        self.commons.metrics.reloaded(outcome.is_ok());
-        match &outcome {
-            Ok(()) => info!(cause, "reloaded"),
-            Err(why) => error!(cause, "not reloaded, so nothing has changed: {why}"),
+        let error = outcome.as_ref().err();
+        self.retry = error.map(|why| Retry::after(why.clone(), retry.as_ref(), Instant::now()));
+        if retry.is_none_or(|it| Some(&it.error) != error) {
+            self.commons.metrics.reloaded(outcome.is_ok());
+            match error {
+                None => info!(cause, "reloaded"),
+                Some(why) => error!(cause, "not reloaded, so nothing has changed: {why}"),
+            }
         }
         outcome
     }
 
-    fn try_reload(&mut self) -> Result<(), Box<dyn Error>> {
+    fn try_reload(&mut self) -> Result<Vec<&'static str>, Box<dyn Error>> {
         self.files = Arc::default();
         let mut config = (self.source)(&self.files).map_err(|problems| problems.brief())?;
         let waiting = [
@@ -177,13 +190,14 @@ impl Proxy {
         follow_rendezvous(&config, identity, &mut self.rendezvous, &self.commons);
         container::warn_of_loopback(&config, Some(&self.config));
         self.admin.iter().for_each(|admin| admin.follow(&config, &plan, &self.relay));
-        for key in waiting.into_iter().flatten() {
+        let waiting: Vec<_> = waiting.into_iter().flatten().collect();
+        for key in &waiting {
             warn!("the new `{key}` takes effect only after a restart");
         }
         self.commons.metrics.set_certificate_expiries(config.certificate_expiries());
         self.tokens = TokenWatcher::new(&config, self.commons.metrics.clone());
         self.config = config;
-        Ok(())
+        Ok(waiting)
     }
 
     async fn shut_down(self) -> Result<(), CloseError> {
@@ -225,6 +239,17 @@ fn keep<T: PartialEq + Clone>(
     wanted: &mut T,
 ) -> Option<&'static str> {
     (std::mem::replace(wanted, running.clone()) != *running).then_some(key)
+}
+
+fn report_descriptor_shortage(plan: &Plan, open_files: u64) {
+    let short = (plan.routes.iter())
+        .filter(|it| it.rules.limits.sessions.is_none_or(|cap| cap > it.most_sessions));
+    if let Some(sessions) = short.map(|route| route.most_sessions).min() {
+        info!(
+            open_files,
+            "a route has descriptors for {sessions} sessions; raise `ulimit -n` for more"
+        );
+    }
 }
 
 fn open_store(config: &Config) -> Result<Store, Box<dyn Error>> {
@@ -279,8 +304,8 @@ fn follow_rendezvous(
 /// Logs the listeners that were not there `before`.
 fn announce(plan: &Plan, ports: &[Port], before: &[Port]) {
     let known: HashSet<_> =
-        before.iter().flat_map(|port| &port.entrances).map(|it| it.listener.to_string()).collect();
-    for entrance in ports.iter().flat_map(|port| &port.entrances) {
+        before.iter().flat_map(|port| &*port.entrances).map(|it| it.listener.to_string()).collect();
+    for entrance in ports.iter().flat_map(|port| &*port.entrances) {
         let url = entrance.listener.to_string();
         if !known.contains(&url) {
             info!(route = &*plan.routes[entrance.route].name, %url, "listening");

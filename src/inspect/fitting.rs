@@ -66,7 +66,7 @@ impl Fitting {
     ) -> Session {
         let route = self.fitted.entry(fit).or_insert_with(|| {
             let commons = self.route.rules.commons.clone();
-            let rules = Arc::new(Rules::new(&fitted(self.config.clone(), fit), u64::MAX, commons));
+            let rules = Arc::new(Rules::new(&fitted(self.config.clone(), fit), commons));
             Route { rules, ..self.route.clone() }
         });
         let (transport, address) = (info.transport, info.local);

@@ -47,7 +47,7 @@ reasons! {
     NoRoute "no_route" "no route's `listen` has this path",
     OriginDenied "origin_denied" "the page's origin is not in `origins`",
     ConnectRate "connect_rate" "over `limits.connects_per_second`",
-    SessionLimit "session_limit" "over `limits.sessions`",
+    SessionLimit "session_limit" "over `limits.sessions`, or the route's share of `ulimit -n`",
     IpSessionLimit "ip_session_limit" "over `limits.sessions_per_ip`",
     SocketLimit "socket_limit" "the page has too many sockets on one connection, or opens them too fast",
     TableFull "table_full" "too many addresses are being tracked",

@@ -97,7 +97,7 @@ mod tests {
         let config = r#"routes: {a: {listen: "ws://:1", upstream: path, allow:
             ["udp://*:7777", "tcp://*:7777", "tcp://master.example:28900", "udp://[::1]:1"]}}"#;
         let route = &Config::parse(config, "a.yaml".as_ref()).unwrap().routes[0];
-        let rules = Rules::new(route, 1, Commons::new(Default::default()));
+        let rules = Rules::new(route, Commons::new(Default::default()));
         match rules.target_for(read_path(path).unwrap(), false) {
             Ok(Target::Named { destination, .. }) => destination.to_string(),
             Ok(other) => panic!("{other:?}"),

@@ -9,13 +9,14 @@ use parking_lot::Mutex;
 
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
-use crate::policy::{Gate, Own, Sources, Strangers};
+use crate::policy::{DescriptorPool, Gate, Own, Sources, Strangers};
 use crate::roster::Roster;
 use crate::script;
 use crate::store::{Member, Spending, Store};
 
 pub struct Commons {
     pub own: Own,
+    pub descriptors: Arc<DescriptorPool>,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
     pub roster: Arc<Roster>,
@@ -31,6 +32,7 @@ impl Commons {
         let store = Arc::new(store);
         Arc::new(Self {
             own: Own::default(),
+            descriptors: Arc::default(),
             metrics: Arc::default(),
             roster: Arc::default(),
             scripts: Arc::new(script::Shared::new(store.clone())),
@@ -51,7 +53,8 @@ impl Commons {
         if gates.len() == gates.capacity() {
             gates.retain(|_, gate| gate.strong_count() > 0);
         }
-        let gate = gates.get(route).and_then(Weak::upgrade).unwrap_or_default();
+        let new = || Arc::new(Gate::new(&self.descriptors));
+        let gate = gates.get(route).and_then(Weak::upgrade).unwrap_or_else(new);
         gates.insert(route.clone(), Arc::downgrade(&gate));
         gate
     }

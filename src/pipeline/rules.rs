@@ -53,10 +53,10 @@ pub struct Shape {
 }
 
 impl Rules {
-    pub fn new(route: &config::Route, default_sessions: u64, commons: Arc<Commons>) -> Self {
+    pub fn new(route: &config::Route, commons: Arc<Commons>) -> Self {
         Self {
             upstream: route.upstream.clone(),
-            limits: Limits::new(&route.limits, default_sessions),
+            limits: Limits::new(&route.limits),
             resume: route.resume,
             addresses: route.addresses.clone(),
             redact: route.redact.clone(),

@@ -1,12 +1,14 @@
-//! Shares out the process's file descriptors, so that neither handshakes, downloads nor one route's
-//! sessions can use up what the rest need.
+//! Shares out the process's file descriptors, so that handshakes, downloads and sessions cannot use
+//! up what the others need, nor what the admin port and reloads need.
 
-use crate::policy::DEFAULT_SESSIONS;
+use crate::config::Route;
+use crate::policy::PoolSize;
 
-/// For standard streams, the admin port's clients and name look-ups.
+/// For standard streams, the admin port's clients, the store and reloads.
 const SPARE: u64 = 128;
+/// So many of the highest descriptors are never kept for a client of a route.
+const NEVER_FOR_CLIENTS: u64 = 64;
 const PER_WORKER: u64 = 8;
-const PER_SESSION: u64 = 2;
 /// A socket and a file.
 const PER_DOWNLOAD: u64 = 2;
 const MOST_HANDSHAKES: u64 = 1024;
@@ -14,25 +16,32 @@ const MOST_DOWNLOADS: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Descriptors {
-    /// The default for each route's `limits.sessions`.
-    pub sessions: u64,
+    /// What the sessions of all routes share.
+    pub sessions: PoolSize,
     /// How many connections each worker keeps waiting for their request.
     pub handshakes: usize,
     /// How many pages and files the process sends at once.
     pub downloads: usize,
+    /// A connection that is accepted with this number or a higher one is closed. The system gives
+    /// out the lowest that is free, so this bounds even those that no other count includes.
+    pub first_reserved: u64,
 }
 
 impl Descriptors {
-    pub fn share(open_files: u64, workers: usize, ports: usize, routes: usize) -> Self {
-        let (workers, ports, routes) = (workers as u64, ports as u64, routes as u64);
+    pub fn share(open_files: u64, workers: usize, ports: usize, routes: &[Route]) -> Self {
+        let (workers, ports) = (workers as u64, ports as u64);
         let handshakes = (open_files / 8 / workers).clamp(1, MOST_HANDSHAKES);
         let downloads = (open_files / 16 / PER_DOWNLOAD).clamp(1, MOST_DOWNLOADS);
-        let fixed = SPARE + downloads * PER_DOWNLOAD + workers * (PER_WORKER + ports + handshakes);
-        let sessions = open_files.saturating_sub(fixed) / PER_SESSION / routes.max(1);
+        let captures = routes.iter().filter(|route| route.capture.is_some()).count() as u64;
+        let fixed = SPARE
+            + captures
+            + downloads * PER_DOWNLOAD
+            + workers * (PER_WORKER + ports + handshakes);
         Self {
-            sessions: sessions.clamp(1, DEFAULT_SESSIONS),
+            sessions: PoolSize::new(open_files.saturating_sub(fixed), routes.len()),
             handshakes: handshakes as usize,
             downloads: downloads as usize,
+            first_reserved: open_files - NEVER_FOR_CLIENTS.min(open_files / 4),
         }
     }
 }
@@ -40,16 +49,16 @@ impl Descriptors {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Transport;
 
     #[test]
-    fn the_default_cap_shrinks_only_when_descriptors_are_short() {
-        let share = |open_files, routes| Descriptors::share(open_files, 2, 1, routes);
-        assert_eq!(
-            share(1 << 20, 3),
-            Descriptors { sessions: 10_000, handshakes: 1024, downloads: 1024 }
-        );
-        assert_eq!(share(1024, 1), Descriptors { sessions: 343, handshakes: 64, downloads: 32 });
-        assert_eq!(share(1024, 3).sessions, 114);
-        assert_eq!(share(10, 1), Descriptors { sessions: 1, handshakes: 1, downloads: 1 });
+    fn sessions_get_what_the_rest_leave() {
+        let share = |open_files| {
+            let it = Descriptors::share(open_files, 2, 1, &[]);
+            (it.sessions.most_sessions(Transport::Ws), it.handshakes, it.downloads)
+        };
+        assert_eq!(share(1 << 20), (522_167, 1024, 1024));
+        assert_eq!(share(1024), (343, 64, 32));
+        assert_eq!(share(10), (1, 1, 1));
     }
 }

@@ -31,6 +31,8 @@ pub struct Plan {
 #[derive(Clone)]
 pub struct Route {
     pub name: Arc<str>,
+    /// How many sessions there are descriptors for, while the other routes have none.
+    pub most_sessions: u64,
     pub rules: Arc<Rules>,
     pub tls: config::Tls,
     pub recorder: Option<Arc<Recorder>>,
@@ -51,13 +53,17 @@ impl Plan {
         let cpus = || std::thread::available_parallelism().ok();
         let workers = config.workers.or_else(cpus).map_or(1, NonZeroUsize::get);
         let ports = Port::all_of(&config.routes);
-        let descriptors = Descriptors::share(open_files, workers, ports.len(), config.routes.len());
+        let descriptors = Descriptors::share(open_files, workers, ports.len(), &config.routes);
 
         let compile = |route: &config::Route| {
             let record = |capture| Recorder::new(capture, commons.metrics.route(&route.name));
             let route = Route {
                 name: route.name.clone(),
-                rules: Arc::new(Rules::new(route, descriptors.sessions, commons.clone())),
+                most_sessions: (route.listeners.iter())
+                    .map(|listener| descriptors.sessions.most_sessions(listener.transport))
+                    .max()
+                    .unwrap_or(0),
+                rules: Arc::new(Rules::new(route, commons.clone())),
                 tls: route.tls.clone(),
                 recorder: route.capture.clone().map(record).map(Arc::new),
                 scripts: route.scripts.clone(),

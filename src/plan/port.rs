@@ -21,7 +21,15 @@ pub struct Port {
     /// The first route that listens here.
     pub owner: Arc<str>,
     /// Never empty. Only a WebSocket or WebTransport port has more than one.
-    pub entrances: Vec<Entrance>,
+    pub entrances: Arc<[Entrance]>,
+    paths: Arc<PathIndex>,
+}
+
+/// Finds an entrance by its path, in a time that does not depend on how many there are.
+#[derive(Debug, Default)]
+struct PathIndex {
+    positions: HashMap<Box<str>, usize>,
+    longest: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -35,39 +43,43 @@ impl Port {
     pub(super) fn all_of(routes: &[config::Route]) -> Vec<Self> {
         let listeners = routes.iter().flat_map(|route| &route.listeners);
         let taken: HashSet<_> = listeners.map(|it| (it.transport.carrier(), it.address)).collect();
-        let (mut ports, mut places) = (Vec::<Self>::new(), HashMap::new());
+        let (mut groups, mut places) = (Vec::<Vec<Entrance>>::new(), HashMap::new());
         for (route, config) in routes.iter().enumerate() {
             for listener in &config.listeners {
                 let Listener { transport, address, .. } = *listener;
                 let entrance = Entrance { route, listener: listener.clone() };
-                let place = *places.entry((transport, address)).or_insert(ports.len());
-                if let Some(port) = ports.get_mut(place).filter(|_| address.port() != 0) {
-                    port.entrances.push(entrance);
-                    continue;
+                let place = *places.entry((transport, address)).or_insert(groups.len());
+                match groups.get_mut(place).filter(|_| address.port() != 0) {
+                    Some(group) => group.push(entrance),
+                    None => groups.push(vec![entrance]),
                 }
-                let ipv4 = (transport.carrier(), (Ipv4Addr::UNSPECIFIED, address.port()).into());
-                let ipv4_is_taken = address.port() != 0 && taken.contains(&ipv4);
-                let is_dual = address.is_ipv6() && !ipv4_is_taken;
-                let stack = if is_dual { Stack::Dual } else { Stack::Single };
-                let owner = config.name.clone();
-                ports.push(Self {
-                    transport,
-                    tls: None,
-                    address,
-                    stack,
-                    owner,
-                    entrances: vec![entrance],
-                });
             }
         }
-        let is_secure = |it: &Listener| it.secure || it.transport == Transport::Wt;
-        for port in ports.iter_mut().filter(|port| is_secure(&port.entrances[0].listener)) {
-            let identity = |it: &Entrance| routes[it.route].tls.identity.clone();
-            let identities: Vec<_> = port.entrances.iter().filter_map(identity).collect();
-            port.tls =
-                (!identities.is_empty()).then(|| tls::server_config(port.transport, identities));
+        let port = |entrances: Vec<Entrance>| {
+            let Listener { transport, address, .. } = entrances[0].listener;
+            let ipv4 = (transport.carrier(), (Ipv4Addr::UNSPECIFIED, address.port()).into());
+            let ipv4_is_taken = address.port() != 0 && taken.contains(&ipv4);
+            let is_dual = address.is_ipv6() && !ipv4_is_taken;
+            Self {
+                transport,
+                tls: server_config(routes, &entrances),
+                address,
+                stack: if is_dual { Stack::Dual } else { Stack::Single },
+                owner: routes[entrances[0].route].name.clone(),
+                paths: Arc::new(PathIndex::new(&entrances)),
+                entrances: entrances.into(),
+            }
+        };
+        groups.into_iter().map(port).collect()
+    }
+
+    /// For each of so many `routes`, its listeners among `ports`, each with its port.
+    pub fn by_route(ports: &[Self], routes: usize) -> Vec<Vec<(&Self, &Listener)>> {
+        let mut listeners = vec![Vec::new(); routes];
+        for port in ports {
+            port.entrances.iter().for_each(|it| listeners[it.route].push((port, &it.listener)));
         }
-        ports
+        listeners
     }
 
     /// Whether the sockets that were bound for `earlier` are what this port asks for.
@@ -83,9 +95,11 @@ impl Port {
     }
 
     pub fn bound_to(&self, address: SocketAddr) -> Self {
-        let mut port = Self { address, ..self.clone() };
-        port.entrances.iter_mut().for_each(|entrance| entrance.listener.address = address);
-        port
+        let bound = |it: &Entrance| Entrance {
+            route: it.route,
+            listener: Listener { address, ..it.listener.clone() },
+        };
+        Self { address, entrances: self.entrances.iter().map(bound).collect(), ..self.clone() }
     }
 
     /// The listener of `route`, among `ports`, that is where `earlier` was.
@@ -94,20 +108,44 @@ impl Port {
         route: usize,
         earlier: &Listener,
     ) -> Option<&'a Listener> {
-        let entrances = ports.iter().flat_map(|port| &port.entrances);
-        let mut listeners = entrances.filter(|it| it.route == route).map(|it| &it.listener);
-        listeners.find(|it| {
-            (it.transport, it.address, &it.path)
-                == (earlier.transport, earlier.address, &earlier.path)
-        })
+        let place = (earlier.transport, earlier.address);
+        (ports.iter().filter(|port| (port.transport, port.address) == place))
+            .filter_map(|port| port.entrance_at(&earlier.path))
+            .find(|it| it.route == route)
+            .map(|it| &it.listener)
     }
 
     /// The entrance with the longest path that `path` starts with, in whole segments.
     pub fn entrance_for(&self, path: &str) -> Option<&Entrance> {
-        let leads_there = |entrance: &&Entrance| {
-            let rest = path.strip_prefix(&entrance.listener.path);
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
-        };
-        self.entrances.iter().filter(leads_there).max_by_key(|it| it.listener.path.len())
+        let ends = (0..=path.len().min(self.paths.longest)).rev();
+        ends.filter(|&end| matches!(path.as_bytes().get(end), None | Some(b'/' | b'?')))
+            .find_map(|end| self.entrance_at(&path[..end]))
     }
+
+    fn entrance_at(&self, path: &str) -> Option<&Entrance> {
+        self.paths.positions.get(path).map(|&position| &self.entrances[position])
+    }
+}
+
+impl PathIndex {
+    fn new(entrances: &[Entrance]) -> Self {
+        let paths = entrances.iter().map(|it| &*it.listener.path);
+        Self {
+            longest: paths.clone().map(str::len).max().unwrap_or(0),
+            positions: paths.map(Box::from).zip(0..).collect(),
+        }
+    }
+}
+
+/// A certificate that several routes name is offered once, as each handshake looks through them.
+fn server_config(routes: &[config::Route], entrances: &[Entrance]) -> Option<Arc<ServerConfig>> {
+    let Listener { transport, secure, .. } = entrances[0].listener;
+    let mut seen = HashSet::new();
+    let identities: Vec<_> = (entrances.iter())
+        .filter_map(|it| routes[it.route].tls.identity.as_ref())
+        .filter(|&identity| seen.insert(&identity.cert))
+        .cloned()
+        .collect();
+    let is_secure = secure || transport == Transport::Wt;
+    (is_secure && !identities.is_empty()).then(|| tls::server_config(transport, identities))
 }

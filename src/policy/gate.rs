@@ -10,6 +10,7 @@ use futures_util::task::AtomicWaker;
 use ipnet::IpNet;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::descriptors::{DescriptorAccount, DescriptorPool, descriptors_for};
 use super::ledger::{Allowance, Ledger};
 use super::limits::IpLimits;
 use crate::model::{Bucket, Moment, Rate, Reason, SessionInfo, Transport};
@@ -20,6 +21,7 @@ pub struct Gate(Mutex<State>);
 #[derive(Default)]
 struct State {
     draining: bool,
+    descriptors: DescriptorAccount,
     occupants: HashMap<u64, Occupant>,
     by_source: HashMap<Source, BTreeSet<u64>>,
     /// Session ids count up, so the first of each is the oldest.
@@ -41,6 +43,11 @@ struct Source {
 impl Source {
     fn new(ip: IpAddr, forgeable: bool) -> Self {
         Self { network: household(ip), forgeable }
+    }
+
+    /// How many file descriptors a session from here takes.
+    fn descriptors(self) -> u64 {
+        descriptors_for(if self.forgeable { Transport::Udp } else { Transport::Tcp })
     }
 }
 
@@ -99,6 +106,10 @@ pub struct Seat {
 }
 
 impl Gate {
+    pub fn new(pool: &Arc<DescriptorPool>) -> Self {
+        Self(Mutex::new(State { descriptors: pool.open_account(), ..State::default() }))
+    }
+
     pub fn apply(
         self: &Arc<Self>,
         client: &SessionInfo,
@@ -110,7 +121,7 @@ impl Gate {
         let source = Source::new(ip, forgeable);
         let mut state = self.lock();
         let account = state.charge_connect(source, limits, now)?;
-        state.room(source, route_cap, limits.sessions)?;
+        state.evictions(source, route_cap, limits.sessions)?;
         let reply_budget = state.reply_budget(ip, limits.provisional.filter(|_| forgeable), now)?;
         let (gate, id) = (self.clone(), client.id);
         Ok(Applicant { gate, id, source, route_cap, limits, account, reply_budget })
@@ -204,7 +215,26 @@ impl State {
         Ok(None)
     }
 
+    /// The sessions that make way for one more, under the caps and for its descriptors.
+    fn evictions(
+        &self,
+        source: Source,
+        route_cap: Option<u64>,
+        source_cap: Option<u64>,
+    ) -> Result<Vec<u64>, Reason> {
+        let over_cap = self.room(source, route_cap, source_cap)?;
+        if self.descriptors.has_room(source.descriptors()) {
+            return Ok(Vec::from_iter(over_cap));
+        }
+        // A provisional session holds one descriptor.
+        let needed = source.descriptors() as usize;
+        let others = self.provisional.keys().copied().filter(|&id| Some(id) != over_cap);
+        let evicted: Vec<_> = over_cap.into_iter().chain(others).take(needed).collect();
+        if evicted.len() < needed { Err(Reason::SessionLimit) } else { Ok(evicted) }
+    }
+
     fn occupy(&mut self, id: u64, occupant: Occupant) {
+        self.descriptors.take(occupant.source.descriptors());
         self.by_source.entry(occupant.source).or_default().insert(id);
         self.occupants.insert(id, occupant);
     }
@@ -218,6 +248,7 @@ impl State {
     fn vacate(&mut self, id: u64) -> Option<Occupant> {
         self.verify(id);
         let occupant = self.occupants.remove(&id)?;
+        self.descriptors.release(occupant.source.descriptors());
         let neighbours = self.by_source.entry(occupant.source).or_default();
         neighbours.remove(&id);
         if neighbours.is_empty() {
@@ -231,9 +262,8 @@ impl Applicant {
     pub fn sit(self) -> Result<Seat, Reason> {
         let (id, source, dismissal) = (self.id, self.source, Arc::<Dismissal>::default());
         let mut state = self.gate.lock();
-        let oldest = state.room(source, self.route_cap, self.limits.sessions)?;
-        if let Some(evicted) = oldest.and_then(|id| state.vacate(id)) {
-            evicted.dismissal.send(Reason::Evicted);
+        for id in state.evictions(source, self.route_cap, self.limits.sessions)? {
+            state.vacate(id).inspect(|evicted| evicted.dismissal.send(Reason::Evicted));
         }
         state.occupy(id, Occupant { source, dismissal: dismissal.clone() });
         if source.forgeable {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::config::{self, Setting};
 use crate::model::{Direction, Rate, Transport};
 
-pub const DEFAULT_SESSIONS: u64 = 10_000;
+const DEFAULT_SESSIONS: u64 = 10_000;
 const CONNECT_BURST: u64 = 256;
 /// A packet is held whole, so even `packet_size: off` has a bound.
 const LARGEST_PACKET: u64 = 16 << 20;
@@ -35,8 +35,7 @@ pub struct IpLimits {
 }
 
 impl Limits {
-    /// `default_sessions` is [`DEFAULT_SESSIONS`], or as many as there are descriptors for.
-    pub fn new(written: &config::Limits, default_sessions: u64) -> Self {
+    pub fn new(written: &config::Limits) -> Self {
         let per_ip = |shared: bool| {
             let or = |setting: Setting<u64>, default| match setting {
                 Setting::Default if shared => None,
@@ -52,7 +51,7 @@ impl Limits {
             }
         };
         Self {
-            sessions: written.sessions.or(default_sessions),
+            sessions: written.sessions.or(DEFAULT_SESSIONS),
             packets: written.packets_per_second.or(1_000).map(Rate::per_second),
             bytes: match written.bytes_per_second {
                 Setting::Chosen(bytes) => Some(Rate::per_second(bytes)),
@@ -96,7 +95,7 @@ mod tests {
     fn a_shared_address_is_spared_defaults_but_not_choices() {
         let written =
             config::Limits { sessions_per_ip: Setting::Chosen(256), ..Default::default() };
-        let limits = Limits::new(&written, DEFAULT_SESSIONS);
+        let limits = Limits::new(&written);
         let (alone, shared) = (limits.per_ip(false), limits.per_ip(true));
         assert_eq!((alone.sessions, shared.sessions), (Some(256), Some(256)));
         assert_eq!((alone.connects, shared.connects), (Some(Rate::new(50.0, 256.0)), None));

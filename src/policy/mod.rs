@@ -1,6 +1,7 @@
 //! What is allowed: addresses and time in, answers out. Nothing here touches a socket or a clock.
 
 mod allow_index;
+mod descriptors;
 mod destination;
 mod forwarded;
 mod gate;
@@ -16,10 +17,11 @@ mod ticket;
 mod ticket_tests;
 
 pub use crate::config::unwrap_ipv4;
+pub use descriptors::{DescriptorPool, PoolSize};
 pub use destination::{Admitted, Allow};
 pub use forwarded::forwarded_client;
 pub use gate::{Applicant, Dismissal, Gate, Seat, household};
-pub use limits::{DEFAULT_SESSIONS, IpLimits, Limits};
+pub use limits::{IpLimits, Limits};
 pub use origin::admits_origin;
 pub use own::Own;
 pub use sources::{SourceLease, Sources, source_bounds};

@@ -1,6 +1,7 @@
 //! A plan as the workers are told it, and a route as one of them has it.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,8 @@ pub struct Brief {
     routes: Vec<(plan::Route, Arc<Servers>)>,
     pub ports: Vec<Port>,
     pub handshakes: usize,
+    /// See [`plan::Descriptors::first_reserved`].
+    pub first_reserved: u64,
     pub coalesce: Option<Duration>,
     pub hosts: Arc<Hosts>,
 }
@@ -62,10 +65,12 @@ impl Brief {
     /// `ports` are the plan's, as they were bound.
     pub fn new(plan: &Plan, ports: Vec<Port>, resolver: &Resolver, earlier: &Self) -> Self {
         let hosts = earlier.hosts.clone();
+        let earlier: HashMap<_, _> =
+            earlier.routes.iter().map(|(route, servers)| (&route.name, &**servers)).collect();
+        let listeners = Port::by_route(&ports, plan.routes.len());
         let with_servers = |(index, route): (usize, &plan::Route)| {
-            let earlier = earlier.routes.iter().find(|(known, _)| known.name == route.name);
-            let earlier = earlier.map(|(_, servers)| &**servers);
-            let servers = Servers::new(index, &route.rules, &ports, resolver, &hosts, earlier);
+            let (own, earlier) = (&listeners[index], earlier.get(&route.name).copied());
+            let servers = Servers::new(index, &route.rules, own, resolver, &hosts, earlier);
             (route.clone(), Arc::new(servers))
         };
         let routes = plan.routes.iter().enumerate().map(with_servers).collect();
@@ -73,15 +78,16 @@ impl Brief {
             routes,
             ports,
             handshakes: plan.descriptors.handshakes,
+            first_reserved: plan.descriptors.first_reserved,
             coalesce: plan.coalesce,
             hosts,
         }
     }
 
     pub fn prepare_recorders(&self, earlier: &Self) -> Result<(), Unwritable> {
-        self.recorders().try_for_each(|(name, recorder)| {
-            recorder.prepare(earlier.recorders().find(|it| it.0 == name).map(|it| it.1))
-        })
+        let earlier: HashMap<_, _> = earlier.recorders().collect();
+        self.recorders()
+            .try_for_each(|(name, recorder)| recorder.prepare(earlier.get(name).copied()))
     }
 
     /// Each with the name of its route.

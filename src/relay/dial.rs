@@ -25,8 +25,9 @@ pub struct Servers {
     route: usize,
     /// By offset into the port range, or just one if no server has a range.
     pools: Vec<Pool>,
-    /// The ports that lead to this route.
+    /// The port of each of the `listeners`.
     ports: Vec<Port>,
+    listeners: Vec<Listener>,
     dns: Dns,
     hosts: Arc<Hosts>,
 }
@@ -35,7 +36,7 @@ impl Servers {
     pub fn new(
         route: usize,
         rules: &Rules,
-        ports: &[Port],
+        listeners: &[(&Port, &Listener)],
         resolver: &Resolver,
         hosts: &Arc<Hosts>,
         earlier: Option<&Self>,
@@ -43,13 +44,13 @@ impl Servers {
         let servers =
             if let Upstream::Fixed(servers) = &rules.upstream { &servers[..] } else { &[] };
         let width = servers.iter().map(|server| server.ports.len() as u16).max().unwrap_or(1);
-        let leads_here = |port: &&Port| port.entrances.iter().any(|it| it.route == route);
         Self {
             route,
             pools: (0..width)
                 .map(|offset| Pool::new(servers, offset, earlier.map(|it| it.pool(offset))))
                 .collect(),
-            ports: ports.iter().filter(leads_here).cloned().collect(),
+            ports: listeners.iter().map(|&(port, _)| port.clone()).collect(),
+            listeners: listeners.iter().map(|&(_, listener)| listener.clone()).collect(),
             dns: Dns::new(resolver.clone()),
             hosts: hosts.clone(),
         }
@@ -78,8 +79,7 @@ impl Servers {
 
     /// The first port of this transport that leads to the route, and the route's listener there.
     pub fn first_on(&self, transport: Transport) -> Option<(&Port, &Listener)> {
-        let port = self.ports.iter().find(|port| port.transport == transport)?;
-        Some((port, &port.entrances.iter().find(|it| it.route == self.route)?.listener))
+        self.ports.iter().zip(&self.listeners).find(|(port, _)| port.transport == transport)
     }
 
     fn loops_back(&self, own: &Own, server: &Server, target: &str, address: SocketAddr) -> bool {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
@@ -21,7 +22,7 @@ use super::pages::Downloads;
 use super::session::Session;
 use super::{Lobby, clock, front, secure, websocket};
 use crate::metrics::contain_panic;
-use crate::model::{Throttle, Transport};
+use crate::model::{Reason, Throttle, Transport};
 use crate::pipeline::Errand;
 use crate::plan::{Entrance, Port};
 use crate::transport::Inflow;
@@ -38,9 +39,24 @@ pub struct Door {
     pub routes: Routes,
     pub lobby: Rc<Lobby>,
     pub downloads: Downloads,
+    patience: Option<Duration>,
+    /// The lowest descriptor that is kept for the admin port and reloads.
+    first_reserved: u64,
 }
 
 impl Door {
+    pub fn new(
+        port: Port,
+        routes: Routes,
+        lobby: Rc<Lobby>,
+        downloads: Downloads,
+        first_reserved: u64,
+    ) -> Self {
+        let limits = port.entrances.iter().map(|it| routes[it.route].plan.rules.limits.handshake);
+        let patience = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
+        Self { port, routes, lobby, downloads, patience, first_reserved }
+    }
+
     pub fn route(&self, entrance: &Entrance) -> &Rc<Route> {
         &self.routes[entrance.route]
     }
@@ -53,9 +69,7 @@ impl Door {
 
     /// How long a handshake may take. Its route is not known yet, so the most patient decides.
     pub fn patience(&self) -> Option<Duration> {
-        let limits =
-            self.port.entrances.iter().map(|it| self.route(it).plan.rules.limits.handshake);
-        limits.reduce(|a, b| Some(a?.max(b?))).flatten()
+        self.patience
     }
 
     /// Whether a client that has connected in this way may still go through `entrance`.
@@ -70,7 +84,10 @@ pub fn serve(doorway: Doorway, socket: Listening) -> io::Result<LocalBoxFuture<'
         Listening::Quic(share) => super::webtransport::serve(doorway, share)?.boxed_local(),
         Listening::Datagram(socket) => serve_udp(doorway, UdpListener::new(socket)?).boxed_local(),
         Listening::Stream(socket) => {
-            let welcome = move |mut stream, peer, local| {
+            let welcome = move |mut stream: TcpStream, peer, local| {
+                if stream.as_raw_fd() as u64 >= doorway.borrow().first_reserved {
+                    return doorway.borrow().refuse_peer(peer, &Reason::SessionLimit);
+                }
                 if doorway.borrow().headers_from(peer) == Headers::Never {
                     return greet(&doorway, stream, peer, local);
                 }

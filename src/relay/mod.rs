@@ -26,6 +26,7 @@ mod websocket;
 mod webtransport;
 mod worker;
 
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -102,8 +103,12 @@ impl Relay {
         self.commons.own.add_sources(sources.copied());
         let mut ports = Vec::new();
         let mut sockets: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
-        let mut earlier: Vec<_> = self.asked.iter().zip(self.ports()).collect();
+        let mut earlier = HashMap::<_, Vec<_>>::new();
+        for (asked, bound) in self.asked.iter().zip(self.ports()) {
+            earlier.entry(asked.address).or_default().push((asked, bound));
+        }
         for port in &plan.ports {
+            let earlier = earlier.entry(port.address).or_default();
             let (address, group) =
                 match earlier.iter().position(|(asked, _)| port.can_inherit(asked)) {
                     Some(index) => (earlier.remove(index).1.address, Vec::new()),
@@ -123,10 +128,13 @@ impl Relay {
             .own
             .set_listeners(brief.ports.iter().map(|port| (port.transport, port.address)));
         brief.recorders().for_each(|(_, recorder)| recorder.commit());
+        self.commons.descriptors.resize(plan.descriptors.sessions);
         offers.into_iter().for_each(Offer::commit);
         self.commons.gates().iter().for_each(|gate| gate.wake_all());
-        let caps = plan.routes.iter().map(|route| (&*route.name, route.rules.limits.sessions));
-        self.commons.metrics.follow(plan.workers, caps);
+        let caps = plan.routes.iter().map(|route| {
+            (&*route.name, route.rules.limits.sessions.map(|cap| cap.min(route.most_sessions)))
+        });
+        self.commons.metrics.follow(self.workers.len(), caps);
         (self.asked, self.brief) = (plan.ports.clone(), brief);
         Ok(())
     }
@@ -188,6 +196,11 @@ impl Relay {
 pub fn survey(commons: &Commons) {
     clock::set_calendar(&commons.store.calendar);
     let interfaces = pnet::datalink::interfaces();
+    // A host has at least loopback, so none means that listing them failed, as it does while
+    // descriptors are short. Forgetting the addresses would let clients be sent to them.
+    if interfaces.is_empty() {
+        return;
+    }
     let networks = interfaces.iter().flat_map(|interface| &interface.ips);
     commons.own.set_interfaces(networks.map(|network| network.ip()).collect());
 }

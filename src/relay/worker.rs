@@ -141,7 +141,8 @@ impl Post {
         let mut openings = Vec::new();
         for (port, socket) in brief.ports.iter().cloned().zip(sockets) {
             let (lobby, downloads) = (lobby.clone(), downloads.clone());
-            let door = Rc::new(Door { port, routes: routes.clone(), lobby, downloads });
+            let door =
+                Rc::new(Door::new(port, routes.clone(), lobby, downloads, brief.first_reserved));
             let doorway = Rc::new(RefCell::new(door.clone()));
             let task = socket.map(|socket| listen::serve(doorway.clone(), socket)).transpose()?;
             openings.push((door, task.map(|task| (doorway, task))));
@@ -150,9 +151,9 @@ impl Post {
     }
 
     fn switch(&mut self, routes: Routes, openings: Vec<Opening>) {
+        let by_name: HashMap<_, _> = routes.iter().map(|new| (&new.plan.name, new)).collect();
         for old in &*self.routes {
-            old.successor
-                .get_or_init(|| routes.iter().find(|new| new.plan.name == old.plan.name).cloned());
+            old.successor.get_or_init(|| by_name.get(&old.plan.name).copied().cloned());
         }
         self.routes = routes;
 

@@ -11,6 +11,7 @@ mod keys;
 mod links;
 mod messages;
 mod reload;
+mod reload_results;
 mod rendezvous;
 mod rendezvous_key;
 mod routing;
