@@ -13,8 +13,8 @@ from compare import Medians, add_options, compare
 CPU, MEMORY = "cpu_us_per_packet", "pss_kib_per_client"
 # Those that are compared run close together in time, since the machine's speed drifts.
 FAMILIES = [
-    ["floor-ws", "ws-prefix", "ws-prefix+lua", "ws-prefix+capture", "ws-prefix+eager", "websocat", "node"],
-    ["floor-udp", "udp-udp", "udp-udp+lua", "udp-udp+capture", "udp-udp+eager", "udp-udp+lua+two", "nginx-udp"],
+    ["floor-ws", "ws-prefix", "ws-prefix+lua", "ws-prefix+capture", "ws-prefix+coalesce", "websocat", "node"],
+    ["floor-udp", "udp-udp", "udp-udp+lua", "udp-udp+capture", "udp-udp+coalesce", "udp-udp+lua+two", "nginx-udp"],
     ["tcp-tcp", "nginx-tcp", "haproxy", "ws-tcp", "websockify"],
 ]
 LIGHT = ["floor-ws", "ws-prefix", "ws-prefix+lua", "websocat", "floor-udp", "udp-udp", "udp-udp+lua", "nginx-udp",

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import rig
-from nuisances import CASES, DOWNLOAD, Case, Neighbour
+from nuisances import CASES, DOWNLOAD, QUERY, STATUS, Case, Neighbour
 from peers import LINKS, Loop, dial, serve_udp
 from rig import LOOPBACK, Checks
 
@@ -22,7 +22,7 @@ HERE = Path(__file__).resolve().parent
 PLAYERS = {"ws": "127.0.1.1", "udp": "127.0.1.2"}
 RATE = 200
 PING = struct.Struct("<cI95x")
-# A UDP session is verified after 3 s, and until then may be evicted by design.
+# A UDP session is established after 3 s, and until then may be evicted by design.
 QUIET = 3.5
 LAST_ANSWERS = 15.0
 
@@ -85,6 +85,8 @@ def serve(pipe: Connection, port: int) -> None:
     def game(packet: bytes) -> list[bytes]:
         if packet == DOWNLOAD:
             return [bytes(1200)] * 20
+        if packet == QUERY:
+            return [STATUS]
         return [packet] if packet.startswith(b"E") else []
 
     loop = Loop()

@@ -13,12 +13,14 @@ from peers import UPGRADE, dial, ws_frame
 from rig import Checks, Proxy
 
 ADDRESS = "127.0.2.1"
-# The game echoes what starts with E, and answers D with a download. The script spins on S.
+# The game echoes what starts with E, answers D with a download, and answers a query with its status.
+# The script spins on S.
+QUERY, STATUS = b"getstatus", b"".join(b"player %04d\n" % number for number in range(116))
 NOISE, DOWNLOAD, SPIN = (letter.ljust(100) for letter in (b"N", b"D", b"S"))
 FLOOD_RATE, HALF_OPEN, OPEN_FILES = 50_000, 5000, 256
 DENIED_RATE, DENY_LENGTH = 4500, 50_000
 # The proxy's defaults.
-PACKETS_PER_SECOND, LOBBY = 1000, 1024
+PACKETS_PER_SECOND, LOBBY, REPLY_BUDGET = 1000, 1024, 256 << 10
 
 
 @dataclass
@@ -81,6 +83,38 @@ def flood_ws(neighbour: Neighbour) -> None:
 def expect_flood(neighbour: Neighbour, route: str) -> None:
     least = int(10 * PACKETS_PER_SECOND * neighbour.seconds)
     neighbour.expect_metric("dropped_packets_total", least, route=route, reason="packet_rate")
+
+
+def flood_queries(neighbour: Neighbour) -> None:
+    """From an address that is proved, so the server's large replies are all sent."""
+    sock, start = neighbour.join("ws"), time.monotonic()
+    sock.setblocking(False)
+    for _ in neighbour.pace(FLOOD_RATE / 100):
+        with suppress(BlockingIOError):
+            while sock.recv(1 << 20):
+                pass
+        sock.sendall(ws_frame(QUERY) * 100)
+    expect_flood(neighbour, "ws")
+    passed = neighbour.proxy.metrics().total("packets_total", route="ws", sender="server")
+    most = int(5 * PACKETS_PER_SECOND * (1 + time.monotonic() - start))
+    neighbour.checks.that(passed <= most, f"replies on the route: {passed}, of at most {most}")
+
+
+def reflect(ports: int, neighbour: Neighbour) -> None:
+    """Queries at the packet rate, as if from a victim. It lasts past the 3 s that establish a session."""
+    socks, start = [neighbour.join("udp") for _ in range(ports)], time.monotonic()
+    received = sent = 0
+    for count in neighbour.pace(PACKETS_PER_SECOND):
+        sock = socks[count % ports]
+        sock.send(QUERY)
+        sent += 1
+        with suppress(BlockingIOError):
+            while True:
+                received += len(sock.recv(2048, socket.MSG_DONTWAIT))
+    # Each budget also has one second's worth to begin with.
+    most = int(REPLY_BUDGET * (2 + time.monotonic() - start))
+    neighbour.checks.that(0 < received <= most,
+                          f"the victim got {received >> 10} KiB of {sent * len(STATUS) >> 10}, of at most {most >> 10}")
 
 
 def send_denied(neighbour: Neighbour) -> None:
@@ -151,6 +185,8 @@ class Case:
 CASES = {
     "flood-udp": Case(flood_udp),
     "flood-ws": Case(flood_ws),
+    "flood-queries": Case(flood_queries),
+    "reflection": Case(partial(reflect, 1)),
     "denied-short": Case(send_denied, udp_deny=[ADDRESS]),
     "denied-long": Case(send_denied, udp_deny=long_deny_list()),
     "never-reads": Case(never_read),

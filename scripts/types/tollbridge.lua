@@ -125,7 +125,7 @@ local session = {}
 ---@param reason? string
 function session:close(reason) end
 
----Closes the session and bans the client's address, unless its UDP session is provisional.
+---Closes the session and bans the client's address. For a UDP session that is not verified, the ban holds for its port alone.
 ---@param seconds number
 ---@param reason? string
 function session:ban(seconds, reason) end

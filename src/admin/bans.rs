@@ -14,6 +14,7 @@ use super::request::{Object, expect_keys, must_be};
 use super::{Admin, view};
 use crate::config;
 use crate::model::{LONG_TEXT, Reason, safe_text};
+use crate::policy::PortBan;
 use crate::relay::clock;
 use crate::store::Ban;
 
@@ -22,8 +23,15 @@ const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 impl Admin {
     pub(super) fn list_bans(&self) -> Answer {
-        let bans = self.commons.store.bans(clock::now());
-        reply::ok(&json!({"bans": bans.map(|ban| describe(&ban)).collect::<Value>()}))
+        let (store, now) = (&self.commons.store, clock::now());
+        let of_port = |PortBan { client, ends, reason }| {
+            let (ends, reason) = (store.calendar.unix(ends), reason.label().into());
+            let ban = Ban { network: client.ip().into(), ends, reason };
+            view::joined(describe(&ban), json!({"port": client.port()}))
+        };
+        let ports = self.commons.lockouts.bans(now).into_iter().map(of_port);
+        let bans = store.bans(now).map(|ban| describe(&ban)).chain(ports);
+        reply::ok(&json!({"bans": bans.collect::<Value>()}))
     }
 
     pub(super) fn ban(&self, body: Object) -> Answer {
@@ -88,7 +96,8 @@ impl Admin {
 
     pub(super) fn unban(&self, address: &str) -> Answer {
         let ip = parse_address(&percent_decode_str(address).decode_utf8_lossy())?;
-        if !self.commons.store.unban(ip, clock::now()) {
+        let had_ports = self.commons.lockouts.unban(ip, clock::now());
+        if !self.commons.store.unban(ip, clock::now()) && !had_ports {
             return Err(Refusal::not_found(format!("{ip} is not banned")));
         }
         info!(%ip, "lifted a ban");

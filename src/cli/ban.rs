@@ -63,5 +63,6 @@ fn list(bans: &[Value]) -> String {
 }
 
 fn row(ban: &Value) -> [String; 3] {
-    [text(&ban["address"]), local_time(&ban["until"]), text(&ban["reason"])]
+    let port = ban["port"].as_u64().map(|port| format!(" (UDP port {port})")).unwrap_or_default();
+    [text(&ban["address"]) + &port, local_time(&ban["until"]), text(&ban["reason"])]
 }

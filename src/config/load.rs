@@ -19,7 +19,6 @@ pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCAL
 const ADMIN_VARIABLE: &str = "TOLLBRIDGE_ADMIN";
 const TOKEN_VARIABLE: &str = "TOLLBRIDGE_ADMIN_TOKEN";
 const DEFAULT_DRAIN: Duration = Duration::from_secs(5);
-const DEFAULT_COALESCE: Duration = Duration::from_micros(300);
 const MAX_COALESCE: Duration = Duration::from_millis(2);
 const MAX_WORKERS: u64 = 1024;
 const ROUTES: &str = "{game: {listen: ws://127.0.0.1:8080, upstream: udp://127.0.0.1:7777}}";
@@ -85,7 +84,7 @@ fn read(root: Field<'_>) -> Option<Config> {
     }
     root.table(&format!("routes: {ROUTES}"), |table| {
         let workers = table.parse("workers", workers);
-        let coalesce = route::limit(table, "coalesce", coalesce).or(DEFAULT_COALESCE);
+        let coalesce = route::limit(table, "coalesce", coalesce).chosen();
         let drain = table.parse("drain", units::duration).unwrap_or(DEFAULT_DRAIN);
         let drain_delay = table.parse("drain_delay", units::duration).unwrap_or_default();
         let (admin, token) = table.get("admin").and_then(admin).unwrap_or_default();

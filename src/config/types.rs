@@ -41,6 +41,11 @@ pub enum Setting<T> {
 }
 
 impl<T> Setting<T> {
+    /// The value in force, where the default is off.
+    pub fn chosen(self) -> Option<T> {
+        if let Self::Chosen(value) = self { Some(value) } else { None }
+    }
+
     /// The value in force, or nothing if it is off.
     pub fn or(self, default: T) -> Option<T> {
         match self {

@@ -44,7 +44,12 @@ pub trait Protocol {
         is_dtls(data)
     }
 
-    /// Whether its decoder signals `verified`, so that time alone need not verify a UDP client.
+    /// Whether a client's packet is the first of a new connection. A query is not.
+    fn starts_handshake(&self, _data: &Bytes) -> bool {
+        false
+    }
+
+    /// Whether its decoder signals `verified`, so that a UDP session stays provisional until then.
     fn knows_handshake(&self) -> bool {
         false
     }

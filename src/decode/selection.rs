@@ -43,6 +43,11 @@ impl Selection {
         self.protocols.iter().any(|protocol| protocol.recognises(from, data))
     }
 
+    /// See [`Protocol::starts_handshake`](super::Protocol::starts_handshake).
+    pub fn starts_handshake(&self, data: &Bytes) -> bool {
+        self.protocols.iter().any(|protocol| protocol.starts_handshake(data))
+    }
+
     /// The protocols that the operator named.
     pub fn named(&self) -> &[Rc<Handle>] {
         &self.protocols[..self.named]

@@ -118,6 +118,9 @@ impl Flows {
         let was_open = session.is_open();
         let reopens = !was_open && !is_new && is_client && !is_stream;
         if reopens {
+            let (route, datagram) =
+                (&self.common.fitting.route, Bytes::copy_from_slice(packet.data));
+            route.rules.note_first_datagram(&route.programs, flow.client.info.client, &datagram);
             *session = self.common.admit(&flow.client, now);
         }
         let relayed = session.replay(from, packet.data, None, now);

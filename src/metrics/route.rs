@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::labels::Labels;
 use super::{CaptureMetrics, CustomMetrics, Families, LinkMetrics, ScriptMetrics};
-use crate::model::{Direction, Malformed, Moment, Rate, Reason, SessionInfo, Throttle};
+use crate::model::{Direction, Malformed, Moment, Rate, Reason, SessionInfo, Throttle, Transport};
 
 pub struct RouteMetrics {
     pub(super) name: Arc<str>,
@@ -191,7 +191,9 @@ impl RouteMetrics {
     pub fn ban_withheld(&self, session: &SessionInfo, why: &str, now: Moment) {
         if let Some(suppressed) = self.withheld_ban_lines.admit(now) {
             let (route, ip) = (&*self.name, session.client.ip());
-            warn!(route, session = session.id, %ip, suppressed, "closed a session without banning its address: {why}");
+            let port = (session.transport == Transport::Udp).then(|| session.client.port());
+            let done = if port.is_some() { "banned one UDP port" } else { "closed a session" };
+            warn!(route, session = session.id, %ip, port, suppressed, "{done} without banning its address: {why}");
         }
     }
 

@@ -23,6 +23,11 @@ impl Rate {
         Self::new(tokens as f64, tokens as f64)
     }
 
+    /// So many times the rate and the burst. One bucket may be charged at both rates.
+    pub fn times(self, factor: u32) -> Self {
+        Self { nanos_per_token: self.nanos_per_token / f64::from(factor), ..self }
+    }
+
     /// How long it takes to refill so many.
     pub fn time_for(self, tokens: u64) -> Duration {
         Duration::from_nanos(self.nanos_for(tokens))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Errand, Observer, Pipeline, Programs, Rules, Shape, Target, addressing};
 use crate::config::{Destination, Listener, Upstream};
-use crate::model::{Bucket, Moment, Reason, SessionInfo, Transport};
+use crate::model::{Moment, Reason, SessionInfo, Transport};
 use crate::policy::{self, Applicant, Seat, Ticket};
 use crate::script::{Effects, ScriptSession, Scripts};
 
@@ -77,6 +77,9 @@ impl Pipeline {
     ) -> Result<Application, Refusal> {
         let candidate = Candidate { rules: &rules, listener, info: &info, now };
         candidate.check_address_and_origin()?;
+        if info.transport == Transport::Udp {
+            rules.commons.lockouts.check(&info.route, info.client, now)?;
+        }
         let applicant = rules.gate.apply(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
         let ticket = candidate.ticket()?;
         let is_prefixed = (&errand, &rules.upstream) == (&Errand::AsRouted, &Upstream::Prefix);
@@ -121,9 +124,7 @@ impl Pipeline {
             held: Default::default(),
             delays: None,
             trigger: None,
-            packets: Bucket::default(),
-            bytes: Bucket::default(),
-            first_passed: None,
+            rates: Default::default(),
             seen: [false; 2],
             tags: Vec::new(),
             ticket: spent,
@@ -243,8 +244,8 @@ impl Candidate<'_> {
             hooks.let_choose_server(undecided);
             let outcome = hooks.on_connect(self.now, effects);
             if let Some((duration, reason)) = effects.ban.take() {
-                let provisional = self.info.transport == Transport::Udp && !effects.verified;
-                self.rules.ban(self.info, provisional, duration, &reason, self.now);
+                let is_verified = self.info.transport != Transport::Udp || effects.verified;
+                self.rules.ban(self.info, is_verified, duration, &reason, self.now);
             }
             outcome?;
         }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
-use crate::policy::{DescriptorPool, Gate, Own, Sources, Strangers};
+use crate::policy::{DescriptorPool, Gate, Lockouts, Own, Sources, Strangers};
 use crate::roster::Roster;
 use crate::script;
 use crate::store::{Member, Spending, Store};
@@ -22,6 +22,7 @@ pub struct Commons {
     pub roster: Arc<Roster>,
     pub scripts: Arc<script::Shared>,
     pub sources: Arc<Sources>,
+    pub lockouts: Lockouts,
     pub(super) strangers: Strangers,
     /// By route. A gate lasts as long as its route, or the last of its sessions.
     gates: Mutex<HashMap<Arc<str>, Weak<Gate>>>,
@@ -38,6 +39,7 @@ impl Commons {
             scripts: Arc::new(script::Shared::new(store.clone())),
             store,
             sources: Arc::default(),
+            lockouts: Lockouts::default(),
             strangers: Strangers::default(),
             gates: Mutex::default(),
         })

@@ -1,10 +1,9 @@
 //! Carries out what scripts ask for beside a verdict.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use super::{Pipeline, Rules, Target};
-use crate::model::{Moment, Packet, Reason, SessionInfo, Stage};
+use super::{Pipeline, Target};
+use crate::model::{Moment, Packet, Reason, Stage};
 use crate::script::Effects;
 
 /// How many tags a session keeps. Further keys are ignored.
@@ -23,7 +22,7 @@ impl Pipeline {
             self.seat.verify();
         }
         if let Some((duration, reason)) = ban {
-            self.rules.ban(&self.info, self.seat.is_provisional(), duration, &reason, now);
+            self.rules.ban(&self.info, self.seat.is_verified(), duration, &reason, now);
         }
         if let Some(settings) = effects.impair {
             self.impair(settings);
@@ -54,37 +53,6 @@ impl Pipeline {
             Some(index) => self.tags[index].1 = value,
             None if self.tags.len() < TAGS => self.tags.push((key, value)),
             None => {}
-        }
-    }
-}
-
-impl Rules {
-    /// Bans the client's address, unless that could hit someone else. Its session ends either way.
-    pub(super) fn ban(
-        &self,
-        client: &SessionInfo,
-        provisional: bool,
-        duration: Duration,
-        reason: &Reason,
-        now: Moment,
-    ) {
-        let ip = client.client.ip();
-        if provisional {
-            self.metrics.ban_withheld(
-                client,
-                "its UDP session is provisional, so the address may be forged",
-                now,
-            );
-        } else if self.is_shared(ip) {
-            self.metrics.ban_withheld(
-                client,
-                "it is in `clients.shared`, so other players may be behind it; \
-                 if it is a front end, list it in `trusted_proxies`",
-                now,
-            );
-        } else {
-            self.commons.ban(ip, duration, reason, now);
-            self.metrics.banned(client, duration, reason, now);
         }
     }
 }

@@ -3,6 +3,7 @@
 
 mod addressing;
 mod admission;
+mod bans;
 mod commons;
 mod continuation;
 mod delays;
@@ -11,6 +12,7 @@ mod effects;
 mod exchange;
 mod impairment;
 mod observer;
+mod rates;
 mod reading;
 mod rules;
 mod window;
@@ -31,24 +33,19 @@ use destinations::Destinations;
 pub use exchange::Exchange;
 use observer::Observer;
 pub use observer::{Decoding, FLOWS};
+use rates::Rates;
 pub use rules::{Rules, Shape};
 pub use window::Order;
 
 use crate::decode::Reading;
 use crate::framing;
-use crate::model::{
-    Bucket, Direction, Moment, Packet, Reason, SessionInfo, Stage, Transport, Verdict,
-};
+use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Stage, Transport, Verdict};
 use crate::policy::{Admitted, Seat};
 use crate::script::{Effects, ScriptSession, Scripts};
 use crate::sys::prefetch;
 
 /// How often [`Pipeline::tick`] is to be called, live or offline.
 pub const TICK: Duration = Duration::from_secs(1);
-
-/// Where no decoder knows the handshake, a UDP client that has sent for this long is taken to be at
-/// the address that it claims.
-const PROBATION: Duration = Duration::from_secs(3);
 
 /// What of a route each worker has its own copy of.
 #[derive(Clone, Default)]
@@ -81,9 +78,7 @@ pub struct Pipeline {
     delays: Option<Box<Delays>>,
     /// Why a script wants the session captured.
     trigger: Option<Reason>,
-    packets: Bucket,
-    bytes: Bucket,
-    first_passed: Option<Moment>,
+    rates: Rates,
     seen: [bool; 2],
     tags: Vec<(String, String)>,
     /// The single-use ticket that the client came with.
@@ -186,11 +181,7 @@ impl Pipeline {
         }
         match verdict {
             Verdict::Pass if from == Direction::FromClient && self.seat.is_provisional() => {
-                if now - *self.first_passed.get_or_insert(now) >= PROBATION
-                    && !self.observer.as_ref().is_some_and(|observer| observer.awaits_handshake())
-                {
-                    self.seat.verify();
-                }
+                self.review_probation(now);
                 Verdict::Pass
             }
             // Nothing marks where the hole would end, so the peer could make no sense of the rest.
@@ -244,6 +235,7 @@ impl Pipeline {
 
     /// Runs `on_close`, and gives the packets that were still held for the server.
     pub fn close(&mut self, reason: &Reason, now: Moment) -> VecDeque<(Packet, Stage)> {
+        self.hold_kick(reason, now);
         if let Some(mut scripts) = self.scripts.take() {
             self.trigger = self.trigger.take().or(scripts.on_close(reason, now));
         }
@@ -264,15 +256,8 @@ impl Pipeline {
         }
         self.info.links.borrow_mut()[from as usize].note_packet(now);
         self.check_size(from, packet)?;
-        if from == Direction::FromClient && self.target.transport() == Transport::Udp {
-            let (limits, size) = (&self.rules.limits, packet.data.len() as u64);
-            if limits.packets.is_some_and(|rate| !self.packets.take(1, rate, now)) {
-                return Err(Reason::PacketRate);
-            }
-            if limits.bytes.is_some_and(|rate| !self.bytes.take_or_borrow(size, rate, now)) {
-                return Err(Reason::ByteRate);
-            }
-            self.seat.charge_packet(now)?;
+        if from == Direction::FromClient {
+            self.charge_request(packet.data.len(), now)?;
         }
         Ok(())
     }
@@ -309,7 +294,7 @@ impl Pipeline {
                 Err(Reason::NoDestination)
             }
             (Direction::FromServer, ..) => {
-                self.seat.charge_reply(size, now)?;
+                self.charge_reply(packet, now)?;
                 if self.shape.prefix > 0 {
                     addressing::add_prefix(packet);
                 }

@@ -1,5 +1,5 @@
 //! Who gets a session on a route, and who makes room. All workers share a route's gate, and lock
-//! it only when a session starts, is verified or ends.
+//! it only when a session starts, stops being provisional or ends.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
@@ -13,7 +13,9 @@ use parking_lot::{Mutex, MutexGuard};
 use super::descriptors::{DescriptorAccount, DescriptorPool, descriptors_for};
 use super::ledger::{Allowance, Ledger};
 use super::limits::IpLimits;
-use crate::model::{Bucket, Moment, Rate, Reason, SessionInfo, Transport};
+use super::replies::ReplyKind;
+use super::reply_budget::{NetworkBudget, ReplyBudget, ReplyLimit};
+use crate::model::{Bucket, Moment, Reason, SessionInfo, Transport};
 
 #[derive(Default)]
 pub struct Gate(Mutex<State>);
@@ -29,7 +31,7 @@ struct State {
     provisional_by_source: BTreeSet<(Source, u64)>,
     /// By [`Source::forgeable`], so that forged sources can fill only their own.
     accounts: [Ledger<IpAddr, Account>; 2],
-    reply_budgets: Ledger<IpAddr, Bucket>,
+    reply_budgets: Ledger<IpAddr, NetworkBudget>,
 }
 
 /// Whom per-IP limits apply to: an IPv4 address, or an IPv6 /64.
@@ -95,13 +97,14 @@ pub struct Applicant {
     route_cap: Option<u64>,
     limits: IpLimits,
     account: Option<Arc<Account>>,
-    reply_budget: Option<(Arc<Bucket>, Rate)>,
+    reply_budget: Option<Box<ReplyBudget>>,
 }
 
 /// A session's place on its route, given up when it is dropped.
 pub struct Seat {
     holder: Applicant,
     provisional: bool,
+    verified: bool,
     dismissal: Arc<Dismissal>,
 }
 
@@ -122,7 +125,7 @@ impl Gate {
         let mut state = self.lock();
         let account = state.charge_connect(source, limits, now)?;
         state.evictions(source, route_cap, limits.sessions)?;
-        let reply_budget = state.reply_budget(ip, limits.provisional.filter(|_| forgeable), now)?;
+        let reply_budget = state.reply_budget(ip, limits.replies.filter(|_| forgeable), now)?;
         let (gate, id) = (self.clone(), client.id);
         Ok(Applicant { gate, id, source, route_cap, limits, account, reply_budget })
     }
@@ -167,7 +170,8 @@ impl State {
         now: Moment,
     ) -> Result<Option<Arc<Account>>, Reason> {
         let accounts = &mut self.accounts[usize::from(source.forgeable)];
-        limits.connects.or(limits.packets).map(|_| accounts.open(source.network, now)).transpose()
+        let is_limited = limits.connects.is_some() || limits.packets.is_some();
+        is_limited.then(|| accounts.open(source.network, now)).transpose()
     }
 
     fn charge_connect(
@@ -188,10 +192,11 @@ impl State {
     fn reply_budget(
         &mut self,
         ip: IpAddr,
-        rate: Option<Rate>,
+        limit: Option<ReplyLimit>,
         now: Moment,
-    ) -> Result<Option<(Arc<Bucket>, Rate)>, Reason> {
-        rate.map(|rate| Ok((self.reply_budgets.open(network(ip, 24, 56), now)?, rate))).transpose()
+    ) -> Result<Option<Box<ReplyBudget>>, Reason> {
+        let Some(limit) = limit else { return Ok(None) };
+        Ok(Some(ReplyBudget::new(limit, self.reply_budgets.open(network(ip, 24, 56), now)?)))
     }
 
     /// Whether there is room for one more and, if that takes an eviction, whose.
@@ -239,14 +244,14 @@ impl State {
         self.occupants.insert(id, occupant);
     }
 
-    fn verify(&mut self, id: u64) {
+    fn establish(&mut self, id: u64) {
         if let Some(source) = self.provisional.remove(&id) {
             self.provisional_by_source.remove(&(source, id));
         }
     }
 
     fn vacate(&mut self, id: u64) -> Option<Occupant> {
-        self.verify(id);
+        self.establish(id);
         let occupant = self.occupants.remove(&id)?;
         self.descriptors.release(occupant.source.descriptors());
         let neighbours = self.by_source.entry(occupant.source).or_default();
@@ -271,21 +276,36 @@ impl Applicant {
             state.provisional_by_source.insert((source, id));
         }
         drop(state);
-        Ok(Seat { holder: self, provisional: source.forgeable, dismissal })
+        Ok(Seat {
+            holder: self,
+            provisional: source.forgeable,
+            verified: !source.forgeable,
+            dismissal,
+        })
     }
 }
 
 impl Seat {
-    /// Whether the client's address may still be forged.
+    /// Whether the session may be a stray's, which makes room for a newcomer.
     pub fn is_provisional(&self) -> bool {
         self.provisional
     }
 
-    pub fn verify(&mut self) {
+    /// Whether the client has proved that its address is not forged.
+    pub fn is_verified(&self) -> bool {
+        self.verified
+    }
+
+    /// Takes the session to be a player's, which keeps its place.
+    pub fn establish(&mut self) {
         if std::mem::take(&mut self.provisional) {
-            self.holder.reply_budget = None;
-            self.holder.gate.lock().verify(self.holder.id);
+            self.holder.gate.lock().establish(self.holder.id);
         }
+    }
+
+    pub fn verify(&mut self) {
+        (self.verified, self.holder.reply_budget) = (true, None);
+        self.establish();
     }
 
     /// Puts the session under other limits. What its address has spent stays spent.
@@ -294,7 +314,7 @@ impl Seat {
         let mut state = holder.gate.lock();
         holder.account = state.account(holder.source, limits, now)?;
         holder.reply_budget =
-            state.reply_budget(ip, limits.provisional.filter(|_| self.provisional), now)?;
+            state.reply_budget(ip, limits.replies.filter(|_| !self.verified), now)?;
         holder.limits = limits;
         Ok(())
     }
@@ -313,20 +333,24 @@ impl Seat {
         Ok(())
     }
 
-    /// Charges a packet to the client's address.
-    pub fn charge_packet(&self, now: Moment) -> Result<(), Reason> {
+    /// Charges a packet to the client's address. `factor` is as for the session's own limit.
+    pub fn charge_packet(&self, factor: u32, now: Moment) -> Result<(), Reason> {
         match (&self.holder.account, self.holder.limits.packets) {
-            (Some(account), Some(rate)) if !account.packets.take(1, rate, now) => {
+            (Some(account), Some(limit)) if !account.packets.take(1, limit.rate(factor), now) => {
                 Err(Reason::IpPacketRate)
             }
             _ => Ok(()),
         }
     }
 
-    /// Charges a reply to the client's network, while the session is provisional.
-    pub fn charge_reply(&self, bytes: usize, now: Moment) -> Result<(), Reason> {
+    pub fn has_reply_budget(&self) -> bool {
+        self.holder.reply_budget.is_some()
+    }
+
+    /// Charges a reply to the client's network, until the session is verified.
+    pub fn charge_reply(&self, size: usize, kind: ReplyKind, now: Moment) -> Result<(), Reason> {
         match &self.holder.reply_budget {
-            Some((budget, rate)) if !budget.take_or_borrow(bytes as u64, *rate, now) => {
+            Some(budget) if !budget.charge(size, kind, self.provisional, now) => {
                 Err(Reason::ProvisionalBudget)
             }
             _ => Ok(()),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::reply_budget::{self, ReplyLimit};
 use crate::config::{self, Setting};
 use crate::model::{Direction, Rate, Transport};
 
@@ -13,7 +14,7 @@ const LARGEST_PACKET: u64 = 16 << 20;
 #[derive(Clone, Debug)]
 pub struct Limits {
     pub sessions: Option<u64>,
-    pub packets: Option<Rate>,
+    pub packets: Option<PacketLimit>,
     pub bytes: Option<Rate>,
     pub queue: Option<usize>,
     pub destinations: Option<usize>,
@@ -29,9 +30,31 @@ pub struct Limits {
 pub struct IpLimits {
     pub sessions: Option<u64>,
     pub connects: Option<Rate>,
-    pub packets: Option<Rate>,
-    /// Bytes toward the provisional sessions of its /24 or /56.
-    pub provisional: Option<Rate>,
+    pub packets: Option<PacketLimit>,
+    /// For the UDP sessions of its /24 or /56 that are not verified.
+    pub replies: Option<ReplyLimit>,
+}
+
+/// A limit on packets a second. A default gives way to a download, and a written one does not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PacketLimit {
+    Default(Rate),
+    Written(Rate),
+}
+
+impl PacketLimit {
+    fn new(setting: Setting<u64>, per_second: u64) -> Self {
+        let kind = if setting == Setting::Default { Self::Default } else { Self::Written };
+        kind(Rate::per_second(per_second))
+    }
+
+    /// `factor` is what [`Replies`](super::Replies) gave for the packet.
+    pub fn rate(self, factor: u32) -> Rate {
+        match self {
+            Self::Default(rate) if factor > 1 => rate.times(factor),
+            Self::Default(rate) | Self::Written(rate) => rate,
+        }
+    }
 }
 
 impl Limits {
@@ -42,21 +65,21 @@ impl Limits {
                 _ => setting.or(default),
             };
             let connects = |rate: u64| Rate::new(rate as f64, rate.max(CONNECT_BURST) as f64);
+            let (packets, replies) =
+                (written.packets_per_second_per_ip, written.provisional_bytes_per_second);
             IpLimits {
                 sessions: or(written.sessions_per_ip, 256),
                 connects: or(written.connects_per_second, 50).map(connects),
-                packets: or(written.packets_per_second_per_ip, 10_000).map(Rate::per_second),
-                provisional: or(written.provisional_bytes_per_second, 256 << 10)
-                    .map(Rate::per_second),
+                packets: or(packets, 10_000).map(|rate| PacketLimit::new(packets, rate)),
+                replies: or(replies, reply_budget::DEFAULT_BYTES_PER_SECOND)
+                    .map(|rate| ReplyLimit::new(rate, replies != Setting::Default)),
             }
         };
         Self {
             sessions: written.sessions.or(DEFAULT_SESSIONS),
-            packets: written.packets_per_second.or(1_000).map(Rate::per_second),
-            bytes: match written.bytes_per_second {
-                Setting::Chosen(bytes) => Some(Rate::per_second(bytes)),
-                Setting::Default | Setting::Off => None,
-            },
+            packets: (written.packets_per_second.or(1_000))
+                .map(|rate| PacketLimit::new(written.packets_per_second, rate)),
+            bytes: written.bytes_per_second.chosen().map(Rate::per_second),
             queue: written.queue.or(256 << 10).map(|bytes| bytes as usize),
             destinations: written.destinations.or(512).map(|count| count as usize),
             handshake: written.handshake.or(Duration::from_secs(10)),
@@ -99,10 +122,13 @@ mod tests {
         let (alone, shared) = (limits.per_ip(false), limits.per_ip(true));
         assert_eq!((alone.sessions, shared.sessions), (Some(256), Some(256)));
         assert_eq!((alone.connects, shared.connects), (Some(Rate::new(50.0, 256.0)), None));
-        assert_eq!((alone.packets, shared.packets), (Some(Rate::per_second(10_000)), None));
         assert_eq!(
-            (alone.provisional, shared.provisional),
-            (Some(Rate::per_second(256 << 10)), None)
+            (alone.packets, shared.packets),
+            (Some(PacketLimit::Default(Rate::per_second(10_000))), None)
+        );
+        assert_eq!(
+            (alone.replies, shared.replies),
+            (Some(ReplyLimit::new(256 << 10, false)), None)
         );
     }
 }

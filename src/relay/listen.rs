@@ -164,7 +164,10 @@ async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
             let entrance = door.first_entrance();
             let (route, listener) = (door.route(entrance), &entrance.listener);
             let caller = Caller::new(link.client(), link.local(), None);
-            let admit = || Session::admit(route, listener, caller, Errand::AsRouted);
+            let admit = || {
+                route.plan.rules.note_first_datagram(&route.programs, link.client(), &link.peek());
+                Session::admit(route, listener, caller, Errand::AsRouted)
+            };
             if let Some(Ok(session)) = contain_panic(admit) {
                 session.start(Box::new(link));
             }

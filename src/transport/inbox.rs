@@ -30,6 +30,10 @@ impl Inbox {
         }
     }
 
+    pub fn first(&self) -> Option<&Packet> {
+        self.packets.first()
+    }
+
     pub fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Inflow {
         if !self.waker.as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
             self.waker = Some(cx.waker().clone());

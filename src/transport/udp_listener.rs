@@ -8,6 +8,8 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use super::flows::{Flows, Path};
 use super::inbox::Inbox;
 use super::proxy_header;
@@ -115,6 +117,11 @@ pub struct UdpClient {
 impl UdpClient {
     pub fn client(&self) -> SocketAddr {
         self.key.1
+    }
+
+    /// The oldest datagram that waits to be read.
+    pub fn peek(&self) -> Bytes {
+        self.inbox.borrow().first().map(|packet| packet.data.clone()).unwrap_or_default()
     }
 
     pub fn local(&self) -> SocketAddr {

@@ -8,6 +8,7 @@ mod fleet;
 mod handshakes;
 mod impair;
 mod keys;
+mod kicks;
 mod links;
 mod messages;
 mod reload;

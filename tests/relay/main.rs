@@ -11,6 +11,7 @@ mod container;
 mod demo;
 mod descriptors;
 mod destinations;
+mod downloads;
 mod frames;
 mod framing;
 mod limits;

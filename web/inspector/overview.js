@@ -115,8 +115,8 @@ const actionRow = (key, cells, action, onclick) =>
   html("tr", { "data-key": key }, ...cells.map((text) => html("td", { title: text }, text)), html("td", {}, html("button", { onclick }, action)));
 
 /** @param {Ban} ban @param {() => void} refresh */
-const banRow = ({ address, reason, until }, refresh) =>
-  actionRow(address, [address, reason, duration((Date.parse(until) - now()) / 1000)], "Unban", () =>
+const banRow = ({ address, port, reason, until }, refresh) =>
+  actionRow(`${address} ${port}`, [port === undefined ? address : `${address} (UDP port ${port})`, reason, duration((Date.parse(until) - now()) / 1000)], "Unban", () =>
     attempt(() => request("DELETE", `bans/${encodeURIComponent(address)}`), `Unbanned ${address}.`).then(refresh),
   );
 

@@ -8,7 +8,7 @@
  * @typedef {Record<Side, Figures> & { time: string, seconds: number }} Sample
  * @typedef {Partial<Record<Side, Record<string, string | number>>> & { seed?: number, trace?: true }} Impair
  * @typedef {"always" | "triggered" | null} CaptureMode
- * @typedef {{ address: string, until: string, reason: string }} Ban
+ * @typedef {{ address: string, port?: number, until: string, reason: string }} Ban
  * @typedef {{ id: string, route: string, started: string, modified: string, size: number }} Capture
  */
 

@@ -196,6 +196,6 @@ fn a_flag_sets_the_framing() {
 fn workers_coalesce_briefly_or_not_at_all() {
     let config = |line: &str| parse(&format!("{line}\n{MINIMAL}"));
     let micros = |line| config(line).unwrap().coalesce.map(|span| span.as_micros());
-    assert_eq!(["", "coalesce: 2ms", "coalesce: off"].map(micros), [Some(300), Some(2_000), None]);
+    assert_eq!(["", "coalesce: 2ms", "coalesce: off"].map(micros), [None, Some(2_000), None]);
     assert_problem(config("coalesce: 3ms"), "1:11", "write at most `2ms`");
 }

@@ -85,6 +85,10 @@ impl Protocol for Enet {
         Box::new(Peers { checksum: self.checksum, ..Peers::default() })
     }
 
+    fn starts_handshake(&self, data: &Bytes) -> bool {
+        self.recognises(FromClient, data)
+    }
+
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         let opens = |start: usize| match (from, &data[..], data.get(start..).unwrap_or_default()) {
             (FromClient, [0x8f | 0xbf, 0xff, ..], body @ [0x82, 0xff, 0, 1, ..]) => {

@@ -65,6 +65,10 @@ impl Protocol for Quake3 {
         is_ours && sender == Some(from)
     }
 
+    fn starts_handshake(&self, data: &Bytes) -> bool {
+        data.strip_prefix(CONNECTIONLESS).is_some_and(|mut line| word(&mut line) == b"getchallenge")
+    }
+
     fn knows_handshake(&self) -> bool {
         true
     }

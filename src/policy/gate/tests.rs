@@ -5,9 +5,11 @@ use std::task::Waker;
 use Transport::{Udp, Ws};
 
 use super::*;
+use crate::model::Rate;
+use crate::policy::limits::PacketLimit;
 
 const NO_LIMITS: IpLimits =
-    IpLimits { sessions: None, connects: None, packets: None, provisional: None };
+    IpLimits { sessions: None, connects: None, packets: None, replies: None };
 const NOW: Moment = Moment::START;
 
 struct Door {
@@ -85,12 +87,17 @@ fn forged_datagrams_use_up_nothing_of_a_websocket_players() {
     let one = Some(Rate::per_second(1));
     let door = Door::new(
         None,
-        IpLimits { sessions: Some(1), connects: one, packets: one, provisional: None },
+        IpLimits {
+            sessions: Some(1),
+            connects: one,
+            packets: one.map(PacketLimit::Written),
+            replies: None,
+        },
     );
     let forged = door.enter(Udp, "192.0.2.1");
-    assert_eq!(forged.charge_packet(NOW), Ok(()));
+    assert_eq!(forged.charge_packet(1, NOW), Ok(()));
     assert_eq!(door.refusal(Udp, "192.0.2.1"), Some(Reason::ConnectRate));
-    assert_eq!(door.enter(Ws, "192.0.2.1").charge_packet(NOW), Ok(()));
+    assert_eq!(door.enter(Ws, "192.0.2.1").charge_packet(1, NOW), Ok(()));
 }
 
 #[test]
@@ -108,26 +115,32 @@ fn an_address_at_its_cap_evicts_only_its_own() {
 
 #[test]
 fn a_new_session_does_not_renew_the_allowance() {
-    let door = Door::new(None, IpLimits { packets: Some(Rate::per_second(1)), ..NO_LIMITS });
-    assert_eq!(door.enter(Udp, "192.0.2.1").charge_packet(NOW), Ok(()));
-    assert_eq!(door.enter(Udp, "192.0.2.1").charge_packet(NOW), Err(Reason::IpPacketRate));
+    let door = Door::new(
+        None,
+        IpLimits { packets: Some(PacketLimit::Written(Rate::per_second(1))), ..NO_LIMITS },
+    );
+    assert_eq!(door.enter(Udp, "192.0.2.1").charge_packet(1, NOW), Ok(()));
+    assert_eq!(door.enter(Udp, "192.0.2.1").charge_packet(1, NOW), Err(Reason::IpPacketRate));
 }
 
 #[test]
 fn provisional_sessions_of_a_network_share_a_reply_budget() {
     let door =
-        Door::new(None, IpLimits { provisional: Some(Rate::per_second(1_000)), ..NO_LIMITS });
+        Door::new(None, IpLimits { replies: Some(ReplyLimit::new(1_000, true)), ..NO_LIMITS });
     for [first, neighbour, distant] in [
         ["192.0.2.1", "192.0.2.254", "198.51.100.1"],
         ["2001:db8::1", "2001:db8:0:ff::1", "2001:db8:0:100::1"],
     ] {
-        assert_eq!(door.enter(Udp, first).charge_reply(600, NOW), Ok(()));
+        assert_eq!(door.enter(Udp, first).charge_reply(600, ReplyKind::Ordinary, NOW), Ok(()));
         let mut seat = door.enter(Udp, neighbour);
-        assert_eq!(seat.charge_reply(600, NOW), Err(Reason::ProvisionalBudget));
-        assert_eq!(door.enter(Udp, distant).charge_reply(600, NOW), Ok(()));
-        assert_eq!(door.enter(Ws, neighbour).charge_reply(600, NOW), Ok(()));
+        assert_eq!(
+            seat.charge_reply(600, ReplyKind::Ordinary, NOW),
+            Err(Reason::ProvisionalBudget)
+        );
+        assert_eq!(door.enter(Udp, distant).charge_reply(600, ReplyKind::Ordinary, NOW), Ok(()));
+        assert_eq!(door.enter(Ws, neighbour).charge_reply(600, ReplyKind::Ordinary, NOW), Ok(()));
         seat.verify();
-        assert_eq!(seat.charge_reply(600, NOW), Ok(()));
+        assert_eq!(seat.charge_reply(600, ReplyKind::Ordinary, NOW), Ok(()));
     }
 }
 

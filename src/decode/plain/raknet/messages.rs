@@ -6,6 +6,7 @@ use crate::decode::reader::{Reader, Result};
 use crate::model::Direction::{FromClient, FromServer};
 use crate::model::{Direction, Fields, Message};
 
+pub const OPEN_REQUEST_1: u8 = 0x05;
 const TIMESTAMP: u8 = 0x1b;
 const IP_AND_UDP_HEADERS: usize = 28;
 
@@ -25,7 +26,7 @@ pub fn offline(reader: &mut Reader) -> Result<Message> {
     let (name, layout): (_, &[Field]) = match id {
         0x01 | 0x02 => ("unconnected_ping", &[Time("time"), Magic, Guid]),
         0x1c => ("unconnected_pong", &[Time("ping_time"), Guid, Magic, Data]),
-        0x05 => {
+        OPEN_REQUEST_1 => {
             fields.put("mtu", (at.bytes_left() + IP_AND_UDP_HEADERS) as u64);
             ("open_request_1", &[Magic, U8("version")])
         }

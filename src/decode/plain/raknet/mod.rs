@@ -48,6 +48,11 @@ impl Protocol for RakNet {
         Box::<Connection>::default()
     }
 
+    fn starts_handshake(&self, data: &Bytes) -> bool {
+        data.first() == Some(&messages::OPEN_REQUEST_1)
+            && self.recognises(Direction::FromClient, data)
+    }
+
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         data.first().is_some_and(|&id| messages::offline_sender(id) == Some(from))
             && messages::offline(&mut Reader::new(data)).is_ok()

@@ -78,6 +78,10 @@ impl Protocol for Classic {
         Box::new(Connection { game: self.clone(), repeats: Default::default(), response: None })
     }
 
+    fn starts_handshake(&self, data: &Bytes) -> bool {
+        self.recognises(FromClient, data)
+    }
+
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         let opening = || self.layouts.possible().find_map(|framing| framing.opening(data));
         let Some(mut body) = (from == FromClient).then(opening).flatten() else {

@@ -113,6 +113,10 @@ impl Protocol for Modern {
         })
     }
 
+    fn starts_handshake(&self, data: &Bytes) -> bool {
+        self.recognises(FromClient, data)
+    }
+
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         let Ok(packet) = content(data) else { return false };
         if let Some((_, handshake)) = self.find_handshake(from, &packet) {

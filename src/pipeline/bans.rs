@@ -1,0 +1,68 @@
+//! Keeps out a client that was banned or kicked.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Pipeline, Programs, Rules};
+use crate::model::{Moment, Reason, SessionInfo, Transport};
+use crate::policy::PortBan;
+
+const UNVERIFIED: &str = "nothing has proved that it is not forged; to ban whole addresses, give \
+    the route a decoder that knows the game's handshake, or call `session:verify()` once the \
+    client has answered a challenge";
+const SHARED: &str = "it is in `clients.shared`, so other players may be behind it; if it is a \
+    front end, list it in `trusted_proxies`";
+
+impl Rules {
+    /// Bans the client's address, unless that could hit someone else. A UDP client's address and
+    /// port are then banned alone. Its session ends either way.
+    pub(super) fn ban(
+        &self,
+        session: &SessionInfo,
+        is_verified: bool,
+        duration: Duration,
+        reason: &Reason,
+        now: Moment,
+    ) {
+        let client = session.client;
+        let obstacle = match is_verified {
+            false => UNVERIFIED,
+            true if self.is_shared(client.ip()) => SHARED,
+            true => {
+                self.commons.ban(client.ip(), duration, reason, now);
+                return self.metrics.banned(session, duration, reason, now);
+            }
+        };
+        if session.transport == Transport::Udp {
+            let (ends, reason) = (now + duration, reason.clone());
+            self.commons.lockouts.ban(PortBan { client, ends, reason });
+        }
+        self.metrics.ban_withheld(session, obstacle, now);
+    }
+
+    /// Called before a UDP client is admitted. If it was kicked, and `datagram` begins the game's
+    /// handshake anew, it need not wait.
+    pub fn note_first_datagram(&self, programs: &Programs, client: SocketAddr, datagram: &Bytes) {
+        let (lockouts, route) = (&self.commons.lockouts, self.metrics.name());
+        if let Some(decoding) = &programs.decoding
+            && lockouts.is_kicked(route, client)
+            && decoding.selection.starts_handshake(datagram)
+        {
+            lockouts.lift_kick(route, client);
+        }
+    }
+}
+
+impl Pipeline {
+    /// Locks out a UDP client whose session ends for what it did, or by an operator's order.
+    pub(super) fn hold_kick(&self, reason: &Reason, now: Moment) {
+        use Reason::{Kicked, Malformed, Script, ScriptError, WrongDirection};
+        if self.info.transport == Transport::Udp
+            && matches!(reason, Kicked | Script(_) | ScriptError | Malformed | WrongDirection)
+        {
+            self.rules.commons.lockouts.kick(&self.info.route, self.info.client, now);
+        }
+    }
+}
