@@ -11,22 +11,32 @@ function startGame(machine, program, variables, commands) {
   return machine.start(program, args, { HOME: scratch(), SDL_VIDEODRIVER: "offscreen", SDL_AUDIODRIVER: "dummy" });
 }
 
+/** Starts a server on port 27960, with more console variables. */
+export async function serve(t, variables, machine = here(t)) {
+  const unlisted = { dedicated: 1, sv_master1: '""', sv_master2: '""' };
+  const server = startGame(machine, "openarena-server", { ...unlisted, net_port: 27960, ...variables }, ["+map", "oa_dm1"]);
+  await server.prints(/InitGame:/);
+  return server;
+}
+
 /** Starts a server on port 27960, and has a player enter its game through `port`. Each runs here unless given a machine. */
 export async function play(t, port, machines = {}) {
-  const unlisted = { dedicated: 1, sv_master1: '""', sv_master2: '""' };
-  const server = startGame(machines.server ?? here(t), "openarena-server", { ...unlisted, net_port: 27960 }, ["+map", "oa_dm1"]);
-  await server.prints(/InitGame:/);
-
+  const server = await serve(t, {}, machines.server);
   const client = await join(t, port, machines.client);
   await server.prints(/ClientBegin: 0/);
   return { server, client };
 }
 
-/** Has a player named Tester enter the game at `port`. */
-export async function join(t, port, machine = here(t)) {
+/** Has a player named Tester ask to enter the game at `port`. */
+export function startClient(t, port, machine = here(t)) {
   const small = { r_mode: -1, r_customwidth: 320, r_customheight: 240, r_fullscreen: 0, com_maxfps: 20 };
   const player = { name: "Tester", net_port: 27970, cl_renderer: "opengl1", cl_motd: 0, s_initsound: 0 };
-  const client = startGame(machine, "openarena", { ...small, ...player }, ["+connect", `127.0.0.1:${port}`]);
+  return startGame(machine, "openarena", { ...small, ...player }, ["+connect", `127.0.0.1:${port}`]);
+}
+
+/** Has that player enter the game. */
+export async function join(t, port, machine = here(t)) {
+  const client = startClient(t, port, machine);
   await client.prints(/Tester.* entered the game/);
   return client;
 }

@@ -81,7 +81,7 @@ test("nginx reads both versions of our header, with either family of client", as
 });
 
 test("a local route makes a range of either family fit for source", async (t) => {
-  const source = ["10.77.0.0/16", "fd77::/64"];
+  const source = ["198.18.0.0/16", "2001:2::/64"];
   for (const range of source) await run("ip", ["route", "add", "local", range, "dev", "lo"]);
   for (const [family, host] of Object.entries({ udp4: "127.0.0.1", udp6: "::1" })) {
     const server = createSocket(family);
@@ -91,6 +91,6 @@ test("a local route makes a range of either family fit for source", async (t) =>
   }
   const route = (path, host) => ({ listen: `ws://127.0.0.1:8348/${path}`, upstream: `udp://${host}:7777`, source });
   await startProxy(t, { four: route("four", "127.0.0.1"), six: route("six", "[::1]") });
-  assert.match(await ask(await connect(t, "ws://127.0.0.1:8348/four"), "who"), /^10\.77\./);
-  assert.match(await ask(await connect(t, "ws://127.0.0.1:8348/six"), "who"), /^fd77::/);
+  assert.match(await ask(await connect(t, "ws://127.0.0.1:8348/four"), "who"), /^198\.18\./);
+  assert.match(await ask(await connect(t, "ws://127.0.0.1:8348/six"), "who"), /^2001:2::/);
 });

@@ -1,8 +1,10 @@
 import assert from "node:assert/strict";
+import { createSocket } from "node:dgram";
+import { once } from "node:events";
 import { test } from "node:test";
 
-import { play } from "../support/openarena.js";
-import { fixture, until } from "../support/programs.js";
+import { join, play, serve, startClient } from "../support/openarena.js";
+import { fixture, run, until } from "../support/programs.js";
 import { metric, startProxy } from "../support/proxy.js";
 
 test("OpenArena enters a game through udp -> ws -> udp, past a Lua filter", async (t) => {
@@ -37,4 +39,25 @@ test("OpenArena enters a game through udp -> ws -> udp, past a Lua filter", asyn
   assert.equal(await metric("link_lost_packets_total"), 0);
   assert.equal(await metric("dropped_packets_total"), 0);
   assert.equal(await metric("script_errors_total"), 0);
+});
+
+for (const [source, isTrusted] of Object.entries({ "127.0.0.0/8": true, "10.77.0.0/16": true, "198.18.0.0/16": false })) {
+  test(`OpenArena ${isTrusted ? "waives" : "keeps"} its ping limit for players from ${source}`, async (t) => {
+    await run("ip", ["route", "replace", "local", source, "dev", "lo"]);
+    await serve(t, { sv_minPing: 60_000 });
+    const proxy = await startProxy(t, { game: { listen: "udp://127.0.0.1:27961", upstream: "udp://127.0.0.1:27960", source } });
+    await startClient(t, 27961).prints(isTrusted ? /Tester.* entered the game/ : /Server is for high pings only/);
+    assert.equal(/trust as loopback or LAN/.test(proxy.output), isTrusted);
+  });
+}
+
+test("OpenArena's retries take a player past a server that is silent", async (t) => {
+  const silent = createSocket("udp4");
+  t.after(() => silent.close());
+  await once(silent.bind(27950, "127.0.0.1"), "listening");
+  await serve(t, {});
+  await startProxy(t, { game: { listen: "udp://127.0.0.1:27961", upstream: ["udp://127.0.0.1:27950", "udp://127.0.0.1:27960"] } });
+  await join(t, 27961);
+  assert.equal(await metric("upstream_errors_total", { reason: "upstream_timeout" }), 1);
+  assert.equal(await metric("sessions_total"), 1);
 });

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tracing::warn;
 
-use super::{Outcome, say};
+use super::{Outcome, say, source_ranges};
 use crate::config::{Config, RendezvousKey};
 use crate::pipeline::Commons;
 use crate::plan::Plan;
@@ -33,6 +33,7 @@ pub fn run(args: &Args) -> Outcome {
     if let Some(RendezvousKey::File(path)) = config.rendezvous.as_ref().map(|it| &it.key) {
         StoredKey::read(path)?;
     }
+    source_ranges::warn(&config, None);
     let scripts = config.routes.iter().map(|route| route.scripts.len()).sum();
     let [routes, scripts] = [(config.routes.len(), "route"), (scripts, "script")]
         .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));

@@ -20,6 +20,7 @@ mod run;
 mod serve;
 mod sessions;
 mod signals;
+mod source_ranges;
 mod test;
 mod ticket;
 mod token_watcher;

@@ -82,6 +82,7 @@ impl Proxy {
         let tokens = TokenWatcher::new(&config, commons.metrics.clone());
         follow_rendezvous(&config, identity, &mut rendezvous, &commons);
         container::warn_of_loopback(&config, None);
+        super::source_ranges::warn(&config, None);
         if let Some(admin) = &admin {
             admin.follow(&config, &plan, &relay);
             admin.set_ready(true);
@@ -189,6 +190,7 @@ impl Proxy {
         self.rendezvous = opened.or(self.rendezvous.take());
         follow_rendezvous(&config, identity, &mut self.rendezvous, &self.commons);
         container::warn_of_loopback(&config, Some(&self.config));
+        super::source_ranges::warn(&config, Some(&self.config));
         self.admin.iter().for_each(|admin| admin.follow(&config, &plan, &self.relay));
         let waiting: Vec<_> = waiting.into_iter().flatten().collect();
         for key in &waiting {

@@ -24,7 +24,7 @@ const VERSIONS: [(&str, Option<ProxyVersion>); 6] = [
     ("off", None),
 ];
 
-/// `trusted_proxies`, `proxy_protocol`, `source` and `preserve_host`.
+/// `trusted_proxies`, `proxy_protocol`, `source`, `preserve_host` and `reply_from`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Addresses {
     pub trusted_proxies: AddressSet,
@@ -35,6 +35,26 @@ pub struct Addresses {
     pub source: Vec<IpNet>,
     /// A WebSocket or WebTransport server is sent the client's `Host`.
     pub preserve_host: bool,
+    pub reply_from: ReplyFrom,
+}
+
+/// Who may answer for a UDP server, beside the address and port that were sent to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ReplyFrom {
+    /// The word `server`: any port of the server's own address.
+    server: bool,
+    /// Any port of these.
+    addresses: AddressSet,
+}
+
+impl ReplyFrom {
+    pub fn admits(&self, sender: IpAddr, server: IpAddr) -> bool {
+        (self.server && sender == server) || self.addresses.contains(sender)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.server && self.addresses.is_empty()
+    }
 }
 
 /// Which datagrams of a flow have a header. A stream has one either way.
@@ -77,6 +97,10 @@ pub fn read<'a>(
     });
     let source = table.get("source").and_then(|field| source(field, ends)).unwrap_or_default();
     let preserve_host = table.get("preserve_host").is_some_and(|it| preserve_host(it, ends));
+    let reply_from = table
+        .get("reply_from")
+        .and_then(|field| reply_from(field, ends, allow))
+        .unwrap_or_default();
     let (Some(trusted_proxies), Some((accept, send))) = (ranges, protocol) else {
         return Addresses::default();
     };
@@ -90,7 +114,7 @@ pub fn read<'a>(
     }
     wiring.check_header_senders(route, if accept.is_some() { &trusted_proxies } else { &[] });
     let trusted_proxies = trusted_proxies.into_iter().collect();
-    Addresses { trusted_proxies, accept, send, source, preserve_host }
+    Addresses { trusted_proxies, accept, send, source, preserve_host, reply_from }
 }
 
 fn accept(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<Option<Accept>> {
@@ -172,12 +196,36 @@ fn source(field: Field<'_>, ends: &Ends<'_>) -> Option<Vec<IpNet>> {
     Some(ranges)
 }
 
+fn reply_from(
+    field: Field<'_>,
+    ends: &Ends<'_>,
+    allow: Option<&[AllowEntry]>,
+) -> Option<ReplyFrom> {
+    let is_hosted = matches!(ends.upstream, Some((_, Upstream::Hosts(_))));
+    if is_hosted || ends.reaches(Transport::Udp, allow) == Some(false) {
+        field.refuse_key(Fault::new(
+            "`reply_from` has no effect without a `udp://` server",
+            "remove it",
+        ));
+    }
+    let help = "write `server` for any port of the server's address, or an address or a range";
+    let entries = field.list(|item| {
+        item.parse(|text| match text {
+            "server" => Ok(None),
+            _ if !text.contains(['.', ':']) => Err(Fault::new("unknown sender", help)),
+            _ => ranges::range(text).map(Some),
+        })
+    })?;
+    let server = entries.contains(&None);
+    Some(ReplyFrom { server, addresses: entries.into_iter().flatten().collect() })
+}
+
 fn source_range(text: &str) -> Result<IpNet, Fault> {
     let range = ranges::range(text)?;
     let is_unfit =
         |ip: IpAddr| ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST;
     if is_unfit(range.network()) || is_unfit(range.broadcast()) {
-        let help = "write a range of this host's own, such as `127.0.0.0/8` for a local server";
+        let help = "write an unused range, such as `198.18.0.0/16`";
         return Err(Fault::new("packets cannot be sent from this range", help));
     }
     Ok(range)

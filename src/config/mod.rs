@@ -44,7 +44,7 @@ mod variables;
 mod wiring;
 mod yaml;
 
-pub use addresses::{Accept, Addresses, ProxyVersion};
+pub use addresses::{Accept, Addresses, ProxyVersion, ReplyFrom};
 pub use ends::FRAMINGS;
 pub use files::{Files, Stamp};
 pub use flags::Flags;

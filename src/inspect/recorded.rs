@@ -19,12 +19,13 @@ use crate::pipeline::TICK;
 
 /// What only a route that lets clients name servers finds: before its scripts run, and after.
 const UNADDRESSED: [Reason; 2] = [Reason::ShortPrefix, Reason::Unsolicited];
-const BARRED: [Reason; 5] = [
+const BARRED: [Reason; 6] = [
     Reason::NoDestination,
     Reason::DestinationDenied,
     Reason::SpecialAddress,
     Reason::OwnAddress,
     Reason::Unanswered,
+    Reason::IpHostLimit,
 ];
 
 pub struct Recorded(LruCache<SessionKey, Flow>);

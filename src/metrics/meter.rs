@@ -96,7 +96,7 @@ impl Meter {
         self.log_session(session, server, "session moved", None, None, now);
     }
 
-    /// For a session that had none when it opened.
+    /// For a session that had none when it opened, or has left one that stopped answering.
     pub fn chose_server(&self, session: &SessionInfo, server: SocketAddr, now: Moment) {
         self.log_session(session, Some(server), "session has a server", None, None, now);
     }
@@ -127,7 +127,10 @@ impl Meter {
                 server = server.map(tracing::field::display),
                 from = from.sender(),
                 reason = reason.label(),
-                suggestion = server.and_then(|it| suggestion(reason, &format_args!("udp://{it}"))),
+                suggestion = server.and_then(|it| match reason {
+                    Reason::Unsolicited => Some(format!("reply_from: [\"{}\"]", it.ip())),
+                    _ => suggestion(reason, &format_args!("udp://{it}")),
+                }),
                 suppressed,
                 "dropped a packet: {}",
                 reason.hint(),

@@ -73,7 +73,8 @@ reasons! {
     SpecialAddress "special_address" "a special-purpose address needs an entry of `allow` inside its range",
     OwnAddress "own_address" "the destination is the proxy itself",
     Unanswered "unanswered" "the host has not answered yet; an exact entry in `allow` lifts this limit",
-    Unsolicited "unsolicited" "the session has sent nothing to this source",
+    IpHostLimit "ip_host_limit" "the client's address has named too many hosts under a range or a wildcard of `allow`",
+    Unsolicited "unsolicited" "the session has sent nothing to this source; `reply_from` lets a server answer from another port or address",
 
     // Packets
     PortMessage "port_message" "Emscripten's port announcement is not part of the game",

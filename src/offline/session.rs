@@ -256,7 +256,10 @@ impl Session {
             (_, Host::Name(_), None) => exactly((NAMED_SERVER, server.port).into()),
         };
         if server.transport != Transport::Udp {
-            live._stranger = live.rules.approach(admitted, 0, now)?.inspect(|it| it.answer());
+            live._stranger = live
+                .rules
+                .approach(admitted, self.info.client.ip(), 0, now)?
+                .inspect(|it| it.answer());
         }
         live.pipeline.aim(admitted);
         self.server = Some(server);

@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use hashlink::LruCache;
 
+use crate::config::ReplyFrom;
 use crate::model::{Moment, Reason};
 use crate::policy::{Admitted, Stranger};
+
+/// How many of the latest destinations a reply from another port or address is matched against.
+const RECENT: usize = 64;
 
 /// Each was judged once, when it was added.
 pub struct Destinations(LruCache<SocketAddr, Known>);
@@ -38,10 +42,27 @@ impl Destinations {
         Ok(())
     }
 
-    pub fn heard_from(&mut self, server: Option<SocketAddr>) -> Result<(), Reason> {
-        let known = server.and_then(|server| self.get(server)).ok_or(Reason::Unsolicited)?;
-        known.stranger.iter().for_each(|stranger| stranger.answer());
-        Ok(())
+    /// The destination that `sender` is, or that `reply_from` lets it answer for.
+    pub fn heard_from(
+        &mut self,
+        sender: Option<SocketAddr>,
+        reply_from: &ReplyFrom,
+    ) -> Result<SocketAddr, Reason> {
+        let sender = sender.ok_or(Reason::Unsolicited)?;
+        if let Some(known) = self.get(sender) {
+            known.stranger.iter().for_each(|stranger| stranger.answer());
+            return Ok(sender);
+        }
+        let recent = self.0.iter().rev().take(if reply_from.is_empty() { 0 } else { RECENT });
+        let (server, known) = recent
+            .filter(|(server, _)| reply_from.admits(sender.ip(), server.ip()))
+            .min_by_key(|(server, _)| (server.ip() != sender.ip(), server.port() != sender.port()))
+            .ok_or(Reason::Unsolicited)?;
+        // Only the host itself can show that it wants the traffic.
+        if server.ip() == sender.ip() {
+            known.stranger.iter().for_each(|stranger| stranger.answer());
+        }
+        Ok(*server)
     }
 
     pub fn contains(&self, server: SocketAddr) -> bool {
@@ -92,7 +113,8 @@ mod tests {
         }
         let refused = table.send_to(server(4), None, 0, Moment::START, || Err(Reason::OwnAddress));
         assert_eq!(refused, Err(Reason::OwnAddress));
-        let heard = [1, 2, 3, 4].map(|port| table.heard_from(Some(server(port))).is_ok());
+        let heard = [1, 2, 3, 4]
+            .map(|port| table.heard_from(Some(server(port)), &ReplyFrom::default()).is_ok());
         assert_eq!(heard, [true, false, true, false]);
     }
 }

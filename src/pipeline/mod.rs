@@ -139,6 +139,14 @@ impl Pipeline {
         self.server = Some(server);
     }
 
+    /// Aims at another address of the operator's choice, which may have been sent to already.
+    pub fn move_to(&mut self, server: Admitted, now: Moment) {
+        self.aim(server);
+        if let Some(destinations) = &mut self.destinations {
+            let _ = destinations.send_to(server.address, None, 0, now, || Ok(None));
+        }
+    }
+
     /// Judges a packet as it came off one link, and readies it for the other. What the scripts
     /// sent meanwhile goes first: see [`next_held`](Self::next_held).
     pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Judgement {
@@ -252,7 +260,12 @@ impl Pipeline {
         if from == Direction::FromServer
             && let Some(destinations) = &mut self.destinations
         {
-            destinations.heard_from(packet.server)?;
+            let server =
+                destinations.heard_from(packet.server, &self.rules.addresses.reply_from)?;
+            // A `prefix` client is told the true sender. A page has a socket only for the server.
+            if self.shape.prefix == 0 {
+                packet.server = Some(server);
+            }
         }
         self.info.links.borrow_mut()[from as usize].note_packet(now);
         self.check_size(from, packet)?;
@@ -307,8 +320,9 @@ impl Pipeline {
                 let name = packet.server_name.as_ref();
                 let judge =
                     || self.server.map_or_else(|| self.rules.judge_as(target, name, to), Ok);
-                destinations
-                    .send_to(to, name, size, now, || self.rules.approach(judge()?, size, now))
+                destinations.send_to(to, name, size, now, || {
+                    self.rules.approach(judge()?, self.info.client.ip(), size, now)
+                })
             }
         }
     }

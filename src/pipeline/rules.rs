@@ -151,13 +151,15 @@ impl Rules {
     pub fn approach(
         &self,
         to: Admitted,
+        client: IpAddr,
         bytes: usize,
         now: Moment,
     ) -> Result<Option<Arc<Stranger>>, Reason> {
         if to.exact {
             return Ok(None);
         }
-        let stranger = self.commons.strangers.meet(to.address.ip(), now)?;
+        let stranger =
+            self.commons.strangers.meet(to.address.ip(), client, self.is_shared(client), now)?;
         stranger.approach(bytes, now)?;
         Ok(Some(stranger))
     }

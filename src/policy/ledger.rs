@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::model::{Bucket, Moment, Reason};
 
 /// The most entries in a table.
-const CEILING: usize = 1 << 18;
+pub const CEILING: usize = 1 << 18;
 const FIRST_SWEEP: usize = 1 << 10;
 /// A sweep visits every entry, so a table that stays full is swept only this often.
 const SWEEP_PAUSE: Duration = Duration::from_secs(1);
@@ -40,20 +40,46 @@ impl<K, V> Default for Ledger<K, V> {
 
 impl<K: Hash + Eq, V: Allowance> Ledger<K, V> {
     pub fn open(&mut self, key: K, now: Moment) -> Result<Arc<V>, Reason> {
-        let in_use = |entry: &Arc<V>| Arc::strong_count(entry) > 1 || !entry.is_rested(now);
-        if let Some(entry) = self.entries.get(&key).filter(|entry| in_use(entry)) {
-            return Ok(entry.clone());
+        if let Some(entry) = self.get(&key, now) {
+            return Ok(entry);
         }
         let size = self.entries.len();
-        if size >= self.sweep_at_size || (size >= CEILING && now - self.swept >= SWEEP_PAUSE) {
-            self.entries.retain(|_, entry| in_use(entry));
-            self.sweep_at_size = FIRST_SWEEP.max(2 * self.entries.len());
-            self.swept = now;
+        if size >= self.sweep_at_size {
+            self.sweep(now);
+        } else if size >= CEILING {
+            self.make_room(now);
         }
         if self.entries.len() >= CEILING {
             return Err(Reason::TableFull);
         }
         Ok(self.entries.entry(key).insert_entry(Arc::default()).get().clone())
+    }
+
+    /// Nothing if there is no entry, or it is as good as new.
+    pub fn get(&self, key: &K, now: Moment) -> Option<Arc<V>> {
+        self.entries.get(key).filter(|entry| Self::in_use(entry, now)).cloned()
+    }
+
+    /// Counts the entries that wait to be swept too.
+    pub fn size(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Forgets the entries that are as good as new, unless that has just been done.
+    pub fn make_room(&mut self, now: Moment) {
+        if now - self.swept >= SWEEP_PAUSE {
+            self.sweep(now);
+        }
+    }
+
+    fn sweep(&mut self, now: Moment) {
+        self.entries.retain(|_, entry| Self::in_use(entry, now));
+        self.sweep_at_size = FIRST_SWEEP.max(2 * self.entries.len());
+        self.swept = now;
+    }
+
+    fn in_use(entry: &Arc<V>, now: Moment) -> bool {
+        Arc::strong_count(entry) > 1 || !entry.is_rested(now)
     }
 }
 

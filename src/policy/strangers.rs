@@ -2,30 +2,83 @@
 //! for any of this, so the whole process sends it only a trickle.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::ledger::{Allowance, Ledger};
+use super::gate::household;
+use super::ledger::{Allowance, CEILING, Ledger};
 use crate::model::{Bucket, Moment, Rate, Reason};
 
 const PACKETS: Rate = Rate::new(10.0, 20.0);
 const BURST_BYTES: usize = 8 << 10;
 const BYTES: Rate = Rate::new(4096.0, BURST_BYTES as f64);
 
+/// Every client address may add this many hosts. Half of the table is kept for that.
+const LEAST_SHARE: usize = 16;
+/// Beyond that, it may have this fraction of what is free of the other half. So shares shrink as
+/// the table fills, and a newcomer still finds room.
+const SHARE_DIVISOR: usize = 32;
+/// The same for an address in `clients.shared`, which has many players behind it.
+const SHARED_DIVISOR: usize = 4;
+
 #[derive(Default)]
-pub struct Strangers(Mutex<Ledger<IpAddr, Stranger>>);
+pub struct Strangers(Mutex<Tables>);
+
+#[derive(Default)]
+struct Tables {
+    hosts: Ledger<IpAddr, Stranger>,
+    /// By a client's IPv4 address or IPv6 /64.
+    shares: Ledger<IpAddr, Share>,
+}
+
+/// Each host that a client has added holds a reference to this, so those count the hosts.
+#[derive(Default)]
+struct Share;
+
+impl Allowance for Share {
+    fn is_rested(&self, _: Moment) -> bool {
+        true
+    }
+}
 
 impl Strangers {
-    /// A host's answer is remembered while some session holds what this returns.
-    pub fn meet(&self, host: IpAddr, now: Moment) -> Result<Arc<Stranger>, Reason> {
-        self.0.lock().open(host, now)
+    /// A host's answer is remembered while some session holds what this returns. A host that is
+    /// new counts against the share of `client` for as long as it is in the table.
+    pub fn meet(
+        &self,
+        host: IpAddr,
+        client: IpAddr,
+        is_shared: bool,
+        now: Moment,
+    ) -> Result<Arc<Stranger>, Reason> {
+        let Tables { hosts, shares } = &mut *self.0.lock();
+        if let Some(known) = hosts.get(&host, now) {
+            return Ok(known);
+        }
+        let share = shares.open(household(client), now)?;
+        let divisor = if is_shared { SHARED_DIVISOR } else { SHARE_DIVISOR };
+        let is_spent = |hosts: &Ledger<_, _>| {
+            // One reference is the table's, and one is this function's.
+            let added = Arc::strong_count(&share) - 2;
+            added >= LEAST_SHARE.max((CEILING / 2).saturating_sub(hosts.size()) / divisor)
+        };
+        if is_spent(hosts) {
+            hosts.make_room(now);
+        }
+        if is_spent(hosts) {
+            return Err(Reason::IpHostLimit);
+        }
+        let stranger = hosts.open(host, now)?;
+        stranger.added_by.get_or_init(|| share);
+        Ok(stranger)
     }
 }
 
 #[derive(Default)]
 pub struct Stranger {
+    added_by: OnceLock<Arc<Share>>,
     answered: AtomicBool,
     packets: Bucket,
     bytes: Bucket,
@@ -67,7 +120,11 @@ mod tests {
     /// Each packet comes from a new session.
     fn passed(strangers: &Strangers, bytes: usize, second: u64) -> usize {
         let now = Moment::START + Duration::from_secs(second);
-        (0..100).filter(|_| strangers.meet(HOST, now).unwrap().approach(bytes, now).is_ok()).count()
+        (0..100)
+            .filter(|_| {
+                strangers.meet(HOST, HOST, false, now).unwrap().approach(bytes, now).is_ok()
+            })
+            .count()
     }
 
     #[test]
@@ -79,10 +136,27 @@ mod tests {
         assert_eq!(passed(&Strangers::default(), BURST_BYTES + 1, 0), 0);
     }
 
+    /// Has a client name new hosts until it is refused, and gives those that it got.
+    fn fill(strangers: &Strangers, client: u16, now: Moment) -> Vec<Arc<Stranger>> {
+        let host = |n: u16| IpAddr::from([0x2001, 0xdb8, 0, 0, 0, 0, client, n]);
+        let address = |n: u16| IpAddr::from([0x2001, 0xdb8, 1, client, 0, 0, 0, n]);
+        (0..u16::MAX).map_while(|n| strangers.meet(host(n), address(n), false, now).ok()).collect()
+    }
+
+    #[test]
+    fn a_thousand_greedy_addresses_leave_room_for_the_next() {
+        let strangers = Strangers::default();
+        let held: Vec<_> =
+            (0..=1000).map(|client| fill(&strangers, client, Moment::START)).collect();
+        assert_eq!([held[0].len(), held[1000].len()], [3971, LEAST_SHARE]);
+        drop(held);
+        assert_eq!(fill(&strangers, 1000, Moment::START + Duration::from_secs(1)).len(), 3971);
+    }
+
     #[test]
     fn an_answer_lifts_the_limit_while_the_host_is_in_use() {
         let strangers = Strangers::default();
-        let held = strangers.meet(HOST, Moment::START).unwrap();
+        let held = strangers.meet(HOST, HOST, false, Moment::START).unwrap();
         held.answer();
         assert_eq!(passed(&strangers, 60_000, 0), 100);
         drop(held);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::dial::Servers;
+use super::servers::Servers;
 use super::{Hosts, Resolver};
 use crate::capture::{Recorder, Tray, Unwritable};
 use crate::config::Listener;

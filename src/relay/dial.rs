@@ -8,96 +8,25 @@ use std::sync::Arc;
 
 use super::brief::Route;
 use super::clock;
-use super::dns::{Dns, Resolver};
-use super::hosts::{Hosted, Hosts};
-use super::pool::{Lease, Pool};
-use crate::config::{Destination, Host, Listener, Server, Tls, Upstream};
+use super::hosts::Hosted;
+use super::pool::Lease;
+use super::servers::server_at;
+use crate::config::{Server, Tls, Upstream};
 use crate::model::{Direction, Reason, Transport};
-use crate::pipeline::{Rules, Shape, Target};
-use crate::plan::Port;
-use crate::policy::{Admitted, Own, Stranger};
+use crate::pipeline::{Shape, Target};
+use crate::policy::{Admitted, Stranger};
 use crate::transport::identity::Identity;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 use crate::transport::{self, Link, Opened, upstream_failure};
-
-/// What all workers know of a route's servers.
-pub struct Servers {
-    route: usize,
-    /// By offset into the port range, or just one if no server has a range.
-    pools: Vec<Pool>,
-    /// The port of each of the `listeners`.
-    ports: Vec<Port>,
-    listeners: Vec<Listener>,
-    dns: Dns,
-    hosts: Arc<Hosts>,
-}
-
-impl Servers {
-    pub fn new(
-        route: usize,
-        rules: &Rules,
-        listeners: &[(&Port, &Listener)],
-        resolver: &Resolver,
-        hosts: &Arc<Hosts>,
-        earlier: Option<&Self>,
-    ) -> Self {
-        let servers =
-            if let Upstream::Fixed(servers) = &rules.upstream { &servers[..] } else { &[] };
-        let width = servers.iter().map(|server| server.ports.len() as u16).max().unwrap_or(1);
-        Self {
-            route,
-            pools: (0..width)
-                .map(|offset| Pool::new(servers, offset, earlier.map(|it| it.pool(offset))))
-                .collect(),
-            ports: listeners.iter().map(|&(port, _)| port.clone()).collect(),
-            listeners: listeners.iter().map(|&(_, listener)| listener.clone()).collect(),
-            dns: Dns::new(resolver.clone()),
-            hosts: hosts.clone(),
-        }
-    }
-
-    pub fn pool(&self, offset: u16) -> &Pool {
-        self.pools.get(usize::from(offset)).unwrap_or(&self.pools[0])
-    }
-
-    /// The route's hosts that are registered, the best last.
-    pub fn hosts(&self, rules: &Rules) -> Vec<Arc<Hosted>> {
-        match &rules.upstream {
-            Upstream::Hosts(names) => self.hosts.ranked(names),
-            _ => Vec::new(),
-        }
-    }
-
-    pub async fn resolve(&self, name: &Arc<str>) -> Vec<IpAddr> {
-        self.dns.resolve(name.clone()).await
-    }
-
-    /// The route's listener that is where `earlier` was.
-    pub fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
-        Port::listener_like(&self.ports, self.route, earlier)
-    }
-
-    /// The first port of this transport that leads to the route, and the route's listener there.
-    pub fn first_on(&self, transport: Transport) -> Option<(&Port, &Listener)> {
-        self.ports.iter().zip(&self.listeners).find(|(port, _)| port.transport == transport)
-    }
-
-    fn loops_back(&self, own: &Own, server: &Server, target: &str, address: SocketAddr) -> bool {
-        self.ports.iter().any(|port| {
-            let picks_this_route = !server.transport.is_web()
-                || port.entrance_for(target).is_some_and(|it| it.route == self.route);
-            port.transport.carrier() == server.transport.carrier()
-                && own.reaches(address, port.address)
-                && picks_this_route
-        })
-    }
-}
 
 /// Works through the addresses that a session could use, best first.
 pub struct Dialer<'a> {
     route: &'a Route,
     target: Target,
     offset: u16,
+    client: IpAddr,
+    /// Where the client's session on another listening port went. That host is tried first.
+    preferred: Option<SocketAddr>,
     tried: Vec<usize>,
     /// The server that `addresses` are of, and its lease if it is a fixed one.
     current: Option<(Server, Option<Lease>)>,
@@ -118,7 +47,14 @@ pub struct Connection {
 }
 
 impl<'a> Dialer<'a> {
-    pub fn new(route: &'a Route, target: Target, offset: u16, request: UpstreamRequest) -> Self {
+    pub fn new(
+        route: &'a Route,
+        target: Target,
+        offset: u16,
+        client: IpAddr,
+        preferred: Option<SocketAddr>,
+        request: UpstreamRequest,
+    ) -> Self {
         let (tried, addresses, failure) =
             (Vec::new(), VecDeque::new(), Reason::UpstreamUnreachable);
         let mut hosts = route.servers.hosts(&route.plan.rules);
@@ -127,6 +63,8 @@ impl<'a> Dialer<'a> {
             route,
             target,
             offset,
+            client,
+            preferred,
             tried,
             current: None,
             addresses,
@@ -154,12 +92,24 @@ impl<'a> Dialer<'a> {
                 return Ok(address);
             }
             let (server, lease) = self.next_server().ok_or_else(|| self.failure.clone())?;
-            let answers = self.resolve(&server.host, lease.as_ref()).await;
+            let mut answers = self.route.resolve(&server.host, lease.as_deref()).await;
+            if let (Some(lease), 2..) = (&lease, answers.len()) {
+                let (now, preferred) = (clock::now(), self.preferred.map(|it| it.ip()));
+                answers.sort_by_cached_key(|&ip| {
+                    (lease.health(ip).is_failing(now), Some(ip) != preferred)
+                });
+            }
             if answers.is_empty() {
                 self.report(&server, Reason::UpstreamUnresolved, None);
             }
             for ip in answers {
-                match self.judge(&server, SocketAddr::new(ip, *server.ports.start())) {
+                let address = SocketAddr::new(ip, *server.ports.start());
+                match self.route.judge(
+                    &self.target,
+                    &server,
+                    &self.request.target(&server),
+                    address,
+                ) {
                     Ok(admitted) => self.addresses.push_back(admitted),
                     Err(reason) if lease.is_some() => self.report(&server, reason, None),
                     Err(reason) => self.failure = reason,
@@ -184,7 +134,10 @@ impl<'a> Dialer<'a> {
         let stranger = match server.transport {
             // Opening a UDP socket sends nothing. The pipeline charges for the packets.
             Transport::Udp => None,
-            _ => rules.approach(to, 0, clock::now()).map_err(|why| self.failure = why).ok()?,
+            _ => rules
+                .approach(to, self.client, 0, clock::now())
+                .map_err(|why| self.failure = why)
+                .ok()?,
         };
         let opened = clock::within(
             rules.limits.handshake,
@@ -207,6 +160,9 @@ impl<'a> Dialer<'a> {
                 None
             }
             Err((reason, cause)) => {
+                if let Some((_, Some(lease))) = &self.current {
+                    lease.health(to.address.ip()).fail(clock::now());
+                }
                 self.report(&server, reason, cause.as_deref());
                 None
             }
@@ -234,47 +190,22 @@ impl<'a> Dialer<'a> {
         if let Some((_, Some(lease))) = &previous {
             lease.fail(now);
         }
-        if let Target::Named { destination: Destination { transport, ref host, port }, .. } =
-            self.target
-        {
-            let server = Server {
-                transport,
-                secure: false,
-                host: host.clone(),
-                ports: port..=port,
-                target: String::new(),
-            };
-            return previous.is_none().then_some((server, None));
+        if let Target::Named { destination, .. } = &self.target {
+            return previous.is_none().then(|| (server_at(destination), None));
         }
-        let lease = self.route.servers.pool(self.offset).lease(&mut self.tried, now)?;
-        Some((lease.server.clone(), Some(lease)))
-    }
-
-    async fn resolve(&self, host: &Host, lease: Option<&Lease>) -> Vec<IpAddr> {
-        let name = match host {
-            Host::Address(ip) => return vec![*ip],
-            Host::Name(name) => name,
-        };
-        if let Some(answers) = lease.and_then(|lease| lease.recall(clock::now())) {
-            return answers;
-        }
-        let patience = self.route.plan.rules.limits.handshake;
-        let answers =
-            clock::within(patience, self.route.servers.resolve(name)).await.unwrap_or_default();
-        lease.inspect(|lease| lease.remember(&answers, clock::now()));
-        answers
-    }
-
-    /// The operator may send a route anywhere but to itself. A client is held to the whole policy.
-    fn judge(&self, server: &Server, address: SocketAddr) -> Result<Admitted, Reason> {
-        let (rules, target) = (&self.route.plan.rules, self.request.target(server));
-        match self.target {
-            Target::Named { .. } => rules.judge_address(&self.target, address),
-            _ if self.route.servers.loops_back(&rules.commons.own, server, &target, address) => {
-                Err(Reason::OwnAddress)
+        let pool = self.route.servers.pool(self.offset);
+        let preferred = self.preferred.filter(|_| self.tried.is_empty()).and_then(|server| {
+            let position = self.route.servers.position_of(server)?;
+            Some((position, pool.members().get(position).filter(|it| !it.is_failing(now))?))
+        });
+        let lease = match preferred {
+            Some((position, member)) => {
+                self.tried.push(position);
+                Lease::new(member.clone())
             }
-            _ => Ok(Admitted { address, exact: true }),
-        }
+            None => pool.lease(&mut self.tried, now)?,
+        };
+        Some((lease.server.clone(), Some(lease)))
     }
 
     fn report(&mut self, server: &dyn Display, reason: Reason, cause: Option<&str>) {

@@ -5,6 +5,7 @@ pub mod clock;
 mod dial;
 mod directory;
 mod dns;
+mod failover;
 mod front;
 mod guest;
 mod hosts;
@@ -17,6 +18,7 @@ mod persona;
 mod pool;
 mod resume;
 mod secure;
+mod servers;
 mod session;
 #[cfg(test)]
 mod tests;

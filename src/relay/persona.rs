@@ -21,7 +21,7 @@ impl Persona {
         let sources = leases.iter().map(|lease| lease.address).collect();
         let announce = rules.addresses.send.map(|version| (version, client, local));
         let has_any = announce.is_some() || !leases.is_empty();
-        Self(has_any.then(|| Box::new((Identity { sources, announce }, leases))))
+        Self(has_any.then(|| Box::new((Identity { sources, announce, flow: None }, leases))))
     }
 
     pub fn identity(&self) -> Identity {
@@ -41,7 +41,7 @@ pub fn check_source(route: &plan::Route) -> Result<(), StartError> {
                 "it is not this host's; make it so with `ip route add local {range} dev lo`"
             ));
         }
-        let identity = Identity { sources: vec![bounds[0]], announce: None };
+        let identity = Identity { sources: vec![bounds[0]], ..Identity::default() };
         for server in servers {
             if let Host::Address(ip) = server.host
                 && ip.is_ipv4() == bounds[0].is_ipv4()

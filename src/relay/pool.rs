@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::config::Server;
+use crate::config::{Host, Server};
 use crate::model::Moment;
 
 /// How long a server that failed is passed over, if there is another.
 const PENALTY: Duration = Duration::from_secs(10);
 /// How long a name's addresses are reused, so that a flood of clients is no flood of look-ups.
 const ANSWER_LIFE: Duration = Duration::from_secs(1);
+/// How many addresses of one name are remembered, beside those that sessions are using.
+const ADDRESSES: usize = 16;
 
 pub struct Pool(Vec<Arc<Member>>);
 
@@ -24,6 +26,15 @@ pub struct Member {
     sessions: AtomicUsize,
     failing_until: AtomicU64,
     answers: Mutex<Option<(Moment, Vec<IpAddr>)>>,
+    addresses: Mutex<Vec<(IpAddr, Arc<Health>)>>,
+}
+
+/// What sessions have seen of one of a server's addresses.
+#[derive(Default)]
+pub struct Health {
+    failing_until: AtomicU64,
+    /// Zero if it has never answered. Only UDP sessions set it.
+    answered_at: AtomicU64,
 }
 
 /// Counts as one of a server's sessions until it is dropped.
@@ -44,6 +55,7 @@ impl Pool {
                     sessions: AtomicUsize::new(0),
                     failing_until: AtomicU64::new(0),
                     answers: Mutex::new(None),
+                    addresses: Mutex::default(),
                 })
             })
         };
@@ -58,16 +70,51 @@ impl Pool {
     /// failing, the one that failed longest ago.
     pub fn lease(&self, tried: &mut Vec<usize>, now: Moment) -> Option<Lease> {
         let untried = self.0.iter().enumerate().filter(|(position, _)| !tried.contains(position));
-        let (position, member) = untried.min_by_key(|(_, member)| {
-            (member.failing_until.load(Relaxed).max(now.nanos()), member.sessions.load(Relaxed))
-        })?;
+        let (position, member) = untried.min_by_key(|(_, member)| member.rank(now))?;
         tried.push(position);
-        member.sessions.fetch_add(1, Relaxed);
-        Some(Lease(member.clone()))
+        Some(Lease::new(member.clone()))
+    }
+
+    /// Every server, in the order in which [`lease`](Self::lease) would take them.
+    pub fn ranked(&self, now: Moment) -> Vec<Arc<Member>> {
+        let mut members = self.0.clone();
+        members.sort_by_cached_key(|member| member.rank(now));
+        members
+    }
+
+    /// In the order of the route's list.
+    pub fn members(&self) -> &[Arc<Member>] {
+        &self.0
     }
 }
 
 impl Member {
+    fn rank(&self, now: Moment) -> (u64, usize) {
+        (self.failing_until.load(Relaxed).max(now.nanos()), self.sessions.load(Relaxed))
+    }
+
+    pub fn is_failing(&self, now: Moment) -> bool {
+        self.failing_until.load(Relaxed) > now.nanos()
+    }
+
+    /// Whether this server is at `ip`, or has been lately.
+    pub fn has_address(&self, ip: IpAddr) -> bool {
+        self.server.host == Host::Address(ip) || self.addresses.lock().iter().any(|it| it.0 == ip)
+    }
+
+    pub fn health(&self, ip: IpAddr) -> Arc<Health> {
+        let mut addresses = self.addresses.lock();
+        if let Some((_, health)) = addresses.iter().find(|it| it.0 == ip) {
+            return health.clone();
+        }
+        if addresses.len() >= ADDRESSES {
+            addresses.retain(|(_, health)| Arc::strong_count(health) > 1);
+        }
+        let health = Arc::<Health>::default();
+        addresses.push((ip, health.clone()));
+        health
+    }
+
     pub fn fail(&self, now: Moment) {
         self.failing_until.store((now + PENALTY).nanos(), Relaxed);
     }
@@ -79,6 +126,40 @@ impl Member {
 
     pub fn remember(&self, answers: &[IpAddr], now: Moment) {
         *self.answers.lock() = Some((now, answers.to_vec()));
+    }
+}
+
+impl Health {
+    pub fn fail(&self, now: Moment) {
+        self.failing_until.store((now + PENALTY).nanos(), Relaxed);
+    }
+
+    pub fn is_failing(&self, now: Moment) -> bool {
+        self.failing_until.load(Relaxed) > now.nanos()
+    }
+
+    pub fn note_answer(&self, at: Moment) {
+        self.answered_at.fetch_max(at.nanos(), Relaxed);
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.answered_at.load(Relaxed) > 0
+    }
+
+    pub fn has_answered_within(&self, span: Duration, now: Moment) -> bool {
+        let answered_at = Moment::START + Duration::from_nanos(self.answered_at.load(Relaxed));
+        self.has_answered() && now - answered_at < span
+    }
+}
+
+impl Lease {
+    pub fn new(member: Arc<Member>) -> Self {
+        member.sessions.fetch_add(1, Relaxed);
+        Self(member)
+    }
+
+    pub fn member(&self) -> Arc<Member> {
+        self.0.clone()
     }
 }
 
@@ -99,7 +180,6 @@ impl Drop for Lease {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Host;
     use crate::model::Transport;
 
     #[test]

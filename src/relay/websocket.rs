@@ -217,7 +217,7 @@ pub fn refusal(reason: &Reason) -> Response {
     let status = match reason {
         BadRequest | BadPath => StatusCode::BAD_REQUEST,
         NoRoute => StatusCode::NOT_FOUND,
-        ConnectRate | IpSessionLimit | Unanswered => StatusCode::TOO_MANY_REQUESTS,
+        ConnectRate | IpSessionLimit | IpHostLimit | Unanswered => StatusCode::TOO_MANY_REQUESTS,
         SessionLimit | TableFull | TicketUnchecked | Draining | Shutdown | ScriptError => {
             StatusCode::SERVICE_UNAVAILABLE
         }

@@ -231,11 +231,11 @@ pub fn report_local_addresses(socket: &impl AsRawFd, is_ipv6: bool) -> io::Resul
 }
 
 /// Has a socket that is not connected keep the ICMP errors for its datagrams, for [`take_bounce`].
-pub fn report_bounces(socket: &impl AsRawFd, is_ipv6: bool) -> io::Result<()> {
+pub fn report_bounces(socket: &impl AsRawFd, is_ipv6: bool, on: bool) -> io::Result<()> {
     if is_ipv6 {
-        set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, 1)?;
+        set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, on.into())?;
     }
-    set_option(socket, libc::IPPROTO_IP, libc::IP_RECVERR, 1)
+    set_option(socket, libc::IPPROTO_IP, libc::IP_RECVERR, on.into())
 }
 
 /// The oldest error in the socket's queue, and where its datagram was going.

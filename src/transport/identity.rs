@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::proxy_header;
+use super::source_ports::ClientFlow;
 use crate::config::ProxyVersion;
 use crate::model::Transport;
 use crate::sys;
@@ -20,6 +21,8 @@ pub struct Identity {
     pub sources: Vec<IpAddr>,
     /// With the client's address, and the one of ours that it reached.
     pub announce: Option<(ProxyVersion, SocketAddr, SocketAddr)>,
+    /// Of a UDP client, if its sessions on other listening ports are to have the same source port.
+    pub flow: Option<ClientFlow>,
 }
 
 #[derive(Debug, thiserror::Error)]

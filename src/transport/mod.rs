@@ -11,6 +11,7 @@ mod open;
 pub mod proxy_header;
 mod queue;
 pub mod quic;
+pub mod source_ports;
 mod stream;
 pub mod tcp;
 pub mod tls;
@@ -59,6 +60,10 @@ pub trait Link {
 
     /// Tells a client that its datagram did not reach `server`, if the transport has a way.
     fn report_bounce(&mut self, _server: SocketAddr, _: &Reason) {}
+
+    /// Has the kernel turn away every sender but the link's one UDP server, which saves it a route
+    /// look-up for each datagram. A link that has had another sender goes on showing them.
+    fn hear_server_only(&mut self) {}
 
     /// The session has moved to a reloaded route.
     fn reloaded(&mut self) {}

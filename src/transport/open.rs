@@ -38,7 +38,7 @@ pub async fn open(
     request: &UpstreamRequest,
 ) -> io::Result<Opened> {
     if server.transport == Transport::Udp {
-        return Ok(Opened::without_request(UdpLink::connected(address, identity)?));
+        return Ok(Opened::without_request(UdpLink::to_server(address, identity)?));
     }
     let roots = || tls.client.clone().expect("a secure server comes with roots to verify it");
     if server.transport == Transport::Wt {

@@ -14,6 +14,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::datagram_header::DatagramHeader;
 use super::identity::{Identity, NoSource};
+use super::source_ports::{self, PortLease};
 use super::{Arrival, Fault, Inflow, Link, Queue, upstream_failure};
 use crate::model::{Packet, Reason};
 use crate::sys;
@@ -149,14 +150,20 @@ fn is_path_mtu(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::EMSGSIZE)
 }
 
+/// A packet that it receives names its sender, unless that is the link's one server.
 pub struct UdpLink {
+    /// First, so that it is dropped before the socket.
+    _port: Option<Box<PortLease>>,
     socket: Rc<Datagrams>,
+    /// Only if there is just one.
+    server: Option<SocketAddr>,
+    has_other_senders: bool,
     connected: bool,
     preamble: DatagramHeader,
     /// Only if the socket is not bound to its source, since it serves both families.
     sources: Option<Box<Identity>>,
     /// An ICMP error wakes no reader, and otherwise shows only on the next send. So it is watched
-    /// for: until the one server first answers, or always if there are many.
+    /// for: until the server first answers a connected socket, and always on any other.
     bounce: Option<LocalBoxFuture<'static, Vec<Fault>>>,
     /// One is reported in each turn.
     unreported: Vec<Fault>,
@@ -165,17 +172,39 @@ pub struct UdpLink {
 impl UdpLink {
     /// A link to one server. The kernel turns away every other sender.
     pub fn connected(server: SocketAddr, identity: &Identity) -> io::Result<Self> {
-        let socket = Rc::new(Datagrams::new(identity.connect_udp(server)?)?);
-        let preamble = DatagramHeader::new(identity, false);
-        let bounce = Some(socket.clone().next_bounces(true).boxed_local());
-        Ok(Self {
-            socket,
-            connected: true,
-            preamble,
-            sources: None,
-            bounce,
-            unreported: Vec::new(),
-        })
+        let socket = identity.connect_udp(server)?;
+        let server = socket.peer_addr()?;
+        Self::with_server(socket, server, identity, None)
+    }
+
+    /// A link to one server that hears anyone at first, so that replies from another port or
+    /// address do not vanish unseen. It is bound to the one address that the server would see.
+    pub fn to_server(server: SocketAddr, identity: &Identity) -> io::Result<Self> {
+        let (mut source, server) = {
+            let routed = identity.connect_udp(server)?;
+            (routed.local_addr()?, routed.peer_addr()?)
+        };
+        source.set_port(0);
+        let (socket, port) = match identity.flow {
+            Some(flow) => source_ports::open(flow, source, server)
+                .map(|(socket, port)| (socket, Some(Box::new(port))))?,
+            None => (source_ports::bind(source)?.into(), None),
+        };
+        Self::with_server(socket, server, identity, port)
+    }
+
+    fn with_server(
+        socket: UdpSocket,
+        server: SocketAddr,
+        identity: &Identity,
+        port: Option<Box<PortLease>>,
+    ) -> io::Result<Self> {
+        let connected = socket.peer_addr().is_ok();
+        if !connected {
+            sys::report_bounces(&socket, server.is_ipv6(), true)?;
+        }
+        let socket = Rc::new(Datagrams::new(socket)?);
+        Ok(Self { _port: port, ..Self::new(socket, Some(server), connected, identity) })
     }
 
     /// A link that sends each packet to the server that it names, and hears anyone.
@@ -187,12 +216,28 @@ impl UdpLink {
         if identity.sources.iter().any(IpAddr::is_ipv6) {
             socket.set_freebind_v6(true)?;
         }
-        sys::report_bounces(&socket, socket.domain()? == Domain::IPV6)?;
-        let socket = Rc::new(Datagrams::new(socket.into())?);
-        let bounce = Some(socket.clone().next_bounces(false).boxed_local());
-        let preamble = DatagramHeader::new(&identity, true);
-        let sources = (!identity.sources.is_empty()).then(|| Box::new(identity));
-        Ok(Self { socket, connected: false, preamble, sources, bounce, unreported: Vec::new() })
+        sys::report_bounces(&socket, socket.domain()? == Domain::IPV6, true)?;
+        let link = Self::new(Rc::new(Datagrams::new(socket.into())?), None, false, &identity);
+        Ok(Self { sources: (!identity.sources.is_empty()).then(|| Box::new(identity)), ..link })
+    }
+
+    fn new(
+        socket: Rc<Datagrams>,
+        server: Option<SocketAddr>,
+        connected: bool,
+        identity: &Identity,
+    ) -> Self {
+        Self {
+            _port: None,
+            bounce: Some(socket.clone().next_bounces(connected).boxed_local()),
+            socket,
+            server,
+            has_other_senders: false,
+            connected,
+            preamble: DatagramHeader::new(identity, server.is_none()),
+            sources: None,
+            unreported: Vec::new(),
+        }
     }
 }
 
@@ -201,20 +246,30 @@ impl Link for UdpLink {
         if let Some(Poll::Ready(faults)) = self.bounce.as_mut().map(|it| it.poll_unpin(cx)) {
             let next = || self.socket.clone().next_bounces(false).boxed_local();
             self.bounce = (!self.connected).then(next);
-            self.unreported.extend(faults);
+            let is_ours = |fault: &Fault| match (fault, self.server) {
+                (Fault::Bounced(_, Some(named)), Some(server)) => is_same(*named, server),
+                _ => true,
+            };
+            self.unreported.extend(faults.into_iter().filter(is_ours));
             self.unreported.truncate(BOUNCES);
         }
         let arrive = |Datagram { data, peer, .. }: Datagram| {
             self.bounce.take_if(|_| self.connected);
+            let server = Some(peer).filter(|_| !self.server.is_some_and(|it| is_same(it, peer)));
             self.preamble.heard_from(peer);
-            batch.push(Arrival::Packet(Packet { server: Some(peer), ..Packet::copy_of(data) }));
+            self.has_other_senders |= server.is_some();
+            batch.push(Arrival::Packet(Packet { server, ..Packet::copy_of(data) }));
         };
-        let flow = self.socket.receive(cx, arrive).map_err(|error| bounced(&error, None));
+        let flow = match self.socket.receive(cx, arrive) {
+            // The queue of errors has it too, and says which server it is about.
+            Err(_) if self.server.is_some() && !self.connected => Ok(Inflow::More),
+            flow => flow.map_err(|error| bounced(&error, None)),
+        };
         self.unreported.pop().map_or(flow, Err)
     }
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
-        let to = |packet: &Packet| packet.server.filter(|_| !self.connected);
+        let to = |packet: &Packet| self.server.or(packet.server).filter(|_| !self.connected);
         let from = |packet: &Packet| match (&self.sources, packet.server) {
             (Some(identity), Some(server)) => identity.source_for(server),
             _ => Ok(None),
@@ -225,6 +280,22 @@ impl Link for UdpLink {
         }
         Poll::Ready(Ok(()))
     }
+
+    fn hear_server_only(&mut self) {
+        let socket = self.socket.socket();
+        if let Some(server) = self.server.filter(|_| !self.connected && !self.has_other_senders)
+            && socket.connect(server).is_ok()
+        {
+            // If this fails, errors that nobody takes can only use up some of the socket's buffer.
+            let _ = sys::report_bounces(socket, server.is_ipv6(), false);
+            (self.connected, self.bounce) = (true, None);
+        }
+    }
+}
+
+/// Leaves out the flow label and the scope of an IPv6 address.
+fn is_same(a: SocketAddr, b: SocketAddr) -> bool {
+    (a.ip(), a.port()) == (b.ip(), b.port())
 }
 
 #[cfg(test)]

@@ -162,6 +162,28 @@ fn what_can_be_seen_before_any_client_comes_is_said_then() {
 }
 
 #[test]
+fn check_warns_of_a_range_that_games_trust_and_not_of_the_manuals() {
+    let check = |source: &str| {
+        let config = Proxy::config("ws://:1", "udp://game:2", &format!("source: {source}"));
+        let folder = Folder::with(&[("c.yaml", &config)]);
+        let exit = finish(&mut tollbridge(&folder, &["check", "c.yaml"]));
+        assert_eq!(exit.code, 0, "{exit:?}");
+        exit.stderr
+    };
+    for range in ["127.0.0.0/8", "10.77.0.0/16", "172.20.0.0/16", "192.0.0.0/8", "fd77::/64"] {
+        let said = check(&format!("'{range}'"));
+        assert!(said.contains("trust as loopback or LAN") && said.contains(range), "{said}");
+    }
+    let manual = include_str!("../../docs/addresses.md");
+    let advised: Vec<_> = manual.lines().filter_map(|it| it.strip_prefix("    source: ")).collect();
+    assert!(!advised.is_empty());
+    for source in advised.into_iter().chain(["'2001:2::/64'"]) {
+        assert_eq!(check(source), "");
+    }
+    Proxy::between(Ws, &Server::echo(Udp), SOURCE).await_log("trust as loopback or LAN");
+}
+
+#[test]
 fn a_wildcard_port_is_the_proxys_own_all_over_a_range() {
     let own = Own::default();
     own.set_listeners([(model::Transport::Ws, "[::]:80".parse().unwrap())]);

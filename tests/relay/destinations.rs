@@ -152,10 +152,27 @@ fn only_a_server_that_the_session_has_sent_to_reaches_its_client() {
         }
         far.send("answer");
         client.expect(wrap("answer"));
-        if mode == "prefix" {
-            proxy.await_metric("dropped_packets_total from=server reason=unsolicited", 2);
-        }
+        proxy.await_metric("dropped_packets_total from=server reason=unsolicited", 2);
     });
+}
+
+#[test]
+fn one_address_gets_only_its_share_of_the_table_of_silent_hosts() {
+    let ports = Ports::reserve();
+    let more = format!(
+        "allow: udp://127.0.0.0/8:{}\nclients: {{shared: []}}
+limits: {{destinations: off, packets_per_second: off, packets_per_second_per_ip: off}}",
+        ports.first
+    );
+    let proxy = Proxy::route("ws://:0", "prefix", &more);
+    let [mut greedy, mut other] =
+        [7, 8].map(|n| Dial::to(&proxy.url()).from([127, 0, 0, n]).connect());
+    for [high, low] in (0..4000_u16).map(u16::to_be_bytes) {
+        greedy.send(prefixed(([127, 1, high, low], ports.first).into(), "anybody there?"));
+    }
+    proxy.await_metric("dropped_packets_total reason=ip_host_limit", 4000 - 3971);
+    let server = Server::echo_at(Udp, ports.address(0));
+    other.echo(prefixed(server.address, "hello"));
 }
 
 #[test]

@@ -2,7 +2,6 @@
 //! through the pipeline, into a queue, onto the other link.
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -77,6 +76,7 @@ impl Session {
             self.end_waits(now, now).map_err(Stop::End)?;
             self.timers.wake_at(self.pipeline.due(), cx);
         }
+        self.poll_server(cx, now).map_err(Stop::End)?;
         for from in Direction::BOTH {
             self.pass_on(from, cx, now)?;
             if held_back[from as usize] && !self.is_backed_up(from) {
@@ -126,7 +126,21 @@ impl Session {
             return Ok(());
         };
         let flow = link.receive(cx, batch);
+        if from == Direction::FromServer && !batch.is_empty() {
+            self.screen_replies(batch, now);
+        }
+        let closed = self.take_batch(from, batch, now);
+        let followed = self.follow(from, flow, cx, now);
+        closed.map_or(followed, |reason| Err(Stop::End(reason)))
+    }
 
+    /// Gives the reason why the session has to close, if there is one.
+    pub(super) fn take_batch(
+        &mut self,
+        from: Direction,
+        batch: &mut Vec<Arrival>,
+        now: Moment,
+    ) -> Option<Reason> {
         // A server that goes on sending says nothing of a WebSocket or UDP client that has vanished.
         // Its packets do keep a TCP client's session, but its answers to our own pings do not.
         let keeps_session = |arrival: &Arrival| {
@@ -150,8 +164,7 @@ impl Session {
                 other => self.discard(from, other, now),
             }
         }
-        let followed = self.follow(from, flow, cx, now);
-        closed.map_or(followed, |reason| Err(Stop::End(reason)))
+        closed
     }
 
     /// For what is no packet, and for a packet that comes too late.
@@ -202,7 +215,10 @@ impl Session {
                 broken_by(from)
             }
             Err(Fault::Violation(reason)) => reason,
-            Err(Fault::Bounced(reason, server)) => return self.bounced(&reason, server, cx, now),
+            Err(Fault::Bounced(reason, server)) => {
+                self.bounced(&reason, server, cx, now);
+                return Ok(());
+            }
         };
         side.input = Input::Ended;
         Err(Stop::End(reason))
@@ -226,7 +242,8 @@ impl Session {
             }
             Poll::Ready(Ok(())) => Ok(()),
             Poll::Ready(Err(Fault::Bounced(reason, server))) => {
-                self.bounced(&reason, server, cx, now)
+                self.bounced(&reason, server, cx, now);
+                Ok(())
             }
             // It may have had a last word, so the session ends only once that has been read.
             Poll::Ready(Err(_)) if self.sides[to as usize].input == Input::Open => {
@@ -293,36 +310,6 @@ impl Session {
             Direction::FromServer => return Err(Stop::End(Reason::ServerClosed)),
         }
         Ok(())
-    }
-
-    /// Nothing listens at the UDP server. It may only be restarting, so the session stays with it,
-    /// unless the route has another to try.
-    fn bounced(
-        &mut self,
-        reason: &Reason,
-        server: Option<SocketAddr>,
-        cx: &mut Context,
-        now: Moment,
-    ) -> Result<(), Stop> {
-        // Anyone can send an ICMP error that names any server.
-        let server = server.filter(|&it| self.pipeline.has_sent_to(it)).or(self.pipeline.server());
-        self.report_server(server, reason, now);
-        if self.route.servers.pool(self.listener.offset).has_alternatives() {
-            (self.sides[SERVER].link, self.lease) = (None, None);
-            return Err(Stop::NeedServer);
-        }
-        if let Some((client, server)) = self.sides[CLIENT].link.as_mut().zip(server) {
-            client.report_bounce(server, reason);
-        }
-        cx.waker().wake_by_ref();
-        Ok(())
-    }
-
-    pub(super) fn report_server(&self, server: Option<SocketAddr>, reason: &Reason, now: Moment) {
-        self.lease.iter().for_each(|lease| lease.fail(now));
-        if let Some(server) = server {
-            self.route.meter.upstream_error(&server, reason, None, now);
-        }
     }
 }
 

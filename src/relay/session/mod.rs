@@ -9,6 +9,7 @@ mod forward;
 mod judging;
 mod recording;
 mod reporting;
+mod udp_server;
 mod witness;
 
 use std::future::poll_fn;
@@ -20,6 +21,7 @@ use std::task::Poll;
 use absence::Resumable;
 pub use ending::FAREWELL;
 pub use reporting::SAMPLE_INTERVAL;
+use udp_server::ServerWatch;
 
 use super::brief::Route;
 use super::clock;
@@ -34,6 +36,7 @@ use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
 use crate::pipeline::{Errand, Pipeline, Refusal, Shape, Target};
 use crate::policy::Stranger;
 use crate::roster::Entry;
+use crate::transport::source_ports;
 use crate::transport::udp::UdpLink;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 use crate::transport::{CloseFrame, Link, Queue, upstream_failure};
@@ -61,6 +64,7 @@ pub struct Session {
     resumable: Option<Box<Resumable>>,
     persona: Persona,
     lease: Option<Lease>,
+    watch: ServerWatch,
     _stranger: Option<Arc<Stranger>>,
     /// What a WebSocket peer said as it left, for a WebSocket on the other side.
     last_words: Option<Box<CloseFrame>>,
@@ -163,6 +167,7 @@ impl Session {
             resumable: None,
             persona: Persona::new(&route.plan.rules, info),
             lease: None,
+            watch: ServerWatch::default(),
             _stranger: None,
             last_words: None,
         })
@@ -257,7 +262,7 @@ impl Session {
         lazily: bool,
     ) -> Result<(), Reason> {
         let (route, target) = (self.route.clone(), self.pipeline.target().clone());
-        let identity = self.persona.identity();
+        let identity = self.identity();
         if target == Target::Many {
             let link = UdpLink::unconnected(identity).map_err(|error| upstream_failure(&error))?;
             self.sides[SERVER].link = Some(Box::new(link));
@@ -273,7 +278,9 @@ impl Session {
         } else {
             UpstreamRequest::default()
         };
-        let mut dialer = Dialer::new(&route, target, self.listener.offset, request);
+        let preferred = self.flow().and_then(source_ports::server_of);
+        let (offset, client) = (self.listener.offset, self.pipeline.info().client.ip());
+        let mut dialer = Dialer::new(&route, target, offset, client, preferred, request);
         loop {
             let found = self.unless_dismissed(dialer.next()).await?;
             let address = found.inspect_err(|_| self.sides[SERVER].deaf = true)?;
@@ -287,6 +294,7 @@ impl Session {
             if let Some(Connection { link, lease, stranger }) = connection {
                 (self.sides[SERVER].link, self.lease, self._stranger) =
                     (Some(link), lease, stranger);
+                self.watch_server(address);
                 return Ok(());
             }
         }
@@ -318,6 +326,7 @@ impl Session {
         self.pipeline.carry_over(route.plan.rules.clone(), &route.programs, &listener, now)?;
         (self.route, self.listener) = (route, listener);
         self.sides[CLIENT].link.iter_mut().for_each(|link| link.reloaded());
+        self.cancel_search();
         self.carry_capture_over();
         self.set_timers(now);
         self.report_connection();

@@ -70,6 +70,7 @@ impl Session {
     }
 
     fn sample(&mut self, now: Moment) {
+        self.watch.publish();
         if let Some(server) = self.pipeline.latest_server().filter(|_| self.owes_server_line) {
             self.owes_server_line = false;
             self.route.meter.chose_server(self.pipeline.info(), server, now);

@@ -1,0 +1,177 @@
+//! Finds another server for a session whose UDP server has stopped answering.
+//!
+//! An ICMP error proves that a server is gone, and so does silence from an address that its name no
+//! longer has. Silence alone proves nothing, since some servers never answer. So the session stays
+//! where it is, and moves only to a server that answers a copy of one of its datagrams.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::brief::Route;
+use super::clock;
+use super::pool::{Health, Lease, Member};
+use super::servers::server_at;
+use crate::config::Server;
+use crate::model::Packet;
+use crate::pipeline::Target;
+use crate::policy::Admitted;
+use crate::transport::identity::Identity;
+use crate::transport::udp::UdpLink;
+use crate::transport::{Arrival, Inflow, Link, Queue};
+
+/// How long a server has to answer a datagram.
+const ANSWER_TIME: Duration = Duration::from_secs(1);
+/// How many of a list's other servers one search considers.
+const MOST_SERVERS: usize = 8;
+
+/// What a search needs to know of its session.
+pub struct Search {
+    pub route: Rc<Route>,
+    pub target: Target,
+    pub offset: u16,
+    pub identity: Identity,
+    pub current: SocketAddr,
+    /// The current server, if it is a fixed one.
+    pub member: Option<Arc<Member>>,
+    pub health: Arc<Health>,
+}
+
+/// The server that a session is to move to.
+pub struct Replacement {
+    pub address: Admitted,
+    pub link: UdpLink,
+    pub lease: Option<Lease>,
+    pub health: Arc<Health>,
+    /// What it has sent already.
+    pub replies: Vec<Arrival>,
+}
+
+struct Candidate {
+    address: Admitted,
+    member: Option<Arc<Member>>,
+    health: Arc<Health>,
+}
+
+impl Search {
+    /// The best address that is not one of those that have `refused` the session.
+    pub async fn after_refusal(self, refused: Vec<SocketAddr>) -> Option<Replacement> {
+        let (candidates, _) = self.candidates().await;
+        let mut untried = candidates.iter().filter(|it| !refused.contains(&it.address.address));
+        untried.find_map(|candidate| self.open(candidate))
+    }
+
+    /// `datagrams` are the session's latest, which the current server may yet answer. It counts as
+    /// alive if it has answered any session within `patience`. Unless `tries_all`, copies are sent
+    /// only where one of the two servers has ever been known to answer.
+    pub async fn after_silence(
+        self,
+        datagrams: Vec<Packet>,
+        patience: Duration,
+        tries_all: bool,
+    ) -> Option<Replacement> {
+        tokio::time::sleep(ANSWER_TIME).await;
+        if self.health.has_answered_within(patience + ANSWER_TIME, clock::now()) {
+            return None;
+        }
+        let (candidates, is_withdrawn) = self.candidates().await;
+        if is_withdrawn {
+            return candidates.iter().find_map(|candidate| self.open(candidate));
+        }
+        for candidate in &candidates {
+            if (tries_all || self.health.has_answered() || candidate.health.has_answered())
+                && let Some(mut replacement) = self.open(candidate)
+                && clock::within(Some(ANSWER_TIME), self.probe(&mut replacement, &datagrams)).await
+                    == Some(true)
+            {
+                return Some(replacement);
+            }
+        }
+        None
+    }
+
+    /// The other addresses, best first, and whether the route no longer leads to the current one.
+    async fn candidates(&self) -> (Vec<Candidate>, bool) {
+        let servers = self.servers();
+        let look_ups = (servers.iter())
+            .map(|(server, member)| self.route.resolve(&server.host, member.as_deref()));
+        let (mut candidates, mut is_offered) = (Vec::new(), false);
+        for ((server, member), answers) in servers.iter().zip(join_all(look_ups).await) {
+            // A look-up that fails says nothing of where the name leads.
+            is_offered |= answers.is_empty() && self.is_current(member.as_ref());
+            for address in answers.into_iter().map(|ip| SocketAddr::new(ip, *server.ports.start()))
+            {
+                if address == self.current {
+                    is_offered = true;
+                } else if let Ok(admitted) = self.route.judge(&self.target, server, "", address)
+                    && admitted.exact
+                {
+                    let health = member.as_ref().map(|it| it.health(address.ip()));
+                    let (member, health) = (member.clone(), health.unwrap_or_default());
+                    candidates.push(Candidate { address: admitted, member, health });
+                }
+            }
+        }
+        let now = clock::now();
+        candidates.sort_by_cached_key(|it| it.health.is_failing(now));
+        (candidates, !is_offered)
+    }
+
+    /// The current server comes first, since its name may lead to a new address.
+    fn servers(&self) -> Vec<(Server, Option<Arc<Member>>)> {
+        if let Target::Named { destination, .. } = &self.target {
+            return vec![(server_at(destination), None)];
+        }
+        let mut members = self.route.servers.pool(self.offset).ranked(clock::now());
+        members.sort_by_key(|member| !self.is_current(Some(member)));
+        let best = members.into_iter().take(1 + MOST_SERVERS);
+        best.map(|member| (member.server.clone(), Some(member))).collect()
+    }
+
+    fn is_current(&self, member: Option<&Arc<Member>>) -> bool {
+        member.map(Arc::as_ptr) == self.member.as_ref().map(Arc::as_ptr)
+    }
+
+    fn open(&self, Candidate { address, member, health }: &Candidate) -> Option<Replacement> {
+        Some(Replacement {
+            address: *address,
+            link: UdpLink::to_server(address.address, &self.identity).ok()?,
+            lease: member.clone().map(Lease::new),
+            health: health.clone(),
+            replies: Vec::new(),
+        })
+    }
+
+    /// Sends `datagrams`, and waits for an answer. False if they bounce.
+    async fn probe(&self, server: &mut Replacement, datagrams: &[Packet]) -> bool {
+        let Replacement { address, link, replies, .. } = server;
+        let reply_from = &self.route.plan.rules.addresses.reply_from;
+        let mut queue = Queue::default();
+        datagrams.iter().for_each(|datagram| queue.push(datagram.clone()));
+        if poll_fn(|cx| link.poll_send(cx, &mut queue)).await.is_err() {
+            return false;
+        }
+        poll_fn(|cx| {
+            let flow = link.receive(cx, replies);
+            replies.retain(|it| match it {
+                Arrival::Packet(Packet { server: Some(sender), .. }) => {
+                    reply_from.admits(sender.ip(), address.address.ip())
+                }
+                _ => true,
+            });
+            match flow {
+                _ if !replies.is_empty() => return Poll::Ready(true),
+                Err(_) => return Poll::Ready(false),
+                Ok(Inflow::More) => cx.waker().wake_by_ref(),
+                Ok(_) => {}
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}

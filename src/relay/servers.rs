@@ -1,0 +1,145 @@
+//! A route's servers, and the addresses that they are found at.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use super::brief::Route;
+use super::clock;
+use super::dns::{Dns, Resolver};
+use super::hosts::{Hosted, Hosts};
+use super::pool::{Member, Pool};
+use crate::config::{Destination, Host, Listener, Server, Upstream};
+use crate::model::{Reason, Transport};
+use crate::pipeline::{Rules, Target};
+use crate::plan::Port;
+use crate::policy::{Admitted, Own};
+
+/// What all workers know of a route's servers.
+pub struct Servers {
+    route: usize,
+    /// By offset into the port range, or just one if no server has a range.
+    pools: Vec<Pool>,
+    /// The port of each of the `listeners`.
+    ports: Vec<Port>,
+    listeners: Vec<Listener>,
+    dns: Dns,
+    hosts: Arc<Hosts>,
+}
+
+impl Servers {
+    pub fn new(
+        route: usize,
+        rules: &Rules,
+        listeners: &[(&Port, &Listener)],
+        resolver: &Resolver,
+        hosts: &Arc<Hosts>,
+        earlier: Option<&Self>,
+    ) -> Self {
+        let servers =
+            if let Upstream::Fixed(servers) = &rules.upstream { &servers[..] } else { &[] };
+        let width = servers.iter().map(|server| server.ports.len() as u16).max().unwrap_or(1);
+        Self {
+            route,
+            pools: (0..width)
+                .map(|offset| Pool::new(servers, offset, earlier.map(|it| it.pool(offset))))
+                .collect(),
+            ports: listeners.iter().map(|&(port, _)| port.clone()).collect(),
+            listeners: listeners.iter().map(|&(_, listener)| listener.clone()).collect(),
+            dns: Dns::new(resolver.clone()),
+            hosts: hosts.clone(),
+        }
+    }
+
+    pub fn pool(&self, offset: u16) -> &Pool {
+        self.pools.get(usize::from(offset)).unwrap_or(&self.pools[0])
+    }
+
+    /// The route's hosts that are registered, the best last.
+    pub fn hosts(&self, rules: &Rules) -> Vec<Arc<Hosted>> {
+        match &rules.upstream {
+            Upstream::Hosts(names) => self.hosts.ranked(names),
+            _ => Vec::new(),
+        }
+    }
+
+    pub async fn resolve(&self, name: &Arc<str>) -> Vec<IpAddr> {
+        self.dns.resolve(name.clone()).await
+    }
+
+    /// The route's listener that is where `earlier` was.
+    pub fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
+        Port::listener_like(&self.ports, self.route, earlier)
+    }
+
+    /// The first port of this transport that leads to the route, and the route's listener there.
+    pub fn first_on(&self, transport: Transport) -> Option<(&Port, &Listener)> {
+        self.ports.iter().zip(&self.listeners).find(|(port, _)| port.transport == transport)
+    }
+
+    /// The place in the route's list of the server that has `address` among its range of ports.
+    pub fn position_of(&self, address: SocketAddr) -> Option<usize> {
+        self.pools[0].members().iter().enumerate().position(|(position, first)| {
+            let offset = address.port().checked_sub(*first.server.ports.start());
+            let pool = offset.and_then(|offset| self.pools.get(usize::from(offset)));
+            pool.map(|pool| &pool.members()[position]).is_some_and(|member| {
+                member.server.ports.contains(&address.port()) && member.has_address(address.ip())
+            })
+        })
+    }
+
+    fn loops_back(&self, own: &Own, server: &Server, target: &str, address: SocketAddr) -> bool {
+        self.ports.iter().any(|port| {
+            let picks_this_route = !server.transport.is_web()
+                || port.entrance_for(target).is_some_and(|it| it.route == self.route);
+            port.transport.carrier() == server.transport.carrier()
+                && own.reaches(address, port.address)
+                && picks_this_route
+        })
+    }
+}
+
+impl Route {
+    /// The addresses of `host`. A fixed server's `member` keeps them for a moment.
+    pub(super) async fn resolve(&self, host: &Host, member: Option<&Member>) -> Vec<IpAddr> {
+        let name = match host {
+            Host::Address(ip) => return vec![*ip],
+            Host::Name(name) => name,
+        };
+        if let Some(answers) = member.and_then(|member| member.recall(clock::now())) {
+            return answers;
+        }
+        let patience = self.plan.rules.limits.handshake;
+        let answers = clock::within(patience, self.servers.resolve(name)).await.unwrap_or_default();
+        member.inspect(|member| member.remember(&answers, clock::now()));
+        answers
+    }
+
+    /// The operator may send a route anywhere but to itself. A client is held to the whole policy.
+    /// `path` is what a web server would be asked for.
+    pub(super) fn judge(
+        &self,
+        target: &Target,
+        server: &Server,
+        path: &str,
+        address: SocketAddr,
+    ) -> Result<Admitted, Reason> {
+        let rules = &self.plan.rules;
+        match target {
+            Target::Named { .. } => rules.judge_address(target, address),
+            _ if self.servers.loops_back(&rules.commons.own, server, path, address) => {
+                Err(Reason::OwnAddress)
+            }
+            _ => Ok(Admitted { address, exact: true }),
+        }
+    }
+}
+
+pub fn server_at(&Destination { transport, ref host, port }: &Destination) -> Server {
+    Server {
+        transport,
+        secure: false,
+        host: host.clone(),
+        ports: port..=port,
+        target: String::new(),
+    }
+}
