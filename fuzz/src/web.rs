@@ -44,13 +44,17 @@ fn upgrade(request: &Request) {
 /// Nothing that a client writes counts, whether it comes by itself or through a front end.
 fn forwarded(request: &Request) {
     let trusted_proxies = [config::range("10.0.0.0/8").unwrap()].into_iter().collect();
-    let addresses = Addresses { trusted_proxies, ..Addresses::default() };
+    let mut addresses = Addresses { trusted_proxies, ..Addresses::default() };
     let [front, client] = [[10, 0, 0, 1], [192, 0, 2, 1]].map(|ip| SocketAddr::from((ip, 1)));
-    let said = || request.headers().get_all("x-forwarded-for").into_iter().map(|it| it.as_bytes());
-    assert_eq!(forwarded_client(&addresses, client, said()), client);
-    assert_eq!(forwarded_client(&addresses, front, said().chain([&b"192.0.2.1"[..]])), client);
-    let believed = forwarded_client(&addresses, front, said()).ip();
-    assert_eq!(believed, believed.to_canonical());
+    for (name, appended) in [("x-forwarded-for", "192.0.2.1"), ("forwarded", "for=192.0.2.1")] {
+        addresses.client_ip_header = Some(name.into());
+        let said = || request.headers().get_all(name).into_iter().map(|it| it.as_bytes());
+        assert_eq!(forwarded_client(&addresses, client, said()).client, client);
+        let line = said().chain([appended.as_bytes()]).collect::<Vec<_>>().join(&b',');
+        assert_eq!(forwarded_client(&addresses, front, [&line[..]].into_iter()).client, client);
+        let believed = forwarded_client(&addresses, front, said()).client.ip();
+        assert_eq!(believed, believed.to_canonical());
+    }
 }
 
 fn origin(request: &Request) {

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use hyper::header::HeaderName;
 use ipnet::IpNet;
 
 use super::ends::Ends;
@@ -24,10 +25,13 @@ const VERSIONS: [(&str, Option<ProxyVersion>); 6] = [
     ("off", None),
 ];
 
-/// `trusted_proxies`, `proxy_protocol`, `source`, `preserve_host` and `reply_from`.
+/// `trusted_proxies`, `client_ip_header`, `proxy_protocol`, `source`, `preserve_host`
+/// and `reply_from`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Addresses {
     pub trusted_proxies: AddressSet,
+    /// In lower case.
+    pub client_ip_header: Option<String>,
     /// Trusted proxies start with a PROXY header.
     pub accept: Option<Accept>,
     pub send: Option<ProxyVersion>,
@@ -73,6 +77,11 @@ pub enum ProxyVersion {
 }
 
 impl Addresses {
+    /// The header in which trusted proxies name a request's client, in lower case.
+    pub fn client_ip_header(&self) -> &str {
+        self.client_ip_header.as_deref().unwrap_or("x-forwarded-for")
+    }
+
     pub fn trusts(&self, peer: IpAddr) -> bool {
         self.trusted_proxies.contains(peer)
     }
@@ -87,9 +96,11 @@ pub fn read<'a>(
 ) -> Addresses {
     let trusted = table.get("trusted_proxies");
     let ranges = trusted.map_or(Some(Vec::new()), |it| it.list(|item| item.parse(ranges::range)));
+    let has_proxies = ranges.as_ref().is_none_or(|ranges| !ranges.is_empty());
+    let client_ip_header =
+        table.get("client_ip_header").and_then(|it| client_ip_header(it, has_proxies, ends));
     let protocol = table.get("proxy_protocol").map_or(Some((None, None)), |field| {
         field.table(EXAMPLE, |table| {
-            let has_proxies = ranges.as_ref().is_none_or(|ranges| !ranges.is_empty());
             let accept = table.get("accept").map_or(Some(None), |it| accept(it, has_proxies, ends));
             let send = table.get("send").and_then(|field| send(field, ends, allow));
             Some((accept?, send))
@@ -114,17 +125,32 @@ pub fn read<'a>(
     }
     wiring.check_header_senders(route, if accept.is_some() { &trusted_proxies } else { &[] });
     let trusted_proxies = trusted_proxies.into_iter().collect();
-    Addresses { trusted_proxies, accept, send, source, preserve_host, reply_from }
+    Addresses { trusted_proxies, client_ip_header, accept, send, source, preserve_host, reply_from }
+}
+
+fn client_ip_header(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<String> {
+    field.parse(|text| match HeaderName::try_from(text) {
+        Err(_) => Err(Fault::new("this is not a header's name", "write one such as `X-Real-IP`")),
+        Ok(_) if !has_proxies => Err(no_proxies()),
+        Ok(_) if ends.listens_on(Transport::Ws) == Some(false) => {
+            Err(Fault::new("only a WebSocket listener reads this header", "remove it"))
+        }
+        Ok(name) => Ok(name.to_string()),
+    })
+}
+
+fn no_proxies() -> Fault {
+    Fault::new(
+        "without `trusted_proxies` nobody's header would be believed",
+        "list the front ends that send one, as in `trusted_proxies: [127.0.0.1]`",
+    )
 }
 
 fn accept(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<Option<Accept>> {
     let only_wt = (ends.listens.as_ref())
         .is_some_and(|all| all.iter().all(|(_, listen)| listen.transport == Transport::Wt));
     field.parse(|text| match keyword("value", text, &ACCEPTS)? {
-        Some(_) if !has_proxies => Err(Fault::new(
-            "without `trusted_proxies` nobody's header would be believed",
-            "list the front ends that send one, as in `trusted_proxies: [127.0.0.1]`",
-        )),
+        Some(_) if !has_proxies => Err(no_proxies()),
         Some(_) if only_wt => {
             Err(Fault::new("a WebTransport listener reads no PROXY header", "remove `accept`"))
         }

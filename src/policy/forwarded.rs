@@ -1,31 +1,83 @@
 //! Who a request is from, when it has come through front ends.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use crate::config::Addresses;
 
-/// Each front end appends its own peer to `X-Forwarded-For`, whose `lines` these are. So an entry
+pub struct Forwarded<'a> {
+    pub client: SocketAddr,
+    /// How many entries were believed.
+    pub hops: usize,
+    /// What a trusted hop wrote in place of an address. That hop is then the client.
+    pub unreadable: Option<&'a [u8]>,
+}
+
+/// Each front end appends its own peer to `client_ip_header`, whose `lines` these are. So an entry
 /// is as good as the hop to its right, and all left of the first stranger is that stranger's word.
 pub fn forwarded_client<'a>(
     addresses: &Addresses,
     peer: SocketAddr,
     lines: impl DoubleEndedIterator<Item = &'a [u8]>,
-) -> SocketAddr {
-    let mut entries = lines.flat_map(|line| line.split(|&byte| byte == b',')).rev();
-    let mut client = peer;
-    while addresses.trusts(client.ip())
-        && let Some((ip, port)) = entries.next().and_then(parse)
+) -> Forwarded<'a> {
+    let has_parameters = addresses.client_ip_header() == "forwarded";
+    let mut entries = lines.rev().flat_map(|line| split_from_right(line, b','));
+    let mut found = Forwarded { client: peer, hops: 0, unreadable: None };
+    while addresses.trusts(found.client.ip())
+        && let Some(entry) = entries.next()
     {
-        client = SocketAddr::new(ip.to_canonical(), port.unwrap_or(peer.port()));
+        let node = if has_parameters { for_parameter(entry) } else { Some(entry) };
+        let Some((ip, port)) = node.and_then(parse) else {
+            return Forwarded { unreadable: Some(entry), ..found };
+        };
+        found.client = SocketAddr::new(ip.to_canonical(), port.unwrap_or(peer.port()));
+        found.hops += 1;
     }
-    client
+    found
 }
 
-fn parse(entry: &[u8]) -> Option<(IpAddr, Option<u16>)> {
-    let text = str::from_utf8(entry.trim_ascii()).ok()?;
-    if let Ok(address) = text.parse::<SocketAddr>() {
-        return Some((address.ip(), Some(address.port())));
+/// Splits outside quotes. It starts from the right, so that a quote which the client has left open
+/// cannot swallow what a front end has appended.
+fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let (text, mut is_quoted) = (rest?, false);
+        let at = (0..text.len()).rev().find(|&at| {
+            if text[at] == b'"' && !(is_quoted && text[..at].ends_with(b"\\")) {
+                is_quoted = !is_quoted;
+            }
+            text[at] == separator && !is_quoted
+        });
+        rest = at.map(|at| &text[..at]);
+        Some(text[at.map_or(0, |at| at + 1)..].trim_ascii())
+    })
+}
+
+/// Of an element of `Forwarded` (RFC 7239), which has at most one.
+fn for_parameter(element: &[u8]) -> Option<&[u8]> {
+    let mut values = split_from_right(element, b';').filter_map(|pair| {
+        let (name, value) = pair.split_first_chunk::<4>()?;
+        name.eq_ignore_ascii_case(b"for=").then_some(value)
+    });
+    values.next().filter(|_| values.next().is_none())
+}
+
+fn parse(node: &[u8]) -> Option<(IpAddr, Option<u16>)> {
+    let text = str::from_utf8(node).ok()?;
+    let text = text.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(text);
+    if let Some(ip) = parse_ip(text) {
+        return Some((ip, None));
     }
+    let (host, port) = text.rsplit_once(':')?;
+    // RFC 7239 lets a front end hide the port behind a name.
+    let port = if port.starts_with('_') { None } else { Some(port.parse().ok()?) };
+    Some((parse_ip(host)?, port))
+}
+
+/// IPv6 may be in brackets, and may have a zone, which means nothing on this host.
+fn parse_ip(text: &str) -> Option<IpAddr> {
     let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    Some((bare.parse().ok()?, None))
+    match bare.split_once('%') {
+        Some((ip, zone)) if !zone.contains(':') => ip.parse::<Ipv6Addr>().ok().map(Into::into),
+        _ => bare.parse().ok(),
+    }
 }

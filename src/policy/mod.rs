@@ -22,7 +22,7 @@ mod ticket_tests;
 pub use crate::config::unwrap_ipv4;
 pub use descriptors::{DescriptorPool, PoolSize};
 pub use destination::{Admitted, Allow};
-pub use forwarded::forwarded_client;
+pub use forwarded::{Forwarded, forwarded_client};
 pub use gate::{Applicant, Dismissal, Gate, Seat, household};
 pub use limits::{IpLimits, Limits};
 pub use lockouts::{Lockouts, PortBan};

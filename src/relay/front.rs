@@ -1,26 +1,72 @@
 //! Learns from a front end who the client of a connection is.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::LazyLock;
 
 use hyper::HeaderMap;
 use hyper::header::HeaderValue;
 use tokio::net::TcpStream;
+use tracing::warn;
 
 use super::brief::Route;
 use super::clock;
 use super::listen::{Door, Doorway};
 use crate::config::Accept;
-use crate::model::{Reason, Transport};
-use crate::policy::forwarded_client;
+use crate::model::{Reason, Throttle, Transport};
+use crate::policy::{Forwarded, forwarded_client};
 use crate::transport::proxy_header::{self, Unread};
 use crate::transport::udp_listener::{Fronts, Headers};
+
+/// The headers in which front ends commonly name a client.
+const CLIENT_IP_HEADERS: [&str; 5] =
+    ["x-forwarded-for", "forwarded", "x-real-ip", "cf-connecting-ip", "true-client-ip"];
+/// How much of an entry is logged.
+const LONGEST_ENTRY: usize = 64;
 
 impl Route {
     /// Who a request that has come from `peer` is from.
     pub fn client_behind(&self, peer: SocketAddr, headers: &HeaderMap) -> SocketAddr {
-        let lines = headers.get_all("x-forwarded-for").into_iter().map(HeaderValue::as_bytes);
-        forwarded_client(&self.plan.rules.addresses, peer, lines)
+        static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+        let addresses = &self.plan.rules.addresses;
+        let header = addresses.client_ip_header();
+        let lines = headers.get_all(header).into_iter().map(HeaderValue::as_bytes);
+        let found = forwarded_client(addresses, peer, lines);
+        if addresses.trusts(peer.ip())
+            && let Some(cause) = doubt(&found, header, headers)
+            && let Some(suppressed) = LINES.admit(clock::now())
+        {
+            let (route, client) = (&*self.plan.name, found.client);
+            warn!(route, %client, cause, suppressed, "a front end may have been taken for the client");
+        }
+        found.client
     }
+}
+
+/// Why the address that was found in `header` may not be the player's.
+fn doubt(found: &Forwarded, header: &str, headers: &HeaderMap) -> Option<String> {
+    if let Some(entry) = found.unreadable {
+        let entry = entry[..entry.len().min(LONGEST_ENTRY)].escape_ascii();
+        return Some(format!("`{entry}` in `{header}` is no address"));
+    }
+    if found.hops == 0 {
+        let other = CLIENT_IP_HEADERS.into_iter().find(|&name| headers.contains_key(name))?;
+        return Some(format!(
+            "the request has no `{header}`; `client_ip_header` can name `{other}`"
+        ));
+    }
+    let text = |name| headers.get_all(name).into_iter().filter_map(|it| it.to_str().ok());
+    if (header, found.hops) == ("x-forwarded-for", 1)
+        && text("via").any(|it| it.ends_with(" google"))
+    {
+        return Some(
+            "Google's load balancer appends its own address, which belongs in `trusted_proxies`"
+                .into(),
+        );
+    }
+    let named = text("cf-connecting-ip").find_map(|it| it.parse::<IpAddr>().ok())?;
+    (named != found.client.ip()).then(|| {
+        format!("`cf-connecting-ip` says {named}; Cloudflare's ranges belong in `trusted_proxies`")
+    })
 }
 
 impl Fronts for Door {

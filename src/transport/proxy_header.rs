@@ -16,6 +16,9 @@ const MAX_V2: usize = 4 << 10;
 /// A version 2 header up to its length, and the byte there that means `LOCAL`.
 const FIXED_V2: usize = 16;
 const LOCAL: u8 = 0x20;
+/// The magic number, two IPv6 addresses and two ports.
+const SIMPLE_LENGTH: usize = 38;
+const SIMPLE_MAGIC: [u8; 2] = [0x56, 0xec];
 /// Enough for a usual header in one go.
 const PEEK: usize = 256;
 
@@ -65,6 +68,15 @@ pub fn of_datagram(data: &[u8]) -> Option<Header> {
     parse(data).ok()
 }
 
+/// The header of Cloudflare's Simple Proxy Protocol that a datagram starts with, and its client.
+/// Every reply has to start with the same header.
+pub fn simple_of_datagram(data: &[u8]) -> Option<(&[u8], SocketAddr)> {
+    let header = data.get(..SIMPLE_LENGTH)?;
+    let (ip, rest) = header.strip_prefix(&SIMPLE_MAGIC)?.split_first_chunk::<16>()?;
+    let port = u16::from_be_bytes(*rest[16..].first_chunk()?);
+    Some((header, unmapped((*ip, port).into())))
+}
+
 /// Whether a server might take these bytes for the start of a header.
 pub fn has_signature(data: &[u8]) -> bool {
     data.starts_with(b"PROXY") || data.starts_with(v2::PROTOCOL_PREFIX)
@@ -82,20 +94,27 @@ fn parse_v1(bytes: &[u8]) -> Result<Header, Flaw> {
         None if is_plausible && bytes.len() < MAX_V1 => return Err(Flaw::Short),
         None => return Err(Flaw::Bad),
     };
-    // ppp takes a space for the CR and a sign before a port, and minds what follows `UNKNOWN`.
-    match line.strip_suffix(b"\r\n").filter(|words| !words.contains(&b'\r')) {
-        Some(words) if words.starts_with(b"PROXY UNKNOWN ") => {
-            return Ok(Header { length: line.len(), client: None });
-        }
-        Some(words) if !words.contains(&b'+') => {}
-        _ => return Err(Flaw::Bad),
-    }
-    let client = match v1::Header::try_from(line).map_err(|_| Flaw::Bad)?.addresses {
-        v1::Addresses::Tcp4(it) => Some((it.source_address, it.source_port).into()),
-        v1::Addresses::Tcp6(it) => Some((it.source_address, it.source_port).into()),
-        v1::Addresses::Unknown => None,
+    let words = line.strip_suffix(b"\r\n").filter(|words| !words.contains(&b'\r'));
+    let client = match words.ok_or(Flaw::Bad)? {
+        words if words == b"PROXY UNKNOWN" || words.starts_with(b"PROXY UNKNOWN ") => None,
+        words => Some(source_v1(words).ok_or(Flaw::Bad)?),
     };
     Ok(Header { length: line.len(), client: client.map(unmapped) })
+}
+
+/// The family is the source's alone. When nginx has learnt of its client from another front end,
+/// it writes its own address as the destination, in whichever family that is.
+fn source_v1(words: &[u8]) -> Option<SocketAddr> {
+    let words: Vec<_> = str::from_utf8(words).ok()?.split(' ').collect();
+    let ["PROXY", family, source, destination, source_port, destination_port] = words[..] else {
+        return None;
+    };
+    let port = |text: &str| text.parse::<u16>().ok().filter(|port| port.to_string() == text);
+    let source: IpAddr = source.parse().ok()?;
+    let is_sound = family == if source.is_ipv4() { v1::TCP4 } else { v1::TCP6 }
+        && destination.parse::<IpAddr>().is_ok()
+        && port(destination_port).is_some();
+    is_sound.then_some((source, port(source_port)?).into())
 }
 
 fn parse_v2(bytes: &[u8]) -> Result<Header, Flaw> {

@@ -62,15 +62,26 @@ impl UdpListener {
     ) -> io::Result<Inflow> {
         let mut clients = self.clients.borrow_mut();
         self.socket.receive(cx, |Datagram { data, peer, local }| {
-            let (client, data) = match self.unwrap((peer, local), fronts.headers_from(peer), data) {
-                Ok(unwrapped) => unwrapped,
-                Err(reason) => return fronts.refuse_peer(peer, &reason),
+            let headers = fronts.headers_from(peer);
+            let simple =
+                (headers == Headers::Always).then(|| proxy_header::simple_of_datagram(data));
+            let (reply_header, (client, data)) = match simple.flatten() {
+                Some((header, client)) => (header, (client, &data[header.len()..])),
+                None => match self.unwrap((peer, local), headers, data) {
+                    Ok(unwrapped) => (&[][..], unwrapped),
+                    Err(reason) => return fronts.refuse_peer(peer, &reason),
+                },
             };
             let inbox = match clients.entry(((peer, local), client)) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(place) => {
                     let (key, inbox) = (*place.key(), place.insert(Rc::default()));
-                    newcomers.push(UdpClient { listener: self.clone(), key, inbox: inbox.clone() });
+                    newcomers.push(UdpClient {
+                        listener: self.clone(),
+                        key,
+                        inbox: inbox.clone(),
+                        reply_header: reply_header.into(),
+                    });
                     inbox
                 }
             };
@@ -112,6 +123,8 @@ pub struct UdpClient {
     listener: Rc<UdpListener>,
     key: Key,
     inbox: Rc<RefCell<Inbox>>,
+    /// Empty unless the front end needs one.
+    reply_header: Box<[u8]>,
 }
 
 impl UdpClient {
@@ -137,7 +150,12 @@ impl Link for UdpClient {
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
         let ((peer, local), _) = self.key;
-        Poll::Ready(self.listener.socket.send(queue, &[], |_| Ok(local), |_| Some(peer)))
+        Poll::Ready(self.listener.socket.send(
+            queue,
+            &self.reply_header,
+            |_| Ok(local),
+            |_| Some(peer),
+        ))
     }
 }
 

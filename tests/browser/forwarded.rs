@@ -40,7 +40,7 @@ fn on_behalf_of(client: &str, url: &str) -> Dial {
 fn the_rightmost_entry_that_is_not_trusted_is_the_client() {
     let server = Server::echo(Udp);
     let proxy = Proxy::scripted(Ws, &server, WHO, TRUSTED);
-    let cases: [(&[&str], &str); 15] = [
+    let cases: [(&[&str], &str); 22] = [
         (&[], "127.0.0.1 PORT"),
         (&["192.0.2.1"], "192.0.2.1 PORT"),
         (&["192.0.2.66, 192.0.2.2"], "192.0.2.2 PORT"),
@@ -51,6 +51,13 @@ fn the_rightmost_entry_that_is_not_trusted_is_the_client() {
         (&["[2001:db8::2]"], "2001:db8::2 PORT"),
         (&["[2001:db8::3]:4711"], "2001:db8::3 4711"),
         (&["::ffff:192.0.2.6, [::ffff:10.0.0.1]:80"], "192.0.2.6 PORT"),
+        (&["192.0.2.66,192.0.2.7,10.0.0.1"], "192.0.2.7 PORT"),
+        (&["::ffff:192.0.2.7:4711"], "192.0.2.7 4711"),
+        (&["2001:db8::4:54711"], "2001:db8::4 54711"),
+        (&["2001:db8:1:2:3:4:5:6:4711"], "2001:db8:1:2:3:4:5:6 4711"),
+        (&["fe80::1%12"], "fe80::1 PORT"),
+        (&["[fe80::2%eth0]:4711"], "fe80::2 4711"),
+        (&["\"192.0.2.66, \"[2001:db8::5]:4711\""], "2001:db8::5 4711"),
         (&["10.0.0.1, 10.0.0.2"], "10.0.0.1 PORT"),
         (&["192.0.2.66, unknown"], "127.0.0.1 PORT"),
         (&["192.0.2.66, unix:, 10.0.0.1"], "10.0.0.1 PORT"),
@@ -65,6 +72,48 @@ fn the_rightmost_entry_that_is_not_trusted_is_the_client() {
         let wanted = wanted.replace("PORT", &client.local().port().to_string());
         assert_eq!(who(&mut client), wanted, "{lines:?}");
     }
+}
+
+#[test]
+fn the_header_that_the_route_names_is_read_and_no_other() {
+    let server = Server::echo(Udp);
+    for (header, value, wanted) in [
+        ("X-Real-IP", "192.0.2.1", "192.0.2.1 PORT"),
+        ("Forwarded", "proto=http;for=192.0.2.1", "192.0.2.1 PORT"),
+        (
+            "Forwarded",
+            r#"for=192.0.2.66, For="[2001:db8::1]:1";by=_a, for=10.0.0.1"#,
+            "2001:db8::1 1",
+        ),
+        ("Forwarded", r#"for=192.0.2.66;x=", for="192.0.2.1:_hidden""#, "192.0.2.1 PORT"),
+        ("Forwarded", r#"for=192.0.2.1;host="a\",for=192.0.2.66;b""#, "192.0.2.1 PORT"),
+        ("Forwarded", "for=192.0.2.1;host=a;for=192.0.2.66", "127.0.0.1 PORT"),
+        ("Forwarded", "for=192.0.2.66, proto=http", "127.0.0.1 PORT"),
+    ] {
+        let more = format!("{TRUSTED}\nclient_ip_header: {header}");
+        let proxy = Proxy::scripted(Ws, &server, WHO, &more);
+        let mut client = on_behalf_of("192.0.2.66", &proxy.url()).header(header, value).connect();
+        let wanted = wanted.replace("PORT", &client.local().port().to_string());
+        assert_eq!(who(&mut client), wanted, "{value}");
+    }
+    assert_refused("ws://:1", "udp://game:1", "client_ip_header: Forwarded", "nobody's header");
+}
+
+#[test]
+fn a_front_end_that_is_taken_for_the_client_is_logged() {
+    let (server, list) = (Server::echo(Udp), "X-Forwarded-For");
+    let cases: [(&[_], _); 4] = [
+        (&[(list, "192.0.2.66, unknown")], "`unknown` in `x-forwarded-for`"),
+        (&[("Forwarded", "for=192.0.2.1")], "can name `forwarded`"),
+        (&[(list, "192.0.2.1,192.0.2.2"), ("Via", "1.1 google")], "Google's"),
+        (&[(list, "192.0.2.1, 192.0.2.2"), ("CF-Connecting-IP", "192.0.2.1")], "Cloudflare's"),
+    ];
+    each(cases, |(headers, cause)| {
+        let proxy = Proxy::between(Ws, &server, TRUSTED);
+        let dial = Dial::to(&proxy.url());
+        headers.iter().fold(dial, |dial, (name, value)| dial.header(name, value)).connect();
+        assert_eq!(proxy.await_log(cause)["level"], "WARN");
+    });
 }
 
 #[test]

@@ -54,6 +54,8 @@ fn a_stream_from_a_trusted_peer_is_of_the_client_that_its_header_names() {
         let cases = [
             (V1.to_vec(), Some("127.7.0.1 4711")),
             (b"PROXY TCP6 2001:db8::1 ::1 1 2\r\n".to_vec(), Some("2001:db8::1 1")),
+            (b"PROXY TCP6 2001:db8::1 127.0.0.1 1 2\r\n".to_vec(), Some("2001:db8::1 1")),
+            (b"PROXY TCP4 127.7.0.1 ::1 0 2\r\n".to_vec(), Some("127.7.0.1 0")),
             (b"PROXY UNKNOWN\r\n".to_vec(), None),
             (naming(STREAM, "192.0.2.1:2", 0), Some("192.0.2.1 2")),
             (naming(STREAM, "192.0.2.1:3", 4096 - 31), Some("192.0.2.1 3")),
@@ -276,6 +278,24 @@ fn version_1_has_an_ipv4_address_in_hex_beside_an_ipv6_one() {
     let client = Dial::to(&proxy.url()).header("X-Forwarded-For", "[::1]:2").connect();
     let header = format!("PROXY TCP6 ::1 ::ffff:7f00:1 2 {}\r\n", client.remote.port());
     assert_starts_with(&mut server.accept(), header.as_bytes());
+}
+
+#[test]
+fn cloudflares_simple_header_names_the_client_and_comes_back_on_replies() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Udp, &server, WHO, ACCEPT);
+    let mut front = proxy.client();
+    for (client, name) in
+        [("::ffff:127.7.0.1", "127.7.0.1 4711"), ("2001:db8::1", "2001:db8::1 4711")]
+    {
+        let client = client.parse::<std::net::Ipv6Addr>().unwrap().octets();
+        let header =
+            [&[0x56, 0xec][..], &client, &[7; 16], &4711_u16.to_be_bytes(), &[0, 80]].concat();
+        front.send(before(&header, "who"));
+        front.expect(before(&header, name));
+    }
+    front.send([0x56, 0xec, 0]);
+    proxy.await_metric("sessions_refused_total reason=proxy_header", 1);
 }
 
 #[test]
