@@ -1,6 +1,7 @@
 //! The words that every other module speaks: packets, sessions, verdicts and time.
 
 mod decoded;
+mod delivery;
 mod game;
 mod impair;
 mod intervals;
@@ -17,6 +18,7 @@ mod throttle;
 mod time;
 
 pub use decoded::{Decoded, Fields, Malformed, Message, Name, Sequence, Signals, Value};
+pub use delivery::Delivery;
 pub use game::{BadGame, Game, GameName, is_name};
 pub use impair::{Conditions, Impair, Step};
 pub use intervals::{AddressSet, IntervalSet};

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
-use crate::policy::{DescriptorPool, Gate, Lockouts, Own, Sources, Strangers};
+use crate::policy::{DescriptorPool, Gate, HandshakeLimiter, Lockouts, Own, Sources, Strangers};
 use crate::roster::Roster;
 use crate::script;
 use crate::store::{Member, Spending, Store};
@@ -23,6 +23,7 @@ pub struct Commons {
     pub scripts: Arc<script::Shared>,
     pub sources: Arc<Sources>,
     pub lockouts: Lockouts,
+    pub handshakes: HandshakeLimiter,
     pub(super) strangers: Strangers,
     /// By route. A gate lasts as long as its route, or the last of its sessions.
     gates: Mutex<HashMap<Arc<str>, Weak<Gate>>>,
@@ -40,6 +41,7 @@ impl Commons {
             store,
             sources: Arc::default(),
             lockouts: Lockouts::default(),
+            handshakes: HandshakeLimiter::default(),
             strangers: Strangers::default(),
             gates: Mutex::default(),
         })

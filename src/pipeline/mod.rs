@@ -105,6 +105,10 @@ impl Pipeline {
         self.seat.verify();
     }
 
+    pub fn has_single_use_ticket(&self) -> bool {
+        self.ticket.is_some()
+    }
+
     pub fn target(&self) -> &Target {
         &self.target
     }

@@ -80,6 +80,14 @@ impl Rules {
         allow.as_ref().is_none_or(|allow| allow.contains(client)) && !deny.contains(client)
     }
 
+    /// Whether both admit, trust and limit the connections of the same addresses.
+    pub fn treats_addresses_like(&self, other: &Self) -> bool {
+        let rates = |rules: &Self| [false, true].map(|shared| rules.limits.per_ip(shared).connects);
+        rates(self) == rates(other)
+            && self.clients == other.clients
+            && self.addresses.trusted_proxies == other.addresses.trusted_proxies
+    }
+
     pub fn is_shared(&self, client: IpAddr) -> bool {
         self.clients.shared.contains(client)
     }

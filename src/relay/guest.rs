@@ -1,21 +1,23 @@
 //! What a request for a WebSocket or for WebTransport leads to, between the decision to accept it
 //! and the link that follows.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
-use super::Lobby;
 use super::brief::Route;
 use super::directory::Key;
 use super::resume::{self, Welcome};
 use super::session::Session;
 use super::trunk::Trunk;
+use super::{Lobby, clock};
 use crate::config::Listener;
 use crate::model::{Reason, Request};
 use crate::pipeline::Errand;
-use crate::transport::Link;
 use crate::transport::trunk::{self, Credentials, Version};
 use crate::transport::upstream_request::UpstreamResponse;
+use crate::transport::{Link, Receipt};
 
 /// A client at the door.
 #[derive(Clone)]
@@ -129,6 +131,27 @@ impl Guest {
             Self::Back(welcome) => welcome.hand_over(link),
             Self::Trunk(trunk) => trunk.start(link),
         }
+    }
+
+    /// Such a session starts only once the client has its answer, or else gives the ticket back.
+    pub fn has_single_use_ticket(&self) -> bool {
+        matches!(self, Self::New(session) if session.has_single_use_ticket())
+    }
+
+    /// Starts when the client has acknowledged its answer, or at once if there is no `receipt`.
+    pub async fn start_after(
+        self,
+        receipt: Option<Receipt>,
+        mut link: Box<dyn Link + Send>,
+        timeout: Option<Duration>,
+    ) {
+        if let Some(mut receipt) = receipt {
+            let acknowledged = poll_fn(|cx| receipt.poll(cx, &mut *link));
+            if clock::within(timeout, acknowledged).await != Some(true) {
+                return self.abandon();
+            }
+        }
+        self.start(link);
     }
 
     /// The client has gone before it had a link.

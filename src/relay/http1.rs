@@ -16,6 +16,7 @@ use hyper::{Request, Response, Version, header};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::model::Delivery;
 use crate::transport::Stream;
 use crate::transport::upgrade::{self, MAX_HEAD};
 
@@ -49,6 +50,13 @@ impl Connection {
             }
             self.read().await.then_some(())?;
         }
+    }
+
+    /// TLS can be closed on a connection that is still open, which only a read shows.
+    pub fn delivery(&mut self) -> Delivery {
+        let has_ended = self.unread.len() < MAX_HEAD && self.read().now_or_never() == Some(false);
+        let delivery = self.stream.delivery();
+        Delivery { has_left: has_ended || delivery.has_left, ..delivery }
     }
 
     pub async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -39,6 +39,8 @@ pub struct Door {
     pub routes: Routes,
     pub lobby: Rc<Lobby>,
     pub downloads: Downloads,
+    /// Of each run of routes that treat addresses alike, the first. Empty on a plain port.
+    pub screening: Vec<Rc<Route>>,
     patience: Option<Duration>,
     /// The lowest descriptor that is kept for the admin port and reloads.
     first_reserved: u64,
@@ -54,7 +56,8 @@ impl Door {
     ) -> Self {
         let limits = port.entrances.iter().map(|it| routes[it.route].plan.rules.limits.handshake);
         let patience = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
-        Self { port, routes, lobby, downloads, patience, first_reserved }
+        let screening = secure::screening_routes(&port, &routes);
+        Self { port, routes, lobby, downloads, screening, patience, first_reserved }
     }
 
     pub fn route(&self, entrance: &Entrance) -> &Rc<Route> {
@@ -125,6 +128,9 @@ pub async fn accept_each(
 
 fn greet(doorway: &Doorway, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
     let door = doorway.borrow().clone();
+    if secure::screen(&door, client).is_err() {
+        return;
+    }
     match door.port.transport {
         Transport::Ws => spawn_local(websocket::greet(doorway.clone(), stream, client, local)),
         _ => spawn_local(greet_tcp(doorway.clone(), stream, client, local)),

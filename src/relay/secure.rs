@@ -1,14 +1,60 @@
-//! The TLS handshake of a client, which waits in the lobby meanwhile.
+//! Whether a client gets a TLS or QUIC handshake, and the TLS one, for which it waits in the lobby.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
 
 use tokio::net::TcpStream;
 
+use super::brief::{Route, Routes};
 use super::clock;
 use super::listen::Door;
-use crate::model::Reason;
+use crate::model::{Rate, Reason, Transport};
+use crate::plan::Port;
 use crate::transport::Stream;
 use crate::transport::tls::{self, Failure};
+use crate::transport::udp_listener::Fronts;
+
+/// The routes that [`screen`] asks, which are few even if thousands share the port.
+pub fn screening_routes(port: &Port, routes: &Routes) -> Vec<Rc<Route>> {
+    if port.tls.is_none() && port.transport != Transport::Wt {
+        return Vec::new();
+    }
+    let mut own: Vec<_> = port.entrances.iter().map(|it| routes[it.route].clone()).collect();
+    own.dedup_by(|later, first| later.plan.rules.treats_addresses_like(&first.plan.rules));
+    own
+}
+
+/// Refuses a client that no route of the port would let in, before its handshake costs a signature.
+/// A refusal has been counted and logged.
+pub fn screen(door: &Door, client: SocketAddr) -> Result<(), Reason> {
+    if door.screening.is_empty() {
+        return Ok(());
+    }
+    check(door, client.ip()).inspect_err(|reason| door.refuse_peer(client, reason))
+}
+
+fn check(door: &Door, client: IpAddr) -> Result<(), Reason> {
+    let (transport, now) = (door.port.transport, clock::now());
+    let routes = || door.screening.iter().map(|route| &route.plan);
+    // A front end names its client only in the request.
+    if transport == Transport::Ws && routes().any(|route| route.rules.addresses.trusts(client)) {
+        return Ok(());
+    }
+    let open = routes().filter(|route| route.rules.admits_address(client));
+    let rates = open.map(|it| (it, it.rules.limits.per_ip(it.rules.is_shared(client)).connects));
+    // The most generous route decides, and one with no limit comes first in this order.
+    let interval = |rate: Option<Rate>| rate.map(|rate| rate.time_for(1));
+    let (route, rate) =
+        rates.min_by_key(|(_, rate)| interval(*rate)).ok_or(Reason::ClientDenied)?;
+    let commons = &route.rules.commons;
+    match (commons.store.is_banned(client, now), rate) {
+        // A page can be told the ban's reason and end.
+        (true, _) if transport.is_web() => commons.handshakes.charge_banned(client, now),
+        (true, _) => Err(Reason::Banned),
+        (false, Some(rate)) => commons.handshakes.charge(&route.name, client, rate, now),
+        (false, None) => Ok(()),
+    }
+}
 
 /// Counts a client that fails, or is `overdue`. On a plain port there is nothing to wait for.
 pub async fn accept(

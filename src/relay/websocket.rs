@@ -20,6 +20,7 @@ use super::pages::{self, Download, Resource, Response};
 use super::{clock, secure};
 use crate::model::{Reason, Request, Transport};
 use crate::plan::Entrance;
+use crate::transport::Receipt;
 use crate::transport::upgrade::{self, Flaw, Offer};
 use crate::transport::upstream_request::end_to_end;
 use crate::transport::ws::{Role, WsLink};
@@ -36,7 +37,7 @@ struct Visit {
 
 /// What becomes of the connection after a request.
 enum Outcome {
-    Upgrade(Guest),
+    Upgrade(Guest, Option<Receipt>),
     Download(Download),
     Close,
 }
@@ -66,10 +67,11 @@ pub async fn greet(doorway: Doorway, socket: TcpStream, peer: SocketAddr, local:
             return visit.report(&Reason::HandshakeTimeout, None);
         };
         let download = match outcome {
-            Outcome::Upgrade(guest) => {
+            Outcome::Upgrade(guest, receipt) => {
                 let Connection { stream, unread } = connection;
                 let link = WsLink::new(stream, &unread, Role::Server, guest.largest_packet()).await;
-                return guest.start(Box::new(link));
+                let timeout = visit.doorway.borrow().patience();
+                return guest.start_after(receipt, Box::new(link), timeout).await;
             }
             Outcome::Download(download) => download,
             Outcome::Close => return connection.close(),
@@ -126,10 +128,19 @@ impl Visit {
         if let Some((resource, timeout)) = wanted.take() {
             return Outcome::Download(Download { head, resource, timeout });
         }
+        let guest = admitted.take();
+        let before =
+            guest.as_ref().filter(|it| it.has_single_use_ticket()).map(|_| connection.delivery());
+        if before.is_some_and(|it| it.has_left) {
+            guest.into_iter().for_each(Guest::abandon);
+            return Outcome::Close;
+        }
         // A client that has left the lobby, and does not read, is bounded by this time alone.
         let timeout = self.doorway.borrow().patience();
-        match (clock::within(timeout, connection.send(&output)).await, admitted.take()) {
-            (Some(Ok(())), Some(guest)) => return Outcome::Upgrade(guest),
+        match (clock::within(timeout, connection.send(&output)).await, guest) {
+            (Some(Ok(())), Some(guest)) => {
+                return Outcome::Upgrade(guest, before.map(Receipt::new));
+            }
             (_, Some(guest)) => guest.abandon(),
             (_, None) => {}
         }

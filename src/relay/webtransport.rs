@@ -1,8 +1,10 @@
 //! Answers the request on a WebTransport port. As on a WebSocket port, a client is refused before
 //! its session is accepted.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::task::Poll;
 use std::time::Duration;
 
 use hyper::{HeaderMap, StatusCode};
@@ -11,12 +13,13 @@ use tokio::task::spawn_local;
 use super::guest::{Caller, Guest};
 use super::listen::Doorway;
 use super::lobby::Place;
-use super::{clock, websocket};
+use super::{clock, secure, websocket};
 use crate::model::{Reason, Request};
 use crate::plan::Entrance;
 use crate::transport::bind::unmapped;
 use crate::transport::upstream_request::{UpstreamResponse, end_to_end};
 use crate::transport::wt::{self, ConnectionError, Incoming, Knock, Share, WtLink};
+use crate::transport::{Link, Receipt};
 
 /// How long a client gets to take its refusal.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -39,10 +42,14 @@ pub fn serve(doorway: Doorway, share: Share) -> io::Result<impl Future<Output = 
 
 async fn greet(doorway: Doorway, incoming: Incoming) {
     let door = doorway.borrow().clone();
+    let client = unmapped(incoming.remote_address());
+    if secure::screen(&door, client).is_err() {
+        return incoming.refuse();
+    }
     let (place, overdue) = door.lobby.enter(door.patience());
     let ours = incoming.local_ip().unwrap_or(door.port.address.ip());
     let local = unmapped((ours, door.port.address.port()).into());
-    let visit = Visit { doorway, client: unmapped(incoming.remote_address()), local, place };
+    let visit = Visit { doorway, client, local, place };
     tokio::select! {
         biased;
         () = visit.answer(incoming) => {}
@@ -89,8 +96,11 @@ impl Visit {
         let patience = self.doorway.borrow().patience();
         match clock::within(patience, knock.accept(&headers)).await.flatten() {
             Some(session) => {
-                let link = WtLink::new(session, guest.largest_packet());
-                guest.start(Box::new(link));
+                let mut link = Box::new(WtLink::new(session, guest.largest_packet()));
+                // QUIC has not had a turn to send the answer yet.
+                let before = poll_fn(|cx| Poll::Ready(link.delivery(cx))).await;
+                let receipt = guest.has_single_use_ticket().then(|| Receipt::new(before));
+                guest.start_after(receipt, link, patience).await;
             }
             None => guest.abandon(),
         }

@@ -17,7 +17,7 @@ use socket2::{MsgHdr, SockAddr, SockAddrStorage, SockRef};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::model::PathFigures;
+use crate::model::{Delivery, PathFigures};
 
 /// The most datagrams in one call.
 pub const BATCH: usize = 32;
@@ -275,6 +275,16 @@ pub fn tcp_is_delivering(stream: &impl AsRawFd) -> io::Result<bool> {
     const TCP_CLOSE: u8 = 7;
     let info = tcp_info(stream)?;
     Ok(info.tcpi_state != TCP_CLOSE && (info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0))
+}
+
+pub fn tcp_delivery(stream: &impl AsRawFd) -> io::Result<Delivery> {
+    const TCP_ESTABLISHED: u8 = 1;
+    let info = tcp_info(stream)?;
+    Ok(Delivery {
+        acknowledged: info.tcpi_bytes_acked,
+        is_pending: info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0,
+        has_left: info.tcpi_state != TCP_ESTABLISHED,
+    })
 }
 
 pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathFigures> {

@@ -11,6 +11,7 @@ mod open;
 pub mod proxy_header;
 mod queue;
 pub mod quic;
+mod receipt;
 pub mod source_ports;
 mod stream;
 pub mod tcp;
@@ -28,11 +29,12 @@ use std::task::{Context, Poll};
 
 pub use open::{Opened, open};
 pub use queue::Queue;
+pub use receipt::Receipt;
 pub use stream::Stream;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
 pub use crate::model::Arrival;
-use crate::model::{PathFigures, Reason, Transport};
+use crate::model::{Delivery, PathFigures, Reason, Transport};
 
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
@@ -51,6 +53,11 @@ pub trait Link {
     /// What the transport has measured, if the link runs over TCP or QUIC.
     fn figures(&self) -> Option<PathFigures> {
         None
+    }
+
+    /// What the peer has acknowledged, if the link has a handshake to answer.
+    fn delivery(&mut self, _: &mut Context) -> Delivery {
+        Delivery::default()
     }
 
     /// The most bytes that fit in one datagram, if the transport has datagrams beside its streams.

@@ -12,6 +12,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
 use super::tcp::KERNEL_BACKLOG;
+use crate::model::Delivery;
+use crate::sys;
 
 /// What is written to a secure stream has reached the kernel only once it is flushed.
 pub enum Stream {
@@ -62,6 +64,10 @@ impl Stream {
     /// Sets `SO_PRIORITY`, which the interface's queueing discipline may go by.
     pub fn set_priority(&self, priority: u32) -> io::Result<()> {
         SockRef::from(self.socket()).set_priority(priority)
+    }
+
+    pub fn delivery(&self) -> Delivery {
+        sys::tcp_delivery(self.socket()).unwrap_or_default()
     }
 
     pub(super) fn socket(&self) -> &TcpStream {

@@ -17,7 +17,7 @@ pub use tokio_tungstenite::tungstenite::protocol::Role;
 use super::hang_up::HangUp;
 use super::tcp::{self, KERNEL_BACKLOG};
 use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue, Stream};
-use crate::model::{Packet, PathFigures, Reason};
+use crate::model::{Delivery, Packet, PathFigures, Reason};
 use crate::sys;
 
 /// tungstenite zeroes this much for every read, and an idle session keeps it.
@@ -180,6 +180,10 @@ impl Link for WsLink {
 
     fn figures(&self) -> Option<PathFigures> {
         sys::tcp_figures(self.socket.get_ref().socket()).ok()
+    }
+
+    fn delivery(&mut self, _: &mut Context) -> Delivery {
+        self.socket.get_ref().delivery()
     }
 
     fn move_here(&mut self) {

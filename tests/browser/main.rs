@@ -2,6 +2,7 @@
 
 mod certificates;
 mod forwarded;
+mod handshakes;
 mod http_client;
 mod page;
 mod proxy_protocol;
@@ -10,6 +11,7 @@ mod secure;
 mod source;
 #[path = "../support/mod.rs"]
 mod support;
+mod tickets;
 mod tls;
 mod trunk;
 mod upstream_request;

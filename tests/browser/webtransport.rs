@@ -1,6 +1,6 @@
 //! WebTransport, as a listener and as an upstream. The client is `wtransport`'s.
 
-mod client;
+pub mod client;
 mod duplicates;
 mod limits;
 mod path;

@@ -183,6 +183,10 @@ impl Session {
         !self.shape().lossy || (is_undecided && self.route.plan.rules.allows_tcp)
     }
 
+    pub fn has_single_use_ticket(&self) -> bool {
+        self.pipeline.has_single_use_ticket()
+    }
+
     pub fn claims(&self) -> Option<Box<str>> {
         self.pipeline.info().claims.get().cloned()
     }

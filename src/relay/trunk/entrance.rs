@@ -3,8 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
+use std::task::{Context, Poll};
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
 
 use crate::config::{Destination, Host, Listener, Upstream};
 use crate::model::{Packet, Reason, Transport};
@@ -17,6 +18,7 @@ use crate::relay::resume;
 use crate::relay::session::{describe, report_refusal};
 use crate::store::Ban;
 use crate::transport::trunk::{Branch, Credentials, Frame, Outbox};
+use crate::transport::{Link, Receipt};
 
 pub struct Entrance {
     way_in: RefCell<(Rc<Route>, Listener)>,
@@ -26,6 +28,14 @@ pub struct Entrance {
     offer: Cell<Option<Packet>>,
     /// Sessions take turns with it, as the first to be admitted vouches for the rest.
     standing: Mutex<Standing>,
+    hello_receipt: RefCell<Option<HelloReceipt>>,
+}
+
+/// A session with a single-use ticket waits to hear that the client has its `HELLO`.
+struct HelloReceipt {
+    /// Made just before the frame is sent.
+    receipt: Option<Receipt>,
+    waiting: oneshot::Sender<bool>,
 }
 
 /// What tells a session from the connection's others when it is resumed.
@@ -54,7 +64,14 @@ impl Entrance {
     ) -> Rc<Self> {
         let (way_in, outbox) = (RefCell::new((route.clone(), listener.clone())), outbox.clone());
         let (caller, standing) = (RefCell::new(caller), Mutex::new(Standing::Stranger(place)));
-        Rc::new(Self { way_in, caller, outbox, offer: Cell::new(None), standing })
+        Rc::new(Self {
+            way_in,
+            caller,
+            outbox,
+            offer: Cell::new(None),
+            standing,
+            hello_receipt: RefCell::default(),
+        })
     }
 
     /// Takes what the client's `HELLO` said.
@@ -102,7 +119,7 @@ impl Entrance {
 
     /// Gives the branch a session, or ends it. There is no `which` if it cannot be resumed.
     pub async fn admit(self: Rc<Self>, mut branch: Branch, errand: Errand, which: Option<Which>) {
-        match self.connect(errand, which).await {
+        match self.connect(&branch, errand, which).await {
             Ok(guest) => {
                 branch.open(guest.may_be_stream(), matches!(guest, Guest::Back(_)));
                 guest.start(Box::new(branch));
@@ -111,12 +128,43 @@ impl Entrance {
         }
     }
 
-    async fn connect(&self, errand: Errand, which: Option<Which>) -> Result<Guest, Reason> {
+    /// Has to be called before each sending of the outbox.
+    pub fn poll_hello_receipt(&self, cx: &mut Context, link: &mut dyn Link) {
+        let mut slot = self.hello_receipt.borrow_mut();
+        let Some(HelloReceipt { receipt, .. }) = &mut *slot else { return };
+        let receipt = receipt.get_or_insert_with(|| Receipt::new(link.delivery(cx)));
+        if let Poll::Ready(has_arrived) = receipt.poll(cx, link) {
+            slot.take().map(|it| it.waiting.send(has_arrived));
+        }
+    }
+
+    /// Tells a session that waits for the receipt that none will come.
+    pub fn close(&self) {
+        self.hello_receipt.take();
+    }
+
+    async fn connect(
+        &self,
+        branch: &Branch,
+        errand: Errand,
+        which: Option<Which>,
+    ) -> Result<Guest, Reason> {
         let mut standing = self.standing.lock().await;
+        let is_greeted_now = matches!(*standing, Standing::Stranger(_));
         let mut guest = self.enter(&mut standing, errand, which).await?;
+        let has_ticket = guest.has_single_use_ticket();
+        let receipt = (has_ticket && is_greeted_now).then(|| self.await_hello_receipt());
         // One that cannot reach its server gets its ticket back, and so vouches for nobody.
         let first = (!matches!(*standing, Standing::Admitted { .. })).then_some(standing);
         guest.connect(&mut None).await?;
+        let has_hello = match receipt {
+            Some(receipt) if !branch.has_client_left() => receipt.await,
+            _ => true,
+        };
+        if has_ticket && (!has_hello || branch.has_client_left()) {
+            guest.abandon();
+            return Err(Reason::ClientError);
+        }
         if let Some(mut standing) = first {
             let claims = match &guest {
                 Guest::New(session) => session.claims(),
@@ -126,6 +174,14 @@ impl Entrance {
             *standing = Standing::Admitted { claims };
         }
         Ok(guest)
+    }
+
+    /// False if the client leaves before it has the `HELLO` that has just been queued.
+    fn await_hello_receipt(&self) -> impl Future<Output = bool> + use<> {
+        let (waiting, arrived) = oneshot::channel();
+        self.hello_receipt.replace(Some(HelloReceipt { receipt: None, waiting }));
+        let timeout = self.way_in.borrow().0.plan.rules.limits.handshake;
+        async move { clock::within(timeout, arrived).await == Some(Ok(true)) }
     }
 
     async fn enter(

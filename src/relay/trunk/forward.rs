@@ -122,6 +122,7 @@ impl Forwarder {
             self.read_connection(cx, now)?;
         }
         self.sockets.poll_look_ups(cx);
+        self.entrance.poll_hello_receipt(cx, &mut *self.connection.link);
         let path = self.path.as_mut().map(|path| &mut *path.link as &mut dyn Link);
         match self.outbox.poll_send(cx, &mut *self.connection.link, path) {
             // A link that cannot send says so on the next read too, after any last word.

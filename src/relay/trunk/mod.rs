@@ -123,10 +123,20 @@ impl Trunk {
 
     async fn forward(
         &mut self,
-        connection: Connection,
+        mut connection: Connection,
         offer: Option<Offer>,
     ) -> (Box<dyn Link + Send>, End) {
-        let sockets = Sockets::new(&self.entrance, &self.outbox).await;
+        // The first session may wait until the client has its `HELLO`. A fault shows in the receipt.
+        let send_hello = poll_fn(|cx| {
+            self.entrance.poll_hello_receipt(cx, &mut *connection.link);
+            let _ = self.outbox.poll_send(cx, &mut *connection.link, None);
+            Poll::Pending
+        });
+        let sockets = tokio::select! {
+            biased;
+            sockets = Sockets::new(&self.entrance, &self.outbox) => sockets,
+            never = send_hello => never,
+        };
         let mut forwarder =
             Forwarder::new(connection, offer, sockets, &self.entrance, &self.outbox);
         let end = poll_fn(|cx| {
@@ -134,6 +144,7 @@ impl Trunk {
             turn.err().map_or(Poll::Pending, Poll::Ready)
         });
         let end = end.await;
+        self.entrance.close();
         // The client's other sessions will follow one that has moved to a newer connection.
         let may_return = matches!(end, End::Broken | End::Refused(Reason::Superseded));
         let ending = if may_return { Ending::Broken } else { Ending::Closed };

@@ -165,6 +165,11 @@ impl Branch {
         self.socket.inspect(|&socket| self.outbox.push(Frame::opened(socket, is_stream)));
     }
 
+    /// Whether the client has closed the session's socket, or lost its connection.
+    pub fn has_client_left(&self) -> bool {
+        lock(&self.inbox).client.is_some()
+    }
+
     /// The first reason stands.
     pub fn end(&mut self, reason: &Reason) {
         lock(&self.inbox).ended.get_or_insert_with(|| reason.clone());

@@ -13,7 +13,7 @@ use super::session::{self, Session};
 use super::{http3, inbound};
 use crate::config::Framing;
 use crate::framing::Decoder;
-use crate::model::{PathFigures, Reason};
+use crate::model::{Delivery, PathFigures, Reason};
 use crate::transport::quic::Outbound;
 use crate::transport::ws::close_frame;
 use crate::transport::{
@@ -179,6 +179,12 @@ impl Link for WtLink {
 
     fn datagram_size(&self) -> Option<usize> {
         self.outbound.datagram_size()
+    }
+
+    fn delivery(&mut self, cx: &mut Context) -> Delivery {
+        self.watch(cx);
+        let acknowledged = self.quic.stats().frame_rx.acks;
+        Delivery { acknowledged, is_pending: true, has_left: self.end.is_some() }
     }
 
     fn figures(&self) -> Option<PathFigures> {

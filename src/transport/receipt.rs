@@ -1,0 +1,44 @@
+//! Finds out whether a client was still there when the answer to its handshake arrived.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep};
+
+use super::Link;
+use crate::model::Delivery;
+
+/// Neither the kernel nor QUIC has an event for an acknowledgement, so they are asked this often.
+const ASK_INTERVAL: Duration = Duration::from_millis(2);
+/// For a peer that has not answered within `QUICK_ASKS`.
+const SLOW_ASK_INTERVAL: Duration = Duration::from_millis(50);
+const QUICK_ASKS: u32 = 128;
+
+pub struct Receipt {
+    before: Delivery,
+    asked: u32,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Receipt {
+    /// `before` is taken just before the answer is sent.
+    pub fn new(before: Delivery) -> Self {
+        Self { before, asked: 0, timer: Box::pin(sleep(Duration::ZERO)) }
+    }
+
+    /// Ready with true once the peer has acknowledged the answer, and with false if it left first.
+    pub fn poll(&mut self, cx: &mut Context, link: &mut dyn Link) -> Poll<bool> {
+        while !self.before.has_left {
+            ready!(self.timer.as_mut().poll(cx));
+            match link.delivery(cx) {
+                now if now.acknowledged > self.before.acknowledged => return Poll::Ready(true),
+                now if now.has_left || !now.is_pending => return Poll::Ready(!now.has_left),
+                _ => self.asked += 1,
+            }
+            let pause = if self.asked < QUICK_ASKS { ASK_INTERVAL } else { SLOW_ASK_INTERVAL };
+            self.timer.set(sleep(pause));
+        }
+        Poll::Ready(false)
+    }
+}
