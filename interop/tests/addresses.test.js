@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { test } from "node:test";
-import WebSocket from "ws";
+import WebSocket, { WebSocketServer } from "ws";
 
 import { ask, connect, udpServer } from "../support/peers.js";
 import { fixture, Program, run, scratch, until } from "../support/programs.js";
@@ -25,6 +25,39 @@ test("nginx names the client by X-Forwarded-For and by a PROXY header", async (t
     assert.equal(await ask(client, "hello"), "hello");
     await proxy.prints(new RegExp(`session opened.*route="?${name}\\b.*client=127\\.0\\.1\\.1:`));
   }
+});
+
+test("an IPv6 player keeps their address through an nginx that listens on IPv4", async (t) => {
+  await udpServer(t, 7777);
+  const trusting = { trusted_proxies: "127.0.0.1" };
+  const proxy = await startProxy(t, {
+    near: { ...trusting, listen: "ws://127.0.0.1:8348", upstream: "ws://127.0.0.1:8083", proxy_protocol: { send: "v2" } },
+    far: { ...trusting, listen: "ws://127.0.0.1:8349", upstream: "udp://127.0.0.1:7777", proxy_protocol: { accept: true } },
+  });
+  startNginx(t);
+  const headers = { "X-Forwarded-For": "2001:db8::1" };
+  const client = await until("nginx to listen", () => connect(t, "ws://127.0.0.1:8348", { headers }));
+  assert.equal(await ask(client, "hello"), "hello");
+  await proxy.prints(/session opened.*route="?far\b.*client=\[2001:db8::1\]:/);
+});
+
+test("a WebSocket server's login works through nginx and the proxy", async (t) => {
+  const server = new WebSocketServer({ host: "127.0.0.1", port: 7001, verifyClient: ({ req }) => req.headers.cookie === "id=1" });
+  t.after(() => server.close());
+  server.on("headers", (headers) => headers.push("Set-Cookie: seen=1"));
+  server.on("connection", (socket, { url, headers }) => socket.send(`${url} ${headers["x-forwarded-for"]}`));
+  await startProxy(t, { game: { listen: "ws://127.0.0.1:8348/play", upstream: "ws://127.0.0.1:7001/rooms", trusted_proxies: "127.0.0.1" } });
+  startNginx(t);
+  const dial = (cookie) =>
+    new WebSocket("ws://127.0.0.1:8080/play/7?name=Bob&token=x", { localAddress: "127.0.1.1", headers: { cookie, "X-Forwarded-For": "127.0.6.66" } });
+  const [[response], [message]] = await until("nginx to answer", () => {
+    const client = dial("id=1");
+    t.after(() => client.terminate());
+    return Promise.all([once(client, "upgrade"), once(client, "message")]);
+  });
+  assert.deepEqual(response.headers["set-cookie"], ["seen=1"]);
+  assert.equal(String(message), "/rooms/7?name=Bob 127.0.1.1");
+  await assert.rejects(once(dial("id=2"), "open"), /401/);
 });
 
 test("nginx names a UDP player once, who cannot take another name even when banned", async (t) => {

@@ -193,7 +193,7 @@ pub enum Origin {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Clients {
     /// Unset: everyone. Never empty.
     pub allow: Option<AddressSet>,

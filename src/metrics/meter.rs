@@ -24,6 +24,8 @@ pub struct Meter {
     other: Reason,
 }
 
+const MOVED: &str = "session moved";
+
 /// Counts as one of `sessions_active` until it is dropped.
 pub struct Active(IntGauge);
 
@@ -93,7 +95,7 @@ impl Meter {
     }
 
     pub fn moved(&self, session: &SessionInfo, server: Option<SocketAddr>, now: Moment) {
-        self.log_session(session, server, "session moved", None, None, now);
+        self.log_session(session, server, MOVED, None, None, now);
     }
 
     /// For a session that had none when it opened, or has left one that stopped answering.
@@ -194,7 +196,8 @@ impl Meter {
         let SessionInfo { id, route, client, transport, .. } = session;
         let (route, transport) = (&**route, transport.scheme());
         let server = server.map(tracing::field::display);
-        match self.route.session_lines.admit(now) {
+        let lines = if what == MOVED { &self.route.move_lines } else { &self.route.session_lines };
+        match lines.admit(now) {
             Some(suppressed) => {
                 info!(route, session = id, %client, transport, server, reason, tags, suppressed, "{what}");
             }

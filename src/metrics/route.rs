@@ -18,6 +18,8 @@ pub struct RouteMetrics {
     pub(super) name: Arc<str>,
     /// For the lines that say a session has opened or closed.
     pub(super) session_lines: Throttle,
+    /// Apart, since a client can cause these without connecting.
+    pub(super) move_lines: Throttle,
     /// The counters and gauges that scripts define.
     pub custom: Arc<CustomMetrics>,
     pub(super) resumed: IntCounter,
@@ -90,6 +92,7 @@ impl RouteMetrics {
             resumed: families.resumed.with_label_values(&[&*name]),
             name,
             session_lines: Throttle::new(Rate::new(5.0, 50.0)),
+            move_lines: Throttle::new(Rate::new(5.0, 50.0)),
             custom: families.custom.new_route(),
             withheld_ban_lines: Throttle::for_trouble(),
             malformed_lines: Throttle::for_trouble(),

@@ -2,7 +2,7 @@
 //! a browser backs off from an HTTP error, but reconnects at once to a socket that was closed.
 
 use std::cell::Cell;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -46,8 +46,8 @@ enum Outcome {
 enum Answer {
     Accept(Response, Guest),
     Refuse(Response),
-    /// With the time that the client may go without reading.
-    Serve(Resource, Option<Duration>),
+    /// With the rest of a [`Download`].
+    Serve(Resource, Option<IpAddr>, Option<Duration>),
 }
 
 pub async fn greet(doorway: Doorway, socket: TcpStream, peer: SocketAddr, local: SocketAddr) {
@@ -116,8 +116,8 @@ impl Visit {
                     Ok(response)
                 }
                 Answer::Refuse(response) => Ok(response),
-                Answer::Serve(resource, timeout) => {
-                    wanted.set(Some((resource, timeout)));
+                Answer::Serve(resource, client, timeout) => {
+                    wanted.set(Some((resource, client, timeout)));
                     Err("the download thread responds")
                 }
             }
@@ -125,8 +125,8 @@ impl Visit {
         if http1::respond(&head, &mut output, handler).await.is_err_and(|error| error.is_parse()) {
             self.report(&Reason::BadRequest, None);
         }
-        if let Some((resource, timeout)) = wanted.take() {
-            return Outcome::Download(Download { head, resource, timeout });
+        if let Some((resource, client, timeout)) = wanted.take() {
+            return Outcome::Download(Download { head, resource, client, timeout });
         }
         let guest = admitted.take();
         let before =
@@ -169,7 +169,10 @@ impl Visit {
                 {
                     // Chromium stops reading a large file until its page asks for the bytes, which
                     // may be minutes later. So this is the longest of the route's timeouts.
-                    return Answer::Serve(resource, route.plan.rules.limits.idle(Transport::Tcp));
+                    let (rules, client) = (&route.plan.rules, self.client.get().ip());
+                    let timeout = rules.limits.idle(Transport::Tcp);
+                    let client = (!rules.is_shared(client)).then_some(client);
+                    return Answer::Serve(resource, client, timeout);
                 }
                 self.report(&Reason::BadRequest, Some(path));
                 return Answer::Refuse(correction(&flaw));

@@ -57,8 +57,8 @@ fn a_banned_address_gets_only_enough_handshakes_to_be_told() {
         let proxy = start(scheme, &Server::echo(Udp), NOT_SHARED);
         proxy.api().send("POST bans", json!({"address": "127.0.0.1", "reason": "aimbot"}));
         if scheme == "wss" {
-            let mut page = Client::connect(&format!("{}/?tollbridge=1", proxy.url()));
-            page.send_all(&[b"\x01\0\x01\0\0\0\x01game".into()]);
+            let mut page = Client::connect(&format!("{}/?tollbridge=2", proxy.url()));
+            page.send_all(&[b"\x05\0\0\0\0\0\x01".into(), b"\x01\0\x01\0\0\0\x01game".into()]);
             let ban = std::iter::repeat_with(|| page.receive()).find(|frame| frame[0] == 9);
             assert!(String::from_utf8_lossy(&ban.unwrap()).contains("aimbot"));
         }

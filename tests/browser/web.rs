@@ -70,7 +70,11 @@ fn brotli(bytes: &[u8]) -> Vec<u8> {
 /// With one worker and 256 descriptors, it has room for 32 handshakes and 8 downloads.
 fn cramped(server: &Server) -> Proxy {
     let folder = Folder::with(FILES);
-    let route = Proxy::config("ws://:0", &server.url, "web: public\nlimits: {handshake: 10m}");
+    let route = Proxy::config(
+        "ws://:0",
+        &server.url,
+        "web: public\nlimits: {handshake: 10m}\ntrusted_proxies: 127.0.0.1",
+    );
     folder.write("config.yaml", &format!("{route}workers: 1\nadmin: {{listen: 127.0.0.1:0}}"));
     let mut command = Command::new("sh");
     command.args(["-c", r#"ulimit -n 256 && exec "$0" run config.yaml "$@""#]);
@@ -420,6 +424,21 @@ fn a_crowd_of_handshakes_does_not_cut_off_a_download() {
     let _crowd = Vec::from_iter((0..100).map(|_| TcpStream::connect(proxy.address()).unwrap()));
     proxy.await_metric("sessions_refused_total reason=handshake_timeout", 100 - 32);
     client.finish(&mut reply);
+    assert_eq!(reply.body.len() as u64, BIG);
+}
+
+#[test]
+fn one_address_cannot_cut_off_the_downloads_of_another() {
+    let proxy = cramped(&Server::echo(Transport::Udp));
+    let begin = |address: &str| {
+        let mut client = HttpClient::connect(proxy.address());
+        let reply = client.begin("GET /big.pak", &[&format!("X-Forwarded-For: {address}")]);
+        (client, reply)
+    };
+    let (mut paused, mut reply) = begin("192.0.2.1");
+    let mut greedy = Vec::from_iter((0..60).map(|_| begin("192.0.2.2").0));
+    assert!(greedy[0].bytes_until_closed() < BIG);
+    paused.finish(&mut reply);
     assert_eq!(reply.body.len() as u64, BIG);
 }
 

@@ -2,14 +2,17 @@
 //! write them. It borrows a connection from its worker for one response.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock, Weak};
 use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::select_all;
 use hyper::Request;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::{Builder, LocalOptions};
@@ -20,12 +23,16 @@ use tracing::warn;
 use super::writer::Writer;
 use super::{Resource, set};
 use crate::model::Throttle;
+use crate::policy::household;
 use crate::relay::http1::{self, Connection};
 use crate::relay::{Lobby, clock};
 use crate::transport::Stream;
 
 /// How many requests wait for the thread. Further ones wait in their worker's lobby.
 const QUEUE: usize = 16;
+/// One address gets this part of the capacity, and at least as many as a browser asks for at once.
+const SHARES: usize = 16;
+const SMALLEST_SHARE: usize = 6;
 /// The threads that open and read files, which inherit the low priority.
 const FILE_THREADS: usize = 4;
 /// On a busy core this is worth a tenth of a worker, so that pages still load.
@@ -47,6 +54,8 @@ pub struct Downloads {
 pub struct Download {
     pub head: Bytes,
     pub resource: Resource,
+    /// Unset if it is in `clients.shared`, and so is held to no share.
+    pub client: Option<IpAddr>,
     /// How long the client may go without reading.
     pub timeout: Option<Duration>,
 }
@@ -60,6 +69,7 @@ struct Job {
 
 impl Downloads {
     /// With more than `capacity` at once, the one that has gone longest without progress is closed.
+    /// An address that has more than its share loses one of its own in the same way.
     pub fn start(capacity: usize) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel(QUEUE);
         let (report, started) = std::sync::mpsc::channel();
@@ -105,15 +115,24 @@ impl Downloads {
 }
 
 async fn serve(mut queue: mpsc::Receiver<Job>, capacity: usize) {
-    let lobby = Lobby::new(capacity);
+    let (all, mut by_address) = (Lobby::new(capacity), HashMap::<IpAddr, Rc<Lobby>>::new());
+    let share = SMALLEST_SHARE.max(capacity / SHARES);
     while let Some(job) = queue.recv().await {
-        spawn_local(job.run(lobby.clone()));
+        if by_address.len() >= 2 * capacity {
+            by_address.retain(|_, lobby| Rc::strong_count(lobby) > 1);
+        }
+        let own = job.download.client.map(|client| {
+            by_address.entry(household(client)).or_insert_with(|| Lobby::new(share)).clone()
+        });
+        spawn_local(job.run(own.into_iter().chain([all.clone()]).collect()));
+        // Lets a download that has lost its place in its share give up its other place too.
+        tokio::task::yield_now().await;
     }
 }
 
 impl Job {
-    async fn run(mut self, lobby: Rc<Lobby>) {
-        let (Download { head, resource, timeout }, stream) =
+    async fn run(mut self, lobbies: Vec<Rc<Lobby>>) {
+        let (Download { head, resource, timeout, .. }, stream) =
             (&self.download, &mut self.connection.stream);
         if adopt(stream, BULK).is_err() {
             return;
@@ -127,9 +146,13 @@ impl Job {
             }
             Ok::<_, Infallible>(response)
         };
-        let (place, evicted) = lobby.enter(None);
+        let enter = |lobby: &Rc<Lobby>| {
+            let (place, evicted) = lobby.enter(None);
+            (place, Box::pin(evicted))
+        };
+        let (places, evictions): (Vec<_>, Vec<_>) = lobbies.iter().map(enter).unzip();
         let send = async {
-            http1::respond(head, Writer::new(stream, &place, *timeout), handler).await.ok()?;
+            http1::respond(head, Writer::new(stream, &places, *timeout), handler).await.ok()?;
             if !is_persistent.get() {
                 clock::within(*timeout, stream.shutdown()).await;
             }
@@ -138,7 +161,7 @@ impl Job {
         let is_reusable = tokio::select! {
             biased;
             sent = send => sent == Some(true),
-            () = evicted => {
+            _ = select_all(evictions) => {
                 report_eviction();
                 false
             }

@@ -14,15 +14,15 @@ use crate::transport::Stream;
 pub struct Writer<'a> {
     stream: &'a mut Stream,
     /// Renewed by every write.
-    place: &'a Place,
+    places: &'a [Place],
     timeout: Duration,
     /// Runs only while the socket is full, so that a slow disk is not held against the client.
     stall: Option<Pin<Box<Sleep>>>,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(stream: &'a mut Stream, place: &'a Place, timeout: Option<Duration>) -> Self {
-        Self { stream, place, timeout: timeout.unwrap_or(Duration::MAX), stall: None }
+    pub fn new(stream: &'a mut Stream, places: &'a [Place], timeout: Option<Duration>) -> Self {
+        Self { stream, places, timeout: timeout.unwrap_or(Duration::MAX), stall: None }
     }
 
     fn poll_stall<T>(&mut self, cx: &mut Context) -> Poll<io::Result<T>> {
@@ -42,7 +42,7 @@ impl AsyncWrite for Writer<'_> {
             return self.poll_stall(cx);
         }
         self.stall = None;
-        self.place.renew();
+        self.places.iter().for_each(Place::renew);
         written
     }
 

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use super::entrance::Entrance;
 use super::path::{Offer, Path};
 use super::sockets::Sockets;
-use crate::model::{Moment, Reason};
+use crate::model::{Bucket, Moment, Rate, Reason};
 use crate::relay::clock;
 use crate::relay::session::SAMPLE_INTERVAL;
 use crate::transport::trunk::{Ending, Frame, Outbox};
@@ -15,6 +15,9 @@ use crate::transport::{Arrival, Fault, Inflow, Link};
 
 /// While so much waits for the client, it is not read: each of its frames may call for an answer.
 const BACKLOG: usize = 256 << 10;
+
+/// Every move to the path is work for each session, and may start a new flow in its capture.
+const SELECTS: Rate = Rate::new(1.0, 8.0);
 
 /// The trunk's own connection.
 pub struct Connection {
@@ -29,7 +32,10 @@ pub struct Forwarder {
     offer: Option<Offer>,
     path: Option<Box<Path>>,
     /// Whether the client wants its datagrams on the path.
+    is_path_wanted: bool,
+    /// Follows that as soon as `selects` allows.
     is_path_selected: bool,
+    selects: Bucket,
     sockets: Sockets,
     entrance: Rc<Entrance>,
     outbox: Outbox,
@@ -88,7 +94,9 @@ impl Forwarder {
             connection,
             offer,
             path: None,
+            is_path_wanted: false,
             is_path_selected: false,
+            selects: Bucket::default(),
             sockets,
             entrance: entrance.clone(),
             outbox: outbox.clone(),
@@ -115,6 +123,7 @@ impl Forwarder {
             }
             self.sample();
         }
+        self.select(self.is_path_wanted);
         // The path is read first, so that a `CLOSE` does not overtake datagrams that are here too.
         self.read_path(cx);
         let held_back = self.outbox.size() >= BACKLOG;
@@ -190,7 +199,10 @@ impl Forwarder {
     }
 
     fn select(&mut self, is_path_selected: bool) {
-        if self.is_path_selected == is_path_selected {
+        self.is_path_wanted = is_path_selected;
+        if self.is_path_selected == is_path_selected
+            || (is_path_selected && !self.selects.take(1, SELECTS, clock::now()))
+        {
             return;
         }
         self.is_path_selected = is_path_selected;

@@ -52,6 +52,22 @@ fn await_transport(proxy: &Proxy, transport: &str) {
 }
 
 #[test]
+fn a_page_that_keeps_selecting_is_slowed_and_costs_others_no_log_lines() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::run(&config(""), &[]);
+    let (mut restless, token) = page(&proxy, &server);
+    let _path = attached(&proxy, 1, &token);
+    (0..=400).for_each(|turn| select(&mut restless, 1 - turn % 2));
+    let _other = Page::admitted(&proxy, "");
+    eventually("both are logged", || proxy.logged("session opened").len() == 2);
+    assert!(proxy.logged("session moved").len() < 50);
+    eventually("the last choice takes effect", || {
+        restless.ping();
+        proxy.api().get("sessions/1")["transport"] == "wt"
+    });
+}
+
+#[test]
 fn datagrams_take_the_path_only_while_it_is_selected_and_streams_never_do() {
     let script = "function on_packet(packet, session)
         if packet.data == 'how?' then packet:replace(session.transport) end
