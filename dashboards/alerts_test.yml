@@ -101,6 +101,16 @@ tests:
         exp_samples: [{labels: '{instance="bad", route="game", reason="session_limit", severity="critical"}', value: 1}]
       - {eval_time: 9m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeFull", alertstate="firing"})', exp_samples: []}
 
+  - name: a script's first error after a start, with the 0 that the proxy gives a scraper and without it
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_script_errors_total{instance="zeroed", route="game", script="a.lua"}', values: _ 0 1x5}
+      - {series: 'tollbridge_script_errors_total{instance="plain", route="game", script="a.lua"}', values: _ 1 1x5}
+    promql_expr_test:
+      - eval_time: 2m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeScriptErrors", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="zeroed", route="game", script="a.lua", severity="warning"}', value: 1}]
+
   - name: descriptors run short
     interval: 1m
     input_series:

@@ -17,8 +17,8 @@
 -- game's traffic. Each worker keeps up to 8 MiB. The script has to see both directions, so give it
 -- no `from` or `messages`, and list it last: later scripts do not see what it answers.
 --
--- Drops as `query_cached` or `query_challenge` what it answers, and as `query_flood` what it
--- refuses.
+-- Its answers are counted as `query_cached` or `query_challenge`. It drops what it refuses as
+-- `query_flood`, and an A2S query that it cannot read as `query_challenge`.
 
 local settings = { seconds = 2, misses_per_second = 20, queries_per_second_per_ip = 5 }
 for name, value in pairs(params) do
@@ -91,15 +91,14 @@ end
 
 ---Answers a query or refuses it, unless it is for the server to answer.
 ---@param packet Packet
----@param session Session
 ---@param query string
 ---@param fit? fun(part: string): string Makes a cached packet this client's own.
 ---@return boolean passes
-local function ask(packet, session, query, fit)
+local function ask(packet, query, fit)
   local parts = cache[key(packet, query)]
   if not parts and misses:take(key(packet, query)) then return true end
-  for _, part in ipairs(parts or {}) do session:send_to_client(fit and fit(part) or part) end
-  packet:drop(parts and "query_cached" or "query_flood")
+  for _, part in ipairs(parts or {}) do packet:answer(fit and fit(part) or part, "query_cached") end
+  if not parts then packet:drop("query_flood") end
   return false
 end
 
@@ -134,10 +133,10 @@ function protocols.a2s.client(packet, session, decoded)
   local message = decoded.messages[1]
   local given, due = message and message.fields.challenge or "", challenge_for(session, 0)
   if not (crypto.equal(given, due) or crypto.equal(given, challenge_for(session, 1))) then
-    if message then session:send_to_client(HEADER .. "A" .. due) end
+    if message then return packet:answer(HEADER .. "A" .. due, "query_challenge") end
     return packet:drop("query_challenge")
   end
-  if not ask(packet, session, A2S_REPLIES[letter]) then return end
+  if not ask(packet, A2S_REPLIES[letter]) then return end
   local request = HEADER .. (letter == "T" and "TSource Engine Query\0" or letter)
   awaited(packet, session.state)[A2S_REPLIES[letter]] = { request = request }
   packet:replace(letter == "T" and request or request .. HEADER)
@@ -152,10 +151,11 @@ function protocols.a2s.server(packet, session, decoded)
     for _, name in pairs(A2S_REPLIES) do
       local wait = waits[name]
       if wait and wait.request then
-        session:send_to_server(wait.request .. first.fields.challenge)
+        packet:answer(wait.request .. first.fields.challenge, "query_challenge")
         wait.request = nil
       end
     end
+    -- This decides only if there was nothing left to answer.
     return packet:drop("query_challenge")
   end
   local parts = { packet.data } ---@type string[]?
@@ -179,12 +179,12 @@ function protocols.quake3.client(packet, session, decoded)
   local challenge = message.fields.challenge or ""
   -- Servers differ in what they make of these, and a long one can crowd other keys out.
   if #challenge > 64 or challenge:find('[^!-~]') or challenge:find('[\\;"%%]') then
-    ask(packet, session, "other")
+    ask(packet, "other")
     return
   end
   local echo = challenge == "" and "" or "\\challenge\\" .. challenge
   local function fit(part) return HEADER .. query .. "\n" .. echo .. part end
-  if ask(packet, session, query, fit) then awaited(packet, session.state)[query] = challenge end
+  if ask(packet, query, fit) then awaited(packet, session.state)[query] = challenge end
 end
 
 function protocols.quake3.server(packet, session)
@@ -215,7 +215,7 @@ function protocols.gamespy.client(packet, session)
   local query = GAMESPY_QUERIES[word] and "\\" .. word
   local is_alone = clock.now() - waits.asked_at >= QUIET
   if not (query and (is_alone or cache[key(packet, query)])) then query = nil end
-  if not ask(packet, session, query or "other") then return end
+  if not ask(packet, query or "other") then return end
   waits.query, waits.asked_at = query, clock.now()
 end
 

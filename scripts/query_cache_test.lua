@@ -131,12 +131,12 @@ test("each server of a prefix route or a port range has its own replies", functi
   local prefix, range = keys "quake3", keys "quake3"
   prefix.upstream, prefix.allow = "prefix", { "192.0.2.100:1000-1100" }
   local browser = t:route(prefix):connect()
-  for _, verdict in ipairs { "pass", "drop" } do
+  for _, verdict in ipairs { "pass", "answer" } do
     for port = 1000, 1100 do t:equal(ask(browser, "192.0.2.100:" .. port), verdict) end
   end
   range.listen, range.upstream = "udp://0.0.0.0:5000-5001", "udp://192.0.2.100:6000-6001"
   local route = t:route(range)
-  for _, verdict in ipairs { "pass", "drop" } do
+  for _, verdict in ipairs { "pass", "answer" } do
     for port = 5000, 5001 do t:equal(ask(route:connect { listen_port = port }), verdict) end
   end
 end)

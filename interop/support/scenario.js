@@ -71,7 +71,7 @@ export class Scenario {
     await this.#send("prefix", [[127, 0, 0, 1, CLOSED >> 8, CLOSED & 255, 0]]);
     await this.#send("narrow", Array(100).fill("flood"));
     await this.refused("narrow", /503/);
-    await this.#send("scripted", ["drop", "fail", "ban"], { localAddress: "127.0.0.7" });
+    await this.#send("scripted", ["drop", "ping", "fail", "ban"], { localAddress: "127.0.0.7" });
     await ban(ADMIN);
     await this.#send("decoded", [[0, GUID, ...Array(8).fill(0)], [1, UNKNOWN]]);
     await this.#send("lossy", ["lost"]);

@@ -135,9 +135,15 @@ test("Prometheus scrapes a scenario", async (t) => {
     await allDraw(targets.filter((it) => !isOfStore(it) && !isShare(it)), () => scenario.play());
   });
 
-  await t.test("it counts as one, and what happened before the first scrape as none", async () => {
+  await t.test("plain increase() sees a lone event, even a script's or one from before the first scrape", async () => {
+    const lone = ['dropped_packets_total{route="scripted"}', 'sessions_refused_total{reason="token_unknown"}', "answered_packets_total"];
+    for (const series of lone) {
+      const rises = await query(`increase(tollbridge_${series}[5m])`);
+      assert.ok(rises.length > 0 && rises.every(({ value }) => value >= 1), `${series}: ${JSON.stringify(rises)}`);
+    }
     const [{ value }] = await drawn(targets.find(({ panel }) => panel.title === "Bad credentials, 5 min"));
-    assert.equal(value, 1);
+    // increase() extrapolates a little.
+    assert.equal(Math.floor(value), 2);
   });
 
   await t.test("one event is enough for the alerts on rare ones", async () => {

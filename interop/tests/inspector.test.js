@@ -79,7 +79,7 @@ test("the inspector works in Chromium", async (t) => {
     await other.waitForSelector('.route h2:has-text("chat")');
 
     await page.goto(`${HOME}#token=${TOKEN}`);
-    await shows('.meter.total b:text-is("3")');
+    await shows('.meter.total:has(b:text-is("0")):has-text("of 3 live sessions")');
     assert.equal(page.url(), `${HOME}#/`);
   });
 
@@ -183,6 +183,21 @@ test("the inspector works in Chromium", async (t) => {
     }
   });
 
+  await t.test("a silent player reads no packets, and a gap that grows", async () => {
+    await shows('figure:has-text("Rate") .key.client:text-is("0")');
+    const gap = () => page.textContent('#facts tr:has-text("Longest gap") td');
+    const before = await gap();
+    await until("a longer gap", async () => (await gap()) !== before);
+  });
+
+  await t.test("players are told from clients that only connect", async () => {
+    await page.click("#to-sessions");
+    await shows('#rows tr:has-text("onerror"):has-text("not playing")');
+    await page.getByLabel("Players only").check();
+    await page.waitForSelector('#rows tr:has-text("onerror")', { state: "detached" });
+    await shows('#rows tr:has-text("Bob")');
+  });
+
   await t.test("a kick closes the client's socket", async () => {
     await find("Bob");
     await press("Kick");
@@ -254,11 +269,24 @@ test("the inspector works in Chromium", async (t) => {
     assert.deepEqual(errors.filter((error) => !/status of (401|400|409|404)/.test(error)), []);
   });
 
-  await t.test("a banner shows while the proxy is away", async (t) => {
+  await t.test("every page says when the proxy is away, and none takes a new session for an old one", async (t) => {
+    const views = [page];
+    const listed = await fetch(`${HOME}api/v1/sessions?state=all&search=Bob`, { headers: { Authorization: `Bearer ${TOKEN}` } });
+    const [{ id }] = (await listed.json()).sessions;
+    for (const [view, loaded] of [["", "#rows a"], [`/${id}`, "#state .closed"], ["/999", "#missing a"]]) {
+      const { page: other } = await openPage(t, browser);
+      await other.goto(`${HOME}#token=${TOKEN}`);
+      await other.goto(`${HOME}#/sessions${view}`);
+      await other.waitForSelector(loaded);
+      views.push(other);
+    }
     await proxy.stop();
-    await shows('#banner:has-text("does not answer")');
+    for (const view of views) await view.waitForSelector('#banner:has-text("does not answer")');
     await startProxy(t, routes());
-    await page.waitForSelector("#banner", { state: "hidden" });
-    await shows('.meter.total b:text-is("0")');
+    for (const name of ["Cy", "Di"]) await ask(await play(name), text(1, "hello"));
+    for (const view of views) await view.waitForSelector("#banner", { state: "hidden" });
+    await shows('.meter.total b:text-is("2")');
+    await views[2].waitForSelector(`#missing:has-text("no session ${id}")`);
+    assert.ok(await views[2].isHidden("#ban"));
   });
 });

@@ -62,7 +62,7 @@ function TestRoute:reload(keys) end
 local TestClient = {}
 
 ---@class TestResult
----@field verdict "pass"|"drop"|"close"
+---@field verdict "pass"|"drop"|"answer"|"close"
 ---@field delay? number The milliseconds that `packet:delay` asked for
 ---@field reason? string unless it passed
 ---@field data? string what the other side gets, if it passed

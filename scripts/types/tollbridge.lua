@@ -50,7 +50,7 @@ params = {}
 ---@alias Signals { modulus: integer?, ping: integer?, pong: integer?, verified: boolean?, player: string? }
 
 ---Times are in seconds, and `loss` is from 0 to 1. What is unmeasured is nil.
----@alias Link { rtt: number?, jitter: number?, longest_gap: number?, loss: number?, reordered: integer?, duplicates: integer? }
+---@alias Link { rtt: number?, jitter: number?, longest_gap: number?, silence: number?, loss: number?, reordered: integer?, duplicates: integer? }
 
 ---Valid only during the call that it was passed to.
 ---@class Packet
@@ -80,6 +80,11 @@ function packet:unpack(format, position) end
 ---Drops the packet. It does not leave the hook.
 ---@param reason? string
 function packet:drop(reason) end
+
+---Replies to the packet's sender instead of forwarding it. Call it again for a reply of several packets.
+---@param data string
+---@param reason? string
+function packet:answer(data, reason) end
 
 ---Changes the payload, for the rest of this hook and for later scripts.
 ---@param data string

@@ -28,16 +28,16 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::config::{Config, Secret};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Scrapers};
 use crate::model::Moment;
 use crate::pipeline::Commons;
 use crate::plan::Plan;
-use crate::relay::{self, Hosts, Lobby, Relay};
+use crate::relay::{self, Hosts, Lobby, Relay, clock};
 use crate::transport::bind::{self, Stack};
 use assets::{ASSETS, PAGE};
 use connection::Visit;
 use reply::{Answer, Refusal, Response};
-use request::Request;
+use request::{Object, Query, Request};
 use routes::Route;
 pub use search::Search;
 pub use sessions::impair_from;
@@ -45,6 +45,8 @@ pub use view::time;
 
 /// How many clients are served at once.
 const CLIENTS: usize = 64;
+/// Prometheus sends this header with every scrape, and a person with `curl` does not.
+const SCRAPE_HEADER: &str = "x-prometheus-scrape-timeout-seconds";
 
 /// Asks for a reload, and is told the changed keys that need a restart, or what was wrong.
 pub type Reload = oneshot::Sender<Result<Vec<&'static str>, String>>;
@@ -59,6 +61,7 @@ pub struct Admin {
     hosts: RefCell<Arc<Hosts>>,
     watches: packets::Watches,
     downloads: Arc<Semaphore>,
+    scrapers: RefCell<Scrapers>,
 }
 
 impl Admin {
@@ -83,6 +86,7 @@ impl Admin {
             hosts,
             watches,
             downloads,
+            scrapers: RefCell::default(),
         });
         let (server, lobby) = (admin.clone(), Lobby::new(CLIENTS));
         tokio::task::spawn_local(relay::accept_each(
@@ -110,7 +114,7 @@ impl Admin {
     }
 
     async fn answer(&self, request: Request, peer: IpAddr, visit: Rc<Visit>) -> Answer {
-        if let Some(response) = self.open_page(request.uri().path()) {
+        if let Some(response) = self.open_page(&request, peer) {
             return request::expect_get(&request).map(|()| response);
         }
         let admitted = access::check(self.token.borrow().as_ref(), peer, &request);
@@ -125,11 +129,16 @@ impl Admin {
         }
     }
 
-    fn open_page(&self, path: &str) -> Option<Response> {
+    fn open_page(&self, request: &Request, peer: IpAddr) -> Option<Response> {
+        let path = request.uri().path();
         let text = |status, body| reply::whole(status, "text/plain; charset=utf-8", body);
         Some(match path {
             "/metrics" => {
-                reply::whole(StatusCode::OK, Metrics::CONTENT_TYPE, self.commons.metrics.render())
+                let mut page = self.commons.metrics.render();
+                if request.method() == "GET" && request.headers().contains_key(SCRAPE_HEADER) {
+                    page = self.scrapers.borrow_mut().zero_new_counters(peer, page, clock::now());
+                }
+                reply::whole(StatusCode::OK, Metrics::CONTENT_TYPE, page)
             }
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" if self.ready.get() => text(StatusCode::OK, "ready\n"),
@@ -143,15 +152,30 @@ impl Admin {
         let path = uri.path().strip_prefix("/api/v1/").unwrap_or_default();
         let query = uri.query().unwrap_or_default();
         let method = if method == "HEAD" { "GET" } else { method.as_str() };
-        match (method, &*path.split('/').collect::<Vec<_>>()) {
+        let path: Vec<_> = path.split('/').collect();
+        let Some(methods) = methods_of(&path) else {
+            return Err(Refusal::not_found("no such path; try /, /api/v1/sessions or /metrics"));
+        };
+        if !methods.split(", ").any(|it| it == method) {
+            return Err(Refusal::method(methods));
+        }
+        // Those that take a query check it themselves.
+        let takes_query =
+            matches!(*path, ["sessions"] | ["sessions", _] | ["sessions", _, "packets"]);
+        if !(method == "GET" && takes_query) {
+            Query::new(query, &[])?;
+        }
+        let body = match (method, &*path) {
+            ("PUT", _) | ("POST", ["bans"]) => request::json(request).await?,
+            _ => request::expect_no_body(request).await.map(|()| Object::new())?,
+        };
+        match (method, &*path) {
             ("GET", ["routes"]) => self.list_routes(),
             ("GET", ["games"]) => self.list_games(),
             ("GET", ["sessions"]) => self.list_sessions(query),
             ("GET", ["sessions", id]) => self.show_session(id, query),
             ("DELETE", ["sessions", id]) => self.kick(id).await,
-            ("PUT", ["sessions", id, "impair"]) => {
-                self.impair(id, Some(request::json(request).await?)).await
-            }
+            ("PUT", ["sessions", id, "impair"]) => self.impair(id, Some(body)).await,
             ("DELETE", ["sessions", id, "impair"]) => self.impair(id, None).await,
             ("GET", ["sessions", id, "packets"]) => self.list_packets(id, query).await,
             ("POST", ["sessions", id, "capture"]) => self.trigger_capture(id).await,
@@ -159,12 +183,10 @@ impl Admin {
             ("GET", ["captures"]) => self.list_captures().await,
             ("GET", ["captures", id]) => self.download_capture(id, visit).await,
             ("GET", ["bans"]) => self.list_bans(),
-            ("POST", ["bans"]) => self.ban(request::json(request).await?),
-            ("DELETE", ["bans", address @ ..]) if !address.is_empty() => {
-                self.unban(&address.join("/"))
-            }
+            ("POST", ["bans"]) => self.ban(body),
+            ("DELETE", ["bans", address @ ..]) => self.unban(&address.join("/")),
             ("POST", ["reload"]) => self.reload().await,
-            (_, path) => Err(wrong_method_or_path(path)),
+            _ => Err(Refusal::method(methods)),
         }
     }
 
@@ -189,8 +211,9 @@ impl Admin {
     }
 }
 
-fn wrong_method_or_path(path: &[&str]) -> Refusal {
-    Refusal::method(match path {
+/// Nothing if the API has no such path.
+fn methods_of(path: &[&str]) -> Option<&'static str> {
+    Some(match path {
         ["routes" | "games" | "sessions" | "captures"]
         | ["captures", _]
         | ["sessions", _, "packets"] => "GET, HEAD",
@@ -199,6 +222,6 @@ fn wrong_method_or_path(path: &[&str]) -> Refusal {
         ["bans"] | ["sessions", _, "capture"] => "GET, HEAD, POST",
         ["bans", ..] => "DELETE",
         ["reload"] => "POST",
-        _ => return Refusal::not_found("no such path; try /, /api/v1/sessions or /metrics"),
+        _ => return None,
     })
 }

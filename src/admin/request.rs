@@ -3,7 +3,8 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Collected, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::{Method, StatusCode, header};
 use serde_json::{Map, Value};
@@ -23,23 +24,36 @@ pub fn expect_get(request: &Request) -> Result<(), Refusal> {
     }
 }
 
+/// For a request that takes none. An empty object asks for nothing, and some clients always send one.
+pub async fn expect_no_body(request: Request) -> Result<(), Refusal> {
+    let mut text = body(request).await?.to_vec();
+    text.retain(|byte| !byte.is_ascii_whitespace());
+    match &*text {
+        b"" | b"{}" => Ok(()),
+        _ => Err(Refusal::bad("this request takes no body")),
+    }
+}
+
+async fn body(request: Request) -> Result<Bytes, Refusal> {
+    let body = Limited::new(request.into_body(), LONGEST_BODY).collect().await;
+    body.map(Collected::to_bytes).map_err(|error| {
+        if error.is::<LengthLimitError>() {
+            let why = format!("the body is longer than {LONGEST_BODY} bytes");
+            return Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why);
+        }
+        Refusal::bad(format!("cannot read the body: {error}"))
+    })
+}
+
 pub async fn json(request: Request) -> Result<Object, Refusal> {
     let kind = request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
     let kind = kind.and_then(|kind| kind.split(';').next()).unwrap_or_default();
     let is_json = kind.trim().eq_ignore_ascii_case("application/json");
-    let body =
-        Limited::new(request.into_body(), LONGEST_BODY).collect().await.map_err(|error| {
-            if error.is::<LengthLimitError>() {
-                let why = format!("the body is longer than {LONGEST_BODY} bytes");
-                return Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why);
-            }
-            Refusal::bad(format!("cannot read the body: {error}"))
-        })?;
+    let body = body(request).await?;
     if !is_json {
         let why = "the body needs `Content-Type: application/json`";
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
     }
-    let body = body.to_bytes();
     serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))
         .map_err(|error| Refusal::bad(format!("the body is not a JSON object: {error}")))
 }
@@ -58,8 +72,10 @@ impl Query {
         self.0.iter().filter(move |(found, _)| found == key).map(|(_, value)| &**value)
     }
 
-    pub fn text(&self, key: &'static str) -> Option<&str> {
-        self.all(key).last()
+    pub fn text(&self, key: &'static str) -> Result<Option<&str>, Refusal> {
+        let mut values = self.all(key);
+        let first = values.next();
+        values.next().map_or(Ok(first), |_| Err(must_be(key, "given only once")))
     }
 
     /// `wanted` says what `parse` takes.
@@ -69,7 +85,7 @@ impl Query {
         wanted: &str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>, Refusal> {
-        self.text(key).map(|text| parse(text).ok_or_else(|| must_be(key, wanted))).transpose()
+        self.text(key)?.map(|text| parse(text).ok_or_else(|| must_be(key, wanted))).transpose()
     }
 
     pub fn number<T: FromStr>(&self, key: &'static str) -> Result<Option<T>, Refusal> {
@@ -89,7 +105,10 @@ pub fn expect_keys<'a>(
     known: &[&str],
 ) -> Result<(), Refusal> {
     keys.find(|key| !known.contains(&key.as_str())).map_or(Ok(()), |key| {
-        Err(Refusal::bad(format!("`{key:.64}` is unknown here; use `{}`", known.join("`, `"))))
+        Err(Refusal::bad(match known {
+            [] => format!("`{key:.64}` is unknown here; this request takes no parameters"),
+            _ => format!("`{key:.64}` is unknown here; use `{}`", known.join("`, `")),
+        }))
     })
 }
 

@@ -70,9 +70,11 @@ impl Admin {
         });
         let figures = json!({
             "sessions": figures.sessions,
+            "players": figures.players,
             "forwarded_packets": view::pair(figures.packets),
             "forwarded_bytes": view::pair(figures.bytes),
             "drops": view::drops(&figures.drops),
+            "answers": view::drops(&figures.answers),
             "refusals": refusals.collect::<Value>(),
             "script_errors": script_errors.collect::<Value>(),
         });

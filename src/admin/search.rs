@@ -12,13 +12,15 @@ use crate::config;
 use crate::model::{Direction, SHORT_TEXT, safe_text};
 use crate::roster::{Card, LinkFigures, Roster, Status};
 
-const KEYS: [&str; 10] =
-    ["state", "route", "ip", "tag", "search", "since", "until", "sort", "limit", "offset"];
+const KEYS: [&str; 11] = [
+    "state", "player", "route", "ip", "tag", "search", "since", "until", "sort", "limit", "offset",
+];
 const USUAL_LIMIT: usize = 100;
 const HIGHEST_LIMIT: usize = 1000;
 
 pub struct Search {
     state: State,
+    player: Option<bool>,
     route: Option<String>,
     ip: Option<IpNet>,
     /// The values of these, and `text`, are in lower case.
@@ -30,6 +32,13 @@ pub struct Search {
     descending: bool,
     limit: usize,
     offset: usize,
+}
+
+pub struct Found {
+    /// How many sessions match, and how many of those are players.
+    pub total: usize,
+    pub players: usize,
+    pub page: Vec<Arc<Card>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +65,7 @@ impl Search {
             let (key, value) = text.split_once('=').ok_or_else(|| must_be("tag", "KEY=VALUE"))?;
             Ok((key.into(), as_in_a_tag(value)))
         };
-        let order = query.text("sort").unwrap_or("-id");
+        let order = query.text("sort")?.unwrap_or("-id");
         let limit = query.read("limit", &format!("from 0 to {HIGHEST_LIMIT}"), |text| {
             text.parse().ok().filter(|&limit| limit <= HIGHEST_LIMIT)
         })?;
@@ -66,10 +75,11 @@ impl Search {
             } else {
                 State::Live
             }),
-            route: query.text("route").map(String::from),
+            player: query.read("player", "`true` or `false`", |text| text.parse().ok())?,
+            route: query.text("route")?.map(String::from),
             ip: query.read("ip", "an address or a range", |text| config::range(text).ok())?,
             tags: query.all("tag").map(tag).collect::<Result<_, Refusal>>()?,
-            text: query.text("search").map(as_in_a_tag),
+            text: query.text("search")?.map(as_in_a_tag),
             since,
             until,
             sort: sort_by(order.strip_prefix('-').unwrap_or(order))?,
@@ -79,19 +89,22 @@ impl Search {
         })
     }
 
-    /// How many match, and those on the page.
-    pub fn run(&self, roster: &Roster, date: Duration) -> (usize, Vec<Arc<Card>>) {
+    pub fn run(&self, roster: &Roster, date: Duration) -> Found {
         let cards = if self.state == State::Live { roster.live() } else { roster.all() };
         let (sign, mut scratch) = (if self.descending { -1.0 } else { 1.0 }, String::new());
+        let mut players = 0;
         let mut rank = |card: &Card| {
             let status = card.status();
             let figure = || (self.sort)(card, &status, date).map_or(f64::INFINITY, |it| it * sign);
-            self.matches(card, &status, &mut scratch).then(figure)
+            let matches = self.matches(card, &status, &mut scratch);
+            players += usize::from(matches && status.player);
+            matches.then(figure)
         };
         let mut found: Vec<_> = cards.into_iter().filter_map(|it| Some((rank(&it)?, it))).collect();
         found.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then_with(|| b.1.id.cmp(&a.1.id)));
         let total = found.len();
-        (total, found.into_iter().skip(self.offset).take(self.limit).map(|it| it.1).collect())
+        let page = found.into_iter().skip(self.offset).take(self.limit).map(|it| it.1).collect();
+        Found { total, players, page }
     }
 
     fn matches(&self, card: &Card, status: &Status, scratch: &mut String) -> bool {
@@ -100,6 +113,7 @@ impl Search {
             status.tags.iter().any(|tag| *tag.0 == **key && tag.1.to_lowercase() == *value)
         };
         self.state != if closed.is_some() { State::Live } else { State::Closed }
+            && self.player.is_none_or(|player| player == status.player)
             && self.route.as_ref().is_none_or(|route| **route == *card.route)
             && self.ip.is_none_or(|range| range.contains(&card.client().ip()))
             && self.since.zip(closed).is_none_or(|(since, closed)| closed >= since)
@@ -120,7 +134,8 @@ fn mentions(card: &Card, status: &Status, text: &str, scratch: &mut String) -> b
         scratch.make_ascii_lowercase();
         scratch.contains(text) || (!scratch.is_ascii() && scratch.to_lowercase().contains(text))
     };
-    has(&card.id)
+    // The ids of one run all begin alike.
+    card.id.to_string().ends_with(text)
         || has(&card.route)
         || has(&card.client())
         || status.server.is_some_and(|server| has(&server))

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use super::reply::{self, Answer, Refusal};
-use super::request::{Object, Query};
-use super::search::Search;
+use super::request::{Object, Query, expect_keys};
+use super::search::{Found, Search};
 use super::{Admin, view};
 use crate::config::{self, Param};
 use crate::model::Impair;
@@ -17,15 +17,22 @@ use crate::roster::{Card, Order};
 
 impl Admin {
     pub(super) fn card(&self, id: &str) -> Result<Arc<Card>, Refusal> {
-        let card = id.parse().ok().and_then(|id| self.commons.roster.card(id));
-        card.ok_or_else(|| Refusal::not_found(format!("there is no session {id:.64}")))
+        let (roster, number) = (&self.commons.roster, id.parse().ok());
+        number.and_then(|id| roster.card(id)).ok_or_else(|| {
+            let first = roster.ids.first();
+            Refusal::not_found(match number.is_some_and(|id| id < first) {
+                true => format!("there is no session {id:.64}; since the proxy last started, ids count from {first}"),
+                false => format!("there is no session {id:.64}"),
+            })
+        })
     }
 
     pub(super) fn list_sessions(&self, query: &str) -> Answer {
-        let date = self.date(clock::now());
-        let (total, page) = Search::new(query)?.run(&self.commons.roster, date);
-        let sessions = page.iter().map(|card| view::session(card, &card.status(), date));
-        let mut answer = json!({"total": total});
+        let now = clock::now();
+        let date = self.date(now);
+        let Found { total, players, page } = Search::new(query)?.run(&self.commons.roster, date);
+        let sessions = page.iter().map(|card| view::session(card, &card.status(), now, date));
+        let mut answer = json!({"total": total, "players": players});
         answer["sessions"] = sessions.collect();
         reply::ok(&answer)
     }
@@ -46,7 +53,8 @@ impl Admin {
             "drops": view::drops(&drops),
             "capture": self.route(&card.route).and_then(|route| route.capture),
         });
-        let mut answer = view::session(&card, &status, self.date(clock::now()));
+        let now = clock::now();
+        let mut answer = view::session(&card, &status, now, self.date(now));
         let mut samples = status.samples().to_vec();
         // The session's worker may be waiting for the card.
         drop(status);
@@ -70,6 +78,12 @@ impl Admin {
     pub(super) async fn impair(&self, id: &str, body: Option<Object>) -> Answer {
         let card = self.card(id)?;
         let settings = body.map(impair_from).transpose()?.map(Arc::new);
+        if settings.as_ref().is_some_and(|it| it.duplicates()) && card.status().is_stream {
+            return Err(Refusal::bad(
+                "`duplicate` cannot apply to this session: neither side is on UDP, \
+                 and a stream delivers every byte once",
+            ));
+        }
         card.order(Order::Impair(settings.clone())).await?;
         let (route, session) = (&*card.route, card.id);
         match &settings {
@@ -88,6 +102,7 @@ impl Admin {
 }
 
 pub fn impair_from(body: Object) -> Result<Impair, Refusal> {
+    expect_keys(body.keys(), &["client", "server", "seed"])?;
     config::impair_from(&map(body)).map_err(Refusal::bad)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 
-use crate::model::{Conditions, Direction, Impair, Reason};
+use crate::model::{Conditions, Direction, Impair, Moment, Reason};
 use crate::roster::{Card, Figures, LinkFigures, Sample, Status};
 
 /// RFC 3339 in UTC, from the time since the Unix epoch.
@@ -31,9 +31,13 @@ pub fn joined(mut object: Value, more: Value) -> Value {
     object
 }
 
-/// `date` is the present one.
-pub fn session(card: &Card, status: &Status, date: Duration) -> Value {
+/// `date` is that of `now`.
+pub fn session(card: &Card, status: &Status, now: Moment, date: Duration) -> Value {
     let tags = status.tags.iter().map(|(key, value)| (key.to_string(), Value::from(&**value)));
+    let rate = |from| match status.silence(from, now) > Some(Duration::ZERO) {
+        true => 0.0,
+        false => rounded(status.rate(from, date), 1),
+    };
     json!({
         "id": card.id,
         "route": &*card.route,
@@ -44,20 +48,24 @@ pub fn session(card: &Card, status: &Status, date: Duration) -> Value {
         "closed": status.closed.as_ref().map(|(date, _)| time(*date)),
         "reason": status.closed.as_ref().map(|(_, reason)| reason.label()),
         "provisional": status.provisional,
+        "player": status.player,
         "tags": tags.collect::<Map<_, _>>(),
         "packets": pair(status.totals.map(|it| it.packets)),
         "bytes": pair(status.totals.map(|it| it.bytes)),
         "dropped": pair(status.totals.map(|it| it.dropped)),
-        "packets_per_second": pair(Direction::BOTH.map(|from| rounded(status.rate(from, date), 1))),
-        "link": pair(status.links.map(link)),
+        "packets_per_second": pair(Direction::BOTH.map(rate)),
+        "link": pair(Direction::BOTH.map(|from| link(status.links[from as usize], status.silence(from, now)))),
         "impair": impairment_of(status),
     })
 }
 
-fn link(figures: LinkFigures) -> Value {
+fn link(figures: LinkFigures, silence: Option<Duration>) -> Value {
     let LinkFigures { rtt, jitter, loss, longest_gap, reordered, duplicates } = figures;
-    let [rtt, jitter, loss, longest_gap] =
-        [rtt, jitter, loss, longest_gap].map(|figure| figure.map(|it| rounded(it.into(), 6)));
+    let silence = silence.map(|span| span.as_secs_f32());
+    let longest_gap =
+        longest_gap.into_iter().chain(silence.filter(|&it| it > 0.0)).reduce(f32::max);
+    let [rtt, jitter, loss, longest_gap, silence] = [rtt, jitter, loss, longest_gap, silence]
+        .map(|figure| figure.map(|it| rounded(it.into(), 6)));
     json!({
         "rtt": rtt,
         "jitter": jitter,
@@ -65,6 +73,7 @@ fn link(figures: LinkFigures) -> Value {
         "reordered": reordered,
         "duplicates": duplicates,
         "longest_gap": longest_gap,
+        "silence": silence,
     })
 }
 

@@ -19,7 +19,7 @@ const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 pub struct Note<'a> {
     pub session: u64,
     pub from: Direction,
-    /// `pass`, `drop` or `close`.
+    /// `pass`, `drop`, `answer` or `close`.
     pub verdict: Cow<'a, str>,
     pub reason: Option<Cow<'a, str>>,
     /// Left out for the pipeline.
@@ -52,7 +52,7 @@ pub struct Introduction {
     pub claims: Option<String>,
 }
 
-/// Tells a recorded session from all others, though ids start again with every run.
+/// Tells a recorded session from all others, even in a capture whose ids repeat.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SessionKey {
     /// Its id and its time of opening, which stay the same when its client resumes.

@@ -16,7 +16,7 @@ pub struct Recorded {
     pub unjoined: u64,
 }
 
-/// Ids start again with every run, so the client's address goes with them.
+/// Ids can repeat in a capture of several proxies, so the client's address goes with them.
 type Session = (u64, SocketAddr);
 
 #[derive(Default)]

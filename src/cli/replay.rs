@@ -16,7 +16,7 @@ use crate::replay::{Choice, Replay, Report, Traffic};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  tollbridge replay captures --session 12 --to udp://127.0.0.1:7777
+  tollbridge replay captures --session 3139120048212 --to udp://127.0.0.1:7777
   tollbridge replay game.pcapng --port 7777 --to ws://127.0.0.1:8080/play --clients 100")]
 pub struct Args {
     /// A pcap or pcapng file, which may be gzipped, a folder of them, or - for stdin

@@ -89,7 +89,8 @@ impl Proxy {
             info!(url = %format_args!("http://{}", admin.address()), "serving metrics and health, and the inspector");
         }
         report_descriptor_shortage(&plan, open_files);
-        info!(version = env!("CARGO_PKG_VERSION"), workers = plan.workers, "ready");
+        let first_session = commons.roster.ids.first();
+        info!(version = env!("CARGO_PKG_VERSION"), workers = plan.workers, first_session, "ready");
         let source = Box::new(source);
         Ok(Self {
             source,

@@ -18,11 +18,14 @@ const AROUND: Duration = Duration::from_secs(30);
 #[derive(clap::Args)]
 pub struct Args {
     /// Show this session, and its link second by second
-    #[arg(conflicts_with_all = ["all", "route", "ip", "tag", "limit"])]
+    #[arg(conflicts_with_all = ["all", "players", "route", "ip", "tag", "limit"])]
     id: Option<u64>,
     /// Closed sessions too
     #[arg(long)]
     all: bool,
+    /// Only players: no provisional sessions, and none that have sent nothing but queries
+    #[arg(long)]
+    players: bool,
     /// Only those of this route
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
@@ -54,6 +57,7 @@ pub async fn run(args: Args) -> Outcome {
     let mut query = form_urlencoded::Serializer::new(period(&at, Duration::ZERO));
     query.append_pair("limit", &args.limit.to_string());
     query.extend_pairs(args.all.then_some(("state", "all")));
+    query.extend_pairs(args.players.then_some(("player", "true")));
     query.extend_pairs(args.route.iter().map(|route| ("route", route)));
     query.extend_pairs(args.ip.iter().map(|ip| ("ip", ip)));
     query.extend_pairs(args.tag.iter().map(|tag| ("tag", tag)));
@@ -64,7 +68,7 @@ pub async fn run(args: Args) -> Outcome {
             *session = client.get(&path).await?;
         }
     }
-    args.remote.show(&answer, || list(items(&answer["sessions"]), answer["total"].as_u64()));
+    args.remote.show(&answer, || list(&answer));
     Ok(())
 }
 
@@ -74,7 +78,8 @@ fn period(at: &Option<Range<Duration>>, margin: Duration) -> String {
     format!("since={since}&until={until}")
 }
 
-fn list(sessions: &[Value], total: Option<u64>) -> String {
+fn list(answer: &Value) -> String {
+    let (sessions, total) = (items(&answer["sessions"]), answer["total"].as_u64());
     if total == Some(0) {
         return "no session matches".into();
     }
@@ -92,11 +97,14 @@ fn list(sessions: &[Value], total: Option<u64>) -> String {
         "DROPPED",
         "TAGS",
     ];
-    let rows = table([heading.map(String::from)].into_iter().chain(sessions.iter().map(row)));
-    match total.and_then(|total| total.checked_sub(sessions.len() as u64)) {
-        Some(more @ 1..) => format!("{rows}\nand {more} more; narrow the search, or raise --limit"),
-        _ => rows,
+    let mut lines = table([heading.map(String::from)].into_iter().chain(sessions.iter().map(row)));
+    if let Some(more @ 1..) = total.and_then(|total| total.checked_sub(sessions.len() as u64)) {
+        lines += &format!("\nand {more} more; narrow the search, or raise --limit");
     }
+    if let Some((players, total)) = answer["players"].as_u64().zip(total).filter(|it| it.0 < it.1) {
+        lines += &format!("\nplayers: {players} of {total}; --players leaves out the others");
+    }
+    lines
 }
 
 /// With samples, the figures are theirs, and otherwise the whole session's.
@@ -146,6 +154,7 @@ fn summary(samples: &[&Value]) -> Value {
 fn state(session: &Value) -> String {
     match &session["reason"] {
         Value::Null if session["provisional"] == true => "provisional".into(),
+        Value::Null if session["player"] == false => "not playing".into(),
         Value::Null => "live".into(),
         reason => text(reason),
     }

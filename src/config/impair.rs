@@ -15,8 +15,14 @@ const EXAMPLE: &str = "impair: {client: {delay: 50ms, loss: 5%}}";
 pub const LONGEST_DELAY: Duration = Duration::from_secs(60);
 const LONGEST_BURST: u64 = 1000;
 
-pub fn read(field: Field<'_>) -> Option<Impair> {
-    settings(field, true)
+/// `has_datagrams` is whether any session of the route can have a side on UDP.
+pub fn read(field: Field<'_>, has_datagrams: bool) -> Option<Impair> {
+    let impair = settings(field, true)?;
+    if impair.duplicates() && !has_datagrams {
+        let help = "remove it: neither side of this route is on UDP";
+        field.refuse_key(Fault::new("`duplicate` cannot apply to a stream", help));
+    }
+    Some(impair)
 }
 
 /// Reads what a script or a request gave. Neither may name a file.
@@ -68,17 +74,27 @@ fn settings(field: Field<'_>, may_name_a_file: bool) -> Option<Impair> {
 
 fn conditions(field: Field<'_>) -> Option<Conditions> {
     field.table("{delay: 50ms, loss: 5%}", |table| {
+        let [delay, jitter] = ["delay", "jitter"].map(|key| table.parse(key, delay));
+        let (loss, burst) = (table.get("loss"), table.get("burst"));
         Some(Conditions {
-            delay: table.parse("delay", delay).unwrap_or_default(),
-            jitter: table.parse("jitter", delay).unwrap_or_default(),
-            loss: table.parse("loss", units::share).unwrap_or_default(),
-            burst: table.parse("burst", burst).unwrap_or_default(),
+            delay: delay.unwrap_or_default(),
+            jitter: jitter.unwrap_or_default(),
+            loss: loss.and_then(|it| it.parse(units::share)).unwrap_or_default(),
+            burst: burst.and_then(|it| read_burst(it, loss.is_some())).unwrap_or_default(),
             duplicate: table.parse("duplicate", units::share).unwrap_or_default(),
             reorder: table.parse("reorder", units::share).unwrap_or_default(),
             rate: table.parse("rate", units::rate),
             stalled: false,
         })
     })
+}
+
+fn read_burst(field: Field<'_>, has_loss: bool) -> Option<f64> {
+    let length = field.parse(burst)?;
+    if !has_loss {
+        field.refuse_key(Fault::new("`burst` does nothing without `loss`", "add `loss: 5%`"));
+    }
+    Some(length)
 }
 
 fn delay(text: &str) -> Result<Duration, Fault> {

@@ -62,7 +62,11 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
         let web = table.get("web").and_then(|field| ends.web(field));
         let resume = limit(table, "resume", units::duration).or(DEFAULT_RESUME);
         let capture = table.get("capture").and_then(capture::read);
-        let impair = table.get("impair").and_then(impair::read).map(Arc::new);
+        let listens_on_udp = (ends.listens.iter().flatten())
+            .any(|(_, listen)| listen.listeners().any(|it| it.transport == Transport::Udp));
+        let has_datagrams = listens_on_udp || reaches_udp != Some(false);
+        let impair =
+            table.get("impair").and_then(|it| impair::read(it, has_datagrams)).map(Arc::new);
         let redact = table.get("redact").and_then(|field| field.list(secret_name));
         Some(Route {
             name: Arc::from(name),

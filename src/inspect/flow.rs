@@ -65,7 +65,7 @@ impl Flow {
         });
         let look = |conversation: &mut Conversation| {
             let (_, decoded) = conversation.decode(from, &Bytes::copy_from_slice(packet.data))?;
-            if matches!(verdict, Verdict::Drop(_)) && decoded.error.is_none() {
+            if matches!(verdict, Verdict::Drop(_) | Verdict::Answer(_)) && decoded.error.is_none() {
                 conversation.retract(from);
             }
             Some(decoded)

@@ -179,6 +179,7 @@ fn verdict(note: &Note) -> Verdict {
     let reason = || Reason::from_script(note.reason.as_deref().unwrap_or_default().as_bytes());
     match &*note.verdict {
         "pass" => Verdict::Pass,
+        "answer" => Verdict::Answer(reason()),
         "close" => Verdict::Close(reason()),
         _ => Verdict::Drop(reason()),
     }

@@ -26,7 +26,7 @@ pub struct Meter {
 
 const MOVED: &str = "session moved";
 
-/// Counts as one of `sessions_active` until it is dropped.
+/// Counts as one of `sessions_active` or `players_active` until it is dropped.
 pub struct Active(IntGauge);
 
 impl Drop for Active {
@@ -89,6 +89,11 @@ impl Meter {
         Active(self.active.clone())
     }
 
+    pub fn new_player(&self) -> Active {
+        self.route.players.inc();
+        Active(self.route.players.clone())
+    }
+
     pub fn resumed(&self, session: &SessionInfo, server: Option<SocketAddr>, now: Moment) {
         self.route.resumed.inc();
         self.log_session(session, server, "session resumed", None, None, now);
@@ -106,6 +111,10 @@ impl Meter {
     pub fn forwarded(&self, from: Direction, packets: u64, bytes: u64) {
         self.traffic.packets[from as usize].fetch_add(packets, Relaxed);
         self.traffic.bytes[from as usize].fetch_add(bytes, Relaxed);
+    }
+
+    pub fn answered(&self, from: Direction, reason: &Reason) {
+        self.count(Event::Answered(from), reason);
     }
 
     pub fn dropped(

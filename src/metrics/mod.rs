@@ -9,6 +9,7 @@ mod meter;
 mod panics;
 mod rendezvous;
 mod route;
+mod scrapers;
 mod script;
 mod store;
 
@@ -30,6 +31,7 @@ pub use meter::{Active, Meter};
 pub use panics::{contain_panic, count_panics};
 pub use rendezvous::RendezvousMetrics;
 pub use route::{RouteFigures, RouteMetrics};
+pub use scrapers::Scrapers;
 pub use script::{ScriptError, ScriptMetrics};
 pub use store::StoreMetrics;
 
@@ -46,7 +48,9 @@ struct Families {
     bytes: IntCounterVec,
     dropped: IntCounterVec,
     dropped_messages: IntCounterVec,
+    answered: IntCounterVec,
     active: IntGaugeVec,
+    players: IntGaugeVec,
     most_sessions: IntGaugeVec,
     sessions: IntCounterVec,
     refused: IntCounterVec,
@@ -101,7 +105,7 @@ impl Default for Metrics {
             bytes: counter("bytes_total", "Payload bytes forwarded.", &by_sender),
             dropped: counter(
                 "dropped_packets_total",
-                "Packets that were not forwarded.",
+                "Packets that were neither forwarded nor answered.",
                 &["route", "from", "reason"],
             ),
             dropped_messages: counter(
@@ -109,6 +113,12 @@ impl Default for Metrics {
                 "Messages that scripts took out of their packets.",
                 &["route", "from", "reason"],
             ),
+            answered: counter(
+                "answered_packets_total",
+                "Packets that scripts answered instead of forwarding.",
+                &["route", "from", "reason"],
+            ),
+            players: gauge("players_active", "Open sessions that are players.", &["route"]),
             active: gauge("sessions_active", "Sessions that are open.", &["route"]),
             most_sessions: gauge("sessions_max", "The cap on open sessions.", &["route"]),
             sessions: counter("sessions_total", "Sessions opened.", &["route"]),

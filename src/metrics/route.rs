@@ -23,6 +23,7 @@ pub struct RouteMetrics {
     /// The counters and gauges that scripts define.
     pub custom: Arc<CustomMetrics>,
     pub(super) resumed: IntCounter,
+    pub(super) players: IntGauge,
     withheld_ban_lines: Throttle,
     malformed_lines: Throttle,
     families: Families,
@@ -39,9 +40,11 @@ pub struct RouteMetrics {
 #[derive(Default)]
 pub struct RouteFigures {
     pub sessions: i64,
+    pub players: i64,
     pub packets: [u64; 2],
     pub bytes: [u64; 2],
     pub drops: Vec<(Direction, Reason, u64)>,
+    pub answers: Vec<(Direction, Reason, u64)>,
     pub refusals: Vec<(Reason, u64)>,
     /// Those that have failed.
     pub scripts: Vec<(Arc<str>, Arc<ScriptMetrics>)>,
@@ -51,6 +54,7 @@ pub struct RouteFigures {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Event {
     Dropped(Direction),
+    Answered(Direction),
     Refused,
     Closed,
     UpstreamError,
@@ -90,6 +94,7 @@ impl RouteMetrics {
         });
         Self {
             resumed: families.resumed.with_label_values(&[&*name]),
+            players: families.players.with_label_values(&[&*name]),
             name,
             session_lines: Throttle::new(Rate::new(5.0, 50.0)),
             move_lines: Throttle::new(Rate::new(5.0, 50.0)),
@@ -134,6 +139,7 @@ impl RouteMetrics {
         };
         let mut figures = RouteFigures {
             sessions: self.sessions().1.get(),
+            players: self.players.get(),
             packets: pair(&self.families.packets),
             bytes: pair(&self.families.bytes),
             ..RouteFigures::default()
@@ -145,6 +151,7 @@ impl RouteMetrics {
         for (event, reason, count) in counts {
             match event {
                 Event::Dropped(from) => figures.drops.push((from, reason, count)),
+                Event::Answered(from) => figures.answers.push((from, reason, count)),
                 Event::Refused => figures.refusals.push((reason, count)),
                 Event::Closed | Event::UpstreamError => {}
             }
@@ -242,6 +249,9 @@ impl RouteMetrics {
         let counter = match event {
             Event::Dropped(from) => {
                 families.dropped.with_label_values(&[route, from.sender(), label])
+            }
+            Event::Answered(from) => {
+                families.answered.with_label_values(&[route, from.sender(), label])
             }
             Event::Refused => families.refused.with_label_values(&[route, label]),
             Event::Closed => families.closed.with_label_values(&[route, label]),

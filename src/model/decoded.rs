@@ -86,6 +86,14 @@ pub struct Malformed {
 }
 
 impl Decoded {
+    /// Whether a client can send this without being in a game, as a server browser does.
+    pub fn is_query(&self) -> bool {
+        // What a query protocol cannot read may be the game that shares its port.
+        self.error.is_none()
+            && (matches!(&*self.kind, "query" | "connectionless" | "offline")
+                || (&*self.protocol == "stun" && !self.messages.is_empty()))
+    }
+
     /// Sets `seq`, for a sender that counts its packets one by one modulo `modulus`.
     pub fn count(&mut self, number: u64, modulus: u64) {
         (self.seq, self.signals.sequence) = (Some(number), Some(Sequence { number, modulus }));

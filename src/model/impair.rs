@@ -51,6 +51,11 @@ impl Impair {
             .all(|it| it.conditions == Conditions::default())
     }
 
+    /// Whether any packet is to arrive twice, which a stream cannot do.
+    pub fn duplicates(&self) -> bool {
+        self.steps.iter().flat_map(|steps| &**steps).any(|it| it.conditions.duplicate > 0.0)
+    }
+
     /// The conditions for a sender, unless they change with time.
     pub fn steady_for(&self, from: Direction) -> Option<Conditions> {
         match *self.steps[from as usize] {

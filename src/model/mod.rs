@@ -24,7 +24,7 @@ pub use impair::{Conditions, Impair, Step};
 pub use intervals::{AddressSet, IntervalSet};
 pub use invite::{Invite, InviteError, JoinPolicy};
 pub use packet::{Arrival, Direction, Packet, Verdict};
-pub use quality::{Counted, PathFigures, Quality, overall_loss};
+pub use quality::{AddedFaults, Counted, PathFigures, Quality, overall_loss};
 pub use rate::{Bucket, Rate};
 pub use reason::Reason;
 pub use redact::Redact;

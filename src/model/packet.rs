@@ -82,6 +82,8 @@ pub enum Verdict {
     Pass,
     /// The packet goes no further.
     Drop(Reason),
+    /// A script has replied to the packet, which goes no further.
+    Answer(Reason),
     /// The packet goes no further, and the session ends.
     Close(Reason),
 }
@@ -92,6 +94,7 @@ impl Verdict {
         match self {
             Self::Pass => ("pass", None),
             Self::Drop(reason) => ("drop", Some(reason.label())),
+            Self::Answer(reason) => ("answer", Some(reason.label())),
             Self::Close(reason) => ("close", Some(reason.label())),
         }
     }

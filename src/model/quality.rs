@@ -1,8 +1,13 @@
 //! How good the path between the proxy and one side of a session is.
 
+use std::mem::replace;
 use std::time::Duration;
 
 use super::Moment;
+
+/// How long a TCP peer is taken to hold back an acknowledgement, in the hope of data to send with
+/// it. This is Linux's usual 40 ms, and the tick of its timer.
+const ACK_DELAY: Duration = Duration::from_millis(50);
 
 /// What has been measured so far. Each figure is `None` until it can be told.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +17,9 @@ pub struct Quality {
     /// From the sequence numbers of this side's packets.
     pub counted: Option<Counted>,
     pub kernel: Option<PathFigures>,
+    /// Only on the client's link, and only once the session has been impaired.
+    impaired: Option<Box<Impaired>>,
+    packets: u64,
     last_packet: Option<Moment>,
     longest_gap: Option<Duration>,
     /// The longest gap since [`take_recent`](Self::take_recent), and the losses before it.
@@ -21,6 +29,22 @@ pub struct Quality {
 
 /// How many were lost and how many sent: of the game's packets, and of TCP's segments.
 type Losses = [(u64, u64); 2];
+
+/// What `impair` adds to a link, which the kernel cannot see.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AddedFaults {
+    /// Both ways together.
+    pub delay: Duration,
+    pub jitter: Duration,
+    /// By sender, how many packets were lost and how many sent.
+    pub losses: [(u64, u64); 2],
+}
+
+#[derive(Clone, Debug, Default)]
+struct Impaired {
+    faults: AddedFaults,
+    earlier_losses: Losses,
+}
 
 #[derive(Clone, Copy, Debug)]
 struct RoundTrips {
@@ -43,13 +67,43 @@ pub struct Counted {
 pub struct PathFigures {
     pub rtt: Duration,
     pub rtt_deviation: Option<Duration>,
+    /// Only on TCP, whose other two figures include the time that the peer delays its ACKs.
+    pub least_rtt: Option<Duration>,
     pub segments_sent: u32,
     /// On QUIC, the packets that were lost.
     pub segments_resent: u32,
 }
 
+impl PathFigures {
+    /// The shortest round trip has no delayed ACK in it, since a handshake is answered at once.
+    /// The smoothed one shows a slower path by as much as delayed ACKs cannot explain.
+    fn path_rtt(self) -> Duration {
+        self.least_rtt.map_or(self.rtt, |least| least.max(self.rtt.saturating_sub(ACK_DELAY)))
+    }
+
+    fn path_jitter(self) -> Option<Duration> {
+        let of_acks = self.least_rtt.map_or(Duration::ZERO, |_| ACK_DELAY / 2);
+        self.rtt_deviation.map(|deviation| deviation.saturating_sub(of_acks))
+    }
+}
+
 impl Quality {
+    /// Gives how many segments have been sent again since the last figures.
+    pub fn note_path(&mut self, mut figures: PathFigures) -> u32 {
+        // The kernel forgets its minimum after some minutes, in which every ACK may have been delayed.
+        let earlier_least = self.kernel.and_then(|it| it.least_rtt).unwrap_or(Duration::MAX);
+        figures.least_rtt = figures.least_rtt.map(|least| least.min(earlier_least));
+        let before = self.kernel.replace(figures).map_or(0, |it| it.segments_resent);
+        figures.segments_resent.saturating_sub(before)
+    }
+
+    /// Gives the figures that these replace.
+    pub fn note_impairment(&mut self, faults: AddedFaults) -> AddedFaults {
+        replace(&mut self.impaired.get_or_insert_default().faults, faults)
+    }
+
     pub fn note_packet(&mut self, now: Moment) {
+        self.packets += 1;
         let gap = self.last_packet.replace(now).map(|last| now - last);
         (self.longest_gap, self.recent_gap) = (self.longest_gap.max(gap), self.recent_gap.max(gap));
     }
@@ -72,24 +126,31 @@ impl Quality {
 
     /// The game's own figure comes first: the kernel's ends at a front end, if there is one.
     pub fn rtt(&self) -> Option<Duration> {
-        self.rtt.map(|it| it.smoothed).or(self.kernel.map(|it| it.rtt))
+        self.rtt.map(|it| it.smoothed).or(self.kernel.map(|it| it.path_rtt() + self.added().delay))
     }
 
     pub fn jitter(&self) -> Option<Duration> {
-        self.rtt.and_then(|it| it.jitter).or(self.kernel.and_then(|it| it.rtt_deviation))
+        let of_kernel = || Some(self.kernel?.path_jitter()? + self.added().jitter);
+        self.rtt.and_then(|it| it.jitter).or_else(of_kernel)
     }
 
-    /// From 0 to 1, over the whole session. TCP hides its losses from the game, so where both
-    /// have a figure this is the larger.
+    fn added(&self) -> AddedFaults {
+        self.impaired.as_ref().map(|it| it.faults).unwrap_or_default()
+    }
+
+    /// From 0 to 1, over the whole session. TCP hides its losses from the game, so where several
+    /// sources have a figure this is the largest.
     pub fn loss(&self) -> Option<f64> {
-        self.loss_since(Losses::default())
+        worst_loss([self.losses(), self.added().losses], Default::default())
     }
 
     /// The longest gap that has ended since the last call, and the loss since then.
     pub fn take_recent(&mut self) -> (Option<Duration>, Option<f64>) {
-        let loss = self.loss_since(self.earlier_losses);
-        self.earlier_losses = self.losses();
-        (self.recent_gap.take(), loss)
+        let (measured, added) = (self.losses(), self.added().losses);
+        let earlier_added = self.impaired.as_mut().map(|it| replace(&mut it.earlier_losses, added));
+        let earlier =
+            [replace(&mut self.earlier_losses, measured), earlier_added.unwrap_or_default()];
+        (self.recent_gap.take(), worst_loss([measured, added], earlier))
     }
 
     fn losses(&self) -> Losses {
@@ -98,12 +159,13 @@ impl Quality {
         [counted, resent].map(Option::unwrap_or_default)
     }
 
-    fn loss_since(&self, earlier: Losses) -> Option<f64> {
-        let share = |(now, then): ((u64, u64), (u64, u64))| {
-            let (lost, all) = (now.0.saturating_sub(then.0), now.1.saturating_sub(then.1));
-            (all > 0).then(|| lost.min(all) as f64 / all as f64)
-        };
-        self.losses().into_iter().zip(earlier).filter_map(share).reduce(f64::max)
+    /// How many have come from this side.
+    pub fn packets(&self) -> u64 {
+        self.packets
+    }
+
+    pub fn last_packet(&self) -> Option<Moment> {
+        self.last_packet
     }
 
     /// Packets that came after a later one.
@@ -121,6 +183,15 @@ impl Quality {
     }
 }
 
+/// The largest share that any source has seen lost between its earlier counts and its present ones.
+fn worst_loss(now: [Losses; 2], earlier: [Losses; 2]) -> Option<f64> {
+    let share = |(now, then): (&(u64, u64), &(u64, u64))| {
+        let (lost, all) = (now.0.saturating_sub(then.0), now.1.saturating_sub(then.1));
+        (all > 0).then(|| lost.min(all) as f64 / all as f64)
+    };
+    now.as_flattened().iter().zip(earlier.as_flattened()).filter_map(share).reduce(f64::max)
+}
+
 /// The loss over several spans, each given as the packets that arrived and the share that did not.
 pub fn overall_loss(spans: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
     let (mut lost, mut sent) = (0.0, 0.0);
@@ -134,6 +205,22 @@ pub fn overall_loss(spans: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn tcps_ping_leaves_out_delayed_acks_and_shows_a_path_that_slows() {
+        let (mut quality, ms) = (Quality::default(), Duration::from_millis);
+        for (least, smoothed, wanted) in [(20, 20, 20), (20, 62, 20), (61, 62, 20), (61, 400, 350)]
+        {
+            quality.note_path(PathFigures {
+                rtt: ms(smoothed),
+                rtt_deviation: Some(ms(20)),
+                least_rtt: Some(ms(least)),
+                segments_sent: 0,
+                segments_resent: 0,
+            });
+            assert_eq!((quality.rtt(), quality.jitter()), (Some(ms(wanted)), Some(ms(0))));
+        }
+    }
 
     #[test]
     fn a_span_weighs_as_much_as_was_sent_in_it() {

@@ -61,7 +61,7 @@ impl fmt::Display for Transport {
 /// What is known of a session. IPv4 addresses are never in their IPv6-mapped form.
 #[derive(Clone, Debug)]
 pub struct SessionInfo {
-    /// Counts up from 1 while the process runs.
+    /// Counts up, from a number that is different in each run.
     pub id: u64,
     pub route: Arc<str>,
     pub transport: Transport,

@@ -141,7 +141,9 @@ impl Session {
             }
             self.keep(released);
         }
-        if let (Err(reason), Verdict::Pass | Verdict::Drop(_)) = (aimed, &verdict) {
+        if let (Err(reason), Verdict::Pass | Verdict::Drop(_) | Verdict::Answer(_)) =
+            (aimed, &verdict)
+        {
             verdict = Verdict::Close(reason);
         }
         if let Verdict::Close(reason) = &verdict {

@@ -126,6 +126,7 @@ impl Pipeline {
             trigger: None,
             rates: Default::default(),
             seen: [false; 2],
+            has_played: false,
             tags: Vec::new(),
             ticket: spent,
         };

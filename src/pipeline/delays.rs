@@ -1,12 +1,13 @@
-//! The two places where a packet can wait: on an impaired link before it is judged, and at a
-//! script's word after it has passed.
+//! The two places where a packet can wait: on the client's impaired link, and at a script's word
+//! after it has passed. The client's packets cross that link before they are judged, and the
+//! server's afterwards.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::impairment::{DelayLine, Impairment};
 use super::{Pipeline, addressing};
-use crate::model::{Direction, Impair, Moment, Packet, Reason};
+use crate::model::{AddedFaults, Direction, Impair, Moment, Packet, Reason};
 
 /// Few sessions have any, and the others pay nothing for them.
 #[derive(Default)]
@@ -52,19 +53,36 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn added_delay(&self, from: Direction, now: Moment) -> Duration {
-        let link = self.delays.as_ref().and_then(|delays| delays.link.as_ref());
-        link.map_or(Duration::ZERO, |link| link.delay(from, now))
+    /// Puts what the impairment does, in both directions, down to the client's link.
+    pub(super) fn sample_impairment(&self, now: Moment) {
+        let Some(link) = self.delays.as_ref().and_then(|it| it.link.as_ref()) else { return };
+        let [client, server] = &mut *self.info.links.borrow_mut();
+        let ([up, down], lossy) = (link.lanes.each_ref().map(|lane| lane.lost), self.shape.lossy);
+        let upward = match (lossy, client.counted) {
+            // The decoder sees for itself which datagrams are missing.
+            (true, Some(_)) => (0, 0),
+            (true, None) => (up, client.packets() + up),
+            // What a stream loses still comes.
+            (false, _) => (up, client.packets()),
+        };
+        let (delay, jitter) = link.round_trip(now);
+        let losses = [upward, (down, server.packets())];
+        let [(up_before, _), (down_before, _)] =
+            client.note_impairment(AddedFaults { delay, jitter, losses }).losses;
+        let lost = down - down_before + upward.0.saturating_sub(up_before);
+        self.rules.metrics.links[Direction::FromClient as usize].lost.inc_by(lost);
     }
 
-    /// Takes a packet as it came off its link, before it is [processed](Self::process).
+    /// Takes a client's packet before it is [processed](Self::process), or a packet for the client
+    /// once nothing else holds it back.
     pub fn impede(&mut self, from: Direction, packet: Packet, now: Moment) -> Passage {
         let is_full = self.has_no_room(from);
         let Some(link) = self.delays.as_mut().and_then(|delays| delays.link.as_mut()) else {
             return Passage::Now(packet);
         };
         // It is known only by coming first.
-        if !self.seen[from as usize] && addressing::is_port_message(&packet.data) {
+        let is_first = from == Direction::FromClient && !self.seen[from as usize];
+        if is_first && addressing::is_port_message(&packet.data) {
             return Passage::Now(packet);
         }
         if is_full {

@@ -11,6 +11,10 @@ use crate::model::{Conditions, Direction, Impair, Moment, Packet};
 
 /// How long a packet that is to be overtaken waits for the one that overtakes it.
 const REORDER_WAIT: Duration = Duration::from_millis(250);
+/// What TCP waits, beyond a round trip, before it sends a segment again. This is Linux's minimum.
+const RETRANSMISSION_WAIT: Duration = Duration::from_millis(200);
+/// A stream's packet is lost at most so many times in a row. Each doubles the wait.
+const RETRANSMISSIONS: u32 = 5;
 
 /// Packets that wait for their moment. Of those with the same one, the first in is the first out.
 #[derive(Default)]
@@ -64,6 +68,8 @@ pub struct Impairment {
 
 pub struct Lane {
     pub line: DelayLine,
+    /// How many packets have been lost. On a stream, each arrived late instead.
+    pub lost: u64,
     luck: Rng,
     lost_last: bool,
     /// When the last packet has left a link of limited rate.
@@ -78,6 +84,7 @@ impl Impairment {
     pub fn new(settings: Arc<Impair>) -> Box<Self> {
         let lanes = luck(&settings).map(|luck| Lane {
             line: DelayLine::default(),
+            lost: 0,
             luck,
             lost_last: false,
             busy_until: Moment::START,
@@ -91,20 +98,28 @@ impl Impairment {
         &self.settings
     }
 
-    /// Packets that are on their way keep their moments.
+    /// Packets that are on their way keep their moments, but an outage with no end is over.
     pub fn change(&mut self, settings: Arc<Impair>) {
         if settings != self.settings {
             self.lanes.iter_mut().zip(luck(&settings)).for_each(|(lane, luck)| lane.luck = luck);
+            self.lanes.iter_mut().for_each(Lane::end_outage);
             (self.settings, self.began) = (settings, None);
         }
     }
 
-    /// What the link adds, on average, to a packet that is sent now.
-    pub fn delay(&self, from: Direction, now: Moment) -> Duration {
-        self.settings.at(from, now - self.began.unwrap_or(now)).0.delay
+    /// What the link adds to a round trip that starts now: on average, and as its mean deviation.
+    pub fn round_trip(&self, now: Moment) -> (Duration, Duration) {
+        let [up, down] = self.conditions(now);
+        let backlog: Duration = self.lanes.iter().map(|lane| lane.busy_until - now).sum();
+        (up.delay + down.delay + backlog, (up.jitter + down.jitter) / 2)
     }
 
-    /// Puts a packet on its way, or gives it back as lost. A stream loses nothing.
+    fn conditions(&self, now: Moment) -> [Conditions; 2] {
+        Direction::BOTH.map(|from| self.settings.at(from, now - self.began.unwrap_or(now)).0)
+    }
+
+    /// Puts a packet on its way, or gives it back as lost. On a stream, a packet that is lost or
+    /// overtaken arrives late instead, and holds up all that follow it, as it would over TCP.
     pub fn admit(
         &mut self,
         from: Direction,
@@ -122,11 +137,13 @@ impl Impairment {
             sent = began + end;
             (conditions, until) = self.settings.at(from, end);
         }
-        if !lossy {
-            let Conditions { delay, rate, .. } = conditions;
-            conditions = Conditions { delay, rate, ..Conditions::default() };
+        if lossy {
+            return self.lanes[from as usize].send(packet, &conditions, sent);
         }
-        self.lanes[from as usize].send(packet, &conditions, sent)
+        let [up, down] = self.conditions(now);
+        let timeout = RETRANSMISSION_WAIT + up.delay + down.delay;
+        self.lanes[from as usize].send_in_order(packet, &conditions, timeout, sent);
+        Ok(())
     }
 }
 
@@ -136,13 +153,10 @@ impl Lane {
         let [loss, jitter, duplicate, reorder] = std::array::from_fn(|_| self.luck.f64());
         self.lost_last = loss < chance_of_loss(link, self.lost_last);
         if self.lost_last {
+            self.lost += 1;
             return Err(packet);
         }
-        let on_the_wire = link.rate.map(|rate| packet.data.len() as f64 / rate as f64);
-        self.busy_until =
-            self.busy_until.max(now) + Duration::from_secs_f64(on_the_wire.unwrap_or(0.0));
-        let delay = (link.delay + link.jitter.mul_f64(2.0 * jitter)).saturating_sub(link.jitter);
-        self.last_due = self.last_due.max(self.busy_until + delay);
+        self.last_due = self.last_due.max(self.transmit(&packet, link, jitter, now));
 
         if duplicate < link.duplicate {
             self.line.push(packet.clone(), self.last_due);
@@ -158,6 +172,50 @@ impl Lane {
             None => drop(self.line.push(packet, self.last_due)),
         }
         Ok(())
+    }
+
+    fn send_in_order(&mut self, packet: Packet, link: &Conditions, timeout: Duration, now: Moment) {
+        let [loss, jitter, again, reorder] = std::array::from_fn(|_| self.luck.f64());
+        self.lost_last = loss < chance_of_loss(link, self.lost_last);
+        let mut due = self.transmit(&packet, link, jitter, now);
+        if self.lost_last {
+            self.lost += 1;
+            let more = (1..RETRANSMISSIONS).filter(|&n| again < link.loss.powi(n as i32)).count();
+            due = if link.loss < 1.0 { due + timeout * ((2 << more) - 1) } else { Moment::NEVER };
+        }
+        // The packet that waits to be overtaken is delivered when this one arrives.
+        let overtaken =
+            self.lagging.take().and_then(|place| Some((place.0, self.line.remove(place)?)));
+        self.last_due = self.last_due.max(due);
+        match overtaken {
+            Some((latest, earlier)) => {
+                self.line.push(earlier, latest.min(self.last_due));
+                self.line.push(packet, self.last_due);
+            }
+            None if reorder < link.reorder && self.last_due < Moment::NEVER => {
+                self.lagging = Some(self.line.push(packet, self.last_due + REORDER_WAIT));
+            }
+            None => drop(self.line.push(packet, self.last_due)),
+        }
+    }
+
+    /// Takes up the link for the packet, and gives when it arrives. `jitter` is from 0 to 1.
+    fn transmit(&mut self, packet: &Packet, link: &Conditions, jitter: f64, now: Moment) -> Moment {
+        let on_the_wire = link.rate.map(|rate| packet.data.len() as f64 / rate as f64);
+        self.busy_until =
+            self.busy_until.max(now) + Duration::from_secs_f64(on_the_wire.unwrap_or(0.0));
+        self.busy_until
+            + (link.delay + link.jitter.mul_f64(2.0 * jitter)).saturating_sub(link.jitter)
+    }
+
+    /// Releases what a stream has held under a loss of 100%.
+    fn end_outage(&mut self) {
+        if self.last_due == Moment::NEVER {
+            let held = self.line.packets.split_off(&(Moment::NEVER, 0));
+            let due = self.line.last_due().unwrap_or(Moment::START);
+            self.line.packets.extend(held.into_iter().map(|((_, order), it)| ((due, order), it)));
+            self.last_due = due;
+        }
     }
 }
 

@@ -80,6 +80,8 @@ pub struct Pipeline {
     trigger: Option<Reason>,
     rates: Rates,
     seen: [bool; 2],
+    /// A packet of the client's has passed that was not a query.
+    has_played: bool,
     tags: Vec<(String, String)>,
     /// The single-use ticket that the client came with.
     ticket: Option<Box<str>>,
@@ -107,6 +109,11 @@ impl Pipeline {
 
     pub fn has_single_use_ticket(&self) -> bool {
         self.ticket.is_some()
+    }
+
+    /// Whether the client has sent its server more than queries, and is no longer provisional.
+    pub fn is_player(&self) -> bool {
+        self.has_played && !self.seat.is_provisional()
     }
 
     pub fn target(&self) -> &Target {
@@ -154,8 +161,11 @@ impl Pipeline {
     /// Judges a packet as it came off one link, and readies it for the other. What the scripts
     /// sent meanwhile goes first: see [`next_held`](Self::next_held).
     pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Judgement {
-        let (mut reading, mut delay) = Default::default();
+        let (mut reading, mut delay) = (Reading::default(), None);
         let verdict = self.judge(from, packet, &mut reading, &mut delay, now);
+        if !self.has_played && from == Direction::FromClient && verdict == Verdict::Pass {
+            self.has_played = !reading.decoded.as_ref().is_some_and(|(_, it)| it.is_query());
+        }
         Judgement { delay: delay.filter(|_| verdict == Verdict::Pass), verdict, reading }
     }
 
@@ -186,7 +196,7 @@ impl Pipeline {
             Verdict::Pass => self.release(from, packet, now).err().map_or(verdict, Verdict::Drop),
             refusal => refusal,
         };
-        if let (Verdict::Drop(_), Some(observer), Some(_)) =
+        if let (Verdict::Drop(_) | Verdict::Answer(_), Some(observer), Some(_)) =
             (&verdict, &mut self.observer, &reading.decoded)
         {
             observer.retract(from);
@@ -293,7 +303,9 @@ impl Pipeline {
         let Some(effects) = effects else { return verdict };
         *delay = effects.delay;
         match (verdict, self.apply(effects, packet.server, now)) {
-            (Verdict::Pass | Verdict::Drop(_), Err(reason)) => Verdict::Close(reason),
+            (Verdict::Pass | Verdict::Drop(_) | Verdict::Answer(_), Err(reason)) => {
+                Verdict::Close(reason)
+            }
             (verdict, _) => verdict,
         }
     }

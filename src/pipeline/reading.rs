@@ -90,12 +90,13 @@ impl Pipeline {
 
     /// Takes stock of the path to one sender, about once a second. `kernel` is for a TCP leg.
     pub fn sample_link(&mut self, from: Direction, kernel: Option<PathFigures>, now: Moment) {
+        if from == Direction::FromClient {
+            self.sample_impairment(now);
+        }
         let quality = &mut self.info.links.borrow_mut()[from as usize];
         let series = &self.rules.metrics.links[from as usize];
-        if let Some(mut figures) = kernel {
-            figures.rtt += self.added_delay(from, now);
-            let before = quality.kernel.replace(figures).map_or(0, |it| it.segments_resent);
-            series.lost.inc_by(figures.segments_resent.saturating_sub(before).into());
+        if let Some(figures) = kernel {
+            series.lost.inc_by(quality.note_path(figures).into());
         }
         quality.rtt().inspect(|rtt| series.rtt.observe(rtt.as_secs_f64()));
     }

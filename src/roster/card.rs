@@ -11,10 +11,10 @@ use tokio::sync::oneshot;
 
 use super::samples::Samples;
 use super::{Inbox, Sample};
-use crate::model::{Direction, Impair, Quality, Reason, Redact, Request, Transport};
+use crate::model::{Direction, Impair, Moment, Quality, Reason, Redact, Request, Transport};
 use crate::policy::Dismissal;
 
-/// A session with traffic in fewer seconds than this is fleeting, as is a provisional one.
+/// A session with traffic in fewer seconds than this is fleeting, as is one that is no player.
 const FLEETING: usize = 5;
 /// A session whose last sample is older than this is quiet.
 const LATELY: Duration = Duration::from_millis(2500);
@@ -39,6 +39,11 @@ pub struct Status {
     pub server: Option<SocketAddr>,
     pub closed: Option<(Duration, Reason)>,
     pub provisional: bool,
+    /// It is not provisional, and has sent its server more than queries.
+    pub player: bool,
+    /// Neither side is on UDP.
+    pub is_stream: bool,
+    pub(super) last_packets: [Option<Moment>; 2],
     pub request: Option<Box<Asked>>,
     pub tags: Box<[(Box<str>, Box<str>)]>,
     pub totals: [Totals; 2],
@@ -133,7 +138,7 @@ impl Card {
         let lists = size_of_val(status.samples()) + size_of_val(&*status.drops);
         let reasons: usize = status.drops.iter().map(|(_, reason, _)| reason.label().len()).sum();
         let text = request + reasons + status.tags.iter().map(tag).sum::<usize>();
-        let is_fleeting = status.provisional || status.samples().len() < FLEETING;
+        let is_fleeting = !status.player || status.samples().len() < FLEETING;
         (OVERHEAD + size_of::<Self>() + lists + text, is_fleeting)
     }
 }
@@ -142,6 +147,13 @@ impl Status {
     /// Oldest first.
     pub fn samples(&self) -> &[Sample] {
         self.samples.as_slice()
+    }
+
+    /// How long a live session has had no packet from one side. It is zero while packets may have
+    /// come that are not reported yet.
+    pub fn silence(&self, from: Direction, now: Moment) -> Option<Duration> {
+        let last = self.last_packets[from as usize].filter(|_| self.closed.is_none())?;
+        Some(if now - last > LATELY { now - last } else { Duration::ZERO })
     }
 
     /// Packets a second, lately.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{Asked, Card, Figures, Inbox, LinkFigures, Order, Roster, Sample, Status, Totals};
-use crate::model::{Direction, Impair, Reason, Redact, SessionInfo, Sighting};
+use crate::model::{Direction, Impair, Moment, Quality, Reason, Redact, SessionInfo, Sighting};
 use crate::policy::Dismissal;
 
 /// How many of the reasons that scripts give are told apart. The rest count as `other`.
@@ -32,6 +32,8 @@ pub struct Facts<'a> {
     pub info: &'a SessionInfo,
     pub server: Option<SocketAddr>,
     pub provisional: bool,
+    pub player: bool,
+    pub is_stream: bool,
     pub tags: &'a [(String, String)],
     pub impair: Option<&'a Arc<Impair>>,
     pub redact: &'a Redact,
@@ -97,19 +99,19 @@ impl Entry {
     }
 
     /// Puts what has happened in the `span` before `date` on the card, unless nothing has.
-    pub fn sample(&mut self, info: &SessionInfo, span: Duration, date: Duration) {
+    pub fn sample(&mut self, info: &SessionInfo, span: Duration, now: Moment, date: Duration) {
         if !self.has_news() {
             return;
         }
         let mut links = info.links.borrow_mut();
         let sides = [0, 1].map(|side| {
-            let (now, then) = (self.totals[side], self.sampled[side]);
+            let (total, before) = (self.totals[side], self.sampled[side]);
             let traffic = Totals {
-                packets: now.packets - then.packets,
-                bytes: now.bytes - then.bytes,
-                dropped: now.dropped - then.dropped,
+                packets: total.packets - before.packets,
+                bytes: total.bytes - before.bytes,
+                dropped: total.dropped - before.dropped,
             };
-            Figures::new(traffic, &mut links[side])
+            Figures::new(traffic, &mut links[side], now)
         });
         self.sampled = self.totals;
         self.card.status().samples.push(Sample::new(date, span, sides));
@@ -122,6 +124,8 @@ impl Entry {
             status.tags = tags().map(|(key, value)| (key.into(), value.into())).collect();
         }
         (status.server, status.provisional) = (facts.server, facts.provisional);
+        (status.player, status.is_stream) = (facts.player, facts.is_stream);
+        status.last_packets = facts.info.links.borrow().each_ref().map(Quality::last_packet);
         status.totals = self.totals;
         status.links = facts.info.links.borrow().each_ref().map(LinkFigures::from);
         status.drops.clone_from(&self.drops);

@@ -4,6 +4,7 @@
 
 mod card;
 mod entry;
+mod ids;
 mod samples;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub use card::{Asked, Card, Closed, LinkFigures, Order, Status, Totals};
 pub use entry::{Entry, Facts};
+pub use ids::SessionIds;
 pub use samples::{Figures, Sample};
 pub use watch::{Contents, Glimpse, Inbox, Ring};
 
@@ -26,7 +28,10 @@ const CLOSED: Size = Size { sessions: 10_000, bytes: 64 << 20 };
 const PLAYERS: Size = Size { sessions: CLOSED.sessions / 10 * 9, bytes: CLOSED.bytes / 10 * 9 };
 
 #[derive(Default)]
-pub struct Roster(Mutex<Cards>);
+pub struct Roster {
+    pub ids: SessionIds,
+    cards: Mutex<Cards>,
+}
 
 #[derive(Default)]
 struct Cards {
@@ -91,7 +96,7 @@ impl Roster {
     }
 
     fn lock(&self) -> MutexGuard<'_, Cards> {
-        self.0.lock()
+        self.cards.lock()
     }
 }
 

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use super::Totals;
-use crate::model::{Quality, overall_loss};
+use crate::model::{Moment, Quality, overall_loss};
 
 pub(super) const MOST: usize = 1024;
 /// So many of the newest are never merged.
@@ -106,8 +106,10 @@ impl Sample {
 }
 
 impl Figures {
-    pub(super) fn new(traffic: Totals, quality: &mut Quality) -> Self {
-        let (longest_gap, loss) = quality.take_recent();
+    pub(super) fn new(traffic: Totals, quality: &mut Quality, now: Moment) -> Self {
+        let (ended_gap, loss) = quality.take_recent();
+        let silence = quality.last_packet().filter(|_| traffic.packets == 0).map(|last| now - last);
+        let longest_gap = ended_gap.max(silence);
         Self {
             packets: traffic.packets.try_into().unwrap_or(u32::MAX),
             bytes: traffic.bytes as f32,

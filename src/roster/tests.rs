@@ -43,19 +43,20 @@ impl Player {
             self.now += SECOND;
             self.info.links.borrow_mut()[0].note_packet(Moment::START + self.now);
             self.entry.note_arrival(FromClient, 10);
-            self.entry.sample(&self.info, SECOND, self.now);
+            self.entry.sample(&self.info, SECOND, Moment::START + self.now, self.now);
         }
     }
 }
 
 fn facts<'a>(info: &'a SessionInfo, provisional: bool, redact: &'a Redact) -> Facts<'a> {
-    Facts { info, server: None, provisional, tags: &[], impair: None, redact }
+    let (player, is_stream) = (!provisional, false);
+    Facts { info, server: None, provisional, player, is_stream, tags: &[], impair: None, redact }
 }
 
 #[test]
 fn what_every_session_pays_is_small() {
     assert_eq!(size_of::<Sample>(), 48);
-    assert!(size_of::<Card>() + size_of::<Entry>() <= 592);
+    assert!(size_of::<Card>() + size_of::<Entry>() <= 632);
 }
 
 #[test]
@@ -90,7 +91,7 @@ fn a_sample_has_the_loss_of_its_own_second_and_a_silent_second_has_none() {
         let counted = Counted { expected, received, ..Counted::default() };
         player.info.links.borrow_mut()[0].counted = Some(counted);
         player.play(1);
-        player.entry.sample(&player.info, SECOND, player.now);
+        player.entry.sample(&player.info, SECOND, Moment::START + player.now, player.now);
     }
     let card = roster.card(1).unwrap();
     let losses: Vec<_> = card.status().samples().iter().map(|it| it.sides[0].loss()).collect();

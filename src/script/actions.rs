@@ -82,7 +82,7 @@ fn connect_to(call: &Call, url: &Value, _: &Value) -> Result<()> {
     Ok(())
 }
 
-fn send(call: &Call, from: Direction, data: &Value) -> Result<()> {
+pub fn send(call: &Call, from: Direction, data: &Value) -> Result<()> {
     let data = string("the data to send", data)?;
     call.budget.charge_bytes(data.len())?;
     let sends = &mut call.actions().effects.sends;

@@ -6,17 +6,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use mlua::{IntoLua, Lua, Result, Table, Value};
 
-use super::arguments::{number, reason, string, unknown_field, wrong_value};
+use super::actions::send;
+use super::arguments::{number, optional, reason, string, unknown_field, wrong_value};
 use super::call::{Call, check_receiver};
 use super::failure::key_text;
 use super::tables;
 use crate::config::LONGEST_DELAY;
-use crate::model::Verdict;
+use crate::model::{Direction, Reason, Verdict};
 
 #[rustfmt::skip]
 pub const NAMES: &[&str] = &[
     "from", "len", "data", "server_ip", "server_port", "decoded", "error", "duplicate", "late",
-    "byte", "unpack", "drop", "replace", "delay",
+    "byte", "unpack", "drop", "answer", "replace", "delay",
 ];
 
 pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
@@ -28,6 +29,17 @@ pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
         Ok(())
     })?;
     fields.set("drop", drop)?;
+
+    let answer = call.function(lua, |_, call, (packet, data, why): (Value, Value, Value)| {
+        check_receiver(&packet, "packet", "answer")?;
+        let why = optional(&why, reason)?.unwrap_or_else(|| Reason::from_script(b""));
+        let sender = packet.as_table().map(|it| it.get::<String>("from")).transpose()?;
+        let is_clients = sender.as_deref() == Some(Direction::FromClient.sender());
+        send(call, if is_clients { Direction::FromServer } else { Direction::FromClient }, &data)?;
+        call.decide(Verdict::Answer(why));
+        Ok(())
+    })?;
+    fields.set("answer", answer)?;
 
     let delay = call.function(lua, |_, call, (packet, span): (Value, Value)| {
         check_receiver(&packet, "packet", "delay")?;

@@ -10,7 +10,7 @@ use super::actions::{self, ACTIONS};
 use super::arguments::unknown_field;
 use super::call::Call;
 use super::failure::key_text;
-use crate::model::{Direction, Quality, Request, SessionInfo};
+use crate::model::{Direction, Moment, Quality, Request, SessionInfo};
 
 #[rustfmt::skip]
 pub const FIELDS: &[&str] = &[
@@ -72,16 +72,17 @@ fn links(lua: &Lua, call: &Call, session: &SessionInfo) -> Result<Value> {
     call.budget.charge(STEPS_FOR_LINKS)?;
     let (links, table) = (session.links.borrow(), lua.create_table()?);
     for side in Direction::BOTH {
-        table.raw_set(side.sender(), link(lua, &links[side as usize])?)?;
+        table.raw_set(side.sender(), link(lua, &links[side as usize], call.now.get())?)?;
     }
     Ok(Value::Table(table))
 }
 
-fn link(lua: &Lua, quality: &Quality) -> Result<Table> {
+fn link(lua: &Lua, quality: &Quality, now: Moment) -> Result<Table> {
     let spans = [
         ("rtt", quality.rtt()),
         ("jitter", quality.jitter()),
         ("longest_gap", quality.longest_gap()),
+        ("silence", quality.last_packet().map(|last| now - last)),
     ];
     let table =
         lua.create_table_from(spans.map(|(name, span)| (name, span.map(|it| it.as_secs_f64()))))?;

@@ -292,6 +292,8 @@ pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathFigures> {
     Ok(PathFigures {
         rtt: Duration::from_micros(info.tcpi_rtt.into()),
         rtt_deviation: Some(Duration::from_micros(info.tcpi_rttvar.into())),
+        // Before the first sample the minimum is all ones.
+        least_rtt: Some(Duration::from_micros(info.tcpi_min_rtt.min(info.tcpi_rtt).into())),
         segments_sent: info.tcpi_data_segs_out,
         segments_resent: info.tcpi_total_retrans,
     })

@@ -144,7 +144,7 @@ fn a_bad_request_is_told_what_is_wrong() {
     for (request, status, words) in [
         ("GET players", 404, "no such path"),
         ("GET ../../assets/../Cargo.toml", 404, "no such path"),
-        ("GET sessions/7", 404, "no session 7"),
+        ("GET sessions/7", 404, "no session "),
         ("GET sessions/seven/packets", 404, "no session seven"),
         ("POST sessions", 405, "only GET"),
         ("GET reload", 405, "only POST"),

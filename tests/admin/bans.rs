@@ -60,10 +60,10 @@ fn a_ban_by_session_that_could_hit_someone_else_has_to_be_forced() {
     for id in [2, 3] {
         api.until(&format!("sessions/{id}"), |it| it["provisional"] == false);
     }
-    api.send("POST bans", json!({"session": 1})).expect_error(409, "provisional");
-    api.send("POST bans", json!({"session": 2})).expect_error(409, "`clients.shared`");
-    assert_eq!(api.send("POST bans", json!({"session": 3})).status, 201);
-    assert_eq!(api.send("POST bans", json!({"session": 2, "force": true})).status, 201);
+    api.send("POST bans", json!({"session": proxy.id(1)})).expect_error(409, "provisional");
+    api.send("POST bans", json!({"session": proxy.id(2)})).expect_error(409, "`clients.shared`");
+    assert_eq!(api.send("POST bans", json!({"session": proxy.id(3)})).status, 201);
+    assert_eq!(api.send("POST bans", json!({"session": proxy.id(2), "force": true})).status, 201);
     assert_eq!(banned(&api), ["127.0.0.2", "127.0.0.3"]);
 }
 

@@ -23,7 +23,8 @@ fn a_sessions_download_has_its_packets_alone_whether_it_is_live_or_closed() {
     assert_eq!(["from Ann", "from Bob"].map(|text| live.find_iter(text).count()), [0, 2]);
     api.ask("DELETE sessions/2");
     assert!(api.download("sessions/2/capture").starts_with(&live));
-    assert!(api.open("sessions/2/capture").0.contains(r#"filename="game-session-2.pcapng""#));
+    let name = format!(r#"filename="game-session-{}.pcapng""#, proxy.id(2));
+    assert!(api.open("sessions/2/capture").0.contains(&name));
 
     fs::write(proxy.folder.path().join("bob.pcapng"), live).unwrap();
     let inspected = finish(&mut tollbridge(&proxy.folder, &["inspect", "bob.pcapng", "--json"]));

@@ -10,7 +10,9 @@ use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 use crate::{SCRIPT, join};
 
+/// `#1` in the line is the id of the first session.
 fn run(proxy: &Proxy, line: &str) -> Exit {
+    let line = line.replace("#1", &proxy.id(1).to_string());
     let mut command = tollbridge(&proxy.folder, &line.split(' ').collect::<Vec<_>>());
     finish(command.env("TOLLBRIDGE_ADMIN", proxy.admin().to_string()).env("TZ", "EAST-2"))
 }
@@ -39,10 +41,13 @@ fn sessions_are_listed_and_filtered() {
     let proxy = Proxy::scripted(Ws, &server, SCRIPT, "");
     assert_eq!(says(&proxy, "sessions"), "no session matches\n");
     let _clients = [join(&proxy, 2, "name=Ann"), join(&proxy, 3, "name=Bob")];
-    assert_eq!(says(&proxy, "kick 1"), "kicked session 1\n");
+    assert_eq!(says(&proxy, "kick #1"), format!("kicked session {}\n", proxy.id(1)));
 
     let live = says(&proxy, "sessions");
-    assert_eq!(["ID", "STATE", "TAGS"].map(|it| cell(&live, it)), ["2", "live", "name=Bob"]);
+    assert_eq!(
+        ["ID", "STATE", "TAGS"].map(|it| cell(&live, it)),
+        [&proxy.id(2).to_string(), "live", "name=Bob"]
+    );
     assert_eq!(live.lines().count(), 2);
     for filter in ["--tag name=ann", "--ip 127.0.0.2 --route game"] {
         assert_eq!(cell(&says(&proxy, &format!("sessions --all {filter}")), "STATE"), "kicked");
@@ -72,10 +77,14 @@ fn at_a_local_time_a_session_has_the_figures_of_that_time() {
     let seen = gap(&lagging);
     assert!(seen.strip_suffix('s').unwrap().parse::<f64>().unwrap() >= 8.0, "{seen}");
     assert!(
-        says(&proxy, &format!("sessions 1 --at {lagging}")).lines().last().unwrap().contains(&seen)
+        says(&proxy, &format!("sessions #1 --at {lagging}"))
+            .lines()
+            .last()
+            .unwrap()
+            .contains(&seen)
     );
     assert_eq!(says(&proxy, "sessions --at 1h"), "no session matches\n");
-    assert!(says(&proxy, "sessions 1 --at 1h").ends_with("no packets in this time\n"));
+    assert!(says(&proxy, "sessions #1 --at 1h").ends_with("no packets in this time\n"));
 }
 
 #[test]
@@ -83,7 +92,7 @@ fn what_a_player_wrote_stays_text() {
     let server = Server::echo(Udp);
     let proxy = Proxy::scripted(Ws, &server, SCRIPT, "");
     let _client = join(&proxy, 1, "name=%3Cscript%3E%1B%5B2J%C2%9B%E2%80%AE%0A&%1B=x");
-    for line in ["sessions", "sessions 1", "sessions --json", "sessions 1 --json"] {
+    for line in ["sessions", "sessions #1", "sessions --json", "sessions #1 --json"] {
         let text = says(&proxy, line);
         assert!(text.contains("<script>"), "{text}");
         assert!(text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')), "{text:?}");
@@ -95,8 +104,8 @@ fn addresses_are_banned_listed_and_let_back_in() {
     let server = Server::echo(Udp);
     let proxy = Proxy::between(Ws, &server, "");
     let mut client = join(&proxy, 7, "");
-    assert_fails(run(&proxy, "ban --session 1"), "`clients.shared`");
-    let said = says(&proxy, "ban --session 1 --force --for 2d --reason aimbot");
+    assert_fails(run(&proxy, "ban --session #1"), "`clients.shared`");
+    let said = says(&proxy, "ban --session #1 --force --for 2d --reason aimbot");
     assert!(said.starts_with("banned 127.0.0.7 until 2") && said.ends_with("closed 1 session\n"));
     assert_eq!(client.close_frame().1, "banned");
     assert_eq!(proxy.await_log("banned by an operator")["seconds"], 2.0 * 86_400.0);
@@ -158,9 +167,10 @@ fn each_failure_has_its_own_words() {
     assert_fails(run(&proxy, &format!("sessions 9 --token {TOKEN}")), "there is no session 9");
 
     let admin = proxy.admin().to_string();
-    let mut kick = tollbridge(&proxy.folder, &["kick", "9", "1", "--json", "--admin", &admin]);
+    let id = proxy.id(1).to_string();
+    let mut kick = tollbridge(&proxy.folder, &["kick", "9", &id, "--json", "--admin", &admin]);
     let exit = finish(kick.env("TOLLBRIDGE_ADMIN_TOKEN", TOKEN));
-    assert_eq!(exit.stdout, "{\"kicked\":[1]}\n");
+    assert_eq!(exit.stdout, format!("{{\"kicked\":[{id}]}}\n"));
     assert_fails(exit, "there is no session 9");
     assert_eq!(client.close_frame().1, "kicked");
 }

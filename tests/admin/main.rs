@@ -7,9 +7,12 @@ mod access;
 mod bans;
 mod captures;
 mod commands;
+mod ids;
 mod metrics;
 mod orders;
 mod packets;
+mod players;
+mod requests;
 mod sessions;
 
 use serde_json::Value;

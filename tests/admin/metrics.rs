@@ -1,5 +1,7 @@
 //! Metrics and health.
 
+use std::io::{self, Write};
+
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 
@@ -83,4 +85,66 @@ fn the_cap_that_is_shown_is_the_one_in_force() {
     proxy.folder.write("config.yaml", &config("limits: {sessions: off}"));
     eventually("the reload succeeds", || shows("last_reload_failed 0"));
     assert!(!shows("sessions_max"));
+}
+
+#[test]
+fn each_scraper_sees_a_zero_before_the_first_event() {
+    let server = Server::echo(Udp);
+    let script = r#"local seen = metrics.counter { name = "seen_total", help = "Packets." }
+    function on_packet(packet) seen:add(1) packet:drop(packet.data) end"#;
+    let proxy = Proxy::scripted(Ws, &server, script, "");
+    let scrape = |host: u8| {
+        let mut scraper =
+            Dial::to(&format!("tcp://{}", proxy.admin())).from([127, 0, 0, host]).connect();
+        let head = "GET /metrics HTTP/1.0\r\nX-Prometheus-Scrape-Timeout-Seconds: 10\r\n\r\n";
+        scraper.stream().write_all(head.as_bytes()).unwrap();
+        let page = io::read_to_string(scraper.stream()).unwrap();
+        ["dropped_packets_total{", "lua_seen_total{"].map(|name| {
+            let line = page.lines().find(|line| line.starts_with(&format!("tollbridge_{name}")));
+            line.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+        })
+    };
+    assert_eq!([scrape(2)[0], scrape(3)[0]], [None; 2]);
+    let mut client = proxy.client();
+    client.send("too fast");
+    proxy.await_metric("dropped_packets_total", 1);
+    for host in [2, 3] {
+        assert_eq!([scrape(host), scrape(host)], [[Some(0); 2], [Some(1); 2]]);
+    }
+}
+
+#[test]
+fn what_a_script_answers_is_counted_once_and_not_as_a_drop() {
+    let script = r#"function on_packet(packet)
+        if packet.data == "ping" then packet:answer("po", "pinged") packet:answer("ng") end
+    end"#;
+    each_pairing(|listen, upstream| {
+        let server = Server::manual(upstream);
+        let proxy = Proxy::scripted(listen, &server, script, "");
+        let (mut client, mut far) = proxy.session(&server);
+        for (peer, from) in [(&mut client, "client"), (&mut far, "server")] {
+            peer.send("ping");
+            ["po", "ng"].into_iter().for_each(|part| peer.expect(part));
+            proxy.await_metric(&format!("answered_packets_total from={from} reason=pinged"), 1);
+        }
+        proxy.await_metric("packets_total", 1 + 4);
+        assert_eq!(proxy.metric("dropped_packets_total"), 0);
+    });
+}
+
+#[test]
+fn what_the_query_cache_answers_is_no_drop() {
+    let server = Server::manual(Udp);
+    let more = "decoder: quake3\nscripts: [{file: builtin:query_cache, with: {seconds: 3600}}]";
+    let proxy = Proxy::between(Udp, &server, more);
+    let (query, reply) = (b"\xff\xff\xff\xffgetinfo", b"\xff\xff\xff\xffinfoResponse\n\\a\\b");
+    let mut client = proxy.client();
+    client.send(query);
+    server.accept().send(reply);
+    client.expect(reply);
+    client.send(query);
+    client.expect(reply);
+    assert_eq!(proxy.metric("dropped_packets_total"), 0);
+    assert_eq!(proxy.metric("answered_packets_total reason=query_cached"), 1);
+    assert_eq!(proxy.api().get("routes")["routes"][0]["answers"][0]["count"], 1);
 }

@@ -17,8 +17,8 @@ fn a_kick_ends_an_idle_session_and_no_other() {
     assert_eq!(api.ask("DELETE sessions/1").status, 204);
     assert_eq!(kicked.close_frame().1, "kicked");
     other.echo("still here");
-    assert_eq!(proxy.await_log("kicked a session")["session"], 1);
-    api.ask("DELETE sessions/1").expect_error(409, "session 1 has closed");
+    assert_eq!(proxy.await_log("kicked a session")["session"], proxy.id(1));
+    api.ask("DELETE sessions/1").expect_error(409, &format!("session {} has closed", proxy.id(1)));
     api.send("PUT sessions/1/impair", json!({})).expect_error(409, "has closed");
 }
 
@@ -51,7 +51,7 @@ fn an_impairment_is_measured_as_set_and_can_be_lifted() {
     let sent = Instant::now();
     client.echo([1, 0]);
     assert!(sent.elapsed() >= Duration::from_millis(70));
-    api.until("sessions/1", |it| it["link"]["client"]["rtt"].as_f64() >= Some(0.05));
+    api.until("sessions/1", |it| it["link"]["client"]["rtt"].as_f64() >= Some(0.07));
 
     let loss = json!({"client": {"loss": "10%"}, "server": {}, "seed": 1});
     assert_eq!(api.send("PUT sessions/1/impair", loss.clone()).status, 204);

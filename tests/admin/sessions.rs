@@ -23,10 +23,10 @@ fn a_route_shows_its_settings_traffic_and_troubles() {
     let route = &mut answer["routes"][0];
     let last = route["script_errors"][0]["last"].take();
     assert!(last["message"].as_str().unwrap().ends_with(":8: no such weapon"), "{last}");
-    assert_eq!(last["session"], 1);
+    assert_eq!(last["session"], proxy.id(1));
     let wanted = json!({
         "name": "game", "listen": [proxy.url()], "upstream": [server.url], "decoder": ["auto"],
-        "scripts": ["script.lua"], "capture": null, "sessions": 1,
+        "scripts": ["script.lua"], "capture": null, "sessions": 1, "players": 1, "answers": [],
         "forwarded_packets": {"client": 2, "server": 2},
         "forwarded_bytes": {"client": 8, "server": 8},
         "drops": [
@@ -94,10 +94,10 @@ fn a_gap_shows_in_the_sample_in_which_it_ended() {
     let first = api.until("sessions/1", |it| it["packets"]["server"] == 1);
     sleep(Duration::from_secs(2));
     client.echo("back");
-    api.until("sessions/1", |it| it["packets"]["server"] == 2);
 
     let before = items(&first["samples"]).last().unwrap();
-    let later = api.get(&format!("sessions/1?since={}", before["time"].as_str().unwrap()));
+    let since = format!("sessions/1?since={}", before["time"].as_str().unwrap());
+    let later = api.until(&since, |it| it["samples"][0].is_object());
     let gap = |sample: &Value| sample["client"]["longest_gap"].as_f64();
     assert_eq!(gap(before), None);
     assert!(gap(&later["samples"][0]) >= Some(2.0), "{later:#}");
@@ -138,7 +138,10 @@ fn sessions_are_found_sorted_and_paged() {
     ] {
         assert_eq!(api.ids(query), ids, "{query}");
     }
-    assert_eq!(api.get("sessions?state=all&limit=0"), json!({"total": 3, "sessions": []}));
+    assert_eq!(
+        api.get("sessions?state=all&limit=0"),
+        json!({"total": 3, "players": 3, "sessions": []})
+    );
 }
 
 #[test]

@@ -180,7 +180,10 @@ fn the_flag_names_a_front_end_and_a_withheld_ban_points_to_the_key() {
     let dial = || on_behalf_of("192.0.2.1:1", &proxy.url());
     let mut unlisted = dial().from(STRANGER).connect();
     assert_eq!(who(&mut dial().connect()), "192.0.2.1 1");
-    proxy.api().send("POST bans", json!({"session": 1})).expect_error(409, "`trusted_proxies`");
+    proxy
+        .api()
+        .send("POST bans", json!({"session": proxy.id(1)}))
+        .expect_error(409, "`trusted_proxies`");
     unlisted.send("cheat");
     assert_eq!(proxy.await_log("`trusted_proxies`")["ip"], "127.0.0.9");
 }

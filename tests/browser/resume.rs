@@ -172,7 +172,7 @@ fn on_resume_sees_the_new_address_with_the_old_state_and_may_refuse() {
     let visit = |n| dial(&proxy, &format!("{KEY}&n={n}")).from(Ipv4Addr::new(127, 0, 0, n));
     drop(visit(1).connect());
     let _back = visit(2).connect();
-    server.accept().expect("1 127.0.0.11 127.0.0.22");
+    server.accept().expect(format!("{} 127.0.0.11 127.0.0.22", proxy.id(1)));
     assert!(refusal(visit(3)).contains("not_again"));
     proxy.await_metric("sessions_closed_total reason=not_again", 1);
 }

@@ -204,7 +204,7 @@ fn one_ticket_covers_a_connection_and_a_stranger_learns_nothing_of_allow() {
 fn a_ticket_that_was_given_back_is_spent_by_the_next_socket() {
     let (dead, server) = (DeadPort::new(Tcp), Server::echo(Tcp));
     let script = format!(
-        "function on_connect(session) session:connect_to(session.id == 1 and '{}' or '{}') end",
+        "function on_connect(session) session:connect_to(session.id % 100 == 1 and '{}' or '{}') end",
         dead.url, server.url
     );
     let more =

@@ -84,8 +84,16 @@ fn what_a_bad_link_loses_is_there() {
         Proxy::between(Ws, &server, &format!("impair: {{server: {{loss: 100%}}}}\n{ALWAYS}"));
     let mut client = proxy.client();
     client.send("a");
-    let lost = "a from=server verdict=drop reason=impaired stage=link";
-    assert_eq!(story(&captured(&proxy, 2)), ["a from=client verdict=pass", lost]);
+    let lost = "a from=server verdict=drop reason=impaired stage=queue";
+    let passed = ["a from=client verdict=pass", "a from=server verdict=pass"];
+    assert_eq!(story(&captured(&proxy, 3)), [passed[0], passed[1], lost]);
+
+    let proxy =
+        Proxy::between(Ws, &server, &format!("impair: {{client: {{loss: 100%}}}}\n{ALWAYS}"));
+    let mut client = proxy.client();
+    client.send("a");
+    let lost = "a from=client verdict=drop reason=impaired stage=link";
+    assert_eq!(story(&captured(&proxy, 1)), [lost]);
 }
 
 #[test]

@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 
@@ -72,7 +74,7 @@ fn each_sender_has_its_own_delay_on_every_pairing() {
 #[test]
 fn a_stream_is_slowed_to_its_rate_loses_nothing_and_ends_after_its_last_byte() {
     let server = Server::manual(Tcp);
-    let more = "impair: {client: {delay: 20ms, rate: 16Mbit, loss: 50%, duplicate: 50%}}";
+    let more = "impair: {client: {delay: 20ms, rate: 16Mbit, loss: 5%, reorder: 5%}}";
     let proxy = Proxy::between(Tcp, &server, &format!("framing: raw\n{more}"));
     let (mut client, data, started) = (proxy.client(), noise(1, 1_000_000), Instant::now());
     let mut arrived = Vec::new();
@@ -174,4 +176,84 @@ fn a_stream_keeps_its_order_when_the_packet_that_chooses_its_server_is_delayed()
     let mut arrived = [0; 12];
     far.stream().read_exact(&mut arrived).unwrap();
     assert_eq!(&arrived, b"first second");
+}
+
+#[test]
+fn loss_makes_a_stream_late_and_shows_on_the_clients_link() {
+    each([(Tcp, Tcp), (Ws, Tcp), (Ws, Ws)], |(listen, upstream)| {
+        let server = Server::echo(upstream);
+        let proxy = Proxy::between(listen, &server, "impair: {server: {loss: 30%}, seed: 1}");
+        let mut client = proxy.client();
+        let waits = (0..20).map(|number| round_trip(&mut client, [number]));
+        assert!(waits.max() >= Some(Duration::from_millis(200)));
+        proxy.api().until("sessions/1", |it| it["link"]["client"]["loss"].as_f64() > Some(0.1));
+        assert_eq!(proxy.metric("dropped_packets_total"), 0);
+    });
+}
+
+#[test]
+fn a_total_loss_holds_a_stream_until_it_is_lifted() {
+    let server = Server::manual(Tcp);
+    let proxy = Proxy::between(Tcp, &server, "");
+    let ((mut client, mut far), api) = (proxy.session(&server), proxy.api());
+    let cut = json!({"server": {"loss": "100%"}});
+    assert_eq!(api.send("PUT sessions/1/impair", cut).status, 204);
+    ["one", "two"].into_iter().for_each(|packet| far.send(packet));
+    api.until("sessions/1", |it| it["packets"]["server"] == 2);
+    assert_eq!(proxy.metric("packets_total from=server"), 0);
+    api.ask("DELETE sessions/1/impair");
+    ["one", "two"].into_iter().for_each(|packet| client.expect(packet));
+}
+
+#[test]
+fn a_setting_that_could_have_no_effect_is_refused() {
+    let server = Server::echo(Tcp);
+    let proxy = Proxy::between(Ws, &server, "");
+    let _client = proxy.client();
+    for (key, words) in [("duplicate", "`duplicate` cannot"), ("burst", "without `loss`")] {
+        let value = if key == "burst" { json!(3) } else { json!("5%") };
+        let settings = json!({"client": {key: value}});
+        proxy.api().send("PUT sessions/1/impair", settings.clone()).expect_error(400, words);
+        let config = Proxy::config("ws://:0", &server.url, &format!("impair: {settings}"));
+        let folder = Folder::with(&[("config.yaml", &config)]);
+        let exit = finish(&mut tollbridge(&folder, &["check", "config.yaml"]));
+        assert!(exit.code != 0 && exit.stderr.contains(words), "{exit:?}");
+    }
+}
+
+#[test]
+fn a_bad_downlink_is_the_clients_and_not_the_servers() {
+    each(Transport::ALL, |listen| {
+        let server = Server::manual(Udp);
+        let more = "decoder: counted.yaml\nimpair: {server: {delay: 200ms}}";
+        let config = Proxy::config(&format!("{listen}://:0"), &server.url, more);
+        let proxy = Proxy::run(&config, &[("counted.yaml", SCHEMA)]);
+        let (mut client, api) = (proxy.client(), proxy.api());
+        client.send([0, 0]);
+        let mut far = server.accept();
+        far.expect([0, 0]);
+        far.send([0, 1, 7]);
+        client.expect([0, 1, 7]);
+        client.send([1, 2, 7]);
+        api.until("sessions/1", |it| it["link"]["client"]["rtt"].as_f64() >= Some(0.2));
+
+        api.send("PUT sessions/1/impair", json!({"server": {"loss": "50%"}, "seed": 1}));
+        (1..100).for_each(|number| far.send([number, 0]));
+        let session = api.until("sessions/1", |it| it["packets"]["server"] == 100);
+        let lost = session["dropped"]["server"].as_u64().unwrap();
+        assert_eq!(session["link"]["server"]["loss"], 0.0);
+        api.until("sessions/1", |it| it["link"]["client"]["loss"] == lost as f64 / 100.0);
+        assert!(lost > 0 && proxy.metric("link_lost_packets_total side=client") >= lost);
+    });
+}
+
+#[test]
+fn both_delays_are_in_the_ping_that_the_kernel_gives_for_the_client() {
+    let server = Server::echo(Tcp);
+    let more = "impair: {client: {delay: 10s}, server: {delay: 20s}}";
+    let proxy = Proxy::between(Tcp, &server, more);
+    let _client = proxy.client();
+    let session = proxy.api().until("sessions/1", |it| it["link"]["server"]["rtt"].is_number());
+    let [client, server] = ["client", "server"].map(|it| session["link"][it]["rtt"].as_f64());
+    assert!(client >= Some(30.0) && server < Some(10.0), "{session:#}");
 }

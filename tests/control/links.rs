@@ -116,3 +116,22 @@ fn a_reload_keeps_what_an_unchanged_decoder_knows_and_takes_a_changed_schema() {
     proxy.await_metric("reloads_total result=success", 2);
     client.echo([6, 9]);
 }
+
+#[test]
+fn a_peer_that_delays_its_acks_has_no_higher_ping_for_it() {
+    each([Tcp, Ws], |listen| {
+        let server = Server::manual(Udp);
+        let proxy = Proxy::between(listen, &server, "");
+        let ((mut client, mut far), api) = (proxy.session(&server), proxy.api());
+        // A game answers on its next tick, and its kernel holds the ACK back for that answer.
+        for _ in 0..60 {
+            far.send("state");
+            client.expect("state");
+            std::thread::sleep(std::time::Duration::from_millis(25));
+            client.send("input");
+        }
+        let session = api.until("sessions/1", |it| it["packets"]["client"] == 61);
+        let link = &session["link"]["client"];
+        assert!(link["rtt"].as_f64().unwrap() < 0.0125, "half of the tick is in {link}");
+    });
+}

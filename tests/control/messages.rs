@@ -97,6 +97,7 @@ fn link_figures_follow_a_tests_clock() {
         bob:send("2")
         t:equal(bob.tags, {
           order = "again", rtt = "0.04", longest_gap = "0.04", loss = "0.25", reordered = "1", duplicates = "1",
+          silence = "0",
         })"#;
     assert_passes(test, &[("echo.lua", ECHO), ("link.lua", script)]);
 }

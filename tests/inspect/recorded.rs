@@ -111,9 +111,12 @@ fn a_prefix_session_is_one_session_whatever_its_servers() {
 
     let drops: Vec<_> = judged_alike(&mut proxy).into_iter().filter(|it| it != "pass").collect();
     assert_eq!(drops.len(), 5, "{drops:?}");
-    assert!(drops[4].starts_with("drop 5 1 game ws "), "{drops:?}");
+    assert!(drops[4].starts_with(&format!("drop 5 {} game ws ", proxy.id(1))), "{drops:?}");
     let summary = inspect_in(&proxy.folder, "captures", &["--summary", "--json"]);
-    assert_eq!(columns(&summary, &["session", "server/address"]), [format!("1 {}", one.address)]);
+    assert_eq!(
+        columns(&summary, &["session", "server/address"]),
+        [format!("{} {}", proxy.id(1), one.address)]
+    );
 }
 
 #[test]
@@ -129,7 +132,11 @@ fn a_session_that_was_resumed_is_one_session_to_every_reader() {
     std::fs::write(proxy.folder.path().join("download.pcapng"), download).unwrap();
 
     let verdicts = judged_alike(&mut proxy);
-    assert!(verdicts[3].starts_with("drop 103 1 game ws ") && verdicts[3].ends_with(" Rob"));
+    let id = proxy.id(1).to_string();
+    assert!(
+        verdicts[3].starts_with(&format!("drop 103 {id} game ws "))
+            && verdicts[3].ends_with(" Rob")
+    );
     let run = |capture, flags: &[&str]| inspect_in(&proxy.folder, capture, flags);
     assert_eq!(run("captures", &["--write", "copy.pcapng"]).code, 0);
     let recorded = columns(&run("captures", &["--json"]), &["src", "reason"]);
@@ -137,7 +144,7 @@ fn a_session_that_was_resumed_is_one_session_to_every_reader() {
     for capture in ["captures", "download.pcapng", "copy.pcapng"] {
         let judged = run(capture, &["--json", "--script", "script.lua"]);
         assert_eq!(columns(&judged, &["src", "reason"]), recorded, "{capture}");
-        assert_eq!(columns(&run(capture, &["--summary", "--json"]), &["session"]), ["1"]);
+        assert_eq!(columns(&run(capture, &["--summary", "--json"]), &["session"]), [&*id]);
     }
 
     let again = Server::echo(Transport::Udp);
@@ -167,7 +174,7 @@ fn sessions_that_came_one_after_another_are_not_refused_and_routes_are_told_apar
     let exit = inspect_in(&proxy.folder, "captures", &flags);
     let mut verdicts = columns(&exit, &["session", "verdict"]);
     verdicts.sort();
-    assert_eq!(verdicts, ["1 pass", "1 pass", "3 pass", "3 pass"]);
+    assert_eq!(verdicts, [1, 1, 3, 3].map(|nth| format!("{} pass", proxy.id(nth))));
     assert_eq!(exit.stderr, "frames not shown: 2 of other routes\n");
 }
 

@@ -76,7 +76,7 @@ fn close_delivers_what_came_before_and_tells_both_sides() {
         let line = proxy.await_log("gone");
         assert_eq!(
             line["message"].as_str().unwrap().split_whitespace().collect::<Vec<_>>(),
-            ["gone", "1", "kicked"]
+            ["gone", &proxy.id(1).to_string(), "kicked"]
         );
         assert_eq!(
             [&line["level"], &line["route"], &line["script"]],

@@ -7,16 +7,23 @@ use serde_json::Value;
 
 use super::{Answer, PATIENCE, Proxy, comes_true, http};
 
-/// Paths follow `/api/v1/`.
+/// Paths follow `/api/v1/`. In them, `sessions/1` is the proxy's first session, whatever its id.
 pub struct Api {
     pub address: SocketAddr,
     /// Whole lines, sent with every request.
     headers: String,
+    first_id: u64,
 }
 
 impl Proxy {
     pub fn api(&self) -> Api {
-        Api { address: self.admin(), headers: format!("Host: {}\r\n", self.admin()) }
+        let (address, first_id) = (self.admin(), self.id(1));
+        Api { address, headers: format!("Host: {address}\r\n"), first_id }
+    }
+
+    /// The id of the proxy's `nth` session, from 1.
+    pub fn id(&self, nth: u64) -> u64 {
+        self.logged("ready")[0]["first_session"].as_u64().unwrap_or(1) + nth - 1
     }
 }
 
@@ -56,11 +63,12 @@ impl Api {
         answer
     }
 
-    /// The ids of the sessions that a query finds, in their order.
+    /// The sessions that a query finds, in their order, with the proxy's first session as 1.
     #[track_caller]
     pub fn ids(&self, query: &str) -> Vec<u64> {
         let found = self.get(&format!("sessions?{query}"));
-        found["sessions"].as_array().unwrap().iter().map(|it| it["id"].as_u64().unwrap()).collect()
+        let nth = |session: &Value| session["id"].as_u64().unwrap() - self.first_id + 1;
+        found["sessions"].as_array().unwrap().iter().map(nth).collect()
     }
 
     /// The head of a download, and the stream of its body, which HTTP/1.0 leaves unchunked.
@@ -87,6 +95,14 @@ impl Api {
     }
 
     fn head(&self, request: &str, version: &str) -> String {
+        let mut parts: Vec<_> = request.split_inclusive(['/', '?']).map(String::from).collect();
+        if let [start, id, ..] = &mut parts[..]
+            && start.ends_with(" sessions/")
+            && let Ok(nth @ 1..100_000) = id.trim_end_matches(['/', '?']).parse::<u64>()
+        {
+            *id = id.replacen(&nth.to_string(), &(self.first_id + nth - 1).to_string(), 1);
+        }
+        let request = parts.concat();
         format!("{} HTTP/{version}\r\n{}", request.replacen(' ', " /api/v1/", 1), self.headers)
     }
 }

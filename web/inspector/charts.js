@@ -74,16 +74,32 @@ export function showCharts(signal, at) {
     all = samples.map((sample) => ({ ...sample, start: Date.parse(sample.time) - sample.seconds * 1000, end: Date.parse(sample.time) }));
     opened = Date.parse(session.opened);
     latest = Math.max(all.at(-1)?.end ?? 0, session.closed ? Date.parse(session.closed) : now() - 2000);
+    const silence = silentSince(all.at(-1), session.closed ? latest : now(), session);
+    all.push(...silence);
+    latest = silence[0]?.end ?? latest;
     draw();
   };
+}
+
+/**
+ * A second without packets has no sample, so this stands for those since the last one.
+ * @param {Point | undefined} last @param {number} end @param {Session} session @returns {Point[]}
+ */
+function silentSince(last, end, { link, closed }) {
+  if (!last || end - last.end < 1000 || (!closed && SIDES.some((side) => link[side].silence === 0))) return [];
+  /** @param {Side} side @returns {Figures} */
+  const nothing = (side) => ({ packets: 0, bytes: 0, dropped: 0, rtt: null, jitter: null, loss: null, longest_gap: link[side].silence });
+  return [{ time: new Date(end).toISOString(), seconds: 1, start: end - 1000, end, client: nothing("client"), server: nothing("server") }];
 }
 
 /** The silences that are long for their sender. @param {Point[]} points @returns {Gap[]} */
 const gaps = (points) =>
   SIDES.flatMap((side) => {
-    const lengths = points.flatMap((point) => point[side].longest_gap ?? []).sort((a, b) => a - b);
-    const unusual = Math.max(SHORTEST_GAP, 3 * lengths[(lengths.length - 1) >> 1]);
-    return points.flatMap(({ end, [side]: { longest_gap: gap } }) => (gap && gap >= unusual ? [{ side, start: end - gap * 1000, end }] : []));
+    const lengths = points.flatMap((point) => (point[side].packets && point[side].longest_gap) || []).sort((a, b) => a - b);
+    const unusual = Math.max(SHORTEST_GAP, 3 * (lengths[(lengths.length - 1) >> 1] ?? 0));
+    // A silence that goes on is in each of its samples, and the last has all of it.
+    const latest = points.filter((point) => point[side].packets || point === points.at(-1));
+    return latest.flatMap(({ end, [side]: { longest_gap: gap } }) => (gap && gap >= unusual ? [{ side, start: end - gap * 1000, end }] : []));
   });
 
 /** The next round number whose half is round too. @param {number} value */

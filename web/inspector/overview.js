@@ -60,6 +60,7 @@ function routeCard(route, readings) {
   const features = [...route.decoder.map((name) => ["decoder", name]), ...route.scripts.map((name) => ["script", name])];
   if (route.capture) features.push(["capture", route.capture]);
   const sessions = `#/sessions?${new URLSearchParams({ route: route.name })}`;
+  const others = `of ${count(route.sessions)} live ${route.sessions === 1 ? "session" : "sessions"}`;
 
   return html(
     "section",
@@ -75,14 +76,18 @@ function routeCard(route, readings) {
     html(
       "div",
       { class: "thirds" },
-      meter("total", html("a", { href: sessions }, "Sessions"), count(route.sessions), "live", readings.map(({ route }) => route.sessions)),
+      meter("total", html("a", { href: `${sessions}&player=true` }, "Players"), count(route.players), others, readings.map(({ route }) => route.players)),
       ...traffic,
-      tally("Dropped packets", route.drops.map(({ from, reason, count }) => ({ reason, count, note: `from ${from}s` }))),
+      tally("Dropped packets", bySender(route.drops)),
       tally("Refused connections", route.refusals),
       html("div", {}, html("h3", {}, "Script errors"), ...route.script_errors.map(scriptError), !route.script_errors.length && span("dim", "None")),
+      route.answers.length > 0 && tally("Answered by scripts", bySender(route.answers)),
     ),
   );
 }
+
+/** @param {Route["drops"]} counts */
+const bySender = (counts) => counts.map(({ from, reason, count }) => ({ reason, count, note: `from ${from}s` }));
 
 /** @param {string} kind @param {Child} title @param {string} value @param {string} unit @param {number[]} values */
 const meter = (kind, title, value, unit, values) =>

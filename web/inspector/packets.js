@@ -117,7 +117,7 @@ export function showPackets(signal, id) {
 /** @param {Entry} entry @param {() => void} onclick */
 function row({ key, packet }, onclick) {
   const [names, fields] = summary(packet);
-  const outcome = packet.verdict === "pass" ? packet.replaced && span("chip poor", "replaced") : span("chip bad", `${packet.verdict} ${packet.reason ?? ""}`);
+  const outcome = packet.verdict === "pass" ? packet.replaced && span("chip poor", "replaced") : span(packet.verdict === "answer" ? "chip" : "chip bad", `${packet.verdict} ${packet.reason ?? ""}`);
   return html(
     "button",
     { "data-key": key, class: packet.verdict, onclick },

@@ -19,14 +19,14 @@ const MOST_SAMPLES = 3600;
 
 /** @param {AbortSignal} signal @param {string} id @param {number} at A time to mark in the charts, or NaN. */
 export function showSession(signal, id, at) {
-  /** @type {Detail | undefined} */
-  let session;
   /** @type {Sample[]} */
   let samples = [];
-  let over = false;
+  let gone = false;
 
-  function forgotten() {
-    over = true;
+  /** @param {unknown} error */
+  function forgotten(error) {
+    if (!refused(error, 404)) throw error;
+    gone = true;
     updatePackets(false);
     part("session").hidden = true;
     for (const dialog of part("view").querySelectorAll("dialog")) dialog.close();
@@ -35,17 +35,16 @@ export function showSession(signal, id, at) {
   }
 
   const refresh = poll(signal, 1000, async () => {
-    if (over) return;
+    // The page asks even when nothing more can change, so that it notices when the proxy stops.
+    if (gone) return void (await get("sessions?limit=0", signal));
     const known = samples.length < MOST_SAMPLES ? samples : [];
     const since = known.at(-1)?.time;
     /** @type {Detail | undefined} */
-    const fresh = await get(`sessions/${id}${since ? `?${new URLSearchParams({ since })}` : ""}`, signal).catch((error) => {
-      if (!refused(error, 404)) throw error;
-    });
-    // After a restart the same id is someone else, whom no button here must reach.
-    if (!fresh || (session && fresh.opened !== session.opened)) return forgotten();
+    const fresh = await get(`sessions/${id}${since ? `?${new URLSearchParams({ since })}` : ""}`, signal).catch(forgotten);
+    if (!fresh) return;
 
-    [session, samples, over] = [fresh, [...known, ...fresh.samples], fresh.closed !== null];
+    const over = fresh.closed !== null;
+    samples = [...known, ...fresh.samples];
     part("session").hidden = false;
     patch(part("who"), html("bdi", { title: fresh.tags.name }, fresh.tags.name || `Session ${id}`));
     patch(part("state"), fresh.tags.name && span("dim", `Session ${id}`), !over && span("chip live", "live"), ...badges(fresh));
@@ -110,6 +109,7 @@ function totals({ link, packets, bytes }) {
       row("Jitter", (side) => millis(link[side].jitter)),
       row("Loss", (side) => span(lossGrade(link[side].loss), percent(link[side].loss))),
       row("Longest gap", (side) => millis(link[side].longest_gap)),
+      row("Silent for", (side) => millis(link[side].silence || null)),
       row("Packets sent", (side) => count(packets[side])),
       row("Bytes sent", (side) => size(bytes[side])),
     ),

@@ -9,7 +9,7 @@ import { badges } from "./widgets.js";
 /** @import { Route, Session } from "./types.js" */
 
 const PAGE = 50;
-const DEFAULTS = { search: "", state: "live", route: "", at: "", sort: "-id", offset: "0" };
+const DEFAULTS = { search: "", state: "live", player: "", route: "", at: "", sort: "-id", offset: "0" };
 const COLUMNS = [
   { title: "Id", sort: "id" },
   { title: "Player" },
@@ -76,6 +76,7 @@ export function showSessions(signal, query) {
 
   offerRoutes([]);
   for (const name of /** @type {const} */ (["search", "state", "route"])) field(name).value = filters[name];
+  field("player").checked = filters.player === "true";
   field("at").value = filters.at && local(filters.at).slice(0, 16);
   // Whoever asks for a time of day most often means today.
   field("at").onfocus = () => (field("at").value ||= local(Date.now()).slice(0, 16));
@@ -85,7 +86,8 @@ export function showSessions(signal, query) {
     const time = new Date(field("at").value);
     const at = Number.isNaN(time.getTime()) ? "" : time.toISOString();
     if (at && !filters.at) field("state").value = "all";
-    change({ search: field("search").value, state: field("state").value, route: field("route").value, at });
+    const player = field("player").checked ? "true" : "";
+    change({ search: field("search").value, state: field("state").value, player, route: field("route").value, at });
   };
   part("previous").onclick = () => change({ offset: String(Math.max(0, Number(filters.offset) - PAGE)) });
   part("next").onclick = () => change({ offset: String(Number(filters.offset) + PAGE) });
@@ -138,8 +140,8 @@ function row(session, at) {
 }
 
 /** @param {Filters} filters */
-function nothing({ search, state, route, at }) {
-  if (search || route || at) {
+function nothing({ search, state, player, route, at }) {
+  if (search || player || route || at) {
     return empty("No session matches", state === "live" ? "Choose All to search closed sessions too." : "Only the newest closed sessions are kept.");
   }
   if (state === "closed") return empty("No session has closed yet");

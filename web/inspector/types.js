@@ -21,9 +21,11 @@
  * @property {string[]} scripts
  * @property {CaptureMode} capture
  * @property {number} sessions
+ * @property {number} players
  * @property {Record<Side, number>} forwarded_packets
  * @property {Record<Side, number>} forwarded_bytes
  * @property {Drop[]} drops
+ * @property {Drop[]} answers
  * @property {{ reason: string, count: number }[]} refusals
  * @property {{ script: string, count: number, last: { time: string, session: number | null, message: string } }[]} script_errors
  */
@@ -39,12 +41,13 @@
  * @property {string | null} closed
  * @property {string | null} reason
  * @property {boolean} provisional
+ * @property {boolean} player
  * @property {Record<string, string>} tags
  * @property {Record<Side, number>} packets
  * @property {Record<Side, number>} bytes
  * @property {Record<Side, number>} dropped
  * @property {Record<Side, number>} packets_per_second
- * @property {Record<Side, Link>} link
+ * @property {Record<Side, Link & { silence: number | null }>} link
  * @property {Impair | null} impair
  */
 
@@ -68,7 +71,7 @@
  * @property {number} len
  * @property {string | null} server
  * @property {string} stage
- * @property {"pass" | "drop" | "close"} verdict
+ * @property {"pass" | "drop" | "answer" | "close"} verdict
  * @property {string | null} reason
  * @property {boolean} replaced
  * @property {string | null} data

@@ -28,8 +28,9 @@ export function sparkline(values) {
 }
 
 /** What is out of the ordinary about a session. @param {Session} session */
-export const badges = ({ closed, reason, provisional, impair }) => [
+export const badges = ({ closed, reason, provisional, player, impair }) => [
   closed !== null && span("chip closed", reason ?? "closed"),
   closed === null && provisional && html("span", { class: "chip", title: "The client has not yet proved its address" }, "provisional"),
+  closed === null && !provisional && !player && html("span", { class: "chip", title: "The client has sent its server nothing but queries" }, "not playing"),
   closed === null && impair && span("chip poor", "impaired"),
 ];

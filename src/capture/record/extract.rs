@@ -45,7 +45,7 @@ fn each_frame(
             continue;
         }
         if comments.next().and_then(Introduction::parse).is_some_and(|it| it.opened != opened) {
-            // The file is of another run, which counted its sessions from 1 too.
+            // The file is of another run, and has another session with this id.
             break;
         }
         each(&frame)?;

@@ -21,7 +21,7 @@ use crate::script::Expression;
 #[command(after_help = "Examples:
   tollbridge inspect game.pcapng --port 27960
   tollbridge inspect captures --since 21:14 --until 21:14 --summary
-  tollbridge inspect captures --session 41 --link-trace bob.csv
+  tollbridge inspect captures --session 3139120048241 --link-trace bob.csv
   tollbridge inspect game.pcap.gz --decoder arena.yaml --script rules.lua --filter 'verdict ~= \"pass\"'
   tcpdump -U -w - udp | tollbridge inspect -")]
 pub struct Args {

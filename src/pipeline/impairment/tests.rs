@@ -73,12 +73,20 @@ fn packets_are_doubled_and_overtaken_in_their_shares() {
 }
 
 #[test]
-fn a_stream_gets_only_delay_and_rate() {
-    let (loss, duplicate, reorder, rate) = (0.5, 0.5, 0.5, Some(5_000));
-    let (delay, jitter) = (ms(50), ms(40));
-    let link = Conditions { delay, jitter, loss, duplicate, reorder, rate, ..Default::default() };
-    let expected: Vec<_> = (0..100).map(|number| (number, ms(70) + ms(10) * number)).collect();
-    assert_eq!(arrivals(steady(link), false, 100), expected);
+fn every_fault_makes_a_stream_late_and_leaves_it_whole_and_in_order() {
+    let clean = Conditions::default();
+    for (link, worst) in [
+        (Conditions { rate: Some(5_000), ..clean }, ms(10_010)..ms(10_011)),
+        (Conditions { jitter: ms(40), ..clean }, ms(35)..ms(41)),
+        (Conditions { loss: 0.1, ..clean }, ms(200)..ms(6_201)),
+        (Conditions { loss: 0.1, burst: 5.0, reorder: 0.3, ..clean }, ms(200)..ms(6_451)),
+        (Conditions { reorder: 0.1, ..clean }, ms(10)..ms(251)),
+    ] {
+        let arrived = arrivals(steady(link), false, 1000);
+        assert!(numbers(&arrived).into_iter().eq(0..1000), "{link:?}");
+        let longest = arrived.iter().map(|&(_, age)| age).max().unwrap();
+        assert!(worst.contains(&longest), "{longest:?} under {link:?}");
+    }
 }
 
 #[test]

@@ -23,9 +23,9 @@ impl Session {
         }
         for from in Direction::BOTH {
             let _ = self.queue_postponed(from, Moment::NEVER, now);
-            while let Some(packet) = self.pipeline.next_impeded(from, Moment::NEVER) {
-                self.lose(from, packet, Stage::Link, Reason::SessionClosed, now);
-            }
+        }
+        while let Some(packet) = self.pipeline.next_impeded(Direction::FromClient, Moment::NEVER) {
+            self.lose(Direction::FromClient, packet, Stage::Link, Reason::SessionClosed, now);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::Session;
+use super::{CLIENT, SERVER, Session};
 use crate::model::{Direction, Moment, Packet, Reason, Stage, Verdict};
 use crate::pipeline::{Judgement, Passage};
 
@@ -15,6 +15,9 @@ impl Session {
         packet: Packet,
         now: Moment,
     ) -> Result<(), Reason> {
+        if from == Direction::FromServer {
+            return self.judge(from, packet, now);
+        }
         match self.pipeline.impede(from, packet, now) {
             Passage::Now(packet) => return self.judge(from, packet, now),
             Passage::Later => {}
@@ -25,10 +28,10 @@ impl Session {
 
     /// Moves on the packets whose wait is over `by` then.
     pub(super) fn end_waits(&mut self, by: Moment, now: Moment) -> Result<(), Reason> {
+        while let Some(packet) = self.pipeline.next_impeded(Direction::FromClient, by) {
+            self.judge(Direction::FromClient, packet, now)?;
+        }
         for from in Direction::BOTH {
-            while let Some(packet) = self.pipeline.next_impeded(from, by) {
-                self.judge(from, packet, now)?;
-            }
             self.queue_postponed(from, by, now)?;
         }
         self.queue_held(now)
@@ -48,18 +51,39 @@ impl Session {
                     self.pipeline.hold(packet);
                     outcome = outcome.and(self.queue_held(now));
                 }
-                _ => self.sides[from.reverse() as usize].outgoing.push(packet),
+                _ => self.enqueue(from, packet, now),
+            }
+        }
+        if from == Direction::FromServer {
+            while let Some(packet) = self.pipeline.next_impeded(from, by) {
+                self.sides[CLIENT].outgoing.push(packet);
             }
         }
         outcome
+    }
+
+    /// The last step for a packet that has passed. One for the client still has its link to cross.
+    fn enqueue(&mut self, from: Direction, packet: Packet, now: Moment) {
+        if from == Direction::FromClient {
+            return self.sides[SERVER].outgoing.push(packet);
+        }
+        match self.pipeline.impede(from, packet, now) {
+            Passage::Now(packet) => self.sides[CLIENT].outgoing.push(packet),
+            Passage::Later => {}
+            Passage::Lost(packet, reason) => self.lose(from, packet, Stage::Queue, reason, now),
+        }
     }
 
     fn judge(&mut self, from: Direction, mut packet: Packet, now: Moment) -> Result<(), Reason> {
         let prefix = if from == Direction::FromClient { self.shape().prefix } else { 0 };
         let size = packet.data.len().saturating_sub(prefix);
         let arrived = self.is_watched().then(|| packet.clone());
+        let ends_silence = self.is_silent(from, now);
         let Judgement { verdict, delay, reading } = self.pipeline.process(from, &mut packet, now);
         self.note_arrival(from, size);
+        if self.count_new_player() || ends_silence {
+            self.report();
+        }
         if let Some(arrived) = arrived {
             self.show_judged(from, arrived, &packet, &verdict, &reading, now);
         }
@@ -68,6 +92,7 @@ impl Session {
         match verdict {
             Verdict::Pass => self.queue(from, packet, delay, now),
             Verdict::Drop(reason) => self.count_drop(from, packet.server, &reason, now),
+            Verdict::Answer(reason) => self.route.meter.answered(from, &reason),
             Verdict::Close(reason) => {
                 self.count_drop(from, packet.server, &reason, now);
                 return Err(reason);
@@ -81,7 +106,7 @@ impl Session {
             Passage::Now(packet) if from == Direction::FromClient && self.pipeline.needs_aim() => {
                 self.pipeline.hold(packet)
             }
-            Passage::Now(packet) => self.sides[from.reverse() as usize].outgoing.push(packet),
+            Passage::Now(packet) => self.enqueue(from, packet, now),
             Passage::Later => {}
             Passage::Lost(packet, reason) => self.lose(from, packet, Stage::Queue, reason, now),
         }

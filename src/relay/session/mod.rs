@@ -14,7 +14,6 @@ mod witness;
 
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
@@ -32,6 +31,7 @@ use super::pool::Lease;
 use super::timers::Timers;
 use crate::capture::Tap;
 use crate::config::Listener;
+use crate::metrics::Active;
 use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
 use crate::pipeline::{Errand, Pipeline, Refusal, Shape, Target};
 use crate::policy::Stranger;
@@ -44,13 +44,13 @@ use crate::transport::{CloseFrame, Link, Queue, upstream_failure};
 const CLIENT: usize = Direction::FromClient as usize;
 const SERVER: usize = Direction::FromServer as usize;
 
-static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-
 pub struct Session {
     /// Each is the sender of the [`Direction`] that indexes it.
     sides: [Side; 2],
     pipeline: Pipeline,
     entry: Entry,
+    /// Counts the session in `players_active`.
+    player: Option<Active>,
     timers: Timers,
     /// When the links are next taken stock of, if the session is awake anyway.
     sample_at: Moment,
@@ -105,7 +105,7 @@ impl Session {
         caller: Caller,
         errand: Errand,
     ) -> Result<Box<Self>, Reason> {
-        let info = Rc::new(describe(NEXT_ID.fetch_add(1, Relaxed), route, listener, caller));
+        let info = Rc::new(describe(new_id(route), route, listener, caller));
         let (rules, now) = (route.plan.rules.clone(), clock::now());
         let pipeline = Pipeline::open(
             rules,
@@ -127,7 +127,7 @@ impl Session {
         caller: Caller,
         errand: Errand,
     ) -> Result<Box<Self>, Reason> {
-        let info = Rc::new(describe(NEXT_ID.fetch_add(1, Relaxed), route, listener, caller));
+        let info = Rc::new(describe(new_id(route), route, listener, caller));
         let (rules, refused) = (&route.plan.rules, |why| report_refusal(route, &info, why));
         let application = Pipeline::vet(
             rules.clone(),
@@ -157,6 +157,7 @@ impl Session {
         Box::new(Self {
             sides: Default::default(),
             entry: reporting::enrol(&pipeline, &route.plan.rules, now),
+            player: None,
             pipeline,
             timers: Timers::new(now),
             sample_at: now,
@@ -348,6 +349,10 @@ impl Session {
             Direction::FromServer => self.pipeline.target().transport(),
         }
     }
+}
+
+fn new_id(route: &Route) -> u64 {
+    route.plan.rules.commons.roster.ids.allocate()
 }
 
 pub fn describe(id: u64, route: &Route, listener: &Listener, caller: Caller) -> SessionInfo {

@@ -55,6 +55,21 @@ impl Session {
         self.entry.has_news().then(|| self.sample_at + SAMPLE_SLACK)
     }
 
+    /// The packet that ends a silence is reported at once, so that none is shown as longer than it was.
+    pub(super) fn is_silent(&self, from: Direction, now: Moment) -> bool {
+        let last = self.pipeline.info().links.borrow()[from as usize].last_packet();
+        last.is_some_and(|last| now - last > SAMPLE_INTERVAL)
+    }
+
+    /// True once, when the session has become a player.
+    pub(super) fn count_new_player(&mut self) -> bool {
+        let is_new = self.player.is_none() && self.pipeline.is_player();
+        if is_new {
+            self.player = Some(self.route.meter.new_player());
+        }
+        is_new
+    }
+
     pub(super) fn report(&self) {
         self.entry.report(&facts(&self.pipeline, &self.route.plan.rules));
     }
@@ -66,6 +81,7 @@ impl Session {
 
     pub(super) fn report_end(&mut self, reason: &Reason, now: Moment) {
         self.sample(now);
+        self.player = None;
         self.entry.close(reason, self.date(now));
     }
 
@@ -76,7 +92,8 @@ impl Session {
             self.route.meter.chose_server(self.pipeline.info(), server, now);
         }
         let span = SAMPLE_INTERVAL + (now - self.sample_at);
-        self.entry.sample(self.pipeline.info(), span, self.date(now));
+        self.entry.sample(self.pipeline.info(), span, now, self.date(now));
+        self.count_new_player();
         self.sample_at = now + SAMPLE_INTERVAL;
         self.report();
     }
@@ -91,6 +108,8 @@ fn facts<'a>(pipeline: &'a Pipeline, rules: &'a Rules) -> Facts<'a> {
         info: pipeline.info(),
         server: pipeline.latest_server(),
         provisional: pipeline.seat().is_provisional(),
+        player: pipeline.is_player(),
+        is_stream: !pipeline.shape().lossy,
         tags: pipeline.tags(),
         impair: pipeline.impairment(),
         redact: &rules.redact,

@@ -52,7 +52,9 @@ impl Rig {
         assert_eq!(reading.decoded.as_ref().unwrap().1, read(&packet.data));
         match verdict {
             Verdict::Pass => Ok(String::from_utf8(packet.data.into()).unwrap()),
-            Verdict::Drop(reason) | Verdict::Close(reason) => Err(reason.to_string()),
+            Verdict::Drop(reason) | Verdict::Answer(reason) | Verdict::Close(reason) => {
+                Err(reason.to_string())
+            }
         }
     }
 

@@ -192,6 +192,7 @@ impl Link for WtLink {
         Some(PathFigures {
             rtt: path.rtt,
             rtt_deviation: None,
+            least_rtt: None,
             segments_sent: path.sent_packets as u32,
             segments_resent: path.lost_packets as u32,
         })

@@ -145,7 +145,7 @@ fn a_capture_of_a_session_that_has_moved_is_one_session() {
         let read = finish(&mut tollbridge(&proxy.folder, &["inspect", "captures", "--json"]));
         let packets = read.stdout.lines().flat_map(serde_json::from_str::<serde_json::Value>);
         let seen = packets.map(|packet| format!("#{} {}", packet["session"], packet["len"]));
-        seen.eq(["#1 6", "#1 6", "#1 5", "#1 5"])
+        seen.eq([6, 6, 5, 5].map(|len| format!("#{} {len}", proxy.id(1))))
     });
 }
 
