@@ -11,10 +11,10 @@ function startGame(machine, program, variables, commands) {
   return machine.start(program, args, { HOME: scratch(), SDL_VIDEODRIVER: "offscreen", SDL_AUDIODRIVER: "dummy" });
 }
 
-/** Starts a server on port 27960, with more console variables. */
-export async function serve(t, variables, machine = here(t)) {
+/** Starts a server on port 27960, with a map and more console variables. */
+export async function serve(t, { map = "oa_dm1", ...variables }, machine = here(t)) {
   const unlisted = { dedicated: 1, sv_master1: '""', sv_master2: '""' };
-  const server = startGame(machine, "openarena-server", { ...unlisted, net_port: 27960, ...variables }, ["+map", "oa_dm1"]);
+  const server = startGame(machine, "openarena-server", { ...unlisted, net_port: 27960, ...variables }, ["+map", map]);
   await server.prints(/InitGame:/);
   return server;
 }
@@ -27,11 +27,12 @@ export async function play(t, port, machines = {}) {
   return { server, client };
 }
 
-/** Has a player named Tester ask to enter the game at `port`. */
-export function startClient(t, port, machine = here(t)) {
+/** Has a player named Tester ask to enter the game at `port` of the player's own `net_ip`. */
+export function startClient(t, port, machine = here(t), variables = {}) {
   const small = { r_mode: -1, r_customwidth: 320, r_customheight: 240, r_fullscreen: 0, com_maxfps: 20 };
   const player = { name: "Tester", net_port: 27970, cl_renderer: "opengl1", cl_motd: 0, s_initsound: 0 };
-  return startGame(machine, "openarena", { ...small, ...player }, ["+connect", `127.0.0.1:${port}`]);
+  const server = `${variables.net_ip ?? "127.0.0.1"}:${port}`;
+  return startGame(machine, "openarena", { ...small, ...player, ...variables }, ["+connect", server]);
 }
 
 /** Has that player enter the game. */

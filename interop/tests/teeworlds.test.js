@@ -1,30 +1,23 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Program, scratch, until } from "../support/programs.js";
+import { until } from "../support/programs.js";
 import { startProxy } from "../support/proxy.js";
+import { SMALL_AND_SILENT, startTeeworlds } from "../support/teeworlds.js";
 
 const ENTERED = /player has entered the game\. ClientID=\w+ addr=([\d.]+)/g;
 const TOO_MANY = /Only 4 players with the same IP are allowed/;
 
-/** Starts one of the game's programs with console commands, and no screen. */
-function startGame(t, program, commands) {
-  const home = scratch();
-  const env = { HOME: home, XDG_DATA_HOME: home, SDL_VIDEODRIVER: "offscreen", SDL_AUDIODRIVER: "dummy" };
-  return new Program(t, "stdbuf", ["-oL", program, ...commands], env);
-}
-
 /** A server with its default limit of four players per address, behind a route with `more` keys. */
 async function startServer(t, more) {
-  const server = startGame(t, "teeworlds-server", ["sv_register 0", "bindaddr 127.0.0.1", "sv_port 8303"]);
+  const server = startTeeworlds(t, "teeworlds-server", ["sv_register 0", "bindaddr 127.0.0.1", "sv_port 8303"]);
   await server.prints(/server name is/);
   await startProxy(t, { game: { listen: "udp://127.0.0.1:8304", upstream: "udp://127.0.0.1:8303", ...more } });
 
   const addresses = () => [...server.output.matchAll(ENTERED)].map(([, address]) => address);
-  const small = ["gfx_fullscreen 0", "gfx_screen_width 160", "gfx_screen_height 120", "snd_enable 0"];
-  const idle = ["gfx_vsync 0", "gfx_limitfps 1", "gfx_maxfps 30", "cl_cpu_throttle 100", "cl_show_welcome 0"];
+  const idle = ["gfx_limitfps 1", "gfx_maxfps 30", "cl_cpu_throttle 100"];
   const connect = (n) =>
-    startGame(t, "teeworlds", [...small, ...idle, `bindaddr 127.0.1.${n}`, "connect 127.0.0.1:8304"]);
+    startTeeworlds(t, "teeworlds", [...SMALL_AND_SILENT, ...idle, `bindaddr 127.0.1.${n}`, "connect 127.0.0.1:8304"]);
   const enter = async (count) => {
     for (let n = 1; n <= count; n++) {
       connect(n);

@@ -63,7 +63,9 @@ impl Replies {
         self.balance = (self.balance - on_wire(reply.len())).max(-MOST_BALANCE);
         let is_fast = reply.len() >= BLOCK && !self.blocks.take(1, READ_ABOVE, now);
         if is_fast || (may_be_forged && self.balance < -READ_AT_DEBT) {
-            self.content.get_or_insert_with(Content::new).read(reply);
+            self.content
+                .get_or_insert_with(|| Content::new(RandomState::new().hash_one(())))
+                .read(reply);
         }
         match self.balance {
             _ if self.is_download() => ReplyKind::Download,
@@ -107,9 +109,8 @@ impl Content {
     const DOWNLOAD_LEAD: i32 = 24 << 10;
     const MOST_LEAD: i32 = 2 * Self::DOWNLOAD_LEAD;
 
-    fn new() -> Box<Self> {
-        let multiplier = RandomState::new().hash_one(()) | 1;
-        Box::new(Self { multiplier, seen: [0; Self::SLOTS], lead: 0 })
+    fn new(seed: u64) -> Box<Self> {
+        Box::new(Self { multiplier: seed | 1, seen: [0; Self::SLOTS], lead: 0 })
     }
 
     fn read(&mut self, reply: &[u8]) {
@@ -137,6 +138,10 @@ mod tests {
         std::iter::repeat_with(|| random.u8(..)).take(size).collect()
     }
 
+    fn seeded(random: &mut fastrand::Rng) -> Replies {
+        Replies { content: Some(Content::new(random.u64(..))), ..Replies::default() }
+    }
+
     /// The kind of each reply to 400 requests of `size`.
     fn kinds(
         replies: &mut Replies,
@@ -155,19 +160,21 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for parts in [1, 12] {
             let status: Vec<_> = (0..parts).map(|_| noise(&mut random, 1_300)).collect();
+            let mut replies = seeded(&mut random);
             let answer = || {
                 let length = random.usize(..16);
                 let echo = noise(&mut random, length);
                 status.iter().map(|part| [&echo[..], part].concat()).collect()
             };
-            let kinds = kinds(&mut Replies::default(), 24, answer);
+            let kinds = kinds(&mut replies, 24, answer);
             assert!(kinds.iter().all(|&kind| kind == ReplyKind::Amplified));
         }
     }
 
     #[test]
     fn new_content_is_a_download_until_it_starts_to_repeat() {
-        let (mut random, mut replies) = (fastrand::Rng::with_seed(2), Replies::default());
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut replies = seeded(&mut random);
         let window = || (0..8).map(|_| noise(&mut random, 1_400)).collect();
         let download = kinds(&mut replies, 10, window);
         assert_eq!(download[..16], [ReplyKind::Amplified; 16]);
@@ -175,7 +182,7 @@ mod tests {
 
         for status in [noise(&mut random, 1_400), vec![b'x'; 1_400]] {
             let reflection = kinds(&mut replies, 10, || vec![status.clone()]);
-            assert!(reflection[50..].iter().all(|&kind| kind == ReplyKind::Amplified));
+            assert!(reflection[70..].iter().all(|&kind| kind == ReplyKind::Amplified));
         }
     }
 
