@@ -27,10 +27,10 @@ impl<'a> Selection<'a> {
         Self { sessions, period, expression, tried: 0, failed: 0, first_failure: None }
     }
 
-    pub fn keeps(&mut self, packet: &Captured, finding: &Finding) -> bool {
+    /// Whether the packet is of the sessions and the period that are asked for.
+    pub fn covers(&self, packet: &Captured, finding: &Finding) -> bool {
         (self.sessions.is_empty() || self.sessions.contains(&finding.client.info.id))
             && self.period.is_none_or(|covers| covers(packet.time))
-            && self.expression_holds(packet, finding)
     }
 
     /// A remark if the expression has failed on some packets, and an error if on all.
@@ -44,7 +44,7 @@ impl<'a> Selection<'a> {
         if failed == tried { Err(remark) } else { Ok(Some(remark)) }
     }
 
-    fn expression_holds(&mut self, packet: &Captured, finding: &Finding) -> bool {
+    pub fn expression_holds(&mut self, packet: &Captured, finding: &Finding) -> bool {
         let Some(expression) = &self.expression else { return true };
         self.tried += 1;
         let outcome = expression.holds(&Subject {

@@ -31,6 +31,8 @@ pub struct Summary {
     pub end: Duration,
     pub senders: [Sent; 2],
     gauge: Gauge,
+    /// The time of the latest packet that was measured.
+    measured: Duration,
 }
 
 #[derive(Default)]
@@ -77,6 +79,13 @@ impl Summaries {
         self.0.remove_lru().map(|(_, summary)| summary)
     }
 
+    /// For a packet that is not selected, and only bears on the link figures of its session.
+    pub fn measure_only(&mut self, packet: &Captured, finding: &Finding) {
+        if let Some(summary) = self.0.get_mut(&finding.client.serial) {
+            summary.measure(packet, finding);
+        }
+    }
+
     /// In the order of their first packets.
     pub fn finish(self) -> Vec<Summary> {
         let mut all: Vec<_> = self.0.into_iter().map(|(_, summary)| summary).collect();
@@ -89,7 +98,7 @@ impl Summary {
     fn new(start: Duration, first: &Finding) -> Self {
         let (client, ends) = (first.client.clone(), first.ends.clone());
         let (protocol, name, senders, gauge) = Default::default();
-        Self { client, ends, protocol, name, start, end: start, senders, gauge }
+        Self { client, ends, protocol, name, start, end: start, senders, gauge, measured: start }
     }
 
     /// Nothing for a session that took no time.
@@ -118,19 +127,27 @@ impl Summary {
                 count(&mut sent.errors, shorten(&error, ERROR_BYTES), |_| OTHERS);
             }
         }
-        if !Gauge::heeds(finding) {
-            return;
-        }
-        let longest = sent.quality.longest_gap();
-        self.gauge.note(finding, &mut sent.quality, Moment::START + self.end);
-        if let Some(gap) = sent.quality.longest_gap().filter(|&gap| Some(gap) != longest) {
-            sent.gap_start = Some(self.end.saturating_sub(gap));
-        }
-        if let (Some(decoded), None) = (&finding.decoded, &finding.error) {
+        if let (Some(decoded), None, true) =
+            (&finding.decoded, &finding.error, Gauge::heeds(finding))
+        {
             self.protocol = Some(decoded.protocol.clone());
             for name in decoded.messages.iter().map(|message| &message.name) {
                 count(&mut sent.messages, shorten(name, NAME_BYTES), |_| OTHERS);
             }
+        }
+        self.measure(packet, finding);
+    }
+
+    fn measure(&mut self, packet: &Captured, finding: &Finding) {
+        if !Gauge::heeds(finding) {
+            return;
+        }
+        self.measured = self.measured.max(packet.time);
+        let sent = &mut self.senders[finding.from as usize];
+        let longest = sent.quality.longest_gap();
+        self.gauge.note(finding, &mut sent.quality, Moment::START + self.measured);
+        if let Some(gap) = sent.quality.longest_gap().filter(|&gap| Some(gap) != longest) {
+            sent.gap_start = Some(self.measured.saturating_sub(gap));
         }
     }
 }

@@ -73,6 +73,13 @@ impl Tracer {
             };
     }
 
+    /// For a packet that is not selected itself, which counts if an earlier one of its session was.
+    pub fn note_if_selected(&mut self, time: Duration, finding: &Finding) {
+        if self.sessions.iter().any(|&(serial, _)| serial == finding.client.serial) {
+            self.note(time, finding);
+        }
+    }
+
     /// By sender.
     pub fn finish(self) -> Result<[Vec<Step>; 2], String> {
         let ids: Vec<_> = self.sessions.iter().map(|(_, id)| id.to_string()).collect();

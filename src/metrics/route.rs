@@ -25,6 +25,7 @@ pub struct RouteMetrics {
     pub(super) resumed: IntCounter,
     pub(super) players: IntGauge,
     withheld_ban_lines: Throttle,
+    ignored_tag_lines: Throttle,
     malformed_lines: Throttle,
     families: Families,
     traffic: Mutex<Vec<Arc<Traffic>>>,
@@ -100,6 +101,7 @@ impl RouteMetrics {
             move_lines: Throttle::new(Rate::new(5.0, 50.0)),
             custom: families.custom.new_route(),
             withheld_ban_lines: Throttle::for_trouble(),
+            ignored_tag_lines: Throttle::for_trouble(),
             malformed_lines: Throttle::for_trouble(),
             families,
             traffic: Mutex::default(),
@@ -195,6 +197,13 @@ impl RouteMetrics {
         if let Some(suppressed) = self.session_lines.admit(now) {
             let (route, ip, seconds) = (&*self.name, session.client.ip(), duration.as_secs_f64());
             warn!(route, session = session.id, %ip, seconds, reason = reason.label(), suppressed, "banned");
+        }
+    }
+
+    pub fn tag_ignored(&self, session: &SessionInfo, key: &str, most: usize, now: Moment) {
+        if let Some(suppressed) = self.ignored_tag_lines.admit(now) {
+            let (route, session) = (&*self.name, session.id);
+            warn!(route, session, key, suppressed, "left out a tag: a session has at most {most}");
         }
     }
 

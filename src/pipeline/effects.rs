@@ -6,7 +6,7 @@ use super::{Pipeline, Target};
 use crate::model::{Moment, Packet, Reason, Stage};
 use crate::script::Effects;
 
-/// How many tags a session keeps. Further keys are ignored.
+/// How many tags a session keeps. Further keys are left out, and logged.
 const TAGS: usize = 16;
 
 impl Pipeline {
@@ -30,7 +30,7 @@ impl Pipeline {
         if effects.capture.is_some() {
             self.trigger = effects.capture;
         }
-        tags.into_iter().for_each(|(key, value)| self.tag(key, value));
+        tags.into_iter().for_each(|(key, value)| self.tag(key, value, now));
         for (from, reason) in dropped_messages {
             self.rules.metrics.dropped_message(from, &reason);
         }
@@ -48,11 +48,11 @@ impl Pipeline {
         Ok(())
     }
 
-    pub(super) fn tag(&mut self, key: String, value: String) {
+    pub(super) fn tag(&mut self, key: String, value: String, now: Moment) {
         match self.tags.iter().position(|(known, _)| *known == key) {
             Some(index) => self.tags[index].1 = value,
             None if self.tags.len() < TAGS => self.tags.push((key, value)),
-            None => {}
+            None => self.rules.metrics.tag_ignored(&self.info, &key, TAGS, now),
         }
     }
 }

@@ -282,11 +282,12 @@ impl Pipeline {
             }
         }
         self.info.links.borrow_mut()[from as usize].note_packet(now);
-        self.check_size(from, packet)?;
-        if from == Direction::FromClient {
-            self.charge_request(packet.data.len(), now)?;
-        }
-        Ok(())
+        let allowed = self.check_size(from, packet).and_then(|()| match from {
+            Direction::FromClient => self.charge_request(packet.data.len(), now),
+            Direction::FromServer => Ok(()),
+        });
+        let flow = self.flow_of(packet);
+        allowed.inspect_err(|_| self.observer.iter_mut().for_each(|it| it.note_unread(from, flow)))
     }
 
     fn run_scripts(

@@ -99,6 +99,13 @@ impl Observer {
         reading
     }
 
+    /// A packet came that the limits keep from being decoded. It was not lost on the way.
+    pub fn note_unread(&mut self, from: Direction, server: Option<SocketAddr>) {
+        if let Some(flow) = self.flows.iter_mut().find(|flow| flow.server == server) {
+            flow.exchange.note_unread(from);
+        }
+    }
+
     /// See [`Conversation::is_unconfirmed`].
     pub fn is_unconfirmed(&self) -> bool {
         self.last.is_some_and(|index| self.flows[index].conversation.is_unconfirmed())

@@ -1,5 +1,7 @@
 //! The decoding stage, and what the session learns from it and from the kernel.
 
+use std::net::SocketAddr;
+
 use super::{Pipeline, Target};
 use crate::config::Fallback;
 use crate::decode::Reading;
@@ -18,8 +20,8 @@ impl Pipeline {
         reading: &mut Reading,
         now: Moment,
     ) -> Verdict {
+        let flow = self.flow_of(packet);
         let Some(observer) = &mut self.observer else { return Verdict::Pass };
-        let flow = packet.server.filter(|_| matches!(self.target, Target::Many));
         *reading = observer.observe(
             from,
             packet,
@@ -52,9 +54,14 @@ impl Pipeline {
             self.seat.verify();
         }
         if let Some(name) = &decoded.signals.player {
-            self.tag("name".into(), safe_text(name.as_bytes(), SHORT_TEXT));
+            self.tag("name".into(), safe_text(name.as_bytes(), SHORT_TEXT), now);
         }
         Verdict::Pass
+    }
+
+    /// What tells a session's flows apart, where it has several servers.
+    pub(super) fn flow_of(&self, packet: &Packet) -> Option<SocketAddr> {
+        packet.server.filter(|_| matches!(self.target, Target::Many))
     }
 
     fn filters_messages(&self, from: Direction) -> bool {

@@ -218,3 +218,13 @@ fn what_a_script_answers_to_the_server_leaves_without_waiting_for_other_traffic(
         eventually("the server has every answer", || server.transcript().len() == 5);
     });
 }
+
+#[test]
+fn a_tag_that_does_not_fit_is_logged() {
+    let script = "function on_packet(packet, session) session:tag(packet.data, 'set') end";
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Udp, &server, script, "");
+    let mut client = proxy.client();
+    (1..=17).for_each(|number| client.echo(format!("key {number}")));
+    assert_eq!(proxy.await_log("left out a tag")["key"], "key 17");
+}

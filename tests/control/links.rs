@@ -48,6 +48,19 @@ fn known_faults_show_in_the_metrics_on_the_side_that_had_them() {
 }
 
 #[test]
+fn packets_that_the_limits_drop_are_not_lost_on_the_link() {
+    let server = Server::echo(Udp);
+    let proxy = counting(Udp, &server, "limits: {packet_size: 10}");
+    let mut client = proxy.client();
+    for number in (0..250).step_by(2) {
+        client.echo([number, 0]);
+        client.send([number + 1; 11]);
+    }
+    proxy.await_metric("dropped_packets_total reason=oversized", 125);
+    assert_eq!(proxy.metric("link_lost_packets_total side=client"), 0);
+}
+
+#[test]
 fn round_trips_come_from_echoes_on_udp_and_from_the_kernel_on_streams() {
     let server = Server::manual(Udp);
     let proxy = counting(Udp, &server, "");

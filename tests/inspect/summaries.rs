@@ -42,6 +42,8 @@ fn a_summary_has_rates_verdicts_messages_and_link_quality() {
     assert_eq!(summary["server"]["link"]["rtt"], 0.01);
     let late = &run(&["--since", "21:14:05"])["client"];
     assert_eq!((&late["packets"], &late["link"]["loss"]), (&json!(51), &json!(0.0)));
+    let even = &run(&["--filter", "(packet.decoded.seq or 0) % 2 == 0"])["client"];
+    assert_eq!((&even["packets"], &even["link"]), (&json!(46), &summary["client"]["link"]));
 }
 
 #[test]

@@ -105,8 +105,14 @@ pub fn run(args: Args) -> Outcome {
     let mut tracer = args.link_trace.is_some().then(Tracer::default);
 
     let (mut failures, mut skipped) = read(source, framing, args.progress_bar(), |packet| {
-        let found = flows.judge(packet).filter(|finding| selection.keeps(packet, finding));
+        let found = flows.judge(packet).filter(|finding| selection.covers(packet, finding));
         let Some(mut finding) = found else { return };
+        if !selection.expression_holds(packet, &finding) {
+            // It did arrive, so a link's figures must not take it for lost.
+            summaries.iter_mut().for_each(|it| it.measure_only(packet, &finding));
+            tracer.iter_mut().for_each(|it| it.note_if_selected(packet.time, &finding));
+            return;
+        }
         finding.mask(&redact, packet.data);
         if lists {
             output.put(|out| format.packet(out, packet, &finding));
