@@ -8,6 +8,7 @@ pub mod reader;
 pub mod schema;
 mod selection;
 mod settings;
+mod splits;
 #[cfg(test)]
 mod tests;
 mod unreal;

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
-/// For all the unfinished messages of one decoder.
+/// For the largest unfinished message. It has a bound of its own, so others cannot block it.
+const MOST_BYTES_OF_LARGEST: usize = 1 << 20;
+/// For all the others.
 const MOST_BYTES: usize = 256 << 10;
-const MOST_MESSAGES: usize = 16;
+const MOST_MESSAGES: usize = 64;
 /// What a piece is charged beyond its bytes, so that empty ones are not free.
 const OVERHEAD: usize = 64;
 
@@ -15,6 +17,7 @@ pub struct Pieces<K> {
     unfinished: VecDeque<Split<K>>,
     /// What the last packet completed, kept in case that packet is retracted.
     joined: Vec<Split<K>>,
+    has_given_up: bool,
 }
 
 struct Split<K> {
@@ -28,7 +31,7 @@ struct Split<K> {
 
 impl<K> Default for Pieces<K> {
     fn default() -> Self {
-        Self { unfinished: VecDeque::new(), joined: Vec::new() }
+        Self { unfinished: VecDeque::new(), joined: Vec::new(), has_given_up: false }
     }
 }
 
@@ -36,10 +39,16 @@ impl<K: PartialEq> Pieces<K> {
     /// Makes the last packet final. The bounds apply only now, so that a packet which is
     /// retracted has pushed nothing out.
     pub fn begin_packet(&mut self) {
+        self.begin_packet_sparing(|_| false);
+    }
+
+    /// The same, where the messages that are `spared` are given up last.
+    pub fn begin_packet_sparing(&mut self, spared: impl Fn(&K) -> bool) {
         self.joined.clear();
-        self.unfinished.drain(..self.unfinished.len().saturating_sub(MOST_MESSAGES));
-        while self.size() > MOST_BYTES {
-            self.unfinished.pop_front();
+        while self.is_over_bounds(|_| true) {
+            let oldest = self.unfinished.iter().position(|it| !spared(&it.key)).unwrap_or(0);
+            self.unfinished.remove(oldest);
+            self.has_given_up = true;
         }
         self.unfinished.iter_mut().for_each(|message| message.added.clear());
     }
@@ -79,14 +88,42 @@ impl<K: PartialEq> Pieces<K> {
         });
     }
 
-    fn size(&self) -> usize {
-        self.unfinished.iter().map(|message| message.size).sum()
+    /// Whether the messages that `counts` picks are more than can be kept.
+    pub fn is_over_bounds(&self, counts: impl Fn(&K) -> bool) -> bool {
+        let sizes = self.unfinished.iter().filter(|it| counts(&it.key)).map(|it| it.size);
+        let (messages, bytes, largest) = sizes
+            .fold((0, 0, 0), |(count, sum, most), size| (count + 1, sum + size, size.max(most)));
+        messages > MOST_MESSAGES || largest > MOST_BYTES_OF_LARGEST || bytes - largest > MOST_BYTES
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.has_given_up
+    }
+
+    /// Those of the unfinished messages.
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.unfinished.iter().map(|message| &message.key)
+    }
+
+    pub fn get(&self, key: &K, index: u32) -> Option<&[u8]> {
+        self.unfinished.iter().find(|it| it.key == *key)?.pieces.get(&index).map(|it| &**it)
+    }
+
+    pub fn forget(&mut self, is_stale: impl Fn(&K) -> bool) {
+        self.unfinished.retain(|message| !is_stale(&message.key));
+        self.joined.retain(|message| !is_stale(&message.key));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl<K> Pieces<K> {
+        fn size(&self) -> usize {
+            self.unfinished.iter().map(|message| message.size).sum()
+        }
+    }
 
     #[test]
     fn pieces_may_come_in_any_order_twice_and_between_others() {
@@ -117,11 +154,12 @@ mod tests {
     #[test]
     fn no_claim_and_no_flood_gets_past_the_bounds() {
         let mut pieces = Pieces::default();
-        for n in 0..20_000 {
-            let (key, data) = if n < 10_000 { (0, &[][..]) } else { (n % 40, &[0; 1_400][..]) };
+        for n in 0..40_000 {
+            let (key, data) = if n < 20_000 { (0, &[][..]) } else { (n % 400, &[0; 1_400][..]) };
             assert_eq!(pieces.add(key, n, Some(u32::MAX), data), None);
             pieces.begin_packet();
-            assert!(pieces.size() <= MOST_BYTES && pieces.unfinished.len() <= MOST_MESSAGES);
+            assert!(pieces.size() <= MOST_BYTES_OF_LARGEST + MOST_BYTES);
+            assert!(pieces.unfinished.len() <= MOST_MESSAGES);
         }
     }
 }

@@ -66,6 +66,8 @@ pub struct Signals {
     pub resumed: bool,
     /// The name that the player logs in with.
     pub player: Option<Name>,
+    /// Why the receiver may get a message from this packet that the decoder will never show.
+    pub unchecked: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,6 +12,9 @@ use crate::model::{
 const FILTERED: &str = "it is dropped because a script filters messages and cannot check it; \
     give the route a decoder that reads it, or `malformed: pass` to forward it unchecked";
 
+const UNCHECKED: &str = "it is dropped because a script filters messages and might miss one; \
+    `malformed: pass` forwards it unchecked";
+
 impl Pipeline {
     pub(super) fn read(
         &mut self,
@@ -49,6 +52,17 @@ impl Pipeline {
                 error,
                 now,
             );
+        }
+        // A server is trusted not to hide messages, and its downloads may be of any size.
+        if let Some(why) = decoded.signals.unchecked
+            && from == Direction::FromClient
+            && self.rules.malformed != Some(Fallback::Pass)
+            && self.filters_messages(from)
+        {
+            // Even under `malformed: close`: loss can bring an honest client here, and it resends.
+            let (error, metrics) = (Malformed::new("packet", 0, why), &self.rules.metrics);
+            metrics.malformed(&self.info, from, &decoded.protocol, &error, Some(UNCHECKED), now);
+            return Verdict::Drop(Reason::Malformed);
         }
         if decoded.signals.verified {
             self.seat.verify();

@@ -16,6 +16,7 @@ mod reload_results;
 mod rendezvous;
 mod rendezvous_key;
 mod routing;
+mod splits;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;

@@ -8,6 +8,8 @@ use crate::model::{Direction, Malformed};
 /// How many of a session's malformed packets are tried under other layouts.
 const MOST_SEARCHES: u8 = 64;
 
+pub const AMBIGUOUS: &str = "another layout that the game may have finds other messages in it; the decoder's settings fix the layout";
+
 pub trait Layout: Copy + PartialEq {
     /// The settings that give this layout to one side's packets.
     fn settings(self, from: Direction) -> Vec<(&'static str, u64)>;
@@ -56,6 +58,12 @@ impl<L: Layout> Layouts<L> {
             return self.likeliest();
         }
         self.possible().find(|&layout| fits(layout)).unwrap_or(self.likeliest())
+    }
+
+    /// The layouts other than `chosen` by which the server might read a packet from this side.
+    pub fn alternatives(&self, from: Direction, chosen: L) -> impl Iterator<Item = L> {
+        let is_open = from == Direction::FromClient && !self.possible.is_power_of_two();
+        is_open.then(|| self.possible()).into_iter().flatten().filter(move |&it| it != chosen)
     }
 
     /// For a packet that failed under `used`: its error with the settings that would read it, if

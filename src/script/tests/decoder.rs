@@ -40,6 +40,7 @@ fn the_table_becomes_the_outline_and_the_signals() {
         verified: true,
         resumed: false,
         player: Some("Ada".into()),
+        unchecked: None,
     };
     assert_eq!(decoded.signals, signals);
 }

@@ -11,8 +11,8 @@ use bytes::Bytes;
 
 use super::recent::Recent;
 use super::{MOST_PARTS, at_piece, room};
-use crate::decode::pieces::Pieces;
 use crate::decode::reader::{Reader, Result};
+use crate::decode::splits::{Piece, Splits};
 use crate::decode::{Decoder, Protocol, Settings, SharedProtocol};
 use crate::model::Direction::FromServer;
 use crate::model::{Decoded, Direction, Fields, Message, Name, Value};
@@ -32,7 +32,9 @@ struct RakNet;
 struct Connection {
     is_encrypted: bool,
     recent: [Recent; 2],
-    pieces: Pieces<(Direction, u16)>,
+    splits: [Splits<u16>; 2],
+    /// How many pieces have come without a reliable number.
+    unnumbered: u64,
 }
 
 pub fn protocol(_: &mut dyn Settings) -> SharedProtocol {
@@ -62,13 +64,15 @@ impl Protocol for RakNet {
 impl Decoder for Connection {
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         self.recent[from as usize].begin_packet();
-        self.pieces.begin_packet();
-        self.packet(from, data, out).inspect_err(|_| self.retract(from))
+        self.splits[from as usize].begin_packet();
+        self.packet(from, data, out).inspect_err(|_| self.retract(from))?;
+        out.signals.unchecked = self.splits[from as usize].unchecked();
+        Ok(())
     }
 
     fn retract(&mut self, from: Direction) {
         self.recent[from as usize].retract();
-        self.pieces.retract();
+        self.splits[from as usize].retract();
     }
 }
 
@@ -134,7 +138,8 @@ impl Connection {
         let split = (flags & SPLIT != 0).then(|| Split::read(reader)).transpose()?;
         let mut body = reader.take("body", bits.div_ceil(8).into())?;
 
-        let recent = &mut self.recent[from as usize];
+        let (recent, splits) = (&mut self.recent[from as usize], &mut self.splits[from as usize]);
+        splits.count_frame();
         let is_resent = reliable_number.is_some_and(|number| recent.repeats(0, number as u32));
         if is_resent {
             fields.put("resent", true);
@@ -147,7 +152,25 @@ impl Connection {
         let piece = body.clone().rest();
         let place = fields.clone().with("count", count).with("split_id", id).with("index", index);
         out.messages.push(Message::new("fragment", place.with("data", piece.clone())));
-        if !is_resent && let Some(whole) = self.pieces.add((from, id), index, Some(count), &piece) {
+        if index + 1 < count && !bits.is_multiple_of(8) {
+            splits.mark_unchecked("only the last piece of a split message may end within a byte");
+        }
+        // A receiver cannot tell that a piece without a number repeats, so each gets its own.
+        let number = reliable_number.unwrap_or_else(|| {
+            self.unnumbered += 1;
+            MODULUS + self.unnumbered
+        });
+        // RakNet sends every split message reliably, and a receiver keeps its pieces for good.
+        let piece = Piece {
+            message: id,
+            index,
+            count,
+            layout: 0,
+            number,
+            may_be_lost: false,
+            data: &piece,
+        };
+        if let Some(whole) = splits.add(piece) {
             fields.0.retain(|(name, _)| name != "bits" && name != "reliable_number");
             let joined =
                 messages::connected(&mut Reader::new(&whole), fields.with("pieces", count));

@@ -83,19 +83,33 @@ impl Framing {
         known
     }
 
-    /// Whether the records end where the packet does.
-    pub fn fits(&self, from: Direction, data: &Bytes) -> bool {
-        let read = || -> Result<bool> {
+    /// Whether the records end where the packet does. Each bunch is shown to `visit`.
+    pub fn fits<'a>(
+        &self,
+        from: Direction,
+        data: &'a Bytes,
+        mut visit: impl FnMut(Bunch<'a>),
+    ) -> bool {
+        let mut read = || -> Result<bool> {
             let ((_, mut reader), mut bunches) = (self.packet(data)?, 0);
             while !reader.is_empty() && bunches < MOST_BUNCHES {
                 if self.ack(&mut reader)?.is_none() {
-                    self.bunch(from, &mut reader)?;
+                    visit(self.bunch(from, &mut reader)?);
                     bunches += 1;
                 }
             }
             Ok(reader.is_empty())
         };
         read() == Ok(true)
+    }
+
+    /// Whether a client's packet fits, and its bunches on the control channel up to any fault.
+    pub fn control_bunches<'a>(&self, data: &'a Bytes) -> (bool, Vec<Bunch<'a>>) {
+        let mut found = Vec::new();
+        let fits = self.fits(FromClient, data, |bunch| {
+            found.extend((bunch.channel == CONTROL_CHANNEL).then_some(bunch));
+        });
+        (fits, found)
     }
 
     /// The packet's id, and a reader of its records.

@@ -10,7 +10,7 @@ use framing::Framing;
 
 use super::bunch::{CONTROL_CHANNEL, Repeats};
 use super::control::{self, MOST_MESSAGES, Table};
-use super::layouts::Layouts;
+use super::layouts::{AMBIGUOUS, Layouts};
 use super::wire::{Count, newest, room};
 use crate::decode::reader::{Reader, Result};
 use crate::decode::{Decoder, Protocol, Settings, SharedProtocol};
@@ -111,15 +111,34 @@ impl Decoder for Connection {
     }
 
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
-        let fits = |framing: Framing| framing.fits(from, data);
+        let fits = |framing: Framing| framing.fits(from, data, |_| {});
         let framing = self.game.layouts.choose(from, fits);
         self.packet(framing, from, data, out).map_err(|error| {
             self.game.layouts.explain(from, framing, &error, fits).unwrap_or(error)
-        })
+        })?;
+        out.signals.unchecked = self.is_ambiguous(framing, from, data).then_some(AMBIGUOUS);
+        Ok(())
     }
 }
 
 impl Connection {
+    /// Whether a layout that the server may have finds control data that `chosen` does not. A
+    /// server acts on the bunches before a fault, so a known command counts even without a fit.
+    fn is_ambiguous(&self, chosen: Framing, from: Direction, data: &Bytes) -> bool {
+        let is_command = |body: &Reader| {
+            let count = if self.game.generation < 3 { Count::Compact } else { Count::Fixed };
+            text::command(&mut body.clone(), count).is_ok_and(|message| message.known)
+        };
+        self.game.layouts.alternatives(from, chosen).any(|other| {
+            let (fits, mut bunches) = other.control_bunches(data);
+            bunches.retain(|it| !it.data.is_empty() && (fits || is_command(&it.body)));
+            !bunches.is_empty() && {
+                let (_, read) = chosen.control_bunches(data);
+                bunches.iter().any(|bunch| read.iter().all(|it| it.data != bunch.data))
+            }
+        })
+    }
+
     fn packet(
         &mut self,
         framing: Framing,

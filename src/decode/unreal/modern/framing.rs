@@ -25,12 +25,13 @@ pub struct Framing {
 }
 
 /// What a bunch's header says of its data.
+#[derive(PartialEq)]
 pub struct Contents {
     pub has_exports: bool,
     pub partial: Option<Partial>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Partial {
     pub is_initial: bool,
     pub is_final: bool,
@@ -56,13 +57,19 @@ impl Framing {
     }
 
     /// Whether the records end where the packet does. Each bunch is shown to `visit`.
-    pub fn fits(self, from: Direction, mut reader: Reader, mut visit: impl FnMut(Bunch)) -> bool {
+    pub fn fits(
+        self,
+        from: Direction,
+        mut reader: Reader,
+        mut visit: impl FnMut(Bunch, Contents),
+    ) -> bool {
         let mut read = || -> Result<bool> {
             self.header(from, &mut reader, &mut Decoded::default())?;
             let mut bunches = 0;
             while !reader.is_empty() && bunches < MOST_BUNCHES {
                 if self.ack(from, &mut reader)?.is_none() {
-                    visit(self.bunch(&mut reader)?.0);
+                    let (bunch, contents) = self.bunch(&mut reader)?;
+                    visit(bunch, contents);
                     bunches += 1;
                 }
             }

@@ -4,6 +4,7 @@ mod exports;
 mod framing;
 mod handshake;
 mod partial;
+mod probe;
 
 use std::sync::Arc;
 
@@ -11,10 +12,11 @@ use bytes::Bytes;
 use framing::{Contents, Framing, PACKET_IDS};
 use handshake::{FIRST_WITH_IDS, Handshake, NEWEST_VERSION, Prefix, Step};
 use partial::Partials;
+use probe::{has_hello, hides_control_data, names_control_channel};
 
 use super::bunch::{Bunch, CONTROL_CHANNEL, Repeats};
 use super::control;
-use super::layouts::Layouts;
+use super::layouts::{AMBIGUOUS, Layouts};
 use super::wire::{ahead, content, newest};
 use crate::decode::reader::{Reader, Result};
 use crate::decode::{Decoder, Protocol, Settings, SharedProtocol, decode};
@@ -26,6 +28,9 @@ const MOST_MAGIC_BITS: u32 = 32;
 const MOST_HANDSHAKE_BYTES: usize = 96;
 /// How far past the id that is due a packet may be, and still show that it is not encrypted.
 const NEAR: u64 = 16;
+/// How many of the server's packets are tried under every layout while they may be encrypted.
+const MOST_PROBES: u8 = 64;
+const UNREAD_CONTROL: &str = "it has control data that cannot be read";
 
 #[derive(Clone)]
 pub struct Modern {
@@ -42,6 +47,7 @@ struct Connection {
     /// The server has used `prefix`. Until then any handshake may correct it.
     is_prefix_sure: bool,
     body: Body,
+    probes: u8,
     sides: [Side; 2],
 }
 
@@ -58,7 +64,8 @@ struct Side {
     /// The packet id that is due, while the body is unknown.
     due: Option<u64>,
     repeats: Repeats,
-    partials: Partials,
+    /// Of the other channels, and of the control channel, whose pieces those must not push out.
+    partials: [Partials; 2],
 }
 
 impl Modern {
@@ -109,6 +116,7 @@ impl Protocol for Modern {
             prefix: Prefix { magic_bits: self.magic_bits.unwrap_or(0), has_ids },
             is_prefix_sure: false,
             body: Body::Unknown,
+            probes: 0,
             sides: Default::default(),
         })
     }
@@ -137,11 +145,11 @@ impl Protocol for Modern {
 impl Decoder for Connection {
     fn retract(&mut self, from: Direction) {
         self.sides[from as usize].repeats.retract();
-        self.sides[from as usize].partials.retract();
+        self.sides[from as usize].partials.iter_mut().for_each(Partials::retract);
     }
 
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
-        self.sides[from as usize].partials.begin_packet();
+        self.sides[from as usize].partials.iter_mut().for_each(Partials::begin_packet);
         let mut reader = content(data)?;
         if !self.is_prefix_sure
             && let Some((prefix, _)) = self.game.find_handshake(from, &reader)
@@ -155,14 +163,15 @@ impl Decoder for Connection {
         }
         let prefix_fields = out.extra.0.len();
         if self.body != Body::Encrypted {
-            let result = self.data(from, reader, out);
+            let result = self.data(from, reader.clone(), out);
             let stands = self.body == Body::Plain || (result.is_ok() && self.believes(from, out));
             let (side, is_read) = (&mut self.sides[from as usize], stands && result.is_ok());
             side.repeats.settle(is_read);
             if !is_read {
-                side.partials.retract();
+                side.partials.iter_mut().for_each(Partials::retract);
             }
             if stands {
+                out.signals.unchecked = out.signals.unchecked.or(side.partials[1].unchecked());
                 if from == FromServer && result.is_ok() {
                     self.hear_server(out);
                 }
@@ -172,6 +181,16 @@ impl Decoder for Connection {
         out.extra.0.truncate(prefix_fields);
         (out.kind, out.seq) = (Name::new_static("opaque"), None);
         (out.acks, out.messages, out.signals) = Default::default();
+        // The server may well read what has been taken for encrypted.
+        if (from, self.body, self.is_prefix_sure) == (FromClient, Body::Unknown, true)
+            && self
+                .game
+                .layouts
+                .possible()
+                .any(|it| names_control_channel(it, from, reader.clone()))
+        {
+            out.signals.unchecked = Some(UNREAD_CONTROL);
+        }
         Ok(())
     }
 }
@@ -222,15 +241,25 @@ impl Connection {
         if !packet.clone().bit("terminator")? {
             return Err(packet.fault("terminator", "the inner one is missing"));
         }
-        let fits = |framing: Framing| framing.fits(from, reader.clone(), |_| {});
+        let fits = |framing: Framing| framing.fits(from, reader.clone(), |_, _| {});
         let is_hello = |framing| from == FromClient && has_hello(framing, reader.clone());
         let layouts = &mut self.game.layouts;
-        // Encrypted data would fit one of many layouts too often, so at first it takes a `Hello`.
+        let is_reply = |it| names_control_channel(it, from, reader.clone()) && fits(it);
+        let is_probed = from == FromServer && self.probes < MOST_PROBES;
+        self.probes += u8::from(is_probed);
+        // Encrypted data would fit one of many layouts too often, so at first it takes a `Hello`,
+        // or the server's answer to one.
         let framing = match self.body {
             Body::Plain => layouts.choose(from, fits),
+            _ if is_probed && layouts.possible().any(is_reply) => layouts.choose(from, is_reply),
             _ => layouts.possible().find(|&it| is_hello(it)).unwrap_or(layouts.likeliest()),
         };
-        let Err(error) = self.read(framing, from, reader.clone(), out) else { return Ok(()) };
+        let Err(error) = self.read(framing, from, reader.clone(), out) else {
+            let mut others = self.game.layouts.alternatives(from, framing);
+            let is_ambiguous = others.any(|other| hides_control_data(framing, other, &reader));
+            out.signals.unchecked = is_ambiguous.then_some(AMBIGUOUS);
+            return Ok(());
+        };
         let explained = match self.body {
             Body::Plain => self.game.layouts.explain(from, framing, &error, fits),
             _ => self.game.layouts.explain(from, framing, &error, is_hello),
@@ -285,19 +314,6 @@ impl Connection {
     }
 }
 
-/// Whether a client's packet fits this layout, and then has a `Hello`.
-fn has_hello(framing: Framing, reader: Reader) -> bool {
-    let mut found = false;
-    let fits = framing.fits(FromClient, reader, |bunch| {
-        if bunch.channel == CONTROL_CHANNEL && bunch.sequence.is_some() {
-            let mut out = Decoded::default();
-            found |= control::read(control::MODERN, FromClient, bunch.body, &mut out).is_ok()
-                && out.messages.first().is_some_and(|message| message.name == "Hello");
-        }
-    });
-    fits && found
-}
-
 #[derive(Default)]
 struct Lists {
     bunches: Vec<Value>,
@@ -330,7 +346,9 @@ impl Side {
             return Err(body.fault("bunch.data", "only the final piece may end within a byte"));
         }
         let packet = out.seq.unwrap_or_default();
-        let Some((data, bits)) = self.partials.add(packet, bunch, marks, bits) else {
+        let Some((data, bits)) =
+            self.partials[usize::from(is_control)].add(packet, bunch, marks, bits)
+        else {
             return Ok(());
         };
         bunch.fields.put("joined_bits", bits as u64);

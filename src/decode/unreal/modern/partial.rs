@@ -5,6 +5,7 @@ use bytes::Bytes;
 use hashlink::LinkedHashMap;
 
 use super::framing::{PACKET_IDS, Partial, SEQUENCES};
+use crate::decode::splits::{CONFLICT, OVER_BOUNDS};
 use crate::decode::unreal::bunch::Bunch;
 use crate::decode::unreal::wire::ahead;
 
@@ -21,6 +22,8 @@ pub struct Partials {
     /// The places that the last packet changed, each with what it held before.
     replaced: Vec<(Place, Option<Piece>)>,
     unreliable_before: Option<(Place, u64)>,
+    /// What was wrong with a piece of the last packet.
+    unchecked: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,6 +33,7 @@ struct Place {
     number: u64,
 }
 
+#[derive(PartialEq)]
 struct Piece {
     marks: Partial,
     data: Box<[u8]>,
@@ -48,8 +52,9 @@ impl Partials {
     /// retracted has pushed nothing out.
     pub fn begin_packet(&mut self) {
         self.replaced.clear();
+        self.unchecked = None;
         self.unreliable_before = self.unreliable;
-        while (self.pieces.len() > MOST_PIECES || self.size > MOST_BYTES)
+        while self.is_over_bounds()
             && let Some((_, oldest)) = self.pieces.pop_front()
         {
             self.size -= oldest.data.len();
@@ -76,6 +81,11 @@ impl Partials {
         let place = self.place(packet, bunch);
         let piece = Piece { marks, data: bunch.data[..bits.div_ceil(8)].into(), bits };
         let before = self.set(place, Some(piece));
+        if !place.reliable {
+            self.unchecked = Some("it has an unreliable piece of a split control message");
+        } else if before.is_some() && before.as_ref() != self.pieces.get(&place) {
+            self.unchecked = Some(CONFLICT);
+        }
         self.replaced.push((place, before));
 
         let last = self.seek(place, 1, |marks| marks.is_final)?;
@@ -91,6 +101,15 @@ impl Partials {
             }
             place = place.step(1);
         }
+    }
+
+    /// For the control channel: why the receiver may join the last packet's pieces otherwise.
+    pub fn unchecked(&self) -> Option<&'static str> {
+        self.unchecked.or(self.is_over_bounds().then_some(OVER_BOUNDS))
+    }
+
+    fn is_over_bounds(&self) -> bool {
+        self.pieces.len() > MOST_PIECES || self.size > MOST_BYTES
     }
 
     /// Fills or empties a place, and gives what it held.

@@ -237,3 +237,19 @@ fn damage_gives_errors_and_no_panic() {
     survives_damage("unreal3", &[], &binary);
     survives_damage("unreal3", &[("control", "rising-storm-2")], &binary);
 }
+
+#[test]
+fn an_honest_hello_is_checked_under_every_size() {
+    for max_packet in [512, 1_024, 2_048, 4_096, 768, 1_500, 1_400, 1_280, 1_200] {
+        for name in ["unreal1", "unreal2", "unreal3"] {
+            for length in 0..200 {
+                let text = format!("{HELLO} {}", "x".repeat(length));
+                let line =
+                    if name == "unreal3" { bits().string(&text) } else { bits().line(&text) };
+                let hello = packet(0).opening().data(max_packet, &line).end();
+                let decoded = talk(name, &[]).good(FromClient, &hello);
+                assert_eq!(decoded.signals.unchecked, None, "{name} {max_packet} {length}");
+            }
+        }
+    }
+}

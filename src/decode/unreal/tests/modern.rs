@@ -320,3 +320,65 @@ fn damage_gives_errors_and_no_panic() {
     survives_damage("unreal5", &[], &packets);
     survives_damage("unreal4", &[("net_version", "2"), ("handshake_version", "0")], &packets);
 }
+
+#[test]
+fn control_pieces_are_never_pushed_out_unnoticed() {
+    let piece = |channel, sequence, marks, byte| {
+        let data = bits().bytes(&[byte]);
+        packet(300, &bunch(channel, sequence, false, Some(marks)).data(1_024, &data))
+    };
+    let (mut talk, pieces) = (plain(), pieces());
+    let mut unchecked = |data: &Bytes| talk.good(FromClient, data).signals.unchecked;
+    assert_eq!(unchecked(&pieces[0]), None);
+    (0..500).for_each(|n| assert_eq!(unchecked(&piece(2, Some(n), INITIAL, 1)), None));
+    assert_eq!(unchecked(&pieces[1]), None);
+    assert_eq!(talk.good(FromClient, &pieces[2]).messages[0].name, "Login");
+
+    let mut unchecked = |data: &Bytes| {
+        let why = talk.good(FromClient, data).signals.unchecked;
+        why.inspect(|_| talk.1.retract(FromClient)).unwrap_or_default()
+    };
+    assert!(unchecked(&piece(0, None, INITIAL, 1)).contains("unreliable"));
+    (2..130).for_each(|n| assert_eq!(unchecked(&piece(0, Some(n), INITIAL, 1)), ""));
+    assert!(unchecked(&piece(0, Some(2), INITIAL, 2)).contains("contradicts"));
+    assert!(unchecked(&piece(0, Some(130), INITIAL, 1)).contains("bounds"));
+}
+
+#[test]
+fn a_packet_that_has_other_control_data_under_another_layout_is_unchecked() {
+    // With a `max_packet` of 512 there are three bunches. With 1024 a length has one more bit,
+    // which adds 4096 to the first, so that it covers the others.
+    let actor = bunch(3, None, false, None);
+    let hidden = bunch(0, Some(201), false, None).data(512, &bits().int(8, 9));
+    let body = bits().int(8, 1).then(&hidden);
+    let filler = Bits(vec![false; 1 + 4_096 + 8 - body.0.len() - actor.0.len() - 12]);
+    let both = packet(201, &actor.clone().int(12, 8).then(&body).then(&actor.data(512, &filler)));
+    let decoded = talk("unreal5", &[("max_packet", "512")]).good(FromClient, &both);
+    assert_eq!((&*decoded.messages[0].name, decoded.signals.unchecked), ("Join", None));
+    let decoded = plain().good(FromClient, &both);
+    assert!(decoded.messages.is_empty() && decoded.signals.unchecked.is_some(), "{decoded:?}");
+}
+
+#[test]
+fn a_hidden_hello_does_not_make_the_session_opaque() {
+    let mut talk = talk("unreal5", &[]);
+    talk.good(FromServer, &handshake(0, 4, 3, 8));
+    let control = |id, data| packet(id, &bunch(0, Some(id), false, None).data(2_048, &data));
+    let hidden = talk.good(FromClient, &control(900, bits().int(8, 9)));
+    assert!(hidden.kind == "opaque" && hidden.signals.unchecked.is_some());
+    talk.good(FromServer, &control(100, bits().int(8, 3).string("0")));
+    assert_eq!(talk.good(FromClient, &control(201, login())).messages[0].name, "Login");
+}
+
+#[test]
+fn an_honest_login_is_checked_under_every_size() {
+    for max_packet in [1_024, 512, 2_048, 1_500, 4_096] {
+        let mut talk = talk("unreal5", &[]);
+        talk.good(FromServer, &handshake(0, 4, 3, 8));
+        for (id, data) in (200..).zip([hello(), login(), bits().int(8, 9)]) {
+            let data = packet(id, &bunch(0, Some(id), false, None).data(max_packet, &data));
+            let decoded = talk.good(FromClient, &data);
+            assert_eq!((decoded.messages.len(), decoded.signals.unchecked), (1, None));
+        }
+    }
+}

@@ -1,13 +1,16 @@
 //! ENet 1.3: the header, every command, and fragments.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::recent::Recent;
 use super::{MOST_PARTS, room};
-use crate::decode::pieces::Pieces;
 use crate::decode::reader::{Reader, Result};
+use crate::decode::splits::{Piece, Splits};
 use crate::decode::{Decoder, Protocol, Settings, SharedProtocol};
 use crate::model::Direction::{FromClient, FromServer};
 use crate::model::{Decoded, Direction, Fields, Message, Name};
@@ -56,8 +59,17 @@ struct Peers {
     /// The setting, or else what the server's packets have shown.
     checksum: Option<bool>,
     recent: [Recent; 2],
-    /// By sender, channel, first sequence and, if unreliable, the reliable sequence it follows.
-    pieces: Pieces<(Direction, u8, u32, Option<u16>)>,
+    splits: [Splits<SplitId>; 2],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct SplitId {
+    /// One socket may have several connections to a server.
+    peer_id: u16,
+    channel: u8,
+    start: u16,
+    /// For an unreliable message, the reliable sequence that it follows.
+    follows: Option<u16>,
 }
 
 /// A command as it lies in the packet.
@@ -106,13 +118,15 @@ impl Protocol for Enet {
 impl Decoder for Peers {
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         self.recent[from as usize].begin_packet();
-        self.pieces.begin_packet();
-        self.packet(from, data, out).inspect_err(|_| self.retract(from))
+        self.splits[from as usize].begin_packet();
+        self.packet(from, data, out).inspect_err(|_| self.retract(from))?;
+        out.signals.unchecked = self.splits[from as usize].unchecked();
+        Ok(())
     }
 
     fn retract(&mut self, from: Direction) {
         self.recent[from as usize].retract();
-        self.pieces.retract();
+        self.splits[from as usize].retract();
     }
 }
 
@@ -140,7 +154,7 @@ impl Peers {
         }
         loop {
             room(&reader, "commands", out.messages.len(), MOST_PARTS)?;
-            self.note(from, &Command::read(&mut reader)?, out);
+            self.note(from, peer_id, &Command::read(&mut reader)?, out);
             if reader.is_empty() {
                 return Ok(());
             }
@@ -166,7 +180,7 @@ impl Peers {
         with && !without
     }
 
-    fn note(&mut self, from: Direction, command: &Command, out: &mut Decoded) {
+    fn note(&mut self, from: Direction, peer_id: u16, command: &Command, out: &mut Decoded) {
         let Command { name, flags, channel, sequence, values, .. } = *command;
         let mut fields = command.fields();
         let is_resent = match name {
@@ -174,7 +188,9 @@ impl Peers {
                 out.kind = Name::new_static("handshake");
                 // Each connection counts from the same numbers again.
                 if from == FromServer {
-                    *self = Self { checksum: self.checksum, ..Self::default() };
+                    (self.recent, self.splits[FromServer as usize]) = Default::default();
+                    self.splits[FromClient as usize]
+                        .forget(|it| u32::from(it.peer_id) == values[0]);
                 }
                 false
             }
@@ -191,20 +207,32 @@ impl Peers {
             fields.put("resent", true);
         }
         out.messages.push(Message::new(name, fields));
-        if !is_resent {
-            out.messages.extend(self.join(from, command));
-        }
+        self.splits[from as usize].count_frame();
+        // A receiver places a fragment whatever its sequence, so `is_resent` says nothing here.
+        out.messages.extend(self.join(from, peer_id, command));
     }
 
-    fn join(&mut self, from: Direction, command: &Command) -> Option<Message> {
+    fn join(&mut self, from: Direction, peer_id: u16, command: &Command) -> Option<Message> {
         let (name, follows) = match command.name {
             "fragment" => ("reliable", None),
             "unreliable_fragment" => ("unreliable", Some(command.sequence)),
             _ => return None,
         };
-        let [start, _, count, index, ..] = command.values;
-        let (key, piece) = ((from, command.channel, start, follows), command.data.clone()?.rest());
-        let data = self.pieces.add(key, index, Some(count), &piece)?;
+        let [start, _, count, index, total_length, ..] = command.values;
+        let (splits, piece) = (&mut self.splits[from as usize], command.data.clone()?.rest());
+        let size = command.fragment_size().unwrap_or_else(|| {
+            splits.mark_unchecked("its fragment's offset does not follow from its index");
+            0
+        });
+        let data = splits.add(Piece {
+            message: SplitId { peer_id, channel: command.channel, start: start as u16, follows },
+            index,
+            count,
+            layout: u64::from(total_length) << 32 | size,
+            number: 0,
+            may_be_lost: follows.is_some(),
+            data: &piece,
+        })?;
         let fields = Fields::default().with("channel", command.channel).with("pieces", count);
         Some(Message::new(name, fields.with("length", data.len() as u64).with("data", data)))
     }
@@ -235,6 +263,16 @@ impl<'a> Command<'a> {
         Ok(Self { name, layout, flags, channel, sequence, values, data })
     }
 
+    /// The size of every fragment of its message but the last, if this one lies where that puts it.
+    /// A receiver goes by offsets, so with any other it would join another message than we do.
+    fn fragment_size(&self) -> Option<u64> {
+        let [_, length, count, index, total_length, offset, ..] = self.values.map(u64::from);
+        let is_last = index + 1 == count;
+        let size = if is_last && index > 0 { offset / index } else { length };
+        let ends_well = !is_last || offset + length == total_length;
+        (offset == index * size && ends_well).then_some(size)
+    }
+
     fn fields(&self) -> Fields {
         let mut fields = Fields::with_capacity(self.layout.len() + 5)
             .with("channel", self.channel)
@@ -249,111 +287,5 @@ impl<'a> Command<'a> {
             fields.put("data", data.rest());
         }
         fields
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::super::testing::*;
-
-    const HELLO: &str = "86 00 0001 0002 6869";
-    const ACK: &str = "01 00 0001 0001 1234";
-
-    fn connect(header: &str, command: &str, user_data: &str) -> Vec<u8> {
-        let settings = "00000570 00010000 00000002 00000000 00000000 00001388 00000002 00000002";
-        hex(&format!("{header} {command} ff 0001 0000 ffff {settings} 0a0b0c0d {user_data}"))
-    }
-
-    fn fragment(command: &str, sequence: u16, index: u32) -> Vec<u8> {
-        let place = format!("00000002 {index:08x} 00000002 {index:08x}");
-        hex(&format!("0000 {command} 01 {sequence:04x} 0005 0001 {place} {index:02x}"))
-    }
-
-    #[test]
-    fn an_ack_echoes_the_sent_time_and_a_second_sending_is_marked() {
-        let (mut talk, hello) = (Talk::new("enet", &[]), hex(&format!("9003 1234 {HELLO}")));
-        let first = talk.read(FromClient, &hello);
-        assert_eq!(json!(first.extra), json!({"peer_id": 3, "session": 1, "sent_time": 0x1234}));
-        assert_eq!((first.signals.ping, first.signals.sequence), (Some(0x1234), None));
-        assert_eq!(first.messages[0].fields.get("resent"), None);
-        assert_eq!(talk.read(FromServer, &hex(&format!("0000 {ACK}"))).signals.pong, Some(0x1234));
-        assert_eq!(
-            talk.last(FromClient, &hello),
-            json!({"is": "reliable", "channel": 0, "sequence": 1, "wants_ack": true,
-                "unsequenced": false, "length": 2, "data": "6869", "resent": true})
-        );
-        let limit = talk.last(FromServer, &hex("0000 8a ff 0002 00000100 00000200"));
-        assert_eq!(limit["outgoing_bandwidth"], 512);
-    }
-
-    #[test]
-    fn the_checksum_is_found_and_only_the_server_settles_it() {
-        let mut talk = Talk::new("enet", &[]);
-        assert_eq!(talk.last(FromClient, &connect("8fff 0001", "82", "0000002a"))["user_data"], 42);
-        let summed = talk.read(FromClient, &connect("8fff 0001 00000009", "82", "0000002a"));
-        assert_eq!((&*summed.kind, &json!(summed.extra)["checksum"]), ("handshake", &json!(9)));
-        talk.read(FromServer, &connect("8000 0002 00000009", "83", ""));
-        for mut talk in [talk, Talk::new("enet", &[("checksum", "true")])] {
-            let fault = talk.fault(FromClient, &hex(&format!("0000 {HELLO}")));
-            assert_eq!(fault, "`command` at byte 6: 0 is no ENet command");
-        }
-    }
-
-    #[test]
-    fn fragments_are_joined_in_any_order() {
-        for (command, step, name) in [("88", 1, "reliable"), ("0c", 0, "unreliable")] {
-            let mut talk = Talk::new("enet", &[]);
-            assert_eq!(talk.last(FromClient, &fragment(command, 5 + step, 1))["index"], 1);
-            assert_eq!(talk.last(FromServer, &fragment(command, 5, 0))["index"], 0);
-            assert_eq!(
-                talk.last(FromClient, &fragment(command, 5, 0)),
-                json!({"is": name, "channel": 1, "pieces": 2, "length": 2, "data": "0001"})
-            );
-            let fault = talk.fault(FromClient, &fragment(command, 5, 2));
-            assert_eq!(fault, "`fragment` at byte 2: there is no piece 2 among 2");
-        }
-    }
-
-    #[test]
-    fn a_new_connection_inherits_no_pieces_or_numbers() {
-        let mut talk = Talk::new("enet", &[]);
-        talk.read(FromClient, &fragment("88", 6, 1));
-        talk.read(FromServer, &connect("8000 0002", "83", ""));
-        assert_eq!(talk.last(FromClient, &fragment("88", 5, 0))["is"], "fragment");
-        assert_eq!(talk.last(FromClient, &fragment("88", 6, 1))["is"], "reliable");
-    }
-
-    #[test]
-    fn compressed_is_opaque_and_floods_are_refused() {
-        let mut talk = Talk::new("enet", &[("checksum", "false")]);
-        assert_eq!(talk.read(FromClient, &hex("c000 0001 ffff")).kind, "opaque");
-        assert!(talk.fault(FromClient, &hex("ffff 0001 00000004")).contains("no peer"));
-        let flood = hex(&format!("0000 {}", "05ff0001".repeat(16_000)));
-        assert_eq!(
-            talk.fault(FromClient, &flood),
-            "`commands` at byte 2050: there are more than 512"
-        );
-    }
-
-    #[test]
-    fn auto_knows_the_sender() {
-        for checksum in ["", "01020304"] {
-            let request = connect(&format!("8fff 0001 {checksum}"), "82", "00000000");
-            assert_eq!(taken_for(&request), "enet client");
-            assert_eq!(
-                taken_for(&connect(&format!("8000 0001 {checksum}"), "83", "")),
-                "enet server"
-            );
-        }
-        assert_eq!(taken_for(&hex(&format!("8000 0001 {HELLO}"))), "");
-    }
-
-    #[test]
-    fn damage_is_survived() {
-        let (both, request) =
-            (format!("8000 0001 {ACK} {HELLO}"), connect("8fff 0001", "82", "00000000"));
-        survives_damage("enet", &[hex(&both), fragment("0c", 1, 0), fragment("88", 1, 1), request]);
     }
 }
