@@ -1,11 +1,12 @@
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
 import { BROWSERS, openPage } from "../support/browser.js";
 import { certificate, compile, game, html, site, TAG } from "../support/games.js";
 import { fixture, inRepository, Program, run, scratch, until } from "../support/programs.js";
-import { startProxy } from "../support/proxy.js";
+import { metric, startProxy } from "../support/proxy.js";
 import { watch } from "../support/visit.js";
 
 const ENET = inRepository("interop/.cache/enet");
@@ -44,4 +45,31 @@ test("unmodified ENet, built with Emscripten, plays against a native server", as
       });
     }
   }
+});
+
+test("a message filter sees each of ENet's split messages once, and stops none, on a lossy link", async (t) => {
+  const MESSAGES = 300;
+  const [server, client, script] = ["enet-server", "enet-burst", "count.lua"].map((name) => join(scratch(), name));
+  await Promise.all([
+    run("cc", [fixture("enet-server.c"), "-Wall", "-o", server, "-lenet"]),
+    run("cc", [fixture("enet-burst.c"), "-Wall", "-o", client, "-lenet"]),
+  ]);
+  writeFileSync(script, "function on_message() end");
+  await new Program(t, server, ["7777"]).prints(/listening/);
+  await startProxy(t, {
+    game: {
+      listen: "udp://127.0.0.1:7778",
+      upstream: "udp://127.0.0.1:7777",
+      decoder: "enet",
+      scripts: script,
+      impair: { client: { loss: "3%" } },
+      clients: { shared: ["127.0.0.1"] },
+      limits: { packets_per_second: "off" },
+    },
+  });
+
+  const { stdout } = await run(client, ["7778", String(MESSAGES)]);
+  assert.equal(stdout, `DONE after ${MESSAGES} echoes\n`);
+  assert.equal(await metric("messages_total", { from: "client", message: "reliable" }), MESSAGES);
+  t.diagnostic(`${await metric("dropped_packets_total", { reason: "malformed" })} packets had to wait for room`);
 });

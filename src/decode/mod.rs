@@ -75,6 +75,11 @@ pub trait Decoder {
     /// The last packet, which decoded, was not forwarded. So what it carried is news to the
     /// receiver when it is sent again, and must not be passed over as a repeat.
     fn retract(&mut self, _from: Direction) {}
+
+    /// Whether the server may hold pieces of a client's message that only this decoder knows of.
+    fn awaits_pieces(&self) -> bool {
+        false
+    }
 }
 
 /// A protocol that all workers share.

@@ -77,6 +77,11 @@ impl Conversation {
             && self.current != self.server
     }
 
+    /// See [`Decoder::awaits_pieces`].
+    pub fn awaits_pieces(&self) -> bool {
+        self.decoders.iter().any(|(_, decoder)| decoder.awaits_pieces())
+    }
+
     /// See [`Decoder::retract`].
     pub fn retract(&mut self, from: Direction) {
         let current = self.decoders.iter_mut().find(|(index, _)| Some(*index) == self.current);

@@ -114,6 +114,11 @@ impl<K: Copy + PartialEq> Splits<K> {
         self.unchecked.or_else(|| is_over().then_some(OVER_BOUNDS))
     }
 
+    /// Whether a message is unfinished, or was when it was given up.
+    pub fn awaits_pieces(&self) -> bool {
+        self.pieces.keys().next().is_some() || self.pieces.has_given_up()
+    }
+
     /// Forgets the last packet's pieces.
     pub fn retract(&mut self) {
         self.pieces.retract();

@@ -73,11 +73,19 @@ impl Observer {
     ) -> Reading {
         let index = self.flow_to(server);
         self.last = None;
+        // One flow must stay free of pieces, as that is the one that a new server displaces.
+        let awaits_pieces = |flow: &&Flow| flow.conversation.awaits_pieces();
+        let is_last_free = self.flows.len() == FLOWS
+            && self.flows.iter().filter(awaits_pieces).count() == FLOWS - 1
+            && !self.flows[index].conversation.awaits_pieces();
         let flow = &mut self.flows[index];
         flow.packets += 1;
         let mut reading =
             Reading { decoded: flow.conversation.decode(from, &packet.data), ..Reading::default() };
-        let Some((_, decoded)) = &reading.decoded else { return reading };
+        let Some((_, decoded)) = &mut reading.decoded else { return reading };
+        if is_last_free && flow.conversation.awaits_pieces() {
+            decoded.signals.unchecked = Some("too many servers have unfinished split messages");
+        }
         if decoded.error.is_none() {
             self.last = Some(index);
             self.is_resumed |= decoded.signals.resumed;
@@ -117,12 +125,14 @@ impl Observer {
     }
 
     /// When there are too many, the quietest goes: a server browser's queries never displace a game.
+    /// One with an unfinished message goes last, or the rest of that would pass unseen.
     fn flow_to(&mut self, server: Option<SocketAddr>) -> usize {
         if let Some(known) = self.flows.iter().position(|flow| flow.server == server) {
             return known;
         }
         if self.flows.len() == FLOWS {
-            let quietest = (0..FLOWS).min_by_key(|&index| self.flows[index].packets).unwrap_or(0);
+            let worth = |flow: &Flow| (flow.conversation.awaits_pieces(), flow.packets);
+            let quietest = (0..FLOWS).min_by_key(|&index| worth(&self.flows[index])).unwrap_or(0);
             self.flows.remove(quietest).retire(&self.links);
         }
         let conversation = Conversation::new(self.decoding.selection.clone());

@@ -132,3 +132,24 @@ fn an_unreal_packet_that_fits_two_layouts_does_not_hide_a_command() {
     let mut game = Game::start("{name: unreal1, max_packet: 1024}", NO_BANG, &[0, 0x40]);
     game.drops(both.into(), "no");
 }
+
+#[test]
+fn other_servers_do_not_push_a_split_message_past_a_filter() {
+    let servers: Vec<_> = (0..20).map(|_| Server::echo(Udp)).collect();
+    let allow: Vec<_> = servers.iter().map(|server| &server.url).collect();
+    let keys = format!("decoder: enet\nscripts: a.lua\nallow: {allow:?}");
+    let proxy = Proxy::run(&Proxy::config("ws://:0", "prefix", &keys), &[("a.lua", NO_BANG)]);
+    let to = |server: &Server, packet: &[u8]| {
+        [&[127, 0, 0, 1][..], &server.address.port().to_be_bytes(), packet].concat()
+    };
+    let (mut client, ping) = (proxy.client(), [0, 0, 5, 255, 0, 1]);
+    client.echo(to(&servers[0], &enet(0, 0, 2, b"a")));
+    for server in &servers[1..] {
+        (0..3).for_each(|_| client.echo(to(server, &ping)));
+    }
+    client.send(to(&servers[0], &enet(0, 1, 2, b"!")));
+    proxy.await_metric("dropped_packets_total reason=no", 1);
+
+    servers[1..].iter().for_each(|server| client.send(to(server, &enet(0, 0, 2, b"a"))));
+    proxy.await_metric("dropped_packets_total reason=malformed", 5);
+}

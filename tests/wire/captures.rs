@@ -55,9 +55,14 @@ pub fn path(capture: &str) -> PathBuf {
 }
 
 pub fn inspect(capture: &str, decoder: &str, ports: &[u16]) -> Vec<Value> {
+    inspect_with(capture, decoder, ports, &[])
+}
+
+fn inspect_with(capture: &str, decoder: &str, ports: &[u16], flags: &[&str]) -> Vec<Value> {
     let output = Command::new(env!("CARGO_BIN_EXE_tollbridge"))
         .args(["inspect", "--json", "--decoder", decoder])
         .args(ports.iter().map(|port| format!("--port={port}")))
+        .args(flags)
         .arg(path(capture))
         .output()
         .unwrap();
@@ -95,6 +100,18 @@ fn the_named_decoder_reads_every_packet() {
             assert!(line["error"].is_null() && line["decoded"].is_object(), "{capture}: {line}");
         }
         assert_eq!(names(&lines), expected.split(' ').collect(), "{capture}");
+    }
+}
+
+#[test]
+fn a_message_filter_loses_no_packet() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("filter.lua");
+    std::fs::write(&script, "function on_message() end").unwrap();
+    for (capture, decoder, ports, ..) in KNOWN {
+        for line in inspect_with(capture, decoder, ports, &["--script", script.to_str().unwrap()]) {
+            assert_eq!(line["verdict"], "pass", "{capture}: {line}");
+        }
     }
 }
 

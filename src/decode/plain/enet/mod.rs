@@ -124,6 +124,10 @@ impl Decoder for Peers {
         Ok(())
     }
 
+    fn awaits_pieces(&self) -> bool {
+        self.splits[FromClient as usize].awaits_pieces()
+    }
+
     fn retract(&mut self, from: Direction) {
         self.recent[from as usize].retract();
         self.splits[from as usize].retract();

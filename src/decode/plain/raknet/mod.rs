@@ -70,6 +70,10 @@ impl Decoder for Connection {
         Ok(())
     }
 
+    fn awaits_pieces(&self) -> bool {
+        self.splits[Direction::FromClient as usize].awaits_pieces()
+    }
+
     fn retract(&mut self, from: Direction) {
         self.recent[from as usize].retract();
         self.splits[from as usize].retract();

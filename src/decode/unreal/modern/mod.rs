@@ -143,6 +143,10 @@ impl Protocol for Modern {
 }
 
 impl Decoder for Connection {
+    fn awaits_pieces(&self) -> bool {
+        !self.sides[FromClient as usize].partials[1].is_empty()
+    }
+
     fn retract(&mut self, from: Direction) {
         self.sides[from as usize].repeats.retract();
         self.sides[from as usize].partials.iter_mut().for_each(Partials::retract);

@@ -108,6 +108,10 @@ impl Partials {
         self.unchecked.or(self.is_over_bounds().then_some(OVER_BOUNDS))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
     fn is_over_bounds(&self) -> bool {
         self.pieces.len() > MOST_PIECES || self.size > MOST_BYTES
     }
