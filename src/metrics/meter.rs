@@ -149,6 +149,17 @@ impl Meter {
         }
     }
 
+    /// Datagrams that the kernel dropped at a UDP listener, so that nobody knows whose they were.
+    pub fn overflowed(&self, count: u32, now: Moment) {
+        let reason = Reason::ReceiveBuffer;
+        let series = self.series(Event::Dropped(Direction::FromClient), &reason);
+        series.counter.inc_by(count.into());
+        if let Some(suppressed) = series.lines.admit(now) {
+            let (route, hint, reason) = (&*self.route.name, reason.hint(), reason.label());
+            warn!(route, count, reason, suppressed, "the kernel dropped packets: {hint}");
+        }
+    }
+
     pub fn upstream_error(
         &self,
         server: &dyn Display,
@@ -181,6 +192,12 @@ impl Meter {
     }
 
     fn count(&self, event: Event, reason: &Reason) -> Arc<Series> {
+        let series = self.series(event, reason);
+        series.counter.inc();
+        series
+    }
+
+    fn series(&self, event: Event, reason: &Reason) -> Arc<Series> {
         let mut known = self.series.borrow_mut();
         let mut key = (event, reason.clone());
         if !known.contains_key(&key) && !self.route.labels(reason) {
@@ -188,7 +205,6 @@ impl Meter {
         }
         let series =
             known.entry(key).or_insert_with_key(|(_, reason)| self.route.series(event, reason));
-        series.counter.inc();
         series.clone()
     }
 

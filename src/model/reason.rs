@@ -88,6 +88,7 @@ reasons! {
     IpPacketRate "ip_packet_rate" "over `limits.packets_per_second_per_ip`",
     ProvisionalBudget "provisional_budget" "over `limits.provisional_bytes_per_second`, which holds until a decoder or `session:verify()` has verified the client",
     QueueFull "queue_full" "the receiver is too slow for `limits.queue`, or has yet to be reached",
+    ReceiveBuffer "receive_buffer" "datagrams came faster than the worker read them, and the kernel had no room; `net.core.rmem_max` caps its buffer",
     Impaired "impaired" "lost on purpose, as `impair` asks",
     SendFailed "send_failed" "the system would not send the datagram",
     ClientAway "client_away" "the client has lost its connection, and has not resumed yet",

@@ -166,6 +166,9 @@ async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
     let receive = |cx: &mut Context| {
         let door = doorway.borrow();
         let flow = listener.receive(cx, &**door, &mut newcomers);
+        if let dropped @ 1.. = listener.take_overflow() {
+            door.route(door.first_entrance()).meter.overflowed(dropped, clock::now());
+        }
         for link in newcomers.drain(..) {
             let entrance = door.first_entrance();
             let (route, listener) = (door.route(entrance), &entrance.listener);

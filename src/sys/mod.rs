@@ -3,7 +3,23 @@
 
 mod cache;
 pub mod lua;
-mod socket;
+mod tcp;
+mod udp;
+
+use std::io;
+use std::os::fd::AsRawFd;
 
 pub use cache::prefetch;
-pub use socket::*;
+use libc::c_int;
+pub use tcp::*;
+pub use udp::*;
+
+fn set_option(socket: &impl AsRawFd, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    let (fd, size) = (socket.as_raw_fd(), size_of::<c_int>() as _);
+    // SAFETY: the kernel reads at most `size` bytes of an int that outlives the call.
+    checked(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), size) }).map(drop)
+}
+
+fn checked(result: c_int) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}

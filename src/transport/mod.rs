@@ -8,6 +8,7 @@ pub mod identity;
 mod inbox;
 pub mod line;
 mod open;
+mod overflow;
 pub mod proxy_header;
 mod queue;
 pub mod quic;

@@ -8,12 +8,13 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::datagram_header::DatagramHeader;
 use super::identity::{Identity, NoSource};
+use super::overflow::Overflow;
 use super::source_ports::{self, PortLease};
 use super::{Arrival, Fault, Inflow, Link, Queue, upstream_failure};
 use crate::model::{Packet, Reason};
@@ -22,6 +23,10 @@ pub use crate::sys::Datagram;
 
 /// The most ICMP errors that a link takes at a time, and that wait to be reported.
 const BOUNCES: usize = 256;
+/// The receive buffer for a server that sends bursts, such as a download's window.
+const BURST_BUFFER: usize = 2 << 20;
+/// How many of the kernel's drops a link reports in one turn.
+const DROPS_A_TURN: u32 = 1_024;
 
 /// A socket that is watched for reading only. A datagram that cannot be sent at once is dropped,
 /// and watching for room would wake the worker after every send.
@@ -167,6 +172,8 @@ pub struct UdpLink {
     bounce: Option<LocalBoxFuture<'static, Vec<Fault>>>,
     /// One is reported in each turn.
     unreported: Vec<Fault>,
+    overflow: Overflow,
+    has_burst_buffer: bool,
 }
 
 impl UdpLink {
@@ -237,7 +244,21 @@ impl UdpLink {
             preamble: DatagramHeader::new(identity, server.is_none()),
             sources: None,
             unreported: Vec::new(),
+            overflow: Overflow::default(),
+            has_burst_buffer: false,
         }
+    }
+
+    /// Says whether there may be more to report.
+    fn report_overflow(&mut self, batch: &mut Vec<Arrival>) -> bool {
+        let socket = self.socket.socket();
+        if self.overflow.end_batch(socket) && !std::mem::replace(&mut self.has_burst_buffer, true) {
+            // If this fails, the buffer stays as it was.
+            let _ = SockRef::from(socket).set_recv_buffer_size(BURST_BUFFER);
+        }
+        let dropped = self.overflow.take(DROPS_A_TURN);
+        batch.extend((0..dropped).map(|_| Arrival::Skipped(Reason::ReceiveBuffer)));
+        dropped == DROPS_A_TURN
     }
 }
 
@@ -257,6 +278,7 @@ impl Link for UdpLink {
             self.bounce.take_if(|_| self.connected);
             let server = Some(peer).filter(|_| !self.server.is_some_and(|it| is_same(it, peer)));
             self.preamble.heard_from(peer);
+            self.overflow.note_datagram(data.len());
             self.has_other_senders |= server.is_some();
             batch.push(Arrival::Packet(Packet { server, ..Packet::copy_of(data) }));
         };
@@ -265,7 +287,10 @@ impl Link for UdpLink {
             Err(_) if self.server.is_some() && !self.connected => Ok(Inflow::More),
             flow => flow.map_err(|error| bounced(&error, None)),
         };
-        self.unreported.pop().map_or(flow, Err)
+        let has_more_drops = self.report_overflow(batch);
+        self.unreported
+            .pop()
+            .map_or(flow.map(|it| if has_more_drops { Inflow::More } else { it }), Err)
     }
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {

@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use super::flows::{Flows, Path};
 use super::inbox::Inbox;
+use super::overflow::Overflow;
 use super::proxy_header;
 use super::udp::{Datagram, Datagrams};
 use super::{Arrival, Fault, Inflow, Link, Queue};
@@ -22,6 +23,7 @@ pub struct UdpListener {
     address: SocketAddr,
     clients: RefCell<HashMap<Key, Rc<RefCell<Inbox>>>>,
     flows: RefCell<Flows>,
+    overflow: RefCell<Overflow>,
 }
 
 /// With the client, which is the peer unless that is a front end.
@@ -48,8 +50,8 @@ pub enum Headers {
 impl UdpListener {
     pub fn new(socket: UdpSocket) -> io::Result<Rc<Self>> {
         let address = socket.local_addr()?;
-        let (clients, flows) = Default::default();
-        Ok(Rc::new(Self { socket: Datagrams::new(socket)?, address, clients, flows }))
+        let (clients, flows, overflow) = Default::default();
+        Ok(Rc::new(Self { socket: Datagrams::new(socket)?, address, clients, flows, overflow }))
     }
 
     /// Sorts a batch of datagrams to their links. A sender that has none gets a new one, which is
@@ -61,7 +63,9 @@ impl UdpListener {
         newcomers: &mut Vec<UdpClient>,
     ) -> io::Result<Inflow> {
         let mut clients = self.clients.borrow_mut();
+        let mut overflow = self.overflow.borrow_mut();
         self.socket.receive(cx, |Datagram { data, peer, local }| {
+            overflow.note_datagram(data.len());
             let headers = fronts.headers_from(peer);
             let simple =
                 (headers == Headers::Always).then(|| proxy_header::simple_of_datagram(data));
@@ -87,6 +91,13 @@ impl UdpListener {
             };
             inbox.borrow_mut().push(data);
         })
+    }
+
+    /// Called after each batch. Gives how many more datagrams the kernel had no room for.
+    pub fn take_overflow(&self) -> u32 {
+        let mut overflow = self.overflow.borrow_mut();
+        overflow.end_batch(self.socket.socket());
+        overflow.take(u32::MAX)
     }
 
     /// Whose a datagram is, and what that client sent.

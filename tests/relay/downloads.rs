@@ -51,13 +51,12 @@ fn a_written_packet_rate_holds_for_a_download_too() {
     let proxy = Proxy::between(Udp, &server, "limits: {packets_per_second: 10}");
     let started = Instant::now();
     let (mut client, mut far) = proxy.session(&server);
-    let opening = proxy.metric("packets_total from=client");
     for index in 0..40 {
         far.send(noise(index, 1_000));
         client.receive();
         client.send("next");
     }
-    assert_rationed(forwarded(&proxy, "client", opening + 40, "packet_rate"), 10, 10, started);
+    assert_rationed(forwarded(&proxy, "client", 41, "packet_rate"), 10, 10, started);
 }
 
 #[test]
@@ -74,7 +73,7 @@ fn a_reflection_stays_bounded_however_long_the_forger_has_sent() {
     let server = Server::manual(Udp);
     let proxy = Proxy::between(Udp, &server, NOT_SHARED);
     let (mut forger, mut far) = proxy.session(&server);
-    let mut replies = proxy.metric("packets_total from=server");
+    let mut replies = 0;
     let mut ask = |answers: u64| {
         forger.send("status");
         far.expect("status");
@@ -92,5 +91,23 @@ fn a_reflection_stays_bounded_however_long_the_forger_has_sent() {
         // A slow run may see both budgets: the provisional one, and then the session's own.
         let most = BUDGET as f64 * (2.0 + started.elapsed().as_secs_f64());
         assert!(passed > 0 && (passed * 8_192) as f64 <= most, "{passed} of 300 passed");
+    }
+}
+
+#[test]
+fn what_overflows_a_receive_buffer_is_counted() {
+    let server = Server::manual(Udp);
+    let proxy = Proxy::between(Udp, &server, "limits: {packets_per_second: off}");
+    let (client, far) = proxy.session(&server);
+    for (mut peer, from, before) in [(client, "client", 1), (far, "server", 0)] {
+        proxy.signal(Signal::STOP);
+        // More than any buffer that the proxy asks for.
+        (0..400).for_each(|_| peer.send([0; 60_000]));
+        proxy.signal(Signal::CONT);
+        let counted = |name| proxy.metric(&format!("{name} from={from}"));
+        eventually("every packet is counted", || {
+            counted("packets_total") + counted("dropped_packets_total") == before + 400
+        });
+        assert!(counted("dropped_packets_total reason=receive_buffer") > 0);
     }
 }

@@ -1,4 +1,4 @@
-//! Batches of datagrams with the local address of each, and TCP's own measurements.
+//! Batches of datagrams with the local address of each.
 
 use std::alloc::{self, Layout};
 use std::cell::RefCell;
@@ -9,7 +9,6 @@ use std::ops::RangeInclusive;
 use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use libc::{c_int, in_pktinfo, in6_pktinfo, iovec, mmsghdr, msghdr};
@@ -17,7 +16,7 @@ use socket2::{MsgHdr, SockAddr, SockAddrStorage, SockRef};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::model::{Delivery, PathFigures};
+use super::{checked, set_option};
 
 /// The most datagrams in one call.
 pub const BATCH: usize = 32;
@@ -259,61 +258,17 @@ pub fn take_bounce(socket: &UdpSocket) -> io::Result<(io::Error, Option<SocketAd
     Ok((io::Error::from_raw_os_error(code), to.as_socket().map(unmapped)))
 }
 
-/// Has `bind` take an address and no port, so that one port can serve toward many servers.
-pub fn choose_port_on_connect(socket: &impl AsRawFd) -> io::Result<()> {
-    set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)
-}
-
-fn set_option(socket: &impl AsRawFd, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
-    let (fd, size) = (socket.as_raw_fd(), size_of::<c_int>() as _);
-    // SAFETY: the kernel reads at most `size` bytes of an int that outlives the call.
-    checked(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), size) }).map(drop)
-}
-
-/// Whether the connection is alive, and has bytes that the peer has yet to acknowledge.
-pub fn tcp_is_delivering(stream: &impl AsRawFd) -> io::Result<bool> {
-    const TCP_CLOSE: u8 = 7;
-    let info = tcp_info(stream)?;
-    Ok(info.tcpi_state != TCP_CLOSE && (info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0))
-}
-
-pub fn tcp_delivery(stream: &impl AsRawFd) -> io::Result<Delivery> {
-    const TCP_ESTABLISHED: u8 = 1;
-    let info = tcp_info(stream)?;
-    Ok(Delivery {
-        acknowledged: info.tcpi_bytes_acked,
-        is_pending: info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0,
-        has_left: info.tcpi_state != TCP_ESTABLISHED,
-    })
-}
-
-pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathFigures> {
-    let info = tcp_info(stream)?;
-    Ok(PathFigures {
-        rtt: Duration::from_micros(info.tcpi_rtt.into()),
-        rtt_deviation: Some(Duration::from_micros(info.tcpi_rttvar.into())),
-        // Before the first sample the minimum is all ones.
-        least_rtt: Some(Duration::from_micros(info.tcpi_min_rtt.min(info.tcpi_rtt).into())),
-        segments_sent: info.tcpi_data_segs_out,
-        segments_resent: info.tcpi_total_retrans,
-    })
-}
-
-fn tcp_info(stream: &impl AsRawFd) -> io::Result<libc::tcp_info> {
-    // SAFETY: it is all integers, for which zero is valid.
-    let mut info: libc::tcp_info = unsafe { mem::zeroed() };
-    let (fd, mut size) = (stream.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
-    // SAFETY: the kernel writes at most `size` bytes. An older one leaves the last fields at zero.
+/// How many datagrams the kernel has dropped at the socket, nearly always for want of room.
+pub fn dropped_datagrams(socket: &UdpSocket) -> io::Result<u32> {
+    const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
+    let mut counts = [0_u32; DROPS + 1];
+    let (fd, mut size) = (socket.as_raw_fd(), size_of_val(&counts) as libc::socklen_t);
+    let first = counts.as_mut_ptr().cast();
+    // SAFETY: the kernel writes at most `size` bytes, and any bytes are valid integers.
     checked(unsafe {
-        libc::getsockopt(
-            fd,
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            (&raw mut info).cast(),
-            &raw mut size,
-        )
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, first, &raw mut size)
     })?;
-    Ok(info)
+    Ok(counts[DROPS])
 }
 
 /// # Safety
@@ -388,8 +343,4 @@ fn blank_header() -> mmsghdr {
 fn offer_room(message: &mut msghdr) {
     message.msg_namelen = size_of::<SockAddrStorage>() as _;
     message.msg_controllen = size_of::<Control>() as _;
-}
-
-fn checked(result: c_int) -> io::Result<usize> {
-    usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }

@@ -1,0 +1,59 @@
+//! What the kernel knows of a TCP connection.
+
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+use std::{io, mem};
+
+use super::{checked, set_option};
+use crate::model::{Delivery, PathFigures};
+
+/// Has `bind` take an address and no port, so that one port can serve toward many servers.
+pub fn choose_port_on_connect(socket: &impl AsRawFd) -> io::Result<()> {
+    set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)
+}
+
+/// Whether the connection is alive, and has bytes that the peer has yet to acknowledge.
+pub fn tcp_is_delivering(stream: &impl AsRawFd) -> io::Result<bool> {
+    const TCP_CLOSE: u8 = 7;
+    let info = tcp_info(stream)?;
+    Ok(info.tcpi_state != TCP_CLOSE && (info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0))
+}
+
+pub fn tcp_delivery(stream: &impl AsRawFd) -> io::Result<Delivery> {
+    const TCP_ESTABLISHED: u8 = 1;
+    let info = tcp_info(stream)?;
+    Ok(Delivery {
+        acknowledged: info.tcpi_bytes_acked,
+        is_pending: info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0,
+        has_left: info.tcpi_state != TCP_ESTABLISHED,
+    })
+}
+
+pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathFigures> {
+    let info = tcp_info(stream)?;
+    Ok(PathFigures {
+        rtt: Duration::from_micros(info.tcpi_rtt.into()),
+        rtt_deviation: Some(Duration::from_micros(info.tcpi_rttvar.into())),
+        // Before the first sample the minimum is all ones.
+        least_rtt: Some(Duration::from_micros(info.tcpi_min_rtt.min(info.tcpi_rtt).into())),
+        segments_sent: info.tcpi_data_segs_out,
+        segments_resent: info.tcpi_total_retrans,
+    })
+}
+
+fn tcp_info(stream: &impl AsRawFd) -> io::Result<libc::tcp_info> {
+    // SAFETY: it is all integers, for which zero is valid.
+    let mut info: libc::tcp_info = unsafe { mem::zeroed() };
+    let (fd, mut size) = (stream.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes. An older one leaves the last fields at zero.
+    checked(unsafe {
+        libc::getsockopt(
+            fd,
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &raw mut size,
+        )
+    })?;
+    Ok(info)
+}

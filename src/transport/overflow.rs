@@ -1,0 +1,41 @@
+//! Counts the datagrams that the kernel drops because a socket's receive buffer is full.
+
+use std::net::UdpSocket;
+
+use crate::sys;
+
+/// About what the kernel charges for a datagram beyond its payload.
+const OVERHEAD: usize = 1 << 10;
+/// Whatever fills a buffer is read in batches of at least this weight. So the kernel need only be
+/// asked after such a batch, and ordinary play costs no system call.
+const BURST: usize = sys::BATCH * OVERHEAD;
+
+#[derive(Default)]
+pub struct Overflow {
+    batch: usize,
+    /// The kernel's count, and how much of it has been taken. Both wrap.
+    dropped: u32,
+    taken: u32,
+}
+
+impl Overflow {
+    pub fn note_datagram(&mut self, size: usize) {
+        self.batch += OVERHEAD + size;
+    }
+
+    /// Called after each batch. Says whether that was a burst.
+    pub fn end_batch(&mut self, socket: &UdpSocket) -> bool {
+        let is_burst = std::mem::take(&mut self.batch) >= BURST;
+        if is_burst {
+            self.dropped = sys::dropped_datagrams(socket).unwrap_or(self.dropped);
+        }
+        is_burst
+    }
+
+    /// Gives how many more have been dropped, up to `most`.
+    pub fn take(&mut self, most: u32) -> u32 {
+        let count = self.dropped.wrapping_sub(self.taken).min(most);
+        self.taken = self.taken.wrapping_add(count);
+        count
+    }
+}
