@@ -25,10 +25,19 @@ use crate::transport::identity::Identity;
 use crate::transport::udp::UdpLink;
 use crate::transport::{Arrival, Inflow, Link, Queue};
 
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+/// The most that one pause of the client adds to a server's silence: it may have asked nothing.
+pub const LONGEST_GAP: Duration = Duration::from_secs(3);
 /// How long a server has to answer a datagram.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 /// How many of a list's other servers one search considers.
 const MOST_SERVERS: usize = 8;
+
+/// The silence after which another server is looked for. Once a server has answered, the player has
+/// a game to lose, and the wait is all of `limits.handshake`.
+pub fn patience(handshake: Option<Duration>, has_answered: bool) -> Option<Duration> {
+    handshake.map(|limit| if has_answered { limit } else { limit.min(FIRST_PATIENCE) })
+}
 
 /// What a search needs to know of its session.
 pub struct Search {

@@ -1,7 +1,6 @@
 //! Where the proxy listens: wildcards, both IP versions, port ranges and shared ports.
 
 use std::net::UdpSocket;
-use std::process::Command;
 
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
@@ -57,19 +56,6 @@ fn the_two_wildcards_can_belong_to_different_routes() {
         Peer::connect(&format!("{listen}://[::1]:{port}")).echo("6");
         assert_eq!([four.transcript(), six.transcript()], [["4"], ["6"]]);
     });
-}
-
-/// Starts the proxy on a system that `shim`, which is C, makes out to be another.
-#[cfg(target_env = "gnu")]
-pub fn under_shim(shim: &str, arguments: &[&str]) -> (Command, Folder) {
-    let folder = Folder::with(&[("shim.c", shim)]);
-    let mut cc = Command::new("cc");
-    let built =
-        finish(cc.args(["-shared", "-fPIC", "-o", "shim.so", "shim.c"]).current_dir(folder.path()));
-    assert_eq!(built.code, 0, "{built:?}");
-    let mut command = tollbridge(&folder, arguments);
-    command.env("LD_PRELOAD", folder.path().join("shim.so"));
-    (command, folder)
 }
 
 #[test]

@@ -155,8 +155,7 @@ fn a_busy_admin_port_is_a_warning_if_it_is_the_default() {
             return -1;
         }";
     let server = Server::echo(Udp);
-    let (mut command, folder) =
-        crate::addresses::under_shim(busy_9560, &["relay", "ws://:0", &server.url]);
+    let (mut command, folder) = under_shim(busy_9560, &["relay", "ws://:0", &server.url]);
     let proxy = Proxy::start(command.env_remove("TOLLBRIDGE_ADMIN"), folder);
     assert_eq!(proxy.await_log("127.0.0.1:9560")["level"], "WARN");
     proxy.client().echo("hello");

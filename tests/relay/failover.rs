@@ -1,6 +1,5 @@
 //! UDP servers that stop answering, and those that only seem to.
 
-use std::fs;
 use std::net::{SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
@@ -148,42 +147,6 @@ fn a_session_notices_a_server_that_dies_in_mid_game() {
     dying.socket.connect(dying.socket.local_addr().unwrap()).unwrap();
     retry_until_served(&mut client, &live);
     assert_eq!(proxy.metric("upstream_errors_total reason=upstream_refused"), 1);
-}
-
-/// The binary, with a resolver that answers every name with the addresses in the file `hosts`.
-#[cfg(target_env = "gnu")]
-fn with_resolver(listen: Transport, upstream: &str, more: &str, hosts: &str) -> Proxy {
-    let resolver = r#"
-        #include <arpa/inet.h>
-        #include <netdb.h>
-        #include <stdio.h>
-        #include <stdlib.h>
-        int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
-                        struct addrinfo **next) {
-            struct addrinfo **first = next;
-            char text[64];
-            FILE *hosts = fopen("hosts", "r");
-            for (*next = NULL; fscanf(hosts, "%63s", text) == 1; next = &(*next)->ai_next) {
-                *next = calloc(1, sizeof **next + sizeof(struct sockaddr_in));
-                struct sockaddr_in *address = (void *)(*next + 1);
-                (*next)->ai_family = address->sin_family = AF_INET;
-                (*next)->ai_addr = (void *)address;
-                (*next)->ai_addrlen = sizeof *address;
-                inet_pton(AF_INET, text, &address->sin_addr);
-            }
-            fclose(hosts);
-            return *first ? 0 : EAI_NONAME;
-        }
-        void freeaddrinfo(struct addrinfo *answers) {}"#;
-    let (mut command, folder) = crate::addresses::under_shim(resolver, &["run", "config.yaml"]);
-    folder.write("config.yaml", &Proxy::config(&format!("{listen}://:0"), upstream, more));
-    folder.write("hosts", hosts);
-    Proxy::start(&mut command, folder)
-}
-
-fn set_hosts(proxy: &Proxy, hosts: &str) {
-    proxy.folder.write("next", hosts);
-    fs::rename(proxy.folder.path().join("next"), proxy.folder.path().join("hosts")).unwrap();
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod peer;
 mod ports;
 mod proxy;
 mod server;
+mod shim;
 mod traffic;
 
 use std::fmt;
@@ -26,6 +27,7 @@ pub use ports::{DeadPort, Ports};
 pub use proxy::{Exit, Proxy, finish, tollbridge};
 pub use rustix::process::Signal;
 pub use server::Server;
+pub use shim::{set_hosts, under_shim, with_resolver};
 pub use tokio_tungstenite::tungstenite;
 pub use traffic::{control_line, flood};
 

@@ -51,6 +51,7 @@ fn what_cannot_work_with_a_host_is_refused() {
         ("listen: ws://:1 | upstream: host://a:7777", "4:15", "with no port"),
         ("listen: ws://:1 | upstream: [host://a, udp://b:1]", "4:26", "different transports"),
         ("listen: udp://:3478 | upstream: host://a", "3:13", "collides with the rendezvous"),
+        (&format!("{hosted} | reply_from: server"), "5:5", "`reply_from` has no effect"),
         (&format!("{hosted} | source: 127.0.0.0/8"), "5:5", "`source` has no effect"),
         (&format!("{hosted} | proxy_protocol: {{send: v2}}"), "5:28", "no PROXY header"),
         (&format!("{hosted} | allow: [udp://b:1]"), "5:5", "`allow` has no effect"),

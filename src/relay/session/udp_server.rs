@@ -13,17 +13,14 @@ use crate::config::Upstream;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport};
 use crate::pipeline::Target;
 use crate::policy::Admitted;
-use crate::relay::failover::{Replacement, Search};
+use crate::relay::failover::{LONGEST_GAP, Replacement, Search, patience};
 use crate::relay::pool::Health;
 use crate::transport::Arrival;
 use crate::transport::identity::Identity;
 use crate::transport::source_ports::ClientFlow;
 
-/// The silence after which a search starts, if the server has never answered this session. Once it
-/// has, the player has a game to lose, and the session waits for `limits.handshake`.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
-/// The most that one pause of the client adds to the silence: it may have asked nothing.
-const LONGEST_GAP: Duration = Duration::from_secs(3);
+/// A server that has answered this recently is not left for being called unreachable.
+const RECENT_ANSWER: Duration = Duration::from_secs(2);
 /// The pause after a search that found nothing. After silence it grows to five times this.
 const PAUSE: Duration = Duration::from_secs(1);
 /// How many searches in a row send copies to servers that have never been known to answer.
@@ -124,9 +121,7 @@ impl Session {
             && let Some(before) = self.watch.sent_at.replace(now)
         {
             self.watch.silence += (now - before).min(LONGEST_GAP);
-            let patience = self.route.plan.rules.limits.handshake.map(|limit| {
-                if self.watch.answers == 0 { limit.min(FIRST_PATIENCE) } else { limit }
-            });
+            let patience = patience(self.route.plan.rules.limits.handshake, self.watch.answers > 0);
             if let Some(patience) = patience.filter(|&it| self.watch.silence >= it) {
                 self.search_after_silence(patience, now);
             }
@@ -148,7 +143,7 @@ impl Session {
         let server = server.filter(|&it| self.pipeline.has_sent_to(it)).or(self.pipeline.server());
         self.report_server(server, reason, now);
         // A router may call a host unreachable for a moment, while its routes change.
-        let is_alive = self.watch.answered_at.is_some_and(|at| now - at < FIRST_PATIENCE);
+        let is_alive = self.watch.answered_at.is_some_and(|at| now - at < RECENT_ANSWER);
         if *reason == Reason::UpstreamRefused || !is_alive {
             self.search_after_refusal(now);
         }

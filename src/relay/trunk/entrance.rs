@@ -3,7 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::sync::{Mutex, oneshot};
 
@@ -237,6 +239,37 @@ impl Entrance {
             answers = clock::within(rules.limits.handshake, route.servers.resolve(name)).await;
         }
         self.judge(&destination, &answers.unwrap_or_default())
+    }
+
+    /// Where a socket should go whose server at `current` has stopped answering: to the name's next
+    /// address if it has `bounced`, and otherwise only if the name no longer has it. A name under a
+    /// wildcard is looked up only once.
+    pub async fn look_up_again(
+        self: Rc<Self>,
+        name: Arc<str>,
+        current: SocketAddr,
+        bounced: bool,
+    ) -> Option<SocketAddr> {
+        let ((route, _), host) = (self.way_in().ok()?, Host::Name(name));
+        let (rules, port) = (&route.plan.rules, current.port());
+        let destination = Destination { transport: Transport::Udp, host: host.clone(), port };
+        let target = rules.target_for([destination], false).ok()?;
+        let admit = |address| rules.judge_address(&target, address).ok().filter(|it| it.exact);
+        admit(current)?;
+        let answers = route.resolve(&host, None).await;
+        let mut addresses: Vec<_> =
+            answers.into_iter().filter_map(|ip| Some(admit((ip, port).into())?.address)).collect();
+        // A resolver may rotate its answers, and each is to have its turn.
+        addresses.sort();
+        if !bounced && addresses.contains(&current) {
+            return None;
+        }
+        let next = addresses.iter().find(|&&it| it > current).or(addresses.first());
+        next.copied().filter(|&it| it != current)
+    }
+
+    pub fn handshake_limit(&self) -> Option<Duration> {
+        self.way_in.borrow().0.plan.rules.limits.handshake
     }
 
     /// Counts and logs it.

@@ -3,6 +3,7 @@
 
 mod entrance;
 mod forward;
+mod name_watch;
 mod path;
 mod sockets;
 

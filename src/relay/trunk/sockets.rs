@@ -10,16 +10,19 @@ use bytes::Bytes;
 use tokio::task::{AbortHandle, JoinSet, spawn_local};
 
 use super::entrance::{Entrance, Which};
+use super::name_watch::NameWatch;
 use crate::config::{Destination, Host};
 use crate::model::{Bucket, Moment, Packet, Rate, Reason, Transport};
 use crate::pipeline::Errand;
-use crate::transport::trunk::{Ending, Frame, Inlet, Open, Outbox, SocketId};
+use crate::relay::clock;
+use crate::transport::trunk::{Ending, Frame, Inlet, Open, Outbox, Outcome, SocketId};
 
 const SOCKETS: usize = 4096;
 const SESSIONS: usize = 32;
 const LANES: u8 = 8;
 const LONGEST_HOST: usize = 255;
-const OPENS_PER_SECOND: f64 = 500.0;
+/// Looking a name up again counts as an open.
+const OPENS: Rate = Rate::new(500.0, SOCKETS as f64);
 /// How much may wait for names to be looked up, counting each packet's overhead.
 const EARLY: usize = 256 << 10;
 
@@ -30,6 +33,8 @@ pub struct Sockets {
     /// Each with its name, if it can be resumed.
     sessions: Vec<(Rc<Inlet>, Option<Vec<u8>>)>,
     look_ups: JoinSet<(SocketId, Result<SocketAddr, Reason>)>,
+    /// Look-ups for open sockets whose server has stopped answering.
+    moves: JoinSet<(SocketId, Option<SocketAddr>)>,
     early_size: usize,
     opens: Bucket,
     /// What carries the datagrams.
@@ -39,7 +44,7 @@ pub struct Sockets {
 struct Socket {
     session: Rc<Inlet>,
     server: Server,
-    name: Option<Arc<str>>,
+    name: Option<(Arc<str>, Box<NameWatch>)>,
 }
 
 enum Server {
@@ -63,9 +68,9 @@ impl Sockets {
             sessions.push((Rc::new(inlet), Some(which.name.clone())));
             entrance.clone().admit(branch, Errand::ManyServers, Some(which)).await;
         }
-        let (sockets, look_ups, early_size, opens) = Default::default();
+        let (sockets, look_ups, moves, early_size, opens) = Default::default();
         let transport = entrance.transport();
-        Self { entrance, outbox, sockets, sessions, look_ups, early_size, opens, transport }
+        Self { entrance, outbox, sockets, sessions, look_ups, moves, early_size, opens, transport }
     }
 
     pub fn open(&mut self, id: SocketId, request: Open, now: Moment) {
@@ -81,7 +86,18 @@ impl Sockets {
         match server {
             Server::OfSession => session.push(id, Packet::new(data)),
             Server::At(server) => {
-                let (server, server_name) = (Some(*server), name.clone());
+                if let Some((name, watch)) = name
+                    && let now = clock::now()
+                    && watch.is_due(now)
+                    && let outcome = session.take_outcome(*server)
+                    && watch.check(outcome, self.entrance.handshake_limit(), now)
+                    && self.opens.take(1, OPENS, now)
+                {
+                    let bounced = outcome == Outcome::Bounced;
+                    let found = self.entrance.clone().look_up_again(name.clone(), *server, bounced);
+                    watch.task = Some(self.moves.spawn_local(async move { (id, found.await) }));
+                }
+                let (server, server_name) = (Some(*server), name.as_ref().map(|it| it.0.clone()));
                 session.push(id, Packet { server, server_name, ..Packet::new(data) });
             }
             Server::LookingUp { .. } if self.early_size >= EARLY => session.overflow(),
@@ -104,7 +120,24 @@ impl Sockets {
         }
     }
 
+    fn poll_moves(&mut self, cx: &mut Context) {
+        while let Poll::Ready(Some(done)) = self.moves.poll_join_next_with_id(cx) {
+            if let Ok((done, (id, found))) = done
+                && let Some(Socket { session, server, name }) = self.sockets.get_mut(&id)
+                && let (Server::At(current), Some((_, watch))) = (server, name)
+                && watch.task.take_if(|task| task.id() == done).is_some()
+                && let Some(address) = found
+                && session.take_outcome(*current) != Outcome::Answered
+            {
+                session.forget(*current, id);
+                session.expect(address, id);
+                (*current, **watch) = (address, NameWatch::default());
+            }
+        }
+    }
+
     pub fn poll_look_ups(&mut self, cx: &mut Context) {
+        self.poll_moves(cx);
         while let Poll::Ready(Some(done)) = self.look_ups.poll_join_next_with_id(cx) {
             let Ok((done, (id, found))) = done else { continue };
             let Some(Socket { session, server, .. }) = self.sockets.get_mut(&id) else { continue };
@@ -173,7 +206,7 @@ impl Sockets {
 
     fn place(&mut self, id: SocketId, request: Open, now: Moment) -> Result<Socket, Reason> {
         let (entrance, Open { transport, lane, port, host }) = (self.entrance.clone(), request);
-        let is_too_soon = !self.opens.take(1, Rate::new(OPENS_PER_SECOND, SOCKETS as f64), now);
+        let is_too_soon = !self.opens.take(1, OPENS, now);
         if is_too_soon || self.sockets.len() == SOCKETS || lane >= LANES {
             return Err(entrance.refuse(Reason::SocketLimit.into()));
         }
@@ -201,7 +234,8 @@ impl Sockets {
                 let session = self.lane(lane)?;
                 let look_up = async move { (id, entrance.look_up(destination).await) };
                 let (task, early) = (self.look_ups.spawn_local(look_up), Vec::new());
-                Ok(Socket { session, server: Server::LookingUp { task, early }, name: Some(name) })
+                let name = Some((name, Box::default()));
+                Ok(Socket { session, server: Server::LookingUp { task, early }, name })
             }
         }
     }

@@ -55,7 +55,7 @@ struct Inbox {
     overflowed: usize,
     /// The sockets of a session that has many, by their server. Two names can lead to one server,
     /// whose replies then go to the socket that last sent to it.
-    sockets: HashMap<SocketAddr, SocketId>,
+    sockets: HashMap<SocketAddr, (SocketId, Outcome)>,
     /// The session has asked for a sign of life and, if true, there has been one.
     sign_of_life: Option<bool>,
     /// The transport that datagrams have moved to, until the session has been told.
@@ -64,6 +64,15 @@ struct Inbox {
     /// Why the session has let go.
     ended: Option<Reason>,
     session: Option<Waker>,
+}
+
+/// The latest that has come of the datagrams to one server.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Outcome {
+    #[default]
+    Nothing,
+    Answered,
+    Bounced,
 }
 
 /// How a client has left a session.
@@ -85,7 +94,7 @@ impl Inlet {
     pub fn push(&self, socket: SocketId, mut packet: Packet) {
         let mut inbox = lock(&self.0);
         if let Some(server) = packet.server {
-            inbox.sockets.insert(server, socket);
+            inbox.sockets.entry(server).or_default().0 = socket;
         }
         if inbox.size >= WINDOW {
             inbox.overflowed += 1;
@@ -108,7 +117,7 @@ impl Inlet {
     /// After a resume, the server may speak before the socket has sent on this connection.
     pub fn expect(&self, server: SocketAddr, socket: SocketId) {
         let mut inbox = lock(&self.0);
-        inbox.sockets.entry(server).or_insert(socket);
+        inbox.sockets.entry(server).or_insert((socket, Outcome::Nothing));
         inbox.wake();
     }
 
@@ -120,9 +129,14 @@ impl Inlet {
 
     pub fn forget(&self, server: SocketAddr, socket: SocketId) {
         let sockets = &mut lock(&self.0).sockets;
-        if sockets.get(&server) == Some(&socket) {
+        if sockets.get(&server).is_some_and(|it| it.0 == socket) {
             sockets.remove(&server);
         }
+    }
+
+    /// What has happened since the last call.
+    pub fn take_outcome(&self, server: SocketAddr) -> Outcome {
+        lock(&self.0).sockets.get_mut(&server).map(|it| take(&mut it.1)).unwrap_or_default()
     }
 
     pub fn show_life(&self) {
@@ -178,12 +192,23 @@ impl Branch {
         outbox.wake_trunk();
     }
 
-    fn frame(&self, inbox: &Inbox, packet: &Packet) -> Option<Packet> {
-        Some(Frame::data(self.socket_to(inbox, packet.server)?, &packet.data, self.is_stream))
+    fn frame(&self, inbox: &mut Inbox, packet: &Packet) -> Option<Packet> {
+        let socket = self.socket_to(inbox, packet.server, Outcome::Answered)?;
+        Some(Frame::data(socket, &packet.data, self.is_stream))
     }
 
-    fn socket_to(&self, inbox: &Inbox, server: Option<SocketAddr>) -> Option<SocketId> {
-        self.socket.or_else(|| inbox.sockets.get(&server?).copied())
+    /// Also notes the `outcome` for that socket.
+    fn socket_to(
+        &self,
+        inbox: &mut Inbox,
+        server: Option<SocketAddr>,
+        outcome: Outcome,
+    ) -> Option<SocketId> {
+        self.socket.or_else(|| {
+            let (socket, latest) = inbox.sockets.get_mut(&server?)?;
+            *latest = outcome;
+            Some(*socket)
+        })
     }
 }
 
@@ -241,7 +266,7 @@ impl Link for Branch {
                 inbox.session = Some(cx.waker().clone());
                 return Poll::Pending;
             }
-            match self.frame(&inbox, packet) {
+            match self.frame(&mut inbox, packet) {
                 Some(frame) => {
                     outbox.push(frame);
                     queue.pop_sent();
@@ -274,7 +299,10 @@ impl Link for Branch {
     }
 
     fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {
-        let Some(socket) = self.socket_to(&lock(&self.inbox), Some(server)) else { return };
+        let Some(socket) = self.socket_to(&mut lock(&self.inbox), Some(server), Outcome::Bounced)
+        else {
+            return;
+        };
         self.bounced.take_if(|bounced| bounced.since.elapsed() >= BOUNCE_INTERVAL);
         let fresh = || Box::new(Bounced { since: Instant::now(), sockets: HashSet::new() });
         let is_news = self.bounced.get_or_insert_with(fresh).sockets.insert(socket);

@@ -9,7 +9,7 @@ mod fragments;
 mod frame;
 mod outbox;
 
-pub use branch::{Branch, Ending, Inlet};
+pub use branch::{Branch, Ending, Inlet, Outcome};
 pub use fragments::Reassembly;
 pub use frame::{Credentials, Frame, HEADER, Open, SocketId};
 pub use outbox::Outbox;
