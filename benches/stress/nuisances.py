@@ -100,12 +100,11 @@ def flood_queries(neighbour: Neighbour) -> None:
     neighbour.checks.that(passed <= most, f"replies on the route: {passed}, of at most {most}")
 
 
-def reflect(ports: int, neighbour: Neighbour) -> None:
+def reflect(neighbour: Neighbour) -> None:
     """Queries at the packet rate, as if from a victim. It lasts past the 3 s that establish a session."""
-    socks, start = [neighbour.join("udp") for _ in range(ports)], time.monotonic()
+    sock, start = neighbour.join("udp"), time.monotonic()
     received = sent = 0
-    for count in neighbour.pace(PACKETS_PER_SECOND):
-        sock = socks[count % ports]
+    for _ in neighbour.pace(PACKETS_PER_SECOND):
         sock.send(QUERY)
         sent += 1
         with suppress(BlockingIOError):
@@ -186,7 +185,7 @@ CASES = {
     "flood-udp": Case(flood_udp),
     "flood-ws": Case(flood_ws),
     "flood-queries": Case(flood_queries),
-    "reflection": Case(partial(reflect, 1)),
+    "reflection": Case(reflect),
     "denied-short": Case(send_denied, udp_deny=[ADDRESS]),
     "denied-long": Case(send_denied, udp_deny=long_deny_list()),
     "never-reads": Case(never_read),

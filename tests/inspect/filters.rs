@@ -45,17 +45,25 @@ fn scripts_run_in_order_with_their_values_and_the_flow_s_addresses() {
 }
 
 #[test]
-fn after_a_close_the_client_s_next_packet_begins_a_new_session() {
+fn after_a_close_the_client_gets_a_new_session_once_it_has_been_quiet() {
     let script = "function on_packet(p, s)
       if p.data == 'bye' then s:close('rude') else p:drop('session ' .. s.id) end
     end
     function on_close(s) log.info('closed ' .. s.id) end";
-    let exit = with_script(script, (0..).zip([up("a"), up("bye"), down("a"), up("a"), down("a")]));
+    let packets = [up("a"), up("bye"), down("a"), up("a"), up("a"), down("a")];
+    let exit = with_script(script, [0, 1, 2, 3, 6_000, 6_001].into_iter().zip(packets));
     assert_eq!(
         verdicts(&exit),
-        ["drop session 1", "close rude", "drop session_closed", "drop session 2", "drop session 2"]
+        [
+            "drop session 1",
+            "close rude",
+            "drop session_closed",
+            "drop still_kicked",
+            "drop session 3",
+            "drop session 3"
+        ]
     );
-    assert!(exit.stderr.contains("closed 1") && exit.stderr.contains("closed 2"), "{exit:?}");
+    assert!(exit.stderr.contains("closed 1") && exit.stderr.contains("closed 3"), "{exit:?}");
 }
 
 #[test]
