@@ -69,7 +69,7 @@ const TARGETS: &[Target] = &[
     ("framing", wire::framing),
     ("proxy-header", wire::proxy_header),
     ("rendezvous", wire::rendezvous),
-    ("trunk", wire::trunk),
+    ("trunk", wire::mux),
 ];
 
 static PICKED: LazyLock<fn(&[u8])> = LazyLock::new(|| {

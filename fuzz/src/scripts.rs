@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tollbridge::model::{Direction, Moment, Reason, SessionInfo, Transport};
 use tollbridge::offline::{Route, Session};
-use tollbridge::pipeline::Commons;
+use tollbridge::pipeline::SharedState;
 use tollbridge::store::Store;
 
 use crate::config::parse;
@@ -63,7 +63,7 @@ pub fn player() -> Rc<SessionInfo> {
 
 fn load(keys: &str) -> Route {
     let config = parse(&format!("routes: {{a: {{listen: 'udp://:1', {keys}}}}}"), &FILES).unwrap();
-    Route::load(&config, &Commons::new(Store::default())).unwrap()
+    Route::load(&config, &SharedState::new(Store::default())).unwrap()
 }
 
 /// No packet makes a script or a decoder fail.

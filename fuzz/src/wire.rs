@@ -10,8 +10,8 @@ use tollbridge::framing::{Decoder, encode};
 use tollbridge::model::{Arrival, Game, Packet, Reason, Transport};
 use tollbridge::pipeline::{add_prefix, read_path, strip_prefix};
 use tollbridge::rendezvous::{Reply, Request, Traffic, stun};
+use tollbridge::transport::mux::{self, Frame};
 use tollbridge::transport::proxy_header::{self, Flaw};
-use tollbridge::transport::trunk::{self, Frame};
 
 use crate::text;
 
@@ -66,12 +66,12 @@ pub fn addressing(input: &[u8]) {
     assert_eq!(packet.data, input);
 }
 
-pub fn trunk(input: &[u8]) {
+pub fn mux(input: &[u8]) {
     match Frame::parse(Bytes::copy_from_slice(input)) {
         Some(Frame::Data(socket, data)) => assert_eq!(Frame::data(socket, &data, true).data, input),
-        Some(Frame::Open(_, open)) => assert_eq!(open.host, input[trunk::HEADER + 4..]),
-        Some(_) => assert!(input.len() >= trunk::HEADER),
-        None => assert!(input.len() < trunk::HEADER || matches!(input[0], 1 | 5 | 11..=13)),
+        Some(Frame::Open(_, open)) => assert_eq!(open.host, input[mux::HEADER + 4..]),
+        Some(_) => assert!(input.len() >= mux::HEADER),
+        None => assert!(input.len() < mux::HEADER || matches!(input[0], 1 | 5 | 11..=13)),
     }
 }
 

@@ -23,13 +23,13 @@ const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 impl Admin {
     pub(super) fn list_bans(&self) -> Answer {
-        let (store, now) = (&self.commons.store, clock::now());
+        let (store, now) = (&self.shared.store, clock::now());
         let of_port = |PortBan { client, ends, reason }| {
             let (ends, reason) = (store.calendar.unix(ends), reason.label().into());
             let ban = Ban { network: client.ip().into(), ends, reason };
             view::joined(describe(&ban), json!({"port": client.port()}))
         };
-        let ports = self.commons.lockouts.bans(now).into_iter().map(of_port);
+        let ports = self.shared.lockouts.bans(now).into_iter().map(of_port);
         let bans = store.bans(now).map(|ban| describe(&ban)).chain(ports);
         reply::ok(&json!({"bans": bans.collect::<Value>()}))
     }
@@ -55,18 +55,18 @@ impl Admin {
         let (now, duration) = (clock::now(), seconds.unwrap_or(USUAL));
         let reason = reason.filter(|it| !it.is_empty()).unwrap_or("operator");
         let reason = Reason::Script(safe_text(reason.as_bytes(), LONG_TEXT).into());
-        let mut sessions = self.commons.roster.live();
-        sessions.retain(|card| card.status().closed.is_none());
-        let earlier_end = self.commons.store.ban_of(ip, now).map(|ban| ban.ends);
-        self.commons.ban(ip, duration, &reason, now);
-        let ban = self.commons.store.ban_of(ip, now);
+        let mut sessions = self.shared.registry.live();
+        sessions.retain(|record| record.status().closed.is_none());
+        let earlier_end = self.shared.store.ban_of(ip, now).map(|ban| ban.ends);
+        self.shared.ban(ip, duration, &reason, now);
+        let ban = self.shared.store.ban_of(ip, now);
         let ban = ban.ok_or_else(|| Refusal::conflict("the ban was lifted as it was made"))?;
         let closed =
-            sessions.iter().filter(|card| ban.network.contains(&card.client().ip())).count();
+            sessions.iter().filter(|record| ban.network.contains(&record.client().ip())).count();
         let (seconds, reason) = (duration.as_secs_f64(), reason.label());
         let changed = earlier_end != Some(ban.ends);
         if changed {
-            self.commons.metrics.banned_by_operator();
+            self.shared.metrics.banned_by_operator();
             warn!(%ip, session, seconds, reason, closed, "banned by an operator");
         } else {
             info!(%ip, session, seconds, reason, "kept a ban that is longer than an operator's new one");
@@ -79,11 +79,11 @@ impl Admin {
 
     /// A session's address, unless banning it could hit someone else.
     fn address_to_ban(&self, id: u64, force: bool) -> Result<IpAddr, Refusal> {
-        let card = self.card(&id.to_string())?;
-        let ip = card.client().ip();
-        let why = match self.route(&card.route) {
+        let record = self.record(&id.to_string())?;
+        let ip = record.client().ip();
+        let why = match self.route(&record.route) {
             _ if force => return Ok(ip),
-            _ if card.status().provisional => "may be forged, as its UDP session is provisional",
+            _ if record.status().provisional => "may be forged, as its UDP session is provisional",
             Some(route) if !route.plan.rules.is_shared(ip) => return Ok(ip),
             Some(_) => {
                 "is in `clients.shared`, so other players may be behind it \
@@ -96,8 +96,8 @@ impl Admin {
 
     pub(super) fn unban(&self, address: &str) -> Answer {
         let ip = parse_address(&percent_decode_str(address).decode_utf8_lossy())?;
-        let had_ports = self.commons.lockouts.unban(ip, clock::now());
-        if !self.commons.store.unban(ip, clock::now()) && !had_ports {
+        let had_ports = self.shared.lockouts.unban(ip, clock::now());
+        if !self.shared.store.unban(ip, clock::now()) && !had_ports {
             return Err(Refusal::not_found(format!("{ip} is not banned")));
         }
         info!(%ip, "lifted a ban");

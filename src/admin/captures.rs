@@ -15,25 +15,25 @@ use super::connection::Visit;
 use super::reply::{self, Answer, Refusal};
 use super::{Admin, view};
 use crate::capture::{Recorder, Stored};
-use crate::roster::{Card, Order};
+use crate::registry::{Order, SessionRecord};
 
 impl Admin {
     pub(super) async fn trigger_capture(&self, id: &str) -> Answer {
-        let card = self.card(id)?;
-        self.recorder_of(&card)?;
-        card.order(Order::Capture).await?;
-        info!(route = &*card.route, session = card.id, "triggered a capture");
+        let record = self.record(id)?;
+        self.recorder_of(&record)?;
+        record.order(Order::Capture).await?;
+        info!(route = &*record.route, session = record.id, "triggered a capture");
         Ok(reply::nothing())
     }
 
     pub(super) async fn download_session(&self, id: &str, visit: Rc<Visit>) -> Answer {
-        let card = self.card(id)?;
-        let recorder = self.recorder_of(&card)?;
-        let name = format!("{}-session-{}.pcapng", card.route, card.id);
+        let record = self.record(id)?;
+        let recorder = self.recorder_of(&record)?;
+        let name = format!("{}-session-{}.pcapng", record.route, record.id);
         let download = self.download(visit, &name, move |out| {
             recorder.flush();
-            let id = card.id;
-            if recorder.extract(id, card.opened.as_nanos() as u64, out).map_err(unreadable)? > 0 {
+            let id = record.id;
+            if recorder.extract(id, record.opened.as_nanos() as u64, out).map_err(unreadable)? > 0 {
                 return Ok(());
             }
             let hint = if recorder.is_triggered() { "; it has to be triggered first" } else { "" };
@@ -86,10 +86,10 @@ impl Admin {
             .collect()
     }
 
-    fn recorder_of(&self, card: &Card) -> Result<Arc<Recorder>, Refusal> {
-        let recorder = self.route(&card.route).and_then(|route| route.plan.recorder.clone());
+    fn recorder_of(&self, record: &SessionRecord) -> Result<Arc<Recorder>, Refusal> {
+        let recorder = self.route(&record.route).and_then(|route| route.plan.recorder.clone());
         recorder
-            .ok_or_else(|| Refusal::conflict(format!("route `{}` has no `capture`", card.route)))
+            .ok_or_else(|| Refusal::conflict(format!("route `{}` has no `capture`", record.route)))
     }
 }
 

@@ -50,7 +50,7 @@ impl Client {
         match (status, answer["error"].as_str()) {
             (StatusCode::NO_CONTENT, _) => Ok(Value::Null),
             (_, None) if status.is_success() && answer.is_object() => Ok(answer),
-            (_, None) => Err(self.stranger(status)),
+            (_, None) => Err(self.unconfirmed_host(status)),
             (StatusCode::UNAUTHORIZED, _) if self.token.is_some() => {
                 Err(format!("the token is not the `admin.token` of the proxy at {address}"))
             }
@@ -62,7 +62,7 @@ impl Client {
     }
 
     /// What to say of an answer that no proxy would give.
-    pub fn stranger(&self, status: StatusCode) -> String {
+    pub fn unconfirmed_host(&self, status: StatusCode) -> String {
         format!("{} is no proxy's admin port: it answered {status}", self.address)
     }
 

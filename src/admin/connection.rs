@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use super::Admin;
 use super::reply::Response;
 use crate::model::Moment;
-use crate::relay::{Lobby, Place, clock};
+use crate::relay::{PendingConnections, Place, clock};
 use crate::transport::upgrade::MAX_HEAD;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,9 +27,9 @@ pub struct Visit {
     handed: Cell<Option<Moment>>,
 }
 
-pub async fn serve(admin: Rc<Admin>, stream: TcpStream, lobby: Rc<Lobby>) {
+pub async fn serve(admin: Rc<Admin>, stream: TcpStream, pending: Rc<PendingConnections>) {
     let Ok(peer) = stream.peer_addr() else { return };
-    let (place, overdue) = lobby.enter(Some(PATIENCE));
+    let (place, overdue) = pending.enter(Some(PATIENCE));
     let visit = Rc::new(Visit { place, handed: Cell::new(None) });
     let service = service_fn(|request| async {
         let answer = admin.answer(request, peer.ip(), visit.clone()).await;

@@ -30,9 +30,9 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use crate::config::{Config, Secret};
 use crate::metrics::{Metrics, Scrapers};
 use crate::model::Moment;
-use crate::pipeline::Commons;
+use crate::pipeline::SharedState;
 use crate::plan::Plan;
-use crate::relay::{self, Hosts, Lobby, Relay, clock};
+use crate::relay::{self, Hosts, PendingConnections, Relay, clock};
 use crate::transport::bind::{self, Stack};
 use assets::{ASSETS, PAGE};
 use connection::Visit;
@@ -53,7 +53,7 @@ pub type Reload = oneshot::Sender<Result<Vec<&'static str>, String>>;
 
 pub struct Admin {
     address: SocketAddr,
-    commons: Arc<Commons>,
+    shared: Arc<SharedState>,
     reloads: mpsc::Sender<Reload>,
     ready: Cell<bool>,
     token: RefCell<Option<Secret>>,
@@ -69,7 +69,7 @@ impl Admin {
     /// [`follow`](Self::follow). It is not ready until it is told so.
     pub fn start(
         address: SocketAddr,
-        commons: Arc<Commons>,
+        shared: Arc<SharedState>,
         reloads: mpsc::Sender<Reload>,
     ) -> io::Result<Rc<Self>> {
         let stack = if address.is_ipv6() { Stack::Dual } else { Stack::Single };
@@ -78,7 +78,7 @@ impl Admin {
         let downloads = Arc::new(Semaphore::new(download::DOWNLOADS));
         let admin = Rc::new(Self {
             address,
-            commons,
+            shared,
             reloads,
             ready,
             token,
@@ -88,11 +88,15 @@ impl Admin {
             downloads,
             scrapers: RefCell::default(),
         });
-        let (server, lobby) = (admin.clone(), Lobby::new(CLIENTS));
+        let (server, pending) = (admin.clone(), PendingConnections::new(CLIENTS));
         tokio::task::spawn_local(relay::accept_each(
             TcpListener::from_std(socket)?,
             move |stream, _, _| {
-                tokio::task::spawn_local(connection::serve(server.clone(), stream, lobby.clone()));
+                tokio::task::spawn_local(connection::serve(
+                    server.clone(),
+                    stream,
+                    pending.clone(),
+                ));
             },
         ));
         Ok(admin)
@@ -134,7 +138,7 @@ impl Admin {
         let text = |status, body| reply::whole(status, "text/plain; charset=utf-8", body);
         Some(match path {
             "/metrics" => {
-                let mut page = self.commons.metrics.render();
+                let mut page = self.shared.metrics.render();
                 if request.method() == "GET" && request.headers().contains_key(SCRAPE_HEADER) {
                     page = self.scrapers.borrow_mut().zero_new_counters(peer, page, clock::now());
                 }
@@ -207,7 +211,7 @@ impl Admin {
 
     /// The time since the Unix epoch.
     fn date(&self, moment: Moment) -> Duration {
-        self.commons.store.calendar.unix(moment)
+        self.shared.store.calendar.unix(moment)
     }
 }
 

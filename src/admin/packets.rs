@@ -14,8 +14,8 @@ use super::request::Query;
 use super::{Admin, view};
 use crate::decode::Conversation;
 use crate::model::{Moment, Redact};
+use crate::registry::{Contents, Glimpse, Inbox, Order, Ring, SessionRecord};
 use crate::relay::clock;
-use crate::roster::{Card, Contents, Glimpse, Inbox, Order, Ring};
 
 /// How many sessions can be watched at once.
 const WATCHES: usize = 16;
@@ -37,15 +37,15 @@ pub struct Watch {
 
 impl Admin {
     pub(super) async fn list_packets(&self, id: &str, query: &str) -> Answer {
-        let (card, after) = (self.card(id)?, Query::new(query, &["after"])?.number("after")?);
-        if let Some(inbox) = self.begin_watch(&card)? {
+        let (record, after) = (self.record(id)?, Query::new(query, &["after"])?.number("after")?);
+        if let Some(inbox) = self.begin_watch(&record)? {
             // If it has just closed, there are no more packets, which is what the answer says.
-            let _ = card.order(Order::Watch(Arc::downgrade(&inbox))).await;
+            let _ = record.order(Order::Watch(Arc::downgrade(&inbox))).await;
         }
         let (mut watches, none) =
-            (self.watches.borrow_mut(), Ring::new(card.watched.load(Relaxed)));
-        let ring = watches.get_mut(&card.id).map_or(&none, |watch| {
-            self.route(&card.route).inspect(|it| watch.redact = it.plan.rules.redact.clone());
+            (self.watches.borrow_mut(), Ring::new(record.watched.load(Relaxed)));
+        let ring = watches.get_mut(&record.id).map_or(&none, |watch| {
+            self.route(&record.route).inspect(|it| watch.redact = it.plan.rules.redact.clone());
             watch.until = clock::now() + LEASE;
             watch.collect()
         });
@@ -58,15 +58,15 @@ impl Admin {
     }
 
     /// Nothing if the session is being watched already, or has closed.
-    fn begin_watch(&self, card: &Arc<Card>) -> Result<Option<Arc<Inbox>>, Refusal> {
+    fn begin_watch(&self, record: &Arc<SessionRecord>) -> Result<Option<Arc<Inbox>>, Refusal> {
         let mut watches = self.watches.borrow_mut();
-        let is_new = !watches.contains_key(&card.id) && card.status().closed.is_none();
-        let Some(route) = self.route(&card.route).filter(|_| is_new) else { return Ok(None) };
+        let is_new = !watches.contains_key(&record.id) && record.status().closed.is_none();
+        let Some(route) = self.route(&record.route).filter(|_| is_new) else { return Ok(None) };
         if watches.len() == WATCHES {
             let why = format!("{WATCHES} other sessions are being watched, and no more can be");
             return Err(Refusal::conflict(why));
         }
-        let last = card.watched.load(Relaxed);
+        let last = record.watched.load(Relaxed);
         let inbox = Arc::new(Inbox::new(last));
         let watch = Watch {
             until: clock::now() + LEASE,
@@ -77,18 +77,21 @@ impl Admin {
             ),
             redact: route.plan.rules.redact.clone(),
         };
-        watches.insert(card.id, watch);
-        tokio::task::spawn_local(end_watch(self.watches.clone(), card.clone()));
+        watches.insert(record.id, watch);
+        tokio::task::spawn_local(end_watch(self.watches.clone(), record.clone()));
         Ok(Some(inbox))
     }
 }
 
-async fn end_watch(watches: Watches, card: Arc<Card>) {
-    let until = || watches.borrow()[&card.id].until;
+async fn end_watch(watches: Watches, record: Arc<SessionRecord>) {
+    let until = || watches.borrow()[&record.id].until;
     while until() > clock::now() {
         tokio::time::sleep_until(clock::instant(until())).await;
     }
-    watches.borrow_mut().remove(&card.id).inspect(|it| card.watched.store(it.ring.last, Relaxed));
+    watches
+        .borrow_mut()
+        .remove(&record.id)
+        .inspect(|it| record.watched.store(it.ring.last, Relaxed));
 }
 
 impl Watch {

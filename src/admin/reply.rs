@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::download::Download;
 use crate::config::Page;
+use crate::registry::Closed;
 use crate::relay::last_response;
-use crate::roster::Closed;
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; \
     form-action 'none'; frame-ancestors 'none'";

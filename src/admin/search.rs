@@ -10,7 +10,7 @@ use super::reply::Refusal;
 use super::request::{Query, must_be};
 use crate::config;
 use crate::model::{Direction, SHORT_TEXT, safe_text};
-use crate::roster::{Card, LinkFigures, Roster, Status};
+use crate::registry::{LinkFigures, Registry, SessionRecord, Status};
 
 const KEYS: [&str; 11] = [
     "state", "player", "route", "ip", "tag", "search", "since", "until", "sort", "limit", "offset",
@@ -38,7 +38,7 @@ pub struct Found {
     /// How many sessions match, and how many of those are players.
     pub total: usize,
     pub players: usize,
-    pub page: Vec<Arc<Card>>,
+    pub page: Vec<Arc<SessionRecord>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +49,7 @@ enum State {
 }
 
 /// What a session is sorted by, at a date. Those without a figure come last either way.
-type Sort = fn(&Card, &Status, Duration) -> Option<f64>;
+type Sort = fn(&SessionRecord, &Status, Duration) -> Option<f64>;
 
 impl Search {
     pub fn new(query: &str) -> Result<Self, Refusal> {
@@ -89,37 +89,39 @@ impl Search {
         })
     }
 
-    pub fn run(&self, roster: &Roster, date: Duration) -> Found {
-        let cards = if self.state == State::Live { roster.live() } else { roster.all() };
+    pub fn run(&self, registry: &Registry, date: Duration) -> Found {
+        let records = if self.state == State::Live { registry.live() } else { registry.all() };
         let (sign, mut scratch) = (if self.descending { -1.0 } else { 1.0 }, String::new());
         let mut players = 0;
-        let mut rank = |card: &Card| {
-            let status = card.status();
-            let figure = || (self.sort)(card, &status, date).map_or(f64::INFINITY, |it| it * sign);
-            let matches = self.matches(card, &status, &mut scratch);
+        let mut rank = |record: &SessionRecord| {
+            let status = record.status();
+            let figure =
+                || (self.sort)(record, &status, date).map_or(f64::INFINITY, |it| it * sign);
+            let matches = self.matches(record, &status, &mut scratch);
             players += usize::from(matches && status.player);
             matches.then(figure)
         };
-        let mut found: Vec<_> = cards.into_iter().filter_map(|it| Some((rank(&it)?, it))).collect();
+        let mut found: Vec<_> =
+            records.into_iter().filter_map(|it| Some((rank(&it)?, it))).collect();
         found.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then_with(|| b.1.id.cmp(&a.1.id)));
         let total = found.len();
         let page = found.into_iter().skip(self.offset).take(self.limit).map(|it| it.1).collect();
         Found { total, players, page }
     }
 
-    fn matches(&self, card: &Card, status: &Status, scratch: &mut String) -> bool {
+    fn matches(&self, record: &SessionRecord, status: &Status, scratch: &mut String) -> bool {
         let closed = status.closed.as_ref().map(|(date, _)| *date);
         let has_tag = |(key, value): &(String, String)| {
             status.tags.iter().any(|tag| *tag.0 == **key && tag.1.to_lowercase() == *value)
         };
         self.state != if closed.is_some() { State::Live } else { State::Closed }
             && self.player.is_none_or(|player| player == status.player)
-            && self.route.as_ref().is_none_or(|route| **route == *card.route)
-            && self.ip.is_none_or(|range| range.contains(&card.client().ip()))
+            && self.route.as_ref().is_none_or(|route| **route == *record.route)
+            && self.ip.is_none_or(|range| range.contains(&record.client().ip()))
             && self.since.zip(closed).is_none_or(|(since, closed)| closed >= since)
-            && self.until.is_none_or(|until| card.opened <= until)
+            && self.until.is_none_or(|until| record.opened <= until)
             && self.tags.iter().all(has_tag)
-            && self.text.as_ref().is_none_or(|text| mentions(card, status, text, scratch))
+            && self.text.as_ref().is_none_or(|text| mentions(record, status, text, scratch))
     }
 }
 
@@ -127,7 +129,7 @@ fn as_in_a_tag(text: &str) -> String {
     safe_text(text.as_bytes(), SHORT_TEXT).to_lowercase()
 }
 
-fn mentions(card: &Card, status: &Status, text: &str, scratch: &mut String) -> bool {
+fn mentions(record: &SessionRecord, status: &Status, text: &str, scratch: &mut String) -> bool {
     let mut has = |part: &dyn Display| {
         scratch.clear();
         let _ = write!(scratch, "{part}");
@@ -135,9 +137,9 @@ fn mentions(card: &Card, status: &Status, text: &str, scratch: &mut String) -> b
         scratch.contains(text) || (!scratch.is_ascii() && scratch.to_lowercase().contains(text))
     };
     // The ids of one run all begin alike.
-    card.id.to_string().ends_with(text)
-        || has(&card.route)
-        || has(&card.client())
+    record.id.to_string().ends_with(text)
+        || has(&record.route)
+        || has(&record.client())
         || status.server.is_some_and(|server| has(&server))
         || status.tags.iter().any(|(key, value)| has(&format_args!("{key}={value}")))
         || status.closed.as_ref().is_some_and(|(_, reason)| has(reason))
@@ -148,7 +150,7 @@ fn sort_by(name: &str) -> Result<Sort, Refusal> {
         status.links[Direction::FromClient as usize]
     }
     Ok(match name {
-        "id" => |card, _, _| Some(card.id as f64),
+        "id" => |record, _, _| Some(record.id as f64),
         "rtt" => |_, status, _| of_client(status).rtt.map(f64::from),
         "loss" => |_, status, _| of_client(status).loss.map(f64::from),
         "packets_per_second" => {

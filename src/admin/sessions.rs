@@ -12,14 +12,14 @@ use super::search::{Found, Search};
 use super::{Admin, view};
 use crate::config::{self, Param};
 use crate::model::Impair;
+use crate::registry::{Order, SessionRecord};
 use crate::relay::clock;
-use crate::roster::{Card, Order};
 
 impl Admin {
-    pub(super) fn card(&self, id: &str) -> Result<Arc<Card>, Refusal> {
-        let (roster, number) = (&self.commons.roster, id.parse().ok());
-        number.and_then(|id| roster.card(id)).ok_or_else(|| {
-            let first = roster.ids.first();
+    pub(super) fn record(&self, id: &str) -> Result<Arc<SessionRecord>, Refusal> {
+        let (registry, number) = (&self.shared.registry, id.parse().ok());
+        number.and_then(|id| registry.record(id)).ok_or_else(|| {
+            let first = registry.ids.first();
             Refusal::not_found(match number.is_some_and(|id| id < first) {
                 true => format!("there is no session {id:.64}; since the proxy last started, ids count from {first}"),
                 false => format!("there is no session {id:.64}"),
@@ -30,17 +30,17 @@ impl Admin {
     pub(super) fn list_sessions(&self, query: &str) -> Answer {
         let now = clock::now();
         let date = self.date(now);
-        let Found { total, players, page } = Search::new(query)?.run(&self.commons.roster, date);
-        let sessions = page.iter().map(|card| view::session(card, &card.status(), now, date));
+        let Found { total, players, page } = Search::new(query)?.run(&self.shared.registry, date);
+        let sessions = page.iter().map(|record| view::session(record, &record.status(), now, date));
         let mut answer = json!({"total": total, "players": players});
         answer["sessions"] = sessions.collect();
         reply::ok(&answer)
     }
 
     pub(super) fn show_session(&self, id: &str, query: &str) -> Answer {
-        let (card, query) = (self.card(id)?, Query::new(query, &["since", "until"])?);
+        let (record, query) = (self.record(id)?, Query::new(query, &["since", "until"])?);
         let (since, until) = (query.time("since")?, query.time("until")?);
-        let status = card.status();
+        let status = record.status();
         let (request, mut drops) = (status.request.as_deref(), status.drops.clone());
         drops.sort_by_key(|&(.., count)| Reverse(count));
         let asked = form_urlencoded::parse(request.map_or("", |it| &it.query).as_bytes());
@@ -51,10 +51,10 @@ impl Admin {
             "query": asked.into_iter().rev().collect::<Value>(),
             "origin": request.map(|request| &request.origin),
             "drops": view::drops(&drops),
-            "capture": self.route(&card.route).and_then(|route| route.capture),
+            "capture": self.route(&record.route).and_then(|route| route.capture),
         });
         let now = clock::now();
-        let mut answer = view::session(&card, &status, now, self.date(now));
+        let mut answer = view::session(&record, &status, now, self.date(now));
         let mut samples = status.samples().to_vec();
         // The session's worker may be waiting for the card.
         drop(status);
@@ -67,25 +67,25 @@ impl Admin {
     }
 
     pub(super) async fn kick(&self, id: &str) -> Answer {
-        let card = self.card(id)?;
-        card.order(Order::Kick).await?;
-        info!(route = &*card.route, session = card.id, client = %card.client(), "kicked a session");
+        let record = self.record(id)?;
+        record.order(Order::Kick).await?;
+        info!(route = &*record.route, session = record.id, client = %record.client(), "kicked a session");
         Ok(reply::nothing())
     }
 
     /// With no body, the session goes back to its route's settings. The answer says what holds
     /// if the request alone does not tell: an impairment that is empty, or the route's after a lift.
     pub(super) async fn impair(&self, id: &str, body: Option<Object>) -> Answer {
-        let card = self.card(id)?;
+        let record = self.record(id)?;
         let settings = body.map(impair_from).transpose()?.map(Arc::new);
-        if settings.as_ref().is_some_and(|it| it.duplicates()) && card.status().is_stream {
+        if settings.as_ref().is_some_and(|it| it.duplicates()) && record.status().is_stream {
             return Err(Refusal::bad(
                 "`duplicate` cannot apply to this session: neither side is on UDP, \
                  and a stream delivers every byte once",
             ));
         }
-        card.order(Order::Impair(settings.clone())).await?;
-        let (route, session) = (&*card.route, card.id);
+        record.order(Order::Impair(settings.clone())).await?;
+        let (route, session) = (&*record.route, record.id);
         match &settings {
             Some(it) if it.is_harmless() => {
                 info!(route, session, "gave a session an unimpaired link")
@@ -93,7 +93,7 @@ impl Admin {
             Some(it) => info!(route, session, impair = %view::impair(it), "impaired a session"),
             None => info!(route, session, "gave a session its route's link again"),
         }
-        let in_force = view::impairment_of(&card.status());
+        let in_force = view::impairment_of(&record.status());
         match settings.is_some() == in_force.is_null() {
             true => reply::ok(&json!({"impair": in_force})),
             false => Ok(reply::nothing()),

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 
 use crate::model::{Conditions, Direction, Impair, Moment, Reason};
-use crate::roster::{Card, Figures, LinkFigures, Sample, Status};
+use crate::registry::{Figures, LinkFigures, Sample, SessionRecord, Status};
 
 /// RFC 3339 in UTC, from the time since the Unix epoch.
 pub fn time(date: Duration) -> String {
@@ -32,19 +32,19 @@ pub fn joined(mut object: Value, more: Value) -> Value {
 }
 
 /// `date` is that of `now`.
-pub fn session(card: &Card, status: &Status, now: Moment, date: Duration) -> Value {
+pub fn session(record: &SessionRecord, status: &Status, now: Moment, date: Duration) -> Value {
     let tags = status.tags.iter().map(|(key, value)| (key.to_string(), Value::from(&**value)));
     let rate = |from| match status.silence(from, now) > Some(Duration::ZERO) {
         true => 0.0,
         false => rounded(status.rate(from, date), 1),
     };
     json!({
-        "id": card.id,
-        "route": &*card.route,
-        "transport": card.transport().scheme(),
-        "client": card.client(),
+        "id": record.id,
+        "route": &*record.route,
+        "transport": record.transport().scheme(),
+        "client": record.client(),
         "server": status.server,
-        "opened": time(card.opened),
+        "opened": time(record.opened),
         "closed": status.closed.as_ref().map(|(date, _)| time(*date)),
         "reason": status.closed.as_ref().map(|(_, reason)| reason.label()),
         "provisional": status.provisional,

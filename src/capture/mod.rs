@@ -30,7 +30,7 @@ use input::{Input, Order};
 pub use note::{Introduction, Note, SessionKey};
 pub use packets::{Captured, Packets, Skipped};
 use pcapng::Options;
-pub use record::{Folder, Layout, Recorder, Stored, Tap, Tray, Unwritable};
+pub use record::{CaptureBuffer, Folder, Layout, Recorder, Stored, Tap, Unwritable};
 pub use source::{Failure, Progress, Source};
 
 /// The most that is held of a packet that spans frames.

@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::{Outcome, say, source_ranges};
 use crate::config::{Config, RendezvousKey};
-use crate::pipeline::Commons;
+use crate::pipeline::SharedState;
 use crate::plan::Plan;
 use crate::rendezvous::StoredKey;
 use crate::store::Store;
@@ -23,7 +23,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Outcome {
     let config = Config::load(&args.config)?;
-    Plan::compile(&config, &Commons::new(Store::default()), u64::MAX)?;
+    Plan::compile(&config, &SharedState::new(Store::default()), u64::MAX)?;
     let skipped: Vec<_> = config.tokens().flat_map(|(_, it)| it.skipped().messages).collect();
     if args.for_reload {
         skipped.iter().for_each(|message| warn!("a reload skips {message}"));

@@ -21,7 +21,7 @@ use crate::admin::{Admin, Reload};
 use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Setting, Storage};
 use crate::metrics::count_panics;
 use crate::model::{Calendar, Throttle, Transport};
-use crate::pipeline::Commons;
+use crate::pipeline::SharedState;
 use crate::plan::{Plan, Port};
 use crate::relay::{self, Relay, StartError, clock};
 use crate::rendezvous::{Identity, KeyFileError, Rendezvous};
@@ -44,7 +44,7 @@ pub struct Proxy {
     /// Set from a reload that fails until one succeeds.
     retry: Option<Retry>,
     tokens: TokenWatcher,
-    commons: Arc<Commons>,
+    shared: Arc<SharedState>,
     open_files: u64,
     relay: Relay,
     rendezvous: Option<Rendezvous>,
@@ -67,20 +67,20 @@ impl Proxy {
         let open_files = super::descriptors::raise_limit();
         let files = Arc::default();
         let config = source(&files)?;
-        let commons = Commons::new(open_store(&config)?);
-        commons.store.metrics.iter().for_each(|store| commons.metrics.export_store(store));
-        let plan = Plan::compile(&config, &commons, open_files)?;
+        let shared = SharedState::new(open_store(&config)?);
+        shared.store.metrics.iter().for_each(|store| shared.metrics.export_store(store));
+        let plan = Plan::compile(&config, &shared, open_files)?;
         let identity = rendezvous_identity(&config, None)?;
         let (reloads, reload_requests) = mpsc::channel(1);
         let admin = start_admin(config.admin, &plan, reloads)?;
-        let fleet = join_fleet(&config, &commons)?;
+        let fleet = join_fleet(&config, &shared)?;
         let relay = Relay::start(&plan, &relay::system_resolver())?;
-        let mut rendezvous = open_rendezvous(&config, None, &commons, &relay)?;
+        let mut rendezvous = open_rendezvous(&config, None, &shared, &relay)?;
 
         announce(&plan, relay.ports(), &[]);
-        commons.metrics.set_certificate_expiries(config.certificate_expiries());
-        let tokens = TokenWatcher::new(&config, commons.metrics.clone());
-        follow_rendezvous(&config, identity, &mut rendezvous, &commons);
+        shared.metrics.set_certificate_expiries(config.certificate_expiries());
+        let tokens = TokenWatcher::new(&config, shared.metrics.clone());
+        follow_rendezvous(&config, identity, &mut rendezvous, &shared);
         container::warn_of_loopback(&config, None);
         super::source_ranges::warn(&config, None);
         if let Some(admin) = &admin {
@@ -89,7 +89,7 @@ impl Proxy {
             info!(url = %format_args!("http://{}", admin.address()), "serving metrics and health, and the inspector");
         }
         report_descriptor_shortage(&plan, open_files);
-        let first_session = commons.roster.ids.first();
+        let first_session = shared.registry.ids.first();
         info!(version = env!("CARGO_PKG_VERSION"), workers = plan.workers, first_session, "ready");
         let source = Box::new(source);
         Ok(Self {
@@ -98,7 +98,7 @@ impl Proxy {
             config,
             retry: None,
             tokens,
-            commons,
+            shared,
             open_files,
             relay,
             rendezvous,
@@ -133,7 +133,7 @@ impl Proxy {
                 () = self.stop_signals.next() => return self.shut_down().await,
                 _ = self.reload_signal.recv() => drop(self.reload("SIGHUP")),
                 Some(asker) = self.reload_requests.recv() => drop(asker.send(self.reload("API"))),
-                _ = survey.tick() => relay::survey(&self.commons),
+                _ = survey.tick() => relay::survey(&self.shared),
                 _ = watch.tick() => {
                     self.tokens.poll();
                     let before = std::mem::replace(&mut changes, self.files.changes());
@@ -164,7 +164,7 @@ impl Proxy {
         let error = outcome.as_ref().err();
         self.retry = error.map(|why| Retry::after(why.clone(), retry.as_ref(), Instant::now()));
         if retry.is_none_or(|it| Some(&it.error) != error) {
-            self.commons.metrics.reloaded(outcome.is_ok());
+            self.shared.metrics.reloaded(outcome.is_ok());
             match error {
                 None => info!(cause, "reloaded"),
                 Some(why) => error!(cause, "not reloaded, so nothing has changed: {why}"),
@@ -182,14 +182,13 @@ impl Proxy {
             keep("store", &self.config.store, &mut config.store),
         ];
         let (plan, before) =
-            (Plan::compile(&config, &self.commons, self.open_files)?, self.ports().to_vec());
+            (Plan::compile(&config, &self.shared, self.open_files)?, self.ports().to_vec());
         let identity = rendezvous_identity(&config, self.rendezvous.as_ref())?;
-        let opened =
-            open_rendezvous(&config, self.rendezvous.as_ref(), &self.commons, &self.relay)?;
+        let opened = open_rendezvous(&config, self.rendezvous.as_ref(), &self.shared, &self.relay)?;
         self.relay.follow(&plan)?;
         announce(&plan, self.ports(), &before);
         self.rendezvous = opened.or(self.rendezvous.take());
-        follow_rendezvous(&config, identity, &mut self.rendezvous, &self.commons);
+        follow_rendezvous(&config, identity, &mut self.rendezvous, &self.shared);
         container::warn_of_loopback(&config, Some(&self.config));
         super::source_ranges::warn(&config, Some(&self.config));
         self.admin.iter().for_each(|admin| admin.follow(&config, &plan, &self.relay));
@@ -197,8 +196,8 @@ impl Proxy {
         for key in &waiting {
             warn!("the new `{key}` takes effect only after a restart");
         }
-        self.commons.metrics.set_certificate_expiries(config.certificate_expiries());
-        self.tokens = TokenWatcher::new(&config, self.commons.metrics.clone());
+        self.shared.metrics.set_certificate_expiries(config.certificate_expiries());
+        self.tokens = TokenWatcher::new(&config, self.shared.metrics.clone());
         self.config = config;
         Ok(waiting)
     }
@@ -206,7 +205,7 @@ impl Proxy {
     async fn shut_down(self) -> Result<(), CloseError> {
         let Self {
             config,
-            commons,
+            shared,
             relay,
             rendezvous,
             fleet,
@@ -229,7 +228,7 @@ impl Proxy {
         }
         relay.stop().await;
         drop(rendezvous);
-        let saved = fleet.map_or_else(|| commons.store.close(), Fleet::leave);
+        let saved = fleet.map_or_else(|| shared.store.close(), Fleet::leave);
         info!("stopped");
         saved
     }
@@ -265,23 +264,23 @@ fn open_store(config: &Config) -> Result<Store, Box<dyn Error>> {
     })
 }
 
-fn join_fleet(config: &Config, commons: &Arc<Commons>) -> io::Result<Option<Fleet>> {
+fn join_fleet(config: &Config, shared: &Arc<SharedState>) -> io::Result<Option<Fleet>> {
     let Some(Storage::Redis(redis)) = &config.store else { return Ok(None) };
     // This host's addresses tell whether Redis is on it.
-    relay::survey(commons);
-    Fleet::join(redis.clone(), commons.clone(), clock::now).map(Some)
+    relay::survey(shared);
+    Fleet::join(redis.clone(), shared.clone(), clock::now).map(Some)
 }
 
 /// Binds the config's rendezvous, unless the one that is `running` has its port.
 fn open_rendezvous(
     config: &Config,
     running: Option<&Rendezvous>,
-    commons: &Arc<Commons>,
+    shared: &Arc<SharedState>,
     relay: &Relay,
 ) -> Result<Option<Rendezvous>, StartError> {
     let is_new = |listen: &SocketAddr| running.is_none_or(|it| it.asked() != *listen);
     let listen = config.rendezvous.as_ref().map(|wanted| wanted.listen).filter(is_new);
-    listen.map(|at| Rendezvous::bind(at, commons.clone(), relay.hosts().clone())).transpose()
+    listen.map(|at| Rendezvous::bind(at, shared.clone(), relay.hosts().clone())).transpose()
 }
 
 fn rendezvous_identity(
@@ -295,23 +294,23 @@ fn follow_rendezvous(
     config: &Config,
     identity: Option<Identity>,
     running: &mut Option<Rendezvous>,
-    commons: &Commons,
+    shared: &SharedState,
 ) {
     match (&config.rendezvous, identity, &*running) {
         (Some(wanted), Some(identity), Some(rendezvous)) => rendezvous.follow(wanted, identity),
         _ => *running = None,
     }
-    commons.own.set_rendezvous(running.as_ref().map(Rendezvous::address));
+    shared.own.set_rendezvous(running.as_ref().map(Rendezvous::address));
 }
 
 /// Logs the listeners that were not there `before`.
 fn announce(plan: &Plan, ports: &[Port], before: &[Port]) {
     let known: HashSet<_> =
-        before.iter().flat_map(|port| &*port.entrances).map(|it| it.listener.to_string()).collect();
-    for entrance in ports.iter().flat_map(|port| &*port.entrances) {
-        let url = entrance.listener.to_string();
+        before.iter().flat_map(|port| &*port.bindings).map(|it| it.listener.to_string()).collect();
+    for binding in ports.iter().flat_map(|port| &*port.bindings) {
+        let url = binding.listener.to_string();
         if !known.contains(&url) {
-            info!(route = &*plan.routes[entrance.route].name, %url, "listening");
+            info!(route = &*plan.routes[binding.route].name, %url, "listening");
         }
     }
 }
@@ -328,10 +327,10 @@ fn start_admin(
     };
     let started = match is_default && plan.ports.iter().any(is_a_routes) {
         true => Err(io::ErrorKind::AddrInUse.into()),
-        false => Admin::start(address, plan.commons.clone(), reloads),
+        false => Admin::start(address, plan.shared.clone(), reloads),
     };
     // Whoever has the port, it is no place for a client's packets.
-    plan.commons.own.set_admin(started.as_ref().map_or(address, |it| it.address()));
+    plan.shared.own.set_admin(started.as_ref().map_or(address, |it| it.address()));
     match started.map_err(|cause| StartError::admin(address, cause)) {
         Ok(admin) => Ok(Some(admin)),
         Err(error) if is_default => {

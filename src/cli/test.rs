@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Outcome, say};
-use crate::spec::{self, Report};
+use crate::script_test::{self, Report};
 
 const SUFFIX: &[u8] = b"_test.lua";
 
@@ -30,7 +30,7 @@ pub fn run(args: &Args) -> Outcome {
     let mut reports = Vec::new();
     for file in test_files(&args.paths)? {
         say(file.display());
-        spec::run(&file, |report| {
+        script_test::run(&file, |report| {
             show(&report);
             reports.push(report);
         });
@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Outcome {
     let failed = reports.iter().filter(|report| report.failure.is_some()).count();
     say(format_args!("\n{} passed, {failed} failed", reports.len() - failed));
     if let Some(file) = &args.junit {
-        fs::write(file, spec::junit(&reports))
+        fs::write(file, script_test::junit(&reports))
             .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
     }
     if failed == 0 { Ok(()) } else { Err(Failed.into()) }

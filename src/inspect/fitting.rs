@@ -9,7 +9,7 @@ use crate::config::{self, Config, Framing, Host, Listener, Origin, Server, Setti
 use crate::decode::Selection;
 use crate::model::{Moment, SessionInfo, Transport};
 use crate::offline::{Route, Session};
-use crate::pipeline::{Commons, Rules};
+use crate::pipeline::{Rules, SharedState};
 use crate::script::LoadError;
 use crate::store::Store;
 
@@ -33,7 +33,7 @@ pub struct Fit {
 
 impl Fitting {
     pub fn new(config: Config) -> Result<Self, LoadError> {
-        let route = Route::load(&config, &Commons::new(Store::default()))?;
+        let route = Route::load(&config, &SharedState::new(Store::default()))?;
         let selection = match &route.programs.decoding {
             Some(decoding) => decoding.selection.clone(),
             None => Selection::new(Vec::new(), true),
@@ -42,7 +42,7 @@ impl Fitting {
     }
 
     pub fn store(&self) -> &Store {
-        &self.route.rules.commons.store
+        &self.route.rules.shared.store
     }
 
     /// Whether the route has what it takes to judge where a recorded session's packets may go.
@@ -65,8 +65,8 @@ impl Fitting {
         now: Moment,
     ) -> Session {
         let route = self.fitted.entry(fit).or_insert_with(|| {
-            let commons = self.route.rules.commons.clone();
-            let rules = Arc::new(Rules::new(&fitted(self.config.clone(), fit), commons));
+            let shared = self.route.rules.shared.clone();
+            let rules = Arc::new(Rules::new(&fitted(self.config.clone(), fit), shared));
             Route { rules, ..self.route.clone() }
         });
         let (transport, address) = (info.transport, info.local);

@@ -113,7 +113,7 @@ fn open(packet: &Captured, note: &Note, common: &mut Common) -> Flow {
     let session = (common.options.filters && common.wants(&info.route)).then(|| {
         common.fitting.store().calendar.set(Moment::START, Duration::ZERO);
         // The proxy let the client in, so an earlier kick no longer held.
-        common.fitting.route.rules.commons.lockouts.lift_kick(&info.route, info.client);
+        common.fitting.route.rules.shared.lockouts.lift_kick(&info.route, info.client);
         let fit = Fit { is_recorded: true, upstream, is_framed };
         let mut session = common.fitting.admit(info.clone(), fit, server, now);
         // A UDP session opens with a packet. If that is not here, neither is its handshake.

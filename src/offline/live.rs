@@ -7,7 +7,7 @@ use super::Route;
 use crate::config::{Destination, Host, Listener, Upstream};
 use crate::model::{Direction, Moment, Packet};
 use crate::pipeline::{Pipeline, Rules, TICK, Target};
-use crate::policy::Stranger;
+use crate::policy::UnconfirmedHost;
 
 pub struct Live {
     pub pipeline: Pipeline,
@@ -16,7 +16,7 @@ pub struct Live {
     pub found_at: Option<SocketAddr>,
     pub heard: Moment,
     pub tick_at: Option<Moment>,
-    pub _stranger: Option<Arc<Stranger>>,
+    pub _unconfirmed_host: Option<Arc<UnconfirmedHost>>,
 }
 
 impl Live {

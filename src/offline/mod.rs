@@ -8,7 +8,7 @@ use std::sync::Arc;
 pub use session::{Relayed, Session};
 
 use crate::config::Config;
-use crate::pipeline::{Commons, Programs, Rules};
+use crate::pipeline::{Programs, Rules, SharedState};
 use crate::plan::{Plan, Port};
 use crate::script::LoadError;
 
@@ -23,8 +23,8 @@ pub struct Route {
 
 impl Route {
     /// The config has this one route.
-    pub fn load(config: &Config, commons: &Arc<Commons>) -> Result<Self, LoadError> {
-        let plan = Plan::compile(config, commons, u64::MAX)?;
+    pub fn load(config: &Config, shared: &Arc<SharedState>) -> Result<Self, LoadError> {
+        let plan = Plan::compile(config, shared, u64::MAX)?;
         let planned = &plan.routes[0];
         Ok(Self {
             name: planned.name.clone(),

@@ -13,7 +13,7 @@ use super::live::Live;
 use crate::config::{Destination, Host, Listener};
 use crate::decode::Reading;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
-use crate::pipeline::{Errand, Judgement, Pipeline, TICK, Target};
+use crate::pipeline::{Judgement, Pipeline, TICK, Target, TargetRequest};
 use crate::plan::Port;
 use crate::policy::Admitted;
 
@@ -190,7 +190,7 @@ impl Session {
     pub fn heed_dismissal(&mut self, now: Moment) {
         let Some(live) = &self.live else { return };
         let cx = &mut Context::from_waker(Waker::noop());
-        if let Poll::Ready(reason) = live.pipeline.seat().poll_dismissal(cx) {
+        if let Poll::Ready(reason) = live.pipeline.permit().poll_dismissal(cx) {
             self.close(reason, now);
         }
     }
@@ -215,7 +215,7 @@ impl Session {
             &route.programs,
             &listener,
             self.info.clone(),
-            Errand::AsRouted,
+            TargetRequest::AsRouted,
             now,
         )
         .map_err(|refusal| refusal.reason)?;
@@ -226,7 +226,7 @@ impl Session {
             found_at,
             heard: now,
             tick_at: None,
-            _stranger: None,
+            _unconfirmed_host: None,
         };
         self.live.insert(live).follow(route, now);
         self.follow_up(now).inspect_err(|reason| {
@@ -258,7 +258,7 @@ impl Session {
             (_, Host::Name(_), None) => exactly((NAMED_SERVER, server.port).into()),
         };
         if server.transport != Transport::Udp {
-            live._stranger = live
+            live._unconfirmed_host = live
                 .rules
                 .approach(admitted, self.info.client.ip(), 0, now)?
                 .inspect(|it| it.answer());

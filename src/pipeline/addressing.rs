@@ -27,7 +27,7 @@ pub enum Target {
 
 /// What a client wants a session for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Errand {
+pub enum TargetRequest {
     /// Whatever the route makes of its request.
     AsRouted,
     /// The same, where that is a host whose game is known to be of this transport.
@@ -90,14 +90,14 @@ pub fn add_prefix(packet: &mut Packet) {
 mod tests {
     use super::*;
     use crate::config::Config;
-    use crate::pipeline::{Commons, Rules};
+    use crate::pipeline::{Rules, SharedState};
 
     /// The server that a path leads to or, after the reason, the entry that would admit it.
     fn target(path: &str) -> String {
         let config = r#"routes: {a: {listen: "ws://:1", upstream: path, allow:
             ["udp://*:7777", "tcp://*:7777", "tcp://master.example:28900", "udp://[::1]:1"]}}"#;
         let route = &Config::parse(config, "a.yaml".as_ref()).unwrap().routes[0];
-        let rules = Rules::new(route, Commons::new(Default::default()));
+        let rules = Rules::new(route, SharedState::new(Default::default()));
         match rules.target_for(read_path(path).unwrap(), false) {
             Ok(Target::Named { destination, .. }) => destination.to_string(),
             Ok(other) => panic!("{other:?}"),

@@ -4,10 +4,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Errand, Observer, Pipeline, Programs, Rules, Shape, Target, addressing};
+use super::{Observer, Pipeline, Programs, Rules, Shape, Target, TargetRequest, addressing};
 use crate::config::{Destination, Listener, Upstream};
 use crate::model::{Moment, Reason, SessionInfo, Transport};
-use crate::policy::{self, Applicant, Seat, Ticket};
+use crate::policy::{self, Permit, Reservation, Ticket};
 use crate::script::{Effects, ScriptSession, Scripts};
 
 #[derive(Debug, PartialEq)]
@@ -27,7 +27,7 @@ impl From<Reason> for Refusal {
 pub struct Application {
     rules: Arc<Rules>,
     info: Rc<SessionInfo>,
-    applicant: Applicant,
+    reservation: Reservation,
     target: Target,
     is_prefixed: bool,
     ticket: Option<(Box<str>, Duration)>,
@@ -55,12 +55,12 @@ impl Pipeline {
         programs: &Programs,
         listener: &Listener,
         info: Rc<SessionInfo>,
-        errand: Errand,
+        target_request: TargetRequest,
         now: Moment,
     ) -> Result<Self, Refusal> {
-        let application = Self::vet(rules, listener, info, errand, now)?;
+        let application = Self::vet(rules, listener, info, target_request, now)?;
         if let Some((id, expires)) = application.single_use_ticket() {
-            application.rules.commons.store.spend_ticket(id, expires, now)?;
+            application.rules.shared.store.spend_ticket(id, expires, now)?;
         }
         Self::admit(application, programs, listener, now)
     }
@@ -72,28 +72,30 @@ impl Pipeline {
         rules: Arc<Rules>,
         listener: &Listener,
         info: Rc<SessionInfo>,
-        errand: Errand,
+        target_request: TargetRequest,
         now: Moment,
     ) -> Result<Application, Refusal> {
         let candidate = Candidate { rules: &rules, listener, info: &info, now };
         candidate.check_address_and_origin()?;
         if info.transport == Transport::Udp {
-            rules.commons.lockouts.check(&info.route, info.client, now)?;
+            rules.shared.lockouts.check(&info.route, info.client, now)?;
         }
-        let applicant = rules.gate.apply(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
+        let reservation =
+            rules.limiter.apply(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
         let ticket = candidate.ticket()?;
-        let is_prefixed = (&errand, &rules.upstream) == (&Errand::AsRouted, &Upstream::Prefix);
-        let target = candidate.target(errand, ticket.as_ref())?;
+        let is_prefixed =
+            (&target_request, &rules.upstream) == (&TargetRequest::AsRouted, &Upstream::Prefix);
+        let target = candidate.target(target_request, ticket.as_ref())?;
         let ticket = ticket.and_then(|Ticket { claims, id, expires, .. }| {
             info.claims.get_or_init(|| claims);
             Some((id?.into(), expires))
         });
-        Ok(Application { rules, info, applicant, target, is_prefixed, ticket })
+        Ok(Application { rules, info, reservation, target, is_prefixed, ticket })
     }
 
     /// The second half. A refusal gives the ticket back.
     pub fn admit(
-        Application { rules, info, applicant, target, is_prefixed, ticket }: Application,
+        Application { rules, info, reservation, target, is_prefixed, ticket }: Application,
         programs: &Programs,
         listener: &Listener,
         now: Moment,
@@ -103,11 +105,11 @@ impl Pipeline {
         let (mut hooks, mut effects) = (None, Effects::default());
         let seated =
             candidate.ask_scripts(programs.scripts.as_ref(), target, &mut hooks, &mut effects);
-        let (target, seat) = seated
-            .and_then(|target| Ok((target, candidate.sit(applicant)?)))
+        let (target, permit) = seated
+            .and_then(|target| Ok((target, candidate.sit(reservation)?)))
             .inspect_err(|refusal| {
                 hooks.as_mut().and_then(|hooks| hooks.on_close(&refusal.reason, now));
-                spent.iter().for_each(|id| rules.commons.store.refund_ticket(id));
+                spent.iter().for_each(|id| rules.shared.store.refund_ticket(id));
             })?;
 
         let prefix = if is_prefixed { addressing::PREFIX } else { 0 };
@@ -117,7 +119,7 @@ impl Pipeline {
             observer: programs.observer(&rules),
             rules,
             info,
-            seat,
+            permit,
             scripts: hooks,
             server: None,
             destinations: None,
@@ -149,7 +151,7 @@ impl Pipeline {
     /// Ends a session that never began, so that its ticket is still good.
     pub fn refuse(&mut self, reason: &Reason, now: Moment) {
         self.close(reason, now);
-        self.ticket.take().inspect(|id| self.rules.commons.store.refund_ticket(id));
+        self.ticket.take().inspect(|id| self.rules.shared.store.refund_ticket(id));
     }
 }
 
@@ -175,7 +177,7 @@ impl Candidate<'_> {
     }
 
     fn check_ban(&self) -> Result<(), Reason> {
-        if self.rules.commons.store.is_banned(self.info.client.ip(), self.now) {
+        if self.rules.shared.store.is_banned(self.info.client.ip(), self.now) {
             return Err(Reason::Banned);
         }
         Ok(())
@@ -187,16 +189,20 @@ impl Candidate<'_> {
             return Ok(Some(Ticket::shown_before(claims)));
         }
         let jwt = self.query("ticket").ok_or(Reason::TicketMissing)?;
-        let date = self.rules.commons.store.calendar.unix(self.now);
+        let date = self.rules.shared.store.calendar.unix(self.now);
         policy::verify_ticket(key, &jwt, &self.info.route, date).map(Some)
     }
 
-    fn target(&self, errand: Errand, ticket: Option<&Ticket>) -> Result<Target, Refusal> {
-        match (errand, &self.rules.upstream) {
-            (Errand::AsRouted, _) => self.target_of_route(ticket),
-            (Errand::Game(transport), Upstream::Hosts(_)) => Ok(Target::Fixed(transport)),
-            (Errand::ManyServers, Upstream::Path | Upstream::Prefix) => Ok(Target::Many),
-            (Errand::Server(named), Upstream::Path | Upstream::Prefix) => {
+    fn target(
+        &self,
+        target_request: TargetRequest,
+        ticket: Option<&Ticket>,
+    ) -> Result<Target, Refusal> {
+        match (target_request, &self.rules.upstream) {
+            (TargetRequest::AsRouted, _) => self.target_of_route(ticket),
+            (TargetRequest::Game(transport), Upstream::Hosts(_)) => Ok(Target::Fixed(transport)),
+            (TargetRequest::ManyServers, Upstream::Path | Upstream::Prefix) => Ok(Target::Many),
+            (TargetRequest::Server(named), Upstream::Path | Upstream::Prefix) => {
                 self.rules.target_for([named], false)
             }
             _ => Err(Reason::RouteChanged.into()),
@@ -259,10 +265,10 @@ impl Candidate<'_> {
         }
     }
 
-    fn sit(&self, applicant: Applicant) -> Result<Seat, Reason> {
-        let seat = applicant.sit()?;
+    fn sit(&self, reservation: Reservation) -> Result<Permit, Reason> {
+        let permit = reservation.sit()?;
         // A ban that another worker placed just now has found no seat of ours to dismiss.
-        self.check_ban().map(|()| seat)
+        self.check_ban().map(|()| permit)
     }
 
     fn query(&self, key: &str) -> Option<String> {

@@ -31,13 +31,13 @@ impl Rules {
             false => UNVERIFIED,
             true if self.is_shared(client.ip()) => SHARED,
             true => {
-                self.commons.ban(client.ip(), duration, reason, now);
+                self.shared.ban(client.ip(), duration, reason, now);
                 return self.metrics.banned(session, duration, reason, now);
             }
         };
         if session.transport == Transport::Udp {
             let (ends, reason) = (now + duration, reason.clone());
-            self.commons.lockouts.ban(PortBan { client, ends, reason });
+            self.shared.lockouts.ban(PortBan { client, ends, reason });
         }
         self.metrics.ban_withheld(session, obstacle, now);
     }
@@ -45,7 +45,7 @@ impl Rules {
     /// Called before a UDP client is admitted. If it was kicked, and `datagram` begins the game's
     /// handshake anew, it need not wait.
     pub fn note_first_datagram(&self, programs: &Programs, client: SocketAddr, datagram: &Bytes) {
-        let (lockouts, route) = (&self.commons.lockouts, self.metrics.name());
+        let (lockouts, route) = (&self.shared.lockouts, self.metrics.name());
         if let Some(decoding) = &programs.decoding
             && lockouts.is_kicked(route, client)
             && decoding.selection.starts_handshake(datagram)
@@ -62,7 +62,7 @@ impl Pipeline {
         if self.info.transport == Transport::Udp
             && matches!(reason, Kicked | Script(_) | ScriptError | Malformed | WrongDirection)
         {
-            self.rules.commons.lockouts.kick(&self.info.route, self.info.client, now);
+            self.rules.shared.lockouts.kick(&self.info.route, self.info.client, now);
         }
     }
 }

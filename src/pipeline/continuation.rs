@@ -22,7 +22,7 @@ impl Pipeline {
         now: Moment,
     ) -> Result<Readmitted, Reason> {
         Self::check_client(&self.rules, listener, info.clone(), now)?;
-        self.seat.move_to(info.client.ip(), self.rules.per_ip(info), now)?;
+        self.permit.move_to(info.client.ip(), self.rules.per_ip(info), now)?;
         Ok(Readmitted(info.clone()))
     }
 
@@ -34,7 +34,7 @@ impl Pipeline {
         self.seen[Direction::FromClient as usize] = false;
         self.info = Rc::new(info);
         // A ban that another worker placed just now has found no seat of ours to dismiss.
-        if self.rules.commons.store.is_banned(self.info.client.ip(), now) {
+        if self.rules.shared.store.is_banned(self.info.client.ip(), now) {
             return Err(Reason::Banned);
         }
         let Some(scripts) = &mut self.scripts else { return Ok(()) };
@@ -87,7 +87,7 @@ impl Pipeline {
                 rules.judge_as(&self.target, name, to).ok()
             });
         }
-        self.seat.set_limits(self.info.client.ip(), rules.per_ip(&self.info), now)?;
+        self.permit.set_limits(self.info.client.ip(), rules.per_ip(&self.info), now)?;
         self.shape = rules.reshape(self.shape, self.info.transport, self.target.transport());
         // What a decoder has learnt from a handshake cannot be learnt again in mid-game.
         let is_kept = |observer: &Observer| {

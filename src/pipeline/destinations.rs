@@ -7,7 +7,7 @@ use hashlink::LruCache;
 
 use crate::config::ReplyFrom;
 use crate::model::{Moment, Reason};
-use crate::policy::{Admitted, Stranger};
+use crate::policy::{Admitted, UnconfirmedHost};
 
 /// How many of the latest destinations a reply from another port or address is matched against.
 const RECENT: usize = 64;
@@ -16,7 +16,7 @@ const RECENT: usize = 64;
 pub struct Destinations(LruCache<SocketAddr, Known>);
 
 struct Known {
-    stranger: Option<Arc<Stranger>>,
+    unconfirmed_host: Option<Arc<UnconfirmedHost>>,
     /// The name that it was admitted by.
     name: Option<Arc<str>>,
 }
@@ -33,12 +33,15 @@ impl Destinations {
         name: Option<&Arc<str>>,
         bytes: usize,
         now: Moment,
-        first_contact: impl FnOnce() -> Result<Option<Arc<Stranger>>, Reason>,
+        first_contact: impl FnOnce() -> Result<Option<Arc<UnconfirmedHost>>, Reason>,
     ) -> Result<(), Reason> {
         if let Some(known) = self.get(server) {
-            return known.stranger.iter().try_for_each(|stranger| stranger.approach(bytes, now));
+            return known
+                .unconfirmed_host
+                .iter()
+                .try_for_each(|unconfirmed_host| unconfirmed_host.approach(bytes, now));
         }
-        self.0.insert(server, Known { stranger: first_contact()?, name: name.cloned() });
+        self.0.insert(server, Known { unconfirmed_host: first_contact()?, name: name.cloned() });
         Ok(())
     }
 
@@ -50,7 +53,7 @@ impl Destinations {
     ) -> Result<SocketAddr, Reason> {
         let sender = sender.ok_or(Reason::Unsolicited)?;
         if let Some(known) = self.get(sender) {
-            known.stranger.iter().for_each(|stranger| stranger.answer());
+            known.unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.answer());
             return Ok(sender);
         }
         let recent = self.0.iter().rev().take(if reply_from.is_empty() { 0 } else { RECENT });
@@ -60,7 +63,7 @@ impl Destinations {
             .ok_or(Reason::Unsolicited)?;
         // Only the host itself can show that it wants the traffic.
         if server.ip() == sender.ip() {
-            known.stranger.iter().for_each(|stranger| stranger.answer());
+            known.unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.answer());
         }
         Ok(*server)
     }
@@ -91,9 +94,9 @@ impl Destinations {
         for (server, known) in std::mem::replace(self, Self::new(capacity)).0 {
             match judge(server, known.name.as_ref()) {
                 Some(Admitted { exact: true, .. }) => {
-                    self.0.insert(server, Known { stranger: None, ..known });
+                    self.0.insert(server, Known { unconfirmed_host: None, ..known });
                 }
-                Some(_) if known.stranger.is_some() => drop(self.0.insert(server, known)),
+                Some(_) if known.unconfirmed_host.is_some() => drop(self.0.insert(server, known)),
                 _ => {}
             }
         }

@@ -19,10 +19,10 @@ impl Pipeline {
     ) -> Result<(), Reason> {
         let Effects { verified, ban, connect_to, sends, tags, dropped_messages, .. } = effects;
         if verified {
-            self.seat.verify();
+            self.permit.verify();
         }
         if let Some((duration, reason)) = ban {
-            self.rules.ban(&self.info, self.seat.is_verified(), duration, &reason, now);
+            self.rules.ban(&self.info, self.permit.is_verified(), duration, &reason, now);
         }
         if let Some(settings) = effects.impair {
             self.impair(settings);

@@ -4,7 +4,6 @@
 mod addressing;
 mod admission;
 mod bans;
-mod commons;
 mod continuation;
 mod delays;
 mod destinations;
@@ -15,6 +14,7 @@ mod observer;
 mod rates;
 mod reading;
 mod rules;
+mod shared_state;
 mod window;
 
 use std::collections::VecDeque;
@@ -24,9 +24,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use addressing::{Errand, Target, add_prefix, read_path, strip_prefix};
+pub use addressing::{Target, TargetRequest, add_prefix, read_path, strip_prefix};
 pub use admission::Refusal;
-pub use commons::Commons;
 use delays::Delays;
 pub use delays::Passage;
 use destinations::Destinations;
@@ -35,12 +34,13 @@ use observer::Observer;
 pub use observer::{Decoding, FLOWS};
 use rates::Rates;
 pub use rules::{Rules, Shape};
+pub use shared_state::SharedState;
 pub use window::Order;
 
 use crate::decode::Reading;
 use crate::framing;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Stage, Transport, Verdict};
-use crate::policy::{Admitted, Seat};
+use crate::policy::{Admitted, Permit};
 use crate::script::{Effects, ScriptSession, Scripts};
 use crate::sys::prefetch;
 
@@ -64,7 +64,7 @@ pub struct Judgement {
 pub struct Pipeline {
     rules: Arc<Rules>,
     info: Rc<SessionInfo>,
-    seat: Seat,
+    permit: Permit,
     scripts: Option<ScriptSession>,
     observer: Option<Box<Observer>>,
     target: Target,
@@ -92,19 +92,19 @@ impl Pipeline {
         &self.info
     }
 
-    pub fn seat(&self) -> &Seat {
-        &self.seat
+    pub fn permit(&self) -> &Permit {
+        &self.permit
     }
 
     pub fn prefetch(&self) {
         prefetch(&*self.info);
-        self.seat.prefetch();
+        self.permit.prefetch();
         self.destinations.as_deref().inspect(|it| prefetch(*it));
     }
 
     /// Takes a UDP client to be at the address that it claims.
     pub fn verify(&mut self) {
-        self.seat.verify();
+        self.permit.verify();
     }
 
     pub fn has_single_use_ticket(&self) -> bool {
@@ -113,7 +113,7 @@ impl Pipeline {
 
     /// Whether the client has sent its server more than queries, and is no longer provisional.
     pub fn is_player(&self) -> bool {
-        self.has_played && !self.seat.is_provisional()
+        self.has_played && !self.permit.is_provisional()
     }
 
     pub fn target(&self) -> &Target {
@@ -202,7 +202,7 @@ impl Pipeline {
             observer.retract(from);
         }
         match verdict {
-            Verdict::Pass if from == Direction::FromClient && self.seat.is_provisional() => {
+            Verdict::Pass if from == Direction::FromClient && self.permit.is_provisional() => {
                 self.review_probation(now);
                 Verdict::Pass
             }

@@ -33,7 +33,7 @@ impl Pipeline {
         if limits.bytes.is_some_and(|rate| !rates.bytes.take_or_borrow(size as u64, rate, now)) {
             return Err(Reason::ByteRate);
         }
-        self.seat.charge_packet(factor, now)
+        self.permit.charge_packet(factor, now)
     }
 
     pub(super) fn charge_reply(&mut self, reply: &Packet, now: Moment) -> Result<(), Reason> {
@@ -41,8 +41,8 @@ impl Pipeline {
             return Ok(());
         }
         let (rates, size) = (&mut self.rates, reply.data.len());
-        let kind = rates.replies.classify(&reply.data, self.seat.has_reply_budget(), now);
-        self.seat.charge_reply(size, kind, now)?;
+        let kind = rates.replies.classify(&reply.data, self.permit.has_reply_budget(), now);
+        self.permit.charge_reply(size, kind, now)?;
         rates.replies.note_sent(size);
         rates.is_answered = true;
         Ok(())
@@ -56,7 +56,7 @@ impl Pipeline {
             && self.rates.is_answered
             && !awaits_handshake()
         {
-            self.seat.establish();
+            self.permit.establish();
         }
     }
 }

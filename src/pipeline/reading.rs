@@ -65,7 +65,7 @@ impl Pipeline {
             return Verdict::Drop(Reason::Malformed);
         }
         if decoded.signals.verified {
-            self.seat.verify();
+            self.permit.verify();
         }
         if let Some(name) = &decoded.signals.player {
             self.tag("name".into(), safe_text(name.as_bytes(), SHORT_TEXT), now);

@@ -4,13 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Commons, Refusal, Target};
+use super::{Refusal, SharedState, Target};
 use crate::config::{
     self, Addresses, Clients, Destination, Fallback, Framing, Host, Origin, Tickets, Upstream,
 };
 use crate::metrics::RouteMetrics;
 use crate::model::{Direction, Impair, Moment, Reason, Redact, SessionInfo, Transport};
-use crate::policy::{Admitted, Allow, Gate, IpLimits, Limits, Stranger};
+use crate::policy::{Admitted, Allow, IpLimits, Limits, SessionLimiter, UnconfirmedHost};
 
 /// What fits in one IPv4 datagram.
 const LARGEST_DATAGRAM: usize = 65_507;
@@ -22,10 +22,10 @@ pub struct Rules {
     pub resume: Option<Duration>,
     pub addresses: Addresses,
     pub redact: Redact,
-    pub commons: Arc<Commons>,
+    pub shared: Arc<SharedState>,
     pub metrics: Arc<RouteMetrics>,
     pub(super) impair: Option<Arc<Impair>>,
-    pub(super) gate: Arc<Gate>,
+    pub(super) limiter: Arc<SessionLimiter>,
     pub(super) origins: Option<Vec<Origin>>,
     pub(super) malformed: Option<Fallback>,
     pub(super) tickets: Option<Tickets>,
@@ -53,7 +53,7 @@ pub struct Shape {
 }
 
 impl Rules {
-    pub fn new(route: &config::Route, commons: Arc<Commons>) -> Self {
+    pub fn new(route: &config::Route, shared: Arc<SharedState>) -> Self {
         Self {
             upstream: route.upstream.clone(),
             limits: Limits::new(&route.limits),
@@ -61,9 +61,9 @@ impl Rules {
             addresses: route.addresses.clone(),
             redact: route.redact.clone(),
             impair: route.impair.clone(),
-            metrics: commons.metrics.route(&route.name),
-            gate: commons.gate(&route.name),
-            commons,
+            metrics: shared.metrics.route(&route.name),
+            limiter: shared.limiter(&route.name),
+            shared,
             origins: route.origins.clone(),
             malformed: route.malformed,
             tickets: route.tickets.clone(),
@@ -135,7 +135,7 @@ impl Rules {
             }
             _ => self.allow.judge(target.transport(), None, address),
         }?;
-        if self.commons.own.contains(target.transport(), admitted.address) {
+        if self.shared.own.contains(target.transport(), admitted.address) {
             return Err(Reason::OwnAddress);
         }
         Ok(admitted)
@@ -162,14 +162,18 @@ impl Rules {
         client: IpAddr,
         bytes: usize,
         now: Moment,
-    ) -> Result<Option<Arc<Stranger>>, Reason> {
+    ) -> Result<Option<Arc<UnconfirmedHost>>, Reason> {
         if to.exact {
             return Ok(None);
         }
-        let stranger =
-            self.commons.strangers.meet(to.address.ip(), client, self.is_shared(client), now)?;
-        stranger.approach(bytes, now)?;
-        Ok(Some(stranger))
+        let unconfirmed_host = self.shared.unconfirmed_hosts.meet(
+            to.address.ip(),
+            client,
+            self.is_shared(client),
+            now,
+        )?;
+        unconfirmed_host.approach(bytes, now)?;
+        Ok(Some(unconfirmed_host))
     }
 
     /// `in_use` is the framing of a stream that is open already.

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use descriptors::Descriptors;
-pub use port::{Entrance, Port};
+pub use port::{Port, RouteBinding};
 
 use crate::capture::Recorder;
 use crate::config::{self, Config, Decoder, Decoders, Fallback, Page, Web};
 use crate::decode::{Handle, Selection};
 use crate::metrics::MessageMeter;
-use crate::pipeline::{Commons, Decoding, Programs, Rules};
+use crate::pipeline::{Decoding, Programs, Rules, SharedState};
 use crate::script::{LoadError, LuaProtocol, Scripts};
 
 pub struct Plan {
@@ -25,7 +25,7 @@ pub struct Plan {
     pub routes: Vec<Route>,
     pub ports: Vec<Port>,
     pub descriptors: Descriptors,
-    pub commons: Arc<Commons>,
+    pub shared: Arc<SharedState>,
 }
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl Plan {
     /// `open_files` is how many descriptors the process may have.
     pub fn compile(
         config: &Config,
-        commons: &Arc<Commons>,
+        shared: &Arc<SharedState>,
         open_files: u64,
     ) -> Result<Self, LoadError> {
         let cpus = || std::thread::available_parallelism().ok();
@@ -56,14 +56,14 @@ impl Plan {
         let descriptors = Descriptors::share(open_files, workers, ports.len(), &config.routes);
 
         let compile = |route: &config::Route| {
-            let record = |capture| Recorder::new(capture, commons.metrics.route(&route.name));
+            let record = |capture| Recorder::new(capture, shared.metrics.route(&route.name));
             let route = Route {
                 name: route.name.clone(),
                 most_sessions: (route.listeners.iter())
                     .map(|listener| descriptors.sessions.most_sessions(listener.transport))
                     .max()
                     .unwrap_or(0),
-                rules: Arc::new(Rules::new(route, commons.clone())),
+                rules: Arc::new(Rules::new(route, shared.clone())),
                 tls: route.tls.clone(),
                 recorder: route.capture.clone().map(record).map(Arc::new),
                 scripts: route.scripts.clone(),
@@ -81,7 +81,7 @@ impl Plan {
             routes,
             ports,
             descriptors,
-            commons: commons.clone(),
+            shared: shared.clone(),
         })
     }
 }
@@ -89,8 +89,8 @@ impl Plan {
 impl Route {
     /// The route's scripts and decoders, for the calling thread.
     pub fn load(&self) -> Result<Programs, LoadError> {
-        let Rules { metrics, commons, .. } = &*self.rules;
-        let load = || Scripts::load(&self.scripts, self.on_script_error, metrics, &commons.scripts);
+        let Rules { metrics, shared, .. } = &*self.rules;
+        let load = || Scripts::load(&self.scripts, self.on_script_error, metrics, &shared.scripts);
         let scripts = (!self.scripts.is_empty()).then(load).transpose()?;
         if let (Some(scripts), None) = (&scripts, &self.decoders) {
             scripts.check_without_decoder()?;

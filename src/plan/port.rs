@@ -21,7 +21,7 @@ pub struct Port {
     /// The first route that listens here.
     pub owner: Arc<str>,
     /// Never empty. Only a WebSocket or WebTransport port has more than one.
-    pub entrances: Arc<[Entrance]>,
+    pub bindings: Arc<[RouteBinding]>,
     paths: Arc<PathIndex>,
 }
 
@@ -33,7 +33,7 @@ struct PathIndex {
 }
 
 #[derive(Clone, Debug)]
-pub struct Entrance {
+pub struct RouteBinding {
     /// An index into the plan's routes.
     pub route: usize,
     pub listener: Listener,
@@ -43,31 +43,31 @@ impl Port {
     pub(super) fn all_of(routes: &[config::Route]) -> Vec<Self> {
         let listeners = routes.iter().flat_map(|route| &route.listeners);
         let taken: HashSet<_> = listeners.map(|it| (it.transport.carrier(), it.address)).collect();
-        let (mut groups, mut places) = (Vec::<Vec<Entrance>>::new(), HashMap::new());
+        let (mut groups, mut places) = (Vec::<Vec<RouteBinding>>::new(), HashMap::new());
         for (route, config) in routes.iter().enumerate() {
             for listener in &config.listeners {
                 let Listener { transport, address, .. } = *listener;
-                let entrance = Entrance { route, listener: listener.clone() };
+                let binding = RouteBinding { route, listener: listener.clone() };
                 let place = *places.entry((transport, address)).or_insert(groups.len());
                 match groups.get_mut(place).filter(|_| address.port() != 0) {
-                    Some(group) => group.push(entrance),
-                    None => groups.push(vec![entrance]),
+                    Some(group) => group.push(binding),
+                    None => groups.push(vec![binding]),
                 }
             }
         }
-        let port = |entrances: Vec<Entrance>| {
-            let Listener { transport, address, .. } = entrances[0].listener;
+        let port = |bindings: Vec<RouteBinding>| {
+            let Listener { transport, address, .. } = bindings[0].listener;
             let ipv4 = (transport.carrier(), (Ipv4Addr::UNSPECIFIED, address.port()).into());
             let ipv4_is_taken = address.port() != 0 && taken.contains(&ipv4);
             let is_dual = address.is_ipv6() && !ipv4_is_taken;
             Self {
                 transport,
-                tls: server_config(routes, &entrances),
+                tls: server_config(routes, &bindings),
                 address,
                 stack: if is_dual { Stack::Dual } else { Stack::Single },
-                owner: routes[entrances[0].route].name.clone(),
-                paths: Arc::new(PathIndex::new(&entrances)),
-                entrances: entrances.into(),
+                owner: routes[bindings[0].route].name.clone(),
+                paths: Arc::new(PathIndex::new(&bindings)),
+                bindings: bindings.into(),
             }
         };
         groups.into_iter().map(port).collect()
@@ -77,7 +77,7 @@ impl Port {
     pub fn by_route(ports: &[Self], routes: usize) -> Vec<Vec<(&Self, &Listener)>> {
         let mut listeners = vec![Vec::new(); routes];
         for port in ports {
-            port.entrances.iter().for_each(|it| listeners[it.route].push((port, &it.listener)));
+            port.bindings.iter().for_each(|it| listeners[it.route].push((port, &it.listener)));
         }
         listeners
     }
@@ -88,18 +88,18 @@ impl Port {
             (port.transport.carrier(), port.transport == Transport::Wt, port.address, port.stack)
         };
         let free_port = |port: &Self| {
-            (port.owner.clone(), port.transport, port.entrances[0].listener.path.clone())
+            (port.owner.clone(), port.transport, port.bindings[0].listener.path.clone())
         };
         socket(self) == socket(earlier)
             && (self.address.port() != 0 || free_port(self) == free_port(earlier))
     }
 
     pub fn bound_to(&self, address: SocketAddr) -> Self {
-        let bound = |it: &Entrance| Entrance {
+        let bound = |it: &RouteBinding| RouteBinding {
             route: it.route,
             listener: Listener { address, ..it.listener.clone() },
         };
-        Self { address, entrances: self.entrances.iter().map(bound).collect(), ..self.clone() }
+        Self { address, bindings: self.bindings.iter().map(bound).collect(), ..self.clone() }
     }
 
     /// The listener of `route`, among `ports`, that is where `earlier` was.
@@ -116,20 +116,20 @@ impl Port {
     }
 
     /// The entrance with the longest path that `path` starts with, in whole segments.
-    pub fn entrance_for(&self, path: &str) -> Option<&Entrance> {
+    pub fn entrance_for(&self, path: &str) -> Option<&RouteBinding> {
         let ends = (0..=path.len().min(self.paths.longest)).rev();
         ends.filter(|&end| matches!(path.as_bytes().get(end), None | Some(b'/' | b'?')))
             .find_map(|end| self.entrance_at(&path[..end]))
     }
 
-    fn entrance_at(&self, path: &str) -> Option<&Entrance> {
-        self.paths.positions.get(path).map(|&position| &self.entrances[position])
+    fn entrance_at(&self, path: &str) -> Option<&RouteBinding> {
+        self.paths.positions.get(path).map(|&position| &self.bindings[position])
     }
 }
 
 impl PathIndex {
-    fn new(entrances: &[Entrance]) -> Self {
-        let paths = entrances.iter().map(|it| &*it.listener.path);
+    fn new(bindings: &[RouteBinding]) -> Self {
+        let paths = bindings.iter().map(|it| &*it.listener.path);
         Self {
             longest: paths.clone().map(str::len).max().unwrap_or(0),
             positions: paths.map(Box::from).zip(0..).collect(),
@@ -138,10 +138,10 @@ impl PathIndex {
 }
 
 /// A certificate that several routes name is offered once, as each handshake looks through them.
-fn server_config(routes: &[config::Route], entrances: &[Entrance]) -> Option<Arc<ServerConfig>> {
-    let Listener { transport, secure, .. } = entrances[0].listener;
+fn server_config(routes: &[config::Route], bindings: &[RouteBinding]) -> Option<Arc<ServerConfig>> {
+    let Listener { transport, secure, .. } = bindings[0].listener;
     let mut seen = HashSet::new();
-    let identities: Vec<_> = (entrances.iter())
+    let identities: Vec<_> = (bindings.iter())
         .filter_map(|it| routes[it.route].tls.identity.as_ref())
         .filter(|&identity| seen.insert(&identity.cert))
         .cloned()

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::household;
-use super::ledger::Ledger;
+use super::limiter_table::LimiterTable;
 use crate::model::{Bucket, Moment, Rate, Reason};
 
 /// Enough for a banned player's browser to load the page and be told of the ban.
@@ -17,8 +17,8 @@ const ALL_BANNED_ADDRESSES: Rate = Rate::new(10.0, 64.0);
 #[derive(Default)]
 pub struct HandshakeLimiter {
     /// By the route whose rate applies.
-    started: Mutex<Ledger<(Arc<str>, IpAddr), Bucket>>,
-    banned: Mutex<Ledger<IpAddr, Bucket>>,
+    started: Mutex<LimiterTable<(Arc<str>, IpAddr), Bucket>>,
+    banned: Mutex<LimiterTable<IpAddr, Bucket>>,
     all_banned: Bucket,
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::ledger::Allowance;
+use super::limiter_table::Allowance;
 use super::replies::ReplyKind;
 use crate::model::{Bucket, Moment, Rate};
 

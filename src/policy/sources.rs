@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 
-use super::gate::household;
+use super::session_limiter::household;
 
 /// The addresses in use, over all routes. Only a live session keeps an entry here.
 #[derive(Default)]

@@ -6,15 +6,15 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use super::brief::Route;
 use super::clock;
 use super::hosts::Hosted;
 use super::pool::Lease;
 use super::servers::server_at;
+use super::snapshot::Route;
 use crate::config::{Server, Tls, Upstream};
 use crate::model::{Direction, Reason, Transport};
 use crate::pipeline::{Shape, Target};
-use crate::policy::{Admitted, Stranger};
+use crate::policy::{Admitted, UnconfirmedHost};
 use crate::transport::identity::Identity;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 use crate::transport::{self, Link, Opened, upstream_failure};
@@ -43,7 +43,7 @@ pub struct Connection {
     pub link: Box<dyn Link>,
     pub lease: Option<Lease>,
     /// Keeps the host known as one that has answered.
-    pub stranger: Option<Arc<Stranger>>,
+    pub unconfirmed_host: Option<Arc<UnconfirmedHost>>,
 }
 
 impl<'a> Dialer<'a> {
@@ -131,7 +131,7 @@ impl<'a> Dialer<'a> {
         }
         let server = self.current.as_ref()?.0.clone();
         let rules = &self.route.plan.rules;
-        let stranger = match server.transport {
+        let unconfirmed_host = match server.transport {
             // Opening a UDP socket sends nothing. The pipeline charges for the packets.
             Transport::Udp => None,
             _ => rules
@@ -145,9 +145,9 @@ impl<'a> Dialer<'a> {
         );
         match opened.await.unwrap_or(Err((Reason::UpstreamTimeout, None))) {
             Ok(Opened { link: Some(link), response }) => {
-                stranger.iter().for_each(|stranger| stranger.answer());
+                unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.answer());
                 self.response = response;
-                Some(Connection { link, lease: self.current.take()?.1, stranger })
+                Some(Connection { link, lease: self.current.take()?.1, unconfirmed_host })
             }
             // The server is sound, and a client must not be able to have it marked as failing.
             Ok(Opened { response: Some(response), .. }) if self.request.is_denied_by(&response) => {
@@ -175,7 +175,7 @@ impl<'a> Dialer<'a> {
         let (reason, cause) =
             match clock::within(self.route.plan.rules.limits.handshake, connecting).await {
                 Some(Ok(link)) => {
-                    return Some(Connection { link, lease: None, stranger: None });
+                    return Some(Connection { link, lease: None, unconfirmed_host: None });
                 }
                 Some(Err(error)) => explain(error),
                 None => (Reason::UpstreamTimeout, None),

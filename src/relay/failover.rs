@@ -13,10 +13,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::brief::Route;
 use super::clock;
 use super::pool::{Health, Lease, Member};
 use super::servers::server_at;
+use super::snapshot::Route;
 use crate::config::Server;
 use crate::model::Packet;
 use crate::pipeline::Target;

@@ -8,9 +8,9 @@ use hyper::header::HeaderValue;
 use tokio::net::TcpStream;
 use tracing::warn;
 
-use super::brief::Route;
 use super::clock;
-use super::listen::{Door, Doorway};
+use super::listen::{ListenerState, SharedListenerState};
+use super::snapshot::Route;
 use crate::config::Accept;
 use crate::model::{Reason, Throttle, Transport};
 use crate::policy::{Forwarded, forwarded_client};
@@ -69,10 +69,10 @@ fn doubt(found: &Forwarded, header: &str, headers: &HeaderMap) -> Option<String>
     })
 }
 
-impl Fronts for Door {
+impl Fronts for ListenerState {
     /// The routes of a port agree on who sends them.
     fn headers_from(&self, peer: SocketAddr) -> Headers {
-        let rules = &self.route(self.first_entrance()).plan.rules;
+        let rules = &self.route(self.first_binding()).plan.rules;
         match rules.addresses.accept.filter(|_| rules.addresses.trusts(peer.ip())) {
             None => Headers::Never,
             Some(Accept::Always) => Headers::Always,
@@ -82,35 +82,35 @@ impl Fronts for Door {
 
     /// Counts and logs a peer that is refused before it has named a client.
     fn refuse_peer(&self, peer: SocketAddr, reason: &Reason) {
-        self.route(self.first_entrance()).meter.refused(peer, reason, None, None, clock::now());
+        self.route(self.first_binding()).meter.refused(peer, reason, None, None, clock::now());
     }
 }
 
-impl Door {
+impl ListenerState {
     fn is_closed(&self) -> bool {
-        self.route(self.first_entrance()).successor.get().is_some()
+        self.route(self.first_binding()).successor.get().is_some()
     }
 }
 
 /// The client that the peer's PROXY header names. A refusal has been counted and logged.
 pub async fn read_header(
-    doorway: &Doorway,
+    shared_state: &SharedListenerState,
     stream: &mut TcpStream,
     peer: SocketAddr,
 ) -> Option<SocketAddr> {
-    let door = doorway.borrow().clone();
-    let (_place, overdue) = door.lobby.enter(door.patience());
+    let state = shared_state.borrow().clone();
+    let (_place, overdue) = state.pending.enter(state.patience());
     let reason = tokio::select! {
         biased;
         header = proxy_header::read(stream) => match header {
             // A reload may have closed the port meanwhile.
-            Ok(_) if doorway.borrow().is_closed() => Reason::RouteChanged,
+            Ok(_) if shared_state.borrow().is_closed() => Reason::RouteChanged,
             Ok(header) => return Some(header.client.unwrap_or(peer)),
             Err(Unread::Silent) => return None,
             Err(Unread::Bad) => Reason::ProxyHeader,
         },
         () = overdue => Reason::HandshakeTimeout,
     };
-    door.refuse_peer(peer, &reason);
+    state.refuse_peer(peer, &reason);
     None
 }

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use parking_lot::RwLock;
 
 use crate::model::{Game, GameName, JoinPolicy, Transport};
-use crate::transport::line::Line;
+use crate::transport::reverse_tunnel::ReverseTunnel;
 
 #[derive(Default)]
 pub struct Hosts(RwLock<BTreeMap<GameName, Arc<Hosted>>>);
 
 pub struct Hosted {
-    pub line: Arc<Line>,
+    pub line: Arc<ReverseTunnel>,
     pub join_policy: JoinPolicy,
     game: Game,
     players: AtomicU32,
@@ -26,7 +26,12 @@ pub struct Listing {
 }
 
 impl Hosts {
-    pub fn list(self: &Arc<Self>, game: Game, join_policy: JoinPolicy, line: Arc<Line>) -> Listing {
+    pub fn list(
+        self: &Arc<Self>,
+        game: Game,
+        join_policy: JoinPolicy,
+        line: Arc<ReverseTunnel>,
+    ) -> Listing {
         let hosted = Arc::new(Hosted { line, join_policy, players: game.players.into(), game });
         let mut hosts = self.0.write();
         hosts.insert(hosted.game.name.clone(), hosted.clone());

@@ -16,28 +16,28 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{spawn_local, yield_now};
 use tracing::warn;
 
-use super::brief::{Route, Routes};
-use super::guest::Caller;
+use super::accepted::ClientInfo;
 use super::pages::Downloads;
 use super::session::Session;
-use super::{Lobby, clock, front, secure, websocket};
+use super::snapshot::{Route, Routes};
+use super::{PendingConnections, clock, front, secure, websocket};
 use crate::metrics::contain_panic;
 use crate::model::{Reason, Throttle, Transport};
-use crate::pipeline::Errand;
-use crate::plan::{Entrance, Port};
+use crate::pipeline::TargetRequest;
+use crate::plan::{Port, RouteBinding};
 use crate::transport::Inflow;
 use crate::transport::bind::{Listening, unmapped};
 use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
 
 /// A port's door, which a reload replaces.
-pub type Doorway = Rc<RefCell<Rc<Door>>>;
+pub type SharedListenerState = Rc<RefCell<Rc<ListenerState>>>;
 
 /// A port, with all that lies behind it.
-pub struct Door {
+pub struct ListenerState {
     pub port: Port,
     pub routes: Routes,
-    pub lobby: Rc<Lobby>,
+    pub pending: Rc<PendingConnections>,
     pub downloads: Downloads,
     /// Of each run of routes that treat addresses alike, the first. Empty on a plain port.
     pub screening: Vec<Rc<Route>>,
@@ -46,28 +46,28 @@ pub struct Door {
     first_reserved: u64,
 }
 
-impl Door {
+impl ListenerState {
     pub fn new(
         port: Port,
         routes: Routes,
-        lobby: Rc<Lobby>,
+        pending: Rc<PendingConnections>,
         downloads: Downloads,
         first_reserved: u64,
     ) -> Self {
-        let limits = port.entrances.iter().map(|it| routes[it.route].plan.rules.limits.handshake);
+        let limits = port.bindings.iter().map(|it| routes[it.route].plan.rules.limits.handshake);
         let patience = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
         let screening = secure::screening_routes(&port, &routes);
-        Self { port, routes, lobby, downloads, screening, patience, first_reserved }
+        Self { port, routes, pending, downloads, screening, patience, first_reserved }
     }
 
-    pub fn route(&self, entrance: &Entrance) -> &Rc<Route> {
-        &self.routes[entrance.route]
+    pub fn route(&self, binding: &RouteBinding) -> &Rc<Route> {
+        &self.routes[binding.route]
     }
 
     /// The only entrance of a TCP or UDP port. On a WebSocket port, the one that answers for
     /// requests that belong to none.
-    pub fn first_entrance(&self) -> &Entrance {
-        &self.port.entrances[0]
+    pub fn first_binding(&self) -> &RouteBinding {
+        &self.port.bindings[0]
     }
 
     /// How long a handshake may take. Its route is not known yet, so the most patient decides.
@@ -76,28 +76,34 @@ impl Door {
     }
 
     /// Whether a client that has connected in this way may still go through `entrance`.
-    pub fn leads_on(&self, entrance: &Entrance, transport: Transport, secure: bool) -> bool {
-        (entrance.listener.transport, entrance.listener.secure) == (transport, secure)
-            && self.route(entrance).successor.get().is_none()
+    pub fn leads_on(&self, binding: &RouteBinding, transport: Transport, secure: bool) -> bool {
+        (binding.listener.transport, binding.listener.secure) == (transport, secure)
+            && self.route(binding).successor.get().is_none()
     }
 }
 
-pub fn serve(doorway: Doorway, socket: Listening) -> io::Result<LocalBoxFuture<'static, ()>> {
+pub fn serve(
+    shared_state: SharedListenerState,
+    socket: Listening,
+) -> io::Result<LocalBoxFuture<'static, ()>> {
     Ok(match socket {
-        Listening::Quic(share) => super::webtransport::serve(doorway, share)?.boxed_local(),
-        Listening::Datagram(socket) => serve_udp(doorway, UdpListener::new(socket)?).boxed_local(),
+        Listening::Quic(share) => super::webtransport::serve(shared_state, share)?.boxed_local(),
+        Listening::Datagram(socket) => {
+            serve_udp(shared_state, UdpListener::new(socket)?).boxed_local()
+        }
         Listening::Stream(socket) => {
             let welcome = move |mut stream: TcpStream, peer, local| {
-                if stream.as_raw_fd() as u64 >= doorway.borrow().first_reserved {
-                    return doorway.borrow().refuse_peer(peer, &Reason::SessionLimit);
+                if stream.as_raw_fd() as u64 >= shared_state.borrow().first_reserved {
+                    return shared_state.borrow().refuse_peer(peer, &Reason::SessionLimit);
                 }
-                if doorway.borrow().headers_from(peer) == Headers::Never {
-                    return greet(&doorway, stream, peer, local);
+                if shared_state.borrow().headers_from(peer) == Headers::Never {
+                    return greet(&shared_state, stream, peer, local);
                 }
-                let doorway = doorway.clone();
+                let shared_state = shared_state.clone();
                 spawn_local(async move {
-                    if let Some(client) = front::read_header(&doorway, &mut stream, peer).await {
-                        greet(&doorway, stream, client, local);
+                    if let Some(client) = front::read_header(&shared_state, &mut stream, peer).await
+                    {
+                        greet(&shared_state, stream, client, local);
                     }
                 });
             };
@@ -126,33 +132,47 @@ pub async fn accept_each(
     }
 }
 
-fn greet(doorway: &Doorway, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
-    let door = doorway.borrow().clone();
-    if secure::screen(&door, client).is_err() {
+fn greet(
+    shared_state: &SharedListenerState,
+    stream: TcpStream,
+    client: SocketAddr,
+    local: SocketAddr,
+) {
+    let state = shared_state.borrow().clone();
+    if secure::screen(&state, client).is_err() {
         return;
     }
-    match door.port.transport {
-        Transport::Ws => spawn_local(websocket::greet(doorway.clone(), stream, client, local)),
-        _ => spawn_local(greet_tcp(doorway.clone(), stream, client, local)),
+    match state.port.transport {
+        Transport::Ws => spawn_local(websocket::greet(shared_state.clone(), stream, client, local)),
+        _ => spawn_local(greet_tcp(shared_state.clone(), stream, client, local)),
     };
 }
 
-async fn greet_tcp(doorway: Doorway, socket: TcpStream, client: SocketAddr, local: SocketAddr) {
-    let door = doorway.borrow().clone();
+async fn greet_tcp(
+    shared_state: SharedListenerState,
+    socket: TcpStream,
+    client: SocketAddr,
+    local: SocketAddr,
+) {
+    let state = shared_state.borrow().clone();
     let overdue = async {
-        let (_place, overdue) = door.lobby.enter(door.patience());
+        let (_place, overdue) = state.pending.enter(state.patience());
         overdue.await;
     };
-    let Some(stream) = secure::accept(&door, socket, client, overdue).await else { return };
+    let Some(stream) = secure::accept(&state, socket, client, overdue).await else { return };
     // There may have been a reload during the handshake.
-    let door = doorway.borrow().clone();
-    let entrance = door.first_entrance();
-    if !door.leads_on(entrance, Transport::Tcp, stream.is_secure()) {
+    let state = shared_state.borrow().clone();
+    let binding = state.first_binding();
+    if !state.leads_on(binding, Transport::Tcp, stream.is_secure()) {
         return;
     }
-    let caller = Caller::new(client, local, None);
-    let admitted =
-        Session::admit(door.route(entrance), &entrance.listener, caller, Errand::AsRouted);
+    let client_info = ClientInfo::new(client, local, None);
+    let admitted = Session::admit(
+        state.route(binding),
+        &binding.listener,
+        client_info,
+        TargetRequest::AsRouted,
+    );
     let Ok(mut session) = admitted else { return };
     if session.connect(&mut None).await.is_ok() {
         let shape = session.shape();
@@ -161,21 +181,21 @@ async fn greet_tcp(doorway: Doorway, socket: TcpStream, client: SocketAddr, loca
     }
 }
 
-async fn serve_udp(doorway: Doorway, listener: Rc<UdpListener>) {
+async fn serve_udp(shared_state: SharedListenerState, listener: Rc<UdpListener>) {
     let mut newcomers = Vec::new();
     let receive = |cx: &mut Context| {
-        let door = doorway.borrow();
-        let flow = listener.receive(cx, &**door, &mut newcomers);
+        let state = shared_state.borrow();
+        let flow = listener.receive(cx, &**state, &mut newcomers);
         if let dropped @ 1.. = listener.take_overflow() {
-            door.route(door.first_entrance()).meter.overflowed(dropped, clock::now());
+            state.route(state.first_binding()).meter.overflowed(dropped, clock::now());
         }
         for link in newcomers.drain(..) {
-            let entrance = door.first_entrance();
-            let (route, listener) = (door.route(entrance), &entrance.listener);
-            let caller = Caller::new(link.client(), link.local(), None);
+            let binding = state.first_binding();
+            let (route, listener) = (state.route(binding), &binding.listener);
+            let client_info = ClientInfo::new(link.client(), link.local(), None);
             let admit = || {
                 route.plan.rules.note_first_datagram(&route.programs, link.client(), &link.peek());
-                Session::admit(route, listener, caller, Errand::AsRouted)
+                Session::admit(route, listener, client_info, TargetRequest::AsRouted)
             };
             if let Some(Ok(session)) = contain_panic(admit) {
                 session.start(Box::new(link));

@@ -1,29 +1,29 @@
 //! The running proxy: a thread for each core, which accepts clients and relays their sessions.
 
-mod brief;
+mod accepted;
 pub mod clock;
+mod coalesce;
 mod dial;
 mod directory;
 mod dns;
 mod failover;
 mod front;
-mod guest;
 mod hosts;
 mod http1;
 mod listen;
-mod lobby;
-mod moderation;
+mod mux;
 mod pages;
-mod persona;
+mod pending_connections;
 mod pool;
 mod resume;
 mod secure;
 mod servers;
 mod session;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod timers;
-mod trunk;
+mod upstream_identity;
 mod websocket;
 mod webtransport;
 mod worker;
@@ -34,20 +34,20 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brief::Brief;
 pub use dns::{Resolver, system_resolver};
 pub use hosts::{Hosted, Hosts};
 use ipnet::IpNet;
 pub use listen::{accept_each, receive_each};
-pub use lobby::{Lobby, Place};
 use pages::Downloads;
 pub use pages::{last_response, name_in_folder};
+pub use pending_connections::{PendingConnections, Place};
+use snapshot::Snapshot;
 use tracing::warn;
 use worker::{Offer, Worker};
 
 use crate::capture::Unwritable;
 use crate::model::Reason;
-use crate::pipeline::Commons;
+use crate::pipeline::SharedState;
 use crate::plan::{Plan, Port};
 use crate::script::LoadError;
 use crate::transport::bind::{self, Listening};
@@ -59,11 +59,11 @@ const LAST_WRITES: Duration = Duration::from_secs(3);
 pub struct Relay {
     workers: Vec<Worker>,
     downloads: Downloads,
-    commons: Arc<Commons>,
+    shared: Arc<SharedState>,
     resolver: Resolver,
     /// The ports as the plan asked for them. The brief has them as they were bound.
     asked: Vec<Port>,
-    brief: Arc<Brief>,
+    snapshot: Arc<Snapshot>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -87,12 +87,12 @@ impl Relay {
         let mut relay = Self {
             workers: workers.collect::<Result<_, _>>()?,
             downloads,
-            commons: plan.commons.clone(),
+            shared: plan.shared.clone(),
             resolver: resolver.clone(),
             asked: Vec::new(),
-            brief: Arc::default(),
+            snapshot: Arc::default(),
         };
-        survey(&relay.commons);
+        survey(&relay.shared);
         relay.follow(plan)?;
         Ok(relay)
     }
@@ -100,9 +100,9 @@ impl Relay {
     /// Puts a plan into force on every worker, or on none. Ports that it shares with the last one
     /// keep their sockets: changing a group of them would move UDP clients between workers.
     pub fn follow(&mut self, plan: &Plan) -> Result<(), StartError> {
-        plan.routes.iter().try_for_each(persona::check_source)?;
+        plan.routes.iter().try_for_each(upstream_identity::check_source)?;
         let sources = plan.routes.iter().flat_map(|route| &route.rules.addresses.source);
-        self.commons.own.add_sources(sources.copied());
+        self.shared.own.add_sources(sources.copied());
         let mut ports = Vec::new();
         let mut sockets: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
         let mut earlier = HashMap::<_, Vec<_>>::new();
@@ -121,55 +121,55 @@ impl Relay {
             sockets.iter_mut().for_each(|own| own.push(group.next()));
         }
 
-        let brief = Arc::new(Brief::new(plan, ports, &self.resolver, &self.brief));
-        brief.prepare_recorders(&self.brief)?;
-        let offer = |(worker, sockets): (&Worker, _)| worker.offer(brief.clone(), sockets);
+        let snapshot = Arc::new(Snapshot::new(plan, ports, &self.resolver, &self.snapshot));
+        snapshot.prepare_recorders(&self.snapshot)?;
+        let offer = |(worker, sockets): (&Worker, _)| worker.offer(snapshot.clone(), sockets);
         let offers: Vec<_> = self.workers.iter().zip(sockets).map(offer).collect();
         offers.iter().try_for_each(Offer::await_ready)?;
-        self.commons
+        self.shared
             .own
-            .set_listeners(brief.ports.iter().map(|port| (port.transport, port.address)));
-        brief.recorders().for_each(|(_, recorder)| recorder.commit());
-        self.commons.descriptors.resize(plan.descriptors.sessions);
+            .set_listeners(snapshot.ports.iter().map(|port| (port.transport, port.address)));
+        snapshot.recorders().for_each(|(_, recorder)| recorder.commit());
+        self.shared.descriptors.resize(plan.descriptors.sessions);
         offers.into_iter().for_each(Offer::commit);
-        self.commons.gates().iter().for_each(|gate| gate.wake_all());
+        self.shared.limiters().iter().for_each(|limiter| limiter.wake_all());
         let caps = plan.routes.iter().map(|route| {
             (&*route.name, route.rules.limits.sessions.map(|cap| cap.min(route.most_sessions)))
         });
-        self.commons.metrics.follow(self.workers.len(), caps);
-        (self.asked, self.brief) = (plan.ports.clone(), brief);
+        self.shared.metrics.follow(self.workers.len(), caps);
+        (self.asked, self.snapshot) = (plan.ports.clone(), snapshot);
         Ok(())
     }
 
     /// As they were bound, so none has port 0.
     pub fn ports(&self) -> &[Port] {
-        &self.brief.ports
+        &self.snapshot.ports
     }
 
     /// Where a rendezvous lists its hosts.
     pub fn hosts(&self) -> &Arc<Hosts> {
-        &self.brief.hosts
+        &self.snapshot.hosts
     }
 
     /// Refuses new clients, and waits for the sessions and downloads to end by themselves.
     pub async fn drain(&self) {
-        let gates = self.commons.gates();
-        gates.iter().for_each(|gate| gate.drain());
-        while self.downloads.active() > 0 || gates.iter().any(|gate| gate.sessions() > 0) {
+        let limiters = self.shared.limiters();
+        limiters.iter().for_each(|limiter| limiter.drain());
+        while self.downloads.active() > 0 || limiters.iter().any(|limiter| limiter.sessions() > 0) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
 
     /// Closes every session, gives their peers a moment to hear of it, and finishes the captures.
     pub async fn stop(self) {
-        for gate in self.commons.gates() {
-            gate.drain();
-            gate.dismiss_all(&Reason::Shutdown);
+        for limiter in self.shared.limiters() {
+            limiter.drain();
+            limiter.dismiss_all(&Reason::Shutdown);
         }
         let _ = tokio::time::timeout(Duration::from_millis(500), self.drain()).await;
         drop(self.workers);
         let deadline = Instant::now() + LAST_WRITES;
-        for (route, recorder) in self.brief.recorders() {
+        for (route, recorder) in self.snapshot.recorders() {
             if !recorder.flush_within(deadline.saturating_duration_since(Instant::now())) {
                 warn!(route, "gave up waiting for the disk: the capture may lack its last packets");
             }
@@ -195,8 +195,8 @@ impl Relay {
 }
 
 /// Catches up with what can change under a running proxy: the date, and the host's addresses.
-pub fn survey(commons: &Commons) {
-    clock::set_calendar(&commons.store.calendar);
+pub fn survey(shared: &SharedState) {
+    clock::set_calendar(&shared.store.calendar);
     let interfaces = pnet::datalink::interfaces();
     // A host has at least loopback, so none means that listing them failed, as it does while
     // descriptors are short. Forgetting the addresses would let clients be sent to them.
@@ -204,7 +204,7 @@ pub fn survey(commons: &Commons) {
         return;
     }
     let networks = interfaces.iter().flat_map(|interface| &interface.ips);
-    commons.own.set_interfaces(networks.map(|network| network.ip()).collect());
+    shared.own.set_interfaces(networks.map(|network| network.ip()).collect());
 }
 
 fn explain(error: &io::Error) -> String {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::brief::Route;
+use super::accepted::ClientInfo;
 use super::clock;
 use super::directory::{Directory, Key};
-use super::guest::Caller;
+use super::snapshot::Route;
 use crate::config::Listener;
 use crate::model::Reason;
 use crate::transport::Link;
@@ -16,7 +16,7 @@ use crate::transport::Link;
 pub static SESSIONS: Directory<Return> = Directory::new();
 
 pub struct Return {
-    pub caller: Caller,
+    pub client_info: ClientInfo,
     pub listener: Listener,
     pub answer: oneshot::Sender<Result<Welcome, Reason>>,
 }
@@ -30,10 +30,16 @@ pub struct Welcome {
 
 /// `which` tells apart the sessions that a client has under one secret. So do the port of a range
 /// and a token, which lead to different servers.
-pub fn key(route: &Route, listener: &Listener, caller: &Caller, which: &[u8]) -> Option<Key> {
+pub fn key(
+    route: &Route,
+    listener: &Listener,
+    client_info: &ClientInfo,
+    which: &[u8],
+) -> Option<Key> {
     route.plan.rules.resume?;
-    let secret = Some(&caller.resume.secret).filter(|secret| !secret.is_empty())?;
-    let (port, token) = (listener.offset.to_be_bytes(), caller.query("token").unwrap_or_default());
+    let secret = Some(&client_info.resume.secret).filter(|secret| !secret.is_empty())?;
+    let (port, token) =
+        (listener.offset.to_be_bytes(), client_info.query("token").unwrap_or_default());
     Some(Key::of(&[route.plan.name.as_bytes(), secret, &port, token.as_bytes(), which]))
 }
 
@@ -41,11 +47,11 @@ pub fn key(route: &Route, listener: &Listener, caller: &Caller, which: &[u8]) ->
 pub async fn ask(
     key: Key,
     listener: &Listener,
-    caller: &Caller,
+    client_info: &ClientInfo,
     patience: Option<Duration>,
 ) -> Option<Result<Welcome, Reason>> {
     let (answer, answered) = oneshot::channel();
-    let request = Return { caller: caller.clone(), listener: listener.clone(), answer };
+    let request = Return { client_info: client_info.clone(), listener: listener.clone(), answer };
     SESSIONS.reserve(key)?.send(Box::new(request));
     clock::within(patience, answered).await?.ok()
 }

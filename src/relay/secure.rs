@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use tokio::net::TcpStream;
 
-use super::brief::{Route, Routes};
 use super::clock;
-use super::listen::Door;
+use super::listen::ListenerState;
+use super::snapshot::{Route, Routes};
 use crate::model::{Rate, Reason, Transport};
 use crate::plan::Port;
 use crate::transport::Stream;
@@ -19,23 +19,23 @@ pub fn screening_routes(port: &Port, routes: &Routes) -> Vec<Rc<Route>> {
     if port.tls.is_none() && port.transport != Transport::Wt {
         return Vec::new();
     }
-    let mut own: Vec<_> = port.entrances.iter().map(|it| routes[it.route].clone()).collect();
+    let mut own: Vec<_> = port.bindings.iter().map(|it| routes[it.route].clone()).collect();
     own.dedup_by(|later, first| later.plan.rules.treats_addresses_like(&first.plan.rules));
     own
 }
 
 /// Refuses a client that no route of the port would let in, before its handshake costs a signature.
 /// A refusal has been counted and logged.
-pub fn screen(door: &Door, client: SocketAddr) -> Result<(), Reason> {
-    if door.screening.is_empty() {
+pub fn screen(state: &ListenerState, client: SocketAddr) -> Result<(), Reason> {
+    if state.screening.is_empty() {
         return Ok(());
     }
-    check(door, client.ip()).inspect_err(|reason| door.refuse_peer(client, reason))
+    check(state, client.ip()).inspect_err(|reason| state.refuse_peer(client, reason))
 }
 
-fn check(door: &Door, client: IpAddr) -> Result<(), Reason> {
-    let (transport, now) = (door.port.transport, clock::now());
-    let routes = || door.screening.iter().map(|route| &route.plan);
+fn check(state: &ListenerState, client: IpAddr) -> Result<(), Reason> {
+    let (transport, now) = (state.port.transport, clock::now());
+    let routes = || state.screening.iter().map(|route| &route.plan);
     // A front end names its client only in the request.
     if transport == Transport::Ws && routes().any(|route| route.rules.addresses.trusts(client)) {
         return Ok(());
@@ -46,24 +46,24 @@ fn check(door: &Door, client: IpAddr) -> Result<(), Reason> {
     let interval = |rate: Option<Rate>| rate.map(|rate| rate.time_for(1));
     let (route, rate) =
         rates.min_by_key(|(_, rate)| interval(*rate)).ok_or(Reason::ClientDenied)?;
-    let commons = &route.rules.commons;
-    match (commons.store.is_banned(client, now), rate) {
+    let shared = &route.rules.shared;
+    match (shared.store.is_banned(client, now), rate) {
         // A page can be told the ban's reason and end.
-        (true, _) if transport.is_web() => commons.handshakes.charge_banned(client, now),
+        (true, _) if transport.is_web() => shared.handshakes.charge_banned(client, now),
         (true, _) => Err(Reason::Banned),
-        (false, Some(rate)) => commons.handshakes.charge(&route.name, client, rate, now),
+        (false, Some(rate)) => shared.handshakes.charge(&route.name, client, rate, now),
         (false, None) => Ok(()),
     }
 }
 
 /// Counts a client that fails, or is `overdue`. On a plain port there is nothing to wait for.
 pub async fn accept(
-    door: &Door,
+    state: &ListenerState,
     socket: TcpStream,
     client: SocketAddr,
     overdue: impl Future<Output = ()>,
 ) -> Option<Stream> {
-    let Some(config) = door.port.tls.clone() else { return Some(Stream::Plain(socket)) };
+    let Some(config) = state.port.tls.clone() else { return Some(Stream::Plain(socket)) };
     let (reason, cause) = tokio::select! {
         biased;
         accepted = tls::accept(socket, config) => match accepted {
@@ -74,7 +74,7 @@ pub async fn accept(
         },
         () = overdue => (Reason::HandshakeTimeout, None),
     };
-    let meter = &door.route(door.first_entrance()).meter;
+    let meter = &state.route(state.first_binding()).meter;
     meter.handshake_failed(client, &reason, cause.as_deref(), clock::now());
     None
 }

@@ -3,16 +3,16 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use super::brief::Route;
 use super::clock;
 use super::dns::{Dns, Resolver};
 use super::hosts::{Hosted, Hosts};
 use super::pool::{Member, Pool};
+use super::snapshot::Route;
 use crate::config::{Destination, Host, Listener, Server, Upstream};
 use crate::model::{Reason, Transport};
 use crate::pipeline::{Rules, Target};
 use crate::plan::Port;
-use crate::policy::{Admitted, Own};
+use crate::policy::{Admitted, OwnAddresses};
 
 /// What all workers know of a route's servers.
 pub struct Servers {
@@ -87,7 +87,13 @@ impl Servers {
         })
     }
 
-    fn loops_back(&self, own: &Own, server: &Server, target: &str, address: SocketAddr) -> bool {
+    fn loops_back(
+        &self,
+        own: &OwnAddresses,
+        server: &Server,
+        target: &str,
+        address: SocketAddr,
+    ) -> bool {
         self.ports.iter().any(|port| {
             let picks_this_route = !server.transport.is_web()
                 || port.entrance_for(target).is_some_and(|it| it.route == self.route);
@@ -126,7 +132,7 @@ impl Route {
         let rules = &self.plan.rules;
         match target {
             Target::Named { .. } => rules.judge_address(target, address),
-            _ if self.servers.loops_back(&rules.commons.own, server, path, address) => {
+            _ if self.servers.loops_back(&rules.shared.own, server, path, address) => {
                 Err(Reason::OwnAddress)
             }
             _ => Ok(Admitted { address, exact: true }),

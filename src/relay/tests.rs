@@ -8,15 +8,15 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
 
-use super::brief::Brief;
-use super::guest::Caller;
+use super::accepted::ClientInfo;
 use super::session::Session;
+use super::snapshot::Snapshot;
 use super::{accept_each, receive_each, system_resolver};
 use crate::config::Config;
 use crate::model::{Arrival, Packet, Reason};
-use crate::pipeline::{Commons, Errand};
+use crate::pipeline::{SharedState, TargetRequest};
 use crate::plan::Plan;
-use crate::transport::{CloseFrame, Fault, Inflow, Link, Queue};
+use crate::transport::{CloseFrame, Inflow, Link, LinkError, Queue};
 
 /// A client that sends one packet, and reports why it is closed.
 struct Client {
@@ -25,14 +25,14 @@ struct Client {
 }
 
 impl Link for Client {
-    fn receive(&mut self, _: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
+    fn receive(&mut self, _: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
         let packet = self.packet.take();
         batch.extend(packet.map(|data| Arrival::Packet(Packet::new(data))));
         assert_ne!(packet, Some("fatal"));
         Ok(Inflow::Waiting)
     }
 
-    fn poll_send(&mut self, _: &mut Context, _: &mut Queue) -> Poll<Result<(), Fault>> {
+    fn poll_send(&mut self, _: &mut Context, _: &mut Queue) -> Poll<Result<(), LinkError>> {
         Poll::Ready(Ok(()))
     }
 
@@ -48,14 +48,16 @@ async fn a_session_that_panics_is_closed_and_leaves_nothing_to_the_next() {
     let address = server.local_addr().unwrap();
     let config = format!("routes: {{a: {{listen: 'ws://:1', upstream: 'udp://{address}'}}}}");
     let config = Config::parse(&config, "a.yaml".as_ref()).unwrap();
-    let plan = Plan::compile(&config, &Commons::new(Default::default()), 1024).unwrap();
-    let brief = Brief::new(&plan, plan.ports.clone(), &system_resolver(), &Brief::default());
+    let plan = Plan::compile(&config, &SharedState::new(Default::default()), 1024).unwrap();
+    let snapshot =
+        Snapshot::new(&plan, plan.ports.clone(), &system_resolver(), &Snapshot::default());
     let (route, (closed, mut reasons)) =
-        (&brief.load_routes().unwrap()[0], mpsc::unbounded_channel());
+        (&snapshot.load_routes().unwrap()[0], mpsc::unbounded_channel());
     let start = |packet| {
-        let (listener, caller) =
-            (&plan.ports[0].entrances[0].listener, Caller::new(address, address, None));
-        let session = Session::admit(route, listener, caller, Errand::AsRouted).unwrap();
+        let (listener, client_info) =
+            (&plan.ports[0].bindings[0].listener, ClientInfo::new(address, address, None));
+        let session =
+            Session::admit(route, listener, client_info, TargetRequest::AsRouted).unwrap();
         session.start(Box::new(Client { packet: Some(packet), closed: closed.clone() }));
     };
     let mut first = [0; 16];

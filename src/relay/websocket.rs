@@ -12,14 +12,14 @@ use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use tokio::net::TcpStream;
 
-use super::guest::{Caller, Guest};
+use super::accepted::{Accepted, ClientInfo};
 use super::http1::{self, Connection};
-use super::listen::Doorway;
-use super::lobby::Place;
+use super::listen::SharedListenerState;
 use super::pages::{self, Download, Resource, Response};
+use super::pending_connections::Place;
 use super::{clock, secure};
 use crate::model::{Reason, Request, Transport};
-use crate::plan::Entrance;
+use crate::plan::RouteBinding;
 use crate::transport::Receipt;
 use crate::transport::upgrade::{self, Flaw, Offer};
 use crate::transport::upstream_request::end_to_end;
@@ -27,7 +27,7 @@ use crate::transport::ws::{Role, WsLink};
 
 struct Visit {
     /// Looked at when each request has come, so that a slow one gets no stale rules.
-    doorway: Doorway,
+    shared_state: SharedListenerState,
     peer: SocketAddr,
     /// The peer, until the current request names a client behind it.
     client: Cell<SocketAddr>,
@@ -37,28 +37,34 @@ struct Visit {
 
 /// What becomes of the connection after a request.
 enum Outcome {
-    Upgrade(Guest, Option<Receipt>),
+    Upgrade(Accepted, Option<Receipt>),
     Download(Download),
     Close,
 }
 
 /// What a request is answered with.
 enum Answer {
-    Accept(Response, Guest),
+    Accept(Response, Accepted),
     Refuse(Response),
     /// With the rest of a [`Download`].
     Serve(Resource, Option<IpAddr>, Option<Duration>),
 }
 
-pub async fn greet(doorway: Doorway, socket: TcpStream, peer: SocketAddr, local: SocketAddr) {
-    let door = doorway.borrow().clone();
-    let (mut place, overdue) = door.lobby.enter(door.patience());
+pub async fn greet(
+    shared_state: SharedListenerState,
+    socket: TcpStream,
+    peer: SocketAddr,
+    local: SocketAddr,
+) {
+    let state = shared_state.borrow().clone();
+    let (mut place, overdue) = state.pending.enter(state.patience());
     let mut overdue = pin!(Either::Left(overdue));
-    let Some(stream) = secure::accept(&door, socket, peer, &mut overdue).await else { return };
-    let (lobby, downloads) = (door.lobby.clone(), door.downloads.clone());
+    let Some(stream) = secure::accept(&state, socket, peer, &mut overdue).await else { return };
+    let (pending, downloads) = (state.pending.clone(), state.downloads.clone());
     // A connection that lasts must not keep the routes of an earlier config alive.
-    drop(door);
-    let visit = Visit { doorway, peer, client: peer.into(), local, is_secure: stream.is_secure() };
+    drop(state);
+    let visit =
+        Visit { shared_state, peer, client: peer.into(), local, is_secure: stream.is_secure() };
     let mut connection = Connection::new(stream);
 
     loop {
@@ -70,7 +76,7 @@ pub async fn greet(doorway: Doorway, socket: TcpStream, peer: SocketAddr, local:
             Outcome::Upgrade(guest, receipt) => {
                 let Connection { stream, unread } = connection;
                 let link = WsLink::new(stream, &unread, Role::Server, guest.largest_packet()).await;
-                let timeout = visit.doorway.borrow().patience();
+                let timeout = visit.shared_state.borrow().patience();
                 return guest.start_after(receipt, Box::new(link), timeout).await;
             }
             Outcome::Download(download) => download,
@@ -84,7 +90,7 @@ pub async fn greet(doorway: Doorway, socket: TcpStream, peer: SocketAddr, local:
         connection = kept_alive;
 
         // A client that sends no further request has done nothing wrong, so it is not reported.
-        let (idle_place, idle) = lobby.enter_idle(visit.doorway.borrow().patience());
+        let (idle_place, idle) = pending.enter_idle(visit.shared_state.borrow().patience());
         place = idle_place;
         overdue.set(Either::Right(idle));
         if unless(&mut overdue, connection.has_request()).await != Some(true) {
@@ -132,11 +138,11 @@ impl Visit {
         let before =
             guest.as_ref().filter(|it| it.has_single_use_ticket()).map(|_| connection.delivery());
         if before.is_some_and(|it| it.has_left) {
-            guest.into_iter().for_each(Guest::abandon);
+            guest.into_iter().for_each(Accepted::abandon);
             return Outcome::Close;
         }
         // A client that has left the lobby, and does not read, is bounded by this time alone.
-        let timeout = self.doorway.borrow().patience();
+        let timeout = self.shared_state.borrow().patience();
         match (clock::within(timeout, connection.send(&output)).await, guest) {
             (Some(Ok(())), Some(guest)) => {
                 return Outcome::Upgrade(guest, before.map(Receipt::new));
@@ -148,13 +154,14 @@ impl Visit {
     }
 
     async fn answer(&self, request: hyper::Request<Incoming>, place: &Place) -> Answer {
-        let (door, path) = (self.doorway.borrow().clone(), request.uri().path());
+        let (state, path) = (self.shared_state.borrow().clone(), request.uri().path());
         // Since this client connected, a reload may have closed the port or changed its scheme.
-        let is_open = |entrance: &&Entrance| door.leads_on(entrance, Transport::Ws, self.is_secure);
-        let entrance = door.port.entrance_for(path).filter(is_open);
-        let route = door.route(entrance.unwrap_or(door.first_entrance()));
+        let is_open =
+            |binding: &&RouteBinding| state.leads_on(binding, Transport::Ws, self.is_secure);
+        let binding = state.port.entrance_for(path).filter(is_open);
+        let route = state.route(binding.unwrap_or(state.first_binding()));
         self.client.set(route.client_behind(self.peer, request.headers()));
-        let Some(entrance) = entrance else {
+        let Some(binding) = binding else {
             return self.turn_away(&Reason::NoRoute, Some(path));
         };
         let offer = match Offer::of(&request) {
@@ -163,7 +170,7 @@ impl Visit {
                 return self.turn_away(&Reason::ClientDenied, Some(path));
             }
             Err(flaw) => {
-                let rest = &path[entrance.listener.path.len()..];
+                let rest = &path[binding.listener.path.len()..];
                 if flaw == Flaw::NoUpgrade
                     && let Some(resource) = Resource::find(route, request.method(), rest)
                 {
@@ -185,11 +192,12 @@ impl Visit {
             headers.map(|(name, value)| (name, String::from_utf8_lossy(value.as_bytes())));
         let mut request = Request::new(target, headers);
         request.is_from_trusted_proxy = route.plan.rules.addresses.trusts(self.peer.ip());
-        let caller = Caller::new(self.client.get(), self.local, Some(request));
-        let mut guest = match Guest::receive(route, &entrance.listener, caller, &door.lobby).await {
-            Ok(guest) => guest,
-            Err(reason) => return Answer::Refuse(refusal(&reason)),
-        };
+        let client_info = ClientInfo::new(self.client.get(), self.local, Some(request));
+        let mut guest =
+            match Accepted::receive(route, &binding.listener, client_info, &state.pending).await {
+                Ok(guest) => guest,
+                Err(reason) => return Answer::Refuse(refusal(&reason)),
+            };
         // From here on the route's `sessions` limit counts this connection.
         place.leave();
         let mut upstream = None;
@@ -220,8 +228,8 @@ impl Visit {
     }
 
     fn report(&self, reason: &Reason, path: Option<&str>) {
-        let door = self.doorway.borrow();
-        let meter = &door.route(door.first_entrance()).meter;
+        let state = self.shared_state.borrow();
+        let meter = &state.route(state.first_binding()).meter;
         meter.refused(self.client.get(), reason, path, None, clock::now());
     }
 }

@@ -10,15 +10,15 @@ use std::time::Duration;
 use hyper::{HeaderMap, StatusCode};
 use tokio::task::spawn_local;
 
-use super::guest::{Caller, Guest};
-use super::listen::Doorway;
-use super::lobby::Place;
+use super::accepted::{Accepted, ClientInfo};
+use super::listen::SharedListenerState;
+use super::pending_connections::Place;
 use super::{clock, secure, websocket};
 use crate::model::{Reason, Request};
-use crate::plan::Entrance;
+use crate::plan::RouteBinding;
 use crate::transport::bind::unmapped;
 use crate::transport::upstream_request::{UpstreamResponse, end_to_end};
-use crate::transport::wt::{self, ConnectionError, Incoming, Knock, Share, WtLink};
+use crate::transport::wt::{self, ConnectRequest, ConnectionError, Incoming, Share, WtLink};
 use crate::transport::{Link, Receipt};
 
 /// How long a client gets to take its refusal.
@@ -26,30 +26,33 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 struct Visit {
     /// Looked at when the request has come, so that a slow one gets no stale rules.
-    doorway: Doorway,
+    shared_state: SharedListenerState,
     client: SocketAddr,
     local: SocketAddr,
     place: Place,
 }
 
-pub fn serve(doorway: Doorway, share: Share) -> io::Result<impl Future<Output = ()>> {
-    if doorway.borrow().port.tls.is_none() {
+pub fn serve(
+    shared_state: SharedListenerState,
+    share: Share,
+) -> io::Result<impl Future<Output = ()>> {
+    if shared_state.borrow().port.tls.is_none() {
         // So that they are logged at start-up.
         wt::own_hashes();
     }
-    share.serve(move |incoming| drop(spawn_local(greet(doorway.clone(), incoming))))
+    share.serve(move |incoming| drop(spawn_local(greet(shared_state.clone(), incoming))))
 }
 
-async fn greet(doorway: Doorway, incoming: Incoming) {
-    let door = doorway.borrow().clone();
+async fn greet(shared_state: SharedListenerState, incoming: Incoming) {
+    let state = shared_state.borrow().clone();
     let client = unmapped(incoming.remote_address());
-    if secure::screen(&door, client).is_err() {
+    if secure::screen(&state, client).is_err() {
         return incoming.refuse();
     }
-    let (place, overdue) = door.lobby.enter(door.patience());
-    let ours = incoming.local_ip().unwrap_or(door.port.address.ip());
-    let local = unmapped((ours, door.port.address.port()).into());
-    let visit = Visit { doorway, client, local, place };
+    let (place, overdue) = state.pending.enter(state.patience());
+    let ours = incoming.local_ip().unwrap_or(state.port.address.ip());
+    let local = unmapped((ours, state.port.address.port()).into());
+    let visit = Visit { shared_state, client, local, place };
     tokio::select! {
         biased;
         () = visit.answer(incoming) => {}
@@ -59,15 +62,15 @@ async fn greet(doorway: Doorway, incoming: Incoming) {
 
 impl Visit {
     async fn answer(&self, incoming: Incoming) {
-        let tls = self.doorway.borrow().port.tls.clone();
+        let tls = self.shared_state.borrow().port.tls.clone();
         let quic = match wt::accept(incoming, tls).await {
             Ok(quic) => quic,
             Err(ConnectionError::TimedOut) => {
                 return drop(self.turn_away(Reason::HandshakeTimeout, None));
             }
             Err(error) => {
-                let (door, cause) = (self.doorway.borrow(), error.to_string());
-                let meter = &door.route(door.first_entrance()).meter;
+                let (state, cause) = (self.shared_state.borrow(), error.to_string());
+                let meter = &state.route(state.first_binding()).meter;
                 return meter.handshake_failed(
                     self.client,
                     &Reason::TlsHandshake,
@@ -76,7 +79,7 @@ impl Visit {
                 );
             }
         };
-        let knock = match Knock::hear(quic).await {
+        let knock = match ConnectRequest::hear(quic).await {
             Ok(knock) => knock,
             Err(fault) => return drop(fault.map(|reason| self.turn_away(reason, None))),
         };
@@ -93,7 +96,7 @@ impl Visit {
             }
         };
         // A client can hold up even this, by giving no credit.
-        let patience = self.doorway.borrow().patience();
+        let patience = self.shared_state.borrow().patience();
         match clock::within(patience, knock.accept(&headers)).await.flatten() {
             Some(session) => {
                 let mut link = Box::new(WtLink::new(session, guest.largest_packet()));
@@ -111,16 +114,17 @@ impl Visit {
         &self,
         request: Option<Request>,
         upstream: &mut Option<UpstreamResponse>,
-    ) -> Result<Guest, Reason> {
+    ) -> Result<Accepted, Reason> {
         let request = request.ok_or_else(|| self.turn_away(Reason::BadRequest, None))?;
-        let (door, path) = (self.doorway.borrow().clone(), request.path());
+        let (state, path) = (self.shared_state.borrow().clone(), request.path());
         // Since this client connected, a reload may have closed the port.
-        let is_open = |entrance: &&Entrance| door.route(entrance).successor.get().is_none();
-        let entrance = door.port.entrance_for(path).filter(is_open);
-        let entrance = entrance.ok_or_else(|| self.turn_away(Reason::NoRoute, Some(path)))?;
-        let caller = Caller::new(self.client, self.local, Some(request));
+        let is_open = |binding: &&RouteBinding| state.route(binding).successor.get().is_none();
+        let binding = state.port.entrance_for(path).filter(is_open);
+        let binding = binding.ok_or_else(|| self.turn_away(Reason::NoRoute, Some(path)))?;
+        let client_info = ClientInfo::new(self.client, self.local, Some(request));
         let mut guest =
-            Guest::receive(door.route(entrance), &entrance.listener, caller, &door.lobby).await?;
+            Accepted::receive(state.route(binding), &binding.listener, client_info, &state.pending)
+                .await?;
         // From here on the route's `sessions` limit counts this connection.
         self.place.leave();
         guest.connect(upstream).await?;
@@ -129,8 +133,8 @@ impl Visit {
 
     /// Counts a client that has not got as far as a route.
     fn turn_away(&self, reason: Reason, path: Option<&str>) -> Reason {
-        let door = self.doorway.borrow();
-        door.route(door.first_entrance()).meter.refused(
+        let state = self.shared_state.borrow();
+        state.route(state.first_binding()).meter.refused(
             self.client,
             &reason,
             path,

@@ -17,10 +17,10 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, spawn_local};
 
-use super::brief::{Brief, Routes};
-use super::listen::{self, Door, Doorway};
+use super::listen::{self, ListenerState, SharedListenerState};
 use super::pages::Downloads;
-use super::{Lobby, StartError, moderation};
+use super::snapshot::{Routes, Snapshot};
+use super::{PendingConnections, StartError, coalesce};
 use crate::model::Transport;
 use crate::transport::bind::Listening;
 
@@ -35,7 +35,7 @@ pub struct Worker {
 }
 
 struct Order {
-    brief: Arc<Brief>,
+    snapshot: Arc<Snapshot>,
     /// For each of the brief's ports, a socket, unless the worker has one there already.
     sockets: Vec<Option<Listening>>,
     report: mpsc::Sender<Result<(), StartError>>,
@@ -55,7 +55,7 @@ impl Worker {
         let work = move || match Builder::new_current_thread()
             .enable_all()
             .event_interval(TURNS_PER_POLL)
-            .on_thread_park(moderation::before_sleep)
+            .on_thread_park(coalesce::before_sleep)
             .build_local(LocalOptions::default())
         {
             Ok(runtime) => {
@@ -72,10 +72,10 @@ impl Worker {
         Ok(Self { running: Some((orders, thread)) })
     }
 
-    pub fn offer(&self, brief: Arc<Brief>, sockets: Vec<Option<Listening>>) -> Offer {
+    pub fn offer(&self, snapshot: Arc<Snapshot>, sockets: Vec<Option<Listening>>) -> Offer {
         let ((report, reports), (switch, switched)) = (mpsc::channel(), oneshot::channel());
         if let Some((orders, _)) = &self.running {
-            let _ = orders.send(Order { brief, sockets, report, switch: switched });
+            let _ = orders.send(Order { snapshot, sockets, report, switch: switched });
         }
         Offer { report: reports, switch }
     }
@@ -104,24 +104,24 @@ impl Offer {
 
 /// What a worker is serving.
 #[derive(Default)]
-struct Post {
+struct WorkerState {
     routes: Routes,
-    listeners: HashMap<(Transport, SocketAddr), (Doorway, AbortHandle)>,
-    lobby: Option<Rc<Lobby>>,
+    listeners: HashMap<(Transport, SocketAddr), (SharedListenerState, AbortHandle)>,
+    pending: Option<Rc<PendingConnections>>,
 }
 
 /// A door, and the task that is to serve it if its port is new.
-type Opening = (Rc<Door>, Option<(Doorway, LocalBoxFuture<'static, ()>)>);
+type Opening = (Rc<ListenerState>, Option<(SharedListenerState, LocalBoxFuture<'static, ()>)>);
 
 async fn obey(mut orders: UnboundedReceiver<Order>, downloads: Downloads) {
-    let mut post = Post::default();
-    while let Some(Order { brief, sockets, report, switch }) = orders.recv().await {
-        match post.prepare(&brief, sockets, &downloads) {
+    let mut post = WorkerState::default();
+    while let Some(Order { snapshot, sockets, report, switch }) = orders.recv().await {
+        match post.prepare(&snapshot, sockets, &downloads) {
             Ok((routes, openings)) => {
                 let _ = report.send(Ok(()));
                 if switch.await.is_ok() {
                     post.switch(routes, openings);
-                    moderation::set_period(brief.coalesce);
+                    coalesce::set_period(snapshot.coalesce);
                 }
             }
             Err(error) => drop(report.send(Err(error))),
@@ -129,23 +129,30 @@ async fn obey(mut orders: UnboundedReceiver<Order>, downloads: Downloads) {
     }
 }
 
-impl Post {
+impl WorkerState {
     fn prepare(
         &mut self,
-        brief: &Brief,
+        snapshot: &Snapshot,
         sockets: Vec<Option<Listening>>,
         downloads: &Downloads,
     ) -> Result<(Routes, Vec<Opening>), StartError> {
-        let routes = brief.load_routes()?;
-        let lobby = self.lobby.get_or_insert_with(|| Lobby::new(brief.handshakes));
+        let routes = snapshot.load_routes()?;
+        let pending =
+            self.pending.get_or_insert_with(|| PendingConnections::new(snapshot.handshakes));
         let mut openings = Vec::new();
-        for (port, socket) in brief.ports.iter().cloned().zip(sockets) {
-            let (lobby, downloads) = (lobby.clone(), downloads.clone());
-            let door =
-                Rc::new(Door::new(port, routes.clone(), lobby, downloads, brief.first_reserved));
-            let doorway = Rc::new(RefCell::new(door.clone()));
-            let task = socket.map(|socket| listen::serve(doorway.clone(), socket)).transpose()?;
-            openings.push((door, task.map(|task| (doorway, task))));
+        for (port, socket) in snapshot.ports.iter().cloned().zip(sockets) {
+            let (pending, downloads) = (pending.clone(), downloads.clone());
+            let state = Rc::new(ListenerState::new(
+                port,
+                routes.clone(),
+                pending,
+                downloads,
+                snapshot.first_reserved,
+            ));
+            let shared_state = Rc::new(RefCell::new(state.clone()));
+            let task =
+                socket.map(|socket| listen::serve(shared_state.clone(), socket)).transpose()?;
+            openings.push((state, task.map(|task| (shared_state, task))));
         }
         Ok((routes, openings))
     }
@@ -158,16 +165,16 @@ impl Post {
         self.routes = routes;
 
         let mut unused = std::mem::take(&mut self.listeners);
-        for (door, new) in openings {
-            let key = (door.port.transport.carrier(), door.port.address);
-            let (doorway, task) = match new {
-                Some((doorway, task)) => (doorway, spawn_local(task).abort_handle()),
+        for (state, new) in openings {
+            let key = (state.port.transport.carrier(), state.port.address);
+            let (shared_state, task) = match new {
+                Some((shared_state, task)) => (shared_state, spawn_local(task).abort_handle()),
                 None => {
                     unused.remove(&key).expect("a port comes without a socket only if it is open")
                 }
             };
-            doorway.replace(door);
-            self.listeners.insert(key, (doorway, task));
+            shared_state.replace(state);
+            self.listeners.insert(key, (shared_state, task));
         }
         unused.into_values().for_each(|(_, task)| task.abort());
     }

@@ -14,19 +14,23 @@ async fn meet(server: quinn::ServerConfig, client: quinn::ClientConfig) -> Optio
 
 #[tokio::test]
 async fn each_peer_accepts_only_the_key_that_it_was_told_of() {
-    let [host, join, stranger] = [(); 3].map(|()| Key::random());
+    let [host, join, unconfirmed_host] = [(); 3].map(|()| Key::random());
     let server = |key: &Key, client: Option<&Key>| {
         key.server(client.map(Key::fingerprint), TransportConfig::default())
     };
     let client = |key: &Key| key.client(Trust::Key(host.fingerprint()), TransportConfig::default());
     assert_eq!(meet(server(&host, Some(&join)), client(&join)).await, Some(join.fingerprint()));
-    assert_eq!(meet(server(&host, None), client(&stranger)).await, Some(stranger.fingerprint()));
-    assert_eq!(meet(server(&host, Some(&join)), client(&stranger)).await, None);
-    assert_eq!(meet(server(&stranger, Some(&join)), client(&join)).await, None);
+    assert_eq!(
+        meet(server(&host, None), client(&unconfirmed_host)).await,
+        Some(unconfirmed_host.fingerprint())
+    );
+    assert_eq!(meet(server(&host, Some(&join)), client(&unconfirmed_host)).await, None);
+    assert_eq!(meet(server(&unconfirmed_host, Some(&join)), client(&join)).await, None);
 
     // A certificate is public, so showing one proves nothing.
-    let posing_as =
-        |key: &Key| Key(Arc::new(CertifiedKey::new(key.0.cert.clone(), stranger.0.key.clone())));
+    let posing_as = |key: &Key| {
+        Key(Arc::new(CertifiedKey::new(key.0.cert.clone(), unconfirmed_host.0.key.clone())))
+    };
     assert_eq!(meet(server(&posing_as(&host), None), client(&join)).await, None);
     assert_eq!(meet(server(&host, None), client(&posing_as(&join))).await, None);
 }

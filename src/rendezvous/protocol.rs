@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::frame::Circuit;
 use super::keys::Fingerprint;
 use crate::model::{Game, GameName, Invite, Transport};
-use crate::transport::line::{LARGE_PACKETS, Streams};
 use crate::transport::quic::tuning;
+use crate::transport::reverse_tunnel::{LARGE_PACKETS, Streams};
 
 /// How long anyone waits for a handshake or an answer.
 pub const PATIENCE: Duration = Duration::from_secs(5);

@@ -16,7 +16,7 @@ use crate::config::Framing;
 use crate::model::{Packet, Reason};
 use crate::transport::identity::Identity;
 use crate::transport::upstream_request::UpstreamRequest;
-use crate::transport::{self, Arrival, Fault, Inflow, Link, Opened, Queue};
+use crate::transport::{self, Arrival, Inflow, Link, LinkError, Opened, Queue};
 
 /// How long a server may take to accept, to make room for a packet, or to close.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -147,7 +147,7 @@ impl<'a> Client<'a> {
         match flow {
             Ok(Inflow::Waiting) => {}
             Ok(Inflow::More | Inflow::Moved(_)) => cx.waker().wake_by_ref(),
-            Err(Fault::Bounced(reason, _)) => {
+            Err(LinkError::Bounced(reason, _)) => {
                 let code = match reason {
                     Reason::UpstreamRefused => libc::ECONNREFUSED,
                     _ => libc::EHOSTUNREACH,

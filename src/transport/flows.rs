@@ -90,10 +90,10 @@ mod tests {
     fn only_time_makes_room() {
         let (mut flows, start) = (Flows::default(), Instant::now());
         (0..=u16::MAX).for_each(|port| pass_through(&mut flows, port, start));
-        let stranger = (address(0), Some(address(0).ip()));
-        assert_eq!(flows.recall(stranger, Some(MEMORY), start), None);
+        let unconfirmed_host = (address(0), Some(address(0).ip()));
+        assert_eq!(flows.recall(unconfirmed_host, Some(MEMORY), start), None);
         assert!(flows.is_full());
-        assert_eq!(flows.recall(stranger, Some(MEMORY), start + MEMORY), None);
+        assert_eq!(flows.recall(unconfirmed_host, Some(MEMORY), start + MEMORY), None);
         assert!(!flows.is_full());
     }
 }

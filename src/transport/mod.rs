@@ -6,18 +6,18 @@ mod flows;
 mod hang_up;
 pub mod identity;
 mod inbox;
-pub mod line;
+pub mod mux;
 mod open;
 mod overflow;
 pub mod proxy_header;
 mod queue;
 pub mod quic;
 mod receipt;
+pub mod reverse_tunnel;
 pub mod source_ports;
 mod stream;
 pub mod tcp;
 pub mod tls;
-pub mod trunk;
 pub mod udp;
 pub mod udp_listener;
 pub mod upgrade;
@@ -40,10 +40,10 @@ use crate::model::{Delivery, PathFigures, Reason, Transport};
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
     /// Appends a batch of what has arrived. The batch stands even if the result is a fault.
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault>;
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError>;
 
     /// Sends from the front of `queue`. Ready once the system has all of it.
-    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>>;
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>>;
 
     /// Lets packets that are not marked as reliable be lost, if the transport has a choice.
     fn allow_loss(&mut self, _allowed: bool) {}
@@ -114,7 +114,7 @@ pub enum Inflow {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fault {
+pub enum LinkError {
     /// The connection is gone.
     Broken,
     /// The peer sent what cannot be read past.

@@ -14,7 +14,9 @@ use tokio::net::TcpStream;
 
 use super::hang_up::{self, HangUp};
 use super::identity::Identity;
-use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue, Stream};
+use super::{
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Inflow, Link, LinkError, Queue, Stream,
+};
 use crate::config::Framing;
 use crate::framing::{self, Decoder};
 use crate::model::{PathFigures, Reason};
@@ -112,14 +114,14 @@ impl TcpLink {
 }
 
 impl Link for TcpLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
         // Each byte of a framed stream may be a packet, and each packet a call into Lua.
         let at_most = if self.framing == Framing::Raw { BATCH_BYTES } else { BATCH_BYTES / 16 };
         let decode = |bytes: &[u8]| self.decoder.feed(bytes, batch).map(|()| bytes.len());
         let Poll::Ready(read) = poll_read(&mut self.stream, cx, at_most, decode) else {
             return Ok(Inflow::Waiting);
         };
-        if read.map_err(|_| Fault::Broken)?.map_err(Fault::Violation)? == 0 {
+        if read.map_err(|_| LinkError::Broken)?.map_err(LinkError::Violation)? == 0 {
             self.decoder.finish(batch);
             return Ok(Inflow::HalfClosed);
         }
@@ -127,7 +129,7 @@ impl Link for TcpLink {
         Ok(if self.stream.poll_read_ready(cx).is_ready() { Inflow::More } else { Inflow::Waiting })
     }
 
-    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         loop {
             let result = if !self.unsent.is_empty() {
                 ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unsent))
@@ -136,9 +138,9 @@ impl Link for TcpLink {
                 ready!(OUTGOING.with_borrow_mut(|out| self.poll_write_batch(cx, queue, out)))
             } else {
                 self.unsent = Bytes::new();
-                return Pin::new(&mut self.stream).poll_flush(cx).map_err(|_| Fault::Broken);
+                return Pin::new(&mut self.stream).poll_flush(cx).map_err(|_| LinkError::Broken);
             };
-            result.map_err(|_| Fault::Broken)?;
+            result.map_err(|_| LinkError::Broken)?;
         }
     }
 

@@ -16,7 +16,7 @@ use super::datagram_header::DatagramHeader;
 use super::identity::{Identity, NoSource};
 use super::overflow::Overflow;
 use super::source_ports::{self, PortLease};
-use super::{Arrival, Fault, Inflow, Link, Queue, upstream_failure};
+use super::{Arrival, Inflow, Link, LinkError, Queue, upstream_failure};
 use crate::model::{Packet, Reason};
 use crate::sys;
 pub use crate::sys::Datagram;
@@ -58,7 +58,7 @@ impl Datagrams {
         preamble: &[u8],
         from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSource>,
         to: impl Fn(&Packet) -> Option<SocketAddr>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), LinkError> {
         self.send_first(usize::MAX, queue, preamble, from, to)
     }
 
@@ -70,7 +70,7 @@ impl Datagrams {
         preamble: &[u8],
         from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSource>,
         to: impl Fn(&Packet) -> Option<SocketAddr>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), LinkError> {
         let kept = queue.len().saturating_sub(count);
         while let Some(first) = queue.front().filter(|_| queue.len() > kept) {
             let Ok(source) = from(first) else {
@@ -93,12 +93,12 @@ impl Datagrams {
             match sent.map_err(|error| error.raw_os_error()) {
                 Ok(sent) => (0..sent).for_each(|_| drop(queue.pop_sent())),
                 Err(Some(libc::ECONNREFUSED)) => {
-                    return Err(Fault::Bounced(Reason::UpstreamRefused, None));
+                    return Err(LinkError::Bounced(Reason::UpstreamRefused, None));
                 }
                 // It may be this host's own word, which a second try would only get again.
                 Err(Some(libc::EHOSTUNREACH | libc::ENETUNREACH)) if is_connected => {
                     queue.drop_oldest(Reason::SendFailed);
-                    return Err(Fault::Bounced(Reason::UpstreamUnreachable, None));
+                    return Err(LinkError::Bounced(Reason::UpstreamUnreachable, None));
                 }
                 Err(Some(libc::EMSGSIZE)) => queue.drop_oldest(Reason::Oversized),
                 // No other host can be reached from loopback.
@@ -122,7 +122,7 @@ impl Datagrams {
 
     /// A socket that is not connected has a queue of errors, each with the server that it is about.
     /// They take room from its datagrams, so many are taken at once.
-    async fn next_bounces(self: Rc<Self>, is_connected: bool) -> Vec<Fault> {
+    async fn next_bounces(self: Rc<Self>, is_connected: bool) -> Vec<LinkError> {
         let take = || match is_connected {
             true => self.socket().take_error().ok().flatten().map(|error| (error, None)),
             false => sys::take_bounce(self.socket()).ok(),
@@ -145,8 +145,8 @@ impl Datagrams {
     }
 }
 
-fn bounced(error: &io::Error, server: Option<SocketAddr>) -> Fault {
-    Fault::Bounced(upstream_failure(error), server)
+fn bounced(error: &io::Error, server: Option<SocketAddr>) -> LinkError {
+    LinkError::Bounced(upstream_failure(error), server)
 }
 
 /// A router has found an earlier datagram too large. The kernel fragments from then on, and tells
@@ -169,9 +169,9 @@ pub struct UdpLink {
     sources: Option<Box<Identity>>,
     /// An ICMP error wakes no reader, and otherwise shows only on the next send. So it is watched
     /// for: until the server first answers a connected socket, and always on any other.
-    bounce: Option<LocalBoxFuture<'static, Vec<Fault>>>,
+    bounce: Option<LocalBoxFuture<'static, Vec<LinkError>>>,
     /// One is reported in each turn.
-    unreported: Vec<Fault>,
+    unreported: Vec<LinkError>,
     overflow: Overflow,
     has_burst_buffer: bool,
 }
@@ -263,12 +263,12 @@ impl UdpLink {
 }
 
 impl Link for UdpLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
         if let Some(Poll::Ready(faults)) = self.bounce.as_mut().map(|it| it.poll_unpin(cx)) {
             let next = || self.socket.clone().next_bounces(false).boxed_local();
             self.bounce = (!self.connected).then(next);
-            let is_ours = |fault: &Fault| match (fault, self.server) {
-                (Fault::Bounced(_, Some(named)), Some(server)) => is_same(*named, server),
+            let is_ours = |fault: &LinkError| match (fault, self.server) {
+                (LinkError::Bounced(_, Some(named)), Some(server)) => is_same(*named, server),
                 _ => true,
             };
             self.unreported.extend(faults.into_iter().filter(is_ours));
@@ -293,7 +293,7 @@ impl Link for UdpLink {
             .map_or(flow.map(|it| if has_more_drops { Inflow::More } else { it }), Err)
     }
 
-    fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+    fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         let to = |packet: &Packet| self.server.or(packet.server).filter(|_| !self.connected);
         let from = |packet: &Packet| match (&self.sources, packet.server) {
             (Some(identity), Some(server)) => identity.source_for(server),

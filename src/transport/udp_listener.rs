@@ -15,7 +15,7 @@ use super::inbox::Inbox;
 use super::overflow::Overflow;
 use super::proxy_header;
 use super::udp::{Datagram, Datagrams};
-use super::{Arrival, Fault, Inflow, Link, Queue};
+use super::{Arrival, Inflow, Link, LinkError, Queue};
 use crate::model::Reason;
 
 pub struct UdpListener {
@@ -155,11 +155,11 @@ impl UdpClient {
 }
 
 impl Link for UdpClient {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
         Ok(self.inbox.borrow_mut().receive(cx, batch))
     }
 
-    fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+    fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         let ((peer, local), _) = self.key;
         Poll::Ready(self.listener.socket.send(
             queue,

@@ -6,12 +6,12 @@ use std::borrow::Cow;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode;
 
-use super::{trunk, upgrade};
+use super::{mux, upgrade};
 use crate::config::{Listener, Server};
 use crate::model::{Reason, Request, SessionInfo, Transport};
 
 /// The query keys that are meant for the proxy.
-const OWN_KEYS: [&str; 4] = ["ticket", "token", "resume", trunk::QUERY_KEY];
+const OWN_KEYS: [&str; 4] = ["ticket", "token", "resume", mux::QUERY_KEY];
 
 /// These describe one connection, or a body, which is never forwarded.
 const HOP_BY_HOP: [&str; 13] = [
@@ -97,7 +97,7 @@ impl UpstreamRequest {
         preserve_host: bool,
     ) -> Result<Self, Reason> {
         let all: HeaderMap = request.headers().filter_map(parse_header).collect();
-        let is_multiplexed = request.query_value(trunk::QUERY_KEY).is_some();
+        let is_multiplexed = request.query_value(mux::QUERY_KEY).is_some();
         let path = match request.path().strip_prefix(&listener.path).unwrap_or_default() {
             // These clients have no way to leave the slash out.
             "/" if listener.path.is_empty() || is_multiplexed => "",

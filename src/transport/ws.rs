@@ -16,7 +16,9 @@ pub use tokio_tungstenite::tungstenite::protocol::Role;
 
 use super::hang_up::HangUp;
 use super::tcp::{self, KERNEL_BACKLOG};
-use super::{Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue, Stream};
+use super::{
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Inflow, Link, LinkError, Queue, Stream,
+};
 use crate::model::{Delivery, Packet, PathFigures, Reason};
 use crate::sys;
 
@@ -73,9 +75,11 @@ impl WsLink {
         }
     }
 
-    fn fault(&mut self, error: &Error) -> Fault {
+    fn fault(&mut self, error: &Error) -> LinkError {
         let (code, reason) = match error {
-            Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => return Fault::Broken,
+            Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => {
+                return LinkError::Broken;
+            }
             Error::Protocol(_) => (CloseCode::Protocol, Reason::ProtocolError),
             Error::Utf8(_) => (CloseCode::Invalid, Reason::ProtocolError),
             // A length with its top bit set is no length at all.
@@ -85,10 +89,10 @@ impl WsLink {
                 (CloseCode::Protocol, Reason::ProtocolError)
             }
             Error::Capacity(_) => (CloseCode::Size, Reason::Oversized),
-            _ => return Fault::Broken,
+            _ => return LinkError::Broken,
         };
         self.violation = Some(code);
-        Fault::Violation(reason)
+        LinkError::Violation(reason)
     }
 
     fn poll_write(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Error>> {
@@ -139,7 +143,7 @@ impl WsLink {
 }
 
 impl Link for WsLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
         if self.drained && !self.broken && self.socket.get_ref().poll_read_ready(cx).is_pending() {
             return Ok(Inflow::Waiting);
         }
@@ -148,13 +152,13 @@ impl Link for WsLink {
         while batch.len() < BATCH_PACKETS && bytes < BATCH_BYTES {
             let Poll::Ready(next) = self.socket.poll_next_unpin(cx) else {
                 self.drained = true;
-                return if self.broken { Err(Fault::Broken) } else { Ok(Inflow::Waiting) };
+                return if self.broken { Err(LinkError::Broken) } else { Ok(Inflow::Waiting) };
             };
             let packet = match next.transpose().map_err(|error| self.fault(&error))? {
                 Some(Message::Binary(data)) => Packet::new(data),
                 Some(Message::Text(text)) => Packet { text: true, ..Packet::new(text) },
                 Some(Message::Close(Some(frame))) if frame == BAD_CLOSE => {
-                    return Err(Fault::Violation(Reason::ProtocolError));
+                    return Err(LinkError::Violation(Reason::ProtocolError));
                 }
                 Some(Message::Close(frame)) => return Ok(Inflow::Closed(frame)),
                 None => return Ok(Inflow::Closed(None)),
@@ -171,10 +175,10 @@ impl Link for WsLink {
         Ok(Inflow::More)
     }
 
-    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         self.poll_write(cx, queue).map_err(|_| {
             self.broken = true;
-            Fault::Broken
+            LinkError::Broken
         })
     }
 

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use serde_json::json;
 use tollbridge::model;
-use tollbridge::policy::Own;
+use tollbridge::policy::OwnAddresses;
 
 use crate::forwarded::assert_refused;
 use crate::page::*;
@@ -185,7 +185,7 @@ fn check_warns_of_a_range_that_games_trust_and_not_of_the_manuals() {
 
 #[test]
 fn a_wildcard_port_is_the_proxys_own_all_over_a_range() {
-    let own = Own::default();
+    let own = OwnAddresses::default();
     own.set_listeners([(model::Transport::Ws, "[::]:80".parse().unwrap())]);
     own.set_admin("0.0.0.0:81".parse().unwrap());
     let is_own = |to: &str| own.contains(model::Transport::Tcp, to.parse().unwrap());

@@ -1,6 +1,6 @@
 //! Writes a route's captures, without ever making a worker wait for the disk.
 //!
-//! A session's [`Tap`] copies its packets into its worker's [`Tray`]. The route's writer thread
+//! A session's [`Tap`] copies its packets into its worker's [`CaptureBuffer`]. The route's writer thread
 //! empties the trays, encodes what they held, and keeps the folder within its bounds.
 
 mod extract;
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub use folder::{Folder, Stored};
 pub use tap::{Layout, Tap};
-pub use tray::Tray;
+pub use tray::CaptureBuffer;
 use writer::Writer;
 
 use crate::config::Capture;
@@ -74,7 +74,7 @@ impl Recorder {
     }
 
     /// For the calling thread, once the recorder is prepared.
-    pub fn tray(&self) -> Option<Tray> {
+    pub fn tray(&self) -> Option<CaptureBuffer> {
         self.writer.get().map(|writer| writer.tray(self.settings.before))
     }
 

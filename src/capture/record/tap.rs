@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::history::History;
-use super::tray::{Mark, Subject, Tray};
+use super::tray::{CaptureBuffer, Mark, Subject};
 use crate::capture::{Carrier, Introduction};
-use crate::model::{Moment, Reason, Redact, SessionInfo, Sighting, Stage};
+use crate::model::{Moment, PacketEvent, Reason, Redact, SessionInfo, Stage};
 
 pub struct Tap {
     subject: Arc<Subject>,
@@ -53,7 +53,7 @@ impl Tap {
     }
 
     /// Follows a reload, which may have changed the mode or what is secret, or a client that resumes.
-    pub fn carry_over(&mut self, tray: &Tray, session: &SessionInfo, redact: &Redact) {
+    pub fn carry_over(&mut self, tray: &CaptureBuffer, session: &SessionInfo, redact: &Redact) {
         let Introduction { to_websocket, opened, .. } = self.subject.introduction;
         let subject = subject(session, Introduction::of(session, to_websocket, opened, redact));
         if subject.client != self.subject.client
@@ -67,8 +67,14 @@ impl Tap {
     }
 
     /// `time` is the sighting's, since the Unix epoch.
-    pub fn record(&mut self, tray: &Tray, sighting: &Sighting, layout: Layout, time: Duration) {
-        let Sighting { from, stage, replaced, now, .. } = *sighting;
+    pub fn record(
+        &mut self,
+        tray: &CaptureBuffer,
+        sighting: &PacketEvent,
+        layout: Layout,
+        time: Duration,
+    ) {
+        let PacketEvent { from, stage, replaced, now, .. } = *sighting;
         let (carrier, payload, framing) = match layout {
             Layout::Datagram => (Carrier::Udp, &sighting.data[..], [0; 2]),
             Layout::Stream(bytes, framing) => {
@@ -93,7 +99,7 @@ impl Tap {
     }
 
     /// Writes what has been kept, and what comes for as long again.
-    pub fn trigger(&mut self, tray: &Tray, reason: Reason, now: Moment) {
+    pub fn trigger(&mut self, tray: &CaptureBuffer, reason: Reason, now: Moment) {
         let Some(before) = tray.before else { return };
         self.forget_old(tray, now);
         (self.triggered_until, self.trigger) = (Some(now + before), Some(reason));
@@ -105,7 +111,7 @@ impl Tap {
         }
     }
 
-    pub fn forget_old(&mut self, tray: &Tray, now: Moment) {
+    pub fn forget_old(&mut self, tray: &CaptureBuffer, now: Moment) {
         if let Some(before) = tray.before {
             self.history.forget_older(before, now);
         }

@@ -19,7 +19,7 @@ const WORTH_WRITING: usize = 512 << 10;
 /// With this much, packets are lost.
 const BACKLOG: usize = 16 << 20;
 
-pub struct Tray {
+pub struct CaptureBuffer {
     /// Only the writer shares this lock, and holds it just long enough to swap the batch.
     pub(super) batch: Arc<Mutex<Batch>>,
     pub(super) orders: Sender<Order>,
@@ -57,7 +57,7 @@ pub(super) struct Mark {
     pub trigger: Option<Reason>,
 }
 
-impl Tray {
+impl CaptureBuffer {
     pub(super) fn put(&self, subject: &Arc<Subject>, mark: Mark, payload: &[u8], now: Moment) {
         let mut batch = self.batch.lock();
         let before = batch.size();

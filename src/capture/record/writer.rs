@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::folder::Folder;
 use super::sink::Sink;
-use super::tray::{Batch, Tray};
+use super::tray::{Batch, CaptureBuffer};
 use crate::config::Capture;
 use crate::metrics::CaptureMetrics;
 
@@ -51,10 +51,10 @@ impl Writer {
         (Self { orders, trays: Arc::default(), metrics }, inbox)
     }
 
-    pub fn tray(&self, before: Option<Duration>) -> Tray {
+    pub fn tray(&self, before: Option<Duration>) -> CaptureBuffer {
         let mut trays = self.trays.lock();
         let batch = trays.entry(thread::current().id()).or_default().clone();
-        Tray { batch, orders: self.orders.clone(), metrics: self.metrics.clone(), before }
+        CaptureBuffer { batch, orders: self.orders.clone(), metrics: self.metrics.clone(), before }
     }
 
     pub fn follow(&self, folder: Folder, settings: Capture) {
@@ -110,7 +110,7 @@ mod tests {
     use super::*;
     use crate::capture::{Layout, Tap};
     use crate::metrics::Metrics;
-    use crate::model::{Direction, Moment, Redact, SessionInfo, Sighting, Transport, Verdict};
+    use crate::model::{Direction, Moment, PacketEvent, Redact, SessionInfo, Transport, Verdict};
 
     #[test]
     fn a_writer_that_is_stuck_costs_packets_and_no_wait() {
@@ -131,7 +131,7 @@ mod tests {
         };
         let (tray, mut tap) =
             (writer.tray(None), Tap::new(&session, false, Duration::ZERO, &Redact::default()));
-        let sighting = Sighting {
+        let sighting = PacketEvent {
             from: Direction::FromClient,
             data: &Bytes::from(vec![0; 1 << 20]),
             server: None,

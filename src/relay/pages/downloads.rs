@@ -25,7 +25,7 @@ use super::{Resource, set};
 use crate::model::Throttle;
 use crate::policy::household;
 use crate::relay::http1::{self, Connection};
-use crate::relay::{Lobby, clock};
+use crate::relay::{PendingConnections, clock};
 use crate::transport::Stream;
 
 /// How many requests wait for the thread. Further ones wait in their worker's lobby.
@@ -115,14 +115,18 @@ impl Downloads {
 }
 
 async fn serve(mut queue: mpsc::Receiver<Job>, capacity: usize) {
-    let (all, mut by_address) = (Lobby::new(capacity), HashMap::<IpAddr, Rc<Lobby>>::new());
+    let (all, mut by_address) =
+        (PendingConnections::new(capacity), HashMap::<IpAddr, Rc<PendingConnections>>::new());
     let share = SMALLEST_SHARE.max(capacity / SHARES);
     while let Some(job) = queue.recv().await {
         if by_address.len() >= 2 * capacity {
-            by_address.retain(|_, lobby| Rc::strong_count(lobby) > 1);
+            by_address.retain(|_, pending| Rc::strong_count(pending) > 1);
         }
         let own = job.download.client.map(|client| {
-            by_address.entry(household(client)).or_insert_with(|| Lobby::new(share)).clone()
+            by_address
+                .entry(household(client))
+                .or_insert_with(|| PendingConnections::new(share))
+                .clone()
         });
         spawn_local(job.run(own.into_iter().chain([all.clone()]).collect()));
         // Lets a download that has lost its place in its share give up its other place too.
@@ -131,7 +135,7 @@ async fn serve(mut queue: mpsc::Receiver<Job>, capacity: usize) {
 }
 
 impl Job {
-    async fn run(mut self, lobbies: Vec<Rc<Lobby>>) {
+    async fn run(mut self, lobbies: Vec<Rc<PendingConnections>>) {
         let (Download { head, resource, timeout, .. }, stream) =
             (&self.download, &mut self.connection.stream);
         if adopt(stream, BULK).is_err() {
@@ -146,8 +150,8 @@ impl Job {
             }
             Ok::<_, Infallible>(response)
         };
-        let enter = |lobby: &Rc<Lobby>| {
-            let (place, evicted) = lobby.enter(None);
+        let enter = |pending: &Rc<PendingConnections>| {
+            let (place, evicted) = pending.enter(None);
             (place, Box::pin(evicted))
         };
         let (places, evictions): (Vec<_>, Vec<_>) = lobbies.iter().map(enter).unzip();

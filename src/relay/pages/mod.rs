@@ -22,8 +22,8 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use tracing::warn;
 
-use super::brief::Route;
 use super::clock;
+use super::snapshot::Route;
 use crate::config::Web;
 use crate::model::Throttle;
 use coding::{Coding, Conversion};

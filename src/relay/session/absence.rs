@@ -12,7 +12,7 @@ use crate::model::{Moment, Reason, Transport};
 use crate::relay::clock;
 use crate::relay::directory::{Key, Mailbox};
 use crate::relay::resume::{Return, SESSIONS, Welcome};
-use crate::transport::{Arrival, Fault, Inflow, Link, Queue};
+use crate::transport::{Arrival, Inflow, Link, LinkError, Queue};
 
 pub struct Resumable {
     returns: Mailbox<Return>,
@@ -69,16 +69,16 @@ impl Session {
     /// The old connection may not have been seen to break yet. It gives way all the same.
     #[cold]
     fn take_back(&mut self, request: Return, cx: &Context, now: Moment) -> Result<(), Reason> {
-        let Return { caller, listener, answer } = request;
+        let Return { client_info, listener, answer } = request;
         if !self.can_resume() || answer.is_closed() {
             return Ok(());
         }
-        let serial = caller.resume.serial;
+        let serial = client_info.resume.serial;
         if self.resumable.as_ref().is_some_and(|it| serial < it.serial) {
             let _ = answer.send(Err(Reason::Superseded));
             return Ok(());
         }
-        let info = describe(self.pipeline.info().id, &self.route, &listener, caller);
+        let info = describe(self.pipeline.info().id, &self.route, &listener, client_info);
         let resumed = match self.pipeline.readmit(&listener, &info, now) {
             Ok(client) => self.pipeline.resume(client, now),
             Err(reason) => {
@@ -136,15 +136,15 @@ impl Session {
 }
 
 impl Link for Absent {
-    fn receive(&mut self, cx: &mut Context, _: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
+    fn receive(&mut self, cx: &mut Context, _: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
         match self.deadline.as_mut().poll(cx) {
-            Poll::Ready(()) => Err(Fault::Violation(Reason::ClientError)),
+            Poll::Ready(()) => Err(LinkError::Violation(Reason::ClientError)),
             Poll::Pending => Ok(Inflow::Waiting),
         }
     }
 
     /// Unless the client is back, they would be stale by the time that it could take them.
-    fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+    fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         if self.is_returning && !queue.is_empty() {
             return Poll::Pending;
         }

@@ -9,9 +9,9 @@ use super::{CLIENT, Input, SERVER, Session, Stop};
 use crate::metrics::contain_panic;
 use crate::model::{Direction, Moment, Reason, Stage, Transport};
 use crate::relay::timers::Due;
-use crate::relay::{clock, moderation};
+use crate::relay::{clock, coalesce};
 use crate::sys::prefetch;
-use crate::transport::{Arrival, Fault, Inflow};
+use crate::transport::{Arrival, Inflow, LinkError};
 
 /// Only TCP can tell a server that the client has finished. Any other gets this long, after each
 /// packet, to go on answering.
@@ -26,7 +26,7 @@ impl Session {
     /// Moves one batch each way. If there is more, it waits behind the worker's other sessions.
     pub(super) fn poll_forward(&mut self, cx: &mut Context) -> Poll<Stop> {
         self.prefetch();
-        moderation::note_turn();
+        coalesce::note_turn();
         match contain_panic(|| self.take_turn(cx, clock::now())) {
             Some(Ok(())) => Poll::Pending,
             Some(Err(stop)) => Poll::Ready(stop),
@@ -182,11 +182,11 @@ impl Session {
     pub(super) fn follow(
         &mut self,
         from: Direction,
-        flow: Result<Inflow, Fault>,
+        flow: Result<Inflow, LinkError>,
         cx: &mut Context,
         now: Moment,
     ) -> Result<(), Stop> {
-        if (from, &flow) == (Direction::FromClient, &Err(Fault::Broken))
+        if (from, &flow) == (Direction::FromClient, &Err(LinkError::Broken))
             && self.await_client(cx, now)
         {
             return Ok(());
@@ -210,12 +210,12 @@ impl Session {
                 (side.deaf, self.last_words) = (true, frame.map(Box::new));
                 closed_by(from)
             }
-            Ok(Inflow::HalfClosed) | Err(Fault::Broken) => {
+            Ok(Inflow::HalfClosed) | Err(LinkError::Broken) => {
                 side.deaf = true;
                 broken_by(from)
             }
-            Err(Fault::Violation(reason)) => reason,
-            Err(Fault::Bounced(reason, server)) => {
+            Err(LinkError::Violation(reason)) => reason,
+            Err(LinkError::Bounced(reason, server)) => {
                 self.bounced(&reason, server, cx, now);
                 return Ok(());
             }
@@ -241,7 +241,7 @@ impl Session {
                 self.pass_on_end(from, now)
             }
             Poll::Ready(Ok(())) => Ok(()),
-            Poll::Ready(Err(Fault::Bounced(reason, server))) => {
+            Poll::Ready(Err(LinkError::Bounced(reason, server))) => {
                 self.bounced(&reason, server, cx, now);
                 Ok(())
             }
@@ -260,7 +260,7 @@ impl Session {
         from: Direction,
         cx: &mut Context,
         now: Moment,
-    ) -> Poll<Result<(), Fault>> {
+    ) -> Poll<Result<(), LinkError>> {
         let receiver = &mut self.sides[from.reverse() as usize];
         let result = match &mut receiver.link {
             Some(link) if !receiver.deaf => {
@@ -273,7 +273,7 @@ impl Session {
                 Poll::Ready(Ok(()))
             }
         };
-        receiver.deaf |= result == Poll::Ready(Err(Fault::Broken));
+        receiver.deaf |= result == Poll::Ready(Err(LinkError::Broken));
         if self.pipeline.shape().lossy
             && let Some(limit) = self.route.plan.rules.limits.queue
         {

@@ -22,20 +22,20 @@ pub use ending::FAREWELL;
 pub use reporting::SAMPLE_INTERVAL;
 use udp_server::ServerWatch;
 
-use super::brief::Route;
+use super::accepted::ClientInfo;
 use super::clock;
 use super::dial::{Connection, Dialer};
-use super::guest::Caller;
-use super::persona::Persona;
 use super::pool::Lease;
+use super::snapshot::Route;
 use super::timers::Timers;
+use super::upstream_identity::UpstreamIdentity;
 use crate::capture::Tap;
 use crate::config::Listener;
 use crate::metrics::Active;
 use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
-use crate::pipeline::{Errand, Pipeline, Refusal, Shape, Target};
-use crate::policy::Stranger;
-use crate::roster::Entry;
+use crate::pipeline::{Pipeline, Refusal, Shape, Target, TargetRequest};
+use crate::policy::UnconfirmedHost;
+use crate::registry::Registration;
 use crate::transport::source_ports;
 use crate::transport::udp::UdpLink;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
@@ -48,7 +48,7 @@ pub struct Session {
     /// Each is the sender of the [`Direction`] that indexes it.
     sides: [Side; 2],
     pipeline: Pipeline,
-    entry: Entry,
+    entry: Registration,
     /// Counts the session in `players_active`.
     player: Option<Active>,
     timers: Timers,
@@ -62,10 +62,10 @@ pub struct Session {
     listener: Listener,
     /// Only if the client came with a key.
     resumable: Option<Box<Resumable>>,
-    persona: Persona,
+    identity: UpstreamIdentity,
     lease: Option<Lease>,
     watch: ServerWatch,
-    _stranger: Option<Arc<Stranger>>,
+    _unconfirmed_host: Option<Arc<UnconfirmedHost>>,
     /// What a WebSocket peer said as it left, for a WebSocket on the other side.
     last_words: Option<Box<CloseFrame>>,
 }
@@ -102,17 +102,17 @@ impl Session {
     pub fn admit(
         route: &Rc<Route>,
         listener: &Listener,
-        caller: Caller,
-        errand: Errand,
+        client_info: ClientInfo,
+        target_request: TargetRequest,
     ) -> Result<Box<Self>, Reason> {
-        let info = Rc::new(describe(new_id(route), route, listener, caller));
+        let info = Rc::new(describe(new_id(route), route, listener, client_info));
         let (rules, now) = (route.plan.rules.clone(), clock::now());
         let pipeline = Pipeline::open(
             rules,
             &route.programs,
             listener,
             info.clone(),
-            route.specify(errand),
+            route.specify(target_request),
             now,
         )
         .map_err(|refusal| report_refusal(route, &info, refusal))?;
@@ -124,21 +124,21 @@ impl Session {
     pub async fn admit_guest(
         route: &Rc<Route>,
         listener: &Listener,
-        caller: Caller,
-        errand: Errand,
+        client_info: ClientInfo,
+        target_request: TargetRequest,
     ) -> Result<Box<Self>, Reason> {
-        let info = Rc::new(describe(new_id(route), route, listener, caller));
+        let info = Rc::new(describe(new_id(route), route, listener, client_info));
         let (rules, refused) = (&route.plan.rules, |why| report_refusal(route, &info, why));
         let application = Pipeline::vet(
             rules.clone(),
             listener,
             info.clone(),
-            route.specify(errand),
+            route.specify(target_request),
             clock::now(),
         )
         .map_err(refused)?;
         if let Some((id, expires)) = application.single_use_ticket() {
-            let claim = Box::pin(rules.commons.store.claim_ticket(id, expires, clock::now()));
+            let claim = Box::pin(rules.shared.store.claim_ticket(id, expires, clock::now()));
             claim.await.map_err(|reason| refused(reason.into()))?;
         }
         let now = clock::now();
@@ -166,10 +166,10 @@ impl Session {
             route: route.clone(),
             listener: listener.clone(),
             resumable: None,
-            persona: Persona::new(&route.plan.rules, info),
+            identity: UpstreamIdentity::new(&route.plan.rules, info),
             lease: None,
             watch: ServerWatch::default(),
-            _stranger: None,
+            _unconfirmed_host: None,
             last_words: None,
         })
     }
@@ -296,9 +296,9 @@ impl Session {
             let connecting = dialer.connect(address, &identity, self.shape());
             let connection = self.unless_dismissed(connecting).await?;
             *response = dialer.response.take();
-            if let Some(Connection { link, lease, stranger }) = connection {
-                (self.sides[SERVER].link, self.lease, self._stranger) =
-                    (Some(link), lease, stranger);
+            if let Some(Connection { link, lease, unconfirmed_host }) = connection {
+                (self.sides[SERVER].link, self.lease, self._unconfirmed_host) =
+                    (Some(link), lease, unconfirmed_host);
                 self.watch_server(address);
                 return Ok(());
             }
@@ -352,11 +352,16 @@ impl Session {
 }
 
 fn new_id(route: &Route) -> u64 {
-    route.plan.rules.commons.roster.ids.allocate()
+    route.plan.rules.shared.registry.ids.allocate()
 }
 
-pub fn describe(id: u64, route: &Route, listener: &Listener, caller: Caller) -> SessionInfo {
-    let Caller { client, local, request, claims, .. } = caller;
+pub fn describe(
+    id: u64,
+    route: &Route,
+    listener: &Listener,
+    client_info: ClientInfo,
+) -> SessionInfo {
+    let ClientInfo { client, local, request, claims, .. } = client_info;
     let (route, transport) = (route.plan.name.clone(), listener.transport);
     let claims = claims.map_or_else(OnceLock::new, OnceLock::from);
     SessionInfo { id, route, transport, client, local, request, claims, links: Default::default() }

@@ -3,24 +3,24 @@
 use std::cell::RefCell;
 
 use super::Session;
-use crate::capture::{Layout, Tap, Tray};
+use crate::capture::{CaptureBuffer, Layout, Tap};
 use crate::config::Framing;
 use crate::framing;
-use crate::model::{Direction, Moment, Reason, Sighting, Transport};
+use crate::model::{Direction, Moment, PacketEvent, Reason, Transport};
 
 thread_local! {
     static FRAMED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Session {
-    pub(super) fn record(&mut self, sighting: &Sighting) {
+    pub(super) fn record(&mut self, sighting: &PacketEvent) {
         if self.route.tray.is_none() {
             return;
         }
         let [client, server] = Direction::BOTH.map(|sender| self.transport(sender));
         let has_stream = client == Transport::Tcp || server == Transport::Tcp;
         let framing = if has_stream { self.shape().framing } else { Framing::Raw };
-        let time = self.route.plan.rules.commons.store.calendar.unix(sighting.now);
+        let time = self.route.plan.rules.shared.store.calendar.unix(sighting.now);
         let Some((tap, tray)) = self.tap() else { return };
         if server == Transport::Udp {
             return tap.record(tray, sighting, Layout::Datagram, time);
@@ -53,7 +53,7 @@ impl Session {
         }
     }
 
-    fn tap(&mut self) -> Option<(&mut Tap, &Tray)> {
+    fn tap(&mut self) -> Option<(&mut Tap, &CaptureBuffer)> {
         let (tray, redact) = (self.route.tray.as_ref()?, &self.route.plan.rules.redact);
         let to_websocket = self.transport(Direction::FromServer).is_web();
         let new =

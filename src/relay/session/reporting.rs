@@ -6,22 +6,22 @@ use std::time::Duration;
 use super::Session;
 use crate::model::{Direction, Moment, Reason};
 use crate::pipeline::{Pipeline, Rules};
+use crate::registry::{Facts, Order, Registration};
 use crate::relay::clock;
-use crate::roster::{Entry, Facts, Order};
 
 pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a sample that is due waits for a packet to wake the session, before a timer does.
 const SAMPLE_SLACK: Duration = Duration::from_millis(200);
 
-pub(super) fn enrol(pipeline: &Pipeline, rules: &Rules, now: Moment) -> Entry {
-    let (roster, opened) = (rules.commons.roster.clone(), rules.commons.store.calendar.unix(now));
-    Entry::new(roster, &facts(pipeline, rules), pipeline.seat().dismissal(), opened)
+pub(super) fn enrol(pipeline: &Pipeline, rules: &Rules, now: Moment) -> Registration {
+    let (registry, opened) = (rules.shared.registry.clone(), rules.shared.store.calendar.unix(now));
+    Registration::new(registry, &facts(pipeline, rules), pipeline.permit().dismissal(), opened)
 }
 
 impl Session {
     /// Obeys what other threads have ordered. Ready once the session has been told to end.
     pub(super) fn poll_orders(&mut self, cx: &mut Context) -> Poll<Reason> {
-        let dismissal = self.pipeline.seat().poll_dismissal(cx);
+        let dismissal = self.pipeline.permit().poll_dismissal(cx);
         if dismissal.is_pending() && self.entry.has_orders() {
             self.obey(clock::now());
         }
@@ -99,7 +99,7 @@ impl Session {
     }
 
     fn date(&self, now: Moment) -> Duration {
-        self.route.plan.rules.commons.store.calendar.unix(now)
+        self.route.plan.rules.shared.store.calendar.unix(now)
     }
 }
 
@@ -107,7 +107,7 @@ fn facts<'a>(pipeline: &'a Pipeline, rules: &'a Rules) -> Facts<'a> {
     Facts {
         info: pipeline.info(),
         server: pipeline.latest_server(),
-        provisional: pipeline.seat().is_provisional(),
+        provisional: pipeline.permit().is_provisional(),
         player: pipeline.is_player(),
         is_stream: !pipeline.shape().lossy,
         tags: pipeline.tags(),

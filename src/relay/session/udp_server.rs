@@ -72,7 +72,7 @@ impl Session {
     pub(super) fn identity(&self) -> Identity {
         // Sockets that share a port can be told apart only by the one sender that each hears.
         let flow = self.flow().filter(|_| self.route.plan.rules.addresses.reply_from.is_empty());
-        Identity { flow, ..self.persona.identity() }
+        Identity { flow, ..self.identity.identity() }
     }
 
     pub(super) fn flow(&self) -> Option<ClientFlow> {

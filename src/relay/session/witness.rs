@@ -2,7 +2,7 @@
 
 use super::Session;
 use crate::decode::Reading;
-use crate::model::{Direction, Moment, Packet, Reason, Sighting, Stage, Verdict};
+use crate::model::{Direction, Moment, Packet, PacketEvent, Reason, Stage, Verdict};
 use crate::pipeline::strip_prefix;
 
 impl Session {
@@ -11,7 +11,7 @@ impl Session {
         self.route.tray.is_some() || self.entry.is_watched()
     }
 
-    fn witness(&mut self, sighting: &Sighting) {
+    fn witness(&mut self, sighting: &PacketEvent) {
         self.record(sighting);
         self.entry.witness(sighting, &self.route.plan.rules.redact);
     }
@@ -51,7 +51,7 @@ impl Session {
         let replaced = *verdict == Verdict::Pass && sent != Some(&arrived.data);
         // The reading has followed the scripts' changes, and would not fit these bytes.
         let decoded = reading.decoded.as_ref().filter(|_| !replaced);
-        self.witness(&Sighting {
+        self.witness(&PacketEvent {
             from,
             data: &arrived.data,
             server: self.pipeline.server().or(arrived.server),
@@ -86,6 +86,6 @@ impl Session {
         }
         let (data, server) = (&bare.data, self.pipeline.server().or(bare.server));
         let (replaced, decoded) = (false, None);
-        self.witness(&Sighting { from, data, server, stage, verdict, replaced, decoded, now });
+        self.witness(&PacketEvent { from, data, server, stage, verdict, replaced, decoded, now });
     }
 }

@@ -20,7 +20,7 @@ use crate::rendezvous::protocol::{
     Channel, Consent, Introduction, PATIENCE, Refusal, Reply, Request,
 };
 use crate::transport::identity::Identity;
-use crate::transport::line::{Call, LARGEST_PACKET, Line, Player};
+use crate::transport::reverse_tunnel::{Call, LARGEST_PACKET, Player, ReverseTunnel};
 use crate::transport::tcp::{self, TcpLink};
 use crate::transport::udp::UdpLink;
 use crate::transport::{Link, Stream};
@@ -98,7 +98,7 @@ impl Host {
     }
 
     async fn stay(self: &Rc<Self>, mut meeting: Meeting) -> Failure {
-        let line = Line::new(meeting.quic.clone(), self.offer.game.transport);
+        let line = ReverseTunnel::new(meeting.quic.clone(), self.offer.game.transport);
         let mut players = self.players.subscribe();
         let report_players = async {
             loop {
@@ -115,7 +115,7 @@ impl Host {
     }
 
     /// Answers a line's calls for as long as it lasts.
-    async fn serve(self: &Rc<Self>, line: Arc<Line>, caller: Caller) {
+    async fn serve(self: &Rc<Self>, line: Arc<ReverseTunnel>, caller: Caller) {
         let answer = async {
             while let Ok(streams) = line.quic.accept_bi().await {
                 let (host, line) = (self.clone(), line.clone());
@@ -157,7 +157,7 @@ impl Host {
         let serve = async {
             if let Some(quic) = tunnel.accept().await {
                 self.serve(
-                    Line::new(quic, self.offer.game.transport),
+                    ReverseTunnel::new(quic, self.offer.game.transport),
                     Caller::Join(home(&tunnel.peer)),
                 )
                 .await;

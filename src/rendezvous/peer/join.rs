@@ -16,7 +16,7 @@ use crate::relay::clock;
 use crate::rendezvous::frame::Circuit;
 use crate::rendezvous::keys::random;
 use crate::rendezvous::protocol::{Introduction, Reply, Request};
-use crate::transport::line::Line;
+use crate::transport::reverse_tunnel::ReverseTunnel;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 const MOST_GAMES: usize = 65_536;
@@ -136,7 +136,7 @@ impl<F: Fn(News)> Join<'_, F> {
 
     async fn play(&self, tunnel: &Tunnel) -> Failure {
         let line = match tunnel.connect().await {
-            Ok(quic) => Line::new(quic, self.port.transport()),
+            Ok(quic) => ReverseTunnel::new(quic, self.port.transport()),
             Err(failure) => return failure,
         };
         self.has_played.set(true);

@@ -17,7 +17,7 @@ use crate::model::{Reason, Transport};
 use crate::relay::{StartError, accept_each, receive_each};
 use crate::rendezvous::protocol::PATIENCE;
 use crate::transport::bind::{self, Stack};
-use crate::transport::line::{LARGEST_PACKET, Line};
+use crate::transport::reverse_tunnel::{LARGEST_PACKET, ReverseTunnel};
 use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
 use crate::transport::{Link, Stream};
@@ -58,7 +58,7 @@ impl LocalPort {
     }
 
     /// Brings each player to the host. Never ends.
-    pub(super) async fn serve(&self, line: &Arc<Line>) {
+    pub(super) async fn serve(&self, line: &Arc<ReverseTunnel>) {
         match &self.socket {
             Socket::Udp(listener) => {
                 let mut newcomers = Vec::new();
@@ -78,7 +78,7 @@ impl LocalPort {
         }
     }
 
-    fn welcome(&self, player: Box<dyn Link>, line: &Arc<Line>) {
+    fn welcome(&self, player: Box<dyn Link>, line: &Arc<ReverseTunnel>) {
         let Ok(seat) = self.seats.clone().try_acquire_owned() else {
             return turn_away(format_args!("a join takes {PLAYERS_PER_JOIN} players"));
         };

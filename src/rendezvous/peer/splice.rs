@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::complain;
 use crate::model::{Reason, Transport};
-use crate::transport::{Arrival, Fault, Inflow, Link, Queue};
+use crate::transport::{Arrival, Inflow, Link, LinkError, Queue};
 
 /// In each direction. Beyond it a stream is not read, and the oldest datagrams are dropped.
 const QUEUE: usize = 256 << 10;
@@ -119,7 +119,7 @@ impl End {
             Ok(Inflow::More | Inflow::Moved(_)) => cx.waker().wake_by_ref(),
             Ok(Inflow::HalfClosed) => self.input = Input::Ended,
             Ok(Inflow::Closed(_)) => (self.input, self.output) = (Input::Ended, Output::Deaf),
-            Err(Fault::Bounced(reason, _)) => bounced(&reason, cx),
+            Err(LinkError::Bounced(reason, _)) => bounced(&reason, cx),
             Err(_) => (self.input, self.output) = (Input::Broken, Output::Deaf),
         }
     }
@@ -134,7 +134,7 @@ impl End {
             }
             Poll::Ready(Ok(())) if source == Input::Broken => self.output = Output::Complete,
             Poll::Ready(Ok(())) | Poll::Pending => {}
-            Poll::Ready(Err(Fault::Bounced(reason, _))) => bounced(&reason, cx),
+            Poll::Ready(Err(LinkError::Bounced(reason, _))) => bounced(&reason, cx),
             Poll::Ready(Err(_)) => self.output = Output::Deaf,
         }
     }

@@ -132,9 +132,9 @@ mod tests {
     #[test]
     fn only_its_owner_can_move_a_circuit() {
         let circuits = Circuits::new(Metrics::default().rendezvous());
-        let [owner, stranger] = [(); 2].map(|()| Key::random().fingerprint());
+        let [owner, unconfirmed_host] = [(); 2].map(|()| Key::random().fingerprint());
         let first = circuits.open(CIRCUIT, owner, [end(1), end(2)], None);
-        assert!(circuits.open(CIRCUIT, stranger, [end(3), end(2)], None).is_none());
+        assert!(circuits.open(CIRCUIT, unconfirmed_host, [end(3), end(2)], None).is_none());
         let has_moved =
             |hold: &Option<Hold>| hold.as_ref().unwrap().moved().now_or_never().is_some();
         assert!(!has_moved(&first));

@@ -18,15 +18,15 @@ use super::{Latest, Settings};
 use crate::config;
 use crate::metrics::RendezvousMetrics;
 use crate::model::{Game, GameName, Invite, JoinPolicy, Rate, Throttle};
-use crate::pipeline::Commons;
-use crate::relay::{Hosted, Hosts, Lobby, clock};
+use crate::pipeline::SharedState;
+use crate::relay::{Hosted, Hosts, PendingConnections, clock};
 use crate::rendezvous::frame::Circuit;
 use crate::rendezvous::keys::Fingerprint;
 use crate::rendezvous::protocol::{
     Channel, Consent, Introduction, LOCAL_ADDRESSES, PATIENCE, Refusal, Reply, Request,
 };
 use crate::transport::bind::unmapped;
-use crate::transport::line::Line;
+use crate::transport::reverse_tunnel::ReverseTunnel;
 
 /// How many peers may be saying what they want, or hearing the last answer.
 const WAITING: usize = 256;
@@ -40,9 +40,9 @@ pub struct Desk {
     pub circuits: Circuits,
     pub metrics: RendezvousMetrics,
     settings: watch::Receiver<Latest>,
-    commons: Arc<Commons>,
+    shared: Arc<SharedState>,
     hosts: Arc<Hosts>,
-    lobby: Rc<Lobby>,
+    pending: Rc<PendingConnections>,
     refusals: Throttle,
     arrivals: Throttle,
 }
@@ -60,19 +60,19 @@ struct Present<'a>(&'a IntGauge);
 impl Desk {
     pub fn new(
         settings: watch::Receiver<Latest>,
-        commons: Arc<Commons>,
+        shared: Arc<SharedState>,
         hosts: Arc<Hosts>,
     ) -> Rc<Self> {
-        let metrics = commons.metrics.rendezvous();
+        let metrics = shared.metrics.rendezvous();
         // An alert on a rise needs the series to be there before it.
         Refusal::ALL.iter().for_each(|it| drop(metrics.refused.with_label_values(&[it.label()])));
         Rc::new(Self {
             circuits: Circuits::new(metrics.clone()),
             metrics,
             settings,
-            commons,
+            shared,
             hosts,
-            lobby: Lobby::new(WAITING),
+            pending: PendingConnections::new(WAITING),
             refusals: Throttle::for_trouble(),
             arrivals: Throttle::new(ARRIVAL_LINES),
         })
@@ -135,7 +135,7 @@ impl Desk {
         }
         self.make_room(host, &game.name)?;
         host.quic.set_receive_window(VarInt::MAX);
-        let line = Line::new(host.quic.clone(), game.transport);
+        let line = ReverseTunnel::new(host.quic.clone(), game.transport);
         let (listing, _present) =
             (self.hosts.list(game, policy, line), Present::new(&self.metrics.hosts));
         let hosted = &listing.hosted;
@@ -208,7 +208,7 @@ impl Desk {
         &self,
         circuit: Circuit,
         join: &Visitor,
-        host: &Line,
+        host: &ReverseTunnel,
     ) -> Result<Hold<'_>, Refusal> {
         let limits = self.settings().config.limits;
         let others = self.circuits.joins_besides(circuit).into_iter();
@@ -249,7 +249,7 @@ impl Desk {
 
     /// Gives up on `work` when it takes too long, or too many others have begun since.
     async fn briefly<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
-        let (_place, overdue) = self.lobby.enter(Some(PATIENCE));
+        let (_place, overdue) = self.pending.enter(Some(PATIENCE));
         tokio::select! {
             done = work => done,
             () = overdue => None,
@@ -268,7 +268,7 @@ impl Desk {
     }
 
     fn is_banned(&self, address: SocketAddr) -> bool {
-        self.commons.store.is_banned(address.ip(), clock::now())
+        self.shared.store.is_banned(address.ip(), clock::now())
     }
 
     fn announce(&self, event: &str, hosted: &Hosted) {
@@ -290,7 +290,7 @@ async fn without_datagrams<T>(quic: &Connection, work: impl Future<Output = T>) 
 /// Tells the host of a join, and gives what the join is to be told. Nothing if the host has left.
 async fn introduce(
     join: &Visitor,
-    host: &Line,
+    host: &ReverseTunnel,
     circuit: Circuit,
     local: Vec<SocketAddr>,
 ) -> Option<Result<Introduction, Refusal>> {

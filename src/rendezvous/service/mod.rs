@@ -26,7 +26,7 @@ use super::pipe;
 use super::protocol::{self, SILENCE};
 use crate::config::{self, RendezvousKey};
 use crate::model::Rate;
-use crate::pipeline::Commons;
+use crate::pipeline::SharedState;
 use crate::relay::{Hosts, StartError, clock, receive_each};
 use crate::transport::bind::{self, Stack};
 use crate::transport::udp::{Datagram, Datagrams};
@@ -67,7 +67,7 @@ impl Rendezvous {
     /// It answers nobody before its first [`follow`](Self::follow), which cannot fail.
     pub fn bind(
         asked: SocketAddr,
-        commons: Arc<Commons>,
+        shared: Arc<SharedState>,
         hosts: Arc<Hosts>,
     ) -> Result<Self, StartError> {
         let (address, socket) = bind::udp(asked, Stack::Dual)
@@ -79,7 +79,7 @@ impl Rendezvous {
             runtime.block_on(async {
                 let socket = Arc::new(Datagrams::new(socket)?);
                 let _ = report.send(());
-                serve(socket, updates, commons, hosts).await;
+                serve(socket, updates, shared, hosts).await;
                 Ok(())
             })
         };
@@ -151,13 +151,13 @@ impl Drop for Rendezvous {
 async fn serve(
     socket: Arc<Datagrams>,
     mut updates: watch::Receiver<Latest>,
-    commons: Arc<Commons>,
+    shared: Arc<SharedState>,
     hosts: Arc<Hosts>,
 ) {
     if updates.changed().await.is_err() {
         return;
     }
-    let desk = Desk::new(updates.clone(), commons, hosts);
+    let desk = Desk::new(updates.clone(), shared, hosts);
     let sender = socket.clone();
     let send = move |it: Datagram| sender.send_one(it.local, it.peer, &[], it.data);
     let (endpoint, intake) = pipe::endpoint(Some((*desk.settings().quic).clone()), send);

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::tuning::{ONE_WAY_STREAMS, STALE};
 use crate::model::Packet;
-use crate::transport::{Fault, Queue};
+use crate::transport::{LinkError, Queue};
 
 /// What an abandoned stream is reset with: the code that HTTP/3 has for it.
 const CANCELLED: u32 = 0x010c;
@@ -63,7 +63,11 @@ impl Outbound {
         }
     }
 
-    pub fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+    pub fn poll_send(
+        &mut self,
+        cx: &mut Context,
+        queue: &mut Queue,
+    ) -> Poll<Result<(), LinkError>> {
         loop {
             let is_free = [self.poll_datagram(cx), self.poll_single(cx), self.poll_ordered(cx)?];
             if queue.is_empty() {
@@ -142,13 +146,13 @@ impl Outbound {
         self.single.is_none() && self.under_way.len() < ONE_WAY_STREAMS
     }
 
-    fn poll_ordered(&mut self, cx: &mut Context) -> Result<bool, Fault> {
+    fn poll_ordered(&mut self, cx: &mut Context) -> Result<bool, LinkError> {
         let Some(stream) = &mut self.ordered else { return Ok(false) };
         while !self.unsent.is_empty() {
             let Poll::Ready(written) = Pin::new(&mut *stream).poll_write(cx, &self.unsent) else {
                 return Ok(false);
             };
-            self.unsent.advance(written.map_err(|_| Fault::Broken)?);
+            self.unsent.advance(written.map_err(|_| LinkError::Broken)?);
         }
         self.unsent = Bytes::new();
         Ok(true)

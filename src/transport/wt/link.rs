@@ -17,7 +17,7 @@ use crate::model::{Delivery, PathFigures, Reason};
 use crate::transport::quic::Outbound;
 use crate::transport::ws::close_frame;
 use crate::transport::{
-    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Fault, Inflow, Link, Queue,
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Inflow, Link, LinkError, Queue,
 };
 
 /// A browser discards what a page has not read when the session closes, so it gets this long.
@@ -32,9 +32,9 @@ pub struct WtLink {
     opening: Fuse<BoxFuture<'static, Option<(SendStream, RecvStream)>>>,
     ordered: Option<RecvStream>,
     decoder: Decoder,
-    ending: Fuse<BoxFuture<'static, Result<Inflow, Fault>>>,
+    ending: Fuse<BoxFuture<'static, Result<Inflow, LinkError>>>,
     /// How it has ended. That is told once all that came before has been read.
-    end: Option<Result<Inflow, Fault>>,
+    end: Option<Result<Inflow, LinkError>>,
     ping_due: bool,
     pong_due: bool,
     /// Our last words, and the work of saying them.
@@ -90,7 +90,7 @@ impl WtLink {
         &mut self,
         cx: &mut Context,
         batch: &mut Vec<Arrival>,
-    ) -> Result<Inflow, Fault> {
+    ) -> Result<Inflow, LinkError> {
         let Some(stream) = &mut self.ordered else { return Ok(Inflow::Waiting) };
         // Every four bytes may be a packet, and each packet a call into Lua.
         let (mut buffer, enough) = ([0; BATCH_BYTES / 16], batch.len() + BATCH_PACKETS);
@@ -100,7 +100,7 @@ impl WtLink {
             };
             match read {
                 Ok(size @ 1..) => {
-                    self.decoder.feed(&buffer[..size], batch).map_err(Fault::Violation)?
+                    self.decoder.feed(&buffer[..size], batch).map_err(LinkError::Violation)?
                 }
                 ended => {
                     self.decoder.finish(batch);
@@ -119,7 +119,7 @@ impl WtLink {
     }
 
     fn fail(&mut self) {
-        self.end.get_or_insert(Err(Fault::Broken));
+        self.end.get_or_insert(Err(LinkError::Broken));
     }
 
     /// The session closes only once the peer has acknowledged what was sent before.
@@ -140,7 +140,7 @@ impl WtLink {
 }
 
 impl Link for WtLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, Fault> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
         self.watch(cx);
         if take(&mut self.pong_due) && self.end.is_none() {
             batch.push(Arrival::SignOfLife);
@@ -152,10 +152,10 @@ impl Link for WtLink {
         self.end.clone().unwrap_or(Ok(Inflow::Waiting))
     }
 
-    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Fault>> {
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         self.watch(cx);
         if self.end.is_some() {
-            return Poll::Ready(Err(Fault::Broken));
+            return Poll::Ready(Err(LinkError::Broken));
         }
         if take(&mut self.ping_due) {
             self.pong_due = true;

@@ -11,4 +11,4 @@ pub use certificate::own_hashes;
 pub use endpoint::{Share, accept, connect};
 pub use link::WtLink;
 pub use quinn::{ConnectionError, Incoming};
-pub use session::{Knock, read_capsules, request_of};
+pub use session::{ConnectRequest, read_capsules, request_of};

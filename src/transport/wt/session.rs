@@ -11,7 +11,7 @@ use quinn::{Connection, ConnectionError, RecvStream, SendStream, TransportErrorC
 use super::http3::{self, Headers};
 use crate::model::{Reason, Request};
 use crate::transport::upstream_request::{UpstreamResponse, parse_header};
-use crate::transport::{CloseFrame, Fault, Inflow};
+use crate::transport::{CloseFrame, Inflow, LinkError};
 
 const CLOSE_SESSION: u64 = 0x2843;
 /// The most that a WebSocket's close frame holds.
@@ -25,12 +25,12 @@ pub struct Session {
 }
 
 /// A client's request for a session, which waits for its answer.
-pub struct Knock {
+pub struct ConnectRequest {
     session: Session,
     headers: Headers,
 }
 
-impl Knock {
+impl ConnectRequest {
     /// The error is nothing if the client has merely left.
     pub async fn hear(quic: Connection) -> Result<Self, Option<Reason>> {
         let control = (http3::send_settings(&quic).await.ok_or(None)?, None);
@@ -126,7 +126,7 @@ pub async fn send_close(request: &mut SendStream, frame: &CloseFrame) {
 }
 
 /// Waits for the session to end, and says how it did.
-pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow, Fault> {
+pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow, LinkError> {
     let mut unread = Vec::new();
     while let Some(data) = http3::read_frame(&mut request, http3::DATA).await {
         unread.extend(data);
@@ -134,7 +134,7 @@ pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow,
             return Ok(end);
         }
         if unread.len() > crate::transport::upgrade::MAX_HEAD {
-            return Err(Fault::Violation(Reason::ProtocolError));
+            return Err(LinkError::Violation(Reason::ProtocolError));
         }
         tokio::task::coop::consume_budget().await;
     }
@@ -150,7 +150,7 @@ pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow,
         {
             Ok(Inflow::Closed(None))
         }
-        _ => Err(Fault::Broken),
+        _ => Err(LinkError::Broken),
     }
 }
 

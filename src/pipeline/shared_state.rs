@@ -1,0 +1,92 @@
+//! What holds for the whole process, whatever the route, and outlives every reload.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::metrics::Metrics;
+use crate::model::{Moment, Reason};
+use crate::policy::{
+    DescriptorPool, HandshakeLimiter, Lockouts, OwnAddresses, SessionLimiter, Sources,
+    UnconfirmedHosts,
+};
+use crate::registry::Registry;
+use crate::script;
+use crate::store::{Member, Spending, Store};
+
+pub struct SharedState {
+    pub own: OwnAddresses,
+    pub descriptors: Arc<DescriptorPool>,
+    pub store: Arc<Store>,
+    pub metrics: Arc<Metrics>,
+    pub registry: Arc<Registry>,
+    pub scripts: Arc<script::Shared>,
+    pub sources: Arc<Sources>,
+    pub lockouts: Lockouts,
+    pub handshakes: HandshakeLimiter,
+    pub(super) unconfirmed_hosts: UnconfirmedHosts,
+    /// By route. A gate lasts as long as its route, or the last of its sessions.
+    limiters: Mutex<HashMap<Arc<str>, Weak<SessionLimiter>>>,
+}
+
+impl SharedState {
+    pub fn new(store: Store) -> Arc<Self> {
+        let store = Arc::new(store);
+        Arc::new(Self {
+            own: OwnAddresses::default(),
+            descriptors: Arc::default(),
+            metrics: Arc::default(),
+            registry: Arc::default(),
+            scripts: Arc::new(script::Shared::new(store.clone())),
+            store,
+            sources: Arc::default(),
+            lockouts: Lockouts::default(),
+            handshakes: HandshakeLimiter::default(),
+            unconfirmed_hosts: UnconfirmedHosts::default(),
+            limiters: Mutex::default(),
+        })
+    }
+
+    pub fn limiters(&self) -> Vec<Arc<SessionLimiter>> {
+        self.limiters.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(super) fn limiter(&self, route: &Arc<str>) -> Arc<SessionLimiter> {
+        let mut limiters = self.limiters.lock();
+        // Only before the table grows, or compiling would walk it once for each route.
+        if limiters.len() == limiters.capacity() {
+            limiters.retain(|_, limiter| limiter.strong_count() > 0);
+        }
+        let new = || Arc::new(SessionLimiter::new(&self.descriptors));
+        let limiter = limiters.get(route).and_then(Weak::upgrade).unwrap_or_else(new);
+        limiters.insert(route.clone(), Arc::downgrade(&limiter));
+        limiter
+    }
+
+    /// Keeps the address out of every route, and closes the sessions that it has.
+    pub fn ban(&self, client: IpAddr, duration: Duration, reason: &Reason, now: Moment) {
+        self.store.ban(client, duration, reason, now);
+        self.expel(client);
+    }
+}
+
+impl Member for SharedState {
+    fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn expel(&self, client: IpAddr) {
+        self.limiters().iter().for_each(|limiter| limiter.dismiss_address(client, &Reason::Banned));
+    }
+
+    fn locate_store(&self, addresses: &[SocketAddr]) {
+        addresses.iter().for_each(|&address| self.own.add_store(address));
+    }
+
+    fn spendings(&self, most: usize) -> Vec<Spending> {
+        self.scripts.spendings(most)
+    }
+}

@@ -1,0 +1,122 @@
+//! A bounded table of allowances, which outlive the sessions that draw on them.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::{Bucket, Moment, Reason};
+
+/// The most entries in a table.
+pub const CEILING: usize = 1 << 18;
+const FIRST_SWEEP: usize = 1 << 10;
+/// A sweep visits every entry, so a table that stays full is swept only this often.
+const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+
+pub trait Allowance: Default {
+    /// Whether it is as good as new, so that forgetting it gives nobody anything.
+    fn is_rested(&self, now: Moment) -> bool;
+}
+
+impl Allowance for Bucket {
+    fn is_rested(&self, now: Moment) -> bool {
+        self.is_full(now)
+    }
+}
+
+/// An entry is kept while a session holds it, and after that until it has rested. So a client
+/// gains nothing by reconnecting.
+pub struct LimiterTable<K, V> {
+    entries: HashMap<K, Arc<V>>,
+    sweep_at_size: usize,
+    swept: Moment,
+}
+
+impl<K, V> Default for LimiterTable<K, V> {
+    fn default() -> Self {
+        Self { entries: HashMap::new(), sweep_at_size: FIRST_SWEEP, swept: Moment::START }
+    }
+}
+
+impl<K: Hash + Eq, V: Allowance> LimiterTable<K, V> {
+    pub fn open(&mut self, key: K, now: Moment) -> Result<Arc<V>, Reason> {
+        if let Some(entry) = self.get(&key, now) {
+            return Ok(entry);
+        }
+        let size = self.entries.len();
+        if size >= self.sweep_at_size {
+            self.sweep(now);
+        } else if size >= CEILING {
+            self.make_room(now);
+        }
+        if self.entries.len() >= CEILING {
+            return Err(Reason::TableFull);
+        }
+        Ok(self.entries.entry(key).insert_entry(Arc::default()).get().clone())
+    }
+
+    /// Nothing if there is no entry, or it is as good as new.
+    pub fn get(&self, key: &K, now: Moment) -> Option<Arc<V>> {
+        self.entries.get(key).filter(|entry| Self::in_use(entry, now)).cloned()
+    }
+
+    /// Counts the entries that wait to be swept too.
+    pub fn size(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Forgets the entries that are as good as new, unless that has just been done.
+    pub fn make_room(&mut self, now: Moment) {
+        if now - self.swept >= SWEEP_PAUSE {
+            self.sweep(now);
+        }
+    }
+
+    fn sweep(&mut self, now: Moment) {
+        self.entries.retain(|_, entry| Self::in_use(entry, now));
+        self.sweep_at_size = FIRST_SWEEP.max(2 * self.entries.len());
+        self.swept = now;
+    }
+
+    fn in_use(entry: &Arc<V>, now: Moment) -> bool {
+        Arc::strong_count(entry) > 1 || !entry.is_rested(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Rate;
+
+    const ONE_A_SECOND: Rate = Rate::per_second(1);
+
+    fn spend(
+        ledger: &mut LimiterTable<usize, Bucket>,
+        key: usize,
+        now: Moment,
+    ) -> Result<bool, Reason> {
+        Ok(ledger.open(key, now)?.take(1, ONE_A_SECOND, now))
+    }
+
+    #[test]
+    fn a_spent_allowance_survives_sweeps_and_rested_ones_do_not() {
+        let mut ledger = LimiterTable::default();
+        assert_eq!(spend(&mut ledger, 0, Moment::START), Ok(true));
+        for key in 1..10 * FIRST_SWEEP {
+            ledger.open(key, Moment::START).unwrap();
+        }
+        assert!(ledger.entries.len() <= FIRST_SWEEP);
+        assert_eq!(spend(&mut ledger, 0, Moment::START), Ok(false));
+    }
+
+    #[test]
+    fn a_full_table_refuses_new_keys_until_old_ones_rest() {
+        let mut ledger = LimiterTable::default();
+        for key in 0..CEILING {
+            assert_eq!(spend(&mut ledger, key, Moment::START), Ok(true));
+        }
+        assert_eq!(spend(&mut ledger, CEILING, Moment::START), Err(Reason::TableFull));
+        assert_eq!(spend(&mut ledger, 7, Moment::START), Ok(false));
+        assert_eq!(spend(&mut ledger, CEILING, Moment::START + SWEEP_PAUSE), Ok(true));
+    }
+}

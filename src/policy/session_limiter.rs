@@ -1,0 +1,391 @@
+//! Who gets a session on a route, and who makes room. All workers share a route's gate, and lock
+//! it only when a session starts, stops being provisional or ends.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use futures_util::task::AtomicWaker;
+use ipnet::IpNet;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::descriptors::{DescriptorAccount, DescriptorPool, descriptors_for};
+use super::limiter_table::{Allowance, LimiterTable};
+use super::limits::IpLimits;
+use super::replies::ReplyKind;
+use super::reply_budget::{NetworkBudget, ReplyBudget, ReplyLimit};
+use crate::model::{Bucket, Moment, Reason, SessionInfo, Transport};
+
+#[derive(Default)]
+pub struct SessionLimiter(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    draining: bool,
+    descriptors: DescriptorAccount,
+    occupants: HashMap<u64, PermitHolder>,
+    by_source: HashMap<Source, BTreeSet<u64>>,
+    /// Session ids count up, so the first of each is the oldest.
+    provisional: BTreeMap<u64, Source>,
+    provisional_by_source: BTreeSet<(Source, u64)>,
+    /// By [`Source::forgeable`], so that forged sources can fill only their own.
+    accounts: [LimiterTable<IpAddr, Account>; 2],
+    reply_budgets: LimiterTable<IpAddr, NetworkBudget>,
+}
+
+/// Whom per-IP limits apply to: an IPv4 address, or an IPv6 /64.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Source {
+    network: IpAddr,
+    /// UDP is counted apart, or forged datagrams could use up a WebSocket player's allowance.
+    forgeable: bool,
+}
+
+impl Source {
+    fn new(ip: IpAddr, forgeable: bool) -> Self {
+        Self { network: household(ip), forgeable }
+    }
+
+    /// How many file descriptors a session from here takes.
+    fn descriptors(self) -> u64 {
+        descriptors_for(if self.forgeable { Transport::Udp } else { Transport::Tcp })
+    }
+}
+
+#[derive(Default)]
+struct Account {
+    connects: Bucket,
+    packets: Bucket,
+}
+
+impl Allowance for Account {
+    fn is_rested(&self, now: Moment) -> bool {
+        self.connects.is_full(now) && self.packets.is_full(now)
+    }
+}
+
+struct PermitHolder {
+    source: Source,
+    dismissal: Arc<CancelToken>,
+}
+
+/// How any thread tells a session to end, or to take a turn.
+#[derive(Default)]
+pub struct CancelToken {
+    reason: OnceLock<Reason>,
+    waker: AtomicWaker,
+}
+
+impl CancelToken {
+    pub fn send(&self, reason: Reason) {
+        self.reason.get_or_init(|| reason);
+        self.wake();
+    }
+
+    pub fn wake(&self) {
+        self.waker.wake();
+    }
+}
+
+/// A client that the limits would let in. Scripts have their say before it takes a seat, so that
+/// a client they refuse evicts nobody.
+pub struct Reservation {
+    limiter: Arc<SessionLimiter>,
+    id: u64,
+    source: Source,
+    route_cap: Option<u64>,
+    limits: IpLimits,
+    account: Option<Arc<Account>>,
+    reply_budget: Option<Box<ReplyBudget>>,
+}
+
+/// A session's place on its route, given up when it is dropped.
+pub struct Permit {
+    holder: Reservation,
+    provisional: bool,
+    verified: bool,
+    dismissal: Arc<CancelToken>,
+}
+
+impl SessionLimiter {
+    pub fn new(pool: &Arc<DescriptorPool>) -> Self {
+        Self(Mutex::new(State { descriptors: pool.open_account(), ..State::default() }))
+    }
+
+    pub fn apply(
+        self: &Arc<Self>,
+        client: &SessionInfo,
+        route_cap: Option<u64>,
+        limits: IpLimits,
+        now: Moment,
+    ) -> Result<Reservation, Reason> {
+        let (ip, forgeable) = (client.client.ip(), client.transport == Transport::Udp);
+        let source = Source::new(ip, forgeable);
+        let mut state = self.lock();
+        let account = state.charge_connect(source, limits, now)?;
+        state.evictions(source, route_cap, limits.sessions)?;
+        let reply_budget = state.reply_budget(ip, limits.replies.filter(|_| forgeable), now)?;
+        let (limiter, id) = (self.clone(), client.id);
+        Ok(Reservation { limiter, id, source, route_cap, limits, account, reply_budget })
+    }
+
+    pub fn sessions(&self) -> usize {
+        self.lock().occupants.len()
+    }
+
+    /// Refuses every client from now on.
+    pub fn drain(&self) {
+        self.lock().draining = true;
+    }
+
+    pub fn dismiss_all(&self, reason: &Reason) {
+        self.lock().occupants.values().for_each(|occupant| occupant.dismissal.send(reason.clone()));
+    }
+
+    /// Dismisses the sessions of an IPv4 address or an IPv6 /64.
+    pub fn dismiss_address(&self, ip: IpAddr, reason: &Reason) {
+        let state = self.lock();
+        let sources = [false, true].map(|forgeable| Source::new(ip, forgeable));
+        for id in sources.iter().filter_map(|source| state.by_source.get(source)).flatten() {
+            state.occupants[id].dismissal.send(reason.clone());
+        }
+    }
+
+    /// Has every session take a turn, so that idle ones too notice what has changed.
+    pub fn wake_all(&self) {
+        self.lock().occupants.values().for_each(|occupant| occupant.dismissal.wake());
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock()
+    }
+}
+
+impl State {
+    fn account(
+        &mut self,
+        source: Source,
+        limits: IpLimits,
+        now: Moment,
+    ) -> Result<Option<Arc<Account>>, Reason> {
+        let accounts = &mut self.accounts[usize::from(source.forgeable)];
+        let is_limited = limits.connects.is_some() || limits.packets.is_some();
+        is_limited.then(|| accounts.open(source.network, now)).transpose()
+    }
+
+    fn charge_connect(
+        &mut self,
+        source: Source,
+        limits: IpLimits,
+        now: Moment,
+    ) -> Result<Option<Arc<Account>>, Reason> {
+        let account = self.account(source, limits, now)?;
+        match (&account, limits.connects) {
+            (Some(account), Some(rate)) if !account.connects.take(1, rate, now) => {
+                Err(Reason::ConnectRate)
+            }
+            _ => Ok(account),
+        }
+    }
+
+    fn reply_budget(
+        &mut self,
+        ip: IpAddr,
+        limit: Option<ReplyLimit>,
+        now: Moment,
+    ) -> Result<Option<Box<ReplyBudget>>, Reason> {
+        let Some(limit) = limit else { return Ok(None) };
+        Ok(Some(ReplyBudget::new(limit, self.reply_budgets.open(network(ip, 24, 56), now)?)))
+    }
+
+    /// Whether there is room for one more and, if that takes an eviction, whose.
+    fn room(
+        &self,
+        source: Source,
+        route_cap: Option<u64>,
+        source_cap: Option<u64>,
+    ) -> Result<Option<u64>, Reason> {
+        if self.draining {
+            return Err(Reason::Draining);
+        }
+        let from_source = self.by_source.get(&source).map_or(0, |ids| ids.len() as u64);
+        if source_cap.is_some_and(|cap| from_source >= cap) {
+            let oldest = self.provisional_by_source.range((source, 0)..=(source, u64::MAX)).next();
+            return oldest.map(|&(_, id)| Some(id)).ok_or(Reason::IpSessionLimit);
+        }
+        if route_cap.is_some_and(|cap| self.occupants.len() as u64 >= cap) {
+            return self.provisional.keys().next().map(|&id| Some(id)).ok_or(Reason::SessionLimit);
+        }
+        Ok(None)
+    }
+
+    /// The sessions that make way for one more, under the caps and for its descriptors.
+    fn evictions(
+        &self,
+        source: Source,
+        route_cap: Option<u64>,
+        source_cap: Option<u64>,
+    ) -> Result<Vec<u64>, Reason> {
+        let over_cap = self.room(source, route_cap, source_cap)?;
+        if self.descriptors.has_room(source.descriptors()) {
+            return Ok(Vec::from_iter(over_cap));
+        }
+        // A provisional session holds one descriptor.
+        let needed = source.descriptors() as usize;
+        let others = self.provisional.keys().copied().filter(|&id| Some(id) != over_cap);
+        let evicted: Vec<_> = over_cap.into_iter().chain(others).take(needed).collect();
+        if evicted.len() < needed { Err(Reason::SessionLimit) } else { Ok(evicted) }
+    }
+
+    fn occupy(&mut self, id: u64, occupant: PermitHolder) {
+        self.descriptors.take(occupant.source.descriptors());
+        self.by_source.entry(occupant.source).or_default().insert(id);
+        self.occupants.insert(id, occupant);
+    }
+
+    fn establish(&mut self, id: u64) {
+        if let Some(source) = self.provisional.remove(&id) {
+            self.provisional_by_source.remove(&(source, id));
+        }
+    }
+
+    fn vacate(&mut self, id: u64) -> Option<PermitHolder> {
+        self.establish(id);
+        let occupant = self.occupants.remove(&id)?;
+        self.descriptors.release(occupant.source.descriptors());
+        let neighbours = self.by_source.entry(occupant.source).or_default();
+        neighbours.remove(&id);
+        if neighbours.is_empty() {
+            self.by_source.remove(&occupant.source);
+        }
+        Some(occupant)
+    }
+}
+
+impl Reservation {
+    pub fn sit(self) -> Result<Permit, Reason> {
+        let (id, source, dismissal) = (self.id, self.source, Arc::<CancelToken>::default());
+        let mut state = self.limiter.lock();
+        for id in state.evictions(source, self.route_cap, self.limits.sessions)? {
+            state.vacate(id).inspect(|evicted| evicted.dismissal.send(Reason::Evicted));
+        }
+        state.occupy(id, PermitHolder { source, dismissal: dismissal.clone() });
+        if source.forgeable {
+            state.provisional.insert(id, source);
+            state.provisional_by_source.insert((source, id));
+        }
+        drop(state);
+        Ok(Permit {
+            holder: self,
+            provisional: source.forgeable,
+            verified: !source.forgeable,
+            dismissal,
+        })
+    }
+}
+
+impl Permit {
+    /// Whether the session may be a stray's, which makes room for a newcomer.
+    pub fn is_provisional(&self) -> bool {
+        self.provisional
+    }
+
+    /// Whether the client has proved that its address is not forged.
+    pub fn is_verified(&self) -> bool {
+        self.verified
+    }
+
+    /// Takes the session to be a player's, which keeps its place.
+    pub fn establish(&mut self) {
+        if std::mem::take(&mut self.provisional) {
+            self.holder.limiter.lock().establish(self.holder.id);
+        }
+    }
+
+    pub fn verify(&mut self) {
+        (self.verified, self.holder.reply_budget) = (true, None);
+        self.establish();
+    }
+
+    /// Puts the session under other limits. What its address has spent stays spent.
+    pub fn set_limits(&mut self, ip: IpAddr, limits: IpLimits, now: Moment) -> Result<(), Reason> {
+        let holder = &mut self.holder;
+        let mut state = holder.limiter.lock();
+        holder.account = state.account(holder.source, limits, now)?;
+        holder.reply_budget =
+            state.reply_budget(ip, limits.replies.filter(|_| !self.verified), now)?;
+        holder.limits = limits;
+        Ok(())
+    }
+
+    /// For a client that has connected again, which costs its address what any connection does.
+    pub fn move_to(&mut self, ip: IpAddr, limits: IpLimits, now: Moment) -> Result<(), Reason> {
+        let (holder, source) = (&mut self.holder, Source::new(ip, false));
+        let mut state = holder.limiter.lock();
+        let account = state.charge_connect(source, limits, now)?;
+        if source != holder.source {
+            state.room(source, None, limits.sessions)?;
+            state.vacate(holder.id);
+            state.occupy(holder.id, PermitHolder { source, dismissal: self.dismissal.clone() });
+        }
+        (holder.source, holder.limits, holder.account) = (source, limits, account);
+        Ok(())
+    }
+
+    /// Charges a packet to the client's address. `factor` is as for the session's own limit.
+    pub fn charge_packet(&self, factor: u32, now: Moment) -> Result<(), Reason> {
+        match (&self.holder.account, self.holder.limits.packets) {
+            (Some(account), Some(limit)) if !account.packets.take(1, limit.rate(factor), now) => {
+                Err(Reason::IpPacketRate)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn has_reply_budget(&self) -> bool {
+        self.holder.reply_budget.is_some()
+    }
+
+    /// Charges a reply to the client's network, until the session is verified.
+    pub fn charge_reply(&self, size: usize, kind: ReplyKind, now: Moment) -> Result<(), Reason> {
+        match &self.holder.reply_budget {
+            Some(budget) if !budget.charge(size, kind, self.provisional, now) => {
+                Err(Reason::ProvisionalBudget)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn dismissal(&self) -> Arc<CancelToken> {
+        self.dismissal.clone()
+    }
+
+    pub fn prefetch(&self) {
+        crate::sys::prefetch(&*self.dismissal);
+    }
+
+    /// Ready once the session has been told to end.
+    pub fn poll_dismissal(&self, cx: &mut Context) -> Poll<Reason> {
+        self.dismissal.waker.register(cx.waker());
+        self.dismissal.reason.get().cloned().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.holder.limiter.lock().vacate(self.holder.id);
+    }
+}
+
+/// What one subscriber has: an IPv4 address, or an IPv6 /64.
+pub fn household(ip: IpAddr) -> IpAddr {
+    network(ip.to_canonical(), 32, 64)
+}
+
+fn network(ip: IpAddr, ipv4_bits: u8, ipv6_bits: u8) -> IpAddr {
+    IpNet::new_assert(ip, if ip.is_ipv4() { ipv4_bits } else { ipv6_bits }).network()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,163 @@
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+
+use Transport::{Udp, Ws};
+
+use super::*;
+use crate::model::Rate;
+use crate::policy::limits::PacketLimit;
+
+const NO_LIMITS: IpLimits =
+    IpLimits { sessions: None, connects: None, packets: None, replies: None };
+const NOW: Moment = Moment::START;
+
+struct Door {
+    limiter: Arc<SessionLimiter>,
+    cap: Option<u64>,
+    limits: IpLimits,
+}
+
+impl Door {
+    fn new(cap: Option<u64>, limits: IpLimits) -> Self {
+        Self { limiter: Arc::default(), cap, limits }
+    }
+
+    fn apply(&self, transport: Transport, ip: &str) -> Result<Reservation, Reason> {
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        let (id, client) =
+            (IDS.fetch_add(1, Ordering::Relaxed), SocketAddr::new(ip.parse().unwrap(), 1));
+        let info = SessionInfo {
+            id,
+            route: "r".into(),
+            transport,
+            client,
+            local: client,
+            request: None,
+            links: Default::default(),
+            claims: OnceLock::new(),
+        };
+        self.limiter.apply(&info, self.cap, self.limits, NOW)
+    }
+
+    fn enter(&self, transport: Transport, ip: &str) -> Permit {
+        self.apply(transport, ip).unwrap().sit().unwrap()
+    }
+
+    fn refusal(&self, transport: Transport, ip: &str) -> Option<Reason> {
+        self.apply(transport, ip).err()
+    }
+}
+
+fn dismissal(permit: &Permit) -> Poll<Reason> {
+    permit.poll_dismissal(&mut Context::from_waker(Waker::noop()))
+}
+
+#[test]
+fn at_the_cap_the_oldest_provisional_session_goes_and_never_a_player() {
+    let door = Door::new(Some(3), NO_LIMITS);
+    let [mut player, older, newer] =
+        ["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(|ip| door.enter(Udp, ip));
+    player.verify();
+
+    let reservation = door.apply(Ws, "192.0.2.4").unwrap();
+    assert_eq!(dismissal(&older), Poll::Pending, "applying evicts nobody");
+    let _fourth = reservation.sit().unwrap();
+    assert_eq!(dismissal(&older), Poll::Ready(Reason::Evicted));
+    assert_eq!(dismissal(&newer), Poll::Pending);
+
+    let fifth = door.enter(Ws, "192.0.2.5");
+    drop((older, newer));
+    assert_eq!(door.refusal(Udp, "192.0.2.6"), Some(Reason::SessionLimit));
+    assert_eq!(dismissal(&player), Poll::Pending);
+    drop(fifth);
+    assert_eq!(door.refusal(Udp, "192.0.2.6"), None);
+}
+
+#[test]
+fn an_ipv6_network_is_one_address() {
+    let door = Door::new(None, IpLimits { sessions: Some(1), ..NO_LIMITS });
+    let _seat = door.enter(Ws, "2001:db8::1");
+    assert_eq!(door.refusal(Ws, "2001:db8::ffff:2"), Some(Reason::IpSessionLimit));
+    assert_eq!(door.refusal(Ws, "2001:db8:0:1::1"), None);
+}
+
+#[test]
+fn forged_datagrams_use_up_nothing_of_a_websocket_players() {
+    let one = Some(Rate::per_second(1));
+    let door = Door::new(
+        None,
+        IpLimits {
+            sessions: Some(1),
+            connects: one,
+            packets: one.map(PacketLimit::Written),
+            replies: None,
+        },
+    );
+    let forged = door.enter(Udp, "192.0.2.1");
+    assert_eq!(forged.charge_packet(1, NOW), Ok(()));
+    assert_eq!(door.refusal(Udp, "192.0.2.1"), Some(Reason::ConnectRate));
+    assert_eq!(door.enter(Ws, "192.0.2.1").charge_packet(1, NOW), Ok(()));
+}
+
+#[test]
+fn an_address_at_its_cap_evicts_only_its_own() {
+    let door = Door::new(None, IpLimits { sessions: Some(1), ..NO_LIMITS });
+    let [other, first, mut second] =
+        ["192.0.2.9", "192.0.2.1", "192.0.2.1"].map(|ip| door.enter(Udp, ip));
+    assert_eq!(
+        (dismissal(&other), dismissal(&first)),
+        (Poll::Pending, Poll::Ready(Reason::Evicted))
+    );
+    second.verify();
+    assert_eq!(door.refusal(Udp, "192.0.2.1"), Some(Reason::IpSessionLimit));
+}
+
+#[test]
+fn a_new_session_does_not_renew_the_allowance() {
+    let door = Door::new(
+        None,
+        IpLimits { packets: Some(PacketLimit::Written(Rate::per_second(1))), ..NO_LIMITS },
+    );
+    assert_eq!(door.enter(Udp, "192.0.2.1").charge_packet(1, NOW), Ok(()));
+    assert_eq!(door.enter(Udp, "192.0.2.1").charge_packet(1, NOW), Err(Reason::IpPacketRate));
+}
+
+#[test]
+fn provisional_sessions_of_a_network_share_a_reply_budget() {
+    let door =
+        Door::new(None, IpLimits { replies: Some(ReplyLimit::new(1_000, true)), ..NO_LIMITS });
+    for [first, neighbour, distant] in [
+        ["192.0.2.1", "192.0.2.254", "198.51.100.1"],
+        ["2001:db8::1", "2001:db8:0:ff::1", "2001:db8:0:100::1"],
+    ] {
+        assert_eq!(door.enter(Udp, first).charge_reply(600, ReplyKind::Ordinary, NOW), Ok(()));
+        let mut permit = door.enter(Udp, neighbour);
+        assert_eq!(
+            permit.charge_reply(600, ReplyKind::Ordinary, NOW),
+            Err(Reason::ProvisionalBudget)
+        );
+        assert_eq!(door.enter(Udp, distant).charge_reply(600, ReplyKind::Ordinary, NOW), Ok(()));
+        assert_eq!(door.enter(Ws, neighbour).charge_reply(600, ReplyKind::Ordinary, NOW), Ok(()));
+        permit.verify();
+        assert_eq!(permit.charge_reply(600, ReplyKind::Ordinary, NOW), Ok(()));
+    }
+}
+
+#[test]
+fn nothing_is_left_once_everyone_has_gone() {
+    let door = Door::new(Some(2), NO_LIMITS);
+    drop([Udp, Udp, Ws, Udp].map(|transport| door.enter(transport, "192.0.2.1")));
+    let state = door.limiter.lock();
+    assert!(state.occupants.is_empty() && state.by_source.is_empty());
+    assert!(state.provisional.is_empty() && state.provisional_by_source.is_empty());
+}
+
+#[test]
+fn forged_sources_cannot_fill_the_table_that_other_transports_need() {
+    let connects = Some(Rate::per_second(1));
+    let door = Door::new(None, IpLimits { connects, ..NO_LIMITS });
+    let mut sources = (0..1 << 20).map(|n| std::net::Ipv4Addr::from_bits(n).to_string());
+    assert_eq!(sources.find_map(|ip| door.refusal(Udp, &ip)), Some(Reason::TableFull));
+    assert_eq!(door.refusal(Ws, "192.0.2.1"), None);
+}

@@ -1,0 +1,185 @@
+//! A session's own end of its card. Packets only bump counters here, which reports copy over.
+
+use std::mem::take;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::{
+    Asked, Figures, Inbox, LinkFigures, Order, Registry, Sample, SessionRecord, Status, Totals,
+};
+use crate::model::{Direction, Impair, Moment, PacketEvent, Quality, Reason, Redact, SessionInfo};
+use crate::policy::CancelToken;
+
+/// How many of the reasons that scripts give are told apart. The rest count as `other`.
+pub(super) const SCRIPT_REASONS: usize = 16;
+
+/// When it is dropped, the card joins those of closed sessions.
+pub struct Registration {
+    registry: Arc<Registry>,
+    record: Arc<SessionRecord>,
+    totals: [Totals; 2],
+    /// The totals at the last sample.
+    sampled: [Totals; 2],
+    drops: Vec<(Direction, Reason, u64)>,
+    inbox: Weak<Inbox>,
+}
+
+/// What a session knows of itself, and may change.
+pub struct Facts<'a> {
+    pub info: &'a SessionInfo,
+    pub server: Option<SocketAddr>,
+    pub provisional: bool,
+    pub player: bool,
+    pub is_stream: bool,
+    pub tags: &'a [(String, String)],
+    pub impair: Option<&'a Arc<Impair>>,
+    pub redact: &'a Redact,
+}
+
+impl Registration {
+    pub fn new(
+        registry: Arc<Registry>,
+        facts: &Facts,
+        dismissal: Arc<CancelToken>,
+        opened: Duration,
+    ) -> Self {
+        let SessionInfo { id, ref route, transport, client, .. } = *facts.info;
+        let record = Arc::new(SessionRecord {
+            id,
+            route: route.clone(),
+            connection: Mutex::new((transport, client)),
+            opened,
+            watched: 0.into(),
+            has_orders: false.into(),
+            status: Mutex::new(Status { dismissal: Some(dismissal), ..Status::default() }),
+        });
+        let (totals, sampled, drops, inbox) = Default::default();
+        let entry = Self { registry, record, totals, sampled, drops, inbox };
+        entry.report_request(facts);
+        entry.report(facts);
+        entry.registry.add(entry.record.clone());
+        entry
+    }
+
+    /// Since the Unix epoch.
+    pub fn opened(&self) -> Duration {
+        self.record.opened
+    }
+
+    pub fn note_arrival(&mut self, from: Direction, size: usize) {
+        let totals = &mut self.totals[from as usize];
+        totals.packets += 1;
+        totals.bytes += size as u64;
+    }
+
+    pub fn note_drop(&mut self, from: Direction, reason: &Reason) {
+        self.totals[from as usize].dropped += 1;
+        let is_scripts = |reason: &Reason| matches!(reason, Reason::Script(_));
+        let find = |label| self.drops.iter().position(|it| it.0 == from && it.1.label() == label);
+        let is_one_too_many = || {
+            is_scripts(reason)
+                && self.drops.iter().filter(|it| is_scripts(&it.1)).count() >= SCRIPT_REASONS
+        };
+        match find(reason.label()) {
+            Some(index) => self.drops[index].2 += 1,
+            None if !is_one_too_many() => self.drops.push((from, reason.clone(), 1)),
+            None => match find("other") {
+                Some(index) => self.drops[index].2 += 1,
+                None => self.drops.push((from, Reason::from_script(b"other"), 1)),
+            },
+        }
+    }
+
+    /// Whether there have been packets since the last sample.
+    pub fn has_news(&self) -> bool {
+        self.totals != self.sampled
+    }
+
+    /// Puts what has happened in the `span` before `date` on the card, unless nothing has.
+    pub fn sample(&mut self, info: &SessionInfo, span: Duration, now: Moment, date: Duration) {
+        if !self.has_news() {
+            return;
+        }
+        let mut links = info.links.borrow_mut();
+        let sides = [0, 1].map(|side| {
+            let (total, before) = (self.totals[side], self.sampled[side]);
+            let traffic = Totals {
+                packets: total.packets - before.packets,
+                bytes: total.bytes - before.bytes,
+                dropped: total.dropped - before.dropped,
+            };
+            Figures::new(traffic, &mut links[side], now)
+        });
+        self.sampled = self.totals;
+        self.record.status().samples.push(Sample::new(date, span, sides));
+    }
+
+    pub fn report(&self, facts: &Facts) {
+        let tags = || facts.tags.iter().map(|(key, it)| (&**key, facts.redact.value(key, it)));
+        let mut status = self.record.status();
+        if !status.tags.iter().map(|(key, value)| (&**key, (&**value).into())).eq(tags()) {
+            status.tags = tags().map(|(key, value)| (key.into(), value.into())).collect();
+        }
+        (status.server, status.provisional) = (facts.server, facts.provisional);
+        (status.player, status.is_stream) = (facts.player, facts.is_stream);
+        status.last_packets = facts.info.links.borrow().each_ref().map(Quality::last_packet);
+        status.totals = self.totals;
+        status.links = facts.info.links.borrow().each_ref().map(LinkFigures::from);
+        status.drops.clone_from(&self.drops);
+        status.impair = facts.impair.cloned();
+    }
+
+    /// A resume brings a new request, and a reload may change what is secret in it.
+    pub fn report_request(&self, facts: &Facts) {
+        let SessionInfo { transport, client, .. } = *facts.info;
+        *self.record.connection.lock() = (transport, client);
+        let request = facts.info.request.as_ref().map(|it| Asked::new(it, facts.redact));
+        self.record.status().request = request;
+    }
+
+    pub fn prefetch(&self) {
+        crate::sys::prefetch(&self.record.has_orders);
+    }
+
+    pub fn has_orders(&self) -> bool {
+        self.record.has_orders.load(Relaxed)
+    }
+
+    /// Each with where to say that it has been obeyed.
+    pub fn take_orders(&self) -> Vec<(Order, oneshot::Sender<()>)> {
+        self.record.has_orders.swap(false, Acquire);
+        take(&mut self.record.status().orders)
+    }
+
+    pub fn watch(&mut self, inbox: Weak<Inbox>) {
+        self.inbox = inbox;
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.inbox.strong_count() > 0
+    }
+
+    pub fn witness(&self, sighting: &PacketEvent, redact: &Redact) {
+        self.inbox.upgrade().inspect(|inbox| inbox.put(sighting, redact));
+    }
+
+    /// The first reason stands.
+    pub fn close(&self, reason: &Reason, date: Duration) {
+        let mut status = self.record.status();
+        status.closed.get_or_insert_with(|| (date, reason.clone()));
+        (status.dismissal, status.orders) = (None, Vec::new());
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // Only a client that left in the middle of its handshake has given no reason yet.
+        self.close(&Reason::ClientError, self.record.opened);
+        self.registry.retire(&self.record);
+    }
+}

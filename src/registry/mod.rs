@@ -1,0 +1,116 @@
+//! Who is on, and who was. Each session has a [`SessionRecord`] that it keeps up to date through its
+//! [`Registration`], and that the admin API reads. The roster itself is locked only when a session
+//! starts or ends, and when someone asks.
+
+mod entry;
+mod ids;
+mod record;
+mod samples;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+pub use entry::{Facts, Registration};
+pub use ids::SessionIds;
+pub use record::{Asked, Closed, LinkFigures, Order, SessionRecord, Status, Totals};
+pub use samples::{Figures, Sample};
+pub use watch::{Contents, Glimpse, Inbox, Ring};
+
+/// What is kept of closed sessions.
+const CLOSED: Size = Size { sessions: 10_000, bytes: 64 << 20 };
+/// The part of that which players may fill. The rest, and whatever they leave free, is for fleeting
+/// sessions, so that a flood of those pushes out no player.
+const PLAYERS: Size = Size { sessions: CLOSED.sessions / 10 * 9, bytes: CLOSED.bytes / 10 * 9 };
+
+#[derive(Default)]
+pub struct Registry {
+    pub ids: SessionIds,
+    records: Mutex<Cards>,
+}
+
+#[derive(Default)]
+struct Cards {
+    live: BTreeMap<u64, Arc<SessionRecord>>,
+    closed: BTreeMap<u64, Arc<SessionRecord>>,
+    players: Shelf,
+    fleeting: Shelf,
+}
+
+/// The id and the size of closed sessions, in the order in which they closed.
+#[derive(Default)]
+struct Shelf {
+    records: VecDeque<(u64, usize)>,
+    bytes: usize,
+}
+
+struct Size {
+    sessions: usize,
+    bytes: usize,
+}
+
+impl Registry {
+    pub fn record(&self, id: u64) -> Option<Arc<SessionRecord>> {
+        let records = self.lock();
+        records.live.get(&id).or_else(|| records.closed.get(&id)).cloned()
+    }
+
+    /// Some may have closed, and be sending their last packets.
+    pub fn live(&self) -> Vec<Arc<SessionRecord>> {
+        self.lock().live.values().cloned().collect()
+    }
+
+    pub fn all(&self) -> Vec<Arc<SessionRecord>> {
+        let records = self.lock();
+        records.closed.values().chain(records.live.values()).cloned().collect()
+    }
+
+    fn add(&self, record: Arc<SessionRecord>) {
+        self.lock().live.insert(record.id, record);
+    }
+
+    fn retire(&self, record: &Arc<SessionRecord>) {
+        let (bytes, is_fleeting) = record.pack();
+        let Cards { live, closed, players, fleeting } = &mut *self.lock();
+        live.remove(&record.id);
+        closed.insert(record.id, record.clone());
+        if is_fleeting {
+            fleeting.push(record.id, bytes)
+        } else {
+            players.push(record.id, bytes)
+        }
+        while let Some(id) = players.pop_beyond(&PLAYERS) {
+            closed.remove(&id);
+        }
+        let free = Size {
+            sessions: CLOSED.sessions - players.records.len(),
+            bytes: CLOSED.bytes - players.bytes,
+        };
+        while let Some(id) = fleeting.pop_beyond(&free) {
+            closed.remove(&id);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Cards> {
+        self.records.lock()
+    }
+}
+
+impl Shelf {
+    fn push(&mut self, id: u64, bytes: usize) {
+        self.records.push_back((id, bytes));
+        self.bytes += bytes;
+    }
+
+    /// The oldest, if the shelf holds more than `most`.
+    fn pop_beyond(&mut self, most: &Size) -> Option<u64> {
+        let is_over = self.records.len() > most.sessions || self.bytes > most.bytes;
+        let (id, bytes) = self.records.pop_front_if(|_| is_over)?;
+        self.bytes -= bytes;
+        Some(id)
+    }
+}

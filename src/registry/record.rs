@@ -1,0 +1,191 @@
+//! What other threads can know of one session, and ask of it. Dates count from the Unix epoch.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::oneshot;
+
+use super::samples::Samples;
+use super::{Inbox, Sample};
+use crate::model::{Direction, Impair, Moment, Quality, Reason, Redact, Request, Transport};
+use crate::policy::CancelToken;
+
+/// A session with traffic in fewer seconds than this is fleeting, as is one that is no player.
+const FLEETING: usize = 5;
+/// A session whose last sample is older than this is quiet.
+const LATELY: Duration = Duration::from_millis(2500);
+/// What the allocator and the roster's tables take for each card.
+const OVERHEAD: usize = 256;
+
+pub struct SessionRecord {
+    pub id: u64,
+    pub route: Arc<str>,
+    /// It changes when the client resumes.
+    pub(super) connection: Mutex<(Transport, SocketAddr)>,
+    pub opened: Duration,
+    /// How many packets earlier watches saw, so that the next one can count on from there.
+    pub watched: AtomicU64,
+    pub(super) has_orders: AtomicBool,
+    pub(super) status: Mutex<Status>,
+}
+
+/// As of the session's last report. Secrets are masked already. Pairs are by sender.
+#[derive(Default)]
+pub struct Status {
+    pub server: Option<SocketAddr>,
+    pub closed: Option<(Duration, Reason)>,
+    pub provisional: bool,
+    /// It is not provisional, and has sent its server more than queries.
+    pub player: bool,
+    /// Neither side is on UDP.
+    pub is_stream: bool,
+    pub(super) last_packets: [Option<Moment>; 2],
+    pub request: Option<Box<Asked>>,
+    pub tags: Box<[(Box<str>, Box<str>)]>,
+    pub totals: [Totals; 2],
+    pub links: [LinkFigures; 2],
+    pub drops: Vec<(Direction, Reason, u64)>,
+    pub impair: Option<Arc<Impair>>,
+    pub(super) samples: Samples,
+    pub(super) orders: Vec<(Order, oneshot::Sender<()>)>,
+    /// Let go of when the session closes, as its waker holds the memory of the whole task.
+    pub(super) dismissal: Option<Arc<CancelToken>>,
+}
+
+/// What a WebSocket client asked for.
+pub struct Asked {
+    pub path: Box<str>,
+    /// Encoded as in a URL, which takes the least room.
+    pub query: Box<str>,
+    pub origin: Option<Box<str>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Totals {
+    pub packets: u64,
+    pub bytes: u64,
+    pub dropped: u64,
+}
+
+/// Over the whole session: spans in seconds, and loss from 0 to 1.
+#[derive(Clone, Copy, Default)]
+pub struct LinkFigures {
+    pub rtt: Option<f32>,
+    pub jitter: Option<f32>,
+    pub loss: Option<f32>,
+    pub longest_gap: Option<f32>,
+    pub reordered: Option<u32>,
+    pub duplicates: Option<u32>,
+}
+
+pub enum Order {
+    Kick,
+    /// Nothing: as the route has it.
+    Impair(Option<Arc<Impair>>),
+    Capture,
+    /// Put packets there, for as long as it lasts.
+    Watch(Weak<Inbox>),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("session {0} has closed")]
+pub struct Closed(u64);
+
+impl SessionRecord {
+    pub fn transport(&self) -> Transport {
+        self.connection.lock().0
+    }
+
+    pub fn client(&self) -> SocketAddr {
+        self.connection.lock().1
+    }
+
+    pub fn status(&self) -> MutexGuard<'_, Status> {
+        self.status.lock()
+    }
+
+    /// Returns once the session has obeyed, and the card shows it.
+    pub async fn order(&self, order: Order) -> Result<(), Closed> {
+        let (is_kick, (receipt, obeyed)) = (matches!(order, Order::Kick), oneshot::channel());
+        let dismissal = {
+            let mut status = self.status();
+            let dismissal = status.dismissal.clone().ok_or(Closed(self.id))?;
+            if is_kick {
+                dismissal.send(Reason::Kicked);
+            }
+            status.orders.push((order, receipt));
+            dismissal
+        };
+        self.has_orders.store(true, Release);
+        dismissal.wake();
+        // A session that closes drops its orders, which is just what a kick asks for.
+        if obeyed.await.is_ok() || is_kick { Ok(()) } else { Err(Closed(self.id)) }
+    }
+
+    /// Readies a closed session's card for keeping. Gives its size, and whether it was fleeting.
+    pub(super) fn pack(&self) -> (usize, bool) {
+        let mut status = self.status();
+        status.samples.shrink();
+        let tag = |tag: &(Box<str>, Box<str>)| size_of_val(tag) + tag.0.len() + tag.1.len();
+        let request = status.request.as_deref().map_or(0, |asked| {
+            let origin = asked.origin.as_deref().unwrap_or_default();
+            size_of::<Asked>() + asked.path.len() + asked.query.len() + origin.len()
+        });
+        let lists = size_of_val(status.samples()) + size_of_val(&*status.drops);
+        let reasons: usize = status.drops.iter().map(|(_, reason, _)| reason.label().len()).sum();
+        let text = request + reasons + status.tags.iter().map(tag).sum::<usize>();
+        let is_fleeting = !status.player || status.samples().len() < FLEETING;
+        (OVERHEAD + size_of::<Self>() + lists + text, is_fleeting)
+    }
+}
+
+impl Status {
+    /// Oldest first.
+    pub fn samples(&self) -> &[Sample] {
+        self.samples.as_slice()
+    }
+
+    /// How long a live session has had no packet from one side. It is zero while packets may have
+    /// come that are not reported yet.
+    pub fn silence(&self, from: Direction, now: Moment) -> Option<Duration> {
+        let last = self.last_packets[from as usize].filter(|_| self.closed.is_none())?;
+        Some(if now - last > LATELY { now - last } else { Duration::ZERO })
+    }
+
+    /// Packets a second, lately.
+    pub fn rate(&self, from: Direction, date: Duration) -> f64 {
+        let is_recent = |it: &&Sample| self.closed.is_none() && date < it.end() + LATELY;
+        self.samples().last().filter(is_recent).map_or(0.0, |sample| {
+            f64::from(sample.sides[from as usize].packets) / sample.span().as_secs_f64()
+        })
+    }
+}
+
+impl Asked {
+    pub(super) fn new(request: &Request, redact: &Redact) -> Box<Self> {
+        Box::new(Self {
+            path: redact.text(request.path()).into(),
+            query: redact.query(request).into(),
+            origin: request.origin().map(|origin| redact.value("origin", origin).into()),
+        })
+    }
+}
+
+impl From<&Quality> for LinkFigures {
+    fn from(quality: &Quality) -> Self {
+        let seconds = |span: Option<Duration>| span.map(|it| it.as_secs_f32());
+        let count = |count: Option<u64>| count.map(|it| it.try_into().unwrap_or(u32::MAX));
+        Self {
+            rtt: seconds(quality.rtt()),
+            jitter: seconds(quality.jitter()),
+            loss: quality.loss().map(|share| share as f32),
+            longest_gap: seconds(quality.longest_gap()),
+            reordered: count(quality.reordered()),
+            duplicates: count(quality.duplicates()),
+        }
+    }
+}

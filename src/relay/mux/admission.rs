@@ -1,0 +1,300 @@
+//! Admits the sessions of one trunk, and judges the destinations of its sockets.
+
+use std::cell::{Cell, RefCell};
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, oneshot};
+
+use crate::config::{Destination, Host, Listener, Upstream};
+use crate::model::{Packet, Reason, Transport};
+use crate::pipeline::{Pipeline, Refusal, TargetRequest};
+use crate::relay::accepted::{Accepted, ClientInfo};
+use crate::relay::clock;
+use crate::relay::pending_connections::Place;
+use crate::relay::resume;
+use crate::relay::session::{describe, report_refusal};
+use crate::relay::snapshot::Route;
+use crate::store::Ban;
+use crate::transport::mux::{Channel, Credentials, Frame, Outbox};
+use crate::transport::{Link, Receipt};
+
+pub struct MuxAdmission {
+    way_in: RefCell<(Rc<Route>, Listener)>,
+    client_info: RefCell<ClientInfo>,
+    outbox: Outbox,
+    /// The `OFFER` frame, which only a client that has been admitted gets.
+    offer: Cell<Option<Packet>>,
+    /// Sessions take turns with it, as the first to be admitted vouches for the rest.
+    standing: Mutex<Standing>,
+    hello_receipt: RefCell<Option<HelloReceipt>>,
+}
+
+/// A session with a single-use ticket waits to hear that the client has its `HELLO`.
+struct HelloReceipt {
+    /// Made just before the frame is sent.
+    receipt: Option<Receipt>,
+    waiting: oneshot::Sender<bool>,
+}
+
+/// What tells a session from the connection's others when it is resumed.
+pub struct Which {
+    pub name: Vec<u8>,
+    /// The session of this name is on this very connection, so there is none to resume.
+    pub is_taken: bool,
+}
+
+enum Standing {
+    UnconfirmedHost(Place),
+    /// It has had its `HELLO`, but no session has reached a server yet.
+    Greeted,
+    Admitted {
+        claims: Option<Box<str>>,
+    },
+}
+
+impl MuxAdmission {
+    pub fn new(
+        route: &Rc<Route>,
+        listener: &Listener,
+        client_info: ClientInfo,
+        place: Place,
+        outbox: &Outbox,
+    ) -> Rc<Self> {
+        let (way_in, outbox) = (RefCell::new((route.clone(), listener.clone())), outbox.clone());
+        let (client_info, standing) =
+            (RefCell::new(client_info), Mutex::new(Standing::UnconfirmedHost(place)));
+        Rc::new(Self {
+            way_in,
+            client_info,
+            outbox,
+            offer: Cell::new(None),
+            standing,
+            hello_receipt: RefCell::default(),
+        })
+    }
+
+    /// Takes what the client's `HELLO` said.
+    pub fn introduce(&self, resume: Credentials, offer: Option<Packet>) {
+        self.client_info.borrow_mut().resume = resume;
+        self.offer.set(offer);
+    }
+
+    pub fn transport(&self) -> Transport {
+        self.way_in.borrow().1.transport
+    }
+
+    /// Lets go of a route that has been replaced, which keeps every later one in memory.
+    pub fn follow_reloads(&self) {
+        if self.way_in.borrow().0.successor.get().is_some() {
+            // If the route is gone, the sessions end by themselves.
+            let _ = self.way_in();
+        }
+    }
+
+    /// Whether reloads have left the route a listener where this one was.
+    pub fn has_listener(&self, listener: &Listener) -> bool {
+        self.way_in().is_ok_and(|(route, _)| route.servers.listener_like(listener).is_some())
+    }
+
+    /// The ban on the client's address, if there is one.
+    pub fn ban(&self) -> Option<Ban> {
+        let (rules, client) =
+            (&self.way_in.borrow().0.plan.rules, self.client_info.borrow().client);
+        rules.shared.store.ban_of(client.ip(), clock::now())
+    }
+
+    /// Checks the address and origin of a connection that will have no session of its own.
+    pub fn check_client(&self) -> Result<(Rc<Route>, Listener), Reason> {
+        let (route, listener) = self.way_in()?;
+        let client = describe(0, &route, &listener, self.client_info.borrow().clone());
+        Pipeline::check_client(&route.plan.rules, &listener, client, clock::now())
+            .map_err(|reason| self.refuse(reason.into()))?;
+        Ok((route, listener))
+    }
+
+    /// Whether the client names servers. If not, every socket goes to the route's.
+    pub fn has_lanes(&self) -> bool {
+        matches!(self.way_in.borrow().0.plan.rules.upstream, Upstream::Path | Upstream::Prefix)
+    }
+
+    /// Gives the branch a session, or ends it. There is no `which` if it cannot be resumed.
+    pub async fn admit(
+        self: Rc<Self>,
+        mut channel: Channel,
+        target_request: TargetRequest,
+        which: Option<Which>,
+    ) {
+        match self.connect(&channel, target_request, which).await {
+            Ok(guest) => {
+                channel.open(guest.may_be_stream(), matches!(guest, Accepted::Back(_)));
+                guest.start(Box::new(channel));
+            }
+            Err(reason) => channel.end(&reason),
+        }
+    }
+
+    /// Has to be called before each sending of the outbox.
+    pub fn poll_hello_receipt(&self, cx: &mut Context, link: &mut dyn Link) {
+        let mut slot = self.hello_receipt.borrow_mut();
+        let Some(HelloReceipt { receipt, .. }) = &mut *slot else { return };
+        let receipt = receipt.get_or_insert_with(|| Receipt::new(link.delivery(cx)));
+        if let Poll::Ready(has_arrived) = receipt.poll(cx, link) {
+            slot.take().map(|it| it.waiting.send(has_arrived));
+        }
+    }
+
+    /// Tells a session that waits for the receipt that none will come.
+    pub fn close(&self) {
+        self.hello_receipt.take();
+    }
+
+    async fn connect(
+        &self,
+        channel: &Channel,
+        target_request: TargetRequest,
+        which: Option<Which>,
+    ) -> Result<Accepted, Reason> {
+        let mut standing = self.standing.lock().await;
+        let is_greeted_now = matches!(*standing, Standing::UnconfirmedHost(_));
+        let mut guest = self.enter(&mut standing, target_request, which).await?;
+        let has_ticket = guest.has_single_use_ticket();
+        let receipt = (has_ticket && is_greeted_now).then(|| self.await_hello_receipt());
+        // One that cannot reach its server gets its ticket back, and so vouches for nobody.
+        let first = (!matches!(*standing, Standing::Admitted { .. })).then_some(standing);
+        guest.connect(&mut None).await?;
+        let has_hello = match receipt {
+            Some(receipt) if !channel.has_client_left() => receipt.await,
+            _ => true,
+        };
+        if has_ticket && (!has_hello || channel.has_client_left()) {
+            guest.abandon();
+            return Err(Reason::ClientError);
+        }
+        if let Some(mut standing) = first {
+            let claims = match &guest {
+                Accepted::New(session) => session.claims(),
+                Accepted::Back(welcome) => welcome.claims.clone(),
+                Accepted::Mux(_) => unreachable!("a branch is no trunk"),
+            };
+            *standing = Standing::Admitted { claims };
+        }
+        Ok(guest)
+    }
+
+    /// False if the client leaves before it has the `HELLO` that has just been queued.
+    fn await_hello_receipt(&self) -> impl Future<Output = bool> + use<> {
+        let (waiting, arrived) = oneshot::channel();
+        self.hello_receipt.replace(Some(HelloReceipt { receipt: None, waiting }));
+        let timeout = self.way_in.borrow().0.plan.rules.limits.handshake;
+        async move { clock::within(timeout, arrived).await == Some(Ok(true)) }
+    }
+
+    async fn enter(
+        &self,
+        standing: &mut Standing,
+        target_request: TargetRequest,
+        which: Option<Which>,
+    ) -> Result<Accepted, Reason> {
+        let ((route, listener), mut client_info) =
+            (self.way_in()?, self.client_info.borrow().clone());
+        if let Standing::Admitted { claims } = &*standing {
+            client_info.claims.clone_from(claims);
+        }
+        let key = which
+            .as_ref()
+            .and_then(|which| resume::key(&route, &listener, &client_info, &which.name));
+        let guest = if which.is_some_and(|which| which.is_taken) {
+            Accepted::admit(&route, &listener, client_info, target_request, key).await?
+        } else {
+            Accepted::enter(&route, &listener, client_info, target_request, key).await?
+        };
+        if let Standing::UnconfirmedHost(place) = &*standing {
+            place.leave();
+            let resumed = matches!(guest, Accepted::Back(_));
+            self.outbox.push(Frame::hello(resumed, route.plan.rules.resume.unwrap_or_default()));
+            self.offer.take().into_iter().for_each(|offer| self.outbox.push(offer));
+            *standing = Standing::Greeted;
+        }
+        Ok(guest)
+    }
+
+    /// The address of a UDP server, if it may be sent to.
+    pub fn judge(
+        &self,
+        destination: &Destination,
+        answers: &[IpAddr],
+    ) -> Result<SocketAddr, Reason> {
+        let rules = self.way_in()?.0.plan.rules.clone();
+        let target =
+            rules.target_for([destination.clone()], false).map_err(|it| self.refuse(it))?;
+        let verdicts =
+            answers.iter().map(|&ip| rules.judge_address(&target, (ip, destination.port).into()));
+        let best = verdicts.reduce(Result::or).unwrap_or(Err(Reason::UpstreamUnresolved));
+        best.map(|admitted| admitted.address)
+            .map_err(|reason| self.refuse(Refusal { reason, wanted: Some(destination.clone()) }))
+    }
+
+    /// As [`judge`](Self::judge), for a name, which is looked up only if an entry could admit it.
+    pub async fn look_up(self: Rc<Self>, destination: Destination) -> Result<SocketAddr, Reason> {
+        let (route, _) = self.way_in()?;
+        let (rules, mut answers) = (&route.plan.rules, None);
+        if let (Host::Name(name), Ok(_)) =
+            (&destination.host, rules.target_for([destination.clone()], false))
+        {
+            answers = clock::within(rules.limits.handshake, route.servers.resolve(name)).await;
+        }
+        self.judge(&destination, &answers.unwrap_or_default())
+    }
+
+    /// Where a socket should go whose server at `current` has stopped answering: to the name's next
+    /// address if it has `bounced`, and otherwise only if the name no longer has it. A name under a
+    /// wildcard is looked up only once.
+    pub async fn look_up_again(
+        self: Rc<Self>,
+        name: Arc<str>,
+        current: SocketAddr,
+        bounced: bool,
+    ) -> Option<SocketAddr> {
+        let ((route, _), host) = (self.way_in().ok()?, Host::Name(name));
+        let (rules, port) = (&route.plan.rules, current.port());
+        let destination = Destination { transport: Transport::Udp, host: host.clone(), port };
+        let target = rules.target_for([destination], false).ok()?;
+        let admit = |address| rules.judge_address(&target, address).ok().filter(|it| it.exact);
+        admit(current)?;
+        let answers = route.resolve(&host, None).await;
+        let mut addresses: Vec<_> =
+            answers.into_iter().filter_map(|ip| Some(admit((ip, port).into())?.address)).collect();
+        // A resolver may rotate its answers, and each is to have its turn.
+        addresses.sort();
+        if !bounced && addresses.contains(&current) {
+            return None;
+        }
+        let next = addresses.iter().find(|&&it| it > current).or(addresses.first());
+        next.copied().filter(|&it| it != current)
+    }
+
+    pub fn handshake_limit(&self) -> Option<Duration> {
+        self.way_in.borrow().0.plan.rules.limits.handshake
+    }
+
+    /// Counts and logs it.
+    pub fn refuse(&self, refusal: Refusal) -> Reason {
+        let (route, listener) = &*self.way_in.borrow();
+        report_refusal(
+            route,
+            &describe(0, route, listener, self.client_info.borrow().clone()),
+            refusal,
+        )
+    }
+
+    /// As the last reload has left it.
+    pub fn way_in(&self) -> Result<(Rc<Route>, Listener), Reason> {
+        let mut way_in = self.way_in.borrow_mut();
+        *way_in = way_in.0.latest(&way_in.1)?;
+        Ok(way_in.clone())
+    }
+}

@@ -1,0 +1,176 @@
+//! A connection from `tollbridge.js`, from its first frame to its last. `sockets` sorts what comes
+//! to the sessions, `entrance` has those admitted, and `forward` moves the frames.
+
+mod admission;
+mod forward;
+mod name_watch;
+mod path;
+mod sockets;
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use admission::MuxAdmission;
+use forward::{Connection, End, Forwarder};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use path::{Offer, Path};
+use sockets::Sockets;
+
+use super::accepted::ClientInfo;
+use super::session::FAREWELL;
+use super::snapshot::Route;
+use super::{PendingConnections, clock};
+use crate::config::Listener;
+use crate::model::{Direction, Reason};
+use crate::transport::Link;
+use crate::transport::mux::{Credentials, Ending, Frame, HEADER, Outbox, Version};
+
+pub struct Mux {
+    version: Version,
+    admission: Rc<MuxAdmission>,
+    outbox: Outbox,
+    /// Ends if no session is admitted in time.
+    overdue: LocalBoxFuture<'static, ()>,
+    largest_frame: usize,
+}
+
+/// What a connection turns out to be.
+enum Role {
+    Mux(Option<Offer>),
+    Path(Credentials),
+}
+
+impl Mux {
+    pub fn new(
+        version: Version,
+        route: &Rc<Route>,
+        listener: &Listener,
+        client_info: ClientInfo,
+        pending: &Rc<PendingConnections>,
+    ) -> Box<Self> {
+        let limits = &route.plan.rules.limits;
+        let (outbox, (place, overdue)) = (Outbox::new(version), pending.enter(limits.handshake));
+        Box::new(Self {
+            version,
+            admission: MuxAdmission::new(route, listener, client_info, place, &outbox),
+            outbox,
+            overdue: overdue.boxed_local(),
+            largest_frame: HEADER + limits.packet_size(Direction::FromClient, false),
+        })
+    }
+
+    pub fn largest_frame(&self) -> usize {
+        self.largest_frame
+    }
+
+    pub fn start(self: Box<Self>, mut link: Box<dyn Link + Send>) {
+        link.allow_loss(true);
+        tokio::task::spawn_local(self.run(Connection::new(link)));
+    }
+
+    async fn run(mut self: Box<Self>, mut connection: Connection) {
+        let (link, end) = match self.read_role(&mut connection).await {
+            Ok(Role::Mux(offer)) => self.forward(connection, offer).await,
+            Ok(Role::Path(credentials)) => match self.attach(connection.link, credentials) {
+                Ok(()) => return,
+                // A path has no stream for a `BYE` to take, and hears the reason as it is closed.
+                Err((link, reason)) => return Box::pin(self.close(link, reason)).await,
+            },
+            Err(end) => (connection.link, end),
+        };
+        if let Some(reason) = end.reason() {
+            if let Some(ban) = self.admission.ban() {
+                self.outbox.push_notice(Frame::ban(&ban.reason, ban.ends));
+            }
+            self.outbox.push(Frame::bye(&reason));
+            Box::pin(self.close(link, reason)).await;
+        }
+    }
+
+    async fn read_role(&mut self, connection: &mut Connection) -> Result<Role, End> {
+        if self.version == Version::One {
+            return Ok(Role::Mux(None));
+        }
+        let first = poll_fn(|cx| {
+            self.check_deadline(cx)?;
+            connection.poll_first_frame(cx)
+        });
+        match first.await? {
+            Frame::Hello(credentials) => {
+                let (route, _) = self.admission.way_in().map_err(End::Refused)?;
+                let (offer, frame) = Offer::new(&route).unzip();
+                self.admission.introduce(credentials, frame);
+                Ok(Role::Mux(offer))
+            }
+            Frame::Attach(credentials) => Ok(Role::Path(credentials)),
+            _ => Err(End::Refused(self.admission.refuse(Reason::ProtocolError.into()))),
+        }
+    }
+
+    /// Gives the link back if it is refused.
+    fn attach(
+        &self,
+        link: Box<dyn Link + Send>,
+        credentials: Credentials,
+    ) -> Result<(), (Box<dyn Link + Send>, Reason)> {
+        match self.admission.check_client() {
+            Ok((route, listener)) => Path::attach(link, (&route, listener), credentials)
+                .map_err(|link| (link, Reason::SessionClosed)),
+            Err(reason) => Err((link, reason)),
+        }
+    }
+
+    async fn forward(
+        &mut self,
+        mut connection: Connection,
+        offer: Option<Offer>,
+    ) -> (Box<dyn Link + Send>, End) {
+        // The first session may wait until the client has its `HELLO`. A fault shows in the receipt.
+        let send_hello = poll_fn(|cx| {
+            self.admission.poll_hello_receipt(cx, &mut *connection.link);
+            let _ = self.outbox.poll_send(cx, &mut *connection.link, None);
+            Poll::Pending
+        });
+        let sockets = tokio::select! {
+            biased;
+            sockets = Sockets::new(&self.admission, &self.outbox) => sockets,
+            never = send_hello => never,
+        };
+        let mut forwarder =
+            Forwarder::new(connection, offer, sockets, &self.admission, &self.outbox);
+        let end = poll_fn(|cx| {
+            let turn = self.check_deadline(cx).and_then(|()| forwarder.take_turn(cx));
+            turn.err().map_or(Poll::Pending, Poll::Ready)
+        });
+        let end = end.await;
+        self.admission.close();
+        // The client's other sessions will follow one that has moved to a newer connection.
+        let may_return = matches!(end, End::Broken | End::Refused(Reason::Superseded));
+        let ending = if may_return { Ending::Broken } else { Ending::Closed };
+        (forwarder.end(ending, end.reason().unwrap_or(Reason::ClientError)), end)
+    }
+
+    fn check_deadline(&mut self, cx: &mut Context) -> Result<(), End> {
+        match self.overdue.poll_unpin(cx) {
+            Poll::Ready(()) => {
+                Err(End::Refused(self.admission.refuse(Reason::HandshakeTimeout.into())))
+            }
+            Poll::Pending => Ok(()),
+        }
+    }
+
+    /// Sends what is left in the outbox first.
+    async fn close(self: Box<Self>, mut link: Box<dyn Link + Send>, reason: Reason) {
+        let farewell = async {
+            let _ = poll_fn(|cx| self.outbox.poll_send(cx, &mut *link, None)).await;
+            poll_fn(|cx| link.poll_close(cx, &reason, None)).await;
+        };
+        tokio::select! {
+            _ = clock::within(Some(FAREWELL), farewell) => {}
+            // One that was never admitted holds no more than its place in the lobby.
+            () = self.overdue, if reason != Reason::HandshakeTimeout => {}
+        }
+    }
+}

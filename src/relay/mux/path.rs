@@ -1,0 +1,97 @@
+//! A trunk's datagram path: a second connection, which carries only the frames that may be lost.
+//!
+//! The sessions stay on the trunk whichever connection their datagrams take. So a move loses
+//! nothing, streams never notice it, and a path that the client does not select takes nothing.
+
+use std::future::poll_fn;
+use std::task::Context;
+
+use data_encoding::HEXLOWER;
+use futures_util::FutureExt;
+use ring::rand::{SystemRandom, generate};
+use serde_json::json;
+use tokio::task::spawn_local;
+
+use crate::config::Listener;
+use crate::model::{Packet, Reason, Transport};
+use crate::relay::clock;
+use crate::relay::directory::{Directory, Key, Mailbox};
+use crate::relay::session::FAREWELL;
+use crate::relay::snapshot::Route;
+use crate::transport::mux::{Credentials, Frame, HEADER, Reassembly};
+use crate::transport::{Arrival, Link, wt};
+
+/// One entry for each trunk that has made an offer.
+static TRUNKS: Directory<Path> = Directory::new();
+
+pub struct Path {
+    pub link: Box<dyn Link + Send>,
+    pub listener: Listener,
+    /// The client numbers its attempts, so that one that it has given up cannot displace a later one.
+    pub serial: u32,
+    pub batch: Vec<Arrival>,
+    pub reassembly: Reassembly,
+}
+
+/// A trunk's invitation to attach a path, which stands until it is dropped.
+pub struct Offer {
+    paths: Mailbox<Path>,
+    latest_serial: u32,
+}
+
+impl Offer {
+    /// Gives the `OFFER` frame too. Nothing if the route has no listener for a path.
+    pub fn new(route: &Route) -> Option<(Self, Packet)> {
+        let (port, listener) = route.servers.first_on(Transport::Wt)?;
+        let token = HEXLOWER.encode(&generate::<[u8; 16]>(&SystemRandom::new()).ok()?.expose());
+        let hashes = port.tls.is_none().then(wt::own_hashes).map_or(Vec::new(), Vec::from);
+        let address = json!({"port": port.address.port(), "path": listener.path, "hashes": hashes});
+        let frame = Frame::offer(&json!({"token": token, "webTransport": address}));
+        let paths = TRUNKS.register(key(route, token.as_bytes()));
+        Some((Self { paths, latest_serial: 0 }, frame))
+    }
+
+    /// The next path that has come, if it is later than all before it.
+    pub fn poll_path(&mut self, cx: &mut Context) -> Option<Box<Path>> {
+        loop {
+            let mut path = self.paths.poll_next(cx)?;
+            if path.serial > self.latest_serial {
+                self.latest_serial = path.serial;
+                path.link.move_here();
+                return Some(path);
+            }
+            path.abort(&Reason::Superseded);
+        }
+    }
+}
+
+impl Path {
+    /// Hands the link to the trunk whose offer had this token, or gives it back if there is none.
+    pub fn attach(
+        link: Box<dyn Link + Send>,
+        (route, listener): (&Route, Listener),
+        Credentials { secret, serial }: Credentials,
+    ) -> Result<(), Box<dyn Link + Send>> {
+        let mux = link.datagram_size().and_then(|_| TRUNKS.reserve(key(route, &secret)));
+        let Some(mux) = mux else { return Err(link) };
+        let reassembly = Reassembly::new(HEADER + usize::from(u16::MAX));
+        mux.send(Box::new(Self { link, listener, serial, batch: Vec::new(), reassembly }));
+        Ok(())
+    }
+
+    /// Closes it at once, since a client can replace its path as often as it likes.
+    pub fn abort(mut self, reason: &Reason) {
+        // The link's drop then tells the client the reason.
+        poll_fn(|cx| self.link.poll_close(cx, reason, None)).now_or_never();
+    }
+
+    /// Closes it in a task of its own, so that the client has time to read the last datagrams.
+    pub fn close(mut self: Box<Self>, reason: Reason) {
+        let closing = poll_fn(move |cx| self.link.poll_close(cx, &reason, None));
+        spawn_local(clock::within(Some(FAREWELL), closing));
+    }
+}
+
+fn key(route: &Route, token: &[u8]) -> Key {
+    Key::of(&[route.plan.name.as_bytes(), token])
+}

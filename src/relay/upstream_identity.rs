@@ -1,0 +1,56 @@
+//! Who a session is to its servers. It is settled on admission, so no resume or reload changes it.
+
+use std::net::SocketAddr;
+
+use super::StartError;
+use crate::config::{Host, Upstream};
+use crate::model::{Reason, SessionInfo};
+use crate::pipeline::Rules;
+use crate::plan;
+use crate::policy::{SourceLease, source_bounds};
+use crate::transport::identity::{self, Identity};
+use crate::transport::upstream_failure;
+
+/// Empty on a route that tells its servers nothing.
+pub struct UpstreamIdentity(Option<Box<(Identity, Vec<SourceLease>)>>);
+
+impl UpstreamIdentity {
+    pub fn new(rules: &Rules, &SessionInfo { client, local, .. }: &SessionInfo) -> Self {
+        let lease = |&range| rules.shared.sources.lease(range, client.ip());
+        let leases: Vec<_> = rules.addresses.source.iter().map(lease).collect();
+        let sources = leases.iter().map(|lease| lease.address).collect();
+        let announce = rules.addresses.send.map(|version| (version, client, local));
+        let has_any = announce.is_some() || !leases.is_empty();
+        Self(has_any.then(|| Box::new((Identity { sources, announce, flow: None }, leases))))
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.0.as_ref().map(|it| it.0.clone()).unwrap_or_default()
+    }
+}
+
+/// Finds what would make every session of a route fail for its `source`. It sends nothing.
+pub fn check_source(route: &plan::Route) -> Result<(), StartError> {
+    let Rules { addresses, upstream, .. } = &*route.rules;
+    let servers = if let Upstream::Fixed(servers) = upstream { &servers[..] } else { &[] };
+    for &range in &addresses.source {
+        let refuse = |why| Err(StartError::Source { route: route.name.clone(), range, why });
+        let bounds = source_bounds(range);
+        if !bounds.into_iter().all(identity::is_local) {
+            return refuse(format!(
+                "it is not this host's; make it so with `ip route add local {range} dev lo`"
+            ));
+        }
+        let identity = Identity { sources: vec![bounds[0]], ..Identity::default() };
+        for server in servers {
+            if let Host::Address(ip) = server.host
+                && ip.is_ipv4() == bounds[0].is_ipv4()
+                && let Err(error) = identity.connect_udp(SocketAddr::new(ip, *server.ports.start()))
+                && upstream_failure(&error) == Reason::UpstreamSource
+            {
+                return refuse(format!("{server} cannot be reached from it"));
+            }
+        }
+    }
+    Ok(())
+}

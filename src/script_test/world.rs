@@ -1,0 +1,155 @@
+//! All that one test has: its routes, their sessions and the clock.
+
+use std::mem::take;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use mlua::{Error, Result};
+
+use super::settings::Caller;
+use crate::config::Config;
+use crate::decode::Handle;
+use crate::model::{Moment, Reason, SessionInfo};
+use crate::offline::{Route, Session};
+use crate::pipeline::SharedState;
+use crate::plan::Port;
+use crate::script::Budget;
+use crate::store::Store;
+
+/// 2030-01-01T00:00:00Z.
+const DATE: Duration = Duration::from_secs(1_893_456_000);
+/// Clients that name no port take theirs from here up.
+const FIRST_PORT: usize = 49_152;
+const PORTS: usize = 16_384;
+/// What the test's budget pays, so that it bounds the scripts' work as well as the test's own.
+const STEPS_PER_EVENT: usize = 100;
+const STEPS_PER_CLIENT: usize = 2_000;
+const STEPS_PER_ROUTE: usize = 250_000;
+
+pub struct World {
+    pub now: Moment,
+    pub budget: Rc<Budget>,
+    /// Closed and refused ones too.
+    pub sessions: Vec<Session>,
+    routes: Vec<Route>,
+    shared: Arc<SharedState>,
+}
+
+impl World {
+    pub fn new(budget: Rc<Budget>) -> Self {
+        let (now, store) = (Moment::START, Store::default());
+        store.calendar.set(now, DATE);
+        Self {
+            now,
+            budget,
+            sessions: Vec::new(),
+            routes: Vec::new(),
+            shared: SharedState::new(store),
+        }
+    }
+
+    pub fn next_route_name(&self) -> String {
+        match self.routes.len() {
+            0 => "test".into(),
+            earlier => format!("test{}", earlier + 1),
+        }
+    }
+
+    /// Adds the config's one route or, as a reload would, replaces that of the same name.
+    pub fn load(&mut self, config: &Config) -> Result<()> {
+        self.budget.charge(STEPS_PER_ROUTE)?;
+        let route = Route::load(config, &self.shared).map_err(Error::runtime)?;
+        for session in self.sessions.iter_mut().filter(|it| it.info.route == route.name) {
+            session.carry_over(&route, self.now);
+        }
+        self.routes.retain(|old| old.name != route.name);
+        self.routes.push(route);
+        Ok(())
+    }
+
+    /// Gives the index of the session, even if the client is refused.
+    pub fn connect(&mut self, route: &str, caller: Caller) -> Result<usize> {
+        self.budget.charge(STEPS_PER_CLIENT)?;
+        let route = self.route(route);
+        let (port, index) = (port_for(route, &caller)?, self.sessions.len());
+        if route.has_tickets && caller.claims.is_some() {
+            let advice = "leave `tickets` out of the route, or give `query = { ticket = ... }`";
+            return Err(Error::runtime(format!("`claims` stands in for a ticket; {advice}")));
+        }
+        let request = || caller.upgrade.unwrap_or_default().request(&port.bindings[0].listener);
+        let client_port = caller.port.unwrap_or((FIRST_PORT + index % PORTS) as u16);
+        let info = Rc::new(SessionInfo {
+            id: index as u64 + 1,
+            route: route.name.clone(),
+            transport: port.transport,
+            client: SocketAddr::new(caller.ip, client_port),
+            local: port.address,
+            request: port.transport.is_web().then(request),
+            links: Default::default(),
+            claims: caller.claims.map_or_else(OnceLock::new, |json| json.into_boxed_str().into()),
+        });
+        let binding = match &info.request {
+            Some(request) => port.entrance_for(request.path()),
+            None => port.bindings.first(),
+        };
+        let listener = binding.map(|it| &it.listener);
+        self.sessions.push(Session::open(route, listener, info, None, self.now));
+        Ok(index)
+    }
+
+    /// Stops at each moment when a session has something due.
+    pub fn advance(&mut self, span: Duration) -> Result<()> {
+        let end = self.now + span;
+        while let Some(due) = self.sessions.iter().filter_map(Session::due).min() {
+            if due > end {
+                break;
+            }
+            self.now = self.now.max(due);
+            for session in self.sessions.iter_mut().filter(|it| it.due() == Some(due)) {
+                session.wake(self.now);
+                self.budget.charge(STEPS_PER_EVENT + take(&mut session.unpaid))?;
+            }
+            self.settle()?;
+        }
+        self.now = end;
+        Ok(())
+    }
+
+    /// Closes the sessions that another's doing has dismissed, by a ban or an eviction.
+    pub fn settle(&mut self) -> Result<()> {
+        self.sessions.iter_mut().for_each(|session| session.heed_dismissal(self.now));
+        let steps: usize = self.sessions.iter_mut().map(|it| 1 + take(&mut it.unpaid)).sum();
+        self.budget.charge(STEPS_PER_EVENT + steps)
+    }
+
+    /// Those that the route of the session at `index` names.
+    pub fn protocols(&self, index: usize) -> &[Rc<Handle>] {
+        let decoding = &self.route(&self.sessions[index].info.route).programs.decoding;
+        decoding.as_ref().map_or(&[], |decoding| decoding.selection.named())
+    }
+
+    fn route(&self, name: &str) -> &Route {
+        self.routes.iter().find(|it| &*it.name == name).expect("no route is removed")
+    }
+
+    pub fn shut_down(&mut self) {
+        self.sessions.iter_mut().for_each(|session| session.close(Reason::Shutdown, self.now));
+    }
+}
+
+fn port_for<'a>(route: &'a Route, caller: &Caller) -> Result<&'a Port> {
+    let by_request = caller.upgrade.is_some();
+    if by_request && caller.transport.is_some_and(|it| !it.is_web()) {
+        let parts = "`path`, `query`, `headers` or `origin`";
+        return Err(Error::runtime(format!("only a WebSocket client has {parts}")));
+    }
+    let fits = |port: &&Port| {
+        caller.transport.is_none_or(|it| it == port.transport)
+            && (!by_request || port.transport.is_web())
+            && caller.listen_port.is_none_or(|it| it == port.address.port())
+    };
+    let none = "the route has no listener of this transport and port; add one to its `listen`";
+    route.ports.iter().find(fits).ok_or_else(|| Error::runtime(none))
+}

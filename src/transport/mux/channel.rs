@@ -1,0 +1,329 @@
+//! One session's share of a trunk: an [`ChannelSender`] for the trunk, and a [`Channel`] for the session.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::mem::take;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::{Frame, Outbox, SocketId};
+use crate::model::{Packet, PathFigures, Reason, Transport};
+use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Inflow, Link, LinkError, Queue};
+
+/// How much may wait for a session, counting `OVERHEAD` for each packet. A stream's client is told
+/// how much has been taken, and datagrams beyond it are dropped.
+const WINDOW: usize = 256 << 10;
+/// Part of the wire format, since the client counts it too.
+const OVERHEAD: usize = 128;
+/// After a resume, how long a server's packets wait for the client to open its socket again.
+const REOPENING: Duration = Duration::from_secs(1);
+/// A server that keeps bouncing datagrams is reported to the client this often.
+const BOUNCE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct ChannelSender(Arc<Mutex<Inbox>>);
+
+pub struct Channel {
+    inbox: Arc<Mutex<Inbox>>,
+    outbox: Outbox,
+    /// The session's one socket, unless it has many.
+    socket: Option<SocketId>,
+    is_stream: bool,
+    /// What the session has taken since the client was last given credit.
+    taken: usize,
+    ping_due: bool,
+    reopening: Option<Pin<Box<Sleep>>>,
+    bounced: Option<Box<Bounced>>,
+}
+
+/// The sockets that have been told of a bounce lately.
+struct Bounced {
+    since: Instant,
+    sockets: HashSet<SocketId>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    packets: VecDeque<Packet>,
+    size: usize,
+    overflowed: usize,
+    /// The sockets of a session that has many, by their server. Two names can lead to one server,
+    /// whose replies then go to the socket that last sent to it.
+    sockets: HashMap<SocketAddr, (SocketId, Outcome)>,
+    /// The session has asked for a sign of life and, if true, there has been one.
+    sign_of_life: Option<bool>,
+    /// The transport that datagrams have moved to, until the session has been told.
+    moved: Option<Transport>,
+    client: Option<Ending>,
+    /// Why the session has let go.
+    ended: Option<Reason>,
+    session: Option<Waker>,
+}
+
+/// The latest that has come of the datagrams to one server.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Outcome {
+    #[default]
+    Nothing,
+    Answered,
+    Bounced,
+}
+
+/// How a client has left a session.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Closed,
+    /// It may come back.
+    Broken,
+}
+
+impl ChannelSender {
+    pub fn new(outbox: &Outbox, socket: Option<SocketId>) -> (Self, Channel) {
+        let (inbox, outbox) = (Arc::<Mutex<Inbox>>::default(), outbox.clone());
+        let (is_stream, taken, ping_due, reopening, bounced) = Default::default();
+        let inlet = Self(inbox.clone());
+        (inlet, Channel { inbox, outbox, socket, is_stream, taken, ping_due, reopening, bounced })
+    }
+
+    pub fn push(&self, socket: SocketId, mut packet: Packet) {
+        let mut inbox = lock(&self.0);
+        if let Some(server) = packet.server {
+            inbox.sockets.entry(server).or_default().0 = socket;
+        }
+        if inbox.size >= WINDOW {
+            inbox.overflowed += 1;
+        } else {
+            // A slice would keep the connection's whole read buffer alive.
+            packet.data = Bytes::copy_from_slice(&packet.data);
+            inbox.size += packet.data.len() + OVERHEAD;
+            inbox.packets.push_back(packet);
+        }
+        inbox.wake();
+    }
+
+    /// Has the session count a packet that there was no room for.
+    pub fn overflow(&self) {
+        let mut inbox = lock(&self.0);
+        inbox.overflowed += 1;
+        inbox.wake();
+    }
+
+    /// After a resume, the server may speak before the socket has sent on this connection.
+    pub fn expect(&self, server: SocketAddr, socket: SocketId) {
+        let mut inbox = lock(&self.0);
+        inbox.sockets.entry(server).or_insert((socket, Outcome::Nothing));
+        inbox.wake();
+    }
+
+    pub fn move_to(&self, transport: Transport) {
+        let mut inbox = lock(&self.0);
+        inbox.moved = Some(transport);
+        inbox.wake();
+    }
+
+    pub fn forget(&self, server: SocketAddr, socket: SocketId) {
+        let sockets = &mut lock(&self.0).sockets;
+        if sockets.get(&server).is_some_and(|it| it.0 == socket) {
+            sockets.remove(&server);
+        }
+    }
+
+    /// What has happened since the last call.
+    pub fn take_outcome(&self, server: SocketAddr) -> Outcome {
+        lock(&self.0).sockets.get_mut(&server).map(|it| take(&mut it.1)).unwrap_or_default()
+    }
+
+    pub fn show_life(&self) {
+        let mut inbox = lock(&self.0);
+        if inbox.sign_of_life == Some(false) {
+            inbox.sign_of_life = Some(true);
+            inbox.wake();
+        }
+    }
+
+    /// The session still gets what has come for it.
+    pub fn end(&self, how: Ending) {
+        let mut inbox = lock(&self.0);
+        inbox.client.get_or_insert(how);
+        inbox.wake();
+    }
+
+    pub fn ended(&self) -> Option<Reason> {
+        lock(&self.0).ended.clone()
+    }
+}
+
+impl Drop for ChannelSender {
+    fn drop(&mut self) {
+        self.end(Ending::Broken);
+    }
+}
+
+impl Inbox {
+    fn wake(&mut self) {
+        self.session.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Channel {
+    /// Tells the client that its socket has a session, before that can send on it.
+    pub fn open(&mut self, is_stream: bool, is_resumed: bool) {
+        self.is_stream = is_stream;
+        self.reopening = (is_resumed && self.socket.is_none()).then(|| Box::pin(sleep(REOPENING)));
+        self.socket.inspect(|&socket| self.outbox.push(Frame::opened(socket, is_stream)));
+    }
+
+    /// Whether the client has closed the session's socket, or lost its connection.
+    pub fn has_client_left(&self) -> bool {
+        lock(&self.inbox).client.is_some()
+    }
+
+    /// The first reason stands.
+    pub fn end(&mut self, reason: &Reason) {
+        lock(&self.inbox).ended.get_or_insert_with(|| reason.clone());
+        let mut outbox = self.outbox.lock();
+        outbox.has_endings = true;
+        outbox.wake_trunk();
+    }
+
+    fn frame(&self, inbox: &mut Inbox, packet: &Packet) -> Option<Packet> {
+        let socket = self.socket_to(inbox, packet.server, Outcome::Answered)?;
+        Some(Frame::data(socket, &packet.data, self.is_stream))
+    }
+
+    /// Also notes the `outcome` for that socket.
+    fn socket_to(
+        &self,
+        inbox: &mut Inbox,
+        server: Option<SocketAddr>,
+        outcome: Outcome,
+    ) -> Option<SocketId> {
+        self.socket.or_else(|| {
+            let (socket, latest) = inbox.sockets.get_mut(&server?)?;
+            *latest = outcome;
+            Some(*socket)
+        })
+    }
+}
+
+impl Link for Channel {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
+        let mut inbox = lock(&self.inbox);
+        if self.is_stream && inbox.overflowed > 0 {
+            return Err(LinkError::Violation(Reason::ProtocolError));
+        }
+        if let Some(transport) = inbox.moved.take().filter(|_| !self.is_stream) {
+            return Ok(Inflow::Moved(transport));
+        }
+        inbox.session = Some(cx.waker().clone());
+        batch.extend(inbox.sign_of_life.take_if(|seen| *seen).map(|_| Arrival::SignOfLife));
+        let skipped = inbox.overflowed.min(BATCH_PACKETS);
+        batch.extend((0..skipped).map(|_| Arrival::Skipped(Reason::QueueFull)));
+        inbox.overflowed -= skipped;
+
+        while batch.len() < BATCH_PACKETS
+            && let Some(packet) = inbox.packets.pop_front()
+        {
+            inbox.size -= packet.data.len() + OVERHEAD;
+            self.taken += packet.data.len() + OVERHEAD;
+            batch.push(Arrival::Packet(packet));
+        }
+        let flow = match inbox.client {
+            _ if !inbox.packets.is_empty() || inbox.overflowed > 0 => Ok(Inflow::More),
+            None => Ok(Inflow::Waiting),
+            Some(Ending::Closed) => Ok(Inflow::Closed(None)),
+            Some(Ending::Broken) => Err(LinkError::Broken),
+        };
+        drop(inbox);
+        if let Some(socket) = self.socket.filter(|_| self.is_stream && self.taken >= WINDOW / 4) {
+            self.outbox.push(Frame::credit(socket, take(&mut self.taken)));
+        }
+        flow
+    }
+
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
+        if queue.is_empty() && !self.ping_due {
+            return Poll::Ready(Ok(()));
+        }
+        let (mut inbox, mut outbox) = (lock(&self.inbox), self.outbox.lock());
+        if inbox.client.is_some() {
+            return Poll::Ready(Err(LinkError::Broken));
+        }
+        if take(&mut self.ping_due) {
+            inbox.sign_of_life.get_or_insert(false);
+            outbox.ping_due = true;
+            outbox.wake_trunk();
+        }
+        while let Some(packet) = queue.front() {
+            if !outbox.has_room(self.is_stream) {
+                outbox.wait_for_room(cx);
+                inbox.session = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+            match self.frame(&mut inbox, packet) {
+                Some(frame) => {
+                    outbox.push(frame);
+                    queue.pop_sent();
+                }
+                None if self
+                    .reopening
+                    .as_mut()
+                    .is_some_and(|it| it.poll_unpin(cx).is_pending()) =>
+                {
+                    inbox.session = Some(cx.waker().clone());
+                    return Poll::Pending;
+                }
+                None => queue.drop_oldest(Reason::SocketClosed),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn ping(&mut self) {
+        self.ping_due = true;
+    }
+
+    fn figures(&self) -> Option<PathFigures> {
+        self.outbox.lock().figures(self.is_stream)
+    }
+
+    /// The trunk holds the route too, and lets go of it in its next turn.
+    fn reloaded(&mut self) {
+        self.outbox.lock().wake_trunk();
+    }
+
+    fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {
+        let Some(socket) = self.socket_to(&mut lock(&self.inbox), Some(server), Outcome::Bounced)
+        else {
+            return;
+        };
+        self.bounced.take_if(|bounced| bounced.since.elapsed() >= BOUNCE_INTERVAL);
+        let fresh = || Box::new(Bounced { since: Instant::now(), sockets: HashSet::new() });
+        let is_news = self.bounced.get_or_insert_with(fresh).sockets.insert(socket);
+        if is_news && self.outbox.lock().has_room(true) {
+            self.outbox.push_notice(Frame::error(socket, reason));
+        }
+    }
+
+    fn poll_close(&mut self, _: &mut Context, reason: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
+        self.end(reason);
+        Poll::Ready(())
+    }
+}
+
+/// With no reason given, the session has moved to another connection.
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.end(&Reason::Superseded);
+    }
+}
+
+fn lock(inbox: &Mutex<Inbox>) -> MutexGuard<'_, Inbox> {
+    inbox.lock()
+}

@@ -1,0 +1,36 @@
+//! Many sessions on one connection, as `tollbridge.js` has them. The connection is the trunk, and
+//! each session's share of it is a [`Channel`]. A trunk can also have a datagram path, which is a
+//! second connection that carries only what may be lost. `docs/wire-format.md` has the frames.
+//!
+//! A branch can be on another worker than its trunk, which it is after a resume.
+
+mod channel;
+mod fragments;
+mod frame;
+mod outbox;
+
+pub use channel::{Channel, ChannelSender, Ending, Outcome};
+pub use fragments::Reassembly;
+pub use frame::{Credentials, Frame, HEADER, Open, SocketId};
+pub use outbox::Outbox;
+
+/// The key in a request's query that asks for a trunk. Its value is a [`Version`].
+pub const QUERY_KEY: &str = "tollbridge";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Version {
+    /// The request says all that there is to know of the client.
+    One,
+    /// The client's first frame says whether this is a trunk or a datagram path, and whose.
+    Two,
+}
+
+impl Version {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "1" => Some(Self::One),
+            "2" => Some(Self::Two),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The frames that wait for a trunk's connection, and for its datagram path.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{Frame, Version, fragments};
+use crate::model::{Packet, PathFigures};
+use crate::transport::tcp::KERNEL_BACKLOG;
+use crate::transport::{Link, LinkError, Queue};
+
+#[derive(Clone)]
+pub struct Outbox(Arc<Mutex<Frames>>);
+
+#[derive(Default)]
+pub(super) struct Frames {
+    /// Whether the client's version has `ERROR` and `BAN`.
+    takes_notices: bool,
+    queue: Queue,
+    path_queue: Queue,
+    /// The most bytes in one of the path's datagrams, while the client has selected the path.
+    datagram_size: Option<usize>,
+    /// The number of the last frame that was split.
+    last_split: u16,
+    mux: Option<Waker>,
+    /// Sessions that have more to send. It waits in their own queues, where it can go stale.
+    blocked: Vec<Waker>,
+    pub ping_due: bool,
+    /// A session has let go of its branch.
+    pub has_endings: bool,
+    figures: Option<PathFigures>,
+    path_figures: Option<PathFigures>,
+}
+
+impl Outbox {
+    pub fn new(version: Version) -> Self {
+        let frames = Frames { takes_notices: version == Version::Two, ..Frames::default() };
+        Self(Arc::new(Mutex::new(frames)))
+    }
+
+    /// For a frame that goes however much is waiting.
+    pub fn push(&self, frame: Packet) {
+        self.lock().push(frame);
+    }
+
+    /// For an `ERROR` or a `BAN`.
+    pub fn push_notice(&self, frame: Packet) {
+        let frames = &mut *self.lock();
+        if frames.takes_notices {
+            frames.push(frame);
+        }
+    }
+
+    /// Answers a ping on the path, however congested that is, unless an answer is waiting already.
+    pub fn answer_on_path(&self) {
+        let (queue, answer) = (&mut self.lock().path_queue, Packet::new(Frame::ping().data));
+        if !queue.iter().any(|waiting| *waiting == answer) {
+            queue.push(answer);
+        }
+    }
+
+    /// What waits for the trunk's own connection.
+    pub fn size(&self) -> usize {
+        self.lock().queue.size()
+    }
+
+    /// Whether a session has let go of its branch since the last call.
+    pub fn take_endings(&self) -> bool {
+        std::mem::take(&mut self.lock().has_endings)
+    }
+
+    /// Takes the measurements of the trunk's connection, and of the path if that is selected.
+    pub fn sample(&self, link: &dyn Link, path: Option<&dyn Link>) {
+        let frames = &mut *self.lock();
+        (frames.figures, frames.path_figures) = (link.figures(), path.and_then(Link::figures));
+        frames.datagram_size = path.and_then(Link::datagram_size);
+    }
+
+    /// Gives what still waits for the path to the trunk's own connection.
+    pub fn leave_path(&self) {
+        let frames = &mut *self.lock();
+        frames.datagram_size = None;
+        while let Some(frame) = frames.path_queue.pop_sent() {
+            frames.queue.push(frame);
+        }
+    }
+
+    /// For the trunk's task, which is woken when there is more to send, or an ending.
+    pub fn poll_send(
+        &self,
+        cx: &mut Context,
+        link: &mut dyn Link,
+        path: Option<&mut dyn Link>,
+    ) -> Poll<Result<(), LinkError>> {
+        let frames = &mut *self.lock();
+        if let Some(path) = path {
+            // A path that cannot send says so on the next read too.
+            if let Poll::Ready(Err(_)) = path.poll_send(cx, &mut frames.path_queue) {
+                cx.waker().wake_by_ref();
+            }
+            frames.path_queue.settle();
+        }
+        if std::mem::take(&mut frames.ping_due) {
+            link.ping();
+        }
+        let sent = link.poll_send(cx, &mut frames.queue);
+        frames.queue.settle();
+        frames.mux = Some(cx.waker().clone());
+        if frames.has_endings {
+            frames.wake_trunk();
+        }
+        if frames.has_room(true) || frames.has_room(false) {
+            frames.blocked.drain(..).for_each(Waker::wake);
+        }
+        sent
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Frames> {
+        self.0.lock()
+    }
+}
+
+impl Frames {
+    /// Each kind has its own, so that a stream that is stuck keeps no datagram out.
+    pub fn has_room(&self, reliable: bool) -> bool {
+        let queue = if self.takes_path(reliable) { &self.path_queue } else { &self.queue };
+        queue.size_of(reliable) < KERNEL_BACKLOG
+    }
+
+    /// Those of the connection that frames of this kind take.
+    pub fn figures(&self, reliable: bool) -> Option<PathFigures> {
+        if self.takes_path(reliable) { self.path_figures } else { self.figures }
+    }
+
+    pub fn push(&mut self, frame: Packet) {
+        match self.datagram_size.filter(|_| !frame.reliable) {
+            None => self.queue.push(frame),
+            Some(size) if frame.data.len() <= size => self.path_queue.push(frame),
+            Some(size) => {
+                self.last_split = self.last_split.wrapping_add(1);
+                let parts = fragments::split(&frame.data, self.last_split, size);
+                parts.for_each(|part| self.path_queue.push(part));
+            }
+        }
+        self.wake_trunk();
+    }
+
+    pub fn wake_trunk(&mut self) {
+        self.mux.take().into_iter().for_each(Waker::wake);
+    }
+
+    pub fn wait_for_room(&mut self, cx: &Context) {
+        if !self.blocked.iter().any(|known| known.will_wake(cx.waker())) {
+            self.blocked.push(cx.waker().clone());
+        }
+    }
+
+    fn takes_path(&self, reliable: bool) -> bool {
+        !reliable && self.datagram_size.is_some()
+    }
+}

@@ -1,0 +1,93 @@
+//! A TCP player on a line, as a link.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Fuse, FusedFuture};
+use quinn::{RecvStream, SendStream};
+
+use super::Streams;
+use crate::config::Framing;
+use crate::framing::{self, Decoder};
+use crate::model::Reason;
+use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Inflow, Link, LinkError, Queue};
+
+/// What was written before it is dropped is still delivered.
+pub struct StreamLink {
+    send: SendStream,
+    receive: RecvStream,
+    framing: Framing,
+    decoder: Decoder,
+    /// The rest of a packet that the stream took only part of.
+    unsent: Bytes,
+    /// Says whether the peer stopped reading early, which a quiet link would never find out.
+    hung_up: Fuse<BoxFuture<'static, bool>>,
+}
+
+impl StreamLink {
+    pub fn new((send, receive): Streams, framing: Framing, max_packet: usize) -> Self {
+        let hung_up = send.stopped().map(|end| end != Ok(None)).boxed().fuse();
+        let decoder = Decoder::new(framing, max_packet);
+        Self { send, receive, framing, decoder, unsent: Bytes::new(), hung_up }
+    }
+}
+
+impl Link for StreamLink {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
+        // Each byte of a framed stream may be a packet, and each packet a call into Lua.
+        let mut buffer = [0; BATCH_BYTES / 16];
+        for _ in 0..if self.framing == Framing::Raw { 16 } else { 1 } {
+            match self.receive.poll_read(cx, &mut buffer).map_err(|_| LinkError::Broken)? {
+                Poll::Pending => return Ok(Inflow::Waiting),
+                Poll::Ready(0) => {
+                    self.decoder.finish(batch);
+                    return Ok(Inflow::HalfClosed);
+                }
+                Poll::Ready(size) => {
+                    self.decoder.feed(&buffer[..size], batch).map_err(LinkError::Violation)?;
+                }
+            }
+        }
+        Ok(Inflow::More)
+    }
+
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
+        if self.hung_up.poll_unpin(cx) == Poll::Ready(true) {
+            return Poll::Ready(Err(LinkError::Broken));
+        }
+        loop {
+            while !self.unsent.is_empty() {
+                let written = ready!(Pin::new(&mut self.send).poll_write(cx, &self.unsent));
+                self.unsent.advance(written.map_err(|_| LinkError::Broken)?);
+            }
+            let Some(packet) = queue.front() else {
+                self.unsent = Bytes::new();
+                return Poll::Ready(Ok(()));
+            };
+            let mut framed = Vec::new();
+            match framing::encode(self.framing, &packet.data, &mut framed) {
+                Ok(()) => {
+                    queue.pop_sent();
+                    self.unsent = framed.into();
+                }
+                Err(reason) => queue.drop_oldest(reason),
+            }
+        }
+    }
+
+    fn half_close(&mut self) {
+        let _ = self.send.finish();
+    }
+
+    /// Waits until the peer has all that was written, since the line may close next.
+    fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
+        self.half_close();
+        if self.hung_up.is_terminated() {
+            Poll::Ready(())
+        } else {
+            self.hung_up.poll_unpin(cx).map(drop)
+        }
+    }
+}
