@@ -2,7 +2,7 @@ std = "lua54"
 max_line_length = 100
 exclude_files = { "target" }
 
--- What a script sees beside Lua's own library. See docs/lua-api.md.
+-- What a script sees beside Lua's own library. See docs/reference/lua-api.md.
 stds.script = {
   globals = { "on_connect", "on_packet", "on_message", "on_tick", "on_resume", "on_close" },
   read_globals = {

@@ -1,4 +1,4 @@
-# Alert rules for Prometheus. See docs/monitoring.md. Each has a case in alerts_test.yml.
+# Alert rules for Prometheus. See docs/guides/monitoring.md. Each has a case in alerts_test.yml.
 groups:
   - name: tollbridge
     rules:

@@ -129,11 +129,11 @@ fn every_relative_link_leads_somewhere() {
 
 #[test]
 fn the_guide_lists_the_whole_library() {
-    let links = Page::read(Path::new("docs/scripting.md")).links;
+    let links = Page::read(Path::new("docs/guides/scripting.md")).links;
     for entry in fs::read_dir("scripts").unwrap() {
         let path = entry.unwrap().path().display().to_string();
         if path.ends_with(".lua") && !path.ends_with("_test.lua") {
-            assert!(links.contains(&format!("../{path}")), "{path}");
+            assert!(links.contains(&format!("../../{path}")), "{path}");
         }
     }
 }
@@ -174,7 +174,8 @@ fn supply_files(key: &str, value: &Value, folder: &Folder) {
 }
 
 fn pages() -> Vec<Page> {
-    let docs = fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
+    let folders = ["docs", "docs/guides", "docs/reference"].map(|it| fs::read_dir(it).unwrap());
+    let docs = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let docs = docs.filter(|path| path.extension().is_some_and(|it| it == "md"));
     docs.chain(["README.md".into()]).map(|path| Page::read(&path)).collect()
 }

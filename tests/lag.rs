@@ -1,4 +1,4 @@
-//! The story of `docs/lag.md`, from a player's complaint to their link on a developer's desk.
+//! The story of `docs/guides/lag.md`, from a player's complaint to their link on a developer's desk.
 
 mod support;
 

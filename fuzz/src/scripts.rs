@@ -71,7 +71,7 @@ fn play(route: &Route, packets: impl Iterator<Item = (Direction, Bytes)>) {
     thread_local!(static NOW: Cell<Moment> = const { Cell::new(Moment::START) });
     // By then the caches and the limiters have forgotten the last input.
     let now = NOW.replace(NOW.get() + Duration::from_secs(60));
-    let listener = &route.ports[0].entrances[0].listener;
+    let listener = &route.ports[0].bindings[0].listener;
     let mut session = Session::open(route, Some(listener), player(), None, now);
     assert_eq!(session.refused, None);
     session.verify();

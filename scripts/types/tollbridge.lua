@@ -1,5 +1,5 @@
 ---@meta
--- Tollbridge's Lua API, for lua-language-server. docs/lua-api.md is the reference.
+-- Tollbridge's Lua API, for lua-language-server. docs/reference/lua-api.md is the reference.
 -- luacheck: ignore
 
 ---@alias Plain string|number|boolean

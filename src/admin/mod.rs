@@ -1,5 +1,5 @@
 //! The admin port: metrics and health for anyone, and the API and the inspector for those whom
-//! `access` lets in. It runs on the main thread. `docs/admin.md` is the reference.
+//! `access` lets in. It runs on the main thread. `docs/reference/admin.md` is the reference.
 
 pub mod access;
 mod assets;

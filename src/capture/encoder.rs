@@ -1,4 +1,4 @@
-//! Makes the pcapng that `docs/capture.md` describes, in memory.
+//! Makes the pcapng that `docs/reference/capture.md` describes, in memory.
 
 use std::fmt::Display;
 use std::io::Write;

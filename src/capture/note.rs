@@ -1,4 +1,4 @@
-//! What the proxy says of a packet in its comment. `docs/capture.md` has the format.
+//! What the proxy says of a packet in its comment. `docs/reference/capture.md` has the format.
 //!
 //! A comment is `key=value` pairs with a space between them. In a value, `%`, the space and whatever
 //! is not printable ASCII are percent-encoded. A reader skips the keys that it does not know.

@@ -32,7 +32,10 @@ pub struct Tls {
 }
 
 impl Tls {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, as docs/tls.md says")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, as docs/guides/tls.md says"
+    )]
     pub fn crypto() -> Arc<CryptoProvider> {
         Arc::new(rustls::crypto::ring::default_provider())
     }

@@ -1,4 +1,4 @@
-//! Link traces: the conditions of a link over time, as a table. `docs/impair.md` has the format.
+//! Link traces: the conditions of a link over time, as a table. `docs/reference/impair.md` has the format.
 
 use std::io::{self, Write};
 use std::sync::Arc;

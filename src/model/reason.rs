@@ -164,7 +164,7 @@ mod tests {
 
     #[test]
     fn the_manual_explains_every_reason_in_the_same_words() {
-        let manual = include_str!("../../docs/operations.md").to_lowercase();
+        let manual = include_str!("../../docs/reference/operations.md").to_lowercase();
         for reason in Reason::BUILT_IN {
             let row = format!("| `{reason}` | {} |", reason.hint().to_lowercase());
             assert!(manual.contains(&row), "{row}");

@@ -1,5 +1,5 @@
 //! Games behind NAT: the rendezvous in a public proxy, and the `host` and `join` that meet there.
-//! `docs/hosting.md` is the guide.
+//! `docs/guides/hosting.md` is the guide.
 //!
 //! Each of the three has one UDP socket, since a NAT opens a hole for one socket only. A `frame`
 //! tells apart what arrives on it, and QUIC gets its part through a `pipe`. A peer talks the

@@ -173,7 +173,7 @@ mod tests {
     fn the_guide_has_every_refusal_in_the_same_words() {
         for refusal in Refusal::ALL {
             let row = format!("| {refusal} | `{}` |", refusal.label());
-            assert!(include_str!("../../docs/hosting.md").contains(&row), "{row}");
+            assert!(include_str!("../../docs/guides/hosting.md").contains(&row), "{row}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! The Lua host: runs a route's scripts on its sessions and packets. `docs/lua-api.md` is what
+//! The Lua host: runs a route's scripts on its sessions and packets. `docs/reference/lua-api.md` is what
 //! scripts are promised.
 
 mod actions;

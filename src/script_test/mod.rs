@@ -1,4 +1,4 @@
-//! Runs script tests. `docs/script-tests.md` is what they are promised.
+//! Runs script tests. `docs/reference/script-tests.md` is what they are promised.
 //!
 //! A test file calls `api`, which turns its `settings` into routes and drives them in a `world`:
 //! the live pipeline, with a made-up clock and no sockets.

@@ -1,4 +1,4 @@
-//! A client of `docs/wire-format.md`, written from that page.
+//! A client of `docs/reference/wire-format.md`, written from that page.
 
 use std::net::SocketAddr;
 

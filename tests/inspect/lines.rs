@@ -42,7 +42,8 @@ fn a_real_game_is_decoded_from_start_to_end() {
     let game = include_bytes!("openarena.pcap");
     let exit = inspect(game, &[], &["--json"]);
     assert_eq!(columns(&exit, &["decoded/protocol", "error", "verdict"]), ["quake3 pass"; 258]);
-    let (text, manual) = (inspect(game, &[], &[]).stdout, include_str!("../../docs/inspect.md"));
+    let (text, manual) =
+        (inspect(game, &[], &[]).stdout, include_str!("../../docs/reference/inspect.md"));
     text.lines().take(6).for_each(|line| assert!(manual.contains(line), "{line}"));
     assert!(manual.contains(exit.stdout.lines().nth(4).unwrap()));
 }

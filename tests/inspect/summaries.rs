@@ -72,7 +72,7 @@ fn the_manual_shows_the_summary_of_a_real_game() {
     let text =
         inspect(include_bytes!("openarena.pcap"), &[], &["--summary", "--session", "1"]).stdout;
     assert!(text.contains("quake3"), "{text}");
-    assert!(include_str!("../../docs/inspect.md").contains(text.trim_end()), "{text}");
+    assert!(include_str!("../../docs/reference/inspect.md").contains(text.trim_end()), "{text}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use tollbridge::config::Config;
-use tollbridge::pipeline::Commons;
+use tollbridge::pipeline::SharedState;
 use tollbridge::plan::Plan;
 use tollbridge::relay::{Relay, Resolver};
 
@@ -39,7 +39,7 @@ fn start(upstream: &str, more: &str) -> (Relay, String, Arc<Dns>) {
 fn start_at(listen: &str, upstream: &str, more: &str) -> (Relay, String, Arc<Dns>) {
     let folder = Folder::with(&[("config.yaml", &Proxy::config(listen, upstream, more))]);
     let config = Config::load(&folder.path().join("config.yaml")).unwrap();
-    let plan = Plan::compile(&config, &Commons::new(Default::default()), 1024).unwrap();
+    let plan = Plan::compile(&config, &SharedState::new(Default::default()), 1024).unwrap();
     let dns = Arc::<Dns>::default();
     let asked = dns.clone();
     let resolver: Resolver = Arc::new(move |name| asked.resolve(name));

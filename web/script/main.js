@@ -1,5 +1,5 @@
 // Carries a page's game sockets to the Tollbridge that served this script, on one connection.
-// docs/script-tag.md is the manual. The proxy joins this folder's modules into one plain script
+// docs/reference/script-tag.md is the manual. The proxy joins this folder's modules into one plain script
 // (src/relay/pages/script.rs), so each import takes one line, and no two modules declare one name.
 
 import { Emscripten } from "./emscripten.js";

@@ -1,4 +1,4 @@
-// Many sockets on one connection. docs/wire-format.md has the frames.
+// Many sockets on one connection. docs/reference/wire-format.md has the frames.
 
 import { Alarm, CLOSE, CLOSED_HERE, CREDIT, DATA, ERROR, OPEN, OPENED, OVERHEAD, SOCKETS, guarded, isOrderly, join, labelOf, now, textOf, viewOf } from "./common.js";
 import { Dialer } from "./dialer.js";

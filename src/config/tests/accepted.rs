@@ -156,7 +156,7 @@ fn anchors_and_merges() {
 
 #[test]
 fn the_manual_opens_with_a_working_example() {
-    let manual = include_str!("../../../docs/configuration.md");
+    let manual = include_str!("../../../docs/reference/configuration.md");
     let example = manual.split("```").nth(1).unwrap().strip_prefix("yaml").unwrap();
     assert_eq!(parse(example).unwrap().routes.len(), 2);
 }

@@ -48,7 +48,7 @@ fn params_keep_their_types() {
 
 #[test]
 fn the_manuals_example_works() {
-    let manual = include_str!("../../../docs/scripting.md");
+    let manual = include_str!("../../../docs/guides/scripting.md");
     let example = manual.split("```lua\n").nth(1).and_then(|rest| rest.split("```").next());
     let mut rig = Rig::new(&[example.unwrap()]);
     rig.passes("\x01\x00\x00");

@@ -6,7 +6,7 @@ use mlua::{AnyUserData, Lua, Table, Value};
 
 use super::*;
 
-const REFERENCE: &str = include_str!("../../../docs/lua-api.md");
+const REFERENCE: &str = include_str!("../../../docs/reference/lua-api.md");
 const STUBS: &str = include_str!("../../../scripts/types/tollbridge.lua");
 
 /// With a dot for a colon, as in `packet.drop`.

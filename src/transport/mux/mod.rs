@@ -1,6 +1,6 @@
 //! Many sessions on one connection, as `tollbridge.js` has them. The connection is the trunk, and
 //! each session's share of it is a [`Channel`]. A trunk can also have a datagram path, which is a
-//! second connection that carries only what may be lost. `docs/wire-format.md` has the frames.
+//! second connection that carries only what may be lost. `docs/reference/wire-format.md` has the frames.
 //!
 //! A branch can be on another worker than its trunk, which it is after a resume.
 

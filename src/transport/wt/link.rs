@@ -1,4 +1,4 @@
-//! A WebTransport session as a link. `docs/webtransport.md` has how packets travel on it.
+//! A WebTransport session as a link. `docs/reference/webtransport.md` has how packets travel on it.
 
 use std::mem::take;
 use std::task::{Context, Poll};

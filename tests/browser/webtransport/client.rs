@@ -1,4 +1,4 @@
-//! A client of `docs/webtransport.md`, written from that page.
+//! A client of `docs/reference/webtransport.md`, written from that page.
 
 use std::net::SocketAddr;
 use std::sync::LazyLock;

@@ -78,7 +78,7 @@ fn every_type_has_its_value() {
     }
 }
 
-/// This is the table in docs/schemas.md.
+/// This is the table in docs/reference/schemas.md.
 #[test]
 fn unaligned_fields_follow_both_orders() {
     for (orders, a, b) in [
