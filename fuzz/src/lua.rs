@@ -7,7 +7,7 @@ use mlua::{Function, Lua};
 use tollbridge::config::Script;
 use tollbridge::metrics::{Metrics, RouteMetrics};
 use tollbridge::model::{Direction, Verdict};
-use tollbridge::script::{Expression, Standalone, Subject};
+use tollbridge::script::{Expression, ExpressionInput, Standalone};
 
 use crate::scripts::player;
 use crate::{lines, text};
@@ -86,7 +86,7 @@ pub fn filter(input: &[u8]) {
         return script.load(STEPS).unwrap_or_else(|why| assert!(why.starts_with("a.lua"), "{why}"));
     }
     let ([expression, data], session) = (lines(input), player());
-    let subject = Subject {
+    let subject = ExpressionInput {
         session: &session,
         from: Direction::FromClient,
         data,

@@ -73,7 +73,7 @@ impl Admin {
             inbox: inbox.clone(),
             ring: Ring::new(last),
             conversation: Conversation::new(
-                route.plan.spare_decoders().map_err(Refusal::conflict)?,
+                route.plan.inspector_decoders().map_err(Refusal::conflict)?,
             ),
             redact: route.plan.rules.redact.clone(),
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Finding;
 use crate::capture::Captured;
 use crate::pipeline::Order;
-use crate::script::{Expression, Subject};
+use crate::script::{Expression, ExpressionInput};
 
 pub struct Selection<'a> {
     /// With none, all.
@@ -47,7 +47,7 @@ impl<'a> Selection<'a> {
     pub fn expression_holds(&mut self, packet: &Captured, finding: &Finding) -> bool {
         let Some(expression) = &self.expression else { return true };
         self.tried += 1;
-        let outcome = expression.holds(&Subject {
+        let outcome = expression.holds(&ExpressionInput {
             session: &finding.client.info,
             from: finding.from,
             data: packet.data,

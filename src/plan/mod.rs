@@ -106,7 +106,7 @@ impl Route {
     }
 
     /// Decoders for packets that the pipeline did not decode: the route's own, or else `auto`.
-    pub fn spare_decoders(&self) -> Result<Rc<Selection>, LoadError> {
+    pub fn inspector_decoders(&self) -> Result<Rc<Selection>, LoadError> {
         match &self.decoders {
             Some(decoders) => Ok(self.load_decoders(decoders)?.selection.clone()),
             None => Ok(Selection::new(Vec::new(), true)),

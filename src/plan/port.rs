@@ -110,19 +110,19 @@ impl Port {
     ) -> Option<&'a Listener> {
         let place = (earlier.transport, earlier.address);
         (ports.iter().filter(|port| (port.transport, port.address) == place))
-            .filter_map(|port| port.entrance_at(&earlier.path))
+            .filter_map(|port| port.binding_at(&earlier.path))
             .find(|it| it.route == route)
             .map(|it| &it.listener)
     }
 
     /// The entrance with the longest path that `path` starts with, in whole segments.
-    pub fn entrance_for(&self, path: &str) -> Option<&RouteBinding> {
+    pub fn binding_for(&self, path: &str) -> Option<&RouteBinding> {
         let ends = (0..=path.len().min(self.paths.longest)).rev();
         ends.filter(|&end| matches!(path.as_bytes().get(end), None | Some(b'/' | b'?')))
-            .find_map(|end| self.entrance_at(&path[..end]))
+            .find_map(|end| self.binding_at(&path[..end]))
     }
 
-    fn entrance_at(&self, path: &str) -> Option<&RouteBinding> {
+    fn binding_at(&self, path: &str) -> Option<&RouteBinding> {
         self.paths.positions.get(path).map(|&position| &self.bindings[position])
     }
 }

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tracing::warn;
 
 use super::clock;
-use super::listen::{ListenerState, SharedListenerState};
+use super::listen::{ListenerSlot, ListenerState};
 use super::snapshot::Route;
 use crate::config::Accept;
 use crate::model::{Reason, Throttle, Transport};
@@ -94,17 +94,17 @@ impl ListenerState {
 
 /// The client that the peer's PROXY header names. A refusal has been counted and logged.
 pub async fn read_header(
-    shared_state: &SharedListenerState,
+    slot: &ListenerSlot,
     stream: &mut TcpStream,
     peer: SocketAddr,
 ) -> Option<SocketAddr> {
-    let state = shared_state.borrow().clone();
-    let (_place, overdue) = state.pending.enter(state.patience());
+    let state = slot.borrow().clone();
+    let (_place, overdue) = state.pending.enter(state.handshake_timeout());
     let reason = tokio::select! {
         biased;
         header = proxy_header::read(stream) => match header {
             // A reload may have closed the port meanwhile.
-            Ok(_) if shared_state.borrow().is_closed() => Reason::RouteChanged,
+            Ok(_) if slot.borrow().is_closed() => Reason::RouteChanged,
             Ok(header) => return Some(header.client.unwrap_or(peer)),
             Err(Unread::Silent) => return None,
             Err(Unread::Bad) => Reason::ProxyHeader,

@@ -31,7 +31,7 @@ use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
 
 /// A port's door, which a reload replaces.
-pub type SharedListenerState = Rc<RefCell<Rc<ListenerState>>>;
+pub type ListenerSlot = Rc<RefCell<Rc<ListenerState>>>;
 
 /// A port, with all that lies behind it.
 pub struct ListenerState {
@@ -40,8 +40,8 @@ pub struct ListenerState {
     pub pending: Rc<PendingConnections>,
     pub downloads: Downloads,
     /// Of each run of routes that treat addresses alike, the first. Empty on a plain port.
-    pub screening: Vec<Rc<Route>>,
-    patience: Option<Duration>,
+    pub address_checkers: Vec<Rc<Route>>,
+    handshake_timeout: Option<Duration>,
     /// The lowest descriptor that is kept for the admin port and reloads.
     first_reserved: u64,
 }
@@ -55,9 +55,17 @@ impl ListenerState {
         first_reserved: u64,
     ) -> Self {
         let limits = port.bindings.iter().map(|it| routes[it.route].plan.rules.limits.handshake);
-        let patience = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
-        let screening = secure::screening_routes(&port, &routes);
-        Self { port, routes, pending, downloads, screening, patience, first_reserved }
+        let handshake_timeout = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
+        let address_checkers = secure::screening_routes(&port, &routes);
+        Self {
+            port,
+            routes,
+            pending,
+            downloads,
+            address_checkers,
+            handshake_timeout,
+            first_reserved,
+        }
     }
 
     pub fn route(&self, binding: &RouteBinding) -> &Rc<Route> {
@@ -71,39 +79,33 @@ impl ListenerState {
     }
 
     /// How long a handshake may take. Its route is not known yet, so the most patient decides.
-    pub fn patience(&self) -> Option<Duration> {
-        self.patience
+    pub fn handshake_timeout(&self) -> Option<Duration> {
+        self.handshake_timeout
     }
 
     /// Whether a client that has connected in this way may still go through `entrance`.
-    pub fn leads_on(&self, binding: &RouteBinding, transport: Transport, secure: bool) -> bool {
+    pub fn accepts(&self, binding: &RouteBinding, transport: Transport, secure: bool) -> bool {
         (binding.listener.transport, binding.listener.secure) == (transport, secure)
             && self.route(binding).successor.get().is_none()
     }
 }
 
-pub fn serve(
-    shared_state: SharedListenerState,
-    socket: Listening,
-) -> io::Result<LocalBoxFuture<'static, ()>> {
+pub fn serve(slot: ListenerSlot, socket: Listening) -> io::Result<LocalBoxFuture<'static, ()>> {
     Ok(match socket {
-        Listening::Quic(share) => super::webtransport::serve(shared_state, share)?.boxed_local(),
-        Listening::Datagram(socket) => {
-            serve_udp(shared_state, UdpListener::new(socket)?).boxed_local()
-        }
+        Listening::Quic(share) => super::webtransport::serve(slot, share)?.boxed_local(),
+        Listening::Datagram(socket) => serve_udp(slot, UdpListener::new(socket)?).boxed_local(),
         Listening::Stream(socket) => {
             let welcome = move |mut stream: TcpStream, peer, local| {
-                if stream.as_raw_fd() as u64 >= shared_state.borrow().first_reserved {
-                    return shared_state.borrow().refuse_peer(peer, &Reason::SessionLimit);
+                if stream.as_raw_fd() as u64 >= slot.borrow().first_reserved {
+                    return slot.borrow().refuse_peer(peer, &Reason::SessionLimit);
                 }
-                if shared_state.borrow().headers_from(peer) == Headers::Never {
-                    return greet(&shared_state, stream, peer, local);
+                if slot.borrow().headers_from(peer) == Headers::Never {
+                    return greet(&slot, stream, peer, local);
                 }
-                let shared_state = shared_state.clone();
+                let slot = slot.clone();
                 spawn_local(async move {
-                    if let Some(client) = front::read_header(&shared_state, &mut stream, peer).await
-                    {
-                        greet(&shared_state, stream, client, local);
+                    if let Some(client) = front::read_header(&slot, &mut stream, peer).await {
+                        greet(&slot, stream, client, local);
                     }
                 });
             };
@@ -132,38 +134,28 @@ pub async fn accept_each(
     }
 }
 
-fn greet(
-    shared_state: &SharedListenerState,
-    stream: TcpStream,
-    client: SocketAddr,
-    local: SocketAddr,
-) {
-    let state = shared_state.borrow().clone();
+fn greet(slot: &ListenerSlot, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+    let state = slot.borrow().clone();
     if secure::screen(&state, client).is_err() {
         return;
     }
     match state.port.transport {
-        Transport::Ws => spawn_local(websocket::greet(shared_state.clone(), stream, client, local)),
-        _ => spawn_local(greet_tcp(shared_state.clone(), stream, client, local)),
+        Transport::Ws => spawn_local(websocket::greet(slot.clone(), stream, client, local)),
+        _ => spawn_local(greet_tcp(slot.clone(), stream, client, local)),
     };
 }
 
-async fn greet_tcp(
-    shared_state: SharedListenerState,
-    socket: TcpStream,
-    client: SocketAddr,
-    local: SocketAddr,
-) {
-    let state = shared_state.borrow().clone();
+async fn greet_tcp(slot: ListenerSlot, socket: TcpStream, client: SocketAddr, local: SocketAddr) {
+    let state = slot.borrow().clone();
     let overdue = async {
-        let (_place, overdue) = state.pending.enter(state.patience());
+        let (_place, overdue) = state.pending.enter(state.handshake_timeout());
         overdue.await;
     };
     let Some(stream) = secure::accept(&state, socket, client, overdue).await else { return };
     // There may have been a reload during the handshake.
-    let state = shared_state.borrow().clone();
+    let state = slot.borrow().clone();
     let binding = state.first_binding();
-    if !state.leads_on(binding, Transport::Tcp, stream.is_secure()) {
+    if !state.accepts(binding, Transport::Tcp, stream.is_secure()) {
         return;
     }
     let client_info = ClientInfo::new(client, local, None);
@@ -181,10 +173,10 @@ async fn greet_tcp(
     }
 }
 
-async fn serve_udp(shared_state: SharedListenerState, listener: Rc<UdpListener>) {
+async fn serve_udp(slot: ListenerSlot, listener: Rc<UdpListener>) {
     let mut newcomers = Vec::new();
     let receive = |cx: &mut Context| {
-        let state = shared_state.borrow();
+        let state = slot.borrow();
         let flow = listener.receive(cx, &**state, &mut newcomers);
         if let dropped @ 1.. = listener.take_overflow() {
             state.route(state.first_binding()).meter.overflowed(dropped, clock::now());

@@ -27,7 +27,7 @@ pub fn screening_routes(port: &Port, routes: &Routes) -> Vec<Rc<Route>> {
 /// Refuses a client that no route of the port would let in, before its handshake costs a signature.
 /// A refusal has been counted and logged.
 pub fn screen(state: &ListenerState, client: SocketAddr) -> Result<(), Reason> {
-    if state.screening.is_empty() {
+    if state.address_checkers.is_empty() {
         return Ok(());
     }
     check(state, client.ip()).inspect_err(|reason| state.refuse_peer(client, reason))
@@ -35,7 +35,7 @@ pub fn screen(state: &ListenerState, client: SocketAddr) -> Result<(), Reason> {
 
 fn check(state: &ListenerState, client: IpAddr) -> Result<(), Reason> {
     let (transport, now) = (state.port.transport, clock::now());
-    let routes = || state.screening.iter().map(|route| &route.plan);
+    let routes = || state.address_checkers.iter().map(|route| &route.plan);
     // A front end names its client only in the request.
     if transport == Transport::Ws && routes().any(|route| route.rules.addresses.trusts(client)) {
         return Ok(());

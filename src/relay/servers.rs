@@ -96,7 +96,7 @@ impl Servers {
     ) -> bool {
         self.ports.iter().any(|port| {
             let picks_this_route = !server.transport.is_web()
-                || port.entrance_for(target).is_some_and(|it| it.route == self.route);
+                || port.binding_for(target).is_some_and(|it| it.route == self.route);
             port.transport.carrier() == server.transport.carrier()
                 && own.reaches(address, port.address)
                 && picks_this_route

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 
 use super::accepted::{Accepted, ClientInfo};
 use super::http1::{self, Connection};
-use super::listen::SharedListenerState;
+use super::listen::ListenerSlot;
 use super::pages::{self, Download, Resource, Response};
 use super::pending_connections::Place;
 use super::{clock, secure};
@@ -27,7 +27,7 @@ use crate::transport::ws::{Role, WsLink};
 
 struct Visit {
     /// Looked at when each request has come, so that a slow one gets no stale rules.
-    shared_state: SharedListenerState,
+    slot: ListenerSlot,
     peer: SocketAddr,
     /// The peer, until the current request names a client behind it.
     client: Cell<SocketAddr>,
@@ -50,21 +50,15 @@ enum Answer {
     Serve(Resource, Option<IpAddr>, Option<Duration>),
 }
 
-pub async fn greet(
-    shared_state: SharedListenerState,
-    socket: TcpStream,
-    peer: SocketAddr,
-    local: SocketAddr,
-) {
-    let state = shared_state.borrow().clone();
-    let (mut place, overdue) = state.pending.enter(state.patience());
+pub async fn greet(slot: ListenerSlot, socket: TcpStream, peer: SocketAddr, local: SocketAddr) {
+    let state = slot.borrow().clone();
+    let (mut place, overdue) = state.pending.enter(state.handshake_timeout());
     let mut overdue = pin!(Either::Left(overdue));
     let Some(stream) = secure::accept(&state, socket, peer, &mut overdue).await else { return };
     let (pending, downloads) = (state.pending.clone(), state.downloads.clone());
     // A connection that lasts must not keep the routes of an earlier config alive.
     drop(state);
-    let visit =
-        Visit { shared_state, peer, client: peer.into(), local, is_secure: stream.is_secure() };
+    let visit = Visit { slot, peer, client: peer.into(), local, is_secure: stream.is_secure() };
     let mut connection = Connection::new(stream);
 
     loop {
@@ -76,7 +70,7 @@ pub async fn greet(
             Outcome::Upgrade(guest, receipt) => {
                 let Connection { stream, unread } = connection;
                 let link = WsLink::new(stream, &unread, Role::Server, guest.largest_packet()).await;
-                let timeout = visit.shared_state.borrow().patience();
+                let timeout = visit.slot.borrow().handshake_timeout();
                 return guest.start_after(receipt, Box::new(link), timeout).await;
             }
             Outcome::Download(download) => download,
@@ -90,7 +84,7 @@ pub async fn greet(
         connection = kept_alive;
 
         // A client that sends no further request has done nothing wrong, so it is not reported.
-        let (idle_place, idle) = pending.enter_idle(visit.shared_state.borrow().patience());
+        let (idle_place, idle) = pending.enter_idle(visit.slot.borrow().handshake_timeout());
         place = idle_place;
         overdue.set(Either::Right(idle));
         if unless(&mut overdue, connection.has_request()).await != Some(true) {
@@ -142,7 +136,7 @@ impl Visit {
             return Outcome::Close;
         }
         // A client that has left the lobby, and does not read, is bounded by this time alone.
-        let timeout = self.shared_state.borrow().patience();
+        let timeout = self.slot.borrow().handshake_timeout();
         match (clock::within(timeout, connection.send(&output)).await, guest) {
             (Some(Ok(())), Some(guest)) => {
                 return Outcome::Upgrade(guest, before.map(Receipt::new));
@@ -154,11 +148,11 @@ impl Visit {
     }
 
     async fn answer(&self, request: hyper::Request<Incoming>, place: &Place) -> Answer {
-        let (state, path) = (self.shared_state.borrow().clone(), request.uri().path());
+        let (state, path) = (self.slot.borrow().clone(), request.uri().path());
         // Since this client connected, a reload may have closed the port or changed its scheme.
         let is_open =
-            |binding: &&RouteBinding| state.leads_on(binding, Transport::Ws, self.is_secure);
-        let binding = state.port.entrance_for(path).filter(is_open);
+            |binding: &&RouteBinding| state.accepts(binding, Transport::Ws, self.is_secure);
+        let binding = state.port.binding_for(path).filter(is_open);
         let route = state.route(binding.unwrap_or(state.first_binding()));
         self.client.set(route.client_behind(self.peer, request.headers()));
         let Some(binding) = binding else {
@@ -228,7 +222,7 @@ impl Visit {
     }
 
     fn report(&self, reason: &Reason, path: Option<&str>) {
-        let state = self.shared_state.borrow();
+        let state = self.slot.borrow();
         let meter = &state.route(state.first_binding()).meter;
         meter.refused(self.client.get(), reason, path, None, clock::now());
     }

@@ -11,7 +11,7 @@ use hyper::{HeaderMap, StatusCode};
 use tokio::task::spawn_local;
 
 use super::accepted::{Accepted, ClientInfo};
-use super::listen::SharedListenerState;
+use super::listen::ListenerSlot;
 use super::pending_connections::Place;
 use super::{clock, secure, websocket};
 use crate::model::{Reason, Request};
@@ -26,33 +26,30 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 struct Visit {
     /// Looked at when the request has come, so that a slow one gets no stale rules.
-    shared_state: SharedListenerState,
+    slot: ListenerSlot,
     client: SocketAddr,
     local: SocketAddr,
     place: Place,
 }
 
-pub fn serve(
-    shared_state: SharedListenerState,
-    share: Share,
-) -> io::Result<impl Future<Output = ()>> {
-    if shared_state.borrow().port.tls.is_none() {
+pub fn serve(slot: ListenerSlot, share: Share) -> io::Result<impl Future<Output = ()>> {
+    if slot.borrow().port.tls.is_none() {
         // So that they are logged at start-up.
         wt::own_hashes();
     }
-    share.serve(move |incoming| drop(spawn_local(greet(shared_state.clone(), incoming))))
+    share.serve(move |incoming| drop(spawn_local(greet(slot.clone(), incoming))))
 }
 
-async fn greet(shared_state: SharedListenerState, incoming: Incoming) {
-    let state = shared_state.borrow().clone();
+async fn greet(slot: ListenerSlot, incoming: Incoming) {
+    let state = slot.borrow().clone();
     let client = unmapped(incoming.remote_address());
     if secure::screen(&state, client).is_err() {
         return incoming.refuse();
     }
-    let (place, overdue) = state.pending.enter(state.patience());
+    let (place, overdue) = state.pending.enter(state.handshake_timeout());
     let ours = incoming.local_ip().unwrap_or(state.port.address.ip());
     let local = unmapped((ours, state.port.address.port()).into());
-    let visit = Visit { shared_state, client, local, place };
+    let visit = Visit { slot, client, local, place };
     tokio::select! {
         biased;
         () = visit.answer(incoming) => {}
@@ -62,14 +59,14 @@ async fn greet(shared_state: SharedListenerState, incoming: Incoming) {
 
 impl Visit {
     async fn answer(&self, incoming: Incoming) {
-        let tls = self.shared_state.borrow().port.tls.clone();
+        let tls = self.slot.borrow().port.tls.clone();
         let quic = match wt::accept(incoming, tls).await {
             Ok(quic) => quic,
             Err(ConnectionError::TimedOut) => {
                 return drop(self.turn_away(Reason::HandshakeTimeout, None));
             }
             Err(error) => {
-                let (state, cause) = (self.shared_state.borrow(), error.to_string());
+                let (state, cause) = (self.slot.borrow(), error.to_string());
                 let meter = &state.route(state.first_binding()).meter;
                 return meter.handshake_failed(
                     self.client,
@@ -96,14 +93,14 @@ impl Visit {
             }
         };
         // A client can hold up even this, by giving no credit.
-        let patience = self.shared_state.borrow().patience();
-        match clock::within(patience, knock.accept(&headers)).await.flatten() {
+        let handshake_timeout = self.slot.borrow().handshake_timeout();
+        match clock::within(handshake_timeout, knock.accept(&headers)).await.flatten() {
             Some(session) => {
                 let mut link = Box::new(WtLink::new(session, guest.largest_packet()));
                 // QUIC has not had a turn to send the answer yet.
                 let before = poll_fn(|cx| Poll::Ready(link.delivery(cx))).await;
                 let receipt = guest.has_single_use_ticket().then(|| Receipt::new(before));
-                guest.start_after(receipt, link, patience).await;
+                guest.start_after(receipt, link, handshake_timeout).await;
             }
             None => guest.abandon(),
         }
@@ -116,10 +113,10 @@ impl Visit {
         upstream: &mut Option<UpstreamResponse>,
     ) -> Result<Accepted, Reason> {
         let request = request.ok_or_else(|| self.turn_away(Reason::BadRequest, None))?;
-        let (state, path) = (self.shared_state.borrow().clone(), request.path());
+        let (state, path) = (self.slot.borrow().clone(), request.path());
         // Since this client connected, a reload may have closed the port.
         let is_open = |binding: &&RouteBinding| state.route(binding).successor.get().is_none();
-        let binding = state.port.entrance_for(path).filter(is_open);
+        let binding = state.port.binding_for(path).filter(is_open);
         let binding = binding.ok_or_else(|| self.turn_away(Reason::NoRoute, Some(path)))?;
         let client_info = ClientInfo::new(self.client, self.local, Some(request));
         let mut guest =
@@ -133,7 +130,7 @@ impl Visit {
 
     /// Counts a client that has not got as far as a route.
     fn turn_away(&self, reason: Reason, path: Option<&str>) -> Reason {
-        let state = self.shared_state.borrow();
+        let state = self.slot.borrow();
         state.route(state.first_binding()).meter.refused(
             self.client,
             &reason,

@@ -17,7 +17,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, spawn_local};
 
-use super::listen::{self, ListenerState, SharedListenerState};
+use super::listen::{self, ListenerSlot, ListenerState};
 use super::pages::Downloads;
 use super::snapshot::{Routes, Snapshot};
 use super::{PendingConnections, StartError, coalesce};
@@ -106,12 +106,12 @@ impl Offer {
 #[derive(Default)]
 struct WorkerState {
     routes: Routes,
-    listeners: HashMap<(Transport, SocketAddr), (SharedListenerState, AbortHandle)>,
+    listeners: HashMap<(Transport, SocketAddr), (ListenerSlot, AbortHandle)>,
     pending: Option<Rc<PendingConnections>>,
 }
 
 /// A door, and the task that is to serve it if its port is new.
-type Opening = (Rc<ListenerState>, Option<(SharedListenerState, LocalBoxFuture<'static, ()>)>);
+type Opening = (Rc<ListenerState>, Option<(ListenerSlot, LocalBoxFuture<'static, ()>)>);
 
 async fn obey(mut orders: UnboundedReceiver<Order>, downloads: Downloads) {
     let mut post = WorkerState::default();
@@ -149,10 +149,9 @@ impl WorkerState {
                 downloads,
                 snapshot.first_reserved,
             ));
-            let shared_state = Rc::new(RefCell::new(state.clone()));
-            let task =
-                socket.map(|socket| listen::serve(shared_state.clone(), socket)).transpose()?;
-            openings.push((state, task.map(|task| (shared_state, task))));
+            let slot = Rc::new(RefCell::new(state.clone()));
+            let task = socket.map(|socket| listen::serve(slot.clone(), socket)).transpose()?;
+            openings.push((state, task.map(|task| (slot, task))));
         }
         Ok((routes, openings))
     }
@@ -167,14 +166,14 @@ impl WorkerState {
         let mut unused = std::mem::take(&mut self.listeners);
         for (state, new) in openings {
             let key = (state.port.transport.carrier(), state.port.address);
-            let (shared_state, task) = match new {
-                Some((shared_state, task)) => (shared_state, spawn_local(task).abort_handle()),
+            let (slot, task) = match new {
+                Some((slot, task)) => (slot, spawn_local(task).abort_handle()),
                 None => {
                     unused.remove(&key).expect("a port comes without a socket only if it is open")
                 }
             };
-            shared_state.replace(state);
-            self.listeners.insert(key, (shared_state, task));
+            slot.replace(state);
+            self.listeners.insert(key, (slot, task));
         }
         unused.into_values().for_each(|(_, task)| task.abort());
     }

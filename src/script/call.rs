@@ -11,14 +11,14 @@ use mlua::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Value};
 use super::arguments::needs_colon;
 use super::budget::Budget;
 use super::contents::Contents;
-use super::{Effects, Shared};
+use super::{Effects, SharedScriptState};
 use crate::metrics::{CustomMetrics, RouteMetrics};
 use crate::model::{Moment, SessionInfo, Verdict};
 
 pub struct Call {
     pub route: Arc<str>,
     pub custom_metrics: Arc<CustomMetrics>,
-    pub shared: Arc<Shared>,
+    pub shared: Arc<SharedScriptState>,
     pub budget: Rc<Budget>,
     pub now: Cell<Moment>,
     /// Whether a top level is running, rather than a hook or a decoder.
@@ -53,7 +53,11 @@ pub struct Actions {
 }
 
 impl Call {
-    pub fn new(metrics: &RouteMetrics, shared: Arc<Shared>, budget: Rc<Budget>) -> Rc<Self> {
+    pub fn new(
+        metrics: &RouteMetrics,
+        shared: Arc<SharedScriptState>,
+        budget: Rc<Budget>,
+    ) -> Rc<Self> {
         let (route, custom_metrics) = (metrics.name().clone(), metrics.custom.clone());
         let (now, session, server, choice, contents, actions) = Default::default();
         Rc::new(Self {

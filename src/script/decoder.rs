@@ -10,7 +10,7 @@ use mlua::{Error, Function, Result, Table, Value};
 use super::arguments::{boolean, integer, list, optional, options, wrong_type};
 use super::budget::{STEPS_PER_CALL, STEPS_TO_LOAD};
 use super::failure::{self, Failure, HOST_CHUNK, LoadError, escape, key_text};
-use super::tables::Intake;
+use super::tables::TableReader;
 use super::{Standalone, program};
 use crate::config;
 use crate::decode::{Decoder, Protocol};
@@ -148,19 +148,19 @@ impl Loaded {
     }
 
     fn take_results(&self, out: &mut Decoded) -> Result<std::result::Result<(), Malformed>> {
-        let intake = &mut Intake::new(self.lua.budget());
+        let reader = &mut TableReader::new(self.lua.budget());
         let result = |index: u8| self.results.raw_get::<Value>(index);
         match (result(1)?, result(2)?) {
             (Value::Table(outline), _) => {
                 // Half an outline would be in no particular order, so `out` gets all or nothing.
-                *out = read_outline(intake, &outline, out.clone())?;
+                *out = read_outline(reader, &outline, out.clone())?;
                 Ok(Ok(()))
             }
             (Value::Nil, problem @ Value::String(_)) => {
-                let field = optional(&result(3)?, |field| intake.name("the field", field))?;
+                let field = optional(&result(3)?, |field| reader.name("the field", field))?;
                 let offset = optional(&result(4)?, |it| integer("the offset", it, 0..=i64::MAX))?;
                 let (field, offset) = (field.unwrap_or("packet".into()), offset.unwrap_or(0));
-                let problem = intake.name("the problem", &problem)?;
+                let problem = reader.name("the problem", &problem)?;
                 let [field, problem] = [field, problem].map(|text| escape(text.as_bytes()));
                 Ok(Err(Malformed::new(field, offset as usize, problem)))
             }
@@ -171,26 +171,26 @@ impl Loaded {
     }
 }
 
-fn read_outline(intake: &mut Intake, outline: &Table, mut out: Decoded) -> Result<Decoded> {
+fn read_outline(reader: &mut TableReader, outline: &Table, mut out: Decoded) -> Result<Decoded> {
     outline.for_each(|key: Value, value: Value| {
         match &*key_text(&key) {
-            "kind" => out.kind = intake.name("`kind`", &value)?,
-            "seq" => out.seq = Some(intake.unsigned("`seq`", &value)?),
-            "acks" => out.acks = list("`acks`", &value, |ack| intake.unsigned("an ack", ack))?,
-            "messages" => out.messages = list("`messages`", &value, |it| intake.message(it))?,
+            "kind" => out.kind = reader.name("`kind`", &value)?,
+            "seq" => out.seq = Some(reader.unsigned("`seq`", &value)?),
+            "acks" => out.acks = list("`acks`", &value, |ack| reader.unsigned("an ack", ack))?,
+            "messages" => out.messages = list("`messages`", &value, |it| reader.message(it))?,
             "signals" => {}
             "protocol" => return Err(Error::runtime("`protocol` is a global, not a packet's key")),
-            _ => intake.entry(&mut out.extra, &key, &value)?,
+            _ => reader.entry(&mut out.extra, &key, &value)?,
         }
         Ok(())
     })?;
     out.extra.0.sort_by(|(one, _), (other, _)| one.cmp(other));
     out.signals.ack = out.acks.last().copied();
-    optional(&outline.raw_get("signals")?, |signals| read_signals(intake, signals, &mut out))?;
+    optional(&outline.raw_get("signals")?, |signals| read_signals(reader, signals, &mut out))?;
     Ok(out)
 }
 
-fn read_signals(intake: &mut Intake, signals: &Value, out: &mut Decoded) -> Result<()> {
+fn read_signals(reader: &mut TableReader, signals: &Value, out: &mut Decoded) -> Result<()> {
     if !signals.is_table() {
         return Err(wrong_type("`signals`", "a table", signals));
     }
@@ -203,9 +203,9 @@ fn read_signals(intake: &mut Intake, signals: &Value, out: &mut Decoded) -> Resu
         }
         out.count(number, modulus);
     }
-    out.signals.ping = optional(&ping, |ping| intake.unsigned("`ping`", ping))?;
-    out.signals.pong = optional(&pong, |pong| intake.unsigned("`pong`", pong))?;
+    out.signals.ping = optional(&ping, |ping| reader.unsigned("`ping`", ping))?;
+    out.signals.pong = optional(&pong, |pong| reader.unsigned("`pong`", pong))?;
     out.signals.verified = optional(&verified, |it| boolean("`verified`", it))?.unwrap_or(false);
-    out.signals.player = optional(&player, |player| intake.name("`player`", player))?;
+    out.signals.player = optional(&player, |player| reader.name("`player`", player))?;
     Ok(())
 }

@@ -29,7 +29,7 @@ pub struct Expression {
 }
 
 /// A packet that has had its verdict.
-pub struct Subject<'a> {
+pub struct ExpressionInput<'a> {
     pub session: &'a Rc<SessionInfo>,
     pub from: Direction,
     pub data: &'a [u8],
@@ -74,7 +74,7 @@ impl Expression {
     }
 
     /// Whether it holds for any of the packet's messages. If not, an error is the first that it met.
-    pub fn holds(&self, subject: &Subject) -> std::result::Result<bool, String> {
+    pub fn holds(&self, subject: &ExpressionInput) -> std::result::Result<bool, String> {
         let worded = |error| failure::message(&error);
         let (lua, call) = (self.host.lua(), &self.host.call);
         let outcome = lua.create_table().map_err(worded)?;
@@ -89,7 +89,7 @@ impl Expression {
         outcome.raw_get("holds").map_err(worded)
     }
 
-    fn objects(&self, subject: &Subject) -> Result<(Table, Table)> {
+    fn objects(&self, subject: &ExpressionInput) -> Result<(Table, Table)> {
         let lua = self.host.lua();
         let packet = lua.create_table_with_capacity(0, PACKET.len())?;
         packet.raw_set("from", subject.from.sender())?;

@@ -8,7 +8,7 @@ use super::arguments::{name, reason, unknown_field};
 use super::call::{Call, check_receiver};
 use super::failure::key_text;
 use super::packet::change_data;
-use super::tables::{self, Intake};
+use super::tables::{self, TableReader};
 use crate::model::Verdict;
 
 pub const NAMES: &[&str] = &["name", "fields", "set", "drop"];
@@ -21,7 +21,8 @@ pub fn fields(lua: &Lua, call: &Rc<Call>, packet: &Table) -> Result<Table> {
     let set =
         call.function(lua, move |_, call, (message, path, value): (Value, Value, Value)| {
             check_receiver(&message, "message", "set")?;
-            let (path, value) = (name("a field", &path)?, Intake::new(&call.budget).value(&value)?);
+            let (path, value) =
+                (name("a field", &path)?, TableReader::new(&call.budget).value(&value)?);
             let data = call.contents().set(&path, value, &call.budget)?;
             own.raw_set("fields", Value::Nil)?;
             change_data(call, &shown, data)

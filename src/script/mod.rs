@@ -45,7 +45,7 @@ use budget::STEPS_PER_CALL;
 pub use budget::{Budget, MEMORY, TICK};
 use call::{Actions, Call, Choice};
 pub use decoder::LuaProtocol;
-pub use expression::{Expression, Subject};
+pub use expression::{Expression, ExpressionInput};
 pub use failure::{LoadError, escape, key_text, message};
 use program::{Dispatch, Hook, Program};
 use sandbox::Sandbox;
@@ -87,7 +87,7 @@ pub struct ScriptSession {
 
 /// What all scripts in the process have in common. It outlives reloads.
 #[derive(Default)]
-pub struct Shared {
+pub struct SharedScriptState {
     store: Arc<Store>,
     limiters: levels::Limiters,
 }
@@ -112,7 +112,7 @@ pub struct Effects {
     pub capture: Option<Reason>,
 }
 
-impl Shared {
+impl SharedScriptState {
     pub fn new(store: Arc<Store>) -> Self {
         Self { store, ..Self::default() }
     }
@@ -129,7 +129,7 @@ impl Scripts {
         scripts: &[config::Script],
         on_error: Fallback,
         metrics: &RouteMetrics,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedScriptState>,
     ) -> Result<Rc<Self>, LoadError> {
         let sandbox = Sandbox::new().expect("the host's own Lua loads");
         let senders = Direction::BOTH

@@ -9,7 +9,7 @@ use crate::model::{self, Decoded, Fields, Malformed, Message, Name};
 
 /// What one value costs to make, either way.
 const STEPS_PER_VALUE: usize = 4;
-/// For all that one [`Intake`] reads.
+/// For all that one [`TableReader`] reads.
 const MAX_DEPTH: usize = 16;
 const MAX_VALUES: usize = 16_384;
 const MAX_BYTES: usize = 1 << 20;
@@ -80,14 +80,14 @@ fn cost(value: &model::Value) -> usize {
 }
 
 /// Reads a script's tables within bounds. It runs none of the script's code.
-pub struct Intake<'a> {
+pub struct TableReader<'a> {
     budget: &'a Budget,
     depth: usize,
     values: usize,
     bytes: usize,
 }
 
-impl<'a> Intake<'a> {
+impl<'a> TableReader<'a> {
     pub fn new(budget: &'a Budget) -> Self {
         Self { budget, depth: 0, values: 0, bytes: 0 }
     }

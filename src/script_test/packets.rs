@@ -7,7 +7,7 @@ use mlua::{Error, Lua, Result, Table, Value};
 use crate::decode::{Handle, Reading};
 use crate::model::{Decoded, Direction};
 use crate::script::arguments::wrong_value;
-use crate::script::tables::{self, Intake};
+use crate::script::tables::{self, TableReader};
 use crate::script::{Budget, key_text};
 
 /// `packet` lists the messages, and has the header's fields by name.
@@ -17,7 +17,7 @@ pub fn encode(
     packet: &Table,
     budget: &Budget,
 ) -> Result<Vec<u8>> {
-    let decoded = read(packet, &mut Intake::new(budget))?;
+    let decoded = read(packet, &mut TableReader::new(budget))?;
     let mut refusal = None;
     for protocol in protocols.iter().filter(|protocol| protocol.is_strict()) {
         match protocol.encode(from, &decoded) {
@@ -29,16 +29,16 @@ pub fn encode(
     Err(Error::runtime(refusal.as_deref().unwrap_or(no_schema)))
 }
 
-fn read(packet: &Table, intake: &mut Intake) -> Result<Decoded> {
-    let messages = packet.sequence_values().map(|message| intake.message(&message?));
+fn read(packet: &Table, reader: &mut TableReader) -> Result<Decoded> {
+    let messages = packet.sequence_values().map(|message| reader.message(&message?));
     let mut decoded = Decoded { messages: messages.collect::<Result<_>>()?, ..Decoded::default() };
     let listed = 1..=decoded.messages.len() as i64;
     packet.for_each(|key: Value, value: Value| {
         match key {
             Value::Integer(index) if listed.contains(&index) => {}
             Value::Integer(_) => return Err(wrong_value("messages", "a list", "one with holes")),
-            _ if key_text(&key) == "seq" => decoded.seq = Some(intake.unsigned("`seq`", &value)?),
-            _ => intake.entry(&mut decoded.extra, &key, &value)?,
+            _ if key_text(&key) == "seq" => decoded.seq = Some(reader.unsigned("`seq`", &value)?),
+            _ => reader.entry(&mut decoded.extra, &key, &value)?,
         }
         Ok(())
     })?;

@@ -91,7 +91,7 @@ impl World {
             claims: caller.claims.map_or_else(OnceLock::new, |json| json.into_boxed_str().into()),
         });
         let binding = match &info.request {
-            Some(request) => port.entrance_for(request.path()),
+            Some(request) => port.binding_for(request.path()),
             None => port.bindings.first(),
         };
         let listener = binding.map(|it| &it.listener);

@@ -27,7 +27,7 @@ struct Rig {
     session: ScriptSession,
     effects: Effects,
     metrics: Metrics,
-    shared: Arc<Shared>,
+    shared: Arc<SharedScriptState>,
     now: Moment,
     log: log::Log,
     _logging: DefaultGuard,
