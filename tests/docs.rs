@@ -3,15 +3,13 @@
 //! A Lua block whose first line is `-- NAME.lua` has that name for the page's other blocks. A YAML
 //! block with the key `protocol` is a schema, and `# NAME.yaml` names it likewise.
 
-mod support;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use crate::support::{Authority, Folder, Issued, finish, tollbridge};
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use serde_yaml::Value;
-use support::{Authority, Folder, Issued, finish, tollbridge};
 
 /// Any other is refused, so that no example escapes by being marked `yml`, or not at all.
 const LANGUAGES: [&str; 11] =

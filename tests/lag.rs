@@ -1,12 +1,10 @@
 //! The story of `docs/guides/lag.md`, from a player's complaint to their link on a developer's desk.
 
-mod support;
-
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use crate::support::*;
 use serde_json::Value;
-use support::*;
 
 const SCHEMA: &str = include_str!("../config/schemas/arena.yaml");
 const NAMES: &str = r#"function on_message(message, packet, session)

@@ -1,11 +1,9 @@
 //! `tollbridge test`, and the library of scripts, through the real binary.
 
-mod support;
-
 use std::fs;
 
-use support::Transport::{Udp, Ws};
-use support::*;
+use crate::support::Transport::{Udp, Ws};
+use crate::support::*;
 
 const RULES: &str = r#"function on_packet(packet, session)
   log.error("saw", packet.data)

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::{SCRIPT, items, join};
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
-use crate::{SCRIPT, items, join};
 
 fn banned(api: &Api) -> Vec<Value> {
     items(&api.get("bans")["bans"]).iter().map(|ban| ban["address"].clone()).collect()

@@ -8,9 +8,9 @@ use std::time::Duration;
 use bstr::ByteSlice;
 use serde_json::json;
 
+use super::{items, join};
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
-use crate::{items, join};
 
 #[test]
 fn a_sessions_download_has_its_packets_alone_whether_it_is_live_or_closed() {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::access::{TOKEN, guarded};
+use super::access::{TOKEN, guarded};
+use super::{SCRIPT, join};
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
-use crate::{SCRIPT, join};
 
 /// `#1` in the line is the id of the first session.
 fn run(proxy: &Proxy, line: &str) -> Exit {

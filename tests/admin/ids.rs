@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::join;
+use super::join;
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::join;
+use super::join;
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 

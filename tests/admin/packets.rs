@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::{SCRIPT, items, join};
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
-use crate::{SCRIPT, items, join};
 
 fn watch(api: &Api, id: u64) -> Value {
     api.get(&format!("sessions/{id}/packets"))

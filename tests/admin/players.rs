@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 
 use serde_json::json;
 
-use crate::SCRIPT;
+use super::SCRIPT;
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::{SCRIPT, items, join};
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
-use crate::{SCRIPT, items, join};
 
 #[test]
 fn a_route_shows_its_settings_traffic_and_troubles() {

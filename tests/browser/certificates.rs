@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::secure::*;
+use super::secure::*;
 use crate::support::Transport::Udp;
 use crate::support::*;
 

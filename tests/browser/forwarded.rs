@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::page::Heard::*;
-use crate::page::*;
+use super::page::Heard::*;
+use super::page::*;
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 

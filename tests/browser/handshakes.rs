@@ -7,10 +7,10 @@ use rustls::version::TLS13;
 use serde_json::json;
 use wtransport::error::{ConnectingError, ConnectionError};
 
-use crate::secure::{self, Client};
+use super::secure::{self, Client};
+use super::webtransport::client::Wt;
 use crate::support::Transport::Udp;
 use crate::support::*;
-use crate::webtransport::client::Wt;
 
 const SCHEMES: [&str; 3] = ["wss", "tls", "wt"];
 const NOT_SHARED: &str = "clients: {shared: []}";

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::io::{Read, Write};
 use std::net::UdpSocket;
 
-use crate::page::Heard::*;
-use crate::page::*;
+use super::page::Heard::*;
+use super::page::*;
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 

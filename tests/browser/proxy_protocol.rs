@@ -5,9 +5,9 @@ use std::net::{IpAddr, Shutdown, SocketAddr};
 
 use serde_json::json;
 
-use crate::forwarded::{STRANGER, WHO, assert_refused, who};
-use crate::page::*;
-use crate::secure;
+use super::forwarded::{STRANGER, WHO, assert_refused, who};
+use super::page::*;
+use super::secure;
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 

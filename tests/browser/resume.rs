@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 
-use crate::page::Heard::*;
-use crate::page::*;
+use super::page::Heard::*;
+use super::page::*;
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 

@@ -8,8 +8,8 @@ use serde_json::json;
 use tollbridge::model;
 use tollbridge::policy::OwnAddresses;
 
-use crate::forwarded::assert_refused;
-use crate::page::*;
+use super::forwarded::assert_refused;
+use super::page::*;
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 

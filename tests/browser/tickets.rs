@@ -5,12 +5,12 @@ use std::net::{Shutdown, TcpStream};
 
 use wtransport::Endpoint;
 
-use crate::page::{Heard, Page, SECRET, TCP, path_route, ticket};
-use crate::secure;
+use super::page::{Heard, Page, SECRET, TCP, path_route, ticket};
+use super::secure;
+use super::upstream_request::{accept, read_request, upgrade_request};
+use super::webtransport::client::{self, Wt};
 use crate::support::Transport::{Tcp, Udp};
 use crate::support::*;
-use crate::upstream_request::{accept, read_request, upgrade_request};
-use crate::webtransport::client::{self, Wt};
 
 const LEFT: &str = "sessions_refused_total reason=client_error";
 

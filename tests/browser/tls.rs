@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ring::digest::{Context, SHA256, digest};
 
-use crate::secure::*;
+use super::secure::*;
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 

@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::thread;
 
-use crate::forwarded::{STRANGER, assert_refused};
-use crate::page::{Heard, Page, TCP};
-use crate::secure;
+use super::forwarded::{STRANGER, assert_refused};
+use super::page::{Heard, Page, TCP};
+use super::secure;
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::tungstenite::handshake::derive_accept_key;
 use crate::support::*;

@@ -10,9 +10,9 @@ use std::time::{Duration, SystemTime};
 
 use rustix::process::Signal;
 
-use crate::forwarded::WHO;
-use crate::http_client::HttpClient;
-use crate::secure;
+use super::forwarded::WHO;
+use super::http_client::HttpClient;
+use super::secure;
 use crate::support::*;
 
 const GZIP: &str = "Accept-Encoding: gzip, deflate";

@@ -10,7 +10,7 @@ use std::collections::HashSet;
 
 use client::{Way, Wt};
 
-use crate::page::{Heard, Page, SECRET, UDP, ticket};
+use super::page::{Heard, Page, SECRET, UDP, ticket};
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 
@@ -127,11 +127,11 @@ fn open(socket: u8, protocol: u8, server: &Server) -> Vec<u8> {
 #[test]
 fn a_trunks_datagrams_do_not_wait_for_its_stream() {
     let (game, master) = (Server::echo(Udp), Server::manual(Tcp));
-    let config = crate::page::path_route("").replace("ws://", "wt://");
+    let config = super::page::path_route("").replace("ws://", "wt://");
     let proxy = Proxy::run(&config, &[]);
     let mut page = Wt::connect(&proxy, "/?tollbridge=1");
     assert_eq!(page.receive().1[0], 5);
-    for (socket, protocol, server) in [(1, UDP, &game), (2, crate::page::TCP, &master)] {
+    for (socket, protocol, server) in [(1, UDP, &game), (2, super::page::TCP, &master)] {
         page.send(Way::Ordered, open(socket, protocol, server));
         assert_eq!(page.receive(), (Way::Ordered, vec![2, 0, socket, protocol]));
     }

@@ -2,8 +2,8 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
+use super::*;
 use crate::support::Transport::{Udp, Ws};
-use crate::*;
 
 fn limit_files(proxy: &Proxy, size: Option<u64>) {
     let own = getrlimit(Resource::Fsize);

@@ -8,8 +8,8 @@ use tollbridge::capture::Recorder;
 use tollbridge::config::Capture;
 use tollbridge::metrics::Metrics;
 
+use super::*;
 use crate::support::Transport::{Udp, Ws};
-use crate::*;
 
 fn reload(proxy: &Proxy, server: &Server, more: &str, result: &str) {
     let query = format!("reloads_total result={result}");

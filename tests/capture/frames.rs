@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::UNIX_EPOCH;
 
+use super::*;
 use crate::support::Transport::{Tcp, Udp, Ws};
-use crate::*;
 
 #[test]
 fn every_pairing_appears_between_the_real_addresses() {

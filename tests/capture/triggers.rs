@@ -2,8 +2,8 @@
 
 use std::thread::sleep;
 
+use super::*;
 use crate::support::Transport::{Udp, Ws};
-use crate::*;
 
 const SCRIPT: &str = r#"
     function on_packet(packet, session)

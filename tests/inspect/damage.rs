@@ -2,9 +2,9 @@
 
 use tollbridge::capture::{Packets, Reader};
 
-use crate::craft::{ETHERNET, UDP, ethernet, fragments, gzip, udp};
+use super::craft::{ETHERNET, UDP, ethernet, fragments, gzip, udp};
+use super::*;
 use crate::support::{each, noise};
-use crate::*;
 
 /// A pcap and a pcapng file as their records, each with whether it holds a packet.
 fn samples() -> [Vec<(Vec<u8>, bool)>; 2] {

@@ -5,9 +5,9 @@ use std::process::{Child, Stdio};
 use std::sync::mpsc;
 use std::thread;
 
-use crate::craft::{ETHERNET, ethernet, gzip};
+use super::craft::{ETHERNET, ethernet, gzip};
+use super::*;
 use crate::support::{PATIENCE, eventually};
-use crate::*;
 
 #[test]
 fn pcap_is_read_in_either_byte_order_and_resolution() {

@@ -1,6 +1,6 @@
 //! What scripts and routes would have done.
 
-use crate::*;
+use super::*;
 
 const NEIGHBOUR: &str = "192.0.2.1:50001";
 const UDP_ROUTE: &str = "listen: 'udp://0.0.0.0:7777', upstream: 'udp://game.invalid:1'";

@@ -6,8 +6,8 @@ use std::process::Command;
 use tollbridge::capture::{Progress, Source};
 
 use super::craft::{RAW, gzip};
-use super::support::{Exit, Folder, finish, tollbridge};
 use super::{columns, packets, timed, up};
+use crate::support::{Exit, Folder, finish, tollbridge};
 
 /// A packet at each of these milliseconds, whose length is that number too.
 fn at(times: impl IntoIterator<Item = u64>) -> Vec<u8> {

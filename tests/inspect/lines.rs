@@ -1,6 +1,6 @@
 //! Sides, decoders, and what a line says.
 
-use crate::*;
+use super::*;
 
 #[test]
 fn a_line_has_the_frame_the_ends_and_the_start_of_what_is_unknown() {

@@ -1,8 +1,8 @@
 //! Link layers, IP headers and fragments.
 
-use crate::craft::{ETHERNET, Order, UDP, ether_type, ethernet, fragments, ip, udp};
+use super::craft::{ETHERNET, Order, UDP, ether_type, ethernet, fragments, ip, udp};
+use super::*;
 use crate::support::{each, noise};
-use crate::*;
 
 const FAMILIES: [[&str; 2]; 2] = [[CLIENT, SERVER], [CLIENT_6, SERVER_6]];
 

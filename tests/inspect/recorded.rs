@@ -3,9 +3,9 @@
 use std::thread::sleep;
 use std::time::Instant;
 
-use support::{Peer, Proxy, Server, Signal, Transport, each, each_pairing};
+use crate::support::{Peer, Proxy, Server, Signal, Transport, each, each_pairing};
 
-use crate::*;
+use super::*;
 
 const CAPTURE: &str = "capture: {dir: captures}";
 const KEYS: [&str; 8] =
@@ -149,8 +149,8 @@ fn a_session_that_was_resumed_is_one_session_to_every_reader() {
 
     let again = Server::echo(Transport::Udp);
     let mut replay = tollbridge(&proxy.folder, &["replay", "captures", "--to", &again.url]);
-    assert_eq!(support::finish(&mut replay).code, 0);
-    support::eventually("all has arrived", || again.heard().len() == 4);
+    assert_eq!(crate::support::finish(&mut replay).code, 0);
+    crate::support::eventually("all has arrived", || again.heard().len() == 4);
     assert!(again.heard().iter().all(|(source, _)| *source == again.heard()[0].0));
 }
 
@@ -216,7 +216,7 @@ fn a_link_trace_reproduces_a_recorded_gap() {
             }
         });
         let started = Instant::now();
-        while !listener.is_finished() && started.elapsed() < support::PATIENCE {
+        while !listener.is_finished() && started.elapsed() < crate::support::PATIENCE {
             client.send("a");
             sleep(PACE);
         }

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use crate::*;
+use super::*;
 
 #[test]
 fn the_selected_packets_are_saved_privately_with_their_verdicts() {

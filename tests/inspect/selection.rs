@@ -1,6 +1,6 @@
 //! `--session`, `--since`, `--until` and `--filter`, and what is masked.
 
-use crate::*;
+use super::*;
 
 fn indexes(exit: &Exit) -> String {
     columns(exit, &["index"]).join(" ")

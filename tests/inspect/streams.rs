@@ -11,8 +11,8 @@ use tollbridge::model::Direction::{self, FromClient, FromServer};
 use tollbridge::model::Transport;
 
 use super::craft::ip;
-use super::support::noise;
 use super::{CLIENT, SERVER, SERVER_6, START, capture, columns, digest, digested};
+use crate::support::noise;
 
 const FIN: u8 = 1;
 const SYN: u8 = 2;

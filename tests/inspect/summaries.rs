@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::*;
+use super::*;
 
 /// Ten seconds in which the server answers after 10 ms, and ten of the client's packets are lost.
 fn game() -> Vec<u8> {
@@ -62,7 +62,7 @@ fn packets_that_passed_in_a_proxys_capture_and_do_not_decode_are_counted_by_erro
 fn packets_that_do_not_decode_are_not_lost() {
     let packets = (0..21).map(|n| (n, up(arena(n, 0, if n % 2 == 1 { &[99] } else { &[1, 1] }))));
     let flags = ["--summary", "--json", "--decoder", ARENA.0];
-    let summary = crate::packets(&inspect(&timed(RAW, packets), &[ARENA], &flags)).remove(0);
+    let summary = super::packets(&inspect(&timed(RAW, packets), &[ARENA], &flags)).remove(0);
     assert_eq!(summary["client"]["messages"]["Move"], 11);
     assert_eq!(summary["client"]["link"]["loss"], 0.0);
 }

@@ -1,6 +1,6 @@
 //! `--link-trace`
 
-use crate::*;
+use super::*;
 
 /// The rows of the trace of these frames, which may be in any order.
 fn rows(frames: impl IntoIterator<Item = (u64, Vec<u8>)>, flags: &[&str]) -> Vec<String> {

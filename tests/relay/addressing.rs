@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use crate::prefixed;
+use super::prefixed;
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
 

@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 use std::time::Instant;
 
+use super::{DOORMAN, assert_rationed};
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
-use crate::{DOORMAN, assert_rationed};
 
 /// A client that is in, and on UDP no longer provisional.
 fn join(dial: Dial) -> Peer {

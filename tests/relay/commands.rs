@@ -40,7 +40,7 @@ fn relay_makes_one_route_of_its_flags() {
 fn run_takes_its_file_and_values_from_the_environment() {
     let server = Server::echo(Udp);
     let config = Proxy::config("ws://:0", "${GAME}", "scripts: beside.lua") + "admin: off";
-    let folder = Folder::with(&[("etc/proxy.yaml", &config), ("etc/beside.lua", crate::DOORMAN)]);
+    let folder = Folder::with(&[("etc/proxy.yaml", &config), ("etc/beside.lua", super::DOORMAN)]);
     let mut command = tollbridge(&folder, &["run"]);
     command.env("TOLLBRIDGE_CONFIG", "etc/proxy.yaml").env("GAME", &server.url);
     let proxy = Proxy::start(&mut command, folder);

@@ -3,9 +3,9 @@
 use std::net::UdpSocket;
 use std::time::Instant;
 
+use super::{assert_rationed, forwarded, prefixed};
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
-use crate::{assert_rationed, forwarded, prefixed};
 
 fn by_path(proxy: &Proxy, transport: Transport, server: std::net::SocketAddr) -> Dial {
     Dial::to(&format!("ws://{}/{transport}/{}/{}", proxy.address(), server.ip(), server.port()))

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::{assert_rationed, forwarded};
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
-use crate::{assert_rationed, forwarded};
 
 const NOT_SHARED: &str = "clients: {shared: []}";
 const BUDGET: u64 = 256 << 10;

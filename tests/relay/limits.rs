@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use super::{assert_rationed, forwarded, prefixed};
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
-use crate::{assert_rationed, forwarded, prefixed};
 
 #[test]
 fn a_sessions_rates_hold_its_client_and_not_its_server_or_its_neighbour() {

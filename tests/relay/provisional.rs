@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::{DOORMAN, assert_rationed, forwarded};
 use crate::support::Transport::Udp;
 use crate::support::*;
-use crate::{DOORMAN, assert_rationed, forwarded};
 
 #[test]
 fn a_flood_of_sources_costs_no_player_a_seat() {

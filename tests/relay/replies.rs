@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::{SocketAddr, UdpSocket};
 
-use crate::prefixed;
+use super::prefixed;
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 

@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::Capture;
-use super::support::{DeadPort, Exit, Proxy, Server, Transport, each};
+use crate::support::{DeadPort, Exit, Proxy, Server, Transport, each};
 
 #[track_caller]
 fn assert_fails(exit: &Exit, code: i32, error: &str) {

@@ -1,7 +1,7 @@
 //! What a real proxy captured.
 
 use super::heard;
-use super::support::{Folder, Proxy, Server, Signal, Transport, each, finish, noise, tollbridge};
+use crate::support::{Folder, Proxy, Server, Signal, Transport, each, finish, noise, tollbridge};
 
 const SCRIPT: &str = "function on_packet(packet)
   if packet.data == 'cheat' then packet:drop('cheat') end

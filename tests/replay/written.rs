@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::support::{Server, Transport, each, noise};
 use super::{CLIENT, Capture, OTHER_CLIENT, SERVER, heard};
+use crate::support::{Server, Transport, each, noise};
 
 /// What each connection sent to a server, with a space between its packets.
 #[track_caller]

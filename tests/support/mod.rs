@@ -1,8 +1,6 @@
 //! What end-to-end tests share: the real binary, and peers for both of its sides. Everything
 //! blocks, stays on loopback, and panics once [`PATIENCE`] has run out.
 
-#![allow(dead_code, unused_imports, reason = "each test binary uses a part of the harness")]
-
 mod api;
 mod certificates;
 mod folder;

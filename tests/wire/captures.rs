@@ -51,7 +51,7 @@ const STRANGERS: [(&str, &str); 3] = [
 ];
 
 pub fn path(capture: &str) -> PathBuf {
-    crate::folder().join("captures").join(capture)
+    super::folder().join("captures").join(capture)
 }
 
 pub fn inspect(capture: &str, decoder: &str, ports: &[u16]) -> Vec<Value> {
@@ -82,6 +82,7 @@ fn names(lines: &[Value]) -> BTreeSet<&str> {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn no_capture_is_left_without_a_check() {
     let checked = KNOWN.iter().map(|it| it.0).chain(STRANGERS.map(|it| it.0));
     let files = ["own", "public"].into_iter().flat_map(|folder| path(folder).read_dir().unwrap());
@@ -92,6 +93,7 @@ fn no_capture_is_left_without_a_check() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn the_named_decoder_reads_every_packet() {
     for (capture, decoder, ports, packets, expected) in KNOWN {
         let lines = inspect(capture, decoder, ports);
@@ -104,6 +106,7 @@ fn the_named_decoder_reads_every_packet() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn a_message_filter_loses_no_packet() {
     let folder = tempfile::tempdir().unwrap();
     let script = folder.path().join("filter.lua");
@@ -116,6 +119,7 @@ fn a_message_filter_loses_no_packet() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn auto_reads_the_same_without_being_told_the_decoder_or_the_server() {
     for (capture, decoder, ports, ..) in KNOWN {
         let automatic = inspect(capture, "auto", &[]);
@@ -129,6 +133,7 @@ fn auto_reads_the_same_without_being_told_the_decoder_or_the_server() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn other_protocols_stay_unknown() {
     for (capture, decoder) in STRANGERS {
         for line in inspect(capture, "auto", &[]) {
@@ -141,6 +146,7 @@ fn other_protocols_stay_unknown() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn unreal_5_has_a_readable_handshake_and_opaque_data() {
     let lines = inspect("public/ue5-epicgames.pcapng", "auto", &[]);
     let count = |kind: &str| lines.iter().filter(|line| line["decoded"]["kind"] == kind).count();
@@ -148,6 +154,7 @@ fn unreal_5_has_a_readable_handshake_and_opaque_data() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn peers_punch_through_to_each_other() {
     let mut lines = inspect(NAT_PUNCH, "auto", &[]);
     let is_facilitator = |end: &Value| end.as_str().unwrap().ends_with(":61111");
@@ -165,6 +172,7 @@ fn joined(capture: &str, port: u16) -> Vec<Vec<u8>> {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn split_messages_are_joined() {
     let pattern = |length: usize| (0..length).map(|at| (at % 251) as u8).collect::<Vec<_>>();
     for port in [17091, 17092] {

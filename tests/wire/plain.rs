@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use tollbridge::decode::{built_in, decode};
 
-use crate::{Vector, vectors};
+use super::{Vector, vectors};
 
 type Reshape = fn(&Vector, &Value) -> Value;
 
@@ -12,6 +12,7 @@ pub const PROTOCOLS: [(&str, Reshape); 5] =
     [("raknet", raknet), ("enet", enet), ("quake3", quake3), ("a2s", a2s), ("stun", stun)];
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn every_vector_has_its_expected_values() {
     for (name, reshape) in PROTOCOLS {
         let vectors: Vec<_> = vectors().into_iter().filter(|it| it.protocol == name).collect();

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::captures::{inspect, messages, path};
+use super::captures::{inspect, messages, path};
 
 /// Picks a field's values out of a line of `inspect`.
 type Ours<'a> = &'a dyn Fn(&Value) -> Vec<Value>;
@@ -70,6 +70,7 @@ fn part(keys: &[&str], index: usize) -> impl Fn(&Value) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn raknet_agrees() {
     let captures = ["public/raknet-connect.pcap", "own/raknet-natpunch.generated.pcap"];
     agree(
@@ -126,6 +127,7 @@ fn raknet_agrees() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn quake3_agrees() {
     let is_fragment =
         |line: &Value| vec![json!(u8::from(line["decoded"]["fragment_offset"].is_number()))];
@@ -142,6 +144,7 @@ fn quake3_agrees() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn stun_agrees() {
     let addresses = ["mapped_address", "xor_mapped_address"];
     let types = |line: &Value| field("attributes")(line)[0].as_array().unwrap().clone();

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use tollbridge::decode::{Conversation, Selection, automatic, built_in, decode};
 use tollbridge::model::Direction;
 
-use crate::{Vector, folder, vectors};
+use super::{Vector, folder, vectors};
 
 fn decoder_of(vector: &Vector) -> Option<&'static str> {
     match &*vector.protocol {
@@ -149,6 +149,7 @@ fn check(vector: &Vector, ours: &Value) {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn every_vector_decodes_to_its_values() {
     let mut checked = 0;
     for vector in vectors() {
@@ -163,6 +164,7 @@ fn every_vector_decodes_to_its_values() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn auto_knows_openings_and_replies_by_side_and_nothing_of_other_protocols() {
     let ours = |name: &str| name.starts_with("unreal") || name == "gamespy";
     let mid_game = ["ut99-ack-netspeed-login", "ue-2022-login-4", "ue-2022-netspeed-6"];
@@ -184,6 +186,7 @@ fn auto_knows_openings_and_replies_by_side_and_nothing_of_other_protocols() {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn auto_finds_the_magic_of_the_ue5_capture_and_verifies_each_flow() {
     let output = Command::new("tshark")
         .args("-T fields -e udp.srcport -e udp.dstport -e udp.payload -r".split(' '))

@@ -5,8 +5,8 @@ use std::io::Write;
 
 use super::client::{Way, Wt};
 use super::reload;
-use crate::page::Heard::*;
-use crate::page::{Page, TCP, UDP, path_route};
+use crate::browser::page::Heard::*;
+use crate::browser::page::{Page, TCP, UDP, path_route};
 use crate::support::Transport::{Tcp, Udp};
 use crate::support::*;
 

@@ -18,5 +18,3 @@ mod rendezvous_key;
 mod routing;
 mod splits;
 mod store;
-#[path = "../support/mod.rs"]
-mod support;

@@ -10,8 +10,6 @@ mod proxy_protocol;
 mod resume;
 mod secure;
 mod source;
-#[path = "../support/mod.rs"]
-mod support;
 mod tickets;
 mod tls;
 mod upstream_request;

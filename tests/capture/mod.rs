@@ -3,8 +3,6 @@
 mod disk;
 mod files;
 mod frames;
-#[path = "../support/mod.rs"]
-mod support;
 mod triggers;
 
 use std::fs;
@@ -12,7 +10,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use support::*;
+use crate::support::*;
 use tollbridge::capture::{Introduction, Note, Packets, Reader};
 use tollbridge::model::Transport as Carrier;
 

@@ -1,8 +1,5 @@
 //! The admin port and the commands that use it, with the real binary.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod access;
 mod bans;
 mod captures;
@@ -15,8 +12,8 @@ mod players;
 mod requests;
 mod sessions;
 
+use crate::support::{Dial, Peer, Proxy};
 use serde_json::Value;
-use support::{Dial, Peer, Proxy};
 
 /// Tags a session with its query and with what it says, and drops or fails when told to.
 const SCRIPT: &str = r#"

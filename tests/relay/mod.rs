@@ -1,8 +1,5 @@
 //! The relay from end to end: the real binary, between real sockets on loopback.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod addresses;
 mod addressing;
 mod admission;
@@ -29,6 +26,8 @@ mod websocket;
 use std::net::SocketAddr;
 use std::time::Instant;
 
+use crate::support::{Proxy, eventually};
+
 /// Verifies a UDP client that says `join`, and sees off any client that says `leave`.
 const DOORMAN: &str = r#"
 function on_packet(packet, session)
@@ -52,9 +51,9 @@ fn assert_rationed(passed: u64, burst: u64, per_second: u64, since: Instant) {
 
 /// Waits until `sent` packets from one side are accounted for, and says how many were forwarded.
 #[track_caller]
-fn forwarded(proxy: &support::Proxy, from: &str, sent: u64, dropped_as: &str) -> u64 {
+fn forwarded(proxy: &Proxy, from: &str, sent: u64, dropped_as: &str) -> u64 {
     let passed = || proxy.metric(&format!("packets_total from={from}"));
     let dropped = format!("dropped_packets_total from={from} reason={dropped_as}");
-    support::eventually("every packet is counted", || passed() + proxy.metric(&dropped) == sent);
+    eventually("every packet is counted", || passed() + proxy.metric(&dropped) == sent);
     passed()
 }

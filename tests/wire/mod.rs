@@ -52,6 +52,7 @@ pub fn vectors() -> Vec<Vector> {
 }
 
 #[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
 fn no_protocol_of_the_vectors_is_left_without_a_check() {
     let unreal = ["ue1", "ue4", "ue5", "gamespy1", "unreal2_query"];
     let checked = [plain::PROTOCOLS.map(|(name, _)| name), unreal].concat();

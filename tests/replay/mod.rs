@@ -2,15 +2,13 @@
 
 mod failures;
 mod recorded;
-#[path = "../support/mod.rs"]
-mod support;
 mod written;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
-use support::{Exit, Folder, Server, eventually, finish, tollbridge};
+use crate::support::{Exit, Folder, Server, eventually, finish, tollbridge};
 use tollbridge::capture::{Carrier, Encoder, Entry, Note};
 
 const CLIENT: &str = "192.0.2.1:50000";

@@ -12,15 +12,13 @@ mod saving;
 mod selection;
 mod streams;
 mod summaries;
-#[path = "../support/mod.rs"]
-mod support;
 mod traces;
 
 use std::time::Duration;
 
+use crate::support::{Exit, Folder, finish, tollbridge};
 use craft::{Order, RAW, datagram};
 use serde_json::Value;
-use support::{Exit, Folder, finish, tollbridge};
 
 const CLIENT: &str = "192.0.2.1:50000";
 const SERVER: &str = "198.51.100.1:7777";

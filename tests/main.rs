@@ -1,0 +1,16 @@
+//! The integration tests. They are one binary, so that the harness is compiled and linked once.
+//! A new file or folder here runs only after it is added to this list.
+
+mod admin;
+mod browser;
+mod capture;
+mod control;
+mod docs;
+mod inspect;
+mod lag;
+mod library;
+mod relay;
+mod replay;
+mod schema;
+mod support;
+mod wire;
