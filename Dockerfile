@@ -12,15 +12,17 @@ ENV CARGO_PROFILE_RELEASE_STRIP=symbols
 
 # The dependencies, under an empty program. This layer lasts until a manifest changes.
 COPY Cargo.toml Cargo.lock ./
+COPY crates/decode/Cargo.toml crates/decode/
+COPY crates/model/Cargo.toml crates/model/
+COPY crates/pcap/Cargo.toml crates/pcap/
 COPY fuzz/Cargo.toml fuzz/
-RUN mkdir src fuzz/src \
- && touch src/lib.rs fuzz/src/lib.rs \
+RUN for crate in . crates/* fuzz; do mkdir "$crate/src" && touch "$crate/src/lib.rs"; done \
  && echo 'fn main() {}' > src/main.rs \
  && cargo build --release --locked
 
 # Cargo goes by file times, and the sources may be older than the empty program.
 COPY . .
-RUN touch src/lib.rs src/main.rs \
+RUN touch crates/*/src/lib.rs src/lib.rs src/main.rs \
  && cargo build --release --locked \
  && install -D target/release/tollbridge /out/usr/local/bin/tollbridge
 

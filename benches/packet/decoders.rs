@@ -4,7 +4,6 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tollbridge::decode::schema::Schema;
 use tollbridge::decode::{self, Conversation, Handle, Selection};
 use tollbridge::model::Direction;
 
@@ -20,7 +19,10 @@ pub fn cases() -> [(&'static str, Case); 6] {
         let mut settings = if name == "unreal1" { &classic[..] } else { &settings[..] };
         Handle::Shared(decode::built_in(name, &mut settings).unwrap())
     };
-    let arena = Schema::parse(include_str!("../../config/schemas/arena.yaml"), "arena".as_ref());
+    let arena = tollbridge::config::parse_schema(
+        include_str!("../../config/schemas/arena.yaml"),
+        "arena".as_ref(),
+    );
     let arena = Handle::Local(Box::new(Arc::new(arena.unwrap())));
 
     // An acknowledgement, and two unreliable bunches.

@@ -12,10 +12,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use mlua::{Function, HookTriggers, Lua, VmState};
-use tollbridge::config::{Fallback, Script};
+use tollbridge::config::Script;
 use tollbridge::decode::Reading;
 use tollbridge::metrics::Metrics;
-use tollbridge::model::{Direction, Moment, Packet, SessionInfo, Transport, Verdict};
+use tollbridge::model::{Direction, Fallback, Moment, Packet, SessionInfo, Transport, Verdict};
 use tollbridge::script::{MEMORY, Scripts, TICK};
 
 const ROUNDS: usize = 101;

@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use tollbridge::capture::{Captured, Folder, Introduction, Note, Packets, Reader, Source};
 use tollbridge::cli::when::{When, is_between};
-use tollbridge::config::Framing;
 use tollbridge::inspect::{Extract, Flows, Format, Options, Summaries, Tracer};
-use tollbridge::model::{Redact, is_name};
+use tollbridge::model::{Framing, Redact, is_name};
 
 use crate::config::parse;
 use crate::{lines, scratch, text};

@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 use clap::{Command, CommandFactory, FromArgMatches};
 use tollbridge::cli::Cli;
-use tollbridge::config::{self, Config, Destination, Files, Flags, Host, Problems, Upstream};
+use tollbridge::config::{self, Config, Files, Flags, Problems, Upstream};
 use tollbridge::model::GameName;
+use tollbridge::net::{Destination, Host};
 use tollbridge::rendezvous::Fingerprint;
 
 use crate::{lines, text};

@@ -70,7 +70,7 @@ pub fn schema_packets(input: &[u8]) {
 }
 
 fn schema(text: &str) -> Option<Arc<Schema>> {
-    Schema::parse(text, "schema.yaml".as_ref()).ok().map(Arc::new)
+    tollbridge::config::parse_schema(text, "schema.yaml".as_ref()).ok().map(Arc::new)
 }
 
 /// A packet that decodes encodes to the same bytes.

@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use serde_json::json;
-use tollbridge::config::{FRAMINGS, Framing, ProxyVersion};
 use tollbridge::demo::protocol::Message;
 use tollbridge::framing::{Decoder, encode};
-use tollbridge::model::{Arrival, Game, Packet, Reason, Transport};
+use tollbridge::model::{Arrival, FRAMINGS, Framing, Game, Packet, Reason, Transport};
+use tollbridge::net::ProxyVersion;
 use tollbridge::pipeline::{add_prefix, read_path, strip_prefix};
 use tollbridge::rendezvous::{Reply, Request, Traffic, stun};
 use tollbridge::transport::mux::{self, Frame};

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { cpSync, existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
+import { appendFileSync, cpSync, existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
@@ -8,7 +8,8 @@ import { inRepository, Program, run, scratch } from "../support/programs.js";
 import { ADMIN, metric, READY } from "../support/proxy.js";
 
 const CHECKOUT = inRepository("");
-const PACKAGE = ["package", "--offline", "--locked", "--allow-dirty", "--no-verify", "--package", "tollbridge"];
+const PACKAGE = ["package", "--offline", "--locked", "--allow-dirty", "--no-verify"];
+const CRATES = ["tollbridge-decode", "tollbridge-model", "tollbridge-pcap"];
 
 const output = async (cwd, command, ...args) => (await run(command, args, { cwd })).stdout.trim();
 const cargo = (...args) => output(CHECKOUT, "cargo", ...args);
@@ -56,7 +57,7 @@ async function worksAlone(t, binary) {
 }
 
 test("the package has the licences, and no docs, tests or pictures", async () => {
-  const files = (await cargo(...PACKAGE, "--list")).split("\n");
+  const files = (await cargo(...PACKAGE, "--package", "tollbridge", "--list")).split("\n");
   for (const file of ["LICENSE-APACHE", "LICENSE-MIT", "Cargo.lock"]) assert.ok(files.includes(file), file);
   const spare = /^(docs|fuzz|interop|benches)\/|(^|\/)tests\/|_test\.lua$|\.png$|node_modules/;
   assert.deepEqual(files.filter((file) => spare.test(file)), []);
@@ -64,10 +65,17 @@ test("the package has the licences, and no docs, tests or pictures", async () =>
 
 test("it installs from the package", async (t) => {
   await cargo(...PACKAGE);
-  const [folder, name] = [scratch(), `tollbridge-${version}`];
-  // With the package's own old times, cargo would take an earlier build for this one.
-  await run("tar", ["--extract", "--touch", "--file", `${target}/package/${name}.crate`, "--directory", folder]);
-  await worksAlone(t, await install("--path", join(folder, name)));
+  const folder = scratch();
+  const unpacked = (name) => join(folder, `${name}-${version}`);
+  for (const name of ["tollbridge", ...CRATES]) {
+    // With the package's own old times, cargo would take an earlier build for this one.
+    await output(folder, "tar", "--extract", "--touch", "--file", `${target}/package/${name}-${version}.crate`);
+  }
+  // The unpacked crates stand in for the registry's copies, in the manifest and then in the lock file.
+  const manifest = join(unpacked("tollbridge"), "Cargo.toml");
+  for (const name of CRATES) appendFileSync(manifest, `[patch.crates-io.${name}]\npath = "${unpacked(name)}"\n`);
+  await cargo("update", "--offline", "--workspace", "--manifest-path", manifest);
+  await worksAlone(t, await install("--path", unpacked("tollbridge")));
 });
 
 test("it installs from a git URL", async (t) => {

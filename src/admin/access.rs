@@ -9,7 +9,7 @@ use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::reply::Refusal;
-use crate::config::Secret;
+use crate::model::Secret;
 
 /// Parts of the names of the headers that front ends and tunnels add.
 const FORWARDING: [&str; 6] =

@@ -1,6 +1,6 @@
 //! The inspector's files, built into the binary.
 
-use crate::config::Page;
+use crate::model::Page;
 
 macro_rules! page {
     ($path:expr, $file:literal, $type:literal) => {

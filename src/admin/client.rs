@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::net::TcpStream;
 
-use crate::config::Secret;
+use crate::model::Secret;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Enough for a full table of bans.

@@ -27,9 +27,9 @@ use hyper::StatusCode;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::config::{Config, Secret};
+use crate::config::Config;
 use crate::metrics::{Metrics, Scrapers};
-use crate::model::Moment;
+use crate::model::{Moment, Secret};
 use crate::pipeline::SharedState;
 use crate::plan::Plan;
 use crate::relay::{self, Hosts, PendingConnections, Relay, clock};

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::download::Download;
-use crate::config::Page;
+use crate::model::Page;
 use crate::registry::Closed;
 use crate::relay::last_response;
 

@@ -1,135 +1,135 @@
-//! Reads the captures in a folder as one, merged by time.
+//! One route's files, in a folder that may hold anything else.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::mem::take;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use super::source::{Gauge, Opened};
-use super::{Error, Failure, Frame};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use rustix::fs::{Access, access};
 
-/// If more than so many overlap in time, the later ones wait for their turn.
-const OPEN_FILES: usize = 64;
-const EXTENSIONS: [&str; 3] = [".pcapng", ".pcap", ".cap"];
-/// What follows the route in the name of a proxy's file, with a 0 for any digit.
-const STAMP: &[u8] = b"-00000000T000000.000Z.pcapng";
+/// What follows the route in a file's name.
+const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ.pcapng";
 
-#[derive(Default)]
-pub struct Folder<'a> {
-    /// By the time of their first frames.
-    waiting: VecDeque<(Duration, Series)>,
-    /// Each with the files that follow it.
-    open: Vec<(Opened<'a>, Series)>,
-    /// Which of those gave the last frame.
-    current: Option<usize>,
-    failures: VecDeque<Failure>,
-    frames: u64,
+#[derive(Clone)]
+pub struct Folder {
+    path: PathBuf,
+    route: Arc<str>,
 }
 
-/// A route's files, or any other file by itself. A proxy writes each session in order but its
-/// sessions in batches, so one file's times reach into the next's, and only their names order them.
-type Series = VecDeque<PathBuf>;
+#[derive(Clone, Debug)]
+pub struct Stored {
+    /// The file's name: `ROUTE-20260131T211400.000Z.pcapng`.
+    pub id: String,
+    pub started: SystemTime,
+    pub modified: SystemTime,
+    pub size: u64,
+}
 
-impl<'a> Folder<'a> {
-    /// Also gives the size of its captures.
-    pub fn open(path: &Path, gauge: &Rc<Gauge<'a>>) -> Result<(Self, u64), Failure> {
-        let files = list(path).map_err(|cause| Failure::unreadable(path.display(), cause))?;
-        let (mut folder, mut total) = (Self::default(), 0);
-        let mut has_captures = files.iter().any(|file| is_named_as_capture(file));
-        let mut all = BTreeMap::new();
-        for file in files {
-            match start(&file, gauge) {
-                Ok(Some(opened)) => {
-                    has_captures = true;
-                    total += file.metadata().map_or(0, |it| it.len());
-                    let first = (opened.reader.place.time, Series::new());
-                    all.entry(series_of(&file)).or_insert(first).1.push_back(file);
-                }
-                Ok(None) => {}
-                Err(failure) => folder.failures.push_back(failure),
+impl Folder {
+    pub fn new(path: PathBuf, route: Arc<str>) -> Self {
+        Self { path, route }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes the folder, and sees that it may be used. A disk that is full is no reason to fail.
+    pub fn probe(&self) -> io::Result<()> {
+        self.make()?;
+        Ok(access(&self.path, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK)?)
+    }
+
+    fn make(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.path)
+    }
+
+    /// A new file and its id, which sorts after all others even if the clock has gone back.
+    pub fn create(&self) -> io::Result<(String, File)> {
+        self.make()?;
+        let next = self.list()?.last().map(|last| last.started + Duration::from_millis(1));
+        let id = self.name(next.into_iter().fold(SystemTime::now(), SystemTime::max));
+        let path = self.path.join(&id);
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+        // It tells a reader that a last block is only unfinished. Not every file system has locks.
+        let _ = file.try_lock();
+        Ok((id, file))
+    }
+
+    /// Oldest first. A link is no file of ours, whatever its name.
+    pub fn list(&self) -> io::Result<Vec<Stored>> {
+        let mut files = Vec::new();
+        for entry in if_there(fs::read_dir(&self.path))?.into_iter().flatten() {
+            let entry = entry?;
+            if let Ok(id) = entry.file_name().into_string()
+                && let Some(started) = self.started(&id)
+                && let Some(metadata) = if_there(entry.metadata())?.filter(|it| it.is_file())
+            {
+                let (modified, size) = (metadata.modified()?, metadata.len());
+                files.push(Stored { id, started, modified, size });
             }
         }
-        if !has_captures && folder.failures.is_empty() {
-            return Err(Failure(format!("{} has no pcap or pcapng files in it", path.display())));
-        }
-        folder.waiting.extend(all.into_values());
-        folder.waiting.make_contiguous().sort();
-        gauge.read.set(0);
-        Ok((folder, total))
+        files.sort_by_key(|stored| stored.started);
+        Ok(files)
     }
 
-    pub fn next_frame(&mut self, gauge: &Rc<Gauge<'a>>) -> Result<Option<Frame<'_>>, Failure> {
-        if let Some(failure) = self.failures.pop_front() {
-            return Err(failure);
-        }
-        if let Some(index) = self.current.take() {
-            let found = self.open[index].0.advance();
-            if !matches!(found, Ok(true)) {
-                self.waiting.push_front((Duration::ZERO, self.open.remove(index).1));
-            }
-            found?;
-        }
-        while self.open.len() < OPEN_FILES {
-            let now = self.earliest().map_or(Duration::MAX, |(time, _)| time);
-            let Some((_, series)) = self.waiting.front_mut().filter(|it| it.0 <= now) else {
-                break;
-            };
-            if let Some(file) = series.pop_front() {
-                let Some(opened) = start(&file, gauge)? else { continue };
-                self.open.push((opened, take(series)));
-            }
-            self.waiting.pop_front();
-        }
-        self.current = self.earliest().map(|(_, index)| index);
-        self.frames += 1;
-        let number = self.frames;
-        Ok(self.current.map(|index| Frame { number, ..self.open[index].0.reader.frame() }))
+    /// Nothing if it has been deleted since it was listed.
+    pub fn open(&self, stored: &Stored) -> io::Result<Option<File>> {
+        let path = self.path.join(&stored.id);
+        if_there(OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW).open(path))
     }
 
-    fn earliest(&self) -> Option<(Duration, usize)> {
-        self.open.iter().map(|(opened, _)| opened.reader.place.time).zip(0..).min()
+    pub fn remove(&self, id: &str) -> io::Result<()> {
+        if_there(fs::remove_file(self.path.join(id))).map(drop)
+    }
+
+    fn name(&self, started: SystemTime) -> String {
+        let started = Timestamp::try_from(started).unwrap_or(Timestamp::MAX);
+        format!("{}-{}", self.route, started.strftime(STAMP))
+    }
+
+    /// Nothing unless [`name`](Self::name) could have given this very name.
+    fn started(&self, name: &str) -> Option<SystemTime> {
+        let stamp = name.strip_prefix(&*self.route)?.strip_prefix('-')?;
+        // The calendar ends with the year 9999, and a name must have a successor.
+        let date = DateTime::strptime(STAMP, stamp).ok().filter(|it| it.year() < 9999)?;
+        let unix = Duration::try_from(Offset::UTC.to_timestamp(date).ok()?.as_duration()).ok()?;
+        Some(SystemTime::UNIX_EPOCH + unix).filter(|&started| self.name(started) == name)
     }
 }
 
-fn series_of(file: &Path) -> Vec<u8> {
-    let path = file.as_os_str().as_encoded_bytes();
-    let plain = path.strip_suffix(b".gz").unwrap_or(path);
-    let (route, stamp) = plain.split_at(plain.len().saturating_sub(STAMP.len()));
-    let shape = stamp.iter().map(|byte| if byte.is_ascii_digit() { &b'0' } else { byte });
-    if shape.eq(STAMP) { [route, STAMP].concat() } else { path.into() }
-}
-
-/// Only plain files: to open a named pipe would be to wait for its writer.
-fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let paths = fs::read_dir(folder)?.map(|entry| entry.map(|it| it.path()));
-    let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| path.is_file());
-    paths.sort();
-    Ok(paths)
-}
-
-/// Opens a file at its first frame. Nothing if it has none yet, is gone, or is of some other kind.
-fn start<'a>(path: &Path, gauge: &Rc<Gauge<'a>>) -> Result<Option<Opened<'a>>, Failure> {
-    let name = path.display().to_string();
-    let file = match File::open(path) {
-        Ok(file) => file,
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-        Err(_) if !is_named_as_capture(path) => return Ok(None),
-        Err(cause) => return Err(Failure::unreadable(name, cause)),
-    };
-    match Opened::new(&name, file, gauge) {
-        Ok(mut opened) => Ok(opened.advance()?.then_some(opened)),
-        Err(Error::Empty) => Ok(None),
-        Err(_) if !is_named_as_capture(path) => Ok(None),
-        Err(error) => Err(Failure::of(name, error)),
+fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
     }
 }
 
-fn is_named_as_capture(path: &Path) -> bool {
-    let name = path.to_string_lossy().to_ascii_lowercase();
-    let name = name.strip_suffix(".gz").unwrap_or(&name);
-    EXTENSIONS.iter().any(|extension| name.ends_with(extension))
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_we_would_give_is_ours() {
+        let folder = Folder::new(PathBuf::new(), "a".into());
+        let started = UNIX_EPOCH + Duration::from_millis(1_000_000_000_007);
+        assert_eq!(folder.started("a-20010909T014640.007Z.pcapng"), Some(started));
+        for other in [
+            "a-b-20010909T014640.007Z.pcapng",
+            "a-20010909T014640.007Z-20010909T014640.007Z.pcapng",
+            "a-20010909T014640.007Z.pcapng.gz",
+            "a-20011309T014640.007Z.pcapng",
+            "a-2001090éT014640.007Z.pcapng",
+            "A-20010909T014640.007Z.pcapng",
+        ] {
+            assert_eq!(folder.started(other), None, "{other}");
+        }
+    }
 }

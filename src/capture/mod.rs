@@ -1,128 +1,110 @@
-//! Reads captures: a [`Source`] gives frames, and [`Packets`] finds the packets in them.
+//! Writes a route's captures, without ever making a worker wait for the disk.
 //!
-//! The containers are parsed here and not by `pcap-file`, which takes a wrong length for the end of
-//! the file, and refuses a whole capture for a field that Wireshark overlooks.
+//! A session's [`Tap`] copies its packets into its worker's [`CaptureBuffer`]. The route's writer thread
+//! empties the trays, encodes what they held, and keeps the folder within its bounds.
 
-mod budget;
-mod encoder;
+mod extract;
 mod folder;
-mod fragments;
-mod input;
-mod ip;
-mod link;
-mod note;
-mod packets;
-mod pcap;
-mod pcapng;
-mod record;
-mod recorded;
-mod segment;
-mod sniff;
-mod source;
-mod tcp;
+mod history;
+mod sink;
+mod tap;
+mod tray;
+mod writer;
 
-use std::io::{self, Read};
-use std::ops::Range;
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub use encoder::{Carrier, Encoder, Entry};
-use input::{Input, Order};
-pub use note::{Introduction, Note, SessionKey};
-pub use packets::{Captured, Packets, Skipped};
-use pcapng::Options;
-pub use record::{CaptureBuffer, Folder, Layout, Recorder, Stored, Tap, Unwritable};
-pub use source::{Failure, Progress, Source};
+pub use folder::{Folder, Stored};
+pub use tap::{Layout, Tap};
+pub use tollbridge_pcap::*;
+pub use tray::CaptureBuffer;
+use writer::Writer;
 
-/// The most that is held of a packet that spans frames.
-pub const LARGEST_PACKET: usize = 16 << 20;
+use crate::config::Capture;
+use crate::metrics::RouteMetrics;
 
-pub struct Reader<'a> {
-    input: Input<'a>,
-    format: Format,
-    place: Place,
+const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A route's `capture`, as one plan has it. Nothing is touched until it is prepared.
+pub struct Recorder {
+    settings: Capture,
+    folder: Folder,
+    metrics: Arc<RouteMetrics>,
+    writer: OnceLock<Writer>,
 }
 
-/// A frame, by where its parts are in the current record.
-#[derive(Default)]
-struct Place {
-    number: u64,
-    time: Duration,
-    link_type: u16,
-    data: Range<usize>,
-    length: usize,
-    options: Range<usize>,
-    order: Order,
-}
-
-enum Format {
-    Pcap(pcap::File),
-    PcapNg(pcapng::File),
-}
-
-/// What an interface saw, as far as it was saved.
-pub struct Frame<'a> {
-    /// Counts from 1, as Wireshark does. In a folder the count runs on through all of its files.
-    pub number: u64,
-    /// Since the Unix epoch.
-    pub time: Duration,
-    /// A `LINKTYPE_` number.
-    pub link_type: u16,
-    pub data: &'a [u8],
-    /// How many more bytes it had, which the snapshot length cut off.
-    pub cut: usize,
-    pub options: Options<'a>,
-}
-
-/// Why a file can be read no further. In a compressed one, bytes count as they come out.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("this is not a capture: it is empty")]
-    Empty,
-    #[error("this is not a capture: it is neither pcap nor pcapng, plain or gzipped")]
-    NoCapture,
-    #[error("the capture is cut off at byte {end}; it is whole up to byte {record}")]
-    CutOff { record: u64, end: u64 },
-    #[error("the capture is damaged at byte {record}: {problem}")]
-    Damaged { record: u64, problem: String },
-    #[error("cannot read beyond byte {offset}: {cause}")]
-    Unreadable { offset: u64, cause: io::Error },
+#[error("route `{route}` cannot write captures in {folder}: {cause}")]
+pub struct Unwritable {
+    route: Arc<str>,
+    folder: String,
+    cause: io::Error,
 }
 
-impl<'a> Reader<'a> {
-    /// Tells the format by the first bytes. A byte slice is a source too.
-    pub fn open(source: impl Read + 'a) -> Result<Self, Error> {
-        let mut input = Input::open(source)?;
-        let magic = input.magic();
-        let format = match pcap::File::open(magic, &mut input)? {
-            Some(file) => Format::Pcap(file),
-            None if magic == pcapng::SECTION.to_be_bytes() => {
-                Format::PcapNg(pcapng::File::default())
-            }
-            None => return Err(Error::NoCapture),
+impl Recorder {
+    pub fn new(settings: Capture, metrics: Arc<RouteMetrics>) -> Self {
+        let folder = Folder::new(settings.dir.clone(), metrics.name().clone());
+        Self { settings, folder, metrics, writer: OnceLock::new() }
+    }
+
+    /// Does all that can fail. The writer of the route's `earlier` recorder is kept, and with it
+    /// the open file and the order of each session's packets.
+    pub fn prepare(&self, earlier: Option<&Self>) -> Result<(), Unwritable> {
+        let inherited = earlier.and_then(|it| it.writer.get()).cloned();
+        let start = || Writer::start(Arc::new(self.metrics.capture()));
+        let writer = self.folder.probe().and_then(|()| inherited.map_or_else(start, Ok));
+        let _ = self.writer.set(writer.map_err(|cause| Unwritable {
+            route: self.metrics.name().clone(),
+            folder: self.settings.dir.display().to_string(),
+            cause,
+        })?);
+        Ok(())
+    }
+
+    /// Puts its settings into force.
+    pub fn commit(&self) {
+        if let Some(writer) = self.writer.get() {
+            writer.follow(self.folder.clone(), self.settings.clone());
+        }
+    }
+
+    pub fn is_triggered(&self) -> bool {
+        self.settings.before.is_some()
+    }
+
+    /// For the calling thread, once the recorder is prepared.
+    pub fn tray(&self) -> Option<CaptureBuffer> {
+        self.writer.get().map(|writer| writer.tray(self.settings.before))
+    }
+
+    /// Waits until what the workers have captured so far is in the files, or has been counted as
+    /// lost. False if that takes more than five seconds.
+    pub fn flush(&self) -> bool {
+        self.flush_within(FLUSH_PATIENCE)
+    }
+
+    pub fn flush_within(&self, patience: Duration) -> bool {
+        self.writer.get().is_none_or(|writer| writer.flush(patience))
+    }
+
+    /// The route's files, those of earlier runs too, oldest first.
+    pub fn files(&self) -> io::Result<Vec<Stored>> {
+        self.folder.list()
+    }
+
+    /// `id` is only compared with those of [`files`](Self::files), so it may come from anyone.
+    pub fn open(&self, id: &str) -> io::Result<Option<(Stored, File)>> {
+        let Some(stored) = self.files()?.into_iter().find(|it| it.id == id) else {
+            return Ok(None);
         };
-        Ok(Self { input, format, place: Place::default() })
+        Ok(self.folder.open(&stored)?.map(|file| (stored, file)))
     }
 
-    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
-        Ok(self.advance()?.then(|| self.frame()))
-    }
-
-    /// Moves on to the next frame, if there is one.
-    fn advance(&mut self) -> Result<bool, Error> {
-        let found = match &mut self.format {
-            Format::Pcap(file) => file.next_frame(&mut self.input)?,
-            Format::PcapNg(file) => file.next_frame(&mut self.input)?,
-        };
-        Ok(found.map(|place| self.place = place).is_some())
-    }
-
-    /// The one that `advance` has just found.
-    fn frame(&self) -> Frame<'_> {
-        let (Place { number, time, link_type, order, .. }, record) =
-            (&self.place, self.input.record());
-        let data = &record[self.place.data.clone()];
-        let options = Options::new(*order, &record[self.place.options.clone()]);
-        let cut = self.place.length.saturating_sub(data.len());
-        Frame { number: *number, time: *time, link_type: *link_type, data, cut, options }
+    /// Writes a pcapng of one session's frames, and says how many there are. `opened` is that of
+    /// its [`Introduction`](super::Introduction).
+    pub fn extract(&self, session: u64, opened: u64, out: impl Write) -> io::Result<u64> {
+        extract::session(&self.folder, session, opened, out)
     }
 }

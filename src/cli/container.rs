@@ -8,7 +8,8 @@ use std::{env, fs, io};
 
 use tracing::warn;
 
-use crate::config::{Config, Listener};
+use crate::config::Config;
+use crate::net::Listener;
 
 /// What Docker and Podman leave.
 const FILES: [&str; 2] = ["/.dockerenv", "/run/.containerenv"];

@@ -8,9 +8,10 @@ use std::time::Duration;
 use super::serve::Proxy;
 use super::ticket::random_id;
 use super::{Outcome, say};
-use crate::config::{Config, DEFAULT_ADMIN, Files, Flags, Listener, Problems, Script, Secret};
+use crate::config::{Config, DEFAULT_ADMIN, Files, Flags, Problems, Script};
 use crate::demo;
-use crate::model::{Direction, Transport};
+use crate::model::{Direction, Secret, Transport};
+use crate::net::Listener;
 
 const USUAL_ADDRESS: &str = "127.0.0.1:8080";
 

@@ -4,8 +4,9 @@ use std::cell::Cell;
 
 use super::via::Via;
 use super::{Outcome, say};
-use crate::config::{self, Destination, Secret};
-use crate::model::{Game, GameName, Invite};
+use crate::config;
+use crate::model::{Game, GameName, Invite, Secret};
+use crate::net::Destination;
 use crate::rendezvous::{self, Offer};
 
 #[derive(clap::Args)]

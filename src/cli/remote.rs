@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::say;
 use crate::admin::client::Client;
-use crate::config::{self, Config, DEFAULT_ADMIN, Secret, Setting};
+use crate::config::{self, Config, DEFAULT_ADMIN};
 use crate::inspect::Ascii;
-use crate::model::is_safe_character;
+use crate::model::{Secret, Setting, is_safe_character};
 
 #[derive(clap::Args)]
 pub struct Place {

@@ -11,7 +11,8 @@ use tokio::net::lookup_host;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Outcome, say};
-use crate::config::{Server, Tls};
+use crate::config::Tls;
+use crate::net::Server;
 use crate::replay::{Choice, Replay, Report, Traffic};
 
 #[derive(clap::Args)]

@@ -11,7 +11,8 @@ use ring::rand::{SystemRandom, generate};
 use serde_json::{Value, json};
 
 use super::{Outcome, say};
-use crate::config::{self, Destination, Param, SigningKey};
+use crate::config::{self, Param, SigningKey};
+use crate::net::Destination;
 use crate::policy::{MAX_TICKET, sign_ticket};
 
 const SECRET_VARIABLE: &str = "TOLLBRIDGE_TICKET_SECRET";

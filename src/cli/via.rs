@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use super::Outcome;
 use super::signals::StopSignals;
-use crate::config::{self, Host};
+use crate::config;
+use crate::net::Host;
 use crate::rendezvous::{Failure, Fingerprint, Station, Trust};
 
 #[derive(clap::Args)]

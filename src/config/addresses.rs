@@ -9,8 +9,9 @@ use super::ends::Ends;
 use super::field::{Field, Table, keyword};
 use super::problems::Fault;
 use super::wiring::Wiring;
-use super::{AllowEntry, Host, Upstream, ranges};
-use crate::model::{AddressSet, Transport};
+use super::{Upstream, ranges};
+use crate::model::Transport;
+use crate::net::{Accept, Addresses, AllowEntry, Host, ProxyVersion, ReplyFrom};
 
 const EXAMPLE: &str = "proxy_protocol: {accept: true, send: v2}";
 const ACCEPTS: [(&str, Option<Accept>); 4] =
@@ -24,68 +25,6 @@ const VERSIONS: [(&str, Option<ProxyVersion>); 6] = [
     ("false", None),
     ("off", None),
 ];
-
-/// `trusted_proxies`, `client_ip_header`, `proxy_protocol`, `source`, `preserve_host`
-/// and `reply_from`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Addresses {
-    pub trusted_proxies: AddressSet,
-    /// In lower case.
-    pub client_ip_header: Option<String>,
-    /// Trusted proxies start with a PROXY header.
-    pub accept: Option<Accept>,
-    pub send: Option<ProxyVersion>,
-    /// At most one range of each family.
-    pub source: Vec<IpNet>,
-    /// A WebSocket or WebTransport server is sent the client's `Host`.
-    pub preserve_host: bool,
-    pub reply_from: ReplyFrom,
-}
-
-/// Who may answer for a UDP server, beside the address and port that were sent to.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ReplyFrom {
-    /// The word `server`: any port of the server's own address.
-    server: bool,
-    /// Any port of these.
-    addresses: AddressSet,
-}
-
-impl ReplyFrom {
-    pub fn admits(&self, sender: IpAddr, server: IpAddr) -> bool {
-        (self.server && sender == server) || self.addresses.contains(sender)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        !self.server && self.addresses.is_empty()
-    }
-}
-
-/// Which datagrams of a flow have a header. A stream has one either way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Accept {
-    Always,
-    Once,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProxyVersion {
-    V1,
-    V2,
-    /// Version 2, which on UDP is only on the first datagram to each server.
-    V2Once,
-}
-
-impl Addresses {
-    /// The header in which trusted proxies name a request's client, in lower case.
-    pub fn client_ip_header(&self) -> &str {
-        self.client_ip_header.as_deref().unwrap_or("x-forwarded-for")
-    }
-
-    pub fn trusts(&self, peer: IpAddr) -> bool {
-        self.trusted_proxies.contains(peer)
-    }
-}
 
 pub fn read<'a>(
     route: &'a str,

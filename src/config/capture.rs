@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::field::{Field, keyword};
 use super::problems::Fault;
-use super::{Capture, Setting, units};
+use super::{Capture, units};
+use crate::model::Setting;
 
 const DEFAULT_BEFORE: Duration = Duration::from_secs(30);
 const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 3600);

@@ -6,19 +6,10 @@ use super::problems::{Fault, Source};
 use super::route::SERVER;
 use super::tree::Value;
 use super::url::Listen;
-use super::{AllowEntry, Framing, Origin, Script, Tickets, Upstream, Web};
+use super::{Script, Tickets, Upstream, Web};
 use super::{keys, origin, ranges, scripts, tokens, units};
-use crate::model::Transport;
-
-pub const FRAMINGS: [(&str, Framing); 7] = [
-    ("raw", Framing::Raw),
-    ("u16be", Framing::U16Be),
-    ("u16le", Framing::U16Le),
-    ("u32be", Framing::U32Be),
-    ("u32le", Framing::U32Le),
-    ("varint", Framing::Varint),
-    ("line", Framing::Line),
-];
+use crate::model::{FRAMINGS, Framing, Transport};
+use crate::net::{AllowEntry, Origin};
 
 /// A route's two ends. Each is missing if it could not be read, and checks that need it are
 /// skipped, so that one mistake gives one message.

@@ -8,11 +8,9 @@ use super::field::{Field, Reader};
 use super::problems::{Fault, Problems, Source};
 use super::tree::{At, Key, Node, Value};
 use super::{Param, file, trace, units, variables};
-use crate::model::{Conditions, Direction, Impair};
+use crate::model::{Conditions, Direction, Impair, LONGEST_DELAY};
 
 const EXAMPLE: &str = "impair: {client: {delay: 50ms, loss: 5%}}";
-/// No game outlasts a longer one, and what is delayed takes memory.
-pub const LONGEST_DELAY: Duration = Duration::from_secs(60);
 const LONGEST_BURST: u64 = 1000;
 
 /// `has_datagrams` is whether any session of the route can have a side on UDP.

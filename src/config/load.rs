@@ -13,7 +13,8 @@ use super::store::storage;
 use super::tree::{Node, Value};
 use super::variables::{Env, process_env};
 use super::wiring::Wiring;
-use super::{Config, Files, Route, Secret, Setting, file, rendezvous, route, units, url, yaml};
+use super::{Config, Files, Route, file, rendezvous, route, units, url, yaml};
+use crate::model::{Secret, Setting};
 
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9560);
 const ADMIN_VARIABLE: &str = "TOLLBRIDGE_ADMIN";

@@ -15,9 +15,7 @@ mod field;
 mod file;
 mod files;
 mod flags;
-mod host;
 mod impair;
-mod impls;
 mod keys;
 mod library;
 mod load;
@@ -44,17 +42,15 @@ mod variables;
 mod wiring;
 mod yaml;
 
-pub use addresses::{Accept, Addresses, ProxyVersion, ReplyFrom};
-pub use ends::FRAMINGS;
 pub use files::{Files, Stamp};
 pub use flags::Flags;
-pub use host::{BadHost, unwrap_ipv4};
-pub use impair::{LONGEST_DELAY, impair_from};
+pub use impair::impair_from;
 pub use keys::{SigningKey, Tickets};
 pub use load::{DEFAULT_ADMIN, admin_address};
 pub use problems::Problems;
 pub use ranges::range;
 pub use rendezvous::{Rendezvous, RendezvousKey, RendezvousLimits, host_token};
+pub use schema::parse_schema;
 pub use store::{Redis, Storage};
 pub use tls::{Tls, roots_in, system_roots};
 pub use tokens::{SkippedTokens, Tokens};
@@ -63,3 +59,9 @@ pub use types::*;
 pub use units::parse_duration;
 pub use url::{local_port, via};
 pub use yaml::write as to_yaml;
+
+pub use crate::model::{FRAMINGS, Fallback, Framing, LONGEST_DELAY, Page, Secret, Setting};
+pub use crate::net::{
+    Accept, Addresses, AllowEntry, Clients, Destination, Host, Hosts, Listener, Origin,
+    ProxyVersion, ReplyFrom, Server, unwrap_ipv4,
+};

@@ -1,7 +1,8 @@
 //! The entries of `origins`, brought into the form that browsers send.
 
 use super::problems::Fault;
-use super::{Origin, ranges, url};
+use super::{ranges, url};
+use crate::net::Origin;
 
 const HELP: &str = "write one like `https://example.org` or `https://*.example.org`, `none` or `*`";
 

@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::problems::Fault;
-use super::{AllowEntry, Host, Hosts, unwrap_ipv4, url};
+use super::url;
 use crate::model::Transport;
+use crate::net::{AllowEntry, Host, Hosts, unwrap_ipv4};
 
 /// The bits before the IPv4 address in `::ffff:192.0.2.1`.
 const MAPPED_BITS: u16 = 96;

@@ -9,8 +9,8 @@ use rustls::sign::CertifiedKey;
 use super::field::{Field, Reader, Table};
 use super::problems::Fault;
 use super::route::limit;
-use super::{Secret, Setting, tls, units, url};
-use crate::model::{BadGame, GameName};
+use super::{tls, units, url};
+use crate::model::{BadGame, GameName, Secret, Setting};
 
 const LISTEN: &str = "0.0.0.0:3478";
 const TOKEN: &str = "${TOLLBRIDGE_RENDEZVOUS_TOKEN}";

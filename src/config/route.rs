@@ -9,9 +9,10 @@ use super::field::{Field, Table, keyword};
 use super::problems::{Fault, nearest};
 use super::url::{self, Listen};
 use super::wiring::Wiring;
-use super::{Clients, Fallback, Framing, Limits, Route, Script, Server, Setting, Tokens, Upstream};
+use super::{Limits, Route, Script, Tokens, Upstream};
 use super::{addresses, capture, impair, ranges, rendezvous, tls, units};
-use crate::model::{Redact, Transport, is_name};
+use crate::model::{Fallback, Framing, Redact, Setting, Transport, is_name};
+use crate::net::{Clients, Server};
 
 const MAX_PACKET_SIZE: u64 = 16 << 20;
 const DEFAULT_RESUME: Duration = Duration::from_secs(10);

@@ -9,7 +9,9 @@ use rustls::ClientConfig;
 
 use super::field::Reader;
 use super::problems::Fault;
-use super::{Host, Secret, tls, url};
+use super::{tls, url};
+use crate::model::Secret;
+use crate::net::Host;
 
 const REDIS_PORT: u16 = 6379;
 

@@ -15,8 +15,9 @@ use rustls::{ClientConfig, RootCertStore};
 use super::ends::Ends;
 use super::field::Field;
 use super::problems::{Fault, Source};
-use super::{Files, Server, Upstream, file};
+use super::{Files, Upstream, file};
 use crate::model::Transport;
+use crate::net::Server;
 
 const EXAMPLE: &str = "tls: {cert: cert.pem, key: key.pem}";
 

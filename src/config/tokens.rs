@@ -15,8 +15,9 @@ use ring::digest::{SHA256, digest};
 
 use super::field::Field;
 use super::problems::Fault;
-use super::{Destination, Files, Stamp, file, url};
+use super::{Files, Stamp, file, url};
 use crate::model::Transport;
+use crate::net::Destination;
 
 /// For all of a route's files together.
 const MAX_SIZE: usize = 16 << 20;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file;
-use super::impair::LONGEST_DELAY;
 use super::problems::Fault;
+use crate::model::LONGEST_DELAY;
 use crate::model::{Conditions, Direction, Step};
 
 /// A day of two rows a second.

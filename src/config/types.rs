@@ -1,17 +1,16 @@
 //! A configuration that has been checked. Nothing here can be wrong in itself.
 
-use std::net::{IpAddr, SocketAddr};
+use std::fmt;
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
-use super::{Addresses, Files, Rendezvous, Storage, Tickets, Tls, Tokens};
+use super::{Files, Rendezvous, Storage, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
-use crate::model::{AddressSet, Direction, GameName, Impair, Redact, Transport};
+use crate::model::{Direction, Fallback, Framing, GameName, Impair, Page, Redact, Secret, Setting};
+use crate::net::{Addresses, AllowEntry, Clients, Listener, Origin, Server};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -31,28 +30,13 @@ pub struct Config {
     pub routes: Vec<Route>,
 }
 
-/// A setting that takes `off`, and whose default behaves unlike the same value written out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Setting<T> {
-    #[default]
-    Default,
-    Off,
-    Chosen(T),
-}
-
-impl<T> Setting<T> {
-    /// The value in force, where the default is off.
-    pub fn chosen(self) -> Option<T> {
-        if let Self::Chosen(value) = self { Some(value) } else { None }
-    }
-
-    /// The value in force, or nothing if it is off.
-    pub fn or(self, default: T) -> Option<T> {
-        match self {
-            Self::Default => Some(default),
-            Self::Off => None,
-            Self::Chosen(value) => Some(value),
-        }
+impl Config {
+    /// The name and the tokens of each `token` route.
+    pub fn tokens(&self) -> impl Iterator<Item = (&Arc<str>, &Tokens)> {
+        self.routes.iter().filter_map(|route| match &route.upstream {
+            Upstream::Token(tokens) => Some((&route.name, tokens)),
+            _ => None,
+        })
     }
 }
 
@@ -90,19 +74,6 @@ pub struct Route {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listener {
-    pub transport: Transport,
-    /// `wss` or `tls`: the transport runs over TLS.
-    pub secure: bool,
-    /// Port 0 asks the system for a free port, which no other route shares.
-    pub address: SocketAddr,
-    /// Empty for any path. Otherwise it starts with a slash and does not end with one.
-    pub path: String,
-    /// How far into its port range this port is.
-    pub offset: u16,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Upstream {
     /// Never empty, and all of one scheme.
     Fixed(Vec<Server>),
@@ -118,88 +89,6 @@ pub enum Upstream {
     Ticket,
     /// A script chooses the server.
     Script,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Server {
-    pub transport: Transport,
-    /// `wss` or `tls`: the transport runs over TLS.
-    pub secure: bool,
-    pub host: Host,
-    /// One port, or as many as each of the route's listening ranges.
-    pub ports: RangeInclusive<u16>,
-    /// The path and query asked of a WebSocket server, starting with a slash. Otherwise empty.
-    pub target: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Host {
-    Address(IpAddr),
-    /// In lower case, with no final dot, and never a loose spelling of an address.
-    Name(Arc<str>),
-}
-
-/// One UDP or TCP server, as a path, token, ticket or script names it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Destination {
-    pub transport: Transport,
-    pub host: Host,
-    pub port: u16,
-}
-
-/// Destinations that clients may name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct AllowEntry {
-    /// UDP or TCP.
-    pub transport: Transport,
-    pub hosts: Hosts,
-    pub ports: RangeInclusive<u16>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Hosts {
-    /// A range, or one address as a range of one.
-    Range(IpNet),
-    Name(Arc<str>),
-    /// `*.example.org`, held as `.example.org`.
-    Suffix(Arc<str>),
-    Any,
-}
-
-/// How packets are marked off in a TCP stream. A length counts the payload alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Framing {
-    Raw,
-    U16Be,
-    U16Le,
-    U32Be,
-    U32Le,
-    Varint,
-    Line,
-}
-
-/// An entry of `origins`, in lower case and as browsers send it: no default port, no final slash.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    /// `*`
-    Any,
-    /// `none`: a client that sends no origin, so not a browser.
-    Absent,
-    Exact(String),
-    /// `https://*.example.org`, held as `https://` and `.example.org`.
-    Subdomains {
-        scheme: String,
-        suffix: String,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Clients {
-    /// Unset: everyone. Never empty.
-    pub allow: Option<AddressSet>,
-    pub deny: AddressSet,
-    /// Addresses that many players may sit behind.
-    pub shared: AddressSet,
 }
 
 #[derive(Clone, Debug)]
@@ -220,6 +109,14 @@ pub struct Script {
     pub files: Arc<Files>,
 }
 
+impl Script {
+    /// A script that is no file, with no settings.
+    pub fn built_in(name: &str, source: &[u8]) -> Self {
+        let (name, source, files) = (name.into(), source.into(), Arc::default());
+        Self { name, source, params: Vec::new(), from: None, messages: None, folder: None, files }
+    }
+}
+
 /// A route's `decoder`.
 #[derive(Clone, Debug)]
 pub struct Decoders {
@@ -236,13 +133,13 @@ pub enum Decoder {
     Lua(Script),
 }
 
-/// What becomes of a packet that could not be judged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Fallback {
-    Pass,
-    #[default]
-    Drop,
-    Close,
+impl fmt::Debug for Decoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Native(protocol) => f.write_str(&protocol.name()),
+            Self::Lua(script) => f.write_str(&script.name),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -288,16 +185,4 @@ pub struct Web {
     pub dir: PathBuf,
     /// With the headers that `SharedArrayBuffer`, and so threads, need.
     pub isolated: bool,
-}
-
-/// `Debug` does not show it.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(pub String);
-
-/// A file that is built into the binary.
-#[derive(Clone, Copy, Debug)]
-pub struct Page {
-    pub path: &'static str,
-    pub content_type: &'static str,
-    pub body: &'static str,
 }

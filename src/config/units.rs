@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Setting;
 use super::field::keyword;
 use super::problems::Fault;
+use crate::model::Setting;
 
 /// Ceilings far above any use, which keep later arithmetic from overflowing.
 const MAX_AMOUNT: u64 = 1_000_000_000_000;

@@ -8,8 +8,8 @@ use hyper::http::uri::PathAndQuery;
 
 use super::field::keyword;
 use super::problems::Fault;
-use super::{BadHost, Destination, Host, Listener, Server};
 use crate::model::Transport;
+use crate::net::{BadHost, Destination, Host, Listener, Server};
 
 const MAX_RANGE: usize = 1024;
 const STUN_PORT: u16 = 3478;

@@ -7,10 +7,11 @@ use ipnet::IpNet;
 
 use super::field::Field;
 use super::problems::{Fault, Source};
+use super::rendezvous;
 use super::sockets::{Socket, Sockets, covers};
 use super::url::Listen;
-use super::{Host, Server, rendezvous};
 use crate::model::Transport;
+use crate::net::{Host, Server};
 
 /// Over all routes.
 const MAX_PORTS: usize = 16_384;

@@ -11,7 +11,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::thread;
 
-use crate::config::Page;
+use crate::model::Page;
 
 /// The Lua script that belongs in front of the server.
 pub const FILTER: &str = include_str!("filter.lua");

@@ -9,9 +9,8 @@ use super::flows::FLOWS;
 use super::gauge::for_server;
 use super::{Client, Finding};
 use crate::capture::{Captured, Carrier, Encoder, Entry, Introduction, Note};
-use crate::config::Framing;
 use crate::framing;
-use crate::model::{Redact, Transport};
+use crate::model::{Framing, Redact, Transport};
 
 /// By server, the bytes that TCP has carried each way.
 type Streams = Vec<(SocketAddr, [u32; 2])>;

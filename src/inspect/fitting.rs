@@ -5,9 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::config::{self, Config, Framing, Host, Listener, Origin, Server, Setting, Upstream};
+use crate::config::{self, Config, Upstream};
 use crate::decode::Selection;
-use crate::model::{Moment, SessionInfo, Transport};
+use crate::model::{Framing, Moment, SessionInfo, Setting, Transport};
+use crate::net::{Host, Listener, Origin, Server};
 use crate::offline::{Route, Session};
 use crate::pipeline::{Rules, SharedState};
 use crate::script::LoadError;

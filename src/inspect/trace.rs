@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use super::Finding;
 use super::gauge::Gauge;
-use crate::config::LONGEST_DELAY;
-use crate::model::{Conditions, Direction, Moment, Quality, Step, Transport};
+use crate::model::{Conditions, Direction, LONGEST_DELAY, Moment, Quality, Step, Transport};
 
 /// Of each sender: four hours of a fast game.
 const PACKETS: usize = 1 << 20;

@@ -4,8 +4,9 @@ use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 
 use super::Route;
-use crate::config::{Destination, Host, Listener, Upstream};
+use crate::config::Upstream;
 use crate::model::{Direction, Moment, Packet};
+use crate::net::{Destination, Host, Listener};
 use crate::pipeline::{Pipeline, Rules, TICK, Target};
 use crate::policy::UnconfirmedHost;
 

@@ -10,9 +10,9 @@ use bytes::Bytes;
 
 use super::Route;
 use super::live::Live;
-use crate::config::{Destination, Host, Listener};
 use crate::decode::Reading;
 use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
+use crate::net::{Destination, Host, Listener};
 use crate::pipeline::{Judgement, Pipeline, TICK, Target, TargetRequest};
 use crate::plan::Port;
 use crate::policy::Admitted;

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use bytes::Buf;
 use percent_encoding::percent_decode_str;
 
-use crate::config::{Destination, Host};
 use crate::model::{Packet, Reason, Transport};
+use crate::net::{Destination, Host};
 
 /// The length of a prefix: an IPv4 address and a port.
 pub const PREFIX: usize = 6;

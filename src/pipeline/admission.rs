@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Observer, Pipeline, Programs, Rules, Shape, Target, TargetRequest, addressing};
-use crate::config::{Destination, Listener, Upstream};
+use crate::config::Upstream;
 use crate::model::{Moment, Reason, SessionInfo, Transport};
+use crate::net::{Destination, Listener};
 use crate::policy::{self, Permit, Reservation, Ticket};
 use crate::script::{Effects, ScriptSession, Scripts};
 

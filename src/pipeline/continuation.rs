@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::admission::Candidate;
 use super::{Observer, Pipeline, Programs, Rules, Target};
-use crate::config::{Listener, Upstream};
+use crate::config::Upstream;
 use crate::model::{Direction, Moment, PathFigures, Reason, SessionInfo, Transport};
+use crate::net::Listener;
 use crate::script::Effects;
 
 /// A client that may have its session back.

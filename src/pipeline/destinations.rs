@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use hashlink::LruCache;
 
-use crate::config::ReplyFrom;
 use crate::model::{Moment, Reason};
+use crate::net::ReplyFrom;
 use crate::policy::{Admitted, UnconfirmedHost};
 
 /// How many of the latest destinations a reply from another port or address is matched against.

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 
 use super::{Pipeline, Target};
-use crate::config::Fallback;
 use crate::decode::Reading;
 use crate::model::{
-    Direction, Malformed, Moment, Packet, PathFigures, Reason, SHORT_TEXT, Verdict, safe_text,
+    Direction, Fallback, Malformed, Moment, Packet, PathFigures, Reason, SHORT_TEXT, Verdict,
+    safe_text,
 };
 
 const FILTERED: &str = "it is dropped because a script filters messages and cannot check it; \

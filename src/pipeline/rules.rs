@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Refusal, SharedState, Target};
-use crate::config::{
-    self, Addresses, Clients, Destination, Fallback, Framing, Host, Origin, Tickets, Upstream,
-};
+use crate::config::{self, Tickets, Upstream};
 use crate::metrics::RouteMetrics;
-use crate::model::{Direction, Impair, Moment, Reason, Redact, SessionInfo, Transport};
+use crate::model::{
+    Direction, Fallback, Framing, Impair, Moment, Reason, Redact, SessionInfo, Transport,
+};
+use crate::net::{Addresses, Clients, Destination, Host, Origin};
 use crate::policy::{Admitted, Allow, IpLimits, Limits, SessionLimiter, UnconfirmedHost};
 
 /// What fits in one IPv4 datagram.

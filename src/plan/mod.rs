@@ -13,9 +13,10 @@ pub use descriptors::Descriptors;
 pub use port::{Port, RouteBinding};
 
 use crate::capture::Recorder;
-use crate::config::{self, Config, Decoder, Decoders, Fallback, Page, Web};
+use crate::config::{self, Config, Decoder, Decoders, Web};
 use crate::decode::{Handle, Selection};
 use crate::metrics::MessageMeter;
+use crate::model::{Fallback, Page};
 use crate::pipeline::{Decoding, Programs, Rules, SharedState};
 use crate::script::{LoadError, LuaProtocol, Scripts};
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use rustls::ServerConfig;
 
-use crate::config::{self, Listener};
+use crate::config;
 use crate::model::Transport;
+use crate::net::Listener;
 use crate::transport::bind::Stack;
 use crate::transport::tls;
 

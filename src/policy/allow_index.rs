@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use crate::config::{AllowEntry, Hosts};
 use crate::model::{IntervalSet, Transport};
+use crate::net::{AllowEntry, Hosts};
 
 /// An address takes a look-up for each prefix length in use, and a name one for each of its dots.
 #[derive(Clone, Debug, Default)]

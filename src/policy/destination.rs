@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 
 use super::allow_index::AllowIndex;
 use super::{special, unwrap_ipv4};
-use crate::config::{AllowEntry, Destination, Host, Hosts};
 use crate::model::{Reason, Transport};
+use crate::net::{AllowEntry, Destination, Host, Hosts};
 
-/// A route's `allow`. Names given to it are as [`crate::config::Host`] holds them.
+/// A route's `allow`. Names given to it are as [`crate::net::Host`] holds them.
 #[derive(Clone, Debug)]
 pub struct Allow {
     index: AllowIndex,

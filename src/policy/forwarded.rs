@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use crate::config::Addresses;
+use crate::net::Addresses;
 
 pub struct Forwarded<'a> {
     pub client: SocketAddr,

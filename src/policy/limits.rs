@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::reply_budget::{self, ReplyLimit};
-use crate::config::{self, Setting};
-use crate::model::{Direction, Rate, Transport};
+use crate::config;
+use crate::model::{Direction, Rate, Setting, Transport};
 
 const DEFAULT_SESSIONS: u64 = 10_000;
 const CONNECT_BURST: u64 = 256;

@@ -20,7 +20,7 @@ mod ticket;
 mod ticket_tests;
 mod unconfirmed_hosts;
 
-pub use crate::config::unwrap_ipv4;
+pub use crate::net::unwrap_ipv4;
 pub use descriptors::{DescriptorPool, PoolSize};
 pub use destination::{Admitted, Allow};
 pub use forwarded::{Forwarded, forwarded_client};

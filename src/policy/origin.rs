@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use crate::config::Origin;
+use crate::net::Origin;
 
 /// `listener` is the address that the listener is bound to.
 pub fn admits_origin(allowed: Option<&[Origin]>, listener: IpAddr, origin: Option<&str>) -> bool {

@@ -7,8 +7,9 @@ use ring::hmac;
 use ring::signature::{ED25519, UnparsedPublicKey};
 use serde_json::{Map, Value};
 
-use crate::config::{Destination, SigningKey, Tickets};
+use crate::config::{SigningKey, Tickets};
 use crate::model::Reason;
+use crate::net::Destination;
 
 /// The most bytes in a ticket.
 pub const MAX_TICKET: usize = 4096;

@@ -5,7 +5,6 @@ pub mod clock;
 mod coalesce;
 mod dial;
 mod directory;
-mod dns;
 mod failover;
 mod front;
 mod hosts;
@@ -34,7 +33,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use dns::{Resolver, system_resolver};
+pub use crate::net::{Resolver, system_resolver};
 pub use hosts::{Hosted, Hosts};
 use ipnet::IpNet;
 pub use listen::{accept_each, receive_each};

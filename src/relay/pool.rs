@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::config::{Host, Server};
 use crate::model::Moment;
+use crate::net::{Host, Server};
 
 /// How long a server that failed is passed over, if there is another.
 const PENALTY: Duration = Duration::from_secs(10);

@@ -8,8 +8,8 @@ use super::accepted::ClientInfo;
 use super::clock;
 use super::directory::{Directory, Key};
 use super::snapshot::Route;
-use crate::config::Listener;
 use crate::model::Reason;
+use crate::net::Listener;
 use crate::transport::Link;
 
 /// One entry for each live session that has a key.

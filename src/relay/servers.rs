@@ -4,12 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use super::clock;
-use super::dns::{Dns, Resolver};
 use super::hosts::{Hosted, Hosts};
 use super::pool::{Member, Pool};
 use super::snapshot::Route;
-use crate::config::{Destination, Host, Listener, Server, Upstream};
+use crate::config::Upstream;
 use crate::model::{Reason, Transport};
+use crate::net::{Destination, Dns, Host, Listener, Resolver, Server};
 use crate::pipeline::{Rules, Target};
 use crate::plan::Port;
 use crate::policy::{Admitted, OwnAddresses};

@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 
 use super::StartError;
-use crate::config::{Host, Upstream};
+use crate::config::Upstream;
 use crate::model::{Reason, SessionInfo};
+use crate::net::Host;
 use crate::pipeline::Rules;
 use crate::plan;
 use crate::policy::{SourceLease, source_bounds};

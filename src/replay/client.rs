@@ -12,8 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Replay;
 use crate::capture::LARGEST_PACKET;
-use crate::config::Framing;
-use crate::model::{Packet, Reason};
+use crate::model::{Framing, Packet, Reason};
 use crate::transport::identity::Identity;
 use crate::transport::upstream_request::UpstreamRequest;
 use crate::transport::{self, Arrival, Inflow, Link, LinkError, Opened, Queue};

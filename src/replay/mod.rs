@@ -20,8 +20,9 @@ pub use choice::Choice;
 use choice::{Event, FlowId, Line};
 use client::Step;
 
-use crate::config::{Server, Tls};
+use crate::config::Tls;
 use crate::model::Transport;
+use crate::net::Server;
 
 /// How much may be read and not yet sent.
 const READ_AHEAD: usize = 32 << 20;

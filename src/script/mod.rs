@@ -36,10 +36,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use mlua::LuaString;
 
-use crate::config::{self, Destination, Fallback};
+use crate::config;
 use crate::decode::Reading;
 use crate::metrics::RouteMetrics;
-use crate::model::{Bucket, Direction, Impair, Moment, Packet, Rate, Reason, SessionInfo, Verdict};
+use crate::model::{
+    Bucket, Direction, Fallback, Impair, Moment, Packet, Rate, Reason, SessionInfo, Verdict,
+};
+use crate::net::Destination;
 use crate::store::{Spending, Store};
 use budget::STEPS_PER_CALL;
 pub use budget::{Budget, MEMORY, TICK};

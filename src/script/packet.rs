@@ -11,8 +11,7 @@ use super::arguments::{number, optional, reason, string, unknown_field, wrong_va
 use super::call::{Call, check_receiver};
 use super::failure::key_text;
 use super::tables;
-use crate::config::LONGEST_DELAY;
-use crate::model::{Direction, Reason, Verdict};
+use crate::model::{Direction, LONGEST_DELAY, Reason, Verdict};
 
 #[rustfmt::skip]
 pub const NAMES: &[&str] = &[

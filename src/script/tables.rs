@@ -33,7 +33,7 @@ pub fn outline(lua: &Lua, decoded: &Decoded) -> Result<Table> {
 }
 
 pub fn fields(lua: &Lua, fields: &Fields) -> Result<Table> {
-    lua.create_table_from(fields.0.iter().map(|(name, value)| (&**name, value)))
+    lua.create_table_from(fields.0.iter().map(|(name, value)| (&**name, FieldValue(value))))
 }
 
 pub fn error(lua: &Lua, error: &Malformed) -> Result<Table> {
@@ -42,16 +42,21 @@ pub fn error(lua: &Lua, error: &Malformed) -> Result<Table> {
     Ok(table)
 }
 
-impl IntoLua for &model::Value {
+/// A decoded value on its way into Lua.
+pub struct FieldValue<'a>(pub &'a model::Value);
+
+impl IntoLua for FieldValue<'_> {
     fn into_lua(self, lua: &Lua) -> Result<Value> {
-        match self {
+        match self.0 {
             model::Value::Bool(truth) => Ok(Value::Boolean(*truth)),
             model::Value::Signed(number) => Ok(Value::Integer(*number)),
             model::Value::Unsigned(number) => Ok(Value::Integer(number.cast_signed())),
             model::Value::Float(number) => Ok(Value::Number(*number)),
             model::Value::Text(text) => text.as_str().into_lua(lua),
             model::Value::Bytes(bytes) => lua.create_string(bytes).map(Value::String),
-            model::Value::List(items) => lua.create_sequence_from(items).map(Value::Table),
+            model::Value::List(items) => {
+                lua.create_sequence_from(items.iter().map(FieldValue)).map(Value::Table)
+            }
             model::Value::Map(map) => fields(lua, map).map(Value::Table),
         }
     }

@@ -6,8 +6,9 @@ use std::path::Path;
 use mlua::{Error, Result, Value};
 use serde_json::{Map, Value as Json, json};
 
-use crate::config::{Config, Listener, to_yaml};
+use crate::config::{Config, to_yaml};
 use crate::model::{Request, Transport};
+use crate::net::Listener;
 use crate::script::arguments::{integer, list, optional, options, string, wrong_type, wrong_value};
 
 const CLIENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);

@@ -7,8 +7,8 @@ use hashlink::LruCache;
 
 use super::identity::Identity;
 use super::{Queue, proxy_header};
-use crate::config::ProxyVersion;
 use crate::model::{Packet, Transport};
+use crate::net::ProxyVersion;
 
 /// How long a server has to answer before the header is sent again. The wait doubles each time,
 /// since a server that did get it reads a second one as part of the game's datagram.

@@ -10,8 +10,8 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use super::proxy_header;
 use super::source_ports::ClientFlow;
-use crate::config::ProxyVersion;
 use crate::model::Transport;
+use crate::net::ProxyVersion;
 use crate::sys;
 
 /// The default shows nothing.

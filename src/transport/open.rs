@@ -11,8 +11,9 @@ use super::upstream_request::{UpstreamRequest, UpstreamResponse};
 use super::ws::{Role, WsLink};
 use super::wt::{self, WtLink};
 use super::{Link, Stream, tls};
-use crate::config::{Framing, Server, Tls};
-use crate::model::Transport;
+use crate::config::Tls;
+use crate::model::{Framing, Transport};
+use crate::net::Server;
 
 #[derive(Default)]
 pub struct Opened {

@@ -7,8 +7,8 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 use super::bind::unmapped;
-use crate::config::ProxyVersion;
 use crate::model::Transport;
+use crate::net::ProxyVersion;
 
 /// The longest header of each version. The first is the protocol's own bound.
 const MAX_V1: usize = 107;

@@ -17,9 +17,8 @@ use super::identity::Identity;
 use super::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Inflow, Link, LinkError, Queue, Stream,
 };
-use crate::config::Framing;
 use crate::framing::{self, Decoder};
-use crate::model::{PathFigures, Reason};
+use crate::model::{Framing, PathFigures, Reason};
 use crate::sys;
 
 /// The most that waits unsent in the kernel. The rest waits in the session's queue, where a stale

@@ -12,8 +12,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::Stream;
-use crate::config::{Host, Server, Tls};
+use crate::config::Tls;
 use crate::model::Transport;
+use crate::net::{Host, Server};
 
 /// Why a handshake did not come about.
 #[derive(Debug, thiserror::Error)]

@@ -7,8 +7,8 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode;
 
 use super::{mux, upgrade};
-use crate::config::{Listener, Server};
 use crate::model::{Reason, Request, SessionInfo, Transport};
+use crate::net::{Listener, Server};
 
 /// The query keys that are meant for the proxy.
 const OWN_KEYS: [&str; 4] = ["ticket", "token", "resume", mux::QUERY_KEY];

@@ -6,9 +6,8 @@ use flate2::{Compress, Compression, FlushCompress};
 use tollbridge::capture::{
     Captured, Carrier, Encoder, Entry, Introduction, Note, Packets, Reader, Skipped,
 };
-use tollbridge::config::Framing;
 use tollbridge::model::Direction::{self, FromClient, FromServer};
-use tollbridge::model::Transport;
+use tollbridge::model::{Framing, Transport};
 
 use super::craft::ip;
 use super::{CLIENT, SERVER, SERVER_6, START, capture, columns, digest, digested};

@@ -11,10 +11,10 @@ use std::path::PathBuf;
 use super::Outcome;
 use super::when::{When, is_between};
 use crate::capture::{Captured, Packets, Source};
-use crate::config::{FRAMINGS, Framing};
 use crate::inspect::{
     Extract, Flows, Format, Options, Output, ProgressBar, Selection, Summaries, Tracer,
 };
+use crate::model::{FRAMINGS, Framing};
 use crate::script::Expression;
 
 #[derive(clap::Args)]

@@ -4,7 +4,8 @@ use std::error::Error;
 use std::path::Path;
 
 use super::Args;
-use crate::config::{Config, Flags, Limits, Setting};
+use crate::config::{Config, Flags, Limits};
+use crate::model::Setting;
 
 pub fn of_file(file: &Path, name: Option<&str>) -> Result<Config, Box<dyn Error>> {
     let mut config = Config::load(file)?;

@@ -24,11 +24,9 @@ use crate::model::Direction;
 const MESSAGES: &str = "{Chat: {id: 1, fields: [{text: {type: string, length: u8}}]}}";
 const BIT_ORDERS: [(&str, BitOrder); 2] = [("lsb", BitOrder::Lsb), ("msb", BitOrder::Msb)];
 
-impl Schema {
-    /// `path` names the file in messages.
-    pub fn parse(text: &str, path: &Path) -> Result<Self, Problems> {
-        parse(text, path, &process_env)
-    }
+/// `path` names the file in messages.
+pub fn parse_schema(text: &str, path: &Path) -> Result<Schema, Problems> {
+    parse(text, path, &process_env)
 }
 
 pub fn load(path: &Path, env: Env<'_>, files: &Files) -> Result<Schema, Problems> {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::config::Setting::{Chosen, Off};
+use crate::model::Setting::{Chosen, Off};
 use crate::model::Transport;
 
 fn shown<T: ToString>(items: &[T]) -> Vec<String> {

@@ -8,6 +8,7 @@ mod files;
 mod impair;
 mod refused;
 mod rendezvous;
+mod schema_codec;
 mod schemas;
 mod secrecy;
 

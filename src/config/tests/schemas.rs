@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::decode::schema::Schema;
+use crate::config::parse_schema;
 
 /// `case` has `^` before the text at fault, and ends with ` => ` and a part of the message.
 #[track_caller]
@@ -16,7 +16,7 @@ fn assert_refused(case: &str) {
         before.split('\n').count(),
         before.rsplit('\n').next().unwrap().len() + 1
     );
-    let problems = Schema::parse(&text.replace('^', ""), Path::new("s.yaml")).err().expect(case);
+    let problems = parse_schema(&text.replace('^', ""), Path::new("s.yaml")).err().expect(case);
     let brief = problems.brief();
     assert!(
         brief.starts_with(&place) && brief.contains(says) && !brief.contains(" | "),
@@ -96,7 +96,7 @@ fn nesting_is_bounded_in_either_order() {
                 types.reverse();
             }
             let text = format!("{{protocol: p, types: {{{}}}}}", types.join(", "));
-            Schema::parse(&text, Path::new("s.yaml")).err().map(|it| it.brief())
+            parse_schema(&text, Path::new("s.yaml")).err().map(|it| it.brief())
         };
         assert_eq!(chain(16), None);
         assert!(chain(17).unwrap().contains("at most 16 levels"));

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, oneshot};
 
-use crate::config::{Destination, Host, Listener, Upstream};
+use crate::config::Upstream;
 use crate::model::{Packet, Reason, Transport};
+use crate::net::{Destination, Host, Listener};
 use crate::pipeline::{Pipeline, Refusal, TargetRequest};
 use crate::relay::accepted::{Accepted, ClientInfo};
 use crate::relay::clock;

@@ -22,8 +22,8 @@ use super::accepted::ClientInfo;
 use super::session::FAREWELL;
 use super::snapshot::Route;
 use super::{PendingConnections, clock};
-use crate::config::Listener;
 use crate::model::{Direction, Reason};
+use crate::net::Listener;
 use crate::transport::Link;
 use crate::transport::mux::{Credentials, Ending, Frame, HEADER, Outbox, Version};
 

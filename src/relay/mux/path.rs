@@ -12,8 +12,8 @@ use ring::rand::{SystemRandom, generate};
 use serde_json::json;
 use tokio::task::spawn_local;
 
-use crate::config::Listener;
 use crate::model::{Packet, Reason, Transport};
+use crate::net::Listener;
 use crate::relay::clock;
 use crate::relay::directory::{Directory, Key, Mailbox};
 use crate::relay::session::FAREWELL;

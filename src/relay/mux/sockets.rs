@@ -11,8 +11,8 @@ use tokio::task::{AbortHandle, JoinSet, spawn_local};
 
 use super::admission::{MuxAdmission, Which};
 use super::name_watch::NameWatch;
-use crate::config::{Destination, Host};
 use crate::model::{Bucket, Moment, Packet, Rate, Reason, Transport};
+use crate::net::{Destination, Host};
 use crate::pipeline::TargetRequest;
 use crate::relay::clock;
 use crate::transport::mux::{ChannelSender, Ending, Frame, Open, Outbox, Outcome, SocketId};

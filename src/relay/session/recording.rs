@@ -4,9 +4,8 @@ use std::cell::RefCell;
 
 use super::Session;
 use crate::capture::{CaptureBuffer, Layout, Tap};
-use crate::config::Framing;
 use crate::framing;
-use crate::model::{Direction, Moment, PacketEvent, Reason, Transport};
+use crate::model::{Direction, Framing, Moment, PacketEvent, Reason, Transport};
 
 thread_local! {
     static FRAMED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };

@@ -13,8 +13,7 @@ use super::splice::{Silence, splice};
 use super::station::Meeting;
 use super::tunnel::Tunnel;
 use super::{Failure, Retries, Station, complain};
-use crate::config::{Framing, Secret};
-use crate::model::{Game, Invite, Transport};
+use crate::model::{Framing, Game, Invite, Secret, Transport};
 use crate::policy::household;
 use crate::rendezvous::protocol::{
     Channel, Consent, Introduction, PATIENCE, Refusal, Reply, Request,

@@ -12,8 +12,7 @@ use tokio::time::timeout;
 
 use super::splice::{Silence, splice};
 use super::{PLAYERS_PER_JOIN, complain};
-use crate::config::Framing;
-use crate::model::{Reason, Transport};
+use crate::model::{Framing, Reason, Transport};
 use crate::relay::{StartError, accept_each, receive_each};
 use crate::rendezvous::protocol::PATIENCE;
 use crate::transport::bind::{self, Stack};

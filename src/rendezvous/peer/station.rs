@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::Failure;
 use super::neighbours::Subnets;
 use super::tunnel::Tunnel;
-use crate::config::Host;
+use crate::net::Host;
 use crate::relay::receive_each;
 use crate::rendezvous::frame::{Circuit, Traffic};
 use crate::rendezvous::keys::{Key, Trust};

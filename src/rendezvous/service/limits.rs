@@ -3,8 +3,9 @@
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
-use crate::config::{Clients, RendezvousLimits, Setting};
-use crate::model::{Bucket, Moment, Rate};
+use crate::config::RendezvousLimits;
+use crate::model::{Bucket, Moment, Rate, Setting};
+use crate::net::Clients;
 use crate::policy::household;
 
 const BUCKETS: usize = 4096;

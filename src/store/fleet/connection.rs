@@ -9,7 +9,8 @@ use redis::{Cmd, FromRedisValue, Parser, Value, cmd};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, StreamOwned};
 
-use crate::config::{Host, Redis};
+use crate::config::Redis;
+use crate::net::Host;
 
 /// For connecting to one address, and for one command and its reply.
 const TIMEOUT: Duration = Duration::from_secs(2);

@@ -22,8 +22,7 @@ use super::bind::unmapped;
 use super::inbox::Inbox;
 use super::quic::{read_single, tuning::STALE};
 use super::{Arrival, Link};
-use crate::config::Framing;
-use crate::model::Transport;
+use crate::model::{Framing, Transport};
 
 /// How many packets that are too large for a datagram may be under way in each direction.
 pub const LARGE_PACKETS: u32 = 256;

@@ -9,9 +9,8 @@ use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use quinn::{RecvStream, SendStream};
 
 use super::Streams;
-use crate::config::Framing;
 use crate::framing::{self, Decoder};
-use crate::model::Reason;
+use crate::model::{Framing, Reason};
 use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Inflow, Link, LinkError, Queue};
 
 /// What was written before it is dropped is still delivered.

@@ -13,8 +13,8 @@ use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::certificate::own_certificate;
 use super::session::Session;
-use crate::config::Server;
 use crate::model::Transport;
+use crate::net::Server;
 use crate::transport::identity::Identity;
 use crate::transport::quic::tuning;
 use crate::transport::tls::{self, Failure};

@@ -11,9 +11,8 @@ use quinn::{Connection, RecvStream, SendStream};
 
 use super::session::{self, Session};
 use super::{http3, inbound};
-use crate::config::Framing;
 use crate::framing::Decoder;
-use crate::model::{Delivery, PathFigures, Reason};
+use crate::model::{Delivery, Framing, PathFigures, Reason};
 use crate::transport::quic::Outbound;
 use crate::transport::ws::close_frame;
 use crate::transport::{

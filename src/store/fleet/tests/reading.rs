@@ -3,7 +3,6 @@ use std::net::TcpListener;
 
 use super::super::record::Record;
 use super::*;
-use crate::config;
 
 /// Every later release has to read these.
 const VERSION_1: &str = include_str!("version-1.txt");
@@ -55,10 +54,10 @@ fn a_wild_reply_is_a_failure_that_does_not_quote_the_password() {
             let _ = io::copy(&mut stream, &mut io::sink());
         });
         let redis = Redis {
-            host: config::Host::Address(address.ip()),
+            host: crate::net::Host::Address(address.ip()),
             port: address.port(),
             user: None,
-            password: Some(config::Secret("hunter2".into())),
+            password: Some(crate::model::Secret("hunter2".into())),
             database: 0,
             tls: None,
         };

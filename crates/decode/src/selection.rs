@@ -1,0 +1,146 @@
+//! Which of a route's decoders a packet is for.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tollbridge_model::{Decoded, Direction};
+
+use super::{Decoder, Handle, automatic, decode};
+
+/// After so many packets that `auto` knows none of, it stops looking.
+const PATIENCE: u16 = 256;
+
+/// A route's `decoder`, as one worker has it.
+pub struct Selection {
+    /// Those that the operator named, in order, and then those of `auto`.
+    protocols: Vec<Rc<Handle>>,
+    named: usize,
+}
+
+/// The state of decoding between one client and one server.
+pub struct Conversation {
+    selection: Rc<Selection>,
+    /// The decoders that have been tried on it, each with its position among the protocols.
+    decoders: Vec<(usize, Box<dyn Decoder>)>,
+    /// The protocol of the last packet that decoded.
+    current: Option<usize>,
+    /// The protocol that the server was last seen to speak.
+    server: Option<usize>,
+    /// The protocols of `auto` that have read a packet.
+    found: Vec<usize>,
+    strangers: u16,
+}
+
+impl Selection {
+    pub fn new(named: Vec<Handle>, auto: bool) -> Rc<Self> {
+        let (count, automatic) = (named.len(), if auto { automatic() } else { Vec::new() });
+        let protocols = named.into_iter().chain(automatic.into_iter().map(Handle::Shared));
+        Rc::new(Self { protocols: protocols.map(Rc::new).collect(), named: count })
+    }
+
+    /// Whether some protocol is sure of this packet, as coming from this side.
+    pub fn recognises(&self, from: Direction, data: &Bytes) -> bool {
+        self.protocols.iter().any(|protocol| protocol.recognises(from, data))
+    }
+
+    /// See [`Protocol::starts_handshake`](super::Protocol::starts_handshake).
+    pub fn starts_handshake(&self, data: &Bytes) -> bool {
+        self.protocols.iter().any(|protocol| protocol.starts_handshake(data))
+    }
+
+    /// The protocols that the operator named.
+    pub fn named(&self) -> &[Rc<Handle>] {
+        &self.protocols[..self.named]
+    }
+}
+
+impl Conversation {
+    pub fn new(selection: Rc<Selection>) -> Self {
+        Self {
+            selection,
+            decoders: Vec::new(),
+            current: None,
+            server: None,
+            found: Vec::new(),
+            strangers: 0,
+        }
+    }
+
+    /// The protocol of the last packet that decoded.
+    pub fn protocol(&self) -> Option<&Handle> {
+        self.current.map(|index| &*self.selection.protocols[index])
+    }
+
+    /// Whether only the client's word says that the server speaks the protocol of the last packet.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.current.is_some_and(|index| index >= self.selection.named)
+            && self.current != self.server
+    }
+
+    /// See [`Decoder::awaits_pieces`].
+    pub fn awaits_pieces(&self) -> bool {
+        self.decoders.iter().any(|(_, decoder)| decoder.awaits_pieces())
+    }
+
+    /// See [`Decoder::retract`].
+    pub fn retract(&mut self, from: Direction) {
+        let current = self.decoders.iter_mut().find(|(index, _)| Some(*index) == self.current);
+        current.into_iter().for_each(|(_, decoder)| decoder.retract(from));
+    }
+
+    /// Tries the server's protocol and that of the last packet, then those that are sure of this
+    /// one, then the named ones in order, then those that `auto` found earlier. If none can read
+    /// it, the first that tried gives the error. Only `auto` can give nothing, as it does for
+    /// another protocol's packet.
+    pub fn decode(&mut self, from: Direction, data: &Bytes) -> Option<(Rc<Handle>, Box<Decoded>)> {
+        if self.current.is_none() && self.selection.named == 0 {
+            self.strangers = self.strangers.saturating_add(1);
+            if self.strangers > PATIENCE {
+                return None;
+            }
+        }
+        let Self { selection, decoders, current, server, found, .. } = self;
+        let (protocols, last) = (&selection.protocols, *current);
+        let first = [*server, last.filter(|_| last != *server)];
+        let is_sure =
+            |&index: &usize| protocols.len() > 1 && protocols[index].recognises(from, data);
+        let sure = (0..protocols.len()).filter(is_sure);
+        let known = (0..selection.named).chain(found.iter().copied());
+        let others = sure.chain(known.filter(|index| !is_sure(index)));
+
+        let mut outcome = None;
+        for index in
+            first.into_iter().flatten().chain(others.filter(|&it| !first.contains(&Some(it))))
+        {
+            let position =
+                decoders.iter().position(|(known, _)| *known == index).unwrap_or_else(|| {
+                    decoders.push((index, protocols[index].open()));
+                    decoders.len() - 1
+                });
+            let decoded = decode(&**protocols[index], &mut *decoders[position].1, from, data);
+            if decoded.error.is_none() {
+                outcome = Some((index, decoded));
+                break;
+            }
+            if outcome.is_none() && (index < selection.named || !protocols[index].is_foreign(data))
+            {
+                outcome = Some((index, decoded));
+            }
+        }
+        let (index, decoded) = outcome?;
+        if decoded.error.is_none() && last != Some(index) {
+            *current = Some(index);
+            if index >= selection.named && !found.contains(&index) {
+                found.push(index);
+            }
+        }
+        // Any bytes may pass for an opaque packet, so one shows nothing if there is a choice.
+        if from == Direction::FromServer
+            && decoded.error.is_none()
+            && (decoded.kind != "opaque" || selection.named + found.len() == 1)
+        {
+            *server = Some(index);
+        }
+        Some((protocols[index].clone(), decoded))
+    }
+}

@@ -1,0 +1,115 @@
+//! What bunches, the units that a packet carries for its channels, have in common.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+
+use bytes::Bytes;
+use tollbridge_model::{Fields, Value};
+
+use super::wire::{Wire, room};
+use crate::reader::{Reader, Result};
+
+pub const CONTROL_CHANNEL: u64 = 0;
+pub const MOST_BUNCHES: usize = 256;
+/// How many reliable bunches are remembered. Fewer than their numbers, so that those may wrap.
+const REMEMBERED: usize = 128;
+
+pub struct Bunch<'a> {
+    pub channel: u64,
+    /// Only a reliable bunch has one.
+    pub sequence: Option<u64>,
+    /// Reads `data` where it lies in the packet.
+    pub body: Reader<'a>,
+    pub data: Bytes,
+    pub fields: Fields,
+}
+
+impl<'a> Bunch<'a> {
+    /// Reads the length and the data, with which every bunch ends. `fields` has the header.
+    pub fn finish(
+        reader: &mut Reader<'a>,
+        max_packet: u64,
+        channel: u64,
+        sequence: Option<u64>,
+        mut fields: Fields,
+    ) -> Result<Self> {
+        let bits = reader.bounded("bunch.bits", max_packet * 8)?;
+        let body = reader.take_bits("bunch.data", bits as usize)?;
+        fields.put("channel", channel);
+        if let Some(sequence) = sequence {
+            fields.put("sequence", sequence);
+        }
+        fields.put("bits", bits);
+        Ok(Self { channel, sequence, data: body.clone().rest(), body, fields })
+    }
+
+    pub fn list(self, bunches: &mut Vec<Value>) -> Result<()> {
+        room(bunches.len(), MOST_BUNCHES, "bunches", &self.body)?;
+        bunches.push(self.fields.with("data", self.data).into());
+        Ok(())
+    }
+}
+
+/// Reads one bit, and lists it only if it is set: most are not.
+#[inline]
+pub fn flag(reader: &mut Reader, name: &'static str, fields: &mut Fields) -> Result<bool> {
+    let set = reader.bit(name)?;
+    if set {
+        fields.put(name, true);
+    }
+    Ok(set)
+}
+
+/// The latest reliable bunches of one side. The engine sends a lost one again under its old number.
+///
+/// A repeat must have the same data too, and the hash is keyed, so that a new message cannot hide
+/// behind the number of an old one.
+#[derive(Default)]
+pub struct Repeats {
+    hasher: RandomState,
+    /// Those of the control channel are kept apart, lest a crowd of actors push them out.
+    seen: [VecDeque<u64>; 2],
+    /// How many of each came before the packet that is being read.
+    settled: [usize; 2],
+    /// How many of each the last packet added.
+    added: [usize; 2],
+}
+
+impl Repeats {
+    /// Whether the bunch has been seen, in which case it is marked.
+    pub fn check(&mut self, bunch: &mut Bunch) -> bool {
+        let Some(sequence) = bunch.sequence else { return false };
+        let print = self.hasher.hash_one((bunch.channel, sequence, &bunch.data));
+        let seen = &mut self.seen[usize::from(bunch.channel == CONTROL_CHANNEL)];
+        if seen.contains(&print) {
+            bunch.fields.put("repeat", true);
+            return true;
+        }
+        seen.push_back(print);
+        false
+    }
+
+    /// Ends a packet. The bunches of one that was malformed count as not yet sent.
+    pub fn settle(&mut self, well_formed: bool) {
+        for ((seen, settled), added) in
+            self.seen.iter_mut().zip(&mut self.settled).zip(&mut self.added)
+        {
+            if !well_formed {
+                seen.truncate(*settled);
+            }
+            *added = seen.len() - *settled;
+            if seen.len() > REMEMBERED {
+                seen.drain(..seen.len() - REMEMBERED);
+            }
+            *settled = seen.len();
+        }
+    }
+
+    /// The bunches of the last packet count as not yet sent after all.
+    pub fn retract(&mut self) {
+        for (settled, added) in self.settled.iter_mut().zip(self.added) {
+            *settled = settled.saturating_sub(added);
+        }
+        self.settle(false);
+    }
+}

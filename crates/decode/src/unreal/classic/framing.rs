@@ -1,0 +1,154 @@
+//! The headers of packets and of their bunches, whose widths each game sets for itself.
+
+use bytes::Bytes;
+use tollbridge_model::Direction::{self, FromClient};
+use tollbridge_model::{Fields, Value};
+
+use crate::Settings;
+use crate::reader::{Reader, Result};
+use crate::unreal::bunch::{Bunch, CONTROL_CHANNEL, MOST_BUNCHES, flag};
+use crate::unreal::layouts::{Layout, Layouts};
+use crate::unreal::wire::{Wire, content};
+
+const STOCK: Framing = Framing {
+    prefix_bytes: 0,
+    packet_id_limit: 16_384,
+    channel_limit: 1_023,
+    sequence_limit: 1_024,
+    max_packet: [512; 2],
+};
+/// The most common first.
+const PACKET_SIZES: [u64; 9] = [512, 1_024, 2_048, 4_096, 768, 1_500, 1_400, 1_280, 1_200];
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Framing {
+    prefix_bytes: usize,
+    pub packet_id_limit: u64,
+    channel_limit: u64,
+    sequence_limit: u64,
+    /// Of the client, and of the server.
+    max_packet: [u64; 2],
+}
+
+impl Layout for Framing {
+    fn settings(self, from: Direction) -> Vec<(&'static str, u64)> {
+        vec![
+            ("prefix_bytes", self.prefix_bytes as u64),
+            ("packet_id_limit", self.packet_id_limit),
+            ("channel_limit", self.channel_limit),
+            ("sequence_limit", self.sequence_limit),
+            (["max_packet", "server_max_packet"][from as usize], self.max_packet[from as usize]),
+        ]
+    }
+}
+
+impl Framing {
+    pub fn layouts(generation: u8, settings: &mut dyn Settings) -> Layouts<Self> {
+        let client = settings.number("max_packet", 64..=65_535);
+        let server = settings.number("server_max_packet", 64..=65_535).or(client);
+        let prefix_bytes = settings.number("prefix_bytes", 0..=64);
+        let packet_id_limit = settings.number("packet_id_limit", 256..=1 << 32);
+        let channel_limit = settings.number("channel_limit", 2..=65_536);
+        let sequence_limit = settings.number("sequence_limit", 256..=65_536);
+        Layouts::new(Self::known(generation), |known| Self {
+            prefix_bytes: prefix_bytes.map_or(known.prefix_bytes, |bytes| bytes as usize),
+            packet_id_limit: packet_id_limit.unwrap_or(known.packet_id_limit),
+            channel_limit: channel_limit.unwrap_or(known.channel_limit),
+            sequence_limit: sequence_limit.unwrap_or(known.sequence_limit),
+            max_packet: [
+                client.unwrap_or(known.max_packet[0]),
+                server.unwrap_or(known.max_packet[1]),
+            ],
+        })
+    }
+
+    /// A client's size may be the server's rounded up to a power of two, as in Rising Storm 2.
+    fn known(generation: u8) -> Vec<Self> {
+        let sizes =
+            PACKET_SIZES.into_iter().flat_map(|it| [[it, it], [it.next_power_of_two(), it]]);
+        let mut known: Vec<_> = sizes.map(|max_packet| Self { max_packet, ..STOCK }).collect();
+        known.dedup();
+        match generation {
+            // Vanguard.
+            2 => known.push(Self {
+                packet_id_limit: 32_768,
+                channel_limit: 1_024,
+                sequence_limit: 4_096,
+                ..STOCK
+            }),
+            // Steam connections.
+            3 => known.extend(known.clone().into_iter().map(|it| Self { prefix_bytes: 3, ..it })),
+            _ => {}
+        }
+        known
+    }
+
+    /// Whether the records end where the packet does. Each bunch is shown to `visit`.
+    pub fn fits<'a>(
+        &self,
+        from: Direction,
+        data: &'a Bytes,
+        mut visit: impl FnMut(Bunch<'a>),
+    ) -> bool {
+        let mut read = || -> Result<bool> {
+            let ((_, mut reader), mut bunches) = (self.packet(data)?, 0);
+            while !reader.is_empty() && bunches < MOST_BUNCHES {
+                if self.ack(&mut reader)?.is_none() {
+                    visit(self.bunch(from, &mut reader)?);
+                    bunches += 1;
+                }
+            }
+            Ok(reader.is_empty())
+        };
+        read() == Ok(true)
+    }
+
+    /// Whether a client's packet fits, and its bunches on the control channel up to any fault.
+    pub fn control_bunches<'a>(&self, data: &'a Bytes) -> (bool, Vec<Bunch<'a>>) {
+        let mut found = Vec::new();
+        let fits = self.fits(FromClient, data, |bunch| {
+            found.extend((bunch.channel == CONTROL_CHANNEL).then_some(bunch));
+        });
+        (fits, found)
+    }
+
+    /// The packet's id, and a reader of its records.
+    pub fn packet<'a>(&self, data: &'a Bytes) -> Result<(u64, Reader<'a>)> {
+        let mut reader = content(data)?;
+        reader.take("prefix", self.prefix_bytes)?;
+        Ok((reader.bounded("packet_id", self.packet_id_limit)?, reader))
+    }
+
+    /// Reads the next record if it is an ack.
+    pub fn ack(&self, reader: &mut Reader) -> Result<Option<u64>> {
+        reader.bit("is_ack")?.then(|| reader.bounded("ack", self.packet_id_limit)).transpose()
+    }
+
+    pub fn bunch<'a>(&self, from: Direction, reader: &mut Reader<'a>) -> Result<Bunch<'a>> {
+        let (mut fields, mut open) = (Fields::with_capacity(8), false);
+        if reader.bit("bunch.control")? {
+            open = flag(reader, "open", &mut fields)?;
+            flag(reader, "close", &mut fields)?;
+        }
+        let reliable = flag(reader, "reliable", &mut fields)?;
+        let channel = reader.bounded("bunch.channel", self.channel_limit)?;
+        let sequence = reliable.then(|| reader.bounded("bunch.sequence", self.sequence_limit));
+        let sequence = sequence.transpose()?;
+        if reliable || open {
+            fields.put("type", reader.bits("bunch.type", 3)?);
+        }
+        Bunch::finish(reader, self.max_packet[from as usize], channel, sequence, fields)
+    }
+
+    /// The data of a packet that does nothing but open the control channel.
+    pub fn opening<'a>(&self, data: &'a Bytes) -> Option<Reader<'a>> {
+        let (_, mut reader) = self.packet(data).ok()?;
+        // Not an ack; control, open, not close, reliable.
+        (reader.clone().bits("flags", 5) == Ok(0b10110)).then_some(())?;
+        reader.bit("is_ack").ok()?;
+        let bunch = self.bunch(FromClient, &mut reader).ok()?;
+        let is_first = bunch.channel == CONTROL_CHANNEL && bunch.sequence == Some(1);
+        let is_control = bunch.fields.get("type") == Some(&Value::Unsigned(1));
+        (is_first && is_control && reader.is_empty()).then_some(bunch.body)
+    }
+}

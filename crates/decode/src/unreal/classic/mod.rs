@@ -1,0 +1,224 @@
+//! Unreal Engine 1 to 3: a packet id, then acks and bunches up to the terminator.
+
+mod framing;
+mod text;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use framing::Framing;
+use tollbridge_model::Direction::{self, FromClient, FromServer};
+use tollbridge_model::{Decoded, Fields, Message, Name, Value};
+
+use super::bunch::{CONTROL_CHANNEL, Repeats};
+use super::control::{self, MOST_MESSAGES, Table};
+use super::layouts::{AMBIGUOUS, Layouts};
+use super::wire::{Count, newest, room};
+use crate::reader::{Reader, Result};
+use crate::{Decoder, Protocol, Settings, SharedProtocol};
+
+/// Builds of the first generation have lower numbers than this, and most of the second higher.
+const SECOND_GENERATION: i32 = 1_200;
+/// The numbers of the messages with which games are known to open a binary control channel.
+const BINARY_OPENINGS: [u8; 3] = [0, 26, 29];
+
+#[derive(Clone)]
+pub struct Classic {
+    generation: u8,
+    layouts: Layouts<Framing>,
+    /// Nothing if it is left to the client's first bunch to show.
+    control: Option<Control>,
+    verify: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Control {
+    Text(Count),
+    Binary(Table),
+}
+
+struct Connection {
+    game: Classic,
+    repeats: [Repeats; 2],
+    /// What a client that has heard the server's challenge answers.
+    response: Option<i32>,
+}
+
+impl Classic {
+    pub fn make(generation: u8, settings: &mut dyn Settings) -> SharedProtocol {
+        let layouts = Framing::layouts(generation, settings);
+        let control = if generation < 3 {
+            Some(Control::Text(Count::Compact))
+        } else {
+            settings.word("control", &["text", "binary", "rising-storm-2"]).map(|word| match word {
+                "text" => Control::Text(Count::Fixed),
+                "binary" => Control::Binary(&[]),
+                _ => Control::Binary(control::RISING_STORM_2),
+            })
+        };
+        Arc::new(Self {
+            generation,
+            layouts,
+            control,
+            verify: generation < 3 && settings.flag("verify").unwrap_or(true),
+        })
+    }
+}
+
+fn hello(body: &Reader, count: Count) -> Option<Message> {
+    text::command(&mut body.clone(), count).ok().filter(|message| message.name == "HELLO")
+}
+
+impl Protocol for Classic {
+    fn name(&self) -> Name {
+        Name::new_static(["unreal1", "unreal2", "unreal3"][usize::from(self.generation) - 1])
+    }
+
+    fn open(&self) -> Box<dyn Decoder> {
+        Box::new(Connection { game: self.clone(), repeats: Default::default(), response: None })
+    }
+
+    fn starts_handshake(&self, data: &Bytes) -> bool {
+        self.recognises(FromClient, data)
+    }
+
+    fn recognises(&self, from: Direction, data: &Bytes) -> bool {
+        let opening = || self.layouts.possible().find_map(|framing| framing.opening(data));
+        let Some(mut body) = (from == FromClient).then(opening).flatten() else {
+            return false;
+        };
+        if let Some(hello) = hello(&body, Count::Fixed) {
+            return self.generation == 3 && hello.fields.get("VER").is_some();
+        }
+        let Some(hello) = hello(&body, Count::Compact) else {
+            let opens = body.u8("type").is_ok_and(|number| BINARY_OPENINGS.contains(&number));
+            return self.generation == 3 && opens;
+        };
+        text::number(&hello, "VER").is_some_and(|version| {
+            let is_second = version >= SECOND_GENERATION || hello.fields.get("STEAMID").is_some();
+            self.generation == 1 + u8::from(is_second)
+        })
+    }
+
+    fn knows_handshake(&self) -> bool {
+        self.verify
+    }
+}
+
+impl Decoder for Connection {
+    fn retract(&mut self, from: Direction) {
+        self.repeats[from as usize].retract();
+    }
+
+    fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
+        let fits = |framing: Framing| framing.fits(from, data, |_| {});
+        let framing = self.game.layouts.choose(from, fits);
+        self.packet(framing, from, data, out).map_err(|error| {
+            self.game.layouts.explain(from, framing, &error, fits).unwrap_or(error)
+        })?;
+        out.signals.unchecked = self.is_ambiguous(framing, from, data).then_some(AMBIGUOUS);
+        Ok(())
+    }
+}
+
+impl Connection {
+    /// Whether a layout that the server may have finds control data that `chosen` does not. A
+    /// server acts on the bunches before a fault, so a known command counts even without a fit.
+    fn is_ambiguous(&self, chosen: Framing, from: Direction, data: &Bytes) -> bool {
+        let is_command = |body: &Reader| {
+            let count = if self.game.generation < 3 { Count::Compact } else { Count::Fixed };
+            text::command(&mut body.clone(), count).is_ok_and(|message| message.known)
+        };
+        self.game.layouts.alternatives(from, chosen).any(|other| {
+            let (fits, mut bunches) = other.control_bunches(data);
+            bunches.retain(|it| !it.data.is_empty() && (fits || is_command(&it.body)));
+            !bunches.is_empty() && {
+                let (_, read) = chosen.control_bunches(data);
+                bunches.iter().any(|bunch| read.iter().all(|it| it.data != bunch.data))
+            }
+        })
+    }
+
+    fn packet(
+        &mut self,
+        framing: Framing,
+        from: Direction,
+        data: &Bytes,
+        out: &mut Decoded,
+    ) -> Result<()> {
+        let (id, reader) = framing.packet(data)?;
+        let limit = framing.packet_id_limit;
+        out.count(id, limit);
+        let mut bunches = Vec::new();
+        let result = self.records(framing, from, reader, &mut bunches, out);
+        self.repeats[from as usize].settle(result.is_ok());
+        out.extra = Fields::with_capacity(1).with("bunches", bunches);
+        out.signals.ack = newest(&out.acks, limit);
+        result
+    }
+
+    fn records(
+        &mut self,
+        framing: Framing,
+        from: Direction,
+        mut reader: Reader,
+        bunches: &mut Vec<Value>,
+        out: &mut Decoded,
+    ) -> Result<()> {
+        while !reader.is_empty() {
+            if let Some(ack) = framing.ack(&mut reader)? {
+                out.acks.push(ack);
+                continue;
+            }
+            let mut bunch = framing.bunch(from, &mut reader)?;
+            let is_new = !self.repeats[from as usize].check(&mut bunch);
+            let (channel, body) = (bunch.channel, bunch.body.clone());
+            bunch.list(bunches)?;
+            if is_new && channel == CONTROL_CHANNEL {
+                self.control(from, body, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn control(&mut self, from: Direction, mut body: Reader, out: &mut Decoded) -> Result<()> {
+        if self.game.control.is_none() && hello(&body, Count::Fixed).is_some() {
+            self.game.control = Some(Control::Text(Count::Fixed));
+        }
+        let count = match self.game.control.unwrap_or(Control::Binary(&[])) {
+            Control::Text(count) => count,
+            Control::Binary(table) => return control::read(table, from, body, out),
+        };
+        while !body.is_empty() {
+            room(out.messages.len(), MOST_MESSAGES, "messages", &body)?;
+            let message = text::command(&mut body, count)?;
+            self.follow_login(from, &message, out);
+            out.messages.push(message);
+        }
+        Ok(())
+    }
+
+    /// Only the answer to a challenge shows that the client hears the server. Packet ids start at
+    /// 0, so acks can be guessed, and a server whose challenge is 0 welcomes a blind client too.
+    fn follow_login(&mut self, from: Direction, message: &Message, out: &mut Decoded) {
+        match (from, message.name.as_str()) {
+            (FromServer, "CHALLENGE") if self.game.verify => {
+                let challenge = text::number(message, "CHALLENGE").filter(|&it| it != 0);
+                self.response = challenge.map(response);
+            }
+            (FromClient, "LOGIN") => {
+                out.signals.player = control::player(message.fields.get("URL"));
+                out.signals.verified |=
+                    self.response.is_some() && self.response == text::number(message, "RESPONSE");
+            }
+            _ => {}
+        }
+    }
+}
+
+fn response(challenge: i32) -> i32 {
+    challenge.wrapping_mul(237)
+        ^ 0x93fe_92ce_u32.cast_signed()
+        ^ (challenge >> 16)
+        ^ (challenge << 16)
+}

@@ -1,0 +1,105 @@
+//! Works out a game's layout from its packets. No field names it, but only under the right one do
+//! a packet's records end exactly at its terminator.
+
+use std::sync::Arc;
+
+use tollbridge_model::{Direction, Malformed};
+
+/// How many of a session's malformed packets are tried under other layouts.
+const MOST_SEARCHES: u8 = 64;
+
+pub const AMBIGUOUS: &str = "another layout that the game may have finds other messages in it; the decoder's settings fix the layout";
+
+pub trait Layout: Copy + PartialEq {
+    /// The settings that give this layout to one side's packets.
+    fn settings(self, from: Direction) -> Vec<(&'static str, u64)>;
+}
+
+#[derive(Clone)]
+pub struct Layouts<L> {
+    /// Those that games are known to use, whatever the settings say.
+    known: Arc<[L]>,
+    /// Those that the settings allow, the most common first. There are from 1 to 64.
+    allowed: Arc<[L]>,
+    /// Bit n is set while the server's packets leave `allowed[n]` possible. It is never 0.
+    possible: u64,
+    searches: u8,
+}
+
+impl<L: Layout> Layouts<L> {
+    /// `apply` overrides in a layout what the operator has set.
+    pub fn new(known: Vec<L>, apply: impl Fn(L) -> L) -> Self {
+        let mut allowed = Vec::new();
+        for layout in known.iter().copied().map(apply) {
+            if !allowed.contains(&layout) {
+                allowed.push(layout);
+            }
+        }
+        let possible = u64::MAX >> (64 - allowed.len());
+        Self { known: known.into(), allowed: allowed.into(), possible, searches: 0 }
+    }
+
+    pub fn likeliest(&self) -> L {
+        self.allowed[self.possible.trailing_zeros() as usize]
+    }
+
+    pub fn possible(&self) -> impl Iterator<Item = L> {
+        self.among(self.possible).map(|(_, layout)| layout)
+    }
+
+    /// The layout to read a packet by. Only the server's packets rule any out, since a client's
+    /// could be meant to mislead.
+    pub fn choose(&mut self, from: Direction, fits: impl Fn(L) -> bool) -> L {
+        if self.possible.is_power_of_two() {
+            return self.likeliest();
+        }
+        if from == Direction::FromServer {
+            self.narrow(self.possible, fits);
+            return self.likeliest();
+        }
+        self.possible().find(|&layout| fits(layout)).unwrap_or(self.likeliest())
+    }
+
+    /// The layouts other than `chosen` by which the server might read a packet from this side.
+    pub fn alternatives(&self, from: Direction, chosen: L) -> impl Iterator<Item = L> {
+        let is_open = from == Direction::FromClient && !self.possible.is_power_of_two();
+        is_open.then(|| self.possible()).into_iter().flatten().filter(move |&it| it != chosen)
+    }
+
+    /// For a packet that failed under `used`: its error with the settings that would read it, if
+    /// there are any. A server's packet also brings back a layout that was ruled out by chance.
+    pub fn explain(
+        &mut self,
+        from: Direction,
+        used: L,
+        error: &Malformed,
+        fits: impl Fn(L) -> bool,
+    ) -> Option<Malformed> {
+        self.searches = Some(self.searches).filter(|&it| it < MOST_SEARCHES)? + 1;
+        if fits(used) {
+            return None;
+        }
+        let is_untried = |layout| self.possible().all(|tried| tried != layout);
+        let better = self.known.iter().find(|&&layout| is_untried(layout) && fits(layout))?;
+        let (needed, current) = (better.settings(from), used.settings(from));
+        if from == Direction::FromServer {
+            self.narrow(u64::MAX, fits);
+        }
+        let changed = needed.into_iter().filter(|setting| !current.contains(setting));
+        let changed: Vec<_> = changed.map(|(key, value)| format!("`{key}: {value}`")).collect();
+        let problem = format!("{}; {} would read it", error.problem, changed.join(" with "));
+        Some(Malformed { problem: problem.into(), ..error.clone() })
+    }
+
+    /// Leaves those of the `candidates` that fit, unless none does.
+    fn narrow(&mut self, candidates: u64, fits: impl Fn(L) -> bool) {
+        let fitting = self.among(candidates).filter(|&(_, layout)| fits(layout));
+        if let found @ 1.. = fitting.map(|(index, _)| 1 << index).sum() {
+            self.possible = found;
+        }
+    }
+
+    fn among(&self, set: u64) -> impl Iterator<Item = (usize, L)> {
+        self.allowed.iter().copied().enumerate().filter(move |(index, _)| set >> index & 1 == 1)
+    }
+}

@@ -1,0 +1,80 @@
+//! How bad a link is to be made.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Direction;
+
+/// No game outlasts a longer one, and what is delayed takes memory.
+pub const LONGEST_DELAY: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Impair {
+    /// By sender, in order of time. Settings that never change are a trace of one step.
+    pub steps: [Arc<[Step]>; 2],
+    /// Unset: every session has its own luck.
+    pub seed: Option<u64>,
+}
+
+/// Conditions that hold until the sender's next step.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Step {
+    /// Since the session's first impaired packet.
+    pub at: Duration,
+    pub conditions: Conditions,
+}
+
+/// Shares are from 0 to 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Conditions {
+    pub delay: Duration,
+    /// The delay varies evenly by this much, up and down.
+    pub jitter: Duration,
+    pub loss: f64,
+    /// How many packets are lost in a row, on average. Up to 1: each has its own chance.
+    pub burst: f64,
+    pub duplicate: f64,
+    pub reorder: f64,
+    /// In bytes a second.
+    pub rate: Option<u64>,
+    /// Nothing gets through until the next step, and then all of it does.
+    pub stalled: bool,
+}
+
+impl Impair {
+    pub fn steady(conditions: [Conditions; 2], seed: Option<u64>) -> Self {
+        let step = |conditions| Arc::from([Step { at: Duration::ZERO, conditions }]);
+        Self { steps: conditions.map(step), seed }
+    }
+
+    pub fn is_harmless(&self) -> bool {
+        self.steps
+            .iter()
+            .flat_map(|steps| &**steps)
+            .all(|it| it.conditions == Conditions::default())
+    }
+
+    /// Whether any packet is to arrive twice, which a stream cannot do.
+    pub fn duplicates(&self) -> bool {
+        self.steps.iter().flat_map(|steps| &**steps).any(|it| it.conditions.duplicate > 0.0)
+    }
+
+    /// The conditions for a sender, unless they change with time.
+    pub fn steady_for(&self, from: Direction) -> Option<Conditions> {
+        match *self.steps[from as usize] {
+            [Step { at: Duration::ZERO, conditions }] => Some(conditions),
+            _ => None,
+        }
+    }
+
+    /// The conditions in force, and when they next change.
+    #[inline]
+    pub fn at(&self, from: Direction, elapsed: Duration) -> (Conditions, Option<Duration>) {
+        let steps = &self.steps[from as usize];
+        let (past, future) = steps.split_at(steps.partition_point(|step| step.at <= elapsed));
+        (
+            past.last().map(|step| step.conditions).unwrap_or_default(),
+            future.first().map(|it| it.at),
+        )
+    }
+}

@@ -1,0 +1,99 @@
+//! Sets of numbers and of addresses, held as sorted ranges and looked up by binary search.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+/// Each range is its first and last number. They are in order, and none overlaps another.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct IntervalSet<T>(Arc<[(T, T)]>);
+
+/// An IPv4 address inside an IPv6 one counts as IPv6, so callers unwrap it first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AddressSet {
+    ipv4: IntervalSet<u32>,
+    ipv6: IntervalSet<u128>,
+}
+
+impl<T: Copy + Ord> IntervalSet<T> {
+    #[inline]
+    pub fn contains(&self, number: T) -> bool {
+        let started = self.0.partition_point(|&(first, _)| first <= number);
+        self.0[..started].last().is_some_and(|&(_, last)| number <= last)
+    }
+}
+
+impl<T: Copy + Ord> FromIterator<RangeInclusive<T>> for IntervalSet<T> {
+    fn from_iter<I: IntoIterator<Item = RangeInclusive<T>>>(ranges: I) -> Self {
+        let mut ranges: Vec<_> = ranges.into_iter().map(RangeInclusive::into_inner).collect();
+        ranges.sort_unstable();
+        ranges.dedup_by(|later, earlier| {
+            let overlaps = later.0 <= earlier.1;
+            if overlaps {
+                earlier.1 = earlier.1.max(later.1);
+            }
+            overlaps
+        });
+        Self(ranges.into())
+    }
+}
+
+impl AddressSet {
+    #[inline]
+    pub fn contains(&self, ip: IpAddr) -> bool {
+        match ip {
+            IpAddr::V4(ip) => self.ipv4.contains(ip.to_bits()),
+            IpAddr::V6(ip) => self.ipv6.contains(ip.to_bits()),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.ipv4.0.is_empty() && self.ipv6.0.is_empty()
+    }
+}
+
+impl FromIterator<IpNet> for AddressSet {
+    fn from_iter<I: IntoIterator<Item = IpNet>>(ranges: I) -> Self {
+        let (mut ipv4, mut ipv6) = (Vec::new(), Vec::new());
+        for range in ranges {
+            match range {
+                IpNet::V4(it) => ipv4.push(it.network().to_bits()..=it.broadcast().to_bits()),
+                IpNet::V6(it) => ipv6.push(it.network().to_bits()..=it.broadcast().to_bits()),
+            }
+        }
+        Self { ipv4: ipv4.into_iter().collect(), ipv6: ipv6.into_iter().collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_set_has_what_any_of_its_ranges_has(ends in vec(any::<(u8, u8)>(), 0..12)) {
+            let ranges = || ends.iter().map(|&(first, more)| first..=first.saturating_add(more / 4));
+            let set: IntervalSet<u8> = ranges().collect();
+            for number in 0..=u8::MAX {
+                prop_assert_eq!(set.contains(number), ranges().any(|it| it.contains(&number)));
+            }
+        }
+    }
+
+    #[test]
+    fn the_two_families_are_kept_apart() {
+        let ranges = ["10.1.0.0/16", "10.0.0.0/8", "255.255.255.255/32", "::/127", "ff00::/8"];
+        let set: AddressSet = ranges.iter().map(|it| it.parse().unwrap()).collect();
+        let has = |ip: &str| set.contains(ip.parse().unwrap());
+        assert!(
+            ["10.0.0.0", "10.255.255.255", "255.255.255.255", "::1", "ffff::"].into_iter().all(has)
+        );
+        assert!(!["9.255.255.255", "11.0.0.0", "0.0.0.1", "::2", "::a00:1"].into_iter().any(has));
+    }
+}

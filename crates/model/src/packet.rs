@@ -1,0 +1,105 @@
+//! A packet, the way it travels, and what becomes of it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Reason;
+
+/// One datagram, WebSocket message, framed TCP message, or chunk of an unframed stream.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Packet {
+    /// The payload, without framing. Outside the pipeline, a `prefix` client's side has the prefix.
+    pub data: Bytes,
+    /// The server that it goes to or came from, once that is known.
+    pub server: Option<SocketAddr>,
+    /// The name that the client gave for that server, where each packet has its own.
+    pub server_name: Option<Arc<str>>,
+    /// It arrived as a WebSocket text message, and leaves as one if it can.
+    pub text: bool,
+    /// It must not be lost, even on a link that may lose others.
+    pub reliable: bool,
+}
+
+impl Packet {
+    /// What one costs to hold beyond its payload, so that empty ones cannot pile up for free.
+    pub const OVERHEAD: usize = 128;
+
+    pub fn new(data: impl Into<Bytes>) -> Self {
+        Self { data: data.into(), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn copy_of(data: &[u8]) -> Self {
+        Self::new(Bytes::copy_from_slice(data))
+    }
+
+    /// What it counts for against a bound on memory.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.data.len() + Self::OVERHEAD
+    }
+}
+
+/// What comes of reading from a peer.
+#[derive(Debug, PartialEq)]
+pub enum Arrival {
+    Packet(Packet),
+    /// A packet that the link had to skip.
+    Skipped(Reason),
+    /// No packet, but the peer is there.
+    SignOfLife,
+}
+
+/// Which way a packet travels, named for its sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    FromClient,
+    FromServer,
+}
+
+impl Direction {
+    pub const BOTH: [Self; 2] = [Self::FromClient, Self::FromServer];
+
+    /// The sender, as scripts and the `from` label spell it.
+    #[inline]
+    pub fn sender(self) -> &'static str {
+        match self {
+            Self::FromClient => "client",
+            Self::FromServer => "server",
+        }
+    }
+
+    #[inline]
+    pub fn reverse(self) -> Self {
+        match self {
+            Self::FromClient => Self::FromServer,
+            Self::FromServer => Self::FromClient,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Verdict {
+    Pass,
+    /// The packet goes no further.
+    Drop(Reason),
+    /// A script has replied to the packet, which goes no further.
+    Answer(Reason),
+    /// The packet goes no further, and the session ends.
+    Close(Reason),
+}
+
+impl Verdict {
+    /// Its name and its reason, as script tests and `inspect` spell them.
+    pub fn words(&self) -> (&'static str, Option<&str>) {
+        match self {
+            Self::Pass => ("pass", None),
+            Self::Drop(reason) => ("drop", Some(reason.label())),
+            Self::Answer(reason) => ("answer", Some(reason.label())),
+            Self::Close(reason) => ("close", Some(reason.label())),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Masks secrets in what is shown of a session. Scripts and servers still get the real thing.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+use serde_json::Value as Json;
+
+use super::{Decoded, Fields, Malformed, Request, Value};
+
+const MASK: &str = "***";
+
+/// The names whose values are secret, in any letter case.
+#[derive(Clone, Debug)]
+pub struct Redact(Arc<[String]>);
+
+impl Default for Redact {
+    fn default() -> Self {
+        Self::new(["password", "token", "ticket", "resume"].map(String::from))
+    }
+}
+
+impl Redact {
+    pub fn new(names: impl IntoIterator<Item = String>) -> Self {
+        Self(names.into_iter().map(|name| name.to_ascii_lowercase()).collect())
+    }
+
+    pub fn covers(&self, name: &str) -> bool {
+        self.0.iter().any(|secret| secret.eq_ignore_ascii_case(name))
+    }
+
+    /// The value of a query key, a header, a claim or a tag.
+    pub fn value<'a>(&self, name: &str, value: &'a str) -> Cow<'a, str> {
+        if self.covers(name) { MASK.into() } else { self.text(value) }
+    }
+
+    /// A request's query, encoded afresh, since a key can be spelt in many ways.
+    pub fn query(&self, request: &Request) -> String {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        for (key, value) in request.query() {
+            query.append_pair(&self.text(&key), &self.value(&key, &value));
+        }
+        query.finish()
+    }
+
+    /// A ticket's JSON object, masked at any depth.
+    pub fn claims(&self, json: &str) -> Json {
+        self.json(serde_json::from_str(json).unwrap_or_default())
+    }
+
+    fn json(&self, value: Json) -> Json {
+        let member = |(name, value): (String, Json)| {
+            let value = if self.covers(&name) { MASK.into() } else { self.json(value) };
+            (name, value)
+        };
+        match value {
+            Json::Object(members) => members.into_iter().map(member).collect(),
+            Json::Array(items) => items.into_iter().map(|item| self.json(item)).collect(),
+            Json::String(text) => self.text(&text).into(),
+            other => other,
+        }
+    }
+
+    /// Games nest their options in text: `map?Password=x` in Unreal, `\password\x` in Quake.
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let (mut masked, mut done) = (String::new(), 0);
+        for secret in self.secrets_in(text.as_bytes()) {
+            masked.extend([&text[done..secret.start], MASK]);
+            done = secret.end;
+        }
+        if masked.is_empty() { text.into() } else { (masked + &text[done..]).into() }
+    }
+
+    /// Whether a packet has such text in it, as far as can be seen without a decoder.
+    pub fn shows_in(&self, bytes: &[u8]) -> bool {
+        !self.secrets_in(bytes).is_empty()
+    }
+
+    /// The same, for a packet in which text need not start on a byte, as in Unreal's.
+    pub fn shows_at_any_bit(&self, bytes: &[u8]) -> bool {
+        let pairs = || bytes.iter().zip(bytes.iter().skip(1).chain([&0]));
+        (0..8).any(|shift| {
+            let shifted = |(&low, &high)| (u16::from_le_bytes([low, high]) >> shift) as u8;
+            self.shows_in(&pairs().map(shifted).collect::<Vec<_>>())
+        })
+    }
+
+    /// Masks fields at any depth, and says whether there were any. The packet's bytes then hold a
+    /// secret too, however it is encoded.
+    pub fn decoded(&self, decoded: &mut Decoded) -> bool {
+        let messages = decoded.messages.iter_mut().map(|message| &mut message.fields);
+        messages.chain([&mut decoded.extra]).fold(false, |any, fields| any | self.fields(fields))
+    }
+
+    /// A decoder may quote the value that it objects to.
+    pub fn error(&self, error: &Malformed) -> Malformed {
+        let is_secret = error.field.split(['.', '[']).any(|step| self.covers(step));
+        let problem = if is_secret { MASK.into() } else { (*self.text(&error.problem)).into() };
+        Malformed { problem, ..error.clone() }
+    }
+
+    fn fields(&self, fields: &mut Fields) -> bool {
+        fields.0.iter_mut().fold(false, |any, (name, value)| {
+            let is_secret = self.covers(name);
+            if is_secret {
+                *value = MASK.into();
+            }
+            any | is_secret | self.within(value)
+        })
+    }
+
+    fn within(&self, value: &mut Value) -> bool {
+        *value = match value {
+            Value::Map(fields) => return self.fields(fields),
+            Value::List(items) => return items.iter_mut().fold(false, |a, it| a | self.within(it)),
+            Value::Bytes(bytes) if self.shows_in(bytes) => MASK.into(),
+            Value::Text(text) if self.shows_in(text.as_bytes()) => (*self.text(text)).into(),
+            _ => return false,
+        };
+        true
+    }
+
+    /// In order, and apart. Each starts and ends beside an ASCII character, or at the end.
+    fn secrets_in(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let (mut found, mut next) = (Vec::new(), 0);
+        while let Some(sign) = text[next..].find_byteset(b"=\\").map(|at| next + at) {
+            next = sign + 1;
+            let ends_here = |name: &String| {
+                let Some(start) = sign.checked_sub(name.len()) else { return false };
+                text[start..sign].eq_ignore_ascii_case(name.as_bytes())
+                    && !text[..start].last().is_some_and(u8::is_ascii_alphanumeric)
+            };
+            if self.0.iter().any(ends_here) {
+                let ends: &[u8] = if text[sign] == b'=' { b"?&\r\n\0" } else { b"\\\r\n\0" };
+                let end = text[next..].find_byteset(ends).map_or(text.len(), |at| next + at);
+                found.extend((end > next).then_some(next..end));
+                next = end;
+            }
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Message;
+
+    #[test]
+    fn secrets_nested_in_text_are_masked() {
+        for (text, shown) in [
+            ("Deck?Name=Bob?Password=a b?team=1", "Deck?Name=Bob?Password=***?team=1"),
+            ("/play?ticket=é.é&resume=k", "/play?ticket=***&resume=***"),
+            (r"\name\Bob\password\a=b\rate\1", r"\name\Bob\password\***\rate\1"),
+            ("g_password=x", "g_password=***"),
+            ("subtoken=1&token=&name=token", "subtoken=1&token=&name=token"),
+        ] {
+            assert_eq!(Redact::default().text(text), shown);
+        }
+    }
+
+    #[test]
+    fn the_largest_message_can_be_all_secrets() {
+        let [text, shown] = ["token=a&", "token=***&"].map(|it| it.repeat(1 << 19));
+        assert!(Redact::default().text(&text) == shown);
+    }
+
+    #[test]
+    fn a_query_and_claims_are_masked_however_they_are_spelt() {
+        let request = Request::new("/a?%54oken=x&name=B%C3%B6", [("", ""); 0]);
+        assert_eq!(Redact::default().query(&request), "Token=***&name=B%C3%B6");
+        let claims = Redact::default().claims(r#"{"a":[{"\u0074oken":1},"x?password=y",2]}"#);
+        assert_eq!(claims.to_string(), r#"{"a":[{"token":"***"},"x?password=***",2]}"#);
+    }
+
+    #[test]
+    fn fields_are_masked_at_any_depth() {
+        let login = |pin: Value, url| {
+            let user = Value::List(vec![Fields::default().with("PIN", pin).into()]);
+            let fields = Fields::default().with("users", user).with("url", url).with("team", 1);
+            Decoded { messages: vec![Message::new("Login", fields)], ..Decoded::default() }
+        };
+        let mut decoded = login(1234.into(), "a?pin=1");
+        assert!(!Redact::default().decoded(&mut decoded));
+        assert!(Redact::new(["Pin".into()]).decoded(&mut decoded));
+        assert_eq!(decoded, login(MASK.into(), "a?pin=***"));
+    }
+}

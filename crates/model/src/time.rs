@@ -1,0 +1,59 @@
+//! Time as a plain number, so that it fits in an atomic and tests can make it up.
+
+use std::ops::{Add, Sub};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+/// A point on a monotonic clock, in nanoseconds since that clock began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(u64);
+
+impl Moment {
+    pub const START: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub fn nanos(self) -> u64 {
+        self.0
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    /// Zero if `earlier` is in fact later.
+    #[inline]
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// Tells the date of a [`Moment`], for what has to mean the same after a restart or on another
+/// host: the ends of bans, and of tickets. It starts in 1970 until it is set.
+#[derive(Debug, Default)]
+pub struct Calendar {
+    start: AtomicU64,
+}
+
+impl Calendar {
+    /// The system's clock can be stepped, so whoever owns the calendar sets it again and again.
+    #[inline]
+    pub fn set(&self, now: Moment, since_epoch: Duration) {
+        self.start.store((Moment::START + since_epoch).0.saturating_sub(now.0), Relaxed);
+    }
+
+    /// The time since the Unix epoch.
+    #[inline]
+    pub fn unix(&self, moment: Moment) -> Duration {
+        Duration::from_nanos(self.start.load(Relaxed).saturating_add(moment.0))
+    }
+}

@@ -1,0 +1,135 @@
+//! Reads the captures in a folder as one, merged by time.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::mem::take;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::source::{Gauge, Opened};
+use super::{Error, Failure, Frame};
+
+/// If more than so many overlap in time, the later ones wait for their turn.
+const OPEN_FILES: usize = 64;
+const EXTENSIONS: [&str; 3] = [".pcapng", ".pcap", ".cap"];
+/// What follows the route in the name of a proxy's file, with a 0 for any digit.
+const STAMP: &[u8] = b"-00000000T000000.000Z.pcapng";
+
+#[derive(Default)]
+pub struct Folder<'a> {
+    /// By the time of their first frames.
+    waiting: VecDeque<(Duration, Series)>,
+    /// Each with the files that follow it.
+    open: Vec<(Opened<'a>, Series)>,
+    /// Which of those gave the last frame.
+    current: Option<usize>,
+    failures: VecDeque<Failure>,
+    frames: u64,
+}
+
+/// A route's files, or any other file by itself. A proxy writes each session in order but its
+/// sessions in batches, so one file's times reach into the next's, and only their names order them.
+type Series = VecDeque<PathBuf>;
+
+impl<'a> Folder<'a> {
+    /// Also gives the size of its captures.
+    pub fn open(path: &Path, gauge: &Rc<Gauge<'a>>) -> Result<(Self, u64), Failure> {
+        let files = list(path).map_err(|cause| Failure::unreadable(path.display(), cause))?;
+        let (mut folder, mut total) = (Self::default(), 0);
+        let mut has_captures = files.iter().any(|file| is_named_as_capture(file));
+        let mut all = BTreeMap::new();
+        for file in files {
+            match start(&file, gauge) {
+                Ok(Some(opened)) => {
+                    has_captures = true;
+                    total += file.metadata().map_or(0, |it| it.len());
+                    let first = (opened.reader.place.time, Series::new());
+                    all.entry(series_of(&file)).or_insert(first).1.push_back(file);
+                }
+                Ok(None) => {}
+                Err(failure) => folder.failures.push_back(failure),
+            }
+        }
+        if !has_captures && folder.failures.is_empty() {
+            return Err(Failure(format!("{} has no pcap or pcapng files in it", path.display())));
+        }
+        folder.waiting.extend(all.into_values());
+        folder.waiting.make_contiguous().sort();
+        gauge.read.set(0);
+        Ok((folder, total))
+    }
+
+    pub fn next_frame(&mut self, gauge: &Rc<Gauge<'a>>) -> Result<Option<Frame<'_>>, Failure> {
+        if let Some(failure) = self.failures.pop_front() {
+            return Err(failure);
+        }
+        if let Some(index) = self.current.take() {
+            let found = self.open[index].0.advance();
+            if !matches!(found, Ok(true)) {
+                self.waiting.push_front((Duration::ZERO, self.open.remove(index).1));
+            }
+            found?;
+        }
+        while self.open.len() < OPEN_FILES {
+            let now = self.earliest().map_or(Duration::MAX, |(time, _)| time);
+            let Some((_, series)) = self.waiting.front_mut().filter(|it| it.0 <= now) else {
+                break;
+            };
+            if let Some(file) = series.pop_front() {
+                let Some(opened) = start(&file, gauge)? else { continue };
+                self.open.push((opened, take(series)));
+            }
+            self.waiting.pop_front();
+        }
+        self.current = self.earliest().map(|(_, index)| index);
+        self.frames += 1;
+        let number = self.frames;
+        Ok(self.current.map(|index| Frame { number, ..self.open[index].0.reader.frame() }))
+    }
+
+    fn earliest(&self) -> Option<(Duration, usize)> {
+        self.open.iter().map(|(opened, _)| opened.reader.place.time).zip(0..).min()
+    }
+}
+
+fn series_of(file: &Path) -> Vec<u8> {
+    let path = file.as_os_str().as_encoded_bytes();
+    let plain = path.strip_suffix(b".gz").unwrap_or(path);
+    let (route, stamp) = plain.split_at(plain.len().saturating_sub(STAMP.len()));
+    let shape = stamp.iter().map(|byte| if byte.is_ascii_digit() { &b'0' } else { byte });
+    if shape.eq(STAMP) { [route, STAMP].concat() } else { path.into() }
+}
+
+/// Only plain files: to open a named pipe would be to wait for its writer.
+fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(folder)?.map(|entry| entry.map(|it| it.path()));
+    let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.is_file());
+    paths.sort();
+    Ok(paths)
+}
+
+/// Opens a file at its first frame. Nothing if it has none yet, is gone, or is of some other kind.
+fn start<'a>(path: &Path, gauge: &Rc<Gauge<'a>>) -> Result<Option<Opened<'a>>, Failure> {
+    let name = path.display().to_string();
+    let file = match File::open(path) {
+        Ok(file) => file,
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(_) if !is_named_as_capture(path) => return Ok(None),
+        Err(cause) => return Err(Failure::unreadable(name, cause)),
+    };
+    match Opened::new(&name, file, gauge) {
+        Ok(mut opened) => Ok(opened.advance()?.then_some(opened)),
+        Err(Error::Empty) => Ok(None),
+        Err(_) if !is_named_as_capture(path) => Ok(None),
+        Err(error) => Err(Failure::of(name, error)),
+    }
+}
+
+fn is_named_as_capture(path: &Path) -> bool {
+    let name = path.to_string_lossy().to_ascii_lowercase();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    EXTENSIONS.iter().any(|extension| name.ends_with(extension))
+}

@@ -1,0 +1,126 @@
+//! Reads captures: a [`Source`] gives frames, and [`Packets`] finds the packets in them.
+//!
+//! The containers are parsed here and not by `pcap-file`, which takes a wrong length for the end of
+//! the file, and refuses a whole capture for a field that Wireshark overlooks.
+
+mod budget;
+mod encoder;
+mod folder;
+mod fragments;
+mod input;
+mod ip;
+mod link;
+mod note;
+mod packets;
+mod pcap;
+mod pcapng;
+mod recorded;
+mod segment;
+mod sniff;
+mod source;
+mod tcp;
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::time::Duration;
+
+pub use encoder::{Carrier, Encoder, Entry};
+use input::{Input, Order};
+pub use note::{Introduction, Note, SessionKey};
+pub use packets::{Captured, Packets, Skipped};
+use pcapng::Options;
+pub use source::{Failure, Progress, Source};
+
+/// The most that is held of a packet that spans frames.
+pub const LARGEST_PACKET: usize = 16 << 20;
+
+pub struct Reader<'a> {
+    input: Input<'a>,
+    format: Format,
+    place: Place,
+}
+
+/// A frame, by where its parts are in the current record.
+#[derive(Default)]
+struct Place {
+    number: u64,
+    time: Duration,
+    link_type: u16,
+    data: Range<usize>,
+    length: usize,
+    options: Range<usize>,
+    order: Order,
+}
+
+enum Format {
+    Pcap(pcap::File),
+    PcapNg(pcapng::File),
+}
+
+/// What an interface saw, as far as it was saved.
+pub struct Frame<'a> {
+    /// Counts from 1, as Wireshark does. In a folder the count runs on through all of its files.
+    pub number: u64,
+    /// Since the Unix epoch.
+    pub time: Duration,
+    /// A `LINKTYPE_` number.
+    pub link_type: u16,
+    pub data: &'a [u8],
+    /// How many more bytes it had, which the snapshot length cut off.
+    pub cut: usize,
+    pub options: Options<'a>,
+}
+
+/// Why a file can be read no further. In a compressed one, bytes count as they come out.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("this is not a capture: it is empty")]
+    Empty,
+    #[error("this is not a capture: it is neither pcap nor pcapng, plain or gzipped")]
+    NoCapture,
+    #[error("the capture is cut off at byte {end}; it is whole up to byte {record}")]
+    CutOff { record: u64, end: u64 },
+    #[error("the capture is damaged at byte {record}: {problem}")]
+    Damaged { record: u64, problem: String },
+    #[error("cannot read beyond byte {offset}: {cause}")]
+    Unreadable { offset: u64, cause: io::Error },
+}
+
+impl<'a> Reader<'a> {
+    /// Tells the format by the first bytes. A byte slice is a source too.
+    pub fn open(source: impl Read + 'a) -> Result<Self, Error> {
+        let mut input = Input::open(source)?;
+        let magic = input.magic();
+        let format = match pcap::File::open(magic, &mut input)? {
+            Some(file) => Format::Pcap(file),
+            None if magic == pcapng::SECTION.to_be_bytes() => {
+                Format::PcapNg(pcapng::File::default())
+            }
+            None => return Err(Error::NoCapture),
+        };
+        Ok(Self { input, format, place: Place::default() })
+    }
+
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
+        Ok(self.advance()?.then(|| self.frame()))
+    }
+
+    /// Moves on to the next frame, if there is one.
+    fn advance(&mut self) -> Result<bool, Error> {
+        let found = match &mut self.format {
+            Format::Pcap(file) => file.next_frame(&mut self.input)?,
+            Format::PcapNg(file) => file.next_frame(&mut self.input)?,
+        };
+        Ok(found.map(|place| self.place = place).is_some())
+    }
+
+    /// The one that `advance` has just found.
+    fn frame(&self) -> Frame<'_> {
+        let (Place { number, time, link_type, order, .. }, record) =
+            (&self.place, self.input.record());
+        let data = &record[self.place.data.clone()];
+        let options = Options::new(*order, &record[self.place.options.clone()]);
+        let cut = self.place.length.saturating_sub(data.len());
+        Frame { number: *number, time: *time, link_type: *link_type, data, cut, options }
+    }
+}

@@ -1,0 +1,140 @@
+//! Finds the packets in frames, and counts the rest.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tollbridge_model::{Direction, Framing, Request, Transport};
+
+use super::fragments::Fragments;
+use super::recorded::Recorded;
+use super::segment::Segment;
+use super::tcp::Streams;
+use super::{Frame, Introduction, Note};
+
+pub struct Packets {
+    fragments: Fragments,
+    recorded: Recorded,
+    streams: Streams,
+    skipped: Tally,
+}
+
+/// A datagram, a WebSocket message, a framed message or a chunk of a stream.
+#[derive(Clone)]
+pub struct Captured<'a> {
+    /// The number and time of the frame that completed it.
+    pub frame: u64,
+    pub time: Duration,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    /// Of the payload that was sent.
+    pub length: usize,
+    /// What was saved of it.
+    pub data: &'a [u8],
+    /// As this capture shows it. An introduction has the one that the client used.
+    pub transport: Transport,
+    /// Known from a note, a SYN or an upgrade.
+    pub from: Option<Direction>,
+    /// It is a WebSocket text message.
+    pub text: bool,
+    /// What the note marks as framing, before `data` and after it.
+    pub framing: [&'a [u8]; 2],
+    pub note: Option<Note<'a>>,
+    pub introduction: Option<&'a Rc<Introduction>>,
+    /// The upgrade that opened its WebSocket.
+    pub request: Option<&'a Request>,
+}
+
+/// What a frame held, if not a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Skipped {
+    Icmp,
+    Arp,
+    Other,
+    Broken,
+    Fragment,
+    Piece,
+    Gap,
+    Unframed,
+    Oversized,
+    Compressed,
+    LinkType(u16),
+}
+
+#[derive(Default)]
+pub(super) struct Tally(BTreeMap<Skipped, u64>);
+
+impl Packets {
+    /// `framing` marks off the messages of TCP streams that are neither ours nor WebSockets.
+    pub fn new(framing: Framing) -> Self {
+        let (fragments, recorded, skipped) = Default::default();
+        Self { fragments, recorded, streams: Streams::new(framing), skipped }
+    }
+
+    /// Calls `each` with every packet that the frame completes.
+    pub fn feed(&mut self, frame: &Frame, mut each: impl FnMut(&Captured)) {
+        let segment = match Segment::of(frame, &mut self.fragments) {
+            Ok(Some(segment)) => segment,
+            Ok(None) => return,
+            Err(kind) => return self.skipped.add(kind, 1),
+        };
+        match (frame.options.comments().find_map(Note::parse), segment.tcp) {
+            (Some(note), _) => {
+                self.recorded.add(frame, segment.packet(frame), note, &mut self.skipped, &mut each);
+            }
+            (None, None) => each(&segment.packet(frame)),
+            (None, Some(tcp)) => {
+                self.streams.add(frame, &segment, tcp, &mut self.skipped, &mut each)
+            }
+        }
+    }
+
+    /// Calls `each` with what streams still hold, and tells how much has come to nothing.
+    pub fn finish(mut self, mut each: impl FnMut(&Captured)) -> BTreeMap<Skipped, u64> {
+        self.streams.finish(&mut self.skipped, &mut each);
+        self.skipped.add(Skipped::Fragment, self.fragments.unjoined);
+        self.skipped.add(Skipped::Piece, self.recorded.unjoined);
+        self.skipped.0
+    }
+}
+
+impl Default for Packets {
+    fn default() -> Self {
+        Self::new(Framing::Raw)
+    }
+}
+
+impl Captured<'_> {
+    pub fn is_cut(&self) -> bool {
+        self.data.len() < self.length
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, kind: Skipped, count: u64) {
+        if count > 0 {
+            *self.0.entry(kind).or_default() += count;
+        }
+    }
+}
+
+/// As it reads after a count.
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Piece => f.write_str("with pieces of packets that were never completed"),
+            Self::Icmp => f.write_str("ICMP"),
+            Self::Arp => f.write_str("ARP"),
+            Self::Other => f.write_str("of other protocols"),
+            Self::Broken => f.write_str("with broken or cut headers"),
+            Self::Fragment => f.write_str("with fragments that were never completed"),
+            Self::Gap => f.write_str("or more missing from TCP streams"),
+            Self::Unframed => f.write_str("with part of a message that cannot be made whole"),
+            Self::Oversized => f.write_str("with a message over 16 MiB"),
+            Self::Compressed => f.write_str("with a compressed message that cannot be inflated"),
+            Self::LinkType(number) => write!(f, "of the unknown link type {number}"),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Reads the frames that a proxy wrote. Their notes say where each packet begins and ends.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use tollbridge_model::Direction;
+
+use super::budget::Budget;
+use super::packets::Tally;
+use super::{Captured, Frame, Introduction, LARGEST_PACKET, Note, Skipped};
+
+#[derive(Default)]
+pub struct Recorded {
+    introductions: Budget<Session, Rc<Introduction>, { 32 << 20 }>,
+    begun: Budget<(Session, Direction), Pieces, { 64 << 20 }>,
+    /// How many pieces have come, and are in no packet that was given out.
+    pub unjoined: u64,
+}
+
+/// Ids can repeat in a capture of several proxies, so the client's address goes with them.
+type Session = (u64, SocketAddr);
+
+#[derive(Default)]
+struct Pieces {
+    data: Vec<u8>,
+    length: usize,
+    /// How many bytes of framing the first began with.
+    head: usize,
+    count: u64,
+}
+
+impl Recorded {
+    pub fn add(
+        &mut self,
+        frame: &Frame,
+        packet: Captured,
+        note: Note,
+        skipped: &mut Tally,
+        each: &mut impl FnMut(&Captured),
+    ) {
+        let [source, destination] = [packet.source, packet.destination].map(canonical);
+        let session = (note.session, [source, destination][note.from as usize]);
+        let key = (session, note.from);
+        for comment in frame.options.comments().skip(1) {
+            if let Some(introduction) = Introduction::parse(comment) {
+                let heap = size_of::<Introduction>() + comment.len();
+                self.introductions.put(session, Rc::new(introduction), heap, drop);
+            }
+        }
+
+        let mut begun = if self.unjoined > 0 { self.begun.take(&key) } else { None };
+        if note.more {
+            let mut pieces = begun.unwrap_or_else(|| Pieces::new(note.framing[0]));
+            pieces.add(&packet);
+            self.unjoined += 1;
+            let heap = pieces.data.capacity();
+            return self.begun.put(key, pieces, heap, drop);
+        }
+        let (data, length, [head, tail]) = match &mut begun {
+            Some(pieces) => {
+                self.unjoined -= pieces.count;
+                pieces.add(&packet);
+                (&pieces.data[..], pieces.length, [pieces.head, note.framing[1]])
+            }
+            None => (packet.data, packet.length, note.framing),
+        };
+
+        let Some(length) = length.checked_sub(head.saturating_add(tail)) else {
+            return skipped.add(Skipped::Broken, 1);
+        };
+        let (before, data) = data.split_at(head.min(data.len()));
+        let (data, after) = data.split_at(length.min(data.len()));
+        each(&Captured {
+            source,
+            destination,
+            length,
+            data,
+            from: Some(note.from),
+            framing: [before, after],
+            note: Some(Note { framing: [head, tail], ..note }),
+            introduction: self.introductions.get(&session),
+            ..packet
+        });
+    }
+}
+
+impl Pieces {
+    fn new(head: usize) -> Self {
+        Self { head, ..Self::default() }
+    }
+
+    /// What does not fit counts as cut.
+    fn add(&mut self, piece: &Captured) {
+        let is_whole = self.data.len() == self.length;
+        let room = if is_whole { LARGEST_PACKET - self.data.len() } else { 0 };
+        self.data.extend_from_slice(&piece.data[..piece.data.len().min(room)]);
+        self.length += piece.length;
+        self.count += 1;
+    }
+}
+
+/// A session with one end of each family is written as IPv6.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}

@@ -1,0 +1,121 @@
+//! Puts the segments of one direction in order, each byte once.
+
+use std::collections::BTreeMap;
+
+use pnet::packet::tcp::TcpFlags::{FIN, SYN};
+
+use crate::segment::{Segment, Tcp};
+
+/// How much may wait behind a gap, before the gap is taken to be for good.
+const EARLY_BYTES: usize = 4 << 20;
+/// What a segment that waits costs beyond its data.
+const OVERHEAD: usize = 128;
+/// A segment further than this from the stream belongs to a later connection on the same ports.
+const WINDOW: u64 = 64 << 20;
+
+/// Positions count from the first byte that the capture could show, and do not wrap.
+#[derive(Default)]
+pub struct Order {
+    /// The sequence number at position 0.
+    origin: Option<u32>,
+    position: i64,
+    acknowledged: i64,
+    /// Where the FIN is, until the stream has got there.
+    fin: Option<i64>,
+    /// What was saved of each segment, and its length.
+    early: BTreeMap<i64, (Box<[u8]>, usize)>,
+    early_bytes: usize,
+}
+
+pub enum Run<'a> {
+    /// What was saved of the next bytes, and how many they were.
+    Bytes(&'a [u8], usize),
+    /// Bytes that the capture does not have.
+    Gap,
+    End,
+}
+
+impl Order {
+    /// Whether the segment can be of this stream.
+    pub fn fits(&self, tcp: Tcp) -> bool {
+        match self.origin {
+            None => true,
+            Some(origin) if tcp.has(SYN) => origin == tcp.sequence.wrapping_add(1),
+            Some(origin) => self.locate(origin, tcp.sequence).abs_diff(self.position) <= WINDOW,
+        }
+    }
+
+    pub fn add(&mut self, segment: &Segment, tcp: Tcp, out: &mut impl FnMut(Run)) {
+        let sequence = tcp.sequence.wrapping_add(tcp.has(SYN).into());
+        let origin = *self.origin.get_or_insert(sequence);
+        let (start, data, length) = (self.locate(origin, sequence), segment.data, segment.length);
+        if tcp.has(FIN) {
+            self.fin = Some(start + length as i64);
+        }
+        if start <= self.position {
+            self.give(start, data, length, out);
+        } else if length > self.early.get(&start).map_or(0, |held| held.1) {
+            self.early_bytes += OVERHEAD + data.len();
+            if let Some((shorter, _)) = self.early.insert(start, (data.into(), length)) {
+                self.early_bytes -= OVERHEAD + shorter.len();
+            }
+        }
+        self.release(out);
+    }
+
+    /// What the peer has acknowledged will not be sent again, though the capture missed it.
+    pub fn acknowledge(&mut self, sequence: u32, out: &mut impl FnMut(Run)) {
+        let position = self.origin.map(|origin| self.locate(origin, sequence));
+        if let Some(position) = position.filter(|it| it.abs_diff(self.position) <= WINDOW) {
+            self.acknowledged = self.acknowledged.max(position);
+            self.release(out);
+        }
+    }
+
+    /// Gives up on every gap.
+    pub fn end(&mut self, out: &mut impl FnMut(Run)) {
+        self.acknowledged = self.early.last_key_value().map_or(0, |(start, _)| *start);
+        self.release(out);
+        if self.fin.take().is_some() {
+            out(Run::Gap);
+        }
+        out(Run::End);
+    }
+
+    pub fn size(&self) -> usize {
+        self.early_bytes
+    }
+
+    fn locate(&self, origin: u32, sequence: u32) -> i64 {
+        let expected = origin.wrapping_add(self.position as u32);
+        self.position + i64::from(sequence.wrapping_sub(expected).cast_signed())
+    }
+
+    fn release(&mut self, out: &mut impl FnMut(Run)) {
+        while let Some(first) = self.early.first_entry() {
+            let start = *first.key();
+            if start > self.position {
+                if start > self.acknowledged && self.early_bytes <= EARLY_BYTES {
+                    break;
+                }
+                self.position = start;
+                out(Run::Gap);
+            }
+            let (data, length) = first.remove();
+            self.early_bytes -= OVERHEAD + data.len();
+            self.give(start, &data, length, out);
+        }
+        if self.fin.take_if(|fin| *fin <= self.position).is_some() {
+            out(Run::End);
+        }
+    }
+
+    /// Where segments overlap, what has been given out stands.
+    fn give(&mut self, start: i64, data: &[u8], length: usize, out: &mut impl FnMut(Run)) {
+        let seen = (self.position - start) as usize;
+        if seen < length {
+            self.position = start + length as i64;
+            out(Run::Bytes(data.get(seen..).unwrap_or_default(), length - seen));
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Schemas as their users meet them: YAML and bytes in, and values or an error out.
+
+mod decoding;
+mod encoding;
+mod examples;
+mod properties;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::{Value as Json, json};
+
+use crate::config::parse_schema;
+use crate::decode::Protocol;
+use crate::decode::schema::*;
+use crate::model::Direction::{FromClient, FromServer};
+use crate::model::{Decoded, Direction, Message, Value};
+
+fn schema(text: &str) -> Arc<Schema> {
+    Arc::new(parse_schema(text, Path::new("s.yaml")).unwrap_or_else(|why| panic!("{why}\n{text}")))
+}
+
+/// One with a single message, `M`, that has these fields and no id.
+fn of_fields(fields: &str) -> Arc<Schema> {
+    let types = "types: {pair: [a: u4, b: {type: u4, max: 9}]}";
+    schema(&format!("protocol: p\n{types}\nmessages: {{M: {{fields: [{fields}]}}}}"))
+}
+
+/// Spaces are for the reader.
+fn hex(text: &str) -> Vec<u8> {
+    data_encoding::HEXLOWER.decode(text.replace(' ', "").as_bytes()).unwrap()
+}
+
+/// Also asserts that what decodes encodes to the same bytes.
+#[track_caller]
+fn decode(schema: &Arc<Schema>, from: Direction, bytes: &[u8]) -> Decoded {
+    let data = Bytes::copy_from_slice(bytes);
+    let decoded = crate::decode::decode(schema, &mut *schema.open(), from, &data);
+    match &decoded.error {
+        None => assert_eq!(schema.encode(from, &decoded).as_deref(), Ok(bytes), "{decoded:?}"),
+        Some(error) => assert!(error.offset <= bytes.len() && !error.field.is_empty(), "{error}"),
+    }
+    *decoded
+}
+
+/// The messages of a packet that must decode, each as `{NAME: FIELDS}`.
+#[track_caller]
+fn messages(schema: &Arc<Schema>, from: Direction, bytes: &[u8]) -> Json {
+    let decoded = decode(schema, from, bytes);
+    assert_eq!(decoded.error, None);
+    decoded.messages.iter().map(|Message { name, fields, .. }| json!({&**name: fields})).collect()
+}
+
+#[track_caller]
+fn error(schema: &Arc<Schema>, from: Direction, bytes: &[u8]) -> String {
+    decode(schema, from, bytes).error.expect("a malformed packet").to_string()
+}

@@ -1,0 +1,65 @@
+//! Where the proxy listens, and the servers that it connects to.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+
+use super::Host;
+use crate::model::Transport;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    pub transport: Transport,
+    /// `wss` or `tls`: the transport runs over TLS.
+    pub secure: bool,
+    /// Port 0 asks the system for a free port, which no other route shares.
+    pub address: SocketAddr,
+    /// Empty for any path. Otherwise it starts with a slash and does not end with one.
+    pub path: String,
+    /// How far into its port range this port is.
+    pub offset: u16,
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", self.transport.url_scheme(self.secure), self.address, self.path)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    pub transport: Transport,
+    /// `wss` or `tls`: the transport runs over TLS.
+    pub secure: bool,
+    pub host: Host,
+    /// One port, or as many as each of the route's listening ranges.
+    pub ports: RangeInclusive<u16>,
+    /// The path and query asked of a WebSocket server, starting with a slash. Otherwise empty.
+    pub target: String,
+}
+
+impl fmt::Display for Server {
+    /// Without the query, which may hold a secret.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = self.transport.url_scheme(self.secure);
+        write!(f, "{scheme}://{}:{}", self.host, self.ports.start())?;
+        if self.ports.len() > 1 {
+            write!(f, "-{}", self.ports.end())?;
+        }
+        f.write_str(self.target.split_once('?').map_or(&self.target, |(path, _)| path))
+    }
+}
+
+/// One UDP or TCP server, as a path, token, ticket or script names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub transport: Transport,
+    pub host: Host,
+    pub port: u16,
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}:{}", self.transport, self.host, self.port)
+    }
+}

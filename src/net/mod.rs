@@ -1,0 +1,13 @@
+//! Hosts, addresses and name look-ups. `config` parses most of these types from text.
+
+mod access;
+mod dns;
+mod endpoint;
+mod forwarding;
+mod host;
+
+pub use access::{AllowEntry, Clients, Hosts, Origin};
+pub use dns::{Dns, Resolver, system_resolver};
+pub use endpoint::{Destination, Listener, Server};
+pub use forwarding::{Accept, Addresses, ProxyVersion, ReplyFrom};
+pub use host::{BadHost, Host, unwrap_ipv4};
