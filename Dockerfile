@@ -8,6 +8,8 @@ ARG RUNTIME=scratch
 
 FROM ${BUILDER} AS build
 WORKDIR /src
+# `release` builds sooner, and gives a slower binary. `dist` inherits from it, so both are stripped.
+ARG PROFILE=dist
 ENV CARGO_PROFILE_RELEASE_STRIP=symbols
 
 # The dependencies, under an empty program. This layer lasts until a manifest changes.
@@ -18,13 +20,13 @@ COPY crates/pcap/Cargo.toml crates/pcap/
 COPY fuzz/Cargo.toml fuzz/
 RUN for crate in . crates/* fuzz; do mkdir "$crate/src" && touch "$crate/src/lib.rs"; done \
  && echo 'fn main() {}' > src/main.rs \
- && cargo build --release --locked
+ && cargo build --profile "$PROFILE" --locked
 
 # Cargo goes by file times, and the sources may be older than the empty program.
 COPY . .
 RUN touch crates/*/src/lib.rs src/lib.rs src/main.rs \
- && cargo build --release --locked \
- && install -D target/release/tollbridge /out/usr/local/bin/tollbridge
+ && cargo build --profile "$PROFILE" --locked \
+ && install -D "target/$PROFILE/tollbridge" /out/usr/local/bin/tollbridge
 
 # The C library reads /etc/hosts and asks DNS by itself, so the linked libraries are all it takes.
 RUN ldd /out/usr/local/bin/tollbridge | grep -o '/[^ ]*' | xargs cp --parents --dereference -t /out \

@@ -218,7 +218,7 @@ def measure(binary: Path, dimension: Dimension, size: int, runs: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binary", type=Path, help="a release build of tollbridge")
+    parser.add_argument("binary", type=Path, help="tollbridge, built with --profile dist")
     parser.add_argument(
         "--only", default="", metavar="TEXT", help="dimensions with this in their name"
     )

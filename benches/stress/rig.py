@@ -23,7 +23,7 @@ ISOLATED = "TOLLBRIDGE_STRESS_ISOLATED"
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--tollbridge", type=binary, default="target/release/tollbridge", metavar="BIN")
+    parser.add_argument("--tollbridge", type=binary, default="target/dist/tollbridge", metavar="BIN")
     return parser
 
 
