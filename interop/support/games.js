@@ -17,7 +17,8 @@ export const EMSCRIPTENS = {
 /** Gives the file `output` and what goes with it, by name. */
 export async function compileWith(version, output, ...args) {
   const [folder, [emcc, env]] = [scratch(), EMSCRIPTENS[version]];
-  await run(emcc, ["-O1", ...args, "-o", join(folder, output)], { env: { ...process.env, ...env } });
+  // The games are in C, so Emscripten need not build its C++ library. `nice` lets the tests that are running go first.
+  await run("nice", [emcc, "-O1", "-sDEFAULT_TO_CXX=0", ...args, "-o", join(folder, output)], { env: { ...process.env, ...env } });
   return Object.fromEntries(readdirSync(folder).map((file) => [file, readFileSync(join(folder, file))]));
 }
 

@@ -50,6 +50,10 @@ async function servePage(t, script, settings) {
   return `http://127.0.0.1:${server.address().port}/`;
 }
 
+if (!process.env.INTEROP_WIRE) {
+  test("udp_client.c, built with Emscripten, reaches a UDP server", { skip: "needs interop/run --wire FOLDER" });
+}
+
 const PAIRS = Object.entries(CLIENTS).flatMap((client) => Object.entries(BROWSERS).map((browser) => [...client, ...browser]));
 
 for (const [name, client, browserName, start] of PAIRS) {

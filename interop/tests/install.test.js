@@ -24,8 +24,6 @@ async function install(...source) {
     ...["install", "--debug", "--offline", "--locked", "--root", root, "--target-dir", target, ...source],
     ...["debug", "incremental"].flatMap((key) => ["--config", `profile.dev.package.tollbridge.${key}=false`]),
   );
-  // That has put its binary in the place of the one that the other tests run.
-  await cargo("build", "--offline", "--locked", "--bin", "tollbridge");
   return join(root, "bin/tollbridge");
 }
 
@@ -53,6 +51,8 @@ async function worksAlone(t, binary) {
     assert.equal(await ask(player, "short"), "short");
     assert.deepEqual(received.map(String), ["short"]);
     assert.equal(await metric("dropped_packets_total"), 1);
+    // The proxy would wait for this player before it stops.
+    player.close();
   });
 }
 

@@ -7,7 +7,8 @@ import { load } from "js-yaml";
 import { inRepository } from "../support/programs.js";
 
 const read = (path) => readFileSync(inRepository(path), "utf8");
-const filesIn = (folder, ending) => readdirSync(inRepository(folder)).filter((name) => name.endsWith(ending)).map((name) => `${folder}/${name}`);
+const filesIn = (folder, ending) =>
+  readdirSync(inRepository(folder), { recursive: true }).filter((name) => name.endsWith(ending)).map((name) => `${folder}/${name}`);
 const fits = new Ajv({ strictKeywords: true }).compile(JSON.parse(read("config/tollbridge.schema.json")));
 
 test("the examples and the manual's configs fit the JSON Schema", () => {
