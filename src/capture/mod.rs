@@ -74,9 +74,9 @@ impl Recorder {
         self.settings.before.is_some()
     }
 
-    /// For the calling thread, once the recorder is prepared.
-    pub fn tray(&self) -> Option<CaptureBuffer> {
-        self.writer.get().map(|writer| writer.tray(self.settings.before))
+    /// The buffer of the thread `worker`, once the recorder is prepared.
+    pub fn tray(&self, worker: std::thread::ThreadId) -> Option<CaptureBuffer> {
+        self.writer.get().map(|writer| writer.tray(worker, self.settings.before))
     }
 
     /// Waits until what the workers have captured so far is in the files, or has been counted as

@@ -51,9 +51,9 @@ impl Writer {
         (Self { orders, trays: Arc::default(), metrics }, inbox)
     }
 
-    pub fn tray(&self, before: Option<Duration>) -> CaptureBuffer {
+    pub fn tray(&self, worker: ThreadId, before: Option<Duration>) -> CaptureBuffer {
         let mut trays = self.trays.lock();
-        let batch = trays.entry(thread::current().id()).or_default().clone();
+        let batch = trays.entry(worker).or_default().clone();
         CaptureBuffer { batch, orders: self.orders.clone(), metrics: self.metrics.clone(), before }
     }
 
@@ -129,8 +129,10 @@ mod tests {
             claims: Default::default(),
             links: Default::default(),
         };
-        let (tray, mut tap) =
-            (writer.tray(None), Tap::new(&session, false, Duration::ZERO, &Redact::default()));
+        let (tray, mut tap) = (
+            writer.tray(thread::current().id(), None),
+            Tap::new(&session, false, Duration::ZERO, &Redact::default()),
+        );
         let sighting = PacketEvent {
             from: Direction::FromClient,
             data: &Bytes::from(vec![0; 1 << 20]),

@@ -15,8 +15,8 @@ use futures_util::future::join_all;
 
 use super::clock;
 use super::pool::{Health, Lease, Member};
+use super::route::Route;
 use super::servers::server_at;
-use super::snapshot::Route;
 use crate::model::Packet;
 use crate::net::Server;
 use crate::pipeline::Target;

@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::clock;
 use super::listen::{ListenerSlot, ListenerState};
-use super::snapshot::Route;
+use super::route::Route;
 use crate::model::{Reason, Throttle, Transport};
 use crate::net::Accept;
 use crate::policy::{Forwarded, forwarded_client};
@@ -88,7 +88,7 @@ impl Fronts for ListenerState {
 
 impl ListenerState {
     fn is_closed(&self) -> bool {
-        self.route(self.first_binding()).successor.get().is_some()
+        self.route(self.first_binding()).is_replaced()
     }
 }
 

@@ -18,8 +18,8 @@ use tracing::warn;
 
 use super::accepted::ClientInfo;
 use super::pages::Downloads;
+use super::route::{Route, Routes};
 use super::session::Session;
-use super::snapshot::{Route, Routes};
 use super::{PendingConnections, clock, front, secure, websocket};
 use crate::metrics::contain_panic;
 use crate::model::{Reason, Throttle, Transport};
@@ -30,33 +30,47 @@ use crate::transport::bind::{Listening, unmapped};
 use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
 
-/// A port's door, which a reload replaces.
+/// Holds a port's current state, which a reload replaces.
 pub type ListenerSlot = Rc<RefCell<Rc<ListenerState>>>;
 
-/// A port, with all that lies behind it.
+/// A port's routes and TLS settings, and what else a worker needs to accept its clients.
 pub struct ListenerState {
     pub port: Port,
     pub routes: Routes,
     pub pending: Rc<PendingConnections>,
     pub downloads: Downloads,
-    /// Of each run of routes that treat addresses alike, the first. Empty on a plain port.
+    /// The routes that check a client's address before a TLS or QUIC handshake: the first of each
+    /// run of routes that treat addresses alike. Empty on a plain port.
     pub address_checkers: Vec<Rc<Route>>,
     handshake_timeout: Option<Duration>,
     /// The lowest descriptor that is kept for the admin port and reloads.
     first_reserved: u64,
 }
 
+/// The part of a [`ListenerState`] that takes longer with more routes, and is built off the worker.
+pub struct PortRoutes {
+    port: Port,
+    routes: Routes,
+    address_checkers: Vec<Rc<Route>>,
+    handshake_timeout: Option<Duration>,
+}
+
+impl PortRoutes {
+    pub fn new(port: &Port, routes: &Routes) -> Self {
+        let limits = port.bindings.iter().map(|it| routes[it.route].plan.rules.limits.handshake);
+        let handshake_timeout = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
+        let address_checkers = secure::screening_routes(port, routes);
+        Self { port: port.clone(), routes: routes.clone(), address_checkers, handshake_timeout }
+    }
+}
+
 impl ListenerState {
     pub fn new(
-        port: Port,
-        routes: Routes,
+        PortRoutes { port, routes, address_checkers, handshake_timeout }: PortRoutes,
         pending: Rc<PendingConnections>,
         downloads: Downloads,
         first_reserved: u64,
     ) -> Self {
-        let limits = port.bindings.iter().map(|it| routes[it.route].plan.rules.limits.handshake);
-        let handshake_timeout = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
-        let address_checkers = secure::screening_routes(&port, &routes);
         Self {
             port,
             routes,
@@ -86,7 +100,7 @@ impl ListenerState {
     /// Whether a client that has connected in this way may still go through `entrance`.
     pub fn accepts(&self, binding: &RouteBinding, transport: Transport, secure: bool) -> bool {
         (binding.listener.transport, binding.listener.secure) == (transport, secure)
-            && self.route(binding).successor.get().is_none()
+            && !self.route(binding).is_replaced()
     }
 }
 

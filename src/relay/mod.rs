@@ -15,6 +15,7 @@ mod pages;
 mod pending_connections;
 mod pool;
 mod resume;
+mod route;
 mod secure;
 mod servers;
 mod session;
@@ -40,15 +41,16 @@ pub use listen::{accept_each, receive_each};
 use pages::Downloads;
 pub use pages::{last_response, name_in_folder};
 pub use pending_connections::{PendingConnections, Place};
-use snapshot::Snapshot;
+use snapshot::{LoadedRoutes, Snapshot};
 use tracing::warn;
-use worker::{Offer, Worker};
+use worker::{PendingUpdate, Worker};
 
 use crate::capture::Unwritable;
 use crate::model::Reason;
 use crate::pipeline::SharedState;
 use crate::plan::{Plan, Port};
 use crate::script::LoadError;
+use crate::sys::{Isolated, IsolatedBuild};
 use crate::transport::bind::{self, Listening};
 
 /// How long a stuck disk can keep the process from ending.
@@ -122,15 +124,19 @@ impl Relay {
 
         let snapshot = Arc::new(Snapshot::new(plan, ports, &self.resolver, &self.snapshot));
         snapshot.prepare_recorders(&self.snapshot)?;
-        let offer = |(worker, sockets): (&Worker, _)| worker.offer(snapshot.clone(), sockets);
-        let offers: Vec<_> = self.workers.iter().zip(sockets).map(offer).collect();
-        offers.iter().try_for_each(Offer::await_ready)?;
+        let routes = self.load_routes(&snapshot)?;
+        let updates: Vec<_> = (self.workers.iter().zip(routes).zip(sockets))
+            .map(|((worker, routes), sockets)| {
+                worker.send_update(snapshot.clone(), routes, sockets)
+            })
+            .collect();
+        updates.iter().try_for_each(PendingUpdate::wait_until_ready)?;
         self.shared
             .own
             .set_listeners(snapshot.ports.iter().map(|port| (port.transport, port.address)));
         snapshot.recorders().for_each(|(_, recorder)| recorder.commit());
         self.shared.descriptors.resize(plan.descriptors.sessions);
-        offers.into_iter().for_each(Offer::commit);
+        updates.into_iter().for_each(PendingUpdate::commit);
         self.shared.limiters().iter().for_each(|limiter| limiter.wake_all());
         let caps = plan.routes.iter().map(|route| {
             (&*route.name, route.rules.limits.sessions.map(|cap| cap.min(route.most_sessions)))
@@ -173,6 +179,23 @@ impl Relay {
                 warn!(route, "gave up waiting for the disk: the capture may lack its last packets");
             }
         }
+    }
+
+    /// Loads every worker's copy of the routes. Only half as many threads load at once as there are
+    /// workers, so that the workers still find free cores.
+    fn load_routes(
+        &self,
+        snapshot: &Arc<Snapshot>,
+    ) -> Result<Vec<Isolated<LoadedRoutes>>, StartError> {
+        let mut loaded = Vec::new();
+        for workers in self.workers.chunks(self.workers.len().div_ceil(2)) {
+            let loaders = workers.iter().map(|worker| worker.start_loading(snapshot.clone()));
+            let loaders: Vec<_> = loaders.collect::<Result<_, _>>()?;
+            // All are joined before an error is returned, so that none outlives a failed reload.
+            let results: Vec<_> = loaders.into_iter().map(IsolatedBuild::join).collect();
+            loaded.extend(results.into_iter().collect::<Result<Vec<_>, _>>()?);
+        }
+        Ok(loaded)
     }
 
     fn bind(&self, port: &Port) -> Result<(SocketAddr, Vec<Listening>), StartError> {

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use super::accepted::ClientInfo;
 use super::clock;
 use super::directory::{Directory, Key};
-use super::snapshot::Route;
+use super::route::Route;
 use crate::model::Reason;
 use crate::net::Listener;
 use crate::transport::Link;

@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 
 use super::clock;
 use super::listen::ListenerState;
-use super::snapshot::{Route, Routes};
+use super::route::{Route, Routes};
 use crate::model::{Rate, Reason, Transport};
 use crate::plan::Port;
 use crate::transport::Stream;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::clock;
 use super::hosts::{Hosted, Hosts};
 use super::pool::{Member, Pool};
-use super::snapshot::Route;
+use super::route::Route;
 use crate::config::Upstream;
 use crate::model::{Reason, Transport};
 use crate::net::{Destination, Dns, Host, Listener, Resolver, Server};

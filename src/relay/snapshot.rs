@@ -1,21 +1,19 @@
-//! A plan as the workers are told it, and a route as one of them has it.
+//! One version of the configuration as all workers share it, and the loading of each worker's copy.
 
-use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::sync::Arc;
+use std::thread::ThreadId;
 use std::time::Duration;
 
+use super::listen::PortRoutes;
+use super::route::{Route, Routes};
 use super::servers::Servers;
 use super::{Hosts, Resolver};
-use crate::capture::{CaptureBuffer, Recorder, Unwritable};
-use crate::metrics::Meter;
-use crate::model::Reason;
-use crate::net::Listener;
-use crate::pipeline::{Programs, TargetRequest};
+use crate::capture::{Recorder, Unwritable};
 use crate::plan::{self, Plan, Port};
 use crate::script::LoadError;
 
+/// A plan with its ports bound and its servers' state attached.
 #[derive(Default)]
 pub struct Snapshot {
     routes: Vec<(plan::Route, Arc<Servers>)>,
@@ -27,50 +25,23 @@ pub struct Snapshot {
     pub hosts: Arc<Hosts>,
 }
 
-/// In the plan's order.
-pub type Routes = Rc<[Rc<Route>]>;
-
-pub struct Route {
-    pub plan: plan::Route,
-    pub servers: Arc<Servers>,
-    pub programs: Programs,
-    pub meter: Meter,
-    pub tray: Option<CaptureBuffer>,
-    /// Set by a reload, to the route of the same name if there still is one. Each session moves
-    /// over on its next turn.
-    pub successor: OnceCell<Option<Rc<Route>>>,
-}
-
-impl Route {
-    /// The route, and the listener, that reloads have put in the place of these.
-    pub fn latest(self: &Rc<Self>, listener: &Listener) -> Result<(Rc<Self>, Listener), Reason> {
-        let mut route = self.clone();
-        while let Some(successor) = route.successor.get().cloned() {
-            route = successor.ok_or(Reason::RouteChanged)?;
-        }
-        let listener = route.servers.listener_like(listener).ok_or(Reason::RouteChanged)?.clone();
-        Ok((route, listener))
-    }
-
-    /// A host's game may be UDP or TCP, and a session has to know which from the start.
-    pub fn specify(&self, target_request: TargetRequest) -> TargetRequest {
-        match (&target_request, self.servers.hosts(&self.plan.rules).pop()) {
-            (TargetRequest::AsRouted, Some(best)) => TargetRequest::Game(best.transport()),
-            _ => target_request,
-        }
-    }
+/// One worker's copy of a snapshot's routes, with their scripts loaded.
+pub struct LoadedRoutes {
+    pub routes: Routes,
+    /// In the order of the snapshot's ports.
+    pub ports: Vec<PortRoutes>,
 }
 
 impl Snapshot {
-    /// `ports` are the plan's, as they were bound.
-    pub fn new(plan: &Plan, ports: Vec<Port>, resolver: &Resolver, earlier: &Self) -> Self {
-        let hosts = earlier.hosts.clone();
-        let earlier: HashMap<_, _> =
-            earlier.routes.iter().map(|(route, servers)| (&route.name, &**servers)).collect();
+    /// `ports` are the plan's, as they were bound. Servers keep their state from `previous`.
+    pub fn new(plan: &Plan, ports: Vec<Port>, resolver: &Resolver, previous: &Self) -> Self {
+        let hosts = previous.hosts.clone();
+        let previous: HashMap<_, _> =
+            previous.routes.iter().map(|(route, servers)| (&route.name, &**servers)).collect();
         let listeners = Port::by_route(&ports, plan.routes.len());
         let with_servers = |(index, route): (usize, &plan::Route)| {
-            let (own, earlier) = (&listeners[index], earlier.get(&route.name).copied());
-            let servers = Servers::new(index, &route.rules, own, resolver, &hosts, earlier);
+            let (own, previous) = (&listeners[index], previous.get(&route.name).copied());
+            let servers = Servers::new(index, &route.rules, own, resolver, &hosts, previous);
             (route.clone(), Arc::new(servers))
         };
         let routes = plan.routes.iter().enumerate().map(with_servers).collect();
@@ -84,24 +55,22 @@ impl Snapshot {
         }
     }
 
-    pub fn prepare_recorders(&self, earlier: &Self) -> Result<(), Unwritable> {
-        let earlier: HashMap<_, _> = earlier.recorders().collect();
+    pub fn prepare_recorders(&self, previous: &Self) -> Result<(), Unwritable> {
+        let previous: HashMap<_, _> = previous.recorders().collect();
         self.recorders()
-            .try_for_each(|(name, recorder)| recorder.prepare(earlier.get(name).copied()))
+            .try_for_each(|(name, recorder)| recorder.prepare(previous.get(name).copied()))
     }
 
-    /// Each with the name of its route.
+    /// Each recorder, with the name of its route.
     pub fn recorders(&self) -> impl Iterator<Item = (&str, &Recorder)> {
         self.routes.iter().filter_map(|(it, _)| Some((&*it.name, it.recorder.as_deref()?)))
     }
 
-    /// The routes, for the calling thread.
-    pub fn load_routes(&self) -> Result<Routes, LoadError> {
-        let load = |(plan, servers): (plan::Route, _)| {
-            let (programs, meter) = (plan.load()?, Meter::new(plan.rules.metrics.clone()));
-            let tray = plan.recorder.as_ref().and_then(|recorder| recorder.tray());
-            Ok(Rc::new(Route { plan, servers, programs, meter, tray, successor: OnceCell::new() }))
-        };
-        self.routes.iter().cloned().map(load).collect()
+    /// Does the slow part of a reload for the thread `worker`, which need not be the calling one.
+    pub fn load(&self, worker: ThreadId) -> Result<LoadedRoutes, LoadError> {
+        let load = |(plan, servers)| Route::load(plan, servers, worker);
+        let routes: Routes = self.routes.iter().cloned().map(load).collect::<Result<_, _>>()?;
+        let ports = self.ports.iter().map(|port| PortRoutes::new(port, &routes)).collect();
+        Ok(LoadedRoutes { routes, ports })
     }
 }

@@ -52,7 +52,7 @@ async fn a_session_that_panics_is_closed_and_leaves_nothing_to_the_next() {
     let snapshot =
         Snapshot::new(&plan, plan.ports.clone(), &system_resolver(), &Snapshot::default());
     let (route, (closed, mut reasons)) =
-        (&snapshot.load_routes().unwrap()[0], mpsc::unbounded_channel());
+        (&snapshot.load(std::thread::current().id()).unwrap().routes[0], mpsc::unbounded_channel());
     let start = |packet| {
         let (listener, client_info) =
             (&plan.ports[0].bindings[0].listener, ClientInfo::new(address, address, None));

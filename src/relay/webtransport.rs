@@ -115,7 +115,7 @@ impl Visit {
         let request = request.ok_or_else(|| self.turn_away(Reason::BadRequest, None))?;
         let (state, path) = (self.slot.borrow().clone(), request.path());
         // Since this client connected, a reload may have closed the port.
-        let is_open = |binding: &&RouteBinding| state.route(binding).successor.get().is_none();
+        let is_open = |binding: &&RouteBinding| !state.route(binding).is_replaced();
         let binding = state.port.binding_for(path).filter(is_open);
         let binding = binding.ok_or_else(|| self.turn_away(Reason::NoRoute, Some(path)))?;
         let client_info = ClientInfo::new(self.client, self.local, Some(request));

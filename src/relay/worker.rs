@@ -1,7 +1,8 @@
 //! A thread with its own runtime, its own socket on every port, and its own Lua states.
 //!
-//! A brief reaches it in two steps, so that all workers can follow it or none: first it does all
-//! that can fail, while still relaying by the old one, and then it is told whether to switch.
+//! A reload has three steps, so that either all workers apply it or none does, and none of them
+//! stops forwarding. A short-lived thread loads each worker's routes. Each worker then registers its
+//! new sockets, which is the last thing that can fail. Once all are ready, they are told to switch.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -15,166 +16,203 @@ use futures_util::future::LocalBoxFuture;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
-use tokio::task::{AbortHandle, spawn_local};
+use tokio::task::{AbortHandle, spawn_local, yield_now};
 
 use super::listen::{self, ListenerSlot, ListenerState};
 use super::pages::Downloads;
-use super::snapshot::{Routes, Snapshot};
-use super::{PendingConnections, StartError, coalesce};
+use super::route::RouteTable;
+use super::snapshot::{LoadedRoutes, Snapshot};
+use super::{PendingConnections, coalesce};
 use crate::model::Transport;
+use crate::script::{self, LoadError};
+use crate::sys::{Isolated, IsolatedBuild};
 use crate::transport::bind::Listening;
 
-/// As much as a main thread, since Lua recurses on it. Only what is touched takes up memory.
-const STACK: usize = 8 << 20;
-/// How many turns a flood can have before the other sockets are looked at.
-const TURNS_PER_POLL: u32 = 16;
+/// As much as a main thread has, since Lua recurses on it. Only what is touched takes up memory.
+const STACK_SIZE: usize = 8 << 20;
+/// How many task polls a flood can have before the runtime checks the other sockets.
+const EVENT_INTERVAL: u32 = 16;
 
 pub struct Worker {
-    /// The thread ends when the channel closes.
-    running: Option<(UnboundedSender<Order>, JoinHandle<()>)>,
+    /// The thread ends when the channel closes. `None` only while the worker is dropped.
+    running: Option<(UnboundedSender<Update>, JoinHandle<()>)>,
 }
 
-struct Order {
+/// A new configuration, as it is sent to one worker.
+struct Update {
     snapshot: Arc<Snapshot>,
-    /// For each of the brief's ports, a socket, unless the worker has one there already.
+    routes: Isolated<LoadedRoutes>,
+    /// For each of the snapshot's ports, a socket, unless the worker has one there already.
     sockets: Vec<Option<Listening>>,
-    report: mpsc::Sender<Result<(), StartError>>,
-    switch: oneshot::Receiver<()>,
+    ready: mpsc::Sender<io::Result<()>>,
+    commit: oneshot::Receiver<()>,
 }
 
-/// A brief that a worker is getting ready for. Dropping it calls that off.
-pub struct Offer {
-    report: mpsc::Receiver<Result<(), StartError>>,
-    switch: oneshot::Sender<()>,
+/// An update that a worker has been sent, but has not switched to. Dropping it cancels the update.
+pub struct PendingUpdate {
+    ready: mpsc::Receiver<io::Result<()>>,
+    commit: oneshot::Sender<()>,
 }
 
 impl Worker {
     pub fn start(index: usize, downloads: Downloads) -> io::Result<Self> {
-        let (orders, inbox) = unbounded_channel();
+        let (sender, updates) = unbounded_channel();
         let (report, started) = mpsc::channel();
         let work = move || match Builder::new_current_thread()
             .enable_all()
-            .event_interval(TURNS_PER_POLL)
+            .event_interval(EVENT_INTERVAL)
             .on_thread_park(coalesce::before_sleep)
             .build_local(LocalOptions::default())
         {
             Ok(runtime) => {
                 let _ = report.send(Ok(()));
-                runtime.block_on(obey(inbox, downloads));
+                script::defer_garbage();
+                runtime.block_on(WorkerState::new(downloads).run(updates));
                 // A name look-up cannot be cancelled, and is not worth waiting for.
                 runtime.shutdown_background();
             }
             Err(error) => drop(report.send(Err(error))),
         };
-        let thread =
-            thread::Builder::new().name(format!("worker-{index}")).stack_size(STACK).spawn(work)?;
+        let thread = lua_thread(format!("worker-{index}")).spawn(work)?;
         started.recv().expect("a worker reports before it ends")?;
-        Ok(Self { running: Some((orders, thread)) })
+        Ok(Self { running: Some((sender, thread)) })
     }
 
-    pub fn offer(&self, snapshot: Arc<Snapshot>, sockets: Vec<Option<Listening>>) -> Offer {
-        let ((report, reports), (switch, switched)) = (mpsc::channel(), oneshot::channel());
-        if let Some((orders, _)) = &self.running {
-            let _ = orders.send(Order { snapshot, sockets, report, switch: switched });
-        }
-        Offer { report: reports, switch }
+    /// Starts a thread that loads this worker's copy of the snapshot's routes.
+    pub fn start_loading(
+        &self,
+        snapshot: Arc<Snapshot>,
+    ) -> io::Result<IsolatedBuild<LoadedRoutes, LoadError>> {
+        let worker = self.running().1.thread().id();
+        Isolated::spawn(lua_thread("loader".into()), move || snapshot.load(worker))
+    }
+
+    pub fn send_update(
+        &self,
+        snapshot: Arc<Snapshot>,
+        routes: Isolated<LoadedRoutes>,
+        sockets: Vec<Option<Listening>>,
+    ) -> PendingUpdate {
+        let ((ready, is_ready), (commit, committed)) = (mpsc::channel(), oneshot::channel());
+        let update = Update { snapshot, routes, sockets, ready, commit: committed };
+        let _ = self.running().0.send(update);
+        PendingUpdate { ready: is_ready, commit }
+    }
+
+    fn running(&self) -> &(UnboundedSender<Update>, JoinHandle<()>) {
+        self.running.as_ref().expect("a worker runs until it is dropped")
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if let Some((orders, thread)) = self.running.take() {
-            drop(orders);
+        if let Some((sender, thread)) = self.running.take() {
+            drop(sender);
             let _ = thread.join();
         }
     }
 }
 
-impl Offer {
-    pub fn await_ready(&self) -> Result<(), StartError> {
-        self.report.recv().expect("a worker answers every order")
+fn lua_thread(name: String) -> thread::Builder {
+    thread::Builder::new().name(name).stack_size(STACK_SIZE)
+}
+
+impl PendingUpdate {
+    pub fn wait_until_ready(&self) -> io::Result<()> {
+        self.ready.recv().expect("a worker answers every update")
     }
 
-    /// Returns once the worker has switched, which it shows by hanging up.
+    /// Returns once the worker has switched, which it signals by closing the channel.
     pub fn commit(self) {
-        let _ = self.switch.send(());
-        let _ = self.report.recv();
+        let _ = self.commit.send(());
+        let _ = self.ready.recv();
     }
 }
 
 /// What a worker is serving.
-#[derive(Default)]
 struct WorkerState {
-    routes: Routes,
+    routes: RouteTable,
     listeners: HashMap<(Transport, SocketAddr), (ListenerSlot, AbortHandle)>,
+    /// Made by the first update, which says how many connections may wait.
     pending: Option<Rc<PendingConnections>>,
+    downloads: Downloads,
 }
 
-/// A door, and the task that is to serve it if its port is new.
-type Opening = (Rc<ListenerState>, Option<(ListenerSlot, LocalBoxFuture<'static, ()>)>);
-
-async fn obey(mut orders: UnboundedReceiver<Order>, downloads: Downloads) {
-    let mut post = WorkerState::default();
-    while let Some(Order { snapshot, sockets, report, switch }) = orders.recv().await {
-        match post.prepare(&snapshot, sockets, &downloads) {
-            Ok((routes, openings)) => {
-                let _ = report.send(Ok(()));
-                if switch.await.is_ok() {
-                    post.switch(routes, openings);
-                    coalesce::set_period(snapshot.coalesce);
-                }
-            }
-            Err(error) => drop(report.send(Err(error))),
-        }
-    }
-}
+/// A port's next state and, if the port is new, the task that is going to serve it.
+type PreparedListener = (Rc<ListenerState>, Option<(ListenerSlot, LocalBoxFuture<'static, ()>)>);
 
 impl WorkerState {
-    fn prepare(
-        &mut self,
-        snapshot: &Snapshot,
-        sockets: Vec<Option<Listening>>,
-        downloads: &Downloads,
-    ) -> Result<(Routes, Vec<Opening>), StartError> {
-        let routes = snapshot.load_routes()?;
-        let pending =
-            self.pending.get_or_insert_with(|| PendingConnections::new(snapshot.handshakes));
-        let mut openings = Vec::new();
-        for (port, socket) in snapshot.ports.iter().cloned().zip(sockets) {
-            let (pending, downloads) = (pending.clone(), downloads.clone());
-            let state = Rc::new(ListenerState::new(
-                port,
-                routes.clone(),
-                pending,
-                downloads,
-                snapshot.first_reserved,
-            ));
-            let slot = Rc::new(RefCell::new(state.clone()));
-            let task = socket.map(|socket| listen::serve(slot.clone(), socket)).transpose()?;
-            openings.push((state, task.map(|task| (slot, task))));
-        }
-        Ok((routes, openings))
+    fn new(downloads: Downloads) -> Self {
+        Self { routes: RouteTable::default(), listeners: HashMap::new(), pending: None, downloads }
     }
 
-    fn switch(&mut self, routes: Routes, openings: Vec<Opening>) {
-        let by_name: HashMap<_, _> = routes.iter().map(|new| (&new.plan.name, new)).collect();
-        for old in &*self.routes {
-            old.successor.get_or_init(|| by_name.get(&old.plan.name).copied().cloned());
-        }
-        self.routes = routes;
-
-        let mut unused = std::mem::take(&mut self.listeners);
-        for (state, new) in openings {
-            let key = (state.port.transport.carrier(), state.port.address);
-            let (slot, task) = match new {
-                Some((slot, task)) => (slot, spawn_local(task).abort_handle()),
-                None => {
-                    unused.remove(&key).expect("a port comes without a socket only if it is open")
-                }
+    async fn run(mut self, mut updates: UnboundedReceiver<Update>) {
+        loop {
+            let update = tokio::select! {
+                update = updates.recv() => update,
+                never = self.routes.keep_freeing() => never,
             };
-            slot.replace(state);
+            let Some(update) = update else { return };
+            // Reloads wait for this, so they cannot make garbage faster than the worker frees it.
+            self.routes.free_unused().await;
+            self.apply(update).await;
+        }
+    }
+
+    async fn apply(&mut self, Update { snapshot, routes, sockets, ready, commit }: Update) {
+        let loaded = routes.into_inner();
+        let routes = loaded.routes.clone();
+        match self.prepare_listeners(&snapshot, loaded, sockets).await {
+            Ok(listeners) => {
+                let _ = ready.send(Ok(()));
+                if commit.await.is_ok() {
+                    self.routes.replace(&routes);
+                    self.replace_listeners(listeners);
+                    return coalesce::set_period(snapshot.coalesce);
+                }
+            }
+            Err(error) => drop(ready.send(Err(error))),
+        }
+        routes.iter().for_each(|route| self.routes.retire(route.clone()));
+    }
+
+    async fn prepare_listeners(
+        &mut self,
+        snapshot: &Snapshot,
+        loaded: LoadedRoutes,
+        sockets: Vec<Option<Listening>>,
+    ) -> io::Result<Vec<PreparedListener>> {
+        let pending =
+            self.pending.get_or_insert_with(|| PendingConnections::new(snapshot.handshakes));
+        let mut listeners = Vec::with_capacity(sockets.len());
+        for (port, socket) in loaded.ports.into_iter().zip(sockets) {
+            let (pending, downloads) = (pending.clone(), self.downloads.clone());
+            let next =
+                Rc::new(ListenerState::new(port, pending, downloads, snapshot.first_reserved));
+            let mut new_task = None;
+            if let Some(socket) = socket {
+                let slot = Rc::new(RefCell::new(next.clone()));
+                new_task = Some((slot.clone(), listen::serve(slot, socket)?));
+                // Each socket costs system calls, and a reload may add thousands.
+                yield_now().await;
+            }
+            listeners.push((next, new_task));
+        }
+        Ok(listeners)
+    }
+
+    fn replace_listeners(&mut self, listeners: Vec<PreparedListener>) {
+        let mut old =
+            std::mem::replace(&mut self.listeners, HashMap::with_capacity(listeners.len()));
+        for (next, new_task) in listeners {
+            let key = (next.port.transport.carrier(), next.port.address);
+            let (slot, task) = match new_task {
+                Some((slot, task)) => (slot, spawn_local(task).abort_handle()),
+                None => old.remove(&key).expect("a port comes without a socket only if it is open"),
+            };
+            slot.replace(next);
             self.listeners.insert(key, (slot, task));
         }
-        unused.into_values().for_each(|(_, task)| task.abort());
+        old.into_values().for_each(|(_, task)| task.abort());
     }
 }

@@ -36,6 +36,7 @@ impl Globals {
         meta.set("__newindex", globals.definer(lua)?)?;
         meta.set("__metatable", false)?;
         globals.table.set_metatable(Some(meta))?;
+        sandbox.roots.borrow_mut().extend([globals.table.clone(), globals.hooks.clone()]);
         Ok(globals)
     }
 

@@ -7,7 +7,7 @@ use mlua::{Error, Function, IntoLuaMulti, Lua, LuaOptions, Result, StdLib, Table
 
 use super::budget::{self, Budget, Exhausted, TICK};
 use super::failure::{self, Failure, HOST_CHUNK, Sources};
-use super::pattern;
+use super::{garbage, pattern};
 use crate::sys::lua::count_instructions;
 
 pub struct Sandbox {
@@ -15,6 +15,8 @@ pub struct Sandbox {
     pub budget: Rc<Budget>,
     /// The globals that every script gets a copy of.
     pub library: Table,
+    /// Each script's globals and hooks, from which all of its data is reachable.
+    pub roots: RefCell<Vec<Table>>,
     /// The first failure of the call in progress.
     failure: Rc<RefCell<Option<Failure>>>,
 }
@@ -36,7 +38,7 @@ impl Sandbox {
         let ticking = budget.clone();
         count_instructions::<TICK>(&lua, lua.create_function(move |_, ()| ticking.tick())?)?;
         lua.set_memory_limit(budget::MEMORY)?;
-        Ok(Self { lua, budget, library, failure: Rc::default() })
+        Ok(Self { lua, budget, library, roots: RefCell::default(), failure: Rc::default() })
     }
 
     /// Calls a function of the host's, which passes what a script throws to [`Self::blame`].
@@ -83,6 +85,12 @@ impl Sandbox {
             first.borrow_mut().get_or_insert(failure);
             Ok(())
         })
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        garbage::discard(&mut self.lua, self.roots.get_mut());
     }
 }
 

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod cache;
+mod isolated;
 pub mod lua;
 mod tcp;
 mod udp;
@@ -10,6 +11,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 pub use cache::prefetch;
+pub use isolated::{Isolated, IsolatedBuild};
 use libc::c_int;
 pub use tcp::*;
 pub use udp::*;

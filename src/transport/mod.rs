@@ -73,9 +73,6 @@ pub trait Link {
     /// look-up for each datagram. A link that has had another sender goes on showing them.
     fn hear_server_only(&mut self) {}
 
-    /// The session has moved to a reloaded route.
-    fn reloaded(&mut self) {}
-
     /// Has the calling worker watch the socket, in place of the one that accepted it.
     fn move_here(&mut self) {}
 

@@ -17,14 +17,15 @@ use crate::relay::accepted::{Accepted, ClientInfo};
 use crate::relay::clock;
 use crate::relay::pending_connections::Place;
 use crate::relay::resume;
+use crate::relay::route::{Route, RouteSlot};
 use crate::relay::session::{describe, report_refusal};
-use crate::relay::snapshot::Route;
 use crate::store::Ban;
 use crate::transport::mux::{Channel, Credentials, Frame, Outbox};
 use crate::transport::{Link, Receipt};
 
 pub struct MuxAdmission {
-    way_in: RefCell<(Rc<Route>, Listener)>,
+    route: Rc<RouteSlot>,
+    listener: Listener,
     client_info: RefCell<ClientInfo>,
     outbox: Outbox,
     /// The `OFFER` frame, which only a client that has been admitted gets.
@@ -65,13 +66,13 @@ impl MuxAdmission {
         place: Place,
         outbox: &Outbox,
     ) -> Rc<Self> {
-        let (way_in, outbox) = (RefCell::new((route.clone(), listener.clone())), outbox.clone());
         let (client_info, standing) =
             (RefCell::new(client_info), Mutex::new(Standing::UnconfirmedHost(place)));
         Rc::new(Self {
-            way_in,
+            route: route.slot(),
+            listener: listener.clone(),
             client_info,
-            outbox,
+            outbox: outbox.clone(),
             offer: Cell::new(None),
             standing,
             hello_receipt: RefCell::default(),
@@ -85,15 +86,7 @@ impl MuxAdmission {
     }
 
     pub fn transport(&self) -> Transport {
-        self.way_in.borrow().1.transport
-    }
-
-    /// Lets go of a route that has been replaced, which keeps every later one in memory.
-    pub fn follow_reloads(&self) {
-        if self.way_in.borrow().0.successor.get().is_some() {
-            // If the route is gone, the sessions end by themselves.
-            let _ = self.way_in();
-        }
+        self.listener.transport
     }
 
     /// Whether reloads have left the route a listener where this one was.
@@ -103,9 +96,8 @@ impl MuxAdmission {
 
     /// The ban on the client's address, if there is one.
     pub fn ban(&self) -> Option<Ban> {
-        let (rules, client) =
-            (&self.way_in.borrow().0.plan.rules, self.client_info.borrow().client);
-        rules.shared.store.ban_of(client.ip(), clock::now())
+        let client = self.client_info.borrow().client;
+        self.route.get().plan.rules.shared.store.ban_of(client.ip(), clock::now())
     }
 
     /// Checks the address and origin of a connection that will have no session of its own.
@@ -119,7 +111,7 @@ impl MuxAdmission {
 
     /// Whether the client names servers. If not, every socket goes to the route's.
     pub fn has_lanes(&self) -> bool {
-        matches!(self.way_in.borrow().0.plan.rules.upstream, Upstream::Path | Upstream::Prefix)
+        matches!(self.route.get().plan.rules.upstream, Upstream::Path | Upstream::Prefix)
     }
 
     /// Gives the branch a session, or ends it. There is no `which` if it cannot be resumed.
@@ -190,7 +182,7 @@ impl MuxAdmission {
     fn await_hello_receipt(&self) -> impl Future<Output = bool> + use<> {
         let (waiting, arrived) = oneshot::channel();
         self.hello_receipt.replace(Some(HelloReceipt { receipt: None, waiting }));
-        let timeout = self.way_in.borrow().0.plan.rules.limits.handshake;
+        let timeout = self.route.get().plan.rules.limits.handshake;
         async move { clock::within(timeout, arrived).await == Some(Ok(true)) }
     }
 
@@ -279,12 +271,12 @@ impl MuxAdmission {
     }
 
     pub fn handshake_limit(&self) -> Option<Duration> {
-        self.way_in.borrow().0.plan.rules.limits.handshake
+        self.route.get().plan.rules.limits.handshake
     }
 
     /// Counts and logs it.
     pub fn refuse(&self, refusal: Refusal) -> Reason {
-        let (route, listener) = &*self.way_in.borrow();
+        let (route, listener) = (&self.route.get(), &self.listener);
         report_refusal(
             route,
             &describe(0, route, listener, self.client_info.borrow().clone()),
@@ -294,8 +286,6 @@ impl MuxAdmission {
 
     /// As the last reload has left it.
     pub fn way_in(&self) -> Result<(Rc<Route>, Listener), Reason> {
-        let mut way_in = self.way_in.borrow_mut();
-        *way_in = way_in.0.latest(&way_in.1)?;
-        Ok(way_in.clone())
+        self.route.get().latest(&self.listener)
     }
 }

@@ -107,7 +107,6 @@ impl Forwarder {
     /// Moves one batch each way on each connection.
     pub fn take_turn(&mut self, cx: &mut Context) -> Result<(), End> {
         let now = clock::now();
-        self.admission.follow_reloads();
         if self.outbox.take_endings() {
             self.sockets.reap().map_err(End::Refused)?;
         }

@@ -19,8 +19,8 @@ use path::{Offer, Path};
 use sockets::Sockets;
 
 use super::accepted::ClientInfo;
+use super::route::Route;
 use super::session::FAREWELL;
-use super::snapshot::Route;
 use super::{PendingConnections, clock};
 use crate::model::{Direction, Reason};
 use crate::net::Listener;

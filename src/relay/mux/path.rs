@@ -16,8 +16,8 @@ use crate::model::{Packet, Reason, Transport};
 use crate::net::Listener;
 use crate::relay::clock;
 use crate::relay::directory::{Directory, Key, Mailbox};
+use crate::relay::route::Route;
 use crate::relay::session::FAREWELL;
-use crate::relay::snapshot::Route;
 use crate::transport::mux::{Credentials, Frame, HEADER, Reassembly};
 use crate::transport::{Arrival, Link, wt};
 

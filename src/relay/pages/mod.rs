@@ -23,7 +23,7 @@ use hyper::{Method, Request, StatusCode};
 use tracing::warn;
 
 use super::clock;
-use super::snapshot::Route;
+use super::route::Route;
 use crate::config::Web;
 use crate::model::Throttle;
 use coding::{Coding, Conversion};

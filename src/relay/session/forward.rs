@@ -53,7 +53,7 @@ impl Session {
         if let Poll::Ready(reason) = self.poll_orders(cx) {
             return Err(Stop::End(reason));
         }
-        if self.route.successor.get().is_some() {
+        if self.route.is_replaced() {
             self.catch_up(now).map_err(Stop::End)?;
         }
         if self.resumable.is_some() {

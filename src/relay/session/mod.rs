@@ -26,7 +26,7 @@ use super::accepted::ClientInfo;
 use super::clock;
 use super::dial::{Connection, Dialer};
 use super::pool::Lease;
-use super::snapshot::Route;
+use super::route::Route;
 use super::timers::Timers;
 use super::upstream_identity::UpstreamIdentity;
 use crate::capture::Tap;
@@ -330,7 +330,6 @@ impl Session {
         let (route, listener) = self.route.latest(&self.listener)?;
         self.pipeline.carry_over(route.plan.rules.clone(), &route.programs, &listener, now)?;
         (self.route, self.listener) = (route, listener);
-        self.sides[CLIENT].link.iter_mut().for_each(|link| link.reloaded());
         self.cancel_search();
         self.carry_capture_over();
         self.set_timers(now);

@@ -24,6 +24,26 @@ fn plain_data_is_carried_with_its_shape() {
 }
 
 #[test]
+fn a_discarded_state_is_freed_in_small_steps() {
+    let source = "local entries = {}
+        for number = 1, 50000 do entries[number] = { number } end
+        kept = entries
+        function on_packet() return entries[0] end";
+    defer_garbage();
+    let rig = Rig::new(&[source]);
+    let lua = rig.scripts.sandbox.lua.weak();
+    drop(rig);
+    let used = || lua.try_upgrade().map_or(0, |lua| lua.used_memory());
+    let mut sizes = vec![used()];
+    while free_garbage_step() {
+        sizes.push(used());
+    }
+    assert!(sizes[0] > 4 << 20 && sizes.ends_with(&[0]), "{sizes:?}");
+    // The largest single object is the list, at 1 MiB.
+    assert!(sizes.windows(2).all(|it| it[0].saturating_sub(it[1]) < 1200 << 10), "{sizes:?}");
+}
+
+#[test]
 fn state_follows_the_scripts_name() {
     let marking = |(name, mark): (&str, &str)| {
         let source = format!(

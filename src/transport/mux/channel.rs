@@ -293,11 +293,6 @@ impl Link for Channel {
         self.outbox.lock().figures(self.is_stream)
     }
 
-    /// The trunk holds the route too, and lets go of it in its next turn.
-    fn reloaded(&mut self) {
-        self.outbox.lock().wake_trunk();
-    }
-
     fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {
         let Some(socket) = self.socket_to(&mut lock(&self.inbox), Some(server), Outcome::Bounced)
         else {
