@@ -11,7 +11,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -143,6 +143,15 @@ class Proxy:
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def worker_cpu_milliseconds(self) -> float:
+        """Of the worker threads, more finely than clock ticks give it."""
+        nanoseconds = 0
+        for task in Path(f"/proc/{self.process.pid}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if (task / "comm").read_text().startswith("worker-"):
+                    nanoseconds += int((task / "schedstat").read_text().split()[0])
+        return nanoseconds / 1e6
 
 
 @contextmanager

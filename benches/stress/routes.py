@@ -3,6 +3,7 @@
 more among many than among few."""
 
 import tempfile
+import time
 from pathlib import Path
 
 from rig import LOOPBACK, Checks, Proxy, arguments, free_ports, isolate, need_descriptors, run_proxy
@@ -25,9 +26,9 @@ def config(count: int, shared_port: int | None) -> dict[str, object]:
 
 
 def cpu_milliseconds(proxy: Proxy) -> float:
-    """Of all its threads, more finely than clock ticks give it."""
-    tasks = Path(f"/proc/{proxy.process.pid}/task").glob("*/schedstat")
-    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e6
+    """Of the whole process, with the threads that loaded the routes and have ended."""
+    # Linux makes the id of a process's CPU clock like this, as clock_getcpuclockid(3) does.
+    return 1000 * time.clock_gettime(~proxy.process.pid << 3 | 2)
 
 
 def measure(program: Path, count: int, is_shared: bool) -> dict[str, float]:
