@@ -23,6 +23,7 @@ pub mod rendezvous;
 pub mod replay;
 pub mod script;
 pub mod script_test;
+pub mod session;
 pub mod store;
 mod sys;
 pub mod transport;

@@ -175,7 +175,9 @@ fn pages() -> Vec<Page> {
     let folders = ["docs", "docs/guides", "docs/reference"].map(|it| fs::read_dir(it).unwrap());
     let docs = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let docs = docs.filter(|path| path.extension().is_some_and(|it| it == "md"));
-    docs.chain(["README.md".into(), "CONTRIBUTING.md".into()]).map(|path| Page::read(&path)).collect()
+    docs.chain(["README.md".into(), "CONTRIBUTING.md".into()])
+        .map(|path| Page::read(&path))
+        .collect()
 }
 
 impl Page {

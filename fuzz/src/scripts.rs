@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tollbridge::model::{Direction, Moment, Reason, SessionInfo, Transport};
-use tollbridge::offline::{Route, Session};
+use tollbridge::offline::{OfflineSession, Route};
 use tollbridge::pipeline::SharedState;
 use tollbridge::store::Store;
 
@@ -72,9 +72,9 @@ fn play(route: &Route, packets: impl Iterator<Item = (Direction, Bytes)>) {
     // By then the caches and the limiters have forgotten the last input.
     let now = NOW.replace(NOW.get() + Duration::from_secs(60));
     let listener = &route.ports[0].bindings[0].listener;
-    let mut session = Session::open(route, Some(listener), player(), None, now);
+    let mut session = OfflineSession::open(route, Some(listener), player(), None, now);
     assert_eq!(session.refused, None);
-    session.verify();
+    session.verify(now);
     for (from, data) in packets {
         let Ok(relayed) = session.relay(from, &data, None, now) else { continue };
         assert_ne!(relayed.verdict.words().1, Some(Reason::ScriptError.label()));

@@ -8,9 +8,10 @@ use tollbridge::demo::protocol::Message;
 use tollbridge::framing::{Decoder, encode};
 use tollbridge::model::{Arrival, FRAMINGS, Framing, Game, Packet, Reason, Transport};
 use tollbridge::net::ProxyVersion;
-use tollbridge::pipeline::{add_prefix, read_path, strip_prefix};
+use tollbridge::pipeline::read_path;
 use tollbridge::rendezvous::{Reply, Request, Traffic, stun};
 use tollbridge::transport::mux::{self, Frame};
+use tollbridge::transport::prefix;
 use tollbridge::transport::proxy_header::{self, Flaw};
 
 use crate::text;
@@ -60,8 +61,9 @@ pub fn addressing(input: &[u8]) {
         assert_eq!(read_path(&path), Some(vec![server]));
     }
     let mut packet = Packet::copy_of(input);
-    if strip_prefix(&mut packet).is_ok() {
-        add_prefix(&mut packet);
+    prefix::strip(&mut packet);
+    if packet.server.is_some() {
+        prefix::add(&mut packet);
     }
     assert_eq!(packet.data, input);
 }

@@ -15,13 +15,13 @@ use super::connection::Visit;
 use super::reply::{self, Answer, Refusal};
 use super::{Admin, view};
 use crate::capture::{Recorder, Stored};
-use crate::registry::{Order, SessionRecord};
+use crate::registry::{Command, SessionRecord};
 
 impl Admin {
     pub(super) async fn trigger_capture(&self, id: &str) -> Answer {
         let record = self.record(id)?;
         self.recorder_of(&record)?;
-        record.order(Order::Capture).await?;
+        record.request(Command::Capture).await?;
         info!(route = &*record.route, session = record.id, "triggered a capture");
         Ok(reply::nothing())
     }

@@ -14,7 +14,7 @@ use super::request::Query;
 use super::{Admin, view};
 use crate::decode::Conversation;
 use crate::model::{Moment, Redact};
-use crate::registry::{Contents, Glimpse, Inbox, Order, Ring, SessionRecord};
+use crate::registry::{Contents, Glimpse, Inbox, Message, Ring, SessionRecord};
 use crate::relay::clock;
 
 /// How many sessions can be watched at once.
@@ -40,7 +40,7 @@ impl Admin {
         let (record, after) = (self.record(id)?, Query::new(query, &["after"])?.number("after")?);
         if let Some(inbox) = self.begin_watch(&record)? {
             // If it has just closed, there are no more packets, which is what the answer says.
-            let _ = record.order(Order::Watch(Arc::downgrade(&inbox))).await;
+            let _ = record.request(Message::Watch(Arc::downgrade(&inbox))).await;
         }
         let (mut watches, none) =
             (self.watches.borrow_mut(), Ring::new(record.watched.load(Relaxed)));

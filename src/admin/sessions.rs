@@ -11,8 +11,8 @@ use super::request::{Object, Query, expect_keys};
 use super::search::{Found, Search};
 use super::{Admin, view};
 use crate::config::{self, Param};
-use crate::model::Impair;
-use crate::registry::{Order, SessionRecord};
+use crate::model::{Impair, Reason};
+use crate::registry::{Command, SessionRecord};
 use crate::relay::clock;
 
 impl Admin {
@@ -68,7 +68,7 @@ impl Admin {
 
     pub(super) async fn kick(&self, id: &str) -> Answer {
         let record = self.record(id)?;
-        record.order(Order::Kick).await?;
+        record.request(Command::Close(Reason::Kicked)).await?;
         info!(route = &*record.route, session = record.id, client = %record.client(), "kicked a session");
         Ok(reply::nothing())
     }
@@ -84,7 +84,7 @@ impl Admin {
                  and a stream delivers every byte once",
             ));
         }
-        record.order(Order::Impair(settings.clone())).await?;
+        record.request(Command::Impair(settings.clone())).await?;
         let (route, session) = (&*record.route, record.id);
         match &settings {
             Some(it) if it.is_harmless() => {

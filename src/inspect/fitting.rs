@@ -9,7 +9,7 @@ use crate::config::{self, Config, Upstream};
 use crate::decode::Selection;
 use crate::model::{Framing, Moment, SessionInfo, Setting, Transport};
 use crate::net::{Host, Listener, Origin, Server};
-use crate::offline::{Route, Session};
+use crate::offline::{OfflineSession, Route};
 use crate::pipeline::{Rules, SharedState};
 use crate::script::LoadError;
 use crate::store::Store;
@@ -64,7 +64,7 @@ impl Fitting {
         fit: Fit,
         server: SocketAddr,
         now: Moment,
-    ) -> Session {
+    ) -> OfflineSession {
         let route = self.fitted.entry(fit).or_insert_with(|| {
             let shared = self.route.rules.shared.clone();
             let rules = Arc::new(Rules::new(&fitted(self.config.clone(), fit), shared));
@@ -73,7 +73,7 @@ impl Fitting {
         let (transport, address) = (info.transport, info.local);
         let listener =
             Listener { transport, secure: false, address, path: String::new(), offset: 0 };
-        Session::open(route, Some(&listener), Rc::new(info), Some(server), now)
+        OfflineSession::open(route, Some(&listener), Rc::new(info), Some(server), now)
     }
 }
 

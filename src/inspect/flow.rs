@@ -12,12 +12,12 @@ use crate::decode::{Conversation, Selection};
 use crate::model::{
     Decoded, Direction, Malformed, Moment, Name, SHORT_TEXT, SessionInfo, Stage, Verdict, safe_text,
 };
-use crate::offline::{Relayed, Session};
+use crate::offline::{OfflineSession, Relayed};
 
 pub struct Flow {
     pub client: Rc<Client>,
     /// The latest, which may have been refused or closed. Without a filter there is none.
-    pub session: Option<Session>,
+    pub session: Option<OfflineSession>,
     pub heard: Moment,
     selection: Rc<Selection>,
     legs: Vec<(SocketAddr, Leg)>,

@@ -17,7 +17,7 @@ use super::{Client, Finding};
 use crate::capture::Captured;
 use crate::config::Config;
 use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
-use crate::offline::Session;
+use crate::offline::OfflineSession;
 use crate::pipeline::Rules;
 use crate::script::LoadError;
 
@@ -114,7 +114,7 @@ impl Flows {
         let Some(session) = flow.session.as_mut().filter(|_| !packet.is_cut()) else {
             return Some(flow.finding(packet, from, Fate::UNJUDGED));
         };
-        session.heed_dismissal(now);
+        session.read_mail(now);
         let was_open = session.is_open();
         let reopens = !was_open && !is_new && is_client && !is_stream;
         if reopens {
@@ -142,7 +142,7 @@ impl Flows {
     pub fn finish(self) -> u64 {
         self.recorded.finish();
         for mut session in self.flows.into_iter().filter_map(|(_, it)| it.flow.session) {
-            session.heed_dismissal(self.clock.now());
+            session.read_mail(self.clock.now());
             session.close(Reason::Shutdown, self.clock.now());
         }
         self.common.of_other_routes
@@ -214,7 +214,7 @@ impl Flows {
         if !was_banned_before && self.common.fitting.store().is_banned(ended.info.client.ip(), now)
         {
             let sessions = self.flows.iter_mut().flat_map(|(_, it)| &mut it.flow.session);
-            sessions.for_each(|session| session.heed_dismissal(now));
+            sessions.for_each(|session| session.read_mail(now));
         }
     }
 }
@@ -255,7 +255,7 @@ impl Common {
     }
 
     /// A flow has a new session after each that is closed.
-    fn admit(&mut self, client: &Client, now: Moment) -> Session {
+    fn admit(&mut self, client: &Client, now: Moment) -> OfflineSession {
         self.sessions += 1;
         let info =
             SessionInfo { id: self.sessions, links: Default::default(), ..(*client.info).clone() };
@@ -268,7 +268,7 @@ impl Watched {
     fn set_alarm(&mut self, key: Key, alarms: &mut BTreeSet<(Moment, Key)>) {
         alarms.remove(&(self.alarm, key));
         let forgotten = self.flow.heard + SILENCE;
-        let due = self.flow.session.as_ref().and_then(Session::due);
+        let due = self.flow.session.as_ref().and_then(OfflineSession::due);
         self.alarm = due.map_or(forgotten, |due| due.min(forgotten));
         alarms.insert((self.alarm, key));
     }

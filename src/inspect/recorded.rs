@@ -14,8 +14,8 @@ use super::flows::{Common, FLOWS, SILENCE};
 use super::{Client, Finding};
 use crate::capture::{Captured, Note, SessionKey};
 use crate::model::{Moment, Reason, Request, SessionInfo, Stage, Transport, Verdict};
-use crate::offline::Session;
-use crate::pipeline::TICK;
+use crate::offline::OfflineSession;
+use crate::session::TICK;
 
 /// What only a route that lets clients name servers finds: before its scripts run, and after.
 const UNADDRESSED: [Reason; 2] = [Reason::ShortPrefix, Reason::Unsolicited];
@@ -118,7 +118,7 @@ fn open(packet: &Captured, note: &Note, common: &mut Common) -> Flow {
         let mut session = common.fitting.admit(info.clone(), fit, server, now);
         // A UDP session opens with a packet. If that is not here, neither is its handshake.
         if packet.time.saturating_sub(opened) > TICK {
-            session.verify();
+            session.verify(now);
         }
         session
     });
@@ -139,19 +139,19 @@ fn resume(flow: &mut Flow, packet: &Captured, note: &Note, common: &Common) {
 }
 
 /// Runs the ticks up to `now`, each at its own moment. Of a long silence, only the end has any.
-fn catch_up(session: &mut Session, now: Moment, common: &Common) {
+fn catch_up(session: &mut OfflineSession, now: Moment, common: &Common) {
     common.fitting.store().calendar.set(Moment::START, Duration::ZERO);
     let earliest = Moment::START + (now - Moment::START).saturating_sub(SILENCE);
     while let Some(due) = session.due().filter(|&due| due <= now && due != Moment::NEVER) {
         session.wake(due.max(earliest));
         session.sent = Default::default();
     }
-    session.heed_dismissal(now);
+    session.read_mail(now);
 }
 
 /// Nothing if the recorded verdict stands, because it takes more than the capture to arrive at it.
 fn judge_again(
-    session: &mut Session,
+    session: &mut OfflineSession,
     packet: &Captured,
     note: &Note,
     now: Moment,
@@ -187,7 +187,7 @@ fn verdict(note: &Note) -> Verdict {
 
 fn close(flow: Flow, reason: Reason) {
     if let Some(mut session) = flow.session {
-        session.heed_dismissal(flow.heard);
+        session.read_mail(flow.heard);
         session.close(reason, flow.heard);
     }
 }

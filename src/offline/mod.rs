@@ -1,11 +1,10 @@
 //! Stands where `relay` does, with no sockets and on the caller's clock: for `test` and `inspect`.
 
-mod live;
 mod session;
 
 use std::sync::Arc;
 
-pub use session::{Relayed, Session};
+pub use session::{OfflineSession, Relayed};
 
 use crate::config::Config;
 use crate::pipeline::{Programs, Rules, SharedState};

@@ -1,26 +1,32 @@
-//! One client. It drives the pipeline as a live session does, and keeps what would have gone
-//! to the sockets.
+//! One client. It drives a [`Session`] as the relay does, with links that take everything at once
+//! and servers that always accept.
 
+use std::mem::take;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::Route;
-use super::live::Live;
+use crate::config::Upstream;
 use crate::decode::Reading;
-use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
+use crate::model::{
+    Direction, Moment, Packet, PacketEvent, Reason, SessionInfo, Stage, Transport, Verdict,
+};
 use crate::net::{Destination, Host, Listener};
-use crate::pipeline::{Judgement, Pipeline, TICK, Target, TargetRequest};
+use crate::pipeline::{Evaluation, Pipeline, Target, TargetRequest};
 use crate::plan::Port;
-use crate::policy::Admitted;
+use crate::policy::{Admitted, UnconfirmedHost};
+use crate::registry::{Command, Message};
+use crate::session::{CLIENT, Event, LinkEvent, Observer, SERVER, Session, Written};
 
 /// What every name resolves to, unless the caller knows better.
 const NAMED_SERVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 100);
 
-pub struct Session {
+pub struct OfflineSession {
     pub info: Rc<SessionInfo>,
     pub refused: Option<Reason>,
     pub closed: Option<Reason>,
@@ -30,7 +36,24 @@ pub struct Session {
     pub sent: [Vec<Bytes>; 2],
     /// The memory that `sent` has grown by since the caller last paid for it.
     pub unpaid: usize,
-    live: Option<Live>,
+    open: Option<Box<Open>>,
+}
+
+struct Open {
+    session: Session<Transcript>,
+    listener: Listener,
+    /// Where the server is known to be. It stands in for a fixed upstream and for any name.
+    found_at: Option<SocketAddr>,
+    _unconfirmed_host: Option<Arc<UnconfirmedHost>>,
+}
+
+/// What has happened since the caller's last input.
+#[derive(Default)]
+struct Transcript {
+    relayed: Option<Relayed>,
+    /// The last packet passed before its server had an address.
+    is_unaddressed: bool,
+    sent: Vec<(Direction, Bytes)>,
 }
 
 /// What became of a packet.
@@ -43,9 +66,8 @@ pub struct Relayed {
     pub reading: Reading,
 }
 
-impl Session {
-    /// There is no `listener` for a path that the route does not serve. `found_at` is where the
-    /// server is known to be, and stands in for a fixed upstream and for any name.
+impl OfflineSession {
+    /// There is no `listener` for a path that the route does not serve.
     pub fn open(
         route: &Route,
         listener: Option<&Listener>,
@@ -53,10 +75,34 @@ impl Session {
         found_at: Option<SocketAddr>,
         now: Moment,
     ) -> Self {
-        let (refused, closed, server, tags, sent, unpaid, live) = Default::default();
-        let mut session = Self { info, refused, closed, server, tags, sent, unpaid, live };
+        let (refused, closed, server, tags, sent, unpaid, open) = Default::default();
+        let mut session = Self { info, refused, closed, server, tags, sent, unpaid, open };
         session.refused = session.admit(route, listener, found_at, now).err();
         session
+    }
+
+    fn admit(
+        &mut self,
+        route: &Route,
+        listener: Option<&Listener>,
+        found_at: Option<SocketAddr>,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let (listener, rules) = (listener.ok_or(Reason::NoRoute)?.clone(), route.rules.clone());
+        let (info, wanted) = (self.info.clone(), TargetRequest::AsRouted);
+        let pipeline = Pipeline::open(rules, &route.programs, &listener, info, wanted, now);
+        let pipeline = pipeline.map_err(|refusal| refusal.reason)?;
+        let mut session = Session::new(pipeline, Transcript::default(), now);
+        session.bypass_impairment();
+        if self.info.transport.is_web() {
+            // The client answers every ping, from now until the end of time.
+            session.handle_link(CLIENT, LinkEvent::SignOfLife, Moment::NEVER);
+        }
+        self.open = Some(Box::new(Open { session, listener, found_at, _unconfirmed_host: None }));
+        self.act(now, |_| {});
+        self.closed.take().map_or(Ok(()), Err)?;
+        self.act(now, |open| open.session.handle_link(CLIENT, LinkEvent::Connected, now));
+        Ok(())
     }
 
     /// `server` is for a `prefix` route. An error says why no such packet could have come.
@@ -70,13 +116,25 @@ impl Session {
         if let Some(reason) = &self.refused {
             return Err(format!("the client was refused: {reason}"));
         }
-        let Some(live) = &self.live else { return Ok(Relayed::dropped(Reason::SessionClosed)) };
-        let packet = live.packet(from, data, server)?;
-        Ok(self.judge(from, packet, now))
+        let advice =
+            match (self.open.as_ref().map(|it| it.session.pipeline().target()), server, from) {
+                (Some(Target::Many), None, _) => {
+                    "on a `prefix` route, name the server after the bytes: \"192.0.2.100:7777\""
+                }
+                (
+                    Some(Target::Fixed(_) | Target::Named { .. } | Target::Undecided(_)),
+                    Some(_),
+                    _,
+                ) => "only on a `prefix` route does a packet name its server",
+                (Some(Target::Undecided(_)), _, SERVER) => {
+                    "no script has chosen a server to receive from"
+                }
+                _ => return Ok(self.receive(from, data, server.map(SocketAddr::V4), now)),
+            };
+        Err(advice.into())
     }
 
-    /// For a packet that was captured on its way to `server` or from it. With none, the bytes are as
-    /// they came off the link.
+    /// For a packet that was captured on its way to `server` or from it.
     pub fn replay(
         &mut self,
         from: Direction,
@@ -84,208 +142,213 @@ impl Session {
         server: Option<SocketAddr>,
         now: Moment,
     ) -> Relayed {
-        let Some(live) = &mut self.live else {
-            return Relayed::dropped(self.refused.clone().unwrap_or(Reason::SessionClosed));
-        };
-        live.found_at = server.or(live.found_at);
-        let packet = match (live.pipeline.target(), server) {
-            (Target::Many, Some(SocketAddr::V4(server))) => live.packet(from, data, Some(server)),
-            (Target::Many, _) => Ok(Packet::copy_of(data)),
-            (Target::Fixed(_), Some(address)) => {
-                live.pipeline.aim(Admitted { address, exact: true });
-                live.packet(from, data, None)
+        if let Some(Open { session, found_at, .. }) = self.open.as_deref_mut() {
+            *found_at = server.or(*found_at);
+            match (session.pipeline().target(), server) {
+                (Target::Fixed(_), Some(address)) if server != session.pipeline().server() => {
+                    session.handle_link(SERVER, LinkEvent::Resolved(exactly(address)), now)
+                }
+                // Live, a server cannot speak before a script has chosen one.
+                (Target::Undecided(_), _) if from == SERVER => {
+                    return Relayed::dropped(Reason::Unsolicited);
+                }
+                _ => {}
             }
-            _ => live.packet(from, data, None),
-        };
-        // What cannot happen live is a server speaking before a script has chosen one.
-        packet.map_or(Relayed::dropped(Reason::Unsolicited), |it| self.judge(from, it, now))
+        }
+        self.receive(from, data, server, now)
+    }
+
+    fn receive(
+        &mut self,
+        from: Direction,
+        data: &[u8],
+        server: Option<SocketAddr>,
+        now: Moment,
+    ) -> Relayed {
+        if self.due().is_some_and(|due| due <= now) {
+            self.wake(now);
+        }
+        let packet = Packet { server, ..Packet::copy_of(data) };
+        let relayed = self.act(now, |open| open.session.handle_packet(from, packet, now));
+        match (relayed, &self.closed) {
+            (None, _) => Relayed::dropped(self.refused.clone().unwrap_or(Reason::SessionClosed)),
+            (Some(relayed), None) => relayed,
+            (Some(relayed), Some(reason)) => {
+                Relayed { verdict: Verdict::Close(reason.clone()), data: None, ..relayed }
+            }
+        }
     }
 
     /// The client has come back on another connection, which `info` tells of.
     pub fn resume(&mut self, info: SessionInfo, now: Moment) {
-        let Some(Live { pipeline, listener, .. }) = &mut self.live else { return };
-        let resumed =
-            pipeline.readmit(listener, &info, now).and_then(|client| pipeline.resume(client, now));
-        if let Err(reason) = resumed.and_then(|()| self.follow_up(now)) {
-            self.close(reason, now);
-        }
+        self.act(now, |Open { session, listener, .. }| {
+            match session.handle_resume(listener, info, now) {
+                Ok(()) => session.handle_link(CLIENT, LinkEvent::Connected, now),
+                Err(reason) => session.handle_command(Command::Close(reason), now),
+            }
+        });
     }
 
     /// Takes a UDP client to have been through a handshake that was not seen.
-    pub fn verify(&mut self) {
-        self.live.iter_mut().for_each(|live| live.pipeline.verify());
-    }
-
-    fn judge(&mut self, from: Direction, mut packet: Packet, now: Moment) -> Relayed {
-        let live = self.live.as_mut().expect("only an open session is given packets");
-        if from == Direction::FromClient || self.info.transport == Transport::Tcp {
-            live.heard = now;
-        }
-        let Judgement { mut verdict, delay, reading } =
-            live.pipeline.process(from, &mut packet, now);
-        let prefix = live.prefix(from);
-        let waits = verdict == Verdict::Pass && live.pipeline.needs_aim();
-        if waits {
-            live.pipeline.hold(packet.clone());
-        }
-        live.pipeline.tags().clone_into(&mut self.tags);
-        let mut aimed = Ok(());
-        if live.pipeline.is_holding() || live.pipeline.needs_aim() {
-            aimed = self.aim(now);
-            let mut released = self.release(now);
-            if waits && aimed.is_ok() {
-                // It was the last to be held.
-                let own =
-                    released[from as usize].pop().expect("an aimed session holds nothing back");
-                verdict = own.err().map_or(verdict, Verdict::Drop);
-            }
-            self.keep(released);
-        }
-        if let (Err(reason), Verdict::Pass | Verdict::Drop(_) | Verdict::Answer(_)) =
-            (aimed, &verdict)
-        {
-            verdict = Verdict::Close(reason);
-        }
-        if let Verdict::Close(reason) = &verdict {
-            self.close(reason.clone(), now);
-        }
-        let data = (verdict == Verdict::Pass).then(|| packet.data.slice(prefix..));
-        Relayed { verdict, data, delay, reading }
+    pub fn verify(&mut self, now: Moment) {
+        self.act(now, |open| open.session.handle_command(Command::Verify, now));
     }
 
     pub fn is_open(&self) -> bool {
-        self.live.is_some()
+        self.open.is_some()
     }
 
-    /// When [`wake`](Self::wake) next has something to do.
+    /// When [`wake`](Self::wake) may next have something to do.
     pub fn due(&self) -> Option<Moment> {
-        let live = self.live.as_ref()?;
-        live.tick_at.into_iter().chain(live.idle_at()).min()
+        Some(self.open.as_ref()?.session.poll_timeout()).filter(|&due| due != Moment::NEVER)
     }
 
     pub fn wake(&mut self, now: Moment) {
-        self.heed_dismissal(now);
-        let Some(live) = &mut self.live else { return };
-        if live.idle_at().is_some_and(|idle| idle <= now) {
-            return self.close(Reason::Idle, now);
-        }
-        live.tick_at = Some(now + TICK);
-        if let Err(reason) = live.pipeline.tick(now).and(self.follow_up(now)) {
-            self.close(reason, now);
-        }
+        self.read_mail(now);
+        self.act(now, |open| open.session.handle_timeout(now));
     }
 
-    pub fn carry_over(&mut self, route: &Route, now: Moment) {
-        let Some(live) = &mut self.live else { return };
-        let listener =
-            Port::listener_like(&route.ports, 0, &live.listener).ok_or(Reason::RouteChanged);
-        let (rules, programs) = (route.rules.clone(), &route.programs);
-        match listener.and_then(|listener| live.pipeline.carry_over(rules, programs, listener, now))
-        {
-            Ok(()) => live.follow(route, now),
-            Err(reason) => self.close(reason, now),
-        }
+    pub fn reload(&mut self, route: &Route, now: Moment) {
+        self.act(now, |Open { session, listener, .. }| {
+            match Port::listener_like(&route.ports, 0, listener) {
+                Some(new) => session.handle_reload(route.rules.clone(), &route.programs, new, now),
+                None => session.handle_command(Command::Close(Reason::RouteChanged), now),
+            }
+        });
     }
 
-    pub fn heed_dismissal(&mut self, now: Moment) {
-        let Some(live) = &self.live else { return };
-        let cx = &mut Context::from_waker(Waker::noop());
-        if let Poll::Ready(reason) = live.pipeline.permit().poll_dismissal(cx) {
-            self.close(reason, now);
+    /// Closes the session if another's doing has banned or evicted it.
+    pub fn read_mail(&mut self, now: Moment) {
+        let mail =
+            self.open.iter().flat_map(|it| it.session.pipeline().mailbox().receive(Waker::noop()));
+        for (message, _) in mail.collect::<Vec<_>>() {
+            if let Message::Command(command) = message {
+                self.act(now, |open| open.session.handle_command(command, now));
+            }
         }
     }
 
     pub fn close(&mut self, reason: Reason, now: Moment) {
-        if let Some(mut live) = self.live.take() {
-            live.pipeline.close(&reason, now);
-            self.closed = Some(reason);
+        self.act(now, |open| open.session.handle_command(Command::Close(reason), now));
+    }
+
+    /// Gives the session an input, and does all that follows from it.
+    fn act(&mut self, now: Moment, input: impl FnOnce(&mut Open)) -> Option<Relayed> {
+        let open = self.open.as_deref_mut()?;
+        input(open);
+        while let Some(event) = open.session.poll_event() {
+            if event == Event::Dial {
+                self.server = open.dial(now);
+            }
+        }
+        for side in Direction::BOTH {
+            open.session.send(side, now, |queue| {
+                while queue.pop_sent().is_some() {}
+                Written::All
+            });
+        }
+        let (transcript, pipeline) = open.session.observer_mut();
+        let Transcript { relayed, sent, .. } = take(transcript);
+        pipeline.tags().clone_into(&mut self.tags);
+        for (from, data) in sent {
+            self.unpaid += size_of::<Bytes>() + data.len();
+            self.sent[from as usize].push(data);
+        }
+        self.closed = open.session.close_reason().cloned();
+        self.open.take_if(|_| self.closed.is_some());
+        relayed
+    }
+}
+
+impl Open {
+    /// Gives the session's one server, if it has one and is allowed to reach it.
+    fn dial(&mut self, now: Moment) -> Option<Destination> {
+        let server = self.destination();
+        match server.as_ref().map(|server| self.resolve(server, now)) {
+            Some(Ok(address)) => {
+                self.session.handle_link(SERVER, LinkEvent::Resolved(address), now)
+            }
+            Some(Err(reason)) => {
+                self.session.handle_link(SERVER, LinkEvent::Unreachable(reason), now);
+                return None;
+            }
+            None => {}
+        }
+        self.session.handle_link(SERVER, LinkEvent::Connected, now);
+        server
+    }
+
+    /// Of a list of servers, the first.
+    fn destination(&self) -> Option<Destination> {
+        let pipeline = self.session.pipeline();
+        match (pipeline.target(), &pipeline.rules().upstream) {
+            (Target::Named { destination, .. }, _) => Some(destination.clone()),
+            (_, Upstream::Fixed(servers)) => {
+                let server = &servers[0];
+                let port = server.ports.clone().nth(self.listener.offset.into());
+                let port = port.unwrap_or(*server.ports.start());
+                Some(Destination { transport: server.transport, host: server.host.clone(), port })
+            }
+            (target, Upstream::Hosts(names)) => {
+                let host = Host::Name(names[0].to_string().into());
+                Some(Destination { transport: target.transport(), host, port: 0 })
+            }
+            _ => None,
         }
     }
 
-    fn admit(
-        &mut self,
-        route: &Route,
-        listener: Option<&Listener>,
-        found_at: Option<SocketAddr>,
-        now: Moment,
-    ) -> Result<(), Reason> {
-        let (listener, rules) = (listener.ok_or(Reason::NoRoute)?.clone(), route.rules.clone());
-        let pipeline = Pipeline::open(
-            rules.clone(),
-            &route.programs,
-            &listener,
-            self.info.clone(),
-            TargetRequest::AsRouted,
-            now,
-        )
-        .map_err(|refusal| refusal.reason)?;
-        let live = Live {
-            pipeline,
-            rules,
-            listener,
-            found_at,
-            heard: now,
-            tick_at: None,
-            _unconfirmed_host: None,
-        };
-        self.live.insert(live).follow(route, now);
-        self.follow_up(now).inspect_err(|reason| {
-            self.live.take().into_iter().for_each(|mut live| live.pipeline.refuse(reason, now));
-        })
-    }
-
-    /// Carries out what a hook asked for that was not called for a packet.
-    fn follow_up(&mut self, now: Moment) -> Result<(), Reason> {
-        let aimed = self.aim(now);
-        let released = self.release(now);
-        self.keep(released);
-        aimed
-    }
-
-    /// Connects to the server, if one has been named and not yet reached. It always answers.
-    fn aim(&mut self, now: Moment) -> Result<(), Reason> {
-        let Some(live) = self.live.as_mut().filter(|live| live.pipeline.needs_aim()) else {
-            return Ok(());
-        };
-        let (target, server) = (live.pipeline.target(), live.destination());
-        let exactly = |address| Admitted { address, exact: true };
-        let admitted = match (target, &server.host, live.found_at) {
+    fn resolve(&mut self, server: &Destination, now: Moment) -> Result<Admitted, Reason> {
+        let pipeline = self.session.pipeline();
+        let (rules, target) = (pipeline.rules(), pipeline.target());
+        let address = match (target, &server.host, self.found_at) {
             (Target::Named { .. }, &Host::Address(ip), _) => {
-                live.rules.judge_address(target, (ip, server.port).into())?
+                rules.judge_address(target, (ip, server.port).into())?
             }
             (_, _, Some(address)) => exactly(address),
             (_, &Host::Address(ip), None) => exactly((ip, server.port).into()),
             (_, Host::Name(_), None) => exactly((NAMED_SERVER, server.port).into()),
         };
         if server.transport != Transport::Udp {
-            live._unconfirmed_host = live
-                .rules
-                .approach(admitted, self.info.client.ip(), 0, now)?
-                .inspect(|it| it.answer());
+            let host = rules.approach(address, pipeline.info().client.ip(), 0, now)?;
+            self._unconfirmed_host = host.inspect(|host| host.answer());
         }
-        live.pipeline.aim(admitted);
-        self.server = Some(server);
-        Ok(())
+        Ok(address)
+    }
+}
+
+fn exactly(address: SocketAddr) -> Admitted {
+    Admitted { address, exact: true }
+}
+
+impl Observer for Transcript {
+    fn wants_packets(&self) -> bool {
+        true
     }
 
-    fn release(&mut self, now: Moment) -> Released {
-        let Some(live) = &mut self.live else { return Released::default() };
-        live.pipeline.tags().clone_into(&mut self.tags);
-        Direction::BOTH.map(|from| {
-            let prefix = live.prefix(from);
-            let held = std::iter::from_fn(|| live.pipeline.next_held(from, now));
-            held.map(|(packet, _, released)| released.map(|()| packet.data.slice(prefix..)))
-                .collect()
-        })
-    }
-
-    fn keep(&mut self, released: Released) {
-        for (sent, released) in self.sent.iter_mut().zip(released) {
-            for data in released.into_iter().flatten() {
-                self.unpaid += size_of::<Bytes>() + data.len();
-                sent.push(data);
+    fn packet(&mut self, _: &Pipeline, event: &PacketEvent) {
+        match (event.stage, event.verdict, &mut self.relayed) {
+            (Stage::Script, Verdict::Pass, _) => self.sent.push((event.from, event.data.clone())),
+            // The destination policy has had its say only now.
+            (Stage::Queue, verdict, Some(relayed)) if self.is_unaddressed => {
+                (relayed.verdict, relayed.data) = (verdict.clone(), None)
             }
+            _ => {}
         }
+    }
+
+    fn processed(
+        &mut self,
+        _: &Pipeline,
+        _: Direction,
+        _: usize,
+        packet: &Packet,
+        evaluation: Evaluation,
+        _: Moment,
+    ) {
+        let Evaluation { verdict, delay, reading } = evaluation;
+        let data = (verdict == Verdict::Pass).then(|| packet.data.clone());
+        self.is_unaddressed = data.is_some() && packet.server.is_none();
+        self.relayed = Some(Relayed { verdict, data, delay, reading });
     }
 }
 
@@ -300,6 +363,3 @@ impl Relayed {
         }
     }
 }
-
-/// By direction, the payload of each packet that the pipeline had held, or why it was dropped.
-type Released = [Vec<Result<Bytes, Reason>>; 2];

@@ -1,15 +1,9 @@
 //! How a client names its server.
 
-use std::net::SocketAddr;
-
-use bytes::Buf;
 use percent_encoding::percent_decode_str;
 
-use crate::model::{Packet, Reason, Transport};
+use crate::model::Transport;
 use crate::net::{Destination, Host};
-
-/// The length of a prefix: an IPv4 address and a port.
-pub const PREFIX: usize = 6;
 
 /// Where a session's packets go.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,27 +59,6 @@ pub fn read_path(path: &str) -> Option<Vec<Destination>> {
     )
 }
 
-/// An Emscripten UDP socket that was bound opens every WebSocket with its own port number. A game
-/// server would choke on that, and a browser that got one back would change its peer's port.
-pub fn is_port_message(data: &[u8]) -> bool {
-    matches!(data, [0xff, 0xff, 0xff, 0xff, b'p', b'o', b'r', b't', _, _])
-}
-
-/// Takes the IPv4 address and port, both big-endian, off the front of a packet.
-pub fn strip_prefix(packet: &mut Packet) -> Result<(), Reason> {
-    let &[a, b, c, d, high, low] = packet.data.first_chunk().ok_or(Reason::ShortPrefix)?;
-    packet.server = Some(([a, b, c, d], u16::from_be_bytes([high, low])).into());
-    packet.data.advance(PREFIX);
-    Ok(())
-}
-
-pub fn add_prefix(packet: &mut Packet) {
-    if let Some(SocketAddr::V4(server)) = packet.server {
-        let (address, port) = (server.ip().octets(), server.port().to_be_bytes());
-        packet.data = [&address[..], &port, &packet.data].concat().into();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -137,16 +110,5 @@ mod tests {
         {
             assert_eq!(read_path(&path), None, "{path}");
         }
-    }
-
-    #[test]
-    fn a_prefix_is_big_endian_and_may_be_all_there_is() {
-        let wire = [0x7f, 0, 0, 1, 0x1e, 0x61];
-        let mut packet = Packet::copy_of(&wire);
-        strip_prefix(&mut packet).unwrap();
-        assert_eq!((packet.server, packet.data.len()), ("127.0.0.1:7777".parse().ok(), 0));
-        add_prefix(&mut packet);
-        assert_eq!(packet.data, wire[..]);
-        assert_eq!(strip_prefix(&mut Packet::copy_of(&wire[..5])), Err(Reason::ShortPrefix));
     }
 }

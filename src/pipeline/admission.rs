@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Observer, Pipeline, Programs, Rules, Shape, Target, TargetRequest, addressing};
+use super::{Observer, Pipeline, Programs, Rules, Target, TargetRequest, addressing};
 use crate::config::Upstream;
 use crate::model::{Moment, Reason, SessionInfo, Transport};
 use crate::net::{Destination, Listener};
@@ -113,9 +113,8 @@ impl Pipeline {
                 spent.iter().for_each(|id| rules.shared.store.refund_ticket(id));
             })?;
 
-        let prefix = if is_prefixed { addressing::PREFIX } else { 0 };
         let mut pipeline = Self {
-            shape: Shape { prefix, ..rules.shape(info.transport, target.transport(), None) },
+            shape: rules.shape(info.transport, target.transport(), None),
             target: target.clone(),
             observer: programs.observer(&rules),
             rules,
@@ -124,9 +123,10 @@ impl Pipeline {
             scripts: hooks,
             server: None,
             destinations: None,
-            held: Default::default(),
-            delays: None,
-            trigger: None,
+            actions: Default::default(),
+            impairment: None,
+            is_prefixed,
+            has_on_tick: programs.has_on_tick(),
             rates: Default::default(),
             seen: [false; 2],
             has_played: false,
@@ -134,7 +134,7 @@ impl Pipeline {
             ticket: spent,
         };
         pipeline.settle_on(target);
-        pipeline.follow_impairment_of_route();
+        pipeline.follow_route_impairment();
         pipeline.apply(effects, None, now)?;
         Ok(pipeline)
     }
@@ -149,14 +149,17 @@ impl Pipeline {
         Candidate { rules, listener, info: &Rc::new(info), now }.check_address_and_origin()
     }
 
-    /// Ends a session that never began, so that its ticket is still good.
-    pub fn refuse(&mut self, reason: &Reason, now: Moment) {
-        self.close(reason, now);
+    /// For a session that never began.
+    pub fn refund_ticket(&mut self) {
         self.ticket.take().inspect(|id| self.rules.shared.store.refund_ticket(id));
     }
 }
 
 impl Programs {
+    pub(super) fn has_on_tick(&self) -> bool {
+        self.scripts.as_ref().is_some_and(|scripts| scripts.ticks())
+    }
+
     pub(super) fn observer(&self, rules: &Rules) -> Option<Box<Observer>> {
         self.decoding.clone().map(|decoding| Observer::new(decoding, rules.metrics.links.clone()))
     }
@@ -267,7 +270,7 @@ impl Candidate<'_> {
     }
 
     fn sit(&self, reservation: Reservation) -> Result<Permit, Reason> {
-        let permit = reservation.sit()?;
+        let permit = reservation.acquire()?;
         // A ban that another worker placed just now has found no seat of ours to dismiss.
         self.check_ban().map(|()| permit)
     }

@@ -38,6 +38,10 @@ impl Rules {
         if session.transport == Transport::Udp {
             let (ends, reason) = (now + duration, reason.clone());
             self.shared.lockouts.ban(PortBan { client, ends, reason });
+            self.shared
+                .limiters()
+                .iter()
+                .for_each(|it| it.close_udp_client(client, &Reason::Banned));
         }
         self.metrics.ban_withheld(session, obstacle, now);
     }
@@ -59,8 +63,11 @@ impl Pipeline {
     /// Locks out a UDP client whose session ends for what it did, or by an operator's order.
     pub(super) fn hold_kick(&self, reason: &Reason, now: Moment) {
         use Reason::{Kicked, Malformed, Script, ScriptError, WrongDirection};
+        // If none of its packets has passed, a new session gains it nothing, and it may be an honest
+        // client whose login was lost on the way.
+        let is_punished = matches!(reason, Script(_) | ScriptError | Malformed | WrongDirection);
         if self.info.transport == Transport::Udp
-            && matches!(reason, Kicked | Script(_) | ScriptError | Malformed | WrongDirection)
+            && (*reason == Kicked || (is_punished && self.has_played))
         {
             self.rules.shared.lockouts.kick(&self.info.route, self.info.client, now);
         }

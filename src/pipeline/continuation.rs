@@ -5,14 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::admission::Candidate;
-use super::{Observer, Pipeline, Programs, Rules, Target};
+use super::{Action, Observer, Pipeline, Programs, Rules, Target};
 use crate::config::Upstream;
 use crate::model::{Direction, Moment, PathFigures, Reason, SessionInfo, Transport};
 use crate::net::Listener;
 use crate::script::Effects;
-
-/// A client that may have its session back.
-pub struct Readmitted(SessionInfo);
 
 impl Pipeline {
     /// `info` says who and where the client is now. After an error the session goes on as it was.
@@ -21,14 +18,13 @@ impl Pipeline {
         listener: &Listener,
         info: &SessionInfo,
         now: Moment,
-    ) -> Result<Readmitted, Reason> {
+    ) -> Result<(), Reason> {
         Self::check_client(&self.rules, listener, info.clone(), now)?;
-        self.permit.move_to(info.client.ip(), self.rules.per_ip(info), now)?;
-        Ok(Readmitted(info.clone()))
+        self.permit.move_to(info.client.ip(), self.rules.per_ip(info), now)
     }
 
-    /// An error closes the session.
-    pub fn resume(&mut self, Readmitted(mut info): Readmitted, now: Moment) -> Result<(), Reason> {
+    /// Follows [`readmit`](Self::readmit). An error closes the session.
+    pub fn resume(&mut self, mut info: SessionInfo, now: Moment) -> Result<(), Reason> {
         (info.claims, info.links) = (self.info.claims.clone(), self.info.links.clone());
         // The new connection counts its segments from zero, and opens as the first one did.
         info.links.get_mut()[Direction::FromClient as usize].kernel = None;
@@ -60,7 +56,7 @@ impl Pipeline {
     /// Moves a live session under the rules and scripts of a reload. An error closes it.
     ///
     /// Its token or ticket is not looked at again, and caps on sessions hold only for newcomers.
-    pub fn carry_over(
+    pub fn reload(
         &mut self,
         rules: Arc<Rules>,
         programs: &Programs,
@@ -105,7 +101,8 @@ impl Pipeline {
             scripts.let_choose_server(matches!(self.target, Target::Undecided(_)));
         }
         self.rules = rules;
-        self.follow_impairment_of_route();
+        self.has_on_tick = programs.has_on_tick();
+        self.actions.push_back(Action::Impair);
         Ok(())
     }
 }

@@ -68,6 +68,11 @@ impl Destinations {
         Ok(*server)
     }
 
+    /// Adds a server that the operator has named, which may have been sent to already.
+    pub fn add_exact(&mut self, server: SocketAddr) {
+        self.0.insert(server, Known { unconfirmed_host: None, name: None });
+    }
+
     pub fn contains(&self, server: SocketAddr) -> bool {
         self.0.contains_key(&server)
     }

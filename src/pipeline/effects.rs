@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::{Pipeline, Target};
-use crate::model::{Moment, Packet, Reason, Stage};
+use super::{Action, Pipeline, Target};
+use crate::model::{Moment, Packet, Reason};
 use crate::script::Effects;
 
 /// How many tags a session keeps. Further keys are left out, and logged.
@@ -25,11 +25,9 @@ impl Pipeline {
             self.rules.ban(&self.info, self.permit.is_verified(), duration, &reason, now);
         }
         if let Some(settings) = effects.impair {
-            self.impair(settings);
+            self.set_impairment(settings);
         }
-        if effects.capture.is_some() {
-            self.trigger = effects.capture;
-        }
+        self.actions.extend(effects.capture.map(Action::Capture));
         tags.into_iter().for_each(|(key, value)| self.tag(key, value, now));
         for (from, reason) in dropped_messages {
             self.rules.metrics.dropped_message(from, &reason);
@@ -37,15 +35,19 @@ impl Pipeline {
         for (from, data) in sends {
             // Under `prefix` even a packet for the client has to name a server.
             let server = server.or_else(|| self.destinations.as_ref()?.latest());
-            self.held[from as usize]
-                .push_back((Packet { server, ..Packet::new(data) }, Stage::Script));
+            self.actions.push_back(Action::Send(from, Packet { server, ..Packet::new(data) }));
         }
         if let (Some(destination), Target::Undecided(_)) = (connect_to, &self.target) {
             self.settle_on(
                 self.rules.target_for([destination], false).map_err(|refusal| refusal.reason)?,
             );
+            self.actions.push_back(Action::Dial);
         }
         Ok(())
+    }
+
+    pub(super) fn follow_route_impairment(&mut self) {
+        self.actions.extend(self.impairment().map(|_| Action::Impair));
     }
 
     pub(super) fn tag(&mut self, key: String, value: String, now: Moment) {

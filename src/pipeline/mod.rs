@@ -5,11 +5,9 @@ mod addressing;
 mod admission;
 mod bans;
 mod continuation;
-mod delays;
 mod destinations;
 mod effects;
 mod exchange;
-mod impairment;
 mod observer;
 mod rates;
 mod reading;
@@ -18,16 +16,13 @@ mod shared_state;
 mod window;
 
 use std::collections::VecDeque;
-use std::mem::{replace, take};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use addressing::{Target, TargetRequest, add_prefix, read_path, strip_prefix};
+pub use addressing::{Target, TargetRequest, read_path};
 pub use admission::Refusal;
-use delays::Delays;
-pub use delays::Passage;
 use destinations::Destinations;
 pub use exchange::Exchange;
 use observer::Observer;
@@ -39,13 +34,11 @@ pub use window::Order;
 
 use crate::decode::Reading;
 use crate::framing;
-use crate::model::{Direction, Moment, Packet, Reason, SessionInfo, Stage, Transport, Verdict};
+use crate::model::{Direction, Impair, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
 use crate::policy::{Admitted, Permit};
+use crate::registry::Mailbox;
 use crate::script::{Effects, ScriptSession, Scripts};
 use crate::sys::prefetch;
-
-/// How often [`Pipeline::tick`] is to be called, live or offline.
-pub const TICK: Duration = Duration::from_secs(1);
 
 /// What of a route each worker has its own copy of.
 #[derive(Clone, Default)]
@@ -54,7 +47,18 @@ pub struct Programs {
     pub decoding: Option<Rc<Decoding>>,
 }
 
-pub struct Judgement {
+/// What the pipeline leaves for its session to do, mostly at a script's request.
+pub enum Action {
+    /// A script's own packet, as if from this side.
+    Send(Direction, Packet),
+    Capture(Reason),
+    /// A script has chosen the server.
+    Dial,
+    /// [`Pipeline::impairment`] may have changed.
+    Impair,
+}
+
+pub struct Evaluation {
     pub verdict: Verdict,
     /// How long a script wants a packet that has passed to wait.
     pub delay: Option<Duration>,
@@ -73,12 +77,13 @@ pub struct Pipeline {
     server: Option<Admitted>,
     /// Kept only where the operator has not fixed the UDP server.
     destinations: Option<Box<Destinations>>,
-    /// By direction: what scripts have sent, and what passed before there was an address for it.
-    held: [VecDeque<(Packet, Stage)>; 2],
-    delays: Option<Box<Delays>>,
-    /// Why a script wants the session captured.
-    trigger: Option<Reason>,
+    actions: VecDeque<Action>,
+    /// The session's own settings, which replace the route's and outlast a reload.
+    impairment: Option<Arc<Impair>>,
+    /// The client names a server in each packet, and is told the sender of each reply.
+    is_prefixed: bool,
     rates: Rates,
+    has_on_tick: bool,
     seen: [bool; 2],
     /// A packet of the client's has passed that was not a query.
     has_played: bool,
@@ -92,13 +97,60 @@ impl Pipeline {
         &self.info
     }
 
-    pub fn permit(&self) -> &Permit {
-        &self.permit
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub fn mailbox(&self) -> &Arc<Mailbox> {
+        self.permit.mailbox()
+    }
+
+    pub fn is_provisional(&self) -> bool {
+        self.permit.is_provisional()
+    }
+
+    pub fn is_prefixed(&self) -> bool {
+        self.is_prefixed
+    }
+
+    pub fn is_tcp(&self, side: Direction) -> bool {
+        [self.info.transport, self.target.transport()][side as usize] == Transport::Tcp
+    }
+
+    pub fn has_on_tick(&self) -> bool {
+        self.has_on_tick
+    }
+
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        self.rules.limits.idle(self.info.transport)
+    }
+
+    /// Beyond this, a queue loses its oldest datagrams.
+    pub fn datagram_queue_limit(&self) -> Option<usize> {
+        self.rules.limits.queue.filter(|_| self.shape.lossy)
+    }
+
+    /// Beyond this, a stream's sender is not read.
+    pub fn stream_queue_limit(&self) -> Option<usize> {
+        self.rules.limits.queue.filter(|_| !self.shape.lossy)
+    }
+
+    pub fn impairment(&self) -> Option<&Arc<Impair>> {
+        self.impairment.as_ref().or(self.rules.impair.as_ref())
+    }
+
+    /// With no settings, the route's apply.
+    pub fn set_impairment(&mut self, settings: Option<Arc<Impair>>) {
+        self.impairment = settings;
+        self.actions.push_back(Action::Impair);
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
     }
 
     pub fn prefetch(&self) {
         prefetch(&*self.info);
-        self.permit.prefetch();
         self.destinations.as_deref().inspect(|it| prefetch(*it));
     }
 
@@ -142,31 +194,37 @@ impl Pipeline {
     }
 
     /// Whether the session has one server, whose address the caller has yet to find.
-    pub fn needs_aim(&self) -> bool {
+    pub fn needs_address(&self) -> bool {
         self.server.is_none() && matches!(self.target, Target::Fixed(_) | Target::Named { .. })
     }
 
-    pub fn aim(&mut self, server: Admitted) {
+    /// If the session had another server, it is moving to one of the operator's choice.
+    pub fn set_server(&mut self, server: Admitted) {
+        if let (Some(destinations), Some(_), true) =
+            (&mut self.destinations, self.server, server.exact)
+        {
+            destinations.add_exact(server.address);
+        }
         self.server = Some(server);
     }
 
-    /// Aims at another address of the operator's choice, which may have been sent to already.
-    pub fn move_to(&mut self, server: Admitted, now: Moment) {
-        self.aim(server);
-        if let Some(destinations) = &mut self.destinations {
-            let _ = destinations.send_to(server.address, None, 0, now, || Ok(None));
-        }
+    /// An Emscripten UDP socket opens each WebSocket with its own port number, which is known only
+    /// by coming first. Only a UDP server would echo it, and a stream may start with any bytes.
+    pub fn is_port_message(&self, from: Direction, packet: &Packet) -> bool {
+        !self.seen[from as usize]
+            && self.info.transport.is_web()
+            && (from == Direction::FromClient || self.shape.lossy)
+            && matches!(packet.data[..], [0xff, 0xff, 0xff, 0xff, b'p', b'o', b'r', b't', _, _])
     }
 
-    /// Judges a packet as it came off one link, and readies it for the other. What the scripts
-    /// sent meanwhile goes first: see [`next_held`](Self::next_held).
-    pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Judgement {
+    /// Gives a packet its verdict, and leaves it as the other side is to get it.
+    pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Evaluation {
         let (mut reading, mut delay) = (Reading::default(), None);
         let verdict = self.judge(from, packet, &mut reading, &mut delay, now);
         if !self.has_played && from == Direction::FromClient && verdict == Verdict::Pass {
             self.has_played = !reading.decoded.as_ref().is_some_and(|(_, it)| it.is_query());
         }
-        Judgement { delay: delay.filter(|_| verdict == Verdict::Pass), verdict, reading }
+        Evaluation { delay: delay.filter(|_| verdict == Verdict::Pass), verdict, reading }
     }
 
     fn judge(
@@ -177,12 +235,9 @@ impl Pipeline {
         delay: &mut Option<Duration>,
         now: Moment,
     ) -> Verdict {
-        let first = !replace(&mut self.seen[from as usize], true);
-        // Only a UDP server would echo it, and a stream may start with any bytes.
-        let may_be_port_message = first
-            && self.info.transport.is_web()
-            && (from == Direction::FromClient || self.shape.lossy);
-        if may_be_port_message && addressing::is_port_message(&packet.data) {
+        let is_port_message = self.is_port_message(from, packet);
+        self.seen[from as usize] = true;
+        if is_port_message {
             return Verdict::Drop(Reason::PortMessage);
         }
         let verdict = match self.screen(from, packet, now) {
@@ -193,7 +248,7 @@ impl Pipeline {
             Err(reason) => Verdict::Drop(reason),
         };
         let verdict = match verdict {
-            Verdict::Pass => self.release(from, packet, now).err().map_or(verdict, Verdict::Drop),
+            Verdict::Pass => self.authorize(from, packet, now).err().map_or(verdict, Verdict::Drop),
             refusal => refusal,
         };
         if let (Verdict::Drop(_) | Verdict::Answer(_), Some(observer), Some(_)) =
@@ -218,34 +273,6 @@ impl Pipeline {
         }
     }
 
-    /// Keeps a client's packet that passed while the session [needs aim](Self::needs_aim).
-    pub fn hold(&mut self, packet: Packet) {
-        self.held[Direction::FromClient as usize].push_back((packet, Stage::Queue));
-    }
-
-    pub fn take_trigger(&mut self) -> Option<Reason> {
-        self.trigger.take()
-    }
-
-    pub fn is_holding(&self) -> bool {
-        self.held.iter().any(|packets| !packets.is_empty())
-    }
-
-    /// The next held packet that can be decided on, where it is from, and whether it may go.
-    pub fn next_held(
-        &mut self,
-        from: Direction,
-        now: Moment,
-    ) -> Option<(Packet, Stage, Result<(), Reason>)> {
-        if from == Direction::FromClient && self.needs_aim() {
-            return None;
-        }
-        let (mut packet, stage) = self.held[from as usize].pop_front()?;
-        packet.server = self.server().or(packet.server);
-        let released = self.release(from, &mut packet, now);
-        Some((packet, stage, released))
-    }
-
     /// Runs `on_tick`. An error is why the session has to close.
     pub fn tick(&mut self, now: Moment) -> Result<(), Reason> {
         let Some(scripts) = &mut self.scripts else { return Ok(()) };
@@ -255,21 +282,18 @@ impl Pipeline {
         outcome.and(applied)
     }
 
-    /// Runs `on_close`, and gives the packets that were still held for the server.
-    pub fn close(&mut self, reason: &Reason, now: Moment) -> VecDeque<(Packet, Stage)> {
+    /// Runs `on_close`, and gives the reason if that has triggered a capture.
+    pub fn close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {
         self.hold_kick(reason, now);
-        if let Some(mut scripts) = self.scripts.take() {
-            self.trigger = self.trigger.take().or(scripts.on_close(reason, now));
-        }
-        take(&mut self.held[Direction::FromClient as usize])
+        self.scripts.take()?.on_close(reason, now)
     }
 
     /// What comes before the scripts: whose packet this is, and whether the limits let it in.
     fn screen(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Result<(), Reason> {
         if !matches!(self.target, Target::Many) {
             packet.server = self.server();
-        } else if from == Direction::FromClient && self.shape.prefix > 0 {
-            addressing::strip_prefix(packet)?;
+        } else if from == Direction::FromClient && packet.server.is_none() {
+            return Err(Reason::ShortPrefix);
         }
         if from == Direction::FromServer
             && let Some(destinations) = &mut self.destinations
@@ -277,7 +301,7 @@ impl Pipeline {
             let server =
                 destinations.heard_from(packet.server, &self.rules.addresses.reply_from)?;
             // A `prefix` client is told the true sender. A page has a socket only for the server.
-            if self.shape.prefix == 0 {
+            if !self.is_prefixed {
                 packet.server = Some(server);
             }
         }
@@ -311,11 +335,15 @@ impl Pipeline {
         }
     }
 
-    /// What comes after the scripts, and holds whatever they did or sent.
-    fn release(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Result<(), Reason> {
+    /// The checks that come after the scripts, and hold for whatever they changed or sent.
+    pub fn authorize(
+        &mut self,
+        from: Direction,
+        packet: &Packet,
+        now: Moment,
+    ) -> Result<(), Reason> {
         self.check_size(from, packet)?;
-        let receiver = [self.target.transport(), self.info.transport][from as usize];
-        if receiver == Transport::Tcp && !self.shape.lossy {
+        if self.is_tcp(from.reverse()) && !self.shape.lossy {
             framing::check(self.shape.framing, &packet.data)?;
         }
         let size = packet.data.len();
@@ -323,13 +351,7 @@ impl Pipeline {
             (_, Target::Many, None) | (Direction::FromClient, Target::Undecided(_), _) => {
                 Err(Reason::NoDestination)
             }
-            (Direction::FromServer, ..) => {
-                self.charge_reply(packet, now)?;
-                if self.shape.prefix > 0 {
-                    addressing::add_prefix(packet);
-                }
-                Ok(())
-            }
+            (Direction::FromServer, ..) => self.charge_reply(packet, now),
             (Direction::FromClient, target, server) => {
                 let (Some(destinations), Some(to)) = (&mut self.destinations, server) else {
                     return Ok(());
@@ -354,8 +376,7 @@ impl Pipeline {
     /// Sets what follows from the target's transport.
     fn settle_on(&mut self, target: Target) {
         let framing = (self.info.transport == Transport::Tcp).then_some(self.shape.framing);
-        let shape = self.rules.shape(self.info.transport, target.transport(), framing);
-        self.shape = Shape { prefix: self.shape.prefix, ..shape };
+        self.shape = self.rules.shape(self.info.transport, target.transport(), framing);
         let names_udp = matches!(target, Target::Many | Target::Named { .. })
             && target.transport() == Transport::Udp;
         self.destinations =

@@ -110,10 +110,7 @@ impl Pipeline {
     }
 
     /// Takes stock of the path to one sender, about once a second. `kernel` is for a TCP leg.
-    pub fn sample_link(&mut self, from: Direction, kernel: Option<PathFigures>, now: Moment) {
-        if from == Direction::FromClient {
-            self.sample_impairment(now);
-        }
+    pub fn sample_link(&mut self, from: Direction, kernel: Option<PathFigures>) {
         let quality = &mut self.info.links.borrow_mut()[from as usize];
         let series = &self.rules.metrics.links[from as usize];
         if let Some(figures) = kernel {

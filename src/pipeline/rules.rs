@@ -25,7 +25,7 @@ pub struct Rules {
     pub redact: Redact,
     pub shared: Arc<SharedState>,
     pub metrics: Arc<RouteMetrics>,
-    pub(super) impair: Option<Arc<Impair>>,
+    pub impair: Option<Arc<Impair>>,
     pub(super) limiter: Arc<SessionLimiter>,
     pub(super) origins: Option<Vec<Origin>>,
     pub(super) malformed: Option<Fallback>,
@@ -49,8 +49,6 @@ pub struct Shape {
     pub unframed: bool,
     /// By direction.
     pub packet_size: [usize; 2],
-    /// The bytes of address before each packet on the client's side, on top of `packet_size`.
-    pub prefix: usize,
 }
 
 impl Rules {
@@ -199,7 +197,6 @@ impl Rules {
             unframed: !lossy && (is_raw(client) || is_raw(server)),
             packet_size: [(Direction::FromClient, client), (Direction::FromServer, server)]
                 .map(packet_size),
-            prefix: 0,
         }
     }
 
@@ -213,13 +210,6 @@ impl Rules {
             let is_raw = sender == Transport::Tcp && old.framing == Framing::Raw;
             *size = if is_raw { old_size } else { old_size.min(*size) };
         }
-        Shape { prefix: old.prefix, ..shape }
-    }
-}
-
-impl Shape {
-    /// The largest packet that the client's link takes in, with its prefix.
-    pub fn largest_from_client(&self) -> usize {
-        self.packet_size[Direction::FromClient as usize] + self.prefix
+        shape
     }
 }

@@ -79,7 +79,7 @@ impl Member for SharedState {
     }
 
     fn expel(&self, client: IpAddr) {
-        self.limiters().iter().for_each(|limiter| limiter.dismiss_address(client, &Reason::Banned));
+        self.limiters().iter().for_each(|limiter| limiter.close_address(client, &Reason::Banned));
     }
 
     fn locate_store(&self, addresses: &[SocketAddr]) {

@@ -2,11 +2,9 @@
 //! it only when a session starts, stops being provisional or ends.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::IpAddr;
-use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
-use futures_util::task::AtomicWaker;
 use ipnet::IpNet;
 use parking_lot::{Mutex, MutexGuard};
 
@@ -16,6 +14,7 @@ use super::limits::IpLimits;
 use super::replies::ReplyKind;
 use super::reply_budget::{NetworkBudget, ReplyBudget, ReplyLimit};
 use crate::model::{Bucket, Moment, Reason, SessionInfo, Transport};
+use crate::registry::{Command, Mailbox, Message};
 
 #[derive(Default)]
 pub struct SessionLimiter(Mutex<State>);
@@ -24,7 +23,7 @@ pub struct SessionLimiter(Mutex<State>);
 struct State {
     draining: bool,
     descriptors: DescriptorAccount,
-    occupants: HashMap<u64, PermitHolder>,
+    holders: HashMap<u64, PermitHolder>,
     by_source: HashMap<Source, BTreeSet<u64>>,
     /// Session ids count up, so the first of each is the oldest.
     provisional: BTreeMap<u64, Source>,
@@ -67,24 +66,14 @@ impl Allowance for Account {
 
 struct PermitHolder {
     source: Source,
-    dismissal: Arc<CancelToken>,
+    /// As it first connected.
+    client: SocketAddr,
+    mailbox: Arc<Mailbox>,
 }
 
-/// How any thread tells a session to end, or to take a turn.
-#[derive(Default)]
-pub struct CancelToken {
-    reason: OnceLock<Reason>,
-    waker: AtomicWaker,
-}
-
-impl CancelToken {
-    pub fn send(&self, reason: Reason) {
-        self.reason.get_or_init(|| reason);
-        self.wake();
-    }
-
-    pub fn wake(&self) {
-        self.waker.wake();
+impl PermitHolder {
+    fn close(&self, reason: &Reason) {
+        self.mailbox.send(Command::Close(reason.clone()).into());
     }
 }
 
@@ -93,6 +82,7 @@ impl CancelToken {
 pub struct Reservation {
     limiter: Arc<SessionLimiter>,
     id: u64,
+    client: SocketAddr,
     source: Source,
     route_cap: Option<u64>,
     limits: IpLimits,
@@ -105,7 +95,7 @@ pub struct Permit {
     holder: Reservation,
     provisional: bool,
     verified: bool,
-    dismissal: Arc<CancelToken>,
+    mailbox: Arc<Mailbox>,
 }
 
 impl SessionLimiter {
@@ -126,12 +116,12 @@ impl SessionLimiter {
         let account = state.charge_connect(source, limits, now)?;
         state.evictions(source, route_cap, limits.sessions)?;
         let reply_budget = state.reply_budget(ip, limits.replies.filter(|_| forgeable), now)?;
-        let (limiter, id) = (self.clone(), client.id);
-        Ok(Reservation { limiter, id, source, route_cap, limits, account, reply_budget })
+        let (limiter, id, client) = (self.clone(), client.id, client.client);
+        Ok(Reservation { limiter, id, client, source, route_cap, limits, account, reply_budget })
     }
 
     pub fn sessions(&self) -> usize {
-        self.lock().occupants.len()
+        self.lock().holders.len()
     }
 
     /// Refuses every client from now on.
@@ -139,22 +129,23 @@ impl SessionLimiter {
         self.lock().draining = true;
     }
 
-    pub fn dismiss_all(&self, reason: &Reason) {
-        self.lock().occupants.values().for_each(|occupant| occupant.dismissal.send(reason.clone()));
+    /// Sends every session of the route a message.
+    pub fn broadcast(&self, message: impl Fn() -> Message) {
+        self.lock().holders.values().for_each(|holder| holder.mailbox.send(message()));
     }
 
-    /// Dismisses the sessions of an IPv4 address or an IPv6 /64.
-    pub fn dismiss_address(&self, ip: IpAddr, reason: &Reason) {
+    /// Closes the sessions of an IPv4 address or an IPv6 /64.
+    pub fn close_address(&self, ip: IpAddr, reason: &Reason) {
         let state = self.lock();
         let sources = [false, true].map(|forgeable| Source::new(ip, forgeable));
-        for id in sources.iter().filter_map(|source| state.by_source.get(source)).flatten() {
-            state.occupants[id].dismissal.send(reason.clone());
-        }
+        sources.into_iter().flat_map(|it| state.holders_at(it)).for_each(|it| it.close(reason));
     }
 
-    /// Has every session take a turn, so that idle ones too notice what has changed.
-    pub fn wake_all(&self) {
-        self.lock().occupants.values().for_each(|occupant| occupant.dismissal.wake());
+    /// Closes the sessions of one UDP address and port.
+    pub fn close_udp_client(&self, client: SocketAddr, reason: &Reason) {
+        let state = self.lock();
+        let holders = state.holders_at(Source::new(client.ip(), true));
+        holders.filter(|it| it.client == client).for_each(|it| it.close(reason));
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -163,6 +154,10 @@ impl SessionLimiter {
 }
 
 impl State {
+    fn holders_at(&self, source: Source) -> impl Iterator<Item = &PermitHolder> {
+        self.by_source.get(&source).into_iter().flatten().map(|id| &self.holders[id])
+    }
+
     fn account(
         &mut self,
         source: Source,
@@ -214,7 +209,7 @@ impl State {
             let oldest = self.provisional_by_source.range((source, 0)..=(source, u64::MAX)).next();
             return oldest.map(|&(_, id)| Some(id)).ok_or(Reason::IpSessionLimit);
         }
-        if route_cap.is_some_and(|cap| self.occupants.len() as u64 >= cap) {
+        if route_cap.is_some_and(|cap| self.holders.len() as u64 >= cap) {
             return self.provisional.keys().next().map(|&id| Some(id)).ok_or(Reason::SessionLimit);
         }
         Ok(None)
@@ -238,10 +233,10 @@ impl State {
         if evicted.len() < needed { Err(Reason::SessionLimit) } else { Ok(evicted) }
     }
 
-    fn occupy(&mut self, id: u64, occupant: PermitHolder) {
-        self.descriptors.take(occupant.source.descriptors());
-        self.by_source.entry(occupant.source).or_default().insert(id);
-        self.occupants.insert(id, occupant);
+    fn insert(&mut self, id: u64, holder: PermitHolder) {
+        self.descriptors.take(holder.source.descriptors());
+        self.by_source.entry(holder.source).or_default().insert(id);
+        self.holders.insert(id, holder);
     }
 
     fn establish(&mut self, id: u64) {
@@ -250,27 +245,27 @@ impl State {
         }
     }
 
-    fn vacate(&mut self, id: u64) -> Option<PermitHolder> {
+    fn remove(&mut self, id: u64) -> Option<PermitHolder> {
         self.establish(id);
-        let occupant = self.occupants.remove(&id)?;
-        self.descriptors.release(occupant.source.descriptors());
-        let neighbours = self.by_source.entry(occupant.source).or_default();
+        let holder = self.holders.remove(&id)?;
+        self.descriptors.release(holder.source.descriptors());
+        let neighbours = self.by_source.entry(holder.source).or_default();
         neighbours.remove(&id);
         if neighbours.is_empty() {
-            self.by_source.remove(&occupant.source);
+            self.by_source.remove(&holder.source);
         }
-        Some(occupant)
+        Some(holder)
     }
 }
 
 impl Reservation {
-    pub fn sit(self) -> Result<Permit, Reason> {
-        let (id, source, dismissal) = (self.id, self.source, Arc::<CancelToken>::default());
+    pub fn acquire(self) -> Result<Permit, Reason> {
+        let (id, source, mailbox) = (self.id, self.source, Arc::<Mailbox>::default());
         let mut state = self.limiter.lock();
         for id in state.evictions(source, self.route_cap, self.limits.sessions)? {
-            state.vacate(id).inspect(|evicted| evicted.dismissal.send(Reason::Evicted));
+            state.remove(id).inspect(|evicted| evicted.close(&Reason::Evicted));
         }
-        state.occupy(id, PermitHolder { source, dismissal: dismissal.clone() });
+        state.insert(id, PermitHolder { source, client: self.client, mailbox: mailbox.clone() });
         if source.forgeable {
             state.provisional.insert(id, source);
             state.provisional_by_source.insert((source, id));
@@ -280,7 +275,7 @@ impl Reservation {
             holder: self,
             provisional: source.forgeable,
             verified: !source.forgeable,
-            dismissal,
+            mailbox,
         })
     }
 }
@@ -326,8 +321,11 @@ impl Permit {
         let account = state.charge_connect(source, limits, now)?;
         if source != holder.source {
             state.room(source, None, limits.sessions)?;
-            state.vacate(holder.id);
-            state.occupy(holder.id, PermitHolder { source, dismissal: self.dismissal.clone() });
+            state.remove(holder.id);
+            state.insert(
+                holder.id,
+                PermitHolder { source, client: holder.client, mailbox: self.mailbox.clone() },
+            );
         }
         (holder.source, holder.limits, holder.account) = (source, limits, account);
         Ok(())
@@ -357,24 +355,14 @@ impl Permit {
         }
     }
 
-    pub fn dismissal(&self) -> Arc<CancelToken> {
-        self.dismissal.clone()
-    }
-
-    pub fn prefetch(&self) {
-        crate::sys::prefetch(&*self.dismissal);
-    }
-
-    /// Ready once the session has been told to end.
-    pub fn poll_dismissal(&self, cx: &mut Context) -> Poll<Reason> {
-        self.dismissal.waker.register(cx.waker());
-        self.dismissal.reason.get().cloned().map_or(Poll::Pending, Poll::Ready)
+    pub fn mailbox(&self) -> &Arc<Mailbox> {
+        &self.mailbox
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.holder.limiter.lock().vacate(self.holder.id);
+        self.holder.limiter.lock().remove(self.holder.id);
     }
 }
 

@@ -1,19 +1,13 @@
 //! A session's own end of its card. Packets only bump counters here, which reports copy over.
 
-use std::mem::take;
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
-use super::{
-    Asked, Figures, Inbox, LinkFigures, Order, Registry, Sample, SessionRecord, Status, Totals,
-};
+use super::{Asked, Figures, Inbox, LinkFigures, Mailbox, Registry, Sample, SessionRecord, Totals};
 use crate::model::{Direction, Impair, Moment, PacketEvent, Quality, Reason, Redact, SessionInfo};
-use crate::policy::CancelToken;
 
 /// How many of the reasons that scripts give are told apart. The rest count as `other`.
 pub(super) const SCRIPT_REASONS: usize = 16;
@@ -45,7 +39,7 @@ impl Registration {
     pub fn new(
         registry: Arc<Registry>,
         facts: &Facts,
-        dismissal: Arc<CancelToken>,
+        mailbox: Arc<Mailbox>,
         opened: Duration,
     ) -> Self {
         let SessionInfo { id, ref route, transport, client, .. } = *facts.info;
@@ -55,8 +49,8 @@ impl Registration {
             connection: Mutex::new((transport, client)),
             opened,
             watched: 0.into(),
-            has_orders: false.into(),
-            status: Mutex::new(Status { dismissal: Some(dismissal), ..Status::default() }),
+            mailbox,
+            status: Mutex::default(),
         });
         let (totals, sampled, drops, inbox) = Default::default();
         let entry = Self { registry, record, totals, sampled, drops, inbox };
@@ -142,20 +136,6 @@ impl Registration {
         self.record.status().request = request;
     }
 
-    pub fn prefetch(&self) {
-        crate::sys::prefetch(&self.record.has_orders);
-    }
-
-    pub fn has_orders(&self) -> bool {
-        self.record.has_orders.load(Relaxed)
-    }
-
-    /// Each with where to say that it has been obeyed.
-    pub fn take_orders(&self) -> Vec<(Order, oneshot::Sender<()>)> {
-        self.record.has_orders.swap(false, Acquire);
-        take(&mut self.record.status().orders)
-    }
-
     pub fn watch(&mut self, inbox: Weak<Inbox>) {
         self.inbox = inbox;
     }
@@ -164,15 +144,14 @@ impl Registration {
         self.inbox.strong_count() > 0
     }
 
-    pub fn witness(&self, sighting: &PacketEvent, redact: &Redact) {
+    pub fn show(&self, sighting: &PacketEvent, redact: &Redact) {
         self.inbox.upgrade().inspect(|inbox| inbox.put(sighting, redact));
     }
 
     /// The first reason stands.
     pub fn close(&self, reason: &Reason, date: Duration) {
-        let mut status = self.record.status();
-        status.closed.get_or_insert_with(|| (date, reason.clone()));
-        (status.dismissal, status.orders) = (None, Vec::new());
+        self.record.status().closed.get_or_insert_with(|| (date, reason.clone()));
+        self.record.mailbox.close();
     }
 }
 

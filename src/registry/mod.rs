@@ -4,6 +4,7 @@
 
 mod entry;
 mod ids;
+mod mailbox;
 mod record;
 mod samples;
 #[cfg(test)]
@@ -17,7 +18,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub use entry::{Facts, Registration};
 pub use ids::SessionIds;
-pub use record::{Asked, Closed, LinkFigures, Order, SessionRecord, Status, Totals};
+pub use mailbox::{Command, Mailbox, Message, ResumeRequest, Resumed};
+pub use record::{Asked, Closed, LinkFigures, SessionRecord, Status, Totals};
 pub use samples::{Figures, Sample};
 pub use watch::{Contents, Glimpse, Inbox, Ring};
 

@@ -1,18 +1,15 @@
 //! What other threads can know of one session, and ask of it. Dates count from the Unix epoch.
 
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering::Release;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::oneshot;
 
 use super::samples::Samples;
-use super::{Inbox, Sample};
+use super::{Mailbox, Message, Sample};
 use crate::model::{Direction, Impair, Moment, Quality, Reason, Redact, Request, Transport};
-use crate::policy::CancelToken;
 
 /// A session with traffic in fewer seconds than this is fleeting, as is one that is no player.
 const FLEETING: usize = 5;
@@ -29,7 +26,7 @@ pub struct SessionRecord {
     pub opened: Duration,
     /// How many packets earlier watches saw, so that the next one can count on from there.
     pub watched: AtomicU64,
-    pub(super) has_orders: AtomicBool,
+    pub(super) mailbox: Arc<Mailbox>,
     pub(super) status: Mutex<Status>,
 }
 
@@ -51,9 +48,6 @@ pub struct Status {
     pub drops: Vec<(Direction, Reason, u64)>,
     pub impair: Option<Arc<Impair>>,
     pub(super) samples: Samples,
-    pub(super) orders: Vec<(Order, oneshot::Sender<()>)>,
-    /// Let go of when the session closes, as its waker holds the memory of the whole task.
-    pub(super) dismissal: Option<Arc<CancelToken>>,
 }
 
 /// What a WebSocket client asked for.
@@ -82,15 +76,6 @@ pub struct LinkFigures {
     pub duplicates: Option<u32>,
 }
 
-pub enum Order {
-    Kick,
-    /// Nothing: as the route has it.
-    Impair(Option<Arc<Impair>>),
-    Capture,
-    /// Put packets there, for as long as it lasts.
-    Watch(Weak<Inbox>),
-}
-
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("session {0} has closed")]
 pub struct Closed(u64);
@@ -108,22 +93,9 @@ impl SessionRecord {
         self.status.lock()
     }
 
-    /// Returns once the session has obeyed, and the card shows it.
-    pub async fn order(&self, order: Order) -> Result<(), Closed> {
-        let (is_kick, (receipt, obeyed)) = (matches!(order, Order::Kick), oneshot::channel());
-        let dismissal = {
-            let mut status = self.status();
-            let dismissal = status.dismissal.clone().ok_or(Closed(self.id))?;
-            if is_kick {
-                dismissal.send(Reason::Kicked);
-            }
-            status.orders.push((order, receipt));
-            dismissal
-        };
-        self.has_orders.store(true, Release);
-        dismissal.wake();
-        // A session that closes drops its orders, which is just what a kick asks for.
-        if obeyed.await.is_ok() || is_kick { Ok(()) } else { Err(Closed(self.id)) }
+    /// Returns once the session has acted on the message, and its record shows that.
+    pub async fn request(&self, message: impl Into<Message>) -> Result<(), Closed> {
+        self.mailbox.request(message.into()).await.then_some(()).ok_or(Closed(self.id))
     }
 
     /// Readies a closed session's card for keeping. Gives its size, and whether it was fleeting.
@@ -139,7 +111,7 @@ impl SessionRecord {
         let reasons: usize = status.drops.iter().map(|(_, reason, _)| reason.label().len()).sum();
         let text = request + reasons + status.tags.iter().map(tag).sum::<usize>();
         let is_fleeting = !status.player || status.samples().len() < FLEETING;
-        (OVERHEAD + size_of::<Self>() + lists + text, is_fleeting)
+        (OVERHEAD + size_of::<Self>() + size_of::<Mailbox>() + lists + text, is_fleeting)
     }
 }
 

@@ -161,7 +161,7 @@ fn a_watch_keeps_the_newest_packets_within_its_bounds_and_ends_with_its_inbox() 
             decoded: None,
             now: Moment::START,
         };
-        (0..1000).for_each(|_| entry.witness(&sighting, &Redact::default()));
+        (0..1000).for_each(|_| entry.show(&sighting, &Redact::default()));
         let packets = inbox.take();
         assert_eq!((packets.len(), packets[kept - 1].index), (kept, 1000));
         assert!(entry.is_watched());

@@ -7,10 +7,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::directory::Key;
+use super::driver::{self, Driver};
 use super::mux::Mux;
-use super::resume::{self, Welcome};
+use super::resume::{self, ResumeHandle};
 use super::route::Route;
-use super::session::Session;
 use super::{PendingConnections, clock};
 use crate::model::{Reason, Request};
 use crate::net::Listener;
@@ -32,9 +32,9 @@ pub struct ClientInfo {
 }
 
 pub enum Accepted {
-    New(Box<Session>),
+    New(Box<Driver>),
     /// To a session that it had before, on any worker.
-    Back(Welcome),
+    Back(ResumeHandle),
     /// It is admitted later, socket by socket.
     Mux(Box<Mux>),
 }
@@ -83,9 +83,8 @@ impl Accepted {
         target_request: TargetRequest,
         key: Option<Key>,
     ) -> Result<Self, Reason> {
-        let patience = route.plan.rules.limits.handshake;
         if let Some(key) = key
-            && let Some(answer) = resume::ask(key, listener, &client_info, patience).await
+            && let Some(answer) = resume::ask(key, route, listener, &client_info).await
         {
             return answer.map(Self::Back);
         }
@@ -102,12 +101,12 @@ impl Accepted {
     ) -> Result<Self, Reason> {
         let serial = client_info.resume.serial;
         let mut session =
-            Session::admit_guest(route, listener, client_info, target_request).await?;
-        key.inspect(|&key| session.answer_to(key, serial));
+            driver::admit_with_request(route, listener, client_info, target_request).await?;
+        key.inspect(|&key| session.allow_resume(key, serial));
         Ok(Self::New(session))
     }
 
-    /// See [`Session::connect`].
+    /// See [`Driver::connect`].
     pub async fn connect(&mut self, response: &mut Option<UpstreamResponse>) -> Result<(), Reason> {
         match self {
             Self::New(session) => session.connect(response).await,
@@ -118,8 +117,8 @@ impl Accepted {
     /// The most bytes in a packet that its link has to take in.
     pub fn largest_packet(&self) -> usize {
         match self {
-            Self::New(session) => session.shape().largest_from_client(),
-            Self::Back(welcome) => welcome.largest_packet,
+            Self::New(session) => session.largest_packet(),
+            Self::Back(resume) => resume.session.largest_packet,
             Self::Mux(mux) => mux.largest_frame(),
         }
     }
@@ -131,14 +130,14 @@ impl Accepted {
     pub fn start(self, link: Box<dyn Link + Send>) {
         match self {
             Self::New(session) => session.start(link),
-            Self::Back(welcome) => welcome.hand_over(link),
+            Self::Back(resume) => resume.attach(link),
             Self::Mux(mux) => mux.start(link),
         }
     }
 
     /// Such a session starts only once the client has its answer, or else gives the ticket back.
     pub fn has_single_use_ticket(&self) -> bool {
-        matches!(self, Self::New(session) if session.has_single_use_ticket())
+        matches!(self, Self::New(session) if session.pipeline().has_single_use_ticket())
     }
 
     /// Starts when the client has acknowledged its answer, or at once if there is no `receipt`.
@@ -160,7 +159,7 @@ impl Accepted {
     /// The client has gone before it had a link.
     pub fn abandon(self) {
         if let Self::New(mut session) = self {
-            session.refuse(&Reason::ClientError);
+            session.refuse(Reason::ClientError);
         }
     }
 }

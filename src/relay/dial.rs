@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::clock;
@@ -21,8 +22,8 @@ use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 use crate::transport::{self, Link, Opened, upstream_failure};
 
 /// Works through the addresses that a session could use, best first.
-pub struct Dialer<'a> {
-    route: &'a Route,
+pub struct Dialer {
+    route: Rc<Route>,
     target: Target,
     offset: u16,
     client: IpAddr,
@@ -47,9 +48,9 @@ pub struct Connection {
     pub unconfirmed_host: Option<Arc<UnconfirmedHost>>,
 }
 
-impl<'a> Dialer<'a> {
+impl Dialer {
     pub fn new(
-        route: &'a Route,
+        route: Rc<Route>,
         target: Target,
         offset: u16,
         client: IpAddr,
@@ -61,7 +62,7 @@ impl<'a> Dialer<'a> {
         let mut hosts = route.servers.hosts(&route.plan.rules);
         hosts.retain(|hosted| hosted.transport() == target.transport());
         let mut dialer = Self {
-            route,
+            route: route.clone(),
             target,
             offset,
             client,
@@ -78,6 +79,16 @@ impl<'a> Dialer<'a> {
             dialer.report(&format_args!("host://{}", names[0]), Reason::UpstreamUnregistered, None);
         }
         dialer
+    }
+
+    pub fn is_for(&self, route: &Rc<Route>) -> bool {
+        Rc::ptr_eq(&self.route, route)
+    }
+
+    /// Begins again, on the route that a reload has put in the place of its own.
+    pub fn restart(self, route: &Rc<Route>) -> Box<Self> {
+        let Self { target, offset, client, preferred, request, .. } = self;
+        Box::new(Self::new(route.clone(), target, offset, client, preferred, request))
     }
 
     /// The next address to try or, when none is left, why the last one failed.
@@ -131,7 +142,8 @@ impl<'a> Dialer<'a> {
             return self.connect_through(&hosted, shape).await;
         }
         let server = self.current.as_ref()?.0.clone();
-        let rules = &self.route.plan.rules;
+        let route = self.route.clone();
+        let rules = &route.plan.rules;
         let unconfirmed_host = match server.transport {
             // Opening a UDP socket sends nothing. The pipeline charges for the packets.
             Transport::Udp => None,

@@ -1,27 +1,27 @@
 //! How a connection finds the task that holds its secret, on whichever worker that is.
 
 use std::collections::BTreeMap;
-use std::task::{Context, Poll};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use ring::digest;
-use tokio::sync::mpsc;
 
-/// How many connections can wait for one task. More would only displace one another.
-const WAITING: usize = 4;
-
-/// It is locked only as clients connect and leave.
-pub struct Directory<T>(Mutex<BTreeMap<Key, mpsc::Sender<Box<T>>>>);
+/// `T` is the way to reach a task. The directory is locked only as clients connect and leave.
+pub struct Directory<T> {
+    /// Each with the number of its entry.
+    tasks: Mutex<BTreeMap<Key, (u64, T)>>,
+    entries: AtomicU64,
+}
 
 /// A digest, so that its size is fixed and the time of a look-up says nothing of anyone's secret.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key([u8; 32]);
 
-/// A task's entry in a directory, until it is dropped.
-pub struct Mailbox<T: 'static> {
+/// Keeps a task in a directory until it is dropped.
+pub struct DirectoryEntry<T: 'static> {
     directory: &'static Directory<T>,
     key: Key,
-    messages: mpsc::Receiver<Box<T>>,
+    number: u64,
 }
 
 impl Key {
@@ -35,44 +35,28 @@ impl Key {
     }
 }
 
-impl<T> Directory<T> {
+impl<T: Clone> Directory<T> {
     pub const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
+        Self { tasks: Mutex::new(BTreeMap::new()), entries: AtomicU64::new(0) }
     }
 
     /// Takes the key from any other task that has it.
-    pub fn register(&'static self, key: Key) -> Mailbox<T> {
-        let (sender, messages) = mpsc::channel(WAITING);
-        self.lock().insert(key, sender);
-        Mailbox { directory: self, key, messages }
+    pub fn register(&'static self, key: Key, task: T) -> DirectoryEntry<T> {
+        let number = self.entries.fetch_add(1, Relaxed);
+        self.tasks.lock().insert(key, (number, task));
+        DirectoryEntry { directory: self, key, number }
     }
 
-    /// Room for one message, unless no task has the key or too many messages wait for it.
-    pub fn reserve(&self, key: Key) -> Option<mpsc::OwnedPermit<Box<T>>> {
-        let task = self.lock().get(&key)?.clone();
-        task.try_reserve_owned().ok()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, mpsc::Sender<Box<T>>>> {
-        self.0.lock()
+    pub fn get(&self, key: Key) -> Option<T> {
+        self.tasks.lock().get(&key).map(|(_, task)| task.clone())
     }
 }
 
-impl<T> Mailbox<T> {
-    pub fn poll_next(&mut self, cx: &mut Context) -> Option<Box<T>> {
-        match self.messages.poll_recv(cx) {
-            Poll::Ready(message) => message,
-            Poll::Pending => None,
-        }
-    }
-}
-
-impl<T> Drop for Mailbox<T> {
+impl<T> Drop for DirectoryEntry<T> {
     fn drop(&mut self) {
-        self.messages.close();
-        let mut tasks = self.directory.lock();
+        let mut tasks = self.directory.tasks.lock();
         // A newer task may have the key by now.
-        if tasks.get(&self.key).is_some_and(mpsc::Sender::is_closed) {
+        if tasks.get(&self.key).is_some_and(|&(number, _)| number == self.number) {
             tasks.remove(&self.key);
         }
     }

@@ -17,13 +17,12 @@ use tokio::task::{spawn_local, yield_now};
 use tracing::warn;
 
 use super::accepted::ClientInfo;
+use super::driver;
 use super::pages::Downloads;
 use super::route::{Route, Routes};
-use super::session::Session;
 use super::{PendingConnections, clock, front, secure, websocket};
 use crate::metrics::contain_panic;
 use crate::model::{Reason, Throttle, Transport};
-use crate::pipeline::TargetRequest;
 use crate::plan::{Port, RouteBinding};
 use crate::transport::Inflow;
 use crate::transport::bind::{Listening, unmapped};
@@ -173,17 +172,11 @@ async fn greet_tcp(slot: ListenerSlot, socket: TcpStream, client: SocketAddr, lo
         return;
     }
     let client_info = ClientInfo::new(client, local, None);
-    let admitted = Session::admit(
-        state.route(binding),
-        &binding.listener,
-        client_info,
-        TargetRequest::AsRouted,
-    );
+    let admitted = driver::admit(state.route(binding), &binding.listener, client_info);
     let Ok(mut session) = admitted else { return };
     if session.connect(&mut None).await.is_ok() {
-        let shape = session.shape();
-        let max_packet = shape.largest_from_client();
-        session.start(Box::new(TcpLink::new(stream, shape.framing, max_packet)));
+        let link = TcpLink::new(stream, session.framing(), session.largest_packet());
+        session.start(Box::new(link));
     }
 }
 
@@ -201,7 +194,7 @@ async fn serve_udp(slot: ListenerSlot, listener: Rc<UdpListener>) {
             let client_info = ClientInfo::new(link.client(), link.local(), None);
             let admit = || {
                 route.plan.rules.note_first_datagram(&route.programs, link.client(), &link.peek());
-                Session::admit(route, listener, client_info, TargetRequest::AsRouted)
+                driver::admit(route, listener, client_info)
             };
             if let Some(Ok(session)) = contain_panic(admit) {
                 session.start(Box::new(link));

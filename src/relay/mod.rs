@@ -5,6 +5,7 @@ pub mod clock;
 mod coalesce;
 mod dial;
 mod directory;
+mod driver;
 mod failover;
 mod front;
 mod hosts;
@@ -18,11 +19,9 @@ mod resume;
 mod route;
 mod secure;
 mod servers;
-mod session;
 mod snapshot;
 #[cfg(test)]
 mod tests;
-mod timers;
 mod upstream_identity;
 mod websocket;
 mod webtransport;
@@ -49,6 +48,7 @@ use crate::capture::Unwritable;
 use crate::model::Reason;
 use crate::pipeline::SharedState;
 use crate::plan::{Plan, Port};
+use crate::registry::{Command, Message};
 use crate::script::LoadError;
 use crate::sys::{Isolated, IsolatedBuild};
 use crate::transport::bind::{self, Listening};
@@ -137,7 +137,7 @@ impl Relay {
         snapshot.recorders().for_each(|(_, recorder)| recorder.commit());
         self.shared.descriptors.resize(plan.descriptors.sessions);
         updates.into_iter().for_each(PendingUpdate::commit);
-        self.shared.limiters().iter().for_each(|limiter| limiter.wake_all());
+        self.shared.limiters().iter().for_each(|limiter| limiter.broadcast(|| Message::Reload));
         let caps = plan.routes.iter().map(|route| {
             (&*route.name, route.rules.limits.sessions.map(|cap| cap.min(route.most_sessions)))
         });
@@ -169,7 +169,7 @@ impl Relay {
     pub async fn stop(self) {
         for limiter in self.shared.limiters() {
             limiter.drain();
-            limiter.dismiss_all(&Reason::Shutdown);
+            limiter.broadcast(|| Command::Close(Reason::Shutdown).into());
         }
         let _ = tokio::time::timeout(Duration::from_millis(500), self.drain()).await;
         drop(self.workers);

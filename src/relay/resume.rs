@@ -1,64 +1,70 @@
-//! How a client that has lost its connection finds its session again.
+//! How a client that has lost its connection finds its session again, on whichever worker that is.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
 use super::accepted::ClientInfo;
 use super::clock;
-use super::directory::{Directory, Key};
+use super::directory::{Directory, DirectoryEntry, Key};
+use super::driver::describe;
 use super::route::Route;
 use crate::model::Reason;
 use crate::net::Listener;
+use crate::registry::{Mailbox, Message, ResumeRequest, Resumed};
 use crate::transport::Link;
 
 /// One entry for each live session that has a key.
-pub static SESSIONS: Directory<Return> = Directory::new();
+static SESSIONS: Directory<Arc<Mailbox>> = Directory::new();
 
-pub struct Return {
-    pub client_info: ClientInfo,
-    pub listener: Listener,
-    pub answer: oneshot::Sender<Result<Welcome, Reason>>,
+/// What a session with a key knows of its client's connections.
+pub struct ResumeState {
+    /// That of the client's latest connection.
+    pub serial: u32,
+    /// Counts the resumes that have been accepted, so that only the latest can attach its link.
+    pub attempt: u32,
+    _entry: DirectoryEntry<Arc<Mailbox>>,
 }
 
-/// A session's word that it takes the client back.
-pub struct Welcome {
-    pub largest_packet: usize,
-    pub claims: Option<Box<str>>,
-    pub link: oneshot::Sender<Box<dyn Link + Send>>,
+/// A session that has accepted its client back, and waits for the new link.
+pub struct ResumeHandle {
+    pub session: Resumed,
+    mailbox: Arc<Mailbox>,
+}
+
+impl ResumeState {
+    pub fn register(key: Key, serial: u32, mailbox: &Arc<Mailbox>) -> Box<Self> {
+        Box::new(Self { serial, attempt: 0, _entry: SESSIONS.register(key, mailbox.clone()) })
+    }
+}
+
+impl ResumeHandle {
+    /// If the session has ended meanwhile, the link closes as it is dropped.
+    pub fn attach(self, link: Box<dyn Link + Send>) {
+        self.mailbox.send(Message::Attach(self.session.attempt, link));
+    }
 }
 
 /// `which` tells apart the sessions that a client has under one secret. So do the port of a range
 /// and a token, which lead to different servers.
-pub fn key(
-    route: &Route,
-    listener: &Listener,
-    client_info: &ClientInfo,
-    which: &[u8],
-) -> Option<Key> {
+pub fn key(route: &Route, listener: &Listener, client: &ClientInfo, which: &[u8]) -> Option<Key> {
     route.plan.rules.resume?;
-    let secret = Some(&client_info.resume.secret).filter(|secret| !secret.is_empty())?;
-    let (port, token) =
-        (listener.offset.to_be_bytes(), client_info.query("token").unwrap_or_default());
+    let secret = Some(&client.resume.secret).filter(|secret| !secret.is_empty())?;
+    let (port, token) = (listener.offset.to_be_bytes(), client.query("token").unwrap_or_default());
     Some(Key::of(&[route.plan.name.as_bytes(), secret, &port, token.as_bytes(), which]))
 }
 
 /// Nothing if no session will have the client back under this key.
 pub async fn ask(
     key: Key,
+    route: &Route,
     listener: &Listener,
-    client_info: &ClientInfo,
-    patience: Option<Duration>,
-) -> Option<Result<Welcome, Reason>> {
-    let (answer, answered) = oneshot::channel();
-    let request = Return { client_info: client_info.clone(), listener: listener.clone(), answer };
-    SESSIONS.reserve(key)?.send(Box::new(request));
-    clock::within(patience, answered).await?.ok()
-}
-
-impl Welcome {
-    pub fn hand_over(self, link: Box<dyn Link + Send>) {
-        // If the session has ended meanwhile, the link closes as it is dropped.
-        let _ = self.link.send(link);
-    }
+    client: &ClientInfo,
+) -> Option<Result<ResumeHandle, Reason>> {
+    let mailbox = SESSIONS.get(key).filter(|mailbox| !mailbox.is_full())?;
+    let ((reply, replied), serial) = (oneshot::channel(), client.resume.serial);
+    let (client, listener) = (describe(0, route, listener, client.clone()), listener.clone());
+    mailbox.send(Message::Resume(Box::new(ResumeRequest { client, listener, serial, reply })));
+    let outcome = clock::within(route.plan.rules.limits.handshake, replied).await?.ok()?;
+    Some(outcome.map(|session| ResumeHandle { session, mailbox }))
 }

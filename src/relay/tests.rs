@@ -9,12 +9,12 @@ use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
 
 use super::accepted::ClientInfo;
-use super::session::Session;
+use super::driver;
 use super::snapshot::Snapshot;
 use super::{accept_each, receive_each, system_resolver};
 use crate::config::Config;
 use crate::model::{Arrival, Packet, Reason};
-use crate::pipeline::{SharedState, TargetRequest};
+use crate::pipeline::SharedState;
 use crate::plan::Plan;
 use crate::transport::{CloseFrame, Inflow, Link, LinkError, Queue};
 
@@ -56,8 +56,7 @@ async fn a_session_that_panics_is_closed_and_leaves_nothing_to_the_next() {
     let start = |packet| {
         let (listener, client_info) =
             (&plan.ports[0].bindings[0].listener, ClientInfo::new(address, address, None));
-        let session =
-            Session::admit(route, listener, client_info, TargetRequest::AsRouted).unwrap();
+        let session = driver::admit(route, listener, client_info).unwrap();
         session.start(Box::new(Client { packet: Some(packet), closed: closed.clone() }));
     };
     let mut first = [0; 16];

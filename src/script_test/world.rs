@@ -12,7 +12,7 @@ use super::settings::Caller;
 use crate::config::Config;
 use crate::decode::Handle;
 use crate::model::{Moment, Reason, SessionInfo};
-use crate::offline::{Route, Session};
+use crate::offline::{OfflineSession, Route};
 use crate::pipeline::SharedState;
 use crate::plan::Port;
 use crate::script::Budget;
@@ -32,7 +32,7 @@ pub struct World {
     pub now: Moment,
     pub budget: Rc<Budget>,
     /// Closed and refused ones too.
-    pub sessions: Vec<Session>,
+    pub sessions: Vec<OfflineSession>,
     routes: Vec<Route>,
     shared: Arc<SharedState>,
 }
@@ -62,7 +62,7 @@ impl World {
         self.budget.charge(STEPS_PER_ROUTE)?;
         let route = Route::load(config, &self.shared).map_err(Error::runtime)?;
         for session in self.sessions.iter_mut().filter(|it| it.info.route == route.name) {
-            session.carry_over(&route, self.now);
+            session.reload(&route, self.now);
         }
         self.routes.retain(|old| old.name != route.name);
         self.routes.push(route);
@@ -95,14 +95,14 @@ impl World {
             None => port.bindings.first(),
         };
         let listener = binding.map(|it| &it.listener);
-        self.sessions.push(Session::open(route, listener, info, None, self.now));
+        self.sessions.push(OfflineSession::open(route, listener, info, None, self.now));
         Ok(index)
     }
 
     /// Stops at each moment when a session has something due.
     pub fn advance(&mut self, span: Duration) -> Result<()> {
         let end = self.now + span;
-        while let Some(due) = self.sessions.iter().filter_map(Session::due).min() {
+        while let Some(due) = self.sessions.iter().filter_map(OfflineSession::due).min() {
             if due > end {
                 break;
             }
@@ -119,7 +119,7 @@ impl World {
 
     /// Closes the sessions that another's doing has dismissed, by a ban or an eviction.
     pub fn settle(&mut self) -> Result<()> {
-        self.sessions.iter_mut().for_each(|session| session.heed_dismissal(self.now));
+        self.sessions.iter_mut().for_each(|session| session.read_mail(self.now));
         let steps: usize = self.sessions.iter_mut().map(|it| 1 + take(&mut it.unpaid)).sum();
         self.budget.charge(STEPS_PER_EVENT + steps)
     }

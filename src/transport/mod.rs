@@ -9,6 +9,7 @@ mod inbox;
 pub mod mux;
 mod open;
 mod overflow;
+pub mod prefix;
 pub mod proxy_header;
 mod queue;
 pub mod quic;

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::mem::take;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
+use super::prefix;
 use crate::model::{Packet, Reason};
 
 /// Room for more packets than this is given back when the queue runs empty.
@@ -16,6 +17,8 @@ pub struct Queue {
     bytes: usize,
     /// How much of `size` is that of reliable packets.
     reliable: usize,
+    /// How many packets, from the front, have been given a [`prefix`].
+    prefixed: usize,
     /// The link left packets behind when it last sent.
     stalled: bool,
     outcome: Outcome,
@@ -62,6 +65,16 @@ impl Queue {
         self.packets.push_back(packet);
     }
 
+    /// Readies the packets for a `prefix` client's link. The outcome is as if they had none.
+    pub fn add_prefixes(&mut self) {
+        for packet in self.packets.range_mut(self.prefixed..) {
+            prefix::add(packet);
+            self.bytes += prefix::LENGTH;
+            self.reliable += if packet.reliable { prefix::LENGTH } else { 0 };
+        }
+        self.prefixed = self.packets.len();
+    }
+
     pub fn front(&self) -> Option<&Packet> {
         self.packets.front()
     }
@@ -77,14 +90,15 @@ impl Queue {
 
     /// Takes the oldest of the packets that can go, as sent.
     pub fn pop_first_sent(&mut self, can_go: impl Fn(&Packet) -> bool) -> Option<Packet> {
-        let packet = self.remove(self.packets.iter().position(can_go)?)?;
+        let (packet, prefix) = self.remove(self.packets.iter().position(can_go)?)?;
         self.outcome.sent_packets += 1;
-        self.outcome.sent_bytes += packet.data.len() as u64;
+        self.outcome.sent_bytes += (packet.data.len() - prefix) as u64;
         Some(packet)
     }
 
     pub fn drop_oldest(&mut self, reason: Reason) {
-        if let Some(packet) = self.remove(0) {
+        if let Some((mut packet, prefix)) = self.remove(0) {
+            packet.data.advance(prefix);
             self.outcome.dropped.push((packet, reason));
         }
     }
@@ -105,11 +119,14 @@ impl Queue {
         take(&mut self.outcome)
     }
 
-    fn remove(&mut self, index: usize) -> Option<Packet> {
+    /// Also gives the length of its prefix.
+    fn remove(&mut self, index: usize) -> Option<(Packet, usize)> {
         let packet = self.packets.remove(index)?;
         self.bytes -= packet.data.len();
         self.reliable -= reliable_size(&packet);
-        Some(packet)
+        let is_prefixed = index < self.prefixed;
+        self.prefixed -= usize::from(is_prefixed);
+        Some((packet, if is_prefixed { prefix::LENGTH } else { 0 }))
     }
 }
 

@@ -51,6 +51,7 @@ fn a_new_handshake_ends_a_kick_and_a_query_does_not() {
     let server = Server::echo(Udp);
     let proxy = Proxy::scripted(Udp, &server, SCRIPT, "decoder: quake3");
     let mut client = proxy.client();
+    client.echo("playing");
     client.send("misbehave");
     expect_refusals(&proxy, &mut client, "still_kicked");
     client.send(b"\xff\xff\xff\xffgetstatus");
@@ -59,9 +60,9 @@ fn a_new_handshake_ends_a_kick_and_a_query_does_not() {
     let challenge = b"\xff\xff\xff\xffgetchallenge 7";
     eventually("the server is reached", || {
         client.send(challenge);
-        !server.heard().is_empty()
+        server.heard().len() > 1
     });
-    assert_eq!(server.heard()[0].1, challenge);
+    assert_eq!(server.heard()[1].1, challenge);
 }
 
 #[test]

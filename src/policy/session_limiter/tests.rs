@@ -1,4 +1,4 @@
-use std::net::SocketAddr;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
@@ -41,7 +41,7 @@ impl Door {
     }
 
     fn enter(&self, transport: Transport, ip: &str) -> Permit {
-        self.apply(transport, ip).unwrap().sit().unwrap()
+        self.apply(transport, ip).unwrap().acquire().unwrap()
     }
 
     fn refusal(&self, transport: Transport, ip: &str) -> Option<Reason> {
@@ -49,8 +49,11 @@ impl Door {
     }
 }
 
-fn dismissal(permit: &Permit) -> Poll<Reason> {
-    permit.poll_dismissal(&mut Context::from_waker(Waker::noop()))
+fn close_reason(permit: &Permit) -> Option<Reason> {
+    permit.mailbox().receive(Waker::noop()).into_iter().find_map(|(message, _)| match message {
+        Message::Command(Command::Close(reason)) => Some(reason),
+        _ => None,
+    })
 }
 
 #[test]
@@ -61,15 +64,15 @@ fn at_the_cap_the_oldest_provisional_session_goes_and_never_a_player() {
     player.verify();
 
     let reservation = door.apply(Ws, "192.0.2.4").unwrap();
-    assert_eq!(dismissal(&older), Poll::Pending, "applying evicts nobody");
-    let _fourth = reservation.sit().unwrap();
-    assert_eq!(dismissal(&older), Poll::Ready(Reason::Evicted));
-    assert_eq!(dismissal(&newer), Poll::Pending);
+    assert_eq!(close_reason(&older), None, "applying evicts nobody");
+    let _fourth = reservation.acquire().unwrap();
+    assert_eq!(close_reason(&older), Some(Reason::Evicted));
+    assert_eq!(close_reason(&newer), None);
 
     let fifth = door.enter(Ws, "192.0.2.5");
     drop((older, newer));
     assert_eq!(door.refusal(Udp, "192.0.2.6"), Some(Reason::SessionLimit));
-    assert_eq!(dismissal(&player), Poll::Pending);
+    assert_eq!(close_reason(&player), None);
     drop(fifth);
     assert_eq!(door.refusal(Udp, "192.0.2.6"), None);
 }
@@ -105,10 +108,7 @@ fn an_address_at_its_cap_evicts_only_its_own() {
     let door = Door::new(None, IpLimits { sessions: Some(1), ..NO_LIMITS });
     let [other, first, mut second] =
         ["192.0.2.9", "192.0.2.1", "192.0.2.1"].map(|ip| door.enter(Udp, ip));
-    assert_eq!(
-        (dismissal(&other), dismissal(&first)),
-        (Poll::Pending, Poll::Ready(Reason::Evicted))
-    );
+    assert_eq!((close_reason(&other), close_reason(&first)), (None, Some(Reason::Evicted)));
     second.verify();
     assert_eq!(door.refusal(Udp, "192.0.2.1"), Some(Reason::IpSessionLimit));
 }
@@ -149,7 +149,7 @@ fn nothing_is_left_once_everyone_has_gone() {
     let door = Door::new(Some(2), NO_LIMITS);
     drop([Udp, Udp, Ws, Udp].map(|transport| door.enter(transport, "192.0.2.1")));
     let state = door.limiter.lock();
-    assert!(state.occupants.is_empty() && state.by_source.is_empty());
+    assert!(state.holders.is_empty() && state.by_source.is_empty());
     assert!(state.provisional.is_empty() && state.provisional_by_source.is_empty());
 }
 

@@ -15,10 +15,10 @@ use crate::net::{Destination, Host, Listener};
 use crate::pipeline::{Pipeline, Refusal, TargetRequest};
 use crate::relay::accepted::{Accepted, ClientInfo};
 use crate::relay::clock;
+use crate::relay::driver::{describe, report_refusal};
 use crate::relay::pending_connections::Place;
 use crate::relay::resume;
 use crate::relay::route::{Route, RouteSlot};
-use crate::relay::session::{describe, report_refusal};
 use crate::store::Ban;
 use crate::transport::mux::{Channel, Credentials, Frame, Outbox};
 use crate::transport::{Link, Receipt};
@@ -169,8 +169,8 @@ impl MuxAdmission {
         }
         if let Some(mut standing) = first {
             let claims = match &guest {
-                Accepted::New(session) => session.claims(),
-                Accepted::Back(welcome) => welcome.claims.clone(),
+                Accepted::New(session) => session.pipeline().info().claims.get().cloned(),
+                Accepted::Back(resume) => resume.session.claims.clone(),
                 Accepted::Mux(_) => unreachable!("a branch is no trunk"),
             };
             *standing = Standing::Admitted { claims };

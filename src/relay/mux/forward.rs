@@ -9,7 +9,7 @@ use super::path::{Offer, Path};
 use super::sockets::Sockets;
 use crate::model::{Bucket, Moment, Rate, Reason};
 use crate::relay::clock;
-use crate::relay::session::SAMPLE_INTERVAL;
+use crate::relay::driver::SAMPLE_INTERVAL;
 use crate::transport::mux::{Ending, Frame, Outbox};
 use crate::transport::{Arrival, Inflow, Link, LinkError};
 

@@ -20,10 +20,10 @@ use sockets::Sockets;
 
 use super::accepted::ClientInfo;
 use super::route::Route;
-use super::session::FAREWELL;
 use super::{PendingConnections, clock};
 use crate::model::{Direction, Reason};
 use crate::net::Listener;
+use crate::session::CLOSE_TIMEOUT;
 use crate::transport::Link;
 use crate::transport::mux::{Credentials, Ending, Frame, HEADER, Outbox, Version};
 
@@ -168,7 +168,7 @@ impl Mux {
             poll_fn(|cx| link.poll_close(cx, &reason, None)).await;
         };
         tokio::select! {
-            _ = clock::within(Some(FAREWELL), farewell) => {}
+            _ = clock::within(Some(CLOSE_TIMEOUT), farewell) => {}
             // One that was never admitted holds no more than its place in the lobby.
             () = self.overdue, if reason != Reason::HandshakeTimeout => {}
         }

@@ -4,25 +4,29 @@
 //! nothing, streams never notice it, and a path that the client does not select takes nothing.
 
 use std::future::poll_fn;
-use std::task::Context;
+use std::task::{Context, Poll};
 
 use data_encoding::HEXLOWER;
 use futures_util::FutureExt;
 use ring::rand::{SystemRandom, generate};
 use serde_json::json;
+use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
 use crate::model::{Packet, Reason, Transport};
 use crate::net::Listener;
 use crate::relay::clock;
-use crate::relay::directory::{Directory, Key, Mailbox};
+use crate::relay::directory::{Directory, DirectoryEntry, Key};
 use crate::relay::route::Route;
-use crate::relay::session::FAREWELL;
+use crate::session::CLOSE_TIMEOUT;
 use crate::transport::mux::{Credentials, Frame, HEADER, Reassembly};
 use crate::transport::{Arrival, Link, wt};
 
+/// How many paths can wait for one connection. More would only displace one another.
+const MOST_WAITING: usize = 4;
+
 /// One entry for each trunk that has made an offer.
-static TRUNKS: Directory<Path> = Directory::new();
+static TRUNKS: Directory<mpsc::Sender<Box<Path>>> = Directory::new();
 
 pub struct Path {
     pub link: Box<dyn Link + Send>,
@@ -35,7 +39,8 @@ pub struct Path {
 
 /// A trunk's invitation to attach a path, which stands until it is dropped.
 pub struct Offer {
-    paths: Mailbox<Path>,
+    paths: mpsc::Receiver<Box<Path>>,
+    _entry: DirectoryEntry<mpsc::Sender<Box<Path>>>,
     latest_serial: u32,
 }
 
@@ -47,14 +52,15 @@ impl Offer {
         let hashes = port.tls.is_none().then(wt::own_hashes).map_or(Vec::new(), Vec::from);
         let address = json!({"port": port.address.port(), "path": listener.path, "hashes": hashes});
         let frame = Frame::offer(&json!({"token": token, "webTransport": address}));
-        let paths = TRUNKS.register(key(route, token.as_bytes()));
-        Some((Self { paths, latest_serial: 0 }, frame))
+        let (sender, paths) = mpsc::channel(MOST_WAITING);
+        let _entry = TRUNKS.register(key(route, token.as_bytes()), sender);
+        Some((Self { paths, _entry, latest_serial: 0 }, frame))
     }
 
     /// The next path that has come, if it is later than all before it.
     pub fn poll_path(&mut self, cx: &mut Context) -> Option<Box<Path>> {
         loop {
-            let mut path = self.paths.poll_next(cx)?;
+            let Poll::Ready(Some(mut path)) = self.paths.poll_recv(cx) else { return None };
             if path.serial > self.latest_serial {
                 self.latest_serial = path.serial;
                 path.link.move_here();
@@ -72,7 +78,9 @@ impl Path {
         (route, listener): (&Route, Listener),
         Credentials { secret, serial }: Credentials,
     ) -> Result<(), Box<dyn Link + Send>> {
-        let mux = link.datagram_size().and_then(|_| TRUNKS.reserve(key(route, &secret)));
+        let mux = link
+            .datagram_size()
+            .and_then(|_| TRUNKS.get(key(route, &secret))?.try_reserve_owned().ok());
         let Some(mux) = mux else { return Err(link) };
         let reassembly = Reassembly::new(HEADER + usize::from(u16::MAX));
         mux.send(Box::new(Self { link, listener, serial, batch: Vec::new(), reassembly }));
@@ -88,7 +96,7 @@ impl Path {
     /// Closes it in a task of its own, so that the client has time to read the last datagrams.
     pub fn close(mut self: Box<Self>, reason: Reason) {
         let closing = poll_fn(move |cx| self.link.poll_close(cx, &reason, None));
-        spawn_local(clock::within(Some(FAREWELL), closing));
+        spawn_local(clock::within(Some(CLOSE_TIMEOUT), closing));
     }
 }
 

@@ -94,10 +94,6 @@ impl Impairment {
         Box::new(Self { settings, began: None, lanes })
     }
 
-    pub fn settings(&self) -> &Arc<Impair> {
-        &self.settings
-    }
-
     /// Packets that are on their way keep their moments, but an outage with no end is over.
     pub fn change(&mut self, settings: Arc<Impair>) {
         if settings != self.settings {

@@ -1,0 +1,128 @@
+//! The one way in which any thread tells a session something.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::Inbox;
+use crate::model::{Impair, Reason, SessionInfo};
+use crate::net::Listener;
+use crate::transport::Link;
+
+/// How many messages may wait before a resume is turned away. Only resumes come at a client's will.
+const MOST_WAITING: usize = 8;
+
+/// What a session can be told to do, live or offline.
+#[derive(Clone, Debug)]
+pub enum Command {
+    Close(Reason),
+    /// With no settings, the route's apply.
+    Impair(Option<Arc<Impair>>),
+    /// Triggers its capture.
+    Capture,
+    /// Takes a UDP client to be at the address that it claims.
+    Verify,
+}
+
+/// A command, or something that only a live session's driver can act on.
+pub enum Message {
+    Command(Command),
+    /// Put packets there, for as long as it lasts.
+    Watch(Weak<Inbox>),
+    /// The session's route has been replaced.
+    Reload,
+    Resume(Box<ResumeRequest>),
+    /// The link of the client whose resume was accepted with this [`Resumed::attempt`].
+    Attach(u32, Box<dyn Link + Send>),
+}
+
+/// A client that has connected again, and wants its session back.
+pub struct ResumeRequest {
+    pub client: SessionInfo,
+    pub listener: Listener,
+    /// The client numbers its connections, so that one that it has given up cannot take the session.
+    pub serial: u32,
+    pub reply: oneshot::Sender<Result<Resumed, Reason>>,
+}
+
+pub struct Resumed {
+    pub attempt: u32,
+    pub largest_packet: usize,
+    pub claims: Option<Box<str>>,
+}
+
+#[derive(Default)]
+pub struct Mailbox {
+    /// So that a session with no mail takes no lock.
+    is_quiet: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    messages: Vec<(Message, Receipt)>,
+    waker: Option<Waker>,
+    is_closed: bool,
+}
+
+/// Where to say that a message has been acted on, if its sender waits for that.
+pub type Receipt = Option<oneshot::Sender<()>>;
+
+impl Mailbox {
+    /// A session that has closed ignores it.
+    pub fn send(&self, message: Message) {
+        self.push(message, None);
+    }
+
+    /// Waits until the session has acted on the message. False if it has closed first.
+    pub async fn request(&self, message: Message) -> bool {
+        let (receipt, done) = oneshot::channel();
+        self.push(message, Some(receipt));
+        done.await.is_ok()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.state.lock().messages.len() >= MOST_WAITING
+    }
+
+    /// Takes what has come. The waker of the first call is woken for all later messages.
+    pub fn receive(&self, waker: &Waker) -> Vec<(Message, Receipt)> {
+        if self.is_quiet.load(Relaxed) {
+            return Vec::new();
+        }
+        let mut state = self.state.lock();
+        self.is_quiet.store(true, Relaxed);
+        state.waker = Some(waker.clone());
+        std::mem::take(&mut state.messages)
+    }
+
+    /// Has the next [`receive`](Self::receive) count as the first, since another task will call it.
+    pub fn change_task(&self) {
+        self.is_quiet.store(false, Relaxed);
+    }
+
+    /// Lets go of the waker too, which holds the memory of the session's whole task.
+    pub fn close(&self) {
+        let closed = State { is_closed: true, ..State::default() };
+        let _unread = std::mem::replace(&mut *self.state.lock(), closed);
+    }
+
+    fn push(&self, message: Message, receipt: Receipt) {
+        let mut state = self.state.lock();
+        if !state.is_closed {
+            state.messages.push((message, receipt));
+            self.is_quiet.store(false, Relaxed);
+            state.waker.iter().for_each(Waker::wake_by_ref);
+        }
+    }
+}
+
+impl From<Command> for Message {
+    fn from(command: Command) -> Self {
+        Self::Command(command)
+    }
+}

@@ -1,0 +1,74 @@
+//! Gives a client a session, or counts and logs why not.
+
+use std::rc::Rc;
+use std::sync::OnceLock;
+
+use super::Driver;
+use crate::model::{Reason, Request, SessionInfo};
+use crate::net::Listener;
+use crate::pipeline::{Pipeline, Refusal, TargetRequest};
+use crate::relay::accepted::ClientInfo;
+use crate::relay::clock;
+use crate::relay::route::Route;
+
+/// For a UDP or TCP client, which has no request.
+pub fn admit(
+    route: &Rc<Route>,
+    listener: &Listener,
+    client: ClientInfo,
+) -> Result<Box<Driver>, Reason> {
+    let info = Rc::new(describe(new_id(route), route, listener, client));
+    let (rules, now) = (route.plan.rules.clone(), clock::now());
+    let wanted = route.specify(TargetRequest::AsRouted);
+    let pipeline = Pipeline::open(rules, &route.programs, listener, info.clone(), wanted, now)
+        .map_err(|refusal| report_refusal(route, &info, refusal))?;
+    Ok(Driver::new(route, listener, pipeline, now))
+}
+
+/// The request may have a single-use ticket, which the fleet has to be asked about.
+pub async fn admit_with_request(
+    route: &Rc<Route>,
+    listener: &Listener,
+    client: ClientInfo,
+    wanted: TargetRequest,
+) -> Result<Box<Driver>, Reason> {
+    let info = Rc::new(describe(new_id(route), route, listener, client));
+    let (rules, refused) = (&route.plan.rules, |why| report_refusal(route, &info, why));
+    let wanted = route.specify(wanted);
+    let application = Pipeline::vet(rules.clone(), listener, info.clone(), wanted, clock::now())
+        .map_err(refused)?;
+    if let Some((id, expires)) = application.single_use_ticket() {
+        let claim = Box::pin(rules.shared.store.claim_ticket(id, expires, clock::now()));
+        claim.await.map_err(|reason| refused(reason.into()))?;
+    }
+    let now = clock::now();
+    let pipeline = Pipeline::admit(application, &route.programs, listener, now).map_err(refused)?;
+    Ok(Driver::new(route, listener, pipeline, now))
+}
+
+fn new_id(route: &Route) -> u64 {
+    route.plan.rules.shared.registry.ids.allocate()
+}
+
+pub fn describe(id: u64, route: &Route, listener: &Listener, client: ClientInfo) -> SessionInfo {
+    let ClientInfo { client, local, request, claims, .. } = client;
+    let (route, transport) = (route.plan.name.clone(), listener.transport);
+    let claims = claims.map_or_else(OnceLock::new, OnceLock::from);
+    SessionInfo { id, route, transport, client, local, request, claims, links: Default::default() }
+}
+
+/// Counts and logs it.
+pub fn report_refusal(
+    route: &Route,
+    client: &SessionInfo,
+    Refusal { reason, wanted }: Refusal,
+) -> Reason {
+    let request = client.request.as_ref();
+    let wanted = match reason {
+        Reason::OriginDenied => Some(request.and_then(Request::origin).unwrap_or("none").into()),
+        _ => wanted.map(|destination| destination.to_string()),
+    };
+    let path = request.map(|request| route.plan.rules.redact.text(request.path()));
+    route.meter.refused(client.client, &reason, path.as_deref(), wanted.as_deref(), clock::now());
+    reason
+}

@@ -1,0 +1,403 @@
+//! Runs one [`Session`] on real links and the real clock, as one task on one worker.
+//!
+//! The driver adds no rule of its own. Each turn hands the session what has come from its mailbox,
+//! its two links and its timer, and then does what the session asks.
+
+mod admission;
+mod reporter;
+mod server_watch;
+mod upstream;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+pub use admission::{admit, admit_with_request, describe, report_refusal};
+use reporter::Reporter;
+pub use reporter::SAMPLE_INTERVAL;
+use tokio::task::coop::unconstrained;
+use tokio::time::Sleep;
+use upstream::Upstream;
+
+use super::directory::Key;
+use super::resume::ResumeState;
+use super::route::Route;
+use super::{clock, coalesce};
+use crate::metrics::contain_panic;
+use crate::model::{Direction, Framing, Moment, Reason};
+use crate::net::Listener;
+use crate::pipeline::{Pipeline, Target};
+use crate::registry::{Command, Mailbox, Message, ResumeRequest, Resumed};
+use crate::session::{CLIENT, Event, LinkEvent, SERVER, Session, Written};
+use crate::sys::prefetch;
+use crate::transport::upstream_request::UpstreamResponse;
+use crate::transport::{Arrival, CloseFrame, Inflow, Link, LinkError, prefix};
+
+type LiveSession = Session<Reporter>;
+
+thread_local! {
+    /// It is empty between uses, so a worker's sessions can share it.
+    static BATCH: RefCell<Vec<Arrival>> = const { RefCell::new(Vec::new()) };
+}
+
+pub struct Driver {
+    session: LiveSession,
+    mailbox: Arc<Mailbox>,
+    client: Option<Box<dyn Link>>,
+    upstream: Upstream,
+    /// When the timer fires. It is only ever moved earlier, so most turns leave it alone.
+    wake_at: Moment,
+    listener: Listener,
+    /// Only if the client came with a resume key.
+    resume: Option<Box<ResumeState>>,
+    /// What a WebSocket peer said as it left, for a WebSocket on the other side.
+    peer_close_frame: Option<Box<CloseFrame>>,
+}
+
+impl Driver {
+    /// It then has to be [started](Self::start) or [refused](Self::refuse), or its scripts never
+    /// hear of its end.
+    fn new(route: &Rc<Route>, listener: &Listener, pipeline: Pipeline, now: Moment) -> Box<Self> {
+        let (mailbox, upstream) = (pipeline.mailbox().clone(), Upstream::new(route, &pipeline));
+        if route.is_replaced() {
+            mailbox.send(Message::Reload);
+        }
+        let reporter = Reporter::new(route, &pipeline, now);
+        Box::new(Self {
+            session: Session::new(pipeline, reporter, now),
+            mailbox,
+            client: None,
+            upstream,
+            wake_at: Moment::START,
+            listener: listener.clone(),
+            resume: None,
+            peer_close_frame: None,
+        })
+    }
+
+    pub fn pipeline(&self) -> &Pipeline {
+        self.session.pipeline()
+    }
+
+    /// The framing of the client's link, if it is TCP.
+    pub fn framing(&self) -> Framing {
+        self.pipeline().shape().framing
+    }
+
+    /// The most bytes in a packet that the client's link has to take in.
+    pub fn largest_packet(&self) -> usize {
+        let prefix = if self.pipeline().is_prefixed() { prefix::LENGTH } else { 0 };
+        self.pipeline().shape().packet_size[CLIENT as usize] + prefix
+    }
+
+    /// Whether the session is a stream, or a script may yet make it one.
+    pub fn may_be_stream(&self) -> bool {
+        let pipeline = self.pipeline();
+        let is_undecided = matches!(pipeline.target(), Target::Undecided(_));
+        !pipeline.shape().lossy || (is_undecided && pipeline.rules().allows_tcp)
+    }
+
+    pub fn allow_resume(&mut self, key: Key, serial: u32) {
+        self.session.allow_resume();
+        self.resume = Some(ResumeState::register(key, serial, &self.mailbox));
+    }
+
+    /// Reaches the server before a stream client is answered: the server may speak first, and if
+    /// it is down the client can still be refused. Whether a WebSocket or WebTransport server
+    /// accepts or denies the request, its `response` is for the client.
+    pub async fn connect(&mut self, response: &mut Option<UpstreamResponse>) -> Result<(), Reason> {
+        poll_fn(|cx| {
+            let now = clock::now();
+            self.read_mail(cx, now);
+            self.handle_events(cx, now);
+            self.upstream.poll_dial(&mut self.session, Some(response), cx, now);
+            match self.session.close_reason() {
+                Some(reason) => Poll::Ready(Err(reason.clone())),
+                None if self.upstream.is_dialling() => Poll::Pending,
+                None => Poll::Ready(Ok(())),
+            }
+        })
+        .await
+    }
+
+    /// Turns away a client that was admitted but never started.
+    pub fn refuse(&mut self, reason: Reason) {
+        self.session.handle_command(Command::Close(reason), clock::now());
+    }
+
+    /// Relays in a task of its own, which holds none of the handshake's memory.
+    pub fn start(mut self: Box<Self>, client: Box<dyn Link>) {
+        let (now, (reporter, pipeline)) = (clock::now(), self.session.observer_mut());
+        reporter.opened(pipeline, now);
+        self.client = Some(client);
+        self.mailbox.change_task();
+        tokio::task::spawn_local(async move {
+            let mut timer = pin!(tokio::time::sleep_until(clock::instant(now)));
+            let mut is_first = true;
+            poll_fn(|cx| self.poll(timer.as_mut(), std::mem::take(&mut is_first), cx)).await;
+        });
+    }
+
+    /// A panic closes the session, and a second one abandons it.
+    fn poll(&mut self, timer: Pin<&mut Sleep>, is_first: bool, cx: &mut Context) -> Poll<()> {
+        self.prefetch();
+        coalesce::note_turn();
+        let now = clock::now();
+        let turn = contain_panic(|| {
+            if is_first {
+                self.session.handle_link(CLIENT, LinkEvent::Connected, now);
+            }
+            self.take_turn(cx, now);
+            self.set_timer(timer, cx, now);
+            self.poll_close(cx)
+        });
+        turn.unwrap_or_else(|| {
+            BATCH.with_borrow_mut(Vec::clear);
+            if self.session.close_reason().is_some() {
+                return Poll::Ready(());
+            }
+            self.refuse(Reason::InternalError);
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+    }
+
+    /// Between two of its packets a session drops out of the cache. When its parts are asked for
+    /// together they arrive together, and not one by one as the turn comes to them.
+    fn prefetch(&self) {
+        prefetch(self);
+        prefetch(&*self.mailbox);
+        self.client.iter().chain(&self.upstream.link).for_each(|link| prefetch(&**link));
+        self.pipeline().prefetch();
+    }
+
+    /// Moves one batch each way. If there is more, it waits behind the worker's other sessions.
+    fn take_turn(&mut self, cx: &mut Context, now: Moment) {
+        self.read_mail(cx, now);
+        if self.session.observer().is_sample_due(now) {
+            self.sample(now);
+        }
+        // Both sides are read before either is written, since a script may answer a packet's
+        // sender. They are read before the timers too, or a stall would look like silence.
+        let was_read = Direction::BOTH.map(|side| self.receive(side, cx, now));
+        if now >= self.session.poll_timeout() {
+            self.session.handle_timeout(now);
+        }
+        self.upstream.poll(&mut self.session, cx, now);
+        for side in [SERVER, CLIENT] {
+            self.send(side, cx, now);
+        }
+        self.handle_events(cx, now);
+        if Direction::BOTH
+            .into_iter()
+            .any(|it| !was_read[it as usize] && self.session.wants_read(it))
+        {
+            cx.waker().wake_by_ref();
+        }
+    }
+
+    fn read_mail(&mut self, cx: &mut Context, now: Moment) {
+        for (message, receipt) in self.mailbox.receive(cx.waker()) {
+            match message {
+                Message::Command(command) => self.session.handle_command(command, now),
+                Message::Watch(inbox) => self.session.observer_mut().0.watch(inbox),
+                Message::Reload => self.reload(now),
+                Message::Resume(request) => self.resume(*request, cx, now),
+                Message::Attach(attempt, mut link) => {
+                    if self.resume.as_ref().is_some_and(|it| it.attempt == attempt) {
+                        link.move_here();
+                        self.client = Some(link);
+                        self.session.handle_link(CLIENT, LinkEvent::Connected, now);
+                    }
+                }
+            }
+            receipt.map(|receipt| receipt.send(()));
+        }
+    }
+
+    /// Says whether the session wanted this side read.
+    fn receive(&mut self, side: Direction, cx: &mut Context, now: Moment) -> bool {
+        if !self.session.wants_read(side) {
+            return false;
+        }
+        let status = BATCH.with_borrow_mut(|batch| {
+            let status = self.link(side)?.receive(cx, batch);
+            match side {
+                _ if batch.is_empty() => {}
+                CLIENT => batch.drain(..).for_each(|it| self.receive_from_client(it, now)),
+                SERVER => self.upstream.receive(&mut self.session, batch, now),
+            }
+            Some(status)
+        });
+        let event = match status {
+            None | Some(Ok(Inflow::Waiting)) => return true,
+            Some(Ok(Inflow::More)) => None,
+            Some(Ok(Inflow::Moved(transport))) => {
+                Some(LinkEvent::Moved(transport, self.link(side).and_then(|it| it.figures())))
+            }
+            Some(Ok(Inflow::HalfClosed)) => Some(LinkEvent::HalfClosed),
+            Some(Ok(Inflow::Closed(frame))) => {
+                self.peer_close_frame = frame.map(Box::new);
+                Some(LinkEvent::Closed)
+            }
+            Some(Err(LinkError::Broken)) => Some(LinkEvent::Broken),
+            Some(Err(LinkError::Violation(reason))) => Some(LinkEvent::Violation(reason)),
+            Some(Err(LinkError::Bounced(reason, server))) => {
+                self.upstream.bounced(&self.session, &reason, server, &mut self.client, now);
+                None
+            }
+        };
+        event.into_iter().for_each(|event| self.session.handle_link(side, event, now));
+        cx.waker().wake_by_ref();
+        true
+    }
+
+    fn receive_from_client(&mut self, mut arrival: Arrival, now: Moment) {
+        if let Arrival::Packet(packet) = &mut arrival
+            && self.pipeline().is_prefixed()
+            && !self.pipeline().is_port_message(CLIENT, packet)
+        {
+            prefix::strip(packet);
+        }
+        self.session.handle_arrival(CLIENT, arrival, now);
+    }
+
+    fn send(&mut self, side: Direction, cx: &mut Context, now: Moment) {
+        let is_lossy = self.pipeline().shape().lossy;
+        let is_prefixed = side == CLIENT && self.pipeline().is_prefixed();
+        let link = if side == CLIENT { &mut self.client } else { &mut self.upstream.link };
+        let mut failure = None;
+        self.session.send(side, now, |queue| {
+            let Some(link) = link else { return Written::Blocked };
+            if is_prefixed {
+                queue.add_prefixes();
+            }
+            link.allow_loss(is_lossy);
+            match link.poll_send(cx, queue) {
+                Poll::Ready(Ok(())) => Written::All,
+                Poll::Pending => Written::Blocked,
+                Poll::Ready(Err(error)) => match failure.insert(error) {
+                    LinkError::Bounced(..) => Written::Blocked,
+                    LinkError::Broken | LinkError::Violation(_) => Written::Broken,
+                },
+            }
+        });
+        if let Some(failure) = failure {
+            if let LinkError::Bounced(reason, server) = failure {
+                self.upstream.bounced(&self.session, &reason, server, &mut self.client, now);
+            }
+            cx.waker().wake_by_ref();
+        }
+    }
+
+    /// Each event leaves something to do in another turn.
+    fn handle_events(&mut self, cx: &mut Context, now: Moment) {
+        while let Some(event) = self.session.poll_event() {
+            match event {
+                Event::Dial => self.upstream.dial(&mut self.session, &self.listener, now),
+                Event::Ping => {
+                    self.client.iter_mut().chain(&mut self.upstream.link).for_each(|it| it.ping())
+                }
+                Event::HalfClose(side) => {
+                    self.link(side).into_iter().for_each(|it| it.half_close())
+                }
+                Event::AwaitResume => self.client = None,
+                Event::Closing => {
+                    self.resume = None;
+                    self.upstream.note_closing(&self.session, now);
+                }
+            }
+            cx.waker().wake_by_ref();
+        }
+    }
+
+    fn set_timer(&mut self, mut timer: Pin<&mut Sleep>, cx: &mut Context, now: Moment) {
+        let due = self.session.poll_timeout().min(self.session.observer().report_by());
+        if due < self.wake_at || self.wake_at <= now {
+            self.wake_at = due;
+            timer.as_mut().reset(clock::instant(due));
+            // It is polled only here, so it must register its waker whatever the task's budget.
+            if pin!(unconstrained(timer)).poll(cx).is_ready() {
+                cx.waker().wake_by_ref();
+            }
+        }
+    }
+
+    /// Closes each link that the session is done with. Ready once both have gone.
+    fn poll_close(&mut self, cx: &mut Context) -> Poll<()> {
+        let Some(reason) = self.session.close_reason() else { return Poll::Pending };
+        let mut is_closed = true;
+        for (side, link) in [(CLIENT, &mut self.client), (SERVER, &mut self.upstream.link)] {
+            let (is_done, frame) =
+                (self.session.is_done_with(side), self.peer_close_frame.as_deref());
+            link.take_if(|link| is_done && link.poll_close(cx, reason, frame).is_ready());
+            is_closed &= is_done && link.is_none();
+        }
+        if is_closed || self.session.is_finished() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn sample(&mut self, now: Moment) {
+        for side in Direction::BOTH {
+            let figures = self.link(side).and_then(|link| link.figures());
+            self.session.handle_figures(side, figures, now);
+        }
+        self.upstream.publish_health();
+        let (reporter, pipeline) = self.session.observer_mut();
+        reporter.sample(pipeline, now);
+    }
+
+    #[cold]
+    fn reload(&mut self, now: Moment) {
+        let (route, listener) = match self.upstream.route.latest(&self.listener) {
+            Ok((route, _)) if Rc::ptr_eq(&route, &self.upstream.route) => return,
+            Ok(latest) => latest,
+            Err(reason) => return self.session.handle_command(Command::Close(reason), now),
+        };
+        self.session.handle_reload(route.plan.rules.clone(), &route.programs, &listener, now);
+        if self.session.close_reason().is_none() {
+            let (reporter, pipeline) = self.session.observer_mut();
+            reporter.reload(&route, pipeline);
+            self.upstream.reload(route, &listener);
+            self.listener = listener;
+        }
+    }
+
+    /// A request that gets no reply leads to a new session.
+    #[cold]
+    fn resume(&mut self, request: ResumeRequest, cx: &mut Context, now: Moment) {
+        let ResumeRequest { mut client, listener, serial, reply } = request;
+        let largest_packet = self.largest_packet();
+        let is_wanted = self.session.can_resume() && !reply.is_closed();
+        let Some(state) = self.resume.as_mut().filter(|_| is_wanted) else { return };
+        if serial < state.serial {
+            return drop(reply.send(Err(Reason::Superseded)));
+        }
+        client.id = self.session.pipeline().info().id;
+        let outcome = self.session.handle_resume(&listener, client.clone(), now).map(|()| {
+            (state.serial, state.attempt) = (serial, state.attempt.wrapping_add(1));
+            let claims = self.session.pipeline().info().claims.get().cloned();
+            Resumed { attempt: state.attempt, largest_packet, claims }
+        });
+        match &outcome {
+            Ok(_) => {
+                self.listener = listener;
+                let (reporter, pipeline) = self.session.observer_mut();
+                reporter.resumed(pipeline, now);
+            }
+            Err(_) if self.session.close_reason().is_some() => {}
+            Err(reason) => {
+                drop(report_refusal(&self.upstream.route, &client, reason.clone().into()))
+            }
+        }
+        // The old link has to be gone before the new one can come.
+        self.handle_events(cx, now);
+        let _ = reply.send(outcome);
+    }
+
+    fn link(&mut self, side: Direction) -> Option<&mut Box<dyn Link>> {
+        if side == CLIENT { self.client.as_mut() } else { self.upstream.link.as_mut() }
+    }
+}

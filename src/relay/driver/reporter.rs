@@ -1,0 +1,250 @@
+//! A live session's observer. It feeds the metrics and the log, the session's record in the
+//! registry, and the route's capture.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Weak;
+use std::time::Duration;
+
+use super::report_refusal;
+use crate::capture::{CaptureBuffer, Layout, Tap};
+use crate::framing;
+use crate::metrics::Active;
+use crate::model::{Direction, Framing, Moment, Packet, PacketEvent, Reason, Transport};
+use crate::pipeline::{Evaluation, Pipeline, Refusal, Target};
+use crate::registry::{Facts, Inbox, Registration};
+use crate::relay::route::Route;
+use crate::session::Observer;
+
+pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a sample that is due waits for a packet to wake the session, before a timer does.
+const SAMPLE_SLACK: Duration = Duration::from_millis(200);
+
+thread_local! {
+    static FRAMED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+pub struct Reporter {
+    route: Rc<Route>,
+    registration: Registration,
+    /// Made for the first packet that is captured.
+    tap: Option<Box<Tap>>,
+    /// These count the session in `sessions_active` once it has started, and in `players_active`.
+    active: Option<Active>,
+    player: Option<Active>,
+    sample_at: Moment,
+    /// By sender.
+    last_packets: [Moment; 2],
+    /// The client or a script chooses the server, and the log has yet to name it.
+    owes_server_line: bool,
+}
+
+impl Reporter {
+    pub fn new(route: &Rc<Route>, pipeline: &Pipeline, now: Moment) -> Self {
+        let (registry, mailbox) = (&pipeline.rules().shared.registry, pipeline.mailbox().clone());
+        Self {
+            route: route.clone(),
+            registration: Registration::new(
+                registry.clone(),
+                &facts(pipeline),
+                mailbox,
+                date(pipeline, now),
+            ),
+            tap: None,
+            active: None,
+            player: None,
+            sample_at: now,
+            last_packets: [Moment::NEVER; 2],
+            owes_server_line: false,
+        }
+    }
+
+    pub fn opened(&mut self, pipeline: &Pipeline, now: Moment) {
+        let server = pipeline.server();
+        self.active = Some(self.route.meter.opened(pipeline.info(), server, now));
+        self.owes_server_line = server.is_none() && !matches!(pipeline.target(), Target::Fixed(_));
+    }
+
+    pub fn resumed(&mut self, pipeline: &Pipeline, now: Moment) {
+        self.describe_again(pipeline);
+        self.route.meter.resumed(pipeline.info(), pipeline.latest_server(), now);
+    }
+
+    pub fn reload(&mut self, route: &Rc<Route>, pipeline: &Pipeline) {
+        self.route = route.clone();
+        self.describe_again(pipeline);
+    }
+
+    pub fn watch(&mut self, inbox: Weak<Inbox>) {
+        self.registration.watch(inbox);
+    }
+
+    pub fn is_sample_due(&self, now: Moment) -> bool {
+        now >= self.sample_at
+    }
+
+    /// When the session has to wake, so that its last packets are reported even if no more come.
+    pub fn report_by(&self) -> Moment {
+        if self.registration.has_news() { self.sample_at + SAMPLE_SLACK } else { Moment::NEVER }
+    }
+
+    pub fn sample(&mut self, pipeline: &Pipeline, now: Moment) {
+        if let Some(server) = pipeline.latest_server().filter(|_| self.owes_server_line) {
+            self.owes_server_line = false;
+            self.route.meter.chose_server(pipeline.info(), server, now);
+        }
+        if let (Some(tap), Some(buffer)) = (&mut self.tap, &self.route.tray) {
+            tap.forget_old(buffer, now);
+        }
+        let span = SAMPLE_INTERVAL + (now - self.sample_at);
+        self.registration.sample(pipeline.info(), span, now, date(pipeline, now));
+        self.count_new_player(pipeline);
+        self.sample_at = now + SAMPLE_INTERVAL;
+        self.changed(pipeline);
+    }
+
+    /// True once, when the session has become a player's.
+    fn count_new_player(&mut self, pipeline: &Pipeline) -> bool {
+        let is_new = self.player.is_none() && pipeline.is_player();
+        if is_new {
+            self.player = Some(self.route.meter.new_player());
+        }
+        is_new
+    }
+
+    /// The client has a new connection, or a reload may have changed what is secret in its request.
+    fn describe_again(&mut self, pipeline: &Pipeline) {
+        match (&mut self.tap, &self.route.tray) {
+            (Some(tap), Some(buffer)) => {
+                tap.carry_over(buffer, pipeline.info(), &pipeline.rules().redact)
+            }
+            _ => self.tap = None,
+        }
+        self.registration.report_request(&facts(pipeline));
+        self.changed(pipeline);
+    }
+
+    fn tap(&mut self, pipeline: &Pipeline) -> Option<(&mut Tap, &CaptureBuffer)> {
+        let (buffer, redact) = (self.route.tray.as_ref()?, &pipeline.rules().redact);
+        let (to_websocket, opened) =
+            (pipeline.target().transport().is_web(), self.registration.opened());
+        let new = || Box::new(Tap::new(pipeline.info(), to_websocket, opened, redact));
+        Some((self.tap.get_or_insert_with(new), buffer))
+    }
+}
+
+impl Observer for Reporter {
+    fn wants_packets(&self) -> bool {
+        self.route.tray.is_some() || self.registration.is_watched()
+    }
+
+    fn packet(&mut self, pipeline: &Pipeline, event: &PacketEvent) {
+        self.registration.show(event, &pipeline.rules().redact);
+        let Some((tap, buffer)) = self.tap(pipeline) else { return };
+        let time = date(pipeline, event.now);
+        if pipeline.target().transport() == Transport::Udp {
+            return tap.record(buffer, event, Layout::Datagram, time);
+        }
+        let has_stream = Direction::BOTH.into_iter().any(|side| pipeline.is_tcp(side));
+        let framing = if has_stream { pipeline.shape().framing } else { Framing::Raw };
+        FRAMED.with_borrow_mut(|framed| {
+            tap.record(buffer, event, in_stream(framing, event.data, framed), time);
+        });
+    }
+
+    fn processed(
+        &mut self,
+        pipeline: &Pipeline,
+        from: Direction,
+        size: usize,
+        _: &Packet,
+        _: Evaluation,
+        now: Moment,
+    ) {
+        self.registration.note_arrival(from, size);
+        // The end of a silence is reported at once, so that none is shown as longer than it was.
+        let last = std::mem::replace(&mut self.last_packets[from as usize], now);
+        if self.count_new_player(pipeline) || now > last + SAMPLE_INTERVAL {
+            self.changed(pipeline);
+        }
+    }
+
+    fn sent(&mut self, from: Direction, packets: u64, bytes: u64) {
+        self.route.meter.forwarded(from, packets, bytes);
+    }
+
+    fn dropped(
+        &mut self,
+        pipeline: &Pipeline,
+        from: Direction,
+        server: Option<SocketAddr>,
+        reason: &Reason,
+        now: Moment,
+    ) {
+        self.route.meter.dropped(pipeline.info(), from, server, reason, now);
+        self.registration.note_drop(from, reason);
+    }
+
+    fn answered(&mut self, from: Direction, reason: &Reason) {
+        self.route.meter.answered(from, reason);
+    }
+
+    fn triggered(&mut self, pipeline: &Pipeline, reason: Reason, now: Moment) {
+        if let Some((tap, buffer)) = self.tap(pipeline) {
+            tap.trigger(buffer, reason, now);
+        }
+    }
+
+    fn changed(&mut self, pipeline: &Pipeline) {
+        self.registration.report(&facts(pipeline));
+    }
+
+    fn moved(&mut self, pipeline: &Pipeline, now: Moment) {
+        self.describe_again(pipeline);
+        self.route.meter.moved(pipeline.info(), pipeline.latest_server(), now);
+    }
+
+    /// A session that closes before it has started counts as a refusal.
+    fn closed(&mut self, pipeline: &Pipeline, reason: &Reason, now: Moment) {
+        self.sample(pipeline, now);
+        (self.player, self.sample_at) = (None, Moment::NEVER);
+        self.registration.close(reason, date(pipeline, now));
+        let (info, redact) = (pipeline.info(), &pipeline.rules().redact);
+        if self.active.is_some() {
+            let server = pipeline.latest_server();
+            return self.route.meter.closed(info, server, reason, pipeline.tags(), redact, now);
+        }
+        let wanted = match pipeline.target() {
+            Target::Named { destination, .. } => Some(destination.clone()),
+            _ => None,
+        };
+        report_refusal(&self.route, info, Refusal { reason: reason.clone(), wanted });
+    }
+}
+
+fn facts(pipeline: &Pipeline) -> Facts<'_> {
+    Facts {
+        info: pipeline.info(),
+        server: pipeline.latest_server(),
+        provisional: pipeline.is_provisional(),
+        player: pipeline.is_player(),
+        is_stream: !pipeline.shape().lossy,
+        tags: pipeline.tags(),
+        impair: pipeline.impairment().filter(|settings| !settings.is_harmless()),
+        redact: &pipeline.rules().redact,
+    }
+}
+
+fn date(pipeline: &Pipeline, now: Moment) -> Duration {
+    pipeline.rules().shared.store.calendar.unix(now)
+}
+
+/// A packet that its framing cannot carry is recorded without it.
+fn in_stream<'a>(framing: Framing, payload: &'a [u8], framed: &'a mut Vec<u8>) -> Layout<'a> {
+    framed.clear();
+    match (framing != Framing::Raw).then(|| framing::enclose(framing, payload, framed)) {
+        Some(Ok(margins)) => Layout::Stream(framed, margins),
+        _ => Layout::Stream(payload, [0; 2]),
+    }
+}

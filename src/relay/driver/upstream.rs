@@ -1,0 +1,335 @@
+//! A session's link to its server, and the dial that leads to it, which is polled beside the links.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+use super::LiveSession;
+use super::server_watch::{Cause, ServerWatch};
+use crate::config;
+use crate::model::{Arrival, Moment, Packet, Reason, SessionInfo, Transport};
+use crate::net::Listener;
+use crate::pipeline::{Pipeline, Shape, Target};
+use crate::policy::{Admitted, UnconfirmedHost};
+use crate::relay::dial::{Connection, Dialer};
+use crate::relay::failover::{Replacement, Search};
+use crate::relay::pool::Lease;
+use crate::relay::route::Route;
+use crate::relay::upstream_identity::UpstreamIdentity;
+use crate::session::{LinkEvent, Observer, SERVER};
+use crate::transport::identity::Identity;
+use crate::transport::source_ports::{self, ClientFlow};
+use crate::transport::udp::UdpLink;
+use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
+use crate::transport::{Link, upstream_failure};
+
+pub struct Upstream {
+    pub link: Option<Box<dyn Link>>,
+    pub route: Rc<Route>,
+    /// Which port of a listening range the client came to.
+    offset: u16,
+    identity: UpstreamIdentity,
+    dial: Option<Dial>,
+    lease: Option<Lease>,
+    watch: ServerWatch,
+    _unconfirmed_host: Option<Arc<UnconfirmedHost>>,
+}
+
+/// Each step hands the dialer on to the next.
+enum Dial {
+    Resolving(LocalBoxFuture<'static, (Box<Dialer>, Result<Admitted, Reason>)>),
+    /// The address is known, and the session does not want the server yet.
+    Resolved(Box<Dialer>, Admitted),
+    Connecting(Admitted, LocalBoxFuture<'static, (Box<Dialer>, Option<Connection>)>),
+}
+
+impl Dial {
+    fn resolve(mut dialer: Box<Dialer>) -> Self {
+        Self::Resolving(Box::pin(async move {
+            let address = dialer.next().await;
+            (dialer, address)
+        }))
+    }
+
+    fn connect(mut dialer: Box<Dialer>, to: Admitted, identity: Identity, shape: Shape) -> Self {
+        let connecting = async move {
+            let connection = dialer.connect(to, &identity, shape).await;
+            (dialer, connection)
+        };
+        Self::Connecting(to, Box::pin(connecting))
+    }
+}
+
+impl Upstream {
+    pub fn new(route: &Rc<Route>, pipeline: &Pipeline) -> Self {
+        Self {
+            link: None,
+            route: route.clone(),
+            offset: 0,
+            identity: UpstreamIdentity::new(&route.plan.rules, pipeline.info()),
+            dial: None,
+            lease: None,
+            watch: ServerWatch::default(),
+            _unconfirmed_host: None,
+        }
+    }
+
+    pub fn dial(&mut self, session: &mut LiveSession, listener: &Listener, now: Moment) {
+        self.offset = listener.offset;
+        match self.begin_dial(session.pipeline(), listener) {
+            Ok(()) if self.link.is_some() => session.handle_link(SERVER, LinkEvent::Connected, now),
+            Ok(()) => {}
+            Err(reason) => session.handle_link(SERVER, LinkEvent::Unreachable(reason), now),
+        }
+    }
+
+    fn begin_dial(&mut self, pipeline: &Pipeline, listener: &Listener) -> Result<(), Reason> {
+        let (info, target) = (pipeline.info(), pipeline.target().clone());
+        if target == Target::Many {
+            let link = UdpLink::unconnected(self.identity(pipeline));
+            self.link = Some(Box::new(link.map_err(|error| upstream_failure(&error))?));
+            return Ok(());
+        }
+        let preserve_host = pipeline.rules().addresses.preserve_host;
+        let request = (target.transport().is_web())
+            .then(|| UpstreamRequest::for_client(info, listener, preserve_host));
+        let request = request.transpose()?.unwrap_or_default();
+        let preferred = client_flow(info).and_then(source_ports::server_of);
+        let dialer = Dialer::new(
+            self.route.clone(),
+            target,
+            self.offset,
+            info.client.ip(),
+            preferred,
+            request,
+        );
+        self.dial = Some(Dial::resolve(Box::new(dialer)));
+        Ok(())
+    }
+
+    pub fn is_dialling(&self) -> bool {
+        self.dial.is_some()
+    }
+
+    /// To be called in each turn, before the server's queue is sent.
+    pub fn poll(&mut self, session: &mut LiveSession, cx: &mut Context, now: Moment) {
+        if self.is_dialling() {
+            return self.poll_dial(session, None, cx, now);
+        }
+        let (pipeline, queue) = (session.pipeline(), session.queue(SERVER));
+        if !queue.is_empty()
+            && let Some(timeout) = self.watch.note_sending(pipeline.rules().limits.handshake, now)
+            && let Some(search) = self.search(pipeline)
+        {
+            self.watch.search_after_silence(search, queue, timeout);
+        }
+        if let Some((replacement, cause)) = self.watch.poll_search(cx, now) {
+            self.move_to(session, replacement, cause, now);
+            cx.waker().wake_by_ref();
+        }
+    }
+
+    /// A client that waits for the server's `response` has it connected to at once.
+    pub fn poll_dial(
+        &mut self,
+        session: &mut LiveSession,
+        mut response: Option<&mut Option<UpstreamResponse>>,
+        cx: &mut Context,
+        now: Moment,
+    ) {
+        let Some(mut dial) = self.dial.take().filter(|_| !session.is_done_with(SERVER)) else {
+            return;
+        };
+        self.dial = loop {
+            dial = match dial {
+                Dial::Resolving(ref mut resolving) => match resolving.poll_unpin(cx) {
+                    Poll::Pending => break Some(dial),
+                    // Its answer was checked against rules that a reload has replaced.
+                    Poll::Ready((dialer, _)) if !dialer.is_for(&self.route) => {
+                        Dial::resolve(dialer.restart(&self.route))
+                    }
+                    Poll::Ready((dialer, Ok(address))) => {
+                        session.handle_link(SERVER, LinkEvent::Resolved(address), now);
+                        Dial::Resolved(dialer, address)
+                    }
+                    Poll::Ready((_, Err(reason))) => {
+                        return session.handle_link(SERVER, LinkEvent::Unreachable(reason), now);
+                    }
+                },
+                Dial::Resolved(dialer, _) if !dialer.is_for(&self.route) => {
+                    Dial::resolve(dialer.restart(&self.route))
+                }
+                Dial::Resolved(..) if response.is_none() && !session.wants_server() => {
+                    break Some(dial);
+                }
+                Dial::Resolved(dialer, address) => {
+                    let pipeline = session.pipeline();
+                    Dial::connect(dialer, address, self.identity(pipeline), *pipeline.shape())
+                }
+                Dial::Connecting(address, ref mut connecting) => {
+                    let Poll::Ready((mut dialer, connection)) = connecting.poll_unpin(cx) else {
+                        break Some(dial);
+                    };
+                    response.iter_mut().for_each(|it| **it = dialer.response.take());
+                    match connection {
+                        Some(connection) => {
+                            return self.connected(session, connection, address, now);
+                        }
+                        None => Dial::resolve(dialer),
+                    }
+                }
+            }
+        };
+    }
+
+    fn connected(
+        &mut self,
+        session: &mut LiveSession,
+        connection: Connection,
+        server: Admitted,
+        now: Moment,
+    ) {
+        let Connection { link, lease, unconfirmed_host } = connection;
+        // A name that a client chose under a wildcard is looked up only once, so that the client
+        // cannot steer a session from host to host.
+        let may_move = session.pipeline().target().transport() == Transport::Udp
+            && server.exact
+            && !matches!(self.route.plan.rules.upstream, config::Upstream::Hosts(_));
+        let health = || lease.as_ref().map(|it| it.health(server.address.ip()));
+        self.watch = ServerWatch::new(may_move.then(|| health().unwrap_or_default()));
+        (self.link, self.lease, self._unconfirmed_host) = (Some(link), lease, unconfirmed_host);
+        session.handle_link(SERVER, LinkEvent::Connected, now);
+    }
+
+    /// Hands the session a batch from the link, less what others than its one server have sent.
+    pub fn receive(&mut self, session: &mut LiveSession, batch: &mut Vec<Arrival>, now: Moment) {
+        let (server, reply_from) =
+            (session.pipeline().server(), &self.route.plan.rules.addresses.reply_from);
+        let mut has_answered = false;
+        for arrival in batch.drain(..) {
+            if let (&Arrival::Packet(Packet { server: Some(sender), .. }), Some(server)) =
+                (&arrival, server)
+                && !reply_from.admits(sender.ip(), server.ip())
+            {
+                session.handle_link(
+                    SERVER,
+                    LinkEvent::Skipped(Reason::Unsolicited, Some(sender)),
+                    now,
+                );
+            } else {
+                has_answered = true;
+                session.handle_arrival(SERVER, arrival, now);
+            }
+        }
+        if has_answered && self.watch.note_answer(now) && reply_from.is_empty() {
+            self.link.iter_mut().for_each(|link| link.hear_server_only());
+        }
+    }
+
+    /// A datagram has come back undelivered. The server may only be restarting, so the session
+    /// stays with it unless there is another address to try.
+    #[cold]
+    pub fn bounced(
+        &mut self,
+        session: &LiveSession,
+        reason: &Reason,
+        server: Option<SocketAddr>,
+        client: &mut Option<Box<dyn Link>>,
+        now: Moment,
+    ) {
+        // Anyone can send an ICMP error that names any server.
+        let pipeline = session.pipeline();
+        let server = server.filter(|&it| pipeline.has_sent_to(it)).or(pipeline.server());
+        self.report_failure(server, reason, now);
+        if self.watch.is_gone(reason, now)
+            && let Some(search) = self.search(pipeline)
+        {
+            self.watch.search_after_refusal(search);
+        }
+        if !self.route.servers.pool(self.offset).has_alternatives()
+            && let Some((client, server)) = client.as_mut().zip(server)
+        {
+            client.report_bounce(server, reason);
+        }
+    }
+
+    pub fn note_closing(&mut self, session: &LiveSession, now: Moment) {
+        self.publish_health();
+        self.watch.cancel_search();
+        if let Some(reason @ Reason::ServerError) = session.close_reason() {
+            self.report_failure(session.pipeline().server(), reason, now);
+        }
+    }
+
+    /// Tells the server's other sessions that it is alive.
+    pub fn publish_health(&self) {
+        self.watch.publish();
+    }
+
+    /// A search that began under the old rules could choose a server that the new ones refuse.
+    pub fn reload(&mut self, route: Rc<Route>, listener: &Listener) {
+        (self.route, self.offset) = (route, listener.offset);
+        self.watch.cancel_search();
+    }
+
+    fn report_failure(&self, server: Option<SocketAddr>, reason: &Reason, now: Moment) {
+        self.lease.iter().for_each(|lease| lease.fail(now));
+        self.watch.health().iter().for_each(|health| health.fail(now));
+        server.inspect(|server| self.route.meter.upstream_error(server, reason, None, now));
+    }
+
+    /// Nothing if the session cannot move, or if its server was given by its address.
+    fn search(&self, pipeline: &Pipeline) -> Option<Search> {
+        let target = pipeline.target();
+        if matches!(target, Target::Named { destination, .. } if destination.host.name().is_none())
+        {
+            return None;
+        }
+        Some(Search {
+            health: self.watch.health()?.clone(),
+            route: self.route.clone(),
+            target: target.clone(),
+            offset: self.offset,
+            identity: self.identity(pipeline),
+            current: pipeline.server()?,
+            member: self.lease.as_ref().map(|lease| lease.member()),
+        })
+    }
+
+    #[cold]
+    fn move_to(
+        &mut self,
+        session: &mut LiveSession,
+        replacement: Replacement,
+        cause: Cause,
+        now: Moment,
+    ) {
+        let Replacement { address, link, lease, health, mut replies } = replacement;
+        if cause == Cause::Silence {
+            self.report_failure(session.pipeline().server(), &Reason::UpstreamTimeout, now);
+        }
+        self.link = Some(Box::new(link));
+        self.lease = lease;
+        self.watch.move_to(health);
+        session.handle_link(SERVER, LinkEvent::Resolved(address), now);
+        let (reporter, pipeline) = session.observer_mut();
+        self.route.meter.chose_server(pipeline.info(), address.address, now);
+        reporter.changed(pipeline);
+        self.receive(session, &mut replies, now);
+    }
+
+    fn identity(&self, pipeline: &Pipeline) -> Identity {
+        // Sockets that share a port can be told apart only by the one sender that each hears.
+        let flow = client_flow(pipeline.info())
+            .filter(|_| pipeline.rules().addresses.reply_from.is_empty());
+        Identity { flow, ..self.identity.identity() }
+    }
+}
+
+fn client_flow(&SessionInfo { client, local, transport, .. }: &SessionInfo) -> Option<ClientFlow> {
+    (transport == Transport::Udp).then_some(ClientFlow { client, listener: local })
+}
