@@ -126,8 +126,8 @@ fn every_relative_link_leads_somewhere() {
 }
 
 #[test]
-fn the_guide_lists_the_whole_library() {
-    let links = Page::read(Path::new("docs/guides/scripting.md")).links;
+fn the_manual_lists_the_whole_library() {
+    let links = Page::read(Path::new("docs/reference/script-library.md")).links;
     for entry in fs::read_dir("scripts").unwrap() {
         let path = entry.unwrap().path().display().to_string();
         if path.ends_with(".lua") && !path.ends_with("_test.lua") {

@@ -100,7 +100,7 @@ test("every alert is explained, and has a case in which it fires and one in whic
   const alerts = captures(read(rules), /- alert: (\w+)/g);
   assert.deepEqual(captures(read(cases), /alertname="(\w+)".*\s+exp_samples: \[{/g), alerts);
   assert.deepEqual(captures(read(cases), /alertname="(\w+)".*exp_samples: \[]/g), alerts);
-  assert.deepEqual(captures(read("docs/guides/monitoring.md"), /^\| `(Tollbridge\w+)`/gm), alerts);
+  assert.deepEqual(captures(read("docs/reference/metrics.md"), /^\| `(Tollbridge\w+)`/gm), alerts);
   for (const rule of read(rules).split("- alert: ").slice(1)) {
     assert.match(rule, /severity: (warning|critical)[^]*summary: [^]*description: /);
   }
@@ -185,7 +185,7 @@ test("Prometheus scrapes a scenario", async (t) => {
       shown[__name__.replace(/^tollbridge_|_(bucket|sum|count)$/g, "")] = own.sort();
     }
     const documented = {};
-    for (const [, names, labels] of read("docs/guides/monitoring.md").matchAll(/^\| (`[a-z_]+`.*?) \|(.*?)\|/gm)) {
+    for (const [, names, labels] of read("docs/reference/metrics.md").matchAll(/^\| (`[a-z_]+`.*?) \|(.*?)\|/gm)) {
       for (const name of captures(names, /`(\w+)`/g)) documented[name] = captures(labels, /`(\w+)`/g);
     }
     delete documented.tollbridge_;

@@ -296,7 +296,7 @@ test("TLS, a password, a database, and the manual's ACL", async (t) => {
     const extensions = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE"];
     await run("openssl", [...kind, ...extensions, "-keyout", key, "-out", file]);
   }
-  const manual = readFileSync(inRepository("docs/guides/fleet.md"), "utf8");
+  const manual = readFileSync(inRepository("docs/reference/redis.md"), "utf8");
   const rules = /^user tollbridge on >PASSWORD (.*)$/m.exec(manual)[1].split(" ");
   const tls = ["--port", "0", "--tls-port", "6379", "--tls-cert-file", cert, "--tls-key-file", key];
   const users = ["--user", "default", "off", "--user", "tollbridge", "on", `>${password}`, ...rules];

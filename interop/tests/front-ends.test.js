@@ -11,7 +11,7 @@ import { udpServer } from "../support/peers.js";
 import { fixture, inRepository, Program, until } from "../support/programs.js";
 import { ADMIN, sessions, startCommand } from "../support/proxy.js";
 
-const GUIDE = readFileSync(inRepository("docs/guides/browser-games.md"), "utf8").split("## Behind a front end")[1];
+const GUIDE = readFileSync(inRepository("docs/guides/front-end.md"), "utf8");
 const snippet = (language) => new RegExp(`\`\`\`${language}\n(.*?)\n\`\`\``, "s").exec(GUIDE)[1];
 
 // The player comes from ::1 and the front end from 127.0.0.1, which tells them apart.

@@ -35,7 +35,7 @@ pub struct Tls {
 impl Tls {
     #[allow(
         deprecated,
-        reason = "ring lacks post-quantum key exchange, as docs/guides/tls.md says"
+        reason = "ring lacks post-quantum key exchange, as docs/reference/tls.md says"
     )]
     pub fn crypto() -> Arc<CryptoProvider> {
         Arc::new(rustls::crypto::ring::default_provider())

@@ -170,10 +170,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_guide_has_every_refusal_in_the_same_words() {
+    fn the_manual_has_every_refusal_in_the_same_words() {
         for refusal in Refusal::ALL {
             let row = format!("| {refusal} | `{}` |", refusal.label());
-            assert!(include_str!("../../docs/guides/hosting.md").contains(&row), "{row}");
+            assert!(include_str!("../../docs/reference/hosting.md").contains(&row), "{row}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! The bytes of the store's file, as `docs/guides/access.md` lays them out. Every later release has to
+//! The bytes of the store's file, as `docs/reference/store.md` lays them out. Every later release has to
 //! read what this one writes.
 
 use std::time::Duration;

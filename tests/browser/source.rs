@@ -174,7 +174,7 @@ fn check_warns_of_a_range_that_games_trust_and_not_of_the_manuals() {
         let said = check(&format!("'{range}'"));
         assert!(said.contains("trust as loopback or LAN") && said.contains(range), "{said}");
     }
-    let manual = include_str!("../../docs/guides/addresses.md");
+    let manual = include_str!("../../docs/guides/source-addresses.md");
     let advised: Vec<_> = manual.lines().filter_map(|it| it.strip_prefix("    source: ")).collect();
     assert!(!advised.is_empty());
     for source in advised.into_iter().chain(["'2001:2::/64'"]) {

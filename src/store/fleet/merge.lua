@@ -1,6 +1,6 @@
 --!df flags=allow-undeclared-keys
 -- Runs inside Redis, where each call is one step that nothing interrupts. Every conflict between
--- proxies is settled here, and nowhere else. `docs/guides/fleet.md` lays out the keys.
+-- proxies is settled here, and nowhere else. `docs/reference/redis.md` lays out the keys.
 --
 -- The feed decides which records a call reads, so the caller cannot list them. It declares the
 -- head, whose name gives the prefix of the others. The first line lets Dragonfly accept that.

@@ -1,4 +1,4 @@
-//! The names and values of the keys in Redis, as `docs/guides/fleet.md` lays them out. What is read may
+//! The names and values of the keys in Redis, as `docs/reference/redis.md` lays them out. What is read may
 //! have been written by anyone.
 
 use std::str::FromStr;
