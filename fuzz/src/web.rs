@@ -11,8 +11,8 @@ use tollbridge::model::Secret;
 use tollbridge::net::{Addresses, Origin};
 use tollbridge::policy::{admits_origin, forwarded_client};
 use tollbridge::relay::name_in_folder;
-use tollbridge::transport::Inflow;
-use tollbridge::transport::upgrade::Offer;
+use tollbridge::transport::ReadStatus;
+use tollbridge::transport::upgrade::UpgradeRequest;
 use tollbridge::transport::wt::{self, http3};
 use wtransport_proto::qpack;
 
@@ -36,7 +36,7 @@ pub fn requests(input: &[u8]) {
 
 /// The answer echoes one of the subprotocols, if there were any.
 fn upgrade(request: &Request) {
-    let Ok(offer) = Offer::of(request) else { return };
+    let Ok(offer) = UpgradeRequest::of(request) else { return };
     match offer.accept(Some("chat")).headers().get(SEC_WEBSOCKET_PROTOCOL) {
         Some(echoed) => assert!(offer.subprotocols.iter().any(|it| it == echoed)),
         None => assert!(offer.subprotocols.is_empty()),
@@ -112,7 +112,7 @@ pub fn http3(input: &[u8]) {
     };
     let end = end_in_pieces(usize::MAX);
     assert_eq!(end, end_in_pieces(3));
-    if let Some(Inflow::Closed(Some(frame))) = end {
+    if let Some(ReadStatus::Closed(Some(frame))) = end {
         assert!(frame.code.is_allowed() && frame.reason.len() <= 123);
     }
     let text = text(input);

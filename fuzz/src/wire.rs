@@ -10,9 +10,9 @@ use tollbridge::model::{Arrival, FRAMINGS, Framing, Game, Packet, Reason, Transp
 use tollbridge::net::ProxyVersion;
 use tollbridge::pipeline::read_path;
 use tollbridge::rendezvous::{Reply, Request, Traffic, stun};
-use tollbridge::transport::mux::{self, Frame};
+use tollbridge::transport::mux::{self, MuxFrame};
 use tollbridge::transport::prefix;
-use tollbridge::transport::proxy_header::{self, Flaw};
+use tollbridge::transport::proxy_header::{self, HeaderParseError};
 
 use crate::text;
 
@@ -69,9 +69,11 @@ pub fn addressing(input: &[u8]) {
 }
 
 pub fn mux(input: &[u8]) {
-    match Frame::parse(Bytes::copy_from_slice(input)) {
-        Some(Frame::Data(socket, data)) => assert_eq!(Frame::data(socket, &data, true).data, input),
-        Some(Frame::Open(_, open)) => assert_eq!(open.host, input[mux::HEADER + 4..]),
+    match MuxFrame::parse(Bytes::copy_from_slice(input)) {
+        Some(MuxFrame::Data(socket, data)) => {
+            assert_eq!(MuxFrame::data(socket, &data, true).data, input)
+        }
+        Some(MuxFrame::Open(_, open)) => assert_eq!(open.host, input[mux::HEADER + 4..]),
         Some(_) => assert!(input.len() >= mux::HEADER),
         None => assert!(input.len() < mux::HEADER || matches!(input[0], 1 | 5 | 11..=13)),
     }
@@ -81,7 +83,10 @@ pub fn mux(input: &[u8]) {
 pub fn proxy_header(input: &[u8]) {
     let Some(header) = proxy_header::of_datagram(input) else { return };
     for end in 1..header.length {
-        assert!(matches!(proxy_header::parse(&input[..end]), Err(Flaw::Short)), "at {end}");
+        assert!(
+            matches!(proxy_header::parse(&input[..end]), Err(HeaderParseError::Short)),
+            "at {end}"
+        );
     }
     let Some(client) = header.client else { return };
     for version in [ProxyVersion::V1, ProxyVersion::V2] {

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use super::Admin;
 use super::reply::Response;
 use crate::model::Moment;
-use crate::relay::{PendingConnections, Place, clock};
+use crate::relay::{PendingConnections, PendingSlot, clock};
 use crate::transport::upgrade::MAX_HEAD;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const STALL: Duration = Duration::from_secs(60);
 
 pub struct Visit {
-    place: Place,
+    place: PendingSlot,
     /// When the client was last handed a chunk, unless it is we who keep it waiting.
     handed: Cell<Option<Moment>>,
 }

@@ -32,7 +32,7 @@ use crate::metrics::{Metrics, Scrapers};
 use crate::model::{Moment, Secret};
 use crate::pipeline::SharedState;
 use crate::plan::Plan;
-use crate::relay::{self, Hosts, PendingConnections, Relay, clock};
+use crate::relay::{self, HostRegistry, PendingConnections, Relay, clock};
 use crate::transport::bind::{self, Stack};
 use assets::{ASSETS, PAGE};
 use connection::Visit;
@@ -58,7 +58,7 @@ pub struct Admin {
     ready: Cell<bool>,
     token: RefCell<Option<Secret>>,
     routes: RefCell<Vec<Rc<Route>>>,
-    hosts: RefCell<Arc<Hosts>>,
+    hosts: RefCell<Arc<HostRegistry>>,
     watches: packets::Watches,
     downloads: Arc<Semaphore>,
     scrapers: RefCell<Scrapers>,

@@ -7,7 +7,7 @@ use super::{Outcome, say};
 use crate::config;
 use crate::model::{Game, GameName, Invite, Secret};
 use crate::net::Destination;
-use crate::rendezvous::{self, Offer};
+use crate::rendezvous::{self, HostedGame};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +46,7 @@ pub async fn run(Args { game: server, name, token, public, invite, tags, via }: 
     let addresses = rendezvous::resolve(&server.host, server.port).await;
     let address = *addresses.first().ok_or_else(|| format!("{} has no address", server.host))?;
     let unprinted = Cell::new(Some(join_command(&game, server.port, invite.as_ref(), &via)));
-    let offer = Offer { game, address, token, invite };
+    let offer = HostedGame { game, address, token, invite };
     via.visit(async |station| {
         let registered = || {
             let command = unprinted.take().map(|it| format!("\nplayers join with: {it}"));

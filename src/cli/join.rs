@@ -9,7 +9,7 @@ use super::via::Via;
 use super::{Outcome, say};
 use crate::config;
 use crate::model::{Game, GameName, Transport};
-use crate::rendezvous::{self, LocalPort, News, Route};
+use crate::rendezvous::{self, JoinEvent, LocalPort, PeerRoute};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,11 +36,11 @@ pub async fn run(Args { name, listen, invite, json, via }: Args) -> Outcome {
     let invite = invite.map(|code| code.parse()).transpose()?;
     let port = LocalPort::bind(transport, address)?;
     let tell = |news| match news {
-        News::Joined => say(format!("joined {name}: connect the game to {port}")),
-        News::Path { route, ping, loss } => {
+        JoinEvent::Joined => say(format!("joined {name}: connect the game to {port}")),
+        JoinEvent::Path { route, ping, loss } => {
             let route = match route {
-                Route::Direct(peer) => format!("direct to {peer}"),
-                Route::Relayed(rendezvous) => format!("relayed through {rendezvous}"),
+                PeerRoute::Direct(peer) => format!("direct to {peer}"),
+                PeerRoute::Relayed(rendezvous) => format!("relayed through {rendezvous}"),
             };
             say(format!("{route}: ping {} ms, loss {:.1}%", ping.as_millis(), loss * 100.0));
         }

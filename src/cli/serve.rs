@@ -24,7 +24,7 @@ use crate::model::{Calendar, Setting, Throttle, Transport};
 use crate::pipeline::SharedState;
 use crate::plan::{Plan, Port};
 use crate::relay::{self, Relay, StartError, clock};
-use crate::rendezvous::{Identity, KeyFileError, Rendezvous};
+use crate::rendezvous::{KeyFileError, Rendezvous, ServiceKey};
 use crate::store::{CloseError, Fleet, Store};
 
 /// How often the config's files are looked at. A change is acted on once it has held for so long,
@@ -286,13 +286,13 @@ fn open_rendezvous(
 fn rendezvous_identity(
     config: &Config,
     running: Option<&Rendezvous>,
-) -> Result<Option<Identity>, KeyFileError> {
+) -> Result<Option<ServiceKey>, KeyFileError> {
     config.rendezvous.as_ref().map(|wanted| Rendezvous::load_identity(wanted, running)).transpose()
 }
 
 fn follow_rendezvous(
     config: &Config,
-    identity: Option<Identity>,
+    identity: Option<ServiceKey>,
     running: &mut Option<Rendezvous>,
     shared: &SharedState,
 ) {

@@ -8,7 +8,7 @@ use super::Outcome;
 use super::signals::StopSignals;
 use crate::config;
 use crate::net::Host;
-use crate::rendezvous::{Failure, Fingerprint, Station, Trust};
+use crate::rendezvous::{Fingerprint, PeerEndpoint, PeerError, Trust};
 
 #[derive(clap::Args)]
 pub struct Via {
@@ -27,11 +27,11 @@ impl Via {
     /// Does `work` until it ends or a signal comes, and then takes leave of all peers.
     pub async fn visit(
         self,
-        work: impl AsyncFnOnce(&Rc<Station>) -> Result<(), Failure>,
+        work: impl AsyncFnOnce(&Rc<PeerEndpoint>) -> Result<(), PeerError>,
     ) -> Outcome {
         let mut signals = StopSignals::new()?;
         super::descriptors::raise_limit();
-        let station = Station::open(self.via.clone(), self.trust()?)?;
+        let station = PeerEndpoint::open(self.via.clone(), self.trust()?)?;
         let mut work = Box::pin(work(&station));
         let outcome = tokio::select! {
             outcome = &mut work => outcome,

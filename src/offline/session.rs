@@ -310,7 +310,7 @@ impl Open {
         };
         if server.transport != Transport::Udp {
             let host = rules.approach(address, pipeline.info().client.ip(), 0, now)?;
-            self._unconfirmed_host = host.inspect(|host| host.answer());
+            self._unconfirmed_host = host.inspect(|host| host.confirm());
         }
         Ok(address)
     }

@@ -190,7 +190,7 @@ impl Candidate<'_> {
     fn ticket(&self) -> Result<Option<Ticket>, Reason> {
         let Some(key) = &self.rules.tickets else { return Ok(None) };
         if let Some(claims) = self.info.claims.get() {
-            return Ok(Some(Ticket::shown_before(claims)));
+            return Ok(Some(Ticket::already_verified(claims)));
         }
         let jwt = self.query("ticket").ok_or(Reason::TicketMissing)?;
         let date = self.rules.shared.store.calendar.unix(self.now);

@@ -39,7 +39,7 @@ impl Destinations {
             return known
                 .unconfirmed_host
                 .iter()
-                .try_for_each(|unconfirmed_host| unconfirmed_host.approach(bytes, now));
+                .try_for_each(|unconfirmed_host| unconfirmed_host.charge(bytes, now));
         }
         self.0.insert(server, Known { unconfirmed_host: first_contact()?, name: name.cloned() });
         Ok(())
@@ -53,7 +53,7 @@ impl Destinations {
     ) -> Result<SocketAddr, Reason> {
         let sender = sender.ok_or(Reason::Unsolicited)?;
         if let Some(known) = self.get(sender) {
-            known.unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.answer());
+            known.unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.confirm());
             return Ok(sender);
         }
         let recent = self.0.iter().rev().take(if reply_from.is_empty() { 0 } else { RECENT });
@@ -63,7 +63,7 @@ impl Destinations {
             .ok_or(Reason::Unsolicited)?;
         // Only the host itself can show that it wants the traffic.
         if server.ip() == sender.ip() {
-            known.unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.answer());
+            known.unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.confirm());
         }
         Ok(*server)
     }

@@ -127,12 +127,12 @@ impl Rules {
     pub fn judge_address(&self, target: &Target, address: SocketAddr) -> Result<Admitted, Reason> {
         let admitted = match target {
             Target::Named { destination, vouched: true } => {
-                self.allow.judge_vouched(destination, address)
+                self.allow.check_signed(destination, address)
             }
             Target::Named { destination, .. } => {
-                self.allow.judge(destination.transport, destination.host.name(), address)
+                self.allow.check(destination.transport, destination.host.name(), address)
             }
-            _ => self.allow.judge(target.transport(), None, address),
+            _ => self.allow.check(target.transport(), None, address),
         }?;
         if self.shared.own.contains(target.transport(), admitted.address) {
             return Err(Reason::OwnAddress);
@@ -165,13 +165,13 @@ impl Rules {
         if to.exact {
             return Ok(None);
         }
-        let unconfirmed_host = self.shared.unconfirmed_hosts.meet(
+        let unconfirmed_host = self.shared.unconfirmed_hosts.get_or_insert(
             to.address.ip(),
             client,
             self.is_shared(client),
             now,
         )?;
-        unconfirmed_host.approach(bytes, now)?;
+        unconfirmed_host.charge(bytes, now)?;
         Ok(Some(unconfirmed_host))
     }
 

@@ -33,7 +33,7 @@ impl Allow {
     }
 
     /// `name` is what the client asked for, if it was resolved to `address`.
-    pub fn judge(
+    pub fn check(
         &self,
         transport: Transport,
         name: Option<&str>,
@@ -63,7 +63,7 @@ impl Allow {
 
     /// What a token or ticket names counts as an exact entry. If there are entries, it must pass
     /// those too, by its name or by its address.
-    pub fn judge_vouched(
+    pub fn check_signed(
         &self,
         named: &Destination,
         address: SocketAddr,
@@ -74,10 +74,10 @@ impl Allow {
             Host::Name(name) => Hosts::Name(name.clone()),
         };
         let exact = Self::new(vec![AllowEntry { transport, hosts, ports: port..=port }]);
-        let admitted = exact.judge(transport, host.name(), address)?;
+        let admitted = exact.check(transport, host.name(), address)?;
         if !self.is_empty {
-            self.judge(transport, host.name(), address)
-                .or_else(|_| self.judge(transport, None, address))?;
+            self.check(transport, host.name(), address)
+                .or_else(|_| self.check(transport, None, address))?;
         }
         Ok(admitted)
     }

@@ -36,8 +36,8 @@ fn at(ip: &str) -> SocketAddr {
 }
 
 /// Whether the admission is exact.
-fn judge(hosts: &[&str], name: Option<&str>, ip: &str) -> Result<bool, Reason> {
-    allow(hosts).judge(Udp, name, at(ip)).map(|admitted| admitted.exact)
+fn check(hosts: &[&str], name: Option<&str>, ip: &str) -> Result<bool, Reason> {
+    allow(hosts).check(Udp, name, at(ip)).map(|admitted| admitted.exact)
 }
 
 #[test]
@@ -47,15 +47,15 @@ fn a_special_address_needs_an_entry_inside_its_range() {
         let range: IpNet = text.parse().unwrap();
         for edge in [range.network(), range.broadcast()] {
             let (ip, single) = (&edge.to_string(), &IpNet::from(edge).to_string());
-            assert_eq!(judge(&wide, None, ip), Err(SpecialAddress), "{ip}");
-            assert_eq!(judge(&wide, Some("a.example.org"), ip), Err(SpecialAddress), "{ip}");
-            assert!(judge(&["*", text], None, ip).is_ok(), "{ip}");
-            assert_eq!(judge(&[single], None, ip), Ok(true), "{ip}");
+            assert_eq!(check(&wide, None, ip), Err(SpecialAddress), "{ip}");
+            assert_eq!(check(&wide, Some("a.example.org"), ip), Err(SpecialAddress), "{ip}");
+            assert!(check(&["*", text], None, ip).is_ok(), "{ip}");
+            assert_eq!(check(&[single], None, ip), Ok(true), "{ip}");
         }
     }
-    assert_eq!(judge(&["10.0.0.0/7"], None, "10.0.0.1"), Err(SpecialAddress));
-    assert_eq!(judge(&["10.0.0.0/7"], None, "11.0.0.1"), Ok(false));
-    assert_eq!(judge(&["10.1.0.0/16"], None, "10.2.0.1"), Err(DestinationDenied));
+    assert_eq!(check(&["10.0.0.0/7"], None, "10.0.0.1"), Err(SpecialAddress));
+    assert_eq!(check(&["10.0.0.0/7"], None, "11.0.0.1"), Ok(false));
+    assert_eq!(check(&["10.1.0.0/16"], None, "10.2.0.1"), Err(DestinationDenied));
 }
 
 #[test]
@@ -63,9 +63,9 @@ fn public_addresses_pass() {
     for ip in PUBLIC.split_whitespace() {
         for hosts in [&["*"][..], &["0.0.0.0/0", "::/0"]] {
             let admitted = Admitted { address: at(ip), exact: false };
-            assert_eq!(allow(hosts).judge(Udp, None, at(ip)), Ok(admitted));
+            assert_eq!(allow(hosts).check(Udp, None, at(ip)), Ok(admitted));
         }
-        assert_eq!(judge(&["*.example.org"], Some("a.example.org"), ip), Ok(false));
+        assert_eq!(check(&["*.example.org"], Some("a.example.org"), ip), Ok(false));
     }
 }
 
@@ -80,13 +80,13 @@ fn ipv4_inside_ipv6_is_judged_and_used_as_ipv4() {
         "2600::200:5efe:7f00:1",
         "fe80::5efe:7f00:1",
     ] {
-        assert_eq!(judge(&["*"], None, ip), Err(SpecialAddress), "{ip}");
-        assert_eq!(judge(&["::/0", "::/3"], None, ip), Err(DestinationDenied), "{ip}");
-        let admitted = allow(&["127.0.0.1/32"]).judge(Udp, None, at(ip));
+        assert_eq!(check(&["*"], None, ip), Err(SpecialAddress), "{ip}");
+        assert_eq!(check(&["::/0", "::/3"], None, ip), Err(DestinationDenied), "{ip}");
+        let admitted = allow(&["127.0.0.1/32"]).check(Udp, None, at(ip));
         assert_eq!(admitted, Ok(Admitted { address: at("127.0.0.1"), exact: true }));
     }
     assert_eq!(
-        allow(&["*"]).judge(Udp, None, at("64:ff9b::b00:1")).unwrap().address,
+        allow(&["*"]).check(Udp, None, at("64:ff9b::b00:1")).unwrap().address,
         at("11.0.0.1")
     );
     for ip in ["::", "::1", "2600::1:5efe:7f00:1"] {
@@ -97,12 +97,12 @@ fn ipv4_inside_ipv6_is_judged_and_used_as_ipv4() {
 #[test]
 fn an_exact_name_admits_special_addresses_but_not_link_local_ones() {
     for ip in ["127.0.0.1", "10.0.0.1", "::1", "fd00::1", "11.0.0.1"] {
-        assert_eq!(judge(&["*", "game"], Some("game"), ip), Ok(true), "{ip}");
-        assert_eq!(judge(&["game"], None, ip), Err(DestinationDenied), "{ip}");
+        assert_eq!(check(&["*", "game"], Some("game"), ip), Ok(true), "{ip}");
+        assert_eq!(check(&["game"], None, ip), Err(DestinationDenied), "{ip}");
     }
     let hosts = ["game", "169.254.0.0/16", "fe80::/10"];
     for ip in ["169.254.0.0", "169.254.255.255", "::ffff:169.254.0.1", "fe80::1", "febf::1"] {
-        assert_eq!(judge(&hosts, Some("game"), ip), Err(SpecialAddress), "{ip}");
+        assert_eq!(check(&hosts, Some("game"), ip), Err(SpecialAddress), "{ip}");
     }
 }
 
@@ -114,7 +114,7 @@ fn only_names_that_could_pass_are_resolved() {
     }
     for name in ["a.game", "example.org", "badexample.org", "a.example.org.test"] {
         assert!(!list.may_resolve(Udp, name, 7000), "{name}");
-        assert_eq!(list.judge(Udp, Some(name), at("11.0.0.1")), Err(DestinationDenied));
+        assert_eq!(list.check(Udp, Some(name), at("11.0.0.1")), Err(DestinationDenied));
     }
     assert!(!list.may_resolve(Tcp, "game", 7000));
     assert!(!list.may_resolve(Udp, "game", 7011));
@@ -122,11 +122,11 @@ fn only_names_that_could_pass_are_resolved() {
 
 #[test]
 fn transport_and_port_must_match() {
-    let judge =
-        |transport, port| allow(&["*"]).judge(transport, None, ([11, 0, 0, 1], port).into());
-    assert!(judge(Udp, 7010).is_ok());
-    assert_eq!(judge(Udp, 6999), Err(DestinationDenied));
-    assert_eq!(judge(Udp, 7011), Err(DestinationDenied));
-    assert_eq!(judge(Tcp, 7000), Err(DestinationDenied));
-    assert_eq!(judge(Udp, 0), Err(BadDestination));
+    let check =
+        |transport, port| allow(&["*"]).check(transport, None, ([11, 0, 0, 1], port).into());
+    assert!(check(Udp, 7010).is_ok());
+    assert_eq!(check(Udp, 6999), Err(DestinationDenied));
+    assert_eq!(check(Udp, 7011), Err(DestinationDenied));
+    assert_eq!(check(Tcp, 7000), Err(DestinationDenied));
+    assert_eq!(check(Udp, 0), Err(BadDestination));
 }

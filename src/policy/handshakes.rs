@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::household;
+use super::client_prefix;
 use super::limiter_table::LimiterTable;
 use crate::model::{Bucket, Moment, Rate, Reason};
 
@@ -30,13 +30,13 @@ impl HandshakeLimiter {
         rate: Rate,
         now: Moment,
     ) -> Result<(), Reason> {
-        let bucket = self.started.lock().open((route.clone(), household(client)), now)?;
+        let bucket = self.started.lock().open((route.clone(), client_prefix(client)), now)?;
         bucket.take(1, rate, now).then_some(()).ok_or(Reason::ConnectRate)
     }
 
     /// The address pays first, so that one which keeps trying uses up nothing of the others'.
     pub fn charge_banned(&self, client: IpAddr, now: Moment) -> Result<(), Reason> {
-        let bucket = self.banned.lock().open(household(client), now);
+        let bucket = self.banned.lock().open(client_prefix(client), now);
         let is_allowed = bucket.is_ok_and(|bucket| bucket.take(1, PER_BANNED_ADDRESS, now))
             && self.all_banned.take(1, ALL_BANNED_ADDRESSES, now);
         is_allowed.then_some(()).ok_or(Reason::Banned)

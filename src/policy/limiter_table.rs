@@ -8,18 +8,18 @@ use std::time::Duration;
 use crate::model::{Bucket, Moment, Reason};
 
 /// The most entries in a table.
-pub const CEILING: usize = 1 << 18;
+pub const MAX_ENTRIES: usize = 1 << 18;
 const FIRST_SWEEP: usize = 1 << 10;
 /// A sweep visits every entry, so a table that stays full is swept only this often.
-const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub trait Allowance: Default {
     /// Whether it is as good as new, so that forgetting it gives nobody anything.
-    fn is_rested(&self, now: Moment) -> bool;
+    fn is_idle(&self, now: Moment) -> bool;
 }
 
 impl Allowance for Bucket {
-    fn is_rested(&self, now: Moment) -> bool {
+    fn is_idle(&self, now: Moment) -> bool {
         self.is_full(now)
     }
 }
@@ -46,10 +46,10 @@ impl<K: Hash + Eq, V: Allowance> LimiterTable<K, V> {
         let size = self.entries.len();
         if size >= self.sweep_at_size {
             self.sweep(now);
-        } else if size >= CEILING {
+        } else if size >= MAX_ENTRIES {
             self.make_room(now);
         }
-        if self.entries.len() >= CEILING {
+        if self.entries.len() >= MAX_ENTRIES {
             return Err(Reason::TableFull);
         }
         Ok(self.entries.entry(key).insert_entry(Arc::default()).get().clone())
@@ -67,7 +67,7 @@ impl<K: Hash + Eq, V: Allowance> LimiterTable<K, V> {
 
     /// Forgets the entries that are as good as new, unless that has just been done.
     pub fn make_room(&mut self, now: Moment) {
-        if now - self.swept >= SWEEP_PAUSE {
+        if now - self.swept >= SWEEP_INTERVAL {
             self.sweep(now);
         }
     }
@@ -79,7 +79,7 @@ impl<K: Hash + Eq, V: Allowance> LimiterTable<K, V> {
     }
 
     fn in_use(entry: &Arc<V>, now: Moment) -> bool {
-        Arc::strong_count(entry) > 1 || !entry.is_rested(now)
+        Arc::strong_count(entry) > 1 || !entry.is_idle(now)
     }
 }
 
@@ -91,32 +91,32 @@ mod tests {
     const ONE_A_SECOND: Rate = Rate::per_second(1);
 
     fn spend(
-        ledger: &mut LimiterTable<usize, Bucket>,
+        table: &mut LimiterTable<usize, Bucket>,
         key: usize,
         now: Moment,
     ) -> Result<bool, Reason> {
-        Ok(ledger.open(key, now)?.take(1, ONE_A_SECOND, now))
+        Ok(table.open(key, now)?.take(1, ONE_A_SECOND, now))
     }
 
     #[test]
     fn a_spent_allowance_survives_sweeps_and_rested_ones_do_not() {
-        let mut ledger = LimiterTable::default();
-        assert_eq!(spend(&mut ledger, 0, Moment::START), Ok(true));
+        let mut table = LimiterTable::default();
+        assert_eq!(spend(&mut table, 0, Moment::START), Ok(true));
         for key in 1..10 * FIRST_SWEEP {
-            ledger.open(key, Moment::START).unwrap();
+            table.open(key, Moment::START).unwrap();
         }
-        assert!(ledger.entries.len() <= FIRST_SWEEP);
-        assert_eq!(spend(&mut ledger, 0, Moment::START), Ok(false));
+        assert!(table.entries.len() <= FIRST_SWEEP);
+        assert_eq!(spend(&mut table, 0, Moment::START), Ok(false));
     }
 
     #[test]
     fn a_full_table_refuses_new_keys_until_old_ones_rest() {
-        let mut ledger = LimiterTable::default();
-        for key in 0..CEILING {
-            assert_eq!(spend(&mut ledger, key, Moment::START), Ok(true));
+        let mut table = LimiterTable::default();
+        for key in 0..MAX_ENTRIES {
+            assert_eq!(spend(&mut table, key, Moment::START), Ok(true));
         }
-        assert_eq!(spend(&mut ledger, CEILING, Moment::START), Err(Reason::TableFull));
-        assert_eq!(spend(&mut ledger, 7, Moment::START), Ok(false));
-        assert_eq!(spend(&mut ledger, CEILING, Moment::START + SWEEP_PAUSE), Ok(true));
+        assert_eq!(spend(&mut table, MAX_ENTRIES, Moment::START), Err(Reason::TableFull));
+        assert_eq!(spend(&mut table, 7, Moment::START), Ok(false));
+        assert_eq!(spend(&mut table, MAX_ENTRIES, Moment::START + SWEEP_INTERVAL), Ok(true));
     }
 }

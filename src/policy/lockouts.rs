@@ -10,13 +10,13 @@ use std::time::Duration;
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 
-use super::household;
+use super::client_prefix;
 use crate::model::{Moment, Reason};
 
 /// How long a kicked client has to be quiet. Games repeat a lost packet sooner than this.
 const QUIET: Duration = Duration::from_secs(5);
 /// The most entries in each table. Beyond it the oldest is forgotten.
-const CEILING: usize = 65_536;
+const MAX_ENTRIES: usize = 65_536;
 
 #[derive(Default)]
 pub struct Lockouts(Mutex<Tables>);
@@ -78,7 +78,7 @@ impl Lockouts {
     /// Lets in every port of an IPv4 address or an IPv6 /64, and says whether any was banned.
     pub fn unban(&self, ip: IpAddr, now: Moment) -> bool {
         let Tables { bans, kicks } = &mut *self.0.lock();
-        let is_theirs = |client: &SocketAddr| household(client.ip()) == household(ip);
+        let is_theirs = |client: &SocketAddr| client_prefix(client.ip()) == client_prefix(ip);
         let was_banned = bans.values().any(|ban| is_theirs(&ban.client) && ban.ends > now);
         bans.retain(|client, _| !is_theirs(client));
         kicks.retain(|(_, client), _| !is_theirs(client));
@@ -88,7 +88,7 @@ impl Lockouts {
 
 fn insert<K: Hash + Eq, V>(table: &mut LinkedHashMap<K, V>, key: K, value: V) {
     table.insert(key, value);
-    if table.len() > CEILING {
+    if table.len() > MAX_ENTRIES {
         table.pop_front();
     }
 }
@@ -126,7 +126,7 @@ mod tests {
         assert_eq!(lockouts.check(&route, client(1), at(60)), Ok(()));
 
         (0..=u16::MAX).for_each(|port| ban(([192, 0, 2, 2], port).into(), at(60)));
-        assert_eq!(lockouts.bans(at(0)).len(), CEILING);
+        assert_eq!(lockouts.bans(at(0)).len(), MAX_ENTRIES);
         assert_eq!(lockouts.check(&route, client(1), at(0)), Ok(()));
     }
 }

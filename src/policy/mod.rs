@@ -30,7 +30,7 @@ pub use lockouts::{Lockouts, PortBan};
 pub use origin::admits_origin;
 pub use own_addresses::OwnAddresses;
 pub use replies::Replies;
-pub use session_limiter::{Permit, Reservation, SessionLimiter, household};
+pub use session_limiter::{Permit, Reservation, SessionLimiter, client_prefix};
 pub use sources::{SourceLease, Sources, source_bounds};
 pub use ticket::{MAX_TICKET, Ticket, sign_ticket, verify_ticket};
 pub use unconfirmed_hosts::{UnconfirmedHost, UnconfirmedHosts};

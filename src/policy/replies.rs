@@ -14,12 +14,12 @@ const HEADERS: i32 = 28;
 /// full-sized reply to a query is, and a 512-byte block for each acknowledgement is not.
 const AMPLIFICATION: i32 = 16;
 /// How far the balance of requests and replies may lean either way.
-const MOST_BALANCE: i32 = 64 << 10;
+const MAX_BALANCE: i32 = 64 << 10;
 /// A reply of at least this size may be a block of a download, and a request of at most half of it
 /// may acknowledge one.
 const BLOCK: usize = 256;
 /// No game's window is larger.
-const MOST_UNACKNOWLEDGED: u16 = 16_384;
+const MAX_UNACKNOWLEDGED: u16 = 16_384;
 
 /// Reading a reply costs about a nanosecond a byte, so replies are read only once they are this
 /// far ahead of the requests, or when blocks come faster than in ordinary play.
@@ -50,7 +50,7 @@ pub struct Replies {
 impl Replies {
     /// Gives how many times the default packet rates this request may come at.
     pub fn note_request(&mut self, size: usize) -> u32 {
-        self.balance = (self.balance + AMPLIFICATION * on_wire(size)).min(MOST_BALANCE);
+        self.balance = (self.balance + AMPLIFICATION * on_wire(size)).min(MAX_BALANCE);
         if size > BLOCK / 2 || self.unacknowledged == 0 {
             return 1;
         }
@@ -60,7 +60,7 @@ impl Replies {
 
     /// `may_be_forged` says whether amplification matters for this client.
     pub fn classify(&mut self, reply: &[u8], may_be_forged: bool, now: Moment) -> ReplyKind {
-        self.balance = (self.balance - on_wire(reply.len())).max(-MOST_BALANCE);
+        self.balance = (self.balance - on_wire(reply.len())).max(-MAX_BALANCE);
         let is_fast = reply.len() >= BLOCK && !self.blocks.take(1, READ_ABOVE, now);
         if is_fast || (may_be_forged && self.balance < -READ_AT_DEBT) {
             self.content
@@ -77,7 +77,7 @@ impl Replies {
     /// A reply is on its way to the client, which may acknowledge it.
     pub fn note_sent(&mut self, size: usize) {
         if size >= BLOCK {
-            self.unacknowledged = (self.unacknowledged + 1).min(MOST_UNACKNOWLEDGED);
+            self.unacknowledged = (self.unacknowledged + 1).min(MAX_UNACKNOWLEDGED);
         }
     }
 
@@ -107,7 +107,7 @@ impl Content {
     const SAMPLING: u64 = 128;
     const SLOTS: usize = 1_024;
     const DOWNLOAD_LEAD: i32 = 24 << 10;
-    const MOST_LEAD: i32 = 2 * Self::DOWNLOAD_LEAD;
+    const MAX_LEAD: i32 = 2 * Self::DOWNLOAD_LEAD;
 
     fn new(seed: u64) -> Box<Self> {
         Box::new(Self { multiplier: seed | 1, seen: [0; Self::SLOTS], lead: 0 })
@@ -124,7 +124,7 @@ impl Content {
             }
         }
         let gain = new * Self::SAMPLING as i32 - on_wire(reply.len()) / 2;
-        self.lead = (self.lead + gain).clamp(0, Self::MOST_LEAD);
+        self.lead = (self.lead + gain).clamp(0, Self::MAX_LEAD);
     }
 }
 

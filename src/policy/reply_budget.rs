@@ -36,7 +36,7 @@ pub struct NetworkBudget {
 }
 
 impl Allowance for NetworkBudget {
-    fn is_rested(&self, now: Moment) -> bool {
+    fn is_idle(&self, now: Moment) -> bool {
         self.provisional.is_full(now) && self.established.is_full(now)
     }
 }

@@ -43,7 +43,7 @@ struct Source {
 
 impl Source {
     fn new(ip: IpAddr, forgeable: bool) -> Self {
-        Self { network: household(ip), forgeable }
+        Self { network: client_prefix(ip), forgeable }
     }
 
     /// How many file descriptors a session from here takes.
@@ -59,7 +59,7 @@ struct Account {
 }
 
 impl Allowance for Account {
-    fn is_rested(&self, now: Moment) -> bool {
+    fn is_idle(&self, now: Moment) -> bool {
         self.connects.is_full(now) && self.packets.is_full(now)
     }
 }
@@ -367,7 +367,7 @@ impl Drop for Permit {
 }
 
 /// What one subscriber has: an IPv4 address, or an IPv6 /64.
-pub fn household(ip: IpAddr) -> IpAddr {
+pub fn client_prefix(ip: IpAddr) -> IpAddr {
     network(ip.to_canonical(), 32, 64)
 }
 

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 
-use super::session_limiter::household;
+use super::session_limiter::client_prefix;
 
 /// The addresses in use, over all routes. Only a live session keeps an entry here.
 #[derive(Default)]
@@ -18,44 +18,44 @@ pub struct Sources(Mutex<Table>);
 #[derive(Default)]
 struct Table {
     /// Each with the number of its leases.
-    tenants: HashMap<Tenant, (IpAddr, usize)>,
+    leased: HashMap<LeaseKey, (IpAddr, usize)>,
     /// Each with the number of its tenants, which is one unless its range is full.
     taken: HashMap<IpAddr, usize>,
 }
 
 /// A range, and a client's IPv4 address or IPv6 /64.
-type Tenant = (IpNet, IpAddr);
+type LeaseKey = (IpNet, IpAddr);
 
 /// Keeps other clients off an address until it is dropped.
 pub struct SourceLease {
     pub address: IpAddr,
-    tenant: Tenant,
+    key: LeaseKey,
     sources: Arc<Sources>,
 }
 
 impl Sources {
     pub fn lease(self: &Arc<Self>, range: IpNet, client: IpAddr) -> SourceLease {
-        let tenant = (range, household(client));
-        let (home, others) = candidates(tenant);
-        let Table { tenants, taken } = &mut *self.0.lock();
-        let (address, leases) = tenants.entry(tenant).or_insert_with(|| {
-            let free = [home].into_iter().chain(others).find(|it| !taken.contains_key(it));
-            let address = free.unwrap_or(home);
+        let key = (range, client_prefix(client));
+        let (preferred, others) = candidates(key);
+        let Table { leased, taken } = &mut *self.0.lock();
+        let (address, leases) = leased.entry(key).or_insert_with(|| {
+            let free = [preferred].into_iter().chain(others).find(|it| !taken.contains_key(it));
+            let address = free.unwrap_or(preferred);
             *taken.entry(address).or_default() += 1;
             (address, 0)
         });
         *leases += 1;
-        SourceLease { address: *address, tenant, sources: self.clone() }
+        SourceLease { address: *address, key, sources: self.clone() }
     }
 }
 
 impl Drop for SourceLease {
     fn drop(&mut self) {
-        let Table { tenants, taken } = &mut *self.sources.0.lock();
-        let Entry::Occupied(mut tenant) = tenants.entry(self.tenant) else { return };
-        tenant.get_mut().1 -= 1;
-        if tenant.get().1 == 0
-            && let Entry::Occupied(mut sharers) = taken.entry(tenant.remove().0)
+        let Table { leased, taken } = &mut *self.sources.0.lock();
+        let Entry::Occupied(mut key) = leased.entry(self.key) else { return };
+        key.get_mut().1 -= 1;
+        if key.get().1 == 0
+            && let Entry::Occupied(mut sharers) = taken.entry(key.remove().0)
         {
             *sharers.get_mut() -= 1;
             if *sharers.get() == 0 {
@@ -73,13 +73,13 @@ pub fn source_bounds(range: IpNet) -> [IpAddr; 2] {
 
 /// A tenant's own address, and the rest of the range from there on. Game servers keep bans by
 /// these, so the hash must never change.
-fn candidates((range, client): Tenant) -> (IpAddr, impl Iterator<Item = IpAddr>) {
+fn candidates((range, client): LeaseKey) -> (IpAddr, impl Iterator<Item = IpAddr>) {
     let hash = digest(&SHA256, &number_of(client).to_be_bytes());
     let hash = u128::from_be_bytes(*hash.as_ref().first_chunk().expect("SHA-256 has 32 bytes"));
     let (first, last) = usable(range).into_inner();
-    let home = first + hash % (last - first + 1);
-    let others = (home..=last).skip(1).chain(first..home);
-    (address_in(range, home), others.map(move |number| address_in(range, number)))
+    let preferred = first + hash % (last - first + 1);
+    let others = (preferred..=last).skip(1).chain(first..preferred);
+    (address_in(range, preferred), others.map(move |number| address_in(range, number)))
 }
 
 /// Leaves out both ends, and 127.0.0.1, which servers take for their operator. A range of one or

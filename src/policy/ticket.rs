@@ -65,7 +65,7 @@ pub fn verify_ticket(
 
 impl Ticket {
     /// Stands for one that has been verified and spent, for another session of the same client.
-    pub fn shown_before(claims: &str) -> Self {
+    pub fn already_verified(claims: &str) -> Self {
         let destination = object(claims).ok().as_ref().and_then(destination);
         Self { claims: claims.into(), id: None, expires: Duration::MAX, destination }
     }

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::limiter_table::{Allowance, CEILING, LimiterTable};
-use super::session_limiter::household;
+use super::limiter_table::{Allowance, LimiterTable, MAX_ENTRIES};
+use super::session_limiter::client_prefix;
 use crate::model::{Bucket, Moment, Rate, Reason};
 
 const PACKETS: Rate = Rate::new(10.0, 20.0);
@@ -16,10 +16,10 @@ const BURST_BYTES: usize = 8 << 10;
 const BYTES: Rate = Rate::new(4096.0, BURST_BYTES as f64);
 
 /// Every client address may add this many hosts. Half of the table is kept for that.
-const LEAST_SHARE: usize = 16;
+const MIN_QUOTA: usize = 16;
 /// Beyond that, it may have this fraction of what is free of the other half. So shares shrink as
 /// the table fills, and a newcomer still finds room.
-const SHARE_DIVISOR: usize = 32;
+const QUOTA_DIVISOR: usize = 32;
 /// The same for an address in `clients.shared`, which has many players behind it.
 const SHARED_DIVISOR: usize = 4;
 
@@ -30,15 +30,15 @@ pub struct UnconfirmedHosts(Mutex<Tables>);
 struct Tables {
     hosts: LimiterTable<IpAddr, UnconfirmedHost>,
     /// By a client's IPv4 address or IPv6 /64.
-    shares: LimiterTable<IpAddr, Share>,
+    quotas: LimiterTable<IpAddr, Quota>,
 }
 
 /// Each host that a client has added holds a reference to this, so those count the hosts.
 #[derive(Default)]
-struct Share;
+struct Quota;
 
-impl Allowance for Share {
-    fn is_rested(&self, _: Moment) -> bool {
+impl Allowance for Quota {
+    fn is_idle(&self, _: Moment) -> bool {
         true
     }
 }
@@ -46,23 +46,23 @@ impl Allowance for Share {
 impl UnconfirmedHosts {
     /// A host's answer is remembered while some session holds what this returns. A host that is
     /// new counts against the share of `client` for as long as it is in the table.
-    pub fn meet(
+    pub fn get_or_insert(
         &self,
         host: IpAddr,
         client: IpAddr,
         is_shared: bool,
         now: Moment,
     ) -> Result<Arc<UnconfirmedHost>, Reason> {
-        let Tables { hosts, shares } = &mut *self.0.lock();
+        let Tables { hosts, quotas } = &mut *self.0.lock();
         if let Some(known) = hosts.get(&host, now) {
             return Ok(known);
         }
-        let share = shares.open(household(client), now)?;
-        let divisor = if is_shared { SHARED_DIVISOR } else { SHARE_DIVISOR };
+        let quota = quotas.open(client_prefix(client), now)?;
+        let divisor = if is_shared { SHARED_DIVISOR } else { QUOTA_DIVISOR };
         let is_spent = |hosts: &LimiterTable<_, _>| {
             // One reference is the table's, and one is this function's.
-            let added = Arc::strong_count(&share) - 2;
-            added >= LEAST_SHARE.max((CEILING / 2).saturating_sub(hosts.size()) / divisor)
+            let added = Arc::strong_count(&quota) - 2;
+            added >= MIN_QUOTA.max((MAX_ENTRIES / 2).saturating_sub(hosts.size()) / divisor)
         };
         if is_spent(hosts) {
             hosts.make_room(now);
@@ -70,15 +70,15 @@ impl UnconfirmedHosts {
         if is_spent(hosts) {
             return Err(Reason::IpHostLimit);
         }
-        let unconfirmed_host = hosts.open(host, now)?;
-        unconfirmed_host.added_by.get_or_init(|| share);
-        Ok(unconfirmed_host)
+        let entry = hosts.open(host, now)?;
+        entry.added_by.get_or_init(|| quota);
+        Ok(entry)
     }
 }
 
 #[derive(Default)]
 pub struct UnconfirmedHost {
-    added_by: OnceLock<Arc<Share>>,
+    added_by: OnceLock<Arc<Quota>>,
     answered: AtomicBool,
     packets: Bucket,
     bytes: Bucket,
@@ -86,7 +86,7 @@ pub struct UnconfirmedHost {
 
 impl UnconfirmedHost {
     /// Charges for a packet of this size. A connect is a packet of none.
-    pub fn approach(&self, bytes: usize, now: Moment) -> Result<(), Reason> {
+    pub fn charge(&self, bytes: usize, now: Moment) -> Result<(), Reason> {
         let affordable = || {
             bytes <= BURST_BYTES
                 && self.packets.take(1, PACKETS, now)
@@ -95,7 +95,7 @@ impl UnconfirmedHost {
         (self.answered.load(Relaxed) || affordable()).then_some(()).ok_or(Reason::Unanswered)
     }
 
-    pub fn answer(&self) {
+    pub fn confirm(&self) {
         // Reading first keeps the cache line shared among workers.
         if !self.answered.load(Relaxed) {
             self.answered.store(true, Relaxed);
@@ -104,7 +104,7 @@ impl UnconfirmedHost {
 }
 
 impl Allowance for UnconfirmedHost {
-    fn is_rested(&self, now: Moment) -> bool {
+    fn is_idle(&self, now: Moment) -> bool {
         self.packets.is_full(now) && self.bytes.is_full(now)
     }
 }
@@ -118,63 +118,49 @@ mod tests {
     const HOST: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
 
     /// Each packet comes from a new session.
-    fn passed(unconfirmed_hosts: &UnconfirmedHosts, bytes: usize, second: u64) -> usize {
+    fn passed(hosts: &UnconfirmedHosts, bytes: usize, second: u64) -> usize {
         let now = Moment::START + Duration::from_secs(second);
         (0..100)
             .filter(|_| {
-                unconfirmed_hosts.meet(HOST, HOST, false, now).unwrap().approach(bytes, now).is_ok()
+                hosts.get_or_insert(HOST, HOST, false, now).unwrap().charge(bytes, now).is_ok()
             })
             .count()
     }
 
     #[test]
     fn a_silent_host_gets_a_trickle_from_all_sessions_together() {
-        let unconfirmed_hosts = UnconfirmedHosts::default();
-        assert_eq!(
-            [passed(&unconfirmed_hosts, 10, 0), passed(&unconfirmed_hosts, 10, 1)],
-            [20, 10]
-        );
-        let unconfirmed_hosts = UnconfirmedHosts::default();
-        assert_eq!(
-            [passed(&unconfirmed_hosts, 1024, 0), passed(&unconfirmed_hosts, 1024, 1)],
-            [8, 4]
-        );
+        let hosts = UnconfirmedHosts::default();
+        assert_eq!([passed(&hosts, 10, 0), passed(&hosts, 10, 1)], [20, 10]);
+        let hosts = UnconfirmedHosts::default();
+        assert_eq!([passed(&hosts, 1024, 0), passed(&hosts, 1024, 1)], [8, 4]);
         assert_eq!(passed(&UnconfirmedHosts::default(), BURST_BYTES + 1, 0), 0);
     }
 
     /// Has a client name new hosts until it is refused, and gives those that it got.
-    fn fill(
-        unconfirmed_hosts: &UnconfirmedHosts,
-        client: u16,
-        now: Moment,
-    ) -> Vec<Arc<UnconfirmedHost>> {
+    fn fill(hosts: &UnconfirmedHosts, client: u16, now: Moment) -> Vec<Arc<UnconfirmedHost>> {
         let host = |n: u16| IpAddr::from([0x2001, 0xdb8, 0, 0, 0, 0, client, n]);
         let address = |n: u16| IpAddr::from([0x2001, 0xdb8, 1, client, 0, 0, 0, n]);
         (0..u16::MAX)
-            .map_while(|n| unconfirmed_hosts.meet(host(n), address(n), false, now).ok())
+            .map_while(|n| hosts.get_or_insert(host(n), address(n), false, now).ok())
             .collect()
     }
 
     #[test]
     fn a_thousand_greedy_addresses_leave_room_for_the_next() {
-        let unconfirmed_hosts = UnconfirmedHosts::default();
-        let held: Vec<_> =
-            (0..=1000).map(|client| fill(&unconfirmed_hosts, client, Moment::START)).collect();
-        assert_eq!([held[0].len(), held[1000].len()], [3971, LEAST_SHARE]);
+        let hosts = UnconfirmedHosts::default();
+        let held: Vec<_> = (0..=1000).map(|client| fill(&hosts, client, Moment::START)).collect();
+        assert_eq!([held[0].len(), held[1000].len()], [3971, MIN_QUOTA]);
         drop(held);
-        assert_eq!(
-            fill(&unconfirmed_hosts, 1000, Moment::START + Duration::from_secs(1)).len(),
-            3971
-        );
+        assert_eq!(fill(&hosts, 1000, Moment::START + Duration::from_secs(1)).len(), 3971);
     }
 
     #[test]
     fn an_answer_lifts_the_limit_while_the_host_is_in_use() {
-        let unconfirmed_hosts = UnconfirmedHosts::default();
-        let held = unconfirmed_hosts.meet(HOST, HOST, false, Moment::START).unwrap();
-        held.answer();
-        assert_eq!(passed(&unconfirmed_hosts, 60_000, 0), 100);
+        let hosts = UnconfirmedHosts::default();
+        let held = hosts.get_or_insert(HOST, HOST, false, Moment::START).unwrap();
+        held.confirm();
+        assert_eq!(passed(&hosts, 60_000, 0), 100);
         drop(held);
-        assert_eq!(passed(&unconfirmed_hosts, 10, 1), 20);
+        assert_eq!(passed(&hosts, 10, 1), 20);
     }
 }

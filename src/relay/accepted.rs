@@ -15,9 +15,9 @@ use super::{PendingConnections, clock};
 use crate::model::{Reason, Request};
 use crate::net::Listener;
 use crate::pipeline::TargetRequest;
-use crate::transport::mux::{self, Credentials, Version};
+use crate::transport::mux::{self, Credentials, MuxVersion};
 use crate::transport::upstream_request::UpstreamResponse;
-use crate::transport::{Link, Receipt};
+use crate::transport::{AckWatch, Link};
 
 /// A client at the door.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub struct ClientInfo {
 pub enum Accepted {
     New(Box<Driver>),
     /// To a session that it had before, on any worker.
-    Back(ResumeHandle),
+    Resumed(ResumeHandle),
     /// It is admitted later, socket by socket.
     Mux(Box<Mux>),
 }
@@ -59,7 +59,8 @@ impl Accepted {
         client_info: ClientInfo,
         pending: &Rc<PendingConnections>,
     ) -> Result<Self, Reason> {
-        if let Some(version) = client_info.query(mux::QUERY_KEY).and_then(|it| Version::named(&it))
+        if let Some(version) =
+            client_info.query(mux::QUERY_KEY).and_then(|it| MuxVersion::named(&it))
         {
             return Ok(Self::Mux(Mux::new(version, route, listener, client_info, pending)));
         }
@@ -86,7 +87,7 @@ impl Accepted {
         if let Some(key) = key
             && let Some(answer) = resume::ask(key, route, listener, &client_info).await
         {
-            return answer.map(Self::Back);
+            return answer.map(Self::Resumed);
         }
         Self::admit(route, listener, client_info, target_request, key).await
     }
@@ -110,7 +111,7 @@ impl Accepted {
     pub async fn connect(&mut self, response: &mut Option<UpstreamResponse>) -> Result<(), Reason> {
         match self {
             Self::New(session) => session.connect(response).await,
-            Self::Back(_) | Self::Mux(_) => Ok(()),
+            Self::Resumed(_) | Self::Mux(_) => Ok(()),
         }
     }
 
@@ -118,7 +119,7 @@ impl Accepted {
     pub fn largest_packet(&self) -> usize {
         match self {
             Self::New(session) => session.largest_packet(),
-            Self::Back(resume) => resume.session.largest_packet,
+            Self::Resumed(resume) => resume.session.largest_packet,
             Self::Mux(mux) => mux.largest_frame(),
         }
     }
@@ -130,7 +131,7 @@ impl Accepted {
     pub fn start(self, link: Box<dyn Link + Send>) {
         match self {
             Self::New(session) => session.start(link),
-            Self::Back(resume) => resume.attach(link),
+            Self::Resumed(resume) => resume.attach(link),
             Self::Mux(mux) => mux.start(link),
         }
     }
@@ -141,14 +142,14 @@ impl Accepted {
     }
 
     /// Starts when the client has acknowledged its answer, or at once if there is no `receipt`.
-    pub async fn start_after(
+    pub async fn start_after_ack(
         self,
-        receipt: Option<Receipt>,
+        ack: Option<AckWatch>,
         mut link: Box<dyn Link + Send>,
         timeout: Option<Duration>,
     ) {
-        if let Some(mut receipt) = receipt {
-            let acknowledged = poll_fn(|cx| receipt.poll(cx, &mut *link));
+        if let Some(mut ack) = ack {
+            let acknowledged = poll_fn(|cx| ack.poll(cx, &mut *link));
             if clock::within(timeout, acknowledged).await != Some(true) {
                 return self.abandon();
             }

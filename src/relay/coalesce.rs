@@ -21,7 +21,7 @@ const BACK_OFF: u32 = 20 * WINDOW;
 
 thread_local! {
     static TURNS: Cell<u32> = const { Cell::new(0) };
-    static MODERATOR: RefCell<Coalescer> = RefCell::default();
+    static COALESCER: RefCell<Coalescer> = RefCell::default();
 }
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ struct Coalescer {
 
 /// For the calling worker, which never naps without one.
 pub fn set_period(period: Option<Duration>) {
-    MODERATOR.set(Coalescer { period, ..Coalescer::default() });
+    COALESCER.set(Coalescer { period, ..Coalescer::default() });
 }
 
 /// A session has had a turn.
@@ -49,19 +49,19 @@ pub fn note_turn() {
 
 /// For the runtime to call whenever it has run out of work.
 pub fn before_sleep() {
-    let nap = MODERATOR.with_borrow_mut(|moderator| moderator.nap(TURNS.take(), clock::now));
-    if !nap.is_zero() {
-        std::thread::sleep(nap);
+    let delay = COALESCER.with_borrow_mut(|coalescer| coalescer.delay(TURNS.take(), clock::now));
+    if !delay.is_zero() {
+        std::thread::sleep(delay);
     }
 }
 
 impl Coalescer {
     /// Most calls have no need of the time.
-    fn nap(&mut self, turns: u32, now: impl Fn() -> Moment) -> Duration {
+    fn delay(&mut self, turns: u32, now: impl Fn() -> Moment) -> Duration {
         let Some(period) = self.period else { return Duration::ZERO };
         (self.turns, self.sleeps) = (self.turns.saturating_add(turns), self.sleeps + 1);
         if self.sleeps == WINDOW {
-            self.judge(period, now());
+            self.evaluate_window(period, now());
         }
         let Some(end) = self.period_ends else { return Duration::ZERO };
         let now = now();
@@ -69,7 +69,7 @@ impl Coalescer {
         end - now
     }
 
-    fn judge(&mut self, period: Duration, now: Moment) {
+    fn evaluate_window(&mut self, period: Duration, now: Moment) {
         let is_dense = now - replace(&mut self.since, now) < DENSE * take(&mut self.turns);
         self.sleeps = 0;
         match self.period_ends {
@@ -90,14 +90,14 @@ mod tests {
     const WORK: Duration = Duration::from_micros(5);
     const PERIOD: Option<Duration> = Some(Duration::from_micros(300));
 
-    fn moderator(period: Option<Duration>) -> Coalescer {
+    fn coalescer(period: Option<Duration>) -> Coalescer {
         Coalescer { period, ..Coalescer::default() }
     }
 
     /// One second of packets that come every so many microseconds: how often the worker woke, and
     /// the longest that one waited for a nap.
     fn steady(period: Option<Duration>, micros: u64) -> (u32, Duration) {
-        let (mut moderator, gap) = (moderator(period), Duration::from_micros(micros));
+        let (mut coalescer, gap) = (coalescer(period), Duration::from_micros(micros));
         let (mut now, mut next, mut wakes, mut longest) =
             (Moment::START, Moment::START, 0, Duration::ZERO);
         while now < Moment::START + SECOND {
@@ -106,8 +106,8 @@ mod tests {
             while next <= now {
                 (next, now, turns) = (next + gap, now + WORK, turns + 1);
             }
-            let nap = moderator.nap(turns, || now);
-            (now, wakes, longest) = (now + nap, wakes + 1, longest.max(nap));
+            let delay = coalescer.delay(turns, || now);
+            (now, wakes, longest) = (now + delay, wakes + 1, longest.max(delay));
         }
         (wakes, longest)
     }
@@ -130,10 +130,10 @@ mod tests {
 
     #[test]
     fn a_peer_that_waits_for_each_answer_is_hardly_slowed() {
-        let (mut moderator, mut now, mut answers) = (moderator(PERIOD), Moment::START, 0);
+        let (mut coalescer, mut now, mut answers) = (coalescer(PERIOD), Moment::START, 0);
         let round_trip = 5 * WORK;
         while now < Moment::START + SECOND {
-            now = now + moderator.nap(1, || now).max(round_trip - WORK) + WORK;
+            now = now + coalescer.delay(1, || now).max(round_trip - WORK) + WORK;
             answers += 1;
         }
         assert!(round_trip * answers > SECOND * 9 / 10, "{answers}");

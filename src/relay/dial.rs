@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::clock;
-use super::hosts::Hosted;
+use super::hosts::RegisteredHost;
 use super::pool::Lease;
 use super::route::Route;
 use super::servers::server_at;
@@ -17,9 +17,9 @@ use crate::model::{Direction, Reason, Transport};
 use crate::net::Server;
 use crate::pipeline::{Shape, Target};
 use crate::policy::{Admitted, UnconfirmedHost};
-use crate::transport::identity::Identity;
+use crate::transport::identity::SourceIdentity;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
-use crate::transport::{self, Link, Opened, upstream_failure};
+use crate::transport::{self, Link, UpstreamConnection, upstream_error_reason};
 
 /// Works through the addresses that a session could use, best first.
 pub struct Dialer {
@@ -34,7 +34,7 @@ pub struct Dialer {
     current: Option<(Server, Option<Lease>)>,
     addresses: VecDeque<Admitted>,
     /// On a route that leads to hosts, those that are left to try, the next one last.
-    hosts: Vec<Arc<Hosted>>,
+    hosts: Vec<Arc<RegisteredHost>>,
     failure: Reason,
     request: UpstreamRequest,
     /// That of the WebSocket or WebTransport server that has accepted or denied the request.
@@ -97,7 +97,7 @@ impl Dialer {
             return Err(Reason::UpstreamDenied);
         }
         if let Some(hosted) = self.hosts.last() {
-            return Ok(Admitted { address: hosted.line.peer(), exact: true });
+            return Ok(Admitted { address: hosted.tunnel.peer(), exact: true });
         }
         loop {
             if let Some(address) = self.addresses.pop_front() {
@@ -135,7 +135,7 @@ impl Dialer {
     pub async fn connect(
         &mut self,
         to: Admitted,
-        identity: &Identity,
+        identity: &SourceIdentity,
         shape: Shape,
     ) -> Option<Connection> {
         if let Some(hosted) = self.hosts.pop() {
@@ -157,17 +157,19 @@ impl Dialer {
             open(&server, to.address, identity, &self.route.plan.tls, shape, &self.request),
         );
         match opened.await.unwrap_or(Err((Reason::UpstreamTimeout, None))) {
-            Ok(Opened { link: Some(link), response }) => {
-                unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.answer());
+            Ok(UpstreamConnection { link: Some(link), response }) => {
+                unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.confirm());
                 self.response = response;
                 Some(Connection { link, lease: self.current.take()?.1, unconfirmed_host })
             }
             // The server is sound, and a client must not be able to have it marked as failing.
-            Ok(Opened { response: Some(response), .. }) if self.request.is_denied_by(&response) => {
+            Ok(UpstreamConnection { response: Some(response), .. })
+                if self.request.is_denied_by(&response) =>
+            {
                 (self.failure, self.response) = (Reason::UpstreamDenied, Some(response));
                 None
             }
-            Ok(Opened { response, .. }) => {
+            Ok(UpstreamConnection { response, .. }) => {
                 let cause = response.map(|it| format!("it answered {}", it.status()));
                 self.report(&server, Reason::UpstreamHandshake, cause.as_deref());
                 None
@@ -182,9 +184,13 @@ impl Dialer {
         }
     }
 
-    async fn connect_through(&mut self, hosted: &Hosted, shape: Shape) -> Option<Connection> {
+    async fn connect_through(
+        &mut self,
+        hosted: &RegisteredHost,
+        shape: Shape,
+    ) -> Option<Connection> {
         let max_packet = shape.packet_size[Direction::FromServer as usize];
-        let connecting = hosted.line.connect(shape.framing, max_packet);
+        let connecting = hosted.tunnel.connect(shape.framing, max_packet);
         let (reason, cause) =
             match clock::within(self.route.plan.rules.limits.handshake, connecting).await {
                 Some(Ok(link)) => {
@@ -231,11 +237,11 @@ impl Dialer {
 async fn open(
     server: &Server,
     address: SocketAddr,
-    identity: &Identity,
+    identity: &SourceIdentity,
     tls: &Tls,
     shape: Shape,
     request: &UpstreamRequest,
-) -> Result<Opened, (Reason, Option<String>)> {
+) -> Result<UpstreamConnection, (Reason, Option<String>)> {
     let max_packet = shape.packet_size[Direction::FromServer as usize];
     let opened =
         transport::open(server, address, identity, tls, shape.framing, max_packet, request).await;
@@ -243,5 +249,5 @@ async fn open(
 }
 
 fn explain(error: io::Error) -> (Reason, Option<String>) {
-    (upstream_failure(&error), error.get_ref().map(ToString::to_string))
+    (upstream_error_reason(&error), error.get_ref().map(ToString::to_string))
 }

@@ -14,16 +14,16 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::clock;
-use super::pool::{Health, Lease, Member};
+use super::pool::{Health, Lease, PoolMember};
 use super::route::Route;
 use super::servers::server_at;
 use crate::model::Packet;
 use crate::net::Server;
 use crate::pipeline::Target;
 use crate::policy::Admitted;
-use crate::transport::identity::Identity;
+use crate::transport::identity::SourceIdentity;
 use crate::transport::udp::UdpLink;
-use crate::transport::{Arrival, Inflow, Link, Queue};
+use crate::transport::{Arrival, Link, Queue, ReadStatus};
 
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// The most that one pause of the client adds to a server's silence: it may have asked nothing.
@@ -44,10 +44,10 @@ pub struct Search {
     pub route: Rc<Route>,
     pub target: Target,
     pub offset: u16,
-    pub identity: Identity,
+    pub identity: SourceIdentity,
     pub current: SocketAddr,
     /// The current server, if it is a fixed one.
-    pub member: Option<Arc<Member>>,
+    pub member: Option<Arc<PoolMember>>,
     pub health: Arc<Health>,
 }
 
@@ -63,7 +63,7 @@ pub struct Replacement {
 
 struct Candidate {
     address: Admitted,
-    member: Option<Arc<Member>>,
+    member: Option<Arc<PoolMember>>,
     health: Arc<Health>,
 }
 
@@ -132,7 +132,7 @@ impl Search {
     }
 
     /// The current server comes first, since its name may lead to a new address.
-    fn servers(&self) -> Vec<(Server, Option<Arc<Member>>)> {
+    fn servers(&self) -> Vec<(Server, Option<Arc<PoolMember>>)> {
         if let Target::Named { destination, .. } = &self.target {
             return vec![(server_at(destination), None)];
         }
@@ -142,7 +142,7 @@ impl Search {
         best.map(|member| (member.server.clone(), Some(member))).collect()
     }
 
-    fn is_current(&self, member: Option<&Arc<Member>>) -> bool {
+    fn is_current(&self, member: Option<&Arc<PoolMember>>) -> bool {
         member.map(Arc::as_ptr) == self.member.as_ref().map(Arc::as_ptr)
     }
 
@@ -176,7 +176,7 @@ impl Search {
             match flow {
                 _ if !replies.is_empty() => return Poll::Ready(true),
                 Err(_) => return Poll::Ready(false),
-                Ok(Inflow::More) => cx.waker().wake_by_ref(),
+                Ok(ReadStatus::More) => cx.waker().wake_by_ref(),
                 Ok(_) => {}
             }
             Poll::Pending

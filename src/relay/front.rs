@@ -14,8 +14,8 @@ use super::route::Route;
 use crate::model::{Reason, Throttle, Transport};
 use crate::net::Accept;
 use crate::policy::{Forwarded, forwarded_client};
-use crate::transport::proxy_header::{self, Unread};
-use crate::transport::udp_listener::{Fronts, Headers};
+use crate::transport::proxy_header::{self, HeaderReadError};
+use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy};
 
 /// The headers in which front ends commonly name a client.
 const CLIENT_IP_HEADERS: [&str; 5] =
@@ -32,7 +32,7 @@ impl Route {
         let lines = headers.get_all(header).into_iter().map(HeaderValue::as_bytes);
         let found = forwarded_client(addresses, peer, lines);
         if addresses.trusts(peer.ip())
-            && let Some(cause) = doubt(&found, header, headers)
+            && let Some(cause) = misconfiguration_hint(&found, header, headers)
             && let Some(suppressed) = LINES.admit(clock::now())
         {
             let (route, client) = (&*self.plan.name, found.client);
@@ -43,7 +43,7 @@ impl Route {
 }
 
 /// Why the address that was found in `header` may not be the player's.
-fn doubt(found: &Forwarded, header: &str, headers: &HeaderMap) -> Option<String> {
+fn misconfiguration_hint(found: &Forwarded, header: &str, headers: &HeaderMap) -> Option<String> {
     if let Some(entry) = found.unreadable {
         let entry = entry[..entry.len().min(LONGEST_ENTRY)].escape_ascii();
         return Some(format!("`{entry}` in `{header}` is no address"));
@@ -69,14 +69,14 @@ fn doubt(found: &Forwarded, header: &str, headers: &HeaderMap) -> Option<String>
     })
 }
 
-impl Fronts for ListenerState {
+impl ProxyHeaderPolicy for ListenerState {
     /// The routes of a port agree on who sends them.
-    fn headers_from(&self, peer: SocketAddr) -> Headers {
+    fn headers_from(&self, peer: SocketAddr) -> HeaderMode {
         let rules = &self.route(self.first_binding()).plan.rules;
         match rules.addresses.accept.filter(|_| rules.addresses.trusts(peer.ip())) {
-            None => Headers::Never,
-            Some(Accept::Always) => Headers::Always,
-            Some(Accept::Once) => Headers::Once { memory: rules.limits.idle(Transport::Udp) },
+            None => HeaderMode::Never,
+            Some(Accept::Always) => HeaderMode::Always,
+            Some(Accept::Once) => HeaderMode::Once { expiry: rules.limits.idle(Transport::Udp) },
         }
     }
 
@@ -98,19 +98,19 @@ pub async fn read_header(
     stream: &mut TcpStream,
     peer: SocketAddr,
 ) -> Option<SocketAddr> {
-    let state = slot.borrow().clone();
-    let (_place, overdue) = state.pending.enter(state.handshake_timeout());
+    let listener = slot.borrow().clone();
+    let (_pending_slot, expired) = listener.pending.enter(listener.handshake_timeout());
     let reason = tokio::select! {
         biased;
         header = proxy_header::read(stream) => match header {
             // A reload may have closed the port meanwhile.
             Ok(_) if slot.borrow().is_closed() => Reason::RouteChanged,
             Ok(header) => return Some(header.client.unwrap_or(peer)),
-            Err(Unread::Silent) => return None,
-            Err(Unread::Bad) => Reason::ProxyHeader,
+            Err(HeaderReadError::Silent) => return None,
+            Err(HeaderReadError::Bad) => Reason::ProxyHeader,
         },
-        () = overdue => Reason::HandshakeTimeout,
+        () = expired => Reason::HandshakeTimeout,
     };
-    state.refuse_peer(peer, &reason);
+    listener.refuse_peer(peer, &reason);
     None
 }

@@ -10,10 +10,10 @@ use crate::model::{Game, GameName, JoinPolicy, Transport};
 use crate::transport::reverse_tunnel::ReverseTunnel;
 
 #[derive(Default)]
-pub struct Hosts(RwLock<BTreeMap<GameName, Arc<Hosted>>>);
+pub struct HostRegistry(RwLock<BTreeMap<GameName, Arc<RegisteredHost>>>);
 
-pub struct Hosted {
-    pub line: Arc<ReverseTunnel>,
+pub struct RegisteredHost {
+    pub tunnel: Arc<ReverseTunnel>,
     pub join_policy: JoinPolicy,
     game: Game,
     players: AtomicU32,
@@ -21,34 +21,35 @@ pub struct Hosted {
 
 /// A host stays listed until this is dropped, or another takes its place.
 pub struct Listing {
-    hosts: Arc<Hosts>,
-    pub hosted: Arc<Hosted>,
+    hosts: Arc<HostRegistry>,
+    pub hosted: Arc<RegisteredHost>,
 }
 
-impl Hosts {
+impl HostRegistry {
     pub fn list(
         self: &Arc<Self>,
         game: Game,
         join_policy: JoinPolicy,
-        line: Arc<ReverseTunnel>,
+        tunnel: Arc<ReverseTunnel>,
     ) -> Listing {
-        let hosted = Arc::new(Hosted { line, join_policy, players: game.players.into(), game });
+        let hosted =
+            Arc::new(RegisteredHost { tunnel, join_policy, players: game.players.into(), game });
         let mut hosts = self.0.write();
         hosts.insert(hosted.game.name.clone(), hosted.clone());
         Listing { hosts: self.clone(), hosted }
     }
 
-    pub fn find(&self, name: &GameName) -> Option<Arc<Hosted>> {
+    pub fn find(&self, name: &GameName) -> Option<Arc<RegisteredHost>> {
         self.0.read().get(name).cloned()
     }
 
     /// In the order of their names.
-    pub fn all(&self) -> Vec<Arc<Hosted>> {
+    pub fn all(&self) -> Vec<Arc<RegisteredHost>> {
         self.0.read().values().cloned().collect()
     }
 
     /// Those of `names` that are registered, with the fewest players last.
-    pub fn ranked(&self, names: &[GameName]) -> Vec<Arc<Hosted>> {
+    pub fn ranked(&self, names: &[GameName]) -> Vec<Arc<RegisteredHost>> {
         let mut found: Vec<_> = names.iter().filter_map(|name| self.find(name)).collect();
         found.sort_by_cached_key(|hosted| hosted.players.load(Relaxed));
         found.reverse();
@@ -56,7 +57,7 @@ impl Hosts {
     }
 }
 
-impl Hosted {
+impl RegisteredHost {
     pub fn name(&self) -> &GameName {
         &self.game.name
     }

@@ -24,10 +24,10 @@ use super::{PendingConnections, clock, front, secure, websocket};
 use crate::metrics::contain_panic;
 use crate::model::{Reason, Throttle, Transport};
 use crate::plan::{Port, RouteBinding};
-use crate::transport::Inflow;
-use crate::transport::bind::{Listening, unmapped};
+use crate::transport::ReadStatus;
+use crate::transport::bind::{BoundSocket, unmapped};
 use crate::transport::tcp::TcpLink;
-use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
+use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpListener};
 
 /// Holds a port's current state, which a reload replaces.
 pub type ListenerSlot = Rc<RefCell<Rc<ListenerState>>>;
@@ -58,7 +58,7 @@ impl PortRoutes {
     pub fn new(port: &Port, routes: &Routes) -> Self {
         let limits = port.bindings.iter().map(|it| routes[it.route].plan.rules.limits.handshake);
         let handshake_timeout = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
-        let address_checkers = secure::screening_routes(port, routes);
+        let address_checkers = secure::address_checking_routes(port, routes);
         Self { port: port.clone(), routes: routes.clone(), address_checkers, handshake_timeout }
     }
 }
@@ -103,16 +103,16 @@ impl ListenerState {
     }
 }
 
-pub fn serve(slot: ListenerSlot, socket: Listening) -> io::Result<LocalBoxFuture<'static, ()>> {
+pub fn serve(slot: ListenerSlot, socket: BoundSocket) -> io::Result<LocalBoxFuture<'static, ()>> {
     Ok(match socket {
-        Listening::Quic(share) => super::webtransport::serve(slot, share)?.boxed_local(),
-        Listening::Datagram(socket) => serve_udp(slot, UdpListener::new(socket)?).boxed_local(),
-        Listening::Stream(socket) => {
+        BoundSocket::Quic(share) => super::webtransport::serve(slot, share)?.boxed_local(),
+        BoundSocket::Datagram(socket) => serve_udp(slot, UdpListener::new(socket)?).boxed_local(),
+        BoundSocket::Stream(socket) => {
             let welcome = move |mut stream: TcpStream, peer, local| {
                 if stream.as_raw_fd() as u64 >= slot.borrow().first_reserved {
                     return slot.borrow().refuse_peer(peer, &Reason::SessionLimit);
                 }
-                if slot.borrow().headers_from(peer) == Headers::Never {
+                if slot.borrow().headers_from(peer) == HeaderMode::Never {
                     return greet(&slot, stream, peer, local);
                 }
                 let slot = slot.clone();
@@ -149,11 +149,11 @@ pub async fn accept_each(
 
 fn greet(slot: &ListenerSlot, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
     let state = slot.borrow().clone();
-    if secure::screen(&state, client).is_err() {
+    if secure::check_client(&state, client).is_err() {
         return;
     }
     match state.port.transport {
-        Transport::Ws => spawn_local(websocket::greet(slot.clone(), stream, client, local)),
+        Transport::Ws => spawn_local(websocket::serve(slot.clone(), stream, client, local)),
         _ => spawn_local(greet_tcp(slot.clone(), stream, client, local)),
     };
 }
@@ -206,12 +206,12 @@ async fn serve_udp(slot: ListenerSlot, listener: Rc<UdpListener>) {
 }
 
 /// Has `receive` take each batch of datagrams that comes to a shared socket. Never ends.
-pub async fn receive_each(mut receive: impl FnMut(&mut Context) -> io::Result<Inflow>) {
+pub async fn receive_each(mut receive: impl FnMut(&mut Context) -> io::Result<ReadStatus>) {
     loop {
         let failure = poll_fn(|cx| {
-            match contain_panic(|| receive(cx)).unwrap_or(Ok(Inflow::More)) {
+            match contain_panic(|| receive(cx)).unwrap_or(Ok(ReadStatus::More)) {
                 // To the back of the queue, behind the tasks that this batch has woken.
-                Ok(Inflow::More) => cx.waker().wake_by_ref(),
+                Ok(ReadStatus::More) => cx.waker().wake_by_ref(),
                 Ok(_) => {}
                 Err(error) => return Poll::Ready(error),
             }

@@ -34,12 +34,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use crate::net::{Resolver, system_resolver};
-pub use hosts::{Hosted, Hosts};
+pub use hosts::{HostRegistry, RegisteredHost};
 use ipnet::IpNet;
 pub use listen::{accept_each, receive_each};
 use pages::Downloads;
 pub use pages::{last_response, name_in_folder};
-pub use pending_connections::{PendingConnections, Place};
+pub use pending_connections::{PendingConnections, PendingSlot};
 use snapshot::{LoadedRoutes, Snapshot};
 use tracing::warn;
 use worker::{PendingUpdate, Worker};
@@ -51,7 +51,7 @@ use crate::plan::{Plan, Port};
 use crate::registry::{Command, Message};
 use crate::script::LoadError;
 use crate::sys::{Isolated, IsolatedBuild};
-use crate::transport::bind::{self, Listening};
+use crate::transport::bind::{self, BoundSocket};
 
 /// How long a stuck disk can keep the process from ending.
 const LAST_WRITES: Duration = Duration::from_secs(3);
@@ -152,7 +152,7 @@ impl Relay {
     }
 
     /// Where a rendezvous lists its hosts.
-    pub fn hosts(&self) -> &Arc<Hosts> {
+    pub fn hosts(&self) -> &Arc<HostRegistry> {
         &self.snapshot.hosts
     }
 
@@ -198,7 +198,7 @@ impl Relay {
         Ok(loaded)
     }
 
-    fn bind(&self, port: &Port) -> Result<(SocketAddr, Vec<Listening>), StartError> {
+    fn bind(&self, port: &Port) -> Result<(SocketAddr, Vec<BoundSocket>), StartError> {
         let Port { transport, address, stack, ref owner, .. } = *port;
         let is_ours = |own: &Port| {
             own.transport.carrier() == transport.carrier() && own.address.port() == address.port()

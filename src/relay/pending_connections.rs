@@ -15,7 +15,7 @@ use crate::model::Moment;
 /// that are idle between requests go before any other.
 pub struct PendingConnections {
     capacity: usize,
-    arrivals: Cell<u64>,
+    next_id: Cell<u64>,
     waiting: RefCell<BTreeMap<(State, u64), oneshot::Sender<()>>>,
 }
 
@@ -27,8 +27,8 @@ enum State {
 }
 
 /// A place in the lobby, given up when it is dropped.
-pub struct Place {
-    pending: Rc<PendingConnections>,
+pub struct PendingSlot {
+    owner: Rc<PendingConnections>,
     key: Cell<(State, u64)>,
     /// When its time began.
     since: Rc<Cell<Moment>>,
@@ -36,76 +36,76 @@ pub struct Place {
 
 impl PendingConnections {
     pub fn new(capacity: usize) -> Rc<Self> {
-        Rc::new(Self { capacity, arrivals: Cell::new(0), waiting: RefCell::default() })
+        Rc::new(Self { capacity, next_id: Cell::new(0), waiting: RefCell::default() })
     }
 
     /// The future ends when the place's time is up or it is pushed out, unless it has left by then.
     pub fn enter(
         self: &Rc<Self>,
-        patience: Option<Duration>,
-    ) -> (Place, impl Future<Output = ()> + use<>) {
-        self.enter_as(State::Active, patience)
+        timeout: Option<Duration>,
+    ) -> (PendingSlot, impl Future<Output = ()> + use<>) {
+        self.enter_as(State::Active, timeout)
     }
 
     /// For a connection that is kept alive. It pushes out none but its like, until it is renewed.
     pub fn enter_idle(
         self: &Rc<Self>,
-        patience: Option<Duration>,
-    ) -> (Place, impl Future<Output = ()> + use<>) {
-        self.enter_as(State::Idle, patience)
+        timeout: Option<Duration>,
+    ) -> (PendingSlot, impl Future<Output = ()> + use<>) {
+        self.enter_as(State::Idle, timeout)
     }
 
     fn enter_as(
         self: &Rc<Self>,
         state: State,
-        patience: Option<Duration>,
-    ) -> (Place, impl Future<Output = ()> + use<>) {
-        let (push_out, mut pushed_out) = oneshot::channel();
+        timeout: Option<Duration>,
+    ) -> (PendingSlot, impl Future<Output = ()> + use<>) {
+        let (evict, mut evicted) = oneshot::channel();
         let key = (state, self.next_number());
         let mut waiting = self.waiting.borrow_mut();
-        waiting.insert(key, push_out);
+        waiting.insert(key, evict);
         if waiting.len() > self.capacity
             && let Some((_, oldest)) = waiting.pop_first()
         {
             let _ = oldest.send(());
         }
         let since = Rc::new(Cell::new(clock::now()));
-        let place = Place { pending: self.clone(), key: key.into(), since: since.clone() };
-        let left = move || patience.map(|patience| (since.get() + patience) - clock::now());
-        let overdue = async move {
+        let slot = PendingSlot { owner: self.clone(), key: key.into(), since: since.clone() };
+        let left = move || timeout.map(|timeout| (since.get() + timeout) - clock::now());
+        let expired = async move {
             loop {
-                match clock::within(left(), &mut pushed_out).await {
+                match clock::within(left(), &mut evicted).await {
                     Some(Err(_has_left)) => pending().await,
                     None if left() != Some(Duration::ZERO) => {}
                     _ => return,
                 }
             }
         };
-        (place, overdue)
+        (slot, expired)
     }
 
     fn next_number(&self) -> u64 {
-        self.arrivals.replace(self.arrivals.get() + 1)
+        self.next_id.replace(self.next_id.get() + 1)
     }
 }
 
-impl Place {
+impl PendingSlot {
     /// Makes it the newest again, with all of its time.
     pub fn renew(&self) {
-        let key = (State::Active, self.pending.next_number());
-        let mut waiting = self.pending.waiting.borrow_mut();
-        if let Some(push_out) = waiting.remove(&self.key.replace(key)) {
-            waiting.insert(key, push_out);
+        let key = (State::Active, self.owner.next_number());
+        let mut waiting = self.owner.waiting.borrow_mut();
+        if let Some(evict) = waiting.remove(&self.key.replace(key)) {
+            waiting.insert(key, evict);
         }
         self.since.set(clock::now());
     }
 
     pub fn leave(&self) {
-        self.pending.waiting.borrow_mut().remove(&self.key.get());
+        self.owner.waiting.borrow_mut().remove(&self.key.get());
     }
 }
 
-impl Drop for Place {
+impl Drop for PendingSlot {
     fn drop(&mut self) {
         self.leave();
     }
@@ -123,8 +123,8 @@ mod tests {
         let (served, oldest) = (pending.enter(None), pending.enter(None));
         served.0.leave();
         let (newer, newest) = (pending.enter(None), pending.enter(None));
-        let overdue = [served.1, oldest.1, newer.1, newest.1].map(|it| it.now_or_never().is_some());
-        assert_eq!(overdue, [false, true, false, false]);
+        let expired = [served.1, oldest.1, newer.1, newest.1].map(|it| it.now_or_never().is_some());
+        assert_eq!(expired, [false, true, false, false]);
     }
 
     #[tokio::test]

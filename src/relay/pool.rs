@@ -14,13 +14,13 @@ use crate::net::{Host, Server};
 /// How long a server that failed is passed over, if there is another.
 const PENALTY: Duration = Duration::from_secs(10);
 /// How long a name's addresses are reused, so that a flood of clients is no flood of look-ups.
-const ANSWER_LIFE: Duration = Duration::from_secs(1);
+const DNS_CACHE_TTL: Duration = Duration::from_secs(1);
 /// How many addresses of one name are remembered, beside those that sessions are using.
-const ADDRESSES: usize = 16;
+const MAX_ADDRESSES: usize = 16;
 
-pub struct Pool(Vec<Arc<Member>>);
+pub struct Pool(Vec<Arc<PoolMember>>);
 
-pub struct Member {
+pub struct PoolMember {
     /// With one port.
     pub server: Server,
     sessions: AtomicUsize,
@@ -38,7 +38,7 @@ pub struct Health {
 }
 
 /// Counts as one of a server's sessions until it is dropped.
-pub struct Lease(Arc<Member>);
+pub struct Lease(Arc<PoolMember>);
 
 impl Pool {
     /// The servers behind the listening port that is `offset` into its range. Those that were in
@@ -50,7 +50,7 @@ impl Pool {
             let known =
                 earlier.and_then(|pool| pool.0.iter().find(|member| member.server == server));
             known.cloned().unwrap_or_else(|| {
-                Arc::new(Member {
+                Arc::new(PoolMember {
                     server,
                     sessions: AtomicUsize::new(0),
                     failing_until: AtomicU64::new(0),
@@ -76,19 +76,19 @@ impl Pool {
     }
 
     /// Every server, in the order in which [`lease`](Self::lease) would take them.
-    pub fn ranked(&self, now: Moment) -> Vec<Arc<Member>> {
+    pub fn ranked(&self, now: Moment) -> Vec<Arc<PoolMember>> {
         let mut members = self.0.clone();
         members.sort_by_cached_key(|member| member.rank(now));
         members
     }
 
     /// In the order of the route's list.
-    pub fn members(&self) -> &[Arc<Member>] {
+    pub fn members(&self) -> &[Arc<PoolMember>] {
         &self.0
     }
 }
 
-impl Member {
+impl PoolMember {
     fn rank(&self, now: Moment) -> (u64, usize) {
         (self.failing_until.load(Relaxed).max(now.nanos()), self.sessions.load(Relaxed))
     }
@@ -107,7 +107,7 @@ impl Member {
         if let Some((_, health)) = addresses.iter().find(|it| it.0 == ip) {
             return health.clone();
         }
-        if addresses.len() >= ADDRESSES {
+        if addresses.len() >= MAX_ADDRESSES {
             addresses.retain(|(_, health)| Arc::strong_count(health) > 1);
         }
         let health = Arc::<Health>::default();
@@ -119,12 +119,12 @@ impl Member {
         self.failing_until.store((now + PENALTY).nanos(), Relaxed);
     }
 
-    pub fn recall(&self, now: Moment) -> Option<Vec<IpAddr>> {
+    pub fn cached_addresses(&self, now: Moment) -> Option<Vec<IpAddr>> {
         let answers = self.answers.lock();
-        answers.as_ref().filter(|(at, _)| now - *at < ANSWER_LIFE).map(|(_, found)| found.clone())
+        answers.as_ref().filter(|(at, _)| now - *at < DNS_CACHE_TTL).map(|(_, found)| found.clone())
     }
 
-    pub fn remember(&self, answers: &[IpAddr], now: Moment) {
+    pub fn cache_addresses(&self, answers: &[IpAddr], now: Moment) {
         *self.answers.lock() = Some((now, answers.to_vec()));
     }
 }
@@ -153,20 +153,20 @@ impl Health {
 }
 
 impl Lease {
-    pub fn new(member: Arc<Member>) -> Self {
+    pub fn new(member: Arc<PoolMember>) -> Self {
         member.sessions.fetch_add(1, Relaxed);
         Self(member)
     }
 
-    pub fn member(&self) -> Arc<Member> {
+    pub fn member(&self) -> Arc<PoolMember> {
         self.0.clone()
     }
 }
 
 impl Deref for Lease {
-    type Target = Member;
+    type Target = PoolMember;
 
-    fn deref(&self) -> &Member {
+    fn deref(&self) -> &PoolMember {
         &self.0
     }
 }

@@ -11,11 +11,11 @@ use super::route::{Route, Routes};
 use crate::model::{Rate, Reason, Transport};
 use crate::plan::Port;
 use crate::transport::Stream;
-use crate::transport::tls::{self, Failure};
-use crate::transport::udp_listener::Fronts;
+use crate::transport::tls::{self, TlsError};
+use crate::transport::udp_listener::ProxyHeaderPolicy;
 
 /// The routes that [`screen`] asks, which are few even if thousands share the port.
-pub fn screening_routes(port: &Port, routes: &Routes) -> Vec<Rc<Route>> {
+pub fn address_checking_routes(port: &Port, routes: &Routes) -> Vec<Rc<Route>> {
     if port.tls.is_none() && port.transport != Transport::Wt {
         return Vec::new();
     }
@@ -26,16 +26,16 @@ pub fn screening_routes(port: &Port, routes: &Routes) -> Vec<Rc<Route>> {
 
 /// Refuses a client that no route of the port would let in, before its handshake costs a signature.
 /// A refusal has been counted and logged.
-pub fn screen(state: &ListenerState, client: SocketAddr) -> Result<(), Reason> {
-    if state.address_checkers.is_empty() {
+pub fn check_client(listener: &ListenerState, client: SocketAddr) -> Result<(), Reason> {
+    if listener.address_checkers.is_empty() {
         return Ok(());
     }
-    check(state, client.ip()).inspect_err(|reason| state.refuse_peer(client, reason))
+    check(listener, client.ip()).inspect_err(|reason| listener.refuse_peer(client, reason))
 }
 
-fn check(state: &ListenerState, client: IpAddr) -> Result<(), Reason> {
-    let (transport, now) = (state.port.transport, clock::now());
-    let routes = || state.address_checkers.iter().map(|route| &route.plan);
+fn check(listener: &ListenerState, client: IpAddr) -> Result<(), Reason> {
+    let (transport, now) = (listener.port.transport, clock::now());
+    let routes = || listener.address_checkers.iter().map(|route| &route.plan);
     // A front end names its client only in the request.
     if transport == Transport::Ws && routes().any(|route| route.rules.addresses.trusts(client)) {
         return Ok(());
@@ -58,23 +58,23 @@ fn check(state: &ListenerState, client: IpAddr) -> Result<(), Reason> {
 
 /// Counts a client that fails, or is `overdue`. On a plain port there is nothing to wait for.
 pub async fn accept(
-    state: &ListenerState,
+    listener: &ListenerState,
     socket: TcpStream,
     client: SocketAddr,
-    overdue: impl Future<Output = ()>,
+    expired: impl Future<Output = ()>,
 ) -> Option<Stream> {
-    let Some(config) = state.port.tls.clone() else { return Some(Stream::Plain(socket)) };
+    let Some(config) = listener.port.tls.clone() else { return Some(Stream::Plain(socket)) };
     let (reason, cause) = tokio::select! {
         biased;
         accepted = tls::accept(socket, config) => match accepted {
             Ok(stream) => return Some(stream),
-            Err(Failure::Silent) => return None,
-            Err(Failure::Plain) => (Reason::TlsExpected, None),
-            Err(Failure::Handshake(cause)) => (Reason::TlsHandshake, Some(cause)),
+            Err(TlsError::Silent) => return None,
+            Err(TlsError::Plain) => (Reason::TlsExpected, None),
+            Err(TlsError::Handshake(cause)) => (Reason::TlsHandshake, Some(cause)),
         },
-        () = overdue => (Reason::HandshakeTimeout, None),
+        () = expired => (Reason::HandshakeTimeout, None),
     };
-    let meter = &state.route(state.first_binding()).meter;
+    let meter = &listener.route(listener.first_binding()).meter;
     meter.handshake_failed(client, &reason, cause.as_deref(), clock::now());
     None
 }

@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use super::clock;
-use super::hosts::{Hosted, Hosts};
-use super::pool::{Member, Pool};
+use super::hosts::{HostRegistry, RegisteredHost};
+use super::pool::{Pool, PoolMember};
 use super::route::Route;
 use crate::config::Upstream;
 use crate::model::{Reason, Transport};
@@ -23,7 +23,7 @@ pub struct Servers {
     ports: Vec<Port>,
     listeners: Vec<Listener>,
     dns: Dns,
-    hosts: Arc<Hosts>,
+    hosts: Arc<HostRegistry>,
 }
 
 impl Servers {
@@ -32,7 +32,7 @@ impl Servers {
         rules: &Rules,
         listeners: &[(&Port, &Listener)],
         resolver: &Resolver,
-        hosts: &Arc<Hosts>,
+        hosts: &Arc<HostRegistry>,
         earlier: Option<&Self>,
     ) -> Self {
         let servers =
@@ -55,7 +55,7 @@ impl Servers {
     }
 
     /// The route's hosts that are registered, the best last.
-    pub fn hosts(&self, rules: &Rules) -> Vec<Arc<Hosted>> {
+    pub fn hosts(&self, rules: &Rules) -> Vec<Arc<RegisteredHost>> {
         match &rules.upstream {
             Upstream::Hosts(names) => self.hosts.ranked(names),
             _ => Vec::new(),
@@ -106,17 +106,17 @@ impl Servers {
 
 impl Route {
     /// The addresses of `host`. A fixed server's `member` keeps them for a moment.
-    pub(super) async fn resolve(&self, host: &Host, member: Option<&Member>) -> Vec<IpAddr> {
+    pub(super) async fn resolve(&self, host: &Host, member: Option<&PoolMember>) -> Vec<IpAddr> {
         let name = match host {
             Host::Address(ip) => return vec![*ip],
             Host::Name(name) => name,
         };
-        if let Some(answers) = member.and_then(|member| member.recall(clock::now())) {
+        if let Some(answers) = member.and_then(|member| member.cached_addresses(clock::now())) {
             return answers;
         }
         let patience = self.plan.rules.limits.handshake;
         let answers = clock::within(patience, self.servers.resolve(name)).await.unwrap_or_default();
-        member.inspect(|member| member.remember(&answers, clock::now()));
+        member.inspect(|member| member.cache_addresses(&answers, clock::now()));
         answers
     }
 

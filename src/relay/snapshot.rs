@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::listen::PortRoutes;
 use super::route::{Route, Routes};
 use super::servers::Servers;
-use super::{Hosts, Resolver};
+use super::{HostRegistry, Resolver};
 use crate::capture::{Recorder, Unwritable};
 use crate::plan::{self, Plan, Port};
 use crate::script::LoadError;
@@ -22,7 +22,7 @@ pub struct Snapshot {
     /// See [`plan::Descriptors::first_reserved`].
     pub first_reserved: u64,
     pub coalesce: Option<Duration>,
-    pub hosts: Arc<Hosts>,
+    pub hosts: Arc<HostRegistry>,
 }
 
 /// One worker's copy of a snapshot's routes, with their scripts loaded.

@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::model::{Arrival, Packet, Reason};
 use crate::pipeline::SharedState;
 use crate::plan::Plan;
-use crate::transport::{CloseFrame, Inflow, Link, LinkError, Queue};
+use crate::transport::{CloseFrame, Link, LinkError, Queue, ReadStatus};
 
 /// A client that sends one packet, and reports why it is closed.
 struct Client {
@@ -25,11 +25,15 @@ struct Client {
 }
 
 impl Link for Client {
-    fn receive(&mut self, _: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
+    fn receive(
+        &mut self,
+        _: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError> {
         let packet = self.packet.take();
         batch.extend(packet.map(|data| Arrival::Packet(Packet::new(data))));
         assert_ne!(packet, Some("fatal"));
-        Ok(Inflow::Waiting)
+        Ok(ReadStatus::Waiting)
     }
 
     fn poll_send(&mut self, _: &mut Context, _: &mut Queue) -> Poll<Result<(), LinkError>> {
@@ -88,7 +92,7 @@ async fn a_port_goes_on_after_a_panic() {
 
         spawn_local(receive_each(move |_| {
             panics_every_other_time();
-            Ok(Inflow::Waiting)
+            Ok(ReadStatus::Waiting)
         }));
         assert_eq!(counts.recv().await, Some(4));
     };

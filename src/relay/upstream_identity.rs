@@ -9,23 +9,27 @@ use crate::net::Host;
 use crate::pipeline::Rules;
 use crate::plan;
 use crate::policy::{SourceLease, source_bounds};
-use crate::transport::identity::{self, Identity};
-use crate::transport::upstream_failure;
+use crate::transport::identity::{self, SourceIdentity};
+use crate::transport::upstream_error_reason;
 
 /// Empty on a route that tells its servers nothing.
-pub struct UpstreamIdentity(Option<Box<(Identity, Vec<SourceLease>)>>);
+pub struct UpstreamIdentity(Option<Box<(SourceIdentity, Vec<SourceLease>)>>);
 
 impl UpstreamIdentity {
     pub fn new(rules: &Rules, &SessionInfo { client, local, .. }: &SessionInfo) -> Self {
         let lease = |&range| rules.shared.sources.lease(range, client.ip());
         let leases: Vec<_> = rules.addresses.source.iter().map(lease).collect();
         let sources = leases.iter().map(|lease| lease.address).collect();
-        let announce = rules.addresses.send.map(|version| (version, client, local));
-        let has_any = announce.is_some() || !leases.is_empty();
-        Self(has_any.then(|| Box::new((Identity { sources, announce, flow: None }, leases))))
+        let proxy_protocol = rules.addresses.send.map(|version| (version, client, local));
+        let has_any = proxy_protocol.is_some() || !leases.is_empty();
+        Self(
+            has_any.then(|| {
+                Box::new((SourceIdentity { sources, proxy_protocol, flow: None }, leases))
+            }),
+        )
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> SourceIdentity {
         self.0.as_ref().map(|it| it.0.clone()).unwrap_or_default()
     }
 }
@@ -42,12 +46,12 @@ pub fn check_source(route: &plan::Route) -> Result<(), StartError> {
                 "it is not this host's; make it so with `ip route add local {range} dev lo`"
             ));
         }
-        let identity = Identity { sources: vec![bounds[0]], ..Identity::default() };
+        let identity = SourceIdentity { sources: vec![bounds[0]], ..SourceIdentity::default() };
         for server in servers {
             if let Host::Address(ip) = server.host
                 && ip.is_ipv4() == bounds[0].is_ipv4()
                 && let Err(error) = identity.connect_udp(SocketAddr::new(ip, *server.ports.start()))
-                && upstream_failure(&error) == Reason::UpstreamSource
+                && upstream_error_reason(&error) == Reason::UpstreamSource
             {
                 return refuse(format!("{server} cannot be reached from it"));
             }

@@ -16,16 +16,16 @@ use super::accepted::{Accepted, ClientInfo};
 use super::http1::{self, Connection};
 use super::listen::ListenerSlot;
 use super::pages::{self, Download, Resource, Response};
-use super::pending_connections::Place;
+use super::pending_connections::PendingSlot;
 use super::{clock, secure};
 use crate::model::{Reason, Request, Transport};
 use crate::plan::RouteBinding;
-use crate::transport::Receipt;
-use crate::transport::upgrade::{self, Flaw, Offer};
+use crate::transport::AckWatch;
+use crate::transport::upgrade::{self, UpgradeError, UpgradeRequest};
 use crate::transport::upstream_request::end_to_end;
 use crate::transport::ws::{Role, WsLink};
 
-struct Visit {
+struct Handshake {
     /// Looked at when each request has come, so that a slow one gets no stale rules.
     slot: ListenerSlot,
     peer: SocketAddr,
@@ -37,7 +37,7 @@ struct Visit {
 
 /// What becomes of the connection after a request.
 enum Outcome {
-    Upgrade(Accepted, Option<Receipt>),
+    Upgrade(Accepted, Option<AckWatch>),
     Download(Download),
     Close,
 }
@@ -50,69 +50,72 @@ enum Answer {
     Serve(Resource, Option<IpAddr>, Option<Duration>),
 }
 
-pub async fn greet(slot: ListenerSlot, socket: TcpStream, peer: SocketAddr, local: SocketAddr) {
-    let state = slot.borrow().clone();
-    let (mut place, overdue) = state.pending.enter(state.handshake_timeout());
-    let mut overdue = pin!(Either::Left(overdue));
-    let Some(stream) = secure::accept(&state, socket, peer, &mut overdue).await else { return };
-    let (pending, downloads) = (state.pending.clone(), state.downloads.clone());
+pub async fn serve(slot: ListenerSlot, socket: TcpStream, peer: SocketAddr, local: SocketAddr) {
+    let listener = slot.borrow().clone();
+    let (mut pending_slot, expired) = listener.pending.enter(listener.handshake_timeout());
+    let mut expired = pin!(Either::Left(expired));
+    let Some(stream) = secure::accept(&listener, socket, peer, &mut expired).await else { return };
+    let (pending, downloads) = (listener.pending.clone(), listener.downloads.clone());
     // A connection that lasts must not keep the routes of an earlier config alive.
-    drop(state);
-    let visit = Visit { slot, peer, client: peer.into(), local, is_secure: stream.is_secure() };
+    drop(listener);
+    let handshake =
+        Handshake { slot, peer, client: peer.into(), local, is_secure: stream.is_secure() };
     let mut connection = Connection::new(stream);
 
     loop {
-        let Some(outcome) = unless(&mut overdue, visit.exchange(&mut connection, &place)).await
+        let Some(outcome) =
+            unless(&mut expired, handshake.exchange(&mut connection, &pending_slot)).await
         else {
-            return visit.report(&Reason::HandshakeTimeout, None);
+            return handshake.report(&Reason::HandshakeTimeout, None);
         };
         let download = match outcome {
-            Outcome::Upgrade(guest, receipt) => {
+            Outcome::Upgrade(accepted, ack) => {
                 let Connection { stream, unread } = connection;
-                let link = WsLink::new(stream, &unread, Role::Server, guest.largest_packet()).await;
-                let timeout = visit.slot.borrow().handshake_timeout();
-                return guest.start_after(receipt, Box::new(link), timeout).await;
+                let link =
+                    WsLink::new(stream, &unread, Role::Server, accepted.largest_packet()).await;
+                let timeout = handshake.slot.borrow().handshake_timeout();
+                return accepted.start_after_ack(ack, Box::new(link), timeout).await;
             }
             Outcome::Download(download) => download,
             Outcome::Close => return connection.close(),
         };
-        let Some(sent) = unless(&mut overdue, downloads.submit(download, connection)).await else {
-            return visit.report(&Reason::HandshakeTimeout, None);
+        let Some(sent) = unless(&mut expired, downloads.submit(download, connection)).await else {
+            return handshake.report(&Reason::HandshakeTimeout, None);
         };
-        place.leave();
+        pending_slot.leave();
         let Some(kept_alive) = sent.await else { return };
         connection = kept_alive;
 
         // A client that sends no further request has done nothing wrong, so it is not reported.
-        let (idle_place, idle) = pending.enter_idle(visit.slot.borrow().handshake_timeout());
-        place = idle_place;
-        overdue.set(Either::Right(idle));
-        if unless(&mut overdue, connection.has_request()).await != Some(true) {
+        let (idle_slot, idle) = pending.enter_idle(handshake.slot.borrow().handshake_timeout());
+        pending_slot = idle_slot;
+        expired.set(Either::Right(idle));
+        if unless(&mut expired, connection.has_request()).await != Some(true) {
             return connection.close();
         }
-        place.renew();
-        visit.client.set(peer);
+        pending_slot.renew();
+        handshake.client.set(peer);
     }
 }
 
 /// Nothing if `overdue` ends first.
-async fn unless<T>(overdue: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+async fn unless<T>(expired: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         biased;
         outcome = work => Some(outcome),
-        () = overdue => None,
+        () = expired => None,
     }
 }
 
-impl Visit {
+impl Handshake {
     /// Reads a request, and responds to it unless it is for a download.
-    async fn exchange(&self, connection: &mut Connection, place: &Place) -> Outcome {
+    async fn exchange(&self, connection: &mut Connection, pending_slot: &PendingSlot) -> Outcome {
         let Some(head) = connection.read_head().await else { return Outcome::Close };
         let (admitted, wanted, mut output) = (&Cell::new(None), &Cell::new(None), Vec::new());
         let handler = |request| async move {
-            match Box::pin(self.answer(request, place)).await {
-                Answer::Accept(response, guest) => {
-                    admitted.set(Some(guest));
+            match Box::pin(self.answer(request, pending_slot)).await {
+                Answer::Accept(response, accepted) => {
+                    admitted.set(Some(accepted));
                     Ok(response)
                 }
                 Answer::Refuse(response) => Ok(response),
@@ -128,44 +131,50 @@ impl Visit {
         if let Some((resource, client, timeout)) = wanted.take() {
             return Outcome::Download(Download { head, resource, client, timeout });
         }
-        let guest = admitted.take();
-        let before =
-            guest.as_ref().filter(|it| it.has_single_use_ticket()).map(|_| connection.delivery());
+        let accepted = admitted.take();
+        let before = accepted
+            .as_ref()
+            .filter(|it| it.has_single_use_ticket())
+            .map(|_| connection.delivery());
         if before.is_some_and(|it| it.has_left) {
-            guest.into_iter().for_each(Accepted::abandon);
+            accepted.into_iter().for_each(Accepted::abandon);
             return Outcome::Close;
         }
         // A client that has left the lobby, and does not read, is bounded by this time alone.
         let timeout = self.slot.borrow().handshake_timeout();
-        match (clock::within(timeout, connection.send(&output)).await, guest) {
-            (Some(Ok(())), Some(guest)) => {
-                return Outcome::Upgrade(guest, before.map(Receipt::new));
+        match (clock::within(timeout, connection.send(&output)).await, accepted) {
+            (Some(Ok(())), Some(accepted)) => {
+                return Outcome::Upgrade(accepted, before.map(AckWatch::new));
             }
-            (_, Some(guest)) => guest.abandon(),
+            (_, Some(accepted)) => accepted.abandon(),
             (_, None) => {}
         }
         Outcome::Close
     }
 
-    async fn answer(&self, request: hyper::Request<Incoming>, place: &Place) -> Answer {
-        let (state, path) = (self.slot.borrow().clone(), request.uri().path());
+    async fn answer(
+        &self,
+        request: hyper::Request<Incoming>,
+        pending_slot: &PendingSlot,
+    ) -> Answer {
+        let (listener, path) = (self.slot.borrow().clone(), request.uri().path());
         // Since this client connected, a reload may have closed the port or changed its scheme.
         let is_open =
-            |binding: &&RouteBinding| state.accepts(binding, Transport::Ws, self.is_secure);
-        let binding = state.port.binding_for(path).filter(is_open);
-        let route = state.route(binding.unwrap_or(state.first_binding()));
+            |binding: &&RouteBinding| listener.accepts(binding, Transport::Ws, self.is_secure);
+        let binding = listener.port.binding_for(path).filter(is_open);
+        let route = listener.route(binding.unwrap_or(listener.first_binding()));
         self.client.set(route.client_behind(self.peer, request.headers()));
         let Some(binding) = binding else {
-            return self.turn_away(&Reason::NoRoute, Some(path));
+            return self.reject(&Reason::NoRoute, Some(path));
         };
-        let offer = match Offer::of(&request) {
+        let offer = match UpgradeRequest::of(&request) {
             Ok(offer) => offer,
             Err(_) if !route.plan.rules.admits_address(self.client.get().ip()) => {
-                return self.turn_away(&Reason::ClientDenied, Some(path));
+                return self.reject(&Reason::ClientDenied, Some(path));
             }
-            Err(flaw) => {
+            Err(error) => {
                 let rest = &path[binding.listener.path.len()..];
-                if flaw == Flaw::NoUpgrade
+                if error == UpgradeError::NoUpgrade
                     && let Some(resource) = Resource::find(route, request.method(), rest)
                 {
                     // Chromium stops reading a large file until its page asks for the bytes, which
@@ -176,7 +185,7 @@ impl Visit {
                     return Answer::Serve(resource, client, timeout);
                 }
                 self.report(&Reason::BadRequest, Some(path));
-                return Answer::Refuse(correction(&flaw));
+                return Answer::Refuse(upgrade_error_response(&error));
             }
         };
 
@@ -187,15 +196,16 @@ impl Visit {
         let mut request = Request::new(target, headers);
         request.is_from_trusted_proxy = route.plan.rules.addresses.trusts(self.peer.ip());
         let client_info = ClientInfo::new(self.client.get(), self.local, Some(request));
-        let mut guest =
-            match Accepted::receive(route, &binding.listener, client_info, &state.pending).await {
-                Ok(guest) => guest,
+        let mut accepted =
+            match Accepted::receive(route, &binding.listener, client_info, &listener.pending).await
+            {
+                Ok(accepted) => accepted,
                 Err(reason) => return Answer::Refuse(refusal(&reason)),
             };
         // From here on the route's `sessions` limit counts this connection.
-        place.leave();
+        pending_slot.leave();
         let mut upstream = None;
-        let connected = guest.connect(&mut upstream).await;
+        let connected = accepted.connect(&mut upstream).await;
         let headers = upstream.iter().flat_map(|it| end_to_end(it.headers()));
         match connected {
             Ok(()) => {
@@ -204,7 +214,7 @@ impl Visit {
                 });
                 let mut response = offer.accept(chosen);
                 response.headers_mut().extend(headers.collect::<HeaderMap>());
-                Answer::Accept(response, guest)
+                Answer::Accept(response, accepted)
             }
             Err(reason) => {
                 let mut response = refusal(&reason);
@@ -216,14 +226,14 @@ impl Visit {
     }
 
     /// Refuses a client that has not got as far as a route.
-    fn turn_away(&self, reason: &Reason, path: Option<&str>) -> Answer {
+    fn reject(&self, reason: &Reason, path: Option<&str>) -> Answer {
         self.report(reason, path);
         Answer::Refuse(refusal(reason))
     }
 
     fn report(&self, reason: &Reason, path: Option<&str>) {
-        let state = self.slot.borrow();
-        let meter = &state.route(state.first_binding()).meter;
+        let listener = self.slot.borrow();
+        let meter = &listener.route(listener.first_binding()).meter;
         meter.refused(self.client.get(), reason, path, None, clock::now());
     }
 }
@@ -244,12 +254,12 @@ pub fn refusal(reason: &Reason) -> Response {
 }
 
 /// Tells a client what its request lacks.
-fn correction(flaw: &Flaw) -> Response {
-    let words = format!("{}: {flaw}\n", Reason::BadRequest);
-    if !matches!(flaw, Flaw::NoUpgrade | Flaw::Version) {
-        return pages::refusal(StatusCode::BAD_REQUEST, words);
+fn upgrade_error_response(error: &UpgradeError) -> Response {
+    let text = format!("{}: {error}\n", Reason::BadRequest);
+    if !matches!(error, UpgradeError::NoUpgrade | UpgradeError::Version) {
+        return pages::refusal(StatusCode::BAD_REQUEST, text);
     }
-    let mut response = pages::refusal(StatusCode::UPGRADE_REQUIRED, words);
+    let mut response = pages::refusal(StatusCode::UPGRADE_REQUIRED, text);
     let headers = response.headers_mut();
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade, close"));
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));

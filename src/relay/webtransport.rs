@@ -12,62 +12,64 @@ use tokio::task::spawn_local;
 
 use super::accepted::{Accepted, ClientInfo};
 use super::listen::ListenerSlot;
-use super::pending_connections::Place;
+use super::pending_connections::PendingSlot;
 use super::{clock, secure, websocket};
 use crate::model::{Reason, Request};
 use crate::plan::RouteBinding;
 use crate::transport::bind::unmapped;
 use crate::transport::upstream_request::{UpstreamResponse, end_to_end};
-use crate::transport::wt::{self, ConnectRequest, ConnectionError, Incoming, Share, WtLink};
-use crate::transport::{Link, Receipt};
+use crate::transport::wt::{
+    self, ConnectRequest, ConnectionError, EndpointShard, Incoming, WtLink,
+};
+use crate::transport::{AckWatch, Link};
 
 /// How long a client gets to take its refusal.
-const FAREWELL: Duration = Duration::from_secs(1);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
-struct Visit {
+struct Handshake {
     /// Looked at when the request has come, so that a slow one gets no stale rules.
     slot: ListenerSlot,
     client: SocketAddr,
     local: SocketAddr,
-    place: Place,
+    pending_slot: PendingSlot,
 }
 
-pub fn serve(slot: ListenerSlot, share: Share) -> io::Result<impl Future<Output = ()>> {
+pub fn serve(slot: ListenerSlot, shard: EndpointShard) -> io::Result<impl Future<Output = ()>> {
     if slot.borrow().port.tls.is_none() {
         // So that they are logged at start-up.
         wt::own_hashes();
     }
-    share.serve(move |incoming| drop(spawn_local(greet(slot.clone(), incoming))))
+    shard.serve(move |incoming| drop(spawn_local(handle_connection(slot.clone(), incoming))))
 }
 
-async fn greet(slot: ListenerSlot, incoming: Incoming) {
-    let state = slot.borrow().clone();
+async fn handle_connection(slot: ListenerSlot, incoming: Incoming) {
+    let listener = slot.borrow().clone();
     let client = unmapped(incoming.remote_address());
-    if secure::screen(&state, client).is_err() {
+    if secure::check_client(&listener, client).is_err() {
         return incoming.refuse();
     }
-    let (place, overdue) = state.pending.enter(state.handshake_timeout());
-    let ours = incoming.local_ip().unwrap_or(state.port.address.ip());
-    let local = unmapped((ours, state.port.address.port()).into());
-    let visit = Visit { slot, client, local, place };
+    let (pending_slot, expired) = listener.pending.enter(listener.handshake_timeout());
+    let ours = incoming.local_ip().unwrap_or(listener.port.address.ip());
+    let local = unmapped((ours, listener.port.address.port()).into());
+    let handshake = Handshake { slot, client, local, pending_slot };
     tokio::select! {
         biased;
-        () = visit.answer(incoming) => {}
-        () = overdue => drop(visit.turn_away(Reason::HandshakeTimeout, None)),
+        () = handshake.answer(incoming) => {}
+        () = expired => drop(handshake.reject(Reason::HandshakeTimeout, None)),
     }
 }
 
-impl Visit {
+impl Handshake {
     async fn answer(&self, incoming: Incoming) {
         let tls = self.slot.borrow().port.tls.clone();
         let quic = match wt::accept(incoming, tls).await {
             Ok(quic) => quic,
             Err(ConnectionError::TimedOut) => {
-                return drop(self.turn_away(Reason::HandshakeTimeout, None));
+                return drop(self.reject(Reason::HandshakeTimeout, None));
             }
             Err(error) => {
-                let (state, cause) = (self.slot.borrow(), error.to_string());
-                let meter = &state.route(state.first_binding()).meter;
+                let (listener, cause) = (self.slot.borrow(), error.to_string());
+                let meter = &listener.route(listener.first_binding()).meter;
                 return meter.handshake_failed(
                     self.client,
                     &Reason::TlsHandshake,
@@ -76,33 +78,33 @@ impl Visit {
                 );
             }
         };
-        let knock = match ConnectRequest::hear(quic).await {
-            Ok(knock) => knock,
-            Err(fault) => return drop(fault.map(|reason| self.turn_away(reason, None))),
+        let connect = match ConnectRequest::read(quic).await {
+            Ok(connect) => connect,
+            Err(error) => return drop(error.map(|reason| self.reject(reason, None))),
         };
         let mut upstream = None;
-        let admitted = self.admit(knock.request(), &mut upstream).await;
+        let admitted = self.admit(connect.request(), &mut upstream).await;
         let headers: HeaderMap = upstream.iter().flat_map(|it| end_to_end(it.headers())).collect();
-        let guest = match admitted {
-            Ok(guest) => guest,
+        let accepted = match admitted {
+            Ok(accepted) => accepted,
             Err(reason) => {
-                self.place.leave();
+                self.pending_slot.leave();
                 let status = upstream.map_or_else(|| status(&reason), |it| it.status());
-                clock::within(Some(FAREWELL), knock.refuse(status, &headers)).await;
+                clock::within(Some(REFUSAL_TIMEOUT), connect.refuse(status, &headers)).await;
                 return;
             }
         };
         // A client can hold up even this, by giving no credit.
         let handshake_timeout = self.slot.borrow().handshake_timeout();
-        match clock::within(handshake_timeout, knock.accept(&headers)).await.flatten() {
+        match clock::within(handshake_timeout, connect.accept(&headers)).await.flatten() {
             Some(session) => {
-                let mut link = Box::new(WtLink::new(session, guest.largest_packet()));
+                let mut link = Box::new(WtLink::new(session, accepted.largest_packet()));
                 // QUIC has not had a turn to send the answer yet.
                 let before = poll_fn(|cx| Poll::Ready(link.delivery(cx))).await;
-                let receipt = guest.has_single_use_ticket().then(|| Receipt::new(before));
-                guest.start_after(receipt, link, handshake_timeout).await;
+                let ack = accepted.has_single_use_ticket().then(|| AckWatch::new(before));
+                accepted.start_after_ack(ack, link, handshake_timeout).await;
             }
-            None => guest.abandon(),
+            None => accepted.abandon(),
         }
     }
 
@@ -112,26 +114,30 @@ impl Visit {
         request: Option<Request>,
         upstream: &mut Option<UpstreamResponse>,
     ) -> Result<Accepted, Reason> {
-        let request = request.ok_or_else(|| self.turn_away(Reason::BadRequest, None))?;
-        let (state, path) = (self.slot.borrow().clone(), request.path());
+        let request = request.ok_or_else(|| self.reject(Reason::BadRequest, None))?;
+        let (listener, path) = (self.slot.borrow().clone(), request.path());
         // Since this client connected, a reload may have closed the port.
-        let is_open = |binding: &&RouteBinding| !state.route(binding).is_replaced();
-        let binding = state.port.binding_for(path).filter(is_open);
-        let binding = binding.ok_or_else(|| self.turn_away(Reason::NoRoute, Some(path)))?;
+        let is_open = |binding: &&RouteBinding| !listener.route(binding).is_replaced();
+        let binding = listener.port.binding_for(path).filter(is_open);
+        let binding = binding.ok_or_else(|| self.reject(Reason::NoRoute, Some(path)))?;
         let client_info = ClientInfo::new(self.client, self.local, Some(request));
-        let mut guest =
-            Accepted::receive(state.route(binding), &binding.listener, client_info, &state.pending)
-                .await?;
+        let mut accepted = Accepted::receive(
+            listener.route(binding),
+            &binding.listener,
+            client_info,
+            &listener.pending,
+        )
+        .await?;
         // From here on the route's `sessions` limit counts this connection.
-        self.place.leave();
-        guest.connect(upstream).await?;
-        Ok(guest)
+        self.pending_slot.leave();
+        accepted.connect(upstream).await?;
+        Ok(accepted)
     }
 
     /// Counts a client that has not got as far as a route.
-    fn turn_away(&self, reason: Reason, path: Option<&str>) -> Reason {
-        let state = self.slot.borrow();
-        state.route(state.first_binding()).meter.refused(
+    fn reject(&self, reason: Reason, path: Option<&str>) -> Reason {
+        let listener = self.slot.borrow();
+        listener.route(listener.first_binding()).meter.refused(
             self.client,
             &reason,
             path,

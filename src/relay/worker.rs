@@ -26,7 +26,7 @@ use super::{PendingConnections, coalesce};
 use crate::model::Transport;
 use crate::script::{self, LoadError};
 use crate::sys::{Isolated, IsolatedBuild};
-use crate::transport::bind::Listening;
+use crate::transport::bind::BoundSocket;
 
 /// As much as a main thread has, since Lua recurses on it. Only what is touched takes up memory.
 const STACK_SIZE: usize = 8 << 20;
@@ -43,7 +43,7 @@ struct Update {
     snapshot: Arc<Snapshot>,
     routes: Isolated<LoadedRoutes>,
     /// For each of the snapshot's ports, a socket, unless the worker has one there already.
-    sockets: Vec<Option<Listening>>,
+    sockets: Vec<Option<BoundSocket>>,
     ready: mpsc::Sender<io::Result<()>>,
     commit: oneshot::Receiver<()>,
 }
@@ -91,7 +91,7 @@ impl Worker {
         &self,
         snapshot: Arc<Snapshot>,
         routes: Isolated<LoadedRoutes>,
-        sockets: Vec<Option<Listening>>,
+        sockets: Vec<Option<BoundSocket>>,
     ) -> PendingUpdate {
         let ((ready, is_ready), (commit, committed)) = (mpsc::channel(), oneshot::channel());
         let update = Update { snapshot, routes, sockets, ready, commit: committed };
@@ -180,7 +180,7 @@ impl WorkerState {
         &mut self,
         snapshot: &Snapshot,
         loaded: LoadedRoutes,
-        sockets: Vec<Option<Listening>>,
+        sockets: Vec<Option<BoundSocket>>,
     ) -> io::Result<Vec<PreparedListener>> {
         let pending =
             self.pending.get_or_insert_with(|| PendingConnections::new(snapshot.handshakes));

@@ -20,11 +20,11 @@ pub type Stamp = [u8; 12];
 pub enum Traffic<'a> {
     Stun,
     Quic,
-    Frame(Circuit, Frame<'a>),
+    Frame(Circuit, CircuitFrame<'a>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Frame<'a> {
+pub enum CircuitFrame<'a> {
     /// A QUIC packet between the peers.
     Data(&'a [u8]),
     /// Asks for an echo of these bytes.
@@ -42,16 +42,16 @@ impl<'a> Traffic<'a> {
         }
         let (&circuit, payload) = rest.split_first_chunk()?;
         let frame = match kind {
-            DATA => Frame::Data(payload),
-            PROBE => Frame::Probe(payload.try_into().ok()?),
-            ECHO => Frame::Echo(payload.try_into().ok()?),
+            DATA => CircuitFrame::Data(payload),
+            PROBE => CircuitFrame::Probe(payload.try_into().ok()?),
+            ECHO => CircuitFrame::Echo(payload.try_into().ok()?),
             _ => return None,
         };
         Some(Self::Frame(circuit, frame))
     }
 }
 
-impl<'a> Frame<'a> {
+impl<'a> CircuitFrame<'a> {
     /// The header and the payload.
     pub fn parts(self, circuit: Circuit) -> ([u8; 9], &'a [u8]) {
         let (kind, payload) = match self {
@@ -72,9 +72,9 @@ mod tests {
     #[test]
     fn frames_keep_their_bytes() {
         let frames = [
-            (Frame::Data(b"\xc0quic"), &b"\x08circuit!\xc0quic"[..]),
-            (Frame::Probe(b"twelve bytes"), b"\x09circuit!twelve bytes"),
-            (Frame::Echo(b"twelve bytes"), b"\x0acircuit!twelve bytes"),
+            (CircuitFrame::Data(b"\xc0quic"), &b"\x08circuit!\xc0quic"[..]),
+            (CircuitFrame::Probe(b"twelve bytes"), b"\x09circuit!twelve bytes"),
+            (CircuitFrame::Echo(b"twelve bytes"), b"\x0acircuit!twelve bytes"),
         ];
         for (frame, wire) in frames {
             let (header, payload) = frame.parts(*b"circuit!");

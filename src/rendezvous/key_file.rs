@@ -11,14 +11,14 @@ use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 use tempfile::NamedTempFile;
 use tracing::warn;
 
-use super::keys::{Key, random_secret};
+use super::keys::{KeyPair, random_secret};
 use crate::config::Files;
 
 const MAX_SIZE: usize = 64 << 10;
 
 /// A key, and what it takes to write it again.
 pub struct StoredKey {
-    pub key: Key,
+    pub key: KeyPair,
     secret: PrivatePkcs8KeyDer<'static>,
 }
 
@@ -68,7 +68,7 @@ impl StoredKey {
     }
 
     fn new(secret: PrivatePkcs8KeyDer<'static>) -> Option<Self> {
-        Some(Self { key: Key::self_signed(PrivateKeyDer::Pkcs8(secret.clone_key()))?, secret })
+        Some(Self { key: KeyPair::self_signed(PrivateKeyDer::Pkcs8(secret.clone_key()))?, secret })
     }
 }
 

@@ -28,7 +28,7 @@ const ALPN: &[u8] = b"tollbridge/1";
 const PKCS8_ED25519: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 #[derive(Clone)]
-pub struct Key(pub Arc<CertifiedKey>);
+pub struct KeyPair(pub Arc<CertifiedKey>);
 
 /// The SHA-256 of a public key, as a certificate holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub enum Trust {
 
 /// Accepts whoever proves to have the wanted key or, with none wanted, to have any.
 #[derive(Debug)]
-struct Pin {
+struct PinnedKeyVerifier {
     wanted: Option<Fingerprint>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -59,7 +59,7 @@ pub fn random_secret() -> PrivatePkcs8KeyDer<'static> {
     [PKCS8_ED25519, &random::<32>()].concat().into()
 }
 
-impl Key {
+impl KeyPair {
     pub fn random() -> Self {
         Self::self_signed(random_secret().into()).expect("any seed makes an Ed25519 key")
     }
@@ -86,7 +86,7 @@ impl Key {
         let mut tls = rustls::ServerConfig::builder_with_provider(Tls::crypto())
             .with_protocol_versions(&[&rustls::version::TLS13])
             .expect("ring has TLS 1.3")
-            .with_client_cert_verifier(Pin::new(client))
+            .with_client_cert_verifier(PinnedKeyVerifier::new(client))
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(self.0.clone())));
         tls.alpn_protocols = vec![ALPN.into()];
         (tls.session_storage, tls.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
@@ -104,7 +104,7 @@ impl Key {
         let tls = match server {
             Trust::Roots(roots) => tls.with_root_certificates(roots),
             Trust::Key(key) => {
-                tls.dangerous().with_custom_certificate_verifier(Pin::new(Some(key)))
+                tls.dangerous().with_custom_certificate_verifier(PinnedKeyVerifier::new(Some(key)))
             }
         };
         let mut tls =
@@ -147,7 +147,7 @@ impl fmt::Display for Fingerprint {
     }
 }
 
-impl Pin {
+impl PinnedKeyVerifier {
     fn new(wanted: Option<Fingerprint>) -> Arc<Self> {
         Arc::new(Self { wanted, algorithms: Tls::crypto().signature_verification_algorithms })
     }
@@ -188,7 +188,7 @@ macro_rules! signature_checks {
     };
 }
 
-impl ServerCertVerifier for Pin {
+impl ServerCertVerifier for PinnedKeyVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -203,7 +203,7 @@ impl ServerCertVerifier for Pin {
     signature_checks!();
 }
 
-impl ClientCertVerifier for Pin {
+impl ClientCertVerifier for PinnedKeyVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }

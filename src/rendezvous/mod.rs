@@ -10,13 +10,16 @@ mod frame;
 mod key_file;
 mod keys;
 mod peer;
-mod pipe;
 mod protocol;
 mod service;
+mod virtual_socket;
 
 pub use frame::Traffic;
 pub use key_file::{KeyFileError, StoredKey};
 pub use keys::{Fingerprint, Trust, random};
-pub use peer::{Failure, LocalPort, News, Offer, Route, Station, games, host, join, resolve};
+pub use peer::{
+    HostedGame, JoinEvent, LocalPort, PeerEndpoint, PeerError, PeerRoute, games, host, join,
+    resolve,
+};
 pub use protocol::{Reply, Request};
-pub use service::{Identity, Rendezvous, stun};
+pub use service::{Rendezvous, ServiceKey, stun};

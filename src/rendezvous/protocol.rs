@@ -19,13 +19,13 @@ use crate::transport::quic::tuning;
 use crate::transport::reverse_tunnel::{LARGE_PACKETS, Streams};
 
 /// How long anyone waits for a handshake or an answer.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many of its own addresses a peer offers, and how many of the other's it tries.
 pub const LOCAL_ADDRESSES: usize = 4;
 /// Both ends ping at this pace, which keeps a NAT's mapping alive too.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// After this, and the wait for one more ping, a peer or the rendezvous is taken for dead.
-pub const SILENCE: Duration = Duration::from_secs(10);
+pub const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,7 +65,7 @@ pub enum Reply {
     /// One for each, and then `end`.
     Game(Game),
     End,
-    Refused(Refusal),
+    Refused(RendezvousRefusal),
 }
 
 /// One peer, as the rendezvous describes it to the other.
@@ -84,7 +84,7 @@ pub type Consent = Option<Vec<SocketAddr>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
-pub enum Refusal {
+pub enum RendezvousRefusal {
     #[error("the rendezvous refused the token")]
     TokenUnknown,
     #[error("another host has this name; a dead one's is free within 15 s")]
@@ -110,7 +110,7 @@ pub enum Refusal {
     BadRequest,
 }
 
-impl Refusal {
+impl RendezvousRefusal {
     pub const ALL: [Self; 10] = [
         Self::TokenUnknown,
         Self::NameTaken,
@@ -130,9 +130,9 @@ impl Refusal {
     }
 }
 
-pub struct Channel(pub Streams);
+pub struct ControlStream(pub Streams);
 
-impl Channel {
+impl ControlStream {
     pub async fn send<T: Serialize>(&mut self, message: &T) -> Option<()> {
         let json = serde_json::to_vec(message).expect("keys are strings");
         let length = u16::try_from(json.len()).ok()?.to_be_bytes();
@@ -171,7 +171,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_every_refusal_in_the_same_words() {
-        for refusal in Refusal::ALL {
+        for refusal in RendezvousRefusal::ALL {
             let row = format!("| {refusal} | `{}` |", refusal.label());
             assert!(include_str!("../../docs/reference/hosting.md").contains(&row), "{row}");
         }

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::Replay;
 use crate::capture::LARGEST_PACKET;
 use crate::model::{Framing, Packet, Reason};
-use crate::transport::identity::Identity;
+use crate::transport::identity::SourceIdentity;
 use crate::transport::upstream_request::UpstreamRequest;
-use crate::transport::{self, Arrival, Inflow, Link, LinkError, Opened, Queue};
+use crate::transport::{self, Arrival, Link, LinkError, Queue, ReadStatus, UpstreamConnection};
 
 /// How long a server may take to accept, to make room for a packet, or to close.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -74,7 +74,7 @@ impl<'a> Client<'a> {
         for &address in &replay.addresses {
             let server = &replay.server;
             let (identity, request) =
-                (Identity::default(), UpstreamRequest::offering(subprotocols));
+                (SourceIdentity::default(), UpstreamRequest::offering(subprotocols));
             let open = transport::open(
                 server,
                 address,
@@ -85,7 +85,7 @@ impl<'a> Client<'a> {
                 &request,
             );
             match timeout(PATIENCE, open).await {
-                Ok(Ok(Opened { link: Some(link), .. })) => {
+                Ok(Ok(UpstreamConnection { link: Some(link), .. })) => {
                     replay.report.borrow_mut().connections += 1;
                     let (queue, batch) = Default::default();
                     return Ok(Self {
@@ -137,15 +137,15 @@ impl<'a> Client<'a> {
             return Ok(());
         }
         let flow = self.link.receive(cx, &mut self.batch).and_then(|flow| {
-            if matches!(flow, Inflow::More | Inflow::Waiting) {
+            if matches!(flow, ReadStatus::More | ReadStatus::Waiting) {
                 self.is_flushed = self.link.poll_send(cx, &mut self.queue)?.is_ready();
             }
             Ok(flow)
         });
         self.count();
         match flow {
-            Ok(Inflow::Waiting) => {}
-            Ok(Inflow::More | Inflow::Moved(_)) => cx.waker().wake_by_ref(),
+            Ok(ReadStatus::Waiting) => {}
+            Ok(ReadStatus::More | ReadStatus::Moved(_)) => cx.waker().wake_by_ref(),
             Err(LinkError::Bounced(reason, _)) => {
                 let code = match reason {
                     Reason::UpstreamRefused => libc::ECONNREFUSED,
@@ -153,7 +153,7 @@ impl<'a> Client<'a> {
                 };
                 return Err(unreachable(self.replay, io::Error::from_raw_os_error(code)));
             }
-            Ok(Inflow::HalfClosed | Inflow::Closed(_)) | Err(_) => self.is_ended = true,
+            Ok(ReadStatus::HalfClosed | ReadStatus::Closed(_)) | Err(_) => self.is_ended = true,
         }
         Ok(())
     }

@@ -16,10 +16,10 @@ const ACCEPT_BACKLOG: i32 = 4096;
 /// `net.core.wmem_max`.
 const UDP_BUFFER: usize = 4 << 20;
 
-pub enum Listening {
+pub enum BoundSocket {
     Stream(TcpListener),
     Datagram(UdpSocket),
-    Quic(wt::Share),
+    Quic(wt::EndpointShard),
 }
 
 /// Whether `[::]` also takes IPv4 clients.
@@ -35,13 +35,16 @@ pub fn group(
     address: SocketAddr,
     stack: Stack,
     workers: usize,
-) -> io::Result<(SocketAddr, Vec<Listening>)> {
-    let (kind, listening): (_, fn(Socket) -> Listening) = match transport {
-        Transport::Ws | Transport::Tcp => (Type::STREAM, |it| Listening::Stream(it.into())),
-        Transport::Udp => (Type::DGRAM, |it| Listening::Datagram(it.into())),
+) -> io::Result<(SocketAddr, Vec<BoundSocket>)> {
+    let (kind, listening): (_, fn(Socket) -> BoundSocket) = match transport {
+        Transport::Ws | Transport::Tcp => (Type::STREAM, |it| BoundSocket::Stream(it.into())),
+        Transport::Udp => (Type::DGRAM, |it| BoundSocket::Datagram(it.into())),
         Transport::Wt => {
             let (address, socket) = udp(address, stack)?;
-            return Ok((address, wt::Share::all(socket, workers).map(Listening::Quic).collect()));
+            return Ok((
+                address,
+                wt::EndpointShard::all(socket, workers).map(BoundSocket::Quic).collect(),
+            ));
         }
     };
     // The first socket opens the group only once it is bound. Had it asked to share before, it

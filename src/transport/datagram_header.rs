@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 
-use super::identity::Identity;
+use super::identity::SourceIdentity;
 use super::{Queue, proxy_header};
 use crate::model::{Packet, Transport};
 use crate::net::ProxyVersion;
@@ -13,9 +13,9 @@ use crate::net::ProxyVersion;
 /// How long a server has to answer before the header is sent again. The wait doubles each time,
 /// since a server that did get it reads a second one as part of the game's datagram.
 const FIRST_WAIT: Duration = Duration::from_millis(250);
-const LONGEST_WAIT: Duration = Duration::from_secs(8);
+const MAX_WAIT: Duration = Duration::from_secs(8);
 /// The server that has gone longest without a datagram makes room, and is sent the header anew.
-const MOST_SERVERS: usize = 4096;
+const MAX_SERVERS: usize = 4096;
 
 pub struct DatagramHeader {
     /// Empty if none is sent.
@@ -36,9 +36,9 @@ enum Flow {
 }
 
 impl DatagramHeader {
-    pub fn new(identity: &Identity, has_many_servers: bool) -> Self {
-        let is_once = matches!(identity.announce, Some((ProxyVersion::V2Once, ..)));
-        let flows = || Box::new(Flows { has_many_servers, by_server: LruCache::new(MOST_SERVERS) });
+    pub fn new(identity: &SourceIdentity, has_many_servers: bool) -> Self {
+        let is_once = matches!(identity.proxy_protocol, Some((ProxyVersion::V2Once, ..)));
+        let flows = || Box::new(Flows { has_many_servers, by_server: LruCache::new(MAX_SERVERS) });
         Self { bytes: identity.header(Transport::Udp).into(), flows: is_once.then(flows) }
     }
 
@@ -82,7 +82,7 @@ impl Flows {
         let server = self.key(packet.server);
         let wait = match self.by_server.peek(&server) {
             Some(Flow::Answered) => return,
-            Some(Flow::Unanswered { wait, .. }) => LONGEST_WAIT.min(*wait * 2),
+            Some(Flow::Unanswered { wait, .. }) => MAX_WAIT.min(*wait * 2),
             None => FIRST_WAIT,
         };
         self.by_server.insert(server, Flow::Unanswered { repeat_at: now + wait, wait });
@@ -96,8 +96,11 @@ mod tests {
     #[test]
     fn a_silent_server_is_sent_it_ever_less_often_and_one_that_has_answered_never() {
         let address = SocketAddr::from(([127, 0, 0, 1], 1));
-        let announce = Some((ProxyVersion::V2Once, address, address));
-        let mut header = DatagramHeader::new(&Identity { announce, ..Identity::default() }, false);
+        let proxy_protocol = Some((ProxyVersion::V2Once, address, address));
+        let mut header = DatagramHeader::new(
+            &SourceIdentity { proxy_protocol, ..SourceIdentity::default() },
+            false,
+        );
         let (start, mut queue) = (Instant::now(), Queue::default());
         queue.push(Packet::copy_of(b"hello"));
         let has_header = |header: &mut DatagramHeader, millis: u64| {

@@ -9,32 +9,32 @@ use std::time::{Duration, Instant};
 use hashlink::LinkedHashMap;
 
 /// None is forgotten to make room, which would hand its player the next header too.
-const MOST_UNLINKED: usize = 65_536;
+const MAX_UNLINKED: usize = 65_536;
 
 /// A peer and our address. One that reaches two of a wildcard's addresses is two clients.
-pub type Path = (SocketAddr, Option<IpAddr>);
+pub type FlowKey = (SocketAddr, Option<IpAddr>);
 
 #[derive(Default)]
-pub struct Flows {
-    linked: HashMap<Path, SocketAddr>,
+pub struct FlowTable {
+    linked: HashMap<FlowKey, SocketAddr>,
     /// With when each lost its link, the earliest first.
-    unlinked: LinkedHashMap<Path, (SocketAddr, Instant)>,
+    unlinked: LinkedHashMap<FlowKey, (SocketAddr, Instant)>,
 }
 
-impl Flows {
-    pub fn linked_client(&self, path: Path) -> Option<SocketAddr> {
+impl FlowTable {
+    pub fn linked_client(&self, path: FlowKey) -> Option<SocketAddr> {
         self.linked.get(&path).copied()
     }
 
     /// Takes the client of a flow that has had no link for less than `memory`.
-    pub fn recall(
+    pub fn take_unlinked(
         &mut self,
-        path: Path,
-        memory: Option<Duration>,
+        path: FlowKey,
+        expiry: Option<Duration>,
         now: Instant,
     ) -> Option<SocketAddr> {
         while let Some((_, &(_, since))) = self.unlinked.front()
-            && memory.is_some_and(|memory| now - since >= memory)
+            && expiry.is_some_and(|expiry| now - since >= expiry)
         {
             self.unlinked.pop_front();
         }
@@ -42,14 +42,14 @@ impl Flows {
     }
 
     pub fn is_full(&self) -> bool {
-        self.unlinked.len() >= MOST_UNLINKED
+        self.unlinked.len() >= MAX_UNLINKED
     }
 
-    pub fn link(&mut self, path: Path, client: SocketAddr) {
+    pub fn link(&mut self, path: FlowKey, client: SocketAddr) {
         self.linked.insert(path, client);
     }
 
-    pub fn unlink(&mut self, path: Path, client: SocketAddr, now: Instant) {
+    pub fn unlink(&mut self, path: FlowKey, client: SocketAddr, now: Instant) {
         if self.linked_client(path) == Some(client) {
             self.linked.remove(&path);
             self.unlinked.insert(path, (client, now));
@@ -67,33 +67,33 @@ mod tests {
         ([127, 0, 0, 1], port).into()
     }
 
-    fn pass_through(flows: &mut Flows, port: u16, now: Instant) {
+    fn pass_through(flows: &mut FlowTable, port: u16, now: Instant) {
         flows.link((address(port), None), address(1));
         flows.unlink((address(port), None), address(1), now);
     }
 
     #[test]
     fn a_flow_is_remembered_from_the_end_of_its_last_link() {
-        let (mut flows, start, path) = (Flows::default(), Instant::now(), (address(7), None));
+        let (mut flows, start, path) = (FlowTable::default(), Instant::now(), (address(7), None));
         pass_through(&mut flows, 7, start);
         assert_eq!(flows.linked_client(path), None);
         for now in (1..4).map(|n| start + MEMORY * n * 3 / 4) {
-            assert_eq!(flows.recall(path, Some(MEMORY), now), Some(address(1)));
+            assert_eq!(flows.take_unlinked(path, Some(MEMORY), now), Some(address(1)));
             pass_through(&mut flows, 7, now);
         }
-        assert_eq!(flows.recall(path, None, start + MEMORY * 100), Some(address(1)));
+        assert_eq!(flows.take_unlinked(path, None, start + MEMORY * 100), Some(address(1)));
         pass_through(&mut flows, 7, start + MEMORY * 100);
-        assert_eq!(flows.recall(path, Some(MEMORY), start + MEMORY * 101), None);
+        assert_eq!(flows.take_unlinked(path, Some(MEMORY), start + MEMORY * 101), None);
     }
 
     #[test]
     fn only_time_makes_room() {
-        let (mut flows, start) = (Flows::default(), Instant::now());
+        let (mut flows, start) = (FlowTable::default(), Instant::now());
         (0..=u16::MAX).for_each(|port| pass_through(&mut flows, port, start));
-        let unconfirmed_host = (address(0), Some(address(0).ip()));
-        assert_eq!(flows.recall(unconfirmed_host, Some(MEMORY), start), None);
+        let unknown = (address(0), Some(address(0).ip()));
+        assert_eq!(flows.take_unlinked(unknown, Some(MEMORY), start), None);
         assert!(flows.is_full());
-        assert_eq!(flows.recall(unconfirmed_host, Some(MEMORY), start + MEMORY), None);
+        assert_eq!(flows.take_unlinked(unknown, Some(MEMORY), start + MEMORY), None);
         assert!(!flows.is_full());
     }
 }

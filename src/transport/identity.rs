@@ -16,23 +16,23 @@ use crate::sys;
 
 /// The default shows nothing.
 #[derive(Clone, Debug, Default)]
-pub struct Identity {
+pub struct SourceIdentity {
     /// At most one of each family. If there is any, nothing is sent from another address.
     pub sources: Vec<IpAddr>,
     /// With the client's address, and the one of ours that it reached.
-    pub announce: Option<(ProxyVersion, SocketAddr, SocketAddr)>,
+    pub proxy_protocol: Option<(ProxyVersion, SocketAddr, SocketAddr)>,
     /// Of a UDP client, if its sessions on other listening ports are to have the same source port.
     pub flow: Option<ClientFlow>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("`source` has no address that can reach the server")]
-pub struct NoSource;
+pub struct NoSourceError;
 
-impl Identity {
-    pub(super) fn source_for(&self, server: SocketAddr) -> Result<Option<IpAddr>, NoSource> {
+impl SourceIdentity {
+    pub(super) fn source_for(&self, server: SocketAddr) -> Result<Option<IpAddr>, NoSourceError> {
         match self.sources.iter().find(|source| source.is_ipv4() == server.is_ipv4()) {
-            None if !self.sources.is_empty() => Err(NoSource),
+            None if !self.sources.is_empty() => Err(NoSourceError),
             source => Ok(source.copied()),
         }
     }
@@ -40,20 +40,21 @@ impl Identity {
     /// Empty if none is to be sent.
     pub(super) fn header(&self, over: Transport) -> Vec<u8> {
         let write = |(version, client, local)| proxy_header::write(version, over, client, local);
-        self.announce.map(write).unwrap_or_default()
+        self.proxy_protocol.map(write).unwrap_or_default()
     }
 
     /// A connection on which the header has been sent.
     pub(super) async fn connect_tcp(&self, server: SocketAddr) -> io::Result<TcpStream> {
         let socket = TcpSocket::from_std_stream(self.socket(server, Type::STREAM)?.into());
-        let mut stream = socket.connect(server).await.map_err(|error| self.blame(error))?;
+        let mut stream =
+            socket.connect(server).await.map_err(|error| self.map_connect_error(error))?;
         stream.write_all(&self.header(Transport::Tcp)).await?;
         Ok(stream)
     }
 
     pub fn connect_udp(&self, server: SocketAddr) -> io::Result<UdpSocket> {
         let socket = self.socket(server, Type::DGRAM)?;
-        socket.connect(&server.into()).map_err(|error| self.blame(error))?;
+        socket.connect(&server.into()).map_err(|error| self.map_connect_error(error))?;
         Ok(socket.into())
     }
 
@@ -69,14 +70,16 @@ impl Identity {
         if kind == Type::STREAM {
             sys::choose_port_on_connect(&socket)?;
         }
-        socket.bind(&SocketAddr::new(source, 0).into()).map_err(|_| io::Error::other(NoSource))?;
+        socket
+            .bind(&SocketAddr::new(source, 0).into())
+            .map_err(|_| io::Error::other(NoSourceError))?;
         Ok(socket)
     }
 
     /// Linux calls it invalid to reach another host from a loopback address.
-    fn blame(&self, error: io::Error) -> io::Error {
+    fn map_connect_error(&self, error: io::Error) -> io::Error {
         match error.raw_os_error() {
-            Some(libc::EINVAL) if !self.sources.is_empty() => io::Error::other(NoSource),
+            Some(libc::EINVAL) if !self.sources.is_empty() => io::Error::other(NoSourceError),
             _ => error,
         }
     }

@@ -2,12 +2,12 @@
 
 use std::task::{Context, Waker};
 
-use super::{Arrival, Inflow};
+use super::{Arrival, ReadStatus};
 use crate::model::{Packet, Reason};
 
 /// The most that waits, which matters only while the link's session connects to a server.
-const MOST_BYTES: usize = 256 << 10;
-const MOST_PACKETS: usize = 256;
+const MAX_BYTES: usize = 256 << 10;
+const MAX_PACKETS: usize = 256;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -19,7 +19,7 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn push(&mut self, data: &[u8]) {
-        if self.bytes >= MOST_BYTES || self.packets.len() >= MOST_PACKETS {
+        if self.bytes >= MAX_BYTES || self.packets.len() >= MAX_PACKETS {
             self.overflowed += 1;
             return;
         }
@@ -34,15 +34,15 @@ impl Inbox {
         self.packets.first()
     }
 
-    pub fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Inflow {
+    pub fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadStatus {
         if !self.waker.as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
             self.waker = Some(cx.waker().clone());
         }
         batch.extend(self.packets.drain(..).map(Arrival::Packet));
         self.bytes = 0;
-        let reported = self.overflowed.min(MOST_PACKETS);
+        let reported = self.overflowed.min(MAX_PACKETS);
         batch.extend((0..reported).map(|_| Arrival::Skipped(Reason::QueueFull)));
         self.overflowed -= reported;
-        if self.overflowed > 0 { Inflow::More } else { Inflow::Waiting }
+        if self.overflowed > 0 { ReadStatus::More } else { ReadStatus::Waiting }
     }
 }

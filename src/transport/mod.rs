@@ -1,9 +1,9 @@
 //! Sockets. Each transport comes down to a [`Link`]: packets in, packets out, and an ending.
 
+mod ack_watch;
 pub mod bind;
 mod datagram_header;
 mod flows;
-mod hang_up;
 pub mod identity;
 mod inbox;
 pub mod mux;
@@ -13,11 +13,11 @@ pub mod prefix;
 pub mod proxy_header;
 mod queue;
 pub mod quic;
-mod receipt;
 pub mod reverse_tunnel;
 pub mod source_ports;
 mod stream;
 pub mod tcp;
+mod tcp_close;
 pub mod tls;
 pub mod udp;
 pub mod udp_listener;
@@ -29,9 +29,9 @@ pub mod wt;
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
-pub use open::{Opened, open};
+pub use ack_watch::AckWatch;
+pub use open::{UpstreamConnection, open};
 pub use queue::Queue;
-pub use receipt::Receipt;
 pub use stream::Stream;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
@@ -41,7 +41,11 @@ use crate::model::{Delivery, PathFigures, Reason, Transport};
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
     /// Appends a batch of what has arrived. The batch stands even if the result is a fault.
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError>;
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError>;
 
     /// Sends from the front of `queue`. Ready once the system has all of it.
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>>;
@@ -72,10 +76,10 @@ pub trait Link {
 
     /// Has the kernel turn away every sender but the link's one UDP server, which saves it a route
     /// look-up for each datagram. A link that has had another sender goes on showing them.
-    fn hear_server_only(&mut self) {}
+    fn connect_to_server(&mut self) {}
 
     /// Has the calling worker watch the socket, in place of the one that accepted it.
-    fn move_here(&mut self) {}
+    fn move_to_current_thread(&mut self) {}
 
     /// Tells the peer that no more will be sent while still hearing it, if the transport can.
     /// It may take another `poll_send` to get that out.
@@ -98,7 +102,7 @@ pub trait Link {
 
 /// What is left to receive.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Inflow {
+pub enum ReadStatus {
     /// Nothing for now. The task will be woken.
     Waiting,
     /// More than one batch. The task will not be woken for it.
@@ -127,12 +131,12 @@ const BATCH_PACKETS: usize = 64;
 const BATCH_BYTES: usize = 64 << 10;
 
 /// Why a server could not be reached.
-pub fn upstream_failure(error: &std::io::Error) -> Reason {
+pub fn upstream_error_reason(error: &std::io::Error) -> Reason {
     match error.kind() {
-        _ if error.get_ref().is_some_and(|it| it.is::<identity::NoSource>()) => {
+        _ if error.get_ref().is_some_and(|it| it.is::<identity::NoSourceError>()) => {
             Reason::UpstreamSource
         }
-        _ if error.get_ref().is_some_and(|it| it.is::<tls::Failure>()) => Reason::UpstreamTls,
+        _ if error.get_ref().is_some_and(|it| it.is::<tls::TlsError>()) => Reason::UpstreamTls,
         std::io::ErrorKind::ConnectionRefused => Reason::UpstreamRefused,
         _ => Reason::UpstreamUnreachable,
     }

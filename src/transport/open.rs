@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use super::identity::Identity;
+use super::identity::SourceIdentity;
 use super::tcp::{self, TcpLink};
 use super::udp::UdpLink;
 use super::upgrade::{self, Upgraded};
@@ -16,14 +16,14 @@ use crate::model::{Framing, Transport};
 use crate::net::Server;
 
 #[derive(Default)]
-pub struct Opened {
+pub struct UpstreamConnection {
     /// Nothing if a WebSocket or WebTransport server did not accept the request.
     pub link: Option<Box<dyn Link>>,
     /// What such a server answered, if that was HTTP.
     pub response: Option<UpstreamResponse>,
 }
 
-impl Opened {
+impl UpstreamConnection {
     fn without_request(link: impl Link + 'static) -> Self {
         Self { link: Some(Box::new(link)), response: None }
     }
@@ -32,21 +32,21 @@ impl Opened {
 pub async fn open(
     server: &Server,
     address: SocketAddr,
-    identity: &Identity,
+    identity: &SourceIdentity,
     tls: &Tls,
     framing: Framing,
     max_packet: usize,
     request: &UpstreamRequest,
-) -> io::Result<Opened> {
+) -> io::Result<UpstreamConnection> {
     if server.transport == Transport::Udp {
-        return Ok(Opened::without_request(UdpLink::to_server(address, identity)?));
+        return Ok(UpstreamConnection::without_request(UdpLink::to_server(address, identity)?));
     }
     let roots = || tls.client.clone().expect("a secure server comes with roots to verify it");
     if server.transport == Transport::Wt {
         let answer = wt::connect(server, address, identity, &roots(), request).await?;
-        let Some((response, session)) = answer else { return Ok(Opened::default()) };
+        let Some((response, session)) = answer else { return Ok(UpstreamConnection::default()) };
         let link = session.map(|it| Box::new(WtLink::new(it, max_packet)) as _);
-        return Ok(Opened { link, response: Some(response) });
+        return Ok(UpstreamConnection { link, response: Some(response) });
     }
     let socket = tcp::connect(address, identity).await?;
     let stream = if server.secure {
@@ -55,13 +55,13 @@ pub async fn open(
         Stream::Plain(socket)
     };
     if server.transport == Transport::Tcp {
-        return Ok(Opened::without_request(TcpLink::new(stream, framing, max_packet)));
+        return Ok(UpstreamConnection::without_request(TcpLink::new(stream, framing, max_packet)));
     }
     let (authority, target) = (request.authority(server, address.port()), request.target(server));
     let (response, upgraded) = upgrade::request(stream, &authority, &target, request).await.unzip();
     let Some(Upgraded { stream, early }) = upgraded.flatten() else {
-        return Ok(Opened { link: None, response });
+        return Ok(UpstreamConnection { link: None, response });
     };
     let link = WsLink::new(stream, &early, Role::Client, max_packet).await;
-    Ok(Opened { link: Some(Box::new(link)), response })
+    Ok(UpstreamConnection { link: Some(Box::new(link)), response })
 }

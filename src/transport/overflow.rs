@@ -11,14 +11,14 @@ const OVERHEAD: usize = 1 << 10;
 const BURST: usize = sys::BATCH * OVERHEAD;
 
 #[derive(Default)]
-pub struct Overflow {
+pub struct OverflowCounter {
     batch: usize,
     /// The kernel's count, and how much of it has been taken. Both wrap.
     dropped: u32,
     taken: u32,
 }
 
-impl Overflow {
+impl OverflowCounter {
     pub fn note_datagram(&mut self, size: usize) {
         self.batch += OVERHEAD + size;
     }

@@ -28,35 +28,35 @@ pub struct Header {
     pub client: Option<SocketAddr>,
 }
 
-pub enum Unread {
+pub enum HeaderReadError {
     /// The peer left without a word, as a probe of the port does.
     Silent,
     Bad,
 }
 
-pub enum Flaw {
+pub enum HeaderParseError {
     Short,
     Bad,
 }
 
 /// Takes a header of either version off the stream, and not a byte more.
-pub async fn read(stream: &mut TcpStream) -> Result<Header, Unread> {
+pub async fn read(stream: &mut TcpStream) -> Result<Header, HeaderReadError> {
     let mut bytes = Vec::new();
     loop {
         let taken = bytes.len();
         bytes.resize(taken + PEEK, 0);
         match stream.peek(&mut bytes[taken..]).await {
             Ok(seen @ 1..) => bytes.truncate(taken + seen),
-            _ if taken == 0 => return Err(Unread::Silent),
-            _ => return Err(Unread::Bad),
+            _ if taken == 0 => return Err(HeaderReadError::Silent),
+            _ => return Err(HeaderReadError::Bad),
         }
         let header = match parse(&bytes) {
             Ok(header) if header.length <= MAX_V2 => Some(header),
-            Err(Flaw::Short) if bytes.len() < MAX_V2 => None,
-            _ => return Err(Unread::Bad),
+            Err(HeaderParseError::Short) if bytes.len() < MAX_V2 => None,
+            _ => return Err(HeaderReadError::Bad),
         };
         let end = header.as_ref().map_or(bytes.len(), |header| header.length);
-        stream.read_exact(&mut bytes[taken..end]).await.map_err(|_| Unread::Bad)?;
+        stream.read_exact(&mut bytes[taken..end]).await.map_err(|_| HeaderReadError::Bad)?;
         if let Some(header) = header {
             return Ok(header);
         }
@@ -83,21 +83,21 @@ pub fn has_signature(data: &[u8]) -> bool {
 }
 
 /// The header that a stream starts with.
-pub fn parse(bytes: &[u8]) -> Result<Header, Flaw> {
+pub fn parse(bytes: &[u8]) -> Result<Header, HeaderParseError> {
     if bytes.starts_with(b"P") { parse_v1(bytes) } else { parse_v2(bytes) }
 }
 
-fn parse_v1(bytes: &[u8]) -> Result<Header, Flaw> {
+fn parse_v1(bytes: &[u8]) -> Result<Header, HeaderParseError> {
     let is_plausible = bytes.iter().zip(b"PROXY ").all(|(found, wanted)| found == wanted);
     let line = match bytes.iter().take(MAX_V1).position(|&byte| byte == b'\n') {
         Some(end) => &bytes[..=end],
-        None if is_plausible && bytes.len() < MAX_V1 => return Err(Flaw::Short),
-        None => return Err(Flaw::Bad),
+        None if is_plausible && bytes.len() < MAX_V1 => return Err(HeaderParseError::Short),
+        None => return Err(HeaderParseError::Bad),
     };
     let words = line.strip_suffix(b"\r\n").filter(|words| !words.contains(&b'\r'));
-    let client = match words.ok_or(Flaw::Bad)? {
+    let client = match words.ok_or(HeaderParseError::Bad)? {
         words if words == b"PROXY UNKNOWN" || words.starts_with(b"PROXY UNKNOWN ") => None,
-        words => Some(source_v1(words).ok_or(Flaw::Bad)?),
+        words => Some(source_v1(words).ok_or(HeaderParseError::Bad)?),
     };
     Ok(Header { length: line.len(), client: client.map(unmapped) })
 }
@@ -111,22 +111,27 @@ fn source_v1(words: &[u8]) -> Option<SocketAddr> {
     };
     let port = |text: &str| text.parse::<u16>().ok().filter(|port| port.to_string() == text);
     let source: IpAddr = source.parse().ok()?;
-    let is_sound = family == if source.is_ipv4() { v1::TCP4 } else { v1::TCP6 }
+    let is_valid = family == if source.is_ipv4() { v1::TCP4 } else { v1::TCP6 }
         && destination.parse::<IpAddr>().is_ok()
         && port(destination_port).is_some();
-    is_sound.then_some((source, port(source_port)?).into())
+    is_valid.then_some((source, port(source_port)?).into())
 }
 
-fn parse_v2(bytes: &[u8]) -> Result<Header, Flaw> {
+fn parse_v2(bytes: &[u8]) -> Result<Header, HeaderParseError> {
     // The family of a `LOCAL` header is to be ignored, and ppp holds it to the length.
     if let Some(&[ref signature @ .., LOCAL, _, high, low]) = bytes.first_chunk::<FIXED_V2>()
         && signature == v2::PROTOCOL_PREFIX
     {
         let length = FIXED_V2 + usize::from(u16::from_be_bytes([high, low]));
-        return bytes.get(..length).map(|_| Header { length, client: None }).ok_or(Flaw::Short);
+        return bytes
+            .get(..length)
+            .map(|_| Header { length, client: None })
+            .ok_or(HeaderParseError::Short);
     }
-    let flaw = |error: v2::ParseError| if error.is_incomplete() { Flaw::Short } else { Flaw::Bad };
-    let header = v2::Header::try_from(bytes).map_err(flaw)?;
+    let convert = |error: v2::ParseError| {
+        if error.is_incomplete() { HeaderParseError::Short } else { HeaderParseError::Bad }
+    };
+    let header = v2::Header::try_from(bytes).map_err(convert)?;
     let client = match header.addresses {
         _ if header.protocol == v2::Protocol::Unspecified => None,
         v2::Addresses::IPv4(it) => Some((it.source_address, it.source_port).into()),

@@ -21,12 +21,12 @@ pub struct Queue {
     prefixed: usize,
     /// The link left packets behind when it last sent.
     stalled: bool,
-    outcome: Outcome,
+    outcome: SendOutcome,
 }
 
 /// Every packet that leaves a queue appears in exactly one outcome.
 #[derive(Debug, Default, PartialEq)]
-pub struct Outcome {
+pub struct SendOutcome {
     pub sent_packets: u64,
     pub sent_bytes: u64,
     pub dropped: Vec<(Packet, Reason)>,
@@ -111,7 +111,7 @@ impl Queue {
     }
 
     /// What has left since the last call. To be called after each attempt to send.
-    pub fn settle(&mut self) -> Outcome {
+    pub fn settle(&mut self) -> SendOutcome {
         self.stalled = !self.is_empty();
         if !self.stalled && self.packets.capacity() > SPARE_ROOM {
             self.packets = VecDeque::new();
@@ -147,8 +147,8 @@ mod tests {
         queue.trim(2 * (100 + Packet::OVERHEAD), &Reason::QueueFull);
         assert_eq!(queue.pop_sent().unwrap().data[0], 3);
         let dropped = (0..3).map(|n| (Packet::new(vec![n; 100]), Reason::QueueFull)).collect();
-        assert_eq!(queue.settle(), Outcome { sent_packets: 1, sent_bytes: 100, dropped });
-        assert_eq!(queue.settle(), Outcome::default());
+        assert_eq!(queue.settle(), SendOutcome { sent_packets: 1, sent_bytes: 100, dropped });
+        assert_eq!(queue.settle(), SendOutcome::default());
     }
 
     #[test]

@@ -12,10 +12,10 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::hang_up::{self, HangUp};
-use super::identity::Identity;
+use super::identity::SourceIdentity;
+use super::tcp_close::{self, TcpCloser};
 use super::{
-    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Inflow, Link, LinkError, Queue, Stream,
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus, Stream,
 };
 use crate::framing::{self, Decoder};
 use crate::model::{Framing, PathFigures, Reason};
@@ -38,14 +38,14 @@ pub(super) fn tune(socket: &SockRef) -> io::Result<()> {
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
 }
 
-pub async fn connect(server: SocketAddr, identity: &Identity) -> io::Result<TcpStream> {
+pub async fn connect(server: SocketAddr, identity: &SourceIdentity) -> io::Result<TcpStream> {
     let stream = identity.connect_tcp(server).await?;
     tune(&SockRef::from(&stream))?;
     Ok(stream)
 }
 
 /// If it fails for want of a descriptor, the stream still works, through the other worker's runtime.
-pub(super) fn move_here(stream: &mut TcpStream) {
+pub(super) fn move_to_current_thread(stream: &mut TcpStream) {
     let copy = SockRef::from(&*stream).try_clone();
     if let Ok(copy) = copy.and_then(|copy| TcpStream::from_std(copy.into())) {
         *stream = copy;
@@ -70,13 +70,13 @@ pub struct TcpLink {
     decoder: Decoder,
     /// The rest of a packet that the kernel took only part of.
     unsent: Bytes,
-    hang_up: HangUp,
+    closer: TcpCloser,
 }
 
 impl TcpLink {
     pub fn new(stream: Stream, framing: Framing, max_packet: usize) -> Self {
         let decoder = Decoder::new(framing, max_packet);
-        Self { stream, framing, decoder, unsent: Bytes::new(), hang_up: HangUp::default() }
+        Self { stream, framing, decoder, unsent: Bytes::new(), closer: TcpCloser::default() }
     }
 
     /// Writes several packets in one call. Those that the kernel does not start on stay queued.
@@ -113,19 +113,27 @@ impl TcpLink {
 }
 
 impl Link for TcpLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError> {
         // Each byte of a framed stream may be a packet, and each packet a call into Lua.
         let at_most = if self.framing == Framing::Raw { BATCH_BYTES } else { BATCH_BYTES / 16 };
         let decode = |bytes: &[u8]| self.decoder.feed(bytes, batch).map(|()| bytes.len());
         let Poll::Ready(read) = poll_read(&mut self.stream, cx, at_most, decode) else {
-            return Ok(Inflow::Waiting);
+            return Ok(ReadStatus::Waiting);
         };
         if read.map_err(|_| LinkError::Broken)?.map_err(LinkError::Violation)? == 0 {
             self.decoder.finish(batch);
-            return Ok(Inflow::HalfClosed);
+            return Ok(ReadStatus::HalfClosed);
         }
         // After a short read tokio knows that the socket is empty, so this costs no system call.
-        Ok(if self.stream.poll_read_ready(cx).is_ready() { Inflow::More } else { Inflow::Waiting })
+        Ok(if self.stream.poll_read_ready(cx).is_ready() {
+            ReadStatus::More
+        } else {
+            ReadStatus::Waiting
+        })
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
@@ -152,7 +160,7 @@ impl Link for TcpLink {
     }
 
     fn abort(self: Box<Self>) {
-        hang_up::reset_on_drop(&self.stream);
+        tcp_close::reset_on_drop(&self.stream);
     }
 
     fn poll_close(
@@ -166,9 +174,9 @@ impl Link for TcpLink {
             reason,
             ClientError | ServerError | ProtocolError | Oversized | Unframeable | InternalError
         ) {
-            return self.hang_up.poll_reset(&self.stream, cx);
+            return self.closer.poll_reset(&self.stream, cx);
         }
-        self.hang_up.poll_end(&mut self.stream, cx)
+        self.closer.poll_end(&mut self.stream, cx)
     }
 }
 
@@ -176,7 +184,7 @@ impl Link for TcpLink {
 mod tests {
     use super::*;
     use crate::model::Transport;
-    use crate::transport::bind::{self, Listening, Stack};
+    use crate::transport::bind::{self, BoundSocket, Stack};
 
     /// Every TCP and WebSocket leg starts in one of these two ways.
     #[tokio::test]
@@ -184,8 +192,8 @@ mod tests {
         for transport in [Transport::Ws, Transport::Tcp] {
             let any_port = "127.0.0.1:0".parse().unwrap();
             let (address, mut group) = bind::group(transport, any_port, Stack::Single, 1).unwrap();
-            let Some(Listening::Stream(listener)) = group.pop() else { panic!("not a stream") };
-            let connected = connect(address, &Identity::default()).await.unwrap();
+            let Some(BoundSocket::Stream(listener)) = group.pop() else { panic!("not a stream") };
+            let connected = connect(address, &SourceIdentity::default()).await.unwrap();
             let listener = tokio::net::TcpListener::from_std(listener).unwrap();
             for stream in [connected, listener.accept().await.unwrap().0] {
                 assert!(stream.nodelay().unwrap());

@@ -18,7 +18,7 @@ use crate::net::{Host, Server};
 
 /// Why a handshake did not come about.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum TlsError {
     /// As a health check does.
     #[error("the peer left without a word")]
     Silent,
@@ -32,7 +32,8 @@ pub enum Failure {
 pub fn server_config(transport: Transport, choices: Vec<Arc<CertifiedKey>>) -> Arc<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(Tls::crypto());
     let builder = builder.with_safe_default_protocol_versions().expect("ring has both versions");
-    let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(ByName(choices)));
+    let mut config =
+        builder.with_no_client_auth().with_cert_resolver(Arc::new(SniResolver(choices)));
     // Connections last long, so resuming saves little. And a client that only writes would leave
     // its tickets unread, and so reset the connection as it closes.
     config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -41,11 +42,11 @@ pub fn server_config(transport: Transport, choices: Vec<Arc<CertifiedKey>>) -> A
     Arc::new(config)
 }
 
-pub async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<Stream, Failure> {
+pub async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<Stream, TlsError> {
     let mut first = [0];
     match socket.peek(&mut first).await {
-        Ok(0) | Err(_) => return Err(Failure::Silent),
-        Ok(_) if first[0] != u8::from(ContentType::Handshake) => return Err(Failure::Plain),
+        Ok(0) | Err(_) => return Err(TlsError::Silent),
+        Ok(_) if first[0] != u8::from(ContentType::Handshake) => return Err(TlsError::Plain),
         Ok(_) => {}
     }
     // Boxed, or its kilobyte would be part of every plain connection's task too.
@@ -58,11 +59,11 @@ pub async fn connect(
     socket: TcpStream,
     server: &Server,
     config: Arc<ClientConfig>,
-) -> Result<Stream, Failure> {
+) -> Result<Stream, TlsError> {
     let name = match &server.host {
         Host::Address(ip) => ServerName::from(*ip),
         Host::Name(name) => ServerName::try_from(name.to_string())
-            .map_err(|_| Failure::Handshake("no certificate can hold this name".into()))?,
+            .map_err(|_| TlsError::Handshake("no certificate can hold this name".into()))?,
     };
     let tls = Box::pin(async {
         let connector = TlsConnector::from(config);
@@ -86,9 +87,9 @@ pub(super) fn protocols(transport: Transport) -> Vec<Vec<u8>> {
 
 /// The first certificate that is good for the name that a client asks for, or else the first.
 #[derive(Debug)]
-struct ByName(Vec<Arc<CertifiedKey>>);
+struct SniResolver(Vec<Arc<CertifiedKey>>);
 
-impl ResolvesServerCert for ByName {
+impl ResolvesServerCert for SniResolver {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
         let named = name.filter(|_| self.0.len() > 1).and_then(|name| {
@@ -101,7 +102,7 @@ impl ResolvesServerCert for ByName {
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for TlsError {
     fn from(error: io::Error) -> Self {
         Self::Handshake(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {

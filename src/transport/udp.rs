@@ -13,10 +13,10 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::datagram_header::DatagramHeader;
-use super::identity::{Identity, NoSource};
-use super::overflow::Overflow;
+use super::identity::{NoSourceError, SourceIdentity};
+use super::overflow::OverflowCounter;
 use super::source_ports::{self, PortLease};
-use super::{Arrival, Inflow, Link, LinkError, Queue, upstream_failure};
+use super::{Arrival, Link, LinkError, Queue, ReadStatus, upstream_error_reason};
 use crate::model::{Packet, Reason};
 use crate::sys;
 pub use crate::sys::Datagram;
@@ -26,7 +26,7 @@ const BOUNCES: usize = 256;
 /// The receive buffer for a server that sends bursts, such as a download's window.
 const BURST_BUFFER: usize = 2 << 20;
 /// How many of the kernel's drops a link reports in one turn.
-const DROPS_A_TURN: u32 = 1_024;
+const DROPS_PER_TURN: u32 = 1_024;
 
 /// A socket that is watched for reading only. A datagram that cannot be sent at once is dropped,
 /// and watching for room would wake the worker after every send.
@@ -37,18 +37,22 @@ impl Datagrams {
         sys::watch(socket).map(Self)
     }
 
-    pub fn receive(&self, cx: &mut Context, each: impl FnMut(Datagram)) -> io::Result<Inflow> {
+    pub fn receive(&self, cx: &mut Context, each: impl FnMut(Datagram)) -> io::Result<ReadStatus> {
         let Poll::Ready(mut ready) = self.0.poll_read_ready(cx)? else {
-            return Ok(Inflow::Waiting);
+            return Ok(ReadStatus::Waiting);
         };
         match sys::receive(self.0.get_ref(), each) {
-            Ok(sys::BATCH) => return Ok(Inflow::More),
-            Err(error) if is_path_mtu(&error) => return Ok(Inflow::More),
+            Ok(sys::BATCH) => return Ok(ReadStatus::More),
+            Err(error) if is_path_mtu(&error) => return Ok(ReadStatus::More),
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             // A short batch has emptied the socket, which saves the call that would say so.
             _ => ready.clear_ready(),
         }
-        Ok(if self.0.poll_read_ready(cx).is_ready() { Inflow::More } else { Inflow::Waiting })
+        Ok(if self.0.poll_read_ready(cx).is_ready() {
+            ReadStatus::More
+        } else {
+            ReadStatus::Waiting
+        })
     }
 
     /// Empties `queue`, unless an earlier datagram turns out to have bounced.
@@ -56,7 +60,7 @@ impl Datagrams {
         &self,
         queue: &mut Queue,
         preamble: &[u8],
-        from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSource>,
+        from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSourceError>,
         to: impl Fn(&Packet) -> Option<SocketAddr>,
     ) -> Result<(), LinkError> {
         self.send_first(usize::MAX, queue, preamble, from, to)
@@ -68,7 +72,7 @@ impl Datagrams {
         count: usize,
         queue: &mut Queue,
         preamble: &[u8],
-        from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSource>,
+        from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSourceError>,
         to: impl Fn(&Packet) -> Option<SocketAddr>,
     ) -> Result<(), LinkError> {
         let kept = queue.len().saturating_sub(count);
@@ -137,16 +141,16 @@ impl Datagrams {
                 ready.clear_ready();
             }
             let errors = errors.iter().filter(|(error, _)| !is_path_mtu(error));
-            let faults: Vec<_> = errors.map(|(error, server)| bounced(error, *server)).collect();
-            if !faults.is_empty() {
-                return faults;
+            let errors: Vec<_> = errors.map(|(error, server)| bounced(error, *server)).collect();
+            if !errors.is_empty() {
+                return errors;
             }
         }
     }
 }
 
 fn bounced(error: &io::Error, server: Option<SocketAddr>) -> LinkError {
-    LinkError::Bounced(upstream_failure(error), server)
+    LinkError::Bounced(upstream_error_reason(error), server)
 }
 
 /// A router has found an earlier datagram too large. The kernel fragments from then on, and tells
@@ -166,19 +170,19 @@ pub struct UdpLink {
     connected: bool,
     preamble: DatagramHeader,
     /// Only if the socket is not bound to its source, since it serves both families.
-    sources: Option<Box<Identity>>,
+    sources: Option<Box<SourceIdentity>>,
     /// An ICMP error wakes no reader, and otherwise shows only on the next send. So it is watched
     /// for: until the server first answers a connected socket, and always on any other.
     bounce: Option<LocalBoxFuture<'static, Vec<LinkError>>>,
     /// One is reported in each turn.
     unreported: Vec<LinkError>,
-    overflow: Overflow,
+    overflow: OverflowCounter,
     has_burst_buffer: bool,
 }
 
 impl UdpLink {
     /// A link to one server. The kernel turns away every other sender.
-    pub fn connected(server: SocketAddr, identity: &Identity) -> io::Result<Self> {
+    pub fn connected(server: SocketAddr, identity: &SourceIdentity) -> io::Result<Self> {
         let socket = identity.connect_udp(server)?;
         let server = socket.peer_addr()?;
         Self::with_server(socket, server, identity, None)
@@ -186,7 +190,7 @@ impl UdpLink {
 
     /// A link to one server that hears anyone at first, so that replies from another port or
     /// address do not vanish unseen. It is bound to the one address that the server would see.
-    pub fn to_server(server: SocketAddr, identity: &Identity) -> io::Result<Self> {
+    pub fn to_server(server: SocketAddr, identity: &SourceIdentity) -> io::Result<Self> {
         let (mut source, server) = {
             let routed = identity.connect_udp(server)?;
             (routed.local_addr()?, routed.peer_addr()?)
@@ -203,7 +207,7 @@ impl UdpLink {
     fn with_server(
         socket: UdpSocket,
         server: SocketAddr,
-        identity: &Identity,
+        identity: &SourceIdentity,
         port: Option<Box<PortLease>>,
     ) -> io::Result<Self> {
         let connected = socket.peer_addr().is_ok();
@@ -215,7 +219,7 @@ impl UdpLink {
     }
 
     /// A link that sends each packet to the server that it names, and hears anyone.
-    pub fn unconnected(identity: Identity) -> io::Result<Self> {
+    pub fn unconnected(identity: SourceIdentity) -> io::Result<Self> {
         let open = |domain| Socket::new(domain, Type::DGRAM.nonblocking(), None);
         // Linux takes IPv4 addresses as they are on a socket for both.
         let for_both = open(Domain::IPV6).and_then(|it| it.set_only_v6(false).map(|()| it));
@@ -232,7 +236,7 @@ impl UdpLink {
         socket: Rc<Datagrams>,
         server: Option<SocketAddr>,
         connected: bool,
-        identity: &Identity,
+        identity: &SourceIdentity,
     ) -> Self {
         Self {
             _port: None,
@@ -244,7 +248,7 @@ impl UdpLink {
             preamble: DatagramHeader::new(identity, server.is_none()),
             sources: None,
             unreported: Vec::new(),
-            overflow: Overflow::default(),
+            overflow: OverflowCounter::default(),
             has_burst_buffer: false,
         }
     }
@@ -256,22 +260,26 @@ impl UdpLink {
             // If this fails, the buffer stays as it was.
             let _ = SockRef::from(socket).set_recv_buffer_size(BURST_BUFFER);
         }
-        let dropped = self.overflow.take(DROPS_A_TURN);
+        let dropped = self.overflow.take(DROPS_PER_TURN);
         batch.extend((0..dropped).map(|_| Arrival::Skipped(Reason::ReceiveBuffer)));
-        dropped == DROPS_A_TURN
+        dropped == DROPS_PER_TURN
     }
 }
 
 impl Link for UdpLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
-        if let Some(Poll::Ready(faults)) = self.bounce.as_mut().map(|it| it.poll_unpin(cx)) {
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError> {
+        if let Some(Poll::Ready(errors)) = self.bounce.as_mut().map(|it| it.poll_unpin(cx)) {
             let next = || self.socket.clone().next_bounces(false).boxed_local();
             self.bounce = (!self.connected).then(next);
-            let is_ours = |fault: &LinkError| match (fault, self.server) {
+            let is_ours = |error: &LinkError| match (error, self.server) {
                 (LinkError::Bounced(_, Some(named)), Some(server)) => is_same(*named, server),
                 _ => true,
             };
-            self.unreported.extend(faults.into_iter().filter(is_ours));
+            self.unreported.extend(errors.into_iter().filter(is_ours));
             self.unreported.truncate(BOUNCES);
         }
         let arrive = |Datagram { data, peer, .. }: Datagram| {
@@ -284,13 +292,13 @@ impl Link for UdpLink {
         };
         let flow = match self.socket.receive(cx, arrive) {
             // The queue of errors has it too, and says which server it is about.
-            Err(_) if self.server.is_some() && !self.connected => Ok(Inflow::More),
+            Err(_) if self.server.is_some() && !self.connected => Ok(ReadStatus::More),
             flow => flow.map_err(|error| bounced(&error, None)),
         };
         let has_more_drops = self.report_overflow(batch);
         self.unreported
             .pop()
-            .map_or(flow.map(|it| if has_more_drops { Inflow::More } else { it }), Err)
+            .map_or(flow.map(|it| if has_more_drops { ReadStatus::More } else { it }), Err)
     }
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
@@ -306,7 +314,7 @@ impl Link for UdpLink {
         Poll::Ready(Ok(()))
     }
 
-    fn hear_server_only(&mut self) {
+    fn connect_to_server(&mut self) {
         let socket = self.socket.socket();
         if let Some(server) = self.server.filter(|_| !self.connected && !self.has_other_senders)
             && socket.connect(server).is_ok()

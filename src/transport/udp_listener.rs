@@ -10,40 +10,40 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::flows::{Flows, Path};
+use super::flows::{FlowKey, FlowTable};
 use super::inbox::Inbox;
-use super::overflow::Overflow;
+use super::overflow::OverflowCounter;
 use super::proxy_header;
 use super::udp::{Datagram, Datagrams};
-use super::{Arrival, Inflow, Link, LinkError, Queue};
+use super::{Arrival, Link, LinkError, Queue, ReadStatus};
 use crate::model::Reason;
 
 pub struct UdpListener {
     socket: Datagrams,
     address: SocketAddr,
-    clients: RefCell<HashMap<Key, Rc<RefCell<Inbox>>>>,
-    flows: RefCell<Flows>,
-    overflow: RefCell<Overflow>,
+    clients: RefCell<HashMap<ClientKey, Rc<RefCell<Inbox>>>>,
+    flows: RefCell<FlowTable>,
+    overflow: RefCell<OverflowCounter>,
 }
 
 /// With the client, which is the peer unless that is a front end.
-type Key = (Path, SocketAddr);
+type ClientKey = (FlowKey, SocketAddr);
 
 /// What the listener needs to know of front ends.
-pub trait Fronts {
-    fn headers_from(&self, peer: SocketAddr) -> Headers;
+pub trait ProxyHeaderPolicy {
+    fn headers_from(&self, peer: SocketAddr) -> HeaderMode;
     /// One of them has sent a datagram that is of no client.
     fn refuse_peer(&self, peer: SocketAddr, reason: &Reason);
 }
 
 /// Which of a peer's datagrams start with a PROXY header.
 #[derive(PartialEq)]
-pub enum Headers {
+pub enum HeaderMode {
     Never,
     Always,
     /// The first of each flow. A flow is over once it has had no link for `memory`.
     Once {
-        memory: Option<Duration>,
+        expiry: Option<Duration>,
     },
 }
 
@@ -59,28 +59,28 @@ impl UdpListener {
     pub fn receive(
         self: &Rc<Self>,
         cx: &mut Context,
-        fronts: &impl Fronts,
-        newcomers: &mut Vec<UdpClient>,
-    ) -> io::Result<Inflow> {
+        policy: &impl ProxyHeaderPolicy,
+        new_clients: &mut Vec<UdpClient>,
+    ) -> io::Result<ReadStatus> {
         let mut clients = self.clients.borrow_mut();
         let mut overflow = self.overflow.borrow_mut();
         self.socket.receive(cx, |Datagram { data, peer, local }| {
             overflow.note_datagram(data.len());
-            let headers = fronts.headers_from(peer);
+            let headers = policy.headers_from(peer);
             let simple =
-                (headers == Headers::Always).then(|| proxy_header::simple_of_datagram(data));
+                (headers == HeaderMode::Always).then(|| proxy_header::simple_of_datagram(data));
             let (reply_header, (client, data)) = match simple.flatten() {
                 Some((header, client)) => (header, (client, &data[header.len()..])),
-                None => match self.unwrap((peer, local), headers, data) {
+                None => match self.strip_header((peer, local), headers, data) {
                     Ok(unwrapped) => (&[][..], unwrapped),
-                    Err(reason) => return fronts.refuse_peer(peer, &reason),
+                    Err(reason) => return policy.refuse_peer(peer, &reason),
                 },
             };
             let inbox = match clients.entry(((peer, local), client)) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(place) => {
-                    let (key, inbox) = (*place.key(), place.insert(Rc::default()));
-                    newcomers.push(UdpClient {
+                Entry::Vacant(slot) => {
+                    let (key, inbox) = (*slot.key(), slot.insert(Rc::default()));
+                    new_clients.push(UdpClient {
                         listener: self.clone(),
                         key,
                         inbox: inbox.clone(),
@@ -101,26 +101,26 @@ impl UdpListener {
     }
 
     /// Whose a datagram is, and what that client sent.
-    fn unwrap<'a>(
+    fn strip_header<'a>(
         &self,
-        path: Path,
-        headers: Headers,
+        path: FlowKey,
+        headers: HeaderMode,
         data: &'a [u8],
     ) -> Result<(SocketAddr, &'a [u8]), Reason> {
         let by_header = || {
             let header = proxy_header::of_datagram(data).ok_or(Reason::ProxyHeader)?;
             Ok((header.client.unwrap_or(path.0), &data[header.length..]))
         };
-        let memory = match headers {
-            Headers::Never => return Ok((path.0, data)),
-            Headers::Always => return by_header(),
-            Headers::Once { memory } => memory,
+        let expiry = match headers {
+            HeaderMode::Never => return Ok((path.0, data)),
+            HeaderMode::Always => return by_header(),
+            HeaderMode::Once { expiry } => expiry,
         };
         let mut flows = self.flows.borrow_mut();
         if let Some(client) = flows.linked_client(path) {
             return Ok((client, data));
         }
-        let (client, data) = match flows.recall(path, memory, Instant::now()) {
+        let (client, data) = match flows.take_unlinked(path, expiry, Instant::now()) {
             Some(client) => (client, data),
             None if flows.is_full() => return Err(Reason::TableFull),
             None => by_header()?,
@@ -132,7 +132,7 @@ impl UdpListener {
 
 pub struct UdpClient {
     listener: Rc<UdpListener>,
-    key: Key,
+    key: ClientKey,
     inbox: Rc<RefCell<Inbox>>,
     /// Empty unless the front end needs one.
     reply_header: Box<[u8]>,
@@ -155,7 +155,11 @@ impl UdpClient {
 }
 
 impl Link for UdpClient {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError> {
         Ok(self.inbox.borrow_mut().receive(cx, batch))
     }
 

@@ -16,14 +16,14 @@ pub const MAX_HEAD: usize = 16 << 10;
 pub const VERSION: HeaderValue = HeaderValue::from_static("13");
 
 /// A well-formed request for a WebSocket.
-pub struct Offer {
+pub struct UpgradeRequest {
     key: HeaderValue,
     pub subprotocols: Vec<String>,
 }
 
 /// Why a request is no offer.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Flaw {
+pub enum UpgradeError {
     #[error("the request is not a WebSocket upgrade")]
     NoUpgrade,
     #[error("a WebSocket upgrade has to be a GET in HTTP/1.1")]
@@ -36,22 +36,22 @@ pub enum Flaw {
     Key,
 }
 
-impl Offer {
-    pub fn of<B>(request: &Request<B>) -> Result<Self, Flaw> {
+impl UpgradeRequest {
+    pub fn of<B>(request: &Request<B>) -> Result<Self, UpgradeError> {
         let headers = request.headers();
         if !is_upgrade(headers) {
-            return Err(Flaw::NoUpgrade);
+            return Err(UpgradeError::NoUpgrade);
         }
         if request.method() != Method::GET || request.version() != Version::HTTP_11 {
-            return Err(Flaw::RequestLine);
+            return Err(UpgradeError::RequestLine);
         }
-        only(headers, header::HOST).ok_or(Flaw::Host)?;
+        only(headers, header::HOST).ok_or(UpgradeError::Host)?;
         if only(headers, header::SEC_WEBSOCKET_VERSION) != Some(&VERSION) {
-            return Err(Flaw::Version);
+            return Err(UpgradeError::Version);
         }
         let key = only(headers, header::SEC_WEBSOCKET_KEY).filter(|key| is_nonce(key));
         Ok(Self {
-            key: key.ok_or(Flaw::Key)?.clone(),
+            key: key.ok_or(UpgradeError::Key)?.clone(),
             subprotocols: list(headers, header::SEC_WEBSOCKET_PROTOCOL).map(String::from).collect(),
         })
     }
@@ -158,7 +158,7 @@ pub fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str>
 mod tests {
     use super::*;
 
-    fn offer(extra: &[(&str, &str)]) -> Result<Offer, Flaw> {
+    fn offer(extra: &[(&str, &str)]) -> Result<UpgradeRequest, UpgradeError> {
         let mut request = Request::get("/")
             .header("Host", "game")
             .header("Connection", "keep-alive, Upgrade")
@@ -167,7 +167,7 @@ mod tests {
         for (name, value) in extra {
             request = request.header(*name, *value);
         }
-        Offer::of(&request.body(()).unwrap())
+        UpgradeRequest::of(&request.body(()).unwrap())
     }
 
     fn echoed(offered: &str, chose: Option<&str>) -> Option<HeaderValue> {
@@ -183,8 +183,8 @@ mod tests {
 
     #[test]
     fn other_versions_are_no_offer() {
-        assert_eq!(offer(&[]).err(), Some(Flaw::Version));
-        assert_eq!(offer(&[("Sec-WebSocket-Version", "8")]).err(), Some(Flaw::Version));
+        assert_eq!(offer(&[]).err(), Some(UpgradeError::Version));
+        assert_eq!(offer(&[("Sec-WebSocket-Version", "8")]).err(), Some(UpgradeError::Version));
     }
 
     #[test]

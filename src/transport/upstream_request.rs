@@ -50,7 +50,7 @@ const FORGEABLE: [&str; 14] = [
 ];
 
 /// How many layers of percent-encoding a path may have.
-const MOST_DECODINGS: usize = 4;
+const MAX_DECODINGS: usize = 4;
 
 /// A server's status and headers.
 pub type UpstreamResponse = hyper::Response<()>;
@@ -106,13 +106,13 @@ impl UpstreamRequest {
         };
         let pairs = request.raw_query().split('&').filter(|pair| !pair.is_empty());
         let offered = upgrade::list(&all, header::SEC_WEBSOCKET_PROTOCOL);
-        let is_believed = |name: &str| {
+        let is_trusted = |name: &str| {
             // CGI and its heirs read an underscore as a hyphen.
             !FORGEABLE.contains(&name)
                 && !name.contains('_')
                 && (request.is_from_trusted_proxy || !name.starts_with("x-forwarded-"))
         };
-        let headers = end_to_end(&all).filter(|(name, _)| is_believed(name.as_str()));
+        let headers = end_to_end(&all).filter(|(name, _)| is_trusted(name.as_str()));
         let mut forwarded = Self {
             // A URL parser takes what follows two slashes for a host.
             path: path
@@ -191,7 +191,7 @@ fn has_parent_segment(path: &str) -> bool {
         name.filter(|&&byte| byte > b' ').eq(b"..")
     };
     let mut path = path.as_bytes().to_vec();
-    for _ in 0..=MOST_DECODINGS {
+    for _ in 0..=MAX_DECODINGS {
         let decoded: Vec<_> = percent_decode(&path).collect();
         if decoded == path {
             return path.split(|byte| b"/\\".contains(byte)).any(is_parent);

@@ -14,10 +14,10 @@ use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 pub use tokio_tungstenite::tungstenite::protocol::Role;
 
-use super::hang_up::HangUp;
 use super::tcp::{self, KERNEL_BACKLOG};
+use super::tcp_close::TcpCloser;
 use super::{
-    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Inflow, Link, LinkError, Queue, Stream,
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus, Stream,
 };
 use crate::model::{Delivery, Packet, PathFigures, Reason};
 use crate::sys;
@@ -25,7 +25,7 @@ use crate::sys;
 /// tungstenite zeroes this much for every read, and an idle session keeps it.
 const READ_BUFFER: usize = 2 << 10;
 /// A longer message is sent in fragments, since tungstenite copies what it is given and keeps the room.
-const LONGEST_FRAME: usize = 2 * BATCH_BYTES;
+const MAX_FRAME: usize = 2 * BATCH_BYTES;
 /// tungstenite reports a close code that may not be sent as if the peer had said this instead.
 const BAD_CLOSE: CloseFrame =
     CloseFrame { code: CloseCode::Protocol, reason: Utf8Bytes::from_static("Protocol violation") };
@@ -43,7 +43,7 @@ pub struct WsLink {
     /// How the peer broke the protocol, if it did.
     violation: Option<CloseCode>,
     close_sent: bool,
-    hang_up: HangUp,
+    closer: TcpCloser,
 }
 
 impl WsLink {
@@ -71,11 +71,11 @@ impl WsLink {
             broken: false,
             violation: None,
             close_sent: false,
-            hang_up: HangUp::default(),
+            closer: TcpCloser::default(),
         }
     }
 
-    fn fault(&mut self, error: &Error) -> LinkError {
+    fn link_error(&mut self, error: &Error) -> LinkError {
         let (code, reason) = match error {
             Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => {
                 return LinkError::Broken;
@@ -119,7 +119,7 @@ impl WsLink {
                 && let Some(packet) = queue.pop_sent()
             {
                 match message(packet) {
-                    whole if whole.len() <= LONGEST_FRAME => self.socket.start_send_unpin(whole)?,
+                    whole if whole.len() <= MAX_FRAME => self.socket.start_send_unpin(whole)?,
                     long => {
                         let kind = if long.is_text() { Data::Text } else { Data::Binary };
                         self.unsent = long.into_data();
@@ -131,9 +131,8 @@ impl WsLink {
     }
 
     fn send_fragment(&mut self, kind: Data) -> Result<(), Error> {
-        let is_last = self.unsent.len() <= LONGEST_FRAME;
-        let part =
-            if is_last { take(&mut self.unsent) } else { self.unsent.split_to(LONGEST_FRAME) };
+        let is_last = self.unsent.len() <= MAX_FRAME;
+        let part = if is_last { take(&mut self.unsent) } else { self.unsent.split_to(MAX_FRAME) };
         self.socket.start_send_unpin(Message::Frame(Frame::message(
             part,
             OpCode::Data(kind),
@@ -143,25 +142,29 @@ impl WsLink {
 }
 
 impl Link for WsLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError> {
         if self.drained && !self.broken && self.socket.get_ref().poll_read_ready(cx).is_pending() {
-            return Ok(Inflow::Waiting);
+            return Ok(ReadStatus::Waiting);
         }
         self.drained = false;
         let mut bytes = 0;
         while batch.len() < BATCH_PACKETS && bytes < BATCH_BYTES {
             let Poll::Ready(next) = self.socket.poll_next_unpin(cx) else {
                 self.drained = true;
-                return if self.broken { Err(LinkError::Broken) } else { Ok(Inflow::Waiting) };
+                return if self.broken { Err(LinkError::Broken) } else { Ok(ReadStatus::Waiting) };
             };
-            let packet = match next.transpose().map_err(|error| self.fault(&error))? {
+            let packet = match next.transpose().map_err(|error| self.link_error(&error))? {
                 Some(Message::Binary(data)) => Packet::new(data),
                 Some(Message::Text(text)) => Packet { text: true, ..Packet::new(text) },
                 Some(Message::Close(Some(frame))) if frame == BAD_CLOSE => {
                     return Err(LinkError::Violation(Reason::ProtocolError));
                 }
-                Some(Message::Close(frame)) => return Ok(Inflow::Closed(frame)),
-                None => return Ok(Inflow::Closed(None)),
+                Some(Message::Close(frame)) => return Ok(ReadStatus::Closed(frame)),
+                None => return Ok(ReadStatus::Closed(None)),
                 Some(control) => {
                     // tungstenite has queued the answer to a ping; see that it gets out.
                     self.unflushed |= control.is_ping();
@@ -172,7 +175,7 @@ impl Link for WsLink {
             bytes += packet.data.len();
             batch.push(Arrival::Packet(packet));
         }
-        Ok(Inflow::More)
+        Ok(ReadStatus::More)
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
@@ -190,8 +193,8 @@ impl Link for WsLink {
         self.socket.get_ref().delivery()
     }
 
-    fn move_here(&mut self) {
-        tcp::move_here(self.socket.get_mut().socket_mut());
+    fn move_to_current_thread(&mut self) {
+        tcp::move_to_current_thread(self.socket.get_mut().socket_mut());
     }
 
     fn ping(&mut self) {
@@ -216,7 +219,7 @@ impl Link for WsLink {
             let _ = ready!(self.socket.poll_flush_unpin(cx));
             self.unflushed = false;
         }
-        self.hang_up.poll_end(self.socket.get_mut(), cx)
+        self.closer.poll_end(self.socket.get_mut(), cx)
     }
 }
 

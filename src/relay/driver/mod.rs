@@ -34,7 +34,7 @@ use crate::registry::{Command, Mailbox, Message, ResumeRequest, Resumed};
 use crate::session::{CLIENT, Event, LinkEvent, SERVER, Session, Written};
 use crate::sys::prefetch;
 use crate::transport::upstream_request::UpstreamResponse;
-use crate::transport::{Arrival, CloseFrame, Inflow, Link, LinkError, prefix};
+use crate::transport::{Arrival, CloseFrame, Link, LinkError, ReadStatus, prefix};
 
 type LiveSession = Session<Reporter>;
 
@@ -208,7 +208,7 @@ impl Driver {
                 Message::Resume(request) => self.resume(*request, cx, now),
                 Message::Attach(attempt, mut link) => {
                     if self.resume.as_ref().is_some_and(|it| it.attempt == attempt) {
-                        link.move_here();
+                        link.move_to_current_thread();
                         self.client = Some(link);
                         self.session.handle_link(CLIENT, LinkEvent::Connected, now);
                     }
@@ -233,13 +233,13 @@ impl Driver {
             Some(status)
         });
         let event = match status {
-            None | Some(Ok(Inflow::Waiting)) => return true,
-            Some(Ok(Inflow::More)) => None,
-            Some(Ok(Inflow::Moved(transport))) => {
+            None | Some(Ok(ReadStatus::Waiting)) => return true,
+            Some(Ok(ReadStatus::More)) => None,
+            Some(Ok(ReadStatus::Moved(transport))) => {
                 Some(LinkEvent::Moved(transport, self.link(side).and_then(|it| it.figures())))
             }
-            Some(Ok(Inflow::HalfClosed)) => Some(LinkEvent::HalfClosed),
-            Some(Ok(Inflow::Closed(frame))) => {
+            Some(Ok(ReadStatus::HalfClosed)) => Some(LinkEvent::HalfClosed),
+            Some(Ok(ReadStatus::Closed(frame))) => {
                 self.peer_close_frame = frame.map(Box::new);
                 Some(LinkEvent::Closed)
             }

@@ -21,11 +21,11 @@ use crate::relay::pool::Lease;
 use crate::relay::route::Route;
 use crate::relay::upstream_identity::UpstreamIdentity;
 use crate::session::{LinkEvent, Observer, SERVER};
-use crate::transport::identity::Identity;
+use crate::transport::identity::SourceIdentity;
 use crate::transport::source_ports::{self, ClientFlow};
 use crate::transport::udp::UdpLink;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
-use crate::transport::{Link, upstream_failure};
+use crate::transport::{Link, upstream_error_reason};
 
 pub struct Upstream {
     pub link: Option<Box<dyn Link>>,
@@ -55,7 +55,12 @@ impl Dial {
         }))
     }
 
-    fn connect(mut dialer: Box<Dialer>, to: Admitted, identity: Identity, shape: Shape) -> Self {
+    fn connect(
+        mut dialer: Box<Dialer>,
+        to: Admitted,
+        identity: SourceIdentity,
+        shape: Shape,
+    ) -> Self {
         let connecting = async move {
             let connection = dialer.connect(to, &identity, shape).await;
             (dialer, connection)
@@ -91,7 +96,7 @@ impl Upstream {
         let (info, target) = (pipeline.info(), pipeline.target().clone());
         if target == Target::Many {
             let link = UdpLink::unconnected(self.identity(pipeline));
-            self.link = Some(Box::new(link.map_err(|error| upstream_failure(&error))?));
+            self.link = Some(Box::new(link.map_err(|error| upstream_error_reason(&error))?));
             return Ok(());
         }
         let preserve_host = pipeline.rules().addresses.preserve_host;
@@ -226,7 +231,7 @@ impl Upstream {
             }
         }
         if has_answered && self.watch.note_answer(now) && reply_from.is_empty() {
-            self.link.iter_mut().for_each(|link| link.hear_server_only());
+            self.link.iter_mut().for_each(|link| link.connect_to_server());
         }
     }
 
@@ -322,11 +327,11 @@ impl Upstream {
         self.receive(session, &mut replies, now);
     }
 
-    fn identity(&self, pipeline: &Pipeline) -> Identity {
+    fn identity(&self, pipeline: &Pipeline) -> SourceIdentity {
         // Sockets that share a port can be told apart only by the one sender that each hears.
         let flow = client_flow(pipeline.info())
             .filter(|_| pipeline.rules().addresses.reply_from.is_empty());
-        Identity { flow, ..self.identity.identity() }
+        SourceIdentity { flow, ..self.identity.identity() }
     }
 }
 

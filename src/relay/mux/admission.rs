@@ -16,12 +16,12 @@ use crate::pipeline::{Pipeline, Refusal, TargetRequest};
 use crate::relay::accepted::{Accepted, ClientInfo};
 use crate::relay::clock;
 use crate::relay::driver::{describe, report_refusal};
-use crate::relay::pending_connections::Place;
+use crate::relay::pending_connections::PendingSlot;
 use crate::relay::resume;
 use crate::relay::route::{Route, RouteSlot};
 use crate::store::Ban;
-use crate::transport::mux::{Channel, Credentials, Frame, Outbox};
-use crate::transport::{Link, Receipt};
+use crate::transport::mux::{Channel, Credentials, MuxFrame, Outbox};
+use crate::transport::{AckWatch, Link};
 
 pub struct MuxAdmission {
     route: Rc<RouteSlot>,
@@ -31,28 +31,28 @@ pub struct MuxAdmission {
     /// The `OFFER` frame, which only a client that has been admitted gets.
     offer: Cell<Option<Packet>>,
     /// Sessions take turns with it, as the first to be admitted vouches for the rest.
-    standing: Mutex<Standing>,
-    hello_receipt: RefCell<Option<HelloReceipt>>,
+    state: Mutex<AdmissionState>,
+    hello_ack: RefCell<Option<HelloAck>>,
 }
 
 /// A session with a single-use ticket waits to hear that the client has its `HELLO`.
-struct HelloReceipt {
+struct HelloAck {
     /// Made just before the frame is sent.
-    receipt: Option<Receipt>,
+    ack: Option<AckWatch>,
     waiting: oneshot::Sender<bool>,
 }
 
 /// What tells a session from the connection's others when it is resumed.
-pub struct Which {
+pub struct ResumeName {
     pub name: Vec<u8>,
     /// The session of this name is on this very connection, so there is none to resume.
     pub is_taken: bool,
 }
 
-enum Standing {
-    UnconfirmedHost(Place),
+enum AdmissionState {
+    Pending(PendingSlot),
     /// It has had its `HELLO`, but no session has reached a server yet.
-    Greeted,
+    HelloSent,
     Admitted {
         claims: Option<Box<str>>,
     },
@@ -63,24 +63,24 @@ impl MuxAdmission {
         route: &Rc<Route>,
         listener: &Listener,
         client_info: ClientInfo,
-        place: Place,
+        slot: PendingSlot,
         outbox: &Outbox,
     ) -> Rc<Self> {
-        let (client_info, standing) =
-            (RefCell::new(client_info), Mutex::new(Standing::UnconfirmedHost(place)));
+        let (client_info, state) =
+            (RefCell::new(client_info), Mutex::new(AdmissionState::Pending(slot)));
         Rc::new(Self {
             route: route.slot(),
             listener: listener.clone(),
             client_info,
             outbox: outbox.clone(),
             offer: Cell::new(None),
-            standing,
-            hello_receipt: RefCell::default(),
+            state,
+            hello_ack: RefCell::default(),
         })
     }
 
     /// Takes what the client's `HELLO` said.
-    pub fn introduce(&self, resume: Credentials, offer: Option<Packet>) {
+    pub fn set_hello(&self, resume: Credentials, offer: Option<Packet>) {
         self.client_info.borrow_mut().resume = resume;
         self.offer.set(offer);
     }
@@ -91,7 +91,7 @@ impl MuxAdmission {
 
     /// Whether reloads have left the route a listener where this one was.
     pub fn has_listener(&self, listener: &Listener) -> bool {
-        self.way_in().is_ok_and(|(route, _)| route.servers.listener_like(listener).is_some())
+        self.binding().is_ok_and(|(route, _)| route.servers.listener_like(listener).is_some())
     }
 
     /// The ban on the client's address, if there is one.
@@ -102,7 +102,7 @@ impl MuxAdmission {
 
     /// Checks the address and origin of a connection that will have no session of its own.
     pub fn check_client(&self) -> Result<(Rc<Route>, Listener), Reason> {
-        let (route, listener) = self.way_in()?;
+        let (route, listener) = self.binding()?;
         let client = describe(0, &route, &listener, self.client_info.borrow().clone());
         Pipeline::check_client(&route.plan.rules, &listener, client, clock::now())
             .map_err(|reason| self.refuse(reason.into()))?;
@@ -119,109 +119,109 @@ impl MuxAdmission {
         self: Rc<Self>,
         mut channel: Channel,
         target_request: TargetRequest,
-        which: Option<Which>,
+        resume_name: Option<ResumeName>,
     ) {
-        match self.connect(&channel, target_request, which).await {
-            Ok(guest) => {
-                channel.open(guest.may_be_stream(), matches!(guest, Accepted::Back(_)));
-                guest.start(Box::new(channel));
+        match self.connect(&channel, target_request, resume_name).await {
+            Ok(accepted) => {
+                channel.open(accepted.may_be_stream(), matches!(accepted, Accepted::Resumed(_)));
+                accepted.start(Box::new(channel));
             }
             Err(reason) => channel.end(&reason),
         }
     }
 
     /// Has to be called before each sending of the outbox.
-    pub fn poll_hello_receipt(&self, cx: &mut Context, link: &mut dyn Link) {
-        let mut slot = self.hello_receipt.borrow_mut();
-        let Some(HelloReceipt { receipt, .. }) = &mut *slot else { return };
-        let receipt = receipt.get_or_insert_with(|| Receipt::new(link.delivery(cx)));
-        if let Poll::Ready(has_arrived) = receipt.poll(cx, link) {
+    pub fn poll_hello_ack(&self, cx: &mut Context, link: &mut dyn Link) {
+        let mut slot = self.hello_ack.borrow_mut();
+        let Some(HelloAck { ack, .. }) = &mut *slot else { return };
+        let ack = ack.get_or_insert_with(|| AckWatch::new(link.delivery(cx)));
+        if let Poll::Ready(has_arrived) = ack.poll(cx, link) {
             slot.take().map(|it| it.waiting.send(has_arrived));
         }
     }
 
     /// Tells a session that waits for the receipt that none will come.
     pub fn close(&self) {
-        self.hello_receipt.take();
+        self.hello_ack.take();
     }
 
     async fn connect(
         &self,
         channel: &Channel,
         target_request: TargetRequest,
-        which: Option<Which>,
+        resume_name: Option<ResumeName>,
     ) -> Result<Accepted, Reason> {
-        let mut standing = self.standing.lock().await;
-        let is_greeted_now = matches!(*standing, Standing::UnconfirmedHost(_));
-        let mut guest = self.enter(&mut standing, target_request, which).await?;
-        let has_ticket = guest.has_single_use_ticket();
-        let receipt = (has_ticket && is_greeted_now).then(|| self.await_hello_receipt());
+        let mut state = self.state.lock().await;
+        let sends_hello = matches!(*state, AdmissionState::Pending(_));
+        let mut accepted = self.enter(&mut state, target_request, resume_name).await?;
+        let has_ticket = accepted.has_single_use_ticket();
+        let ack = (has_ticket && sends_hello).then(|| self.await_hello_ack());
         // One that cannot reach its server gets its ticket back, and so vouches for nobody.
-        let first = (!matches!(*standing, Standing::Admitted { .. })).then_some(standing);
-        guest.connect(&mut None).await?;
-        let has_hello = match receipt {
-            Some(receipt) if !channel.has_client_left() => receipt.await,
+        let first = (!matches!(*state, AdmissionState::Admitted { .. })).then_some(state);
+        accepted.connect(&mut None).await?;
+        let has_hello = match ack {
+            Some(ack) if !channel.has_client_left() => ack.await,
             _ => true,
         };
         if has_ticket && (!has_hello || channel.has_client_left()) {
-            guest.abandon();
+            accepted.abandon();
             return Err(Reason::ClientError);
         }
-        if let Some(mut standing) = first {
-            let claims = match &guest {
+        if let Some(mut state) = first {
+            let claims = match &accepted {
                 Accepted::New(session) => session.pipeline().info().claims.get().cloned(),
-                Accepted::Back(resume) => resume.session.claims.clone(),
+                Accepted::Resumed(resume) => resume.session.claims.clone(),
                 Accepted::Mux(_) => unreachable!("a branch is no trunk"),
             };
-            *standing = Standing::Admitted { claims };
+            *state = AdmissionState::Admitted { claims };
         }
-        Ok(guest)
+        Ok(accepted)
     }
 
     /// False if the client leaves before it has the `HELLO` that has just been queued.
-    fn await_hello_receipt(&self) -> impl Future<Output = bool> + use<> {
+    fn await_hello_ack(&self) -> impl Future<Output = bool> + use<> {
         let (waiting, arrived) = oneshot::channel();
-        self.hello_receipt.replace(Some(HelloReceipt { receipt: None, waiting }));
+        self.hello_ack.replace(Some(HelloAck { ack: None, waiting }));
         let timeout = self.route.get().plan.rules.limits.handshake;
         async move { clock::within(timeout, arrived).await == Some(Ok(true)) }
     }
 
     async fn enter(
         &self,
-        standing: &mut Standing,
+        state: &mut AdmissionState,
         target_request: TargetRequest,
-        which: Option<Which>,
+        resume_name: Option<ResumeName>,
     ) -> Result<Accepted, Reason> {
         let ((route, listener), mut client_info) =
-            (self.way_in()?, self.client_info.borrow().clone());
-        if let Standing::Admitted { claims } = &*standing {
+            (self.binding()?, self.client_info.borrow().clone());
+        if let AdmissionState::Admitted { claims } = &*state {
             client_info.claims.clone_from(claims);
         }
-        let key = which
-            .as_ref()
-            .and_then(|which| resume::key(&route, &listener, &client_info, &which.name));
-        let guest = if which.is_some_and(|which| which.is_taken) {
+        let key = resume_name.as_ref().and_then(|resume_name| {
+            resume::key(&route, &listener, &client_info, &resume_name.name)
+        });
+        let accepted = if resume_name.is_some_and(|resume_name| resume_name.is_taken) {
             Accepted::admit(&route, &listener, client_info, target_request, key).await?
         } else {
             Accepted::enter(&route, &listener, client_info, target_request, key).await?
         };
-        if let Standing::UnconfirmedHost(place) = &*standing {
-            place.leave();
-            let resumed = matches!(guest, Accepted::Back(_));
-            self.outbox.push(Frame::hello(resumed, route.plan.rules.resume.unwrap_or_default()));
+        if let AdmissionState::Pending(slot) = &*state {
+            slot.leave();
+            let resumed = matches!(accepted, Accepted::Resumed(_));
+            self.outbox.push(MuxFrame::hello(resumed, route.plan.rules.resume.unwrap_or_default()));
             self.offer.take().into_iter().for_each(|offer| self.outbox.push(offer));
-            *standing = Standing::Greeted;
+            *state = AdmissionState::HelloSent;
         }
-        Ok(guest)
+        Ok(accepted)
     }
 
     /// The address of a UDP server, if it may be sent to.
-    pub fn judge(
+    pub fn check_destination(
         &self,
         destination: &Destination,
         answers: &[IpAddr],
     ) -> Result<SocketAddr, Reason> {
-        let rules = self.way_in()?.0.plan.rules.clone();
+        let rules = self.binding()?.0.plan.rules.clone();
         let target =
             rules.target_for([destination.clone()], false).map_err(|it| self.refuse(it))?;
         let verdicts =
@@ -231,16 +231,16 @@ impl MuxAdmission {
             .map_err(|reason| self.refuse(Refusal { reason, wanted: Some(destination.clone()) }))
     }
 
-    /// As [`judge`](Self::judge), for a name, which is looked up only if an entry could admit it.
+    /// As [`check_destination`](Self::check_destination), for a name, which is looked up only if an entry could admit it.
     pub async fn look_up(self: Rc<Self>, destination: Destination) -> Result<SocketAddr, Reason> {
-        let (route, _) = self.way_in()?;
+        let (route, _) = self.binding()?;
         let (rules, mut answers) = (&route.plan.rules, None);
         if let (Host::Name(name), Ok(_)) =
             (&destination.host, rules.target_for([destination.clone()], false))
         {
             answers = clock::within(rules.limits.handshake, route.servers.resolve(name)).await;
         }
-        self.judge(&destination, &answers.unwrap_or_default())
+        self.check_destination(&destination, &answers.unwrap_or_default())
     }
 
     /// Where a socket should go whose server at `current` has stopped answering: to the name's next
@@ -252,7 +252,7 @@ impl MuxAdmission {
         current: SocketAddr,
         bounced: bool,
     ) -> Option<SocketAddr> {
-        let ((route, _), host) = (self.way_in().ok()?, Host::Name(name));
+        let ((route, _), host) = (self.binding().ok()?, Host::Name(name));
         let (rules, port) = (&route.plan.rules, current.port());
         let destination = Destination { transport: Transport::Udp, host: host.clone(), port };
         let target = rules.target_for([destination], false).ok()?;
@@ -285,7 +285,7 @@ impl MuxAdmission {
     }
 
     /// As the last reload has left it.
-    pub fn way_in(&self) -> Result<(Rc<Route>, Listener), Reason> {
+    pub fn binding(&self) -> Result<(Rc<Route>, Listener), Reason> {
         self.route.get().latest(&self.listener)
     }
 }

@@ -2,8 +2,8 @@
 //! to the sessions, `entrance` has those admitted, and `forward` moves the frames.
 
 mod admission;
+mod dns_refresh;
 mod forward;
-mod name_watch;
 mod path;
 mod sockets;
 
@@ -12,11 +12,11 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use admission::MuxAdmission;
-use forward::{Connection, End, Forwarder};
+use forward::{Forwarder, MuxConnection, MuxEnd};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use path::{Offer, Path};
-use sockets::Sockets;
+use path::{DatagramPath, PathOffer};
+use sockets::MuxSockets;
 
 use super::accepted::ClientInfo;
 use super::route::Route;
@@ -25,38 +25,38 @@ use crate::model::{Direction, Reason};
 use crate::net::Listener;
 use crate::session::CLOSE_TIMEOUT;
 use crate::transport::Link;
-use crate::transport::mux::{Credentials, Ending, Frame, HEADER, Outbox, Version};
+use crate::transport::mux::{ChannelEnd, Credentials, HEADER, MuxFrame, MuxVersion, Outbox};
 
 pub struct Mux {
-    version: Version,
+    version: MuxVersion,
     admission: Rc<MuxAdmission>,
     outbox: Outbox,
     /// Ends if no session is admitted in time.
-    overdue: LocalBoxFuture<'static, ()>,
+    expired: LocalBoxFuture<'static, ()>,
     largest_frame: usize,
 }
 
 /// What a connection turns out to be.
 enum Role {
-    Mux(Option<Offer>),
+    Mux(Option<PathOffer>),
     Path(Credentials),
 }
 
 impl Mux {
     pub fn new(
-        version: Version,
+        version: MuxVersion,
         route: &Rc<Route>,
         listener: &Listener,
         client_info: ClientInfo,
         pending: &Rc<PendingConnections>,
     ) -> Box<Self> {
         let limits = &route.plan.rules.limits;
-        let (outbox, (place, overdue)) = (Outbox::new(version), pending.enter(limits.handshake));
+        let (outbox, (slot, expired)) = (Outbox::new(version), pending.enter(limits.handshake));
         Box::new(Self {
             version,
-            admission: MuxAdmission::new(route, listener, client_info, place, &outbox),
+            admission: MuxAdmission::new(route, listener, client_info, slot, &outbox),
             outbox,
-            overdue: overdue.boxed_local(),
+            expired: expired.boxed_local(),
             largest_frame: HEADER + limits.packet_size(Direction::FromClient, false),
         })
     }
@@ -67,10 +67,10 @@ impl Mux {
 
     pub fn start(self: Box<Self>, mut link: Box<dyn Link + Send>) {
         link.allow_loss(true);
-        tokio::task::spawn_local(self.run(Connection::new(link)));
+        tokio::task::spawn_local(self.run(MuxConnection::new(link)));
     }
 
-    async fn run(mut self: Box<Self>, mut connection: Connection) {
+    async fn run(mut self: Box<Self>, mut connection: MuxConnection) {
         let (link, end) = match self.read_role(&mut connection).await {
             Ok(Role::Mux(offer)) => self.forward(connection, offer).await,
             Ok(Role::Path(credentials)) => match self.attach(connection.link, credentials) {
@@ -82,15 +82,15 @@ impl Mux {
         };
         if let Some(reason) = end.reason() {
             if let Some(ban) = self.admission.ban() {
-                self.outbox.push_notice(Frame::ban(&ban.reason, ban.ends));
+                self.outbox.push_notice(MuxFrame::ban(&ban.reason, ban.ends));
             }
-            self.outbox.push(Frame::bye(&reason));
+            self.outbox.push(MuxFrame::bye(&reason));
             Box::pin(self.close(link, reason)).await;
         }
     }
 
-    async fn read_role(&mut self, connection: &mut Connection) -> Result<Role, End> {
-        if self.version == Version::One {
+    async fn read_role(&mut self, connection: &mut MuxConnection) -> Result<Role, MuxEnd> {
+        if self.version == MuxVersion::One {
             return Ok(Role::Mux(None));
         }
         let first = poll_fn(|cx| {
@@ -98,14 +98,14 @@ impl Mux {
             connection.poll_first_frame(cx)
         });
         match first.await? {
-            Frame::Hello(credentials) => {
-                let (route, _) = self.admission.way_in().map_err(End::Refused)?;
-                let (offer, frame) = Offer::new(&route).unzip();
-                self.admission.introduce(credentials, frame);
+            MuxFrame::Hello(credentials) => {
+                let (route, _) = self.admission.binding().map_err(MuxEnd::Refused)?;
+                let (offer, frame) = PathOffer::new(&route).unzip();
+                self.admission.set_hello(credentials, frame);
                 Ok(Role::Mux(offer))
             }
-            Frame::Attach(credentials) => Ok(Role::Path(credentials)),
-            _ => Err(End::Refused(self.admission.refuse(Reason::ProtocolError.into()))),
+            MuxFrame::Attach(credentials) => Ok(Role::Path(credentials)),
+            _ => Err(MuxEnd::Refused(self.admission.refuse(Reason::ProtocolError.into()))),
         }
     }
 
@@ -116,7 +116,7 @@ impl Mux {
         credentials: Credentials,
     ) -> Result<(), (Box<dyn Link + Send>, Reason)> {
         match self.admission.check_client() {
-            Ok((route, listener)) => Path::attach(link, (&route, listener), credentials)
+            Ok((route, listener)) => DatagramPath::attach(link, (&route, listener), credentials)
                 .map_err(|link| (link, Reason::SessionClosed)),
             Err(reason) => Err((link, reason)),
         }
@@ -124,38 +124,38 @@ impl Mux {
 
     async fn forward(
         &mut self,
-        mut connection: Connection,
-        offer: Option<Offer>,
-    ) -> (Box<dyn Link + Send>, End) {
+        mut connection: MuxConnection,
+        offer: Option<PathOffer>,
+    ) -> (Box<dyn Link + Send>, MuxEnd) {
         // The first session may wait until the client has its `HELLO`. A fault shows in the receipt.
         let send_hello = poll_fn(|cx| {
-            self.admission.poll_hello_receipt(cx, &mut *connection.link);
+            self.admission.poll_hello_ack(cx, &mut *connection.link);
             let _ = self.outbox.poll_send(cx, &mut *connection.link, None);
             Poll::Pending
         });
         let sockets = tokio::select! {
             biased;
-            sockets = Sockets::new(&self.admission, &self.outbox) => sockets,
+            sockets = MuxSockets::new(&self.admission, &self.outbox) => sockets,
             never = send_hello => never,
         };
         let mut forwarder =
             Forwarder::new(connection, offer, sockets, &self.admission, &self.outbox);
         let end = poll_fn(|cx| {
-            let turn = self.check_deadline(cx).and_then(|()| forwarder.take_turn(cx));
+            let turn = self.check_deadline(cx).and_then(|()| forwarder.poll_turn(cx));
             turn.err().map_or(Poll::Pending, Poll::Ready)
         });
         let end = end.await;
         self.admission.close();
         // The client's other sessions will follow one that has moved to a newer connection.
-        let may_return = matches!(end, End::Broken | End::Refused(Reason::Superseded));
-        let ending = if may_return { Ending::Broken } else { Ending::Closed };
+        let may_return = matches!(end, MuxEnd::Broken | MuxEnd::Refused(Reason::Superseded));
+        let ending = if may_return { ChannelEnd::Broken } else { ChannelEnd::Closed };
         (forwarder.end(ending, end.reason().unwrap_or(Reason::ClientError)), end)
     }
 
-    fn check_deadline(&mut self, cx: &mut Context) -> Result<(), End> {
-        match self.overdue.poll_unpin(cx) {
+    fn check_deadline(&mut self, cx: &mut Context) -> Result<(), MuxEnd> {
+        match self.expired.poll_unpin(cx) {
             Poll::Ready(()) => {
-                Err(End::Refused(self.admission.refuse(Reason::HandshakeTimeout.into())))
+                Err(MuxEnd::Refused(self.admission.refuse(Reason::HandshakeTimeout.into())))
             }
             Poll::Pending => Ok(()),
         }
@@ -163,14 +163,14 @@ impl Mux {
 
     /// Sends what is left in the outbox first.
     async fn close(self: Box<Self>, mut link: Box<dyn Link + Send>, reason: Reason) {
-        let farewell = async {
+        let closing = async {
             let _ = poll_fn(|cx| self.outbox.poll_send(cx, &mut *link, None)).await;
             poll_fn(|cx| link.poll_close(cx, &reason, None)).await;
         };
         tokio::select! {
-            _ = clock::within(Some(CLOSE_TIMEOUT), farewell) => {}
+            _ = clock::within(Some(CLOSE_TIMEOUT), closing) => {}
             // One that was never admitted holds no more than its place in the lobby.
-            () = self.overdue, if reason != Reason::HandshakeTimeout => {}
+            () = self.expired, if reason != Reason::HandshakeTimeout => {}
         }
     }
 }

@@ -19,51 +19,51 @@ use crate::relay::clock;
 use crate::relay::directory::{Directory, DirectoryEntry, Key};
 use crate::relay::route::Route;
 use crate::session::CLOSE_TIMEOUT;
-use crate::transport::mux::{Credentials, Frame, HEADER, Reassembly};
+use crate::transport::mux::{Credentials, FrameReassembly, HEADER, MuxFrame};
 use crate::transport::{Arrival, Link, wt};
 
 /// How many paths can wait for one connection. More would only displace one another.
 const MOST_WAITING: usize = 4;
 
 /// One entry for each trunk that has made an offer.
-static TRUNKS: Directory<mpsc::Sender<Box<Path>>> = Directory::new();
+static OFFERS: Directory<mpsc::Sender<Box<DatagramPath>>> = Directory::new();
 
-pub struct Path {
+pub struct DatagramPath {
     pub link: Box<dyn Link + Send>,
     pub listener: Listener,
     /// The client numbers its attempts, so that one that it has given up cannot displace a later one.
     pub serial: u32,
     pub batch: Vec<Arrival>,
-    pub reassembly: Reassembly,
+    pub reassembly: FrameReassembly,
 }
 
 /// A trunk's invitation to attach a path, which stands until it is dropped.
-pub struct Offer {
-    paths: mpsc::Receiver<Box<Path>>,
-    _entry: DirectoryEntry<mpsc::Sender<Box<Path>>>,
+pub struct PathOffer {
+    paths: mpsc::Receiver<Box<DatagramPath>>,
+    _entry: DirectoryEntry<mpsc::Sender<Box<DatagramPath>>>,
     latest_serial: u32,
 }
 
-impl Offer {
+impl PathOffer {
     /// Gives the `OFFER` frame too. Nothing if the route has no listener for a path.
     pub fn new(route: &Route) -> Option<(Self, Packet)> {
         let (port, listener) = route.servers.first_on(Transport::Wt)?;
         let token = HEXLOWER.encode(&generate::<[u8; 16]>(&SystemRandom::new()).ok()?.expose());
         let hashes = port.tls.is_none().then(wt::own_hashes).map_or(Vec::new(), Vec::from);
         let address = json!({"port": port.address.port(), "path": listener.path, "hashes": hashes});
-        let frame = Frame::offer(&json!({"token": token, "webTransport": address}));
+        let frame = MuxFrame::offer(&json!({"token": token, "webTransport": address}));
         let (sender, paths) = mpsc::channel(MOST_WAITING);
-        let _entry = TRUNKS.register(key(route, token.as_bytes()), sender);
+        let _entry = OFFERS.register(key(route, token.as_bytes()), sender);
         Some((Self { paths, _entry, latest_serial: 0 }, frame))
     }
 
     /// The next path that has come, if it is later than all before it.
-    pub fn poll_path(&mut self, cx: &mut Context) -> Option<Box<Path>> {
+    pub fn poll_path(&mut self, cx: &mut Context) -> Option<Box<DatagramPath>> {
         loop {
             let Poll::Ready(Some(mut path)) = self.paths.poll_recv(cx) else { return None };
             if path.serial > self.latest_serial {
                 self.latest_serial = path.serial;
-                path.link.move_here();
+                path.link.move_to_current_thread();
                 return Some(path);
             }
             path.abort(&Reason::Superseded);
@@ -71,7 +71,7 @@ impl Offer {
     }
 }
 
-impl Path {
+impl DatagramPath {
     /// Hands the link to the trunk whose offer had this token, or gives it back if there is none.
     pub fn attach(
         link: Box<dyn Link + Send>,
@@ -80,9 +80,9 @@ impl Path {
     ) -> Result<(), Box<dyn Link + Send>> {
         let mux = link
             .datagram_size()
-            .and_then(|_| TRUNKS.get(key(route, &secret))?.try_reserve_owned().ok());
+            .and_then(|_| OFFERS.get(key(route, &secret))?.try_reserve_owned().ok());
         let Some(mux) = mux else { return Err(link) };
-        let reassembly = Reassembly::new(HEADER + usize::from(u16::MAX));
+        let reassembly = FrameReassembly::new(HEADER + usize::from(u16::MAX));
         mux.send(Box::new(Self { link, listener, serial, batch: Vec::new(), reassembly }));
         Ok(())
     }

@@ -9,24 +9,26 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use tokio::task::{AbortHandle, JoinSet, spawn_local};
 
-use super::admission::{MuxAdmission, Which};
-use super::name_watch::NameWatch;
+use super::admission::{MuxAdmission, ResumeName};
+use super::dns_refresh::DnsRefresh;
 use crate::model::{Bucket, Moment, Packet, Rate, Reason, Transport};
 use crate::net::{Destination, Host};
 use crate::pipeline::TargetRequest;
 use crate::relay::clock;
-use crate::transport::mux::{ChannelSender, Ending, Frame, Open, Outbox, Outcome, SocketId};
+use crate::transport::mux::{
+    ChannelEnd, ChannelSender, MuxFrame, OpenRequest, Outbox, ServerStatus, SocketId,
+};
 
-const SOCKETS: usize = 4096;
-const SESSIONS: usize = 32;
-const LANES: u8 = 8;
-const LONGEST_HOST: usize = 255;
+const MAX_SOCKETS: usize = 4096;
+const MAX_SESSIONS: usize = 32;
+const MAX_LANES: u8 = 8;
+const MAX_HOST: usize = 255;
 /// Looking a name up again counts as an open.
-const OPENS: Rate = Rate::new(500.0, SOCKETS as f64);
+const OPEN_RATE: Rate = Rate::new(500.0, MAX_SOCKETS as f64);
 /// How much may wait for names to be looked up, counting each packet's overhead.
-const EARLY: usize = 256 << 10;
+const MAX_EARLY_BYTES: usize = 256 << 10;
 
-pub struct Sockets {
+pub struct MuxSockets {
     admission: Rc<MuxAdmission>,
     outbox: Outbox,
     sockets: HashMap<SocketId, Socket>,
@@ -34,7 +36,7 @@ pub struct Sockets {
     sessions: Vec<(Rc<ChannelSender>, Option<Vec<u8>>)>,
     look_ups: JoinSet<(SocketId, Result<SocketAddr, Reason>)>,
     /// Look-ups for open sockets whose server has stopped answering.
-    moves: JoinSet<(SocketId, Option<SocketAddr>)>,
+    refreshes: JoinSet<(SocketId, Option<SocketAddr>)>,
     early_size: usize,
     opens: Bucket,
     /// What carries the datagrams.
@@ -44,7 +46,7 @@ pub struct Sockets {
 struct Socket {
     session: Rc<ChannelSender>,
     server: Server,
-    name: Option<(Arc<str>, Box<NameWatch>)>,
+    name: Option<(Arc<str>, Box<DnsRefresh>)>,
 }
 
 enum Server {
@@ -57,27 +59,37 @@ enum Server {
     },
 }
 
-impl Sockets {
+impl MuxSockets {
     /// Where there are lanes, the first is admitted or refused before the client is heard. It keeps
     /// the connection, and its ticket, good between one socket and the next.
     pub async fn new(admission: &Rc<MuxAdmission>, outbox: &Outbox) -> Self {
         let (admission, outbox, mut sessions) = (admission.clone(), outbox.clone(), Vec::new());
         if admission.has_lanes() {
-            let (inlet, channel) = ChannelSender::new(&outbox, None);
-            let which = Which { name: name_of(0, &[]), is_taken: false };
-            sessions.push((Rc::new(inlet), Some(which.name.clone())));
-            admission.clone().admit(channel, TargetRequest::ManyServers, Some(which)).await;
+            let (sender, channel) = ChannelSender::new(&outbox, None);
+            let resume_name = ResumeName { name: name_of(0, &[]), is_taken: false };
+            sessions.push((Rc::new(sender), Some(resume_name.name.clone())));
+            admission.clone().admit(channel, TargetRequest::ManyServers, Some(resume_name)).await;
         }
-        let (sockets, look_ups, moves, early_size, opens) = Default::default();
+        let (sockets, look_ups, refreshes, early_size, opens) = Default::default();
         let transport = admission.transport();
-        Self { admission, outbox, sockets, sessions, look_ups, moves, early_size, opens, transport }
+        Self {
+            admission,
+            outbox,
+            sockets,
+            sessions,
+            look_ups,
+            refreshes,
+            early_size,
+            opens,
+            transport,
+        }
     }
 
-    pub fn open(&mut self, id: SocketId, request: Open, now: Moment) {
+    pub fn open(&mut self, id: SocketId, request: OpenRequest, now: Moment) {
         self.close(id);
-        match self.place(id, request, now) {
+        match self.create_socket(id, request, now) {
             Ok(socket) => drop(self.sockets.insert(id, socket)),
-            Err(reason) => self.outbox.push(Frame::close(id, &reason)),
+            Err(reason) => self.outbox.push(MuxFrame::close(id, &reason)),
         }
     }
 
@@ -89,19 +101,19 @@ impl Sockets {
                 if let Some((name, watch)) = name
                     && let now = clock::now()
                     && watch.is_due(now)
-                    && let outcome = session.take_outcome(*server)
+                    && let outcome = session.take_server_status(*server)
                     && watch.check(outcome, self.admission.handshake_limit(), now)
-                    && self.opens.take(1, OPENS, now)
+                    && self.opens.take(1, OPEN_RATE, now)
                 {
-                    let bounced = outcome == Outcome::Bounced;
+                    let bounced = outcome == ServerStatus::Bounced;
                     let found =
                         self.admission.clone().look_up_again(name.clone(), *server, bounced);
-                    watch.task = Some(self.moves.spawn_local(async move { (id, found.await) }));
+                    watch.task = Some(self.refreshes.spawn_local(async move { (id, found.await) }));
                 }
                 let (server, server_name) = (Some(*server), name.as_ref().map(|it| it.0.clone()));
                 session.push(id, Packet { server, server_name, ..Packet::new(data) });
             }
-            Server::LookingUp { .. } if self.early_size >= EARLY => session.overflow(),
+            Server::LookingUp { .. } if self.early_size >= MAX_EARLY_BYTES => session.overflow(),
             Server::LookingUp { early, .. } => {
                 self.early_size += data.len() + Packet::OVERHEAD;
                 early.push(Bytes::copy_from_slice(&data));
@@ -112,7 +124,7 @@ impl Sockets {
     pub fn close(&mut self, id: SocketId) {
         let Some(Socket { session, server, .. }) = self.sockets.remove(&id) else { return };
         match server {
-            Server::OfSession => session.end(Ending::Closed),
+            Server::OfSession => session.end(ChannelEnd::Closed),
             Server::At(server) => session.forget(server, id),
             Server::LookingUp { task, early } => {
                 task.abort();
@@ -121,24 +133,24 @@ impl Sockets {
         }
     }
 
-    fn poll_moves(&mut self, cx: &mut Context) {
-        while let Poll::Ready(Some(done)) = self.moves.poll_join_next_with_id(cx) {
+    fn poll_refreshes(&mut self, cx: &mut Context) {
+        while let Poll::Ready(Some(done)) = self.refreshes.poll_join_next_with_id(cx) {
             if let Ok((done, (id, found))) = done
                 && let Some(Socket { session, server, name }) = self.sockets.get_mut(&id)
                 && let (Server::At(current), Some((_, watch))) = (server, name)
                 && watch.task.take_if(|task| task.id() == done).is_some()
                 && let Some(address) = found
-                && session.take_outcome(*current) != Outcome::Answered
+                && session.take_server_status(*current) != ServerStatus::Answered
             {
                 session.forget(*current, id);
                 session.expect(address, id);
-                (*current, **watch) = (address, NameWatch::default());
+                (*current, **watch) = (address, DnsRefresh::default());
             }
         }
     }
 
     pub fn poll_look_ups(&mut self, cx: &mut Context) {
-        self.poll_moves(cx);
+        self.poll_refreshes(cx);
         while let Poll::Ready(Some(done)) = self.look_ups.poll_join_next_with_id(cx) {
             let Ok((done, (id, found))) = done else { continue };
             let Some(Socket { session, server, .. }) = self.sockets.get_mut(&id) else { continue };
@@ -150,10 +162,10 @@ impl Sockets {
                     *server = Server::At(address);
                     session.expect(address, id);
                     self.early_size -= size_of_all(&early);
-                    self.outbox.push(Frame::opened(id, false));
+                    self.outbox.push(MuxFrame::opened(id, false));
                     early.into_iter().for_each(|data| self.deliver(id, data));
                 }
-                Err(reason) => self.shut(id, &reason),
+                Err(reason) => self.close_with_reason(id, &reason),
             }
         }
     }
@@ -174,7 +186,7 @@ impl Sockets {
             }
             let own = self.sockets.iter().filter(|(_, it)| Rc::ptr_eq(&it.session, &session));
             for id in own.map(|(id, _)| *id).collect::<Vec<_>>() {
-                self.shut(id, &reason);
+                self.close_with_reason(id, &reason);
             }
             if self.sessions.is_empty() {
                 return Err(if reason == Reason::ServerClosed {
@@ -187,8 +199,8 @@ impl Sockets {
         Ok(())
     }
 
-    pub fn show_life(&self) {
-        self.sessions.iter().for_each(|(session, _)| session.show_life());
+    pub fn note_sign_of_life(&self) {
+        self.sessions.iter().for_each(|(session, _)| session.note_sign_of_life());
     }
 
     pub fn move_to(&mut self, transport: Transport) {
@@ -196,39 +208,45 @@ impl Sockets {
         self.sessions.iter().for_each(|(session, _)| session.move_to(transport));
     }
 
-    pub fn end(&self, how: Ending) {
+    pub fn end(&self, how: ChannelEnd) {
         self.sessions.iter().for_each(|(session, _)| session.end(how));
     }
 
-    fn shut(&mut self, id: SocketId, reason: &Reason) {
+    fn close_with_reason(&mut self, id: SocketId, reason: &Reason) {
         self.close(id);
-        self.outbox.push(Frame::close(id, reason));
+        self.outbox.push(MuxFrame::close(id, reason));
     }
 
-    fn place(&mut self, id: SocketId, request: Open, now: Moment) -> Result<Socket, Reason> {
-        let (admission, Open { transport, lane, port, host }) = (self.admission.clone(), request);
-        let is_too_soon = !self.opens.take(1, OPENS, now);
-        if is_too_soon || self.sockets.len() == SOCKETS || lane >= LANES {
+    fn create_socket(
+        &mut self,
+        id: SocketId,
+        request: OpenRequest,
+        now: Moment,
+    ) -> Result<Socket, Reason> {
+        let (admission, OpenRequest { transport, lane, port, host }) =
+            (self.admission.clone(), request);
+        let is_too_soon = !self.opens.take(1, OPEN_RATE, now);
+        if is_too_soon || self.sockets.len() == MAX_SOCKETS || lane >= MAX_LANES {
             return Err(admission.refuse(Reason::SocketLimit.into()));
         }
         let alone = |session| Socket { session, server: Server::OfSession, name: None };
         if !admission.has_lanes() {
-            let host = &host[..host.len().min(LONGEST_HOST)];
+            let host = &host[..host.len().min(MAX_HOST)];
             let name = name_of(lane, &[&port.to_be_bytes()[..], host].concat());
-            return self.grow(Some(id), TargetRequest::AsRouted, Some(name)).map(alone);
+            return self.add_session(Some(id), TargetRequest::AsRouted, Some(name)).map(alone);
         }
         let host = str::from_utf8(&host).ok().and_then(|it| it.parse().ok()).filter(|_| port != 0);
         let host: Host = host.ok_or_else(|| admission.refuse(Reason::BadDestination.into()))?;
         let destination = Destination { transport, host: host.clone(), port };
         if transport == Transport::Tcp {
-            return self.grow(Some(id), TargetRequest::Server(destination), None).map(alone);
+            return self.add_session(Some(id), TargetRequest::Server(destination), None).map(alone);
         }
         match host {
             Host::Address(ip) => {
-                let address = admission.judge(&destination, &[ip])?;
+                let address = admission.check_destination(&destination, &[ip])?;
                 let session = self.lane(lane)?;
                 session.expect(address, id);
-                self.outbox.push(Frame::opened(id, false));
+                self.outbox.push(MuxFrame::opened(id, false));
                 Ok(Socket { session, server: Server::At(address), name: None })
             }
             Host::Name(name) => {
@@ -245,30 +263,30 @@ impl Sockets {
         let name = Some(name_of(lane, &[]));
         match self.sessions.iter().find(|(_, known)| *known == name) {
             Some((session, _)) => Ok(session.clone()),
-            None => self.grow(None, TargetRequest::ManyServers, name),
+            None => self.add_session(None, TargetRequest::ManyServers, name),
         }
     }
 
     /// What comes for the session waits in its inlet until it has been admitted.
-    fn grow(
+    fn add_session(
         &mut self,
         socket: Option<SocketId>,
         target_request: TargetRequest,
         name: Option<Vec<u8>>,
     ) -> Result<Rc<ChannelSender>, Reason> {
-        if self.sessions.len() == SESSIONS {
+        if self.sessions.len() == MAX_SESSIONS {
             return Err(self.admission.refuse(Reason::SocketLimit.into()));
         }
-        let (inlet, channel) = ChannelSender::new(&self.outbox, socket);
-        inlet.move_to(self.transport);
+        let (sender, channel) = ChannelSender::new(&self.outbox, socket);
+        sender.move_to(self.transport);
         let is_taken = self.sessions.iter().any(|(_, known)| *known == name);
-        let which = name.clone().map(|name| Which { name, is_taken });
-        spawn_local(self.admission.clone().admit(channel, target_request, which));
-        Ok(self.sessions.push_mut((Rc::new(inlet), name)).0.clone())
+        let resume_name = name.clone().map(|name| ResumeName { name, is_taken });
+        spawn_local(self.admission.clone().admit(channel, target_request, resume_name));
+        Ok(self.sessions.push_mut((Rc::new(sender), name)).0.clone())
     }
 }
 
-/// For [`Which`]. No path starts so.
+/// For [`ResumeName`]. No path starts so.
 fn name_of(lane: u8, destination: &[u8]) -> Vec<u8> {
     [&[0, lane], destination].concat()
 }

@@ -36,12 +36,12 @@ static ENCODERS: Semaphore = Semaphore::const_new(64);
 static DECODERS: Semaphore = Semaphore::const_new(16);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Coding {
+pub enum ContentCoding {
     Brotli,
     Gzip,
 }
 
-impl Coding {
+impl ContentCoding {
     /// The best first.
     pub const ALL: [Self; 2] = [Self::Brotli, Self::Gzip];
 
@@ -92,7 +92,7 @@ pub fn compresses(file: &File, size: u64) -> io::Result<bool> {
 /// What is done to a response's body as it is sent. By default, nothing.
 #[derive(Default)]
 pub struct Conversion {
-    decoder: Option<(Coding, SemaphorePermit<'static>)>,
+    decoder: Option<(ContentCoding, SemaphorePermit<'static>)>,
     encoder: Option<SemaphorePermit<'static>>,
 }
 
@@ -103,7 +103,7 @@ impl Conversion {
     }
 
     /// For a client that does not accept what is `stored`. It has to wait for a free decoder.
-    pub async fn decoding(stored: Coding, then_encode: bool) -> Self {
+    pub async fn decoding(stored: ContentCoding, then_encode: bool) -> Self {
         let permit = DECODERS.acquire().await.expect("the semaphore is never closed");
         Self { decoder: Some((stored, permit)), ..Self::encoding_if(then_encode) }
     }
@@ -118,7 +118,7 @@ impl Conversion {
             return response;
         }
         if self.encoder.is_some() {
-            set(&mut response, "content-encoding", Coding::Gzip.name());
+            set(&mut response, "content-encoding", ContentCoding::Gzip.name());
         }
         response.map(|body| self.convert(body))
     }
@@ -127,8 +127,8 @@ impl Conversion {
         let stored = StreamReader::new(body.into_data_stream());
         let decoded: Pin<Box<dyn AsyncRead + Send>> = match self.decoder {
             None => Box::pin(stored),
-            Some((Coding::Brotli, _)) => Box::pin(BrotliDecoder::new(stored)),
-            Some((Coding::Gzip, _)) => {
+            Some((ContentCoding::Brotli, _)) => Box::pin(BrotliDecoder::new(stored)),
+            Some((ContentCoding::Gzip, _)) => {
                 let mut decoder = GzipDecoder::new(stored);
                 decoder.multiple_members(true);
                 Box::pin(decoder)

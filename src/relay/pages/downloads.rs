@@ -20,10 +20,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use tracing::warn;
 
-use super::writer::Writer;
+use super::writer::TimeoutWriter;
 use super::{Resource, set};
 use crate::model::Throttle;
-use crate::policy::household;
+use crate::policy::client_prefix;
 use crate::relay::http1::{self, Connection};
 use crate::relay::{PendingConnections, clock};
 use crate::transport::Stream;
@@ -120,11 +120,11 @@ async fn serve(mut queue: mpsc::Receiver<Job>, capacity: usize) {
     let share = SMALLEST_SHARE.max(capacity / SHARES);
     while let Some(job) = queue.recv().await {
         if by_address.len() >= 2 * capacity {
-            by_address.retain(|_, pending| Rc::strong_count(pending) > 1);
+            by_address.retain(|_, limit| Rc::strong_count(limit) > 1);
         }
         let own = job.download.client.map(|client| {
             by_address
-                .entry(household(client))
+                .entry(client_prefix(client))
                 .or_insert_with(|| PendingConnections::new(share))
                 .clone()
         });
@@ -135,7 +135,7 @@ async fn serve(mut queue: mpsc::Receiver<Job>, capacity: usize) {
 }
 
 impl Job {
-    async fn run(mut self, lobbies: Vec<Rc<PendingConnections>>) {
+    async fn run(mut self, limits: Vec<Rc<PendingConnections>>) {
         let (Download { head, resource, timeout, .. }, stream) =
             (&self.download, &mut self.connection.stream);
         if adopt(stream, BULK).is_err() {
@@ -150,13 +150,15 @@ impl Job {
             }
             Ok::<_, Infallible>(response)
         };
-        let enter = |pending: &Rc<PendingConnections>| {
-            let (place, evicted) = pending.enter(None);
-            (place, Box::pin(evicted))
+        let enter = |limit: &Rc<PendingConnections>| {
+            let (slot, evicted) = limit.enter(None);
+            (slot, Box::pin(evicted))
         };
-        let (places, evictions): (Vec<_>, Vec<_>) = lobbies.iter().map(enter).unzip();
+        let (slots, evictions): (Vec<_>, Vec<_>) = limits.iter().map(enter).unzip();
         let send = async {
-            http1::respond(head, Writer::new(stream, &places, *timeout), handler).await.ok()?;
+            http1::respond(head, TimeoutWriter::new(stream, &slots, *timeout), handler)
+                .await
+                .ok()?;
             if !is_persistent.get() {
                 clock::within(*timeout, stream.shutdown()).await;
             }

@@ -8,8 +8,8 @@ use hyper::header::{self, HeaderMap};
 use hyper::{Request, Response, StatusCode};
 use tower_http::services::ServeFile;
 
-use super::coding::{self, Coding, Conversion};
-use super::representation::{Kind, Representation};
+use super::coding::{self, ContentCoding, Conversion};
+use super::representation::{Encoding, Representation};
 use super::{Body, set};
 
 pub async fn serve(file: Representation, request: &Request<()>) -> io::Result<Response<Body>> {
@@ -17,7 +17,7 @@ pub async fn serve(file: Representation, request: &Request<()>) -> io::Result<Re
     let headers = request.headers_mut();
     // The tag is the only validator: a date cannot tell a build from the one that it rolls back.
     headers.remove(header::IF_MODIFIED_SINCE);
-    if file.size == 0 || matches!(file.kind, Kind::Decoded(_)) {
+    if file.size == 0 || matches!(file.kind, Encoding::Decoded(_)) {
         headers.remove(header::RANGE);
     }
     let mut response = call(&file, &request).await?;
@@ -31,17 +31,17 @@ pub async fn serve(file: Representation, request: &Request<()>) -> io::Result<Re
     set(&mut response, "cache-control", "no-cache");
     set(&mut response, "vary", "accept-encoding");
     set(&mut response, "x-content-type-options", "nosniff");
-    if let Kind::Precompressed(coding) | Kind::Encoded(coding) = file.kind
+    if let Encoding::Precompressed(coding) | Encoding::Encoded(coding) = file.kind
         && response.status().is_success()
     {
         set(&mut response, "content-encoding", coding.name());
     }
     Ok(match file.kind {
-        Kind::Identity | Kind::Encoded(_) => response,
-        Kind::Precompressed(_) => coding::as_negotiated(response),
-        Kind::Compressed => Conversion::encoding_if(true).apply(response),
-        Kind::Decoded(stored) => {
-            let gzip = Coding::Gzip.is_accepted(request.headers());
+        Encoding::SourceIdentity | Encoding::Encoded(_) => response,
+        Encoding::Precompressed(_) => coding::as_negotiated(response),
+        Encoding::Compressed => Conversion::encoding_if(true).apply(response),
+        Encoding::Decoded(stored) => {
+            let gzip = ContentCoding::Gzip.is_accepted(request.headers());
             Conversion::decoding(stored, gzip).await.apply(response)
         }
     })

@@ -26,7 +26,7 @@ use super::clock;
 use super::route::Route;
 use crate::config::Web;
 use crate::model::Throttle;
-use coding::{Coding, Conversion};
+use coding::{ContentCoding, Conversion};
 pub use downloads::{Download, Downloads};
 pub use folder::name_in_folder;
 
@@ -84,7 +84,7 @@ fn compressed(mut response: hyper::Response<Body>, request: &Request<()>) -> hyp
         return response;
     }
     set(&mut response, "vary", "accept-encoding");
-    Conversion::encoding_if(Coding::Gzip.is_accepted(request.headers())).apply(response)
+    Conversion::encoding_if(ContentCoding::Gzip.is_accepted(request.headers())).apply(response)
 }
 
 /// A response after which the connection closes.
@@ -94,8 +94,8 @@ pub fn last_response(status: StatusCode, content_type: &str, body: Bytes) -> Res
     response
 }
 
-pub fn refusal(status: StatusCode, words: String) -> Response {
-    last_response(status, TEXT, words.into())
+pub fn refusal(status: StatusCode, text: String) -> Response {
+    last_response(status, TEXT, text.into())
 }
 
 fn whole(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Response {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use hyper::{HeaderMap, header};
 use mime_guess::{Mime, mime};
 
-use super::coding::{self, Coding};
+use super::coding::{self, ContentCoding};
 use super::report;
 
 /// What engines export with `.br` or `.gz` added, and expect the browser to decode. Any other such
@@ -24,21 +24,21 @@ pub struct Representation {
     pub path: PathBuf,
     pub size: u64,
     pub media_type: Mime,
-    pub kind: Kind,
+    pub kind: Encoding,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum Encoding {
     /// The named file, as it is.
-    Identity,
+    SourceIdentity,
     /// The named file, to be compressed as it is sent.
     Compressed,
     /// A compressed copy that lies beside the named file.
-    Precompressed(Coding),
+    Precompressed(ContentCoding),
     /// The named file, such as `game.wasm.br`, in a coding that the client accepts.
-    Encoded(Coding),
+    Encoded(ContentCoding),
     /// The same, for a client that does not accept it. Browsers accept Brotli only on secure origins.
-    Decoded(Coding),
+    Decoded(ContentCoding),
 }
 
 impl Representation {
@@ -46,36 +46,43 @@ impl Representation {
     pub fn choose(path: &Path, metadata: &Metadata, headers: &HeaderMap) -> io::Result<Self> {
         let (file, size) = (open(path, metadata)?, metadata.len());
         let inner = path.with_extension("");
-        let stored = Coding::ALL.into_iter().find(|it| has_extension(path, &[it.extension()]));
+        let stored =
+            ContentCoding::ALL.into_iter().find(|it| has_extension(path, &[it.extension()]));
         if let Some(coding) = stored.filter(|_| has_extension(&inner, &EXPORTS)) {
-            let kind = if coding.is_accepted(headers) { Kind::Encoded } else { Kind::Decoded };
+            let kind =
+                if coding.is_accepted(headers) { Encoding::Encoded } else { Encoding::Decoded };
             let (path, media_type) = (path.into(), media_type(&inner));
             return Ok(Self { path, size, media_type, kind: kind(coding) });
         }
 
-        let named =
-            Self { path: path.into(), size, media_type: media_type(path), kind: Kind::Identity };
+        let named = Self {
+            path: path.into(),
+            size,
+            media_type: media_type(path),
+            kind: Encoding::SourceIdentity,
+        };
         // A range counts the bytes of the file itself.
         if headers.contains_key(header::RANGE) {
             return Ok(named);
         }
-        let mut accepted = Coding::ALL.into_iter().filter(|coding| coding.is_accepted(headers));
+        let mut accepted =
+            ContentCoding::ALL.into_iter().filter(|coding| coding.is_accepted(headers));
         if let Some(copy) = accepted.find_map(|coding| named.precompressed(coding, metadata)) {
             return Ok(copy);
         }
-        let compress = Coding::Gzip.is_accepted(headers)
+        let compress = ContentCoding::Gzip.is_accepted(headers)
             && !named.is_compressed_format()
             && coding::compresses(&file, size)?;
-        Ok(if compress { Self { kind: Kind::Compressed, ..named } } else { named })
+        Ok(if compress { Self { kind: Encoding::Compressed, ..named } } else { named })
     }
 
     /// A copy that is older than the file is of an earlier build. Only whole seconds count, since
     /// some compressors give the copy the file's time without its fraction.
-    fn precompressed(&self, coding: Coding, original: &Metadata) -> Option<Self> {
+    fn precompressed(&self, coding: ContentCoding, original: &Metadata) -> Option<Self> {
         let path = self.path.with_added_extension(coding.extension());
         let metadata = path.metadata().ok().filter(|copy| copy.mtime() >= original.mtime())?;
         open(&path, &metadata).inspect_err(|error| report(&path, error)).ok()?;
-        let (media_type, kind) = (self.media_type.clone(), Kind::Precompressed(coding));
+        let (media_type, kind) = (self.media_type.clone(), Encoding::Precompressed(coding));
         Some(Self { path, size: metadata.len(), media_type, kind })
     }
 

@@ -8,21 +8,25 @@ use std::time::Duration;
 use tokio::io::AsyncWrite;
 use tokio::time::{Sleep, sleep};
 
-use crate::relay::Place;
+use crate::relay::PendingSlot;
 use crate::transport::Stream;
 
-pub struct Writer<'a> {
+pub struct TimeoutWriter<'a> {
     stream: &'a mut Stream,
     /// Renewed by every write.
-    places: &'a [Place],
+    slots: &'a [PendingSlot],
     timeout: Duration,
     /// Runs only while the socket is full, so that a slow disk is not held against the client.
     stall: Option<Pin<Box<Sleep>>>,
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(stream: &'a mut Stream, places: &'a [Place], timeout: Option<Duration>) -> Self {
-        Self { stream, places, timeout: timeout.unwrap_or(Duration::MAX), stall: None }
+impl<'a> TimeoutWriter<'a> {
+    pub fn new(
+        stream: &'a mut Stream,
+        slots: &'a [PendingSlot],
+        timeout: Option<Duration>,
+    ) -> Self {
+        Self { stream, slots, timeout: timeout.unwrap_or(Duration::MAX), stall: None }
     }
 
     fn poll_stall<T>(&mut self, cx: &mut Context) -> Poll<io::Result<T>> {
@@ -31,7 +35,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-impl AsyncWrite for Writer<'_> {
+impl AsyncWrite for TimeoutWriter<'_> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
@@ -42,7 +46,7 @@ impl AsyncWrite for Writer<'_> {
             return self.poll_stall(cx);
         }
         self.stall = None;
-        self.places.iter().for_each(Place::renew);
+        self.slots.iter().for_each(PendingSlot::renew);
         written
     }
 

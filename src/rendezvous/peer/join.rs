@@ -7,10 +7,10 @@ use std::time::Duration;
 use quinn::{Connection, ConnectionError};
 use tokio::time::sleep;
 
-use super::path::{Route, TICK};
-use super::station::Meeting;
+use super::endpoint::ControlConnection;
+use super::path::{PeerRoute, TICK};
 use super::tunnel::Tunnel;
-use super::{Failure, LocalPort, Retries, Station};
+use super::{LocalPort, PeerEndpoint, PeerError, Retries};
 use crate::model::{Game, GameName, Invite, Moment};
 use crate::relay::clock;
 use crate::rendezvous::frame::Circuit;
@@ -19,134 +19,139 @@ use crate::rendezvous::protocol::{Introduction, Reply, Request};
 use crate::transport::reverse_tunnel::ReverseTunnel;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
-const MOST_GAMES: usize = 65_536;
+const MAX_GAMES: usize = 65_536;
 
-pub enum News {
+pub enum JoinEvent {
     /// The game can connect.
     Joined,
     /// `loss` is from 0 to 1, of what was sent since the last news.
-    Path { route: Route, ping: Duration, loss: f64 },
+    Path { route: PeerRoute, ping: Duration, loss: f64 },
 }
 
 struct Join<'a, F> {
-    station: &'a Rc<Station>,
+    endpoint: &'a Rc<PeerEndpoint>,
     name: &'a GameName,
     invite: Option<Invite>,
     port: &'a LocalPort,
-    tell: F,
+    on_event: F,
     /// It has had a connection to the host since this was last cleared.
-    has_played: Cell<bool>,
+    has_connected: Cell<bool>,
 }
 
-pub async fn games(station: &Station) -> Result<Vec<Game>, Failure> {
-    let ((mut meeting, mut reply), mut games) = (station.ask(&Request::List).await?, Vec::new());
+pub async fn games(endpoint: &PeerEndpoint) -> Result<Vec<Game>, PeerError> {
+    let ((mut connection, mut reply), mut games) =
+        (endpoint.send_request(&Request::List).await?, Vec::new());
     loop {
         match reply {
-            Reply::Game(game) if game.check().is_ok() && games.len() < MOST_GAMES => {
+            Reply::Game(game) if game.check().is_ok() && games.len() < MAX_GAMES => {
                 games.push(game)
             }
             Reply::End => return Ok(games),
-            _ => return Err(station.broken(&meeting)),
+            _ => return Err(endpoint.connection_error(&connection)),
         }
-        reply = station.hear(&mut meeting).await?;
+        reply = endpoint.read_reply(&mut connection).await?;
     }
 }
 
 /// It ends only if it fails before it has first reached the host.
 pub async fn join(
-    station: &Rc<Station>,
+    endpoint: &Rc<PeerEndpoint>,
     name: &GameName,
     invite: Option<Invite>,
     port: &LocalPort,
-    tell: impl Fn(News),
-) -> Result<(), Failure> {
-    let join = Join { station, name, invite, port, tell, has_played: false.into() };
-    let (mut failure, mut retries) = (join.visit().await, Retries::default());
-    if !join.has_played.get() {
-        return Err(failure);
+    on_event: impl Fn(JoinEvent),
+) -> Result<(), PeerError> {
+    let join = Join { endpoint, name, invite, port, on_event, has_connected: false.into() };
+    let (mut error, mut retries) = (join.connect_once().await, Retries::default());
+    if !join.has_connected.get() {
+        return Err(error);
     }
     loop {
-        if join.has_played.take() {
+        if join.has_connected.take() {
             retries.succeeded();
         }
-        retries.pause(failure).await;
-        failure = join.visit().await;
+        retries.pause(error).await;
+        error = join.connect_once().await;
     }
 }
 
-impl<F: Fn(News)> Join<'_, F> {
+impl<F: Fn(JoinEvent)> Join<'_, F> {
     /// One connection to the host, which may outlast many to the rendezvous.
-    async fn visit(&self) -> Failure {
-        let (meeting, host) = match self.ask(random()).await {
+    async fn connect_once(&self) -> PeerError {
+        let (connection, host) = match self.send_request(random()).await {
             Ok(answer) => answer,
-            Err(failure) => return failure,
+            Err(error) => return error,
         };
-        let tunnel = Tunnel::to_host(self.station, host, meeting.rendezvous());
+        let tunnel = Tunnel::to_host(self.endpoint, host, connection.rendezvous());
         tokio::select! {
             () = tunnel.probe() => unreachable!("probing never ends"),
-            () = self.keep_relay(meeting, &tunnel) => Failure::Replaced,
-            failure = self.play(&tunnel) => failure,
+            () = self.keep_relay(connection, &tunnel) => PeerError::Replaced,
+            error = self.play(&tunnel) => error,
         }
     }
 
-    async fn ask(&self, circuit: Circuit) -> Result<(Meeting, Introduction), Failure> {
-        let (name, local) = (self.name.clone(), self.station.local_addresses());
+    async fn send_request(
+        &self,
+        circuit: Circuit,
+    ) -> Result<(ControlConnection, Introduction), PeerError> {
+        let (name, local) = (self.name.clone(), self.endpoint.local_addresses());
         let invite = self.invite.clone();
-        match self.station.ask(&Request::Join { name, circuit, local, invite }).await? {
+        match self.endpoint.send_request(&Request::Join { name, circuit, local, invite }).await? {
             (_, Reply::Joined { transport, .. }) if transport != self.port.transport() => {
-                Err(Failure::OtherTransport(transport))
+                Err(PeerError::OtherTransport(transport))
             }
-            (meeting, Reply::Joined { host, .. }) => Ok((meeting, host)),
-            (meeting, _) => Err(self.station.broken(&meeting)),
+            (connection, Reply::Joined { host, .. }) => Ok((connection, host)),
+            (connection, _) => Err(self.endpoint.connection_error(&connection)),
         }
     }
 
     /// Stays at the rendezvous, and returns there after any break. Ends if the name then belongs
     /// to another key, and ours cannot be reached directly.
-    async fn keep_relay(&self, mut meeting: Meeting, tunnel: &Tunnel) {
+    async fn keep_relay(&self, mut connection: ControlConnection, tunnel: &Tunnel) {
         loop {
             let report_punch = async {
                 let outcome = || tunnel.path().outcome(clock::now());
                 while outcome().is_none() {
                     sleep(TICK).await;
                 }
-                meeting.channel.send(&outcome().unwrap_or_default()).await;
+                connection.channel.send(&outcome().unwrap_or_default()).await;
                 std::future::pending().await
             };
             tokio::select! {
                 () = report_punch => {}
-                _ = meeting.quic.closed() => {}
+                _ = connection.quic.closed() => {}
             }
-            let (mut failure, mut retries) = (self.station.broken(&meeting), Retries::default());
-            meeting = loop {
-                retries.pause(failure).await;
-                failure = match self.ask(tunnel.peer.circuit).await {
+            let (mut error, mut retries) =
+                (self.endpoint.connection_error(&connection), Retries::default());
+            connection = loop {
+                retries.pause(error).await;
+                error = match self.send_request(tunnel.peer.circuit).await {
                     Ok((again, host)) if tunnel.reintroduce(&host, again.rendezvous()) => {
                         break again;
                     }
-                    Ok(_) if matches!(tunnel.path().route(clock::now()), Route::Relayed(_)) => {
+                    Ok(_) if matches!(tunnel.path().route(clock::now()), PeerRoute::Relayed(_)) => {
                         return;
                     }
-                    Ok(_) => Failure::Replaced,
-                    Err(failure) => failure,
+                    Ok(_) => PeerError::Replaced,
+                    Err(error) => error,
                 };
             };
         }
     }
 
-    async fn play(&self, tunnel: &Tunnel) -> Failure {
-        let line = match tunnel.connect().await {
+    async fn play(&self, tunnel: &Tunnel) -> PeerError {
+        let reverse = match tunnel.connect().await {
             Ok(quic) => ReverseTunnel::new(quic, self.port.transport()),
-            Err(failure) => return failure,
+            Err(error) => return error,
         };
-        self.has_played.set(true);
-        (self.tell)(News::Joined);
+        self.has_connected.set(true);
+        (self.on_event)(JoinEvent::Joined);
         tokio::select! {
-            () = line.run() => {}
-            () = self.port.serve(&line) => {}
-            () = self.report(tunnel, &line.quic) => {}
+            () = reverse.run() => {}
+            () = self.port.serve(&reverse) => {}
+            () = self.report(tunnel, &reverse.quic) => {}
         }
-        Failure::HostLost(match line.quic.close_reason() {
+        PeerError::HostLost(match reverse.quic.close_reason() {
             Some(ConnectionError::TimedOut) => "it has fallen silent".into(),
             _ => "it closed the connection".into(),
         })
@@ -163,7 +168,7 @@ impl<F: Fn(News)> Join<'_, F> {
                 let path = quic.stats().path;
                 let sent = (path.sent_packets - before.sent_packets).max(1);
                 let loss = (path.lost_packets - before.lost_packets).min(sent) as f64 / sent as f64;
-                (self.tell)(News::Path { route, ping, loss });
+                (self.on_event)(JoinEvent::Path { route, ping, loss });
                 (told, due, before) = (Some(route), now + REPORT_INTERVAL, path);
             }
             sleep(TICK / 5).await;

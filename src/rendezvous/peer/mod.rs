@@ -1,27 +1,27 @@
 //! `host` and `join`: the two that sit behind NAT.
 
+mod endpoint;
 mod host;
 mod join;
-mod neighbours;
 mod path;
 mod port;
 mod splice;
 mod stamps;
-mod station;
+mod subnets;
 mod tunnel;
 
 use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-pub use host::{Offer, host};
-pub use join::{News, games, join};
-pub use path::Route;
+pub use endpoint::{PeerEndpoint, resolve};
+pub use host::{HostedGame, host};
+pub use join::{JoinEvent, games, join};
+pub use path::PeerRoute;
 pub use port::LocalPort;
-pub use station::{Station, resolve};
 use tracing::warn;
 
-use super::protocol::{PATIENCE, Refusal};
+use super::protocol::{REQUEST_TIMEOUT, RendezvousRefusal};
 use crate::model::{Throttle, Transport};
 use crate::relay::clock;
 
@@ -29,17 +29,17 @@ use crate::relay::clock;
 const PLAYERS_PER_JOIN: u32 = 64;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Failure {
+pub enum PeerError {
     #[error("cannot reach the rendezvous at {0}: its name has no address")]
     Unresolved(String),
-    #[error("cannot reach the rendezvous at {0}: no answer in {seconds} s", seconds = PATIENCE.as_secs())]
+    #[error("cannot reach the rendezvous at {0}: no answer in {seconds} s", seconds = REQUEST_TIMEOUT.as_secs())]
     Silent(String),
     #[error("cannot verify the rendezvous at {0}: {1}")]
     Unverified(String, String),
     #[error("lost the rendezvous at {0}: {1}")]
     Lost(String, String),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] RendezvousRefusal),
     #[error(
         "the rendezvous at {0} is too old to keep a game private: upgrade it, or give --public"
     )]
@@ -55,16 +55,16 @@ pub enum Failure {
 /// Paces the attempts of a peer that has worked before, and so does not give up.
 #[derive(Default)]
 struct Retries {
-    last: Option<Failure>,
+    last: Option<PeerError>,
 }
 
 impl Retries {
     /// The pause is uneven, or all peers of a rendezvous that restarts would return in step.
-    async fn pause(&mut self, failure: Failure) {
-        if self.last.as_ref() != Some(&failure) {
-            warn!("{failure}; trying again");
+    async fn pause(&mut self, error: PeerError) {
+        if self.last.as_ref() != Some(&error) {
+            warn!("{error}; trying again");
         }
-        self.last = Some(failure);
+        self.last = Some(error);
         tokio::time::sleep(Duration::from_millis(fastrand::u64(500..1_500))).await;
     }
 
@@ -74,7 +74,7 @@ impl Retries {
 }
 
 /// For trouble that every player may run into, so it is logged at a bounded rate.
-fn complain(what: fmt::Arguments) {
+fn warn_throttled(what: fmt::Arguments) {
     static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
     if let Some(suppressed) = LINES.admit(clock::now()) {
         warn!(suppressed, "{what}");

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::model::Moment;
 
-/// How often [`Path::tick`] is to be called.
+/// How often [`PathState::tick`] is to be called.
 pub const TICK: Duration = Duration::from_millis(250);
 const PUNCH_ROUNDS: u32 = 8;
 /// The ticks that the last punch is given to come back.
@@ -17,7 +17,7 @@ const LAST_ECHO: u32 = 4;
 const DIRECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
+pub enum PeerRoute {
     Direct(SocketAddr),
     Relayed(SocketAddr),
 }
@@ -30,7 +30,7 @@ pub enum Probe {
     Full(SocketAddr),
 }
 
-pub struct Path {
+pub struct PathState {
     relay: SocketAddr,
     candidates: Vec<SocketAddr>,
     /// Since the peers were last introduced.
@@ -38,10 +38,10 @@ pub struct Path {
     /// The candidate that was chosen, and when it last echoed.
     direct: Option<(SocketAddr, Moment)>,
     /// The last round trip, and the route that it took.
-    ping: Option<(Route, Duration)>,
+    ping: Option<(PeerRoute, Duration)>,
 }
 
-impl Path {
+impl PathState {
     pub fn new(relay: SocketAddr, candidates: Vec<SocketAddr>) -> Self {
         Self { relay, candidates, ticks: 0, direct: None, ping: None }
     }
@@ -55,9 +55,9 @@ impl Path {
         }
     }
 
-    pub fn route(&self, now: Moment) -> Route {
+    pub fn route(&self, now: Moment) -> PeerRoute {
         let live = self.direct.filter(|&(_, echoed)| now - echoed < DIRECT_TIMEOUT);
-        live.map_or(Route::Relayed(self.relay), |(peer, _)| Route::Direct(peer))
+        live.map_or(PeerRoute::Relayed(self.relay), |(peer, _)| PeerRoute::Direct(peer))
     }
 
     /// Nothing until the route in use has been measured.
@@ -67,7 +67,7 @@ impl Path {
 
     /// Whether the punch has made it direct, or nothing while it still may.
     pub fn outcome(&self, now: Moment) -> Option<bool> {
-        let is_direct = matches!(self.route(now), Route::Direct(_));
+        let is_direct = matches!(self.route(now), PeerRoute::Direct(_));
         (is_direct || self.has_punched()).then_some(is_direct)
     }
 
@@ -77,7 +77,7 @@ impl Path {
 
     pub fn tick(&mut self, now: Moment) -> Vec<Probe> {
         let (mut probes, round) = (Vec::new(), self.ticks);
-        let is_relayed = matches!(self.route(now), Route::Relayed(_));
+        let is_relayed = matches!(self.route(now), PeerRoute::Relayed(_));
         if is_relayed && round < PUNCH_ROUNDS {
             let probe = if round == 0 { Probe::Opening } else { Probe::Full };
             probes.extend(self.candidates.iter().copied().map(probe));
@@ -101,19 +101,19 @@ impl Path {
 
     pub fn echoed(&mut self, from: SocketAddr, ping: Duration, now: Moment) {
         let route = match self.route(now) {
-            route @ Route::Relayed(relay) if from == relay => route,
-            Route::Relayed(_) if self.knows(from) => Route::Direct(from),
-            route @ Route::Direct(peer) if from == peer => route,
+            route @ PeerRoute::Relayed(relay) if from == relay => route,
+            PeerRoute::Relayed(_) if self.knows(from) => PeerRoute::Direct(from),
+            route @ PeerRoute::Direct(peer) if from == peer => route,
             _ => return,
         };
-        if let Route::Direct(peer) = route {
+        if let PeerRoute::Direct(peer) = route {
             self.direct = Some((peer, now));
         }
         self.ping = Some((route, ping));
     }
 }
 
-impl Route {
+impl PeerRoute {
     pub fn address(self) -> SocketAddr {
         let (Self::Direct(address) | Self::Relayed(address)) = self;
         address
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_punch_that_fails_is_eight_rounds_and_no_more() {
-        let mut path = Path::new(at(1), vec![at(2), at(3)]);
+        let mut path = PathState::new(at(1), vec![at(2), at(3)]);
         assert_eq!(path.tick(after(0)), [Opening(at(2)), Opening(at(3)), Full(at(1))]);
         assert_eq!(path.outcome(after(0)), None);
         let probes: Vec<_> = (1..1_000).flat_map(|tick| path.tick(after(tick))).collect();
@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn meeting_again_starts_a_punch_only_after_the_last() {
-        let mut path = Path::new(at(1), Vec::new());
+        let mut path = PathState::new(at(1), Vec::new());
         let mut punches = |tick| {
             path.reintroduce(at(1), vec![at(2)]);
             path.tick(after(tick)).iter().any(|probe| *probe != Full(at(1)))
@@ -159,29 +159,32 @@ mod tests {
 
     #[test]
     fn only_a_candidate_is_echoed_or_taken_and_the_first_stays() {
-        let mut path = Path::new(at(1), vec![at(2), at(3)]);
+        let mut path = PathState::new(at(1), vec![at(2), at(3)]);
         assert_eq!([1, 2, 4].map(|port| path.knows(at(port))), [true, true, false]);
         path.echoed(at(4), TICK, after(0));
         path.echoed(at(1), TICK, after(0));
         assert_eq!(
             (path.route(after(0)), path.ping(after(0))),
-            (Route::Relayed(at(1)), Some(TICK))
+            (PeerRoute::Relayed(at(1)), Some(TICK))
         );
         [3, 2, 1].into_iter().for_each(|port| path.echoed(at(port), TICK * port.into(), after(1)));
-        assert_eq!(path.route(after(1)), Route::Direct(at(3)));
+        assert_eq!(path.route(after(1)), PeerRoute::Direct(at(3)));
         assert_eq!((path.ping(after(1)), path.outcome(after(1))), (Some(3 * TICK), Some(true)));
         assert_eq!(path.tick(after(1)), [Full(at(3))]);
     }
 
     #[test]
     fn a_silent_peer_gives_way_to_the_relay_until_it_echoes_again() {
-        let mut path = Path::new(at(1), vec![at(2)]);
+        let mut path = PathState::new(at(1), vec![at(2)]);
         path.echoed(at(2), TICK, after(0));
         (0..12).for_each(|tick| drop(path.tick(after(tick))));
-        assert_eq!(path.route(after(11)), Route::Direct(at(2)));
-        assert_eq!((path.route(after(12)), path.ping(after(12))), (Route::Relayed(at(1)), None));
+        assert_eq!(path.route(after(11)), PeerRoute::Direct(at(2)));
+        assert_eq!(
+            (path.route(after(12)), path.ping(after(12))),
+            (PeerRoute::Relayed(at(1)), None)
+        );
         assert_eq!(path.tick(after(12)), [Full(at(2)), Full(at(1))]);
         path.echoed(at(2), TICK, after(13));
-        assert_eq!(path.route(after(13)), Route::Direct(at(2)));
+        assert_eq!(path.route(after(13)), PeerRoute::Direct(at(2)));
     }
 }

@@ -10,21 +10,21 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::splice::{Silence, splice};
-use super::{PLAYERS_PER_JOIN, complain};
+use super::splice::{IdlePolicy, splice};
+use super::{PLAYERS_PER_JOIN, warn_throttled};
 use crate::model::{Framing, Reason, Transport};
 use crate::relay::{StartError, accept_each, receive_each};
-use crate::rendezvous::protocol::PATIENCE;
+use crate::rendezvous::protocol::REQUEST_TIMEOUT;
 use crate::transport::bind::{self, Stack};
 use crate::transport::reverse_tunnel::{LARGEST_PACKET, ReverseTunnel};
 use crate::transport::tcp::TcpLink;
-use crate::transport::udp_listener::{Fronts, Headers, UdpListener};
+use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpListener};
 use crate::transport::{Link, Stream};
 
 pub struct LocalPort {
     address: SocketAddr,
     socket: Socket,
-    seats: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 enum Socket {
@@ -32,7 +32,7 @@ enum Socket {
     Tcp(TcpListener),
 }
 
-struct NoFronts;
+struct NoProxyHeaders;
 
 impl LocalPort {
     pub fn bind(transport: Transport, asked: SocketAddr) -> Result<Self, StartError> {
@@ -44,7 +44,7 @@ impl LocalPort {
                 let (address, socket) = bind::tcp(asked, Stack::Dual)?;
                 (address, Socket::Tcp(TcpListener::from_std(socket)?))
             };
-            Ok(Self { address, socket, seats: Semaphore::new(PLAYERS_PER_JOIN as usize).into() })
+            Ok(Self { address, socket, permits: Semaphore::new(PLAYERS_PER_JOIN as usize).into() })
         };
         bind().map_err(|cause| StartError::bind("`join`", transport.scheme(), asked, &cause))
     }
@@ -57,13 +57,15 @@ impl LocalPort {
     }
 
     /// Brings each player to the host. Never ends.
-    pub(super) async fn serve(&self, line: &Arc<ReverseTunnel>) {
+    pub(super) async fn serve(&self, tunnel: &Arc<ReverseTunnel>) {
         match &self.socket {
             Socket::Udp(listener) => {
-                let mut newcomers = Vec::new();
+                let mut new_clients = Vec::new();
                 let receive = |cx: &mut Context| {
-                    let flow = listener.receive(cx, &NoFronts, &mut newcomers);
-                    newcomers.drain(..).for_each(|player| self.welcome(Box::new(player), line));
+                    let flow = listener.receive(cx, &NoProxyHeaders, &mut new_clients);
+                    new_clients
+                        .drain(..)
+                        .for_each(|player| self.add_player(Box::new(player), tunnel));
                     flow
                 };
                 receive_each(receive).await;
@@ -71,32 +73,35 @@ impl LocalPort {
             Socket::Tcp(listener) => {
                 let link =
                     |socket| TcpLink::new(Stream::Plain(socket), Framing::Raw, LARGEST_PACKET);
-                accept_each(listener, |socket, _, _| self.welcome(Box::new(link(socket)), line))
-                    .await;
+                accept_each(listener, |socket, _, _| {
+                    self.add_player(Box::new(link(socket)), tunnel)
+                })
+                .await;
             }
         }
     }
 
-    fn welcome(&self, player: Box<dyn Link>, line: &Arc<ReverseTunnel>) {
-        let Ok(seat) = self.seats.clone().try_acquire_owned() else {
-            return turn_away(format_args!("a join takes {PLAYERS_PER_JOIN} players"));
+    fn add_player(&self, player: Box<dyn Link>, tunnel: &Arc<ReverseTunnel>) {
+        let Ok(permit) = self.permits.clone().try_acquire_owned() else {
+            return reject(format_args!("a join takes {PLAYERS_PER_JOIN} players"));
         };
-        let (line, transport) = (line.clone(), self.transport());
+        let (tunnel, transport) = (tunnel.clone(), self.transport());
         // Nothing else tells that a UDP player has left.
-        let silence = if transport == Transport::Udp { Silence::Ends } else { Silence::Allowed };
+        let idle_policy =
+            if transport == Transport::Udp { IdlePolicy::Close } else { IdlePolicy::Keep };
         tokio::task::spawn_local(async move {
-            match timeout(2 * PATIENCE, line.connect(Framing::Raw, LARGEST_PACKET)).await {
-                Ok(Ok(game)) => splice([player, game], transport, silence).await,
-                Ok(Err(error)) => turn_away(error),
-                Err(_) => turn_away("the host does not answer"),
+            match timeout(2 * REQUEST_TIMEOUT, tunnel.connect(Framing::Raw, LARGEST_PACKET)).await {
+                Ok(Ok(game)) => splice([player, game], transport, idle_policy).await,
+                Ok(Err(error)) => reject(error),
+                Err(_) => reject("the host does not answer"),
             }
-            drop(seat);
+            drop(permit);
         });
     }
 }
 
-fn turn_away(why: impl fmt::Display) {
-    complain(format_args!("cannot bring a player to the game: {why}"));
+fn reject(why: impl fmt::Display) {
+    warn_throttled(format_args!("cannot bring a player to the game: {why}"));
 }
 
 impl fmt::Display for LocalPort {
@@ -105,9 +110,9 @@ impl fmt::Display for LocalPort {
     }
 }
 
-impl Fronts for NoFronts {
-    fn headers_from(&self, _: SocketAddr) -> Headers {
-        Headers::Never
+impl ProxyHeaderPolicy for NoProxyHeaders {
+    fn headers_from(&self, _: SocketAddr) -> HeaderMode {
+        HeaderMode::Never
     }
 
     fn refuse_peer(&self, _: SocketAddr, _: &Reason) {}

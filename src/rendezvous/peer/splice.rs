@@ -7,23 +7,23 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::complain;
+use super::warn_throttled;
 use crate::model::{Reason, Transport};
-use crate::transport::{Arrival, Inflow, Link, LinkError, Queue};
+use crate::transport::{Arrival, Link, LinkError, Queue, ReadStatus};
 
 /// In each direction. Beyond it a stream is not read, and the oldest datagrams are dropped.
 const QUEUE: usize = 256 << 10;
 const IDLE: Duration = Duration::from_secs(120);
-const FAREWELL: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What comes of a player who sends nothing for [`IDLE`].
 #[derive(Clone, Copy, PartialEq)]
-pub enum Silence {
-    Allowed,
-    Ends,
+pub enum IdlePolicy {
+    Keep,
+    Close,
 }
 
-struct End {
+struct Side {
     link: Box<dyn Link>,
     input: Input,
     output: Output,
@@ -44,19 +44,19 @@ enum Output {
     /// It has been sent all that there is.
     Complete,
     /// It takes no more.
-    Deaf,
+    WriteClosed,
 }
 
 /// `links` are the player's and the game's.
-pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, silence: Silence) {
+pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, idle_policy: IdlePolicy) {
     let end =
-        |link| End { link, input: Input::Open, output: Output::Open, outgoing: Queue::default() };
+        |link| Side { link, input: Input::Open, output: Output::Open, outgoing: Queue::default() };
     let ([mut player, mut game], lossy) = (links.map(end), transport == Transport::Udp);
     let (mut idle, mut active, mut batch) = (pin!(sleep(IDLE)), Instant::now(), Vec::new());
     let mut can_idle = false;
     poll_fn(|cx| {
-        let moved_up = carry(&mut player, &mut game, lossy, &mut batch, cx);
-        let moved_down = carry(&mut game, &mut player, lossy, &mut batch, cx);
+        let moved_up = forward(&mut player, &mut game, lossy, &mut batch, cx);
+        let moved_down = forward(&mut game, &mut player, lossy, &mut batch, cx);
         let outputs = [player.output, game.output];
         if !outputs.contains(&Output::Open) {
             return Poll::Ready(());
@@ -65,7 +65,7 @@ pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, silence: Si
             active = Instant::now();
         }
         // With one end gone, the other cannot keep its place for ever by not reading.
-        can_idle = silence == Silence::Ends || outputs.contains(&Output::Deaf);
+        can_idle = idle_policy == IdlePolicy::Close || outputs.contains(&Output::WriteClosed);
         while can_idle && idle.as_mut().poll(cx).is_ready() {
             if active.elapsed() >= IDLE {
                 return Poll::Ready(());
@@ -76,21 +76,22 @@ pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, silence: Si
     })
     .await;
     let inputs = [player.input, game.input];
-    let _ =
-        timeout(FAREWELL, async { tokio::join!(player.close(inputs[1]), game.close(inputs[0])) })
-            .await;
+    let _ = timeout(CLOSE_TIMEOUT, async {
+        tokio::join!(player.close(inputs[1]), game.close(inputs[0]))
+    })
+    .await;
 }
 
 /// Moves one batch, and says whether anything was sent.
-fn carry(
-    from: &mut End,
-    to: &mut End,
+fn forward(
+    from: &mut Side,
+    to: &mut Side,
     lossy: bool,
     batch: &mut Vec<Arrival>,
     cx: &mut Context,
 ) -> bool {
     let is_backed_up =
-        |to: &End| !lossy && to.output == Output::Open && to.outgoing.size() >= QUEUE;
+        |to: &Side| !lossy && to.output == Output::Open && to.outgoing.size() >= QUEUE;
     let held_back = is_backed_up(to);
     if from.input == Input::Open && !held_back {
         from.receive(cx, batch);
@@ -112,15 +113,17 @@ fn carry(
     to.outgoing.settle().sent_packets > 0
 }
 
-impl End {
+impl Side {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) {
         match self.link.receive(cx, batch) {
-            Ok(Inflow::Waiting) => {}
-            Ok(Inflow::More | Inflow::Moved(_)) => cx.waker().wake_by_ref(),
-            Ok(Inflow::HalfClosed) => self.input = Input::Ended,
-            Ok(Inflow::Closed(_)) => (self.input, self.output) = (Input::Ended, Output::Deaf),
+            Ok(ReadStatus::Waiting) => {}
+            Ok(ReadStatus::More | ReadStatus::Moved(_)) => cx.waker().wake_by_ref(),
+            Ok(ReadStatus::HalfClosed) => self.input = Input::Ended,
+            Ok(ReadStatus::Closed(_)) => {
+                (self.input, self.output) = (Input::Ended, Output::WriteClosed)
+            }
             Err(LinkError::Bounced(reason, _)) => bounced(&reason, cx),
-            Err(_) => (self.input, self.output) = (Input::Broken, Output::Deaf),
+            Err(_) => (self.input, self.output) = (Input::Broken, Output::WriteClosed),
         }
     }
 
@@ -135,7 +138,7 @@ impl End {
             Poll::Ready(Ok(())) if source == Input::Broken => self.output = Output::Complete,
             Poll::Ready(Ok(())) | Poll::Pending => {}
             Poll::Ready(Err(LinkError::Bounced(reason, _))) => bounced(&reason, cx),
-            Poll::Ready(Err(_)) => self.output = Output::Deaf,
+            Poll::Ready(Err(_)) => self.output = Output::WriteClosed,
         }
     }
 
@@ -149,6 +152,6 @@ impl End {
 
 /// The game may only be restarting, so the player stays.
 fn bounced(reason: &Reason, cx: &mut Context) {
-    complain(format_args!("cannot reach the game: {}", reason.hint()));
+    warn_throttled(format_args!("cannot reach the game: {}", reason.hint()));
     cx.waker().wake_by_ref();
 }

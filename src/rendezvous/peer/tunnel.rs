@@ -11,15 +11,15 @@ use quinn::{Connection, Endpoint, ServerConfig, VarInt};
 use socket2::SockRef;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::neighbours::Subnets;
-use super::path::{Path, Probe, TICK};
+use super::path::{PathState, Probe, TICK};
 use super::stamps::Stamps;
-use super::{Failure, PLAYERS_PER_JOIN, Station};
+use super::subnets::Subnets;
+use super::{PLAYERS_PER_JOIN, PeerEndpoint, PeerError};
 use crate::relay::clock;
-use crate::rendezvous::frame::Frame;
+use crate::rendezvous::frame::CircuitFrame;
 use crate::rendezvous::keys::Trust;
-use crate::rendezvous::pipe::{self, Intake};
-use crate::rendezvous::protocol::{Introduction, PATIENCE, transport};
+use crate::rendezvous::protocol::{Introduction, REQUEST_TIMEOUT, transport};
+use crate::rendezvous::virtual_socket::{self, PacketSender};
 use crate::transport::udp::Datagram;
 
 /// All that QUIC knows of the peer's whereabouts. Nothing is sent there.
@@ -37,79 +37,80 @@ const USUAL_HOPS: u32 = 64;
 /// Dropping it closes the connection.
 pub struct Tunnel {
     pub peer: Introduction,
-    station: Rc<Station>,
-    path: Arc<Mutex<Path>>,
-    endpoint: Endpoint,
-    intake: Intake,
+    endpoint: Rc<PeerEndpoint>,
+    path: Arc<Mutex<PathState>>,
+    quic: Endpoint,
+    quic_input: PacketSender,
     stamps: Stamps,
 }
 
 impl Tunnel {
-    pub fn to_host(station: &Rc<Station>, host: Introduction, relay: SocketAddr) -> Rc<Self> {
-        Self::new(station, host, relay, None)
+    pub fn to_host(endpoint: &Rc<PeerEndpoint>, host: Introduction, relay: SocketAddr) -> Rc<Self> {
+        Self::new(endpoint, host, relay, None)
     }
 
-    pub fn to_join(station: &Rc<Station>, join: Introduction, relay: SocketAddr) -> Rc<Self> {
+    pub fn to_join(endpoint: &Rc<PeerEndpoint>, join: Introduction, relay: SocketAddr) -> Rc<Self> {
         let server =
-            station.key.server(Some(join.key), transport(STREAMS, UNREAD.into(), IDLE_TIMEOUT));
-        Self::new(station, join, relay, Some(server))
+            endpoint.key.server(Some(join.key), transport(STREAMS, UNREAD.into(), IDLE_TIMEOUT));
+        Self::new(endpoint, join, relay, Some(server))
     }
 
     fn new(
-        station: &Rc<Station>,
+        endpoint: &Rc<PeerEndpoint>,
         peer: Introduction,
         relay: SocketAddr,
         server: Option<ServerConfig>,
     ) -> Rc<Self> {
-        let path = Arc::new(Mutex::new(Path::new(relay, Subnets::survey().candidates(&peer))));
-        let (socket, way, circuit) = (station.socket.clone(), path.clone(), peer.circuit);
-        let (endpoint, intake) = pipe::endpoint(server, move |packet| {
+        let path =
+            Arc::new(Mutex::new(PathState::new(relay, Subnets::discover().candidates(&peer))));
+        let (socket, way, circuit) = (endpoint.socket.clone(), path.clone(), peer.circuit);
+        let (quic, quic_input) = virtual_socket::endpoint(server, move |packet| {
             let route = way.lock().route(clock::now());
-            let (header, payload) = Frame::Data(packet.data).parts(circuit);
+            let (header, payload) = CircuitFrame::Data(packet.data).parts(circuit);
             socket.send_one(None, route.address(), &header, payload);
         });
         let stamps = Stamps::default();
         let tunnel =
-            Rc::new(Self { peer, station: station.clone(), path, endpoint, intake, stamps });
-        station.tunnels.borrow_mut().insert(circuit, Rc::downgrade(&tunnel));
+            Rc::new(Self { peer, endpoint: endpoint.clone(), path, quic, quic_input, stamps });
+        endpoint.tunnels.borrow_mut().insert(circuit, Rc::downgrade(&tunnel));
         tunnel
     }
 
-    pub fn path(&self) -> MutexGuard<'_, Path> {
+    pub fn path(&self) -> MutexGuard<'_, PathState> {
         self.path.lock()
     }
 
     /// False if that is another peer.
     pub fn reintroduce(&self, peer: &Introduction, relay: SocketAddr) -> bool {
         if peer.key == self.peer.key {
-            self.path().reintroduce(relay, Subnets::survey().candidates(peer));
+            self.path().reintroduce(relay, Subnets::discover().candidates(peer));
         }
         peer.key == self.peer.key
     }
 
     /// For the join.
-    pub async fn connect(&self) -> Result<Connection, Failure> {
+    pub async fn connect(&self) -> Result<Connection, PeerError> {
         let config = self
-            .station
+            .endpoint
             .key
             .client(Trust::Key(self.peer.key), transport(0, VarInt::MAX, IDLE_TIMEOUT));
-        let connecting = self.endpoint.connect_with(config, PEER, "host");
-        let connecting = connecting.map_err(|error| Failure::HostLost(error.to_string()))?;
-        match timeout(2 * PATIENCE, connecting).await {
+        let connecting = self.quic.connect_with(config, PEER, "host");
+        let connecting = connecting.map_err(|error| PeerError::HostLost(error.to_string()))?;
+        match timeout(2 * REQUEST_TIMEOUT, connecting).await {
             Ok(Ok(quic)) => Ok(quic),
-            Ok(Err(_)) => Err(Failure::HostLost("the handshake failed".into())),
-            Err(_) => Err(Failure::HostLost("it does not answer".into())),
+            Ok(Err(_)) => Err(PeerError::HostLost("the handshake failed".into())),
+            Err(_) => Err(PeerError::HostLost("it does not answer".into())),
         }
     }
 
     /// For the host. A tunnel has one connection.
     pub async fn accept(&self) -> Option<Connection> {
         let accepting = async {
-            let connecting = self.endpoint.accept().await?.accept();
-            self.endpoint.set_server_config(None);
+            let connecting = self.quic.accept().await?.accept();
+            self.quic.set_server_config(None);
             connecting.ok()?.await.ok()
         };
-        timeout(2 * PATIENCE, accepting).await.ok()?
+        timeout(2 * REQUEST_TIMEOUT, accepting).await.ok()?
     }
 
     /// Punches, and then keeps watch on the route. Never ends.
@@ -120,7 +121,7 @@ impl Tunnel {
             ticks.tick().await;
             let now = clock::now();
             let probes = self.path().tick(now);
-            let probe = |to| self.send(None, to, Frame::Probe(&self.stamps.issue(to, now)));
+            let probe = |to| self.send(None, to, CircuitFrame::Probe(&self.stamps.issue(to, now)));
             for next in probes {
                 match next {
                     Probe::Full(to) => probe(to),
@@ -135,33 +136,35 @@ impl Tunnel {
         }
     }
 
-    pub fn receive(&self, frame: Frame, &Datagram { peer, local, .. }: &Datagram) {
+    pub fn receive(&self, frame: CircuitFrame, &Datagram { peer, local, .. }: &Datagram) {
         let age = |stamp| self.stamps.age(stamp, peer, clock::now());
         match frame {
-            Frame::Data(data) => self.intake.push(Datagram { data, peer: PEER, local: None }),
-            // One with a stamp of ours has met a mirror, which would return the echo too.
-            Frame::Probe(stamp) if self.path().knows(peer) && age(stamp).is_none() => {
-                self.send(local, peer, Frame::Echo(stamp));
+            CircuitFrame::Data(data) => {
+                self.quic_input.push(Datagram { data, peer: PEER, local: None })
             }
-            Frame::Probe(_) => {}
-            Frame::Echo(stamp) => {
+            // One with a stamp of ours has met a mirror, which would return the echo too.
+            CircuitFrame::Probe(stamp) if self.path().knows(peer) && age(stamp).is_none() => {
+                self.send(local, peer, CircuitFrame::Echo(stamp));
+            }
+            CircuitFrame::Probe(_) => {}
+            CircuitFrame::Echo(stamp) => {
                 age(stamp).inspect(|&ping| self.path().echoed(peer, ping, clock::now()));
             }
         }
     }
 
     pub fn close(&self) {
-        self.endpoint.close(0_u8.into(), b"");
+        self.quic.close(0_u8.into(), b"");
     }
 
-    fn send(&self, from: Option<IpAddr>, to: SocketAddr, frame: Frame) {
+    fn send(&self, from: Option<IpAddr>, to: SocketAddr, frame: CircuitFrame) {
         let (header, payload) = frame.parts(self.peer.circuit);
-        self.station.socket.send_one(from, to, &header, payload);
+        self.endpoint.socket.send_one(from, to, &header, payload);
     }
 
     /// The second fails where there is no IPv6.
     fn limit_hops(&self, hops: u32) {
-        let socket = SockRef::from(self.station.socket.socket());
+        let socket = SockRef::from(self.endpoint.socket.socket());
         let _ = (socket.set_ttl_v4(hops), socket.set_unicast_hops_v6(hops));
     }
 }
@@ -169,6 +172,6 @@ impl Tunnel {
 impl Drop for Tunnel {
     fn drop(&mut self) {
         self.close();
-        self.station.tunnels.borrow_mut().remove(&self.peer.circuit);
+        self.endpoint.tunnels.borrow_mut().remove(&self.peer.circuit);
     }
 }

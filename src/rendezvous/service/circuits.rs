@@ -14,28 +14,28 @@ use crate::rendezvous::keys::Fingerprint;
 use crate::transport::udp::Datagram;
 
 pub struct Circuits {
-    open: RefCell<HashMap<Circuit, Rc<Wire>>>,
+    open: RefCell<HashMap<Circuit, Rc<OpenCircuit>>>,
     metrics: RendezvousMetrics,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct End {
+pub struct CircuitEnd {
     pub address: SocketAddr,
     /// The address of ours that it knows.
     pub local: Option<IpAddr>,
 }
 
-struct Wire {
+struct OpenCircuit {
     owner: Fingerprint,
     /// The join and the host, as the senders of each [`Direction`](crate::model::Direction).
-    ends: [End; 2],
+    ends: [CircuitEnd; 2],
     buckets: [Bucket; 2],
     rate: Option<Rate>,
     moved: Notify,
 }
 
 /// Keeps a circuit open, until its owner opens it again from elsewhere.
-pub struct Hold<'a>(&'a Circuits, Circuit, Rc<Wire>);
+pub struct CircuitGuard<'a>(&'a Circuits, Circuit, Rc<OpenCircuit>);
 
 impl Circuits {
     pub fn new(metrics: RendezvousMetrics) -> Self {
@@ -53,21 +53,26 @@ impl Circuits {
         &self,
         circuit: Circuit,
         owner: Fingerprint,
-        ends: [End; 2],
+        ends: [CircuitEnd; 2],
         rate: Option<Rate>,
-    ) -> Option<Hold<'_>> {
+    ) -> Option<CircuitGuard<'_>> {
         let mut open = self.open.borrow_mut();
         if open.get(&circuit).is_some_and(|wire| wire.owner != owner) {
             return None;
         }
-        let wire =
-            Rc::new(Wire { owner, ends, buckets: Default::default(), rate, moved: Notify::new() });
+        let wire = Rc::new(OpenCircuit {
+            owner,
+            ends,
+            buckets: Default::default(),
+            rate,
+            moved: Notify::new(),
+        });
         open.insert(circuit, wire.clone()).inspect(|earlier| earlier.moved.notify_one());
-        Some(Hold(self, circuit, wire))
+        Some(CircuitGuard(self, circuit, wire))
     }
 
     /// Where a frame goes on to.
-    pub fn relay(&self, circuit: Circuit, frame: &Datagram, now: Moment) -> Option<End> {
+    pub fn relay(&self, circuit: Circuit, frame: &Datagram, now: Moment) -> Option<CircuitEnd> {
         let (open, size) = (self.open.borrow(), frame.data.len() as u64);
         let wire = open.get(&circuit)?;
         let from = wire.ends.iter().position(|end| end.address == frame.peer)?;
@@ -80,14 +85,14 @@ impl Circuits {
     }
 }
 
-impl Hold<'_> {
+impl CircuitGuard<'_> {
     /// Ends once the owner has opened the circuit again.
     pub async fn moved(&self) {
         self.2.moved.notified().await;
     }
 }
 
-impl Drop for Hold<'_> {
+impl Drop for CircuitGuard<'_> {
     fn drop(&mut self) {
         let Self(circuits, circuit, wire) = self;
         let mut open = circuits.open.borrow_mut();
@@ -103,12 +108,12 @@ mod tests {
 
     use super::*;
     use crate::metrics::Metrics;
-    use crate::rendezvous::keys::Key;
+    use crate::rendezvous::keys::KeyPair;
 
     const CIRCUIT: Circuit = *b"circuit!";
 
-    fn end(port: u16) -> End {
-        End { address: ([192, 0, 2, 1], port).into(), local: None }
+    fn end(port: u16) -> CircuitEnd {
+        CircuitEnd { address: ([192, 0, 2, 1], port).into(), local: None }
     }
 
     fn relay(circuits: &Circuits, from: u16) -> Option<u16> {
@@ -119,24 +124,24 @@ mod tests {
     #[test]
     fn frames_pass_between_the_two_ends_alone_and_at_their_rate() {
         let circuits = Circuits::new(Metrics::default().rendezvous());
-        let (owner, rate) = (Key::random().fingerprint(), Some(Rate::per_second(200)));
-        let hold = circuits.open(CIRCUIT, owner, [end(1), end(2)], rate);
+        let (owner, rate) = (KeyPair::random().fingerprint(), Some(Rate::per_second(200)));
+        let guard = circuits.open(CIRCUIT, owner, [end(1), end(2)], rate);
         let passed = [3, 1, 1, 1, 2].map(|from| relay(&circuits, from));
         assert_eq!(passed, [None, Some(2), Some(2), None, Some(1)]);
         assert_eq!(circuits.metrics.relayed_bytes.each_ref().map(|it| it.get()), [200, 100]);
         assert_eq!(circuits.metrics.dropped.get(), 1);
-        drop(hold);
+        drop(guard);
         assert_eq!(relay(&circuits, 2), None);
     }
 
     #[test]
     fn only_its_owner_can_move_a_circuit() {
         let circuits = Circuits::new(Metrics::default().rendezvous());
-        let [owner, unconfirmed_host] = [(); 2].map(|()| Key::random().fingerprint());
+        let [owner, other] = [(); 2].map(|()| KeyPair::random().fingerprint());
         let first = circuits.open(CIRCUIT, owner, [end(1), end(2)], None);
-        assert!(circuits.open(CIRCUIT, unconfirmed_host, [end(3), end(2)], None).is_none());
+        assert!(circuits.open(CIRCUIT, other, [end(3), end(2)], None).is_none());
         let has_moved =
-            |hold: &Option<Hold>| hold.as_ref().unwrap().moved().now_or_never().is_some();
+            |guard: &Option<CircuitGuard>| guard.as_ref().unwrap().moved().now_or_never().is_some();
         assert!(!has_moved(&first));
         let second = circuits.open(CIRCUIT, owner, [end(4), end(2)], None);
         assert!(has_moved(&first) && !has_moved(&second));

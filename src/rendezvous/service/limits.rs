@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::config::RendezvousLimits;
 use crate::model::{Bucket, Moment, Rate, Setting};
 use crate::net::Clients;
-use crate::policy::household;
+use crate::policy::client_prefix;
 
 const BUCKETS: usize = 4096;
 
@@ -32,7 +32,8 @@ impl PerAddress {
     }
 
     pub fn take(&self, ip: IpAddr, now: Moment) -> bool {
-        self.buckets[self.hasher.hash_one(household(ip)) as usize % BUCKETS].take(1, self.rate, now)
+        self.buckets[self.hasher.hash_one(client_prefix(ip)) as usize % BUCKETS]
+            .take(1, self.rate, now)
     }
 }
 
@@ -52,7 +53,7 @@ impl Cap {
             setting => setting.or(self.default_per_ip),
         };
         let (all, alike) = present.fold((0, 0), |(all, alike), ip| {
-            (all + 1, alike + u64::from(household(ip) == household(newcomer)))
+            (all + 1, alike + u64::from(client_prefix(ip) == client_prefix(newcomer)))
         });
         self.total.is_none_or(|most| all < most) && per_ip.is_none_or(|most| alike < most)
     }

@@ -1,7 +1,7 @@
 //! The rendezvous: a thread with one UDP port, for hosts, joins, their relayed frames, and STUN.
 
 mod circuits;
-mod desk;
+mod control;
 mod limits;
 pub mod stun;
 
@@ -12,7 +12,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use desk::Desk;
+use control::ControlServer;
 use limits::PerAddress;
 use quinn::{Endpoint, ServerConfig};
 use tokio::runtime::{Builder, LocalOptions};
@@ -21,13 +21,13 @@ use tracing::info;
 
 use super::frame::Traffic;
 use super::key_file::{KeyFileError, StoredKey};
-use super::keys::Key;
-use super::pipe;
-use super::protocol::{self, SILENCE};
+use super::keys::KeyPair;
+use super::protocol::{self, PEER_TIMEOUT};
+use super::virtual_socket;
 use crate::config::{self, RendezvousKey};
 use crate::model::Rate;
 use crate::pipeline::SharedState;
-use crate::relay::{Hosts, StartError, clock, receive_each};
+use crate::relay::{HostRegistry, StartError, clock, receive_each};
 use crate::transport::bind::{self, Stack};
 use crate::transport::udp::{Datagram, Datagrams};
 
@@ -35,9 +35,9 @@ const CONNECTS: Rate = Rate::new(10.0, 64.0);
 /// An answer is larger than its request, whose source may be forged.
 const STUN_ANSWERS: Rate = Rate::new(20.0, 64.0);
 /// What anyone may send ahead of being heard. A host that has shown the token may send more.
-const STRANGERS_WINDOW: u32 = 64 << 10;
+const UNAUTHENTICATED_WINDOW: u32 = 64 << 10;
 /// How long peers are given to hear that the rendezvous is closing.
-const FAREWELL: Duration = Duration::from_millis(100);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Dropping it closes every connection.
 pub struct Rendezvous {
@@ -48,8 +48,8 @@ pub struct Rendezvous {
 }
 
 /// The key that the rendezvous proves itself with.
-pub enum Identity {
-    Certificate(Key),
+pub enum ServiceKey {
+    Certificate(KeyPair),
     Stored(StoredKey),
 }
 
@@ -59,7 +59,7 @@ type Latest = Option<Arc<Settings>>;
 /// What a reload can change.
 struct Settings {
     config: config::Rendezvous,
-    identity: Identity,
+    identity: ServiceKey,
     quic: Arc<ServerConfig>,
 }
 
@@ -68,7 +68,7 @@ impl Rendezvous {
     pub fn bind(
         asked: SocketAddr,
         shared: Arc<SharedState>,
-        hosts: Arc<Hosts>,
+        hosts: Arc<HostRegistry>,
     ) -> Result<Self, StartError> {
         let (address, socket) = bind::udp(asked, Stack::Dual)
             .map_err(|cause| StartError::bind("the rendezvous", "udp", asked, &cause))?;
@@ -85,8 +85,8 @@ impl Rendezvous {
         };
         let thread = thread::Builder::new().name("rendezvous".into()).spawn(work)?;
         if started.recv().is_err() {
-            let failure = thread.join().expect("it fails without a panic");
-            return Err(failure.expect_err("it reports before it serves").into());
+            let error = thread.join().expect("it fails without a panic");
+            return Err(error.expect_err("it reports before it serves").into());
         }
         Ok(Self { asked, address, running: Some((settings, thread)) })
     }
@@ -105,23 +105,23 @@ impl Rendezvous {
     pub fn load_identity(
         config: &config::Rendezvous,
         running: Option<&Self>,
-    ) -> Result<Identity, KeyFileError> {
+    ) -> Result<ServiceKey, KeyFileError> {
         let path = match &config.key {
-            RendezvousKey::Tls(key) => return Ok(Identity::Certificate(Key(key.clone()))),
+            RendezvousKey::Tls(key) => return Ok(ServiceKey::Certificate(KeyPair(key.clone()))),
             RendezvousKey::File(path) => path,
         };
         let settings = running.and_then(|it| it.running.as_ref()?.0.borrow().clone());
         let in_use = match settings.as_ref().map(|settings| &settings.identity) {
-            Some(Identity::Stored(stored)) => Some(stored),
+            Some(ServiceKey::Stored(stored)) => Some(stored),
             _ => None,
         };
-        StoredKey::read_or_create(path, in_use).map(Identity::Stored)
+        StoredKey::read_or_create(path, in_use).map(ServiceKey::Stored)
     }
 
-    pub fn follow(&self, config: &config::Rendezvous, identity: Identity) {
+    pub fn follow(&self, config: &config::Rendezvous, identity: ServiceKey) {
         let Some((settings, _)) = &self.running else { return };
         let key = identity.key();
-        let transport = protocol::transport(1, STRANGERS_WINDOW.into(), SILENCE);
+        let transport = protocol::transport(1, UNAUTHENTICATED_WINDOW.into(), PEER_TIMEOUT);
         let (fingerprint, quic) = (key.fingerprint(), key.server(None, transport).into());
         let new = Settings { config: config.clone(), identity, quic };
         let old = settings.send_replace(Some(new.into()));
@@ -131,8 +131,8 @@ impl Rendezvous {
     }
 }
 
-impl Identity {
-    fn key(&self) -> &Key {
+impl ServiceKey {
+    fn key(&self) -> &KeyPair {
         match self {
             Self::Certificate(key) | Self::Stored(StoredKey { key, .. }) => key,
         }
@@ -152,21 +152,22 @@ async fn serve(
     socket: Arc<Datagrams>,
     mut updates: watch::Receiver<Latest>,
     shared: Arc<SharedState>,
-    hosts: Arc<Hosts>,
+    hosts: Arc<HostRegistry>,
 ) {
     if updates.changed().await.is_err() {
         return;
     }
-    let desk = Desk::new(updates.clone(), shared, hosts);
+    let control = ControlServer::new(updates.clone(), shared, hosts);
     let sender = socket.clone();
     let send = move |it: Datagram| sender.send_one(it.local, it.peer, &[], it.data);
-    let (endpoint, intake) = pipe::endpoint(Some((*desk.settings().quic).clone()), send);
+    let (endpoint, quic_input) =
+        virtual_socket::endpoint(Some((*control.settings().quic).clone()), send);
 
     let stun_answers = PerAddress::new(STUN_ANSWERS);
     let sort = |datagram: Datagram| match Traffic::of(datagram.data) {
-        Some(Traffic::Quic) => intake.push(datagram),
+        Some(Traffic::Quic) => quic_input.push(datagram),
         Some(Traffic::Frame(circuit, _)) => {
-            if let Some(to) = desk.circuits.relay(circuit, &datagram, clock::now()) {
+            if let Some(to) = control.circuits.relay(circuit, &datagram, clock::now()) {
                 socket.send_one(to.local, to.address, &[], datagram.data);
             }
         }
@@ -174,7 +175,7 @@ async fn serve(
             if let Some(answer) = stun::answer(datagram.data, datagram.peer)
                 && stun_answers.take(datagram.peer.ip(), clock::now())
             {
-                desk.metrics.stun_answers.inc();
+                control.metrics.stun_answers.inc();
                 socket.send_one(datagram.local, datagram.peer, &[], &answer);
             }
         }
@@ -182,21 +183,21 @@ async fn serve(
     };
     tokio::select! {
         () = receive_each(|cx| socket.receive(cx, sort)) => {}
-        () = accept(&endpoint, &desk) => {}
+        () = accept(&endpoint, &control) => {}
         _ = updates.wait_for(|_| false) => {}
     }
     endpoint.close(0_u8.into(), b"it is closing");
-    let _ = tokio::time::timeout(FAREWELL, endpoint.wait_idle()).await;
+    let _ = tokio::time::timeout(CLOSE_TIMEOUT, endpoint.wait_idle()).await;
 }
 
 /// Every peer first proves its address, since punches and relayed frames will be sent there.
-async fn accept(endpoint: &Endpoint, desk: &Rc<Desk>) {
+async fn accept(endpoint: &Endpoint, control: &Rc<ControlServer>) {
     let connects = PerAddress::new(CONNECTS);
     while let Some(incoming) = endpoint.accept().await {
         if !incoming.remote_address_validated() {
             let _ = incoming.retry();
         } else if connects.take(incoming.remote_address().ip(), clock::now()) {
-            tokio::task::spawn_local(desk.clone().attend(incoming));
+            tokio::task::spawn_local(control.clone().serve_peer(incoming));
         } else {
             incoming.ignore();
         }

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::{Frame, Outbox, SocketId};
+use super::{MuxFrame, Outbox, SocketId};
 use crate::model::{Packet, PathFigures, Reason, Transport};
-use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Inflow, Link, LinkError, Queue};
+use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
 /// How much may wait for a session, counting `OVERHEAD` for each packet. A stream's client is told
 /// how much has been taken, and datagrams beyond it are dropped.
@@ -23,14 +23,14 @@ const WINDOW: usize = 256 << 10;
 /// Part of the wire format, since the client counts it too.
 const OVERHEAD: usize = 128;
 /// After a resume, how long a server's packets wait for the client to open its socket again.
-const REOPENING: Duration = Duration::from_secs(1);
+const REOPEN_TIMEOUT: Duration = Duration::from_secs(1);
 /// A server that keeps bouncing datagrams is reported to the client this often.
 const BOUNCE_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct ChannelSender(Arc<Mutex<Inbox>>);
+pub struct ChannelSender(Arc<Mutex<ChannelState>>);
 
 pub struct Channel {
-    inbox: Arc<Mutex<Inbox>>,
+    inbox: Arc<Mutex<ChannelState>>,
     outbox: Outbox,
     /// The session's one socket, unless it has many.
     socket: Option<SocketId>,
@@ -49,18 +49,18 @@ struct Bounced {
 }
 
 #[derive(Default)]
-struct Inbox {
+struct ChannelState {
     packets: VecDeque<Packet>,
     size: usize,
     overflowed: usize,
     /// The sockets of a session that has many, by their server. Two names can lead to one server,
     /// whose replies then go to the socket that last sent to it.
-    sockets: HashMap<SocketAddr, (SocketId, Outcome)>,
+    sockets: HashMap<SocketAddr, (SocketId, ServerStatus)>,
     /// The session has asked for a sign of life and, if true, there has been one.
     sign_of_life: Option<bool>,
     /// The transport that datagrams have moved to, until the session has been told.
     moved: Option<Transport>,
-    client: Option<Ending>,
+    client: Option<ChannelEnd>,
     /// Why the session has let go.
     ended: Option<Reason>,
     session: Option<Waker>,
@@ -68,7 +68,7 @@ struct Inbox {
 
 /// The latest that has come of the datagrams to one server.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Outcome {
+pub enum ServerStatus {
     #[default]
     Nothing,
     Answered,
@@ -77,7 +77,7 @@ pub enum Outcome {
 
 /// How a client has left a session.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
+pub enum ChannelEnd {
     Closed,
     /// It may come back.
     Broken,
@@ -85,14 +85,14 @@ pub enum Ending {
 
 impl ChannelSender {
     pub fn new(outbox: &Outbox, socket: Option<SocketId>) -> (Self, Channel) {
-        let (inbox, outbox) = (Arc::<Mutex<Inbox>>::default(), outbox.clone());
+        let (inbox, outbox) = (Arc::<Mutex<ChannelState>>::default(), outbox.clone());
         let (is_stream, taken, ping_due, reopening, bounced) = Default::default();
-        let inlet = Self(inbox.clone());
-        (inlet, Channel { inbox, outbox, socket, is_stream, taken, ping_due, reopening, bounced })
+        let sender = Self(inbox.clone());
+        (sender, Channel { inbox, outbox, socket, is_stream, taken, ping_due, reopening, bounced })
     }
 
     pub fn push(&self, socket: SocketId, mut packet: Packet) {
-        let mut inbox = lock(&self.0);
+        let mut inbox = self.0.lock();
         if let Some(server) = packet.server {
             inbox.sockets.entry(server).or_default().0 = socket;
         }
@@ -109,38 +109,38 @@ impl ChannelSender {
 
     /// Has the session count a packet that there was no room for.
     pub fn overflow(&self) {
-        let mut inbox = lock(&self.0);
+        let mut inbox = self.0.lock();
         inbox.overflowed += 1;
         inbox.wake();
     }
 
     /// After a resume, the server may speak before the socket has sent on this connection.
     pub fn expect(&self, server: SocketAddr, socket: SocketId) {
-        let mut inbox = lock(&self.0);
-        inbox.sockets.entry(server).or_insert((socket, Outcome::Nothing));
+        let mut inbox = self.0.lock();
+        inbox.sockets.entry(server).or_insert((socket, ServerStatus::Nothing));
         inbox.wake();
     }
 
     pub fn move_to(&self, transport: Transport) {
-        let mut inbox = lock(&self.0);
+        let mut inbox = self.0.lock();
         inbox.moved = Some(transport);
         inbox.wake();
     }
 
     pub fn forget(&self, server: SocketAddr, socket: SocketId) {
-        let sockets = &mut lock(&self.0).sockets;
+        let sockets = &mut self.0.lock().sockets;
         if sockets.get(&server).is_some_and(|it| it.0 == socket) {
             sockets.remove(&server);
         }
     }
 
     /// What has happened since the last call.
-    pub fn take_outcome(&self, server: SocketAddr) -> Outcome {
-        lock(&self.0).sockets.get_mut(&server).map(|it| take(&mut it.1)).unwrap_or_default()
+    pub fn take_server_status(&self, server: SocketAddr) -> ServerStatus {
+        self.0.lock().sockets.get_mut(&server).map(|it| take(&mut it.1)).unwrap_or_default()
     }
 
-    pub fn show_life(&self) {
-        let mut inbox = lock(&self.0);
+    pub fn note_sign_of_life(&self) {
+        let mut inbox = self.0.lock();
         if inbox.sign_of_life == Some(false) {
             inbox.sign_of_life = Some(true);
             inbox.wake();
@@ -148,24 +148,24 @@ impl ChannelSender {
     }
 
     /// The session still gets what has come for it.
-    pub fn end(&self, how: Ending) {
-        let mut inbox = lock(&self.0);
+    pub fn end(&self, how: ChannelEnd) {
+        let mut inbox = self.0.lock();
         inbox.client.get_or_insert(how);
         inbox.wake();
     }
 
     pub fn ended(&self) -> Option<Reason> {
-        lock(&self.0).ended.clone()
+        self.0.lock().ended.clone()
     }
 }
 
 impl Drop for ChannelSender {
     fn drop(&mut self) {
-        self.end(Ending::Broken);
+        self.end(ChannelEnd::Broken);
     }
 }
 
-impl Inbox {
+impl ChannelState {
     fn wake(&mut self) {
         self.session.take().into_iter().for_each(Waker::wake);
     }
@@ -175,34 +175,35 @@ impl Channel {
     /// Tells the client that its socket has a session, before that can send on it.
     pub fn open(&mut self, is_stream: bool, is_resumed: bool) {
         self.is_stream = is_stream;
-        self.reopening = (is_resumed && self.socket.is_none()).then(|| Box::pin(sleep(REOPENING)));
-        self.socket.inspect(|&socket| self.outbox.push(Frame::opened(socket, is_stream)));
+        self.reopening =
+            (is_resumed && self.socket.is_none()).then(|| Box::pin(sleep(REOPEN_TIMEOUT)));
+        self.socket.inspect(|&socket| self.outbox.push(MuxFrame::opened(socket, is_stream)));
     }
 
     /// Whether the client has closed the session's socket, or lost its connection.
     pub fn has_client_left(&self) -> bool {
-        lock(&self.inbox).client.is_some()
+        self.inbox.lock().client.is_some()
     }
 
     /// The first reason stands.
     pub fn end(&mut self, reason: &Reason) {
-        lock(&self.inbox).ended.get_or_insert_with(|| reason.clone());
+        self.inbox.lock().ended.get_or_insert_with(|| reason.clone());
         let mut outbox = self.outbox.lock();
         outbox.has_endings = true;
-        outbox.wake_trunk();
+        outbox.wake_mux();
     }
 
-    fn frame(&self, inbox: &mut Inbox, packet: &Packet) -> Option<Packet> {
-        let socket = self.socket_to(inbox, packet.server, Outcome::Answered)?;
-        Some(Frame::data(socket, &packet.data, self.is_stream))
+    fn frame(&self, inbox: &mut ChannelState, packet: &Packet) -> Option<Packet> {
+        let socket = self.socket_to(inbox, packet.server, ServerStatus::Answered)?;
+        Some(MuxFrame::data(socket, &packet.data, self.is_stream))
     }
 
     /// Also notes the `outcome` for that socket.
     fn socket_to(
         &self,
-        inbox: &mut Inbox,
+        inbox: &mut ChannelState,
         server: Option<SocketAddr>,
-        outcome: Outcome,
+        outcome: ServerStatus,
     ) -> Option<SocketId> {
         self.socket.or_else(|| {
             let (socket, latest) = inbox.sockets.get_mut(&server?)?;
@@ -213,13 +214,17 @@ impl Channel {
 }
 
 impl Link for Channel {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
-        let mut inbox = lock(&self.inbox);
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError> {
+        let mut inbox = self.inbox.lock();
         if self.is_stream && inbox.overflowed > 0 {
             return Err(LinkError::Violation(Reason::ProtocolError));
         }
         if let Some(transport) = inbox.moved.take().filter(|_| !self.is_stream) {
-            return Ok(Inflow::Moved(transport));
+            return Ok(ReadStatus::Moved(transport));
         }
         inbox.session = Some(cx.waker().clone());
         batch.extend(inbox.sign_of_life.take_if(|seen| *seen).map(|_| Arrival::SignOfLife));
@@ -235,14 +240,14 @@ impl Link for Channel {
             batch.push(Arrival::Packet(packet));
         }
         let flow = match inbox.client {
-            _ if !inbox.packets.is_empty() || inbox.overflowed > 0 => Ok(Inflow::More),
-            None => Ok(Inflow::Waiting),
-            Some(Ending::Closed) => Ok(Inflow::Closed(None)),
-            Some(Ending::Broken) => Err(LinkError::Broken),
+            _ if !inbox.packets.is_empty() || inbox.overflowed > 0 => Ok(ReadStatus::More),
+            None => Ok(ReadStatus::Waiting),
+            Some(ChannelEnd::Closed) => Ok(ReadStatus::Closed(None)),
+            Some(ChannelEnd::Broken) => Err(LinkError::Broken),
         };
         drop(inbox);
         if let Some(socket) = self.socket.filter(|_| self.is_stream && self.taken >= WINDOW / 4) {
-            self.outbox.push(Frame::credit(socket, take(&mut self.taken)));
+            self.outbox.push(MuxFrame::credit(socket, take(&mut self.taken)));
         }
         flow
     }
@@ -251,14 +256,14 @@ impl Link for Channel {
         if queue.is_empty() && !self.ping_due {
             return Poll::Ready(Ok(()));
         }
-        let (mut inbox, mut outbox) = (lock(&self.inbox), self.outbox.lock());
+        let (mut inbox, mut outbox) = (self.inbox.lock(), self.outbox.lock());
         if inbox.client.is_some() {
             return Poll::Ready(Err(LinkError::Broken));
         }
         if take(&mut self.ping_due) {
             inbox.sign_of_life.get_or_insert(false);
             outbox.ping_due = true;
-            outbox.wake_trunk();
+            outbox.wake_mux();
         }
         while let Some(packet) = queue.front() {
             if !outbox.has_room(self.is_stream) {
@@ -294,7 +299,8 @@ impl Link for Channel {
     }
 
     fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {
-        let Some(socket) = self.socket_to(&mut lock(&self.inbox), Some(server), Outcome::Bounced)
+        let Some(socket) =
+            self.socket_to(&mut self.inbox.lock(), Some(server), ServerStatus::Bounced)
         else {
             return;
         };
@@ -302,7 +308,7 @@ impl Link for Channel {
         let fresh = || Box::new(Bounced { since: Instant::now(), sockets: HashSet::new() });
         let is_news = self.bounced.get_or_insert_with(fresh).sockets.insert(socket);
         if is_news && self.outbox.lock().has_room(true) {
-            self.outbox.push_notice(Frame::error(socket, reason));
+            self.outbox.push_notice(MuxFrame::error(socket, reason));
         }
     }
 
@@ -317,8 +323,4 @@ impl Drop for Channel {
     fn drop(&mut self) {
         self.end(&Reason::Superseded);
     }
-}
-
-fn lock(inbox: &Mutex<Inbox>) -> MutexGuard<'_, Inbox> {
-    inbox.lock()
 }

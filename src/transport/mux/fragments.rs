@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::frame::{FRAGMENT_HEADER, Fragment, Frame};
+use super::frame::{FRAGMENT_HEADER, Fragment, MuxFrame};
 use crate::model::Packet;
 
 /// How many frames can be incomplete at a time. The oldest gives way, as if it had been lost.
@@ -17,10 +17,10 @@ pub fn split(frame: &[u8], number: u16, size: usize) -> impl Iterator<Item = Pac
     let least = frame.len().div_ceil(u8::MAX.into());
     let parts = frame.chunks(size.saturating_sub(FRAGMENT_HEADER).max(least).max(1));
     let count = parts.len() as u8;
-    parts.zip(0..count).map(move |(part, index)| Frame::fragment(number, index, count, part))
+    parts.zip(0..count).map(move |(part, index)| MuxFrame::fragment(number, index, count, part))
 }
 
-pub struct Reassembly {
+pub struct FrameReassembly {
     largest_frame: usize,
     incomplete: VecDeque<Incomplete>,
 }
@@ -31,7 +31,7 @@ struct Incomplete {
     size: usize,
 }
 
-impl Reassembly {
+impl FrameReassembly {
     pub fn new(largest_frame: usize) -> Self {
         Self { largest_frame, incomplete: VecDeque::new() }
     }
@@ -67,8 +67,8 @@ mod tests {
     use super::*;
 
     fn fragments(frame: &[u8], number: u16) -> Vec<Fragment> {
-        let read = |packet: Packet| match Frame::parse(packet.data.clone()) {
-            Some(Frame::Fragment(fragment)) if packet.data.len() <= 1000 => fragment,
+        let read = |packet: Packet| match MuxFrame::parse(packet.data.clone()) {
+            Some(MuxFrame::Fragment(fragment)) if packet.data.len() <= 1000 => fragment,
             other => panic!("{other:?}"),
         };
         split(frame, number, 1000).map(read).collect()
@@ -76,7 +76,8 @@ mod tests {
 
     #[test]
     fn parts_are_joined_in_any_order_and_a_repeated_one_changes_nothing() {
-        let (mut random, mut reassembly) = (fastrand::Rng::with_seed(1), Reassembly::new(65_510));
+        let (mut random, mut reassembly) =
+            (fastrand::Rng::with_seed(1), FrameReassembly::new(65_510));
         for (size, number) in [996, 1001, 1990, 1991, 65_510].into_iter().zip(0..) {
             let frame: Vec<u8> = (0..size).map(|_| random.u8(..)).collect();
             let mut parts = fragments(&frame, number);
@@ -89,7 +90,7 @@ mod tests {
 
     #[test]
     fn a_part_is_never_joined_to_a_later_frame_with_the_same_number() {
-        let mut reassembly = Reassembly::new(2000);
+        let mut reassembly = FrameReassembly::new(2000);
         reassembly.add(fragments(&[1; 1500], 7).remove(1));
         for number in (8..=u16::MAX).step_by(100).chain([7]) {
             let parts = fragments(&[2; 1500], number).into_iter();
@@ -99,7 +100,7 @@ mod tests {
 
     #[test]
     fn the_oldest_incomplete_frame_gives_way_and_an_oversized_one_is_forgotten() {
-        let mut reassembly = Reassembly::new(2000);
+        let mut reassembly = FrameReassembly::new(2000);
         let mut add = |size, number, part: usize| {
             reassembly.add(fragments(&vec![0; size], number).remove(part)).is_some()
         };

@@ -28,15 +28,15 @@ const SELECT: u8 = 12;
 const FRAGMENT: u8 = 13;
 
 /// The most bytes in a resume key or a token.
-const LONGEST_SECRET: usize = 64;
+const MAX_SECRET: usize = 64;
 
 pub type SocketId = u16;
 
 /// What a client can send.
 #[derive(Debug, PartialEq)]
-pub enum Frame {
+pub enum MuxFrame {
     Data(SocketId, Bytes),
-    Open(SocketId, Open),
+    Open(SocketId, OpenRequest),
     Close(SocketId),
     Hello(Credentials),
     Bye,
@@ -50,7 +50,7 @@ pub enum Frame {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Open {
+pub struct OpenRequest {
     pub transport: Transport,
     pub lane: u8,
     pub port: u16,
@@ -78,11 +78,11 @@ pub struct Fragment {
 impl Credentials {
     fn parse(mut body: Bytes) -> Option<Self> {
         let serial = body.try_get_u32().ok()?;
-        (body.len() <= LONGEST_SECRET).then(|| Self { secret: body[..].into(), serial })
+        (body.len() <= MAX_SECRET).then(|| Self { secret: body[..].into(), serial })
     }
 }
 
-impl Frame {
+impl MuxFrame {
     pub fn parse(mut bytes: Bytes) -> Option<Self> {
         let (kind, socket) = (bytes.try_get_u8().ok()?, bytes.try_get_u16().ok()?);
         Some(match kind {
@@ -91,7 +91,7 @@ impl Frame {
                 let protocol = usize::from(bytes.try_get_u8().ok()?);
                 let transport = *[Transport::Udp, Transport::Tcp].get(protocol)?;
                 let (lane, port) = (bytes.try_get_u8().ok()?, bytes.try_get_u16().ok()?);
-                Self::Open(socket, Open { transport, lane, port, host: bytes })
+                Self::Open(socket, OpenRequest { transport, lane, port, host: bytes })
             }
             CLOSE => Self::Close(socket),
             HELLO => Self::Hello(Credentials::parse(bytes)?),
@@ -124,8 +124,9 @@ impl Frame {
         frame(CREDIT, socket, &u32::try_from(bytes).unwrap_or(u32::MAX).to_be_bytes())
     }
 
-    pub fn hello(resumed: bool, patience: Duration) -> Packet {
-        let [a, b, c, d] = u32::try_from(patience.as_millis()).unwrap_or(u32::MAX).to_be_bytes();
+    pub fn hello(resumed: bool, resume_timeout: Duration) -> Packet {
+        let [a, b, c, d] =
+            u32::try_from(resume_timeout.as_millis()).unwrap_or(u32::MAX).to_be_bytes();
         frame(HELLO, 0, &[resumed.into(), a, b, c, d])
     }
 
@@ -171,10 +172,11 @@ mod tests {
     #[test]
     fn a_frame_that_is_cut_short_or_names_no_protocol_is_none() {
         let whole = Bytes::from_static(b"\x01\x01\x02\x01\x03\x1e\x61game");
-        let open = Open { transport: Transport::Tcp, lane: 3, port: 7777, host: "game".into() };
-        assert_eq!(Frame::parse(whole.clone()), Some(Frame::Open(258, open)));
-        (0..7).for_each(|length| assert_eq!(Frame::parse(whole.slice(..length)), None));
-        assert_eq!(Frame::parse(Bytes::from_static(b"\x01\0\x01\x02\0\0\x01a")), None);
-        assert_eq!(Frame::parse(Bytes::from_static(b"\x63\0\0")), Some(Frame::Unknown));
+        let open =
+            OpenRequest { transport: Transport::Tcp, lane: 3, port: 7777, host: "game".into() };
+        assert_eq!(MuxFrame::parse(whole.clone()), Some(MuxFrame::Open(258, open)));
+        (0..7).for_each(|length| assert_eq!(MuxFrame::parse(whole.slice(..length)), None));
+        assert_eq!(MuxFrame::parse(Bytes::from_static(b"\x01\0\x01\x02\0\0\x01a")), None);
+        assert_eq!(MuxFrame::parse(Bytes::from_static(b"\x63\0\0")), Some(MuxFrame::Unknown));
     }
 }

@@ -9,23 +9,23 @@ mod fragments;
 mod frame;
 mod outbox;
 
-pub use channel::{Channel, ChannelSender, Ending, Outcome};
-pub use fragments::Reassembly;
-pub use frame::{Credentials, Frame, HEADER, Open, SocketId};
+pub use channel::{Channel, ChannelEnd, ChannelSender, ServerStatus};
+pub use fragments::FrameReassembly;
+pub use frame::{Credentials, HEADER, MuxFrame, OpenRequest, SocketId};
 pub use outbox::Outbox;
 
-/// The key in a request's query that asks for a trunk. Its value is a [`Version`].
+/// The key in a request's query that asks for a trunk. Its value is a [`MuxVersion`].
 pub const QUERY_KEY: &str = "tollbridge";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Version {
+pub enum MuxVersion {
     /// The request says all that there is to know of the client.
     One,
     /// The client's first frame says whether this is a trunk or a datagram path, and whose.
     Two,
 }
 
-impl Version {
+impl MuxVersion {
     pub fn named(name: &str) -> Option<Self> {
         match name {
             "1" => Some(Self::One),

@@ -5,16 +5,16 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Frame, Version, fragments};
+use super::{MuxFrame, MuxVersion, fragments};
 use crate::model::{Packet, PathFigures};
 use crate::transport::tcp::KERNEL_BACKLOG;
 use crate::transport::{Link, LinkError, Queue};
 
 #[derive(Clone)]
-pub struct Outbox(Arc<Mutex<Frames>>);
+pub struct Outbox(Arc<Mutex<OutboxState>>);
 
 #[derive(Default)]
-pub(super) struct Frames {
+pub(super) struct OutboxState {
     /// Whether the client's version has `ERROR` and `BAN`.
     takes_notices: bool,
     queue: Queue,
@@ -34,8 +34,9 @@ pub(super) struct Frames {
 }
 
 impl Outbox {
-    pub fn new(version: Version) -> Self {
-        let frames = Frames { takes_notices: version == Version::Two, ..Frames::default() };
+    pub fn new(version: MuxVersion) -> Self {
+        let frames =
+            OutboxState { takes_notices: version == MuxVersion::Two, ..OutboxState::default() };
         Self(Arc::new(Mutex::new(frames)))
     }
 
@@ -54,7 +55,7 @@ impl Outbox {
 
     /// Answers a ping on the path, however congested that is, unless an answer is waiting already.
     pub fn answer_on_path(&self) {
-        let (queue, answer) = (&mut self.lock().path_queue, Packet::new(Frame::ping().data));
+        let (queue, answer) = (&mut self.lock().path_queue, Packet::new(MuxFrame::ping().data));
         if !queue.iter().any(|waiting| *waiting == answer) {
             queue.push(answer);
         }
@@ -108,7 +109,7 @@ impl Outbox {
         frames.queue.settle();
         frames.mux = Some(cx.waker().clone());
         if frames.has_endings {
-            frames.wake_trunk();
+            frames.wake_mux();
         }
         if frames.has_room(true) || frames.has_room(false) {
             frames.blocked.drain(..).for_each(Waker::wake);
@@ -116,12 +117,12 @@ impl Outbox {
         sent
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Frames> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, OutboxState> {
         self.0.lock()
     }
 }
 
-impl Frames {
+impl OutboxState {
     /// Each kind has its own, so that a stream that is stuck keeps no datagram out.
     pub fn has_room(&self, reliable: bool) -> bool {
         let queue = if self.takes_path(reliable) { &self.path_queue } else { &self.queue };
@@ -143,10 +144,10 @@ impl Frames {
                 parts.for_each(|part| self.path_queue.push(part));
             }
         }
-        self.wake_trunk();
+        self.wake_mux();
     }
 
-    pub fn wake_trunk(&mut self) {
+    pub fn wake_mux(&mut self) {
         self.mux.take().into_iter().for_each(Waker::wake);
     }
 

@@ -11,13 +11,13 @@ use futures_util::{FutureExt, StreamExt};
 use quinn::{Connection, SendStream};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::tuning::{ONE_WAY_STREAMS, STALE};
+use super::tuning::{ONE_WAY_STREAMS, STREAM_TIMEOUT};
 use crate::model::Packet;
 use crate::transport::{LinkError, Queue};
 
 /// What an abandoned stream is reset with: the code that HTTP/3 has for it.
 const CANCELLED: u32 = 0x010c;
-const LOOK_INTERVAL: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Outbound {
     quic: Connection,
@@ -27,9 +27,9 @@ pub struct Outbound {
     /// A datagram that waits for room.
     datagram: Option<BoxFuture<'static, ()>>,
     /// A packet that is being written to a stream of its own.
-    single: Option<BoxFuture<'static, Option<(Single, Instant)>>>,
+    single: Option<BoxFuture<'static, Option<(PacketStream, Instant)>>>,
     /// Those that are written, until they are acknowledged or stale.
-    under_way: FuturesUnordered<BoxFuture<'static, ()>>,
+    in_flight: FuturesUnordered<BoxFuture<'static, ()>>,
     /// Missing until the client has opened it.
     pub ordered: Option<SendStream>,
     /// The rest of a packet that the ordered stream took only part of.
@@ -37,15 +37,15 @@ pub struct Outbound {
 }
 
 #[derive(Clone, Copy)]
-enum Way {
+enum SendMode {
     Datagram,
-    Single,
+    PacketStream,
     Ordered,
 }
 
 /// A stream for one packet. Dropping it abandons what has not arrived, so that no part of a packet
 /// passes for the whole.
-struct Single(SendStream);
+struct PacketStream(SendStream);
 
 impl Outbound {
     /// The headers go before a packet in a datagram, and before one on a stream of its own.
@@ -57,7 +57,7 @@ impl Outbound {
             single_header: single_header.into(),
             datagram: None,
             single: None,
-            under_way: FuturesUnordered::new(),
+            in_flight: FuturesUnordered::new(),
             ordered: None,
             unsent: Bytes::new(),
         }
@@ -76,18 +76,18 @@ impl Outbound {
                 return if is_done { Poll::Ready(Ok(())) } else { Poll::Pending };
             }
             let room = self.lossy.then(|| self.datagram_size()).flatten();
-            let way = |packet: &Packet| match packet.data.len() {
-                _ if packet.reliable || !self.lossy => Way::Ordered,
-                size if Some(size) <= room => Way::Datagram,
-                _ => Way::Single,
+            let mode = |packet: &Packet| match packet.data.len() {
+                _ if packet.reliable || !self.lossy => SendMode::Ordered,
+                size if Some(size) <= room => SendMode::Datagram,
+                _ => SendMode::PacketStream,
             };
-            let Some(packet) = queue.pop_first_sent(|it| is_free[way(it) as usize]) else {
+            let Some(packet) = queue.pop_first_sent(|it| is_free[mode(it) as usize]) else {
                 return Poll::Pending;
             };
-            match way(&packet) {
-                Way::Datagram => self.start_datagram(&packet.data),
-                Way::Single => self.start_single(packet.data),
-                Way::Ordered => {
+            match mode(&packet) {
+                SendMode::Datagram => self.start_datagram(&packet.data),
+                SendMode::PacketStream => self.start_single(packet.data),
+                SendMode::Ordered => {
                     let length = (packet.data.len() as u32).to_be_bytes();
                     self.unsent = [&length, &packet.data[..]].concat().into();
                 }
@@ -101,8 +101,8 @@ impl Outbound {
     }
 
     /// Gives the ordered stream, and a future that ends when no other is under way.
-    pub fn wind_up(&mut self) -> (Option<SendStream>, impl Future<Output = ()> + use<>) {
-        (self.ordered.take(), std::mem::take(&mut self.under_way).collect())
+    pub fn finish(&mut self) -> (Option<SendStream>, impl Future<Output = ()> + use<>) {
+        (self.ordered.take(), std::mem::take(&mut self.in_flight).collect())
     }
 
     /// Failures are left for the receiving half to find: all but the end of the connection are
@@ -120,9 +120,9 @@ impl Outbound {
 
     fn start_single(&mut self, payload: Bytes) {
         let (quic, mut chunks) = (self.quic.clone(), [self.single_header.clone(), payload]);
-        let deadline = Instant::now() + STALE;
+        let deadline = Instant::now() + STREAM_TIMEOUT;
         let write = async move {
-            let mut single = Single(quic.open_uni().await.ok()?);
+            let mut single = PacketStream(quic.open_uni().await.ok()?);
             single.0.set_priority(1).ok()?;
             single.0.write_all_chunks(&mut chunks).await.ok()?;
             single.0.finish().ok()?;
@@ -139,11 +139,11 @@ impl Outbound {
     fn poll_single(&mut self, cx: &mut Context) -> bool {
         if let Some(Poll::Ready(written)) = self.single.as_mut().map(|it| it.poll_unpin(cx)) {
             self.single = None;
-            self.under_way
-                .extend(written.map(|(single, deadline)| single.arrive(deadline).boxed()));
+            self.in_flight
+                .extend(written.map(|(single, deadline)| single.wait_for_ack(deadline).boxed()));
         }
-        while !self.under_way.is_empty() && self.under_way.poll_next_unpin(cx).is_ready() {}
-        self.single.is_none() && self.under_way.len() < ONE_WAY_STREAMS
+        while !self.in_flight.is_empty() && self.in_flight.poll_next_unpin(cx).is_ready() {}
+        self.single.is_none() && self.in_flight.len() < ONE_WAY_STREAMS
     }
 
     fn poll_ordered(&mut self, cx: &mut Context) -> Result<bool, LinkError> {
@@ -159,17 +159,17 @@ impl Outbound {
     }
 }
 
-impl Single {
+impl PacketStream {
     /// quinn never forgets a wait for `stopped` if the stream is then reset, so a peer could pile
     /// them up. Instead we look: a stream that has been acknowledged is gone, and has no priority.
-    async fn arrive(self, deadline: Instant) {
+    async fn wait_for_ack(self, deadline: Instant) {
         while self.0.priority().is_ok() && Instant::now() < deadline {
-            sleep(LOOK_INTERVAL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-impl Drop for Single {
+impl Drop for PacketStream {
     fn drop(&mut self) {
         // This fails if all of it has arrived.
         let _ = self.0.reset(CANCELLED.into());

@@ -11,15 +11,15 @@ use quinn_proto::RttEstimator;
 /// How many may be open in each direction. HTTP/3 itself takes up to three.
 pub const ONE_WAY_STREAMS: usize = 64;
 /// A packet on a stream of its own is given up after this long.
-pub const STALE: Duration = Duration::from_secs(2);
+pub const STREAM_TIMEOUT: Duration = Duration::from_secs(2);
 
 const STREAM_WINDOW: u32 = 256 << 10;
 /// The rest waits in the session's queue, where a stale datagram can give way to a fresh one.
 const DATAGRAM_BACKLOG: usize = 8 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(4);
-const SILENCE: VarInt = VarInt::from_u32(15_000);
+const IDLE_TIMEOUT: VarInt = VarInt::from_u32(15_000);
 /// At 2% loss Cubic settles near 10 KiB, which one burst of snapshots fills.
-const LEAST_WINDOW: u64 = 32 << 10;
+const MIN_WINDOW: u64 = 32 << 10;
 
 /// As it is for a WebTransport session. A line, which has many players, raises the ceilings.
 pub fn transport() -> TransportConfig {
@@ -36,7 +36,7 @@ pub fn transport() -> TransportConfig {
         .datagram_receive_buffer_size(Some(STREAM_WINDOW as usize))
         .datagram_send_buffer_size(DATAGRAM_BACKLOG)
         .keep_alive_interval(Some(KEEP_ALIVE))
-        .max_idle_timeout(Some(SILENCE.into()))
+        .max_idle_timeout(Some(IDLE_TIMEOUT.into()))
         .congestion_controller_factory(Arc::new(FlooredCubic));
     config
 }
@@ -50,18 +50,18 @@ struct Floored(Box<dyn Controller>);
 impl ControllerFactory for FlooredCubic {
     fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
         let mut cubic = CubicConfig::default();
-        cubic.initial_window(LEAST_WINDOW);
+        cubic.initial_window(MIN_WINDOW);
         Box::new(Floored(Arc::new(cubic).build(now, mtu)))
     }
 }
 
 impl Controller for Floored {
     fn window(&self) -> u64 {
-        self.0.window().max(LEAST_WINDOW)
+        self.0.window().max(MIN_WINDOW)
     }
 
     fn initial_window(&self) -> u64 {
-        LEAST_WINDOW
+        MIN_WINDOW
     }
 
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {

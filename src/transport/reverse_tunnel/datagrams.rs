@@ -7,62 +7,66 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use quinn::SendStream;
 
-use super::{Number, ReverseTunnel, Streams};
+use super::{PlayerId, ReverseTunnel, Streams};
 use crate::model::Reason;
 use crate::transport::inbox::Inbox;
 use crate::transport::quic::Outbound;
-use crate::transport::{Arrival, CloseFrame, Inflow, Link, LinkError, Queue};
+use crate::transport::{Arrival, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
 /// Keeps an inbox on the line.
-pub struct Seat {
-    line: Arc<ReverseTunnel>,
-    number: Number,
+pub struct InboxGuard {
+    tunnel: Arc<ReverseTunnel>,
+    id: PlayerId,
 }
 
 pub struct DatagramLink {
-    seat: Seat,
+    guard: InboxGuard,
     /// They carry nothing. The player lasts as long as they are open.
     streams: Streams,
     outbound: Outbound,
     /// Once it is closing: the large packets that are still under way.
-    last_packets: Option<BoxFuture<'static, ()>>,
+    unfinished: Option<BoxFuture<'static, ()>>,
 }
 
-impl Seat {
-    pub fn new(line: &Arc<ReverseTunnel>, stream: &SendStream) -> Self {
-        let number = (stream.id().index() as u32).to_be_bytes();
-        line.inboxes().insert(number, Inbox::default());
-        Self { line: line.clone(), number }
+impl InboxGuard {
+    pub fn new(tunnel: &Arc<ReverseTunnel>, stream: &SendStream) -> Self {
+        let id = (stream.id().index() as u32).to_be_bytes();
+        tunnel.inboxes().insert(id, Inbox::default());
+        Self { tunnel: tunnel.clone(), id }
     }
 }
 
-impl Drop for Seat {
+impl Drop for InboxGuard {
     fn drop(&mut self) {
-        self.line.inboxes().remove(&self.number);
+        self.tunnel.inboxes().remove(&self.id);
     }
 }
 
 impl DatagramLink {
-    pub fn new(seat: Seat, streams: Streams) -> Self {
-        let header = || seat.number.to_vec();
-        let mut outbound = Outbound::new(seat.line.quic.clone(), header(), header());
+    pub fn new(guard: InboxGuard, streams: Streams) -> Self {
+        let header = || guard.id.to_vec();
+        let mut outbound = Outbound::new(guard.tunnel.quic.clone(), header(), header());
         // There is no ordered stream: only a trunk marks packets as reliable, and only toward clients.
         outbound.lossy = true;
-        Self { seat, streams, outbound, last_packets: None }
+        Self { guard, streams, outbound, unfinished: None }
     }
 }
 
 impl Link for DatagramLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
-        let Seat { line, number } = &self.seat;
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError> {
+        let InboxGuard { tunnel, id } = &self.guard;
         let end = self.streams.1.poll_read(cx, &mut [0]);
         if end.is_ready() {
-            line.deliver_waiting();
+            tunnel.deliver_waiting();
         }
-        let flow = line.inboxes().get_mut(number).map(|inbox| inbox.receive(cx, batch));
+        let flow = tunnel.inboxes().get_mut(id).map(|inbox| inbox.receive(cx, batch));
         match end {
             Poll::Pending => flow.ok_or(LinkError::Broken),
-            Poll::Ready(Ok(_)) => Ok(Inflow::Closed(None)),
+            Poll::Ready(Ok(_)) => Ok(ReadStatus::Closed(None)),
             Poll::Ready(Err(_)) => Err(LinkError::Broken),
         }
     }
@@ -72,9 +76,9 @@ impl Link for DatagramLink {
     }
 
     fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
-        let under_way = || self.outbound.wind_up().1.boxed();
-        self.last_packets.get_or_insert_with(under_way).poll_unpin(cx).map(|()| {
-            self.last_packets = None;
+        let in_flight = || self.outbound.finish().1.boxed();
+        self.unfinished.get_or_insert_with(in_flight).poll_unpin(cx).map(|()| {
+            self.unfinished = None;
         })
     }
 }

@@ -20,7 +20,7 @@ use stream::StreamLink;
 
 use super::bind::unmapped;
 use super::inbox::Inbox;
-use super::quic::{read_single, tuning::STALE};
+use super::quic::{read_single, tuning::STREAM_TIMEOUT};
 use super::{Arrival, Link};
 use crate::model::{Framing, Transport};
 
@@ -30,7 +30,7 @@ pub const LARGEST_PACKET: usize = 64 << 10;
 
 // What a stream is for.
 const PLAYER: u8 = 0;
-const TALK: u8 = 1;
+const CONTROL: u8 = 1;
 
 // The host's answers.
 const CONNECTED: u8 = 0;
@@ -40,24 +40,24 @@ const UNREACHABLE: u8 = 3;
 
 pub type Streams = (SendStream, RecvStream);
 /// The low bits of the index of a player's stream.
-type Number = [u8; 4];
+type PlayerId = [u8; 4];
 
 pub struct ReverseTunnel {
     pub quic: Connection,
     /// The game's.
     transport: Transport,
-    inboxes: Mutex<HashMap<Number, Inbox>>,
+    inboxes: Mutex<HashMap<PlayerId, Inbox>>,
 }
 
 /// What a caller has opened a stream for.
-pub enum Call {
-    Player(Player),
+pub enum IncomingStream {
+    Player(PendingPlayer),
     /// Messages that are no concern of the line.
-    Talk(Streams),
+    Control(Streams),
 }
 
 /// One who waits for the host's answer.
-pub struct Player(Arc<ReverseTunnel>, Streams);
+pub struct PendingPlayer(Arc<ReverseTunnel>, Streams);
 
 impl ReverseTunnel {
     pub fn new(quic: Connection, transport: Transport) -> Arc<Self> {
@@ -80,8 +80,10 @@ impl ReverseTunnel {
             Some((self.quic.accept_uni().await.ok()?, ()))
         });
         let singles = streams.for_each_concurrent(None, async |mut stream| {
-            let read = read_single(&mut stream, size_of::<Number>() + LARGEST_PACKET);
-            if let Ok(Some(Arrival::Packet(packet))) = tokio::time::timeout(STALE, read).await {
+            let read = read_single(&mut stream, size_of::<PlayerId>() + LARGEST_PACKET);
+            if let Ok(Some(Arrival::Packet(packet))) =
+                tokio::time::timeout(STREAM_TIMEOUT, read).await
+            {
                 self.deliver(&packet.data);
             }
         });
@@ -96,9 +98,9 @@ impl ReverseTunnel {
     ) -> io::Result<Box<dyn Link>> {
         let (send, mut receive) = self.open(PLAYER).await?;
         // The game may speak first, and its packet may overtake the answer.
-        let seat = datagrams::Seat::new(self, &send);
+        let guard = datagrams::InboxGuard::new(self, &send);
         let (kind, why) = match read_byte(&mut receive).await {
-            Some(CONNECTED) => return Ok(self.link(seat, (send, receive), framing, max_packet)),
+            Some(CONNECTED) => return Ok(self.link(guard, (send, receive), framing, max_packet)),
             Some(REFUSED) => (ErrorKind::ConnectionRefused, "the host's game is not listening"),
             Some(FULL) => (ErrorKind::QuotaExceeded, "the host takes no more players"),
             Some(_) => (ErrorKind::HostUnreachable, "the host cannot reach its game"),
@@ -107,15 +109,15 @@ impl ReverseTunnel {
         Err(io::Error::new(kind, why))
     }
 
-    pub async fn talk(&self) -> io::Result<Streams> {
-        self.open(TALK).await
+    pub async fn open_control(&self) -> io::Result<Streams> {
+        self.open(CONTROL).await
     }
 
     /// For the host: what a stream that it has accepted is for.
-    pub async fn hear(self: &Arc<Self>, mut streams: Streams) -> Option<Call> {
+    pub async fn read_purpose(self: &Arc<Self>, mut streams: Streams) -> Option<IncomingStream> {
         match read_byte(&mut streams.1).await? {
-            PLAYER => Some(Call::Player(Player(self.clone(), streams))),
-            TALK => Some(Call::Talk(streams)),
+            PLAYER => Some(IncomingStream::Player(PendingPlayer(self.clone(), streams))),
+            CONTROL => Some(IncomingStream::Control(streams)),
             _ => None,
         }
     }
@@ -128,20 +130,20 @@ impl ReverseTunnel {
 
     fn link(
         &self,
-        seat: datagrams::Seat,
+        guard: datagrams::InboxGuard,
         streams: Streams,
         framing: Framing,
         max_packet: usize,
     ) -> Box<dyn Link> {
         match self.transport {
-            Transport::Udp => Box::new(DatagramLink::new(seat, streams)),
+            Transport::Udp => Box::new(DatagramLink::new(guard, streams)),
             _ => Box::new(StreamLink::new(streams, framing, max_packet)),
         }
     }
 
     fn deliver(&self, message: &[u8]) {
-        if let Some((number, packet)) = message.split_first_chunk()
-            && let Some(inbox) = self.inboxes().get_mut(number)
+        if let Some((id, packet)) = message.split_first_chunk()
+            && let Some(inbox) = self.inboxes().get_mut(id)
         {
             inbox.push(packet);
         }
@@ -154,17 +156,17 @@ impl ReverseTunnel {
         }
     }
 
-    fn inboxes(&self) -> MutexGuard<'_, HashMap<Number, Inbox>> {
+    fn inboxes(&self) -> MutexGuard<'_, HashMap<PlayerId, Inbox>> {
         self.inboxes.lock()
     }
 }
 
-impl Player {
+impl PendingPlayer {
     pub async fn accept(self) -> Option<Box<dyn Link>> {
-        let Self(line, mut streams) = self;
-        let seat = datagrams::Seat::new(&line, &streams.0);
+        let Self(tunnel, mut streams) = self;
+        let guard = datagrams::InboxGuard::new(&tunnel, &streams.0);
         streams.0.write_all(&[CONNECTED]).await.ok()?;
-        Some(line.link(seat, streams, Framing::Raw, LARGEST_PACKET))
+        Some(tunnel.link(guard, streams, Framing::Raw, LARGEST_PACKET))
     }
 
     pub async fn refuse(mut self, why: ErrorKind) {

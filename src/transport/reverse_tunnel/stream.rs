@@ -11,7 +11,7 @@ use quinn::{RecvStream, SendStream};
 use super::Streams;
 use crate::framing::{self, Decoder};
 use crate::model::{Framing, Reason};
-use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Inflow, Link, LinkError, Queue};
+use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
 /// What was written before it is dropped is still delivered.
 pub struct StreamLink {
@@ -34,22 +34,26 @@ impl StreamLink {
 }
 
 impl Link for StreamLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError> {
         // Each byte of a framed stream may be a packet, and each packet a call into Lua.
         let mut buffer = [0; BATCH_BYTES / 16];
         for _ in 0..if self.framing == Framing::Raw { 16 } else { 1 } {
             match self.receive.poll_read(cx, &mut buffer).map_err(|_| LinkError::Broken)? {
-                Poll::Pending => return Ok(Inflow::Waiting),
+                Poll::Pending => return Ok(ReadStatus::Waiting),
                 Poll::Ready(0) => {
                     self.decoder.finish(batch);
-                    return Ok(Inflow::HalfClosed);
+                    return Ok(ReadStatus::HalfClosed);
                 }
                 Poll::Ready(size) => {
                     self.decoder.feed(&buffer[..size], batch).map_err(LinkError::Violation)?;
                 }
             }
         }
-        Ok(Inflow::More)
+        Ok(ReadStatus::More)
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {

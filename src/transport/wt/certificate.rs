@@ -14,15 +14,15 @@ use rustls::sign::CertifiedKey;
 use tracing::info;
 
 /// How long each is shown to clients.
-const TERM: Duration = Duration::from_hours(10 * 24);
+const PERIOD: Duration = Duration::from_hours(10 * 24);
 /// It is valid for this long before and after, since a client's clock may be wrong.
 const MARGIN: Duration = Duration::from_hours(24);
 
 /// One for all ports, so that reloads change nothing. It is locked only as clients connect.
-static ROTA: Mutex<Option<Rota>> = Mutex::new(None);
+static ROTATION: Mutex<Option<Rotation>> = Mutex::new(None);
 
 /// Pages are told of the next certificate too, so what they know holds for at least a term.
-struct Rota {
+struct Rotation {
     current: Certificate,
     next: Certificate,
 }
@@ -34,26 +34,27 @@ struct Certificate {
 }
 
 pub fn own_certificate() -> Arc<CertifiedKey> {
-    with_rota(|rota| rota.current.key.clone())
+    with_rotation(|rotation| rotation.current.key.clone())
 }
 
 /// The SHA-256, in hex, of the certificate in use and of the next.
 pub fn own_hashes() -> [String; 2] {
-    with_rota(Rota::hashes)
+    with_rotation(Rotation::hashes)
 }
 
-fn with_rota<T>(look: impl FnOnce(&Rota) -> T) -> T {
-    let (mut rota, now) = (ROTA.lock(), SystemTime::now());
-    let rota = rota.get_or_insert_with(|| Rota::new(now));
-    rota.advance(now);
-    look(rota)
+fn with_rotation<T>(look: impl FnOnce(&Rotation) -> T) -> T {
+    let (mut rotation, now) = (ROTATION.lock(), SystemTime::now());
+    let rotation = rotation.get_or_insert_with(|| Rotation::new(now));
+    rotation.advance(now);
+    look(rotation)
 }
 
-impl Rota {
+impl Rotation {
     fn new(now: SystemTime) -> Self {
-        let rota = Self { current: Certificate::new(now), next: Certificate::new(now + TERM) };
-        rota.announce();
-        rota
+        let rotation =
+            Self { current: Certificate::new(now), next: Certificate::new(now + PERIOD) };
+        rotation.announce();
+        rotation
     }
 
     fn advance(&mut self, now: SystemTime) {
@@ -61,7 +62,7 @@ impl Rota {
             return;
         }
         if self.next.serves_at(now) {
-            let after = Certificate::new(self.next.start + TERM);
+            let after = Certificate::new(self.next.start + PERIOD);
             self.current = replace(&mut self.next, after);
             self.announce();
         } else {
@@ -83,7 +84,7 @@ impl Certificate {
         let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).expect("ring has P-256");
         let mut params = CertificateParams::new(["localhost".into()]).expect("the name is valid");
         params.not_before = (start - MARGIN).into();
-        params.not_after = (start + TERM + MARGIN).into();
+        params.not_after = (start + PERIOD + MARGIN).into();
         let certificate = params.self_signed(&pair).expect("the key is its own");
         let secret = PrivatePkcs8KeyDer::from(pair.serialize_der());
         let key = any_supported_type(&secret.into()).expect("ring has P-256");
@@ -94,7 +95,7 @@ impl Certificate {
 
     /// A clock that is set back a little costs no certificate.
     fn serves_at(&self, now: SystemTime) -> bool {
-        (self.start - MARGIN / 2..self.start + TERM).contains(&now)
+        (self.start - MARGIN / 2..self.start + PERIOD).contains(&now)
     }
 }
 
@@ -112,13 +113,13 @@ mod tests {
     const HOUR: Duration = Duration::from_hours(1);
 
     /// By a browser's rules: the hash, the kind of key, the dates and the time between them.
-    fn is_accepted(rota: &Rota, known: &[String; 2], now: SystemTime) -> bool {
+    fn is_accepted(rotation: &Rotation, known: &[String; 2], now: SystemTime) -> bool {
         let digest = |hex: &String| {
             let bytes = data_encoding::HEXLOWER.decode(hex.as_bytes()).unwrap();
             Sha256Digest::new(bytes.try_into().unwrap())
         };
         let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap());
-        let (shown, name) = (&rota.current.key.cert[0], "localhost".try_into().unwrap());
+        let (shown, name) = (&rotation.current.key.cert[0], "localhost".try_into().unwrap());
         let verifier = ServerHashVerification::new(known.iter().map(digest));
         verifier.verify_server_cert(shown, &[], &name, &[], now).is_ok()
     }
@@ -126,24 +127,24 @@ mod tests {
     #[test]
     fn hashes_hold_for_ten_days_whenever_they_were_learned() {
         let start = UNIX_EPOCH + 500_000 * HOUR;
-        let (mut rota, mut learned) = (Rota::new(start), Vec::new());
+        let (mut rotation, mut learned) = (Rotation::new(start), Vec::new());
         for now in (0..200).map(|step| start + 6 * step * HOUR) {
-            rota.advance(now);
-            learned.push(rota.hashes());
+            rotation.advance(now);
+            learned.push(rotation.hashes());
             let ten_days_ago = &learned[learned.len().saturating_sub(41)];
             for clock in [now - 23 * HOUR, now, now + 23 * HOUR] {
-                assert!(is_accepted(&rota, ten_days_ago, clock));
+                assert!(is_accepted(&rotation, ten_days_ago, clock));
             }
         }
-        assert!(!is_accepted(&rota, &learned[0], start + 1194 * HOUR));
+        assert!(!is_accepted(&rotation, &learned[0], start + 1194 * HOUR));
     }
 
     #[test]
     fn a_clock_that_jumps_either_way_gets_a_valid_certificate() {
-        let mut rota = Rota::new(UNIX_EPOCH + 500_000 * HOUR);
+        let mut rotation = Rotation::new(UNIX_EPOCH + 500_000 * HOUR);
         for now in [600_000, 400_000].map(|hours| UNIX_EPOCH + hours * HOUR) {
-            rota.advance(now);
-            assert!(is_accepted(&rota, &rota.hashes(), now));
+            rotation.advance(now);
+            assert!(is_accepted(&rotation, &rotation.hashes(), now));
         }
     }
 }

@@ -12,16 +12,16 @@ use quinn::{
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::certificate::own_certificate;
-use super::session::Session;
+use super::session::WtSession;
 use crate::model::Transport;
 use crate::net::Server;
-use crate::transport::identity::Identity;
+use crate::transport::identity::SourceIdentity;
 use crate::transport::quic::tuning;
-use crate::transport::tls::{self, Failure};
+use crate::transport::tls::{self, TlsError};
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 
 /// How many connections wait for each worker. The clients of any more will try again.
-const WAITING: usize = 256;
+const ACCEPT_QUEUE: usize = 256;
 /// What each of them may send meanwhile.
 const EARLY_BYTES: u64 = 16 << 10;
 
@@ -29,40 +29,41 @@ static TRANSPORT: LazyLock<Arc<TransportConfig>> = LazyLock::new(|| tuning::tran
 
 /// A worker's part in a port. The kernel cannot share one out: it goes by a client's address,
 /// which QUIC lets change. So the first worker reads the socket for all.
-pub struct Share {
+pub struct EndpointShard {
     socket: Option<(UdpSocket, Vec<Sender<Incoming>>)>,
-    dealt: Receiver<Incoming>,
+    accepted: Receiver<Incoming>,
 }
 
 /// Dropping it turns newcomers away. The socket closes after its last connection.
-struct Dealer(Endpoint);
+struct Dispatcher(Endpoint);
 
-impl Share {
+impl EndpointShard {
     pub fn all(socket: UdpSocket, workers: usize) -> impl Iterator<Item = Self> {
-        let (hands, dealt): (_, Vec<_>) = (0..workers).map(|_| mpsc::channel(WAITING)).unzip();
-        let mut socket = Some((socket, hands));
-        dealt.into_iter().map(move |dealt| Self { socket: socket.take(), dealt })
+        let (senders, accepted): (_, Vec<_>) =
+            (0..workers).map(|_| mpsc::channel(ACCEPT_QUEUE)).unzip();
+        let mut socket = Some((socket, senders));
+        accepted.into_iter().map(move |accepted| Self { socket: socket.take(), accepted })
     }
 
     /// The future hands each of this worker's connections to `welcome`.
-    pub fn serve(self, welcome: impl Fn(Incoming)) -> io::Result<impl Future<Output = ()>> {
-        let Self { socket, mut dealt } = self;
-        let dealer = match socket {
-            Some((socket, hands)) => Some(Dealer::new(socket)?.deal(hands)),
+    pub fn serve(self, handle: impl Fn(Incoming)) -> io::Result<impl Future<Output = ()>> {
+        let Self { socket, mut accepted } = self;
+        let dispatcher = match socket {
+            Some((socket, senders)) => Some(Dispatcher::new(socket)?.dispatch(senders)),
             None => None,
         };
         let take = async move {
-            while let Some(incoming) = dealt.recv().await {
-                welcome(incoming);
+            while let Some(incoming) = accepted.recv().await {
+                handle(incoming);
                 tokio::task::yield_now().await;
             }
         };
-        let deal = futures_util::future::OptionFuture::from(dealer);
-        Ok(async move { tokio::join!(deal, take).1 })
+        let dispatch = futures_util::future::OptionFuture::from(dispatcher);
+        Ok(async move { tokio::join!(dispatch, take).1 })
     }
 }
 
-impl Dealer {
+impl Dispatcher {
     fn new(socket: UdpSocket) -> io::Result<Self> {
         // Each connection is given its certificate as it is accepted.
         let config = server_config(tls::server_config(Transport::Wt, Vec::new()));
@@ -71,13 +72,13 @@ impl Dealer {
     }
 
     /// Every client first proves its address, for one round trip, so a forged one costs no state.
-    async fn deal(self, hands: Vec<Sender<Incoming>>) {
-        let mut hands = hands.iter().cycle();
+    async fn dispatch(self, senders: Vec<Sender<Incoming>>) {
+        let mut senders = senders.iter().cycle();
         while let Some(incoming) = self.0.accept().await {
             if !incoming.remote_address_validated() {
                 let _ = incoming.retry();
-            } else if let Some(hand) = hands.next()
-                && let Err(busy) = hand.try_send(incoming)
+            } else if let Some(worker) = senders.next()
+                && let Err(busy) = worker.try_send(incoming)
             {
                 busy.into_inner().ignore();
             }
@@ -86,7 +87,7 @@ impl Dealer {
     }
 }
 
-impl Drop for Dealer {
+impl Drop for Dispatcher {
     fn drop(&mut self) {
         self.0.set_server_config(None);
     }
@@ -106,7 +107,7 @@ fn server_config(tls: Arc<rustls::ServerConfig>) -> ServerConfig {
     let tls = QuicServerConfig::try_from(tls).expect("ring has QUIC's ciphers");
     let mut config = ServerConfig::with_crypto(Arc::new(tls));
     config.transport_config(TRANSPORT.clone()).incoming_buffer_size(EARLY_BYTES);
-    config.max_incoming(16 * WAITING);
+    config.max_incoming(16 * ACCEPT_QUEUE);
     config
 }
 
@@ -114,10 +115,10 @@ fn server_config(tls: Arc<rustls::ServerConfig>) -> ServerConfig {
 pub async fn connect(
     server: &Server,
     address: SocketAddr,
-    identity: &Identity,
+    identity: &SourceIdentity,
     roots: &rustls::ClientConfig,
     request: &UpstreamRequest,
-) -> io::Result<Option<(UpstreamResponse, Option<Session>)>> {
+) -> io::Result<Option<(UpstreamResponse, Option<WtSession>)>> {
     let mut tls = roots.clone();
     tls.alpn_protocols = tls::protocols(Transport::Wt);
     let tls = QuicClientConfig::try_from(tls).expect("ring has QUIC's ciphers");
@@ -131,13 +132,13 @@ pub async fn connect(
     let connecting = endpoint.connect_with(config, address, host.trim_matches(['[', ']']));
     let (authority, target) = (request.authority(server, address.port()), request.target(server));
     match connecting.map_err(io::Error::other)?.await {
-        Ok(quic) => Ok(Session::ask(quic, &authority, &target, &request.headers).await),
+        Ok(quic) => Ok(WtSession::request(quic, &authority, &target, &request.headers).await),
         Err(ConnectionError::TimedOut) => Err(io::ErrorKind::TimedOut.into()),
         Err(ConnectionError::ConnectionClosed(close))
             if close.error_code == TransportErrorCode::CONNECTION_REFUSED =>
         {
             Err(io::ErrorKind::ConnectionRefused.into())
         }
-        Err(error) => Err(io::Error::other(Failure::Handshake(error.to_string()))),
+        Err(error) => Err(io::Error::other(TlsError::Handshake(error.to_string()))),
     }
 }

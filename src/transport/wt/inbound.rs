@@ -9,7 +9,7 @@ use quinn::{Connection, RecvStream};
 use super::http3;
 use crate::model::{Arrival, Packet};
 use crate::transport::quic;
-use crate::transport::quic::tuning::{ONE_WAY_STREAMS, STALE};
+use crate::transport::quic::tuning::{ONE_WAY_STREAMS, STREAM_TIMEOUT};
 
 /// An item is nothing if what came held no packet.
 pub fn unreliable(
@@ -42,5 +42,5 @@ async fn read_single(mut stream: RecvStream, session: u64, max_packet: usize) ->
         return None;
     }
     // One that is given up, by either side, is as if the network had lost it.
-    tokio::time::timeout(STALE, quic::read_single(&mut stream, max_packet)).await.ok()?
+    tokio::time::timeout(STREAM_TIMEOUT, quic::read_single(&mut stream, max_packet)).await.ok()?
 }

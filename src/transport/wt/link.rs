@@ -9,18 +9,18 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use quinn::{Connection, RecvStream, SendStream};
 
-use super::session::{self, Session};
+use super::session::{self, WtSession};
 use super::{http3, inbound};
 use crate::framing::Decoder;
 use crate::model::{Delivery, Framing, PathFigures, Reason};
 use crate::transport::quic::Outbound;
 use crate::transport::ws::close_frame;
 use crate::transport::{
-    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Inflow, Link, LinkError, Queue,
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus,
 };
 
 /// A browser discards what a page has not read when the session closes, so it gets this long.
-const LAST_READ: Duration = Duration::from_millis(100);
+const CLOSE_DELAY: Duration = Duration::from_millis(100);
 
 pub struct WtLink {
     quic: Connection,
@@ -31,9 +31,9 @@ pub struct WtLink {
     opening: Fuse<BoxFuture<'static, Option<(SendStream, RecvStream)>>>,
     ordered: Option<RecvStream>,
     decoder: Decoder,
-    ending: Fuse<BoxFuture<'static, Result<Inflow, LinkError>>>,
+    ending: Fuse<BoxFuture<'static, Result<ReadStatus, LinkError>>>,
     /// How it has ended. That is told once all that came before has been read.
-    end: Option<Result<Inflow, LinkError>>,
+    end: Option<Result<ReadStatus, LinkError>>,
     ping_due: bool,
     pong_due: bool,
     /// Our last words, and the work of saying them.
@@ -41,8 +41,8 @@ pub struct WtLink {
 }
 
 impl WtLink {
-    pub fn new(session: Session, max_packet: usize) -> Self {
-        let Session { quic, request, control } = session;
+    pub fn new(session: WtSession, max_packet: usize) -> Self {
+        let WtSession { quic, request, control } = session;
         let id = request.0.id().into();
         Self {
             request: Some(request.0),
@@ -75,27 +75,27 @@ impl WtLink {
         }
     }
 
-    fn read_unreliable(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Inflow {
+    fn read_unreliable(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadStatus {
         for _ in 0..BATCH_PACKETS {
             let Poll::Ready(Some(arrival)) = self.unreliable.poll_next_unpin(cx) else {
-                return Inflow::Waiting;
+                return ReadStatus::Waiting;
             };
             batch.extend(arrival);
         }
-        Inflow::More
+        ReadStatus::More
     }
 
     fn read_ordered(
         &mut self,
         cx: &mut Context,
         batch: &mut Vec<Arrival>,
-    ) -> Result<Inflow, LinkError> {
-        let Some(stream) = &mut self.ordered else { return Ok(Inflow::Waiting) };
+    ) -> Result<ReadStatus, LinkError> {
+        let Some(stream) = &mut self.ordered else { return Ok(ReadStatus::Waiting) };
         // Every four bytes may be a packet, and each packet a call into Lua.
         let (mut buffer, enough) = ([0; BATCH_BYTES / 16], batch.len() + BATCH_PACKETS);
         for _ in 0..16 {
             let Poll::Ready(read) = stream.poll_read(cx, &mut buffer) else {
-                return Ok(Inflow::Waiting);
+                return Ok(ReadStatus::Waiting);
             };
             match read {
                 Ok(size @ 1..) => {
@@ -107,14 +107,14 @@ impl WtLink {
                     if ended.is_err() {
                         self.fail();
                     }
-                    return Ok(Inflow::Waiting);
+                    return Ok(ReadStatus::Waiting);
                 }
             }
             if batch.len() >= enough {
                 break;
             }
         }
-        Ok(Inflow::More)
+        Ok(ReadStatus::More)
     }
 
     fn fail(&mut self) {
@@ -122,15 +122,15 @@ impl WtLink {
     }
 
     /// The session closes only once the peer has acknowledged what was sent before.
-    fn say_last_words(&mut self, frame: CloseFrame) -> BoxFuture<'static, ()> {
-        let ((ordered, singles), request) = (self.outbound.wind_up(), self.request.take());
+    fn start_close(&mut self, frame: CloseFrame) -> BoxFuture<'static, ()> {
+        let ((ordered, singles), request) = (self.outbound.finish(), self.request.take());
         Box::pin(async move {
             singles.await;
             if let Some(mut ordered) = ordered {
                 let _ = ordered.finish();
                 let _ = ordered.stopped().await;
             }
-            tokio::time::sleep(LAST_READ).await;
+            tokio::time::sleep(CLOSE_DELAY).await;
             if let Some(mut request) = request {
                 session::send_close(&mut request, &frame).await;
             }
@@ -139,16 +139,20 @@ impl WtLink {
 }
 
 impl Link for WtLink {
-    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> Result<Inflow, LinkError> {
+    fn receive(
+        &mut self,
+        cx: &mut Context,
+        batch: &mut Vec<Arrival>,
+    ) -> Result<ReadStatus, LinkError> {
         self.watch(cx);
         if take(&mut self.pong_due) && self.end.is_none() {
             batch.push(Arrival::SignOfLife);
         }
         let flows = [self.read_unreliable(cx, batch), self.read_ordered(cx, batch)?];
-        if flows.contains(&Inflow::More) {
-            return Ok(Inflow::More);
+        if flows.contains(&ReadStatus::More) {
+            return Ok(ReadStatus::More);
         }
-        self.end.clone().unwrap_or(Ok(Inflow::Waiting))
+        self.end.clone().unwrap_or(Ok(ReadStatus::Waiting))
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
@@ -160,9 +164,9 @@ impl Link for WtLink {
             self.pong_due = true;
             cx.waker().wake_by_ref();
         }
-        self.outbound.poll_send(cx, queue).map_err(|fault| {
+        self.outbound.poll_send(cx, queue).map_err(|error| {
             self.fail();
-            fault
+            error
         })
     }
 
@@ -205,7 +209,7 @@ impl Link for WtLink {
     ) -> Poll<()> {
         if self.closing.is_none() {
             let frame = close_frame(reason, relayed);
-            self.closing = Some((frame.clone(), self.say_last_words(frame).fuse()));
+            self.closing = Some((frame.clone(), self.start_close(frame).fuse()));
         }
         if let Some((_, work)) = &mut self.closing {
             let _ = work.poll_unpin(cx);

@@ -8,7 +8,7 @@ mod link;
 mod session;
 
 pub use certificate::own_hashes;
-pub use endpoint::{Share, accept, connect};
+pub use endpoint::{EndpointShard, accept, connect};
 pub use link::WtLink;
 pub use quinn::{ConnectionError, Incoming};
 pub use session::{ConnectRequest, read_capsules, request_of};

@@ -11,13 +11,13 @@ use quinn::{Connection, ConnectionError, RecvStream, SendStream, TransportErrorC
 use super::http3::{self, Headers};
 use crate::model::{Reason, Request};
 use crate::transport::upstream_request::{UpstreamResponse, parse_header};
-use crate::transport::{CloseFrame, Inflow, LinkError};
+use crate::transport::{CloseFrame, LinkError, ReadStatus};
 
 const CLOSE_SESSION: u64 = 0x2843;
 /// The most that a WebSocket's close frame holds.
-const LONGEST_REASON: usize = 123;
+const MAX_REASON: usize = 123;
 
-pub struct Session {
+pub struct WtSession {
     pub quic: Connection,
     pub request: (SendStream, RecvStream),
     /// Ours and, if it has been taken already, the peer's.
@@ -26,25 +26,25 @@ pub struct Session {
 
 /// A client's request for a session, which waits for its answer.
 pub struct ConnectRequest {
-    session: Session,
+    session: WtSession,
     headers: Headers,
 }
 
 impl ConnectRequest {
     /// The error is nothing if the client has merely left.
-    pub async fn hear(quic: Connection) -> Result<Self, Option<Reason>> {
+    pub async fn read(quic: Connection) -> Result<Self, Option<Reason>> {
         let control = (http3::send_settings(&quic).await.ok_or(None)?, None);
         let mut request = quic.accept_bi().await.map_err(|_| None)?;
-        let fault = || quic.close_reason().is_none().then_some(Reason::BadRequest);
-        let headers = http3::read_headers(&mut request.1).await.ok_or_else(fault)?;
-        Ok(Self { session: Session { quic, request, control }, headers })
+        let error = || quic.close_reason().is_none().then_some(Reason::BadRequest);
+        let headers = http3::read_headers(&mut request.1).await.ok_or_else(error)?;
+        Ok(Self { session: WtSession { quic, request, control }, headers })
     }
 
     pub fn request(&self) -> Option<Request> {
         request_of(&self.headers)
     }
 
-    pub async fn accept(mut self, more: &HeaderMap) -> Option<Session> {
+    pub async fn accept(mut self, more: &HeaderMap) -> Option<WtSession> {
         let headers = [(":status", "200"), ("sec-webtransport-http3-draft", "draft02")];
         http3::send_headers(&mut self.session.request.0, &with(&headers, more)).await?;
         Some(self.session)
@@ -60,9 +60,9 @@ impl ConnectRequest {
     }
 }
 
-impl Session {
+impl WtSession {
     /// There is no session if the server refuses.
-    pub async fn ask(
+    pub async fn request(
         quic: Connection,
         authority: &str,
         target: &str,
@@ -110,11 +110,11 @@ pub fn request_of(headers: &Headers) -> Option<Request> {
     let plain = headers.iter().filter(|(name, _)| !name.starts_with(':'));
     let headers = plain.map(|(name, value)| (&**name, &**value));
     let headers = get(":authority").map(|host| ("host", host)).into_iter().chain(headers);
-    let is_sound = |(name, value): (&str, &str)| {
+    let is_valid = |(name, value): (&str, &str)| {
         HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok()
     };
     let is_wanted = (get(":method")?, get(":protocol")?) == ("CONNECT", "webtransport");
-    (is_wanted && headers.clone().all(is_sound)).then(|| Request::new(target.as_str(), headers))
+    (is_wanted && headers.clone().all(is_valid)).then(|| Request::new(target.as_str(), headers))
 }
 
 pub async fn send_close(request: &mut SendStream, frame: &CloseFrame) {
@@ -126,7 +126,7 @@ pub async fn send_close(request: &mut SendStream, frame: &CloseFrame) {
 }
 
 /// Waits for the session to end, and says how it did.
-pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow, LinkError> {
+pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<ReadStatus, LinkError> {
     let mut unread = Vec::new();
     while let Some(data) = http3::read_frame(&mut request, http3::DATA).await {
         unread.extend(data);
@@ -139,7 +139,7 @@ pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow,
         tokio::task::coop::consume_budget().await;
     }
     match quic.close_reason() {
-        None if request.read(&mut [0]).await == Ok(None) => Ok(Inflow::Closed(None)),
+        None if request.read(&mut [0]).await == Ok(None) => Ok(ReadStatus::Closed(None)),
         Some(ConnectionError::ApplicationClosed(close))
             if !http3::ERRORS.contains(&close.error_code.into_inner()) =>
         {
@@ -148,14 +148,14 @@ pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<Inflow,
         Some(ConnectionError::ConnectionClosed(close))
             if close.error_code == TransportErrorCode::NO_ERROR =>
         {
-            Ok(Inflow::Closed(None))
+            Ok(ReadStatus::Closed(None))
         }
         _ => Err(LinkError::Broken),
     }
 }
 
 /// Takes the whole capsules out of `unread`, unless one of them ends the session.
-pub fn read_capsules(unread: &mut Vec<u8>) -> Option<Inflow> {
+pub fn read_capsules(unread: &mut Vec<u8>) -> Option<ReadStatus> {
     let mut left = &unread[..];
     while let Some((kind, body, rest)) = split_capsule(left) {
         if let (CLOSE_SESSION, Some((code, reason))) = (kind, body.split_first_chunk()) {
@@ -175,11 +175,11 @@ fn split_capsule(mut bytes: &[u8]) -> Option<(u64, &[u8], &[u8])> {
 }
 
 /// The peer's last words are passed on only if a WebSocket could have said them.
-fn closed(code: u64, reason: &[u8]) -> Inflow {
+fn closed(code: u64, reason: &[u8]) -> ReadStatus {
     let reason = String::from_utf8_lossy(reason);
-    let reason = &reason[..reason.floor_char_boundary(LONGEST_REASON)];
+    let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
     let frame = |code: u16| CloseFrame { code: code.into(), reason: reason.into() };
-    Inflow::Closed(code.try_into().ok().map(frame).filter(|frame| frame.code.is_allowed()))
+    ReadStatus::Closed(code.try_into().ok().map(frame).filter(|frame| frame.code.is_allowed()))
 }
 
 #[cfg(test)]
@@ -193,6 +193,6 @@ mod tests {
         assert_eq!((read_capsules(&mut unread), &unread[..]), (None, &close[..5]));
         unread.extend(&close[5..]);
         let frame = CloseFrame { code: 1000.into(), reason: "bye".into() };
-        assert_eq!(read_capsules(&mut unread), Some(Inflow::Closed(Some(frame))));
+        assert_eq!(read_capsules(&mut unread), Some(ReadStatus::Closed(Some(frame))));
     }
 }

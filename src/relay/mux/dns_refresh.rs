@@ -6,13 +6,13 @@ use tokio::task::AbortHandle;
 
 use crate::model::Moment;
 use crate::relay::failover::{LONGEST_GAP, patience};
-use crate::transport::mux::Outcome;
+use crate::transport::mux::ServerStatus;
 
 /// How often a socket that is sending asks what has become of its datagrams.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct NameWatch {
+pub struct DnsRefresh {
     checked_at: Option<Moment>,
     silence: Duration,
     has_answered: bool,
@@ -20,26 +20,31 @@ pub struct NameWatch {
     pub task: Option<AbortHandle>,
 }
 
-impl NameWatch {
+impl DnsRefresh {
     /// To be called for each datagram that is sent.
     pub fn is_due(&mut self, now: Moment) -> bool {
         now - *self.checked_at.get_or_insert(now) >= INTERVAL && self.task.is_none()
     }
 
     /// Whether to look the name up, given the `outcome` since the last check and `limits.handshake`.
-    pub fn check(&mut self, outcome: Outcome, handshake: Option<Duration>, now: Moment) -> bool {
+    pub fn check(
+        &mut self,
+        outcome: ServerStatus,
+        handshake: Option<Duration>,
+        now: Moment,
+    ) -> bool {
         let gap = now - self.checked_at.replace(now).unwrap_or(now);
-        self.has_answered |= outcome == Outcome::Answered;
+        self.has_answered |= outcome == ServerStatus::Answered;
         self.silence += gap.min(LONGEST_GAP);
         let is_silent = patience(handshake, self.has_answered).is_some_and(|it| self.silence > it);
-        if is_silent || outcome != Outcome::Nothing {
+        if is_silent || outcome != ServerStatus::Nothing {
             self.silence = Duration::ZERO;
         }
-        outcome == Outcome::Bounced || (outcome == Outcome::Nothing && is_silent)
+        outcome == ServerStatus::Bounced || (outcome == ServerStatus::Nothing && is_silent)
     }
 }
 
-impl Drop for NameWatch {
+impl Drop for DnsRefresh {
     fn drop(&mut self) {
         self.task.iter().for_each(AbortHandle::abort);
     }

@@ -21,16 +21,16 @@ const BACKLOG: usize = 512;
 pub const LARGEST: usize = 1452;
 
 /// Feeds an endpoint.
-pub struct Intake(Sender<Letter>);
+pub struct PacketSender(Sender<QueuedPacket>);
 
-struct Letter {
+struct QueuedPacket {
     data: Box<[u8]>,
     peer: SocketAddr,
     local: Option<IpAddr>,
 }
 
-struct Pipe<F> {
-    letters: Mutex<Receiver<Letter>>,
+struct VirtualSocket<F> {
+    packets: Mutex<Receiver<QueuedPacket>>,
     send: F,
 }
 
@@ -42,26 +42,27 @@ struct AlwaysWritable;
 pub fn endpoint(
     server: Option<ServerConfig>,
     send: impl Fn(Datagram) + Send + Sync + 'static,
-) -> (Endpoint, Intake) {
-    let (intake, letters) = mpsc::channel(BACKLOG);
-    let pipe = Arc::new(Pipe { letters: letters.into(), send });
+) -> (Endpoint, PacketSender) {
+    let (quic_input, packets) = mpsc::channel(BACKLOG);
+    let virtual_socket = Arc::new(VirtualSocket { packets: packets.into(), send });
     let mut config = EndpointConfig::default();
     config.grease_quic_bit(false);
-    let endpoint = Endpoint::new_with_abstract_socket(config, server, pipe, Arc::new(TokioRuntime));
-    (endpoint.expect("a pipe has an address"), Intake(intake))
+    let endpoint =
+        Endpoint::new_with_abstract_socket(config, server, virtual_socket, Arc::new(TokioRuntime));
+    (endpoint.expect("a pipe has an address"), PacketSender(quic_input))
 }
 
-impl Intake {
+impl PacketSender {
     pub fn push(&self, Datagram { data, peer, local }: Datagram) {
         if data.len() <= LARGEST
             && let Ok(room) = self.0.try_reserve()
         {
-            room.send(Letter { data: data.into(), peer, local });
+            room.send(QueuedPacket { data: data.into(), peer, local });
         }
     }
 }
 
-impl<F: Fn(Datagram) + Send + Sync + 'static> AsyncUdpSocket for Pipe<F> {
+impl<F: Fn(Datagram) + Send + Sync + 'static> AsyncUdpSocket for VirtualSocket<F> {
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
         Box::pin(AlwaysWritable)
     }
@@ -78,9 +79,10 @@ impl<F: Fn(Datagram) + Send + Sync + 'static> AsyncUdpSocket for Pipe<F> {
         buffers: &mut [IoSliceMut<'_>],
         notes: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        let (mut letters, mut count) = (self.letters.lock(), 0);
+        let (mut packets, mut count) = (self.packets.lock(), 0);
         for (buffer, note) in iter::zip(buffers, notes) {
-            let Poll::Ready(Some(Letter { data, peer, local })) = letters.poll_recv(cx) else {
+            let Poll::Ready(Some(QueuedPacket { data, peer, local })) = packets.poll_recv(cx)
+            else {
                 break;
             };
             let (addr, len) = (mapped(peer), data.len());
@@ -97,9 +99,9 @@ impl<F: Fn(Datagram) + Send + Sync + 'static> AsyncUdpSocket for Pipe<F> {
     }
 }
 
-impl<F> fmt::Debug for Pipe<F> {
+impl<F> fmt::Debug for VirtualSocket<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Pipe")
+        f.write_str("VirtualSocket")
     }
 }
 

@@ -11,15 +11,17 @@ use std::{fmt, io};
 use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, VarInt};
 use tokio::time::{sleep, timeout};
 
-use super::Failure;
-use super::neighbours::Subnets;
+use super::PeerError;
+use super::subnets::Subnets;
 use super::tunnel::Tunnel;
 use crate::net::Host;
 use crate::relay::receive_each;
 use crate::rendezvous::frame::{Circuit, Traffic};
-use crate::rendezvous::keys::{Key, Trust};
-use crate::rendezvous::pipe;
-use crate::rendezvous::protocol::{self, Channel, PATIENCE, Reply, Request, SILENCE};
+use crate::rendezvous::keys::{KeyPair, Trust};
+use crate::rendezvous::protocol::{
+    self, ControlStream, PEER_TIMEOUT, REQUEST_TIMEOUT, Reply, Request,
+};
+use crate::rendezvous::virtual_socket;
 use crate::transport::bind::{self, Stack, unmapped};
 use crate::transport::udp::{Datagram, Datagrams};
 
@@ -28,10 +30,10 @@ const STREAMS: u32 = 2048;
 /// How many of the addresses of the rendezvous are tried.
 const ADDRESSES: usize = 4;
 /// How long it takes for a close to be sent, and passed on.
-const FAREWELL: Duration = Duration::from_millis(50);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(50);
 
-pub struct Station {
-    pub(super) key: Key,
+pub struct PeerEndpoint {
+    pub(super) key: KeyPair,
     pub(super) socket: Arc<Datagrams>,
     pub(super) tunnels: RefCell<HashMap<Circuit, Weak<Tunnel>>>,
     port: u16,
@@ -39,32 +41,31 @@ pub struct Station {
     /// The rendezvous is known by its fingerprint.
     is_pinned: bool,
     client: ClientConfig,
-    endpoint: Endpoint,
+    quic: Endpoint,
 }
 
 /// A connection to the rendezvous, on which a request has been made.
-pub(super) struct Meeting {
+pub(super) struct ControlConnection {
     pub quic: Connection,
-    pub channel: Channel,
+    pub channel: ControlStream,
 }
 
-impl Station {
+impl PeerEndpoint {
     pub fn open(via: (Host, u16), trust: Trust) -> io::Result<Rc<Self>> {
         let (address, socket) = bind::udp((Ipv6Addr::UNSPECIFIED, 0).into(), Stack::Dual)?;
-        let (socket, key) = (Arc::new(Datagrams::new(socket)?), Key::random());
+        let (socket, key) = (Arc::new(Datagrams::new(socket)?), KeyPair::random());
         let sender = socket.clone();
-        let (endpoint, intake) =
-            pipe::endpoint(None, move |it| sender.send_one(None, it.peer, &[], it.data));
+        let (quic, quic_input) =
+            virtual_socket::endpoint(None, move |it| sender.send_one(None, it.peer, &[], it.data));
         let is_pinned = matches!(trust, Trust::Key(_));
-        let client = key.client(trust, protocol::transport(STREAMS, VarInt::MAX, SILENCE));
+        let client = key.client(trust, protocol::transport(STREAMS, VarInt::MAX, PEER_TIMEOUT));
         let (tunnels, port) = (RefCell::default(), address.port());
-        let station =
-            Rc::new(Self { key, socket, tunnels, port, via, is_pinned, client, endpoint });
+        let endpoint = Rc::new(Self { key, socket, tunnels, port, via, is_pinned, client, quic });
 
-        let reader = station.clone();
+        let reader = endpoint.clone();
         tokio::task::spawn_local(async move {
             let sort = |datagram: Datagram| match Traffic::of(datagram.data) {
-                Some(Traffic::Quic) => intake.push(datagram),
+                Some(Traffic::Quic) => quic_input.push(datagram),
                 Some(Traffic::Frame(circuit, frame)) => {
                     reader.tunnel(circuit).inspect(|tunnel| tunnel.receive(frame, &datagram));
                 }
@@ -72,44 +73,51 @@ impl Station {
             };
             receive_each(|cx| reader.socket.receive(cx, sort)).await;
         });
-        Ok(station)
+        Ok(endpoint)
     }
 
     /// The peers are told first, since that may take the rendezvous.
     pub async fn close(&self) {
         self.all_tunnels().iter().for_each(|tunnel| tunnel.close());
-        sleep(FAREWELL).await;
-        self.endpoint.close(0_u8.into(), b"");
-        sleep(FAREWELL).await;
+        sleep(CLOSE_TIMEOUT).await;
+        self.quic.close(0_u8.into(), b"");
+        sleep(CLOSE_TIMEOUT).await;
     }
 
     /// Gives the first reply, unless that is a refusal.
-    pub(super) async fn ask(&self, request: &Request) -> Result<(Meeting, Reply), Failure> {
+    pub(super) async fn send_request(
+        &self,
+        request: &Request,
+    ) -> Result<(ControlConnection, Reply), PeerError> {
         let quic = self.connect().await?;
-        let channel = Channel(quic.open_bi().await.map_err(|error| self.explain(error))?);
-        let mut meeting = Meeting { quic, channel };
-        meeting.channel.send(request).await;
-        let reply = self.hear(&mut meeting).await?;
-        Ok((meeting, reply))
+        let channel =
+            ControlStream(quic.open_bi().await.map_err(|error| self.describe_error(error))?);
+        let mut connection = ControlConnection { quic, channel };
+        connection.channel.send(request).await;
+        let reply = self.read_reply(&mut connection).await?;
+        Ok((connection, reply))
     }
 
-    pub(super) async fn hear(&self, meeting: &mut Meeting) -> Result<Reply, Failure> {
-        match timeout(PATIENCE, meeting.channel.receive()).await {
+    pub(super) async fn read_reply(
+        &self,
+        connection: &mut ControlConnection,
+    ) -> Result<Reply, PeerError> {
+        match timeout(REQUEST_TIMEOUT, connection.channel.receive()).await {
             Ok(Some(Reply::Refused(refusal))) => Err(refusal.into()),
             Ok(Some(reply)) => Ok(reply),
-            Ok(None) => Err(self.broken(meeting)),
-            Err(_) => Err(Failure::Silent(self.to_string())),
+            Ok(None) => Err(self.connection_error(connection)),
+            Err(_) => Err(PeerError::Silent(self.to_string())),
         }
     }
 
     /// Why a meeting cannot go on.
-    pub(super) fn broken(&self, meeting: &Meeting) -> Failure {
-        let unreadable = || Failure::Lost(self.to_string(), "its answer cannot be read".into());
-        meeting.quic.close_reason().map_or_else(unreadable, |error| self.explain(error))
+    pub(super) fn connection_error(&self, connection: &ControlConnection) -> PeerError {
+        let unreadable = || PeerError::Lost(self.to_string(), "its answer cannot be read".into());
+        connection.quic.close_reason().map_or_else(unreadable, |error| self.describe_error(error))
     }
 
     pub(super) fn local_addresses(&self) -> Vec<SocketAddr> {
-        Subnets::survey().offer(self.port)
+        Subnets::discover().offer(self.port)
     }
 
     pub(super) fn tunnel(&self, circuit: Circuit) -> Option<Rc<Tunnel>> {
@@ -120,23 +128,23 @@ impl Station {
         self.tunnels.borrow().values().filter_map(Weak::upgrade).collect()
     }
 
-    async fn connect(&self) -> Result<Connection, Failure> {
-        let ((host, port), mut failure) = (&self.via, Failure::Unresolved(self.to_string()));
+    async fn connect(&self) -> Result<Connection, PeerError> {
+        let ((host, port), mut error) = (&self.via, PeerError::Unresolved(self.to_string()));
         for address in resolve(host, *port).await.into_iter().take(ADDRESSES) {
             let name = host.name().map_or_else(|| address.ip().to_string(), Into::into);
-            let connecting = self.endpoint.connect_with(self.client.clone(), address, &name);
+            let connecting = self.quic.connect_with(self.client.clone(), address, &name);
             let connecting =
-                connecting.map_err(|it| Failure::Lost(self.to_string(), it.to_string()))?;
-            failure = match timeout(PATIENCE, connecting).await {
+                connecting.map_err(|it| PeerError::Lost(self.to_string(), it.to_string()))?;
+            error = match timeout(REQUEST_TIMEOUT, connecting).await {
                 Ok(Ok(quic)) => return Ok(quic),
-                Ok(Err(error)) => self.explain(error),
-                Err(_) => Failure::Silent(self.to_string()),
+                Ok(Err(error)) => self.describe_error(error),
+                Err(_) => PeerError::Silent(self.to_string()),
             };
         }
-        Err(failure)
+        Err(error)
     }
 
-    fn explain(&self, error: ConnectionError) -> Failure {
+    fn describe_error(&self, error: ConnectionError) -> PeerError {
         let why = match error {
             // The codes that QUIC keeps for TLS alerts.
             ConnectionError::TransportError(error) if u64::from(error.code) >> 8 == 1 => {
@@ -146,24 +154,24 @@ impl Station {
                         format!("{}; give its --fingerprint, or its issuer in --ca", error.reason)
                     }
                 };
-                return Failure::Unverified(self.to_string(), why);
+                return PeerError::Unverified(self.to_string(), why);
             }
             ConnectionError::ApplicationClosed(_) => "it closed the connection".into(),
             ConnectionError::TimedOut => "it has fallen silent".into(),
             error => error.to_string().escape_debug().to_string(),
         };
-        Failure::Lost(self.to_string(), why)
+        PeerError::Lost(self.to_string(), why)
     }
 }
 
-impl Meeting {
+impl ControlConnection {
     pub fn rendezvous(&self) -> SocketAddr {
         unmapped(self.quic.remote_address())
     }
 }
 
 /// Its rendezvous.
-impl fmt::Display for Station {
+impl fmt::Display for PeerEndpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.via.0, self.via.1)
     }

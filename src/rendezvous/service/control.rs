@@ -12,18 +12,19 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::circuits::{Circuits, End, Hold};
+use super::circuits::{CircuitEnd, CircuitGuard, Circuits};
 use super::limits::{Cap, relay_rate};
 use super::{Latest, Settings};
 use crate::config;
 use crate::metrics::RendezvousMetrics;
 use crate::model::{Game, GameName, Invite, JoinPolicy, Rate, Throttle};
 use crate::pipeline::SharedState;
-use crate::relay::{Hosted, Hosts, PendingConnections, clock};
+use crate::relay::{HostRegistry, PendingConnections, RegisteredHost, clock};
 use crate::rendezvous::frame::Circuit;
 use crate::rendezvous::keys::Fingerprint;
 use crate::rendezvous::protocol::{
-    Channel, Consent, Introduction, LOCAL_ADDRESSES, PATIENCE, Refusal, Reply, Request,
+    Consent, ControlStream, Introduction, LOCAL_ADDRESSES, REQUEST_TIMEOUT, RendezvousRefusal,
+    Reply, Request,
 };
 use crate::transport::bind::unmapped;
 use crate::transport::reverse_tunnel::ReverseTunnel;
@@ -31,41 +32,43 @@ use crate::transport::reverse_tunnel::ReverseTunnel;
 /// How many peers may be saying what they want, or hearing the last answer.
 const WAITING: usize = 256;
 /// Less than a join waits, so that it hears whose fault the silence is.
-const HOSTS_TURN: Duration = Duration::from_secs(4);
+const HOST_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a host or a join may outlast a ban of its address.
 const BAN_CHECK: Duration = Duration::from_secs(1);
 const ARRIVAL_LINES: Rate = Rate::new(10.0, 256.0);
 
-pub struct Desk {
+pub struct ControlServer {
     pub circuits: Circuits,
     pub metrics: RendezvousMetrics,
     settings: watch::Receiver<Latest>,
     shared: Arc<SharedState>,
-    hosts: Arc<Hosts>,
+    hosts: Arc<HostRegistry>,
     pending: Rc<PendingConnections>,
     refusals: Throttle,
     arrivals: Throttle,
 }
 
-struct Visitor {
+struct Peer {
     quic: Connection,
-    channel: Channel,
+    channel: ControlStream,
     key: Fingerprint,
     address: SocketAddr,
 }
 
 /// Counts in a gauge until it is dropped.
-struct Present<'a>(&'a IntGauge);
+struct GaugeGuard<'a>(&'a IntGauge);
 
-impl Desk {
+impl ControlServer {
     pub fn new(
         settings: watch::Receiver<Latest>,
         shared: Arc<SharedState>,
-        hosts: Arc<Hosts>,
+        hosts: Arc<HostRegistry>,
     ) -> Rc<Self> {
         let metrics = shared.metrics.rendezvous();
         // An alert on a rise needs the series to be there before it.
-        Refusal::ALL.iter().for_each(|it| drop(metrics.refused.with_label_values(&[it.label()])));
+        RendezvousRefusal::ALL
+            .iter()
+            .for_each(|it| drop(metrics.refused.with_label_values(&[it.label()])));
         Rc::new(Self {
             circuits: Circuits::new(metrics.clone()),
             metrics,
@@ -82,62 +85,65 @@ impl Desk {
         self.settings.borrow().clone().expect("the desk opens with the first settings")
     }
 
-    pub async fn attend(self: Rc<Self>, incoming: Incoming) {
-        let Some((mut visitor, request)) = self.briefly(self.greet(incoming)).await else { return };
+    pub async fn serve_peer(self: Rc<Self>, incoming: Incoming) {
+        let Some((mut peer, request)) = self.while_pending(self.read_request(incoming)).await
+        else {
+            return;
+        };
         let outcome = match request {
-            _ if self.is_banned(visitor.address) => Err(Refusal::Banned),
+            _ if self.is_banned(peer.address) => Err(RendezvousRefusal::Banned),
             Some(Request::Host { token, game, public }) => {
                 let policy = if public { JoinPolicy::Public } else { JoinPolicy::RoutesOnly };
-                self.host(&mut visitor, &token, game, policy).await
+                self.host(&mut peer, &token, game, policy).await
             }
             Some(Request::HostByInvite { token, game, invite }) => {
-                self.host(&mut visitor, &token, game, JoinPolicy::Invited(invite)).await
+                self.host(&mut peer, &token, game, JoinPolicy::Invited(invite)).await
             }
-            Some(_) if !self.settings().config.allow_join => Err(Refusal::JoinDenied),
+            Some(_) if !self.settings().config.allow_join => Err(RendezvousRefusal::JoinDenied),
             Some(Request::Join { name, circuit, local, invite }) => {
-                let quic = visitor.quic.clone();
-                let stay = self.join(&mut visitor, &name, invite.as_ref(), circuit, local);
+                let quic = peer.quic.clone();
+                let stay = self.join(&mut peer, &name, invite.as_ref(), circuit, local);
                 without_datagrams(&quic, stay).await.unwrap_or(Ok(()))
             }
-            Some(Request::List) => return self.list(&mut visitor).await,
-            None => Err(Refusal::BadRequest),
+            Some(Request::List) => return self.list(&mut peer).await,
+            None => Err(RendezvousRefusal::BadRequest),
         };
         if let Err(refusal) = outcome {
-            self.refuse(&mut visitor, refusal).await;
+            self.refuse(&mut peer, refusal).await;
         }
-        visitor.quic.close(0_u8.into(), b"");
+        peer.quic.close(0_u8.into(), b"");
     }
 
-    async fn greet(&self, incoming: Incoming) -> Option<(Visitor, Option<Request>)> {
+    async fn read_request(&self, incoming: Incoming) -> Option<(Peer, Option<Request>)> {
         let quic = incoming.accept_with(self.settings().quic.clone()).ok()?.await.ok()?;
         let (key, address) = (Fingerprint::of_peer(&quic)?, unmapped(quic.remote_address()));
-        let mut channel = Channel(without_datagrams(&quic, quic.accept_bi()).await?.ok()?);
+        let mut channel = ControlStream(without_datagrams(&quic, quic.accept_bi()).await?.ok()?);
         let request = without_datagrams(&quic, channel.receive()).await?;
-        quic.close_reason().is_none().then(|| (Visitor { quic, channel, key, address }, request))
+        quic.close_reason().is_none().then(|| (Peer { quic, channel, key, address }, request))
     }
 
     async fn host(
         &self,
-        host: &mut Visitor,
+        host: &mut Peer,
         token: &str,
         game: Game,
         policy: JoinPolicy,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RendezvousRefusal> {
         let has_token = |config: &config::Rendezvous| {
             bool::from(config.token.0.as_bytes().ct_eq(token.as_bytes()))
         };
         if !has_token(&self.settings().config) {
-            return Err(Refusal::TokenUnknown);
+            return Err(RendezvousRefusal::TokenUnknown);
         }
-        game.check().map_err(|_| Refusal::BadRequest)?;
+        game.check().map_err(|_| RendezvousRefusal::BadRequest)?;
         if let JoinPolicy::Invited(invite) = &policy {
-            invite.check().map_err(|_| Refusal::BadRequest)?;
+            invite.check().map_err(|_| RendezvousRefusal::BadRequest)?;
         }
         self.make_room(host, &game.name)?;
         host.quic.set_receive_window(VarInt::MAX);
-        let line = ReverseTunnel::new(host.quic.clone(), game.transport);
-        let (listing, _present) =
-            (self.hosts.list(game, policy, line), Present::new(&self.metrics.hosts));
+        let tunnel = ReverseTunnel::new(host.quic.clone(), game.transport);
+        let (listing, _counted) =
+            (self.hosts.list(game, policy, tunnel), GaugeGuard::new(&self.metrics.hosts));
         let hosted = &listing.hosted;
         self.announce("host registered", hosted);
         let count_players = async {
@@ -149,7 +155,7 @@ impl Desk {
         };
         tokio::select! {
             () = count_players => {}
-            () = hosted.line.run() => {}
+            () = hosted.tunnel.run() => {}
             () = self.reloaded_without(has_token) => {}
             () = self.banned(host.address) => {}
         }
@@ -158,36 +164,38 @@ impl Desk {
     }
 
     /// A host that has lost its connection may be back before we have noticed. No other gets its name.
-    fn make_room(&self, host: &Visitor, name: &GameName) -> Result<(), Refusal> {
+    fn make_room(&self, host: &Peer, name: &GameName) -> Result<(), RendezvousRefusal> {
         let earlier = self.hosts.find(name);
-        if earlier.as_ref().is_some_and(|it| Fingerprint::of_peer(&it.line.quic) != Some(host.key))
+        if earlier
+            .as_ref()
+            .is_some_and(|it| Fingerprint::of_peer(&it.tunnel.quic) != Some(host.key))
         {
-            return Err(Refusal::NameTaken);
+            return Err(RendezvousRefusal::NameTaken);
         }
         let others = self.hosts.all().into_iter().filter(|other| other.name() != name);
         let cap = Cap::on_hosts(&self.settings().config.limits);
-        if !cap.has_room(host.address.ip(), others.map(|other| other.line.peer().ip())) {
-            return Err(Refusal::HostLimit);
+        if !cap.has_room(host.address.ip(), others.map(|other| other.tunnel.peer().ip())) {
+            return Err(RendezvousRefusal::HostLimit);
         }
-        earlier.inspect(|earlier| earlier.line.quic.close(0_u8.into(), b""));
+        earlier.inspect(|earlier| earlier.tunnel.quic.close(0_u8.into(), b""));
         Ok(())
     }
 
     async fn join(
         &self,
-        join: &mut Visitor,
+        join: &mut Peer,
         name: &GameName,
         invite: Option<&Invite>,
         circuit: Circuit,
         local: Vec<SocketAddr>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RendezvousRefusal> {
         // This comes first, because any other refusal would show that the game exists.
         let hosted = self.hosts.find(name).filter(|hosted| hosted.join_policy.admits(invite));
-        let hosted = hosted.ok_or(Refusal::NameUnknown)?;
-        let hold = self.open_circuit(circuit, join, &hosted.line)?;
-        let introduced = timeout(HOSTS_TURN, introduce(join, &hosted.line, circuit, local));
-        let host = introduced.await.ok().flatten().ok_or(Refusal::HostSilent)??;
-        let _present = Present::new(&self.metrics.joins);
+        let hosted = hosted.ok_or(RendezvousRefusal::NameUnknown)?;
+        let guard = self.open_circuit(circuit, join, &hosted.tunnel)?;
+        let introduced = timeout(HOST_TIMEOUT, introduce(join, &hosted.tunnel, circuit, local));
+        let host = introduced.await.ok().flatten().ok_or(RendezvousRefusal::HostSilent)??;
+        let _counted = GaugeGuard::new(&self.metrics.joins);
         let count_punch = async {
             join.channel.send(&Reply::Joined { transport: hosted.transport(), host }).await?;
             let is_direct: bool = join.channel.receive().await?;
@@ -196,8 +204,8 @@ impl Desk {
         };
         tokio::select! {
             _ = count_punch => {}
-            () = hold.moved() => {}
-            _ = hosted.line.quic.closed() => {}
+            () = guard.moved() => {}
+            _ = hosted.tunnel.quic.closed() => {}
             () = self.reloaded_without(|config| config.allow_join) => {}
             () = self.banned(join.address) => {}
         }
@@ -207,52 +215,56 @@ impl Desk {
     fn open_circuit(
         &self,
         circuit: Circuit,
-        join: &Visitor,
+        join: &Peer,
         host: &ReverseTunnel,
-    ) -> Result<Hold<'_>, Refusal> {
+    ) -> Result<CircuitGuard<'_>, RendezvousRefusal> {
         let limits = self.settings().config.limits;
         let others = self.circuits.joins_besides(circuit).into_iter();
         if !Cap::on_joins(&limits).has_room(join.address.ip(), others) {
-            return Err(Refusal::JoinLimit);
+            return Err(RendezvousRefusal::JoinLimit);
         }
-        let ends = [&join.quic, &host.quic]
-            .map(|quic| End { address: unmapped(quic.remote_address()), local: quic.local_ip() });
-        self.circuits.open(circuit, join.key, ends, relay_rate(&limits)).ok_or(Refusal::BadRequest)
+        let ends = [&join.quic, &host.quic].map(|quic| CircuitEnd {
+            address: unmapped(quic.remote_address()),
+            local: quic.local_ip(),
+        });
+        self.circuits
+            .open(circuit, join.key, ends, relay_rate(&limits))
+            .ok_or(RendezvousRefusal::BadRequest)
     }
 
-    async fn list(&self, visitor: &mut Visitor) {
+    async fn list(&self, peer: &mut Peer) {
         let public = self.hosts.all().into_iter().filter(|hosted| hosted.join_policy.admits(None));
         let games = public.map(|hosted| Reply::Game(hosted.game()));
-        self.last_words(visitor, games.chain([Reply::End])).await;
+        self.send_final_replies(peer, games.chain([Reply::End])).await;
     }
 
-    async fn refuse(&self, visitor: &mut Visitor, refusal: Refusal) {
+    async fn refuse(&self, peer: &mut Peer, refusal: RendezvousRefusal) {
         let reason = refusal.label();
         self.metrics.refused.with_label_values(&[&reason]).inc();
         if let Some(suppressed) = self.refusals.admit(clock::now()) {
-            warn!(client = %visitor.address, reason, suppressed, "refused at the rendezvous: {refusal}");
+            warn!(client = %peer.address, reason, suppressed, "refused at the rendezvous: {refusal}");
         }
-        self.last_words(visitor, [Reply::Refused(refusal)]).await;
+        self.send_final_replies(peer, [Reply::Refused(refusal)]).await;
     }
 
     /// The visitor closes the connection once it has them.
-    async fn last_words(&self, visitor: &mut Visitor, replies: impl IntoIterator<Item = Reply>) {
-        let Visitor { quic, channel, .. } = visitor;
+    async fn send_final_replies(&self, peer: &mut Peer, replies: impl IntoIterator<Item = Reply>) {
+        let Peer { quic, channel, .. } = peer;
         let say = async {
             for reply in replies {
                 channel.send(&reply).await?;
             }
             Some(quic.closed().await)
         };
-        self.briefly(without_datagrams(quic, say)).await;
+        self.while_pending(without_datagrams(quic, say)).await;
     }
 
     /// Gives up on `work` when it takes too long, or too many others have begun since.
-    async fn briefly<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
-        let (_place, overdue) = self.pending.enter(Some(PATIENCE));
+    async fn while_pending<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
+        let (_slot, expired) = self.pending.enter(Some(REQUEST_TIMEOUT));
         tokio::select! {
             done = work => done,
-            () = overdue => None,
+            () = expired => None,
         }
     }
 
@@ -271,10 +283,10 @@ impl Desk {
         self.shared.store.is_banned(address.ip(), clock::now())
     }
 
-    fn announce(&self, event: &str, hosted: &Hosted) {
+    fn announce(&self, event: &str, hosted: &RegisteredHost) {
         if let Some(suppressed) = self.arrivals.admit(clock::now()) {
             let join = hosted.join_policy.label();
-            info!(name = %hosted.name(), client = %hosted.line.peer(), join, suppressed, "{event}");
+            info!(name = %hosted.name(), client = %hosted.tunnel.peer(), join, suppressed, "{event}");
         }
     }
 }
@@ -289,30 +301,30 @@ async fn without_datagrams<T>(quic: &Connection, work: impl Future<Output = T>) 
 
 /// Tells the host of a join, and gives what the join is to be told. Nothing if the host has left.
 async fn introduce(
-    join: &Visitor,
+    join: &Peer,
     host: &ReverseTunnel,
     circuit: Circuit,
     local: Vec<SocketAddr>,
-) -> Option<Result<Introduction, Refusal>> {
+) -> Option<Result<Introduction, RendezvousRefusal>> {
     let are_neighbours = join.address.ip() == host.peer().ip();
     let describe = |key, address, mut local: Vec<_>| {
         local.truncate(LOCAL_ADDRESSES);
         Introduction { circuit, key, address, local: are_neighbours.then_some(local) }
     };
-    let mut channel = Channel(host.talk().await.ok()?);
+    let mut channel = ControlStream(host.open_control().await.ok()?);
     channel.send(&describe(join.key, join.address, local)).await?;
     let (consent, key) = (channel.receive::<Consent>().await?, Fingerprint::of_peer(&host.quic)?);
-    Some(consent.map(|local| describe(key, host.peer(), local)).ok_or(Refusal::HostFull))
+    Some(consent.map(|local| describe(key, host.peer(), local)).ok_or(RendezvousRefusal::HostFull))
 }
 
-impl<'a> Present<'a> {
+impl<'a> GaugeGuard<'a> {
     fn new(gauge: &'a IntGauge) -> Self {
         gauge.inc();
         Self(gauge)
     }
 }
 
-impl Drop for Present<'_> {
+impl Drop for GaugeGuard<'_> {
     fn drop(&mut self) {
         self.0.dec();
     }

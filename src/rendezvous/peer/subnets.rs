@@ -11,7 +11,7 @@ pub struct Subnets(Vec<IpNet>);
 
 impl Subnets {
     /// Link-local IPv6 is left out: it means nothing without its interface.
-    pub fn survey() -> Self {
+    pub fn discover() -> Self {
         let interfaces = pnet::datalink::interfaces();
         let live = interfaces.iter().filter(|it| it.is_running() && !it.is_loopback());
         let subnets =
@@ -50,14 +50,14 @@ impl Subnets {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rendezvous::keys::Key;
+    use crate::rendezvous::keys::KeyPair;
 
     fn candidates(claimed: &[&str]) -> Vec<String> {
         let subnets =
             Subnets(["192.168.1.10/24", "fd00::1/64"].map(|it| it.parse().unwrap()).into());
         let peer = Introduction {
             circuit: [0; 8],
-            key: Key::random().fingerprint(),
+            key: KeyPair::random().fingerprint(),
             address: "203.0.113.7:4000".parse().unwrap(),
             local: Some(claimed.iter().map(|it| it.parse().unwrap()).collect()),
         };

@@ -10,21 +10,21 @@ use super::Link;
 use crate::model::Delivery;
 
 /// Neither the kernel nor QUIC has an event for an acknowledgement, so they are asked this often.
-const ASK_INTERVAL: Duration = Duration::from_millis(2);
-/// For a peer that has not answered within `QUICK_ASKS`.
-const SLOW_ASK_INTERVAL: Duration = Duration::from_millis(50);
-const QUICK_ASKS: u32 = 128;
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// For a peer that has not answered within `QUICK_POLLS`.
+const SLOW_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const QUICK_POLLS: u32 = 128;
 
-pub struct Receipt {
+pub struct AckWatch {
     before: Delivery,
-    asked: u32,
+    polls: u32,
     timer: Pin<Box<Sleep>>,
 }
 
-impl Receipt {
+impl AckWatch {
     /// `before` is taken just before the answer is sent.
     pub fn new(before: Delivery) -> Self {
-        Self { before, asked: 0, timer: Box::pin(sleep(Duration::ZERO)) }
+        Self { before, polls: 0, timer: Box::pin(sleep(Duration::ZERO)) }
     }
 
     /// Ready with true once the peer has acknowledged the answer, and with false if it left first.
@@ -34,9 +34,9 @@ impl Receipt {
             match link.delivery(cx) {
                 now if now.acknowledged > self.before.acknowledged => return Poll::Ready(true),
                 now if now.has_left || !now.is_pending => return Poll::Ready(!now.has_left),
-                _ => self.asked += 1,
+                _ => self.polls += 1,
             }
-            let pause = if self.asked < QUICK_ASKS { ASK_INTERVAL } else { SLOW_ASK_INTERVAL };
+            let pause = if self.polls < QUICK_POLLS { POLL_INTERVAL } else { SLOW_POLL_INTERVAL };
             self.timer.set(sleep(pause));
         }
         Poll::Ready(false)

@@ -12,22 +12,22 @@ use super::{BATCH_BYTES, Stream, tcp};
 use crate::sys;
 
 /// How much is read and thrown away from a peer that goes on sending.
-const MOST_DISCARDED: usize = 1 << 20;
+const MAX_DISCARDED: usize = 1 << 20;
 /// The kernel has no event for the last acknowledgement, so it is asked this often.
-const ASK_INTERVAL: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
-pub struct HangUp {
+pub struct TcpCloser {
     discarded: usize,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl HangUp {
+impl TcpCloser {
     /// Ends our side, then discards what the peer sends until it ends its own. Closing a socket that
     /// has unread bytes would reset the connection, and lose what is still on its way out.
     pub fn poll_end(&mut self, stream: &mut Stream, cx: &mut Context) -> Poll<()> {
         let ended = Pin::new(&mut *stream).poll_shutdown(cx).map(drop);
-        while self.discarded < MOST_DISCARDED {
+        while self.discarded < MAX_DISCARDED {
             match ready!(tcp::poll_read(stream.socket_mut(), cx, BATCH_BYTES, <[u8]>::len)) {
                 Ok(size @ 1..) => self.discarded += size,
                 _ => return ended,
@@ -47,7 +47,7 @@ impl HangUp {
     fn poll_acknowledged(&mut self, stream: &Stream, cx: &mut Context) -> Poll<()> {
         while sys::tcp_is_delivering(stream.socket()).unwrap_or(false) {
             ready!(
-                self.timer.get_or_insert_with(|| Box::pin(sleep(ASK_INTERVAL))).as_mut().poll(cx)
+                self.timer.get_or_insert_with(|| Box::pin(sleep(POLL_INTERVAL))).as_mut().poll(cx)
             );
             self.timer = None;
         }
