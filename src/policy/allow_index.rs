@@ -10,11 +10,11 @@ use ipnet::IpNet;
 use crate::model::{IntervalSet, Transport};
 use crate::net::{AllowEntry, Hosts};
 
-/// An address takes a look-up for each prefix length in use, and a name one for each of its dots.
+/// An address costs one look-up for each prefix length in use, and a name one for each of its dots.
 #[derive(Clone, Debug, Default)]
 pub struct AllowIndex {
     ranges: HashMap<IpNet, Group>,
-    /// Those of `ranges`, for IPv6 and then for IPv4.
+    /// The prefix lengths in `ranges`, for IPv6 and then for IPv4.
     prefix_lengths: [BTreeSet<u8>; 2],
     names: HashMap<Arc<str>, Group>,
     suffixes: HashMap<Arc<str>, Group>,

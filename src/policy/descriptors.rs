@@ -11,17 +11,17 @@ use parking_lot::Mutex;
 
 use crate::model::Transport;
 
-/// The client's socket and the server's.
+/// A session needs the client's socket and the server's.
 const PER_SESSION: u64 = 2;
 
-/// It has no bound until it is [resized](Self::resize).
+/// The pool is unlimited until it is [resized](Self::resize).
 #[derive(Default)]
 pub struct DescriptorPool(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     size: Option<PoolSize>,
-    /// By account. One that holds nothing has no entry.
+    /// The descriptors that each account holds. An account that holds none has no entry.
     held: HashMap<u64, u64>,
     total: u64,
     /// What the accounts hold beyond their reserves.
@@ -32,7 +32,7 @@ struct State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PoolSize {
     capacity: u64,
-    /// For each route.
+    /// How many descriptors are reserved for each route.
     reserved: u64,
     common: u64,
 }
@@ -78,7 +78,7 @@ impl DescriptorPool {
         DescriptorAccount { pool: self.clone(), id: state.accounts }
     }
 
-    /// Sessions that are over the new size stay.
+    /// Sets the size. Existing sessions stay, even if they exceed it.
     pub fn resize(&self, size: PoolSize) {
         let mut state = self.0.lock();
         state.size = Some(size);

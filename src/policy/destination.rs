@@ -16,7 +16,8 @@ pub struct Allow {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Admitted {
-    /// What was judged, and so what must be used: IPv4 inside IPv6 has been unwrapped.
+    /// The address that was checked, which the caller must use. IPv4 inside IPv6 has been
+    /// unwrapped.
     pub address: SocketAddr,
     /// A single address or an exact name admits it, and not only a range or a wildcard.
     pub exact: bool,
@@ -61,8 +62,8 @@ impl Allow {
         Ok(Admitted { address: SocketAddr::new(ip, port), exact: admitting.any(is_exact) })
     }
 
-    /// What a token or ticket names counts as an exact entry. If there are entries, it must pass
-    /// those too, by its name or by its address.
+    /// Checks a destination that a token or ticket names, which counts as an exact entry. If
+    /// `allow` has entries, the destination must also pass those, by its name or by its address.
     pub fn check_signed(
         &self,
         named: &Destination,

@@ -1,4 +1,4 @@
-//! Who a request is from, when it has come through front ends.
+//! Finds the client's address in `X-Forwarded-For` and similar headers.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
@@ -6,14 +6,14 @@ use crate::net::Addresses;
 
 pub struct Forwarded<'a> {
     pub client: SocketAddr,
-    /// How many entries were believed.
+    /// How many entries were trusted.
     pub hops: usize,
     /// What a trusted hop wrote in place of an address. That hop is then the client.
     pub unreadable: Option<&'a [u8]>,
 }
 
-/// Each front end appends its own peer to `client_ip_header`, whose `lines` these are. So an entry
-/// is as good as the hop to its right, and all left of the first stranger is that stranger's word.
+/// Walks the `lines` of `client_ip_header` from the right. Each front end appends its own peer, so
+/// an entry is trusted only if the hop to its right is. The first untrusted address is the client.
 pub fn forwarded_client<'a>(
     addresses: &Addresses,
     peer: SocketAddr,
@@ -52,7 +52,7 @@ fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Of an element of `Forwarded` (RFC 7239), which has at most one.
+/// The `for` parameter of a `Forwarded` element (RFC 7239), which may have only one.
 fn for_parameter(element: &[u8]) -> Option<&[u8]> {
     let mut values = split_from_right(element, b';').filter_map(|pair| {
         let (name, value) = pair.split_first_chunk::<4>()?;

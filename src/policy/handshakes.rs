@@ -16,7 +16,7 @@ const ALL_BANNED_ADDRESSES: Rate = Rate::new(10.0, 64.0);
 
 #[derive(Default)]
 pub struct HandshakeLimiter {
-    /// By the route whose rate applies.
+    /// A bucket for each address, under the route whose rate applies.
     started: Mutex<LimiterTable<(Arc<str>, IpAddr), Bucket>>,
     banned: Mutex<LimiterTable<IpAddr, Bucket>>,
     all_banned: Bucket,
@@ -34,7 +34,8 @@ impl HandshakeLimiter {
         bucket.take(1, rate, now).then_some(()).ok_or(Reason::ConnectRate)
     }
 
-    /// The address pays first, so that one which keeps trying uses up nothing of the others'.
+    /// The address's own bucket is charged first, so that one persistent address cannot drain the
+    /// shared bucket.
     pub fn charge_banned(&self, client: IpAddr, now: Moment) -> Result<(), Reason> {
         let bucket = self.banned.lock().open(client_prefix(client), now);
         let is_allowed = bucket.is_ok_and(|bucket| bucket.take(1, PER_BANNED_ADDRESS, now))

@@ -1,4 +1,4 @@
-//! A bounded table of allowances, which outlive the sessions that draw on them.
+//! A bounded table of rate limiters, which outlive the sessions that use them.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -14,7 +14,7 @@ const FIRST_SWEEP: usize = 1 << 10;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub trait Allowance: Default {
-    /// Whether it is as good as new, so that forgetting it gives nobody anything.
+    /// Whether it has fully refilled, so that removing it loses no state.
     fn is_idle(&self, now: Moment) -> bool;
 }
 
@@ -24,8 +24,8 @@ impl Allowance for Bucket {
     }
 }
 
-/// An entry is kept while a session holds it, and after that until it has rested. So a client
-/// gains nothing by reconnecting.
+/// An entry is kept while a session holds it, and then until it has refilled. So a client gains
+/// nothing by reconnecting.
 pub struct LimiterTable<K, V> {
     entries: HashMap<K, Arc<V>>,
     sweep_at_size: usize,
@@ -55,17 +55,17 @@ impl<K: Hash + Eq, V: Allowance> LimiterTable<K, V> {
         Ok(self.entries.entry(key).insert_entry(Arc::default()).get().clone())
     }
 
-    /// Nothing if there is no entry, or it is as good as new.
+    /// Returns `None` if there is no entry, or the entry is unused and idle.
     pub fn get(&self, key: &K, now: Moment) -> Option<Arc<V>> {
         self.entries.get(key).filter(|entry| Self::in_use(entry, now)).cloned()
     }
 
-    /// Counts the entries that wait to be swept too.
+    /// The number of entries, including those that the next sweep will remove.
     pub fn size(&self) -> usize {
         self.entries.len()
     }
 
-    /// Forgets the entries that are as good as new, unless that has just been done.
+    /// Removes the entries that are unused and idle, at most once in each `SWEEP_INTERVAL`.
     pub fn make_room(&mut self, now: Moment) {
         if now - self.swept >= SWEEP_INTERVAL {
             self.sweep(now);

@@ -31,11 +31,12 @@ pub struct IpLimits {
     pub sessions: Option<u64>,
     pub connects: Option<Rate>,
     pub packets: Option<PacketLimit>,
-    /// For the UDP sessions of its /24 or /56 that are not verified.
+    /// Limits replies to the unverified UDP sessions of the address's /24 or /56.
     pub replies: Option<ReplyLimit>,
 }
 
-/// A limit on packets a second. A default gives way to a download, and a written one does not.
+/// A limit on packets a second. A default limit is raised during a download, and a configured one
+/// is not.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PacketLimit {
     Default(Rate),
@@ -90,7 +91,8 @@ impl Limits {
         }
     }
 
-    /// Many players may sit behind a `shared` address, so only limits that were chosen hold it.
+    /// Many players may be behind a `shared` address, so only explicitly configured limits apply to
+    /// it.
     pub fn per_ip(&self, shared: bool) -> IpLimits {
         if shared { self.per_shared_ip } else { self.per_ip }
     }

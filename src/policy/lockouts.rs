@@ -37,7 +37,7 @@ pub struct PortBan {
 }
 
 impl Lockouts {
-    /// Refuses a client that is locked out. A kicked one then has to be quiet from `now` on.
+    /// Refuses a client that is locked out. Each attempt restarts a kicked client's quiet period.
     pub fn check(&self, route: &Arc<str>, client: SocketAddr, now: Moment) -> Result<(), Reason> {
         let Tables { bans, kicks } = &mut *self.0.lock();
         if bans.get(&client).is_some_and(|ban| ban.ends > now) {
@@ -70,12 +70,13 @@ impl Lockouts {
         }
     }
 
-    /// Those in force, oldest first.
+    /// The bans in force, oldest first.
     pub fn bans(&self, now: Moment) -> Vec<PortBan> {
         self.0.lock().bans.values().filter(|ban| ban.ends > now).cloned().collect()
     }
 
-    /// Lets in every port of an IPv4 address or an IPv6 /64, and says whether any was banned.
+    /// Lifts the bans and kicks of every port of an IPv4 address or IPv6 /64. Returns whether any
+    /// was banned.
     pub fn unban(&self, ip: IpAddr, now: Moment) -> bool {
         let Tables { bans, kicks } = &mut *self.0.lock();
         let is_theirs = |client: &SocketAddr| client_prefix(client.ip()) == client_prefix(ip);

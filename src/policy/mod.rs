@@ -1,4 +1,4 @@
-//! What is allowed: addresses and time in, answers out. Nothing here touches a socket or a clock.
+//! Decides who may connect and where packets may go. Nothing here touches a socket or a clock.
 
 mod allow_index;
 mod descriptors;

@@ -13,11 +13,11 @@ const MAX_STORE_ADDRESSES: usize = 64;
 
 #[derive(Default)]
 pub struct OwnAddresses {
-    /// In the order of their ports.
+    /// The listeners, sorted by port.
     listeners: RwLock<Vec<(Transport, SocketAddr)>>,
     admin: OnceLock<(Transport, SocketAddr)>,
     rendezvous: RwLock<Option<(Transport, SocketAddr)>>,
-    /// Where Redis has been found, the latest last.
+    /// The addresses that Redis has had, oldest first.
     store: RwLock<Vec<(Transport, SocketAddr)>>,
     /// The addresses of this host's interfaces, on all of which a wildcard listens.
     interfaces: RwLock<Vec<IpAddr>>,
@@ -42,7 +42,7 @@ impl OwnAddresses {
 
     /// Earlier addresses are kept: a name may give a few of its addresses at a time.
     pub fn add_store(&self, address: SocketAddr) {
-        // On this host, it may well listen on every address.
+        // A Redis on this host may listen on every address.
         let anywhere = SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), address.port());
         let canonical = SocketAddr::new(address.ip().to_canonical(), address.port());
         let found =
@@ -59,7 +59,8 @@ impl OwnAddresses {
         *self.interfaces.write() = addresses;
     }
 
-    /// None is ever forgotten: a reload that drops a range leaves the host's route for it.
+    /// Ranges are never removed, because the host's route for a range outlives a reload that drops
+    /// it.
     pub fn add_sources(&self, ranges: impl IntoIterator<Item = IpNet>) {
         self.sources.write().extend(ranges);
     }

@@ -13,7 +13,7 @@ const HEADERS: i32 = 28;
 /// Replies that are more than this many times the size of the requests are amplified. One
 /// full-sized reply to a query is, and a 512-byte block for each acknowledgement is not.
 const AMPLIFICATION: i32 = 16;
-/// How far the balance of requests and replies may lean either way.
+/// The bound on `balance`, in either direction.
 const MAX_BALANCE: i32 = 64 << 10;
 /// A reply of at least this size may be a block of a download, and a request of at most half of it
 /// may acknowledge one.
@@ -40,7 +40,7 @@ pub enum ReplyKind {
 /// One session's recent requests and replies.
 #[derive(Default)]
 pub struct Replies {
-    /// The bytes of reply that the requests so far would still leave in proportion.
+    /// How many more reply bytes the requests so far allow before the replies count as amplified.
     balance: i32,
     unacknowledged: u16,
     blocks: Bucket,
@@ -48,7 +48,7 @@ pub struct Replies {
 }
 
 impl Replies {
-    /// Gives how many times the default packet rates this request may come at.
+    /// Records a request. Returns the factor by which the default packet rates are raised for it.
     pub fn note_request(&mut self, size: usize) -> u32 {
         self.balance = (self.balance + AMPLIFICATION * on_wire(size)).min(MAX_BALANCE);
         if size > BLOCK / 2 || self.unacknowledged == 0 {
@@ -74,7 +74,7 @@ impl Replies {
         }
     }
 
-    /// A reply is on its way to the client, which may acknowledge it.
+    /// Records a reply that is sent to the client, which may acknowledge it.
     pub fn note_sent(&mut self, size: usize) {
         if size >= BLOCK {
             self.unacknowledged = (self.unacknowledged + 1).min(MAX_UNACKNOWLEDGED);

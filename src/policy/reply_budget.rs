@@ -7,16 +7,17 @@ use super::replies::ReplyKind;
 use crate::model::{Bucket, Moment, Rate};
 
 pub const DEFAULT_BYTES_PER_SECOND: u64 = 256 << 10;
-/// How many times the budget a network gets where its clients are more likely to be players.
+/// The factor by which a network's budget is raised when its clients are probably real players.
 const LIKELY_PLAYERS: u32 = 8;
 
-/// What follows from `limits.provisional_bytes_per_second`.
+/// The rates that are derived from `limits.provisional_bytes_per_second`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ReplyLimit {
     provisional: Rate,
     /// For the amplified replies of one session that is past being provisional.
     established: Rate,
-    /// A limit that the operator wrote holds for every reply to a provisional session.
+    /// Whether the limit was configured explicitly. It then applies to every reply to a provisional
+    /// session.
     is_strict: bool,
 }
 
@@ -53,7 +54,7 @@ impl ReplyBudget {
         Box::new(Self { limit, network, own: Bucket::default() })
     }
 
-    /// Says whether the reply may be sent.
+    /// Charges for a reply, and returns whether it may be sent.
     pub fn charge(&self, size: usize, kind: ReplyKind, is_provisional: bool, now: Moment) -> bool {
         let Self { limit, network, own } = self;
         let take = |bucket: &Bucket, rate| bucket.take_or_borrow(size as u64, rate, now);

@@ -17,9 +17,9 @@ pub struct Sources(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    /// Each with the number of its leases.
+    /// Each client's address, and its number of leases.
     leased: HashMap<LeaseKey, (IpAddr, usize)>,
-    /// Each with the number of its tenants, which is one unless its range is full.
+    /// How many clients use each address, which is one unless its range is full.
     taken: HashMap<IpAddr, usize>,
 }
 
@@ -71,8 +71,8 @@ pub fn source_bounds(range: IpNet) -> [IpAddr; 2] {
     [*usable.start(), *usable.end()].map(|number| address_in(range, number))
 }
 
-/// A tenant's own address, and the rest of the range from there on. Game servers keep bans by
-/// these, so the hash must never change.
+/// A client's preferred address, and the rest of the range from there on. Game servers keep bans by
+/// these addresses, so the hash must never change.
 fn candidates((range, client): LeaseKey) -> (IpAddr, impl Iterator<Item = IpAddr>) {
     let hash = digest(&SHA256, &number_of(client).to_be_bytes());
     let hash = u128::from_be_bytes(*hash.as_ref().first_chunk().expect("SHA-256 has 32 bytes"));
@@ -82,8 +82,8 @@ fn candidates((range, client): LeaseKey) -> (IpAddr, impl Iterator<Item = IpAddr
     (address_in(range, preferred), others.map(move |number| address_in(range, number)))
 }
 
-/// Leaves out both ends, and 127.0.0.1, which servers take for their operator. A range of one or
-/// two addresses has none to spare.
+/// The addresses that may be leased. Both ends are left out, and so is 127.0.0.1, which servers
+/// trust as their operator. A range of one or two addresses is used whole.
 fn usable(range: IpNet) -> RangeInclusive<u128> {
     let (first, last) = (number_of(range.network()), number_of(range.broadcast()));
     if last - first < 2 {

@@ -29,7 +29,8 @@ pub struct Ticket {
     pub destination: Option<Destination>,
 }
 
-/// The key alone decides the algorithm, and no JSON is read until it has vouched for the bytes.
+/// The key alone decides the algorithm, and no JSON is parsed until the signature has been
+/// verified.
 pub fn verify_ticket(
     key: &Tickets,
     jwt: &str,
@@ -44,7 +45,7 @@ pub fn verify_ticket(
         (Tickets::PublicKey(_), Some("EdDSA" | "Ed25519")) => {}
         _ => return Err(Reason::TicketSignature),
     }
-    // It lists extensions that must be understood, and none is.
+    // `crit` lists extensions that must be understood, and none is supported.
     if header.contains_key("crit") {
         return Err(Reason::TicketMalformed);
     }
@@ -64,7 +65,8 @@ pub fn verify_ticket(
 }
 
 impl Ticket {
-    /// Stands for one that has been verified and spent, for another session of the same client.
+    /// Rebuilds a ticket that was already verified and spent, for another session of the same
+    /// client.
     pub fn already_verified(claims: &str) -> Self {
         let destination = object(claims).ok().as_ref().and_then(destination);
         Self { claims: claims.into(), id: None, expires: Duration::MAX, destination }

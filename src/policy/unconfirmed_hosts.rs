@@ -1,5 +1,5 @@
-//! Hosts that clients named under a range or a wildcard. Until one answers, it may not have asked
-//! for any of this, so the whole process sends it only a trickle.
+//! Rate-limits traffic to a host that a client named under a range or a wildcard, until that host
+//! replies. The limit covers the whole process, so the proxy cannot be used to flood the host.
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,8 +17,8 @@ const BYTES: Rate = Rate::new(4096.0, BURST_BYTES as f64);
 
 /// Every client address may add this many hosts. Half of the table is kept for that.
 const MIN_QUOTA: usize = 16;
-/// Beyond that, it may have this fraction of what is free of the other half. So shares shrink as
-/// the table fills, and a newcomer still finds room.
+/// Beyond that, an address may add this fraction of what is free in the other half. So quotas
+/// shrink as the table fills, and a new client still finds room.
 const QUOTA_DIVISOR: usize = 32;
 /// The same for an address in `clients.shared`, which has many players behind it.
 const SHARED_DIVISOR: usize = 4;
@@ -29,11 +29,11 @@ pub struct UnconfirmedHosts(Mutex<Tables>);
 #[derive(Default)]
 struct Tables {
     hosts: LimiterTable<IpAddr, UnconfirmedHost>,
-    /// By a client's IPv4 address or IPv6 /64.
+    /// The quota of each client's IPv4 address or IPv6 /64.
     quotas: LimiterTable<IpAddr, Quota>,
 }
 
-/// Each host that a client has added holds a reference to this, so those count the hosts.
+/// Counts the hosts that a client has added, by the references that they hold to it.
 #[derive(Default)]
 struct Quota;
 
@@ -44,8 +44,8 @@ impl Allowance for Quota {
 }
 
 impl UnconfirmedHosts {
-    /// A host's answer is remembered while some session holds what this returns. A host that is
-    /// new counts against the share of `client` for as long as it is in the table.
+    /// Returns the host's entry. A confirmation is remembered while some session holds that entry.
+    /// A new host counts against the quota of `client` for as long as it is in the table.
     pub fn get_or_insert(
         &self,
         host: IpAddr,
@@ -85,7 +85,7 @@ pub struct UnconfirmedHost {
 }
 
 impl UnconfirmedHost {
-    /// Charges for a packet of this size. A connect is a packet of none.
+    /// Charges for a packet of this size. A TCP connect counts as an empty packet.
     pub fn charge(&self, bytes: usize, now: Moment) -> Result<(), Reason> {
         let affordable = || {
             bytes <= BURST_BYTES

@@ -1,5 +1,4 @@
-//! What a request for a WebSocket or for WebTransport leads to, between the decision to accept it
-//! and the link that follows.
+//! A WebSocket or WebTransport client that has been accepted, but whose link is not open yet.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -19,23 +18,23 @@ use crate::transport::mux::{self, Credentials, MuxVersion};
 use crate::transport::upstream_request::UpstreamResponse;
 use crate::transport::{AckWatch, Link};
 
-/// A client at the door.
+/// What is known of a client before it has a session.
 #[derive(Clone)]
 pub struct ClientInfo {
     pub client: SocketAddr,
     pub local: SocketAddr,
     pub request: Option<Request>,
-    /// Those of a ticket that it has shown already, for another session on the same connection.
+    /// The claims of a ticket that was already verified for another session on the same connection.
     pub claims: Option<Box<str>>,
-    /// Its secret is empty if the client does not mean to resume.
+    /// The resume credentials. The secret is empty if the client will not resume.
     pub resume: Credentials,
 }
 
 pub enum Accepted {
     New(Box<Driver>),
-    /// To a session that it had before, on any worker.
+    /// The client returns to an existing session, which may be on any worker.
     Resumed(ResumeHandle),
-    /// It is admitted later, socket by socket.
+    /// A mux, whose sessions are admitted later, one for each socket or lane.
     Mux(Box<Mux>),
 }
 
@@ -52,7 +51,7 @@ impl ClientInfo {
 }
 
 impl Accepted {
-    /// A refusal has been counted and logged.
+    /// Accepts or refuses a request. An error has already been counted and logged.
     pub async fn receive(
         route: &Rc<Route>,
         listener: &Listener,
@@ -76,7 +75,8 @@ impl Accepted {
         Self::enter(route, listener, client_info, TargetRequest::AsRouted, key).await
     }
 
-    /// A key that no session has is the new session's, so that a guess learns nothing.
+    /// Resumes the session that has `key`, or else starts one with it. So guessing a key reveals
+    /// nothing.
     pub async fn enter(
         route: &Rc<Route>,
         listener: &Listener,
@@ -92,7 +92,7 @@ impl Accepted {
         Self::admit(route, listener, client_info, target_request, key).await
     }
 
-    /// To a new session, which takes the key from any other that has it.
+    /// Starts a new session, which takes the key from any other that has it.
     pub async fn admit(
         route: &Rc<Route>,
         listener: &Listener,
@@ -136,12 +136,14 @@ impl Accepted {
         }
     }
 
-    /// Such a session starts only once the client has its answer, or else gives the ticket back.
+    /// A session with a single-use ticket starts only once the client has the response. Otherwise
+    /// the ticket is refunded.
     pub fn has_single_use_ticket(&self) -> bool {
         matches!(self, Self::New(session) if session.pipeline().has_single_use_ticket())
     }
 
-    /// Starts when the client has acknowledged its answer, or at once if there is no `receipt`.
+    /// Starts when the client has acknowledged the response, or at once if there is no `ack` to
+    /// wait for.
     pub async fn start_after_ack(
         self,
         ack: Option<AckWatch>,
@@ -157,7 +159,7 @@ impl Accepted {
         self.start(link);
     }
 
-    /// The client has gone before it had a link.
+    /// Gives up on a client that left before its link was open.
     pub fn abandon(self) {
         if let Self::New(mut session) = self {
             session.refuse(Reason::ClientError);

@@ -1,8 +1,8 @@
-//! Has a busy worker wake for several packets at once, as a network card moderates its interrupts.
+//! Makes a busy worker wake once for several packets, like interrupt coalescing in a network card.
 //!
-//! Waking costs more than relaying a packet does: the scheduler, the idle state, and caches that
-//! have gone cold. So while packets come thick and fast, the worker naps out the rest of a short
-//! period before it asks for more. A worker with little to do, or with no time to spare, never naps.
+//! Waking costs more than relaying a packet does: the scheduler, the idle state, and cold caches.
+//! So while packets arrive densely, the worker sleeps for the rest of a short period before it
+//! polls again. A worker that is nearly idle or fully loaded adds no delay.
 
 use std::cell::{Cell, RefCell};
 use std::mem::{replace, take};
@@ -11,12 +11,13 @@ use std::time::Duration;
 use super::clock;
 use crate::model::Moment;
 
-/// Turns that are further apart than this would gather too few to a nap to pay for it.
+/// If session turns are further apart than this, a delay would gather too few packets to be worth
+/// it.
 const DENSE: Duration = Duration::from_micros(100);
-/// The pace is judged after so many sleeps.
+/// The packet rate is evaluated after this many sleeps.
 const WINDOW: u32 = 32;
-/// One peer that waits for each answer looks dense until we nap, so a failure is remembered for
-/// this many periods.
+/// After coalescing has failed to pay, it stays off for this many periods. One peer that waits for
+/// each reply looks dense until it is delayed.
 const BACK_OFF: u32 = 20 * WINDOW;
 
 thread_local! {
@@ -28,26 +29,26 @@ thread_local! {
 struct Coalescer {
     /// The most that a packet waits, but for the kernel's timer slack of 50 µs.
     period: Option<Duration>,
-    /// When the window began, and what it has had.
+    /// When the current window began, and its counts of turns and sleeps.
     since: Moment,
     turns: u32,
     sleeps: u32,
-    /// While it naps: when the period ends.
+    /// When the current period ends, while coalescing is active.
     period_ends: Option<Moment>,
     not_before: Moment,
 }
 
-/// For the calling worker, which never naps without one.
+/// Sets the calling worker's period. `None` turns coalescing off.
 pub fn set_period(period: Option<Duration>) {
     COALESCER.set(Coalescer { period, ..Coalescer::default() });
 }
 
-/// A session has had a turn.
+/// Counts one turn of a session.
 pub fn note_turn() {
     TURNS.set(TURNS.get().saturating_add(1));
 }
 
-/// For the runtime to call whenever it has run out of work.
+/// The runtime calls this whenever it has run out of work.
 pub fn before_sleep() {
     let delay = COALESCER.with_borrow_mut(|coalescer| coalescer.delay(TURNS.take(), clock::now));
     if !delay.is_zero() {
@@ -56,7 +57,7 @@ pub fn before_sleep() {
 }
 
 impl Coalescer {
-    /// Most calls have no need of the time.
+    /// How long to sleep. `now` is a function because most calls do not need the time.
     fn delay(&mut self, turns: u32, now: impl Fn() -> Moment) -> Duration {
         let Some(period) = self.period else { return Duration::ZERO };
         (self.turns, self.sleeps) = (self.turns.saturating_add(turns), self.sleeps + 1);
@@ -94,8 +95,8 @@ mod tests {
         Coalescer { period, ..Coalescer::default() }
     }
 
-    /// One second of packets that come every so many microseconds: how often the worker woke, and
-    /// the longest that one waited for a nap.
+    /// Simulates one second with a packet every `micros`. Returns how often the worker woke, and
+    /// the longest delay.
     fn steady(period: Option<Duration>, micros: u64) -> (u32, Duration) {
         let (mut coalescer, gap) = (coalescer(period), Duration::from_micros(micros));
         let (mut now, mut next, mut wakes, mut longest) =

@@ -1,4 +1,4 @@
-//! Learns from a front end who the client of a connection is.
+//! Finds the real client behind a front end, from HTTP headers or a PROXY header.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::LazyLock;
@@ -24,7 +24,7 @@ const CLIENT_IP_HEADERS: [&str; 5] =
 const LONGEST_ENTRY: usize = 64;
 
 impl Route {
-    /// Who a request that has come from `peer` is from.
+    /// The client's address, for a request that came from `peer`.
     pub fn client_behind(&self, peer: SocketAddr, headers: &HeaderMap) -> SocketAddr {
         static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
         let addresses = &self.plan.rules.addresses;
@@ -70,7 +70,7 @@ fn misconfiguration_hint(found: &Forwarded, header: &str, headers: &HeaderMap) -
 }
 
 impl ProxyHeaderPolicy for ListenerState {
-    /// The routes of a port agree on who sends them.
+    /// All routes of a port have the same `accept` and trusted proxies, so the first one decides.
     fn headers_from(&self, peer: SocketAddr) -> HeaderMode {
         let rules = &self.route(self.first_binding()).plan.rules;
         match rules.addresses.accept.filter(|_| rules.addresses.trusts(peer.ip())) {
@@ -92,7 +92,8 @@ impl ListenerState {
     }
 }
 
-/// The client that the peer's PROXY header names. A refusal has been counted and logged.
+/// Reads the peer's PROXY header, and returns the client. A refusal has already been counted and
+/// logged.
 pub async fn read_header(
     slot: &ListenerSlot,
     stream: &mut TcpStream,

@@ -19,7 +19,7 @@ pub struct RegisteredHost {
     players: AtomicU32,
 }
 
-/// A host stays listed until this is dropped, or another takes its place.
+/// Keeps a host registered until this is dropped, or another host takes its name.
 pub struct Listing {
     hosts: Arc<HostRegistry>,
     pub hosted: Arc<RegisteredHost>,
@@ -43,7 +43,7 @@ impl HostRegistry {
         self.0.read().get(name).cloned()
     }
 
-    /// In the order of their names.
+    /// All hosts, sorted by name.
     pub fn all(&self) -> Vec<Arc<RegisteredHost>> {
         self.0.read().values().cloned().collect()
     }

@@ -20,7 +20,7 @@ use crate::model::Delivery;
 use crate::transport::Stream;
 use crate::transport::upgrade::{self, MAX_HEAD};
 
-/// As many as hyper takes.
+/// hyper's own limit.
 const MAX_HEADERS: usize = 100;
 const READ_SIZE: usize = 2 << 10;
 

@@ -1,4 +1,4 @@
-//! Bounds the connections that have yet to say what they want.
+//! Limits the number of connections that have not finished their handshake.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -11,8 +11,8 @@ use tokio::sync::oneshot;
 use super::clock;
 use crate::model::Moment;
 
-/// When it is full the oldest goes, so connections that say nothing cannot keep a player out. Those
-/// that are idle between requests go before any other.
+/// When the table is full the oldest connection is evicted, so silent connections cannot keep a
+/// player out. Connections that are idle between requests are evicted first.
 pub struct PendingConnections {
     capacity: usize,
     next_id: Cell<u64>,
@@ -26,11 +26,11 @@ enum State {
     Active,
 }
 
-/// A place in the lobby, given up when it is dropped.
+/// One connection's entry in the table, which is removed when this is dropped.
 pub struct PendingSlot {
     owner: Rc<PendingConnections>,
     key: Cell<(State, u64)>,
-    /// When its time began.
+    /// When the timeout started.
     since: Rc<Cell<Moment>>,
 }
 
@@ -39,7 +39,8 @@ impl PendingConnections {
         Rc::new(Self { capacity, next_id: Cell::new(0), waiting: RefCell::default() })
     }
 
-    /// The future ends when the place's time is up or it is pushed out, unless it has left by then.
+    /// Adds a connection. The future completes if it times out or is evicted, and never after
+    /// [`PendingSlot::leave`].
     pub fn enter(
         self: &Rc<Self>,
         timeout: Option<Duration>,
@@ -47,7 +48,7 @@ impl PendingConnections {
         self.enter_as(State::Active, timeout)
     }
 
-    /// For a connection that is kept alive. It pushes out none but its like, until it is renewed.
+    /// Adds a keep-alive connection. Until it is renewed, it can evict only other idle ones.
     pub fn enter_idle(
         self: &Rc<Self>,
         timeout: Option<Duration>,
@@ -90,7 +91,7 @@ impl PendingConnections {
 }
 
 impl PendingSlot {
-    /// Makes it the newest again, with all of its time.
+    /// Makes this the newest active connection, and restarts its timeout.
     pub fn renew(&self) {
         let key = (State::Active, self.owner.next_number());
         let mut waiting = self.owner.waiting.borrow_mut();

@@ -21,7 +21,7 @@ const MAX_ADDRESSES: usize = 16;
 pub struct Pool(Vec<Arc<PoolMember>>);
 
 pub struct PoolMember {
-    /// With one port.
+    /// The server, with its port range narrowed to one port.
     pub server: Server,
     sessions: AtomicUsize,
     failing_until: AtomicU64,
@@ -41,8 +41,8 @@ pub struct Health {
 pub struct Lease(Arc<PoolMember>);
 
 impl Pool {
-    /// The servers behind the listening port that is `offset` into its range. Those that were in
-    /// the `earlier` pool keep their load and their record.
+    /// Builds the pool for the listening port that is `offset` into its range. Servers that were in
+    /// the `earlier` pool keep their load and health.
     pub fn new(servers: &[Server], offset: u16, earlier: Option<&Self>) -> Self {
         let member = |server: &Server| {
             let port = server.ports.start() + if server.ports.len() > 1 { offset } else { 0 };
@@ -66,8 +66,8 @@ impl Pool {
         self.0.len() > 1
     }
 
-    /// The best server whose position is not in `tried`, which it is added to. When all are
-    /// failing, the one that failed longest ago.
+    /// Leases the best server whose position is not in `tried`, and adds it there. If all are
+    /// failing, takes the one that failed longest ago.
     pub fn lease(&self, tried: &mut Vec<usize>, now: Moment) -> Option<Lease> {
         let untried = self.0.iter().enumerate().filter(|(position, _)| !tried.contains(position));
         let (position, member) = untried.min_by_key(|(_, member)| member.rank(now))?;
@@ -82,7 +82,7 @@ impl Pool {
         members
     }
 
-    /// In the order of the route's list.
+    /// The servers in the order of the route's list.
     pub fn members(&self) -> &[Arc<PoolMember>] {
         &self.0
     }

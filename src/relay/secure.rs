@@ -1,4 +1,4 @@
-//! Whether a client gets a TLS or QUIC handshake, and the TLS one, for which it waits in the lobby.
+//! Decides whether a client may start a TLS or QUIC handshake, and performs the TLS one.
 
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
@@ -56,7 +56,7 @@ fn check(listener: &ListenerState, client: IpAddr) -> Result<(), Reason> {
     }
 }
 
-/// Counts a client that fails, or is `overdue`. On a plain port there is nothing to wait for.
+/// Performs the TLS handshake, if the port has TLS. A failure or a timeout is counted and logged.
 pub async fn accept(
     listener: &ListenerState,
     socket: TcpStream,

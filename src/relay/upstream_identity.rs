@@ -1,4 +1,5 @@
-//! Who a session is to its servers. It is settled on admission, so no resume or reload changes it.
+//! A session's source addresses and PROXY header. They are fixed on admission, so no resume or
+//! reload changes them.
 
 use std::net::SocketAddr;
 
@@ -12,7 +13,7 @@ use crate::policy::{SourceLease, source_bounds};
 use crate::transport::identity::{self, SourceIdentity};
 use crate::transport::upstream_error_reason;
 
-/// Empty on a route that tells its servers nothing.
+/// Empty on a route that has no `source` and sends no PROXY header.
 pub struct UpstreamIdentity(Option<Box<(SourceIdentity, Vec<SourceLease>)>>);
 
 impl UpstreamIdentity {
@@ -34,7 +35,7 @@ impl UpstreamIdentity {
     }
 }
 
-/// Finds what would make every session of a route fail for its `source`. It sends nothing.
+/// Checks at start-up that a route's `source` ranges are usable. It sends no packet.
 pub fn check_source(route: &plan::Route) -> Result<(), StartError> {
     let Rules { addresses, upstream, .. } = &*route.rules;
     let servers = if let Upstream::Fixed(servers) = upstream { &servers[..] } else { &[] };

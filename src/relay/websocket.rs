@@ -26,7 +26,8 @@ use crate::transport::upstream_request::end_to_end;
 use crate::transport::ws::{Role, WsLink};
 
 struct Handshake {
-    /// Looked at when each request has come, so that a slow one gets no stale rules.
+    /// Read after each request has arrived, so that a slow request is not checked against stale
+    /// rules.
     slot: ListenerSlot,
     peer: SocketAddr,
     /// The peer, until the current request names a client behind it.
@@ -46,7 +47,7 @@ enum Outcome {
 enum Answer {
     Accept(Response, Accepted),
     Refuse(Response),
-    /// With the rest of a [`Download`].
+    /// A resource, with the `client` and `timeout` of its [`Download`].
     Serve(Resource, Option<IpAddr>, Option<Duration>),
 }
 
@@ -98,7 +99,7 @@ pub async fn serve(slot: ListenerSlot, socket: TcpStream, peer: SocketAddr, loca
     }
 }
 
-/// Nothing if `overdue` ends first.
+/// Runs `work`, and returns `None` if `expired` completes first.
 async fn unless<T>(expired: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         biased;
@@ -140,7 +141,8 @@ impl Handshake {
             accepted.into_iter().for_each(Accepted::abandon);
             return Outcome::Close;
         }
-        // A client that has left the lobby, and does not read, is bounded by this time alone.
+        // The client may have no pending slot any more, so only this timeout stops one that does
+        // not read.
         let timeout = self.slot.borrow().handshake_timeout();
         match (clock::within(timeout, connection.send(&output)).await, accepted) {
             (Some(Ok(())), Some(accepted)) => {
@@ -225,7 +227,7 @@ impl Handshake {
         }
     }
 
-    /// Refuses a client that has not got as far as a route.
+    /// Refuses a client before it has been matched to a route.
     fn reject(&self, reason: &Reason, path: Option<&str>) -> Answer {
         self.report(reason, path);
         Answer::Refuse(refusal(reason))
@@ -253,7 +255,7 @@ pub fn refusal(reason: &Reason) -> Response {
     pages::refusal(status, reason.explained() + "\n")
 }
 
-/// Tells a client what its request lacks.
+/// Builds a response that says what is wrong with an upgrade request.
 fn upgrade_error_response(error: &UpgradeError) -> Response {
     let text = format!("{}: {error}\n", Reason::BadRequest);
     if !matches!(error, UpgradeError::NoUpgrade | UpgradeError::Version) {

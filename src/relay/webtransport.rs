@@ -23,11 +23,12 @@ use crate::transport::wt::{
 };
 use crate::transport::{AckWatch, Link};
 
-/// How long a client gets to take its refusal.
+/// How long a client has to receive its refusal.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Handshake {
-    /// Looked at when the request has come, so that a slow one gets no stale rules.
+    /// Read after the request has arrived, so that a slow request is not checked against stale
+    /// rules.
     slot: ListenerSlot,
     client: SocketAddr,
     local: SocketAddr,
@@ -36,7 +37,7 @@ struct Handshake {
 
 pub fn serve(slot: ListenerSlot, shard: EndpointShard) -> io::Result<impl Future<Output = ()>> {
     if slot.borrow().port.tls.is_none() {
-        // So that they are logged at start-up.
+        // Create the certificates now, so that their hashes are logged at start-up.
         wt::own_hashes();
     }
     shard.serve(move |incoming| drop(spawn_local(handle_connection(slot.clone(), incoming))))
@@ -94,7 +95,7 @@ impl Handshake {
                 return;
             }
         };
-        // A client can hold up even this, by giving no credit.
+        // A client can stall even the response, by giving no flow-control credit.
         let handshake_timeout = self.slot.borrow().handshake_timeout();
         match clock::within(handshake_timeout, connect.accept(&headers)).await.flatten() {
             Some(session) => {
@@ -108,7 +109,7 @@ impl Handshake {
         }
     }
 
-    /// A refusal has been counted and logged.
+    /// Admits the client and connects to its server. An error has already been counted and logged.
     async fn admit(
         &self,
         request: Option<Request>,
@@ -134,7 +135,7 @@ impl Handshake {
         Ok(accepted)
     }
 
-    /// Counts a client that has not got as far as a route.
+    /// Counts and logs a client that is refused before it has been matched to a route.
     fn reject(&self, reason: Reason, path: Option<&str>) -> Reason {
         let listener = self.slot.borrow();
         listener.route(listener.first_binding()).meter.refused(

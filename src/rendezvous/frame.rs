@@ -9,11 +9,11 @@ const ECHO: u8 = 10;
 /// Set in every QUIC packet, as long as we do not offer to have it greased.
 const QUIC_BIT: u8 = 0x40;
 
-/// Names the link between one join and its host. The join draws it, and only the two and the
-/// rendezvous know it, so nobody off the path can forge a frame.
+/// Identifies the connection between one join and its host. The join picks it at random, and only
+/// the two peers and the rendezvous know it, so nobody off the path can forge a frame.
 pub type Circuit = [u8; 8];
 
-/// Means something only to the peer that probes.
+/// Opaque to everyone but the peer that sends the probe.
 pub type Stamp = [u8; 12];
 
 #[derive(Debug, PartialEq)]

@@ -37,7 +37,7 @@ pub enum KeyFileError {
 }
 
 impl StoredKey {
-    /// Nothing if there is no such file.
+    /// Returns `None` if the file does not exist.
     pub fn read(path: &Path) -> Result<Option<Self>, KeyFileError> {
         let pem = match Files::default().read(path, MAX_SIZE) {
             Ok(pem) => pem,

@@ -1,4 +1,5 @@
-//! Who is who. Everyone shows a key in the handshake, and is known by its fingerprint.
+//! Key pairs and TLS settings. Every party presents a key in the handshake, and is identified by
+//! its fingerprint.
 
 use std::fmt;
 use std::str::FromStr;
@@ -34,14 +35,14 @@ pub struct KeyPair(pub Arc<CertifiedKey>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint([u8; 32]);
 
-/// How a client knows its server.
+/// How a client verifies its server.
 #[derive(Clone)]
 pub enum Trust {
     Roots(RootCertStore),
     Key(Fingerprint),
 }
 
-/// Accepts whoever proves to have the wanted key or, with none wanted, to have any.
+/// Accepts a peer that proves it has the `wanted` key, or any key if that is `None`.
 #[derive(Debug)]
 struct PinnedKeyVerifier {
     wanted: Option<Fingerprint>,
@@ -64,7 +65,7 @@ impl KeyPair {
         Self::self_signed(random_secret().into()).expect("any seed makes an Ed25519 key")
     }
 
-    /// Nothing if `secret` is damaged, or of a kind that cannot sign.
+    /// Returns `None` if `secret` is damaged, or of a kind that cannot sign.
     pub fn self_signed(secret: PrivateKeyDer<'static>) -> Option<Self> {
         let pair = rcgen::KeyPair::try_from(&secret).ok()?;
         let certificate = rcgen::CertificateParams::default().self_signed(&pair).ok()?;
@@ -76,8 +77,8 @@ impl KeyPair {
         Fingerprint::of(&self.0.cert[0]).expect("it was parsed as it was loaded")
     }
 
-    /// For clients with the key `client`, or with any. One that changes its address is not
-    /// followed, so the address of a connection is always one that has answered.
+    /// A server config that accepts only the key `client`, or any key if that is `None`. Migration
+    /// is off, so a connection's address is always a validated one.
     pub fn server(
         &self,
         client: Option<Fingerprint>,

@@ -1,10 +1,11 @@
 //! Games behind NAT: the rendezvous in a public proxy, and the `host` and `join` that meet there.
 //! `docs/guides/hosting.md` is the guide.
 //!
-//! Each of the three has one UDP socket, since a NAT opens a hole for one socket only. A `frame`
-//! tells apart what arrives on it, and QUIC gets its part through a `pipe`. A peer talks the
-//! `protocol` with the rendezvous on one QUIC connection. A join and its host have another between
-//! them, inside frames, and never learn which `path` those take.
+//! Each of the three has one UDP socket, since a NAT opens a hole for one socket only. `frame`
+//! classifies what arrives on it, and QUIC gets its packets through a `virtual_socket`. A peer
+//! speaks the `protocol` with the rendezvous on one QUIC connection. A join and its host have
+//! another QUIC connection inside frames, which is unaffected by whether those are relayed or
+//! direct.
 
 mod frame;
 mod key_file;

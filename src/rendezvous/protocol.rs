@@ -1,9 +1,9 @@
 //! What peers and the rendezvous tell each other: JSON, each message behind a 16-bit length.
 //!
-//! A peer opens one stream and sends a [`Request`], and gets a [`Reply`]. After that a host sends
-//! its number of players whenever it changes, and a join whether its punch made it direct. For each
-//! join, the rendezvous opens a stream on the host's line, sends an [`Introduction`], and gets the
-//! host's [`Consent`].
+//! A peer opens one stream, sends a [`Request`], and gets a [`Reply`]. After that a host sends its
+//! number of players whenever it changes, and a join sends whether it found a direct route. For
+//! each join, the rendezvous opens a stream on the host's reverse tunnel, sends an
+//! [`Introduction`], and gets the host's [`Consent`].
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -62,7 +62,7 @@ pub enum Reply {
         transport: Transport,
         host: Introduction,
     },
-    /// One for each, and then `end`.
+    /// One reply for each listed game, followed by `End`.
     Game(Game),
     End,
     Refused(RendezvousRefusal),
@@ -73,13 +73,15 @@ pub enum Reply {
 pub struct Introduction {
     pub circuit: Circuit,
     pub key: Fingerprint,
-    /// Where the rendezvous hears it from.
+    /// The peer's public address, as the rendezvous sees it.
     pub address: SocketAddr,
-    /// Its own addresses, as it claims them. Only if the two have the same public one.
+    /// The local addresses that the peer claims. They are sent only if both peers have the same
+    /// public address.
     pub local: Option<Vec<SocketAddr>>,
 }
 
-/// The host's own addresses if the join's came with the introduction, or nothing if it is full.
+/// The host's reply to an introduction, which is `None` if it is full. It lists the host's local
+/// addresses if the introduction had the join's.
 pub type Consent = Option<Vec<SocketAddr>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -89,7 +91,8 @@ pub enum RendezvousRefusal {
     TokenUnknown,
     #[error("another host has this name; a dead one's is free within 15 s")]
     NameTaken,
-    /// Also for a game that the join may not know of, so that the two cannot be told apart.
+    /// Also sent for a private game without the right invite, so that its existence is not
+    /// revealed.
     #[error(
         "no game has this name, or the invite does not fit: give the `--invite` code that its `host` printed, or none if that runs with `--public`"
     )]
@@ -124,7 +127,7 @@ impl RendezvousRefusal {
         Self::BadRequest,
     ];
 
-    /// As it is on the wire, and in the metrics.
+    /// The refusal's name on the wire and in the metrics.
     pub fn label(self) -> String {
         serde_json::json!(self).as_str().expect("a unit variant is a string").into()
     }
@@ -139,7 +142,7 @@ impl ControlStream {
         self.0.0.write_all(&[&length[..], &json].concat()).await.ok()
     }
 
-    /// Nothing if the stream has ended, or holds something else. Not to be resumed once cancelled.
+    /// Returns `None` if the stream has ended or the message is invalid. This is not cancel-safe.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
         let mut length = [0; 2];
         self.0.1.read_exact(&mut length).await.ok()?;
@@ -149,7 +152,7 @@ impl ControlStream {
     }
 }
 
-/// For a connection on which the other end may have so many `streams`, and so many bytes `unread`.
+/// QUIC settings that let the other end open `streams` streams, and send `unread` bytes ahead.
 pub fn transport(streams: u32, unread: VarInt, silence: Duration) -> TransportConfig {
     let mut config = tuning::transport();
     config

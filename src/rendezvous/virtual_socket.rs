@@ -1,4 +1,4 @@
-//! A QUIC endpoint that owns no socket.
+//! A QUIC endpoint on a virtual socket, so that QUIC can share a UDP socket with other traffic.
 
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -20,7 +20,7 @@ const BACKLOG: usize = 512;
 /// No QUIC packet of ours is larger.
 pub const LARGEST: usize = 1452;
 
-/// Feeds an endpoint.
+/// Passes received packets to an endpoint.
 pub struct PacketSender(Sender<QueuedPacket>);
 
 struct QueuedPacket {
@@ -38,7 +38,7 @@ struct VirtualSocket<F> {
 #[derive(Debug)]
 struct AlwaysWritable;
 
-/// What the endpoint sends goes to `send`, as a datagram from `local` to `peer`.
+/// Creates an endpoint, which calls `send` with each outgoing datagram.
 pub fn endpoint(
     server: Option<ServerConfig>,
     send: impl Fn(Datagram) + Send + Sync + 'static,
@@ -49,7 +49,7 @@ pub fn endpoint(
     config.grease_quic_bit(false);
     let endpoint =
         Endpoint::new_with_abstract_socket(config, server, virtual_socket, Arc::new(TokioRuntime));
-    (endpoint.expect("a pipe has an address"), PacketSender(quic_input))
+    (endpoint.expect("a virtual socket has an address"), PacketSender(quic_input))
 }
 
 impl PacketSender {

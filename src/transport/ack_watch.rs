@@ -1,4 +1,4 @@
-//! Finds out whether a client was still there when the answer to its handshake arrived.
+//! Checks that a client was still connected when the response to its handshake arrived.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,9 +9,9 @@ use tokio::time::{Sleep, sleep};
 use super::Link;
 use crate::model::Delivery;
 
-/// Neither the kernel nor QUIC has an event for an acknowledgement, so they are asked this often.
+/// Neither the kernel nor QUIC signals an acknowledgement, so the link is polled this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
-/// For a peer that has not answered within `QUICK_POLLS`.
+/// The interval for a peer that has not acknowledged within `QUICK_POLLS` polls.
 const SLOW_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const QUICK_POLLS: u32 = 128;
 

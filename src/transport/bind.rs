@@ -1,4 +1,5 @@
-//! Opens a port as a group of sockets, one for each worker, among which the kernel shares clients.
+//! Binds listening sockets. A port gets one `SO_REUSEPORT` socket for each worker, and the kernel
+//! spreads clients over them.
 
 use std::io;
 use std::iter::once;
@@ -12,8 +13,8 @@ use crate::sys;
 pub use crate::sys::unmapped;
 
 const ACCEPT_BACKLOG: i32 = 4096;
-/// Rides out a burst while the worker is busy. The kernel caps it at `net.core.rmem_max` and
-/// `net.core.wmem_max`.
+/// The socket buffer that absorbs a burst while the worker is busy. The kernel caps it at
+/// `net.core.rmem_max` and `net.core.wmem_max`.
 const UDP_BUFFER: usize = 4 << 20;
 
 pub enum BoundSocket {
@@ -29,7 +30,7 @@ pub enum Stack {
     Single,
 }
 
-/// Binds a port for so many workers. Like the next two, it says which address it got.
+/// Binds one socket for each worker. Like [`tcp()`] and [`udp`], it also returns the bound address.
 pub fn group(
     transport: Transport,
     address: SocketAddr,
@@ -47,8 +48,8 @@ pub fn group(
             ));
         }
     };
-    // The first socket opens the group only once it is bound. Had it asked to share before, it
-    // would join a second proxy on this port, and silently take half of its players.
+    // The first socket sets `SO_REUSEPORT` only after it is bound. If it did so before, it could
+    // share the port with a second proxy, and silently take half of that proxy's players.
     let (address, first) = open(kind, address, stack, [false, workers > 1])?;
     let others = (1..workers).map(|_| Ok(open(kind, address, stack, [true, true])?.1));
     let sockets = once(Ok(first)).chain(others).map(|socket| socket.map(listening));
@@ -63,7 +64,8 @@ pub fn udp(address: SocketAddr, stack: Stack) -> io::Result<(SocketAddr, UdpSock
     open(Type::DGRAM, address, stack, [false, false]).map(|(got, socket)| (got, socket.into()))
 }
 
-/// The socket `joins` others that have the port, and `admits` those that come after it.
+/// `joins` lets the socket share a port that is already bound. `admits` lets later sockets share
+/// it.
 fn open(
     kind: Type,
     mut address: SocketAddr,
@@ -78,7 +80,8 @@ fn open(
         socket.set_only_v6(stack == Stack::Single)?;
     }
     if kind == Type::STREAM {
-        // This only gets past connections in TIME_WAIT. On UDP it would share the port.
+        // On TCP this only permits binding over connections in TIME_WAIT. On UDP it would share the
+        // port.
         socket.set_reuse_address(true)?;
         tcp::tune(&SockRef::from(&socket))?;
     } else {

@@ -1,4 +1,4 @@
-//! Which of the datagrams to a server start with the PROXY header.
+//! Decides which datagrams to a server start with a PROXY header.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -14,18 +14,19 @@ use crate::net::ProxyVersion;
 /// since a server that did get it reads a second one as part of the game's datagram.
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const MAX_WAIT: Duration = Duration::from_secs(8);
-/// The server that has gone longest without a datagram makes room, and is sent the header anew.
+/// When the table is full, the least recently used server is evicted. It is then sent the header
+/// again.
 const MAX_SERVERS: usize = 4096;
 
 pub struct DatagramHeader {
-    /// Empty if none is sent.
+    /// The encoded header, which is empty if the route sends none.
     bytes: Box<[u8]>,
-    /// Only with `send: once`.
+    /// The state of each flow, which is kept only with `send: once`.
     flows: Option<Box<Flows>>,
 }
 
 struct Flows {
-    /// If not, all datagrams are of one flow, whose key is `None`.
+    /// When false, all datagrams belong to one flow, whose key is `None`.
     has_many_servers: bool,
     by_server: LruCache<Option<SocketAddr>, Flow>,
 }
@@ -42,7 +43,8 @@ impl DatagramHeader {
         Self { bytes: identity.header(Transport::Udp).into(), flows: is_once.then(flows) }
     }
 
-    /// What goes in front of the next datagrams of `queue`, and of how many: at least one.
+    /// Returns the header for the next datagrams of `queue`, and how many of them get it (at least
+    /// one).
     pub fn next_run(&mut self, queue: &Queue, now: impl Fn() -> Instant) -> (&[u8], usize) {
         let Some(flows) = &mut self.flows else { return (&self.bytes, usize::MAX) };
         match queue.iter().take_while(|packet| !flows.needs_header(packet, &now)).count() {
@@ -69,7 +71,8 @@ impl Flows {
     }
 
     fn needs_header(&mut self, packet: &Packet, now: impl Fn() -> Instant) -> bool {
-        // A server that has missed or forgotten our header would believe the player's.
+        // A payload that looks like a header always gets ours in front. A server that has missed or
+        // forgotten our header would otherwise trust the player's.
         proxy_header::has_signature(&packet.data)
             || match self.by_server.get(&self.key(packet.server)) {
                 Some(Flow::Answered) => false,

@@ -1,6 +1,8 @@
-//! Whose each flow is, for a front end that puts a PROXY header only on a flow's first datagram.
+//! Maps UDP flows to clients, for a front end that sends a PROXY header only on a flow's first
+//! datagram.
 //!
-//! A flow outlives its session, or a player who was refused or kicked could write the next header.
+//! A flow is remembered after its session ends. Otherwise a refused or kicked player could forge
+//! the next header.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -8,16 +10,18 @@ use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashMap;
 
-/// None is forgotten to make room, which would hand its player the next header too.
+/// The limit on flows without a link. None is evicted early, since its player could then forge a
+/// header.
 const MAX_UNLINKED: usize = 65_536;
 
-/// A peer and our address. One that reaches two of a wildcard's addresses is two clients.
+/// The peer's address and the local one. A peer that sends to two addresses of a wildcard listener
+/// counts as two clients.
 pub type FlowKey = (SocketAddr, Option<IpAddr>);
 
 #[derive(Default)]
 pub struct FlowTable {
     linked: HashMap<FlowKey, SocketAddr>,
-    /// With when each lost its link, the earliest first.
+    /// Flows without a link, with the time at which each lost it, oldest first.
     unlinked: LinkedHashMap<FlowKey, (SocketAddr, Instant)>,
 }
 
@@ -26,7 +30,7 @@ impl FlowTable {
         self.linked.get(&path).copied()
     }
 
-    /// Takes the client of a flow that has had no link for less than `memory`.
+    /// Removes a flow that lost its link less than `expiry` ago, and returns its client.
     pub fn take_unlinked(
         &mut self,
         path: FlowKey,

@@ -1,4 +1,4 @@
-//! What a server is shown of a client: the address that its packets come from, and a PROXY header.
+//! How a client is identified to a server: by the source address, and by a PROXY header.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::{fs, io};
@@ -14,14 +14,16 @@ use crate::model::Transport;
 use crate::net::ProxyVersion;
 use crate::sys;
 
-/// The default shows nothing.
+/// The default uses the host's own address and sends no header.
 #[derive(Clone, Debug, Default)]
 pub struct SourceIdentity {
-    /// At most one of each family. If there is any, nothing is sent from another address.
+    /// The source addresses, at most one for each IP family. If there are any, no other address is
+    /// used.
     pub sources: Vec<IpAddr>,
-    /// With the client's address, and the one of ours that it reached.
+    /// The PROXY header's version, the client's address, and the local address that the client
+    /// reached.
     pub proxy_protocol: Option<(ProxyVersion, SocketAddr, SocketAddr)>,
-    /// Of a UDP client, if its sessions on other listening ports are to have the same source port.
+    /// Set for a UDP client whose sessions on other listening ports must use the same source port.
     pub flow: Option<ClientFlow>,
 }
 
@@ -37,13 +39,13 @@ impl SourceIdentity {
         }
     }
 
-    /// Empty if none is to be sent.
+    /// Encodes the PROXY header. The result is empty if the route sends none.
     pub(super) fn header(&self, over: Transport) -> Vec<u8> {
         let write = |(version, client, local)| proxy_header::write(version, over, client, local);
         self.proxy_protocol.map(write).unwrap_or_default()
     }
 
-    /// A connection on which the header has been sent.
+    /// Connects, and sends the PROXY header if there is one.
     pub(super) async fn connect_tcp(&self, server: SocketAddr) -> io::Result<TcpStream> {
         let socket = TcpSocket::from_std_stream(self.socket(server, Type::STREAM)?.into());
         let mut stream =
@@ -76,7 +78,7 @@ impl SourceIdentity {
         Ok(socket)
     }
 
-    /// Linux calls it invalid to reach another host from a loopback address.
+    /// Linux returns `EINVAL` when a socket on a loopback address connects to another host.
     fn map_connect_error(&self, error: io::Error) -> io::Error {
         match error.raw_os_error() {
             Some(libc::EINVAL) if !self.sources.is_empty() => io::Error::other(NoSourceError),
@@ -90,14 +92,15 @@ pub fn is_local(ip: IpAddr) -> bool {
     match ip {
         _ if UdpSocket::bind((ip, 0)).is_ok() => true,
         IpAddr::V4(_) => false,
-        // With no table to read, it gets the benefit of the doubt.
+        // If the routing table cannot be read, assume that the address is local.
         IpAddr::V6(ip) => fs::read_to_string("/proc/net/ipv6_route").map_or(true, |table| {
             table.lines().filter_map(local_route).any(|range| range.contains(&ip))
         }),
     }
 }
 
-/// The columns are in hex. The first two are the range, and the ninth is the flags.
+/// Parses a line of `/proc/net/ipv6_route`. The columns are in hex: the first two are the range,
+/// and the ninth is the flags.
 fn local_route(line: &str) -> Option<Ipv6Net> {
     const RTF_LOCAL: u128 = 1 << 31;
     let mut columns = line.split_whitespace().map(|it| u128::from_str_radix(it, 16).ok());

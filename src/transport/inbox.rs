@@ -1,11 +1,12 @@
-//! Where the reader of a shared socket or connection leaves one link's packets.
+//! Buffers one link's incoming packets, which the reader of a shared socket or connection pushes.
 
 use std::task::{Context, Waker};
 
 use super::{Arrival, ReadStatus};
 use crate::model::{Packet, Reason};
 
-/// The most that waits, which matters only while the link's session connects to a server.
+/// The limits on buffered packets. They are normally reached only while the session connects to its
+/// server.
 const MAX_BYTES: usize = 256 << 10;
 const MAX_PACKETS: usize = 256;
 

@@ -40,20 +40,20 @@ use crate::model::{Delivery, PathFigures, Reason, Transport};
 
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
-    /// Appends a batch of what has arrived. The batch stands even if the result is a fault.
+    /// Appends received packets to `batch`. They are valid even if the result is an error.
     fn receive(
         &mut self,
         cx: &mut Context,
         batch: &mut Vec<Arrival>,
     ) -> Result<ReadStatus, LinkError>;
 
-    /// Sends from the front of `queue`. Ready once the system has all of it.
+    /// Sends from the front of `queue`. Ready once the transport has taken all of it.
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>>;
 
     /// Lets packets that are not marked as reliable be lost, if the transport has a choice.
     fn allow_loss(&mut self, _allowed: bool) {}
 
-    /// Has the next `poll_send` ask the peer for a sign of life, if the transport has a way.
+    /// Makes the next `poll_send` ping the peer, if the transport supports that.
     fn ping(&mut self) {}
 
     /// What the transport has measured, if the link runs over TCP or QUIC.
@@ -74,22 +74,24 @@ pub trait Link {
     /// Tells a client that its datagram did not reach `server`, if the transport has a way.
     fn report_bounce(&mut self, _server: SocketAddr, _: &Reason) {}
 
-    /// Has the kernel turn away every sender but the link's one UDP server, which saves it a route
-    /// look-up for each datagram. A link that has had another sender goes on showing them.
+    /// Connects the UDP socket to the link's one server, which saves a route look-up for each
+    /// datagram. Does nothing if another sender has been seen, so that its packets stay visible.
     fn connect_to_server(&mut self) {}
 
-    /// Has the calling worker watch the socket, in place of the one that accepted it.
+    /// Registers the socket with the calling worker's runtime, in place of the one that accepted
+    /// it.
     fn move_to_current_thread(&mut self) {}
 
-    /// Tells the peer that no more will be sent while still hearing it, if the transport can.
-    /// It may take another `poll_send` to get that out.
+    /// Closes the sending half and keeps receiving, if the transport can. It may take another
+    /// `poll_send` for the peer to be told.
     fn half_close(&mut self) {}
 
-    /// Ends the link at once and, if the transport can, so that what was sent cannot pass for all.
+    /// Ends the link at once, with a reset if the transport has one, so that the peer cannot
+    /// mistake a truncated stream for a complete one.
     fn abort(self: Box<Self>) {}
 
-    /// Ends the link, and waits until the peer has noticed. `relayed` is what the session's other
-    /// side said as it left.
+    /// Closes the link, and waits until the peer has noticed. `relayed` is the close frame that the
+    /// session's other side sent.
     fn poll_close(
         &mut self,
         _: &mut Context,
@@ -100,12 +102,12 @@ pub trait Link {
     }
 }
 
-/// What is left to receive.
+/// The state of a link after [`Link::receive`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum ReadStatus {
-    /// Nothing for now. The task will be woken.
+    /// Nothing more has arrived. The task will be woken when something does.
     Waiting,
-    /// More than one batch. The task will not be woken for it.
+    /// More is ready. The task will not be woken for it, so the caller must read again.
     More,
     /// As `More`, and the peer's packets now travel on this transport.
     Moved(Transport),
@@ -119,10 +121,10 @@ pub enum ReadStatus {
 pub enum LinkError {
     /// The connection is gone.
     Broken,
-    /// The peer sent what cannot be read past.
+    /// The peer broke the protocol, and the rest of its stream cannot be read.
     Violation(Reason),
-    /// An earlier datagram came back undelivered. The link still works. One that has many servers
-    /// says whose it was.
+    /// An ICMP error reported that an earlier datagram was not delivered. The link still works. A
+    /// link with many servers includes the server's address.
     Bounced(Reason, Option<SocketAddr>),
 }
 

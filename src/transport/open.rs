@@ -17,9 +17,9 @@ use crate::net::Server;
 
 #[derive(Default)]
 pub struct UpstreamConnection {
-    /// Nothing if a WebSocket or WebTransport server did not accept the request.
+    /// `None` if a WebSocket or WebTransport server did not accept the request.
     pub link: Option<Box<dyn Link>>,
-    /// What such a server answered, if that was HTTP.
+    /// The HTTP response of a WebSocket or WebTransport server.
     pub response: Option<UpstreamResponse>,
 }
 

@@ -6,14 +6,14 @@ use crate::sys;
 
 /// About what the kernel charges for a datagram beyond its payload.
 const OVERHEAD: usize = 1 << 10;
-/// Whatever fills a buffer is read in batches of at least this weight. So the kernel need only be
-/// asked after such a batch, and ordinary play costs no system call.
+/// A full buffer is always read in batches of at least this size, overhead included. So the
+/// kernel's counter is read only after such a batch, and ordinary play costs no system call.
 const BURST: usize = sys::BATCH * OVERHEAD;
 
 #[derive(Default)]
 pub struct OverflowCounter {
     batch: usize,
-    /// The kernel's count, and how much of it has been taken. Both wrap.
+    /// The kernel's drop counter, and how much of it has been reported. Both wrap.
     dropped: u32,
     taken: u32,
 }
@@ -23,7 +23,7 @@ impl OverflowCounter {
         self.batch += OVERHEAD + size;
     }
 
-    /// Called after each batch. Says whether that was a burst.
+    /// Call this after each batch. Returns whether the batch was a burst.
     pub fn end_batch(&mut self, socket: &UdpSocket) -> bool {
         let is_burst = std::mem::take(&mut self.batch) >= BURST;
         if is_burst {
@@ -32,7 +32,7 @@ impl OverflowCounter {
         is_burst
     }
 
-    /// Gives how many more have been dropped, up to `most`.
+    /// Returns how many more datagrams have been dropped, up to `most`.
     pub fn take(&mut self, most: u32) -> u32 {
         let count = self.dropped.wrapping_sub(self.taken).min(most);
         self.taken = self.taken.wrapping_add(count);

@@ -19,17 +19,17 @@ const LOCAL: u8 = 0x20;
 /// The magic number, two IPv6 addresses and two ports.
 const SIMPLE_LENGTH: usize = 38;
 const SIMPLE_MAGIC: [u8; 2] = [0x56, 0xec];
-/// Enough for a usual header in one go.
+/// How many bytes are peeked at a time, which is enough for a usual header.
 const PEEK: usize = 256;
 
 pub struct Header {
     pub length: usize,
-    /// Unset if the sender speaks for itself, as in a health check.
+    /// `None` if the connection is the front end's own, as in a health check.
     pub client: Option<SocketAddr>,
 }
 
 pub enum HeaderReadError {
-    /// The peer left without a word, as a probe of the port does.
+    /// The peer closed without sending anything, as a port probe does.
     Silent,
     Bad,
 }
@@ -39,7 +39,7 @@ pub enum HeaderParseError {
     Bad,
 }
 
-/// Takes a header of either version off the stream, and not a byte more.
+/// Reads a header of either version from the stream, and no byte beyond it.
 pub async fn read(stream: &mut TcpStream) -> Result<Header, HeaderReadError> {
     let mut bytes = Vec::new();
     loop {
@@ -63,7 +63,8 @@ pub async fn read(stream: &mut TcpStream) -> Result<Header, HeaderReadError> {
     }
 }
 
-/// The header that a datagram starts with. Version 1 has no word for UDP, but nginx sends it there.
+/// Parses the header at the start of a datagram. Version 1 does not define UDP, but nginx sends it
+/// there.
 pub fn of_datagram(data: &[u8]) -> Option<Header> {
     parse(data).ok()
 }
@@ -82,7 +83,7 @@ pub fn has_signature(data: &[u8]) -> bool {
     data.starts_with(b"PROXY") || data.starts_with(v2::PROTOCOL_PREFIX)
 }
 
-/// The header that a stream starts with.
+/// Parses the header at the start of a stream.
 pub fn parse(bytes: &[u8]) -> Result<Header, HeaderParseError> {
     if bytes.starts_with(b"P") { parse_v1(bytes) } else { parse_v2(bytes) }
 }
@@ -118,7 +119,7 @@ fn source_v1(words: &[u8]) -> Option<SocketAddr> {
 }
 
 fn parse_v2(bytes: &[u8]) -> Result<Header, HeaderParseError> {
-    // The family of a `LOCAL` header is to be ignored, and ppp holds it to the length.
+    // The family of a `LOCAL` header must be ignored, but ppp checks the length against it.
     if let Some(&[ref signature @ .., LOCAL, _, high, low]) = bytes.first_chunk::<FIXED_V2>()
         && signature == v2::PROTOCOL_PREFIX
     {

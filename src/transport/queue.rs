@@ -1,4 +1,5 @@
-//! The packets that wait for a link, and the account of what became of them.
+//! The packets that wait to be sent on a link, with a record of which were sent and which were
+//! dropped.
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -46,7 +47,7 @@ impl Queue {
         self.bytes + self.packets.len() * Packet::OVERHEAD
     }
 
-    /// The part of that which the reliable packets hold, or the others.
+    /// The memory that the reliable packets hold, or that the unreliable ones do.
     pub fn size_of(&self, reliable: bool) -> usize {
         if reliable { self.reliable } else { self.size() - self.reliable }
     }
@@ -57,7 +58,7 @@ impl Queue {
             packet.data = Bytes::copy_from_slice(&packet.data);
         }
         if self.packets.capacity() == 0 {
-            // From one, not four: most queues never hold more.
+            // `VecDeque` would start at four, and most queues never hold more than one.
             self.packets.reserve_exact(1);
         }
         self.bytes += packet.data.len();
@@ -83,12 +84,12 @@ impl Queue {
         self.packets.iter()
     }
 
-    /// Takes the oldest packet, as sent.
+    /// Removes the oldest packet, and counts it as sent.
     pub fn pop_sent(&mut self) -> Option<Packet> {
         self.pop_first_sent(|_| true)
     }
 
-    /// Takes the oldest of the packets that can go, as sent.
+    /// Removes the oldest packet that `can_go` accepts, and counts it as sent.
     pub fn pop_first_sent(&mut self, can_go: impl Fn(&Packet) -> bool) -> Option<Packet> {
         let (packet, prefix) = self.remove(self.packets.iter().position(can_go)?)?;
         self.outcome.sent_packets += 1;
@@ -110,7 +111,7 @@ impl Queue {
         }
     }
 
-    /// What has left since the last call. To be called after each attempt to send.
+    /// Returns what was sent and dropped since the last call. Call it after each attempt to send.
     pub fn settle(&mut self) -> SendOutcome {
         self.stalled = !self.is_empty();
         if !self.stalled && self.packets.capacity() > SPARE_ROOM {

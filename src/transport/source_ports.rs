@@ -15,7 +15,7 @@ use socket2::{Domain, Socket, Type};
 /// Sockets are opened under the lock, so the table is split to keep workers from waiting.
 const SHARDS: usize = 64;
 
-/// By client. Only an open socket has an entry.
+/// The bindings of each client. Only an open socket has an entry.
 type Table = HashMap<SocketAddr, Vec<Binding>>;
 
 static TABLES: LazyLock<[Mutex<Table>; SHARDS]> =
@@ -76,7 +76,7 @@ pub fn server_of(ClientFlow { client, listener }: ClientFlow) -> Option<SocketAd
     table.get(&client)?.iter().find(|it| it.listener != listener).map(|it| it.server)
 }
 
-/// A socket with a port of its own.
+/// Binds a socket that shares its port with no other.
 pub fn bind(source: SocketAddr) -> io::Result<Socket> {
     let socket = socket_for(source.ip())?;
     socket.bind(&source.into())?;

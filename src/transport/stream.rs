@@ -25,7 +25,8 @@ const _: () = assert!(size_of::<Stream>() == size_of::<TcpStream>());
 
 pub struct Secure {
     tls: TlsStream<TcpStream>,
-    /// The last read found nothing. Until then rustls may hold what the socket knows nothing of.
+    /// Whether the last read found nothing. Until then rustls may hold data although the socket is
+    /// not readable.
     drained: bool,
     writing: Writing,
 }
@@ -40,7 +41,8 @@ enum Writing {
 
 impl Stream {
     pub(super) fn secure(mut tls: TlsStream<TcpStream>) -> Self {
-        // What rustls has can no longer be dropped, so it gets one write's worth.
+        // Data that rustls has buffered can no longer be dropped, so its buffer is limited to one
+        // write.
         let limit = Some(KERNEL_BACKLOG);
         match &mut tls {
             TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(limit),
@@ -84,7 +86,7 @@ impl Stream {
         }
     }
 
-    /// Costs no system call.
+    /// Checks for readable data without a system call.
     pub(super) fn poll_read_ready(&self, cx: &mut Context) -> Poll<io::Result<()>> {
         match self {
             Self::Secure(secure) if !secure.drained => Poll::Ready(Ok(())),
@@ -98,7 +100,7 @@ impl Stream {
         self.socket().poll_write_ready(cx)
     }
 
-    /// Has the peer told, by the end of the next flush, that no more will be written.
+    /// Closes the sending half. The peer is told by the end of the next flush.
     pub(super) fn end_writing(&mut self) {
         match self {
             // This fails only if the connection is gone, which the next read reports.

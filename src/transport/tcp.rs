@@ -21,8 +21,8 @@ use crate::framing::{self, Decoder};
 use crate::model::{Framing, PathFigures, Reason};
 use crate::sys;
 
-/// The most that waits unsent in the kernel. The rest waits in the session's queue, where a stale
-/// datagram can still give way to a fresh one.
+/// The most unsent bytes in the kernel. The rest waits in the session's queue, which drops stale
+/// datagrams first.
 pub(super) const KERNEL_BACKLOG: usize = 16 << 10;
 
 thread_local! {
@@ -44,7 +44,8 @@ pub async fn connect(server: SocketAddr, identity: &SourceIdentity) -> io::Resul
     Ok(stream)
 }
 
-/// If it fails for want of a descriptor, the stream still works, through the other worker's runtime.
+/// Registers the socket with the calling thread's runtime. If no descriptor is free for that, the
+/// stream keeps working through the other worker's runtime.
 pub(super) fn move_to_current_thread(stream: &mut TcpStream) {
     let copy = SockRef::from(&*stream).try_clone();
     if let Ok(copy) = copy.and_then(|copy| TcpStream::from_std(copy.into())) {

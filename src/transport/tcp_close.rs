@@ -1,4 +1,4 @@
-//! How a TCP connection ends without losing what was sent on it last.
+//! Closes a TCP connection without losing the last bytes that were sent on it.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -13,7 +13,7 @@ use crate::sys;
 
 /// How much is read and thrown away from a peer that goes on sending.
 const MAX_DISCARDED: usize = 1 << 20;
-/// The kernel has no event for the last acknowledgement, so it is asked this often.
+/// The kernel does not signal the last acknowledgement, so the socket is polled this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -37,8 +37,8 @@ impl TcpCloser {
         self.poll_acknowledged(stream, cx)
     }
 
-    /// Has the connection reset when it is dropped, so that what was sent cannot pass for all that
-    /// there was. Ready once the peer has that much.
+    /// Makes the connection reset when it is dropped, so the peer cannot mistake a truncated stream
+    /// for a complete one. Ready once the peer has acknowledged what was sent.
     pub fn poll_reset(&mut self, stream: &Stream, cx: &mut Context) -> Poll<()> {
         reset_on_drop(stream);
         self.poll_acknowledged(stream, cx)

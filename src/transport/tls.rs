@@ -16,10 +16,10 @@ use crate::config::Tls;
 use crate::model::Transport;
 use crate::net::{Host, Server};
 
-/// Why a handshake did not come about.
+/// Why a TLS handshake failed.
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
-    /// As a health check does.
+    /// The peer closed without sending anything, as a health check does.
     #[error("the peer left without a word")]
     Silent,
     #[error("the peer does not speak TLS")]
@@ -28,7 +28,8 @@ pub enum TlsError {
     Handshake(String),
 }
 
-/// For a port whose routes have these certificates, in the order written.
+/// Builds the config for a port whose routes have these certificates, in the order of the config
+/// file.
 pub fn server_config(transport: Transport, choices: Vec<Arc<CertifiedKey>>) -> Arc<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(Tls::crypto());
     let builder = builder.with_safe_default_protocol_versions().expect("ring has both versions");
@@ -54,7 +55,7 @@ pub async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<Stre
     Ok(tls.await?)
 }
 
-/// Verifies that the peer is `server`.
+/// Performs the client handshake, and verifies that the peer is `server`.
 pub async fn connect(
     socket: TcpStream,
     server: &Server,
@@ -76,7 +77,8 @@ fn secure(tls: impl Into<tokio_rustls::TlsStream<TcpStream>>) -> Stream {
     Stream::secure(tls.into())
 }
 
-/// For ALPN. What runs over `tls` is the game's own affair.
+/// The ALPN protocols for a transport. A `tls` route offers none, since the game defines what it
+/// carries.
 pub(super) fn protocols(transport: Transport) -> Vec<Vec<u8>> {
     match transport {
         Transport::Ws => vec![b"http/1.1".into()],

@@ -45,7 +45,8 @@ impl Datagrams {
             Ok(sys::BATCH) => return Ok(ReadStatus::More),
             Err(error) if is_path_mtu(&error) => return Ok(ReadStatus::More),
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-            // A short batch has emptied the socket, which saves the call that would say so.
+            // A short batch means that the socket is empty, so no further call is needed to get
+            // `WouldBlock`.
             _ => ready.clear_ready(),
         }
         Ok(if self.0.poll_read_ready(cx).is_ready() {
@@ -99,7 +100,8 @@ impl Datagrams {
                 Err(Some(libc::ECONNREFUSED)) => {
                     return Err(LinkError::Bounced(Reason::UpstreamRefused, None));
                 }
-                // It may be this host's own word, which a second try would only get again.
+                // The error may come from this host's own routing table, so a retry would fail
+                // again.
                 Err(Some(libc::EHOSTUNREACH | libc::ENETUNREACH)) if is_connected => {
                     queue.drop_oldest(Reason::SendFailed);
                     return Err(LinkError::Bounced(Reason::UpstreamUnreachable, None));
@@ -115,7 +117,7 @@ impl Datagrams {
         Ok(())
     }
 
-    /// A failure is as good as a loss on the way.
+    /// Sends one datagram. Errors are ignored, as they are equivalent to packet loss.
     pub fn send_one(&self, from: Option<IpAddr>, to: SocketAddr, header: &[u8], data: &[u8]) {
         let _ = sys::send(self.0.get_ref(), from, header, [(data, Some(to))].into_iter());
     }
@@ -124,8 +126,8 @@ impl Datagrams {
         self.0.get_ref()
     }
 
-    /// A socket that is not connected has a queue of errors, each with the server that it is about.
-    /// They take room from its datagrams, so many are taken at once.
+    /// Waits for ICMP errors. An unconnected socket has an error queue that names the server of
+    /// each. The queue takes room from the receive buffer, so many are read at once.
     async fn next_bounces(self: Rc<Self>, is_connected: bool) -> Vec<LinkError> {
         let take = || match is_connected {
             true => self.socket().take_error().ok().flatten().map(|error| (error, None)),
@@ -153,43 +155,46 @@ fn bounced(error: &io::Error, server: Option<SocketAddr>) -> LinkError {
     LinkError::Bounced(upstream_error_reason(error), server)
 }
 
-/// A router has found an earlier datagram too large. The kernel fragments from then on, and tells
-/// whichever call comes next. The server is not at fault, and neither is that call.
+/// Whether a router found an earlier datagram too large. The kernel fragments from then on, and
+/// reports the error to whichever call comes next. Neither that call nor the server is at fault.
 fn is_path_mtu(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::EMSGSIZE)
 }
 
-/// A packet that it receives names its sender, unless that is the link's one server.
+/// A link to one or many UDP servers. A received packet has its sender's address, unless the sender
+/// is the link's one server.
 pub struct UdpLink {
     /// First, so that it is dropped before the socket.
     _port: Option<Box<PortLease>>,
     socket: Rc<Datagrams>,
-    /// Only if there is just one.
+    /// Set if the link has exactly one server.
     server: Option<SocketAddr>,
     has_other_senders: bool,
     connected: bool,
     preamble: DatagramHeader,
-    /// Only if the socket is not bound to its source, since it serves both families.
+    /// Set if the socket serves both IP families, and so cannot be bound to one source address.
     sources: Option<Box<SourceIdentity>>,
-    /// An ICMP error wakes no reader, and otherwise shows only on the next send. So it is watched
-    /// for: until the server first answers a connected socket, and always on any other.
+    /// Waits for ICMP errors, which wake no reader and would otherwise show only on the next send.
+    /// A connected socket watches until the server first replies, and an unconnected one always
+    /// does.
     bounce: Option<LocalBoxFuture<'static, Vec<LinkError>>>,
-    /// One is reported in each turn.
+    /// ICMP errors that are not yet reported. Each `receive` returns one.
     unreported: Vec<LinkError>,
     overflow: OverflowCounter,
     has_burst_buffer: bool,
 }
 
 impl UdpLink {
-    /// A link to one server. The kernel turns away every other sender.
+    /// Opens a connected socket, so the kernel drops datagrams from any other sender.
     pub fn connected(server: SocketAddr, identity: &SourceIdentity) -> io::Result<Self> {
         let socket = identity.connect_udp(server)?;
         let server = socket.peer_addr()?;
         Self::with_server(socket, server, identity, None)
     }
 
-    /// A link to one server that hears anyone at first, so that replies from another port or
-    /// address do not vanish unseen. It is bound to the one address that the server would see.
+    /// Opens a link to one server that at first accepts any sender, so that replies from another
+    /// port or address can be reported. It is bound to the address that the kernel would use to
+    /// reach the server.
     pub fn to_server(server: SocketAddr, identity: &SourceIdentity) -> io::Result<Self> {
         let (mut source, server) = {
             let routed = identity.connect_udp(server)?;
@@ -218,7 +223,8 @@ impl UdpLink {
         Ok(Self { _port: port, ..Self::new(socket, Some(server), connected, identity) })
     }
 
-    /// A link that sends each packet to the server that it names, and hears anyone.
+    /// Opens a link that sends each packet to the server that the packet names, and accepts any
+    /// sender.
     pub fn unconnected(identity: SourceIdentity) -> io::Result<Self> {
         let open = |domain| Socket::new(domain, Type::DGRAM.nonblocking(), None);
         // Linux takes IPv4 addresses as they are on a socket for both.
@@ -253,7 +259,7 @@ impl UdpLink {
         }
     }
 
-    /// Says whether there may be more to report.
+    /// Reports the kernel's drops. Returns whether there may be more.
     fn report_overflow(&mut self, batch: &mut Vec<Arrival>) -> bool {
         let socket = self.socket.socket();
         if self.overflow.end_batch(socket) && !std::mem::replace(&mut self.has_burst_buffer, true) {
@@ -291,7 +297,7 @@ impl Link for UdpLink {
             batch.push(Arrival::Packet(Packet { server, ..Packet::copy_of(data) }));
         };
         let flow = match self.socket.receive(cx, arrive) {
-            // The queue of errors has it too, and says which server it is about.
+            // The error queue has this error too, with the server's address.
             Err(_) if self.server.is_some() && !self.connected => Ok(ReadStatus::More),
             flow => flow.map_err(|error| bounced(&error, None)),
         };
@@ -326,7 +332,7 @@ impl Link for UdpLink {
     }
 }
 
-/// Leaves out the flow label and the scope of an IPv6 address.
+/// Compares two addresses, ignoring the IPv6 flow label and scope.
 fn is_same(a: SocketAddr, b: SocketAddr) -> bool {
     (a.ip(), a.port()) == (b.ip(), b.port())
 }

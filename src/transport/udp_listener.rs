@@ -26,13 +26,13 @@ pub struct UdpListener {
     overflow: RefCell<OverflowCounter>,
 }
 
-/// With the client, which is the peer unless that is a front end.
+/// A flow and its client. The client is the peer, unless the peer is a front end.
 type ClientKey = (FlowKey, SocketAddr);
 
-/// What the listener needs to know of front ends.
+/// Tells the listener which peers are front ends that send PROXY headers.
 pub trait ProxyHeaderPolicy {
     fn headers_from(&self, peer: SocketAddr) -> HeaderMode;
-    /// One of them has sent a datagram that is of no client.
+    /// Reports a front end's datagram that could not be assigned to a client.
     fn refuse_peer(&self, peer: SocketAddr, reason: &Reason);
 }
 
@@ -41,7 +41,8 @@ pub trait ProxyHeaderPolicy {
 pub enum HeaderMode {
     Never,
     Always,
-    /// The first of each flow. A flow is over once it has had no link for `memory`.
+    /// Only the first datagram of each flow. A flow is forgotten once it has had no link for
+    /// `expiry`.
     Once {
         expiry: Option<Duration>,
     },
@@ -54,8 +55,8 @@ impl UdpListener {
         Ok(Rc::new(Self { socket: Datagrams::new(socket)?, address, clients, flows, overflow }))
     }
 
-    /// Sorts a batch of datagrams to their links. A sender that has none gets a new one, which is
-    /// added to `newcomers`, and lasts until it is dropped.
+    /// Delivers a batch of datagrams to their links. A new sender gets a new link, which is added
+    /// to `new_clients` and receives until it is dropped.
     pub fn receive(
         self: &Rc<Self>,
         cx: &mut Context,
@@ -93,14 +94,14 @@ impl UdpListener {
         })
     }
 
-    /// Called after each batch. Gives how many more datagrams the kernel had no room for.
+    /// Returns how many more datagrams the kernel had no room for. Call it after each batch.
     pub fn take_overflow(&self) -> u32 {
         let mut overflow = self.overflow.borrow_mut();
         overflow.end_batch(self.socket.socket());
         overflow.take(u32::MAX)
     }
 
-    /// Whose a datagram is, and what that client sent.
+    /// Returns a datagram's client, and its payload without any PROXY header.
     fn strip_header<'a>(
         &self,
         path: FlowKey,
@@ -134,7 +135,7 @@ pub struct UdpClient {
     listener: Rc<UdpListener>,
     key: ClientKey,
     inbox: Rc<RefCell<Inbox>>,
-    /// Empty unless the front end needs one.
+    /// The header that the front end needs on each reply, if any.
     reply_header: Box<[u8]>,
 }
 

@@ -21,7 +21,7 @@ pub struct UpgradeRequest {
     pub subprotocols: Vec<String>,
 }
 
-/// Why a request is no offer.
+/// Why a request is not a valid WebSocket upgrade.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum UpgradeError {
     #[error("the request is not a WebSocket upgrade")]
@@ -56,8 +56,9 @@ impl UpgradeRequest {
         })
     }
 
-    /// Accepts. A browser that offered subprotocols gives up unless one is echoed: that is the
-    /// one that a WebSocket server `chose`, or else Emscripten's `binary`, or else the first.
+    /// Builds the 101 response. A browser that offered subprotocols fails unless one is echoed. The
+    /// first choice is the one that the upstream server `chose`, then Emscripten's `binary`, then
+    /// the first offered.
     pub fn accept(&self, chose: Option<&str>) -> Response<Full<Bytes>> {
         let offered = |name: &&str| self.subprotocols.iter().any(|offer| offer == name);
         let first = self.subprotocols.first().map(String::as_str);
@@ -107,7 +108,7 @@ pub async fn request(
         let response = sender.send_request(request).await.map_err(|_| None)?.map(drop);
         if is_accepted(&response, &key, subprotocols) { Ok(response) } else { Err(Some(response)) }
     };
-    // A failure here shows in the answer too, unless that has come whole.
+    // A connection error also fails `answer`, unless the response has already arrived whole.
     let connection = async { Ok(connection.without_shutdown().await.ok()) };
     match tokio::try_join!(answer, connection) {
         Ok((response, parts)) => {
@@ -119,7 +120,7 @@ pub async fn request(
     }
 }
 
-/// Whether the server accepts, and with no more than it was offered.
+/// Whether the server accepted, with no extension and no subprotocol that was not offered.
 fn is_accepted(response: &UpstreamResponse, key: &str, offered: &[String]) -> bool {
     let (headers, expected) = (response.headers(), derive_accept_key(key.as_bytes()));
     let mut chosen = list(headers, header::SEC_WEBSOCKET_PROTOCOL);
@@ -142,7 +143,7 @@ fn is_upgrade(headers: &HeaderMap) -> bool {
     has(header::CONNECTION, "upgrade") && has(header::UPGRADE, "websocket")
 }
 
-/// A header that may not be repeated.
+/// Returns a header's value, unless the header is missing or repeated.
 fn only(headers: &HeaderMap, name: HeaderName) -> Option<&HeaderValue> {
     let mut lines = headers.get_all(name).into_iter();
     lines.next().filter(|_| lines.next().is_none())

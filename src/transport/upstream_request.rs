@@ -1,5 +1,5 @@
-//! What a WebSocket or WebTransport server is sent of a client's request, and what the client is
-//! sent of that server's response.
+//! Decides which parts of a client's request go to a WebSocket or WebTransport server, and which
+//! parts of the server's response go back.
 
 use std::borrow::Cow;
 
@@ -64,7 +64,8 @@ pub struct UpstreamRequest {
     query: Vec<String>,
     /// The client's `Host`, if the server is to get that in place of its own.
     host: Option<String>,
-    /// Whether the client sent a request, and so may be the one whom the server refuses.
+    /// Whether this forwards a client's own request, which the server may refuse for that client
+    /// alone.
     is_forwarded: bool,
     pub(super) headers: HeaderMap,
     pub(super) subprotocols: Vec<String>,
@@ -84,7 +85,7 @@ impl UpstreamRequest {
             Some(request) => Self::forwarding(request, listener, preserve_host)?,
             None => Self::default(),
         };
-        // The client alone, since whatever came before it in the list is its own claim.
+        // Send only the client's address, since any earlier entries in the header could be forged.
         let client = session.client.ip().to_string();
         forwarded.set("x-forwarded-for", &client);
         forwarded.set("x-real-ip", &client);
@@ -107,7 +108,7 @@ impl UpstreamRequest {
         let pairs = request.raw_query().split('&').filter(|pair| !pair.is_empty());
         let offered = upgrade::list(&all, header::SEC_WEBSOCKET_PROTOCOL);
         let is_trusted = |name: &str| {
-            // CGI and its heirs read an underscore as a hyphen.
+            // CGI, and frameworks modelled on it, read an underscore as a hyphen.
             !FORGEABLE.contains(&name)
                 && !name.contains('_')
                 && (request.is_from_trusted_proxy || !name.starts_with("x-forwarded-"))

@@ -32,7 +32,8 @@ const BAD_CLOSE: CloseFrame =
 
 pub struct WsLink {
     socket: WebSocketStream<Stream>,
-    /// tungstenite holds no whole message, so there is nothing to ask it until bytes arrive.
+    /// tungstenite has no complete message buffered, so it need not be polled until the socket is
+    /// readable.
     drained: bool,
     unflushed: bool,
     /// The rest of a message whose first fragment has been sent.
@@ -112,7 +113,8 @@ impl WsLink {
                 self.send_fragment(Data::Continue)?;
                 continue;
             }
-            // What tungstenite has can no longer be dropped, so it gets one write's worth.
+            // Data that tungstenite has buffered can no longer be dropped, so it gets one write's
+            // worth.
             let leave = queue.size().saturating_sub(KERNEL_BACKLOG);
             while queue.size() > leave
                 && self.unsent.is_empty()
@@ -207,7 +209,7 @@ impl Link for WsLink {
         reason: &Reason,
         relayed: Option<&CloseFrame>,
     ) -> Poll<()> {
-        // Errors say that the peer closed first or is gone, and then there is nobody to tell.
+        // Errors are ignored: they mean that the peer has closed first or is gone.
         if !self.close_sent {
             self.close_sent = true;
             let mut frame = close_frame(reason, relayed);
@@ -224,14 +226,14 @@ impl Link for WsLink {
 }
 
 fn message(packet: Packet) -> Message {
-    // A script may have replaced text with bytes that are not.
+    // A script may have replaced text with bytes that are not UTF-8.
     match packet.text.then(|| Utf8Bytes::try_from(packet.data.clone())) {
         Some(Ok(text)) => Message::Text(text),
         _ => Message::Binary(packet.data),
     }
 }
 
-/// What the session's other side said as it left, or else our own words for `reason`.
+/// The close frame that the session's other side sent, or else one for `reason`.
 pub(super) fn close_frame(reason: &Reason, relayed: Option<&CloseFrame>) -> CloseFrame {
     let ours = || CloseFrame { code: close_code(reason), reason: reason.label().into() };
     relayed.cloned().unwrap_or_else(ours)

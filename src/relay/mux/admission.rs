@@ -1,4 +1,4 @@
-//! Admits the sessions of one trunk, and judges the destinations of its sockets.
+//! Admits the sessions of one mux, and checks the destinations of its sockets.
 
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
@@ -30,19 +30,19 @@ pub struct MuxAdmission {
     outbox: Outbox,
     /// The `OFFER` frame, which only a client that has been admitted gets.
     offer: Cell<Option<Packet>>,
-    /// Sessions take turns with it, as the first to be admitted vouches for the rest.
+    /// Sessions lock this in turn, because the ticket of the first to be admitted covers the rest.
     state: Mutex<AdmissionState>,
     hello_ack: RefCell<Option<HelloAck>>,
 }
 
-/// A session with a single-use ticket waits to hear that the client has its `HELLO`.
+/// A session with a single-use ticket waits until the client has acknowledged `HELLO`.
 struct HelloAck {
     /// Made just before the frame is sent.
     ack: Option<AckWatch>,
     waiting: oneshot::Sender<bool>,
 }
 
-/// What tells a session from the connection's others when it is resumed.
+/// Distinguishes a session from the connection's others when it is resumed.
 pub struct ResumeName {
     pub name: Vec<u8>,
     /// The session of this name is on this very connection, so there is none to resume.
@@ -51,7 +51,7 @@ pub struct ResumeName {
 
 enum AdmissionState {
     Pending(PendingSlot),
-    /// It has had its `HELLO`, but no session has reached a server yet.
+    /// `HELLO` has been sent, but no session has reached a server yet.
     HelloSent,
     Admitted {
         claims: Option<Box<str>>,
@@ -79,7 +79,8 @@ impl MuxAdmission {
         })
     }
 
-    /// Takes what the client's `HELLO` said.
+    /// Stores the credentials from the client's `HELLO`, and the `OFFER` frame to send after
+    /// admission.
     pub fn set_hello(&self, resume: Credentials, offer: Option<Packet>) {
         self.client_info.borrow_mut().resume = resume;
         self.offer.set(offer);
@@ -114,7 +115,8 @@ impl MuxAdmission {
         matches!(self.route.get().plan.rules.upstream, Upstream::Path | Upstream::Prefix)
     }
 
-    /// Gives the branch a session, or ends it. There is no `which` if it cannot be resumed.
+    /// Starts a session on the channel, or closes it. `resume_name` is `None` if the session cannot
+    /// be resumed.
     pub async fn admit(
         self: Rc<Self>,
         mut channel: Channel,
@@ -130,7 +132,7 @@ impl MuxAdmission {
         }
     }
 
-    /// Has to be called before each sending of the outbox.
+    /// Call this before each attempt to send the outbox.
     pub fn poll_hello_ack(&self, cx: &mut Context, link: &mut dyn Link) {
         let mut slot = self.hello_ack.borrow_mut();
         let Some(HelloAck { ack, .. }) = &mut *slot else { return };
@@ -140,7 +142,7 @@ impl MuxAdmission {
         }
     }
 
-    /// Tells a session that waits for the receipt that none will come.
+    /// Fails the wait for the acknowledgement of `HELLO`, if there is one.
     pub fn close(&self) {
         self.hello_ack.take();
     }
@@ -156,7 +158,8 @@ impl MuxAdmission {
         let mut accepted = self.enter(&mut state, target_request, resume_name).await?;
         let has_ticket = accepted.has_single_use_ticket();
         let ack = (has_ticket && sends_hello).then(|| self.await_hello_ack());
-        // One that cannot reach its server gets its ticket back, and so vouches for nobody.
+        // A session that cannot reach its server gets its ticket back, so the others must wait for
+        // the result.
         let first = (!matches!(*state, AdmissionState::Admitted { .. })).then_some(state);
         accepted.connect(&mut None).await?;
         let has_hello = match ack {
@@ -171,14 +174,15 @@ impl MuxAdmission {
             let claims = match &accepted {
                 Accepted::New(session) => session.pipeline().info().claims.get().cloned(),
                 Accepted::Resumed(resume) => resume.session.claims.clone(),
-                Accepted::Mux(_) => unreachable!("a branch is no trunk"),
+                Accepted::Mux(_) => unreachable!("a channel cannot carry a mux"),
             };
             *state = AdmissionState::Admitted { claims };
         }
         Ok(accepted)
     }
 
-    /// False if the client leaves before it has the `HELLO` that has just been queued.
+    /// Resolves to false if the client leaves before it acknowledges the `HELLO` that has just been
+    /// queued.
     fn await_hello_ack(&self) -> impl Future<Output = bool> + use<> {
         let (waiting, arrived) = oneshot::channel();
         self.hello_ack.replace(Some(HelloAck { ack: None, waiting }));
@@ -274,7 +278,7 @@ impl MuxAdmission {
         self.route.get().plan.rules.limits.handshake
     }
 
-    /// Counts and logs it.
+    /// Counts and logs a refusal.
     pub fn refuse(&self, refusal: Refusal) -> Reason {
         let (route, listener) = (&self.route.get(), &self.listener);
         report_refusal(
@@ -284,7 +288,7 @@ impl MuxAdmission {
         )
     }
 
-    /// As the last reload has left it.
+    /// The route and listener, as of the latest reload.
     pub fn binding(&self) -> Result<(Rc<Route>, Listener), Reason> {
         self.route.get().latest(&self.listener)
     }

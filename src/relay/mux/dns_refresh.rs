@@ -8,7 +8,7 @@ use crate::model::Moment;
 use crate::relay::failover::{LONGEST_GAP, patience};
 use crate::transport::mux::ServerStatus;
 
-/// How often a socket that is sending asks what has become of its datagrams.
+/// How often a socket that is sending checks its server's status.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct DnsRefresh {
 }
 
 impl DnsRefresh {
-    /// To be called for each datagram that is sent.
+    /// Whether a check is due. Call it for each datagram that is sent.
     pub fn is_due(&mut self, now: Moment) -> bool {
         now - *self.checked_at.get_or_insert(now) >= INTERVAL && self.task.is_none()
     }

@@ -1,4 +1,4 @@
-//! Moves a trunk's frames between its connections and its sockets.
+//! Moves a mux's frames between its connections and its sockets.
 
 use std::mem::take;
 use std::rc::Rc;
@@ -13,17 +13,19 @@ use crate::relay::driver::SAMPLE_INTERVAL;
 use crate::transport::mux::{ChannelEnd, MuxFrame, Outbox};
 use crate::transport::{Arrival, Link, LinkError, ReadStatus};
 
-/// While so much waits for the client, it is not read: each of its frames may call for an answer.
+/// The client is not read while this many bytes wait to be sent to it, since each of its frames may
+/// cause a reply.
 const MAX_BACKLOG: usize = 256 << 10;
 
-/// Every move to the path is work for each session, and may start a new flow in its capture.
+/// Limits switches to the path. Each one is work for every session, and may start a new flow in its
+/// capture.
 const SELECT_RATE: Rate = Rate::new(1.0, 8.0);
 
-/// The trunk's own connection.
+/// The main connection of a mux.
 pub struct MuxConnection {
     pub link: Box<dyn Link + Send>,
     batch: Vec<Arrival>,
-    /// What the link said after the batch, if that has been received but not yet read.
+    /// The link's status after `batch`, if the batch has been received but not yet handled.
     unread: Option<Result<ReadStatus, LinkError>>,
 }
 
@@ -33,7 +35,7 @@ pub struct Forwarder {
     path: Option<Box<DatagramPath>>,
     /// Whether the client wants its datagrams on the path.
     is_path_wanted: bool,
-    /// Follows that as soon as `selects` allows.
+    /// Follows `is_path_wanted` as soon as `selects` allows.
     is_path_selected: bool,
     selects: Bucket,
     sockets: MuxSockets,
@@ -42,16 +44,16 @@ pub struct Forwarder {
     sample_at: Moment,
 }
 
-/// Why a trunk ends.
+/// Why a mux ends.
 pub enum MuxEnd {
-    /// The client has said so.
+    /// The client closed the connection, or sent `BYE`.
     Left,
     Broken,
     Refused(Reason),
 }
 
 impl MuxEnd {
-    /// What the client is told, if it can still hear.
+    /// The reason to send to the client, unless the connection is broken.
     pub fn reason(&self) -> Option<Reason> {
         match self {
             Self::Left => Some(Reason::ClientClosed),
@@ -66,7 +68,7 @@ impl MuxConnection {
         Self { link, batch: Vec::new(), unread: None }
     }
 
-    /// What came with it stays for the forwarder.
+    /// Reads the first frame. The rest of its batch is kept for the forwarder.
     pub fn poll_first_frame(&mut self, cx: &mut Context) -> Poll<Result<MuxFrame, MuxEnd>> {
         let status = self.link.receive(cx, &mut self.batch);
         while !self.batch.is_empty() {
@@ -136,7 +138,7 @@ impl Forwarder {
         self.admission.poll_hello_ack(cx, &mut *self.connection.link);
         let path = self.path.as_mut().map(|path| &mut *path.link as &mut dyn Link);
         match self.outbox.poll_send(cx, &mut *self.connection.link, path) {
-            // A link that cannot send says so on the next read too, after any last word.
+            // The next read reports the error too, after any frames that are still unread.
             Poll::Ready(Err(_)) if held_back => return Err(MuxEnd::Broken),
             Poll::Ready(Err(_)) => cx.waker().wake_by_ref(),
             _ if held_back && self.outbox.size() < MAX_BACKLOG => cx.waker().wake_by_ref(),
@@ -145,7 +147,7 @@ impl Forwarder {
         Ok(())
     }
 
-    /// Tells the sessions and the path, and gives back the trunk's own link.
+    /// Ends the channels and the path, and returns the main connection's link.
     pub fn end(mut self, ending: ChannelEnd, reason: Reason) -> Box<dyn Link + Send> {
         self.sockets.end(ending);
         self.outbox.leave_path();
@@ -177,7 +179,7 @@ impl Forwarder {
         handle_status(status, cx)
     }
 
-    /// Whatever goes wrong on the path costs only the path.
+    /// An error on the path closes only the path.
     fn read_path(&mut self, cx: &mut Context) {
         let Some(path) = &mut self.path else { return };
         let status = path.link.receive(cx, &mut path.batch);
@@ -234,13 +236,13 @@ fn read(arrival: Arrival) -> Result<Option<MuxFrame>, MuxEnd> {
         Arrival::Packet(packet) => {
             MuxFrame::parse(packet.data).map(Some).ok_or(MuxEnd::Refused(Reason::ProtocolError))
         }
-        // It may have been part of a stream.
+        // The skipped frame may have been part of a stream, which cannot continue without it.
         Arrival::Skipped(Reason::Oversized) => Err(MuxEnd::Refused(Reason::Oversized)),
         Arrival::Skipped(_) | Arrival::SignOfLife => Ok(None),
     }
 }
 
-/// Acts on what a link said after its batch.
+/// Handles the status that a link returned with its batch.
 fn handle_status(status: Result<ReadStatus, LinkError>, cx: &Context) -> Result<(), MuxEnd> {
     match status {
         Ok(ReadStatus::Waiting) => {}

@@ -1,5 +1,5 @@
-//! A connection from `tollbridge.js`, from its first frame to its last. `sockets` sorts what comes
-//! to the sessions, `entrance` has those admitted, and `forward` moves the frames.
+//! Serves a multiplexed connection from `tollbridge.js`. `sockets` maps the page's sockets to
+//! sessions, `admission` admits those sessions, and `forward` moves the frames.
 
 mod admission;
 mod dns_refresh;
@@ -31,12 +31,12 @@ pub struct Mux {
     version: MuxVersion,
     admission: Rc<MuxAdmission>,
     outbox: Outbox,
-    /// Ends if no session is admitted in time.
+    /// Completes if no session is admitted in time.
     expired: LocalBoxFuture<'static, ()>,
     largest_frame: usize,
 }
 
-/// What a connection turns out to be.
+/// What a connection is for, according to its first frame.
 enum Role {
     Mux(Option<PathOffer>),
     Path(Credentials),
@@ -75,7 +75,7 @@ impl Mux {
             Ok(Role::Mux(offer)) => self.forward(connection, offer).await,
             Ok(Role::Path(credentials)) => match self.attach(connection.link, credentials) {
                 Ok(()) => return,
-                // A path has no stream for a `BYE` to take, and hears the reason as it is closed.
+                // A path has no stream to carry a `BYE`, so the reason goes in its close frame.
                 Err((link, reason)) => return Box::pin(self.close(link, reason)).await,
             },
             Err(end) => (connection.link, end),
@@ -127,7 +127,8 @@ impl Mux {
         mut connection: MuxConnection,
         offer: Option<PathOffer>,
     ) -> (Box<dyn Link + Send>, MuxEnd) {
-        // The first session may wait until the client has its `HELLO`. A fault shows in the receipt.
+        // The first session may wait for the client to acknowledge `HELLO`. A send error fails that
+        // wait.
         let send_hello = poll_fn(|cx| {
             self.admission.poll_hello_ack(cx, &mut *connection.link);
             let _ = self.outbox.poll_send(cx, &mut *connection.link, None);
@@ -161,7 +162,7 @@ impl Mux {
         }
     }
 
-    /// Sends what is left in the outbox first.
+    /// Sends what is left in the outbox, and closes the connection.
     async fn close(self: Box<Self>, mut link: Box<dyn Link + Send>, reason: Reason) {
         let closing = async {
             let _ = poll_fn(|cx| self.outbox.poll_send(cx, &mut *link, None)).await;
@@ -169,7 +170,7 @@ impl Mux {
         };
         tokio::select! {
             _ = clock::within(Some(CLOSE_TIMEOUT), closing) => {}
-            // One that was never admitted holds no more than its place in the lobby.
+            // A connection that was never admitted may stay only while it has its pending slot.
             () = self.expired, if reason != Reason::HandshakeTimeout => {}
         }
     }

@@ -1,7 +1,7 @@
-//! A trunk's datagram path: a second connection, which carries only the frames that may be lost.
+//! A mux's datagram path: a second connection, which carries only the frames that may be lost.
 //!
-//! The sessions stay on the trunk whichever connection their datagrams take. So a move loses
-//! nothing, streams never notice it, and a path that the client does not select takes nothing.
+//! Sessions stay on the mux whichever connection carries their datagrams. So switching loses
+//! nothing and does not affect streams, and a path carries no data until the client selects it.
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
@@ -25,7 +25,7 @@ use crate::transport::{Arrival, Link, wt};
 /// How many paths can wait for one connection. More would only displace one another.
 const MOST_WAITING: usize = 4;
 
-/// One entry for each trunk that has made an offer.
+/// One entry for each mux that has made an offer.
 static OFFERS: Directory<mpsc::Sender<Box<DatagramPath>>> = Directory::new();
 
 pub struct DatagramPath {
@@ -37,7 +37,7 @@ pub struct DatagramPath {
     pub reassembly: FrameReassembly,
 }
 
-/// A trunk's invitation to attach a path, which stands until it is dropped.
+/// A mux's offer to attach a path, which is valid until it is dropped.
 pub struct PathOffer {
     paths: mpsc::Receiver<Box<DatagramPath>>,
     _entry: DirectoryEntry<mpsc::Sender<Box<DatagramPath>>>,
@@ -45,7 +45,8 @@ pub struct PathOffer {
 }
 
 impl PathOffer {
-    /// Gives the `OFFER` frame too. Nothing if the route has no listener for a path.
+    /// Returns the offer and its `OFFER` frame, or `None` if the route has no WebTransport
+    /// listener.
     pub fn new(route: &Route) -> Option<(Self, Packet)> {
         let (port, listener) = route.servers.first_on(Transport::Wt)?;
         let token = HEXLOWER.encode(&generate::<[u8; 16]>(&SystemRandom::new()).ok()?.expose());
@@ -57,7 +58,7 @@ impl PathOffer {
         Some((Self { paths, _entry, latest_serial: 0 }, frame))
     }
 
-    /// The next path that has come, if it is later than all before it.
+    /// Returns the next path that has attached, if its serial number is the highest so far.
     pub fn poll_path(&mut self, cx: &mut Context) -> Option<Box<DatagramPath>> {
         loop {
             let Poll::Ready(Some(mut path)) = self.paths.poll_recv(cx) else { return None };
@@ -72,7 +73,7 @@ impl PathOffer {
 }
 
 impl DatagramPath {
-    /// Hands the link to the trunk whose offer had this token, or gives it back if there is none.
+    /// Hands the link to the mux whose offer had this token, or gives it back if there is none.
     pub fn attach(
         link: Box<dyn Link + Send>,
         (route, listener): (&Route, Listener),

@@ -23,23 +23,23 @@ const MAX_SOCKETS: usize = 4096;
 const MAX_SESSIONS: usize = 32;
 const MAX_LANES: u8 = 8;
 const MAX_HOST: usize = 255;
-/// Looking a name up again counts as an open.
+/// Limits `OPEN` frames. Looking a name up again counts as one too.
 const OPEN_RATE: Rate = Rate::new(500.0, MAX_SOCKETS as f64);
-/// How much may wait for names to be looked up, counting each packet's overhead.
+/// How many bytes may wait for DNS look-ups, counting each packet's overhead.
 const MAX_EARLY_BYTES: usize = 256 << 10;
 
 pub struct MuxSockets {
     admission: Rc<MuxAdmission>,
     outbox: Outbox,
     sockets: HashMap<SocketId, Socket>,
-    /// Each with its name, if it can be resumed.
+    /// The sessions, each with its resume name if it can be resumed.
     sessions: Vec<(Rc<ChannelSender>, Option<Vec<u8>>)>,
     look_ups: JoinSet<(SocketId, Result<SocketAddr, Reason>)>,
     /// Look-ups for open sockets whose server has stopped answering.
     refreshes: JoinSet<(SocketId, Option<SocketAddr>)>,
     early_size: usize,
     opens: Bucket,
-    /// What carries the datagrams.
+    /// The transport that carries the datagrams.
     transport: Transport,
 }
 
@@ -50,7 +50,7 @@ struct Socket {
 }
 
 enum Server {
-    /// The session is this socket's alone, and knows.
+    /// The socket has a session of its own, which knows the server.
     OfSession,
     At(SocketAddr),
     LookingUp {
@@ -60,8 +60,8 @@ enum Server {
 }
 
 impl MuxSockets {
-    /// Where there are lanes, the first is admitted or refused before the client is heard. It keeps
-    /// the connection, and its ticket, good between one socket and the next.
+    /// On a route with lanes, the first lane is admitted or refused before any frame is read. Its
+    /// session keeps the connection and its ticket valid while no socket is open.
     pub async fn new(admission: &Rc<MuxAdmission>, outbox: &Outbox) -> Self {
         let (admission, outbox, mut sessions) = (admission.clone(), outbox.clone(), Vec::new());
         if admission.has_lanes() {
@@ -170,7 +170,7 @@ impl MuxSockets {
         }
     }
 
-    /// Closes the sockets of sessions that have ended. An error is why the trunk has to end too.
+    /// Closes the sockets of sessions that have ended. An error is why the mux has to end too.
     pub fn reap(&mut self) -> Result<(), Reason> {
         let first_ended = |sessions: &[(Rc<ChannelSender>, _)]| {
             sessions.iter().enumerate().find_map(|(at, (it, _))| Some((at, it.ended()?)))
@@ -267,7 +267,7 @@ impl MuxSockets {
         }
     }
 
-    /// What comes for the session waits in its inlet until it has been admitted.
+    /// Starts a session. Its packets wait in the channel until it has been admitted.
     fn add_session(
         &mut self,
         socket: Option<SocketId>,
@@ -286,7 +286,7 @@ impl MuxSockets {
     }
 }
 
-/// For [`ResumeName`]. No path starts so.
+/// Builds a [`ResumeName`]. It starts with a zero byte, so it cannot collide with a URL path.
 fn name_of(lane: u8, destination: &[u8]) -> Vec<u8> {
     [&[0, lane], destination].concat()
 }

@@ -25,14 +25,15 @@ const CHUNK: usize = 64 << 10;
 const STEP: usize = 16 << 10;
 /// Every download is compressed anew, and higher levels cost much more time than they save bytes.
 const GZIP_LEVEL: u32 = 2;
-/// A smaller file goes in one packet as it is.
+/// A smaller file fits in one packet, and is not compressed.
 const SMALLEST: u64 = 1 << 10;
 const SAMPLES: u64 = 8;
 const SAMPLE_SIZE: u64 = 4 << 10;
 
-/// Each holds a few hundred KiB of tables and buffers.
+/// Limits concurrent encoders. Each holds a few hundred KiB of tables and buffers.
 static ENCODERS: Semaphore = Semaphore::const_new(64);
-/// Each takes the window that its file was made with, which in Brotli can be 16 MiB.
+/// Limits concurrent decoders. Each needs the window that its file was made with, up to 16 MiB in
+/// Brotli.
 static DECODERS: Semaphore = Semaphore::const_new(16);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +43,7 @@ pub enum ContentCoding {
 }
 
 impl ContentCoding {
-    /// The best first.
+    /// All codings, in order of preference.
     pub const ALL: [Self; 2] = [Self::Brotli, Self::Gzip];
 
     pub fn name(self) -> &'static str {
@@ -59,7 +60,7 @@ impl ContentCoding {
         }
     }
 
-    /// Any weight above zero will do.
+    /// Whether `Accept-Encoding` gives this coding a weight above zero.
     pub fn is_accepted(self, headers: &HeaderMap) -> bool {
         let weight_of = |wanted: &str| {
             upgrade::list(headers, header::ACCEPT_ENCODING).find_map(|item| {
@@ -102,7 +103,7 @@ impl Conversion {
         Self { decoder: None, encoder: is_wanted.then(|| ENCODERS.try_acquire().ok()).flatten() }
     }
 
-    /// For a client that does not accept what is `stored`. It has to wait for a free decoder.
+    /// Decodes for a client that does not accept the `stored` coding. Waits for a free decoder.
     pub async fn decoding(stored: ContentCoding, then_encode: bool) -> Self {
         let permit = DECODERS.acquire().await.expect("the semaphore is never closed");
         Self { decoder: Some((stored, permit)), ..Self::encoding_if(then_encode) }

@@ -28,9 +28,10 @@ use crate::relay::http1::{self, Connection};
 use crate::relay::{PendingConnections, clock};
 use crate::transport::Stream;
 
-/// How many requests wait for the thread. Further ones wait in their worker's lobby.
+/// How many requests may be queued for the thread. Further ones stay pending on their worker.
 const QUEUE: usize = 16;
-/// One address gets this part of the capacity, and at least as many as a browser asks for at once.
+/// One address gets at most `1 / SHARES` of the capacity, but at least as many downloads as a
+/// browser starts at once.
 const SHARES: usize = 16;
 const SMALLEST_SHARE: usize = 6;
 /// The threads that open and read files, which inherit the low priority.
@@ -54,7 +55,7 @@ pub struct Downloads {
 pub struct Download {
     pub head: Bytes,
     pub resource: Resource,
-    /// Unset if it is in `clients.shared`, and so is held to no share.
+    /// The client's address, or `None` if it is in `clients.shared` and so has no limit of its own.
     pub client: Option<IpAddr>,
     /// How long the client may go without reading.
     pub timeout: Option<Duration>,
@@ -129,7 +130,7 @@ async fn serve(mut queue: mpsc::Receiver<Job>, capacity: usize) {
                 .clone()
         });
         spawn_local(job.run(own.into_iter().chain([all.clone()]).collect()));
-        // Lets a download that has lost its place in its share give up its other place too.
+        // Lets a download that was evicted from its address's limit release its overall slot too.
         tokio::task::yield_now().await;
     }
 }
@@ -185,7 +186,7 @@ fn report_eviction() {
     }
 }
 
-/// Makes a stream the calling thread's own.
+/// Moves a stream to the calling thread's runtime, and sets its priority.
 fn adopt(stream: &mut Stream, priority: u32) -> io::Result<()> {
     // Some sandboxes lack the option, and the stream works without it.
     let _ = stream.set_priority(priority);

@@ -1,4 +1,4 @@
-//! Finds what a path names in a `web` folder, and says so in the log if that cannot be served.
+//! Serves a path from a `web` folder, and logs a file that exists but cannot be served.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -42,15 +42,15 @@ pub async fn serve(folder: PathBuf, path: &str, request: &Request<()>) -> hyper:
     }
 }
 
-/// Nothing for a path that climbs, or that names a hidden file such as `.git` or `.env`.
+/// Returns `None` for a path with `..`, or one that names a hidden file such as `.git` or `.env`.
 pub fn name_in_folder(path: &str) -> Option<PathBuf> {
     let path = percent_decode_str(path).decode_utf8().ok()?;
     let parts = path.split('/').filter(|part| !part.is_empty());
     parts.map(|part| (!part.starts_with('.') || part == ".well-known").then_some(part)).collect()
 }
 
-/// Symbolic links are followed wherever they lead, since only the operator can make one. An error
-/// is the operator's to mend, while a name that leads to nothing is none. This blocks.
+/// Symbolic links are followed wherever they lead, since only the operator can make one. A missing
+/// file is not an error: errors are what the operator has to fix. This blocks.
 fn find(file: &Path, headers: &HeaderMap) -> io::Result<Found> {
     use ErrorKind::*;
     let is_dangling = |path: &Path| path.is_symlink() && !path.exists();
@@ -75,8 +75,8 @@ fn find(file: &Path, headers: &HeaderMap) -> io::Result<Found> {
     }
 }
 
-/// A page's own links need the final slash. The address is relative, so it holds behind any front
-/// end, and can lead to no other site.
+/// Redirects to the path with a final slash, which a page's relative links need. The location is
+/// relative, so it works behind any front end and cannot lead to another site.
 fn into_folder(request: &Request<()>) -> Response {
     let last = request.uri().path().rsplit('/').next().unwrap_or_default();
     let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();

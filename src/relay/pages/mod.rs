@@ -46,7 +46,7 @@ pub enum Resource {
 }
 
 impl Resource {
-    /// `path` is what follows the listener's. Nothing if the route has no pages to speak of.
+    /// `path` is what follows the listener's path. Returns `None` if the route serves no pages.
     pub fn find(route: &Route, method: &Method, path: &str) -> Option<Self> {
         if !matches!(*method, Method::GET | Method::HEAD) {
             return None;
@@ -121,7 +121,7 @@ fn set<B>(response: &mut hyper::Response<B>, name: &'static str, value: &str) {
     }
 }
 
-/// Names a file that is there, but cannot be served.
+/// Logs a file that exists but cannot be served.
 fn report(file: &Path, error: &io::Error) {
     static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
     if let Some(suppressed) = LINES.admit(clock::now()) {

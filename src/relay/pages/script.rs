@@ -8,7 +8,7 @@ use hyper::StatusCode;
 use super::{Response, set, whole};
 
 pub const PATH: &str = "/tollbridge.js";
-/// Each comes after those that it imports.
+/// Each module comes after those that it imports.
 const MODULES: [&str; 13] = [
     include_str!("../../../web/script/common.js"),
     include_str!("../../../web/script/fragments.js"),

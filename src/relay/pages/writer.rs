@@ -13,7 +13,8 @@ use crate::transport::Stream;
 
 pub struct TimeoutWriter<'a> {
     stream: &'a mut Stream,
-    /// Renewed by every write.
+    /// The download's slots. Every write renews them, so the download that has stalled longest is
+    /// evicted first.
     slots: &'a [PendingSlot],
     timeout: Duration,
     /// Runs only while the socket is full, so that a slow disk is not held against the client.

@@ -25,7 +25,7 @@ use crate::rendezvous::virtual_socket;
 use crate::transport::bind::{self, Stack, unmapped};
 use crate::transport::udp::{Datagram, Datagrams};
 
-/// How many players and introductions the rendezvous may have under way at a host.
+/// How many streams, for players and introductions, the rendezvous may have open to a host.
 const STREAMS: u32 = 2048;
 /// How many of the addresses of the rendezvous are tried.
 const ADDRESSES: usize = 4;
@@ -38,7 +38,7 @@ pub struct PeerEndpoint {
     pub(super) tunnels: RefCell<HashMap<Circuit, Weak<Tunnel>>>,
     port: u16,
     via: (Host, u16),
-    /// The rendezvous is known by its fingerprint.
+    /// Whether the rendezvous is verified by its fingerprint.
     is_pinned: bool,
     client: ClientConfig,
     quic: Endpoint,
@@ -76,7 +76,7 @@ impl PeerEndpoint {
         Ok(endpoint)
     }
 
-    /// The peers are told first, since that may take the rendezvous.
+    /// Closes the tunnels first, since their close packets may need the relay.
     pub async fn close(&self) {
         self.all_tunnels().iter().for_each(|tunnel| tunnel.close());
         sleep(CLOSE_TIMEOUT).await;
@@ -84,7 +84,7 @@ impl PeerEndpoint {
         sleep(CLOSE_TIMEOUT).await;
     }
 
-    /// Gives the first reply, unless that is a refusal.
+    /// Connects and sends a request. Returns the first reply, or an error if that is a refusal.
     pub(super) async fn send_request(
         &self,
         request: &Request,
@@ -110,7 +110,7 @@ impl PeerEndpoint {
         }
     }
 
-    /// Why a meeting cannot go on.
+    /// Explains why a control connection has failed.
     pub(super) fn connection_error(&self, connection: &ControlConnection) -> PeerError {
         let unreadable = || PeerError::Lost(self.to_string(), "its answer cannot be read".into());
         connection.quic.close_reason().map_or_else(unreadable, |error| self.describe_error(error))
@@ -170,14 +170,15 @@ impl ControlConnection {
     }
 }
 
-/// Its rendezvous.
+/// Shows the address of the rendezvous.
 impl fmt::Display for PeerEndpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.via.0, self.via.1)
     }
 }
 
-/// IPv4 first: peers can punch only within one family, and that is the one they all have.
+/// Resolves a host, IPv4 first. Peers can punch only within one IP family, and all of them have
+/// IPv4.
 pub async fn resolve(host: &Host, port: u16) -> Vec<SocketAddr> {
     let mut found: Vec<_> = match host {
         Host::Address(ip) => vec![(*ip, port).into()],

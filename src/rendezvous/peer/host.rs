@@ -1,4 +1,5 @@
-//! Keeps a game registered, and connects each player to it from a socket of their own.
+//! `tollbridge host`: keeps a game registered, and connects each player to it from a separate
+//! socket.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -27,37 +28,38 @@ use crate::transport::udp::UdpLink;
 use crate::transport::{Link, Stream};
 
 const MAX_PLAYERS: usize = 1024;
-/// Anyone may join a public game, so joins leave room for the routes, and for each other.
+/// Anyone may join a public game, so these limits keep room for routes and for other joins.
 const MAX_JOINED_PLAYERS: usize = 768;
 const MAX_PLAYERS_PER_IP: usize = 128;
-/// A join that has gone direct can leave the rendezvous, and with it the limits there.
+/// A join with a direct route can disconnect from the rendezvous and escape its limits, so the host
+/// has its own.
 const MAX_JOINS: usize = 256;
 const MAX_JOINS_PER_IP: usize = 32;
 
 pub struct HostedGame {
     pub game: Game,
-    /// The only one that players' packets are sent to.
+    /// The game's address. Players' packets are sent nowhere else.
     pub address: SocketAddr,
     pub token: Secret,
-    /// With none, the game is public.
+    /// The game is public if this is `None`.
     pub invite: Option<Invite>,
 }
 
 struct Host {
     offer: HostedGame,
     endpoint: Rc<PeerEndpoint>,
-    /// Who has brought each.
+    /// The source of each connected player.
     players: watch::Sender<Vec<PlayerSource>>,
 }
 
 /// Counts as a player until it is dropped.
 struct PlayerPermit<'a>(&'a watch::Sender<Vec<PlayerSource>>, PlayerSource);
 
-/// Who is at the other end of a line.
+/// Who is at the other end of a reverse tunnel.
 #[derive(Clone, Copy, PartialEq)]
 enum PlayerSource {
     Rendezvous,
-    /// From this address, or IPv6 /64.
+    /// A join from this IPv4 address or IPv6 /64.
     Join(IpAddr),
 }
 
@@ -121,7 +123,7 @@ impl Host {
         self.endpoint.connection_error(&connection)
     }
 
-    /// Answers a line's calls for as long as it lasts.
+    /// Serves the streams of a reverse tunnel until it closes.
     async fn serve(self: &Rc<Self>, reverse: Arc<ReverseTunnel>, source: PlayerSource) {
         let answer = async {
             while let Ok(streams) = reverse.quic.accept_bi().await {
@@ -243,7 +245,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn joins_cannot_take_every_seat() {
+    fn joins_cannot_take_every_permit() {
         let (players, mut permits) = (watch::Sender::default(), Vec::new());
         let joins = (0..7).map(|n| PlayerSource::Join([192, 0, 2, n].into()));
         let fill = |source| {

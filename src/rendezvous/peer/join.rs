@@ -1,4 +1,5 @@
-//! Brings a local port's players to a host, by the best route that there is.
+//! `tollbridge join`: connects the players on a local port to a host, directly or through the
+//! relay.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -22,9 +23,9 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_GAMES: usize = 65_536;
 
 pub enum JoinEvent {
-    /// The game can connect.
+    /// The host has been reached, so players can connect.
     Joined,
-    /// `loss` is from 0 to 1, of what was sent since the last news.
+    /// `loss` is the fraction of packets lost since the last event, from 0 to 1.
     Path { route: PeerRoute, ping: Duration, loss: f64 },
 }
 
@@ -34,7 +35,7 @@ struct Join<'a, F> {
     invite: Option<Invite>,
     port: &'a LocalPort,
     on_event: F,
-    /// It has had a connection to the host since this was last cleared.
+    /// Whether the host has been reached since this was last cleared.
     has_connected: Cell<bool>,
 }
 
@@ -53,7 +54,7 @@ pub async fn games(endpoint: &PeerEndpoint) -> Result<Vec<Game>, PeerError> {
     }
 }
 
-/// It ends only if it fails before it has first reached the host.
+/// Runs the join. It returns only if the first attempt to reach the host fails.
 pub async fn join(
     endpoint: &Rc<PeerEndpoint>,
     name: &GameName,
@@ -76,7 +77,7 @@ pub async fn join(
 }
 
 impl<F: Fn(JoinEvent)> Join<'_, F> {
-    /// One connection to the host, which may outlast many to the rendezvous.
+    /// Runs one connection to the host, which may outlast many connections to the rendezvous.
     async fn connect_once(&self) -> PeerError {
         let (connection, host) = match self.send_request(random()).await {
             Ok(answer) => answer,
@@ -105,8 +106,8 @@ impl<F: Fn(JoinEvent)> Join<'_, F> {
         }
     }
 
-    /// Stays at the rendezvous, and returns there after any break. Ends if the name then belongs
-    /// to another key, and ours cannot be reached directly.
+    /// Stays connected to the rendezvous, and reconnects after any break. Returns if the name then
+    /// belongs to another key and the original host cannot be reached directly.
     async fn keep_relay(&self, mut connection: ControlConnection, tunnel: &Tunnel) {
         loop {
             let report_punch = async {
@@ -157,7 +158,7 @@ impl<F: Fn(JoinEvent)> Join<'_, F> {
         })
     }
 
-    /// Never ends.
+    /// Reports the route, ping and loss periodically, and when the route changes. Never returns.
     async fn report(&self, tunnel: &Tunnel, quic: &Connection) {
         let (mut told, mut due, mut before) = (None, Moment::START, quic.stats().path);
         loop {

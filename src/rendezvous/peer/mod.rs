@@ -1,4 +1,4 @@
-//! `host` and `join`: the two that sit behind NAT.
+//! The peers behind NAT: `tollbridge host` and `tollbridge join`.
 
 mod endpoint;
 mod host;
@@ -52,14 +52,14 @@ pub enum PeerError {
     HostLost(String),
 }
 
-/// Paces the attempts of a peer that has worked before, and so does not give up.
+/// Paces the reconnection attempts of a peer. Once it has connected, a peer never gives up.
 #[derive(Default)]
 struct Retries {
     last: Option<PeerError>,
 }
 
 impl Retries {
-    /// The pause is uneven, or all peers of a rendezvous that restarts would return in step.
+    /// The pause is random, so that the peers of a restarted rendezvous do not all return at once.
     async fn pause(&mut self, error: PeerError) {
         if self.last.as_ref() != Some(&error) {
             warn!("{error}; trying again");
@@ -73,7 +73,7 @@ impl Retries {
     }
 }
 
-/// For trouble that every player may run into, so it is logged at a bounded rate.
+/// Logs an error that every player may hit, at a bounded rate.
 fn warn_throttled(what: fmt::Arguments) {
     static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
     if let Some(suppressed) = LINES.admit(clock::now()) {

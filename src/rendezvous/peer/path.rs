@@ -1,7 +1,9 @@
-//! Which way frames take to a peer, and the probes that find out. No sockets and no clock.
+//! Chooses between the direct route to a peer and the relay, and schedules the probes. It has no
+//! sockets and no clock.
 //!
 //! Both peers probe the other's candidates at once, so each NAT sees a packet leave before the
-//! other's comes in. The first candidate to echo is the direct route, for as long as it keeps that up.
+//! other's comes in. The first candidate to echo becomes the direct route, for as long as it keeps
+//! echoing.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -11,7 +13,7 @@ use crate::model::Moment;
 /// How often [`PathState::tick`] is to be called.
 pub const TICK: Duration = Duration::from_millis(250);
 const PUNCH_ROUNDS: u32 = 8;
-/// The ticks that the last punch is given to come back.
+/// How many ticks to wait for an echo of the last punch.
 const LAST_ECHO: u32 = 4;
 /// A route in use is probed at every other tick, so this takes six losses in a row.
 const DIRECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -24,8 +26,8 @@ pub enum PeerRoute {
 
 #[derive(Debug, PartialEq)]
 pub enum Probe {
-    /// To cross our own NAT, and expire before the peer's. A Linux router that hears from us
-    /// before its own side has sent would move that side to another port.
+    /// A probe with a low TTL, which crosses our NAT and expires before the peer's. A Linux router
+    /// that hears from us before its own side has sent would move that side to another port.
     Opening(SocketAddr),
     Full(SocketAddr),
 }
@@ -33,7 +35,7 @@ pub enum Probe {
 pub struct PathState {
     relay: SocketAddr,
     candidates: Vec<SocketAddr>,
-    /// Since the peers were last introduced.
+    /// The ticks since the peers were last introduced.
     ticks: u32,
     /// The candidate that was chosen, and when it last echoed.
     direct: Option<(SocketAddr, Moment)>,
@@ -49,7 +51,7 @@ impl PathState {
     /// The peers have met again at the rendezvous, and either may have moved.
     pub fn reintroduce(&mut self, relay: SocketAddr, candidates: Vec<SocketAddr>) {
         (self.relay, self.candidates) = (relay, candidates);
-        // Asking again and again buys no more punches.
+        // Repeated introductions do not restart a punch that is in progress.
         if self.has_punched() {
             self.ticks = 0;
         }
@@ -60,12 +62,12 @@ impl PathState {
         live.map_or(PeerRoute::Relayed(self.relay), |(peer, _)| PeerRoute::Direct(peer))
     }
 
-    /// Nothing until the route in use has been measured.
+    /// The round-trip time, or `None` until the route in use has been measured.
     pub fn ping(&self, now: Moment) -> Option<Duration> {
         self.ping.filter(|&(route, _)| route == self.route(now)).map(|(_, ping)| ping)
     }
 
-    /// Whether the punch has made it direct, or nothing while it still may.
+    /// Whether hole punching found a direct route, or `None` while it is in progress.
     pub fn outcome(&self, now: Moment) -> Option<bool> {
         let is_direct = matches!(self.route(now), PeerRoute::Direct(_));
         (is_direct || self.has_punched()).then_some(is_direct)
@@ -83,7 +85,7 @@ impl PathState {
             probes.extend(self.candidates.iter().copied().map(probe));
         }
         if round % 2 == 0 {
-            // A peer that has once echoed is no stranger, so it is asked until it does again.
+            // An address that has echoed before is verified, so it is probed until it echoes again.
             let known = self.direct.map(|(peer, _)| peer).filter(|_| probes.is_empty());
             probes
                 .extend(known.into_iter().chain(is_relayed.then_some(self.relay)).map(Probe::Full));

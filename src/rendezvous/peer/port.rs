@@ -1,4 +1,4 @@
-//! The port on which a join stands in for the game server.
+//! The local port on which `join` accepts players in place of the game server.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -56,7 +56,7 @@ impl LocalPort {
         }
     }
 
-    /// Brings each player to the host. Never ends.
+    /// Connects each player to the host. Never returns.
     pub(super) async fn serve(&self, tunnel: &Arc<ReverseTunnel>) {
         match &self.socket {
             Socket::Udp(listener) => {
@@ -86,7 +86,7 @@ impl LocalPort {
             return reject(format_args!("a join takes {PLAYERS_PER_JOIN} players"));
         };
         let (tunnel, transport) = (tunnel.clone(), self.transport());
-        // Nothing else tells that a UDP player has left.
+        // Only silence shows that a UDP player has left.
         let idle_policy =
             if transport == Transport::Udp { IdlePolicy::Close } else { IdlePolicy::Keep };
         tokio::task::spawn_local(async move {

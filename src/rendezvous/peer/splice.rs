@@ -1,4 +1,4 @@
-//! Joins a player's link to a game's. Nothing is judged here: that is what routes are for.
+//! Forwards between a player's link and a game's, with no filtering. Only routes filter.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -11,12 +11,13 @@ use super::warn_throttled;
 use crate::model::{Reason, Transport};
 use crate::transport::{Arrival, Link, LinkError, Queue, ReadStatus};
 
-/// In each direction. Beyond it a stream is not read, and the oldest datagrams are dropped.
+/// The queue limit for each direction. Beyond it a stream is not read, and the oldest datagrams are
+/// dropped.
 const QUEUE: usize = 256 << 10;
 const IDLE: Duration = Duration::from_secs(120);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What comes of a player who sends nothing for [`IDLE`].
+/// What happens to a player who sends nothing for [`IDLE`].
 #[derive(Clone, Copy, PartialEq)]
 pub enum IdlePolicy {
     Keep,
@@ -34,16 +35,16 @@ struct Side {
 enum Input {
     Open,
     Ended,
-    /// What came may not be all that was sent.
+    /// The link failed, so the received data may be incomplete.
     Broken,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Output {
     Open,
-    /// It has been sent all that there is.
+    /// All data has been sent to it.
     Complete,
-    /// It takes no more.
+    /// It accepts no more data.
     WriteClosed,
 }
 
@@ -64,7 +65,7 @@ pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, idle_policy
         if moved_up || (moved_down && !lossy) || !can_idle {
             active = Instant::now();
         }
-        // With one end gone, the other cannot keep its place for ever by not reading.
+        // Once one side is gone, the other must not hold its permit for ever by not reading.
         can_idle = idle_policy == IdlePolicy::Close || outputs.contains(&Output::WriteClosed);
         while can_idle && idle.as_mut().poll(cx).is_ready() {
             if active.elapsed() >= IDLE {
@@ -95,7 +96,8 @@ fn forward(
     let held_back = is_backed_up(to);
     if from.input == Input::Open && !held_back {
         from.receive(cx, batch);
-        // It is read even for nobody: one that is stuck writing would not read what it is owed.
+        // Read even if the data is discarded: a peer that is blocked on writing would not read what
+        // is sent to it.
         for arrival in batch.drain(..).filter(|_| to.output == Output::Open) {
             if let Arrival::Packet(packet) = arrival {
                 to.outgoing.push(packet);
@@ -127,7 +129,7 @@ impl Side {
         }
     }
 
-    /// `source` is the other end's.
+    /// `source` is the state of the other side's input.
     fn send(&mut self, cx: &mut Context, source: Input) {
         match self.link.poll_send(cx, &mut self.outgoing) {
             Poll::Ready(Ok(())) if source == Input::Ended => {

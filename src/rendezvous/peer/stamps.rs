@@ -1,5 +1,5 @@
-//! What a probe carries: when it left, and a secret that only its destination learns. So no peer
-//! can make us believe that a third machine has answered.
+//! The stamp in a probe: its send time, and a keyed hash that only its destination learns. So a
+//! peer cannot forge an echo from a third machine.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
@@ -16,7 +16,7 @@ impl Stamps {
         self.stamp(to, micros(now))
     }
 
-    /// Nothing unless we issued it for `from`.
+    /// The time since the stamp was issued, or `None` unless we issued it for `from`.
     pub fn age(&self, stamp: &Stamp, from: SocketAddr, now: Moment) -> Option<Duration> {
         let issued = u32::from_be_bytes(*stamp.first_chunk()?);
         let age = Duration::from_micros(micros(now).wrapping_sub(issued).into());

@@ -1,4 +1,4 @@
-//! The addresses at which two peers behind one NAT may find each other.
+//! Finds the local addresses at which two peers behind one NAT may reach each other.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -23,12 +23,13 @@ impl Subnets {
         Self(subnets)
     }
 
-    /// What we tell a peer, for a socket on this port.
+    /// The local addresses to offer a peer, for a socket on this port.
     pub fn offer(&self, port: u16) -> Vec<SocketAddr> {
         self.0.iter().take(LOCAL_ADDRESSES).map(|it| (it.addr(), port).into()).collect()
     }
 
-    /// Where punches may go. What the peer claims counts only if it is one machine next to ours.
+    /// The addresses to probe. An address that the peer claims is used only if it is a single
+    /// machine on one of our subnets.
     pub fn candidates(&self, peer: &Introduction) -> Vec<SocketAddr> {
         let claimed = peer.local.iter().flatten().take(LOCAL_ADDRESSES).copied();
         let near = claimed.filter(|it| it.port() != 0 && self.has_machine(it.ip()));

@@ -1,5 +1,5 @@
-//! The way between a join and its host: a QUIC endpoint whose packets travel in frames, on
-//! whichever route the path has at the moment.
+//! The connection between a join and its host: a QUIC endpoint whose packets travel inside frames,
+//! directly or through the relay.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
@@ -22,15 +22,15 @@ use crate::rendezvous::protocol::{Introduction, REQUEST_TIMEOUT, transport};
 use crate::rendezvous::virtual_socket::{self, PacketSender};
 use crate::transport::udp::Datagram;
 
-/// All that QUIC knows of the peer's whereabouts. Nothing is sent there.
+/// The placeholder address that QUIC has for the peer. Nothing is sent there.
 const PEER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
 /// Long enough for both peers to find that the rendezvous has crashed, and to meet again.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
 /// quinn hands back closed streams an eighth at a time, so a join needs some to spare.
 const STREAMS: u32 = PLAYERS_PER_JOIN * 5 / 4;
-/// What a join may have sent that the game has not taken.
+/// The receive window: how many bytes a join may send ahead of the game.
 const UNREAD: u32 = 2 << 20;
-/// Through a home's router, and no further than the next.
+/// The TTL of an opening probe, which gets through a home router and expires at the next.
 const OPENING_HOPS: u32 = 2;
 const USUAL_HOPS: u32 = 64;
 
@@ -80,7 +80,7 @@ impl Tunnel {
         self.path.lock()
     }
 
-    /// False if that is another peer.
+    /// Updates the peer's addresses and the relay's. Returns false if `peer` has another key.
     pub fn reintroduce(&self, peer: &Introduction, relay: SocketAddr) -> bool {
         if peer.key == self.peer.key {
             self.path().reintroduce(relay, Subnets::discover().candidates(peer));
@@ -88,7 +88,7 @@ impl Tunnel {
         peer.key == self.peer.key
     }
 
-    /// For the join.
+    /// Connects to the host. Only a join calls this.
     pub async fn connect(&self) -> Result<Connection, PeerError> {
         let config = self
             .endpoint
@@ -103,7 +103,7 @@ impl Tunnel {
         }
     }
 
-    /// For the host. A tunnel has one connection.
+    /// Accepts the tunnel's one connection. Only a host calls this.
     pub async fn accept(&self) -> Option<Connection> {
         let accepting = async {
             let connecting = self.quic.accept().await?.accept();
@@ -113,7 +113,7 @@ impl Tunnel {
         timeout(2 * REQUEST_TIMEOUT, accepting).await.ok()?
     }
 
-    /// Punches, and then keeps watch on the route. Never ends.
+    /// Punches through NAT, and then keeps probing the route. Never returns.
     pub async fn probe(&self) {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -125,7 +125,7 @@ impl Tunnel {
             for next in probes {
                 match next {
                     Probe::Full(to) => probe(to),
-                    // All that sends on the socket is on this thread, so nothing else is cut short.
+                    // Only this thread sends on the socket, so no other packet gets the low TTL.
                     Probe::Opening(to) => {
                         self.limit_hops(OPENING_HOPS);
                         probe(to);
@@ -142,7 +142,8 @@ impl Tunnel {
             CircuitFrame::Data(data) => {
                 self.quic_input.push(Datagram { data, peer: PEER, local: None })
             }
-            // One with a stamp of ours has met a mirror, which would return the echo too.
+            // A probe with our own stamp was reflected, and the reflector would return our echo
+            // too.
             CircuitFrame::Probe(stamp) if self.path().knows(peer) && age(stamp).is_none() => {
                 self.send(local, peer, CircuitFrame::Echo(stamp));
             }
@@ -162,7 +163,7 @@ impl Tunnel {
         self.endpoint.socket.send_one(from, to, &header, payload);
     }
 
-    /// The second fails where there is no IPv6.
+    /// Sets the TTL and the IPv6 hop limit. The latter fails on a host without IPv6.
     fn limit_hops(&self, hops: u32) {
         let socket = SockRef::from(self.endpoint.socket.socket());
         let _ = (socket.set_ttl_v4(hops), socket.set_unicast_hops_v6(hops));

@@ -21,7 +21,7 @@ pub struct Circuits {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CircuitEnd {
     pub address: SocketAddr,
-    /// The address of ours that it knows.
+    /// The local address that the peer sends to.
     pub local: Option<IpAddr>,
 }
 
@@ -48,7 +48,7 @@ impl Circuits {
         open.iter().filter(|it| *it.0 != circuit).map(|it| it.1.ends[0].address.ip()).collect()
     }
 
-    /// Nothing if the circuit is another's.
+    /// Opens or moves a circuit. Returns `None` if it belongs to another key.
     pub fn open(
         &self,
         circuit: Circuit,
@@ -71,7 +71,7 @@ impl Circuits {
         Some(CircuitGuard(self, circuit, wire))
     }
 
-    /// Where a frame goes on to.
+    /// Returns the end to forward a frame to, or `None` to drop it.
     pub fn relay(&self, circuit: Circuit, frame: &Datagram, now: Moment) -> Option<CircuitEnd> {
         let (open, size) = (self.open.borrow(), frame.data.len() as u64);
         let wire = open.get(&circuit)?;

@@ -1,4 +1,5 @@
-//! One peer's stay at the rendezvous: as a host, as a join, or to read the list.
+//! Serves a peer's control connection: registering a host, introducing a join, or listing the
+//! games.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -29,9 +30,10 @@ use crate::rendezvous::protocol::{
 use crate::transport::bind::unmapped;
 use crate::transport::reverse_tunnel::ReverseTunnel;
 
-/// How many peers may be saying what they want, or hearing the last answer.
+/// How many peers may be sending their request, or receiving their final reply.
 const WAITING: usize = 256;
-/// Less than a join waits, so that it hears whose fault the silence is.
+/// How long a host has to answer an introduction. It is shorter than the join's timeout, so the
+/// join learns that the host was silent.
 const HOST_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a host or a join may outlast a ban of its address.
 const BAN_CHECK: Duration = Duration::from_secs(1);
@@ -82,7 +84,7 @@ impl ControlServer {
     }
 
     pub fn settings(&self) -> Arc<Settings> {
-        self.settings.borrow().clone().expect("the desk opens with the first settings")
+        self.settings.borrow().clone().expect("the control server starts after the first settings")
     }
 
     pub async fn serve_peer(self: Rc<Self>, incoming: Incoming) {
@@ -163,7 +165,8 @@ impl ControlServer {
         Ok(())
     }
 
-    /// A host that has lost its connection may be back before we have noticed. No other gets its name.
+    /// Lets a host replace its own stale registration, since it may reconnect before the old
+    /// connection times out. No other key gets the name.
     fn make_room(&self, host: &Peer, name: &GameName) -> Result<(), RendezvousRefusal> {
         let earlier = self.hosts.find(name);
         if earlier
@@ -247,7 +250,7 @@ impl ControlServer {
         self.send_final_replies(peer, [Reply::Refused(refusal)]).await;
     }
 
-    /// The visitor closes the connection once it has them.
+    /// Sends the replies, and waits for the peer to close the connection.
     async fn send_final_replies(&self, peer: &mut Peer, replies: impl IntoIterator<Item = Reply>) {
         let Peer { quic, channel, .. } = peer;
         let say = async {
@@ -259,7 +262,7 @@ impl ControlServer {
         self.while_pending(without_datagrams(quic, say)).await;
     }
 
-    /// Gives up on `work` when it takes too long, or too many others have begun since.
+    /// Runs `work` in a pending slot, and gives up if that times out or is evicted.
     async fn while_pending<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
         let (_slot, expired) = self.pending.enter(Some(REQUEST_TIMEOUT));
         tokio::select! {
@@ -291,7 +294,8 @@ impl ControlServer {
     }
 }
 
-/// Only a registered host has any business sending datagrams. Unread ones would pile up.
+/// Runs `work`, and gives up if the peer sends a datagram. Only a registered host may send them,
+/// and unread ones would pile up.
 async fn without_datagrams<T>(quic: &Connection, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         done = work => Some(done),
@@ -299,7 +303,8 @@ async fn without_datagrams<T>(quic: &Connection, work: impl Future<Output = T>) 
     }
 }
 
-/// Tells the host of a join, and gives what the join is to be told. Nothing if the host has left.
+/// Introduces a join to the host, and returns the reply for the join, or `None` if the host has
+/// left.
 async fn introduce(
     join: &Peer,
     host: &ReverseTunnel,

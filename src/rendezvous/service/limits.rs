@@ -59,7 +59,7 @@ impl Cap {
     }
 }
 
-/// For each join and direction.
+/// The relay's rate limit for each join, in each direction.
 pub fn relay_rate(limits: &RendezvousLimits) -> Option<Rate> {
     limits.bytes_per_second.or(1 << 20).map(Rate::per_second)
 }

@@ -32,9 +32,11 @@ use crate::transport::bind::{self, Stack};
 use crate::transport::udp::{Datagram, Datagrams};
 
 const CONNECTS: Rate = Rate::new(10.0, 64.0);
-/// An answer is larger than its request, whose source may be forged.
+/// Limits STUN responses to each address, because a response is larger than its request, whose
+/// source may be forged.
 const STUN_ANSWERS: Rate = Rate::new(20.0, 64.0);
-/// What anyone may send ahead of being heard. A host that has shown the token may send more.
+/// The receive window before a peer has authenticated. A host that has shown the token gets a
+/// larger one.
 const UNAUTHENTICATED_WINDOW: u32 = 64 << 10;
 /// How long peers are given to hear that the rendezvous is closing.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
@@ -53,7 +55,7 @@ pub enum ServiceKey {
     Stored(StoredKey),
 }
 
-/// Nothing until the first config has been put into force.
+/// The current settings, or `None` until the first config has been applied.
 type Latest = Option<Arc<Settings>>;
 
 /// What a reload can change.
@@ -64,7 +66,8 @@ struct Settings {
 }
 
 impl Rendezvous {
-    /// It answers nobody before its first [`follow`](Self::follow), which cannot fail.
+    /// Binds the port and starts the thread. It serves nothing before the first
+    /// [`follow`](Self::follow), which cannot fail.
     pub fn bind(
         asked: SocketAddr,
         shared: Arc<SharedState>,
@@ -91,12 +94,12 @@ impl Rendezvous {
         Ok(Self { asked, address, running: Some((settings, thread)) })
     }
 
-    /// As the config has it.
+    /// The address in the config.
     pub fn asked(&self) -> SocketAddr {
         self.asked
     }
 
-    /// As it was bound, so never with port 0.
+    /// The bound address, whose port is never 0.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -190,7 +193,8 @@ async fn serve(
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, endpoint.wait_idle()).await;
 }
 
-/// Every peer first proves its address, since punches and relayed frames will be sent there.
+/// Every peer first has to answer a Retry, since probes and relayed frames will be sent to its
+/// address.
 async fn accept(endpoint: &Endpoint, control: &Rc<ControlServer>) {
     let connects = PerAddress::new(CONNECTS);
     while let Some(incoming) = endpoint.accept().await {

@@ -15,12 +15,12 @@ const MAPPED_ADDRESS: u16 = 0x0001;
 const ERROR_CODE: u16 = 0x0009;
 const UNKNOWN_ATTRIBUTES: u16 = 0x000a;
 const XOR_MAPPED_ADDRESS: u16 = 0x0020;
-/// A request may not be answered as if it lacked an attribute below this, unless that is one of
-/// the credentials, which a server that needs none may pass over.
+/// Attributes below this are comprehension-required, and get an error. The exception is
+/// `CREDENTIALS`, which a server without authentication may ignore.
 const OPTIONAL: u16 = 0x8000;
 const CREDENTIALS: [u16; 7] = [0x0006, 0x0008, 0x0014, 0x0015, 0x001c, 0x001d, 0x001e];
 
-/// Nothing unless `request` is a well-formed binding request.
+/// Builds the response, or returns `None` unless `request` is a well-formed binding request.
 pub fn answer(request: &[u8], sender: SocketAddr) -> Option<Vec<u8>> {
     let id: &[u8; 16] = request.strip_prefix(&BINDING_REQUEST)?.get(2..)?.first_chunk()?;
     let mut unknown = attributes_of(request)?;

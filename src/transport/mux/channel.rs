@@ -1,4 +1,5 @@
-//! One session's share of a trunk: an [`ChannelSender`] for the trunk, and a [`Channel`] for the session.
+//! One session's part of a mux. The mux holds the [`ChannelSender`], and the session uses the
+//! [`Channel`] as its client link.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem::take;
@@ -17,8 +18,8 @@ use super::{MuxFrame, Outbox, SocketId};
 use crate::model::{Packet, PathFigures, Reason, Transport};
 use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
-/// How much may wait for a session, counting `OVERHEAD` for each packet. A stream's client is told
-/// how much has been taken, and datagrams beyond it are dropped.
+/// How many bytes may wait for a session, counting `OVERHEAD` for each packet. A stream's client
+/// gets credit as the session reads. Datagrams beyond the window are dropped.
 const WINDOW: usize = 256 << 10;
 /// Part of the wire format, since the client counts it too.
 const OVERHEAD: usize = 128;
@@ -42,7 +43,7 @@ pub struct Channel {
     bounced: Option<Box<Bounced>>,
 }
 
-/// The sockets that have been told of a bounce lately.
+/// The sockets that have been sent an `ERROR` frame in the current `BOUNCE_INTERVAL`.
 struct Bounced {
     since: Instant,
     sockets: HashSet<SocketId>,
@@ -56,17 +57,18 @@ struct ChannelState {
     /// The sockets of a session that has many, by their server. Two names can lead to one server,
     /// whose replies then go to the socket that last sent to it.
     sockets: HashMap<SocketAddr, (SocketId, ServerStatus)>,
-    /// The session has asked for a sign of life and, if true, there has been one.
+    /// `Some(false)` after the session has pinged, and `Some(true)` once the client has sent
+    /// anything since.
     sign_of_life: Option<bool>,
     /// The transport that datagrams have moved to, until the session has been told.
     moved: Option<Transport>,
     client: Option<ChannelEnd>,
-    /// Why the session has let go.
+    /// Why the session closed the channel.
     ended: Option<Reason>,
     session: Option<Waker>,
 }
 
-/// The latest that has come of the datagrams to one server.
+/// The latest result of sending datagrams to one server.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum ServerStatus {
     #[default]
@@ -79,7 +81,7 @@ pub enum ServerStatus {
 #[derive(Clone, Copy, PartialEq)]
 pub enum ChannelEnd {
     Closed,
-    /// It may come back.
+    /// The connection broke, and the client may resume.
     Broken,
 }
 
@@ -107,14 +109,15 @@ impl ChannelSender {
         inbox.wake();
     }
 
-    /// Has the session count a packet that there was no room for.
+    /// Makes the session count a packet that was dropped for lack of room.
     pub fn overflow(&self) {
         let mut inbox = self.0.lock();
         inbox.overflowed += 1;
         inbox.wake();
     }
 
-    /// After a resume, the server may speak before the socket has sent on this connection.
+    /// Routes the server's packets to `socket`. After a resume, the server may send before the
+    /// socket has sent anything on this connection.
     pub fn expect(&self, server: SocketAddr, socket: SocketId) {
         let mut inbox = self.0.lock();
         inbox.sockets.entry(server).or_insert((socket, ServerStatus::Nothing));
@@ -134,7 +137,7 @@ impl ChannelSender {
         }
     }
 
-    /// What has happened since the last call.
+    /// Returns the server's status since the last call.
     pub fn take_server_status(&self, server: SocketAddr) -> ServerStatus {
         self.0.lock().sockets.get_mut(&server).map(|it| take(&mut it.1)).unwrap_or_default()
     }
@@ -147,7 +150,7 @@ impl ChannelSender {
         }
     }
 
-    /// The session still gets what has come for it.
+    /// Marks the client as gone. The session can still read the packets that are buffered.
     pub fn end(&self, how: ChannelEnd) {
         let mut inbox = self.0.lock();
         inbox.client.get_or_insert(how);
@@ -172,7 +175,7 @@ impl ChannelState {
 }
 
 impl Channel {
-    /// Tells the client that its socket has a session, before that can send on it.
+    /// Sends `OPENED` to the client. This must precede the session's first packet.
     pub fn open(&mut self, is_stream: bool, is_resumed: bool) {
         self.is_stream = is_stream;
         self.reopening =
@@ -185,7 +188,7 @@ impl Channel {
         self.inbox.lock().client.is_some()
     }
 
-    /// The first reason stands.
+    /// Closes the channel from the session's side. Only the first reason is kept.
     pub fn end(&mut self, reason: &Reason) {
         self.inbox.lock().ended.get_or_insert_with(|| reason.clone());
         let mut outbox = self.outbox.lock();
@@ -198,7 +201,7 @@ impl Channel {
         Some(MuxFrame::data(socket, &packet.data, self.is_stream))
     }
 
-    /// Also notes the `outcome` for that socket.
+    /// Finds the client's socket for `server`, and records `outcome` for it.
     fn socket_to(
         &self,
         inbox: &mut ChannelState,
@@ -318,7 +321,7 @@ impl Link for Channel {
     }
 }
 
-/// With no reason given, the session has moved to another connection.
+/// If no reason was given, the session has resumed on another connection.
 impl Drop for Channel {
     fn drop(&mut self) {
         self.end(&Reason::Superseded);

@@ -1,4 +1,4 @@
-//! Frames that are too large for one datagram: how they are split, and joined again.
+//! Splits frames that are too large for one datagram, and reassembles them.
 
 use std::collections::VecDeque;
 
@@ -7,9 +7,9 @@ use bytes::Bytes;
 use super::frame::{FRAGMENT_HEADER, Fragment, MuxFrame};
 use crate::model::Packet;
 
-/// How many frames can be incomplete at a time. The oldest gives way, as if it had been lost.
+/// How many frames can be incomplete at a time. Beyond that, the oldest is dropped.
 const INCOMPLETE_FRAMES: usize = 4;
-/// An incomplete frame is forgotten this many numbers later, long before its own comes round again.
+/// An incomplete frame is dropped this many frame numbers later, long before the numbers wrap.
 const REORDERING: u16 = 256;
 
 /// The `FRAGMENT` frames, each of at most `size` bytes, that carry `frame` under `number`.
@@ -36,7 +36,8 @@ impl FrameReassembly {
         Self { largest_frame, incomplete: VecDeque::new() }
     }
 
-    /// Gives the frame if this was its last missing part. One that grows too large is forgotten.
+    /// Returns the frame if this was its last missing part. A frame that grows too large is
+    /// dropped.
     pub fn add(&mut self, Fragment { number, index, count, part }: Fragment) -> Option<Bytes> {
         let distance = |other: u16| (number.wrapping_sub(other) as i16).unsigned_abs();
         self.incomplete.retain(|frame| distance(frame.number) < REORDERING);

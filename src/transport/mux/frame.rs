@@ -1,4 +1,4 @@
-//! The frames on a trunk.
+//! Parses and encodes the frames of a mux.
 
 use std::time::Duration;
 
@@ -7,9 +7,9 @@ use serde_json::json;
 
 use crate::model::{Packet, Reason, Transport};
 
-/// A type and a socket's number.
+/// The size of a frame's header: a type and a socket number.
 pub const HEADER: usize = 3;
-/// The same with a fragment's index and count.
+/// The size of a fragment's header, which adds an index and a count.
 pub(super) const FRAGMENT_HEADER: usize = HEADER + 2;
 
 const DATA: u8 = 0;
@@ -32,7 +32,7 @@ const MAX_SECRET: usize = 64;
 
 pub type SocketId = u16;
 
-/// What a client can send.
+/// A frame from the client. The associated functions encode the frames that the proxy sends.
 #[derive(Debug, PartialEq)]
 pub enum MuxFrame {
     Data(SocketId, Bytes),
@@ -45,7 +45,7 @@ pub enum MuxFrame {
     /// The serial number of the path that is to carry the datagrams. No path has 0.
     Select(u32),
     Fragment(Fragment),
-    /// Of a later version, perhaps.
+    /// A type that this version does not know.
     Unknown,
 }
 
@@ -54,15 +54,15 @@ pub struct OpenRequest {
     pub transport: Transport,
     pub lane: u8,
     pub port: u16,
-    /// Not yet known to be a host.
+    /// The host as the client sent it, not yet validated.
     pub host: Bytes,
 }
 
-/// What a connection shows to take its place among those of the same client.
+/// Ties a connection to the earlier connections of the same client.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Credentials {
     pub secret: Box<[u8]>,
-    /// It is higher for a later attempt.
+    /// The number of the client's attempt, which is higher for a later one.
     pub serial: u32,
 }
 
@@ -142,7 +142,7 @@ impl MuxFrame {
         frame(ERROR, socket, reason.explained().as_bytes())
     }
 
-    /// `ends` is since the Unix epoch.
+    /// `ends` is the time since the Unix epoch.
     pub fn ban(reason: &str, ends: Duration) -> Packet {
         let until = u64::try_from(ends.as_millis()).ok();
         frame(BAN, 0, json!({"reason": reason, "until": until}).to_string().as_bytes())

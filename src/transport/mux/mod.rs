@@ -1,8 +1,8 @@
-//! Many sessions on one connection, as `tollbridge.js` has them. The connection is the trunk, and
-//! each session's share of it is a [`Channel`]. A trunk can also have a datagram path, which is a
-//! second connection that carries only what may be lost. `docs/reference/wire-format.md` has the frames.
+//! Multiplexes many sessions over one connection from `tollbridge.js`. Each session has a
+//! [`Channel`]. A mux can also have a datagram path: a second connection that carries only the
+//! frames that may be lost. `docs/reference/wire-format.md` describes the frames.
 //!
-//! A branch can be on another worker than its trunk, which it is after a resume.
+//! After a resume, a channel can be on another worker than its mux.
 
 mod channel;
 mod fragments;
@@ -14,14 +14,14 @@ pub use fragments::FrameReassembly;
 pub use frame::{Credentials, HEADER, MuxFrame, OpenRequest, SocketId};
 pub use outbox::Outbox;
 
-/// The key in a request's query that asks for a trunk. Its value is a [`MuxVersion`].
+/// The key in a request's query that asks for a mux. Its value is a [`MuxVersion`].
 pub const QUERY_KEY: &str = "tollbridge";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum MuxVersion {
-    /// The request says all that there is to know of the client.
+    /// The HTTP request identifies the client, and there is no `HELLO` from it.
     One,
-    /// The client's first frame says whether this is a trunk or a datagram path, and whose.
+    /// The client's first frame says whether this is a mux or a datagram path, and whose.
     Two,
 }
 

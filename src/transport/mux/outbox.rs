@@ -1,4 +1,4 @@
-//! The frames that wait for a trunk's connection, and for its datagram path.
+//! The outgoing frames of a mux, queued for its connection and for its datagram path.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -24,10 +24,11 @@ pub(super) struct OutboxState {
     /// The number of the last frame that was split.
     last_split: u16,
     mux: Option<Waker>,
-    /// Sessions that have more to send. It waits in their own queues, where it can go stale.
+    /// Sessions that are waiting for room. Their packets stay in their own queues, where stale ones
+    /// can be dropped.
     blocked: Vec<Waker>,
     pub ping_due: bool,
-    /// A session has let go of its branch.
+    /// A session has closed its channel.
     pub has_endings: bool,
     figures: Option<PathFigures>,
     path_figures: Option<PathFigures>,
@@ -40,12 +41,12 @@ impl Outbox {
         Self(Arc::new(Mutex::new(frames)))
     }
 
-    /// For a frame that goes however much is waiting.
+    /// Queues a frame, however full the queue is.
     pub fn push(&self, frame: Packet) {
         self.lock().push(frame);
     }
 
-    /// For an `ERROR` or a `BAN`.
+    /// Queues an `ERROR` or a `BAN`, if the client's version has them.
     pub fn push_notice(&self, frame: Packet) {
         let frames = &mut *self.lock();
         if frames.takes_notices {
@@ -61,24 +62,24 @@ impl Outbox {
         }
     }
 
-    /// What waits for the trunk's own connection.
+    /// The size of the queue for the main connection.
     pub fn size(&self) -> usize {
         self.lock().queue.size()
     }
 
-    /// Whether a session has let go of its branch since the last call.
+    /// Whether a session has closed its channel since the last call.
     pub fn take_endings(&self) -> bool {
         std::mem::take(&mut self.lock().has_endings)
     }
 
-    /// Takes the measurements of the trunk's connection, and of the path if that is selected.
+    /// Takes the measurements of the mux's connection, and of the path if that is selected.
     pub fn sample(&self, link: &dyn Link, path: Option<&dyn Link>) {
         let frames = &mut *self.lock();
         (frames.figures, frames.path_figures) = (link.figures(), path.and_then(Link::figures));
         frames.datagram_size = path.and_then(Link::datagram_size);
     }
 
-    /// Gives what still waits for the path to the trunk's own connection.
+    /// Moves the frames that are queued for the path to the main connection.
     pub fn leave_path(&self) {
         let frames = &mut *self.lock();
         frames.datagram_size = None;
@@ -87,7 +88,8 @@ impl Outbox {
         }
     }
 
-    /// For the trunk's task, which is woken when there is more to send, or an ending.
+    /// Sends both queues. The calling task is woken when there is more to send, or a channel
+    /// closes.
     pub fn poll_send(
         &self,
         cx: &mut Context,
@@ -96,7 +98,7 @@ impl Outbox {
     ) -> Poll<Result<(), LinkError>> {
         let frames = &mut *self.lock();
         if let Some(path) = path {
-            // A path that cannot send says so on the next read too.
+            // The next read from the path reports the error too.
             if let Poll::Ready(Err(_)) = path.poll_send(cx, &mut frames.path_queue) {
                 cx.waker().wake_by_ref();
             }
@@ -123,13 +125,14 @@ impl Outbox {
 }
 
 impl OutboxState {
-    /// Each kind has its own, so that a stream that is stuck keeps no datagram out.
+    /// Reliable and unreliable frames have separate limits, so a stalled stream does not block
+    /// datagrams.
     pub fn has_room(&self, reliable: bool) -> bool {
         let queue = if self.takes_path(reliable) { &self.path_queue } else { &self.queue };
         queue.size_of(reliable) < KERNEL_BACKLOG
     }
 
-    /// Those of the connection that frames of this kind take.
+    /// The measurements of the connection that carries frames of this kind.
     pub fn figures(&self, reliable: bool) -> Option<PathFigures> {
         if self.takes_path(reliable) { self.path_figures } else { self.figures }
     }

@@ -1,4 +1,5 @@
-//! What WebTransport sessions and lines share: how QUIC is tuned, and how packets travel on it.
+//! The QUIC code that WebTransport and reverse tunnels share: tuning, and sending and receiving
+//! packets.
 
 mod outbound;
 pub mod tuning;
@@ -21,6 +22,6 @@ pub async fn read_single(stream: &mut RecvStream, max_packet: usize) -> Option<A
         }
         data.extend_from_slice(&chunk.bytes);
     }
-    // A queue counts a packet's length, and not its spare room.
+    // Drop the spare capacity, because a queue counts only a packet's length.
     Some(Arrival::Packet(Packet::new(Bytes::from(data.into_boxed_slice()))))
 }

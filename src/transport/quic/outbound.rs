@@ -1,4 +1,5 @@
-//! The three ways for a packet to leave. One that is blocked holds up neither of the others.
+//! Sends each packet as a datagram, on a stream of its own, or on the ordered stream. When one of
+//! the three is blocked, the others continue.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -15,7 +16,7 @@ use super::tuning::{ONE_WAY_STREAMS, STREAM_TIMEOUT};
 use crate::model::Packet;
 use crate::transport::{LinkError, Queue};
 
-/// What an abandoned stream is reset with: the code that HTTP/3 has for it.
+/// `H3_REQUEST_CANCELLED`, the code with which an abandoned stream is reset.
 const CANCELLED: u32 = 0x010c;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -28,9 +29,9 @@ pub struct Outbound {
     datagram: Option<BoxFuture<'static, ()>>,
     /// A packet that is being written to a stream of its own.
     single: Option<BoxFuture<'static, Option<(PacketStream, Instant)>>>,
-    /// Those that are written, until they are acknowledged or stale.
+    /// Packet streams that are written, and not yet acknowledged or timed out.
     in_flight: FuturesUnordered<BoxFuture<'static, ()>>,
-    /// Missing until the client has opened it.
+    /// `None` until the client has opened the ordered stream.
     pub ordered: Option<SendStream>,
     /// The rest of a packet that the ordered stream took only part of.
     unsent: Bytes,
@@ -43,8 +44,8 @@ enum SendMode {
     Ordered,
 }
 
-/// A stream for one packet. Dropping it abandons what has not arrived, so that no part of a packet
-/// passes for the whole.
+/// A stream for one packet. Dropping it resets the stream, so the peer never mistakes part of a
+/// packet for the whole.
 struct PacketStream(SendStream);
 
 impl Outbound {
@@ -100,13 +101,13 @@ impl Outbound {
         self.quic.max_datagram_size()?.checked_sub(self.datagram_header.len())
     }
 
-    /// Gives the ordered stream, and a future that ends when no other is under way.
+    /// Returns the ordered stream, and a future that ends when no packet stream is in flight.
     pub fn finish(&mut self) -> (Option<SendStream>, impl Future<Output = ()> + use<>) {
         (self.ordered.take(), std::mem::take(&mut self.in_flight).collect())
     }
 
-    /// Failures are left for the receiving half to find: all but the end of the connection are
-    /// as good as a loss on the way.
+    /// Errors are ignored. The receiving half reports a closed connection, and any other error is
+    /// equivalent to packet loss.
     fn start_datagram(&mut self, payload: &[u8]) {
         let datagram = Bytes::from([&self.datagram_header, payload].concat());
         if self.quic.datagram_send_buffer_space() >= datagram.len() {
@@ -160,8 +161,9 @@ impl Outbound {
 }
 
 impl PacketStream {
-    /// quinn never forgets a wait for `stopped` if the stream is then reset, so a peer could pile
-    /// them up. Instead we look: a stream that has been acknowledged is gone, and has no priority.
+    /// Polls until the stream is acknowledged: quinn then forgets it, and `priority` fails.
+    /// Awaiting `stopped` would let a peer leak memory, because quinn keeps that waiter if the
+    /// stream is then reset.
     async fn wait_for_ack(self, deadline: Instant) {
         while self.0.priority().is_ok() && Instant::now() < deadline {
             sleep(POLL_INTERVAL).await;

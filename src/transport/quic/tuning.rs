@@ -1,4 +1,5 @@
-//! QUIC as game traffic needs it: small buffers, and a window that stray losses do not shut.
+//! Tunes QUIC for game traffic: small buffers, and a congestion window that random loss cannot
+//! close.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -8,20 +9,22 @@ use quinn::congestion::{Controller, ControllerFactory, CubicConfig};
 use quinn::{TransportConfig, VarInt};
 use quinn_proto::RttEstimator;
 
-/// How many may be open in each direction. HTTP/3 itself takes up to three.
+/// How many unidirectional streams may be open in each direction. HTTP/3 itself uses up to three.
 pub const ONE_WAY_STREAMS: usize = 64;
 /// A packet on a stream of its own is given up after this long.
 pub const STREAM_TIMEOUT: Duration = Duration::from_secs(2);
 
 const STREAM_WINDOW: u32 = 256 << 10;
-/// The rest waits in the session's queue, where a stale datagram can give way to a fresh one.
+/// quinn's datagram send buffer. The rest waits in the session's queue, which drops stale datagrams
+/// first.
 const DATAGRAM_BACKLOG: usize = 8 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(4);
 const IDLE_TIMEOUT: VarInt = VarInt::from_u32(15_000);
 /// At 2% loss Cubic settles near 10 KiB, which one burst of snapshots fills.
 const MIN_WINDOW: u64 = 32 << 10;
 
-/// As it is for a WebTransport session. A line, which has many players, raises the ceilings.
+/// The settings for a WebTransport session. A reverse tunnel, which carries many players, raises
+/// the limits.
 pub fn transport() -> TransportConfig {
     let mut config = TransportConfig::default();
     config

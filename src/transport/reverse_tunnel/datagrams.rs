@@ -1,4 +1,4 @@
-//! A UDP player on a line, as a link.
+//! The link for a UDP player in a reverse tunnel.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -13,7 +13,7 @@ use crate::transport::inbox::Inbox;
 use crate::transport::quic::Outbound;
 use crate::transport::{Arrival, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
-/// Keeps an inbox on the line.
+/// Keeps a player's inbox registered with the tunnel until it is dropped.
 pub struct InboxGuard {
     tunnel: Arc<ReverseTunnel>,
     id: PlayerId,
@@ -21,10 +21,10 @@ pub struct InboxGuard {
 
 pub struct DatagramLink {
     guard: InboxGuard,
-    /// They carry nothing. The player lasts as long as they are open.
+    /// The streams carry no data. The player is connected for as long as they are open.
     streams: Streams,
     outbound: Outbound,
-    /// Once it is closing: the large packets that are still under way.
+    /// While the link is closing: the large packets that are still in flight.
     unfinished: Option<BoxFuture<'static, ()>>,
 }
 
@@ -46,7 +46,7 @@ impl DatagramLink {
     pub fn new(guard: InboxGuard, streams: Streams) -> Self {
         let header = || guard.id.to_vec();
         let mut outbound = Outbound::new(guard.tunnel.quic.clone(), header(), header());
-        // There is no ordered stream: only a trunk marks packets as reliable, and only toward clients.
+        // There is no ordered stream: only a mux marks packets as reliable, and only toward clients.
         outbound.lossy = true;
         Self { guard, streams, outbound, unfinished: None }
     }

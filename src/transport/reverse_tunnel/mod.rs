@@ -1,8 +1,9 @@
-//! A QUIC connection to a host, which carries many players, each as a link.
+//! A reverse tunnel: one QUIC connection to a host behind NAT, which carries a link for each
+//! player.
 //!
-//! The caller opens a stream for each, and sends one byte. The host connects to its game, and
-//! answers with one. The stream then holds a TCP player's bytes. For a UDP player it only stays
-//! open, and packets travel beside it, behind the stream's number.
+//! The proxy or `join` opens a stream for each player, and sends one byte. The host connects to its
+//! game, and replies with one byte. For a TCP player the stream then carries the data. For a UDP
+//! player it only stays open, and packets travel separately, prefixed with the stream's number.
 
 mod datagrams;
 mod stream;
@@ -28,7 +29,7 @@ use crate::model::{Framing, Transport};
 pub const LARGE_PACKETS: u32 = 256;
 pub const LARGEST_PACKET: usize = 64 << 10;
 
-// What a stream is for.
+// The first byte of a stream, which gives its purpose.
 const PLAYER: u8 = 0;
 const CONTROL: u8 = 1;
 
@@ -44,19 +45,19 @@ type PlayerId = [u8; 4];
 
 pub struct ReverseTunnel {
     pub quic: Connection,
-    /// The game's.
+    /// The game's transport.
     transport: Transport,
     inboxes: Mutex<HashMap<PlayerId, Inbox>>,
 }
 
-/// What a caller has opened a stream for.
+/// A stream that the host has accepted, by its purpose.
 pub enum IncomingStream {
     Player(PendingPlayer),
-    /// Messages that are no concern of the line.
+    /// Control messages, which the tunnel does not interpret.
     Control(Streams),
 }
 
-/// One who waits for the host's answer.
+/// A player who is waiting for the host to accept or refuse.
 pub struct PendingPlayer(Arc<ReverseTunnel>, Streams);
 
 impl ReverseTunnel {
@@ -68,7 +69,7 @@ impl ReverseTunnel {
         unmapped(self.quic.remote_address())
     }
 
-    /// Sorts the UDP players' packets to their links, for as long as the line lasts.
+    /// Delivers incoming packets to the UDP players' links, until the connection closes.
     pub async fn run(&self) {
         let datagrams = async {
             while let Ok(datagram) = self.quic.read_datagram().await {
@@ -90,14 +91,15 @@ impl ReverseTunnel {
         tokio::join!(datagrams, singles);
     }
 
-    /// Has the host connect a new player to its game. Only a TCP game has a use for `framing`.
+    /// Asks the host to connect a new player to its game. `framing` applies only to a TCP game.
     pub async fn connect(
         self: &Arc<Self>,
         framing: Framing,
         max_packet: usize,
     ) -> io::Result<Box<dyn Link>> {
         let (send, mut receive) = self.open(PLAYER).await?;
-        // The game may speak first, and its packet may overtake the answer.
+        // Register the inbox first: the game may send first, and its packet may overtake the host's
+        // reply.
         let guard = datagrams::InboxGuard::new(self, &send);
         let (kind, why) = match read_byte(&mut receive).await {
             Some(CONNECTED) => return Ok(self.link(guard, (send, receive), framing, max_packet)),
@@ -113,7 +115,7 @@ impl ReverseTunnel {
         self.open(CONTROL).await
     }
 
-    /// For the host: what a stream that it has accepted is for.
+    /// Reads the purpose of a stream that the host has accepted.
     pub async fn read_purpose(self: &Arc<Self>, mut streams: Streams) -> Option<IncomingStream> {
         match read_byte(&mut streams.1).await? {
             PLAYER => Some(IncomingStream::Player(PendingPlayer(self.clone(), streams))),
@@ -149,7 +151,8 @@ impl ReverseTunnel {
         }
     }
 
-    /// For a link that has seen its stream end before [`run`](Self::run) has had its turn.
+    /// Delivers the datagrams that [`run`](Self::run) has not read yet, for a link whose stream has
+    /// just ended.
     fn deliver_waiting(&self) {
         while let Some(Ok(datagram)) = self.quic.read_datagram().now_or_never() {
             self.deliver(&datagram);

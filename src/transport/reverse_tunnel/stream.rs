@@ -1,4 +1,4 @@
-//! A TCP player on a line, as a link.
+//! The link for a TCP player in a reverse tunnel.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -13,7 +13,7 @@ use crate::framing::{self, Decoder};
 use crate::model::{Framing, Reason};
 use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
-/// What was written before it is dropped is still delivered.
+/// Bytes that were written are still delivered after the link is dropped.
 pub struct StreamLink {
     send: SendStream,
     receive: RecvStream,
@@ -21,7 +21,8 @@ pub struct StreamLink {
     decoder: Decoder,
     /// The rest of a packet that the stream took only part of.
     unsent: Bytes,
-    /// Says whether the peer stopped reading early, which a quiet link would never find out.
+    /// Resolves to whether the peer stopped reading early. A link that sends nothing would not
+    /// notice otherwise.
     hung_up: Fuse<BoxFuture<'static, bool>>,
 }
 
@@ -84,7 +85,7 @@ impl Link for StreamLink {
         let _ = self.send.finish();
     }
 
-    /// Waits until the peer has all that was written, since the line may close next.
+    /// Waits until the peer has all that was written, since the tunnel may close next.
     fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
         self.half_close();
         if self.hung_up.is_terminated() {

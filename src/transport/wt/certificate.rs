@@ -1,5 +1,5 @@
-//! The certificates that the proxy makes for itself. A browser accepts one by its hash, if its key
-//! is ECDSA P-256 and it is valid for no more than 14 days.
+//! The proxy's self-signed certificates. A browser accepts one by its hash, if its key is ECDSA
+//! P-256 and it is valid for no more than 14 days.
 
 use std::mem::replace;
 use std::sync::Arc;
@@ -13,15 +13,18 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 use tracing::info;
 
-/// How long each is shown to clients.
+/// How long each certificate is in use.
 const PERIOD: Duration = Duration::from_hours(10 * 24);
-/// It is valid for this long before and after, since a client's clock may be wrong.
+/// A certificate is also valid for this long before and after its period, since a client's clock
+/// may be wrong.
 const MARGIN: Duration = Duration::from_hours(24);
 
-/// One for all ports, so that reloads change nothing. It is locked only as clients connect.
+/// All ports share this, so a reload changes no certificate. It is locked only when a client
+/// connects.
 static ROTATION: Mutex<Option<Rotation>> = Mutex::new(None);
 
-/// Pages are told of the next certificate too, so what they know holds for at least a term.
+/// The current certificate and the next. Pages get both hashes, which therefore stay valid for at
+/// least one period.
 struct Rotation {
     current: Certificate,
     next: Certificate,
@@ -93,7 +96,8 @@ impl Certificate {
         Self { start, key: Arc::new(CertifiedKey::new(chain, key)), hash }
     }
 
-    /// A clock that is set back a little costs no certificate.
+    /// Starts a little early, so that setting the clock back slightly does not replace the
+    /// certificate.
     fn serves_at(&self, now: SystemTime) -> bool {
         (self.start - MARGIN / 2..self.start + PERIOD).contains(&now)
     }
@@ -112,7 +116,7 @@ mod tests {
 
     const HOUR: Duration = Duration::from_hours(1);
 
-    /// By a browser's rules: the hash, the kind of key, the dates and the time between them.
+    /// Applies a browser's rules: the hash, the kind of key, the dates and the length of validity.
     fn is_accepted(rotation: &Rotation, known: &[String; 2], now: SystemTime) -> bool {
         let digest = |hex: &String| {
             let bytes = data_encoding::HEXLOWER.decode(hex.as_bytes()).unwrap();

@@ -1,4 +1,5 @@
-//! QUIC connections: those that a port takes in and deals out to the workers, and those to servers.
+//! Accepts QUIC connections and spreads them over the workers, and connects to WebTransport
+//! servers.
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
@@ -20,21 +21,23 @@ use crate::transport::quic::tuning;
 use crate::transport::tls::{self, TlsError};
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 
-/// How many connections wait for each worker. The clients of any more will try again.
+/// How many connections may wait for each worker. Further ones are ignored, and their clients
+/// retry.
 const ACCEPT_QUEUE: usize = 256;
-/// What each of them may send meanwhile.
+/// How many bytes each waiting connection may send.
 const EARLY_BYTES: u64 = 16 << 10;
 
 static TRANSPORT: LazyLock<Arc<TransportConfig>> = LazyLock::new(|| tuning::transport().into());
 
-/// A worker's part in a port. The kernel cannot share one out: it goes by a client's address,
-/// which QUIC lets change. So the first worker reads the socket for all.
+/// One worker's part of a WebTransport port. `SO_REUSEPORT` cannot be used, because it goes by the
+/// client's address and QUIC lets that change. So the first worker reads the socket for all.
 pub struct EndpointShard {
     socket: Option<(UdpSocket, Vec<Sender<Incoming>>)>,
     accepted: Receiver<Incoming>,
 }
 
-/// Dropping it turns newcomers away. The socket closes after its last connection.
+/// Hands new connections to the workers in turn. Dropping it refuses new ones, and the socket
+/// closes after its last connection.
 struct Dispatcher(Endpoint);
 
 impl EndpointShard {
@@ -45,7 +48,7 @@ impl EndpointShard {
         accepted.into_iter().map(move |accepted| Self { socket: socket.take(), accepted })
     }
 
-    /// The future hands each of this worker's connections to `welcome`.
+    /// Returns a future that calls `handle` with each of this worker's connections.
     pub fn serve(self, handle: impl Fn(Incoming)) -> io::Result<impl Future<Output = ()>> {
         let Self { socket, mut accepted } = self;
         let dispatcher = match socket {
@@ -71,7 +74,8 @@ impl Dispatcher {
             .map(Self)
     }
 
-    /// Every client first proves its address, for one round trip, so a forged one costs no state.
+    /// Every client first has to answer a Retry. That costs one round trip, and a forged address
+    /// costs no state.
     async fn dispatch(self, senders: Vec<Sender<Incoming>>) {
         let mut senders = senders.iter().cycle();
         while let Some(incoming) = self.0.accept().await {
@@ -111,7 +115,7 @@ fn server_config(tls: Arc<rustls::ServerConfig>) -> ServerConfig {
     config
 }
 
-/// Nothing if the server gives no response, and no session if it refuses the request.
+/// Returns `None` if the server sends no response, and no session if it refuses the request.
 pub async fn connect(
     server: &Server,
     address: SocketAddr,
@@ -125,7 +129,7 @@ pub async fn connect(
     let mut config = ClientConfig::new(Arc::new(tls));
     config.transport_config(TRANSPORT.clone());
 
-    // It stays unconnected, since a bounce would stop the endpoint.
+    // The socket stays unconnected, since an ICMP error would stop the endpoint.
     let socket = identity.socket(address, socket2::Type::DGRAM)?.into();
     let endpoint = Endpoint::new(EndpointConfig::default(), None, socket, Arc::new(TokioRuntime))?;
     let host = server.host.to_string();

@@ -46,7 +46,7 @@ pub async fn read_headers(stream: &mut (impl AsyncRead + Unpin)) -> Option<Heade
     qpack::Decoder::decode(read_frame(stream, HEADERS).await?).ok()
 }
 
-/// The body of the next frame of this kind. Others are passed over.
+/// Reads the body of the next frame of this kind, and skips other frames.
 pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin), wanted: u64) -> Option<Vec<u8>> {
     loop {
         let (kind, length) = (read_number(stream).await?, read_number(stream).await?);

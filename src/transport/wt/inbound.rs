@@ -1,4 +1,4 @@
-//! The packets that come unreliably: as datagrams, and alone on streams.
+//! Receives unreliable packets: datagrams, and packets that have a stream of their own.
 
 use std::future::pending;
 
@@ -11,7 +11,7 @@ use crate::model::{Arrival, Packet};
 use crate::transport::quic;
 use crate::transport::quic::tuning::{ONE_WAY_STREAMS, STREAM_TIMEOUT};
 
-/// An item is nothing if what came held no packet.
+/// An item is `None` if the datagram or stream held no packet.
 pub fn unreliable(
     quic: &Connection,
     session: u64,
@@ -41,6 +41,6 @@ async fn read_single(mut stream: RecvStream, session: u64, max_packet: usize) ->
     if kind != http3::ONE_WAY_STREAM || http3::read_number(&mut stream).await? != session {
         return None;
     }
-    // One that is given up, by either side, is as if the network had lost it.
+    // A stream that times out or is reset counts as a lost packet.
     tokio::time::timeout(STREAM_TIMEOUT, quic::read_single(&mut stream, max_packet)).await.ok()?
 }

@@ -19,7 +19,8 @@ use crate::transport::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus,
 };
 
-/// A browser discards what a page has not read when the session closes, so it gets this long.
+/// How long a close is delayed, because a browser discards what the page has not read when the
+/// session closes.
 const CLOSE_DELAY: Duration = Duration::from_millis(100);
 
 pub struct WtLink {
@@ -32,11 +33,11 @@ pub struct WtLink {
     ordered: Option<RecvStream>,
     decoder: Decoder,
     ending: Fuse<BoxFuture<'static, Result<ReadStatus, LinkError>>>,
-    /// How it has ended. That is told once all that came before has been read.
+    /// How the session ended. It is reported after all earlier packets have been read.
     end: Option<Result<ReadStatus, LinkError>>,
     ping_due: bool,
     pong_due: bool,
-    /// Our last words, and the work of saying them.
+    /// Our close frame, and the future that sends it.
     closing: Option<(CloseFrame, Fuse<BoxFuture<'static, ()>>)>,
 }
 
@@ -65,7 +66,7 @@ impl WtLink {
         }
     }
 
-    /// Takes note of the ordered stream's start, and of the session's end.
+    /// Polls for the opening of the ordered stream, and for the end of the session.
     fn watch(&mut self, cx: &mut Context) {
         if let Poll::Ready(Some((send, receive))) = self.opening.poll_unpin(cx) {
             (self.outbound.ordered, self.ordered) = (Some(send), Some(receive));

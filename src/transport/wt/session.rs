@@ -20,7 +20,7 @@ const MAX_REASON: usize = 123;
 pub struct WtSession {
     pub quic: Connection,
     pub request: (SendStream, RecvStream),
-    /// Ours and, if it has been taken already, the peer's.
+    /// Our control stream, and the peer's if it has been accepted already.
     pub control: (SendStream, Option<RecvStream>),
 }
 
@@ -31,7 +31,7 @@ pub struct ConnectRequest {
 }
 
 impl ConnectRequest {
-    /// The error is nothing if the client has merely left.
+    /// Reads the client's request. The error is `None` if the client only disconnected.
     pub async fn read(quic: Connection) -> Result<Self, Option<Reason>> {
         let control = (http3::send_settings(&quic).await.ok_or(None)?, None);
         let mut request = quic.accept_bi().await.map_err(|_| None)?;
@@ -50,7 +50,7 @@ impl ConnectRequest {
         Some(self.session)
     }
 
-    /// Ends when the client has the answer.
+    /// Sends a refusal, and waits until the client has it.
     pub async fn refuse(mut self, status: StatusCode, more: &HeaderMap) {
         let answer = &mut self.session.request.0;
         http3::send_headers(answer, &with(&[(":status", status.as_str())], more)).await;
@@ -61,7 +61,7 @@ impl ConnectRequest {
 }
 
 impl WtSession {
-    /// There is no session if the server refuses.
+    /// Sends a CONNECT request. Returns the response, with a session unless the server refused.
     pub async fn request(
         quic: Connection,
         authority: &str,
@@ -103,7 +103,7 @@ fn with<'a>(fields: &[(&'a str, &'a str)], more: &'a HeaderMap) -> Vec<(&'a str,
     fields.iter().copied().chain(more.iter().filter_map(text)).collect()
 }
 
-/// Nothing unless it asks for WebTransport, in words that HTTP/1.1 would allow too.
+/// Returns `None` unless the headers ask for WebTransport, and would also be valid in HTTP/1.1.
 pub fn request_of(headers: &Headers) -> Option<Request> {
     let get = |name: &str| headers.get(name).map(String::as_str);
     let target = get(":path")?.parse::<PathAndQuery>().ok()?;
@@ -120,7 +120,7 @@ pub fn request_of(headers: &Headers) -> Option<Request> {
 pub async fn send_close(request: &mut SendStream, frame: &CloseFrame) {
     let code = u32::from(u16::from(frame.code)).to_be_bytes();
     let capsule = http3::frame(CLOSE_SESSION, &[&code, frame.reason.as_bytes()].concat());
-    // Errors say that the peer is gone, and then there is nobody to tell.
+    // Errors are ignored: they mean that the peer is gone.
     let _ = request.write_all(&http3::frame(http3::DATA, &capsule)).await;
     let _ = request.finish();
 }
@@ -174,7 +174,7 @@ fn split_capsule(mut bytes: &[u8]) -> Option<(u64, &[u8], &[u8])> {
     Some((kind, body, rest))
 }
 
-/// The peer's last words are passed on only if a WebSocket could have said them.
+/// The peer's close code and reason are relayed only if they are valid for a WebSocket too.
 fn closed(code: u64, reason: &[u8]) -> ReadStatus {
     let reason = String::from_utf8_lossy(reason);
     let reason = &reason[..reason.floor_char_boundary(MAX_REASON)];
