@@ -44,15 +44,6 @@ pub async fn connect(server: SocketAddr, identity: &SourceIdentity) -> io::Resul
     Ok(stream)
 }
 
-/// Registers the socket with the calling thread's runtime. If no descriptor is free for that, the
-/// stream keeps working through the other worker's runtime.
-pub(super) fn move_to_current_thread(stream: &mut TcpStream) {
-    let copy = SockRef::from(&*stream).try_clone();
-    if let Ok(copy) = copy.and_then(|copy| TcpStream::from_std(copy.into())) {
-        *stream = copy;
-    }
-}
-
 pub(super) fn poll_read<T>(
     stream: &mut (impl AsyncRead + Unpin),
     cx: &mut Context,

@@ -14,7 +14,7 @@ use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 pub use tokio_tungstenite::tungstenite::protocol::Role;
 
-use super::tcp::{self, KERNEL_BACKLOG};
+use super::tcp::KERNEL_BACKLOG;
 use super::tcp_close::TcpCloser;
 use super::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus, Stream,
@@ -196,7 +196,8 @@ impl Link for WsLink {
     }
 
     fn move_to_current_thread(&mut self) {
-        tcp::move_to_current_thread(self.socket.get_mut().socket_mut());
+        // If no descriptor is free, the stream keeps working through the other worker's runtime.
+        let _ = self.socket.get_mut().reregister();
     }
 
     fn ping(&mut self) {

@@ -1,4 +1,4 @@
-// What several parts need: the frames' numbers, and small helpers.
+// Frame types, limits and small helpers that several modules share.
 
 /** @typedef {Uint8Array<ArrayBuffer>} Bytes */
 
@@ -6,20 +6,20 @@ export const [DATA, OPEN, OPENED, CLOSE, CREDIT, HELLO, BYE, PING] = [0, 1, 2, 3
 export const [ERROR, BAN, OFFER, ATTACH, SELECT, FRAGMENT] = [8, 9, 10, 11, 12, 13];
 export const HEADER = 3;
 export const OVERHEAD = 128;
-export const SOCKETS = 4096;
+export const MAX_SOCKETS = 4096;
 export const CLOSED_HERE = "client_closed: the page closed the socket";
 
 export const NativeWebSocket = WebSocket;
 export const now = () => performance.now();
 
 /** A timer that keeps the earliest of the times that it is given. */
-export class Alarm {
+export class Timer {
   #due = Infinity;
   #timer = 0;
 
-  /** @param {() => void} ring */
-  constructor(ring) {
-    this.ring = ring;
+  /** @param {() => void} callback */
+  constructor(callback) {
+    this.callback = callback;
   }
 
   /** @param {number} ms */
@@ -29,12 +29,12 @@ export class Alarm {
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => {
       this.#due = Infinity;
-      this.ring();
+      this.callback();
     }, ms);
   }
 }
 
-/** A game's exception must not take the other sockets with it. @param {() => void} call */
+/** Calls a game's handler, and reports an exception so that other sockets are not affected. @param {() => void} call */
 export function guarded(call) {
   try {
     call();
@@ -62,7 +62,7 @@ export function join(head, tail) {
 export const frameOf = (type, id = 0, body = new Uint8Array()) => join(Uint8Array.of(type, id >> 8, id), body);
 
 /** A 32-bit number, and text after it. @param {number} serial */
-export function numbered(serial, text = "") {
+export function serialAndText(serial, text = "") {
   return join(Uint8Array.of(serial >> 24, serial >> 16, serial >> 8, serial), new TextEncoder().encode(text));
 }
 

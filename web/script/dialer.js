@@ -1,15 +1,15 @@
-// The connection to the proxy, through all its breaks.
+// Keeps a connection to the proxy, and reconnects when it breaks.
 
-import { Alarm, BAN, BYE, CLOSE, DATA, FRAGMENT, HEADER, HELLO, OFFER, PING, SELECT, frameOf, labelOf, now, numbered, textOf, viewOf } from "./common.js";
+import { BAN, BYE, CLOSE, DATA, FRAGMENT, HEADER, HELLO, OFFER, PING, SELECT, Timer, frameOf, labelOf, now, serialAndText, textOf, viewOf } from "./common.js";
 import { Fragments } from "./fragments.js";
 import { WebSocketLink } from "./links.js";
 import { DatagramPath } from "./path.js";
-import { Unload } from "./unload.js";
+import { UnloadWatcher } from "./unload.js";
 import { TICK_MS, Watchdog } from "./watchdog.js";
 /** @import { Bytes } from "./common.js" */
 /** @import { Settings } from "./tag.js" */
 
-/** With so many bytes in the browser's hands, the rest wait here, where they can be dropped. */
+/** Once the browser has buffered this many bytes, the rest wait in the script's queues, where they can be dropped. */
 const LINK_BACKLOG = 64 << 10;
 /** While datagrams flow on the path, a slow WebSocket is no reason to interrupt them. */
 const TICKS = { ping: 2, answer: 6, answerBesidePath: 20, connect: 12 };
@@ -28,34 +28,34 @@ const UNREACHABLE = "unreachable: the proxy does not answer";
  * @property {(why: string, ban?: TollbridgeBan) => void} refused
  */
 
-/** Gets a WebSocket to the proxy, notices when it dies, and gets another. */
+/** Opens a WebSocket to the proxy, detects when it fails, and opens another. */
 export class Dialer {
-  /** Whoever has it can take the page's sessions, so it goes in a frame and never in a URL. */
+  /** The resume key. Whoever has it can take the page's sessions, so it goes in a frame and never in a URL. */
   #key = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
   #serial = 0;
   /** The connection that has the sockets. @type {WebSocketLink | undefined} */
   #link;
-  /** It is kept until another has opened, as it may yet answer. */
+  /** Whether the link has stopped answering. It is kept until another has opened, as it may recover. */
   #isSilent = false;
-  /** A connection that is being made. It takes nothing until it sends `HELLO`. @type {{ link: WebSocketLink, ticks: number } | undefined} */
+  /** A connection that is being opened. It takes over no session until it sends `HELLO`. @type {{ link: WebSocketLink, ticks: number } | undefined} */
   #attempt;
-  /** Left open for now, as closing one would end the sessions that it may still hold. @type {WebSocketLink[]} */
+  /** Old connections. They stay open for now, as closing one would end any sessions still on it. @type {WebSocketLink[]} */
   #replaced = [];
-  /** From a break until the next `HELLO`. @type {{ since: number, tries: number } | undefined} */
+  /** Set from a break until the next `HELLO`. @type {{ since: number, tries: number } | undefined} */
   #outage;
   /** How long the proxy keeps a session for us, if we have one. @type {number | undefined} */
-  #patience;
+  #resumeTimeout;
   /** @type {TollbridgeBan | undefined} */
   #ban;
   #path;
   #wantsPath = false;
-  #unload = new Unload({ left: () => this.#leave(), stayed: () => this.dial() });
+  #unload = new UnloadWatcher({ left: () => this.#leave(), stayed: () => this.dial() });
   #dialAfter = 0;
-  #redial = new Alarm(() => this.dial());
+  #redial = new Timer(() => this.dial());
   #fragments = new Fragments();
   #watchdog = new Watchdog(TICKS.ping);
   #tickedAt = 0;
-  #ticker = new Alarm(() => this.#tick());
+  #ticker = new Timer(() => this.#tick());
 
   /** @param {Settings} settings @param {DialerEvents} events */
   constructor(settings, events) {
@@ -64,7 +64,7 @@ export class Dialer {
     this.#path = new DatagramPath(settings, {
       frame: (frame) => this.#receive(frame),
       selected: (serial) => {
-        this.send(SELECT, 0, numbered(serial));
+        this.send(SELECT, 0, serialAndText(serial));
         events.ready();
       },
     });
@@ -82,7 +82,7 @@ export class Dialer {
   }
 
   dial() {
-    if (this.#attempt || (this.#link && !this.#isSilent) || this.#unload.isUnderWay || !this.events.isWanted()) return;
+    if (this.#attempt || (this.#link && !this.#isSilent) || this.#unload.isUnloading || !this.events.isWanted()) return;
     if (now() < this.#dialAfter) return this.#redial.within(this.#dialAfter - now());
     let hasSaidBye = false;
     const link = new WebSocketLink(this.settings.webSocketUrl, {
@@ -90,20 +90,20 @@ export class Dialer {
       frame: (frame) => {
         if (link !== this.#link) return;
         hasSaidBye ||= frame[0] === BYE;
-        this.#heard();
+        this.#onActivity();
         if (frame[0] === BYE || frame[0] === CLOSE) this.#afterDatagrams(() => this.#receive(frame));
         else this.#receive(frame);
       },
       ended: () => {
         if (link === this.#attempt?.link) this.#failAttempt();
-        else if (link === this.#link && !hasSaidBye) this.#broke();
+        else if (link === this.#link && !hasSaidBye) this.#onBroken();
       },
     });
     this.#attempt = { link, ticks: 0 };
     this.#ticker.within(TICK_MS);
   }
 
-  /** There is a socket that carries datagrams. */
+  /** Asks for a datagram path, because a socket carries datagrams. */
   wantPath() {
     this.#wantsPath = true;
     this.#path.dial();
@@ -118,8 +118,8 @@ export class Dialer {
 
   /** @param {number} id @param {Bytes} data */
   sendDatagram(id, data) {
-    // A game's goodbye has to arrive before the WebSocket closes.
-    if (!this.#path.isSelected || this.#unload.isUnderWay) return this.send(DATA, id, data);
+    // A game's disconnect packet has to arrive before the WebSocket closes.
+    if (!this.#path.isSelected || this.#unload.isUnloading) return this.send(DATA, id, data);
     this.#path.send(frameOf(DATA, id, data));
     this.#keepTicking();
   }
@@ -146,11 +146,11 @@ export class Dialer {
     // Each connection numbers its fragments from the start.
     [this.#link, this.#attempt, this.#fragments] = [link, undefined, new Fragments()];
     this.#watchdog.answered();
-    this.send(HELLO, 0, numbered(++this.#serial, this.#key));
+    this.send(HELLO, 0, serialAndText(++this.#serial, this.#key));
     this.events.ready();
   }
 
-  #heard() {
+  #onActivity() {
     this.#watchdog.answered();
     if (!this.#isSilent) return;
     this.#attempt?.link.close();
@@ -166,44 +166,44 @@ export class Dialer {
       const whole = this.#fragments.add(id, body);
       if (whole) this.#receive(whole);
     } else if (type === HELLO && body.length >= 5) {
-      this.#hello(body[0] === 1, viewOf(body).getUint32(1));
+      this.#onHello(body[0] === 1, viewOf(body).getUint32(1));
     } else if (type === OFFER) {
       this.#path.reset(JSON.parse(textOf(body)));
     } else if (type === BAN) {
       const { reason, until } = JSON.parse(textOf(body));
       this.#ban = { reason, until: until === null ? null : new Date(until) };
     } else if (type === BYE) {
-      this.#bye(textOf(body));
+      this.#onBye(textOf(body));
     } else {
       this.events.frame(type, id, body);
     }
   }
 
-  /** @param {boolean} isResumed @param {number} patience */
-  #hello(isResumed, patience) {
-    if (this.#patience !== undefined && !isResumed) {
+  /** @param {boolean} isResumed @param {number} resumeTimeout */
+  #onHello(isResumed, resumeTimeout) {
+    if (this.#resumeTimeout !== undefined && !isResumed) {
       console.warn(`tollbridge: ${this.settings.name}: the session could not be resumed, so servers see a new source port`);
     }
     // A connection that breaks as soon as it is made is not made again at once.
     if (this.#outage) this.#dialAfter = now() + RECONNECT_MS.first;
-    [this.#patience, this.#outage] = [patience, undefined];
+    [this.#resumeTimeout, this.#outage] = [resumeTimeout, undefined];
     // By then the proxy has let go of the old connections' other sessions too.
     const replaced = this.#replaced.splice(0);
     setTimeout(() => replaced.forEach((link) => link.close()), RECONNECT_MS.longest);
   }
 
   /** @param {string} why */
-  #bye(why) {
+  #onBye(why) {
     // A later attempt got through, but its answer did not.
-    if (labelOf(why) === "superseded") return this.#broke();
+    if (labelOf(why) === "superseded") return this.#onBroken();
     const ban = this.#ban;
-    this.#hangUp();
+    this.#disconnect();
     if (labelOf(why) !== "client_closed") this.events.refused(why, ban);
     this.events.lost(true);
     this.dial();
   }
 
-  /** A hidden tab's timers are slowed, to as little as one a minute. */
+  /** Ticks on traffic too, because a hidden tab's timers may fire only once a minute. */
   #keepTicking() {
     if (now() - this.#tickedAt < 2 * TICK_MS) return;
     this.#tickedAt = now();
@@ -232,16 +232,16 @@ export class Dialer {
     this.#retry();
   }
 
-  #broke() {
+  #onBroken() {
     this.#dropLink();
     if (!this.#attempt) this.#retry();
   }
 
   #retry() {
     const outage = (this.#outage ??= { since: now(), tries: 0 });
-    const isOver = this.#patience === undefined || now() - outage.since > Math.max(this.#patience, RECONNECT_MS.giveUp);
+    const isOver = this.#resumeTimeout === undefined || now() - outage.since > Math.max(this.#resumeTimeout, RECONNECT_MS.giveUp);
     if (isOver || !this.events.isWanted()) {
-      this.#hangUp();
+      this.#disconnect();
       this.events.refused(UNREACHABLE);
       return this.events.lost(false);
     }
@@ -260,13 +260,13 @@ export class Dialer {
 
   #leave() {
     this.send(BYE, 0);
-    this.#hangUp();
+    this.#disconnect();
     this.events.lost(false);
   }
 
-  #hangUp() {
+  #disconnect() {
     [this.#link, this.#attempt?.link, ...this.#replaced.splice(0)].forEach((link) => link?.close());
-    this.#link = this.#attempt = this.#outage = this.#patience = this.#ban = undefined;
+    this.#link = this.#attempt = this.#outage = this.#resumeTimeout = this.#ban = undefined;
     this.#isSilent = this.#wantsPath = false;
     this.#path.reset();
   }

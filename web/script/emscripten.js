@@ -1,5 +1,5 @@
-// Reaches into a game's Emscripten runtime, for the two things that a replaced WebSocket cannot do: to learn which
-// sockets are TCP, and to let `ioctl(FIONBIO)` succeed. It goes by the WebAssembly imports, which every kind of build has.
+// Hooks a game's Emscripten runtime, for the two things that a replaced WebSocket cannot do: to learn which
+// sockets are TCP, and to let `ioctl(FIONBIO)` succeed. It wraps the WebAssembly imports, which every kind of build has.
 
 import { now } from "./common.js";
 
@@ -24,7 +24,7 @@ const ADVICE = {
   inWorker: "no game has used this script. If the game runs in a worker, where the script cannot see its sockets, " +
     "start it from the page and link with -pthread -sPROXY_TO_PTHREAD",
 };
-/** How long after its WebAssembly has come, or its worker has started, a game should have shown itself. */
+/** How long after its WebAssembly has come, or its worker has started, a game should have been detected. */
 const GAME_START_MS = 5000;
 
 /** @typedef {{ isTcp: boolean, host: string, port: number }} Peer */
@@ -82,7 +82,7 @@ export class Emscripten {
 
     this.hasSeenSockets ||= Boolean(socket);
     if (socket) imports[socket] = wrapped(imports[socket], (_, call) => this.#catchSocket(call));
-    // Emscripten's sockets never block, so there is nothing more to do than to say yes.
+    // Emscripten's sockets never block, so it is enough to return success.
     if (ioctl) imports[ioctl] = wrapped(imports[ioctl], ([, request], call) => (request === FIONBIO ? 0 : call()));
     if (memory && proxiedCall) {
       imports[proxiedCall] = wrapped(imports[proxiedCall], (args, call) => {

@@ -1,10 +1,10 @@
-// Frames that are too large for one datagram: how they are split, and joined again.
+// Splits frames that are too large for one datagram, and reassembles them.
 
 import { FRAGMENT, HEADER, frameOf, join } from "./common.js";
 /** @import { Bytes } from "./common.js" */
 
 const FRAGMENT_HEADER = HEADER + 2;
-/** An incomplete frame is forgotten this many numbers later, long before its own comes round again. */
+/** An incomplete frame is dropped this many frame numbers later, long before the numbers wrap. */
 const REORDERING = 256;
 
 export class Fragments {
@@ -22,7 +22,7 @@ export class Fragments {
     );
   }
 
-  /** Gives the frame if this was its last missing part. @param {number} number @param {Bytes} body */
+  /** Returns the frame if this was its last missing part. @param {number} number @param {Bytes} body */
   add(number, body) {
     const [index, count] = body;
     for (const other of this.#incomplete.keys()) {

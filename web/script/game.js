@@ -1,18 +1,18 @@
-// What games see: stand-ins for Emscripten's WebSockets, and the JavaScript API.
+// What games use: replacements for Emscripten's WebSockets, and the JavaScript API.
 
 import { CLOSED_HERE, NativeWebSocket, copyOf, explanationOf, isOrderly, isPort, join, labelOf, viewOf } from "./common.js";
 import { Socket } from "./sockets.js";
 /** @import { Bytes } from "./common.js" */
 /** @import { Emscripten, Peer } from "./emscripten.js" */
-/** @import { Owner } from "./sockets.js" */
+/** @import { SocketEvents } from "./sockets.js" */
 /** @import { Settings } from "./tag.js" */
-/** @import { Trunk } from "./trunk.js" */
+/** @import { Mux } from "./mux.js" */
 
 const PREFIX = 6;
 const PORT_MESSAGE = [0xff, 0xff, 0xff, 0xff, 0x70, 0x6f, 0x72, 0x74];
 
 /** Takes the place of one of Emscripten's WebSockets. */
-class StandIn extends EventTarget {
+class WebSocketShim extends EventTarget {
   CONNECTING = 0;
   OPEN = 1;
   CLOSING = 2;
@@ -21,18 +21,18 @@ class StandIn extends EventTarget {
   protocol = "binary";
   extensions = "";
   binaryType = "arraybuffer";
-  /** @type {Socket | Switchboard} */
+  /** @type {Socket | PrefixedSockets} */
   #socket;
   #mayBePortMessage;
 
-  /** @param {Trunk} trunk @param {Settings} settings @param {string} url @param {string} host @param {number} port @param {Peer} [peer] */
-  constructor(trunk, settings, url, host, port, peer) {
+  /** @param {Mux} mux @param {Settings} settings @param {string} url @param {string} host @param {number} port @param {Peer} [peer] */
+  constructor(mux, settings, url, host, port, peer) {
     super();
     this.url = url;
     const isListed = settings.tcpPorts?.some(([first, last]) => first <= port && port <= last);
     const isTcp = isListed ?? peer?.isTcp ?? false;
-    /** @type {Owner} */
-    const owner = {
+    /** @type {SocketEvents} */
+    const events = {
       opened: () => this.#open(),
       received: (data) => this.#emit(new MessageEvent("message", { data: data.buffer })),
       closed: (why) => this.#closed(why),
@@ -40,10 +40,10 @@ class StandIn extends EventTarget {
     };
     this.#mayBePortMessage = !isTcp;
     this.#socket = settings.prefixed && !isTcp
-      ? new Switchboard(trunk, host, port, owner)
-      : new Socket(trunk, host, port, isTcp ? "tcp" : peer?.isTcp === false ? "datagrams" : "unknown", owner);
+      ? new PrefixedSockets(mux, host, port, events)
+      : new Socket(mux, host, port, isTcp ? "tcp" : peer?.isTcp === false ? "datagrams" : "unknown", events);
     // Emscripten holds datagrams back until it sees this, which would cost a round trip.
-    if (!isTcp) queueMicrotask(owner.opened);
+    if (!isTcp) queueMicrotask(events.opened);
   }
 
   get bufferedAmount() {
@@ -99,16 +99,16 @@ function hintFor(host, port, isTcp, peer) {
 }
 
 /** For `data-prefixed`: a socket for each address that a game puts before its datagrams. */
-class Switchboard {
+class PrefixedSockets {
   /** @type {Map<string, Socket>} */
   #sockets = new Map();
 
-  /** @param {Trunk} trunk @param {string} host @param {number} port @param {Owner} owner */
-  constructor(trunk, host, port, owner) {
-    this.trunk = trunk;
+  /** @param {Mux} mux @param {string} host @param {number} port @param {SocketEvents} events */
+  constructor(mux, host, port, events) {
+    this.mux = mux;
     this.host = host;
     this.port = port;
-    this.owner = owner;
+    this.events = events;
   }
 
   get queuedBytes() {
@@ -124,7 +124,7 @@ class Switchboard {
 
   close() {
     this.#sockets.forEach((socket) => socket.close());
-    queueMicrotask(() => this.owner.closed(CLOSED_HERE));
+    queueMicrotask(() => this.events.closed(CLOSED_HERE));
   }
 
   /** @param {Bytes} prefix */
@@ -132,9 +132,9 @@ class Switchboard {
     const [address, port] = [prefix.subarray(0, 4).join("."), viewOf(prefix).getUint16(4)];
     // Emscripten gives a name a made-up address, and puts the name back only in the URL.
     const isMadeUp = address.startsWith("172.29.") && port === this.port && /[a-z]/i.test(this.host);
-    const socket = new Socket(this.trunk, isMadeUp ? this.host : address, port, "datagrams", {
+    const socket = new Socket(this.mux, isMadeUp ? this.host : address, port, "datagrams", {
       opened() {},
-      received: (data) => this.owner.received(join(prefix, data)),
+      received: (data) => this.events.received(join(prefix, data)),
       closed: () => this.#sockets.delete(prefix.join()),
     });
     this.#sockets.set(prefix.join(), socket);
@@ -142,8 +142,8 @@ class Switchboard {
   }
 }
 
-/** @param {Trunk} trunk @param {Settings} settings @param {Emscripten} emscripten */
-export function replaceWebSocket(trunk, settings, emscripten) {
+/** @param {Mux} mux @param {Settings} settings @param {Emscripten} emscripten */
+export function replaceWebSocket(mux, settings, emscripten) {
   self.WebSocket = NativeWebSocket.prototype.constructor = new Proxy(NativeWebSocket, {
     construct(target, args, newTarget) {
       const [url, protocols] = args;
@@ -152,7 +152,7 @@ export function replaceWebSocket(trunk, settings, emscripten) {
       const to = isBinary && /^wss?:\/\/\[?([^/[\]]+)\]?:(\d+)\/$/.exec(url);
       if (to && Number(to[2]) <= 0xffff) {
         if (!peer && !settings.tcpPorts) emscripten.advise(emscripten.hasSeenModule ? "hiddenKind" : "loadedFirst");
-        return new StandIn(trunk, settings, String(url), to[1], Number(to[2]), peer);
+        return new WebSocketShim(mux, settings, String(url), to[1], Number(to[2]), peer);
       }
       if (peer || (isBinary && emscripten.hasSeenModule && !emscripten.hasSeenSockets)) emscripten.advise("ownUrl");
       return Reflect.construct(target, args, newTarget);
@@ -160,16 +160,16 @@ export function replaceWebSocket(trunk, settings, emscripten) {
   });
 }
 
-/** @param {Trunk} trunk @returns {Tollbridge} */
-export function makeApi(trunk) {
+/** @param {Mux} mux @returns {Tollbridge} */
+export function makeApi(mux) {
   return {
     get transport() {
-      return trunk.transport;
+      return mux.transport;
     },
     open(host, port) {
       if (typeof host !== "string" || !host || host.length > 255) throw new TypeError(`tollbridge: "${host}" is not a host`);
       if (!isPort(port)) throw new RangeError(`tollbridge: the port must be a number from 1 to 65535, not "${port}"`);
-      const socket = new Socket(trunk, host.replace(/^\[(.*)\]$/, "$1"), port, "datagrams", {
+      const socket = new Socket(mux, host.replace(/^\[(.*)\]$/, "$1"), port, "datagrams", {
         opened() {},
         received: (data) => handle.onmessage?.(data),
         bounced: (why) => handle.onerror?.(labelOf(why), explanationOf(why)),

@@ -1,13 +1,13 @@
-// The browser's two kinds of connection, each as frames in and frames out.
+// Wraps WebSocket and WebTransport in one interface that sends and receives frames.
 
-import { NativeWebSocket, SOCKETS, ignore } from "./common.js";
+import { MAX_SOCKETS, NativeWebSocket, ignore } from "./common.js";
 /** @import { Bytes } from "./common.js" */
 
 /** @typedef {{ ready(): void, frame(frame: Bytes): void, ended(cause: string): void }} LinkEvents */
 /** @typedef {{ port: number, path: string, hashes: string[] }} WebTransportAddress */
 
 /** What fits in the smallest packet that QUIC allows. Safari claims room for 65,535 bytes, which it cannot send. */
-const LARGEST_QUIC_DATAGRAM = 1150;
+const MAX_QUIC_DATAGRAM = 1150;
 
 export class WebSocketLink {
   /** @type {WebSocket | undefined} */
@@ -38,7 +38,7 @@ export class WebSocketLink {
   }
 }
 
-/** It uses datagrams alone. WebKit never renews its credit for streams, and older Firefox stalls on incoming ones. */
+/** Uses only datagrams, because WebKit never renews its credit for streams, and older Firefox stalls on incoming ones. */
 export class WebTransportLink {
   backlog = 0;
   /** @type {WebTransport | undefined} */
@@ -55,7 +55,7 @@ export class WebTransportLink {
   }
 
   get datagramSize() {
-    return Math.min(this.#session?.datagrams.maxDatagramSize || Infinity, LARGEST_QUIC_DATAGRAM);
+    return Math.min(this.#session?.datagrams.maxDatagramSize || Infinity, MAX_QUIC_DATAGRAM);
   }
 
   /** @param {Bytes} datagram */
@@ -82,8 +82,8 @@ export class WebTransportLink {
     await session.ready;
     // By default, a page that is busy for a frame loses what came meanwhile. The standard has renamed these.
     const datagrams = Object.assign(session.datagrams, {
-      incomingHighWaterMark: SOCKETS,
-      incomingMaxBufferedDatagrams: SOCKETS,
+      incomingHighWaterMark: MAX_SOCKETS,
+      incomingMaxBufferedDatagrams: MAX_SOCKETS,
       outgoingHighWaterMark: 128,
       outgoingMaxBufferedDatagrams: 128,
     });

@@ -5,7 +5,7 @@
 import { Emscripten } from "./emscripten.js";
 import { makeApi, replaceWebSocket } from "./game.js";
 import { readTag } from "./tag.js";
-import { Trunk } from "./trunk.js";
+import { Mux } from "./mux.js";
 
 function main() {
   // An element with this id would be inherited, not the window's own.
@@ -16,9 +16,9 @@ function main() {
     return;
   }
   const settings = readTag(tag);
-  const trunk = new Trunk(settings);
-  replaceWebSocket(trunk, settings, new Emscripten(() => trunk.hasBeenUsed));
-  self.tollbridge = Object.freeze(makeApi(trunk));
+  const mux = new Mux(settings);
+  replaceWebSocket(mux, settings, new Emscripten(() => mux.hasBeenUsed));
+  self.tollbridge = Object.freeze(makeApi(mux));
 }
 
 main();

@@ -1,6 +1,6 @@
 // The datagram path: a WebTransport session beside the WebSocket, which carries the datagrams for as long as it answers.
 
-import { ATTACH, PING, frameOf, now, numbered } from "./common.js";
+import { ATTACH, PING, frameOf, now, serialAndText } from "./common.js";
 import { Fragments } from "./fragments.js";
 import { WebTransportLink } from "./links.js";
 import { Watchdog } from "./watchdog.js";
@@ -8,7 +8,7 @@ import { Watchdog } from "./watchdog.js";
 /** @import { WebTransportAddress } from "./links.js" */
 /** @import { Settings } from "./tag.js" */
 
-/** After so many ticks without an answer the datagrams go back to the WebSocket, and then the session is given up. */
+/** The ticks without an answer after which datagrams return to the WebSocket, and after which the path is closed. */
 const PATH_TICKS = { fallBack: 3, giveUp: 24 };
 /** An overdue ping is repeated with the game's next datagrams, so that a lossy link is not taken for a dead one. */
 const REPEATS_PER_TICK = 6;
@@ -47,7 +47,7 @@ export class DatagramPath {
     return this.#link?.backlog ?? 0;
   }
 
-  /** Ends the path. An offer holds for the WebSocket that it came on. @param {Offer} [offer] */
+  /** Closes the path, and stores a new offer. An offer is valid only with the WebSocket that it came on. @param {Offer} [offer] */
   reset(offer) {
     this.#link?.close();
     [this.#offer, this.#link, this.isSelected] = [offer, undefined, false];
@@ -89,7 +89,7 @@ export class DatagramPath {
 
   /** The first frame to arrive has to be `ATTACH`, and any may be lost. */
   #ping() {
-    this.#link?.send(this.#isAttached ? frameOf(PING) : frameOf(ATTACH, 0, numbered(this.#serial, this.#offer?.token)));
+    this.#link?.send(this.#isAttached ? frameOf(PING) : frameOf(ATTACH, 0, serialAndText(this.#serial, this.#offer?.token)));
   }
 
   /** Only the answer to a ping shows that both directions work. @param {Bytes} frame */

@@ -1,19 +1,19 @@
-// The page's sockets, and what waits on them.
+// The page's sockets, their send queues, and the back-off after a refusal.
 
-import { OVERHEAD, SOCKETS, now } from "./common.js";
+import { MAX_SOCKETS, OVERHEAD, now } from "./common.js";
 /** @import { Bytes } from "./common.js" */
-/** @import { Trunk } from "./trunk.js" */
+/** @import { Mux } from "./mux.js" */
 
-const LARGEST_DATAGRAM = 65507;
-const LARGEST_CHUNK = 64 << 10;
+const MAX_DATAGRAM = 65507;
+const MAX_CHUNK = 64 << 10;
 const DATAGRAMS_PER_SOCKET = 256;
 const DATAGRAM_BYTES = 1 << 20;
 const STREAM_BYTES = 16 << 20;
 const REFUSAL_MS = { first: 1000, longest: 30_000, forget: 120_000 };
-const OVERFULL = "queue_full: over 16 MiB are waiting to be sent";
+const QUEUE_FULL = "queue_full: over 16 MiB are waiting to be sent";
 
 /**
- * @typedef {object} Owner
+ * @typedef {object} SocketEvents
  * @property {() => void} opened
  * @property {(data: Bytes) => void} received
  * @property {(why: string, ban?: TollbridgeBan) => void} closed
@@ -21,9 +21,9 @@ const OVERFULL = "queue_full: over 16 MiB are waiting to be sent";
  * @property {string} [hint] What to add if the proxy denies the destination.
  */
 
-/** One destination of the page's, and what waits to go there. It outlives connections. */
+/** A socket to one destination, with its send queue. It survives a reconnect. */
 export class Socket {
-  /** Its number on the present connection, if it has one. */
+  /** Its id on the current connection, or 0 if it has none. */
   id = 0;
   isOpened = false;
   window = 0;
@@ -36,40 +36,40 @@ export class Socket {
   /** What was sent before `OPENED`, in case the socket has to be opened anew. @type {Bytes[]} */
   early = [];
 
-  /** @param {Trunk} trunk @param {string} host @param {number} port @param {"tcp" | "datagrams" | "unknown"} kind @param {Owner} owner */
-  constructor(trunk, host, port, kind, owner) {
-    this.trunk = trunk;
+  /** @param {Mux} mux @param {string} host @param {number} port @param {"tcp" | "datagrams" | "unknown"} kind @param {SocketEvents} events */
+  constructor(mux, host, port, kind, events) {
+    this.mux = mux;
     this.host = host;
     this.port = port;
-    this.owner = owner;
+    this.events = events;
     this.isTcp = kind === "tcp";
-    // A route to a TCP server makes a stream of any socket, so nothing is dropped on a guess.
-    this.isLossy = kind === "datagrams" || (kind === "unknown" && trunk.carriesDatagrams);
+    // A route to a TCP server makes a stream of any socket, so a socket of unknown kind drops nothing until the route is known.
+    this.isLossy = kind === "datagrams" || (kind === "unknown" && mux.carriesDatagrams);
     this.name = `${this.isTcp ? "tcp" : "udp"}://${host.includes(":") ? `[${host}]` : host}:${port}`.toLowerCase();
-    this.lane = trunk.add(this);
+    this.lane = mux.add(this);
   }
 
   /** @param {Bytes} data */
   send(data) {
-    if (this.state !== "open" || (this.isLossy && data.length > LARGEST_DATAGRAM)) return;
+    if (this.state !== "open" || (this.isLossy && data.length > MAX_DATAGRAM)) return;
     this.usedAt = now();
     // A frame over the route's `limits.packet_size` would end the connection.
-    for (; data.length > LARGEST_CHUNK; data = data.subarray(LARGEST_CHUNK)) this.trunk.backlog.push(this, data.subarray(0, LARGEST_CHUNK));
-    this.trunk.backlog.push(this, data);
-    if (this.queuedBytes > STREAM_BYTES) this.trunk.abort(this, OVERFULL);
-    else this.trunk.attend(this);
+    for (; data.length > MAX_CHUNK; data = data.subarray(MAX_CHUNK)) this.mux.queues.push(this, data.subarray(0, MAX_CHUNK));
+    this.mux.queues.push(this, data);
+    if (this.queuedBytes > STREAM_BYTES) this.mux.abort(this, QUEUE_FULL);
+    else this.mux.flush(this);
   }
 
-  /** What is waiting is sent first. */
+  /** Closes the socket once its queue has been sent. */
   close() {
     if (this.state !== "open") return;
     this.state = "closing";
-    this.trunk.attend(this);
+    this.mux.flush(this);
   }
 }
 
 /** Keeps the sockets' queues, and drops the oldest datagrams when there are too many. */
-export class Backlog {
+export class SendQueues {
   /** Oldest first. @type {Map<Bytes, Socket>} */
   #datagrams = new Map();
   #bytes = 0;
@@ -102,14 +102,14 @@ export class Backlog {
     return Array.from({ length: socket.queue.length }, () => this.shift(socket));
   }
 
-  /** Queues everything again, after `first`, as what the socket is now. @param {Socket} socket @param {Bytes[]} first */
+  /** Queues the socket's data again, after `first`, under the limits for its current `isLossy`. @param {Socket} socket @param {Bytes[]} first */
   refill(socket, first = []) {
     for (const data of [...first, ...this.take(socket)]) this.push(socket, data);
   }
 }
 
 /** Emscripten tries again with every datagram. This spaces the tries out, and reports each cause once. */
-export class Refusals {
+export class Backoff {
   /** @type {Map<string, { why: string, wait: number, until: number }>} */
   #last = new Map();
 
@@ -121,7 +121,7 @@ export class Refusals {
     const wait = last ? Math.min(2 * last.wait, REFUSAL_MS.longest) : REFUSAL_MS.first;
     this.#last.delete(name);
     this.#last.set(name, { why, wait, until: now() + wait });
-    if (this.#last.size > SOCKETS) this.#last.delete(this.#last.keys().next().value ?? name);
+    if (this.#last.size > MAX_SOCKETS) this.#last.delete(this.#last.keys().next().value ?? name);
   }
 
   /** Milliseconds until the next try. @param {string} name */

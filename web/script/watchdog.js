@@ -19,7 +19,7 @@ export class Watchdog {
     [this.#ticks, this.#pingedAt, this.isBusy] = [0, 0, false];
   }
 
-  /** Gives the ticks since a ping first fell due, or -1 while none is due. */
+  /** Returns the ticks since a ping first fell due, or -1 while none is due. */
   tick() {
     if (++this.#ticks > (this.isBusy ? this.busyTicks : IDLE_TICKS)) this.#pingedAt ||= this.#ticks;
     return this.#pingedAt ? this.#ticks - this.#pingedAt : -1;

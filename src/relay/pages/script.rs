@@ -18,7 +18,7 @@ const MODULES: [&str; 13] = [
     include_str!("../../../web/script/unload.js"),
     include_str!("../../../web/script/dialer.js"),
     include_str!("../../../web/script/sockets.js"),
-    include_str!("../../../web/script/trunk.js"),
+    include_str!("../../../web/script/mux.js"),
     include_str!("../../../web/script/emscripten.js"),
     include_str!("../../../web/script/game.js"),
     include_str!("../../../web/script/tag.js"),

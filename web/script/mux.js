@@ -1,8 +1,8 @@
 // Many sockets on one connection. docs/reference/wire-format.md has the frames.
 
-import { Alarm, CLOSE, CLOSED_HERE, CREDIT, DATA, ERROR, OPEN, OPENED, OVERHEAD, SOCKETS, guarded, isOrderly, join, labelOf, now, textOf, viewOf } from "./common.js";
+import { CLOSE, CLOSED_HERE, CREDIT, DATA, ERROR, MAX_SOCKETS, OPEN, OPENED, OVERHEAD, Timer, guarded, isOrderly, join, labelOf, now, textOf, viewOf } from "./common.js";
 import { Dialer } from "./dialer.js";
-import { Backlog, Refusals } from "./sockets.js";
+import { Backoff, SendQueues } from "./sockets.js";
 /** @import { Bytes } from "./common.js" */
 /** @import { Socket } from "./sockets.js" */
 /** @import { Settings } from "./tag.js" */
@@ -12,33 +12,33 @@ const WINDOW = 256 << 10;
 const OPENS_PER_SECOND = 400;
 const BROKEN = "client_error: the connection to the proxy broke, and streams do not resume";
 
-/** Puts the sockets on whichever connection there is. */
-export class Trunk {
-  backlog = new Backlog();
-  /** The proxy has opened a UDP socket as one. */
+/** Multiplexes the page's sockets over the current connection, and opens them again on the next. */
+export class Mux {
+  queues = new SendQueues();
+  /** Whether the proxy has opened any socket for datagrams, which shows that the route is not to a TCP server. */
   carriesDatagrams = false;
   hasBeenUsed = false;
-  #refusals = new Refusals();
-  /** It spaces out only what the console is told, as a server that is down may be back at any time. */
-  #bounces = new Refusals();
+  #refusals = new Backoff();
+  /** Used only to limit console messages. Sending is not delayed, as a server that is down may be back at any time. */
+  #bounces = new Backoff();
   #dialer;
   /** @type {Set<Socket>} */
   #sockets = new Set();
   /** @type {Map<number, Socket>} */
-  #numbered = new Map();
-  /** Those with an `OPEN`, data or a `CLOSE` to send. @type {Set<Socket>} */
+  #byId = new Map();
+  /** The sockets with an `OPEN`, data or a `CLOSE` to send. @type {Set<Socket>} */
   #waiting = new Set();
   /** Each destination's lanes that are taken, as "LANE NAME". @type {Set<string>} */
   #lanes = new Set();
   #lastId = 0;
-  #opens = { left: SOCKETS, at: 0 };
-  #alarm = new Alarm(() => this.#attendAll());
+  #opens = { left: MAX_SOCKETS, at: 0 };
+  #timer = new Timer(() => this.#flushAll());
 
   /** @param {Settings} settings */
   constructor(settings) {
     this.#dialer = new Dialer(settings, {
       isWanted: () => this.#sockets.size > 0,
-      ready: () => this.#attendAll(),
+      ready: () => this.#flushAll(),
       frame: (type, id, body) => this.#receive(type, id, body),
       lost: (isOrderly) => this.#lost(isOrderly),
       refused: (why, ban) => {
@@ -53,19 +53,19 @@ export class Trunk {
     return this.#dialer.transport;
   }
 
-  /** Gives the socket's lane. @param {Socket} socket */
+  /** Registers a socket, and returns its lane. @param {Socket} socket */
   add(socket) {
     let lane = 0;
     while (!socket.isTcp && this.#lanes.has(`${lane} ${socket.name}`)) lane++;
     this.#lanes.add(`${lane} ${socket.name}`);
     this.#sockets.add(socket);
     this.hasBeenUsed = true;
-    queueMicrotask(() => this.attend(socket));
+    queueMicrotask(() => this.flush(socket));
     return lane;
   }
 
-  /** Sends what can be sent for the socket, and sees to it that the rest follows. @param {Socket} socket */
-  attend(socket) {
+  /** Sends what can be sent for the socket now, and schedules the rest. @param {Socket} socket */
+  flush(socket) {
     if (socket.state === "closed") return;
     const isDone = () => socket.state === "closing" && socket.queue.length === 0;
     if (!isDone()) {
@@ -74,58 +74,58 @@ export class Trunk {
       while (socket.queue.length > 0) {
         if (socket.window <= 0) return;
         if (!this.#dialer.transport) return;
-        if (this.#dialer.isCongested(socket.isOpened && socket.isLossy)) return this.#alarm.within(4);
+        if (this.#dialer.isCongested(socket.isOpened && socket.isLossy)) return this.#timer.within(4);
         this.#sendNext(socket);
       }
     }
-    // Until `OPENED` the proxy may have nowhere to send the last words, and `CLOSE` would discard them.
-    if (isDone() && socket.early.length === 0) this.#shut(socket, CLOSED_HERE);
+    // Until `OPENED` the proxy may have nowhere to send the socket's last data, and `CLOSE` would discard it.
+    if (isDone() && socket.early.length === 0) this.#close(socket, CLOSED_HERE);
     this.#waiting.delete(socket);
   }
 
   /** @param {Socket} socket @param {string} why */
   abort(socket, why) {
     this.#refusals.note(socket.name, why);
-    this.#shut(socket, why);
+    this.#close(socket, why);
   }
 
-  #attendAll() {
-    [...this.#waiting].forEach((socket) => this.attend(socket));
+  #flushAll() {
+    [...this.#waiting].forEach((socket) => this.flush(socket));
   }
 
   /** @param {Socket} socket */
   #open(socket) {
     const wait = Math.max(this.#refusals.wait(this.proxy), this.#refusals.wait(socket.name));
-    if (wait > 0) return this.#alarm.within(wait);
+    if (wait > 0) return this.#timer.within(wait);
     if (!this.#dialer.transport) return this.#dialer.dial();
-    const left = Math.min(SOCKETS, this.#opens.left + ((now() - this.#opens.at) * OPENS_PER_SECOND) / 1000);
-    if (left < 1 || (this.#numbered.size >= SOCKETS && !this.#makeRoom())) return this.#alarm.within(50);
+    const left = Math.min(MAX_SOCKETS, this.#opens.left + ((now() - this.#opens.at) * OPENS_PER_SECOND) / 1000);
+    if (left < 1 || (this.#byId.size >= MAX_SOCKETS && !this.#makeRoom())) return this.#timer.within(50);
     this.#opens = { left: left - 1, at: now() };
 
     do this.#lastId = (this.#lastId % 0xffff) + 1;
-    while (this.#numbered.has(this.#lastId));
+    while (this.#byId.has(this.#lastId));
     [socket.id, socket.window] = [this.#lastId, WINDOW];
-    this.#numbered.set(socket.id, socket);
+    this.#byId.set(socket.id, socket);
     const head = Uint8Array.of(Number(socket.isTcp), Math.min(socket.lane, 0xff), socket.port >> 8, socket.port);
     this.#dialer.send(OPEN, socket.id, join(head, new TextEncoder().encode(socket.host)));
     return true;
   }
 
-  /** Takes the number of the datagram socket that was used least recently. Its next datagram opens it again. */
+  /** Frees the id of the datagram socket that was used least recently. Its next datagram opens it again. */
   #makeRoom() {
     let oldest;
-    for (const socket of this.#numbered.values()) {
+    for (const socket of this.#byId.values()) {
       if (socket.isLossy && socket.isOpened && socket.usedAt < (oldest?.usedAt ?? Infinity)) oldest = socket;
     }
     if (!oldest) return false;
     this.#dialer.send(CLOSE, oldest.id);
-    this.#unnumber(oldest);
+    this.#releaseId(oldest);
     return true;
   }
 
   /** @param {Socket} socket */
   #sendNext(socket) {
-    const data = this.backlog.shift(socket);
+    const data = this.queues.shift(socket);
     socket.window -= data.length + OVERHEAD;
     if (!socket.isOpened) socket.early.push(data);
     if (socket.isOpened && socket.isLossy) this.#dialer.sendDatagram(socket.id, data);
@@ -134,22 +134,22 @@ export class Trunk {
 
   /** @param {number} type @param {number} id @param {Bytes} body */
   #receive(type, id, body) {
-    const socket = this.#numbered.get(id);
+    const socket = this.#byId.get(id);
     if (!socket) return;
     if (type === DATA && socket.state === "open") {
       socket.usedAt = now();
-      guarded(() => socket.owner.received(body.slice()));
+      guarded(() => socket.events.received(body.slice()));
     } else if (type === OPENED) {
       this.#opened(socket, body[0] === 0);
     } else if (type === CREDIT && body.length >= 4) {
       socket.window += viewOf(body).getUint32(0);
-      this.attend(socket);
+      this.flush(socket);
     } else if (type === ERROR) {
       this.#bounces.note(socket.name, textOf(body));
-      guarded(() => socket.owner.bounced?.(textOf(body)));
+      guarded(() => socket.events.bounced?.(textOf(body)));
     } else if (type === CLOSE) {
       const why = textOf(body);
-      const hint = ["destination_denied", "special_address"].includes(labelOf(why)) ? socket.owner.hint : "";
+      const hint = ["destination_denied", "special_address"].includes(labelOf(why)) ? socket.events.hint : "";
       if (!isOrderly(why)) this.#refusals.note(socket.name, why, hint);
       this.#end(socket, why);
     }
@@ -161,47 +161,47 @@ export class Trunk {
     if (isLossy) socket.window = Infinity;
     this.carriesDatagrams ||= isLossy;
     if (isLossy) this.#dialer.wantPath();
-    this.attend(socket);
-    this.backlog.refill(socket);
-    guarded(() => socket.owner.opened());
+    this.flush(socket);
+    this.queues.refill(socket);
+    guarded(() => socket.events.opened());
   }
 
-  /** @param {boolean} isOrderly The proxy has opened all that it ever will. */
+  /** @param {boolean} isOrderly The proxy ended the connection itself, so it dropped the data of sockets without an `OPENED`. */
   #lost(isOrderly) {
-    for (const socket of [...this.#numbered.values()].sort((a, b) => b.usedAt - a.usedAt)) {
-      const mayHaveBegun = socket.isOpened || (socket.early.length > 0 && !isOrderly);
-      if (!socket.isLossy && mayHaveBegun) {
+    for (const socket of [...this.#byId.values()].sort((a, b) => b.usedAt - a.usedAt)) {
+      const mayHaveStarted = socket.isOpened || (socket.early.length > 0 && !isOrderly);
+      if (!socket.isLossy && mayHaveStarted) {
         this.#end(socket, BROKEN);
       } else {
-        this.backlog.refill(socket, socket.early);
-        this.#unnumber(socket);
+        this.queues.refill(socket, socket.early);
+        this.#releaseId(socket);
         this.#waiting.add(socket);
       }
     }
-    this.#opens = { left: SOCKETS, at: now() };
+    this.#opens = { left: MAX_SOCKETS, at: now() };
   }
 
   /** @param {Socket} socket @param {string} why */
-  #shut(socket, why) {
+  #close(socket, why) {
     // The proxy counts the socket until it has the `CLOSE`, so a page that is near the bound does not wait.
-    if (socket.id) this.#dialer.closeSocket(socket.id, socket.isLossy && this.#numbered.size < SOCKETS / 2);
+    if (socket.id) this.#dialer.closeSocket(socket.id, socket.isLossy && this.#byId.size < MAX_SOCKETS / 2);
     this.#end(socket, why);
   }
 
   /** @param {Socket} socket @param {string} why @param {TollbridgeBan} [ban] */
   #end(socket, why, ban) {
     socket.state = "closed";
-    this.#unnumber(socket);
-    this.backlog.take(socket);
+    this.#releaseId(socket);
+    this.queues.take(socket);
     this.#sockets.delete(socket);
     this.#waiting.delete(socket);
     this.#lanes.delete(`${socket.lane} ${socket.name}`);
-    queueMicrotask(() => socket.owner.closed(why, ban));
+    queueMicrotask(() => socket.events.closed(why, ban));
   }
 
   /** @param {Socket} socket */
-  #unnumber(socket) {
-    this.#numbered.delete(socket.id);
+  #releaseId(socket) {
+    this.#byId.delete(socket.id);
     [socket.id, socket.isOpened, socket.early] = [0, false, []];
   }
 }
