@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tollbridge::capture::{Captured, Folder, Introduction, Note, Packets, Reader, Source};
 use tollbridge::cli::when::{When, is_between};
-use tollbridge::inspect::{Extract, Flows, Format, Options, Summaries, Tracer};
+use tollbridge::inspect::{Extractor, FlowOptions, FlowTable, OutputFormat, Summaries, Tracer};
 use tollbridge::model::{Framing, Redact, is_name};
 
 use crate::config::parse;
@@ -20,22 +20,26 @@ pub fn files(input: &[u8]) {
     let Ok(mut reader) = Reader::open(input) else { return };
     let framing = if input.ends_with(&[2]) { Framing::U16Be } else { Framing::Raw };
     let config = parse("routes: {a: {listen: 'udp://:1', upstream: 'udp://a:1'}}", &[]).unwrap();
-    let options =
-        Options { filters: true, server_ports: Vec::new(), only_own_route: false, measures: true };
-    let (mut flows, redact) = (Flows::new(config, options).unwrap(), Redact::default());
+    let options = FlowOptions {
+        filters: true,
+        server_ports: Vec::new(),
+        only_own_route: false,
+        measures_links: true,
+    };
+    let (mut flows, redact) = (FlowTable::new(config, options).unwrap(), Redact::default());
     let (mut shown, mut saved) = (Vec::new(), Vec::new());
-    let mut extract = Extract::begin(&mut saved, redact.clone(), framing);
-    let mut formats = [false, true].map(Format::new);
+    let mut extract = Extractor::begin(&mut saved, redact.clone(), framing);
+    let mut formats = [false, true].map(OutputFormat::new);
     let (mut summaries, mut tracer) = (Summaries::default(), Tracer::default());
 
     let mut each = |packet: &Captured| {
         assert!(packet.data.len() <= packet.length);
-        let Some(mut finding) = flows.judge(packet) else { return };
-        finding.mask(&redact, packet.data);
-        formats.iter_mut().for_each(|format| format.packet(&mut shown, packet, &finding));
-        summaries.add(packet, &finding);
-        extract.add(&mut saved, packet, &finding);
-        tracer.note(packet.time, &finding);
+        let Some(mut report) = flows.process(packet) else { return };
+        report.mask(&redact, packet.data);
+        formats.iter_mut().for_each(|format| format.packet(&mut shown, packet, &report));
+        summaries.add(packet, &report);
+        extract.add(&mut saved, packet, &report);
+        tracer.note(packet.time, &report);
     };
     let mut packets = Packets::new(framing);
     while let Ok(Some(frame)) = reader.next_frame() {

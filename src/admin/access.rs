@@ -1,4 +1,4 @@
-//! Who may use the API and the inspector.
+//! Access control for the API and the inspector.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -8,20 +8,24 @@ use hyper::{HeaderMap, Request, StatusCode};
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
-use super::reply::Refusal;
+use super::reply::ApiError;
 use crate::model::Secret;
 
-/// Parts of the names of the headers that front ends and tunnels add.
+/// Substrings of the header names that reverse proxies and tunnels add.
 const FORWARDING: [&str; 6] =
     ["forwarded", "real-ip", "client-ip", "connecting-ip", "x-original-", "x-envoy-"];
 
-pub fn check<B>(token: Option<&Secret>, peer: IpAddr, request: &Request<B>) -> Result<(), Refusal> {
+pub fn check<B>(
+    token: Option<&Secret>,
+    peer: IpAddr,
+    request: &Request<B>,
+) -> Result<(), ApiError> {
     match token {
         Some(token) => check_token(token, request.headers())
-            .map_err(|why| Refusal::new(StatusCode::UNAUTHORIZED, why)),
+            .map_err(|why| ApiError::new(StatusCode::UNAUTHORIZED, why)),
         None => check_locality(peer, request).map_err(|why| {
             let why = format!("{why}; without `admin.token`, only this machine itself is served");
-            Refusal::new(StatusCode::FORBIDDEN, why)
+            ApiError::new(StatusCode::FORBIDDEN, why)
         }),
     }
 }
@@ -32,12 +36,12 @@ fn check_token(Secret(token): &Secret, headers: &HeaderMap) -> Result<(), &'stat
         .and_then(|value| value.split_at_checked("Bearer ".len()))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
         .ok_or("this needs `Authorization: Bearer` with the proxy's `admin.token`")?;
-    // As hashes, so that not even the length shows in the time taken.
+    // Compares hashes, so that timing does not reveal even the token's length.
     let [given, token] = [given, token.as_bytes()].map(|it| digest(&SHA256, it.trim_ascii()));
     bool::from(given.as_ref().ct_eq(token.as_ref())).then_some(()).ok_or("the token is wrong")
 }
 
-/// A front end on this machine, and any page in a browser on it, connect from loopback too.
+/// Checks more than the address, since a local reverse proxy or a web page also uses loopback.
 fn check_locality<B>(peer: IpAddr, request: &Request<B>) -> Result<(), String> {
     let (peer, headers) = (peer.to_canonical(), request.headers());
     if peer != Ipv4Addr::LOCALHOST && peer != Ipv6Addr::LOCALHOST {
@@ -63,7 +67,7 @@ fn check_locality<B>(peer: IpAddr, request: &Request<B>) -> Result<(), String> {
     Ok(())
 }
 
-/// With any port, as a tunnel may have its own.
+/// Accepts any port, because a tunnel may use a different one.
 fn is_local(host: &HeaderValue) -> bool {
     let Ok(authority) = Authority::try_from(host.as_bytes()) else { return false };
     let name = authority.host();

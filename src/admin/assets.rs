@@ -15,7 +15,7 @@ macro_rules! page {
 /// The inspector's page.
 pub const PAGE: Page = page!("/", "index.html", "text/html");
 
-/// Every file that the page loads. They hold no data, so anyone may have them.
+/// The files that the page loads. They hold no data, so they need no token.
 pub const ASSETS: &[Page] = &[
     page!("/assets/actions.js", "actions.js", "text/javascript"),
     page!("/assets/api.js", "api.js", "text/javascript"),

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::reply::{self, Answer, Refusal};
+use super::reply::{self, ApiError, ApiResult};
 use super::request::{Object, expect_keys, must_be};
 use super::{Admin, view};
 use crate::config;
@@ -18,27 +18,27 @@ use crate::policy::PortBan;
 use crate::relay::clock;
 use crate::store::Ban;
 
-const USUAL: Duration = Duration::from_secs(3600);
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+const DEFAULT_DURATION: Duration = Duration::from_secs(3600);
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 impl Admin {
-    pub(super) fn list_bans(&self) -> Answer {
+    pub(super) fn list_bans(&self) -> ApiResult {
         let (store, now) = (&self.shared.store, clock::now());
         let of_port = |PortBan { client, ends, reason }| {
             let (ends, reason) = (store.calendar.unix(ends), reason.label().into());
             let ban = Ban { network: client.ip().into(), ends, reason };
-            view::joined(describe(&ban), json!({"port": client.port()}))
+            view::merged(describe(&ban), json!({"port": client.port()}))
         };
         let ports = self.shared.lockouts.bans(now).into_iter().map(of_port);
         let bans = store.bans(now).map(|ban| describe(&ban)).chain(ports);
         reply::ok(&json!({"bans": bans.collect::<Value>()}))
     }
 
-    pub(super) fn ban(&self, body: Object) -> Answer {
+    pub(super) fn ban(&self, body: Object) -> ApiResult {
         expect_keys(body.keys(), &["address", "session", "seconds", "reason", "force"])?;
         let seconds = field(&body, "seconds", "above 0, and at most 100 years", |value| {
             let span = Duration::try_from_secs_f64(value.as_f64()?).ok();
-            span.filter(|span| !span.is_zero() && *span <= LONGEST)
+            span.filter(|span| !span.is_zero() && *span <= MAX_DURATION)
         })?;
         let wanted = format!("text of at most {LONG_TEXT} bytes");
         let reason = field(&body, "reason", &wanted, |it| {
@@ -49,10 +49,10 @@ impl Admin {
         let ip = match (field(&body, "address", "text", Value::as_str)?, session) {
             (Some(address), None) => parse_address(address)?,
             (None, Some(id)) => self.address_to_ban(id, force)?,
-            _ => return Err(Refusal::bad("give either `address` or `session`")),
+            _ => return Err(ApiError::bad_request("give either `address` or `session`")),
         };
 
-        let (now, duration) = (clock::now(), seconds.unwrap_or(USUAL));
+        let (now, duration) = (clock::now(), seconds.unwrap_or(DEFAULT_DURATION));
         let reason = reason.filter(|it| !it.is_empty()).unwrap_or("operator");
         let reason = Reason::Script(safe_text(reason.as_bytes(), LONG_TEXT).into());
         let mut sessions = self.shared.registry.live();
@@ -60,7 +60,7 @@ impl Admin {
         let earlier_end = self.shared.store.ban_of(ip, now).map(|ban| ban.ends);
         self.shared.ban(ip, duration, &reason, now);
         let ban = self.shared.store.ban_of(ip, now);
-        let ban = ban.ok_or_else(|| Refusal::conflict("the ban was lifted as it was made"))?;
+        let ban = ban.ok_or_else(|| ApiError::conflict("the ban was lifted as it was made"))?;
         let closed =
             sessions.iter().filter(|record| ban.network.contains(&record.client().ip())).count();
         let (seconds, reason) = (duration.as_secs_f64(), reason.label());
@@ -73,12 +73,12 @@ impl Admin {
         }
         Ok(reply::json(
             StatusCode::CREATED,
-            &view::joined(describe(&ban), json!({"changed": changed, "sessions_closed": closed})),
+            &view::merged(describe(&ban), json!({"changed": changed, "sessions_closed": closed})),
         ))
     }
 
-    /// A session's address, unless banning it could hit someone else.
-    fn address_to_ban(&self, id: u64, force: bool) -> Result<IpAddr, Refusal> {
+    /// Returns a session's address, unless banning it could affect other players.
+    fn address_to_ban(&self, id: u64, force: bool) -> Result<IpAddr, ApiError> {
         let record = self.record(&id.to_string())?;
         let ip = record.client().ip();
         let why = match self.route(&record.route) {
@@ -91,17 +91,17 @@ impl Admin {
             }
             None => "may be shared, and its route is no longer there to say",
         };
-        Err(Refusal::conflict(format!("{ip} {why}; force the ban if you are sure")))
+        Err(ApiError::conflict(format!("{ip} {why}; force the ban if you are sure")))
     }
 
-    pub(super) fn unban(&self, address: &str) -> Answer {
+    pub(super) fn unban(&self, address: &str) -> ApiResult {
         let ip = parse_address(&percent_decode_str(address).decode_utf8_lossy())?;
         let had_ports = self.shared.lockouts.unban(ip, clock::now());
         if !self.shared.store.unban(ip, clock::now()) && !had_ports {
-            return Err(Refusal::not_found(format!("{ip} is not banned")));
+            return Err(ApiError::not_found(format!("{ip} is not banned")));
         }
         info!(%ip, "lifted a ban");
-        Ok(reply::nothing())
+        Ok(reply::no_content())
     }
 }
 
@@ -113,10 +113,14 @@ fn describe(Ban { network, ends, reason }: &Ban) -> Value {
     json!({"address": address, "until": view::time(*ends), "reason": reason})
 }
 
-fn parse_address(text: &str) -> Result<IpAddr, Refusal> {
+fn parse_address(text: &str) -> Result<IpAddr, ApiError> {
     let is_one = |range: &IpNet| range.prefix_len() >= range.max_prefix_len().min(64);
     let why = "a ban is of one IP address, or an IPv6 /64; wider ranges go in `clients.deny`";
-    config::range(text).ok().filter(is_one).map(|it| it.addr()).ok_or_else(|| Refusal::bad(why))
+    config::range(text)
+        .ok()
+        .filter(is_one)
+        .map(|it| it.addr())
+        .ok_or_else(|| ApiError::bad_request(why))
 }
 
 fn field<'a, T>(
@@ -124,7 +128,7 @@ fn field<'a, T>(
     key: &str,
     wanted: &str,
     read: impl Fn(&'a Value) -> Option<T>,
-) -> Result<Option<T>, Refusal> {
+) -> Result<Option<T>, ApiError> {
     let value = body.get(key).filter(|value| !value.is_null());
     value.map(|value| read(value).ok_or_else(|| must_be(key, wanted))).transpose()
 }

@@ -11,38 +11,38 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::connection::Visit;
-use super::reply::{self, Answer, Refusal};
+use super::connection::ConnectionTimer;
+use super::reply::{self, ApiError, ApiResult};
 use super::{Admin, view};
 use crate::capture::{Recorder, Stored};
 use crate::registry::{Command, SessionRecord};
 
 impl Admin {
-    pub(super) async fn trigger_capture(&self, id: &str) -> Answer {
+    pub(super) async fn trigger_capture(&self, id: &str) -> ApiResult {
         let record = self.record(id)?;
         self.recorder_of(&record)?;
         record.request(Command::Capture).await?;
         info!(route = &*record.route, session = record.id, "triggered a capture");
-        Ok(reply::nothing())
+        Ok(reply::no_content())
     }
 
-    pub(super) async fn download_session(&self, id: &str, visit: Rc<Visit>) -> Answer {
+    pub(super) async fn download_session(&self, id: &str, timer: Rc<ConnectionTimer>) -> ApiResult {
         let record = self.record(id)?;
         let recorder = self.recorder_of(&record)?;
         let name = format!("{}-session-{}.pcapng", record.route, record.id);
-        let download = self.download(visit, &name, move |out| {
+        let download = self.download(timer, &name, move |out| {
             recorder.flush();
             let id = record.id;
             if recorder.extract(id, record.opened.as_nanos() as u64, out).map_err(unreadable)? > 0 {
                 return Ok(());
             }
             let hint = if recorder.is_triggered() { "; it has to be triggered first" } else { "" };
-            Err(Refusal::not_found(format!("the captures hold nothing of session {id}{hint}")))
+            Err(ApiError::not_found(format!("the captures hold nothing of session {id}{hint}")))
         });
         download.await
     }
 
-    pub(super) async fn list_captures(&self) -> Answer {
+    pub(super) async fn list_captures(&self) -> ApiResult {
         let recorders = self.recorders();
         let list = move || {
             let mut all = Vec::new();
@@ -56,15 +56,16 @@ impl Admin {
         reply::ok(&json!({"captures": listed.map_err(unreadable)?}))
     }
 
-    pub(super) async fn download_capture(&self, id: &str, visit: Rc<Visit>) -> Answer {
+    pub(super) async fn download_capture(&self, id: &str, timer: Rc<ConnectionTimer>) -> ApiResult {
         let (id, recorders) = (percent_decode_str(id).decode_utf8_lossy(), self.recorders());
         let wanted = id.to_string();
-        // Only an id that is the name of one of our files gets as far as a header.
-        let download = self.download(visit, &id, move |out| {
+        // The id reaches a response header only if it names an existing capture.
+        let download = self.download(timer, &id, move |out| {
             for (_, recorder) in recorders {
                 let Some((_, file)) = recorder.open(&wanted).map_err(unreadable)? else { continue };
                 recorder.flush();
-                // It may be growing faster than the client reads.
+                // Copies only the current length, as the file may grow faster than the client
+                // reads.
                 let copy = |size| io::copy(&mut (&file).take(size), out);
                 return file
                     .metadata()
@@ -73,7 +74,7 @@ impl Admin {
                     .map(drop)
                     .map_err(unreadable);
             }
-            Err(Refusal::not_found("no capture has this id; /api/v1/captures lists them"))
+            Err(ApiError::not_found("no capture has this id; /api/v1/captures lists them"))
         });
         download.await
     }
@@ -86,10 +87,10 @@ impl Admin {
             .collect()
     }
 
-    fn recorder_of(&self, record: &SessionRecord) -> Result<Arc<Recorder>, Refusal> {
+    fn recorder_of(&self, record: &SessionRecord) -> Result<Arc<Recorder>, ApiError> {
         let recorder = self.route(&record.route).and_then(|route| route.plan.recorder.clone());
         recorder
-            .ok_or_else(|| Refusal::conflict(format!("route `{}` has no `capture`", record.route)))
+            .ok_or_else(|| ApiError::conflict(format!("route `{}` has no `capture`", record.route)))
     }
 }
 
@@ -98,6 +99,6 @@ fn describe(route: &str, Stored { id, started, modified, size }: &Stored) -> Val
     json!({"id": id, "route": route, "started": time(started), "modified": time(modified), "size": size})
 }
 
-fn unreadable(error: io::Error) -> Refusal {
-    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot read the captures: {error}"))
+fn unreadable(error: io::Error) -> ApiError {
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot read the captures: {error}"))
 }

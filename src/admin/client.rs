@@ -1,4 +1,4 @@
-//! Talks to a running proxy's admin port.
+//! A client for a running proxy's admin port.
 
 use std::error::Error;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,18 +13,18 @@ use tokio::net::TcpStream;
 
 use crate::model::Secret;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 /// Enough for a full table of bans.
-const LONGEST_BODY: usize = 32 << 20;
+const MAX_BODY: usize = 32 << 20;
 
-type Failure = Box<dyn Error + Send + Sync>;
+type BoxError = Box<dyn Error + Send + Sync>;
 
-pub struct Client {
+pub struct AdminClient {
     pub address: SocketAddr,
     token: Option<Secret>,
 }
 
-impl Client {
+impl AdminClient {
     /// `address` is the one that the proxy listens on, which may be a wildcard.
     pub fn new(mut address: SocketAddr, token: Option<Secret>) -> Self {
         if address.ip().is_unspecified() {
@@ -37,7 +37,7 @@ impl Client {
         self.call(Method::GET, path, None).await
     }
 
-    /// Calls the API at `path`, which follows `/api/v1/`. An answer with no body is null.
+    /// Calls the API at `path`, relative to `/api/v1/`. Returns null for a response with no body.
     pub async fn call(
         &self,
         method: Method,
@@ -50,7 +50,7 @@ impl Client {
         match (status, answer["error"].as_str()) {
             (StatusCode::NO_CONTENT, _) => Ok(Value::Null),
             (_, None) if status.is_success() && answer.is_object() => Ok(answer),
-            (_, None) => Err(self.unconfirmed_host(status)),
+            (_, None) => Err(self.unexpected_response(status)),
             (StatusCode::UNAUTHORIZED, _) if self.token.is_some() => {
                 Err(format!("the token is not the `admin.token` of the proxy at {address}"))
             }
@@ -61,8 +61,8 @@ impl Client {
         }
     }
 
-    /// What to say of an answer that no proxy would give.
-    pub fn unconfirmed_host(&self, status: StatusCode) -> String {
+    /// The error message for a response that no proxy would send.
+    pub fn unexpected_response(&self, status: StatusCode) -> String {
         format!("{} is no proxy's admin port: it answered {status}", self.address)
     }
 
@@ -72,7 +72,7 @@ impl Client {
         path: &str,
         body: Option<Value>,
     ) -> Result<(StatusCode, Bytes), String> {
-        let answer = tokio::time::timeout(PATIENCE, self.exchange(method, path, body)).await;
+        let answer = tokio::time::timeout(REQUEST_TIMEOUT, self.exchange(method, path, body)).await;
         let answer = answer.unwrap_or_else(|late| Err(late.into()));
         answer
             .map_err(|cause| format!("no answer from a proxy at http://{}: {cause}", self.address))
@@ -83,7 +83,7 @@ impl Client {
         method: Method,
         path: &str,
         body: Option<Value>,
-    ) -> Result<(StatusCode, Bytes), Failure> {
+    ) -> Result<(StatusCode, Bytes), BoxError> {
         let stream = TokioIo::new(TcpStream::connect(self.address).await?);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
         tokio::spawn(connection);
@@ -97,7 +97,7 @@ impl Client {
         let response = sender.send_request(request.body(body)?).await?;
         Ok((
             response.status(),
-            Limited::new(response.into_body(), LONGEST_BODY).collect().await?.to_bytes(),
+            Limited::new(response.into_body(), MAX_BODY).collect().await?.to_bytes(),
         ))
     }
 }

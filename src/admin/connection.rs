@@ -1,4 +1,4 @@
-//! One client of the admin port, which asks one thing and has a limited time for it.
+//! Serves one admin connection, which makes one request within a time limit.
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -16,23 +16,24 @@ use crate::model::Moment;
 use crate::relay::{PendingConnections, PendingSlot, clock};
 use crate::transport::upgrade::MAX_HEAD;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-/// How long a download may stand still. A slow reader's progress shows only in large steps, as the
-/// kernel's buffer empties.
-const STALL: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a download may make no progress. A slow reader's progress shows only in large steps, as
+/// the kernel's buffer empties.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Visit {
+/// The timeouts of one connection.
+pub struct ConnectionTimer {
     place: PendingSlot,
-    /// When the client was last handed a chunk, unless it is we who keep it waiting.
-    handed: Cell<Option<Moment>>,
+    /// When the client was last given a chunk. `None` while it is waiting for the proxy.
+    last_chunk: Cell<Option<Moment>>,
 }
 
 pub async fn serve(admin: Rc<Admin>, stream: TcpStream, pending: Rc<PendingConnections>) {
     let Ok(peer) = stream.peer_addr() else { return };
-    let (place, overdue) = pending.enter(Some(PATIENCE));
-    let visit = Rc::new(Visit { place, handed: Cell::new(None) });
+    let (place, overdue) = pending.enter(Some(REQUEST_TIMEOUT));
+    let timer = Rc::new(ConnectionTimer { place, last_chunk: Cell::new(None) });
     let service = service_fn(|request| async {
-        let answer = admin.answer(request, peer.ip(), visit.clone()).await;
+        let answer = admin.answer(request, peer.ip(), timer.clone()).await;
         Ok::<_, Infallible>(answer.unwrap_or_else(Response::from))
     });
     let mut http = http1::Builder::new();
@@ -40,23 +41,27 @@ pub async fn serve(admin: Rc<Admin>, stream: TcpStream, pending: Rc<PendingConne
     tokio::select! {
         _ = http.serve_connection(TokioIo::new(stream), service) => {}
         () = overdue => {}
-        () = visit.stall() => {}
+        () = timer.stall() => {}
     }
 }
 
-impl Visit {
-    /// From now on it lasts for as long as it makes progress.
-    pub fn prolong(&self) {
+impl ConnectionTimer {
+    /// Lifts the request timeout, so that the connection lasts as long as it makes progress.
+    pub fn cancel_deadline(&self) {
         self.place.leave();
     }
 
     pub fn wait_for_client(&self, waits: bool) {
-        self.handed.set(waits.then(clock::now));
+        self.last_chunk.set(waits.then(clock::now));
     }
 
     async fn stall(&self) {
-        while self.handed.get().is_none_or(|handed| clock::now() - handed < STALL) {
-            tokio::time::sleep(PATIENCE).await;
+        while self
+            .last_chunk
+            .get()
+            .is_none_or(|last_chunk| clock::now() - last_chunk < STALL_TIMEOUT)
+        {
+            tokio::time::sleep(REQUEST_TIMEOUT).await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A body that another thread reads off the disk, a few chunks ahead of the client.
+//! A response body that another thread reads from disk, a few chunks ahead of the client.
 
 use std::io::{self, ErrorKind, Write};
 use std::mem::take;
@@ -14,52 +14,53 @@ use hyper::header::{CONTENT_DISPOSITION, HeaderValue};
 use tokio::sync::mpsc;
 
 use super::Admin;
-use super::connection::Visit;
-use super::reply::{self, Answer, Refusal};
+use super::connection::ConnectionTimer;
+use super::reply::{self, ApiError, ApiResult};
 
-/// How many run at once.
-pub const DOWNLOADS: usize = 4;
+pub const MAX_DOWNLOADS: usize = 4;
 const CHUNK: usize = 64 << 10;
 const CHUNKS_AHEAD: usize = 4;
 
-type Chunk = Result<Bytes, Refusal>;
+type Chunk = Result<Bytes, ApiError>;
 
 pub struct Download {
     first: Option<Bytes>,
     rest: mpsc::Receiver<Chunk>,
-    visit: Rc<Visit>,
+    timer: Rc<ConnectionTimer>,
 }
 
-/// The writing end.
-pub struct Spout {
+/// The writing end of a [`Download`].
+pub struct ChunkWriter {
     chunk: Vec<u8>,
     chunks: mpsc::Sender<Chunk>,
 }
 
 impl Admin {
-    /// `pour` may block. If it fails within its first chunk, the client is told why. After that,
-    /// the connection breaks off without the mark of the body's end.
+    /// Streams what `produce` writes, which may block. If it fails within the first chunk, the
+    /// client gets an error response. After that, the connection closes without ending the body.
     pub(super) async fn download(
         &self,
-        visit: Rc<Visit>,
+        timer: Rc<ConnectionTimer>,
         name: &str,
-        pour: impl FnOnce(&mut Spout) -> Result<(), Refusal> + Send + 'static,
-    ) -> Answer {
+        produce: impl FnOnce(&mut ChunkWriter) -> Result<(), ApiError> + Send + 'static,
+    ) -> ApiResult {
         let permit = self.downloads.clone().try_acquire_owned().map_err(|_| {
-            Refusal::conflict(format!("{DOWNLOADS} downloads are under way, and no more can be"))
+            ApiError::conflict(format!(
+                "{MAX_DOWNLOADS} downloads are under way, and no more can be"
+            ))
         })?;
-        visit.prolong();
+        timer.cancel_deadline();
         let (chunks, mut rest) = mpsc::channel(CHUNKS_AHEAD);
         tokio::task::spawn_blocking(move || {
-            let mut spout = Spout { chunk: Vec::new(), chunks };
-            let last = pour(&mut spout).map(|()| spout.chunk.into());
-            let _ = spout.chunks.blocking_send(last);
+            let mut writer = ChunkWriter { chunk: Vec::new(), chunks };
+            let last = produce(&mut writer).map(|()| writer.chunk.into());
+            let _ = writer.chunks.blocking_send(last);
             drop(permit);
         });
         let first = rest.recv().await.transpose()?;
-        let mut response = reply::whole(StatusCode::OK, "application/x-pcapng", "");
+        let mut response = reply::full(StatusCode::OK, "application/x-pcapng", "");
         response.headers_mut().insert(CONTENT_DISPOSITION, attachment(name));
-        Ok(response.map(|_| Either::Right(Download { first, rest, visit })))
+        Ok(response.map(|_| Either::Right(Download { first, rest, timer })))
     }
 }
 
@@ -68,7 +69,7 @@ fn attachment(name: &str) -> HeaderValue {
     format!("attachment; filename=\"{name}\"").try_into().expect("it is plain ASCII")
 }
 
-impl Write for Spout {
+impl Write for ChunkWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.chunk.len() >= CHUNK {
             let chunk = Ok(take(&mut self.chunk).into());
@@ -77,7 +78,7 @@ impl Write for Spout {
         self.chunk.write(bytes)
     }
 
-    /// The last chunk waits for the outcome.
+    /// Does nothing, because the last chunk is sent only once `produce` has succeeded.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
@@ -93,7 +94,7 @@ impl Body for Download {
     ) -> Poll<Option<Result<Frame<Bytes>, String>>> {
         let first = self.first.take().map(|first| Poll::Ready(Some(Ok(first))));
         let next = first.unwrap_or_else(|| self.rest.poll_recv(cx));
-        self.visit.wait_for_client(next.is_ready());
-        next.map_ok(Frame::data).map_err(|refusal| refusal.why)
+        self.timer.wait_for_client(next.is_ready());
+        next.map_ok(Frame::data).map_err(|error| error.why)
     }
 }

@@ -1,5 +1,5 @@
-//! The admin port: metrics and health for anyone, and the API and the inspector for those whom
-//! `access` lets in. It runs on the main thread. `docs/reference/admin.md` is the reference.
+//! The admin port. Metrics and health checks are public, and `access` guards the API and the
+//! inspector. It runs on the main thread. `docs/reference/admin.md` is the reference.
 
 pub mod access;
 mod assets;
@@ -35,20 +35,20 @@ use crate::plan::Plan;
 use crate::relay::{self, HostRegistry, PendingConnections, Relay, clock};
 use crate::transport::bind::{self, Stack};
 use assets::{ASSETS, PAGE};
-use connection::Visit;
-use reply::{Answer, Refusal, Response};
+use connection::ConnectionTimer;
+use reply::{ApiError, ApiResult, Response};
 use request::{Object, Query, Request};
-use routes::Route;
+use routes::RouteInfo;
 pub use search::Search;
 pub use sessions::impair_from;
 pub use view::time;
 
 /// How many clients are served at once.
-const CLIENTS: usize = 64;
+const MAX_CLIENTS: usize = 64;
 /// Prometheus sends this header with every scrape, and a person with `curl` does not.
 const SCRAPE_HEADER: &str = "x-prometheus-scrape-timeout-seconds";
 
-/// Asks for a reload, and is told the changed keys that need a restart, or what was wrong.
+/// A reload request. The reply is the changed keys that need a restart, or an error message.
 pub type Reload = oneshot::Sender<Result<Vec<&'static str>, String>>;
 
 pub struct Admin {
@@ -57,7 +57,7 @@ pub struct Admin {
     reloads: mpsc::Sender<Reload>,
     ready: Cell<bool>,
     token: RefCell<Option<Secret>>,
-    routes: RefCell<Vec<Rc<Route>>>,
+    routes: RefCell<Vec<Rc<RouteInfo>>>,
     hosts: RefCell<Arc<HostRegistry>>,
     watches: packets::Watches,
     downloads: Arc<Semaphore>,
@@ -66,7 +66,7 @@ pub struct Admin {
 
 impl Admin {
     /// Serves on the calling thread's runtime, which must not run before the first
-    /// [`follow`](Self::follow). It is not ready until it is told so.
+    /// [`follow`](Self::follow). `/readyz` fails until [`set_ready`](Self::set_ready).
     pub fn start(
         address: SocketAddr,
         shared: Arc<SharedState>,
@@ -75,7 +75,7 @@ impl Admin {
         let stack = if address.is_ipv6() { Stack::Dual } else { Stack::Single };
         let (address, socket) = bind::tcp(address, stack)?;
         let (ready, token, routes, hosts, watches) = Default::default();
-        let downloads = Arc::new(Semaphore::new(download::DOWNLOADS));
+        let downloads = Arc::new(Semaphore::new(download::MAX_DOWNLOADS));
         let admin = Rc::new(Self {
             address,
             shared,
@@ -88,7 +88,7 @@ impl Admin {
             downloads,
             scrapers: RefCell::default(),
         });
-        let (server, pending) = (admin.clone(), PendingConnections::new(CLIENTS));
+        let (server, pending) = (admin.clone(), PendingConnections::new(MAX_CLIENTS));
         tokio::task::spawn_local(relay::accept_each(
             TcpListener::from_std(socket)?,
             move |stream, _, _| {
@@ -110,39 +110,44 @@ impl Admin {
         self.ready.set(ready);
     }
 
-    /// Takes on what has been put into force.
+    /// Switches to a newly applied config.
     pub fn follow(&self, config: &Config, plan: &Plan, relay: &Relay) {
         self.token.replace(config.admin_token.clone());
-        self.routes.replace(Route::all_of(config, plan, relay.ports()));
+        self.routes.replace(RouteInfo::list_from(config, plan, relay.ports()));
         self.hosts.replace(relay.hosts().clone());
     }
 
-    async fn answer(&self, request: Request, peer: IpAddr, visit: Rc<Visit>) -> Answer {
-        if let Some(response) = self.open_page(&request, peer) {
+    async fn answer(
+        &self,
+        request: Request,
+        peer: IpAddr,
+        timer: Rc<ConnectionTimer>,
+    ) -> ApiResult {
+        if let Some(response) = self.public_page(&request, peer) {
             return request::expect_get(&request).map(|()| response);
         }
         let admitted = access::check(self.token.borrow().as_ref(), peer, &request);
         match (request.uri().path(), admitted) {
             ("/", Ok(())) => request::expect_get(&request).map(|()| reply::page(&PAGE)),
             // The page asks for the token.
-            ("/", Err(refusal)) if refusal.status == StatusCode::UNAUTHORIZED => {
-                Ok(refusal.with_body_of(reply::page(&PAGE)))
+            ("/", Err(error)) if error.status == StatusCode::UNAUTHORIZED => {
+                Ok(error.with_body_of(reply::page(&PAGE)))
             }
-            (_, Ok(())) => self.api(request, visit).await,
-            (_, Err(refusal)) => Err(refusal),
+            (_, Ok(())) => self.api(request, timer).await,
+            (_, Err(error)) => Err(error),
         }
     }
 
-    fn open_page(&self, request: &Request, peer: IpAddr) -> Option<Response> {
+    fn public_page(&self, request: &Request, peer: IpAddr) -> Option<Response> {
         let path = request.uri().path();
-        let text = |status, body| reply::whole(status, "text/plain; charset=utf-8", body);
+        let text = |status, body| reply::full(status, "text/plain; charset=utf-8", body);
         Some(match path {
             "/metrics" => {
                 let mut page = self.shared.metrics.render();
                 if request.method() == "GET" && request.headers().contains_key(SCRAPE_HEADER) {
                     page = self.scrapers.borrow_mut().zero_new_counters(peer, page, clock::now());
                 }
-                reply::whole(StatusCode::OK, Metrics::CONTENT_TYPE, page)
+                reply::full(StatusCode::OK, Metrics::CONTENT_TYPE, page)
             }
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" if self.ready.get() => text(StatusCode::OK, "ready\n"),
@@ -151,19 +156,19 @@ impl Admin {
         })
     }
 
-    async fn api(&self, request: Request, visit: Rc<Visit>) -> Answer {
+    async fn api(&self, request: Request, timer: Rc<ConnectionTimer>) -> ApiResult {
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let path = uri.path().strip_prefix("/api/v1/").unwrap_or_default();
         let query = uri.query().unwrap_or_default();
         let method = if method == "HEAD" { "GET" } else { method.as_str() };
         let path: Vec<_> = path.split('/').collect();
         let Some(methods) = methods_of(&path) else {
-            return Err(Refusal::not_found("no such path; try /, /api/v1/sessions or /metrics"));
+            return Err(ApiError::not_found("no such path; try /, /api/v1/sessions or /metrics"));
         };
         if !methods.split(", ").any(|it| it == method) {
-            return Err(Refusal::method(methods));
+            return Err(ApiError::method(methods));
         }
-        // Those that take a query check it themselves.
+        // The endpoints that take a query validate it themselves.
         let takes_query =
             matches!(*path, ["sessions"] | ["sessions", _] | ["sessions", _, "packets"]);
         if !(method == "GET" && takes_query) {
@@ -183,39 +188,39 @@ impl Admin {
             ("DELETE", ["sessions", id, "impair"]) => self.impair(id, None).await,
             ("GET", ["sessions", id, "packets"]) => self.list_packets(id, query).await,
             ("POST", ["sessions", id, "capture"]) => self.trigger_capture(id).await,
-            ("GET", ["sessions", id, "capture"]) => self.download_session(id, visit).await,
+            ("GET", ["sessions", id, "capture"]) => self.download_session(id, timer).await,
             ("GET", ["captures"]) => self.list_captures().await,
-            ("GET", ["captures", id]) => self.download_capture(id, visit).await,
+            ("GET", ["captures", id]) => self.download_capture(id, timer).await,
             ("GET", ["bans"]) => self.list_bans(),
             ("POST", ["bans"]) => self.ban(body),
             ("DELETE", ["bans", address @ ..]) => self.unban(&address.join("/")),
             ("POST", ["reload"]) => self.reload().await,
-            _ => Err(Refusal::method(methods)),
+            _ => Err(ApiError::method(methods)),
         }
     }
 
-    fn list_games(&self) -> Answer {
+    fn list_games(&self) -> ApiResult {
         let games: Vec<_> = self.hosts.borrow().all().iter().map(|hosted| hosted.game()).collect();
         reply::ok(&serde_json::json!({ "games": games }))
     }
 
-    async fn reload(&self) -> Answer {
+    async fn reload(&self) -> ApiResult {
         let (reload, outcome) = oneshot::channel();
         let _ = self.reloads.send(reload).await;
         let outcome = outcome.await.unwrap_or_else(|_| Err("the proxy is shutting down".into()));
-        match &outcome.map_err(Refusal::conflict)?[..] {
-            [] => Ok(reply::nothing()),
+        match &outcome.map_err(ApiError::conflict)?[..] {
+            [] => Ok(reply::no_content()),
             keys => reply::ok(&serde_json::json!({ "needs_restart": keys })),
         }
     }
 
-    /// The time since the Unix epoch.
+    /// Converts to Unix time.
     fn date(&self, moment: Moment) -> Duration {
         self.shared.store.calendar.unix(moment)
     }
 }
 
-/// Nothing if the API has no such path.
+/// Returns `None` if the API has no such path.
 fn methods_of(path: &[&str]) -> Option<&'static str> {
     Some(match path {
         ["routes" | "games" | "sessions" | "captures"]

@@ -1,4 +1,4 @@
-//! `/api/v1/sessions/ID/packets`. A session shows its packets only while someone keeps asking.
+//! `/api/v1/sessions/ID/packets`. A session copies its packets only while a client keeps polling.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::reply::{self, Answer, Refusal};
+use super::reply::{self, ApiError, ApiResult};
 use super::request::Query;
 use super::{Admin, view};
 use crate::decode::Conversation;
@@ -18,28 +18,28 @@ use crate::registry::{Contents, Glimpse, Inbox, Message, Ring, SessionRecord};
 use crate::relay::clock;
 
 /// How many sessions can be watched at once.
-const WATCHES: usize = 16;
+const MAX_WATCHES: usize = 16;
 /// How long a watch lasts after each request.
 const LEASE: Duration = Duration::from_secs(5);
 
-/// By session.
+/// Keyed by session id.
 pub type Watches = Rc<RefCell<HashMap<u64, Watch>>>;
 
 pub struct Watch {
     until: Moment,
     inbox: Arc<Inbox>,
-    /// What has been collected, kept for whoever else is watching.
+    /// The packets collected so far, kept for other clients that watch the same session.
     ring: Ring,
-    /// For the packets that the pipeline did not decode.
+    /// Decodes the packets that the pipeline did not.
     conversation: Conversation,
     redact: Redact,
 }
 
 impl Admin {
-    pub(super) async fn list_packets(&self, id: &str, query: &str) -> Answer {
+    pub(super) async fn list_packets(&self, id: &str, query: &str) -> ApiResult {
         let (record, after) = (self.record(id)?, Query::new(query, &["after"])?.number("after")?);
         if let Some(inbox) = self.begin_watch(&record)? {
-            // If it has just closed, there are no more packets, which is what the answer says.
+            // If the session has just closed, the response correctly lists no more packets.
             let _ = record.request(Message::Watch(Arc::downgrade(&inbox))).await;
         }
         let (mut watches, none) =
@@ -51,20 +51,20 @@ impl Admin {
         });
 
         let packets: Vec<_> =
-            ring.after(after.unwrap_or(0)).map(|it| Shown(it, self.date(it.at))).collect();
+            ring.after(after.unwrap_or(0)).map(|it| PacketView(it, self.date(it.at))).collect();
         let missed =
             after.map_or(0, |after: u64| ring.last.saturating_sub(after) - packets.len() as u64);
-        reply::ok(&Listing { next: ring.last, missed, packets })
+        reply::ok(&PacketList { next: ring.last, missed, packets })
     }
 
-    /// Nothing if the session is being watched already, or has closed.
-    fn begin_watch(&self, record: &Arc<SessionRecord>) -> Result<Option<Arc<Inbox>>, Refusal> {
+    /// Returns `None` if the session is already watched, or has closed.
+    fn begin_watch(&self, record: &Arc<SessionRecord>) -> Result<Option<Arc<Inbox>>, ApiError> {
         let mut watches = self.watches.borrow_mut();
         let is_new = !watches.contains_key(&record.id) && record.status().closed.is_none();
         let Some(route) = self.route(&record.route).filter(|_| is_new) else { return Ok(None) };
-        if watches.len() == WATCHES {
-            let why = format!("{WATCHES} other sessions are being watched, and no more can be");
-            return Err(Refusal::conflict(why));
+        if watches.len() == MAX_WATCHES {
+            let why = format!("{MAX_WATCHES} other sessions are being watched, and no more can be");
+            return Err(ApiError::conflict(why));
         }
         let last = record.watched.load(Relaxed);
         let inbox = Arc::new(Inbox::new(last));
@@ -73,7 +73,7 @@ impl Admin {
             inbox: inbox.clone(),
             ring: Ring::new(last),
             conversation: Conversation::new(
-                route.plan.inspector_decoders().map_err(Refusal::conflict)?,
+                route.plan.inspector_decoders().map_err(ApiError::conflict)?,
             ),
             redact: route.plan.rules.redact.clone(),
         };
@@ -100,11 +100,11 @@ impl Watch {
             if packet.contents.is_none() {
                 let decoded = self.conversation.decode(packet.from, &packet.data);
                 packet.contents = decoded.map(|(_, it)| Contents::new(*it, &self.redact));
-                // The start of a long packet can show that it has a secret, but little else.
+                // A truncated packet's decoding is kept only if it reveals a secret.
                 let is_cut = packet.data.len() < packet.len;
                 packet.contents.take_if(|contents| is_cut && !contents.has_secret);
             }
-            // A decoder passes over what is sent again, and what comes in pieces.
+            // Decoders skip retransmissions and fragments, so the raw bytes are searched too.
             packet.is_secret = packet.contents.as_ref().is_some_and(|it| it.has_secret)
                 || self.redact.shows_at_any_bit(&packet.data);
             self.ring.push(packet);
@@ -113,27 +113,18 @@ impl Watch {
     }
 }
 
-/// These two are written by hand, since a `Value` would put decoded fields out of their order.
-struct Listing<'a> {
+/// Not a `Value`, which would reorder the decoded fields.
+#[derive(serde::Serialize)]
+struct PacketList<'a> {
     next: u64,
     missed: u64,
-    packets: Vec<Shown<'a>>,
+    packets: Vec<PacketView<'a>>,
 }
 
-/// A packet and its date.
-struct Shown<'a>(&'a Glimpse, Duration);
+/// A packet and its Unix time.
+struct PacketView<'a>(&'a Glimpse, Duration);
 
-impl Serialize for Listing<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("next", &self.next)?;
-        map.serialize_entry("missed", &self.missed)?;
-        map.serialize_entry("packets", &self.packets)?;
-        map.end()
-    }
-}
-
-impl Serialize for Shown<'_> {
+impl Serialize for PacketView<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let &Self(packet, date) = self;
         let ((verdict, reason), contents) = (packet.verdict.words(), packet.contents.as_ref());

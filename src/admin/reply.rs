@@ -1,4 +1,4 @@
-//! What the admin port answers with.
+//! The admin port's responses and errors.
 
 use std::fmt::Display;
 
@@ -18,17 +18,17 @@ const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none';
     form-action 'none'; frame-ancestors 'none'";
 
 pub type Response = hyper::Response<Either<Full<Bytes>, Download>>;
-pub type Answer = Result<Response, Refusal>;
+pub type ApiResult = Result<Response, ApiError>;
 
 #[derive(Debug)]
-pub struct Refusal {
+pub struct ApiError {
     pub status: StatusCode,
     pub why: String,
-    /// The methods that the path does take.
+    /// The `Allow` header of a 405 response.
     allow: Option<&'static str>,
 }
 
-pub fn whole(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+pub fn full(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = last_response(status, content_type, body.into()).map(Either::Left);
     set(&mut response, header::CACHE_CONTROL, "no-store");
     set(&mut response, header::CONTENT_SECURITY_POLICY, POLICY);
@@ -36,33 +36,33 @@ pub fn whole(status: StatusCode, content_type: &'static str, body: impl Into<Byt
 }
 
 pub fn page(page: &Page) -> Response {
-    whole(StatusCode::OK, page.content_type, page.body)
+    full(StatusCode::OK, page.content_type, page.body)
 }
 
 pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
     let mut text = serde_json::to_vec(body).expect("keys are strings");
     text.push(b'\n');
-    whole(status, "application/json", text)
+    full(status, "application/json", text)
 }
 
-pub fn ok(body: &impl Serialize) -> Answer {
+pub fn ok(body: &impl Serialize) -> ApiResult {
     Ok(json(StatusCode::OK, body))
 }
 
-pub fn nothing() -> Response {
-    whole(StatusCode::NO_CONTENT, "application/json", "")
+pub fn no_content() -> Response {
+    full(StatusCode::NO_CONTENT, "application/json", "")
 }
 
 fn set(response: &mut Response, name: HeaderName, value: &'static str) {
     response.headers_mut().insert(name, HeaderValue::from_static(value));
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, why: impl Display) -> Self {
         Self { status, why: why.to_string(), allow: None }
     }
 
-    pub fn bad(why: impl Display) -> Self {
+    pub fn bad_request(why: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, why)
     }
 
@@ -89,14 +89,14 @@ impl Refusal {
     }
 }
 
-impl From<Refusal> for Response {
-    fn from(refusal: Refusal) -> Self {
-        let body = json(refusal.status, &json!({"error": refusal.why}));
-        refusal.with_body_of(body)
+impl From<ApiError> for Response {
+    fn from(error: ApiError) -> Self {
+        let body = json(error.status, &json!({"error": error.why}));
+        error.with_body_of(body)
     }
 }
 
-impl From<Closed> for Refusal {
+impl From<Closed> for ApiError {
     fn from(closed: Closed) -> Self {
         Self::conflict(closed)
     }

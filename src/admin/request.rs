@@ -1,4 +1,4 @@
-//! Reads what a request asks for, and refuses what it does not know.
+//! Parses queries and bodies, and rejects unknown keys.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,60 +9,60 @@ use hyper::body::Incoming;
 use hyper::{Method, StatusCode, header};
 use serde_json::{Map, Value};
 
-use super::reply::Refusal;
+use super::reply::ApiError;
 use super::view;
 
-const LONGEST_BODY: usize = 16 << 10;
+const MAX_BODY: usize = 16 << 10;
 
 pub type Request = hyper::Request<Incoming>;
 pub type Object = Map<String, Value>;
 
-pub fn expect_get(request: &Request) -> Result<(), Refusal> {
+pub fn expect_get(request: &Request) -> Result<(), ApiError> {
     match *request.method() {
         Method::GET | Method::HEAD => Ok(()),
-        _ => Err(Refusal::method("GET, HEAD")),
+        _ => Err(ApiError::method("GET, HEAD")),
     }
 }
 
-/// For a request that takes none. An empty object asks for nothing, and some clients always send one.
-pub async fn expect_no_body(request: Request) -> Result<(), Refusal> {
+/// Also accepts an empty JSON object, which some clients always send.
+pub async fn expect_no_body(request: Request) -> Result<(), ApiError> {
     let mut text = body(request).await?.to_vec();
     text.retain(|byte| !byte.is_ascii_whitespace());
     match &*text {
         b"" | b"{}" => Ok(()),
-        _ => Err(Refusal::bad("this request takes no body")),
+        _ => Err(ApiError::bad_request("this request takes no body")),
     }
 }
 
-async fn body(request: Request) -> Result<Bytes, Refusal> {
-    let body = Limited::new(request.into_body(), LONGEST_BODY).collect().await;
+async fn body(request: Request) -> Result<Bytes, ApiError> {
+    let body = Limited::new(request.into_body(), MAX_BODY).collect().await;
     body.map(Collected::to_bytes).map_err(|error| {
         if error.is::<LengthLimitError>() {
-            let why = format!("the body is longer than {LONGEST_BODY} bytes");
-            return Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why);
+            let why = format!("the body is longer than {MAX_BODY} bytes");
+            return ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why);
         }
-        Refusal::bad(format!("cannot read the body: {error}"))
+        ApiError::bad_request(format!("cannot read the body: {error}"))
     })
 }
 
-pub async fn json(request: Request) -> Result<Object, Refusal> {
+pub async fn json(request: Request) -> Result<Object, ApiError> {
     let kind = request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
     let kind = kind.and_then(|kind| kind.split(';').next()).unwrap_or_default();
     let is_json = kind.trim().eq_ignore_ascii_case("application/json");
     let body = body(request).await?;
     if !is_json {
         let why = "the body needs `Content-Type: application/json`";
-        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
     }
     serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))
-        .map_err(|error| Refusal::bad(format!("the body is not a JSON object: {error}")))
+        .map_err(|error| ApiError::bad_request(format!("the body is not a JSON object: {error}")))
 }
 
-/// A query string, of which keys without a value are left out.
+/// A parsed query string. Keys with an empty value are ignored.
 pub struct Query(Vec<(String, String)>);
 
 impl Query {
-    pub fn new(text: &str, known: &[&str]) -> Result<Self, Refusal> {
+    pub fn new(text: &str, known: &[&str]) -> Result<Self, ApiError> {
         let pairs: Vec<_> = form_urlencoded::parse(text.as_bytes()).into_owned().collect();
         expect_keys(pairs.iter().map(|(key, _)| key), known)?;
         Ok(Self(pairs.into_iter().filter(|(_, value)| !value.is_empty()).collect()))
@@ -72,27 +72,27 @@ impl Query {
         self.0.iter().filter(move |(found, _)| found == key).map(|(_, value)| &**value)
     }
 
-    pub fn text(&self, key: &'static str) -> Result<Option<&str>, Refusal> {
+    pub fn text(&self, key: &'static str) -> Result<Option<&str>, ApiError> {
         let mut values = self.all(key);
         let first = values.next();
         values.next().map_or(Ok(first), |_| Err(must_be(key, "given only once")))
     }
 
-    /// `wanted` says what `parse` takes.
+    /// `wanted` describes the valid values, for the error message.
     pub fn read<T>(
         &self,
         key: &'static str,
         wanted: &str,
         parse: impl Fn(&str) -> Option<T>,
-    ) -> Result<Option<T>, Refusal> {
+    ) -> Result<Option<T>, ApiError> {
         self.text(key)?.map(|text| parse(text).ok_or_else(|| must_be(key, wanted))).transpose()
     }
 
-    pub fn number<T: FromStr>(&self, key: &'static str) -> Result<Option<T>, Refusal> {
+    pub fn number<T: FromStr>(&self, key: &'static str) -> Result<Option<T>, ApiError> {
         self.read(key, "a whole number", |text| text.parse().ok())
     }
 
-    pub fn time(&self, key: &'static str) -> Result<Option<Duration>, Refusal> {
+    pub fn time(&self, key: &'static str) -> Result<Option<Duration>, ApiError> {
         // An offset's plus sign is seldom encoded, and then arrives as a space.
         let parse =
             |text: &str| view::parse_time(text).or(view::parse_time(&text.replace(' ', "+")));
@@ -103,15 +103,15 @@ impl Query {
 pub fn expect_keys<'a>(
     mut keys: impl Iterator<Item = &'a String>,
     known: &[&str],
-) -> Result<(), Refusal> {
+) -> Result<(), ApiError> {
     keys.find(|key| !known.contains(&key.as_str())).map_or(Ok(()), |key| {
-        Err(Refusal::bad(match known {
+        Err(ApiError::bad_request(match known {
             [] => format!("`{key:.64}` is unknown here; this request takes no parameters"),
             _ => format!("`{key:.64}` is unknown here; use `{}`", known.join("`, `")),
         }))
     })
 }
 
-pub fn must_be(key: &str, wanted: &str) -> Refusal {
-    Refusal::bad(format!("`{key}` must be {wanted}"))
+pub fn must_be(key: &str, wanted: &str) -> ApiError {
+    ApiError::bad_request(format!("`{key}` must be {wanted}"))
 }

@@ -4,22 +4,22 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use super::reply::{self, Answer};
+use super::reply::{self, ApiResult};
 use super::{Admin, view};
 use crate::config::{self, Config, Upstream};
 use crate::plan::{self, Plan, Port};
 use crate::relay::clock;
 
-pub struct Route {
+pub struct RouteInfo {
     pub plan: plan::Route,
     /// The `mode` of its `capture`.
     pub capture: Option<&'static str>,
-    /// The part of the answer that only a reload changes.
+    /// The part of the response that changes only on a reload.
     settings: Value,
 }
 
-impl Route {
-    pub fn all_of(config: &Config, plan: &Plan, ports: &[Port]) -> Vec<Rc<Self>> {
+impl RouteInfo {
+    pub fn list_from(config: &Config, plan: &Plan, ports: &[Port]) -> Vec<Rc<Self>> {
         let listeners = Port::by_route(ports, plan.routes.len());
         let new = |(index, (route, plan)): (usize, (&config::Route, &plan::Route))| {
             let capture = (route.capture.as_ref())
@@ -43,12 +43,12 @@ impl Route {
 }
 
 impl Admin {
-    /// Nothing once a reload has removed it.
-    pub(super) fn route(&self, name: &str) -> Option<Rc<Route>> {
+    /// Returns `None` if a reload has removed the route.
+    pub(super) fn route(&self, name: &str) -> Option<Rc<RouteInfo>> {
         self.routes.borrow().iter().find(|route| *route.plan.name == *name).cloned()
     }
 
-    pub(super) fn list_routes(&self) -> Answer {
+    pub(super) fn list_routes(&self) -> ApiResult {
         reply::ok(&json!({
             "time": view::time(self.date(clock::now())),
             "version": env!("CARGO_PKG_VERSION"),
@@ -56,11 +56,11 @@ impl Admin {
         }))
     }
 
-    fn describe(&self, route: &Route) -> Value {
-        let (figures, redact) = (route.plan.rules.metrics.figures(), &route.plan.rules.redact);
-        let refusals = (figures.refusals.iter())
+    fn describe(&self, route: &RouteInfo) -> Value {
+        let (stats, redact) = (route.plan.rules.metrics.stats(), &route.plan.rules.redact);
+        let refusals = (stats.refusals.iter())
             .map(|(reason, count)| json!({"reason": reason.label(), "count": count}));
-        let script_errors = figures.scripts.iter().map(|(name, script)| {
+        let script_errors = stats.scripts.iter().map(|(name, script)| {
             let last = script.last_error().map(|error| {
                 let (time, message) =
                     (view::time(self.date(error.at)), redact.text(&error.message));
@@ -68,17 +68,17 @@ impl Admin {
             });
             json!({"script": &**name, "count": script.errors.get(), "last": last})
         });
-        let figures = json!({
-            "sessions": figures.sessions,
-            "players": figures.players,
-            "forwarded_packets": view::pair(figures.packets),
-            "forwarded_bytes": view::pair(figures.bytes),
-            "drops": view::drops(&figures.drops),
-            "answers": view::drops(&figures.answers),
+        let stats = json!({
+            "sessions": stats.sessions,
+            "players": stats.players,
+            "forwarded_packets": view::pair(stats.packets),
+            "forwarded_bytes": view::pair(stats.bytes),
+            "drops": view::drops(&stats.drops),
+            "answers": view::drops(&stats.answers),
             "refusals": refusals.collect::<Value>(),
             "script_errors": script_errors.collect::<Value>(),
         });
-        view::joined(route.settings.clone(), figures)
+        view::merged(route.settings.clone(), stats)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which sessions a request asks for, and in which order. Only those on its page are rendered.
+//! Filters, sorts and pages the session list. Only the sessions on the page are rendered.
 
 use std::fmt::{Display, Write};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::reply::Refusal;
+use super::reply::ApiError;
 use super::request::{Query, must_be};
 use crate::config;
 use crate::model::{Direction, SHORT_TEXT, safe_text};
@@ -15,15 +15,15 @@ use crate::registry::{LinkFigures, Registry, SessionRecord, Status};
 const KEYS: [&str; 11] = [
     "state", "player", "route", "ip", "tag", "search", "since", "until", "sort", "limit", "offset",
 ];
-const USUAL_LIMIT: usize = 100;
-const HIGHEST_LIMIT: usize = 1000;
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
 
 pub struct Search {
     state: State,
     player: Option<bool>,
     route: Option<String>,
     ip: Option<IpNet>,
-    /// The values of these, and `text`, are in lower case.
+    /// Tag values and `text` are in lower case.
     tags: Vec<(String, String)>,
     text: Option<String>,
     since: Option<Duration>,
@@ -34,7 +34,7 @@ pub struct Search {
     offset: usize,
 }
 
-pub struct Found {
+pub struct SearchResult {
     /// How many sessions match, and how many of those are players.
     pub total: usize,
     pub players: usize,
@@ -48,11 +48,11 @@ enum State {
     All,
 }
 
-/// What a session is sorted by, at a date. Those without a figure come last either way.
+/// Computes a session's sort key at a date. Sessions without one come last in either order.
 type Sort = fn(&SessionRecord, &Status, Duration) -> Option<f64>;
 
 impl Search {
-    pub fn new(query: &str) -> Result<Self, Refusal> {
+    pub fn new(query: &str) -> Result<Self, ApiError> {
         let query = Query::new(query, &KEYS)?;
         let (since, until) = (query.time("since")?, query.time("until")?);
         let state = query.read("state", "`live`, `closed` or `all`", |text| match text {
@@ -63,11 +63,11 @@ impl Search {
         })?;
         let tag = |text: &str| {
             let (key, value) = text.split_once('=').ok_or_else(|| must_be("tag", "KEY=VALUE"))?;
-            Ok((key.into(), as_in_a_tag(value)))
+            Ok((key.into(), normalize(value)))
         };
         let order = query.text("sort")?.unwrap_or("-id");
-        let limit = query.read("limit", &format!("from 0 to {HIGHEST_LIMIT}"), |text| {
-            text.parse().ok().filter(|&limit| limit <= HIGHEST_LIMIT)
+        let limit = query.read("limit", &format!("from 0 to {MAX_LIMIT}"), |text| {
+            text.parse().ok().filter(|&limit| limit <= MAX_LIMIT)
         })?;
         Ok(Self {
             state: state.unwrap_or(if since.or(until).is_some() {
@@ -78,18 +78,18 @@ impl Search {
             player: query.read("player", "`true` or `false`", |text| text.parse().ok())?,
             route: query.text("route")?.map(String::from),
             ip: query.read("ip", "an address or a range", |text| config::range(text).ok())?,
-            tags: query.all("tag").map(tag).collect::<Result<_, Refusal>>()?,
-            text: query.text("search")?.map(as_in_a_tag),
+            tags: query.all("tag").map(tag).collect::<Result<_, ApiError>>()?,
+            text: query.text("search")?.map(normalize),
             since,
             until,
             sort: sort_by(order.strip_prefix('-').unwrap_or(order))?,
             descending: order.starts_with('-'),
-            limit: limit.unwrap_or(USUAL_LIMIT),
+            limit: limit.unwrap_or(DEFAULT_LIMIT),
             offset: query.number("offset")?.unwrap_or(0),
         })
     }
 
-    pub fn run(&self, registry: &Registry, date: Duration) -> Found {
+    pub fn run(&self, registry: &Registry, date: Duration) -> SearchResult {
         let records = if self.state == State::Live { registry.live() } else { registry.all() };
         let (sign, mut scratch) = (if self.descending { -1.0 } else { 1.0 }, String::new());
         let mut players = 0;
@@ -106,7 +106,7 @@ impl Search {
         found.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then_with(|| b.1.id.cmp(&a.1.id)));
         let total = found.len();
         let page = found.into_iter().skip(self.offset).take(self.limit).map(|it| it.1).collect();
-        Found { total, players, page }
+        SearchResult { total, players, page }
     }
 
     fn matches(&self, record: &SessionRecord, status: &Status, scratch: &mut String) -> bool {
@@ -125,7 +125,7 @@ impl Search {
     }
 }
 
-fn as_in_a_tag(text: &str) -> String {
+fn normalize(text: &str) -> String {
     safe_text(text.as_bytes(), SHORT_TEXT).to_lowercase()
 }
 
@@ -136,7 +136,7 @@ fn mentions(record: &SessionRecord, status: &Status, text: &str, scratch: &mut S
         scratch.make_ascii_lowercase();
         scratch.contains(text) || (!scratch.is_ascii() && scratch.to_lowercase().contains(text))
     };
-    // The ids of one run all begin alike.
+    // Matches the end of an id, because all ids of one run share their first digits.
     record.id.to_string().ends_with(text)
         || has(&record.route)
         || has(&record.client())
@@ -145,7 +145,7 @@ fn mentions(record: &SessionRecord, status: &Status, text: &str, scratch: &mut S
         || status.closed.as_ref().is_some_and(|(_, reason)| has(reason))
 }
 
-fn sort_by(name: &str) -> Result<Sort, Refusal> {
+fn sort_by(name: &str) -> Result<Sort, ApiError> {
     fn of_client(status: &Status) -> LinkFigures {
         status.links[Direction::FromClient as usize]
     }

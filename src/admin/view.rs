@@ -1,18 +1,16 @@
-//! How the API writes times, sessions and their figures.
+//! The API's JSON for times, sessions and their statistics.
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::model::{Conditions, Direction, Impair, Moment, Reason};
 use crate::registry::{Figures, LinkFigures, Sample, SessionRecord, Status};
 
-/// RFC 3339 in UTC, from the time since the Unix epoch.
+/// Formats a Unix time as RFC 3339 in UTC.
 pub fn time(date: Duration) -> String {
-    let stamp =
-        SignedDuration::try_from(date).ok().and_then(|it| Timestamp::from_duration(it).ok());
-    format!("{:.3}", stamp.unwrap_or(Timestamp::MAX))
+    format!("{:.3}", crate::inspect::timestamp(date))
 }
 
 pub fn parse_time(text: &str) -> Option<Duration> {
@@ -23,15 +21,15 @@ pub fn pair<T: Into<Value>>([client, server]: [T; 2]) -> Value {
     Map::from_iter([("client".into(), client.into()), ("server".into(), server.into())]).into()
 }
 
-/// One object, with the keys of both.
-pub fn joined(mut object: Value, more: Value) -> Value {
+/// Merges two JSON objects.
+pub fn merged(mut object: Value, more: Value) -> Value {
     if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
         object.extend(more);
     }
     object
 }
 
-/// `date` is that of `now`.
+/// `date` is `now` as Unix time.
 pub fn session(record: &SessionRecord, status: &Status, now: Moment, date: Duration) -> Value {
     let tags = status.tags.iter().map(|(key, value)| (key.to_string(), Value::from(&**value)));
     let rate = |from| match status.silence(from, now) > Some(Duration::ZERO) {
@@ -91,7 +89,7 @@ pub fn sample(sample: &Sample) -> Value {
         })
     };
     let when = json!({"time": time(sample.end()), "seconds": seconds(Some(sample.span()))});
-    joined(pair(sample.sides.map(side)), when)
+    merged(pair(sample.sides.map(side)), when)
 }
 
 pub fn drops(drops: &[(Direction, Reason, u64)]) -> Value {
@@ -99,18 +97,18 @@ pub fn drops(drops: &[(Direction, Reason, u64)]) -> Value {
     drops.iter().map(drop).collect()
 }
 
-/// What a session's packets go through now. Null if that is nothing.
+/// Returns the session's current impairment, or null if it has none.
 pub fn impairment_of(status: &Status) -> Value {
     status.impair.as_deref().filter(|settings| !settings.is_harmless()).map(impair).into()
 }
 
-/// As a config or a request would have it.
+/// Formats an impairment in the syntax of a config or a request.
 pub fn impair(settings: &Impair) -> Value {
     let [Some(client), Some(server)] = Direction::BOTH.map(|from| settings.steady_for(from)) else {
         return json!({"trace": true});
     };
     let seed = settings.seed.map(|seed| json!({"seed": seed}));
-    joined(pair([client, server].map(conditions)), seed.into())
+    merged(pair([client, server].map(conditions)), seed.into())
 }
 
 fn conditions(it: Conditions) -> Value {

@@ -119,7 +119,7 @@ impl Sink {
             Ok(()) => self.metrics.written(packets),
             Err(error) => {
                 self.abandon();
-                self.metrics.unwritten(packets, self.folder.path(), &error);
+                self.metrics.write_failed(packets, self.folder.path(), &error);
             }
         }
         self.pending.clear();
@@ -171,7 +171,7 @@ impl Sink {
     fn prune(&mut self, room: u64) {
         let Capture { keep, max_size, .. } = self.settings;
         let mut files = self.folder.list().unwrap_or_else(|error| {
-            self.metrics.untidy(self.folder.path(), &error);
+            self.metrics.delete_failed(self.folder.path(), &error);
             Vec::new()
         });
         files.retain(|stored| self.file.as_ref().is_none_or(|open| open.id != stored.id));
@@ -183,7 +183,7 @@ impl Sink {
             if !left.is_zero() && max_size.is_none_or(|max_size| total <= max_size) {
                 rest = rest.min(left);
             } else if let Err(error) = self.folder.remove(&stored.id) {
-                self.metrics.untidy(&self.folder.path().join(&stored.id), &error);
+                self.metrics.delete_failed(&self.folder.path().join(&stored.id), &error);
             } else {
                 total -= stored.size;
             }

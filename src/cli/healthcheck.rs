@@ -29,6 +29,6 @@ async fn ask(place: &Place) -> Outcome {
     match client.send(Method::GET, "/readyz", None).await? {
         (status, body) if status.is_success() && body == "ready\n" => Ok(()),
         (_, body) if body == "draining\n" => Err("the proxy is shutting down".into()),
-        (status, _) => Err(client.unconfirmed_host(status).into()),
+        (status, _) => Err(client.unexpected_response(status).into()),
     }
 }

@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::say;
-use crate::admin::client::Client;
+use crate::admin::client::AdminClient;
 use crate::config::{self, Config, DEFAULT_ADMIN};
-use crate::inspect::Ascii;
+use crate::inspect::AsciiFormatter;
 use crate::model::{Secret, Setting, is_safe_character};
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub struct Remote {
 
 impl Place {
     /// With no `--admin`, for a proxy that was started in this environment.
-    pub fn client(&self, token: Option<Secret>) -> Result<Client, Box<dyn Error>> {
+    pub fn client(&self, token: Option<Secret>) -> Result<AdminClient, Box<dyn Error>> {
         let path = env::var_os("TOLLBRIDGE_CONFIG").filter(|_| self.admin.is_none());
         let config = path.and_then(|path| Config::load(path.as_ref()).ok());
         let variable = env::var("TOLLBRIDGE_ADMIN").ok().filter(|text| !text.is_empty());
@@ -49,12 +49,12 @@ impl Place {
         };
         let address =
             admin.or(DEFAULT_ADMIN).ok_or("the admin port is off, so there is nobody to ask")?;
-        Ok(Client::new(address, token.or(config.and_then(|config| config.admin_token))))
+        Ok(AdminClient::new(address, token.or(config.and_then(|config| config.admin_token))))
     }
 }
 
 impl Remote {
-    pub fn client(&self) -> Result<Client, Box<dyn Error>> {
+    pub fn client(&self) -> Result<AdminClient, Box<dyn Error>> {
         let token = self.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         if token.is_some_and(|token| token.contains(char::is_control)) {
             return Err("the token has a line break or another control character in it".into());
@@ -73,7 +73,7 @@ impl Remote {
 
 pub fn say_json(answer: &Value) {
     let mut line = Vec::new();
-    (answer.serialize(&mut serde_json::Serializer::with_formatter(&mut line, Ascii)))
+    (answer.serialize(&mut serde_json::Serializer::with_formatter(&mut line, AsciiFormatter)))
         .expect("keys are strings, and memory takes any write");
     say(String::from_utf8_lossy(&line));
 }

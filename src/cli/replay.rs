@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Outcome, say};
 use crate::config::Tls;
 use crate::net::Server;
-use crate::replay::{Choice, Replay, Report, Traffic};
+use crate::replay::{FlowFilter, Replay, ReplayReport, TrafficCount};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -54,10 +54,10 @@ pub async fn run(args: Args) -> Outcome {
         report: Default::default(),
     });
     let is_narrowed = !(args.sessions.is_empty() && args.ports.is_empty());
-    let choice = Choice { sessions: args.sessions, server_ports: args.ports };
+    let filter = FlowFilter { sessions: args.sessions, server_ports: args.ports };
     let (mut interrupt, start) = (signal(SignalKind::interrupt())?, Instant::now());
     let ending = tokio::select! {
-        ending = replay.run(args.capture.clone(), choice) => Some(ending),
+        ending = replay.run(args.capture.clone(), filter) => Some(ending),
         _ = interrupt.recv() => None,
     };
 
@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> Outcome {
     }
     let Some(ending) = ending else { return Ok(()) };
     report.failures.extend(ending.err());
-    let Report { connections, cut_short, mut failures, .. } = report;
+    let ReplayReport { connections, cut_short, mut failures, .. } = report;
     if cut_short > 0 {
         let server = &replay.server;
         failures.push(format!("{server} ended {cut_short} of {connections} connections early"));
@@ -100,10 +100,10 @@ async fn resolve(server: &Server) -> Result<Vec<SocketAddr>, String> {
     Ok(addresses)
 }
 
-fn print(report: &Report, took: Duration, as_json: bool) {
-    let Report { connections, cut_short, sent, received, unsent, .. } = report;
+fn print(report: &ReplayReport, took: Duration, as_json: bool) {
+    let ReplayReport { connections, cut_short, sent, received, unsent, .. } = report;
     if as_json {
-        let traffic = |it: &Traffic| json!({"packets": it.packets, "bytes": it.bytes});
+        let traffic = |it: &TrafficCount| json!({"packets": it.packets, "bytes": it.bytes});
         return say(json!({
             "connections": connections,
             "ended_early": cut_short,
@@ -114,7 +114,7 @@ fn print(report: &Report, took: Duration, as_json: bool) {
         }));
     }
     say(format_args!("connections  {connections} in {:.1} s", took.as_secs_f64()));
-    for (name, Traffic { packets, bytes }) in [("sent", sent), ("received", received)] {
+    for (name, TrafficCount { packets, bytes }) in [("sent", sent), ("received", received)] {
         say(format_args!("{name:12} {packets} packets, {bytes} bytes"));
     }
     if *unsent > 0 {

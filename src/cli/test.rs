@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Outcome, say};
-use crate::script_test::{self, Report};
+use crate::script_test::{self, TestResult};
 
 const SUFFIX: &[u8] = b"_test.lua";
 
@@ -44,7 +44,7 @@ pub fn run(args: &Args) -> Outcome {
     if failed == 0 { Ok(()) } else { Err(Failed.into()) }
 }
 
-fn show(report: &Report) {
+fn show(report: &TestResult) {
     let Some(failure) = &report.failure else {
         return say(format_args!("  ok    {}", report.name));
     };

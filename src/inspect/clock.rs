@@ -1,32 +1,33 @@
-//! A capture's timestamps, as a clock that never goes back.
+//! Turns a capture's timestamps into a monotonic clock.
 
 use std::time::Duration;
 
 use crate::model::{Calendar, Moment};
 
 /// Frames from several interfaces or queues are saved a little out of order.
-const DISORDER: Duration = Duration::from_secs(1);
-/// A longer silence passes as this much, so that wild timestamps cannot use the clock up.
-const LONGEST_LEAP: Duration = Duration::from_secs(366 * 86_400);
+const MAX_REORDERING: Duration = Duration::from_secs(1);
+/// A longer gap counts as this long, so that corrupt timestamps cannot overflow the clock.
+const MAX_STEP: Duration = Duration::from_secs(366 * 86_400);
 
 #[derive(Default)]
-pub struct Clock {
+pub struct CaptureClock {
     now: Moment,
-    /// The timestamp that `now` stands for.
+    /// The capture timestamp that corresponds to `now`.
     latest: Option<Duration>,
 }
 
-impl Clock {
+impl CaptureClock {
     pub fn now(&self) -> Moment {
         self.now
     }
 
-    /// Waits out mere disorder. A longer step back is taken for the date being set, and time goes on
-    /// from there: a clock that stood still until it was caught up with would trip every rate limit.
+    /// Ignores a step back of up to `MAX_REORDERING`. A longer one means that the system clock was
+    /// set, so time continues from there. Stopping the clock until the timestamps caught up would
+    /// trip every rate limit.
     pub fn advance(&mut self, time: Duration, calendar: &Calendar) -> Moment {
         let latest = self.latest.unwrap_or(time);
-        if time >= latest || latest - time > DISORDER {
-            self.now = self.now + time.saturating_sub(latest).min(LONGEST_LEAP);
+        if time >= latest || latest - time > MAX_REORDERING {
+            self.now = self.now + time.saturating_sub(latest).min(MAX_STEP);
             self.latest = Some(time);
             calendar.set(self.now, time);
         }

@@ -1,4 +1,4 @@
-//! Times since the Unix epoch, as dates.
+//! Formats Unix times as dates.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,31 +7,31 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-/// In UTC, with nine decimals.
+/// Displays a Unix time in UTC, with nine decimals.
 pub struct Rfc3339(pub Duration);
 
-/// The user's own time zone.
-pub struct Local {
+/// Converts Unix times to the user's time zone.
+pub struct LocalTime {
     zone: TimeZone,
-    /// The second that was last asked for, since most packets share theirs with the one before.
+    /// Caches the last second converted, because consecutive packets usually share it.
     latest: Option<(u64, DateTime)>,
 }
 
-/// The last that there is stands for any that is later.
+/// Saturates at `Timestamp::MAX`.
 pub fn timestamp(unix: Duration) -> Timestamp {
     let signed = SignedDuration::try_from(unix).ok();
     signed.and_then(|it| Timestamp::from_duration(it).ok()).unwrap_or(Timestamp::MAX)
 }
 
-impl Default for Local {
+impl Default for LocalTime {
     fn default() -> Self {
         Self { zone: TimeZone::system(), latest: None }
     }
 }
 
-impl Local {
-    /// To the second, and the date too if it is not that of the last call.
-    pub fn follow(&mut self, time: Duration) -> (DateTime, Option<Date>) {
+impl LocalTime {
+    /// Returns the local time to the second, and the date if it has changed since the last call.
+    pub fn convert(&mut self, time: Duration) -> (DateTime, Option<Date>) {
         if let Some((_, known)) = self.latest.filter(|(second, _)| *second == time.as_secs()) {
             return (known, None);
         }

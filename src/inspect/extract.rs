@@ -1,42 +1,42 @@
-//! Packets with their verdicts, as a capture of the proxy's own kind.
+//! Writes packets and their verdicts as pcapng, in the format that the proxy itself records.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use hashlink::LruCache;
 
-use super::flows::FLOWS;
-use super::gauge::for_server;
-use super::{Client, Finding};
+use super::flow_table::MAX_FLOWS;
+use super::link_stats::for_server;
+use super::{FlowClient, PacketReport};
 use crate::capture::{Captured, Carrier, Encoder, Entry, Introduction, Note};
 use crate::framing;
 use crate::model::{Framing, Redact, Transport};
 
-/// By server, the bytes that TCP has carried each way.
+/// For each server, the next TCP sequence number in each direction.
 type Streams = Vec<(SocketAddr, [u32; 2])>;
 
-pub struct Extract {
+pub struct Extractor {
     redact: Redact,
-    /// Of other programs' TCP streams.
+    /// The framing of TCP streams that another program captured.
     framing: Framing,
-    /// The flows that have been introduced, at each address that their client has had.
+    /// The flows whose session header has been written, once for each address of their client.
     flows: LruCache<(u64, SocketAddr), Streams>,
-    /// How many packets were left out, because they would have looked whole.
+    /// How many truncated packets were left out, because the output would show them as complete.
     pub cut: u64,
 }
 
-impl Extract {
+impl Extractor {
     pub fn begin(out: &mut Vec<u8>, redact: Redact, framing: Framing) -> Self {
         Encoder(out).head();
-        Self { redact, framing, flows: LruCache::new(FLOWS), cut: 0 }
+        Self { redact, framing, flows: LruCache::new(MAX_FLOWS), cut: 0 }
     }
 
-    pub fn add(&mut self, out: &mut Vec<u8>, packet: &Captured, finding: &Finding) {
+    pub fn add(&mut self, out: &mut Vec<u8>, packet: &Captured, report: &PacketReport) {
         if packet.is_cut() {
             self.cut += 1;
             return;
         }
-        let Finding { client, from, stage, replaced, .. } = finding;
+        let PacketReport { client, from, stage, replaced, .. } = report;
         let key = (client.serial, client.info.client);
         let introduction = self.flows.get(&key).is_none().then(|| {
             self.flows.insert(key, Vec::new());
@@ -47,12 +47,12 @@ impl Extract {
             Carrier::Udp
         } else {
             let streams = self.flows.peek_mut(&key).expect("it has been introduced");
-            let sent = for_server(streams, finding.ends.server, || [1; 2]);
+            let sent = for_server(streams, report.endpoints.server, || [1; 2]);
             let (sequence, acknowledged) = (sent[*from as usize], sent[from.reverse() as usize]);
             sent[*from as usize] = sequence.wrapping_add(payload.len() as u32);
             Carrier::Tcp { sequence, acknowledged }
         };
-        let (verdict, reason) = finding.verdict.words();
+        let (verdict, reason) = report.verdict.words();
         let note = Note {
             session: client.info.id,
             from: *from,
@@ -75,7 +75,7 @@ impl Extract {
         });
     }
 
-    /// The payload as it was in its stream, and how many bytes at either end of it are framing.
+    /// Returns the payload with its framing, and the lengths of the framing's header and trailer.
     fn framed(&self, packet: &Captured) -> (Vec<u8>, [usize; 2]) {
         let mut payload = Vec::new();
         if packet.note.is_none()
@@ -88,7 +88,7 @@ impl Extract {
         ([head, packet.data, tail].concat(), [head.len(), tail.len()])
     }
 
-    fn introduce(&self, Client { info, upstream, opened, .. }: &Client) -> Introduction {
+    fn introduce(&self, FlowClient { info, upstream, opened, .. }: &FlowClient) -> Introduction {
         Introduction::of(info, *upstream == Transport::Ws, opened.as_nanos() as u64, &self.redact)
     }
 }

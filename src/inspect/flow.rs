@@ -1,12 +1,12 @@
-//! One client's packets, decoded and, where there is a filter, judged.
+//! Decodes one client's packets and combines the result with each packet's verdict.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::gauge::{Gauge, for_server};
-use super::{Client, Ends, Finding};
+use super::link_stats::{LinkStats, for_server};
+use super::{Endpoints, FlowClient, PacketReport};
 use crate::capture::{Captured, Introduction};
 use crate::decode::{Conversation, Selection};
 use crate::model::{
@@ -15,53 +15,74 @@ use crate::model::{
 use crate::offline::{OfflineSession, Relayed};
 
 pub struct Flow {
-    pub client: Rc<Client>,
-    /// The latest, which may have been refused or closed. Without a filter there is none.
+    pub client: Rc<FlowClient>,
+    /// The latest session, which may have been refused or closed. `None` if nothing filters.
     pub session: Option<OfflineSession>,
-    pub heard: Moment,
+    pub last_seen: Moment,
     selection: Rc<Selection>,
-    legs: Vec<(SocketAddr, Leg)>,
-    gauge: Option<Gauge>,
+    servers: Vec<(SocketAddr, ServerState)>,
+    link_stats: Option<LinkStats>,
     name: Option<Name>,
 }
 
-/// What is kept for each server.
-struct Leg {
-    ends: Rc<Ends>,
-    /// For the packets that the session does not decode.
-    onlooker: Conversation,
+/// The state of a flow toward one server.
+struct ServerState {
+    endpoints: Rc<Endpoints>,
+    /// Decodes the packets that the session does not.
+    fallback_decoder: Conversation,
 }
 
-/// What became of a packet.
-pub struct Fate {
+/// The result of filtering a packet.
+pub struct FilterResult {
     pub verdict: Verdict,
     pub stage: Stage,
     pub replaced: bool,
-    /// What the session made of it, if it had a look.
+    /// The session's decoding of the packet. The outer `None` means that it did not try.
     pub reading: Option<Option<Box<Decoded>>>,
 }
 
 impl Flow {
-    pub fn new(client: Client, selection: Rc<Selection>, measures: bool, heard: Moment) -> Self {
-        let (client, gauge) = (Rc::new(client), measures.then(Gauge::default));
-        Self { client, session: None, heard, selection, legs: Vec::new(), gauge, name: None }
+    pub fn new(
+        client: FlowClient,
+        selection: Rc<Selection>,
+        measures_links: bool,
+        last_seen: Moment,
+    ) -> Self {
+        let (client, link_stats) = (Rc::new(client), measures_links.then(LinkStats::default));
+        Self {
+            client,
+            session: None,
+            last_seen,
+            selection,
+            servers: Vec::new(),
+            link_stats,
+            name: None,
+        }
     }
 
-    /// Follows a client that has resumed.
+    /// Updates the client's address after it has resumed its session.
     pub fn move_to(&mut self, info: SessionInfo, introduction: Option<Rc<Introduction>>) {
-        for (server, leg) in &mut self.legs {
-            leg.ends = Ends::new(info.client, *server);
+        for (server, state) in &mut self.servers {
+            state.endpoints = Endpoints::new(info.client, *server);
         }
         let info = Rc::new(SessionInfo { links: self.client.info.links.clone(), ..info });
-        self.client = Rc::new(Client { info, introduction, ..*self.client });
+        self.client = Rc::new(FlowClient { info, introduction, ..*self.client });
     }
 
-    pub fn finding(&mut self, packet: &Captured, from: Direction, fate: Fate) -> Finding {
-        let Fate { verdict, stage, replaced, reading } = fate;
+    pub fn report(
+        &mut self,
+        packet: &Captured,
+        from: Direction,
+        result: FilterResult,
+    ) -> PacketReport {
+        let FilterResult { verdict, stage, replaced, reading } = result;
         let server = server_of(packet, from);
-        let leg = for_server(&mut self.legs, server, || {
-            let onlooker = Conversation::new(self.selection.clone());
-            Leg { ends: Ends::new(self.client.info.client, server), onlooker }
+        let state = for_server(&mut self.servers, server, || {
+            let fallback_decoder = Conversation::new(self.selection.clone());
+            ServerState {
+                endpoints: Endpoints::new(self.client.info.client, server),
+                fallback_decoder,
+            }
         });
         let look = |conversation: &mut Conversation| {
             let (_, decoded) = conversation.decode(from, &Bytes::copy_from_slice(packet.data))?;
@@ -71,9 +92,9 @@ impl Flow {
             Some(decoded)
         };
         let mut decoded = reading.unwrap_or_else(|| match stage {
-            // A decoder would take the part for the whole.
+            // A decoder would mistake a truncated packet for a complete one.
             _ if packet.is_cut() => None,
-            Stage::Pipeline => look(&mut leg.onlooker),
+            Stage::Pipeline => look(&mut state.fallback_decoder),
             // The session's decoder never saw it, or must not see it twice.
             _ => look(&mut Conversation::new(self.selection.clone())),
         });
@@ -82,12 +103,12 @@ impl Flow {
             None => (packet.is_cut())
                 .then(|| Malformed::new("packet", packet.data.len(), "cut by the snapshot length")),
         };
-        let (client, ends) = (self.client.clone(), leg.ends.clone());
+        let (client, endpoints) = (self.client.clone(), state.endpoints.clone());
         let name = self.name(decoded.as_deref().filter(|_| error.is_none()));
         let (order, is_secret) = (None, false);
-        let mut finding = Finding {
+        let mut report = PacketReport {
             client,
-            ends,
+            endpoints,
             from,
             decoded,
             error,
@@ -98,11 +119,13 @@ impl Flow {
             order,
             is_secret,
         };
-        if let Some(gauge) = self.gauge.as_mut().filter(|_| Gauge::heeds(&finding)) {
+        if let Some(link_stats) =
+            self.link_stats.as_mut().filter(|_| LinkStats::applies_to(&report))
+        {
             let quality = &mut self.client.info.links.borrow_mut()[from as usize];
-            finding.order = gauge.note(&finding, quality, self.heard);
+            report.order = link_stats.note(&report, quality, self.last_seen);
         }
-        finding
+        report
     }
 
     fn name(&mut self, decoded: Option<&Decoded>) -> Option<Name> {
@@ -116,14 +139,14 @@ impl Flow {
     }
 }
 
-impl Ends {
+impl Endpoints {
     fn new(client: SocketAddr, server: SocketAddr) -> Rc<Self> {
-        Rc::new(Self { server, written: [client, server].map(|it| it.to_string()) })
+        Rc::new(Self { server, addresses: [client, server].map(|it| it.to_string()) })
     }
 }
 
-impl Fate {
-    pub const UNJUDGED: Self =
+impl FilterResult {
+    pub const UNFILTERED: Self =
         Self { verdict: Verdict::Pass, stage: Stage::Pipeline, replaced: false, reading: None };
 
     /// `decodes` is whether the route has a decoder.

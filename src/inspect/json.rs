@@ -1,54 +1,55 @@
-//! A packet as a line of JSON.
+//! Formats a packet as one line of JSON.
 
 use std::io::{self, Write};
 
 use serde::ser::{Serialize, SerializeMap, Serializer as _};
 use serde_json::ser::{Formatter, Serializer};
 
-use super::Finding;
+use super::PacketReport;
 use super::dates::Rfc3339;
 use crate::capture::Captured;
 use crate::model::Stage;
 
 const WRITES: &str = "keys are strings, and memory takes any write";
 
-pub fn write(line: &mut Vec<u8>, packet: &Captured, finding: &Finding) {
-    object(line, packet, finding).expect(WRITES);
+pub fn write(line: &mut Vec<u8>, packet: &Captured, report: &PacketReport) {
+    object(line, packet, report).expect(WRITES);
 }
 
 pub fn write_value(line: &mut Vec<u8>, value: &serde_json::Value) {
-    value.serialize(&mut Serializer::with_formatter(line, Ascii)).expect(WRITES);
+    value.serialize(&mut Serializer::with_formatter(line, AsciiFormatter)).expect(WRITES);
 }
 
-fn object(line: &mut Vec<u8>, packet: &Captured, finding: &Finding) -> serde_json::Result<()> {
-    let (verdict, reason) = finding.verdict.words();
-    let [source, destination] = finding.source_and_destination();
-    let mut serializer = Serializer::with_formatter(line, Ascii);
+fn object(line: &mut Vec<u8>, packet: &Captured, report: &PacketReport) -> serde_json::Result<()> {
+    let (verdict, reason) = report.verdict.words();
+    let [source, destination] = report.source_and_destination();
+    let mut serializer = Serializer::with_formatter(line, AsciiFormatter);
     let mut map = serializer.serialize_map(None)?;
     map.serialize_entry("index", &packet.frame)?;
     map.serialize_entry("time", &format_args!("{}", Rfc3339(packet.time)))?;
-    map.serialize_entry("session", &finding.client.info.id)?;
+    map.serialize_entry("session", &report.client.info.id)?;
     map.serialize_entry("src", source)?;
     map.serialize_entry("dst", destination)?;
-    map.serialize_entry("from", finding.from.sender())?;
+    map.serialize_entry("from", report.from.sender())?;
     map.serialize_entry("len", &packet.length)?;
-    map.serialize_entry("decoded", &finding.decoded)?;
-    map.serialize_entry("error", &finding.error)?;
+    map.serialize_entry("decoded", &report.decoded)?;
+    map.serialize_entry("error", &report.error)?;
     map.serialize_entry("verdict", verdict)?;
     map.serialize_entry("reason", &reason)?;
-    if finding.stage != Stage::Pipeline {
-        map.serialize_entry("stage", finding.stage.name())?;
+    if report.stage != Stage::Pipeline {
+        map.serialize_entry("stage", report.stage.name())?;
     }
-    if finding.replaced {
+    if report.replaced {
         map.serialize_entry("replaced", &true)?;
     }
     map.end()
 }
 
-/// JSON lets the 8-bit controls and the marks that reverse text stand, and terminals obey them.
-pub struct Ascii;
+/// Escapes everything but ASCII. JSON allows C1 controls and bidirectional overrides unescaped, and
+/// terminals act on them.
+pub struct AsciiFormatter;
 
-impl Formatter for Ascii {
+impl Formatter for AsciiFormatter {
     fn write_string_fragment<W: ?Sized + Write>(
         &mut self,
         out: &mut W,

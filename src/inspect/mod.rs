@@ -1,19 +1,19 @@
-//! What `tollbridge inspect` makes of packets. [`Flows`] sorts them into sessions, has a route judge
-//! them, and says what it found. What a [`Selection`] keeps of that goes to the [`Output`], into
-//! [`Summaries`], to an [`Extract`] or to a [`Tracer`].
+//! The analysis behind `tollbridge inspect`. [`FlowTable`] sorts packets into sessions, runs them
+//! through a route and returns a [`PacketReport`] for each. The reports that [`PacketSelector`]
+//! keeps go to [`Output`], [`Summaries`], [`Extractor`] or [`Tracer`].
 
 mod clock;
 mod dates;
 mod extract;
-mod fitting;
 mod flow;
-mod flows;
-mod gauge;
+mod flow_table;
 mod json;
+mod link_stats;
 mod output;
 mod progress;
 mod recorded;
 mod report;
+mod route_adapter;
 mod selection;
 mod summary;
 mod text;
@@ -24,12 +24,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use dates::timestamp;
-pub use extract::Extract;
-pub use flows::{Flows, Options};
-pub use json::Ascii;
-pub use output::{Format, Output};
+pub use extract::Extractor;
+pub use flow_table::{FlowOptions, FlowTable};
+pub use json::AsciiFormatter;
+pub use output::{Output, OutputFormat};
 pub use progress::ProgressBar;
-pub use selection::Selection;
+pub use selection::PacketSelector;
 pub use summary::Summaries;
 pub use trace::Tracer;
 
@@ -39,45 +39,45 @@ use crate::model::{
 };
 use crate::pipeline::Order;
 
-/// What there is to say of a packet.
-pub struct Finding {
-    client: Rc<Client>,
-    ends: Rc<Ends>,
+/// A packet's flow, decoding and verdict.
+pub struct PacketReport {
+    client: Rc<FlowClient>,
+    endpoints: Rc<Endpoints>,
     from: Direction,
     decoded: Option<Box<Decoded>>,
     error: Option<Malformed>,
     verdict: Verdict,
     stage: Stage,
     replaced: bool,
-    /// The session's `name` tag, so far.
+    /// The session's `name` tag at the time of this packet.
     name: Option<Name>,
-    /// Only if flows are measured.
+    /// Whether the packet is late or a duplicate. Set only if links are measured.
     order: Option<Order>,
-    /// No decoder knows it, and its bytes are not to be shown.
+    /// Whether the packet is undecoded and contains a secret, so its bytes must not be shown.
     is_secret: bool,
 }
 
-/// Whose packets a flow's are.
-struct Client {
-    /// Counts flows. Unlike a proxy's ids, it never repeats.
+/// The client of a flow.
+struct FlowClient {
+    /// The flow's number in this run. Unlike a proxy's session ids, it never repeats.
     serial: u64,
     info: Rc<SessionInfo>,
     /// The server's transport.
     upstream: Transport,
-    /// Since the Unix epoch.
+    /// When the session opened, as Unix time.
     opened: Duration,
     introduction: Option<Rc<Introduction>>,
 }
 
 /// A client and one of its servers.
-struct Ends {
+struct Endpoints {
     server: SocketAddr,
     /// By direction, the sender's address as text.
-    written: [String; 2],
+    addresses: [String; 2],
 }
 
-impl Finding {
-    /// Readies it to be shown. `data` is the packet's.
+impl PacketReport {
+    /// Redacts secrets before the report is shown. `data` is the packet's payload.
     pub fn mask(&mut self, redact: &Redact, data: &[u8]) {
         match &mut self.decoded {
             Some(decoded) => drop(redact.decoded(decoded)),
@@ -90,6 +90,6 @@ impl Finding {
     }
 
     fn source_and_destination(&self) -> [&str; 2] {
-        [self.from, self.from.reverse()].map(|sender| &*self.ends.written[sender as usize])
+        [self.from, self.from.reverse()].map(|sender| &*self.endpoints.addresses[sender as usize])
     }
 }

@@ -1,45 +1,45 @@
-//! Gathers results into large writes, yet keeps none back while waiting for a live capture.
+//! Buffers output into large writes. A live capture flushes it before waiting for packets.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
 
-use super::dates::Local;
+use super::dates::LocalTime;
 use super::summary::Summary;
-use super::{Finding, json, report, text};
+use super::{PacketReport, json, report, text};
 use crate::capture::Captured;
 
 const WRITE_SIZE: usize = 64 << 10;
 
 pub struct Output(RefCell<State>);
 
-pub struct Format(Style);
+pub struct OutputFormat(Style);
 
 enum Style {
-    Text(Local),
+    Text(LocalTime),
     Json,
 }
 
 struct State {
     sink: Box<dyn Write>,
-    gathered: Vec<u8>,
-    /// How the writing has gone. After a failure there is no more of it.
+    buffer: Vec<u8>,
+    /// The first write error, after which nothing more is written.
     written: io::Result<()>,
 }
 
 impl Output {
     pub fn new(sink: impl Write + 'static) -> Self {
-        Self(RefCell::new(State { sink: Box::new(sink), gathered: Vec::new(), written: Ok(()) }))
+        Self(RefCell::new(State { sink: Box::new(sink), buffer: Vec::new(), written: Ok(()) }))
     }
 
     pub fn put<T>(&self, append: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let state = &mut *self.0.borrow_mut();
-        if state.gathered.len() >= WRITE_SIZE {
+        if state.buffer.len() >= WRITE_SIZE {
             state.flush();
         }
-        append(&mut state.gathered)
+        append(&mut state.buffer)
     }
 
-    /// Writes what is gathered, and tells whether the writing has gone well so far.
+    /// Writes the buffer, and returns whether every write so far has succeeded.
     pub fn flush(&self) -> bool {
         let state = &mut *self.0.borrow_mut();
         state.flush();
@@ -52,15 +52,15 @@ impl Output {
     }
 }
 
-impl Format {
+impl OutputFormat {
     pub fn new(json: bool) -> Self {
-        Self(if json { Style::Json } else { Style::Text(Local::default()) })
+        Self(if json { Style::Json } else { Style::Text(LocalTime::default()) })
     }
 
-    pub fn packet(&mut self, out: &mut Vec<u8>, packet: &Captured, finding: &Finding) {
+    pub fn packet(&mut self, out: &mut Vec<u8>, packet: &Captured, report: &PacketReport) {
         match &mut self.0 {
-            Style::Text(local) => text::write(out, packet, finding, local),
-            Style::Json => json::write(out, packet, finding),
+            Style::Text(local) => text::write(out, packet, report, local),
+            Style::Json => json::write(out, packet, report),
         }
         out.push(b'\n');
     }
@@ -77,8 +77,8 @@ impl Format {
 impl State {
     fn flush(&mut self) {
         if self.written.is_ok() {
-            self.written = self.sink.write_all(&self.gathered).and_then(|()| self.sink.flush());
+            self.written = self.sink.write_all(&self.buffer).and_then(|()| self.sink.flush());
         }
-        self.gathered.clear();
+        self.buffer.clear();
     }
 }

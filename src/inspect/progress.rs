@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use crate::capture::Progress;
 
-/// What takes less gets no bar.
-const PATIENCE: Duration = Duration::from_millis(300);
+/// The bar appears only after this long.
+const INITIAL_DELAY: Duration = Duration::from_millis(300);
 const REDRAW: Duration = Duration::from_millis(100);
 const WIDTH: usize = 30;
 
-/// Wipes itself out when it is dropped.
+/// Erases itself when it is dropped.
 pub struct ProgressBar {
     next: Instant,
     is_drawn: bool,
@@ -18,7 +18,7 @@ pub struct ProgressBar {
 
 impl Default for ProgressBar {
     fn default() -> Self {
-        Self { next: Instant::now() + PATIENCE, is_drawn: false }
+        Self { next: Instant::now() + INITIAL_DELAY, is_drawn: false }
     }
 }
 

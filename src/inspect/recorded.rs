@@ -1,6 +1,7 @@
-//! The sessions of a proxy's own capture, rebuilt from its notes.
+//! Rebuilds the sessions in a capture that a proxy recorded, from its packet comments.
 //!
-//! Each has its own clock, as a triggered capture holds one's past beside another's present.
+//! Each session has its own clock, because a triggered capture mixes one session's buffered history
+//! with another's current packets.
 
 use std::rc::Rc;
 use std::sync::OnceLock;
@@ -8,18 +9,19 @@ use std::time::Duration;
 
 use hashlink::LruCache;
 
-use super::fitting::Fit;
-use super::flow::{Fate, Flow, client_of, server_of};
-use super::flows::{Common, FLOWS, SILENCE};
-use super::{Client, Finding};
+use super::flow::{FilterResult, Flow, client_of, server_of};
+use super::flow_table::{FlowContext, IDLE_TIMEOUT, MAX_FLOWS};
+use super::route_adapter::SessionKind;
+use super::{FlowClient, PacketReport};
 use crate::capture::{Captured, Note, SessionKey};
 use crate::model::{Moment, Reason, Request, SessionInfo, Stage, Transport, Verdict};
 use crate::offline::OfflineSession;
 use crate::session::TICK;
 
-/// What only a route that lets clients name servers finds: before its scripts run, and after.
-const UNADDRESSED: [Reason; 2] = [Reason::ShortPrefix, Reason::Unsolicited];
-const BARRED: [Reason; 6] = [
+/// Drop reasons that arise before the scripts run, on routes where clients name their servers.
+const ADDRESSING_REASONS: [Reason; 2] = [Reason::ShortPrefix, Reason::Unsolicited];
+/// Drop reasons from the destination policy of those routes, which runs after the scripts.
+const POLICY_REASONS: [Reason; 6] = [
     Reason::NoDestination,
     Reason::DestinationDenied,
     Reason::SpecialAddress,
@@ -28,52 +30,52 @@ const BARRED: [Reason; 6] = [
     Reason::IpHostLimit,
 ];
 
-pub struct Recorded(LruCache<SessionKey, Flow>);
+pub struct RecordedFlows(LruCache<SessionKey, Flow>);
 
-impl Default for Recorded {
+impl Default for RecordedFlows {
     fn default() -> Self {
         Self(LruCache::new_unbounded())
     }
 }
 
-impl Recorded {
-    /// Nothing for a packet of another route.
-    pub fn judge(
+impl RecordedFlows {
+    /// Returns `None` for a packet of another route.
+    pub fn process(
         &mut self,
         packet: &Captured,
         note: &Note,
-        common: &mut Common,
-    ) -> Option<Finding> {
+        context: &mut FlowContext,
+    ) -> Option<PacketReport> {
         let client = client_of(packet, note.from);
         let key = note.key(packet.introduction, client);
         if self.0.get(&key).is_none() {
-            self.0.insert(key, open(packet, note, common));
-            let stalest = (self.0.len() > FLOWS).then(|| self.0.remove_lru()).flatten();
-            stalest.into_iter().for_each(|(_, flow)| close(flow, Reason::Evicted));
+            self.0.insert(key, open(packet, note, context));
+            let oldest = (self.0.len() > MAX_FLOWS).then(|| self.0.remove_lru()).flatten();
+            oldest.into_iter().for_each(|(_, flow)| close(flow, Reason::Evicted));
         }
         let flow = self.0.peek_mut(&key).expect("it is the latest to be used");
-        if !common.wants(&flow.client.info.route) {
-            common.of_other_routes += 1;
+        if !context.wants(&flow.client.info.route) {
+            context.of_other_routes += 1;
             return None;
         }
-        flow.heard = flow.heard.max(Moment::START + packet.time);
+        flow.last_seen = flow.last_seen.max(Moment::START + packet.time);
         if flow.client.info.client != client {
-            resume(flow, packet, note, common);
+            resume(flow, packet, note, context);
         }
-        let recorded = Fate {
+        let recorded = FilterResult {
             verdict: verdict(note),
             stage: note.stage,
             replaced: note.replaced,
             reading: None,
         };
-        let fate = match &mut flow.session {
+        let result = match &mut flow.session {
             Some(session) if note.stage == Stage::Pipeline && !packet.is_cut() => {
-                catch_up(session, flow.heard, common);
-                judge_again(session, packet, note, flow.heard, common).unwrap_or(recorded)
+                catch_up(session, flow.last_seen, context);
+                refilter(session, packet, note, flow.last_seen, context).unwrap_or(recorded)
             }
             _ => recorded,
         };
-        Some(flow.finding(packet, note.from, fate))
+        Some(flow.report(packet, note.from, result))
     }
 
     pub fn finish(self) {
@@ -81,7 +83,7 @@ impl Recorded {
     }
 }
 
-fn describe(packet: &Captured, note: &Note, common: &Common) -> SessionInfo {
+fn describe(packet: &Captured, note: &Note, context: &FlowContext) -> SessionInfo {
     let (introduction, server) = (packet.introduction, server_of(packet, note.from));
     let named = |it: &Transport| introduction.is_some_and(|known| known.transport == it.scheme());
     let transport =
@@ -92,7 +94,7 @@ fn describe(packet: &Captured, note: &Note, common: &Common) -> SessionInfo {
     let claims = introduction.and_then(|it| it.claims.as_deref());
     SessionInfo {
         id: note.session,
-        route: introduction.map_or(common.fitting.route.name.clone(), |it| (*it.route).into()),
+        route: introduction.map_or(context.adapter.route.name.clone(), |it| (*it.route).into()),
         transport: transport.unwrap_or(packet.transport),
         client: client_of(packet, note.from),
         local: introduction.and_then(|it| it.local.parse().ok()).unwrap_or(server),
@@ -102,46 +104,47 @@ fn describe(packet: &Captured, note: &Note, common: &Common) -> SessionInfo {
     }
 }
 
-fn open(packet: &Captured, note: &Note, common: &mut Common) -> Flow {
+fn open(packet: &Captured, note: &Note, context: &mut FlowContext) -> Flow {
     let (introduction, server) = (packet.introduction, server_of(packet, note.from));
-    let info = describe(packet, note, common);
+    let info = describe(packet, note, context);
     let to_websocket = introduction.is_some_and(|it| it.to_websocket);
     let upstream = if to_websocket { Transport::Ws } else { packet.transport };
     let is_framed = note.framing != [0, 0];
     let opened = introduction.map_or(packet.time, |it| Duration::from_nanos(it.opened));
     let now = Moment::START + opened.min(packet.time);
-    let session = (common.options.filters && common.wants(&info.route)).then(|| {
-        common.fitting.store().calendar.set(Moment::START, Duration::ZERO);
-        // The proxy let the client in, so an earlier kick no longer held.
-        common.fitting.route.rules.shared.lockouts.lift_kick(&info.route, info.client);
-        let fit = Fit { is_recorded: true, upstream, is_framed };
-        let mut session = common.fitting.admit(info.clone(), fit, server, now);
-        // A UDP session opens with a packet. If that is not here, neither is its handshake.
+    let session = (context.options.filters && context.wants(&info.route)).then(|| {
+        context.adapter.store().calendar.set(Moment::START, Duration::ZERO);
+        // The proxy admitted the client, so any earlier kick had expired.
+        context.adapter.route.rules.shared.lockouts.lift_kick(&info.route, info.client);
+        let kind = SessionKind { is_recorded: true, upstream, is_framed };
+        let mut session = context.adapter.admit(info.clone(), kind, server, now);
+        // A UDP session opens with a packet. If the capture lacks it, it lacks the handshake too.
         if packet.time.saturating_sub(opened) > TICK {
             session.verify(now);
         }
         session
     });
-    let (serial, introduction) = (common.next_serial(), introduction.cloned());
-    let client = Client { serial, info: Rc::new(info), upstream, opened, introduction };
-    let mut flow = common.flow(client, now);
+    let (serial, introduction) = (context.next_serial(), introduction.cloned());
+    let client = FlowClient { serial, info: Rc::new(info), upstream, opened, introduction };
+    let mut flow = context.flow(client, now);
     flow.session = session;
     flow
 }
 
-fn resume(flow: &mut Flow, packet: &Captured, note: &Note, common: &Common) {
-    let info = describe(packet, note, common);
+fn resume(flow: &mut Flow, packet: &Captured, note: &Note, context: &FlowContext) {
+    let info = describe(packet, note, context);
     if let Some(session) = &mut flow.session {
-        catch_up(session, flow.heard, common);
-        session.resume(info.clone(), flow.heard);
+        catch_up(session, flow.last_seen, context);
+        session.resume(info.clone(), flow.last_seen);
     }
     flow.move_to(info, packet.introduction.cloned());
 }
 
-/// Runs the ticks up to `now`, each at its own moment. Of a long silence, only the end has any.
-fn catch_up(session: &mut OfflineSession, now: Moment, common: &Common) {
-    common.fitting.store().calendar.set(Moment::START, Duration::ZERO);
-    let earliest = Moment::START + (now - Moment::START).saturating_sub(SILENCE);
+/// Runs the ticks that are due by `now`, each at its own deadline. In a long gap, only those in the
+/// last `IDLE_TIMEOUT` run.
+fn catch_up(session: &mut OfflineSession, now: Moment, context: &FlowContext) {
+    context.adapter.store().calendar.set(Moment::START, Duration::ZERO);
+    let earliest = Moment::START + (now - Moment::START).saturating_sub(IDLE_TIMEOUT);
     while let Some(due) = session.due().filter(|&due| due <= now && due != Moment::NEVER) {
         session.wake(due.max(earliest));
         session.sent = Default::default();
@@ -149,30 +152,31 @@ fn catch_up(session: &mut OfflineSession, now: Moment, common: &Common) {
     session.read_mail(now);
 }
 
-/// Nothing if the recorded verdict stands, because it takes more than the capture to arrive at it.
-fn judge_again(
+/// Returns `None` if the recorded verdict must stand, because the capture lacks what is needed to
+/// recompute it.
+fn refilter(
     session: &mut OfflineSession,
     packet: &Captured,
     note: &Note,
     now: Moment,
-    Common { fitting, .. }: &Common,
-) -> Option<Fate> {
+    FlowContext { adapter, .. }: &FlowContext,
+) -> Option<FilterResult> {
     let recorded = |reasons: &[Reason]| {
         reasons.iter().find(|it| Some(it.label()) == note.reason.as_deref()).cloned()
     };
-    let unknowable = |reasons| recorded(reasons).filter(|_| !fitting.knows_destinations());
-    if unknowable(&UNADDRESSED).is_some() {
+    let unknowable = |reasons| recorded(reasons).filter(|_| !adapter.knows_destinations());
+    if unknowable(&ADDRESSING_REASONS).is_some() {
         return None;
     }
     let is_bare = recorded(&[Reason::PortMessage, Reason::ShortPrefix]).is_some();
     let server = Some(server_of(packet, note.from)).filter(|_| !is_bare);
     let relayed = session.replay(note.from, packet.data, server, now);
     session.sent = Default::default();
-    let mut fate = Fate::of(relayed, packet, fitting.route.programs.decoding.is_some());
-    if let (Verdict::Pass, Some(_)) = (&fate.verdict, unknowable(&BARRED)) {
-        (fate.verdict, fate.replaced) = (verdict(note), false);
+    let mut result = FilterResult::of(relayed, packet, adapter.route.programs.decoding.is_some());
+    if let (Verdict::Pass, Some(_)) = (&result.verdict, unknowable(&POLICY_REASONS)) {
+        (result.verdict, result.replaced) = (verdict(note), false);
     }
-    Some(fate)
+    Some(result)
 }
 
 fn verdict(note: &Note) -> Verdict {
@@ -187,7 +191,7 @@ fn verdict(note: &Note) -> Verdict {
 
 fn close(flow: Flow, reason: Reason) {
     if let Some(mut session) = flow.session {
-        session.read_mail(flow.heard);
-        session.close(reason, flow.heard);
+        session.read_mail(flow.last_seen);
+        session.close(reason, flow.last_seen);
     }
 }

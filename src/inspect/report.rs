@@ -1,4 +1,4 @@
-//! A session's summary, for people or as JSON.
+//! Formats a session's summary as text or JSON.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::dates::{Local, Rfc3339};
-use super::summary::{Outcome, Sent, Summary};
+use super::dates::{LocalTime, Rfc3339};
+use super::summary::{SenderStats, Summary, VerdictKey};
 use crate::model::{Direction, Name, Stage};
 
-/// Ends with a line break.
-pub fn text(summary: &Summary, local: &Local) -> String {
-    let Summary { client, ends, start, end, .. } = summary;
+/// The result ends with a line break.
+pub fn text(summary: &Summary, local: &LocalTime) -> String {
+    let Summary { client, endpoints, start, end, .. } = summary;
     let heading = [
-        Some(format!("#{} {} > {}", client.info.id, ends.written[0], ends.written[1])),
+        Some(format!(
+            "#{} {} > {}",
+            client.info.id, endpoints.addresses[0], endpoints.addresses[1]
+        )),
         Some(client.info.transport.to_string()),
         summary.protocol.as_ref().map(|protocol| protocol.escape_debug().to_string()),
         summary.name.as_ref().map(|name| format!("name={name:?}")),
@@ -26,7 +29,7 @@ pub fn text(summary: &Summary, local: &Local) -> String {
         let rates = summary.per_second(sent.packets).zip(summary.per_second(sent.bytes));
         let rates =
             rates.map(|(packets, bytes)| format!(", {packets:.1} packets/s, {bytes:.0} B/s"));
-        let Sent { packets, bytes, .. } = sent;
+        let SenderStats { packets, bytes, .. } = sent;
         let (sender, rates) = (from.sender(), rates.unwrap_or_default());
         text += &format!("  {sender}  {packets} packets, {bytes} B{rates}\n");
         for (label, line) in [
@@ -46,16 +49,16 @@ pub fn text(summary: &Summary, local: &Local) -> String {
 }
 
 pub fn json(summary: &Summary) -> Value {
-    let Summary { client, ends, start, end, .. } = summary;
+    let Summary { client, endpoints, start, end, .. } = summary;
     let [from_client, from_server] = Direction::BOTH.map(|from| {
-        let Sent { packets, bytes, verdicts, messages, errors, quality, gap_start } =
+        let SenderStats { packets, bytes, verdicts, messages, errors, quality, gap_start } =
             &summary.senders[from as usize];
         let seconds = |span: Option<Duration>| span.map(|it| it.as_secs_f64());
-        let verdicts = verdicts.iter().map(|(Outcome { verdict, reason, stage }, count)| {
+        let verdicts = verdicts.iter().map(|(VerdictKey { verdict, reason, stage }, count)| {
             json!({"verdict": verdict, "reason": reason.as_deref(), "stage": stage, "count": count})
         });
         json!({
-            "address": ends.written[from as usize],
+            "address": endpoints.addresses[from as usize],
             "packets": packets,
             "bytes": bytes,
             "packets_per_second": summary.per_second(*packets),
@@ -90,7 +93,7 @@ fn by_name(counts: &BTreeMap<Name, u64>) -> Value {
     counts.iter().map(|(name, &count)| (name.as_str(), count)).collect()
 }
 
-fn link(Sent { quality, gap_start, .. }: &Sent, local: &Local) -> String {
+fn link(SenderStats { quality, gap_start, .. }: &SenderStats, local: &LocalTime) -> String {
     let millis = |span: Duration| span.as_secs_f64() * 1e3;
     let figures = [
         quality.rtt().map(|rtt| format!("rtt {:.1} ms", millis(rtt))),
@@ -105,7 +108,7 @@ fn link(Sent { quality, gap_start, .. }: &Sent, local: &Local) -> String {
     join(figures.into_iter().flatten(), ", ")
 }
 
-fn outcome(Outcome { verdict, reason, stage }: &Outcome) -> String {
+fn outcome(VerdictKey { verdict, reason, stage }: &VerdictKey) -> String {
     let stage = (*stage != Stage::Pipeline.name()).then(|| format!("({stage})"));
     join([Some(*verdict), reason.as_deref(), stage.as_deref()].into_iter().flatten(), " ")
 }

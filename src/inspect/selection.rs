@@ -1,24 +1,24 @@
-//! Which packets are asked for. They have all been judged by then, so it changes no verdict.
+//! Selects the packets to show. Selection happens after filtering, so it changes no verdict.
 
 use std::time::Duration;
 
-use super::Finding;
+use super::PacketReport;
 use crate::capture::Captured;
 use crate::pipeline::Order;
 use crate::script::{Expression, ExpressionInput};
 
-pub struct Selection<'a> {
-    /// With none, all.
+pub struct PacketSelector<'a> {
+    /// If empty, every session is selected.
     sessions: &'a [u64],
     period: Option<&'a dyn Fn(Duration) -> bool>,
     expression: Option<Expression>,
     tried: u64,
     failed: u64,
-    /// With its frame's number.
+    /// The frame number and message of the expression's first error.
     first_failure: Option<(u64, String)>,
 }
 
-impl<'a> Selection<'a> {
+impl<'a> PacketSelector<'a> {
     pub fn new(
         sessions: &'a [u64],
         period: Option<&'a dyn Fn(Duration) -> bool>,
@@ -27,36 +27,36 @@ impl<'a> Selection<'a> {
         Self { sessions, period, expression, tried: 0, failed: 0, first_failure: None }
     }
 
-    /// Whether the packet is of the sessions and the period that are asked for.
-    pub fn covers(&self, packet: &Captured, finding: &Finding) -> bool {
-        (self.sessions.is_empty() || self.sessions.contains(&finding.client.info.id))
+    /// Whether the packet is in the selected sessions and period.
+    pub fn covers(&self, packet: &Captured, report: &PacketReport) -> bool {
+        (self.sessions.is_empty() || self.sessions.contains(&report.client.info.id))
             && self.period.is_none_or(|covers| covers(packet.time))
     }
 
-    /// A remark if the expression has failed on some packets, and an error if on all.
+    /// Returns a warning if the expression failed on some packets, and an error if on all.
     pub fn finish(self) -> Result<Option<String>, String> {
         let Some((frame, problem)) = self.first_failure else { return Ok(None) };
         let Self { failed, tried, .. } = self;
-        let remark = format!(
+        let warning = format!(
             "--filter failed on {failed} of {tried} packets, which are left out; \
             first on frame {frame}: {problem}"
         );
-        if failed == tried { Err(remark) } else { Ok(Some(remark)) }
+        if failed == tried { Err(warning) } else { Ok(Some(warning)) }
     }
 
-    pub fn expression_holds(&mut self, packet: &Captured, finding: &Finding) -> bool {
+    pub fn expression_holds(&mut self, packet: &Captured, report: &PacketReport) -> bool {
         let Some(expression) = &self.expression else { return true };
         self.tried += 1;
         let outcome = expression.holds(&ExpressionInput {
-            session: &finding.client.info,
-            from: finding.from,
+            session: &report.client.info,
+            from: report.from,
             data: packet.data,
-            server: finding.ends.server,
-            decoded: finding.decoded.as_deref(),
-            error: finding.error.as_ref(),
-            duplicate: finding.order == Some(Order::Duplicate),
-            late: finding.order == Some(Order::Late),
-            verdict: &finding.verdict,
+            server: report.endpoints.server,
+            decoded: report.decoded.as_deref(),
+            error: report.error.as_ref(),
+            duplicate: report.order == Some(Order::Duplicate),
+            late: report.order == Some(Order::Late),
+            verdict: &report.verdict,
         });
         outcome.unwrap_or_else(|problem| {
             self.failed += 1;

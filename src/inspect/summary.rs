@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use hashlink::LruCache;
 
-use super::flows::FLOWS;
-use super::gauge::Gauge;
-use super::{Client, Ends, Finding};
+use super::flow_table::MAX_FLOWS;
+use super::link_stats::LinkStats;
+use super::{Endpoints, FlowClient, PacketReport};
 use crate::capture::Captured;
 use crate::model::{Malformed, Moment, Name, Quality, Stage};
 
-/// How many kinds of verdict, errors and names of messages are told apart for a sender.
-const KINDS: usize = 64;
-/// Where a name out of a packet is cut.
+/// The most distinct verdicts, errors or message names that are counted for one sender.
+const MAX_KINDS: usize = 64;
+/// Names taken from packets are truncated to this length.
 const NAME_BYTES: usize = 64;
 const ERROR_BYTES: usize = 256;
 const OTHERS: Name = Name::new_static("other");
@@ -22,26 +22,26 @@ const OTHERS: Name = Name::new_static("other");
 pub struct Summaries(LruCache<u64, Summary>);
 
 pub struct Summary {
-    pub(super) client: Rc<Client>,
-    /// With the first of its servers.
-    pub(super) ends: Rc<Ends>,
+    pub(super) client: Rc<FlowClient>,
+    /// The client and its first server.
+    pub(super) endpoints: Rc<Endpoints>,
     pub protocol: Option<Name>,
     pub name: Option<Name>,
     pub start: Duration,
     pub end: Duration,
-    pub senders: [Sent; 2],
-    gauge: Gauge,
+    pub senders: [SenderStats; 2],
+    link_stats: LinkStats,
     /// The time of the latest packet that was measured.
     measured: Duration,
 }
 
 #[derive(Default)]
-pub struct Sent {
+pub struct SenderStats {
     pub packets: u64,
     pub bytes: u64,
-    pub verdicts: BTreeMap<Outcome, u64>,
+    pub verdicts: BTreeMap<VerdictKey, u64>,
     pub messages: BTreeMap<Name, u64>,
-    /// The packets that did not decode, by field and problem. The offset is left out.
+    /// Counts decoding errors by field and problem, ignoring the offset.
     pub errors: BTreeMap<Name, u64>,
     pub quality: Quality,
     /// When the longest gap began.
@@ -49,7 +49,7 @@ pub struct Sent {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Outcome {
+pub struct VerdictKey {
     pub verdict: &'static str,
     pub reason: Option<Name>,
     pub stage: &'static str,
@@ -62,31 +62,31 @@ impl Default for Summaries {
 }
 
 impl Summaries {
-    /// Gives the stalest summary, if that has had to make room.
-    pub fn add(&mut self, packet: &Captured, finding: &Finding) -> Option<Summary> {
-        let serial = finding.client.serial;
+    /// Returns the least recently updated summary if it was evicted to make room.
+    pub fn add(&mut self, packet: &Captured, report: &PacketReport) -> Option<Summary> {
+        let serial = report.client.serial;
         match self.0.get_mut(&serial) {
-            Some(summary) => summary.add(packet, finding),
+            Some(summary) => summary.add(packet, report),
             None => {
-                let mut summary = Summary::new(packet.time, finding);
-                summary.add(packet, finding);
+                let mut summary = Summary::new(packet.time, report);
+                summary.add(packet, report);
                 self.0.insert(serial, summary);
             }
         }
-        if self.0.len() <= FLOWS {
+        if self.0.len() <= MAX_FLOWS {
             return None;
         }
         self.0.remove_lru().map(|(_, summary)| summary)
     }
 
-    /// For a packet that is not selected, and only bears on the link figures of its session.
-    pub fn measure_only(&mut self, packet: &Captured, finding: &Finding) {
-        if let Some(summary) = self.0.get_mut(&finding.client.serial) {
-            summary.measure(packet, finding);
+    /// Updates only the session's link statistics, for a packet that is not selected.
+    pub fn measure_only(&mut self, packet: &Captured, report: &PacketReport) {
+        if let Some(summary) = self.0.get_mut(&report.client.serial) {
+            summary.measure(packet, report);
         }
     }
 
-    /// In the order of their first packets.
+    /// Returns the summaries in the order of their first packets.
     pub fn finish(self) -> Vec<Summary> {
         let mut all: Vec<_> = self.0.into_iter().map(|(_, summary)| summary).collect();
         all.sort_by_key(|summary| (summary.start, summary.client.serial));
@@ -95,57 +95,67 @@ impl Summaries {
 }
 
 impl Summary {
-    fn new(start: Duration, first: &Finding) -> Self {
-        let (client, ends) = (first.client.clone(), first.ends.clone());
-        let (protocol, name, senders, gauge) = Default::default();
-        Self { client, ends, protocol, name, start, end: start, senders, gauge, measured: start }
+    fn new(start: Duration, first: &PacketReport) -> Self {
+        let (client, endpoints) = (first.client.clone(), first.endpoints.clone());
+        let (protocol, name, senders, link_stats) = Default::default();
+        Self {
+            client,
+            endpoints,
+            protocol,
+            name,
+            start,
+            end: start,
+            senders,
+            link_stats,
+            measured: start,
+        }
     }
 
-    /// Nothing for a session that took no time.
+    /// Returns `None` for a session of zero duration.
     pub fn per_second(&self, amount: u64) -> Option<f64> {
         (self.end > self.start).then(|| amount as f64 / (self.end - self.start).as_secs_f64())
     }
 
-    fn add(&mut self, packet: &Captured, finding: &Finding) {
+    fn add(&mut self, packet: &Captured, report: &PacketReport) {
         self.end = self.end.max(packet.time);
-        self.name.clone_from(&finding.name);
+        self.name.clone_from(&report.name);
         // The listener's address stands in until a session has a server.
-        if self.ends.server == self.client.info.local {
-            self.ends = finding.ends.clone();
+        if self.endpoints.server == self.client.info.local {
+            self.endpoints = report.endpoints.clone();
         }
-        let sent = &mut self.senders[finding.from as usize];
-        let (verdict, reason) = finding.verdict.words();
+        let sent = &mut self.senders[report.from as usize];
+        let (verdict, reason) = report.verdict.words();
         let outcome =
-            Outcome { verdict, reason: reason.map(Name::new), stage: finding.stage.name() };
-        count(&mut sent.verdicts, outcome, |it| Outcome { reason: Some(OTHERS), ..it });
-        // The others are a script's, or have been counted already.
-        if matches!(finding.stage, Stage::Link | Stage::Pipeline) {
+            VerdictKey { verdict, reason: reason.map(Name::new), stage: report.stage.name() };
+        count(&mut sent.verdicts, outcome, |it| VerdictKey { reason: Some(OTHERS), ..it });
+        // At any other stage, the packet was sent by a script or has been counted already.
+        if matches!(report.stage, Stage::Link | Stage::Pipeline) {
             sent.packets += 1;
             sent.bytes += packet.length as u64;
-            if let Some(Malformed { field, problem, .. }) = &finding.error {
+            if let Some(Malformed { field, problem, .. }) = &report.error {
                 let error = format!("`{field}`: {problem}");
                 count(&mut sent.errors, shorten(&error, ERROR_BYTES), |_| OTHERS);
             }
         }
         if let (Some(decoded), None, true) =
-            (&finding.decoded, &finding.error, Gauge::heeds(finding))
+            (&report.decoded, &report.error, LinkStats::applies_to(report))
         {
             self.protocol = Some(decoded.protocol.clone());
             for name in decoded.messages.iter().map(|message| &message.name) {
                 count(&mut sent.messages, shorten(name, NAME_BYTES), |_| OTHERS);
             }
         }
-        self.measure(packet, finding);
+        self.measure(packet, report);
     }
 
-    fn measure(&mut self, packet: &Captured, finding: &Finding) {
-        if !Gauge::heeds(finding) {
+    fn measure(&mut self, packet: &Captured, report: &PacketReport) {
+        if !LinkStats::applies_to(report) {
             return;
         }
         self.measured = self.measured.max(packet.time);
-        let sent = &mut self.senders[finding.from as usize];
+        let sent = &mut self.senders[report.from as usize];
         let longest = sent.quality.longest_gap();
-        self.gauge.note(finding, &mut sent.quality, Moment::START + self.measured);
+        self.link_stats.note(report, &mut sent.quality, Moment::START + self.measured);
         if let Some(gap) = sent.quality.longest_gap().filter(|&gap| Some(gap) != longest) {
             sent.gap_start = Some(self.measured.saturating_sub(gap));
         }
@@ -156,7 +166,7 @@ fn shorten(text: &str, bytes: usize) -> Name {
     Name::new(&text[..text.floor_char_boundary(bytes)])
 }
 
-fn count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, lump: impl FnOnce(K) -> K) {
-    let fits = counts.len() < KINDS || counts.contains_key(&key);
-    *counts.entry(if fits { key } else { lump(key) }).or_default() += 1;
+fn count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, overflow_key: impl FnOnce(K) -> K) {
+    let fits = counts.len() < MAX_KINDS || counts.contains_key(&key);
+    *counts.entry(if fits { key } else { overflow_key(key) }).or_default() += 1;
 }

@@ -1,11 +1,11 @@
-//! A packet as a line for people. Whatever came out of the packet is escaped and kept short.
+//! Formats a packet as one line of text. Everything taken from the packet is escaped and truncated.
 
 use std::io::Write;
 
 use jiff::civil::Time;
 
-use super::Finding;
-use super::dates::Local;
+use super::PacketReport;
+use super::dates::LocalTime;
 use crate::capture::Captured;
 use crate::model::{Decoded, Fields, Stage, Value};
 
@@ -20,43 +20,43 @@ const FIELD_BYTES: usize = 8;
 pub const PACKET_BYTES: usize = 24;
 const MORE: &str = "...";
 
-/// It keeps off `write!` where it can, which is slow for so many small pieces.
+/// Avoids `write!` where it can, because that is slow for so many small pieces.
 struct Line<'a> {
     out: &'a mut Vec<u8>,
     full_at: usize,
 }
 
-pub fn write(out: &mut Vec<u8>, packet: &Captured, finding: &Finding, local: &mut Local) {
+pub fn write(out: &mut Vec<u8>, packet: &Captured, report: &PacketReport, local: &mut LocalTime) {
     let mut line = Line { out, full_at: 0 };
-    let (second, new_day) = local.follow(packet.time);
+    let (second, new_day) = local.convert(packet.time);
     new_day.map(|date| line.formatted(format_args!("-- {date} --\n")));
-    let [source, destination] = finding.source_and_destination();
+    let [source, destination] = report.source_and_destination();
     line.padded(packet.frame, 5).put(" ").time_of_day(second.time(), packet.time.subsec_micros());
-    line.put(" #").number(finding.client.info.id);
+    line.put(" #").number(report.client.info.id);
     line.put(" ").put(source).put(" > ").put(destination);
-    line.put(" ").put(finding.from.sender()).put(" ").padded(packet.length as u64, 4);
+    line.put(" ").put(report.from.sender()).put(" ").padded(packet.length as u64, 4);
 
     line.full_at = line.put("  ").out.len() + WIDTH;
-    match &finding.decoded {
+    match &report.decoded {
         Some(decoded) => line.decoded(decoded),
-        None if finding.is_secret => {
+        None if report.is_secret => {
             line.put(if packet.is_cut() { "cut ***" } else { "unknown ***" })
         }
         None => line
             .put(if packet.is_cut() { "cut " } else { "unknown " })
             .hex(packet.data, PACKET_BYTES),
     };
-    if let Some(error) = &finding.error {
+    if let Some(error) = &report.error {
         line.put("  error: `").text(&error.field, PROBLEM_CHARACTERS).put("` at byte ");
         line.number(error.offset as u64).put(": ").text(&error.problem, PROBLEM_CHARACTERS);
     }
-    let (verdict, reason) = finding.verdict.words();
+    let (verdict, reason) = report.verdict.words();
     line.put("  ").put(verdict);
     reason.map(|reason| line.put(" ").put(reason));
-    if finding.stage != Stage::Pipeline {
-        line.put(" (").put(finding.stage.name()).put(")");
+    if report.stage != Stage::Pipeline {
+        line.put(" (").put(report.stage.name()).put(")");
     }
-    line.put(if finding.replaced { " (replaced)" } else { "" });
+    line.put(if report.replaced { " (replaced)" } else { "" });
 }
 
 impl Line<'_> {
@@ -66,7 +66,7 @@ impl Line<'_> {
         if !decoded.acks.is_empty() {
             self.put(" acks=[").each(&decoded.acks, ",", |line, &ack| line.number(ack)).put("]");
         }
-        // Names go on after the room for fields has run out.
+        // Message names are still shown once there is no room left for fields.
         for message in decoded.messages.iter().take(ITEMS) {
             self.put(" ").text(&message.name, CHARACTERS);
             if !message.fields.0.is_empty() {
@@ -97,7 +97,7 @@ impl Line<'_> {
                 self.put(if *number < 0 { "-" } else { "" }).number(number.unsigned_abs())
             }
             Value::Unsigned(number) => self.number(*number),
-            // Most were 32 bits on the wire, and would show digits that they never had.
+            // Most floats were 32 bits on the wire, and would show spurious digits as 64.
             Value::Float(number) if f64::from(*number as f32) == *number => {
                 self.formatted(format_args!("{:?}", *number as f32))
             }
@@ -126,7 +126,7 @@ impl Line<'_> {
         self
     }
 
-    /// At most about `most` columns of it, escapes included.
+    /// Writes up to about `most` columns of `text`, escapes included.
     fn text(&mut self, text: &str, most: usize) -> &mut Self {
         if text.len() <= most && text.bytes().all(|byte| is_plain(byte.into())) {
             return self.put(text);

@@ -1,27 +1,28 @@
-//! Works out the conditions that one session's link was in, as steps that `impair` can repeat.
+//! Derives one session's link conditions over time, as steps that `impair` can replay.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Finding;
-use super::gauge::Gauge;
+use super::PacketReport;
+use super::link_stats::LinkStats;
 use crate::model::{Conditions, Direction, LONGEST_DELAY, Moment, Quality, Step, Transport};
 
-/// Of each sender: four hours of a fast game.
-const PACKETS: usize = 1 << 20;
-/// A gap is at least this long, and so many times the wait that nine in ten packets stay within.
+/// The limit for each sender, which is four hours of a fast game.
+const MAX_PACKETS: usize = 1 << 20;
+/// A gap lasts at least `SHORTEST_GAP`, and at least `INTERVALS_IN_A_GAP` times the 90th percentile
+/// of the time between packets.
 const SHORTEST_GAP: Duration = Duration::from_millis(250);
-const PACES_IN_A_GAP: u32 = 5;
-/// How long a peer may take to notice a silence, or its end, beside its own pace.
+const INTERVALS_IN_A_GAP: u32 = 5;
+/// How long a peer may take to notice that a gap has begun or ended, beyond its send interval.
 const REACTION: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Tracer {
     /// The time of the first packet.
     start: Option<Duration>,
-    /// The serial numbers and ids of the first few. There should be only one.
+    /// The serial numbers and ids of the first few sessions seen. More than one is an error.
     sessions: Vec<(u64, u64)>,
-    gauge: Gauge,
+    link_stats: LinkStats,
     senders: [Sender; 2],
 }
 
@@ -34,7 +35,7 @@ struct Sender {
 struct Arrival {
     at: Duration,
     round_trip: Option<Duration>,
-    /// How many packets its number shows to be missing. It is -1 for one that turns up late.
+    /// How many packets its sequence number shows to be missing, or -1 if it arrived late.
     missing: Option<i32>,
 }
 
@@ -42,44 +43,47 @@ struct Arrival {
 struct Gap {
     start: Duration,
     end: Duration,
-    /// Otherwise its packets came late.
+    /// Whether the packets due in the gap were lost, as opposed to delayed.
     lost: bool,
-    /// As sequence numbers show.
+    /// How many packets the sequence numbers show to be missing.
     missing: i32,
-    pace: Duration,
+    interval: Duration,
 }
 
 impl Tracer {
-    pub fn note(&mut self, time: Duration, finding: &Finding) {
-        let flow = (finding.client.serial, finding.client.info.id);
+    pub fn note(&mut self, time: Duration, report: &PacketReport) {
+        let flow = (report.client.serial, report.client.info.id);
         if self.sessions.len() < 8 && !self.sessions.contains(&flow) {
             self.sessions.push(flow);
         }
         let start = *self.start.get_or_insert(time);
-        let sender = &mut self.senders[finding.from as usize];
-        if self.sessions.len() > 1 || !Gauge::heeds(finding) || sender.arrivals.len() > PACKETS {
+        let sender = &mut self.senders[report.from as usize];
+        if self.sessions.len() > 1
+            || !LinkStats::applies_to(report)
+            || sender.arrivals.len() > MAX_PACKETS
+        {
             return;
         }
         let latest = sender.arrivals.last().map(|it| it.at).unwrap_or_default();
         let (at, mut alone) = (time.saturating_sub(start).max(latest), Quality::default());
-        self.gauge.note(finding, &mut alone, Moment::START + at);
+        self.link_stats.note(report, &mut alone, Moment::START + at);
         let missing = alone.counted.map(|it| it.expected as i32 - it.received as i32);
         sender.arrivals.push(Arrival { at, round_trip: alone.rtt(), missing });
         sender.is_stream = Transport::Udp
-            != match finding.from {
-                Direction::FromClient => finding.client.info.transport,
-                Direction::FromServer => finding.client.upstream,
+            != match report.from {
+                Direction::FromClient => report.client.info.transport,
+                Direction::FromServer => report.client.upstream,
             };
     }
 
-    /// For a packet that is not selected itself, which counts if an earlier one of its session was.
-    pub fn note_if_selected(&mut self, time: Duration, finding: &Finding) {
-        if self.sessions.iter().any(|&(serial, _)| serial == finding.client.serial) {
-            self.note(time, finding);
+    /// Records a packet that is not selected itself, if an earlier packet of its session was.
+    pub fn note_if_selected(&mut self, time: Duration, report: &PacketReport) {
+        if self.sessions.iter().any(|&(serial, _)| serial == report.client.serial) {
+            self.note(time, report);
         }
     }
 
-    /// By sender.
+    /// Returns the steps for each sender.
     pub fn finish(self) -> Result<[Vec<Step>; 2], String> {
         let ids: Vec<_> = self.sessions.iter().map(|(_, id)| id.to_string()).collect();
         if ids.is_empty() {
@@ -92,13 +96,13 @@ impl Tracer {
                 ids.join(", ")
             ));
         }
-        if self.senders.iter().any(|sender| sender.arrivals.len() > PACKETS) {
-            return Err(format!("a side has over {PACKETS} packets; give --since or --until"));
+        if self.senders.iter().any(|sender| sender.arrivals.len() > MAX_PACKETS) {
+            return Err(format!("a side has over {MAX_PACKETS} packets; give --since or --until"));
         }
         let gaps = self.senders.each_ref().map(Sender::gaps);
         Ok(Direction::BOTH.map(|from| {
             let (own, others) = (&gaps[from as usize], &gaps[from.reverse() as usize]);
-            let causes = own.iter().filter(|gap| !gap.echoes(others, from));
+            let causes = own.iter().filter(|gap| !gap.is_caused_by(others, from));
             steps(&self.senders[from as usize].seconds(&gaps), causes)
         }))
     }
@@ -111,20 +115,21 @@ impl Sender {
         let Some(&usual) = waits.get(waits.len().saturating_sub(1) * 9 / 10) else {
             return Vec::new();
         };
-        let shortest = usual.saturating_mul(PACES_IN_A_GAP).max(SHORTEST_GAP);
+        let shortest = usual.saturating_mul(INTERVALS_IN_A_GAP).max(SHORTEST_GAP);
         let ordinary = &waits[..waits.partition_point(|&wait| wait < shortest)];
-        let pace = ordinary.iter().sum::<Duration>() / ordinary.len().max(1) as u32;
+        let interval = ordinary.iter().sum::<Duration>() / ordinary.len().max(1) as u32;
         let pairs = self.arrivals.windows(2).enumerate();
         let long = pairs.filter(|(_, pair)| pair[1].at - pair[0].at >= shortest);
-        long.map(|(index, pair)| self.gap(pair[0].at, &self.arrivals[index + 1..], pace)).collect()
+        long.map(|(index, pair)| self.gap(pair[0].at, &self.arrivals[index + 1..], interval))
+            .collect()
     }
 
-    /// Tells by the packets `after` it what became of those that were due.
-    fn gap(&self, start: Duration, after: &[Arrival], pace: Duration) -> Gap {
+    /// Uses the packets `after` a gap to decide whether those due in it were lost or delayed.
+    fn gap(&self, start: Duration, after: &[Arrival], interval: Duration) -> Gap {
         let end = after[0].at;
-        let due = (end - start).div_duration_f64(pace.max(Duration::from_micros(1)));
+        let due = (end - start).div_duration_f64(interval.max(Duration::from_micros(1)));
         let soon = &after[..after.partition_point(|it| it.at - end <= (end - start) / 4)];
-        // A quarter of what was due comes in that time anyway.
+        // A quarter of `due` arrives in that time even without a burst.
         let bursts = soon.len() as f64 >= due * 0.75;
         let numbered = soon.iter().find_map(|it| it.missing);
         let turned_up = soon.iter().filter(|it| it.missing == Some(-1)).count() as i32;
@@ -133,10 +138,10 @@ impl Sender {
             Some(_) => missing > 0 && (!bursts || f64::from(missing) >= due / 2.0),
             None => !self.is_stream && !bursts,
         };
-        Gap { start, end, lost, missing, pace }
+        Gap { start, end, lost, missing, interval }
     }
 
-    /// The conditions of each second that has packets, without what the `gaps` account for.
+    /// Returns the conditions in each second that has packets, leaving out the effects of `gaps`.
     fn seconds(&self, gaps: &[Vec<Gap>; 2]) -> BTreeMap<Duration, Conditions> {
         let (mut quality, mut seconds) = (Quality::default(), BTreeMap::new());
         let mut previous = Duration::ZERO;
@@ -170,19 +175,19 @@ impl Sender {
 }
 
 impl Gap {
-    /// Whether its sender was only silent because the other side was, and spoke again after it.
-    fn echoes(&self, others: &[Self], from: Direction) -> bool {
+    /// Whether the sender paused only because the other side did, and resumed just after it.
+    fn is_caused_by(&self, others: &[Self], from: Direction) -> bool {
         let is_earlier = |other: &Self| {
             other.end < self.end || (other.end == self.end && from == Direction::FromServer)
         };
         others[..others.partition_point(is_earlier)].last().is_some_and(|other| {
-            let slack = REACTION + self.pace.max(other.pace) * 2;
+            let slack = REACTION + self.interval.max(other.interval) * 2;
             self.missing == 0 && self.end - other.end <= slack && self.start + slack >= other.start
         })
     }
 }
 
-/// Whether any of the `gaps`, which are in order, has a part in this time.
+/// Whether any of the sorted `gaps` overlaps the interval.
 fn overlap(gaps: &[Gap], start: Duration, end: Duration) -> bool {
     gaps.get(gaps.partition_point(|gap| gap.end <= start)).is_some_and(|gap| gap.start < end)
 }
@@ -204,7 +209,7 @@ fn steps<'a>(
     steps
 }
 
-/// Finer figures would keep rows apart that are as good as equal.
+/// Rounds, so that nearly equal steps merge.
 fn whole_milliseconds(span: Option<Duration>) -> Duration {
     let span = span.unwrap_or_default().min(LONGEST_DELAY);
     Duration::from_millis((span.as_micros() as u64 + 500) / 1_000)

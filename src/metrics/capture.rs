@@ -1,4 +1,4 @@
-//! The series of one route's capture, and the lines that go with them.
+//! Counts and logs what happens to one route's capture.
 
 use std::io;
 use std::path::Path;
@@ -8,7 +8,7 @@ use std::time::Instant;
 use prometheus::IntCounter;
 use tracing::warn;
 
-use super::Families;
+use super::MetricFamilies;
 use crate::model::{Moment, Throttle};
 
 pub struct CaptureMetrics {
@@ -16,22 +16,22 @@ pub struct CaptureMetrics {
     written: IntCounter,
     slow_disk: IntCounter,
     write_error: IntCounter,
-    backlog_lines: Throttle,
-    /// The writer's own, on a clock that began with `since`.
-    disk_lines: Throttle,
+    backlog_log: Throttle,
+    /// Used only by the writer thread, with times measured from `since`.
+    disk_log: Throttle,
     since: Instant,
 }
 
 impl CaptureMetrics {
-    pub(super) fn new(route: Arc<str>, families: &Families) -> Self {
+    pub(super) fn new(route: Arc<str>, families: &MetricFamilies) -> Self {
         let lost = |reason| families.capture_lost.with_label_values(&[&*route, reason]);
         Self {
             written: families.captured.with_label_values(&[&*route]),
             slow_disk: lost("slow_disk"),
             write_error: lost("write_error"),
             route,
-            backlog_lines: Throttle::for_trouble(),
-            disk_lines: Throttle::for_trouble(),
+            backlog_log: Throttle::for_trouble(),
+            disk_log: Throttle::for_trouble(),
             since: Instant::now(),
         }
     }
@@ -42,13 +42,13 @@ impl CaptureMetrics {
 
     pub fn fell_behind(&self, now: Moment) {
         self.slow_disk.inc();
-        if let Some(suppressed) = self.backlog_lines.admit(now) {
+        if let Some(suppressed) = self.backlog_log.admit(now) {
             let route = &*self.route;
             warn!(route, suppressed, "left a packet out of the capture: the disk is too slow");
         }
     }
 
-    pub fn unwritten(&self, packets: u64, folder: &Path, error: &io::Error) {
+    pub fn write_failed(&self, packets: u64, folder: &Path, error: &io::Error) {
         self.write_error.inc_by(packets);
         if let Some(suppressed) = self.admit_disk_line() {
             let (route, folder) = (&*self.route, folder.display());
@@ -56,7 +56,7 @@ impl CaptureMetrics {
         }
     }
 
-    pub fn untidy(&self, path: &Path, error: &io::Error) {
+    pub fn delete_failed(&self, path: &Path, error: &io::Error) {
         if let Some(suppressed) = self.admit_disk_line() {
             let (route, path) = (&*self.route, path.display());
             warn!(route, %path, suppressed, "cannot delete old captures: {error}");
@@ -64,6 +64,6 @@ impl CaptureMetrics {
     }
 
     fn admit_disk_line(&self) -> Option<Option<u64>> {
-        self.disk_lines.admit(Moment::START + self.since.elapsed())
+        self.disk_log.admit(Moment::START + self.since.elapsed())
     }
 }

@@ -6,26 +6,26 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{Counter, Gauge, Opts};
 
-/// For one metric on one route. Further sets of label values count as one, with all `other`.
+/// The limit for one metric on one route. Further series are merged, with every label `other`.
 const MAX_SERIES: usize = 256;
-/// Beyond this many on a route, those that no script uses any longer are forgotten.
+/// Once a route has more metrics than this, those that no script uses any longer are removed.
 const METRICS_KEPT: usize = 256;
 
-/// Those of one route. A metric is here from its first use, and stays through reloads.
+/// One route's script-defined metrics. Each is added at first use and survives reloads.
 #[derive(Default)]
-pub struct CustomMetrics(Mutex<HashMap<Identity, Arc<CustomMetric>>>);
+pub struct CustomMetrics(Mutex<HashMap<MetricKey, Arc<CustomMetric>>>);
 
 /// A metric's name, and its labels' names in alphabetical order.
-type Identity = (String, Vec<String>);
+type MetricKey = (String, Vec<String>);
 
-/// Its names are valid in Prometheus, and its labels are distinct and not `route`.
+/// The names must be valid in Prometheus, and the labels distinct and other than `route`.
 #[derive(Clone)]
-pub struct Definition {
+pub struct MetricDefinition {
     pub name: String,
     pub help: String,
     pub labels: Vec<String>,
@@ -33,7 +33,7 @@ pub struct Definition {
 
 pub struct CustomMetric {
     options: Opts,
-    /// By their labels' names and values, in alphabetical order.
+    /// Keyed by label names and values, in alphabetical order.
     series: Mutex<HashMap<Vec<(String, String)>, CustomSeries>>,
 }
 
@@ -43,23 +43,23 @@ pub enum CustomSeries {
     Gauge(Gauge),
 }
 
-/// Exports those of every route.
+/// Exports the script-defined metrics of every route.
 #[derive(Clone, Default)]
-pub(super) struct Exporter(Arc<Mutex<Vec<Arc<CustomMetrics>>>>);
+pub(super) struct CustomCollector(Arc<Mutex<Vec<Arc<CustomMetrics>>>>);
 
-impl Definition {
+impl MetricDefinition {
     pub fn is_counter(name: &str) -> bool {
         name.ends_with("_total")
     }
 }
 
 impl CustomMetrics {
-    pub fn open(&self, route: &str, definition: &Definition) -> Arc<CustomMetric> {
-        let Definition { name, help, mut labels } = definition.clone();
+    pub fn open(&self, route: &str, definition: &MetricDefinition) -> Arc<CustomMetric> {
+        let MetricDefinition { name, help, mut labels } = definition.clone();
         labels.sort();
         let options =
             Opts::new(&name, help).namespace("tollbridge_lua").const_label("route", route);
-        let mut metrics = lock(&self.0);
+        let mut metrics = self.0.lock();
         let new = || Arc::new(CustomMetric { options, series: Mutex::default() });
         let metric = metrics.entry((name, labels)).or_insert_with(new).clone();
         if metrics.len() > METRICS_KEPT {
@@ -70,10 +70,11 @@ impl CustomMetrics {
 }
 
 impl CustomMetric {
-    /// The series with those labels, or as an error the one for all that do not fit.
+    /// Returns the series with those labels. Past `MAX_SERIES`, returns the overflow series as
+    /// `Err`.
     pub fn series(&self, mut labels: Vec<(String, String)>) -> Result<CustomSeries, CustomSeries> {
         labels.sort();
-        let mut all = lock(&self.series);
+        let mut all = self.series.lock();
         let fits = all.len() < MAX_SERIES || all.contains_key(&labels);
         if !fits {
             labels.iter_mut().for_each(|(_, value)| "other".clone_into(value));
@@ -85,7 +86,7 @@ impl CustomMetric {
     fn new_series(&self, labels: &[(String, String)]) -> CustomSeries {
         let mut options = self.options.clone();
         options.const_labels.extend(labels.iter().cloned());
-        let series = if Definition::is_counter(&options.name) {
+        let series = if MetricDefinition::is_counter(&options.name) {
             Counter::with_opts(options).map(CustomSeries::Counter)
         } else {
             Gauge::with_opts(options).map(CustomSeries::Gauge)
@@ -95,7 +96,7 @@ impl CustomMetric {
 }
 
 impl CustomSeries {
-    /// A counter's amount is never negative.
+    /// `amount` must not be negative for a counter.
     pub fn add(&self, amount: f64) {
         match self {
             Self::Counter(counter) => counter.inc_by(amount),
@@ -111,26 +112,26 @@ impl CustomSeries {
     }
 }
 
-impl Exporter {
+impl CustomCollector {
     pub fn new_route(&self) -> Arc<CustomMetrics> {
         let metrics = Arc::<CustomMetrics>::default();
-        lock(&self.0).push(metrics.clone());
+        self.0.lock().push(metrics.clone());
         metrics
     }
 }
 
-impl Collector for Exporter {
-    /// None is known in advance.
+impl Collector for CustomCollector {
+    /// Scripts define their metrics at run time, so there is nothing to describe in advance.
     fn desc(&self) -> Vec<&Desc> {
         Vec::new()
     }
 
-    /// The registry merges the families that have one name. Workers wait only for the copying.
+    /// The registry merges families of the same name. Locks are held only while handles are cloned.
     fn collect(&self) -> Vec<MetricFamily> {
         let mut all = Vec::new();
-        for route in lock(&self.0).iter() {
-            for metric in lock(&route.0).values() {
-                all.extend(lock(&metric.series).values().cloned());
+        for route in self.0.lock().iter() {
+            for metric in route.0.lock().values() {
+                all.extend(metric.series.lock().values().cloned());
             }
         }
         let collect = |series| match series {
@@ -139,8 +140,4 @@ impl Collector for Exporter {
         };
         all.into_iter().flat_map(collect).collect()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock()
 }

@@ -1,4 +1,4 @@
-//! The series of what decoders find, and of the links' quality.
+//! Metrics for decoded messages and link quality.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use prometheus::{Histogram, IntCounter};
 use super::RouteMetrics;
 use crate::model::{Decoded, Direction, Name, plain_text};
 
-/// For the path between the proxy and one side of a route's sessions.
+/// The quality of the link between the proxy and one side of a route's sessions.
 #[derive(Clone)]
 pub struct LinkMetrics {
     pub rtt: Histogram,
@@ -18,14 +18,14 @@ pub struct LinkMetrics {
     pub duplicates: IntCounter,
 }
 
-/// One worker's way to count a route's messages, with no shared lock once a name has been seen.
-pub struct MessageMeter {
+/// Counts a route's messages on one worker. It takes no shared lock for a name it has seen.
+pub struct MessageCounter {
     route: Arc<RouteMetrics>,
     /// By direction, protocol and message.
     counters: RefCell<LinkedHashMap<(Direction, Name, Name), IntCounter>>,
 }
 
-impl MessageMeter {
+impl MessageCounter {
     pub fn new(route: Arc<RouteMetrics>) -> Self {
         Self { route, counters: RefCell::default() }
     }
@@ -61,11 +61,11 @@ mod tests {
     #[test]
     fn names_out_of_packets_are_plain_and_bounded_and_known_ones_never_crowded_out() {
         let metrics = Metrics::default();
-        let meter = MessageMeter::new(metrics.route("a"));
+        let message_counter = MessageCounter::new(metrics.route("a"));
         let made_up = (0..100).map(|n| Message::unknown(format!("\"{n}\n"), Fields::default()));
         let messages = made_up.chain([Message::new("LOGIN", Fields::default())]).collect();
         let decoded = Decoded { protocol: "p".into(), messages, ..Decoded::default() };
-        (0..2).for_each(|_| meter.count(Direction::FromClient, &decoded));
+        (0..2).for_each(|_| message_counter.count(Direction::FromClient, &decoded));
         let text = metrics.render();
         assert_eq!(text.matches("tollbridge_messages_total{").count(), 64 + 2);
         for (name, count) in [("_63_", 2), ("other", 72), ("LOGIN", 2)] {

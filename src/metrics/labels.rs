@@ -1,28 +1,28 @@
-//! Bounds the label values that scripts and packets can make up.
+//! Limits how many label values scripts and packets can create.
 
 use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
-/// How many get a label of their own. The rest count as `other`.
-const MOST: usize = 64;
+/// How many values get their own label. The rest count as `other`.
+const MAX_VALUES: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Labels {
+pub(super) struct LabelLimiter {
     known: Mutex<HashSet<Box<str>>>,
-    /// `known` once it is full, so that a flood of new ones takes no lock.
+    /// A copy of `known` once it is full, so that a flood of new values takes no lock.
     all: OnceLock<HashSet<Box<str>>>,
 }
 
-impl Labels {
+impl LabelLimiter {
     /// Whether `word` has a label of its own, giving it one if any is left.
     pub fn admit(&self, word: &str) -> bool {
         if let Some(all) = self.all.get() {
             return all.contains(word);
         }
         let mut known = self.known.lock();
-        if known.len() < MOST {
+        if known.len() < MAX_VALUES {
             known.insert(word.into());
             return true;
         }

@@ -5,9 +5,9 @@ mod capture;
 mod custom;
 mod decoding;
 mod labels;
-mod meter;
 mod panics;
 mod rendezvous;
+mod reporter;
 mod route;
 mod scrapers;
 mod script;
@@ -25,25 +25,25 @@ use prometheus::{
 };
 
 pub use capture::CaptureMetrics;
-pub use custom::{CustomMetric, CustomMetrics, CustomSeries, Definition};
-pub use decoding::{LinkMetrics, MessageMeter};
-pub use meter::{Active, Meter};
+pub use custom::{CustomMetric, CustomMetrics, CustomSeries, MetricDefinition};
+pub use decoding::{LinkMetrics, MessageCounter};
 pub use panics::{contain_panic, count_panics};
 pub use rendezvous::RendezvousMetrics;
-pub use route::{RouteFigures, RouteMetrics};
+pub use reporter::{GaugeGuard, RouteReporter};
+pub use route::{RouteMetrics, RouteStats};
 pub use scrapers::Scrapers;
 pub use script::{ScriptError, ScriptMetrics};
 pub use store::StoreMetrics;
 
 pub struct Metrics {
     registry: Registry,
-    families: Families,
+    families: MetricFamilies,
     routes: Mutex<HashMap<Arc<str>, Arc<RouteMetrics>>>,
     rendezvous: OnceLock<RendezvousMetrics>,
 }
 
 #[derive(Clone)]
-struct Families {
+struct MetricFamilies {
     packets: IntCounterVec,
     bytes: IntCounterVec,
     dropped: IntCounterVec,
@@ -51,7 +51,7 @@ struct Families {
     answered: IntCounterVec,
     active: IntGaugeVec,
     players: IntGaugeVec,
-    most_sessions: IntGaugeVec,
+    max_sessions: IntGaugeVec,
     sessions: IntCounterVec,
     refused: IntCounterVec,
     closed: IntCounterVec,
@@ -73,7 +73,7 @@ struct Families {
     workers: IntGauge,
     script_errors: IntCounterVec,
     script_duration: HistogramVec,
-    custom: custom::Exporter,
+    custom: custom::CustomCollector,
 }
 
 impl Default for Metrics {
@@ -86,7 +86,8 @@ impl Default for Metrics {
         let gauge = |name, help, labels: &[&str]| {
             register(&registry, IntGaugeVec::new(options(name, help), labels))
         };
-        let lone_gauge = |name, help| register(&registry, IntGauge::with_opts(options(name, help)));
+        let unlabelled_gauge =
+            |name, help| register(&registry, IntGauge::with_opts(options(name, help)));
         let script_duration = HistogramOpts {
             common_opts: options("script_duration_seconds", "Time in a sample of script calls."),
             buckets: vec![5e-7, 1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 1e-4, 2.5e-4, 1e-3, 2.5e-3, 1e-2],
@@ -100,7 +101,7 @@ impl Default for Metrics {
             ),
             buckets: vec![0.001, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1.0],
         };
-        let families = Families {
+        let families = MetricFamilies {
             packets: counter("packets_total", "Packets forwarded.", &by_sender),
             bytes: counter("bytes_total", "Payload bytes forwarded.", &by_sender),
             dropped: counter(
@@ -120,7 +121,7 @@ impl Default for Metrics {
             ),
             players: gauge("players_active", "Open sessions that are players.", &["route"]),
             active: gauge("sessions_active", "Sessions that are open.", &["route"]),
-            most_sessions: gauge("sessions_max", "The cap on open sessions.", &["route"]),
+            max_sessions: gauge("sessions_max", "The cap on open sessions.", &["route"]),
             sessions: counter("sessions_total", "Sessions opened.", &["route"]),
             refused: counter("sessions_refused_total", "Clients turned away.", &by_reason),
             closed: counter("sessions_closed_total", "Sessions ended.", &by_reason),
@@ -163,7 +164,10 @@ impl Default for Metrics {
                 IntCounter::with_opts(options("operator_bans_total", "Bans through the API.")),
             ),
             reloads: counter("reloads_total", "Attempts to reload the config.", &["result"]),
-            reload_failed: lone_gauge("last_reload_failed", "1 until a reload succeeds again."),
+            reload_failed: unlabelled_gauge(
+                "last_reload_failed",
+                "1 until a reload succeeds again.",
+            ),
             token_errors: gauge(
                 "token_file_errors",
                 "Lines and files of tokens that are left out.",
@@ -174,15 +178,15 @@ impl Default for Metrics {
                 "When the certificate in force expires, in Unix time.",
                 &["route"],
             ),
-            workers: lone_gauge("workers", "Threads that relay."),
+            workers: unlabelled_gauge("workers", "Threads that relay."),
             script_errors: counter("script_errors_total", "Script calls that failed.", &by_script),
             script_duration: register(&registry, HistogramVec::new(script_duration, &by_script)),
-            custom: register(&registry, Ok(custom::Exporter::default())),
+            custom: register(&registry, Ok(custom::CustomCollector::default())),
         };
         gauge("build_info", "The running version, as a label.", &["version"])
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
-        // An alert on a rise needs the series to be there before it.
+        // An alert on an increase needs the series to exist beforehand.
         for result in ["success", "failure"] {
             families.reloads.with_label_values(&[result]);
         }
@@ -195,17 +199,17 @@ impl Default for Metrics {
 impl Metrics {
     pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-    /// The series of the route of that name, made at first use.
+    /// Returns the named route's metrics, creating them at first use.
     pub fn route(&self, name: &str) -> Arc<RouteMetrics> {
         let mut routes = self.routes.lock();
         let new = || Arc::new(RouteMetrics::new(name.into(), self.families.clone()));
         routes.entry(name.into()).or_insert_with(new).clone()
     }
 
-    /// Shows the ceilings of a config that has come into force. `caps` are on sessions, by route.
+    /// Exports a newly applied config's worker count, and each route's session limit from `caps`.
     pub fn follow<'a>(&self, workers: usize, caps: impl Iterator<Item = (&'a str, Option<u64>)>) {
         self.families.workers.set(workers as i64);
-        let (caps, family) = (caps.collect::<HashMap<_, _>>(), &self.families.most_sessions);
+        let (caps, family) = (caps.collect::<HashMap<_, _>>(), &self.families.max_sessions);
         for route in self.routes.lock().keys() {
             match caps.get(&**route).copied().flatten() {
                 Some(cap) => family.with_label_values(&[&**route]).set(cap as i64),
@@ -223,7 +227,7 @@ impl Metrics {
         self.count_reload(succeeded);
     }
 
-    /// Counts a reload without changing what is known of the config's last one.
+    /// Counts a reload without changing `last_reload_failed`.
     pub fn count_reload(&self, succeeded: bool) {
         self.families
             .reloads
@@ -239,7 +243,7 @@ impl Metrics {
         replace_series(&self.families.certificate_expiry, by_route);
     }
 
-    /// Everything, in Prometheus' text format.
+    /// Returns every metric in Prometheus' text format.
     pub fn render(&self) -> String {
         for route in self.routes.lock().values() {
             route.collect_traffic();
@@ -248,8 +252,8 @@ impl Metrics {
     }
 }
 
-/// Leaves a family that is labelled by route with these series alone. Scrapes are served by the
-/// calling thread, so none sees it half filled.
+/// Replaces all series of a family that is labelled by route. The calling thread also serves
+/// scrapes, so no scrape sees the family half filled.
 fn replace_series<'a>(family: &IntGaugeVec, by_route: impl Iterator<Item = (&'a str, i64)>) {
     family.reset();
     by_route.for_each(|(route, value)| family.with_label_values(&[route]).set(value));

@@ -1,4 +1,4 @@
-//! A panic is a fault of ours. It ends the task that it happens in, and is counted and logged.
+//! Counts and logs panics. A panic is always a bug in the proxy, and ends only its own task.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
@@ -10,7 +10,7 @@ pub(super) static PANICS: LazyLock<IntCounter> = LazyLock::new(|| {
         .expect("the name is valid")
 });
 
-/// Counts every panic from now on, on any thread, and hands its place and message to `log`.
+/// Counts every panic from now on, on any thread, and passes its location and message to `log`.
 pub fn count_panics(log: impl Fn(&str) + Send + Sync + 'static) {
     std::panic::set_hook(Box::new(move |panic| {
         PANICS.inc();
@@ -18,7 +18,7 @@ pub fn count_panics(log: impl Fn(&str) + Send + Sync + 'static) {
     }));
 }
 
-/// For work on behalf of one client, in a task that has to outlive it. Nothing if it panics.
+/// Runs work for one client inside a task that must survive it. Returns `None` if it panics.
 pub fn contain_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }

@@ -1,4 +1,4 @@
-//! What a rendezvous has done. A proxy without one has none of these series.
+//! The rendezvous server's metrics. A proxy without one does not export them.
 
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts};
 
@@ -19,7 +19,7 @@ pub struct RendezvousMetrics {
 }
 
 impl Metrics {
-    /// The series, made at first use.
+    /// Registers the series at first use.
     pub fn rendezvous(&self) -> RendezvousMetrics {
         self.rendezvous.get_or_init(|| self.register_rendezvous()).clone()
     }

@@ -10,36 +10,36 @@ use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec, IntGauge};
 use tracing::warn;
 
-use super::labels::Labels;
-use super::{CaptureMetrics, CustomMetrics, Families, LinkMetrics, ScriptMetrics};
+use super::labels::LabelLimiter;
+use super::{CaptureMetrics, CustomMetrics, LinkMetrics, MetricFamilies, ScriptMetrics};
 use crate::model::{Direction, Malformed, Moment, Rate, Reason, SessionInfo, Throttle, Transport};
 
 pub struct RouteMetrics {
     pub(super) name: Arc<str>,
-    /// For the lines that say a session has opened or closed.
-    pub(super) session_lines: Throttle,
-    /// Apart, since a client can cause these without connecting.
-    pub(super) move_lines: Throttle,
+    /// Rate-limits the log lines for sessions opening and closing.
+    pub(super) session_log: Throttle,
+    /// A separate limit for address changes, which a client can cause without connecting.
+    pub(super) move_log: Throttle,
     /// The counters and gauges that scripts define.
     pub custom: Arc<CustomMetrics>,
     pub(super) resumed: IntCounter,
     pub(super) players: IntGauge,
-    withheld_ban_lines: Throttle,
-    ignored_tag_lines: Throttle,
-    malformed_lines: Throttle,
-    families: Families,
-    traffic: Mutex<Vec<Arc<Traffic>>>,
-    script_reasons: Labels,
-    pub(super) message_names: Labels,
-    /// By direction, for the path to its sender.
+    withheld_ban_log: Throttle,
+    ignored_tag_log: Throttle,
+    malformed_log: Throttle,
+    families: MetricFamilies,
+    traffic: Mutex<Vec<Arc<WorkerTraffic>>>,
+    script_reasons: LabelLimiter,
+    pub(super) message_names: LabelLimiter,
+    /// Indexed by direction. Each describes the link to that direction's sender.
     pub links: [LinkMetrics; 2],
-    series: Mutex<HashMap<(Event, Reason), Arc<Series>>>,
+    series: Mutex<HashMap<(CountedEvent, Reason), Arc<Series>>>,
     scripts: Mutex<HashMap<Arc<str>, Arc<ScriptMetrics>>>,
 }
 
-/// A route's counters at one moment. Pairs are by sender, and lists have the most frequent first.
+/// A snapshot of a route's counters. Pairs are by sender, and lists have the most frequent first.
 #[derive(Default)]
-pub struct RouteFigures {
+pub struct RouteStats {
     pub sessions: i64,
     pub players: i64,
     pub packets: [u64; 2],
@@ -47,13 +47,13 @@ pub struct RouteFigures {
     pub drops: Vec<(Direction, Reason, u64)>,
     pub answers: Vec<(Direction, Reason, u64)>,
     pub refusals: Vec<(Reason, u64)>,
-    /// Those that have failed.
+    /// Only the scripts that have had errors.
     pub scripts: Vec<(Arc<str>, Arc<ScriptMetrics>)>,
 }
 
-/// What is counted by reason.
+/// The events that are counted by reason.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Event {
+pub(super) enum CountedEvent {
     Dropped(Direction),
     Answered(Direction),
     Refused,
@@ -63,20 +63,21 @@ pub(super) enum Event {
 
 pub(super) struct Series {
     pub counter: IntCounter,
-    pub lines: Throttle,
+    pub log: Throttle,
 }
 
 /// What one worker has forwarded since the last scrape, on cache lines that no other writes.
 #[derive(Default)]
 #[repr(align(128))]
-pub(super) struct Traffic {
+pub(super) struct WorkerTraffic {
     pub packets: [AtomicU64; 2],
     pub bytes: [AtomicU64; 2],
 }
 
 impl RouteMetrics {
-    pub(super) fn new(name: Arc<str>, families: Families) -> Self {
-        // Prometheus sees no rise in a series that starts at 1, and these are rare and worth an alert.
+    pub(super) fn new(name: Arc<str>, families: MetricFamilies) -> Self {
+        // Prometheus sees no increase in a series that starts at 1, so rare alerting series start
+        // at 0.
         families.bans.with_label_values(&[&*name]);
         for reason in &Reason::UPSTREAM {
             families.upstream_errors.with_label_values(&[&*name, reason.label()]);
@@ -97,16 +98,16 @@ impl RouteMetrics {
             resumed: families.resumed.with_label_values(&[&*name]),
             players: families.players.with_label_values(&[&*name]),
             name,
-            session_lines: Throttle::new(Rate::new(5.0, 50.0)),
-            move_lines: Throttle::new(Rate::new(5.0, 50.0)),
+            session_log: Throttle::new(Rate::new(5.0, 50.0)),
+            move_log: Throttle::new(Rate::new(5.0, 50.0)),
             custom: families.custom.new_route(),
-            withheld_ban_lines: Throttle::for_trouble(),
-            ignored_tag_lines: Throttle::for_trouble(),
-            malformed_lines: Throttle::for_trouble(),
+            withheld_ban_log: Throttle::for_trouble(),
+            ignored_tag_log: Throttle::for_trouble(),
+            malformed_log: Throttle::for_trouble(),
             families,
             traffic: Mutex::default(),
-            script_reasons: Labels::default(),
-            message_names: Labels::default(),
+            script_reasons: LabelLimiter::default(),
+            message_names: LabelLimiter::default(),
             links,
             series: Mutex::default(),
             scripts: Mutex::default(),
@@ -133,18 +134,18 @@ impl RouteMetrics {
         scripts.entry(script.into()).or_insert_with(new).clone()
     }
 
-    pub fn figures(&self) -> RouteFigures {
+    pub fn stats(&self) -> RouteStats {
         self.collect_traffic();
         let pair = |family: &IntCounterVec| {
             Direction::BOTH
                 .map(|from| family.with_label_values(&[&*self.name, from.sender()]).get())
         };
-        let mut figures = RouteFigures {
+        let mut stats = RouteStats {
             sessions: self.sessions().1.get(),
             players: self.players.get(),
             packets: pair(&self.families.packets),
             bytes: pair(&self.families.bytes),
-            ..RouteFigures::default()
+            ..RouteStats::default()
         };
         let mut counts: Vec<_> = (self.series.lock().iter())
             .map(|((event, reason), series)| (*event, reason.clone(), series.counter.get()))
@@ -152,19 +153,19 @@ impl RouteMetrics {
         counts.sort_by_key(|&(.., count)| Reverse(count));
         for (event, reason, count) in counts {
             match event {
-                Event::Dropped(from) => figures.drops.push((from, reason, count)),
-                Event::Answered(from) => figures.answers.push((from, reason, count)),
-                Event::Refused => figures.refusals.push((reason, count)),
-                Event::Closed | Event::UpstreamError => {}
+                CountedEvent::Dropped(from) => stats.drops.push((from, reason, count)),
+                CountedEvent::Answered(from) => stats.answers.push((from, reason, count)),
+                CountedEvent::Refused => stats.refusals.push((reason, count)),
+                CountedEvent::Closed | CountedEvent::UpstreamError => {}
             }
         }
-        figures.scripts.extend(self.scripts.lock().clone());
-        figures.scripts.retain(|(_, script)| script.errors.get() > 0);
-        figures.scripts.sort_by_cached_key(|(_, script)| Reverse(script.errors.get()));
-        figures
+        stats.scripts.extend(self.scripts.lock().clone());
+        stats.scripts.retain(|(_, script)| script.errors.get() > 0);
+        stats.scripts.sort_by_cached_key(|(_, script)| Reverse(script.errors.get()));
+        stats
     }
 
-    /// Says what is wrong with a packet, which the line about its drop cannot.
+    /// Logs why a packet did not decode, which the log line for its drop does not say.
     pub fn malformed(
         &self,
         session: &SessionInfo,
@@ -174,7 +175,7 @@ impl RouteMetrics {
         help: Option<&str>,
         now: Moment,
     ) {
-        if let Some(suppressed) = self.malformed_lines.admit(now) {
+        if let Some(suppressed) = self.malformed_log.admit(now) {
             let (route, session, from) = (&*self.name, session.id, from.sender());
             let error = error.to_string();
             warn!(
@@ -185,7 +186,7 @@ impl RouteMetrics {
     }
 
     pub fn dropped_message(&self, from: Direction, reason: &Reason) {
-        let reason = if self.labels(reason) { reason.label() } else { "other" };
+        let reason = if self.admit_reason(reason) { reason.label() } else { "other" };
         self.families
             .dropped_messages
             .with_label_values(&[&*self.name, from.sender(), reason])
@@ -194,21 +195,21 @@ impl RouteMetrics {
 
     pub fn banned(&self, session: &SessionInfo, duration: Duration, reason: &Reason, now: Moment) {
         self.families.bans.with_label_values(&[&*self.name]).inc();
-        if let Some(suppressed) = self.session_lines.admit(now) {
+        if let Some(suppressed) = self.session_log.admit(now) {
             let (route, ip, seconds) = (&*self.name, session.client.ip(), duration.as_secs_f64());
             warn!(route, session = session.id, %ip, seconds, reason = reason.label(), suppressed, "banned");
         }
     }
 
     pub fn tag_ignored(&self, session: &SessionInfo, key: &str, most: usize, now: Moment) {
-        if let Some(suppressed) = self.ignored_tag_lines.admit(now) {
+        if let Some(suppressed) = self.ignored_tag_log.admit(now) {
             let (route, session) = (&*self.name, session.id);
             warn!(route, session, key, suppressed, "left out a tag: a session has at most {most}");
         }
     }
 
     pub fn ban_withheld(&self, session: &SessionInfo, why: &str, now: Moment) {
-        if let Some(suppressed) = self.withheld_ban_lines.admit(now) {
+        if let Some(suppressed) = self.withheld_ban_log.admit(now) {
             let (route, ip) = (&*self.name, session.client.ip());
             let port = (session.transport == Transport::Udp).then(|| session.client.port());
             let done = if port.is_some() { "banned one UDP port" } else { "closed a session" };
@@ -221,15 +222,15 @@ impl RouteMetrics {
         (families.sessions.with_label_values(&labels), families.active.with_label_values(&labels))
     }
 
-    pub(super) fn new_traffic(&self) -> Arc<Traffic> {
+    pub(super) fn new_traffic(&self) -> Arc<WorkerTraffic> {
         self.collect_traffic();
-        let traffic = Arc::<Traffic>::default();
+        let traffic = Arc::<WorkerTraffic>::default();
         self.traffic.lock().push(traffic.clone());
         traffic
     }
 
-    /// Moves what the workers have counted into the exported counters, and forgets the tallies
-    /// that reloads have left behind.
+    /// Moves the workers' counts into the exported counters, and frees the counts of reporters that
+    /// a reload has dropped.
     pub(super) fn collect_traffic(&self) {
         self.traffic.lock().retain_mut(|traffic| {
             let in_use = Arc::get_mut(traffic).is_none();
@@ -245,7 +246,7 @@ impl RouteMetrics {
     }
 
     /// Whether `reason` has a label of its own, giving it one if any is left.
-    pub(super) fn labels(&self, reason: &Reason) -> bool {
+    pub(super) fn admit_reason(&self, reason: &Reason) -> bool {
         !matches!(reason, Reason::Script(word) if !self.script_reasons.admit(word))
     }
 
@@ -253,20 +254,22 @@ impl RouteMetrics {
         self.families.messages.with_label_values(&[&*self.name, from.sender(), protocol, message])
     }
 
-    pub(super) fn series(&self, event: Event, reason: &Reason) -> Arc<Series> {
+    pub(super) fn series(&self, event: CountedEvent, reason: &Reason) -> Arc<Series> {
         let (families, route, label) = (&self.families, &*self.name, reason.label());
         let counter = match event {
-            Event::Dropped(from) => {
+            CountedEvent::Dropped(from) => {
                 families.dropped.with_label_values(&[route, from.sender(), label])
             }
-            Event::Answered(from) => {
+            CountedEvent::Answered(from) => {
                 families.answered.with_label_values(&[route, from.sender(), label])
             }
-            Event::Refused => families.refused.with_label_values(&[route, label]),
-            Event::Closed => families.closed.with_label_values(&[route, label]),
-            Event::UpstreamError => families.upstream_errors.with_label_values(&[route, label]),
+            CountedEvent::Refused => families.refused.with_label_values(&[route, label]),
+            CountedEvent::Closed => families.closed.with_label_values(&[route, label]),
+            CountedEvent::UpstreamError => {
+                families.upstream_errors.with_label_values(&[route, label])
+            }
         };
-        let new = || Arc::new(Series { counter, lines: Throttle::for_trouble() });
+        let new = || Arc::new(Series { counter, log: Throttle::for_trouble() });
         let mut series = self.series.lock();
         series.entry((event, reason.clone())).or_insert_with(new).clone()
     }

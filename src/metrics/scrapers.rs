@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use crate::model::Moment;
 
-/// How many scrapers are followed. Any more get the plain values.
-const SCRAPERS: usize = 16;
-/// After a longer pause, what is new to a scraper may be old, and a rise from 0 would be false.
+/// The most scrapers that are tracked. Any more get the real values.
+const MAX_SCRAPERS: usize = 16;
+/// After a longer pause, a counter that is new to a scraper may be old, so it is not zeroed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// While the process is younger than this, all of its events are recent.
 const STARTUP: Duration = Duration::from_secs(120);
@@ -27,16 +27,16 @@ pub struct Scrapers {
 
 struct Scrape {
     at: Moment,
-    /// The hashes of its counters' names and labels, in order.
+    /// The sorted hashes of the names and labels of the counters in that scrape.
     counters: Vec<u64>,
 }
 
 impl Scrapers {
-    /// Takes a page in the text format, and gives it as this scraper is to have it.
+    /// Rewrites a page in the text format so that counters new to this scraper read 0.
     pub fn zero_new_counters(&mut self, scraper: IpAddr, page: String, now: Moment) -> String {
         self.last_scrapes.retain(|_, scrape| now - scrape.at <= LONGEST_PAUSE);
         let known = self.last_scrapes.remove(&scraper).map(|scrape| scrape.counters);
-        if self.last_scrapes.len() == SCRAPERS {
+        if self.last_scrapes.len() == MAX_SCRAPERS {
             return page;
         }
         let known = known.or_else(|| (now - Moment::START < STARTUP).then(Vec::new));
@@ -95,6 +95,6 @@ mod tests {
         let scrapers = &mut Scrapers::default();
         (0..100).for_each(|host| drop(scrape(scrapers, host, OLD, 1)));
         assert!((0..100).all(|host| scrape(scrapers, host, OLD, 2) == OLD));
-        assert_eq!(scrapers.last_scrapes.len(), SCRAPERS);
+        assert_eq!(scrapers.last_scrapes.len(), MAX_SCRAPERS);
     }
 }

@@ -5,14 +5,14 @@ use prometheus::{Histogram, IntCounter};
 
 use crate::model::{Moment, Rate, Throttle};
 
-/// Shared by all workers, as are the rates at which the script's lines reach the log.
+/// Shared by all workers, as are the rate limits on the script's log lines.
 #[derive(Debug)]
 pub struct ScriptMetrics {
     pub errors: IntCounter,
     /// Seconds spent in a sample of calls.
     pub duration: Histogram,
     pub error_lines: Throttle,
-    /// Lines that the script writes itself.
+    /// Rate-limits the lines that the script logs itself.
     pub log_lines: Throttle,
     last_error: Mutex<Option<ScriptError>>,
 }
@@ -31,7 +31,7 @@ impl ScriptMetrics {
         Self { errors, duration, error_lines, log_lines, last_error }
     }
 
-    /// No worker waits for another here: of two errors at the same moment, either is the last.
+    /// Never blocks a worker: of two simultaneous errors, either may be kept as the last.
     pub fn failed(&self, error: ScriptError) {
         self.errors.inc();
         if let Some(mut last) = self.last_error.try_lock() {

@@ -1,4 +1,4 @@
-//! How saving the store is going. A proxy whose store is in memory alone has none of these series.
+//! Metrics for saving the store. A proxy whose store is only in memory does not export them.
 
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntGauge};
 
@@ -39,7 +39,7 @@ impl Default for StoreMetrics {
 }
 
 impl Metrics {
-    /// Adds the store's series, so it is called once.
+    /// Registers the store's series. Call it only once.
     pub fn export_store(&self, store: &StoreMetrics) {
         let StoreMetrics { up, errors, pending, sync } = store.clone();
         register(&self.registry, Ok(up));

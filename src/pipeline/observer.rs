@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::exchange::Exchange;
 use super::window::Order;
 use crate::decode::{Conversation, Reading, Selection};
-use crate::metrics::{LinkMetrics, MessageMeter};
+use crate::metrics::{LinkMetrics, MessageCounter};
 use crate::model::{Direction, Moment, Packet, Quality};
 
 /// How many of a `prefix` session's servers are decoded for at once.
@@ -15,7 +15,7 @@ pub const FLOWS: usize = 16;
 /// A route's decoders, as one worker has them.
 pub struct Decoding {
     pub selection: Rc<Selection>,
-    pub meter: MessageMeter,
+    pub message_counter: MessageCounter,
     /// Decoders with the same one can take over each other's sessions.
     pub fingerprint: Option<u64>,
 }
@@ -89,7 +89,7 @@ impl Observer {
         if decoded.error.is_none() {
             self.last = Some(index);
             self.is_resumed |= decoded.signals.resumed;
-            self.decoding.meter.count(from, decoded);
+            self.decoding.message_counter.count(from, decoded);
         }
         let link = &self.links[from as usize];
         match flow.exchange.measure(from, decoded, quality, now) {

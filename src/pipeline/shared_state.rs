@@ -15,7 +15,7 @@ use crate::policy::{
 };
 use crate::registry::Registry;
 use crate::script;
-use crate::store::{Member, Spending, Store};
+use crate::store::{FleetMember, LimiterUsage, Store};
 
 pub struct SharedState {
     pub own: OwnAddresses,
@@ -69,24 +69,24 @@ impl SharedState {
     /// Keeps the address out of every route, and closes the sessions that it has.
     pub fn ban(&self, client: IpAddr, duration: Duration, reason: &Reason, now: Moment) {
         self.store.ban(client, duration, reason, now);
-        self.expel(client);
+        self.close_sessions_of(client);
     }
 }
 
-impl Member for SharedState {
+impl FleetMember for SharedState {
     fn store(&self) -> &Store {
         &self.store
     }
 
-    fn expel(&self, client: IpAddr) {
+    fn close_sessions_of(&self, client: IpAddr) {
         self.limiters().iter().for_each(|limiter| limiter.close_address(client, &Reason::Banned));
     }
 
-    fn locate_store(&self, addresses: &[SocketAddr]) {
+    fn set_redis_addresses(&self, addresses: &[SocketAddr]) {
         addresses.iter().for_each(|&address| self.own.add_store(address));
     }
 
-    fn spendings(&self, most: usize) -> Vec<Spending> {
-        self.scripts.spendings(most)
+    fn take_usage(&self, most: usize) -> Vec<LimiterUsage> {
+        self.scripts.take_usage(most)
     }
 }

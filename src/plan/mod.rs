@@ -15,7 +15,7 @@ pub use port::{Port, RouteBinding};
 use crate::capture::Recorder;
 use crate::config::{self, Config, Decoder, Decoders, Web};
 use crate::decode::{Handle, Selection};
-use crate::metrics::MessageMeter;
+use crate::metrics::MessageCounter;
 use crate::model::{Fallback, Page};
 use crate::pipeline::{Decoding, Programs, Rules, SharedState};
 use crate::script::{LoadError, LuaProtocol, Scripts};
@@ -126,7 +126,7 @@ impl Route {
         let is_native = decoders.named.iter().all(|it| matches!(it, Decoder::Native(_)));
         Ok(Rc::new(Decoding {
             selection: Selection::new(named, decoders.auto),
-            meter: MessageMeter::new(self.rules.metrics.clone()),
+            message_counter: MessageCounter::new(self.rules.metrics.clone()),
             fingerprint: is_native.then_some(decoders.fingerprint),
         }))
     }

@@ -228,7 +228,7 @@ impl Dialer {
     }
 
     fn report(&mut self, server: &dyn Display, reason: Reason, cause: Option<&str>) {
-        self.route.meter.upstream_error(server, &reason, cause, clock::now());
+        self.route.reporter.upstream_error(server, &reason, cause, clock::now());
         self.failure = reason;
     }
 }

@@ -82,7 +82,7 @@ impl ProxyHeaderPolicy for ListenerState {
 
     /// Counts and logs a peer that is refused before it has named a client.
     fn refuse_peer(&self, peer: SocketAddr, reason: &Reason) {
-        self.route(self.first_binding()).meter.refused(peer, reason, None, None, clock::now());
+        self.route(self.first_binding()).reporter.refused(peer, reason, None, None, clock::now());
     }
 }
 

@@ -186,7 +186,7 @@ async fn serve_udp(slot: ListenerSlot, listener: Rc<UdpListener>) {
         let state = slot.borrow();
         let flow = listener.receive(cx, &**state, &mut newcomers);
         if let dropped @ 1.. = listener.take_overflow() {
-            state.route(state.first_binding()).meter.overflowed(dropped, clock::now());
+            state.route(state.first_binding()).reporter.overflowed(dropped, clock::now());
         }
         for link in newcomers.drain(..) {
             let binding = state.first_binding();

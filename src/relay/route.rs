@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::servers::Servers;
 use crate::capture::CaptureBuffer;
-use crate::metrics::Meter;
+use crate::metrics::RouteReporter;
 use crate::model::Reason;
 use crate::net::Listener;
 use crate::pipeline::{Programs, TargetRequest};
@@ -31,7 +31,7 @@ pub struct Route {
     pub plan: plan::Route,
     pub servers: Arc<Servers>,
     pub programs: Programs,
-    pub meter: Meter,
+    pub reporter: RouteReporter,
     pub tray: Option<CaptureBuffer>,
     is_replaced: Cell<bool>,
     slot: RefCell<Weak<RouteSlot>>,
@@ -55,10 +55,10 @@ impl Route {
         servers: Arc<Servers>,
         worker: ThreadId,
     ) -> Result<Rc<Self>, LoadError> {
-        let (programs, meter) = (plan.load()?, Meter::new(plan.rules.metrics.clone()));
+        let (programs, reporter) = (plan.load()?, RouteReporter::new(plan.rules.metrics.clone()));
         let tray = plan.recorder.as_ref().and_then(|recorder| recorder.tray(worker));
         let (is_replaced, slot) = Default::default();
-        Ok(Rc::new(Self { plan, servers, programs, meter, tray, is_replaced, slot }))
+        Ok(Rc::new(Self { plan, servers, programs, reporter, tray, is_replaced, slot }))
     }
 
     /// Whether a reload has replaced or removed this route.

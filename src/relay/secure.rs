@@ -74,7 +74,7 @@ pub async fn accept(
         },
         () = expired => (Reason::HandshakeTimeout, None),
     };
-    let meter = &listener.route(listener.first_binding()).meter;
-    meter.handshake_failed(client, &reason, cause.as_deref(), clock::now());
+    let reporter = &listener.route(listener.first_binding()).reporter;
+    reporter.handshake_failed(client, &reason, cause.as_deref(), clock::now());
     None
 }

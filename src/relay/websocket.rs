@@ -235,8 +235,8 @@ impl Handshake {
 
     fn report(&self, reason: &Reason, path: Option<&str>) {
         let listener = self.slot.borrow();
-        let meter = &listener.route(listener.first_binding()).meter;
-        meter.refused(self.client.get(), reason, path, None, clock::now());
+        let reporter = &listener.route(listener.first_binding()).reporter;
+        reporter.refused(self.client.get(), reason, path, None, clock::now());
     }
 }
 

@@ -70,8 +70,8 @@ impl Handshake {
             }
             Err(error) => {
                 let (listener, cause) = (self.slot.borrow(), error.to_string());
-                let meter = &listener.route(listener.first_binding()).meter;
-                return meter.handshake_failed(
+                let reporter = &listener.route(listener.first_binding()).reporter;
+                return reporter.handshake_failed(
                     self.client,
                     &Reason::TlsHandshake,
                     Some(&cause),
@@ -138,7 +138,7 @@ impl Handshake {
     /// Counts and logs a client that is refused before it has been matched to a route.
     fn reject(&self, reason: Reason, path: Option<&str>) -> Reason {
         let listener = self.slot.borrow();
-        listener.route(listener.first_binding()).meter.refused(
+        listener.route(listener.first_binding()).reporter.refused(
             self.client,
             &reason,
             path,

@@ -1,4 +1,4 @@
-//! One connection, which sends its packets as they fall due, and counts what comes back.
+//! One replayed connection, which sends each packet when it is due and counts the replies.
 
 use std::future::poll_fn;
 use std::io;
@@ -18,15 +18,15 @@ use crate::transport::upstream_request::UpstreamRequest;
 use crate::transport::{self, Arrival, Link, LinkError, Queue, ReadStatus, UpstreamConnection};
 
 /// How long a server may take to accept, to make room for a packet, or to close.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// How long answers are awaited after the last packet.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to wait for replies after the last packet.
 const LINGER: Duration = Duration::from_secs(1);
 
-pub struct Step {
+pub struct ScheduledPacket {
     pub due: Instant,
     pub packet: Packet,
-    /// Lets more be read, once every copy has sent this.
-    pub _room: OwnedSemaphorePermit,
+    /// Holds part of the read-ahead budget until every copy has sent this packet.
+    pub _budget: OwnedSemaphorePermit,
 }
 
 struct Client<'a> {
@@ -41,30 +41,30 @@ struct Client<'a> {
 pub async fn play(
     replay: Rc<Replay>,
     subprotocols: Rc<[String]>,
-    mut steps: mpsc::UnboundedReceiver<Rc<Step>>,
+    mut steps: mpsc::UnboundedReceiver<Rc<ScheduledPacket>>,
 ) -> Result<(), String> {
     let mut next = steps.recv().await;
     let Some(first) = next.as_ref().map(|step| step.due) else { return Ok(()) };
     sleep_until(first).await;
     let mut client = Client::connect(&replay, &subprotocols).await?;
-    // A late start puts everything off, so that the gaps stay as they were.
+    // A late connection delays every packet equally, which preserves the gaps between them.
     let lag = if replay.speed.is_finite() { first.elapsed() } else { Duration::ZERO };
 
     while let Some(step) = next {
         if step.due + lag > Instant::now() {
-            client.hear_during(sleep_until(step.due + lag)).await?;
+            client.receive_during(sleep_until(step.due + lag)).await?;
         }
         if !client.send(step.packet.clone()).await? {
             replay.report.borrow_mut().cut_short += 1;
             return Ok(());
         }
         drop(step);
-        next = client.hear_during(steps.recv()).await?;
+        next = client.receive_during(steps.recv()).await?;
     }
-    client.hear_during(sleep(LINGER)).await?;
+    client.receive_during(sleep(LINGER)).await?;
     let close = poll_fn(|cx| client.link.poll_close(cx, &Reason::ClientClosed, None));
-    // All has been sent, so a server that does not close in turn is no failure.
-    let _ = timeout(PATIENCE, close).await;
+    // Everything has been sent, so it is not an error if the server does not close too.
+    let _ = timeout(TIMEOUT, close).await;
     Ok(())
 }
 
@@ -84,7 +84,7 @@ impl<'a> Client<'a> {
                 LARGEST_PACKET,
                 &request,
             );
-            match timeout(PATIENCE, open).await {
+            match timeout(TIMEOUT, open).await {
                 Ok(Ok(UpstreamConnection { link: Some(link), .. })) => {
                     replay.report.borrow_mut().connections += 1;
                     let (queue, batch) = Default::default();
@@ -99,13 +99,13 @@ impl<'a> Client<'a> {
                 }
                 Ok(Ok(_)) => failure = "it did not accept the WebSocket".into(),
                 Ok(Err(cause)) => failure = cause.to_string(),
-                Err(_) => failure = format!("no answer in {PATIENCE:?}"),
+                Err(_) => failure = format!("no answer in {TIMEOUT:?}"),
             }
         }
         Err(unreachable(replay, failure))
     }
 
-    /// False if the server has ended the connection.
+    /// Returns false if the server has ended the connection.
     async fn send(&mut self, packet: Packet) -> Result<bool, String> {
         if self.is_ended {
             return Ok(false);
@@ -116,11 +116,11 @@ impl<'a> Client<'a> {
             () if self.is_flushed || self.is_ended => Poll::Ready(Ok(self.queue.is_empty())),
             () => Poll::Pending,
         });
-        let stalled = |_| format!("{} has taken nothing for {PATIENCE:?}", replay.server);
-        timeout(PATIENCE, sent).await.map_err(stalled)?
+        let stalled = |_| format!("{} has taken nothing for {TIMEOUT:?}", replay.server);
+        timeout(TIMEOUT, sent).await.map_err(stalled)?
     }
 
-    async fn hear_during<T>(&mut self, future: impl Future<Output = T>) -> Result<T, String> {
+    async fn receive_during<T>(&mut self, future: impl Future<Output = T>) -> Result<T, String> {
         let mut future = pin!(future);
         poll_fn(|cx| match future.as_mut().poll(cx) {
             Poll::Ready(value) => Poll::Ready(Ok(value)),

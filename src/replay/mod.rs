@@ -1,8 +1,8 @@
-//! Sends a capture's client side again. `choice` reads it on a thread of its own, and each `client`
-//! is a task that keeps its own pace. The reading stays a bounded way ahead of them.
+//! Replays the client side of a capture. `reader` reads it on its own thread, a bounded amount
+//! ahead, and each `client` is a task with its own timing.
 
-mod choice;
 mod client;
+mod reader;
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -16,109 +16,118 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-pub use choice::Choice;
-use choice::{Event, FlowId, Line};
-use client::Step;
+use client::ScheduledPacket;
+pub use reader::FlowFilter;
+use reader::{ClientPacket, FlowId, ReadEvent};
 
 use crate::config::Tls;
 use crate::model::Transport;
 use crate::net::Server;
 
-/// How much may be read and not yet sent.
+/// The memory budget for packets that have been read but not yet sent.
 const READ_AHEAD: usize = 32 << 20;
-/// What a packet that waits costs beyond its data, what each copy adds, and what a client does.
+/// Estimated bytes of overhead for a queued packet, each copy of it, and each new client.
 const PACKET_COST: usize = 192;
 const COPY_COST: usize = 16;
 const CLIENT_COST: usize = 4 << 10;
-/// A capture does not say when a flow has ended. One that is silent for this long has, and so has
-/// the stalest beyond so many.
-const SILENCE: Duration = Duration::from_secs(300);
-const FLOWS: usize = 16_384;
-/// No wait is longer, whatever time a capture claims.
-const FOREVER: Duration = Duration::from_secs(1 << 30);
+/// A capture does not show when a flow ends. A flow is ended after this long without packets, or
+/// when it is the least recently used and there are more than `MAX_FLOWS`.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_FLOWS: usize = 16_384;
+/// Caps every wait, whatever timestamps a capture has.
+const MAX_WAIT: Duration = Duration::from_secs(1 << 30);
 
 pub struct Replay {
     pub server: Server,
     pub tls: Tls,
-    /// Tried in turn.
+    /// The server's addresses, which are tried in order.
     pub addresses: Vec<SocketAddr>,
-    /// Infinite for no waiting.
+    /// Infinity sends without waiting.
     pub speed: f64,
     pub copies: usize,
-    pub report: RefCell<Report>,
+    pub report: RefCell<ReplayReport>,
 }
 
 #[derive(Default)]
-pub struct Report {
+pub struct ReplayReport {
     pub connections: u64,
-    /// How many of them the server ended while they had more to send.
+    /// How many connections the server ended while they had more to send.
     pub cut_short: u64,
-    pub sent: Traffic,
-    pub received: Traffic,
-    /// Packets that the capture has only part of, or that the socket would not take.
+    pub sent: TrafficCount,
+    pub received: TrafficCount,
+    /// Packets that were truncated in the capture, or that the socket rejected.
     pub unsent: u64,
-    /// The frames that gave no packet, by kind.
+    /// Counts of the frames that yielded no packet, by kind.
     pub losses: Vec<String>,
     /// The files that could not be read to their end.
     pub failures: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Traffic {
+pub struct TrafficCount {
     pub packets: u64,
     pub bytes: u64,
 }
 
 struct Flow {
-    heard: Duration,
-    copies: Vec<mpsc::UnboundedSender<Rc<Step>>>,
+    last_seen: Duration,
+    copies: Vec<mpsc::UnboundedSender<Rc<ScheduledPacket>>>,
 }
 
 type Clients = JoinSet<Result<(), String>>;
 
 impl Replay {
     /// Stops as soon as the server cannot be reached.
-    pub async fn run(self: &Rc<Self>, capture: PathBuf, choice: Choice) -> Result<(), String> {
+    pub async fn run(self: &Rc<Self>, capture: PathBuf, filter: FlowFilter) -> Result<(), String> {
         let with_framing = self.server.transport == Transport::Tcp;
-        let mut events = choice.read(capture, with_framing);
-        let room = Arc::new(Semaphore::new(READ_AHEAD));
-        let (mut flows, mut clients) = (LruCache::<FlowId, Flow>::new(FLOWS), Clients::new());
+        let mut events = filter.read(capture, with_framing);
+        let budget = Arc::new(Semaphore::new(READ_AHEAD));
+        let (mut flows, mut clients) = (LruCache::<FlowId, Flow>::new(MAX_FLOWS), Clients::new());
         let mut origin = None;
 
-        while let Some(event) = beside(&mut clients, events.recv()).await? {
-            let Line { flow, time, packet, subprotocols } = match event {
-                Event::Line(line) => line,
-                Event::Cut => {
+        while let Some(event) = unless_client_fails(&mut clients, events.recv()).await? {
+            let ClientPacket { flow, time, packet, subprotocols } = match event {
+                ReadEvent::ClientPacket(line) => line,
+                ReadEvent::Truncated => {
                     self.report.borrow_mut().unsent += self.copies as u64;
                     continue;
                 }
-                Event::Lost(kind, count) => {
+                ReadEvent::Lost(kind, count) => {
                     self.report.borrow_mut().losses.push(format!("{count} {kind}"));
                     continue;
                 }
-                Event::Failure(failure) => {
+                ReadEvent::Failure(failure) => {
                     self.report.borrow_mut().failures.push(failure.to_string());
                     continue;
                 }
             };
-            while flows.iter().next().is_some_and(|(_, it)| time.saturating_sub(it.heard) > SILENCE)
+            while flows
+                .iter()
+                .next()
+                .is_some_and(|(_, it)| time.saturating_sub(it.last_seen) > IDLE_TIMEOUT)
             {
                 flows.remove_lru();
             }
             let each = COPY_COST + if flows.contains_key(&flow) { 0 } else { CLIENT_COST };
             let cost = (PACKET_COST + packet.data.len() + self.copies * each).min(READ_AHEAD);
-            let room = beside(&mut clients, room.clone().acquire_many_owned(cost as u32)).await?;
+            let budget =
+                unless_client_fails(&mut clients, budget.clone().acquire_many_owned(cost as u32))
+                    .await?;
 
             let (first, start) = *origin.get_or_insert_with(|| (time, Instant::now()));
             let due = start + self.scale(time.saturating_sub(first));
-            let step = Rc::new(Step { due, packet, _room: room.expect("it is never closed") });
+            let step = Rc::new(ScheduledPacket {
+                due,
+                packet,
+                _budget: budget.expect("it is never closed"),
+            });
             let copies = match flows.remove(&flow) {
                 Some(known) => known.copies,
                 None => self.start(&mut clients, subprotocols.into()),
             };
-            // A client that has been cut off takes no more.
+            // Sending fails if the server has disconnected that copy.
             copies.iter().for_each(|copy| drop(copy.send(step.clone())));
-            flows.insert(flow, Flow { heard: time, copies });
+            flows.insert(flow, Flow { last_seen: time, copies });
         }
         drop(flows);
         while let Some(ending) = clients.join_next().await {
@@ -129,14 +138,14 @@ impl Replay {
 
     fn scale(&self, recorded: Duration) -> Duration {
         let scaled = Duration::try_from_secs_f64(recorded.as_secs_f64() / self.speed);
-        scaled.unwrap_or(FOREVER).min(FOREVER)
+        scaled.unwrap_or(MAX_WAIT).min(MAX_WAIT)
     }
 
     fn start(
         self: &Rc<Self>,
         clients: &mut Clients,
         subprotocols: Rc<[String]>,
-    ) -> Vec<mpsc::UnboundedSender<Rc<Step>>> {
+    ) -> Vec<mpsc::UnboundedSender<Rc<ScheduledPacket>>> {
         let copy = |_| {
             let (sender, steps) = mpsc::unbounded_channel();
             clients.spawn_local(client::play(self.clone(), subprotocols.clone(), steps));
@@ -147,7 +156,10 @@ impl Replay {
 }
 
 /// Waits for `future`, unless a client fails first.
-async fn beside<T>(clients: &mut Clients, future: impl Future<Output = T>) -> Result<T, String> {
+async fn unless_client_fails<T>(
+    clients: &mut Clients,
+    future: impl Future<Output = T>,
+) -> Result<T, String> {
     tokio::pin!(future);
     loop {
         tokio::select! {

@@ -12,7 +12,7 @@ use hashlink::LinkedHashMap;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::model::{Bucket, Moment, Rate};
-use crate::store::{Limiter, Spending};
+use crate::store::{LimiterUsage, SharedLimiter};
 
 const SHARDS: usize = 64;
 /// A limiter holds up to 262,144 keys in all.
@@ -79,7 +79,7 @@ impl Limiters {
     }
 
     /// Takes from each shard in turn, so that a crowded limiter does not hold up the others.
-    pub fn spendings(&self, most: usize) -> Vec<Spending> {
+    pub fn take_usage(&self, most: usize) -> Vec<LimiterUsage> {
         let limiters: Vec<_> = lock(&self.0).values().cloned().collect();
         let mut turns = Vec::new();
         for limiter in &limiters {
@@ -88,16 +88,16 @@ impl Limiters {
             turns.extend(counted.filter(|&(.., left)| left > 0));
         }
         fastrand::shuffle(&mut turns);
-        let (mut turns, mut spendings) = (VecDeque::from(turns), Vec::new());
-        while spendings.len() < most
+        let (mut turns, mut usage) = (VecDeque::from(turns), Vec::new());
+        while usage.len() < most
             && let Some((limiter, shard, left)) = turns.pop_front()
         {
             if let Some((key, Tally { rate, cost, since })) = lock(shard).tallies.pop_front() {
-                spendings.push(Spending { limiter: limiter.clone(), key, rate, cost, since });
+                usage.push(LimiterUsage { limiter: limiter.clone(), key, rate, cost, since });
             }
             turns.extend((left > 1).then(|| (limiter, shard, left - 1)));
         }
-        spendings
+        usage
     }
 }
 
@@ -128,12 +128,12 @@ impl Levels {
     }
 }
 
-impl Limiter for Levels {
+impl SharedLimiter for Levels {
     fn name(&self) -> &str {
         &self.name
     }
 
-    fn settle(&self, key: &[u8], full_at: Moment) {
+    fn set_full_at(&self, key: &[u8], full_at: Moment) {
         let shard = self.shard(key);
         let untold = shard.tallies.get(key).map_or(Duration::ZERO, |tally| tally.cost);
         if let Some(level) = shard.levels.get(key) {
@@ -234,7 +234,7 @@ mod tests {
             (limiters.open("r:1", "a", at(0)), Terms { is_shared: true, ..ONE_A_SECOND });
         assert!(levels.take(b"unshared", 1, ONE_A_SECOND, at(0)));
         assert_eq!([0, 0, 1].map(|s| levels.take(b"k", 1, terms, at(s))), [true, false, true]);
-        let [Spending { limiter, key, cost, since, .. }] = &limiters.spendings(9)[..] else {
+        let [LimiterUsage { limiter, key, cost, since, .. }] = &limiters.take_usage(9)[..] else {
             panic!()
         };
         assert_eq!(
@@ -243,11 +243,11 @@ mod tests {
         );
 
         assert!(levels.take(b"k", 1, terms, at(2)));
-        limiter.settle(key, at(6));
+        limiter.set_full_at(key, at(6));
         assert_eq!([6, 7].map(|s| levels.take(b"k", 1, terms, at(s))), [false, true]);
 
         (0..999_u32).for_each(|key| assert!(levels.take(&key.to_be_bytes(), 1, terms, at(7))));
-        assert_eq!([600; 3].map(|most| limiters.spendings(most).len()), [600, 400, 0]);
+        assert_eq!([600; 3].map(|most| limiters.take_usage(most).len()), [600, 400, 0]);
     }
 
     #[test]

@@ -44,7 +44,7 @@ use crate::model::{
     Bucket, Direction, Fallback, Impair, Moment, Packet, Rate, Reason, SessionInfo, Verdict,
 };
 use crate::net::Destination;
-use crate::store::{Spending, Store};
+use crate::store::{LimiterUsage, Store};
 use budget::STEPS_PER_CALL;
 pub use budget::{Budget, MEMORY, TICK};
 use call::{Actions, Call, Choice};
@@ -123,8 +123,8 @@ impl SharedScriptState {
     }
 
     /// Up to `most` of the keys of fleet limiters that the fleet has yet to hear of.
-    pub fn spendings(&self, most: usize) -> Vec<Spending> {
-        self.limiters.spendings(most)
+    pub fn take_usage(&self, most: usize) -> Vec<LimiterUsage> {
+        self.limiters.take_usage(most)
     }
 }
 

@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use mlua::{Error, IntoLua, Lua, MetaMethod, Result, Table, UserData, UserDataMethods, Value};
 
-use super::log::Log;
-use super::world::World;
+use super::log::TestLog;
+use super::simulation::Simulation;
 use super::{compare, packets, settings};
 use crate::config::parse_duration;
 use crate::model::{Direction, Reason};
@@ -18,38 +18,38 @@ use crate::script::arguments::{
 };
 use crate::script::{key_text, message};
 
-/// What a test is handed as `t`.
+/// The `t` argument of a test.
 #[derive(Clone)]
-pub struct Bench {
-    pub world: Rc<RefCell<World>>,
-    pub log: Log,
+pub struct TestContext {
+    pub simulation: Rc<RefCell<Simulation>>,
+    pub log: TestLog,
     pub file: Rc<Path>,
 }
 
-struct Route {
-    bench: Bench,
+struct LuaRoute {
+    context: TestContext,
     name: String,
 }
 
-struct Client {
-    bench: Bench,
+struct LuaClient {
+    context: TestContext,
     index: usize,
 }
 
 /// A method of a `T`. Each takes up to two arguments.
 type Method<T> = (&'static str, fn(&Lua, &T, &Value, &Value) -> Result<Value>);
 
-const BENCH: [Method<Bench>; 4] = [
-    ("route", |lua, bench, keys, _| bench.route(keys)?.into_lua(lua)),
-    ("advance", |_, bench, span, _| bench.advance(span).map(|()| Value::Nil)),
+const CONTEXT: [Method<TestContext>; 4] = [
+    ("route", |lua, context, keys, _| context.route(keys)?.into_lua(lua)),
+    ("advance", |_, context, span, _| context.advance(span).map(|()| Value::Nil)),
     ("equal", |_, _, found, expected| compare::equal(found, expected).map(|()| Value::Nil)),
-    ("fails", |_, bench, body, text| bench.fails(body, text).map(|()| Value::Nil)),
+    ("fails", |_, context, body, text| context.fails(body, text).map(|()| Value::Nil)),
 ];
-const ROUTE: [Method<Route>; 2] = [
-    ("connect", |lua, route, caller, _| route.connect(caller)?.into_lua(lua)),
+const ROUTE: [Method<LuaRoute>; 2] = [
+    ("connect", |lua, route, client, _| route.connect(client)?.into_lua(lua)),
     ("reload", |_, route, keys, _| route.load(keys).map(|()| Value::Nil)),
 ];
-const CLIENT: [Method<Client>; 3] = [
+const CLIENT: [Method<LuaClient>; 3] = [
     ("send", |lua, client, data, to| client.relay(lua, Direction::FromClient, data, to)),
     ("receive", |lua, client, data, from| client.relay(lua, Direction::FromServer, data, from)),
     ("close", |_, client, _, _| client.close().map(|()| Value::Nil)),
@@ -57,16 +57,17 @@ const CLIENT: [Method<Client>; 3] = [
 const CLIENT_FIELDS: [&str; 6] =
     ["refused", "closed", "server", "tags", "sent_to_client", "sent_to_server"];
 
-impl Bench {
-    fn route(&self, keys: &Value) -> Result<Route> {
-        let route = Route { bench: self.clone(), name: self.world.borrow().next_route_name() };
+impl TestContext {
+    fn route(&self, keys: &Value) -> Result<LuaRoute> {
+        let route =
+            LuaRoute { context: self.clone(), name: self.simulation.borrow().next_route_name() };
         route.load(keys).map(|()| route)
     }
 
     fn advance(&self, span: &Value) -> Result<()> {
         let span = settings::text("a duration such as \"1s\"", span)?;
         let span = parse_duration(&span).map_err(Error::runtime)?;
-        self.act(|world| world.advance(span))
+        self.run_action(|simulation| simulation.advance(span))
     }
 
     fn fails(&self, body: &Value, text: &Value) -> Result<()> {
@@ -74,8 +75,8 @@ impl Bench {
             body.as_function().ok_or_else(|| wrong_type("what fails", "a function", body))?;
         let text = settings::text("the text of the error", text)?;
         let outcome = body.call::<()>(()).map_err(|error| message(&error));
-        // Running out of steps is never the error that was meant.
-        self.world.borrow().budget.charge(0)?;
+        // Exhausting the step budget never counts as the expected error.
+        self.simulation.borrow().budget.charge(0)?;
         let found = match outcome.as_ref().map_err(|it| it.split("\nstack traceback").next()) {
             Err(Some(error)) if error.contains(&text) => return Ok(()),
             Err(error) => compare::quote(error.unwrap_or_default().as_bytes()),
@@ -87,58 +88,60 @@ impl Bench {
         )))
     }
 
-    /// Does something that may run hooks, and stops the test at this line if one fails.
-    fn act<T>(&self, action: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
-        let world = &mut *self.world.borrow_mut();
-        let outcome = action(world).and_then(|value| world.settle().map(|()| value));
+    /// Runs an action that may call hooks, and fails the test at the calling line if a hook fails.
+    fn run_action<T>(&self, action: impl FnOnce(&mut Simulation) -> Result<T>) -> Result<T> {
+        let simulation = &mut *self.simulation.borrow_mut();
+        let outcome = action(simulation).and_then(|value| simulation.settle().map(|()| value));
         self.log.check_scripts().map_err(Error::runtime).and(outcome)
     }
 }
 
-impl Route {
+impl LuaRoute {
     fn load(&self, keys: &Value) -> Result<()> {
-        let config = settings::config(&self.name, keys, &self.bench.file)?;
-        self.bench.act(|world| world.load(&config))
+        let config = settings::config(&self.name, keys, &self.context.file)?;
+        self.context.run_action(|simulation| simulation.load(&config))
     }
 
-    fn connect(&self, caller: &Value) -> Result<Client> {
-        let caller = settings::caller(caller)?;
-        let index = self.bench.act(|world| world.connect(&self.name, caller))?;
-        Ok(Client { bench: self.bench.clone(), index })
+    fn connect(&self, client: &Value) -> Result<LuaClient> {
+        let client = settings::client(client)?;
+        let index = self.context.run_action(|simulation| simulation.connect(&self.name, client))?;
+        Ok(LuaClient { context: self.context.clone(), index })
     }
 }
 
-impl Client {
+impl LuaClient {
     fn relay(&self, lua: &Lua, from: Direction, data: &Value, server: &Value) -> Result<Value> {
         let (data, server) = (self.bytes(from, data)?, optional(server, server_address)?);
-        let Relayed { verdict, data, delay, reading } = self.bench.act(|world| {
-            world.budget.charge_bytes(data.len())?;
-            world.sessions[self.index].relay(from, &data, server, world.now).map_err(Error::runtime)
+        let Relayed { verdict, data, delay, reading } = self.context.run_action(|simulation| {
+            simulation.budget.charge_bytes(data.len())?;
+            simulation.sessions[self.index]
+                .relay(from, &data, server, simulation.now)
+                .map_err(Error::runtime)
         })?;
         let (verdict, reason) = verdict.words();
         let result = lua.create_table_from([("verdict", Some(verdict)), ("reason", reason)])?;
         result.set("data", data.as_deref().map(bstr::BStr::new))?;
         result.set("delay", delay.map(|delay| delay.as_nanos() as f64 / 1e6))?;
-        packets::describe(lua, &result, &reading, &self.bench.world.borrow().budget)?;
+        packets::describe(lua, &result, &reading, &self.context.simulation.borrow().budget)?;
         Ok(Value::Table(result))
     }
 
     fn bytes(&self, from: Direction, packet: &Value) -> Result<Vec<u8>> {
         let Value::Table(packet) = packet else { return Ok(string("a packet", packet)?.to_vec()) };
-        let world = self.bench.world.borrow();
-        packets::encode(world.protocols(self.index), from, packet, &world.budget)
+        let simulation = self.context.simulation.borrow();
+        packets::encode(simulation.protocols(self.index), from, packet, &simulation.budget)
     }
 
     fn close(&self) -> Result<()> {
-        self.bench.act(|world| {
-            world.sessions[self.index].close(Reason::ClientClosed, world.now);
+        self.context.run_action(|simulation| {
+            simulation.sessions[self.index].close(Reason::ClientClosed, simulation.now);
             Ok(())
         })
     }
 
     fn field(&self, lua: &Lua, name: &str) -> Result<Value> {
-        let world = self.bench.world.borrow();
-        let session = &world.sessions[self.index];
+        let simulation = self.context.simulation.borrow();
+        let session = &simulation.sessions[self.index];
         let sent = |from: Direction| -> Result<Table> {
             lua.create_sequence_from(session.sent[from as usize].iter().map(bstr::BStr::new))
         };
@@ -162,33 +165,35 @@ fn server_address(server: &Value) -> Result<SocketAddrV4> {
     text.parse().map_err(|_| wrong_value("a server", wanted, format_args!("{text:?}")))
 }
 
-impl UserData for Bench {
+impl UserData for TestContext {
     fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
-        offer(methods, "t", &BENCH, |_, _, name| Err(unknown_field("test", name, &names(&BENCH))));
+        register(methods, "t", &CONTEXT, |_, _, name| {
+            Err(unknown_field("test", name, &names(&CONTEXT)))
+        });
     }
 }
 
-impl UserData for Route {
+impl UserData for LuaRoute {
     fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
         let unknown = |_: &_, _: &_, name: &str| Err(unknown_field("route", name, &names(&ROUTE)));
-        offer(methods, "route", &ROUTE, unknown);
+        register(methods, "route", &ROUTE, unknown);
     }
 }
 
-impl UserData for Client {
+impl UserData for LuaClient {
     fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
-        offer(methods, "client", &CLIENT, Self::field);
+        register(methods, "client", &CLIENT, Self::field);
     }
 }
 
-/// Any other name goes to `field`, so that a misspelt one is an error and does not equal nil.
-fn offer<T: 'static>(
+/// Other names go to `field`, so that a misspelt name raises an error instead of reading as nil.
+fn register<T: 'static>(
     methods: &mut impl UserDataMethods<T>,
     object: &'static str,
-    offered: &[Method<T>],
+    table: &[Method<T>],
     field: fn(&T, &Lua, &str) -> Result<Value>,
 ) {
-    for &(name, method) in offered {
+    for &(name, method) in table {
         methods.add_function(name, move |lua, (this, first, second): (Value, Value, Value)| {
             method(lua, &*receiver::<T>(&this, object, name)?, &first, &second)
         });

@@ -1,4 +1,4 @@
-//! Compares Lua values deeply, and writes them as Lua would read them.
+//! Compares Lua values deeply, and formats them in Lua syntax.
 
 use std::collections::HashSet;
 use std::ffi::c_void;
@@ -22,7 +22,7 @@ pub fn equal(found: &Value, expected: &Value) -> Result<()> {
     Err(Error::runtime(format!("not equal{place}\nexpected: {expected}\nfound:    {found}")))
 }
 
-/// The way to the first difference, such as `.tags[2] byte 7`.
+/// Returns the path to the first difference, such as `.tags[2] byte 7`.
 fn difference(a: &Value, b: &Value, depth: usize, seen: &mut Pairs) -> Result<Option<String>> {
     match (a, b) {
         _ if a == b => Ok(None),
@@ -33,7 +33,7 @@ fn difference(a: &Value, b: &Value, depth: usize, seen: &mut Pairs) -> Result<Op
         (Value::Table(_), Value::Table(_)) if depth == MAX_DEPTH => {
             Err(Error::runtime(format!("the tables are more than {MAX_DEPTH} deep")))
         }
-        // Tables may hold themselves, and a pair that is met again has been, or is being, compared.
+        // Tables may contain themselves, so each pair is compared only once.
         (Value::Table(_), Value::Table(_)) if !seen.insert([a, b].map(Value::to_pointer)) => {
             Ok(None)
         }
@@ -88,14 +88,14 @@ pub fn quote(bytes: &[u8]) -> String {
     format!("\"{}\"{}", shown.replace("\\'", "'"), rest.unwrap_or_default())
 }
 
-/// In an order that is the same on every run: integer keys, and then the others.
+/// Sorts the entries, integer keys first, so that the order is the same on every run.
 fn entries(table: &Table) -> Vec<(Value, Value)> {
     let mut entries: Vec<(Value, Value)> = table.pairs().flatten().collect();
     entries.sort_by_cached_key(|(key, _)| key.as_integer().ok_or_else(|| show(key, SHOWN_DEPTH)));
     entries
 }
 
-/// A key that needs no brackets.
+/// Returns the key if it can be written without brackets.
 fn word(key: &Value) -> Option<String> {
     let word = key.as_string()?.to_string_lossy();
     let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');

@@ -1,7 +1,7 @@
-//! Runs script tests. `docs/reference/script-tests.md` is what they are promised.
+//! Runs script tests, as `docs/reference/script-tests.md` describes them.
 //!
-//! A test file calls `api`, which turns its `settings` into routes and drives them in a `world`:
-//! the live pipeline, with a made-up clock and no sockets.
+//! A test file calls `api`, which turns its `settings` into routes and drives them in a
+//! `simulation`: the live pipeline, with a simulated clock and no sockets.
 
 mod api;
 mod compare;
@@ -9,7 +9,7 @@ mod junit;
 mod log;
 mod packets;
 mod settings;
-mod world;
+mod simulation;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -25,18 +25,18 @@ use crate::metrics::Metrics;
 use crate::script::arguments::{string, wrong_type};
 use crate::script::{Standalone, escape};
 pub use junit::junit;
-use log::Log;
-use world::World;
+use log::TestLog;
+use simulation::Simulation;
 
-/// For a file's top level, and again for each test.
+/// The step budget for a file's top level, and again for each test.
 const STEPS: u64 = 50_000_000;
 const MAX_FILE: usize = 1 << 20;
 const MAX_TESTS: usize = 10_000;
-/// What a failure outside any test is listed as.
+/// The test name under which a failure outside any test is reported.
 const WHOLE_FILE: &str = "(the file)";
 
 /// How one test went.
-pub struct Report {
+pub struct TestResult {
     pub file: PathBuf,
     pub name: String,
     pub took: Duration,
@@ -45,17 +45,17 @@ pub struct Report {
     pub log: Vec<String>,
 }
 
-/// Each test by its name, with its place in the file.
+/// Each test's position in the file and its function, by name.
 type Tests = HashMap<String, (usize, Function)>;
 
-/// A test file, with its top level run.
+/// A test file whose top level has run.
 struct Suite {
     tests: Tests,
     state: Standalone,
 }
 
-/// Reports on each of a file's tests as it ends or, if there is none to run, on the file.
-pub fn run(path: &Path, mut report: impl FnMut(Report)) {
+/// Reports each test as it ends. If the file fails to load or has no tests, reports that instead.
+pub fn run(path: &Path, mut report: impl FnMut(TestResult)) {
     let mut listed = None;
     let loading = observe(path, WHOLE_FILE, |_| {
         let file = read(path)?;
@@ -73,10 +73,14 @@ pub fn run(path: &Path, mut report: impl FnMut(Report)) {
     }
 }
 
-fn observe(file: &Path, name: &str, work: impl FnOnce(&Log) -> Result<(), String>) -> Report {
-    let (start, log) = (Instant::now(), Log::default());
+fn observe(
+    file: &Path,
+    name: &str,
+    work: impl FnOnce(&TestLog) -> Result<(), String>,
+) -> TestResult {
+    let (start, log) = (Instant::now(), TestLog::default());
     let failure = log.capture(|| work(&log)).err();
-    Report {
+    TestResult {
         file: file.into(),
         name: name.into(),
         took: start.elapsed(),
@@ -115,20 +119,24 @@ impl Suite {
         names
     }
 
-    /// Goes by name, because tests declared in a loop over `pairs` come in a new order each time.
-    fn run(&self, name: &str, path: &Path, log: &Log) -> Result<(), String> {
+    /// Finds the test by name, because a loop over `pairs` declares tests in a new order each time.
+    fn run(&self, name: &str, path: &Path, log: &TestLog) -> Result<(), String> {
         let gone = || format!("{}: this test was gone when the file ran again", path.display());
         let (_, body) = self.tests.get(name).ok_or_else(gone)?;
-        let world = Rc::new(RefCell::new(World::new(self.state.budget().clone())));
-        let bench = api::Bench { world: world.clone(), log: log.clone(), file: path.into() };
-        self.state.call(body, bench, STEPS)?;
-        world.borrow_mut().shut_down();
-        // It may be from `on_close` just now, or the test may have caught it.
+        let simulation = Rc::new(RefCell::new(Simulation::new(self.state.budget().clone())));
+        let context = api::TestContext {
+            simulation: simulation.clone(),
+            log: log.clone(),
+            file: path.into(),
+        };
+        self.state.call(body, context, STEPS)?;
+        simulation.borrow_mut().shut_down();
+        // A hook may have failed in `on_close` just now, or the test may have caught its error.
         log.check_scripts()
     }
 }
 
-/// `tests` is gone once the top level has run.
+/// Implements `test(name, body)`. `tests` is `None` once the top level has run.
 fn declare(tests: Option<&mut Tests>, name: &Value, body: Value) -> mlua::Result<()> {
     let tests = tests.ok_or_else(|| Error::runtime("a test cannot be inside another"))?;
     let name = escape(&string("a test's name", name)?);

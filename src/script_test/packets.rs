@@ -1,4 +1,4 @@
-//! The packets that a test writes as messages, and what it is told of each packet.
+//! Encodes the packets that a test gives as tables, and returns decoded packets to it.
 
 use std::rc::Rc;
 
@@ -10,7 +10,7 @@ use crate::script::arguments::wrong_value;
 use crate::script::tables::{self, TableReader};
 use crate::script::{Budget, key_text};
 
-/// `packet` lists the messages, and has the header's fields by name.
+/// `packet` is a list of messages, with the header's fields as named keys.
 pub fn encode(
     protocols: &[Rc<Handle>],
     from: Direction,

@@ -14,17 +14,17 @@ use crate::script::arguments::{integer, list, optional, options, string, wrong_t
 const CLIENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const UPSTREAM: &str = "udp://192.0.2.100:7777";
 const LISTEN: [&str; 3] = ["ws://0.0.0.0:8348", "udp://0.0.0.0:8349", "tcp://0.0.0.0:8350"];
-/// The most tables, and values in them, that a route or a client's claims may have.
+/// Limits on the nesting and the number of values in a route or in a client's claims.
 const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 100_000;
 
 /// A client as a test describes it.
-pub struct Caller {
+pub struct ClientSettings {
     pub ip: IpAddr,
     pub port: Option<u16>,
     pub listen_port: Option<u16>,
     pub transport: Option<Transport>,
-    /// None if nothing was said that only a WebSocket client can say.
+    /// `None` if the test gave no path, query, headers or origin.
     pub upgrade: Option<Upgrade>,
     pub claims: Option<String>,
 }
@@ -46,7 +46,7 @@ impl Upgrade {
     }
 }
 
-/// Writes the route out as a config beside the test file, so that it gets a config's checks.
+/// Parses the route as if it were a config beside the test file, so that it gets the same checks.
 pub fn config(name: &str, settings: &Value, test_file: &Path) -> Result<Config> {
     let Json::Object(mut route) = to_json("a route", settings)? else {
         return Err(wrong_type("a route", "a table of its config keys", settings));
@@ -62,14 +62,14 @@ pub fn config(name: &str, settings: &Value, test_file: &Path) -> Result<Config> 
         .map_err(|problems| Error::runtime(format!("the route is wrong\n{problems}")))
 }
 
-pub fn caller(settings: &Value) -> Result<Caller> {
+pub fn client(settings: &Value) -> Result<ClientSettings> {
     let names =
         ["ip", "port", "listen_port", "transport", "claims", "path", "query", "headers", "origin"];
     let [ip, port, listen_port, transport, claims, request @ ..] =
         optional(settings, |settings| options("client", settings, names))?
             .unwrap_or([const { Value::Nil }; 9]);
     let number = |what, port| optional(port, |port| Ok(integer(what, port, 1..=65_535)? as u16));
-    Ok(Caller {
+    Ok(ClientSettings {
         ip: optional(&ip, address)?.unwrap_or(CLIENT.into()),
         port: number("`port`", &port)?,
         listen_port: number("`listen_port`", &listen_port)?,
@@ -159,8 +159,8 @@ fn convert(what: &str, value: &Value, depth: usize, count: &mut usize) -> Result
     entries.collect::<Result<Map<_, _>>>().map(Json::Object)
 }
 
-/// Lua's `{}` is both an empty list and an empty map, and so is a blank in a config. A script's own
-/// values have no blank, but reach it as `{}` either way.
+/// Replaces `{}` with null, which a config accepts as either an empty list or an empty map. Values
+/// under `with` are left alone: they cannot be null, and reach the script as `{}` either way.
 fn blank_empty_tables(json: &mut Json) {
     match json {
         Json::Object(map) if map.is_empty() => *json = Json::Null,

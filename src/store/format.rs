@@ -1,5 +1,5 @@
-//! The bytes of the store's file, as `docs/reference/store.md` lays them out. Every later release has to
-//! read what this one writes.
+//! The store's file format, which `docs/reference/store.md` describes. Every later release must be
+//! able to read what this one writes.
 
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use super::table::Entry;
 
 pub const MAGIC: &str = "tollbridge store ";
 pub const HEADER: &str = "tollbridge store 1\n";
-/// A body's length, the checksum of that length, and the checksum of the body. Without the first
-/// checksum, a damaged length would pass for a record that was cut short.
+/// A record's header: the body's length, a checksum of that length, and a checksum of the body.
+/// Without the first checksum, a damaged length would look like a truncated record.
 const FRAME: usize = 12;
 const NEVER: u64 = u64::MAX;
 
@@ -20,13 +20,13 @@ const NEVER: u64 = u64::MAX;
 pub struct Record<'a> {
     pub table: u8,
     pub key: &'a [u8],
-    /// Nothing if the key was removed.
+    /// `None` if the key was removed.
     pub entry: Option<Entry>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Flaw {
-    CutShort,
+pub enum RecordError {
+    Truncated,
     Damaged,
 }
 
@@ -50,16 +50,16 @@ impl<'a> Record<'a> {
         [&len[..], &len_sum, &body_sum, &body].concat()
     }
 
-    /// The record that `bytes` start with, and what follows it.
-    pub fn decode(bytes: &'a [u8]) -> Result<(Self, &'a [u8]), Flaw> {
-        let (mut frame, rest) = bytes.split_at_checked(FRAME).ok_or(Flaw::CutShort)?;
+    /// Returns the record at the start of `bytes`, and the bytes after it.
+    pub fn decode(bytes: &'a [u8]) -> Result<(Self, &'a [u8]), RecordError> {
+        let (mut frame, rest) = bytes.split_at_checked(FRAME).ok_or(RecordError::Truncated)?;
         let (len, len_sum, body_sum) = (frame.get_u32(), frame.get_u32(), frame.get_u32());
         if crc32fast::hash(&len.to_be_bytes()) != len_sum {
-            return Err(Flaw::Damaged);
+            return Err(RecordError::Damaged);
         }
-        let (body, rest) = rest.split_at_checked(len as usize).ok_or(Flaw::CutShort)?;
+        let (body, rest) = rest.split_at_checked(len as usize).ok_or(RecordError::Truncated)?;
         let record = Self::from_body(body).filter(|_| crc32fast::hash(body) == body_sum);
-        Ok((record.ok_or(Flaw::Damaged)?, rest))
+        Ok((record.ok_or(RecordError::Damaged)?, rest))
     }
 
     fn from_body(mut body: &'a [u8]) -> Option<Self> {

@@ -1,4 +1,4 @@
-//! The store's folder: a log of records that is read once, appended to, and now and then replaced.
+//! The store on disk: a log of records that is read at start-up, appended to, and compacted.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Read, Seek, Write};
@@ -8,24 +8,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Tables;
-use super::format::{Flaw, HEADER, MAGIC, Record};
+use super::format::{HEADER, MAGIC, Record, RecordError};
 use super::table::{Changes, Key};
 
 pub const LOG: &str = "store.log";
 pub const NEXT_LOG: &str = "store.log.new";
 const LOCK: &str = "store.lock";
-/// The log is replaced when it is this much longer than twice what it began as.
+/// The log is compacted once it reaches twice its initial size plus this much.
 pub const SLACK: u64 = 1 << 20;
-/// More than full tables can make of a log before it is replaced.
+/// Even with full tables, a log is compacted before it reaches this size.
 const MAX_LOG: u64 = 1 << 30;
 
 pub struct Journal {
     pub folder: PathBuf,
     tables: Arc<Tables>,
-    /// Nothing while the file cannot be trusted to end in a whole record.
+    /// `None` while the file may not end in a complete record.
     log: Option<Log>,
     lock: File,
-    /// How many of the tables' writes the disk has.
+    /// The tables' write count at the last successful save.
     saved: u64,
 }
 
@@ -54,7 +54,7 @@ pub enum OpenError {
 }
 
 impl Journal {
-    /// Fills `tables` with what has not ended by `date`. Leaves the log as it is.
+    /// Loads the entries that have not expired by `date` into `tables`. Does not modify the log.
     pub fn open(folder: &Path, tables: Arc<Tables>, date: Duration) -> Result<Self, OpenError> {
         let lock = lock(folder).map_err(|error| match error {
             TryLockError::WouldBlock => OpenError::Locked(folder.into()),
@@ -65,13 +65,13 @@ impl Journal {
         Ok(Self { folder: folder.into(), saved: tables.writes(), tables, log: None, lock })
     }
 
-    /// The changes since the last save that succeeded.
+    /// Returns the number of changes since the last successful save.
     pub fn pending(&self) -> u64 {
         self.tables.writes() - self.saved
     }
 
-    /// Brings the disk up to date. After a failure there is no telling what the file holds, so
-    /// the next call writes a new one.
+    /// Writes the pending changes. After a failure the file's contents are unknown, so the next
+    /// call writes a new file.
     pub fn save(&mut self) -> io::Result<()> {
         let writes = self.tables.writes();
         self.write()?;
@@ -81,7 +81,7 @@ impl Journal {
 
     fn write(&mut self) -> io::Result<()> {
         let changes = self.tables.numbered().map(|(_, table)| table.write().take_changes());
-        let listed = changes.iter().all(|changes| matches!(changes, Changes::These(_)));
+        let listed = changes.iter().all(|changes| matches!(changes, Changes::Keys(_)));
         let log = self.log.take().filter(|_| listed);
         self.keep_lock()?;
         if let Some(mut log) = log {
@@ -99,12 +99,12 @@ impl Journal {
             }
         }
         let next = self.folder.join(NEXT_LOG);
-        // Half a file would only take up room on a disk that may have none.
+        // Removes a partial file, since the disk may be full.
         self.log = Some(self.replace(&next).inspect_err(|_| drop(fs::remove_file(&next)))?);
         Ok(())
     }
 
-    /// Locks the folder again if it or its lock file has gone. Another proxy may have been first.
+    /// Takes the lock again if its file was deleted. Fails if another proxy has taken it since.
     fn keep_lock(&mut self) -> io::Result<()> {
         if find(&self.lock, &self.folder.join(LOCK))?.is_none() {
             self.lock = lock(&self.folder).map_err(|error| match error {
@@ -118,7 +118,7 @@ impl Journal {
     fn append(&self, file: &File, changes: &[Changes]) -> io::Result<()> {
         let (mut out, mut any) = (BufWriter::new(file), false);
         for ((number, table), changes) in self.tables.numbered().into_iter().zip(changes) {
-            let Changes::These(keys) = changes else { continue };
+            let Changes::Keys(keys) = changes else { continue };
             for key in keys {
                 let entry = table.read().get(key, Duration::ZERO).cloned();
                 out.write_all(&Record { table: number, key, entry }.encode())?;
@@ -129,7 +129,7 @@ impl Journal {
         if any { file.sync_data() } else { Ok(()) }
     }
 
-    /// Workers go on writing while the tables are walked. The next save has what they change.
+    /// Writes a new log. Workers can change the tables meanwhile, and the next save catches up.
     fn replace(&self, next: &Path) -> io::Result<Log> {
         let mut file = private().create(true).truncate(true).open(next)?;
         let mut out = BufWriter::new(&file);
@@ -147,14 +147,14 @@ impl Journal {
     }
 }
 
-/// Makes the folder if it is missing, and keeps other proxies out until the file is closed.
+/// Creates the folder if needed, and locks out other proxies until the returned file is closed.
 fn lock(folder: &Path) -> Result<File, TryLockError> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(TryLockError::Error)?;
     let file = private().create(true).open(folder.join(LOCK)).map_err(TryLockError::Error)?;
     file.try_lock().map(|()| file)
 }
 
-/// What is at `path`, if that is still the open `file`.
+/// Returns the metadata of `path` if it still refers to the open `file`.
 fn find(file: &File, path: &Path) -> io::Result<Option<fs::Metadata>> {
     let open = file.metadata()?;
     match fs::metadata(path) {
@@ -164,12 +164,12 @@ fn find(file: &File, path: &Path) -> io::Result<Option<fs::Metadata>> {
     }
 }
 
-/// A named pipe in a file's place is an error, and not a wait for its reader.
+/// With `O_NONBLOCK`, opening a named pipe fails instead of waiting for a reader.
 fn private() -> OpenOptions {
     File::options().write(true).mode(0o600).custom_flags(libc::O_NONBLOCK).clone()
 }
 
-/// What follows the header. A log that is not there, or ends within its header, is empty.
+/// Returns the bytes after the header. A missing log, or one with a partial header, is empty.
 fn read(path: &Path) -> Result<Vec<u8>, OpenError> {
     let failed = |error| OpenError::Io(path.into(), error);
     let mut file = match fs::metadata(path) {
@@ -221,8 +221,8 @@ fn replay(records: &[u8], path: &Path, tables: &Tables, date: Duration) -> Resul
     Ok(())
 }
 
-/// A kill leaves the start of a record. A power cut may leave zeros after that.
+/// Whether `tail` is an interrupted write: the start of a record, then zeros after a power cut.
 fn is_unfinished(tail: &[u8]) -> bool {
     let written = tail.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-    Record::decode(&tail[..written]) == Err(Flaw::CutShort)
+    Record::decode(&tail[..written]) == Err(RecordError::Truncated)
 }

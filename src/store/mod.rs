@@ -1,9 +1,9 @@
-//! What outlives a session: bans, the keys that scripts set, and spent tickets.
+//! State that outlives a session: bans, the keys that scripts set, and spent tickets.
 //!
-//! Each has a `table` with a ceiling of its own, so none can crowd out another. All workers share
-//! them, and every answer comes from memory. With a folder, the `writer` thread saves what has
-//! changed to the `journal`, in the records of `format`. With Redis, `fleet` keeps them like
-//! those of other proxies.
+//! Each has a `table` with its own size limit, so none can crowd out another. All workers share the
+//! tables, and every read is served from memory. With a folder, the `writer` thread saves changes
+//! to the `journal`, encoded by `format`. With Redis, `fleet` keeps the tables in sync with other
+//! proxies.
 
 mod fleet;
 mod format;
@@ -24,31 +24,31 @@ use ipnet::IpNet;
 
 use crate::metrics::StoreMetrics;
 use crate::model::{Calendar, LONG_TEXT, Moment, Reason, safe_text};
-use fleet::Kind;
-pub use fleet::{Fleet, Limiter, Member, Spending, record};
+use fleet::TableKind;
+pub use fleet::{Fleet, FleetMember, LimiterUsage, SharedLimiter, record};
 use journal::Journal;
 pub use journal::OpenError;
 use table::{Entry, Table};
-use writer::Writer;
+use writer::JournalWriter;
 
-/// At this many, a new ban takes the place of the one that ends soonest.
+/// At this limit, a new ban evicts the one that expires soonest.
 const MAX_BANS: usize = 100_000;
-/// At this many, new keys are refused.
+/// At this limit, new keys are refused.
 const MAX_KEYS: usize = 100_000;
-/// At this many, single-use tickets are refused: forgetting one would let it be used again.
+/// At this limit, single-use tickets are refused, because evicting one would allow its reuse.
 const MAX_TICKETS: usize = 250_000;
 const MAX_KEY: usize = 256;
 const MAX_VALUE: usize = 1024;
 
-/// The default is an empty store that lives in memory alone.
+/// The default store is empty and kept only in memory.
 #[derive(Default)]
 pub struct Store {
     pub calendar: Calendar,
     tables: Arc<Tables>,
-    /// Unset for a store that is in memory alone.
+    /// `None` for a store that is only in memory.
     pub metrics: Option<StoreMetrics>,
-    writer: Option<Writer>,
-    fleet: Option<Arc<fleet::Shared>>,
+    writer: Option<JournalWriter>,
+    fleet: Option<Arc<fleet::SyncQueues>>,
 }
 
 #[derive(Default)]
@@ -69,14 +69,14 @@ pub enum Value {
 #[derive(Debug, PartialEq)]
 pub struct Ban {
     pub network: IpNet,
-    /// Since the Unix epoch.
+    /// When the ban expires, as Unix time.
     pub ends: Duration,
     pub reason: String,
 }
 
-/// Why a script's key was left as it was.
+/// Why a script's write was rejected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refused {
+pub enum WriteError {
     #[error("the store is full: it holds {MAX_KEYS} keys")]
     Full,
     #[error("the key is longer than {MAX_KEY} bytes")]
@@ -101,22 +101,22 @@ pub enum CloseError {
 }
 
 impl Store {
-    /// Reads the store in `folder`, or starts one there, and saves it until it is dropped.
+    /// Loads or creates the store in `folder`, and keeps saving it until it is dropped.
     pub fn open(folder: &Path, calendar: Calendar, now: Moment) -> Result<Self, OpenError> {
         let tables = Arc::<Tables>::default();
         let journal = Journal::open(folder, tables.clone(), calendar.unix(now))?;
         let metrics = StoreMetrics::default();
-        let writer = Writer::start(journal, metrics.clone())
+        let writer = JournalWriter::start(journal, metrics.clone())
             .map_err(|error| OpenError::Io(folder.into(), error))?;
         Ok(Self { calendar, tables, metrics: Some(metrics), writer: Some(writer), fleet: None })
     }
 
-    /// Saves a store that has a folder for the last time.
+    /// Does the final save of a store that has a folder.
     pub fn close(&self) -> Result<(), CloseError> {
-        self.writer.as_ref().map_or(Ok(()), Writer::close)
+        self.writer.as_ref().map_or(Ok(()), JournalWriter::close)
     }
 
-    /// An empty store that notes its changes, for a [`Fleet`] to send.
+    /// Creates an empty store that queues its changes for a [`Fleet`] to send.
     pub fn shared(calendar: Calendar) -> Self {
         let (fleet, metrics) = (Some(Arc::default()), Some(StoreMetrics::default()));
         Self { calendar, fleet, metrics, ..Self::default() }
@@ -130,14 +130,14 @@ impl Store {
         self.tables.keys.read().get(key, self.calendar.unix(now)).map(|entry| entry.value.clone())
     }
 
-    /// No value removes the key, and no `ttl` keeps it for good.
+    /// A `value` of `None` removes the key. Without a `ttl`, the key never expires.
     pub fn set(
         &self,
         key: &[u8],
         value: Option<Value>,
         ttl: Option<Duration>,
         now: Moment,
-    ) -> Result<(), Refused> {
+    ) -> Result<(), WriteError> {
         let Some(value) = value else {
             let mut keys = self.tables.keys.write();
             keys.remove(key);
@@ -147,26 +147,26 @@ impl Store {
             return Ok(());
         };
         if matches!(&value, Value::Bytes(bytes) if bytes.len() > MAX_VALUE) {
-            return Err(Refused::ValueTooLong);
+            return Err(WriteError::ValueTooLong);
         }
         self.update(key, None, now, |_| Ok((Entry { value, ends: self.end(ttl, now) }, ())))
     }
 
-    /// Adds to a key and gives the sum. `ttl` applies only if this creates the key.
+    /// Adds to a key and returns the sum. `ttl` applies only if this creates the key.
     pub fn incr(
         &self,
         key: &[u8],
         by: i64,
         ttl: Option<Duration>,
         now: Moment,
-    ) -> Result<i64, Refused> {
+    ) -> Result<i64, WriteError> {
         self.update(key, Some(by), now, |entry| {
             let (sum, ends) = match entry {
                 None => (by, self.end(ttl, now)),
                 Some(&Entry { value: Value::Integer(count), ends }) => {
-                    (count.checked_add(by).ok_or(Refused::Overflow)?, ends)
+                    (count.checked_add(by).ok_or(WriteError::Overflow)?, ends)
                 }
-                Some(_) => return Err(Refused::NotAnInteger),
+                Some(_) => return Err(WriteError::NotAnInteger),
             };
             Ok((Entry { value: Value::Integer(sum), ends }, sum))
         })
@@ -184,7 +184,9 @@ impl Store {
             bans.remove_soonest();
         }
         let ban = Entry { value: Value::Bytes(reason.label().as_bytes().into()), ends };
-        self.fleet.iter().for_each(|fleet| fleet.outbox.put(Kind::Ban, &key, ban.clone(), date));
+        self.fleet
+            .iter()
+            .for_each(|fleet| fleet.outbox.put(TableKind::Ban, &key, ban.clone(), date));
         bans.insert(&key, ban);
     }
 
@@ -197,7 +199,7 @@ impl Store {
         Ban::read(&key, self.tables.bans.read().get(&key, self.calendar.unix(now))?)
     }
 
-    /// Those in force, in the order of their addresses' bytes. No lock is held between two.
+    /// Iterates over the active bans by address bytes. No lock is held between items.
     pub fn bans(&self, now: Moment) -> impl Iterator<Item = Ban> {
         let (date, bans) = (self.calendar.unix(now), &self.tables.bans);
         let first = bans.read().after(None);
@@ -206,7 +208,7 @@ impl Store {
             .filter_map(|(key, entry)| Ban::read(&key, &entry))
     }
 
-    /// Says whether there was a ban to lift.
+    /// Returns whether there was a ban to lift.
     pub fn unban(&self, client: IpAddr, now: Moment) -> bool {
         let (key, mut bans) = (ban_key(client), self.tables.bans.write());
         let date = self.calendar.unix(now);
@@ -218,26 +220,26 @@ impl Store {
         ends.is_some()
     }
 
-    /// Replaces a script's key with what `change` makes of it, in one step. The fleet is told what
-    /// was `added`, or else the result.
+    /// Atomically replaces a script's key with the result of `change`. The fleet is sent the
+    /// increment if `added` is set, and otherwise the new value.
     fn update<T>(
         &self,
         key: &[u8],
         added: Option<i64>,
         now: Moment,
-        change: impl FnOnce(Option<&Entry>) -> Result<(Entry, T), Refused>,
-    ) -> Result<T, Refused> {
+        change: impl FnOnce(Option<&Entry>) -> Result<(Entry, T), WriteError>,
+    ) -> Result<T, WriteError> {
         if key.len() > MAX_KEY {
-            return Err(Refused::KeyTooLong);
+            return Err(WriteError::KeyTooLong);
         }
         let (mut keys, date) = (self.tables.keys.write(), self.calendar.unix(now));
         if !keys.has_room(key, MAX_KEYS, date) {
-            return Err(Refused::Full);
+            return Err(WriteError::Full);
         }
         let (entry, result) = change(keys.get(key, date))?;
         match (&self.fleet, added) {
             (Some(fleet), Some(amount)) => fleet.outbox.add(key, amount, entry.clone(), date),
-            (Some(fleet), None) => fleet.outbox.put(Kind::Key, key, entry.clone(), date),
+            (Some(fleet), None) => fleet.outbox.put(TableKind::Key, key, entry.clone(), date),
             (None, _) => {}
         }
         keys.insert(key, entry);
@@ -265,7 +267,7 @@ impl Tables {
         self.numbered().iter().map(|(_, table)| table.read().writes()).sum()
     }
 
-    /// Each with the byte that marks its records.
+    /// Returns each table with the byte that identifies it in the journal.
     fn numbered(&self) -> [(u8, &Table); 3] {
         [(b'B', &self.bans), (b'K', &self.keys), (b'T', &self.tickets)]
     }

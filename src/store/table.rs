@@ -1,7 +1,7 @@
 //! Keys and values that expire.
 //!
-//! The tables are trees, which never stop to grow as a hash table does. So no call holds a lock
-//! for more than a few look-ups, whatever the size.
+//! The tables are B-trees because a hash table pauses to resize. No call holds a lock for more than
+//! a few look-ups, whatever the size.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -13,9 +13,9 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::Value;
 
-/// Expired entries removed for each one written. Above one, so that a table can shrink.
+/// How many expired entries each write removes. More than one, so that a table can shrink.
 const SWEEP: usize = 2;
-/// The most keys that are listed as changed while the disk catches up.
+/// The most changed keys that are tracked between saves. Beyond this, the log is rewritten.
 pub const MAX_CHANGES: usize = 1 << 15;
 
 pub type Key = Arc<[u8]>;
@@ -28,14 +28,14 @@ pub struct Entries {
     by_key: BTreeMap<Key, Entry>,
     by_end: BTreeSet<(Duration, Key)>,
     changes: Changes,
-    /// Every insertion and removal so far.
+    /// Counts insertions and removals.
     writes: u64,
 }
 
-/// What has changed since the table was last saved. A table that never is keeps no list.
+/// The keys changed since the last save. A table that is never saved does not track them.
 #[derive(Default)]
 pub enum Changes {
-    These(BTreeSet<Key>),
+    Keys(BTreeSet<Key>),
     #[default]
     Any,
 }
@@ -43,7 +43,7 @@ pub enum Changes {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub value: Value,
-    /// Since the Unix epoch, as every date here is.
+    /// When the entry expires. Like every date in the store, this is Unix time.
     pub ends: Duration,
 }
 
@@ -62,26 +62,26 @@ impl Entries {
         self.by_key.get(key).filter(|entry| entry.ends > date)
     }
 
-    /// Whether `key` can be written without going over `ceiling`. Sweeps a little first.
-    pub fn has_room(&mut self, key: &[u8], ceiling: usize, date: Duration) -> bool {
+    /// Removes a few expired entries, and returns whether writing `key` stays within `limit`.
+    pub fn has_room(&mut self, key: &[u8], limit: usize, date: Duration) -> bool {
         for _ in 0..SWEEP {
             if self.by_end.first().is_some_and(|&(ends, _)| ends <= date) {
                 self.remove_soonest();
             }
         }
-        self.by_key.len() < ceiling || self.by_key.contains_key(key)
+        self.by_key.len() < limit || self.by_key.contains_key(key)
     }
 
     pub fn insert(&mut self, key: &[u8], entry: Entry) {
         let key = self.unlink(key).unwrap_or_else(|| key.into());
         self.by_end.insert((entry.ends, key.clone()));
         self.by_key.insert(key.clone(), entry);
-        self.note(key);
+        self.record_change(key);
     }
 
     pub fn remove(&mut self, key: &[u8]) {
         if let Some(key) = self.unlink(key) {
-            self.note(key);
+            self.record_change(key);
         }
     }
 
@@ -91,7 +91,7 @@ impl Entries {
         }
     }
 
-    /// The next entry in the order of keys, or the first. A walk can let go of the lock between.
+    /// Returns the entry after `key`, or the first, so that a scan can unlock between entries.
     pub fn after(&self, key: Option<&Key>) -> Option<(Key, Entry)> {
         let mut later = self.by_key.range::<Key, _>((key.map_or(Unbounded, Excluded), Unbounded));
         later.next().map(|(key, entry)| (key.clone(), entry.clone()))
@@ -102,7 +102,7 @@ impl Entries {
     }
 
     pub fn take_changes(&mut self) -> Changes {
-        mem::replace(&mut self.changes, Changes::These(BTreeSet::new()))
+        mem::replace(&mut self.changes, Changes::Keys(BTreeSet::new()))
     }
 
     fn unlink(&mut self, key: &[u8]) -> Option<Key> {
@@ -111,10 +111,10 @@ impl Entries {
         Some(key)
     }
 
-    fn note(&mut self, key: Key) {
+    fn record_change(&mut self, key: Key) {
         self.writes += 1;
         match &mut self.changes {
-            Changes::These(keys) if keys.len() < MAX_CHANGES => _ = keys.insert(key),
+            Changes::Keys(keys) if keys.len() < MAX_CHANGES => _ = keys.insert(key),
             changes => *changes = Changes::Any,
         }
     }

@@ -1,16 +1,16 @@
-//! Spending single-use tickets, and giving them back.
+//! Spends and refunds single-use tickets.
 
 use std::time::Duration;
 
 use ring::digest::{Digest, SHA256, digest};
 
-use super::fleet::{Kind, Name, Refund};
+use super::fleet::{Name, Refund, TableKind};
 use super::table::{Entry, Key};
 use super::{MAX_TICKETS, Store, Value};
 use crate::model::{Moment, Reason};
 
 impl Store {
-    /// Succeeds once for each `id`, until `expires`, which counts from the Unix epoch.
+    /// Succeeds only once for each `id` until `expires`, which is Unix time.
     pub fn spend_ticket(&self, id: &str, expires: Duration, now: Moment) -> Result<(), Reason> {
         let id = ticket_key(id);
         let (key, date) = (id.as_ref(), self.calendar.unix(now));
@@ -37,25 +37,25 @@ impl Store {
         if !self.tables.tickets.write().has_room(&key, MAX_TICKETS, date) {
             return Err(Reason::TableFull);
         }
-        // Redis is asked even about one that is spent here, which may just have been given back.
+        // Redis is asked even if the ticket is spent locally, since it may just have been refunded.
         let is_spent = self.tables.tickets.read().get(&key, date).is_some();
-        let answer = fleet.desk.claim(Name(Kind::Ticket, key), expires).await;
+        let answer = fleet.claim_queue.claim(Name(TableKind::Ticket, key), expires).await;
         answer.map_err(|reason| if is_spent { Reason::TicketUsed } else { reason })
     }
 
-    /// For a client that was refused after its ticket had been spent.
+    /// Makes a ticket usable again, for a client that was refused after spending it.
     pub fn refund_ticket(&self, id: &str) {
         let (id, mut tickets) = (ticket_key(id), self.tables.tickets.write());
         let key = id.as_ref();
         if let Some((fleet, spent)) = self.fleet.as_ref().zip(tickets.get(key, Duration::ZERO)) {
-            let (ticket, mark) = (Name(Kind::Ticket, key.into()), spent.value.clone());
-            fleet.desk.refund(Refund { ticket, mark });
+            let (ticket, mark) = (Name(TableKind::Ticket, key.into()), spent.value.clone());
+            fleet.claim_queue.refund(Refund { ticket, mark });
         }
         tickets.remove(key);
     }
 }
 
-/// A hash, so that an entry has the same size whatever the id.
+/// Hashes the id, so that all entries have the same size.
 fn ticket_key(id: &str) -> Digest {
     digest(&SHA256, id.as_bytes())
 }

@@ -15,15 +15,15 @@ use crate::model::{Moment, Throttle};
 const SAVE_EVERY: Duration = Duration::from_millis(200);
 const RETRY_EVERY: Duration = Duration::from_secs(2);
 
-/// Saves once more when it is closed or dropped, and waits for that.
-pub struct Writer {
+/// Closing or dropping it waits for one final save.
+pub struct JournalWriter {
     stop: Sender<()>,
     thread: Mutex<Option<JoinHandle<Result<(), CloseError>>>>,
 }
 
-impl Writer {
-    /// A folder that cannot be written is a mistake to report now. A full disk may pass, and is
-    /// no reason to keep players out.
+impl JournalWriter {
+    /// Fails if the folder cannot be written, which is a configuration error. A full disk may be
+    /// temporary, so it does not stop the proxy from starting.
     pub fn start(mut journal: Journal, metrics: StoreMetrics) -> io::Result<Self> {
         save(&mut journal, &metrics).or_else(|error| match error.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Ok(()),
@@ -42,7 +42,7 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for JournalWriter {
     fn drop(&mut self) {
         if let Err(error) = self.close() {
             tracing::error!("{error}");
@@ -57,7 +57,7 @@ fn run(
 ) -> Result<(), CloseError> {
     let (started, throttle, mut failing) = (Instant::now(), Throttle::for_trouble(), false);
     let folder = journal.folder.display().to_string();
-    // Whether the last that the log heard of the disk was a failure.
+    // Whether the last message logged was a failure.
     let mut reported = false;
     while stopped.recv_timeout(if failing { RETRY_EVERY } else { SAVE_EVERY }).is_err() {
         let saved = save(&mut journal, metrics);

@@ -12,7 +12,8 @@ use super::Outcome;
 use super::when::{When, is_between};
 use crate::capture::{Captured, Packets, Source};
 use crate::inspect::{
-    Extract, Flows, Format, Options, Output, ProgressBar, Selection, Summaries, Tracer,
+    Extractor, FlowOptions, FlowTable, Output, OutputFormat, PacketSelector, ProgressBar,
+    Summaries, Tracer,
 };
 use crate::model::{FRAMINGS, Framing};
 use crate::script::Expression;
@@ -89,7 +90,8 @@ pub fn run(args: Args) -> Outcome {
     let expression = expression.transpose().map_err(|problem| format!("--filter: {problem}"))?;
     let period = |time| is_between(time, args.since.as_ref(), args.until.as_ref());
     let is_timed = args.since.is_some() || args.until.is_some();
-    let mut selection = Selection::new(&args.sessions, is_timed.then_some(&period), expression);
+    let mut selection =
+        PacketSelector::new(&args.sessions, is_timed.then_some(&period), expression);
 
     // The file is made only once the source is known to be good.
     let (output, saved) = (Output::new(io::stdout()), OnceCell::new());
@@ -98,32 +100,32 @@ pub fn run(args: Args) -> Outcome {
     let file = args.write.as_deref().map(files::create_private).transpose()?;
     let mut extract = file.map(|file| {
         let saved = saved.get_or_init(|| Output::new(file));
-        (saved.put(|out| Extract::begin(out, redact.clone(), framing)), saved)
+        (saved.put(|out| Extractor::begin(out, redact.clone(), framing)), saved)
     });
-    let (mut format, lists) = (Format::new(args.json), args.lists_packets());
+    let (mut format, lists) = (OutputFormat::new(args.json), args.lists_packets());
     let mut summaries = args.summary.then(Summaries::default);
     let mut tracer = args.link_trace.is_some().then(Tracer::default);
 
     let (mut failures, mut skipped) = read(source, framing, args.progress_bar(), |packet| {
-        let found = flows.judge(packet).filter(|finding| selection.covers(packet, finding));
-        let Some(mut finding) = found else { return };
-        if !selection.expression_holds(packet, &finding) {
+        let found = flows.process(packet).filter(|report| selection.covers(packet, report));
+        let Some(mut report) = found else { return };
+        if !selection.expression_holds(packet, &report) {
             // It did arrive, so a link's figures must not take it for lost.
-            summaries.iter_mut().for_each(|it| it.measure_only(packet, &finding));
-            tracer.iter_mut().for_each(|it| it.note_if_selected(packet.time, &finding));
+            summaries.iter_mut().for_each(|it| it.measure_only(packet, &report));
+            tracer.iter_mut().for_each(|it| it.note_if_selected(packet.time, &report));
             return;
         }
-        finding.mask(&redact, packet.data);
+        report.mask(&redact, packet.data);
         if lists {
-            output.put(|out| format.packet(out, packet, &finding));
+            output.put(|out| format.packet(out, packet, &report));
         }
-        if let Some(stalest) = summaries.as_mut().and_then(|it| it.add(packet, &finding)) {
+        if let Some(stalest) = summaries.as_mut().and_then(|it| it.add(packet, &report)) {
             output.put(|out| format.summary(out, &stalest));
         }
         if let Some((extract, saved)) = &mut extract {
-            saved.put(|out| extract.add(out, packet, &finding));
+            saved.put(|out| extract.add(out, packet, &report));
         }
-        tracer.iter_mut().for_each(|tracer| tracer.note(packet.time, &finding));
+        tracer.iter_mut().for_each(|tracer| tracer.note(packet.time, &report));
     });
 
     for summary in summaries.into_iter().flat_map(Summaries::finish) {
@@ -172,20 +174,20 @@ fn read(
 }
 
 impl Args {
-    fn flows(&self) -> Result<(Flows, Framing), Box<dyn std::error::Error>> {
+    fn flows(&self) -> Result<(FlowTable, Framing), Box<dyn std::error::Error>> {
         let mut config = match &self.config {
             Some(file) => route::of_file(file, self.route.as_deref())?,
             None => route::of_flags(self)?,
         };
         let framing = self.framing.or(config.routes[0].framing);
         config.routes[0].framing = framing;
-        let options = Options {
+        let options = FlowOptions {
             filters: self.config.is_some() || !self.scripts.is_empty(),
             server_ports: self.ports.clone(),
             only_own_route: self.route.is_some(),
-            measures: self.filter.is_some(),
+            measures_links: self.filter.is_some(),
         };
-        Ok((Flows::new(config, options)?, framing.unwrap_or(Framing::Raw)))
+        Ok((FlowTable::new(config, options)?, framing.unwrap_or(Framing::Raw)))
     }
 
     fn source<'a>(&self, before_read: impl Fn() -> bool + 'a) -> Result<Source<'a>, String> {

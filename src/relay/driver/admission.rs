@@ -69,6 +69,12 @@ pub fn report_refusal(
         _ => wanted.map(|destination| destination.to_string()),
     };
     let path = request.map(|request| route.plan.rules.redact.text(request.path()));
-    route.meter.refused(client.client, &reason, path.as_deref(), wanted.as_deref(), clock::now());
+    route.reporter.refused(
+        client.client,
+        &reason,
+        path.as_deref(),
+        wanted.as_deref(),
+        clock::now(),
+    );
     reason
 }

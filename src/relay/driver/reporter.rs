@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::report_refusal;
 use crate::capture::{CaptureBuffer, Layout, Tap};
 use crate::framing;
-use crate::metrics::Active;
+use crate::metrics::GaugeGuard;
 use crate::model::{Direction, Framing, Moment, Packet, PacketEvent, Reason, Transport};
 use crate::pipeline::{Evaluation, Pipeline, Refusal, Target};
 use crate::registry::{Facts, Inbox, Registration};
@@ -31,8 +31,8 @@ pub struct Reporter {
     /// Made for the first packet that is captured.
     tap: Option<Box<Tap>>,
     /// These count the session in `sessions_active` once it has started, and in `players_active`.
-    active: Option<Active>,
-    player: Option<Active>,
+    active: Option<GaugeGuard>,
+    player: Option<GaugeGuard>,
     sample_at: Moment,
     /// By sender.
     last_packets: [Moment; 2],
@@ -62,13 +62,13 @@ impl Reporter {
 
     pub fn opened(&mut self, pipeline: &Pipeline, now: Moment) {
         let server = pipeline.server();
-        self.active = Some(self.route.meter.opened(pipeline.info(), server, now));
+        self.active = Some(self.route.reporter.opened(pipeline.info(), server, now));
         self.owes_server_line = server.is_none() && !matches!(pipeline.target(), Target::Fixed(_));
     }
 
     pub fn resumed(&mut self, pipeline: &Pipeline, now: Moment) {
         self.describe_again(pipeline);
-        self.route.meter.resumed(pipeline.info(), pipeline.latest_server(), now);
+        self.route.reporter.resumed(pipeline.info(), pipeline.latest_server(), now);
     }
 
     pub fn reload(&mut self, route: &Rc<Route>, pipeline: &Pipeline) {
@@ -92,7 +92,7 @@ impl Reporter {
     pub fn sample(&mut self, pipeline: &Pipeline, now: Moment) {
         if let Some(server) = pipeline.latest_server().filter(|_| self.owes_server_line) {
             self.owes_server_line = false;
-            self.route.meter.chose_server(pipeline.info(), server, now);
+            self.route.reporter.chose_server(pipeline.info(), server, now);
         }
         if let (Some(tap), Some(buffer)) = (&mut self.tap, &self.route.tray) {
             tap.forget_old(buffer, now);
@@ -108,7 +108,7 @@ impl Reporter {
     fn count_new_player(&mut self, pipeline: &Pipeline) -> bool {
         let is_new = self.player.is_none() && pipeline.is_player();
         if is_new {
-            self.player = Some(self.route.meter.new_player());
+            self.player = Some(self.route.reporter.new_player());
         }
         is_new
     }
@@ -171,7 +171,7 @@ impl Observer for Reporter {
     }
 
     fn sent(&mut self, from: Direction, packets: u64, bytes: u64) {
-        self.route.meter.forwarded(from, packets, bytes);
+        self.route.reporter.forwarded(from, packets, bytes);
     }
 
     fn dropped(
@@ -182,12 +182,12 @@ impl Observer for Reporter {
         reason: &Reason,
         now: Moment,
     ) {
-        self.route.meter.dropped(pipeline.info(), from, server, reason, now);
+        self.route.reporter.dropped(pipeline.info(), from, server, reason, now);
         self.registration.note_drop(from, reason);
     }
 
     fn answered(&mut self, from: Direction, reason: &Reason) {
-        self.route.meter.answered(from, reason);
+        self.route.reporter.answered(from, reason);
     }
 
     fn triggered(&mut self, pipeline: &Pipeline, reason: Reason, now: Moment) {
@@ -202,7 +202,7 @@ impl Observer for Reporter {
 
     fn moved(&mut self, pipeline: &Pipeline, now: Moment) {
         self.describe_again(pipeline);
-        self.route.meter.moved(pipeline.info(), pipeline.latest_server(), now);
+        self.route.reporter.moved(pipeline.info(), pipeline.latest_server(), now);
     }
 
     /// A session that closes before it has started counts as a refusal.
@@ -213,7 +213,7 @@ impl Observer for Reporter {
         let (info, redact) = (pipeline.info(), &pipeline.rules().redact);
         if self.active.is_some() {
             let server = pipeline.latest_server();
-            return self.route.meter.closed(info, server, reason, pipeline.tags(), redact, now);
+            return self.route.reporter.closed(info, server, reason, pipeline.tags(), redact, now);
         }
         let wanted = match pipeline.target() {
             Target::Named { destination, .. } => Some(destination.clone()),

@@ -284,7 +284,7 @@ impl Upstream {
     fn report_failure(&self, server: Option<SocketAddr>, reason: &Reason, now: Moment) {
         self.lease.iter().for_each(|lease| lease.fail(now));
         self.watch.health().iter().for_each(|health| health.fail(now));
-        server.inspect(|server| self.route.meter.upstream_error(server, reason, None, now));
+        server.inspect(|server| self.route.reporter.upstream_error(server, reason, None, now));
     }
 
     /// Nothing if the session cannot move, or if its server was given by its address.
@@ -322,7 +322,7 @@ impl Upstream {
         self.watch.move_to(health);
         session.handle_link(SERVER, LinkEvent::Resolved(address), now);
         let (reporter, pipeline) = session.observer_mut();
-        self.route.meter.chose_server(pipeline.info(), address.address, now);
+        self.route.reporter.chose_server(pipeline.info(), address.address, now);
         reporter.changed(pipeline);
         self.receive(session, &mut replies, now);
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use mlua::{Error, Lua, Result, Table, UserData, UserDataMethods, Value, Variadic};
 
-use crate::metrics::{CustomMetric, CustomSeries, Definition};
+use crate::metrics::{CustomMetric, CustomSeries, MetricDefinition};
 use crate::script::arguments::{
     list, name, number, optional, options, plain, receiver, string, wrong_value,
 };
@@ -26,7 +26,7 @@ struct Gauge(Metric);
 
 struct Metric {
     call: Rc<Call>,
-    definition: Definition,
+    definition: MetricDefinition,
     /// Opened at first use, so that loading a script exports nothing.
     shared: OnceCell<Arc<CustomMetric>>,
     /// The series that this worker has used, so that most updates take no lock.
@@ -55,7 +55,7 @@ impl Declared {
     fn declare(&self, call: &Rc<Call>, kind: &str, settings: &Value) -> Result<Metric> {
         call.check_loading(&format!("metrics.{kind}"))?;
         let (definition, mut declared) = (define(call, kind, settings)?, self.0.borrow_mut());
-        let Definition { name, labels, .. } = &definition;
+        let MetricDefinition { name, labels, .. } = &definition;
         if declared.len() == MAX_METRICS && !declared.contains_key(name) {
             return Err(Error::runtime(format!("a route may have {MAX_METRICS} metrics")));
         }
@@ -68,10 +68,10 @@ impl Declared {
     }
 }
 
-fn define(call: &Call, kind: &str, settings: &Value) -> Result<Definition> {
+fn define(call: &Call, kind: &str, settings: &Value) -> Result<MetricDefinition> {
     let [name, help, labels] = options(kind, settings, ["name", "help", "labels"])?;
     let name = identifier("a metric's `name`", &name)?;
-    match (kind == "counter", Definition::is_counter(&name)) {
+    match (kind == "counter", MetricDefinition::is_counter(&name)) {
         (true, false) => Err(format!("a counter's name ends in `_total`; write `{name}_total`")),
         (false, true) => Err("only a counter's name ends in `_total`".into()),
         _ => Ok(()),
@@ -96,7 +96,7 @@ fn define(call: &Call, kind: &str, settings: &Value) -> Result<Definition> {
         Ok(())
     };
     optional(&labels, |labels| list("`labels`", labels, &mut label))?;
-    Ok(Definition { name, help, labels: seen })
+    Ok(MetricDefinition { name, help, labels: seen })
 }
 
 fn identifier(what: &str, value: &Value) -> Result<String> {
@@ -111,7 +111,7 @@ fn identifier(what: &str, value: &Value) -> Result<String> {
 impl Metric {
     fn series(&self, values: &[Value]) -> Result<CustomSeries> {
         let Self { call, definition, shared, known } = self;
-        let Definition { name, labels, .. } = definition;
+        let MetricDefinition { name, labels, .. } = definition;
         call.now_in_hook("a metric's method")?;
         call.budget.charge(STEPS_PER_VALUE * (1 + values.len()))?;
         if values.len() != labels.len() {

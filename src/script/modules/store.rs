@@ -6,7 +6,7 @@ use mlua::{Error, IntoLua, IntoLuaMulti, Lua, MultiValue, Result, Table, Value};
 
 use crate::script::arguments::{integer, optional, seconds, string, wrong_type};
 use crate::script::call::Call;
-use crate::store::{self, Refused};
+use crate::store::{self, WriteError};
 
 /// For the lock, and for copying the largest key and value.
 const STEPS: usize = 100;
@@ -61,10 +61,10 @@ fn incr(lua: &Lua, call: &Rc<Call>, (key, by, ttl): Arguments) -> Result<MultiVa
 }
 
 /// A full store is not the script's mistake, so it does not fail the hook.
-fn answer(lua: &Lua, outcome: std::result::Result<impl IntoLua, Refused>) -> Result<MultiValue> {
+fn answer(lua: &Lua, outcome: std::result::Result<impl IntoLua, WriteError>) -> Result<MultiValue> {
     match outcome {
         Ok(value) => value.into_lua_multi(lua),
-        Err(Refused::Full) => (Value::Nil, Refused::Full.to_string()).into_lua_multi(lua),
+        Err(WriteError::Full) => (Value::Nil, WriteError::Full.to_string()).into_lua_multi(lua),
         Err(refused) => Err(Error::runtime(refused)),
     }
 }

@@ -1,5 +1,5 @@
-//! One blocking connection to Redis. The `redis` crate speaks the protocol, and the socket is ours,
-//! so that a whole exchange has a deadline and a reply has a ceiling.
+//! A blocking connection to Redis. The `redis` crate handles the protocol, but the socket is
+//! managed here so that each request has one deadline and each reply a size limit.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -12,22 +12,22 @@ use rustls::{ClientConnection, StreamOwned};
 use crate::config::Redis;
 use crate::net::Host;
 
-/// For connecting to one address, and for one command and its reply.
+/// The timeout for connecting to one address, and for one command and its reply.
 const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REPLY: usize = 4 << 20;
-const MAX_COMPLAINT: usize = 200;
+const MAX_ERROR_LENGTH: usize = 200;
 const SCRIPT: &str = include_str!("merge.lua");
 /// The one key that a call declares. The script takes the prefix of all the others from it.
 pub const HEAD: &str = "tollbridge:1:head";
-/// The same with a hash tag, for a cluster, which keeps each command or script to one hash slot.
+/// The same with a hash tag, because a cluster confines each script to one hash slot.
 const TAGGED_HEAD: &str = "tollbridge:1:{fleet}:head";
 
-/// Whatever can run `merge.lua`.
-pub trait Merger {
-    fn merge(&mut self, arguments: Vec<Vec<u8>>) -> Result<Value, Failure>;
+/// Runs `merge.lua`. The tests implement this without Redis.
+pub trait MergeScript {
+    fn merge(&mut self, arguments: Vec<Vec<u8>>) -> Result<Value, RedisError>;
 }
 
-pub struct Connection {
+pub struct RedisConnection {
     stream: Stream,
     parser: Parser,
     script: String,
@@ -42,16 +42,16 @@ enum Stream {
 struct Socket {
     tcp: TcpStream,
     deadline: Instant,
-    /// How much more the reply may have.
+    /// How many more bytes the reply may have.
     room: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum RedisError {
     #[error("its name has no address: {0}")]
     Unresolved(io::Error),
     #[error("it did not answer within {TIMEOUT:?}")]
-    Silent,
+    Timeout,
     #[error("it closed the connection")]
     Closed,
     #[error("its certificate is not accepted ({0}); SSL_CERT_FILE can name the CA that signed it")]
@@ -65,20 +65,21 @@ pub enum Failure {
     #[error("it answered {0:?}")]
     Refused(String),
     #[error("its answer is not what Redis would give")]
-    Garbled,
+    InvalidReply,
 }
 
-pub fn resolve(redis: &Redis) -> Result<Vec<SocketAddr>, Failure> {
+pub fn resolve(redis: &Redis) -> Result<Vec<SocketAddr>, RedisError> {
     match &redis.host {
         Host::Address(ip) => Ok(vec![(*ip, redis.port).into()]),
-        Host::Name(name) => {
-            (&**name, redis.port).to_socket_addrs().map(Vec::from_iter).map_err(Failure::Unresolved)
-        }
+        Host::Name(name) => (&**name, redis.port)
+            .to_socket_addrs()
+            .map(Vec::from_iter)
+            .map_err(RedisError::Unresolved),
     }
 }
 
-impl Connection {
-    pub fn open(redis: &Redis, addresses: &[SocketAddr]) -> Result<Self, Failure> {
+impl RedisConnection {
+    pub fn open(redis: &Redis, addresses: &[SocketAddr]) -> Result<Self, RedisError> {
         let mut tcp = Err(ErrorKind::AddrNotAvailable.into());
         for address in addresses {
             tcp = tcp.or_else(|_| TcpStream::connect_timeout(address, TIMEOUT));
@@ -99,32 +100,34 @@ impl Connection {
         let mut connection =
             Self { stream, parser: Parser::new(), script: String::new(), head: HEAD };
         if let Some(password) = &redis.password {
-            // Any other complaint is left out, because it may quote the password.
+            // Other error texts are hidden, because they may quote the password.
             let is_about_server =
                 |text: &str| text.contains("DENIED") || text.contains("max number of clients");
-            connection.ask(cmd("AUTH").arg(&redis.user).arg(&password.0)).map_err(
-                |why| match why {
-                    Failure::Refused(text)
+            connection.request(cmd("AUTH").arg(&redis.user).arg(&password.0)).map_err(|why| {
+                match why {
+                    RedisError::Refused(text)
                         if !is_about_server(&text) || text.contains(&password.0) =>
                     {
-                        Failure::WrongPassword
+                        RedisError::WrongPassword
                     }
                     why => why,
-                },
-            )?;
+                }
+            })?;
         }
         if redis.database != 0 {
-            connection.ask(cmd("SELECT").arg(redis.database))?;
+            connection.request(cmd("SELECT").arg(redis.database))?;
         }
-        connection.script = read(connection.ask(cmd("SCRIPT").arg("LOAD").arg(SCRIPT))?)?;
+        connection.script = read(connection.request(cmd("SCRIPT").arg("LOAD").arg(SCRIPT))?)?;
         match connection.merge(vec![b"probe".into(), b"0".into()]) {
-            Err(Failure::Refused(text)) if is_about_slots(&text) => connection.head = TAGGED_HEAD,
+            Err(RedisError::Refused(text)) if is_about_slots(&text) => {
+                connection.head = TAGGED_HEAD
+            }
             reply => drop(reply?),
         }
         Ok(connection)
     }
 
-    fn ask(&mut self, command: &Cmd) -> Result<Value, Failure> {
+    fn request(&mut self, command: &Cmd) -> Result<Value, RedisError> {
         let socket = match &mut self.stream {
             Stream::Plain(socket) => socket,
             Stream::Secure(tls) => &mut tls.sock,
@@ -137,47 +140,47 @@ impl Connection {
     }
 }
 
-impl Merger for Connection {
-    fn merge(&mut self, arguments: Vec<Vec<u8>>) -> Result<Value, Failure> {
+impl MergeScript for RedisConnection {
+    fn merge(&mut self, arguments: Vec<Vec<u8>>) -> Result<Value, RedisError> {
         let mut command = cmd("EVALSHA");
-        self.ask(command.arg(&self.script).arg(1).arg(self.head).arg(arguments))
+        self.request(command.arg(&self.script).arg(1).arg(self.head).arg(arguments))
     }
 }
 
-pub fn read<T: FromRedisValue>(reply: Value) -> Result<T, Failure> {
-    T::from_redis_value(reply).map_err(|_| Failure::Garbled)
+pub fn read<T: FromRedisValue>(reply: Value) -> Result<T, RedisError> {
+    T::from_redis_value(reply).map_err(|_| RedisError::InvalidReply)
 }
 
-fn is_about_slots(complaint: &str) -> bool {
-    ["same slot", "non local key"].iter().any(|words| complaint.contains(words))
+fn is_about_slots(message: &str) -> bool {
+    ["same slot", "non local key"].iter().any(|words| message.contains(words))
 }
 
 fn exchange(
     stream: &mut (impl Read + Write),
     parser: &mut Parser,
     command: &Cmd,
-) -> Result<Value, Failure> {
+) -> Result<Value, RedisError> {
     stream.write_all(&command.get_packed_command())?;
     stream.flush()?;
     match parser.parse_value(stream) {
-        Ok(Value::ServerError(error)) if error.code() == "NOAUTH" => Err(Failure::NoPassword),
+        Ok(Value::ServerError(error)) if error.code() == "NOAUTH" => Err(RedisError::NoPassword),
         Ok(Value::ServerError(error)) => {
-            let complaint = format!("{} {}", error.code(), error.details().unwrap_or_default());
-            Err(Failure::Refused(complaint.chars().take(MAX_COMPLAINT).collect()))
+            let message = format!("{} {}", error.code(), error.details().unwrap_or_default());
+            Err(RedisError::Refused(message.chars().take(MAX_ERROR_LENGTH).collect()))
         }
         Ok(value) => Ok(value),
-        Err(error) if error.is_timeout() => Err(Failure::Silent),
-        Err(error) if error.is_connection_dropped() => Err(Failure::Closed),
+        Err(error) if error.is_timeout() => Err(RedisError::Timeout),
+        Err(error) if error.is_connection_dropped() => Err(RedisError::Closed),
         Err(error) if error.is_io_error() => Err(io::Error::other(error).into()),
-        Err(_) => Err(Failure::Garbled),
+        Err(_) => Err(RedisError::InvalidReply),
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for RedisError {
     fn from(error: io::Error) -> Self {
         match (error.kind(), error.get_ref().and_then(|cause| cause.downcast_ref())) {
             (_, Some(rustls::Error::InvalidCertificate(why))) => Self::Certificate(why.clone()),
-            (ErrorKind::WouldBlock | ErrorKind::TimedOut, _) => Self::Silent,
+            (ErrorKind::WouldBlock | ErrorKind::TimedOut, _) => Self::Timeout,
             _ => Self::Broken(error),
         }
     }

@@ -1,6 +1,6 @@
 --!df flags=allow-undeclared-keys
--- Runs inside Redis, where each call is one step that nothing interrupts. Every conflict between
--- proxies is settled here, and nowhere else. `docs/reference/redis.md` lays out the keys.
+-- Runs inside Redis, where each call is atomic. All conflicts between proxies are resolved here.
+-- `docs/reference/redis.md` describes the keys.
 --
 -- The feed decides which records a call reads, so the caller cannot list them. It declares the
 -- head, whose name gives the prefix of the others. The first line lets Dragonfly accept that.
@@ -14,13 +14,13 @@ local FEED_LENGTH, PAGE = 100000, 512
 local LONGEST_NAME, LONGEST_RECORD = 260, 1100
 local NEVER, DAY, NONE = 9e15, 86400000, "-"
 local TABLES = { ban = true, key = true, ticket = true }
--- A claim can arrive after its ticket's end, having been slow or come from a clock that is behind.
+-- A claim can arrive after its ticket has expired, if it was slow or its proxy's clock is behind.
 local TICKET_GRACE = 60000
 
--- The caller's date, in milliseconds. Records end by it, so Redis' own clock may be wrong.
+-- The caller's Unix time in milliseconds. Expiry uses it, so Redis' own clock may be wrong.
 local now = tonumber(ARGV[2])
 
--- How many values this call has passed over because no proxy wrote them.
+-- How many values this call has skipped because no proxy wrote them.
 local skipped = 0
 
 local function whole(number) return string.format("%.0f", number) end
@@ -30,8 +30,8 @@ local function table_of(name)
   return #name <= LONGEST_NAME and TABLES[kind] and kind
 end
 
--- Runs a command that what is stored can make fail, with an error that has one of these words.
--- Any other error, such as an ACL's refusal, must not pass for a missing record.
+-- Runs a command that bad stored data can make fail, and returns an error that has one of `words`.
+-- Any other error, such as an ACL's refusal, is raised so that it is not taken for a missing record.
 local function try(words, ...)
   local reply = redis.pcall(...)
   if type(reply) ~= "table" or not reply.err then return reply end
@@ -53,7 +53,7 @@ local function force(words, command, key, ...)
   return redis.call(command, key, ...)
 end
 
--- What is not a string counts as missing, and is written over.
+-- A value that is not a string counts as missing, and is overwritten.
 local function text_of(name)
   local text = try({ "WRONGTYPE" }, "GETRANGE", PREFIX .. name, 0, LONGEST_RECORD)
   if has_failed(text) then skipped = skipped + 1 end
@@ -70,7 +70,7 @@ end
 
 local function is_live(record) return record.value ~= NONE and record.ends > now end
 
--- Each verb gives the record that takes the place of `old`, or nothing to leave it.
+-- Each verb returns the record that replaces `old`, or nil to keep it.
 local verbs = {}
 
 local function merge_bans(old, new)
@@ -87,7 +87,7 @@ function verbs.put(old, text, name)
   local new = parse(text)
   if table_of(name) == "ban" then return merge_bans(old, new) end
   if new.stamp <= old.stamp then return end
-  -- It stays for as long as a proxy that missed it could bring the old one back.
+  -- Keeps the record for as long as a proxy that missed it could restore the old one.
   new.kept = math.max(new.kept, math.min(old.kept, now + DAY))
   return new
 end
@@ -113,7 +113,7 @@ end
 
 function verbs.claim(old, argument)
   local deadline, text = argument:match("^(%d+) (.+)$")
-  -- A claim that lay in a stalled Redis has no client waiting for it any more.
+  -- A claim that a stalled Redis delayed past its deadline has no client waiting for it.
   if is_live(old) or redis_micros() > tonumber(deadline) then return end
   local new = parse(text)
   new.stamp = math.max(new.stamp, old.stamp + 1)
@@ -146,7 +146,7 @@ local function change(verb, name, argument, proxy)
   force(refusals, "XADD", FEED, "MAXLEN", "~", FEED_LENGTH, id, "name", name)
 end
 
--- A bucket is the time at which it will be full again. Gives how far off that is.
+-- A bucket is stored as the time at which it will be full again. Returns the time until then.
 local function spend(name, argument, micros)
   local cost, age = argument:match("^(%d+) (%d+)$")
   local full_at = tonumber(text_of(name):match("^%d+$") or 0)
@@ -174,7 +174,7 @@ local function head()
   return epoch, (serial == "0" or serial:find("^[1-9]%d*$")) and tonumber(serial)
 end
 
--- Adds a page of the feed to `names`, and gives the new cursor, or nothing if entries are missing.
+-- Adds a page of the feed to `names`. Returns the new cursor, or nil if entries are missing.
 local function read_feed(cursor, serial, names)
   local first, last = whole(cursor + 1) .. "-0", whole(serial) .. "-0"
   local entries = try({ "WRONGTYPE" }, "XRANGE", FEED, first, last, "COUNT", PAGE)
@@ -220,7 +220,7 @@ function calls.scan()
   return { found[1], records, skipped }
 end
 
--- Gives nothing, and changes nothing, if the caller has missed what the feed no longer has.
+-- Returns false and changes nothing if the feed no longer has entries that the caller missed.
 function calls.round()
   local proxy, batch, cursor = PREFIX .. "proxy:" .. ARGV[4], tonumber(ARGV[5]), tonumber(ARGV[6])
   local epoch, serial = head()
@@ -247,7 +247,7 @@ function calls.round()
     if verb == "spend" then
       debts[#debts + 1] = spend(name, argument, micros)
     else
-      -- A batch that failed halfway looks like a repeat, so what can be done twice is done again.
+      -- A batch that failed halfway looks like a repeat, so idempotent verbs are applied again.
       if is_new or verb == "put" or verb == "refund" then change(verb, name, argument, proxy) end
       names[name] = true
     end

@@ -1,46 +1,46 @@
-//! What Redis was last heard to hold. It fills the tables, and refills a Redis that has lost it.
+//! A local copy of the records in Redis. It fills the tables, and restores Redis after data loss.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use super::outbox::{Change, Outbox};
-use super::record::{Kind, Name, Record};
+use super::record::{Name, Record, TableKind};
 use crate::store::table::Entry;
 use crate::store::{MAX_BANS, MAX_KEYS, MAX_TICKETS, Tables, Value, banned_network};
 
-/// All that the tables hold, and half as many removals. Past it, the record that is needed for the
-/// shortest time is forgotten.
+/// Room for full tables, and half as many tombstones. Beyond this, the record that would expire
+/// soonest is evicted.
 const MAX_RECORDS: usize = (MAX_BANS + MAX_KEYS + MAX_TICKETS) * 3 / 2;
 
 #[derive(Default)]
 pub struct Mirror {
     records: BTreeMap<Name, Record>,
     by_end: BTreeSet<(Duration, Name)>,
-    /// Those that Redis may have lost, or may have an older version of.
-    doubted: BTreeSet<Name>,
+    /// The records that Redis may have lost, or may hold an older version of.
+    unconfirmed: BTreeSet<Name>,
 }
 
 impl Mirror {
-    pub fn doubt_all(&mut self) {
-        self.doubted = self.records.keys().cloned().collect();
+    pub fn mark_unconfirmed(&mut self) {
+        self.unconfirmed = self.records.keys().cloned().collect();
     }
 
-    /// Whether a record that a scan has found can be believed. If it contradicts ours, Redis has
-    /// to merge the two first.
+    /// Whether a record found by a scan can be accepted. If it differs from the local copy, Redis
+    /// must merge the two first.
     pub fn is_plausible(&self, name: &Name, record: &Record) -> bool {
-        !self.doubted.contains(name) || self.records.get(name) == Some(record)
+        !self.unconfirmed.contains(name) || self.records.get(name) == Some(record)
     }
 
-    /// Up to `most` of the records that Redis has to be told of again.
-    pub fn take_doubted(&mut self, most: usize) -> Vec<(Name, Change)> {
-        let names = std::iter::from_fn(|| self.doubted.pop_first());
+    /// Takes up to `most` of the records that must be sent to Redis again.
+    pub fn take_unconfirmed(&mut self, most: usize) -> Vec<(Name, Change)> {
+        let names = std::iter::from_fn(|| self.unconfirmed.pop_first());
         let known = |name| self.records.get(&name).map(|it| (name, Change::Put(it.clone())));
         names.filter_map(known).take(most).collect()
     }
 
     pub fn remember(&mut self, name: &Name, record: Option<Record>) {
-        self.doubted.remove(name);
+        self.unconfirmed.remove(name);
         if let Some(old) = self.records.remove(name) {
             self.by_end.remove(&(old.kept, name.clone()));
         }
@@ -65,9 +65,9 @@ impl Mirror {
     }
 }
 
-/// Puts the fleet's entry in its table, under whatever this proxy has done to it since. Gives the
-/// address, if that is a ban that was not in force here.
-pub fn adopt(
+/// Writes an entry from Redis to its table, with any unsent local change applied on top. Returns
+/// the address if the entry is a ban that is new to this proxy.
+pub fn apply_remote(
     tables: &Tables,
     outbox: &Outbox,
     name: &Name,
@@ -75,10 +75,10 @@ pub fn adopt(
     date: Duration,
 ) -> Option<IpAddr> {
     let Name(kind, key) = name;
-    let (mut table, ceiling) = match kind {
-        Kind::Ban => (tables.bans.write(), MAX_BANS),
-        Kind::Key => (tables.keys.write(), MAX_KEYS),
-        Kind::Ticket => (tables.tickets.write(), MAX_TICKETS),
+    let (mut table, limit) = match kind {
+        TableKind::Ban => (tables.bans.write(), MAX_BANS),
+        TableKind::Key => (tables.keys.write(), MAX_KEYS),
+        TableKind::Ticket => (tables.tickets.write(), MAX_TICKETS),
     };
     let entry = match (entry.filter(|entry| entry.ends > date), outbox.waiting(name)) {
         (_, Some(Change::Put(_))) => return None,
@@ -93,11 +93,11 @@ pub fn adopt(
         }
     };
     let is_new = table.get(key, date).is_none();
-    match (table.has_room(key, ceiling, date), kind) {
+    match (table.has_room(key, limit, date), kind) {
         (true, _) => {}
-        (false, Kind::Ban) => table.remove_soonest(),
+        (false, TableKind::Ban) => table.remove_soonest(),
         (false, _) => return None,
     }
     table.insert(key, entry);
-    banned_network(key).filter(|_| is_new && *kind == Kind::Ban).map(|network| network.addr())
+    banned_network(key).filter(|_| is_new && *kind == TableKind::Ban).map(|network| network.addr())
 }

@@ -1,12 +1,12 @@
-//! Keeps the tables of many proxies alike, through Redis.
+//! Keeps the tables of many proxies in sync through Redis.
 //!
-//! Workers write to their own tables, and note each change in the `outbox`. One thread has the
-//! `connection`, and ten times a second its `replica` trades those changes for the other proxies'.
-//! `merge.lua` settles conflicts inside Redis, and the `mirror` remembers each `record` that came
-//! of that. Only the `desk`, which spends single-use tickets, makes anyone wait.
+//! Workers write to their local tables, and queue each change in the `outbox`. One thread owns the
+//! `connection`, and ten times a second its `replica` exchanges those changes for the other
+//! proxies'. `merge.lua` resolves conflicts inside Redis, and the `mirror` keeps a copy of each
+//! resulting `record`. Only `claims` on single-use tickets make a client wait for Redis.
 
+mod claims;
 mod connection;
-mod desk;
 mod mirror;
 mod outbox;
 pub mod record;
@@ -28,93 +28,98 @@ use super::{CloseError, Store};
 use crate::config::Redis;
 use crate::metrics::StoreMetrics;
 use crate::model::{Moment, Throttle};
-use connection::{Connection, Failure};
-use desk::Desk;
-pub(super) use desk::Refund;
+use claims::ClaimQueue;
+pub(super) use claims::Refund;
+use connection::{RedisConnection, RedisError};
 use outbox::Outbox;
-pub(super) use record::{Kind, Name};
+pub(super) use record::{Name, TableKind};
 use replica::{Progress, Replica};
 
 const ROUND: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
-/// How long a proxy waits for the fleet's bans as it starts, and to send its own as it stops.
+/// How long a proxy waits for the fleet's bans at start-up, and to send its own at shutdown.
 const FIRST_SYNC: Duration = Duration::from_secs(5);
 const LAST_SYNC: Duration = Duration::from_secs(1);
-/// The most keys of limiters in one round.
-const MAX_SPENDINGS: usize = 1024;
+/// The most rate limiter keys that are sent in one round.
+const MAX_USAGE_KEYS: usize = 1024;
 
-/// The proxy, as the fleet sees it.
-pub trait Member: Send + Sync {
+/// What the sync thread needs from the proxy.
+pub trait FleetMember: Send + Sync {
     fn store(&self) -> &Store;
-    /// Another proxy has banned this address.
-    fn expel(&self, client: IpAddr);
-    /// Redis' name has these addresses.
-    fn locate_store(&self, addresses: &[SocketAddr]);
-    /// Up to `most` of the keys that have been drawn on since they were last given.
-    fn spendings(&self, most: usize) -> Vec<Spending>;
+    /// Closes the sessions of an address that has been banned.
+    fn close_sessions_of(&self, client: IpAddr);
+    /// Reports the addresses that the Redis host name resolves to.
+    fn set_redis_addresses(&self, addresses: &[SocketAddr]);
+    /// Takes the usage of up to `most` rate limiter keys that have been used since last taken.
+    fn take_usage(&self, most: usize) -> Vec<LimiterUsage>;
 }
 
 /// A limiter whose buckets the fleet shares.
-pub trait Limiter: Send + Sync {
-    /// The same on every proxy.
+pub trait SharedLimiter: Send + Sync {
+    /// Identifies the limiter, and is the same on every proxy.
     fn name(&self) -> &str;
-    /// When the fleet's bucket for `key` will be full again.
-    fn settle(&self, key: &[u8], full_at: Moment);
+    /// Sets the time at which the fleet's bucket for `key` will be full again.
+    fn set_full_at(&self, key: &[u8], full_at: Moment);
 }
 
-pub struct Spending {
-    pub limiter: Arc<dyn Limiter>,
+/// The tokens that this proxy has taken from one bucket of a shared limiter.
+pub struct LimiterUsage {
+    pub limiter: Arc<dyn SharedLimiter>,
     pub key: Box<[u8]>,
-    /// Tokens a second. A debt is time, which means nothing at another rate.
+    /// Tokens a second. `cost` is a time, so it is only meaningful at this rate.
     pub rate: f64,
     /// How long the bucket takes to refill what was taken. Zero if every take was refused.
     pub cost: Duration,
     pub since: Moment,
 }
 
-/// Where workers and the thread meet.
+/// The queues between the workers and the sync thread.
 #[derive(Default)]
-pub(super) struct Shared {
+pub(super) struct SyncQueues {
     pub outbox: Outbox,
-    pub desk: Desk,
+    pub claim_queue: ClaimQueue,
 }
 
-/// Sends the last changes when it is dropped, and waits briefly for that.
+/// A handle to the sync thread. Dropping it waits briefly for the last changes to be sent.
 pub struct Fleet {
-    shared: Arc<Shared>,
+    shared: Arc<SyncQueues>,
     stopping: Arc<AtomicBool>,
-    /// Has a message once the first attempt is over, and closes as the thread ends.
-    news: Receiver<()>,
+    /// Receives a message after the first sync attempt, and closes when the thread ends.
+    status: Receiver<()>,
     metrics: StoreMetrics,
 }
 
 struct Syncer {
     redis: Redis,
-    member: Arc<dyn Member>,
-    shared: Arc<Shared>,
+    member: Arc<dyn FleetMember>,
+    shared: Arc<SyncQueues>,
     replica: Replica,
     metrics: StoreMetrics,
     clock: fn() -> Moment,
     stopping: Arc<AtomicBool>,
-    news: Sender<()>,
+    status: Sender<()>,
     is_first_attempt: bool,
     backoff: Duration,
-    /// Whether the log is owed word that all is well.
-    is_awaited: bool,
+    /// Whether to log the next successful sync.
+    log_recovery: bool,
     skip_warnings: Throttle,
 }
 
 impl Fleet {
-    /// Returns once the tables have what Redis has, or Redis has failed to give it. The member's
-    /// store has to be a [shared](Store::shared) one.
-    pub fn join(redis: Redis, member: Arc<dyn Member>, clock: fn() -> Moment) -> io::Result<Self> {
+    /// Returns once the first sync has succeeded or failed. The member's store must have been made
+    /// by [`Store::shared`].
+    pub fn join(
+        redis: Redis,
+        member: Arc<dyn FleetMember>,
+        clock: fn() -> Moment,
+    ) -> io::Result<Self> {
         let shared = member.store().fleet.clone().expect("the store was made to be shared");
         let metrics = member.store().metrics.clone().expect("a shared store has metrics");
-        let (sender, news) = mpsc::channel();
+        let (sender, status) = mpsc::channel();
         let fleet = Self {
             shared: shared.clone(),
             stopping: Arc::default(),
-            news,
+            status,
             metrics: metrics.clone(),
         };
         let syncer = Syncer {
@@ -125,14 +130,14 @@ impl Fleet {
             metrics,
             clock,
             stopping: fleet.stopping.clone(),
-            news: sender,
+            status: sender,
             is_first_attempt: true,
             backoff: ROUND,
-            is_awaited: true,
+            log_recovery: true,
             skip_warnings: Throttle::for_trouble(),
         };
         std::thread::Builder::new().name("store".into()).spawn(|| syncer.run())?;
-        if fleet.news.recv_timeout(FIRST_SYNC).is_err() {
+        if fleet.status.recv_timeout(FIRST_SYNC).is_err() {
             warn!("the store has not been read within {FIRST_SYNC:?}; starting without all of it");
         }
         Ok(fleet)
@@ -142,7 +147,7 @@ impl Fleet {
     pub fn leave(self) -> Result<(), CloseError> {
         self.stop();
         // The thread may still be waiting for Redis, with a batch that only the gauge has counted.
-        let queued = self.shared.outbox.count() + self.shared.desk.refunds();
+        let queued = self.shared.outbox.count() + self.shared.claim_queue.refunds();
         match queued.max(self.metrics.pending.get() as usize) {
             0 => Ok(()),
             changes => Err(CloseError::Redis(changes)),
@@ -151,8 +156,8 @@ impl Fleet {
 
     fn stop(&self) {
         if !self.stopping.swap(true, Relaxed) {
-            self.shared.desk.ring();
-            while self.news.recv_timeout(LAST_SYNC).is_ok() {}
+            self.shared.claim_queue.wake();
+            while self.status.recv_timeout(LAST_SYNC).is_ok() {}
         }
     }
 }
@@ -171,7 +176,7 @@ impl Syncer {
             self.metrics.errors.inc();
             if let Some(suppressed) = throttle.admit((self.clock)()) {
                 warn!(store, suppressed, "cannot sync with Redis, and will try again: {why}");
-                self.is_awaited = true;
+                self.log_recovery = true;
             }
             self.end_first_attempt();
             if !self.back_off() {
@@ -181,16 +186,17 @@ impl Syncer {
         self.count_pending();
     }
 
-    /// Until Redis fails, or the proxy stops.
-    fn stay_in_sync(&mut self) -> Result<(), Failure> {
+    /// Connects and syncs until Redis fails or the proxy stops.
+    fn stay_in_sync(&mut self) -> Result<(), RedisError> {
         let addresses = connection::resolve(&self.redis)?;
-        self.member.locate_store(&addresses);
-        let mut redis = Connection::open(&self.redis, &addresses)?;
+        self.member.set_redis_addresses(&addresses);
+        let mut redis = RedisConnection::open(&self.redis, &addresses)?;
         loop {
             self.replica.catch_up(&mut redis)?;
-            // Charging these now would shut players out for what each proxy allowed on its own.
-            self.member.spendings(usize::MAX);
-            if self.follow(&mut redis)? != Progress::Lost {
+            // Discards usage from while out of sync. Charging it now would lock players out for
+            // what each proxy had allowed on its own.
+            self.member.take_usage(usize::MAX);
+            if self.run_rounds(&mut redis)? != Progress::Lost {
                 return Ok(());
             }
             self.set_up(false);
@@ -199,48 +205,48 @@ impl Syncer {
         }
     }
 
-    /// Until the feed has a gap, or the proxy stops.
-    fn follow(&mut self, redis: &mut Connection) -> Result<Progress, Failure> {
+    /// Runs rounds until the feed has a gap or the proxy stops.
+    fn run_rounds(&mut self, redis: &mut RedisConnection) -> Result<Progress, RedisError> {
         let mut due = Instant::now();
         loop {
             let (started, is_last) = (Instant::now(), self.stopping.load(Relaxed));
-            let mut spendings = Vec::new();
+            let mut usage = Vec::new();
             if started >= due {
-                (spendings, due) = (self.member.spendings(MAX_SPENDINGS), started + ROUND);
+                (usage, due) = (self.member.take_usage(MAX_USAGE_KEYS), started + ROUND);
             }
             self.count_pending();
-            let progress = self.replica.round(redis, &spendings)?;
+            let progress = self.replica.round(redis, &usage)?;
             self.metrics.sync.observe(started.elapsed().as_secs_f64());
             self.count_pending();
             self.count_skipped();
-            if progress == Progress::Lost || (is_last && progress == Progress::Level) {
+            if progress == Progress::Lost || (is_last && progress == Progress::InSync) {
                 return Ok(progress);
             }
             self.set_up(true);
-            if progress == Progress::Level {
+            if progress == Progress::InSync {
                 self.backoff = ROUND;
                 self.end_first_attempt();
-                self.shared.desk.wait(due.saturating_duration_since(Instant::now()));
+                self.shared.claim_queue.wait(due.saturating_duration_since(Instant::now()));
             }
         }
     }
 
-    /// Says whether to try again. The wait is uneven, so that a fleet does not return all at once.
+    /// Waits with jitter, so that proxies do not all reconnect at once. Returns whether to retry.
     fn back_off(&mut self) -> bool {
         let until = Instant::now() + self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.backoff = LONGEST_BACKOFF.min(2 * self.backoff);
         while !self.stopping.load(Relaxed) {
             self.count_pending();
             let Some(left) = until.checked_duration_since(Instant::now()) else { return true };
-            self.shared.desk.wait(left.min(ROUND));
+            self.shared.claim_queue.wait(left.min(ROUND));
         }
         false
     }
 
     fn set_up(&mut self, is_up: bool) {
-        self.shared.desk.set_open(is_up);
+        self.shared.claim_queue.set_open(is_up);
         self.metrics.up.set(is_up.into());
-        if is_up && std::mem::take(&mut self.is_awaited) {
+        if is_up && std::mem::take(&mut self.log_recovery) {
             info!(store = %self.redis, "in sync with Redis");
         }
     }
@@ -260,12 +266,12 @@ impl Syncer {
 
     fn end_first_attempt(&mut self) {
         if std::mem::take(&mut self.is_first_attempt) {
-            let _ = self.news.send(());
+            let _ = self.status.send(());
         }
     }
 }
 
-/// Text that no other call, in any process, gives.
+/// Returns a random id, unique across processes.
 fn unique() -> String {
     let random = generate::<[u8; 12]>(&SystemRandom::new()).expect("the system has randomness");
     data_encoding::HEXLOWER.encode(&random.expose())

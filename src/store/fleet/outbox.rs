@@ -1,7 +1,7 @@
-//! What workers have changed and Redis has not heard of yet: one change for each name.
+//! Local changes that have not been sent to Redis yet, merged into one change for each key.
 //!
-//! A worker notes a change while it still holds the table's lock, and the mirror looks here while
-//! it holds that lock. So neither can undo the other's write.
+//! A worker queues a change while it holds the table's lock, and the mirror reads the outbox under
+//! the same lock, so neither can undo the other's write.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,24 +9,24 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::record::{Kind, Name, Record};
+use super::record::{Name, Record, TableKind};
 use crate::store::table::Entry;
 
-/// For bans, and again for keys. At this many, the oldest change is never sent.
+/// The limit for bans, and again for keys. Beyond it, the oldest change is discarded.
 pub const MAX_CHANGES: usize = 100_000;
-/// A removal is remembered at least this long, in case a write from before it is still on its way.
+/// A removal is remembered at least this long, in case an earlier write is still in flight.
 const REMOVAL_KEPT: Duration = Duration::from_secs(600);
-/// And the lifting of a ban, in case a proxy that is cut off has a longer ban from before it.
+/// An unban is remembered at least this long, in case an offline proxy has an older, longer ban.
 const LIFTING_KEPT: Duration = Duration::from_secs(86_400);
-/// A stamp from further in the future does not move our own.
+/// A remote stamp advances the local one to at most this far in the future.
 const MAX_SKEW: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Outbox {
     bans: Mutex<Queue>,
     keys: Mutex<Queue>,
-    /// The latest stamp that was made or seen. A write outranks all that this proxy knew of, even
-    /// if its clock is behind.
+    /// The latest stamp made or seen. A new write is ordered after everything that this proxy has
+    /// seen, even if its clock is behind.
     latest: AtomicU64,
     lost: AtomicU64,
 }
@@ -40,7 +40,7 @@ struct Queue {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     Put(Record),
-    /// To a counter that `ends` then, unless the fleet knows better.
+    /// Increments a counter, which `ends` then unless Redis already has an expiry for it.
     Add {
         amount: i64,
         ends: Duration,
@@ -48,10 +48,10 @@ pub enum Change {
 }
 
 impl Outbox {
-    pub fn put(&self, kind: Kind, key: &[u8], entry: Entry, date: Duration) {
+    pub fn put(&self, kind: TableKind, key: &[u8], entry: Entry, date: Duration) {
         let record = Record::of(entry, self.stamp(date));
-        self.note(Name(kind, key.into()), |earlier| match earlier {
-            Some(Change::Put(old)) if kind == Kind::Ban => Change::Put(Record {
+        self.record_change(Name(kind, key.into()), |earlier| match earlier {
+            Some(Change::Put(old)) if kind == TableKind::Ban => Change::Put(Record {
                 lifted: old.lifted,
                 kept: old.kept.max(record.kept),
                 ..record
@@ -63,19 +63,19 @@ impl Outbox {
     pub fn remove(&self, key: &[u8], date: Duration) {
         let (stamp, kept) = (self.stamp(date), date + REMOVAL_KEPT);
         let record = Record { stamp, lifted: 0, entry: None, kept };
-        self.note(Name(Kind::Key, key.into()), |_| Change::Put(record));
+        self.record_change(Name(TableKind::Key, key.into()), |_| Change::Put(record));
     }
 
-    /// The ban would have lasted until `ends`.
+    /// Queues an unban. `ends` is when the ban would have ended.
     pub fn lift(&self, key: &[u8], ends: Duration, date: Duration) {
         let (stamp, kept) = (self.stamp(date), ends.max(date + LIFTING_KEPT));
         let record = Record { stamp, lifted: stamp, entry: None, kept };
-        self.note(Name(Kind::Ban, key.into()), |_| Change::Put(record));
+        self.record_change(Name(TableKind::Ban, key.into()), |_| Change::Put(record));
     }
 
-    /// `sum` is what the key holds here, now that `amount` has been added.
+    /// Queues an increment. `sum` is the key's local entry after adding `amount`.
     pub fn add(&self, key: &[u8], amount: i64, sum: Entry, date: Duration) {
-        self.note(Name(Kind::Key, key.into()), |earlier| match earlier {
+        self.record_change(Name(TableKind::Key, key.into()), |earlier| match earlier {
             Some(Change::Put(set)) => Change::Put(Record::of(sum, set.stamp)),
             Some(Change::Add { amount: before, ends }) if ends > date => {
                 Change::Add { amount: before.saturating_add(amount), ends: sum.ends }
@@ -88,12 +88,12 @@ impl Outbox {
         self.queue(name.0)?.changes.get(name).cloned()
     }
 
-    /// Up to `most` of the oldest, with bans before keys. No lock is held between two, and no name
-    /// comes twice.
+    /// Takes up to `most` of the oldest changes, bans first, and at most one for each key. The lock
+    /// is released between changes.
     pub fn take(&self, most: usize) -> BTreeMap<Name, Change> {
         let queued = |kind| std::iter::repeat_n(kind, self.length(kind));
         let mut taken = BTreeMap::new();
-        for kind in queued(Kind::Ban).chain(queued(Kind::Key)).take(most) {
+        for kind in queued(TableKind::Ban).chain(queued(TableKind::Key)).take(most) {
             let Some(mut queue) = self.queue(kind) else { continue };
             if queue.order.front().is_some_and(|name| !taken.contains_key(name)) {
                 taken.extend(queue.pop());
@@ -103,15 +103,15 @@ impl Outbox {
     }
 
     pub fn count(&self) -> usize {
-        self.length(Kind::Ban) + self.length(Kind::Key)
+        self.length(TableKind::Ban) + self.length(TableKind::Key)
     }
 
-    /// How many have been pushed out since this was last asked.
+    /// Returns how many changes have been discarded since the last call.
     pub fn take_lost(&self) -> u64 {
         self.lost.swap(0, Relaxed)
     }
 
-    pub fn witness(&self, record: &Record, date: Duration) {
+    pub fn observe_stamp(&self, record: &Record, date: Duration) {
         self.latest
             .fetch_max(record.stamp.max(record.lifted).min(micros(date + MAX_SKEW)), Relaxed);
     }
@@ -121,7 +121,7 @@ impl Outbox {
         self.latest.fetch_add(1, Relaxed) + 1
     }
 
-    fn note(&self, name: Name, change: impl FnOnce(Option<Change>) -> Change) {
+    fn record_change(&self, name: Name, change: impl FnOnce(Option<Change>) -> Change) {
         let Some(mut queue) = self.queue(name.0) else { return };
         let earlier = queue.changes.remove(&name);
         if earlier.is_none() {
@@ -134,15 +134,15 @@ impl Outbox {
         queue.changes.insert(name, change(earlier));
     }
 
-    fn length(&self, kind: Kind) -> usize {
+    fn length(&self, kind: TableKind) -> usize {
         self.queue(kind).map_or(0, |queue| queue.order.len())
     }
 
-    fn queue(&self, kind: Kind) -> Option<MutexGuard<'_, Queue>> {
+    fn queue(&self, kind: TableKind) -> Option<MutexGuard<'_, Queue>> {
         let queue = match kind {
-            Kind::Ban => &self.bans,
-            Kind::Key => &self.keys,
-            Kind::Ticket => return None,
+            TableKind::Ban => &self.bans,
+            TableKind::Key => &self.keys,
+            TableKind::Ticket => return None,
         };
         Some(queue.lock())
     }

@@ -1,5 +1,5 @@
-//! The names and values of the keys in Redis, as `docs/reference/redis.md` lays them out. What is read may
-//! have been written by anyone.
+//! Encodes the keys and values in Redis, which `docs/reference/redis.md` describes. Anyone may have
+//! written what is read, so it is all validated.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -10,21 +10,21 @@ use ipnet::IpNet;
 use crate::store::table::{Entry, Key};
 use crate::store::{MAX_KEY, MAX_VALUE, Value, ban_key, banned_network};
 
-/// The largest number in a record, which the Lua in Redis still holds exactly.
+/// The largest number in a record. Redis' Lua can still represent it exactly.
 const NEVER: u64 = 9_000_000_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum TableKind {
     Ban,
     Key,
     Ticket,
 }
 
-/// A table, and a key as that table has it.
+/// Identifies a record by its table and its key in that table.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name(pub Kind, pub Key);
+pub struct Name(pub TableKind, pub Key);
 
-/// An entry or its removal, with what it takes to merge that with another.
+/// An entry or its tombstone, with the metadata needed to merge it with another version.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     /// Orders the writes to one name.
@@ -32,7 +32,7 @@ pub struct Record {
     /// The stamp of the latest `unban`, which voids every ban from before it.
     pub lifted: u64,
     pub entry: Option<Entry>,
-    /// The date until which it has to be remembered.
+    /// The date until which the record must be kept.
     pub kept: Duration,
 }
 
@@ -40,19 +40,19 @@ impl Name {
     pub fn encode(&self) -> Vec<u8> {
         let Self(kind, key) = self;
         match kind {
-            Kind::Ban => format!("ban:{}", banned_network(key).unwrap_or_default()).into(),
-            Kind::Key => [b"key:", &**key].concat(),
-            Kind::Ticket => format!("ticket:{}", HEXLOWER.encode(key)).into(),
+            TableKind::Ban => format!("ban:{}", banned_network(key).unwrap_or_default()).into(),
+            TableKind::Key => [b"key:", &**key].concat(),
+            TableKind::Ticket => format!("ticket:{}", HEXLOWER.encode(key)).into(),
         }
     }
 
     pub fn decode(text: &[u8]) -> Option<Self> {
         let (kind, rest) = text.split_at(text.iter().position(|&byte| byte == b':')? + 1);
         let name = match kind {
-            b"ban:" => Self(Kind::Ban, ban_key(parse::<IpNet>(rest)?.addr())[..].into()),
-            b"key:" if rest.len() <= MAX_KEY => Self(Kind::Key, rest.into()),
+            b"ban:" => Self(TableKind::Ban, ban_key(parse::<IpNet>(rest)?.addr())[..].into()),
+            b"key:" if rest.len() <= MAX_KEY => Self(TableKind::Key, rest.into()),
             b"ticket:" if rest.len() == 64 => {
-                Self(Kind::Ticket, HEXLOWER.decode(rest).ok()?.into())
+                Self(TableKind::Ticket, HEXLOWER.decode(rest).ok()?.into())
             }
             _ => return None,
         };

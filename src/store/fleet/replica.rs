@@ -1,15 +1,15 @@
-//! This proxy's side of the conversation with `merge.lua`: catching up, and then round after round.
+//! The client of `merge.lua`. It does a full sync, and then exchanges changes in rounds.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::connection::{Failure, Merger, read};
-use super::desk::{Claim, PATIENCE, Refund};
-use super::mirror::{Mirror, adopt};
+use super::claims::{CLAIM_TIMEOUT, Claim, Refund};
+use super::connection::{MergeScript, RedisError, read};
+use super::mirror::{Mirror, apply_remote};
 use super::outbox::Change;
 use super::record::{Name, Record, encode_value, millis};
-use super::{Member, Shared, Spending, unique};
+use super::{FleetMember, LimiterUsage, SyncQueues, unique};
 use crate::model::Moment;
 use crate::store::table::Entry;
 
@@ -17,23 +17,23 @@ use crate::store::table::Entry;
 const BATCH: usize = 512;
 
 pub struct Replica {
-    member: Arc<dyn Member>,
-    shared: Arc<Shared>,
+    member: Arc<dyn FleetMember>,
+    shared: Arc<SyncQueues>,
     clock: fn() -> Moment,
     id: String,
     mirror: Mirror,
-    /// Names the data that Redis has. It changes when Redis loses that.
+    /// Identifies the data set in Redis. It changes when Redis loses its data.
     epoch: Vec<u8>,
     /// The last entry of the feed that has been read.
     cursor: u64,
-    /// What Redis' clock said, in microseconds, no later than this instant.
+    /// A reading of Redis' clock in microseconds, and a local instant no earlier than the reading.
     redis_time: (u64, Instant),
     batch: Batch,
-    /// Values in Redis that no proxy wrote, met since they were last counted.
+    /// How many invalid values have been found in Redis since `take_skipped`.
     skipped: u64,
 }
 
-/// Sent until it is answered. Redis acts on each number once.
+/// Resent until Redis replies. Redis applies each batch number only once.
 #[derive(Default)]
 struct Batch {
     number: u64,
@@ -43,20 +43,24 @@ struct Batch {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Progress {
-    Level,
+    InSync,
     /// There is more to send or to read.
     Behind,
-    /// The feed cannot bring us up to date.
+    /// The feed has a gap, so a full sync is needed.
     Lost,
 }
 
 type Texts = Vec<(Vec<u8>, Vec<u8>)>;
-/// The cursor, whether the feed goes on, Redis' time, records, a debt for each spending, and how
-/// many values were skipped.
+/// The cursor, whether the feed has more, Redis' time, the records, each limiter bucket's time to
+/// refill, and how many values were skipped.
 type Reply = Option<(u64, bool, u64, Texts, Vec<u64>, u64)>;
 
 impl Replica {
-    pub fn new(member: Arc<dyn Member>, shared: Arc<Shared>, clock: fn() -> Moment) -> Self {
+    pub fn new(
+        member: Arc<dyn FleetMember>,
+        shared: Arc<SyncQueues>,
+        clock: fn() -> Moment,
+    ) -> Self {
         Self {
             member,
             shared,
@@ -72,24 +76,24 @@ impl Replica {
     }
 
     pub fn pending(&self) -> usize {
-        self.batch.len() + self.shared.outbox.count() + self.shared.desk.refunds()
+        self.batch.len() + self.shared.outbox.count() + self.shared.claim_queue.refunds()
     }
 
     pub fn take_skipped(&mut self) -> u64 {
         std::mem::take(&mut self.skipped)
     }
 
-    /// Reads all that Redis has, and then puts back what it lacks.
-    pub fn catch_up(&mut self, redis: &mut impl Merger) -> Result<(), Failure> {
+    /// Reads every record in Redis, and then writes back those that it lacks.
+    pub fn catch_up(&mut self, redis: &mut impl MergeScript) -> Result<(), RedisError> {
         (self.epoch, self.cursor) = read(redis.merge(self.call("join", [unique().into()]))?)?;
         self.mirror.sweep(self.date());
-        self.mirror.doubt_all();
+        self.mirror.mark_unconfirmed();
         let mut page = b"0".to_vec();
         loop {
             let (next, texts, skipped) = read(redis.merge(self.call("scan", [page]))?)?;
             for (name, record) in self.decode(texts, skipped) {
                 if record.as_ref().is_some_and(|it| self.mirror.is_plausible(&name, it)) {
-                    self.learn(&name, record);
+                    self.apply_record(&name, record);
                 }
             }
             page = next;
@@ -98,36 +102,36 @@ impl Replica {
             }
         }
         loop {
-            let doubted = self.mirror.take_doubted(BATCH);
-            if doubted.is_empty() {
+            let unconfirmed = self.mirror.take_unconfirmed(BATCH);
+            if unconfirmed.is_empty() {
                 return Ok(());
             }
             let mut call = self.round_call(None, None);
-            call.extend(doubted.iter().flat_map(|(name, change)| change_verb(name, change)));
+            call.extend(unconfirmed.iter().flat_map(|(name, change)| change_verb(name, change)));
             // If Redis has been emptied again, the next round finds that out too.
             let Some((.., texts, _, skipped)) = read::<Reply>(redis.merge(call)?)? else {
                 return Ok(());
             };
             for (name, record) in self.decode(texts, skipped) {
-                self.learn(&name, record);
+                self.apply_record(&name, record);
             }
         }
     }
 
-    /// Sends what has happened here, and hears what has happened elsewhere.
+    /// Sends local changes and receives those of other proxies.
     pub fn round(
         &mut self,
-        redis: &mut impl Merger,
-        spendings: &[Spending],
-    ) -> Result<Progress, Failure> {
+        redis: &mut impl MergeScript,
+        usage: &[LimiterUsage],
+    ) -> Result<Progress, RedisError> {
         let is_retry = self.batch.len() > 0;
         let claims = if is_retry { Vec::new() } else { self.fill_batch() };
-        let (call, asked) = (self.request(&claims, spendings), (self.clock)());
+        let (call, asked) = (self.request(&claims, usage), (self.clock)());
         let reply = redis.merge(call).and_then(read::<Reply>);
-        let Ok(Some((cursor, feed_goes_on, micros, texts, debts, skipped))) = reply else {
-            // There is no telling whether they were made.
+        let Ok(Some((cursor, feed_has_more, micros, texts, debts, skipped))) = reply else {
+            // Redis may or may not have applied the claims, so they are refunded.
             for Claim { ticket, mark, .. } in claims {
-                self.shared.desk.refund(Refund { ticket, mark });
+                self.shared.claim_queue.refund(Refund { ticket, mark });
             }
             return reply.map(|_| Progress::Lost);
         };
@@ -135,30 +139,30 @@ impl Replica {
         self.batch = Batch { number: self.batch.number, ..Batch::default() };
         (self.cursor, self.redis_time) = (cursor, (micros, Instant::now()));
         let records = self.decode(texts, skipped);
-        records.iter().for_each(|(name, record)| self.learn(name, record.clone()));
+        records.iter().for_each(|(name, record)| self.apply_record(name, record.clone()));
         for claim in claims {
             let entry = records.get(&claim.ticket).and_then(|it| it.as_ref()?.entry.as_ref());
-            self.shared.desk.settle(claim, entry.map(|entry| &entry.value));
+            self.shared.claim_queue.settle(claim, entry.map(|entry| &entry.value));
         }
-        for (spending, debt) in spendings.iter().zip(debts) {
-            spending.limiter.settle(&spending.key, asked + Duration::from_micros(debt));
+        for (used, debt) in usage.iter().zip(debts) {
+            used.limiter.set_full_at(&used.key, asked + Duration::from_micros(debt));
         }
         self.mirror.sweep(self.date());
-        Ok(if feed_goes_on || was_full || is_retry { Progress::Behind } else { Progress::Level })
+        Ok(if feed_has_more || was_full || is_retry { Progress::Behind } else { Progress::InSync })
     }
 
-    /// Gives the claims that go with it, which are sent only once.
+    /// Starts the next batch, and returns the claims to send with it. Claims are never resent.
     fn fill_batch(&mut self) -> Vec<Claim> {
-        let Shared { outbox, desk } = &*self.shared;
-        // Claims first, so that no refund from before one is left for a later batch.
-        let claims = desk.take_claims();
+        let SyncQueues { outbox, claim_queue } = &*self.shared;
+        // Claims are taken first, so that no earlier refund is left for a later batch.
+        let claims = claim_queue.take_claims();
         self.batch.number += 1;
-        self.batch.refunds = desk.take_refunds(BATCH);
+        self.batch.refunds = claim_queue.take_refunds(BATCH);
         self.batch.changes = outbox.take(BATCH);
         claims
     }
 
-    fn request(&self, claims: &[Claim], spendings: &[Spending]) -> Vec<Vec<u8>> {
+    fn request(&self, claims: &[Claim], usage: &[LimiterUsage]) -> Vec<Vec<u8>> {
         let Batch { number, changes, refunds } = &self.batch;
         let number = (self.batch.len() + claims.len() > 0).then_some(*number);
         let mut call = self.round_call(number, Some(self.cursor));
@@ -168,13 +172,13 @@ impl Replica {
         }
         for Claim { ticket, mark, expires, made, .. } in claims {
             let (micros, then) = self.redis_time;
-            let left = (*made + PATIENCE).saturating_duration_since(then);
+            let left = (*made + CLAIM_TIMEOUT).saturating_duration_since(then);
             let deadline = format!("{} ", u128::from(micros) + left.as_micros());
             let entry = Entry { value: mark.clone(), ends: *expires };
             let record = Record::of(entry, self.shared.outbox.stamp(self.date())).encode();
             call.extend([b"claim".into(), ticket.encode(), [deadline.into(), record].concat()]);
         }
-        for Spending { limiter, key, rate, cost, since } in spendings {
+        for LimiterUsage { limiter, key, rate, cost, since } in usage {
             let name = [format!("limit:{}:{rate}:", limiter.name()).as_bytes(), key].concat();
             let age = (self.clock)() - *since;
             let argument = format!("{} {}", cost.as_micros(), age.as_micros());
@@ -183,7 +187,7 @@ impl Replica {
         call
     }
 
-    /// A record that cannot be read is as good as none. It is counted with those that Redis `skipped`.
+    /// Treats an invalid record as missing, and counts it with those that Redis `skipped`.
     fn decode(&mut self, texts: Texts, skipped: u64) -> BTreeMap<Name, Option<Record>> {
         self.skipped = self.skipped.saturating_add(skipped);
         let mut records = BTreeMap::new();
@@ -197,17 +201,17 @@ impl Replica {
         records
     }
 
-    fn learn(&mut self, name: &Name, record: Option<Record>) {
+    fn apply_record(&mut self, name: &Name, record: Option<Record>) {
         let (date, outbox) = (self.date(), &self.shared.outbox);
-        record.iter().for_each(|record| outbox.witness(record, date));
-        // The record may or may not have our change in it. The batch's answer will.
+        record.iter().for_each(|record| outbox.observe_stamp(record, date));
+        // The record may predate the change in flight. The reply to the batch will include it.
         if self.batch.changes.contains_key(name) {
             return;
         }
         let entry = record.as_ref().and_then(|record| record.entry.clone());
         self.mirror.remember(name, record);
-        if let Some(client) = adopt(&self.member.store().tables, outbox, name, entry, date) {
-            self.member.expel(client);
+        if let Some(client) = apply_remote(&self.member.store().tables, outbox, name, entry, date) {
+            self.member.close_sessions_of(client);
         }
     }
 

@@ -21,12 +21,12 @@ fn keys_expire_and_a_counter_keeps_its_first_ttl() {
 fn a_refused_write_changes_nothing() {
     let store = Store::default();
     store.set(&[0; MAX_KEY], bytes(&[0; MAX_VALUE]), None, at(0)).unwrap();
-    assert_eq!(store.incr(&[0; MAX_KEY + 1], 1, None, at(0)), Err(Refused::KeyTooLong));
-    assert_eq!(store.incr(&[0; MAX_KEY], 1, None, at(0)), Err(Refused::NotAnInteger));
+    assert_eq!(store.incr(&[0; MAX_KEY + 1], 1, None, at(0)), Err(WriteError::KeyTooLong));
+    assert_eq!(store.incr(&[0; MAX_KEY], 1, None, at(0)), Err(WriteError::NotAnInteger));
     store.incr(b"n", i64::MAX, None, at(0)).unwrap();
-    assert_eq!(store.incr(b"n", 1, None, at(0)), Err(Refused::Overflow));
+    assert_eq!(store.incr(b"n", 1, None, at(0)), Err(WriteError::Overflow));
     let long = bytes(&[0; MAX_VALUE + 1]);
-    assert_eq!(store.set(b"n", long, None, at(0)), Err(Refused::ValueTooLong));
+    assert_eq!(store.set(b"n", long, None, at(0)), Err(WriteError::ValueTooLong));
     assert_eq!(store.get(b"n", at(0)), Some(Value::Integer(i64::MAX)));
 }
 
@@ -36,7 +36,7 @@ fn full_keys_refuse_new_ones_and_crowd_out_nothing() {
     for key in 0..MAX_KEYS {
         store.incr(&key.to_be_bytes(), 1, Some(secs(9)), at(0)).unwrap();
     }
-    assert_eq!(store.incr(b"new", 1, None, at(8)), Err(Refused::Full));
+    assert_eq!(store.incr(b"new", 1, None, at(8)), Err(WriteError::Full));
     assert_eq!(store.incr(&7_usize.to_be_bytes(), 1, None, at(8)), Ok(2));
     store.ban(ip("192.0.2.1"), secs(1), &Reason::Banned, at(8));
     assert!(store.is_banned(ip("192.0.2.1"), at(8)));

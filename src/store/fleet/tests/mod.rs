@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use mlua::{Lua, Table};
 
-use super::connection::Merger;
+use super::connection::MergeScript;
 use super::*;
 use crate::model::{Calendar, Reason};
 use crate::store::Value;
@@ -40,12 +40,16 @@ impl FakeRedis {
     }
 }
 
-impl Merger for FakeRedis {
-    fn merge(&mut self, arguments: Vec<Vec<u8>>) -> Result<redis::Value, Failure> {
+impl MergeScript for FakeRedis {
+    fn merge(&mut self, arguments: Vec<Vec<u8>>) -> Result<redis::Value, RedisError> {
         let arguments = arguments.iter().map(|it| self.lua.create_string(it).unwrap());
         self.lua.globals().set("ARGV", Vec::from_iter(arguments)).unwrap();
         let reply = to_reply(self.lua.load(include_str!("../merge.lua")).eval().unwrap());
-        if std::mem::take(&mut self.loses_next_reply) { Err(Failure::Silent) } else { Ok(reply) }
+        if std::mem::take(&mut self.loses_next_reply) {
+            Err(RedisError::Timeout)
+        } else {
+            Ok(reply)
+        }
     }
 }
 
@@ -66,18 +70,18 @@ struct Host {
     expelled: Mutex<Vec<IpAddr>>,
 }
 
-impl Member for Host {
+impl FleetMember for Host {
     fn store(&self) -> &Store {
         &self.store
     }
 
-    fn expel(&self, client: IpAddr) {
+    fn close_sessions_of(&self, client: IpAddr) {
         self.expelled.lock().unwrap().push(client);
     }
 
-    fn locate_store(&self, _: &[SocketAddr]) {}
+    fn set_redis_addresses(&self, _: &[SocketAddr]) {}
 
-    fn spendings(&self, _: usize) -> Vec<Spending> {
+    fn take_usage(&self, _: usize) -> Vec<LimiterUsage> {
         Vec::new()
     }
 }
@@ -99,7 +103,7 @@ impl Proxy {
     fn sync(&mut self, redis: &mut FakeRedis) {
         loop {
             match self.replica.round(redis, &[]).unwrap() {
-                Progress::Level => return,
+                Progress::InSync => return,
                 Progress::Behind => {}
                 Progress::Lost => self.replica.catch_up(redis).unwrap(),
             }

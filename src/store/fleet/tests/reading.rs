@@ -37,7 +37,7 @@ fn anything_else_is_no_record() {
 
 #[test]
 fn a_wild_reply_is_a_failure_that_does_not_quote_the_password() {
-    for (reply, complaint) in [
+    for (reply, message) in [
         (
             "-ERR unknown command 'AUTH', with args: 'hunter2'\r\n".into(),
             "does not accept the user",
@@ -61,8 +61,8 @@ fn a_wild_reply_is_a_failure_that_does_not_quote_the_password() {
             database: 0,
             tls: None,
         };
-        let failure = Connection::open(&redis, &[address]).err().unwrap();
-        assert!(failure.to_string().contains(complaint), "{failure}");
+        let failure = RedisConnection::open(&redis, &[address]).err().unwrap();
+        assert!(failure.to_string().contains(message), "{failure}");
         assert!(!format!("{failure:?}").contains("hunter2"));
         server.join().unwrap();
     }

@@ -1,4 +1,4 @@
-//! All that one test has: its routes, their sessions and the clock.
+//! One test's routes, sessions and clock.
 
 use std::mem::take;
 use std::net::SocketAddr;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use mlua::{Error, Result};
 
-use super::settings::Caller;
+use super::settings::ClientSettings;
 use crate::config::Config;
 use crate::decode::Handle;
 use crate::model::{Moment, Reason, SessionInfo};
@@ -20,24 +20,24 @@ use crate::store::Store;
 
 /// 2030-01-01T00:00:00Z.
 const DATE: Duration = Duration::from_secs(1_893_456_000);
-/// Clients that name no port take theirs from here up.
+/// Clients that specify no port are given one from here up.
 const FIRST_PORT: usize = 49_152;
 const PORTS: usize = 16_384;
-/// What the test's budget pays, so that it bounds the scripts' work as well as the test's own.
+/// Steps charged to the test's budget, so that it bounds the proxy's work as well as the test's.
 const STEPS_PER_EVENT: usize = 100;
 const STEPS_PER_CLIENT: usize = 2_000;
 const STEPS_PER_ROUTE: usize = 250_000;
 
-pub struct World {
+pub struct Simulation {
     pub now: Moment,
     pub budget: Rc<Budget>,
-    /// Closed and refused ones too.
+    /// Includes closed and refused sessions.
     pub sessions: Vec<OfflineSession>,
     routes: Vec<Route>,
     shared: Arc<SharedState>,
 }
 
-impl World {
+impl Simulation {
     pub fn new(budget: Rc<Budget>) -> Self {
         let (now, store) = (Moment::START, Store::default());
         store.calendar.set(now, DATE);
@@ -57,7 +57,7 @@ impl World {
         }
     }
 
-    /// Adds the config's one route or, as a reload would, replaces that of the same name.
+    /// Adds the config's only route, or replaces the route of the same name as a reload would.
     pub fn load(&mut self, config: &Config) -> Result<()> {
         self.budget.charge(STEPS_PER_ROUTE)?;
         let route = Route::load(config, &self.shared).map_err(Error::runtime)?;
@@ -69,26 +69,26 @@ impl World {
         Ok(())
     }
 
-    /// Gives the index of the session, even if the client is refused.
-    pub fn connect(&mut self, route: &str, caller: Caller) -> Result<usize> {
+    /// Returns the session's index, even if the client is refused.
+    pub fn connect(&mut self, route: &str, client: ClientSettings) -> Result<usize> {
         self.budget.charge(STEPS_PER_CLIENT)?;
         let route = self.route(route);
-        let (port, index) = (port_for(route, &caller)?, self.sessions.len());
-        if route.has_tickets && caller.claims.is_some() {
+        let (port, index) = (port_for(route, &client)?, self.sessions.len());
+        if route.has_tickets && client.claims.is_some() {
             let advice = "leave `tickets` out of the route, or give `query = { ticket = ... }`";
             return Err(Error::runtime(format!("`claims` stands in for a ticket; {advice}")));
         }
-        let request = || caller.upgrade.unwrap_or_default().request(&port.bindings[0].listener);
-        let client_port = caller.port.unwrap_or((FIRST_PORT + index % PORTS) as u16);
+        let request = || client.upgrade.unwrap_or_default().request(&port.bindings[0].listener);
+        let client_port = client.port.unwrap_or((FIRST_PORT + index % PORTS) as u16);
         let info = Rc::new(SessionInfo {
             id: index as u64 + 1,
             route: route.name.clone(),
             transport: port.transport,
-            client: SocketAddr::new(caller.ip, client_port),
+            client: SocketAddr::new(client.ip, client_port),
             local: port.address,
             request: port.transport.is_web().then(request),
             links: Default::default(),
-            claims: caller.claims.map_or_else(OnceLock::new, |json| json.into_boxed_str().into()),
+            claims: client.claims.map_or_else(OnceLock::new, |json| json.into_boxed_str().into()),
         });
         let binding = match &info.request {
             Some(request) => port.binding_for(request.path()),
@@ -99,7 +99,7 @@ impl World {
         Ok(index)
     }
 
-    /// Stops at each moment when a session has something due.
+    /// Advances the clock, running each session's timers at their deadlines.
     pub fn advance(&mut self, span: Duration) -> Result<()> {
         let end = self.now + span;
         while let Some(due) = self.sessions.iter().filter_map(OfflineSession::due).min() {
@@ -117,14 +117,14 @@ impl World {
         Ok(())
     }
 
-    /// Closes the sessions that another's doing has dismissed, by a ban or an eviction.
+    /// Closes the sessions that another session has banned or evicted, and charges the budget.
     pub fn settle(&mut self) -> Result<()> {
         self.sessions.iter_mut().for_each(|session| session.read_mail(self.now));
         let steps: usize = self.sessions.iter_mut().map(|it| 1 + take(&mut it.unpaid)).sum();
         self.budget.charge(STEPS_PER_EVENT + steps)
     }
 
-    /// Those that the route of the session at `index` names.
+    /// Returns the decoders named by the route of the session at `index`.
     pub fn protocols(&self, index: usize) -> &[Rc<Handle>] {
         let decoding = &self.route(&self.sessions[index].info.route).programs.decoding;
         decoding.as_ref().map_or(&[], |decoding| decoding.selection.named())
@@ -139,16 +139,16 @@ impl World {
     }
 }
 
-fn port_for<'a>(route: &'a Route, caller: &Caller) -> Result<&'a Port> {
-    let by_request = caller.upgrade.is_some();
-    if by_request && caller.transport.is_some_and(|it| !it.is_web()) {
+fn port_for<'a>(route: &'a Route, client: &ClientSettings) -> Result<&'a Port> {
+    let by_request = client.upgrade.is_some();
+    if by_request && client.transport.is_some_and(|it| !it.is_web()) {
         let parts = "`path`, `query`, `headers` or `origin`";
         return Err(Error::runtime(format!("only a WebSocket client has {parts}")));
     }
     let fits = |port: &&Port| {
-        caller.transport.is_none_or(|it| it == port.transport)
+        client.transport.is_none_or(|it| it == port.transport)
             && (!by_request || port.transport.is_web())
-            && caller.listen_port.is_none_or(|it| it == port.address.port())
+            && client.listen_port.is_none_or(|it| it == port.address.port())
     };
     let none = "the route has no listener of this transport and port; add one to its `listen`";
     route.ports.iter().find(fits).ok_or_else(|| Error::runtime(none))

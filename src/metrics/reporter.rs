@@ -1,5 +1,4 @@
-//! One worker's way to report what happens on one route: each event is counted, and logged at a
-//! bounded rate.
+//! Counts one route's events on one worker, and logs them at a limited rate.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -11,38 +10,38 @@ use std::sync::atomic::Ordering::Relaxed;
 use prometheus::{IntCounter, IntGauge};
 use tracing::{debug, info, warn};
 
-use super::route::{Event, RouteMetrics, Series, Traffic};
+use super::route::{CountedEvent, RouteMetrics, Series, WorkerTraffic};
 use crate::model::{Direction, Moment, Reason, Redact, SessionInfo};
 
-pub struct Meter {
+pub struct RouteReporter {
     route: Arc<RouteMetrics>,
-    traffic: Arc<Traffic>,
+    traffic: Arc<WorkerTraffic>,
     sessions: IntCounter,
     active: IntGauge,
     /// The series that this worker has used, so that a flood of drops takes no shared lock.
-    series: RefCell<HashMap<(Event, Reason), Arc<Series>>>,
+    series: RefCell<HashMap<(CountedEvent, Reason), Arc<Series>>>,
     other: Reason,
 }
 
 const MOVED: &str = "session moved";
 
 /// Counts as one of `sessions_active` or `players_active` until it is dropped.
-pub struct Active(IntGauge);
+pub struct GaugeGuard(IntGauge);
 
-impl Drop for Active {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }
 }
 
-impl Meter {
+impl RouteReporter {
     pub fn new(route: Arc<RouteMetrics>) -> Self {
         let (sessions, active) = route.sessions();
         let (traffic, other) = (route.new_traffic(), Reason::from_script(b"other"));
         Self { route, traffic, sessions, active, series: RefCell::default(), other }
     }
 
-    /// `wanted` is the origin that was denied, or else the server that the client was after.
+    /// `wanted` is the origin that was denied, or else the server that the client asked for.
     pub fn refused(
         &self,
         client: SocketAddr,
@@ -51,8 +50,8 @@ impl Meter {
         wanted: Option<&str>,
         now: Moment,
     ) {
-        if let Some(suppressed) = self.count(Event::Refused, reason).lines.admit(now) {
-            let [path, wanted] = [path, wanted].map(|text| text.map(shortened));
+        if let Some(suppressed) = self.count(CountedEvent::Refused, reason).log.admit(now) {
+            let [path, wanted] = [path, wanted].map(|text| text.map(truncated));
             warn!(
                 route = &*self.route.name,
                 %client,
@@ -67,7 +66,7 @@ impl Meter {
         }
     }
 
-    /// Refuses a client before it has said what it wants. `cause` is in the words of the library.
+    /// Reports a client refused before its request was read. `cause` is the library's error text.
     pub fn handshake_failed(
         &self,
         client: SocketAddr,
@@ -75,23 +74,28 @@ impl Meter {
         cause: Option<&str>,
         now: Moment,
     ) {
-        if let Some(suppressed) = self.count(Event::Refused, reason).lines.admit(now) {
+        if let Some(suppressed) = self.count(CountedEvent::Refused, reason).log.admit(now) {
             let (route, hint, reason) = (&*self.route.name, reason.hint(), reason.label());
-            let cause = cause.map(shortened);
+            let cause = cause.map(truncated);
             warn!(route, %client, reason, cause, suppressed, "refused a client: {hint}");
         }
     }
 
-    pub fn opened(&self, session: &SessionInfo, server: Option<SocketAddr>, now: Moment) -> Active {
+    pub fn opened(
+        &self,
+        session: &SessionInfo,
+        server: Option<SocketAddr>,
+        now: Moment,
+    ) -> GaugeGuard {
         self.sessions.inc();
         self.active.inc();
         self.log_session(session, server, "session opened", None, None, now);
-        Active(self.active.clone())
+        GaugeGuard(self.active.clone())
     }
 
-    pub fn new_player(&self) -> Active {
+    pub fn new_player(&self) -> GaugeGuard {
         self.route.players.inc();
-        Active(self.route.players.clone())
+        GaugeGuard(self.route.players.clone())
     }
 
     pub fn resumed(&self, session: &SessionInfo, server: Option<SocketAddr>, now: Moment) {
@@ -103,7 +107,7 @@ impl Meter {
         self.log_session(session, server, MOVED, None, None, now);
     }
 
-    /// For a session that had none when it opened, or has left one that stopped answering.
+    /// Logs the server of a session that opened without one, or that has failed over.
     pub fn chose_server(&self, session: &SessionInfo, server: SocketAddr, now: Moment) {
         self.log_session(session, Some(server), "session has a server", None, None, now);
     }
@@ -114,7 +118,7 @@ impl Meter {
     }
 
     pub fn answered(&self, from: Direction, reason: &Reason) {
-        self.count(Event::Answered(from), reason);
+        self.count(CountedEvent::Answered(from), reason);
     }
 
     pub fn dropped(
@@ -125,12 +129,12 @@ impl Meter {
         reason: &Reason,
         now: Moment,
     ) {
-        let series = self.count(Event::Dropped(from), reason);
+        let series = self.count(CountedEvent::Dropped(from), reason);
         use Reason::{Impaired, PortMessage, SessionClosed, SocketClosed};
         if matches!(reason, PortMessage | SessionClosed | SocketClosed | Impaired) {
             return; // These are part of a healthy session's life, or were asked for.
         }
-        if let Some(suppressed) = series.lines.admit(now) {
+        if let Some(suppressed) = series.log.admit(now) {
             warn!(
                 route = &*session.route,
                 session = session.id,
@@ -149,12 +153,12 @@ impl Meter {
         }
     }
 
-    /// Datagrams that the kernel dropped at a UDP listener, so that nobody knows whose they were.
+    /// Reports datagrams that the kernel dropped at a UDP listener. Their sessions are unknown.
     pub fn overflowed(&self, count: u32, now: Moment) {
         let reason = Reason::ReceiveBuffer;
-        let series = self.series(Event::Dropped(Direction::FromClient), &reason);
+        let series = self.series(CountedEvent::Dropped(Direction::FromClient), &reason);
         series.counter.inc_by(count.into());
-        if let Some(suppressed) = series.lines.admit(now) {
+        if let Some(suppressed) = series.log.admit(now) {
             let (route, hint, reason) = (&*self.route.name, reason.hint(), reason.label());
             warn!(route, count, reason, suppressed, "the kernel dropped packets: {hint}");
         }
@@ -167,9 +171,9 @@ impl Meter {
         cause: Option<&str>,
         now: Moment,
     ) {
-        if let Some(suppressed) = self.count(Event::UpstreamError, reason).lines.admit(now) {
+        if let Some(suppressed) = self.count(CountedEvent::UpstreamError, reason).log.admit(now) {
             let (route, hint, reason) = (&*self.route.name, reason.hint(), reason.label());
-            let cause = cause.map(shortened);
+            let cause = cause.map(truncated);
             warn!(route, %server, reason, cause, suppressed, "upstream failed: {hint}");
         }
     }
@@ -183,7 +187,7 @@ impl Meter {
         redact: &Redact,
         now: Moment,
     ) {
-        self.count(Event::Closed, reason);
+        self.count(CountedEvent::Closed, reason);
         let tags = tags
             .iter()
             .map(|(key, value)| format!("{key}={}", redact.value(key, value)))
@@ -191,16 +195,16 @@ impl Meter {
         self.log_session(session, server, "session closed", Some(reason.label()), tags, now);
     }
 
-    fn count(&self, event: Event, reason: &Reason) -> Arc<Series> {
+    fn count(&self, event: CountedEvent, reason: &Reason) -> Arc<Series> {
         let series = self.series(event, reason);
         series.counter.inc();
         series
     }
 
-    fn series(&self, event: Event, reason: &Reason) -> Arc<Series> {
+    fn series(&self, event: CountedEvent, reason: &Reason) -> Arc<Series> {
         let mut known = self.series.borrow_mut();
         let mut key = (event, reason.clone());
-        if !known.contains_key(&key) && !self.route.labels(reason) {
+        if !known.contains_key(&key) && !self.route.admit_reason(reason) {
             key.1 = self.other.clone();
         }
         let series =
@@ -208,7 +212,7 @@ impl Meter {
         series.clone()
     }
 
-    /// Lines past the route's allowance sink to the debug level, where all of them can be had.
+    /// Lines over the route's rate limit are logged at debug level instead, so none is lost.
     fn log_session(
         &self,
         session: &SessionInfo,
@@ -221,8 +225,8 @@ impl Meter {
         let SessionInfo { id, route, client, transport, .. } = session;
         let (route, transport) = (&**route, transport.scheme());
         let server = server.map(tracing::field::display);
-        let lines = if what == MOVED { &self.route.move_lines } else { &self.route.session_lines };
-        match lines.admit(now) {
+        let log = if what == MOVED { &self.route.move_log } else { &self.route.session_log };
+        match log.admit(now) {
             Some(suppressed) => {
                 info!(route, session = id, %client, transport, server, reason, tags, suppressed, "{what}");
             }
@@ -231,7 +235,7 @@ impl Meter {
     }
 }
 
-/// The line of config that would have made the difference, if there is one.
+/// Returns the config line that would have allowed the client or packet, if there is one.
 fn suggestion(reason: &Reason, wanted: &dyn Display) -> Option<String> {
     match reason {
         Reason::OriginDenied => Some(format!("origins: [{wanted}]")),
@@ -239,8 +243,8 @@ fn suggestion(reason: &Reason, wanted: &dyn Display) -> Option<String> {
     }
 }
 
-/// A client's text, cut to a length that suits a log line. tracing escapes it.
-fn shortened(text: &str) -> &str {
+/// Truncates a client's text for a log line. tracing escapes it.
+fn truncated(text: &str) -> &str {
     &text[..text.floor_char_boundary(300)]
 }
 
@@ -252,7 +256,8 @@ mod tests {
     #[test]
     fn traffic_from_all_workers_adds_up() {
         let metrics = Metrics::default();
-        let workers = [Meter::new(metrics.route("a")), Meter::new(metrics.route("a"))];
+        let workers =
+            [RouteReporter::new(metrics.route("a")), RouteReporter::new(metrics.route("a"))];
         workers[0].forwarded(Direction::FromClient, 2, 20);
         assert!(metrics.render().contains(r#"packets_total{from="client",route="a"} 2"#));
         workers[1].forwarded(Direction::FromClient, 3, 30);
@@ -262,14 +267,15 @@ mod tests {
     #[test]
     fn script_reasons_past_the_bound_count_as_other() {
         let metrics = Metrics::default();
-        let workers = [Meter::new(metrics.route("a")), Meter::new(metrics.route("a"))];
+        let workers =
+            [RouteReporter::new(metrics.route("a")), RouteReporter::new(metrics.route("a"))];
         let client = "127.0.0.1:1".parse().unwrap();
-        for meter in &workers {
+        for reporter in &workers {
             for n in 0..100 {
                 let reason = Reason::from_script(format!("r{n}").as_bytes());
-                meter.refused(client, &reason, None, None, Moment::START);
+                reporter.refused(client, &reason, None, None, Moment::START);
             }
-            meter.refused(client, &Reason::SessionLimit, None, None, Moment::START);
+            reporter.refused(client, &Reason::SessionLimit, None, None, Moment::START);
         }
         let text = metrics.render();
         assert_eq!(text.matches("sessions_refused_total{").count(), 64 + 3);

@@ -1,4 +1,4 @@
-//! Where admissions wait for Redis to say whether a single-use ticket is theirs.
+//! Queues single-use tickets, whose clients wait for Redis to confirm that they are unspent.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -11,29 +11,29 @@ use crate::model::Reason;
 use crate::store::Value;
 
 /// How long a client waits.
-pub const PATIENCE: Duration = Duration::from_secs(1);
-/// With this many queued, and as many on their way, the next client is refused at once.
+pub const CLAIM_TIMEOUT: Duration = Duration::from_secs(1);
+/// With this many queued, besides those in flight, the next client is refused at once.
 const MAX_CLAIMS: usize = 512;
-/// With this many queued, a ticket that is given back stays spent.
+/// With this many queued, further refunds are lost and their tickets stay spent.
 const MAX_REFUNDS: usize = 16_384;
 
 #[derive(Default)]
-pub struct Desk {
+pub struct ClaimQueue {
     state: Mutex<State>,
-    bell: Condvar,
+    wakeup: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     is_open: bool,
-    is_rung: bool,
+    is_woken: bool,
     claims: Vec<Claim>,
     refunds: VecDeque<Refund>,
 }
 
 pub struct Claim {
     pub ticket: Name,
-    /// Unique, so that whoever finds it in the ticket's record knows that it has won.
+    /// A unique value. The claim has won if the ticket's record holds it.
     pub mark: Value,
     pub expires: Duration,
     pub made: Instant,
@@ -48,19 +48,19 @@ pub struct Refund {
 
 type Answer = Result<(), Reason>;
 
-/// Gives the ticket back if it is won just as the client stops waiting.
+/// Refunds the ticket if the claim wins just as the client stops waiting.
 struct Waiter<'a> {
-    desk: &'a Desk,
+    claim_queue: &'a ClaimQueue,
     answer: oneshot::Receiver<Answer>,
     refund: Option<Refund>,
 }
 
-impl Desk {
+impl ClaimQueue {
     pub async fn claim(&self, ticket: Name, expires: Duration) -> Answer {
         let (mark, (answer, answered)) =
             (Value::Bytes(super::unique().as_bytes().into()), oneshot::channel());
         let refund = Some(Refund { ticket: ticket.clone(), mark: mark.clone() });
-        let mut waiter = Waiter { desk: self, answer: answered, refund };
+        let mut waiter = Waiter { claim_queue: self, answer: answered, refund };
         {
             let mut state = self.lock();
             if !state.is_open || state.claims.len() == MAX_CLAIMS {
@@ -68,8 +68,8 @@ impl Desk {
             }
             state.claims.push(Claim { ticket, mark, expires, made: Instant::now(), answer });
         }
-        self.ring();
-        let answer = tokio::time::timeout(PATIENCE, &mut waiter.answer).await;
+        self.wake();
+        let answer = tokio::time::timeout(CLAIM_TIMEOUT, &mut waiter.answer).await;
         answer.ok().and_then(Result::ok).unwrap_or(Err(Reason::TicketUnchecked))
     }
 
@@ -79,10 +79,10 @@ impl Desk {
             state.refunds.push_back(refund);
         }
         drop(state);
-        self.ring();
+        self.wake();
     }
 
-    /// `holder` is the mark that the ticket's record has, now that Redis has seen the claim.
+    /// Answers a claim. `holder` is the mark in the ticket's record after Redis has processed it.
     pub fn settle(&self, Claim { ticket, mark, answer, .. }: Claim, holder: Option<&Value>) {
         let verdict = match holder {
             Some(holder) if *holder == mark => Ok(()),
@@ -94,7 +94,7 @@ impl Desk {
         }
     }
 
-    /// Closing turns away those who are queued.
+    /// Closing the queue refuses the clients that are in it.
     pub fn set_open(&self, is_open: bool) {
         let mut state = self.lock();
         state.is_open = is_open;
@@ -114,16 +114,16 @@ impl Desk {
         self.lock().refunds.len()
     }
 
-    /// Cuts a [`wait`](Self::wait) short.
-    pub fn ring(&self) {
-        self.lock().is_rung = true;
-        self.bell.notify_one();
+    /// Wakes the sync thread from [`wait`](Self::wait).
+    pub fn wake(&self) {
+        self.lock().is_woken = true;
+        self.wakeup.notify_one();
     }
 
     pub fn wait(&self, longest: Duration) {
         let mut state = self.lock();
-        self.bell.wait_while_for(&mut state, |state| !state.is_rung, longest);
-        state.is_rung = false;
+        self.wakeup.wait_while_for(&mut state, |state| !state.is_woken, longest);
+        state.is_woken = false;
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -135,7 +135,7 @@ impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.answer.close();
         if let (Ok(Ok(())), Some(refund)) = (self.answer.try_recv(), self.refund.take()) {
-            self.desk.refund(refund);
+            self.claim_queue.refund(refund);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Picks out of a capture what its clients sent.
+//! Reads the packets that clients sent from a capture.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -8,79 +8,81 @@ use std::time::Duration;
 use hashlink::LruCache;
 use tokio::sync::mpsc;
 
-use super::FLOWS;
+use super::MAX_FLOWS;
 use crate::capture::{Captured, Failure, Packets, SessionKey, Skipped, Source};
 use crate::model::{Direction, Packet, Stage, Transport};
 
-/// How many packets may be on their way from the reading thread.
+/// The capacity of the channel from the reading thread.
 const BACKLOG: usize = 16;
 
-/// An empty list keeps all.
-pub struct Choice {
+/// Selects the flows to replay. An empty list matches everything.
+pub struct FlowFilter {
     pub sessions: Vec<u64>,
     pub server_ports: Vec<u16>,
 }
 
-pub enum Event {
-    Line(Line),
-    /// A packet that the capture has only part of.
-    Cut,
-    /// So many frames, of any flow, should have given packets and did not.
+pub enum ReadEvent {
+    ClientPacket(ClientPacket),
+    /// A packet that the capture has truncated.
+    Truncated,
+    /// A count of frames, from any flow, that could not be turned into packets.
     Lost(Skipped, u64),
     Failure(Failure),
 }
 
-/// Something that a client is to say.
-pub struct Line {
+/// A packet for a client to send.
+pub struct ClientPacket {
     pub flow: FlowId,
     pub time: Duration,
     pub packet: Packet,
-    /// Those that its upgrade offered.
+    /// The subprotocols that the client offered in its WebSocket upgrade.
     pub subprotocols: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FlowId {
-    /// A proxy's, whichever servers it went to.
+    /// A session that a proxy recorded, whichever servers it used.
     Session(SessionKey),
-    /// The lesser address first.
-    Ends(Transport, [SocketAddr; 2]),
+    /// Both addresses, sorted.
+    Endpoints(Transport, [SocketAddr; 2]),
 }
 
-impl Choice {
-    /// The thread ends once nobody listens.
-    pub(super) fn read(self, capture: PathBuf, with_framing: bool) -> mpsc::Receiver<Event> {
+impl FlowFilter {
+    /// Reads on a new thread, which ends when the receiver is dropped.
+    pub(super) fn read(self, capture: PathBuf, with_framing: bool) -> mpsc::Receiver<ReadEvent> {
         let (events, receiver) = mpsc::channel(BACKLOG);
         thread::spawn(move || self.pick(&capture, with_framing, &events));
         receiver
     }
 
-    fn pick(&self, capture: &Path, with_framing: bool, events: &mpsc::Sender<Event>) {
-        let tell = |event| drop(events.blocking_send(event));
+    fn pick(&self, capture: &Path, with_framing: bool, events: &mpsc::Sender<ReadEvent>) {
+        let send = |event| drop(events.blocking_send(event));
         let mut source = match Source::open(capture, || !events.is_closed()) {
             Ok(source) => source,
-            Err(failure) => return tell(Event::Failure(failure)),
+            Err(failure) => return send(ReadEvent::Failure(failure)),
         };
-        let (mut packets, mut first_senders) = (Packets::default(), LruCache::new(FLOWS));
+        let (mut packets, mut first_senders) = (Packets::default(), LruCache::new(MAX_FLOWS));
         let mut each = |packet: &Captured| match self.flow_of(packet, &mut first_senders) {
             None => {}
-            Some(_) if packet.is_cut() => tell(Event::Cut),
-            Some(flow) => tell(Event::Line(Line::new(flow, packet, with_framing))),
+            Some(_) if packet.is_cut() => send(ReadEvent::Truncated),
+            Some(flow) => {
+                send(ReadEvent::ClientPacket(ClientPacket::new(flow, packet, with_framing)))
+            }
         };
         while let Some(frame) = source.next_frame().transpose() {
             match frame {
                 Ok(frame) => packets.feed(&frame, &mut each),
-                Err(failure) => tell(Event::Failure(failure)),
+                Err(failure) => send(ReadEvent::Failure(failure)),
             }
         }
         for (kind, count) in packets.finish(&mut each) {
             if !matches!(kind, Skipped::Icmp | Skipped::Arp | Skipped::Other) {
-                tell(Event::Lost(kind, count));
+                send(ReadEvent::Lost(kind, count));
             }
         }
     }
 
-    /// Nothing unless a chosen client sent the packet.
+    /// Returns `None` unless a selected client sent the packet.
     fn flow_of(
         &self,
         packet: &Captured,
@@ -98,7 +100,7 @@ impl Choice {
         let flow = match note {
             Some(note) if matches!(note.stage, Stage::Script | Stage::Queue) => return None,
             Some(note) => FlowId::Session(note.key(packet.introduction, source)),
-            None => FlowId::Ends(packet.transport.carrier(), ends),
+            None => FlowId::Endpoints(packet.transport.carrier(), ends),
         };
         let is_client = match packet.from {
             Some(from) => from == Direction::FromClient,
@@ -113,7 +115,7 @@ impl Choice {
     }
 }
 
-impl Line {
+impl ClientPacket {
     fn new(flow: FlowId, captured: &Captured, with_framing: bool) -> Self {
         let [head, tail] = if with_framing { captured.framing } else { Default::default() };
         let data = [head, captured.data, tail].concat();

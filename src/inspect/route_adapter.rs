@@ -1,4 +1,4 @@
-//! Fits a route to a capture, which shows players and servers and little of how they were admitted.
+//! Adapts a route to a capture, which shows clients and servers but not how clients were admitted.
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -14,60 +14,60 @@ use crate::pipeline::{Rules, SharedState};
 use crate::script::LoadError;
 use crate::store::Store;
 
-pub struct Fitting {
+pub struct RouteAdapter {
     pub route: Route,
     /// The route's decoders, or `auto` if it has none.
     pub selection: Rc<Selection>,
     config: config::Route,
-    /// They share the route's scripts, and what it counts.
-    fitted: HashMap<Fit, Route>,
+    /// Variants of `route`, which share its scripts and its counters.
+    variants: HashMap<SessionKind, Route>,
 }
 
-/// What a capture shows of a session that its rules depend on.
+/// The properties of a captured session that decide which variant of the route it needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Fit {
-    /// By a proxy, which has therefore admitted it.
+pub struct SessionKind {
+    /// Whether a proxy recorded the session, and has therefore admitted it already.
     pub is_recorded: bool,
     pub upstream: Transport,
     pub is_framed: bool,
 }
 
-impl Fitting {
+impl RouteAdapter {
     pub fn new(config: Config) -> Result<Self, LoadError> {
         let route = Route::load(&config, &SharedState::new(Store::default()))?;
         let selection = match &route.programs.decoding {
             Some(decoding) => decoding.selection.clone(),
             None => Selection::new(Vec::new(), true),
         };
-        Ok(Self { route, selection, config: config.routes[0].clone(), fitted: HashMap::new() })
+        Ok(Self { route, selection, config: config.routes[0].clone(), variants: HashMap::new() })
     }
 
     pub fn store(&self) -> &Store {
         &self.route.rules.shared.store
     }
 
-    /// Whether the route has what it takes to judge where a recorded session's packets may go.
+    /// Whether the route has a destination policy to check a recorded session's packets against.
     pub fn knows_destinations(&self) -> bool {
         matches!(self.config.upstream, Upstream::Prefix | Upstream::Script)
     }
 
-    /// The listener that is most like a flow of datagrams: a UDP one, and on the server's port.
+    /// Picks the listener for a UDP flow, preferring a UDP listener and then the server's port.
     pub fn listener_for(&self, server: SocketAddr) -> &Listener {
-        let unlikeness =
+        let mismatch =
             |it: &&Listener| (it.transport != Transport::Udp, it.address.port() != server.port());
-        self.config.listeners.iter().min_by_key(unlikeness).expect("a route has a listener")
+        self.config.listeners.iter().min_by_key(mismatch).expect("a route has a listener")
     }
 
     pub fn admit(
         &mut self,
         info: SessionInfo,
-        fit: Fit,
+        kind: SessionKind,
         server: SocketAddr,
         now: Moment,
     ) -> OfflineSession {
-        let route = self.fitted.entry(fit).or_insert_with(|| {
+        let route = self.variants.entry(kind).or_insert_with(|| {
             let shared = self.route.rules.shared.clone();
-            let rules = Arc::new(Rules::new(&fitted(self.config.clone(), fit), shared));
+            let rules = Arc::new(Rules::new(&adapt(self.config.clone(), kind), shared));
             Route { rules, ..self.route.clone() }
         });
         let (transport, address) = (info.transport, info.local);
@@ -77,29 +77,29 @@ impl Fitting {
     }
 }
 
-/// Takes every client to have had a good origin, ticket, token or path, and to have asked for the
-/// server that it is seen to talk to.
-fn fitted(mut route: config::Route, fit: Fit) -> config::Route {
+/// Assumes that every client had a valid origin, ticket, token or path, and asked for the server
+/// that the capture shows it talking to.
+fn adapt(mut route: config::Route, kind: SessionKind) -> config::Route {
     (route.tickets, route.origins) = (None, Some(vec![Origin::Any]));
-    route.framing = route.framing.or(fit.is_framed.then_some(Framing::U16Be));
-    if fit.is_recorded {
-        // Nothing shows when its sessions ended, or who was turned away.
+    route.framing = route.framing.or(kind.is_framed.then_some(Framing::U16Be));
+    if kind.is_recorded {
+        // A capture does not show when sessions ended, or which clients were refused.
         let limits = &mut route.limits;
         (limits.sessions, limits.sessions_per_ip) = (Setting::Off, Setting::Off);
         (limits.connects_per_second, limits.idle) = (Setting::Off, Setting::Off);
     }
     let stays = match &route.upstream {
         Upstream::Script => true,
-        Upstream::Prefix => fit.is_recorded,
+        Upstream::Prefix => kind.is_recorded,
         Upstream::Fixed(servers) => {
             let transport = servers[0].transport;
-            transport.carrier() == fit.upstream.carrier()
-                || (!fit.is_recorded && fit.upstream == Transport::Udp)
+            transport.carrier() == kind.upstream.carrier()
+                || (!kind.is_recorded && kind.upstream == Transport::Udp)
         }
         _ => false,
     };
     if !stays {
-        let (transport, host) = (fit.upstream, Host::Address(Ipv4Addr::UNSPECIFIED.into()));
+        let (transport, host) = (kind.upstream, Host::Address(Ipv4Addr::UNSPECIFIED.into()));
         let any = Server { transport, secure: false, host, ports: 0..=0, target: String::new() };
         route.upstream = Upstream::Fixed(vec![any]);
     }
