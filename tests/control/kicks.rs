@@ -85,3 +85,29 @@ fn time_is_no_proof_so_a_ban_holds_for_the_port_alone() {
     assert_eq!(proxy.api().ask("DELETE bans/127.0.0.7").status, 204);
     forger.echo("forgiven");
 }
+
+#[test]
+fn a_client_that_was_closed_before_anything_passed_may_try_again_at_once() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Udp, &server, SCRIPT, "");
+    let mut client = proxy.client();
+    client.send("misbehave");
+    proxy.await_metric("sessions_closed_total reason=rude", 1);
+    eventually("the client is let in", || {
+        client.send("login");
+        !server.heard().is_empty()
+    });
+    assert_eq!(proxy.metric("sessions_refused_total"), 0);
+}
+
+#[test]
+fn a_ban_of_a_port_closes_its_sessions_on_other_listeners() {
+    let (server, ports) = (Server::echo(Udp), Ports::reserve());
+    let config = Proxy::config(&format!("udp://:{}", ports.range()), &server.url, "scripts: a.lua");
+    let proxy = Proxy::run(&config, &[("a.lua", SCRIPT)]);
+    let client = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    client.send_to(b"in", ports.address(0)).unwrap();
+    proxy.await_metric("packets_total from=server", 1);
+    client.send_to(b"cheat", ports.address(1)).unwrap();
+    proxy.await_metric("sessions_closed_total reason=banned", 1);
+}

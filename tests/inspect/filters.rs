@@ -47,15 +47,15 @@ fn scripts_run_in_order_with_their_values_and_the_flow_s_addresses() {
 #[test]
 fn after_a_close_the_client_gets_a_new_session_once_it_has_been_quiet() {
     let script = "function on_packet(p, s)
-      if p.data == 'bye' then s:close('rude') else p:drop('session ' .. s.id) end
+      if p.data == 'bye' then s:close('rude') elseif p.data ~= 'in' then p:drop('session ' .. s.id) end
     end
     function on_close(s) log.info('closed ' .. s.id) end";
-    let packets = [up("a"), up("bye"), down("a"), up("a"), up("a"), down("a")];
+    let packets = [up("in"), up("bye"), down("a"), up("a"), up("a"), down("a")];
     let exit = with_script(script, [0, 1, 2, 3, 6_000, 6_001].into_iter().zip(packets));
     assert_eq!(
         verdicts(&exit),
         [
-            "drop session 1",
+            "pass",
             "close rude",
             "drop session_closed",
             "drop still_kicked",

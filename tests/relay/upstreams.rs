@@ -119,3 +119,23 @@ fn a_server_that_resets_one_connection_ends_that_session_alone() {
         },
     );
 }
+
+#[test]
+fn scripts_and_timers_run_while_a_server_is_dialled() {
+    let script = "function on_packet(p) if p.data == 'status' then p:answer('loading') end end
+        function on_tick(session) if not session.state.ticked then
+          session.state.ticked = true
+          session:send_to_client('tick')
+        end end";
+    // It takes the connection, and never answers the upgrade.
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let upstream = format!("ws://{}", server.local_addr().unwrap());
+    let config = Proxy::config("udp://:0", &upstream, "scripts: a.lua\nlimits: {handshake: 1h}");
+    let proxy = Proxy::run(&config, &[("a.lua", script)]);
+    let mut client = proxy.client();
+    client.send("join");
+    let _dialled = server.accept().unwrap();
+    client.expect("tick");
+    client.send("status");
+    client.expect("loading");
+}
