@@ -9,7 +9,7 @@ use tollbridge::framing::{Decoder, encode};
 use tollbridge::model::{Arrival, FRAMINGS, Framing, Game, Packet, Reason, Transport};
 use tollbridge::net::ProxyVersion;
 use tollbridge::pipeline::read_path;
-use tollbridge::rendezvous::{Reply, Request, Traffic, stun};
+use tollbridge::rendezvous::{DatagramKind, Reply, Request, stun};
 use tollbridge::transport::mux::{self, MuxFrame};
 use tollbridge::transport::prefix;
 use tollbridge::transport::proxy_header::{self, HeaderParseError};
@@ -99,13 +99,13 @@ pub fn proxy_header(input: &[u8]) {
 
 /// A datagram, a message, or a host's game. An answer is little longer than its request.
 pub fn rendezvous(input: &[u8]) {
-    if let Some(Traffic::Frame(circuit, frame)) = Traffic::of(input) {
+    if let Some(DatagramKind::Frame(circuit, frame)) = DatagramKind::of(input) {
         let (header, payload) = frame.parts(circuit);
         assert_eq!([&header, payload].concat(), input);
     }
     let senders: [SocketAddr; 2] = [([192, 0, 2, 1], 1).into(), ([0x2001; 8], 1).into()];
     for answer in senders.into_iter().filter_map(|sender| stun::answer(input, sender)) {
-        assert_eq!(Traffic::of(input), Some(Traffic::Stun));
+        assert_eq!(DatagramKind::of(input), Some(DatagramKind::Stun));
         assert!(answer.len() <= input.len() + 24);
         assert_eq!(usize::from(u16::from_be_bytes([answer[2], answer[3]])), answer.len() - 20);
         assert_eq!(answer[4..20], input[4..20]);

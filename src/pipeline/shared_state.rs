@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
 use crate::policy::{
-    DescriptorPool, HandshakeLimiter, Lockouts, OwnAddresses, SessionLimiter, Sources,
+    DescriptorPool, HandshakeLimiter, Lockouts, OwnAddresses, SessionLimiter, SourceAllocator,
     UnconfirmedHosts,
 };
 use crate::registry::Registry;
@@ -24,7 +24,7 @@ pub struct SharedState {
     pub metrics: Arc<Metrics>,
     pub registry: Arc<Registry>,
     pub scripts: Arc<script::SharedScriptState>,
-    pub sources: Arc<Sources>,
+    pub sources: Arc<SourceAllocator>,
     pub lockouts: Lockouts,
     pub handshakes: HandshakeLimiter,
     pub(super) unconfirmed_hosts: UnconfirmedHosts,

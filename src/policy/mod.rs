@@ -31,6 +31,6 @@ pub use origin::admits_origin;
 pub use own_addresses::OwnAddresses;
 pub use replies::Replies;
 pub use session_limiter::{Permit, Reservation, SessionLimiter, client_prefix};
-pub use sources::{SourceLease, Sources, source_bounds};
+pub use sources::{SourceAllocator, SourceLease, source_bounds};
 pub use ticket::{MAX_TICKET, Ticket, sign_ticket, verify_ticket};
 pub use unconfirmed_hosts::{UnconfirmedHost, UnconfirmedHosts};

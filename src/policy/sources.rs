@@ -13,7 +13,7 @@ use super::session_limiter::client_prefix;
 
 /// The addresses in use, over all routes. Only a live session keeps an entry here.
 #[derive(Default)]
-pub struct Sources(Mutex<Table>);
+pub struct SourceAllocator(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
@@ -30,10 +30,10 @@ type LeaseKey = (IpNet, IpAddr);
 pub struct SourceLease {
     pub address: IpAddr,
     key: LeaseKey,
-    sources: Arc<Sources>,
+    sources: Arc<SourceAllocator>,
 }
 
-impl Sources {
+impl SourceAllocator {
     pub fn lease(self: &Arc<Self>, range: IpNet, client: IpAddr) -> SourceLease {
         let key = (range, client_prefix(client));
         let (preferred, others) = candidates(key);

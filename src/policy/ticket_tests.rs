@@ -33,7 +33,7 @@ fn signed(secret: &[u8], header: &str, claims: &str) -> String {
     format!("{text}.{}", BASE64URL_NOPAD.encode(signature.as_ref()))
 }
 
-fn judge(header: &str, claims: &str) -> Result<Ticket, Reason> {
+fn verify_signed(header: &str, claims: &str) -> Result<Ticket, Reason> {
     verify(&key("secret", SECRET), &signed(SECRET.as_bytes(), header, claims))
 }
 
@@ -105,11 +105,14 @@ fn claims() {
         (&format!(r#"{{"exp":2000,"a":{}}}"#, "[".repeat(2_000)), Err(TicketMalformed)),
         (&format!(r#"{{"exp":2000,"a":"{}"}}"#, "a".repeat(MAX_TICKET)), Err(TicketMalformed)),
     ] {
-        assert_eq!(judge(HS256, claims).map(drop), expected, "{claims}");
+        assert_eq!(verify_signed(HS256, claims).map(drop), expected, "{claims}");
     }
-    assert_eq!(judge(r#"{"alg":"HS256","crit":["x"]}"#, r#"{"exp":2000}"#), Err(TicketMalformed));
+    assert_eq!(
+        verify_signed(r#"{"alg":"HS256","crit":["x"]}"#, r#"{"exp":2000}"#),
+        Err(TicketMalformed)
+    );
     for dst in [json!(7), json!("game:7"), json!("ws://game:7"), json!("udp://127.1:7")] {
-        let ticket = judge(HS256, &json!({"exp": 2_000, "dst": dst}).to_string());
+        let ticket = verify_signed(HS256, &json!({"exp": 2_000, "dst": dst}).to_string());
         assert_eq!(ticket.unwrap().destination, None);
     }
 }

@@ -26,13 +26,13 @@ const READ_SIZE: usize = 2 << 10;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
-pub struct Connection {
+pub struct Http1Connection {
     pub stream: Stream,
     /// What has been read past the last request's head. With the next head, at most `MAX_HEAD`.
     pub unread: BytesMut,
 }
 
-impl Connection {
+impl Http1Connection {
     pub fn new(stream: Stream) -> Self {
         Self { stream, unread: BytesMut::new() }
     }

@@ -13,9 +13,9 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use tokio::net::TcpStream;
 
 use super::accepted::{Accepted, ClientInfo};
-use super::http1::{self, Connection};
+use super::http1::{self, Http1Connection};
 use super::listen::ListenerSlot;
-use super::pages::{self, Download, Resource, Response};
+use super::pages::{self, DownloadRequest, Resource, Response};
 use super::pending_connections::PendingSlot;
 use super::{clock, secure};
 use crate::model::{Reason, Request, Transport};
@@ -39,7 +39,7 @@ struct Handshake {
 /// What becomes of the connection after a request.
 enum Outcome {
     Upgrade(Accepted, Option<AckWatch>),
-    Download(Download),
+    Download(DownloadRequest),
     Close,
 }
 
@@ -47,7 +47,7 @@ enum Outcome {
 enum Answer {
     Accept(Response, Accepted),
     Refuse(Response),
-    /// A resource, with the `client` and `timeout` of its [`Download`].
+    /// A resource, with the `client` and `timeout` of its [`DownloadRequest`].
     Serve(Resource, Option<IpAddr>, Option<Duration>),
 }
 
@@ -61,7 +61,7 @@ pub async fn serve(slot: ListenerSlot, socket: TcpStream, peer: SocketAddr, loca
     drop(listener);
     let handshake =
         Handshake { slot, peer, client: peer.into(), local, is_secure: stream.is_secure() };
-    let mut connection = Connection::new(stream);
+    let mut connection = Http1Connection::new(stream);
 
     loop {
         let Some(outcome) =
@@ -71,7 +71,7 @@ pub async fn serve(slot: ListenerSlot, socket: TcpStream, peer: SocketAddr, loca
         };
         let download = match outcome {
             Outcome::Upgrade(accepted, ack) => {
-                let Connection { stream, unread } = connection;
+                let Http1Connection { stream, unread } = connection;
                 let link =
                     WsLink::new(stream, &unread, Role::Server, accepted.largest_packet()).await;
                 let timeout = handshake.slot.borrow().handshake_timeout();
@@ -110,7 +110,11 @@ async fn unless<T>(expired: impl Future<Output = ()>, work: impl Future<Output =
 
 impl Handshake {
     /// Reads a request, and responds to it unless it is for a download.
-    async fn exchange(&self, connection: &mut Connection, pending_slot: &PendingSlot) -> Outcome {
+    async fn exchange(
+        &self,
+        connection: &mut Http1Connection,
+        pending_slot: &PendingSlot,
+    ) -> Outcome {
         let Some(head) = connection.read_head().await else { return Outcome::Close };
         let (admitted, wanted, mut output) = (&Cell::new(None), &Cell::new(None), Vec::new());
         let handler = |request| async move {
@@ -130,7 +134,7 @@ impl Handshake {
             self.report(&Reason::BadRequest, None);
         }
         if let Some((resource, client, timeout)) = wanted.take() {
-            return Outcome::Download(Download { head, resource, client, timeout });
+            return Outcome::Download(DownloadRequest { head, resource, client, timeout });
         }
         let accepted = admitted.take();
         let before = accepted

@@ -14,10 +14,10 @@ const QUIC_BIT: u8 = 0x40;
 pub type Circuit = [u8; 8];
 
 /// Opaque to everyone but the peer that sends the probe.
-pub type Stamp = [u8; 12];
+pub type ProbeStamp = [u8; 12];
 
 #[derive(Debug, PartialEq)]
-pub enum Traffic<'a> {
+pub enum DatagramKind<'a> {
     Stun,
     Quic,
     Frame(Circuit, CircuitFrame<'a>),
@@ -28,11 +28,11 @@ pub enum CircuitFrame<'a> {
     /// A QUIC packet between the peers.
     Data(&'a [u8]),
     /// Asks for an echo of these bytes.
-    Probe(&'a Stamp),
-    Echo(&'a Stamp),
+    Probe(&'a ProbeStamp),
+    Echo(&'a ProbeStamp),
 }
 
-impl<'a> Traffic<'a> {
+impl<'a> DatagramKind<'a> {
     pub fn of(datagram: &'a [u8]) -> Option<Self> {
         let (&kind, rest) = datagram.split_first()?;
         match kind {
@@ -79,17 +79,17 @@ mod tests {
         for (frame, wire) in frames {
             let (header, payload) = frame.parts(*b"circuit!");
             assert_eq!([&header, payload].concat(), wire);
-            assert_eq!(Traffic::of(wire), Some(Traffic::Frame(*b"circuit!", frame)));
+            assert_eq!(DatagramKind::of(wire), Some(DatagramKind::Frame(*b"circuit!", frame)));
         }
     }
 
     #[test]
     fn the_first_byte_decides() {
-        assert_eq!(Traffic::of(b"\x00\x01"), Some(Traffic::Stun));
-        assert_eq!(Traffic::of(b"\x40"), Some(Traffic::Quic));
-        assert_eq!(Traffic::of(b"\xc3"), Some(Traffic::Quic));
+        assert_eq!(DatagramKind::of(b"\x00\x01"), Some(DatagramKind::Stun));
+        assert_eq!(DatagramKind::of(b"\x40"), Some(DatagramKind::Quic));
+        assert_eq!(DatagramKind::of(b"\xc3"), Some(DatagramKind::Quic));
         for junk in [&b""[..], b"\x08short", b"\x09circuit!too short", b"\x0bcircuit!", b"\x80"] {
-            assert_eq!(Traffic::of(junk), None);
+            assert_eq!(DatagramKind::of(junk), None);
         }
     }
 }

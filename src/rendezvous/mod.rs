@@ -15,7 +15,7 @@ mod protocol;
 mod service;
 mod virtual_socket;
 
-pub use frame::Traffic;
+pub use frame::DatagramKind;
 pub use key_file::{KeyFileError, StoredKey};
 pub use keys::{Fingerprint, Trust, random};
 pub use peer::{

@@ -3,7 +3,7 @@
 //! A peer opens one stream, sends a [`Request`], and gets a [`Reply`]. After that a host sends its
 //! number of players whenever it changes, and a join sends whether it found a direct route. For
 //! each join, the rendezvous opens a stream on the host's reverse tunnel, sends an
-//! [`Introduction`], and gets the host's [`Consent`].
+//! [`PeerIntroduction`], and gets the host's [`Consent`].
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -11,12 +11,13 @@ use std::time::Duration;
 use quinn::{TransportConfig, VarInt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
 
 use super::frame::Circuit;
 use super::keys::Fingerprint;
 use crate::model::{Game, GameName, Invite, Transport};
 use crate::transport::quic::tuning;
-use crate::transport::reverse_tunnel::{LARGE_PACKETS, Streams};
+use crate::transport::reverse_tunnel::{BiStream, LARGE_PACKETS};
 
 /// How long anyone waits for a handshake or an answer.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -60,7 +61,7 @@ pub enum Reply {
     Hosting,
     Joined {
         transport: Transport,
-        host: Introduction,
+        host: PeerIntroduction,
     },
     /// One reply for each listed game, followed by `End`.
     Game(Game),
@@ -70,7 +71,7 @@ pub enum Reply {
 
 /// One peer, as the rendezvous describes it to the other.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Introduction {
+pub struct PeerIntroduction {
     pub circuit: Circuit,
     pub key: Fingerprint,
     /// The peer's public address, as the rendezvous sees it.
@@ -133,7 +134,7 @@ impl RendezvousRefusal {
     }
 }
 
-pub struct ControlStream(pub Streams);
+pub struct ControlStream(pub BiStream);
 
 impl ControlStream {
     pub async fn send<T: Serialize>(&mut self, message: &T) -> Option<()> {
@@ -144,9 +145,7 @@ impl ControlStream {
 
     /// Returns `None` if the stream has ended or the message is invalid. This is not cancel-safe.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
-        let mut length = [0; 2];
-        self.0.1.read_exact(&mut length).await.ok()?;
-        let mut json = vec![0; u16::from_be_bytes(length).into()];
+        let mut json = vec![0; self.0.1.read_u16().await.ok()?.into()];
         self.0.1.read_exact(&mut json).await.ok()?;
         serde_json::from_slice(&json).ok()
     }

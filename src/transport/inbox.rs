@@ -11,14 +11,14 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_PACKETS: usize = 256;
 
 #[derive(Default)]
-pub struct Inbox {
+pub struct PacketInbox {
     packets: Vec<Packet>,
     bytes: usize,
     overflowed: usize,
     waker: Option<Waker>,
 }
 
-impl Inbox {
+impl PacketInbox {
     pub fn push(&mut self, data: &[u8]) {
         if self.bytes >= MAX_BYTES || self.packets.len() >= MAX_PACKETS {
             self.overflowed += 1;

@@ -21,6 +21,7 @@ mod tcp_close;
 pub mod tls;
 pub mod udp;
 pub mod udp_listener;
+mod udp_socket;
 pub mod upgrade;
 pub mod upstream_request;
 pub mod ws;

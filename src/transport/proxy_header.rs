@@ -22,7 +22,7 @@ const SIMPLE_MAGIC: [u8; 2] = [0x56, 0xec];
 /// How many bytes are peeked at a time, which is enough for a usual header.
 const PEEK: usize = 256;
 
-pub struct Header {
+pub struct ProxyHeader {
     pub length: usize,
     /// `None` if the connection is the front end's own, as in a health check.
     pub client: Option<SocketAddr>,
@@ -40,7 +40,7 @@ pub enum HeaderParseError {
 }
 
 /// Reads a header of either version from the stream, and no byte beyond it.
-pub async fn read(stream: &mut TcpStream) -> Result<Header, HeaderReadError> {
+pub async fn read(stream: &mut TcpStream) -> Result<ProxyHeader, HeaderReadError> {
     let mut bytes = Vec::new();
     loop {
         let taken = bytes.len();
@@ -65,7 +65,7 @@ pub async fn read(stream: &mut TcpStream) -> Result<Header, HeaderReadError> {
 
 /// Parses the header at the start of a datagram. Version 1 does not define UDP, but nginx sends it
 /// there.
-pub fn of_datagram(data: &[u8]) -> Option<Header> {
+pub fn of_datagram(data: &[u8]) -> Option<ProxyHeader> {
     parse(data).ok()
 }
 
@@ -84,11 +84,11 @@ pub fn has_signature(data: &[u8]) -> bool {
 }
 
 /// Parses the header at the start of a stream.
-pub fn parse(bytes: &[u8]) -> Result<Header, HeaderParseError> {
+pub fn parse(bytes: &[u8]) -> Result<ProxyHeader, HeaderParseError> {
     if bytes.starts_with(b"P") { parse_v1(bytes) } else { parse_v2(bytes) }
 }
 
-fn parse_v1(bytes: &[u8]) -> Result<Header, HeaderParseError> {
+fn parse_v1(bytes: &[u8]) -> Result<ProxyHeader, HeaderParseError> {
     let is_plausible = bytes.iter().zip(b"PROXY ").all(|(found, wanted)| found == wanted);
     let line = match bytes.iter().take(MAX_V1).position(|&byte| byte == b'\n') {
         Some(end) => &bytes[..=end],
@@ -100,7 +100,7 @@ fn parse_v1(bytes: &[u8]) -> Result<Header, HeaderParseError> {
         words if words == b"PROXY UNKNOWN" || words.starts_with(b"PROXY UNKNOWN ") => None,
         words => Some(source_v1(words).ok_or(HeaderParseError::Bad)?),
     };
-    Ok(Header { length: line.len(), client: client.map(unmapped) })
+    Ok(ProxyHeader { length: line.len(), client: client.map(unmapped) })
 }
 
 /// The family is the source's alone. When nginx has learnt of its client from another front end,
@@ -118,7 +118,7 @@ fn source_v1(words: &[u8]) -> Option<SocketAddr> {
     is_valid.then_some((source, port(source_port)?).into())
 }
 
-fn parse_v2(bytes: &[u8]) -> Result<Header, HeaderParseError> {
+fn parse_v2(bytes: &[u8]) -> Result<ProxyHeader, HeaderParseError> {
     // The family of a `LOCAL` header must be ignored, but ppp checks the length against it.
     if let Some(&[ref signature @ .., LOCAL, _, high, low]) = bytes.first_chunk::<FIXED_V2>()
         && signature == v2::PROTOCOL_PREFIX
@@ -126,7 +126,7 @@ fn parse_v2(bytes: &[u8]) -> Result<Header, HeaderParseError> {
         let length = FIXED_V2 + usize::from(u16::from_be_bytes([high, low]));
         return bytes
             .get(..length)
-            .map(|_| Header { length, client: None })
+            .map(|_| ProxyHeader { length, client: None })
             .ok_or(HeaderParseError::Short);
     }
     let convert = |error: v2::ParseError| {
@@ -139,7 +139,7 @@ fn parse_v2(bytes: &[u8]) -> Result<Header, HeaderParseError> {
         v2::Addresses::IPv6(it) => Some((it.source_address, it.source_port).into()),
         v2::Addresses::Unspecified | v2::Addresses::Unix(_) => None,
     };
-    Ok(Header { length: header.len(), client: client.map(unmapped) })
+    Ok(ProxyHeader { length: header.len(), client: client.map(unmapped) })
 }
 
 /// A header has one family for both addresses, so IPv4 beside IPv6 is written as IPv4-mapped.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::flows::{FlowKey, FlowTable};
-use super::inbox::Inbox;
+use super::inbox::PacketInbox;
 use super::overflow::OverflowCounter;
 use super::proxy_header;
 use super::udp::{Datagram, Datagrams};
@@ -21,7 +21,7 @@ use crate::model::Reason;
 pub struct UdpListener {
     socket: Datagrams,
     address: SocketAddr,
-    clients: RefCell<HashMap<ClientKey, Rc<RefCell<Inbox>>>>,
+    clients: RefCell<HashMap<ClientKey, Rc<RefCell<PacketInbox>>>>,
     flows: RefCell<FlowTable>,
     overflow: RefCell<OverflowCounter>,
 }
@@ -134,7 +134,7 @@ impl UdpListener {
 pub struct UdpClient {
     listener: Rc<UdpListener>,
     key: ClientKey,
-    inbox: Rc<RefCell<Inbox>>,
+    inbox: Rc<RefCell<PacketInbox>>,
     /// The header that the front end needs on each reply, if any.
     reply_header: Box<[u8]>,
 }

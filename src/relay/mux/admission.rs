@@ -20,14 +20,14 @@ use crate::relay::pending_connections::PendingSlot;
 use crate::relay::resume;
 use crate::relay::route::{Route, RouteSlot};
 use crate::store::Ban;
-use crate::transport::mux::{Channel, Credentials, MuxFrame, Outbox};
+use crate::transport::mux::{Channel, Credentials, MuxFrame, MuxOutbox};
 use crate::transport::{AckWatch, Link};
 
 pub struct MuxAdmission {
     route: Rc<RouteSlot>,
     listener: Listener,
     client_info: RefCell<ClientInfo>,
-    outbox: Outbox,
+    outbox: MuxOutbox,
     /// The `OFFER` frame, which only a client that has been admitted gets.
     offer: Cell<Option<Packet>>,
     /// Sessions lock this in turn, because the ticket of the first to be admitted covers the rest.
@@ -64,7 +64,7 @@ impl MuxAdmission {
         listener: &Listener,
         client_info: ClientInfo,
         slot: PendingSlot,
-        outbox: &Outbox,
+        outbox: &MuxOutbox,
     ) -> Rc<Self> {
         let (client_info, state) =
             (RefCell::new(client_info), Mutex::new(AdmissionState::Pending(slot)));

@@ -10,7 +10,7 @@ use super::sockets::MuxSockets;
 use crate::model::{Bucket, Moment, Rate, Reason};
 use crate::relay::clock;
 use crate::relay::driver::SAMPLE_INTERVAL;
-use crate::transport::mux::{ChannelEnd, MuxFrame, Outbox};
+use crate::transport::mux::{ChannelEnd, MuxFrame, MuxOutbox};
 use crate::transport::{Arrival, Link, LinkError, ReadStatus};
 
 /// The client is not read while this many bytes wait to be sent to it, since each of its frames may
@@ -29,7 +29,7 @@ pub struct MuxConnection {
     unread: Option<Result<ReadStatus, LinkError>>,
 }
 
-pub struct Forwarder {
+pub struct MuxForwarder {
     connection: MuxConnection,
     offer: Option<PathOffer>,
     path: Option<Box<DatagramPath>>,
@@ -40,7 +40,7 @@ pub struct Forwarder {
     selects: Bucket,
     sockets: MuxSockets,
     admission: Rc<MuxAdmission>,
-    outbox: Outbox,
+    outbox: MuxOutbox,
     sample_at: Moment,
 }
 
@@ -87,13 +87,13 @@ impl MuxConnection {
     }
 }
 
-impl Forwarder {
+impl MuxForwarder {
     pub fn new(
         connection: MuxConnection,
         offer: Option<PathOffer>,
         sockets: MuxSockets,
         admission: &Rc<MuxAdmission>,
-        outbox: &Outbox,
+        outbox: &MuxOutbox,
     ) -> Self {
         Self {
             connection,

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use admission::MuxAdmission;
-use forward::{Forwarder, MuxConnection, MuxEnd};
+use forward::{MuxConnection, MuxEnd, MuxForwarder};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use path::{DatagramPath, PathOffer};
@@ -25,12 +25,12 @@ use crate::model::{Direction, Reason};
 use crate::net::Listener;
 use crate::session::CLOSE_TIMEOUT;
 use crate::transport::Link;
-use crate::transport::mux::{ChannelEnd, Credentials, HEADER, MuxFrame, MuxVersion, Outbox};
+use crate::transport::mux::{ChannelEnd, Credentials, HEADER, MuxFrame, MuxOutbox, MuxVersion};
 
 pub struct Mux {
     version: MuxVersion,
     admission: Rc<MuxAdmission>,
-    outbox: Outbox,
+    outbox: MuxOutbox,
     /// Completes if no session is admitted in time.
     expired: LocalBoxFuture<'static, ()>,
     largest_frame: usize,
@@ -51,7 +51,7 @@ impl Mux {
         pending: &Rc<PendingConnections>,
     ) -> Box<Self> {
         let limits = &route.plan.rules.limits;
-        let (outbox, (slot, expired)) = (Outbox::new(version), pending.enter(limits.handshake));
+        let (outbox, (slot, expired)) = (MuxOutbox::new(version), pending.enter(limits.handshake));
         Box::new(Self {
             version,
             admission: MuxAdmission::new(route, listener, client_info, slot, &outbox),
@@ -140,7 +140,7 @@ impl Mux {
             never = send_hello => never,
         };
         let mut forwarder =
-            Forwarder::new(connection, offer, sockets, &self.admission, &self.outbox);
+            MuxForwarder::new(connection, offer, sockets, &self.admission, &self.outbox);
         let end = poll_fn(|cx| {
             let turn = self.check_deadline(cx).and_then(|()| forwarder.poll_turn(cx));
             turn.err().map_or(Poll::Pending, Poll::Ready)

@@ -16,7 +16,7 @@ use crate::net::{Destination, Host};
 use crate::pipeline::TargetRequest;
 use crate::relay::clock;
 use crate::transport::mux::{
-    ChannelEnd, ChannelSender, MuxFrame, OpenRequest, Outbox, ServerStatus, SocketId,
+    ChannelEnd, ChannelSender, MuxFrame, MuxOutbox, OpenRequest, ServerStatus, SocketId,
 };
 
 const MAX_SOCKETS: usize = 4096;
@@ -30,7 +30,7 @@ const MAX_EARLY_BYTES: usize = 256 << 10;
 
 pub struct MuxSockets {
     admission: Rc<MuxAdmission>,
-    outbox: Outbox,
+    outbox: MuxOutbox,
     sockets: HashMap<SocketId, Socket>,
     /// The sessions, each with its resume name if it can be resumed.
     sessions: Vec<(Rc<ChannelSender>, Option<Vec<u8>>)>,
@@ -62,7 +62,7 @@ enum Server {
 impl MuxSockets {
     /// On a route with lanes, the first lane is admitted or refused before any frame is read. Its
     /// session keeps the connection and its ticket valid while no socket is open.
-    pub async fn new(admission: &Rc<MuxAdmission>, outbox: &Outbox) -> Self {
+    pub async fn new(admission: &Rc<MuxAdmission>, outbox: &MuxOutbox) -> Self {
         let (admission, outbox, mut sessions) = (admission.clone(), outbox.clone(), Vec::new());
         if admission.has_lanes() {
             let (sender, channel) = ChannelSender::new(&outbox, None);

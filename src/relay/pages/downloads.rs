@@ -24,7 +24,7 @@ use super::writer::TimeoutWriter;
 use super::{Resource, set};
 use crate::model::Throttle;
 use crate::policy::client_prefix;
-use crate::relay::http1::{self, Connection};
+use crate::relay::http1::{self, Http1Connection};
 use crate::relay::{PendingConnections, clock};
 use crate::transport::Stream;
 
@@ -52,7 +52,7 @@ pub struct Downloads {
 }
 
 /// A request that a worker has accepted.
-pub struct Download {
+pub struct DownloadRequest {
     pub head: Bytes,
     pub resource: Resource,
     /// The client's address, or `None` if it is in `clients.shared` and so has no limit of its own.
@@ -62,9 +62,9 @@ pub struct Download {
 }
 
 struct Job {
-    download: Download,
-    connection: Connection,
-    give_back: oneshot::Sender<Connection>,
+    download: DownloadRequest,
+    connection: Http1Connection,
+    give_back: oneshot::Sender<Http1Connection>,
     _active: Weak<()>,
 }
 
@@ -97,14 +97,14 @@ impl Downloads {
     /// gives the connection back if it can take another request.
     pub async fn submit(
         &self,
-        download: Download,
-        connection: Connection,
-    ) -> impl Future<Output = Option<Connection>> + use<> {
+        download: DownloadRequest,
+        connection: Http1Connection,
+    ) -> impl Future<Output = Option<Http1Connection>> + use<> {
         let (give_back, given_back) = oneshot::channel();
         let job = Job { download, connection, give_back, _active: Arc::downgrade(&self.active) };
         let _ = self.jobs.send(job).await;
         async {
-            let mut connection: Connection = given_back.await.ok()?;
+            let mut connection: Http1Connection = given_back.await.ok()?;
             adopt(&mut connection.stream, BEST_EFFORT).ok()?;
             Some(connection)
         }
@@ -137,7 +137,7 @@ async fn serve(mut queue: mpsc::Receiver<Job>, capacity: usize) {
 
 impl Job {
     async fn run(mut self, limits: Vec<Rc<PendingConnections>>) {
-        let (Download { head, resource, timeout, .. }, stream) =
+        let (DownloadRequest { head, resource, timeout, .. }, stream) =
             (&self.download, &mut self.connection.stream);
         if adopt(stream, BULK).is_err() {
             return;

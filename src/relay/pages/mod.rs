@@ -27,7 +27,7 @@ use super::route::Route;
 use crate::config::Web;
 use crate::model::Throttle;
 use coding::{ContentCoding, Conversion};
-pub use downloads::{Download, Downloads};
+pub use downloads::{DownloadRequest, Downloads};
 pub use folder::name_in_folder;
 
 pub type Response = hyper::Response<Full<Bytes>>;

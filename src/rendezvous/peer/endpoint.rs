@@ -16,7 +16,7 @@ use super::subnets::Subnets;
 use super::tunnel::Tunnel;
 use crate::net::Host;
 use crate::relay::receive_each;
-use crate::rendezvous::frame::{Circuit, Traffic};
+use crate::rendezvous::frame::{Circuit, DatagramKind};
 use crate::rendezvous::keys::{KeyPair, Trust};
 use crate::rendezvous::protocol::{
     self, ControlStream, PEER_TIMEOUT, REQUEST_TIMEOUT, Reply, Request,
@@ -64,9 +64,9 @@ impl PeerEndpoint {
 
         let reader = endpoint.clone();
         tokio::task::spawn_local(async move {
-            let sort = |datagram: Datagram| match Traffic::of(datagram.data) {
-                Some(Traffic::Quic) => quic_input.push(datagram),
-                Some(Traffic::Frame(circuit, frame)) => {
+            let sort = |datagram: Datagram| match DatagramKind::of(datagram.data) {
+                Some(DatagramKind::Quic) => quic_input.push(datagram),
+                Some(DatagramKind::Frame(circuit, frame)) => {
                     reader.tunnel(circuit).inspect(|tunnel| tunnel.receive(frame, &datagram));
                 }
                 _ => {}

@@ -17,7 +17,7 @@ use super::{PeerEndpoint, PeerError, Retries, warn_throttled};
 use crate::model::{Framing, Game, Invite, Secret, Transport};
 use crate::policy::client_prefix;
 use crate::rendezvous::protocol::{
-    Consent, ControlStream, Introduction, REQUEST_TIMEOUT, RendezvousRefusal, Reply, Request,
+    Consent, ControlStream, PeerIntroduction, REQUEST_TIMEOUT, RendezvousRefusal, Reply, Request,
 };
 use crate::transport::identity::SourceIdentity;
 use crate::transport::reverse_tunnel::{
@@ -147,7 +147,7 @@ impl Host {
     }
 
     async fn handle_introduction(self: &Rc<Self>, mut channel: ControlStream, relay: SocketAddr) {
-        let Some(join) = channel.receive::<Introduction>().await else { return };
+        let Some(join) = channel.receive::<PeerIntroduction>().await else { return };
         let local = if join.local.is_some() { self.endpoint.local_addresses() } else { Vec::new() };
         let is_accepted = match self.endpoint.tunnel(join.circuit) {
             Some(known) => known.reintroduce(&join, relay),
@@ -160,7 +160,7 @@ impl Host {
         channel.send::<Consent>(&is_accepted.then_some(local)).await;
     }
 
-    fn has_room_for(&self, join: &Introduction) -> bool {
+    fn has_room_for(&self, join: &PeerIntroduction) -> bool {
         let tunnels = self.endpoint.all_tunnels();
         let alike =
             tunnels.iter().filter(|tunnel| prefix_of(&tunnel.peer) == prefix_of(join)).count();
@@ -212,7 +212,7 @@ impl Host {
     }
 }
 
-fn prefix_of(join: &Introduction) -> IpAddr {
+fn prefix_of(join: &PeerIntroduction) -> IpAddr {
     client_prefix(join.address.ip())
 }
 

@@ -16,7 +16,7 @@ use crate::model::{Game, GameName, Invite, Moment};
 use crate::relay::clock;
 use crate::rendezvous::frame::Circuit;
 use crate::rendezvous::keys::random;
-use crate::rendezvous::protocol::{Introduction, Reply, Request};
+use crate::rendezvous::protocol::{PeerIntroduction, Reply, Request};
 use crate::transport::reverse_tunnel::ReverseTunnel;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
@@ -94,7 +94,7 @@ impl<F: Fn(JoinEvent)> Join<'_, F> {
     async fn send_request(
         &self,
         circuit: Circuit,
-    ) -> Result<(ControlConnection, Introduction), PeerError> {
+    ) -> Result<(ControlConnection, PeerIntroduction), PeerError> {
         let (name, local) = (self.name.clone(), self.endpoint.local_addresses());
         let invite = self.invite.clone();
         match self.endpoint.send_request(&Request::Join { name, circuit, local, invite }).await? {

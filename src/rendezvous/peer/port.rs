@@ -62,11 +62,11 @@ impl LocalPort {
             Socket::Udp(listener) => {
                 let mut new_clients = Vec::new();
                 let receive = |cx: &mut Context| {
-                    let flow = listener.receive(cx, &NoProxyHeaders, &mut new_clients);
+                    let status = listener.receive(cx, &NoProxyHeaders, &mut new_clients);
                     new_clients
                         .drain(..)
                         .for_each(|player| self.add_player(Box::new(player), tunnel));
-                    flow
+                    status
                 };
                 receive_each(receive).await;
             }

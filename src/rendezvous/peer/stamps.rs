@@ -6,25 +6,25 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::model::Moment;
-use crate::rendezvous::frame::Stamp;
+use crate::rendezvous::frame::ProbeStamp;
 
 #[derive(Default)]
 pub struct Stamps(RandomState);
 
 impl Stamps {
-    pub fn issue(&self, to: SocketAddr, now: Moment) -> Stamp {
+    pub fn issue(&self, to: SocketAddr, now: Moment) -> ProbeStamp {
         self.stamp(to, micros(now))
     }
 
     /// The time since the stamp was issued, or `None` unless we issued it for `from`.
-    pub fn age(&self, stamp: &Stamp, from: SocketAddr, now: Moment) -> Option<Duration> {
+    pub fn age(&self, stamp: &ProbeStamp, from: SocketAddr, now: Moment) -> Option<Duration> {
         let issued = u32::from_be_bytes(*stamp.first_chunk()?);
         let age = Duration::from_micros(micros(now).wrapping_sub(issued).into());
         (*stamp == self.stamp(from, issued)).then_some(age)
     }
 
-    fn stamp(&self, to: SocketAddr, issued: u32) -> Stamp {
-        let mut stamp = Stamp::default();
+    fn stamp(&self, to: SocketAddr, issued: u32) -> ProbeStamp {
+        let mut stamp = ProbeStamp::default();
         stamp[..4].copy_from_slice(&issued.to_be_bytes());
         stamp[4..].copy_from_slice(&self.0.hash_one((to.ip(), to.port(), issued)).to_be_bytes());
         stamp

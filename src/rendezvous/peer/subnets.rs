@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use crate::rendezvous::protocol::{Introduction, LOCAL_ADDRESSES};
+use crate::rendezvous::protocol::{LOCAL_ADDRESSES, PeerIntroduction};
 
 /// This machine's addresses, each with its subnet.
 pub struct Subnets(Vec<IpNet>);
@@ -30,7 +30,7 @@ impl Subnets {
 
     /// The addresses to probe. An address that the peer claims is used only if it is a single
     /// machine on one of our subnets.
-    pub fn candidates(&self, peer: &Introduction) -> Vec<SocketAddr> {
+    pub fn candidates(&self, peer: &PeerIntroduction) -> Vec<SocketAddr> {
         let claimed = peer.local.iter().flatten().take(LOCAL_ADDRESSES).copied();
         let near = claimed.filter(|it| it.port() != 0 && self.has_machine(it.ip()));
         let mut candidates: Vec<_> = near.chain([peer.address]).collect();
@@ -56,7 +56,7 @@ mod tests {
     fn candidates(claimed: &[&str]) -> Vec<String> {
         let subnets =
             Subnets(["192.168.1.10/24", "fd00::1/64"].map(|it| it.parse().unwrap()).into());
-        let peer = Introduction {
+        let peer = PeerIntroduction {
             circuit: [0; 8],
             key: KeyPair::random().fingerprint(),
             address: "203.0.113.7:4000".parse().unwrap(),

@@ -18,7 +18,7 @@ use super::{PLAYERS_PER_JOIN, PeerEndpoint, PeerError};
 use crate::relay::clock;
 use crate::rendezvous::frame::CircuitFrame;
 use crate::rendezvous::keys::Trust;
-use crate::rendezvous::protocol::{Introduction, REQUEST_TIMEOUT, transport};
+use crate::rendezvous::protocol::{PeerIntroduction, REQUEST_TIMEOUT, transport};
 use crate::rendezvous::virtual_socket::{self, PacketSender};
 use crate::transport::udp::Datagram;
 
@@ -36,7 +36,7 @@ const USUAL_HOPS: u32 = 64;
 
 /// Dropping it closes the connection.
 pub struct Tunnel {
-    pub peer: Introduction,
+    pub peer: PeerIntroduction,
     endpoint: Rc<PeerEndpoint>,
     path: Arc<Mutex<PathState>>,
     quic: Endpoint,
@@ -45,11 +45,19 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
-    pub fn to_host(endpoint: &Rc<PeerEndpoint>, host: Introduction, relay: SocketAddr) -> Rc<Self> {
+    pub fn to_host(
+        endpoint: &Rc<PeerEndpoint>,
+        host: PeerIntroduction,
+        relay: SocketAddr,
+    ) -> Rc<Self> {
         Self::new(endpoint, host, relay, None)
     }
 
-    pub fn to_join(endpoint: &Rc<PeerEndpoint>, join: Introduction, relay: SocketAddr) -> Rc<Self> {
+    pub fn to_join(
+        endpoint: &Rc<PeerEndpoint>,
+        join: PeerIntroduction,
+        relay: SocketAddr,
+    ) -> Rc<Self> {
         let server =
             endpoint.key.server(Some(join.key), transport(STREAMS, UNREAD.into(), IDLE_TIMEOUT));
         Self::new(endpoint, join, relay, Some(server))
@@ -57,7 +65,7 @@ impl Tunnel {
 
     fn new(
         endpoint: &Rc<PeerEndpoint>,
-        peer: Introduction,
+        peer: PeerIntroduction,
         relay: SocketAddr,
         server: Option<ServerConfig>,
     ) -> Rc<Self> {
@@ -81,7 +89,7 @@ impl Tunnel {
     }
 
     /// Updates the peer's addresses and the relay's. Returns false if `peer` has another key.
-    pub fn reintroduce(&self, peer: &Introduction, relay: SocketAddr) -> bool {
+    pub fn reintroduce(&self, peer: &PeerIntroduction, relay: SocketAddr) -> bool {
         if peer.key == self.peer.key {
             self.path().reintroduce(relay, Subnets::discover().candidates(peer));
         }

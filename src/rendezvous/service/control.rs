@@ -24,7 +24,7 @@ use crate::relay::{HostRegistry, PendingConnections, RegisteredHost, clock};
 use crate::rendezvous::frame::Circuit;
 use crate::rendezvous::keys::Fingerprint;
 use crate::rendezvous::protocol::{
-    Consent, ControlStream, Introduction, LOCAL_ADDRESSES, REQUEST_TIMEOUT, RendezvousRefusal,
+    Consent, ControlStream, LOCAL_ADDRESSES, PeerIntroduction, REQUEST_TIMEOUT, RendezvousRefusal,
     Reply, Request,
 };
 use crate::transport::bind::unmapped;
@@ -310,11 +310,11 @@ async fn introduce(
     host: &ReverseTunnel,
     circuit: Circuit,
     local: Vec<SocketAddr>,
-) -> Option<Result<Introduction, RendezvousRefusal>> {
+) -> Option<Result<PeerIntroduction, RendezvousRefusal>> {
     let are_neighbours = join.address.ip() == host.peer().ip();
     let describe = |key, address, mut local: Vec<_>| {
         local.truncate(LOCAL_ADDRESSES);
-        Introduction { circuit, key, address, local: are_neighbours.then_some(local) }
+        PeerIntroduction { circuit, key, address, local: are_neighbours.then_some(local) }
     };
     let mut channel = ControlStream(host.open_control().await.ok()?);
     channel.send(&describe(join.key, join.address, local)).await?;

@@ -19,7 +19,7 @@ use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::watch;
 use tracing::info;
 
-use super::frame::Traffic;
+use super::frame::DatagramKind;
 use super::key_file::{KeyFileError, StoredKey};
 use super::keys::KeyPair;
 use super::protocol::{self, PEER_TIMEOUT};
@@ -167,14 +167,14 @@ async fn serve(
         virtual_socket::endpoint(Some((*control.settings().quic).clone()), send);
 
     let stun_answers = PerAddress::new(STUN_ANSWERS);
-    let sort = |datagram: Datagram| match Traffic::of(datagram.data) {
-        Some(Traffic::Quic) => quic_input.push(datagram),
-        Some(Traffic::Frame(circuit, _)) => {
+    let sort = |datagram: Datagram| match DatagramKind::of(datagram.data) {
+        Some(DatagramKind::Quic) => quic_input.push(datagram),
+        Some(DatagramKind::Frame(circuit, _)) => {
             if let Some(to) = control.circuits.relay(circuit, &datagram, clock::now()) {
                 socket.send_one(to.local, to.address, &[], datagram.data);
             }
         }
-        Some(Traffic::Stun) => {
+        Some(DatagramKind::Stun) => {
             if let Some(answer) = stun::answer(datagram.data, datagram.peer)
                 && stun_answers.take(datagram.peer.ip(), clock::now())
             {

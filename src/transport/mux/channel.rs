@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::{MuxFrame, Outbox, SocketId};
+use super::{MuxFrame, MuxOutbox, SocketId};
 use crate::model::{Packet, PathFigures, Reason, Transport};
 use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
@@ -32,7 +32,7 @@ pub struct ChannelSender(Arc<Mutex<ChannelState>>);
 
 pub struct Channel {
     inbox: Arc<Mutex<ChannelState>>,
-    outbox: Outbox,
+    outbox: MuxOutbox,
     /// The session's one socket, unless it has many.
     socket: Option<SocketId>,
     is_stream: bool,
@@ -86,7 +86,7 @@ pub enum ChannelEnd {
 }
 
 impl ChannelSender {
-    pub fn new(outbox: &Outbox, socket: Option<SocketId>) -> (Self, Channel) {
+    pub fn new(outbox: &MuxOutbox, socket: Option<SocketId>) -> (Self, Channel) {
         let (inbox, outbox) = (Arc::<Mutex<ChannelState>>::default(), outbox.clone());
         let (is_stream, taken, ping_due, reopening, bounced) = Default::default();
         let sender = Self(inbox.clone());
@@ -242,7 +242,7 @@ impl Link for Channel {
             self.taken += packet.data.len() + OVERHEAD;
             batch.push(Arrival::Packet(packet));
         }
-        let flow = match inbox.client {
+        let status = match inbox.client {
             _ if !inbox.packets.is_empty() || inbox.overflowed > 0 => Ok(ReadStatus::More),
             None => Ok(ReadStatus::Waiting),
             Some(ChannelEnd::Closed) => Ok(ReadStatus::Closed(None)),
@@ -252,7 +252,7 @@ impl Link for Channel {
         if let Some(socket) = self.socket.filter(|_| self.is_stream && self.taken >= WINDOW / 4) {
             self.outbox.push(MuxFrame::credit(socket, take(&mut self.taken)));
         }
-        flow
+        status
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::frame::{FRAGMENT_HEADER, Fragment, MuxFrame};
+use super::frame::{FRAGMENT_HEADER, FrameFragment, MuxFrame};
 use crate::model::Packet;
 
 /// How many frames can be incomplete at a time. Beyond that, the oldest is dropped.
@@ -38,7 +38,10 @@ impl FrameReassembly {
 
     /// Returns the frame if this was its last missing part. A frame that grows too large is
     /// dropped.
-    pub fn add(&mut self, Fragment { number, index, count, part }: Fragment) -> Option<Bytes> {
+    pub fn add(
+        &mut self,
+        FrameFragment { number, index, count, part }: FrameFragment,
+    ) -> Option<Bytes> {
         let distance = |other: u16| (number.wrapping_sub(other) as i16).unsigned_abs();
         self.incomplete.retain(|frame| distance(frame.number) < REORDERING);
         let known = self.incomplete.iter().position(|frame| frame.number == number);
@@ -67,7 +70,7 @@ impl FrameReassembly {
 mod tests {
     use super::*;
 
-    fn fragments(frame: &[u8], number: u16) -> Vec<Fragment> {
+    fn fragments(frame: &[u8], number: u16) -> Vec<FrameFragment> {
         let read = |packet: Packet| match MuxFrame::parse(packet.data.clone()) {
             Some(MuxFrame::Fragment(fragment)) if packet.data.len() <= 1000 => fragment,
             other => panic!("{other:?}"),

@@ -44,7 +44,7 @@ pub enum MuxFrame {
     Attach(Credentials),
     /// The serial number of the path that is to carry the datagrams. No path has 0.
     Select(u32),
-    Fragment(Fragment),
+    Fragment(FrameFragment),
     /// A type that this version does not know.
     Unknown,
 }
@@ -67,7 +67,7 @@ pub struct Credentials {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Fragment {
+pub struct FrameFragment {
     /// The same for all parts of one frame.
     pub number: u16,
     pub index: u8,
@@ -101,7 +101,7 @@ impl MuxFrame {
             SELECT => Self::Select(bytes.try_get_u32().ok()?),
             FRAGMENT => {
                 let (index, count) = (bytes.try_get_u8().ok()?, bytes.try_get_u8().ok()?);
-                let fragment = Fragment { number: socket, index, count, part: bytes };
+                let fragment = FrameFragment { number: socket, index, count, part: bytes };
                 (index < count).then_some(Self::Fragment(fragment))?
             }
             _ => Self::Unknown,

@@ -12,7 +12,7 @@ mod outbox;
 pub use channel::{Channel, ChannelEnd, ChannelSender, ServerStatus};
 pub use fragments::FrameReassembly;
 pub use frame::{Credentials, HEADER, MuxFrame, OpenRequest, SocketId};
-pub use outbox::Outbox;
+pub use outbox::MuxOutbox;
 
 /// The key in a request's query that asks for a mux. Its value is a [`MuxVersion`].
 pub const QUERY_KEY: &str = "tollbridge";

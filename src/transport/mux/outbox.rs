@@ -11,7 +11,7 @@ use crate::transport::tcp::KERNEL_BACKLOG;
 use crate::transport::{Link, LinkError, Queue};
 
 #[derive(Clone)]
-pub struct Outbox(Arc<Mutex<OutboxState>>);
+pub struct MuxOutbox(Arc<Mutex<OutboxState>>);
 
 #[derive(Default)]
 pub(super) struct OutboxState {
@@ -34,7 +34,7 @@ pub(super) struct OutboxState {
     path_figures: Option<PathFigures>,
 }
 
-impl Outbox {
+impl MuxOutbox {
     pub fn new(version: MuxVersion) -> Self {
         let frames =
             OutboxState { takes_notices: version == MuxVersion::Two, ..OutboxState::default() };

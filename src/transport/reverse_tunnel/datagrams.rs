@@ -7,9 +7,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use quinn::SendStream;
 
-use super::{PlayerId, ReverseTunnel, Streams};
+use super::{BiStream, PlayerId, ReverseTunnel};
 use crate::model::Reason;
-use crate::transport::inbox::Inbox;
+use crate::transport::inbox::PacketInbox;
 use crate::transport::quic::Outbound;
 use crate::transport::{Arrival, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
@@ -22,7 +22,7 @@ pub struct InboxGuard {
 pub struct DatagramLink {
     guard: InboxGuard,
     /// The streams carry no data. The player is connected for as long as they are open.
-    streams: Streams,
+    streams: BiStream,
     outbound: Outbound,
     /// While the link is closing: the large packets that are still in flight.
     unfinished: Option<BoxFuture<'static, ()>>,
@@ -31,7 +31,7 @@ pub struct DatagramLink {
 impl InboxGuard {
     pub fn new(tunnel: &Arc<ReverseTunnel>, stream: &SendStream) -> Self {
         let id = (stream.id().index() as u32).to_be_bytes();
-        tunnel.inboxes().insert(id, Inbox::default());
+        tunnel.inboxes().insert(id, PacketInbox::default());
         Self { tunnel: tunnel.clone(), id }
     }
 }
@@ -43,7 +43,7 @@ impl Drop for InboxGuard {
 }
 
 impl DatagramLink {
-    pub fn new(guard: InboxGuard, streams: Streams) -> Self {
+    pub fn new(guard: InboxGuard, streams: BiStream) -> Self {
         let header = || guard.id.to_vec();
         let mut outbound = Outbound::new(guard.tunnel.quic.clone(), header(), header());
         // There is no ordered stream: only a mux marks packets as reliable, and only toward clients.
@@ -63,9 +63,9 @@ impl Link for DatagramLink {
         if end.is_ready() {
             tunnel.deliver_waiting();
         }
-        let flow = tunnel.inboxes().get_mut(id).map(|inbox| inbox.receive(cx, batch));
+        let status = tunnel.inboxes().get_mut(id).map(|inbox| inbox.receive(cx, batch));
         match end {
-            Poll::Pending => flow.ok_or(LinkError::Broken),
+            Poll::Pending => status.ok_or(LinkError::Broken),
             Poll::Ready(Ok(_)) => Ok(ReadStatus::Closed(None)),
             Poll::Ready(Err(_)) => Err(LinkError::Broken),
         }

@@ -18,9 +18,10 @@ use futures_util::{FutureExt, StreamExt};
 use parking_lot::{Mutex, MutexGuard};
 use quinn::{Connection, RecvStream, SendStream};
 use stream::StreamLink;
+use tokio::io::AsyncReadExt;
 
 use super::bind::unmapped;
-use super::inbox::Inbox;
+use super::inbox::PacketInbox;
 use super::quic::{read_single, tuning::STREAM_TIMEOUT};
 use super::{Arrival, Link};
 use crate::model::{Framing, Transport};
@@ -39,7 +40,7 @@ const REFUSED: u8 = 1;
 const FULL: u8 = 2;
 const UNREACHABLE: u8 = 3;
 
-pub type Streams = (SendStream, RecvStream);
+pub type BiStream = (SendStream, RecvStream);
 /// The low bits of the index of a player's stream.
 type PlayerId = [u8; 4];
 
@@ -47,18 +48,18 @@ pub struct ReverseTunnel {
     pub quic: Connection,
     /// The game's transport.
     transport: Transport,
-    inboxes: Mutex<HashMap<PlayerId, Inbox>>,
+    inboxes: Mutex<HashMap<PlayerId, PacketInbox>>,
 }
 
 /// A stream that the host has accepted, by its purpose.
 pub enum IncomingStream {
     Player(PendingPlayer),
     /// Control messages, which the tunnel does not interpret.
-    Control(Streams),
+    Control(BiStream),
 }
 
 /// A player who is waiting for the host to accept or refuse.
-pub struct PendingPlayer(Arc<ReverseTunnel>, Streams);
+pub struct PendingPlayer(Arc<ReverseTunnel>, BiStream);
 
 impl ReverseTunnel {
     pub fn new(quic: Connection, transport: Transport) -> Arc<Self> {
@@ -101,7 +102,7 @@ impl ReverseTunnel {
         // Register the inbox first: the game may send first, and its packet may overtake the host's
         // reply.
         let guard = datagrams::InboxGuard::new(self, &send);
-        let (kind, why) = match read_byte(&mut receive).await {
+        let (kind, why) = match receive.read_u8().await.ok() {
             Some(CONNECTED) => return Ok(self.link(guard, (send, receive), framing, max_packet)),
             Some(REFUSED) => (ErrorKind::ConnectionRefused, "the host's game is not listening"),
             Some(FULL) => (ErrorKind::QuotaExceeded, "the host takes no more players"),
@@ -111,20 +112,20 @@ impl ReverseTunnel {
         Err(io::Error::new(kind, why))
     }
 
-    pub async fn open_control(&self) -> io::Result<Streams> {
+    pub async fn open_control(&self) -> io::Result<BiStream> {
         self.open(CONTROL).await
     }
 
     /// Reads the purpose of a stream that the host has accepted.
-    pub async fn read_purpose(self: &Arc<Self>, mut streams: Streams) -> Option<IncomingStream> {
-        match read_byte(&mut streams.1).await? {
+    pub async fn read_purpose(self: &Arc<Self>, mut streams: BiStream) -> Option<IncomingStream> {
+        match streams.1.read_u8().await.ok()? {
             PLAYER => Some(IncomingStream::Player(PendingPlayer(self.clone(), streams))),
             CONTROL => Some(IncomingStream::Control(streams)),
             _ => None,
         }
     }
 
-    async fn open(&self, purpose: u8) -> io::Result<Streams> {
+    async fn open(&self, purpose: u8) -> io::Result<BiStream> {
         let mut streams = self.quic.open_bi().await?;
         streams.0.write_all(&[purpose]).await?;
         Ok(streams)
@@ -133,7 +134,7 @@ impl ReverseTunnel {
     fn link(
         &self,
         guard: datagrams::InboxGuard,
-        streams: Streams,
+        streams: BiStream,
         framing: Framing,
         max_packet: usize,
     ) -> Box<dyn Link> {
@@ -159,7 +160,7 @@ impl ReverseTunnel {
         }
     }
 
-    fn inboxes(&self) -> MutexGuard<'_, HashMap<PlayerId, Inbox>> {
+    fn inboxes(&self) -> MutexGuard<'_, HashMap<PlayerId, PacketInbox>> {
         self.inboxes.lock()
     }
 }
@@ -180,9 +181,4 @@ impl PendingPlayer {
         };
         let _ = self.1.0.write_all(&[answer]).await;
     }
-}
-
-async fn read_byte(stream: &mut RecvStream) -> Option<u8> {
-    let mut byte = [0];
-    stream.read_exact(&mut byte).await.ok().map(|()| byte[0])
 }

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use quinn::{RecvStream, SendStream};
 
-use super::Streams;
+use super::BiStream;
 use crate::framing::{self, Decoder};
 use crate::model::{Framing, Reason};
 use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Link, LinkError, Queue, ReadStatus};
@@ -27,7 +27,7 @@ pub struct StreamLink {
 }
 
 impl StreamLink {
-    pub fn new((send, receive): Streams, framing: Framing, max_packet: usize) -> Self {
+    pub fn new((send, receive): BiStream, framing: Framing, max_packet: usize) -> Self {
         let hung_up = send.stopped().map(|end| end != Ok(None)).boxed().fuse();
         let decoder = Decoder::new(framing, max_packet);
         Self { send, receive, framing, decoder, unsent: Bytes::new(), hung_up }

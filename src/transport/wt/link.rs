@@ -149,8 +149,8 @@ impl Link for WtLink {
         if take(&mut self.pong_due) && self.end.is_none() {
             batch.push(Arrival::SignOfLife);
         }
-        let flows = [self.read_unreliable(cx, batch), self.read_ordered(cx, batch)?];
-        if flows.contains(&ReadStatus::More) {
+        let statuses = [self.read_unreliable(cx, batch), self.read_ordered(cx, batch)?];
+        if statuses.contains(&ReadStatus::More) {
             return Ok(ReadStatus::More);
         }
         self.end.clone().unwrap_or(Ok(ReadStatus::Waiting))
