@@ -1,4 +1,4 @@
-//! The life of the process, for every command that runs a proxy: start, reload, drain, stop.
+//! Starts, reloads, drains and stops the proxy, for every command that runs one.
 
 use std::collections::HashSet;
 use std::error::Error;
@@ -27,8 +27,8 @@ use crate::relay::{self, Relay, StartError, clock};
 use crate::rendezvous::{KeyFileError, Rendezvous, ServiceKey};
 use crate::store::{CloseError, Fleet, Store};
 
-/// How often the config's files are looked at. A change is acted on once it has held for so long,
-/// which lets an editor finish saving.
+/// How often the config's files are checked. A change causes a reload once it has stayed the same
+/// for one interval, so that an editor can finish saving.
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -37,9 +37,9 @@ type Source = Box<dyn Fn(&Arc<Files>) -> Result<Config, Problems>>;
 
 pub struct Proxy {
     source: Source,
-    /// What the last attempt to load read, whether or not it succeeded.
+    /// The files that the last attempt to load read, whether or not it succeeded.
     files: Arc<Files>,
-    /// What is in force.
+    /// The config that is running.
     config: Config,
     /// Set from a reload that fails until one succeeds.
     retry: Option<Retry>,
@@ -122,8 +122,8 @@ impl Proxy {
         self.admin.as_ref().map(|admin| admin.address())
     }
 
-    /// Runs until a signal says to stop, and then until the sessions have had their time. Fails if
-    /// the store's last changes could not be saved.
+    /// Runs until a stop signal, and then drains the sessions. Fails if the store's last changes
+    /// could not be saved.
     pub async fn serve(mut self) -> Result<(), CloseError> {
         let (mut watch, mut survey) = (interval(WATCH_INTERVAL), interval(SURVEY_INTERVAL));
         watch.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -149,7 +149,7 @@ impl Proxy {
         }
     }
 
-    /// Gives the keys that have changed but need a restart.
+    /// Returns the config keys that have changed but need a restart.
     fn reload(&mut self, cause: &str) -> Result<Vec<&'static str>, String> {
         self.attempt_reload(cause, None)
     }
@@ -234,7 +234,7 @@ impl Proxy {
     }
 }
 
-/// Puts back a setting that cannot change while the proxy runs, and names it if it had.
+/// Restores a setting that cannot change while the proxy runs. Returns its key if it had changed.
 fn keep<T: PartialEq + Clone>(
     key: &'static str,
     running: &T,
@@ -329,7 +329,7 @@ fn start_admin(
         true => Err(io::ErrorKind::AddrInUse.into()),
         false => Admin::start(address, plan.shared.clone(), reloads),
     };
-    // Whoever has the port, it is no place for a client's packets.
+    // Clients may not send to this port, even if another program has it.
     plan.shared.own.set_admin(started.as_ref().map_or(address, |it| it.address()));
     match started.map_err(|cause| StartError::admin(address, cause)) {
         Ok(admin) => Ok(Some(admin)),

@@ -4,9 +4,9 @@
 use crate::config::Route;
 use crate::policy::PoolSize;
 
-/// For standard streams, the admin port's clients, the store and reloads.
+/// Reserved for standard streams, the admin port's clients, the store and reloads.
 const SPARE: u64 = 128;
-/// So many of the highest descriptors are never kept for a client of a route.
+/// This many of the highest descriptors are never used for a client of a route.
 const NEVER_FOR_CLIENTS: u64 = 64;
 const PER_WORKER: u64 = 8;
 /// A socket and a file.

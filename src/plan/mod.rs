@@ -1,5 +1,5 @@
-//! Compiles a config into routes and the ports that lead to them. All that can be wrong with a
-//! config is found here or before, so `check` and start-up agree. Nothing is bound or resolved.
+//! Compiles a config into routes and the ports that lead to them. Every error in a config is found
+//! here or earlier, so `check` and start-up agree. Nothing is bound or resolved.
 
 mod descriptors;
 mod port;
@@ -88,7 +88,7 @@ impl Plan {
 }
 
 impl Route {
-    /// The route's scripts and decoders, for the calling thread.
+    /// Loads a new copy of the route's scripts and decoders.
     pub fn load(&self) -> Result<Programs, LoadError> {
         let Rules { metrics, shared, .. } = &*self.rules;
         let load = || Scripts::load(&self.scripts, self.on_script_error, metrics, &shared.scripts);
@@ -106,7 +106,8 @@ impl Route {
         })
     }
 
-    /// Decoders for packets that the pipeline did not decode: the route's own, or else `auto`.
+    /// Decoders for the inspector to use on packets that the pipeline did not decode: the route's
+    /// own, or else `auto`.
     pub fn inspector_decoders(&self) -> Result<Rc<Selection>, LoadError> {
         match &self.decoders {
             Some(decoders) => Ok(self.load_decoders(decoders)?.selection.clone()),

@@ -1,4 +1,4 @@
-//! The ports to listen on, and which route a client of each has come for.
+//! The ports to listen on, and the choice of a route for each client of a port.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -26,7 +26,7 @@ pub struct Port {
     paths: Arc<PathIndex>,
 }
 
-/// Finds an entrance by its path, in a time that does not depend on how many there are.
+/// Finds a binding by its path, in a time that does not depend on the number of bindings.
 #[derive(Debug, Default)]
 struct PathIndex {
     positions: HashMap<Box<str>, usize>,
@@ -74,7 +74,7 @@ impl Port {
         groups.into_iter().map(port).collect()
     }
 
-    /// For each of so many `routes`, its listeners among `ports`, each with its port.
+    /// Lists each route's listeners, with their ports. `routes` is the number of routes.
     pub fn by_route(ports: &[Self], routes: usize) -> Vec<Vec<(&Self, &Listener)>> {
         let mut listeners = vec![Vec::new(); routes];
         for port in ports {
@@ -103,7 +103,8 @@ impl Port {
         Self { address, bindings: self.bindings.iter().map(bound).collect(), ..self.clone() }
     }
 
-    /// The listener of `route`, among `ports`, that is where `earlier` was.
+    /// The listener of `route`, among `ports`, that has the transport, address and path of
+    /// `earlier`.
     pub fn listener_like<'a>(
         ports: &'a [Self],
         route: usize,
@@ -116,7 +117,7 @@ impl Port {
             .map(|it| &it.listener)
     }
 
-    /// The entrance with the longest path that `path` starts with, in whole segments.
+    /// The binding with the longest path that `path` starts with, in whole segments.
     pub fn binding_for(&self, path: &str) -> Option<&RouteBinding> {
         let ends = (0..=path.len().min(self.paths.longest)).rev();
         ends.filter(|&end| matches!(path.as_bytes().get(end), None | Some(b'/' | b'?')))
@@ -138,7 +139,8 @@ impl PathIndex {
     }
 }
 
-/// A certificate that several routes name is offered once, as each handshake looks through them.
+/// Lists a certificate only once if several routes name it, because each handshake searches the
+/// list.
 fn server_config(routes: &[config::Route], bindings: &[RouteBinding]) -> Option<Arc<ServerConfig>> {
     let Listener { transport, secure, .. } = bindings[0].listener;
     let mut seen = HashSet::new();

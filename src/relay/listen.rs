@@ -1,4 +1,4 @@
-//! Takes in the clients of one port on one worker.
+//! Accepts the clients of one port on one worker.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -85,18 +85,20 @@ impl ListenerState {
         &self.routes[binding.route]
     }
 
-    /// The only entrance of a TCP or UDP port. On a WebSocket port, the one that answers for
-    /// requests that belong to none.
+    /// The only binding of a TCP or UDP port. On a WebSocket port, requests that match no route are
+    /// counted on this one.
     pub fn first_binding(&self) -> &RouteBinding {
         &self.port.bindings[0]
     }
 
-    /// How long a handshake may take. Its route is not known yet, so the most patient decides.
+    /// How long a handshake may take. Its route is not known yet, so the port's longest timeout
+    /// applies.
     pub fn handshake_timeout(&self) -> Option<Duration> {
         self.handshake_timeout
     }
 
-    /// Whether a client that has connected in this way may still go through `entrance`.
+    /// Whether `binding` still takes a client that connected with this transport and security. A
+    /// reload may have changed or closed the port during the handshake.
     pub fn accepts(&self, binding: &RouteBinding, transport: Transport, secure: bool) -> bool {
         (binding.listener.transport, binding.listener.secure) == (transport, secure)
             && !self.route(binding).is_replaced()
@@ -127,7 +129,8 @@ pub fn serve(slot: ListenerSlot, socket: BoundSocket) -> io::Result<LocalBoxFutu
     })
 }
 
-/// Hands every connection to `welcome`, with the client's address and ours. Never ends.
+/// Calls `on_accept` for each connection, with the client's address and the local one. Never
+/// returns.
 pub async fn accept_each(
     listener: impl std::borrow::Borrow<TcpListener>,
     welcome: impl Fn(TcpStream, SocketAddr, SocketAddr),
@@ -138,7 +141,8 @@ pub async fn accept_each(
                 if let Ok(local) = stream.local_addr() {
                     contain_panic(|| welcome(stream, unmapped(client), unmapped(local)));
                 }
-                // Lets the newcomer be heard before a crowd behind it can push it out of the lobby.
+                // Lets this connection be read before a burst of later ones can evict it from the
+                // pending connections.
                 yield_now().await;
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -205,12 +209,12 @@ async fn serve_udp(slot: ListenerSlot, listener: Rc<UdpListener>) {
     receive_each(receive).await;
 }
 
-/// Has `receive` take each batch of datagrams that comes to a shared socket. Never ends.
+/// Calls `receive` for each batch of datagrams on a shared socket. Never returns.
 pub async fn receive_each(mut receive: impl FnMut(&mut Context) -> io::Result<ReadStatus>) {
     loop {
         let failure = poll_fn(|cx| {
             match contain_panic(|| receive(cx)).unwrap_or(Ok(ReadStatus::More)) {
-                // To the back of the queue, behind the tasks that this batch has woken.
+                // Yields, so that the tasks that this batch has woken run first.
                 Ok(ReadStatus::More) => cx.waker().wake_by_ref(),
                 Ok(_) => {}
                 Err(error) => return Poll::Ready(error),
@@ -221,7 +225,8 @@ pub async fn receive_each(mut receive: impl FnMut(&mut Context) -> io::Result<Re
     }
 }
 
-/// The process is out of descriptors or memory, and trying again at once would spin.
+/// Logs the error and waits. The process is out of descriptors or memory, so an immediate retry
+/// would spin.
 async fn pause_after(error: &io::Error) {
     static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
     if let Some(suppressed) = LINES.admit(clock::now()) {

@@ -56,13 +56,14 @@ use crate::transport::bind::{self, BoundSocket};
 /// How long a stuck disk can keep the process from ending.
 const LAST_WRITES: Duration = Duration::from_secs(3);
 
-/// Dropping it stops the workers at once, without a word to their peers.
+/// The running workers. Dropping it stops them at once, and their peers get no close message.
 pub struct Relay {
     workers: Vec<Worker>,
     downloads: Downloads,
     shared: Arc<SharedState>,
     resolver: Resolver,
-    /// The ports as the plan asked for them. The brief has them as they were bound.
+    /// The ports as the plan has them, where a port number may be 0. The snapshot has them as
+    /// bound.
     asked: Vec<Port>,
     snapshot: Arc<Snapshot>,
 }
@@ -98,8 +99,8 @@ impl Relay {
         Ok(relay)
     }
 
-    /// Puts a plan into force on every worker, or on none. Ports that it shares with the last one
-    /// keep their sockets: changing a group of them would move UDP clients between workers.
+    /// Applies a plan on every worker, or on none. A port that the previous plan had keeps its
+    /// sockets, because changing an `SO_REUSEPORT` group would move UDP clients between workers.
     pub fn follow(&mut self, plan: &Plan) -> Result<(), StartError> {
         plan.routes.iter().try_for_each(upstream_identity::check_source)?;
         let sources = plan.routes.iter().flat_map(|route| &route.rules.addresses.source);
@@ -146,7 +147,7 @@ impl Relay {
         Ok(())
     }
 
-    /// As they were bound, so none has port 0.
+    /// The ports as they were bound, so none has the number 0.
     pub fn ports(&self) -> &[Port] {
         &self.snapshot.ports
     }
@@ -165,7 +166,8 @@ impl Relay {
         }
     }
 
-    /// Closes every session, gives their peers a moment to hear of it, and finishes the captures.
+    /// Closes every session, waits briefly for the close messages to be sent, and flushes the
+    /// captures.
     pub async fn stop(self) {
         for limiter in self.shared.limiters() {
             limiter.drain();
@@ -216,7 +218,7 @@ impl Relay {
     }
 }
 
-/// Catches up with what can change under a running proxy: the date, and the host's addresses.
+/// Reads the date and the host's addresses again, as both can change while the proxy runs.
 pub fn survey(shared: &SharedState) {
     clock::set_calendar(&shared.store.calendar);
     let interfaces = pnet::datalink::interfaces();

@@ -1,4 +1,4 @@
-//! A route's servers, and the addresses that they are found at.
+//! A route's upstream servers, and their addresses.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::policy::{Admitted, OwnAddresses};
 /// What all workers know of a route's servers.
 pub struct Servers {
     route: usize,
-    /// By offset into the port range, or just one if no server has a range.
+    /// One pool for each offset into the port range, or just one if no server has a range.
     pools: Vec<Pool>,
     /// The port of each of the `listeners`.
     ports: Vec<Port>,
@@ -66,7 +66,7 @@ impl Servers {
         self.dns.resolve(name.clone()).await
     }
 
-    /// The route's listener that is where `earlier` was.
+    /// The route's listener that has the transport, address and path of `earlier`.
     pub fn listener_like(&self, earlier: &Listener) -> Option<&Listener> {
         Port::listener_like(&self.ports, self.route, earlier)
     }
@@ -76,7 +76,8 @@ impl Servers {
         self.ports.iter().zip(&self.listeners).find(|(port, _)| port.transport == transport)
     }
 
-    /// The place in the route's list of the server that has `address` among its range of ports.
+    /// The index, in the route's list, of the server whose address and port range include
+    /// `address`.
     pub fn position_of(&self, address: SocketAddr) -> Option<usize> {
         self.pools[0].members().iter().enumerate().position(|(position, first)| {
             let offset = address.port().checked_sub(*first.server.ports.start());
@@ -105,7 +106,7 @@ impl Servers {
 }
 
 impl Route {
-    /// The addresses of `host`. A fixed server's `member` keeps them for a moment.
+    /// Resolves `host`. For a fixed server, its pool `member` caches the addresses briefly.
     pub(super) async fn resolve(&self, host: &Host, member: Option<&PoolMember>) -> Vec<IpAddr> {
         let name = match host {
             Host::Address(ip) => return vec![*ip],
@@ -120,8 +121,9 @@ impl Route {
         answers
     }
 
-    /// The operator may send a route anywhere but to itself. A client is held to the whole policy.
-    /// `path` is what a web server would be asked for.
+    /// Checks whether a session may connect to `address`. A server from the config is allowed
+    /// unless it leads back to this route. A server that the client named must pass the whole
+    /// destination policy. `path` is the request path for a web server.
     pub(super) fn judge(
         &self,
         target: &Target,

@@ -1,4 +1,4 @@
-//! The methods of `session`. Each only notes what it was asked, for the pipeline to carry out.
+//! The methods of `session`. Each only records the request, and the pipeline carries it out.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::failure::key_text;
 use crate::config::{Param, impair_from};
 use crate::model::{Direction, Verdict};
 
-/// For one call of one hook.
+/// These two limits are for one call of one hook.
 const MAX_SENDS: usize = 64;
 const MAX_TAGS: usize = 64;
 
@@ -120,7 +120,7 @@ fn impair(call: &Call, given: &Value, _: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Tables may go `depth` deep.
+/// Converts a value of `impair`. Tables may be nested `depth` deep.
 fn setting(call: &Call, value: &Value, depth: usize) -> Result<Param> {
     call.budget.charge(STEPS_PER_SETTING)?;
     match value {

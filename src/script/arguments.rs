@@ -1,4 +1,4 @@
-//! Checks what scripts pass to the host's functions. Nothing is coerced, so a slip is an error.
+//! Checks what scripts pass to the host's functions. No value is coerced: a wrong type is an error.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 
 pub const STEPS_PER_CALL: u64 = 250_000;
-/// For a script's top level, which may build tables.
+/// The budget of a script's top level, which may build large tables.
 pub const STEPS_TO_LOAD: u64 = 25_000_000;
-/// For one Lua state.
+/// The most bytes that one Lua state may use.
 pub const MEMORY: usize = 128 << 20;
 /// How many bytes can be copied or scanned for a step.
 pub const BYTES_PER_STEP: usize = 16;
@@ -37,8 +37,9 @@ pub enum Exhausted {
     Memory,
 }
 
-/// Goes from no clock to a cheap one to the exact one, so that short calls pay for neither. Only
-/// CPU time ends a call: a busy machine is not the script's fault.
+/// Times a call. It starts with no clock, then reads a cheap one, and only then the CPU clock, so
+/// that short calls pay for neither. Only CPU time ends a call, because a busy machine is not the
+/// script's fault.
 #[derive(Clone, Copy, Default)]
 enum Stopwatch {
     #[default]
@@ -56,7 +57,7 @@ impl Budget {
         self.exhausted.set(None);
     }
 
-    /// Does work that is not paid for from what is left, even if it refills the budget.
+    /// Runs `work` and then restores the budget, even if `work` has refilled it.
     pub fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
         let before = self.clone();
         let outcome = work();
@@ -71,12 +72,12 @@ impl Budget {
         self.left.get()
     }
 
-    /// Once set, it stays until the next refill, and every charge fails.
+    /// Why the budget has run out, if it has. Every charge then fails until the next refill.
     pub fn exhausted(&self) -> Option<Exhausted> {
         self.exhausted.get()
     }
 
-    /// Whether it is out of steps or time. Memory is the fault of no one call.
+    /// Whether the call ran out of steps or time. Running out of memory is not one call's fault.
     pub fn has_run_long(&self) -> bool {
         matches!(self.exhausted(), Some(Exhausted::Steps(_) | Exhausted::Time(_)))
     }
@@ -105,7 +106,7 @@ impl Budget {
         self.charge(32 + bytes / (BYTES_PER_STEP / 4))
     }
 
-    /// For a function in Rust that handles so many bytes.
+    /// Charges for a call from Lua into a Rust function that handles this many bytes.
     pub fn charge_crossing(&self, bytes: usize) -> mlua::Result<()> {
         self.charge(STEPS_PER_CROSSING + bytes / BYTES_PER_STEP)
     }

@@ -27,7 +27,7 @@ pub struct Call {
     pub session: RefCell<Option<Rc<SessionInfo>>>,
     pub server: Cell<Option<SocketAddr>>,
     pub choice: Cell<Choice>,
-    /// Only while a packet that a decoder knows is being judged.
+    /// Set only while scripts run on a decoded packet.
     pub contents: RefCell<Option<Contents>>,
     /// Most calls ask for nothing, and then there is nothing to move or to drop.
     actions: RefCell<Option<Box<Actions>>>,
@@ -42,7 +42,7 @@ pub enum Choice {
     Made,
 }
 
-/// Held back until the hook returns, since those of a failing hook are discarded.
+/// What a hook has asked for. It takes effect when the hook returns, unless the hook fails.
 #[derive(Default)]
 pub struct Actions {
     pub verdict: Option<Verdict>,
@@ -75,7 +75,7 @@ impl Call {
         })
     }
 
-    /// A function for scripts, which pays for the crossing into Rust.
+    /// Makes a function for scripts that charges the budget for each call into Rust.
     pub fn function<A: FromLuaMulti, R: IntoLuaMulti>(
         self: &Rc<Self>,
         lua: &Lua,
@@ -92,7 +92,8 @@ impl Call {
         self.loading.get()
     }
 
-    /// For the function `what`, whose result takes memory that is not Lua's, or reads files.
+    /// Fails unless a top level is running. The function `what` reads files, or allocates memory
+    /// that Lua's limit does not cover.
     pub fn check_loading(&self, what: &str) -> Result<()> {
         if !self.is_loading() {
             let wrong = format!("{what} can only be called as the script loads, outside any hook");
@@ -101,8 +102,8 @@ impl Call {
         Ok(())
     }
 
-    /// For the function `what`, which is not for a script's top level: that runs on every worker,
-    /// and for `check`, so it must change nothing.
+    /// Returns the time, or fails if a top level is calling the function `what`. A top level runs
+    /// once for each worker and for `check`, so it must change nothing.
     pub fn now_in_hook(&self, what: &str) -> Result<Moment> {
         if self.is_loading() {
             return Err(Error::runtime(format!("{what} can only be called inside a hook")));
@@ -124,14 +125,14 @@ impl Call {
         self.actions.take()
     }
 
-    /// `drop` or `close`, of which the first wins.
+    /// Sets the verdict, unless the hook has set one already.
     pub fn decide(&self, verdict: Verdict) {
         self.actions().verdict.get_or_insert(verdict);
     }
 }
 
 impl Actions {
-    /// Adds the effects to those of earlier scripts.
+    /// Adds the effects to those of earlier scripts, and returns the verdict.
     pub fn settle(self, all: &mut Effects) -> Verdict {
         let Effects {
             verified,

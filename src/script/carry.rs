@@ -2,19 +2,19 @@
 
 use mlua::{Lua, Result, Table, Value};
 
-/// Lua keeps one copy of a string this short by itself.
+/// Lua interns strings up to this length, so they need no check for duplicates.
 const INTERNED: usize = 40;
 
 /// Fills `copy`, in the state `new`, with the plain data in `original`, in the state `old`.
 pub fn carry(old: &Lua, original: Table, new: &Lua, copy: Table) -> Result<()> {
-    // A reload may be the cure for a state that is full, and the list of work needs room in it.
+    // The reload may be meant to fix a state that is full, and the copy needs a little room in it.
     let ceiling = old.set_memory_limit(0)?;
     let carried = Carrier::new(old, new).and_then(|carrier| carrier.run(original, copy));
     old.set_memory_limit(ceiling)?;
     carried
 }
 
-/// Its lists are Lua's tables, since Rust can refer to only so many of Lua's values at once.
+/// Keeps its lists in Lua tables, because Rust can refer to only a limited number of Lua values.
 struct Carrier<'a> {
     new: &'a Lua,
     /// In the old state: the tables whose copies are still empty.

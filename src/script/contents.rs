@@ -1,4 +1,4 @@
-//! What is in the packet that scripts are judging, and the changes that the running hook has made.
+//! The decoded packet that scripts are running on, and the edits that the running hook has made.
 
 use std::rc::Rc;
 
@@ -14,7 +14,7 @@ use crate::model::{Decoded, Direction, Fields, Message, Name, Value};
 pub struct Contents {
     pub from: Direction,
     pub protocol: Rc<Handle>,
-    /// As the last hook that did not fail has left it.
+    /// The packet with the edits of all hooks that have succeeded so far.
     pub decoded: Box<Decoded>,
     pub duplicate: bool,
     pub late: bool,
@@ -25,7 +25,7 @@ pub struct Contents {
     pub table: Option<Table>,
 }
 
-/// Held back until the hook returns, as its other actions are.
+/// A hook's edits. Like its other actions, they take effect only if it succeeds.
 #[derive(Default)]
 pub struct Draft {
     /// The packet after `message:set` or `message:drop`.
@@ -52,7 +52,7 @@ impl Contents {
         Ok(self.table.insert(table).clone())
     }
 
-    /// Gives the packet's new bytes. After an error nothing has changed.
+    /// Sets a field, and returns the packet's new bytes. After an error nothing has changed.
     pub fn set(&mut self, path: &str, value: Value, budget: &Budget) -> Result<Bytes> {
         if self.draft.dropped.is_some() {
             return Err(Error::runtime("message:set: the message has been dropped"));
@@ -62,7 +62,7 @@ impl Contents {
         self.encode("set", &edited)
     }
 
-    /// Gives the packet's new bytes, unless that was its last message.
+    /// Removes the message. Returns the packet's new bytes, or `None` if no message is left.
     pub fn drop_message(&mut self, budget: &Budget) -> Result<Option<Bytes>> {
         let mut edited = self.copy("drop", budget)?;
         let message = edited.messages.remove(self.index);
@@ -72,7 +72,7 @@ impl Contents {
         Ok(rest)
     }
 
-    /// Makes the draft of a hook that has succeeded the packet's contents. `data` is its bytes now.
+    /// Applies the edits of a hook that has succeeded. `data` is the packet's new bytes.
     pub fn commit(&mut self, data: &Bytes) {
         if self.draft.replaced {
             (self.decoded, self.table) = (self.decode(data), None);
@@ -105,7 +105,8 @@ impl Contents {
         Ok(data)
     }
 
-    /// The session's own decoder has seen this packet once, and must not count it twice.
+    /// Uses a new decoder, because the session's own has seen this packet and must not count it
+    /// twice.
     fn decode(&self, data: &Bytes) -> Box<Decoded> {
         decode::decode(&**self.protocol, &mut *self.protocol.open(), self.from, data)
     }
@@ -134,7 +135,7 @@ fn find<'a>(fields: &'a mut Fields, path: &str) -> Result<&'a mut Value> {
     })
 }
 
-/// Or else the names that there are.
+/// Finds a field by name. The error lists the names that exist.
 fn field<'a>(fields: &'a mut Fields, name: &str) -> std::result::Result<&'a mut Value, Vec<Name>> {
     match fields.0.iter().position(|(known, _)| known == name) {
         Some(index) => Ok(&mut fields.0[index].1),

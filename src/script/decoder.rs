@@ -1,4 +1,4 @@
-//! A protocol that is written in Lua, for what a schema cannot say.
+//! A decoder that is written in Lua, for protocols that a schema cannot describe.
 
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
@@ -20,7 +20,7 @@ use crate::model::{Decoded, Direction, Malformed, Moment, Name, plain_text};
 /// Decoders are not told the time, and need it only to pace their log lines.
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-/// Leaves what `decode` returns in a table, since [`Standalone`] hands nothing back.
+/// Stores the results of `decode` in a table, because [`Standalone`] returns no values.
 const CALLER: &str = "local decode, results = ...
     return function(...) results[1], results[2], results[3], results[4] = decode(...) end";
 
@@ -152,7 +152,8 @@ impl Loaded {
         let result = |index: u8| self.results.raw_get::<Value>(index);
         match (result(1)?, result(2)?) {
             (Value::Table(outline), _) => {
-                // Half an outline would be in no particular order, so `out` gets all or nothing.
+                // A table has no order, so a partial result would be arbitrary. `out` gets all or
+                // nothing.
                 *out = read_outline(reader, &outline, out.clone())?;
                 Ok(Ok(()))
             }

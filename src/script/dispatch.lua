@@ -1,11 +1,11 @@
--- Stands between Rust and one script: holds its `packet`, `message` and `session` objects and
+-- Connects Rust to one script. It holds the script's `packet`, `message` and `session` objects, and
 -- calls its hooks.
 --
 -- The objects are empty tables, so that every assignment is caught. Their metatable's `__index` is
 -- the table of their fields during a call, which costs no call into Rust, and an error in others.
 --
--- Under the budget's hook each instruction is dear, so the call of `on_packet` and the usual case
--- of `packet:unpack` are in sys/lua.rs, and what runs for every message tests as little as it can.
+-- The budget's hook makes each instruction expensive. So the call of `on_packet` and the usual case
+-- of `packet:unpack` are in sys/lua.rs, and the code that runs for every message checks little.
 
 ---@class Host
 ---@field globals table the script's

@@ -1,4 +1,4 @@
--- Gives the function that tries an expression on a packet.
+-- Returns the function that evaluates an expression on a packet.
 
 local expression, library, by_message = ...
 

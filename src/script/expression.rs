@@ -1,4 +1,5 @@
-//! A Lua expression that picks packets, in a script's sandbox and budget. It can change nothing.
+//! A Lua expression that selects packets. It runs in a script's sandbox and budget, and can change
+//! nothing.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -28,7 +29,7 @@ pub struct Expression {
     host: Standalone,
 }
 
-/// A packet that has had its verdict.
+/// A packet and its verdict, as an expression sees them.
 pub struct ExpressionInput<'a> {
     pub session: &'a Rc<SessionInfo>,
     pub from: Direction,
@@ -63,7 +64,7 @@ impl Expression {
 
     fn around(chunk: Function, by_message: bool, host: Standalone) -> Result<Self> {
         let lua = host.lua();
-        // A misspelt name would otherwise be nil, and pick nothing without a word.
+        // A misspelt name would otherwise be nil, and would silently select nothing.
         host.globals.set_metatable(Some(knowing(lua, "filter", ARGUMENTS)?))?;
         let driver = lua.load(include_str!("expression.lua")).set_name(HOST_CHUNK);
         let attempt = driver.call((chunk, &host.globals, by_message))?;
@@ -73,7 +74,8 @@ impl Expression {
         Ok(Self { attempt, packet_meta, session_meta, host })
     }
 
-    /// Whether it holds for any of the packet's messages. If not, an error is the first that it met.
+    /// Whether the expression is true for any of the packet's messages. If it is true for none and
+    /// raised errors, the first of them is returned.
     pub fn holds(&self, subject: &ExpressionInput) -> std::result::Result<bool, String> {
         let worded = |error| failure::message(&error);
         let (lua, call) = (self.host.lua(), &self.host.call);
@@ -109,7 +111,7 @@ impl Expression {
     }
 }
 
-/// A metatable under which only these `names` may be nil.
+/// Makes a metatable that raises an error when a missing key is read, unless it is one of `names`.
 fn knowing(lua: &Lua, object: &'static str, names: &'static [&str]) -> Result<Table> {
     let index = lua.create_function(move |_, (_, key): (Value, Value)| match key_text(&key) {
         name if names.contains(&&*name) => Ok(Value::Nil),

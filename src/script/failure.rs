@@ -40,7 +40,7 @@ impl Failure {
         Self { place, text: text.to_string() }
     }
 
-    /// From a thrown value. It runs none of the script's code, so no `__tostring`.
+    /// Describes a thrown value. It runs none of the script's code, so `__tostring` is ignored.
     pub fn thrown(value: &Value, sources: &Sources, place: Option<Place>) -> Self {
         match value {
             Value::String(text) => Self::parse(&text.as_bytes(), sources, place),
@@ -94,7 +94,8 @@ impl Sources {
     }
 }
 
-/// Cut to what Lua shows in a message, so that it can be recognised there.
+/// The chunk name for a file. It is cut to the length that Lua shows in an error message, so that
+/// it can be recognised there.
 pub fn chunk_name(file: &str) -> String {
     format!("={}", &file[file.ceil_char_boundary(file.len().saturating_sub(59))..])
 }
@@ -128,7 +129,7 @@ fn root(error: &Error) -> &Error {
     }
 }
 
-/// Text that may hold a packet's bytes, made fit for one line of a log.
+/// Escapes and shortens text, which may hold a packet's bytes, for one log line.
 pub fn escape(text: &[u8]) -> String {
     let mut line = String::new();
     for chunk in text[..text.len().min(MAX_TEXT)].utf8_chunks() {

@@ -40,7 +40,7 @@ impl Globals {
         Ok(globals)
     }
 
-    /// The hooks, which can no longer change.
+    /// Forbids further changes to the hooks, and returns them.
     pub fn seal(self) -> Table {
         self.sealed.set(true);
         self.hooks

@@ -1,7 +1,8 @@
-//! What each key has spent of the scripts' limiters. All workers share it, and it outlives reloads.
+//! The token buckets of the scripts' limiters. All workers share them, and they outlive reloads.
 //!
-//! A fleet limiter answers from here too, and keeps a tally of each key for the store to send. What
-//! the other proxies have spent comes back as debt, so the fleet repays whatever it overshoots.
+//! A fleet limiter also decides from these buckets, and counts each key's usage for the store to
+//! send to Redis. The usage of other proxies comes back as debt, so the fleet makes up for any
+//! overshoot.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
@@ -21,13 +22,13 @@ const FIRST_SWEEP: usize = 64;
 /// A sweep visits every key, so a shard that stays full is swept only this often.
 const SWEEP_PAUSE: Duration = Duration::from_secs(1);
 
-/// By route and name.
+/// All limiters, by route and name.
 #[derive(Default)]
 pub struct Limiters(Mutex<HashMap<(String, String), Arc<Levels>>>);
 
 /// One limiter's keys.
 pub struct Levels {
-    /// With its route's.
+    /// The route's name and the limiter's.
     name: String,
     shards: [Mutex<Shard>; SHARDS],
     /// Seeded, so that clients cannot aim their keys at one shard.
@@ -54,11 +55,11 @@ struct Shard {
 
 struct Level {
     bucket: Bucket,
-    /// Those that it was last drawn on under.
+    /// The settings that were in force when tokens were last taken.
     terms: Terms,
 }
 
-/// What has been taken since the fleet was last told.
+/// What has been taken since the usage was last sent to Redis.
 struct Tally {
     rate: f64,
     cost: Duration,
@@ -70,7 +71,7 @@ impl Limiters {
         let mut limiters = lock(&self.0);
         let key = (route.into(), name.into());
         if !limiters.contains_key(&key) {
-            // Those that reloads have left behind go once they have rested.
+            // Limiters that no script holds after a reload are removed once their buckets are full.
             limiters.retain(|_, levels| Arc::strong_count(levels) > 1 || !levels.is_rested(now));
         }
         let escaped = |part: &str| part.replace('%', "%25").replace(':', "%3A");
@@ -83,7 +84,7 @@ impl Limiters {
         let limiters: Vec<_> = lock(&self.0).values().cloned().collect();
         let mut turns = Vec::new();
         for limiter in &limiters {
-            // Workers go on tallying, so each shard is asked only for what it has now.
+            // Workers keep adding usage, so each shard is asked only for as much as it has now.
             let counted = limiter.shards.iter().map(|it| (limiter, it, lock(it).tallies.len()));
             turns.extend(counted.filter(|&(.., left)| left > 0));
         }
@@ -143,7 +144,8 @@ impl SharedLimiter for Levels {
 }
 
 impl Shard {
-    /// A new key that finds no room gets nothing: forgetting another would give that one a burst.
+    /// Refuses a new key if the shard is full. Evicting another key would give that one a new
+    /// burst.
     fn take(&mut self, key: &[u8], tokens: u64, terms: Terms, now: Moment) -> bool {
         if let Some(level) = self.levels.get_mut(key) {
             return level.take(tokens, terms, now);
@@ -186,8 +188,9 @@ impl Level {
         self.bucket.take(tokens, terms.rate(), now)
     }
 
-    /// A bucket owes time, not tokens. Left as it is, what was spent at one a minute would bar the
-    /// key for minutes after a reload to a hundred a second.
+    /// Converts the bucket to new settings. A bucket stores its debt as time, not tokens. Without
+    /// this, tokens taken at one a minute would block the key for minutes after a reload to a
+    /// hundred a second.
     fn convert(&mut self, terms: Terms, now: Moment) {
         let old = std::mem::replace(self, Self { bucket: Bucket::default(), terms });
         let halves = (0..u64::BITS).rev().map(|bit| 1 << bit);

@@ -16,7 +16,7 @@ pub struct Logger {
     script: Arc<str>,
     metrics: Arc<ScriptMetrics>,
     call: Rc<Call>,
-    /// For the top level, which has no time of its own to go by.
+    /// Limits the lines of the top level, which is not given the time.
     lines_to_load: Throttle,
 }
 

@@ -13,7 +13,7 @@ use crate::model::Verdict;
 
 pub const NAMES: &[&str] = &["name", "fields", "set", "drop"];
 
-/// `packet` is the fields of the same script's packet.
+/// Makes the fields of `message`. `packet` is the table of fields of the same script's packet.
 pub fn fields(lua: &Lua, call: &Rc<Call>, packet: &Table) -> Result<Table> {
     let fields = lua.create_table()?;
 

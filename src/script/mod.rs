@@ -1,5 +1,5 @@
-//! The Lua host: runs a route's scripts on its sessions and packets. `docs/reference/lua-api.md` is what
-//! scripts are promised.
+//! The Lua host, which runs a route's scripts on its sessions and packets. The API that scripts can
+//! rely on is in `docs/reference/lua-api.md`.
 
 mod actions;
 pub mod arguments;
@@ -57,9 +57,9 @@ use sandbox::Sandbox;
 pub use standalone::Standalone;
 use visit::Visit;
 
-/// A call that uses up its budget holds the worker for milliseconds. Once a route has had more of
-/// those than this, each session that causes another is on a leash for a while: its ordinary
-/// packets still pass, and a runaway costs a hundredth as much.
+/// A call that uses up its budget blocks the worker for milliseconds. Once a route has had more
+/// such overruns than this, each session that causes another gets a hundredth of the budget for
+/// [`PENALTY`]. Its ordinary packets still pass, and a runaway call costs little.
 const OVERRUNS: Rate = Rate::new(2.0, 8.0);
 const LEASH: Duration = Duration::from_secs(5);
 const STEPS_ON_LEASH: u64 = STEPS_PER_CALL / 100;
@@ -77,20 +77,20 @@ pub struct Scripts {
     sandbox: Sandbox,
 }
 
-/// One session as the scripts know it. Dropping it frees what they keep in `session.state`.
+/// One session's side of a route's scripts. Dropping it frees what they keep in `session.state`.
 pub struct ScriptSession {
     scripts: Rc<Scripts>,
     info: Rc<SessionInfo>,
-    /// Where each script keeps its `session` object.
+    /// The key under which each script keeps its `session` object.
     key: i64,
-    /// How many of the scripts have met the client: all, unless one refused it.
+    /// How many of the scripts have seen the client connect: all of them, unless one refused it.
     met: usize,
     choice: Cell<Choice>,
-    /// Until then its packets and ticks get a short budget.
+    /// Until this time, the session's packets and ticks get a reduced budget.
     leashed_until: Cell<Moment>,
 }
 
-/// What all scripts in the process have in common. It outlives reloads.
+/// The store and the limiters, which all scripts in the process share. They outlive reloads.
 #[derive(Default)]
 pub struct SharedScriptState {
     store: Arc<Store>,
@@ -101,18 +101,18 @@ pub struct SharedScriptState {
 #[derive(Debug, Default, PartialEq)]
 pub struct Effects {
     pub verified: bool,
-    /// The verdict is then to close. Whether the address may be banned is not the script's to say.
+    /// A ban also closes the session. The pipeline decides whether the address may be banned.
     pub ban: Option<(Duration, Reason)>,
     pub connect_to: Option<Destination>,
-    /// In order, each as if it came from that side.
+    /// Packets to send, in order. Each is treated as if it came from the given side.
     pub sends: Vec<(Direction, Bytes)>,
     /// Keys and values, both short plain text.
     pub tags: Vec<(String, String)>,
     /// The sender and the reason of each.
     pub dropped_messages: Vec<(Direction, Reason)>,
-    /// For the packet, if it passes.
+    /// How long to delay the packet, if it passes.
     pub delay: Option<Duration>,
-    /// The inner value is nothing for a return to the route's settings.
+    /// `Some(None)` returns the session to the route's `impair` settings.
     pub impair: Option<Option<Arc<Impair>>>,
     pub capture: Option<Reason>,
 }
@@ -122,7 +122,7 @@ impl SharedScriptState {
         Self { store, ..Self::default() }
     }
 
-    /// Up to `most` of the keys of fleet limiters that the fleet has yet to hear of.
+    /// Takes the usage of up to `most` fleet limiter keys that has not been sent to Redis yet.
     pub fn take_usage(&self, most: usize) -> Vec<LimiterUsage> {
         self.limiters.take_usage(most)
     }
@@ -148,7 +148,7 @@ impl Scripts {
         Ok(Rc::new(Self { programs, on_error, call, senders, last_key, overruns, sandbox }))
     }
 
-    /// Fails if a script needs a decoder, for a route that has none.
+    /// Fails if a script needs a decoder. Called for a route that has none.
     pub fn check_without_decoder(&self) -> Result<(), LoadError> {
         self.programs.iter().try_for_each(Program::check_without_decoder)
     }
@@ -196,7 +196,7 @@ impl Scripts {
 }
 
 impl ScriptSession {
-    /// Whether `session:connect_to()` may be called. Its first success ends that.
+    /// Sets whether `session:connect_to()` may be called. It may succeed only once.
     pub fn let_choose_server(&mut self, may: bool) {
         self.choice.set(match self.choice.get() {
             _ if may => Choice::Open,
@@ -210,7 +210,7 @@ impl ScriptSession {
         self.scripts.programs.iter().any(|program| program.filters_messages(from))
     }
 
-    /// An error refuses the client.
+    /// Runs `on_connect`. An error is the reason to refuse the client.
     pub fn on_connect(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
         for (index, program) in self.scripts.programs.iter().enumerate() {
             let Some(hook) = &program.on_connect else { continue };
@@ -225,8 +225,8 @@ impl ScriptSession {
         Ok(())
     }
 
-    /// Runs `on_packet` and `on_message`. If they change the packet, `reading` follows. Most calls
-    /// ask for nothing, and make no `effects`.
+    /// Runs `on_packet` and `on_message`. If they change the packet, `reading` is updated to match.
+    /// Most calls ask for nothing, and leave `effects` as `None`.
     pub fn on_packet(
         &mut self,
         from: Direction,
@@ -259,12 +259,12 @@ impl ScriptSession {
         Verdict::Pass
     }
 
-    /// An error closes the session.
+    /// Runs `on_tick`. An error closes the session.
     pub fn on_tick(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
         self.run_each(|it| &it.on_tick, self.steps(now), self.scripts.on_error, now, effects)
     }
 
-    /// `info` has the client's new connection. An error closes the session.
+    /// Runs `on_resume`, with the client's new connection in `info`. An error closes the session.
     pub fn on_resume(
         &mut self,
         info: Rc<SessionInfo>,
@@ -282,8 +282,8 @@ impl ScriptSession {
         programs.try_for_each(|it| it.forget_fields(self.key).map_err(|_| it.out_of_room()))
     }
 
-    /// After a refusal, this skips the scripts that come after the one that refused.
-    /// All that they can still ask for is a capture.
+    /// Runs `on_close`, and returns the reason for a capture, which is all that it can still ask
+    /// for. If a script refused the client, the scripts after that one are skipped.
     pub fn on_close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {
         let mut capture = None;
         for program in &self.scripts.programs[..self.met] {
@@ -321,12 +321,12 @@ impl ScriptSession {
         now < self.leashed_until.get()
     }
 
-    /// For a packet or a tick.
+    /// The budget for one packet or one tick.
     fn steps(&self, now: Moment) -> u64 {
         if self.is_leashed(now) { STEPS_ON_LEASH } else { STEPS_PER_CALL }
     }
 
-    /// Calls one hook of one script. One that fails has asked for nothing but the `fallback`.
+    /// Calls one hook of one script. If it fails, its actions are discarded and `fallback` applies.
     fn run(
         &self,
         program: &Program,
@@ -359,7 +359,8 @@ impl ScriptSession {
             return actions;
         };
         let verdict = match fallback {
-            // Or a client could get anything past a filter by making it slow.
+            // An exhausted budget never passes a packet. Otherwise a client could bypass a filter
+            // by making it slow.
             Fallback::Pass if sandbox.budget.exhausted().is_none() => Verdict::Pass,
             Fallback::Pass | Fallback::Drop => Verdict::Drop(Reason::ScriptError),
             Fallback::Close => Verdict::Close(Reason::ScriptError),

@@ -1,4 +1,4 @@
-//! One script, loaded: its hooks, and the counting and logging of how they do.
+//! One loaded script: its hooks, and the metrics and log lines about their calls.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use crate::metrics::{RouteMetrics, ScriptError, ScriptMetrics};
 use crate::model::{Direction, Moment, Reason, SessionInfo};
 use crate::sys::lua::{PacketArguments, PacketHook, packet_unpack};
 
-/// One call in so many is timed. It is a prime, so that traffic with a rhythm is sampled fairly.
+/// One in this many calls is timed. It is a prime, so that periodic traffic is sampled fairly.
 const SAMPLE_EVERY: u8 = 61;
 
 pub struct Program {
@@ -45,11 +45,11 @@ pub struct Program {
 
 pub struct Hook<D = Function> {
     dispatch: D,
-    /// Where it is defined: the line to name for a failure that has none of its own.
+    /// Where the hook is defined. An error that has no line of its own is reported at this one.
     place: Option<Place>,
 }
 
-/// What readies a script's objects, and calls one of its hooks.
+/// Prepares a script's `packet`, `message` and `session` objects, and calls one of its hooks.
 pub trait Dispatch<A> {
     fn dispatch(&self, arguments: A) -> mlua::Result<()>;
 }
@@ -151,7 +151,7 @@ impl Program {
         self.sessions.raw_get::<Table>(key)?.raw_get::<Table>(2)?.raw_get("state")
     }
 
-    /// Has the `session` object read its fields afresh.
+    /// Clears the cached fields of the `session` object, so that they are read again.
     pub fn forget_fields(&self, key: i64) -> mlua::Result<()> {
         let fields = self.sessions.raw_get::<Table>(key)?.raw_get::<Table>(2)?;
         let mut read = session::FIELDS.iter().filter(|&&name| name != "state");
@@ -164,7 +164,7 @@ impl Program {
         Reason::ScriptError
     }
 
-    /// Runs on what is left of the budget.
+    /// Calls a hook with what is left of the budget.
     pub fn call<A>(
         &self,
         hook: &Hook<impl Dispatch<A>>,
@@ -179,9 +179,10 @@ impl Program {
             .map_err(|failure| Failure { place: failure.place.or(hook.place.clone()), ..failure })
     }
 
-    /// Ends a call that failed, and so may not have put its objects away.
+    /// Invalidates the objects of a call that failed, which may have stopped before doing so.
     pub fn recover(&self, key: i64, sandbox: &Sandbox) {
-        // It allocates nothing, and if it fails all the same, a kept object is only noticed later.
+        // This allocates nothing. If it still fails, a script that kept an object gets its error
+        // later.
         sandbox.budget.aside(|| sandbox.run(&self.leave, key, STEPS_PER_CALL)).ok();
     }
 
@@ -207,7 +208,7 @@ impl Dispatch<PacketArguments<'_>> for PacketHook {
     }
 }
 
-/// Counts and logs a failure of a hook, or of a decoder, which knows no session.
+/// Counts and logs an error in a hook or in a decoder. A decoder has no session.
 pub fn report(
     metrics: &ScriptMetrics,
     route: &str,

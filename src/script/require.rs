@@ -13,7 +13,7 @@ use super::source;
 use crate::config;
 
 const MAX_SIZE: usize = 1 << 20;
-/// For the system calls, and for remembering the path.
+/// The cost of the system calls, and of remembering the path.
 const STEPS_TO_OPEN: usize = 10_000;
 
 /// A function from a module's name to its chunk, which has the script's `globals`.
@@ -47,7 +47,7 @@ pub fn compiler(
     })
 }
 
-/// No name can spell `..` or an absolute path.
+/// The file of a module, relative to the script. A name cannot contain `..` or an absolute path.
 fn file_of(module: &str) -> Result<String> {
     let allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
     if !module.split('.').all(|part| !part.is_empty() && part.chars().all(allowed)) {

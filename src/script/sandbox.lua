@@ -1,4 +1,4 @@
--- The globals that scripts may have, but for those that charged.lua puts a price on.
+-- The globals that scripts get. charged.lua adds those whose work is charged by size.
 --
 -- The host's Lua never calls a method on a string: that would reach a script's own `string` table.
 

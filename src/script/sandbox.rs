@@ -1,4 +1,4 @@
-//! A Lua state in which nothing reaches outside, and everything is paid for from a [`Budget`].
+//! A Lua state that has no access to the system, and whose work is charged to a [`Budget`].
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -52,7 +52,7 @@ impl Sandbox {
         self.outcome(function.call(arguments))
     }
 
-    /// How a call into Lua has gone, which its `result` alone does not tell.
+    /// The outcome of a call into Lua. A call may have failed even though its `result` is `Ok`.
     pub fn outcome(&self, result: Result<()>) -> std::result::Result<(), Failure> {
         if result.is_ok() && self.failure.borrow().is_none() && self.budget.exhausted().is_none() {
             return Ok(());
@@ -76,7 +76,8 @@ impl Sandbox {
         Failure::new(blamed.and_then(|failure| failure.place), exhausted)
     }
 
-    /// The message handler for one script: it fails the call, and notes where.
+    /// Makes one script's error handler, which records the error and its line, and so fails the
+    /// call.
     pub fn blame(&self, sources: Rc<Sources>) -> Result<Function> {
         let (budget, first) = (self.budget.clone(), self.failure.clone());
         self.lua.create_function(move |lua, thrown: Value| {
@@ -105,7 +106,8 @@ fn charge(lua: &Lua, budget: Rc<Budget>) -> Result<Function> {
     lua.create_function(move |_, steps: f64| budget.charge(steps as usize))
 }
 
-/// What `pcall` makes of an error: exhaustion is thrown again, and one from Rust becomes a string.
+/// Filters the errors that `pcall` catches. An exhausted budget is thrown again, and an error from
+/// Rust becomes a string.
 fn caught(lua: &Lua, budget: Rc<Budget>) -> Result<Function> {
     lua.create_function(move |lua, thrown: Value| {
         note_memory(&budget, &thrown);

@@ -18,7 +18,7 @@ pub const FIELDS: &[&str] = &[
     "claims", "state", "link",
 ];
 
-/// For three tables and their figures.
+/// The cost of making the three tables of `session.link`.
 const STEPS_FOR_LINKS: usize = 60;
 
 pub fn names() -> Vec<&'static str> {
@@ -111,7 +111,7 @@ fn from_json(lua: &Lua, json: &Json) -> Result<Value> {
     Ok(Value::Table(table))
 }
 
-/// Of a name that repeats, the proxy itself goes by the first value, so scripts see that one.
+/// If a name is repeated, scripts see its first value, which is the one that the proxy uses.
 fn first_of_each<T: AsRef<str>>(lua: &Lua, pairs: impl Iterator<Item = (T, T)>) -> Result<Value> {
     let table = lua.create_table()?;
     for (name, value) in pairs {

@@ -1,4 +1,4 @@
-//! A script's file as it was saved, or a module's, compiled.
+//! Compiles the file of a script or of a module.
 
 use mlua::chunk::ChunkMode;
 use mlua::{Error, Function, Lua, Result, Table};

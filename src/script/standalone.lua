@@ -1,4 +1,4 @@
--- Readies the globals of a file that is on no route, and gives the function that calls into it.
+-- Prepares the globals of a file that has no hooks, and returns the function that calls into it.
 
 local globals, string_meta, compile, handler = ...
 

@@ -1,4 +1,5 @@
-//! A Lua file that has no hooks, a test file or a decoder, in a script's sandbox and budget.
+//! Runs a Lua file that has no hooks, such as a test file or a decoder, in a script's sandbox and
+//! budget.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -17,7 +18,7 @@ use crate::config;
 use crate::metrics::RouteMetrics;
 use crate::model::Moment;
 
-/// What has no meaning away from hooks.
+/// The globals that are removed, because they have no meaning without hooks.
 const WITHHELD: [&str; 5] = ["params", "clock", "limit", "metrics", "store"];
 
 pub struct Standalone {
@@ -26,7 +27,7 @@ pub struct Standalone {
     sources: Rc<Sources>,
     /// Described in `standalone.lua`.
     protected: Function,
-    /// An error from Rust as it was worded, which may be several lines.
+    /// The full text of an error from Rust, which may have several lines.
     worded: Rc<RefCell<Option<String>>>,
     pub(super) call: Rc<Call>,
     sandbox: Sandbox,
@@ -105,7 +106,8 @@ impl Standalone {
         self.sandbox.run(&self.protected, (function, arguments), steps)
     }
 
-    /// From now on no file is read, and log lines are paced as a hook's are.
+    /// Ends loading. From now on no file can be read, and log lines are rate-limited as a hook's
+    /// are.
     pub(super) fn end_loading(&self, now: Moment) {
         self.call.loading.set(false);
         self.call.now.set(now);

@@ -9,12 +9,12 @@ use crate::model::{self, Decoded, Fields, Malformed, Message, Name};
 
 /// What one value costs to make, either way.
 const STEPS_PER_VALUE: usize = 4;
-/// For all that one [`TableReader`] reads.
+/// These limits are for everything that one [`TableReader`] reads.
 const MAX_DEPTH: usize = 16;
 const MAX_VALUES: usize = 16_384;
 const MAX_BYTES: usize = 1 << 20;
 
-/// The outline, with the decoder's own keys beside it.
+/// Makes `packet.decoded`: the keys that all decoders have, and the decoder's own beside them.
 pub fn outline(lua: &Lua, decoded: &Decoded) -> Result<Table> {
     let messages = lua.create_table_with_capacity(decoded.messages.len(), 0)?;
     for message in &decoded.messages {
@@ -119,7 +119,7 @@ impl<'a> TableReader<'a> {
         })
     }
 
-    /// In the order of their names, since a table has none.
+    /// Reads fields, and sorts them by name, because a Lua table has no order.
     pub fn fields(&mut self, what: &str, table: &Value) -> Result<Fields> {
         let mut fields = Fields::default();
         let entries = table.as_table().ok_or_else(|| wrong_type(what, "a table", table))?;

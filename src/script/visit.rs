@@ -21,7 +21,7 @@ pub struct Visit<'a> {
 }
 
 impl Visit<'_> {
-    /// Leaves in `reading` what the packet holds once the scripts have changed it.
+    /// Runs the scripts, and updates `reading` with their changes to the packet.
     pub fn run(mut self, reading: &mut Reading) -> Verdict {
         let (scripts, from) = (&*self.session.scripts, self.from);
         let Reading { duplicate, late, .. } = *reading;
@@ -36,7 +36,7 @@ impl Visit<'_> {
         outcome.break_value().unwrap_or(Verdict::Pass)
     }
 
-    /// All of one script's calls, which share a budget.
+    /// Makes all of one script's calls for this packet. They share one budget.
     fn enter(&mut self, program: &Program) -> ControlFlow<Verdict> {
         let (scripts, key) = (&*self.session.scripts, self.session.key);
         let sender = &scripts.senders[self.from as usize];
@@ -71,7 +71,7 @@ impl Visit<'_> {
         Continue(())
     }
 
-    /// The first message from `start` on that the script is for.
+    /// The first message from `start` on that passes the script's `messages` setting.
     fn next_message(&self, program: &Program, start: usize) -> Option<(usize, Name)> {
         let contents = self.contents();
         let names = contents.decoded.messages.iter().map(|it| &it.name).enumerate();
@@ -79,7 +79,7 @@ impl Visit<'_> {
         Some((index, name.clone()))
     }
 
-    /// Gives what the hook did to the packet, or nothing if it failed.
+    /// Calls a hook. Returns its edits to the packet, or `None` if it failed.
     fn call<A>(
         &mut self,
         program: &Program,

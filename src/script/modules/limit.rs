@@ -1,4 +1,4 @@
-//! `limit`: named rate limiters. A handle has the rate, and [`Levels`] has what has been spent.
+//! `limit`: named rate limiters. A handle has the settings, and [`LimiterBuckets`] has the tokens.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -27,7 +27,7 @@ const STEPS_TO_TAKE: usize = 30;
 struct Limiter {
     call: Rc<Call>,
     name: String,
-    /// As the script has it, whether or not there is a fleet.
+    /// Whether the script asked for `scope = "fleet"`, even if there is no fleet.
     is_fleet: bool,
     terms: Terms,
     /// Looked up at first use, so that loading a script changes nothing.

@@ -80,7 +80,7 @@ fn define(call: &Call, kind: &str, settings: &Value) -> Result<MetricDefinition>
 
     let help = optional(&help, |help| string("`help`", help))?.filter(|help| !help.is_empty());
     let help = help.map_or("Defined by a script.".into(), |help| escape(&help));
-    // The handle's memory is not Lua's, so the steps are what bounds it.
+    // Lua's limit does not cover the handle's memory, so this charge bounds it.
     call.budget.charge(1_000 + help.len())?;
 
     let mut seen = Vec::new();

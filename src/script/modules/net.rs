@@ -12,9 +12,9 @@ use crate::script::arguments::{list, receiver, string};
 use crate::script::call::Call;
 use crate::script::failure::key_text;
 
-/// Also what bounds the sets' memory, which is not Lua's.
+/// This cost also bounds the memory of sets, which Lua's limit does not cover.
 const STEPS_PER_RANGE: usize = 50;
-/// An IPv6 address that ends in an IPv4 one.
+/// The length of an IPv6 address that ends in an IPv4 one.
 const LONGEST_ADDRESS: usize = 45;
 
 struct Set {
@@ -47,7 +47,7 @@ impl UserData for Set {
     }
 }
 
-/// One IPv6 client has a whole /64 to pick addresses from.
+/// Maps an IPv6 address to its /64, because one client can use any address in it.
 fn key(_: &Lua, _: &Rc<Call>, ip: Value) -> Result<Option<String>> {
     Ok(address(&ip)?.map(|ip| match ip {
         IpAddr::V4(_) => ip.to_string(),
