@@ -11,7 +11,7 @@ use crate::plan::{self, Plan, Port};
 use crate::relay::clock;
 
 pub struct RouteInfo {
-    pub plan: plan::Route,
+    pub plan: plan::RoutePlan,
     /// The `mode` of its `capture`.
     pub capture: Option<&'static str>,
     /// The part of the response that changes only on a reload.
@@ -21,7 +21,7 @@ pub struct RouteInfo {
 impl RouteInfo {
     pub fn list_from(config: &Config, plan: &Plan, ports: &[Port]) -> Vec<Rc<Self>> {
         let listeners = Port::by_route(ports, plan.routes.len());
-        let new = |(index, (route, plan)): (usize, (&config::Route, &plan::Route))| {
+        let new = |(index, (route, plan)): (usize, (&config::Route, &plan::RoutePlan))| {
             let capture = (route.capture.as_ref())
                 .map(|capture| if capture.before.is_some() { "triggered" } else { "always" });
             let decoders = route.decoders.iter().flat_map(|decoders| {

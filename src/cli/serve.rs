@@ -30,7 +30,7 @@ use crate::store::{CloseError, Fleet, Store};
 /// How often the config's files are checked. A change causes a reload once it has stayed the same
 /// for one interval, so that an editor can finish saving.
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
-const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
+const HOST_INFO_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Reads the configuration afresh, through the given files.
 type Source = Box<dyn Fn(&Arc<Files>) -> Result<Config, Problems>>;
@@ -77,10 +77,10 @@ impl Proxy {
         let relay = Relay::start(&plan, &relay::system_resolver())?;
         let mut rendezvous = open_rendezvous(&config, None, &shared, &relay)?;
 
-        announce(&plan, relay.ports(), &[]);
+        log_new_listeners(&plan, relay.ports(), &[]);
         shared.metrics.set_certificate_expiries(config.certificate_expiries());
         let tokens = TokenWatcher::new(&config, shared.metrics.clone());
-        follow_rendezvous(&config, identity, &mut rendezvous, &shared);
+        update_rendezvous(&config, identity, &mut rendezvous, &shared);
         container::warn_of_loopback(&config, None);
         super::source_ranges::warn(&config, None);
         if let Some(admin) = &admin {
@@ -125,15 +125,15 @@ impl Proxy {
     /// Runs until a stop signal, and then drains the sessions. Fails if the store's last changes
     /// could not be saved.
     pub async fn serve(mut self) -> Result<(), CloseError> {
-        let (mut watch, mut survey) = (interval(WATCH_INTERVAL), interval(SURVEY_INTERVAL));
+        let (mut watch, mut host_info) = (interval(WATCH_INTERVAL), interval(HOST_INFO_INTERVAL));
         watch.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut changes = Vec::new();
         loop {
             tokio::select! {
                 () = self.stop_signals.next() => return self.shut_down().await,
                 _ = self.reload_signal.recv() => drop(self.reload("SIGHUP")),
-                Some(asker) = self.reload_requests.recv() => drop(asker.send(self.reload("API"))),
-                _ = survey.tick() => relay::survey(&self.shared),
+                Some(reply) = self.reload_requests.recv() => drop(reply.send(self.reload("API"))),
+                _ = host_info.tick() => relay::refresh_host_info(&self.shared),
                 _ = watch.tick() => {
                     self.tokens.poll();
                     let before = std::mem::replace(&mut changes, self.files.changes());
@@ -176,30 +176,30 @@ impl Proxy {
     fn try_reload(&mut self) -> Result<Vec<&'static str>, Box<dyn Error>> {
         self.files = Arc::default();
         let mut config = (self.source)(&self.files).map_err(|problems| problems.brief())?;
-        let waiting = [
-            keep("workers", &self.config.workers, &mut config.workers),
-            keep("admin.listen", &self.config.admin, &mut config.admin),
-            keep("store", &self.config.store, &mut config.store),
+        let needs_restart = [
+            keep_running_value("workers", &self.config.workers, &mut config.workers),
+            keep_running_value("admin.listen", &self.config.admin, &mut config.admin),
+            keep_running_value("store", &self.config.store, &mut config.store),
         ];
         let (plan, before) =
             (Plan::compile(&config, &self.shared, self.open_files)?, self.ports().to_vec());
         let identity = rendezvous_identity(&config, self.rendezvous.as_ref())?;
         let opened = open_rendezvous(&config, self.rendezvous.as_ref(), &self.shared, &self.relay)?;
-        self.relay.follow(&plan)?;
-        announce(&plan, self.ports(), &before);
+        self.relay.apply(&plan)?;
+        log_new_listeners(&plan, self.ports(), &before);
         self.rendezvous = opened.or(self.rendezvous.take());
-        follow_rendezvous(&config, identity, &mut self.rendezvous, &self.shared);
+        update_rendezvous(&config, identity, &mut self.rendezvous, &self.shared);
         container::warn_of_loopback(&config, Some(&self.config));
         super::source_ranges::warn(&config, Some(&self.config));
         self.admin.iter().for_each(|admin| admin.follow(&config, &plan, &self.relay));
-        let waiting: Vec<_> = waiting.into_iter().flatten().collect();
-        for key in &waiting {
+        let needs_restart: Vec<_> = needs_restart.into_iter().flatten().collect();
+        for key in &needs_restart {
             warn!("the new `{key}` takes effect only after a restart");
         }
         self.shared.metrics.set_certificate_expiries(config.certificate_expiries());
         self.tokens = TokenWatcher::new(&config, self.shared.metrics.clone());
         self.config = config;
-        Ok(waiting)
+        Ok(needs_restart)
     }
 
     async fn shut_down(self) -> Result<(), CloseError> {
@@ -235,7 +235,7 @@ impl Proxy {
 }
 
 /// Restores a setting that cannot change while the proxy runs. Returns its key if it had changed.
-fn keep<T: PartialEq + Clone>(
+fn keep_running_value<T: PartialEq + Clone>(
     key: &'static str,
     running: &T,
     wanted: &mut T,
@@ -267,7 +267,7 @@ fn open_store(config: &Config) -> Result<Store, Box<dyn Error>> {
 fn join_fleet(config: &Config, shared: &Arc<SharedState>) -> io::Result<Option<Fleet>> {
     let Some(Storage::Redis(redis)) = &config.store else { return Ok(None) };
     // This host's addresses tell whether Redis is on it.
-    relay::survey(shared);
+    relay::refresh_host_info(shared);
     Fleet::join(redis.clone(), shared.clone(), clock::now).map(Some)
 }
 
@@ -290,7 +290,7 @@ fn rendezvous_identity(
     config.rendezvous.as_ref().map(|wanted| Rendezvous::load_identity(wanted, running)).transpose()
 }
 
-fn follow_rendezvous(
+fn update_rendezvous(
     config: &Config,
     identity: Option<ServiceKey>,
     running: &mut Option<Rendezvous>,
@@ -304,7 +304,7 @@ fn follow_rendezvous(
 }
 
 /// Logs the listeners that were not there `before`.
-fn announce(plan: &Plan, ports: &[Port], before: &[Port]) {
+fn log_new_listeners(plan: &Plan, ports: &[Port], before: &[Port]) {
     let known: HashSet<_> =
         before.iter().flat_map(|port| &*port.bindings).map(|it| it.listener.to_string()).collect();
     for binding in ports.iter().flat_map(|port| &*port.bindings) {

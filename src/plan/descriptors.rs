@@ -11,8 +11,8 @@ const NEVER_FOR_CLIENTS: u64 = 64;
 const PER_WORKER: u64 = 8;
 /// A socket and a file.
 const PER_DOWNLOAD: u64 = 2;
-const MOST_HANDSHAKES: u64 = 1024;
-const MOST_DOWNLOADS: u64 = 1024;
+const MAX_HANDSHAKES: u64 = 1024;
+const MAX_DOWNLOADS: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Descriptors {
@@ -30,8 +30,8 @@ pub struct Descriptors {
 impl Descriptors {
     pub fn share(open_files: u64, workers: usize, ports: usize, routes: &[Route]) -> Self {
         let (workers, ports) = (workers as u64, ports as u64);
-        let handshakes = (open_files / 8 / workers).clamp(1, MOST_HANDSHAKES);
-        let downloads = (open_files / 16 / PER_DOWNLOAD).clamp(1, MOST_DOWNLOADS);
+        let handshakes = (open_files / 8 / workers).clamp(1, MAX_HANDSHAKES);
+        let downloads = (open_files / 16 / PER_DOWNLOAD).clamp(1, MAX_DOWNLOADS);
         let captures = routes.iter().filter(|route| route.capture.is_some()).count() as u64;
         let fixed = SPARE
             + captures

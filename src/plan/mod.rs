@@ -23,14 +23,14 @@ use crate::script::{LoadError, LuaProtocol, Scripts};
 pub struct Plan {
     pub workers: usize,
     pub coalesce: Option<Duration>,
-    pub routes: Vec<Route>,
+    pub routes: Vec<RoutePlan>,
     pub ports: Vec<Port>,
     pub descriptors: Descriptors,
     pub shared: Arc<SharedState>,
 }
 
 #[derive(Clone)]
-pub struct Route {
+pub struct RoutePlan {
     pub name: Arc<str>,
     /// How many sessions there are descriptors for, while the other routes have none.
     pub most_sessions: u64,
@@ -58,7 +58,7 @@ impl Plan {
 
         let compile = |route: &config::Route| {
             let record = |capture| Recorder::new(capture, shared.metrics.route(&route.name));
-            let route = Route {
+            let route = RoutePlan {
                 name: route.name.clone(),
                 most_sessions: (route.listeners.iter())
                     .map(|listener| descriptors.sessions.most_sessions(listener.transport))
@@ -87,7 +87,7 @@ impl Plan {
     }
 }
 
-impl Route {
+impl RoutePlan {
     /// Loads a new copy of the route's scripts and decoders.
     pub fn load(&self) -> Result<Programs, LoadError> {
         let Rules { metrics, shared, .. } = &*self.rules;

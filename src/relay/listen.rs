@@ -110,21 +110,21 @@ pub fn serve(slot: ListenerSlot, socket: BoundSocket) -> io::Result<LocalBoxFutu
         BoundSocket::Quic(share) => super::webtransport::serve(slot, share)?.boxed_local(),
         BoundSocket::Datagram(socket) => serve_udp(slot, UdpListener::new(socket)?).boxed_local(),
         BoundSocket::Stream(socket) => {
-            let welcome = move |mut stream: TcpStream, peer, local| {
+            let on_accept = move |mut stream: TcpStream, peer, local| {
                 if stream.as_raw_fd() as u64 >= slot.borrow().first_reserved {
                     return slot.borrow().refuse_peer(peer, &Reason::SessionLimit);
                 }
                 if slot.borrow().headers_from(peer) == HeaderMode::Never {
-                    return greet(&slot, stream, peer, local);
+                    return start_client(&slot, stream, peer, local);
                 }
                 let slot = slot.clone();
                 spawn_local(async move {
                     if let Some(client) = front::read_header(&slot, &mut stream, peer).await {
-                        greet(&slot, stream, client, local);
+                        start_client(&slot, stream, client, local);
                     }
                 });
             };
-            accept_each(TcpListener::from_std(socket)?, welcome).boxed_local()
+            accept_each(TcpListener::from_std(socket)?, on_accept).boxed_local()
         }
     })
 }
@@ -133,13 +133,13 @@ pub fn serve(slot: ListenerSlot, socket: BoundSocket) -> io::Result<LocalBoxFutu
 /// returns.
 pub async fn accept_each(
     listener: impl std::borrow::Borrow<TcpListener>,
-    welcome: impl Fn(TcpStream, SocketAddr, SocketAddr),
+    on_accept: impl Fn(TcpStream, SocketAddr, SocketAddr),
 ) {
     loop {
         match listener.borrow().accept().await {
             Ok((stream, client)) => {
                 if let Ok(local) = stream.local_addr() {
-                    contain_panic(|| welcome(stream, unmapped(client), unmapped(local)));
+                    contain_panic(|| on_accept(stream, unmapped(client), unmapped(local)));
                 }
                 // Lets this connection be read before a burst of later ones can evict it from the
                 // pending connections.
@@ -151,32 +151,37 @@ pub async fn accept_each(
     }
 }
 
-fn greet(slot: &ListenerSlot, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
-    let state = slot.borrow().clone();
-    if secure::check_client(&state, client).is_err() {
+fn start_client(slot: &ListenerSlot, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+    let current = slot.borrow().clone();
+    if secure::check_client(&current, client).is_err() {
         return;
     }
-    match state.port.transport {
+    match current.port.transport {
         Transport::Ws => spawn_local(websocket::serve(slot.clone(), stream, client, local)),
-        _ => spawn_local(greet_tcp(slot.clone(), stream, client, local)),
+        _ => spawn_local(serve_tcp_client(slot.clone(), stream, client, local)),
     };
 }
 
-async fn greet_tcp(slot: ListenerSlot, socket: TcpStream, client: SocketAddr, local: SocketAddr) {
-    let state = slot.borrow().clone();
+async fn serve_tcp_client(
+    slot: ListenerSlot,
+    socket: TcpStream,
+    client: SocketAddr,
+    local: SocketAddr,
+) {
+    let current = slot.borrow().clone();
     let overdue = async {
-        let (_place, overdue) = state.pending.enter(state.handshake_timeout());
+        let (_place, overdue) = current.pending.enter(current.handshake_timeout());
         overdue.await;
     };
-    let Some(stream) = secure::accept(&state, socket, client, overdue).await else { return };
+    let Some(stream) = secure::accept(&current, socket, client, overdue).await else { return };
     // There may have been a reload during the handshake.
-    let state = slot.borrow().clone();
-    let binding = state.first_binding();
-    if !state.accepts(binding, Transport::Tcp, stream.is_secure()) {
+    let current = slot.borrow().clone();
+    let binding = current.first_binding();
+    if !current.accepts(binding, Transport::Tcp, stream.is_secure()) {
         return;
     }
     let client_info = ClientInfo::new(client, local, None);
-    let admitted = driver::admit(state.route(binding), &binding.listener, client_info);
+    let admitted = driver::admit(current.route(binding), &binding.listener, client_info);
     let Ok(mut session) = admitted else { return };
     if session.connect(&mut None).await.is_ok() {
         let link = TcpLink::new(stream, session.framing(), session.largest_packet());
@@ -185,16 +190,16 @@ async fn greet_tcp(slot: ListenerSlot, socket: TcpStream, client: SocketAddr, lo
 }
 
 async fn serve_udp(slot: ListenerSlot, listener: Rc<UdpListener>) {
-    let mut newcomers = Vec::new();
+    let mut new_links = Vec::new();
     let receive = |cx: &mut Context| {
-        let state = slot.borrow();
-        let flow = listener.receive(cx, &**state, &mut newcomers);
+        let current = slot.borrow();
+        let flow = listener.receive(cx, &**current, &mut new_links);
         if let dropped @ 1.. = listener.take_overflow() {
-            state.route(state.first_binding()).reporter.overflowed(dropped, clock::now());
+            current.route(current.first_binding()).reporter.overflowed(dropped, clock::now());
         }
-        for link in newcomers.drain(..) {
-            let binding = state.first_binding();
-            let (route, listener) = (state.route(binding), &binding.listener);
+        for link in new_links.drain(..) {
+            let binding = current.first_binding();
+            let (route, listener) = (current.route(binding), &binding.listener);
             let client_info = ClientInfo::new(link.client(), link.local(), None);
             let admit = || {
                 route.plan.rules.note_first_datagram(&route.programs, link.client(), &link.peek());

@@ -54,7 +54,7 @@ use crate::sys::{Isolated, IsolatedBuild};
 use crate::transport::bind::{self, BoundSocket};
 
 /// How long a stuck disk can keep the process from ending.
-const LAST_WRITES: Duration = Duration::from_secs(3);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The running workers. Dropping it stops them at once, and their peers get no close message.
 pub struct Relay {
@@ -64,7 +64,7 @@ pub struct Relay {
     resolver: Resolver,
     /// The ports as the plan has them, where a port number may be 0. The snapshot has them as
     /// bound.
-    asked: Vec<Port>,
+    planned_ports: Vec<Port>,
     snapshot: Arc<Snapshot>,
 }
 
@@ -91,31 +91,31 @@ impl Relay {
             downloads,
             shared: plan.shared.clone(),
             resolver: resolver.clone(),
-            asked: Vec::new(),
+            planned_ports: Vec::new(),
             snapshot: Arc::default(),
         };
-        survey(&relay.shared);
-        relay.follow(plan)?;
+        refresh_host_info(&relay.shared);
+        relay.apply(plan)?;
         Ok(relay)
     }
 
     /// Applies a plan on every worker, or on none. A port that the previous plan had keeps its
     /// sockets, because changing an `SO_REUSEPORT` group would move UDP clients between workers.
-    pub fn follow(&mut self, plan: &Plan) -> Result<(), StartError> {
+    pub fn apply(&mut self, plan: &Plan) -> Result<(), StartError> {
         plan.routes.iter().try_for_each(upstream_identity::check_source)?;
         let sources = plan.routes.iter().flat_map(|route| &route.rules.addresses.source);
         self.shared.own.add_sources(sources.copied());
         let mut ports = Vec::new();
         let mut sockets: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
-        let mut earlier = HashMap::<_, Vec<_>>::new();
-        for (asked, bound) in self.asked.iter().zip(self.ports()) {
-            earlier.entry(asked.address).or_default().push((asked, bound));
+        let mut previous = HashMap::<_, Vec<_>>::new();
+        for (planned, bound) in self.planned_ports.iter().zip(self.ports()) {
+            previous.entry(planned.address).or_default().push((planned, bound));
         }
         for port in &plan.ports {
-            let earlier = earlier.entry(port.address).or_default();
+            let previous = previous.entry(port.address).or_default();
             let (address, group) =
-                match earlier.iter().position(|(asked, _)| port.can_inherit(asked)) {
-                    Some(index) => (earlier.remove(index).1.address, Vec::new()),
+                match previous.iter().position(|(planned, _)| port.can_inherit(planned)) {
+                    Some(index) => (previous.remove(index).1.address, Vec::new()),
                     None => self.bind(port)?,
                 };
             ports.push(port.bound_to(address));
@@ -143,7 +143,7 @@ impl Relay {
             (&*route.name, route.rules.limits.sessions.map(|cap| cap.min(route.most_sessions)))
         });
         self.shared.metrics.follow(self.workers.len(), caps);
-        (self.asked, self.snapshot) = (plan.ports.clone(), snapshot);
+        (self.planned_ports, self.snapshot) = (plan.ports.clone(), snapshot);
         Ok(())
     }
 
@@ -175,7 +175,7 @@ impl Relay {
         }
         let _ = tokio::time::timeout(Duration::from_millis(500), self.drain()).await;
         drop(self.workers);
-        let deadline = Instant::now() + LAST_WRITES;
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
         for (route, recorder) in self.snapshot.recorders() {
             if !recorder.flush_within(deadline.saturating_duration_since(Instant::now())) {
                 warn!(route, "gave up waiting for the disk: the capture may lack its last packets");
@@ -219,7 +219,7 @@ impl Relay {
 }
 
 /// Reads the date and the host's addresses again, as both can change while the proxy runs.
-pub fn survey(shared: &SharedState) {
+pub fn refresh_host_info(shared: &SharedState) {
     clock::set_calendar(&shared.store.calendar);
     let interfaces = pnet::datalink::interfaces();
     // A host has at least loopback, so none means that listing them failed, as it does while

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::thread::ThreadId;
@@ -9,13 +10,16 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
+use super::clock;
+use super::pool::PoolMember;
 use super::servers::Servers;
 use crate::capture::CaptureBuffer;
 use crate::metrics::RouteReporter;
 use crate::model::Reason;
-use crate::net::Listener;
-use crate::pipeline::{Programs, TargetRequest};
+use crate::net::{Host, Listener, Server};
+use crate::pipeline::{Programs, Target, TargetRequest};
 use crate::plan;
+use crate::policy::Admitted;
 use crate::script::{self, LoadError};
 
 /// A worker frees replaced routes for this long, and then only forwards for [`FREEING_PAUSE`].
@@ -28,7 +32,7 @@ const IN_USE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 pub type Routes = Rc<[Rc<Route>]>;
 
 pub struct Route {
-    pub plan: plan::Route,
+    pub plan: plan::RoutePlan,
     pub servers: Arc<Servers>,
     pub programs: Programs,
     pub reporter: RouteReporter,
@@ -51,7 +55,7 @@ pub struct RouteTable {
 impl Route {
     /// Loads the copy of a route that the thread `worker` is going to use.
     pub fn load(
-        plan: plan::Route,
+        plan: plan::RoutePlan,
         servers: Arc<Servers>,
         worker: ThreadId,
     ) -> Result<Rc<Self>, LoadError> {
@@ -85,6 +89,41 @@ impl Route {
         match (&request, self.servers.hosts(&self.plan.rules).pop()) {
             (TargetRequest::AsRouted, Some(best)) => TargetRequest::Game(best.transport()),
             _ => request,
+        }
+    }
+
+    /// Resolves `host`. For a fixed server, its pool `member` caches the addresses briefly.
+    pub(super) async fn resolve(&self, host: &Host, member: Option<&PoolMember>) -> Vec<IpAddr> {
+        let name = match host {
+            Host::Address(ip) => return vec![*ip],
+            Host::Name(name) => name,
+        };
+        if let Some(answers) = member.and_then(|member| member.cached_addresses(clock::now())) {
+            return answers;
+        }
+        let timeout = self.plan.rules.limits.handshake;
+        let answers = clock::within(timeout, self.servers.resolve(name)).await.unwrap_or_default();
+        member.inspect(|member| member.cache_addresses(&answers, clock::now()));
+        answers
+    }
+
+    /// Checks whether a session may connect to `address`. A server from the config is allowed
+    /// unless it leads back to this route. A server that the client named must pass the whole
+    /// destination policy. `path` is the request path for a web server.
+    pub(super) fn judge(
+        &self,
+        target: &Target,
+        server: &Server,
+        path: &str,
+        address: SocketAddr,
+    ) -> Result<Admitted, Reason> {
+        let rules = &self.plan.rules;
+        match target {
+            Target::Named { .. } => rules.judge_address(target, address),
+            _ if self.servers.loops_back(&rules.shared.own, server, path, address) => {
+                Err(Reason::OwnAddress)
+            }
+            _ => Ok(Admitted { address, exact: true }),
         }
     }
 }

@@ -3,16 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use super::clock;
 use super::hosts::{HostRegistry, RegisteredHost};
-use super::pool::{Pool, PoolMember};
-use super::route::Route;
+use super::pool::Pool;
 use crate::config::Upstream;
-use crate::model::{Reason, Transport};
-use crate::net::{Destination, Dns, Host, Listener, Resolver, Server};
-use crate::pipeline::{Rules, Target};
+use crate::model::Transport;
+use crate::net::{Destination, Dns, Listener, Resolver, Server};
+use crate::pipeline::Rules;
 use crate::plan::Port;
-use crate::policy::{Admitted, OwnAddresses};
+use crate::policy::OwnAddresses;
 
 /// What all workers know of a route's servers.
 pub struct Servers {
@@ -88,7 +86,8 @@ impl Servers {
         })
     }
 
-    fn loops_back(
+    /// Whether connecting to `address` would lead back to this route.
+    pub fn loops_back(
         &self,
         own: &OwnAddresses,
         server: &Server,
@@ -102,43 +101,6 @@ impl Servers {
                 && own.reaches(address, port.address)
                 && picks_this_route
         })
-    }
-}
-
-impl Route {
-    /// Resolves `host`. For a fixed server, its pool `member` caches the addresses briefly.
-    pub(super) async fn resolve(&self, host: &Host, member: Option<&PoolMember>) -> Vec<IpAddr> {
-        let name = match host {
-            Host::Address(ip) => return vec![*ip],
-            Host::Name(name) => name,
-        };
-        if let Some(answers) = member.and_then(|member| member.cached_addresses(clock::now())) {
-            return answers;
-        }
-        let patience = self.plan.rules.limits.handshake;
-        let answers = clock::within(patience, self.servers.resolve(name)).await.unwrap_or_default();
-        member.inspect(|member| member.cache_addresses(&answers, clock::now()));
-        answers
-    }
-
-    /// Checks whether a session may connect to `address`. A server from the config is allowed
-    /// unless it leads back to this route. A server that the client named must pass the whole
-    /// destination policy. `path` is the request path for a web server.
-    pub(super) fn judge(
-        &self,
-        target: &Target,
-        server: &Server,
-        path: &str,
-        address: SocketAddr,
-    ) -> Result<Admitted, Reason> {
-        let rules = &self.plan.rules;
-        match target {
-            Target::Named { .. } => rules.judge_address(target, address),
-            _ if self.servers.loops_back(&rules.shared.own, server, path, address) => {
-                Err(Reason::OwnAddress)
-            }
-            _ => Ok(Admitted { address, exact: true }),
-        }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::script::LoadError;
 /// A plan with its ports bound and its servers' state attached.
 #[derive(Default)]
 pub struct Snapshot {
-    routes: Vec<(plan::Route, Arc<Servers>)>,
+    routes: Vec<(plan::RoutePlan, Arc<Servers>)>,
     pub ports: Vec<Port>,
     pub handshakes: usize,
     /// See [`plan::Descriptors::first_reserved`].
@@ -39,7 +39,7 @@ impl Snapshot {
         let previous: HashMap<_, _> =
             previous.routes.iter().map(|(route, servers)| (&route.name, &**servers)).collect();
         let listeners = Port::by_route(&ports, plan.routes.len());
-        let with_servers = |(index, route): (usize, &plan::Route)| {
+        let with_servers = |(index, route): (usize, &plan::RoutePlan)| {
             let (own, previous) = (&listeners[index], previous.get(&route.name).copied());
             let servers = Servers::new(index, &route.rules, own, resolver, &hosts, previous);
             (route.clone(), Arc::new(servers))

@@ -36,7 +36,7 @@ impl UpstreamIdentity {
 }
 
 /// Checks at start-up that a route's `source` ranges are usable. It sends no packet.
-pub fn check_source(route: &plan::Route) -> Result<(), StartError> {
+pub fn check_source(route: &plan::RoutePlan) -> Result<(), StartError> {
     let Rules { addresses, upstream, .. } = &*route.rules;
     let servers = if let Upstream::Fixed(servers) = upstream { &servers[..] } else { &[] };
     for &range in &addresses.source {

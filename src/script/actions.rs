@@ -7,8 +7,8 @@ use bytes::Bytes;
 use mlua::{Error, Lua, Result, Table, Value};
 
 use super::arguments::{optional, plain, reason, seconds, string, wrong_type};
-use super::call::{Call, Choice, check_receiver};
-use super::failure::key_text;
+use super::call::{CallContext, ServerChoice, check_receiver};
+use super::error::key_text;
 use crate::config::{Param, impair_from};
 use crate::model::{Direction, Verdict};
 
@@ -20,7 +20,7 @@ const MAX_TAGS: usize = 64;
 const MAX_SETTINGS: usize = 16;
 const STEPS_PER_SETTING: usize = 100;
 
-type Action = fn(&Call, &Value, &Value) -> Result<()>;
+type Action = fn(&CallContext, &Value, &Value) -> Result<()>;
 
 pub const ACTIONS: [(&str, Action); 9] = [
     ("close", close),
@@ -34,7 +34,7 @@ pub const ACTIONS: [(&str, Action); 9] = [
     ("impair", impair),
 ];
 
-pub fn methods(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+pub fn methods(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     let methods = lua.create_table()?;
     for (name, action) in ACTIONS {
         let method = call.function(lua, move |_, call, values: (Value, Value, Value)| {
@@ -46,12 +46,12 @@ pub fn methods(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
     Ok(methods)
 }
 
-fn close(call: &Call, why: &Value, _: &Value) -> Result<()> {
+fn close(call: &CallContext, why: &Value, _: &Value) -> Result<()> {
     call.decide(Verdict::Close(reason(why)?));
     Ok(())
 }
 
-fn ban(call: &Call, span: &Value, why: &Value) -> Result<()> {
+fn ban(call: &CallContext, span: &Value, why: &Value) -> Result<()> {
     let (span, reason) = (seconds("a ban's length", span)?, reason(why)?);
     let mut actions = call.actions();
     // It outranks a `drop`, which would leave the banned client connected.
@@ -62,27 +62,27 @@ fn ban(call: &Call, span: &Value, why: &Value) -> Result<()> {
     Ok(())
 }
 
-fn verify(call: &Call, _: &Value, _: &Value) -> Result<()> {
+fn verify(call: &CallContext, _: &Value, _: &Value) -> Result<()> {
     call.actions().effects.verified = true;
     Ok(())
 }
 
-fn connect_to(call: &Call, url: &Value, _: &Value) -> Result<()> {
+fn connect_to(call: &CallContext, url: &Value, _: &Value) -> Result<()> {
     let refuse = |why: &str| Error::runtime(format!("session:connect_to: {why}"));
     match call.choice.get() {
-        Choice::NotTheirs => return Err(refuse("the route needs `upstream: script`")),
-        Choice::Made => return Err(refuse("the server is already chosen")),
-        Choice::Open => {}
+        ServerChoice::NotAllowed => return Err(refuse("the route needs `upstream: script`")),
+        ServerChoice::Made => return Err(refuse("the server is already chosen")),
+        ServerChoice::Open => {}
     }
     let url = string("a server's URL", url)?;
     call.budget.charge(url.len())?;
     let server = String::from_utf8_lossy(&url).parse().map_err(|why: String| refuse(&why))?;
     call.actions().effects.connect_to = Some(server);
-    call.choice.set(Choice::Made);
+    call.choice.set(ServerChoice::Made);
     Ok(())
 }
 
-pub fn send(call: &Call, from: Direction, data: &Value) -> Result<()> {
+pub fn send(call: &CallContext, from: Direction, data: &Value) -> Result<()> {
     let data = string("the data to send", data)?;
     call.budget.charge_bytes(data.len())?;
     let sends = &mut call.actions().effects.sends;
@@ -93,7 +93,7 @@ pub fn send(call: &Call, from: Direction, data: &Value) -> Result<()> {
     Ok(())
 }
 
-fn tag(call: &Call, key: &Value, value: &Value) -> Result<()> {
+fn tag(call: &CallContext, key: &Value, value: &Value) -> Result<()> {
     let value = plain("a tag's value", value)?;
     let tag = (plain("a tag's key", key)?, value);
     let tags = &mut call.actions().effects.tags;
@@ -104,13 +104,13 @@ fn tag(call: &Call, key: &Value, value: &Value) -> Result<()> {
     Ok(())
 }
 
-fn capture(call: &Call, why: &Value, _: &Value) -> Result<()> {
+fn capture(call: &CallContext, why: &Value, _: &Value) -> Result<()> {
     let why = reason(why)?;
     call.actions().effects.capture.get_or_insert(why);
     Ok(())
 }
 
-fn impair(call: &Call, given: &Value, _: &Value) -> Result<()> {
+fn impair(call: &CallContext, given: &Value, _: &Value) -> Result<()> {
     let read = |given: &Value| {
         let impair = impair_from(&setting(call, given, 2)?);
         impair.map(Arc::new).map_err(|why| Error::runtime(format!("session:{why}")))
@@ -121,7 +121,7 @@ fn impair(call: &Call, given: &Value, _: &Value) -> Result<()> {
 }
 
 /// Converts a value of `impair`. Tables may be nested `depth` deep.
-fn setting(call: &Call, value: &Value, depth: usize) -> Result<Param> {
+fn setting(call: &CallContext, value: &Value, depth: usize) -> Result<Param> {
     call.budget.charge(STEPS_PER_SETTING)?;
     match value {
         Value::Table(table) if depth > 0 => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mlua::{BorrowedBytes, Error, Result, UserDataRef, Value};
 
-use super::failure::key_text;
+use super::error::key_text;
 use crate::model::{Reason, SHORT_TEXT, safe_text};
 
 const MAX_NAME: usize = 128;

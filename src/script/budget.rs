@@ -15,7 +15,7 @@ pub const MEMORY: usize = 128 << 20;
 pub const BYTES_PER_STEP: usize = 16;
 /// What it costs to cross from Lua into Rust and back.
 pub const STEPS_PER_CROSSING: usize = 10;
-/// How many instructions run between two calls of [`Budget::tick`].
+/// How many instructions run between two calls of [`StepBudget::tick`].
 pub const TICK: u16 = 100;
 
 /// Operators cannot be charged by size: `..` on huge strings is one instruction. So a call also
@@ -23,15 +23,15 @@ pub const TICK: u16 = 100;
 const NANOS_PER_STEP: u64 = 200;
 
 #[derive(Clone, Default)]
-pub struct Budget {
+pub struct StepBudget {
     given: Cell<u64>,
     left: Cell<u64>,
     stopwatch: Cell<Stopwatch>,
-    exhausted: Cell<Option<Exhausted>>,
+    exhausted: Cell<Option<BudgetError>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Exhausted {
+pub enum BudgetError {
     Steps(u64),
     Time(Duration),
     Memory,
@@ -49,7 +49,7 @@ enum Stopwatch {
     Cpu(Instant, Duration),
 }
 
-impl Budget {
+impl StepBudget {
     pub fn refill(&self, steps: u64) {
         self.given.set(steps);
         self.left.set(steps);
@@ -58,7 +58,7 @@ impl Budget {
     }
 
     /// Runs `work` and then restores the budget, even if `work` has refilled it.
-    pub fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn without_charge<T>(&self, work: impl FnOnce() -> T) -> T {
         let before = self.clone();
         let outcome = work();
         self.given.swap(&before.given);
@@ -73,16 +73,16 @@ impl Budget {
     }
 
     /// Why the budget has run out, if it has. Every charge then fails until the next refill.
-    pub fn exhausted(&self) -> Option<Exhausted> {
+    pub fn exhausted(&self) -> Option<BudgetError> {
         self.exhausted.get()
     }
 
     /// Whether the call ran out of steps or time. Running out of memory is not one call's fault.
     pub fn has_run_long(&self) -> bool {
-        matches!(self.exhausted(), Some(Exhausted::Steps(_) | Exhausted::Time(_)))
+        matches!(self.exhausted(), Some(BudgetError::Steps(_) | BudgetError::Time(_)))
     }
 
-    pub fn exhaust(&self, cause: Exhausted) -> mlua::Error {
+    pub fn exhaust(&self, cause: BudgetError) -> mlua::Error {
         let first = self.exhausted.get().unwrap_or(cause);
         self.exhausted.set(Some(first));
         self.left.set(0);
@@ -91,7 +91,7 @@ impl Budget {
 
     pub fn charge(&self, steps: usize) -> mlua::Result<()> {
         match self.left.get().saturating_sub(steps as u64) {
-            0 => return Err(self.exhaust(Exhausted::Steps(self.given.get()))),
+            0 => return Err(self.exhaust(BudgetError::Steps(self.given.get()))),
             left => self.left.set(left),
         }
         Ok(())
@@ -123,7 +123,7 @@ impl Budget {
             Stopwatch::Cpu(start, used)
                 if start.elapsed() > allowed && cpu_time().saturating_sub(used) > allowed =>
             {
-                return Err(self.exhaust(Exhausted::Time(allowed)));
+                return Err(self.exhaust(BudgetError::Time(allowed)));
             }
             running => running,
         });
@@ -135,7 +135,7 @@ fn cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-impl fmt::Display for Exhausted {
+impl fmt::Display for BudgetError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Steps(steps) => write!(

@@ -9,35 +9,35 @@ use bytes::Bytes;
 use mlua::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Value};
 
 use super::arguments::needs_colon;
-use super::budget::Budget;
-use super::contents::Contents;
+use super::budget::StepBudget;
+use super::decoded_packet::DecodedPacket;
 use super::{Effects, SharedScriptState};
 use crate::metrics::{CustomMetrics, RouteMetrics};
 use crate::model::{Moment, SessionInfo, Verdict};
 
-pub struct Call {
+pub struct CallContext {
     pub route: Arc<str>,
     pub custom_metrics: Arc<CustomMetrics>,
     pub shared: Arc<SharedScriptState>,
-    pub budget: Rc<Budget>,
+    pub budget: Rc<StepBudget>,
     pub now: Cell<Moment>,
     /// Whether a top level is running, rather than a hook or a decoder.
     pub loading: Cell<bool>,
     /// None while scripts load, and for a decoder.
     pub session: RefCell<Option<Rc<SessionInfo>>>,
     pub server: Cell<Option<SocketAddr>>,
-    pub choice: Cell<Choice>,
+    pub choice: Cell<ServerChoice>,
     /// Set only while scripts run on a decoded packet.
-    pub contents: RefCell<Option<Contents>>,
+    pub contents: RefCell<Option<DecodedPacket>>,
     /// Most calls ask for nothing, and then there is nothing to move or to drop.
     actions: RefCell<Option<Box<Actions>>>,
 }
 
 /// Whether scripts may choose a session's server.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Choice {
+pub enum ServerChoice {
     #[default]
-    NotTheirs,
+    NotAllowed,
     Open,
     Made,
 }
@@ -52,11 +52,11 @@ pub struct Actions {
     pub failed: bool,
 }
 
-impl Call {
+impl CallContext {
     pub fn new(
         metrics: &RouteMetrics,
         shared: Arc<SharedScriptState>,
-        budget: Rc<Budget>,
+        budget: Rc<StepBudget>,
     ) -> Rc<Self> {
         let (route, custom_metrics) = (metrics.name().clone(), metrics.custom.clone());
         let (now, session, server, choice, contents, actions) = Default::default();
@@ -111,7 +111,7 @@ impl Call {
         Ok(self.now.get())
     }
 
-    pub fn contents(&self) -> RefMut<'_, Contents> {
+    pub fn contents(&self) -> RefMut<'_, DecodedPacket> {
         RefMut::map(self.contents.borrow_mut(), |contents| {
             contents.as_mut().expect("messages are reachable only while their packet is judged")
         })
@@ -133,7 +133,7 @@ impl Call {
 
 impl Actions {
     /// Adds the effects to those of earlier scripts, and returns the verdict.
-    pub fn settle(self, all: &mut Effects) -> Verdict {
+    pub fn merge_into(self, all: &mut Effects) -> Verdict {
         let Effects {
             verified,
             ban,

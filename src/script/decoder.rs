@@ -9,9 +9,9 @@ use mlua::{Error, Function, Result, Table, Value};
 
 use super::arguments::{boolean, integer, list, optional, options, wrong_type};
 use super::budget::{STEPS_PER_CALL, STEPS_TO_LOAD};
-use super::failure::{self, Failure, HOST_CHUNK, LoadError, escape, key_text};
+use super::error::{self, HOST_CHUNK, LoadError, LuaError, escape, key_text};
 use super::tables::TableReader;
-use super::{Standalone, program};
+use super::{Standalone, loaded};
 use crate::config;
 use crate::decode::{Decoder, Protocol};
 use crate::metrics::{RouteMetrics, ScriptMetrics};
@@ -26,9 +26,9 @@ const CALLER: &str = "local decode, results = ...
 
 /// One worker's copy, in a Lua state of its own.
 #[derive(Clone)]
-pub struct LuaProtocol(Rc<Loaded>);
+pub struct LuaProtocol(Rc<LoadedDecoder>);
 
-struct Loaded {
+struct LoadedDecoder {
     name: Name,
     knows_handshake: bool,
     decode: Function,
@@ -40,7 +40,7 @@ struct Loaded {
     lua: Standalone,
 }
 
-struct Conversation {
+struct LuaDecoder {
     /// Made for the first packet, where running out of memory can be reported.
     state: Option<Table>,
     protocol: LuaProtocol,
@@ -54,8 +54,8 @@ impl LuaProtocol {
         let named = |failure| LoadError { file: file.name.clone(), failure };
         let lua = Standalone::new(file, route).expect("the host's own Lua loads");
         lua.run_top_level(STEPS_TO_LOAD).map_err(named)?;
-        let loaded = Loaded::new(lua, file, route).map_err(|error| {
-            named(Failure::new(Some((file.name.clone(), 1)), failure::message(&error)))
+        let loaded = LoadedDecoder::new(lua, file, route).map_err(|error| {
+            named(LuaError::new(Some((file.name.clone(), 1)), error::message(&error)))
         })?;
         Ok(Self(Rc::new(loaded)))
     }
@@ -67,7 +67,7 @@ impl Protocol for LuaProtocol {
     }
 
     fn open(&self) -> Box<dyn Decoder> {
-        Box::new(Conversation { state: None, protocol: self.clone() })
+        Box::new(LuaDecoder { state: None, protocol: self.clone() })
     }
 
     fn knows_handshake(&self) -> bool {
@@ -79,7 +79,7 @@ impl Protocol for LuaProtocol {
     }
 }
 
-impl Decoder for Conversation {
+impl Decoder for LuaDecoder {
     fn decode(
         &mut self,
         from: Direction,
@@ -89,13 +89,13 @@ impl Decoder for Conversation {
         let (loaded, now) = (&*self.protocol.0, Moment::START + EPOCH.elapsed());
         loaded.lua.end_loading(now);
         loaded.run(from, data, &mut self.state, out).unwrap_or_else(|failure| {
-            program::report(&loaded.metrics, &loaded.route, &loaded.file, None, &failure, now);
+            loaded::report(&loaded.metrics, &loaded.route, &loaded.file, None, &failure, now);
             Err(Malformed::new("packet", 0, "the decoder failed"))
         })
     }
 }
 
-impl Loaded {
+impl LoadedDecoder {
     fn new(lua: Standalone, file: &config::Script, route: &RouteMetrics) -> Result<Self> {
         let Value::Function(decode) = lua.globals.raw_get("decode")? else {
             return Err(Error::runtime("define `decode(data, from, state)`, without `local`"));
@@ -131,13 +131,13 @@ impl Loaded {
         data: &Bytes,
         state: &mut Option<Table>,
         out: &mut Decoded,
-    ) -> std::result::Result<std::result::Result<(), Malformed>, Failure> {
-        let placed = |failure: Failure| Failure {
+    ) -> std::result::Result<std::result::Result<(), Malformed>, LuaError> {
+        let placed = |failure: LuaError| LuaError {
             place: failure.place.or_else(|| self.lua.definition(&self.decode)),
             ..failure
         };
         let from_lua =
-            |error| placed(Failure::new(None, escape(failure::message(&error).as_bytes())));
+            |error| placed(LuaError::new(None, escape(error::message(&error).as_bytes())));
         let state = match state {
             Some(state) => state,
             None => state.insert(self.lua.lua().create_table().map_err(from_lua)?),
@@ -151,10 +151,10 @@ impl Loaded {
         let reader = &mut TableReader::new(self.lua.budget());
         let result = |index: u8| self.results.raw_get::<Value>(index);
         match (result(1)?, result(2)?) {
-            (Value::Table(outline), _) => {
+            (Value::Table(packet), _) => {
                 // A table has no order, so a partial result would be arbitrary. `out` gets all or
                 // nothing.
-                *out = read_outline(reader, &outline, out.clone())?;
+                *out = read_packet(reader, &packet, out.clone())?;
                 Ok(Ok(()))
             }
             (Value::Nil, problem @ Value::String(_)) => {
@@ -172,8 +172,8 @@ impl Loaded {
     }
 }
 
-fn read_outline(reader: &mut TableReader, outline: &Table, mut out: Decoded) -> Result<Decoded> {
-    outline.for_each(|key: Value, value: Value| {
+fn read_packet(reader: &mut TableReader, packet: &Table, mut out: Decoded) -> Result<Decoded> {
+    packet.for_each(|key: Value, value: Value| {
         match &*key_text(&key) {
             "kind" => out.kind = reader.name("`kind`", &value)?,
             "seq" => out.seq = Some(reader.unsigned("`seq`", &value)?),
@@ -187,7 +187,7 @@ fn read_outline(reader: &mut TableReader, outline: &Table, mut out: Decoded) -> 
     })?;
     out.extra.0.sort_by(|(one, _), (other, _)| one.cmp(other));
     out.signals.ack = out.acks.last().copied();
-    optional(&outline.raw_get("signals")?, |signals| read_signals(reader, signals, &mut out))?;
+    optional(&packet.raw_get("signals")?, |signals| read_signals(reader, signals, &mut out))?;
     Ok(out)
 }
 

@@ -10,16 +10,16 @@
 ---@class Host
 ---@field globals table the script's
 ---@field hooks table<string, function>
----@field blame fun(thrown: any) fails the call
+---@field record_error fun(thrown: any) fails the call
 ---@field compile fun(module: string): function
 ---@field check_loading fun() fails unless the script is loading
----@field packet_unpack fun(reaches: table, stock: function, with_care: function): function
+---@field packet_unpack fun(reaches: table, stock: function, checked: function): function
 ---@field string_meta table
 ---@field packet table the fields of `packet`; Rust supplies the actions and what is seldom read
 ---@field message table the same for `message`
 ---@field session_meta table does the same for the fields of each `session`
 local host, library = ...
-local hooks, blame, string_meta, fields = host.hooks, host.blame, host.string_meta, host.packet
+local hooks, record_error, string_meta, fields = host.hooks, host.record_error, host.string_meta, host.packet
 local own_string = host.globals.string
 local xpcall, byte = xpcall, string.byte
 
@@ -84,7 +84,7 @@ end
 
 ---@param format string
 ---@param position? integer
-local function unpack_with_care(self, format, position)
+local function unpack_checked(self, format, position)
   if self ~= packet then error("write packet:unpack(...), with a colon") end
   local data = self.data
   if not reaches[format] then check_format(format) end
@@ -93,7 +93,7 @@ local function unpack_with_care(self, format, position)
   return nil_if_short(library.pcall(library.string.unpack, format, data, position))
 end
 
-fields.unpack = host.packet_unpack(reaches, string.unpack, unpack_with_care)
+fields.unpack = host.packet_unpack(reaches, string.unpack, unpack_checked)
 
 -- The message: likewise one object.
 
@@ -162,7 +162,7 @@ end
 
 ---@param value any what the hook returned
 local function refuse_value(value)
-  blame("the hook returned a " .. type(value) .. " value, which decides nothing; "
+  record_error("the hook returned a " .. type(value) .. " value, which decides nothing; "
     .. "call packet:drop(reason) or session:close(reason), and return no value")
 end
 
@@ -170,13 +170,13 @@ end
 ---@param value any what the hook threw or returned
 local function fail(ok, value)
   if ok then return refuse_value(value) end
-  blame(value) -- Lua calls no handler when it is out of memory.
+  record_error(value) -- Lua calls no handler when it is out of memory.
 end
 
 ---@param chunk function
 function dispatch.load(chunk)
   string_meta.__index = own_string
-  local ok, thrown = xpcall(chunk, blame)
+  local ok, thrown = xpcall(chunk, record_error)
   if not ok then fail(ok, thrown) end
 end
 
@@ -192,7 +192,7 @@ end
 local function call_for_session(hook, key, ...)
   local meta = sessions[key]
   meta.__index, packet_meta.__index, string_meta.__index = meta[2], stale_packet, own_string
-  local ok, first, second = xpcall(hook, blame, meta[1], ...)
+  local ok, first, second = xpcall(hook, record_error, meta[1], ...)
   dispatch.leave(key)
   if not ok or first ~= nil or second ~= nil then fail(ok, first) end
 end
@@ -205,7 +205,7 @@ function dispatch.on_close(key, reason) call_for_session(hooks.on_close, key, re
 -- What sys/lua.rs needs to do as `call_for_session` does, once it has filled in the packet.
 function dispatch.on_packet_parts()
   return {
-    hook = hooks.on_packet, blame = blame, refuse = refuse_value, packet = packet, fields = fields,
+    hook = hooks.on_packet, record_error = record_error, refuse = refuse_value, packet = packet, fields = fields,
     sessions = sessions, stale_session = stale_session,
     string_meta = string_meta, own_string = own_string,
   }
@@ -223,7 +223,7 @@ function dispatch.on_message(key, name, from, data)
   message_meta.__index = message_fields
   meta.__index = meta[2]
   string_meta.__index = own_string
-  local ok, first, second = xpcall(hooks.on_message, blame, message, packet, meta[1])
+  local ok, first, second = xpcall(hooks.on_message, record_error, message, packet, meta[1])
   meta.__index = stale_session
   message_meta.__index = stale_message
   if not ok or first ~= nil or second ~= nil then fail(ok, first) end

@@ -8,7 +8,7 @@ use mlua::{Function, Lua, Result, Table, Value};
 
 use super::arguments::unknown_field;
 use super::budget::STEPS_PER_CALL;
-use super::failure::{self, HOST_CHUNK, key_text};
+use super::error::{self, HOST_CHUNK, key_text};
 use super::{Standalone, session, tables};
 use crate::config;
 use crate::metrics::RouteMetrics;
@@ -59,16 +59,16 @@ impl Expression {
         }
         let host = Standalone::new(&file, metrics).expect("the host's own Lua loads");
         let chunk = host.compile().map_err(|failure| failure.text)?;
-        Ok(Self::around(chunk, text.contains("message"), host).expect("a new state has room"))
+        Ok(Self::with_chunk(chunk, text.contains("message"), host).expect("a new state has room"))
     }
 
-    fn around(chunk: Function, by_message: bool, host: Standalone) -> Result<Self> {
+    fn with_chunk(chunk: Function, by_message: bool, host: Standalone) -> Result<Self> {
         let lua = host.lua();
         // A misspelt name would otherwise be nil, and would silently select nothing.
-        host.globals.set_metatable(Some(knowing(lua, "filter", ARGUMENTS)?))?;
+        host.globals.set_metatable(Some(strict_metatable(lua, "filter", ARGUMENTS)?))?;
         let driver = lua.load(include_str!("expression.lua")).set_name(HOST_CHUNK);
         let attempt = driver.call((chunk, &host.globals, by_message))?;
-        let packet_meta = knowing(lua, "packet", PACKET)?;
+        let packet_meta = strict_metatable(lua, "packet", PACKET)?;
         let session_meta = session::fields_metatable(lua, &host.call)?;
         host.end_loading(Moment::START);
         Ok(Self { attempt, packet_meta, session_meta, host })
@@ -77,10 +77,10 @@ impl Expression {
     /// Whether the expression is true for any of the packet's messages. If it is true for none and
     /// raised errors, the first of them is returned.
     pub fn holds(&self, subject: &ExpressionInput) -> std::result::Result<bool, String> {
-        let worded = |error| failure::message(&error);
+        let full_message = |error| error::message(&error);
         let (lua, call) = (self.host.lua(), &self.host.call);
-        let outcome = lua.create_table().map_err(worded)?;
-        let (packet, session) = self.objects(subject).map_err(worded)?;
+        let outcome = lua.create_table().map_err(full_message)?;
+        let (packet, session) = self.objects(subject).map_err(full_message)?;
         let (verdict, reason) = subject.verdict.words();
 
         call.session.replace(Some(subject.session.clone()));
@@ -88,7 +88,7 @@ impl Expression {
         let ran = self.host.run(&self.attempt, arguments, STEPS_PER_CALL);
         call.take_actions();
         ran.map_err(|failure| failure.text)?;
-        outcome.raw_get("holds").map_err(worded)
+        outcome.raw_get("holds").map_err(full_message)
     }
 
     fn objects(&self, subject: &ExpressionInput) -> Result<(Table, Table)> {
@@ -112,7 +112,7 @@ impl Expression {
 }
 
 /// Makes a metatable that raises an error when a missing key is read, unless it is one of `names`.
-fn knowing(lua: &Lua, object: &'static str, names: &'static [&str]) -> Result<Table> {
+fn strict_metatable(lua: &Lua, object: &'static str, names: &'static [&str]) -> Result<Table> {
     let index = lua.create_function(move |_, (_, key): (Value, Value)| match key_text(&key) {
         name if names.contains(&&*name) => Ok(Value::Nil),
         name => Err(unknown_field(object, &name, names)),

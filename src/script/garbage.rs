@@ -48,6 +48,7 @@ pub(super) fn discard(lua: &mut Lua, roots: &[Table]) {
     let _ = DISCARDED.try_with(|states| {
         let Some(states) = &mut *states.borrow_mut() else { return };
         roots.iter().for_each(|root| drop(root.clear()));
+        lua.expire_registry_values();
         lua.gc_set_mode(GcMode::Incremental(GcIncParams::default().step_size(STEP_SIZE)));
         // mlua runs a full collection when the first handle is dropped, but not for a clone.
         let first = std::mem::replace(lua, lua.clone());

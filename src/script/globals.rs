@@ -6,7 +6,7 @@ use std::rc::Rc;
 use mlua::{Error, Function, IntoLua, Lua, Result, Table, Value};
 
 use super::arguments::{suggest, wrong_type};
-use super::failure::key_text;
+use super::error::key_text;
 use super::log::Logger;
 use super::sandbox::Sandbox;
 use crate::config::Param;

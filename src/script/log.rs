@@ -7,21 +7,21 @@ use mlua::{Function, Lua, MultiValue, Result, Table, Value};
 use tracing::Level;
 
 use super::budget::STEPS_PER_CROSSING;
-use super::call::Call;
-use super::failure::{MAX_TEXT, escape};
+use super::call::CallContext;
+use super::error::{MAX_TEXT, escape};
 use crate::metrics::ScriptMetrics;
 use crate::model::Throttle;
 
 pub struct Logger {
     script: Arc<str>,
     metrics: Arc<ScriptMetrics>,
-    call: Rc<Call>,
+    call: Rc<CallContext>,
     /// Limits the lines of the top level, which is not given the time.
     lines_to_load: Throttle,
 }
 
 impl Logger {
-    pub fn new(script: Arc<str>, metrics: Arc<ScriptMetrics>, call: Rc<Call>) -> Self {
+    pub fn new(script: Arc<str>, metrics: Arc<ScriptMetrics>, call: Rc<CallContext>) -> Self {
         Self { script, metrics, call, lines_to_load: ScriptMetrics::log_throttle() }
     }
 

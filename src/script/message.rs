@@ -5,8 +5,8 @@ use std::rc::Rc;
 use mlua::{Lua, Result, Table, Value};
 
 use super::arguments::{name, reason, unknown_field};
-use super::call::{Call, check_receiver};
-use super::failure::key_text;
+use super::call::{CallContext, check_receiver};
+use super::error::key_text;
 use super::packet::change_data;
 use super::tables::{self, TableReader};
 use crate::model::Verdict;
@@ -14,7 +14,7 @@ use crate::model::Verdict;
 pub const NAMES: &[&str] = &["name", "fields", "set", "drop"];
 
 /// Makes the fields of `message`. `packet` is the table of fields of the same script's packet.
-pub fn fields(lua: &Lua, call: &Rc<Call>, packet: &Table) -> Result<Table> {
+pub fn fields(lua: &Lua, call: &Rc<CallContext>, packet: &Table) -> Result<Table> {
     let fields = lua.create_table()?;
 
     let (own, shown) = (fields.clone(), packet.clone());
@@ -33,7 +33,7 @@ pub fn fields(lua: &Lua, call: &Rc<Call>, packet: &Table) -> Result<Table> {
     let drop = call.function(lua, move |_, call, (message, why): (Value, Value)| {
         check_receiver(&message, "message", "drop")?;
         let (reason, mut contents) = (reason(&why)?, call.contents());
-        if contents.draft.dropped.is_some() {
+        if contents.edits.dropped.is_some() {
             return Ok(());
         }
         match contents.drop_message(&call.budget)? {

@@ -8,8 +8,8 @@ use mlua::{IntoLua, Lua, Result, Table, Value};
 
 use super::actions::send;
 use super::arguments::{number, optional, reason, string, unknown_field, wrong_value};
-use super::call::{Call, check_receiver};
-use super::failure::key_text;
+use super::call::{CallContext, check_receiver};
+use super::error::key_text;
 use super::tables;
 use crate::model::{Direction, LONGEST_DELAY, Reason, Verdict};
 
@@ -19,7 +19,7 @@ pub const NAMES: &[&str] = &[
     "byte", "unpack", "drop", "answer", "replace", "delay",
 ];
 
-pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+pub fn fields(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     let fields = lua.create_table()?;
 
     let drop = call.function(lua, |_, call, (packet, why): (Value, Value)| {
@@ -59,7 +59,7 @@ pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
         call.budget.charge_bytes(bytes.len())?;
         call.actions().replacement = Some(Bytes::copy_from_slice(&bytes));
         if let Some(contents) = &mut *call.contents.borrow_mut() {
-            contents.draft.replaced = true;
+            contents.edits.replaced = true;
         }
         shown.raw_set("len", bytes.len())?;
         shown.raw_set("data", &data)
@@ -87,7 +87,7 @@ pub fn fields(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
 }
 
 /// Gives the packet the bytes that its edited messages encode to. `fields` is the script's.
-pub fn change_data(call: &Call, fields: &Table, data: Bytes) -> Result<()> {
+pub fn change_data(call: &CallContext, fields: &Table, data: Bytes) -> Result<()> {
     call.actions().replacement = Some(data.clone());
     fields.raw_set("len", data.len())?;
     fields.raw_set("data", bstr::BStr::new(&data))

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use mlua::{Error, Function, Lua, Result, Table, Value};
 
 use super::arguments::{name, wrong_value};
-use super::call::Call;
-use super::failure::Sources;
+use super::call::CallContext;
+use super::error::SourceFiles;
 use super::source;
 use crate::config;
 
@@ -19,10 +19,10 @@ const STEPS_TO_OPEN: usize = 10_000;
 /// A function from a module's name to its chunk, which has the script's `globals`.
 pub fn compiler(
     lua: &Lua,
-    call: &Rc<Call>,
+    call: &Rc<CallContext>,
     script: &config::Script,
     globals: &Table,
-    sources: &Rc<Sources>,
+    sources: &Rc<SourceFiles>,
 ) -> Result<Function> {
     let (script, globals, sources) = (script.clone(), globals.clone(), sources.clone());
     call.function(lua, move |lua, call, module: Value| {

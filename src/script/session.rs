@@ -8,8 +8,8 @@ use serde_json::Value as Json;
 
 use super::actions::{self, ACTIONS};
 use super::arguments::unknown_field;
-use super::call::Call;
-use super::failure::key_text;
+use super::call::CallContext;
+use super::error::key_text;
 use crate::model::{Direction, Moment, Quality, Request, SessionInfo};
 
 #[rustfmt::skip]
@@ -26,7 +26,7 @@ pub fn names() -> Vec<&'static str> {
 }
 
 /// The metatable of each session's table of fields.
-pub fn fields_metatable(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+pub fn fields_metatable(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     let (actions, call) = (actions::methods(lua, call)?, call.clone());
     let lazy = lua.create_function(move |lua, (fields, key): (Table, Value)| {
         let value = match actions.raw_get(&key)? {
@@ -68,7 +68,7 @@ fn field(lua: &Lua, session: &SessionInfo, name: &str) -> Result<Value> {
     }
 }
 
-fn links(lua: &Lua, call: &Call, session: &SessionInfo) -> Result<Value> {
+fn links(lua: &Lua, call: &CallContext, session: &SessionInfo) -> Result<Value> {
     call.budget.charge(STEPS_FOR_LINKS)?;
     let (links, table) = (session.links.borrow(), lua.create_table()?);
     for side in Direction::BOTH {

@@ -3,17 +3,17 @@
 use mlua::chunk::ChunkMode;
 use mlua::{Error, Function, Lua, Result, Table};
 
-use super::failure::{chunk_name, message};
+use super::error::{chunk_name, message};
 
 pub fn compile(lua: &Lua, file: &str, saved: &[u8], globals: &Table) -> Result<Function> {
     let name = chunk_name(file);
     let text = text(saved).map_err(|why| Error::runtime(format!("{}:1: {why}", &name[1..])))?;
     let chunk = lua.load(text).set_name(name).set_mode(ChunkMode::Text);
-    chunk.set_environment(globals.clone()).into_function().map_err(plainer)
+    chunk.set_environment(globals.clone()).into_function().map_err(reword)
 }
 
 /// Rewords the two errors of Lua's parser that do not name their cause.
-fn plainer(error: Error) -> Error {
+fn reword(error: Error) -> Error {
     match message(&error) {
         text if text.starts_with("C stack overflow") => {
             Error::runtime("the code is nested too deeply; Lua takes nearly 200 levels")

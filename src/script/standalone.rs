@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use mlua::{Function, IntoLuaMulti, Lua, LuaString, Result, Table, Value};
 
-use super::budget::{Budget, STEPS_TO_LOAD};
-use super::call::Call;
-use super::failure::{self, Failure, HOST_CHUNK, Place, Sources};
+use super::budget::{STEPS_TO_LOAD, StepBudget};
+use super::call::CallContext;
+use super::error::{self, HOST_CHUNK, LuaError, SourceFiles, SourceLine};
 use super::globals::Globals;
 use super::log::Logger;
 use super::sandbox::Sandbox;
@@ -24,12 +24,12 @@ const WITHHELD: [&str; 5] = ["params", "clock", "limit", "metrics", "store"];
 pub struct Standalone {
     pub globals: Table,
     file: config::Script,
-    sources: Rc<Sources>,
+    sources: Rc<SourceFiles>,
     /// Described in `standalone.lua`.
     protected: Function,
     /// The full text of an error from Rust, which may have several lines.
-    worded: Rc<RefCell<Option<String>>>,
-    pub(super) call: Rc<Call>,
+    full_message: Rc<RefCell<Option<String>>>,
+    pub(super) call: Rc<CallContext>,
     sandbox: Sandbox,
 }
 
@@ -37,21 +37,23 @@ impl Standalone {
     pub fn new(file: &config::Script, metrics: &RouteMetrics) -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let Sandbox { lua, library, budget, .. } = &sandbox;
-        let (call, sources) = (Call::new(metrics, Arc::default(), budget.clone()), Rc::default());
-        Sources::add(&sources, &file.name);
+        let (call, sources) =
+            (CallContext::new(metrics, Arc::default(), budget.clone()), Rc::default());
+        SourceFiles::add(&sources, &file.name);
         budget.refill(STEPS_TO_LOAD);
         modules::install(lua, &call, library)?;
         let logger = Logger::new(file.name.clone(), metrics.script(&file.name), call.clone());
         let globals = Globals::new(&sandbox, &[], logger)?.table;
         WITHHELD.into_iter().try_for_each(|name| globals.raw_remove(name))?;
 
-        let worded = Rc::<RefCell<_>>::default();
-        let (blame, noted) = (sandbox.blame(sources.clone())?, worded.clone());
+        let full_message = Rc::<RefCell<_>>::default();
+        let (record_error, recorded) =
+            (sandbox.record_error(sources.clone())?, full_message.clone());
         let handler = lua.create_function(move |_, thrown: Value| {
             if let Value::Error(error) = &thrown {
-                noted.replace(Some(failure::message(error)));
+                recorded.replace(Some(error::message(error)));
             }
-            blame.call::<()>(thrown)
+            record_error.call::<()>(thrown)
         })?;
         let compile = require::compiler(lua, &call, file, &globals, &sources)?;
         let protected = (lua.load(include_str!("standalone.lua")).set_name(HOST_CHUNK)).call((
@@ -60,14 +62,14 @@ impl Standalone {
             compile,
             handler,
         ))?;
-        Ok(Self { globals, file: file.clone(), sources, protected, worded, call, sandbox })
+        Ok(Self { globals, file: file.clone(), sources, protected, full_message, call, sandbox })
     }
 
     pub fn lua(&self) -> &Lua {
         &self.sandbox.lua
     }
 
-    pub fn budget(&self) -> &Rc<Budget> {
+    pub fn budget(&self) -> &Rc<StepBudget> {
         &self.sandbox.budget
     }
 
@@ -85,14 +87,15 @@ impl Standalone {
         steps: u64,
     ) -> std::result::Result<(), String> {
         self.run(function, arguments, steps).map_err(|failure| {
-            let worded = self.worded.take().filter(|_| self.budget().exhausted().is_none());
+            let full_message =
+                self.full_message.take().filter(|_| self.budget().exhausted().is_none());
             let place = failure.place.or_else(|| self.definition(function));
-            Failure::new(place, worded.unwrap_or(failure.text)).in_file(&self.file.name)
+            LuaError::new(place, full_message.unwrap_or(failure.text)).in_file(&self.file.name)
         })
     }
 
     /// As [`Self::load`], with an error that is fit for the log.
-    pub(super) fn run_top_level(&self, steps: u64) -> std::result::Result<(), Failure> {
+    pub(super) fn run_top_level(&self, steps: u64) -> std::result::Result<(), LuaError> {
         self.run(&self.compile()?, (), steps)
     }
 
@@ -102,7 +105,7 @@ impl Standalone {
         function: &Function,
         arguments: impl IntoLuaMulti,
         steps: u64,
-    ) -> std::result::Result<(), Failure> {
+    ) -> std::result::Result<(), LuaError> {
         self.sandbox.run(&self.protected, (function, arguments), steps)
     }
 
@@ -113,14 +116,14 @@ impl Standalone {
         self.call.now.set(now);
     }
 
-    pub(super) fn definition(&self, function: &Function) -> Option<Place> {
+    pub(super) fn definition(&self, function: &Function) -> Option<SourceLine> {
         self.sources.definition(function)
     }
 
-    pub(super) fn compile(&self) -> std::result::Result<Function, Failure> {
+    pub(super) fn compile(&self) -> std::result::Result<Function, LuaError> {
         let config::Script { name, source, .. } = &self.file;
         source::compile(self.lua(), name, source, &self.globals).map_err(|error| {
-            Failure::parse(failure::message(&error).as_bytes(), &self.sources, None)
+            LuaError::parse(error::message(&error).as_bytes(), &self.sources, None)
         })
     }
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use mlua::{Error, IntoLua, Lua, Result, Table, Value};
 
 use super::arguments::{list, optional, options, wrong_type, wrong_value};
-use super::budget::{BYTES_PER_STEP, Budget};
+use super::budget::{BYTES_PER_STEP, StepBudget};
 use crate::model::{self, Decoded, Fields, Malformed, Message, Name};
 
 /// What one value costs to make, either way.
@@ -86,14 +86,14 @@ fn cost(value: &model::Value) -> usize {
 
 /// Reads a script's tables within bounds. It runs none of the script's code.
 pub struct TableReader<'a> {
-    budget: &'a Budget,
+    budget: &'a StepBudget,
     depth: usize,
     values: usize,
     bytes: usize,
 }
 
 impl<'a> TableReader<'a> {
-    pub fn new(budget: &'a Budget) -> Self {
+    pub fn new(budget: &'a StepBudget) -> Self {
         Self { budget, depth: 0, values: 0, bytes: 0 }
     }
 

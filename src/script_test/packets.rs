@@ -8,14 +8,14 @@ use crate::decode::{Handle, Reading};
 use crate::model::{Decoded, Direction};
 use crate::script::arguments::wrong_value;
 use crate::script::tables::{self, TableReader};
-use crate::script::{Budget, key_text};
+use crate::script::{StepBudget, key_text};
 
 /// `packet` is a list of messages, with the header's fields as named keys.
 pub fn encode(
     protocols: &[Rc<Handle>],
     from: Direction,
     packet: &Table,
-    budget: &Budget,
+    budget: &StepBudget,
 ) -> Result<Vec<u8>> {
     let decoded = read(packet, &mut TableReader::new(budget))?;
     let mut refusal = None;
@@ -46,7 +46,7 @@ fn read(packet: &Table, reader: &mut TableReader) -> Result<Decoded> {
 }
 
 /// Adds `decoded` and `error` to the result of a packet.
-pub fn describe(lua: &Lua, result: &Table, reading: &Reading, budget: &Budget) -> Result<()> {
+pub fn describe(lua: &Lua, result: &Table, reading: &Reading, budget: &StepBudget) -> Result<()> {
     let Some((_, decoded)) = &reading.decoded else { return Ok(()) };
     budget.charge(tables::outline_cost(decoded))?;
     result.set("decoded", tables::outline(lua, decoded)?)?;

@@ -15,7 +15,7 @@ use crate::model::{Moment, Reason, SessionInfo};
 use crate::offline::{OfflineSession, Route};
 use crate::pipeline::SharedState;
 use crate::plan::Port;
-use crate::script::Budget;
+use crate::script::StepBudget;
 use crate::store::Store;
 
 /// 2030-01-01T00:00:00Z.
@@ -30,7 +30,7 @@ const STEPS_PER_ROUTE: usize = 250_000;
 
 pub struct Simulation {
     pub now: Moment,
-    pub budget: Rc<Budget>,
+    pub budget: Rc<StepBudget>,
     /// Includes closed and refused sessions.
     pub sessions: Vec<OfflineSession>,
     routes: Vec<Route>,
@@ -38,7 +38,7 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    pub fn new(budget: Rc<Budget>) -> Self {
+    pub fn new(budget: Rc<StepBudget>) -> Self {
         let (now, store) = (Moment::START, Store::default());
         store.calendar.set(now, DATE);
         Self {

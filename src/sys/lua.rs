@@ -20,7 +20,7 @@ pub struct PacketHook {
     /// Only the registry has [`enter`], so nothing else can call it.
     enter: RegistryKey,
     /// Is handed what the hook throws, before the stack unwinds.
-    blame: RegistryKey,
+    record_error: RegistryKey,
 }
 
 /// The session's key, and the packet.
@@ -39,12 +39,12 @@ const WORDS: [&str; 6] = ["client", "server", "from", "len", "data", "__index"];
 
 impl PacketHook {
     pub fn new(lua: &Lua, parts: &Table) -> Result<Self> {
-        let blame = lua.create_registry_value(parts.get::<Function>("blame")?)?;
+        let record_error = lua.create_registry_value(parts.get::<Function>("record_error")?)?;
         let parts = PARTS.iter().map(|&name| parts.get(name));
         let words = WORDS.iter().map(|word| word.into_lua(lua));
         let upvalues: Variadic<Value> = parts.chain(words).collect::<Result<_>>()?;
         let enter = lua.create_registry_value(closure(lua, enter, upvalues)?)?;
-        Ok(Self { lua: lua.clone(), enter, blame })
+        Ok(Self { lua: lua.clone(), enter, record_error })
     }
 
     pub fn call(&self, arguments: PacketArguments) -> Result<()> {
@@ -55,7 +55,7 @@ impl PacketHook {
             if lua_checkstack(state, 3) == 0 {
                 return LUA_ERRMEM;
             }
-            lua_rawgeti(state, LUA_REGISTRYINDEX, self.blame.id().into());
+            lua_rawgeti(state, LUA_REGISTRYINDEX, self.record_error.id().into());
             lua_rawgeti(state, LUA_REGISTRYINDEX, self.enter.id().into());
             lua_pushlightuserdata(state, (&raw const arguments).cast_mut().cast());
             let status = lua_pcall(state, 1, 0, top + 1);
@@ -65,7 +65,7 @@ impl PacketHook {
         match status {
             LUA_OK => Ok(()),
             LUA_ERRMEM => Err(Error::MemoryError(String::new())),
-            // Unless Lua had no room to call `blame`, that has said more.
+            // Unless Lua had no room to call `record_error`, that has said more.
             _ => Err(Error::runtime("stack overflow")),
         }
     }
@@ -126,7 +126,7 @@ pub fn packet_unpack(lua: &Lua, parts: (Table, Function, Function)) -> Result<Fu
 /// # Safety
 /// Its second upvalue must be a C function that has none of its own.
 unsafe extern "C-unwind" fn unpack(state: *mut lua_State) -> c_int {
-    let [reaches, stock, with_care, data_key] = upvalues(0);
+    let [reaches, stock, checked, data_key] = upvalues(0);
     let [packet, format, position, reach, data] = [1, 2, 3, 4, 5];
     // SAFETY: the caller vouches for the function, and the module's rules cover the rest.
     unsafe {
@@ -149,7 +149,7 @@ unsafe extern "C-unwind" fn unpack(state: *mut lua_State) -> c_int {
             return stock(state);
         }
         lua_settop(state, position);
-        lua_pushvalue(state, with_care);
+        lua_pushvalue(state, checked);
         lua_insert(state, 1);
         lua_call(state, 3, LUA_MULTRET);
         lua_gettop(state)

@@ -5,13 +5,13 @@ use std::rc::Rc;
 use mlua::{Error, Lua, Result, Table, Value};
 
 use crate::script::arguments::{integer, optional, string};
-use crate::script::call::Call;
+use crate::script::call::CallContext;
 
-pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+pub fn module(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     lua.create_table_from([("read", call.function(lua, read)?)])
 }
 
-fn read(_: &Lua, _: &Rc<Call>, values: (Value, Value, Value, Value)) -> Result<Option<i64>> {
+fn read(_: &Lua, _: &Rc<CallContext>, values: (Value, Value, Value, Value)) -> Result<Option<i64>> {
     let data = string("the data", &values.0)?;
     let offset = integer("the offset", &values.1, 0..=i64::MAX)? as usize;
     let width = integer("the width", &values.2, 0..=64)? as usize;

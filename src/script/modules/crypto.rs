@@ -10,7 +10,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use subtle::ConstantTimeEq;
 
 use crate::script::arguments::{integer, string};
-use crate::script::call::Call;
+use crate::script::call::CallContext;
 
 type Conversion = fn(&[u8]) -> Option<Vec<u8>>;
 
@@ -22,7 +22,7 @@ const CONVERSIONS: [(&str, Conversion); 5] = [
     ("from_base64", from_base64),
 ];
 
-pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+pub fn module(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     let module = lua.create_table_from([
         ("hmac_sha256", call.function(lua, hmac_sha256)?),
         ("equal", call.function(lua, equal)?),
@@ -31,7 +31,7 @@ pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
     ])?;
     for (name, convert) in CONVERSIONS {
         let function = call.function(lua, move |lua, call, data: Value| {
-            let converted = convert(&paid(call, "the data", &data)?);
+            let converted = convert(&charged_bytes(call, "the data", &data)?);
             converted.map(|bytes| lua.create_string(bytes)).transpose()
         })?;
         module.set(name, function)?;
@@ -39,18 +39,23 @@ pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
     Ok(module)
 }
 
-fn hmac_sha256(lua: &Lua, call: &Rc<Call>, (key, data): (Value, Value)) -> Result<LuaString> {
-    let key = hmac::Key::new(hmac::HMAC_SHA256, &paid(call, "the key", &key)?);
-    lua.create_string(hmac::sign(&key, &paid(call, "the data", &data)?))
+fn hmac_sha256(
+    lua: &Lua,
+    call: &Rc<CallContext>,
+    (key, data): (Value, Value),
+) -> Result<LuaString> {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, &charged_bytes(call, "the key", &key)?);
+    lua.create_string(hmac::sign(&key, &charged_bytes(call, "the data", &data)?))
 }
 
 /// Compares digests, so that strings of different lengths take no short cut.
-fn equal(_: &Lua, call: &Rc<Call>, (a, b): (Value, Value)) -> Result<bool> {
-    let hash = |side| paid(call, "what is compared", side).map(|bytes| digest(&SHA256, &bytes));
+fn equal(_: &Lua, call: &Rc<CallContext>, (a, b): (Value, Value)) -> Result<bool> {
+    let hash =
+        |side| charged_bytes(call, "what is compared", side).map(|bytes| digest(&SHA256, &bytes));
     Ok(hash(&a)?.as_ref().ct_eq(hash(&b)?.as_ref()).into())
 }
 
-fn random(lua: &Lua, call: &Rc<Call>, count: Value) -> Result<LuaString> {
+fn random(lua: &Lua, call: &Rc<CallContext>, count: Value) -> Result<LuaString> {
     let count = integer("the number of bytes", &count, 0..=i64::MAX)? as usize;
     call.budget.charge_slow_bytes(count)?;
     let mut bytes = vec![0; count];
@@ -59,8 +64,8 @@ fn random(lua: &Lua, call: &Rc<Call>, count: Value) -> Result<LuaString> {
     lua.create_string(bytes)
 }
 
-fn crc32(_: &Lua, call: &Rc<Call>, data: Value) -> Result<u32> {
-    Ok(crc32fast::hash(&paid(call, "the data", &data)?))
+fn crc32(_: &Lua, call: &Rc<CallContext>, data: Value) -> Result<u32> {
+    Ok(crc32fast::hash(&charged_bytes(call, "the data", &data)?))
 }
 
 /// In either alphabet, padded or not.
@@ -69,7 +74,7 @@ fn from_base64(text: &[u8]) -> Option<Vec<u8>> {
     BASE64_NOPAD.decode(bare).or_else(|_| BASE64URL_NOPAD.decode(bare)).ok()
 }
 
-fn paid(call: &Call, what: &str, value: &Value) -> Result<BorrowedBytes> {
+fn charged_bytes(call: &CallContext, what: &str, value: &Value) -> Result<BorrowedBytes> {
     let bytes = string(what, value)?;
     call.budget.charge_slow_bytes(bytes.len())?;
     Ok(bytes)

@@ -11,8 +11,8 @@ use ring::digest::{SHA256, digest};
 use crate::script::arguments::{
     integer, name, number, optional, options, plain, receiver, wrong_type, wrong_value,
 };
-use crate::script::call::Call;
-use crate::script::levels::{Levels, Terms};
+use crate::script::call::CallContext;
+use crate::script::limiters::{LimiterBuckets, LimiterSettings};
 
 /// For one route.
 const MAX_LIMITERS: usize = 64;
@@ -25,23 +25,23 @@ const MAX_SECONDS_TO_FILL: f64 = 1e9;
 const STEPS_TO_TAKE: usize = 30;
 
 struct Limiter {
-    call: Rc<Call>,
+    call: Rc<CallContext>,
     name: String,
     /// Whether the script asked for `scope = "fleet"`, even if there is no fleet.
     is_fleet: bool,
-    terms: Terms,
+    limits: LimiterSettings,
     /// Looked up at first use, so that loading a script changes nothing.
-    levels: OnceCell<Arc<Levels>>,
+    buckets: OnceCell<Arc<LimiterBuckets>>,
 }
 
-pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+pub fn module(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     let declared = RefCell::new(HashMap::new());
     let new = call.function(lua, move |_, call, settings: Value| {
         let (limiter, mut declared) = (Limiter::new(call, &settings)?, declared.borrow_mut());
         if declared.len() == MAX_LIMITERS && !declared.contains_key(&limiter.name) {
             return Err(Error::runtime(format!("a route may have {MAX_LIMITERS} limiters")));
         }
-        let wanted = (limiter.terms, limiter.is_fleet);
+        let wanted = (limiter.limits, limiter.is_fleet);
         if *declared.entry(limiter.name.clone()).or_insert(wanted) != wanted {
             return Err(Error::runtime(format!(
                 "the route already has a limiter `{}`, with another rate, burst or scope; rename one",
@@ -54,7 +54,7 @@ pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
 }
 
 impl Limiter {
-    fn new(call: &Rc<Call>, settings: &Value) -> Result<Self> {
+    fn new(call: &Rc<CallContext>, settings: &Value) -> Result<Self> {
         call.check_loading("limit.new")?;
         let [named, rate, burst, scope] =
             options("limiter", settings, ["name", "rate", "burst", "scope"])?;
@@ -71,17 +71,18 @@ impl Limiter {
             Some("fleet") => true,
             Some(other) => return Err(wrong_value("`scope`", "\"process\" or \"fleet\"", other)),
         };
-        let terms = Terms { rate, burst, is_shared: is_fleet && call.shared.store.is_shared() };
-        Ok(Self { call: call.clone(), name, is_fleet, terms, levels: OnceCell::new() })
+        let limits =
+            LimiterSettings { rate, burst, is_shared: is_fleet && call.shared.store.is_shared() };
+        Ok(Self { call: call.clone(), name, is_fleet, limits, buckets: OnceCell::new() })
     }
 
     fn take(&self, key: &Value, amount: &Value) -> Result<bool> {
-        let Self { call, name, terms, levels, .. } = self;
+        let Self { call, name, limits, buckets, .. } = self;
         let now = call.now_in_hook("limiter:take")?;
         call.budget.charge(STEPS_TO_TAKE)?;
         let amount = optional(amount, |amount| integer("an amount", amount, 0..=i64::MAX))?;
-        let levels = levels.get_or_init(|| call.shared.limiters.open(&call.route, name, now));
-        let take = |key: &[u8]| Ok(levels.take(key, amount.unwrap_or(1) as u64, *terms, now));
+        let buckets = buckets.get_or_init(|| call.shared.limiters.open(&call.route, name, now));
+        let take = |key: &[u8]| Ok(buckets.take(key, amount.unwrap_or(1) as u64, *limits, now));
         match key {
             Value::Nil => take(b""),
             Value::Integer(_) | Value::Number(_) => take(plain("a key", key)?.as_bytes()),

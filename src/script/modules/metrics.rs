@@ -11,8 +11,8 @@ use crate::metrics::{CustomMetric, CustomSeries, MetricDefinition};
 use crate::script::arguments::{
     list, name, number, optional, options, plain, receiver, string, wrong_value,
 };
-use crate::script::call::Call;
-use crate::script::failure::escape;
+use crate::script::call::CallContext;
+use crate::script::error::escape;
 
 /// For one route.
 const MAX_METRICS: usize = 64;
@@ -25,7 +25,7 @@ struct Counter(Metric);
 struct Gauge(Metric);
 
 struct Metric {
-    call: Rc<Call>,
+    call: Rc<CallContext>,
     definition: MetricDefinition,
     /// Opened at first use, so that loading a script exports nothing.
     shared: OnceCell<Arc<CustomMetric>>,
@@ -35,7 +35,7 @@ struct Metric {
 
 type Update = (Value, Value, Variadic<Value>);
 
-pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+pub fn module(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     let declared = Rc::new(Declared::default());
     let counters = declared.clone();
     let counter = call.function(lua, move |_, call, settings: Value| {
@@ -52,7 +52,7 @@ pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
 struct Declared(RefCell<HashMap<String, Vec<String>>>);
 
 impl Declared {
-    fn declare(&self, call: &Rc<Call>, kind: &str, settings: &Value) -> Result<Metric> {
+    fn declare(&self, call: &Rc<CallContext>, kind: &str, settings: &Value) -> Result<Metric> {
         call.check_loading(&format!("metrics.{kind}"))?;
         let (definition, mut declared) = (define(call, kind, settings)?, self.0.borrow_mut());
         let MetricDefinition { name, labels, .. } = &definition;
@@ -68,7 +68,7 @@ impl Declared {
     }
 }
 
-fn define(call: &Call, kind: &str, settings: &Value) -> Result<MetricDefinition> {
+fn define(call: &CallContext, kind: &str, settings: &Value) -> Result<MetricDefinition> {
     let [name, help, labels] = options(kind, settings, ["name", "help", "labels"])?;
     let name = identifier("a metric's `name`", &name)?;
     match (kind == "counter", MetricDefinition::is_counter(&name)) {

@@ -12,9 +12,9 @@ use std::rc::Rc;
 
 use mlua::{Lua, Result, Table};
 
-use super::call::Call;
+use super::call::CallContext;
 
-pub fn install(lua: &Lua, call: &Rc<Call>, library: &Table) -> Result<()> {
+pub fn install(lua: &Lua, call: &Rc<CallContext>, library: &Table) -> Result<()> {
     library.set("bits", bits::module(lua, call)?)?;
     library.set("clock", clock::module(lua, call)?)?;
     library.set("crypto", crypto::module(lua, call)?)?;

@@ -9,8 +9,8 @@ use mlua::{Error, Lua, Result, Table, UserData, UserDataMethods, Value};
 use crate::config;
 use crate::model::AddressSet;
 use crate::script::arguments::{list, receiver, string};
-use crate::script::call::Call;
-use crate::script::failure::key_text;
+use crate::script::call::CallContext;
+use crate::script::error::key_text;
 
 /// This cost also bounds the memory of sets, which Lua's limit does not cover.
 const STEPS_PER_RANGE: usize = 50;
@@ -18,15 +18,15 @@ const STEPS_PER_RANGE: usize = 50;
 const LONGEST_ADDRESS: usize = 45;
 
 struct Set {
-    call: Rc<Call>,
+    call: Rc<CallContext>,
     addresses: AddressSet,
 }
 
-pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+pub fn module(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     lua.create_table_from([("set", call.function(lua, set)?), ("key", call.function(lua, key)?)])
 }
 
-fn set(_: &Lua, call: &Rc<Call>, entries: Value) -> Result<Set> {
+fn set(_: &Lua, call: &Rc<CallContext>, entries: Value) -> Result<Set> {
     call.check_loading("net.set")?;
     let ranges = list("a set's ranges", &entries, |entry| {
         let text = string("an address or range", entry)?;
@@ -48,7 +48,7 @@ impl UserData for Set {
 }
 
 /// Maps an IPv6 address to its /64, because one client can use any address in it.
-fn key(_: &Lua, _: &Rc<Call>, ip: Value) -> Result<Option<String>> {
+fn key(_: &Lua, _: &Rc<CallContext>, ip: Value) -> Result<Option<String>> {
     Ok(address(&ip)?.map(|ip| match ip {
         IpAddr::V4(_) => ip.to_string(),
         IpAddr::V6(_) => IpNet::new_assert(ip, 64).trunc().to_string(),

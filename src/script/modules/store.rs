@@ -5,7 +5,7 @@ use std::rc::Rc;
 use mlua::{Error, IntoLua, IntoLuaMulti, Lua, MultiValue, Result, Table, Value};
 
 use crate::script::arguments::{integer, optional, seconds, string, wrong_type};
-use crate::script::call::Call;
+use crate::script::call::CallContext;
 use crate::store::{self, WriteError};
 
 /// For the lock, and for copying the largest key and value.
@@ -13,7 +13,7 @@ const STEPS: usize = 100;
 
 type Arguments = (Value, Value, Value);
 
-pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
+pub fn module(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     lua.create_table_from([
         ("get", call.function(lua, get)?),
         ("set", call.function(lua, set)?),
@@ -21,7 +21,7 @@ pub fn module(lua: &Lua, call: &Rc<Call>) -> Result<Table> {
     ])
 }
 
-fn get(lua: &Lua, call: &Rc<Call>, key: Value) -> Result<Value> {
+fn get(lua: &Lua, call: &Rc<CallContext>, key: Value) -> Result<Value> {
     let (now, key) = (call.now_in_hook("store.get")?, string("a key", &key)?);
     call.budget.charge(STEPS)?;
     call.budget.charge_bytes(key.len())?;
@@ -34,7 +34,7 @@ fn get(lua: &Lua, call: &Rc<Call>, key: Value) -> Result<Value> {
     }
 }
 
-fn set(lua: &Lua, call: &Rc<Call>, (key, value, ttl): Arguments) -> Result<MultiValue> {
+fn set(lua: &Lua, call: &Rc<CallContext>, (key, value, ttl): Arguments) -> Result<MultiValue> {
     let (now, key) = (call.now_in_hook("store.set")?, string("a key", &key)?);
     let ttl = optional(&ttl, |ttl| seconds("an expiry", ttl))?;
     call.budget.charge(STEPS)?;
@@ -52,7 +52,7 @@ fn set(lua: &Lua, call: &Rc<Call>, (key, value, ttl): Arguments) -> Result<Multi
     answer(lua, call.shared.store.set(&key, value, ttl, now).map(|()| true))
 }
 
-fn incr(lua: &Lua, call: &Rc<Call>, (key, by, ttl): Arguments) -> Result<MultiValue> {
+fn incr(lua: &Lua, call: &Rc<CallContext>, (key, by, ttl): Arguments) -> Result<MultiValue> {
     let (now, key) = (call.now_in_hook("store.incr")?, string("a key", &key)?);
     let by = optional(&by, |by| integer("an amount", by, i64::MIN..=i64::MAX))?;
     let ttl = optional(&ttl, |ttl| seconds("an expiry", ttl))?;

@@ -11,16 +11,16 @@ use mlua::{
 };
 
 use super::arguments::type_name;
-use super::budget::{BYTES_PER_STEP, Budget, STEPS_PER_CROSSING};
+use super::budget::{BYTES_PER_STEP, STEPS_PER_CROSSING, StepBudget};
 use matcher::{Capture, Fault, Matcher};
 
 const FUEL_PER_STEP: usize = 4;
 
 type Arguments = (Value, Value, Value, Value);
 
-pub fn functions(lua: &Lua, budget: &Rc<Budget>) -> Result<Table> {
+pub fn functions(lua: &Lua, budget: &Rc<StepBudget>) -> Result<Table> {
     let table = lua.create_table()?;
-    let add = |name, function: fn(&Lua, &Budget, Arguments) -> Result<MultiValue>| {
+    let add = |name, function: fn(&Lua, &StepBudget, Arguments) -> Result<MultiValue>| {
         let budget = budget.clone();
         let charged = move |lua: &Lua, values| {
             budget.charge(STEPS_PER_CROSSING)?;
@@ -35,7 +35,7 @@ pub fn functions(lua: &Lua, budget: &Rc<Budget>) -> Result<Table> {
     Ok(table)
 }
 
-fn find(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
+fn find(lua: &Lua, budget: &StepBudget, values: Arguments) -> Result<MultiValue> {
     let (text, pattern, start) = subject(lua, "find", &values)?;
     let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
     budget.charge(pattern.len() / BYTES_PER_STEP)?;
@@ -52,7 +52,7 @@ fn find(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
     (found.start + 1, found.end, search.values(lua, search.matcher.captures())?).into_lua_multi(lua)
 }
 
-fn first_match(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
+fn first_match(lua: &Lua, budget: &StepBudget, values: Arguments) -> Result<MultiValue> {
     let (text, pattern, start) = subject(lua, "match", &values)?;
     let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
     let mut search = Search::new(&text, &pattern, start, budget);
@@ -64,7 +64,7 @@ fn first_match(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiVal
 
 /// One turn of `gmatch`, whose iterator is in `charged.lua`. It is given where the last match ended,
 /// and gives where this one does, and then its captures.
-fn next_match(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
+fn next_match(lua: &Lua, budget: &StepBudget, values: Arguments) -> Result<MultiValue> {
     let (text, pattern, start) = subject(lua, "gmatch", &values)?;
     let (text, pattern, last_end) = (&*text.as_bytes(), pattern.as_bytes(), values.3.as_usize());
     // Here a leading `^` is an ordinary character.
@@ -75,7 +75,7 @@ fn next_match(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValu
 }
 
 /// `charged.lua` makes a function of a table, and throws what follows a result of `false`.
-fn gsub(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
+fn gsub(lua: &Lua, budget: &StepBudget, values: Arguments) -> Result<MultiValue> {
     let text = string(lua, "gsub", 1, "string", &values.0)?.as_bytes();
     let pattern = string(lua, "gsub", 2, "string", &values.1)?.as_bytes();
     let most = integer(lua, "gsub", 4, &values.3)?.unwrap_or(i64::MAX);
@@ -115,7 +115,7 @@ fn gsub(lua: &Lua, budget: &Budget, values: Arguments) -> Result<MultiValue> {
 struct Search<'a> {
     text: &'a [u8],
     matcher: Matcher<'a>,
-    budget: &'a Budget,
+    budget: &'a StepBudget,
     at: usize,
     last_start: usize,
     /// No match ends where the one before it did.
@@ -123,7 +123,7 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(text: &'a [u8], pattern: &'a [u8], at: usize, budget: &'a Budget) -> Self {
+    fn new(text: &'a [u8], pattern: &'a [u8], at: usize, budget: &'a StepBudget) -> Self {
         let (pattern, last_start) = match pattern {
             [b'^', rest @ ..] => (rest, at.min(text.len())),
             _ => (pattern, text.len()),
@@ -203,7 +203,7 @@ impl<'a> Search<'a> {
 /// The result of `gsub`. It grows outside Lua's memory, so it is paid for as it grows.
 struct Output<'a> {
     bytes: Vec<u8>,
-    budget: &'a Budget,
+    budget: &'a StepBudget,
 }
 
 impl Output<'_> {

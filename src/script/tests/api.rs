@@ -180,7 +180,7 @@ fn any_error_value_makes_one_short_line() {
     fails("error('bare', 0)", "1.lua:2: bare");
     fails("error(setmetatable({}, { __tostring = error }))", "1.lua:2: error with a table value");
     fails(r"error('a\nb\27[2J\255é')", r"1.lua:2: a\nb\u{1b}[2J\xffé");
-    fails("error(('x'):rep(1e6))", &format!("1.lua:2: {}... ", "x".repeat(failure::MAX_TEXT)));
+    fails("error(('x'):rep(1e6))", &format!("1.lua:2: {}... ", "x".repeat(error::MAX_TEXT)));
 }
 
 #[test]

@@ -18,8 +18,9 @@ mod require;
 use tracing::subscriber::DefaultGuard;
 
 use super::*;
+use crate::decode::Reading;
 use crate::metrics::Metrics;
-use crate::model::{Request, Transport};
+use crate::model::{Moment, Packet, Request, Transport, Verdict};
 
 /// A route with scripts named `1.lua`, `2.lua` and so on, one session, and the log.
 struct Rig {

@@ -16,7 +16,7 @@ fn reachable() -> BTreeSet<String> {
           counter = metrics.counter { name = 'a_total' }, gauge = metrics.gauge { name = 'a' } }
         function on_packet(_, session) session.state.objects, session.state._G = objects, _G end"]);
     rig.passes("");
-    let state = rig.scripts.programs[0].state(rig.session.key).unwrap();
+    let state = rig.scripts.chain[0].state(rig.session.key).unwrap();
     let mut names: BTreeSet<_> = globals::HOOKS.iter().map(|&hook| hook.to_owned()).collect();
     names.extend(["print", "require", "params"].map(String::from));
     names.extend(packet::NAMES.iter().map(|name| format!("packet.{name}")));

@@ -76,7 +76,7 @@ fn deep_wide_and_repetitive_states_are_carried_out_of_a_full_one() {
         assert(#session.state.wide == 100000 and #session.state.wide[100000][1] == 1e6)
     end"]));
     rig.passes("");
-    let state = rig.scripts.programs[0].state(rig.session.key).unwrap();
+    let state = rig.scripts.chain[0].state(rig.session.key).unwrap();
     let deep = state.get::<Option<mlua::Table>>("deep").unwrap();
     assert_eq!(std::iter::successors(deep, |table| table.get(1).unwrap()).count(), 100_001);
 }

@@ -18,30 +18,30 @@ pub const MAX_TEXT: usize = 1024;
 #[error("{}", failure.in_file(file))]
 pub struct LoadError {
     pub(super) file: Arc<str>,
-    pub(super) failure: Failure,
+    pub(super) failure: LuaError,
 }
 
 #[derive(Clone, Debug)]
-pub struct Failure {
-    pub place: Option<Place>,
+pub struct LuaError {
+    pub place: Option<SourceLine>,
     /// Already escaped.
     pub text: String,
 }
 
 /// A file and a line in it.
-pub type Place = (Arc<str>, usize);
+pub type SourceLine = (Arc<str>, usize);
 
 /// The files of one script: its own, and the modules that it has required.
 #[derive(Default)]
-pub struct Sources(RefCell<Vec<Arc<str>>>);
+pub struct SourceFiles(RefCell<Vec<Arc<str>>>);
 
-impl Failure {
-    pub fn new(place: Option<Place>, text: impl fmt::Display) -> Self {
+impl LuaError {
+    pub fn new(place: Option<SourceLine>, text: impl fmt::Display) -> Self {
         Self { place, text: text.to_string() }
     }
 
     /// Describes a thrown value. It runs none of the script's code, so `__tostring` is ignored.
-    pub fn thrown(value: &Value, sources: &Sources, place: Option<Place>) -> Self {
+    pub fn thrown(value: &Value, sources: &SourceFiles, place: Option<SourceLine>) -> Self {
         match value {
             Value::String(text) => Self::parse(&text.as_bytes(), sources, place),
             Value::Error(error) => Self::parse(message(error).as_bytes(), sources, place),
@@ -52,7 +52,7 @@ impl Failure {
     }
 
     /// Lua starts most messages with `chunk:line: `, which is then the better place to name.
-    pub fn parse(text: &[u8], sources: &Sources, place: Option<Place>) -> Self {
+    pub fn parse(text: &[u8], sources: &SourceFiles, place: Option<SourceLine>) -> Self {
         for file in sources.0.borrow().iter() {
             if let Some((line, text)) = split_position(text, &chunk_name(file)) {
                 return Self::new(Some((file.clone(), line)), escape(text));
@@ -70,25 +70,25 @@ impl Failure {
     }
 }
 
-impl Sources {
+impl SourceFiles {
     pub fn add(&self, file: &str) {
         self.0.borrow_mut().push(file.into());
     }
 
     /// Where the script is running now, beneath any of the host's functions.
-    pub fn running(&self, lua: &Lua) -> Option<Place> {
+    pub fn running(&self, lua: &Lua) -> Option<SourceLine> {
         let place = |frame: &mlua::debug::Debug| {
             self.place(frame.source().source.as_deref()?, frame.current_line()?)
         };
         (0..16).map_while(|level| lua.inspect_stack(level, place)).flatten().next()
     }
 
-    pub fn definition(&self, function: &Function) -> Option<Place> {
+    pub fn definition(&self, function: &Function) -> Option<SourceLine> {
         let info = function.info();
         self.place(&info.source?, info.line_defined?)
     }
 
-    fn place(&self, chunk: &str, line: usize) -> Option<Place> {
+    fn place(&self, chunk: &str, line: usize) -> Option<SourceLine> {
         let files = self.0.borrow();
         files.iter().find(|file| chunk_name(file) == chunk).map(|file| (file.clone(), line))
     }

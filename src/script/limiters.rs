@@ -24,19 +24,19 @@ const SWEEP_PAUSE: Duration = Duration::from_secs(1);
 
 /// All limiters, by route and name.
 #[derive(Default)]
-pub struct Limiters(Mutex<HashMap<(String, String), Arc<Levels>>>);
+pub struct Limiters(Mutex<HashMap<(String, String), Arc<LimiterBuckets>>>);
 
 /// One limiter's keys.
-pub struct Levels {
+pub struct LimiterBuckets {
     /// The route's name and the limiter's.
     name: String,
     shards: [Mutex<Shard>; SHARDS],
     /// Seeded, so that clients cannot aim their keys at one shard.
-    spread: RandomState,
+    hasher: RandomState,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Terms {
+pub struct LimiterSettings {
     /// Tokens a second.
     pub rate: f64,
     pub burst: f64,
@@ -46,37 +46,40 @@ pub struct Terms {
 
 #[derive(Default)]
 struct Shard {
-    levels: HashMap<Box<[u8]>, Level>,
+    buckets: HashMap<Box<[u8]>, KeyBucket>,
     /// The oldest first, and no more of them than there can be keys.
-    tallies: LinkedHashMap<Box<[u8]>, Tally>,
+    unsent: LinkedHashMap<Box<[u8]>, UnsentUsage>,
     kept_by_sweep: usize,
     swept: Moment,
 }
 
-struct Level {
+struct KeyBucket {
     bucket: Bucket,
     /// The settings that were in force when tokens were last taken.
-    terms: Terms,
+    settings: LimiterSettings,
 }
 
 /// What has been taken since the usage was last sent to Redis.
-struct Tally {
+struct UnsentUsage {
     rate: f64,
     cost: Duration,
     since: Moment,
 }
 
 impl Limiters {
-    pub fn open(&self, route: &str, name: &str, now: Moment) -> Arc<Levels> {
+    pub fn open(&self, route: &str, name: &str, now: Moment) -> Arc<LimiterBuckets> {
         let mut limiters = lock(&self.0);
         let key = (route.into(), name.into());
         if !limiters.contains_key(&key) {
             // Limiters that no script holds after a reload are removed once their buckets are full.
-            limiters.retain(|_, levels| Arc::strong_count(levels) > 1 || !levels.is_rested(now));
+            limiters.retain(|_, buckets| Arc::strong_count(buckets) > 1 || !buckets.is_idle(now));
         }
         let escaped = |part: &str| part.replace('%', "%25").replace(':', "%3A");
         let name = format!("{}:{}", escaped(route), escaped(name));
-        limiters.entry(key).or_insert_with(|| Levels { name, ..Levels::default() }.into()).clone()
+        limiters
+            .entry(key)
+            .or_insert_with(|| LimiterBuckets { name, ..LimiterBuckets::default() }.into())
+            .clone()
     }
 
     /// Takes from each shard in turn, so that a crowded limiter does not hold up the others.
@@ -85,7 +88,7 @@ impl Limiters {
         let mut turns = Vec::new();
         for limiter in &limiters {
             // Workers keep adding usage, so each shard is asked only for as much as it has now.
-            let counted = limiter.shards.iter().map(|it| (limiter, it, lock(it).tallies.len()));
+            let counted = limiter.shards.iter().map(|it| (limiter, it, lock(it).unsent.len()));
             turns.extend(counted.filter(|&(.., left)| left > 0));
         }
         fastrand::shuffle(&mut turns);
@@ -93,7 +96,7 @@ impl Limiters {
         while usage.len() < most
             && let Some((limiter, shard, left)) = turns.pop_front()
         {
-            if let Some((key, Tally { rate, cost, since })) = lock(shard).tallies.pop_front() {
+            if let Some((key, UnsentUsage { rate, cost, since })) = lock(shard).unsent.pop_front() {
                 usage.push(LimiterUsage { limiter: limiter.clone(), key, rate, cost, since });
             }
             turns.extend((left > 1).then(|| (limiter, shard, left - 1)));
@@ -102,43 +105,43 @@ impl Limiters {
     }
 }
 
-impl Default for Levels {
+impl Default for LimiterBuckets {
     fn default() -> Self {
         let shards = std::array::from_fn(|_| Mutex::default());
-        Self { name: String::new(), shards, spread: RandomState::new() }
+        Self { name: String::new(), shards, hasher: RandomState::new() }
     }
 }
 
-impl Levels {
-    pub fn take(&self, key: &[u8], tokens: u64, terms: Terms, now: Moment) -> bool {
+impl LimiterBuckets {
+    pub fn take(&self, key: &[u8], tokens: u64, settings: LimiterSettings, now: Moment) -> bool {
         let mut shard = self.shard(key);
-        let is_taken = shard.take(key, tokens, terms, now);
-        if terms.is_shared {
-            shard.tally(key, if is_taken { tokens } else { 0 }, terms, now);
+        let is_taken = shard.take(key, tokens, settings, now);
+        if settings.is_shared {
+            shard.usage(key, if is_taken { tokens } else { 0 }, settings, now);
         }
         is_taken
     }
 
     fn shard(&self, key: &[u8]) -> MutexGuard<'_, Shard> {
-        lock(&self.shards[self.spread.hash_one(key) as usize % SHARDS])
+        lock(&self.shards[self.hasher.hash_one(key) as usize % SHARDS])
     }
 
-    fn is_rested(&self, now: Moment) -> bool {
-        let rested = |level: &Level| level.bucket.is_full(now);
-        self.shards.iter().all(|shard| lock(shard).levels.values().all(rested))
+    fn is_idle(&self, now: Moment) -> bool {
+        let is_full = |key_bucket: &KeyBucket| key_bucket.bucket.is_full(now);
+        self.shards.iter().all(|shard| lock(shard).buckets.values().all(is_full))
     }
 }
 
-impl SharedLimiter for Levels {
+impl SharedLimiter for LimiterBuckets {
     fn name(&self) -> &str {
         &self.name
     }
 
     fn set_full_at(&self, key: &[u8], full_at: Moment) {
         let shard = self.shard(key);
-        let untold = shard.tallies.get(key).map_or(Duration::ZERO, |tally| tally.cost);
-        if let Some(level) = shard.levels.get(key) {
-            level.bucket.drain_until(full_at + untold);
+        let unsent = shard.unsent.get(key).map_or(Duration::ZERO, |usage| usage.cost);
+        if let Some(key_bucket) = shard.buckets.get(key) {
+            key_bucket.bucket.drain_until(full_at + unsent);
         }
     }
 }
@@ -146,61 +149,62 @@ impl SharedLimiter for Levels {
 impl Shard {
     /// Refuses a new key if the shard is full. Evicting another key would give that one a new
     /// burst.
-    fn take(&mut self, key: &[u8], tokens: u64, terms: Terms, now: Moment) -> bool {
-        if let Some(level) = self.levels.get_mut(key) {
-            return level.take(tokens, terms, now);
+    fn take(&mut self, key: &[u8], tokens: u64, settings: LimiterSettings, now: Moment) -> bool {
+        if let Some(key_bucket) = self.buckets.get_mut(key) {
+            return key_bucket.take(tokens, settings, now);
         }
         if !self.make_room(now) {
             return false;
         }
-        let new = Level { bucket: Bucket::default(), terms };
-        self.levels.entry(key.into()).or_insert(new).take(tokens, terms, now)
+        let new = KeyBucket { bucket: Bucket::default(), settings };
+        self.buckets.entry(key.into()).or_insert(new).take(tokens, settings, now)
     }
 
-    fn tally(&mut self, key: &[u8], tokens: u64, terms: Terms, now: Moment) {
-        let (rate, cost) = (terms.rate, terms.rate().time_for(tokens));
-        if let Some(tally) = self.tallies.get_mut(key).filter(|tally| tally.rate == rate) {
-            tally.cost = tally.cost.saturating_add(cost);
-        } else if self.tallies.len() < KEYS_PER_SHARD {
-            self.tallies.insert(key.into(), Tally { rate, cost, since: now });
+    fn usage(&mut self, key: &[u8], tokens: u64, settings: LimiterSettings, now: Moment) {
+        let (rate, cost) = (settings.rate, settings.rate().time_for(tokens));
+        if let Some(usage) = self.unsent.get_mut(key).filter(|usage| usage.rate == rate) {
+            usage.cost = usage.cost.saturating_add(cost);
+        } else if self.unsent.len() < KEYS_PER_SHARD {
+            self.unsent.insert(key.into(), UnsentUsage { rate, cost, since: now });
         }
     }
 
     /// Sweeps each time the keys have doubled, so that a new key pays for two visits at most.
     fn make_room(&mut self, now: Moment) -> bool {
-        let size = self.levels.len();
+        let size = self.buckets.len();
         if size >= FIRST_SWEEP.max(2 * self.kept_by_sweep)
             || (size >= KEYS_PER_SHARD && now - self.swept >= SWEEP_PAUSE)
         {
-            self.levels.retain(|_, level| !level.bucket.is_full(now));
-            self.levels.shrink_to(2 * self.levels.len());
-            (self.kept_by_sweep, self.swept) = (self.levels.len(), now);
+            self.buckets.retain(|_, key_bucket| !key_bucket.bucket.is_full(now));
+            self.buckets.shrink_to(2 * self.buckets.len());
+            (self.kept_by_sweep, self.swept) = (self.buckets.len(), now);
         }
-        self.levels.len() < KEYS_PER_SHARD
+        self.buckets.len() < KEYS_PER_SHARD
     }
 }
 
-impl Level {
-    fn take(&mut self, tokens: u64, terms: Terms, now: Moment) -> bool {
-        if self.terms != terms {
-            self.convert(terms, now);
+impl KeyBucket {
+    fn take(&mut self, tokens: u64, settings: LimiterSettings, now: Moment) -> bool {
+        if self.settings != settings {
+            self.convert(settings, now);
         }
-        self.bucket.take(tokens, terms.rate(), now)
+        self.bucket.take(tokens, settings.rate(), now)
     }
 
     /// Converts the bucket to new settings. A bucket stores its debt as time, not tokens. Without
     /// this, tokens taken at one a minute would block the key for minutes after a reload to a
     /// hundred a second.
-    fn convert(&mut self, terms: Terms, now: Moment) {
-        let old = std::mem::replace(self, Self { bucket: Bucket::default(), terms });
+    fn convert(&mut self, settings: LimiterSettings, now: Moment) {
+        let old = std::mem::replace(self, Self { bucket: Bucket::default(), settings });
         let halves = (0..u64::BITS).rev().map(|bit| 1 << bit);
-        let left: u64 = halves.filter(|&part| old.bucket.take(part, old.terms.rate(), now)).sum();
-        let spent = (old.terms.burst as u64).saturating_sub(left);
-        self.bucket.take(spent.min(terms.burst as u64), terms.rate(), now);
+        let left: u64 =
+            halves.filter(|&part| old.bucket.take(part, old.settings.rate(), now)).sum();
+        let spent = (old.settings.burst as u64).saturating_sub(left);
+        self.bucket.take(spent.min(settings.burst as u64), settings.rate(), now);
     }
 }
 
-impl Terms {
+impl LimiterSettings {
     fn rate(self) -> Rate {
         Rate::new(self.rate, self.burst)
     }
@@ -214,18 +218,19 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 mod tests {
     use super::*;
 
-    const ONE_A_SECOND: Terms = Terms { rate: 1.0, burst: 1.0, is_shared: false };
+    const ONE_A_SECOND: LimiterSettings =
+        LimiterSettings { rate: 1.0, burst: 1.0, is_shared: false };
 
-    fn keys(levels: &Levels) -> usize {
-        levels.shards.iter().map(|shard| lock(shard).levels.len()).sum()
+    fn keys(buckets: &LimiterBuckets) -> usize {
+        buckets.shards.iter().map(|shard| lock(shard).buckets.len()).sum()
     }
 
     #[test]
     fn a_full_limiter_refuses_new_keys_until_old_ones_rest() {
-        let levels = Levels::default();
-        let take = |key: u32, now| levels.take(&key.to_be_bytes(), 1, ONE_A_SECOND, now);
+        let buckets = LimiterBuckets::default();
+        let take = |key: u32, now| buckets.take(&key.to_be_bytes(), 1, ONE_A_SECOND, now);
         assert_eq!((0..300_000).filter(|&key| take(key, Moment::START)).count(), 262_144);
-        assert_eq!(keys(&levels), 262_144);
+        assert_eq!(keys(&buckets), 262_144);
         assert!(!take(0, Moment::START), "a spent key was forgotten");
         assert!(take(300_000, Moment::START + SWEEP_PAUSE));
     }
@@ -233,10 +238,10 @@ mod tests {
     #[test]
     fn a_shared_limiter_tells_what_was_taken_and_repays_the_fleets_debt() {
         let (limiters, at) = (Limiters::default(), |s| Moment::START + Duration::from_secs(s));
-        let (levels, terms) =
-            (limiters.open("r:1", "a", at(0)), Terms { is_shared: true, ..ONE_A_SECOND });
-        assert!(levels.take(b"unshared", 1, ONE_A_SECOND, at(0)));
-        assert_eq!([0, 0, 1].map(|s| levels.take(b"k", 1, terms, at(s))), [true, false, true]);
+        let (buckets, settings) =
+            (limiters.open("r:1", "a", at(0)), LimiterSettings { is_shared: true, ..ONE_A_SECOND });
+        assert!(buckets.take(b"unshared", 1, ONE_A_SECOND, at(0)));
+        assert_eq!([0, 0, 1].map(|s| buckets.take(b"k", 1, settings, at(s))), [true, false, true]);
         let [LimiterUsage { limiter, key, cost, since, .. }] = &limiters.take_usage(9)[..] else {
             panic!()
         };
@@ -245,22 +250,22 @@ mod tests {
             ("r%3A1:a", &b"k"[..], 2, at(0))
         );
 
-        assert!(levels.take(b"k", 1, terms, at(2)));
+        assert!(buckets.take(b"k", 1, settings, at(2)));
         limiter.set_full_at(key, at(6));
-        assert_eq!([6, 7].map(|s| levels.take(b"k", 1, terms, at(s))), [false, true]);
+        assert_eq!([6, 7].map(|s| buckets.take(b"k", 1, settings, at(s))), [false, true]);
 
-        (0..999_u32).for_each(|key| assert!(levels.take(&key.to_be_bytes(), 1, terms, at(7))));
+        (0..999_u32).for_each(|key| assert!(buckets.take(&key.to_be_bytes(), 1, settings, at(7))));
         assert_eq!([600; 3].map(|most| limiters.take_usage(most).len()), [600, 400, 0]);
     }
 
     #[test]
     fn rested_keys_do_not_pile_up() {
-        let levels = Levels::default();
+        let buckets = LimiterBuckets::default();
         for key in 0..50_000_u64 {
             let now = Moment::START + Duration::from_secs(key);
-            assert!(levels.take(&key.to_be_bytes(), 1, ONE_A_SECOND, now));
+            assert!(buckets.take(&key.to_be_bytes(), 1, ONE_A_SECOND, now));
         }
-        assert!(keys(&levels) <= SHARDS * FIRST_SWEEP);
+        assert!(keys(&buckets) <= SHARDS * FIRST_SWEEP);
     }
 
     #[test]

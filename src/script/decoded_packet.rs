@@ -6,12 +6,12 @@ use bytes::Bytes;
 use mlua::{Error, Lua, Result, Table};
 
 use super::arguments::{suggest, unknown_field};
-use super::budget::Budget;
+use super::budget::StepBudget;
 use super::tables;
 use crate::decode::{self, Handle};
 use crate::model::{Decoded, Direction, Fields, Message, Name, Value};
 
-pub struct Contents {
+pub struct DecodedPacket {
     pub from: Direction,
     pub protocol: Rc<Handle>,
     /// The packet with the edits of all hooks that have succeeded so far.
@@ -20,30 +20,30 @@ pub struct Contents {
     pub late: bool,
     /// Which message `on_message` is called for.
     pub index: usize,
-    pub draft: Draft,
+    pub edits: PendingEdits,
     /// The running script's own `packet.decoded`, once it has read that.
     pub table: Option<Table>,
 }
 
 /// A hook's edits. Like its other actions, they take effect only if it succeeds.
 #[derive(Default)]
-pub struct Draft {
+pub struct PendingEdits {
     /// The packet after `message:set` or `message:drop`.
     edited: Option<Box<Decoded>>,
     pub dropped: Option<Message>,
     pub replaced: bool,
 }
 
-impl Contents {
+impl DecodedPacket {
     pub fn current(&self) -> &Decoded {
-        self.draft.edited.as_ref().unwrap_or(&self.decoded)
+        self.edits.edited.as_ref().unwrap_or(&self.decoded)
     }
 
     pub fn message(&self) -> &Message {
-        self.draft.dropped.as_ref().unwrap_or_else(|| &self.current().messages[self.index])
+        self.edits.dropped.as_ref().unwrap_or_else(|| &self.current().messages[self.index])
     }
 
-    pub fn table(&mut self, lua: &Lua, budget: &Budget) -> Result<Table> {
+    pub fn table(&mut self, lua: &Lua, budget: &StepBudget) -> Result<Table> {
         if let Some(table) = &self.table {
             return Ok(table.clone());
         }
@@ -53,8 +53,8 @@ impl Contents {
     }
 
     /// Sets a field, and returns the packet's new bytes. After an error nothing has changed.
-    pub fn set(&mut self, path: &str, value: Value, budget: &Budget) -> Result<Bytes> {
-        if self.draft.dropped.is_some() {
+    pub fn set(&mut self, path: &str, value: Value, budget: &StepBudget) -> Result<Bytes> {
+        if self.edits.dropped.is_some() {
             return Err(Error::runtime("message:set: the message has been dropped"));
         }
         let mut edited = self.copy("set", budget)?;
@@ -63,26 +63,26 @@ impl Contents {
     }
 
     /// Removes the message. Returns the packet's new bytes, or `None` if no message is left.
-    pub fn drop_message(&mut self, budget: &Budget) -> Result<Option<Bytes>> {
+    pub fn drop_message(&mut self, budget: &StepBudget) -> Result<Option<Bytes>> {
         let mut edited = self.copy("drop", budget)?;
         let message = edited.messages.remove(self.index);
         let rest = (!edited.messages.is_empty()).then(|| self.encode("drop", &edited));
         let rest = rest.transpose()?;
-        self.draft.dropped = Some(message);
+        self.edits.dropped = Some(message);
         Ok(rest)
     }
 
     /// Applies the edits of a hook that has succeeded. `data` is the packet's new bytes.
     pub fn commit(&mut self, data: &Bytes) {
-        if self.draft.replaced {
+        if self.edits.replaced {
             (self.decoded, self.table) = (self.decode(data), None);
-        } else if let Some(edited) = self.draft.edited.take() {
+        } else if let Some(edited) = self.edits.edited.take() {
             self.decoded = edited;
         }
     }
 
-    fn copy(&self, method: &str, budget: &Budget) -> Result<Decoded> {
-        if self.draft.replaced {
+    fn copy(&self, method: &str, budget: &StepBudget) -> Result<Decoded> {
+        if self.edits.replaced {
             return Err(Error::runtime(format!("message:{method} cannot follow packet:replace")));
         }
         // For copying, encoding and decoding, which make nothing in Lua.
@@ -101,7 +101,7 @@ impl Contents {
         if read_back.messages.len() != edited.messages.len() {
             return Err(refuse("the packet would be read as other messages".into()));
         }
-        (self.draft.edited, self.table) = (Some(read_back), None);
+        (self.edits.edited, self.table) = (Some(read_back), None);
         Ok(data)
     }
 

@@ -6,16 +6,16 @@ use mlua::{Lua, Result, Table, Value};
 const INTERNED: usize = 40;
 
 /// Fills `copy`, in the state `new`, with the plain data in `original`, in the state `old`.
-pub fn carry(old: &Lua, original: Table, new: &Lua, copy: Table) -> Result<()> {
+pub fn copy_state(old: &Lua, original: Table, new: &Lua, copy: Table) -> Result<()> {
     // The reload may be meant to fix a state that is full, and the copy needs a little room in it.
     let ceiling = old.set_memory_limit(0)?;
-    let carried = Carrier::new(old, new).and_then(|carrier| carrier.run(original, copy));
+    let carried = StateCopier::new(old, new).and_then(|copier| copier.run(original, copy));
     old.set_memory_limit(ceiling)?;
     carried
 }
 
 /// Keeps its lists in Lua tables, because Rust can refer to only a limited number of Lua values.
-struct Carrier<'a> {
+struct StateCopier<'a> {
     new: &'a Lua,
     /// In the old state: the tables whose copies are still empty.
     waiting: Table,
@@ -23,7 +23,7 @@ struct Carrier<'a> {
     copies: Table,
 }
 
-impl<'a> Carrier<'a> {
+impl<'a> StateCopier<'a> {
     fn new(old: &Lua, new: &'a Lua) -> Result<Self> {
         Ok(Self { new, waiting: old.create_table()?, copies: new.create_table()? })
     }

@@ -8,8 +8,8 @@ use mlua::{Function, IntoLuaMulti, Lua, Table, Value};
 use tracing::error;
 
 use super::budget::{STEPS_PER_CALL, STEPS_TO_LOAD};
-use super::call::Call;
-use super::failure::{self, Failure, HOST_CHUNK, LoadError, Place, Sources};
+use super::call::CallContext;
+use super::error::{self, HOST_CHUNK, LoadError, LuaError, SourceFiles, SourceLine};
 use super::globals::{Globals, HOOKS};
 use super::sandbox::Sandbox;
 use super::{log, message, packet, require, session, source};
@@ -21,7 +21,7 @@ use crate::sys::lua::{PacketArguments, PacketHook, packet_unpack};
 /// One in this many calls is timed. It is a prime, so that periodic traffic is sampled fairly.
 const SAMPLE_EVERY: u8 = 61;
 
-pub struct Program {
+pub struct LoadedScript {
     pub on_connect: Option<Hook>,
     pub on_packet: Option<Hook<PacketHook>>,
     pub on_message: Option<Hook>,
@@ -46,7 +46,7 @@ pub struct Program {
 pub struct Hook<D = Function> {
     dispatch: D,
     /// Where the hook is defined. An error that has no line of its own is reported at this one.
-    place: Option<Place>,
+    place: Option<SourceLine>,
 }
 
 /// Prepares a script's `packet`, `message` and `session` objects, and calls one of its hooks.
@@ -54,18 +54,18 @@ pub trait Dispatch<A> {
     fn dispatch(&self, arguments: A) -> mlua::Result<()>;
 }
 
-impl Program {
+impl LoadedScript {
     pub fn load(
         script: &config::Script,
         sandbox: &Sandbox,
-        call: &Rc<Call>,
+        call: &Rc<CallContext>,
         route: &RouteMetrics,
     ) -> Result<Self, LoadError> {
         let named = |failure| LoadError { file: script.name.clone(), failure };
-        let sources = Rc::<Sources>::default();
+        let sources = Rc::<SourceFiles>::default();
         sources.add(&script.name);
         let from_lua =
-            |error| named(Failure::parse(failure::message(&error).as_bytes(), &sources, None));
+            |error| named(LuaError::parse(error::message(&error).as_bytes(), &sources, None));
         let metrics = route.script(&script.name);
 
         sandbox.budget.refill(STEPS_TO_LOAD);
@@ -82,7 +82,7 @@ impl Program {
         if hooks.is_empty() {
             let hooks = HOOKS.join("`, `");
             let text = format!("no hook is defined; define one of `{hooks}`, without `local`");
-            return Err(named(Failure::new(Some((script.name.clone(), 1)), text)));
+            return Err(named(LuaError::new(Some((script.name.clone(), 1)), text)));
         }
         Self::new(&sandbox.lua, script, &sources, metrics, &hooks, &dispatch).map_err(from_lua)
     }
@@ -90,7 +90,7 @@ impl Program {
     fn new(
         lua: &Lua,
         script: &config::Script,
-        sources: &Sources,
+        sources: &SourceFiles,
         metrics: Arc<ScriptMetrics>,
         hooks: &Table,
         dispatch: &Table,
@@ -130,7 +130,7 @@ impl Program {
     pub fn check_without_decoder(&self) -> Result<(), LoadError> {
         let Some(hook) = &self.on_message else { return Ok(()) };
         let text = "`on_message` would never run; give the route a `decoder`";
-        Err(LoadError { file: self.name.clone(), failure: Failure::new(hook.place.clone(), text) })
+        Err(LoadError { file: self.name.clone(), failure: LuaError::new(hook.place.clone(), text) })
     }
 
     pub fn filters_messages(&self, from: Direction) -> bool {
@@ -143,7 +143,7 @@ impl Program {
 
     /// Makes this script's `session` object.
     pub fn open(&self, key: i64, sandbox: &Sandbox) -> Result<(), Reason> {
-        sandbox.run(&self.open, key, STEPS_PER_CALL).map_err(|_| self.out_of_room())
+        sandbox.run(&self.open, key, STEPS_PER_CALL).map_err(|_| self.out_of_memory())
     }
 
     /// This script's `session.state`.
@@ -159,7 +159,7 @@ impl Program {
     }
 
     /// Counts a session that did not fit in Lua's memory.
-    pub fn out_of_room(&self) -> Reason {
+    pub fn out_of_memory(&self) -> Reason {
         self.metrics.errors.inc();
         Reason::ScriptError
     }
@@ -170,23 +170,23 @@ impl Program {
         hook: &Hook<impl Dispatch<A>>,
         arguments: A,
         sandbox: &Sandbox,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), LuaError> {
         let calls = self.calls_since_sample.get();
         self.calls_since_sample.set((calls + 1) % SAMPLE_EVERY);
         let _timer = (calls == 0).then(|| self.metrics.duration.start_timer());
         let outcome = sandbox.outcome(hook.dispatch.dispatch(arguments));
         outcome
-            .map_err(|failure| Failure { place: failure.place.or(hook.place.clone()), ..failure })
+            .map_err(|failure| LuaError { place: failure.place.or(hook.place.clone()), ..failure })
     }
 
     /// Invalidates the objects of a call that failed, which may have stopped before doing so.
     pub fn recover(&self, key: i64, sandbox: &Sandbox) {
         // This allocates nothing. If it still fails, a script that kept an object gets its error
         // later.
-        sandbox.budget.aside(|| sandbox.run(&self.leave, key, STEPS_PER_CALL)).ok();
+        sandbox.budget.without_charge(|| sandbox.run(&self.leave, key, STEPS_PER_CALL)).ok();
     }
 
-    pub fn report(&self, failure: &Failure, session: &SessionInfo, now: Moment) {
+    pub fn report(&self, failure: &LuaError, session: &SessionInfo, now: Moment) {
         report(&self.metrics, &session.route, &self.name, Some(session.id), failure, now);
     }
 
@@ -214,7 +214,7 @@ pub fn report(
     route: &str,
     script: &str,
     session: Option<u64>,
-    failure: &Failure,
+    failure: &LuaError,
     now: Moment,
 ) {
     metrics.failed(ScriptError { at: now, session, message: failure.in_file(script) });
@@ -225,16 +225,16 @@ pub fn report(
 
 fn dispatcher(
     script: &config::Script,
-    sources: &Rc<Sources>,
+    sources: &Rc<SourceFiles>,
     globals: &Globals,
     sandbox: &Sandbox,
-    call: &Rc<Call>,
+    call: &Rc<CallContext>,
 ) -> mlua::Result<Table> {
     let Sandbox { lua, library, .. } = sandbox;
     let host = lua.create_table()?;
     host.set("globals", &globals.table)?;
     host.set("hooks", &globals.hooks)?;
-    host.set("blame", sandbox.blame(sources.clone())?)?;
+    host.set("record_error", sandbox.record_error(sources.clone())?)?;
     host.set("compile", require::compiler(lua, call, script, &globals.table, sources)?)?;
     host.set("check_loading", call.function(lua, |_, call, ()| call.check_loading("require"))?)?;
     host.set("packet_unpack", lua.create_function(packet_unpack)?)?;
