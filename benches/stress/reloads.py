@@ -129,7 +129,7 @@ def memory(program: Path, reloads: int, checks: Checks) -> None:
     ):
         for number in range(reloads):
             # Each page meets another version of the route, and would keep that one in memory.
-            if len(pages) < PAGES and len(pages) <= 2 * PAGES * number / reloads:
+            if number < reloads // 2 and len(pages) <= 2 * PAGES * number / reloads:
                 connect()
             reload(proxy)
             loop.turn(0)
