@@ -6,7 +6,7 @@
 --   first_packet  in hex, what those packets must start with, as in "ff ff ff ff" (default: any)
 --
 -- It has to see both directions, so give it no `from`. Sessions that were open before a reload
--- added it are past their first packets, and are held to the two counts alone.
+-- added it are exempt from `first_packet`.
 --
 -- Drops as `too_many_destinations`, `no_answer` or `first_packet`.
 

@@ -11,7 +11,7 @@
 --
 -- Drops or closes as `blocked`.
 
----Lua finds a pattern's mistakes only when a packet leads it to them. This finds most at once.
+---Lua reports a bad pattern only when a match reaches the error. This catches most errors at load.
 ---@param pattern string
 ---@return boolean
 local function is_balanced(pattern)
@@ -20,7 +20,7 @@ local function is_balanced(pattern)
   return not bare:find("[%%[]") and not bare:gsub("%b()", ""):find("[()]")
 end
 
----For each param, what to search for, or nothing if the value is wrong.
+---For each param, returns what to search for, or a false value if the entry is invalid.
 ---@type table<string, fun(value: string): string|false|nil>
 local readers = {
   text = function(text) return text end,

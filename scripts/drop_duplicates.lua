@@ -9,16 +9,16 @@
 
 for name in pairs(params) do error("unknown param `" .. name .. "`; there are none") end
 
--- How many more packets may lack a number before the log is told. Nil once one has had a number.
-local patience = 1000 ---@type integer?
+-- Warns after this many packets without a sequence number. Nil once a packet has had one.
+local countdown = 1000 ---@type integer?
 
 ---@param packet Packet
 function on_packet(packet)
   if packet.duplicate then return packet:drop("duplicate") end
-  if not patience then return end
-  patience = not (packet.decoded and packet.decoded.seq) and patience - 1 or nil
-  if patience == 0 then log.warn("nothing is checked: the decoder finds no sequence numbers") end
+  if not countdown then return end
+  countdown = not (packet.decoded and packet.decoded.seq) and countdown - 1 or nil
+  if countdown == 0 then log.warn("nothing is checked: the decoder finds no sequence numbers") end
 end
 
----With this hook, a route that has no decoder is refused.
+---Defining this hook makes the proxy reject a route that has no decoder.
 function on_message() end

@@ -13,9 +13,9 @@ for name, value in pairs(params) do
   settings[name] = value
 end
 
-local most = { client = settings.max, server = settings.server_max }
+local max_len = { client = settings.max, server = settings.server_max }
 
 ---@param packet Packet
 function on_packet(packet)
-  if packet.len > most[packet.from] then packet:drop("oversize") end
+  if packet.len > max_len[packet.from] then packet:drop("oversize") end
 end

@@ -10,7 +10,7 @@
 -- ends a raw TCP stream whose server speaks first. Sessions that were open before a reload added
 -- this script are asked too. The password is only as private as the connection.
 --
--- Behind a front end all players have one address, so one that guesses holds up the rest.
+-- Behind a front end all players share one address, so one who guesses locks out the rest.
 --
 -- Closes as `wrong_password` or `too_many_guesses`, and drops as `password`.
 
@@ -19,24 +19,24 @@ for name in pairs(params) do
     "unknown param `" .. name .. "`; there are `password` and `guesses_per_minute`")
 end
 
-local password, most_guesses = params.password, params.guesses_per_minute
+local password, max_guesses = params.password, params.guesses_per_minute
 if math.type(password) == "integer" then password = tostring(password) end
 assert(type(password) == "string" and password:find("^[^\n]+$"),
   "`password` is required, and must be one line of text")
-if most_guesses == nil then most_guesses = 5 end
-assert(math.type(most_guesses) == "integer" and most_guesses > 0,
+if max_guesses == nil then max_guesses = 5 end
+assert(math.type(max_guesses) == "integer" and max_guesses > 0,
   "`guesses_per_minute` must be a count above 0")
 
 ---Admits the session or closes it.
 ---@param session Session
 ---@param guess string
-local function judge(session, guess)
-  -- UDP is counted apart, so that forged datagrams cannot lock a WebSocket player out.
+local function check_password(session, guess)
+  -- UDP is counted separately, so that forged datagrams cannot lock a WebSocket player out.
   local kind = session.transport == "udp" and "udp" or "stream"
   local key = ("password %s %s %s"):format(session.route, kind, net.key(session.ip))
-  -- Counted before it is compared, so that a guess over the limit learns nothing.
+  -- Counts the guess before comparing it, so that a guess over the limit reveals nothing.
   local guesses = store.incr(key, 1, 60)
-  if not guesses or guesses > most_guesses then return session:close("too_many_guesses") end
+  if not guesses or guesses > max_guesses then return session:close("too_many_guesses") end
   if not crypto.equal(guess, password) then return session:close("wrong_password") end
   store.incr(key, -1, 60)
   session.state.admitted = true
@@ -44,18 +44,18 @@ end
 
 ---@param session Session
 function on_connect(session)
-  if session.transport == "ws" then judge(session, session.query.password or "") end
+  if session.transport == "ws" then check_password(session, session.query.password or "") end
 end
 
 ---@param packet Packet
 ---@param session Session
 function on_packet(packet, session)
   if session.state.admitted then return end
-  if session.transport == "ws" then return judge(session, session.query.password or "") end
+  if session.transport == "ws" then return check_password(session, session.query.password or "") end
   if packet.from == "server" then return packet:drop("password") end
 
   local newline = packet.data:find("\n", 1, true) or packet.len + 1
-  judge(session, packet.data:sub(1, newline - 1))
+  check_password(session, packet.data:sub(1, newline - 1))
   packet:replace(packet.data:sub(newline + 1))
   if packet.len == 0 and session.transport == "udp" then packet:drop("password") end
 end

@@ -29,15 +29,15 @@ for name, value in pairs(params) do
   settings[name] = value
 end
 
-local MOST_BYTES, MOST_PARTS, MOST_SERVERS = 8 << 20, 32, 64
+local MAX_BYTES, MAX_PARTS, MAX_SERVERS = 8 << 20, 32, 64
 local HEADER = "\255\255\255\255"
 
 local misses = limit.new { name = "query_cache.misses", rate = settings.misses_per_second }
 local rate = settings.queries_per_second_per_ip
 local unproven = limit.new { name = "query_cache.ip", rate = rate, burst = math.max(4 * rate, 1) }
 
--- Lists of packets: whole replies by server and query, and unfinished ones by session, server and
--- id. All are forgotten together.
+-- Lists of packets: complete replies by server and query, and partial ones by session, server and
+-- id. The whole cache expires at once.
 local cache, bytes, expiry = {}, 0, -math.huge
 
 ---@param packet Packet
@@ -49,55 +49,57 @@ end
 
 ---@param name string
 ---@param parts string[]
----@param more string What of them has not been counted yet.
+---@param more string The data in `parts` that has not been counted toward the size limit yet.
 local function keep(name, parts, more)
   bytes = bytes + #more + 256
-  if bytes <= MOST_BYTES then cache[name] = parts end
+  if bytes <= MAX_BYTES then cache[name] = parts end
 end
 
----Adds a packet to its reply, and gives the reply once it is whole.
+---Adds a packet to its reply, and returns the reply once it is complete.
 ---@param packet Packet
 ---@param session Session
 ---@param id string|integer
 ---@param index integer From 1.
----@param count integer? If this packet tells.
+---@param count integer? The number of parts, if this packet states it.
 ---@return string[]?
-local function gather(packet, session, id, index, count)
-  if index < 1 or index > MOST_PARTS or bytes > MOST_BYTES then return end
+local function reassemble(packet, session, id, index, count)
+  if index < 1 or index > MAX_PARTS or bytes > MAX_BYTES then return end
   local name = session.id .. " " .. key(packet, id)
   local parts = cache[name] or {}
   parts[index], parts.count = packet.data, count or parts.count
   keep(name, parts, packet.data)
-  for position = 1, parts.count or MOST_PARTS + 1 do
+  for position = 1, parts.count or MAX_PARTS + 1 do
     if not parts[position] then return end
   end
   cache[name] = nil
   return table.move(parts, 1, parts.count, 1, {})
 end
 
----What the session is waiting for from this packet's server.
+---Returns the session's pending queries to this packet's server.
 ---@param packet Packet
 ---@param state table
 ---@return table
-local function awaited(packet, state)
+local function pending_for(packet, state)
   local server = key(packet)
   if state.servers and state.servers[server] then return state.servers[server] end
-  if not state.servers or state.count >= MOST_SERVERS then
+  if not state.servers or state.count >= MAX_SERVERS then
     state.servers, state.count, state.forgot_at = {}, 0, clock.now()
   end
   state.servers[server], state.count = { asked_at = state.forgot_at }, state.count + 1
   return state.servers[server]
 end
 
----Answers a query or refuses it, unless it is for the server to answer.
+---Answers a query from the cache or drops it, unless it should pass to the server.
 ---@param packet Packet
 ---@param query string
----@param fit? fun(part: string): string Makes a cached packet this client's own.
+---@param adapt? fun(part: string): string Adapts a cached packet to this client's query.
 ---@return boolean passes
-local function ask(packet, query, fit)
+local function try_cache(packet, query, adapt)
   local parts = cache[key(packet, query)]
   if not parts and misses:take(key(packet, query)) then return true end
-  for _, part in ipairs(parts or {}) do packet:answer(fit and fit(part) or part, "query_cached") end
+  for _, part in ipairs(parts or {}) do
+    packet:answer(adapt and adapt(part) or part, "query_cached")
+  end
   if not parts then packet:drop("query_flood") end
   return false
 end
@@ -116,7 +118,7 @@ local protocols = { a2s = {}, quake3 = {}, gamespy = {} }
 local A2S_REPLIES = { T = "info", U = "players", V = "rules" }
 local own_secret = crypto.to_hex(crypto.random(16))
 
----Every worker gives the same, since the first to need a secret shares its own.
+---Returns the same on every worker, because the first to need a secret shares it in the store.
 ---@param session Session
 ---@param minutes_ago integer
 ---@return string
@@ -136,34 +138,34 @@ function protocols.a2s.client(packet, session, decoded)
     if message then return packet:answer(HEADER .. "A" .. due, "query_challenge") end
     return packet:drop("query_challenge")
   end
-  if not ask(packet, A2S_REPLIES[letter]) then return end
+  if not try_cache(packet, A2S_REPLIES[letter]) then return end
   local request = HEADER .. (letter == "T" and "TSource Engine Query\0" or letter)
-  awaited(packet, session.state)[A2S_REPLIES[letter]] = { request = request }
+  pending_for(packet, session.state)[A2S_REPLIES[letter]] = { request = request }
   packet:replace(letter == "T" and request or request .. HEADER)
 end
 
 function protocols.a2s.server(packet, session, decoded)
   local messages = decoded.messages
-  local waits, first, last = awaited(packet, session.state), messages[1], messages[#messages]
-  if not (first and (waits.info or waits.players or waits.rules)) then return end
+  local pending, first, last = pending_for(packet, session.state), messages[1], messages[#messages]
+  if not (first and (pending.info or pending.players or pending.rules)) then return end
   -- A longer challenge is for a player who is connecting.
   if first.name == "challenge" and packet.len == 9 then
     for _, name in pairs(A2S_REPLIES) do
-      local wait = waits[name]
+      local wait = pending[name]
       if wait and wait.request then
         packet:answer(wait.request .. first.fields.challenge, "query_challenge")
         wait.request = nil
       end
     end
-    -- This decides only if there was nothing left to answer.
+    -- The drop takes effect only if the loop above answered nothing.
     return packet:drop("query_challenge")
   end
   local parts = { packet.data } ---@type string[]?
   if first.name == "fragment" then
-    parts = gather(packet, session, first.fields.id, first.fields.index + 1, first.fields.count)
+    parts = reassemble(packet, session, first.fields.id, first.fields.index + 1, first.fields.count)
   end
-  if not (parts and waits[last.name]) then return end
-  waits[last.name] = nil
+  if not (parts and pending[last.name]) then return end
+  pending[last.name] = nil
   keep(key(packet, last.name), parts, packet.data)
 end
 
@@ -177,56 +179,56 @@ function protocols.quake3.client(packet, session, decoded)
   if not query then return end
   if is_flooding(session) then return packet:drop("query_flood") end
   local challenge = message.fields.challenge or ""
-  -- Servers differ in what they make of these, and a long one can crowd other keys out.
+  -- Servers handle such challenges differently, and a long one can crowd out other keys.
   if #challenge > 64 or challenge:find('[^!-~]') or challenge:find('[\\;"%%]') then
-    ask(packet, "other")
+    try_cache(packet, "other")
     return
   end
   local echo = challenge == "" and "" or "\\challenge\\" .. challenge
-  local function fit(part) return HEADER .. query .. "\n" .. echo .. part end
-  if ask(packet, query, fit) then awaited(packet, session.state)[query] = challenge end
+  local function adapt(part) return HEADER .. query .. "\n" .. echo .. part end
+  if try_cache(packet, query, adapt) then pending_for(packet, session.state)[query] = challenge end
 end
 
 function protocols.quake3.server(packet, session)
   local name, info, rest = packet.data:match("^\255\255\255\255(%a+Response)\n(\\[^\n]*)()")
-  local waits = name and awaited(packet, session.state)
-  if not (waits and waits[name]) then return end
+  local pending = name and pending_for(packet, session.state)
+  if not (pending and pending[name]) then return end
   local echoed = ""
   info = info:gsub("\\([^\\]*)\\([^\\]*)", function(field, value)
     if field ~= "challenge" then return end
     echoed = value
     return ""
   end)
-  if echoed ~= waits[name] then return end
-  waits[name] = nil
+  if echoed ~= pending[name] then return end
+  pending[name] = nil
   keep(key(packet, name), { info .. packet.data:sub(rest) }, packet.data)
 end
 
 -- GameSpy
 
 local GAMESPY_QUERIES = { basic = true, info = true, rules = true, players = true, status = true }
--- After so many seconds, no reply to an earlier query is taken to be on its way.
+-- After this many seconds, no reply to an earlier query is assumed to be in flight.
 local QUIET = 2
 
 function protocols.gamespy.client(packet, session)
   if is_flooding(session) then return packet:drop("query_flood") end
-  -- A reply does not name its query, so it is kept only if it can answer no other.
-  local waits, word = awaited(packet, session.state), packet.data:match("^\\(%l+)\\?$")
+  -- A reply does not name its query, so it is cached only if no other query is pending.
+  local pending, word = pending_for(packet, session.state), packet.data:match("^\\(%l+)\\?$")
   local query = GAMESPY_QUERIES[word] and "\\" .. word
-  local is_alone = clock.now() - waits.asked_at >= QUIET
+  local is_alone = clock.now() - pending.asked_at >= QUIET
   if not (query and (is_alone or cache[key(packet, query)])) then query = nil end
-  if not ask(packet, query or "other") then return end
-  waits.query, waits.asked_at = query, clock.now()
+  if not try_cache(packet, query or "other") then return end
+  pending.query, pending.asked_at = query, clock.now()
 end
 
 function protocols.gamespy.server(packet, session, decoded)
-  local waits, part = awaited(packet, session.state), decoded.part
-  -- Without numbers there is no telling whether a part is missing.
-  if not (waits.query and part) then return end
-  local parts = gather(packet, session, decoded.query_id, part, decoded.final and part or nil)
+  local pending, part = pending_for(packet, session.state), decoded.part
+  -- Without part numbers, a missing part cannot be detected.
+  if not (pending.query and part) then return end
+  local parts = reassemble(packet, session, decoded.query_id, part, decoded.final and part or nil)
   if not parts then return end
-  keep(key(packet, waits.query), parts, packet.data)
-  waits.query = nil
+  keep(key(packet, pending.query), parts, packet.data)
+  pending.query = nil
 end
 
 local has_warned = false
@@ -239,7 +241,7 @@ end
 ---@param packet Packet
 ---@param session Session
 function on_packet(packet, session)
-  -- Most of a game's own packets end here, before a table is made of them.
+  -- Most game packets return here, before `packet.decoded` builds a table for them.
   local is_text = packet:byte(1) == ("\\"):byte()
   if not (is_text or packet.data:find("^[\254\255]\255\255\255")) then return end
   local decoded = packet.decoded
@@ -254,5 +256,5 @@ function on_packet(packet, session)
   protocol[packet.from](packet, session, decoded)
 end
 
----With this hook, a route that has no decoder is refused.
+---Defining this hook makes the proxy reject a route that has no decoder.
 function on_message() end

@@ -42,7 +42,7 @@ for name, value in pairs(params) do
   settings[name] = value
 end
 
----Gives a function that says whether a key may have so much more.
+---Returns a function that takes `amount` from a key's allowance, and says whether it could.
 ---@param name string
 ---@param scope? "process"|"fleet"
 ---@return fun(key: string|integer, amount: integer): boolean
@@ -67,7 +67,7 @@ local strikes = settings.ban_after ~= "off" and limit.new {
   scope = settings.scope,
 }
 
----UDP is counted apart, so that forged datagrams cannot spend a WebSocket player's allowance.
+---UDP is counted separately, so that forged datagrams cannot use a WebSocket player's allowance.
 ---@param session Session
 ---@return string
 local function address(session)
@@ -93,7 +93,7 @@ function on_packet(packet, session)
     strike(session)
     return packet:drop("rate_limit")
   end
-  -- This earns no strike: the excess may be a neighbour's.
+  -- This earns no strike, because another player at the same address may be the cause.
   local key = address(session)
   if not (ip_packets(key, 1) and ip_bytes(key, packet.len)) then packet:drop("ip_rate_limit") end
 end

@@ -35,9 +35,9 @@ for _, role in ipairs { "calls", "grant", "revoke" } do
   end
 end
 
-local MOST_ENTITIES = 1024
--- How many more packets may come without a call before the log is told. Nil after the first call.
-local patience = 1000 ---@type integer?
+local MAX_ENTITIES = 1024
+-- Warns after this many client packets without a call. Nil after the first call.
+local countdown = 1000 ---@type integer?
 
 ---@param message Message
 ---@return integer|string
@@ -51,24 +51,24 @@ end
 ---@param state table
 ---@return boolean
 local function has_room(state)
-  if state.count < MOST_ENTITIES then return true end
+  if state.count < MAX_ENTITIES then return true end
   for entity, record in pairs(state.entities) do
     if not record.is_owned then state.entities[entity], state.count = nil, state.count - 1 end
   end
-  return state.count < MOST_ENTITIES
+  return state.count < MAX_ENTITIES
 end
 
 ---@param entity integer|string
 ---@param is_owned boolean
 ---@param packet Packet
 ---@param state table
-local function note(entity, is_owned, packet, state)
+local function set_owned(entity, is_owned, packet, state)
   local record, seq = state.entities[entity], packet.decoded.seq
   if not record then
     if not has_room(state) then return log.warn("the session owns too many entities") end
     state.count = state.count + 1
   elseif (packet.late or packet.duplicate) and record.seq then
-    -- It must not undo a packet that overtook it.
+    -- A late packet must not undo a newer one.
     local behind = (record.seq - seq) % 65536
     if behind > 0 and behind <= 128 then return end
   end
@@ -82,9 +82,9 @@ end
 
 ---@param packet Packet
 function on_packet(packet)
-  if not patience or packet.from == "server" then return end
-  patience = patience - 1
-  if patience == 0 then log.warn("nothing is checked: the decoder finds none of `calls`") end
+  if not countdown or packet.from == "server" then return end
+  countdown = countdown - 1
+  if countdown == 0 then log.warn("nothing is checked: the decoder finds none of `calls`") end
 end
 
 ---@param message Message
@@ -94,9 +94,9 @@ function on_message(message, packet, session)
   local role, state = roles[message.name], session.state
   if not role or (role == "calls") ~= (packet.from == "client") then return end
   state.entities, state.count = state.entities or {}, state.count or 0
-  if role ~= "calls" then return note(entity_of(message), role == "grant", packet, state) end
+  if role ~= "calls" then return set_owned(entity_of(message), role == "grant", packet, state) end
 
-  patience = nil
+  countdown = nil
   local record = state.entities[entity_of(message)] or { is_owned = not state.seen_from_start }
   if not record.is_owned then message:drop("not_owner") end
 end

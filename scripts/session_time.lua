@@ -38,8 +38,8 @@ local GAIN = 1.001
 local period = params.wraps_at and settings.wraps_at / settings.ticks_per_second
 assert(not period or period > 2 * settings.tolerance_seconds,
   "`wraps_at` must be more than twice the tolerance")
--- How many more packets may lack a timestamp before the log is told. Nil once one has had one.
-local patience = 1000 ---@type integer?
+-- Warns after this many client packets without a timestamp. Nil once a packet has had one.
+local countdown = 1000 ---@type integer?
 
 ---@param ticks any
 ---@param state table
@@ -47,7 +47,7 @@ local patience = 1000 ---@type integer?
 local function is_ahead(ticks, state)
   if ticks == nil then return false end
   if not math.type(ticks) then error("`" .. settings.field .. "` is not a number") end
-  patience = nil
+  countdown = nil
   -- A 64-bit field with its highest bit set is a negative integer.
   if ticks ~= ticks or ticks < 0 or ticks == math.huge then return true end
 
@@ -62,7 +62,7 @@ end
 
 ---@param session Session
 function on_connect(session)
-  -- What the client's clock said, and when by the proxy's.
+  -- The client's clock reading, and the proxy's time at that reading.
   if settings.since == "connect" then session.state.seconds, session.state.at = 0, clock.now() end
 end
 
@@ -72,8 +72,8 @@ function on_packet(packet, session)
   if packet.from == "server" then return end
   local header = packet.decoded or {}
   if is_ahead(header[settings.field], session.state) then packet:drop("future_time") end
-  patience = patience and patience - 1
-  if patience == 0 then log.warn("nothing is checked: the decoder finds no", settings.field) end
+  countdown = countdown and countdown - 1
+  if countdown == 0 then log.warn("nothing is checked: the decoder finds no", settings.field) end
 end
 
 ---@param message Message

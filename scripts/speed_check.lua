@@ -37,10 +37,10 @@ for name, value in pairs(params) do
 end
 assert(params.max_speed, "`max_speed` is required")
 
-local MOST_ENTITIES, IDLE_SECONDS, JUMP_SECONDS = 256, 60, 5
+local MAX_ENTITIES, IDLE_SECONDS, JUMP_SECONDS = 256, 60, 5
 local slack = settings.max_speed * settings.slack_seconds
--- How many more packets may come without a move before the log is told. Nil after the first move.
-local patience = 1000 ---@type integer?
+-- Warns after this many client packets without a move. Nil after the first move.
+local countdown = 1000 ---@type integer?
 
 ---@alias Position table<string|integer, number>
 
@@ -51,7 +51,7 @@ local patience = 1000 ---@type integer?
 ---@field teleported_at number?
 ---@field may_jump boolean?
 
----Nil if it is not all finite.
+---Returns nil if any coordinate is not finite.
 ---@param message Message
 ---@return Position?
 local function position_of(message)
@@ -76,11 +76,11 @@ local function distance(from, to)
   return math.sqrt(sum)
 end
 
----Makes room by forgetting what has stood still.
+---Makes room by forgetting the entities that have been idle.
 ---@param state table
 ---@return boolean
 local function has_room(state)
-  if state.count < MOST_ENTITIES then return true end
+  if state.count < MAX_ENTITIES then return true end
   if clock.now() < (state.sweep_at or 0) then return false end
   state.sweep_at = clock.now() + 1
   for entity, body in pairs(state.bodies) do
@@ -88,10 +88,10 @@ local function has_room(state)
       state.bodies[entity], state.count = nil, state.count - 1
     end
   end
-  return state.count < MOST_ENTITIES
+  return state.count < MAX_ENTITIES
 end
 
----Gives why not, or moves the body.
+---Moves the body, or returns the reason to drop the move.
 ---@param body Body
 ---@param position Position
 ---@return string?
@@ -117,9 +117,9 @@ end
 
 ---@param packet Packet
 function on_packet(packet)
-  if not patience or packet.from == "server" then return end
-  patience = patience - 1
-  if patience == 0 then log.warn("nothing is checked: the decoder finds no", settings.move) end
+  if not countdown or packet.from == "server" then return end
+  countdown = countdown - 1
+  if countdown == 0 then log.warn("nothing is checked: the decoder finds no", settings.move) end
 end
 
 ---@param message Message
@@ -137,8 +137,8 @@ function on_message(message, packet, session)
     return
   end
 
-  patience = nil
-  -- Passing it unpaid would let a client number its jumps as late.
+  countdown = nil
+  -- If late moves passed for free, a client could hide jumps behind old sequence numbers.
   if packet.late or packet.duplicate then return message:drop("stale_move") end
   local position = position_of(message)
   if not position then return message:drop("bad_position") end

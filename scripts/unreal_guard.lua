@@ -21,23 +21,23 @@ for name in pairs(params) do
     "unknown param `" .. name .. "`; there is `logins_per_minute`")
 end
 
-local most = params.logins_per_minute
-if most == nil then most = 60 end
-assert(most == "off" or (math.type(most) == "integer" and most > 0),
+local max_logins = params.logins_per_minute
+if max_logins == nil then max_logins = 60 end
+assert(max_logins == "off" or (math.type(max_logins) == "integer" and max_logins > 0),
   "`logins_per_minute` must be a count above 0, or `off`")
-local logins = most ~= "off"
-  and limit.new { name = "unreal_guard.logins", rate = most / 60, burst = most }
+local logins = max_logins ~= "off"
+  and limit.new { name = "unreal_guard.logins", rate = max_logins / 60, burst = max_logins }
 
--- The server's message that each of a client's answers. Those in capitals are UE1 to UE3's text.
+-- For each client message, the server message that it answers. Capitals are UE1 to UE3's text.
 local ANSWERS = {
   LOGIN = "CHALLENGE", JOIN = "WELCOME", JOINSPLIT = "WELCOME",
   Login = "Challenge", Join = "Welcome", JoinSplit = "Welcome", BeaconJoin = "BeaconWelcome",
 }
 local AWAITED = {}
 for _, name in pairs(ANSWERS) do AWAITED[name] = true end
-local MOST_COOKIES = 16
+local MAX_COOKIES = 16
 
----UDP is counted apart, so that forged datagrams cannot lock a WebSocket player out.
+---UDP is counted separately, so that forged datagrams cannot lock a WebSocket player out.
 ---@param session Session
 ---@return boolean
 local function may_log_in(session)
@@ -47,12 +47,12 @@ end
 
 ---@param message Message
 ---@param state table
-local function hear_server(message, state)
+local function track_server(message, state)
   if not state.heard then return end
   if AWAITED[message.name] then state.heard[message.name] = true end
   if message.name == "HandshakeChallenge" then
     table.insert(state.cookies, 1, message.fields.cookie)
-    state.cookies[MOST_COOKIES + 1] = nil
+    state.cookies[MAX_COOKIES + 1] = nil
   end
 end
 
@@ -61,7 +61,7 @@ end
 ---@param cookie string
 ---@param packet Packet
 ---@param session Session
-local function judge_response(cookie, packet, session)
+local function check_response(cookie, packet, session)
   local state = session.state
   if cookie == state.counted_cookie then return end
   local was_sent = not state.heard
@@ -71,16 +71,16 @@ local function judge_response(cookie, packet, session)
   state.counted_cookie, state.is_counted = cookie, true
 end
 
----A dropped control message would only be sent again, so whoever breaks a rule with one is closed.
+---Closes the session on a bad control message, because a dropped one would only be resent.
 ---@param message Message
 ---@param packet Packet
 ---@param session Session
 function on_message(message, packet, session)
   local name, state = message.name, session.state
-  if packet.from == "server" then return hear_server(message, state) end
+  if packet.from == "server" then return track_server(message, state) end
 
   if name == "HandshakeResponse" and message.fields.restart == false then
-    judge_response(message.fields.cookie, packet, session)
+    check_response(message.fields.cookie, packet, session)
   end
   if state.heard and ANSWERS[name] and not state.heard[ANSWERS[name]] then
     local is_text = name == name:upper()
@@ -110,7 +110,7 @@ local has_warned = false
 function on_packet(packet, session)
   local state = session.state
   if packet.from == "client" then
-    -- The engine acts on the messages that come before a fault, and the hook is not run for them.
+    -- The engine acts on the messages before a decoding error, but the hook is not run for them.
     for _, message in ipairs(packet.error and packet.decoded.messages or {}) do
       on_message(message, packet, session)
     end

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use tollbridge::capture::{Captured, Folder, Introduction, Note, Packets, Reader, Source};
-use tollbridge::cli::when::{When, is_between};
+use tollbridge::cli::when::{TimeSpec, is_between};
 use tollbridge::inspect::{Extractor, FlowOptions, FlowTable, OutputFormat, Summaries, Tracer};
 use tollbridge::model::{Framing, Redact, is_name};
 
@@ -108,7 +108,7 @@ pub fn notes(input: &[u8]) {
 /// `--since` and `--until`, a line each.
 pub fn times(input: &[u8]) {
     const TODAY: Duration = Duration::from_secs(1_800_000_000);
-    let [since, until] = lines(input).map(|line| text(line).parse::<When>().ok());
+    let [since, until] = lines(input).map(|line| text(line).parse::<TimeSpec>().ok());
     for time in [Duration::ZERO, TODAY, Duration::MAX] {
         is_between(time, since.as_ref(), until.as_ref());
         since.iter().for_each(|when| assert!(!when.span(time).is_empty()));

@@ -32,7 +32,7 @@ function Test:fails(body, text) end
 ---@class TestRoute
 local TestRoute = {}
 
----@class TestCaller
+---@class TestClientSettings
 ---@field ip? string
 ---@field port? integer
 ---@field listen_port? integer
@@ -43,10 +43,10 @@ local TestRoute = {}
 ---@field origin? string
 ---@field claims? table<string, any>
 
----Gives a client, even one that is refused.
----@param caller? TestCaller
+---Returns a client, even if it is refused.
+---@param client? TestClientSettings
 ---@return TestClient
-function TestRoute:connect(caller) end
+function TestRoute:connect(client) end
 
 ---Replaces all of the route's keys, as a reload does.
 ---@param keys table<string, any>

@@ -38,7 +38,7 @@ function on_close(session, reason) end
 ---@type table<string, any>
 params = {}
 
--- What decoders find. A decoder's own keys stand beside those of the outline.
+-- Decoder output. A decoder's own keys appear beside the standard ones.
 
 ---@alias DecodedMessage { name: string, fields: table<string, any> }
 ---@alias Decoded { protocol: string, kind: string, seq: integer?, acks: integer[], messages: DecodedMessage[], [string]: any }
@@ -160,7 +160,7 @@ function session:capture(reason) end
 ---The keys of `impair` for one sender, with their units: `{ delay = "50ms", loss = "5%" }`.
 ---@alias Conditions table<"delay"|"jitter"|"loss"|"burst"|"duplicate"|"reorder"|"rate", string|number>
 
----Gives the session a bad link or, with nil, its route's.
+---Impairs the session's link or, with nil, restores its route's setting.
 ---@param settings? { client?: Conditions, server?: Conditions, seed?: integer }
 function session:impair(settings) end
 

@@ -23,15 +23,15 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The timeouts of one connection.
 pub struct ConnectionTimer {
-    place: PendingSlot,
+    slot: PendingSlot,
     /// When the client was last given a chunk. `None` while it is waiting for the proxy.
     last_chunk: Cell<Option<Moment>>,
 }
 
 pub async fn serve(admin: Rc<Admin>, stream: TcpStream, pending: Rc<PendingConnections>) {
     let Ok(peer) = stream.peer_addr() else { return };
-    let (place, overdue) = pending.enter(Some(REQUEST_TIMEOUT));
-    let timer = Rc::new(ConnectionTimer { place, last_chunk: Cell::new(None) });
+    let (slot, overdue) = pending.enter(Some(REQUEST_TIMEOUT));
+    let timer = Rc::new(ConnectionTimer { slot, last_chunk: Cell::new(None) });
     let service = service_fn(|request| async {
         let answer = admin.answer(request, peer.ip(), timer.clone()).await;
         Ok::<_, Infallible>(answer.unwrap_or_else(Response::from))
@@ -48,7 +48,7 @@ pub async fn serve(admin: Rc<Admin>, stream: TcpStream, pending: Rc<PendingConne
 impl ConnectionTimer {
     /// Lifts the request timeout, so that the connection lasts as long as it makes progress.
     pub fn cancel_deadline(&self) {
-        self.place.leave();
+        self.slot.leave();
     }
 
     pub fn wait_for_client(&self, waits: bool) {

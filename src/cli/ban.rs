@@ -5,8 +5,8 @@ use std::time::Duration;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::Outcome;
-use super::remote::{Remote, items, local_time, table, text};
+use super::CommandResult;
+use super::remote::{RemoteArgs, items, local_time, table, text};
 use crate::config::parse_duration;
 
 #[derive(clap::Args)]
@@ -27,10 +27,12 @@ pub struct Args {
     #[arg(long, requires = "whom")]
     force: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteArgs,
 }
 
-pub async fn run(Args { address, session, duration, reason, force, remote }: Args) -> Outcome {
+pub async fn run(
+    Args { address, session, duration, reason, force, remote }: Args,
+) -> CommandResult {
     let client = remote.client()?;
     if address.is_none() && session.is_none() {
         let answer = client.get("bans").await?;

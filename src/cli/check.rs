@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tracing::warn;
 
-use super::{Outcome, say, source_ranges};
+use super::{CommandResult, say, source_ranges};
 use crate::config::{Config, RendezvousKey};
 use crate::pipeline::SharedState;
 use crate::plan::Plan;
@@ -21,7 +21,7 @@ pub struct Args {
     for_reload: bool,
 }
 
-pub fn run(args: &Args) -> Outcome {
+pub fn run(args: &Args) -> CommandResult {
     let config = Config::load(&args.config)?;
     Plan::compile(&config, &SharedState::new(Store::default()), u64::MAX)?;
     let skipped: Vec<_> = config.tokens().flat_map(|(_, it)| it.skipped().messages).collect();

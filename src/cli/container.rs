@@ -1,4 +1,4 @@
-//! Advice for the mistakes that are made in containers.
+//! Hints for common mistakes when running in a container.
 
 use std::error::Error;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -11,9 +11,9 @@ use tracing::warn;
 use crate::config::Config;
 use crate::net::Listener;
 
-/// What Docker and Podman leave.
+/// Docker and Podman create these files.
 const FILES: [&str; 2] = ["/.dockerenv", "/run/.containerenv"];
-/// What Kubernetes sets, and systemd's convention.
+/// Kubernetes sets the first of these, and the second is systemd's convention.
 const VARIABLES: [&str; 2] = ["KUBERNETES_SERVICE_HOST", "container"];
 
 fn is_inside() -> bool {
@@ -21,7 +21,7 @@ fn is_inside() -> bool {
         || VARIABLES.iter().any(|name| env::var_os(name).is_some_and(|value| !value.is_empty()))
 }
 
-/// Warns of the listeners that no published port can reach, unless they were there `before`.
+/// Warns about loopback listeners, which a published port cannot reach, unless `before` had them.
 pub fn warn_of_loopback(config: &Config, before: Option<&Config>) {
     let known: Vec<_> = before.into_iter().flat_map(on_loopback).collect();
     for (route, listener) in on_loopback(config).filter(|it| !known.contains(it) && is_inside()) {
@@ -38,15 +38,15 @@ pub fn warn_of_loopback(config: &Config, before: Option<&Config>) {
     }
 }
 
-/// The first port of each range. Port 0 is left out, as nobody could publish it.
+/// Yields the first port of each range. Skips port 0, which cannot be published.
 fn on_loopback(config: &Config) -> impl Iterator<Item = (&str, &Listener)> {
     (config.routes.iter())
         .flat_map(|route| route.listeners.iter().map(|listener| (&*route.name, listener)))
         .filter(|(_, it)| it.address.ip().is_loopback() && it.address.port() != 0 && it.offset == 0)
 }
 
-/// Adds what the system's complaints most likely mean in a container. They are found by their
-/// words, since a config's problems come rendered.
+/// Adds a note on what an OS error usually means in a container. Errors are matched by their text,
+/// because config errors arrive already formatted.
 pub fn explain(error: Box<dyn Error>) -> Box<dyn Error> {
     if !is_inside() {
         return error;

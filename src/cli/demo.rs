@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use super::serve::Proxy;
 use super::ticket::random_id;
-use super::{Outcome, say};
+use super::{CommandResult, say};
 use crate::config::{Config, DEFAULT_ADMIN, Files, Flags, Problems, Script};
 use crate::demo;
 use crate::model::{Direction, Secret, Transport};
 use crate::net::Listener;
 
-const USUAL_ADDRESS: &str = "127.0.0.1:8080";
+const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,13 +25,13 @@ pub struct Args {
     admin: Option<String>,
 }
 
-pub async fn run(args: Args) -> Outcome {
+pub async fn run(args: Args) -> CommandResult {
     let free =
-        || if TcpListener::bind(USUAL_ADDRESS).is_ok() { USUAL_ADDRESS } else { ":0" }.into();
+        || if TcpListener::bind(DEFAULT_ADDRESS).is_ok() { DEFAULT_ADDRESS } else { ":0" }.into();
     let listen: String = args.listen.unwrap_or_else(free);
     let address = listen.split_once("://").map_or(&*listen, |(_, address)| address);
     let game = demo::start_server()?;
-    // For the inspector's downloads. Where nothing can be written, the demo does without them.
+    // Backs the inspector's downloads. If no folder is writable, the demo runs without captures.
     let captures = tempfile::Builder::new().prefix("tollbridge-demo-").tempdir().ok();
     let flags = Flags {
         listen: format!("ws://{address}"),
@@ -42,13 +42,13 @@ pub async fn run(args: Args) -> Outcome {
         ..Flags::default()
     };
     let token = Secret(random_id()?);
-    let spare_token = token.clone();
-    let proxy = Proxy::start(move |files| configure(&flags, &spare_token, files))?;
+    let fallback_token = token.clone();
+    let proxy = Proxy::start(move |files| configure(&flags, &fallback_token, files))?;
     demo::start_bots(proxy.ports()[1].address)?;
 
     let (page, admin) = (reachable(proxy.ports()[0].address), proxy.admin_address().map(reachable));
-    // The page links to the inspector, and has to be told if that is not on its usual port.
-    // It never gets the token, since players pass its address on.
+    // The page links to the inspector, so it needs the port if that is not the default. It never
+    // gets the token, since players share the page's URL.
     let hint = match admin.map(|admin| admin.port()) {
         Some(port) if port == DEFAULT_ADMIN.port() => String::new(),
         port => format!("#inspector={}", port.unwrap_or(0)),
@@ -58,7 +58,7 @@ pub async fn run(args: Args) -> Outcome {
         "Your browser reaches the game's server, udp://{game}, through a Lua filter."
     ));
     if let Some(admin) = admin {
-        // A token that the user has chosen is not ours to print.
+        // Only a generated token is printed, never one that the user chose.
         let key = match proxy.config().admin_token.as_ref() == Some(&token) {
             true => format!("#token={}", token.0),
             false => String::new(),
@@ -78,13 +78,17 @@ fn capture_in(folder: &Path) -> String {
     format!("{{dir: {folder}, mode: triggered, max_size: 64MiB}}")
 }
 
-fn configure(flags: &Flags, spare_token: &Secret, files: &Arc<Files>) -> Result<Config, Problems> {
+fn configure(
+    flags: &Flags,
+    fallback_token: &Secret,
+    files: &Arc<Files>,
+) -> Result<Config, Problems> {
     files.provide("arena.yaml".as_ref(), demo::SCHEMA.as_bytes());
     let mut config = Config::from_flags_with(flags, files)?;
     config.drain = Duration::ZERO;
     // Without a token, the inspector would refuse a browser that comes through a published port.
     if config.admin.or(DEFAULT_ADMIN).is_some_and(|admin| !admin.ip().is_loopback()) {
-        config.admin_token.get_or_insert_with(|| spare_token.clone());
+        config.admin_token.get_or_insert_with(|| fallback_token.clone());
     }
     let route = &mut config.routes[0];
     route.name = "demo".into();

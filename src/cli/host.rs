@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use super::via::Via;
-use super::{Outcome, say};
+use super::via::RendezvousArgs;
+use super::{CommandResult, say};
 use crate::config;
 use crate::model::{Game, GameName, Invite, Secret};
 use crate::net::Destination;
@@ -29,10 +29,12 @@ pub struct Args {
     #[arg(long = "tag", value_name = "KEY=VALUE", value_parser = tag)]
     tags: Vec<(String, String)>,
     #[command(flatten)]
-    via: Via,
+    via: RendezvousArgs,
 }
 
-pub async fn run(Args { game: server, name, token, public, invite, tags, via }: Args) -> Outcome {
+pub async fn run(
+    Args { game: server, name, token, public, invite, tags, via }: Args,
+) -> CommandResult {
     let token: Secret = config::host_token(&token)?;
     let invite = match invite {
         _ if public => None,
@@ -47,7 +49,7 @@ pub async fn run(Args { game: server, name, token, public, invite, tags, via }: 
     let address = *addresses.first().ok_or_else(|| format!("{} has no address", server.host))?;
     let unprinted = Cell::new(Some(join_command(&game, server.port, invite.as_ref(), &via)));
     let offer = HostedGame { game, address, token, invite };
-    via.visit(async |station| {
+    via.run(async |station| {
         let registered = || {
             let command = unprinted.take().map(|it| format!("\nplayers join with: {it}"));
             say(format!("hosting {name} through {station}{}", command.unwrap_or_default()));
@@ -57,8 +59,8 @@ pub async fn run(Args { game: server, name, token, public, invite, tags, via }: 
     .await
 }
 
-/// What a player types into a shell. It listens on the game's own port, where clients look first.
-fn join_command(game: &Game, port: u16, invite: Option<&Invite>, via: &Via) -> String {
+/// Builds the `join` command for players. It listens on the game's own port, the clients' default.
+fn join_command(game: &Game, port: u16, invite: Option<&Invite>, via: &RendezvousArgs) -> String {
     let mut options = via.options();
     options.extend(invite.map(|invite| ("--invite", invite.reveal().into())));
     options.push(("--listen", format!("{}://127.0.0.1:{port}", game.transport)));

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use serde_json::json;
 
 use super::remote::{say_json, table, text};
-use super::via::Via;
-use super::{Outcome, say};
+use super::via::RendezvousArgs;
+use super::{CommandResult, say};
 use crate::config;
 use crate::model::{Game, GameName, Transport};
 use crate::rendezvous::{self, JoinEvent, LocalPort, PeerRoute};
@@ -26,12 +26,12 @@ pub struct Args {
     #[arg(long, conflicts_with = "name")]
     json: bool,
     #[command(flatten)]
-    via: Via,
+    via: RendezvousArgs,
 }
 
-pub async fn run(Args { name, listen, invite, json, via }: Args) -> Outcome {
+pub async fn run(Args { name, listen, invite, json, via }: Args) -> CommandResult {
     let Some((name, (transport, address))) = name.zip(listen) else {
-        return via.visit(async |it| rendezvous::games(it).await.map(|all| show(&all, json))).await;
+        return via.run(async |it| rendezvous::games(it).await.map(|all| show(&all, json))).await;
     };
     let invite = invite.map(|code| code.parse()).transpose()?;
     let port = LocalPort::bind(transport, address)?;
@@ -45,7 +45,7 @@ pub async fn run(Args { name, listen, invite, json, via }: Args) -> Outcome {
             say(format!("{route}: ping {} ms, loss {:.1}%", ping.as_millis(), loss * 100.0));
         }
     };
-    via.visit(async |station| rendezvous::join(station, &name, invite, &port, tell).await).await
+    via.run(async |station| rendezvous::join(station, &name, invite, &port, tell).await).await
 }
 
 fn show(games: &[Game], json: bool) {

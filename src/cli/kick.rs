@@ -3,8 +3,8 @@
 use hyper::Method;
 use serde_json::json;
 
-use super::Outcome;
-use super::remote::Remote;
+use super::CommandResult;
+use super::remote::RemoteArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,11 +12,11 @@ pub struct Args {
     #[arg(value_name = "ID", required = true)]
     ids: Vec<u64>,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteArgs,
 }
 
-/// One that cannot be kicked does not spare the others.
-pub async fn run(Args { ids, remote }: Args) -> Outcome {
+/// Tries every session, even if kicking an earlier one fails.
+pub async fn run(Args { ids, remote }: Args) -> CommandResult {
     let (client, mut kicked, mut failures) = (remote.client()?, Vec::new(), Vec::new());
     for id in ids {
         match client.call(Method::DELETE, &format!("sessions/{id}"), None).await {

@@ -1,4 +1,4 @@
-//! The log. A thread of its own writes it, so that a slow disk or pipe never holds up a packet.
+//! Sets up logging. A separate thread writes the log, so a slow disk or pipe never delays a packet.
 
 use std::io::{self, IsTerminal};
 
@@ -11,13 +11,13 @@ use tracing_subscriber::EnvFilter;
 const BACKLOG: usize = 8192;
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     Text,
     Json,
 }
 
-/// Dropping the guard writes out the lines that wait.
-pub fn start(format: Format) -> WorkerGuard {
+/// Dropping the guard flushes the queued lines.
+pub fn start(format: LogFormat) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(BACKLOG)
         .thread_name("log")
@@ -29,8 +29,8 @@ pub fn start(format: Format) -> WorkerGuard {
     let colour =
         io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
     match format {
-        Format::Text => log.with_ansi(colour).init(),
-        Format::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.with_ansi(colour).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
     }
     guard
 }

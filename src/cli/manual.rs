@@ -6,7 +6,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::{Cli, Outcome, say};
+use super::{Cli, CommandResult, say};
 
 const CLOSING_SECTIONS: &str = r#".SH ENVIRONMENT
 .TP
@@ -31,7 +31,7 @@ pub struct Completions {
     shell: Shell,
 }
 
-pub fn completions(Completions { shell }: Completions) -> Outcome {
+pub fn completions(Completions { shell }: Completions) -> CommandResult {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "tollbridge", &mut script);
     say(String::from_utf8(script)?.trim_end());
@@ -39,7 +39,7 @@ pub fn completions(Completions { shell }: Completions) -> Outcome {
 }
 
 /// One page, with a subsection for each command.
-pub fn man() -> Outcome {
+pub fn man() -> CommandResult {
     let cli = Cli::command();
     let whole = Man::new(cli.clone());
     let mut page = roff(

@@ -1,4 +1,4 @@
-//! The command line: a file for each command.
+//! The command line, with one file for each command.
 
 mod ban;
 mod check;
@@ -35,8 +35,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tokio::runtime::{Builder, LocalOptions};
 
-/// Why a command failed, in words for its user.
-type Outcome = Result<(), Box<dyn Error>>;
+/// A command's result. The error is shown to the user.
+type CommandResult = Result<(), Box<dyn Error>>;
 
 /// A programmable proxy for game traffic: WebSocket, WebTransport, UDP and TCP, with Lua on every packet.
 #[derive(Parser)]
@@ -46,7 +46,7 @@ pub struct Cli {
     command: Command,
     /// How to write the log, which goes to stderr. RUST_LOG sets its level
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    log_format: logging::Format,
+    log_format: logging::LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -94,9 +94,9 @@ pub fn main() -> ExitCode {
     drop(log);
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<test::Failed>() => ExitCode::FAILURE,
+        Err(error) if error.is::<test::TestsFailedError>() => ExitCode::FAILURE,
         Err(error) => {
-            // A config's problems come rendered, each under its own heading.
+            // Config errors are already formatted, each with its own heading.
             let text = error.to_string();
             let heading = if text.starts_with("error") { "" } else { "error: " };
             let _ = writeln!(io::stderr(), "{heading}{}", text.trim_end());
@@ -105,7 +105,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> Outcome {
+fn execute(command: Command) -> CommandResult {
     let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
     runtime.block_on(async {
         match command {
@@ -130,7 +130,7 @@ fn execute(command: Command) -> Outcome {
     })
 }
 
-/// Prints a result. Unlike `println!`, it takes no offence when the reader has gone.
+/// Prints a line to stdout. Unlike `println!`, it does not panic if the pipe is closed.
 fn say(line: impl std::fmt::Display) {
     let _ = writeln!(io::stdout(), "{line}");
 }

@@ -1,6 +1,6 @@
 //! `tollbridge relay`
 
-use super::Outcome;
+use super::CommandResult;
 use super::serve::Proxy;
 use crate::config::{Config, Flags};
 
@@ -57,7 +57,7 @@ pub struct Args {
     admin: Option<String>,
 }
 
-pub async fn run(args: Args) -> Outcome {
+pub async fn run(args: Args) -> CommandResult {
     let flags = Flags {
         listen: args.listen,
         upstream: args.upstream,

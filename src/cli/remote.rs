@@ -1,4 +1,5 @@
-//! What the commands that talk to a running proxy share: finding it, and showing what it says.
+//! Helpers for the commands that call a running proxy: finding its admin port, and printing
+//! replies.
 
 use std::env;
 use std::error::Error;
@@ -6,26 +7,25 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde::Serialize;
 use serde_json::Value;
 
 use super::say;
 use crate::admin::client::AdminClient;
 use crate::config::{self, Config, DEFAULT_ADMIN};
-use crate::inspect::AsciiFormatter;
+use crate::inspect::write_json;
 use crate::model::{Secret, Setting, is_safe_character};
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct AdminAddress {
     /// The proxy's admin port [default: the one in TOLLBRIDGE_CONFIG's file, TOLLBRIDGE_ADMIN, or 127.0.0.1:9560]
     #[arg(long, value_name = "ADDRESS", value_parser = config::admin_address)]
     admin: Option<Setting<SocketAddr>>,
 }
 
 #[derive(clap::Args)]
-pub struct Remote {
+pub struct RemoteArgs {
     #[command(flatten)]
-    place: Place,
+    address: AdminAddress,
     /// The proxy's `admin.token`. Other users can see a command line, but not its environment
     #[arg(long, env = "TOLLBRIDGE_ADMIN_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -34,8 +34,8 @@ pub struct Remote {
     pub json: bool,
 }
 
-impl Place {
-    /// With no `--admin`, for a proxy that was started in this environment.
+impl AdminAddress {
+    /// Without `--admin`, finds the port as a proxy started in this environment would.
     pub fn client(&self, token: Option<Secret>) -> Result<AdminClient, Box<dyn Error>> {
         let path = env::var_os("TOLLBRIDGE_CONFIG").filter(|_| self.admin.is_none());
         let config = path.and_then(|path| Config::load(path.as_ref()).ok());
@@ -53,16 +53,16 @@ impl Place {
     }
 }
 
-impl Remote {
+impl RemoteArgs {
     pub fn client(&self) -> Result<AdminClient, Box<dyn Error>> {
         let token = self.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         if token.is_some_and(|token| token.contains(char::is_control)) {
             return Err("the token has a line break or another control character in it".into());
         }
-        self.place.client(token.map(|token| Secret(token.into())))
+        self.address.client(token.map(|token| Secret(token.into())))
     }
 
-    /// Prints `answer` if JSON was asked for, and otherwise the words.
+    /// Prints `answer` with `--json`, and otherwise the text from `words`.
     pub fn show(&self, answer: &Value, words: impl FnOnce() -> String) {
         if !self.json {
             return say(words());
@@ -73,8 +73,7 @@ impl Remote {
 
 pub fn say_json(answer: &Value) {
     let mut line = Vec::new();
-    (answer.serialize(&mut serde_json::Serializer::with_formatter(&mut line, AsciiFormatter)))
-        .expect("keys are strings, and memory takes any write");
+    write_json(&mut line, answer);
     say(String::from_utf8_lossy(&line));
 }
 
@@ -82,7 +81,7 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A value that may have come out of a packet, with nothing left that a terminal would obey.
+/// Formats a value that may come from a packet, escaping anything that a terminal would interpret.
 pub fn text(value: &Value) -> String {
     let escaped = |character: char| match is_safe_character(character) {
         true => character.to_string(),
@@ -106,7 +105,7 @@ pub fn local_time(time: &Value) -> String {
     time.strftime(if time.date() == now.date() { "%T" } else { "%F %T" }).to_string()
 }
 
-/// Lines up the columns.
+/// Formats rows as aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::net::lookup_host;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Outcome, say};
+use super::{CommandResult, say};
 use crate::config::Tls;
 use crate::net::Server;
 use crate::replay::{FlowFilter, Replay, ReplayReport, TrafficCount};
@@ -42,8 +42,8 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args) -> Outcome {
-    // If the limit stays low, the socket that exceeds it says so.
+pub async fn run(args: Args) -> CommandResult {
+    // If the limit cannot be raised, opening one socket too many reports the error.
     super::descriptors::raise_limit();
     let replay = Rc::new(Replay {
         addresses: resolve(&args.to).await?,
@@ -91,7 +91,7 @@ fn speed(text: &str) -> Result<f64, &'static str> {
     speed.ok_or("write a number above 0, such as 0.5 or 10, or max")
 }
 
-/// IPv4 first: over UDP nothing tells that a server is absent from an address, and most are there.
+/// Sorts IPv4 first, because UDP cannot detect a wrong address and most servers listen on IPv4.
 async fn resolve(server: &Server) -> Result<Vec<SocketAddr>, String> {
     let found = lookup_host(format!("{}:{}", server.host, server.ports.start())).await;
     let found = found.map_err(|cause| format!("cannot resolve {}: {cause}", server.host))?;

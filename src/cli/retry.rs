@@ -1,7 +1,7 @@
-//! When a reload that failed is tried again.
+//! Schedules retries of a failed reload, with exponential backoff.
 //!
-//! Every failure is, since an error does not tell whether its cause will pass: a lack of
-//! descriptors can show as a missing module, an unreadable key or a port that cannot be bound.
+//! Every failure is retried, because an error does not show whether it is temporary: running out of
+//! descriptors can look like a missing module, an unreadable key or a port in use.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ pub struct Retry {
 }
 
 impl Retry {
-    /// `earlier` is the retry that has just failed, if it was one.
+    /// `earlier` is the previous retry, if the failed attempt was itself a retry.
     pub fn after(error: String, earlier: Option<&Self>, now: Instant) -> Self {
         let delay = earlier.map_or(FIRST_DELAY, |it| LONGEST_DELAY.min(it.delay * 2));
         Self { error, delay, due: now + delay }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Outcome;
+use super::CommandResult;
 use super::serve::Proxy;
 use crate::config::Config;
 
@@ -13,7 +13,7 @@ pub struct Args {
     config: PathBuf,
 }
 
-pub async fn run(args: Args) -> Outcome {
+pub async fn run(args: Args) -> CommandResult {
     Proxy::start(move |files| Config::load_with(&args.config, files))?.serve().await?;
     Ok(())
 }

@@ -5,15 +5,15 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::Outcome;
-use super::remote::{Remote, items, local_time, table, text};
-use super::when::When;
+use super::CommandResult;
+use super::remote::{RemoteArgs, items, local_time, table, text};
+use super::when::TimeSpec;
 use crate::admin;
 use crate::model::overall_loss;
 
-/// How far beyond `--at` the samples go: for a row of the table, and for one session.
-const NEAR: Duration = Duration::from_secs(5);
-const AROUND: Duration = Duration::from_secs(30);
+/// How far either side of `--at` to fetch samples: for a table row, and for a single session.
+const ROW_MARGIN: Duration = Duration::from_secs(5);
+const DETAIL_MARGIN: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,19 +37,19 @@ pub struct Args {
     tag: Vec<String>,
     /// Those that were open at this local time, such as 21:14, with their figures of that time
     #[arg(long, value_name = "TIME")]
-    at: Option<When>,
+    at: Option<TimeSpec>,
     /// How many to list, newest first; at most 1000
     #[arg(long, value_name = "N", default_value_t = 100)]
     limit: usize,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteArgs,
 }
 
-pub async fn run(args: Args) -> Outcome {
+pub async fn run(args: Args) -> CommandResult {
     let client = args.remote.client()?;
     let at = args.at.as_ref().map(|at| at.span(UNIX_EPOCH.elapsed().unwrap_or_default()));
     if let Some(id) = args.id {
-        let session = client.get(&format!("sessions/{id}?{}", period(&at, AROUND))).await?;
+        let session = client.get(&format!("sessions/{id}?{}", period(&at, DETAIL_MARGIN))).await?;
         args.remote.show(&session, || format!("{}\n\n{}", details(&session), history(&session)));
         return Ok(());
     }
@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> Outcome {
     let mut answer = client.get(&format!("sessions?{}", query.finish())).await?;
     if let (Some(sessions), Some(_)) = (answer["sessions"].as_array_mut(), &at) {
         for session in sessions {
-            let path = format!("sessions/{}?{}", session["id"], period(&at, NEAR));
+            let path = format!("sessions/{}?{}", session["id"], period(&at, ROW_MARGIN));
             *session = client.get(&path).await?;
         }
     }
@@ -107,7 +107,7 @@ fn list(answer: &Value) -> String {
     lines
 }
 
-/// With samples, the figures are theirs, and otherwise the whole session's.
+/// Uses the statistics of the session's samples if it has any, and otherwise its totals.
 fn row(session: &Value) -> [String; 12] {
     let [client, server] = ["client", "server"].map(|side| match session["samples"].as_array() {
         Some(samples) => summary(&samples.iter().map(|it| &it[side]).collect::<Vec<_>>()),
@@ -130,7 +130,7 @@ fn row(session: &Value) -> [String; 12] {
     ]
 }
 
-/// One side of a whole session, in the form of a sample.
+/// Returns one side's totals in the shape of a sample.
 fn totals(session: &Value, side: &str) -> Value {
     let link = session["link"][side].as_object().cloned().unwrap_or_default();
     let counts =
@@ -138,7 +138,7 @@ fn totals(session: &Value, side: &str) -> Value {
     link.into_iter().chain(counts).collect()
 }
 
-/// One side of several samples, as one: the worst spans, and the loss over all of them.
+/// Merges one side's samples into the worst round trip and gap, and the overall loss.
 fn summary(samples: &[&Value]) -> Value {
     let figures = |key| samples.iter().filter_map(move |sample| sample[key].as_f64());
     let share = |sample: &&Value| Some((sample["packets"].as_f64()?, sample["loss"].as_f64()?));

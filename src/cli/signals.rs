@@ -4,7 +4,7 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// While it lasts, SIGTERM and SIGINT do not end the process.
+/// While this exists, SIGTERM and SIGINT do not end the process.
 pub struct StopSignals([Signal; 2]);
 
 impl StopSignals {

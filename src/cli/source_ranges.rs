@@ -1,4 +1,4 @@
-//! Warns of `source` ranges that game servers take for their own host or LAN.
+//! Warns about `source` ranges that game servers would trust as their own host or LAN.
 
 use ipnet::IpNet;
 
@@ -17,7 +17,7 @@ const TRUSTED: [&str; 9] = [
     "fec0::/10",
 ];
 
-/// One for each such range of each route.
+/// Returns a warning for each trusted range of each route.
 fn warnings(config: &Config) -> Vec<String> {
     let ranges = (config.routes.iter())
         .flat_map(|route| route.addresses.source.iter().map(|range| (&route.name, range)));
@@ -32,7 +32,7 @@ fn warnings(config: &Config) -> Vec<String> {
     ranges.filter(|(_, range)| is_trusted(range)).map(warning).collect()
 }
 
-/// Logs those that the config `before` did not have.
+/// Logs the warnings that did not already apply to `before`.
 pub fn warn(config: &Config, before: Option<&Config>) {
     let known = before.map(warnings).unwrap_or_default();
     for warning in warnings(config).iter().filter(|it| !known.contains(it)) {

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Outcome, say};
+use super::{CommandResult, say};
 use crate::script_test::{self, TestResult};
 
 const SUFFIX: &[u8] = b"_test.lua";
@@ -21,12 +21,12 @@ pub struct Args {
     junit: Option<PathBuf>,
 }
 
-/// The results have said all that there is to say.
+/// Sets the exit status without printing anything, since the failures have been shown already.
 #[derive(Debug, thiserror::Error)]
 #[error("tests failed")]
-pub struct Failed;
+pub struct TestsFailedError;
 
-pub fn run(args: &Args) -> Outcome {
+pub fn run(args: &Args) -> CommandResult {
     let mut reports = Vec::new();
     for file in test_files(&args.paths)? {
         say(file.display());
@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> Outcome {
         fs::write(file, script_test::junit(&reports))
             .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
     }
-    if failed == 0 { Ok(()) } else { Err(Failed.into()) }
+    if failed == 0 { Ok(()) } else { Err(TestsFailedError.into()) }
 }
 
 fn show(report: &TestResult) {
@@ -53,7 +53,7 @@ fn show(report: &TestResult) {
     report.log.iter().for_each(|line| say(format_args!("        log: {line}")));
 }
 
-/// Each path has to yield a file, or a slip in one of several would go unnoticed.
+/// Fails if any path has no tests, so that a typo in one of several does not go unnoticed.
 fn test_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
     let mut files = Vec::new();
     for path in paths {
@@ -68,7 +68,7 @@ fn test_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
     Ok(files)
 }
 
-/// Leaves out hidden entries, and links to folders, which could lead in a circle.
+/// Skips hidden entries, and symbolic links to folders, which could form a cycle.
 fn search(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     if !fs::metadata(path)?.is_dir() {
         files.extend(is_test(path).then(|| path.into()));

@@ -10,7 +10,7 @@ use data_encoding::BASE64URL_NOPAD;
 use ring::rand::{SystemRandom, generate};
 use serde_json::{Value, json};
 
-use super::{Outcome, say};
+use super::{CommandResult, say};
 use crate::config::{self, Param, SigningKey};
 use crate::net::Destination;
 use crate::policy::{MAX_TICKET, sign_ticket};
@@ -50,7 +50,7 @@ pub struct Args {
     private_key: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Outcome {
+pub fn run(args: Args) -> CommandResult {
     let key = key(&args)?;
     let expires = SystemTime::UNIX_EPOCH.elapsed()? + args.ttl;
     let mut claims = json!({"exp": expires.as_secs()});
@@ -83,7 +83,7 @@ fn key(args: &Args) -> Result<SigningKey, String> {
     }
 }
 
-/// 128 bits, in characters that a URL can hold.
+/// Returns 128 random bits as URL-safe text.
 pub fn random_id() -> Result<String, Box<dyn Error>> {
     let bytes = generate::<[u8; 16]>(&SystemRandom::new());
     Ok(BASE64URL_NOPAD.encode(&bytes.map_err(|_| "the system has no randomness")?.expose()))
@@ -101,7 +101,7 @@ fn claim(pair: &str) -> Result<(String, Value), String> {
         return Err(format!("`{name}` is set with {flag}"));
     }
     let value = match (name, Param::typed(text)) {
-        // The standard has these as text, and other libraries hold it to that.
+        // The JWT standard defines these as strings, and other libraries enforce that.
         ("sub" | "iss", _) => text.into(),
         (_, Param::Integer(value)) => value.into(),
         (_, Param::Number(value)) if value.is_finite() => value.into(),

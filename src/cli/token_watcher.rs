@@ -1,4 +1,5 @@
-//! Reloads token files by themselves, so that neither they nor the config wait for the other.
+//! Reloads token files independently of the config, so that an error in one does not block the
+//! other.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,9 +11,9 @@ use crate::metrics::Metrics;
 use crate::model::Throttle;
 use crate::relay::clock;
 
-/// Files that never stop changing are read at every so many polls.
+/// Files that keep changing are read anyway after this many polls.
 const MAX_POLLS_UNSETTLED: u32 = 3;
-/// Files that could not be read, and have not changed since, are tried at every so many polls.
+/// Unreadable files that have not changed are retried after this many polls.
 const POLLS_PER_RETRY: u32 = 10;
 
 pub struct TokenWatcher {
@@ -23,7 +24,7 @@ pub struct TokenWatcher {
 struct WatchedRoute {
     name: Arc<str>,
     tokens: Tokens,
-    /// What the last poll found.
+    /// The changed files that the last poll found.
     changes: Vec<(PathBuf, Stamp)>,
     /// The `changes` that could not be read, until a reload succeeds.
     failed: Option<Vec<(PathBuf, Stamp)>>,
@@ -33,7 +34,7 @@ struct WatchedRoute {
 }
 
 impl TokenWatcher {
-    /// Watches the tokens of a config that has come into force, and reports what they left out.
+    /// Watches the token files of a newly applied config, and logs the lines that were skipped.
     pub fn new(config: &Config, metrics: Arc<Metrics>) -> Self {
         let watch = |(name, tokens): (&Arc<str>, &Tokens)| WatchedRoute {
             name: name.clone(),
@@ -65,14 +66,14 @@ impl TokenWatcher {
 }
 
 impl WatchedRoute {
-    /// Says whether the reload succeeded, if one was due.
+    /// Reloads if that is due, and returns whether it succeeded.
     fn poll(&mut self) -> Option<bool> {
         let before = std::mem::replace(&mut self.changes, self.tokens.changes());
         let (path, _) = self.changes.first()?;
         self.polls += 1;
         let is_due = match self.failed.as_ref() == Some(&self.changes) {
             true => self.polls >= POLLS_PER_RETRY,
-            // A change that has held since the last poll is not a write that is half done.
+            // Waits for the files to stay the same for one poll, to avoid reading a partial write.
             false => self.changes == before || self.polls >= MAX_POLLS_UNSETTLED,
         };
         if !is_due {

@@ -1,17 +1,17 @@
-//! What `host` and `join` share: their rendezvous, and their ending.
+//! The rendezvous options and shutdown handling that `host` and `join` share.
 
 use std::error::Error;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::Outcome;
+use super::CommandResult;
 use super::signals::StopSignals;
 use crate::config;
 use crate::net::Host;
 use crate::rendezvous::{Fingerprint, PeerEndpoint, PeerError, Trust};
 
 #[derive(clap::Args)]
-pub struct Via {
+pub struct RendezvousArgs {
     /// The rendezvous. Its port is 3478 unless one is given
     #[arg(long, value_name = "HOST:PORT", value_parser = config::via)]
     via: (Host, u16),
@@ -23,12 +23,12 @@ pub struct Via {
     fingerprint: Option<Fingerprint>,
 }
 
-impl Via {
-    /// Does `work` until it ends or a signal comes, and then takes leave of all peers.
-    pub async fn visit(
+impl RendezvousArgs {
+    /// Runs `work` until it ends or a stop signal arrives, and then closes all peer connections.
+    pub async fn run(
         self,
         work: impl AsyncFnOnce(&Rc<PeerEndpoint>) -> Result<(), PeerError>,
-    ) -> Outcome {
+    ) -> CommandResult {
         let mut signals = StopSignals::new()?;
         super::descriptors::raise_limit();
         let station = PeerEndpoint::open(self.via.clone(), self.trust()?)?;
@@ -41,7 +41,7 @@ impl Via {
         Ok(outcome?)
     }
 
-    /// The flags and values that lead another peer to the same rendezvous.
+    /// Returns the flags that another peer needs to reach the same rendezvous.
     pub fn options(&self) -> Vec<(&'static str, String)> {
         let mut options = vec![("--via", format!("{}:{}", self.via.0, self.via.1))];
         options.extend(self.fingerprint.map(|it| ("--fingerprint", it.to_string())));

@@ -1,4 +1,4 @@
-//! Times as people give them on the command line, in their own time zone.
+//! Parses times on the command line, in the user's time zone.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -14,9 +14,9 @@ use crate::inspect::timestamp;
 const HELP: &str = "write `21:14`, `21:14:05`, `2026-12-25 21:14`, `2026-12-25T21:14:05+01:00`, \
     or `10m` for ten minutes ago";
 
-/// A time, which lasts as long as its last digit says: `21:14` is that whole minute.
+/// A time span whose length is its precision: `21:14` means that whole minute.
 #[derive(Clone, Debug)]
-pub struct When {
+pub struct TimeSpec {
     start: Start,
     length: Duration,
     zone: TimeZone,
@@ -29,8 +29,8 @@ enum Start {
     Once(Duration),
 }
 
-impl When {
-    /// In time since the Unix epoch. Of a time of day, it is the last to begin by `latest`.
+impl TimeSpec {
+    /// Returns the span in Unix time. A time of day means its last occurrence to begin by `latest`.
     pub fn span(&self, latest: Duration) -> Range<Duration> {
         let start = match self.start {
             Start::Once(start) => start,
@@ -66,7 +66,7 @@ impl When {
     }
 }
 
-impl FromStr for When {
+impl FromStr for TimeSpec {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -75,11 +75,11 @@ impl FromStr for When {
     }
 }
 
-/// Whether `time` is from the start of `since` to the end of `until`. A time of day holds on every
-/// day, and two of them may have midnight between them.
-pub fn is_between(time: Duration, since: Option<&When>, until: Option<&When>) -> bool {
+/// Whether `time` is between the start of `since` and the end of `until`. Times of day match on
+/// every day, and their range may cross midnight.
+pub fn is_between(time: Duration, since: Option<&TimeSpec>, until: Option<&TimeSpec>) -> bool {
     // How far `time` is past the start.
-    let past = |when: &When| match when.start {
+    let past = |when: &TimeSpec| match when.start {
         Start::Daily(start) => when.zone.to_datetime(timestamp(time)).time().duration_since(start),
         Start::Once(start) => timestamp(time).duration_since(timestamp(start)),
     };
@@ -88,8 +88,8 @@ pub fn is_between(time: Duration, since: Option<&When>, until: Option<&When>) ->
         until.is_none_or(|it| past(it).is_negative() || past(it).unsigned_abs() < it.length);
     match since.zip(until) {
         Some((
-            When { start: Start::Daily(first), .. },
-            When { start: Start::Daily(last), length, .. },
+            TimeSpec { start: Start::Daily(first), .. },
+            TimeSpec { start: Start::Daily(last), length, .. },
         )) if first > last && first.duration_since(*last).unsigned_abs() >= *length => {
             has_begun || goes_on
         }
@@ -109,9 +109,9 @@ mod tests {
         unix(text.parse().unwrap())
     }
 
-    fn in_berlin(text: &str) -> Option<When> {
+    fn in_berlin(text: &str) -> Option<TimeSpec> {
         let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-        When::parse(text, zone, at("2026-12-25T12:00Z"))
+        TimeSpec::parse(text, zone, at("2026-12-25T12:00Z"))
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The arena game behind `tollbridge demo`: a UDP server, its bots, a filter and a page to play on.
 //!
-//! The server knows nothing of WebSockets and believes what clients tell it, like many real ones.
+//! Like many real servers, it has no WebSocket support and trusts whatever clients send.
 
 mod bots;
 pub mod protocol;
@@ -13,7 +13,7 @@ use std::thread;
 
 use crate::model::Page;
 
-/// The Lua script that belongs in front of the server.
+/// The Lua filter that runs in front of the server.
 pub const FILTER: &str = include_str!("filter.lua");
 pub const SCHEMA: &str = include_str!("../../config/schemas/arena.yaml");
 
@@ -57,15 +57,15 @@ pub fn start_server() -> io::Result<SocketAddr> {
     Ok(address)
 }
 
-/// So do the bots, which play at `address`.
+/// Starts the bots, which play at `address` until the process exits.
 pub fn start_bots(address: SocketAddr) -> io::Result<()> {
-    for character in bots::CAST {
+    for profile in bots::PROFILES {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         socket.connect(address)?;
-        socket.set_read_timeout(Some(bots::PATIENCE))?;
+        socket.set_read_timeout(Some(bots::REJOIN_TIMEOUT))?;
         thread::Builder::new()
             .name("demo-bot".into())
-            .spawn(move || bots::run(&socket, character))?;
+            .spawn(move || bots::run(&socket, profile))?;
     }
     Ok(())
 }
@@ -79,12 +79,12 @@ mod tests {
 
     #[test]
     fn a_udp_client_plays_among_the_bots_and_is_believed() {
-        let patience = Duration::from_secs(30);
+        let timeout = Duration::from_secs(30);
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         let server = start_server().unwrap();
         start_bots(server).unwrap();
         socket.connect(server).unwrap();
-        socket.set_read_timeout(Some(patience)).unwrap();
+        socket.set_read_timeout(Some(timeout)).unwrap();
         let send = |message: Message| socket.send(&message.encode(0)).unwrap();
         send(Message::Join { name: "Ada".into() });
         send(Message::Ping { token: 7 });
@@ -93,14 +93,14 @@ mod tests {
         let (mut ponged, mut heard, mut believed, mut bots_score) = (false, false, false, false);
         let (started, mut buffer) = (Instant::now(), [0; MAX_DATAGRAM]);
         while !(ponged && heard && believed && bots_score) {
-            assert!(started.elapsed() < patience, "{ponged} {heard} {believed} {bots_score}");
+            assert!(started.elapsed() < timeout, "{ponged} {heard} {believed} {bots_score}");
             let len = socket.recv(&mut buffer).unwrap();
             match Message::decode(&buffer[..len]).unwrap() {
                 Message::Pong { token } => ponged = token == 7,
                 Message::Chat { name, text, .. } => heard |= name == "Ada" && text == "hello",
                 Message::Snapshot(seen) => {
                     believed |= seen.ships.iter().any(|s| s.id == seen.you && s.speed == 200);
-                    bots_score |= seen.ships.len() == bots::CAST.len() + 1
+                    bots_score |= seen.ships.len() == bots::PROFILES.len() + 1
                         && seen.ships.iter().any(|s| s.id != seen.you && s.score > 0);
                     send(Message::Input(Input { speed: 200, ..Input::default() }));
                 }

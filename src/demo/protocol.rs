@@ -160,7 +160,7 @@ impl Message {
         out
     }
 
-    /// Nothing, unless the datagram is exactly one message.
+    /// Returns `None` unless the datagram is exactly one message.
     pub fn decode(datagram: &[u8]) -> Option<Self> {
         // The sequence number is for measuring loss. The server and the bots have no use for it.
         let mut from = Reader(datagram.get(size_of::<u16>()..)?);

@@ -14,10 +14,10 @@ const PROBE_TICKS: u32 = 10;
 /// The state of the round is repeated this often, so a lost datagram does not matter.
 const ROUND_TICKS: u32 = 5;
 
-struct Server {
+struct GameServer {
     ticks: u32,
     world: World,
-    /// One for each ship, so bounded as ships are.
+    /// One for each ship, so `MAX_SHIPS` bounds it.
     peers: BTreeMap<SocketAddr, Peer>,
     /// Emptied after every datagram and every tick.
     outbox: Vec<(SocketAddr, Vec<u8>)>,
@@ -33,7 +33,7 @@ struct Peer {
 }
 
 pub fn run(socket: &UdpSocket) {
-    let mut server = Server::new(fastrand::u64(..));
+    let mut server = GameServer::new(fastrand::u64(..));
     let mut buffer = [0; MAX_DATAGRAM];
     let mut next_tick = Instant::now();
     loop {
@@ -54,7 +54,7 @@ pub fn run(socket: &UdpSocket) {
     }
 }
 
-impl Server {
+impl GameServer {
     fn new(seed: u64) -> Self {
         Self { ticks: 0, world: World::new(seed), peers: BTreeMap::new(), outbox: Vec::new() }
     }
@@ -166,13 +166,13 @@ mod tests {
         Message::Hello { key, name: name.into() }.encode(0)
     }
 
-    fn names(server: &Server) -> Vec<String> {
+    fn names(server: &GameServer) -> Vec<String> {
         server.world.snapshot(0).ships.into_iter().map(|ship| ship.name).collect()
     }
 
     #[test]
     fn a_key_keeps_its_ship_at_a_new_address_and_under_a_new_name() {
-        let mut server = Server::new(1);
+        let mut server = GameServer::new(1);
         server.receive(client(1), &hello(7, "Ada"));
         server.receive(client(2), &hello(8, "Bob"));
         server.receive(client(3), &hello(7, "Ada"));
@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_ship_goes_as_soon_as_its_player_leaves() {
-        let mut server = Server::new(1);
+        let mut server = GameServer::new(1);
         server.receive(client(1), &hello(7, "Ada"));
         server.receive(client(2), &hello(8, "Bob"));
         server.receive(client(1), &Message::Leave.encode(0));
@@ -194,7 +194,7 @@ mod tests {
 
     #[test]
     fn only_the_first_person_to_play_restarts_the_round() {
-        let mut server = Server::new(1);
+        let mut server = GameServer::new(1);
         let mut play = |port, join: Vec<u8>| {
             server.receive(client(port), &join);
             server.receive(client(port), &Message::Input(Input::default()).encode(0));
@@ -209,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_full_arena_says_so_and_has_room_again_once_the_silent_have_left() {
-        let mut server = Server::new(1);
+        let mut server = GameServer::new(1);
         let join = Message::Join { name: "Ada".into() }.encode(0);
         (0..100).for_each(|port| server.receive(client(port), &join));
         assert_eq!(server.peers.len(), usize::from(MAX_SHIPS));
@@ -225,7 +225,7 @@ mod tests {
 
     #[test]
     fn whatever_arrives_the_server_sends_only_well_formed_datagrams() {
-        let (mut server, mut rng, mut checked) = (Server::new(1), Rng::with_seed(2), 0);
+        let (mut server, mut rng, mut checked) = (GameServer::new(1), Rng::with_seed(2), 0);
         for _ in 0..20_000 {
             let text: String = (0..rng.usize(..150)).map(|_| rng.char(..)).collect();
             let [speed, heading, aim, _] = rng.u32(..).to_le_bytes();

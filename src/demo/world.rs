@@ -57,10 +57,10 @@ impl World {
         Self { rng: Rng::with_seed(seed), ..Self::default() }
     }
 
-    /// The new ship's id, or nothing if the arena is full.
+    /// Returns the new ship's id, or `None` if the arena is full.
     pub fn join(&mut self, name: String) -> Option<u8> {
         let id = (0..MAX_SHIPS).find(|id| !self.players.contains_key(id))?;
-        let ship = Ship { id, name, at: anywhere(&mut self.rng), ..Ship::default() };
+        let ship = Ship { id, name, at: random_point(&mut self.rng), ..Ship::default() };
         self.players.insert(id, Player { ship, ..Player::default() });
         Some(id)
     }
@@ -80,7 +80,7 @@ impl World {
         self.players.get(&id).is_some_and(|player| player.input.is_some())
     }
 
-    /// Any speed is obeyed: catching cheats is the filter's job.
+    /// Accepts any speed, because catching cheats is the filter's job.
     pub fn steer(&mut self, id: u8, input: Input) {
         let Some(player) = self.players.get_mut(&id) else { return };
         (player.ship.speed, player.ship.aim) = (input.speed, input.aim);
@@ -95,7 +95,7 @@ impl World {
         self.countdown = RESTART_TICKS;
     }
 
-    /// Advances one tick, and names the winner if that ended a round.
+    /// Advances one tick, and returns the winner's name if that ended a round.
     pub fn step(&mut self) -> Option<String> {
         if self.countdown > 0 {
             self.countdown -= 1;
@@ -107,7 +107,7 @@ impl World {
         self.move_ships();
         self.move_shots();
         if self.gems.len() < FRESH_GEMS && self.rng.u8(..GEM_TICKS) == 0 {
-            let at = anywhere(&mut self.rng);
+            let at = random_point(&mut self.rng);
             self.gems.push(item(&mut self.last_item, REFEREE, at));
         }
         let winner = self.players.values().find(|player| player.ship.score >= WINNING_SCORE)?;
@@ -147,12 +147,12 @@ impl World {
             *wait = wait.saturating_sub(1);
             if ship.health == 0 {
                 if *wait == 0 {
-                    (ship.health, ship.at) = (HEALTH, anywhere(&mut self.rng));
+                    (ship.health, ship.at) = (HEALTH, random_point(&mut self.rng));
                 }
                 continue;
             }
             if input.thrust {
-                ship.at = ship.at.moved(input.heading, input.speed.into()).fenced();
+                ship.at = ship.at.moved(input.heading, input.speed.into()).clamped();
             }
             if input.fire && *wait == 0 && self.shots.len() < MAX_SHOTS {
                 self.shots.push((item(&mut self.last_item, ship.id, ship.at), input.aim));
@@ -187,7 +187,7 @@ impl World {
         let spilled = ship.score.min(SPILLED_GEMS);
         ship.score -= spilled;
         for _ in 0..usize::from(spilled).min(MAX_GEMS - self.gems.len()) {
-            let at = ship.at.moved(self.rng.u8(..), self.rng.u8(30..90).into()).fenced();
+            let at = ship.at.moved(self.rng.u8(..), self.rng.u8(30..90).into()).clamped();
             self.gems.push(item(&mut self.last_item, ship.id, at));
         }
         if let Some(shooter) = self.players.get_mut(&shot.owner) {
@@ -202,7 +202,7 @@ fn item(last_id: &mut u16, owner: u8, at: Point) -> Item {
     Item { id: *last_id, owner, at }
 }
 
-fn anywhere(rng: &mut Rng) -> Point {
+fn random_point(rng: &mut Rng) -> Point {
     Point { x: (0.05 + 0.9 * rng.f32()) * WIDTH, y: (0.05 + 0.9 * rng.f32()) * HEIGHT }
 }
 
@@ -212,7 +212,7 @@ impl Point {
     }
 
     pub fn heading_to(self, other: Self) -> u8 {
-        // By way of a signed integer, so that negative angles wrap.
+        // Casts through a signed integer, so that negative angles wrap.
         ((other.y - self.y).atan2(other.x - self.x) / TAU * 256.0).round() as i16 as u8
     }
 
@@ -221,7 +221,7 @@ impl Point {
         Self { x: self.x + cos * distance, y: self.y + sin * distance }
     }
 
-    fn fenced(self) -> Self {
+    fn clamped(self) -> Self {
         Self {
             x: self.x.clamp(SHIP_RADIUS, WIDTH - SHIP_RADIUS),
             y: self.y.clamp(SHIP_RADIUS, HEIGHT - SHIP_RADIUS),

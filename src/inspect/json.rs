@@ -16,7 +16,8 @@ pub fn write(line: &mut Vec<u8>, packet: &Captured, report: &PacketReport) {
     object(line, packet, report).expect(WRITES);
 }
 
-pub fn write_value(line: &mut Vec<u8>, value: &serde_json::Value) {
+/// Appends `value` as JSON that is safe to print to a terminal.
+pub fn write_json(line: &mut Vec<u8>, value: &serde_json::Value) {
     value.serialize(&mut Serializer::with_formatter(line, AsciiFormatter)).expect(WRITES);
 }
 
@@ -47,7 +48,7 @@ fn object(line: &mut Vec<u8>, packet: &Captured, report: &PacketReport) -> serde
 
 /// Escapes everything but ASCII. JSON allows C1 controls and bidirectional overrides unescaped, and
 /// terminals act on them.
-pub struct AsciiFormatter;
+struct AsciiFormatter;
 
 impl Formatter for AsciiFormatter {
     fn write_string_fragment<W: ?Sized + Write>(

@@ -26,7 +26,7 @@ use std::time::Duration;
 pub use dates::timestamp;
 pub use extract::Extractor;
 pub use flow_table::{FlowOptions, FlowTable};
-pub use json::AsciiFormatter;
+pub use json::write_json;
 pub use output::{Output, OutputFormat};
 pub use progress::ProgressBar;
 pub use selection::PacketSelector;

@@ -68,7 +68,7 @@ impl OutputFormat {
     pub fn summary(&self, out: &mut Vec<u8>, summary: &Summary) {
         match &self.0 {
             Style::Text(local) => out.extend(report::text(summary, local).bytes()),
-            Style::Json => json::write_value(out, &report::json(summary)),
+            Style::Json => json::write_json(out, &report::json(summary)),
         }
         out.push(b'\n');
     }

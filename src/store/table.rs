@@ -9,7 +9,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::RwLock;
 
 use super::Value;
 
@@ -20,8 +20,7 @@ pub const MAX_CHANGES: usize = 1 << 15;
 
 pub type Key = Arc<[u8]>;
 
-#[derive(Default)]
-pub struct Table(RwLock<Entries>);
+pub type Table = RwLock<Entries>;
 
 #[derive(Default)]
 pub struct Entries {
@@ -45,16 +44,6 @@ pub struct Entry {
     pub value: Value,
     /// When the entry expires. Like every date in the store, this is Unix time.
     pub ends: Duration,
-}
-
-impl Table {
-    pub fn read(&self) -> RwLockReadGuard<'_, Entries> {
-        self.0.read()
-    }
-
-    pub fn write(&self) -> RwLockWriteGuard<'_, Entries> {
-        self.0.write()
-    }
 }
 
 impl Entries {

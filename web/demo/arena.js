@@ -25,13 +25,13 @@ export class Arena {
   /** @type {Effect[]} */
   #effects = [];
   #view = { x: 0, y: 0, scale: 1 };
-  #pen;
+  #ctx;
 
   /** @param {HTMLCanvasElement} canvas */
   constructor(canvas) {
-    const pen = canvas.getContext("2d", { alpha: false });
-    if (!pen) throw new Error("this browser cannot draw on a canvas");
-    this.#pen = pen;
+    const ctx = canvas.getContext("2d", { alpha: false });
+    if (!ctx) throw new Error("this browser cannot draw on a canvas");
+    this.#ctx = ctx;
     const animate = () => {
       this.#draw(performance.now() - DELAY_MS);
       requestAnimationFrame(animate);
@@ -70,25 +70,25 @@ export class Arena {
     const yours = find(ships, next.you);
     const topScore = Math.max(1, ...ships.map((ship) => ship.score));
     this.#look(yours ?? { x: 0, y: 0 });
-    const pen = this.#pen;
-    drawFloor(pen);
-    for (const gem of next.gems) drawGem(pen, gem, time);
+    const ctx = this.#ctx;
+    drawFloor(ctx);
+    for (const gem of next.gems) drawGem(ctx, gem, time);
     for (const shot of next.shots) {
       const from = find(last.shots, shot.id);
-      if (from) drawShot(pen, between(from, shot), Math.atan2(shot.y - from.y, shot.x - from.x));
+      if (from) drawShot(ctx, between(from, shot), Math.atan2(shot.y - from.y, shot.x - from.x));
     }
     for (const ship of ships.filter(({ health }) => health)) {
-      drawTrail(pen, ship, past.map((frame) => find(frame.ships, ship.id)));
-      drawShip(pen, ship, { yours: ship === yours, leads: ship.score === topScore });
+      drawTrail(ctx, ship, past.map((frame) => find(frame.ships, ship.id)));
+      drawShip(ctx, ship, { yours: ship === yours, leads: ship.score === topScore });
     }
     const hasRespawned = find(this.#frames[0].ships, next.you)?.health === 0;
-    if (yours?.health && (this.isCountingDown || hasRespawned)) drawBeacon(pen, yours, time);
-    for (const effect of this.#effects) drawEffect(pen, effect, (time - effect.time) / EFFECT_MS);
+    if (yours?.health && (this.isCountingDown || hasRespawned)) drawBeacon(ctx, yours, time);
+    for (const effect of this.#effects) drawEffect(ctx, effect, (time - effect.time) / EFFECT_MS);
   }
 
   /** Clears the canvas and points the view at the arena. @param {Point} focus */
   #look(focus) {
-    const { canvas } = this.#pen;
+    const { canvas } = this.#ctx;
     const { clientWidth: width, clientHeight: height } = canvas;
     const pixels = [width, height].map((side) => Math.round(side * devicePixelRatio));
     if (canvas.width !== pixels[0] || canvas.height !== pixels[1]) [canvas.width, canvas.height] = pixels;
@@ -99,10 +99,10 @@ export class Arena {
       return spare >= 0 ? spare / 2 : Math.min(0, Math.max(spare, screen / 2 - at * scale));
     };
     this.#view = { x: offset(width, WIDTH, focus.x), y: offset(height, HEIGHT, focus.y), scale };
-    this.#pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-    this.#pen.fillStyle = "#0a0e1d";
-    this.#pen.fillRect(0, 0, width, height);
-    this.#pen.transform(scale, 0, 0, scale, this.#view.x, this.#view.y);
+    this.#ctx.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    this.#ctx.fillStyle = "#0a0e1d";
+    this.#ctx.fillRect(0, 0, width, height);
+    this.#ctx.transform(scale, 0, 0, scale, this.#view.x, this.#view.y);
   }
 }
 

@@ -23,7 +23,7 @@ import { decode, echo, encode, hello, leave, ping } from "./protocol.js";
 /** The demo's route has one server, which any host and port lead to. */
 const [HOST, PORT] = ["arena.invalid", 7777];
 const [TICK_MS, SILENCE_MS, RETRY_MS] = [500, 1500, 2000];
-/** Someone meant these to happen, so the page waits for the player to ask before it connects again. */
+/** These closes are intentional, so the page reconnects only when the player asks. */
 const DELIBERATE = ["kicked", "banned", "shutdown", "draining"];
 
 export class Connection {

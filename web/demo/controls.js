@@ -21,7 +21,10 @@ const distance = (from, to) => Math.hypot(to.x - from.x, to.y - from.y);
 /** @type {(from: Point, to: Point) => number} */
 const angle = (from, to) => Math.atan2(to.y - from.y, to.x - from.x);
 
-/** A text box keeps every key, a button or link keeps those that press it, and the browser its shortcuts. @param {KeyboardEvent} event */
+/**
+ * Text boxes, keys that press a focused button or link, and browser shortcuts are not game input. @param
+ * {KeyboardEvent} event
+ */
 export function isGameKey({ target, key, ctrlKey, metaKey, altKey }) {
   if (ctrlKey || metaKey || altKey || target instanceof HTMLInputElement) return false;
   const isPressable = target instanceof HTMLButtonElement || target instanceof HTMLAnchorElement;
@@ -33,7 +36,7 @@ export class Controls {
   #held = new Set();
   /** Where the mouse is on the canvas, while its button is down. @type {Point | undefined} */
   #mouse;
-  /** The mouse aims and fires. It also leads the ship, until the player takes to the keys. */
+  /** The mouse aims and fires. It also steers the ship, until the player uses the keys. */
   #mouseLeads = true;
   #heading = 0;
   #touch;

@@ -17,7 +17,7 @@ export class Hud {
   #startedAt;
   /** The quickest win since the page was loaded, in seconds. */
   #best = Infinity;
-  /** What is said of the last win's time. */
+  /** The text that reports the last win's time. */
   #result = "";
   #health = 0;
 

@@ -1,6 +1,6 @@
 // What an operator can do to a session: kick, ban, impair and download its capture.
 
-import { download, explain, refused, request } from "./api.js";
+import { download, explain, hasStatus, request } from "./api.js";
 import { element, html, part, patch, span } from "./dom.js";
 import { SIDES, moment } from "./format.js";
 import { attempt, notify } from "./status.js";
@@ -17,8 +17,8 @@ const PRESETS = {
 };
 const CAPTURE_TRIES = 10;
 
-/** Wires the buttons, and gives the function that tells them of the session. @param {() => void} refresh */
-export function offerActions(refresh) {
+/** Sets up the buttons, and returns a function that updates them for a session. @param {() => void} refresh */
+export function setUpActions(refresh) {
   /** @type {Detail} */
   let session;
 
@@ -29,7 +29,7 @@ export function offerActions(refresh) {
   const openBan = dialog("ban", refresh, async (form) => {
     const body = { session: session.id, seconds: Number(form.get("seconds")), reason: form.get("reason") || undefined, force: form.has("force") };
     const response = await request("POST", "bans", { body }).catch((error) => {
-      if (refused(error, 409)) force.hidden = false;
+      if (hasStatus(error, 409)) force.hidden = false;
       throw error;
     });
     const { address, until, changed, sessions_closed: closed } = await response.json();
@@ -62,7 +62,7 @@ export function offerActions(refresh) {
   };
 }
 
-/** Takes a session's own impairment away, and says what is left. @param {number | string} id */
+/** Removes a session's own impairment, and reports whether its route still impairs it. @param {number | string} id */
 export const liftImpairment = (id) =>
   request("DELETE", `sessions/${id}/impair`).then(
     ({ status }) =>
@@ -71,7 +71,7 @@ export const liftImpairment = (id) =>
   );
 
 /**
- * Gives the function that opens a dialog. It stays open, with the cause, when `submit` fails.
+ * Returns a function that opens the dialog. If `submit` fails, the dialog stays open and shows the error.
  * @param {string} name @param {() => void} refresh @param {(form: FormData) => Promise<string>} submit
  */
 function dialog(name, refresh, submit) {
@@ -128,8 +128,8 @@ async function saveCapture({ id, route, capture, closed }) {
     try {
       return await download(path, `${route}-session-${id}`);
     } catch (error) {
-      // What was triggered takes a moment to reach the disk.
-      if (tries === 1 || !refused(error, 404)) throw error;
+      // A triggered capture takes a moment to reach the disk.
+      if (tries === 1 || !hasStatus(error, 404)) throw error;
       await new Promise((resolve) => setTimeout(resolve, 300));
     }
   }

@@ -1,15 +1,15 @@
 // Requests to the admin API, and the token that they carry.
 
 const TOKEN_KEY = `tollbridge token ${location.pathname}`;
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 
 let skew = 0;
 
 /** The time by the proxy's clock, to about a second. */
 export const now = () => Date.now() + skew;
 
-/** The API's own refusal. Any other error means that the proxy was not reached. */
-export class Refusal extends Error {
+/** An error response from the API. Any other error means that the proxy was not reached. */
+export class ApiError extends Error {
   /** @param {number} status @param {string} cause */
   constructor(status, cause) {
     super(cause);
@@ -18,14 +18,14 @@ export class Refusal extends Error {
 }
 
 /** @param {unknown} error @param {number} status */
-export const refused = (error, status) => error instanceof Refusal && error.status === status;
+export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;
 
 /** @param {unknown} error */
-export const explain = (error) => (error instanceof Refusal ? error.message : "The proxy does not answer.");
+export const explain = (error) => (error instanceof ApiError ? error.message : "The proxy does not answer.");
 
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 
-/** What no header can carry is replaced, to be refused like any wrong token. @param {string} token */
+/** Replaces characters that a header cannot carry, so that the token is simply rejected. @param {string} token */
 export const setToken = (token) => sessionStorage.setItem(TOKEN_KEY, token.trim().replace(/[^ -~]/g, "?"));
 
 /** @param {string} method @param {string} path @param {{ body?: object, signal?: AbortSignal }} options */
@@ -38,7 +38,7 @@ export async function request(method, path, { body, signal } = {}) {
   skew = Math.abs(ahead) > 2000 ? ahead : 0;
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, error ?? `The answer had status ${response.status}.`);
+  throw new ApiError(response.status, error ?? `The answer had status ${response.status}.`);
 }
 
 /**
@@ -46,14 +46,14 @@ export async function request(method, path, { body, signal } = {}) {
  * @param {string} path @param {AbortSignal} signal @param {typeof exactIntegers} [reviver]
  */
 export async function get(path, signal, reviver) {
-  const response = await request("GET", path, { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
+  const response = await request("GET", path, { signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]) });
   const text = await response.text();
   signal.throwIfAborted();
   return JSON.parse(text, reviver);
 }
 
 /**
- * Keeps 64-bit integers whole. A browser that does not show revivers the source gets them marked as rounded.
+ * Parses 64-bit integers exactly. In a browser whose revivers lack the source text, marks them as rounded.
  * @param {string} _key @param {unknown} value @param {{ source: string }} [context]
  */
 export function exactIntegers(_key, value, context) {
@@ -62,7 +62,7 @@ export function exactIntegers(_key, value, context) {
   return /^-?\d+$/.test(context.source) ? BigInt(context.source) : value;
 }
 
-/** A plain link could not carry the token. @param {string} path @param {string} name */
+/** Downloads with `fetch`, because a plain link could not carry the token. @param {string} path @param {string} name */
 export async function download(path, name) {
   const link = document.createElement("a");
   link.href = URL.createObjectURL(await (await request("GET", path)).blob());

@@ -5,8 +5,8 @@ import { element, html, part, patch, span, svg } from "./dom.js";
 import { SIDES, clock, count, figure, millis, moment } from "./format.js";
 
 /**
- * @import { Figures, Sample, Session, Side } from "./types.js"
- * @typedef {{ title: string, unit: string, least: number, silent?: 0, value: (figures: Figures, seconds: number) => number | null }} Measure
+ * @import { Stats, Sample, Session, Side } from "./types.js"
+ * @typedef {{ title: string, unit: string, least: number, silent?: 0, value: (stats: Stats, seconds: number) => number | null }} Measure
  * @typedef {Sample & { start: number, end: number }} Point
  * @typedef {{ side: Side, start: number, end: number }} Gap
  * @typedef {{ start: number, end: number, width: number, points: Point[], gaps: Gap[], at: number, cursor?: Point }} Scene
@@ -25,7 +25,9 @@ const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [128, 36, 6, 8, 20];
 const TICK_SECONDS = [5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400];
 const SHORTEST_GAP = 0.25;
 
-/** Gives the function that draws. @param {AbortSignal} signal @param {number} at A minute to mark, or NaN. */
+/**
+ * Returns a function that redraws the charts. @param {AbortSignal} signal @param {number} at A minute to mark, or NaN.
+ */
 export function showCharts(signal, at) {
   const [charts, choice] = [part("charts"), element("span", HTMLSelectElement)];
   /** @type {Point[]} */
@@ -82,22 +84,22 @@ export function showCharts(signal, at) {
 }
 
 /**
- * A second without packets has no sample, so this stands for those since the last one.
+ * Seconds without packets have no samples, so this makes one up for the time since the last sample.
  * @param {Point | undefined} last @param {number} end @param {Session} session @returns {Point[]}
  */
 function silentSince(last, end, { link, closed }) {
   if (!last || end - last.end < 1000 || (!closed && SIDES.some((side) => link[side].silence === 0))) return [];
-  /** @param {Side} side @returns {Figures} */
+  /** @param {Side} side @returns {Stats} */
   const nothing = (side) => ({ packets: 0, bytes: 0, dropped: 0, rtt: null, jitter: null, loss: null, longest_gap: link[side].silence });
   return [{ time: new Date(end).toISOString(), seconds: 1, start: end - 1000, end, client: nothing("client"), server: nothing("server") }];
 }
 
-/** The silences that are long for their sender. @param {Point[]} points @returns {Gap[]} */
+/** Finds the gaps that are unusually long for their sender. @param {Point[]} points @returns {Gap[]} */
 const gaps = (points) =>
   SIDES.flatMap((side) => {
     const lengths = points.flatMap((point) => (point[side].packets && point[side].longest_gap) || []).sort((a, b) => a - b);
     const unusual = Math.max(SHORTEST_GAP, 3 * (lengths[(lengths.length - 1) >> 1] ?? 0));
-    // A silence that goes on is in each of its samples, and the last has all of it.
+    // An ongoing gap appears in each of its samples, and only the last has its full length.
     const latest = points.filter((point) => point[side].packets || point === points.at(-1));
     return latest.flatMap(({ end, [side]: { longest_gap: gap } }) => (gap && gap >= unusual ? [{ side, start: end - gap * 1000, end }] : []));
   });

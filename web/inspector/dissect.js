@@ -31,7 +31,7 @@ function ascii(byte) {
   return code >= 0x20 && code < 0x7f ? String.fromCharCode(code) : "·";
 }
 
-/** What a packet is, and what it holds. @param {Packet} packet @returns {[string, string]} */
+/** Returns a packet's message names and its fields, as text. @param {Packet} packet @returns {[string, string]} */
 export function summary({ decoded, error, data }) {
   if (error) return ["malformed", `${error.field}: ${error.problem}`];
   if (!decoded) return ["", data === null ? "withheld" : bytesOf(data).map(ascii).join("")];

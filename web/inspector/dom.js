@@ -5,12 +5,12 @@
  * @typedef {Record<string, string | number | boolean | null | undefined | (() => unknown)>} Attributes
  */
 
-/** Controls, and what is invisible or turns text around. Joiners stay: emoji and some scripts need them. */
-const UNSEEN = /(?![\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+/** Control, invisible and bidirectional characters. Joiners are kept, because emoji and some scripts need them. */
+const INVISIBLE = /(?![\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 const IN_USE_MS = 2500;
 
 /** @param {string} text */
-export const visible = (text) => text.replace(UNSEEN, (unseen) => `\\u{${unseen.codePointAt(0)?.toString(16)}}`);
+export const visible = (text) => text.replace(INVISIBLE, (unseen) => `\\u{${unseen.codePointAt(0)?.toString(16)}}`);
 
 /** @type {<T extends HTMLElement>(id: string, type: new () => T) => T} */
 export const element = (id, type) => {
@@ -48,7 +48,7 @@ export const span = (kind, ...children) => html("span", { class: kind }, ...chil
 /** @param {string} title @param {...Child} hint */
 export const empty = (title, ...hint) => html("p", { class: "empty" }, html("b", {}, title), ...hint);
 
-/** Kept here because asking for the selection lays the page out. @type {Range | undefined} */
+/** Cached, because reading the selection forces a layout. @type {Range | undefined} */
 let selection;
 document.addEventListener("selectionchange", () => {
   const current = getSelection();
@@ -93,7 +93,7 @@ function update(old, fresh) {
   return old;
 }
 
-/** Gives a test of whether someone is aiming at something in `list`, which should then keep still. @param {HTMLElement} list */
+/** Returns a function that tells whether the user is interacting with `list`. @param {HTMLElement} list */
 export function watchUse(list) {
   let until = 0;
   for (const event of ["pointermove", "pointerdown", "keydown"]) {

@@ -1,4 +1,4 @@
-// Figures as people read them. Times are local.
+// Formats numbers and times for display. Times are local.
 
 import { now } from "./api.js";
 
@@ -12,7 +12,7 @@ const GROUPED = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 /** @param {number} value */
 export const count = (value) => GROUPED.format(value);
 
-/** With one decimal while that still tells something. @param {number} value */
+/** Shows one decimal for values under 10. @param {number} value */
 export const figure = (value) => (value > 0 && value < 9.95 ? value.toFixed(1) : count(value));
 
 /** @param {number | null} seconds */

@@ -1,4 +1,4 @@
-// The first view: routes with their rates and troubles, bans and capture files.
+// The overview: each route's rates and errors, the bans and the capture files.
 
 import { download, get, now, request } from "./api.js";
 import { empty, html, part, patch, span } from "./dom.js";
@@ -14,7 +14,7 @@ import { sparkline, tally } from "./widgets.js";
  */
 
 const READINGS = 61;
-const MOST_ROWS = 200;
+const MAX_ROWS = 200;
 
 /** @param {AbortSignal} signal */
 export function showOverview(signal) {
@@ -31,7 +31,7 @@ export function showOverview(signal) {
   const refreshBans = poll(signal, 3000, async () => {
     /** @type {{ bans: Ban[] }} */
     const { bans } = await get("bans", signal);
-    const rows = bans.slice(0, MOST_ROWS).map((ban) => banRow(ban, refreshBans));
+    const rows = bans.slice(0, MAX_ROWS).map((ban) => banRow(ban, refreshBans));
     list("bans", ["Address", "Reason", "Ends in"], rows, bans.length, empty("Nobody is banned", "Open a session to ban its address."));
   });
 
@@ -39,7 +39,7 @@ export function showOverview(signal) {
     /** @type {{ captures: Capture[] }} */
     const { captures } = await get("captures", signal);
     const none = empty("No capture files", "A route with ", html("code", {}, "capture"), " writes them, always or when triggered.");
-    list("captures", ["Route", "Packets from", "Size"], captures.slice(0, MOST_ROWS).map(captureRow), captures.length, none);
+    list("captures", ["Route", "Packets from", "Size"], captures.slice(0, MAX_ROWS).map(captureRow), captures.length, none);
   });
 }
 

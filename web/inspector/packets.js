@@ -1,6 +1,6 @@
 // The live list of a session's packets. The proxy keeps packets only while this asks for them.
 
-import { exactIntegers, explain, get, refused } from "./api.js";
+import { exactIntegers, explain, get, hasStatus } from "./api.js";
 import { dissect, summary } from "./dissect.js";
 import { element, empty, html, part, patch, span, watchUse } from "./dom.js";
 import { count, local } from "./format.js";
@@ -11,10 +11,10 @@ import { poll } from "./poll.js";
  * @typedef {{ key: number, packet: Packet, text?: string, row?: HTMLElement }} Entry
  */
 
-const MOST_KEPT = 2000;
-const MOST_SHOWN = 200;
+const MAX_KEPT = 2000;
+const MAX_SHOWN = 200;
 
-/** Gives the function that tells it whether the session is live. @param {AbortSignal} signal @param {string} id */
+/** Returns a function that sets whether the session is live. @param {AbortSignal} signal @param {string} id */
 export function showPackets(signal, id) {
   const [list, pause] = [part("packets"), element("pause", HTMLButtonElement)];
   const [sender, verdict, text] = [element("sender", HTMLSelectElement), element("verdict", HTMLSelectElement), element("text", HTMLInputElement)];
@@ -41,7 +41,7 @@ export function showPackets(signal, id) {
   }
 
   function draw() {
-    shown = kept.filter(matches).slice(-MOST_SHOWN);
+    shown = kept.filter(matches).slice(-MAX_SHOWN);
     const rows = shown.map((entry) => (entry.row ??= row(entry, () => open(entry))));
     patch(list, ...rows, !rows.length && nothing(kept.length > 0, live));
     if (!paused) list.scrollTop = list.scrollHeight;
@@ -49,7 +49,7 @@ export function showPackets(signal, id) {
   }
 
   function mark() {
-    // One stop for the Tab key. The arrows go from there.
+    // The list has one tab stop, and the arrow keys move within it.
     const stop = opened && shown.includes(opened) ? opened : shown.at(-1);
     for (const entry of shown) {
       entry.row?.setAttribute("tabindex", entry === stop ? "0" : "-1");
@@ -74,7 +74,7 @@ export function showPackets(signal, id) {
     if (paused || !live) return;
     /** @type {{ next: number, missed: number, packets: Packet[] } | undefined} */
     const answer = await get(`sessions/${id}/packets${after === undefined ? "" : `?after=${after}`}`, signal, exactIntegers).catch((error) => {
-      if (!refused(error, 404) && !refused(error, 409)) throw error;
+      if (!hasStatus(error, 404) && !hasStatus(error, 409)) throw error;
       refusal = explain(error);
     });
     if (!answer) return mark();
@@ -82,7 +82,7 @@ export function showPackets(signal, id) {
     if (paused) return;
     if (after !== undefined) missed += answer.missed;
     after = answer.next;
-    kept = [...kept, ...answer.packets.map((packet) => ({ key: ++seen, packet }))].slice(-MOST_KEPT);
+    kept = [...kept, ...answer.packets.map((packet) => ({ key: ++seen, packet }))].slice(-MAX_KEPT);
     if (!shown.length || !inUse()) draw();
   });
 
@@ -131,7 +131,7 @@ function row({ key, packet }, onclick) {
 
 /** @param {boolean} filtered @param {boolean} live */
 function nothing(filtered, live) {
-  if (filtered) return empty("No packet matches", `The filter looks at the newest ${count(MOST_KEPT)}.`);
+  if (filtered) return empty("No packet matches", `The filter looks at the newest ${count(MAX_KEPT)}.`);
   if (live) return empty("Waiting for packets", "They show from the moment that this page is opened.");
   return empty("This session has closed", "Its packets are in the capture, if its route has one.");
 }

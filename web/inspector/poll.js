@@ -1,6 +1,6 @@
-// Repeated requests. They take turns, end with their view, and rest while the tab is hidden.
+// Polling. Requests run one at a time, stop with their view, and pause while the tab is hidden.
 
-import { explain, refused } from "./api.js";
+import { explain, hasStatus } from "./api.js";
 import { askForToken, banner } from "./status.js";
 
 const RETRY_MS = 2000;
@@ -9,7 +9,7 @@ const RETRY_MS = 2000;
 let queue = Promise.resolve();
 
 /**
- * Runs `task` now, and again `pause` ms after each run. Gives a function that cuts the pause short.
+ * Runs `task` now, and again `pause` ms after each run. Returns a function that runs it again at once.
  * @param {AbortSignal} signal @param {number} pause @param {() => Promise<void>} task
  */
 export function poll(signal, pause, task) {
@@ -24,7 +24,7 @@ export function poll(signal, pause, task) {
       banner(task);
     } catch (error) {
       if (signal.aborted) return;
-      if (refused(error, 401)) {
+      if (hasStatus(error, 401)) {
         await askForToken();
         wait = 0;
       } else {

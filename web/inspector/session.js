@@ -1,7 +1,7 @@
-// The view of one session: who it is, and the parts that show its link and its packets.
+// The view of one session: its details, link charts and packets.
 
-import { liftImpairment, offerActions } from "./actions.js";
-import { get, refused } from "./api.js";
+import { liftImpairment, setUpActions } from "./actions.js";
+import { get, hasStatus } from "./api.js";
 import { showCharts } from "./charts.js";
 import { empty, html, part, patch, span } from "./dom.js";
 import { SIDES, age, count, lossGrade, millis, moment, percent, pingGrade, size } from "./format.js";
@@ -14,8 +14,8 @@ import { badges, tally } from "./widgets.js";
  * @import { Detail, Impair, Sample, Side } from "./types.js"
  */
 
-/** Past this many, the samples are fetched afresh: the proxy merges old ones. */
-const MOST_SAMPLES = 3600;
+/** Past this many, all samples are fetched again, because the proxy merges old ones. */
+const MAX_SAMPLES = 3600;
 
 /** @param {AbortSignal} signal @param {string} id @param {number} at A time to mark in the charts, or NaN. */
 export function showSession(signal, id, at) {
@@ -24,8 +24,8 @@ export function showSession(signal, id, at) {
   let gone = false;
 
   /** @param {unknown} error */
-  function forgotten(error) {
-    if (!refused(error, 404)) throw error;
+  function showMissing(error) {
+    if (!hasStatus(error, 404)) throw error;
     gone = true;
     updatePackets(false);
     part("session").hidden = true;
@@ -35,12 +35,12 @@ export function showSession(signal, id, at) {
   }
 
   const refresh = poll(signal, 1000, async () => {
-    // The page asks even when nothing more can change, so that it notices when the proxy stops.
+    // Keeps polling after the session is gone, to notice when the proxy stops.
     if (gone) return void (await get("sessions?limit=0", signal));
-    const known = samples.length < MOST_SAMPLES ? samples : [];
+    const known = samples.length < MAX_SAMPLES ? samples : [];
     const since = known.at(-1)?.time;
     /** @type {Detail | undefined} */
-    const fresh = await get(`sessions/${id}${since ? `?${new URLSearchParams({ since })}` : ""}`, signal).catch(forgotten);
+    const fresh = await get(`sessions/${id}${since ? `?${new URLSearchParams({ since })}` : ""}`, signal).catch(showMissing);
     if (!fresh) return;
 
     const over = fresh.closed !== null;
@@ -53,7 +53,7 @@ export function showSession(signal, id, at) {
     updateCharts(fresh, samples);
     updatePackets(!over);
   });
-  const updateActions = offerActions(refresh);
+  const updateActions = setUpActions(refresh);
   const updateCharts = showCharts(signal, at);
   const updatePackets = showPackets(signal, id);
 }

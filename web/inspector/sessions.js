@@ -39,7 +39,7 @@ export function showSessions(signal, query) {
 
   /** @param {string} name */
   const field = (name) => /** @type {HTMLInputElement} */ (form.elements.namedItem(name));
-  const offerRoutes = (/** @type {string[]} */ names) =>
+  const listRoutes = (/** @type {string[]} */ names) =>
     patch(part("route"), ...[...new Set(["", ...names, filters.route])].map((name) => html("option", { value: name, "data-key": name }, name || "All routes")));
 
   /** @param {Partial<Filters>} changes */
@@ -53,7 +53,7 @@ export function showSessions(signal, query) {
   const refresh = poll(signal, 1000, async () => {
     if (!routes) {
       routes = /** @type {Route[]} */ ((await get("routes", signal)).routes);
-      offerRoutes(routes.map(({ name }) => name));
+      listRoutes(routes.map(({ name }) => name));
     }
     const asked = filters;
     /** @type {{ total: number, sessions: Session[] }} */
@@ -62,7 +62,7 @@ export function showSessions(signal, query) {
     const offset = Number(asked.offset);
     if (offset && !sessions.length) return change({ offset: String(Math.max(0, Math.ceil(total / PAGE) - 1) * PAGE) });
 
-    // Rows keep their places while someone aims at one, and only their figures change.
+    // Rows keep their order while the user is pointing at one, and only their values change.
     const held = shown.filters === asked && inUse();
     shown = { filters: asked, sessions: held ? shown.sessions.map((old) => sessions.find(({ id }) => id === old.id) ?? old) : sessions };
     patch(part("columns"), ...COLUMNS.map((column) => heading(column, asked.sort, (sort) => change({ sort }))));
@@ -74,11 +74,11 @@ export function showSessions(signal, query) {
     element("next", HTMLButtonElement).disabled = offset + PAGE >= total;
   });
 
-  offerRoutes([]);
+  listRoutes([]);
   for (const name of /** @type {const} */ (["search", "state", "route"])) field(name).value = filters[name];
   field("player").checked = filters.player === "true";
   field("at").value = filters.at && local(filters.at).slice(0, 16);
-  // Whoever asks for a time of day most often means today.
+  // Defaults to today, which is what a search by time of day usually means.
   field("at").onfocus = () => (field("at").value ||= local(Date.now()).slice(0, 16));
   field("at").onblur = () => filters.at || (field("at").value = "");
   form.onsubmit = (event) => event.preventDefault();

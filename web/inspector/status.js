@@ -1,4 +1,4 @@
-// What the page says of itself: the banner, passing notices and the prompt for the token.
+// Status messages: the error banner, temporary notices and the token prompt.
 
 import { explain, hasToken, setToken } from "./api.js";
 import { element, part, patch } from "./dom.js";
@@ -6,13 +6,13 @@ import { element, part, patch } from "./dom.js";
 const NOTICE_MS = 6000;
 let noticeTimer = 0;
 /** @type {Map<object, string>} */
-const troubles = new Map();
+const errors = new Map();
 
-/** Says why something on screen is stale, or without a cause that it no longer is. @param {object} source @param {string} [cause] */
+/** Shows why `source` is stale or, without a cause, clears that. @param {object} source @param {string} [cause] */
 export function banner(source, cause) {
-  if (cause) troubles.set(source, cause);
-  else troubles.delete(source);
-  const [first] = troubles.values();
+  if (cause) errors.set(source, cause);
+  else errors.delete(source);
+  const [first] = errors.values();
   patch(part("banner"), first && `${first.replace(/\.$/, "")}. What you see may be out of date. Trying again…`);
 }
 
@@ -25,7 +25,7 @@ export function notify(text, failed = false) {
   noticeTimer = setTimeout(() => patch(notice), NOTICE_MS);
 }
 
-/** Does what a button asks for, and says how it went. @param {() => Promise<unknown>} action @param {string} done */
+/** Runs a button's action, and shows the result. @param {() => Promise<unknown>} action @param {string} done */
 export const attempt = (action, done) =>
   action().then(
     () => notify(done),

@@ -1,11 +1,11 @@
-// The answers of the admin API. Only the type checker reads this file.
+// The response types of the admin API. Only the type checker reads this file.
 
 /**
  * @typedef {"client" | "server"} Side
  * @typedef {{ from: Side, reason: string, count: number }} Drop
  * @typedef {{ rtt: number | null, jitter: number | null, loss: number | null, longest_gap: number | null }} Link
- * @typedef {Link & { packets: number, bytes: number, dropped: number }} Figures
- * @typedef {Record<Side, Figures> & { time: string, seconds: number }} Sample
+ * @typedef {Link & { packets: number, bytes: number, dropped: number }} Stats
+ * @typedef {Record<Side, Stats> & { time: string, seconds: number }} Sample
  * @typedef {Partial<Record<Side, Record<string, string | number>>> & { seed?: number, trace?: true }} Impair
  * @typedef {"always" | "triggered" | null} CaptureMode
  * @typedef {{ address: string, port?: number, until: string, reason: string }} Ban

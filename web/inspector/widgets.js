@@ -27,7 +27,7 @@ export function sparkline(values) {
   );
 }
 
-/** What is out of the ordinary about a session. @param {Session} session */
+/** Badges for a session that is closed, provisional, not playing or impaired. @param {Session} session */
 export const badges = ({ closed, reason, provisional, player, impair }) => [
   closed !== null && span("chip closed", reason ?? "closed"),
   closed === null && provisional && html("span", { class: "chip", title: "The client has not yet proved its address" }, "provisional"),

@@ -1,4 +1,4 @@
-//! The files that results are written to.
+//! The output files of `tollbridge inspect`.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
@@ -11,8 +11,8 @@ use crate::inspect::Tracer;
 
 const PRIVATE: u32 = 0o600;
 
-/// Fails if `output` is the capture under any name, or would become a part of it.
-pub fn check_apart(output: &Path, input: &Path) -> Result<(), String> {
+/// Fails if `output` is the input capture under any name, or is in the input folder.
+pub fn check_not_input(output: &Path, input: &Path) -> Result<(), String> {
     let identity = |found: io::Result<Metadata>| found.ok().map(|it| (it.dev(), it.ino()));
     let of = |path: &Path| identity(path.metadata());
     let mut inputs = vec![match input.to_str() {
@@ -35,7 +35,7 @@ pub fn metadata_of(stream: impl AsFd) -> io::Result<Metadata> {
     File::from(stream.as_fd().try_clone_to_owned()?).metadata()
 }
 
-/// Packets are private, even where they replace a file that was not.
+/// Creates a file that only its owner can read, even if it replaces one that others could.
 pub fn create_private(path: &Path) -> Result<File, String> {
     let create = || {
         let file =
@@ -45,7 +45,7 @@ pub fn create_private(path: &Path) -> Result<File, String> {
         }
         Ok(file)
     };
-    create().map_err(|error| unwritable(path, &error))
+    create().map_err(|error| write_error(path, &error))
 }
 
 pub fn save_trace(tracer: Tracer, path: &Path) -> Result<(), String> {
@@ -58,9 +58,9 @@ pub fn save_trace(tracer: Tracer, path: &Path) -> Result<(), String> {
         );
     }
     let written = File::create(path).and_then(|mut file| file.write_all(&table));
-    written.map_err(|error| unwritable(path, &error))
+    written.map_err(|error| write_error(path, &error))
 }
 
-pub fn unwritable(path: &Path, error: &io::Error) -> String {
+pub fn write_error(path: &Path, error: &io::Error) -> String {
     format!("cannot write {}: {error}", path.display())
 }

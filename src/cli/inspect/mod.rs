@@ -8,8 +8,8 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 
-use super::Outcome;
-use super::when::{When, is_between};
+use super::CommandResult;
+use super::when::{TimeSpec, is_between};
 use crate::capture::{Captured, Packets, Source};
 use crate::inspect::{
     Extractor, FlowOptions, FlowTable, Output, OutputFormat, PacketSelector, ProgressBar,
@@ -62,10 +62,10 @@ pub struct Args {
     sessions: Vec<u64>,
     /// From this local time on: 21:14, '2026-12-25 21:14:05', RFC 3339, or 10m for so long ago
     #[arg(long, value_name = "TIME", help_heading = "Selecting")]
-    since: Option<When>,
+    since: Option<TimeSpec>,
     /// Up to the end of this time, so that 21:14 includes that minute
     #[arg(long, value_name = "TIME", help_heading = "Selecting")]
-    until: Option<When>,
+    until: Option<TimeSpec>,
     /// A Lua expression over packet, session, message, verdict and reason
     #[arg(long, value_name = "EXPR", help_heading = "Selecting")]
     filter: Option<String>,
@@ -84,7 +84,7 @@ pub struct Args {
     link_trace: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Outcome {
+pub fn run(args: Args) -> CommandResult {
     let (mut flows, framing) = args.flows()?;
     let expression = args.filter.as_ref().map(|it| Expression::new(it, &flows.rules().metrics));
     let expression = expression.transpose().map_err(|problem| format!("--filter: {problem}"))?;
@@ -93,7 +93,7 @@ pub fn run(args: Args) -> Outcome {
     let mut selection =
         PacketSelector::new(&args.sessions, is_timed.then_some(&period), expression);
 
-    // The file is made only once the source is known to be good.
+    // The output file is created only after the source has opened.
     let (output, saved) = (Output::new(io::stdout()), OnceCell::new());
     let source = args.source(|| output.flush() && saved.get().is_none_or(Output::flush))?;
     let redact = flows.rules().redact.clone();
@@ -110,7 +110,7 @@ pub fn run(args: Args) -> Outcome {
         let found = flows.process(packet).filter(|report| selection.covers(packet, report));
         let Some(mut report) = found else { return };
         if !selection.expression_holds(packet, &report) {
-            // It did arrive, so a link's figures must not take it for lost.
+            // The packet did arrive, so link statistics must not count it as lost.
             summaries.iter_mut().for_each(|it| it.measure_only(packet, &report));
             tracer.iter_mut().for_each(|it| it.note_if_selected(packet.time, &report));
             return;
@@ -119,8 +119,8 @@ pub fn run(args: Args) -> Outcome {
         if lists {
             output.put(|out| format.packet(out, packet, &report));
         }
-        if let Some(stalest) = summaries.as_mut().and_then(|it| it.add(packet, &report)) {
-            output.put(|out| format.summary(out, &stalest));
+        if let Some(evicted) = summaries.as_mut().and_then(|it| it.add(packet, &report)) {
+            output.put(|out| format.summary(out, &evicted));
         }
         if let Some((extract, saved)) = &mut extract {
             saved.put(|out| extract.add(out, packet, &report));
@@ -133,7 +133,7 @@ pub fn run(args: Args) -> Outcome {
     }
     let cut = extract.map_or(0, |(extract, _)| extract.cut);
     if let Some((saved, path)) = saved.into_inner().zip(args.write.as_ref()) {
-        saved.finish().map_err(|error| files::unwritable(path, &error))?;
+        saved.finish().map_err(|error| files::write_error(path, &error))?;
     }
     match output.finish() {
         Err(error) if error.kind() == ErrorKind::BrokenPipe && !args.saves() => return Ok(()),
@@ -143,18 +143,18 @@ pub fn run(args: Args) -> Outcome {
     let of_other_routes = flows.finish();
     skipped.extend((of_other_routes > 0).then(|| format!("{of_other_routes} of other routes")));
     if !skipped.is_empty() {
-        remark(format_args!("frames not shown: {}", skipped.join(", ")));
+        warn_on_stderr(format_args!("frames not shown: {}", skipped.join(", ")));
     }
     if cut > 0 {
-        remark(format_args!("packets not written: {cut} cut by the snapshot length"));
+        warn_on_stderr(format_args!("packets not written: {cut} cut by the snapshot length"));
     }
-    failures.extend(selection.finish().map(|it| it.map(remark)).err());
+    failures.extend(selection.finish().map(|it| it.map(warn_on_stderr)).err());
     let trace = tracer.zip(args.link_trace.as_ref());
     failures.extend(trace.and_then(|(tracer, path)| files::save_trace(tracer, path).err()));
     if failures.is_empty() { Ok(()) } else { Err(failures.join("\nerror: ").into()) }
 }
 
-/// Gives what could not be read, and the counts of what held no packet.
+/// Returns the read errors, and the counts of frames that held no packet.
 fn read(
     mut source: Source,
     framing: Framing,
@@ -176,8 +176,8 @@ fn read(
 impl Args {
     fn flows(&self) -> Result<(FlowTable, Framing), Box<dyn std::error::Error>> {
         let mut config = match &self.config {
-            Some(file) => route::of_file(file, self.route.as_deref())?,
-            None => route::of_flags(self)?,
+            Some(file) => route::from_file(file, self.route.as_deref())?,
+            None => route::from_flags(self)?,
         };
         let framing = self.framing.or(config.routes[0].framing);
         config.routes[0].framing = framing;
@@ -194,7 +194,7 @@ impl Args {
         let opened = match (&self.capture, &self.interface) {
             (Some(capture), _) => {
                 let mut outputs = self.write.iter().chain(&self.link_trace);
-                outputs.try_for_each(|output| files::check_apart(output, capture))?;
+                outputs.try_for_each(|output| files::check_not_input(output, capture))?;
                 Source::open(capture, before_read)
             }
             (None, name) => Source::interface(name.as_deref().unwrap_or_default(), before_read),
@@ -210,7 +210,7 @@ impl Args {
         !self.summary && (self.json || !self.saves())
     }
 
-    /// What goes into a pipe may well come out on the same terminal.
+    /// Shows no bar if packets go to a terminal or a pipe, whose output may share the terminal.
     fn progress_bar(&self) -> Option<ProgressBar> {
         let goes_to_file = || files::metadata_of(io::stdout()).is_ok_and(|it| it.is_file());
         let has_room = io::stderr().is_terminal() && (!self.lists_packets() || goes_to_file());
@@ -224,6 +224,6 @@ fn parse_framing(text: &str) -> Result<Framing, String> {
     found.map(|(_, framing)| framing).ok_or_else(help)
 }
 
-fn remark(line: impl Display) {
+fn warn_on_stderr(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }

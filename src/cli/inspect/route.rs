@@ -1,4 +1,4 @@
-//! The route that packets are put through.
+//! Builds the route that `tollbridge inspect` runs packets through.
 
 use std::error::Error;
 use std::path::Path;
@@ -7,7 +7,7 @@ use super::Args;
 use crate::config::{Config, Flags, Limits};
 use crate::model::Setting;
 
-pub fn of_file(file: &Path, name: Option<&str>) -> Result<Config, Box<dyn Error>> {
+pub fn from_file(file: &Path, name: Option<&str>) -> Result<Config, Box<dyn Error>> {
     let mut config = Config::load(file)?;
     let names: Vec<_> = config.routes.iter().map(|route| format!("`{}`", route.name)).collect();
     config.routes.retain(|route| name.is_none_or(|name| *route.name == *name));
@@ -20,10 +20,10 @@ pub fn of_file(file: &Path, name: Option<&str>) -> Result<Config, Box<dyn Error>
     Err(format!("{} {problem}; give --route {}", file.display(), names.join(" or ")).into())
 }
 
-/// With scripts, it is the route that `relay` would make of the same flags.
-pub fn of_flags(args: &Args) -> Result<Config, Box<dyn Error>> {
+/// With scripts, this is the route that `relay` would build from the same flags.
+pub fn from_flags(args: &Args) -> Result<Config, Box<dyn Error>> {
     let mut config = Config::from_flags(&Flags {
-        // Each flow brings its own addresses in place of these.
+        // Placeholders, which each flow replaces with its own addresses.
         listen: "udp://127.0.0.1:1".into(),
         upstream: "udp://127.0.0.1:2".into(),
         decoder: Some(args.decoder.clone()),
