@@ -14,7 +14,9 @@ use super::request::Query;
 use super::{Admin, view};
 use crate::decode::Conversation;
 use crate::model::{Moment, Redact};
-use crate::registry::{Contents, Glimpse, Inbox, Message, Ring, SessionRecord};
+use crate::registry::{
+    DecodedView, Message, PacketRing, SessionRecord, WatchBuffer, WatchedPacket,
+};
 use crate::relay::clock;
 
 /// How many sessions can be watched at once.
@@ -27,9 +29,9 @@ pub type Watches = Rc<RefCell<HashMap<u64, Watch>>>;
 
 pub struct Watch {
     until: Moment,
-    inbox: Arc<Inbox>,
+    inbox: Arc<WatchBuffer>,
     /// The packets collected so far, kept for other clients that watch the same session.
-    ring: Ring,
+    ring: PacketRing,
     /// Decodes the packets that the pipeline did not.
     conversation: Conversation,
     redact: Redact,
@@ -43,7 +45,7 @@ impl Admin {
             let _ = record.request(Message::Watch(Arc::downgrade(&inbox))).await;
         }
         let (mut watches, none) =
-            (self.watches.borrow_mut(), Ring::new(record.watched.load(Relaxed)));
+            (self.watches.borrow_mut(), PacketRing::new(record.watched.load(Relaxed)));
         let ring = watches.get_mut(&record.id).map_or(&none, |watch| {
             self.route(&record.route).inspect(|it| watch.redact = it.plan.rules.redact.clone());
             watch.until = clock::now() + LEASE;
@@ -58,7 +60,10 @@ impl Admin {
     }
 
     /// Returns `None` if the session is already watched, or has closed.
-    fn begin_watch(&self, record: &Arc<SessionRecord>) -> Result<Option<Arc<Inbox>>, ApiError> {
+    fn begin_watch(
+        &self,
+        record: &Arc<SessionRecord>,
+    ) -> Result<Option<Arc<WatchBuffer>>, ApiError> {
         let mut watches = self.watches.borrow_mut();
         let is_new = !watches.contains_key(&record.id) && record.status().closed.is_none();
         let Some(route) = self.route(&record.route).filter(|_| is_new) else { return Ok(None) };
@@ -67,11 +72,11 @@ impl Admin {
             return Err(ApiError::conflict(why));
         }
         let last = record.watched.load(Relaxed);
-        let inbox = Arc::new(Inbox::new(last));
+        let inbox = Arc::new(WatchBuffer::new(last));
         let watch = Watch {
             until: clock::now() + LEASE,
             inbox: inbox.clone(),
-            ring: Ring::new(last),
+            ring: PacketRing::new(last),
             conversation: Conversation::new(
                 route.plan.inspector_decoders().map_err(ApiError::conflict)?,
             ),
@@ -95,11 +100,11 @@ async fn end_watch(watches: Watches, record: Arc<SessionRecord>) {
 }
 
 impl Watch {
-    fn collect(&mut self) -> &Ring {
+    fn collect(&mut self) -> &PacketRing {
         for mut packet in self.inbox.take() {
             if packet.contents.is_none() {
                 let decoded = self.conversation.decode(packet.from, &packet.data);
-                packet.contents = decoded.map(|(_, it)| Contents::new(*it, &self.redact));
+                packet.contents = decoded.map(|(_, it)| DecodedView::new(*it, &self.redact));
                 // A truncated packet's decoding is kept only if it reveals a secret.
                 let is_cut = packet.data.len() < packet.len;
                 packet.contents.take_if(|contents| is_cut && !contents.has_secret);
@@ -122,7 +127,7 @@ struct PacketList<'a> {
 }
 
 /// A packet and its Unix time.
-struct PacketView<'a>(&'a Glimpse, Duration);
+struct PacketView<'a>(&'a WatchedPacket, Duration);
 
 impl Serialize for PacketView<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

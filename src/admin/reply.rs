@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::download::Download;
 use crate::model::Page;
-use crate::registry::Closed;
+use crate::registry::ClosedError;
 use crate::relay::last_response;
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; \
@@ -96,8 +96,8 @@ impl From<ApiError> for Response {
     }
 }
 
-impl From<Closed> for ApiError {
-    fn from(closed: Closed) -> Self {
+impl From<ClosedError> for ApiError {
+    fn from(closed: ClosedError) -> Self {
         Self::conflict(closed)
     }
 }

@@ -10,7 +10,7 @@ use super::reply::ApiError;
 use super::request::{Query, must_be};
 use crate::config;
 use crate::model::{Direction, SHORT_TEXT, safe_text};
-use crate::registry::{LinkFigures, Registry, SessionRecord, Status};
+use crate::registry::{LinkFigures, Registry, SessionRecord, SessionStatus};
 
 const KEYS: [&str; 11] = [
     "state", "player", "route", "ip", "tag", "search", "since", "until", "sort", "limit", "offset",
@@ -44,12 +44,12 @@ pub struct SearchResult {
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Live,
-    Closed,
+    ClosedError,
     All,
 }
 
 /// Computes a session's sort key at a date. Sessions without one come last in either order.
-type Sort = fn(&SessionRecord, &Status, Duration) -> Option<f64>;
+type Sort = fn(&SessionRecord, &SessionStatus, Duration) -> Option<f64>;
 
 impl Search {
     pub fn new(query: &str) -> Result<Self, ApiError> {
@@ -57,7 +57,7 @@ impl Search {
         let (since, until) = (query.time("since")?, query.time("until")?);
         let state = query.read("state", "`live`, `closed` or `all`", |text| match text {
             "live" => Some(State::Live),
-            "closed" => Some(State::Closed),
+            "closed" => Some(State::ClosedError),
             "all" => Some(State::All),
             _ => None,
         })?;
@@ -109,12 +109,17 @@ impl Search {
         SearchResult { total, players, page }
     }
 
-    fn matches(&self, record: &SessionRecord, status: &Status, scratch: &mut String) -> bool {
+    fn matches(
+        &self,
+        record: &SessionRecord,
+        status: &SessionStatus,
+        scratch: &mut String,
+    ) -> bool {
         let closed = status.closed.as_ref().map(|(date, _)| *date);
         let has_tag = |(key, value): &(String, String)| {
             status.tags.iter().any(|tag| *tag.0 == **key && tag.1.to_lowercase() == *value)
         };
-        self.state != if closed.is_some() { State::Live } else { State::Closed }
+        self.state != if closed.is_some() { State::Live } else { State::ClosedError }
             && self.player.is_none_or(|player| player == status.player)
             && self.route.as_ref().is_none_or(|route| **route == *record.route)
             && self.ip.is_none_or(|range| range.contains(&record.client().ip()))
@@ -129,7 +134,12 @@ fn normalize(text: &str) -> String {
     safe_text(text.as_bytes(), SHORT_TEXT).to_lowercase()
 }
 
-fn mentions(record: &SessionRecord, status: &Status, text: &str, scratch: &mut String) -> bool {
+fn mentions(
+    record: &SessionRecord,
+    status: &SessionStatus,
+    text: &str,
+    scratch: &mut String,
+) -> bool {
     let mut has = |part: &dyn Display| {
         scratch.clear();
         let _ = write!(scratch, "{part}");
@@ -146,7 +156,7 @@ fn mentions(record: &SessionRecord, status: &Status, text: &str, scratch: &mut S
 }
 
 fn sort_by(name: &str) -> Result<Sort, ApiError> {
-    fn of_client(status: &Status) -> LinkFigures {
+    fn of_client(status: &SessionStatus) -> LinkFigures {
         status.links[Direction::FromClient as usize]
     }
     Ok(match name {

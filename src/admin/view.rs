@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::model::{Conditions, Direction, Impair, Moment, Reason};
-use crate::registry::{Figures, LinkFigures, Sample, SessionRecord, Status};
+use crate::registry::{Figures, LinkFigures, Sample, SessionRecord, SessionStatus};
 
 /// Formats a Unix time as RFC 3339 in UTC.
 pub fn time(date: Duration) -> String {
@@ -30,7 +30,12 @@ pub fn merged(mut object: Value, more: Value) -> Value {
 }
 
 /// `date` is `now` as Unix time.
-pub fn session(record: &SessionRecord, status: &Status, now: Moment, date: Duration) -> Value {
+pub fn session(
+    record: &SessionRecord,
+    status: &SessionStatus,
+    now: Moment,
+    date: Duration,
+) -> Value {
     let tags = status.tags.iter().map(|(key, value)| (key.to_string(), Value::from(&**value)));
     let rate = |from| match status.silence(from, now) > Some(Duration::ZERO) {
         true => 0.0,
@@ -98,7 +103,7 @@ pub fn drops(drops: &[(Direction, Reason, u64)]) -> Value {
 }
 
 /// Returns the session's current impairment, or null if it has none.
-pub fn impairment_of(status: &Status) -> Value {
+pub fn impairment_of(status: &SessionStatus) -> Value {
     status.impair.as_deref().filter(|settings| !settings.is_harmless()).map(impair).into()
 }
 

@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 
 use super::PacketReport;
 use crate::model::{Moment, Quality, Reason, Stage, Verdict};
-use crate::pipeline::{Exchange, FLOWS, Order};
+use crate::pipeline::{LinkEstimator, MAX_DECODED_FLOWS, SequenceOrder};
 
 /// Tracks sequence numbers and acknowledgements for each of a session's servers.
 #[derive(Default)]
-pub struct LinkStats(Vec<(SocketAddr, Exchange)>);
+pub struct LinkStats(Vec<(SocketAddr, LinkEstimator)>);
 
 impl LinkStats {
     /// Whether the packet counts toward `session.link`.
@@ -23,9 +23,9 @@ impl LinkStats {
         report: &PacketReport,
         quality: &mut Quality,
         now: Moment,
-    ) -> Option<Order> {
+    ) -> Option<SequenceOrder> {
         quality.note_packet(now);
-        let exchange = for_server(&mut self.0, report.endpoints.server, Exchange::default);
+        let exchange = for_server(&mut self.0, report.endpoints.server, LinkEstimator::default);
         if report.error.is_some() {
             exchange.note_unread(report.from);
             return None;
@@ -44,7 +44,7 @@ pub fn for_server<T>(
         Some(0) => {}
         Some(index) => kept[..=index].rotate_right(1),
         None => {
-            kept.truncate(FLOWS - 1);
+            kept.truncate(MAX_DECODED_FLOWS - 1);
             kept.reserve_exact(1);
             kept.insert(0, (server, new()));
         }

@@ -37,7 +37,7 @@ use crate::capture::Introduction;
 use crate::model::{
     Decoded, Direction, Malformed, Name, Redact, SessionInfo, Stage, Transport, Verdict,
 };
-use crate::pipeline::Order;
+use crate::pipeline::SequenceOrder;
 
 /// A packet's flow, decoding and verdict.
 pub struct PacketReport {
@@ -52,7 +52,7 @@ pub struct PacketReport {
     /// The session's `name` tag at the time of this packet.
     name: Option<Name>,
     /// Whether the packet is late or a duplicate. Set only if links are measured.
-    order: Option<Order>,
+    order: Option<SequenceOrder>,
     /// Whether the packet is undecoded and contains a secret, so its bytes must not be shown.
     is_secret: bool,
 }

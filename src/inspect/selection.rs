@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::PacketReport;
 use crate::capture::Captured;
-use crate::pipeline::Order;
+use crate::pipeline::SequenceOrder;
 use crate::script::{Expression, ExpressionInput};
 
 pub struct PacketSelector<'a> {
@@ -54,8 +54,8 @@ impl<'a> PacketSelector<'a> {
             server: report.endpoints.server,
             decoded: report.decoded.as_deref(),
             error: report.error.as_ref(),
-            duplicate: report.order == Some(Order::Duplicate),
-            late: report.order == Some(Order::Late),
+            duplicate: report.order == Some(SequenceOrder::Duplicate),
+            late: report.order == Some(SequenceOrder::Late),
             verdict: &report.verdict,
         });
         outcome.unwrap_or_else(|problem| {

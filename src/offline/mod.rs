@@ -1,4 +1,4 @@
-//! Stands where `relay` does, with no sockets and on the caller's clock: for `test` and `inspect`.
+//! Runs sessions with no sockets, on the caller's clock, for `tollbridge test` and `inspect`.
 
 mod session;
 
@@ -21,7 +21,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// The config has this one route.
+    /// Loads a config that has only one route.
     pub fn load(config: &Config, shared: &Arc<SharedState>) -> Result<Self, LoadError> {
         let plan = Plan::compile(config, shared, u64::MAX)?;
         let planned = &plan.routes[0];

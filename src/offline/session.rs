@@ -302,14 +302,14 @@ impl Open {
         let (rules, target) = (pipeline.rules(), pipeline.target());
         let address = match (target, &server.host, self.found_at) {
             (Target::Named { .. }, &Host::Address(ip), _) => {
-                rules.judge_address(target, (ip, server.port).into())?
+                rules.check_address(target, (ip, server.port).into())?
             }
             (_, _, Some(address)) => exactly(address),
             (_, &Host::Address(ip), None) => exactly((ip, server.port).into()),
             (_, Host::Name(_), None) => exactly((NAMED_SERVER, server.port).into()),
         };
         if server.transport != Transport::Udp {
-            let host = rules.approach(address, pipeline.info().client.ip(), 0, now)?;
+            let host = rules.charge_first_contact(address, pipeline.info().client.ip(), 0, now)?;
             self._unconfirmed_host = host.inspect(|host| host.confirm());
         }
         Ok(address)

@@ -10,23 +10,23 @@ use crate::net::{Destination, Host};
 pub enum Target {
     /// To one of the route's own servers.
     Fixed(Transport),
-    /// Each to a UDP server of its own, which its prefix or its socket on a trunk names.
+    /// Each packet names its own UDP server, by its prefix or by its socket on a mux.
     Many,
-    /// To a server that could be admitted, though its addresses have yet to be judged. One that is
-    /// `vouched` for came from the operator, by a token or a ticket.
-    Named { destination: Destination, vouched: bool },
-    /// Nowhere until a script chooses a server, which is taken to be of this transport.
+    /// To a server whose addresses have yet to be checked. It
+    /// `is_signed` if the operator named it, in a token or a ticket.
+    Named { destination: Destination, is_signed: bool },
+    /// Nowhere until a script chooses a server. Until then it is assumed to have this transport.
     Undecided(Transport),
 }
 
 /// What a client wants a session for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TargetRequest {
-    /// Whatever the route makes of its request.
+    /// The server that the route's `upstream` leads to.
     AsRouted,
     /// The same, where that is a host whose game is known to be of this transport.
     Game(Transport),
-    /// These two are for a trunk, on a route whose clients name their servers.
+    /// These two are for a mux, on a route whose clients name their servers.
     ManyServers,
     Server(Destination),
 }

@@ -1,10 +1,10 @@
-//! Whether a client gets a session.
+//! Decides whether a client gets a session.
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Observer, Pipeline, Programs, Rules, Target, TargetRequest, addressing};
+use super::{Pipeline, Programs, Rules, SessionDecoder, Target, TargetRequest, addressing};
 use crate::config::Upstream;
 use crate::model::{Moment, Reason, SessionInfo, Transport};
 use crate::net::{Destination, Listener};
@@ -14,7 +14,7 @@ use crate::script::{Effects, ScriptSession, Scripts};
 #[derive(Debug, PartialEq)]
 pub struct Refusal {
     pub reason: Reason,
-    /// The server that the client was after, if that is what was refused.
+    /// The server that the client asked for, if that is what was refused.
     pub wanted: Option<Destination>,
 }
 
@@ -25,7 +25,7 @@ impl From<Reason> for Refusal {
 }
 
 /// A client that has passed every check that comes before its ticket is spent.
-pub struct Application {
+pub struct CheckedClient {
     rules: Arc<Rules>,
     info: Rc<SessionInfo>,
     reservation: Reservation,
@@ -34,15 +34,15 @@ pub struct Application {
     ticket: Option<(Box<str>, Duration)>,
 }
 
-impl Application {
-    /// Its id, and the date that it expires.
+impl CheckedClient {
+    /// The ticket's id, and the date on which it expires.
     pub fn single_use_ticket(&self) -> Option<(&str, Duration)> {
         self.ticket.as_ref().map(|(id, expires)| (&**id, *expires))
     }
 }
 
-/// A client on its way in.
-pub(super) struct Candidate<'a> {
+/// What the checks on a new client need to know.
+pub(super) struct ClientCheck<'a> {
     pub rules: &'a Rules,
     pub listener: &'a Listener,
     pub info: &'a Rc<SessionInfo>,
@@ -59,64 +59,64 @@ impl Pipeline {
         target_request: TargetRequest,
         now: Moment,
     ) -> Result<Self, Refusal> {
-        let application = Self::vet(rules, listener, info, target_request, now)?;
-        if let Some((id, expires)) = application.single_use_ticket() {
-            application.rules.shared.store.spend_ticket(id, expires, now)?;
+        let checked = Self::check(rules, listener, info, target_request, now)?;
+        if let Some((id, expires)) = checked.single_use_ticket() {
+            checked.rules.shared.store.spend_ticket(id, expires, now)?;
         }
-        Self::admit(application, programs, listener, now)
+        Self::admit(checked, programs, listener, now)
     }
 
     /// The first half of [`open`](Self::open), for a caller that spends the ticket itself.
     ///
     /// The cheapest checks come first, and keys are tried only within `connects_per_second`.
-    pub fn vet(
+    pub fn check(
         rules: Arc<Rules>,
         listener: &Listener,
         info: Rc<SessionInfo>,
         target_request: TargetRequest,
         now: Moment,
-    ) -> Result<Application, Refusal> {
-        let candidate = Candidate { rules: &rules, listener, info: &info, now };
-        candidate.check_address_and_origin()?;
+    ) -> Result<CheckedClient, Refusal> {
+        let check = ClientCheck { rules: &rules, listener, info: &info, now };
+        check.check_address_and_origin()?;
         if info.transport == Transport::Udp {
             rules.shared.lockouts.check(&info.route, info.client, now)?;
         }
         let reservation =
             rules.limiter.apply(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
-        let ticket = candidate.ticket()?;
+        let ticket = check.ticket()?;
         let is_prefixed =
             (&target_request, &rules.upstream) == (&TargetRequest::AsRouted, &Upstream::Prefix);
-        let target = candidate.target(target_request, ticket.as_ref())?;
+        let target = check.target(target_request, ticket.as_ref())?;
         let ticket = ticket.and_then(|Ticket { claims, id, expires, .. }| {
             info.claims.get_or_init(|| claims);
             Some((id?.into(), expires))
         });
-        Ok(Application { rules, info, reservation, target, is_prefixed, ticket })
+        Ok(CheckedClient { rules, info, reservation, target, is_prefixed, ticket })
     }
 
-    /// The second half. A refusal gives the ticket back.
+    /// The second half of [`open`](Self::open). If it refuses the client, it refunds the ticket.
     pub fn admit(
-        Application { rules, info, reservation, target, is_prefixed, ticket }: Application,
+        CheckedClient { rules, info, reservation, target, is_prefixed, ticket }: CheckedClient,
         programs: &Programs,
         listener: &Listener,
         now: Moment,
     ) -> Result<Self, Refusal> {
-        let candidate = Candidate { rules: &rules, listener, info: &info, now };
+        let check = ClientCheck { rules: &rules, listener, info: &info, now };
         let spent = ticket.map(|(id, _)| id);
         let (mut hooks, mut effects) = (None, Effects::default());
-        let seated =
-            candidate.ask_scripts(programs.scripts.as_ref(), target, &mut hooks, &mut effects);
-        let (target, permit) = seated
-            .and_then(|target| Ok((target, candidate.sit(reservation)?)))
+        let admitted =
+            check.run_on_connect(programs.scripts.as_ref(), target, &mut hooks, &mut effects);
+        let (target, permit) = admitted
+            .and_then(|target| Ok((target, check.acquire(reservation)?)))
             .inspect_err(|refusal| {
                 hooks.as_mut().and_then(|hooks| hooks.on_close(&refusal.reason, now));
                 spent.iter().for_each(|id| rules.shared.store.refund_ticket(id));
             })?;
 
         let mut pipeline = Self {
-            shape: rules.shape(info.transport, target.transport(), None),
+            transports: rules.transports(info.transport, target.transport(), None),
             target: target.clone(),
-            observer: programs.observer(&rules),
+            decoder: programs.decoder(&rules),
             rules,
             info,
             permit,
@@ -133,7 +133,7 @@ impl Pipeline {
             tags: Vec::new(),
             ticket: spent,
         };
-        pipeline.settle_on(target);
+        pipeline.set_target(target);
         pipeline.follow_route_impairment();
         pipeline.apply(effects, None, now)?;
         Ok(pipeline)
@@ -146,10 +146,10 @@ impl Pipeline {
         info: SessionInfo,
         now: Moment,
     ) -> Result<(), Reason> {
-        Candidate { rules, listener, info: &Rc::new(info), now }.check_address_and_origin()
+        ClientCheck { rules, listener, info: &Rc::new(info), now }.check_address_and_origin()
     }
 
-    /// For a session that never began.
+    /// Lets a single-use ticket be used again, because its session never started.
     pub fn refund_ticket(&mut self) {
         self.ticket.take().inspect(|id| self.rules.shared.store.refund_ticket(id));
     }
@@ -160,12 +160,14 @@ impl Programs {
         self.scripts.as_ref().is_some_and(|scripts| scripts.ticks())
     }
 
-    pub(super) fn observer(&self, rules: &Rules) -> Option<Box<Observer>> {
-        self.decoding.clone().map(|decoding| Observer::new(decoding, rules.metrics.links.clone()))
+    pub(super) fn decoder(&self, rules: &Rules) -> Option<Box<SessionDecoder>> {
+        self.decoding
+            .clone()
+            .map(|decoding| SessionDecoder::new(decoding, rules.metrics.links.clone()))
     }
 }
 
-impl Candidate<'_> {
+impl ClientCheck<'_> {
     pub fn check_address_and_origin(&self) -> Result<(), Reason> {
         if !self.rules.admits_address(self.info.client.ip()) {
             return Err(Reason::ClientDenied);
@@ -242,7 +244,7 @@ impl Candidate<'_> {
     }
 
     /// Runs `on_connect`, which on a `script` route may choose the server.
-    fn ask_scripts(
+    fn run_on_connect(
         &self,
         scripts: Option<&Rc<Scripts>>,
         target: Target,
@@ -269,9 +271,9 @@ impl Candidate<'_> {
         }
     }
 
-    fn sit(&self, reservation: Reservation) -> Result<Permit, Reason> {
+    fn acquire(&self, reservation: Reservation) -> Result<Permit, Reason> {
         let permit = reservation.acquire()?;
-        // A ban that another worker placed just now has found no seat of ours to dismiss.
+        // Another worker may have banned the address just before this session could be found.
         self.check_ban().map(|()| permit)
     }
 

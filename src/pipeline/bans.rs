@@ -61,7 +61,7 @@ impl Rules {
 
 impl Pipeline {
     /// Locks out a UDP client whose session ends for what it did, or by an operator's order.
-    pub(super) fn hold_kick(&self, reason: &Reason, now: Moment) {
+    pub(super) fn lock_out_if_kicked(&self, reason: &Reason, now: Moment) {
         use Reason::{Kicked, Malformed, Script, ScriptError, WrongDirection};
         // If none of its packets has passed, a new session gains it nothing, and it may be an honest
         // client whose login was lost on the way.

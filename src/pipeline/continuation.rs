@@ -1,18 +1,18 @@
-//! Whether a session goes on when its client has a new connection, or its route new rules.
+//! Decides whether a session goes on after its client reconnects, or after a reload.
 
 use std::mem::discriminant;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::admission::Candidate;
-use super::{Action, Observer, Pipeline, Programs, Rules, Target};
+use super::admission::ClientCheck;
+use super::{Action, Pipeline, Programs, Rules, SessionDecoder, Target};
 use crate::config::Upstream;
 use crate::model::{Direction, Moment, PathFigures, Reason, SessionInfo, Transport};
 use crate::net::Listener;
 use crate::script::Effects;
 
 impl Pipeline {
-    /// `info` says who and where the client is now. After an error the session goes on as it was.
+    /// Checks a client that has reconnected. After an error the session goes on as it was.
     pub fn readmit(
         &mut self,
         listener: &Listener,
@@ -26,11 +26,11 @@ impl Pipeline {
     /// Follows [`readmit`](Self::readmit). An error closes the session.
     pub fn resume(&mut self, mut info: SessionInfo, now: Moment) -> Result<(), Reason> {
         (info.claims, info.links) = (self.info.claims.clone(), self.info.links.clone());
-        // The new connection counts its segments from zero, and opens as the first one did.
+        // The new connection counts its segments from zero, and may start with a port message.
         info.links.get_mut()[Direction::FromClient as usize].kernel = None;
         self.seen[Direction::FromClient as usize] = false;
         self.info = Rc::new(info);
-        // A ban that another worker placed just now has found no seat of ours to dismiss.
+        // Another worker may have banned the address just before this session could be found.
         if self.rules.shared.store.is_banned(self.info.client.ip(), now) {
             return Err(Reason::Banned);
         }
@@ -41,7 +41,7 @@ impl Pipeline {
         outcome.and(applied)
     }
 
-    /// The same client's packets take another connection, whose counts so far are `figures`.
+    /// Notes that the client's packets now take another connection, which has `figures` so far.
     pub fn change_transport(
         &mut self,
         transport: Transport,
@@ -72,26 +72,28 @@ impl Pipeline {
         if discriminant(&rules.upstream) != discriminant(&self.rules.upstream) || !same_transport {
             return Err(Reason::RouteChanged);
         }
-        Candidate { rules: &rules, listener, info: &self.info, now }.check_address_and_origin()?;
+        ClientCheck { rules: &rules, listener, info: &self.info, now }
+            .check_address_and_origin()?;
         if rules.tickets.is_some() && self.info.claims.get().is_none() {
             return Err(Reason::TicketMissing);
         }
         if let (Target::Named { .. }, Some(server)) = (&self.target, &mut self.server) {
-            *server = rules.judge_address(&self.target, server.address)?;
+            *server = rules.check_address(&self.target, server.address)?;
         }
         if let Some(destinations) = &mut self.destinations {
             destinations.review(rules.limits.destinations, |to, name| {
-                rules.judge_as(&self.target, name, to).ok()
+                rules.check_named_address(&self.target, name, to).ok()
             });
         }
         self.permit.set_limits(self.info.client.ip(), rules.per_ip(&self.info), now)?;
-        self.shape = rules.reshape(self.shape, self.info.transport, self.target.transport());
+        self.transports =
+            rules.resize(self.transports, self.info.transport, self.target.transport());
         // What a decoder has learnt from a handshake cannot be learnt again in mid-game.
-        let is_kept = |observer: &Observer| {
-            programs.decoding.as_ref().is_some_and(|new| observer.can_go_on_under(new))
+        let is_kept = |decoder: &SessionDecoder| {
+            programs.decoding.as_ref().is_some_and(|new| decoder.can_go_on_under(new))
         };
-        self.observer =
-            self.observer.take().filter(|it| is_kept(it)).or_else(|| programs.observer(&rules));
+        self.decoder =
+            self.decoder.take().filter(|it| is_kept(it)).or_else(|| programs.decoder(&rules));
         self.scripts = match (&programs.scripts, self.scripts.take()) {
             (Some(new), Some(old)) => Some(new.adopt(old)?),
             (Some(new), None) => Some(new.attach(self.info.clone())?),

@@ -12,10 +12,10 @@ use crate::policy::{Admitted, UnconfirmedHost};
 /// How many of the latest destinations a reply from another port or address is matched against.
 const RECENT: usize = 64;
 
-/// Each was judged once, when it was added.
-pub struct Destinations(LruCache<SocketAddr, Known>);
+/// The destination policy is applied to each server once, when it is added.
+pub struct Destinations(LruCache<SocketAddr, DestinationEntry>);
 
-struct Known {
+struct DestinationEntry {
     unconfirmed_host: Option<Arc<UnconfirmedHost>>,
     /// The name that it was admitted by.
     name: Option<Arc<str>>,
@@ -41,7 +41,10 @@ impl Destinations {
                 .iter()
                 .try_for_each(|unconfirmed_host| unconfirmed_host.charge(bytes, now));
         }
-        self.0.insert(server, Known { unconfirmed_host: first_contact()?, name: name.cloned() });
+        self.0.insert(
+            server,
+            DestinationEntry { unconfirmed_host: first_contact()?, name: name.cloned() },
+        );
         Ok(())
     }
 
@@ -70,7 +73,7 @@ impl Destinations {
 
     /// Adds a server that the operator has named, which may have been sent to already.
     pub fn add_exact(&mut self, server: SocketAddr) {
-        self.0.insert(server, Known { unconfirmed_host: None, name: None });
+        self.0.insert(server, DestinationEntry { unconfirmed_host: None, name: None });
     }
 
     pub fn contains(&self, server: SocketAddr) -> bool {
@@ -78,7 +81,7 @@ impl Destinations {
     }
 
     /// Most sessions talk to one server, which then needs no hashing.
-    fn get(&mut self, server: SocketAddr) -> Option<&Known> {
+    fn get(&mut self, server: SocketAddr) -> Option<&DestinationEntry> {
         if self.latest() == Some(server) {
             return self.0.iter().next_back().map(|(_, known)| known);
         }
@@ -90,16 +93,16 @@ impl Destinations {
         self.0.iter().next_back().map(|(server, _)| *server)
     }
 
-    /// Forgets those that new rules refuse, and those that they would not have trusted so far.
+    /// Forgets the servers that new rules refuse, and those that they no longer name exactly.
     pub fn review(
         &mut self,
         capacity: Option<usize>,
-        judge: impl Fn(SocketAddr, Option<&Arc<str>>) -> Option<Admitted>,
+        evaluate: impl Fn(SocketAddr, Option<&Arc<str>>) -> Option<Admitted>,
     ) {
         for (server, known) in std::mem::replace(self, Self::new(capacity)).0 {
-            match judge(server, known.name.as_ref()) {
+            match evaluate(server, known.name.as_ref()) {
                 Some(Admitted { exact: true, .. }) => {
-                    self.0.insert(server, Known { unconfirmed_host: None, ..known });
+                    self.0.insert(server, DestinationEntry { unconfirmed_host: None, ..known });
                 }
                 Some(_) if known.unconfirmed_host.is_some() => drop(self.0.insert(server, known)),
                 _ => {}

@@ -38,7 +38,7 @@ impl Pipeline {
             self.actions.push_back(Action::Send(from, Packet { server, ..Packet::new(data) }));
         }
         if let (Some(destination), Target::Undecided(_)) = (connect_to, &self.target) {
-            self.settle_on(
+            self.set_target(
                 self.rules.target_for([destination], false).map_err(|refusal| refusal.reason)?,
             );
             self.actions.push_back(Action::Dial);

@@ -1,19 +1,19 @@
-//! One session's judgement of its packets: addressing, limits, decoding, scripts, and then the
-//! destination policy. It has no sockets and no clock: it is handed a packet and the time.
+//! Gives each of a session's packets a verdict. A packet meets the limits, the decoder, the scripts
+//! and the destination policy, in that order. The pipeline holds no packets: its session does.
 
 mod addressing;
 mod admission;
 mod bans;
 mod continuation;
+mod decoding;
 mod destinations;
 mod effects;
-mod exchange;
-mod observer;
+mod link_estimator;
 mod rates;
-mod reading;
 mod rules;
+mod sequence_window;
+mod session_decoder;
 mod shared_state;
-mod window;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -24,13 +24,13 @@ use std::time::Duration;
 pub use addressing::{Target, TargetRequest, read_path};
 pub use admission::Refusal;
 use destinations::Destinations;
-pub use exchange::Exchange;
-use observer::Observer;
-pub use observer::{Decoding, FLOWS};
+pub use link_estimator::LinkEstimator;
 use rates::Rates;
-pub use rules::{Rules, Shape};
+pub use rules::{Rules, TransportPair};
+pub use sequence_window::SequenceOrder;
+use session_decoder::SessionDecoder;
+pub use session_decoder::{Decoding, MAX_DECODED_FLOWS};
 pub use shared_state::SharedState;
-pub use window::Order;
 
 use crate::decode::Reading;
 use crate::framing;
@@ -40,7 +40,7 @@ use crate::registry::Mailbox;
 use crate::script::{Effects, ScriptSession, Scripts};
 use crate::sys::prefetch;
 
-/// What of a route each worker has its own copy of.
+/// A route's scripts and decoders. Each worker has its own copy.
 #[derive(Clone, Default)]
 pub struct Programs {
     pub scripts: Option<Rc<Scripts>>,
@@ -70,12 +70,12 @@ pub struct Pipeline {
     info: Rc<SessionInfo>,
     permit: Permit,
     scripts: Option<ScriptSession>,
-    observer: Option<Box<Observer>>,
+    decoder: Option<Box<SessionDecoder>>,
     target: Target,
-    shape: Shape,
+    transports: TransportPair,
     /// The session's one server, once its address is known. A `prefix` session has none.
     server: Option<Admitted>,
-    /// Kept only where the operator has not fixed the UDP server.
+    /// The UDP servers that the session has sent to. A route with a fixed upstream needs none.
     destinations: Option<Box<Destinations>>,
     actions: VecDeque<Action>,
     /// The session's own settings, which replace the route's and outlast a reload.
@@ -85,7 +85,7 @@ pub struct Pipeline {
     rates: Rates,
     has_on_tick: bool,
     seen: [bool; 2],
-    /// A packet of the client's has passed that was not a query.
+    /// The client has had a packet pass that was not a query.
     has_played: bool,
     tags: Vec<(String, String)>,
     /// The single-use ticket that the client came with.
@@ -127,19 +127,19 @@ impl Pipeline {
 
     /// Beyond this, a queue loses its oldest datagrams.
     pub fn datagram_queue_limit(&self) -> Option<usize> {
-        self.rules.limits.queue.filter(|_| self.shape.lossy)
+        self.rules.limits.queue.filter(|_| self.transports.lossy)
     }
 
     /// Beyond this, a stream's sender is not read.
     pub fn stream_queue_limit(&self) -> Option<usize> {
-        self.rules.limits.queue.filter(|_| !self.shape.lossy)
+        self.rules.limits.queue.filter(|_| !self.transports.lossy)
     }
 
     pub fn impairment(&self) -> Option<&Arc<Impair>> {
         self.impairment.as_ref().or(self.rules.impair.as_ref())
     }
 
-    /// With no settings, the route's apply.
+    /// With `None`, the route's settings apply again.
     pub fn set_impairment(&mut self, settings: Option<Arc<Impair>>) {
         self.impairment = settings;
         self.actions.push_back(Action::Impair);
@@ -154,7 +154,7 @@ impl Pipeline {
         self.destinations.as_deref().inspect(|it| prefetch(*it));
     }
 
-    /// Takes a UDP client to be at the address that it claims.
+    /// Marks a UDP client's address as not forged.
     pub fn verify(&mut self) {
         self.permit.verify();
     }
@@ -172,8 +172,8 @@ impl Pipeline {
         &self.target
     }
 
-    pub fn shape(&self) -> &Shape {
-        &self.shape
+    pub fn transports(&self) -> &TransportPair {
+        &self.transports
     }
 
     pub fn tags(&self) -> &[(String, String)] {
@@ -184,7 +184,7 @@ impl Pipeline {
         self.server.map(|server| server.address)
     }
 
-    /// Its one server or, of many, the one that a packet last went to or came from.
+    /// The session's server. If it has many, this is the one that a packet last went to or came from.
     pub fn latest_server(&self) -> Option<SocketAddr> {
         self.server().or_else(|| self.destinations.as_ref()?.latest())
     }
@@ -213,21 +213,21 @@ impl Pipeline {
     pub fn is_port_message(&self, from: Direction, packet: &Packet) -> bool {
         !self.seen[from as usize]
             && self.info.transport.is_web()
-            && (from == Direction::FromClient || self.shape.lossy)
+            && (from == Direction::FromClient || self.transports.lossy)
             && matches!(packet.data[..], [0xff, 0xff, 0xff, 0xff, b'p', b'o', b'r', b't', _, _])
     }
 
     /// Gives a packet its verdict, and leaves it as the other side is to get it.
     pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Evaluation {
         let (mut reading, mut delay) = (Reading::default(), None);
-        let verdict = self.judge(from, packet, &mut reading, &mut delay, now);
+        let verdict = self.evaluate(from, packet, &mut reading, &mut delay, now);
         if !self.has_played && from == Direction::FromClient && verdict == Verdict::Pass {
             self.has_played = !reading.decoded.as_ref().is_some_and(|(_, it)| it.is_query());
         }
         Evaluation { delay: delay.filter(|_| verdict == Verdict::Pass), verdict, reading }
     }
 
-    fn judge(
+    fn evaluate(
         &mut self,
         from: Direction,
         packet: &mut Packet,
@@ -240,8 +240,8 @@ impl Pipeline {
         if is_port_message {
             return Verdict::Drop(Reason::PortMessage);
         }
-        let verdict = match self.screen(from, packet, now) {
-            Ok(()) => match self.read(from, packet, reading, now) {
+        let verdict = match self.check_limits(from, packet, now) {
+            Ok(()) => match self.decode(from, packet, reading, now) {
                 Verdict::Pass => self.run_scripts(from, packet, reading, delay, now),
                 refusal => refusal,
             },
@@ -251,21 +251,21 @@ impl Pipeline {
             Verdict::Pass => self.authorize(from, packet, now).err().map_or(verdict, Verdict::Drop),
             refusal => refusal,
         };
-        if let (Verdict::Drop(_) | Verdict::Answer(_), Some(observer), Some(_)) =
-            (&verdict, &mut self.observer, &reading.decoded)
+        if let (Verdict::Drop(_) | Verdict::Answer(_), Some(decoder), Some(_)) =
+            (&verdict, &mut self.decoder, &reading.decoded)
         {
-            observer.retract(from);
+            decoder.retract(from);
         }
         match verdict {
             Verdict::Pass if from == Direction::FromClient && self.permit.is_provisional() => {
-                self.review_probation(now);
+                self.establish_if_due(now);
                 Verdict::Pass
             }
-            // Nothing marks where the hole would end, so the peer could make no sense of the rest.
-            Verdict::Drop(reason) if self.shape.unframed => Verdict::Close(reason),
+            // A raw stream has no framing, so the receiver could not parse what follows a gap.
+            Verdict::Drop(reason) if self.transports.unframed => Verdict::Close(reason),
             // Two reliable peers count on every message, and neither would know that one is missing.
             Verdict::Drop(reason @ (Reason::Oversized | Reason::Unframeable))
-                if !self.shape.lossy =>
+                if !self.transports.lossy =>
             {
                 Verdict::Close(reason)
             }
@@ -284,12 +284,17 @@ impl Pipeline {
 
     /// Runs `on_close`, and gives the reason if that has triggered a capture.
     pub fn close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {
-        self.hold_kick(reason, now);
+        self.lock_out_if_kicked(reason, now);
         self.scripts.take()?.on_close(reason, now)
     }
 
-    /// What comes before the scripts: whose packet this is, and whether the limits let it in.
-    fn screen(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Result<(), Reason> {
+    /// Finds the packet's server, and applies the limits on size and rate.
+    fn check_limits(
+        &mut self,
+        from: Direction,
+        packet: &mut Packet,
+        now: Moment,
+    ) -> Result<(), Reason> {
         if !matches!(self.target, Target::Many) {
             packet.server = self.server();
         } else if from == Direction::FromClient && packet.server.is_none() {
@@ -311,7 +316,7 @@ impl Pipeline {
             Direction::FromServer => Ok(()),
         });
         let flow = self.flow_of(packet);
-        allowed.inspect_err(|_| self.observer.iter_mut().for_each(|it| it.note_unread(from, flow)))
+        allowed.inspect_err(|_| self.decoder.iter_mut().for_each(|it| it.note_unread(from, flow)))
     }
 
     fn run_scripts(
@@ -343,8 +348,8 @@ impl Pipeline {
         now: Moment,
     ) -> Result<(), Reason> {
         self.check_size(from, packet)?;
-        if self.is_tcp(from.reverse()) && !self.shape.lossy {
-            framing::check(self.shape.framing, &packet.data)?;
+        if self.is_tcp(from.reverse()) && !self.transports.lossy {
+            framing::check(self.transports.framing, &packet.data)?;
         }
         let size = packet.data.len();
         match (from, &self.target, packet.server) {
@@ -357,26 +362,27 @@ impl Pipeline {
                     return Ok(());
                 };
                 let name = packet.server_name.as_ref();
-                let judge =
-                    || self.server.map_or_else(|| self.rules.judge_as(target, name, to), Ok);
+                let evaluate = || {
+                    self.server.map_or_else(|| self.rules.check_named_address(target, name, to), Ok)
+                };
                 destinations.send_to(to, name, size, now, || {
-                    self.rules.approach(judge()?, self.info.client.ip(), size, now)
+                    self.rules.charge_first_contact(evaluate()?, self.info.client.ip(), size, now)
                 })
             }
         }
     }
 
     fn check_size(&self, from: Direction, packet: &Packet) -> Result<(), Reason> {
-        if packet.data.len() > self.shape.packet_size[from as usize] {
+        if packet.data.len() > self.transports.packet_size[from as usize] {
             return Err(Reason::Oversized);
         }
         Ok(())
     }
 
-    /// Sets what follows from the target's transport.
-    fn settle_on(&mut self, target: Target) {
-        let framing = (self.info.transport == Transport::Tcp).then_some(self.shape.framing);
-        self.shape = self.rules.shape(self.info.transport, target.transport(), framing);
+    /// Sets the target, and the framing and limits that depend on its transport.
+    fn set_target(&mut self, target: Target) {
+        let framing = (self.info.transport == Transport::Tcp).then_some(self.transports.framing);
+        self.transports = self.rules.transports(self.info.transport, target.transport(), framing);
         let names_udp = matches!(target, Target::Many | Target::Named { .. })
             && target.transport() == Transport::Udp;
         self.destinations =

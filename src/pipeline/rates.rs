@@ -8,7 +8,7 @@ use crate::policy::Replies;
 
 /// Where no decoder knows the handshake, a UDP session stops being provisional once its client has
 /// sent for this long, and has been answered.
-const PROBATION: Duration = Duration::from_secs(3);
+const ESTABLISH_AFTER: Duration = Duration::from_secs(3);
 
 /// What a session has used of its limits.
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Pipeline {
     }
 
     pub(super) fn charge_reply(&mut self, reply: &Packet, now: Moment) -> Result<(), Reason> {
-        if !self.shape.lossy {
+        if !self.transports.lossy {
             return Ok(());
         }
         let (rates, size) = (&mut self.rates, reply.data.len());
@@ -50,9 +50,9 @@ impl Pipeline {
 
     /// Called when a packet of a provisional session's client has passed. Time is no proof of an
     /// address, so this makes the session a player's and does not verify it.
-    pub(super) fn review_probation(&mut self, now: Moment) {
-        let awaits_handshake = || self.observer.as_ref().is_some_and(|it| it.awaits_handshake());
-        if now - *self.rates.first_passed.get_or_insert(now) >= PROBATION
+    pub(super) fn establish_if_due(&mut self, now: Moment) {
+        let awaits_handshake = || self.decoder.as_ref().is_some_and(|it| it.awaits_handshake());
+        if now - *self.rates.first_passed.get_or_insert(now) >= ESTABLISH_AFTER
             && self.rates.is_answered
             && !awaits_handshake()
         {

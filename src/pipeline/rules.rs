@@ -1,4 +1,4 @@
-//! What all of a route's sessions are judged by, on every worker.
+//! A route's limits and policies, which all workers share.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::model::{
 use crate::net::{Addresses, Clients, Destination, Host, Origin};
 use crate::policy::{Admitted, Allow, IpLimits, Limits, SessionLimiter, UnconfirmedHost};
 
-/// What fits in one IPv4 datagram.
+/// The largest payload of a UDP datagram over IPv4.
 const LARGEST_DATAGRAM: usize = 65_507;
 
 pub struct Rules {
@@ -30,7 +30,7 @@ pub struct Rules {
     pub(super) origins: Option<Vec<Origin>>,
     pub(super) malformed: Option<Fallback>,
     pub(super) tickets: Option<Tickets>,
-    /// What a session's server is taken for until a script chooses one.
+    /// The transport that is assumed for a session's server until a script chooses one.
     pub(super) likely_transport: Transport,
     pub allows_tcp: bool,
     allow: Allow,
@@ -38,14 +38,14 @@ pub struct Rules {
     clients: Clients,
 }
 
-/// What follows from a session's pair of transports.
+/// The settings that depend on a session's two transports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
-    /// For whichever side is TCP.
+pub struct TransportPair {
+    /// The framing of whichever side is TCP.
     pub framing: Framing,
-    /// A side is UDP, so packets give way when the receiver is slow. Otherwise the sender waits.
+    /// A side is UDP, so packets are dropped when the receiver is slow. Otherwise the sender waits.
     pub lossy: bool,
-    /// Packets are mere chunks of a stream, which none can be missing from.
+    /// Packets are chunks of a raw stream, so none can be dropped.
     pub unframed: bool,
     /// By direction.
     pub packet_size: [usize; 2],
@@ -95,22 +95,22 @@ impl Rules {
         self.limits.per_ip(self.is_shared(client.client.ip()))
     }
 
-    /// Takes the first of `meanings` that could be admitted, before any name is looked up.
+    /// Takes the first of `candidates` that could be admitted, before any name is looked up.
     pub fn target_for(
         &self,
-        meanings: impl IntoIterator<Item = Destination>,
-        vouched: bool,
+        candidates: impl IntoIterator<Item = Destination>,
+        is_signed: bool,
     ) -> Result<Target, Refusal> {
         let mut closest = Refusal::from(Reason::DestinationDenied);
-        for destination in meanings {
+        for destination in candidates {
             let Destination { transport, ref host, port } = destination;
-            let target = Target::Named { destination: destination.clone(), vouched };
+            let target = Target::Named { destination: destination.clone(), is_signed };
             let reason = match host {
-                Host::Name(name) if vouched || self.allow.may_resolve(transport, name, port) => {
+                Host::Name(name) if is_signed || self.allow.may_resolve(transport, name, port) => {
                     return Ok(target);
                 }
                 Host::Name(_) => Reason::DestinationDenied,
-                Host::Address(ip) => match self.judge_address(&target, (*ip, port).into()) {
+                Host::Address(ip) => match self.check_address(&target, (*ip, port).into()) {
                     Ok(_) => return Ok(target),
                     Err(reason) => reason,
                 },
@@ -123,10 +123,10 @@ impl Rules {
         Err(closest)
     }
 
-    /// Judges an address of a server that is not fixed.
-    pub fn judge_address(&self, target: &Target, address: SocketAddr) -> Result<Admitted, Reason> {
+    /// Applies the destination policy to an address of a server that is not fixed.
+    pub fn check_address(&self, target: &Target, address: SocketAddr) -> Result<Admitted, Reason> {
         let admitted = match target {
-            Target::Named { destination, vouched: true } => {
+            Target::Named { destination, is_signed: true } => {
                 self.allow.check_signed(destination, address)
             }
             Target::Named { destination, .. } => {
@@ -140,22 +140,22 @@ impl Rules {
         Ok(admitted)
     }
 
-    /// As [`judge_address`](Self::judge_address), for one of many servers, whose address may have come from a name.
-    pub(super) fn judge_as(
+    /// As [`check_address`](Self::check_address), for one of many servers, whose address may have come from a name.
+    pub(super) fn check_named_address(
         &self,
         target: &Target,
         name: Option<&Arc<str>>,
         address: SocketAddr,
     ) -> Result<Admitted, Reason> {
-        let Some(name) = name else { return self.judge_address(target, address) };
+        let Some(name) = name else { return self.check_address(target, address) };
         let (transport, host) = (target.transport(), Host::Name(name.clone()));
         let destination = Destination { transport, host, port: address.port() };
-        self.judge_address(&Target::Named { destination, vouched: false }, address)
+        self.check_address(&Target::Named { destination, is_signed: false }, address)
     }
 
     /// Charges for a first packet, or a connect, to a host that the operator did not name exactly,
-    /// and gives what goes on limiting it until it answers.
-    pub fn approach(
+    /// and returns the limiter that applies until that host replies.
+    pub fn charge_first_contact(
         &self,
         to: Admitted,
         client: IpAddr,
@@ -176,12 +176,12 @@ impl Rules {
     }
 
     /// `in_use` is the framing of a stream that is open already.
-    pub(super) fn shape(
+    pub(super) fn transports(
         &self,
         client: Transport,
         server: Transport,
         in_use: Option<Framing>,
-    ) -> Shape {
+    ) -> TransportPair {
         let lossy = client == Transport::Udp || server == Transport::Udp;
         let framing =
             in_use.or(self.framing).unwrap_or(if lossy { Framing::U16Be } else { Framing::Raw });
@@ -191,7 +191,7 @@ impl Rules {
             // A raw stream is cut to this size, and each piece has to fit in a datagram.
             if is_raw(sender) && lossy { size.min(LARGEST_DATAGRAM) } else { size }
         };
-        Shape {
+        TransportPair {
             framing,
             lossy,
             unframed: !lossy && (is_raw(client) || is_raw(server)),
@@ -202,14 +202,19 @@ impl Rules {
 
     /// A live session's links were made for its packet sizes, so those can shrink but not grow.
     /// A raw stream goes on being cut to the old size, so that one stays.
-    pub(super) fn reshape(&self, old: Shape, client: Transport, server: Transport) -> Shape {
-        let mut shape = self.shape(client, server, Some(old.framing));
+    pub(super) fn resize(
+        &self,
+        old: TransportPair,
+        client: Transport,
+        server: Transport,
+    ) -> TransportPair {
+        let mut transports = self.transports(client, server, Some(old.framing));
         for ((size, old_size), sender) in
-            shape.packet_size.iter_mut().zip(old.packet_size).zip([client, server])
+            transports.packet_size.iter_mut().zip(old.packet_size).zip([client, server])
         {
             let is_raw = sender == Transport::Tcp && old.framing == Framing::Raw;
             *size = if is_raw { old_size } else { old_size.min(*size) };
         }
-        shape
+        transports
     }
 }

@@ -1,4 +1,4 @@
-//! What holds for the whole process, whatever the route, and outlives every reload.
+//! The state that all routes share. It outlives every reload.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -28,7 +28,7 @@ pub struct SharedState {
     pub lockouts: Lockouts,
     pub handshakes: HandshakeLimiter,
     pub(super) unconfirmed_hosts: UnconfirmedHosts,
-    /// By route. A gate lasts as long as its route, or the last of its sessions.
+    /// By route. A limiter lasts as long as its route, or the last of its sessions.
     limiters: Mutex<HashMap<Arc<str>, Weak<SessionLimiter>>>,
 }
 
@@ -56,7 +56,7 @@ impl SharedState {
 
     pub(super) fn limiter(&self, route: &Arc<str>) -> Arc<SessionLimiter> {
         let mut limiters = self.limiters.lock();
-        // Only before the table grows, or compiling would walk it once for each route.
+        // Dead entries are removed only before the table grows, so that loading stays linear.
         if limiters.len() == limiters.capacity() {
             limiters.retain(|_, limiter| limiter.strong_count() > 0);
         }

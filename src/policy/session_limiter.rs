@@ -1,4 +1,4 @@
-//! Who gets a session on a route, and who makes room. All workers share a route's gate, and lock
+//! Limits a route's sessions, and evicts provisional ones. All workers share a route's limiter, and lock
 //! it only when a session starts, stops being provisional or ends.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -77,8 +77,8 @@ impl PermitHolder {
     }
 }
 
-/// A client that the limits would let in. Scripts have their say before it takes a seat, so that
-/// a client they refuse evicts nobody.
+/// A client that the limits would let in. Scripts run before it acquires a permit, so that
+/// a client that they refuse evicts nobody.
 pub struct Reservation {
     limiter: Arc<SessionLimiter>,
     id: u64,
@@ -194,7 +194,7 @@ impl State {
         Ok(Some(ReplyBudget::new(limit, self.reply_budgets.open(network(ip, 24, 56), now)?)))
     }
 
-    /// Whether there is room for one more and, if that takes an eviction, whose.
+    /// Fails if there is no room for another session. Otherwise returns the one to evict, if any.
     fn room(
         &self,
         source: Source,
@@ -215,7 +215,7 @@ impl State {
         Ok(None)
     }
 
-    /// The sessions that make way for one more, under the caps and for its descriptors.
+    /// The sessions to evict, so that one more fits under the caps and has its descriptors.
     fn evictions(
         &self,
         source: Source,
@@ -281,7 +281,7 @@ impl Reservation {
 }
 
 impl Permit {
-    /// Whether the session may be a stray's, which makes room for a newcomer.
+    /// Whether the session can still be evicted to make room for a new client.
     pub fn is_provisional(&self) -> bool {
         self.provisional
     }
@@ -291,7 +291,7 @@ impl Permit {
         self.verified
     }
 
-    /// Takes the session to be a player's, which keeps its place.
+    /// Ends the session's provisional stage, so that it is no longer evicted.
     pub fn establish(&mut self) {
         if std::mem::take(&mut self.provisional) {
             self.holder.limiter.lock().establish(self.holder.id);
@@ -314,7 +314,7 @@ impl Permit {
         Ok(())
     }
 
-    /// For a client that has connected again, which costs its address what any connection does.
+    /// Moves the permit to a client's new address, which is charged as for any new connection.
     pub fn move_to(&mut self, ip: IpAddr, limits: IpLimits, now: Moment) -> Result<(), Reason> {
         let (holder, source) = (&mut self.holder, Source::new(ip, false));
         let mut state = holder.limiter.lock();

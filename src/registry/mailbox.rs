@@ -8,7 +8,7 @@ use std::task::Waker;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::Inbox;
+use super::WatchBuffer;
 use crate::model::{Impair, Reason, SessionInfo};
 use crate::net::Listener;
 use crate::transport::Link;
@@ -20,11 +20,11 @@ const MOST_WAITING: usize = 8;
 #[derive(Clone, Debug)]
 pub enum Command {
     Close(Reason),
-    /// With no settings, the route's apply.
+    /// With `None`, the route's settings apply again.
     Impair(Option<Arc<Impair>>),
     /// Triggers its capture.
     Capture,
-    /// Takes a UDP client to be at the address that it claims.
+    /// Marks a UDP client's address as not forged.
     Verify,
 }
 
@@ -32,7 +32,7 @@ pub enum Command {
 pub enum Message {
     Command(Command),
     /// Put packets there, for as long as it lasts.
-    Watch(Weak<Inbox>),
+    Watch(Weak<WatchBuffer>),
     /// The session's route has been replaced.
     Reload,
     Resume(Box<ResumeRequest>),

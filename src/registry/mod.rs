@@ -1,11 +1,11 @@
-//! Who is on, and who was. Each session has a [`SessionRecord`] that it keeps up to date through its
-//! [`Registration`], and that the admin API reads. The roster itself is locked only when a session
+//! The live and the recently closed sessions. Each session has a [`SessionRecord`] that it keeps up to date through its
+//! [`Registration`], and that the admin API reads. The registry itself is locked only when a session
 //! starts or ends, and when someone asks.
 
-mod entry;
 mod ids;
 mod mailbox;
 mod record;
+mod registration;
 mod samples;
 #[cfg(test)]
 mod tests;
@@ -16,41 +16,42 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-pub use entry::{Facts, Registration};
 pub use ids::SessionIds;
 pub use mailbox::{Command, Mailbox, Message, ResumeRequest, Resumed};
-pub use record::{Asked, Closed, LinkFigures, SessionRecord, Status, Totals};
+pub use record::{ClosedError, LinkFigures, RequestSummary, SessionRecord, SessionStatus, Totals};
+pub use registration::{Registration, SessionFacts};
 pub use samples::{Figures, Sample};
-pub use watch::{Contents, Glimpse, Inbox, Ring};
+pub use watch::{DecodedView, PacketRing, WatchBuffer, WatchedPacket};
 
-/// What is kept of closed sessions.
-const CLOSED: Size = Size { sessions: 10_000, bytes: 64 << 20 };
-/// The part of that which players may fill. The rest, and whatever they leave free, is for fleeting
+/// How many closed sessions are kept.
+const CLOSED: Capacity = Capacity { sessions: 10_000, bytes: 64 << 20 };
+/// The part of that which players may fill. The rest, and whatever they leave free, is for transient
 /// sessions, so that a flood of those pushes out no player.
-const PLAYERS: Size = Size { sessions: CLOSED.sessions / 10 * 9, bytes: CLOSED.bytes / 10 * 9 };
+const PLAYERS: Capacity =
+    Capacity { sessions: CLOSED.sessions / 10 * 9, bytes: CLOSED.bytes / 10 * 9 };
 
 #[derive(Default)]
 pub struct Registry {
     pub ids: SessionIds,
-    records: Mutex<Cards>,
+    records: Mutex<Records>,
 }
 
 #[derive(Default)]
-struct Cards {
+struct Records {
     live: BTreeMap<u64, Arc<SessionRecord>>,
     closed: BTreeMap<u64, Arc<SessionRecord>>,
-    players: Shelf,
-    fleeting: Shelf,
+    players: ClosedList,
+    transient: ClosedList,
 }
 
 /// The id and the size of closed sessions, in the order in which they closed.
 #[derive(Default)]
-struct Shelf {
+struct ClosedList {
     records: VecDeque<(u64, usize)>,
     bytes: usize,
 }
 
-struct Size {
+struct Capacity {
     sessions: usize,
     bytes: usize,
 }
@@ -76,40 +77,40 @@ impl Registry {
     }
 
     fn retire(&self, record: &Arc<SessionRecord>) {
-        let (bytes, is_fleeting) = record.pack();
-        let Cards { live, closed, players, fleeting } = &mut *self.lock();
+        let (bytes, is_transient) = record.compact();
+        let Records { live, closed, players, transient } = &mut *self.lock();
         live.remove(&record.id);
         closed.insert(record.id, record.clone());
-        if is_fleeting {
-            fleeting.push(record.id, bytes)
+        if is_transient {
+            transient.push(record.id, bytes)
         } else {
             players.push(record.id, bytes)
         }
         while let Some(id) = players.pop_beyond(&PLAYERS) {
             closed.remove(&id);
         }
-        let free = Size {
+        let free = Capacity {
             sessions: CLOSED.sessions - players.records.len(),
             bytes: CLOSED.bytes - players.bytes,
         };
-        while let Some(id) = fleeting.pop_beyond(&free) {
+        while let Some(id) = transient.pop_beyond(&free) {
             closed.remove(&id);
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Cards> {
+    fn lock(&self) -> MutexGuard<'_, Records> {
         self.records.lock()
     }
 }
 
-impl Shelf {
+impl ClosedList {
     fn push(&mut self, id: u64, bytes: usize) {
         self.records.push_back((id, bytes));
         self.bytes += bytes;
     }
 
-    /// The oldest, if the shelf holds more than `most`.
-    fn pop_beyond(&mut self, most: &Size) -> Option<u64> {
+    /// Removes the oldest session if the list holds more than `most`.
+    fn pop_beyond(&mut self, most: &Capacity) -> Option<u64> {
         let is_over = self.records.len() > most.sessions || self.bytes > most.bytes;
         let (id, bytes) = self.records.pop_front_if(|_| is_over)?;
         self.bytes -= bytes;

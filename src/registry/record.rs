@@ -11,28 +11,28 @@ use super::samples::Samples;
 use super::{Mailbox, Message, Sample};
 use crate::model::{Direction, Impair, Moment, Quality, Reason, Redact, Request, Transport};
 
-/// A session with traffic in fewer seconds than this is fleeting, as is one that is no player.
-const FLEETING: usize = 5;
+/// A session with traffic in fewer seconds than this is transient, as is one that is not a player's.
+const TRANSIENT_SECONDS: usize = 5;
 /// A session whose last sample is older than this is quiet.
-const LATELY: Duration = Duration::from_millis(2500);
-/// What the allocator and the roster's tables take for each card.
+const RECENT: Duration = Duration::from_millis(2500);
+/// What the allocator and the registry's tables take for each record.
 const OVERHEAD: usize = 256;
 
 pub struct SessionRecord {
     pub id: u64,
     pub route: Arc<str>,
-    /// It changes when the client resumes.
+    /// The transport and the client's address, which change when the client resumes.
     pub(super) connection: Mutex<(Transport, SocketAddr)>,
     pub opened: Duration,
     /// How many packets earlier watches saw, so that the next one can count on from there.
     pub watched: AtomicU64,
     pub(super) mailbox: Arc<Mailbox>,
-    pub(super) status: Mutex<Status>,
+    pub(super) status: Mutex<SessionStatus>,
 }
 
 /// As of the session's last report. Secrets are masked already. Pairs are by sender.
 #[derive(Default)]
-pub struct Status {
+pub struct SessionStatus {
     pub server: Option<SocketAddr>,
     pub closed: Option<(Duration, Reason)>,
     pub provisional: bool,
@@ -41,7 +41,7 @@ pub struct Status {
     /// Neither side is on UDP.
     pub is_stream: bool,
     pub(super) last_packets: [Option<Moment>; 2],
-    pub request: Option<Box<Asked>>,
+    pub request: Option<Box<RequestSummary>>,
     pub tags: Box<[(Box<str>, Box<str>)]>,
     pub totals: [Totals; 2],
     pub links: [LinkFigures; 2],
@@ -51,7 +51,7 @@ pub struct Status {
 }
 
 /// What a WebSocket client asked for.
-pub struct Asked {
+pub struct RequestSummary {
     pub path: Box<str>,
     /// Encoded as in a URL, which takes the least room.
     pub query: Box<str>,
@@ -78,7 +78,7 @@ pub struct LinkFigures {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("session {0} has closed")]
-pub struct Closed(u64);
+pub struct ClosedError(u64);
 
 impl SessionRecord {
     pub fn transport(&self) -> Transport {
@@ -89,33 +89,33 @@ impl SessionRecord {
         self.connection.lock().1
     }
 
-    pub fn status(&self) -> MutexGuard<'_, Status> {
+    pub fn status(&self) -> MutexGuard<'_, SessionStatus> {
         self.status.lock()
     }
 
     /// Returns once the session has acted on the message, and its record shows that.
-    pub async fn request(&self, message: impl Into<Message>) -> Result<(), Closed> {
-        self.mailbox.request(message.into()).await.then_some(()).ok_or(Closed(self.id))
+    pub async fn request(&self, message: impl Into<Message>) -> Result<(), ClosedError> {
+        self.mailbox.request(message.into()).await.then_some(()).ok_or(ClosedError(self.id))
     }
 
-    /// Readies a closed session's card for keeping. Gives its size, and whether it was fleeting.
-    pub(super) fn pack(&self) -> (usize, bool) {
+    /// Shrinks a closed session's record. Returns its size, and whether it was transient.
+    pub(super) fn compact(&self) -> (usize, bool) {
         let mut status = self.status();
         status.samples.shrink();
         let tag = |tag: &(Box<str>, Box<str>)| size_of_val(tag) + tag.0.len() + tag.1.len();
         let request = status.request.as_deref().map_or(0, |asked| {
             let origin = asked.origin.as_deref().unwrap_or_default();
-            size_of::<Asked>() + asked.path.len() + asked.query.len() + origin.len()
+            size_of::<RequestSummary>() + asked.path.len() + asked.query.len() + origin.len()
         });
         let lists = size_of_val(status.samples()) + size_of_val(&*status.drops);
         let reasons: usize = status.drops.iter().map(|(_, reason, _)| reason.label().len()).sum();
         let text = request + reasons + status.tags.iter().map(tag).sum::<usize>();
-        let is_fleeting = !status.player || status.samples().len() < FLEETING;
-        (OVERHEAD + size_of::<Self>() + size_of::<Mailbox>() + lists + text, is_fleeting)
+        let is_transient = !status.player || status.samples().len() < TRANSIENT_SECONDS;
+        (OVERHEAD + size_of::<Self>() + size_of::<Mailbox>() + lists + text, is_transient)
     }
 }
 
-impl Status {
+impl SessionStatus {
     /// Oldest first.
     pub fn samples(&self) -> &[Sample] {
         self.samples.as_slice()
@@ -125,19 +125,19 @@ impl Status {
     /// come that are not reported yet.
     pub fn silence(&self, from: Direction, now: Moment) -> Option<Duration> {
         let last = self.last_packets[from as usize].filter(|_| self.closed.is_none())?;
-        Some(if now - last > LATELY { now - last } else { Duration::ZERO })
+        Some(if now - last > RECENT { now - last } else { Duration::ZERO })
     }
 
     /// Packets a second, lately.
     pub fn rate(&self, from: Direction, date: Duration) -> f64 {
-        let is_recent = |it: &&Sample| self.closed.is_none() && date < it.end() + LATELY;
+        let is_recent = |it: &&Sample| self.closed.is_none() && date < it.end() + RECENT;
         self.samples().last().filter(is_recent).map_or(0.0, |sample| {
             f64::from(sample.sides[from as usize].packets) / sample.span().as_secs_f64()
         })
     }
 }
 
-impl Asked {
+impl RequestSummary {
     pub(super) fn new(request: &Request, redact: &Redact) -> Box<Self> {
         Box::new(Self {
             path: redact.text(request.path()).into(),

@@ -7,7 +7,7 @@ use super::Totals;
 use crate::model::{Moment, Quality, overall_loss};
 
 pub(super) const MOST: usize = 1024;
-/// So many of the newest are never merged.
+/// This many of the newest samples are never merged.
 pub(super) const FINE: usize = 300;
 
 #[derive(Default)]

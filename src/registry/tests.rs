@@ -52,9 +52,18 @@ impl Player {
     }
 }
 
-fn facts<'a>(info: &'a SessionInfo, provisional: bool, redact: &'a Redact) -> Facts<'a> {
+fn facts<'a>(info: &'a SessionInfo, provisional: bool, redact: &'a Redact) -> SessionFacts<'a> {
     let (player, is_stream) = (!provisional, false);
-    Facts { info, server: None, provisional, player, is_stream, tags: &[], impair: None, redact }
+    SessionFacts {
+        info,
+        server: None,
+        provisional,
+        player,
+        is_stream,
+        tags: &[],
+        impair: None,
+        redact,
+    }
 }
 
 #[test]
@@ -120,14 +129,14 @@ fn long_histories_and_long_texts_are_bounded_by_their_bytes() {
     let registry = Arc::default();
     let history = samples::MOST * size_of::<Sample>();
     Player::join(&registry, 1, false).play(samples::MOST);
-    assert!(registry.record(1).unwrap().pack().0 > history);
+    assert!(registry.record(1).unwrap().compact().0 > history);
     for id in 2..=1_300 {
         let mut player = Player::join(&registry, id, false);
         player.play(5);
         registry.record(id).unwrap().status().tags =
             [("x".into(), "x".repeat(history).into())].into();
     }
-    let bytes: usize = registry.all().iter().map(|record| record.pack().0).sum();
+    let bytes: usize = registry.all().iter().map(|record| record.compact().0).sum();
     assert!((PLAYERS.bytes / 100 * 99..=PLAYERS.bytes).contains(&bytes), "{bytes}");
     assert!(registry.record(1).is_none() && registry.record(1_300).is_some());
 }
@@ -140,7 +149,7 @@ fn a_scripts_reasons_are_bounded_and_every_drop_is_counted() {
     entry.note_drop(FromServer, &Reason::QueueFull);
     entry.report(&facts(&info, false, &Redact::default()));
     let drops = registry.record(1).unwrap().status().drops.clone();
-    assert_eq!(drops.len(), entry::SCRIPT_REASONS + 2);
+    assert_eq!(drops.len(), registration::SCRIPT_REASONS + 2);
     assert_eq!(drops.iter().map(|it| it.2).sum::<u64>(), 101);
     assert_eq!(drops.last(), Some(&(FromServer, Reason::QueueFull, 1)));
 }
@@ -149,9 +158,9 @@ fn a_scripts_reasons_are_bounded_and_every_drop_is_counted() {
 fn a_watch_keeps_the_newest_packets_within_its_bounds_and_ends_with_its_inbox() {
     for (size, kept) in [(0, watch::PACKETS), (60_000, watch::BYTES / watch::SHOWN)] {
         let Player { mut entry, .. } = Player::join(&Arc::default(), 1, false);
-        let inbox = Arc::new(Inbox::new(0));
+        let inbox = Arc::new(WatchBuffer::new(0));
         entry.watch(Arc::downgrade(&inbox));
-        let sighting = PacketEvent {
+        let event = PacketEvent {
             from: FromClient,
             data: &Bytes::from(vec![0; size]),
             server: None,
@@ -161,7 +170,7 @@ fn a_watch_keeps_the_newest_packets_within_its_bounds_and_ends_with_its_inbox() 
             decoded: None,
             now: Moment::START,
         };
-        (0..1000).for_each(|_| entry.show(&sighting, &Redact::default()));
+        (0..1000).for_each(|_| entry.show(&event, &Redact::default()));
         let packets = inbox.take();
         assert_eq!((packets.len(), packets[kept - 1].index), (kept, 1000));
         assert!(entry.is_watched());

@@ -16,17 +16,17 @@ pub(super) const BYTES: usize = 1 << 20;
 pub(super) const SHOWN: usize = 4096;
 
 /// Where a session puts its packets, until the watcher collects them.
-pub struct Inbox(Mutex<Ring>);
+pub struct WatchBuffer(Mutex<PacketRing>);
 
-pub struct Ring {
-    packets: VecDeque<Glimpse>,
+pub struct PacketRing {
+    packets: VecDeque<WatchedPacket>,
     bytes: usize,
     /// The index of the newest packet that it has had.
     pub last: u64,
 }
 
-/// A sighting that holds on to none of the relay's buffers.
-pub struct Glimpse {
+/// A copy of a packet event, which holds none of the relay's buffers.
+pub struct WatchedPacket {
     pub index: u64,
     pub at: Moment,
     pub from: Direction,
@@ -39,30 +39,29 @@ pub struct Glimpse {
     pub data: Bytes,
     /// The payload must not be shown. It is taken to be so until the watcher has looked into it.
     pub is_secret: bool,
-    pub contents: Option<Contents>,
+    pub contents: Option<DecodedView>,
 }
 
 /// What a decoder made of a packet, with its secrets masked.
-pub struct Contents {
+pub struct DecodedView {
     /// Nothing if it would take up too much of a ring.
     pub decoded: Option<Box<RawValue>>,
     pub error: Option<Malformed>,
     pub has_secret: bool,
 }
 
-impl Inbox {
+impl WatchBuffer {
     pub fn new(last: u64) -> Self {
-        Self(Mutex::new(Ring::new(last)))
+        Self(Mutex::new(PacketRing::new(last)))
     }
 
-    pub(super) fn put(&self, sighting: &PacketEvent, redact: &Redact) {
-        let PacketEvent { from, data, server, stage, verdict, replaced, decoded, now: at } =
-            *sighting;
-        let contents = decoded.map(|decoded| Contents::new(decoded.clone(), redact));
+    pub(super) fn put(&self, event: &PacketEvent, redact: &Redact) {
+        let PacketEvent { from, data, server, stage, verdict, replaced, decoded, now: at } = *event;
+        let contents = decoded.map(|decoded| DecodedView::new(decoded.clone(), redact));
         let (len, data) = (data.len(), Bytes::copy_from_slice(&data[..data.len().min(SHOWN)]));
         let (verdict, mut ring) = (verdict.clone(), self.lock());
         let index = ring.last + 1;
-        ring.push(Glimpse {
+        ring.push(WatchedPacket {
             index,
             at,
             from,
@@ -77,23 +76,23 @@ impl Inbox {
         });
     }
 
-    pub fn take(&self) -> VecDeque<Glimpse> {
+    pub fn take(&self) -> VecDeque<WatchedPacket> {
         let mut ring = self.lock();
         ring.bytes = 0;
         std::mem::take(&mut ring.packets)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Ring> {
+    fn lock(&self) -> MutexGuard<'_, PacketRing> {
         self.0.lock()
     }
 }
 
-impl Ring {
+impl PacketRing {
     pub fn new(last: u64) -> Self {
         Self { packets: VecDeque::new(), bytes: 0, last }
     }
 
-    pub fn push(&mut self, packet: Glimpse) {
+    pub fn push(&mut self, packet: WatchedPacket) {
         (self.last, self.bytes) = (packet.index, self.bytes + packet.size());
         self.packets.push_back(packet);
         while self.packets.len() > PACKETS || self.bytes > BYTES {
@@ -101,19 +100,19 @@ impl Ring {
         }
     }
 
-    pub fn after(&self, index: u64) -> impl Iterator<Item = &Glimpse> {
+    pub fn after(&self, index: u64) -> impl Iterator<Item = &WatchedPacket> {
         self.packets.iter().filter(move |packet| packet.index > index)
     }
 }
 
-impl Glimpse {
+impl WatchedPacket {
     fn size(&self) -> usize {
         let decoded = self.contents.as_ref().and_then(|contents| contents.decoded.as_ref());
         self.data.len() + decoded.map_or(0, |json| json.get().len())
     }
 }
 
-impl Contents {
+impl DecodedView {
     pub fn new(mut decoded: Decoded, redact: &Redact) -> Self {
         let error = decoded.error.as_ref().map(|error| redact.error(error));
         let has_secret = redact.decoded(&mut decoded) || error != decoded.error;

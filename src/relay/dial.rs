@@ -15,7 +15,7 @@ use super::servers::server_at;
 use crate::config::{Tls, Upstream};
 use crate::model::{Direction, Reason, Transport};
 use crate::net::Server;
-use crate::pipeline::{Shape, Target};
+use crate::pipeline::{Target, TransportPair};
 use crate::policy::{Admitted, UnconfirmedHost};
 use crate::transport::identity::SourceIdentity;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
@@ -136,10 +136,10 @@ impl Dialer {
         &mut self,
         to: Admitted,
         identity: &SourceIdentity,
-        shape: Shape,
+        transports: TransportPair,
     ) -> Option<Connection> {
         if let Some(hosted) = self.hosts.pop() {
-            return self.connect_through(&hosted, shape).await;
+            return self.connect_through(&hosted, transports).await;
         }
         let server = self.current.as_ref()?.0.clone();
         let route = self.route.clone();
@@ -148,13 +148,13 @@ impl Dialer {
             // Opening a UDP socket sends nothing. The pipeline charges for the packets.
             Transport::Udp => None,
             _ => rules
-                .approach(to, self.client, 0, clock::now())
+                .charge_first_contact(to, self.client, 0, clock::now())
                 .map_err(|why| self.failure = why)
                 .ok()?,
         };
         let opened = clock::within(
             rules.limits.handshake,
-            open(&server, to.address, identity, &self.route.plan.tls, shape, &self.request),
+            open(&server, to.address, identity, &self.route.plan.tls, transports, &self.request),
         );
         match opened.await.unwrap_or(Err((Reason::UpstreamTimeout, None))) {
             Ok(UpstreamConnection { link: Some(link), response }) => {
@@ -187,10 +187,10 @@ impl Dialer {
     async fn connect_through(
         &mut self,
         hosted: &RegisteredHost,
-        shape: Shape,
+        transports: TransportPair,
     ) -> Option<Connection> {
-        let max_packet = shape.packet_size[Direction::FromServer as usize];
-        let connecting = hosted.tunnel.connect(shape.framing, max_packet);
+        let max_packet = transports.packet_size[Direction::FromServer as usize];
+        let connecting = hosted.tunnel.connect(transports.framing, max_packet);
         let (reason, cause) =
             match clock::within(self.route.plan.rules.limits.handshake, connecting).await {
                 Some(Ok(link)) => {
@@ -239,12 +239,13 @@ async fn open(
     address: SocketAddr,
     identity: &SourceIdentity,
     tls: &Tls,
-    shape: Shape,
+    transports: TransportPair,
     request: &UpstreamRequest,
 ) -> Result<UpstreamConnection, (Reason, Option<String>)> {
-    let max_packet = shape.packet_size[Direction::FromServer as usize];
+    let max_packet = transports.packet_size[Direction::FromServer as usize];
     let opened =
-        transport::open(server, address, identity, tls, shape.framing, max_packet, request).await;
+        transport::open(server, address, identity, tls, transports.framing, max_packet, request)
+            .await;
     opened.map_err(explain)
 }
 

@@ -25,8 +25,9 @@ use crate::transport::identity::SourceIdentity;
 use crate::transport::udp::UdpLink;
 use crate::transport::{Arrival, Link, Queue, ReadStatus};
 
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
-/// The most that one pause of the client adds to a server's silence: it may have asked nothing.
+const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
+/// The most that one pause of the client adds to a server's silence, since a server that is sent
+/// nothing has nothing to answer.
 pub const LONGEST_GAP: Duration = Duration::from_secs(3);
 /// How long a server has to answer a datagram.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
@@ -35,8 +36,8 @@ const MOST_SERVERS: usize = 8;
 
 /// The silence after which another server is looked for. Once a server has answered, the player has
 /// a game to lose, and the wait is all of `limits.handshake`.
-pub fn patience(handshake: Option<Duration>, has_answered: bool) -> Option<Duration> {
-    handshake.map(|limit| if has_answered { limit } else { limit.min(FIRST_PATIENCE) })
+pub fn silence_timeout(handshake: Option<Duration>, has_answered: bool) -> Option<Duration> {
+    handshake.map(|limit| if has_answered { limit } else { limit.min(FIRST_TIMEOUT) })
 }
 
 /// What a search needs to know of its session.
@@ -57,7 +58,7 @@ pub struct Replacement {
     pub link: UdpLink,
     pub lease: Option<Lease>,
     pub health: Arc<Health>,
-    /// What it has sent already.
+    /// The replies that it has sent already.
     pub replies: Vec<Arrival>,
 }
 
@@ -76,16 +77,16 @@ impl Search {
     }
 
     /// `datagrams` are the session's latest, which the current server may yet answer. It counts as
-    /// alive if it has answered any session within `patience`. Unless `tries_all`, copies are sent
+    /// alive if it has answered any session within `silence_timeout`. Unless `tries_all`, copies are sent
     /// only where one of the two servers has ever been known to answer.
     pub async fn after_silence(
         self,
         datagrams: Vec<Packet>,
-        patience: Duration,
+        silence_timeout: Duration,
         tries_all: bool,
     ) -> Option<Replacement> {
         tokio::time::sleep(ANSWER_TIME).await;
-        if self.health.has_answered_within(patience + ANSWER_TIME, clock::now()) {
+        if self.health.has_answered_within(silence_timeout + ANSWER_TIME, clock::now()) {
             return None;
         }
         let (candidates, is_withdrawn) = self.candidates().await;

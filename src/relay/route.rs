@@ -119,7 +119,7 @@ impl Route {
     ) -> Result<Admitted, Reason> {
         let rules = &self.plan.rules;
         match target {
-            Target::Named { .. } => rules.judge_address(target, address),
+            Target::Named { .. } => rules.check_address(target, address),
             _ if self.servers.loops_back(&rules.shared.own, server, path, address) => {
                 Err(Reason::OwnAddress)
             }

@@ -50,7 +50,7 @@ impl Delays {
         match self.link() {
             None => Passage::Now(packet),
             Some(_) if is_full => Passage::Lost(packet, Reason::QueueFull),
-            Some(link) => match link.admit(from, packet, pipeline.shape().lossy, now) {
+            Some(link) => match link.admit(from, packet, pipeline.transports().lossy, now) {
                 Ok(()) => Passage::Later,
                 Err(packet) => Passage::Lost(packet, Reason::Impaired),
             },
@@ -73,7 +73,7 @@ impl Delays {
         let line = &mut self.0.get_or_insert_default().scripted[from as usize];
         match delay
             .map(|delay| now + delay)
-            .max(line.last_due().filter(|_| !pipeline.shape().lossy))
+            .max(line.last_due().filter(|_| !pipeline.transports().lossy))
         {
             None => Passage::Now(packet),
             Some(_) if is_full => Passage::Lost(packet, Reason::QueueFull),
@@ -85,7 +85,7 @@ impl Delays {
     }
 
     pub fn pop_impaired(&mut self, from: Direction, by: Moment) -> Option<Packet> {
-        self.link()?.lanes[from as usize].line.pop(by)
+        self.link()?.directions[from as usize].line.pop(by)
     }
 
     pub fn pop_delayed(&mut self, from: Direction, by: Moment) -> Option<Packet> {
@@ -107,8 +107,8 @@ impl Delays {
     pub fn add_to_link_figures(&mut self, pipeline: &Pipeline, now: Moment) {
         let Some(link) = self.link() else { return };
         let [client, server] = &mut *pipeline.info().links.borrow_mut();
-        let [up, down] = link.lanes.each_ref().map(|lane| lane.lost);
-        let upward = match (pipeline.shape().lossy, client.counted) {
+        let [up, down] = link.directions.each_ref().map(|lane| lane.lost);
+        let upward = match (pipeline.transports().lossy, client.counted) {
             // The decoder sees for itself which datagrams are missing.
             (true, Some(_)) => (0, 0),
             (true, None) => (up, client.packets() + up),
@@ -136,7 +136,7 @@ impl Delays {
 
 impl Lines {
     fn of(&self, from: Direction) -> impl Iterator<Item = &DelayLine> {
-        let link = self.link.iter().map(move |link| &link.lanes[from as usize].line);
+        let link = self.link.iter().map(move |link| &link.directions[from as usize].line);
         link.chain([&self.scripted[from as usize]])
     }
 }

@@ -269,7 +269,7 @@ impl<O: Observer> Forwarder<O> {
     /// A script cannot be slowed down as a sender can, and a stream cannot lose what it sends.
     fn is_overfull(&self, from: Direction) -> bool {
         let Some(limit) = self.pipeline.stream_queue_limit() else { return false };
-        let ceiling = 2 * (limit + self.pipeline.shape().packet_size[CLIENT as usize]);
+        let ceiling = 2 * (limit + self.pipeline.transports().packet_size[CLIENT as usize]);
         // One message from a server may be larger than that by itself.
         let queue = &self.queues[from.reverse() as usize];
         let largest = || queue.iter().map(Packet::weight).max().unwrap_or(0);

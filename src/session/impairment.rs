@@ -1,4 +1,4 @@
-//! A bad link, made on purpose: packets go in as they arrive, and come out later or not at all.
+//! Simulates a bad link. Packets go in as they arrive, and come out later or not at all.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,15 +16,15 @@ const RETRANSMISSION_WAIT: Duration = Duration::from_millis(200);
 /// A stream's packet is lost at most so many times in a row. Each doubles the wait.
 const RETRANSMISSIONS: u32 = 5;
 
-/// Packets that wait for their moment. Of those with the same one, the first in is the first out.
+/// Packets that wait until they are due. Those that are due at the same time keep their order.
 #[derive(Default)]
 pub struct DelayLine {
-    packets: BTreeMap<Place, Packet>,
+    packets: BTreeMap<Position, Packet>,
     entered: u64,
     size: usize,
 }
 
-type Place = (Moment, u64);
+type Position = (Moment, u64);
 
 impl DelayLine {
     /// The memory that the packets hold.
@@ -40,7 +40,7 @@ impl DelayLine {
         self.packets.keys().next_back().map(|&(due, _)| due)
     }
 
-    pub fn push(&mut self, mut packet: Packet, due: Moment) -> Place {
+    pub fn push(&mut self, mut packet: Packet, due: Moment) -> Position {
         // It may be a slice of a far larger read buffer, which `size` cannot see.
         packet.data = Bytes::copy_from_slice(&packet.data);
         self.size += packet.weight();
@@ -53,8 +53,8 @@ impl DelayLine {
         self.remove(*self.packets.keys().next().filter(|(due, _)| *due <= now)?)
     }
 
-    fn remove(&mut self, place: Place) -> Option<Packet> {
-        self.packets.remove(&place).inspect(|packet| self.size -= packet.weight())
+    fn remove(&mut self, position: Position) -> Option<Packet> {
+        self.packets.remove(&position).inspect(|packet| self.size -= packet.weight())
     }
 }
 
@@ -63,42 +63,45 @@ pub struct Impairment {
     /// When the first packet met these settings, which is where a trace starts.
     began: Option<Moment>,
     /// By sender.
-    pub lanes: [Lane; 2],
+    pub directions: [ImpairedLink; 2],
 }
 
-pub struct Lane {
+pub struct ImpairedLink {
     pub line: DelayLine,
     /// How many packets have been lost. On a stream, each arrived late instead.
     pub lost: u64,
-    luck: Rng,
+    random: Rng,
     lost_last: bool,
     /// When the last packet has left a link of limited rate.
     busy_until: Moment,
     /// When the last packet arrives. Jitter alone lets none arrive before it.
     last_due: Moment,
     /// A packet that waits to be overtaken.
-    lagging: Option<Place>,
+    lagging: Option<Position>,
 }
 
 impl Impairment {
     pub fn new(settings: Arc<Impair>) -> Box<Self> {
-        let lanes = luck(&settings).map(|luck| Lane {
+        let directions = random(&settings).map(|random| ImpairedLink {
             line: DelayLine::default(),
             lost: 0,
-            luck,
+            random,
             lost_last: false,
             busy_until: Moment::START,
             last_due: Moment::START,
             lagging: None,
         });
-        Box::new(Self { settings, began: None, lanes })
+        Box::new(Self { settings, began: None, directions })
     }
 
-    /// Packets that are on their way keep their moments, but an outage with no end is over.
+    /// Changes the settings. Packets in flight keep their due times, and an endless outage ends.
     pub fn change(&mut self, settings: Arc<Impair>) {
         if settings != self.settings {
-            self.lanes.iter_mut().zip(luck(&settings)).for_each(|(lane, luck)| lane.luck = luck);
-            self.lanes.iter_mut().for_each(Lane::end_outage);
+            self.directions
+                .iter_mut()
+                .zip(random(&settings))
+                .for_each(|(lane, random)| lane.random = random);
+            self.directions.iter_mut().for_each(ImpairedLink::end_outage);
             (self.settings, self.began) = (settings, None);
         }
     }
@@ -106,7 +109,7 @@ impl Impairment {
     /// What the link adds to a round trip that starts now: on average, and as its mean deviation.
     pub fn round_trip(&self, now: Moment) -> (Duration, Duration) {
         let [up, down] = self.conditions(now);
-        let backlog: Duration = self.lanes.iter().map(|lane| lane.busy_until - now).sum();
+        let backlog: Duration = self.directions.iter().map(|lane| lane.busy_until - now).sum();
         (up.delay + down.delay + backlog, (up.jitter + down.jitter) / 2)
     }
 
@@ -134,19 +137,19 @@ impl Impairment {
             (conditions, until) = self.settings.at(from, end);
         }
         if lossy {
-            return self.lanes[from as usize].send(packet, &conditions, sent);
+            return self.directions[from as usize].send(packet, &conditions, sent);
         }
         let [up, down] = self.conditions(now);
         let timeout = RETRANSMISSION_WAIT + up.delay + down.delay;
-        self.lanes[from as usize].send_in_order(packet, &conditions, timeout, sent);
+        self.directions[from as usize].send_in_order(packet, &conditions, timeout, sent);
         Ok(())
     }
 }
 
-impl Lane {
+impl ImpairedLink {
     fn send(&mut self, packet: Packet, link: &Conditions, now: Moment) -> Result<(), Packet> {
-        // Every packet draws the same numbers, so that one setting never changes another's luck.
-        let [loss, jitter, duplicate, reorder] = std::array::from_fn(|_| self.luck.f64());
+        // Every packet draws the same numbers, so that one setting never changes what another does.
+        let [loss, jitter, duplicate, reorder] = std::array::from_fn(|_| self.random.f64());
         self.lost_last = loss < chance_of_loss(link, self.lost_last);
         if self.lost_last {
             self.lost += 1;
@@ -158,7 +161,7 @@ impl Lane {
             self.line.push(packet.clone(), self.last_due);
         }
         let overtaken = self.lagging.take().filter(|&(due, _)| due >= self.last_due);
-        match overtaken.and_then(|place| self.line.remove(place)) {
+        match overtaken.and_then(|position| self.line.remove(position)) {
             Some(earlier) => [packet, earlier].into_iter().for_each(|packet| {
                 self.line.push(packet, self.last_due);
             }),
@@ -171,7 +174,7 @@ impl Lane {
     }
 
     fn send_in_order(&mut self, packet: Packet, link: &Conditions, timeout: Duration, now: Moment) {
-        let [loss, jitter, again, reorder] = std::array::from_fn(|_| self.luck.f64());
+        let [loss, jitter, again, reorder] = std::array::from_fn(|_| self.random.f64());
         self.lost_last = loss < chance_of_loss(link, self.lost_last);
         let mut due = self.transmit(&packet, link, jitter, now);
         if self.lost_last {
@@ -180,8 +183,10 @@ impl Lane {
             due = if link.loss < 1.0 { due + timeout * ((2 << more) - 1) } else { Moment::NEVER };
         }
         // The packet that waits to be overtaken is delivered when this one arrives.
-        let overtaken =
-            self.lagging.take().and_then(|place| Some((place.0, self.line.remove(place)?)));
+        let overtaken = self
+            .lagging
+            .take()
+            .and_then(|position| Some((position.0, self.line.remove(position)?)));
         self.last_due = self.last_due.max(due);
         match overtaken {
             Some((latest, earlier)) => {
@@ -195,7 +200,7 @@ impl Lane {
         }
     }
 
-    /// Takes up the link for the packet, and gives when it arrives. `jitter` is from 0 to 1.
+    /// Occupies the link for the packet, and returns its time of arrival. `jitter` is from 0 to 1.
     fn transmit(&mut self, packet: &Packet, link: &Conditions, jitter: f64, now: Moment) -> Moment {
         let on_the_wire = link.rate.map(|rate| packet.data.len() as f64 / rate as f64);
         self.busy_until =
@@ -225,7 +230,7 @@ fn chance_of_loss(&Conditions { loss, burst, .. }: &Conditions, lost_last: bool)
     if lost_last { 1.0 - 1.0 / burst } else { loss / (burst * (1.0 - loss)) }
 }
 
-fn luck(settings: &Impair) -> [Rng; 2] {
+fn random(settings: &Impair) -> [Rng; 2] {
     let mut source = settings.seed.map_or_else(Rng::new, Rng::with_seed);
     [source.fork(), source.fork()]
 }

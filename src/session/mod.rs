@@ -326,7 +326,7 @@ impl<O: Observer> Session<O> {
         let is_undecided = matches!(self.pipeline().target(), Target::Undecided(_));
         match self.state {
             _ if self.forwarder.has_packets_for_server() => true,
-            State::Open => !self.pipeline().shape().lossy && !is_undecided,
+            State::Open => !self.pipeline().transports().lossy && !is_undecided,
             State::Starting | State::Closing(_) => false,
         }
     }
@@ -405,7 +405,7 @@ impl<O: Observer> Session<O> {
         match &mut self.state {
             State::Closing(closing) => closing.discarded += Packet::OVERHEAD,
             // Two reliable peers count on every message.
-            _ if reason == Reason::Oversized && !self.forwarder.pipeline.shape().lossy => {
+            _ if reason == Reason::Oversized && !self.forwarder.pipeline.transports().lossy => {
                 self.close(reason, now)
             }
             _ => {}
@@ -467,7 +467,7 @@ impl<O: Observer> Session<O> {
         let pipeline = self.pipeline();
         let (stall, linger) = match reason {
             // The tail of a transfer gets as much time as the rest of it.
-            Reason::ClientClosed | Reason::ServerClosed if !pipeline.shape().lossy => {
+            Reason::ClientClosed | Reason::ServerClosed if !pipeline.transports().lossy => {
                 (pipeline.idle_timeout().unwrap_or(Duration::MAX), CLOSE_TIMEOUT)
             }
             // Nobody is there to wait for, or the session's place is already another's.

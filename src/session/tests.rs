@@ -214,7 +214,7 @@ impl<'a> Run<'a> {
         });
         let delivered = &mut self.session.observer_mut().0.delivered[to.reverse() as usize];
         delivered.extend(taken.iter().filter_map(number));
-        if self.session.pipeline().shape().lossy {
+        if self.session.pipeline().transports().lossy {
             assert!(self.session.queue(to).size() <= QUEUE);
         }
     }
@@ -244,7 +244,7 @@ impl<'a> Run<'a> {
         for from in Direction::BOTH {
             let (delayed, queued) =
                 (forwarder.delayed(from), self.session.queue(from.reverse()).size());
-            if self.session.pipeline().shape().lossy {
+            if self.session.pipeline().transports().lossy {
                 assert!(delayed < QUEUE + heaviest, "{delayed}");
             } else {
                 // Beyond `queue` there is only what scripts send, which has a ceiling of its own.
@@ -280,7 +280,7 @@ fn packets_are_counted_once_streams_stay_whole_and_queues_stay_bounded() {
 
             let Ledger { entered, left, passed, delivered, drops, closes } = run.session.observer();
             assert_eq!((entered, *closes), (left, 1));
-            if run.session.pipeline().shape().lossy {
+            if run.session.pipeline().transports().lossy {
                 continue;
             }
             let closed_as = run.session.close_reason().unwrap();

@@ -35,14 +35,14 @@ pub async fn admit_with_request(
     let info = Rc::new(describe(new_id(route), route, listener, client));
     let (rules, refused) = (&route.plan.rules, |why| report_refusal(route, &info, why));
     let wanted = route.specify(wanted);
-    let application = Pipeline::vet(rules.clone(), listener, info.clone(), wanted, clock::now())
+    let checked = Pipeline::check(rules.clone(), listener, info.clone(), wanted, clock::now())
         .map_err(refused)?;
-    if let Some((id, expires)) = application.single_use_ticket() {
+    if let Some((id, expires)) = checked.single_use_ticket() {
         let claim = Box::pin(rules.shared.store.claim_ticket(id, expires, clock::now()));
         claim.await.map_err(|reason| refused(reason.into()))?;
     }
     let now = clock::now();
-    let pipeline = Pipeline::admit(application, &route.programs, listener, now).map_err(refused)?;
+    let pipeline = Pipeline::admit(checked, &route.programs, listener, now).map_err(refused)?;
     Ok(Driver::new(route, listener, pipeline, now))
 }
 

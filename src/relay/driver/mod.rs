@@ -84,20 +84,20 @@ impl Driver {
 
     /// The framing of the client's link, if it is TCP.
     pub fn framing(&self) -> Framing {
-        self.pipeline().shape().framing
+        self.pipeline().transports().framing
     }
 
     /// The most bytes in a packet that the client's link has to take in.
     pub fn largest_packet(&self) -> usize {
         let prefix = if self.pipeline().is_prefixed() { prefix::LENGTH } else { 0 };
-        self.pipeline().shape().packet_size[CLIENT as usize] + prefix
+        self.pipeline().transports().packet_size[CLIENT as usize] + prefix
     }
 
     /// Whether the session is a stream, or a script may yet make it one.
     pub fn may_be_stream(&self) -> bool {
         let pipeline = self.pipeline();
         let is_undecided = matches!(pipeline.target(), Target::Undecided(_));
-        !pipeline.shape().lossy || (is_undecided && pipeline.rules().allows_tcp)
+        !pipeline.transports().lossy || (is_undecided && pipeline.rules().allows_tcp)
     }
 
     pub fn allow_resume(&mut self, key: Key, serial: u32) {
@@ -266,7 +266,7 @@ impl Driver {
     }
 
     fn send(&mut self, side: Direction, cx: &mut Context, now: Moment) {
-        let is_lossy = self.pipeline().shape().lossy;
+        let is_lossy = self.pipeline().transports().lossy;
         let is_prefixed = side == CLIENT && self.pipeline().is_prefixed();
         let link = if side == CLIENT { &mut self.client } else { &mut self.upstream.link };
         let mut failure = None;

@@ -13,7 +13,7 @@ use crate::framing;
 use crate::metrics::GaugeGuard;
 use crate::model::{Direction, Framing, Moment, Packet, PacketEvent, Reason, Transport};
 use crate::pipeline::{Evaluation, Pipeline, Refusal, Target};
-use crate::registry::{Facts, Inbox, Registration};
+use crate::registry::{Registration, SessionFacts, WatchBuffer};
 use crate::relay::route::Route;
 use crate::session::Observer;
 
@@ -76,7 +76,7 @@ impl Reporter {
         self.describe_again(pipeline);
     }
 
-    pub fn watch(&mut self, inbox: Weak<Inbox>) {
+    pub fn watch(&mut self, inbox: Weak<WatchBuffer>) {
         self.registration.watch(inbox);
     }
 
@@ -86,7 +86,11 @@ impl Reporter {
 
     /// When the session has to wake, so that its last packets are reported even if no more come.
     pub fn report_by(&self) -> Moment {
-        if self.registration.has_news() { self.sample_at + SAMPLE_SLACK } else { Moment::NEVER }
+        if self.registration.has_unreported() {
+            self.sample_at + SAMPLE_SLACK
+        } else {
+            Moment::NEVER
+        }
     }
 
     pub fn sample(&mut self, pipeline: &Pipeline, now: Moment) {
@@ -147,7 +151,7 @@ impl Observer for Reporter {
             return tap.record(buffer, event, Layout::Datagram, time);
         }
         let has_stream = Direction::BOTH.into_iter().any(|side| pipeline.is_tcp(side));
-        let framing = if has_stream { pipeline.shape().framing } else { Framing::Raw };
+        let framing = if has_stream { pipeline.transports().framing } else { Framing::Raw };
         FRAMED.with_borrow_mut(|framed| {
             tap.record(buffer, event, in_stream(framing, event.data, framed), time);
         });
@@ -223,13 +227,13 @@ impl Observer for Reporter {
     }
 }
 
-fn facts(pipeline: &Pipeline) -> Facts<'_> {
-    Facts {
+fn facts(pipeline: &Pipeline) -> SessionFacts<'_> {
+    SessionFacts {
         info: pipeline.info(),
         server: pipeline.latest_server(),
         provisional: pipeline.is_provisional(),
         player: pipeline.is_player(),
-        is_stream: !pipeline.shape().lossy,
+        is_stream: !pipeline.transports().lossy,
         tags: pipeline.tags(),
         impair: pipeline.impairment().filter(|settings| !settings.is_harmless()),
         redact: &pipeline.rules().redact,

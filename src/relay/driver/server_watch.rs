@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use crate::model::{Moment, Packet, Reason};
-use crate::relay::failover::{LONGEST_GAP, Replacement, Search, patience};
+use crate::relay::failover::{LONGEST_GAP, Replacement, Search, silence_timeout};
 use crate::relay::pool::Health;
 use crate::transport::Queue;
 
@@ -81,7 +81,7 @@ impl ServerWatch {
         self.health.as_ref()?;
         self.silence += (now - self.sent_at.replace(now)?).min(LONGEST_GAP);
         let is_due = |it: &Failover| it.search.is_none() && now >= it.resume_at;
-        patience(handshake, self.answers > 0).filter(|&timeout| {
+        silence_timeout(handshake, self.answers > 0).filter(|&timeout| {
             self.silence >= timeout && self.failover.as_deref().is_none_or(is_due)
         })
     }

@@ -13,7 +13,7 @@ use super::server_watch::{Cause, ServerWatch};
 use crate::config;
 use crate::model::{Arrival, Moment, Packet, Reason, SessionInfo, Transport};
 use crate::net::Listener;
-use crate::pipeline::{Pipeline, Shape, Target};
+use crate::pipeline::{Pipeline, Target, TransportPair};
 use crate::policy::{Admitted, UnconfirmedHost};
 use crate::relay::dial::{Connection, Dialer};
 use crate::relay::failover::{Replacement, Search};
@@ -59,10 +59,10 @@ impl Dial {
         mut dialer: Box<Dialer>,
         to: Admitted,
         identity: SourceIdentity,
-        shape: Shape,
+        transports: TransportPair,
     ) -> Self {
         let connecting = async move {
-            let connection = dialer.connect(to, &identity, shape).await;
+            let connection = dialer.connect(to, &identity, transports).await;
             (dialer, connection)
         };
         Self::Connecting(to, Box::pin(connecting))
@@ -173,7 +173,7 @@ impl Upstream {
                 }
                 Dial::Resolved(dialer, address) => {
                     let pipeline = session.pipeline();
-                    Dial::connect(dialer, address, self.identity(pipeline), *pipeline.shape())
+                    Dial::connect(dialer, address, self.identity(pipeline), *pipeline.transports())
                 }
                 Dial::Connecting(address, ref mut connecting) => {
                     let Poll::Ready((mut dialer, connection)) = connecting.poll_unpin(cx) else {

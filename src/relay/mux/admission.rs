@@ -229,7 +229,7 @@ impl MuxAdmission {
         let target =
             rules.target_for([destination.clone()], false).map_err(|it| self.refuse(it))?;
         let verdicts =
-            answers.iter().map(|&ip| rules.judge_address(&target, (ip, destination.port).into()));
+            answers.iter().map(|&ip| rules.check_address(&target, (ip, destination.port).into()));
         let best = verdicts.reduce(Result::or).unwrap_or(Err(Reason::UpstreamUnresolved));
         best.map(|admitted| admitted.address)
             .map_err(|reason| self.refuse(Refusal { reason, wanted: Some(destination.clone()) }))
@@ -260,7 +260,7 @@ impl MuxAdmission {
         let (rules, port) = (&route.plan.rules, current.port());
         let destination = Destination { transport: Transport::Udp, host: host.clone(), port };
         let target = rules.target_for([destination], false).ok()?;
-        let admit = |address| rules.judge_address(&target, address).ok().filter(|it| it.exact);
+        let admit = |address| rules.check_address(&target, address).ok().filter(|it| it.exact);
         admit(current)?;
         let answers = route.resolve(&host, None).await;
         let mut addresses: Vec<_> =

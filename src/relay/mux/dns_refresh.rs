@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::task::AbortHandle;
 
 use crate::model::Moment;
-use crate::relay::failover::{LONGEST_GAP, patience};
+use crate::relay::failover::{LONGEST_GAP, silence_timeout};
 use crate::transport::mux::ServerStatus;
 
 /// How often a socket that is sending checks its server's status.
@@ -36,7 +36,8 @@ impl DnsRefresh {
         let gap = now - self.checked_at.replace(now).unwrap_or(now);
         self.has_answered |= outcome == ServerStatus::Answered;
         self.silence += gap.min(LONGEST_GAP);
-        let is_silent = patience(handshake, self.has_answered).is_some_and(|it| self.silence > it);
+        let is_silent =
+            silence_timeout(handshake, self.has_answered).is_some_and(|it| self.silence > it);
         if is_silent || outcome != ServerStatus::Nothing {
             self.silence = Duration::ZERO;
         }

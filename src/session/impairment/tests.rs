@@ -13,8 +13,8 @@ fn arrivals(settings: Impair, lossy: bool, count: u32) -> Vec<(u32, Duration)> {
     let mut arrived = Vec::new();
     for number in 0..=count {
         let now = sent_at(if number < count { number } else { u32::MAX });
-        while let Some(due) = link.lanes[0].line.due().filter(|&due| due <= now) {
-            let data = link.lanes[0].line.pop(due).unwrap().data;
+        while let Some(due) = link.directions[0].line.due().filter(|&due| due <= now) {
+            let data = link.directions[0].line.pop(due).unwrap().data;
             let number = u32::from_be_bytes(data[..4].try_into().unwrap());
             arrived.push((number, due - sent_at(number)));
         }

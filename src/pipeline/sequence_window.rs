@@ -8,23 +8,23 @@ const WIDTH: u64 = u128::BITS as u64;
 const LONGEST_LOSS: u64 = 3_000;
 
 #[derive(Default)]
-pub struct Window {
+pub struct SequenceWindow {
     newest: u64,
     /// Bit n is the packet n before the newest.
     seen: u128,
-    /// Likewise, the numbers that are put down to packets which came but could not be read.
+    /// The same for the numbers that are assumed to be those of unreadable packets.
     unread: u128,
     /// How many such packets have come since the newest.
     unread_since: u64,
     /// How many of those bits are packets that were sent. Zero before the first.
     span: u64,
-    /// What would follow the last number that fitted nowhere.
+    /// The number that would follow the last wild one, and so confirm a fresh start.
     restart_at: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// The newest so far. So many holes have left the window with it, and are lost for good.
+pub enum SequenceOrder {
+    /// The newest so far. `lost` missing packets have left the window, and count as lost.
     Newest {
         lost: u64,
     },
@@ -34,8 +34,12 @@ pub enum Order {
     Stray,
 }
 
-impl Window {
-    pub fn note(&mut self, Sequence { number, modulus }: Sequence, counted: &mut Counted) -> Order {
+impl SequenceWindow {
+    pub fn note(
+        &mut self,
+        Sequence { number, modulus }: Sequence,
+        counted: &mut Counted,
+    ) -> SequenceOrder {
         let wrapped = |value: u64| value.checked_rem(modulus).unwrap_or(value);
         // How far `to` is past `from`. Where the modulus is 2⁶⁴, the arithmetic itself wraps.
         let distance = |from: u64, to: u64| {
@@ -52,12 +56,12 @@ impl Window {
             (1.., _) if !restarts => {
                 self.restart_at = Some(wrapped(number.wrapping_add(1)));
                 counted.reordered += u64::from(!is_ahead);
-                if is_ahead { Order::Stray } else { Order::Late }
+                if is_ahead { SequenceOrder::Stray } else { SequenceOrder::Late }
             }
             _ => {
                 let lost = std::mem::take(self).holes();
                 self.advance(number, 1, counted);
-                Order::Newest { lost }
+                SequenceOrder::Newest { lost }
             }
         }
     }
@@ -72,7 +76,7 @@ impl Window {
         self.span - u64::from((self.seen | self.unread).count_ones())
     }
 
-    fn advance(&mut self, number: u64, steps: u64, counted: &mut Counted) -> Order {
+    fn advance(&mut self, number: u64, steps: u64, counted: &mut Counted) -> SequenceOrder {
         let unread = std::mem::take(&mut self.unread_since).min(steps - 1);
         let missing = self.holes() + steps - 1 - unread;
         let marks = !u128::MAX.unbounded_shl(unread as u32) << 1;
@@ -81,13 +85,13 @@ impl Window {
         (self.newest, self.span) = (number, WIDTH.min(self.span + steps));
         counted.expected += steps - unread;
         counted.received += 1;
-        Order::Newest { lost: missing - self.holes() }
+        SequenceOrder::Newest { lost: missing - self.holes() }
     }
 
-    fn fill(&mut self, age: u64, counted: &mut Counted) -> Order {
+    fn fill(&mut self, age: u64, counted: &mut Counted) -> SequenceOrder {
         if self.seen >> age & 1 == 1 {
             counted.duplicates += 1;
-            return Order::Duplicate;
+            return SequenceOrder::Duplicate;
         }
         counted.expected += (self.unread >> age & 1) as u64;
         // It may be from before the first that came.
@@ -95,7 +99,7 @@ impl Window {
         (self.seen, self.span) = (self.seen | 1 << age, self.span.max(age + 1));
         counted.received += 1;
         counted.reordered += 1;
-        Order::Late
+        SequenceOrder::Late
     }
 }
 
@@ -105,9 +109,11 @@ mod tests {
 
     /// What was counted, and how many packets were given up for lost or still are missing.
     fn follow(modulus: u64, numbers: impl IntoIterator<Item = u64>) -> (Counted, u64) {
-        let (mut window, mut counted, mut gone) = (Window::default(), Counted::default(), 0);
+        let (mut window, mut counted, mut gone) =
+            (SequenceWindow::default(), Counted::default(), 0);
         for number in numbers {
-            if let Order::Newest { lost } = window.note(Sequence { number, modulus }, &mut counted)
+            if let SequenceOrder::Newest { lost } =
+                window.note(Sequence { number, modulus }, &mut counted)
             {
                 gone += lost;
             }
@@ -147,15 +153,15 @@ mod tests {
     fn packets_that_could_not_be_read_are_not_lost() {
         for (unread, next, lost) in [(2, 4, 0), (2, 6, 2), (9, 2, 0), (300, 302, 0), (300, 310, 8)]
         {
-            let (mut window, mut counted) = (Window::default(), Counted::default());
+            let (mut window, mut counted) = (SequenceWindow::default(), Counted::default());
             let number = |number| Sequence { number, modulus: 0 };
             window.note(number(1), &mut counted);
             (0..unread).for_each(|_| window.note_unread());
             let order = window.note(number(next), &mut counted);
-            assert_eq!(order, Order::Newest { lost: lost - window.holes() });
+            assert_eq!(order, SequenceOrder::Newest { lost: lost - window.holes() });
             assert_eq!(counted.expected - counted.received, lost);
             if next > 2 {
-                assert_eq!(window.note(number(next - 1), &mut counted), Order::Late);
+                assert_eq!(window.note(number(next - 1), &mut counted), SequenceOrder::Late);
                 assert_eq!(counted.expected - counted.received, lost);
             }
         }

@@ -3,32 +3,32 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::window::{Order, Window};
+use super::sequence_window::{SequenceOrder, SequenceWindow};
 use crate::model::{Decoded, Direction, Moment, Quality};
 
 /// How many packets, and how many pings, may await their answer. Enough for a second of a game.
 const AWAITED: usize = 64;
 
 #[derive(Default)]
-pub struct Exchange {
+pub struct LinkEstimator {
     /// By direction.
     senders: [Sender; 2],
 }
 
 #[derive(Default)]
 struct Sender {
-    window: Window,
-    unacknowledged: Awaited,
-    pings: Awaited,
-    /// The other side acknowledges, so this one's packets are worth remembering.
+    window: SequenceWindow,
+    unacknowledged: PendingEchoes,
+    pings: PendingEchoes,
+    /// The other side sends acknowledgements, so this side's packets are worth remembering.
     is_acknowledged: bool,
 }
 
 /// Values that the other side should answer, each with when it passed, oldest first.
 #[derive(Default)]
-struct Awaited(VecDeque<(u64, Moment)>);
+struct PendingEchoes(VecDeque<(u64, Moment)>);
 
-impl Exchange {
+impl LinkEstimator {
     /// `quality` is the sender's.
     pub fn measure(
         &mut self,
@@ -36,7 +36,7 @@ impl Exchange {
         decoded: &Decoded,
         quality: &mut Quality,
         now: Moment,
-    ) -> Option<Order> {
+    ) -> Option<SequenceOrder> {
         if decoded.error.is_some() || (decoded.seq.is_none() && decoded.kind == "opaque") {
             self.note_unread(from);
         }
@@ -52,13 +52,13 @@ impl Exchange {
         signals.ping.inspect(|&value| sender.pings.add(value, now));
         let sequence = signals.sequence?;
         let order = sender.window.note(sequence, quality.counted.get_or_insert_default());
-        if sender.is_acknowledged && matches!(order, Order::Newest { .. }) {
+        if sender.is_acknowledged && matches!(order, SequenceOrder::Newest { .. }) {
             sender.unacknowledged.add(sequence.number, now);
         }
         Some(order)
     }
 
-    /// A packet came that did not parse, so its number will be missing though it was not lost.
+    /// Notes a packet that did not parse. Its number will be missing, although it was not lost.
     pub fn note_unread(&mut self, from: Direction) {
         self.senders[from as usize].window.note_unread();
     }
@@ -69,7 +69,7 @@ impl Exchange {
     }
 }
 
-impl Awaited {
+impl PendingEchoes {
     fn add(&mut self, value: u64, now: Moment) {
         if self.0.len() == AWAITED {
             self.0.pop_front();
@@ -77,7 +77,7 @@ impl Awaited {
         self.0.push_back((value, now));
     }
 
-    /// The time since `value` passed. Nothing if it passed twice, as either may have been answered.
+    /// The time since `value` was sent. `None` if it was sent twice, since either copy may be answered.
     fn answer(&mut self, value: u64, now: Moment) -> Option<Duration> {
         let last = self.0.iter().rposition(|&(awaited, _)| awaited == value)?;
         let mut copies = self.0.drain(..=last).filter(|&(awaited, _)| awaited == value);

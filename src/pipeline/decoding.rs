@@ -1,4 +1,4 @@
-//! The decoding stage, and what the session learns from it and from the kernel.
+//! The pipeline's decoding stage, and the link figures that come from the kernel.
 
 use std::net::SocketAddr;
 
@@ -16,7 +16,7 @@ const UNCHECKED: &str = "it is dropped because a script filters messages and mig
     `malformed: pass` forwards it unchecked";
 
 impl Pipeline {
-    pub(super) fn read(
+    pub(super) fn decode(
         &mut self,
         from: Direction,
         packet: &Packet,
@@ -24,8 +24,8 @@ impl Pipeline {
         now: Moment,
     ) -> Verdict {
         let flow = self.flow_of(packet);
-        let Some(observer) = &mut self.observer else { return Verdict::Pass };
-        *reading = observer.observe(
+        let Some(decoder) = &mut self.decoder else { return Verdict::Pass };
+        *reading = decoder.decode(
             from,
             packet,
             flow,
@@ -33,7 +33,7 @@ impl Pipeline {
             now,
         );
         // One query could make `auto` choose a decoder to which the real game is all opaque.
-        let is_unconfirmed = from == Direction::FromClient && observer.is_unconfirmed();
+        let is_unconfirmed = from == Direction::FromClient && decoder.is_unconfirmed();
         let known = reading.decoded.as_ref().filter(|(protocol, decoded)| {
             !is_unconfirmed || decoded.kind != "opaque" || protocol.recognises(from, &packet.data)
         });
@@ -109,7 +109,7 @@ impl Pipeline {
         verdict
     }
 
-    /// Takes stock of the path to one sender, about once a second. `kernel` is for a TCP leg.
+    /// Samples the link to one side, about once a second. `kernel` is for TCP and QUIC.
     pub fn sample_link(&mut self, from: Direction, kernel: Option<PathFigures>) {
         let quality = &mut self.info.links.borrow_mut()[from as usize];
         let series = &self.rules.metrics.links[from as usize];

@@ -1,4 +1,5 @@
-//! A session's own end of its card. Packets only bump counters here, which reports copy over.
+//! How a session updates its record. A packet only increments counters here, and `report` copies
+//! them to the record.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
@@ -6,13 +7,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Asked, Figures, Inbox, LinkFigures, Mailbox, Registry, Sample, SessionRecord, Totals};
+use super::{
+    Figures, LinkFigures, Mailbox, Registry, RequestSummary, Sample, SessionRecord, Totals,
+    WatchBuffer,
+};
 use crate::model::{Direction, Impair, Moment, PacketEvent, Quality, Reason, Redact, SessionInfo};
 
 /// How many of the reasons that scripts give are told apart. The rest count as `other`.
 pub(super) const SCRIPT_REASONS: usize = 16;
 
-/// When it is dropped, the card joins those of closed sessions.
+/// When it is dropped, the record moves to the closed sessions.
 pub struct Registration {
     registry: Arc<Registry>,
     record: Arc<SessionRecord>,
@@ -20,11 +24,11 @@ pub struct Registration {
     /// The totals at the last sample.
     sampled: [Totals; 2],
     drops: Vec<(Direction, Reason, u64)>,
-    inbox: Weak<Inbox>,
+    inbox: Weak<WatchBuffer>,
 }
 
-/// What a session knows of itself, and may change.
-pub struct Facts<'a> {
+/// The part of a session's record that can change while it runs.
+pub struct SessionFacts<'a> {
     pub info: &'a SessionInfo,
     pub server: Option<SocketAddr>,
     pub provisional: bool,
@@ -38,7 +42,7 @@ pub struct Facts<'a> {
 impl Registration {
     pub fn new(
         registry: Arc<Registry>,
-        facts: &Facts,
+        facts: &SessionFacts,
         mailbox: Arc<Mailbox>,
         opened: Duration,
     ) -> Self {
@@ -90,13 +94,13 @@ impl Registration {
     }
 
     /// Whether there have been packets since the last sample.
-    pub fn has_news(&self) -> bool {
+    pub fn has_unreported(&self) -> bool {
         self.totals != self.sampled
     }
 
-    /// Puts what has happened in the `span` before `date` on the card, unless nothing has.
+    /// Records a sample of the `span` before `date`, unless there was no traffic.
     pub fn sample(&mut self, info: &SessionInfo, span: Duration, now: Moment, date: Duration) {
-        if !self.has_news() {
+        if !self.has_unreported() {
             return;
         }
         let mut links = info.links.borrow_mut();
@@ -113,7 +117,7 @@ impl Registration {
         self.record.status().samples.push(Sample::new(date, span, sides));
     }
 
-    pub fn report(&self, facts: &Facts) {
+    pub fn report(&self, facts: &SessionFacts) {
         let tags = || facts.tags.iter().map(|(key, it)| (&**key, facts.redact.value(key, it)));
         let mut status = self.record.status();
         if !status.tags.iter().map(|(key, value)| (&**key, (&**value).into())).eq(tags()) {
@@ -129,14 +133,14 @@ impl Registration {
     }
 
     /// A resume brings a new request, and a reload may change what is secret in it.
-    pub fn report_request(&self, facts: &Facts) {
+    pub fn report_request(&self, facts: &SessionFacts) {
         let SessionInfo { transport, client, .. } = *facts.info;
         *self.record.connection.lock() = (transport, client);
-        let request = facts.info.request.as_ref().map(|it| Asked::new(it, facts.redact));
+        let request = facts.info.request.as_ref().map(|it| RequestSummary::new(it, facts.redact));
         self.record.status().request = request;
     }
 
-    pub fn watch(&mut self, inbox: Weak<Inbox>) {
+    pub fn watch(&mut self, inbox: Weak<WatchBuffer>) {
         self.inbox = inbox;
     }
 
@@ -144,8 +148,8 @@ impl Registration {
         self.inbox.strong_count() > 0
     }
 
-    pub fn show(&self, sighting: &PacketEvent, redact: &Redact) {
-        self.inbox.upgrade().inspect(|inbox| inbox.put(sighting, redact));
+    pub fn show(&self, event: &PacketEvent, redact: &Redact) {
+        self.inbox.upgrade().inspect(|inbox| inbox.put(event, redact));
     }
 
     /// The first reason stands.

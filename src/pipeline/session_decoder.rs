@@ -3,42 +3,42 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use super::exchange::Exchange;
-use super::window::Order;
+use super::link_estimator::LinkEstimator;
+use super::sequence_window::SequenceOrder;
 use crate::decode::{Conversation, Reading, Selection};
 use crate::metrics::{LinkMetrics, MessageCounter};
 use crate::model::{Direction, Moment, Packet, Quality};
 
 /// How many of a `prefix` session's servers are decoded for at once.
-pub const FLOWS: usize = 16;
+pub const MAX_DECODED_FLOWS: usize = 16;
 
 /// A route's decoders, as one worker has them.
 pub struct Decoding {
     pub selection: Rc<Selection>,
     pub message_counter: MessageCounter,
-    /// Decoders with the same one can take over each other's sessions.
+    /// After a reload, a session keeps its decoder's state if this is unchanged.
     pub fingerprint: Option<u64>,
 }
 
-pub struct Observer {
+pub struct SessionDecoder {
     decoding: Rc<Decoding>,
     links: [LinkMetrics; 2],
-    flows: Vec<Flow>,
-    /// The flow of the last packet, if that decoded.
+    flows: Vec<DecodedFlow>,
+    /// The index of the last packet's flow, if that packet was decoded.
     last: Option<usize>,
     /// A server has gone on with a connection whose handshake came before this session.
     is_resumed: bool,
 }
 
-/// The client and one server.
-struct Flow {
+/// The traffic between the client and one server.
+struct DecodedFlow {
     server: Option<SocketAddr>,
     packets: u64,
     conversation: Conversation,
-    exchange: Exchange,
+    exchange: LinkEstimator,
 }
 
-impl Observer {
+impl SessionDecoder {
     pub fn new(decoding: Rc<Decoding>, links: [LinkMetrics; 2]) -> Box<Self> {
         Box::new(Self { decoding, links, flows: Vec::new(), last: None, is_resumed: false })
     }
@@ -63,7 +63,7 @@ impl Observer {
     }
 
     /// `server` tells a session's flows apart, where it has several. `quality` is the sender's.
-    pub fn observe(
+    pub fn decode(
         &mut self,
         from: Direction,
         packet: &Packet,
@@ -74,9 +74,9 @@ impl Observer {
         let index = self.flow_to(server);
         self.last = None;
         // One flow must stay free of pieces, as that is the one that a new server displaces.
-        let awaits_pieces = |flow: &&Flow| flow.conversation.awaits_pieces();
-        let is_last_free = self.flows.len() == FLOWS
-            && self.flows.iter().filter(awaits_pieces).count() == FLOWS - 1
+        let awaits_pieces = |flow: &&DecodedFlow| flow.conversation.awaits_pieces();
+        let is_last_free = self.flows.len() == MAX_DECODED_FLOWS
+            && self.flows.iter().filter(awaits_pieces).count() == MAX_DECODED_FLOWS - 1
             && !self.flows[index].conversation.awaits_pieces();
         let flow = &mut self.flows[index];
         flow.packets += 1;
@@ -93,12 +93,12 @@ impl Observer {
         }
         let link = &self.links[from as usize];
         match flow.exchange.measure(from, decoded, quality, now) {
-            Some(Order::Newest { lost: lost @ 1.. }) => link.lost.inc_by(lost),
-            Some(Order::Late) => {
+            Some(SequenceOrder::Newest { lost: lost @ 1.. }) => link.lost.inc_by(lost),
+            Some(SequenceOrder::Late) => {
                 reading.late = true;
                 link.reordered.inc();
             }
-            Some(Order::Duplicate) => {
+            Some(SequenceOrder::Duplicate) => {
                 reading.duplicate = true;
                 link.duplicates.inc();
             }
@@ -107,7 +107,7 @@ impl Observer {
         reading
     }
 
-    /// A packet came that the limits keep from being decoded. It was not lost on the way.
+    /// Notes a packet that the limits dropped before it was decoded, so that it is not taken for lost.
     pub fn note_unread(&mut self, from: Direction, server: Option<SocketAddr>) {
         if let Some(flow) = self.flows.iter_mut().find(|flow| flow.server == server) {
             flow.exchange.note_unread(from);
@@ -119,37 +119,44 @@ impl Observer {
         self.last.is_some_and(|index| self.flows[index].conversation.is_unconfirmed())
     }
 
-    /// The packet that was last observed is not forwarded.
+    /// Tells the decoder that the last packet was not forwarded.
     pub fn retract(&mut self, from: Direction) {
         self.last.take().inspect(|&index| self.flows[index].conversation.retract(from));
     }
 
-    /// When there are too many, the quietest goes: a server browser's queries never displace a game.
+    /// If there are too many flows, the one with the fewest packets is forgotten, so that a server
+    /// browser's queries never displace a game.
     /// One with an unfinished message goes last, or the rest of that would pass unseen.
     fn flow_to(&mut self, server: Option<SocketAddr>) -> usize {
         if let Some(known) = self.flows.iter().position(|flow| flow.server == server) {
             return known;
         }
-        if self.flows.len() == FLOWS {
-            let worth = |flow: &Flow| (flow.conversation.awaits_pieces(), flow.packets);
-            let quietest = (0..FLOWS).min_by_key(|&index| worth(&self.flows[index])).unwrap_or(0);
+        if self.flows.len() == MAX_DECODED_FLOWS {
+            let worth = |flow: &DecodedFlow| (flow.conversation.awaits_pieces(), flow.packets);
+            let quietest =
+                (0..MAX_DECODED_FLOWS).min_by_key(|&index| worth(&self.flows[index])).unwrap_or(0);
             self.flows.remove(quietest).retire(&self.links);
         }
         let conversation = Conversation::new(self.decoding.selection.clone());
         self.flows.reserve_exact(1);
-        self.flows.push(Flow { server, packets: 0, conversation, exchange: Exchange::default() });
+        self.flows.push(DecodedFlow {
+            server,
+            packets: 0,
+            conversation,
+            exchange: LinkEstimator::default(),
+        });
         self.flows.len() - 1
     }
 }
 
-impl Drop for Observer {
+impl Drop for SessionDecoder {
     fn drop(&mut self) {
         self.flows.drain(..).for_each(|flow| flow.retire(&self.links));
     }
 }
 
-impl Flow {
-    /// What is still missing will not come any more.
+impl DecodedFlow {
+    /// Counts the packets that are still missing as lost.
     fn retire(self, links: &[LinkMetrics; 2]) {
         links.iter().zip(self.exchange.holes()).for_each(|(link, holes)| link.lost.inc_by(holes));
     }
