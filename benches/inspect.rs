@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use tollbridge::capture::{Packets, Reader};
+use tollbridge::capture::{CaptureReader, Packets};
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/inspect/craft.rs"]
@@ -55,7 +55,7 @@ fn main() -> io::Result<ExitCode> {
 
 /// Each packet with its time, and whether the client sent it.
 fn game() -> Vec<(Duration, bool, Vec<u8>)> {
-    let (mut reader, mut datagrams) = (Reader::open(GAME).unwrap(), Packets::default());
+    let (mut reader, mut datagrams) = (CaptureReader::open(GAME).unwrap(), Packets::default());
     let mut packets = Vec::new();
     while let Some(frame) = reader.next_frame().unwrap() {
         datagrams.feed(&frame, |it| {

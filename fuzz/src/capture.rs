@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use tollbridge::capture::{Captured, Folder, Introduction, Note, Packets, Reader, Source};
+use tollbridge::capture::{CapturedPacket, Folder, Introduction, Note, Packets, Reader, Source};
 use tollbridge::cli::when::{TimeSpec, is_between};
 use tollbridge::inspect::{Extractor, FlowOptions, FlowTable, OutputFormat, Summaries, Tracer};
 use tollbridge::model::{Framing, Redact, is_name};
@@ -17,7 +17,7 @@ use crate::{lines, scratch, text};
 /// A file goes all the way to each of the results, and those that are text cannot drive a terminal.
 /// If its last byte is 2, that is the width of a length in its TCP streams.
 pub fn files(input: &[u8]) {
-    let Ok(mut reader) = Reader::open(input) else { return };
+    let Ok(mut reader) = CaptureReader::open(input) else { return };
     let framing = if input.ends_with(&[2]) { Framing::U16Be } else { Framing::Raw };
     let config = parse("routes: {a: {listen: 'udp://:1', upstream: 'udp://a:1'}}", &[]).unwrap();
     let options = FlowOptions {
@@ -32,7 +32,7 @@ pub fn files(input: &[u8]) {
     let mut formats = [false, true].map(OutputFormat::new);
     let (mut summaries, mut tracer) = (Summaries::default(), Tracer::default());
 
-    let mut each = |packet: &Captured| {
+    let mut each = |packet: &CapturedPacket| {
         assert!(packet.data.len() <= packet.length);
         let Some(mut report) = flows.process(packet) else { return };
         report.mask(&redact, packet.data);
@@ -53,7 +53,7 @@ pub fn files(input: &[u8]) {
     let shown = String::from_utf8(shown).unwrap();
     assert!(!shown.contains(|it: char| it.is_control() && it != '\n'), "{shown:?}");
     assert!(tracer.finish().iter().flatten().all(|steps| steps.is_sorted_by_key(|step| step.at)));
-    let mut again = Reader::open(&saved[..]).unwrap();
+    let mut again = CaptureReader::open(&saved[..]).unwrap();
     while again.next_frame().unwrap().is_some() {}
 }
 
@@ -92,16 +92,16 @@ pub fn folders(input: &[u8]) {
 pub fn notes(input: &[u8]) {
     let comment = text(input);
     let printable = |written: &str| assert!(written.bytes().all(|it| matches!(it, b' '..=b'~')));
-    if let Some(note) = Note::parse(&comment).filter(|it| is_name(&it.verdict)) {
+    if let Some(note) = PacketComment::parse(&comment).filter(|it| is_name(&it.verdict)) {
         let written = note.to_string();
         printable(&written);
-        assert_eq!(Note::parse(&written), Some(note));
+        assert_eq!(PacketComment::parse(&written), Some(note));
     }
-    let is_ours = |it: &Introduction| is_name(&it.route) && is_name(&it.transport);
-    if let Some(introduction) = Introduction::parse(&comment).filter(is_ours) {
+    let is_ours = |it: &SessionComment| is_name(&it.route) && is_name(&it.transport);
+    if let Some(introduction) = SessionComment::parse(&comment).filter(is_ours) {
         let written = introduction.to_string();
         printable(&written);
-        assert_eq!(Introduction::parse(&written), Some(introduction));
+        assert_eq!(SessionComment::parse(&written), Some(introduction));
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use clap::{Command, CommandFactory, FromArgMatches};
 use tollbridge::cli::Cli;
-use tollbridge::config::{self, Config, Files, Flags, Problems, Upstream};
+use tollbridge::config::{self, Config, ConfigError, Files, Flags, Upstream};
 use tollbridge::model::GameName;
 use tollbridge::net::{Destination, Host};
 use tollbridge::rendezvous::Fingerprint;
@@ -129,7 +129,7 @@ pub fn trace(input: &[u8]) {
     );
 }
 
-pub fn parse(text: &str, files: &[(&str, &[u8])]) -> Result<Config, Problems> {
+pub fn parse(text: &str, files: &[(&str, &[u8])]) -> Result<Config, ConfigError> {
     let env = |name: &str| match name.as_bytes() {
         [b'S', ..] => Some(SECRET.into()),
         [b'P', ..] => Some("7777".into()),
@@ -146,12 +146,12 @@ fn provide(provided: &[(&str, &[u8])]) -> Arc<Files> {
 }
 
 /// Both forms of the message. The one for the log is a single line, and neither can drive a terminal.
-pub fn shown(problems: &Problems) -> String {
-    let (full, brief) = (problems.to_string(), problems.brief());
+pub fn shown(problems: &ConfigError) -> String {
+    let (full, one_line) = (problems.to_string(), problems.one_line());
     assert!(full.starts_with("error: "), "{full:?}");
     assert!(!full.contains(|it: char| it.is_control() && it != '\n'), "{full:?}");
-    assert!(!brief.contains(char::is_control), "{brief:?}");
-    full + &brief
+    assert!(!one_line.contains(char::is_control), "{brief:?}");
+    full + &one_line
 }
 
 /// Spoils whatever could spell an absolute path, so that no config reads this machine's files.

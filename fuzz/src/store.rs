@@ -4,7 +4,7 @@ use std::fs;
 
 use bstr::BStr;
 use mlua::{Function, Lua};
-use tollbridge::model::{Calendar, Moment};
+use tollbridge::model::{Moment, WallClock};
 use tollbridge::store::record::{Name, Record};
 use tollbridge::store::{Ban, OpenError, Store};
 
@@ -59,7 +59,7 @@ fn open(log: &[u8]) -> Result<(), OpenError> {
     let folder = scratch();
     fs::write(folder.path().join("store.log"), log).unwrap();
     let bans = || -> Result<Vec<Ban>, OpenError> {
-        let store = Store::open(folder.path(), Calendar::default(), Moment::START)?;
+        let store = Store::open(folder.path(), WallClock::default(), Moment::START)?;
         Ok(store.bans(Moment::START).collect())
     };
     assert_eq!(bans()?, bans().unwrap());

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use bytes::Bytes;
 use serde_json::json;
 use tollbridge::demo::protocol::Message;
-use tollbridge::framing::{Decoder, encode};
+use tollbridge::framing::{Deframer, encode};
 use tollbridge::model::{Arrival, FRAMINGS, Framing, Game, Packet, Reason, Transport};
 use tollbridge::net::ProxyVersion;
 use tollbridge::pipeline::read_path;
@@ -44,7 +44,7 @@ fn unframe<'a>(
     most: usize,
     reads: impl IntoIterator<Item = &'a [u8]>,
 ) -> (Vec<Arrival>, Result<(), Reason>) {
-    let (mut decoder, mut arrivals) = (Decoder::new(framing, most), Vec::new());
+    let (mut decoder, mut arrivals) = (Deframer::new(framing, most), Vec::new());
     let ending = reads.into_iter().try_for_each(|read| {
         assert!(decoder.size() <= 2 * most + 8);
         decoder.feed(read, &mut arrivals)

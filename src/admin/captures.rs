@@ -14,7 +14,7 @@ use tracing::info;
 use super::connection::ConnectionTimer;
 use super::reply::{self, ApiError, ApiResult};
 use super::{Admin, view};
-use crate::capture::{Recorder, Stored};
+use crate::capture::{CaptureFile, Recorder};
 use crate::registry::{Command, SessionRecord};
 
 impl Admin {
@@ -94,7 +94,7 @@ impl Admin {
     }
 }
 
-fn describe(route: &str, Stored { id, started, modified, size }: &Stored) -> Value {
+fn describe(route: &str, CaptureFile { id, started, modified, size }: &CaptureFile) -> Value {
     let time = |time: &SystemTime| view::time(time.duration_since(UNIX_EPOCH).unwrap_or_default());
     json!({"id": id, "route": route, "started": time(started), "modified": time(modified), "size": size})
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::folder::Folder;
-use crate::capture::{Encoder, Error, Frame, Introduction, Note, Reader};
+use crate::capture::{CaptureReader, Encoder, Frame, PacketComment, ReadError, SessionComment};
 
 /// File systems tell the time coarsely, and a remote one by its own clock.
 const SLACK: Duration = Duration::from_secs(60);
@@ -33,18 +33,18 @@ fn each_frame(
     opened: u64,
     mut each: impl FnMut(&Frame) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut reader = match Reader::open(file) {
+    let mut reader = match CaptureReader::open(file) {
         Ok(reader) => reader,
         Err(error) => return end_of_file(error),
     };
     // This spares the frames of other sessions from being parsed.
-    let start = Note::start(id);
+    let start = PacketComment::start(id);
     while let Some(frame) = reader.next_frame().or_else(|it| end_of_file(it).map(|()| None))? {
         let mut comments = frame.options.comments();
         if !comments.next().is_some_and(|note| note.starts_with(&start)) {
             continue;
         }
-        if comments.next().and_then(Introduction::parse).is_some_and(|it| it.opened != opened) {
+        if comments.next().and_then(SessionComment::parse).is_some_and(|it| it.opened != opened) {
             // The file is of another run, and has another session with this id.
             break;
         }
@@ -54,9 +54,9 @@ fn each_frame(
 }
 
 /// A file that is being written, or whose proxy was killed, may end in the middle of a block.
-fn end_of_file(error: Error) -> io::Result<()> {
+fn end_of_file(error: ReadError) -> io::Result<()> {
     match error {
-        Error::Unreadable { cause, .. } => Err(cause),
+        ReadError::Unreadable { cause, .. } => Err(cause),
         _ => Ok(()),
     }
 }

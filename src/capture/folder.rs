@@ -22,7 +22,7 @@ pub struct Folder {
 }
 
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct CaptureFile {
     /// The file's name: `ROUTE-20260131T211400.000Z.pcapng`.
     pub id: String,
     pub started: SystemTime,
@@ -62,7 +62,7 @@ impl Folder {
     }
 
     /// Oldest first. A link is no file of ours, whatever its name.
-    pub fn list(&self) -> io::Result<Vec<Stored>> {
+    pub fn list(&self) -> io::Result<Vec<CaptureFile>> {
         let mut files = Vec::new();
         for entry in if_there(fs::read_dir(&self.path))?.into_iter().flatten() {
             let entry = entry?;
@@ -71,7 +71,7 @@ impl Folder {
                 && let Some(metadata) = if_there(entry.metadata())?.filter(|it| it.is_file())
             {
                 let (modified, size) = (metadata.modified()?, metadata.len());
-                files.push(Stored { id, started, modified, size });
+                files.push(CaptureFile { id, started, modified, size });
             }
         }
         files.sort_by_key(|stored| stored.started);
@@ -79,7 +79,7 @@ impl Folder {
     }
 
     /// Nothing if it has been deleted since it was listed.
-    pub fn open(&self, stored: &Stored) -> io::Result<Option<File>> {
+    pub fn open(&self, stored: &CaptureFile) -> io::Result<Option<File>> {
         let path = self.path.join(&stored.id);
         if_there(OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW).open(path))
     }

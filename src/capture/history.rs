@@ -5,7 +5,7 @@ use std::mem::take;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::tray::Mark;
+use super::buffer::PacketMetadata;
 use crate::model::Moment;
 
 const PER_SESSION: usize = 4 << 20;
@@ -19,14 +19,14 @@ static PROCESS: Pool = Pool(AtomicUsize::new((256 << 20) / SHARE));
 struct Pool(AtomicUsize);
 
 pub struct History {
-    packets: VecDeque<Kept>,
+    packets: VecDeque<BufferedPacket>,
     size: usize,
     borrowed: usize,
     pool: &'static Pool,
 }
 
 /// The payload is a copy: the original would keep a whole read buffer alive.
-struct Kept(Moment, Mark, Box<[u8]>);
+struct BufferedPacket(Moment, PacketMetadata, Box<[u8]>);
 
 impl Default for History {
     fn default() -> Self {
@@ -36,7 +36,7 @@ impl Default for History {
 
 impl History {
     /// The oldest give way. A packet that cannot fit at all is left out.
-    pub fn push(&mut self, now: Moment, mark: Mark, payload: &[u8]) {
+    pub fn push(&mut self, now: Moment, metadata: PacketMetadata, payload: &[u8]) {
         let cost = cost(payload);
         while self.size + cost > self.room() && self.borrow() {}
         if cost > self.room() {
@@ -46,11 +46,11 @@ impl History {
             self.pop();
         }
         self.size += cost;
-        self.packets.push_back(Kept(now, mark, payload.into()));
+        self.packets.push_back(BufferedPacket(now, metadata, payload.into()));
     }
 
     pub fn forget_older(&mut self, age: Duration, now: Moment) {
-        while self.packets.front().is_some_and(|Kept(seen, ..)| now - *seen > age) {
+        while self.packets.front().is_some_and(|BufferedPacket(seen, ..)| now - *seen > age) {
             self.pop();
         }
         // One spare share saves a steady session from returning and borrowing by turns.
@@ -61,10 +61,12 @@ impl History {
     }
 
     /// Oldest first.
-    pub fn take(&mut self) -> impl Iterator<Item = (Mark, Box<[u8]>)> + use<> {
+    pub fn take(&mut self) -> impl Iterator<Item = (PacketMetadata, Box<[u8]>)> + use<> {
         self.size = 0;
         self.keep_shares(0);
-        take(&mut self.packets).into_iter().map(|Kept(_, mark, payload)| (mark, payload))
+        take(&mut self.packets)
+            .into_iter()
+            .map(|BufferedPacket(_, metadata, payload)| (metadata, payload))
     }
 
     fn room(&self) -> usize {
@@ -72,7 +74,8 @@ impl History {
     }
 
     fn pop(&mut self) {
-        self.size -= self.packets.pop_front().map_or(0, |Kept(.., payload)| cost(&payload));
+        self.size -=
+            self.packets.pop_front().map_or(0, |BufferedPacket(.., payload)| cost(&payload));
     }
 
     fn borrow(&mut self) -> bool {
@@ -98,7 +101,7 @@ impl Drop for History {
 }
 
 fn cost(payload: &[u8]) -> usize {
-    size_of::<Kept>() + payload.len()
+    size_of::<BufferedPacket>() + payload.len()
 }
 
 #[cfg(test)]
@@ -111,7 +114,7 @@ mod tests {
     fn filled(pool: &'static Pool, count: u64) -> History {
         let mut history = History { packets: VecDeque::new(), size: 0, borrowed: 0, pool };
         for number in 0..count {
-            let mark = Mark {
+            let metadata = PacketMetadata {
                 time: Duration::from_secs(number),
                 from: Direction::FromClient,
                 server: ([127, 0, 0, 1], 1).into(),
@@ -122,7 +125,11 @@ mod tests {
                 replaced: false,
                 trigger: None,
             };
-            history.push(Moment::START + mark.time, mark, &[0; 1024 - size_of::<Kept>()]);
+            history.push(
+                Moment::START + metadata.time,
+                metadata,
+                &[0; 1024 - size_of::<BufferedPacket>()],
+            );
         }
         history
     }
@@ -130,7 +137,7 @@ mod tests {
     #[test]
     fn a_session_keeps_its_newest_four_mebibytes() {
         static POOL: Pool = Pool(AtomicUsize::new(1_000));
-        let kept = filled(&POOL, 5_000).take().map(|(mark, _)| mark.time.as_secs());
+        let kept = filled(&POOL, 5_000).take().map(|(metadata, _)| metadata.time.as_secs());
         assert!(kept.eq(5_000 - 4_096..5_000));
         assert_eq!(POOL.0.load(Relaxed), 1_000);
     }

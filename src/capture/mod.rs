@@ -3,12 +3,12 @@
 //! A session's [`Tap`] copies its packets into its worker's [`CaptureBuffer`]. The route's writer thread
 //! empties the trays, encodes what they held, and keeps the folder within its bounds.
 
+mod buffer;
 mod extract;
 mod folder;
 mod history;
 mod sink;
 mod tap;
-mod tray;
 mod writer;
 
 use std::fs::File;
@@ -16,28 +16,28 @@ use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub use folder::{Folder, Stored};
+pub use buffer::CaptureBuffer;
+pub use folder::{CaptureFile, Folder};
 pub use tap::{Layout, Tap};
 pub use tollbridge_pcap::*;
-pub use tray::CaptureBuffer;
-use writer::Writer;
+use writer::CaptureWriter;
 
 use crate::config::Capture;
 use crate::metrics::RouteMetrics;
 
-const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A route's `capture`, as one plan has it. Nothing is touched until it is prepared.
 pub struct Recorder {
     settings: Capture,
     folder: Folder,
     metrics: Arc<RouteMetrics>,
-    writer: OnceLock<Writer>,
+    writer: OnceLock<CaptureWriter>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("route `{route}` cannot write captures in {folder}: {cause}")]
-pub struct Unwritable {
+pub struct CaptureDirError {
     route: Arc<str>,
     folder: String,
     cause: io::Error,
@@ -51,11 +51,11 @@ impl Recorder {
 
     /// Does all that can fail. The writer of the route's `earlier` recorder is kept, and with it
     /// the open file and the order of each session's packets.
-    pub fn prepare(&self, earlier: Option<&Self>) -> Result<(), Unwritable> {
+    pub fn prepare(&self, earlier: Option<&Self>) -> Result<(), CaptureDirError> {
         let inherited = earlier.and_then(|it| it.writer.get()).cloned();
-        let start = || Writer::start(Arc::new(self.metrics.capture()));
+        let start = || CaptureWriter::start(Arc::new(self.metrics.capture()));
         let writer = self.folder.probe().and_then(|()| inherited.map_or_else(start, Ok));
-        let _ = self.writer.set(writer.map_err(|cause| Unwritable {
+        let _ = self.writer.set(writer.map_err(|cause| CaptureDirError {
             route: self.metrics.name().clone(),
             folder: self.settings.dir.display().to_string(),
             cause,
@@ -66,7 +66,7 @@ impl Recorder {
     /// Puts its settings into force.
     pub fn commit(&self) {
         if let Some(writer) = self.writer.get() {
-            writer.follow(self.folder.clone(), self.settings.clone());
+            writer.configure(self.folder.clone(), self.settings.clone());
         }
     }
 
@@ -75,27 +75,27 @@ impl Recorder {
     }
 
     /// The buffer of the thread `worker`, once the recorder is prepared.
-    pub fn tray(&self, worker: std::thread::ThreadId) -> Option<CaptureBuffer> {
-        self.writer.get().map(|writer| writer.tray(worker, self.settings.before))
+    pub fn buffer(&self, worker: std::thread::ThreadId) -> Option<CaptureBuffer> {
+        self.writer.get().map(|writer| writer.buffer(worker, self.settings.before))
     }
 
     /// Waits until what the workers have captured so far is in the files, or has been counted as
     /// lost. False if that takes more than five seconds.
     pub fn flush(&self) -> bool {
-        self.flush_within(FLUSH_PATIENCE)
+        self.flush_within(FLUSH_TIMEOUT)
     }
 
-    pub fn flush_within(&self, patience: Duration) -> bool {
-        self.writer.get().is_none_or(|writer| writer.flush(patience))
+    pub fn flush_within(&self, timeout: Duration) -> bool {
+        self.writer.get().is_none_or(|writer| writer.flush(timeout))
     }
 
     /// The route's files, those of earlier runs too, oldest first.
-    pub fn files(&self) -> io::Result<Vec<Stored>> {
+    pub fn files(&self) -> io::Result<Vec<CaptureFile>> {
         self.folder.list()
     }
 
     /// `id` is only compared with those of [`files`](Self::files), so it may come from anyone.
-    pub fn open(&self, id: &str) -> io::Result<Option<(Stored, File)>> {
+    pub fn open(&self, id: &str) -> io::Result<Option<(CaptureFile, File)>> {
         let Some(stored) = self.files()?.into_iter().find(|it| it.id == id) else {
             return Ok(None);
         };
@@ -103,7 +103,7 @@ impl Recorder {
     }
 
     /// Writes a pcapng of one session's frames, and says how many there are. `opened` is that of
-    /// its [`Introduction`](super::Introduction).
+    /// its [`SessionComment`](super::SessionComment).
     pub fn extract(&self, session: u64, opened: u64, out: impl Write) -> io::Result<u64> {
         extract::session(&self.folder, session, opened, out)
     }

@@ -8,67 +8,67 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use super::buffer::{CapturedSession, PacketMetadata};
 use super::folder::Folder;
-use super::tray::{Mark, Subject};
-use crate::capture::{Encoder, Entry, Note};
+use crate::capture::{Encoder, Entry, PacketComment};
 use crate::config::Capture;
 use crate::metrics::CaptureMetrics;
 use crate::model::{Direction, Reason};
 
 /// A file takes at most this fraction of `max_size` and of `keep`, so little goes when one does.
 const PARTS: u32 = 8;
-const LARGEST_FILE: u64 = 64 << 20;
-const LONGEST_FILE: Duration = Duration::from_secs(3600);
+const MAX_FILE_SIZE: u64 = 64 << 20;
+const MAX_FILE_AGE: Duration = Duration::from_secs(3600);
 /// The folder is looked at this often even when nothing is due, for the calendar can be stepped.
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(60);
 const WRITE_SIZE: usize = 256 << 10;
 
-pub struct Sink {
+pub struct FileSink {
     folder: Folder,
     settings: Capture,
     metrics: Arc<CaptureMetrics>,
     /// Of the current file, whether or not it is made yet. No other in the process has the same.
     number: u64,
-    file: Option<Open>,
+    file: Option<CurrentFile>,
     /// Whole blocks that are to be written next, and how many packets they are.
     pending: Vec<u8>,
     packets: u64,
-    tidy_at: Instant,
+    expire_at: Instant,
 }
 
-struct Open {
+struct CurrentFile {
     file: File,
     id: String,
     size: u64,
     since: Instant,
 }
 
-impl Sink {
+impl FileSink {
     pub fn new(folder: Folder, settings: Capture, metrics: Arc<CaptureMetrics>) -> Self {
-        let (number, pending, tidy_at) = (next_number(), Vec::new(), Instant::now());
-        Self { folder, settings, metrics, number, file: None, pending, packets: 0, tidy_at }
+        let (number, pending, expire_at) = (next_number(), Vec::new(), Instant::now());
+        Self { folder, settings, metrics, number, file: None, pending, packets: 0, expire_at }
     }
 
-    /// Nothing is pending when this or [`tidy`](Self::tidy) is called.
-    pub fn follow(&mut self, folder: Folder, settings: Capture) {
+    /// Nothing is pending when this or [`expire`](Self::expire) is called.
+    pub fn configure(&mut self, folder: Folder, settings: Capture) {
         if settings != self.settings {
             self.close();
-            (self.folder, self.settings, self.tidy_at) = (folder, settings, Instant::now());
+            (self.folder, self.settings, self.expire_at) = (folder, settings, Instant::now());
         }
     }
 
-    pub fn add(&mut self, subject: &Subject, mark: &Mark, payload: &[u8]) {
-        if self.pending.is_empty() && self.file.as_ref().is_some_and(Open::is_deleted) {
+    pub fn add(&mut self, captured: &CapturedSession, metadata: &PacketMetadata, payload: &[u8]) {
+        if self.pending.is_empty() && self.file.as_ref().is_some_and(CurrentFile::is_deleted) {
             self.close();
         }
         let (written, start) = (self.file.as_ref().map_or(0, |it| it.size), self.pending.len());
-        self.encode(subject, mark, payload);
+        self.encode(captured, metadata, payload);
         let is_first = written == 0 && start == 0;
         if !is_first && written + self.pending.len() as u64 > self.file_size() {
             self.pending.truncate(start);
             self.write();
             self.close();
-            self.encode(subject, mark, payload);
+            self.encode(captured, metadata, payload);
         }
         self.packets += 1;
         if self.pending.len() >= WRITE_SIZE {
@@ -76,36 +76,36 @@ impl Sink {
         }
     }
 
-    fn encode(&mut self, subject: &Subject, mark: &Mark, payload: &[u8]) {
+    fn encode(&mut self, captured: &CapturedSession, metadata: &PacketMetadata, payload: &[u8]) {
         let mut encoder = Encoder(&mut self.pending);
         if self.file.is_none() && encoder.0.is_empty() {
             encoder.head();
         }
-        let (verdict, reason) = mark.verdict.words();
-        let note = Note {
-            session: subject.session,
-            from: mark.from,
+        let (verdict, reason) = metadata.verdict.words();
+        let note = PacketComment {
+            session: captured.session,
+            from: metadata.from,
             verdict: verdict.into(),
             reason: reason.map(Into::into),
-            stage: mark.stage,
-            replaced: mark.replaced,
-            framing: mark.framing.map(Into::into),
+            stage: metadata.stage,
+            replaced: metadata.replaced,
+            framing: metadata.framing.map(Into::into),
             more: false,
-            trigger: mark.trigger.as_ref().map(Reason::label).map(Into::into),
+            trigger: metadata.trigger.as_ref().map(Reason::label).map(Into::into),
         };
-        let (source, destination) = match mark.from {
-            Direction::FromClient => (subject.client, mark.server),
-            Direction::FromServer => (mark.server, subject.client),
+        let (source, destination) = match metadata.from {
+            Direction::FromClient => (captured.client, metadata.server),
+            Direction::FromServer => (metadata.server, captured.client),
         };
-        let is_new = subject.introduced_in.swap(self.number, Relaxed) != self.number;
+        let is_new = captured.introduced_in.swap(self.number, Relaxed) != self.number;
         encoder.packet(&Entry {
-            time: mark.time,
+            time: metadata.time,
             source,
             destination,
-            carrier: mark.carrier,
+            carrier: metadata.carrier,
             payload,
             note: Some(&note),
-            introduction: is_new.then_some(&subject.introduction),
+            introduction: is_new.then_some(&captured.introduction),
         });
     }
 
@@ -132,7 +132,7 @@ impl Sink {
             None => {
                 self.prune(self.file_size());
                 let (id, file) = self.folder.create()?;
-                self.file.insert(Open { file, id, size: 0, since: Instant::now() })
+                self.file.insert(CurrentFile { file, id, size: 0, since: Instant::now() })
             }
         };
         open.file.write_all(&self.pending)?;
@@ -143,8 +143,8 @@ impl Sink {
     /// Takes back whatever part of a failed write did arrive.
     fn abandon(&mut self) {
         let _ = match &self.file {
-            Some(Open { id, size: 0, .. }) => self.folder.remove(id),
-            Some(Open { file, size, .. }) => file.set_len(*size),
+            Some(CurrentFile { id, size: 0, .. }) => self.folder.remove(id),
+            Some(CurrentFile { file, size, .. }) => file.set_len(*size),
             None => Ok(()),
         };
         self.close();
@@ -155,16 +155,16 @@ impl Sink {
     }
 
     /// Closes and deletes what is old, and says when to do so next.
-    pub fn tidy(&mut self) -> Instant {
-        let span = self.settings.keep.map_or(LONGEST_FILE, |keep| LONGEST_FILE.min(keep / PARTS));
+    pub fn expire(&mut self) -> Instant {
+        let span = self.settings.keep.map_or(MAX_FILE_AGE, |keep| MAX_FILE_AGE.min(keep / PARTS));
         if self.file.as_ref().is_some_and(|open| open.since.elapsed() >= span) {
             self.close();
-            self.tidy_at = Instant::now();
+            self.expire_at = Instant::now();
         }
-        if self.tidy_at <= Instant::now() {
+        if self.expire_at <= Instant::now() {
             self.prune(if self.file.is_some() { self.file_size() } else { 0 });
         }
-        self.file.as_ref().map_or(self.tidy_at, |open| self.tidy_at.min(open.since + span))
+        self.file.as_ref().map_or(self.expire_at, |open| self.expire_at.min(open.since + span))
     }
 
     /// Deletes closed files until none is past `keep`, and `max_size` has `room` to spare.
@@ -176,7 +176,7 @@ impl Sink {
         });
         files.retain(|stored| self.file.as_ref().is_none_or(|open| open.id != stored.id));
         let mut total = room + files.iter().map(|stored| stored.size).sum::<u64>();
-        let mut rest = LONGEST_REST;
+        let mut rest = MAX_SCAN_INTERVAL;
         for stored in files {
             let age = stored.modified.elapsed().unwrap_or_default();
             let left = keep.map_or(Duration::MAX, |keep| keep.saturating_sub(age));
@@ -189,16 +189,16 @@ impl Sink {
             }
         }
         // A file that is closed between now and then cannot be due any sooner.
-        self.tidy_at = Instant::now() + keep.filter(|_| room > 0).map_or(rest, |it| it.min(rest));
+        self.expire_at = Instant::now() + keep.filter(|_| room > 0).map_or(rest, |it| it.min(rest));
     }
 
     fn file_size(&self) -> u64 {
-        let part = |max_size| LARGEST_FILE.min(max_size / u64::from(PARTS));
-        self.settings.max_size.map_or(LARGEST_FILE, part)
+        let part = |max_size| MAX_FILE_SIZE.min(max_size / u64::from(PARTS));
+        self.settings.max_size.map_or(MAX_FILE_SIZE, part)
     }
 }
 
-impl Open {
+impl CurrentFile {
     fn is_deleted(&self) -> bool {
         self.file.metadata().is_ok_and(|it| it.nlink() == 0)
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use super::buffer::{CaptureBuffer, CapturedSession, PacketMetadata};
 use super::history::History;
-use super::tray::{CaptureBuffer, Mark, Subject};
-use crate::capture::{Carrier, Introduction};
+use crate::capture::{Carrier, SessionComment};
 use crate::model::{Moment, PacketEvent, Reason, Redact, SessionInfo, Stage};
 
 pub struct Tap {
-    subject: Arc<Subject>,
+    captured: Arc<CapturedSession>,
     /// Stands in for a server that is not known yet.
     local: SocketAddr,
     /// By direction, the number of the next byte in the stream that is made up.
@@ -41,7 +41,7 @@ impl Tap {
     ) -> Self {
         let opened = opened.as_nanos() as u64;
         Self {
-            subject: subject(session, Introduction::of(session, to_websocket, opened, redact)),
+            captured: captured(session, SessionComment::of(session, to_websocket, opened, redact)),
             local: session.local,
             // From a clock, as in TCP, or a later session between the same ports would be taken
             // for retransmissions.
@@ -53,15 +53,15 @@ impl Tap {
     }
 
     /// Follows a reload, which may have changed the mode or what is secret, or a client that resumes.
-    pub fn carry_over(&mut self, tray: &CaptureBuffer, session: &SessionInfo, redact: &Redact) {
-        let Introduction { to_websocket, opened, .. } = self.subject.introduction;
-        let subject = subject(session, Introduction::of(session, to_websocket, opened, redact));
-        if subject.client != self.subject.client
-            || subject.introduction != self.subject.introduction
+    pub fn carry_over(&mut self, buffer: &CaptureBuffer, session: &SessionInfo, redact: &Redact) {
+        let SessionComment { to_websocket, opened, .. } = self.captured.introduction;
+        let captured = captured(session, SessionComment::of(session, to_websocket, opened, redact));
+        if captured.client != self.captured.client
+            || captured.introduction != self.captured.introduction
         {
-            self.subject = subject;
+            self.captured = captured;
         }
-        if tray.before.is_none() {
+        if buffer.before.is_none() {
             self.history = History::default();
         }
     }
@@ -69,14 +69,14 @@ impl Tap {
     /// `time` is the sighting's, since the Unix epoch.
     pub fn record(
         &mut self,
-        tray: &CaptureBuffer,
-        sighting: &PacketEvent,
+        buffer: &CaptureBuffer,
+        event: &PacketEvent,
         layout: Layout,
         time: Duration,
     ) {
-        let PacketEvent { from, stage, replaced, now, .. } = *sighting;
+        let PacketEvent { from, stage, replaced, now, .. } = *event;
         let (carrier, payload, framing) = match layout {
-            Layout::Datagram => (Carrier::Udp, &sighting.data[..], [0; 2]),
+            Layout::Datagram => (Carrier::Udp, &event.data[..], [0; 2]),
             Layout::Stream(bytes, framing) => {
                 // Its bytes are in the stream already, and cannot be there twice.
                 let (bytes, framing) =
@@ -87,38 +87,48 @@ impl Tap {
                 (Carrier::Tcp { sequence, acknowledged }, bytes, framing)
             }
         };
-        let (server, verdict) = (sighting.server.unwrap_or(self.local), sighting.verdict.clone());
+        let (server, verdict) = (event.server.unwrap_or(self.local), event.verdict.clone());
         let trigger = self.trigger.take();
-        let mark = Mark { time, from, server, carrier, framing, stage, verdict, replaced, trigger };
-        if tray.before.is_none() || self.triggered_until.is_some_and(|until| now <= until) {
-            tray.put(&self.subject, mark, payload, now);
+        let metadata = PacketMetadata {
+            time,
+            from,
+            server,
+            carrier,
+            framing,
+            stage,
+            verdict,
+            replaced,
+            trigger,
+        };
+        if buffer.before.is_none() || self.triggered_until.is_some_and(|until| now <= until) {
+            buffer.put(&self.captured, metadata, payload, now);
         } else {
-            self.forget_old(tray, now);
-            self.history.push(now, Mark { trigger: None, ..mark }, payload);
+            self.forget_old(buffer, now);
+            self.history.push(now, PacketMetadata { trigger: None, ..metadata }, payload);
         }
     }
 
     /// Writes what has been kept, and what comes for as long again.
-    pub fn trigger(&mut self, tray: &CaptureBuffer, reason: Reason, now: Moment) {
-        let Some(before) = tray.before else { return };
-        self.forget_old(tray, now);
+    pub fn trigger(&mut self, buffer: &CaptureBuffer, reason: Reason, now: Moment) {
+        let Some(before) = buffer.before else { return };
+        self.forget_old(buffer, now);
         (self.triggered_until, self.trigger) = (Some(now + before), Some(reason));
         // The newest frame tells why, since a session that is closing has no next one.
         let mut kept = self.history.take().peekable();
-        while let Some((mut mark, payload)) = kept.next() {
-            mark.trigger = self.trigger.take_if(|_| kept.peek().is_none());
-            tray.put(&self.subject, mark, &payload, now);
+        while let Some((mut metadata, payload)) = kept.next() {
+            metadata.trigger = self.trigger.take_if(|_| kept.peek().is_none());
+            buffer.put(&self.captured, metadata, &payload, now);
         }
     }
 
-    pub fn forget_old(&mut self, tray: &CaptureBuffer, now: Moment) {
-        if let Some(before) = tray.before {
+    pub fn forget_old(&mut self, buffer: &CaptureBuffer, now: Moment) {
+        if let Some(before) = buffer.before {
             self.history.forget_older(before, now);
         }
     }
 }
 
-fn subject(session: &SessionInfo, introduction: Introduction) -> Arc<Subject> {
+fn captured(session: &SessionInfo, introduction: SessionComment) -> Arc<CapturedSession> {
     let (client, introduced_in) = (session.client, AtomicU64::new(0));
-    Arc::new(Subject { session: session.id, client, introduction, introduced_in })
+    Arc::new(CapturedSession { session: session.id, client, introduction, introduced_in })
 }

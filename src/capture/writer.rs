@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::buffer::{Batch, CaptureBuffer};
 use super::folder::Folder;
-use super::sink::Sink;
-use super::tray::{Batch, CaptureBuffer};
+use super::sink::FileSink;
 use crate::config::Capture;
 use crate::metrics::CaptureMetrics;
 
@@ -19,82 +19,84 @@ use crate::metrics::CaptureMetrics;
 const LINGER: Duration = Duration::from_millis(250);
 
 /// A worker has the same tray through reloads, which keeps its sessions' packets in order.
-type Trays = Mutex<HashMap<ThreadId, Arc<Mutex<Batch>>>>;
+type Buffers = Mutex<HashMap<ThreadId, Arc<Mutex<Batch>>>>;
 
 #[derive(Clone)]
-pub struct Writer {
-    orders: Sender<Order>,
-    trays: Arc<Trays>,
+pub struct CaptureWriter {
+    commands: Sender<WriterCommand>,
+    buffers: Arc<Buffers>,
     metrics: Arc<CaptureMetrics>,
 }
 
 /// A tray sends at most two between one emptying and the next.
-pub enum Order {
+pub enum WriterCommand {
     CollectSoon,
     /// At once, and say when it is done.
     Collect(Option<Sender<()>>),
-    Follow(Folder, Capture),
+    Configure(Folder, Capture),
 }
 
-impl Writer {
+impl CaptureWriter {
     pub fn start(metrics: Arc<CaptureMetrics>) -> io::Result<Self> {
         let (writer, inbox) = Self::unstarted(metrics);
-        let (trays, metrics) = (writer.trays.clone(), writer.metrics.clone());
+        let (buffers, metrics) = (writer.buffers.clone(), writer.metrics.clone());
         thread::Builder::new()
             .name("capture".into())
-            .spawn(move || obey(&inbox, &trays, metrics))?;
+            .spawn(move || run(&inbox, &buffers, metrics))?;
         Ok(writer)
     }
 
-    fn unstarted(metrics: Arc<CaptureMetrics>) -> (Self, Receiver<Order>) {
-        let (orders, inbox) = mpsc::channel();
-        (Self { orders, trays: Arc::default(), metrics }, inbox)
+    fn unstarted(metrics: Arc<CaptureMetrics>) -> (Self, Receiver<WriterCommand>) {
+        let (commands, inbox) = mpsc::channel();
+        (Self { commands, buffers: Arc::default(), metrics }, inbox)
     }
 
-    pub fn tray(&self, worker: ThreadId, before: Option<Duration>) -> CaptureBuffer {
-        let mut trays = self.trays.lock();
-        let batch = trays.entry(worker).or_default().clone();
+    pub fn buffer(&self, worker: ThreadId, before: Option<Duration>) -> CaptureBuffer {
+        let mut buffers = self.buffers.lock();
+        let batch = buffers.entry(worker).or_default().clone();
         CaptureBuffer { batch, orders: self.orders.clone(), metrics: self.metrics.clone(), before }
     }
 
-    pub fn follow(&self, folder: Folder, settings: Capture) {
-        let _ = self.orders.send(Order::Follow(folder, settings));
+    pub fn configure(&self, folder: Folder, settings: Capture) {
+        let _ = self.commands.send(WriterCommand::Follow(folder, settings));
     }
 
-    pub fn flush(&self, patience: Duration) -> bool {
+    pub fn flush(&self, timeout: Duration) -> bool {
         let (report, done) = mpsc::channel();
-        let _ = self.orders.send(Order::Collect(Some(report)));
-        done.recv_timeout(patience).is_ok()
+        let _ = self.commands.send(WriterCommand::Collect(Some(report)));
+        done.recv_timeout(timeout).is_ok()
     }
 }
 
-fn obey(orders: &Receiver<Order>, trays: &Trays, metrics: Arc<CaptureMetrics>) {
+fn run(commands: &Receiver<WriterCommand>, buffers: &Buffers, metrics: Arc<CaptureMetrics>) {
     // No worker uses its tray before the first settings are in force.
-    let Ok(Order::Follow(folder, settings)) = orders.recv() else { return };
-    let (mut sink, mut spare) = (Sink::new(folder, settings, metrics), Batch::default());
-    let mut collect = |sink: &mut Sink| {
-        let trays: Vec<_> = trays.lock().values().cloned().collect();
-        for tray in trays {
-            spare.empty(&tray, |subject, mark, payload| sink.add(subject, mark, payload));
+    let Ok(WriterCommand::Follow(folder, settings)) = commands.recv() else { return };
+    let (mut sink, mut spare) = (FileSink::new(folder, settings, metrics), Batch::default());
+    let mut collect = |sink: &mut FileSink| {
+        let buffers: Vec<_> = buffers.lock().values().cloned().collect();
+        for buffer in buffers {
+            spare.drain_from(&buffer, |captured, metadata, payload| {
+                sink.add(captured, metadata, payload)
+            });
         }
         sink.write();
     };
     let mut collect_at: Option<Instant> = None;
     loop {
-        let tidy_at = sink.tidy();
-        let wake_at = collect_at.map_or(tidy_at, |at| at.min(tidy_at));
-        match orders.recv_timeout(wake_at.saturating_duration_since(Instant::now())) {
-            Ok(Order::CollectSoon) => {
+        let expire_at = sink.expire();
+        let wake_at = collect_at.map_or(expire_at, |at| at.min(expire_at));
+        match commands.recv_timeout(wake_at.saturating_duration_since(Instant::now())) {
+            Ok(WriterCommand::CollectSoon) => {
                 collect_at.get_or_insert_with(|| Instant::now() + LINGER);
                 continue;
             }
-            Ok(Order::Collect(report)) => {
+            Ok(WriterCommand::Collect(report)) => {
                 collect(&mut sink);
                 let _ = report.map(|report| report.send(()));
             }
-            Ok(Order::Follow(folder, settings)) => {
+            Ok(WriterCommand::Follow(folder, settings)) => {
                 collect(&mut sink);
-                sink.follow(folder, settings);
+                sink.configure(folder, settings);
             }
             Err(RecvTimeoutError::Timeout) => collect(&mut sink),
             Err(RecvTimeoutError::Disconnected) => return collect(&mut sink),
@@ -115,9 +117,9 @@ mod tests {
     #[test]
     fn a_writer_that_is_stuck_costs_packets_and_no_wait() {
         let (metrics, dir) = (Metrics::default(), tempfile::tempdir().unwrap());
-        let (writer, inbox) = Writer::unstarted(Arc::new(metrics.route("game").capture()));
+        let (writer, inbox) = CaptureWriter::unstarted(Arc::new(metrics.route("game").capture()));
         let settings = Capture { dir: dir.path().into(), before: None, keep: None, max_size: None };
-        writer.follow(Folder::new(settings.dir.clone(), "game".into()), settings);
+        writer.configure(Folder::new(settings.dir.clone(), "game".into()), settings);
         let address = ([127, 0, 0, 1], 1).into();
         let session = SessionInfo {
             id: 1,
@@ -129,8 +131,8 @@ mod tests {
             claims: Default::default(),
             links: Default::default(),
         };
-        let (tray, mut tap) = (
-            writer.tray(thread::current().id(), None),
+        let (buffer, mut tap) = (
+            writer.buffer(thread::current().id(), None),
             Tap::new(&session, false, Duration::ZERO, &Redact::default()),
         );
         let sighting = PacketEvent {
@@ -143,12 +145,12 @@ mod tests {
             decoded: None,
             now: Moment::START,
         };
-        let mut record = || tap.record(&tray, &sighting, Layout::Datagram, Duration::ZERO);
+        let mut record = || tap.record(&buffer, &event, Layout::Datagram, Duration::ZERO);
         (0..20).for_each(|_| record());
         assert!(!writer.flush(Duration::from_millis(1)));
 
-        let (trays, counters) = (writer.trays.clone(), writer.metrics.clone());
-        thread::spawn(move || obey(&inbox, &trays, counters));
+        let (buffers, counters) = (writer.buffers.clone(), writer.metrics.clone());
+        thread::spawn(move || run(&inbox, &buffers, counters));
         assert!(writer.flush(Duration::from_secs(60)));
         record();
         assert!(writer.flush(Duration::from_secs(60)));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::serve::Proxy;
 use super::ticket::random_id;
 use super::{CommandResult, say};
-use crate::config::{Config, DEFAULT_ADMIN, Files, Flags, Problems, Script};
+use crate::config::{Config, ConfigError, DEFAULT_ADMIN, Files, Flags, Script};
 use crate::demo;
 use crate::model::{Direction, Secret, Transport};
 use crate::net::Listener;
@@ -82,7 +82,7 @@ fn configure(
     flags: &Flags,
     fallback_token: &Secret,
     files: &Arc<Files>,
-) -> Result<Config, Problems> {
+) -> Result<Config, ConfigError> {
     files.provide("arena.yaml".as_ref(), demo::SCHEMA.as_bytes());
     let mut config = Config::from_flags_with(flags, files)?;
     config.drain = Duration::ZERO;

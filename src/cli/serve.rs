@@ -18,9 +18,9 @@ use super::retry::Retry;
 use super::signals::StopSignals;
 use super::token_watcher::TokenWatcher;
 use crate::admin::{Admin, Reload};
-use crate::config::{Config, DEFAULT_ADMIN, Files, Problems, Storage};
+use crate::config::{Config, ConfigError, DEFAULT_ADMIN, Files, Storage};
 use crate::metrics::count_panics;
-use crate::model::{Calendar, Setting, Throttle, Transport};
+use crate::model::{Setting, Throttle, Transport, WallClock};
 use crate::pipeline::SharedState;
 use crate::plan::{Plan, Port};
 use crate::relay::{self, Relay, StartError, clock};
@@ -33,7 +33,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 const HOST_INFO_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Reads the configuration afresh, through the given files.
-type Source = Box<dyn Fn(&Arc<Files>) -> Result<Config, Problems>>;
+type Source = Box<dyn Fn(&Arc<Files>) -> Result<Config, ConfigError>>;
 
 pub struct Proxy {
     source: Source,
@@ -57,7 +57,7 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(
-        source: impl Fn(&Arc<Files>) -> Result<Config, Problems> + 'static,
+        source: impl Fn(&Arc<Files>) -> Result<Config, ConfigError> + 'static,
     ) -> Result<Self, Box<dyn Error>> {
         count_panics(report_panic);
         let stop_signals = StopSignals::new()?;
@@ -175,7 +175,7 @@ impl Proxy {
 
     fn try_reload(&mut self) -> Result<Vec<&'static str>, Box<dyn Error>> {
         self.files = Arc::default();
-        let mut config = (self.source)(&self.files).map_err(|problems| problems.brief())?;
+        let mut config = (self.source)(&self.files).map_err(|problems| problems.one_line())?;
         let needs_restart = [
             keep_running_value("workers", &self.config.workers, &mut config.workers),
             keep_running_value("admin.listen", &self.config.admin, &mut config.admin),
@@ -255,7 +255,7 @@ fn report_descriptor_shortage(plan: &Plan, open_files: u64) {
 }
 
 fn open_store(config: &Config) -> Result<Store, Box<dyn Error>> {
-    let calendar = Calendar::default();
+    let calendar = WallClock::default();
     clock::set_calendar(&calendar);
     Ok(match &config.store {
         None => Store::default(),
@@ -344,7 +344,7 @@ fn start_admin(
 }
 
 fn report_panic(panic: &str) {
-    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_warnings);
     if let Some(suppressed) = LINES.admit(clock::now()) {
         error!(panic, suppressed, "the proxy's own code failed, which is a bug");
     }

@@ -42,7 +42,7 @@ impl TokenWatcher {
             changes: Vec::new(),
             failed: None,
             polls: 0,
-            warnings: Throttle::for_trouble(),
+            warnings: Throttle::for_warnings(),
         };
         let watcher = Self { routes: config.tokens().map(watch).collect(), metrics };
         watcher.routes.iter().for_each(WatchedRoute::warn_of_skipped);

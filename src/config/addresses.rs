@@ -5,10 +5,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use hyper::header::HeaderName;
 use ipnet::IpNet;
 
-use super::ends::Ends;
+use super::cross_route::CrossRouteChecks;
+use super::endpoints::Endpoints;
 use super::field::{Field, Table, keyword};
-use super::problems::Fault;
-use super::wiring::Wiring;
+use super::problems::ValueError;
 use super::{Upstream, ranges};
 use crate::model::Transport;
 use crate::net::{Accept, Addresses, AllowEntry, Host, ProxyVersion, ReplyFrom};
@@ -29,122 +29,137 @@ const VERSIONS: [(&str, Option<ProxyVersion>); 6] = [
 pub fn read<'a>(
     route: &'a str,
     table: &mut Table<'a>,
-    ends: &Ends<'a>,
+    endpoints: &Endpoints<'a>,
     allow: Option<&[AllowEntry]>,
-    wiring: &mut Wiring<'a>,
+    checks: &mut CrossRouteChecks<'a>,
 ) -> Addresses {
     let trusted = table.get("trusted_proxies");
     let ranges = trusted.map_or(Some(Vec::new()), |it| it.list(|item| item.parse(ranges::range)));
     let has_proxies = ranges.as_ref().is_none_or(|ranges| !ranges.is_empty());
     let client_ip_header =
-        table.get("client_ip_header").and_then(|it| client_ip_header(it, has_proxies, ends));
+        table.get("client_ip_header").and_then(|it| client_ip_header(it, has_proxies, endpoints));
     let protocol = table.get("proxy_protocol").map_or(Some((None, None)), |field| {
         field.table(EXAMPLE, |table| {
-            let accept = table.get("accept").map_or(Some(None), |it| accept(it, has_proxies, ends));
-            let send = table.get("send").and_then(|field| send(field, ends, allow));
+            let accept =
+                table.get("accept").map_or(Some(None), |it| accept(it, has_proxies, endpoints));
+            let send = table.get("send").and_then(|field| send(field, endpoints, allow));
             Some((accept?, send))
         })
     });
-    let source = table.get("source").and_then(|field| source(field, ends)).unwrap_or_default();
-    let preserve_host = table.get("preserve_host").is_some_and(|it| preserve_host(it, ends));
+    let source = table.get("source").and_then(|field| source(field, endpoints)).unwrap_or_default();
+    let preserve_host = table.get("preserve_host").is_some_and(|it| preserve_host(it, endpoints));
     let reply_from = table
         .get("reply_from")
-        .and_then(|field| reply_from(field, ends, allow))
+        .and_then(|field| reply_from(field, endpoints, allow))
         .unwrap_or_default();
     let (Some(trusted_proxies), Some((accept, send))) = (ranges, protocol) else {
         return Addresses::default();
     };
     if let Some(field) = trusted.filter(|_| accept.is_none() && !trusted_proxies.is_empty())
-        && ends.listens_on(Transport::Ws) == Some(false)
+        && endpoints.listens_on(Transport::Ws) == Some(false)
     {
-        field.refuse_key(Fault::new(
+        field.refuse_key(ValueError::new(
             "only a WebSocket listener reads `X-Forwarded-For`, so `trusted_proxies` has no effect",
             "remove it, or add `proxy_protocol: {accept: true}`",
         ));
     }
-    wiring.check_header_senders(route, if accept.is_some() { &trusted_proxies } else { &[] });
+    checks.check_header_senders(route, if accept.is_some() { &trusted_proxies } else { &[] });
     let trusted_proxies = trusted_proxies.into_iter().collect();
     Addresses { trusted_proxies, client_ip_header, accept, send, source, preserve_host, reply_from }
 }
 
-fn client_ip_header(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<String> {
+fn client_ip_header(
+    field: Field<'_>,
+    has_proxies: bool,
+    endpoints: &Endpoints<'_>,
+) -> Option<String> {
     field.parse(|text| match HeaderName::try_from(text) {
-        Err(_) => Err(Fault::new("this is not a header's name", "write one such as `X-Real-IP`")),
+        Err(_) => {
+            Err(ValueError::new("this is not a header's name", "write one such as `X-Real-IP`"))
+        }
         Ok(_) if !has_proxies => Err(no_proxies()),
-        Ok(_) if ends.listens_on(Transport::Ws) == Some(false) => {
-            Err(Fault::new("only a WebSocket listener reads this header", "remove it"))
+        Ok(_) if endpoints.listens_on(Transport::Ws) == Some(false) => {
+            Err(ValueError::new("only a WebSocket listener reads this header", "remove it"))
         }
         Ok(name) => Ok(name.to_string()),
     })
 }
 
-fn no_proxies() -> Fault {
-    Fault::new(
+fn no_proxies() -> ValueError {
+    ValueError::new(
         "without `trusted_proxies` nobody's header would be believed",
         "list the front ends that send one, as in `trusted_proxies: [127.0.0.1]`",
     )
 }
 
-fn accept(field: Field<'_>, has_proxies: bool, ends: &Ends<'_>) -> Option<Option<Accept>> {
-    let only_wt = (ends.listens.as_ref())
+fn accept(
+    field: Field<'_>,
+    has_proxies: bool,
+    endpoints: &Endpoints<'_>,
+) -> Option<Option<Accept>> {
+    let only_wt = (endpoints.listens.as_ref())
         .is_some_and(|all| all.iter().all(|(_, listen)| listen.transport == Transport::Wt));
     field.parse(|text| match keyword("value", text, &ACCEPTS)? {
         Some(_) if !has_proxies => Err(no_proxies()),
         Some(_) if only_wt => {
-            Err(Fault::new("a WebTransport listener reads no PROXY header", "remove `accept`"))
+            Err(ValueError::new("a WebTransport listener reads no PROXY header", "remove `accept`"))
         }
         accept => Ok(accept),
     })
 }
 
-fn send(field: Field<'_>, ends: &Ends<'_>, allow: Option<&[AllowEntry]>) -> Option<ProxyVersion> {
+fn send(
+    field: Field<'_>,
+    endpoints: &Endpoints<'_>,
+    allow: Option<&[AllowEntry]>,
+) -> Option<ProxyVersion> {
     let version = field.parse(|text| match keyword("version", text, &VERSIONS)? {
-        Some(_) if has_wt_server(ends) => {
-            Err(Fault::new("a WebTransport server takes no PROXY header", "remove `send`"))
+        Some(_) if has_wt_server(endpoints) => {
+            Err(ValueError::new("a WebTransport server takes no PROXY header", "remove `send`"))
         }
-        Some(_) if matches!(ends.upstream, Some((_, Upstream::Hosts(_)))) => {
-            Err(Fault::new("a host's game is sent no PROXY header", "remove `send`"))
+        Some(_) if matches!(endpoints.upstream, Some((_, Upstream::Hosts(_)))) => {
+            Err(ValueError::new("a host's game is sent no PROXY header", "remove `send`"))
         }
-        Some(ProxyVersion::V1) if ends.reaches(Transport::Udp, allow) == Some(true) => {
-            Err(Fault::new("version 1 is for TCP, and this route can reach UDP", "write `v2`"))
+        Some(ProxyVersion::V1) if endpoints.reaches(Transport::Udp, allow) == Some(true) => {
+            Err(ValueError::new("version 1 is for TCP, and this route can reach UDP", "write `v2`"))
         }
         version => Ok(version),
     });
     version.flatten()
 }
 
-fn preserve_host(field: Field<'_>, ends: &Ends<'_>) -> bool {
+fn preserve_host(field: Field<'_>, endpoints: &Endpoints<'_>) -> bool {
     let is_web = |it: &Upstream| matches!(it, Upstream::Fixed(all) if all[0].transport.is_web());
-    let has_no_use = ends.upstream.as_ref().is_some_and(|(_, upstream)| !is_web(upstream));
+    let has_no_use = endpoints.upstream.as_ref().is_some_and(|(_, upstream)| !is_web(upstream));
     let is_on = field.parse(|text| match keyword("value", text, &SWITCH)? {
         true if has_no_use => {
-            Err(Fault::new("only a `ws`, `wss` or `wt` server is sent a `Host`", "remove it"))
+            Err(ValueError::new("only a `ws`, `wss` or `wt` server is sent a `Host`", "remove it"))
         }
         is_on => Ok(is_on),
     });
     is_on == Some(true)
 }
 
-fn source(field: Field<'_>, ends: &Ends<'_>) -> Option<Vec<IpNet>> {
+fn source(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<Vec<IpNet>> {
     let mut families = Vec::new();
     let ranges = field.list(|item| {
         item.parse(|text| {
             let range = source_range(text)?;
             if families.contains(&range.addr().is_ipv4()) {
                 let help = "give one range for IPv4 servers, and one for IPv6 servers";
-                return Err(Fault::new("this is a second range of its family", help));
+                return Err(ValueError::new("this is a second range of its family", help));
             }
             families.push(range.addr().is_ipv4());
             Ok(range)
         })
     });
     let ranges = ranges.filter(|ranges| !ranges.is_empty())?;
-    let needed = match &ends.upstream.as_ref()?.1 {
+    let needed = match &endpoints.upstream.as_ref()?.1 {
         Upstream::Fixed(servers) => servers.iter().map(|server| server.host.clone()).collect(),
         Upstream::Prefix => vec![Host::Address(Ipv4Addr::UNSPECIFIED.into())],
         Upstream::Hosts(_) => {
             let help = "remove it: players reach the game from sockets of the host";
-            field.refuse_key(Fault::new("`source` has no effect with `host://`", help));
+            field.refuse_key(ValueError::new("`source` has no effect with `host://`", help));
             return None;
         }
         _ => Vec::new(),
@@ -156,19 +171,20 @@ fn source(field: Field<'_>, ends: &Ends<'_>) -> Option<Vec<IpNet>> {
     if let Some(ip) = needed.iter().find_map(lacks_range) {
         let family = if ip.is_ipv4() { "IPv4" } else { "IPv6" };
         let found = format!("the route has an {family} server, and `source` has no {family} range");
-        field.refuse_key(Fault::new(found, "list one range for each family that servers have"));
+        field
+            .refuse_key(ValueError::new(found, "list one range for each family that servers have"));
     }
     Some(ranges)
 }
 
 fn reply_from(
     field: Field<'_>,
-    ends: &Ends<'_>,
+    endpoints: &Endpoints<'_>,
     allow: Option<&[AllowEntry]>,
 ) -> Option<ReplyFrom> {
-    let is_hosted = matches!(ends.upstream, Some((_, Upstream::Hosts(_))));
-    if is_hosted || ends.reaches(Transport::Udp, allow) == Some(false) {
-        field.refuse_key(Fault::new(
+    let is_hosted = matches!(endpoints.upstream, Some((_, Upstream::Hosts(_))));
+    if is_hosted || endpoints.reaches(Transport::Udp, allow) == Some(false) {
+        field.refuse_key(ValueError::new(
             "`reply_from` has no effect without a `udp://` server",
             "remove it",
         ));
@@ -177,7 +193,7 @@ fn reply_from(
     let entries = field.list(|item| {
         item.parse(|text| match text {
             "server" => Ok(None),
-            _ if !text.contains(['.', ':']) => Err(Fault::new("unknown sender", help)),
+            _ if !text.contains(['.', ':']) => Err(ValueError::new("unknown sender", help)),
             _ => ranges::range(text).map(Some),
         })
     })?;
@@ -185,17 +201,17 @@ fn reply_from(
     Some(ReplyFrom { server, addresses: entries.into_iter().flatten().collect() })
 }
 
-fn source_range(text: &str) -> Result<IpNet, Fault> {
+fn source_range(text: &str) -> Result<IpNet, ValueError> {
     let range = ranges::range(text)?;
     let is_unfit =
         |ip: IpAddr| ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST;
     if is_unfit(range.network()) || is_unfit(range.broadcast()) {
         let help = "write an unused range, such as `198.18.0.0/16`";
-        return Err(Fault::new("packets cannot be sent from this range", help));
+        return Err(ValueError::new("packets cannot be sent from this range", help));
     }
     Ok(range)
 }
 
-fn has_wt_server(ends: &Ends<'_>) -> bool {
-    matches!(&ends.upstream, Some((_, Upstream::Fixed(all))) if all[0].transport == Transport::Wt)
+fn has_wt_server(endpoints: &Endpoints<'_>) -> bool {
+    matches!(&endpoints.upstream, Some((_, Upstream::Fixed(all))) if all[0].transport == Transport::Wt)
 }

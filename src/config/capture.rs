@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::field::{Field, keyword};
-use super::problems::Fault;
+use super::problems::ValueError;
 use super::{Capture, units};
 use crate::model::Setting;
 
@@ -25,7 +25,7 @@ pub fn read(field: Field<'_>) -> Option<Capture> {
         let before = table.get("before").and_then(|before| {
             if triggered == Some(false) {
                 let found = "`before` has no effect when everything is captured";
-                before.refuse_key(Fault::new(found, "remove it, or add `mode: triggered`"));
+                before.refuse_key(ValueError::new(found, "remove it, or add `mode: triggered`"));
             }
             before.parse(units::duration)
         });
@@ -40,7 +40,7 @@ pub fn read(field: Field<'_>) -> Option<Capture> {
     })
 }
 
-fn max_size(text: &str) -> Result<u64, Fault> {
+fn max_size(text: &str) -> Result<u64, ValueError> {
     let size = Some(units::size(text)?).filter(|&size| size >= SMALLEST_MAX_SIZE);
-    size.ok_or_else(|| Fault::new("this is too small for captures", "write at least `1MiB`"))
+    size.ok_or_else(|| ValueError::new("this is too small for captures", "write at least `1MiB`"))
 }

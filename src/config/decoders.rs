@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::field::{Field, Table};
-use super::problems::{Fault, Source};
+use super::problems::{ConfigSource, ValueError};
 use super::tree::Value;
 use super::{Decoder, Decoders, file, schema, scripts};
 use crate::decode::schema::Schema;
@@ -17,7 +17,7 @@ const EXAMPLE: &str = "{name: unreal5, magic_bits: 4}";
 
 /// What the route's other keys need to know of `decoder`.
 #[derive(Default)]
-pub struct Decoding {
+pub struct RouteDecoding {
     /// Nothing if the key is missing or wrong.
     pub decoders: Option<Decoders>,
     is_written: bool,
@@ -40,7 +40,7 @@ struct Written<'a, 'b> {
     values: Vec<Option<u64>>,
 }
 
-impl Decoding {
+impl RouteDecoding {
     pub fn read(field: Option<Field<'_>>) -> Self {
         let Some(field) = field else { return Self::default() };
         let mut list = List::default();
@@ -58,7 +58,7 @@ impl Decoding {
     pub fn require(&self, key: &str, field: Field<'_>) {
         if !self.is_written {
             let found = format!("`{key}` has no effect without a decoder");
-            field.refuse_key(Fault::new(found, "remove it, or give the route a `decoder`"));
+            field.refuse_key(ValueError::new(found, "remove it, or give the route a `decoder`"));
         }
     }
 
@@ -72,7 +72,7 @@ impl Decoding {
             if self.schemas.is_empty() || known.contains(name) {
                 Ok(name.into())
             } else if known.is_empty() {
-                Err(Fault::new("the schema has no messages", "remove `messages`"))
+                Err(ValueError::new("the schema has no messages", "remove `messages`"))
             } else {
                 Err(field.reader.unknown("unknown message", name, names()))
             }
@@ -93,7 +93,7 @@ impl List {
             settings.values.hash(&mut self.fingerprint);
             if added.is_none() {
                 // With no decoder, nobody can tell which settings there are.
-                settings.table.excuse_the_rest();
+                settings.table.ignore_unknown_keys();
             }
             added
         })
@@ -126,7 +126,7 @@ impl List {
             let path = reader.path(name)?;
             let bytes = file::read(reader.files, &path, file::MAX_SIZE);
             bytes
-                .map_err(|fault| reader.explain_missing(fault, &path))?
+                .map_err(|error| reader.explain_missing(error, &path))?
                 .hash(&mut self.fingerprint);
             Ok(path)
         })?;
@@ -138,16 +138,16 @@ impl List {
     }
 }
 
-fn unknown(name: &str, field: Field<'_>) -> Fault {
-    if name.contains(',') && matches!(field.reader.source, Source::Flags(_)) {
-        return Fault::new("unknown decoder", "put a list in brackets, as in `[a2s, quake3]`");
+fn unknown(name: &str, field: Field<'_>) -> ValueError {
+    if name.contains(',') && matches!(field.reader.source, ConfigSource::Flags(_)) {
+        return ValueError::new("unknown decoder", "put a list in brackets, as in `[a2s, quake3]`");
     }
     if name.contains(['.', '/']) {
         let help = "name a schema that ends in `.yaml`, `.yml` or `.json`, or a `.lua` file";
-        return Fault::new("this kind of file is no decoder", help);
+        return ValueError::new("this kind of file is no decoder", help);
     }
     let known: Vec<_> = BUILT_IN.iter().map(|&(name, _)| name).chain([AUTO]).collect();
-    Fault::unknown("unknown decoder", name, &known)
+    ValueError::unknown("unknown decoder", name, &known)
 }
 
 impl Settings for Written<'_, '_> {
@@ -156,7 +156,7 @@ impl Settings for Written<'_, '_> {
         key: &'static str,
         parse: &dyn Fn(&str) -> Result<u64, String>,
     ) -> Option<u64> {
-        let wrong = |help| Fault::new(format!("`{key}` cannot have this value"), help);
+        let wrong = |help| ValueError::new(format!("`{key}` cannot have this value"), help);
         let value = self.table.parse(key, |text| parse(text).map_err(wrong));
         self.values.push(value);
         value

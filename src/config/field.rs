@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Files;
-use super::problems::{Fault, MAX_SHOWN, Problem, Problems, Source, nearest};
-use super::tree::{At, Key, Node, Value};
+use super::problems::{ConfigError, ConfigSource, MAX_SHOWN, Problem, ValueError, nearest};
+use super::tree::{Key, Node, Position, Value};
 use super::variables::{self, Env};
 
-pub struct Reader<'a> {
-    pub source: Source<'a>,
+pub struct ConfigReader<'a> {
+    pub source: ConfigSource<'a>,
     pub env: Env<'a>,
     pub files: &'a Arc<Files>,
     pub problems: RefCell<Vec<Problem>>,
@@ -21,9 +21,9 @@ pub struct Reader<'a> {
 /// A value, and the key that it is under.
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
-    pub reader: &'a Reader<'a>,
+    pub reader: &'a ConfigReader<'a>,
     node: &'a Node,
-    key: At,
+    key: Position,
 }
 
 /// A map whose keys are fixed. Those that nobody asks for are unknown.
@@ -33,7 +33,7 @@ pub struct Table<'a> {
     missing: Vec<(&'static str, &'static str)>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ConfigReader<'a> {
     pub fn root(&'a self, node: &'a Node) -> Field<'a> {
         Field { reader: self, node, key: node.at }
     }
@@ -42,33 +42,33 @@ impl<'a> Reader<'a> {
         self.problems.borrow_mut().push(problem);
     }
 
-    /// As [`Fault::unknown`], where the file decides how many words there are. Comparing each with
+    /// As [`ValueError::unknown`], where the file decides how many words there are. Comparing each with
     /// all that are known is only worth it for problems that will be shown.
     pub fn unknown<'k>(
         &self,
         found: impl Into<String>,
         word: &str,
         known: impl IntoIterator<Item = &'k str>,
-    ) -> Fault {
+    ) -> ValueError {
         if self.problems.borrow().len() >= MAX_SHOWN {
-            return Fault::new(found, "check its spelling");
+            return ValueError::new(found, "check its spelling");
         }
-        Fault::unknown(found, word, &Vec::from_iter(known))
+        ValueError::unknown(found, word, &Vec::from_iter(known))
     }
 
     /// Where a path in the config leads.
-    pub fn path(&self, name: &str) -> Result<PathBuf, Fault> {
+    pub fn path(&self, name: &str) -> Result<PathBuf, ValueError> {
         if name.is_empty() {
-            return Err(Fault::new("the path is empty", "name a file or a folder"));
+            return Err(ValueError::new("the path is empty", "name a file or a folder"));
         }
         Ok(self.anchor().0.join(name))
     }
 
     /// A folder that the proxy writes to.
-    pub fn folder(&self, name: &str) -> Result<PathBuf, Fault> {
+    pub fn folder(&self, name: &str) -> Result<PathBuf, ValueError> {
         let folder = self.path(name)?;
         if folder.exists() && !folder.is_dir() {
-            return Err(Fault::new(
+            return Err(ValueError::new(
                 "this is not a folder",
                 "name one; it is made if it is missing",
             ));
@@ -77,18 +77,18 @@ impl<'a> Reader<'a> {
     }
 
     /// Adds where a file was looked for, if it is not there.
-    pub fn explain_missing(&self, fault: Fault, path: &Path) -> Fault {
+    pub fn explain_missing(&self, error: ValueError, path: &Path) -> ValueError {
         if path.exists() {
-            return fault;
+            return error;
         }
         let (path, (_, anchor)) = (path.display().to_string(), self.anchor());
-        fault.quoting(format!("there is no `{path:.200}`; paths are relative to {anchor}"))
+        error.with_quoted_help(format!("there is no `{path:.200}`; paths are relative to {anchor}"))
     }
 
     fn anchor(&self) -> (&Path, &'static str) {
         match self.source {
-            Source::File { path, .. } => (path.parent().unwrap_or(path), "the config file"),
-            Source::Flags(_) => (Path::new(""), "the current directory"),
+            ConfigSource::File { path, .. } => (path.parent().unwrap_or(path), "the config file"),
+            ConfigSource::Flags(_) => (Path::new(""), "the current directory"),
         }
     }
 }
@@ -102,29 +102,29 @@ impl<'a> Field<'a> {
         matches!(self.value(), Value::Text(text) if variables::has_variable(text))
     }
 
-    pub fn refuse(self, fault: Fault) {
-        let fault = if self.has_variable() { fault.discreet() } else { fault };
+    pub fn refuse(self, error: ValueError) {
+        let error = if self.has_variable() { error.without_value() } else { error };
         // A value with no text of its own is easier to find by its key.
         let is_blank = matches!(self.value(), Value::Null { spelled: false });
-        self.reader.note(fault.at(if is_blank { self.key } else { self.node.at }));
+        self.reader.note(error.at(if is_blank { self.key } else { self.node.at }));
     }
 
     /// For what is wrong in the file that this names.
-    pub fn refuse_file(self, problems: Problems) {
+    pub fn refuse_file(self, problems: ConfigError) {
         self.reader.note(problems.named_at(self.node.at));
     }
 
-    pub fn refuse_key(self, fault: Fault) {
-        self.reader.note(fault.at(self.key));
+    pub fn refuse_key(self, error: ValueError) {
+        self.reader.note(error.at(self.key));
     }
 
     /// Reads a single value, with its variables expanded.
-    pub fn parse<T>(self, parser: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
+    pub fn parse<T>(self, parser: impl FnOnce(&str) -> Result<T, ValueError>) -> Option<T> {
         let text = self.value().scalar().ok_or_else(|| {
-            Fault::new(format!("found {}", self.value().kind()), "write a single value here")
+            ValueError::new(format!("found {}", self.value().kind()), "write a single value here")
         });
         text.and_then(|text| parser(&variables::expand(&text, self.reader.env)?))
-            .map_err(|fault| self.refuse(fault))
+            .map_err(|error| self.refuse(error))
             .ok()
     }
 
@@ -146,7 +146,7 @@ impl<'a> Field<'a> {
     pub fn filled_list<T>(self, help: &str, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
         let items = self.list(read)?;
         if items.is_empty() {
-            self.refuse_key(Fault::new("this needs at least one entry", help));
+            self.refuse_key(ValueError::new("this needs at least one entry", help));
             return None;
         }
         Some(items)
@@ -160,7 +160,7 @@ impl<'a> Field<'a> {
             Value::Null { .. } => Some(Vec::new()),
             other => {
                 let help = format!("write keys and values, as in `{example}`");
-                self.refuse(Fault::new(format!("found {}", other.kind()), help));
+                self.refuse(ValueError::new(format!("found {}", other.kind()), help));
                 None
             }
         }
@@ -177,14 +177,14 @@ impl<'a> Field<'a> {
         let value = read(&mut table);
         let Table { entries, known, mut missing } = table;
         for (name, field) in entries.into_iter().filter(|(name, _)| !known.contains(name)) {
-            let fault = self.reader.unknown("unknown key", name, known.iter().copied());
-            field.refuse_key(fault.naming(name));
+            let error = self.reader.unknown("unknown key", name, known.iter().copied());
+            field.refuse_key(error.with_key(name));
             // A misspelled key is one mistake, not two.
             missing.retain(|&(key, _)| nearest(name, &known) != Some(key));
         }
         for (key, example) in missing {
             let help = format!("add it, as in `{key}: {example}`");
-            self.refuse_key(Fault::new(format!("`{key}` is missing"), help));
+            self.refuse_key(ValueError::new(format!("`{key}` is missing"), help));
         }
         value
     }
@@ -205,13 +205,13 @@ impl<'a> Table<'a> {
     }
 
     /// Whether some key that nobody has asked for looks like a slip for `key`.
-    pub fn has_slip_for(&self, key: &str) -> bool {
+    pub fn has_typo_of(&self, key: &str) -> bool {
         let mut unknown = self.entries.iter().filter(|(name, _)| !self.known.contains(name));
         unknown.any(|(name, _)| nearest(name, &[key]).is_some())
     }
 
     /// Lets the keys that nobody has asked for go unreported.
-    pub fn excuse_the_rest(&mut self) {
+    pub fn ignore_unknown_keys(&mut self) {
         self.entries.clear();
     }
 
@@ -219,17 +219,17 @@ impl<'a> Table<'a> {
     pub fn parse<T>(
         &mut self,
         key: &'static str,
-        parser: impl FnOnce(&str) -> Result<T, Fault>,
+        parser: impl FnOnce(&str) -> Result<T, ValueError>,
     ) -> Option<T> {
         self.get(key)?.parse(parser)
     }
 }
 
 /// One of a few words, in any letter case.
-pub fn keyword<T: Copy>(what: &str, text: &str, words: &[(&str, T)]) -> Result<T, Fault> {
+pub fn keyword<T: Copy>(what: &str, text: &str, words: &[(&str, T)]) -> Result<T, ValueError> {
     let found = words.iter().find(|(word, _)| text.eq_ignore_ascii_case(word));
     found.map(|&(_, value)| value).ok_or_else(|| {
         let known: Vec<_> = words.iter().map(|&(word, _)| word).collect();
-        Fault::unknown(format!("unknown {what}"), text, &known)
+        ValueError::unknown(format!("unknown {what}"), text, &known)
     })
 }

@@ -5,40 +5,44 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Files;
-use super::problems::{Fault, Problems};
+use super::problems::{ConfigError, ValueError};
 
 /// For a config, and for each script.
 pub const MAX_SIZE: usize = 1 << 20;
 
-pub fn read(files: &Files, path: &Path, max_size: usize) -> Result<Arc<[u8]>, Fault> {
+pub fn read(files: &Files, path: &Path, max_size: usize) -> Result<Arc<[u8]>, ValueError> {
     files.read(path, max_size).map_err(|error| unreadable(&error, max_size))
 }
 
-pub fn unreadable(error: &io::Error, max_size: usize) -> Fault {
+pub fn unreadable(error: &io::Error, max_size: usize) -> ValueError {
     match error.kind() {
         ErrorKind::FileTooLarge => too_large(max_size),
-        ErrorKind::Unsupported => Fault::new(error.to_string(), "name an ordinary file"),
-        _ => Fault::new(format!("cannot read the file: {error}"), "check its path and permissions"),
+        ErrorKind::Unsupported => ValueError::new(error.to_string(), "name an ordinary file"),
+        _ => ValueError::new(
+            format!("cannot read the file: {error}"),
+            "check its path and permissions",
+        ),
     }
 }
 
-pub fn too_large(max_size: usize) -> Fault {
-    Fault::new("the file is too large", format!("keep it to {}MiB", max_size >> 20))
+pub fn too_large(max_size: usize) -> ValueError {
+    ValueError::new("the file is too large", format!("keep it to {}MiB", max_size >> 20))
 }
 
-pub fn read_config(files: &Files, path: &Path) -> Result<String, Problems> {
+pub fn read_config(files: &Files, path: &Path) -> Result<String, ConfigError> {
     let bytes =
-        read(files, path, MAX_SIZE).map_err(|fault| Problems::unreadable(path, fault, None))?;
-    decode(&bytes).map_err(|(fault, offset)| {
+        read(files, path, MAX_SIZE).map_err(|error| ConfigError::unreadable(path, error, None))?;
+    decode(&bytes).map_err(|(error, offset)| {
         let text = String::from_utf8_lossy(&bytes);
-        Problems::unreadable(path, fault, offset.map(|offset| (&*text, offset)))
+        ConfigError::unreadable(path, error, offset.map(|offset| (&*text, offset)))
     })
 }
 
 /// Reads UTF-8, or UTF-16 that starts with a byte order mark. An error may have the byte at fault.
-pub fn decode(bytes: &[u8]) -> Result<String, (Fault, Option<usize>)> {
-    let not =
-        |encoding| Fault::new(format!("this is not {encoding} text"), "save the file as UTF-8");
+pub fn decode(bytes: &[u8]) -> Result<String, (ValueError, Option<usize>)> {
+    let not = |encoding| {
+        ValueError::new(format!("this is not {encoding} text"), "save the file as UTF-8")
+    };
     let unit = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,

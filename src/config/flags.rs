@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::problems::{Fault, Problem, Problems, Source};
-use super::tree::{At, Key, Node, Value};
+use super::problems::{ConfigError, ConfigSource, Problem, ValueError};
+use super::tree::{Key, Node, Position, Value};
 use super::variables::{self, Env, process_env};
 use super::{Config, Files, Param, secrets, yaml};
 
@@ -33,12 +33,12 @@ pub struct Flags {
 
 impl Config {
     /// One route, named `default`.
-    pub fn from_flags(flags: &Flags) -> Result<Self, Problems> {
+    pub fn from_flags(flags: &Flags) -> Result<Self, ConfigError> {
         Self::from_flags_with(flags, &Arc::default())
     }
 
     /// Reads every file through `files`.
-    pub fn from_flags_with(flags: &Flags, files: &Arc<Files>) -> Result<Self, Problems> {
+    pub fn from_flags_with(flags: &Flags, files: &Arc<Files>) -> Result<Self, ConfigError> {
         Self::from_flags_in(flags, &process_env, files)
     }
 
@@ -46,7 +46,7 @@ impl Config {
         flags: &Flags,
         env: Env<'_>,
         files: &Arc<Files>,
-    ) -> Result<Self, Problems> {
+    ) -> Result<Self, ConfigError> {
         let mut names = Names::default();
         let mut route = vec![
             ("listen", names.argument("LISTEN", &flags.listen)),
@@ -102,27 +102,27 @@ impl Config {
         if let Some(admin) = &flags.admin {
             root.push(("admin", map(vec![("listen", names.argument("--admin", admin))])));
         }
-        Self::from_tree(&map(root), Source::Flags(&names.0), env, files, problems)
+        Self::from_tree(&map(root), ConfigSource::Flags(&names.0), env, files, problems)
     }
 }
 
 /// The YAML in the argument `at`.
-fn tree(text: &str, at: At, problems: &mut Vec<Problem>) -> Option<Node> {
+fn tree(text: &str, at: Position, problems: &mut Vec<Problem>) -> Option<Node> {
     match yaml::read(text) {
         Ok((mut tree, found)) => {
             problems.extend(found.into_iter().map(|problem| problem.moved_to(at)));
             adopt(&mut tree, at);
             Some(tree)
         }
-        Err((fault, _)) => {
-            problems.push(fault.at(at));
+        Err((error, _)) => {
+            problems.push(error.at(at));
             None
         }
     }
 }
 
 /// Makes all of a tree a part of the argument `at`.
-fn adopt(node: &mut Node, at: At) {
+fn adopt(node: &mut Node, at: Position) {
     node.at = at;
     match &mut node.value {
         Value::Text(text) => *text = variables::escape(text),
@@ -140,15 +140,16 @@ fn with(flags: &Flags, names: &mut Names) -> (Node, Vec<Problem>) {
     let (mut entries, mut problems) = (Vec::<(&str, Node)>::new(), Vec::new());
     for pair in &flags.with {
         let Some((key, text)) = pair.split_once('=').filter(|(key, _)| !key.is_empty()) else {
-            let fault = Fault::new("this has no key", "write `--with KEY=VALUE`");
-            problems.push(fault.at(names.add("--with".into())));
+            let error = ValueError::new("this has no key", "write `--with KEY=VALUE`");
+            problems.push(error.at(names.add("--with".into())));
             continue;
         };
         let at = names.add(format!("--with {key:.64}"));
         if flags.scripts.is_empty() {
-            problems.push(Fault::new("there is no script to take it", "add `--script`").at(at));
+            problems
+                .push(ValueError::new("there is no script to take it", "add `--script`").at(at));
         } else if entries.iter().any(|&(earlier, _)| earlier == key) {
-            problems.push(Fault::new("duplicate key", "give each key once").at(at));
+            problems.push(ValueError::new("duplicate key", "give each key once").at(at));
         }
         let value = match Param::typed(text) {
             Param::Boolean(value) => Value::Boolean(value),
@@ -166,9 +167,9 @@ fn with(flags: &Flags, names: &mut Names) -> (Node, Vec<Problem>) {
 struct Names(Vec<String>);
 
 impl Names {
-    fn add(&mut self, name: String) -> At {
+    fn add(&mut self, name: String) -> Position {
         self.0.push(name);
-        At { index: self.0.len() - 1, len: 0 }
+        Position { index: self.0.len() - 1, len: 0 }
     }
 
     fn arguments(&mut self, flag: &str, values: &[String]) -> Vec<Node> {
@@ -184,5 +185,5 @@ impl Names {
 
 fn map(entries: Vec<(&str, Node)>) -> Node {
     let entry = |(name, node): (&str, Node)| (Key { at: node.at, name: name.into() }, node);
-    Node { at: At::default(), value: Value::Map(entries.into_iter().map(entry).collect()) }
+    Node { at: Position::default(), value: Value::Map(entries.into_iter().map(entry).collect()) }
 }

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::field::{Field, Reader};
-use super::problems::{Fault, Problems, Source};
-use super::tree::{At, Key, Node, Value};
+use super::field::{ConfigReader, Field};
+use super::problems::{ConfigError, ConfigSource, ValueError};
+use super::tree::{Key, Node, Position, Value};
 use super::{Param, file, trace, units, variables};
 use crate::model::{Conditions, Direction, Impair, LONGEST_DELAY};
 
@@ -18,7 +18,7 @@ pub fn read(field: Field<'_>, has_datagrams: bool) -> Option<Impair> {
     let impair = settings(field, true)?;
     if impair.duplicates() && !has_datagrams {
         let help = "remove it: neither side of this route is on UDP";
-        field.refuse_key(Fault::new("`duplicate` cannot apply to a stream", help));
+        field.refuse_key(ValueError::new("`duplicate` cannot apply to a stream", help));
     }
     Some(impair)
 }
@@ -26,17 +26,17 @@ pub fn read(field: Field<'_>, has_datagrams: bool) -> Option<Impair> {
 /// Reads what a script or a request gave. Neither may name a file.
 pub fn impair_from(settings_given: &Param) -> Result<Impair, String> {
     let (names, files) = (["impair".to_owned()], Arc::default());
-    let (source, problems) = (Source::Flags(&names), RefCell::default());
+    let (source, problems) = (ConfigSource::Flags(&names), RefCell::default());
     let (reader, tree) =
-        (Reader { source, env: &|_| None, files: &files, problems }, tree(settings_given));
+        (ConfigReader { source, env: &|_| None, files: &files, problems }, tree(settings_given));
     match (settings(reader.root(&tree), false), reader.problems.take()) {
         (Some(impair), problems) if problems.is_empty() => Ok(impair),
-        (_, problems) => Err(Problems::new(source, problems).brief()),
+        (_, problems) => Err(ConfigError::new(source, problems).one_line()),
     }
 }
 
 fn tree(param: &Param) -> Node {
-    let at = At::default();
+    let at = Position::default();
     let entry = |(name, value): &(String, _)| (Key { at, name: name.into() }, tree(value));
     let value = match param {
         Param::Boolean(value) => Value::Boolean(*value),
@@ -59,12 +59,12 @@ fn settings(field: Field<'_>, may_name_a_file: bool) -> Option<Impair> {
         };
         for sender in senders.into_iter().flatten() {
             let help = "remove it, or remove `trace`";
-            sender.refuse_key(Fault::new("a trace has the conditions of both senders", help));
+            sender.refuse_key(ValueError::new("a trace has the conditions of both senders", help));
         }
         let steps = trace.parse(|name| {
             let (reader, path) = (field.reader, field.reader.path(name)?);
             let bytes = file::read(reader.files, &path, trace::MAX_SIZE);
-            trace::read(&bytes.map_err(|fault| reader.explain_missing(fault, &path))?)
+            trace::read(&bytes.map_err(|error| reader.explain_missing(error, &path))?)
         })?;
         Some(Impair { steps, seed })
     })
@@ -90,23 +90,25 @@ fn conditions(field: Field<'_>) -> Option<Conditions> {
 fn read_burst(field: Field<'_>, has_loss: bool) -> Option<f64> {
     let length = field.parse(burst)?;
     if !has_loss {
-        field.refuse_key(Fault::new("`burst` does nothing without `loss`", "add `loss: 5%`"));
+        field.refuse_key(ValueError::new("`burst` does nothing without `loss`", "add `loss: 5%`"));
     }
     Some(length)
 }
 
-fn delay(text: &str) -> Result<Duration, Fault> {
+fn delay(text: &str) -> Result<Duration, ValueError> {
     if text.parse::<f64>().is_ok_and(|number| number > 0.0) {
-        let fault = Fault::new("a delay needs a unit", "write `ms` or `s` after it");
-        return Err(fault.write(format!("{text:.32}ms")));
+        let error = ValueError::new("a delay needs a unit", "write `ms` or `s` after it");
+        return Err(error.write(format!("{text:.32}ms")));
     }
     let help = format!("write at most `{}s`", LONGEST_DELAY.as_secs());
     let delay = if text == "0" { Duration::ZERO } else { units::duration(text)? };
-    (delay <= LONGEST_DELAY).then_some(delay).ok_or_else(|| Fault::new("this is too long", help))
+    (delay <= LONGEST_DELAY)
+        .then_some(delay)
+        .ok_or_else(|| ValueError::new("this is too long", help))
 }
 
-fn burst(text: &str) -> Result<f64, Fault> {
+fn burst(text: &str) -> Result<f64, ValueError> {
     let help = format!("write how many packets are lost in a row, from 1 to {LONGEST_BURST}");
     let length = text.parse().ok().filter(|it| (1.0..=LONGEST_BURST as f64).contains(it));
-    length.ok_or_else(|| Fault::new("this is not the length of a burst", help))
+    length.ok_or_else(|| ValueError::new("this is not the length of a burst", help))
 }

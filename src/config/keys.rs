@@ -7,7 +7,7 @@ use ring::hmac;
 use ring::signature::Ed25519KeyPair;
 
 use super::field::Field;
-use super::problems::Fault;
+use super::problems::ValueError;
 use super::tree::Value;
 use super::{Files, file};
 
@@ -35,7 +35,7 @@ pub enum SigningKey {
 
 impl SigningKey {
     pub fn from_secret(bytes: &[u8]) -> Result<Self, String> {
-        secret(bytes).map(Self::Secret).map_err(|fault| fault.to_string())
+        secret(bytes).map(Self::Secret).map_err(|error| error.to_string())
     }
 
     pub fn from_secret_file(path: &Path) -> Result<Self, String> {
@@ -49,10 +49,10 @@ impl SigningKey {
         Self::from_file(path, |bytes| private_key(&pem_text(bytes)).map(Self::PrivateKey))
     }
 
-    fn from_file(path: &Path, read: fn(&[u8]) -> Result<Self, Fault>) -> Result<Self, String> {
+    fn from_file(path: &Path, read: fn(&[u8]) -> Result<Self, ValueError>) -> Result<Self, String> {
         let key =
             file::read(&Files::default(), path, file::MAX_SIZE).and_then(|bytes| read(&bytes));
-        key.map_err(|fault| fault.of(path.display()).to_string())
+        key.map_err(|error| error.of(path.display()).to_string())
     }
 }
 
@@ -65,7 +65,7 @@ pub fn read(field: Field<'_>) -> Option<Tickets> {
         (None, None) if written > 0 => None,
         _ => {
             let help = "give it `secret` for HS256, or `public_key` for EdDSA";
-            field.refuse_key(Fault::new("`tickets` needs exactly one key", help));
+            field.refuse_key(ValueError::new("`tickets` needs exactly one key", help));
             None
         }
     })
@@ -75,7 +75,7 @@ fn read_secret(field: Field<'_>) -> Option<hmac::Key> {
     field.parse(|text| match field.value() {
         Value::Text(_) => secret(text.as_bytes()),
         // YAML has already changed its spelling.
-        _ => Err(Fault::new("the secret is not text", "put quotes around it")),
+        _ => Err(ValueError::new("the secret is not text", "put quotes around it")),
     })
 }
 
@@ -87,25 +87,28 @@ fn read_public_key(field: Field<'_>) -> Option<[u8; 32]> {
         }
         let path = reader.path(text)?;
         let bytes = file::read(reader.files, &path, file::MAX_SIZE);
-        public_key(&pem_text(&bytes.map_err(|fault| reader.explain_missing(fault, &path))?))
+        public_key(&pem_text(&bytes.map_err(|error| reader.explain_missing(error, &path))?))
     })
 }
 
 /// A byte order mark and line endings at the end are the editor's, and no part of the secret.
-fn secret(bytes: &[u8]) -> Result<hmac::Key, Fault> {
+fn secret(bytes: &[u8]) -> Result<hmac::Key, ValueError> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let (bytes, blank) = bytes.split_at(bytes.trim_ascii_end().len());
     let help = "make one with `openssl rand -hex 32`";
     // Anyone who has seen a public key could sign with it, if it served as a secret.
     if bytes.trim_ascii_start().starts_with(PEM.as_bytes()) {
-        return Err(Fault::new("this is a PEM key, not a shared secret", help));
+        return Err(ValueError::new("this is a PEM key, not a shared secret", help));
     }
     if bytes.len() < MIN_SECRET {
-        return Err(Fault::new(format!("the secret is shorter than {MIN_SECRET} bytes"), help));
+        return Err(ValueError::new(
+            format!("the secret is shorter than {MIN_SECRET} bytes"),
+            help,
+        ));
     }
     // Whoever signs may have kept it or not, and a wrong guess would refuse every ticket.
     if blank.first().is_some_and(|byte| !b"\r\n".contains(byte)) {
-        return Err(Fault::new(
+        return Err(ValueError::new(
             "the secret ends in a space",
             "remove it, here and where tickets are signed",
         ));
@@ -113,24 +116,24 @@ fn secret(bytes: &[u8]) -> Result<hmac::Key, Fault> {
     Ok(hmac::Key::new(hmac::HMAC_SHA256, bytes))
 }
 
-fn public_key(text: &str) -> Result<[u8; 32], Fault> {
+fn public_key(text: &str) -> Result<[u8; 32], ValueError> {
     let help = "make one with `openssl genpkey -algorithm ed25519 -out tickets.key` \
                 and `openssl pkey -in tickets.key -pubout`";
     if text.contains("PRIVATE KEY-----") {
         let help = "give the proxy only the public half: `openssl pkey -in FILE -pubout`";
-        return Err(Fault::new("this is a private key", help));
+        return Err(ValueError::new("this is a private key", help));
     }
     let key =
         pem(text, "PUBLIC KEY").and_then(|der| der.strip_prefix(ED25519_PUBLIC)?.try_into().ok());
-    key.ok_or_else(|| Fault::new("this is not an Ed25519 public key in PEM", help))
+    key.ok_or_else(|| ValueError::new("this is not an Ed25519 public key in PEM", help))
 }
 
-fn private_key(text: &str) -> Result<Ed25519KeyPair, Fault> {
+fn private_key(text: &str) -> Result<Ed25519KeyPair, ValueError> {
     // OpenSSL leaves out the public half, so there is nothing to check the private one against.
     let key = pem(text, "PRIVATE KEY").map(|der| Ed25519KeyPair::from_pkcs8_maybe_unchecked(&der));
     key.and_then(Result::ok).ok_or_else(|| {
         let found = "this is not an unencrypted Ed25519 private key in PKCS#8 PEM";
-        Fault::new(found, "make one with `openssl genpkey -algorithm ed25519`")
+        ValueError::new(found, "make one with `openssl genpkey -algorithm ed25519`")
     })
 }
 

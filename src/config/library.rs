@@ -1,7 +1,7 @@
 //! The scripts in `scripts/`, which a config names as `builtin:NAME`.
 
 use super::Script;
-use super::problems::Fault;
+use super::problems::ValueError;
 
 const SCHEME: &str = "builtin:";
 
@@ -28,14 +28,14 @@ const LIBRARY: [(&str, &str); 13] = library![
 ];
 
 /// Nothing if `file` is an ordinary path.
-pub fn find(file: &str) -> Option<Result<Script, Fault>> {
+pub fn find(file: &str) -> Option<Result<Script, ValueError>> {
     let (_, name) =
         file.split_at_checked(SCHEME.len()).filter(|(it, _)| it.eq_ignore_ascii_case(SCHEME))?;
     Some(match LIBRARY.iter().find(|(known, _)| name.eq_ignore_ascii_case(known)) {
         Some((name, source)) => Ok(Script::built_in(&format!("{SCHEME}{name}"), source.as_bytes())),
         None => {
             let (stem, known) = (name.trim_end_matches(".lua"), LIBRARY.map(|(name, _)| name));
-            Err(Fault::unknown("unknown built-in script", stem, &known))
+            Err(ValueError::unknown("unknown built-in script", stem, &known))
         }
     })
 }

@@ -7,12 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::field::{Field, Reader};
-use super::problems::{Fault, Problem, Problems, Source};
+use super::cross_route::CrossRouteChecks;
+use super::field::{ConfigReader, Field};
+use super::problems::{ConfigError, ConfigSource, Problem, ValueError};
 use super::store::storage;
 use super::tree::{Node, Value};
 use super::variables::{Env, process_env};
-use super::wiring::Wiring;
 use super::{Config, Files, Route, file, rendezvous, route, units, url, yaml};
 use crate::model::{Secret, Setting};
 
@@ -25,17 +25,17 @@ const MAX_WORKERS: u64 = 1024;
 const ROUTES: &str = "{game: {listen: ws://127.0.0.1:8080, upstream: udp://127.0.0.1:7777}}";
 
 impl Config {
-    pub fn load(path: &Path) -> Result<Self, Problems> {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
         Self::load_with(path, &Arc::default())
     }
 
     /// Reads every file through `files`, which then knows what to watch, even after a failure.
-    pub fn load_with(path: &Path, files: &Arc<Files>) -> Result<Self, Problems> {
+    pub fn load_with(path: &Path, files: &Arc<Files>) -> Result<Self, ConfigError> {
         Self::parse_in(&file::read_config(files, path)?, path, &process_env, files)
     }
 
     /// `path` names the file in messages, and anchors relative paths.
-    pub fn parse(text: &str, path: &Path) -> Result<Self, Problems> {
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
         Self::parse_in(text, path, &process_env, &Arc::default())
     }
 
@@ -44,43 +44,43 @@ impl Config {
         path: &Path,
         env: Env<'_>,
         files: &Arc<Files>,
-    ) -> Result<Self, Problems> {
+    ) -> Result<Self, ConfigError> {
         if text.len() > file::MAX_SIZE {
-            return Err(Problems::unreadable(path, file::too_large(file::MAX_SIZE), None));
+            return Err(ConfigError::unreadable(path, file::too_large(file::MAX_SIZE), None));
         }
         let text = &file::normalise(text);
-        let (tree, problems) = yaml::read(text).map_err(|(fault, offset)| {
-            Problems::unreadable(path, fault, offset.map(|offset| (&**text, offset)))
+        let (tree, problems) = yaml::read(text).map_err(|(error, offset)| {
+            ConfigError::unreadable(path, error, offset.map(|offset| (&**text, offset)))
         })?;
-        Self::from_tree(&tree, Source::File { path, text }, env, files, problems)
+        Self::from_tree(&tree, ConfigSource::File { path, text }, env, files, problems)
     }
 
     /// `problems` are those met while the tree was made.
     pub(super) fn from_tree(
         tree: &Node,
-        source: Source<'_>,
+        source: ConfigSource<'_>,
         env: Env<'_>,
         files: &Arc<Files>,
         problems: Vec<Problem>,
-    ) -> Result<Self, Problems> {
-        let reader = Reader { source, env, files, problems: RefCell::new(problems) };
+    ) -> Result<Self, ConfigError> {
+        let reader = ConfigReader { source, env, files, problems: RefCell::new(problems) };
         let config = read(reader.root(tree));
         match (config, reader.problems.take()) {
             (Some(config), problems) if problems.is_empty() => Ok(config),
-            (_, problems) => Err(Problems::new(source, problems)),
+            (_, problems) => Err(ConfigError::new(source, problems)),
         }
     }
 }
 
 /// Reads `off`, `127.0.0.1:9560`, `:9560` or `localhost:9560`, with or without `http://`.
 pub fn admin_address(text: &str) -> Result<Setting<SocketAddr>, String> {
-    admin_setting(text).map_err(|fault| fault.to_string())
+    admin_setting(text).map_err(|error| error.to_string())
 }
 
 fn read(root: Field<'_>) -> Option<Config> {
     if is_schema(root) {
         let help = "name it as a route's `decoder`, and give that config instead";
-        root.refuse(Fault::new("this is a schema, not a config", help));
+        root.refuse(ValueError::new("this is a schema, not a config", help));
         return None;
     }
     root.table(&format!("routes: {ROUTES}"), |table| {
@@ -95,19 +95,19 @@ fn read(root: Field<'_>) -> Option<Config> {
             written => written,
         };
         let store = table.parse("store", |text| storage(text, root.reader));
-        let mut wiring = Wiring::default();
+        let mut checks = CrossRouteChecks::default();
         let rendezvous = table.get("rendezvous").map(rendezvous::read);
         let routes = match rendezvous {
-            Some(_) => table.get("routes").map_or(Some(Vec::new()), |it| routes(it, &mut wiring)),
-            None => table.require("routes", ROUTES).and_then(|it| some_routes(it, &mut wiring)),
+            Some(_) => table.get("routes").map_or(Some(Vec::new()), |it| routes(it, &mut checks)),
+            None => table.require("routes", ROUTES).and_then(|it| some_routes(it, &mut checks)),
         };
-        wiring.check_loops();
+        checks.check_loops();
         if let Setting::Chosen(address) = admin {
-            wiring.check_admin(address);
+            checks.check_admin(address);
         }
         match &rendezvous {
-            Some(Some(rendezvous)) => wiring.check_rendezvous(rendezvous.listen),
-            None if !table.has_slip_for("rendezvous") => wiring.refuse_hosts(),
+            Some(Some(rendezvous)) => checks.check_rendezvous(rendezvous.listen),
+            None if !table.has_typo_of("rendezvous") => checks.refuse_hosts(),
             _ => {}
         }
         let (rendezvous, routes) = (rendezvous.flatten(), routes?);
@@ -131,16 +131,17 @@ fn is_schema(root: Field<'_>) -> bool {
     has("protocol") && (has("messages") || has("header")) && !has("routes")
 }
 
-fn coalesce(text: &str) -> Result<Duration, Fault> {
-    let too_long = || Fault::new("this is too long", format!("write at most `{MAX_COALESCE:?}`"));
+fn coalesce(text: &str) -> Result<Duration, ValueError> {
+    let too_long =
+        || ValueError::new("this is too long", format!("write at most `{MAX_COALESCE:?}`"));
     Some(units::duration(text)?).filter(|&span| span <= MAX_COALESCE).ok_or_else(too_long)
 }
 
-fn workers(text: &str) -> Result<NonZeroUsize, Fault> {
+fn workers(text: &str) -> Result<NonZeroUsize, ValueError> {
     let count = units::count(text).ok().filter(|&count| count <= MAX_WORKERS);
     count.and_then(|count| NonZeroUsize::new(count as usize)).ok_or_else(|| {
         let help = format!("write 1 to {MAX_WORKERS}, or leave it out for one per CPU");
-        Fault::new("this is not a number of workers", help)
+        ValueError::new("this is not a number of workers", help)
     })
 }
 
@@ -154,53 +155,59 @@ fn admin(field: Field<'_>) -> Option<(Setting<SocketAddr>, Option<Secret>)> {
     }
     field.parse(|text| match admin_setting(text) {
         Ok(Setting::Off) => Ok((Setting::Off, None)),
-        _ => Err(Fault::new("found a single value", format!("write `{example}` or `admin: off`"))),
+        _ => Err(ValueError::new(
+            "found a single value",
+            format!("write `{example}` or `admin: off`"),
+        )),
     })
 }
 
 /// An empty one is none, so that `${TOKEN:-}` leaves the API to this machine.
-fn token(text: &str) -> Result<Option<Secret>, Fault> {
+fn token(text: &str) -> Result<Option<Secret>, ValueError> {
     let text = text.trim();
     if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
         let help = "use printable ASCII with no spaces, such as `openssl rand -hex 32` makes";
-        return Err(Fault::new("the token cannot be sent in a header", help));
+        return Err(ValueError::new("the token cannot be sent in a header", help));
     }
     Ok((!text.is_empty()).then(|| Secret(text.into())))
 }
 
-fn token_from_env(reader: &Reader<'_>) -> Option<Secret> {
-    token(&(reader.env)(TOKEN_VARIABLE)?).unwrap_or_else(|fault| {
-        reader.note(fault.of(TOKEN_VARIABLE).nowhere());
+fn token_from_env(reader: &ConfigReader<'_>) -> Option<Secret> {
+    token(&(reader.env)(TOKEN_VARIABLE)?).unwrap_or_else(|error| {
+        reader.note(error.of(TOKEN_VARIABLE).nowhere());
         None
     })
 }
 
-fn admin_from_env(reader: &Reader<'_>) -> Setting<SocketAddr> {
+fn admin_from_env(reader: &ConfigReader<'_>) -> Setting<SocketAddr> {
     let Some(text) = (reader.env)(ADMIN_VARIABLE).filter(|text| !text.is_empty()) else {
         return Setting::Default;
     };
-    admin_setting(&text).unwrap_or_else(|fault| {
-        reader.note(fault.discreet().of(ADMIN_VARIABLE).nowhere());
+    admin_setting(&text).unwrap_or_else(|error| {
+        reader.note(error.without_value().of(ADMIN_VARIABLE).nowhere());
         Setting::Default
     })
 }
 
-fn admin_setting(text: &str) -> Result<Setting<SocketAddr>, Fault> {
+fn admin_setting(text: &str) -> Result<Setting<SocketAddr>, ValueError> {
     if text.eq_ignore_ascii_case("off") {
         return Ok(Setting::Off);
     }
     url::admin(text).map(Setting::Chosen)
 }
 
-fn some_routes<'a>(field: Field<'a>, wiring: &mut Wiring<'a>) -> Option<Vec<Route>> {
+fn some_routes<'a>(field: Field<'a>, checks: &mut CrossRouteChecks<'a>) -> Option<Vec<Route>> {
     let example = format!("routes: {ROUTES}");
     if field.entries(&example)?.is_empty() {
-        field.refuse_key(Fault::new("there are no routes", format!("add one, as in `{example}`")));
+        field.refuse_key(ValueError::new(
+            "there are no routes",
+            format!("add one, as in `{example}`"),
+        ));
     }
-    routes(field, wiring)
+    routes(field, checks)
 }
 
-fn routes<'a>(field: Field<'a>, wiring: &mut Wiring<'a>) -> Option<Vec<Route>> {
+fn routes<'a>(field: Field<'a>, checks: &mut CrossRouteChecks<'a>) -> Option<Vec<Route>> {
     let entries = field.entries(&format!("routes: {ROUTES}"))?;
-    Some(entries.into_iter().filter_map(|(name, field)| route::read(name, field, wiring)).collect())
+    Some(entries.into_iter().filter_map(|(name, field)| route::read(name, field, checks)).collect())
 }

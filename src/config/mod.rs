@@ -3,13 +3,14 @@
 //! A file (`file`, `yaml`) or the flags (`flags`) become a `tree`. `load`, `route`, `ends` and
 //! `scripts` walk it with the helpers in `field`, and a key is known by being asked for there. Pure
 //! parsers read the values (`url`, `ranges`, `origin`, `units`) and the files they name (`tokens`,
-//! `keys`, `tls`), and `wiring` compares the routes' `sockets`. Whatever is wrong ends up in
+//! `keys`, `tls`), and `checks` compares the routes' `sockets`. Whatever is wrong ends up in
 //! `problems`, with its `secrets` hidden. Nothing here resolves a name or binds a port.
 
 mod addresses;
 mod capture;
+mod cross_route;
 mod decoders;
-mod ends;
+mod endpoints;
 mod expiry;
 mod field;
 mod file;
@@ -39,7 +40,6 @@ mod types;
 mod units;
 mod url;
 mod variables;
-mod wiring;
 mod yaml;
 
 pub use files::{Files, Stamp};
@@ -47,7 +47,7 @@ pub use flags::Flags;
 pub use impair::impair_from;
 pub use keys::{SigningKey, Tickets};
 pub use load::{DEFAULT_ADMIN, admin_address};
-pub use problems::Problems;
+pub use problems::ConfigError;
 pub use ranges::range;
 pub use rendezvous::{Rendezvous, RendezvousKey, RendezvousLimits, host_token};
 pub use schema::parse_schema;
@@ -62,6 +62,6 @@ pub use yaml::write as to_yaml;
 
 pub use crate::model::{FRAMINGS, Fallback, Framing, LONGEST_DELAY, Page, Secret, Setting};
 pub use crate::net::{
-    Accept, Addresses, AllowEntry, Clients, Destination, Host, Hosts, Listener, Origin,
+    Accept, Addresses, AllowEntry, Clients, Destination, Host, HostPattern, Listener, Origin,
     ProxyVersion, ReplyFrom, Server, unwrap_ipv4,
 };

@@ -1,12 +1,12 @@
 //! The entries of `origins`, brought into the form that browsers send.
 
-use super::problems::Fault;
+use super::problems::ValueError;
 use super::{ranges, url};
 use crate::net::Origin;
 
 const HELP: &str = "write one like `https://example.org` or `https://*.example.org`, `none` or `*`";
 
-pub fn parse(text: &str) -> Result<Origin, Fault> {
+pub fn parse(text: &str) -> Result<Origin, ValueError> {
     let text = text.to_ascii_lowercase();
     let (scheme, rest) = match (&*text, text.split_once("://")) {
         ("*", _) => return Ok(Origin::Any),
@@ -14,22 +14,21 @@ pub fn parse(text: &str) -> Result<Origin, Fault> {
         ("null", _) => return Ok(Origin::Exact(text)),
         (_, Some(parts)) => parts,
         (_, None) => {
-            return Err(
-                Fault::new("an origin needs a scheme", HELP).write(format!("https://{text:.80}"))
-            );
+            return Err(ValueError::new("an origin needs a scheme", HELP)
+                .write(format!("https://{text:.80}")));
         }
     };
     check_scheme(scheme)?;
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     if !matches!(path, "" | "/") {
-        let fault = Fault::new("an origin has no path", "end it after the host or port");
-        return Err(fault.write(format!("{scheme}://{authority:.80}")));
+        let error = ValueError::new("an origin has no path", "end it after the host or port");
+        return Err(error.write(format!("{scheme}://{authority:.80}")));
     }
     let (host, port) = url::split_port(authority)?;
     let port = match (scheme, port.map(url::number)) {
         (_, None) | ("http", Some(Some(80))) | ("https", Some(Some(443))) => String::new(),
         (_, Some(Some(port @ 1..))) => format!(":{port}"),
-        _ => return Err(Fault::new("this is not a port", "write one number from 1 to 65535")),
+        _ => return Err(ValueError::new("this is not a port", "write one number from 1 to 65535")),
     };
     Ok(match ranges::suffix(host)? {
         Some(suffix) => {
@@ -40,14 +39,16 @@ pub fn parse(text: &str) -> Result<Origin, Fault> {
 }
 
 /// Apps and browser extensions have schemes of their own, so most are taken as they come.
-fn check_scheme(scheme: &str) -> Result<(), Fault> {
+fn check_scheme(scheme: &str) -> Result<(), ValueError> {
     let plain = scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
     match scheme {
-        "ws" | "wss" => Err(Fault::new("an origin is the page's address, not the socket's", HELP)),
-        "file" => {
-            Err(Fault::new("a page opened from a file has the origin `null`", "write `null`"))
+        "ws" | "wss" => {
+            Err(ValueError::new("an origin is the page's address, not the socket's", HELP))
         }
-        _ if scheme.is_empty() || !plain => Err(Fault::new("this is not an origin", HELP)),
+        "file" => {
+            Err(ValueError::new("a page opened from a file has the origin `null`", "write `null`"))
+        }
+        _ if scheme.is_empty() || !plain => Err(ValueError::new("this is not an origin", HELP)),
         _ => Ok(()),
     }
 }

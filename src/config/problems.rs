@@ -7,7 +7,7 @@ use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use super::tree::At;
+use super::tree::Position;
 use super::{secrets, yaml};
 
 pub const MAX_SHOWN: usize = 20;
@@ -16,12 +16,12 @@ const MAX_CHOICES: usize = 32;
 /// Everything that is wrong, ready to print: each problem starts with `error:` on a new line.
 #[derive(Clone, thiserror::Error)]
 #[error("{full}")]
-pub struct Problems {
+pub struct ConfigError {
     full: String,
-    brief: String,
+    one_line: String,
 }
 
-impl fmt::Debug for Problems {
+impl fmt::Debug for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.full)
     }
@@ -29,42 +29,42 @@ impl fmt::Debug for Problems {
 
 /// What was found and what would work. Neither repeats the value, which may be a variable's.
 #[derive(Clone, Debug)]
-pub struct Fault {
+pub struct ValueError {
     found: String,
     help: String,
     /// More of what was found, for when the text at fault may be shown.
     detail: String,
     /// Better help, for when the value may be shown.
-    quoting: Option<String>,
+    quoted_help: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Problem {
-    at: Option<At>,
+    at: Option<Position>,
     cause: Cause,
 }
 
 #[derive(Clone, Debug)]
 enum Cause {
-    Fault(Fault),
+    ValueError(ValueError),
     /// Those of a file that is named here, with that file's own lines.
-    Elsewhere(Problems),
+    Elsewhere(ConfigError),
 }
 
 /// What a tree was made from.
 #[derive(Clone, Copy)]
-pub enum Source<'a> {
+pub enum ConfigSource<'a> {
     File {
         path: &'a Path,
         text: &'a str,
     },
-    /// How to name each argument, by [`At::index`].
+    /// How to name each argument, by [`Position::index`].
     Flags(&'a [String]),
 }
 
-impl Fault {
+impl ValueError {
     pub fn new(found: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { found: found.into(), help: help.into(), detail: String::new(), quoting: None }
+        Self { found: found.into(), help: help.into(), detail: String::new(), quoted_help: None }
     }
 
     /// For a word that is none of `known`.
@@ -78,28 +78,28 @@ impl Fault {
         Self::new(found, format!("the choices are {}", choices.join(", ")))
     }
 
-    pub fn detailing(self, detail: String) -> Self {
+    pub fn with_detail(self, detail: String) -> Self {
         Self { detail, ..self }
     }
 
-    pub fn naming(self, key: &str) -> Self {
-        self.detailing(format!(" `{key:.64}`"))
+    pub fn with_key(self, key: &str) -> Self {
+        self.with_detail(format!(" `{key:.64}`"))
     }
 
-    pub fn quoting(self, help: String) -> Self {
-        Self { quoting: Some(help), ..self }
+    pub fn with_quoted_help(self, help: String) -> Self {
+        Self { quoted_help: Some(help), ..self }
     }
 
     /// Offers the corrected value.
     pub fn write(self, value: impl fmt::Display) -> Self {
-        self.quoting(format!("write `{value}`"))
+        self.with_quoted_help(format!("write `{value}`"))
     }
 
-    pub fn discreet(self) -> Self {
-        Self { detail: String::new(), quoting: None, ..self }
+    pub fn without_value(self) -> Self {
+        Self { detail: String::new(), quoted_help: None, ..self }
     }
 
-    pub fn at(self, at: At) -> Problem {
+    pub fn at(self, at: Position) -> Problem {
         Problem { at: Some(at), cause: Cause::Fault(self) }
     }
 
@@ -117,11 +117,11 @@ impl Fault {
     }
 
     fn help(&self) -> String {
-        printable(self.quoting.as_ref().unwrap_or(&self.help))
+        printable(self.quoted_help.as_ref().unwrap_or(&self.help))
     }
 
-    fn render(&self, place: Option<(&Path, &str, Range<usize>)>) -> Problems {
-        let brief = match &place {
+    fn render(&self, place: Option<(&Path, &str, Range<usize>)>) -> ConfigError {
+        let one_line = match &place {
             Some((path, text, span)) => {
                 let before = &text[..span.start];
                 let column = before.chars().rev().take_while(|&it| it != '\n').count() + 1;
@@ -137,7 +137,7 @@ impl Fault {
         let group = Group::with_title(Level::ERROR.primary_title(self.found()))
             .elements(snippet)
             .element(Level::HELP.message(self.help()));
-        Problems { full: Renderer::plain().render(&[group]), brief }
+        ConfigError { full: Renderer::plain().render(&[group]), one_line }
     }
 
     /// Quotes `masked`, which is `text` with its secrets hidden, at `len` bytes from `offset`.
@@ -148,7 +148,7 @@ impl Fault {
         masked: &str,
         offset: usize,
         len: usize,
-    ) -> Problems {
+    ) -> ConfigError {
         // The renderer knows only the controls in ASCII, and a terminal obeys the others too.
         let masked = &masked.replace(|it: char| it.is_control() && !it.is_ascii(), "\u{fffd}");
         let span = span(text, offset, len);
@@ -157,18 +157,18 @@ impl Fault {
             characters.map(char::len_utf8).sum::<usize>()
         };
         let shown = in_masked(span.start)..in_masked(span.end);
-        let fault = if text[span] == masked[shown.clone()] { self } else { self.discreet() };
-        fault.render(Some((path, masked, shown)))
+        let error = if text[span] == masked[shown.clone()] { self } else { self.without_value() };
+        error.render(Some((path, masked, shown)))
     }
 }
 
 impl Problem {
-    pub fn moved_to(self, at: At) -> Self {
+    pub fn moved_to(self, at: Position) -> Self {
         Self { at: Some(at), ..self }
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ValueError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}; {}", self.found(), self.help())
     }
@@ -190,63 +190,63 @@ pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     scored.filter(close).min_by_key(|&(distance, _)| distance).map(|(_, known)| known)
 }
 
-impl Problems {
+impl ConfigError {
     /// On one line and with none of the file's lines, for a log.
-    pub fn brief(&self) -> String {
-        self.brief.clone()
+    pub fn one_line(&self) -> String {
+        self.one_line.clone()
     }
 
     /// As a problem of the file that names theirs at `at`.
-    pub(super) fn named_at(self, at: At) -> Problem {
+    pub(super) fn named_at(self, at: Position) -> Problem {
         Problem { at: Some(at), cause: Cause::Elsewhere(self) }
     }
 
-    pub(super) fn new(source: Source<'_>, problems: Vec<Problem>) -> Self {
+    pub(super) fn new(source: ConfigSource<'_>, problems: Vec<Problem>) -> Self {
         Self::masking(source, problems, secrets::mask)
     }
 
     /// `mask` hides the secrets in a file's text.
     pub(super) fn masking(
-        source: Source<'_>,
+        source: ConfigSource<'_>,
         mut problems: Vec<Problem>,
         mask: fn(&str) -> String,
     ) -> Self {
         problems.sort_by_key(|problem| problem.at);
         let more = problems.len().saturating_sub(MAX_SHOWN);
         let masked = OnceCell::new();
-        let (mut full, mut brief) = (Vec::new(), Vec::new());
+        let (mut full, mut one_line) = (Vec::new(), Vec::new());
         for Problem { at, cause } in problems.into_iter().take(MAX_SHOWN) {
             let one = match (cause, source, at) {
                 (Cause::Elsewhere(problems), ..) => problems,
-                (Cause::Fault(fault), Source::File { path, text }, Some(at)) => {
+                (Cause::Fault(error), ConfigSource::File { path, text }, Some(at)) => {
                     let masked = masked.get_or_init(|| mask(text));
-                    fault.render_in(path, text, masked, yaml::locate(text, at).unwrap_or(0), at.len)
+                    error.render_in(path, text, masked, yaml::locate(text, at).unwrap_or(0), at.len)
                 }
-                (Cause::Fault(fault), Source::Flags(names), Some(at)) => {
+                (Cause::Fault(error), ConfigSource::Flags(names), Some(at)) => {
                     let name = &names[at.index];
                     let is_masked = name.contains("?*") || name.contains("*@");
-                    if is_masked { fault.discreet() } else { fault }.of(name).render(None)
+                    if is_masked { error.without_value() } else { error }.of(name).render(None)
                 }
-                (Cause::Fault(fault), _, None) => fault.render(None),
+                (Cause::Fault(error), _, None) => error.render(None),
             };
             // A fault under an anchor is found again at every alias.
             if !full.contains(&one.full) {
                 full.push(one.full);
-                brief.push(one.brief);
+                one_line.push(one.one_line);
             }
         }
         if more > 0 {
             full.push(format!("and {more} more"));
-            brief.push(format!("and {more} more"));
+            one_line.push(format!("and {more} more"));
         }
-        Self { full: full.join("\n\n"), brief: brief.join(" | ") }
+        Self { full: full.join("\n\n"), one_line: one_line.join(" | ") }
     }
 
     /// For a file that yields no tree. `place` is its text and the byte at fault.
-    pub(super) fn unreadable(path: &Path, fault: Fault, place: Option<(&str, usize)>) -> Self {
+    pub(super) fn unreadable(path: &Path, error: ValueError, place: Option<(&str, usize)>) -> Self {
         match place {
-            Some((text, offset)) => fault.render_in(path, text, &secrets::mask(text), offset, 1),
-            None => fault.of(path.display()).render(None),
+            Some((text, offset)) => error.render_in(path, text, &secrets::mask(text), offset, 1),
+            None => error.of(path.display()).render(None),
         }
     }
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use rustls::sign::CertifiedKey;
 
-use super::field::{Field, Reader, Table};
-use super::problems::Fault;
+use super::field::{ConfigReader, Field, Table};
+use super::problems::ValueError;
 use super::route::limit;
 use super::{tls, units, url};
-use crate::model::{BadGame, GameName, Secret, Setting};
+use crate::model::{GameError, GameName, Secret, Setting};
 
 const LISTEN: &str = "0.0.0.0:3478";
 const TOKEN: &str = "${TOLLBRIDGE_RENDEZVOUS_TOKEN}";
@@ -61,7 +61,7 @@ pub fn read(field: Field<'_>) -> Option<Rendezvous> {
         let listen = table.require("listen", LISTEN).and_then(|it| it.parse(url::rendezvous));
         let token = table.require("token", TOKEN).and_then(|it| it.parse(token));
         let key = key(table, field.reader);
-        let allow_join = table.parse("allow_join", units::truth).unwrap_or(true);
+        let allow_join = table.parse("allow_join", units::boolean).unwrap_or(true);
         let limits = table.get("limits").and_then(|field| field.table("{hosts: 100}", limits));
         Some(Rendezvous {
             listen: listen?,
@@ -73,10 +73,10 @@ pub fn read(field: Field<'_>) -> Option<Rendezvous> {
     })
 }
 
-fn key(table: &mut Table<'_>, reader: &Reader<'_>) -> Option<RendezvousKey> {
+fn key(table: &mut Table<'_>, reader: &ConfigReader<'_>) -> Option<RendezvousKey> {
     match (table.get("tls"), table.get("key_file")) {
         (Some(_), Some(file)) => {
-            file.refuse_key(Fault::new(
+            file.refuse_key(ValueError::new(
                 "`key_file` has no effect with `tls`",
                 "remove one of them",
             ));
@@ -88,7 +88,7 @@ fn key(table: &mut Table<'_>, reader: &Reader<'_>) -> Option<RendezvousKey> {
     }
 }
 
-fn default_key_file(reader: &Reader<'_>) -> Option<PathBuf> {
+fn default_key_file(reader: &ConfigReader<'_>) -> Option<PathBuf> {
     let folders = (reader.env)(STATE_VARIABLE).unwrap_or_default();
     match folders.split(':').find(|folder| !folder.is_empty()) {
         Some(folder) => Some(Path::new(folder).join(KEY_FILE)),
@@ -98,15 +98,15 @@ fn default_key_file(reader: &Reader<'_>) -> Option<PathBuf> {
 
 /// As it stands on a command line.
 pub fn host_token(text: &str) -> Result<Secret, String> {
-    token(text).map_err(|fault| fault.to_string())
+    token(text).map_err(|error| error.to_string())
 }
 
-fn token(text: &str) -> Result<Secret, Fault> {
+fn token(text: &str) -> Result<Secret, ValueError> {
     let help = "make one with `openssl rand -hex 32`";
     match text.trim() {
-        "" => Err(Fault::new("the token is empty", help)),
+        "" => Err(ValueError::new("the token is empty", help)),
         text if text.len() > MAX_TOKEN => {
-            Err(Fault::new(format!("the token is over {MAX_TOKEN} bytes"), help))
+            Err(ValueError::new(format!("the token is over {MAX_TOKEN} bytes"), help))
         }
         text => Ok(Secret(text.into())),
     }
@@ -123,12 +123,12 @@ fn limits(table: &mut Table<'_>) -> Option<RendezvousLimits> {
 }
 
 /// The name in `host://NAME`, or nothing if the URL has another scheme.
-pub fn host_url(text: &str) -> Option<Result<GameName, Fault>> {
+pub fn host_url(text: &str) -> Option<Result<GameName, ValueError>> {
     let (_, name) = text.split_once("://").filter(|it| it.0.eq_ignore_ascii_case("host"))?;
     let help = "write the host's `--name`, with no port, as in `host://lan-party`";
     Some(
         name.trim_end_matches('/')
             .parse()
-            .map_err(|why: BadGame| Fault::new(why.to_string(), help)),
+            .map_err(|why: GameError| ValueError::new(why.to_string(), help)),
     )
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::decoders::Decoding;
-use super::ends::Ends;
+use super::cross_route::CrossRouteChecks;
+use super::decoders::RouteDecoding;
+use super::endpoints::Endpoints;
 use super::field::{Field, Table, keyword};
-use super::problems::{Fault, nearest};
+use super::problems::{ValueError, nearest};
 use super::url::{self, Listen};
-use super::wiring::Wiring;
 use super::{Limits, Route, Script, Tokens, Upstream};
 use super::{addresses, capture, impair, ranges, rendezvous, tls, units};
 use crate::model::{Fallback, Framing, Redact, Setting, Transport, is_name};
@@ -23,47 +23,51 @@ const FALLBACKS: [(&str, Fallback); 3] =
     [("pass", Fallback::Pass), ("drop", Fallback::Drop), ("close", Fallback::Close)];
 
 /// A key that is wrong gets its default here. The config is refused all the same.
-pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Option<Route> {
+pub fn read<'a>(
+    name: &'a str,
+    field: Field<'a>,
+    checks: &mut CrossRouteChecks<'a>,
+) -> Option<Route> {
     if !is_name(name) {
         let help = "use 1 to 64 ASCII letters, digits, `_`, `.` and `-`";
-        field.refuse_key(Fault::new("this cannot be a route's name", help));
+        field.refuse_key(ValueError::new("this cannot be a route's name", help));
     }
     field.table(&format!("NAME: {{listen: {LISTEN}, upstream: {SERVER}}}"), |table| {
         let listens =
-            table.require("listen", LISTEN).and_then(|field| listens(name, field, wiring));
+            table.require("listen", LISTEN).and_then(|field| listens(name, field, checks));
         let upstream = table.require("upstream", SERVER).and_then(|field| {
-            Some((field, upstream(name, field, listens.as_deref().unwrap_or_default(), wiring)?))
+            Some((field, upstream(name, field, listens.as_deref().unwrap_or_default(), checks)?))
         });
-        let mut ends = Ends { listens, upstream };
-        ends.check_listeners_suit_upstream();
-        ends.read_tokens(table.get("tokens"));
-        let tls = tls::read(table.get("tls"), &ends);
-        let tickets = ends.tickets(table.get("tickets"));
-        let allow = ends.allow(table.get("allow"));
-        let framing = table.get("framing").map(|field| ends.framing(field, allow.as_deref()));
-        let origins = table.get("origins").and_then(|field| ends.origins(field));
+        let mut endpoints = Endpoints { listens, upstream };
+        endpoints.check_listeners_suit_upstream();
+        endpoints.read_tokens(table.get("tokens"));
+        let tls = tls::read(table.get("tls"), &endpoints);
+        let tickets = endpoints.tickets(table.get("tickets"));
+        let allow = endpoints.allow(table.get("allow"));
+        let framing = table.get("framing").map(|field| endpoints.framing(field, allow.as_deref()));
+        let origins = table.get("origins").and_then(|field| endpoints.origins(field));
         let clients = table.get("clients").and_then(clients);
-        let addresses = addresses::read(name, table, &ends, allow.as_deref(), wiring);
+        let addresses = addresses::read(name, table, &endpoints, allow.as_deref(), checks);
         let decoder = table.get("decoder");
         if let (Some(decoder), None | Some(Some(Framing::Raw))) = (decoder, framing) {
-            ends.check_has_packets(decoder, allow.as_deref());
+            endpoints.check_has_packets(decoder, allow.as_deref());
         }
-        let decoding = Decoding::read(decoder);
+        let decoding = RouteDecoding::read(decoder);
         let malformed = table.get("malformed").and_then(|field| {
             decoding.require("malformed", field);
             field.parse(|text| keyword("action", text, &FALLBACKS))
         });
-        let scripts = ends.scripts(table.get("scripts"), &decoding);
+        let scripts = endpoints.scripts(table.get("scripts"), &decoding);
         let on_script_error = table
             .get("on_script_error")
             .and_then(|field| on_script_error(field, scripts.as_deref()));
-        let reaches_udp = ends.reaches(Transport::Udp, allow.as_deref());
+        let reaches_udp = endpoints.reaches(Transport::Udp, allow.as_deref());
         let limits = (table.get("limits"))
             .and_then(|field| field.table("{sessions: 100}", |table| limits(table, reaches_udp)));
-        let web = table.get("web").and_then(|field| ends.web(field));
+        let web = table.get("web").and_then(|field| endpoints.web(field));
         let resume = limit(table, "resume", units::duration).or(DEFAULT_RESUME);
         let capture = table.get("capture").and_then(capture::read);
-        let listens_on_udp = (ends.listens.iter().flatten())
+        let listens_on_udp = (endpoints.listens.iter().flatten())
             .any(|(_, listen)| listen.listeners().any(|it| it.transport == Transport::Udp));
         let has_datagrams = listens_on_udp || reaches_udp != Some(false);
         let impair =
@@ -71,8 +75,12 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
         let redact = table.get("redact").and_then(|field| field.list(secret_name));
         Some(Route {
             name: Arc::from(name),
-            listeners: ends.listens?.iter().flat_map(|(_, listen)| listen.listeners()).collect(),
-            upstream: ends.upstream?.1,
+            listeners: endpoints
+                .listens?
+                .iter()
+                .flat_map(|(_, listen)| listen.listeners())
+                .collect(),
+            upstream: endpoints.upstream?.1,
             tls: tls?,
             allow: allow?,
             tickets,
@@ -98,11 +106,11 @@ pub fn read<'a>(name: &'a str, field: Field<'a>, wiring: &mut Wiring<'a>) -> Opt
 fn listens<'a>(
     route: &'a str,
     field: Field<'a>,
-    wiring: &mut Wiring<'a>,
+    checks: &mut CrossRouteChecks<'a>,
 ) -> Option<Vec<(Field<'a>, Listen)>> {
     field.filled_list(&format!("write a URL like `{LISTEN}`"), |item| {
         let listen = item.parse(Listen::parse)?;
-        wiring.add_listen(route, item, &listen)?;
+        checks.add_listen(route, item, &listen)?;
         Some((item, listen))
     })
 }
@@ -111,7 +119,7 @@ fn upstream<'a>(
     route: &'a str,
     field: Field<'a>,
     listens: &[(Field<'a>, Listen)],
-    wiring: &mut Wiring<'a>,
+    checks: &mut CrossRouteChecks<'a>,
 ) -> Option<Upstream> {
     let help =
         format!("write a URL like `{SERVER}`, or `prefix`, `path`, `token`, `ticket` or `script`");
@@ -123,7 +131,9 @@ fn upstream<'a>(
     let mut check_scheme = |ours| {
         let help = "give every server in the list the same scheme";
         let is_alike = *scheme.get_or_insert(ours) == ours;
-        is_alike.then_some(()).ok_or(Fault::new("the servers are of different transports", help))
+        is_alike
+            .then_some(())
+            .ok_or(ValueError::new("the servers are of different transports", help))
     };
     let servers = field.filled_list(&help, |item| {
         item.parse(|text| {
@@ -134,13 +144,13 @@ fn upstream<'a>(
             if let Some(name) = rendezvous::host_url(text) {
                 hosts.push(name?);
                 check_scheme(None)?;
-                wiring.add_host(item);
+                checks.add_host(item);
                 return Ok(None);
             }
             let server = url::server(text)?;
             check_scheme(Some((server.transport, server.secure)))?;
             check_ranges_match(&server, &lengths)?;
-            wiring.add_server(route, item, &server);
+            checks.add_server(route, item, &server);
             Ok(Some(server))
         })
     })?;
@@ -151,11 +161,11 @@ fn upstream<'a>(
     })
 }
 
-fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, Fault> {
+fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, ValueError> {
     let modes = ["prefix", "path", "token", "ticket", "script"];
     match &*word.to_ascii_lowercase() {
         _ if !is_alone => {
-            Err(Fault::new("this is not a URL", "a list can only hold servers' URLs"))
+            Err(ValueError::new("this is not a URL", "a list can only hold servers' URLs"))
         }
         "prefix" => Ok(Upstream::Prefix),
         "path" => Ok(Upstream::Path),
@@ -163,21 +173,21 @@ fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, F
         "ticket" => Ok(Upstream::Ticket),
         "script" => Ok(Upstream::Script),
         _ if nearest(word, &modes).is_some() => {
-            Err(Fault::unknown("unknown upstream", word, &modes))
+            Err(ValueError::unknown("unknown upstream", word, &modes))
         }
-        _ => Err(Fault::new("unknown upstream", help)),
+        _ => Err(ValueError::new("unknown upstream", help)),
     }
 }
 
 /// `lengths` are those of the route's listening ranges.
-fn check_ranges_match(server: &Server, lengths: &[usize]) -> Result<(), Fault> {
+fn check_ranges_match(server: &Server, lengths: &[usize]) -> Result<(), ValueError> {
     let ours = server.ports.len();
     if ours == 1 {
         return Ok(());
     }
     match lengths.iter().find(|&&theirs| theirs != ours) {
         None => Ok(()),
-        Some(theirs) => Err(Fault::new(
+        Some(theirs) => Err(ValueError::new(
             format!("the upstream has {ours} ports, but a listener has {theirs}"),
             "ranges map port by port: make them equally long, or give the upstream one port",
         )),
@@ -201,7 +211,7 @@ fn clients(field: Field<'_>) -> Option<Clients> {
 
 fn secret_name(field: Field<'_>) -> Option<String> {
     field.parse(|name| match name.trim() {
-        "" => Err(Fault::new("the name is empty", "name a query key or a decoded field")),
+        "" => Err(ValueError::new("the name is empty", "name a query key or a decoded field")),
         name => Ok(name.into()),
     })
 }
@@ -209,7 +219,7 @@ fn secret_name(field: Field<'_>) -> Option<String> {
 fn on_script_error(field: Field<'_>, scripts: Option<&[Script]>) -> Option<Fallback> {
     if scripts.is_some_and(<[_]>::is_empty) {
         let found = "`on_script_error` has no effect without a script";
-        field.refuse_key(Fault::new(found, "remove it, or add `scripts`"));
+        field.refuse_key(ValueError::new(found, "remove it, or add `scripts`"));
     }
     field.parse(|text| keyword("action", text, &FALLBACKS))
 }
@@ -238,13 +248,13 @@ fn limits(table: &mut Table<'_>, reaches_udp: Option<bool>) -> Option<Limits> {
 /// An operator who sets one where it cannot act would believe the server to be protected.
 fn rate_to_udp(
     field: Field<'_>,
-    parser: fn(&str) -> Result<u64, Fault>,
+    parser: fn(&str) -> Result<u64, ValueError>,
     reaches_udp: Option<bool>,
 ) -> Option<Setting<u64>> {
     let rate = field.parse(|text| units::limit(text, parser))?;
     if rate != Setting::Off && reaches_udp == Some(false) {
         let help = "remove it, or use the script `builtin:rate_limit`";
-        field.refuse_key(Fault::new("this limit has no effect without a UDP server", help));
+        field.refuse_key(ValueError::new("this limit has no effect without a UDP server", help));
     }
     Some(rate)
 }
@@ -252,16 +262,16 @@ fn rate_to_udp(
 pub fn limit<T: Default + PartialEq>(
     table: &mut Table<'_>,
     key: &'static str,
-    parser: fn(&str) -> Result<T, Fault>,
+    parser: fn(&str) -> Result<T, ValueError>,
 ) -> Setting<T> {
     table.parse(key, |text| units::limit(text, parser)).unwrap_or_default()
 }
 
-fn packet_size(text: &str) -> Result<u64, Fault> {
+fn packet_size(text: &str) -> Result<u64, ValueError> {
     let size = units::size(text)?;
     if size > MAX_PACKET_SIZE {
         let help = format!("write at most `{}MiB`", MAX_PACKET_SIZE >> 20);
-        return Err(Fault::new("this is too large for a packet", help));
+        return Err(ValueError::new("this is too large for a packet", help));
     }
     Ok(size)
 }

@@ -1,13 +1,13 @@
 //! The entries of `scripts`: their files, and the values under `with`.
 
-use super::decoders::Decoding;
+use super::decoders::RouteDecoding;
 use super::field::{Field, keyword};
-use super::problems::Fault;
+use super::problems::ValueError;
 use super::tree::Value;
 use super::{Param, Script, file, library};
 use crate::model::Direction;
 
-pub fn read(field: Field<'_>, decoding: &Decoding) -> Option<Script> {
+pub fn read(field: Field<'_>, decoding: &RouteDecoding) -> Option<Script> {
     if !matches!(field.value(), Value::Map(_)) {
         return load(field);
     }
@@ -20,7 +20,7 @@ pub fn read(field: Field<'_>, decoding: &Decoding) -> Option<Script> {
     })
 }
 
-pub fn sender(text: &str) -> Result<Direction, Fault> {
+pub fn sender(text: &str) -> Result<Direction, ValueError> {
     keyword("sender", text, &Direction::BOTH.map(|direction| (direction.sender(), direction)))
 }
 
@@ -32,7 +32,7 @@ pub fn load(field: Field<'_>) -> Option<Script> {
         }
         let path = reader.path(name)?;
         let source = file::read(reader.files, &path, file::MAX_SIZE)
-            .map_err(|fault| reader.explain_missing(fault, &path))?;
+            .map_err(|error| reader.explain_missing(error, &path))?;
         let (folder, files) = (path.parent().map(Into::into), reader.files.clone());
         Ok(Script { folder, files, ..Script::built_in(name, &source) })
     })
@@ -54,7 +54,7 @@ fn param(field: Field<'_>) -> Option<Param> {
         Value::List(_) => field.list(param).map(Param::List),
         Value::Map(_) => params(field).map(Param::Map),
         Value::Null { .. } => {
-            field.refuse(Fault::new("found no value", "give it one, or leave it out"));
+            field.refuse(ValueError::new("found no value", "give it one, or leave it out"));
             None
         }
     }

@@ -6,9 +6,9 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 /// A key that has one of these in its name holds a secret.
-const TELLING: [&str; 7] = ["secret", "pass", "token", "ticket", "credential", "auth", "key"];
+const SECRET_WORDS: [&str; 7] = ["secret", "pass", "token", "ticket", "credential", "auth", "key"];
 /// These keys are left readable where they would be hidden.
-const PLAIN: [&str; 2] = ["secret", "public_key"];
+const READABLE_KEYS: [&str; 2] = ["secret", "public_key"];
 /// How many times over a text's values may be read, and a small one's at least. Values that overlap
 /// more than this, as thousands of commented-out secrets do, have all that follows them hidden.
 const MAX_READINGS: usize = 16;
@@ -31,7 +31,7 @@ pub fn mask(text: &str) -> String {
             hidden[value(text, anchor.end, lines.at(anchor.start).indent)].fill(true);
         }
     }
-    for (key, value) in keys(text).filter(|(key, _)| PLAIN.contains(&&text[key.clone()])) {
+    for (key, value) in keys(text).filter(|(key, _)| READABLE_KEYS.contains(&&text[key.clone()])) {
         hidden[key.start..value].fill(false);
     }
     let shown = |(at, character): (usize, char)| {
@@ -47,14 +47,14 @@ fn secret_values(text: &str, lines: &Lines) -> Vec<Range<usize>> {
         let name = text[key.clone()].to_ascii_lowercase();
         // An escape could spell any name.
         let is_escaped = text[..key.start].ends_with('\\');
-        let is_telling =
-            is_escaped || name == "with" || TELLING.iter().any(|word| name.contains(word));
+        let is_secret =
+            is_escaped || name == "with" || SECRET_WORDS.iter().any(|word| name.contains(word));
         // A quote under a hidden key may run on past that key's block, so later lines are read too.
         let is_covered = |last: &Range<usize>| {
             last.end == text.len()
                 || last.contains(&key.start) && key.start < lines.at(last.start).end
         };
-        if !is_telling || values.last().is_some_and(is_covered) {
+        if !is_secret || values.last().is_some_and(is_covered) {
             continue;
         }
         if read > LEAST_READ.max(MAX_READINGS * text.len()) {
@@ -185,8 +185,8 @@ fn block_end(text: &str, start: usize, indent: usize) -> usize {
         // Only a key, or an item of a list further out, can end a value.
         let is_key = content.split_whitespace().any(|word| word.ends_with(':'));
         let is_item = content.starts_with('-');
-        let ends = if is_item { depth < indent } else { is_key && depth <= indent };
-        !ends || content.starts_with(['#', '\t'])
+        let endpoints = if is_item { depth < indent } else { is_key && depth <= indent };
+        !endpoints || content.starts_with(['#', '\t'])
     });
     start + first.len() + rest.map(str::len).sum::<usize>()
 }

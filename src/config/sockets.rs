@@ -15,7 +15,7 @@ const LAST: IpAddr = IpAddr::V6(Ipv6Addr::from_bits(u128::MAX));
 
 /// Port 0 is nobody's, and has none.
 #[derive(Default)]
-pub struct Sockets<'a>(BTreeMap<Key, Socket<'a>>);
+pub struct SocketIndex<'a>(BTreeMap<Key, Socket<'a>>);
 
 /// Whether it is UDP, its port and its address.
 type Key = (bool, u16, IpAddr);
@@ -32,7 +32,7 @@ pub struct Socket<'a> {
     pub header_senders: Option<(&'a str, Rc<[IpNet]>)>,
 }
 
-impl<'a> Sockets<'a> {
+impl<'a> SocketIndex<'a> {
     pub fn add(&mut self, route: &'a str, listen: &Listen) {
         let path = Rc::<str>::from(&*listen.path);
         for port in listen.ports.clone().filter(|&port| port != 0) {
@@ -64,7 +64,7 @@ impl<'a> Sockets<'a> {
     }
 
     /// One that would keep a new socket from binding `ip`. The two wildcards can share a port.
-    pub fn in_the_way(&self, transport: Transport, port: u16, ip: IpAddr) -> Option<&Socket<'a>> {
+    pub fn conflicting(&self, transport: Transport, port: u16, ip: IpAddr) -> Option<&Socket<'a>> {
         if !ip.is_unspecified() {
             return self.wildcard(transport, port, ip);
         }

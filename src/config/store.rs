@@ -7,8 +7,8 @@ use std::sync::Arc;
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 
-use super::field::Reader;
-use super::problems::Fault;
+use super::field::ConfigReader;
+use super::problems::ValueError;
 use super::{tls, url};
 use crate::model::Secret;
 use crate::net::Host;
@@ -32,17 +32,17 @@ pub struct Redis {
     pub tls: Option<Arc<ClientConfig>>,
 }
 
-pub fn storage(text: &str, reader: &Reader<'_>) -> Result<Storage, Fault> {
+pub fn storage(text: &str, reader: &ConfigReader<'_>) -> Result<Storage, ValueError> {
     let (scheme, rest) = text.split_once("://").unwrap_or_default();
     match &*scheme.to_ascii_lowercase() {
         "file" if !rest.is_empty() => reader.folder(rest).map(Storage::Folder),
         "redis" => redis(rest, None).map(Storage::Redis),
         "rediss" => {
             let help = "install `ca-certificates`, or name a file in SSL_CERT_FILE";
-            let roots = tls::system_roots().map_err(|found| Fault::new(found, help))?;
+            let roots = tls::system_roots().map_err(|found| ValueError::new(found, help))?;
             redis(rest, Some(tls::client(roots))).map(Storage::Redis)
         }
-        _ => Err(Fault::new(
+        _ => Err(ValueError::new(
             "this is not a store",
             "write `file://FOLDER`, `redis://HOST` or `rediss://HOST`, or leave it out for memory",
         )),
@@ -50,31 +50,35 @@ pub fn storage(text: &str, reader: &Reader<'_>) -> Result<Storage, Fault> {
 }
 
 /// `USER:PASSWORD@HOST:PORT/DATABASE`. The last `@` ends the password, so few need encoding.
-fn redis(text: &str, tls: Option<Arc<ClientConfig>>) -> Result<Redis, Fault> {
+fn redis(text: &str, tls: Option<Arc<ClientConfig>>) -> Result<Redis, ValueError> {
     let (login, place) = text.rsplit_once('@').unwrap_or((":", text));
     let Some((user, password)) = login.split_once(':') else {
         let help = "write `:PASSWORD@` or `USER:PASSWORD@`";
-        return Err(Fault::new("there is no `:` before the password", help));
+        return Err(ValueError::new("there is no `:` before the password", help));
     };
     let (user, password) = (decoded(user)?, decoded(password)?);
     // A user with no password still has to log in.
     let password = password.or_else(|| user.as_ref().map(|_| String::new())).map(Secret);
     if place.contains(['?', '#']) {
-        return Err(Fault::new("a store's URL takes no options", "end it after the database"));
+        return Err(ValueError::new("a store's URL takes no options", "end it after the database"));
     }
     let (authority, database) = place.split_once('/').unwrap_or((place, ""));
     let (host, port) = url::split_port(authority)?;
     let port = port.map_or(Some(REDIS_PORT), url::number).filter(|&port| port != 0);
-    let port = port.ok_or_else(|| Fault::new("this is not a port", "write one from 1 to 65535"))?;
+    let port =
+        port.ok_or_else(|| ValueError::new("this is not a port", "write one from 1 to 65535"))?;
     let database = if database.is_empty() { Some(0) } else { url::number(database) };
     let database = database
-        .ok_or_else(|| Fault::new("the database is not a number", "write one, as in `/0`"))?;
+        .ok_or_else(|| ValueError::new("the database is not a number", "write one, as in `/0`"))?;
     Ok(Redis { host: url::host(host)?, port, user, password, database, tls })
 }
 
-fn decoded(text: &str) -> Result<Option<String>, Fault> {
+fn decoded(text: &str) -> Result<Option<String>, ValueError> {
     let text = percent_decode_str(text).decode_utf8().map_err(|_| {
-        Fault::new("the user or password is not UTF-8 once it is decoded", "write a `%` as `%25`")
+        ValueError::new(
+            "the user or password is not UTF-8 once it is decoded",
+            "write a `%` as `%25`",
+        )
     })?;
     Ok((!text.is_empty()).then(|| text.into()))
 }

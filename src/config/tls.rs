@@ -12,9 +12,9 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SigningKey};
 use rustls::{ClientConfig, RootCertStore};
 
-use super::ends::Ends;
+use super::endpoints::Endpoints;
 use super::field::Field;
-use super::problems::{Fault, Source};
+use super::problems::{ConfigSource, ValueError};
 use super::{Files, Upstream, file};
 use crate::model::Transport;
 use crate::net::Server;
@@ -55,16 +55,16 @@ impl fmt::Debug for Tls {
     }
 }
 
-pub fn read(field: Option<Field<'_>>, ends: &Ends<'_>) -> Option<Tls> {
+pub fn read(field: Option<Field<'_>>, endpoints: &Endpoints<'_>) -> Option<Tls> {
     let (cert, key, ca) = match field {
         None => (None, None, None),
         Some(field) => field.table(EXAMPLE, |table| {
             let keys = (table.get("cert"), table.get("key"), table.get("ca"));
             // A misspelled key is one mistake, not two.
-            (!["cert", "key", "ca"].iter().any(|key| table.has_slip_for(key))).then_some(keys)
+            (!["cert", "key", "ca"].iter().any(|key| table.has_typo_of(key))).then_some(keys)
         })?,
     };
-    let (identity, client) = (for_listeners(cert, key, ends), for_upstream(ca, ends));
+    let (identity, client) = (for_listeners(cert, key, endpoints), for_upstream(ca, endpoints));
     Some(Tls { identity: identity?, client: client? })
 }
 
@@ -72,57 +72,62 @@ pub fn read(field: Option<Field<'_>>, ends: &Ends<'_>) -> Option<Tls> {
 pub fn read_identity(field: Field<'_>) -> Option<Arc<CertifiedKey>> {
     field.table(EXAMPLE, |table| {
         let (cert, key) = (table.require("cert", "cert.pem"), table.get("key"));
-        identity(cert.filter(|_| !table.has_slip_for("key"))?, key)
+        identity(cert.filter(|_| !table.has_typo_of("key"))?, key)
     })
 }
 
 /// The issuers in a file that a command line names.
 pub fn roots_in(path: &Path) -> Result<RootCertStore, String> {
     let bytes = file::read(&Files::default(), path, file::MAX_SIZE);
-    bytes.and_then(|it| roots(&pem_text(&it))).map_err(|fault| fault.of(path.display()).to_string())
+    bytes.and_then(|it| roots(&pem_text(&it))).map_err(|error| error.of(path.display()).to_string())
 }
 
 fn for_listeners(
     cert: Option<Field<'_>>,
     key: Option<Field<'_>>,
-    ends: &Ends<'_>,
+    endpoints: &Endpoints<'_>,
 ) -> Option<Option<Arc<CertifiedKey>>> {
-    let listens = ends.listens.as_ref()?;
+    let listens = endpoints.listens.as_ref()?;
     let secure = listens.iter().find(|(_, it)| it.secure).map(|&(field, _)| field);
     let has_effect = secure.is_some() || listens.iter().any(|it| it.1.transport == Transport::Wt);
     match (cert, key, secure) {
         (None, None, None) => return Some(None),
-        (Some(field), ..) | (_, Some(field), _) if !has_effect => field.refuse_key(Fault::new(
-            "a certificate has no effect without a secure listener",
-            "remove it, or listen on `wss://` or `tls://`",
-        )),
+        (Some(field), ..) | (_, Some(field), _) if !has_effect => {
+            field.refuse_key(ValueError::new(
+                "a certificate has no effect without a secure listener",
+                "remove it, or listen on `wss://` or `tls://`",
+            ))
+        }
         (Some(cert), key, _) => return identity(cert, key).map(Some),
         (None, Some(field), _) | (None, None, Some(field)) => {
             let example = match field.reader.source {
-                Source::File { .. } => EXAMPLE,
-                Source::Flags(_) => "--cert cert.pem --key key.pem",
+                ConfigSource::File { .. } => EXAMPLE,
+                ConfigSource::Flags(_) => "--cert cert.pem --key key.pem",
             };
             let help = format!("name one and its key, as in `{example}`");
-            field.refuse(Fault::new("a secure listener needs a certificate", help));
+            field.refuse(ValueError::new("a secure listener needs a certificate", help));
         }
     }
     None
 }
 
-fn for_upstream(ca: Option<Field<'_>>, ends: &Ends<'_>) -> Option<Option<Arc<ClientConfig>>> {
-    let (field, upstream) = ends.upstream.as_ref()?;
+fn for_upstream(
+    ca: Option<Field<'_>>,
+    endpoints: &Endpoints<'_>,
+) -> Option<Option<Arc<ClientConfig>>> {
+    let (field, upstream) = endpoints.upstream.as_ref()?;
     let has_effect = matches!(upstream, Upstream::Fixed(servers) if is_verified(&servers[0]));
     let roots = match (ca, has_effect) {
         (None, false) => return Some(None),
         (Some(ca), false) => {
             let help = "remove it, or name a `wss://` or `tls://` server";
-            ca.refuse_key(Fault::new("`ca` has no effect without a secure upstream", help));
+            ca.refuse_key(ValueError::new("`ca` has no effect without a secure upstream", help));
             return None;
         }
         (Some(ca), true) => from_pem(ca, roots)?,
         (None, true) => {
             let help = "install `ca-certificates`, or name a file in `tls.ca` or SSL_CERT_FILE";
-            system_roots().map_err(|found| field.refuse(Fault::new(found, help))).ok()?
+            system_roots().map_err(|found| field.refuse(ValueError::new(found, help))).ok()?
         }
     };
     Some(Some(client(roots)))
@@ -141,7 +146,7 @@ fn identity(cert: Field<'_>, key: Option<Field<'_>>) -> Option<Arc<CertifiedKey>
         let identity = chain.map(|chain| CertifiedKey::new(chain, key));
         if identity.as_ref().is_some_and(|identity| identity.keys_match().is_err()) {
             let help = "give the key that it was made for, and put it first in its chain";
-            return Err(Fault::new("the certificate does not match the key", help));
+            return Err(ValueError::new("the certificate does not match the key", help));
         }
         Ok(identity)
     });
@@ -149,20 +154,23 @@ fn identity(cert: Field<'_>, key: Option<Field<'_>>) -> Option<Arc<CertifiedKey>
 }
 
 /// Reads the file that `field` names.
-fn from_pem<T>(field: Field<'_>, read: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
+fn from_pem<T>(field: Field<'_>, read: impl FnOnce(&str) -> Result<T, ValueError>) -> Option<T> {
     let reader = field.reader;
     field.parse(|name| {
         let path = reader.path(name)?;
         let bytes = file::read(reader.files, &path, file::MAX_SIZE);
         if bytes.is_err() && is_pasted(name) {
-            return Err(Fault::new("this is not a file's name", "save the PEM, and name its file"));
+            return Err(ValueError::new(
+                "this is not a file's name",
+                "save the PEM, and name its file",
+            ));
         }
         // The quoted line hides what is under `key`, so the message has to name the file.
-        let naming = |fault: Fault| {
-            if field.has_variable() { fault } else { fault.of(format_args!("{name:.200}")) }
+        let with_key = |error: ValueError| {
+            if field.has_variable() { error } else { error.of(format_args!("{name:.200}")) }
         };
-        let bytes = bytes.map_err(|fault| naming(reader.explain_missing(fault, &path)))?;
-        read(&pem_text(&bytes)).map_err(naming)
+        let bytes = bytes.map_err(|error| with_key(reader.explain_missing(error, &path)))?;
+        read(&pem_text(&bytes)).map_err(with_key)
     })
 }
 
@@ -177,34 +185,36 @@ fn is_pasted(name: &str) -> bool {
     name.contains("-----") || name.len() >= 64 && !name.contains(['.', '-', '_'])
 }
 
-fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
+fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, ValueError> {
     let help = "give a PEM file, with a block that starts `-----BEGIN CERTIFICATE-----`";
     match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
-        Ok(all) if all.is_empty() => Err(Fault::new("there is no certificate in the file", help)),
+        Ok(all) if all.is_empty() => {
+            Err(ValueError::new("there is no certificate in the file", help))
+        }
         Ok(all) => Ok(all),
         Err(_) if is_encrypted(text) => Err(encrypted()),
-        Err(_) => Err(Fault::new("the file is damaged or cut short", help)),
+        Err(_) => Err(ValueError::new("the file is damaged or cut short", help)),
     }
 }
 
-fn chain(text: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
+fn chain(text: &str) -> Result<Vec<CertificateDer<'static>>, ValueError> {
     let chain = certificates(text)?;
     ParsedCertificate::try_from(&chain[0]).map_err(|_| {
         let help = "make one with `openssl req -x509 -addext subjectAltName=DNS:NAME`";
-        Fault::new("the first certificate is not X.509 version 3", help)
+        ValueError::new("the first certificate is not X.509 version 3", help)
     })?;
     Ok(chain)
 }
 
-fn private_key(text: &str) -> Result<Arc<dyn SigningKey>, Fault> {
+fn private_key(text: &str) -> Result<Arc<dyn SigningKey>, ValueError> {
     let key = PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| {
         let help = "give `key` a PEM file with a PKCS#8, SEC1 or PKCS#1 key";
-        let missing = || Fault::new("there is no private key in the file", help);
+        let missing = || ValueError::new("there is no private key in the file", help);
         if is_encrypted(text) { encrypted() } else { missing() }
     })?;
     any_supported_type(&key).map_err(|_| {
         let help = "use ECDSA on P-256 or P-384, Ed25519, or RSA with 2048 to 4096 bits";
-        Fault::new("the key is damaged, or of a kind that is not supported", help)
+        ValueError::new("the key is damaged, or of a kind that is not supported", help)
     })
 }
 
@@ -213,14 +223,14 @@ fn is_encrypted(text: &str) -> bool {
     text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED")
 }
 
-fn encrypted() -> Fault {
-    Fault::new("the key is encrypted", "decrypt it: `openssl pkey -in FILE -out key.pem`")
+fn encrypted() -> ValueError {
+    ValueError::new("the key is encrypted", "decrypt it: `openssl pkey -in FILE -out key.pem`")
 }
 
-fn roots(text: &str) -> Result<RootCertStore, Fault> {
+fn roots(text: &str) -> Result<RootCertStore, ValueError> {
     let mut roots = RootCertStore::empty();
     certificates(text)?.into_iter().try_for_each(|it| roots.add(it)).map_err(|_| {
-        Fault::new("a certificate in the file cannot be read", "check it with `openssl x509`")
+        ValueError::new("a certificate in the file cannot be read", "check it with `openssl x509`")
     })?;
     Ok(roots)
 }

@@ -14,7 +14,7 @@ use parking_lot::RwLock;
 use ring::digest::{SHA256, digest};
 
 use super::field::Field;
-use super::problems::Fault;
+use super::problems::ValueError;
 use super::{Files, Stamp, file, url};
 use crate::model::Transport;
 use crate::net::Destination;
@@ -71,8 +71,8 @@ impl Tokens {
         let watched = files.split_off(std::slice::from_ref(&self.source));
         let table = if matches!(self.source.try_exists(), Ok(false)) {
             let mut table = TokenTable { files: watched, ..TokenTable::default() };
-            let fault = Fault::new("this is gone, and its tokens with it", "put it back");
-            table.skipped.add(|| fault.of(self.source.display()));
+            let error = ValueError::new("this is gone, and its tokens with it", "put it back");
+            table.skipped.add(|| error.of(self.source.display()));
             table
         } else {
             TokenTable::load(&files, &self.source)
@@ -110,13 +110,13 @@ pub fn read(field: Field<'_>) -> Option<Tokens> {
     field.parse(|name| {
         let source = reader.path(name)?;
         let table = TokenTable::load(reader.files, &source)
-            .map_err(|fault| reader.explain_missing(fault, &source))?;
+            .map_err(|error| reader.explain_missing(error, &source))?;
         Ok(Tokens { source, table: Arc::new(RwLock::new(Arc::new(table))) })
     })
 }
 
 impl TokenTable {
-    fn load(files: &Files, source: &Path) -> Result<Self, Fault> {
+    fn load(files: &Files, source: &Path) -> Result<Self, ValueError> {
         let (mut table, mut size) = (Self::default(), 0);
         let mut paths = paths(files, source)?;
         for path in &paths {
@@ -124,14 +124,14 @@ impl TokenTable {
                 Ok(bytes) => bytes,
                 Err(error) if path == source => return Err(file::unreadable(&error, MAX_SIZE)),
                 Err(error) => {
-                    let fault = file::unreadable(&error, MAX_SIZE).of(path.display());
+                    let error = file::unreadable(&error, MAX_SIZE).of(path.display());
                     match error.kind() {
                         // It was removed after the folder was listed.
                         ErrorKind::NotFound => {}
                         ErrorKind::PermissionDenied | ErrorKind::FileTooLarge => {
-                            table.skipped.add(|| fault)
+                            table.skipped.add(|| error)
                         }
-                        _ => return Err(fault),
+                        _ => return Err(error),
                     }
                     continue;
                 }
@@ -139,7 +139,7 @@ impl TokenTable {
             size += bytes.len();
             if size > MAX_SIZE {
                 let help = format!("keep them to {}MiB together", MAX_SIZE >> 20);
-                return Err(Fault::new("the token files are too large", help));
+                return Err(ValueError::new("the token files are too large", help));
             }
             table.add_lines(&bytes, path);
         }
@@ -152,7 +152,7 @@ impl TokenTable {
     fn add_lines(&mut self, bytes: &[u8], path: &Path) {
         let (text, bad_encoding) = match file::decode(bytes) {
             Ok(text) => (text, None),
-            Err((fault, _)) => (file::decode_lossy(bytes), Some(fault)),
+            Err((error, _)) => (file::decode_lossy(bytes), Some(error)),
         };
         for (line, number) in file::normalise(&text).lines().zip(1..) {
             // Files that were joined end to end have their byte order marks in the middle.
@@ -164,9 +164,10 @@ impl TokenTable {
                 bad_encoding.as_ref().filter(|_| line.contains(char::REPLACEMENT_CHARACTER));
             match damage.cloned().map_or_else(|| entry(line), Err) {
                 Ok((token, server)) => drop(self.servers.insert(hash(token), server)),
-                Err(fault) => {
-                    self.skipped
-                        .add(|| fault.discreet().of(format_args!("{}:{number}", path.display())));
+                Err(error) => {
+                    self.skipped.add(|| {
+                        error.without_value().of(format_args!("{}:{number}", path.display()))
+                    });
                 }
             }
         }
@@ -174,10 +175,10 @@ impl TokenTable {
 }
 
 impl SkippedTokens {
-    fn add(&mut self, fault: impl FnOnce() -> Fault) {
+    fn add(&mut self, error: impl FnOnce() -> ValueError) {
         self.count += 1;
         if self.messages.len() < MAX_MESSAGES {
-            self.messages.push(fault().to_string());
+            self.messages.push(error().to_string());
         }
     }
 }
@@ -186,12 +187,12 @@ fn hash(token: &str) -> [u8; 32] {
     digest(&SHA256, token.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
-fn paths(files: &Files, source: &Path) -> Result<Vec<PathBuf>, Fault> {
+fn paths(files: &Files, source: &Path) -> Result<Vec<PathBuf>, ValueError> {
     if !source.is_dir() {
         return Ok(vec![source.into()]);
     }
     let mut paths = files.list(source).map_err(|error| {
-        Fault::new(format!("cannot read the folder: {error}"), "check its permissions")
+        ValueError::new(format!("cannot read the folder: {error}"), "check its permissions")
     })?;
     // Kubernetes keeps its workings in hidden folders, and an editor's backup would keep a token
     // alive after it was removed.
@@ -201,30 +202,31 @@ fn paths(files: &Files, source: &Path) -> Result<Vec<PathBuf>, Fault> {
     });
     if paths.len() > MAX_FILES {
         let help = format!("keep it to {MAX_FILES}; one file can hold many tokens");
-        return Err(Fault::new("the folder has too many files", help));
+        return Err(ValueError::new("the folder has too many files", help));
     }
     Ok(paths)
 }
 
-fn entry(line: &str) -> Result<(&str, Destination), Fault> {
+fn entry(line: &str) -> Result<(&str, Destination), ValueError> {
     let mut colons = line.match_indices(':').map(|(at, _)| (&line[..at], &line[at + 1..]));
     let (token, target) =
         colons.find(|(_, rest)| rest.starts_with(char::is_whitespace)).ok_or_else(|| {
-            Fault::new("the line has no `:` with a space and a server after it", FORM)
+            ValueError::new("the line has no `:` with a space and a server after it", FORM)
         })?;
     let (token, target) = (token.trim_end(), target.trim_start());
     if token.is_empty() {
-        return Err(Fault::new("the token is missing", FORM));
+        return Err(ValueError::new("the token is missing", FORM));
     }
     if target.contains(char::is_whitespace) {
         let help = "end the line after the port; a comment needs a line of its own";
-        return Err(Fault::new("the server has a space in it", help));
+        return Err(ValueError::new("the server has a space in it", help));
     }
     if target.contains("://") {
         return Ok((token, url::destination(target)?));
     }
     let (host, port) = target.rsplit_once(':').unwrap_or((target, ""));
     let port = url::number(port).filter(|&port| port > 0);
-    let port = port.ok_or_else(|| Fault::new("the server has no port from 1 to 65535", FORM))?;
+    let port =
+        port.ok_or_else(|| ValueError::new("the server has no port from 1 to 65535", FORM))?;
     Ok((token, Destination { transport: Transport::Tcp, host: url::host(host)?, port }))
 }

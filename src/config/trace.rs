@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file;
-use super::problems::Fault;
+use super::problems::ValueError;
 use crate::model::LONGEST_DELAY;
 use crate::model::{Conditions, Direction, Step};
 
@@ -32,8 +32,8 @@ pub fn write_trace(out: &mut impl Write, steps: [&[Step]; 2]) -> io::Result<()> 
     })
 }
 
-pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], Fault> {
-    let text = file::normalise(&file::decode(bytes).map_err(|(fault, _)| fault)?).to_lowercase();
+pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], ValueError> {
+    let text = file::normalise(&file::decode(bytes).map_err(|(error, _)| error)?).to_lowercase();
     // A spreadsheet may write semicolons, and then has commas for decimal points.
     let header = text.lines().find(|line| line.contains(COLUMNS[2])).unwrap_or_default();
     let separator = [';', '\t'].into_iter().find(|&it| header.contains(it)).unwrap_or(',');
@@ -47,14 +47,17 @@ pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], Fault> {
     let mut steps = [Vec::new(), Vec::new()];
     for (cells, line) in rows {
         let added = layout.pick(&cells).and_then(|cells| add_row(cells, &mut steps));
-        added.map_err(|fault| fault.of(format_args!("line {line}")))?;
+        added.map_err(|error| error.of(format_args!("line {line}")))?;
     }
     if steps.iter().all(Vec::is_empty) {
-        return Err(Fault::new("the trace has no rows", "add one, such as `0,client,50,0,0,0`"));
+        return Err(ValueError::new(
+            "the trace has no rows",
+            "add one, such as `0,client,50,0,0,0`",
+        ));
     }
     if steps.iter().any(|steps| steps.last().is_some_and(|last| last.conditions.stalled)) {
         let help = "add a row that says when it does, or set `loss_percent` to 100";
-        return Err(Fault::new("the trace has a stall that never ends", help));
+        return Err(ValueError::new("the trace has a stall that never ends", help));
     }
     Ok(steps.map(Arc::from))
 }
@@ -68,12 +71,12 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(names: &[&str], separator: char) -> Result<Self, Fault> {
+    fn of(names: &[&str], separator: char) -> Result<Self, ValueError> {
         let place = |column| {
             let mut places = (0..names.len()).filter(|&place| names[place] == column);
             places.next().filter(|_| places.next().is_none()).ok_or_else(|| {
                 let help = format!("give its second line each of `{}` once", COLUMNS.join(","));
-                Fault::new("the trace does not name its columns", help)
+                ValueError::new("the trace does not name its columns", help)
             })
         };
         let places = COLUMNS.into_iter().map(place).collect::<Result<_, _>>()?;
@@ -81,10 +84,10 @@ impl Layout {
     }
 
     /// A row's cells, in the order of [`COLUMNS`].
-    fn pick<'a>(&mut self, cells: &[&'a str]) -> Result<[&'a str; 6], Fault> {
+    fn pick<'a>(&mut self, cells: &[&'a str]) -> Result<[&'a str; 6], ValueError> {
         if cells.len() > self.width || self.places.iter().any(|&place| place >= cells.len()) {
             let help = "give it one for each column that the second line names";
-            return Err(Fault::new(format!("the row has {} values", cells.len()), help));
+            return Err(ValueError::new(format!("the row has {} values", cells.len()), help));
         }
         let cells = std::array::from_fn(|column| cells[self.places[column]]);
         for (name, cell) in COLUMNS.iter().zip(cells).filter(|(name, _)| **name != "sender") {
@@ -92,7 +95,7 @@ impl Layout {
             if let Some(mark) = marks.find(|&it| *self.decimal_mark.get_or_insert(it) != it) {
                 let found =
                     format!("`{name}` has a `{mark}`, which is not this file's decimal mark");
-                return Err(Fault::new(
+                return Err(ValueError::new(
                     found,
                     "write all numbers alike, with no mark for thousands",
                 ));
@@ -114,20 +117,20 @@ fn cells(line: &str, separator: char) -> Vec<&str> {
     cells
 }
 
-fn check_signature(line: &str) -> Result<(), Fault> {
+fn check_signature(line: &str) -> Result<(), ValueError> {
     match line.trim_start_matches(['#', ' ']).strip_prefix(SIGNATURE).map(str::trim) {
         Some(VERSION) => Ok(()),
-        Some(_) => Err(Fault::new("the trace is of a later version", "upgrade Tollbridge")),
-        None => Err(Fault::new(
+        Some(_) => Err(ValueError::new("the trace is of a later version", "upgrade Tollbridge")),
+        None => Err(ValueError::new(
             format!("this is not a link trace, which starts with `# {SIGNATURE} {VERSION}`"),
             "make one with `tollbridge inspect CAPTURE --link-trace FILE`",
         )),
     }
 }
 
-fn add_row(cells: [&str; 6], steps: &mut [Vec<Step>; 2]) -> Result<(), Fault> {
+fn add_row(cells: [&str; 6], steps: &mut [Vec<Step>; 2]) -> Result<(), ValueError> {
     let wrong = |column: usize, help: &str| {
-        Fault::new(format!("`{}` is wrong", COLUMNS[column]), format!("write {help}"))
+        ValueError::new(format!("`{}` is wrong", COLUMNS[column]), format!("write {help}"))
     };
     let number = |column: usize, most: f64| {
         let number = cells[column].replace(',', ".").parse().ok();

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub at: At,
+    pub at: Position,
     pub value: Value,
 }
 
@@ -24,13 +24,13 @@ pub enum Value {
 
 #[derive(Clone, Debug)]
 pub struct Key {
-    pub at: At,
+    pub at: Position,
     pub name: String,
 }
 
 /// Where a key or value came from. Only the tree's source can turn it into a line or a flag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct At {
+pub struct Position {
     /// Counts keys and values in the order that they were read.
     pub index: usize,
     /// How many bytes to underline.

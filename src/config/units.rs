@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::field::keyword;
-use super::problems::Fault;
+use super::problems::ValueError;
 use crate::model::Setting;
 
 /// Ceilings far above any use, which keep later arithmetic from overflowing.
@@ -25,80 +25,78 @@ const BYTES: [(&str, f64); 8] = [
 ];
 const BITS: [(&str, f64); 3] = [("kbit", 125.0), ("Mbit", 125e3), ("Gbit", 125e6)];
 
-pub fn truth(text: &str) -> Result<bool, Fault> {
+pub fn boolean(text: &str) -> Result<bool, ValueError> {
     keyword("truth value", text, &[("true", true), ("false", false)])
 }
 
-pub fn count(text: &str) -> Result<u64, Fault> {
+pub fn count(text: &str) -> Result<u64, ValueError> {
     let whole = quantity(text, &[("", 1.0)]).filter(|number| number.fract() == 0.0);
-    amount(
-        whole.ok_or_else(|| {
-            Fault::new("this is not a count", "write a whole number, as in `100`")
-        })?,
-    )
+    amount(whole.ok_or_else(|| {
+        ValueError::new("this is not a count", "write a whole number, as in `100`")
+    })?)
 }
 
-pub fn size(text: &str) -> Result<u64, Fault> {
+pub fn size(text: &str) -> Result<u64, ValueError> {
     let help = "write a number of bytes, or of `KiB`, `MiB`, `GiB`, `kB`, `MB` or `GB`: `64KiB`";
-    amount(quantity(text, &BYTES).ok_or_else(|| Fault::new("this is not a size", help))?)
+    amount(quantity(text, &BYTES).ok_or_else(|| ValueError::new("this is not a size", help))?)
 }
 
-pub fn duration(text: &str) -> Result<Duration, Fault> {
+pub fn duration(text: &str) -> Result<Duration, ValueError> {
     let help = "write a number and one of `ms`, `s`, `m`, `h` and `d`, as in `90s`";
     if quantity(text, &[("", 1.0)]).is_some() {
-        return Err(Fault::new("a duration needs a unit", help).write(format!("{text:.32}s")));
+        return Err(ValueError::new("a duration needs a unit", help).write(format!("{text:.32}s")));
     }
     match quantity(text, &SECONDS) {
-        None => Err(Fault::new("this is not a duration", help)),
+        None => Err(ValueError::new("this is not a duration", help)),
         Some(seconds) if seconds > MAX_DAYS * DAY => {
-            Err(Fault::new("this is too long", format!("write at most `{MAX_DAYS}d`")))
+            Err(ValueError::new("this is too long", format!("write at most `{MAX_DAYS}d`")))
         }
         Some(seconds) => Ok(Duration::from_secs_f64(seconds)),
     }
 }
 
 /// From 0 to 1.
-pub fn share(text: &str) -> Result<f64, Fault> {
+pub fn share(text: &str) -> Result<f64, ValueError> {
     let percent = quantity(text, &[("%", 1.0)]).or((text == "0").then_some(0.0));
     let help = "write one from `0%` to `100%`, with its sign";
     let percent = percent.filter(|&percent| percent <= 100.0);
-    Ok(percent.ok_or_else(|| Fault::new("this is not a percentage", help))? / 100.0)
+    Ok(percent.ok_or_else(|| ValueError::new("this is not a percentage", help))? / 100.0)
 }
 
 /// In bytes a second.
-pub fn rate(text: &str) -> Result<u64, Fault> {
+pub fn rate(text: &str) -> Result<u64, ValueError> {
     let text = text.trim().trim_end_matches("/s");
     let rate = quantity(text, &BITS).or_else(|| quantity(text, &BYTES)).filter(|&it| it >= 1.0);
     let help = "write what passes in a second, as in `64KiB`, `512kbit` or `2Mbit`";
-    amount(rate.ok_or_else(|| Fault::new("this is not a rate", help))?)
+    amount(rate.ok_or_else(|| ValueError::new("this is not a rate", help))?)
 }
 
 /// A duration on the command line.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    duration(text).map_err(|fault| fault.to_string())
+    duration(text).map_err(|error| error.to_string())
 }
 
 /// `off`, or a value above zero.
 pub fn limit<T: Default + PartialEq>(
     text: &str,
-    parser: fn(&str) -> Result<T, Fault>,
-) -> Result<Setting<T>, Fault> {
+    parser: fn(&str) -> Result<T, ValueError>,
+) -> Result<Setting<T>, ValueError> {
     if text.eq_ignore_ascii_case("off") {
         return Ok(Setting::Off);
     }
     let help = "write a value above zero, or `off` for no limit";
     if !text.contains(|character: char| character.is_ascii_digit()) || text.starts_with('-') {
-        return Err(Fault::new("this is not a limit", help));
+        return Err(ValueError::new("this is not a limit", help));
     }
     if text == "0" || parser(text)? == T::default() {
-        return Err(Fault::new("a limit cannot be zero", help));
+        return Err(ValueError::new("a limit cannot be zero", help));
     }
     parser(text).map(Setting::Chosen)
 }
 
-fn amount(number: f64) -> Result<u64, Fault> {
+fn amount(number: f64) -> Result<u64, ValueError> {
     if number > MAX_AMOUNT as f64 {
-        return Err(Fault::new("this is too large", format!("write at most {MAX_AMOUNT}")));
+        return Err(ValueError::new("this is too large", format!("write at most {MAX_AMOUNT}")));
     }
     Ok(number.round() as u64)
 }

@@ -7,9 +7,9 @@ use std::str::FromStr;
 use hyper::http::uri::PathAndQuery;
 
 use super::field::keyword;
-use super::problems::Fault;
+use super::problems::ValueError;
 use crate::model::Transport;
-use crate::net::{BadHost, Destination, Host, Listener, Server};
+use crate::net::{Destination, Host, HostError, Listener, Server};
 
 const MAX_RANGE: usize = 1024;
 const STUN_PORT: u16 = 3478;
@@ -40,19 +40,22 @@ impl Listen {
     /// Each port of a range has its own copy.
     pub const MAX_PATH: usize = 1024;
 
-    pub fn parse(text: &str) -> Result<Self, Fault> {
+    pub fn parse(text: &str) -> Result<Self, ValueError> {
         let ((transport, secure), authority, target) = split_url(text, "ws://127.0.0.1:8080")?;
         let (host, ports) = split_port(authority)?;
         let ip = local_ip(host)?;
         let help = "add one, as in `:8080`, or `:0` for any free port";
-        let ports = ports.ok_or_else(|| Fault::new("a listener needs a port", help))?;
+        let ports = ports.ok_or_else(|| ValueError::new("a listener needs a port", help))?;
         let ports = if ports == "0" { 0..=0 } else { short_port_range(ports)? };
         if target.contains('?') {
-            return Err(Fault::new("a listener cannot have a query", "remove it, from the `?` on"));
+            return Err(ValueError::new(
+                "a listener cannot have a query",
+                "remove it, from the `?` on",
+            ));
         }
         if target.len() > Self::MAX_PATH {
             let help = format!("keep it to {} bytes", Self::MAX_PATH);
-            return Err(Fault::new("the path is too long", help));
+            return Err(ValueError::new("the path is too long", help));
         }
         Ok(Self { transport, secure, ip, ports, path: target.trim_end_matches('/').into() })
     }
@@ -68,7 +71,7 @@ impl Listen {
     }
 }
 
-pub fn server(text: &str) -> Result<Server, Fault> {
+pub fn server(text: &str) -> Result<Server, ValueError> {
     let ((transport, secure), authority, target) = split_url(text, "udp://127.0.0.1:7777")?;
     let (host_text, ports) = split_port(authority)?;
     let host = host(host_text)?;
@@ -77,7 +80,9 @@ pub fn server(text: &str) -> Result<Server, Fault> {
         (None, Transport::Ws) if secure => 443..=443,
         (None, Transport::Wt) => 443..=443,
         (None, Transport::Ws) => 80..=80,
-        (None, _) => return Err(Fault::new("the server needs a port", "add one, as in `:7777`")),
+        (None, _) => {
+            return Err(ValueError::new("the server needs a port", "add one, as in `:7777`"));
+        }
     };
     let target = match transport {
         Transport::Ws | Transport::Wt => format!("/{}", target.strip_prefix('/').unwrap_or(target)),
@@ -86,7 +91,7 @@ pub fn server(text: &str) -> Result<Server, Fault> {
     Ok(Server { transport, secure, host, ports, target })
 }
 
-fn one_server(text: &str) -> Result<Server, Fault> {
+fn one_server(text: &str) -> Result<Server, ValueError> {
     let server = server(text)?;
     one_port(server.ports.clone()).map(|_| server)
 }
@@ -96,7 +101,7 @@ impl FromStr for Server {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        one_server(text).map_err(|fault| fault.discreet().to_string())
+        one_server(text).map_err(|error| error.without_value().to_string())
     }
 }
 
@@ -105,32 +110,33 @@ impl FromStr for Destination {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        destination(text).map_err(|fault| fault.discreet().to_string())
+        destination(text).map_err(|error| error.without_value().to_string())
     }
 }
 
-pub fn destination(text: &str) -> Result<Destination, Fault> {
+pub fn destination(text: &str) -> Result<Destination, ValueError> {
     match one_server(text)? {
         Server { transport: Transport::Ws, .. } => {
-            Err(Fault::new("this is a WebSocket server", "write `udp://` or `tcp://`"))
+            Err(ValueError::new("this is a WebSocket server", "write `udp://` or `tcp://`"))
         }
         Server { transport: Transport::Wt, .. } => {
-            Err(Fault::new("this is a WebTransport server", "write `udp://` or `tcp://`"))
+            Err(ValueError::new("this is a WebTransport server", "write `udp://` or `tcp://`"))
         }
-        Server { secure: true, .. } => {
-            Err(Fault::new("only a fixed upstream can be `tls://`", "write `udp://` or `tcp://`"))
-        }
+        Server { secure: true, .. } => Err(ValueError::new(
+            "only a fixed upstream can be `tls://`",
+            "write `udp://` or `tcp://`",
+        )),
         Server { transport, host, ports, .. } => {
             Ok(Destination { transport, host, port: *ports.start() })
         }
     }
 }
 
-pub fn admin(text: &str) -> Result<SocketAddr, Fault> {
+pub fn admin(text: &str) -> Result<SocketAddr, ValueError> {
     local_address(text, "http", "write one like `127.0.0.1:9560`, or `off`")
 }
 
-pub fn rendezvous(text: &str) -> Result<SocketAddr, Fault> {
+pub fn rendezvous(text: &str) -> Result<SocketAddr, ValueError> {
     local_address(text, "udp", "write one like `0.0.0.0:3478`")
 }
 
@@ -138,12 +144,12 @@ pub fn rendezvous(text: &str) -> Result<SocketAddr, Fault> {
 pub fn via(text: &str) -> Result<(Host, u16), String> {
     let read = || {
         let (name, port) = split_port(without_scheme(text, "udp").ok_or_else(|| {
-            Fault::new("a rendezvous has no scheme", "write it like `proxy.example:3478`")
+            ValueError::new("a rendezvous has no scheme", "write it like `proxy.example:3478`")
         })?)?;
         let ports = port.map_or(Ok(STUN_PORT..=STUN_PORT), port_range)?;
         Ok((host(name)?, one_port(ports)?))
     };
-    read().map_err(|fault: Fault| fault.to_string())
+    read().map_err(|error: ValueError| error.to_string())
 }
 
 /// A listener that is plain UDP or TCP, on one port.
@@ -156,19 +162,19 @@ pub fn local_port(text: &str) -> Result<(Transport, SocketAddr), String> {
             ports,
             ..
         } => Ok((transport, SocketAddr::new(ip, one_port(ports)?))),
-        _ => Err(Fault::new("a game connects by UDP or TCP", "write `udp://` or `tcp://`")),
+        _ => Err(ValueError::new("a game connects by UDP or TCP", "write `udp://` or `tcp://`")),
     };
-    read().map_err(|fault| fault.to_string())
+    read().map_err(|error| error.to_string())
 }
 
-fn one_port(ports: RangeInclusive<u16>) -> Result<u16, Fault> {
+fn one_port(ports: RangeInclusive<u16>) -> Result<u16, ValueError> {
     let port = (ports.len() == 1).then_some(*ports.start());
-    port.ok_or_else(|| Fault::new("this is a range of ports", "write one"))
+    port.ok_or_else(|| ValueError::new("this is a range of ports", "write one"))
 }
 
 /// An address and port, which may be written as a URL of this scheme.
-fn local_address(text: &str, scheme: &str, help: &str) -> Result<SocketAddr, Fault> {
-    let wrong = || Fault::new("this is not an address and port", help);
+fn local_address(text: &str, scheme: &str, help: &str) -> Result<SocketAddr, ValueError> {
+    let wrong = || ValueError::new("this is not an address and port", help);
     let (host, port) = split_port(without_scheme(text, scheme).ok_or_else(wrong)?)?;
     let port = port.and_then(number).ok_or_else(wrong)?;
     Ok(SocketAddr::new(local_ip(host)?, port))
@@ -181,34 +187,34 @@ fn without_scheme<'a>(text: &'a str, scheme: &str) -> Option<&'a str> {
 }
 
 /// The scheme, the host and port, and the path and query.
-fn split_url<'a>(text: &'a str, example: &str) -> Result<(Scheme, &'a str, &'a str), Fault> {
+fn split_url<'a>(text: &'a str, example: &str) -> Result<(Scheme, &'a str, &'a str), ValueError> {
     let Some((scheme, rest)) = text.split_once("://") else {
         let help = format!("start it with `ws://`, `udp://` or `tcp://`, as in `{example}`");
-        return Err(Fault::new("this is not a URL", help));
+        return Err(ValueError::new("this is not a URL", help));
     };
     let words = SCHEMES.map(|scheme| (scheme.0.url_scheme(scheme.1), scheme));
     let (transport, secure) = keyword("scheme", scheme, &words)?;
     let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     if !transport.is_web() && !matches!(target, "" | "/") {
-        return Err(Fault::new("this kind of URL has no path", "end the URL after its port"));
+        return Err(ValueError::new("this kind of URL has no path", "end the URL after its port"));
     }
     let plain = target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
     if !plain || format!("/{target}").parse::<PathAndQuery>().is_err() {
         let help = "percent-encode it, as in `%20` for a space";
-        return Err(Fault::new("the path has a character that a URL cannot hold", help));
+        return Err(ValueError::new("the path has a character that a URL cannot hold", help));
     }
     Ok(((transport, secure), authority, target))
 }
 
-pub fn transport(scheme: &str, choices: &[Transport]) -> Result<Transport, Fault> {
+pub fn transport(scheme: &str, choices: &[Transport]) -> Result<Transport, ValueError> {
     let words: Vec<_> = choices.iter().map(|&choice| (choice.scheme(), choice)).collect();
     keyword("scheme", scheme, &words)
 }
 
 /// Splits `host:port`, where the port may be missing.
-pub fn split_port(authority: &str) -> Result<(&str, Option<&str>), Fault> {
+pub fn split_port(authority: &str) -> Result<(&str, Option<&str>), ValueError> {
     if authority.contains('@') {
-        return Err(Fault::new("a user name is not supported", "remove it, up to the `@`"));
+        return Err(ValueError::new("a user name is not supported", "remove it, up to the `@`"));
     }
     match authority.rsplit_once(':') {
         Some((_, port)) if port.contains(']') => Ok((authority, None)),
@@ -216,26 +222,29 @@ pub fn split_port(authority: &str) -> Result<(&str, Option<&str>), Fault> {
             if host.contains(':') && !(host.starts_with('[') && host.ends_with(']')) =>
         {
             let help = "put IPv6 in brackets, as in `[::1]:7777` or `[2001:db8::/32]:7777`";
-            Err(Fault::new("there is more than one `:` after the scheme", help))
+            Err(ValueError::new("there is more than one `:` after the scheme", help))
         }
         Some((host, port)) => Ok((host, Some(port))),
         None => Ok((authority, None)),
     }
 }
 
-pub fn host(text: &str) -> Result<Host, Fault> {
-    text.parse().map_err(|why: BadHost| {
-        Fault::new(why.to_string(), "write a host like `192.0.2.1`, `[::1]` or `game.example.org`")
+pub fn host(text: &str) -> Result<Host, ValueError> {
+    text.parse().map_err(|why: HostError| {
+        ValueError::new(
+            why.to_string(),
+            "write a host like `192.0.2.1`, `[::1]` or `game.example.org`",
+        )
     })
 }
 
 /// The address to listen on.
-fn local_ip(text: &str) -> Result<IpAddr, Fault> {
+fn local_ip(text: &str) -> Result<IpAddr, ValueError> {
     match text.parse() {
         Ok(Host::Address(ip)) => Ok(ip),
         Ok(Host::Name(name)) if &*name == "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
-        Err(BadHost::Empty) => Ok(Ipv4Addr::LOCALHOST.into()),
-        other => Err(Fault::new(
+        Err(HostError::Empty) => Ok(Ipv4Addr::LOCALHOST.into()),
+        other => Err(ValueError::new(
             other.map_or_else(|why| why.to_string(), |_| "cannot listen on a name".into()),
             "write an address: `127.0.0.1` for this machine alone, `0.0.0.0` or `[::]` for everyone",
         )),
@@ -243,24 +252,24 @@ fn local_ip(text: &str) -> Result<IpAddr, Fault> {
 }
 
 /// `7777` or `7777-7780`.
-pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, Fault> {
+pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, ValueError> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let (Some(first @ 1..), Some(last @ 1..)) = (number(first), number(last)) else {
         let help = "write a number from 1 to 65535, or a range like `7777-7780`";
-        return Err(Fault::new("this is not a port", help));
+        return Err(ValueError::new("this is not a port", help));
     };
     if first > last {
-        let fault = Fault::new("the port range runs backward", "put the lower port first");
-        return Err(fault.write(format!("{last}-{first}")));
+        let error = ValueError::new("the port range runs backward", "put the lower port first");
+        return Err(error.write(format!("{last}-{first}")));
     }
     Ok(first..=last)
 }
 
-fn short_port_range(text: &str) -> Result<RangeInclusive<u16>, Fault> {
+fn short_port_range(text: &str) -> Result<RangeInclusive<u16>, ValueError> {
     let ports = port_range(text)?;
     if ports.len() > MAX_RANGE {
         let help = format!("keep it to {MAX_RANGE} ports");
-        return Err(Fault::new("the port range is too long", help));
+        return Err(ValueError::new("the port range is too long", help));
     }
     Ok(ports)
 }

@@ -1,6 +1,6 @@
 //! `${VAR}`, `${VAR:-default}` and `$$` in values.
 
-use super::problems::Fault;
+use super::problems::ValueError;
 
 /// Looks up an environment variable.
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -10,7 +10,7 @@ pub fn process_env(name: &str) -> Option<String> {
 }
 
 /// What a variable holds is never expanded again.
-pub fn expand(mut text: &str, env: Env<'_>) -> Result<String, Fault> {
+pub fn expand(mut text: &str, env: Env<'_>) -> Result<String, ValueError> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once('$') {
         expanded.push_str(before);
@@ -35,7 +35,7 @@ pub fn escape(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-fn look_up(reference: &str, env: Env<'_>) -> Result<String, Fault> {
+fn look_up(reference: &str, env: Env<'_>) -> Result<String, ValueError> {
     let (name, default) = match reference.split_once(":-") {
         Some((name, default)) => (name, Some(default)),
         None => (reference, None),
@@ -48,15 +48,15 @@ fn look_up(reference: &str, env: Env<'_>) -> Result<String, Fault> {
         (Some(value), Some(default)) if value.is_empty() => Ok(default.into()),
         (Some(value), _) => Ok(value),
         (None, Some(default)) => Ok(default.into()),
-        (None, None) => Err(Fault::new(
+        (None, None) => Err(ValueError::new(
             format!("the variable `{name:.64}` is not set"),
             format!("set it, or give a default: `${{{name:.64}:-default}}`"),
         )),
     }
 }
 
-fn malformed() -> Fault {
-    Fault::new(
+fn malformed() -> ValueError {
+    ValueError::new(
         "this is not a reference to a variable",
         "write `${NAME}` or `${NAME:-default}`, not nested, or `$$` for a dollar sign",
     )

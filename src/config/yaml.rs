@@ -9,8 +9,8 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::problems::{Fault, Problem};
-use super::tree::{At, Key, Node, Value};
+use super::problems::{Problem, ValueError};
+use super::tree::{Key, Node, Position, Value};
 
 const MAX_DEPTH: usize = 32;
 /// These two count an alias as a copy of what it names, so a small file cannot grow without end.
@@ -20,10 +20,10 @@ const MAX_TEXT: usize = 4 << 20;
 const MAX_OPEN_BRACKETS: usize = 256;
 
 /// The tree and what is wrong with its keys, or why there is no tree and at which byte.
-pub fn read(text: &str) -> Result<(Node, Vec<Problem>), (Fault, Option<usize>)> {
-    screen(text)
+pub fn read(text: &str) -> Result<(Node, Vec<Problem>), (ValueError, Option<usize>)> {
+    precheck(text)
         .and_then(|()| check_spaces(text))
-        .map_err(|(fault, offset)| (fault, Some(offset)))?;
+        .map_err(|(error, offset)| (error, Some(offset)))?;
     let mut walk = Walk::default();
     let mut tree = walk.run(text);
     if tree.is_ok() && !walk.nulls.is_empty() {
@@ -44,14 +44,14 @@ pub fn write(tree: &serde_json::Value) -> String {
 }
 
 /// The byte at which a key or value starts.
-pub fn locate(text: &str, at: At) -> Option<usize> {
+pub fn locate(text: &str, at: Position) -> Option<usize> {
     let error = Walk { stop_at: Some(at.index), ..Walk::default() }.run(text).err()?;
     error.location().map(|location| location.index())
 }
 
 /// Catches what the parser handles badly: it gives no line for a control character, and its time
 /// grows with the square of the brackets that are open.
-fn screen(text: &str) -> Result<(), (Fault, usize)> {
+fn precheck(text: &str) -> Result<(), (ValueError, usize)> {
     let mut open = 0_usize;
     for (offset, character) in text.char_indices() {
         match character {
@@ -61,7 +61,10 @@ fn screen(text: &str) -> Result<(), (Fault, usize)> {
             '\n' | '\t' => {}
             _ if character.is_control() => {
                 let found = format!("found the control character U+{:04X}", u32::from(character));
-                return Err((Fault::new(found, "save the file as plain text, in UTF-8"), offset));
+                return Err((
+                    ValueError::new(found, "save the file as plain text, in UTF-8"),
+                    offset,
+                ));
             }
             _ => {}
         }
@@ -71,7 +74,7 @@ fn screen(text: &str) -> Result<(), (Fault, usize)> {
 
 /// Text that was copied from a web page may have no-break spaces for its indentation, or after a
 /// key. YAML takes them for letters, and then fails somewhere else.
-fn check_spaces(text: &str) -> Result<(), (Fault, usize)> {
+fn check_spaces(text: &str) -> Result<(), (ValueError, usize)> {
     let mut end = 0;
     for line in text.split_inclusive('\n') {
         end += line.len();
@@ -80,8 +83,8 @@ fn check_spaces(text: &str) -> Result<(), (Fault, usize)> {
             content.trim_start_matches(|it: char| it.is_ascii_alphanumeric() || it == '_');
         let rest = past_word.strip_prefix(':').unwrap_or(content);
         if rest.starts_with('\u{a0}') {
-            let fault = Fault::new("found a no-break space, U+00A0", "write a plain space");
-            return Err((fault, end - rest.len()));
+            let error = ValueError::new("found a no-break space, U+00A0", "write a plain space");
+            return Err((error, end - rest.len()));
         }
     }
     Ok(())
@@ -117,23 +120,23 @@ fn join_surrogates(text: &str) -> Cow<'_, str> {
     (joined + rest).into()
 }
 
-fn too_deep() -> Fault {
-    Fault::new("values are nested too deeply", format!("nest at most {MAX_DEPTH} levels"))
+fn too_deep() -> ValueError {
+    ValueError::new("values are nested too deeply", format!("nest at most {MAX_DEPTH} levels"))
 }
 
-fn too_much() -> Fault {
+fn too_much() -> ValueError {
     let most = format!("{MAX_NODES} keys and values and {}MiB of text", MAX_TEXT >> 20);
     let help = format!("keep to {most}, counting every use of an alias");
-    Fault::new("the file expands to too much", help)
+    ValueError::new("the file expands to too much", help)
 }
 
-fn syntax(error: &serde_yaml::Error, text: &str, offset: Option<usize>) -> Fault {
+fn syntax(error: &serde_yaml::Error, text: &str, offset: Option<usize>) -> ValueError {
     let message = error.to_string();
     if message == "repetition limit exceeded" {
         return too_much();
     }
     if message.contains("more than one document") {
-        return Fault::new(
+        return ValueError::new(
             "the file holds several YAML documents",
             "remove the `---` between them",
         );
@@ -143,7 +146,7 @@ fn syntax(error: &serde_yaml::Error, text: &str, offset: Option<usize>) -> Fault
     let line = text[start..].lines().next().unwrap_or_default();
     let is_json = text.trim_start().starts_with('{');
     if !is_json && line.trim_start_matches([' ', '-']).starts_with('\t') {
-        return Fault::new("this line is indented with a tab", "indent with spaces");
+        return ValueError::new("this line is indented with a tab", "indent with spaces");
     }
     let help = if text.lines().any(|line| line.trim_start().starts_with("//")) {
         "start a comment with `#`, not `//`"
@@ -154,7 +157,7 @@ fn syntax(error: &serde_yaml::Error, text: &str, offset: Option<usize>) -> Fault
     } else {
         "check the indentation, the space after each `:`, and that quotes and brackets are closed"
     };
-    Fault::new("this is not valid YAML", help).detailing(format!(": {message}"))
+    ValueError::new("this is not valid YAML", help).with_detail(format!(": {message}"))
 }
 
 /// One reading of the text.
@@ -168,7 +171,7 @@ struct Walk {
     /// as text, since one is an origin and the other a slip.
     nulls: HashSet<usize>,
     problems: Vec<Problem>,
-    fatal: Option<Fault>,
+    fatal: Option<ValueError>,
 }
 
 impl Walk {
@@ -188,8 +191,8 @@ impl Walk {
         (self.fatal.is_none() && self.stop_at != Some(index)).then_some(index)
     }
 
-    fn fail<E: de::Error>(&mut self, fault: Fault) -> E {
-        self.fatal = Some(fault);
+    fn fail<E: de::Error>(&mut self, error: ValueError) -> E {
+        self.fatal = Some(error);
         E::custom("see the fault")
     }
 
@@ -203,7 +206,7 @@ impl Walk {
         for source in sources {
             let Value::Map(merged) = source.value else {
                 let found = format!("`<<` cannot merge {}", source.value.kind());
-                self.problems.push(Fault::new(found, "write `<<: *anchor`").at(source.at));
+                self.problems.push(ValueError::new(found, "write `<<: *anchor`").at(source.at));
                 continue;
             };
             entries.extend(merged.into_iter().filter(|(key, _)| names.insert(key.name.clone())));
@@ -219,14 +222,14 @@ impl<'de> DeserializeSeed<'de> for &mut Walk {
         if self.nulls.contains(&index) {
             let text = input.deserialize_str(AsText)?;
             let value = Value::Null { spelled: text.eq_ignore_ascii_case("null") };
-            return Ok(Node { at: At { index, len: text.len() }, value });
+            return Ok(Node { at: Position { index, len: text.len() }, value });
         }
         self.depth += 1;
         let value = input.deserialize_any(&mut *self)?;
         self.depth -= 1;
         let len = value.scalar().map_or(0, |text| text.len());
         self.bytes += len;
-        Ok(Node { at: At { index, len }, value })
+        Ok(Node { at: Position { index, len }, value })
     }
 }
 
@@ -268,8 +271,10 @@ impl<'de> Visitor<'de> for &mut Walk {
     }
 
     fn visit_enum<A: de::EnumAccess<'de>>(self, _: A) -> Result<Value, A::Error> {
-        Err(self
-            .fail(Fault::new("found a YAML tag", "put quotes around text that starts with `!`")))
+        Err(self.fail(ValueError::new(
+            "found a YAML tag",
+            "put quotes around text that starts with `!`",
+        )))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut input: A) -> Result<Value, A::Error> {
@@ -285,8 +290,8 @@ impl<'de> Visitor<'de> for &mut Walk {
         while let Some(key) = input.next_key_seed(NextKey(self))? {
             let node = input.next_value_seed(&mut *self)?;
             if !names.insert(key.name.clone()) {
-                let fault = Fault::new("duplicate key", "give each key once");
-                self.problems.push(fault.naming(&key.name).at(key.at));
+                let error = ValueError::new("duplicate key", "give each key once");
+                self.problems.push(error.with_key(&key.name).at(key.at));
             } else if key.name == "<<" {
                 merged = Some(node);
             } else {
@@ -310,7 +315,7 @@ impl<'de> DeserializeSeed<'de> for NextKey<'_> {
         let Some(index) = self.0.enter() else { match input.deserialize_any(Stop)? {} };
         let name = input.deserialize_str(AsText)?;
         self.0.bytes += name.len();
-        Ok(Key { at: At { index, len: name.len() }, name })
+        Ok(Key { at: Position { index, len: name.len() }, name })
     }
 }
 

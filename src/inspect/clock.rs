@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Calendar, Moment};
+use crate::model::{Moment, WallClock};
 
 /// Frames from several interfaces or queues are saved a little out of order.
 const MAX_REORDERING: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ impl CaptureClock {
     /// Ignores a step back of up to `MAX_REORDERING`. A longer one means that the system clock was
     /// set, so time continues from there. Stopping the clock until the timestamps caught up would
     /// trip every rate limit.
-    pub fn advance(&mut self, time: Duration, calendar: &Calendar) -> Moment {
+    pub fn advance(&mut self, time: Duration, calendar: &WallClock) -> Moment {
         let latest = self.latest.unwrap_or(time);
         if time >= latest || latest - time > MAX_REORDERING {
             self.now = self.now + time.saturating_sub(latest).min(MAX_STEP);

@@ -8,7 +8,7 @@ use hashlink::LruCache;
 use super::flow_table::MAX_FLOWS;
 use super::link_stats::for_server;
 use super::{FlowClient, PacketReport};
-use crate::capture::{Captured, Carrier, Encoder, Entry, Introduction, Note};
+use crate::capture::{CapturedPacket, Carrier, Encoder, Entry, PacketComment, SessionComment};
 use crate::framing;
 use crate::model::{Framing, Redact, Transport};
 
@@ -31,7 +31,7 @@ impl Extractor {
         Self { redact, framing, flows: LruCache::new(MAX_FLOWS), cut: 0 }
     }
 
-    pub fn add(&mut self, out: &mut Vec<u8>, packet: &Captured, report: &PacketReport) {
+    pub fn add(&mut self, out: &mut Vec<u8>, packet: &CapturedPacket, report: &PacketReport) {
         if packet.is_cut() {
             self.cut += 1;
             return;
@@ -53,7 +53,7 @@ impl Extractor {
             Carrier::Tcp { sequence, acknowledged }
         };
         let (verdict, reason) = report.verdict.words();
-        let note = Note {
+        let note = PacketComment {
             session: client.info.id,
             from: *from,
             verdict: verdict.into(),
@@ -76,11 +76,12 @@ impl Extractor {
     }
 
     /// Returns the payload with its framing, and the lengths of the framing's header and trailer.
-    fn framed(&self, packet: &Captured) -> (Vec<u8>, [usize; 2]) {
+    fn framed(&self, packet: &CapturedPacket) -> (Vec<u8>, [usize; 2]) {
         let mut payload = Vec::new();
         if packet.note.is_none()
             && packet.transport == Transport::Tcp
-            && let Ok(margins) = framing::enclose(self.framing, packet.data, &mut payload)
+            && let Ok(margins) =
+                framing::encode_with_margins(self.framing, packet.data, &mut payload)
         {
             return (payload, margins.map(usize::from));
         }
@@ -88,7 +89,7 @@ impl Extractor {
         ([head, packet.data, tail].concat(), [head.len(), tail.len()])
     }
 
-    fn introduce(&self, FlowClient { info, upstream, opened, .. }: &FlowClient) -> Introduction {
-        Introduction::of(info, *upstream == Transport::Ws, opened.as_nanos() as u64, &self.redact)
+    fn introduce(&self, FlowClient { info, upstream, opened, .. }: &FlowClient) -> SessionComment {
+        SessionComment::of(info, *upstream == Transport::Ws, opened.as_nanos() as u64, &self.redact)
     }
 }

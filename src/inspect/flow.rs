@@ -7,10 +7,11 @@ use bytes::Bytes;
 
 use super::link_stats::{LinkStats, for_server};
 use super::{Endpoints, FlowClient, PacketReport};
-use crate::capture::{Captured, Introduction};
+use crate::capture::{CapturedPacket, SessionComment};
 use crate::decode::{Conversation, Selection};
 use crate::model::{
-    Decoded, Direction, Malformed, Moment, Name, SHORT_TEXT, SessionInfo, Stage, Verdict, safe_text,
+    DecodeError, Decoded, Direction, Moment, Name, SHORT_TEXT, SessionInfo, Stage, Verdict,
+    safe_text,
 };
 use crate::offline::{OfflineSession, Relayed};
 
@@ -61,7 +62,7 @@ impl Flow {
     }
 
     /// Updates the client's address after it has resumed its session.
-    pub fn move_to(&mut self, info: SessionInfo, introduction: Option<Rc<Introduction>>) {
+    pub fn move_to(&mut self, info: SessionInfo, introduction: Option<Rc<SessionComment>>) {
         for (server, state) in &mut self.servers {
             state.endpoints = Endpoints::new(info.client, *server);
         }
@@ -71,7 +72,7 @@ impl Flow {
 
     pub fn report(
         &mut self,
-        packet: &Captured,
+        packet: &CapturedPacket,
         from: Direction,
         result: FilterResult,
     ) -> PacketReport {
@@ -100,8 +101,9 @@ impl Flow {
         });
         let error = match &mut decoded {
             Some(decoded) => decoded.error.take(),
-            None => (packet.is_cut())
-                .then(|| Malformed::new("packet", packet.data.len(), "cut by the snapshot length")),
+            None => (packet.is_cut()).then(|| {
+                DecodeError::new("packet", packet.data.len(), "cut by the snapshot length")
+            }),
         };
         let (client, endpoints) = (self.client.clone(), state.endpoints.clone());
         let name = self.name(decoded.as_deref().filter(|_| error.is_none()));
@@ -150,7 +152,7 @@ impl FilterResult {
         Self { verdict: Verdict::Pass, stage: Stage::Pipeline, replaced: false, reading: None };
 
     /// `decodes` is whether the route has a decoder.
-    pub fn of(relayed: Relayed, packet: &Captured, decodes: bool) -> Self {
+    pub fn of(relayed: Relayed, packet: &CapturedPacket, decodes: bool) -> Self {
         let Relayed { verdict, data, reading, .. } = relayed;
         let decoded = reading.decoded.map(|(_, decoded)| decoded);
         let was_read = decoded.is_some() || (decodes && verdict == Verdict::Pass);
@@ -159,11 +161,11 @@ impl FilterResult {
     }
 }
 
-pub fn client_of(packet: &Captured, from: Direction) -> SocketAddr {
+pub fn client_of(packet: &CapturedPacket, from: Direction) -> SocketAddr {
     server_of(packet, from.reverse())
 }
 
-pub fn server_of(packet: &Captured, from: Direction) -> SocketAddr {
+pub fn server_of(packet: &CapturedPacket, from: Direction) -> SocketAddr {
     let end = if from == Direction::FromClient { packet.destination } else { packet.source };
     match end {
         SocketAddr::V6(it) if it.ip().to_ipv4_mapped().is_some() => {

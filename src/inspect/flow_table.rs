@@ -14,7 +14,7 @@ use super::flow::{FilterResult, Flow, client_of, server_of};
 use super::recorded::RecordedFlows;
 use super::route_adapter::{RouteAdapter, SessionKind};
 use super::{FlowClient, PacketReport};
-use crate::capture::Captured;
+use crate::capture::CapturedPacket;
 use crate::config::Config;
 use crate::model::{Direction, Moment, Reason, Request, SessionInfo, Transport};
 use crate::offline::OfflineSession;
@@ -92,8 +92,8 @@ impl FlowTable {
     }
 
     /// Returns `None` if the options exclude the packet's flow.
-    pub fn process(&mut self, packet: &Captured) -> Option<PacketReport> {
-        let Captured { source, destination, .. } = *packet;
+    pub fn process(&mut self, packet: &CapturedPacket) -> Option<PacketReport> {
+        let CapturedPacket { source, destination, .. } = *packet;
         let is_kept = self.context.options.server_ports.is_empty()
             || self.is_server_port(source)
             || self.is_server_port(destination);
@@ -162,7 +162,7 @@ impl FlowTable {
     }
 
     /// Opens a session whichever side sends first, since a capture may begin in mid-game.
-    fn add(&mut self, key: Key, first: &Captured, now: Moment) {
+    fn add(&mut self, key: Key, first: &CapturedPacket, now: Moment) {
         if self.flows.len() == MAX_FLOWS
             && let Some((key, oldest)) = self.flows.remove_lru()
         {
@@ -178,7 +178,7 @@ impl FlowTable {
         self.flows.insert(key, tracked);
     }
 
-    fn first_sender(&self, first: &Captured) -> Direction {
+    fn first_sender(&self, first: &CapturedPacket) -> Direction {
         let is_server =
             match (self.is_server_port(first.source), self.is_server_port(first.destination)) {
                 (source, destination) if source != destination => source,
@@ -245,7 +245,7 @@ impl FlowContext {
     }
 
     /// Makes up a client for a flow that has no session header from a proxy.
-    fn client(&mut self, first: &Captured, from: Direction) -> FlowClient {
+    fn client(&mut self, first: &CapturedPacket, from: Direction) -> FlowClient {
         let (serial, server) = (self.next_serial(), server_of(first, from));
         let listener = self.adapter.listener_for(server);
         let transport =

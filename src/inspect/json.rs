@@ -7,12 +7,12 @@ use serde_json::ser::{Formatter, Serializer};
 
 use super::PacketReport;
 use super::dates::Rfc3339;
-use crate::capture::Captured;
+use crate::capture::CapturedPacket;
 use crate::model::Stage;
 
 const WRITES: &str = "keys are strings, and memory takes any write";
 
-pub fn write(line: &mut Vec<u8>, packet: &Captured, report: &PacketReport) {
+pub fn write(line: &mut Vec<u8>, packet: &CapturedPacket, report: &PacketReport) {
     object(line, packet, report).expect(WRITES);
 }
 
@@ -21,7 +21,11 @@ pub fn write_json(line: &mut Vec<u8>, value: &serde_json::Value) {
     value.serialize(&mut Serializer::with_formatter(line, AsciiFormatter)).expect(WRITES);
 }
 
-fn object(line: &mut Vec<u8>, packet: &Captured, report: &PacketReport) -> serde_json::Result<()> {
+fn object(
+    line: &mut Vec<u8>,
+    packet: &CapturedPacket,
+    report: &PacketReport,
+) -> serde_json::Result<()> {
     let (verdict, reason) = report.verdict.words();
     let [source, destination] = report.source_and_destination();
     let mut serializer = Serializer::with_formatter(line, AsciiFormatter);

@@ -33,9 +33,9 @@ pub use selection::PacketSelector;
 pub use summary::Summaries;
 pub use trace::Tracer;
 
-use crate::capture::Introduction;
+use crate::capture::SessionComment;
 use crate::model::{
-    Decoded, Direction, Malformed, Name, Redact, SessionInfo, Stage, Transport, Verdict,
+    DecodeError, Decoded, Direction, Name, Redact, SessionInfo, Stage, Transport, Verdict,
 };
 use crate::pipeline::SequenceOrder;
 
@@ -45,7 +45,7 @@ pub struct PacketReport {
     endpoints: Rc<Endpoints>,
     from: Direction,
     decoded: Option<Box<Decoded>>,
-    error: Option<Malformed>,
+    error: Option<DecodeError>,
     verdict: Verdict,
     stage: Stage,
     replaced: bool,
@@ -66,7 +66,7 @@ struct FlowClient {
     upstream: Transport,
     /// When the session opened, as Unix time.
     opened: Duration,
-    introduction: Option<Rc<Introduction>>,
+    introduction: Option<Rc<SessionComment>>,
 }
 
 /// A client and one of its servers.

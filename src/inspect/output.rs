@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use super::dates::LocalTime;
 use super::summary::Summary;
 use super::{PacketReport, json, report, text};
-use crate::capture::Captured;
+use crate::capture::CapturedPacket;
 
 const WRITE_SIZE: usize = 64 << 10;
 
@@ -57,7 +57,7 @@ impl OutputFormat {
         Self(if json { Style::Json } else { Style::Text(LocalTime::default()) })
     }
 
-    pub fn packet(&mut self, out: &mut Vec<u8>, packet: &Captured, report: &PacketReport) {
+    pub fn packet(&mut self, out: &mut Vec<u8>, packet: &CapturedPacket, report: &PacketReport) {
         match &mut self.0 {
             Style::Text(local) => text::write(out, packet, report, local),
             Style::Json => json::write(out, packet, report),

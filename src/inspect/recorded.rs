@@ -13,7 +13,7 @@ use super::flow::{FilterResult, Flow, client_of, server_of};
 use super::flow_table::{FlowContext, IDLE_TIMEOUT, MAX_FLOWS};
 use super::route_adapter::SessionKind;
 use super::{FlowClient, PacketReport};
-use crate::capture::{Captured, Note, SessionKey};
+use crate::capture::{CapturedPacket, PacketComment, SessionKey};
 use crate::model::{Moment, Reason, Request, SessionInfo, Stage, Transport, Verdict};
 use crate::offline::OfflineSession;
 use crate::session::TICK;
@@ -42,8 +42,8 @@ impl RecordedFlows {
     /// Returns `None` for a packet of another route.
     pub fn process(
         &mut self,
-        packet: &Captured,
-        note: &Note,
+        packet: &CapturedPacket,
+        note: &PacketComment,
         context: &mut FlowContext,
     ) -> Option<PacketReport> {
         let client = client_of(packet, note.from);
@@ -83,7 +83,7 @@ impl RecordedFlows {
     }
 }
 
-fn describe(packet: &Captured, note: &Note, context: &FlowContext) -> SessionInfo {
+fn describe(packet: &CapturedPacket, note: &PacketComment, context: &FlowContext) -> SessionInfo {
     let (introduction, server) = (packet.introduction, server_of(packet, note.from));
     let named = |it: &Transport| introduction.is_some_and(|known| known.transport == it.scheme());
     let transport =
@@ -104,7 +104,7 @@ fn describe(packet: &Captured, note: &Note, context: &FlowContext) -> SessionInf
     }
 }
 
-fn open(packet: &Captured, note: &Note, context: &mut FlowContext) -> Flow {
+fn open(packet: &CapturedPacket, note: &PacketComment, context: &mut FlowContext) -> Flow {
     let (introduction, server) = (packet.introduction, server_of(packet, note.from));
     let info = describe(packet, note, context);
     let to_websocket = introduction.is_some_and(|it| it.to_websocket);
@@ -131,7 +131,7 @@ fn open(packet: &Captured, note: &Note, context: &mut FlowContext) -> Flow {
     flow
 }
 
-fn resume(flow: &mut Flow, packet: &Captured, note: &Note, context: &FlowContext) {
+fn resume(flow: &mut Flow, packet: &CapturedPacket, note: &PacketComment, context: &FlowContext) {
     let info = describe(packet, note, context);
     if let Some(session) = &mut flow.session {
         catch_up(session, flow.last_seen, context);
@@ -156,8 +156,8 @@ fn catch_up(session: &mut OfflineSession, now: Moment, context: &FlowContext) {
 /// recompute it.
 fn refilter(
     session: &mut OfflineSession,
-    packet: &Captured,
-    note: &Note,
+    packet: &CapturedPacket,
+    note: &PacketComment,
     now: Moment,
     FlowContext { adapter, .. }: &FlowContext,
 ) -> Option<FilterResult> {
@@ -179,7 +179,7 @@ fn refilter(
     Some(result)
 }
 
-fn verdict(note: &Note) -> Verdict {
+fn verdict(note: &PacketComment) -> Verdict {
     let reason = || Reason::from_script(note.reason.as_deref().unwrap_or_default().as_bytes());
     match &*note.verdict {
         "pass" => Verdict::Pass,

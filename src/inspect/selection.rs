@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::PacketReport;
-use crate::capture::Captured;
+use crate::capture::CapturedPacket;
 use crate::pipeline::SequenceOrder;
 use crate::script::{Expression, ExpressionInput};
 
@@ -28,7 +28,7 @@ impl<'a> PacketSelector<'a> {
     }
 
     /// Whether the packet is in the selected sessions and period.
-    pub fn covers(&self, packet: &Captured, report: &PacketReport) -> bool {
+    pub fn covers(&self, packet: &CapturedPacket, report: &PacketReport) -> bool {
         (self.sessions.is_empty() || self.sessions.contains(&report.client.info.id))
             && self.period.is_none_or(|covers| covers(packet.time))
     }
@@ -44,7 +44,7 @@ impl<'a> PacketSelector<'a> {
         if failed == tried { Err(warning) } else { Ok(Some(warning)) }
     }
 
-    pub fn expression_holds(&mut self, packet: &Captured, report: &PacketReport) -> bool {
+    pub fn expression_holds(&mut self, packet: &CapturedPacket, report: &PacketReport) -> bool {
         let Some(expression) = &self.expression else { return true };
         self.tried += 1;
         let outcome = expression.holds(&ExpressionInput {

@@ -9,8 +9,8 @@ use hashlink::LruCache;
 use super::flow_table::MAX_FLOWS;
 use super::link_stats::LinkStats;
 use super::{Endpoints, FlowClient, PacketReport};
-use crate::capture::Captured;
-use crate::model::{Malformed, Moment, Name, Quality, Stage};
+use crate::capture::CapturedPacket;
+use crate::model::{DecodeError, Moment, Name, Quality, Stage};
 
 /// The most distinct verdicts, errors or message names that are counted for one sender.
 const MAX_KINDS: usize = 64;
@@ -63,7 +63,7 @@ impl Default for Summaries {
 
 impl Summaries {
     /// Returns the least recently updated summary if it was evicted to make room.
-    pub fn add(&mut self, packet: &Captured, report: &PacketReport) -> Option<Summary> {
+    pub fn add(&mut self, packet: &CapturedPacket, report: &PacketReport) -> Option<Summary> {
         let serial = report.client.serial;
         match self.0.get_mut(&serial) {
             Some(summary) => summary.add(packet, report),
@@ -80,7 +80,7 @@ impl Summaries {
     }
 
     /// Updates only the session's link statistics, for a packet that is not selected.
-    pub fn measure_only(&mut self, packet: &Captured, report: &PacketReport) {
+    pub fn measure_only(&mut self, packet: &CapturedPacket, report: &PacketReport) {
         if let Some(summary) = self.0.get_mut(&report.client.serial) {
             summary.measure(packet, report);
         }
@@ -116,7 +116,7 @@ impl Summary {
         (self.end > self.start).then(|| amount as f64 / (self.end - self.start).as_secs_f64())
     }
 
-    fn add(&mut self, packet: &Captured, report: &PacketReport) {
+    fn add(&mut self, packet: &CapturedPacket, report: &PacketReport) {
         self.end = self.end.max(packet.time);
         self.name.clone_from(&report.name);
         // The listener's address stands in until a session has a server.
@@ -132,7 +132,7 @@ impl Summary {
         if matches!(report.stage, Stage::Link | Stage::Pipeline) {
             sent.packets += 1;
             sent.bytes += packet.length as u64;
-            if let Some(Malformed { field, problem, .. }) = &report.error {
+            if let Some(DecodeError { field, problem, .. }) = &report.error {
                 let error = format!("`{field}`: {problem}");
                 count(&mut sent.errors, shorten(&error, ERROR_BYTES), |_| OTHERS);
             }
@@ -148,7 +148,7 @@ impl Summary {
         self.measure(packet, report);
     }
 
-    fn measure(&mut self, packet: &Captured, report: &PacketReport) {
+    fn measure(&mut self, packet: &CapturedPacket, report: &PacketReport) {
         if !LinkStats::applies_to(report) {
             return;
         }

@@ -6,7 +6,7 @@ use jiff::civil::Time;
 
 use super::PacketReport;
 use super::dates::LocalTime;
-use crate::capture::Captured;
+use crate::capture::CapturedPacket;
 use crate::model::{Decoded, Fields, Stage, Value};
 
 /// Once a packet's description is this many bytes long, no further field is begun.
@@ -26,7 +26,12 @@ struct Line<'a> {
     full_at: usize,
 }
 
-pub fn write(out: &mut Vec<u8>, packet: &Captured, report: &PacketReport, local: &mut LocalTime) {
+pub fn write(
+    out: &mut Vec<u8>,
+    packet: &CapturedPacket,
+    report: &PacketReport,
+    local: &mut LocalTime,
+) {
     let mut line = Line { out, full_at: 0 };
     let (second, new_day) = local.convert(packet.time);
     new_day.map(|date| line.formatted(format_args!("-- {date} --\n")));

@@ -30,8 +30,8 @@ impl CaptureMetrics {
             slow_disk: lost("slow_disk"),
             write_error: lost("write_error"),
             route,
-            backlog_log: Throttle::for_trouble(),
-            disk_log: Throttle::for_trouble(),
+            backlog_log: Throttle::for_warnings(),
+            disk_log: Throttle::for_warnings(),
             since: Instant::now(),
         }
     }

@@ -12,7 +12,9 @@ use tracing::warn;
 
 use super::labels::LabelLimiter;
 use super::{CaptureMetrics, CustomMetrics, LinkMetrics, MetricFamilies, ScriptMetrics};
-use crate::model::{Direction, Malformed, Moment, Rate, Reason, SessionInfo, Throttle, Transport};
+use crate::model::{
+    DecodeError, Direction, Moment, Rate, Reason, SessionInfo, Throttle, Transport,
+};
 
 pub struct RouteMetrics {
     pub(super) name: Arc<str>,
@@ -101,9 +103,9 @@ impl RouteMetrics {
             session_log: Throttle::new(Rate::new(5.0, 50.0)),
             move_log: Throttle::new(Rate::new(5.0, 50.0)),
             custom: families.custom.new_route(),
-            withheld_ban_log: Throttle::for_trouble(),
-            ignored_tag_log: Throttle::for_trouble(),
-            malformed_log: Throttle::for_trouble(),
+            withheld_ban_log: Throttle::for_warnings(),
+            ignored_tag_log: Throttle::for_warnings(),
+            malformed_log: Throttle::for_warnings(),
             families,
             traffic: Mutex::default(),
             script_reasons: LabelLimiter::default(),
@@ -171,7 +173,7 @@ impl RouteMetrics {
         session: &SessionInfo,
         from: Direction,
         protocol: &str,
-        error: &Malformed,
+        error: &DecodeError,
         help: Option<&str>,
         now: Moment,
     ) {
@@ -269,7 +271,7 @@ impl RouteMetrics {
                 families.upstream_errors.with_label_values(&[route, label])
             }
         };
-        let new = || Arc::new(Series { counter, log: Throttle::for_trouble() });
+        let new = || Arc::new(Series { counter, log: Throttle::for_warnings() });
         let mut series = self.series.lock();
         series.entry((event, reason.clone())).or_insert_with(new).clone()
     }

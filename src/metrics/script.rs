@@ -27,7 +27,7 @@ pub struct ScriptError {
 impl ScriptMetrics {
     pub(super) fn new(errors: IntCounter, duration: Histogram) -> Self {
         let log_lines = Self::log_throttle();
-        let (error_lines, last_error) = (Throttle::for_trouble(), Mutex::default());
+        let (error_lines, last_error) = (Throttle::for_warnings(), Mutex::default());
         Self { errors, duration, error_lines, log_lines, last_error }
     }
 

@@ -13,12 +13,12 @@ use crate::model::{AddressSet, Transport};
 pub struct AllowEntry {
     /// UDP or TCP.
     pub transport: Transport,
-    pub hosts: Hosts,
+    pub hosts: HostPattern,
     pub ports: RangeInclusive<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Hosts {
+pub enum HostPattern {
     /// A range, or one address as a range of one.
     Range(IpNet),
     Name(Arc<str>),

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 /// How many look-ups a route has under way at once. The rest wait their turn.
-const LOOK_UPS: usize = 16;
+const MAX_LOOK_UPS: usize = 16;
 /// How many of a name's addresses are tried.
-const ANSWERS: usize = 8;
+const MAX_ANSWERS: usize = 8;
 
 /// Finds a name's addresses. It may block.
 pub type Resolver = Arc<dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync>;
@@ -20,24 +20,25 @@ pub fn system_resolver() -> Resolver {
 
 pub struct Dns {
     resolver: Resolver,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Dns {
     pub fn new(resolver: Resolver) -> Self {
-        Self { resolver, turns: Arc::new(Semaphore::new(LOOK_UPS)) }
+        Self { resolver, permits: Arc::new(Semaphore::new(MAX_LOOK_UPS)) }
     }
 
     /// Empty if the look-up fails. IPv4 comes first: most game servers listen on nothing else, and
     /// over UDP there is no handshake to tell.
     pub async fn resolve(&self, name: Arc<str>) -> Vec<IpAddr> {
-        let (resolver, turn) = (self.resolver.clone(), self.turns.clone().acquire_owned().await);
+        let (resolver, permit) =
+            (self.resolver.clone(), self.permits.clone().acquire_owned().await);
         // The turn goes with the thread, which runs on even if nobody waits for it any more.
-        let look_up = tokio::task::spawn_blocking(move || (resolver(&name), turn).0);
+        let look_up = tokio::task::spawn_blocking(move || (resolver(&name), permit).0);
         let mut answers = look_up.await.ok().and_then(Result::ok).unwrap_or_default();
         answers.iter_mut().for_each(|answer| *answer = answer.to_canonical());
         answers.sort_by_key(IpAddr::is_ipv6);
-        answers.truncate(ANSWERS);
+        answers.truncate(MAX_ANSWERS);
         answers
     }
 }

@@ -17,7 +17,7 @@ pub enum Host {
 
 /// Why some text is not a [`Host`]. It never repeats the text, which may be a client's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadHost {
+pub enum HostError {
     #[error("the host is missing")]
     Empty,
     #[error("an IPv4 address is four numbers from 0 to 255, with no leading zeros")]
@@ -33,10 +33,10 @@ pub enum BadHost {
 }
 
 impl FromStr for Host {
-    type Err = BadHost;
+    type Err = HostError;
 
     /// An IPv6 address may have brackets. An IPv4-mapped one becomes IPv4.
-    fn from_str(text: &str) -> Result<Self, BadHost> {
+    fn from_str(text: &str) -> Result<Self, HostError> {
         if text.contains([':', '[']) {
             return ipv6(text).map(|ip| Self::Address(ip.to_canonical()));
         }
@@ -45,18 +45,18 @@ impl FromStr for Host {
         }
         let name = text.strip_suffix('.').unwrap_or(text);
         if name.is_empty() {
-            return Err(BadHost::Empty);
+            return Err(HostError::Empty);
         }
         if name.len() > MAX_NAME || name.split('.').any(|label| label.len() > MAX_LABEL) {
-            return Err(BadHost::TooLong);
+            return Err(HostError::TooLong);
         }
         let name = name.to_ascii_lowercase();
         if !name.split('.').all(is_label) {
-            return Err(BadHost::Name);
+            return Err(HostError::Name);
         }
         // The C library would read these as addresses, after they had been judged as names.
         if name.rsplit('.').next().is_some_and(is_number) {
-            return Err(BadHost::LooseAddress);
+            return Err(HostError::LooseAddress);
         }
         Ok(Self::Name(name.into()))
     }
@@ -82,12 +82,12 @@ impl fmt::Display for Host {
     }
 }
 
-fn ipv6(text: &str) -> Result<Ipv6Addr, BadHost> {
+fn ipv6(text: &str) -> Result<Ipv6Addr, HostError> {
     if text.contains('%') {
-        return Err(BadHost::Zone);
+        return Err(HostError::Zone);
     }
     let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    bare.parse().map_err(|_| BadHost::Ipv6)
+    bare.parse().map_err(|_| HostError::Ipv6)
 }
 
 fn is_label(label: &str) -> bool {
@@ -148,12 +148,15 @@ mod tests {
                 assert_eq!(text.parse::<Host>(), Err(why), "{text}");
             }
         };
-        refused(BadHost::LooseAddress, &["2130706433", "0x7f.1", "0177.0.0.1", "127.1", "0"]);
-        refused(BadHost::LooseAddress, &["0X7F000001", "127.0.0.1.", "1.2.3.256", "1.0x"]);
-        refused(BadHost::Zone, &["fe80::1%eth0", "[fe80::1%251]"]);
-        refused(BadHost::Ipv6, &["[127.0.0.1]", "[::1", "a:1", "[]"]);
-        refused(BadHost::Empty, &["", "."]);
-        refused(BadHost::Name, &["a..b", ".a", "a..", "-a", "a b", "a\0", "a/b", "é", "*", "a\n"]);
-        refused(BadHost::TooLong, &[&"a".repeat(64), &format!("{}aa", "a.".repeat(126))]);
+        refused(HostError::LooseAddress, &["2130706433", "0x7f.1", "0177.0.0.1", "127.1", "0"]);
+        refused(HostError::LooseAddress, &["0X7F000001", "127.0.0.1.", "1.2.3.256", "1.0x"]);
+        refused(HostError::Zone, &["fe80::1%eth0", "[fe80::1%251]"]);
+        refused(HostError::Ipv6, &["[127.0.0.1]", "[::1", "a:1", "[]"]);
+        refused(HostError::Empty, &["", "."]);
+        refused(
+            HostError::Name,
+            &["a..b", ".a", "a..", "-a", "a b", "a\0", "a/b", "é", "*", "a\n"],
+        );
+        refused(HostError::TooLong, &[&"a".repeat(64), &format!("{}aa", "a.".repeat(126))]);
     }
 }

@@ -6,8 +6,8 @@ mod endpoint;
 mod forwarding;
 mod host;
 
-pub use access::{AllowEntry, Clients, Hosts, Origin};
+pub use access::{AllowEntry, Clients, HostPattern, Origin};
 pub use dns::{Dns, Resolver, system_resolver};
 pub use endpoint::{Destination, Listener, Server};
 pub use forwarding::{Accept, Addresses, ProxyVersion, ReplyFrom};
-pub use host::{BadHost, Host, unwrap_ipv4};
+pub use host::{Host, HostError, unwrap_ipv4};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::admission::ClientCheck;
 use super::{Action, Pipeline, Programs, Rules, SessionDecoder, Target};
 use crate::config::Upstream;
-use crate::model::{Direction, Moment, PathFigures, Reason, SessionInfo, Transport};
+use crate::model::{Direction, Moment, PathStats, Reason, SessionInfo, Transport};
 use crate::net::Listener;
 use crate::script::Effects;
 
@@ -45,7 +45,7 @@ impl Pipeline {
     pub fn change_transport(
         &mut self,
         transport: Transport,
-        figures: Option<PathFigures>,
+        figures: Option<PathStats>,
     ) -> Result<(), Reason> {
         let mut info = SessionInfo { transport, ..(*self.info).clone() };
         info.links.get_mut()[Direction::FromClient as usize].kernel = figures;

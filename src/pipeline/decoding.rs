@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::{Pipeline, Target};
 use crate::decode::Reading;
 use crate::model::{
-    Direction, Fallback, Malformed, Moment, Packet, PathFigures, Reason, SHORT_TEXT, Verdict,
+    DecodeError, Direction, Fallback, Moment, Packet, PathStats, Reason, SHORT_TEXT, Verdict,
     safe_text,
 };
 
@@ -41,7 +41,7 @@ impl Pipeline {
             if !self.filters_messages(from) {
                 return Verdict::Pass;
             }
-            let error = Malformed::new("packet", 0, "no decoder knows it");
+            let error = DecodeError::new("packet", 0, "no decoder knows it");
             return self.handle_malformed(from, "auto", false, &error, now);
         };
         if let Some(error) = &decoded.error {
@@ -60,7 +60,7 @@ impl Pipeline {
             && self.filters_messages(from)
         {
             // Even under `malformed: close`: loss can bring an honest client here, and it resends.
-            let (error, metrics) = (Malformed::new("packet", 0, why), &self.rules.metrics);
+            let (error, metrics) = (DecodeError::new("packet", 0, why), &self.rules.metrics);
             metrics.malformed(&self.info, from, &decoded.protocol, &error, Some(UNCHECKED), now);
             return Verdict::Drop(Reason::Malformed);
         }
@@ -89,7 +89,7 @@ impl Pipeline {
         from: Direction,
         protocol: &str,
         is_strict: bool,
-        error: &Malformed,
+        error: &DecodeError,
         now: Moment,
     ) -> Verdict {
         let (fallback, help) = match self.rules.malformed {
@@ -110,7 +110,7 @@ impl Pipeline {
     }
 
     /// Samples the link to one side, about once a second. `kernel` is for TCP and QUIC.
-    pub fn sample_link(&mut self, from: Direction, kernel: Option<PathFigures>) {
+    pub fn sample_link(&mut self, from: Direction, kernel: Option<PathStats>) {
         let quality = &mut self.info.links.borrow_mut()[from as usize];
         let series = &self.rules.metrics.links[from as usize];
         if let Some(figures) = kernel {

@@ -1,6 +1,6 @@
 //! Tells loss, reordering and duplicates from one sender's sequence numbers, which wrap.
 
-use crate::model::{Counted, Sequence};
+use crate::model::{Sequence, SequenceStats};
 
 /// How far back a packet is still told from a duplicate, and a hole may still be filled.
 const WIDTH: u64 = u128::BITS as u64;
@@ -126,7 +126,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         for modulus in [256, 1_000, 16_384, 1 << 32, 0] {
             let (mut numbers, mut known) =
-                (Vec::new(), Counted { expected: 5_000, ..Counted::default() });
+                (Vec::new(), SequenceStats { expected: 5_000, ..SequenceStats::default() });
             let wrap = |n: u64| n.checked_rem(modulus).unwrap_or(n);
             let number = |n: u64| wrap(n.wrapping_add(modulus.wrapping_sub(100)));
             for n in (0..5_000).step_by(4) {
@@ -169,8 +169,9 @@ mod tests {
 
     #[test]
     fn a_wild_number_is_no_loss_and_two_in_a_row_are_a_fresh_start() {
-        let clean =
-            |packets| (Counted { expected: packets, received: packets, ..Counted::default() }, 0);
+        let clean = |packets| {
+            (SequenceStats { expected: packets, received: packets, ..SequenceStats::default() }, 0)
+        };
         assert_eq!(follow(1 << 32, [1, 2, 1 << 30, 3]), clean(3));
         assert_eq!(follow(1 << 32, [1, 2, 50_000, 50_001, 50_002]), clean(4));
         assert_eq!(follow(1 << 32, [1, 1_002]).1, 1_000);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::model::{IntervalSet, Transport};
-use crate::net::{AllowEntry, Hosts};
+use crate::net::{AllowEntry, HostPattern};
 
 /// An address costs one look-up for each prefix length in use, and a name one for each of its dots.
 #[derive(Clone, Debug, Default)]
@@ -24,14 +24,14 @@ pub struct AllowIndex {
 /// All the entries that have the same hosts.
 #[derive(Clone, Debug)]
 struct Group {
-    hosts: Hosts,
+    hosts: HostPattern,
     udp_ports: IntervalSet<u16>,
     tcp_ports: IntervalSet<u16>,
 }
 
 impl AllowIndex {
     pub fn new(entries: Vec<AllowEntry>) -> Self {
-        let mut ports = HashMap::<Hosts, Vec<(Transport, RangeInclusive<u16>)>>::new();
+        let mut ports = HashMap::<HostPattern, Vec<(Transport, RangeInclusive<u16>)>>::new();
         for entry in entries {
             ports.entry(entry.hosts).or_default().push((entry.transport, entry.ports));
         }
@@ -42,14 +42,14 @@ impl AllowIndex {
             let (udp_ports, tcp_ports) = (of(Transport::Udp), of(Transport::Tcp));
             let group = Group { hosts: hosts.clone(), udp_ports, tcp_ports };
             match hosts {
-                Hosts::Range(range) => {
+                HostPattern::Range(range) => {
                     index.prefix_lengths[usize::from(range.addr().is_ipv4())]
                         .insert(range.prefix_len());
                     index.ranges.insert(range.trunc(), group)
                 }
-                Hosts::Name(name) => index.names.insert(name, group),
-                Hosts::Suffix(suffix) => index.suffixes.insert(suffix, group),
-                Hosts::Any => index.any.replace(group),
+                HostPattern::Name(name) => index.names.insert(name, group),
+                HostPattern::Suffix(suffix) => index.suffixes.insert(suffix, group),
+                HostPattern::Any => index.any.replace(group),
             };
         }
         index
@@ -60,7 +60,7 @@ impl AllowIndex {
         transport: Transport,
         ip: IpAddr,
         port: u16,
-    ) -> impl Iterator<Item = &Hosts> {
+    ) -> impl Iterator<Item = &HostPattern> {
         let lengths = self.prefix_lengths[usize::from(ip.is_ipv4())].iter();
         let ranges =
             lengths.filter_map(move |&it| self.ranges.get(&IpNet::new(ip, it).ok()?.trunc()));
@@ -73,7 +73,7 @@ impl AllowIndex {
         transport: Transport,
         name: &str,
         port: u16,
-    ) -> impl Iterator<Item = &Hosts> {
+    ) -> impl Iterator<Item = &HostPattern> {
         let suffixes =
             name.match_indices('.').filter_map(|(dot, _)| self.suffixes.get(&name[dot..]));
         let groups = self.names.get(name).into_iter().chain(suffixes).chain(&self.any);
@@ -82,7 +82,7 @@ impl AllowIndex {
 }
 
 impl Group {
-    fn covering(&self, transport: Transport, port: u16) -> Option<&Hosts> {
+    fn covering(&self, transport: Transport, port: u16) -> Option<&HostPattern> {
         let covers = match transport {
             Transport::Udp => self.udp_ports.contains(port),
             Transport::Tcp => self.tcp_ports.contains(port),

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::allow_index::AllowIndex;
 use super::{special, unwrap_ipv4};
 use crate::model::{Reason, Transport};
-use crate::net::{AllowEntry, Destination, Host, Hosts};
+use crate::net::{AllowEntry, Destination, Host, HostPattern};
 
 /// A route's `allow`. Names given to it are as [`crate::net::Host`] holds them.
 #[derive(Clone, Debug)]
@@ -51,11 +51,11 @@ impl Allow {
         covering.peek().ok_or(Reason::DestinationDenied)?;
 
         let special = special::range_of(ip);
-        let admits = |hosts: &&Hosts| match (hosts, special) {
+        let admits = |hosts: &&HostPattern| match (hosts, special) {
             (_, None) => true,
-            (Hosts::Range(range), Some(special)) => special.contains(range),
-            (Hosts::Name(_), Some(_)) => !special::is_link_local(ip),
-            (Hosts::Suffix(_) | Hosts::Any, Some(_)) => false,
+            (HostPattern::Range(range), Some(special)) => special.contains(range),
+            (HostPattern::Name(_), Some(_)) => !special::is_link_local(ip),
+            (HostPattern::Suffix(_) | HostPattern::Any, Some(_)) => false,
         };
         let mut admitting = covering.filter(admits).peekable();
         admitting.peek().ok_or(Reason::SpecialAddress)?;
@@ -71,8 +71,8 @@ impl Allow {
     ) -> Result<Admitted, Reason> {
         let Destination { transport, ref host, port } = *named;
         let hosts = match host {
-            Host::Address(ip) => Hosts::Range(unwrap_ipv4(*ip).into()),
-            Host::Name(name) => Hosts::Name(name.clone()),
+            Host::Address(ip) => HostPattern::Range(unwrap_ipv4(*ip).into()),
+            Host::Name(name) => HostPattern::Name(name.clone()),
         };
         let exact = Self::new(vec![AllowEntry { transport, hosts, ports: port..=port }]);
         let admitted = exact.check(transport, host.name(), address)?;
@@ -84,11 +84,11 @@ impl Allow {
     }
 }
 
-fn is_exact(hosts: &Hosts) -> bool {
+fn is_exact(hosts: &HostPattern) -> bool {
     match hosts {
-        Hosts::Range(range) => range.prefix_len() == range.max_prefix_len(),
-        Hosts::Name(_) => true,
-        Hosts::Suffix(_) | Hosts::Any => false,
+        HostPattern::Range(range) => range.prefix_len() == range.max_prefix_len(),
+        HostPattern::Name(_) => true,
+        HostPattern::Suffix(_) | HostPattern::Any => false,
     }
 }
 

@@ -21,10 +21,10 @@ const PUBLIC: &str = "1.0.0.0 9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 
 fn allow(hosts: &[&str]) -> Allow {
     let entry = |&text: &&str| {
         let hosts = match (text.parse(), text.strip_prefix('*')) {
-            (Ok(range), _) => Hosts::Range(range),
-            (_, Some("")) => Hosts::Any,
-            (_, Some(suffix)) => Hosts::Suffix(suffix.into()),
-            (_, None) => Hosts::Name(text.into()),
+            (Ok(range), _) => HostPattern::Range(range),
+            (_, Some("")) => HostPattern::Any,
+            (_, Some(suffix)) => HostPattern::Suffix(suffix.into()),
+            (_, None) => HostPattern::Name(text.into()),
         };
         AllowEntry { transport: Udp, hosts, ports: 7000..=7010 }
     };

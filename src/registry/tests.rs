@@ -6,7 +6,7 @@ use bytes::Bytes;
 use super::*;
 use crate::model::Direction::{FromClient, FromServer};
 use crate::model::{
-    Counted, Moment, PacketEvent, Reason, Redact, SessionInfo, Stage, Transport, Verdict,
+    Moment, PacketEvent, Reason, Redact, SequenceStats, SessionInfo, Stage, Transport, Verdict,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -101,7 +101,7 @@ fn a_sample_has_the_loss_of_its_own_second_and_a_silent_second_has_none() {
     let registry = Arc::default();
     let mut player = Player::join(&registry, 1, false);
     for (expected, received) in [(100, 50), (200, 150), (300, 240)] {
-        let counted = Counted { expected, received, ..Counted::default() };
+        let counted = SequenceStats { expected, received, ..SequenceStats::default() };
         player.info.links.borrow_mut()[0].counted = Some(counted);
         player.play(1);
         player.entry.sample(&player.info, SECOND, Moment::START + player.now, player.now);

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::model::{Decoded, Direction, Malformed, Moment, PacketEvent, Redact, Stage, Verdict};
+use crate::model::{DecodeError, Decoded, Direction, Moment, PacketEvent, Redact, Stage, Verdict};
 
 /// What a ring holds at most, in packets and in bytes.
 pub(super) const PACKETS: usize = 512;
@@ -46,7 +46,7 @@ pub struct WatchedPacket {
 pub struct DecodedView {
     /// Nothing if it would take up too much of a ring.
     pub decoded: Option<Box<RawValue>>,
-    pub error: Option<Malformed>,
+    pub error: Option<DecodeError>,
     pub has_secret: bool,
 }
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use crate::model::{Calendar, Moment};
+use crate::model::{Moment, WallClock};
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -11,7 +11,7 @@ pub fn now() -> Moment {
     Moment::START + START.elapsed()
 }
 
-pub fn set_calendar(calendar: &Calendar) {
+pub fn set_calendar(calendar: &WallClock) {
     calendar.set(now(), UNIX_EPOCH.elapsed().unwrap_or_default());
 }
 

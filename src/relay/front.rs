@@ -26,7 +26,7 @@ const LONGEST_ENTRY: usize = 64;
 impl Route {
     /// The client's address, for a request that came from `peer`.
     pub fn client_behind(&self, peer: SocketAddr, headers: &HeaderMap) -> SocketAddr {
-        static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+        static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_warnings);
         let addresses = &self.plan.rules.addresses;
         let header = addresses.client_ip_header();
         let lines = headers.get_all(header).into_iter().map(HeaderValue::as_bytes);

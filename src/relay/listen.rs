@@ -233,7 +233,7 @@ pub async fn receive_each(mut receive: impl FnMut(&mut Context) -> io::Result<Re
 /// Logs the error and waits. The process is out of descriptors or memory, so an immediate retry
 /// would spin.
 async fn pause_after(error: &io::Error) {
-    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_warnings);
     if let Some(suppressed) = LINES.admit(clock::now()) {
         warn!(suppressed, "cannot take in clients for the moment: {error}");
     }

@@ -44,7 +44,7 @@ use snapshot::{LoadedRoutes, Snapshot};
 use tracing::warn;
 use worker::{PendingUpdate, Worker};
 
-use crate::capture::Unwritable;
+use crate::capture::CaptureDirError;
 use crate::model::Reason;
 use crate::pipeline::SharedState;
 use crate::plan::{Plan, Port};
@@ -79,7 +79,7 @@ pub enum StartError {
     #[error(transparent)]
     Script(#[from] LoadError),
     #[error(transparent)]
-    Capture(#[from] Unwritable),
+    Capture(#[from] CaptureDirError),
 }
 
 impl Relay {

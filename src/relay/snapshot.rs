@@ -9,7 +9,7 @@ use super::listen::PortRoutes;
 use super::route::{Route, Routes};
 use super::servers::Servers;
 use super::{HostRegistry, Resolver};
-use crate::capture::{Recorder, Unwritable};
+use crate::capture::{CaptureDirError, Recorder};
 use crate::plan::{self, Plan, Port};
 use crate::script::LoadError;
 
@@ -55,7 +55,7 @@ impl Snapshot {
         }
     }
 
-    pub fn prepare_recorders(&self, previous: &Self) -> Result<(), Unwritable> {
+    pub fn prepare_recorders(&self, previous: &Self) -> Result<(), CaptureDirError> {
         let previous: HashMap<_, _> = previous.recorders().collect();
         self.recorders()
             .try_for_each(|(name, recorder)| recorder.prepare(previous.get(name).copied()))

@@ -9,7 +9,7 @@ use hashlink::LruCache;
 use tokio::sync::mpsc;
 
 use super::MAX_FLOWS;
-use crate::capture::{Captured, Failure, Packets, SessionKey, Skipped, Source};
+use crate::capture::{CapturedPacket, Packets, SessionKey, Skipped, Source, SourceError};
 use crate::model::{Direction, Packet, Stage, Transport};
 
 /// The capacity of the channel from the reading thread.
@@ -27,7 +27,7 @@ pub enum ReadEvent {
     Truncated,
     /// A count of frames, from any flow, that could not be turned into packets.
     Lost(Skipped, u64),
-    Failure(Failure),
+    SourceError(SourceError),
 }
 
 /// A packet for a client to send.
@@ -62,7 +62,7 @@ impl FlowFilter {
             Err(failure) => return send(ReadEvent::Failure(failure)),
         };
         let (mut packets, mut first_senders) = (Packets::default(), LruCache::new(MAX_FLOWS));
-        let mut each = |packet: &Captured| match self.flow_of(packet, &mut first_senders) {
+        let mut each = |packet: &CapturedPacket| match self.flow_of(packet, &mut first_senders) {
             None => {}
             Some(_) if packet.is_cut() => send(ReadEvent::Truncated),
             Some(flow) => {
@@ -85,10 +85,10 @@ impl FlowFilter {
     /// Returns `None` unless a selected client sent the packet.
     fn flow_of(
         &self,
-        packet: &Captured,
+        packet: &CapturedPacket,
         first_senders: &mut LruCache<FlowId, SocketAddr>,
     ) -> Option<FlowId> {
-        let Captured { source, destination, ref note, .. } = *packet;
+        let CapturedPacket { source, destination, ref note, .. } = *packet;
         let serves = |end: SocketAddr| self.server_ports.contains(&end.port());
         let is_chosen = note.as_ref().is_some_and(|note| self.sessions.contains(&note.session));
         if !(self.sessions.is_empty() || is_chosen)
@@ -116,7 +116,7 @@ impl FlowFilter {
 }
 
 impl ClientPacket {
-    fn new(flow: FlowId, captured: &Captured, with_framing: bool) -> Self {
+    fn new(flow: FlowId, captured: &CapturedPacket, with_framing: bool) -> Self {
         let [head, tail] = if with_framing { captured.framing } else { Default::default() };
         let data = [head, captured.data, tail].concat();
         let offer = captured.request.and_then(|it| it.header("sec-websocket-protocol"));

@@ -15,7 +15,7 @@ use super::{Standalone, loaded};
 use crate::config;
 use crate::decode::{Decoder, Protocol};
 use crate::metrics::{RouteMetrics, ScriptMetrics};
-use crate::model::{Decoded, Direction, Malformed, Moment, Name, plain_text};
+use crate::model::{DecodeError, Decoded, Direction, Moment, Name, plain_text};
 
 /// Decoders are not told the time, and need it only to pace their log lines.
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -85,7 +85,7 @@ impl Decoder for LuaDecoder {
         from: Direction,
         data: &Bytes,
         out: &mut Decoded,
-    ) -> std::result::Result<(), Malformed> {
+    ) -> std::result::Result<(), DecodeError> {
         let (loaded, now) = (&*self.protocol.0, Moment::START + EPOCH.elapsed());
         loaded.lua.end_loading(now);
         loaded.run(from, data, &mut self.state, out).unwrap_or_else(|failure| {
@@ -147,7 +147,7 @@ impl LoadedDecoder {
         self.take_results(out).map_err(from_lua)
     }
 
-    fn take_results(&self, out: &mut Decoded) -> Result<std::result::Result<(), Malformed>> {
+    fn take_results(&self, out: &mut Decoded) -> Result<std::result::Result<(), DecodeError>> {
         let reader = &mut TableReader::new(self.lua.budget());
         let result = |index: u8| self.results.raw_get::<Value>(index);
         match (result(1)?, result(2)?) {
@@ -163,7 +163,7 @@ impl LoadedDecoder {
                 let (field, offset) = (field.unwrap_or("packet".into()), offset.unwrap_or(0));
                 let problem = reader.name("the problem", &problem)?;
                 let [field, problem] = [field, problem].map(|text| escape(text.as_bytes()));
-                Ok(Err(Malformed::new(field, offset as usize, problem)))
+                Ok(Err(DecodeError::new(field, offset as usize, problem)))
             }
             (other, _) => {
                 Err(wrong_type("what `decode` returns", "a table, or nil and a problem", &other))

@@ -12,7 +12,7 @@ use super::error::{self, HOST_CHUNK, key_text};
 use super::{Standalone, session, tables};
 use crate::config;
 use crate::metrics::RouteMetrics;
-use crate::model::{Decoded, Direction, Malformed, Moment, SessionInfo, Verdict};
+use crate::model::{DecodeError, Decoded, Direction, Moment, SessionInfo, Verdict};
 
 const ARGUMENTS: &[&str] = &["packet", "session", "message", "verdict", "reason"];
 #[rustfmt::skip]
@@ -36,7 +36,7 @@ pub struct ExpressionInput<'a> {
     pub data: &'a [u8],
     pub server: SocketAddr,
     pub decoded: Option<&'a Decoded>,
-    pub error: Option<&'a Malformed>,
+    pub error: Option<&'a DecodeError>,
     pub duplicate: bool,
     pub late: bool,
     pub verdict: &'a Verdict,

@@ -9,9 +9,8 @@ use super::call::{Actions, ServerChoice};
 use super::decoded_hooks::DecodedPacketHooks;
 use super::loaded::{Dispatch, Hook, LoadedScript};
 use super::{Effects, Scripts};
-use crate::config::Fallback;
 use crate::decode::Reading;
-use crate::model::{Direction, Moment, Packet, Rate, Reason, SessionInfo, Verdict};
+use crate::model::{Direction, Fallback, Moment, Packet, Rate, Reason, SessionInfo, Verdict};
 
 /// A call that uses up its budget blocks the worker for milliseconds. Once a route has had more
 /// such overruns than this, each session that causes another gets a hundredth of the budget for

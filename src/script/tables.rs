@@ -5,7 +5,7 @@ use mlua::{Error, IntoLua, Lua, Result, Table, Value};
 
 use super::arguments::{list, optional, options, wrong_type, wrong_value};
 use super::budget::{BYTES_PER_STEP, StepBudget};
-use crate::model::{self, Decoded, Fields, Malformed, Message, Name};
+use crate::model::{self, DecodeError, Decoded, Fields, Message, Name};
 
 /// What one value costs to make, either way.
 const STEPS_PER_VALUE: usize = 4;
@@ -36,7 +36,7 @@ pub fn fields(lua: &Lua, fields: &Fields) -> Result<Table> {
     lua.create_table_from(fields.0.iter().map(|(name, value)| (&**name, FieldValue(value))))
 }
 
-pub fn error(lua: &Lua, error: &Malformed) -> Result<Table> {
+pub fn error(lua: &Lua, error: &DecodeError) -> Result<Table> {
     let table = lua.create_table_from([("field", &*error.field), ("problem", &*error.problem)])?;
     table.raw_set("offset", error.offset)?;
     Ok(table)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::impairment::{DelayLine, Impairment};
-use crate::model::{AddedFaults, Direction, Impair, Moment, Packet, Reason};
+use crate::model::{Direction, Impair, ImpairmentStats, Moment, Packet, Reason};
 use crate::pipeline::Pipeline;
 
 /// Few sessions have any, and the others pay only for the pointer.
@@ -118,7 +118,7 @@ impl Delays {
         let (delay, jitter) = link.round_trip(now);
         let losses = [upward, (down, server.packets())];
         let [(up_before, _), (down_before, _)] =
-            client.note_impairment(AddedFaults { delay, jitter, losses }).losses;
+            client.note_impairment(ImpairmentStats { delay, jitter, losses }).losses;
         let lost = down - down_before + upward.0.saturating_sub(up_before);
         pipeline.rules().metrics.links[Direction::FromClient as usize].lost.inc_by(lost);
     }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::model::{Direction, PathFigures, Reason, Transport};
+use crate::model::{Direction, PathStats, Reason, Transport};
 use crate::policy::Admitted;
 
 /// What has happened on a link, other than a packet's arrival.
@@ -18,7 +18,7 @@ pub enum LinkEvent {
     /// The link could not deliver a packet. The address is its sender's, if that is not the peer.
     Skipped(Reason, Option<SocketAddr>),
     /// The client's datagrams now take another of its connections, which has these figures so far.
-    Moved(Transport, Option<PathFigures>),
+    Moved(Transport, Option<PathStats>),
     /// The peer will send no more, but may still be reading.
     HalfClosed,
     Closed,

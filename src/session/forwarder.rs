@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::delays::{Delays, Passage};
 use super::{CLIENT, Observer, SERVER, Written};
-use crate::model::{Direction, Moment, Packet, PacketEvent, PathFigures, Reason, Stage, Verdict};
+use crate::model::{Direction, Moment, Packet, PacketEvent, PathStats, Reason, Stage, Verdict};
 use crate::pipeline::{Action, Pipeline, Target};
 use crate::policy::Admitted;
 use crate::transport::Queue;
@@ -280,7 +280,7 @@ impl<O: Observer> Forwarder<O> {
         self.queues[from.reverse() as usize].size() + self.delayed(from)
     }
 
-    pub fn sample_link(&mut self, side: Direction, figures: Option<PathFigures>, now: Moment) {
+    pub fn sample_link(&mut self, side: Direction, figures: Option<PathStats>, now: Moment) {
         if side == CLIENT {
             self.delays.add_to_link_figures(&self.pipeline, now);
         }

@@ -26,7 +26,7 @@ pub use timers::TICK;
 use timers::{Due, Timers};
 
 use crate::model::{
-    Arrival, Direction, Moment, Packet, PathFigures, Reason, SessionInfo, Stage, Transport,
+    Arrival, Direction, Moment, Packet, PathStats, Reason, SessionInfo, Stage, Transport,
 };
 use crate::net::Listener;
 use crate::pipeline::{Pipeline, Programs, Rules, Target};
@@ -270,7 +270,7 @@ impl<O: Observer> Session<O> {
     }
 
     /// Takes stock of the path to one side. `figures` are those of its TCP or QUIC connection.
-    pub fn handle_figures(&mut self, side: Direction, figures: Option<PathFigures>, now: Moment) {
+    pub fn handle_figures(&mut self, side: Direction, figures: Option<PathStats>, now: Moment) {
         self.forwarder.sample_link(side, figures, now);
     }
 

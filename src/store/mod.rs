@@ -23,7 +23,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use crate::metrics::StoreMetrics;
-use crate::model::{Calendar, LONG_TEXT, Moment, Reason, safe_text};
+use crate::model::{LONG_TEXT, Moment, Reason, WallClock, safe_text};
 use fleet::TableKind;
 pub use fleet::{Fleet, FleetMember, LimiterUsage, SharedLimiter, record};
 use journal::Journal;
@@ -43,7 +43,7 @@ const MAX_VALUE: usize = 1024;
 /// The default store is empty and kept only in memory.
 #[derive(Default)]
 pub struct Store {
-    pub calendar: Calendar,
+    pub calendar: WallClock,
     tables: Arc<Tables>,
     /// `None` for a store that is only in memory.
     pub metrics: Option<StoreMetrics>,
@@ -102,7 +102,7 @@ pub enum CloseError {
 
 impl Store {
     /// Loads or creates the store in `folder`, and keeps saving it until it is dropped.
-    pub fn open(folder: &Path, calendar: Calendar, now: Moment) -> Result<Self, OpenError> {
+    pub fn open(folder: &Path, calendar: WallClock, now: Moment) -> Result<Self, OpenError> {
         let tables = Arc::<Tables>::default();
         let journal = Journal::open(folder, tables.clone(), calendar.unix(now))?;
         let metrics = StoreMetrics::default();
@@ -117,7 +117,7 @@ impl Store {
     }
 
     /// Creates an empty store that queues its changes for a [`Fleet`] to send.
-    pub fn shared(calendar: Calendar) -> Self {
+    pub fn shared(calendar: WallClock) -> Self {
         let (fleet, metrics) = (Some(Arc::default()), Some(StoreMetrics::default()));
         Self { calendar, fleet, metrics, ..Self::default() }
     }

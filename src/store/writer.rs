@@ -55,7 +55,7 @@ fn run(
     metrics: &StoreMetrics,
     stopped: &Receiver<()>,
 ) -> Result<(), CloseError> {
-    let (started, throttle, mut failing) = (Instant::now(), Throttle::for_trouble(), false);
+    let (started, throttle, mut failing) = (Instant::now(), Throttle::for_warnings(), false);
     let folder = journal.folder.display().to_string();
     // Whether the last message logged was a failure.
     let mut reported = false;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use super::{checked, set_option};
-use crate::model::{Delivery, PathFigures};
+use crate::model::{Delivery, PathStats};
 
 /// Has `bind` take an address and no port, so that one port can serve toward many servers.
 pub fn choose_port_on_connect(socket: &impl AsRawFd) -> io::Result<()> {
@@ -29,9 +29,9 @@ pub fn tcp_delivery(stream: &impl AsRawFd) -> io::Result<Delivery> {
     })
 }
 
-pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathFigures> {
+pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathStats> {
     let info = tcp_info(stream)?;
-    Ok(PathFigures {
+    Ok(PathStats {
         rtt: Duration::from_micros(info.tcpi_rtt.into()),
         rtt_deviation: Some(Duration::from_micros(info.tcpi_rttvar.into())),
         // Before the first sample the minimum is all ones.

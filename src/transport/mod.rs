@@ -37,7 +37,7 @@ pub use stream::Stream;
 pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
 pub use crate::model::Arrival;
-use crate::model::{Delivery, PathFigures, Reason, Transport};
+use crate::model::{Delivery, PathStats, Reason, Transport};
 
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
@@ -58,7 +58,7 @@ pub trait Link {
     fn ping(&mut self) {}
 
     /// What the transport has measured, if the link runs over TCP or QUIC.
-    fn figures(&self) -> Option<PathFigures> {
+    fn figures(&self) -> Option<PathStats> {
         None
     }
 

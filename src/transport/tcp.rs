@@ -17,8 +17,8 @@ use super::tcp_close::{self, TcpCloser};
 use super::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus, Stream,
 };
-use crate::framing::{self, Decoder};
-use crate::model::{Framing, PathFigures, Reason};
+use crate::framing::{self, Deframer};
+use crate::model::{Framing, PathStats, Reason};
 use crate::sys;
 
 /// The most unsent bytes in the kernel. The rest waits in the session's queue, which drops stale
@@ -59,7 +59,7 @@ pub(super) fn poll_read<T>(
 pub struct TcpLink {
     stream: Stream,
     framing: Framing,
-    decoder: Decoder,
+    decoder: Deframer,
     /// The rest of a packet that the kernel took only part of.
     unsent: Bytes,
     closer: TcpCloser,
@@ -143,7 +143,7 @@ impl Link for TcpLink {
         }
     }
 
-    fn figures(&self) -> Option<PathFigures> {
+    fn figures(&self) -> Option<PathStats> {
         sys::tcp_figures(self.stream.socket()).ok()
     }
 

@@ -19,7 +19,7 @@ use super::tcp_close::TcpCloser;
 use super::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus, Stream,
 };
-use crate::model::{Delivery, Packet, PathFigures, Reason};
+use crate::model::{Delivery, Packet, PathStats, Reason};
 use crate::sys;
 
 /// tungstenite zeroes this much for every read, and an idle session keeps it.
@@ -187,7 +187,7 @@ impl Link for WsLink {
         })
     }
 
-    fn figures(&self) -> Option<PathFigures> {
+    fn figures(&self) -> Option<PathStats> {
         sys::tcp_figures(self.socket.get_ref().socket()).ok()
     }
 

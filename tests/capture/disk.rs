@@ -90,7 +90,7 @@ fn after_a_kill_the_file_opens_up_to_its_last_whole_packet() {
     proxy.signal(Signal::KILL);
 
     let file = fs::read(&files(&folder(&proxy))[0]).unwrap();
-    let (mut reader, mut frames) = (Reader::open(&file[..]).unwrap(), 0);
+    let (mut reader, mut frames) = (CaptureReader::open(&file[..]).unwrap(), 0);
     while let Ok(Some(frame)) = reader.next_frame() {
         assert!(frame.data.ends_with(&noise(frames / 2, 10_000)));
         frames += 1;

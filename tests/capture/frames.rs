@@ -26,7 +26,7 @@ fn every_pairing_appears_between_the_real_addresses() {
             let is_framed = upstream != Udp && [listen, upstream].contains(&Tcp);
             assert_eq!(seen[0].framing[0], if is_framed { &[0, 0, 0, 5][..] } else { &[] });
 
-            let Introduction { route, transport, local, opened, .. } = &seen[0].introduction;
+            let SessionComment { route, transport, local, opened, .. } = &seen[0].introduction;
             assert_eq!((&**route, transport), ("game", &listen.to_string()));
             assert_eq!(*local, proxy.address().to_string());
             let end = UNIX_EPOCH.elapsed().unwrap();
@@ -129,7 +129,7 @@ fn an_introduction_has_no_secret() {
     let proxy = Proxy::between(Ws, &server, ALWAYS);
     let url = format!("{}/play?name=Bob&%70assword=hunter2", proxy.url());
     Dial::to(&url).header("Origin", "http://localhost").connect().echo("hi");
-    let Introduction { target, origin, .. } = captured(&proxy, 2).remove(0).introduction;
+    let SessionComment { target, origin, .. } = captured(&proxy, 2).remove(0).introduction;
     assert_eq!(target.unwrap(), "/play?name=Bob&password=***");
     assert_eq!(origin.unwrap(), "http://localhost");
 }
@@ -146,6 +146,6 @@ fn a_file_of_version_1_is_read() {
     assert_eq!((seen[0].session, seen[0].carrier), (1, Carrier::Udp));
     assert_eq!((seen[3].session, seen[3].carrier), (2, Carrier::Tcp));
     assert_eq!(seen[3].framing[0], [0, 5]);
-    let Introduction { route, transport, .. } = &seen[3].introduction;
+    let SessionComment { route, transport, .. } = &seen[3].introduction;
     assert_eq!([route, transport], ["game", "tcp"]);
 }

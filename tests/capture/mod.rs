@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::support::*;
-use tollbridge::capture::{Introduction, Note, Packets, Reader};
+use tollbridge::capture::{CaptureReader, PacketComment, Packets, SessionComment};
 use tollbridge::model::Transport as Carrier;
 
 const ALWAYS: &str = "capture: {dir: captures}";
@@ -26,16 +26,16 @@ struct Seen {
     session: u64,
     /// Its note, without the session and the framing.
     note: String,
-    introduction: Introduction,
+    introduction: SessionComment,
 }
 
 /// Insists that the file is whole, and that it introduces every session that it has.
 fn read(file: &[u8]) -> Vec<Seen> {
     let (mut reader, mut packets, mut seen) =
-        (Reader::open(file).unwrap(), Packets::default(), Vec::new());
+        (CaptureReader::open(file).unwrap(), Packets::default(), Vec::new());
     while let Some(frame) = reader.next_frame().unwrap() {
         packets.feed(&frame, |packet| {
-            let note = Note { framing: [0; 2], ..packet.note.clone().unwrap() };
+            let note = PacketComment { framing: [0; 2], ..packet.note.clone().unwrap() };
             seen.push(Seen {
                 time: packet.time,
                 ends: [packet.source, packet.destination],
@@ -44,7 +44,7 @@ fn read(file: &[u8]) -> Vec<Seen> {
                 framing: packet.framing.map(Vec::from),
                 session: note.session,
                 note: note.to_string().split_once(' ').unwrap().1.into(),
-                introduction: Introduction::clone(packet.introduction.expect("an introduction")),
+                introduction: SessionComment::clone(packet.introduction.expect("an introduction")),
             });
         });
     }

@@ -1,6 +1,6 @@
 //! Files that are cut off, damaged, or no captures at all.
 
-use tollbridge::capture::{Packets, Reader};
+use tollbridge::capture::{CaptureReader, Packets};
 
 use super::craft::{ETHERNET, UDP, ethernet, fragments, gzip, udp};
 use super::*;
@@ -142,7 +142,7 @@ fn the_parser_survives_many_more() {
     let mut found = 0;
     for seed in 0..10_000 {
         let (file, mut datagrams) = (mutant(seed), Packets::default());
-        let Ok(mut reader) = Reader::open(&file[..]) else { continue };
+        let Ok(mut reader) = CaptureReader::open(&file[..]) else { continue };
         while let Ok(Some(frame)) = reader.next_frame() {
             datagrams.feed(&frame, |datagram| {
                 assert!(datagram.data.len() <= datagram.length.min(file.len()), "{seed}");

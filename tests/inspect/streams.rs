@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use flate2::{Compress, Compression, FlushCompress};
 use tollbridge::capture::{
-    Captured, Carrier, Encoder, Entry, Introduction, Note, Packets, Reader, Skipped,
+    CaptureReader, CapturedPacket, Carrier, Encoder, Entry, PacketComment, Packets, SessionComment,
+    Skipped,
 };
 use tollbridge::model::Direction::{self, FromClient, FromServer};
 use tollbridge::model::{Framing, Transport};
@@ -62,8 +63,12 @@ fn ends() -> (End, End) {
     (End(FromClient, u32::MAX - 40), End(FromServer, 7))
 }
 
-fn walk(file: &[u8], framing: Framing, mut each: impl FnMut(&Captured)) -> BTreeMap<Skipped, u64> {
-    let (mut reader, mut packets) = (Reader::open(file).unwrap(), Packets::new(framing));
+fn walk(
+    file: &[u8],
+    framing: Framing,
+    mut each: impl FnMut(&CapturedPacket),
+) -> BTreeMap<Skipped, u64> {
+    let (mut reader, mut packets) = (CaptureReader::open(file).unwrap(), Packets::new(framing));
     while let Ok(Some(frame)) = reader.next_frame() {
         packets.feed(&frame, &mut each);
     }
@@ -72,7 +77,7 @@ fn walk(file: &[u8], framing: Framing, mut each: impl FnMut(&Captured)) -> BTree
 
 fn read(framing: Framing, segments: impl IntoIterator<Item = Vec<u8>>) -> Found {
     let mut packets = Vec::new();
-    let each = |it: &Captured| packets.push((it.from, it.transport, it.data.to_vec()));
+    let each = |it: &CapturedPacket| packets.push((it.from, it.transport, it.data.to_vec()));
     let skipped = walk(&capture(segments), framing, each);
     Found { packets, skipped }
 }
@@ -261,8 +266,8 @@ fn damaged_streams_panic_nothing() {
 #[test]
 fn a_noted_frame_is_one_packet_without_its_framing() {
     let (mut file, long) = (Vec::new(), noise(2, 200_000));
-    let note = Note::parse("session=4 from=client verdict=pass head=2 tail=1").unwrap();
-    let introduction = Introduction { route: "game".into(), ..Default::default() };
+    let note = PacketComment::parse("session=4 from=client verdict=pass head=2 tail=1").unwrap();
+    let introduction = SessionComment { route: "game".into(), ..Default::default() };
     let (source, destination) = (CLIENT.parse().unwrap(), SERVER_6.parse().unwrap());
     Encoder(&mut file).head();
     for (n, data) in [&b"GET /"[..], &long, b"cut off"].into_iter().enumerate() {

@@ -9,7 +9,7 @@ use std::fs;
 use std::time::Duration;
 
 use crate::support::{Exit, Folder, Server, eventually, finish, tollbridge};
-use tollbridge::capture::{Carrier, Encoder, Entry, Note};
+use tollbridge::capture::{Carrier, Encoder, Entry, PacketComment};
 
 const CLIENT: &str = "192.0.2.1:50000";
 const OTHER_CLIENT: &str = "192.0.2.2:50000";
@@ -32,7 +32,7 @@ impl Capture {
             destination: to.parse().unwrap(),
             carrier: Carrier::Udp,
             payload: payload.as_ref(),
-            note: Note::parse(note).as_ref(),
+            note: PacketComment::parse(note).as_ref(),
             introduction: None,
         });
     }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tollbridge_model::Direction::{self, FromClient, FromServer};
-use tollbridge_model::{Decoded, Fields, Malformed, Message, Name, Value};
+use tollbridge_model::{DecodeError, Decoded, Fields, Message, Name, Value};
 
 use super::reader::{Reader, Result};
-use super::unreal::wire::{latin1, room};
+use super::unreal::wire::{check_limit, latin1};
 use super::{Decoder, Protocol, Settings, SharedProtocol, decode};
 
 const QUERIES: [&str; 6] = ["status", "basic", "info", "rules", "players", "echo"];
-const MOST_QUERIES: usize = 16;
-const MOST_STRINGS: usize = 1_024;
+const MAX_QUERIES: usize = 16;
+const MAX_STRINGS: usize = 1_024;
 
 const MAGIC: u16 = 0xfefd;
 const STATUS: u8 = 0;
@@ -66,7 +66,7 @@ impl Decoder for GameSpy {
 fn strings(reader: &mut Reader, separator: u8, most: usize) -> Result<Vec<Name>> {
     let (start, mut strings) = (reader.clone(), Vec::new());
     for string in reader.rest().split(|&byte| byte == separator) {
-        room(strings.len(), most, "strings", &start)?;
+        check_limit(strings.len(), most, "strings", &start)?;
         strings.push(latin1(string));
     }
     Ok(strings)
@@ -79,13 +79,13 @@ fn pairs(reader: &mut Reader, most: usize) -> Result<Vec<(Name, Name)>> {
     let pair = |pair: &[Name]| (pair[0].clone(), pair.get(1).cloned().unwrap_or_default());
     let pairs: Vec<_> = strings.chunks(2).map(pair).filter(|(key, _)| !key.is_empty()).collect();
     if pairs.is_empty() {
-        return Err(Malformed::new("key", 0, "there is none"));
+        return Err(DecodeError::new("key", 0, "there is none"));
     }
     Ok(pairs)
 }
 
 fn text_query(reader: &mut Reader, out: &mut Decoded) -> Result<()> {
-    for (key, value) in pairs(reader, 2 * MOST_QUERIES)? {
+    for (key, value) in pairs(reader, 2 * MAX_QUERIES)? {
         let fields = Fields::from_iter((!value.is_empty()).then_some(("value", value)));
         out.messages.push(match QUERIES.iter().find(|query| query.eq_ignore_ascii_case(&key)) {
             Some(query) => Message::new(query, fields),
@@ -96,7 +96,7 @@ fn text_query(reader: &mut Reader, out: &mut Decoded) -> Result<()> {
 }
 
 fn text_reply(reader: &mut Reader, out: &mut Decoded) -> Result<()> {
-    let pairs = pairs(reader, MOST_STRINGS)?;
+    let pairs = pairs(reader, MAX_STRINGS)?;
     let fields = Fields::from_iter(pairs.iter().cloned());
     if let Some(Value::Text(id)) = fields.get("queryid") {
         let mut numbers = id.split('.').map(str::parse::<u64>);
@@ -117,7 +117,7 @@ fn binary_header(reader: &mut Reader, out: &mut Decoded) -> Result<bool> {
     let start = reader.clone();
     let number = reader.u8("type")?;
     if number != STATUS && number != CHALLENGE {
-        return Err(start.fault("type", "it is not 0 or 9"));
+        return Err(start.error("type", "it is not 0 or 9"));
     }
     out.extra.put("query_id", reader.u32_be("query_id")?);
     Ok(number == CHALLENGE)
@@ -125,7 +125,7 @@ fn binary_header(reader: &mut Reader, out: &mut Decoded) -> Result<bool> {
 
 fn binary_query(reader: &mut Reader, out: &mut Decoded) -> Result<()> {
     if reader.u16_be("magic")? != MAGIC {
-        return Err(Malformed::new("magic", 0, "it is not \\ or fe fd"));
+        return Err(DecodeError::new("magic", 0, "it is not \\ or fe fd"));
     }
     let (is_challenge, mut fields) = (binary_header(reader, out)?, Fields::default());
     if !is_challenge {
@@ -136,7 +136,7 @@ fn binary_query(reader: &mut Reader, out: &mut Decoded) -> Result<()> {
         fields.put("wanted", reader.bytes("wanted", 4)?);
     }
     if !reader.is_empty() {
-        return Err(reader.fault("query", "more bytes follow it"));
+        return Err(reader.error("query", "more bytes follow it"));
     }
     out.messages.push(Message::new(if is_challenge { "challenge" } else { "status" }, fields));
     Ok(())
@@ -148,19 +148,19 @@ fn binary_reply(reader: &mut Reader, out: &mut Decoded) -> Result<()> {
     if is_challenge {
         let text = reader.rest().strip_suffix(b"\0").map(latin1);
         let challenge = text.and_then(|text| text.parse::<i64>().ok());
-        let challenge = challenge.ok_or_else(|| start.fault("challenge", "it is not a number"))?;
+        let challenge = challenge.ok_or_else(|| start.error("challenge", "it is not a number"))?;
         let fields = Fields::default().with("challenge", challenge);
         out.messages.push(Message::new("challenge_reply", fields));
         return Ok(());
     }
     if reader.bytes("splitnum", 9)? != b"splitnum\0"[..] {
-        return Err(start.fault("splitnum", "it is missing"));
+        return Err(start.error("splitnum", "it is missing"));
     }
     let part = reader.u8("part")?;
     out.extra.put("part", (part & 0x7f) + 1);
     out.extra.put("final", part & 0x80 != 0);
     let section = reader.u8("section")?;
-    let strings = strings(reader, 0, MOST_STRINGS)?;
+    let strings = strings(reader, 0, MAX_STRINGS)?;
     // The server's own keys come first, up to an empty one. Tables of players and teams follow.
     let pairs = strings.as_chunks().0.iter().take_while(|[key, _]| section == 0 && !key.is_empty());
     let fields = pairs.map(|[key, value]| (key.clone(), value.clone())).collect();

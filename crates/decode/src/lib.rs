@@ -22,7 +22,7 @@ use bytes::Bytes;
 pub use plain::stun::COOKIE as STUN_COOKIE;
 pub use selection::{Conversation, Selection};
 pub use settings::{Defaults, Settings};
-use tollbridge_model::{Decoded, Direction, Malformed, Name};
+use tollbridge_model::{DecodeError, Decoded, Direction, Name};
 
 /// A protocol with its settings.
 pub trait Protocol {
@@ -68,8 +68,12 @@ pub trait Protocol {
 pub trait Decoder {
     /// Fills in `out`, all but `protocol` and `error`, as far as the packet allows. Work and
     /// memory are bounded by the packet's size, never by what it claims.
-    fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded)
-    -> Result<(), Malformed>;
+    fn decode(
+        &mut self,
+        from: Direction,
+        data: &Bytes,
+        out: &mut Decoded,
+    ) -> Result<(), DecodeError>;
 
     /// The last packet, which decoded, was not forwarded. So what it carried is news to the
     /// receiver when it is sent again, and must not be passed over as a repeat.

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::Bytes;
 
 /// For the largest unfinished message. It has a bound of its own, so others cannot block it.
-const MOST_BYTES_OF_LARGEST: usize = 1 << 20;
+const MAX_BYTES_OF_LARGEST: usize = 1 << 20;
 /// For all the others.
-const MOST_BYTES: usize = 256 << 10;
-const MOST_MESSAGES: usize = 64;
+const MAX_BYTES: usize = 256 << 10;
+const MAX_MESSAGES: usize = 64;
 /// What a piece is charged beyond its bytes, so that empty ones are not free.
 const OVERHEAD: usize = 64;
 
@@ -93,7 +93,7 @@ impl<K: PartialEq> Pieces<K> {
         let sizes = self.unfinished.iter().filter(|it| counts(&it.key)).map(|it| it.size);
         let (messages, bytes, largest) = sizes
             .fold((0, 0, 0), |(count, sum, most), size| (count + 1, sum + size, size.max(most)));
-        messages > MOST_MESSAGES || largest > MOST_BYTES_OF_LARGEST || bytes - largest > MOST_BYTES
+        messages > MAX_MESSAGES || largest > MAX_BYTES_OF_LARGEST || bytes - largest > MAX_BYTES
     }
 
     pub fn has_given_up(&self) -> bool {
@@ -158,8 +158,8 @@ mod tests {
             let (key, data) = if n < 20_000 { (0, &[][..]) } else { (n % 400, &[0; 1_400][..]) };
             assert_eq!(pieces.add(key, n, Some(u32::MAX), data), None);
             pieces.begin_packet();
-            assert!(pieces.size() <= MOST_BYTES_OF_LARGEST + MOST_BYTES);
-            assert!(pieces.unfinished.len() <= MOST_MESSAGES);
+            assert!(pieces.size() <= MAX_BYTES_OF_LARGEST + MAX_BYTES);
+            assert!(pieces.unfinished.len() <= MAX_MESSAGES);
         }
     }
 }

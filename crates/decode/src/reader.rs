@@ -1,9 +1,9 @@
 //! Reads fields off a packet, at any bit, and names the one that does not fit.
 
 use bytes::Bytes;
-use tollbridge_model::{Malformed, Name};
+use tollbridge_model::{DecodeError, Name};
 
-pub type Result<T> = std::result::Result<T, Malformed>;
+pub type Result<T> = std::result::Result<T, DecodeError>;
 
 /// Whole bytes are taken from the lowest bit up, so they may start anywhere in an LSB-first stream.
 #[derive(Clone)]
@@ -49,14 +49,14 @@ impl<'a> Reader<'a> {
 
     /// A fault in the field that starts here. To blame one that has been read, keep a clone.
     #[cold]
-    pub fn fault(&self, field: &str, problem: impl Into<Name>) -> Malformed {
-        Malformed::new(field, self.position / 8, problem)
+    pub fn error(&self, field: &str, problem: impl Into<Name>) -> DecodeError {
+        DecodeError::new(field, self.position / 8, problem)
     }
 
     /// Splits off the next `bits`. Offsets in their errors still count from the packet's start.
     pub fn take_bits(&mut self, field: &str, bits: usize) -> Result<Self> {
         if bits > self.bits_left() {
-            return Err(self.fault(field, Name::new_static("the packet ends too soon")));
+            return Err(self.error(field, Name::new_static("the packet ends too soon")));
         }
         let start = self.position;
         self.position += bits;

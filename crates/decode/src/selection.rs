@@ -8,7 +8,7 @@ use tollbridge_model::{Decoded, Direction};
 use super::{Decoder, Handle, automatic, decode};
 
 /// After so many packets that `auto` knows none of, it stops looking.
-const PATIENCE: u16 = 256;
+const MAX_UNRECOGNISED: u16 = 256;
 
 /// A route's `decoder`, as one worker has it.
 pub struct Selection {
@@ -95,7 +95,7 @@ impl Conversation {
     pub fn decode(&mut self, from: Direction, data: &Bytes) -> Option<(Rc<Handle>, Box<Decoded>)> {
         if self.current.is_none() && self.selection.named == 0 {
             self.strangers = self.strangers.saturating_add(1);
-            if self.strangers > PATIENCE {
+            if self.strangers > MAX_UNRECOGNISED {
                 return None;
             }
         }

@@ -23,8 +23,8 @@ impl Protocol for Letter {
 }
 
 impl Decoder for Letter {
-    fn decode(&mut self, _: Direction, data: &Bytes, _: &mut Decoded) -> Result<(), Malformed> {
-        data.contains(&self.0).then_some(()).ok_or(Malformed::new("letter", 0, "missing"))
+    fn decode(&mut self, _: Direction, data: &Bytes, _: &mut Decoded) -> Result<(), DecodeError> {
+        data.contains(&self.0).then_some(()).ok_or(DecodeError::new("letter", 0, "missing"))
     }
 }
 

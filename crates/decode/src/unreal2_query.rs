@@ -7,7 +7,7 @@ use tollbridge_model::Direction::{self, FromClient};
 use tollbridge_model::{Decoded, Fields, Message, Name, Value};
 
 use super::reader::{Reader, Result};
-use super::unreal::wire::{Count, Wire, room};
+use super::unreal::wire::{Count, Wire, check_limit};
 use super::{Decoder, Protocol, Settings, SharedProtocol, decode};
 
 /// Each type's query and reply.
@@ -15,7 +15,7 @@ const NAMES: [[&str; 2]; 3] =
     [["info", "info_reply"], ["rules", "rules_reply"], ["players", "players_reply"]];
 /// The type of the query for everything, which is answered with replies of the other types.
 const ALL: u8 = 3;
-const MOST_ENTRIES: usize = 256;
+const MAX_ENTRIES: usize = 256;
 /// What follows the player counts is shorter than this without the two numbers of the waves.
 const TAIL_WITH_WAVES: usize = 19;
 
@@ -88,7 +88,7 @@ impl Decoder for Unreal2Query {
         let name = match NAMES.get(usize::from(number)) {
             Some(names) => names[from as usize],
             None if (number, from) == (ALL, FromClient) => "all",
-            None => return Err(start.fault("type", "it is not 0, 1 or 2, or in a query 3")),
+            None => return Err(start.error("type", "it is not 0, 1 or 2, or in a query 3")),
         };
         let fields = match number {
             _ if from == FromClient => Fields::default(),
@@ -97,7 +97,7 @@ impl Decoder for Unreal2Query {
             _ => list(reader, "players", player)?,
         };
         if !reader.is_empty() {
-            return Err(reader.fault("query", "more bytes follow it"));
+            return Err(reader.error("query", "more bytes follow it"));
         }
         out.messages.push(Message::new(name, fields));
         Ok(())
@@ -111,7 +111,7 @@ fn list(
 ) -> Result<Fields> {
     let mut entries = Vec::new();
     while !reader.is_empty() {
-        room(entries.len(), MOST_ENTRIES, name, reader)?;
+        check_limit(entries.len(), MAX_ENTRIES, name, reader)?;
         entries.push(entry(reader)?);
     }
     Ok(Fields::with_capacity(1).with(name, entries))

@@ -20,7 +20,7 @@ pub struct Decoded {
     /// The decoder's own keys, none of them named like those above.
     pub extra: Fields,
     /// If set, the rest is as far as the decoder got.
-    pub error: Option<Malformed>,
+    pub error: Option<DecodeError>,
     pub signals: Signals,
 }
 
@@ -78,7 +78,7 @@ pub struct Sequence {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Malformed {
+pub struct DecodeError {
     pub field: Name,
     /// The byte, from 0, in which the field starts.
     pub offset: usize,
@@ -170,14 +170,14 @@ values! {
     Map: Fields;
 }
 
-impl Malformed {
+impl DecodeError {
     #[inline]
     pub fn new(field: impl Into<Name>, offset: usize, problem: impl Into<Name>) -> Self {
         Self { field: field.into(), offset, problem: problem.into(), wrong_direction: false }
     }
 }
 
-impl fmt::Display for Malformed {
+impl fmt::Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}` at byte {}: {}", self.field, self.offset, self.problem)
     }
@@ -227,7 +227,7 @@ impl Serialize for Value {
     }
 }
 
-impl Serialize for Malformed {
+impl Serialize for DecodeError {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(Some(3))?;
         map.serialize_entry("field", &*self.field)?;

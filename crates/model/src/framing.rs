@@ -30,7 +30,11 @@ const LONGEST_VARINT: usize = 5;
 
 /// As [`encode`], and gives how many bytes of framing stand before the payload and after it.
 #[inline]
-pub fn enclose(framing: Framing, payload: &[u8], out: &mut Vec<u8>) -> Result<[u8; 2], Reason> {
+pub fn encode_with_margins(
+    framing: Framing,
+    payload: &[u8],
+    out: &mut Vec<u8>,
+) -> Result<[u8; 2], Reason> {
     let bare = out.len() + payload.len();
     encode(framing, payload, out)?;
     let added = (out.len() - bare) as u8;
@@ -83,7 +87,7 @@ fn line_of(payload: &[u8]) -> &[u8] {
 }
 
 /// Holds at most one unfinished packet. One over `max_packet` is skipped without being held.
-pub struct Decoder {
+pub struct Deframer {
     framing: Framing,
     max_packet: usize,
     held: Vec<u8>,
@@ -101,7 +105,7 @@ enum State {
     SkipLine,
 }
 
-impl Decoder {
+impl Deframer {
     #[inline]
     pub fn new(framing: Framing, max_packet: usize) -> Self {
         Self { framing, max_packet, held: Vec::new(), state: State::Start }
@@ -235,7 +239,7 @@ mod tests {
     }
 
     fn decoded(framing: Framing, max: usize, pieces: &[&[u8]]) -> Result<Vec<Arrival>, Reason> {
-        let (mut decoder, mut out) = (Decoder::new(framing, max), Vec::new());
+        let (mut decoder, mut out) = (Deframer::new(framing, max), Vec::new());
         pieces.iter().try_for_each(|piece| decoder.feed(piece, &mut out))?;
         decoder.finish(&mut out);
         Ok(out)
@@ -306,7 +310,7 @@ mod tests {
     fn noise_never_makes_the_decoder_hold_more_than_a_packet() {
         let mut random = fastrand::Rng::with_seed(1);
         for framing in FRAMED.repeat(200) {
-            let mut decoder = Decoder::new(framing, 40);
+            let mut decoder = Deframer::new(framing, 40);
             for _ in 0..20 {
                 let byte = |_| [0, 0, 0, 1, b'\n', 39, 0x80, 0xff][random.usize(..8)];
                 let noise: Vec<u8> = (0..30).map(byte).collect();

@@ -29,7 +29,7 @@ pub struct Game {
 pub struct GameName(Arc<str>);
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum BadGame {
+pub enum GameError {
     #[error("a name is 1 to {MAX_NAME} ASCII letters, digits, `_`, `.` and `-`")]
     Name,
     #[error("a game is `udp://` or `tcp://`")]
@@ -43,12 +43,12 @@ pub enum BadGame {
 }
 
 impl Game {
-    pub fn check(&self) -> Result<(), BadGame> {
+    pub fn check(&self) -> Result<(), GameError> {
         Err(match &self.tags {
-            _ if self.transport.is_web() => BadGame::Transport,
-            tags if tags.len() > MAX_TAGS => BadGame::Tags,
-            tags if !tags.keys().all(|key| is_name(key)) => BadGame::TagKey,
-            tags if tags.values().any(|value| value.len() > MAX_TAG_VALUE) => BadGame::TagValue,
+            _ if self.transport.is_web() => GameError::Transport,
+            tags if tags.len() > MAX_TAGS => GameError::Tags,
+            tags if !tags.keys().all(|key| is_name(key)) => GameError::TagKey,
+            tags if tags.values().any(|value| value.len() > MAX_TAG_VALUE) => GameError::TagValue,
             _ => return Ok(()),
         })
     }
@@ -61,17 +61,17 @@ pub fn is_name(text: &str) -> bool {
 }
 
 impl FromStr for GameName {
-    type Err = BadGame;
+    type Err = GameError;
 
-    fn from_str(text: &str) -> Result<Self, BadGame> {
-        is_name(text).then(|| Self(text.to_ascii_lowercase().into())).ok_or(BadGame::Name)
+    fn from_str(text: &str) -> Result<Self, GameError> {
+        is_name(text).then(|| Self(text.to_ascii_lowercase().into())).ok_or(GameError::Name)
     }
 }
 
 impl TryFrom<String> for GameName {
-    type Error = BadGame;
+    type Error = GameError;
 
-    fn try_from(text: String) -> Result<Self, BadGame> {
+    fn try_from(text: String) -> Result<Self, GameError> {
         text.parse()
     }
 }
@@ -96,7 +96,7 @@ mod tests {
     fn a_name_has_one_spelling() {
         assert_eq!("LAN-Party".parse::<GameName>().unwrap().to_string(), "lan-party");
         for text in ["", "a b", "a/b", "lan\u{2010}party", "a\n", &"a".repeat(65)] {
-            assert_eq!(text.parse::<GameName>(), Err(BadGame::Name), "{text}");
+            assert_eq!(text.parse::<GameName>(), Err(GameError::Name), "{text}");
             assert!(serde_json::from_value::<GameName>(text.into()).is_err());
         }
     }
@@ -108,8 +108,8 @@ mod tests {
             Game { name: "a".parse().unwrap(), transport: Transport::Udp, players: 0, tags }.check()
         };
         assert_eq!(check(16, "map", 64), Ok(()));
-        assert_eq!(check(17, "map", 1), Err(BadGame::Tags));
-        assert_eq!(check(1, "a b", 1), Err(BadGame::TagKey));
-        assert_eq!(check(1, "map", 65), Err(BadGame::TagValue));
+        assert_eq!(check(17, "map", 1), Err(GameError::Tags));
+        assert_eq!(check(1, "a b", 1), Err(GameError::TagKey));
+        assert_eq!(check(1, "map", 65), Err(GameError::TagValue));
     }
 }

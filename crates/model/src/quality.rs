@@ -15,8 +15,8 @@ pub struct Quality {
     /// From acknowledgements and echoes in the game's own packets.
     rtt: Option<RoundTrips>,
     /// From the sequence numbers of this side's packets.
-    pub counted: Option<Counted>,
-    pub kernel: Option<PathFigures>,
+    pub counted: Option<SequenceStats>,
+    pub kernel: Option<PathStats>,
     /// Only on the client's link, and only once the session has been impaired.
     impaired: Option<Box<Impaired>>,
     packets: u64,
@@ -32,7 +32,7 @@ type Losses = [(u64, u64); 2];
 
 /// What `impair` adds to a link, which the kernel cannot see.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct AddedFaults {
+pub struct ImpairmentStats {
     /// Both ways together.
     pub delay: Duration,
     pub jitter: Duration,
@@ -42,7 +42,7 @@ pub struct AddedFaults {
 
 #[derive(Clone, Debug, Default)]
 struct Impaired {
-    faults: AddedFaults,
+    faults: ImpairmentStats,
     earlier_losses: Losses,
 }
 
@@ -54,7 +54,7 @@ struct RoundTrips {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Counted {
+pub struct SequenceStats {
     /// How many packets the numbers say were sent, and how many of those came.
     pub expected: u64,
     pub received: u64,
@@ -64,7 +64,7 @@ pub struct Counted {
 
 /// What the kernel knows of a TCP connection, or QUIC of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct PathFigures {
+pub struct PathStats {
     pub rtt: Duration,
     pub rtt_deviation: Option<Duration>,
     /// Only on TCP, whose other two figures include the time that the peer delays its ACKs.
@@ -74,7 +74,7 @@ pub struct PathFigures {
     pub segments_resent: u32,
 }
 
-impl PathFigures {
+impl PathStats {
     /// The shortest round trip has no delayed ACK in it, since a handshake is answered at once.
     /// The smoothed one shows a slower path by as much as delayed ACKs cannot explain.
     fn path_rtt(self) -> Duration {
@@ -89,7 +89,7 @@ impl PathFigures {
 
 impl Quality {
     /// Gives how many segments have been sent again since the last figures.
-    pub fn note_path(&mut self, mut figures: PathFigures) -> u32 {
+    pub fn note_path(&mut self, mut figures: PathStats) -> u32 {
         // The kernel forgets its minimum after some minutes, in which every ACK may have been delayed.
         let earlier_least = self.kernel.and_then(|it| it.least_rtt).unwrap_or(Duration::MAX);
         figures.least_rtt = figures.least_rtt.map(|least| least.min(earlier_least));
@@ -98,7 +98,7 @@ impl Quality {
     }
 
     /// Gives the figures that these replace.
-    pub fn note_impairment(&mut self, faults: AddedFaults) -> AddedFaults {
+    pub fn note_impairment(&mut self, faults: ImpairmentStats) -> ImpairmentStats {
         replace(&mut self.impaired.get_or_insert_default().faults, faults)
     }
 
@@ -135,7 +135,7 @@ impl Quality {
         self.rtt.and_then(|it| it.jitter).or_else(of_kernel)
     }
 
-    fn added(&self) -> AddedFaults {
+    fn added(&self) -> ImpairmentStats {
         self.impaired.as_ref().map(|it| it.faults).unwrap_or_default()
     }
 
@@ -214,7 +214,7 @@ mod tests {
         let (mut quality, ms) = (Quality::default(), Duration::from_millis);
         for (least, smoothed, wanted) in [(20, 20, 20), (20, 62, 20), (61, 62, 20), (61, 400, 350)]
         {
-            quality.note_path(PathFigures {
+            quality.note_path(PathStats {
                 rtt: ms(smoothed),
                 rtt_deviation: Some(ms(20)),
                 least_rtt: Some(ms(least)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use serde_json::Value as Json;
 
-use super::{Decoded, Fields, Malformed, Request, Value};
+use super::{DecodeError, Decoded, Fields, Request, Value};
 
 const MASK: &str = "***";
 
@@ -94,10 +94,10 @@ impl Redact {
     }
 
     /// A decoder may quote the value that it objects to.
-    pub fn error(&self, error: &Malformed) -> Malformed {
+    pub fn error(&self, error: &DecodeError) -> DecodeError {
         let is_secret = error.field.split(['.', '[']).any(|step| self.covers(step));
         let problem = if is_secret { MASK.into() } else { (*self.text(&error.problem)).into() };
-        Malformed { problem, ..error.clone() }
+        DecodeError { problem, ..error.clone() }
     }
 
     fn fields(&self, fields: &mut Fields) -> bool {

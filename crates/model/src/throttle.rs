@@ -17,7 +17,7 @@ impl Throttle {
     }
 
     /// For one kind of trouble: three lines at once, then one every ten seconds.
-    pub fn for_trouble() -> Self {
+    pub fn for_warnings() -> Self {
         Self::new(Rate::new(0.1, 3.0))
     }
 
@@ -40,7 +40,7 @@ mod tests {
 
     #[test]
     fn the_next_line_counts_those_held_back() {
-        let throttle = Throttle::for_trouble();
+        let throttle = Throttle::for_warnings();
         let written = (0..1_000).filter_map(|_| throttle.admit(Moment::START)).collect::<Vec<_>>();
         assert_eq!(written, [None, None, None]);
         assert_eq!(throttle.admit(Moment::START + Duration::from_secs(10)), Some(Some(997)));

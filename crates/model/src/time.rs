@@ -40,11 +40,11 @@ impl Sub for Moment {
 /// Tells the date of a [`Moment`], for what has to mean the same after a restart or on another
 /// host: the ends of bans, and of tickets. It starts in 1970 until it is set.
 #[derive(Debug, Default)]
-pub struct Calendar {
+pub struct WallClock {
     start: AtomicU64,
 }
 
-impl Calendar {
+impl WallClock {
     /// The system's clock can be stepped, so whoever owns the calendar sets it again and again.
     #[inline]
     pub fn set(&self, now: Moment, since_epoch: Duration) {

@@ -7,12 +7,12 @@ use hashlink::LruCache;
 /// What an entry's place in the map is taken to cost.
 const OVERHEAD: usize = 64;
 
-pub struct Budget<K, V, const BYTES: usize> {
+pub struct BoundedMap<K, V, const BYTES: usize> {
     entries: LruCache<K, (V, usize)>,
     weight: usize,
 }
 
-impl<K: Hash + Eq, V, const BYTES: usize> Budget<K, V, BYTES> {
+impl<K: Hash + Eq, V, const BYTES: usize> BoundedMap<K, V, BYTES> {
     pub fn get(&mut self, key: &K) -> Option<&V> {
         self.entries.get(key).map(|(value, _)| value)
     }
@@ -42,7 +42,7 @@ impl<K: Hash + Eq, V, const BYTES: usize> Budget<K, V, BYTES> {
     }
 }
 
-impl<K: Hash + Eq, V, const BYTES: usize> Default for Budget<K, V, BYTES> {
+impl<K: Hash + Eq, V, const BYTES: usize> Default for BoundedMap<K, V, BYTES> {
     fn default() -> Self {
         Self { entries: LruCache::new_unbounded(), weight: 0 }
     }

@@ -13,7 +13,7 @@ use pnet::packet::tcp::{MutableTcpPacket, TcpFlags};
 use pnet::packet::udp::MutableUdpPacket;
 use pnet::util::{ipv4_checksum, ipv6_checksum};
 
-use super::{Introduction, Note};
+use super::{PacketComment, SessionComment};
 
 const SECTION: u32 = 0x0a0d_0d0a;
 const INTERFACE: u32 = 1;
@@ -44,8 +44,8 @@ pub struct Entry<'a> {
     pub destination: SocketAddr,
     pub carrier: Carrier,
     pub payload: &'a [u8],
-    pub note: Option<&'a Note<'a>>,
-    pub introduction: Option<&'a Introduction>,
+    pub note: Option<&'a PacketComment<'a>>,
+    pub introduction: Option<&'a SessionComment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +77,7 @@ impl Encoder<'_> {
         while rest.payload.len() > most {
             let piece_note = rest_note.as_mut().map(|note| {
                 let framing = [std::mem::take(&mut note.framing[0]), 0];
-                Note { framing, more: true, ..note.clone() }
+                PacketComment { framing, more: true, ..note.clone() }
             });
             let (piece, after) = rest.payload.split_at(most);
             self.frame(&Entry { payload: piece, note: piece_note.as_ref(), ..rest });

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::source::{Gauge, Opened};
-use super::{Error, Failure, Frame};
+use super::source::{OpenFile, ReadMonitor};
+use super::{Frame, ReadError, SourceError};
 
 /// If more than so many overlap in time, the later ones wait for their turn.
 const OPEN_FILES: usize = 64;
@@ -18,14 +18,14 @@ const EXTENSIONS: [&str; 3] = [".pcapng", ".pcap", ".cap"];
 const STAMP: &[u8] = b"-00000000T000000.000Z.pcapng";
 
 #[derive(Default)]
-pub struct Folder<'a> {
+pub struct FolderReader<'a> {
     /// By the time of their first frames.
     waiting: VecDeque<(Duration, Series)>,
     /// Each with the files that follow it.
-    open: Vec<(Opened<'a>, Series)>,
+    open: Vec<(OpenFile<'a>, Series)>,
     /// Which of those gave the last frame.
     current: Option<usize>,
-    failures: VecDeque<Failure>,
+    failures: VecDeque<SourceError>,
     frames: u64,
 }
 
@@ -33,15 +33,15 @@ pub struct Folder<'a> {
 /// sessions in batches, so one file's times reach into the next's, and only their names order them.
 type Series = VecDeque<PathBuf>;
 
-impl<'a> Folder<'a> {
+impl<'a> FolderReader<'a> {
     /// Also gives the size of its captures.
-    pub fn open(path: &Path, gauge: &Rc<Gauge<'a>>) -> Result<(Self, u64), Failure> {
-        let files = list(path).map_err(|cause| Failure::unreadable(path.display(), cause))?;
+    pub fn open(path: &Path, monitor: &Rc<ReadMonitor<'a>>) -> Result<(Self, u64), SourceError> {
+        let files = list(path).map_err(|cause| SourceError::unreadable(path.display(), cause))?;
         let (mut folder, mut total) = (Self::default(), 0);
         let mut has_captures = files.iter().any(|file| is_named_as_capture(file));
         let mut all = BTreeMap::new();
         for file in files {
-            match start(&file, gauge) {
+            match start(&file, monitor) {
                 Ok(Some(opened)) => {
                     has_captures = true;
                     total += file.metadata().map_or(0, |it| it.len());
@@ -53,15 +53,21 @@ impl<'a> Folder<'a> {
             }
         }
         if !has_captures && folder.failures.is_empty() {
-            return Err(Failure(format!("{} has no pcap or pcapng files in it", path.display())));
+            return Err(SourceError(format!(
+                "{} has no pcap or pcapng files in it",
+                path.display()
+            )));
         }
         folder.waiting.extend(all.into_values());
         folder.waiting.make_contiguous().sort();
-        gauge.read.set(0);
+        monitor.read.set(0);
         Ok((folder, total))
     }
 
-    pub fn next_frame(&mut self, gauge: &Rc<Gauge<'a>>) -> Result<Option<Frame<'_>>, Failure> {
+    pub fn next_frame(
+        &mut self,
+        monitor: &Rc<ReadMonitor<'a>>,
+    ) -> Result<Option<Frame<'_>>, SourceError> {
         if let Some(failure) = self.failures.pop_front() {
             return Err(failure);
         }
@@ -78,7 +84,7 @@ impl<'a> Folder<'a> {
                 break;
             };
             if let Some(file) = series.pop_front() {
-                let Some(opened) = start(&file, gauge)? else { continue };
+                let Some(opened) = start(&file, monitor)? else { continue };
                 self.open.push((opened, take(series)));
             }
             self.waiting.pop_front();
@@ -112,19 +118,22 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Opens a file at its first frame. Nothing if it has none yet, is gone, or is of some other kind.
-fn start<'a>(path: &Path, gauge: &Rc<Gauge<'a>>) -> Result<Option<Opened<'a>>, Failure> {
+fn start<'a>(
+    path: &Path,
+    monitor: &Rc<ReadMonitor<'a>>,
+) -> Result<Option<OpenFile<'a>>, SourceError> {
     let name = path.display().to_string();
     let file = match File::open(path) {
         Ok(file) => file,
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
         Err(_) if !is_named_as_capture(path) => return Ok(None),
-        Err(cause) => return Err(Failure::unreadable(name, cause)),
+        Err(cause) => return Err(SourceError::unreadable(name, cause)),
     };
-    match Opened::new(&name, file, gauge) {
+    match OpenFile::new(&name, file, monitor) {
         Ok(mut opened) => Ok(opened.advance()?.then_some(opened)),
-        Err(Error::Empty) => Ok(None),
+        Err(ReadError::Empty) => Ok(None),
         Err(_) if !is_named_as_capture(path) => Ok(None),
-        Err(error) => Err(Failure::of(name, error)),
+        Err(error) => Err(SourceError::of(name, error)),
     }
 }
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 use hashlink::LruCache;
 use pnet::packet::ip::IpNextHeaderProtocol as Protocol;
 
-use super::ip::{Fragment, Payload};
+use super::ip::{FragmentHeader, Payload};
 
 /// How many datagrams may be in pieces at once, which comes to 16 MiB. The stalest gives way.
-const PENDING: usize = 256;
+const MAX_PENDING: usize = 256;
 const LARGEST: usize = 65_535;
 /// As long as Linux waits. Ids come round again, and must not meet what is left of an old one.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REASSEMBLY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Offsets count in these.
 const BLOCK: usize = 8;
 
@@ -38,13 +38,18 @@ struct Partial {
 
 impl Default for Fragments {
     fn default() -> Self {
-        Self { pending: LruCache::new(PENDING), joined: Vec::new(), unjoined: 0 }
+        Self { pending: LruCache::new(MAX_PENDING), joined: Vec::new(), unjoined: 0 }
     }
 }
 
 impl Fragments {
     /// Gives the whole, if this is the piece that it lacked.
-    pub fn add(&mut self, piece: Payload, place: Fragment, time: Duration) -> Option<Payload<'_>> {
+    pub fn add(
+        &mut self,
+        piece: Payload,
+        place: FragmentHeader,
+        time: Duration,
+    ) -> Option<Payload<'_>> {
         self.unjoined += 1;
         let fits = place.offset + piece.length <= LARGEST;
         if !fits || !(place.is_last || piece.length.is_multiple_of(BLOCK)) {
@@ -52,7 +57,8 @@ impl Fragments {
         }
         let Payload { source, destination, .. } = piece;
         let key = (source, destination, place.id);
-        let earlier = self.pending.remove(&key).filter(|it| time.abs_diff(it.began) <= PATIENCE);
+        let earlier =
+            self.pending.remove(&key).filter(|it| time.abs_diff(it.began) <= REASSEMBLY_TIMEOUT);
         let mut partial = earlier.unwrap_or_else(|| Partial::new(piece.protocol, time));
         partial.add(piece, place);
         let Some(length) = partial.whole_length() else {
@@ -73,7 +79,7 @@ impl Partial {
     }
 
     /// Where fragments overlap, the later one stands.
-    fn add(&mut self, piece: Payload, place: Fragment) {
+    fn add(&mut self, piece: Payload, place: FragmentHeader) {
         let (start, end) = (place.offset, place.offset + piece.length);
         if end > self.data.len() {
             self.data.resize(end, 0);

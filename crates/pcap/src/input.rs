@@ -4,14 +4,14 @@ use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::Error;
+use super::ReadError;
 
 /// The most of a record that is held. tcpdump and Wireshark save at most 256 KiB of a frame.
 const LARGEST_RECORD: usize = 1 << 20;
 const READ_SIZE: usize = 64 << 10;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
-pub struct Input<'a> {
+pub struct RecordReader<'a> {
     source: BufReader<Box<dyn Read + 'a>>,
     magic: [u8; 4],
     /// What has been taken of the current record, which begins at `start`.
@@ -21,14 +21,14 @@ pub struct Input<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-pub enum Order {
+pub enum ByteOrder {
     #[default]
     Little,
     Big,
 }
 
-impl<'a> Input<'a> {
-    pub fn open(source: impl Read + 'a) -> Result<Self, Error> {
+impl<'a> RecordReader<'a> {
+    pub fn open(source: impl Read + 'a) -> Result<Self, ReadError> {
         let (mut magic, mut source) = peek(source)?;
         if magic.starts_with(&GZIP) {
             (magic, source) = peek(MultiGzDecoder::new(source))?;
@@ -43,14 +43,14 @@ impl<'a> Input<'a> {
     }
 
     /// Starts on the next record, if there is one.
-    pub fn begin(&mut self) -> Result<bool, Error> {
+    pub fn begin(&mut self) -> Result<bool, ReadError> {
         self.record.clear();
         self.start = self.offset;
         self.fill().map(|available| available > 0)
     }
 
     /// Reads on until the record is `length` bytes long.
-    pub fn take(&mut self, length: usize) -> Result<&[u8], Error> {
+    pub fn take(&mut self, length: usize) -> Result<&[u8], ReadError> {
         if length > LARGEST_RECORD {
             let problem = format!("a record claims {length} bytes, and the most is 1 MiB");
             return Err(self.damaged(problem));
@@ -60,7 +60,7 @@ impl<'a> Input<'a> {
     }
 
     /// Likewise, but keeps none of it, so any length will do.
-    pub fn skip(&mut self, length: usize) -> Result<(), Error> {
+    pub fn skip(&mut self, length: usize) -> Result<(), ReadError> {
         self.read_until(length, false)
     }
 
@@ -68,16 +68,16 @@ impl<'a> Input<'a> {
         &self.record
     }
 
-    pub fn damaged(&self, problem: impl Into<String>) -> Error {
-        Error::Damaged { record: self.start, problem: problem.into() }
+    pub fn damaged(&self, problem: impl Into<String>) -> ReadError {
+        ReadError::Damaged { record: self.start, problem: problem.into() }
     }
 
-    fn read_until(&mut self, length: usize, keep: bool) -> Result<(), Error> {
+    fn read_until(&mut self, length: usize, keep: bool) -> Result<(), ReadError> {
         let end = self.start + length as u64;
         while self.offset < end {
             let count = self.fill()?.min((end - self.offset) as usize);
             if count == 0 {
-                return Err(Error::CutOff { record: self.start, end: self.offset });
+                return Err(ReadError::CutOff { record: self.start, end: self.offset });
             }
             if keep {
                 self.record.extend_from_slice(&self.source.buffer()[..count]);
@@ -88,7 +88,7 @@ impl<'a> Input<'a> {
         Ok(())
     }
 
-    fn fill(&mut self) -> Result<usize, Error> {
+    fn fill(&mut self) -> Result<usize, ReadError> {
         loop {
             match self.source.fill_buf() {
                 Ok(bytes) => return Ok(bytes.len()),
@@ -100,27 +100,27 @@ impl<'a> Input<'a> {
 }
 
 /// The first four bytes, and a source that still has them.
-fn peek<'a>(mut source: impl Read + 'a) -> Result<([u8; 4], Box<dyn Read + 'a>), Error> {
+fn peek<'a>(mut source: impl Read + 'a) -> Result<([u8; 4], Box<dyn Read + 'a>), ReadError> {
     let mut head = Vec::new();
     let read = source.by_ref().take(4).read_to_end(&mut head);
     read.map_err(|cause| failure(cause, 0, head.len() as u64))?;
     match head.first_chunk() {
         Some(&magic) => Ok((magic, Box::new(Cursor::new(magic).chain(source)))),
-        None if head.is_empty() => Err(Error::Empty),
-        None => Err(Error::NoCapture),
+        None if head.is_empty() => Err(ReadError::Empty),
+        None => Err(ReadError::NoCapture),
     }
 }
 
 /// A gzip stream that stops short is an error to its reader, where a plain file just ends.
-fn failure(cause: io::Error, record: u64, offset: u64) -> Error {
+fn failure(cause: io::Error, record: u64, offset: u64) -> ReadError {
     match cause.kind() {
-        ErrorKind::UnexpectedEof => Error::CutOff { record, end: offset },
-        _ => Error::Unreadable { offset, cause },
+        ErrorKind::UnexpectedEof => ReadError::CutOff { record, end: offset },
+        _ => ReadError::Unreadable { offset, cause },
     }
 }
 
 /// The caller has checked that the field is there.
-impl Order {
+impl ByteOrder {
     pub fn u16(self, bytes: &[u8], at: usize) -> u16 {
         u16::from_le_bytes(self.little(bytes, at))
     }

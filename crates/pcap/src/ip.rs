@@ -18,11 +18,11 @@ pub struct Payload<'a> {
     pub length: usize,
     /// What was saved of that, without the link's padding.
     pub data: &'a [u8],
-    pub fragment: Option<Fragment>,
+    pub fragment: Option<FragmentHeader>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Fragment {
+pub struct FragmentHeader {
     pub id: u32,
     /// In bytes, and a multiple of 8.
     pub offset: usize,
@@ -56,7 +56,7 @@ impl<'a> Payload<'a> {
             protocol: header.get_next_level_protocol(),
             length,
             data: packet,
-            fragment: Fragment::of(
+            fragment: FragmentHeader::of(
                 header.get_identification().into(),
                 usize::from(header.get_fragment_offset()) * 8,
                 header.get_flags() & Ipv4Flags::MoreFragments == 0,
@@ -92,7 +92,7 @@ impl<'a> Payload<'a> {
                     let header = FragmentPacket::new(self.data)?;
                     let place = header.get_fragment_offset_with_flags();
                     self.fragment =
-                        Fragment::of(header.get_id(), (place & !7).into(), place & 1 == 0);
+                        FragmentHeader::of(header.get_id(), (place & !7).into(), place & 1 == 0);
                     0
                 }
                 _ => break,
@@ -110,7 +110,7 @@ impl<'a> Payload<'a> {
     }
 }
 
-impl Fragment {
+impl FragmentHeader {
     fn of(id: u32, offset: usize, is_last: bool) -> Option<Self> {
         (offset > 0 || !is_last).then_some(Self { id, offset, is_last })
     }

@@ -25,36 +25,36 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use encoder::{Carrier, Encoder, Entry};
-use input::{Input, Order};
-pub use note::{Introduction, Note, SessionKey};
-pub use packets::{Captured, Packets, Skipped};
-use pcapng::Options;
-pub use source::{Failure, Progress, Source};
+use input::{ByteOrder, RecordReader};
+pub use note::{PacketComment, SessionComment, SessionKey};
+pub use packets::{CapturedPacket, Packets, Skipped};
+use pcapng::BlockOptions;
+pub use source::{Progress, Source, SourceError};
 
 /// The most that is held of a packet that spans frames.
 pub const LARGEST_PACKET: usize = 16 << 20;
 
-pub struct Reader<'a> {
-    input: Input<'a>,
+pub struct CaptureReader<'a> {
+    input: RecordReader<'a>,
     format: Format,
-    place: Place,
+    place: FrameLocation,
 }
 
 /// A frame, by where its parts are in the current record.
 #[derive(Default)]
-struct Place {
+struct FrameLocation {
     number: u64,
     time: Duration,
     link_type: u16,
     data: Range<usize>,
     length: usize,
     options: Range<usize>,
-    order: Order,
+    order: ByteOrder,
 }
 
 enum Format {
-    Pcap(pcap::File),
-    PcapNg(pcapng::File),
+    Pcap(pcap::PcapFile),
+    PcapNg(pcapng::PcapNgFile),
 }
 
 /// What an interface saw, as far as it was saved.
@@ -68,12 +68,12 @@ pub struct Frame<'a> {
     pub data: &'a [u8],
     /// How many more bytes it had, which the snapshot length cut off.
     pub cut: usize,
-    pub options: Options<'a>,
+    pub options: BlockOptions<'a>,
 }
 
 /// Why a file can be read no further. In a compressed one, bytes count as they come out.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum ReadError {
     #[error("this is not a capture: it is empty")]
     Empty,
     #[error("this is not a capture: it is neither pcap nor pcapng, plain or gzipped")]
@@ -86,27 +86,27 @@ pub enum Error {
     Unreadable { offset: u64, cause: io::Error },
 }
 
-impl<'a> Reader<'a> {
+impl<'a> CaptureReader<'a> {
     /// Tells the format by the first bytes. A byte slice is a source too.
-    pub fn open(source: impl Read + 'a) -> Result<Self, Error> {
-        let mut input = Input::open(source)?;
+    pub fn open(source: impl Read + 'a) -> Result<Self, ReadError> {
+        let mut input = RecordReader::open(source)?;
         let magic = input.magic();
-        let format = match pcap::File::open(magic, &mut input)? {
+        let format = match pcap::PcapFile::open(magic, &mut input)? {
             Some(file) => Format::Pcap(file),
             None if magic == pcapng::SECTION.to_be_bytes() => {
-                Format::PcapNg(pcapng::File::default())
+                Format::PcapNg(pcapng::PcapNgFile::default())
             }
-            None => return Err(Error::NoCapture),
+            None => return Err(ReadError::NoCapture),
         };
-        Ok(Self { input, format, place: Place::default() })
+        Ok(Self { input, format, place: FrameLocation::default() })
     }
 
-    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, ReadError> {
         Ok(self.advance()?.then(|| self.frame()))
     }
 
     /// Moves on to the next frame, if there is one.
-    fn advance(&mut self) -> Result<bool, Error> {
+    fn advance(&mut self) -> Result<bool, ReadError> {
         let found = match &mut self.format {
             Format::Pcap(file) => file.next_frame(&mut self.input)?,
             Format::PcapNg(file) => file.next_frame(&mut self.input)?,
@@ -116,10 +116,10 @@ impl<'a> Reader<'a> {
 
     /// The one that `advance` has just found.
     fn frame(&self) -> Frame<'_> {
-        let (Place { number, time, link_type, order, .. }, record) =
+        let (FrameLocation { number, time, link_type, order, .. }, record) =
             (&self.place, self.input.record());
         let data = &record[self.place.data.clone()];
-        let options = Options::new(*order, &record[self.place.options.clone()]);
+        let options = BlockOptions::new(*order, &record[self.place.options.clone()]);
         let cut = self.place.length.saturating_sub(data.len());
         Frame { number: *number, time: *time, link_type: *link_type, data, cut, options }
     }

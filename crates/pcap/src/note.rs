@@ -15,7 +15,7 @@ const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// A packet's first comment: `session=12 from=client verdict=drop reason=too%20fast`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Note<'a> {
+pub struct PacketComment<'a> {
     pub session: u64,
     pub from: Direction,
     /// `pass`, `drop`, `answer` or `close`.
@@ -34,7 +34,7 @@ pub struct Note<'a> {
 
 /// The second comment of a session's first packet in each file: what scripts know of its client.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Introduction {
+pub struct SessionComment {
     pub route: String,
     /// The client's, as a scheme.
     pub transport: String,
@@ -60,8 +60,8 @@ pub enum SessionKey {
     Client(u64, SocketAddr),
 }
 
-impl<'a> Note<'a> {
-    pub fn key(&self, introduction: Option<&Rc<Introduction>>, client: SocketAddr) -> SessionKey {
+impl<'a> PacketComment<'a> {
+    pub fn key(&self, introduction: Option<&Rc<SessionComment>>, client: SocketAddr) -> SessionKey {
         match introduction {
             Some(introduction) => SessionKey::Opened(self.session, introduction.opened),
             None => SessionKey::Client(self.session, client),
@@ -94,7 +94,7 @@ impl<'a> Note<'a> {
     }
 }
 
-impl fmt::Display for Note<'_> {
+impl fmt::Display for PacketComment<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "session={} from={} verdict={}", self.session, self.from.sender(), self.verdict)?;
         pair(f, "reason", self.reason.as_deref())?;
@@ -108,7 +108,7 @@ impl fmt::Display for Note<'_> {
     }
 }
 
-impl Introduction {
+impl SessionComment {
     pub fn of(session: &SessionInfo, to_websocket: bool, opened: u64, redact: &Redact) -> Self {
         let request = session.request.as_ref();
         let target = |request: &Request| match (redact.text(request.path()), redact.query(request))
@@ -144,7 +144,7 @@ impl Introduction {
     }
 }
 
-impl fmt::Display for Introduction {
+impl fmt::Display for SessionComment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { opened, route, transport, local, .. } = self;
         write!(f, "opened={opened} route={route} transport={transport}")?;
@@ -172,17 +172,17 @@ mod tests {
     #[test]
     fn a_note_reads_back_whatever_its_reason() {
         let text = "session=7 from=server verdict=drop reason=a%20b%25=c stage=queue head=2";
-        let note = Note::parse(text).unwrap();
+        let note = PacketComment::parse(text).unwrap();
         assert_eq!((note.reason.as_deref(), note.stage), (Some("a b%=c"), Stage::Queue));
         assert_eq!(note.to_string(), text);
-        assert_eq!(Note::parse(&format!("{text} later=1")), Some(note));
-        assert_eq!(Note::parse("Bob lagged here"), None);
+        assert_eq!(PacketComment::parse(&format!("{text} later=1")), Some(note));
+        assert_eq!(PacketComment::parse("Bob lagged here"), None);
     }
 
     #[test]
     fn an_introduction_keeps_a_client_from_adding_keys() {
         let target = Some("/a b claims={} é%41".into());
-        let introduction = Introduction { opened: 1, target, ..Introduction::default() };
-        assert_eq!(Introduction::parse(&introduction.to_string()), Some(introduction));
+        let introduction = SessionComment { opened: 1, target, ..SessionComment::default() };
+        assert_eq!(SessionComment::parse(&introduction.to_string()), Some(introduction));
     }
 }

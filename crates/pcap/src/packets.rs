@@ -9,21 +9,21 @@ use std::time::Duration;
 use tollbridge_model::{Direction, Framing, Request, Transport};
 
 use super::fragments::Fragments;
-use super::recorded::Recorded;
+use super::recorded::RecordedSessions;
 use super::segment::Segment;
 use super::tcp::Streams;
-use super::{Frame, Introduction, Note};
+use super::{Frame, PacketComment, SessionComment};
 
 pub struct Packets {
     fragments: Fragments,
-    recorded: Recorded,
+    recorded: RecordedSessions,
     streams: Streams,
-    skipped: Tally,
+    skipped: SkipCounts,
 }
 
 /// A datagram, a WebSocket message, a framed message or a chunk of a stream.
 #[derive(Clone)]
-pub struct Captured<'a> {
+pub struct CapturedPacket<'a> {
     /// The number and time of the frame that completed it.
     pub frame: u64,
     pub time: Duration,
@@ -41,8 +41,8 @@ pub struct Captured<'a> {
     pub text: bool,
     /// What the note marks as framing, before `data` and after it.
     pub framing: [&'a [u8]; 2],
-    pub note: Option<Note<'a>>,
-    pub introduction: Option<&'a Rc<Introduction>>,
+    pub note: Option<PacketComment<'a>>,
+    pub introduction: Option<&'a Rc<SessionComment>>,
     /// The upgrade that opened its WebSocket.
     pub request: Option<&'a Request>,
 }
@@ -54,7 +54,7 @@ pub enum Skipped {
     Arp,
     Other,
     Broken,
-    Fragment,
+    FragmentHeader,
     Piece,
     Gap,
     Unframed,
@@ -64,7 +64,7 @@ pub enum Skipped {
 }
 
 #[derive(Default)]
-pub(super) struct Tally(BTreeMap<Skipped, u64>);
+pub(super) struct SkipCounts(BTreeMap<Skipped, u64>);
 
 impl Packets {
     /// `framing` marks off the messages of TCP streams that are neither ours nor WebSockets.
@@ -74,13 +74,13 @@ impl Packets {
     }
 
     /// Calls `each` with every packet that the frame completes.
-    pub fn feed(&mut self, frame: &Frame, mut each: impl FnMut(&Captured)) {
+    pub fn feed(&mut self, frame: &Frame, mut each: impl FnMut(&CapturedPacket)) {
         let segment = match Segment::of(frame, &mut self.fragments) {
             Ok(Some(segment)) => segment,
             Ok(None) => return,
             Err(kind) => return self.skipped.add(kind, 1),
         };
-        match (frame.options.comments().find_map(Note::parse), segment.tcp) {
+        match (frame.options.comments().find_map(PacketComment::parse), segment.tcp) {
             (Some(note), _) => {
                 self.recorded.add(frame, segment.packet(frame), note, &mut self.skipped, &mut each);
             }
@@ -92,9 +92,9 @@ impl Packets {
     }
 
     /// Calls `each` with what streams still hold, and tells how much has come to nothing.
-    pub fn finish(mut self, mut each: impl FnMut(&Captured)) -> BTreeMap<Skipped, u64> {
+    pub fn finish(mut self, mut each: impl FnMut(&CapturedPacket)) -> BTreeMap<Skipped, u64> {
         self.streams.finish(&mut self.skipped, &mut each);
-        self.skipped.add(Skipped::Fragment, self.fragments.unjoined);
+        self.skipped.add(Skipped::FragmentHeader, self.fragments.unjoined);
         self.skipped.add(Skipped::Piece, self.recorded.unjoined);
         self.skipped.0
     }
@@ -106,13 +106,13 @@ impl Default for Packets {
     }
 }
 
-impl Captured<'_> {
+impl CapturedPacket<'_> {
     pub fn is_cut(&self) -> bool {
         self.data.len() < self.length
     }
 }
 
-impl Tally {
+impl SkipCounts {
     pub fn add(&mut self, kind: Skipped, count: u64) {
         if count > 0 {
             *self.0.entry(kind).or_default() += count;
@@ -129,7 +129,7 @@ impl fmt::Display for Skipped {
             Self::Arp => f.write_str("ARP"),
             Self::Other => f.write_str("of other protocols"),
             Self::Broken => f.write_str("with broken or cut headers"),
-            Self::Fragment => f.write_str("with fragments that were never completed"),
+            Self::FragmentHeader => f.write_str("with fragments that were never completed"),
             Self::Gap => f.write_str("or more missing from TCP streams"),
             Self::Unframed => f.write_str("with part of a message that cannot be made whole"),
             Self::Oversized => f.write_str("with a message over 16 MiB"),

@@ -2,25 +2,25 @@
 
 use std::time::Duration;
 
-use super::input::{Input, Order};
-use super::{Error, Place};
+use super::input::{ByteOrder, RecordReader};
+use super::{FrameLocation, ReadError};
 
 const MICROSECONDS: u32 = 0xa1b2_c3d4;
 const NANOSECONDS: u32 = 0xa1b2_3c4d;
 const FILE_HEADER: usize = 24;
 const RECORD_HEADER: usize = 16;
 
-pub struct File {
-    order: Order,
+pub struct PcapFile {
+    order: ByteOrder,
     nanos_per_tick: u64,
     link_type: u16,
     frames: u64,
 }
 
-impl File {
+impl PcapFile {
     /// Reads the header, if the magic number is one of this format's.
-    pub fn open(magic: [u8; 4], input: &mut Input) -> Result<Option<Self>, Error> {
-        for order in [Order::Little, Order::Big] {
+    pub fn open(magic: [u8; 4], input: &mut RecordReader) -> Result<Option<Self>, ReadError> {
+        for order in [ByteOrder::Little, ByteOrder::Big] {
             let nanos_per_tick = match order.u32(&magic, 0) {
                 MICROSECONDS => 1_000,
                 NANOSECONDS => 1,
@@ -33,7 +33,10 @@ impl File {
         Ok(None)
     }
 
-    pub fn next_frame(&mut self, input: &mut Input) -> Result<Option<Place>, Error> {
+    pub fn next_frame(
+        &mut self,
+        input: &mut RecordReader,
+    ) -> Result<Option<FrameLocation>, ReadError> {
         if !input.begin()? {
             return Ok(None);
         }
@@ -44,7 +47,7 @@ impl File {
         let data = RECORD_HEADER..input.take(RECORD_HEADER.saturating_add(saved as usize))?.len();
         self.frames += 1;
         let Self { frames: number, link_type, order, .. } = *self;
-        Ok(Some(Place {
+        Ok(Some(FrameLocation {
             number,
             time,
             link_type,

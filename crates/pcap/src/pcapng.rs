@@ -4,8 +4,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::input::{Input, Order};
-use super::{Error, Place};
+use super::input::{ByteOrder, RecordReader};
+use super::{FrameLocation, ReadError};
 
 pub const SECTION: u32 = 0x0a0d_0d0a;
 const INTERFACE: u32 = 1;
@@ -28,8 +28,8 @@ const MAX_INTERFACES: usize = 65_536;
 const LATEST: Duration = Duration::from_nanos(u64::MAX);
 
 #[derive(Default)]
-pub struct File {
-    order: Order,
+pub struct PcapNgFile {
+    order: ByteOrder,
     interfaces: Vec<Interface>,
     frames: u64,
     /// Of the last frame. A simple packet has none of its own.
@@ -47,13 +47,16 @@ struct Interface {
 
 /// The codes and values at the end of a block, up to the first that does not fit.
 #[derive(Clone, Default)]
-pub struct Options<'a> {
-    order: Order,
+pub struct BlockOptions<'a> {
+    order: ByteOrder,
     rest: &'a [u8],
 }
 
-impl File {
-    pub fn next_frame(&mut self, input: &mut Input) -> Result<Option<Place>, Error> {
+impl PcapNgFile {
+    pub fn next_frame(
+        &mut self,
+        input: &mut RecordReader,
+    ) -> Result<Option<FrameLocation>, ReadError> {
         while input.begin()? {
             let Some(kind) = self.read_block(input)? else { continue };
             let body = HEADER..input.record().len() - TRAILER;
@@ -69,19 +72,27 @@ impl File {
                     data.end.next_multiple_of(4)..body.end
                 };
                 let Self { frames: number, time, order, .. } = *self;
-                return Ok(Some(Place { number, time, link_type, data, length, options, order }));
+                return Ok(Some(FrameLocation {
+                    number,
+                    time,
+                    link_type,
+                    data,
+                    length,
+                    options,
+                    order,
+                }));
             }
         }
         Ok(None)
     }
 
     /// Takes a whole block and gives its type, or skips one of a type that does not matter.
-    fn read_block(&mut self, input: &mut Input) -> Result<Option<u32>, Error> {
+    fn read_block(&mut self, input: &mut RecordReader) -> Result<Option<u32>, ReadError> {
         let head = input.take(HEADER + 4)?;
         let kind = self.order.u32(head, 0);
         if kind == SECTION {
-            let fits = |order: &Order| order.u32(head, HEADER) == BYTE_ORDER_MAGIC;
-            let order = [Order::Little, Order::Big].into_iter().find(fits);
+            let fits = |order: &ByteOrder| order.u32(head, HEADER) == BYTE_ORDER_MAGIC;
+            let order = [ByteOrder::Little, ByteOrder::Big].into_iter().find(fits);
             self.order = order.ok_or_else(|| input.damaged("a section has no byte order"))?;
         }
         let length = self.order.u32(input.record(), 4) as usize;
@@ -146,14 +157,14 @@ impl File {
 }
 
 impl Interface {
-    fn read(order: Order, body: &[u8]) -> Result<Self, String> {
+    fn read(order: ByteOrder, body: &[u8]) -> Result<Self, String> {
         let mut interface = Self {
             link_type: order.u16(body, 0),
             snapshot_length: order.u32(body, 4) as usize,
             ticks_per_second: 1_000_000,
             offset_seconds: 0,
         };
-        for option in Options::new(order, &body[8..]) {
+        for option in BlockOptions::new(order, &body[8..]) {
             match option {
                 (TIME_RESOLUTION, &[resolution]) => {
                     let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
@@ -176,8 +187,8 @@ impl Interface {
     }
 }
 
-impl<'a> Options<'a> {
-    pub(super) fn new(order: Order, rest: &'a [u8]) -> Self {
+impl<'a> BlockOptions<'a> {
+    pub(super) fn new(order: ByteOrder, rest: &'a [u8]) -> Self {
         Self { order, rest }
     }
 
@@ -186,7 +197,7 @@ impl<'a> Options<'a> {
     }
 }
 
-impl<'a> Iterator for Options<'a> {
+impl<'a> Iterator for BlockOptions<'a> {
     type Item = (u16, &'a [u8]);
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use tollbridge_model::Direction;
 
-use super::budget::Budget;
-use super::packets::Tally;
-use super::{Captured, Frame, Introduction, LARGEST_PACKET, Note, Skipped};
+use super::budget::BoundedMap;
+use super::packets::SkipCounts;
+use super::{CapturedPacket, Frame, LARGEST_PACKET, PacketComment, SessionComment, Skipped};
 
 #[derive(Default)]
-pub struct Recorded {
-    introductions: Budget<Session, Rc<Introduction>, { 32 << 20 }>,
-    begun: Budget<(Session, Direction), Pieces, { 64 << 20 }>,
+pub struct RecordedSessions {
+    introductions: BoundedMap<Session, Rc<SessionComment>, { 32 << 20 }>,
+    begun: BoundedMap<(Session, Direction), Pieces, { 64 << 20 }>,
     /// How many pieces have come, and are in no packet that was given out.
     pub unjoined: u64,
 }
@@ -29,21 +29,21 @@ struct Pieces {
     count: u64,
 }
 
-impl Recorded {
+impl RecordedSessions {
     pub fn add(
         &mut self,
         frame: &Frame,
-        packet: Captured,
-        note: Note,
-        skipped: &mut Tally,
-        each: &mut impl FnMut(&Captured),
+        packet: CapturedPacket,
+        note: PacketComment,
+        skipped: &mut SkipCounts,
+        each: &mut impl FnMut(&CapturedPacket),
     ) {
         let [source, destination] = [packet.source, packet.destination].map(canonical);
         let session = (note.session, [source, destination][note.from as usize]);
         let key = (session, note.from);
         for comment in frame.options.comments().skip(1) {
-            if let Some(introduction) = Introduction::parse(comment) {
-                let heap = size_of::<Introduction>() + comment.len();
+            if let Some(introduction) = SessionComment::parse(comment) {
+                let heap = size_of::<SessionComment>() + comment.len();
                 self.introductions.put(session, Rc::new(introduction), heap, drop);
             }
         }
@@ -70,14 +70,14 @@ impl Recorded {
         };
         let (before, data) = data.split_at(head.min(data.len()));
         let (data, after) = data.split_at(length.min(data.len()));
-        each(&Captured {
+        each(&CapturedPacket {
             source,
             destination,
             length,
             data,
             from: Some(note.from),
             framing: [before, after],
-            note: Some(Note { framing: [head, tail], ..note }),
+            note: Some(PacketComment { framing: [head, tail], ..note }),
             introduction: self.introductions.get(&session),
             ..packet
         });
@@ -90,7 +90,7 @@ impl Pieces {
     }
 
     /// What does not fit counts as cut.
-    fn add(&mut self, piece: &Captured) {
+    fn add(&mut self, piece: &CapturedPacket) {
         let is_whole = self.data.len() == self.length;
         let room = if is_whole { LARGEST_PACKET - self.data.len() } else { 0 };
         self.data.extend_from_slice(&piece.data[..piece.data.len().min(room)]);

@@ -10,7 +10,7 @@ use tollbridge_model::Transport;
 
 use super::fragments::Fragments;
 use super::ip::Payload;
-use super::{Captured, Frame, Skipped, link};
+use super::{CapturedPacket, Frame, Skipped, link};
 
 /// A UDP datagram, or a TCP segment.
 pub struct Segment<'a> {
@@ -53,9 +53,9 @@ impl<'a> Segment<'a> {
     }
 
     /// The payload as it stands.
-    pub fn packet(&self, frame: &Frame) -> Captured<'a> {
+    pub fn packet(&self, frame: &Frame) -> CapturedPacket<'a> {
         let Self { source, destination, length, data, tcp } = *self;
-        Captured {
+        CapturedPacket {
             frame: frame.number,
             time: frame.time,
             source,

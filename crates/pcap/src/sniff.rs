@@ -11,15 +11,15 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use socket2::{Domain, SockFilter, Socket, Type};
 
-use super::source::Gauge;
-use super::{Failure, Frame, link};
+use super::source::ReadMonitor;
+use super::{Frame, SourceError, link};
 
 /// A card that joins segments makes packets far larger than its MTU.
-const LARGEST: usize = 256 << 10;
+const MAX_PACKET: usize = 256 << 10;
 /// What may queue up while a packet is looked at. The kernel grants up to `net.core.rmem_max`.
 const BACKLOG: usize = 32 << 20;
 /// How long a signal may go unnoticed, if another thread takes it.
-const PATIENCE: Duration = Duration::from_millis(100);
+const READ_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct Sniffer {
     name: String,
@@ -30,15 +30,15 @@ pub struct Sniffer {
 }
 
 impl Sniffer {
-    pub fn open(name: &str) -> Result<Self, Failure> {
+    pub fn open(name: &str) -> Result<Self, SourceError> {
         let interfaces = datalink::interfaces();
         let Some(interface) = interfaces.iter().find(|it| it.name == name) else {
             let names: Vec<_> = interfaces.iter().map(|it| it.name.as_str()).collect();
             let names = names.join(", ");
-            return Err(Failure(format!("there is no interface {name:?}; there are: {names}")));
+            return Err(SourceError(format!("there is no interface {name:?}; there are: {names}")));
         };
         if !interface.is_up() {
-            return Err(Failure(format!("cannot sniff on {name}: it is down")));
+            return Err(SourceError(format!("cannot sniff on {name}: it is down")));
         }
         let is_over = Arc::default();
         let receiver = end_on_signal(&is_over).and_then(|()| listen(interface));
@@ -46,8 +46,8 @@ impl Sniffer {
         Ok(Self { name: name.into(), receiver, is_over, packet: Vec::new(), frames: 0 })
     }
 
-    pub fn next_frame(&mut self, gauge: &Gauge) -> Result<Option<Frame<'_>>, Failure> {
-        while !self.is_over.load(Ordering::Relaxed) && gauge.may_read() {
+    pub fn next_frame(&mut self, monitor: &ReadMonitor) -> Result<Option<Frame<'_>>, SourceError> {
+        while !self.is_over.load(Ordering::Relaxed) && monitor.may_read() {
             match self.receiver.next() {
                 Ok(packet) => packet.clone_into(&mut self.packet),
                 Err(it) if matches!(it.kind(), ErrorKind::TimedOut | ErrorKind::Interrupted) => {
@@ -59,7 +59,7 @@ impl Sniffer {
                 }
             }
             self.frames += 1;
-            gauge.read.update(|read| read + self.packet.len() as u64);
+            monitor.read.update(|read| read + self.packet.len() as u64);
             return Ok(Some(Frame {
                 number: self.frames,
                 time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
@@ -89,8 +89,8 @@ fn listen(interface: &NetworkInterface) -> io::Result<Box<dyn DataLinkReceiver>>
     socket.set_recv_buffer_size(BACKLOG)?;
     let config = datalink::Config {
         socket_fd: Some(socket.into_raw_fd()),
-        read_buffer_size: LARGEST,
-        read_timeout: Some(PATIENCE),
+        read_buffer_size: MAX_PACKET,
+        read_timeout: Some(READ_TIMEOUT),
         promiscuous: false,
         ..Default::default()
     };
@@ -122,8 +122,8 @@ fn filter(is_loopback: bool) -> Vec<SockFilter> {
     program
 }
 
-fn failure(name: &str, cause: &io::Error) -> Failure {
-    Failure(match cause.kind() {
+fn failure(name: &str, cause: &io::Error) -> SourceError {
+    SourceError(match cause.kind() {
         ErrorKind::PermissionDenied => format!(
             "cannot sniff on {name} without CAP_NET_RAW. Run this as root, or grant it with \
              `sudo setcap cap_net_raw+ep \"$(command -v tollbridge)\"`, or in a container with \

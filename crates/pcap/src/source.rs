@@ -8,19 +8,19 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::folder::Folder;
+use super::folder::FolderReader;
 use super::sniff::Sniffer;
-use super::{Error, Frame, Reader};
+use super::{CaptureReader, Frame, ReadError};
 
 pub struct Source<'a> {
     kind: Kind<'a>,
-    gauge: Rc<Gauge<'a>>,
+    monitor: Rc<ReadMonitor<'a>>,
     total: Option<u64>,
 }
 
 enum Kind<'a> {
-    File(Option<Box<Opened<'a>>>),
-    Folder(Folder<'a>),
+    File(Option<Box<OpenFile<'a>>>),
+    FolderReader(FolderReader<'a>),
     Interface(Sniffer),
 }
 
@@ -35,55 +35,56 @@ pub struct Progress {
 /// What went wrong, and with which file or interface.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Failure(pub(super) String);
+pub struct SourceError(pub(super) String);
 
 /// What the files of a source have in common.
-pub(super) struct Gauge<'a> {
+pub(super) struct ReadMonitor<'a> {
     before_read: Box<dyn Fn() -> bool + 'a>,
     is_stopped: Cell<bool>,
     pub read: Cell<u64>,
 }
 
 /// A file, and the frame that it has reached.
-pub(super) struct Opened<'a> {
+pub(super) struct OpenFile<'a> {
     name: String,
     file: Rc<File>,
-    pub reader: Reader<'a>,
+    pub reader: CaptureReader<'a>,
 }
 
-struct Gauged<'a>(Rc<File>, Rc<Gauge<'a>>);
+struct MonitoredFile<'a>(Rc<File>, Rc<ReadMonitor<'a>>);
 
 impl<'a> Source<'a> {
     /// A file, a folder, or `-` for stdin. `before_read` is called before every read that may
     /// block, and ends the source by returning false.
-    pub fn open(path: &Path, before_read: impl Fn() -> bool + 'a) -> Result<Self, Failure> {
-        let gauge = Gauge::new(before_read);
+    pub fn open(path: &Path, before_read: impl Fn() -> bool + 'a) -> Result<Self, SourceError> {
+        let monitor = ReadMonitor::new(before_read);
         let (name, file) = if path == Path::new("-") {
             if io::stdin().is_terminal() {
                 let advice = "stdin is a terminal; pipe a capture into it, or name a file";
-                return Err(Failure(advice.into()));
+                return Err(SourceError(advice.into()));
             }
             ("stdin".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
         } else if path.is_dir() {
-            let (folder, total) = Folder::open(path, &gauge)?;
-            return Ok(Self { kind: Kind::Folder(folder), gauge, total: Some(total) });
+            let (folder, total) = FolderReader::open(path, &monitor)?;
+            return Ok(Self { kind: Kind::FolderReader(folder), monitor, total: Some(total) });
         } else {
             (path.display().to_string(), File::open(path))
         };
-        let file = file.map_err(|cause| Failure::unreadable(&name, cause))?;
+        let file = file.map_err(|cause| SourceError::unreadable(&name, cause))?;
         let total = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
-        let opened = Opened::new(&name, file, &gauge).map_err(|it| Failure::of(&name, it))?;
-        Ok(Self { kind: Kind::File(Some(Box::new(opened))), gauge, total })
+        let opened =
+            OpenFile::new(&name, file, &monitor).map_err(|it| SourceError::of(&name, it))?;
+        Ok(Self { kind: Kind::File(Some(Box::new(opened))), monitor, total })
     }
 
     /// Sniffs until the process gets SIGINT or SIGTERM.
-    pub fn interface(name: &str, before_read: impl Fn() -> bool + 'a) -> Result<Self, Failure> {
+    pub fn interface(name: &str, before_read: impl Fn() -> bool + 'a) -> Result<Self, SourceError> {
         let kind = Kind::Interface(Sniffer::open(name)?);
-        Ok(Self { kind, gauge: Gauge::new(before_read), total: None })
+        Ok(Self { kind, monitor: ReadMonitor::new(before_read), total: None })
     }
 
     /// A failure ends only the file that it names. Call again for the rest, until there is nothing.
-    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Failure> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, SourceError> {
         let found = match &mut self.kind {
             Kind::File(opened) => match opened.as_mut().map_or(Ok(false), |it| it.advance()) {
                 Ok(true) => Ok(opened.as_ref().map(|it| it.reader.frame())),
@@ -92,19 +93,19 @@ impl<'a> Source<'a> {
                     ending.map(|_| None)
                 }
             },
-            Kind::Folder(folder) => folder.next_frame(&self.gauge),
-            Kind::Interface(sniffer) => sniffer.next_frame(&self.gauge),
+            Kind::FolderReader(folder) => folder.next_frame(&self.monitor),
+            Kind::Interface(sniffer) => sniffer.next_frame(&self.monitor),
         };
-        found.or_else(|failure| if self.gauge.is_stopped.get() { Ok(None) } else { Err(failure) })
+        found.or_else(|failure| if self.monitor.is_stopped.get() { Ok(None) } else { Err(failure) })
     }
 
     pub fn progress(&self) -> Progress {
-        Progress { read: self.gauge.read.get(), total: self.total }
+        Progress { read: self.monitor.read.get(), total: self.total }
     }
 }
 
-impl Failure {
-    pub(super) fn of(name: impl Display, error: Error) -> Self {
+impl SourceError {
+    pub(super) fn of(name: impl Display, error: ReadError) -> Self {
         Self(format!("{name}: {error}"))
     }
 
@@ -113,7 +114,7 @@ impl Failure {
     }
 }
 
-impl<'a> Gauge<'a> {
+impl<'a> ReadMonitor<'a> {
     fn new(before_read: impl Fn() -> bool + 'a) -> Rc<Self> {
         let (is_stopped, read) = Default::default();
         Rc::new(Self { before_read: Box::new(before_read), is_stopped, read })
@@ -125,17 +126,17 @@ impl<'a> Gauge<'a> {
     }
 }
 
-impl<'a> Opened<'a> {
-    pub fn new(name: &str, file: File, gauge: &Rc<Gauge<'a>>) -> Result<Self, Error> {
+impl<'a> OpenFile<'a> {
+    pub fn new(name: &str, file: File, monitor: &Rc<ReadMonitor<'a>>) -> Result<Self, ReadError> {
         let file = Rc::new(file);
-        let reader = Reader::open(Gauged(file.clone(), gauge.clone()))?;
+        let reader = CaptureReader::open(MonitoredFile(file.clone(), monitor.clone()))?;
         Ok(Self { name: name.into(), file, reader })
     }
 
-    pub fn advance(&mut self) -> Result<bool, Failure> {
+    pub fn advance(&mut self) -> Result<bool, SourceError> {
         match self.reader.advance() {
-            Err(Error::CutOff { .. }) if self.is_being_written() => Ok(false),
-            found => found.map_err(|error| Failure::of(&self.name, error)),
+            Err(ReadError::CutOff { .. }) if self.is_being_written() => Ok(false),
+            found => found.map_err(|error| SourceError::of(&self.name, error)),
         }
     }
 
@@ -147,12 +148,12 @@ impl<'a> Opened<'a> {
     }
 }
 
-impl Read for Gauged<'_> {
+impl Read for MonitoredFile<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Self(file, gauge) = self;
-        if !gauge.may_read() {
+        let Self(file, monitor) = self;
+        if !monitor.may_read() {
             return Err(io::Error::other("the reading was stopped"));
         }
-        (&**file).read(buffer).inspect(|&count| gauge.read.update(|read| read + count as u64))
+        (&**file).read(buffer).inspect(|&count| monitor.read.update(|read| read + count as u64))
     }
 }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use super::CommandResult;
 use super::when::{TimeSpec, is_between};
-use crate::capture::{Captured, Packets, Source};
+use crate::capture::{CapturedPacket, Packets, Source};
 use crate::inspect::{
     Extractor, FlowOptions, FlowTable, Output, OutputFormat, PacketSelector, ProgressBar,
     Summaries, Tracer,
@@ -159,7 +159,7 @@ fn read(
     mut source: Source,
     framing: Framing,
     mut bar: Option<ProgressBar>,
-    mut each: impl FnMut(&Captured),
+    mut each: impl FnMut(&CapturedPacket),
 ) -> (Vec<String>, Vec<String>) {
     let (mut packets, mut failures) = (Packets::new(framing), Vec::new());
     while let Some(frame) = source.next_frame().transpose() {

@@ -3,7 +3,7 @@
 use super::scope::{List, MAX_ENTRIES, Place, Scope, Shape};
 use super::{kinds, values};
 use crate::config::field::{Field, keyword};
-use crate::config::problems::Fault;
+use crate::config::problems::ValueError;
 use crate::config::tree::Value;
 use crate::decode::schema::{self, BODY, Kind, Length, Role, SEQ};
 use crate::model::Name;
@@ -36,15 +36,15 @@ pub fn entries(list: Field<'_>) -> Vec<(&str, Field<'_>)> {
     let help =
         "write a list with one `- NAME: TYPE` for each field, in the order that they are sent";
     if !matches!(list.value(), Value::List(_) | Value::Null { .. }) {
-        list.refuse_key(Fault::new(format!("found {}", list.value().kind()), help));
+        list.refuse_key(ValueError::new(format!("found {}", list.value().kind()), help));
         return Vec::new();
     }
     let mut entries = Vec::new();
     for item in list.items() {
         match item.entries("- x: u8").as_deref() {
             Some(&[entry]) => entries.push(entry),
-            Some([]) => item.refuse(Fault::new("this entry is empty", help)),
-            Some([_, (_, second), ..]) => second.refuse_key(Fault::new(
+            Some([]) => item.refuse(ValueError::new("this entry is empty", help)),
+            Some([_, (_, second), ..]) => second.refuse_key(ValueError::new(
                 "an entry has one name",
                 "start each field with `-`, and put its keys under its name, as in `- x: {type: u8, max: 9}`",
             )),
@@ -52,7 +52,10 @@ pub fn entries(list: Field<'_>) -> Vec<(&str, Field<'_>)> {
         }
     }
     if let Some(&(_, field)) = entries.get(MAX_ENTRIES) {
-        field.refuse_key(Fault::new("there are too many fields", format!("keep to {MAX_ENTRIES}")));
+        field.refuse_key(ValueError::new(
+            "there are too many fields",
+            format!("keep to {MAX_ENTRIES}"),
+        ));
         entries.truncate(MAX_ENTRIES);
     }
     entries
@@ -81,7 +84,7 @@ pub fn add<'a>(
         |other: &schema::Field| other.name == name && (other.is_shown() || field.is_shown());
     let is_number =
         field.count.is_none() && matches!(field.kind, Kind::Integer(it, _) if !it.is_signed());
-    let refuse = |found: &str, help: &str| at.refuse_key(Fault::new(found, help));
+    let refuse = |found: &str, help: &str| at.refuse_key(ValueError::new(found, help));
     if list.fields.iter().any(is_twin) {
         refuse("an earlier field has this name", "give each its own");
     } else if list.shape.is_open {
@@ -93,7 +96,7 @@ pub fn add<'a>(
         );
     } else if place == Place::Header && name == SEQ && !is_number {
         refuse("in the header, `seq` is the packet's number", "make it unsigned, or rename it");
-    } else if field.role.is_some() && list.fields.iter().any(|other| is_rival(other, &field)) {
+    } else if field.role.is_some() && list.fields.iter().any(|other| conflicts(other, &field)) {
         refuse("an earlier field has this role", "give it to one of them");
     }
     let least_bits = if field.condition.is_some() { 0 } else { shape.least_bits };
@@ -106,7 +109,7 @@ pub fn add<'a>(
 }
 
 /// Two fields may share a role if conditions choose between them.
-fn is_rival(one: &schema::Field, other: &schema::Field) -> bool {
+fn conflicts(one: &schema::Field, other: &schema::Field) -> bool {
     one.role == other.role && (one.condition.is_none() || other.condition.is_none())
 }
 
@@ -126,7 +129,7 @@ fn read<'a>(
         })?,
         Value::List(_) | Value::Null { .. } => {
             let help = "write a type, as in `x: u8`; an array is `{type: u8, count: 4}`";
-            at.refuse(Fault::new(format!("found {}", at.value().kind()), help));
+            at.refuse(ValueError::new(format!("found {}", at.value().kind()), help));
             return None;
         }
         _ => (at, Keys::default()),
@@ -151,42 +154,45 @@ fn read<'a>(
             }
             _ => "remove it",
         };
-        unused.refuse_key(Fault::new(found, help));
+        unused.refuse_key(ValueError::new(found, help));
     }
     Some((field, shape))
 }
 
-fn array(kind: &Kind, item: Shape, count: Length) -> Result<Shape, Fault> {
+fn array(kind: &Kind, item: Shape, count: Length) -> Result<Shape, ValueError> {
     if item.is_open
         || matches!(kind, Kind::String(it) if matches!(it.length, Some(Length::Field(_))))
     {
         let help = "give each a fixed length, or one of its own such as `length: u8`";
-        return Err(Fault::new("the items of an array need sizes of their own", help));
+        return Err(ValueError::new("the items of an array need sizes of their own", help));
     }
     if item.least_bits == 0 {
         let help = "give their type a field that is always there";
-        return Err(Fault::new("the items of this array could take no room", help));
+        return Err(ValueError::new("the items of this array could take no room", help));
     }
     if count == Length::Rest && item.least_bits < 8 {
         let found =
             "items of less than a byte cannot be told from the bits that fill up the last one";
-        return Err(Fault::new(found, "count them, as in `count: u8`"));
+        return Err(ValueError::new(found, "count them, as in `count: u8`"));
     }
     Ok(Shape { depth: item.depth, ..kinds::repeated(count, item.least_bits) })
 }
 
-fn role(text: &str, field: &schema::Field, place: Place) -> Result<Role, Fault> {
+fn role(text: &str, field: &schema::Field, place: Place) -> Result<Role, ValueError> {
     let role = keyword("role", text, &ROLES)?;
     if place == Place::Type || field.count.is_some() {
         let help = "give it to a single value of the header or of a message";
-        return Err(Fault::new("a role cannot be in a type or an array", help));
+        return Err(ValueError::new("a role cannot be in a type or an array", help));
     }
     match (role, &field.kind) {
         (Role::Ping | Role::Pong, Kind::Integer(..) | Kind::Float(_)) => Ok(role),
-        (Role::Ping | Role::Pong, _) => {
-            Err(Fault::new("this field cannot have that role", "make it an integer or a float"))
-        }
+        (Role::Ping | Role::Pong, _) => Err(ValueError::new(
+            "this field cannot have that role",
+            "make it an integer or a float",
+        )),
         (_, Kind::Integer(integer, range)) if !integer.is_signed() && *range.end() > 0 => Ok(role),
-        _ => Err(Fault::new("this field cannot have that role", "make it an unsigned integer")),
+        _ => {
+            Err(ValueError::new("this field cannot have that role", "make it an unsigned integer"))
+        }
     }
 }

@@ -7,7 +7,7 @@ use super::fields::Keys;
 use super::scope::{List, Scope, Shape};
 use super::values;
 use crate::config::field::Field;
-use crate::config::problems::Fault;
+use crate::config::problems::ValueError;
 use crate::config::tree;
 use crate::decode::schema::{Endian, Float, Integer, Kind, Length, Text};
 use crate::model::{Name, Value};
@@ -53,7 +53,7 @@ pub fn read<'a>(
                 let help = format!(
                     "write `{{type: {name}, length: u8}}`, or give a number, an earlier field, `nul` or `rest`"
                 );
-                written.refuse(Fault::new("this type needs a `length`", help));
+                written.refuse(ValueError::new("this type needs a `length`", help));
                 return None;
             };
             let length = match length.value() {
@@ -96,9 +96,12 @@ fn names(field: Field<'_>, range: &RangeInclusive<i128>) -> Option<Vec<(i128, Na
     let mut add = |at: Field<'_>, number: Option<i128>, name: Option<Name>| {
         let (number, name) = (number?, name?);
         if !range.contains(&number) {
-            at.refuse(Fault::new("the type has no value left for this name", "use a wider type"));
+            at.refuse(ValueError::new(
+                "the type has no value left for this name",
+                "use a wider type",
+            ));
         } else if !numbers.insert(number) || !taken.insert(name.clone()) {
-            at.refuse(Fault::new("this is in the enum twice", "give each value one name"));
+            at.refuse(ValueError::new("this is in the enum twice", "give each value one name"));
         }
         Some((number, name))
     };
@@ -116,7 +119,10 @@ fn names(field: Field<'_>, range: &RangeInclusive<i128>) -> Option<Vec<(i128, Na
     };
     let mut names: Vec<_> = names.into_iter().collect::<Option<_>>()?;
     if names.is_empty() {
-        field.refuse_key(Fault::new("this needs at least one entry", "write `enum: [red, blue]`"));
+        field.refuse_key(ValueError::new(
+            "this needs at least one entry",
+            "write `enum: [red, blue]`",
+        ));
     }
     names.sort();
     Some(names)
@@ -142,7 +148,7 @@ fn string(is_utf8: bool, length: Option<Length>, keys: &mut Keys<'_>) -> Option<
     let constant = match is_alone.then(|| keys.take("const")).flatten() {
         Some(field) => Some(field.parse(|text| {
             if text.contains('\0') || !sizes.contains(&(text.len() as i128)) {
-                return Err(Fault::new(
+                return Err(ValueError::new(
                     "this text does not fit",
                     "check `length`, and use no zero byte",
                 ));
@@ -172,7 +178,7 @@ fn narrowed<T: Copy + PartialOrd>(
         (min.map_or(Some(*widest.start()), &read), max.map_or(Some(*widest.end()), &read));
     let range = start?..=end?;
     if let Some(min) = min.filter(|_| range.is_empty()) {
-        min.refuse(Fault::new("`min` is above `max`", "swap them"));
+        min.refuse(ValueError::new("`min` is above `max`", "swap them"));
     }
     Some(range)
 }

@@ -14,8 +14,8 @@ use std::sync::Arc;
 
 use scope::{List, Scope};
 
-use super::field::{Field, Reader, keyword};
-use super::problems::{Fault, Problems, Source};
+use super::field::{ConfigReader, Field, keyword};
+use super::problems::{ConfigError, ConfigSource, ValueError};
 use super::variables::{Env, process_env};
 use super::{Files, file, scripts, yaml};
 use crate::decode::schema::{BitOrder, Endian, Id, Layout, Messages, Schema, UNKNOWN};
@@ -25,25 +25,25 @@ const MESSAGES: &str = "{Chat: {id: 1, fields: [{text: {type: string, length: u8
 const BIT_ORDERS: [(&str, BitOrder); 2] = [("lsb", BitOrder::Lsb), ("msb", BitOrder::Msb)];
 
 /// `path` names the file in messages.
-pub fn parse_schema(text: &str, path: &Path) -> Result<Schema, Problems> {
+pub fn parse_schema(text: &str, path: &Path) -> Result<Schema, ConfigError> {
     parse(text, path, &process_env)
 }
 
-pub fn load(path: &Path, env: Env<'_>, files: &Files) -> Result<Schema, Problems> {
+pub fn load(path: &Path, env: Env<'_>, files: &Files) -> Result<Schema, ConfigError> {
     parse(&file::read_config(files, path)?, path, env)
 }
 
-fn parse(text: &str, path: &Path, env: Env<'_>) -> Result<Schema, Problems> {
+fn parse(text: &str, path: &Path, env: Env<'_>) -> Result<Schema, ConfigError> {
     let text = &file::normalise(text);
-    let (tree, problems) = yaml::read(text).map_err(|(fault, offset)| {
-        Problems::unreadable(path, fault, offset.map(|offset| (&**text, offset)))
+    let (tree, problems) = yaml::read(text).map_err(|(error, offset)| {
+        ConfigError::unreadable(path, error, offset.map(|offset| (&**text, offset)))
     })?;
-    let (source, problems) = (Source::File { path, text }, RefCell::new(problems));
-    let reader = Reader { source, env, files: &Arc::default(), problems };
+    let (source, problems) = (ConfigSource::File { path, text }, RefCell::new(problems));
+    let reader = ConfigReader { source, env, files: &Arc::default(), problems };
     match (read(reader.root(&tree)), reader.problems.take()) {
         (Some(schema), problems) if problems.is_empty() => Ok(schema),
         // A field named `token` or `password` is no secret.
-        (_, problems) => Err(Problems::masking(source, problems, str::to_owned)),
+        (_, problems) => Err(ConfigError::masking(source, problems, str::to_owned)),
     }
 }
 
@@ -58,9 +58,12 @@ fn read(root: Field<'_>) -> Option<Schema> {
         scope.read_header(header);
         let messages = match (table.get("message"), table.get("messages")) {
             (envelope, Some(listed)) => messages(&mut scope, envelope, listed),
-            (Some(envelope), None) if !table.has_slip_for("messages") => {
+            (Some(envelope), None) if !table.has_typo_of("messages") => {
                 let help = format!("remove it, or add `messages: {MESSAGES}`");
-                envelope.refuse_key(Fault::new("`message` has no effect without `messages`", help));
+                envelope.refuse_key(ValueError::new(
+                    "`message` has no effect without `messages`",
+                    help,
+                ));
                 None
             }
             (_, None) => None,
@@ -95,7 +98,7 @@ fn messages<'a>(
     let entries = listed.entries(&format!("messages: {MESSAGES}"))?;
     if entries.is_empty() {
         let help = "add one, or remove `messages` to leave the body opaque";
-        listed.refuse_key(Fault::new("there are no messages", help));
+        listed.refuse_key(ValueError::new("there are no messages", help));
     }
     let (id, mut taken) = (envelope.as_ref().map(|it| it.id), HashMap::new());
     let mut layouts = Vec::new();
@@ -109,7 +112,7 @@ fn messages<'a>(
                 Some(Id::Implied) => "add `message: {id: u8}`, and give each an `id`",
                 _ => "give each its own `id`, or a different `from`",
             };
-            field.refuse_key(Fault::new(format!("this cannot be told from `{rival}`"), help));
+            field.refuse_key(ValueError::new(format!("this cannot be told from `{rival}`"), help));
         }
         layouts.push(layout);
     }
@@ -126,7 +129,7 @@ fn read_envelope<'a>(scope: &mut Scope<'a>, field: Field<'a>) -> Option<Messages
         let repeat = table.get("repeat").filter(|it| it.parse(values::flag) == Some(true));
         if let (Some(repeat), Some(Id::Header(_))) = (repeat, id) {
             let help = "give `id` a type, such as `u8`, so that each message has its own";
-            repeat.refuse_key(Fault::new("the header has the id of only one message", help));
+            repeat.refuse_key(ValueError::new("the header has the id of only one message", help));
         }
         let condition = table.get("if").and_then(|it| scope.condition(&mut List::default(), it));
         Some(Messages { id: id?, length, repeat: repeat.is_some(), condition, layouts: Vec::new() })
@@ -147,7 +150,7 @@ fn layout<'a>(
             Some(None) => match table.get("id") {
                 Some(id) => {
                     let help = "say how it is sent, as in `message: {id: u8}`";
-                    id.refuse_key(Fault::new("an `id` has no place in the packet", help));
+                    id.refuse_key(ValueError::new("an `id` has no place in the packet", help));
                     None
                 }
                 None => Some(0),

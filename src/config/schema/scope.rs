@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{fields, kinds, values};
 use crate::config::field::Field;
-use crate::config::problems::Fault;
+use crate::config::problems::ValueError;
 use crate::decode::schema::{self, Condition, Endian, Id, Kind, Length, MAX_VALUES, Slot};
 
 const MAX_DEPTH: usize = 16;
@@ -77,7 +77,7 @@ impl<'a> Scope<'a> {
         let example = "types: {vec2: [{x: f32}, {y: f32}]}";
         let mut entries = types.and_then(|field| field.entries(example)).unwrap_or_default();
         if let Some(&(_, field)) = entries.get(MAX_ENTRIES) {
-            field.refuse_key(Fault::new(
+            field.refuse_key(ValueError::new(
                 "there are too many types",
                 format!("keep to {MAX_ENTRIES}"),
             ));
@@ -135,7 +135,7 @@ impl<'a> Scope<'a> {
         let list = list.filter(|list| list.shape.depth < MAX_DEPTH);
         if list.is_none() {
             let help = format!("nest at most {MAX_DEPTH} levels");
-            field.refuse_key(Fault::new("types are nested too deeply", help));
+            field.refuse_key(ValueError::new("types are nested too deeply", help));
         }
         self.types[index].1 = match list {
             Some(List { fields, shape, wrong })
@@ -157,7 +157,7 @@ impl<'a> Scope<'a> {
         self.read_type(index);
         match &self.types[index].1 {
             Type::Read(fields, shape) => return Some((Kind::Record(fields.clone()), *shape)),
-            Type::BeingRead => field.refuse(Fault::new(
+            Type::BeingRead => field.refuse(ValueError::new(
                 "a type cannot contain itself",
                 "write out each level as a type of its own, or use a Lua decoder",
             )),
@@ -185,7 +185,10 @@ impl<'a> Scope<'a> {
             name => {
                 let (slot, source) = refer(&mut self.slots, [list], name, field, words)?;
                 if !matches!(source, Kind::Integer(integer, _) if !integer.is_signed()) {
-                    field.refuse(Fault::new("this field is no size", "name an unsigned integer"));
+                    field.refuse(ValueError::new(
+                        "this field is no size",
+                        "name an unsigned integer",
+                    ));
                 }
                 Some(Length::Field(slot))
             }
@@ -201,7 +204,7 @@ impl<'a> Scope<'a> {
         let words = ["u8", "u16", "varint"];
         let (slot, source) = refer(&mut self.slots, [&mut self.header], &text, field, &words)?;
         if !matches!(source, Kind::Integer(integer, _) if !integer.is_signed()) {
-            field.refuse(Fault::new("this field is no id", "name a plain unsigned integer"));
+            field.refuse(ValueError::new("this field is no id", "name a plain unsigned integer"));
             return None;
         }
         Some(Id::Header(slot))
@@ -233,7 +236,7 @@ impl<'a> Scope<'a> {
         let name = name.trim();
         if values::name(name).is_err() {
             let help = "write `FIELD`, `not FIELD`, or `FIELD == VALUE` with `==`, `!=`, `<`, `<=`, `>` or `>=`";
-            field.refuse(Fault::new("this is not a condition", help));
+            field.refuse(ValueError::new("this is not a condition", help));
             return None;
         }
         let (slot, source) = refer(&mut self.slots, [list, &mut self.header], name, field, &[])?;
@@ -253,9 +256,10 @@ impl<'a> Scope<'a> {
                     .map(|it| it.0)
                     .ok_or_else(|| field.reader.unknown("unknown value", text, known))
             }
-            _ => {
-                Err(Fault::new("this field cannot be tested", "name a bool, an integer or an enum"))
-            }
+            _ => Err(ValueError::new(
+                "this field cannot be tested",
+                "name a bool, an integer or an enum",
+            )),
         })?;
         Some(Condition { slot, test, value })
     }
@@ -277,7 +281,7 @@ fn refer<'l, const N: usize>(
         if field.name != name {
             known.push(&field.name);
         } else if field.count.is_some() {
-            at.refuse(Fault::new("this field is an array", "name one with a single value"));
+            at.refuse(ValueError::new("this field is an array", "name one with a single value"));
             return None;
         } else {
             let slot = field.slot.get_or_insert_with(|| mem::replace(slots, *slots + 1));
@@ -286,7 +290,7 @@ fn refer<'l, const N: usize>(
     }
     let found = format!("no earlier field here is named `{name:.64}`");
     at.refuse(match known.is_empty() {
-        true => Fault::new(found, "put that field before this one"),
+        true => ValueError::new(found, "put that field before this one"),
         false => at.reader.unknown(found, name, known),
     });
     None

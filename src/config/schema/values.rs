@@ -3,29 +3,29 @@
 use std::ops::RangeInclusive;
 
 use crate::config::field::{Field, keyword};
-use crate::config::problems::Fault;
+use crate::config::problems::ValueError;
 use crate::config::tree::Value;
 use crate::decode::schema::{Endian, Integer};
 use crate::model::Name;
 
 const MAX_NAME: usize = 64;
 
-pub fn protocol(text: &str) -> Result<Name, Fault> {
+pub fn protocol(text: &str) -> Result<Name, ValueError> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
     if !is_plain || !(1..=MAX_NAME).contains(&text.len()) {
         let help = format!("use 1 to {MAX_NAME} ASCII letters, digits, `_`, `.` and `-`");
-        return Err(Fault::new("this cannot be a protocol's name", help));
+        return Err(ValueError::new("this cannot be a protocol's name", help));
     }
     Ok(text.into())
 }
 
 /// A plain word, which no number looks like.
-pub fn name(text: &str) -> Result<Name, Fault> {
+pub fn name(text: &str) -> Result<Name, ValueError> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if !is_plain || text.len() > MAX_NAME || !text.starts_with(|it: char| !it.is_ascii_digit()) {
         let help =
             format!("use 1 to {MAX_NAME} ASCII letters, digits and `_`, with no digit first");
-        return Err(Fault::new("this cannot be a name", help));
+        return Err(ValueError::new("this cannot be a name", help));
     }
     Ok(text.into())
 }
@@ -33,35 +33,36 @@ pub fn name(text: &str) -> Result<Name, Fault> {
 /// The name that `field` is under.
 pub fn key(text: &str, field: Field<'_>, reserved: &[&str]) -> Option<Name> {
     let name = match reserved.contains(&text) {
-        true => {
-            Err(Fault::new(format!("`{text}` already has a meaning here"), "choose another name"))
-        }
+        true => Err(ValueError::new(
+            format!("`{text}` already has a meaning here"),
+            "choose another name",
+        )),
         false => name(text),
     };
-    name.map_err(|fault| field.refuse_key(fault)).ok()
+    name.map_err(|error| field.refuse_key(error)).ok()
 }
 
-pub fn endian(text: &str) -> Result<Endian, Fault> {
+pub fn endian(text: &str) -> Result<Endian, ValueError> {
     keyword("byte order", text, &[("little", Endian::Little), ("big", Endian::Big)])
 }
 
-pub fn flag(text: &str) -> Result<bool, Fault> {
+pub fn flag(text: &str) -> Result<bool, ValueError> {
     keyword("value", text, &[("true", true), ("false", false)])
 }
 
 /// The number in a word like `u12`. Nothing if the word is of another form.
-pub fn width(word: &str, prefix: &str) -> Option<Result<u32, Fault>> {
+pub fn width(word: &str, prefix: &str) -> Option<Result<u32, ValueError>> {
     let digits = word.strip_prefix(prefix).filter(|it| !it.is_empty())?;
     digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| {
         digits.parse().ok().filter(|width| (1..=64).contains(width)).ok_or_else(|| {
             let help = format!("write `{prefix}1` to `{prefix}64`; for more, use `bytes`");
-            Fault::new("this width is not possible", help)
+            ValueError::new("this width is not possible", help)
         })
     })
 }
 
 /// Nothing if `word` is not meant as an integer type.
-pub fn integer_type(word: &str, endian: Endian) -> Option<Result<Integer, Fault>> {
+pub fn integer_type(word: &str, endian: Endian) -> Option<Result<Integer, ValueError>> {
     match &*word.to_ascii_lowercase() {
         "varint" => Some(Ok(Integer::Varint)),
         "zigzag" => Some(Ok(Integer::Zigzag)),
@@ -72,10 +73,10 @@ pub fn integer_type(word: &str, endian: Endian) -> Option<Result<Integer, Fault>
     }
 }
 
-pub fn unsigned(word: &str, endian: Endian) -> Result<Integer, Fault> {
+pub fn unsigned(word: &str, endian: Endian) -> Result<Integer, ValueError> {
     let found = integer_type(word, endian).transpose()?.filter(|integer| !integer.is_signed());
     found.ok_or_else(|| {
-        Fault::new("this is not an unsigned type", "write `u1` to `u64`, or `varint`")
+        ValueError::new("this is not an unsigned type", "write `u1` to `u64`, or `varint`")
     })
 }
 
@@ -83,27 +84,32 @@ pub fn integer(field: Field<'_>, range: &RangeInclusive<i128>) -> Option<i128> {
     field.parse(|text| match field.value() {
         // YAML has already rounded it.
         Value::Number(number) if number.abs() >= 2_f64.powi(53) => {
-            Err(Fault::new("this number is too long for YAML to keep", "put quotes around it"))
+            Err(ValueError::new("this number is too long for YAML to keep", "put quotes around it"))
         }
         _ => number(text, range),
     })
 }
 
 /// In decimal, or in hexadecimal after `0x`.
-pub fn number(text: &str, range: &RangeInclusive<i128>) -> Result<i128, Fault> {
+pub fn number(text: &str, range: &RangeInclusive<i128>) -> Result<i128, ValueError> {
     let number = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         Some(digits) => i128::from_str_radix(digits, 16),
         None => text.parse(),
     };
     let found = if number.is_ok() { "this is out of range" } else { "this is not a whole number" };
     number.ok().filter(|number| range.contains(number)).ok_or_else(|| {
-        Fault::new(found, format!("write a whole number from {} to {}", range.start(), range.end()))
+        ValueError::new(
+            found,
+            format!("write a whole number from {} to {}", range.start(), range.end()),
+        )
     })
 }
 
 /// Rounded as the field's own values are, so that `max: 0.1` admits an `f32` of 0.1.
-pub fn float(text: &str, is_double: bool) -> Result<f64, Fault> {
+pub fn float(text: &str, is_double: bool) -> Result<f64, ValueError> {
     let round = |number: f64| if is_double { number } else { (number as f32).into() };
     let number = text.parse().ok().map(round).filter(|number| number.is_finite());
-    number.ok_or_else(|| Fault::new("this is not a number of that type", "write one like `-1.5`"))
+    number.ok_or_else(|| {
+        ValueError::new("this is not a number of that type", "write one like `-1.5`")
+    })
 }

@@ -41,15 +41,20 @@ fn servers() {
 
 #[test]
 fn allow_entries() {
-    let range = |text: &str| Hosts::Range(text.parse().unwrap());
+    let range = |text: &str| HostPattern::Range(text.parse().unwrap());
     for (upstream, entry, transport, hosts) in [
         ("PREFIX", "10.1.0.0/16:5-6", Transport::Udp, range("10.1.0.0/16")),
         ("prefix", "[::ffff:10.0.0.0/104]:5-6", Transport::Udp, range("10.0.0.0/8")),
-        ("prefix", "*:5-6", Transport::Udp, Hosts::Any),
+        ("prefix", "*:5-6", Transport::Udp, HostPattern::Any),
         ("path", "TCP://[2001:db8::/32]:5-6", Transport::Tcp, range("2001:db8::/32")),
         ("path", "udp://[::1]:5-6", Transport::Udp, range("::1/128")),
-        ("path", "udp://Game:5-6", Transport::Udp, Hosts::Name("game".into())),
-        ("path", "udp://*.Example.org:5-6", Transport::Udp, Hosts::Suffix(".example.org".into())),
+        ("path", "udp://Game:5-6", Transport::Udp, HostPattern::Name("game".into())),
+        (
+            "path",
+            "udp://*.Example.org:5-6",
+            Transport::Udp,
+            HostPattern::Suffix(".example.org".into()),
+        ),
     ] {
         let route = route(&format!("listen: ws://:1 | upstream: {upstream} | allow: '{entry}'"));
         assert_eq!(route.allow, [AllowEntry { transport, hosts, ports: 5..=6 }]);

@@ -9,17 +9,17 @@ use crate::model::Direction;
 
 const TOKEN_ROUTE: &str = "listen: ws://:1 | upstream: token | tokens: tokens";
 
-fn load(folder: &Path, text: &str, files: &Arc<Files>) -> Result<Config, Problems> {
+fn load(folder: &Path, text: &str, files: &Arc<Files>) -> Result<Config, ConfigError> {
     Config::parse_in(text, &folder.join("t.yaml"), &env, files)
 }
 
-fn tokens_in(folder: &Path, files: &Arc<Files>) -> Result<Tokens, Problems> {
+fn tokens_in(folder: &Path, files: &Arc<Files>) -> Result<Tokens, ConfigError> {
     let route = load(folder, &with_route(TOKEN_ROUTE), files)?.routes.remove(0);
     let Upstream::Token(tokens) = route.upstream else { panic!() };
     Ok(tokens)
 }
 
-fn tokens(bytes: impl AsRef<[u8]>) -> Result<Tokens, Problems> {
+fn tokens(bytes: impl AsRef<[u8]>) -> Result<Tokens, ConfigError> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("tokens"), bytes).unwrap();
     tokens_in(folder.path(), &Arc::default())
@@ -203,7 +203,7 @@ fn with_goes_to_every_script() {
         (1, &["hunter2"], "--with: this has no key; write `--with KEY=VALUE`"),
         (1, &["a=1", "a=hunter2"], "--with a: duplicate key; give each key once"),
     ] {
-        assert_eq!(flags(scripts, with).unwrap_err().brief(), says);
+        assert_eq!(flags(scripts, with).unwrap_err().one_line(), says);
     }
 }
 

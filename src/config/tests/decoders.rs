@@ -8,7 +8,7 @@ fn from_flag(text: &str) -> Result<Decoders, String> {
     let (listen, upstream) = ("udp://:1".into(), "udp://game:2".into());
     let flags = Flags { listen, upstream, decoder: Some(text.into()), ..Flags::default() };
     let config = Config::from_flags_in(&flags, &env, &Default::default());
-    config.map(|mut it| it.routes.remove(0).decoders.unwrap()).map_err(|it| it.brief())
+    config.map(|mut it| it.routes.remove(0).decoders.unwrap()).map_err(|it| it.one_line())
 }
 
 #[test]
@@ -39,22 +39,22 @@ fn wrong_keys_of_decoding_are_located() {
 
 #[test]
 fn a_decoder_needs_whole_packets() {
-    let with = |ends: &str| parse(&with_route(&format!("decoder: auto | {ends}")));
-    for ends in [
+    let with = |endpoints: &str| parse(&with_route(&format!("decoder: auto | {ends}")));
+    for endpoints in [
         "listen: tcp://:1 | upstream: tcp://game:2",
         "listen: ws://:1 | upstream: tcp://game:2 | framing: raw",
         "listen: tcp://:1 | upstream: ws://game:2",
         "listen: ws://:1 | upstream: path | allow: tcp://game:2",
     ] {
-        assert_problem(with(ends), "3:5", "`framing: u16be`");
+        assert_problem(with(endpoints), "3:5", "`framing: u16be`");
     }
-    for ends in [
+    for endpoints in [
         "listen: tcp://:1 | upstream: tcp://game:2 | framing: line",
         "listen: tcp://:1 | upstream: udp://game:2",
         "listen: ws://:1 | upstream: ws://game:2",
         "listen: ws://:1 | upstream: path | allow: [tcp://game:2, udp://game:2]",
     ] {
-        with(ends).unwrap();
+        with(endpoints).unwrap();
     }
 }
 

@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-fn load(bytes: impl AsRef<[u8]>) -> Result<Config, Problems> {
+fn load(bytes: impl AsRef<[u8]>) -> Result<Config, ConfigError> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("t.yaml"), bytes).unwrap();
     Config::load(&folder.path().join("t.yaml"))
@@ -118,8 +118,9 @@ fn many_problems_and_many_choices_are_cut_short() {
     assert!(message.ends_with("and 80 more") && !message.contains("spelling"), "{message}");
 
     let known: Vec<_> = (0..40).map(|n| format!("word{n}")).collect();
-    let fault = problems::Fault::unknown("", "x", &Vec::from_iter(known.iter().map(|it| &**it)));
-    assert!(fault.to_string().ends_with("`word31`, and 8 more"), "{fault}");
+    let error =
+        problems::ValueError::unknown("", "x", &Vec::from_iter(known.iter().map(|it| &**it)));
+    assert!(error.to_string().ends_with("`word31`, and 8 more"), "{fault}");
 }
 
 #[test]

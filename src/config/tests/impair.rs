@@ -99,8 +99,8 @@ fn a_wrong_trace_names_its_line() {
         ("2.5,", "", "line 3: the row has 5 values"),
         ("15.000,server", "15.000,client", "a stall that never ends"),
     ] {
-        let fault = trace::read(TRACE.replace(right, wrong).as_bytes()).unwrap_err().to_string();
-        assert!(fault.contains(says), "{fault}");
+        let error = trace::read(TRACE.replace(right, wrong).as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(says), "{fault}");
     }
 }
 

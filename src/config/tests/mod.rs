@@ -23,7 +23,7 @@ fn env(name: &str) -> Option<String> {
     known.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
 }
 
-fn parse(text: &str) -> Result<Config, Problems> {
+fn parse(text: &str) -> Result<Config, ConfigError> {
     Config::parse_in(text, Path::new("t.yaml"), &env, &Default::default())
 }
 
@@ -38,7 +38,7 @@ fn route(keys: &str) -> Route {
 
 /// Asserts that there is just one problem, that it is at `place`, and what it says.
 #[track_caller]
-fn assert_problem(result: Result<Config, Problems>, place: &str, says: &str) {
+fn assert_problem(result: Result<Config, ConfigError>, place: &str, says: &str) {
     let Err(problems) = result else { panic!("accepted, where {says:?} was expected") };
     let message = problems.to_string();
     assert_eq!(message.lines().filter(|line| line.starts_with("error: ")).count(), 1, "{message}");

@@ -4,7 +4,7 @@ use super::*;
 
 const RENDEZVOUS: &str = "rendezvous: {listen: 0.0.0.0:3478, token: t}\n";
 
-fn with_rendezvous(keys: &str) -> Result<Config, Problems> {
+fn with_rendezvous(keys: &str) -> Result<Config, ConfigError> {
     parse(&(with_route(keys) + RENDEZVOUS))
 }
 

@@ -17,9 +17,9 @@ fn assert_refused(case: &str) {
         before.rsplit('\n').next().unwrap().len() + 1
     );
     let problems = parse_schema(&text.replace('^', ""), Path::new("s.yaml")).err().expect(case);
-    let brief = problems.brief();
+    let one_line = problems.one_line();
     assert!(
-        brief.starts_with(&place) && brief.contains(says) && !brief.contains(" | "),
+        one_line.starts_with(&place) && one_line.contains(says) && !one_line.contains(" | "),
         "{case}\n{brief}"
     );
 }
@@ -96,7 +96,7 @@ fn nesting_is_bounded_in_either_order() {
                 types.reverse();
             }
             let text = format!("{{protocol: p, types: {{{}}}}}", types.join(", "));
-            parse_schema(&text, Path::new("s.yaml")).err().map(|it| it.brief())
+            parse_schema(&text, Path::new("s.yaml")).err().map(|it| it.one_line())
         };
         assert_eq!(chain(16), None);
         assert!(chain(17).unwrap().contains("at most 16 levels"));
@@ -124,7 +124,7 @@ fn a_route_reads_watches_and_reports_its_schema() {
     assert_ne!(first.fingerprint, second.fingerprint);
     assert_eq!(files.changes()[0].0, path);
 
-    let slip = load(saved, "move").0.unwrap_err().brief();
+    let slip = load(saved, "move").0.unwrap_err().one_line();
     assert!(slip.contains("t.yaml:6:") && slip.ends_with("did you mean `Move`?"), "{slip}");
     let all = load(&saved.replace("u8", "u99, b: text"), "[]").0.unwrap_err().to_string();
     for part in ["Game.YML:4:21", "[token: u99, b: text]", "Game.YML:4:29", "t.yaml:6:"] {

@@ -47,7 +47,7 @@ fn secrets_are_hidden() {
         let text = with_route(&format!("listen: ws://:1 | upstream: path | {keys}"));
         assert!(!mask(&text).contains("zq"), "{}", mask(&text));
         let problems = parse(&text).unwrap_err();
-        assert!(!format!("{problems}{}", problems.brief()).contains("zq"), "{problems}");
+        assert!(!format!("{problems}{}", problems.one_line()).contains("zq"), "{problems}");
     }
     let digits = "1234567890".repeat(3);
     let problems = parse(&with_route(&format!("tickets: {{secret: {digits}}}"))).unwrap_err();
@@ -87,7 +87,7 @@ fn a_brief_is_one_line_with_no_source() {
     let expected = "t.yaml:1:8: a duration needs a unit; write `30s` \
         | t.yaml:6:23: the secret is shorter than 32 bytes; make one with `openssl rand -hex 32` \
         | t.yaml:6:26: unknown key; the choices are `secret`, `public_key`";
-    assert_eq!(parse(&text).unwrap_err().brief(), expected);
+    assert_eq!(parse(&text).unwrap_err().one_line(), expected);
 }
 
 #[test]

@@ -180,7 +180,7 @@ impl Job {
 }
 
 fn report_eviction() {
-    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_warnings);
     if let Some(suppressed) = LINES.admit(clock::now()) {
         warn!(suppressed, "too many downloads at once: closed the one that had stalled longest");
     }

@@ -123,7 +123,7 @@ fn set<B>(response: &mut hyper::Response<B>, name: &'static str, value: &str) {
 
 /// Logs a file that exists but cannot be served.
 fn report(file: &Path, error: &io::Error) {
-    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_warnings);
     if let Some(suppressed) = LINES.admit(clock::now()) {
         // A client may have written the end of the name, so it is escaped.
         warn!(?file, suppressed, "cannot serve a file: {error}");

@@ -75,7 +75,7 @@ impl Retries {
 
 /// Logs an error that every player may hit, at a bounded rate.
 fn warn_throttled(what: fmt::Arguments) {
-    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_trouble);
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_warnings);
     if let Some(suppressed) = LINES.admit(clock::now()) {
         warn!(suppressed, "{what}");
     }

@@ -78,7 +78,7 @@ impl ControlServer {
             shared,
             hosts,
             pending: PendingConnections::new(WAITING),
-            refusals: Throttle::for_trouble(),
+            refusals: Throttle::for_warnings(),
             arrivals: Throttle::new(ARRIVAL_LINES),
         })
     }

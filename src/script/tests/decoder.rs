@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::decode::{self, Protocol};
-use crate::model::{Decoded, Malformed, Sequence, Signals};
+use crate::model::{DecodeError, Decoded, Sequence, Signals};
 
 fn protocol(source: &str, metrics: &Metrics) -> Result<LuaProtocol, String> {
     let file = script("games/chess.lua", source.as_bytes());
@@ -62,8 +62,8 @@ fn each_conversation_has_its_own_state() {
 fn a_refusal_is_the_packets_fault() {
     let metrics = Metrics::default();
     let error = |body| decode_with(body, &metrics).error.unwrap();
-    assert_eq!(error("return nil, 'short', 'seq', 2"), Malformed::new("seq", 2, "short"));
-    assert_eq!(error("return nil, 'a\\nb'"), Malformed::new("packet", 0, "a\\nb"));
+    assert_eq!(error("return nil, 'short', 'seq', 2"), DecodeError::new("seq", 2, "short"));
+    assert_eq!(error("return nil, 'a\\nb'"), DecodeError::new("packet", 0, "a\\nb"));
     assert!(metrics.render().contains(r#"errors_total{route="game",script="games/chess.lua"} 0"#));
 }
 
@@ -91,7 +91,7 @@ fn a_failure_is_the_decoders_fault() {
         let (log, metrics) = (log::Log::default(), Metrics::default());
         let _logging = log.collect();
         let error = decode_with(body, &metrics).error;
-        assert_eq!(error, Some(Malformed::new("packet", 0, "the decoder failed")), "{body}");
+        assert_eq!(error, Some(DecodeError::new("packet", 0, "the decoder failed")), "{body}");
         assert!(log.text().contains(&format!("games/chess.lua:{expected}")), "{}", log.text());
         assert!(
             metrics.render().contains(r#"errors_total{route="game",script="games/chess.lua"} 1"#)

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::decode::{self, Decoder, Handle, Protocol};
-use crate::model::{Decoded, Fields, Malformed, Message, Name, Value};
+use crate::model::{DecodeError, Decoded, Fields, Message, Name, Value};
 
 /// Each message is a letter and a digit, which is both its `n` and its `deep.list.1`.
 struct Pairs;
@@ -26,12 +26,12 @@ impl Protocol for Pairs {
 }
 
 impl Decoder for Pairs {
-    fn decode(&mut self, _: Direction, data: &Bytes, out: &mut Decoded) -> Result<(), Malformed> {
+    fn decode(&mut self, _: Direction, data: &Bytes, out: &mut Decoded) -> Result<(), DecodeError> {
         (out.seq, out.acks) = (Some(3), vec![u64::MAX]);
         out.extra.put("raw", data.clone());
         for (index, pair) in data.chunks(2).enumerate() {
             let &[letter, digit @ b'0'..=b'9'] = pair else {
-                return Err(Malformed::new("n", index * 2 + 1, "no digit"));
+                return Err(DecodeError::new("n", index * 2 + 1, "no digit"));
             };
             let deep = Fields::default().with("list", vec![Value::from(digit - b'0')]);
             let fields = Fields::default().with("n", digit - b'0').with("deep", deep);

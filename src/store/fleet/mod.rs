@@ -134,7 +134,7 @@ impl Fleet {
             is_first_attempt: true,
             backoff: ROUND,
             log_recovery: true,
-            skip_warnings: Throttle::for_trouble(),
+            skip_warnings: Throttle::for_warnings(),
         };
         std::thread::Builder::new().name("store".into()).spawn(|| syncer.run())?;
         if fleet.status.recv_timeout(FIRST_SYNC).is_err() {
@@ -170,7 +170,7 @@ impl Drop for Fleet {
 
 impl Syncer {
     fn run(mut self) {
-        let (throttle, store) = (Throttle::for_trouble(), self.redis.to_string());
+        let (throttle, store) = (Throttle::for_warnings(), self.redis.to_string());
         while let Err(why) = self.stay_in_sync() {
             self.set_up(false);
             self.metrics.errors.inc();

@@ -14,7 +14,7 @@ const VERSION_1: &[u8] = include_bytes!("version-1.bin");
 const DATE: u64 = 1_800_000_000;
 
 fn open(folder: &Path, date: u64) -> Result<Store, OpenError> {
-    let calendar = Calendar::default();
+    let calendar = WallClock::default();
     calendar.set(at(0), secs(date));
     Store::open(folder, calendar, at(0))
 }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{MuxFrame, MuxOutbox, SocketId};
-use crate::model::{Packet, PathFigures, Reason, Transport};
+use crate::model::{Packet, PathStats, Reason, Transport};
 use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
 /// How many bytes may wait for a session, counting `OVERHEAD` for each packet. A stream's client
@@ -297,7 +297,7 @@ impl Link for Channel {
         self.ping_due = true;
     }
 
-    fn figures(&self) -> Option<PathFigures> {
+    fn figures(&self) -> Option<PathStats> {
         self.outbox.lock().figures(self.is_stream)
     }
 

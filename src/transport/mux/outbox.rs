@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{MuxFrame, MuxVersion, fragments};
-use crate::model::{Packet, PathFigures};
+use crate::model::{Packet, PathStats};
 use crate::transport::tcp::KERNEL_BACKLOG;
 use crate::transport::{Link, LinkError, Queue};
 
@@ -30,8 +30,8 @@ pub(super) struct OutboxState {
     pub ping_due: bool,
     /// A session has closed its channel.
     pub has_endings: bool,
-    figures: Option<PathFigures>,
-    path_figures: Option<PathFigures>,
+    figures: Option<PathStats>,
+    path_figures: Option<PathStats>,
 }
 
 impl MuxOutbox {
@@ -133,7 +133,7 @@ impl OutboxState {
     }
 
     /// The measurements of the connection that carries frames of this kind.
-    pub fn figures(&self, reliable: bool) -> Option<PathFigures> {
+    pub fn figures(&self, reliable: bool) -> Option<PathStats> {
         if self.takes_path(reliable) { self.path_figures } else { self.figures }
     }
 

@@ -9,7 +9,7 @@ use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use quinn::{RecvStream, SendStream};
 
 use super::BiStream;
-use crate::framing::{self, Decoder};
+use crate::framing::{self, Deframer};
 use crate::model::{Framing, Reason};
 use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Link, LinkError, Queue, ReadStatus};
 
@@ -18,7 +18,7 @@ pub struct StreamLink {
     send: SendStream,
     receive: RecvStream,
     framing: Framing,
-    decoder: Decoder,
+    decoder: Deframer,
     /// The rest of a packet that the stream took only part of.
     unsent: Bytes,
     /// Resolves to whether the peer stopped reading early. A link that sends nothing would not
@@ -29,7 +29,7 @@ pub struct StreamLink {
 impl StreamLink {
     pub fn new((send, receive): BiStream, framing: Framing, max_packet: usize) -> Self {
         let hung_up = send.stopped().map(|end| end != Ok(None)).boxed().fuse();
-        let decoder = Decoder::new(framing, max_packet);
+        let decoder = Deframer::new(framing, max_packet);
         Self { send, receive, framing, decoder, unsent: Bytes::new(), hung_up }
     }
 }

@@ -11,8 +11,8 @@ use quinn::{Connection, RecvStream, SendStream};
 
 use super::session::{self, WtSession};
 use super::{http3, inbound};
-use crate::framing::Decoder;
-use crate::model::{Delivery, Framing, PathFigures, Reason};
+use crate::framing::Deframer;
+use crate::model::{Delivery, Framing, PathStats, Reason};
 use crate::transport::quic::Outbound;
 use crate::transport::ws::close_frame;
 use crate::transport::{
@@ -56,7 +56,7 @@ impl WtLink {
             unreliable: inbound::unreliable(&quic, id, max_packet),
             opening: open_ordered(quic.clone(), id).boxed().fuse(),
             ordered: None,
-            decoder: Decoder::new(Framing::U32Be, max_packet),
+            decoder: Deframer::new(Framing::U32Be, max_packet),
             ending: session::ending(quic.clone(), request.1).boxed().fuse(),
             end: None,
             ping_due: false,
@@ -191,9 +191,9 @@ impl Link for WtLink {
         Delivery { acknowledged, is_pending: true, has_left: self.end.is_some() }
     }
 
-    fn figures(&self) -> Option<PathFigures> {
+    fn figures(&self) -> Option<PathStats> {
         let path = self.quic.stats().path;
-        Some(PathFigures {
+        Some(PathStats {
             rtt: path.rtt,
             rtt_deviation: None,
             least_rtt: None,

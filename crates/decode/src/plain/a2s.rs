@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
-use super::{MOST_PARTS, at_piece, room, text};
+use super::{MAX_PARTS, at_piece, check_limit, text};
 use crate::pieces::Pieces;
 use crate::reader::{Reader, Result};
 use crate::{Decoder, Protocol, Settings, SharedProtocol};
@@ -15,7 +15,7 @@ const WHOLE: &[u8] = b"\xff\xff\xff\xff";
 const SPLIT: &[u8] = b"\xfe\xff\xff\xff";
 const QUERY: &[u8] = b"Source Engine Query\0";
 /// A server with many plug-ins lists about a thousand.
-const MOST_RULES: usize = 4096;
+const MAX_RULES: usize = 4096;
 
 pub struct A2s;
 
@@ -101,7 +101,7 @@ impl Replies {
             (_, count) => (count, reader.u8("index")?),
         };
         if index >= count {
-            return Err(at.fault("count", format!("there is no piece {index} among {count}")));
+            return Err(at.error("count", format!("there is no piece {index} among {count}")));
         }
         let mut fields = Fields::default().with("id", id).with("count", count).with("index", index);
         if form == Form::Source {
@@ -115,7 +115,7 @@ impl Replies {
             out.kind = Name::new_static("opaque");
         } else if let Some(whole) = self.pieces.add(id, index.into(), Some(count.into()), &piece) {
             let joined = message(&mut Reader::new(&whole));
-            out.messages.push(joined.map_err(|fault| at_piece(&reader, fault))?);
+            out.messages.push(joined.map_err(|error| at_piece(&reader, error))?);
         }
         Ok(())
     }
@@ -160,7 +160,7 @@ fn message(reader: &mut Reader) -> Result<Message> {
         b'm' => ("info", goldsrc_info(reader)?),
         b'D' => ("players", players(reader)?),
         b'E' => ("rules", rules(reader)?),
-        other => return Err(at.fault("type", format!("{other:#04x} is no A2S message"))),
+        other => return Err(at.error("type", format!("{other:#04x} is no A2S message"))),
     };
     Ok(Message::new(name, fields))
 }
@@ -168,7 +168,7 @@ fn message(reader: &mut Reader) -> Result<Message> {
 fn expect(reader: &mut Reader, field: &str, mark: &[u8]) -> Result<()> {
     let at = reader.clone();
     if reader.bytes(field, mark.len())? != mark {
-        return Err(at.fault(field, format!("it is not `{}`", mark.escape_ascii())));
+        return Err(at.error(field, format!("it is not `{}`", mark.escape_ascii())));
     }
     Ok(())
 }
@@ -221,7 +221,7 @@ fn goldsrc_info(reader: &mut Reader) -> Result<Fields> {
 fn players(reader: &mut Reader) -> Result<Fields> {
     let (count, mut players) = (reader.u8("count")?, Vec::new());
     while !reader.is_empty() {
-        room(reader, "players", players.len(), MOST_PARTS)?;
+        check_limit(reader, "players", players.len(), MAX_PARTS)?;
         let player = Fields::default()
             .with("index", reader.u8("index")?)
             .with("name", string(reader, "name")?)
@@ -235,7 +235,7 @@ fn players(reader: &mut Reader) -> Result<Fields> {
 fn rules(reader: &mut Reader) -> Result<Fields> {
     let (count, mut rules) = (reader.u16_le("count")?, Vec::new());
     while !reader.is_empty() {
-        room(reader, "rules", rules.len(), MOST_RULES)?;
+        check_limit(reader, "rules", rules.len(), MAX_RULES)?;
         rules.push((string(reader, "rule")?, string(reader, "value")?));
     }
     Ok(Fields::default().with("count", count).with("rules", Fields::from_iter(rules)))
@@ -291,7 +291,7 @@ mod tests {
         assert_eq!(talk.last(FromServer, OLD_INFO)["protocol"], 47);
         let players = json!([{"index": 0, "name": "bob", "score": -1, "seconds": 1.5}]);
         assert_eq!(talk.last(FromServer, PLAYERS)["players"], players);
-        assert_eq!(talk.fault(FromServer, &INFO[..9]), "`map` at byte 8: the packet ends too soon");
+        assert_eq!(talk.error(FromServer, &INFO[..9]), "`map` at byte 8: the packet ends too soon");
     }
 
     #[test]
@@ -311,7 +311,7 @@ mod tests {
         let (mut talk, [first, second]) = (Talk::new("a2s", &[]), split(FORMS[2]));
         talk.read(FromServer, &first);
         assert_eq!(
-            talk.fault(FromServer, &second[..second.len() - 1]),
+            talk.error(FromServer, &second[..second.len() - 1]),
             "`value` at byte 12: the packet ends too soon, at byte 26 of the joined message"
         );
     }

@@ -9,26 +9,26 @@ pub mod stun;
 #[cfg(test)]
 mod testing;
 
-use tollbridge_model::{Malformed, Value};
+use tollbridge_model::{DecodeError, Value};
 
 use super::reader::{Reader, Result};
 
 /// A part may take four bytes in the packet and hundreds once decoded, so their number is bounded.
 /// No datagram of 1,500 bytes has room for this many.
-const MOST_PARTS: usize = 512;
+const MAX_PARTS: usize = 512;
 
 /// Fails unless a list that has `held` parts may have another.
-fn room(reader: &Reader, field: &str, held: usize, most: usize) -> Result<()> {
+fn check_limit(reader: &Reader, field: &str, held: usize, most: usize) -> Result<()> {
     if held >= most {
-        return Err(reader.fault(field, format!("there are more than {most}")));
+        return Err(reader.error(field, format!("there are more than {most}")));
     }
     Ok(())
 }
 
 /// Moves a fault in a joined message to the piece that completed it, which is in this packet.
-fn at_piece(piece: &Reader, fault: Malformed) -> Malformed {
-    let problem = format!("{}, at byte {} of the joined message", fault.problem, fault.offset);
-    piece.fault(&fault.field, problem)
+fn at_piece(piece: &Reader, error: DecodeError) -> DecodeError {
+    let problem = format!("{}, at byte {} of the joined message", error.problem, error.offset);
+    piece.error(&error.field, problem)
 }
 
 fn text(bytes: &[u8]) -> Value {

@@ -8,7 +8,7 @@ use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
 use super::a2s::A2s;
-use super::{MOST_PARTS, room, text};
+use super::{MAX_PARTS, check_limit, text};
 use crate::reader::{Reader, Result};
 use crate::{Decoder, Protocol, Settings, SharedProtocol};
 
@@ -79,7 +79,7 @@ impl Decoder for Quake3 {
         let mut reader = Reader::new(data);
         let sequence = reader.u32_le("sequence")?;
         if sequence > u32::MAX - 2 && A2s.recognises(from, data) {
-            return Err(reader.fault("command", "this is an A2S packet"));
+            return Err(reader.error("command", "this is an A2S packet"));
         }
         if sequence == u32::MAX {
             return self.connectionless(from, &reader, out);
@@ -99,7 +99,7 @@ impl Quake3 {
         let (mut line, body) = all.split_once_str("\n").unwrap_or((&all, b""));
         let command = word(&mut line);
         if command.is_empty() {
-            return Err(at.fault("command", "there is none"));
+            return Err(at.error("command", "there is none"));
         }
         let Some((name, _)) = known(command) else {
             let name = command[..command.len().min(LONGEST_NAME)].to_str_lossy();
@@ -203,7 +203,7 @@ fn status(at: &Reader, body: &[u8], name: &str, fields: &mut Fields) -> Result<(
     let mut lines = body.trim_end_with(|it| it == '\0').lines();
     let (mut words, mut info) = (lines.next().unwrap_or_default().split_str("\\").skip(1), vec![]);
     while let Some((key, value)) = words.next().zip(words.next()) {
-        room(at, "info", info.len(), MOST_PARTS)?;
+        check_limit(at, "info", info.len(), MAX_PARTS)?;
         info.push((key.to_str_lossy(), text(value)));
     }
     fields.put("info", Fields::from_iter(info));
@@ -213,8 +213,8 @@ fn status(at: &Reader, body: &[u8], name: &str, fields: &mut Fields) -> Result<(
 
     let mut players = Vec::new();
     for line in lines.filter(|line| !line.is_empty()) {
-        room(at, "players", players.len(), MOST_PARTS)?;
-        players.push(player(line).ok_or_else(|| at.fault("players", "a line is no player"))?);
+        check_limit(at, "players", players.len(), MAX_PARTS)?;
+        players.push(player(line).ok_or_else(|| at.error("players", "a line is no player"))?);
     }
     fields.put("players", players);
     Ok(())
@@ -248,8 +248,8 @@ mod tests {
                 "players": [{"score": -2, "ping": 40, "name": "a b"}]})
         );
         let flood = say(&format!("infoResponse\n{}", "\\".repeat(65_000)));
-        let fault = Talk::new("quake3", &[]).fault(FromServer, &flood);
-        assert_eq!(fault, "`info` at byte 4: there are more than 512");
+        let error = Talk::new("quake3", &[]).error(FromServer, &flood);
+        assert_eq!(error, "`info` at byte 4: there are more than 512");
     }
 
     #[test]
@@ -272,7 +272,7 @@ mod tests {
         let mut talk = Talk::new("quake3", &[]);
         let message = talk.read(FromClient, &say(&"x".repeat(99))).messages.remove(0);
         assert_eq!((message.known, message.name.len()), (false, 32));
-        assert!(talk.fault(FromClient, &say("TSource Engine Query\0")).contains("A2S"));
+        assert!(talk.error(FromClient, &say("TSource Engine Query\0")).contains("A2S"));
     }
 
     #[test]
@@ -293,8 +293,8 @@ mod tests {
             .map(|it| talk.read(FromServer, &hex(it)));
         assert_eq!((first.seq, last.seq), (Some(5), Some(5)));
         assert_eq!((first.signals.sequence.unwrap().number, last.signals.sequence), (5, None));
-        let fault = talk.fault(FromServer, &hex("05000080 0000 0200 aa"));
-        assert_eq!(fault, "`fragment` at byte 8: the packet ends too soon");
+        let error = talk.error(FromServer, &hex("05000080 0000 0200 aa"));
+        assert_eq!(error, "`fragment` at byte 8: the packet ends too soon");
     }
 
     #[test]

@@ -3,19 +3,19 @@
 const SLOTS: usize = 128;
 
 /// The last number that fell on each slot. An old one is forgotten, and so taken for new.
-pub struct Recent {
+pub struct RecentNumbers {
     slots: [u32; SLOTS],
     /// The slots that the last packet wrote to, each with what it held before.
     replaced: Vec<(usize, u32)>,
 }
 
-impl Default for Recent {
+impl Default for RecentNumbers {
     fn default() -> Self {
         Self { slots: [u32::MAX; SLOTS], replaced: Vec::new() }
     }
 }
 
-impl Recent {
+impl RecentNumbers {
     /// Makes the last packet final.
     pub fn begin_packet(&mut self) {
         self.replaced.clear();
@@ -43,7 +43,7 @@ mod tests {
 
     #[test]
     fn a_number_that_comes_round_again_is_new() {
-        let mut recent = Recent::default();
+        let mut recent = RecentNumbers::default();
         assert!(!(0..200_000).any(|number| recent.repeats(1, number % 65_536)));
         assert_eq!([1, 2, 2].map(|channel| recent.repeats(channel, 3_391)), [true, false, true]);
     }

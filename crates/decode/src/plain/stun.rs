@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
-use super::{MOST_PARTS, room, text};
+use super::{MAX_PARTS, check_limit, text};
 use crate::reader::{Reader, Result};
 use crate::{Decoder, Protocol, Settings, SharedProtocol};
 
@@ -63,14 +63,14 @@ impl Decoder for Stun {
         let mut reader = Reader::new(data);
         let kind = reader.u16_be("type")?;
         if kind >> 14 != 0 {
-            return Err(Reader::new(data).fault("type", "its top two bits are not zero"));
+            return Err(Reader::new(data).error("type", "its top two bits are not zero"));
         }
         let at = reader.clone();
         let length = reader.u16_be("length")?;
         let id = reader.bytes("transaction_id", HEADER - 4)?;
         if usize::from(length) != reader.bytes_left() {
             let problem = format!("it is {length}, but {} bytes follow", reader.bytes_left());
-            return Err(at.fault("length", problem));
+            return Err(at.error("length", problem));
         }
         let is_classic = !id.starts_with(COOKIE);
         out.extra = Fields::default().with("classic", is_classic);
@@ -83,7 +83,7 @@ impl Decoder for Stun {
             .with("transaction_id", id.slice(if is_classic { 0 } else { COOKIE.len() }..));
         let mut types = Vec::new();
         while !reader.is_empty() {
-            room(&reader, "attributes", types.len(), MOST_PARTS)?;
+            check_limit(&reader, "attributes", types.len(), MAX_PARTS)?;
             types.push(attribute(&mut reader, data, &mut fields)?.into());
         }
 
@@ -125,10 +125,10 @@ fn attribute(reader: &mut Reader, packet: &[u8], fields: &mut Fields) -> Result<
             let fingerprint = value.clone().u32_be("fingerprint")?;
             // This also keeps a packet from having its checksum computed many times.
             if !reader.is_empty() {
-                return Err(value.fault("fingerprint", "it is not the last attribute"));
+                return Err(value.error("fingerprint", "it is not the last attribute"));
             }
             if fingerprint != crc32fast::hash(before) ^ FINGERPRINT_MASK {
-                return Err(value.fault("fingerprint", "it does not match the packet"));
+                return Err(value.error("fingerprint", "it does not match the packet"));
             }
             ("fingerprint", fingerprint.into())
         }
@@ -147,7 +147,7 @@ fn address(reader: &mut Reader, mask: &[u8]) -> Result<Value> {
     let ip = match family {
         1 => IpAddr::from(unmask::<4>(reader, mask)?),
         2 => IpAddr::from(unmask::<16>(reader, mask)?),
-        _ => return Err(at.fault("family", format!("{family} is neither IPv4 nor IPv6"))),
+        _ => return Err(at.error("family", format!("{family} is neither IPv4 nor IPv6"))),
     };
     Ok(SocketAddr::new(ip, port).to_string().into())
 }
@@ -209,11 +209,11 @@ mod tests {
     #[test]
     fn a_wrong_length_or_fingerprint_is_named() {
         let (mut talk, mut answer) = (Talk::new("stun", &[]), success());
-        let fault = talk.fault(FromServer, &answer[..40]);
-        assert_eq!(fault, "`length` at byte 2: it is 28, but 20 bytes follow");
+        let error = talk.error(FromServer, &answer[..40]);
+        assert_eq!(error, "`length` at byte 2: it is 28, but 20 bytes follow");
         answer[24] = b'y';
-        let fault = talk.fault(FromServer, &answer);
-        assert_eq!(fault, "`fingerprint` at byte 44: it does not match the packet");
+        let error = talk.error(FromServer, &answer);
+        assert_eq!(error, "`fingerprint` at byte 44: it does not match the packet");
     }
 
     #[test]

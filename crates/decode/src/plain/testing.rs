@@ -36,7 +36,7 @@ impl Talk {
     }
 
     #[track_caller]
-    pub fn fault(&mut self, from: Direction, data: &[u8]) -> String {
+    pub fn error(&mut self, from: Direction, data: &[u8]) -> String {
         self.try_read(from, data).error.unwrap().to_string()
     }
 }

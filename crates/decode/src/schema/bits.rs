@@ -32,14 +32,14 @@ pub enum Integer {
 
 /// A part of a packet that is being read. Positions are in bits.
 #[derive(Clone, Copy)]
-pub struct Input<'a> {
+pub struct BitReader<'a> {
     data: &'a [u8],
     order: BitOrder,
     position: usize,
     end: usize,
 }
 
-pub struct Output {
+pub struct BitWriter {
     pub bytes: Vec<u8>,
     order: BitOrder,
     position: usize,
@@ -75,7 +75,7 @@ fn groups(width: u32, endian: Endian) -> impl Iterator<Item = (u32, u32)> {
     })
 }
 
-impl<'a> Input<'a> {
+impl<'a> BitReader<'a> {
     pub fn new(data: &'a [u8], order: BitOrder) -> Self {
         Self { data, order, position: 0, end: data.len() * 8 }
     }
@@ -189,14 +189,14 @@ impl<'a> Input<'a> {
     }
 }
 
-impl Output {
+impl BitWriter {
     pub fn new(order: BitOrder) -> Self {
         Self { bytes: Vec::new(), order, position: 0 }
     }
 
     /// Reads what has been written since `position` was taken.
-    pub fn since(&self, position: usize) -> Input<'_> {
-        Input { position, ..Input::new(&self.bytes, self.order) }
+    pub fn since(&self, position: usize) -> BitReader<'_> {
+        BitReader { position, ..BitReader::new(&self.bytes, self.order) }
     }
 
     pub fn position(&self) -> usize {

@@ -3,21 +3,21 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use tollbridge_model::{Decoded, Direction, Fields, Malformed, Message, Name, Sequence, Value};
+use tollbridge_model::{DecodeError, Decoded, Direction, Fields, Message, Name, Sequence, Value};
 
-use super::bits::{Input, widen};
+use super::bits::{BitReader, widen};
 use super::{BODY, MAX_VALUES, SEQ, UNKNOWN, check_range, holds, path, too_many_values};
 use super::{Endian, Field, Float, Id, Integer, Kind, Length, Messages, Role, Schema, Text};
 
 /// Boxed, so that success is cheap to return. The field's name is filled in on the way out.
-type Result<T> = std::result::Result<T, Box<Malformed>>;
+type Result<T> = std::result::Result<T, Box<DecodeError>>;
 
 /// Beyond this, an array has to show its items before it gets room for them.
 const TRUSTED_COUNT: usize = 32;
 
 struct Walk<'a> {
     data: &'a Bytes,
-    input: Input<'a>,
+    input: BitReader<'a>,
     slots: Vec<i128>,
     values_left: usize,
     /// A field has taken the rest of the input, so its last few bits start no message.
@@ -26,7 +26,7 @@ struct Walk<'a> {
 }
 
 pub fn packet(schema: &Schema, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
-    let (input, slots) = (Input::new(data, schema.bit_order), vec![0; schema.slots]);
+    let (input, slots) = (BitReader::new(data, schema.bit_order), vec![0; schema.slots]);
     let mut walk = Walk { data, input, slots, values_left: MAX_VALUES, is_closed: false, out };
     walk.header(&schema.header)?;
     match schema.messages_after(&walk.slots) {
@@ -76,7 +76,7 @@ impl<'a> Walk<'a> {
             }
             None => {
                 let problem = format!("no message has the id {id}");
-                return Err(Malformed::new("message.id", offset, problem).into());
+                return Err(DecodeError::new("message.id", offset, problem).into());
             }
         };
         if let Some(outer) = outer {
@@ -89,8 +89,8 @@ impl<'a> Walk<'a> {
         self.out.messages.push(message);
         if layout.is_some_and(|layout| layout.from == Some(from.reverse())) {
             let problem = format!("only the {} may send it", from.reverse().sender());
-            let malformed = Malformed::new(name, offset, problem);
-            return Err(Malformed { wrong_direction: true, ..malformed }.into());
+            let malformed = DecodeError::new(name, offset, problem);
+            return Err(DecodeError { wrong_direction: true, ..malformed }.into());
         }
         Ok(())
     }
@@ -105,7 +105,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Narrows the input to one message's fields, and gives what follows them.
-    fn enter(&mut self, length: Integer) -> Result<Input<'a>> {
+    fn enter(&mut self, length: Integer) -> Result<BitReader<'a>> {
         let offset = self.input.offset();
         let length = size(self.integer(length)?);
         let inner = self.input.take(length).map_err(at(offset))?;
@@ -309,11 +309,11 @@ fn unexpected(found: &Value, constant: &Value) -> String {
     }
 }
 
-fn at<P: Into<Name>>(offset: usize) -> impl FnOnce(P) -> Box<Malformed> {
-    move |problem| Malformed::new("", offset, problem).into()
+fn at<P: Into<Name>>(offset: usize) -> impl FnOnce(P) -> Box<DecodeError> {
+    move |problem| DecodeError::new("", offset, problem).into()
 }
 
-fn within(name: &str) -> impl FnOnce(Box<Malformed>) -> Box<Malformed> {
+fn within(name: &str) -> impl FnOnce(Box<DecodeError>) -> Box<DecodeError> {
     move |mut malformed| {
         malformed.field = path(name, &malformed.field);
         malformed

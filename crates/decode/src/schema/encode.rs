@@ -4,18 +4,18 @@ use std::mem;
 
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
-use super::bits::{Output, narrow, widen};
+use super::bits::{BitWriter, narrow, widen};
 use super::{BODY, MAX_VALUES, SEQ, UNKNOWN, check_range, holds, path, too_many_values};
 use super::{Endian, Field, Float, Id, Integer, Kind, Length, Messages, Role, Schema, Text};
 
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T> = std::result::Result<T, EncodeError>;
 
 /// The largest packet that a route can carry.
 const MAX_SIZE: usize = 16 << 20;
 static NO_FIELDS: Fields = Fields(Vec::new());
 
 /// The field's name is filled in on the way out.
-struct Refusal {
+struct EncodeError {
     field: Name,
     problem: String,
 }
@@ -23,7 +23,7 @@ struct Refusal {
 struct Walk<'a> {
     schema: &'a Schema,
     from: Direction,
-    output: Output,
+    output: BitWriter,
     slots: Vec<i128>,
     values_left: usize,
     /// A field has taken the rest of the output, so it would swallow whatever came next.
@@ -35,11 +35,11 @@ pub fn packet(
     from: Direction,
     decoded: &Decoded,
 ) -> std::result::Result<Vec<u8>, String> {
-    let (output, slots) = (Output::new(schema.bit_order), vec![0; schema.slots]);
+    let (output, slots) = (BitWriter::new(schema.bit_order), vec![0; schema.slots]);
     let mut walk = Walk { schema, from, output, slots, values_left: MAX_VALUES, is_closed: false };
     match walk.packet(decoded) {
         Ok(()) => Ok(walk.output.bytes),
-        Err(Refusal { field, problem }) => Err(format!("`{field:.200}`: {problem}")),
+        Err(EncodeError { field, problem }) => Err(format!("`{field:.200}`: {problem}")),
     }
 }
 
@@ -135,7 +135,7 @@ impl<'a> Walk<'a> {
             }
             _ => {}
         }
-        let inner = Output::new(self.schema.bit_order);
+        let inner = BitWriter::new(self.schema.bit_order);
         let outer = messages.length.map(|length| (length, mem::replace(&mut self.output, inner)));
         match fields {
             Some(fields) => self.record(fields, &message.fields)?,
@@ -344,7 +344,7 @@ fn check_names<'a>(values: &Fields, known: impl Iterator<Item = &'a str> + Clone
     }
 }
 
-fn no_such<'a>(what: &str, known: impl Iterator<Item = &'a str>) -> Refusal {
+fn no_such<'a>(what: &str, known: impl Iterator<Item = &'a str>) -> EncodeError {
     let known: Vec<_> = known.map(|name| format!("`{name}`")).collect();
     if known.is_empty() {
         return format!("there is no such {what}").into();
@@ -352,7 +352,7 @@ fn no_such<'a>(what: &str, known: impl Iterator<Item = &'a str>) -> Refusal {
     format!("there is no such {what}; the choices are {}", known.join(", ")).into()
 }
 
-fn mismatch(wanted: &str, found: &Value) -> Refusal {
+fn mismatch(wanted: &str, found: &Value) -> EncodeError {
     let found = match found {
         Value::Bool(value) => value.to_string(),
         Value::Signed(number) => number.to_string(),
@@ -365,15 +365,15 @@ fn mismatch(wanted: &str, found: &Value) -> Refusal {
     format!("it needs {wanted}, not {found}").into()
 }
 
-fn refusal(field: &str, problem: impl Into<String>) -> Refusal {
-    Refusal { field: field.into(), problem: problem.into() }
+fn refusal(field: &str, problem: impl Into<String>) -> EncodeError {
+    EncodeError { field: field.into(), problem: problem.into() }
 }
 
-fn within(name: &str) -> impl FnOnce(Refusal) -> Refusal {
-    move |Refusal { field, problem }| Refusal { field: path(name, &field), problem }
+fn within(name: &str) -> impl FnOnce(EncodeError) -> EncodeError {
+    move |EncodeError { field, problem }| EncodeError { field: path(name, &field), problem }
 }
 
-impl<P: Into<String>> From<P> for Refusal {
+impl<P: Into<String>> From<P> for EncodeError {
     fn from(problem: P) -> Self {
         refusal("", problem)
     }

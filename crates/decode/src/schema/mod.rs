@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use bits::{BitOrder, Endian, Integer};
 use bytes::Bytes;
-use tollbridge_model::{Decoded, Direction, Malformed, Name, Value};
+use tollbridge_model::{DecodeError, Decoded, Direction, Name, Value};
 
 use super::{Decoder, Protocol};
 
@@ -209,7 +209,7 @@ impl Decoder for Arc<Schema> {
         from: Direction,
         data: &Bytes,
         out: &mut Decoded,
-    ) -> Result<(), Malformed> {
+    ) -> Result<(), DecodeError> {
         decode::packet(self, from, data, out).map_err(|malformed| {
             // A message that is refused gets no echo, and is none.
             (out.signals.ping, out.signals.pong) = (None, None);

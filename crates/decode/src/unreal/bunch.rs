@@ -6,11 +6,11 @@ use std::hash::{BuildHasher, RandomState};
 use bytes::Bytes;
 use tollbridge_model::{Fields, Value};
 
-use super::wire::{Wire, room};
+use super::wire::{Wire, check_limit};
 use crate::reader::{Reader, Result};
 
 pub const CONTROL_CHANNEL: u64 = 0;
-pub const MOST_BUNCHES: usize = 256;
+pub const MAX_BUNCHES: usize = 256;
 /// How many reliable bunches are remembered. Fewer than their numbers, so that those may wrap.
 const REMEMBERED: usize = 128;
 
@@ -44,7 +44,7 @@ impl<'a> Bunch<'a> {
     }
 
     pub fn list(self, bunches: &mut Vec<Value>) -> Result<()> {
-        room(bunches.len(), MOST_BUNCHES, "bunches", &self.body)?;
+        check_limit(bunches.len(), MAX_BUNCHES, "bunches", &self.body)?;
         bunches.push(self.fields.with("data", self.data).into());
         Ok(())
     }
@@ -65,7 +65,7 @@ pub fn flag(reader: &mut Reader, name: &'static str, fields: &mut Fields) -> Res
 /// A repeat must have the same data too, and the hash is keyed, so that a new message cannot hide
 /// behind the number of an old one.
 #[derive(Default)]
-pub struct Repeats {
+pub struct DuplicateFilter {
     hasher: RandomState,
     /// Those of the control channel are kept apart, lest a crowd of actors push them out.
     seen: [VecDeque<u64>; 2],
@@ -75,7 +75,7 @@ pub struct Repeats {
     added: [usize; 2],
 }
 
-impl Repeats {
+impl DuplicateFilter {
     /// Whether the bunch has been seen, in which case it is marked.
     pub fn check(&mut self, bunch: &mut Bunch) -> bool {
         let Some(sequence) = bunch.sequence else { return false };

@@ -1,18 +1,18 @@
 //! The binary messages of the control channel, and what any login says of its player.
 
-use Field::*;
+use ControlField::*;
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
-use super::wire::{Count, Wire, room};
+use super::wire::{Count, Wire, check_limit};
 use crate::reader::{Reader, Result};
 
-pub const MOST_MESSAGES: usize = 64;
+pub const MAX_MESSAGES: usize = 64;
 
 /// Each message's number, name and fields.
-pub type Table = &'static [(u8, &'static str, &'static [(&'static str, Field)])];
+pub type MessageTable = &'static [(u8, &'static str, &'static [(&'static str, ControlField)])];
 
 #[derive(Clone, Copy)]
-pub enum Field {
+pub enum ControlField {
     U8,
     I32,
     U32,
@@ -27,7 +27,7 @@ pub enum Field {
     Rest,
 }
 
-pub const MODERN: Table = &[
+pub const MODERN: MessageTable = &[
     (
         0,
         "Hello",
@@ -64,7 +64,7 @@ pub const MODERN: Table = &[
     (28, "BeaconNetGUIDAck", &[("beacon", Text)]),
 ];
 
-pub const RISING_STORM_2: Table = &[
+pub const RISING_STORM_2: MessageTable = &[
     (0, "Hello", &[("data", Rest)]),
     (1, "Welcome", &[("data", Rest)]),
     (2, "Upgrade", &[("min_version", I32), ("version", I32)]),
@@ -82,9 +82,14 @@ pub const RISING_STORM_2: Table = &[
 pub const UNLISTED: &str = "Control";
 
 /// Reads the messages of one bunch. They have no lengths, so an unlisted one takes all the rest.
-pub fn read(table: Table, from: Direction, mut reader: Reader, out: &mut Decoded) -> Result<()> {
+pub fn read(
+    table: MessageTable,
+    from: Direction,
+    mut reader: Reader,
+    out: &mut Decoded,
+) -> Result<()> {
     while !reader.is_empty() {
-        room(out.messages.len(), MOST_MESSAGES, "messages", &reader)?;
+        check_limit(out.messages.len(), MAX_MESSAGES, "messages", &reader)?;
         let number = reader.u8("message.type")?;
         let Some(&(_, name, layout)) = table.iter().find(|(known, ..)| *known == number) else {
             let fields = Fields::with_capacity(2).with("type", number).with("data", reader.rest());

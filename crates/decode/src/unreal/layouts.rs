@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use tollbridge_model::{Direction, Malformed};
+use tollbridge_model::{DecodeError, Direction};
 
 /// How many of a session's malformed packets are tried under other layouts.
-const MOST_SEARCHES: u8 = 64;
+const MAX_SEARCHES: u8 = 64;
 
 pub const AMBIGUOUS: &str = "another layout that the game may have finds other messages in it; the decoder's settings fix the layout";
 
-pub trait Layout: Copy + PartialEq {
+pub trait HeaderLayout: Copy + PartialEq {
     /// The settings that give this layout to one side's packets.
     fn settings(self, from: Direction) -> Vec<(&'static str, u64)>;
 }
@@ -26,7 +26,7 @@ pub struct Layouts<L> {
     searches: u8,
 }
 
-impl<L: Layout> Layouts<L> {
+impl<L: HeaderLayout> Layouts<L> {
     /// `apply` overrides in a layout what the operator has set.
     pub fn new(known: Vec<L>, apply: impl Fn(L) -> L) -> Self {
         let mut allowed = Vec::new();
@@ -72,10 +72,10 @@ impl<L: Layout> Layouts<L> {
         &mut self,
         from: Direction,
         used: L,
-        error: &Malformed,
+        error: &DecodeError,
         fits: impl Fn(L) -> bool,
-    ) -> Option<Malformed> {
-        self.searches = Some(self.searches).filter(|&it| it < MOST_SEARCHES)? + 1;
+    ) -> Option<DecodeError> {
+        self.searches = Some(self.searches).filter(|&it| it < MAX_SEARCHES)? + 1;
         if fits(used) {
             return None;
         }
@@ -88,7 +88,7 @@ impl<L: Layout> Layouts<L> {
         let changed = needed.into_iter().filter(|setting| !current.contains(setting));
         let changed: Vec<_> = changed.map(|(key, value)| format!("`{key}: {value}`")).collect();
         let problem = format!("{}; {} would read it", error.problem, changed.join(" with "));
-        Some(Malformed { problem: problem.into(), ..error.clone() })
+        Some(DecodeError { problem: problem.into(), ..error.clone() })
     }
 
     /// Leaves those of the `candidates` that fit, unless none does.

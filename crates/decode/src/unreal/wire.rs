@@ -1,14 +1,14 @@
 //! The engine's ways of writing numbers and text.
 
 use bytes::Bytes;
-use tollbridge_model::{Malformed, Name};
+use tollbridge_model::{DecodeError, Name};
 
 use crate::reader::{Reader, Result};
 
 /// All the bits of a datagram below its terminator, which is the highest bit that is set.
 pub fn content(data: &Bytes) -> Result<Reader<'_>> {
     let Some(last) = data.last().filter(|&&last| last != 0) else {
-        return Err(Malformed::new("terminator", data.len().saturating_sub(1), "it is missing"));
+        return Err(DecodeError::new("terminator", data.len().saturating_sub(1), "it is missing"));
     };
     Reader::new(data).take_bits("terminator", (data.len() - 1) * 8 + last.ilog2() as usize)
 }
@@ -71,7 +71,7 @@ impl Wire for Reader<'_> {
         let (mut magnitude, mut more, mut shift) = (i64::from(first & 0x3f), first & 0x40 != 0, 6);
         while more {
             if shift > 27 {
-                return Err(start.fault(field, "the number is too long"));
+                return Err(start.error(field, "the number is too long"));
             }
             let byte = self.u8(field)?;
             magnitude |= i64::from(byte & 0x7f) << shift;
@@ -90,7 +90,7 @@ impl Wire for Reader<'_> {
                 return Ok(value);
             }
         }
-        Err(start.fault(field, "the number is too long"))
+        Err(start.error(field, "the number is too long"))
     }
 
     fn string(&mut self, field: &str, count: Count) -> Result<Name> {
@@ -101,7 +101,7 @@ impl Wire for Reader<'_> {
         };
         let size = if count < 0 { -2 * count } else { count };
         if size > self.bytes_left() as i64 {
-            return Err(start.fault(field, Name::new_static("the string is longer than its room")));
+            return Err(start.error(field, Name::new_static("the string is longer than its room")));
         }
         let bytes = self.bytes(field, size as usize)?;
         if count >= 0 {
@@ -114,9 +114,9 @@ impl Wire for Reader<'_> {
 }
 
 /// Refuses to list more than `most` of anything, since each costs far more than its few bits.
-pub fn room(listed: usize, most: usize, field: &str, reader: &Reader) -> Result<()> {
+pub fn check_limit(listed: usize, most: usize, field: &str, reader: &Reader) -> Result<()> {
     if listed < most {
         return Ok(());
     }
-    Err(reader.fault(field, format!("there are more than {most}")))
+    Err(reader.error(field, format!("there are more than {most}")))
 }

@@ -3,31 +3,31 @@
 use std::mem::take;
 
 use httparse::{EMPTY_HEADER, Header, Status};
-use tollbridge_model::framing::Decoder;
+use tollbridge_model::framing::Deframer;
 use tollbridge_model::{Arrival, Framing, Reason, Request};
 
-use super::Outlet;
+use super::DirectionSink;
 use super::order::Run;
-use super::websocket::Messages;
+use super::websocket::WebSocketParser;
 use crate::{LARGEST_PACKET, Skipped};
 
 const LARGEST_HEAD: usize = 16 << 10;
 const HEADERS: usize = 100;
 
-pub struct Contents {
+pub struct StreamParser {
     framing: Framing,
     state: State,
     /// The stream was joined in the middle or has had a gap, so where messages begin is unknown.
     /// Games send each as it is made, so reading goes on at a segment that is whole messages.
-    is_adrift: bool,
+    is_out_of_sync: bool,
 }
 
 enum State {
     /// What there is so far may yet be an upgrade.
     Opening(Vec<u8>),
     Raw,
-    Framed(Decoder),
-    WebSocket(Messages),
+    Framed(Deframer),
+    WebSocket(WebSocketParser),
 }
 
 enum Head {
@@ -38,17 +38,17 @@ enum Head {
     NoHttp,
 }
 
-impl Contents {
+impl StreamParser {
     pub fn new(framing: Framing) -> Self {
-        Self { framing, state: State::Opening(Vec::new()), is_adrift: true }
+        Self { framing, state: State::Opening(Vec::new()), is_out_of_sync: true }
     }
 
     /// The capture has the stream from its start.
     pub fn begin(&mut self) {
-        self.is_adrift &= !matches!(self.state, State::Opening(_));
+        self.is_out_of_sync &= !matches!(self.state, State::Opening(_));
     }
 
-    pub fn feed(&mut self, run: Run, out: &mut Outlet) {
+    pub fn feed(&mut self, run: Run, out: &mut DirectionSink) {
         match run {
             Run::Bytes(data, length) => self.read(data, length, out),
             Run::Gap => {
@@ -72,7 +72,7 @@ impl Contents {
         }
     }
 
-    fn read(&mut self, data: &[u8], length: usize, out: &mut Outlet) {
+    fn read(&mut self, data: &[u8], length: usize, out: &mut DirectionSink) {
         let is_cut = data.len() < length;
         let was_read = match &mut self.state {
             State::Opening(held) => {
@@ -84,17 +84,18 @@ impl Contents {
             State::Framed(decoder) => {
                 let mut arrivals = Vec::new();
                 let fed = decoder.feed(data, &mut arrivals);
-                let fits = !self.is_adrift || (fed.is_ok() && decoder.is_between_packets());
+                let fits = !self.is_out_of_sync || (fed.is_ok() && decoder.is_between_packets());
                 if fits {
                     give(arrivals, out);
                 }
                 fits && fed.is_ok()
             }
             State::WebSocket(messages) => {
-                (!self.is_adrift || Messages::fill(data, out.sender())) && messages.feed(data, out)
+                (!self.is_out_of_sync || WebSocketParser::fill(data, out.sender()))
+                    && messages.feed(data, out)
             }
         };
-        self.is_adrift = false;
+        self.is_out_of_sync = false;
         if is_cut || !was_read {
             self.lose_track();
             out.skip(Skipped::Unframed);
@@ -102,7 +103,7 @@ impl Contents {
     }
 
     /// `cut` bytes came after those that are held, and were not saved.
-    fn open(&mut self, held: Vec<u8>, cut: usize, out: &mut Outlet) {
+    fn open(&mut self, held: Vec<u8>, cut: usize, out: &mut DirectionSink) {
         let start = match Head::of(&held) {
             Head::Unfinished if cut == 0 && held.len() <= LARGEST_HEAD => {
                 self.state = State::Opening(held);
@@ -112,7 +113,7 @@ impl Contents {
                 let parties = &mut *out.parties;
                 parties.client = Some(if request.is_some() { out.sender } else { 1 - out.sender });
                 parties.request = request.or(parties.request.take());
-                (parties.is_upgraded, self.is_adrift) = (true, false);
+                (parties.is_upgraded, self.is_out_of_sync) = (true, false);
                 self.settle(true);
                 length
             }
@@ -125,7 +126,7 @@ impl Contents {
         self.read(&held[start..], held.len() - start + cut, out);
     }
 
-    fn stop_opening(&mut self, out: &mut Outlet) {
+    fn stop_opening(&mut self, out: &mut DirectionSink) {
         if let State::Opening(held) = &mut self.state
             && !held.is_empty()
         {
@@ -137,22 +138,22 @@ impl Contents {
 
     fn settle(&mut self, is_websocket: bool) {
         self.state = match self.framing {
-            _ if is_websocket => State::WebSocket(Messages::default()),
+            _ if is_websocket => State::WebSocket(WebSocketParser::default()),
             Framing::Raw => State::Raw,
-            framing => State::Framed(Decoder::new(framing, LARGEST_PACKET)),
+            framing => State::Framed(Deframer::new(framing, LARGEST_PACKET)),
         };
     }
 
     fn lose_track(&mut self) {
-        self.is_adrift = true;
+        self.is_out_of_sync = true;
         match &mut self.state {
             State::Opening(_) | State::Raw => {}
             State::Framed(_) => self.settle(false),
-            State::WebSocket(messages) => *messages = Messages::after_loss(),
+            State::WebSocket(messages) => *messages = WebSocketParser::after_loss(),
         }
     }
 
-    fn finish(&mut self, out: &mut Outlet) {
+    fn finish(&mut self, out: &mut DirectionSink) {
         match &mut self.state {
             State::Framed(decoder) => {
                 let mut arrivals = Vec::new();
@@ -169,7 +170,7 @@ impl Contents {
     }
 }
 
-fn give(arrivals: Vec<Arrival>, out: &mut Outlet) {
+fn give(arrivals: Vec<Arrival>, out: &mut DirectionSink) {
     for arrival in arrivals {
         match arrival {
             Arrival::Packet(packet) => out.chunk(&packet.data, packet.data.len()),

@@ -8,31 +8,31 @@ mod websocket;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use contents::Contents;
-use order::Order;
+use contents::StreamParser;
+use order::Reassembler;
 use pnet::packet::tcp::TcpFlags::{ACK, FIN, RST, SYN};
 use tollbridge_model::{Direction, Framing, Request, Transport};
 
-use super::budget::Budget;
-use super::packets::Tally;
+use super::budget::BoundedMap;
+use super::packets::SkipCounts;
 use super::segment::{Segment, Tcp};
-use super::{Captured, Frame, Skipped};
+use super::{CapturedPacket, Frame, Skipped};
 
 pub struct Streams {
     framing: Framing,
     /// One that has closed stays until it gives way, so that a late retransmission is known as such.
-    connections: Budget<[SocketAddr; 2], Box<Connection>, { 128 << 20 }>,
+    connections: BoundedMap<[SocketAddr; 2], Box<Connection>, { 128 << 20 }>,
     /// The number and time of the last frame.
     now: (u64, Duration),
 }
 
 struct Connection {
-    parties: Parties,
+    parties: Endpoints,
     /// By sender, in the order of `ends`.
-    sides: [(Order, Contents); 2],
+    sides: [(Reassembler, StreamParser); 2],
 }
 
-struct Parties {
+struct Endpoints {
     /// The lesser first, so that both directions have the same.
     ends: [SocketAddr; 2],
     /// Which of them, if that is known.
@@ -44,20 +44,20 @@ struct Parties {
 /// Takes what is found in any connection.
 struct Sink<'a> {
     now: (u64, Duration),
-    skipped: &'a mut Tally,
-    each: &'a mut dyn FnMut(&Captured),
+    skipped: &'a mut SkipCounts,
+    each: &'a mut dyn FnMut(&CapturedPacket),
 }
 
 /// Takes what is found in one direction of one.
-struct Outlet<'a, 'b> {
+struct DirectionSink<'a, 'b> {
     sink: &'a mut Sink<'b>,
-    parties: &'a mut Parties,
+    parties: &'a mut Endpoints,
     sender: usize,
 }
 
 impl Streams {
     pub fn new(framing: Framing) -> Self {
-        Self { framing, connections: Budget::default(), now: Default::default() }
+        Self { framing, connections: BoundedMap::default(), now: Default::default() }
     }
 
     pub fn add(
@@ -65,8 +65,8 @@ impl Streams {
         frame: &Frame,
         segment: &Segment,
         tcp: Tcp,
-        skipped: &mut Tally,
-        each: &mut dyn FnMut(&Captured),
+        skipped: &mut SkipCounts,
+        each: &mut dyn FnMut(&CapturedPacket),
     ) {
         self.now = (frame.number, frame.time);
         let sink = &mut Sink { now: self.now, skipped, each };
@@ -87,7 +87,7 @@ impl Streams {
         self.connections.put(ends, connection, heap, |mut stalest| stalest.end(sink));
     }
 
-    pub fn finish(self, skipped: &mut Tally, each: &mut dyn FnMut(&Captured)) {
+    pub fn finish(self, skipped: &mut SkipCounts, each: &mut dyn FnMut(&CapturedPacket)) {
         let sink = &mut Sink { now: self.now, skipped, each };
         self.connections.into_values().for_each(|mut connection| connection.end(sink));
     }
@@ -95,8 +95,11 @@ impl Streams {
 
 impl Connection {
     fn new(ends: [SocketAddr; 2], framing: Framing) -> Box<Self> {
-        let parties = Parties { ends, client: None, is_upgraded: false, request: None };
-        Box::new(Self { parties, sides: ends.map(|_| (Order::default(), Contents::new(framing))) })
+        let parties = Endpoints { ends, client: None, is_upgraded: false, request: None };
+        Box::new(Self {
+            parties,
+            sides: ends.map(|_| (Reassembler::default(), StreamParser::new(framing))),
+        })
     }
 
     fn add(&mut self, sender: usize, segment: &Segment, tcp: Tcp, sink: &mut Sink) {
@@ -129,9 +132,9 @@ impl Connection {
         &'a mut self,
         sender: usize,
         sink: &'a mut Sink<'b>,
-    ) -> (&'a mut Order, &'a mut Contents, Outlet<'a, 'b>) {
+    ) -> (&'a mut Reassembler, &'a mut StreamParser, DirectionSink<'a, 'b>) {
         let (order, contents) = &mut self.sides[sender];
-        (order, contents, Outlet { sink, parties: &mut self.parties, sender })
+        (order, contents, DirectionSink { sink, parties: &mut self.parties, sender })
     }
 
     fn size(&self) -> usize {
@@ -141,7 +144,7 @@ impl Connection {
     }
 }
 
-impl Outlet<'_, '_> {
+impl DirectionSink<'_, '_> {
     /// `length` is what was sent, and `data` what was saved of it.
     fn chunk(&mut self, data: &[u8], length: usize) {
         self.give(Transport::Tcp, data, length, false);
@@ -161,7 +164,7 @@ impl Outlet<'_, '_> {
 
     fn give(&mut self, transport: Transport, data: &[u8], length: usize, text: bool) {
         let (from, (frame, time)) = (self.sender(), self.sink.now);
-        (self.sink.each)(&Captured {
+        (self.sink.each)(&CapturedPacket {
             frame,
             time,
             source: self.parties.ends[self.sender],

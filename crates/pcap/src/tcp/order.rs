@@ -15,7 +15,7 @@ const WINDOW: u64 = 64 << 20;
 
 /// Positions count from the first byte that the capture could show, and do not wrap.
 #[derive(Default)]
-pub struct Order {
+pub struct Reassembler {
     /// The sequence number at position 0.
     origin: Option<u32>,
     position: i64,
@@ -35,7 +35,7 @@ pub enum Run<'a> {
     End,
 }
 
-impl Order {
+impl Reassembler {
     /// Whether the segment can be of this stream.
     pub fn fits(&self, tcp: Tcp) -> bool {
         match self.origin {

@@ -8,7 +8,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tollbridge_model::Direction;
 
-use super::Outlet;
+use super::DirectionSink;
 use crate::{LARGEST_PACKET, Skipped};
 
 /// What a sender takes off the end of each compressed message.
@@ -17,7 +17,7 @@ const DEFLATE_TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
 const INFLATER_SIZE: usize = 48 << 10;
 
 #[derive(Default)]
-pub struct Messages {
+pub struct WebSocketParser {
     /// The start of a frame's header.
     head: Vec<u8>,
     frame: Option<Frame>,
@@ -40,7 +40,7 @@ struct Message {
     is_compressed: bool,
 }
 
-impl Messages {
+impl WebSocketParser {
     pub fn after_loss() -> Self {
         Self { has_lost: true, ..Self::default() }
     }
@@ -62,7 +62,7 @@ impl Messages {
     }
 
     /// False if the bytes cannot be WebSocket frames.
-    pub fn feed(&mut self, mut bytes: &[u8], out: &mut Outlet) -> bool {
+    pub fn feed(&mut self, mut bytes: &[u8], out: &mut DirectionSink) -> bool {
         while let Some((&byte, rest)) = bytes.split_first() {
             if let Some(frame) = &mut self.frame {
                 let payload;
@@ -96,7 +96,7 @@ impl Messages {
         data.map_or(0, Vec::capacity) + self.inflater.as_ref().map_or(0, |_| INFLATER_SIZE)
     }
 
-    fn begin(&mut self, header: FrameHeader, left: u64, out: &mut Outlet) {
+    fn begin(&mut self, header: FrameHeader, left: u64, out: &mut DirectionSink) {
         if let OpCode::Data(kind @ (Data::Text | Data::Binary)) = header.opcode {
             let (is_text, is_compressed) = (kind == Data::Text, header.rsv1);
             let message = Message { data: Some(Vec::new()), is_text, is_compressed };
@@ -108,7 +108,7 @@ impl Messages {
         self.frame = Some(Frame { header, left });
     }
 
-    fn complete(&mut self, out: &mut Outlet) {
+    fn complete(&mut self, out: &mut DirectionSink) {
         let Some(Message { data, is_text, is_compressed }) = take(&mut self.message) else {
             return out.skip(Skipped::Unframed);
         };

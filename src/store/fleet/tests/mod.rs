@@ -10,7 +10,7 @@ use mlua::{Lua, Table};
 
 use super::connection::MergeScript;
 use super::*;
-use crate::model::{Calendar, Reason};
+use crate::model::{Reason, WallClock};
 use crate::store::Value;
 
 const CLIENT: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(192, 0, 2, 1));
@@ -93,7 +93,7 @@ struct Proxy {
 
 impl Proxy {
     fn new() -> Self {
-        let store = Store::shared(Calendar::default());
+        let store = Store::shared(WallClock::default());
         store.calendar.set(Moment::START, Duration::from_secs(1_800_000_000));
         let shared = store.fleet.clone().unwrap();
         let host = Arc::new(Host { store, expelled: Mutex::default() });

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name};
 
-use super::recent::Recent;
-use super::{MOST_PARTS, room};
+use super::recent::RecentNumbers;
+use super::{MAX_PARTS, check_limit};
 use crate::reader::{Reader, Result};
 use crate::splits::{Piece, Splits};
 use crate::{Decoder, Protocol, Settings, SharedProtocol};
@@ -58,7 +58,7 @@ struct Enet {
 struct Peers {
     /// The setting, or else what the server's packets have shown.
     checksum: Option<bool>,
-    recent: [Recent; 2],
+    recent: [RecentNumbers; 2],
     splits: [Splits<SplitId>; 2],
 }
 
@@ -141,7 +141,7 @@ impl Peers {
         let (peer_id, session) = (header & NO_PEER, header >> 12 & 3);
         // Photon opens with `ff ff`, and nothing in an opaque body would give it away.
         if header & COMPRESSED != 0 && peer_id == NO_PEER && session != 0 {
-            return Err(Reader::new(data).fault("header", "it has a session but no peer"));
+            return Err(Reader::new(data).error("header", "it has a session but no peer"));
         }
         out.extra = Fields::with_capacity(4).with("peer_id", peer_id).with("session", session);
         if header & HAS_SENT_TIME != 0 {
@@ -157,7 +157,7 @@ impl Peers {
             return Ok(());
         }
         loop {
-            room(&reader, "commands", out.messages.len(), MOST_PARTS)?;
+            check_limit(&reader, "commands", out.messages.len(), MAX_PARTS)?;
             self.note(from, peer_id, &Command::read(&mut reader)?, out);
             if reader.is_empty() {
                 return Ok(());
@@ -247,7 +247,7 @@ impl<'a> Command<'a> {
         let at = reader.clone();
         let flags = reader.u8("command")?;
         let Some(&(name, layout)) = COMMANDS.get(usize::from(flags & 15).wrapping_sub(1)) else {
-            return Err(at.fault("command", format!("{} is no ENet command", flags & 15)));
+            return Err(at.error("command", format!("{} is no ENet command", flags & 15)));
         };
         let (channel, sequence) = (reader.u8("channel")?, reader.u16_be("sequence")?);
         let (mut values, mut length) = ([0; CONNECT.len()], None);
@@ -261,7 +261,7 @@ impl<'a> Command<'a> {
         if let (true, [_, _, count, index, ..]) = (layout == FRAGMENT, values)
             && index >= count
         {
-            return Err(at.fault("fragment", format!("there is no piece {index} among {count}")));
+            return Err(at.error("fragment", format!("there is no piece {index} among {count}")));
         }
         let data = length.map(|length| reader.take("data", length)).transpose()?;
         Ok(Self { name, layout, flags, channel, sequence, values, data })

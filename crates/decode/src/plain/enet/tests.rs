@@ -40,8 +40,8 @@ fn the_checksum_is_found_and_only_the_server_settles_it() {
     assert_eq!((&*summed.kind, &json!(summed.extra)["checksum"]), ("handshake", &json!(9)));
     talk.read(FromServer, &connect("8000 0002 00000009", "83", ""));
     for mut talk in [talk, Talk::new("enet", &[("checksum", "true")])] {
-        let fault = talk.fault(FromClient, &hex(&format!("0000 {HELLO}")));
-        assert_eq!(fault, "`command` at byte 6: 0 is no ENet command");
+        let error = talk.error(FromClient, &hex(&format!("0000 {HELLO}")));
+        assert_eq!(error, "`command` at byte 6: 0 is no ENet command");
     }
 }
 
@@ -55,8 +55,8 @@ fn fragments_are_joined_in_any_order() {
             talk.last(FromClient, &fragment(command, 5, 0)),
             json!({"is": name, "channel": 1, "pieces": 2, "length": 2, "data": "0001"})
         );
-        let fault = talk.fault(FromClient, &fragment(command, 5, 2));
-        assert_eq!(fault, "`fragment` at byte 2: there is no piece 2 among 2");
+        let error = talk.error(FromClient, &fragment(command, 5, 2));
+        assert_eq!(error, "`fragment` at byte 2: there is no piece 2 among 2");
     }
 }
 
@@ -73,9 +73,9 @@ fn a_new_connection_inherits_no_pieces_or_numbers() {
 fn compressed_is_opaque_and_floods_are_refused() {
     let mut talk = Talk::new("enet", &[("checksum", "false")]);
     assert_eq!(talk.read(FromClient, &hex("c000 0001 ffff")).kind, "opaque");
-    assert!(talk.fault(FromClient, &hex("ffff 0001 00000004")).contains("no peer"));
+    assert!(talk.error(FromClient, &hex("ffff 0001 00000004")).contains("no peer"));
     let flood = hex(&format!("0000 {}", "05ff0001".repeat(16_000)));
-    assert_eq!(talk.fault(FromClient, &flood), "`commands` at byte 2050: there are more than 512");
+    assert_eq!(talk.error(FromClient, &flood), "`commands` at byte 2050: there are more than 512");
 }
 
 #[test]

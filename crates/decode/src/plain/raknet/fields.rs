@@ -4,14 +4,14 @@ use std::net::{IpAddr, SocketAddr};
 
 use tollbridge_model::{Fields, Value};
 
-use crate::plain::room;
+use crate::plain::check_limit;
 use crate::reader::{Reader, Result};
 
 const MAGIC: &[u8] = b"\x00\xff\xff\x00\xfe\xfe\xfe\xfe\xfd\xfd\xfd\xfd\x12\x34\x56\x78";
 /// Builds list 10 or 20.
-const MOST_ADDRESSES: usize = 256;
+const MAX_ADDRESSES: usize = 256;
 
-pub enum Field {
+pub enum RakNetField {
     Magic,
     Guid,
     Flag(&'static str),
@@ -25,30 +25,30 @@ pub enum Field {
     Data,
 }
 
-pub fn read(reader: &mut Reader, layout: &[Field], fields: &mut Fields) -> Result<()> {
+pub fn read(reader: &mut Reader, layout: &[RakNetField], fields: &mut Fields) -> Result<()> {
     for field in layout {
         match *field {
-            Field::Magic => {
+            RakNetField::Magic => {
                 let at = reader.clone();
                 if reader.bytes("magic", MAGIC.len())? != MAGIC {
-                    return Err(at.fault("magic", "it is not RakNet's"));
+                    return Err(at.error("magic", "it is not RakNet's"));
                 }
             }
-            Field::Guid => fields.put("guid", reader.bytes("guid", 8)?),
-            Field::Flag(name) => fields.put(name, reader.u8(name)? != 0),
-            Field::U8(name) => fields.put(name, reader.u8(name)?),
-            Field::U16(name) => fields.put(name, reader.u16_be(name)?),
-            Field::Time(name) => fields.put(name, reader.u64_be(name)?),
-            Field::Address(name) => fields.put(name, address(reader, name)?),
-            Field::Addresses(name, tail) => {
+            RakNetField::Guid => fields.put("guid", reader.bytes("guid", 8)?),
+            RakNetField::Flag(name) => fields.put(name, reader.u8(name)? != 0),
+            RakNetField::U8(name) => fields.put(name, reader.u8(name)?),
+            RakNetField::U16(name) => fields.put(name, reader.u16_be(name)?),
+            RakNetField::Time(name) => fields.put(name, reader.u64_be(name)?),
+            RakNetField::Address(name) => fields.put(name, address(reader, name)?),
+            RakNetField::Addresses(name, tail) => {
                 let mut addresses = Vec::new();
                 while reader.bytes_left() > tail {
-                    room(reader, name, addresses.len(), MOST_ADDRESSES)?;
+                    check_limit(reader, name, addresses.len(), MAX_ADDRESSES)?;
                     addresses.push(address(reader, name)?);
                 }
                 fields.put(name, addresses);
             }
-            Field::Data => fields.put("data", reader.rest()),
+            RakNetField::Data => fields.put("data", reader.rest()),
         }
     }
     Ok(())
@@ -69,7 +69,7 @@ fn address(reader: &mut Reader, field: &str) -> Result<Value> {
             let _scope = reader.u32_be(field)?;
             SocketAddr::new(IpAddr::V6(ip.into()), port)
         }
-        version => return Err(at.fault(field, format!("{version} is no IP version"))),
+        version => return Err(at.error(field, format!("{version} is no IP version"))),
     };
     Ok(address.to_string().into())
 }

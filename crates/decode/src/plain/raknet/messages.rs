@@ -3,7 +3,9 @@
 use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Direction, Fields, Message};
 
-use super::fields::Field::{self, Address, Addresses, Data, Flag, Guid, Magic, Time, U8, U16};
+use super::fields::RakNetField::{
+    self, Address, Addresses, Data, Flag, Guid, Magic, Time, U8, U16,
+};
 use super::fields::read;
 use crate::reader::{Reader, Result};
 
@@ -24,7 +26,7 @@ pub fn offline(reader: &mut Reader) -> Result<Message> {
     let at = reader.clone();
     let id = reader.u8("id")?;
     let mut fields = Fields::with_capacity(5).with("id", id);
-    let (name, layout): (_, &[Field]) = match id {
+    let (name, layout): (_, &[RakNetField]) = match id {
         0x01 | 0x02 => ("unconnected_ping", &[Time("time"), Magic, Guid]),
         0x1c => ("unconnected_pong", &[Time("ping_time"), Guid, Magic, Data]),
         OPEN_REQUEST_1 => {
@@ -61,13 +63,13 @@ pub fn offline(reader: &mut Reader) -> Result<Message> {
         0x17 => ("banned", &[Magic, Guid]),
         0x19 => ("wrong_version", &[U8("version"), Magic, Guid]),
         0x1a => ("connected_recently", &[Magic, Guid]),
-        _ => return Err(at.fault("id", format!("{id:#04x} is no offline message of RakNet"))),
+        _ => return Err(at.error("id", format!("{id:#04x} is no offline message of RakNet"))),
     };
     read(reader, layout, &mut fields)?;
     Ok(Message::new(name, fields))
 }
 
-fn out_of_band(sub_id: u8) -> (&'static str, &'static [Field]) {
+fn out_of_band(sub_id: u8) -> (&'static str, &'static [RakNetField]) {
     match sub_id {
         0x00 => ("nat_probe", &[U16("attempt")]),
         0x01 => ("nat_probe_reply", &[U16("attempt"), U16("port")]),
@@ -86,7 +88,7 @@ pub fn connected(reader: &mut Reader, mut fields: Fields) -> Result<Message> {
         id = reader.u8("id")?;
     }
     fields.put("id", id);
-    let (name, layout): (_, &[Field]) = match id {
+    let (name, layout): (_, &[RakNetField]) = match id {
         0x00 => ("ping", &[Time("time")]),
         0x03 => ("pong", &[Time("ping_time"), Time("time")]),
         0x04 => ("detect_lost_connection", &[]),

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use tollbridge_model::Direction::FromServer;
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
-use super::recent::Recent;
-use super::{MOST_PARTS, at_piece, room};
+use super::recent::RecentNumbers;
+use super::{MAX_PARTS, at_piece, check_limit};
 use crate::reader::{Reader, Result};
 use crate::splits::{Piece, Splits};
 use crate::{Decoder, Protocol, Settings, SharedProtocol};
@@ -24,14 +24,14 @@ const NAK: u8 = 0x20;
 const SPLIT: u8 = 0x10;
 const MODULUS: u64 = 1 << 24;
 /// One range may cover millions, so `acks` lists no more than this. `ranges` has them all.
-const MOST_ACKS: usize = 256;
+const MAX_ACKS: usize = 256;
 
 struct RakNet;
 
 #[derive(Default)]
 struct Connection {
     is_encrypted: bool,
-    recent: [Recent; 2],
+    recent: [RecentNumbers; 2],
     splits: [Splits<u16>; 2],
     /// How many pieces have come without a reliable number.
     unnumbered: u64,
@@ -97,7 +97,7 @@ impl Connection {
         }
         out.count(reader.bits("number", 24)?, MODULUS);
         loop {
-            room(&reader, "frames", out.messages.len(), MOST_PARTS)?;
+            check_limit(&reader, "frames", out.messages.len(), MAX_PARTS)?;
             self.frame(from, &mut reader, out)?;
             if reader.is_empty() {
                 return Ok(());
@@ -178,7 +178,7 @@ impl Connection {
             fields.0.retain(|(name, _)| name != "bits" && name != "reliable_number");
             let joined =
                 messages::connected(&mut Reader::new(&whole), fields.with("pieces", count));
-            add(joined.map_err(|fault| at_piece(&body, fault))?, out);
+            add(joined.map_err(|error| at_piece(&body, error))?, out);
         }
         Ok(())
     }
@@ -196,7 +196,7 @@ impl Split {
         let at = reader.clone();
         let index = reader.u32_be("index")?;
         if index >= count {
-            return Err(at.fault("index", format!("there is no piece {index} among {count}")));
+            return Err(at.error("index", format!("there is no piece {index} among {count}")));
         }
         Ok(Self { count, id, index })
     }
@@ -223,24 +223,24 @@ fn acks(flags: u8, reader: &mut Reader, out: &mut Decoded) -> Result<()> {
     }
     let (mut ranges, mut newest) = (Vec::new(), None);
     for _ in 0..reader.u16_be("ranges")? {
-        room(reader, "ranges", ranges.len(), MOST_PARTS)?;
+        check_limit(reader, "ranges", ranges.len(), MAX_PARTS)?;
         let at = reader.clone();
         let is_single = reader.u8("range")? != 0;
         let first = reader.bits("range", 24)?;
         let last = if is_single { first } else { reader.bits("range", 24)? };
         if last < first {
-            return Err(at.fault("range", format!("it runs from {first} back to {last}")));
+            return Err(at.error("range", format!("it runs from {first} back to {last}")));
         }
         ranges.push(Value::List(vec![first.into(), last.into()]));
         if is_ack {
-            out.acks.extend((first..=last).take(MOST_ACKS - out.acks.len()));
+            out.acks.extend((first..=last).take(MAX_ACKS - out.acks.len()));
             if newest.is_none_or(|newest| last.wrapping_sub(newest) % MODULUS < MODULUS / 2) {
                 newest = Some(last);
             }
         }
     }
     if !reader.is_empty() {
-        return Err(reader.fault("ranges", "bytes follow the last one"));
+        return Err(reader.error("ranges", "bytes follow the last one"));
     }
     out.extra.put("ranges", ranges);
     out.signals.ack = newest;

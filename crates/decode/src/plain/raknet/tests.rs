@@ -75,8 +75,8 @@ fn acks_are_bounded_and_the_newest_is_found_across_the_wrap() {
     assert_eq!(all.acks.len(), 256);
     let nak = talk.read(FromClient, &hex("a0 0001 01 030000"));
     assert_eq!((&*nak.kind, nak.acks.len(), nak.signals.ack), ("nak", 0, None));
-    let fault = talk.fault(FromClient, &hex("c0 0001 00 020000 010000"));
-    assert_eq!(fault, "`range` at byte 3: it runs from 2 back to 1");
+    let error = talk.error(FromClient, &hex("c0 0001 00 020000 010000"));
+    assert_eq!(error, "`range` at byte 3: it runs from 2 back to 1");
 }
 
 #[test]
@@ -92,8 +92,8 @@ fn a_split_message_is_joined_once() {
         let again = talk.last(FromClient, &again);
         assert_eq!(json!([again["is"], again["resent"]]), json!(["fragment", true]));
     }
-    let fault = talk.fault(FromClient, &piece(2, "cc"));
-    assert_eq!(fault, "`index` at byte 20: there is no piece 2 among 2");
+    let error = talk.error(FromClient, &piece(2, "cc"));
+    assert_eq!(error, "`index` at byte 20: there is no piece 2 among 2");
 }
 
 #[test]
@@ -109,8 +109,8 @@ fn a_timestamp_wraps_the_time_to_punch() {
 #[test]
 fn a_flood_of_frames_is_refused() {
     let flood = hex(&format!("84 000000 {}", "00000886".repeat(16_000)));
-    let fault = Talk::new("raknet", &[]).fault(FromClient, &flood);
-    assert_eq!(fault, "`frames` at byte 2052: there are more than 512");
+    let error = Talk::new("raknet", &[]).error(FromClient, &flood);
+    assert_eq!(error, "`frames` at byte 2052: there are more than 512");
 }
 
 #[test]

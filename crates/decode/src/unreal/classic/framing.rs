@@ -6,11 +6,11 @@ use tollbridge_model::{Fields, Value};
 
 use crate::Settings;
 use crate::reader::{Reader, Result};
-use crate::unreal::bunch::{Bunch, CONTROL_CHANNEL, MOST_BUNCHES, flag};
-use crate::unreal::layouts::{Layout, Layouts};
+use crate::unreal::bunch::{Bunch, CONTROL_CHANNEL, MAX_BUNCHES, flag};
+use crate::unreal::layouts::{HeaderLayout, Layouts};
 use crate::unreal::wire::{Wire, content};
 
-const STOCK: Framing = Framing {
+const STOCK: ClassicLayout = ClassicLayout {
     prefix_bytes: 0,
     packet_id_limit: 16_384,
     channel_limit: 1_023,
@@ -21,7 +21,7 @@ const STOCK: Framing = Framing {
 const PACKET_SIZES: [u64; 9] = [512, 1_024, 2_048, 4_096, 768, 1_500, 1_400, 1_280, 1_200];
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Framing {
+pub struct ClassicLayout {
     prefix_bytes: usize,
     pub packet_id_limit: u64,
     channel_limit: u64,
@@ -30,7 +30,7 @@ pub struct Framing {
     max_packet: [u64; 2],
 }
 
-impl Layout for Framing {
+impl HeaderLayout for ClassicLayout {
     fn settings(self, from: Direction) -> Vec<(&'static str, u64)> {
         vec![
             ("prefix_bytes", self.prefix_bytes as u64),
@@ -42,7 +42,7 @@ impl Layout for Framing {
     }
 }
 
-impl Framing {
+impl ClassicLayout {
     pub fn layouts(generation: u8, settings: &mut dyn Settings) -> Layouts<Self> {
         let client = settings.number("max_packet", 64..=65_535);
         let server = settings.number("server_max_packet", 64..=65_535).or(client);
@@ -92,7 +92,7 @@ impl Framing {
     ) -> bool {
         let mut read = || -> Result<bool> {
             let ((_, mut reader), mut bunches) = (self.packet(data)?, 0);
-            while !reader.is_empty() && bunches < MOST_BUNCHES {
+            while !reader.is_empty() && bunches < MAX_BUNCHES {
                 if self.ack(&mut reader)?.is_none() {
                     visit(self.bunch(from, &mut reader)?);
                     bunches += 1;

@@ -6,14 +6,14 @@ mod text;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use framing::Framing;
+use framing::ClassicLayout;
 use tollbridge_model::Direction::{self, FromClient, FromServer};
 use tollbridge_model::{Decoded, Fields, Message, Name, Value};
 
-use super::bunch::{CONTROL_CHANNEL, Repeats};
-use super::control::{self, MOST_MESSAGES, Table};
+use super::bunch::{CONTROL_CHANNEL, DuplicateFilter};
+use super::control::{self, MAX_MESSAGES, MessageTable};
 use super::layouts::{AMBIGUOUS, Layouts};
-use super::wire::{Count, newest, room};
+use super::wire::{Count, check_limit, newest};
 use crate::reader::{Reader, Result};
 use crate::{Decoder, Protocol, Settings, SharedProtocol};
 
@@ -25,7 +25,7 @@ const BINARY_OPENINGS: [u8; 3] = [0, 26, 29];
 #[derive(Clone)]
 pub struct Classic {
     generation: u8,
-    layouts: Layouts<Framing>,
+    layouts: Layouts<ClassicLayout>,
     /// Nothing if it is left to the client's first bunch to show.
     control: Option<Control>,
     verify: bool,
@@ -34,19 +34,19 @@ pub struct Classic {
 #[derive(Clone, Copy)]
 enum Control {
     Text(Count),
-    Binary(Table),
+    Binary(MessageTable),
 }
 
 struct Connection {
     game: Classic,
-    repeats: [Repeats; 2],
+    repeats: [DuplicateFilter; 2],
     /// What a client that has heard the server's challenge answers.
     response: Option<i32>,
 }
 
 impl Classic {
     pub fn make(generation: u8, settings: &mut dyn Settings) -> SharedProtocol {
-        let layouts = Framing::layouts(generation, settings);
+        let layouts = ClassicLayout::layouts(generation, settings);
         let control = if generation < 3 {
             Some(Control::Text(Count::Compact))
         } else {
@@ -111,7 +111,7 @@ impl Decoder for Connection {
     }
 
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
-        let fits = |framing: Framing| framing.fits(from, data, |_| {});
+        let fits = |framing: ClassicLayout| framing.fits(from, data, |_| {});
         let framing = self.game.layouts.choose(from, fits);
         self.packet(framing, from, data, out).map_err(|error| {
             self.game.layouts.explain(from, framing, &error, fits).unwrap_or(error)
@@ -124,7 +124,7 @@ impl Decoder for Connection {
 impl Connection {
     /// Whether a layout that the server may have finds control data that `chosen` does not. A
     /// server acts on the bunches before a fault, so a known command counts even without a fit.
-    fn is_ambiguous(&self, chosen: Framing, from: Direction, data: &Bytes) -> bool {
+    fn is_ambiguous(&self, chosen: ClassicLayout, from: Direction, data: &Bytes) -> bool {
         let is_command = |body: &Reader| {
             let count = if self.game.generation < 3 { Count::Compact } else { Count::Fixed };
             text::command(&mut body.clone(), count).is_ok_and(|message| message.known)
@@ -141,7 +141,7 @@ impl Connection {
 
     fn packet(
         &mut self,
-        framing: Framing,
+        framing: ClassicLayout,
         from: Direction,
         data: &Bytes,
         out: &mut Decoded,
@@ -159,7 +159,7 @@ impl Connection {
 
     fn records(
         &mut self,
-        framing: Framing,
+        framing: ClassicLayout,
         from: Direction,
         mut reader: Reader,
         bunches: &mut Vec<Value>,
@@ -190,7 +190,7 @@ impl Connection {
             Control::Binary(table) => return control::read(table, from, body, out),
         };
         while !body.is_empty() {
-            room(out.messages.len(), MOST_MESSAGES, "messages", &body)?;
+            check_limit(out.messages.len(), MAX_MESSAGES, "messages", &body)?;
             let message = text::command(&mut body, count)?;
             self.follow_login(from, &message, out);
             out.messages.push(message);

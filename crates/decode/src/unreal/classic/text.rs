@@ -4,9 +4,9 @@ use smol_str::StrExt;
 use tollbridge_model::{Fields, Message, Name, Value};
 
 use crate::reader::{Reader, Result};
-use crate::unreal::wire::{Count, Wire, room};
+use crate::unreal::wire::{Count, Wire, check_limit};
 
-const MOST_KEYS: usize = 32;
+const MAX_KEYS: usize = 32;
 
 const COMMANDS: &[&str] = &[
     "HELLO",
@@ -54,7 +54,7 @@ pub fn command(reader: &mut Reader, count: Count) -> Result<Message> {
         rest = rest.trim_ascii_start();
         let key: Name = key.to_ascii_uppercase_smolstr();
         if fields.get(&key).is_none() {
-            room(fields.0.len(), MOST_KEYS, "command.keys", &start)?;
+            check_limit(fields.0.len(), MAX_KEYS, "command.keys", &start)?;
             fields.0.push((key, value.into()));
         }
     }

@@ -3,10 +3,10 @@
 use tollbridge_model::{Fields, Value};
 
 use crate::reader::{Reader, Result};
-use crate::unreal::wire::{Count, Wire, room};
+use crate::unreal::wire::{Count, Wire, check_limit};
 
-const MOST_EXPORTS: usize = 256;
-const MOST_DEPTH: usize = 16;
+const MAX_EXPORTS: usize = 256;
+const MAX_DEPTH: usize = 16;
 const HAS_PATH: u8 = 0x01;
 const HAS_CHECKSUM: u8 = 0x04;
 
@@ -29,9 +29,9 @@ fn object(reader: &mut Reader, depth: usize, exports: &mut Vec<Value>) -> Result
     if flags & HAS_PATH == 0 {
         return Ok(id);
     }
-    room(depth, MOST_DEPTH, "export.outer", reader)?;
+    check_limit(depth, MAX_DEPTH, "export.outer", reader)?;
     let outer = object(reader, depth + 1, exports)?;
-    room(exports.len(), MOST_EXPORTS, "exports", reader)?;
+    check_limit(exports.len(), MAX_EXPORTS, "exports", reader)?;
     let mut fields = Fields::with_capacity(4).with("id", id).with("outer", outer);
     fields.put("path", reader.string("export.path", Count::Fixed)?);
     if flags & HAS_CHECKSUM != 0 {

@@ -4,8 +4,8 @@ use tollbridge_model::Direction::{self, FromServer};
 use tollbridge_model::{Decoded, Fields, Value};
 
 use crate::reader::{Reader, Result};
-use crate::unreal::bunch::{Bunch, MOST_BUNCHES, flag};
-use crate::unreal::layouts::Layout;
+use crate::unreal::bunch::{Bunch, MAX_BUNCHES, flag};
+use crate::unreal::layouts::HeaderLayout;
 use crate::unreal::wire::{Count, Wire};
 
 pub const PACKET_IDS: u64 = 1 << 14;
@@ -20,14 +20,14 @@ const JITTER_CLOCK: u64 = 14;
 const CUSTOM_EXPORTS: u64 = 36;
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Framing {
+pub struct ModernLayout {
     pub net_version: u64,
     pub max_packet: u64,
 }
 
 /// What a bunch's header says of its data.
 #[derive(PartialEq)]
-pub struct Contents {
+pub struct BunchFlags {
     pub has_exports: bool,
     pub partial: Option<Partial>,
 }
@@ -38,13 +38,13 @@ pub struct Partial {
     pub is_final: bool,
 }
 
-impl Layout for Framing {
+impl HeaderLayout for ModernLayout {
     fn settings(self, _: Direction) -> Vec<(&'static str, u64)> {
         vec![("net_version", self.net_version), ("max_packet", self.max_packet)]
     }
 }
 
-impl Framing {
+impl ModernLayout {
     /// A net version of each of the generation's forms with each likely `max_packet`, the most
     /// common first.
     pub fn known(generation: u8) -> Vec<Self> {
@@ -62,12 +62,12 @@ impl Framing {
         self,
         from: Direction,
         mut reader: Reader,
-        mut visit: impl FnMut(Bunch, Contents),
+        mut visit: impl FnMut(Bunch, BunchFlags),
     ) -> bool {
         let mut read = || -> Result<bool> {
             self.header(from, &mut reader, &mut Decoded::default())?;
             let mut bunches = 0;
-            while !reader.is_empty() && bunches < MOST_BUNCHES {
+            while !reader.is_empty() && bunches < MAX_BUNCHES {
                 if self.ack(from, &mut reader)?.is_none() {
                     let (bunch, contents) = self.bunch(&mut reader)?;
                     visit(bunch, contents);
@@ -88,7 +88,7 @@ impl Framing {
         let word = reader.bits("header", 32)?;
         let (words, acked, id) = ((word & 15) + 1, (word >> 4) % PACKET_IDS, word >> 18);
         if words > 8 {
-            return Err(start.fault("history", "more than 8 words"));
+            return Err(start.error("history", "more than 8 words"));
         }
         // Until something has arrived, `acked` is only the number before the first.
         if reader.clone().bit("history")? {
@@ -125,7 +125,7 @@ impl Framing {
         Ok(Some(id))
     }
 
-    pub fn bunch<'a>(self, reader: &mut Reader<'a>) -> Result<(Bunch<'a>, Contents)> {
+    pub fn bunch<'a>(self, reader: &mut Reader<'a>) -> Result<(Bunch<'a>, BunchFlags)> {
         let (mut fields, mut open) = (Fields::with_capacity(8), false);
         if reader.bit("bunch.control")? {
             open = flag(reader, "open", &mut fields)?;
@@ -151,7 +151,7 @@ impl Framing {
             self.channel_name(reader, &mut fields)?;
         }
         let bunch = Bunch::finish(reader, self.max_packet, channel, sequence, fields)?;
-        Ok((bunch, Contents { has_exports, partial }))
+        Ok((bunch, BunchFlags { has_exports, partial }))
     }
 
     fn partial(self, reader: &mut Reader, fields: &mut Fields) -> Result<Partial> {

@@ -37,7 +37,7 @@ impl Prefix {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Step {
+pub enum HandshakeStep {
     Initial,
     Challenge,
     Response,
@@ -48,18 +48,18 @@ pub enum Step {
 }
 
 /// In the order of their numbers.
-const STEPS: [(Step, &str, Direction); 7] = [
-    (Step::Initial, "HandshakeInitial", FromClient),
-    (Step::Challenge, "HandshakeChallenge", FromServer),
-    (Step::Response, "HandshakeResponse", FromClient),
-    (Step::Ack, "HandshakeAck", FromServer),
-    (Step::RestartRequest, "HandshakeRestartRequest", FromServer),
-    (Step::RestartResponse, "HandshakeRestartResponse", FromClient),
-    (Step::Upgrade, "HandshakeUpgrade", FromServer),
+const STEPS: [(HandshakeStep, &str, Direction); 7] = [
+    (HandshakeStep::Initial, "HandshakeInitial", FromClient),
+    (HandshakeStep::Challenge, "HandshakeChallenge", FromServer),
+    (HandshakeStep::Response, "HandshakeResponse", FromClient),
+    (HandshakeStep::Ack, "HandshakeAck", FromServer),
+    (HandshakeStep::RestartRequest, "HandshakeRestartRequest", FromServer),
+    (HandshakeStep::RestartResponse, "HandshakeRestartResponse", FromClient),
+    (HandshakeStep::Upgrade, "HandshakeUpgrade", FromServer),
 ];
 
 pub struct Handshake {
-    pub step: Step,
+    pub step: HandshakeStep,
     pub version: u8,
     /// Empty in the steps that have none.
     pub cookie: Bytes,
@@ -83,9 +83,9 @@ impl Handshake {
         let (_, name, sender) = STEPS[handshake.step as usize];
         if sender != from {
             let problem = format!("only the {} sends {name}", sender.sender());
-            let mut fault = start.fault("handshake.type", problem);
-            fault.wrong_direction = true;
-            return Err(fault);
+            let mut error = start.error("handshake.type", problem);
+            error.wrong_direction = true;
+            return Err(error);
         }
         Ok(handshake)
     }
@@ -105,22 +105,22 @@ impl Handshake {
         let restart = bits != 193 && reader.bit("restart")?;
         let mut fields = Fields::with_capacity(6).with("restart", restart).with("version", 0_u8);
         if reader.is_empty() {
-            let (step, cookie) = (Step::RestartRequest, Bytes::new());
+            let (step, cookie) = (HandshakeStep::RestartRequest, Bytes::new());
             return Ok(Self { step, version: 0, cookie, is_unmistakable: false, fields });
         }
         let (timestamp, cookie) = secret(reader, matches!(bits, 226 | 386), &mut fields)?;
         let step = match from {
-            _ if !reader.is_empty() => Step::RestartResponse,
-            FromClient if timestamp == 0.0 => Step::Initial,
-            FromClient => Step::Response,
-            FromServer if timestamp < 0.0 => Step::Ack,
-            FromServer => Step::Challenge,
+            _ if !reader.is_empty() => HandshakeStep::RestartResponse,
+            FromClient if timestamp == 0.0 => HandshakeStep::Initial,
+            FromClient => HandshakeStep::Response,
+            FromServer if timestamp < 0.0 => HandshakeStep::Ack,
+            FromServer => HandshakeStep::Challenge,
         };
-        if step == Step::RestartResponse {
+        if step == HandshakeStep::RestartResponse {
             fields.put("earlier_cookie", reader.rest());
         }
         // A challenge and its response are random bits that look the same in both directions.
-        let is_unmistakable = matches!(step, Step::Initial | Step::Ack)
+        let is_unmistakable = matches!(step, HandshakeStep::Initial | HandshakeStep::Ack)
             && bits == 226
             && fits(step, timestamp, &cookie);
         Ok(Self { step, version: 0, cookie, is_unmistakable, fields })
@@ -130,7 +130,7 @@ impl Handshake {
         let restart = reader.bit("restart")?;
         let (min_version, version) = (reader.u8("min_version")?, reader.u8("version")?);
         let Some(&(step, ..)) = STEPS.get(usize::from(reader.clone().u8("handshake.type")?)) else {
-            return Err(reader.fault("handshake.type", "there is no such step"));
+            return Err(reader.error("handshake.type", "there is no such step"));
         };
         reader.u8("handshake.type")?;
         let mut fields = Fields::with_capacity(11).with("restart", restart);
@@ -144,12 +144,12 @@ impl Handshake {
             fields.put("features", reader.u16_le("features")?);
         }
         let (mut cookie, mut is_unmistakable) = (Bytes::new(), false);
-        if !matches!(step, Step::RestartRequest | Step::Upgrade) {
+        if !matches!(step, HandshakeStep::RestartRequest | HandshakeStep::Upgrade) {
             let timestamp;
             (timestamp, cookie) = secret(reader, true, &mut fields)?;
             is_unmistakable = fits(step, timestamp, &cookie);
         }
-        if step == Step::RestartResponse {
+        if step == HandshakeStep::RestartResponse {
             fields.put("earlier_cookie", reader.bytes("earlier_cookie", COOKIE_BYTES)?);
         }
         let padding = reader.bits_left();
@@ -176,10 +176,10 @@ fn secret(reader: &mut Reader, is_double: bool, fields: &mut Fields) -> Result<(
 }
 
 /// Whether these are the values of that step. A timestamp is the seconds that a server has run.
-fn fits(step: Step, timestamp: f64, cookie: &[u8]) -> bool {
+fn fits(step: HandshakeStep, timestamp: f64, cookie: &[u8]) -> bool {
     match step {
-        Step::Initial => timestamp == 0.0 && cookie == [0; COOKIE_BYTES],
-        Step::Ack => timestamp == -1.0,
+        HandshakeStep::Initial => timestamp == 0.0 && cookie == [0; COOKIE_BYTES],
+        HandshakeStep::Ack => timestamp == -1.0,
         _ => (1e-6..1e10).contains(&timestamp),
     }
 }

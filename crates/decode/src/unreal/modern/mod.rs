@@ -9,27 +9,27 @@ mod probe;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use framing::{Contents, Framing, PACKET_IDS};
-use handshake::{FIRST_WITH_IDS, Handshake, NEWEST_VERSION, Prefix, Step};
+use framing::{BunchFlags, ModernLayout, PACKET_IDS};
+use handshake::{FIRST_WITH_IDS, Handshake, HandshakeStep, NEWEST_VERSION, Prefix};
 use partial::Partials;
 use probe::{has_hello, hides_control_data, names_control_channel};
 use tollbridge_model::Direction::{self, FromClient, FromServer};
-use tollbridge_model::{Decoded, Fields, Malformed, Name, Value};
+use tollbridge_model::{DecodeError, Decoded, Fields, Name, Value};
 
-use super::bunch::{Bunch, CONTROL_CHANNEL, Repeats};
+use super::bunch::{Bunch, CONTROL_CHANNEL, DuplicateFilter};
 use super::control;
 use super::layouts::{AMBIGUOUS, Layouts};
 use super::wire::{ahead, content, newest};
 use crate::reader::{Reader, Result};
 use crate::{Decoder, Protocol, Settings, SharedProtocol, decode};
 
-const MOST_MAGIC_BITS: u32 = 32;
+const MAX_MAGIC_BITS: u32 = 32;
 /// Of all that follows the prefix in a handshake, with the most padding.
-const MOST_HANDSHAKE_BYTES: usize = 96;
+const MAX_HANDSHAKE_BYTES: usize = 96;
 /// How far past the id that is due a packet may be, and still show that it is not encrypted.
 const NEAR: u64 = 16;
 /// How many of the server's packets are tried under every layout while they may be encrypted.
-const MOST_PROBES: u8 = 64;
+const MAX_PROBES: u8 = 64;
 const UNREAD_CONTROL: &str = "it has control data that cannot be read";
 
 #[derive(Clone)]
@@ -38,7 +38,7 @@ pub struct Modern {
     /// These two are nothing if it is left to the handshake to show.
     magic_bits: Option<u32>,
     has_ids: Option<bool>,
-    layouts: Layouts<Framing>,
+    layouts: Layouts<ModernLayout>,
 }
 
 struct Connection {
@@ -63,14 +63,14 @@ enum Body {
 struct Side {
     /// The packet id that is due, while the body is unknown.
     due: Option<u64>,
-    repeats: Repeats,
+    repeats: DuplicateFilter,
     /// Of the other channels, and of the control channel, whose pieces those must not push out.
     partials: [Partials; 2],
 }
 
 impl Modern {
     pub fn make(generation: u8, settings: &mut dyn Settings) -> SharedProtocol {
-        let magic_bits = settings.number("magic_bits", 0..=MOST_MAGIC_BITS.into());
+        let magic_bits = settings.number("magic_bits", 0..=MAX_MAGIC_BITS.into());
         let version = settings.number("handshake_version", 0..=NEWEST_VERSION.into());
         let net_version = settings.number("net_version", 1..=255);
         let max_packet = settings.number("max_packet", 64..=65_535);
@@ -78,7 +78,7 @@ impl Modern {
             generation,
             magic_bits: magic_bits.map(|bits| bits as u32),
             has_ids: version.map(|version| version >= FIRST_WITH_IDS.into()),
-            layouts: Layouts::new(Framing::known(generation), |known| Framing {
+            layouts: Layouts::new(ModernLayout::known(generation), |known| ModernLayout {
                 net_version: net_version.unwrap_or(known.net_version),
                 max_packet: max_packet.unwrap_or(known.max_packet),
             }),
@@ -87,10 +87,10 @@ impl Modern {
 
     /// The prefix, among those that the settings allow, after which this is surely a handshake.
     fn find_handshake(&self, from: Direction, packet: &Reader) -> Option<(Prefix, Handshake)> {
-        if packet.bytes_left() > MOST_HANDSHAKE_BYTES {
+        if packet.bytes_left() > MAX_HANDSHAKE_BYTES {
             return None;
         }
-        let widths = self.magic_bits.map_or(0..=MOST_MAGIC_BITS, |bits| bits..=bits);
+        let widths = self.magic_bits.map_or(0..=MAX_MAGIC_BITS, |bits| bits..=bits);
         let prefixes = widths
             .flat_map(|magic_bits| [true, false].map(|has_ids| Prefix { magic_bits, has_ids }));
         prefixes.filter(|it| self.has_ids.is_none_or(|ids| ids == it.has_ids)).find_map(|prefix| {
@@ -168,7 +168,8 @@ impl Decoder for Connection {
         let prefix_fields = out.extra.0.len();
         if self.body != Body::Encrypted {
             let result = self.data(from, reader.clone(), out);
-            let stands = self.body == Body::Plain || (result.is_ok() && self.believes(from, out));
+            let stands =
+                self.body == Body::Plain || (result.is_ok() && self.is_plaintext(from, out));
             let (side, is_read) = (&mut self.sides[from as usize], stands && result.is_ok());
             side.repeats.settle(is_read);
             if !is_read {
@@ -203,7 +204,7 @@ impl Connection {
     fn handshake(&mut self, from: Direction, reader: Reader, out: &mut Decoded) -> Result<()> {
         out.kind = Name::new_static("handshake");
         let handshake = Handshake::read(from, self.prefix, reader)?;
-        if let (Step::Ack, &[a, b, c, d, ..]) = (handshake.step, &handshake.cookie[..]) {
+        if let (HandshakeStep::Ack, &[a, b, c, d, ..]) = (handshake.step, &handshake.cookie[..]) {
             // The server acks only the echo of the cookie that it sent to this address.
             (out.signals.verified, self.is_prefix_sure) = (true, true);
             // Each side takes its first packet id from the cookie.
@@ -218,7 +219,7 @@ impl Connection {
 
     /// Whether a packet that parses is what it seems. Now and then an encrypted one parses by
     /// chance, so it takes a control message, or the id that was due, to show that none are.
-    fn believes(&mut self, from: Direction, out: &Decoded) -> bool {
+    fn is_plaintext(&mut self, from: Direction, out: &Decoded) -> bool {
         let (due, id) = (&mut self.sides[from as usize].due, out.seq.unwrap_or_default());
         let is_due = due.is_some_and(|due| ahead(id, due, PACKET_IDS) < NEAR);
         if is_due || out.messages.iter().any(|message| message.name != control::UNLISTED) {
@@ -243,13 +244,13 @@ impl Connection {
     fn data(&mut self, from: Direction, mut packet: Reader, out: &mut Decoded) -> Result<()> {
         let reader = packet.take_bits("terminator", packet.bits_left().saturating_sub(1))?;
         if !packet.clone().bit("terminator")? {
-            return Err(packet.fault("terminator", "the inner one is missing"));
+            return Err(packet.error("terminator", "the inner one is missing"));
         }
-        let fits = |framing: Framing| framing.fits(from, reader.clone(), |_, _| {});
+        let fits = |framing: ModernLayout| framing.fits(from, reader.clone(), |_, _| {});
         let is_hello = |framing| from == FromClient && has_hello(framing, reader.clone());
         let layouts = &mut self.game.layouts;
         let is_reply = |it| names_control_channel(it, from, reader.clone()) && fits(it);
-        let is_probed = from == FromServer && self.probes < MOST_PROBES;
+        let is_probed = from == FromServer && self.probes < MAX_PROBES;
         self.probes += u8::from(is_probed);
         // Encrypted data would fit one of many layouts too often, so at first it takes a `Hello`,
         // or the server's answer to one.
@@ -276,7 +277,7 @@ impl Connection {
 
     fn read(
         &mut self,
-        framing: Framing,
+        framing: ModernLayout,
         from: Direction,
         mut reader: Reader,
         out: &mut Decoded,
@@ -295,7 +296,7 @@ impl Connection {
 
     fn records(
         &mut self,
-        framing: Framing,
+        framing: ModernLayout,
         from: Direction,
         mut reader: Reader,
         lists: &mut Lists,
@@ -329,7 +330,7 @@ impl Side {
         &mut self,
         from: Direction,
         bunch: &mut Bunch,
-        contents: Contents,
+        contents: BunchFlags,
         exports: &mut Vec<Value>,
         out: &mut Decoded,
     ) -> Result<()> {
@@ -347,7 +348,7 @@ impl Side {
         // A piece with exports holds a place in the row, but none of the data.
         let bits = if contents.has_exports { 0 } else { body.bits_left() };
         if !marks.is_final && !bits.is_multiple_of(8) {
-            return Err(body.fault("bunch.data", "only the final piece may end within a byte"));
+            return Err(body.error("bunch.data", "only the final piece may end within a byte"));
         }
         let packet = out.seq.unwrap_or_default();
         let Some((data, bits)) =
@@ -363,6 +364,6 @@ impl Side {
         // The faulty byte may have come in another packet, so the piece that ended it is blamed.
         let whole = Reader::new(&data).take_bits("joined", bits)?;
         control::read(control::MODERN, from, whole, out)
-            .map_err(|fault| Malformed { offset: body.bit_position() / 8, ..fault })
+            .map_err(|error| DecodeError { offset: body.bit_position() / 8, ..error })
     }
 }

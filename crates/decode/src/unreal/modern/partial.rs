@@ -9,8 +9,8 @@ use crate::splits::{CONFLICT, OVER_BOUNDS};
 use crate::unreal::bunch::Bunch;
 use crate::unreal::wire::ahead;
 
-const MOST_BYTES: usize = 64 << 10;
-const MOST_PIECES: usize = 128;
+const MAX_BYTES: usize = 64 << 10;
+const MAX_PIECES: usize = 128;
 
 /// The pieces that one side has sent of bunches that are not yet whole. At a bound the oldest go.
 #[derive(Default)]
@@ -113,7 +113,7 @@ impl Partials {
     }
 
     fn is_over_bounds(&self) -> bool {
-        self.pieces.len() > MOST_PIECES || self.size > MOST_BYTES
+        self.pieces.len() > MAX_PIECES || self.size > MAX_BYTES
     }
 
     /// Fills or empties a place, and gives what it held.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tollbridge_model::Direction::{self, FromClient};
 use tollbridge_model::{Decoded, Value};
 
-use super::framing::{Contents, Framing};
+use super::framing::{BunchFlags, ModernLayout};
 use crate::reader::Reader;
 use crate::unreal::bunch::{Bunch, CONTROL_CHANNEL};
 use crate::unreal::control;
@@ -14,7 +14,7 @@ const CONTROL_TYPE: u64 = 1;
 const CONTROL_NAME: u64 = 255;
 
 /// Whether a client's packet fits this layout, and then has a `Hello`.
-pub fn has_hello(framing: Framing, reader: Reader) -> bool {
+pub fn has_hello(framing: ModernLayout, reader: Reader) -> bool {
     let mut found = false;
     let fits = framing.fits(FromClient, reader, |bunch, _| {
         if bunch.channel == CONTROL_CHANNEL && bunch.sequence.is_some() {
@@ -28,7 +28,7 @@ pub fn has_hello(framing: Framing, reader: Reader) -> bool {
 
 /// Whether, before any fault, a bunch has both the number and the name of the control channel.
 /// Encrypted data hardly ever does.
-pub fn names_control_channel(framing: Framing, from: Direction, reader: Reader) -> bool {
+pub fn names_control_channel(framing: ModernLayout, from: Direction, reader: Reader) -> bool {
     let is_named = |bunch: &Bunch| match (bunch.fields.get("name"), bunch.fields.get("type")) {
         (Some(Value::Text(name)), _) => name.eq_ignore_ascii_case("control"),
         (Some(Value::Unsigned(CONTROL_NAME)), _) | (_, Some(Value::Unsigned(CONTROL_TYPE))) => true,
@@ -42,7 +42,7 @@ pub fn names_control_channel(framing: Framing, from: Direction, reader: Reader) 
 }
 
 /// Whether a client's packet fits `other` too, and there has control data that `chosen` lacks.
-pub fn hides_control_data(chosen: Framing, other: Framing, reader: &Reader) -> bool {
+pub fn hides_control_data(chosen: ModernLayout, other: ModernLayout, reader: &Reader) -> bool {
     control_data(other, reader).is_some_and(|found| {
         !found.is_empty() && {
             let read = control_data(chosen, reader).unwrap_or_default();
@@ -52,7 +52,7 @@ pub fn hides_control_data(chosen: Framing, other: Framing, reader: &Reader) -> b
 }
 
 /// Nothing if the packet does not fit.
-fn control_data(framing: Framing, reader: &Reader) -> Option<Vec<(Bytes, Contents)>> {
+fn control_data(framing: ModernLayout, reader: &Reader) -> Option<Vec<(Bytes, BunchFlags)>> {
     let mut found = Vec::new();
     let fits = framing.fits(FromClient, reader.clone(), |bunch, contents| {
         if bunch.channel == CONTROL_CHANNEL && !bunch.data.is_empty() {

@@ -79,7 +79,7 @@ fn commands_ignore_case_and_the_peers_own_are_not_known() {
 #[test]
 fn a_bunch_that_is_sent_again_gives_no_second_message() {
     let (mut talk, join) = (talk("unreal1", &[]), bits().line("JOIN"));
-    talk.fault(FromClient, &packet(1).control(3, &join).bit(true).end());
+    talk.error(FromClient, &packet(1).control(3, &join).bit(true).end());
     assert_eq!(talk.good(FromClient, &packet(2).control(3, &join).end()).messages.len(), 1);
     let again = talk.json(FromClient, &packet(3).control(3, &join).end());
     assert_eq!((&again["messages"], &again["bunches"][0]["repeat"]), (&json!([]), &json!(true)));
@@ -151,8 +151,8 @@ fn limits_are_worked_out_from_the_traffic() {
 fn an_error_names_the_limit_that_would_read_the_packet() {
     let data = packet(0).opening().data(2_048, &bits().bytes(&[29, 1])).end();
     for (from, key) in [(FromClient, "max_packet"), (FromServer, "server_max_packet")] {
-        let fault = talk("unreal3", &[("max_packet", "512")]).fault(from, &data);
-        assert!(fault.ends_with(&format!("; `{key}: 2048` would read it")), "{fault}");
+        let error = talk("unreal3", &[("max_packet", "512")]).error(from, &data);
+        assert!(error.ends_with(&format!("; `{key}: 2048` would read it")), "{fault}");
     }
 }
 
@@ -206,19 +206,19 @@ fn auto_goes_by_what_the_hello_says() {
 
 #[test]
 fn faults_have_their_field_and_byte() {
-    let fault = |data: Bytes| talk("unreal1", &[]).fault(FromClient, &data);
-    assert_eq!(fault(Bytes::from_static(&[1, 0])), "`terminator` at byte 1: it is missing");
+    let error = |data: Bytes| talk("unreal1", &[]).error(FromClient, &data);
+    assert_eq!(error(Bytes::from_static(&[1, 0])), "`terminator` at byte 1: it is missing");
     assert_eq!(
-        fault(packet(0).opening().int(12, 4_000).end()),
+        error(packet(0).opening().int(12, 4_000).end()),
         "`bunch.data` at byte 6: the packet ends too soon"
     );
     assert_eq!(
-        fault(opening(&bits().bytes(b"\x3fJOIN"))),
+        error(opening(&bits().bytes(b"\x3fJOIN"))),
         "`command` at byte 6: the string is longer than its room"
     );
     let crowd = (0..300).fold(packet(0), |packet, _| packet.unreliable(1, &bits()));
-    assert!(fault(crowd.end()).ends_with("there are more than 256"));
-    assert!(fault(opening(&bits().bytes(&[0; 65]))).ends_with("there are more than 64"));
+    assert!(error(crowd.end()).ends_with("there are more than 256"));
+    assert!(error(opening(&bits().bytes(&[0; 65]))).ends_with("there are more than 64"));
 }
 
 #[test]

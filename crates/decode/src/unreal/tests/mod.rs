@@ -107,7 +107,7 @@ impl Talk {
     }
 
     #[track_caller]
-    fn fault(&mut self, from: Direction, data: &Bytes) -> String {
+    fn error(&mut self, from: Direction, data: &Bytes) -> String {
         self.any(from, data).error.expect("the packet is malformed").to_string()
     }
 }

@@ -220,7 +220,7 @@ fn exports_name_their_objects_to_a_bounded_depth() {
     );
     let nest = bits().bit(false).int(32, u32::MAX.into()).bytes(&[2, 1].repeat(100));
     let data = packet(1, &bunch(2, None, true, None).data(1_024, &nest));
-    assert!(plain().fault(FromServer, &data).starts_with("`export.outer`"));
+    assert!(plain().error(FromServer, &data).starts_with("`export.outer`"));
 }
 
 #[test]
@@ -272,20 +272,20 @@ fn the_layout_is_worked_out_from_the_traffic() {
 #[test]
 fn an_error_names_the_setting_that_would_read_the_packet() {
     let hello = control(200, &hello());
-    let fault = talk("unreal5", &[("max_packet", "2048")]).fault(FromClient, &hello);
-    assert!(fault.ends_with("; `max_packet: 1024` would read it"), "{fault}");
+    let error = talk("unreal5", &[("max_packet", "2048")]).error(FromClient, &hello);
+    assert!(error.ends_with("; `max_packet: 1024` would read it"), "{fault}");
 
     let mut talk = talk("unreal5", &[("net_version", "30")]);
     talk.good(FromClient, &hello);
-    let fault = talk.fault(FromServer, &newer_piece(0, 1_024, &mut fastrand::Rng::with_seed(1)));
-    assert!(fault.ends_with("; `net_version: 36` would read it"), "{fault}");
+    let error = talk.error(FromServer, &newer_piece(0, 1_024, &mut fastrand::Rng::with_seed(1)));
+    assert!(error.ends_with("; `net_version: 36` would read it"), "{fault}");
 }
 
 #[test]
 fn a_client_cannot_use_a_layout_that_the_server_has_ruled_out() {
     let (mut talk, mut random) = (plain(), fastrand::Rng::with_seed(1));
     talk.good(FromServer, &pieces()[0]);
-    (0..3).for_each(|id| drop(talk.fault(FromClient, &newer_piece(id, 1_024, &mut random))));
+    (0..3).for_each(|id| drop(talk.error(FromClient, &newer_piece(id, 1_024, &mut random))));
     assert_eq!(talk.good(FromClient, &pieces()[0]).kind, "data");
 }
 
@@ -302,10 +302,10 @@ fn encrypted_data_is_opaque_even_if_it_happens_to_parse() {
     // The cookie's packet id shows that data is plain, and from then on nonsense is an error.
     let nonsense = bits().int(6, 4).int(40, 15).bit(true).end();
     assert_eq!(talk.good(FromServer, &packet(100, &bits())).kind, "data");
-    assert_eq!(talk.fault(FromClient, &nonsense), "`history` at byte 0: more than 8 words");
+    assert_eq!(talk.error(FromClient, &nonsense), "`history` at byte 0: more than 8 words");
     // Only the server can switch encryption on.
     talk.good(FromClient, &control(200, &bits().int(8, 21)));
-    talk.fault(FromClient, &nonsense);
+    talk.error(FromClient, &nonsense);
     talk.good(FromServer, &control(101, &bits().int(8, 21)));
     assert_eq!(talk.good(FromClient, &nonsense).kind, "opaque");
 }

@@ -26,7 +26,7 @@ fn gamespy_text_keeps_keys_that_repeat() {
     let queries = talk.good(FromClient, &r"\Basic\\echo\hi\mine".into()).messages;
     let names: Vec<_> = queries.iter().map(|it| (&*it.name, it.known)).collect();
     assert_eq!(names, [("basic", true), ("echo", true), ("mine", false)]);
-    assert!(talk.fault(FromServer, &"\\".repeat(60_000).into()).ends_with("more than 1024"));
+    assert!(talk.error(FromServer, &"\\".repeat(60_000).into()).ends_with("more than 1024"));
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn unreal2_info_has_waves_if_it_is_long_enough() {
     assert_eq!(stock["fields"]["name"], "n".repeat(70));
     assert_eq!(json!([stock["fields"]["wave"], stock["fields"]["flags"]]), json!([null, 512]));
     assert_eq!(json!([waves["fields"]["wave"], waves["fields"]["flags"]]), json!([2, 512]));
-    talk("unreal2-query", &[("waves", "true")]).fault(FromServer, &info(&[]));
+    talk("unreal2-query", &[("waves", "true")]).error(FromServer, &info(&[]));
 }
 
 #[test]

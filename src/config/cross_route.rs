@@ -6,9 +6,9 @@ use std::rc::Rc;
 use ipnet::IpNet;
 
 use super::field::Field;
-use super::problems::{Fault, Source};
+use super::problems::{ConfigSource, ValueError};
 use super::rendezvous;
-use super::sockets::{Socket, Sockets, covers};
+use super::sockets::{Socket, SocketIndex, covers};
 use super::url::Listen;
 use crate::model::Transport;
 use crate::net::{Host, Server};
@@ -18,13 +18,13 @@ const MAX_PORTS: usize = 16_384;
 
 /// Every listener and fixed server in the config.
 #[derive(Default)]
-pub struct Wiring<'a> {
+pub struct CrossRouteChecks<'a> {
     listens: Vec<End<'a, Listen>>,
     servers: Vec<End<'a, Server>>,
     /// Each `host://` URL.
     hosts: Vec<Field<'a>>,
     ports: usize,
-    sockets: Sockets<'a>,
+    sockets: SocketIndex<'a>,
 }
 
 struct End<'a, T> {
@@ -33,11 +33,11 @@ struct End<'a, T> {
     url: T,
 }
 
-impl<'a> Wiring<'a> {
+impl<'a> CrossRouteChecks<'a> {
     /// Refuses a listener that collides with an earlier one.
     pub fn add_listen(&mut self, route: &'a str, field: Field<'a>, url: &Listen) -> Option<()> {
-        if let Err(fault) = self.check_free(url) {
-            field.refuse(fault);
+        if let Err(error) = self.check_free(url) {
+            field.refuse(error);
             return None;
         }
         self.ports += url.ports.len();
@@ -62,7 +62,7 @@ impl<'a> Wiring<'a> {
                 (*other != route && *its != senders).then_some(*other)
             });
             if let Some(other) = rival {
-                field.refuse(Fault::new(
+                field.refuse(ValueError::new(
                     format!("the route `{other:.64}` has this port, and other PROXY senders"),
                     "give both the same `proxy_protocol.accept` and `trusted_proxies`",
                 ));
@@ -78,10 +78,13 @@ impl<'a> Wiring<'a> {
     pub fn refuse_hosts(&self) {
         for field in &self.hosts {
             let help = match field.reader.source {
-                Source::File { .. } => format!("add one, as in `{}`", rendezvous::EXAMPLE),
-                Source::Flags(_) => "use a config file that has `rendezvous`".into(),
+                ConfigSource::File { .. } => format!("add one, as in `{}`", rendezvous::EXAMPLE),
+                ConfigSource::Flags(_) => "use a config file that has `rendezvous`".into(),
             };
-            field.refuse(Fault::new("there is no rendezvous for this host to register at", help));
+            field.refuse(ValueError::new(
+                "there is no rendezvous for this host to register at",
+                help,
+            ));
         }
     }
 
@@ -90,7 +93,7 @@ impl<'a> Wiring<'a> {
         self.keep_clear(
             Transport::Tcp,
             admin,
-            &Fault::new("this collides with the admin port", help),
+            &ValueError::new("this collides with the admin port", help),
         );
     }
 
@@ -99,17 +102,17 @@ impl<'a> Wiring<'a> {
         self.keep_clear(
             Transport::Udp,
             address,
-            &Fault::new("this collides with the rendezvous", help),
+            &ValueError::new("this collides with the rendezvous", help),
         );
     }
 
-    fn keep_clear(&self, transport: Transport, taken: SocketAddr, fault: &Fault) {
+    fn keep_clear(&self, transport: Transport, taken: SocketAddr, error: &ValueError) {
         for End { field, url, .. } in &self.listens {
             let has_port = url.transport.carrier() == transport
                 && taken.port() != 0
                 && url.ports.contains(&taken.port());
             if has_port && (covers(url.ip, taken.ip()) || covers(taken.ip(), url.ip)) {
-                field.refuse(fault.clone());
+                field.refuse(error.clone());
             }
         }
     }
@@ -117,14 +120,14 @@ impl<'a> Wiring<'a> {
     pub fn check_loops(&self) {
         for server in self.servers.iter().filter(|server| self.loops(server)) {
             let help = "point it at the game server, which needs a port or an address of its own";
-            server.field.refuse(Fault::new("this upstream loops back to its own route", help));
+            server.field.refuse(ValueError::new("this upstream loops back to its own route", help));
         }
     }
 
-    fn check_free(&self, new: &Listen) -> Result<(), Fault> {
+    fn check_free(&self, new: &Listen) -> Result<(), ValueError> {
         if self.ports + new.ports.len() > MAX_PORTS {
             let help = format!("listen on at most {MAX_PORTS} ports in all");
-            return Err(Fault::new("there are too many listeners", help));
+            return Err(ValueError::new("there are too many listeners", help));
         }
         let collision = new.ports.clone().find_map(|port| {
             if let Some(socket) = self.sockets.at(new.transport, port, new.ip) {
@@ -132,10 +135,13 @@ impl<'a> Wiring<'a> {
             }
             let help =
                 "give it another port: `0.0.0.0` takes one on every IPv4 address, and `[::]` on all";
-            Some((self.sockets.in_the_way(new.transport, port, new.ip)?.owner, help))
+            Some((self.sockets.conflicting(new.transport, port, new.ip)?.owner, help))
         });
         let Some((route, help)) = collision else { return Ok(()) };
-        Err(Fault::new(format!("this collides with a listener of the route `{route:.64}`"), help))
+        Err(ValueError::new(
+            format!("this collides with a listener of the route `{route:.64}`"),
+            help,
+        ))
     }
 
     fn loops(&self, server: &End<'a, Server>) -> bool {

@@ -1,8 +1,8 @@
 //! The keys of a route whose sense depends on its listeners and its upstream.
 
-use super::decoders::Decoding;
+use super::decoders::RouteDecoding;
 use super::field::{Field, keyword};
-use super::problems::{Fault, Source};
+use super::problems::{ConfigSource, ValueError};
 use super::route::SERVER;
 use super::tree::Value;
 use super::url::Listen;
@@ -13,12 +13,12 @@ use crate::net::{AllowEntry, Origin};
 
 /// A route's two ends. Each is missing if it could not be read, and checks that need it are
 /// skipped, so that one mistake gives one message.
-pub struct Ends<'a> {
+pub struct Endpoints<'a> {
     pub listens: Option<Vec<(Field<'a>, Listen)>>,
     pub upstream: Option<(Field<'a>, Upstream)>,
 }
 
-impl Ends<'_> {
+impl Endpoints<'_> {
     /// Unknown if `listen` is wrong.
     pub fn listens_on(&self, transport: Transport) -> Option<bool> {
         Some(self.listens.as_ref()?.iter().any(|(_, listen)| listen.transport == transport))
@@ -43,18 +43,20 @@ impl Ends<'_> {
         let Some((_, upstream)) = &self.upstream else { return };
         for (field, listen) in self.listens.iter().flatten() {
             match (upstream, listen.transport) {
-                (Upstream::Prefix, Transport::Udp) => field.refuse(Fault::new(
+                (Upstream::Prefix, Transport::Udp) => field.refuse(ValueError::new(
                     "a `prefix` route cannot listen on UDP, where senders can be forged",
                     "listen on `ws://` or `tcp://`, or name a fixed upstream",
                 )),
-                (Upstream::Path, Transport::Udp | Transport::Tcp) => field.refuse(Fault::new(
+                (Upstream::Path, Transport::Udp | Transport::Tcp) => field.refuse(ValueError::new(
                     "a `path` route needs a WebSocket listener, since only those have a path",
                     "listen on `ws://` or `wt://`, or name a fixed upstream",
                 )),
-                (Upstream::Token(_), Transport::Udp | Transport::Tcp) => field.refuse(Fault::new(
-                    "a `token` route needs a WebSocket listener, since only those have a query",
-                    "listen on `ws://` or `wt://`, or name a fixed upstream",
-                )),
+                (Upstream::Token(_), Transport::Udp | Transport::Tcp) => {
+                    field.refuse(ValueError::new(
+                        "a `token` route needs a WebSocket listener, since only those have a query",
+                        "listen on `ws://` or `wt://`, or name a fixed upstream",
+                    ))
+                }
                 _ => {}
             }
         }
@@ -65,11 +67,11 @@ impl Ends<'_> {
             (Some((_, Upstream::Token(known))), Some(field)) => {
                 *known = tokens::read(field).unwrap_or_default();
             }
-            (Some((upstream, Upstream::Token(_))), None) => upstream.refuse(Fault::new(
+            (Some((upstream, Upstream::Token(_))), None) => upstream.refuse(ValueError::new(
                 "a `token` route needs `tokens`",
                 "name a file or a folder of them, as in `tokens: tokens.txt`",
             )),
-            (Some(_), Some(field)) => field.refuse_key(Fault::new(
+            (Some(_), Some(field)) => field.refuse_key(ValueError::new(
                 "`tokens` has no effect with this upstream",
                 "remove it, or write `upstream: token`",
             )),
@@ -80,11 +82,11 @@ impl Ends<'_> {
     pub fn tickets(&self, field: Option<Field<'_>>) -> Option<Tickets> {
         if let (Some((upstream, Upstream::Ticket)), None) = (&self.upstream, field) {
             let help = "add the key that checks them, as in `tickets: {public_key: tickets.pub}`";
-            upstream.refuse(Fault::new("a `ticket` route needs `tickets`", help));
+            upstream.refuse(ValueError::new("a `ticket` route needs `tickets`", help));
         }
         let field = field?;
         if self.listens.iter().flatten().any(|(_, listen)| !listen.transport.is_web()) {
-            field.refuse_key(Fault::new(
+            field.refuse_key(ValueError::new(
                 "only WebSocket clients can show a ticket",
                 "listen on `ws://` or `wt://` alone, and give other listeners a route of their own",
             ));
@@ -92,14 +94,18 @@ impl Ends<'_> {
         keys::read(field)
     }
 
-    pub fn scripts(&self, field: Option<Field<'_>>, decoding: &Decoding) -> Option<Vec<Script>> {
+    pub fn scripts(
+        &self,
+        field: Option<Field<'_>>,
+        decoding: &RouteDecoding,
+    ) -> Option<Vec<Script>> {
         let scripts =
             field.map_or(Some(Vec::new()), |field| field.list(|it| scripts::read(it, decoding)))?;
         if let Some((upstream, Upstream::Script)) = &self.upstream
             && scripts.is_empty()
         {
             let help = "add one that calls `session:connect_to()`";
-            upstream.refuse(Fault::new("a `script` route needs a script", help));
+            upstream.refuse(ValueError::new("a `script` route needs a script", help));
         }
         Some(scripts)
     }
@@ -119,7 +125,7 @@ impl Ends<'_> {
             (Upstream::Prefix, Some(field)) => {
                 return field.list(|it| it.parse(ranges::prefix_entry));
             }
-            (Upstream::Fixed(_) | Upstream::Hosts(_), Some(field)) => field.refuse_key(Fault::new(
+            (Upstream::Fixed(_) | Upstream::Hosts(_), Some(field)) => field.refuse_key(ValueError::new(
                 "`allow` has no effect with a fixed upstream",
                 "remove it: it lists the servers that clients, tokens, tickets or scripts may name",
             )),
@@ -127,10 +133,10 @@ impl Ends<'_> {
             (_, None) => {
                 let who = if *upstream == Upstream::Script { "scripts" } else { "clients" };
                 let example = match upstream_field.reader.source {
-                    Source::File { .. } => format!("allow: [{SERVER}]"),
-                    Source::Flags(_) => format!("--allow {SERVER}"),
+                    ConfigSource::File { .. } => format!("allow: [{SERVER}]"),
+                    ConfigSource::Flags(_) => format!("--allow {SERVER}"),
                 };
-                upstream_field.refuse(Fault::new(
+                upstream_field.refuse(ValueError::new(
                     format!(
                         "{who} name the server here, so without `allow` this would be an open relay"
                     ),
@@ -146,10 +152,10 @@ impl Ends<'_> {
         let (_, upstream) = self.upstream.as_ref()?;
         if !self.reaches(Transport::Tcp, allow)? && !self.listens_on(Transport::Tcp)? {
             let help = "remove it: UDP and WebSocket mark off packets by themselves";
-            field.refuse_key(Fault::new("`framing` has no effect without a TCP side", help));
+            field.refuse_key(ValueError::new("`framing` has no effect without a TCP side", help));
         } else if (upstream, framing) == (&Upstream::Prefix, Framing::Raw) {
             let found = "a raw stream has no packets to carry a `prefix`";
-            field.refuse(Fault::new(found, "choose a framing with lengths, such as `u16be`"));
+            field.refuse(ValueError::new(found, "choose a framing with lengths, such as `u16be`"));
         }
         Some(framing)
     }
@@ -164,30 +170,31 @@ impl Ends<'_> {
         let always_has_tcp = lacks(self.listens_on_web()) || reaches_no_web;
         if has_no_udp && always_has_tcp {
             let help = match decoder.reader.source {
-                Source::File { .. } => "say how they are marked off, as in `framing: u16be`",
-                Source::Flags(_) => "say how they are marked off, as in `--framing u16be`",
+                ConfigSource::File { .. } => "say how they are marked off, as in `framing: u16be`",
+                ConfigSource::Flags(_) => "say how they are marked off, as in `--framing u16be`",
             };
             let found = "a decoder needs whole packets, and a raw TCP stream has only chunks";
-            decoder.refuse_key(Fault::new(found, help));
+            decoder.refuse_key(ValueError::new(found, help));
         }
     }
 
     pub fn web(&self, field: Field<'_>) -> Option<Web> {
         if self.listens_on(Transport::Ws) == Some(false) {
             let found = "`web` has no effect without a WebSocket listener";
-            field.refuse_key(Fault::new(found, "add one: the files are served from its port"));
+            field.refuse_key(ValueError::new(found, "add one: the files are served from its port"));
         }
         let folder = |name: &str| {
             let path = field.reader.path(name)?;
-            let fault = Fault::new("this is not a folder", "name the one that has `index.html`");
-            if path.is_dir() { Ok(path) } else { Err(field.reader.explain_missing(fault, &path)) }
+            let error =
+                ValueError::new("this is not a folder", "name the one that has `index.html`");
+            if path.is_dir() { Ok(path) } else { Err(field.reader.explain_missing(error, &path)) }
         };
         if !matches!(field.value(), Value::Map(_)) {
             return Some(Web { dir: field.parse(folder)?, isolated: false });
         }
         field.table("web: {dir: public, isolated: true}", |table| {
             let dir = table.require("dir", "public").and_then(|dir| dir.parse(folder));
-            let isolated = table.parse("isolated", units::truth);
+            let isolated = table.parse("isolated", units::boolean);
             Some(Web { dir: dir?, isolated: isolated.unwrap_or(false) })
         })
     }
@@ -195,7 +202,10 @@ impl Ends<'_> {
     pub fn origins(&self, field: Field<'_>) -> Option<Vec<Origin>> {
         if self.listens_on_web() == Some(false) {
             let found = "`origins` has no effect without a WebSocket listener";
-            field.refuse_key(Fault::new(found, "remove it: only WebSocket clients have an origin"));
+            field.refuse_key(ValueError::new(
+                found,
+                "remove it: only WebSocket clients have an origin",
+            ));
         }
         let help = "list origins like `https://example.org`, or write `\"*\"` for any";
         field.filled_list(help, |item| match item.value() {

@@ -9,20 +9,20 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::writer::Order;
-use crate::capture::{Carrier, Introduction};
+use super::writer::WriterCommand;
+use crate::capture::{Carrier, SessionComment};
 use crate::metrics::CaptureMetrics;
 use crate::model::{Direction, Moment, Reason, Stage, Verdict};
 
 /// With this much waiting, the writer is called without delay.
-const WORTH_WRITING: usize = 512 << 10;
+const WRITE_THRESHOLD: usize = 512 << 10;
 /// With this much, packets are lost.
-const BACKLOG: usize = 16 << 20;
+const MAX_BACKLOG: usize = 16 << 20;
 
 pub struct CaptureBuffer {
     /// Only the writer shares this lock, and holds it just long enough to swap the batch.
     pub(super) batch: Arc<Mutex<Batch>>,
-    pub(super) orders: Sender<Order>,
+    pub(super) commands: Sender<WriterCommand>,
     pub(super) metrics: Arc<CaptureMetrics>,
     /// Set in `triggered` mode.
     pub(super) before: Option<Duration>,
@@ -30,21 +30,21 @@ pub struct CaptureBuffer {
 
 #[derive(Default)]
 pub(super) struct Batch {
-    marks: Vec<(Arc<Subject>, Mark, usize)>,
+    packets: Vec<(Arc<CapturedSession>, PacketMetadata, usize)>,
     payloads: Vec<u8>,
 }
 
 /// What all of a session's packets have in common.
-pub(super) struct Subject {
+pub(super) struct CapturedSession {
     pub session: u64,
     pub client: SocketAddr,
-    pub introduction: Introduction,
+    pub introduction: SessionComment,
     /// The number of the last file that has the introduction.
     pub introduced_in: AtomicU64,
 }
 
 /// What is known of one packet, but for its bytes.
-pub(super) struct Mark {
+pub(super) struct PacketMetadata {
     /// Since the Unix epoch.
     pub time: Duration,
     pub from: Direction,
@@ -58,41 +58,51 @@ pub(super) struct Mark {
 }
 
 impl CaptureBuffer {
-    pub(super) fn put(&self, subject: &Arc<Subject>, mark: Mark, payload: &[u8], now: Moment) {
+    pub(super) fn put(
+        &self,
+        captured: &Arc<CapturedSession>,
+        metadata: PacketMetadata,
+        payload: &[u8],
+        now: Moment,
+    ) {
         let mut batch = self.batch.lock();
         let before = batch.size();
-        if before >= BACKLOG {
+        if before >= MAX_BACKLOG {
             drop(batch);
             return self.metrics.fell_behind(now);
         }
-        batch.marks.push((subject.clone(), mark, payload.len()));
+        batch.packets.push((captured.clone(), metadata, payload.len()));
         batch.payloads.extend_from_slice(payload);
         let after = batch.size();
         drop(batch);
-        if before < WORTH_WRITING && after >= WORTH_WRITING {
-            let _ = self.orders.send(Order::Collect(None));
+        if before < WRITE_THRESHOLD && after >= WRITE_THRESHOLD {
+            let _ = self.commands.send(WriterCommand::Collect(None));
         } else if before == 0 {
-            let _ = self.orders.send(Order::CollectSoon);
+            let _ = self.commands.send(WriterCommand::CollectSoon);
         }
     }
 }
 
 impl Batch {
     fn size(&self) -> usize {
-        self.payloads.len() + size_of_val(&self.marks[..])
+        self.payloads.len() + size_of_val(&self.packets[..])
     }
 
     /// Takes what `tray` has, in exchange for this empty batch, and shows it packet by packet.
-    pub fn empty(&mut self, tray: &Mutex<Self>, mut each: impl FnMut(&Subject, &Mark, &[u8])) {
-        swap(self, &mut tray.lock());
+    pub fn drain_from(
+        &mut self,
+        buffer: &Mutex<Self>,
+        mut each: impl FnMut(&CapturedSession, &PacketMetadata, &[u8]),
+    ) {
+        swap(self, &mut buffer.lock());
         let mut start = 0;
-        for (subject, mark, length) in self.marks.drain(..) {
+        for (captured, metadata, length) in self.packets.drain(..) {
             let end = start + length;
-            each(&subject, &mark, &self.payloads[replace(&mut start, end)..end]);
+            each(&captured, &metadata, &self.payloads[replace(&mut start, end)..end]);
         }
         self.payloads.clear();
         // A backlog's memory is given back.
-        self.payloads.shrink_to(2 * WORTH_WRITING);
-        self.marks.shrink_to(2 * WORTH_WRITING / size_of::<Mark>());
+        self.payloads.shrink_to(2 * WRITE_THRESHOLD);
+        self.packets.shrink_to(2 * WRITE_THRESHOLD / size_of::<PacketMetadata>());
     }
 }
