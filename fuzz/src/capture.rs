@@ -14,8 +14,8 @@ use tollbridge::model::{Framing, Redact, is_name};
 use crate::config::parse;
 use crate::{lines, scratch, text};
 
-/// A file goes all the way to each of the results, and those that are text cannot drive a terminal.
-/// If its last byte is 2, that is the width of a length in its TCP streams.
+/// Runs a file through every output of `inspect`, and checks that text output has no control
+/// characters. If the file's last byte is 2, its TCP streams have 2-byte length prefixes.
 pub fn files(input: &[u8]) {
     let Ok(mut reader) = CaptureReader::open(input) else { return };
     let framing = if input.ends_with(&[2]) { Framing::U16Be } else { Framing::Raw };
@@ -57,8 +57,8 @@ pub fn files(input: &[u8]) {
     while again.next_frame().unwrap().is_some() {}
 }
 
-/// Each word names a capture of one frame. `inspect` reads each once, and the next file of the
-/// route `a` comes after all that pass for its own.
+/// Each word of the input names a capture of one frame. Checks that `inspect` reads each once, and
+/// that the next file of route `a` sorts after all of that route's files.
 pub fn folders(input: &[u8]) {
     const PCAP: [u32; 11] = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 1, 0, 0, 4, 4, 0];
     let scratch = scratch();
@@ -81,7 +81,7 @@ pub fn folders(input: &[u8]) {
 
     let folder = Folder::new(scratch.path().into(), "a".into());
     let (id, _) = folder.create().unwrap();
-    // Only the last name of the year 9998 has no successor that is ours.
+    // The last possible name in the year 9998 is the only one without a valid successor.
     if id != "a-99990101T000000.000Z.pcapng" {
         assert_eq!(folder.list().unwrap().pop().unwrap().id, id);
     }

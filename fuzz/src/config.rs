@@ -145,7 +145,8 @@ fn provide(provided: &[(&str, &[u8])]) -> Arc<Files> {
     files.into()
 }
 
-/// Both forms of the message. The one for the log is a single line, and neither can drive a terminal.
+/// Returns both forms of the message. Checks that the log's is one line, and that neither can
+/// control a terminal.
 pub fn shown(problems: &ConfigError) -> String {
     let (full, one_line) = (problems.to_string(), problems.one_line());
     assert!(full.starts_with("error: "), "{full:?}");
@@ -154,7 +155,7 @@ pub fn shown(problems: &ConfigError) -> String {
     full + &one_line
 }
 
-/// Spoils whatever could spell an absolute path, so that no config reads this machine's files.
+/// Breaks up anything that could be an absolute path, so that no config reads this machine's files.
 pub fn confined(text: &str) -> String {
     let mut kept = String::new();
     for character in text.chars() {

@@ -93,7 +93,7 @@ pub fn packets(mut input: &[u8]) -> impl Iterator<Item = (Direction, Bytes)> {
     })
 }
 
-/// What scripts, `inspect` and the link figures rely on.
+/// Checks the invariants that scripts, `inspect` and the link statistics rely on.
 fn check_outline(decoded: &Decoded) {
     for key in ["protocol", "kind", "seq", "acks", "messages"] {
         assert!(decoded.extra.get(key).is_none(), "`{key}` is there twice");

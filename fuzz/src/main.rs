@@ -91,7 +91,7 @@ fn text(input: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(input)
 }
 
-/// The last has all the rest, and those that are missing are empty.
+/// Splits the input into `N` lines. The last has all the rest, and missing ones are empty.
 fn lines<const N: usize>(input: &[u8]) -> [&[u8]; N] {
     let mut lines = input.splitn(N, |&byte| byte == b'\n');
     std::array::from_fn(|_| lines.next().unwrap_or_default())

@@ -1,4 +1,4 @@
-//! Where one worker leaves one route's packets for the writer.
+//! The buffer in which one worker queues one route's packets for the writer thread.
 
 use std::mem::{replace, swap};
 use std::net::SocketAddr;
@@ -14,9 +14,9 @@ use crate::capture::{Carrier, SessionComment};
 use crate::metrics::CaptureMetrics;
 use crate::model::{Direction, Moment, Reason, Stage, Verdict};
 
-/// With this much waiting, the writer is called without delay.
+/// When this many bytes are queued, the writer is woken at once.
 const WRITE_THRESHOLD: usize = 512 << 10;
-/// With this much, packets are lost.
+/// When this many bytes are queued, further packets are left out of the capture.
 const MAX_BACKLOG: usize = 16 << 20;
 
 pub struct CaptureBuffer {
@@ -39,11 +39,10 @@ pub(super) struct CapturedSession {
     pub session: u64,
     pub client: SocketAddr,
     pub introduction: SessionComment,
-    /// The number of the last file that has the introduction.
+    /// The number of the last file to which the session's comment was written.
     pub introduced_in: AtomicU64,
 }
 
-/// What is known of one packet, but for its bytes.
 pub(super) struct PacketMetadata {
     /// Since the Unix epoch.
     pub time: Duration,
@@ -88,7 +87,7 @@ impl Batch {
         self.payloads.len() + size_of_val(&self.packets[..])
     }
 
-    /// Takes what `tray` has, in exchange for this empty batch, and shows it packet by packet.
+    /// Swaps this empty batch with the one in `buffer`, and calls `each` for every packet in it.
     pub fn drain_from(
         &mut self,
         buffer: &Mutex<Self>,
@@ -101,7 +100,7 @@ impl Batch {
             each(&captured, &metadata, &self.payloads[replace(&mut start, end)..end]);
         }
         self.payloads.clear();
-        // A backlog's memory is given back.
+        // Frees the memory that a backlog took.
         self.payloads.shrink_to(2 * WRITE_THRESHOLD);
         self.packets.shrink_to(2 * WRITE_THRESHOLD / size_of::<PacketMetadata>());
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::folder::Folder;
 use crate::capture::{CaptureReader, Encoder, Frame, PacketComment, ReadError, SessionComment};
 
-/// File systems tell the time coarsely, and a remote one by its own clock.
+/// A margin for file times, which are coarse, and on a network file system come from another clock.
 const SLACK: Duration = Duration::from_secs(60);
 
 pub fn session(folder: &Folder, id: u64, opened: u64, mut out: impl Write) -> io::Result<u64> {
@@ -37,7 +37,7 @@ fn each_frame(
         Ok(reader) => reader,
         Err(error) => return end_of_file(error),
     };
-    // This spares the frames of other sessions from being parsed.
+    // Checking the prefix avoids parsing the comments of other sessions.
     let start = PacketComment::start(id);
     while let Some(frame) = reader.next_frame().or_else(|it| end_of_file(it).map(|()| None))? {
         let mut comments = frame.options.comments();
@@ -45,7 +45,7 @@ fn each_frame(
             continue;
         }
         if comments.next().and_then(SessionComment::parse).is_some_and(|it| it.opened != opened) {
-            // The file is of another run, and has another session with this id.
+            // This file is from another run, in which a different session had this id.
             break;
         }
         each(&frame)?;

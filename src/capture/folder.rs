@@ -1,4 +1,4 @@
-//! One route's files, in a folder that may hold anything else.
+//! Lists, creates and deletes one route's capture files, in a folder that may hold other files too.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -12,7 +12,7 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use rustix::fs::{Access, access};
 
-/// What follows the route in a file's name.
+/// The suffix after the route's name in a file name.
 const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ.pcapng";
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ impl Folder {
         &self.path
     }
 
-    /// Makes the folder, and sees that it may be used. A disk that is full is no reason to fail.
+    /// Creates the folder and checks its permissions. It does not fail on a full disk.
     pub fn probe(&self) -> io::Result<()> {
         self.make()?;
         Ok(access(&self.path, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK)?)
@@ -49,19 +49,20 @@ impl Folder {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path)
     }
 
-    /// A new file and its id, which sorts after all others even if the clock has gone back.
+    /// Creates a file and returns its id, which sorts last even if the clock has gone back.
     pub fn create(&self) -> io::Result<(String, File)> {
         self.make()?;
         let next = self.list()?.last().map(|last| last.started + Duration::from_millis(1));
         let id = self.name(next.into_iter().fold(SystemTime::now(), SystemTime::max));
         let path = self.path.join(&id);
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-        // It tells a reader that a last block is only unfinished. Not every file system has locks.
+        // The lock tells readers that the file is still being written. Not every file system has
+        // locks.
         let _ = file.try_lock();
         Ok((id, file))
     }
 
-    /// Oldest first. A link is no file of ours, whatever its name.
+    /// Lists the route's files, oldest first. Symbolic links are ignored.
     pub fn list(&self) -> io::Result<Vec<CaptureFile>> {
         let mut files = Vec::new();
         for entry in if_there(fs::read_dir(&self.path))?.into_iter().flatten() {
@@ -78,7 +79,7 @@ impl Folder {
         Ok(files)
     }
 
-    /// Nothing if it has been deleted since it was listed.
+    /// Returns `None` if the file has been deleted since it was listed.
     pub fn open(&self, stored: &CaptureFile) -> io::Result<Option<File>> {
         let path = self.path.join(&stored.id);
         if_there(OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW).open(path))
@@ -93,10 +94,10 @@ impl Folder {
         format!("{}-{}", self.route, started.strftime(STAMP))
     }
 
-    /// Nothing unless [`name`](Self::name) could have given this very name.
+    /// Parses a file name. Returns `None` unless [`name`](Self::name) gives exactly this name.
     fn started(&self, name: &str) -> Option<SystemTime> {
         let stamp = name.strip_prefix(&*self.route)?.strip_prefix('-')?;
-        // The calendar ends with the year 9999, and a name must have a successor.
+        // Dates end with the year 9999, and `create` must be able to make a later name.
         let date = DateTime::strptime(STAMP, stamp).ok().filter(|it| it.year() < 9999)?;
         let unix = Duration::try_from(Offset::UTC.to_timestamp(date).ok()?.as_duration()).ok()?;
         Some(SystemTime::UNIX_EPOCH + unix).filter(|&started| self.name(started) == name)

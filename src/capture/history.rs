@@ -1,4 +1,4 @@
-//! The recent packets of a session that has not been triggered.
+//! Buffers a session's recent packets in `triggered` mode, until a trigger writes them.
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -9,8 +9,8 @@ use super::buffer::PacketMetadata;
 use crate::model::Moment;
 
 const PER_SESSION: usize = 4 << 20;
-/// Memory is borrowed in these, so that few packets touch what the workers share. A session's
-/// first is its own, so that those who came early cannot leave it with nothing.
+/// Sessions borrow memory from the pool in units of this size, so that few packets touch the shared
+/// counter. Each session has one unit of its own, so it can record even if the pool is empty.
 const SHARE: usize = 16 << 10;
 
 static PROCESS: Pool = Pool(AtomicUsize::new((256 << 20) / SHARE));
@@ -25,7 +25,7 @@ pub struct History {
     pool: &'static Pool,
 }
 
-/// The payload is a copy: the original would keep a whole read buffer alive.
+/// The payload is copied, because the original would keep a whole read buffer alive.
 struct BufferedPacket(Moment, PacketMetadata, Box<[u8]>);
 
 impl Default for History {
@@ -35,7 +35,7 @@ impl Default for History {
 }
 
 impl History {
-    /// The oldest give way. A packet that cannot fit at all is left out.
+    /// Evicts the oldest packets to make room. A packet that cannot fit at all is skipped.
     pub fn push(&mut self, now: Moment, metadata: PacketMetadata, payload: &[u8]) {
         let cost = cost(payload);
         while self.size + cost > self.room() && self.borrow() {}
@@ -53,7 +53,8 @@ impl History {
         while self.packets.front().is_some_and(|BufferedPacket(seen, ..)| now - *seen > age) {
             self.pop();
         }
-        // One spare share saves a steady session from returning and borrowing by turns.
+        // One spare share is kept, so that a steady session does not keep returning and borrowing
+        // it.
         if self.packets.is_empty() || self.room() - self.size > 2 * SHARE {
             self.keep_shares(self.size.div_ceil(SHARE));
             self.packets.shrink_to(2 * self.packets.len());

@@ -1,7 +1,8 @@
-//! Writes a route's captures, without ever making a worker wait for the disk.
+//! Writes a route's captures, without ever making a worker wait for the disk. It also re-exports
+//! the `tollbridge-pcap` crate, which reads and encodes the files.
 //!
-//! A session's [`Tap`] copies its packets into its worker's [`CaptureBuffer`]. The route's writer thread
-//! empties the trays, encodes what they held, and keeps the folder within its bounds.
+//! A session's [`Tap`] copies its packets into its worker's [`CaptureBuffer`]. The route's writer
+//! thread drains the buffers, encodes the packets, and keeps the folder within its limits.
 
 mod buffer;
 mod extract;
@@ -27,7 +28,7 @@ use crate::metrics::RouteMetrics;
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A route's `capture`, as one plan has it. Nothing is touched until it is prepared.
+/// A route's `capture` in one plan. It does no I/O until [`prepare`](Self::prepare) is called.
 pub struct Recorder {
     settings: Capture,
     folder: Folder,
@@ -49,8 +50,8 @@ impl Recorder {
         Self { settings, folder, metrics, writer: OnceLock::new() }
     }
 
-    /// Does all that can fail. The writer of the route's `earlier` recorder is kept, and with it
-    /// the open file and the order of each session's packets.
+    /// Does the part of a reload that can fail. It reuses the writer of the route's `earlier`
+    /// recorder, which keeps the file open and each session's packets in order.
     pub fn prepare(&self, earlier: Option<&Self>) -> Result<(), CaptureDirError> {
         let inherited = earlier.and_then(|it| it.writer.get()).cloned();
         let start = || CaptureWriter::start(Arc::new(self.metrics.capture()));
@@ -63,7 +64,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// Puts its settings into force.
+    /// Applies this recorder's settings to the writer.
     pub fn commit(&self) {
         if let Some(writer) = self.writer.get() {
             writer.configure(self.folder.clone(), self.settings.clone());
@@ -74,7 +75,7 @@ impl Recorder {
         self.settings.before.is_some()
     }
 
-    /// The buffer of the thread `worker`, once the recorder is prepared.
+    /// Returns the calling thread's buffer, or `None` if the recorder is not prepared.
     pub fn buffer(&self, worker: std::thread::ThreadId) -> Option<CaptureBuffer> {
         self.writer.get().map(|writer| writer.buffer(worker, self.settings.before))
     }
@@ -89,12 +90,12 @@ impl Recorder {
         self.writer.get().is_none_or(|writer| writer.flush(timeout))
     }
 
-    /// The route's files, those of earlier runs too, oldest first.
+    /// Lists the route's files, oldest first, including those of earlier runs.
     pub fn files(&self) -> io::Result<Vec<CaptureFile>> {
         self.folder.list()
     }
 
-    /// `id` is only compared with those of [`files`](Self::files), so it may come from anyone.
+    /// `id` may be untrusted, because it is only compared with the ids from [`files`](Self::files).
     pub fn open(&self, id: &str) -> io::Result<Option<(CaptureFile, File)>> {
         let Some(stored) = self.files()?.into_iter().find(|it| it.id == id) else {
             return Ok(None);
@@ -102,8 +103,8 @@ impl Recorder {
         Ok(self.folder.open(&stored)?.map(|file| (stored, file)))
     }
 
-    /// Writes a pcapng of one session's frames, and says how many there are. `opened` is that of
-    /// its [`SessionComment`](super::SessionComment).
+    /// Writes one session's frames as pcapng, and returns their number. `opened` is the time in the
+    /// session's [`SessionComment`].
     pub fn extract(&self, session: u64, opened: u64, out: impl Write) -> io::Result<u64> {
         extract::session(&self.folder, session, opened, out)
     }

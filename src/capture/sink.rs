@@ -1,4 +1,4 @@
-//! Turns packets into files, which it rotates and deletes.
+//! Writes packets to capture files, and rotates and deletes the files.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -15,11 +15,11 @@ use crate::config::Capture;
 use crate::metrics::CaptureMetrics;
 use crate::model::{Direction, Reason};
 
-/// A file takes at most this fraction of `max_size` and of `keep`, so little goes when one does.
+/// One file covers at most this fraction of `max_size` and `keep`, so deleting it loses little.
 const PARTS: u32 = 8;
 const MAX_FILE_SIZE: u64 = 64 << 20;
 const MAX_FILE_AGE: Duration = Duration::from_secs(3600);
-/// The folder is looked at this often even when nothing is due, for the calendar can be stepped.
+/// The folder is scanned this often even when nothing is due, because the system clock can jump.
 const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(60);
 const WRITE_SIZE: usize = 256 << 10;
 
@@ -27,10 +27,10 @@ pub struct FileSink {
     folder: Folder,
     settings: Capture,
     metrics: Arc<CaptureMetrics>,
-    /// Of the current file, whether or not it is made yet. No other in the process has the same.
+    /// Identifies the current file, even before it is created. It is unique in the process.
     number: u64,
     file: Option<CurrentFile>,
-    /// Whole blocks that are to be written next, and how many packets they are.
+    /// Encoded blocks that are not written yet, and the number of packets in them.
     pending: Vec<u8>,
     packets: u64,
     expire_at: Instant,
@@ -49,7 +49,8 @@ impl FileSink {
         Self { folder, settings, metrics, number, file: None, pending, packets: 0, expire_at }
     }
 
-    /// Nothing is pending when this or [`expire`](Self::expire) is called.
+    /// Call [`write`](Self::write) before this or [`expire`](Self::expire), so that nothing is
+    /// pending.
     pub fn configure(&mut self, folder: Folder, settings: Capture) {
         if settings != self.settings {
             self.close();
@@ -109,7 +110,7 @@ impl FileSink {
         });
     }
 
-    /// What is pending reaches the file, or is lost, and the next packet tries a new file.
+    /// Writes the pending blocks. On failure they are lost, and the next packet starts a new file.
     pub fn write(&mut self) {
         if self.pending.is_empty() {
             return;
@@ -140,7 +141,7 @@ impl FileSink {
         Ok(())
     }
 
-    /// Takes back whatever part of a failed write did arrive.
+    /// Removes what a failed write left in the file, and closes the file.
     fn abandon(&mut self) {
         let _ = match &self.file {
             Some(CurrentFile { id, size: 0, .. }) => self.folder.remove(id),
@@ -154,7 +155,7 @@ impl FileSink {
         (self.file, self.number) = (None, next_number());
     }
 
-    /// Closes and deletes what is old, and says when to do so next.
+    /// Rotates and deletes old files, and returns when to call it again.
     pub fn expire(&mut self) -> Instant {
         let span = self.settings.keep.map_or(MAX_FILE_AGE, |keep| MAX_FILE_AGE.min(keep / PARTS));
         if self.file.as_ref().is_some_and(|open| open.since.elapsed() >= span) {
@@ -188,7 +189,7 @@ impl FileSink {
                 total -= stored.size;
             }
         }
-        // A file that is closed between now and then cannot be due any sooner.
+        // A file that is closed before the next scan cannot expire before that scan.
         self.expire_at = Instant::now() + keep.filter(|_| room > 0).map_or(rest, |it| it.min(rest));
     }
 

@@ -1,4 +1,4 @@
-//! One session's part in a capture.
+//! Records one session's packets.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,27 +12,27 @@ use crate::model::{Moment, PacketEvent, Reason, Redact, SessionInfo, Stage};
 
 pub struct Tap {
     captured: Arc<CapturedSession>,
-    /// Stands in for a server that is not known yet.
+    /// Used as the server's address until that is known.
     local: SocketAddr,
-    /// By direction, the number of the next byte in the stream that is made up.
+    /// The next sequence number of the synthetic TCP stream, by direction.
     sequences: [u32; 2],
     history: History,
-    /// Until when a trigger has packets written at once.
+    /// After a trigger, packets are written without buffering until this time.
     triggered_until: Option<Moment>,
-    /// A trigger that no frame tells of yet.
+    /// A trigger whose reason has not been attached to a frame yet.
     trigger: Option<Reason>,
 }
 
-/// How a packet appears.
+/// Whether a packet is written as UDP or as TCP.
 #[derive(Clone, Copy)]
 pub enum Layout<'a> {
     Datagram,
-    /// These bytes of a stream, of which so many at the start and at the end are framing.
+    /// The bytes of the stream, and how many of them at the start and at the end are framing.
     Stream(&'a [u8], [u8; 2]),
 }
 
 impl Tap {
-    /// `opened` is since the Unix epoch.
+    /// `opened` is the time since the Unix epoch.
     pub fn new(
         session: &SessionInfo,
         to_websocket: bool,
@@ -43,8 +43,8 @@ impl Tap {
         Self {
             captured: captured(session, SessionComment::of(session, to_websocket, opened, redact)),
             local: session.local,
-            // From a clock, as in TCP, or a later session between the same ports would be taken
-            // for retransmissions.
+            // The initial numbers come from a clock, as in TCP. Otherwise a later session on the
+            // same ports would look like retransmissions.
             sequences: [(opened / 4_000) as u32; 2],
             history: History::default(),
             triggered_until: None,
@@ -52,7 +52,7 @@ impl Tap {
         }
     }
 
-    /// Follows a reload, which may have changed the mode or what is secret, or a client that resumes.
+    /// Updates the tap after a resume, or after a reload, which may change the mode or `redact`.
     pub fn carry_over(&mut self, buffer: &CaptureBuffer, session: &SessionInfo, redact: &Redact) {
         let SessionComment { to_websocket, opened, .. } = self.captured.introduction;
         let captured = captured(session, SessionComment::of(session, to_websocket, opened, redact));
@@ -66,7 +66,7 @@ impl Tap {
         }
     }
 
-    /// `time` is the sighting's, since the Unix epoch.
+    /// `time` is the event's time since the Unix epoch.
     pub fn record(
         &mut self,
         buffer: &CaptureBuffer,
@@ -78,7 +78,8 @@ impl Tap {
         let (carrier, payload, framing) = match layout {
             Layout::Datagram => (Carrier::Udp, &event.data[..], [0; 2]),
             Layout::Stream(bytes, framing) => {
-                // Its bytes are in the stream already, and cannot be there twice.
+                // The packet's bytes were recorded when it passed, and must not be in the stream
+                // twice.
                 let (bytes, framing) =
                     if stage == Stage::Queue { Default::default() } else { (bytes, framing) };
                 let [sequence, acknowledged] =
@@ -108,12 +109,12 @@ impl Tap {
         }
     }
 
-    /// Writes what has been kept, and what comes for as long again.
+    /// Writes the buffered packets, and keeps writing new ones for the length of `before`.
     pub fn trigger(&mut self, buffer: &CaptureBuffer, reason: Reason, now: Moment) {
         let Some(before) = buffer.before else { return };
         self.forget_old(buffer, now);
         (self.triggered_until, self.trigger) = (Some(now + before), Some(reason));
-        // The newest frame tells why, since a session that is closing has no next one.
+        // The reason goes on the latest frame, because a closing session has no next one.
         let mut kept = self.history.take().peekable();
         while let Some((mut metadata, payload)) = kept.next() {
             metadata.trigger = self.trigger.take_if(|_| kept.peek().is_none());

@@ -1,4 +1,5 @@
-//! The thread that empties a route's trays. It ends once nobody can give it an order.
+//! The thread that drains a route's capture buffers. It ends when its last command sender is
+//! dropped.
 
 use std::collections::HashMap;
 use std::io;
@@ -15,10 +16,10 @@ use super::sink::FileSink;
 use crate::config::Capture;
 use crate::metrics::CaptureMetrics;
 
-/// How long a packet waits for others to be written with it.
+/// How long a packet may wait, so that it is written together with later ones.
 const LINGER: Duration = Duration::from_millis(250);
 
-/// A worker has the same tray through reloads, which keeps its sessions' packets in order.
+/// A worker keeps the same buffer across reloads, so its sessions' packets stay in order.
 type Buffers = Mutex<HashMap<ThreadId, Arc<Mutex<Batch>>>>;
 
 #[derive(Clone)]
@@ -28,10 +29,10 @@ pub struct CaptureWriter {
     metrics: Arc<CaptureMetrics>,
 }
 
-/// A tray sends at most two between one emptying and the next.
+/// A buffer sends at most two commands each time that it fills, so the channel stays short.
 pub enum WriterCommand {
     CollectSoon,
-    /// At once, and say when it is done.
+    /// Drains the buffers now, and then notifies the sender, if there is one.
     Collect(Option<Sender<()>>),
     Configure(Folder, Capture),
 }
@@ -69,7 +70,7 @@ impl CaptureWriter {
 }
 
 fn run(commands: &Receiver<WriterCommand>, buffers: &Buffers, metrics: Arc<CaptureMetrics>) {
-    // No worker uses its tray before the first settings are in force.
+    // No worker uses its buffer before the first settings are applied.
     let Ok(WriterCommand::Follow(folder, settings)) = commands.recv() else { return };
     let (mut sink, mut spare) = (FileSink::new(folder, settings, metrics), Batch::default());
     let mut collect = |sink: &mut FileSink| {

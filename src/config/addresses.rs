@@ -1,4 +1,4 @@
-//! How a route learns who its players are, and how it tells its servers.
+//! Reads the keys about client addresses, such as `trusted_proxies`, `proxy_protocol` and `source`.
 
 use std::net::{IpAddr, Ipv4Addr};
 

@@ -1,4 +1,4 @@
-//! `capture`
+//! Reads a route's `capture`.
 
 use std::time::Duration;
 

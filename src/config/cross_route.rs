@@ -1,4 +1,4 @@
-//! Checks across routes: listeners that want the same port, and upstreams that lead back in.
+//! Checks across routes, for listeners that conflict and upstreams that loop back to the proxy.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use super::url::Listen;
 use crate::model::Transport;
 use crate::net::{Host, Server};
 
-/// Over all routes.
+/// The limit for all routes together.
 const MAX_PORTS: usize = 16_384;
 
 /// Every listener and fixed server in the config.
@@ -50,8 +50,8 @@ impl<'a> CrossRouteChecks<'a> {
         self.servers.push(End { route, field, url: url.clone() });
     }
 
-    /// The header comes before the path that picks a route, so the routes of a port have to agree
-    /// on who sends one. `route` is the one whose listeners were added last.
+    /// A PROXY header arrives before the path that selects a route, so all routes on a port must
+    /// agree on who sends one. `route` is the one whose listeners were added last.
     pub fn check_header_senders(&mut self, route: &'a str, senders: &[IpNet]) {
         let senders = Rc::<[IpNet]>::from(IpNet::aggregate(&senders.to_vec()));
         let own = self.listens.iter().rev().take_while(|it| it.route == route);
@@ -74,7 +74,7 @@ impl<'a> CrossRouteChecks<'a> {
         self.hosts.push(field);
     }
 
-    /// For a config that has no rendezvous.
+    /// Reports each `host://` URL. Called if the config has no rendezvous.
     pub fn refuse_hosts(&self) {
         for field in &self.hosts {
             let help = match field.reader.source {
@@ -169,7 +169,7 @@ impl<'a> CrossRouteChecks<'a> {
     }
 }
 
-/// The route that keeps `new` off a socket with its address, and what would work.
+/// If `new` cannot share the socket `old`, returns the conflicting route and how to fix it.
 fn why_not_shared<'a>(old: &Socket<'a>, new: &Listen) -> Option<(&'a str, &'static str)> {
     let help = if old.transport != new.transport {
         match new.transport.carrier() {

@@ -1,4 +1,4 @@
-//! A route's `decoder`, and the keys that need one.
+//! Reads a route's `decoder`, and checks the keys that need one.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -18,7 +18,7 @@ const EXAMPLE: &str = "{name: unreal5, magic_bits: 4}";
 /// What the route's other keys need to know of `decoder`.
 #[derive(Default)]
 pub struct RouteDecoding {
-    /// Nothing if the key is missing or wrong.
+    /// `None` if the key is missing or invalid.
     pub decoders: Option<Decoders>,
     is_written: bool,
     /// Empty unless every decoder is a schema, so that every message is known by name.
@@ -34,7 +34,7 @@ struct List {
     fingerprint: DefaultHasher,
 }
 
-/// The keys beside `name`, as a decoder asks for them.
+/// The keys beside a decoder's `name`, which the decoder reads as its settings.
 struct Written<'a, 'b> {
     table: &'b mut Table<'a>,
     values: Vec<Option<u64>>,
@@ -54,7 +54,7 @@ impl RouteDecoding {
         Self { decoders: is_right.then_some(decoders), is_written: true, schemas }
     }
 
-    /// Refuses `key`, which is at `field`, on a route with no decoder.
+    /// Reports an error at `field` if the route has no decoder, which `key` needs.
     pub fn require(&self, key: &str, field: Field<'_>) {
         if !self.is_written {
             let found = format!("`{key}` has no effect without a decoder");
@@ -62,7 +62,7 @@ impl RouteDecoding {
         }
     }
 
-    /// A script's `messages`.
+    /// Reads a script's `messages`.
     pub fn messages(&self, field: Field<'_>) -> Option<Vec<String>> {
         self.require("messages", field);
         let help = "list the messages that the script is for, or leave it out for all";
@@ -92,7 +92,7 @@ impl List {
             let added = name.and_then(|name| self.add_named(name, &mut settings));
             settings.values.hash(&mut self.fingerprint);
             if added.is_none() {
-                // With no decoder, nobody can tell which settings there are.
+                // If the decoder is unknown, so are its settings.
                 settings.table.ignore_unknown_keys();
             }
             added

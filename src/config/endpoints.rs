@@ -1,4 +1,4 @@
-//! The keys of a route whose sense depends on its listeners and its upstream.
+//! Reads the keys of a route whose meaning depends on its listeners and its upstream.
 
 use super::decoders::RouteDecoding;
 use super::field::{Field, keyword};
@@ -11,7 +11,7 @@ use super::{keys, origin, ranges, scripts, tokens, units};
 use crate::model::{FRAMINGS, Framing, Transport};
 use crate::net::{AllowEntry, Origin};
 
-/// A route's two ends. Each is missing if it could not be read, and checks that need it are
+/// A route's listeners and upstream. Each is `None` if it is invalid. Checks that need it are then
 /// skipped, so that one mistake gives one message.
 pub struct Endpoints<'a> {
     pub listens: Option<Vec<(Field<'a>, Listen)>>,
@@ -19,7 +19,7 @@ pub struct Endpoints<'a> {
 }
 
 impl Endpoints<'_> {
-    /// Unknown if `listen` is wrong.
+    /// Returns `None` if `listen` is invalid.
     pub fn listens_on(&self, transport: Transport) -> Option<bool> {
         Some(self.listens.as_ref()?.iter().any(|(_, listen)| listen.transport == transport))
     }
@@ -28,7 +28,8 @@ impl Endpoints<'_> {
         Some(self.listens_on(Transport::Ws)? || self.listens_on(Transport::Wt)?)
     }
 
-    /// Whether a session's server may be of this transport. Unknown if `upstream` or `allow` is wrong.
+    /// Whether a session's server may use this transport. `None` if `upstream` or `allow` is
+    /// invalid.
     pub fn reaches(&self, transport: Transport, allow: Option<&[AllowEntry]>) -> Option<bool> {
         Some(match &self.upstream.as_ref()?.1 {
             Upstream::Fixed(servers) => servers[0].transport == transport,
@@ -160,7 +161,7 @@ impl Endpoints<'_> {
         Some(framing)
     }
 
-    /// For a route that is not framed: refuses `decoder` if no session could have whole packets.
+    /// On a route without framing, refuses `decoder` if no session could have whole packets.
     pub fn check_has_packets(&self, decoder: Field<'_>, allow: Option<&[AllowEntry]>) {
         let lacks = |side: Option<bool>| side == Some(false);
         let has_no_udp =

@@ -1,4 +1,4 @@
-//! When the certificates that the proxy shows expire.
+//! The expiry times of the proxy's own certificates.
 
 use rustls::sign::CertifiedKey;
 use yasna::tags::TAG_UTCTIME;
@@ -7,7 +7,7 @@ use yasna::{ASN1Result, BERReader, Tag};
 use super::Config;
 
 impl Config {
-    /// The Unix time at which each route's certificate expires. The rendezvous' has an empty name.
+    /// The Unix time at which each route's certificate expires. An empty name means the rendezvous.
     pub fn certificate_expiries(&self) -> impl Iterator<Item = (&str, i64)> {
         let routes = self.routes.iter().map(|route| (&*route.name, route.tls.identity.as_ref()));
         let rendezvous = self.rendezvous.iter().map(|it| ("", it.key.certificate()));
@@ -15,7 +15,7 @@ impl Config {
     }
 }
 
-/// A chain is good until the first of its certificates expires.
+/// A chain is valid until the first of its certificates expires.
 fn expiry(identity: &CertifiedKey) -> Option<i64> {
     identity.cert.iter().filter_map(|certificate| not_after(certificate).ok()).min()
 }

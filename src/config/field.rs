@@ -1,6 +1,6 @@
-//! Walks a tree and notes what is wrong, so that one run reports every problem.
+//! Helpers that read a tree and collect its errors, so that one run reports all of them.
 //!
-//! Whatever returns `None` here has already noted why.
+//! A function here that returns `None` has already recorded the reason.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ pub struct Field<'a> {
     key: Position,
 }
 
-/// A map whose keys are fixed. Those that nobody asks for are unknown.
+/// A map with a fixed set of keys. Any key that is never asked for is reported as unknown.
 pub struct Table<'a> {
     entries: Vec<(&'a str, Field<'a>)>,
     known: Vec<&'static str>,
@@ -42,8 +42,8 @@ impl<'a> ConfigReader<'a> {
         self.problems.borrow_mut().push(problem);
     }
 
-    /// As [`ValueError::unknown`], where the file decides how many words there are. Comparing each with
-    /// all that are known is only worth it for problems that will be shown.
+    /// As [`ValueError::unknown`], for when the file decides how many known words there are. The
+    /// search for a similar word is skipped once there are more errors than will be shown.
     pub fn unknown<'k>(
         &self,
         found: impl Into<String>,
@@ -56,7 +56,7 @@ impl<'a> ConfigReader<'a> {
         ValueError::unknown(found, word, &Vec::from_iter(known))
     }
 
-    /// Where a path in the config leads.
+    /// Resolves a path that is written in the config.
     pub fn path(&self, name: &str) -> Result<PathBuf, ValueError> {
         if name.is_empty() {
             return Err(ValueError::new("the path is empty", "name a file or a folder"));
@@ -64,7 +64,7 @@ impl<'a> ConfigReader<'a> {
         Ok(self.anchor().0.join(name))
     }
 
-    /// A folder that the proxy writes to.
+    /// Resolves the path of a folder that the proxy writes to.
     pub fn folder(&self, name: &str) -> Result<PathBuf, ValueError> {
         let folder = self.path(name)?;
         if folder.exists() && !folder.is_dir() {
@@ -76,7 +76,7 @@ impl<'a> ConfigReader<'a> {
         Ok(folder)
     }
 
-    /// Adds where a file was looked for, if it is not there.
+    /// If the file does not exist, adds to the error where it was looked for.
     pub fn explain_missing(&self, error: ValueError, path: &Path) -> ValueError {
         if path.exists() {
             return error;
@@ -104,12 +104,12 @@ impl<'a> Field<'a> {
 
     pub fn refuse(self, error: ValueError) {
         let error = if self.has_variable() { error.without_value() } else { error };
-        // A value with no text of its own is easier to find by its key.
+        // If a value has no text to underline, the error points at its key.
         let is_blank = matches!(self.value(), Value::Null { spelled: false });
         self.reader.note(error.at(if is_blank { self.key } else { self.node.at }));
     }
 
-    /// For what is wrong in the file that this names.
+    /// Reports the errors in the file that this field names.
     pub fn refuse_file(self, problems: ConfigError) {
         self.reader.note(problems.named_at(self.node.at));
     }
@@ -128,7 +128,7 @@ impl<'a> Field<'a> {
             .ok()
     }
 
-    /// The items of a list. A lone value is a list of one, and no value a list of none.
+    /// Returns the items of a list. A single value counts as one item, and a blank as none.
     pub fn items(self) -> Vec<Self> {
         match self.value() {
             Value::List(items) => items.iter().map(|node| self.reader.root(node)).collect(),
@@ -142,7 +142,7 @@ impl<'a> Field<'a> {
         self.items().into_iter().map(read).collect::<Vec<_>>().into_iter().collect()
     }
 
-    /// As [`list`](Self::list), where an empty one makes no sense.
+    /// As [`list`](Self::list), but an empty list is an error.
     pub fn filled_list<T>(self, help: &str, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
         let items = self.list(read)?;
         if items.is_empty() {
@@ -152,7 +152,7 @@ impl<'a> Field<'a> {
         Some(items)
     }
 
-    /// The entries of a map whose keys are the user's own. `example` shows such a map.
+    /// Returns the entries of a map whose keys the user chooses. `example` is shown in errors.
     pub fn entries(self, example: &str) -> Option<Vec<(&'a str, Self)>> {
         let entry = |(key, node): &'a (Key, Node)| (&*key.name, Self { node, key: key.at, ..self });
         match self.value() {
@@ -166,7 +166,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Reads a map whose keys are fixed. `read` must ask for every key before it gives up.
+    /// Reads a map with fixed keys. `read` must ask for every key, even after an error.
     pub fn table<T>(
         self,
         example: &str,
@@ -179,7 +179,7 @@ impl<'a> Field<'a> {
         for (name, field) in entries.into_iter().filter(|(name, _)| !known.contains(name)) {
             let error = self.reader.unknown("unknown key", name, known.iter().copied());
             field.refuse_key(error.with_key(name));
-            // A misspelled key is one mistake, not two.
+            // A misspelled key is reported as unknown, and not also as missing.
             missing.retain(|&(key, _)| nearest(name, &known) != Some(key));
         }
         for (key, example) in missing {
@@ -204,18 +204,18 @@ impl<'a> Table<'a> {
         field
     }
 
-    /// Whether some key that nobody has asked for looks like a slip for `key`.
+    /// Whether some key that has not been asked for looks like a typo of `key`.
     pub fn has_typo_of(&self, key: &str) -> bool {
         let mut unknown = self.entries.iter().filter(|(name, _)| !self.known.contains(name));
         unknown.any(|(name, _)| nearest(name, &[key]).is_some())
     }
 
-    /// Lets the keys that nobody has asked for go unreported.
+    /// Suppresses the errors for keys that have not been asked for.
     pub fn ignore_unknown_keys(&mut self) {
         self.entries.clear();
     }
 
-    /// An optional key with a single value.
+    /// Reads an optional key that has a single value.
     pub fn parse<T>(
         &mut self,
         key: &'static str,
@@ -225,7 +225,7 @@ impl<'a> Table<'a> {
     }
 }
 
-/// One of a few words, in any letter case.
+/// Parses one of `words`, in any letter case.
 pub fn keyword<T: Copy>(what: &str, text: &str, words: &[(&str, T)]) -> Result<T, ValueError> {
     let found = words.iter().find(|(word, _)| text.eq_ignore_ascii_case(word));
     found.map(|&(_, value)| value).ok_or_else(|| {

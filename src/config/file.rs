@@ -1,4 +1,4 @@
-//! Files of bounded size, in the encodings that editors save.
+//! Reads text files of limited size, in the encodings that editors use.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Files;
 use super::problems::{ConfigError, ValueError};
 
-/// For a config, and for each script.
+/// The size limit for a config, and for each script.
 pub const MAX_SIZE: usize = 1 << 20;
 
 pub fn read(files: &Files, path: &Path, max_size: usize) -> Result<Arc<[u8]>, ValueError> {
@@ -38,7 +38,7 @@ pub fn read_config(files: &Files, path: &Path) -> Result<String, ConfigError> {
     })
 }
 
-/// Reads UTF-8, or UTF-16 that starts with a byte order mark. An error may have the byte at fault.
+/// Decodes UTF-8, or UTF-16 with a byte order mark. An error may include the invalid byte's offset.
 pub fn decode(bytes: &[u8]) -> Result<String, (ValueError, Option<usize>)> {
     let not = |encoding| {
         ValueError::new(format!("this is not {encoding} text"), "save the file as UTF-8")
@@ -56,7 +56,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, (ValueError, Option<usize>)> {
     text.ok().filter(|_| odd.is_empty()).ok_or_else(|| (not("UTF-16"), None))
 }
 
-/// As [`decode`], with U+FFFD in the place of whatever is not text.
+/// As [`decode`], but replaces invalid bytes with U+FFFD.
 pub fn decode_lossy(bytes: &[u8]) -> String {
     let unit = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
@@ -69,7 +69,7 @@ pub fn decode_lossy(bytes: &[u8]) -> String {
     text
 }
 
-/// Without a byte order mark, and with every line ending in `\n`.
+/// Removes a byte order mark, and makes every line end in `\n`.
 pub fn normalise(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-/// The file system of pipes that have no name.
+/// The file system type of anonymous pipes.
 const PIPEFS: rustix::fs::FsWord = 0x5049_5045;
 const NULL_DEVICE: u64 = libc::makedev(1, 3);
 
@@ -25,8 +25,8 @@ struct Seen {
     is_watched: bool,
 }
 
-/// Changes whenever what a path leads to does: by a write, a rename over it, or a symbolic link
-/// that is swapped anywhere along it. Nothing for a path that leads nowhere, or to a pipe.
+/// A fingerprint of a file's metadata. It changes when the file is written or replaced, or when a
+/// symbolic link in its path is swapped. It is empty for a missing file or a pipe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp(Option<(u64, u64, u64, i64, i64)>);
 
@@ -43,7 +43,7 @@ impl Files {
         Ok(seen.bytes.insert(bytes).clone())
     }
 
-    /// Stands in for whatever is at `path`.
+    /// Makes reads of `path` return `bytes`, whatever is on disk.
     pub fn provide(&self, path: &Path, bytes: &[u8]) {
         Self::note(&mut self.lock(), path).bytes = Some(bytes.into());
     }
@@ -57,7 +57,7 @@ impl Files {
         Ok(paths)
     }
 
-    /// The paths that are no longer as they were read, and how they are now.
+    /// Returns the paths that have changed since they were read, with their new stamps.
     pub fn changes(&self) -> Vec<(PathBuf, Stamp)> {
         let changed = |(path, seen): (&PathBuf, &Seen)| {
             Some(Stamp::of(path)).filter(|now| *now != seen.stamp).map(|now| (path.clone(), now))
@@ -65,7 +65,7 @@ impl Files {
         self.lock().iter().filter(|(_, seen)| seen.is_watched).filter_map(changed).collect()
     }
 
-    /// Stops watching `paths`, and gives what watches them from the time that they were read.
+    /// Moves the watching of `paths` to a new `Files`, which keeps their original stamps.
     pub fn split_off(&self, paths: &[PathBuf]) -> Self {
         let mut files = self.lock();
         let split = |path: &PathBuf| {
@@ -90,7 +90,7 @@ impl Files {
     }
 }
 
-/// Up to one byte more than `max_size`.
+/// Reads up to `max_size + 1` bytes, so that the caller can tell if the file is too large.
 fn read_past(path: &Path, max_size: usize) -> io::Result<Arc<[u8]>> {
     check_kind(path)?;
     let mut bytes = Vec::new();
@@ -98,8 +98,9 @@ fn read_past(path: &Path, max_size: usize) -> io::Result<Arc<[u8]>> {
     Ok(bytes.into())
 }
 
-/// Opening a named pipe waits for a writer, and a device may never end. Either would hang a reload,
-/// and with it the thread that hears signals. A shell's `|` and `<(...)` come with their writer.
+/// Refuses named pipes and devices: opening a pipe waits for a writer, and a device may never end.
+/// Either would hang a reload, and with it the thread that handles signals. The anonymous pipes of
+/// a shell's `|` and `<(...)` already have a writer, and are allowed.
 fn check_kind(path: &Path) -> io::Result<()> {
     let found = fs::metadata(path)?;
     let what = match found.file_type() {
@@ -113,7 +114,7 @@ fn check_kind(path: &Path) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, format!("this is {what}, not a file")))
 }
 
-/// The files may hold secrets.
+/// Omits the contents, which may hold secrets.
 impl std::fmt::Debug for Files {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_set().entries(self.lock().keys()).finish()
@@ -123,7 +124,7 @@ impl std::fmt::Debug for Files {
 impl Stamp {
     fn of(path: &Path) -> Self {
         let found = fs::metadata(path).ok().filter(|it| it.is_file() || it.is_dir());
-        // Unlike the time of modification, the time of change cannot be set back.
+        // Unlike the modification time, the change time cannot be set back.
         Self(found.map(|it| (it.dev(), it.ino(), it.size(), it.ctime(), it.ctime_nsec())))
     }
 }

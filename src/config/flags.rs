@@ -1,4 +1,5 @@
-//! The arguments of `relay`, turned into the tree that a file would give, to get the same checks.
+//! Turns the arguments of `relay` into the tree that a file would give, so both get the same
+//! checks.
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ pub struct Flags {
 }
 
 impl Config {
-    /// One route, named `default`.
+    /// Builds a config with one route, named `default`.
     pub fn from_flags(flags: &Flags) -> Result<Self, ConfigError> {
         Self::from_flags_with(flags, &Arc::default())
     }
@@ -106,7 +107,7 @@ impl Config {
     }
 }
 
-/// The YAML in the argument `at`.
+/// Parses the YAML in the argument `at`.
 fn tree(text: &str, at: Position, problems: &mut Vec<Problem>) -> Option<Node> {
     match yaml::read(text) {
         Ok((mut tree, found)) => {
@@ -121,7 +122,7 @@ fn tree(text: &str, at: Position, problems: &mut Vec<Problem>) -> Option<Node> {
     }
 }
 
-/// Makes all of a tree a part of the argument `at`.
+/// Attributes every node of a tree to the argument `at`.
 fn adopt(node: &mut Node, at: Position) {
     node.at = at;
     match &mut node.value {
@@ -162,7 +163,7 @@ fn with(flags: &Flags, names: &mut Names) -> (Node, Vec<Problem>) {
     (map(entries), problems)
 }
 
-/// What messages call each argument.
+/// The name of each argument in error messages.
 #[derive(Default)]
 struct Names(Vec<String>);
 
@@ -178,7 +179,7 @@ impl Names {
 
     fn argument(&mut self, flag: &str, value: &str) -> Node {
         let at = self.add(format!("{flag} {:?}", secrets::mask(value)));
-        // The shell has had its turn at variables.
+        // The shell has already expanded variables, so they must not be expanded again.
         Node { at, value: Value::Text(variables::escape(value)) }
     }
 }

@@ -1,4 +1,4 @@
-//! `impair`, wherever it is written: in a config, in a script or in a request to the admin API.
+//! Reads `impair` from a config, a script or a request to the admin API.
 
 use std::cell::RefCell;
 use std::sync::Arc;

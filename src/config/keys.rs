@@ -18,7 +18,7 @@ const EXAMPLE: &str = "tickets: {public_key: tickets.pub}";
 /// The DER that comes before the 32 bytes of every Ed25519 public key (RFC 8410).
 const ED25519_PUBLIC: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
-/// What a route checks tickets with. `Debug` shows no secret.
+/// The key that a route verifies tickets with. `Debug` does not show the secret.
 #[derive(Clone, Debug)]
 pub enum Tickets {
     /// HS256
@@ -27,7 +27,7 @@ pub enum Tickets {
     PublicKey([u8; 32]),
 }
 
-/// What tickets are made with.
+/// The key that tickets are signed with.
 pub enum SigningKey {
     Secret(hmac::Key),
     PrivateKey(Ed25519KeyPair),
@@ -61,7 +61,7 @@ pub fn read(field: Field<'_>) -> Option<Tickets> {
     field.table(EXAMPLE, |table| match (table.get("secret"), table.get("public_key")) {
         (Some(field), None) => read_secret(field).map(Tickets::Secret),
         (None, Some(field)) => read_public_key(field).map(Tickets::PublicKey),
-        // A misspelled key is one mistake, not two.
+        // A misspelled key is reported as unknown, and not also as missing.
         (None, None) if written > 0 => None,
         _ => {
             let help = "give it `secret` for HS256, or `public_key` for EdDSA";
@@ -74,7 +74,7 @@ pub fn read(field: Field<'_>) -> Option<Tickets> {
 fn read_secret(field: Field<'_>) -> Option<hmac::Key> {
     field.parse(|text| match field.value() {
         Value::Text(_) => secret(text.as_bytes()),
-        // YAML has already changed its spelling.
+        // YAML has parsed it as another type, so its exact text is lost.
         _ => Err(ValueError::new("the secret is not text", "put quotes around it")),
     })
 }
@@ -91,7 +91,8 @@ fn read_public_key(field: Field<'_>) -> Option<[u8; 32]> {
     })
 }
 
-/// A byte order mark and line endings at the end are the editor's, and no part of the secret.
+/// A byte order mark and trailing line endings come from the editor, and are not part of the
+/// secret.
 fn secret(bytes: &[u8]) -> Result<hmac::Key, ValueError> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let (bytes, blank) = bytes.split_at(bytes.trim_ascii_end().len());
@@ -106,7 +107,8 @@ fn secret(bytes: &[u8]) -> Result<hmac::Key, ValueError> {
             help,
         ));
     }
-    // Whoever signs may have kept it or not, and a wrong guess would refuse every ticket.
+    // The signer may or may not have trimmed the white space, and a wrong guess would refuse every
+    // ticket.
     if blank.first().is_some_and(|byte| !b"\r\n".contains(byte)) {
         return Err(ValueError::new(
             "the secret ends in a space",
@@ -137,7 +139,7 @@ fn private_key(text: &str) -> Result<Ed25519KeyPair, ValueError> {
     })
 }
 
-/// What is not text holds no PEM.
+/// Returns the text of a PEM file. A file that is not text has no PEM blocks.
 fn pem_text(bytes: &[u8]) -> String {
     file::decode(bytes).unwrap_or_default()
 }

@@ -27,7 +27,7 @@ const LIBRARY: [(&str, &str); 13] = library![
     "unreal_guard"
 ];
 
-/// Nothing if `file` is an ordinary path.
+/// Returns `None` if `file` is an ordinary path.
 pub fn find(file: &str) -> Option<Result<Script, ValueError>> {
     let (_, name) =
         file.split_at_checked(SCHEME.len()).filter(|(it, _)| it.eq_ignore_ascii_case(SCHEME))?;

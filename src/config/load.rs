@@ -1,4 +1,4 @@
-//! From a file to a [`Config`], and the keys at its top level.
+//! Loads a [`Config`] from a file, and reads its top-level keys.
 
 use std::cell::RefCell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -34,7 +34,7 @@ impl Config {
         Self::parse_in(&file::read_config(files, path)?, path, &process_env, files)
     }
 
-    /// `path` names the file in messages, and anchors relative paths.
+    /// `path` names the file in messages, and relative paths are resolved against its folder.
     pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
         Self::parse_in(text, path, &process_env, &Arc::default())
     }
@@ -55,7 +55,7 @@ impl Config {
         Self::from_tree(&tree, ConfigSource::File { path, text }, env, files, problems)
     }
 
-    /// `problems` are those met while the tree was made.
+    /// `problems` are those found while the tree was built.
     pub(super) fn from_tree(
         tree: &Node,
         source: ConfigSource<'_>,
@@ -162,7 +162,7 @@ fn admin(field: Field<'_>) -> Option<(Setting<SocketAddr>, Option<Secret>)> {
     })
 }
 
-/// An empty one is none, so that `${TOKEN:-}` leaves the API to this machine.
+/// An empty token counts as none, so that `${TOKEN:-}` restricts the API to this machine.
 fn token(text: &str) -> Result<Option<Secret>, ValueError> {
     let text = text.trim();
     if !text.bytes().all(|byte| byte.is_ascii_graphic()) {

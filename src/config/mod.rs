@@ -1,10 +1,11 @@
-//! The configuration: what a file or the command line asks for, checked and typed.
+//! Reads and checks the configuration, from a file or from the command line.
 //!
-//! A file (`file`, `yaml`) or the flags (`flags`) become a `tree`. `load`, `route`, `ends` and
-//! `scripts` walk it with the helpers in `field`, and a key is known by being asked for there. Pure
-//! parsers read the values (`url`, `ranges`, `origin`, `units`) and the files they name (`tokens`,
-//! `keys`, `tls`), and `checks` compares the routes' `sockets`. Whatever is wrong ends up in
-//! `problems`, with its `secrets` hidden. Nothing here resolves a name or binds a port.
+//! A file (`file`, `yaml`) or the flags (`flags`) become a `tree`. `load`, `route`, `endpoints` and
+//! `scripts` read it with the helpers in `field`, and any key that they do not ask for is unknown.
+//! Pure parsers read the values (`url`, `ranges`, `origin`, `units`) and the files that they name
+//! (`tokens`, `keys`, `tls`). `cross_route` compares the routes' `sockets`. `problems` renders the
+//! errors, and `secrets` masks the lines that they quote. Nothing here resolves a name or binds a
+//! port.
 
 mod addresses;
 mod capture;

@@ -38,7 +38,7 @@ pub fn parse(text: &str) -> Result<Origin, ValueError> {
     })
 }
 
-/// Apps and browser extensions have schemes of their own, so most are taken as they come.
+/// Apps and browser extensions have their own schemes, so most schemes are accepted.
 fn check_scheme(scheme: &str) -> Result<(), ValueError> {
     let plain = scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
     match scheme {

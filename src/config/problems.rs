@@ -1,4 +1,4 @@
-//! What is wrong with a configuration, and how that is shown.
+//! Configuration errors, and how they are rendered.
 
 use std::cell::OnceCell;
 use std::fmt;
@@ -13,7 +13,7 @@ use super::{secrets, yaml};
 pub const MAX_SHOWN: usize = 20;
 const MAX_CHOICES: usize = 32;
 
-/// Everything that is wrong, ready to print: each problem starts with `error:` on a new line.
+/// All the errors in a configuration, ready to print. Each starts with `error:` on a new line.
 #[derive(Clone, thiserror::Error)]
 #[error("{full}")]
 pub struct ConfigError {
@@ -27,14 +27,15 @@ impl fmt::Debug for ConfigError {
     }
 }
 
-/// What was found and what would work. Neither repeats the value, which may be a variable's.
+/// What is wrong with one value, and how to fix it. `found` and `help` never repeat the value,
+/// which may be a secret from a variable.
 #[derive(Clone, Debug)]
 pub struct ValueError {
     found: String,
     help: String,
-    /// More of what was found, for when the text at fault may be shown.
+    /// Added to `found` if the value may be shown.
     detail: String,
-    /// Better help, for when the value may be shown.
+    /// Replaces `help` if the value may be shown.
     quoted_help: Option<String>,
 }
 
@@ -47,7 +48,7 @@ pub struct Problem {
 #[derive(Clone, Debug)]
 enum Cause {
     ValueError(ValueError),
-    /// Those of a file that is named here, with that file's own lines.
+    /// The errors in another file that this one names, rendered with that file's lines.
     Elsewhere(ConfigError),
 }
 
@@ -58,7 +59,7 @@ pub enum ConfigSource<'a> {
         path: &'a Path,
         text: &'a str,
     },
-    /// How to name each argument, by [`Position::index`].
+    /// The name of each argument, by [`Position::index`].
     Flags(&'a [String]),
 }
 
@@ -67,7 +68,7 @@ impl ValueError {
         Self { found: found.into(), help: help.into(), detail: String::new(), quoted_help: None }
     }
 
-    /// For a word that is none of `known`.
+    /// The error for a word that is not in `known`. It suggests a similar word, or lists them all.
     pub fn unknown(found: impl Into<String>, word: &str, known: &[&str]) -> Self {
         if let Some(near) = nearest(word, known) {
             return Self::new(found, format!("did you mean `{near}`?"));
@@ -90,7 +91,7 @@ impl ValueError {
         Self { quoted_help: Some(help), ..self }
     }
 
-    /// Offers the corrected value.
+    /// Suggests the corrected value.
     pub fn write(self, value: impl fmt::Display) -> Self {
         self.with_quoted_help(format!("write `{value}`"))
     }
@@ -107,7 +108,7 @@ impl ValueError {
         Problem { at: None, cause: Cause::Fault(self) }
     }
 
-    /// For a fault of something that is not in the tree, such as a whole file.
+    /// Names the subject of an error that has no position in the tree, such as a whole file.
     pub fn of(self, subject: impl fmt::Display) -> Self {
         Self { found: format!("{subject}: {}", self.found), ..self }
     }
@@ -149,7 +150,7 @@ impl ValueError {
         offset: usize,
         len: usize,
     ) -> ConfigError {
-        // The renderer knows only the controls in ASCII, and a terminal obeys the others too.
+        // The renderer escapes only ASCII control characters, but terminals obey the others too.
         let masked = &masked.replace(|it: char| it.is_control() && !it.is_ascii(), "\u{fffd}");
         let span = span(text, offset, len);
         let in_masked = |offset: usize| {
@@ -178,7 +179,7 @@ fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
-/// The known word that `word` is most likely a slip for.
+/// Returns the known word that `word` is most likely a typo of.
 pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
     let distance = |known: &str| strsim::damerau_levenshtein(&word, &known.to_lowercase());
@@ -191,12 +192,12 @@ pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
 }
 
 impl ConfigError {
-    /// On one line and with none of the file's lines, for a log.
+    /// Returns the errors on one line, without quoting the file, for a log.
     pub fn one_line(&self) -> String {
         self.one_line.clone()
     }
 
-    /// As a problem of the file that names theirs at `at`.
+    /// Makes these errors a problem of the config that names their file at `at`.
     pub(super) fn named_at(self, at: Position) -> Problem {
         Problem { at: Some(at), cause: Cause::Elsewhere(self) }
     }
@@ -229,7 +230,7 @@ impl ConfigError {
                 }
                 (Cause::Fault(error), _, None) => error.render(None),
             };
-            // A fault under an anchor is found again at every alias.
+            // An error under a YAML anchor is found again at every alias.
             if !full.contains(&one.full) {
                 full.push(one.full);
                 one_line.push(one.one_line);
@@ -242,7 +243,7 @@ impl ConfigError {
         Self { full: full.join("\n\n"), one_line: one_line.join(" | ") }
     }
 
-    /// For a file that yields no tree. `place` is its text and the byte at fault.
+    /// The error for a file that cannot be parsed. `place` is its text and the offset of the error.
     pub(super) fn unreadable(path: &Path, error: ValueError, place: Option<(&str, usize)>) -> Self {
         match place {
             Some((text, offset)) => error.render_in(path, text, &secrets::mask(text), offset, 1),

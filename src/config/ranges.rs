@@ -33,7 +33,7 @@ pub fn range(text: &str) -> Result<IpNet, ValueError> {
     Ok(range)
 }
 
-/// An entry for a route that can reach any kind of destination.
+/// Parses an entry for a route that can reach both UDP and TCP destinations.
 pub fn allow_entry(text: &str) -> Result<AllowEntry, ValueError> {
     let Some((scheme, rest)) = text.split_once("://") else {
         let error =
@@ -51,7 +51,7 @@ pub fn allow_entry(text: &str) -> Result<AllowEntry, ValueError> {
     Ok(AllowEntry { transport, hosts: hosts(hosts_text)?, ports })
 }
 
-/// An entry that means UDP unless it says otherwise.
+/// Parses an entry whose scheme defaults to `udp://`.
 pub fn short_entry(text: &str) -> Result<AllowEntry, ValueError> {
     let scheme = if text.contains("://") { "" } else { "udp://" };
     allow_entry(&format!("{scheme}{text}"))
@@ -86,7 +86,7 @@ fn hosts(text: &str) -> Result<HostPattern, ValueError> {
     Ok(HostPattern::Range(range))
 }
 
-/// `.example.org` for `*.example.org`, and nothing for a host that has no wildcard.
+/// Returns `.example.org` for `*.example.org`, or `None` for a host without a wildcard.
 pub fn suffix(text: &str) -> Result<Option<String>, ValueError> {
     if !text.contains('*') {
         return Ok(None);

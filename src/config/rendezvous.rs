@@ -1,4 +1,4 @@
-//! `rendezvous`, and the routes that lead to its hosts.
+//! Reads `rendezvous`, and the `host://` URLs of routes that use it.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ pub const EXAMPLE: &str = "rendezvous: {listen: 0.0.0.0:3478, token: ...}";
 const KEY_FILE: &str = ".rendezvous.key";
 /// systemd and the container image set this. It may list several folders, with colons between them.
 const STATE_VARIABLE: &str = "STATE_DIRECTORY";
-/// It has to fit in a host's first message.
+/// The token has to fit in a host's first message.
 const MAX_TOKEN: usize = 1024;
 
 #[derive(Clone, Debug)]
@@ -96,7 +96,7 @@ fn default_key_file(reader: &ConfigReader<'_>) -> Option<PathBuf> {
     }
 }
 
-/// As it stands on a command line.
+/// Parses a token that is given on the command line.
 pub fn host_token(text: &str) -> Result<Secret, String> {
     token(text).map_err(|error| error.to_string())
 }
@@ -122,7 +122,7 @@ fn limits(table: &mut Table<'_>) -> Option<RendezvousLimits> {
     })
 }
 
-/// The name in `host://NAME`, or nothing if the URL has another scheme.
+/// Returns the name in `host://NAME`, or `None` if the URL has another scheme.
 pub fn host_url(text: &str) -> Option<Result<GameName, ValueError>> {
     let (_, name) = text.split_once("://").filter(|it| it.0.eq_ignore_ascii_case("host"))?;
     let help = "write the host's `--name`, with no port, as in `host://lan-party`";

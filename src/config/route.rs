@@ -22,7 +22,7 @@ pub const SERVER: &str = "udp://127.0.0.1:7777";
 const FALLBACKS: [(&str, Fallback); 3] =
     [("pass", Fallback::Pass), ("drop", Fallback::Drop), ("close", Fallback::Close)];
 
-/// A key that is wrong gets its default here. The config is refused all the same.
+/// An invalid key gets its default here so that reading can go on. The config is still refused.
 pub fn read<'a>(
     name: &'a str,
     field: Field<'a>,
@@ -127,7 +127,7 @@ fn upstream<'a>(
     let (mut mode, mut scheme, mut hosts) = (None, None, Vec::new());
     let mut lengths: Vec<_> = listens.iter().map(|(_, listen)| listen.ports.len()).collect();
     lengths.dedup();
-    // A host's is none.
+    // The scheme of a `host://` URL is `None`.
     let mut check_scheme = |ours| {
         let help = "give every server in the list the same scheme";
         let is_alike = *scheme.get_or_insert(ours) == ours;
@@ -245,7 +245,7 @@ fn limits(table: &mut Table<'_>, reaches_udp: Option<bool>) -> Option<Limits> {
     })
 }
 
-/// An operator who sets one where it cannot act would believe the server to be protected.
+/// Refuses a limit that would have no effect, since the operator would think the server protected.
 fn rate_to_udp(
     field: Field<'_>,
     parser: fn(&str) -> Result<u64, ValueError>,

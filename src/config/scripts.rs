@@ -61,8 +61,8 @@ fn param(field: Field<'_>) -> Option<Param> {
 }
 
 impl Param {
-    /// A variable or an argument holds only text. It counts as a number or a boolean when nothing
-    /// is lost by that, so `007` and a long run of digits stay as they are.
+    /// Infers the type of a variable or an argument, which is always text. It becomes a number or a
+    /// boolean only if that loses nothing, so `007` and a long run of digits stay text.
     pub fn typed(text: &str) -> Self {
         let is_short_decimal = text.contains('.') && text.len() <= f64::DIGITS as usize;
         match (text.parse(), text.parse::<i64>(), text.parse::<f64>()) {

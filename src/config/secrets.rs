@@ -1,20 +1,22 @@
-//! Hides what may be a secret in the lines that an error quotes.
+//! Masks possible secrets in the config lines that an error message quotes.
 //!
-//! The text may not even be YAML, so this goes by its looks, and hides too much when in doubt.
+//! The text may not be valid YAML, so no parser can be used. These heuristics mask too much when in
+//! doubt.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
 /// A key that has one of these in its name holds a secret.
 const SECRET_WORDS: [&str; 7] = ["secret", "pass", "token", "ticket", "credential", "auth", "key"];
-/// These keys are left readable where they would be hidden.
+/// These key names stay readable, even inside a masked value.
 const READABLE_KEYS: [&str; 2] = ["secret", "public_key"];
-/// How many times over a text's values may be read, and a small one's at least. Values that overlap
-/// more than this, as thousands of commented-out secrets do, have all that follows them hidden.
+/// The scanning of values is limited to this multiple of the text's size, or to `LEAST_READ` if
+/// that is more. Values can overlap, as thousands of commented-out secrets do. At the limit, the
+/// rest of the text is masked.
 const MAX_READINGS: usize = 16;
 const LEAST_READ: usize = 1 << 20;
 
-/// As many characters on as many lines, so that lines and columns stay true.
+/// Replaces the characters of secrets with `*`. Line and column numbers do not change.
 pub fn mask(text: &str) -> String {
     let mut hidden = vec![false; text.len()];
     let lines = &Lines::of(text);
@@ -22,7 +24,7 @@ pub fn mask(text: &str) -> String {
     for range in values.chain(url_secrets(text, lines)).chain(pem_keys(text)) {
         hidden[range].fill(true);
     }
-    // An alias shows its anchor's value.
+    // If an alias is masked, so is the value at its anchor.
     let named = |sign| words(text).filter(move |word| text[..word.start].ends_with(sign));
     let aliases: HashSet<_> =
         named('*').filter(|word| hidden[word.start]).map(|word| &text[word]).collect();
@@ -65,7 +67,7 @@ fn secret_values(text: &str, lines: &Lines) -> Vec<Range<usize>> {
         read += range.len();
         let held = &text[range.clone()];
         let is_path = name == "tokens" && !held.trim().contains([':', ' ', '\n']);
-        // A route may be called anything.
+        // A route's name may contain one of the words too.
         let is_map = held.trim_start_matches(' ').starts_with(['{', '\n']);
         let is_route =
             is_map && name != "with" && held.contains("listen") && held.contains("upstream");
@@ -76,7 +78,7 @@ fn secret_values(text: &str, lines: &Lines) -> Vec<Range<usize>> {
     values
 }
 
-/// User names, passwords and queries.
+/// Finds the user names, passwords and queries in URLs.
 fn url_secrets(text: &str, lines: &Lines) -> Vec<Range<usize>> {
     let mut secrets: Vec<Range<usize>> = Vec::new();
     let (mut url_end, mut searched) = (0, 0);
@@ -110,7 +112,7 @@ fn url_secrets(text: &str, lines: &Lines) -> Vec<Range<usize>> {
     secrets
 }
 
-/// Private keys that were pasted in, under whatever key.
+/// Finds PEM private keys that were pasted in, under any key.
 fn pem_keys(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.split("-----BEGIN ").skip(1).filter_map(|block| {
         let (label, rest) = block.split_once("-----")?;
@@ -149,7 +151,7 @@ fn value(text: &str, start: usize, indent: usize) -> Range<usize> {
     start..block_end(text, end, indent)
 }
 
-/// Past the comments, anchor and tag that may stand before a value.
+/// Skips the comments, anchor and tag that may precede a value.
 fn skip_preamble(mut text: &str) -> &str {
     loop {
         text = text.trim_start();
@@ -161,7 +163,8 @@ fn skip_preamble(mut text: &str) -> &str {
     }
 }
 
-/// How far an unquoted value could run from `first` if it is in brackets, where indents mean nothing.
+/// Returns where an unquoted value at `first` would end inside brackets, where indentation is
+/// ignored.
 fn plain_end(text: &str, start: usize, first: usize) -> usize {
     for (at, pair) in (first..).zip(text.as_bytes()[first..].windows(2)) {
         match pair {
@@ -191,7 +194,7 @@ fn block_end(text: &str, start: usize, indent: usize) -> usize {
     start + first.len() + rest.map(str::len).sum::<usize>()
 }
 
-/// Just past what closes the bracket or quote at `start`, or else the end of the text.
+/// Returns the offset after the match of the bracket or quote at `start`, or the end of the text.
 fn closing(text: &str, start: usize) -> usize {
     let (mut depth, mut quote, mut previous) = (0_usize, None, b' ');
     let mut bytes = text.bytes().enumerate().skip(start).peekable();
@@ -216,11 +219,12 @@ fn closing(text: &str, start: usize) -> usize {
     text.len()
 }
 
-/// Found once, because one line may hold a whole file.
+/// An index of the lines. It is built once, because scanning is slow if one line holds a whole
+/// file.
 struct Lines(Vec<Line>);
 
 struct Line {
-    /// The column of the first thing on it, past any list's dashes.
+    /// The column of the line's content, after any list dashes.
     indent: usize,
     /// Where its newline is, or would be.
     end: usize,

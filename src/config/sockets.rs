@@ -1,4 +1,5 @@
-//! The sockets that a config's listeners would bind, indexed so that no check walks them all.
+//! An index of the sockets that a config's listeners would bind, so that no check has to scan them
+//! all.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -13,7 +14,7 @@ const ANY_V4: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 const ANY_V6: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 const LAST: IpAddr = IpAddr::V6(Ipv6Addr::from_bits(u128::MAX));
 
-/// Port 0 is nobody's, and has none.
+/// Listeners on port 0 never conflict, and are left out.
 #[derive(Default)]
 pub struct SocketIndex<'a>(BTreeMap<Key, Socket<'a>>);
 
@@ -28,7 +29,7 @@ pub struct Socket<'a> {
     pub routes: HashSet<&'a str>,
     /// The route that has each path.
     pub paths: HashMap<Rc<str>, &'a str>,
-    /// The peers that start with a PROXY header, and the route that said so.
+    /// The peers that send a PROXY header, and the route that configured them.
     pub header_senders: Option<(&'a str, Rc<[IpNet]>)>,
 }
 
@@ -63,7 +64,8 @@ impl<'a> SocketIndex<'a> {
         self.0.get_mut(&key(transport, port, ip))
     }
 
-    /// One that would keep a new socket from binding `ip`. The two wildcards can share a port.
+    /// Returns a socket that would stop a new one from binding `ip`. The two wildcards can share a
+    /// port.
     pub fn conflicting(&self, transport: Transport, port: u16, ip: IpAddr) -> Option<&Socket<'a>> {
         if !ip.is_unspecified() {
             return self.wildcard(transport, port, ip);
@@ -73,8 +75,8 @@ impl<'a> SocketIndex<'a> {
         covered.next().map(|(_, socket)| socket)
     }
 
-    /// The one that gets what is sent to `ip`. A wildcard answers on other local addresses than
-    /// loopback too, but which those are is not known here.
+    /// Returns the socket that receives what is sent to `ip`. A wildcard also receives on local
+    /// addresses other than loopback, but those are not known here.
     pub fn answering(&self, transport: Transport, port: u16, ip: IpAddr) -> Option<&Socket<'a>> {
         let wildcard = || self.wildcard(transport, port, ip).filter(|_| ip.is_loopback());
         self.at(transport, port, ip).or_else(wildcard)
@@ -99,7 +101,7 @@ fn key(transport: Transport, port: u16, ip: IpAddr) -> Key {
     (transport.carrier() == Transport::Udp, port, ip)
 }
 
-/// Whether a socket bound to `bound` holds `other` as well.
+/// Whether binding `bound` also binds `other`.
 pub fn covers(bound: IpAddr, other: IpAddr) -> bool {
     bound == other || bound.is_unspecified() && (bound.is_ipv6() || other.is_ipv4())
 }

@@ -21,7 +21,7 @@ pub enum Storage {
     Redis(Redis),
 }
 
-/// It is shown without its user and password.
+/// A Redis server. It is displayed without its user and password.
 #[derive(Clone)]
 pub struct Redis {
     pub host: Host,

@@ -1,4 +1,4 @@
-//! `tls`: the certificate that a route shows its clients, and whom it trusts to vouch for servers.
+//! Reads `tls`: the certificate that a route presents, and the roots that it verifies servers with.
 
 use std::fmt;
 use std::path::Path;
@@ -41,7 +41,7 @@ impl Tls {
         Arc::new(rustls::crypto::ring::default_provider())
     }
 
-    /// For reaching `server` where there is no route.
+    /// The settings for connecting to `server` without a route.
     pub fn toward(server: &Server) -> Result<Self, String> {
         let roots = is_verified(server).then(system_roots).transpose();
         let roots = roots.map_err(|found| format!("{found}: name a file in SSL_CERT_FILE"))?;
@@ -60,7 +60,7 @@ pub fn read(field: Option<Field<'_>>, endpoints: &Endpoints<'_>) -> Option<Tls> 
         None => (None, None, None),
         Some(field) => field.table(EXAMPLE, |table| {
             let keys = (table.get("cert"), table.get("key"), table.get("ca"));
-            // A misspelled key is one mistake, not two.
+            // A misspelled key is reported as unknown, and not also as missing.
             (!["cert", "key", "ca"].iter().any(|key| table.has_typo_of(key))).then_some(keys)
         })?,
     };
@@ -68,7 +68,7 @@ pub fn read(field: Option<Field<'_>>, endpoints: &Endpoints<'_>) -> Option<Tls> 
     Some(Tls { identity: identity?, client: client? })
 }
 
-/// A `tls` that can hold only a certificate and its key.
+/// Reads a `tls` that may have only a certificate and its key.
 pub fn read_identity(field: Field<'_>) -> Option<Arc<CertifiedKey>> {
     field.table(EXAMPLE, |table| {
         let (cert, key) = (table.require("cert", "cert.pem"), table.get("key"));
@@ -76,7 +76,7 @@ pub fn read_identity(field: Field<'_>) -> Option<Arc<CertifiedKey>> {
     })
 }
 
-/// The issuers in a file that a command line names.
+/// Reads root certificates from a file that is named on the command line.
 pub fn roots_in(path: &Path) -> Result<RootCertStore, String> {
     let bytes = file::read(&Files::default(), path, file::MAX_SIZE);
     bytes.and_then(|it| roots(&pem_text(&it))).map_err(|error| error.of(path.display()).to_string())
@@ -176,11 +176,12 @@ fn from_pem<T>(field: Field<'_>, read: impl FnOnce(&str) -> Result<T, ValueError
 
 fn pem_text(bytes: &[u8]) -> String {
     let text = file::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into());
-    // Files that were joined may each have brought a byte order mark.
+    // Concatenated files may each start with a byte order mark.
     file::normalise(&text).replace('\u{feff}', "")
 }
 
-/// Whether a file's contents stand where its name belongs. They may be a key, and are not repeated.
+/// Whether a file's contents were pasted in place of its name. They may be a key, so no error
+/// repeats them.
 fn is_pasted(name: &str) -> bool {
     name.contains("-----") || name.len() >= 64 && !name.contains(['.', '-', '_'])
 }
@@ -218,7 +219,7 @@ fn private_key(text: &str) -> Result<Arc<dyn SigningKey>, ValueError> {
     })
 }
 
-/// PKCS#8 says so in the block's label, and the older formats in a header.
+/// PKCS#8 marks encryption in the block's label, and the older formats mark it in a header.
 fn is_encrypted(text: &str) -> bool {
     text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED")
 }

@@ -1,7 +1,7 @@
 //! Token files, in websockify's format: `TOKEN: HOST:PORT` on each line.
 //!
-//! Other programs write them while the proxy runs. So a bad line costs only itself, and they are
-//! reloaded apart from the config.
+//! Other programs write these files while the proxy runs. So an invalid line is skipped, and the
+//! files are reloaded separately from the config.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -19,7 +19,7 @@ use super::{Files, Stamp, file, url};
 use crate::model::Transport;
 use crate::net::Destination;
 
-/// For all of a route's files together.
+/// The size limit for all of a route's token files together.
 const MAX_SIZE: usize = 16 << 20;
 const MAX_FILES: usize = 10_000;
 /// The most skipped lines that are described. All are counted.
@@ -58,7 +58,7 @@ impl Tokens {
         self.table().skipped.clone()
     }
 
-    /// The paths that are no longer as they were read, and how they are now.
+    /// Returns the paths that have changed since they were read, with their new stamps.
     pub fn changes(&self) -> Vec<(PathBuf, Stamp)> {
         self.table().files.changes()
     }
@@ -155,7 +155,7 @@ impl TokenTable {
             Err((error, _)) => (file::decode_lossy(bytes), Some(error)),
         };
         for (line, number) in file::normalise(&text).lines().zip(1..) {
-            // Files that were joined end to end have their byte order marks in the middle.
+            // Concatenated files have byte order marks in the middle.
             let line = line.trim_start_matches('\u{feff}').trim();
             if line.is_empty() || line.starts_with('#') {
                 continue;
@@ -194,8 +194,8 @@ fn paths(files: &Files, source: &Path) -> Result<Vec<PathBuf>, ValueError> {
     let mut paths = files.list(source).map_err(|error| {
         ValueError::new(format!("cannot read the folder: {error}"), "check its permissions")
     })?;
-    // Kubernetes keeps its workings in hidden folders, and an editor's backup would keep a token
-    // alive after it was removed.
+    // Skips hidden entries, which Kubernetes uses internally, and editors' backups, which would
+    // keep a removed token valid.
     paths.retain(|path| {
         let name = path.file_name().unwrap_or_default().as_bytes();
         !name.starts_with(b".") && !name.ends_with(b"~") && path.is_file()

@@ -9,7 +9,7 @@ use super::problems::ValueError;
 use crate::model::LONGEST_DELAY;
 use crate::model::{Conditions, Direction, Step};
 
-/// A day of two rows a second.
+/// Enough for a day at two rows a second.
 pub const MAX_SIZE: usize = 8 << 20;
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
@@ -19,7 +19,7 @@ const VERSION: &str = "1";
 const COLUMNS: [&str; 6] =
     ["seconds", "sender", "delay_ms", "jitter_ms", "loss_percent", "stalled"];
 
-/// `steps` are by sender. Only what the columns name is kept of their conditions.
+/// `steps` are by sender. Conditions that have no column are not written.
 pub fn write_trace(out: &mut impl Write, steps: [&[Step]; 2]) -> io::Result<()> {
     writeln!(out, "# {SIGNATURE} {VERSION}\n{}", COLUMNS.join(","))?;
     let of = |from: Direction| steps[from as usize].iter().map(move |step| (from, step));
@@ -62,11 +62,11 @@ pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], ValueError> {
     Ok(steps.map(Arc::from))
 }
 
-/// Where a file has its columns. A spreadsheet's user may move them, and add one for notes.
+/// The positions of a file's columns. A user may have reordered them, or added one for notes.
 struct Layout {
     places: Vec<usize>,
     width: usize,
-    /// A file has one, so that `1,200` beside `24.5` is not taken for 1.2.
+    /// A file may use only one decimal mark, so that `1,200` beside `24.5` is not read as 1.2.
     decimal_mark: Option<char>,
 }
 
@@ -105,7 +105,7 @@ impl Layout {
     }
 }
 
-/// Without the quotes and the empty cells at the end that a spreadsheet adds.
+/// Splits a line, and removes the quotes and trailing empty cells that spreadsheets add.
 fn cells(line: &str, separator: char) -> Vec<&str> {
     let mut is_quoted = false;
     let ends_cell = |character| {

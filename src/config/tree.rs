@@ -1,4 +1,4 @@
-//! A configuration as it was written, before any of it has a meaning.
+//! A configuration as it was written, before it is interpreted.
 
 #[derive(Clone, Debug)]
 pub struct Node {

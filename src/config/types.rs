@@ -1,4 +1,4 @@
-//! A configuration that has been checked. Nothing here can be wrong in itself.
+//! A configuration that has passed all checks.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -14,16 +14,16 @@ use crate::net::{Addresses, AllowEntry, Clients, Listener, Origin, Server};
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// Unset: the CPUs available to the process.
+    /// `None` means one for each CPU that is available to the process.
     pub workers: Option<NonZeroUsize>,
     /// How long a busy worker may wait for more packets, if at all.
     pub coalesce: Option<Duration>,
     pub drain: Duration,
     pub drain_delay: Duration,
     pub admin: Setting<SocketAddr>,
-    /// Unset: the admin API is served to this machine alone.
+    /// Without a token, the admin API is served only to this machine.
     pub admin_token: Option<Secret>,
-    /// Unset: the store is in memory alone.
+    /// `None` keeps the store in memory only.
     pub store: Option<Storage>,
     pub rendezvous: Option<Rendezvous>,
     /// In the order written. Empty only if there is a rendezvous.
@@ -51,19 +51,20 @@ pub struct Route {
     pub allow: Vec<AllowEntry>,
     /// If set, every client needs a ticket, and every listener is a WebSocket one.
     pub tickets: Option<Tickets>,
-    /// Unset: raw, or `u16be` when the other side is UDP.
+    /// The default is raw, or `u16be` when the other side is UDP.
     pub framing: Option<Framing>,
-    /// Unset: any on a public listener; only loopback origins, or none, on a loopback one.
+    /// By default a public listener accepts any origin, and a loopback one only loopback origins or
+    /// none.
     pub origins: Option<Vec<Origin>>,
     pub clients: Clients,
     pub addresses: Addresses,
     pub decoders: Option<Decoders>,
-    /// Unset: `drop` for decoders that the operator wrote, and `pass` for built-in ones.
+    /// The default is `drop` for decoders that the operator wrote, and `pass` for built-in ones.
     pub malformed: Option<Fallback>,
     pub scripts: Vec<Script>,
     pub on_script_error: Fallback,
     pub limits: Limits,
-    /// How long a session to a UDP server waits for its client to return. Unset: off.
+    /// How long a session to a UDP server waits for its client to return, if at all.
     pub resume: Option<Duration>,
     pub capture: Option<Capture>,
     pub impair: Option<Arc<Impair>>,
@@ -99,18 +100,18 @@ pub struct Script {
     pub source: Arc<[u8]>,
     /// The `with` values, which the script reads as `params`.
     pub params: Vec<(String, Param)>,
-    /// The only direction whose packets enter the script, if not both.
+    /// If set, the script sees only packets in this direction.
     pub from: Option<Direction>,
-    /// The only messages that enter the script, with their packets, if not all.
+    /// If set, the script sees only these messages and their packets.
     pub messages: Option<Vec<String>>,
     /// Where `require` looks. A script that is built in has none.
     pub folder: Option<PathBuf>,
-    /// What `require` reads through.
+    /// The cache through which `require` reads files.
     pub files: Arc<Files>,
 }
 
 impl Script {
-    /// A script that is no file, with no settings.
+    /// Makes a script that has no file and no settings.
     pub fn built_in(name: &str, source: &[u8]) -> Self {
         let (name, source, files) = (name.into(), source.into(), Arc::default());
         Self { name, source, params: Vec::new(), from: None, messages: None, folder: None, files }
@@ -172,9 +173,9 @@ pub struct Limits {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capture {
     pub dir: PathBuf,
-    /// Set in `triggered` mode: how much of each session is kept until someone asks for it.
+    /// Set in `triggered` mode: how much of each session is buffered until a trigger.
     pub before: Option<Duration>,
-    /// Of this route's files. Unset: off.
+    /// Limits on the age and total size of this route's files. `None` means no limit.
     pub keep: Option<Duration>,
     pub max_size: Option<u64>,
 }
@@ -183,6 +184,7 @@ pub struct Capture {
 #[derive(Clone, Debug)]
 pub struct Web {
     pub dir: PathBuf,
-    /// With the headers that `SharedArrayBuffer`, and so threads, need.
+    /// Whether to send the cross-origin isolation headers that `SharedArrayBuffer` and threads
+    /// need.
     pub isolated: bool,
 }

@@ -1,4 +1,4 @@
-//! Truth values, counts, sizes and durations.
+//! Parses booleans, counts, sizes and durations.
 
 use std::time::Duration;
 
@@ -55,7 +55,7 @@ pub fn duration(text: &str) -> Result<Duration, ValueError> {
     }
 }
 
-/// From 0 to 1.
+/// Parses a percentage into a fraction from 0 to 1.
 pub fn share(text: &str) -> Result<f64, ValueError> {
     let percent = quantity(text, &[("%", 1.0)]).or((text == "0").then_some(0.0));
     let help = "write one from `0%` to `100%`, with its sign";
@@ -63,7 +63,7 @@ pub fn share(text: &str) -> Result<f64, ValueError> {
     Ok(percent.ok_or_else(|| ValueError::new("this is not a percentage", help))? / 100.0)
 }
 
-/// In bytes a second.
+/// Parses a rate into bytes a second.
 pub fn rate(text: &str) -> Result<u64, ValueError> {
     let text = text.trim().trim_end_matches("/s");
     let rate = quantity(text, &BITS).or_else(|| quantity(text, &BYTES)).filter(|&it| it >= 1.0);

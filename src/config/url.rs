@@ -37,7 +37,7 @@ pub struct Listen {
 }
 
 impl Listen {
-    /// Each port of a range has its own copy.
+    /// The path is limited because each port of a range has its own copy.
     pub const MAX_PATH: usize = 1024;
 
     pub fn parse(text: &str) -> Result<Self, ValueError> {
@@ -140,7 +140,7 @@ pub fn rendezvous(text: &str) -> Result<SocketAddr, ValueError> {
     local_address(text, "udp", "write one like `0.0.0.0:3478`")
 }
 
-/// A rendezvous as its peers name it: `HOST:PORT`, or `HOST` for the usual port.
+/// Parses the address of a rendezvous: `HOST:PORT`, or `HOST` for the default port.
 pub fn via(text: &str) -> Result<(Host, u16), String> {
     let read = || {
         let (name, port) = split_port(without_scheme(text, "udp").ok_or_else(|| {
@@ -180,7 +180,7 @@ fn local_address(text: &str, scheme: &str, help: &str) -> Result<SocketAddr, Val
     Ok(SocketAddr::new(local_ip(host)?, port))
 }
 
-/// Nothing if it has another scheme.
+/// Strips an optional `scheme`. Returns `None` if the text has a different one.
 fn without_scheme<'a>(text: &'a str, scheme: &str) -> Option<&'a str> {
     let Some((found, rest)) = text.split_once("://") else { return Some(text) };
     found.eq_ignore_ascii_case(scheme).then(|| rest.trim_end_matches('/'))
@@ -274,7 +274,7 @@ fn short_port_range(text: &str) -> Result<RangeInclusive<u16>, ValueError> {
     Ok(ports)
 }
 
-/// Digits alone: the standard parser would take a sign as well.
+/// Accepts only digits. The standard parser would accept a `+` too.
 pub fn number(text: &str) -> Option<u16> {
     text.parse().ok().filter(|_| !text.starts_with('+'))
 }

@@ -30,7 +30,7 @@ pub fn has_variable(text: &str) -> bool {
     text.split("$$").any(|part| part.contains("${"))
 }
 
-/// Text that expands to `text`.
+/// Escapes `text` so that expanding it changes nothing.
 pub fn escape(text: &str) -> String {
     text.replace('$', "$$")
 }

@@ -1,7 +1,7 @@
-//! YAML, and so JSON, read into a tree. This is the only module that names the parser.
+//! Parses YAML, and so JSON, into a tree. This is the only module that uses the parser.
 //!
-//! The parser tells where a node is only when reading it fails. So nodes are numbered as they are
-//! read, and to find one the text is read again with orders to fail at that number.
+//! The parser reports a node's position only in an error. So nodes are numbered as they are read,
+//! and to locate one, the text is parsed again with a visitor that fails at that number.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -13,13 +13,14 @@ use super::problems::{Problem, ValueError};
 use super::tree::{Key, Node, Position, Value};
 
 const MAX_DEPTH: usize = 32;
-/// These two count an alias as a copy of what it names, so a small file cannot grow without end.
+/// These two limits count an alias as a copy of its anchor, so a small file cannot expand without
+/// end.
 const MAX_NODES: usize = 100_000;
 const MAX_TEXT: usize = 4 << 20;
 /// Counted without regard to quotes or comments, so it is well above [`MAX_DEPTH`].
 const MAX_OPEN_BRACKETS: usize = 256;
 
-/// The tree and what is wrong with its keys, or why there is no tree and at which byte.
+/// Returns the tree and the problems with its keys, or a syntax error and its offset.
 pub fn read(text: &str) -> Result<(Node, Vec<Problem>), (ValueError, Option<usize>)> {
     precheck(text)
         .and_then(|()| check_spaces(text))
@@ -160,15 +161,15 @@ fn syntax(error: &serde_yaml::Error, text: &str, offset: Option<usize>) -> Value
     ValueError::new("this is not valid YAML", help).with_detail(format!(": {message}"))
 }
 
-/// One reading of the text.
+/// The state of one pass over the text.
 #[derive(Default)]
 struct Walk {
     nodes: usize,
     depth: usize,
     bytes: usize,
     stop_at: Option<usize>,
-    /// The parser reports a blank and the word `null` alike. A second reading asks for these nodes
-    /// as text, since one is an origin and the other a slip.
+    /// The parser reports a blank and the word `null` alike, but `null` is a valid origin and a
+    /// blank is a mistake. A second pass reads these nodes as text to tell them apart.
     nulls: HashSet<usize>,
     problems: Vec<Problem>,
     fatal: Option<ValueError>,
@@ -179,7 +180,7 @@ impl Walk {
         self.deserialize(serde_yaml::Deserializer::from_str(&join_surrogates(text)))
     }
 
-    /// Numbers the next node, or says to fail at it.
+    /// Numbers the next node. Returns `None` if this pass is to fail at it.
     fn enter(&mut self) -> Option<usize> {
         let index = self.nodes;
         self.nodes += 1;
@@ -333,7 +334,7 @@ impl Visitor<'_> for AsText {
     }
 }
 
-/// Accepts nothing, so the parser reports the place of whatever comes next.
+/// A visitor that always fails, so that the parser reports the position of the next node.
 struct Stop;
 
 impl Visitor<'_> for Stop {

@@ -19,7 +19,7 @@ pub struct AllowEntry {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum HostPattern {
-    /// A range, or one address as a range of one.
+    /// A range. A single address is a range of one.
     Range(IpNet),
     Name(Arc<str>),
     /// `*.example.org`, held as `.example.org`.
@@ -44,15 +44,16 @@ pub enum Origin {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Clients {
-    /// Unset: everyone. Never empty.
+    /// `None` allows everyone. The set is never empty.
     pub allow: Option<AddressSet>,
     pub deny: AddressSet,
-    /// Addresses that many players may sit behind.
+    /// Addresses that many players may share, as behind a NAT.
     pub shared: AddressSet,
 }
 
 impl Default for Clients {
-    /// Where a front end, a container's gateway or a carrier's NAT is likely to be.
+    /// By default the private ranges are shared, since a front end, a container's gateway or a
+    /// carrier's NAT is likely to be there.
     fn default() -> Self {
         let v4 = |a, b, length| IpNet::new_assert(Ipv4Addr::new(a, b, 0, 0).into(), length);
         let shared = [

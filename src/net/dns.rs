@@ -1,4 +1,4 @@
-//! Name look-ups, off the workers' threads and bounded in number.
+//! DNS look-ups, which run on blocking threads and are limited in number.
 
 use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-/// How many look-ups a route has under way at once. The rest wait their turn.
+/// The most look-ups that a route runs at once. Further ones wait.
 const MAX_LOOK_UPS: usize = 16;
 /// How many of a name's addresses are tried.
 const MAX_ANSWERS: usize = 8;
@@ -28,12 +28,12 @@ impl Dns {
         Self { resolver, permits: Arc::new(Semaphore::new(MAX_LOOK_UPS)) }
     }
 
-    /// Empty if the look-up fails. IPv4 comes first: most game servers listen on nothing else, and
-    /// over UDP there is no handshake to tell.
+    /// Returns no addresses if the look-up fails. IPv4 comes first, because most game servers
+    /// listen only on IPv4, and UDP has no handshake that would show a wrong choice.
     pub async fn resolve(&self, name: Arc<str>) -> Vec<IpAddr> {
         let (resolver, permit) =
             (self.resolver.clone(), self.permits.clone().acquire_owned().await);
-        // The turn goes with the thread, which runs on even if nobody waits for it any more.
+        // The thread holds the permit, because it keeps running even if this future is dropped.
         let look_up = tokio::task::spawn_blocking(move || (resolver(&name), permit).0);
         let mut answers = look_up.await.ok().and_then(Result::ok).unwrap_or_default();
         answers.iter_mut().for_each(|answer| *answer = answer.to_canonical());

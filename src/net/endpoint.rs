@@ -16,7 +16,7 @@ pub struct Listener {
     pub address: SocketAddr,
     /// Empty for any path. Otherwise it starts with a slash and does not end with one.
     pub path: String,
-    /// How far into its port range this port is.
+    /// This port's index in its port range.
     pub offset: u16,
 }
 
@@ -39,7 +39,7 @@ pub struct Server {
 }
 
 impl fmt::Display for Server {
-    /// Without the query, which may hold a secret.
+    /// Omits the query, which may hold a secret.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = self.transport.url_scheme(self.secure);
         write!(f, "{scheme}://{}:{}", self.host, self.ports.start())?;

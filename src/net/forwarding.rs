@@ -6,14 +6,14 @@ use ipnet::IpNet;
 
 use crate::model::AddressSet;
 
-/// `trusted_proxies`, `client_ip_header`, `proxy_protocol`, `source`, `preserve_host`
-/// and `reply_from`.
+/// A route's `trusted_proxies`, `client_ip_header`, `proxy_protocol`, `source`, `preserve_host` and
+/// `reply_from`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Addresses {
     pub trusted_proxies: AddressSet,
     /// In lower case.
     pub client_ip_header: Option<String>,
-    /// Trusted proxies start with a PROXY header.
+    /// Set if trusted proxies send a PROXY protocol header.
     pub accept: Option<Accept>,
     pub send: Option<ProxyVersion>,
     /// At most one range of each family.
@@ -34,12 +34,12 @@ impl Addresses {
     }
 }
 
-/// Who may answer for a UDP server, beside the address and port that were sent to.
+/// The senders that may reply for a UDP server, besides the server's own address and port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ReplyFrom {
     /// The word `server`: any port of the server's own address.
     pub server: bool,
-    /// Any port of these.
+    /// Any port of these addresses.
     pub addresses: AddressSet,
 }
 
@@ -53,7 +53,7 @@ impl ReplyFrom {
     }
 }
 
-/// Which datagrams of a flow have a header. A stream has one either way.
+/// Which datagrams of a flow have a PROXY header. A stream always has exactly one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accept {
     Always,

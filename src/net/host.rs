@@ -1,4 +1,4 @@
-//! Hosts as people and clients spell them, and the IPv4 addresses that hide inside IPv6 ones.
+//! Parses host names and addresses, and finds IPv4 addresses that are embedded in IPv6 ones.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -11,7 +11,7 @@ const MAX_LABEL: usize = 63;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Host {
     Address(IpAddr),
-    /// In lower case, with no final dot, and never a loose spelling of an address.
+    /// In lower case and with no final dot. It is never a form of an address, such as `127.1`.
     Name(Arc<str>),
 }
 
@@ -54,7 +54,7 @@ impl FromStr for Host {
         if !name.split('.').all(is_label) {
             return Err(HostError::Name);
         }
-        // The C library would read these as addresses, after they had been judged as names.
+        // The C library would resolve these as addresses, after `allow` had checked them as names.
         if name.rsplit('.').next().is_some_and(is_number) {
             return Err(HostError::LooseAddress);
         }
@@ -102,7 +102,7 @@ fn is_number(label: &str) -> bool {
     }
 }
 
-/// The IPv4 address that an IPv6 one stands for, or else the address as it is.
+/// Returns the IPv4 address that is embedded in an IPv6 one, or else the address unchanged.
 pub fn unwrap_ipv4(ip: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = ip else { return ip };
     let (high, low) = match v6.segments() {

@@ -5,7 +5,7 @@ use super::{Defaults, Settings, SharedProtocol};
 
 type Make = fn(&mut dyn Settings) -> SharedProtocol;
 
-/// In the order in which `auto` asks them: those with the plainest marks first.
+/// In the order in which `auto` tries them. Those with the most distinctive packets come first.
 #[rustfmt::skip]
 pub const BUILT_IN: &[(&str, Make)] = &[
     // Plain bytes
@@ -31,7 +31,7 @@ pub fn built_in(name: &str, settings: &mut dyn Settings) -> Option<SharedProtoco
     BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, make)| make(settings))
 }
 
-/// What `auto` chooses among.
+/// The protocols that `auto` chooses from.
 pub fn automatic() -> Vec<SharedProtocol> {
     BUILT_IN.iter().map(|(_, make)| make(&mut Defaults)).collect()
 }

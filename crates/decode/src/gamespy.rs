@@ -112,7 +112,7 @@ fn text_reply(reader: &mut Reader, out: &mut Decoded) -> Result<()> {
     Ok(())
 }
 
-/// Whether it is about the challenge, and not the status.
+/// Returns whether the packet is a challenge and not a status.
 fn binary_header(reader: &mut Reader, out: &mut Decoded) -> Result<bool> {
     let start = reader.clone();
     let number = reader.u8("type")?;

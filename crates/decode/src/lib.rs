@@ -1,4 +1,4 @@
-//! Turns packets into named messages. Bytes in, [`Decoded`] out: no sockets, no clock.
+//! Decodes game packets into named messages ([`Decoded`]). Nothing here uses a socket or a clock.
 
 mod built_in;
 mod gamespy;
@@ -29,17 +29,17 @@ pub trait Protocol {
     /// What `decoded.protocol` says.
     fn name(&self) -> Name;
 
-    /// The state for one client talking to one server.
+    /// Creates the decoder for one client talking to one server.
     fn open(&self) -> Box<dyn Decoder>;
 
-    /// Whether this packet, from this side, could hardly be anything else. `auto` goes by this
-    /// alone, so when in doubt the answer is no.
+    /// Whether this packet is almost certainly of this protocol. `auto` relies on this alone, so
+    /// return false when in doubt.
     fn recognises(&self, _from: Direction, _data: &Bytes) -> bool {
         false
     }
 
-    /// Whether the packet lacks a mark that all of this protocol's have, and so is another
-    /// protocol's and not a damaged one of these. When in doubt the answer is no.
+    /// Whether the packet lacks a marker that all packets of this protocol have. If so, it belongs
+    /// to another protocol and is not merely malformed. Return false when in doubt.
     fn is_foreign(&self, data: &[u8]) -> bool {
         is_dtls(data)
     }
@@ -54,12 +54,12 @@ pub trait Protocol {
         false
     }
 
-    /// Whether the operator wrote it, so that what it refuses is dropped unless they say otherwise.
+    /// Whether the operator defined this protocol. If so, malformed packets are dropped by default.
     fn is_strict(&self) -> bool {
         false
     }
 
-    /// The packet that decodes to `decoded`, or why there is none. Only a schema can tell.
+    /// Builds the packet that decodes to `decoded`. Only a schema can do this.
     fn encode(&self, _from: Direction, _decoded: &Decoded) -> Result<Vec<u8>, String> {
         Err(format!("`{}` cannot encode packets; only a schema can", self.name()))
     }
@@ -75,11 +75,12 @@ pub trait Decoder {
         out: &mut Decoded,
     ) -> Result<(), DecodeError>;
 
-    /// The last packet, which decoded, was not forwarded. So what it carried is news to the
-    /// receiver when it is sent again, and must not be passed over as a repeat.
+    /// Undoes the last packet, which decoded but was not forwarded. If its contents are sent again
+    /// they are new to the receiver, and must not be skipped as a retransmission.
     fn retract(&mut self, _from: Direction) {}
 
-    /// Whether the server may hold pieces of a client's message that only this decoder knows of.
+    /// Whether the server may hold fragments of a client's message that only this decoder is
+    /// tracking.
     fn awaits_pieces(&self) -> bool {
         false
     }
@@ -88,21 +89,21 @@ pub trait Decoder {
 /// A protocol that all workers share.
 pub type SharedProtocol = Arc<dyn Protocol + Send + Sync>;
 
-/// What is known of a packet beyond its bytes.
+/// The result of decoding a packet and checking its sequence number.
 #[derive(Default)]
 pub struct Reading {
-    /// Nothing without a decoder, or if none knows the packet.
+    /// `None` if the route has no decoder, or if none recognises the packet.
     pub decoded: Option<(Rc<Handle>, Box<Decoded>)>,
     /// Its sequence number has been seen before.
     pub duplicate: bool,
-    /// It comes after a packet that was sent later.
+    /// It arrived after a packet that was sent later.
     pub late: bool,
 }
 
 /// A protocol as one worker holds it.
 pub enum Handle {
     Shared(SharedProtocol),
-    /// One that is written in Lua.
+    /// A protocol that is written in Lua.
     Local(Box<dyn Protocol>),
 }
 
@@ -126,8 +127,8 @@ fn is_dtls(data: &[u8]) -> bool {
     usize::from(u16::from_be_bytes([*high, *low])) <= body.len()
 }
 
-/// Runs `decoder`, which `protocol` opened, on one packet. The result is large, and is handed on
-/// often enough that a box costs less than the copies.
+/// Runs `decoder`, which `protocol` opened, on one packet. The result is large and often moved, so
+/// boxing it is cheaper than copying it.
 pub fn decode(
     protocol: &dyn Protocol,
     decoder: &mut dyn Decoder,

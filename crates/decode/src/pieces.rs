@@ -1,18 +1,19 @@
-//! Joins messages that were split over several packets, within a bound.
+//! Reassembles messages that were split over several packets, within a memory limit.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
-/// For the largest unfinished message. It has a bound of its own, so others cannot block it.
+/// The limit for the largest incomplete message. It is separate so that others cannot block it.
 const MAX_BYTES_OF_LARGEST: usize = 1 << 20;
-/// For all the others.
+/// The limit for all other incomplete messages together.
 const MAX_BYTES: usize = 256 << 10;
 const MAX_MESSAGES: usize = 64;
 /// What a piece is charged beyond its bytes, so that empty ones are not free.
 const OVERHEAD: usize = 64;
 
-/// Holds only what has arrived, whatever a piece claims. At a bound the oldest message is given up.
+/// Allocates only for data that has arrived, whatever size a piece claims. At a limit, the oldest
+/// message is evicted.
 pub struct Pieces<K> {
     unfinished: VecDeque<Split<K>>,
     /// What the last packet completed, kept in case that packet is retracted.
@@ -36,13 +37,13 @@ impl<K> Default for Pieces<K> {
 }
 
 impl<K: PartialEq> Pieces<K> {
-    /// Makes the last packet final. The bounds apply only now, so that a packet which is
-    /// retracted has pushed nothing out.
+    /// Commits the previous packet. Limits are enforced only now, so that a retracted packet evicts
+    /// nothing.
     pub fn begin_packet(&mut self) {
         self.begin_packet_sparing(|_| false);
     }
 
-    /// The same, where the messages that are `spared` are given up last.
+    /// As [`begin_packet`](Self::begin_packet), but messages that are `spared` are evicted last.
     pub fn begin_packet_sparing(&mut self, spared: impl Fn(&K) -> bool) {
         self.joined.clear();
         while self.is_over_bounds(|_| true) {
@@ -53,8 +54,9 @@ impl<K: PartialEq> Pieces<K> {
         self.unfinished.iter_mut().for_each(|message| message.added.clear());
     }
 
-    /// Adds piece `index`, from 0, and gives the whole message if that was the last one missing.
-    /// `count` is how many there are, if this piece says. Of a piece that repeats, the first stands.
+    /// Adds piece `index`, counted from 0, and returns the message if it is now complete. `count`
+    /// is the number of pieces, if this piece states it. If a piece repeats, the first copy is
+    /// kept.
     pub fn add(&mut self, key: K, index: u32, count: Option<u32>, data: &[u8]) -> Option<Bytes> {
         let position = self.unfinished.iter().position(|it| it.key == key).unwrap_or_else(|| {
             let (pieces, added) = Default::default();
@@ -88,7 +90,7 @@ impl<K: PartialEq> Pieces<K> {
         });
     }
 
-    /// Whether the messages that `counts` picks are more than can be kept.
+    /// Whether the messages that `counts` selects exceed the limits.
     pub fn is_over_bounds(&self, counts: impl Fn(&K) -> bool) -> bool {
         let sizes = self.unfinished.iter().filter(|it| counts(&it.key)).map(|it| it.size);
         let (messages, bytes, largest) = sizes
@@ -100,7 +102,7 @@ impl<K: PartialEq> Pieces<K> {
         self.has_given_up
     }
 
-    /// Those of the unfinished messages.
+    /// The keys of the incomplete messages.
     pub fn keys(&self) -> impl Iterator<Item = &K> {
         self.unfinished.iter().map(|message| &message.key)
     }

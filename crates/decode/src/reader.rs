@@ -1,4 +1,4 @@
-//! Reads fields off a packet, at any bit, and names the one that does not fit.
+//! Reads fields from a packet at any bit offset. An error names the field that does not fit.
 
 use bytes::Bytes;
 use tollbridge_model::{DecodeError, Name};
@@ -47,7 +47,8 @@ impl<'a> Reader<'a> {
         self.position == self.end
     }
 
-    /// A fault in the field that starts here. To blame one that has been read, keep a clone.
+    /// Makes an error at the current position. To point at a field that is already read, use a
+    /// clone from before it.
     #[cold]
     pub fn error(&self, field: &str, problem: impl Into<Name>) -> DecodeError {
         DecodeError::new(field, self.position / 8, problem)
@@ -93,7 +94,8 @@ impl<'a> Reader<'a> {
         Ok(self.take(field, count)?.rest())
     }
 
-    /// All that is left, moved to start at bit 0 and filled up with zeros. Copies only if it must.
+    /// Returns the remaining bits, shifted to start at bit 0 and padded with zeros. It copies only
+    /// if needed.
     pub fn rest(&mut self) -> Bytes {
         if self.position.is_multiple_of(8) && self.end.is_multiple_of(8) {
             let start = std::mem::replace(&mut self.position, self.end);

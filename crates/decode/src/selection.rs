@@ -1,4 +1,4 @@
-//! Which of a route's decoders a packet is for.
+//! Chooses which of a route's decoders reads each packet.
 
 use std::rc::Rc;
 
@@ -7,7 +7,7 @@ use tollbridge_model::{Decoded, Direction};
 
 use super::{Decoder, Handle, automatic, decode};
 
-/// After so many packets that `auto` knows none of, it stops looking.
+/// `auto` gives up after this many packets that no protocol recognises.
 const MAX_UNRECOGNISED: u16 = 256;
 
 /// A route's `decoder`, as one worker has it.
@@ -38,7 +38,7 @@ impl Selection {
         Rc::new(Self { protocols: protocols.map(Rc::new).collect(), named: count })
     }
 
-    /// Whether some protocol is sure of this packet, as coming from this side.
+    /// Whether any protocol recognises this packet from this side.
     pub fn recognises(&self, from: Direction, data: &Bytes) -> bool {
         self.protocols.iter().any(|protocol| protocol.recognises(from, data))
     }
@@ -71,7 +71,8 @@ impl Conversation {
         self.current.map(|index| &*self.selection.protocols[index])
     }
 
-    /// Whether only the client's word says that the server speaks the protocol of the last packet.
+    /// Whether the last packet's protocol has been seen only from the client, and not from the
+    /// server.
     pub fn is_unconfirmed(&self) -> bool {
         self.current.is_some_and(|index| index >= self.selection.named)
             && self.current != self.server
@@ -88,10 +89,10 @@ impl Conversation {
         current.into_iter().for_each(|(_, decoder)| decoder.retract(from));
     }
 
-    /// Tries the server's protocol and that of the last packet, then those that are sure of this
-    /// one, then the named ones in order, then those that `auto` found earlier. If none can read
-    /// it, the first that tried gives the error. Only `auto` can give nothing, as it does for
-    /// another protocol's packet.
+    /// Tries the server's protocol and that of the last packet, then those that recognise this
+    /// packet, then the named ones in order, then those that `auto` found earlier. If none can
+    /// decode it, the error is that of the first. Only `auto` returns `None`, for a packet of some
+    /// other protocol.
     pub fn decode(&mut self, from: Direction, data: &Bytes) -> Option<(Rc<Handle>, Box<Decoded>)> {
         if self.current.is_none() && self.selection.named == 0 {
             self.strangers = self.strangers.saturating_add(1);
@@ -134,7 +135,7 @@ impl Conversation {
                 found.push(index);
             }
         }
-        // Any bytes may pass for an opaque packet, so one shows nothing if there is a choice.
+        // Any bytes can decode as an opaque packet, so that is no evidence for choosing a protocol.
         if from == Direction::FromServer
             && decoded.error.is_none()
             && (decoded.kind != "opaque" || selection.named + found.len() == 1)

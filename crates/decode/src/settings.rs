@@ -2,10 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-/// A setting is known by being asked for, so a decoder asks for all of its own, every time.
-/// One that is missing or wrong gives `None`; whoever supplies them reports the wrong ones.
+/// A decoder must ask for all of its settings every time, because any others are reported as
+/// unknown. A missing or invalid setting gives `None`, and the implementation reports the invalid
+/// ones.
 pub trait Settings {
-    /// `parse` fails with what would work.
+    /// An error from `parse` says which values are valid.
     fn get(
         &mut self,
         key: &'static str,

@@ -1,5 +1,6 @@
-//! Joins one side's split messages, and notices where the receiver could join one that the decoder
-//! does not. A message filter would never see that message, so such a packet is marked `unchecked`.
+//! Reassembles one side's split messages, and detects when the receiver could reassemble a message
+//! that the decoder does not. A filter would never see that message, so the packet is marked
+//! `unchecked`.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -8,9 +9,10 @@ use bytes::Bytes;
 
 use super::pieces::Pieces;
 
-/// How many pieces are remembered, also once their message is whole or has been given up.
+/// How many pieces are remembered, including those of complete and evicted messages.
 const REMEMBERED: usize = 1024;
-/// For how many frames. A quarter of 16 bits, so that no protocol's numbers wrap in that time.
+/// For how many frames a piece is remembered. It is a quarter of 16 bits, so that no protocol's
+/// numbers wrap in that time.
 const REMEMBERED_FRAMES: u64 = 1 << 14;
 
 pub const OVER_BOUNDS: &str = "its split message is beyond the bounds of reassembly";
@@ -21,9 +23,9 @@ pub struct Piece<'a, K> {
     pub message: K,
     pub index: u32,
     pub count: u32,
-    /// Whatever else all pieces of a message agree on.
+    /// A value that must be the same in all pieces of a message.
     pub layout: u64,
-    /// Whatever else is the same when the piece is resent.
+    /// A value that stays the same when the piece is resent.
     pub number: u64,
     /// The sender does not resend it, so its message may never be whole.
     pub may_be_lost: bool,
@@ -33,7 +35,7 @@ pub struct Piece<'a, K> {
 pub struct Splits<K> {
     pieces: Pieces<Key<K>>,
     hasher: RandomState,
-    /// The latest last.
+    /// Oldest first.
     history: VecDeque<Record<K>>,
     /// How many records the last packet added.
     added: usize,
@@ -64,7 +66,7 @@ impl<K> Default for Splits<K> {
 }
 
 impl<K: Copy + PartialEq> Splits<K> {
-    /// Makes the last packet final.
+    /// Commits the previous packet, which can then no longer be retracted.
     pub fn begin_packet(&mut self) {
         self.pieces.begin_packet_sparing(|key| !key.may_be_lost);
         (self.added, self.unchecked) = (0, None);
@@ -75,12 +77,12 @@ impl<K: Copy + PartialEq> Splits<K> {
         }
     }
 
-    /// For every frame or command of this side, whether or not it is a piece.
+    /// Call this for every frame or command from this side, whether or not it is a piece.
     pub fn count_frame(&mut self) {
         self.frames += 1;
     }
 
-    /// Gives the whole message if this was the last piece missing. One that is resent adds nothing.
+    /// Returns the message if it is now complete. A resent piece is ignored.
     pub fn add(&mut self, piece: Piece<K>) -> Option<Bytes> {
         let Piece { message, index, count, layout, number, may_be_lost, data } = piece;
         let key = Key { message, count, layout, may_be_lost };
@@ -107,14 +109,15 @@ impl<K: Copy + PartialEq> Splits<K> {
         self.unchecked.get_or_insert(why);
     }
 
-    /// Why the last packet may carry a message that was not joined, now or later. If every such
-    /// packet is retracted, no message that is resent until it is whole is ever given up.
+    /// Says why the last packet may carry a message that the decoder does not reassemble, now or
+    /// later. As long as every such packet is retracted, a message that is resent until it is
+    /// complete is never evicted.
     pub fn unchecked(&self) -> Option<&'static str> {
         let is_over = || self.added > 0 && self.pieces.is_over_bounds(|key| !key.may_be_lost);
         self.unchecked.or_else(|| is_over().then_some(OVER_BOUNDS))
     }
 
-    /// Whether a message is unfinished, or was when it was given up.
+    /// Whether a message is incomplete, or was evicted while incomplete.
     pub fn awaits_pieces(&self) -> bool {
         self.pieces.keys().next().is_some() || self.pieces.has_given_up()
     }

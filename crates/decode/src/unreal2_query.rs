@@ -21,7 +21,7 @@ const TAIL_WITH_WAVES: usize = 19;
 
 #[derive(Clone, Copy)]
 pub struct Unreal2Query {
-    /// Nothing if it is left to the reply's length to show.
+    /// If this is `None`, the reply's length decides.
     waves: Option<bool>,
 }
 
@@ -117,7 +117,7 @@ fn list(
     Ok(Fields::with_capacity(1).with(name, entries))
 }
 
-/// A pair, since keys repeat.
+/// Returns a pair and not a map entry, since keys repeat.
 fn rule(reader: &mut Reader) -> Result<Value> {
     let key = reader.string("rule.key", Count::Compact)?;
     Ok(vec![key.into(), reader.string("rule.value", Count::Compact)?.into()].into())

@@ -5,10 +5,10 @@ use std::fmt;
 use bytes::Bytes;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-/// Short ones take no allocation, and copies touch no shared counter.
+/// Short names need no allocation, and cloning them touches no reference count.
 pub type Name = smol_str::SmolStr;
 
-/// The outline that every decoder gives, with its own keys beside it.
+/// A decoded packet: the fields that all decoders share, and the decoder's own in `extra`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Decoded {
     pub protocol: Name,
@@ -17,9 +17,9 @@ pub struct Decoded {
     pub seq: Option<u64>,
     pub acks: Vec<u64>,
     pub messages: Vec<Message>,
-    /// The decoder's own keys, none of them named like those above.
+    /// The decoder's own fields. None has the name of a field above.
     pub extra: Fields,
-    /// If set, the rest is as far as the decoder got.
+    /// If this is set, the other fields hold what was decoded before the error.
     pub error: Option<DecodeError>,
     pub signals: Signals,
 }
@@ -28,11 +28,11 @@ pub struct Decoded {
 pub struct Message {
     pub name: Name,
     pub fields: Fields,
-    /// The name is one of a fixed few, and not the peer's own text. So it is safe as a label.
+    /// The name is from a fixed set and not chosen by the peer, so it is safe as a metric label.
     pub known: bool,
 }
 
-/// Named values, in the packet's order. No name is there twice.
+/// Named values, in the packet's order. Names are unique.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fields(pub Vec<(Name, Value)>);
 
@@ -49,38 +49,39 @@ pub enum Value {
     Map(Fields),
 }
 
-/// What a packet tells the proxy itself.
+/// What the proxy itself uses from a decoded packet.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Signals {
-    /// Only if the sender counts its packets one by one, so that a gap means a loss.
+    /// Set only if the sender numbers its packets consecutively, so that a gap means a loss.
     pub sequence: Option<Sequence>,
     /// The newest of the other side's `sequence` numbers that this packet acknowledges.
     pub ack: Option<u64>,
     /// A value that the other side echoes at once, and the echo of one.
     pub ping: Option<u64>,
     pub pong: Option<u64>,
-    /// The client has shown that it hears the server, so its address is not forged.
+    /// The client has shown that it receives the server's packets, so its address is not forged.
     pub verified: bool,
-    /// The server goes on with a connection that was made from another address. No handshake will
-    /// come, and nothing shows that the client hears the server.
+    /// The server is continuing a connection that was made from another address. There will be no
+    /// handshake, so nothing shows that the client receives the server's packets.
     pub resumed: bool,
     /// The name that the player logs in with.
     pub player: Option<Name>,
-    /// Why the receiver may get a message from this packet that the decoder will never show.
+    /// Set if the receiver may get a message from this packet that the decoder cannot show. It says
+    /// why.
     pub unchecked: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequence {
     pub number: u64,
-    /// Where the numbers wrap: at least 2, and 0 for 2⁶⁴.
+    /// The number at which the sequence wraps: at least 2, or 0 for 2⁶⁴.
     pub modulus: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DecodeError {
     pub field: Name,
-    /// The byte, from 0, in which the field starts.
+    /// The offset of the byte in which the field starts.
     pub offset: usize,
     pub problem: Name,
     /// The message is well formed, but only the other side may send it.
@@ -91,13 +92,13 @@ impl Decoded {
     /// Whether a client can send this without being in a game, as a server browser does.
     #[inline]
     pub fn is_query(&self) -> bool {
-        // What a query protocol cannot read may be the game that shares its port.
+        // A packet that a query protocol cannot decode may belong to the game on the same port.
         self.error.is_none()
             && (matches!(&*self.kind, "query" | "connectionless" | "offline")
                 || (&*self.protocol == "stun" && !self.messages.is_empty()))
     }
 
-    /// Sets `seq`, for a sender that counts its packets one by one modulo `modulus`.
+    /// Sets `seq`, for a sender that numbers its packets consecutively modulo `modulus`.
     #[inline]
     pub fn count(&mut self, number: u64, modulus: u64) {
         (self.seq, self.signals.sequence) = (Some(number), Some(Sequence { number, modulus }));
@@ -110,7 +111,7 @@ impl Message {
         Self { name: Name::new_static(name), fields, known: true }
     }
 
-    /// For a name that comes out of the packet.
+    /// Makes a message whose name comes from the packet.
     pub fn unknown(name: impl Into<Name>, fields: Fields) -> Self {
         Self { name: name.into(), fields, known: false }
     }
@@ -122,7 +123,7 @@ impl Fields {
         Self(Vec::with_capacity(fields))
     }
 
-    /// Adds a field that is known not to be there yet.
+    /// Adds a field. The caller ensures that its name is not there yet.
     pub fn put(&mut self, name: &'static str, value: impl Into<Value>) {
         self.0.push((Name::new_static(name), value.into()));
     }
@@ -139,7 +140,7 @@ impl Fields {
     }
 }
 
-/// For names that come out of the packet. Of one that repeats, the first value stands.
+/// Collects fields whose names come from the packet. If a name repeats, the first value is kept.
 impl<N: Into<Name>, V: Into<Value>> FromIterator<(N, V)> for Fields {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
         let mut seen = std::collections::HashSet::new();
@@ -183,7 +184,7 @@ impl fmt::Display for DecodeError {
     }
 }
 
-/// Without `error`, which stands beside it, and `signals`, which are the proxy's own.
+/// Omits `error`, which callers show separately, and `signals`, which are internal.
 impl Serialize for Decoded {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;

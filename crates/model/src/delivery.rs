@@ -1,4 +1,4 @@
-//! What a transport knows, at one moment, of whether its peer has what it was sent.
+//! What a transport knows about whether its peer has received the data sent to it.
 
 #[derive(Clone, Copy, Default)]
 pub struct Delivery {

@@ -1,8 +1,8 @@
-//! Marks packets off in a byte stream, and finds them again.
+//! Delimits packets in a byte stream, and splits a stream back into packets.
 
 use crate::{Arrival, Packet, Reason};
 
-/// How packets are marked off in a TCP stream. A length counts the payload alone.
+/// How packets are delimited in a TCP stream. A length prefix counts only the payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     Raw,
@@ -28,7 +28,7 @@ pub const FRAMINGS: [(&str, Framing); 7] = [
 /// A varint is LEB128, and holds at most 32 bits.
 const LONGEST_VARINT: usize = 5;
 
-/// As [`encode`], and gives how many bytes of framing stand before the payload and after it.
+/// As [`encode`], and returns the number of framing bytes before and after the payload.
 #[inline]
 pub fn encode_with_margins(
     framing: Framing,
@@ -86,7 +86,8 @@ fn line_of(payload: &[u8]) -> &[u8] {
     payload.strip_suffix(b"\n").unwrap_or(payload)
 }
 
-/// Holds at most one unfinished packet. One over `max_packet` is skipped without being held.
+/// Splits a stream into packets. It buffers at most one incomplete packet, and skips one that is
+/// larger than `max_packet` without buffering it.
 pub struct Deframer {
     framing: Framing,
     max_packet: usize,
@@ -142,13 +143,14 @@ impl Deframer {
         self.state == State::Start && self.held.is_empty()
     }
 
-    /// The memory that it holds.
+    /// The memory that it uses, in bytes.
     #[inline]
     pub fn size(&self) -> usize {
         self.held.capacity()
     }
 
-    /// The stream has ended. A last line needs no line break, but a length must be honoured.
+    /// Handles the end of the stream. A last line needs no line break, but a packet that is shorter
+    /// than its length prefix is an error.
     #[inline]
     pub fn finish(&mut self, out: &mut Vec<Arrival>) {
         let unfinished = matches!(self.state, State::Payload(_)) || !self.held.is_empty();

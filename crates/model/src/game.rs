@@ -23,7 +23,7 @@ pub struct Game {
     pub tags: BTreeMap<String, String>,
 }
 
-/// Plain ASCII in lower case, so that no name can pass for another.
+/// A name in lower-case ASCII, so that no name can be mistaken for another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct GameName(Arc<str>);
@@ -54,7 +54,7 @@ impl Game {
     }
 }
 
-/// Whether a route, a game or a tag may be called so.
+/// Whether `text` is a valid name for a route, a game or a tag.
 pub fn is_name(text: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
     (1..=MAX_NAME).contains(&text.len()) && text.bytes().all(is_plain)

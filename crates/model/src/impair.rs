@@ -1,18 +1,18 @@
-//! How bad a link is to be made.
+//! The delay, loss and other faults that `impair` adds to a link.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Direction;
 
-/// No game outlasts a longer one, and what is delayed takes memory.
+/// No game survives a longer delay, and delayed packets use memory.
 pub const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Impair {
     /// By sender, in order of time. Settings that never change are a trace of one step.
     pub steps: [Arc<[Step]>; 2],
-    /// Unset: every session has its own luck.
+    /// If this is `None`, each session gets its own random seed.
     pub seed: Option<u64>,
 }
 
@@ -24,20 +24,20 @@ pub struct Step {
     pub conditions: Conditions,
 }
 
-/// Shares are from 0 to 1.
+/// The state of one direction of a link. Probabilities are from 0 to 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Conditions {
     pub delay: Duration,
-    /// The delay varies evenly by this much, up and down.
+    /// The delay varies uniformly by up to this much, in both directions.
     pub jitter: Duration,
     pub loss: f64,
-    /// How many packets are lost in a row, on average. Up to 1: each has its own chance.
+    /// The average number of packets lost in a row. At 1 or less, losses are independent.
     pub burst: f64,
     pub duplicate: f64,
     pub reorder: f64,
     /// In bytes a second.
     pub rate: Option<u64>,
-    /// Nothing gets through until the next step, and then all of it does.
+    /// All packets are held until the next step.
     pub stalled: bool,
 }
 
@@ -67,7 +67,7 @@ impl Impair {
         }
     }
 
-    /// The conditions in force, and when they next change.
+    /// Returns the conditions at `elapsed`, and the time of the next change.
     #[inline]
     pub fn at(&self, from: Direction, elapsed: Duration) -> (Conditions, Option<Duration>) {
         let steps = &self.steps[from as usize];

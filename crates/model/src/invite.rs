@@ -1,4 +1,4 @@
-//! Who may reach a hosted game with `join`, which passes no route.
+//! Who may reach a hosted game with `join`, which bypasses the routes.
 
 use std::str::FromStr;
 
@@ -36,8 +36,8 @@ pub enum InviteError {
 }
 
 impl JoinPolicy {
-    /// A code does not fit a public game. Otherwise another host could take a private game's name
-    /// while it is free, and receive its players.
+    /// A public game refuses a client that has a code. Otherwise another host could take a private
+    /// game's name while it is free, and receive its players.
     pub fn admits(&self, shown: Option<&Invite>) -> bool {
         match (self, shown) {
             (Self::Public, None) => true,
@@ -46,7 +46,7 @@ impl JoinPolicy {
         }
     }
 
-    /// As the log has it.
+    /// The policy's name in the log.
     pub fn label(&self) -> &'static str {
         match self {
             Self::Public => "public",

@@ -1,4 +1,4 @@
-//! The words that every other module speaks: packets, sessions, verdicts and time.
+//! The value types that all of Tollbridge shares: packets, sessions, verdicts and time.
 
 mod decoded;
 mod delivery;

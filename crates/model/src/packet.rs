@@ -1,4 +1,4 @@
-//! A packet, the way it travels, and what becomes of it.
+//! A packet, its direction and its verdict.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -23,7 +23,8 @@ pub struct Packet {
 }
 
 impl Packet {
-    /// What one costs to hold beyond its payload, so that empty ones cannot pile up for free.
+    /// The memory that a queued packet is charged beyond its payload, so that empty ones are not
+    /// free.
     pub const OVERHEAD: usize = 128;
 
     pub fn new(data: impl Into<Bytes>) -> Self {
@@ -35,20 +36,20 @@ impl Packet {
         Self::new(Bytes::copy_from_slice(data))
     }
 
-    /// What it counts for against a bound on memory.
+    /// The bytes that this packet counts for against a memory limit.
     #[inline]
     pub fn weight(&self) -> usize {
         self.data.len() + Self::OVERHEAD
     }
 }
 
-/// What comes of reading from a peer.
+/// The result of reading from a peer.
 #[derive(Debug, PartialEq)]
 pub enum Arrival {
     Packet(Packet),
     /// A packet that the link had to skip.
     Skipped(Reason),
-    /// No packet, but the peer is there.
+    /// The peer sent something that is not a packet, which shows that it is alive.
     SignOfLife,
 }
 
@@ -93,7 +94,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// Its name and its reason, as script tests and `inspect` spell them.
+    /// Returns the verdict's name and its reason, as script tests and `inspect` print them.
     pub fn words(&self) -> (&'static str, Option<&str>) {
         match self {
             Self::Pass => ("pass", None),

@@ -1,4 +1,4 @@
-//! What a session tells those who keep a record of it: a capture, or the inspector.
+//! What a session reports about each packet to a capture or to the inspector.
 
 use std::net::SocketAddr;
 
@@ -6,31 +6,31 @@ use bytes::Bytes;
 
 use super::{Decoded, Direction, Moment, Verdict};
 
-/// A packet, and what became of it.
+/// A packet and its verdict.
 #[derive(Clone, Copy)]
 pub struct PacketEvent<'a> {
     pub from: Direction,
-    /// As it arrived, before any script changed it, and without framing or address prefix.
+    /// The payload as it arrived, before any script changed it, without framing or address prefix.
     pub data: &'a Bytes,
     pub server: Option<SocketAddr>,
     pub stage: Stage,
     pub verdict: &'a Verdict,
-    /// A script gave the other side different bytes.
+    /// A script replaced the payload.
     pub replaced: bool,
     pub decoded: Option<&'a Decoded>,
     pub now: Moment,
 }
 
-/// Where a packet met its verdict.
+/// Where a packet got its verdict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
-    /// Before the pipeline, which never saw it.
+    /// In the transport, before it reached the pipeline.
     Link,
     #[default]
     Pipeline,
-    /// A script made it.
+    /// A script created the packet.
     Script,
-    /// It had passed, and was sighted then, but could not be sent.
+    /// The packet had passed, and was reported then, but could not be sent.
     Queue,
 }
 

@@ -1,15 +1,14 @@
-//! How good the path between the proxy and one side of a session is.
+//! Round-trip time, jitter and loss between the proxy and one side of a session.
 
 use std::mem::replace;
 use std::time::Duration;
 
 use super::Moment;
 
-/// How long a TCP peer is taken to hold back an acknowledgement, in the hope of data to send with
-/// it. This is Linux's usual 40 ms, and the tick of its timer.
+/// The assumed delay of a TCP peer's delayed ACKs: Linux's usual 40 ms, plus a timer tick.
 const ACK_DELAY: Duration = Duration::from_millis(50);
 
-/// What has been measured so far. Each figure is `None` until it can be told.
+/// The measurements so far. Each figure is `None` until there is enough data.
 #[derive(Clone, Debug, Default)]
 pub struct Quality {
     /// From acknowledgements and echoes in the game's own packets.
@@ -27,13 +26,13 @@ pub struct Quality {
     earlier_losses: Losses,
 }
 
-/// How many were lost and how many sent: of the game's packets, and of TCP's segments.
+/// Packets lost and packets sent: first of the game's packets, then of TCP segments.
 type Losses = [(u64, u64); 2];
 
 /// What `impair` adds to a link, which the kernel cannot see.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ImpairmentStats {
-    /// Both ways together.
+    /// The sum of both directions.
     pub delay: Duration,
     pub jitter: Duration,
     /// By sender, how many packets were lost and how many sent.
@@ -55,19 +54,19 @@ struct RoundTrips {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SequenceStats {
-    /// How many packets the numbers say were sent, and how many of those came.
+    /// How many packets were sent according to their sequence numbers, and how many arrived.
     pub expected: u64,
     pub received: u64,
     pub reordered: u64,
     pub duplicates: u64,
 }
 
-/// What the kernel knows of a TCP connection, or QUIC of its own.
+/// The kernel's statistics for a TCP connection, or QUIC's for its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PathStats {
     pub rtt: Duration,
     pub rtt_deviation: Option<Duration>,
-    /// Only on TCP, whose other two figures include the time that the peer delays its ACKs.
+    /// Set only on TCP, where the other two figures include delayed ACKs.
     pub least_rtt: Option<Duration>,
     pub segments_sent: u32,
     /// On QUIC, the packets that were lost.
@@ -75,8 +74,8 @@ pub struct PathStats {
 }
 
 impl PathStats {
-    /// The shortest round trip has no delayed ACK in it, since a handshake is answered at once.
-    /// The smoothed one shows a slower path by as much as delayed ACKs cannot explain.
+    /// Estimates the round trip without delayed ACKs. The minimum has none, since a handshake is
+    /// answered at once. The smoothed figure counts only as far as delayed ACKs cannot explain it.
     fn path_rtt(self) -> Duration {
         self.least_rtt.map_or(self.rtt, |least| least.max(self.rtt.saturating_sub(ACK_DELAY)))
     }
@@ -88,7 +87,7 @@ impl PathStats {
 }
 
 impl Quality {
-    /// Gives how many segments have been sent again since the last figures.
+    /// Stores new statistics, and returns the number of segments resent since the previous ones.
     pub fn note_path(&mut self, mut figures: PathStats) -> u32 {
         // The kernel forgets its minimum after some minutes, in which every ACK may have been delayed.
         let earlier_least = self.kernel.and_then(|it| it.least_rtt).unwrap_or(Duration::MAX);
@@ -97,7 +96,7 @@ impl Quality {
         figures.segments_resent.saturating_sub(before)
     }
 
-    /// Gives the figures that these replace.
+    /// Stores new statistics, and returns the previous ones.
     pub fn note_impairment(&mut self, faults: ImpairmentStats) -> ImpairmentStats {
         replace(&mut self.impaired.get_or_insert_default().faults, faults)
     }
@@ -125,7 +124,8 @@ impl Quality {
         });
     }
 
-    /// The game's own figure comes first: the kernel's ends at a front end, if there is one.
+    /// Prefers the figure from the game's packets, because the kernel measures only as far as a
+    /// front end, if there is one.
     pub fn rtt(&self) -> Option<Duration> {
         self.rtt.map(|it| it.smoothed).or(self.kernel.map(|it| it.path_rtt() + self.added().delay))
     }
@@ -160,7 +160,7 @@ impl Quality {
         [counted, resent].map(Option::unwrap_or_default)
     }
 
-    /// How many have come from this side.
+    /// The number of packets received from this side.
     #[inline]
     pub fn packets(&self) -> u64 {
         self.packets
@@ -171,7 +171,7 @@ impl Quality {
         self.last_packet
     }
 
-    /// Packets that came after a later one.
+    /// The number of packets that arrived out of order.
     pub fn reordered(&self) -> Option<u64> {
         self.counted.map(|it| it.reordered)
     }
@@ -186,7 +186,7 @@ impl Quality {
     }
 }
 
-/// The largest share that any source has seen lost between its earlier counts and its present ones.
+/// The highest loss rate of any source between its `earlier` counts and its counts `now`.
 fn worst_loss(now: [Losses; 2], earlier: [Losses; 2]) -> Option<f64> {
     let share = |(now, then): (&(u64, u64), &(u64, u64))| {
         let (lost, all) = (now.0.saturating_sub(then.0), now.1.saturating_sub(then.1));
@@ -195,7 +195,7 @@ fn worst_loss(now: [Losses; 2], earlier: [Losses; 2]) -> Option<f64> {
     now.as_flattened().iter().zip(earlier.as_flattened()).filter_map(share).reduce(f64::max)
 }
 
-/// The loss over several spans, each given as the packets that arrived and the share that did not.
+/// The loss rate over several periods, each given as the packets that arrived and its loss rate.
 pub fn overall_loss(spans: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
     let (mut lost, mut sent) = (0.0, 0.0);
     for (arrived, loss) in spans {

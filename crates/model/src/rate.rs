@@ -25,13 +25,13 @@ impl Rate {
         Self::new(tokens as f64, tokens as f64)
     }
 
-    /// So many times the rate and the burst. One bucket may be charged at both rates.
+    /// Multiplies the rate and the burst. One bucket may be charged at both rates.
     #[inline]
     pub fn times(self, factor: u32) -> Self {
         Self { nanos_per_token: self.nanos_per_token / f64::from(factor), ..self }
     }
 
-    /// How long it takes to refill so many.
+    /// How long it takes to refill `tokens`.
     #[inline]
     pub fn time_for(self, tokens: u64) -> Duration {
         Duration::from_nanos(self.nanos_for(tokens))
@@ -42,22 +42,23 @@ impl Rate {
     }
 }
 
-/// Remembers only when it will be full again (the generic cell rate algorithm). It starts full.
+/// A token bucket that stores only the time at which it will be full again (the generic cell rate
+/// algorithm). It starts full.
 #[derive(Debug, Default)]
 pub struct Bucket {
     full_at: AtomicU64,
 }
 
 impl Bucket {
-    /// Takes `tokens` if they are all there.
+    /// Takes `tokens`, or returns false if the bucket has fewer.
     #[inline]
     pub fn take(&self, tokens: u64, rate: Rate, now: Moment) -> bool {
         let cost = rate.nanos_for(tokens);
         self.charge(cost, now, |missing| missing.saturating_add(cost) <= rate.nanos_to_fill)
     }
 
-    /// As [`take`](Self::take), but a full bucket goes into debt for what it could never hold.
-    /// A packet larger than a second's worth of bytes is then slowed, and not barred for good.
+    /// As [`take`](Self::take), but a full bucket goes into debt for more tokens than it can hold.
+    /// So a packet that is larger than a second's allowance is slowed, and not blocked forever.
     #[inline]
     pub fn take_or_borrow(&self, tokens: u64, rate: Rate, now: Moment) -> bool {
         let cost = rate.nanos_for(tokens);
@@ -66,7 +67,7 @@ impl Bucket {
         })
     }
 
-    /// Leaves it no fuller than one that will be full at `full_at`, which may put it in debt.
+    /// Removes tokens so that the bucket is not full before `full_at`. This may put it in debt.
     #[inline]
     pub fn drain_until(&self, full_at: Moment) {
         self.full_at.fetch_max(full_at.nanos(), Relaxed);

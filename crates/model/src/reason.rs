@@ -10,7 +10,7 @@ macro_rules! reasons {
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
         pub enum Reason {
             $(#[doc = $hint] $name,)*
-            /// A script's own word. Made by [`Reason::from_script`].
+            /// A reason that a script gave. See [`Reason::from_script`].
             Script(Arc<str>),
         }
 
@@ -25,7 +25,7 @@ macro_rules! reasons {
                 }
             }
 
-            /// What happened and, where a setting would allow it, which.
+            /// Explains what happened, and names the setting that would allow it, if there is one.
             pub fn hint(&self) -> &'static str {
                 match self {
                     $(Self::$name => $hint,)*
@@ -123,7 +123,7 @@ reasons! {
 }
 
 impl Reason {
-    /// The ways in which a server can fail to take a session.
+    /// The reasons for which connecting to a server can fail.
     pub const UPSTREAM: [Self; 8] = [
         Self::UpstreamUnresolved,
         Self::UpstreamUnregistered,
@@ -135,12 +135,12 @@ impl Reason {
         Self::UpstreamHandshake,
     ];
 
-    /// As a client is told it.
+    /// The text that is sent to the client.
     pub fn explained(&self) -> String {
         format!("{self}: {}", self.hint())
     }
 
-    /// Whether one more entry in `allow` would have made the difference.
+    /// Whether an entry in `allow` would have prevented this.
     pub fn wants_allow(&self) -> bool {
         matches!(self, Self::DestinationDenied | Self::SpecialAddress | Self::Unanswered)
     }

@@ -1,4 +1,4 @@
-//! Masks secrets in what is shown of a session. Scripts and servers still get the real thing.
+//! Masks secrets in what is shown of a session. Scripts and servers still get the real values.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -30,12 +30,12 @@ impl Redact {
         self.0.iter().any(|secret| secret.eq_ignore_ascii_case(name))
     }
 
-    /// The value of a query key, a header, a claim or a tag.
+    /// Masks the value of a query key, a header, a claim or a tag.
     pub fn value<'a>(&self, name: &str, value: &'a str) -> Cow<'a, str> {
         if self.covers(name) { MASK.into() } else { self.text(value) }
     }
 
-    /// A request's query, encoded afresh, since a key can be spelt in many ways.
+    /// Masks a request's query. It is re-encoded, because a key can be encoded in many ways.
     pub fn query(&self, request: &Request) -> String {
         let mut query = form_urlencoded::Serializer::new(String::new());
         for (key, value) in request.query() {
@@ -44,7 +44,7 @@ impl Redact {
         query.finish()
     }
 
-    /// A ticket's JSON object, masked at any depth.
+    /// Masks a ticket's JSON object, at any depth.
     pub fn claims(&self, json: &str) -> Json {
         self.json(serde_json::from_str(json).unwrap_or_default())
     }
@@ -62,7 +62,7 @@ impl Redact {
         }
     }
 
-    /// Games nest their options in text: `map?Password=x` in Unreal, `\password\x` in Quake.
+    /// Masks options that games embed in text: `map?Password=x` in Unreal, `\password\x` in Quake.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let (mut masked, mut done) = (String::new(), 0);
         for secret in self.secrets_in(text.as_bytes()) {
@@ -72,12 +72,13 @@ impl Redact {
         if masked.is_empty() { text.into() } else { (masked + &text[done..]).into() }
     }
 
-    /// Whether a packet has such text in it, as far as can be seen without a decoder.
+    /// Whether a packet's raw bytes contain an option that [`text`](Self::text) would mask.
     pub fn shows_in(&self, bytes: &[u8]) -> bool {
         !self.secrets_in(bytes).is_empty()
     }
 
-    /// The same, for a packet in which text need not start on a byte, as in Unreal's.
+    /// As [`shows_in`](Self::shows_in), for text that need not start on a byte boundary, as in
+    /// Unreal.
     pub fn shows_at_any_bit(&self, bytes: &[u8]) -> bool {
         let pairs = || bytes.iter().zip(bytes.iter().skip(1).chain([&0]));
         (0..8).any(|shift| {
@@ -86,14 +87,14 @@ impl Redact {
         })
     }
 
-    /// Masks fields at any depth, and says whether there were any. The packet's bytes then hold a
-    /// secret too, however it is encoded.
+    /// Masks fields at any depth, and returns whether it masked any. If so, the packet's bytes hold
+    /// a secret too, however it is encoded.
     pub fn decoded(&self, decoded: &mut Decoded) -> bool {
         let messages = decoded.messages.iter_mut().map(|message| &mut message.fields);
         messages.chain([&mut decoded.extra]).fold(false, |any, fields| any | self.fields(fields))
     }
 
-    /// A decoder may quote the value that it objects to.
+    /// Masks a decoder's error, which may quote the value that it rejects.
     pub fn error(&self, error: &DecodeError) -> DecodeError {
         let is_secret = error.field.split(['.', '[']).any(|step| self.covers(step));
         let problem = if is_secret { MASK.into() } else { (*self.text(&error.problem)).into() };
@@ -121,7 +122,8 @@ impl Redact {
         true
     }
 
-    /// In order, and apart. Each starts and ends beside an ASCII character, or at the end.
+    /// Returns sorted ranges that do not overlap. Each starts and ends beside an ASCII character,
+    /// or at the end of the text.
     fn secrets_in(&self, text: &[u8]) -> Vec<Range<usize>> {
         let (mut found, mut next) = (Vec::new(), 0);
         while let Some(sign) = text[next..].find_byteset(b"=\\").map(|at| next + at) {

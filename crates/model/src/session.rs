@@ -38,7 +38,7 @@ impl Transport {
         }
     }
 
-    /// The transport whose ports this one uses.
+    /// The transport underneath this one: UDP or TCP.
     pub fn carrier(self) -> Self {
         match self {
             Self::Ws | Self::Tcp => Self::Tcp,
@@ -67,13 +67,14 @@ pub struct SessionInfo {
     pub route: Arc<str>,
     pub transport: Transport,
     pub client: SocketAddr,
-    /// The address of ours that the client reached.
+    /// The local address that the client connected to.
     pub local: SocketAddr,
     /// Only a WebSocket or WebTransport client has one.
     pub request: Option<Request>,
     /// The JSON object in the client's ticket, set once that has been verified.
     pub claims: OnceLock<Box<str>>,
-    /// The path to each sender, by direction. The pipeline keeps it, and scripts read it.
+    /// The quality of the link to each sender, by direction. The pipeline updates it for scripts to
+    /// read.
     pub links: RefCell<[Quality; 2]>,
 }
 
@@ -83,7 +84,7 @@ pub struct Request {
     target: Box<str>,
     /// A line of `name:value` for each header. HTTP allows no line break in either.
     headers: Box<str>,
-    /// Whether its `X-Forwarded-*` headers are believed.
+    /// Whether its `X-Forwarded-*` headers are trusted.
     pub is_from_trusted_proxy: bool,
 }
 
@@ -100,12 +101,12 @@ impl Request {
         Self { target: target.into(), headers: lines.into(), is_from_trusted_proxy: false }
     }
 
-    /// Still percent-encoded.
+    /// Returns the path, still percent-encoded.
     pub fn path(&self) -> &str {
         self.target.split_once('?').map_or(&self.target, |(path, _)| path)
     }
 
-    /// Still percent-encoded, and without its `?`.
+    /// Returns the query without its `?`, still percent-encoded.
     pub fn raw_query(&self) -> &str {
         self.target.split_once('?').map_or("", |(_, query)| query)
     }
@@ -115,7 +116,7 @@ impl Request {
         form_urlencoded::parse(self.raw_query().as_bytes())
     }
 
-    /// Of a key that repeats, the first.
+    /// Returns the first value of `key`.
     pub fn query_value(&self, key: &str) -> Option<String> {
         self.query().find_map(|(name, value)| (name == key).then(|| value.into_owned()))
     }
@@ -129,7 +130,7 @@ impl Request {
         self.headers().find_map(|(key, value)| (key == name).then_some(value))
     }
 
-    /// The memory that it holds.
+    /// The memory that the request uses, in bytes.
     pub fn size(&self) -> usize {
         self.target.len() + self.headers.len()
     }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// A setting that takes `off`, and whose default behaves unlike the same value written out.
+/// A setting that can be `off`, and whose default behaves differently from the same value written
+/// out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Setting<T> {
     #[default]
@@ -12,12 +13,12 @@ pub enum Setting<T> {
 }
 
 impl<T> Setting<T> {
-    /// The value in force, where the default is off.
+    /// Returns the value of a setting that is off by default.
     pub fn chosen(self) -> Option<T> {
         if let Self::Chosen(value) = self { Some(value) } else { None }
     }
 
-    /// The value in force, or nothing if it is off.
+    /// Returns the chosen value or `default`, or `None` if the setting is off.
     pub fn or(self, default: T) -> Option<T> {
         match self {
             Self::Default => Some(default),
@@ -27,7 +28,7 @@ impl<T> Setting<T> {
     }
 }
 
-/// What becomes of a packet that could not be judged.
+/// What happens to a packet on which a decoder or a script fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Fallback {
     Pass,
@@ -36,7 +37,7 @@ pub enum Fallback {
     Close,
 }
 
-/// `Debug` does not show it.
+/// A string that `Debug` does not show.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(pub String);
 

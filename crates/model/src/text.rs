@@ -1,13 +1,14 @@
 //! Makes text that may have come out of a packet safe for labels, logs and responses.
 
-/// The most bytes of an identifier.
+/// The longest identifier, in bytes.
 const LONGEST_PLAIN: usize = 64;
-/// The most bytes of a tag or a script's reason. A WebSocket close frame has room for 123.
+/// The longest tag or script reason, in bytes. A WebSocket close frame has room for 123.
 pub const SHORT_TEXT: usize = 120;
-/// The most bytes of a ban's reason.
+/// The longest reason for a ban, in bytes.
 pub const LONG_TEXT: usize = 512;
 
-/// For identifiers, such as a message's name. Anything but printable ASCII, and any quote or backslash, becomes `_`.
+/// Sanitises an identifier, such as a message's name. Quotes, backslashes and anything but
+/// printable ASCII become `_`.
 pub fn plain_text(text: &[u8]) -> String {
     let plain = |&byte: &u8| match byte {
         b'"' | b'\\' => '_',

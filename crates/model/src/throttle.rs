@@ -1,4 +1,4 @@
-//! Keeps what peers can cause to be logged at a bounded rate.
+//! Limits the rate of log lines that peers can cause.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -16,13 +16,14 @@ impl Throttle {
         Self { rate, bucket: Bucket::default(), suppressed: AtomicU64::new(0) }
     }
 
-    /// For one kind of trouble: three lines at once, then one every ten seconds.
+    /// Allows three lines at once, and then one every ten seconds. Use one for each kind of
+    /// warning.
     pub fn for_warnings() -> Self {
         Self::new(Rate::new(0.1, 3.0))
     }
 
-    /// Whether a line may be written now. If so, says how many were held back before it, if any,
-    /// ready to be the line's `suppressed` field.
+    /// Returns `Some` if a line may be logged now. Inside is the number of lines suppressed since
+    /// the last one, if any, for the line's `suppressed` field.
     pub fn admit(&self, now: Moment) -> Option<Option<u64>> {
         if !self.bucket.take(1, self.rate, now) {
             self.suppressed.fetch_add(1, Relaxed);

@@ -1,4 +1,4 @@
-//! Time as a plain number, so that it fits in an atomic and tests can make it up.
+//! Time as a plain number, so that it fits in an atomic and tests can control it.
 
 use std::ops::{Add, Sub};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -37,15 +37,15 @@ impl Sub for Moment {
     }
 }
 
-/// Tells the date of a [`Moment`], for what has to mean the same after a restart or on another
-/// host: the ends of bans, and of tickets. It starts in 1970 until it is set.
+/// Converts a [`Moment`] to Unix time, for deadlines that must mean the same after a restart or on
+/// another host, such as those of bans and tickets. It starts in 1970 until it is set.
 #[derive(Debug, Default)]
 pub struct WallClock {
     start: AtomicU64,
 }
 
 impl WallClock {
-    /// The system's clock can be stepped, so whoever owns the calendar sets it again and again.
+    /// The system clock can jump, so the owner calls this periodically.
     #[inline]
     pub fn set(&self, now: Moment, since_epoch: Duration) {
         self.start.store((Moment::START + since_epoch).0.saturating_sub(now.0), Relaxed);

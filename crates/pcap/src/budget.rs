@@ -1,10 +1,10 @@
-//! A map that is bounded by what its values weigh.
+//! An LRU map that is bounded by the memory its values use.
 
 use std::hash::Hash;
 
 use hashlink::LruCache;
 
-/// What an entry's place in the map is taken to cost.
+/// The estimated cost of an entry, in bytes, beyond its value.
 const OVERHEAD: usize = 64;
 
 pub struct BoundedMap<K, V, const BYTES: usize> {
@@ -23,7 +23,8 @@ impl<K: Hash + Eq, V, const BYTES: usize> BoundedMap<K, V, BYTES> {
         Some(value)
     }
 
-    /// `heap` is what the value owns. The stalest give way, and are handed to `evicted`.
+    /// Inserts a value that owns `heap` bytes. If the map is then too large, the least recently
+    /// used values are removed and passed to `evicted`.
     pub fn put(&mut self, key: K, value: V, heap: usize, mut evicted: impl FnMut(V)) {
         let weight = OVERHEAD + size_of::<(K, V)>() + heap;
         self.weight += weight;
@@ -36,7 +37,7 @@ impl<K: Hash + Eq, V, const BYTES: usize> BoundedMap<K, V, BYTES> {
         }
     }
 
-    /// The stalest first.
+    /// Returns the values, least recently used first.
     pub fn into_values(self) -> impl Iterator<Item = V> {
         self.entries.into_iter().map(|(_, (value, _))| value)
     }

@@ -1,4 +1,4 @@
-//! Makes the pcapng that `docs/reference/capture.md` describes, in memory.
+//! Writes pcapng blocks into memory, in the format that `docs/reference/capture.md` describes.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -32,10 +32,10 @@ const TCP_HEADER: usize = 20;
 const HOPS: u8 = 64;
 const FITS: &str = "room was made for the header";
 
-/// Appends blocks to a buffer, which is its caller's to write out.
+/// Appends blocks to a buffer. The caller writes the buffer to a file.
 pub struct Encoder<'a>(pub &'a mut Vec<u8>);
 
-/// A packet, as it is to appear in a file.
+/// A packet to be written to a capture.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     /// Since the Unix epoch.
@@ -55,7 +55,7 @@ pub enum Carrier {
 }
 
 impl Encoder<'_> {
-    /// What a file begins with: a section, and its one interface.
+    /// Writes the start of a file: a section header and one interface.
     pub fn head(&mut self) {
         self.block(SECTION, |this| {
             // Version 1.0 of pcapng, and a section of unknown length.
@@ -69,7 +69,7 @@ impl Encoder<'_> {
         });
     }
 
-    /// One frame, or several if IP cannot carry the payload in one.
+    /// Writes a packet as one frame, or as several if it is too large for one IP packet.
     pub fn packet(&mut self, entry: &Entry) {
         let most = entry.largest_payload();
         let mut rest = *entry;
@@ -89,7 +89,7 @@ impl Encoder<'_> {
         self.frame(&Entry { note: rest_note.as_ref().or(entry.note), ..rest });
     }
 
-    /// A frame that one of our files has already.
+    /// Writes a frame that was read from one of the proxy's own captures.
     pub fn copy<'a>(
         &mut self,
         time: Duration,
@@ -114,7 +114,7 @@ impl Encoder<'_> {
         });
     }
 
-    /// What a packet's block has before its options. `fill` is given zeros.
+    /// Writes the part of a packet block that precedes its options. `fill` gets a zeroed frame.
     fn data(&mut self, time: Duration, length: usize, fill: impl FnOnce(&mut [u8])) {
         let nanos = time.as_nanos() as u64;
         self.words([0, (nanos >> 32) as u32, nanos as u32, length as u32, length as u32]);
@@ -137,7 +137,7 @@ impl Encoder<'_> {
         self.option(code, |out| write!(out, "{text}").expect("a vector takes everything"));
     }
 
-    /// A value is cut at the 64 KiB that its length can count.
+    /// Writes an option. Its length has 16 bits, so a longer value is truncated.
     fn option(&mut self, code: u16, value: impl FnOnce(&mut Vec<u8>)) {
         self.words([code.into()]);
         let start = self.0.len();
@@ -193,7 +193,8 @@ impl Entry<'_> {
             ip.set_destination(to);
             ip.set_checksum(ipv4::checksum(&ip.to_immutable()));
             self.fill_transport(segment, |segment| match self.carrier {
-                // Over IPv4 a datagram may go without, which saves reading its payload.
+                // The UDP checksum is optional over IPv4, and leaving it out saves reading the
+                // payload.
                 Carrier::Udp => 0,
                 _ => ipv4_checksum(segment, checksum_word, &[], &from, &to, protocol),
             });

@@ -11,30 +11,31 @@ use std::time::Duration;
 use super::source::{OpenFile, ReadMonitor};
 use super::{Frame, ReadError, SourceError};
 
-/// If more than so many overlap in time, the later ones wait for their turn.
+/// If more files than this overlap in time, the later ones are opened as others finish.
 const OPEN_FILES: usize = 64;
 const EXTENSIONS: [&str; 3] = [".pcapng", ".pcap", ".cap"];
-/// What follows the route in the name of a proxy's file, with a 0 for any digit.
+/// The suffix after the route's name in a file that the proxy wrote. A 0 stands for any digit.
 const STAMP: &[u8] = b"-00000000T000000.000Z.pcapng";
 
 #[derive(Default)]
 pub struct FolderReader<'a> {
-    /// By the time of their first frames.
+    /// The series that are not open yet, sorted by the time of their first frame.
     waiting: VecDeque<(Duration, Series)>,
-    /// Each with the files that follow it.
+    /// The open files, each with the rest of its series.
     open: Vec<(OpenFile<'a>, Series)>,
-    /// Which of those gave the last frame.
+    /// The index in `open` of the file that the last frame came from.
     current: Option<usize>,
     failures: VecDeque<SourceError>,
     frames: u64,
 }
 
-/// A route's files, or any other file by itself. A proxy writes each session in order but its
-/// sessions in batches, so one file's times reach into the next's, and only their names order them.
+/// Files that are read one after another: all those of one route, or any other file by itself. The
+/// proxy writes sessions in batches, so the times in a route's files overlap, and only the file
+/// names give their order.
 type Series = VecDeque<PathBuf>;
 
 impl<'a> FolderReader<'a> {
-    /// Also gives the size of its captures.
+    /// Returns the reader and the total size of the captures in bytes.
     pub fn open(path: &Path, monitor: &Rc<ReadMonitor<'a>>) -> Result<(Self, u64), SourceError> {
         let files = list(path).map_err(|cause| SourceError::unreadable(path.display(), cause))?;
         let (mut folder, mut total) = (Self::default(), 0);
@@ -108,7 +109,7 @@ fn series_of(file: &Path) -> Vec<u8> {
     if shape.eq(STAMP) { [route, STAMP].concat() } else { path.into() }
 }
 
-/// Only plain files: to open a named pipe would be to wait for its writer.
+/// Lists regular files only, because opening a named pipe would block until it has a writer.
 fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let paths = fs::read_dir(folder)?.map(|entry| entry.map(|it| it.path()));
     let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
@@ -117,7 +118,8 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Opens a file at its first frame. Nothing if it has none yet, is gone, or is of some other kind.
+/// Opens a file at its first frame. Returns `None` if the file has no frame yet, has been deleted
+/// or is not a capture.
 fn start<'a>(
     path: &Path,
     monitor: &Rc<ReadMonitor<'a>>,

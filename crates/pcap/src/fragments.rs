@@ -1,4 +1,4 @@
-//! Joins IP fragments, in whatever order they come.
+//! Reassembles IP fragments, which may arrive in any order.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -8,30 +8,30 @@ use pnet::packet::ip::IpNextHeaderProtocol as Protocol;
 
 use super::ip::{FragmentHeader, Payload};
 
-/// How many datagrams may be in pieces at once, which comes to 16 MiB. The stalest gives way.
+/// The most incomplete datagrams that are held, which is up to 16 MiB. The oldest is evicted.
 const MAX_PENDING: usize = 256;
 const LARGEST: usize = 65_535;
-/// As long as Linux waits. Ids come round again, and must not meet what is left of an old one.
+/// The same as Linux's. IP ids are reused, and a new datagram must not be joined to old fragments.
 const REASSEMBLY_TIMEOUT: Duration = Duration::from_secs(30);
-/// Offsets count in these.
+/// The unit of fragment offsets, in bytes.
 const BLOCK: usize = 8;
 
 pub struct Fragments {
     pending: LruCache<(IpAddr, IpAddr, u32), Partial>,
     joined: Vec<u8>,
-    /// How many fragments have come, and are in no datagram that was given out.
+    /// The number of fragments that did not end up in a complete datagram.
     pub unjoined: u64,
 }
 
 struct Partial {
     began: Duration,
-    /// That of the first fragment, which alone counts.
+    /// The protocol in the first fragment. That of the others is ignored.
     protocol: Protocol,
     data: Vec<u8>,
     present: Vec<bool>,
     /// Known from the last fragment.
     length: Option<usize>,
-    /// The first byte that was sent but not saved.
+    /// The offset of the first byte that the capture truncated.
     cut: usize,
     fragments: u64,
 }
@@ -43,7 +43,7 @@ impl Default for Fragments {
 }
 
 impl Fragments {
-    /// Gives the whole, if this is the piece that it lacked.
+    /// Adds a fragment, and returns the datagram if it is now complete.
     pub fn add(
         &mut self,
         piece: Payload,
@@ -78,7 +78,7 @@ impl Partial {
         Self { began, protocol, data, present, length, cut: LARGEST, fragments }
     }
 
-    /// Where fragments overlap, the later one stands.
+    /// Where fragments overlap, the later one wins.
     fn add(&mut self, piece: Payload, place: FragmentHeader) {
         let (start, end) = (place.offset, place.offset + piece.length);
         if end > self.data.len() {

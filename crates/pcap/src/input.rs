@@ -1,4 +1,4 @@
-//! A file's bytes, unzipped if need be, one record at a time.
+//! Reads a capture file one record at a time, and decompresses it if it is gzipped.
 
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
@@ -6,7 +6,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::ReadError;
 
-/// The most of a record that is held. tcpdump and Wireshark save at most 256 KiB of a frame.
+/// The largest record that is buffered. tcpdump and Wireshark save at most 256 KiB of a frame.
 const LARGEST_RECORD: usize = 1 << 20;
 const READ_SIZE: usize = 64 << 10;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
@@ -14,7 +14,7 @@ const GZIP: [u8; 2] = [0x1f, 0x8b];
 pub struct RecordReader<'a> {
     source: BufReader<Box<dyn Read + 'a>>,
     magic: [u8; 4],
-    /// What has been taken of the current record, which begins at `start`.
+    /// The bytes read so far of the current record, which begins at offset `start`.
     record: Vec<u8>,
     start: u64,
     offset: u64,
@@ -42,7 +42,7 @@ impl<'a> RecordReader<'a> {
         self.magic
     }
 
-    /// Starts on the next record, if there is one.
+    /// Starts the next record. Returns false at the end of the file.
     pub fn begin(&mut self) -> Result<bool, ReadError> {
         self.record.clear();
         self.start = self.offset;
@@ -59,7 +59,7 @@ impl<'a> RecordReader<'a> {
         Ok(&self.record)
     }
 
-    /// Likewise, but keeps none of it, so any length will do.
+    /// As [`take`](Self::take), but discards the bytes, so `length` has no limit.
     pub fn skip(&mut self, length: usize) -> Result<(), ReadError> {
         self.read_until(length, false)
     }
@@ -99,7 +99,7 @@ impl<'a> RecordReader<'a> {
     }
 }
 
-/// The first four bytes, and a source that still has them.
+/// Returns the first four bytes, and a reader that still starts with them.
 fn peek<'a>(mut source: impl Read + 'a) -> Result<([u8; 4], Box<dyn Read + 'a>), ReadError> {
     let mut head = Vec::new();
     let read = source.by_ref().take(4).read_to_end(&mut head);
@@ -111,7 +111,7 @@ fn peek<'a>(mut source: impl Read + 'a) -> Result<([u8; 4], Box<dyn Read + 'a>),
     }
 }
 
-/// A gzip stream that stops short is an error to its reader, where a plain file just ends.
+/// Converts an I/O error. A truncated gzip stream gives an error, whereas a plain file just ends.
 fn failure(cause: io::Error, record: u64, offset: u64) -> ReadError {
     match cause.kind() {
         ErrorKind::UnexpectedEof => ReadError::CutOff { record, end: offset },
@@ -119,7 +119,7 @@ fn failure(cause: io::Error, record: u64, offset: u64) -> ReadError {
     }
 }
 
-/// The caller has checked that the field is there.
+/// These methods panic unless the caller has checked that the field is within the bytes.
 impl ByteOrder {
     pub fn u16(self, bytes: &[u8], at: usize) -> u16 {
         u16::from_le_bytes(self.little(bytes, at))

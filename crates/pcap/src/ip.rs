@@ -8,15 +8,15 @@ use pnet::packet::ipv6::{ExtensionPacket, FragmentPacket, Ipv6Packet};
 
 use super::LARGEST_PACKET;
 
-/// What follows the headers that have been read.
+/// The part of an IP packet after the headers that have been parsed.
 #[derive(Clone, Copy)]
 pub struct Payload<'a> {
     pub source: IpAddr,
     pub destination: IpAddr,
     pub protocol: Protocol,
-    /// What the headers claim.
+    /// The length according to the headers.
     pub length: usize,
-    /// What was saved of that, without the link's padding.
+    /// The captured bytes, without link-layer padding.
     pub data: &'a [u8],
     pub fragment: Option<FragmentHeader>,
 }
@@ -30,7 +30,7 @@ pub struct FragmentHeader {
 }
 
 impl<'a> Payload<'a> {
-    /// Nothing if a header is wrong, or is not all there. `cut` bytes of the packet were not saved.
+    /// Returns `None` if a header is invalid or truncated. The capture lacks the last `cut` bytes.
     pub fn of(packet: &'a [u8], cut: usize) -> Option<Self> {
         match packet.first()? >> 4 {
             4 => Self::of_ipv4(packet, cut),
@@ -46,7 +46,7 @@ impl<'a> Payload<'a> {
             return None;
         }
         let length = match header.get_total_length() {
-            // A card that does the segmenting fills it in after the capture.
+            // With segmentation offload, the network card fills in the length after the capture.
             0 => packet.len() + cut.min(LARGEST_PACKET),
             length => length.into(),
         };
@@ -82,7 +82,8 @@ impl<'a> Payload<'a> {
         whole.after(header_length)?.after_extensions()
     }
 
-    /// Stops at a fragment, since the headers after it are among what was split.
+    /// Skips IPv6 extension headers. It stops at a fragment header, because the headers after that
+    /// are part of the fragmented data.
     pub fn after_extensions(mut self) -> Option<Self> {
         while self.fragment.is_none() {
             let unit = match self.protocol {

@@ -1,7 +1,8 @@
-//! Reads captures: a [`Source`] gives frames, and [`Packets`] finds the packets in them.
+//! Reads and writes pcap and pcapng captures. A [`Source`] yields frames, [`Packets`] extracts the
+//! game packets from them, and an [`Encoder`] writes them.
 //!
-//! The containers are parsed here and not by `pcap-file`, which takes a wrong length for the end of
-//! the file, and refuses a whole capture for a field that Wireshark overlooks.
+//! The file formats are parsed here and not by `pcap-file`, which treats a wrong length as the end
+//! of the file, and rejects a whole capture for a field that Wireshark tolerates.
 
 mod budget;
 mod encoder;
@@ -31,7 +32,7 @@ pub use packets::{CapturedPacket, Packets, Skipped};
 use pcapng::BlockOptions;
 pub use source::{Progress, Source, SourceError};
 
-/// The most that is held of a packet that spans frames.
+/// The most bytes that are buffered of a packet that spans several frames.
 pub const LARGEST_PACKET: usize = 16 << 20;
 
 pub struct CaptureReader<'a> {
@@ -40,7 +41,7 @@ pub struct CaptureReader<'a> {
     place: FrameLocation,
 }
 
-/// A frame, by where its parts are in the current record.
+/// A frame's metadata, and where its data and options are in the current record.
 #[derive(Default)]
 struct FrameLocation {
     number: u64,
@@ -57,7 +58,7 @@ enum Format {
     PcapNg(pcapng::PcapNgFile),
 }
 
-/// What an interface saw, as far as it was saved.
+/// One captured link-layer frame.
 pub struct Frame<'a> {
     /// Counts from 1, as Wireshark does. In a folder the count runs on through all of its files.
     pub number: u64,
@@ -66,12 +67,12 @@ pub struct Frame<'a> {
     /// A `LINKTYPE_` number.
     pub link_type: u16,
     pub data: &'a [u8],
-    /// How many more bytes it had, which the snapshot length cut off.
+    /// The number of bytes that the snapshot length cut off.
     pub cut: usize,
     pub options: BlockOptions<'a>,
 }
 
-/// Why a file can be read no further. In a compressed one, bytes count as they come out.
+/// Why a file cannot be read any further. In a gzipped file, offsets count decompressed bytes.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error("this is not a capture: it is empty")]
@@ -87,7 +88,7 @@ pub enum ReadError {
 }
 
 impl<'a> CaptureReader<'a> {
-    /// Tells the format by the first bytes. A byte slice is a source too.
+    /// Detects the format from the first bytes.
     pub fn open(source: impl Read + 'a) -> Result<Self, ReadError> {
         let mut input = RecordReader::open(source)?;
         let magic = input.magic();
@@ -105,7 +106,7 @@ impl<'a> CaptureReader<'a> {
         Ok(self.advance()?.then(|| self.frame()))
     }
 
-    /// Moves on to the next frame, if there is one.
+    /// Moves to the next frame. Returns false at the end of the file.
     fn advance(&mut self) -> Result<bool, ReadError> {
         let found = match &mut self.format {
             Format::Pcap(file) => file.next_frame(&mut self.input)?,
@@ -114,7 +115,7 @@ impl<'a> CaptureReader<'a> {
         Ok(found.map(|place| self.place = place).is_some())
     }
 
-    /// The one that `advance` has just found.
+    /// Returns the frame that `advance` last found.
     fn frame(&self) -> Frame<'_> {
         let (FrameLocation { number, time, link_type, order, .. }, record) =
             (&self.place, self.input.record());

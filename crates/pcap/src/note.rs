@@ -1,7 +1,8 @@
-//! What the proxy says of a packet in its comment. `docs/reference/capture.md` has the format.
+//! The comments that the proxy attaches to captured packets. `docs/reference/capture.md` has the
+//! format.
 //!
-//! A comment is `key=value` pairs with a space between them. In a value, `%`, the space and whatever
-//! is not printable ASCII are percent-encoded. A reader skips the keys that it does not know.
+//! A comment is a list of `key=value` pairs, separated by spaces. In a value, `%`, spaces and
+//! anything but printable ASCII are percent-encoded. A reader skips unknown keys.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -21,42 +22,45 @@ pub struct PacketComment<'a> {
     /// `pass`, `drop`, `answer` or `close`.
     pub verdict: Cow<'a, str>,
     pub reason: Option<Cow<'a, str>>,
-    /// Left out for the pipeline.
+    /// Omitted from the comment if it is the pipeline.
     pub stage: Stage,
     pub replaced: bool,
     /// How many bytes at the start of a TCP payload, and at its end, are framing.
     pub framing: [usize; 2],
-    /// The packet is too large for one frame, and goes on in the sender's next.
+    /// The packet is too large for one frame, and continues in the sender's next frame.
     pub more: bool,
-    /// Why a triggered capture was asked for, on the newest packet at that time, or the next.
+    /// The reason for a triggered capture. It is set on the session's latest packet at the time of
+    /// the trigger, or else on the next one.
     pub trigger: Option<Cow<'a, str>>,
 }
 
-/// The second comment of a session's first packet in each file: what scripts know of its client.
+/// What scripts know about a session's client. It is the second comment on the session's first
+/// packet in each file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SessionComment {
     pub route: String,
-    /// The client's, as a scheme.
+    /// The client's transport, as a URL scheme.
     pub transport: String,
-    /// The server is a WebSocket one, so that its stream is of messages though it has no framing.
+    /// The server uses WebSocket, so its stream consists of messages even without framing.
     pub to_websocket: bool,
-    /// The address of ours that the client reached.
+    /// The local address that the client connected to.
     pub local: String,
-    /// Nanoseconds since the Unix epoch. With its id, this tells a session from any other run's.
+    /// When the session opened, in nanoseconds since the Unix epoch. Together with the id, this
+    /// identifies a session across restarts.
     pub opened: u64,
-    /// The request's path and query, with what `redact` names masked.
+    /// The request's path and query, with the values that `redact` names masked.
     pub target: Option<String>,
     pub origin: Option<String>,
-    /// The JSON object of the client's ticket, masked likewise.
+    /// The claims of the client's ticket as a JSON object, masked in the same way.
     pub claims: Option<String>,
 }
 
-/// Tells a recorded session from all others, even in a capture whose ids repeat.
+/// Identifies a recorded session, even in a capture in which ids repeat.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SessionKey {
-    /// Its id and its time of opening, which stay the same when its client resumes.
+    /// The session's id and opening time, which do not change when its client resumes.
     Opened(u64, u64),
-    /// Its id and its client, if the introduction is missing.
+    /// The session's id and client address. Used if the capture lacks the [`SessionComment`].
     Client(u64, SocketAddr),
 }
 
@@ -68,7 +72,7 @@ impl<'a> PacketComment<'a> {
         }
     }
 
-    /// Nothing for a comment that is someone else's.
+    /// Returns `None` for a comment that the proxy did not write.
     pub fn parse(comment: &'a str) -> Option<Self> {
         let get = |key| value(comment, key);
         let count = |key| get(key).map_or(Some(0), |count| count.parse().ok());
@@ -88,7 +92,7 @@ impl<'a> PacketComment<'a> {
         })
     }
 
-    /// What the notes of that session, and no others, begin with.
+    /// Returns the prefix that only this session's packet comments have.
     pub fn start(session: u64) -> String {
         format!("session={session} ")
     }

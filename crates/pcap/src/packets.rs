@@ -1,4 +1,4 @@
-//! Finds the packets in frames, and counts the rest.
+//! Extracts game packets from frames, and counts the frames that have none.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -29,17 +29,18 @@ pub struct CapturedPacket<'a> {
     pub time: Duration,
     pub source: SocketAddr,
     pub destination: SocketAddr,
-    /// Of the payload that was sent.
+    /// The length of the payload as it was sent.
     pub length: usize,
-    /// What was saved of it.
+    /// The captured part of the payload.
     pub data: &'a [u8],
-    /// As this capture shows it. An introduction has the one that the client used.
+    /// The transport in this capture. The [`SessionComment`] has the one that the client really
+    /// used.
     pub transport: Transport,
-    /// Known from a note, a SYN or an upgrade.
+    /// The sender, if a comment, a SYN or a WebSocket upgrade shows it.
     pub from: Option<Direction>,
     /// It is a WebSocket text message.
     pub text: bool,
-    /// What the note marks as framing, before `data` and after it.
+    /// The bytes before and after `data` that the comment marks as framing.
     pub framing: [&'a [u8]; 2],
     pub note: Option<PacketComment<'a>>,
     pub introduction: Option<&'a Rc<SessionComment>>,
@@ -47,7 +48,7 @@ pub struct CapturedPacket<'a> {
     pub request: Option<&'a Request>,
 }
 
-/// What a frame held, if not a packet.
+/// Why a frame yielded no packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Skipped {
     Icmp,
@@ -67,7 +68,7 @@ pub enum Skipped {
 pub(super) struct SkipCounts(BTreeMap<Skipped, u64>);
 
 impl Packets {
-    /// `framing` marks off the messages of TCP streams that are neither ours nor WebSockets.
+    /// `framing` applies to TCP streams that are not WebSockets and that the proxy did not record.
     pub fn new(framing: Framing) -> Self {
         let (fragments, recorded, skipped) = Default::default();
         Self { fragments, recorded, streams: Streams::new(framing), skipped }
@@ -91,7 +92,8 @@ impl Packets {
         }
     }
 
-    /// Calls `each` with what streams still hold, and tells how much has come to nothing.
+    /// Calls `each` with the packets still buffered in streams, and returns the counts of what was
+    /// skipped.
     pub fn finish(mut self, mut each: impl FnMut(&CapturedPacket)) -> BTreeMap<Skipped, u64> {
         self.streams.finish(&mut self.skipped, &mut each);
         self.skipped.add(Skipped::FragmentHeader, self.fragments.unjoined);
@@ -120,7 +122,7 @@ impl SkipCounts {
     }
 }
 
-/// As it reads after a count.
+/// The text is worded to follow a count.
 impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -26,7 +26,7 @@ impl PcapFile {
                 NANOSECONDS => 1,
                 _ => continue,
             };
-            // The upper half tells of a frame check sequence, which goes the way of padding.
+            // The upper 16 bits describe a frame check sequence, which is dropped like padding.
             let link_type = order.u32(input.take(FILE_HEADER)?, 20) as u16;
             return Ok(Some(Self { order, nanos_per_tick, link_type, frames: 0 }));
         }

@@ -12,7 +12,7 @@ const INTERFACE: u32 = 1;
 const OLD_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
 const ENHANCED_PACKET: u32 = 6;
-/// Journal entries and custom blocks hold no packet, but Wireshark gives each a frame's number.
+/// Journal entries and custom blocks hold no packet, but Wireshark counts each as a frame.
 const NUMBERED: [u32; 3] = [9, 0x0000_0bad, 0x4000_0bad];
 
 const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
@@ -20,7 +20,7 @@ const COMMENT: u16 = 1;
 const TIME_RESOLUTION: u16 = 9;
 const TIME_OFFSET: u16 = 14;
 
-/// A block's type and length, and its length again.
+/// A block starts with its type and length, and ends with its length again.
 const HEADER: usize = 8;
 const TRAILER: usize = 4;
 const MAX_INTERFACES: usize = 65_536;
@@ -32,20 +32,20 @@ pub struct PcapNgFile {
     order: ByteOrder,
     interfaces: Vec<Interface>,
     frames: u64,
-    /// Of the last frame. A simple packet has none of its own.
+    /// The time of the previous frame. A simple packet block has no timestamp, and uses this.
     time: Duration,
 }
 
 #[derive(Clone, Copy)]
 struct Interface {
     link_type: u16,
-    /// Zero for none.
+    /// Zero means no limit.
     snapshot_length: usize,
     ticks_per_second: u64,
     offset_seconds: i64,
 }
 
-/// The codes and values at the end of a block, up to the first that does not fit.
+/// Iterates over the options at the end of a block, and stops at the first truncated one.
 #[derive(Clone, Default)]
 pub struct BlockOptions<'a> {
     order: ByteOrder,
@@ -64,7 +64,7 @@ impl PcapNgFile {
             if let Some((link_type, data)) = found.map_err(|problem| input.damaged(problem))? {
                 self.frames += 1;
                 let data = HEADER + data.start..HEADER + data.end;
-                // The length that it had comes just before it.
+                // The frame's original length is stored just before its data.
                 let length = self.order.u32(input.record(), data.start - 4) as usize;
                 let options = if kind == SIMPLE_PACKET {
                     0..0
@@ -86,7 +86,7 @@ impl PcapNgFile {
         Ok(None)
     }
 
-    /// Takes a whole block and gives its type, or skips one of a type that does not matter.
+    /// Reads a block and returns its type. Blocks of irrelevant types are skipped.
     fn read_block(&mut self, input: &mut RecordReader) -> Result<Option<u32>, ReadError> {
         let head = input.take(HEADER + 4)?;
         let kind = self.order.u32(head, 0);
@@ -116,7 +116,7 @@ impl PcapNgFile {
         Ok(Some(kind))
     }
 
-    /// Of a block that holds a frame, gives the link type and where in `body` the frame is.
+    /// If the block holds a frame, returns its link type and its position in `body`.
     fn interpret(&mut self, kind: u32, body: &[u8]) -> Result<Option<(u16, Range<usize>)>, String> {
         let order = self.order;
         match kind {

@@ -1,4 +1,4 @@
-//! Reads the frames that a proxy wrote. Their notes say where each packet begins and ends.
+//! Reads captures that the proxy wrote, whose comments say where each packet begins and ends.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -13,18 +13,18 @@ use super::{CapturedPacket, Frame, LARGEST_PACKET, PacketComment, SessionComment
 pub struct RecordedSessions {
     introductions: BoundedMap<Session, Rc<SessionComment>, { 32 << 20 }>,
     begun: BoundedMap<(Session, Direction), Pieces, { 64 << 20 }>,
-    /// How many pieces have come, and are in no packet that was given out.
+    /// The number of frames that did not end up in a complete packet.
     pub unjoined: u64,
 }
 
-/// Ids can repeat in a capture of several proxies, so the client's address goes with them.
+/// A session's id and client address. Ids alone can repeat in a capture from several proxies.
 type Session = (u64, SocketAddr);
 
 #[derive(Default)]
 struct Pieces {
     data: Vec<u8>,
     length: usize,
-    /// How many bytes of framing the first began with.
+    /// The number of framing bytes at the start of the first piece.
     head: usize,
     count: u64,
 }
@@ -89,7 +89,7 @@ impl Pieces {
         Self { head, ..Self::default() }
     }
 
-    /// What does not fit counts as cut.
+    /// Bytes beyond [`LARGEST_PACKET`] are treated as truncated.
     fn add(&mut self, piece: &CapturedPacket) {
         let is_whole = self.data.len() == self.length;
         let room = if is_whole { LARGEST_PACKET - self.data.len() } else { 0 };
@@ -99,7 +99,7 @@ impl Pieces {
     }
 }
 
-/// A session with one end of each family is written as IPv6.
+/// Undoes the IPv4 mapping that is used when one end of a session is IPv4 and the other IPv6.
 fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }

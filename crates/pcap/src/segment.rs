@@ -1,5 +1,5 @@
-//! Reads a frame down to its UDP or TCP payload. Checksums are not looked at: a capture made on
-//! the sender has them unfinished.
+//! Parses a frame down to its UDP or TCP payload. Checksums are ignored, because checksum offload
+//! leaves them wrong in a capture made on the sender.
 
 use std::net::SocketAddr;
 
@@ -16,9 +16,9 @@ use super::{CapturedPacket, Frame, Skipped, link};
 pub struct Segment<'a> {
     pub source: SocketAddr,
     pub destination: SocketAddr,
-    /// Of the payload that was sent.
+    /// The length of the payload as it was sent.
     pub length: usize,
-    /// What was saved of it.
+    /// The captured part of the payload.
     pub data: &'a [u8],
     pub tcp: Option<Tcp>,
 }
@@ -31,7 +31,7 @@ pub struct Tcp {
 }
 
 impl<'a> Segment<'a> {
-    /// Nothing for a fragment that completes none.
+    /// Returns `None` for a fragment that does not complete a datagram.
     pub fn of(frame: &Frame<'a>, fragments: &'a mut Fragments) -> Result<Option<Self>, Skipped> {
         let packet = link::ip_packet(frame.link_type, frame.data)?;
         let mut ip = Payload::of(packet, frame.cut).ok_or(Skipped::Broken)?;
@@ -52,7 +52,7 @@ impl<'a> Segment<'a> {
         segment.ok_or(Skipped::Broken).map(Some)
     }
 
-    /// The payload as it stands.
+    /// Returns the whole payload as one packet.
     pub fn packet(&self, frame: &Frame) -> CapturedPacket<'a> {
         let Self { source, destination, length, data, tcp } = *self;
         CapturedPacket {

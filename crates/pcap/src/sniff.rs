@@ -1,4 +1,4 @@
-//! Takes the IP packets that pass a network interface.
+//! Captures IP packets live from a network interface.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::IntoRawFd;
@@ -14,11 +14,11 @@ use socket2::{Domain, SockFilter, Socket, Type};
 use super::source::ReadMonitor;
 use super::{Frame, SourceError, link};
 
-/// A card that joins segments makes packets far larger than its MTU.
+/// With receive offload, packets can be far larger than the MTU.
 const MAX_PACKET: usize = 256 << 10;
-/// What may queue up while a packet is looked at. The kernel grants up to `net.core.rmem_max`.
+/// The size of the socket's receive buffer. The kernel grants up to `net.core.rmem_max`.
 const BACKLOG: usize = 32 << 20;
-/// How long a signal may go unnoticed, if another thread takes it.
+/// If another thread handles a signal, the blocked read notices only after this long.
 const READ_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct Sniffer {
@@ -82,7 +82,7 @@ fn end_on_signal(is_over: &Arc<AtomicBool>) -> io::Result<()> {
     Ok(())
 }
 
-/// On a datagram socket the kernel takes off the link's header, whatever kind that is.
+/// Opens a datagram packet socket, on which the kernel strips any kind of link-layer header.
 fn listen(interface: &NetworkInterface) -> io::Result<Box<dyn DataLinkReceiver>> {
     let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
     socket.attach_filter(&filter(interface.is_loopback()))?;
@@ -100,7 +100,8 @@ fn listen(interface: &NetworkInterface) -> io::Result<Box<dyn DataLinkReceiver>>
     }
 }
 
-/// Keeps IP. On loopback every packet both leaves and arrives, and is kept as it arrives.
+/// Builds a BPF filter that accepts only IP. On loopback each packet is seen both leaving and
+/// arriving, so the outgoing copy is dropped.
 fn filter(is_loopback: bool) -> Vec<SockFilter> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, SKF_AD_OFF};
     let load =

@@ -24,7 +24,7 @@ enum Kind<'a> {
     Interface(Sniffer),
 }
 
-/// In bytes as they are stored.
+/// How much has been read, in bytes before decompression.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
     pub read: u64,
@@ -32,19 +32,19 @@ pub struct Progress {
     pub total: Option<u64>,
 }
 
-/// What went wrong, and with which file or interface.
+/// An error message that names the file or interface.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SourceError(pub(super) String);
 
-/// What the files of a source have in common.
+/// Shared by all files of a source. It counts the bytes read, and lets the caller stop the reading.
 pub(super) struct ReadMonitor<'a> {
     before_read: Box<dyn Fn() -> bool + 'a>,
     is_stopped: Cell<bool>,
     pub read: Cell<u64>,
 }
 
-/// A file, and the frame that it has reached.
+/// An open capture file, positioned at a frame.
 pub(super) struct OpenFile<'a> {
     name: String,
     file: Rc<File>,
@@ -83,7 +83,7 @@ impl<'a> Source<'a> {
         Ok(Self { kind, monitor: ReadMonitor::new(before_read), total: None })
     }
 
-    /// A failure ends only the file that it names. Call again for the rest, until there is nothing.
+    /// An error ends only the file that it names. Keep calling until this returns `None`.
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, SourceError> {
         let found = match &mut self.kind {
             Kind::File(opened) => match opened.as_mut().map_or(Ok(false), |it| it.advance()) {
@@ -140,7 +140,7 @@ impl<'a> OpenFile<'a> {
         }
     }
 
-    /// A proxy holds a lock on the file that it writes. Of other writers, only growth tells.
+    /// The proxy locks the file that it is writing. Other writers are detected by the file growing.
     fn is_being_written(&self) -> bool {
         let sizes = (&*self.file).stream_position().ok().zip(self.file.metadata().ok());
         matches!(self.file.try_lock_shared(), Err(TryLockError::WouldBlock))

@@ -10,10 +10,10 @@ use crate::model::Name;
 
 const ROLES: [(&str, Role); 4] =
     [("seq", Role::Seq), ("ack", Role::Ack), ("ping", Role::Ping), ("pong", Role::Pong)];
-/// A header's fields stand beside these keys of a decoded packet.
+/// The fields that every decoded packet has. A header's fields are placed beside them.
 const OUTLINE: [&str; 6] = ["protocol", "kind", "acks", "messages", "error", BODY];
 
-/// A field's keys as they are written. One that is still here when all is read has no effect.
+/// A field's keys as written. Any key that is left after reading has no effect, and is reported.
 #[derive(Default)]
 pub struct Keys<'a>(Vec<(&'static str, Field<'a>)>);
 
@@ -61,7 +61,7 @@ pub fn entries(list: Field<'_>) -> Vec<(&str, Field<'_>)> {
     entries
 }
 
-/// A look at a field's type that reports nothing.
+/// Returns a field's type name without reporting errors.
 pub fn type_name(field: Field<'_>) -> Option<String> {
     match field.value() {
         Value::Map(keys) => keys.iter().find(|(key, _)| key.name == "type")?.1.value.scalar(),

@@ -26,7 +26,7 @@ pub fn is_built_in(name: &str) -> bool {
     COMMON.contains(&name) || ["u", "i", "pad"].iter().any(|it| values::width(name, it).is_some())
 }
 
-/// Takes from `keys` those that the type `written` has a use for.
+/// Removes from `keys` those that apply to the type `written`.
 pub fn read<'a>(
     scope: &mut Scope<'a>,
     list: &mut List<'a>,
@@ -167,7 +167,7 @@ fn bounds(keys: &mut Keys<'_>, widest: RangeInclusive<i128>) -> Option<RangeIncl
     narrowed(keys, widest.clone(), |field| values::integer(field, &widest))
 }
 
-/// `widest`, within `min` and `max`.
+/// Narrows the range `widest` to `min` and `max`.
 fn narrowed<T: Copy + PartialOrd>(
     keys: &mut Keys<'_>,
     widest: RangeInclusive<T>,

@@ -1,6 +1,8 @@
-//! From a schema's file to a checked [`Schema`]: here, the keys at its top level and its messages.
+//! Reads a schema file into a checked [`Schema`]. This file handles the top-level keys and
+//! messages.
 //!
-//! `fields` and `kinds` read one field, `scope` resolves the names in it, and `values` has the parsers.
+//! `fields` and `kinds` read one field, `scope` resolves the names in it, and `values` has the
+//! parsers.
 
 mod fields;
 mod kinds;
@@ -42,7 +44,7 @@ fn parse(text: &str, path: &Path, env: Env<'_>) -> Result<Schema, ConfigError> {
     let reader = ConfigReader { source, env, files: &Arc::default(), problems };
     match (read(reader.root(&tree)), reader.problems.take()) {
         (Some(schema), problems) if problems.is_empty() => Ok(schema),
-        // A field named `token` or `password` is no secret.
+        // Nothing is masked, because in a schema `token` or `password` is only a field's name.
         (_, problems) => Err(ConfigError::masking(source, problems, str::to_owned)),
     }
 }
@@ -120,7 +122,7 @@ fn messages<'a>(
     Some(Messages { layouts, ..envelope? })
 }
 
-/// The key `message`: what every message has around its fields.
+/// Reads the key `message`, which describes the id and length around every message's fields.
 fn read_envelope<'a>(scope: &mut Scope<'a>, field: Field<'a>) -> Option<Messages> {
     field.table("message: {id: u8}", |table| {
         let id = table.require("id", "u8").and_then(|field| scope.id(field));
@@ -136,7 +138,7 @@ fn read_envelope<'a>(scope: &mut Scope<'a>, field: Field<'a>) -> Option<Messages
     })
 }
 
-/// `format` is unknown if `message` is wrong.
+/// `format` is `None` if `message` is invalid.
 fn layout<'a>(
     scope: &mut Scope<'a>,
     format: Option<Id>,

@@ -12,12 +12,12 @@ use crate::config::problems::ValueError;
 use crate::decode::schema::{self, Condition, Endian, Id, Kind, Length, MAX_VALUES, Slot};
 
 const MAX_DEPTH: usize = 16;
-/// Of types, and of the fields in one list.
+/// The most types, and the most fields in one list.
 pub const MAX_ENTRIES: usize = 1024;
 
 type Test = fn(Ordering) -> bool;
 
-/// Those that start with another come first.
+/// An operator comes before any that is a prefix of it.
 const COMPARISONS: [(&str, Test); 6] = [
     ("==", Ordering::is_eq),
     ("!=", Ordering::is_ne),
@@ -34,7 +34,7 @@ pub struct Scope<'a> {
     positions: HashMap<&'a str, usize>,
     /// How many types are being read, one inside the other.
     nesting: usize,
-    /// As far as it has been read. So a type that the header uses sees only earlier fields.
+    /// The header's fields so far. A type that the header uses can refer only to earlier fields.
     header: List<'a>,
     slots: usize,
 }
@@ -51,16 +51,16 @@ enum Type<'a> {
 #[derive(Default)]
 pub struct List<'a> {
     pub fields: Vec<schema::Field>,
-    /// Those that were refused. Naming one is no second mistake.
+    /// The names of invalid fields. A reference to one is not reported as a second error.
     pub wrong: Vec<&'a str>,
     pub shape: Shape,
 }
 
-/// What must be known of a value in order to put it in another.
+/// What is needed to check that a value can be nested in another.
 #[derive(Clone, Copy, Default)]
 pub struct Shape {
     pub least_bits: usize,
-    /// It may run to the end.
+    /// The value may extend to the end of the input.
     pub is_open: bool,
     pub depth: usize,
 }
@@ -166,7 +166,7 @@ impl<'a> Scope<'a> {
         None
     }
 
-    /// A `length` or a `count`. `words` are what else it could have been.
+    /// Reads a `length` or a `count`. `words` are the keywords that are also valid here.
     pub fn length(
         &mut self,
         list: &mut List<'a>,

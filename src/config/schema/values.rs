@@ -19,7 +19,7 @@ pub fn protocol(text: &str) -> Result<Name, ValueError> {
     Ok(text.into())
 }
 
-/// A plain word, which no number looks like.
+/// Parses a name, which must not look like a number.
 pub fn name(text: &str) -> Result<Name, ValueError> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if !is_plain || text.len() > MAX_NAME || !text.starts_with(|it: char| !it.is_ascii_digit()) {
@@ -50,7 +50,7 @@ pub fn flag(text: &str) -> Result<bool, ValueError> {
     keyword("value", text, &[("true", true), ("false", false)])
 }
 
-/// The number in a word like `u12`. Nothing if the word is of another form.
+/// Parses the width in a word like `u12`. Returns `None` if the word has another form.
 pub fn width(word: &str, prefix: &str) -> Option<Result<u32, ValueError>> {
     let digits = word.strip_prefix(prefix).filter(|it| !it.is_empty())?;
     digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| {
@@ -61,7 +61,7 @@ pub fn width(word: &str, prefix: &str) -> Option<Result<u32, ValueError>> {
     })
 }
 
-/// Nothing if `word` is not meant as an integer type.
+/// Returns `None` if `word` does not look like an integer type.
 pub fn integer_type(word: &str, endian: Endian) -> Option<Result<Integer, ValueError>> {
     match &*word.to_ascii_lowercase() {
         "varint" => Some(Ok(Integer::Varint)),

@@ -21,19 +21,19 @@ pub struct A2s;
 
 #[derive(Default)]
 struct Replies {
-    /// What a first piece has shown. A server has one form, and a later piece may look like any.
+    /// The form seen in a first piece. A server uses only one, and later pieces are ambiguous.
     form: Option<Form>,
     pieces: Pieces<u32>,
 }
 
-/// What follows the id of a split reply.
+/// The layout of the header after the id in a split reply.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     /// Count and index in one byte.
     GoldSrc,
-    /// A byte each.
+    /// One byte each for the count and the index.
     OldSource,
-    /// A byte each, and the size of a full piece.
+    /// As `OldSource`, followed by the size of a full piece.
     Source,
 }
 
@@ -122,7 +122,7 @@ impl Replies {
 }
 
 impl Form {
-    /// A first piece shows where the header ends: by a second header, or by bzip2's mark.
+    /// In a first piece, a second header or bzip2's magic number shows where the header ends.
     fn of_first(data: &[u8]) -> Option<Self> {
         let has = |at, mark| data.get(at..).is_some_and(|rest: &[u8]| rest.starts_with(mark));
         let starts_at = |at| has(at, WHOLE) || (data[7] >= 0x80 && has(at + 8, b"BZh"));
@@ -134,7 +134,8 @@ impl Form {
         }
     }
 
-    /// For a piece that overtook the first. Text does not read as a likely size.
+    /// Guesses the form of a piece that arrived before the first. Text is unlikely to look like a
+    /// size.
     fn of_later(data: &[u8]) -> Self {
         match data.get(8..12) {
             Some(&[count, index, _, 2..=5]) if index < count => Self::Source,
@@ -217,7 +218,7 @@ fn goldsrc_info(reader: &mut Reader) -> Result<Fields> {
     Ok(fields)
 }
 
-/// Servers list more or fewer than they count, so this and `rules` read to the end.
+/// The count that servers state is unreliable, so this and `rules` read to the end.
 fn players(reader: &mut Reader) -> Result<Fields> {
     let (count, mut players) = (reader.u8("count")?, Vec::new());
     while !reader.is_empty() {

@@ -13,8 +13,8 @@ use tollbridge_model::{DecodeError, Value};
 
 use super::reader::{Reader, Result};
 
-/// A part may take four bytes in the packet and hundreds once decoded, so their number is bounded.
-/// No datagram of 1,500 bytes has room for this many.
+/// The most parts in a list. A part may take four bytes in the packet and hundreds once decoded. No
+/// datagram of 1,500 bytes has room for this many.
 const MAX_PARTS: usize = 512;
 
 /// Fails unless a list that has `held` parts may have another.
@@ -25,7 +25,7 @@ fn check_limit(reader: &Reader, field: &str, held: usize, most: usize) -> Result
     Ok(())
 }
 
-/// Moves a fault in a joined message to the piece that completed it, which is in this packet.
+/// Attributes an error in a reassembled message to the piece in this packet that completed it.
 fn at_piece(piece: &Reader, error: DecodeError) -> DecodeError {
     let problem = format!("{}, at byte {} of the joined message", error.problem, error.offset);
     piece.error(&error.field, problem)

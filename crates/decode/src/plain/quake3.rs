@@ -34,7 +34,7 @@ const COMMANDS: [(&str, Option<Direction>); 11] = [
 #[derive(Clone)]
 struct Quake3 {
     checksum: Option<bool>,
-    /// The one that the server accepted.
+    /// The challenge that the server accepted.
     challenge: Option<u32>,
     /// The client has sent a netchan packet.
     is_playing: bool,
@@ -123,7 +123,7 @@ impl Quake3 {
                 if !challenge.is_empty() {
                     fields.put("challenge", text(challenge));
                 }
-                // The server says this only once its random challenge has come back.
+                // The server sends this only after the client has returned its random challenge.
                 if (name, from) == ("connectResponse", FromServer) {
                     out.signals.verified = true;
                     self.challenge = number(challenge).map(|it| it as u32);

@@ -1,8 +1,9 @@
-//! Notices a reliable message that is sent again.
+//! Detects retransmissions of reliable messages.
 
 const SLOTS: usize = 128;
 
-/// The last number that fell on each slot. An old one is forgotten, and so taken for new.
+/// A hash table with the last number seen in each slot. A number that was overwritten counts as
+/// new.
 pub struct RecentNumbers {
     slots: [u32; SLOTS],
     /// The slots that the last packet wrote to, each with what it held before.
@@ -16,12 +17,12 @@ impl Default for RecentNumbers {
 }
 
 impl RecentNumbers {
-    /// Makes the last packet final.
+    /// Commits the previous packet, which can then no longer be retracted.
     pub fn begin_packet(&mut self) {
         self.replaced.clear();
     }
 
-    /// Notes a number of up to 24 bits, and says whether it was there already.
+    /// Records a number of up to 24 bits, and returns whether it was already there.
     pub fn repeats(&mut self, channel: u8, number: u32) -> bool {
         // Channels all count from the same start, so each begins at a slot of its own.
         let slot = (number as usize + usize::from(channel) * 37) % SLOTS;

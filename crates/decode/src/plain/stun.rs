@@ -105,7 +105,7 @@ impl Decoder for Stun {
     }
 }
 
-/// Gives its type. Of an attribute that repeats, the first stands.
+/// Reads an attribute and returns its type. If an attribute repeats, the first is kept.
 fn attribute(reader: &mut Reader, packet: &[u8], fields: &mut Fields) -> Result<u16> {
     let before = &packet[..reader.bit_position() / 8];
     let (kind, length) = (reader.u16_be("attribute")?, usize::from(reader.u16_be("attribute")?));

@@ -52,7 +52,7 @@ impl Integer {
         matches!(self, Self::Signed(..) | Self::Zigzag)
     }
 
-    /// `number` is in range.
+    /// `number` must be in the integer's range.
     pub fn value(self, number: i128) -> Value {
         if self.is_signed() { Value::Signed(number as i64) } else { Value::Unsigned(number as u64) }
     }
@@ -94,7 +94,8 @@ impl<'a> BitReader<'a> {
         self.bytes_left() == 0 && self.align() == 0
     }
 
-    /// Takes the bits up to a whole byte. This part is whole bytes long, wherever it starts.
+    /// Reads the bits up to the next byte boundary. The input is a whole number of bytes long,
+    /// wherever it starts.
     pub fn align(&mut self) -> u64 {
         match (self.end - self.position) as u32 % 8 {
             0 => 0,
@@ -170,7 +171,8 @@ impl<'a> BitReader<'a> {
         Err("the varint has more than 64 bits")
     }
 
-    /// From 1 to 64 bits that are known to be there, as a number in the bit order.
+    /// Reads 1 to 64 bits as a number, in the bit order. The caller has checked that they are
+    /// there.
     #[inline]
     fn run(&mut self, width: u32) -> u64 {
         let (tail, skip) = (&self.data[self.offset()..], self.position % 8);

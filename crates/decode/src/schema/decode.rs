@@ -12,7 +12,8 @@ use super::{Endian, Field, Float, Id, Integer, Kind, Length, Messages, Role, Sch
 /// Boxed, so that success is cheap to return. The field's name is filled in on the way out.
 type Result<T> = std::result::Result<T, Box<DecodeError>>;
 
-/// Beyond this, an array has to show its items before it gets room for them.
+/// The most items that are allocated in advance. Larger counts come from the peer and are not
+/// trusted.
 const TRUSTED_COUNT: usize = 32;
 
 struct Walk<'a> {
@@ -20,7 +21,7 @@ struct Walk<'a> {
     input: BitReader<'a>,
     slots: Vec<i128>,
     values_left: usize,
-    /// A field has taken the rest of the input, so its last few bits start no message.
+    /// A field has consumed the rest of the input, so the remaining bits do not start a message.
     is_closed: bool,
     out: &'a mut Decoded,
 }
@@ -140,7 +141,7 @@ impl<'a> Walk<'a> {
         Ok(values)
     }
 
-    /// Nothing if it is absent, or not shown.
+    /// Returns `None` if the field is absent or not shown.
     #[inline]
     fn field(&mut self, field: &Field) -> Result<Option<Value>> {
         if !holds(field.condition, &self.slots) {

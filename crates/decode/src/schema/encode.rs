@@ -14,7 +14,7 @@ type Result<T> = std::result::Result<T, EncodeError>;
 const MAX_SIZE: usize = 16 << 20;
 static NO_FIELDS: Fields = Fields(Vec::new());
 
-/// The field's name is filled in on the way out.
+/// The field's name is filled in as the error propagates.
 struct EncodeError {
     field: Name,
     problem: String,
@@ -26,7 +26,7 @@ struct Walk<'a> {
     output: BitWriter,
     slots: Vec<i128>,
     values_left: usize,
-    /// A field has taken the rest of the output, so it would swallow whatever came next.
+    /// A field extends to the end of the output, so nothing may be written after it.
     is_closed: bool,
 }
 
@@ -75,7 +75,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// The header's values, with those that the outline and the message stand for.
+    /// Returns the header's values, including those implied by the packet's standard fields and its
+    /// message.
     fn header(&self, decoded: &Decoded) -> Result<Fields> {
         let mut values = decoded.extra.clone();
         values.0.retain(|(name, _)| name != BODY);
@@ -174,7 +175,7 @@ impl<'a> Walk<'a> {
             }
             (None, _) => &[][..],
             (Some(Value::List(items)), _) => items,
-            // An empty Lua table is as much a list as a map.
+            // An empty Lua table can be a list as well as a map.
             (Some(Value::Map(fields)), _) if fields.0.is_empty() => &[],
             (Some(other), _) => return Err(mismatch("a list", other)),
         };

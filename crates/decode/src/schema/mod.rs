@@ -17,20 +17,20 @@ use tollbridge_model::{DecodeError, Decoded, Direction, Name, Value};
 
 use super::{Decoder, Protocol};
 
-/// The fields and items of one packet, present or not. This bounds its time and its memory.
+/// The most fields and items in one packet, present or not. This bounds decoding time and memory.
 pub const MAX_VALUES: usize = 1 << 16;
 /// The name of a message whose id the schema does not list.
 pub const UNKNOWN: &str = "unknown";
 /// The key of bytes that are left as they are: an opaque packet's, or an unknown message's.
 pub const BODY: &str = "body";
-/// A header field of this name is the outline's own `seq`.
+/// A header field with this name becomes [`Decoded::seq`].
 pub const SEQ: &str = "seq";
 
 pub struct Schema {
     pub name: Name,
     pub bit_order: BitOrder,
     pub header: Vec<Field>,
-    /// Without them, what follows the header is opaque.
+    /// If this is `None`, everything after the header is opaque.
     pub messages: Option<Messages>,
     pub slots: usize,
 }
@@ -41,7 +41,7 @@ pub type Slot = usize;
 
 pub struct Messages {
     pub id: Id,
-    /// Of a message's fields, in bytes.
+    /// The prefix that gives the length of a message's fields, in bytes.
     pub length: Option<Integer>,
     pub repeat: bool,
     /// Unless it holds, the body is opaque.
@@ -96,7 +96,7 @@ pub struct Float {
 
 pub struct Text {
     pub is_utf8: bool,
-    /// Unset: it ends with a zero byte.
+    /// If this is `None`, the text ends with a zero byte.
     pub length: Option<Length>,
     /// In bytes.
     pub sizes: RangeInclusive<i128>,
@@ -135,7 +135,8 @@ impl Schema {
         })
     }
 
-    /// What follows a header that has filled `slots`, unless that is opaque.
+    /// Returns the messages that follow a header with these `slots`, or `None` if the body is
+    /// opaque.
     pub fn messages_after(&self, slots: &[i128]) -> Option<&Messages> {
         self.messages.as_ref().filter(|messages| holds(messages.condition, slots))
     }
@@ -161,7 +162,7 @@ pub fn holds(condition: Option<Condition>, slots: &[i128]) -> bool {
     condition.is_none_or(|Condition { slot, test, value }| test(slots[slot].cmp(&value)))
 }
 
-/// `inner`, as a part of `outer`.
+/// Joins two field names with a dot.
 fn path(outer: &str, inner: &str) -> Name {
     if inner.is_empty() { outer.into() } else { format!("{outer}.{inner}").into() }
 }
@@ -211,7 +212,7 @@ impl Decoder for Arc<Schema> {
         out: &mut Decoded,
     ) -> Result<(), DecodeError> {
         decode::packet(self, from, data, out).map_err(|malformed| {
-            // A message that is refused gets no echo, and is none.
+            // A malformed message does not count as a ping or a pong.
             (out.signals.ping, out.signals.pong) = (None, None);
             *malformed
         })

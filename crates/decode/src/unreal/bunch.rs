@@ -60,14 +60,16 @@ pub fn flag(reader: &mut Reader, name: &'static str, fields: &mut Fields) -> Res
     Ok(set)
 }
 
-/// The latest reliable bunches of one side. The engine sends a lost one again under its old number.
+/// Detects retransmissions among one side's latest reliable bunches. The engine resends a lost
+/// bunch under its old number.
 ///
-/// A repeat must have the same data too, and the hash is keyed, so that a new message cannot hide
-/// behind the number of an old one.
+/// A retransmission must have the same data too, and the hash is keyed, so that a new message
+/// cannot hide behind the number of an old one.
 #[derive(Default)]
 pub struct DuplicateFilter {
     hasher: RandomState,
-    /// Those of the control channel are kept apart, lest a crowd of actors push them out.
+    /// The control channel has its own list, so that bunches of many actors cannot evict its
+    /// entries.
     seen: [VecDeque<u64>; 2],
     /// How many of each came before the packet that is being read.
     settled: [usize; 2],

@@ -135,7 +135,7 @@ pub fn player(url: Option<&Value>) -> Option<Name> {
     (!name.is_empty()).then(|| name.into())
 }
 
-/// Nothing, with nothing read, for the one form whose layout is unknown.
+/// Returns `None`, and reads nothing, for the one form whose layout is unknown.
 fn player_id(reader: &mut Reader) -> Result<Option<Fields>> {
     const FIELD: &str = "player_id";
     const UNKNOWN_FORM: u8 = 30;

@@ -17,9 +17,9 @@ pub trait HeaderLayout: Copy + PartialEq {
 
 #[derive(Clone)]
 pub struct Layouts<L> {
-    /// Those that games are known to use, whatever the settings say.
+    /// The layouts that games are known to use, whatever the settings say.
     known: Arc<[L]>,
-    /// Those that the settings allow, the most common first. There are from 1 to 64.
+    /// The 1 to 64 layouts that the settings allow, the most common first.
     allowed: Arc<[L]>,
     /// Bit n is set while the server's packets leave `allowed[n]` possible. It is never 0.
     possible: u64,
@@ -47,8 +47,8 @@ impl<L: HeaderLayout> Layouts<L> {
         self.among(self.possible).map(|(_, layout)| layout)
     }
 
-    /// The layout to read a packet by. Only the server's packets rule any out, since a client's
-    /// could be meant to mislead.
+    /// Chooses the layout for a packet. Only the server's packets rule layouts out, because a
+    /// client could try to mislead.
     pub fn choose(&mut self, from: Direction, fits: impl Fn(L) -> bool) -> L {
         if self.possible.is_power_of_two() {
             return self.likeliest();
@@ -91,7 +91,7 @@ impl<L: HeaderLayout> Layouts<L> {
         Some(DecodeError { problem: problem.into(), ..error.clone() })
     }
 
-    /// Leaves those of the `candidates` that fit, unless none does.
+    /// Keeps the `candidates` that fit, unless none does.
     fn narrow(&mut self, candidates: u64, fits: impl Fn(L) -> bool) {
         let fitting = self.among(candidates).filter(|&(_, layout)| fits(layout));
         if let found @ 1.. = fitting.map(|(index, _)| 1 << index).sum() {

@@ -17,13 +17,13 @@ const HEADERS: usize = 100;
 pub struct StreamParser {
     framing: Framing,
     state: State,
-    /// The stream was joined in the middle or has had a gap, so where messages begin is unknown.
-    /// Games send each as it is made, so reading goes on at a segment that is whole messages.
+    /// The capture starts in mid-stream or has a gap, so message boundaries are unknown. Games send
+    /// each message at once, so parsing resumes at a segment that holds only whole messages.
     is_out_of_sync: bool,
 }
 
 enum State {
-    /// What there is so far may yet be an upgrade.
+    /// The bytes so far could still be the start of a WebSocket upgrade.
     Opening(Vec<u8>),
     Raw,
     Framed(Deframer),
@@ -32,7 +32,7 @@ enum State {
 
 enum Head {
     Unfinished,
-    /// Its length, and the request if it is one.
+    /// The length of the HTTP head, and the request unless it is a response.
     Upgrade(usize, Option<Request>),
     OtherHttp,
     NoHttp,
@@ -43,7 +43,7 @@ impl StreamParser {
         Self { framing, state: State::Opening(Vec::new()), is_out_of_sync: true }
     }
 
-    /// The capture has the stream from its start.
+    /// Called if the capture includes the start of the stream.
     pub fn begin(&mut self) {
         self.is_out_of_sync &= !matches!(self.state, State::Opening(_));
     }
@@ -102,7 +102,7 @@ impl StreamParser {
         }
     }
 
-    /// `cut` bytes came after those that are held, and were not saved.
+    /// The capture truncated `cut` bytes after those in `held`.
     fn open(&mut self, held: Vec<u8>, cut: usize, out: &mut DirectionSink) {
         let start = match Head::of(&held) {
             Head::Unfinished if cut == 0 && held.len() <= LARGEST_HEAD => {

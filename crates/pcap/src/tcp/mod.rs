@@ -1,5 +1,5 @@
-//! Follows the TCP connections in other people's captures: `order` restores each direction's
-//! stream, and `contents` finds the packets in it.
+//! Follows TCP connections in captures that the proxy did not write. `order` reassembles each
+//! direction's stream, and `contents` finds the packets in it.
 
 mod contents;
 mod order;
@@ -20,7 +20,8 @@ use super::{CapturedPacket, Frame, Skipped};
 
 pub struct Streams {
     framing: Framing,
-    /// One that has closed stays until it gives way, so that a late retransmission is known as such.
+    /// A closed connection is kept until it is evicted, so that late retransmissions are
+    /// recognised.
     connections: BoundedMap<[SocketAddr; 2], Box<Connection>, { 128 << 20 }>,
     /// The number and time of the last frame.
     now: (u64, Duration),
@@ -33,22 +34,22 @@ struct Connection {
 }
 
 struct Endpoints {
-    /// The lesser first, so that both directions have the same.
+    /// Sorted, so that both directions have the same key.
     ends: [SocketAddr; 2],
-    /// Which of them, if that is known.
+    /// The client's index in `ends`, if it is known.
     client: Option<usize>,
     is_upgraded: bool,
     request: Option<Request>,
 }
 
-/// Takes what is found in any connection.
+/// Receives the packets found in any connection.
 struct Sink<'a> {
     now: (u64, Duration),
     skipped: &'a mut SkipCounts,
     each: &'a mut dyn FnMut(&CapturedPacket),
 }
 
-/// Takes what is found in one direction of one.
+/// Receives the packets found in one direction of one connection.
 struct DirectionSink<'a, 'b> {
     sink: &'a mut Sink<'b>,
     parties: &'a mut Endpoints,
@@ -145,7 +146,7 @@ impl Connection {
 }
 
 impl DirectionSink<'_, '_> {
-    /// `length` is what was sent, and `data` what was saved of it.
+    /// `length` bytes were sent, of which `data` was captured.
     fn chunk(&mut self, data: &[u8], length: usize) {
         self.give(Transport::Tcp, data, length, false);
     }

@@ -1,4 +1,4 @@
-//! Puts the segments of one direction in order, each byte once.
+//! Reassembles one direction of a TCP stream: it orders the segments and removes duplicate bytes.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,9 @@ use pnet::packet::tcp::TcpFlags::{FIN, SYN};
 
 use crate::segment::{Segment, Tcp};
 
-/// How much may wait behind a gap, before the gap is taken to be for good.
+/// The most bytes that are buffered behind a gap. Beyond that, the gap is treated as permanent.
 const EARLY_BYTES: usize = 4 << 20;
-/// What a segment that waits costs beyond its data.
+/// The estimated cost of a buffered segment beyond its data.
 const OVERHEAD: usize = 128;
 /// A segment further than this from the stream belongs to a later connection on the same ports.
 const WINDOW: u64 = 64 << 20;
@@ -20,15 +20,15 @@ pub struct Reassembler {
     origin: Option<u32>,
     position: i64,
     acknowledged: i64,
-    /// Where the FIN is, until the stream has got there.
+    /// The position of the FIN, until the stream reaches it.
     fin: Option<i64>,
-    /// What was saved of each segment, and its length.
+    /// Out-of-order segments by position: the captured bytes, and the length that was sent.
     early: BTreeMap<i64, (Box<[u8]>, usize)>,
     early_bytes: usize,
 }
 
 pub enum Run<'a> {
-    /// What was saved of the next bytes, and how many they were.
+    /// The next bytes of the stream: those that were captured, and how many were sent.
     Bytes(&'a [u8], usize),
     /// Bytes that the capture does not have.
     Gap,
@@ -36,7 +36,7 @@ pub enum Run<'a> {
 }
 
 impl Reassembler {
-    /// Whether the segment can be of this stream.
+    /// Whether the segment can belong to this stream.
     pub fn fits(&self, tcp: Tcp) -> bool {
         match self.origin {
             None => true,
@@ -63,7 +63,8 @@ impl Reassembler {
         self.release(out);
     }
 
-    /// What the peer has acknowledged will not be sent again, though the capture missed it.
+    /// Skips gaps up to `sequence`. Acknowledged bytes are not resent, even if the capture missed
+    /// them.
     pub fn acknowledge(&mut self, sequence: u32, out: &mut impl FnMut(Run)) {
         let position = self.origin.map(|origin| self.locate(origin, sequence));
         if let Some(position) = position.filter(|it| it.abs_diff(self.position) <= WINDOW) {
@@ -72,7 +73,7 @@ impl Reassembler {
         }
     }
 
-    /// Gives up on every gap.
+    /// Skips all remaining gaps.
     pub fn end(&mut self, out: &mut impl FnMut(Run)) {
         self.acknowledged = self.early.last_key_value().map_or(0, |(start, _)| *start);
         self.release(out);
@@ -110,7 +111,7 @@ impl Reassembler {
         }
     }
 
-    /// Where segments overlap, what has been given out stands.
+    /// Emits a segment, without any part that has been emitted already.
     fn give(&mut self, start: i64, data: &[u8], length: usize, out: &mut impl FnMut(Run)) {
         let seen = (self.position - start) as usize;
         if seen < length {

@@ -11,14 +11,14 @@ use tollbridge_model::Direction;
 use super::DirectionSink;
 use crate::{LARGEST_PACKET, Skipped};
 
-/// What a sender takes off the end of each compressed message.
+/// The bytes that a sender removes from the end of each compressed message.
 const DEFLATE_TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
-/// Its window and its tables.
+/// The estimated memory of an inflater's window and tables.
 const INFLATER_SIZE: usize = 48 << 10;
 
 #[derive(Default)]
 pub struct WebSocketParser {
-    /// The start of a frame's header.
+    /// The bytes so far of an incomplete frame header.
     head: Vec<u8>,
     frame: Option<Frame>,
     message: Option<Message>,
@@ -34,7 +34,7 @@ struct Frame {
 }
 
 struct Message {
-    /// Nothing once it has grown too large.
+    /// `None` once the message has grown too large.
     data: Option<Vec<u8>>,
     is_text: bool,
     is_compressed: bool,
@@ -45,7 +45,7 @@ impl WebSocketParser {
         Self { has_lost: true, ..Self::default() }
     }
 
-    /// Whether `bytes` are whole frames, such as this sender makes.
+    /// Whether `bytes` consists of whole frames that this sender could have sent.
     pub fn fill(bytes: &[u8], sender: Option<Direction>) -> bool {
         let mut cursor = Cursor::new(bytes);
         while let Ok(Some((header, length))) = FrameHeader::parse(&mut cursor) {
@@ -61,7 +61,7 @@ impl WebSocketParser {
         false
     }
 
-    /// False if the bytes cannot be WebSocket frames.
+    /// Returns false if the bytes cannot be WebSocket frames.
     pub fn feed(&mut self, mut bytes: &[u8], out: &mut DirectionSink) -> bool {
         while let Some((&byte, rest)) = bytes.split_first() {
             if let Some(frame) = &mut self.frame {
@@ -122,7 +122,8 @@ impl WebSocketParser {
         }
     }
 
-    /// The window is always kept. A sender that agreed to forget it just never refers to it.
+    /// The window is always kept. A sender that negotiated `no_context_takeover` never refers to
+    /// it.
     fn inflate(&mut self, mut data: Vec<u8>) -> Result<Vec<u8>, Skipped> {
         if self.has_lost {
             return Err(Skipped::Compressed);

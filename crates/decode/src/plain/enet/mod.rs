@@ -34,7 +34,7 @@ const CONNECT: Layout = &[
 const FRAGMENT: Layout =
     &[("start", 2), ("length", 2), ("count", 4), ("index", 4), ("total_length", 4), ("offset", 4)];
 
-/// From number 1 up.
+/// In order of command number, starting at 1.
 const COMMANDS: [(&str, Layout); 12] = [
     ("acknowledge", &[("acked_sequence", 2), ("acked_time", 2)]),
     ("connect", CONNECT),
@@ -72,7 +72,7 @@ struct SplitId {
     follows: Option<u16>,
 }
 
-/// A command as it lies in the packet.
+/// One command of a packet.
 struct Command<'a> {
     name: &'static str,
     layout: Layout,
@@ -106,7 +106,7 @@ impl Protocol for Enet {
             (FromClient, [0x8f | 0xbf, 0xff, ..], body @ [0x82, 0xff, 0, 1, ..]) => {
                 body.len() == 48
             }
-            // What ENet's own compressor makes of a connect's first bytes.
+            // The first bytes of a connect after ENet's own compression.
             (FromClient, [0xcf, 0xff, ..], [0x83, 0x7b, 0x88, ..]) => data.len() < 56,
             (FromServer, [0x80..0xc0, ..], body @ [0x83, 0xff, 0, 1, ..]) => body.len() == 44,
             _ => false,
@@ -139,7 +139,7 @@ impl Peers {
         let mut reader = Reader::new(data);
         let header = reader.u16_be("header")?;
         let (peer_id, session) = (header & NO_PEER, header >> 12 & 3);
-        // Photon opens with `ff ff`, and nothing in an opaque body would give it away.
+        // Photon also starts with `ff ff`, and would otherwise pass for a compressed packet.
         if header & COMPRESSED != 0 && peer_id == NO_PEER && session != 0 {
             return Err(Reader::new(data).error("header", "it has a session but no peer"));
         }
@@ -165,8 +165,8 @@ impl Peers {
         }
     }
 
-    /// No flag tells, but commands fill a packet from only one of the two places. The server's
-    /// answer is kept, since a client's could be meant to mislead.
+    /// No flag marks a checksum, but the commands fill the packet exactly from only one of the two
+    /// offsets. Only the server's result is remembered, because a client could try to mislead.
     fn has_checksum(&mut self, from: Direction, header: u16, body: &Reader) -> bool {
         if self.checksum.is_some() || header & COMPRESSED != 0 {
             return self.checksum == Some(true);
@@ -190,7 +190,7 @@ impl Peers {
         let is_resent = match name {
             "connect" | "verify_connect" => {
                 out.kind = Name::new_static("handshake");
-                // Each connection counts from the same numbers again.
+                // A new connection reuses the same sequence numbers.
                 if from == FromServer {
                     (self.recent, self.splits[FromServer as usize]) = Default::default();
                     self.splits[FromClient as usize]
@@ -212,7 +212,8 @@ impl Peers {
         }
         out.messages.push(Message::new(name, fields));
         self.splits[from as usize].count_frame();
-        // A receiver places a fragment whatever its sequence, so `is_resent` says nothing here.
+        // A receiver accepts a fragment whatever its sequence number, so `is_resent` does not
+        // apply.
         out.messages.extend(self.join(from, peer_id, command));
     }
 
@@ -267,8 +268,9 @@ impl<'a> Command<'a> {
         Ok(Self { name, layout, flags, channel, sequence, values, data })
     }
 
-    /// The size of every fragment of its message but the last, if this one lies where that puts it.
-    /// A receiver goes by offsets, so with any other it would join another message than we do.
+    /// Returns the size of all but the last fragment of this message, if this fragment's offset
+    /// agrees with its number. A receiver uses the offsets, so otherwise it would reassemble a
+    /// different message than the decoder.
     fn fragment_size(&self) -> Option<u64> {
         let [_, length, count, index, total_length, offset, ..] = self.values.map(u64::from);
         let is_last = index + 1 == count;

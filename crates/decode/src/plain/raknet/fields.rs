@@ -19,7 +19,7 @@ pub enum RakNetField {
     U16(&'static str),
     Time(&'static str),
     Address(&'static str),
-    /// As many as there are before the message's last so many bytes: each build has its own number.
+    /// Addresses up to this many bytes before the end of the message. Their number varies by build.
     Addresses(&'static str, usize),
     /// The application's own bytes, to the end.
     Data,

@@ -13,7 +13,7 @@ pub const OPEN_REQUEST_1: u8 = 0x05;
 const TIMESTAMP: u8 = 0x1b;
 const IP_AND_UDP_HEADERS: usize = 28;
 
-/// Either peer may send out of band, and the one that speaks first passes for the client.
+/// Either peer may send out of band, and the one that sends first is treated as the client.
 pub fn offline_sender(id: u8) -> Option<Direction> {
     match id {
         0x01 | 0x02 | 0x05 | 0x07 | 0x0d => Some(FromClient),
@@ -43,7 +43,8 @@ pub fn offline(reader: &mut Reader) -> Result<Message> {
         }
         0x07 => {
             read(reader, &[Magic], &mut fields)?;
-            // Only the size tells: without a cookie it is that of one address, the MTU and the guid.
+            // Only the size shows whether there is a cookie. Without one, an address, the MTU and
+            // the guid remain.
             if !matches!(reader.bytes_left(), 0..=17 | 39) {
                 fields.put("cookie", reader.u32_be("cookie")?);
                 let has_challenge = reader.u8("challenge")? != 0;

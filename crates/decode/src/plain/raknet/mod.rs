@@ -107,7 +107,7 @@ impl Connection {
 
     fn offline(&mut self, from: Direction, reader: &mut Reader, out: &mut Decoded) -> Result<()> {
         out.kind = Name::new_static("offline");
-        // A peer sends this to open its own NAT, and the other takes no notice.
+        // A peer sends this to open its own NAT, and the receiver ignores it.
         if reader.clone().rest() == [0, 1][..] {
             return Ok(());
         }
@@ -159,7 +159,8 @@ impl Connection {
         if index + 1 < count && !bits.is_multiple_of(8) {
             splits.mark_unchecked("only the last piece of a split message may end within a byte");
         }
-        // A receiver cannot tell that a piece without a number repeats, so each gets its own.
+        // A receiver cannot detect a repeat of an unnumbered piece, so each gets a number of its
+        // own.
         let number = reliable_number.unwrap_or_else(|| {
             self.unnumbered += 1;
             MODULUS + self.unnumbered

@@ -83,7 +83,7 @@ impl ClassicLayout {
         known
     }
 
-    /// Whether the records end where the packet does. Each bunch is shown to `visit`.
+    /// Whether the records end exactly where the packet does. Calls `visit` with each bunch.
     pub fn fits<'a>(
         &self,
         from: Direction,
@@ -103,7 +103,8 @@ impl ClassicLayout {
         read() == Ok(true)
     }
 
-    /// Whether a client's packet fits, and its bunches on the control channel up to any fault.
+    /// Returns whether a client's packet fits, and its control channel bunches up to the first
+    /// error.
     pub fn control_bunches<'a>(&self, data: &'a Bytes) -> (bool, Vec<Bunch<'a>>) {
         let mut found = Vec::new();
         let fits = self.fits(FromClient, data, |bunch| {

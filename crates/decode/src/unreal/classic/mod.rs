@@ -26,7 +26,7 @@ const BINARY_OPENINGS: [u8; 3] = [0, 26, 29];
 pub struct Classic {
     generation: u8,
     layouts: Layouts<ClassicLayout>,
-    /// Nothing if it is left to the client's first bunch to show.
+    /// If this is `None`, it is detected from the client's first bunch.
     control: Option<Control>,
     verify: bool,
 }
@@ -40,7 +40,7 @@ enum Control {
 struct Connection {
     game: Classic,
     repeats: [DuplicateFilter; 2],
-    /// What a client that has heard the server's challenge answers.
+    /// The correct response to the server's challenge.
     response: Option<i32>,
 }
 
@@ -122,8 +122,9 @@ impl Decoder for Connection {
 }
 
 impl Connection {
-    /// Whether a layout that the server may have finds control data that `chosen` does not. A
-    /// server acts on the bunches before a fault, so a known command counts even without a fit.
+    /// Whether another layout that the server may use finds control data that `chosen` does not. A
+    /// server acts on the bunches before an error, so a known command counts even if the packet
+    /// does not fit.
     fn is_ambiguous(&self, chosen: ClassicLayout, from: Direction, data: &Bytes) -> bool {
         let is_command = |body: &Reader| {
             let count = if self.game.generation < 3 { Count::Compact } else { Count::Fixed };
@@ -198,8 +199,9 @@ impl Connection {
         Ok(())
     }
 
-    /// Only the answer to a challenge shows that the client hears the server. Packet ids start at
-    /// 0, so acks can be guessed, and a server whose challenge is 0 welcomes a blind client too.
+    /// Only the response to a challenge shows that the client receives the server's packets. Packet
+    /// ids start at 0, so acks can be guessed, and a challenge of 0 can be answered from a forged
+    /// address.
     fn follow_login(&mut self, from: Direction, message: &Message, out: &mut Decoded) {
         match (from, message.name.as_str()) {
             (FromServer, "CHALLENGE") if self.game.verify => {

@@ -57,7 +57,7 @@ impl ModernLayout {
         [1_024, 512, 2_048, 1_500, 4_096].into_iter().flat_map(with).collect()
     }
 
-    /// Whether the records end where the packet does. Each bunch is shown to `visit`.
+    /// Whether the records end exactly where the packet does. Calls `visit` with each bunch.
     pub fn fits(
         self,
         from: Direction,

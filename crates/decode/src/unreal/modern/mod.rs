@@ -24,9 +24,10 @@ use crate::reader::{Reader, Result};
 use crate::{Decoder, Protocol, Settings, SharedProtocol, decode};
 
 const MAX_MAGIC_BITS: u32 = 32;
-/// Of all that follows the prefix in a handshake, with the most padding.
+/// The most bytes after the prefix in a handshake, including padding.
 const MAX_HANDSHAKE_BYTES: usize = 96;
-/// How far past the id that is due a packet may be, and still show that it is not encrypted.
+/// A packet whose id is at most this far past the expected one shows that the traffic is not
+/// encrypted.
 const NEAR: u64 = 16;
 /// How many of the server's packets are tried under every layout while they may be encrypted.
 const MAX_PROBES: u8 = 64;
@@ -35,7 +36,7 @@ const UNREAD_CONTROL: &str = "it has control data that cannot be read";
 #[derive(Clone)]
 pub struct Modern {
     generation: u8,
-    /// These two are nothing if it is left to the handshake to show.
+    /// If these two are `None`, they are detected from the handshake.
     magic_bits: Option<u32>,
     has_ids: Option<bool>,
     layouts: Layouts<ModernLayout>,
@@ -61,10 +62,10 @@ enum Body {
 
 #[derive(Default)]
 struct Side {
-    /// The packet id that is due, while the body is unknown.
+    /// The next expected packet id, while it is unknown whether the body is encrypted.
     due: Option<u64>,
     repeats: DuplicateFilter,
-    /// Of the other channels, and of the control channel, whose pieces those must not push out.
+    /// For other channels, and for the control channel, whose pieces must not be evicted by theirs.
     partials: [Partials; 2],
 }
 
@@ -186,7 +187,7 @@ impl Decoder for Connection {
         out.extra.0.truncate(prefix_fields);
         (out.kind, out.seq) = (Name::new_static("opaque"), None);
         (out.acks, out.messages, out.signals) = Default::default();
-        // The server may well read what has been taken for encrypted.
+        // The server may be able to read a packet that the decoder treats as encrypted.
         if (from, self.body, self.is_prefix_sure) == (FromClient, Body::Unknown, true)
             && self
                 .game
@@ -217,8 +218,9 @@ impl Connection {
         Ok(())
     }
 
-    /// Whether a packet that parses is what it seems. Now and then an encrypted one parses by
-    /// chance, so it takes a control message, or the id that was due, to show that none are.
+    /// Whether a packet that parses is really unencrypted. An encrypted one sometimes parses by
+    /// chance, so it takes a control message or the expected id to show that the connection is not
+    /// encrypted.
     fn is_plaintext(&mut self, from: Direction, out: &Decoded) -> bool {
         let (due, id) = (&mut self.sides[from as usize].due, out.seq.unwrap_or_default());
         let is_due = due.is_some_and(|due| ahead(id, due, PACKET_IDS) < NEAR);
@@ -229,7 +231,7 @@ impl Connection {
         if self.is_prefix_sure {
             return false;
         }
-        // The handshake came before the first packet that was seen, so there is no more to go by.
+        // The handshake was missed, so consecutive ids are the only evidence.
         *due = Some((id + 1) % PACKET_IDS);
         true
     }
@@ -345,7 +347,7 @@ impl Side {
                 Ok(())
             };
         };
-        // A piece with exports holds a place in the row, but none of the data.
+        // A piece with exports takes a position in the sequence, but adds no data.
         let bits = if contents.has_exports { 0 } else { body.bits_left() };
         if !marks.is_final && !bits.is_multiple_of(8) {
             return Err(body.error("bunch.data", "only the final piece may end within a byte"));
@@ -361,7 +363,7 @@ impl Side {
         if !is_control {
             return Ok(());
         }
-        // The faulty byte may have come in another packet, so the piece that ended it is blamed.
+        // The invalid byte may have come in another packet, so the error points at the final piece.
         let whole = Reader::new(&data).take_bits("joined", bits)?;
         control::read(control::MODERN, from, whole, out)
             .map_err(|error| DecodeError { offset: body.bit_position() / 8, ..error })

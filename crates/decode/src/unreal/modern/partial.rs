@@ -1,5 +1,5 @@
-//! Joins partial bunches. They carry no index, only marks on the first and the last, so the way
-//! to a whole one is from neighbour to neighbour.
+//! Reassembles partial bunches. They have no index, only flags on the first and the last, so a
+//! complete bunch is found by walking from each piece to its neighbours.
 
 use bytes::Bytes;
 use hashlink::LinkedHashMap;
@@ -12,7 +12,7 @@ use crate::unreal::wire::ahead;
 const MAX_BYTES: usize = 64 << 10;
 const MAX_PIECES: usize = 128;
 
-/// The pieces that one side has sent of bunches that are not yet whole. At a bound the oldest go.
+/// The pieces of one side's incomplete bunches. At a limit, the oldest are evicted.
 #[derive(Default)]
 pub struct Partials {
     pieces: LinkedHashMap<Place, Piece>,
@@ -48,8 +48,8 @@ impl Place {
 }
 
 impl Partials {
-    /// Makes the last packet final. The bounds apply only now, so that a packet which is
-    /// retracted has pushed nothing out.
+    /// Commits the previous packet. Limits are enforced only now, so that a retracted packet evicts
+    /// nothing.
     pub fn begin_packet(&mut self) {
         self.replaced.clear();
         self.unchecked = None;
@@ -103,7 +103,8 @@ impl Partials {
         }
     }
 
-    /// For the control channel: why the receiver may join the last packet's pieces otherwise.
+    /// On the control channel, says why the receiver may reassemble the last packet's pieces
+    /// differently.
     pub fn unchecked(&self) -> Option<&'static str> {
         self.unchecked.or(self.is_over_bounds().then_some(OVER_BOUNDS))
     }

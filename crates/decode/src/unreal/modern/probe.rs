@@ -26,7 +26,7 @@ pub fn has_hello(framing: ModernLayout, reader: Reader) -> bool {
     fits && found
 }
 
-/// Whether, before any fault, a bunch has both the number and the name of the control channel.
+/// Whether, before any error, a bunch has both the number and the name of the control channel.
 /// Encrypted data hardly ever does.
 pub fn names_control_channel(framing: ModernLayout, from: Direction, reader: Reader) -> bool {
     let is_named = |bunch: &Bunch| match (bunch.fields.get("name"), bunch.fields.get("type")) {
@@ -51,7 +51,7 @@ pub fn hides_control_data(chosen: ModernLayout, other: ModernLayout, reader: &Re
     })
 }
 
-/// Nothing if the packet does not fit.
+/// Returns `None` if the packet does not fit.
 fn control_data(framing: ModernLayout, reader: &Reader) -> Option<Vec<(Bytes, BunchFlags)>> {
     let mut found = Vec::new();
     let fits = framing.fits(FromClient, reader.clone(), |bunch, contents| {
