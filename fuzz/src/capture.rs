@@ -6,7 +6,9 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use tollbridge::capture::{CapturedPacket, Folder, Introduction, Note, Packets, Reader, Source};
+use tollbridge::capture::{
+    CaptureReader, CapturedPacket, Folder, PacketComment, Packets, SessionComment, Source,
+};
 use tollbridge::cli::when::{TimeSpec, is_between};
 use tollbridge::inspect::{Extractor, FlowOptions, FlowTable, OutputFormat, Summaries, Tracer};
 use tollbridge::model::{Framing, Redact, is_name};

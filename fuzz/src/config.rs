@@ -151,7 +151,7 @@ pub fn shown(problems: &ConfigError) -> String {
     let (full, one_line) = (problems.to_string(), problems.one_line());
     assert!(full.starts_with("error: "), "{full:?}");
     assert!(!full.contains(|it: char| it.is_control() && it != '\n'), "{full:?}");
-    assert!(!one_line.contains(char::is_control), "{brief:?}");
+    assert!(!one_line.contains(char::is_control), "{one_line:?}");
     full + &one_line
 }
 

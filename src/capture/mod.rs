@@ -75,7 +75,7 @@ impl Recorder {
         self.settings.before.is_some()
     }
 
-    /// Returns the calling thread's buffer, or `None` if the recorder is not prepared.
+    /// Returns the buffer of the thread `worker`, or `None` if the recorder is not prepared.
     pub fn buffer(&self, worker: std::thread::ThreadId) -> Option<CaptureBuffer> {
         self.writer.get().map(|writer| writer.buffer(worker, self.settings.before))
     }

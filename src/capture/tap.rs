@@ -41,7 +41,10 @@ impl Tap {
     ) -> Self {
         let opened = opened.as_nanos() as u64;
         Self {
-            captured: captured(session, SessionComment::of(session, to_websocket, opened, redact)),
+            captured: captured_session(
+                session,
+                SessionComment::of(session, to_websocket, opened, redact),
+            ),
             local: session.local,
             // The initial numbers come from a clock, as in TCP. Otherwise a later session on the
             // same ports would look like retransmissions.
@@ -55,7 +58,8 @@ impl Tap {
     /// Updates the tap after a resume, or after a reload, which may change the mode or `redact`.
     pub fn carry_over(&mut self, buffer: &CaptureBuffer, session: &SessionInfo, redact: &Redact) {
         let SessionComment { to_websocket, opened, .. } = self.captured.introduction;
-        let captured = captured(session, SessionComment::of(session, to_websocket, opened, redact));
+        let captured =
+            captured_session(session, SessionComment::of(session, to_websocket, opened, redact));
         if captured.client != self.captured.client
             || captured.introduction != self.captured.introduction
         {
@@ -129,7 +133,7 @@ impl Tap {
     }
 }
 
-fn captured(session: &SessionInfo, introduction: SessionComment) -> Arc<CapturedSession> {
+fn captured_session(session: &SessionInfo, introduction: SessionComment) -> Arc<CapturedSession> {
     let (client, introduced_in) = (session.client, AtomicU64::new(0));
     Arc::new(CapturedSession { session: session.id, client, introduction, introduced_in })
 }

@@ -55,11 +55,16 @@ impl CaptureWriter {
     pub fn buffer(&self, worker: ThreadId, before: Option<Duration>) -> CaptureBuffer {
         let mut buffers = self.buffers.lock();
         let batch = buffers.entry(worker).or_default().clone();
-        CaptureBuffer { batch, orders: self.orders.clone(), metrics: self.metrics.clone(), before }
+        CaptureBuffer {
+            batch,
+            commands: self.commands.clone(),
+            metrics: self.metrics.clone(),
+            before,
+        }
     }
 
     pub fn configure(&self, folder: Folder, settings: Capture) {
-        let _ = self.commands.send(WriterCommand::Follow(folder, settings));
+        let _ = self.commands.send(WriterCommand::Configure(folder, settings));
     }
 
     pub fn flush(&self, timeout: Duration) -> bool {
@@ -71,7 +76,7 @@ impl CaptureWriter {
 
 fn run(commands: &Receiver<WriterCommand>, buffers: &Buffers, metrics: Arc<CaptureMetrics>) {
     // No worker uses its buffer before the first settings are applied.
-    let Ok(WriterCommand::Follow(folder, settings)) = commands.recv() else { return };
+    let Ok(WriterCommand::Configure(folder, settings)) = commands.recv() else { return };
     let (mut sink, mut spare) = (FileSink::new(folder, settings, metrics), Batch::default());
     let mut collect = |sink: &mut FileSink| {
         let buffers: Vec<_> = buffers.lock().values().cloned().collect();
@@ -95,7 +100,7 @@ fn run(commands: &Receiver<WriterCommand>, buffers: &Buffers, metrics: Arc<Captu
                 collect(&mut sink);
                 let _ = report.map(|report| report.send(()));
             }
-            Ok(WriterCommand::Follow(folder, settings)) => {
+            Ok(WriterCommand::Configure(folder, settings)) => {
                 collect(&mut sink);
                 sink.configure(folder, settings);
             }
@@ -136,7 +141,7 @@ mod tests {
             writer.buffer(thread::current().id(), None),
             Tap::new(&session, false, Duration::ZERO, &Redact::default()),
         );
-        let sighting = PacketEvent {
+        let event = PacketEvent {
             from: Direction::FromClient,
             data: &Bytes::from(vec![0; 1 << 20]),
             server: None,

@@ -47,7 +47,7 @@ pub struct Problem {
 
 #[derive(Clone, Debug)]
 enum Cause {
-    ValueError(ValueError),
+    Value(ValueError),
     /// The errors in another file that this one names, rendered with that file's lines.
     Elsewhere(ConfigError),
 }
@@ -101,11 +101,11 @@ impl ValueError {
     }
 
     pub fn at(self, at: Position) -> Problem {
-        Problem { at: Some(at), cause: Cause::Fault(self) }
+        Problem { at: Some(at), cause: Cause::Value(self) }
     }
 
     pub fn nowhere(self) -> Problem {
-        Problem { at: None, cause: Cause::Fault(self) }
+        Problem { at: None, cause: Cause::Value(self) }
     }
 
     /// Names the subject of an error that has no position in the tree, such as a whole file.
@@ -219,16 +219,16 @@ impl ConfigError {
         for Problem { at, cause } in problems.into_iter().take(MAX_SHOWN) {
             let one = match (cause, source, at) {
                 (Cause::Elsewhere(problems), ..) => problems,
-                (Cause::Fault(error), ConfigSource::File { path, text }, Some(at)) => {
+                (Cause::Value(error), ConfigSource::File { path, text }, Some(at)) => {
                     let masked = masked.get_or_init(|| mask(text));
                     error.render_in(path, text, masked, yaml::locate(text, at).unwrap_or(0), at.len)
                 }
-                (Cause::Fault(error), ConfigSource::Flags(names), Some(at)) => {
+                (Cause::Value(error), ConfigSource::Flags(names), Some(at)) => {
                     let name = &names[at.index];
                     let is_masked = name.contains("?*") || name.contains("*@");
                     if is_masked { error.without_value() } else { error }.of(name).render(None)
                 }
-                (Cause::Fault(error), _, None) => error.render(None),
+                (Cause::Value(error), _, None) => error.render(None),
             };
             // An error under a YAML anchor is found again at every alias.
             if !full.contains(&one.full) {

@@ -188,8 +188,8 @@ fn block_end(text: &str, start: usize, indent: usize) -> usize {
         // Only a key, or an item of a list further out, can end a value.
         let is_key = content.split_whitespace().any(|word| word.ends_with(':'));
         let is_item = content.starts_with('-');
-        let endpoints = if is_item { depth < indent } else { is_key && depth <= indent };
-        !endpoints || content.starts_with(['#', '\t'])
+        let ends = if is_item { depth < indent } else { is_key && depth <= indent };
+        !ends || content.starts_with(['#', '\t'])
     });
     start + first.len() + rest.map(str::len).sum::<usize>()
 }

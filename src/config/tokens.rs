@@ -123,9 +123,9 @@ impl TokenTable {
             let bytes = match files.read(path, MAX_SIZE) {
                 Ok(bytes) => bytes,
                 Err(error) if path == source => return Err(file::unreadable(&error, MAX_SIZE)),
-                Err(error) => {
-                    let error = file::unreadable(&error, MAX_SIZE).of(path.display());
-                    match error.kind() {
+                Err(cause) => {
+                    let error = file::unreadable(&cause, MAX_SIZE).of(path.display());
+                    match cause.kind() {
                         // It was removed after the folder was listed.
                         ErrorKind::NotFound => {}
                         ErrorKind::PermissionDenied | ErrorKind::FileTooLarge => {

@@ -38,7 +38,7 @@ impl SequenceWindow {
     pub fn note(
         &mut self,
         Sequence { number, modulus }: Sequence,
-        counted: &mut Counted,
+        counted: &mut SequenceStats,
     ) -> SequenceOrder {
         let wrapped = |value: u64| value.checked_rem(modulus).unwrap_or(value);
         // How far `to` is past `from`. Where the modulus is 2⁶⁴, the arithmetic itself wraps.
@@ -76,7 +76,7 @@ impl SequenceWindow {
         self.span - u64::from((self.seen | self.unread).count_ones())
     }
 
-    fn advance(&mut self, number: u64, steps: u64, counted: &mut Counted) -> SequenceOrder {
+    fn advance(&mut self, number: u64, steps: u64, counted: &mut SequenceStats) -> SequenceOrder {
         let unread = std::mem::take(&mut self.unread_since).min(steps - 1);
         let missing = self.holes() + steps - 1 - unread;
         let marks = !u128::MAX.unbounded_shl(unread as u32) << 1;
@@ -88,7 +88,7 @@ impl SequenceWindow {
         SequenceOrder::Newest { lost: missing - self.holes() }
     }
 
-    fn fill(&mut self, age: u64, counted: &mut Counted) -> SequenceOrder {
+    fn fill(&mut self, age: u64, counted: &mut SequenceStats) -> SequenceOrder {
         if self.seen >> age & 1 == 1 {
             counted.duplicates += 1;
             return SequenceOrder::Duplicate;
@@ -108,9 +108,9 @@ mod tests {
     use super::*;
 
     /// What was counted, and how many packets were given up for lost or still are missing.
-    fn follow(modulus: u64, numbers: impl IntoIterator<Item = u64>) -> (Counted, u64) {
+    fn follow(modulus: u64, numbers: impl IntoIterator<Item = u64>) -> (SequenceStats, u64) {
         let (mut window, mut counted, mut gone) =
-            (SequenceWindow::default(), Counted::default(), 0);
+            (SequenceWindow::default(), SequenceStats::default(), 0);
         for number in numbers {
             if let SequenceOrder::Newest { lost } =
                 window.note(Sequence { number, modulus }, &mut counted)
@@ -153,7 +153,7 @@ mod tests {
     fn packets_that_could_not_be_read_are_not_lost() {
         for (unread, next, lost) in [(2, 4, 0), (2, 6, 2), (9, 2, 0), (300, 302, 0), (300, 310, 8)]
         {
-            let (mut window, mut counted) = (SequenceWindow::default(), Counted::default());
+            let (mut window, mut counted) = (SequenceWindow::default(), SequenceStats::default());
             let number = |number| Sequence { number, modulus: 0 };
             window.note(number(1), &mut counted);
             (0..unread).for_each(|_| window.note_unread());

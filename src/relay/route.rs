@@ -36,7 +36,7 @@ pub struct Route {
     pub servers: Arc<Servers>,
     pub programs: Programs,
     pub reporter: RouteReporter,
-    pub buffer: Option<CaptureBuffer>,
+    pub capture_buffer: Option<CaptureBuffer>,
     is_replaced: Cell<bool>,
     slot: RefCell<Weak<RouteSlot>>,
 }
@@ -60,9 +60,9 @@ impl Route {
         worker: ThreadId,
     ) -> Result<Rc<Self>, LoadError> {
         let (programs, reporter) = (plan.load()?, RouteReporter::new(plan.rules.metrics.clone()));
-        let buffer = plan.recorder.as_ref().and_then(|recorder| recorder.buffer(worker));
+        let capture_buffer = plan.recorder.as_ref().and_then(|recorder| recorder.buffer(worker));
         let (is_replaced, slot) = Default::default();
-        Ok(Rc::new(Self { plan, servers, programs, reporter, buffer, is_replaced, slot }))
+        Ok(Rc::new(Self { plan, servers, programs, reporter, capture_buffer, is_replaced, slot }))
     }
 
     /// Whether a reload has replaced or removed this route.

@@ -27,7 +27,7 @@ pub enum ReadEvent {
     Truncated,
     /// A count of frames, from any flow, that could not be turned into packets.
     Lost(Skipped, u64),
-    SourceError(SourceError),
+    Failure(SourceError),
 }
 
 /// A packet for a client to send.

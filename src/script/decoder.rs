@@ -90,7 +90,7 @@ impl Decoder for LuaDecoder {
         loaded.lua.end_loading(now);
         loaded.run(from, data, &mut self.state, out).unwrap_or_else(|failure| {
             loaded::report(&loaded.metrics, &loaded.route, &loaded.file, None, &failure, now);
-            Err(Malformed::new("packet", 0, "the decoder failed"))
+            Err(DecodeError::new("packet", 0, "the decoder failed"))
         })
     }
 }
@@ -131,7 +131,7 @@ impl LoadedDecoder {
         data: &Bytes,
         state: &mut Option<Table>,
         out: &mut Decoded,
-    ) -> std::result::Result<std::result::Result<(), Malformed>, LuaError> {
+    ) -> std::result::Result<std::result::Result<(), DecodeError>, LuaError> {
         let placed = |failure: LuaError| LuaError {
             place: failure.place.or_else(|| self.lua.definition(&self.decode)),
             ..failure

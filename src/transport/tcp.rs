@@ -67,7 +67,7 @@ pub struct TcpLink {
 
 impl TcpLink {
     pub fn new(stream: Stream, framing: Framing, max_packet: usize) -> Self {
-        let decoder = Decoder::new(framing, max_packet);
+        let decoder = Deframer::new(framing, max_packet);
         Self { stream, framing, decoder, unsent: Bytes::new(), closer: TcpCloser::default() }
     }
 

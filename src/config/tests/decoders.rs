@@ -39,22 +39,22 @@ fn wrong_keys_of_decoding_are_located() {
 
 #[test]
 fn a_decoder_needs_whole_packets() {
-    let with = |endpoints: &str| parse(&with_route(&format!("decoder: auto | {ends}")));
-    for endpoints in [
+    let with = |ends: &str| parse(&with_route(&format!("decoder: auto | {ends}")));
+    for ends in [
         "listen: tcp://:1 | upstream: tcp://game:2",
         "listen: ws://:1 | upstream: tcp://game:2 | framing: raw",
         "listen: tcp://:1 | upstream: ws://game:2",
         "listen: ws://:1 | upstream: path | allow: tcp://game:2",
     ] {
-        assert_problem(with(endpoints), "3:5", "`framing: u16be`");
+        assert_problem(with(ends), "3:5", "`framing: u16be`");
     }
-    for endpoints in [
+    for ends in [
         "listen: tcp://:1 | upstream: tcp://game:2 | framing: line",
         "listen: tcp://:1 | upstream: udp://game:2",
         "listen: ws://:1 | upstream: ws://game:2",
         "listen: ws://:1 | upstream: path | allow: [tcp://game:2, udp://game:2]",
     ] {
-        with(endpoints).unwrap();
+        with(ends).unwrap();
     }
 }
 

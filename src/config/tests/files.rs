@@ -120,7 +120,7 @@ fn many_problems_and_many_choices_are_cut_short() {
     let known: Vec<_> = (0..40).map(|n| format!("word{n}")).collect();
     let error =
         problems::ValueError::unknown("", "x", &Vec::from_iter(known.iter().map(|it| &**it)));
-    assert!(error.to_string().ends_with("`word31`, and 8 more"), "{fault}");
+    assert!(error.to_string().ends_with("`word31`, and 8 more"), "{error}");
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn a_wrong_trace_names_its_line() {
         ("15.000,server", "15.000,client", "a stall that never ends"),
     ] {
         let error = trace::read(TRACE.replace(right, wrong).as_bytes()).unwrap_err().to_string();
-        assert!(error.contains(says), "{fault}");
+        assert!(error.contains(says), "{error}");
     }
 }
 

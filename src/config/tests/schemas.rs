@@ -20,7 +20,7 @@ fn assert_refused(case: &str) {
     let one_line = problems.one_line();
     assert!(
         one_line.starts_with(&place) && one_line.contains(says) && !one_line.contains(" | "),
-        "{case}\n{brief}"
+        "{case}\n{one_line}"
     );
 }
 

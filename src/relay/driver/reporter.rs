@@ -98,7 +98,7 @@ impl Reporter {
             self.owes_server_line = false;
             self.route.reporter.chose_server(pipeline.info(), server, now);
         }
-        if let (Some(tap), Some(buffer)) = (&mut self.tap, &self.route.buffer) {
+        if let (Some(tap), Some(buffer)) = (&mut self.tap, &self.route.capture_buffer) {
             tap.forget_old(buffer, now);
         }
         let span = SAMPLE_INTERVAL + (now - self.sample_at);
@@ -119,7 +119,7 @@ impl Reporter {
 
     /// The client has a new connection, or a reload may have changed what is secret in its request.
     fn describe_again(&mut self, pipeline: &Pipeline) {
-        match (&mut self.tap, &self.route.buffer) {
+        match (&mut self.tap, &self.route.capture_buffer) {
             (Some(tap), Some(buffer)) => {
                 tap.carry_over(buffer, pipeline.info(), &pipeline.rules().redact)
             }
@@ -130,7 +130,7 @@ impl Reporter {
     }
 
     fn tap(&mut self, pipeline: &Pipeline) -> Option<(&mut Tap, &CaptureBuffer)> {
-        let (buffer, redact) = (self.route.buffer.as_ref()?, &pipeline.rules().redact);
+        let (buffer, redact) = (self.route.capture_buffer.as_ref()?, &pipeline.rules().redact);
         let (to_websocket, opened) =
             (pipeline.target().transport().is_web(), self.registration.opened());
         let new = || Box::new(Tap::new(pipeline.info(), to_websocket, opened, redact));
@@ -140,7 +140,7 @@ impl Reporter {
 
 impl Observer for Reporter {
     fn wants_packets(&self) -> bool {
-        self.route.buffer.is_some() || self.registration.is_watched()
+        self.route.capture_buffer.is_some() || self.registration.is_watched()
     }
 
     fn packet(&mut self, pipeline: &Pipeline, event: &PacketEvent) {

@@ -31,7 +31,7 @@ pub struct WtLink {
     unreliable: BoxStream<'static, Option<Arrival>>,
     opening: Fuse<BoxFuture<'static, Option<(SendStream, RecvStream)>>>,
     ordered: Option<RecvStream>,
-    decoder: Decoder,
+    decoder: Deframer,
     ending: Fuse<BoxFuture<'static, Result<ReadStatus, LinkError>>>,
     /// How the session ended. It is reported after all earlier packets have been read.
     end: Option<Result<ReadStatus, LinkError>>,

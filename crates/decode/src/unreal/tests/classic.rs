@@ -152,7 +152,7 @@ fn an_error_names_the_limit_that_would_read_the_packet() {
     let data = packet(0).opening().data(2_048, &bits().bytes(&[29, 1])).end();
     for (from, key) in [(FromClient, "max_packet"), (FromServer, "server_max_packet")] {
         let error = talk("unreal3", &[("max_packet", "512")]).error(from, &data);
-        assert!(error.ends_with(&format!("; `{key}: 2048` would read it")), "{fault}");
+        assert!(error.ends_with(&format!("; `{key}: 2048` would read it")), "{error}");
     }
 }
 

@@ -273,12 +273,12 @@ fn the_layout_is_worked_out_from_the_traffic() {
 fn an_error_names_the_setting_that_would_read_the_packet() {
     let hello = control(200, &hello());
     let error = talk("unreal5", &[("max_packet", "2048")]).error(FromClient, &hello);
-    assert!(error.ends_with("; `max_packet: 1024` would read it"), "{fault}");
+    assert!(error.ends_with("; `max_packet: 1024` would read it"), "{error}");
 
     let mut talk = talk("unreal5", &[("net_version", "30")]);
     talk.good(FromClient, &hello);
     let error = talk.error(FromServer, &newer_piece(0, 1_024, &mut fastrand::Rng::with_seed(1)));
-    assert!(error.ends_with("; `net_version: 36` would read it"), "{fault}");
+    assert!(error.ends_with("; `net_version: 36` would read it"), "{error}");
 }
 
 #[test]
