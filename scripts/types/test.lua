@@ -1,5 +1,5 @@
 ---@meta
--- The API of `tollbridge test`, for lua-language-server. docs/reference/script-tests.md is the reference.
+-- The API of `tollbridge test`, for lua-language-server. See docs/reference/script-tests.md.
 -- luacheck: ignore
 
 ---Declares a test. The file is run again for each, so each starts fresh.

@@ -31,7 +31,7 @@ local function table_of(name)
 end
 
 -- Runs a command that bad stored data can make fail, and returns an error that has one of `words`.
--- Any other error, such as an ACL's refusal, is raised so that it is not taken for a missing record.
+-- Any other error, such as an ACL's refusal, is raised so as not to look like a missing record.
 local function try(words, ...)
   local reply = redis.pcall(...)
   if type(reply) ~= "table" or not reply.err then return reply end
