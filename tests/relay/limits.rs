@@ -170,8 +170,13 @@ fn a_stall_of_the_process_is_not_taken_for_its_clients_silence() {
     each(Transport::ALL, |listen| {
         let server = Server::echo(Udp);
         let proxy = Proxy::between(listen, &server, "limits: {idle: 2s}");
-        let mut clients: Vec<_> = (0..100).map(|_| proxy.client()).collect();
-        clients.iter_mut().for_each(|client| client.echo("before"));
+        let mut clients = Vec::new();
+        // On a busy machine, the first would be idle for too long while the rest connect.
+        for _ in 0..10 {
+            clients.extend((0..10).map(|_| proxy.client()));
+            clients.iter_mut().for_each(|client| client.send("before"));
+            clients.iter_mut().for_each(|client| client.expect("before"));
+        }
         proxy.signal(Signal::STOP);
         // The stall is the point: it is longer than `idle`.
         std::thread::sleep(std::time::Duration::from_secs(3));
