@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::buffer::{CaptureBuffer, CapturedSession, PacketMetadata};
 use super::history::History;
 use crate::capture::{Carrier, SessionComment};
-use crate::model::{Moment, PacketEvent, Reason, Redact, SessionInfo, Stage};
+use crate::model::{Moment, PacketEvent, Reason, SessionInfo, Stage};
 
 pub struct Tap {
     captured: Arc<CapturedSession>,
@@ -32,19 +32,10 @@ pub enum Layout<'a> {
 }
 
 impl Tap {
-    /// `opened` is the time since the Unix epoch.
-    pub fn new(
-        session: &SessionInfo,
-        to_websocket: bool,
-        opened: Duration,
-        redact: &Redact,
-    ) -> Self {
-        let opened = opened.as_nanos() as u64;
+    pub fn new(session: &SessionInfo, comment: SessionComment) -> Self {
+        let opened = comment.opened;
         Self {
-            captured: captured_session(
-                session,
-                SessionComment::of(session, to_websocket, opened, redact),
-            ),
+            captured: captured_session(session, comment),
             local: session.local,
             // The initial numbers come from a clock, as in TCP. Otherwise a later session on the
             // same ports would look like retransmissions.
@@ -56,10 +47,13 @@ impl Tap {
     }
 
     /// Updates the tap after a resume, or after a reload, which may change the mode or `redact`.
-    pub fn carry_over(&mut self, buffer: &CaptureBuffer, session: &SessionInfo, redact: &Redact) {
-        let SessionComment { to_websocket, opened, .. } = self.captured.introduction;
-        let captured =
-            captured_session(session, SessionComment::of(session, to_websocket, opened, redact));
+    pub fn carry_over(
+        &mut self,
+        buffer: &CaptureBuffer,
+        session: &SessionInfo,
+        comment: SessionComment,
+    ) {
+        let captured = captured_session(session, comment);
         if captured.client != self.captured.client
             || captured.introduction != self.captured.introduction
         {

@@ -118,7 +118,7 @@ mod tests {
     use super::*;
     use crate::capture::{Layout, Tap};
     use crate::metrics::Metrics;
-    use crate::model::{Direction, Moment, PacketEvent, Redact, SessionInfo, Transport, Verdict};
+    use crate::model::{Direction, Moment, PacketEvent, SessionInfo, Transport, Verdict};
 
     #[test]
     fn a_writer_that_is_stuck_costs_packets_and_no_wait() {
@@ -137,10 +137,8 @@ mod tests {
             claims: Default::default(),
             links: Default::default(),
         };
-        let (buffer, mut tap) = (
-            writer.buffer(thread::current().id(), None),
-            Tap::new(&session, false, Duration::ZERO, &Redact::default()),
-        );
+        let (buffer, mut tap) =
+            (writer.buffer(thread::current().id(), None), Tap::new(&session, Default::default()));
         let event = PacketEvent {
             from: Direction::FromClient,
             data: &Bytes::from(vec![0; 1 << 20]),

@@ -13,7 +13,7 @@ use super::flow::{FilterResult, Flow, client_of, server_of};
 use super::flow_table::{FlowContext, IDLE_TIMEOUT, MAX_FLOWS};
 use super::route_adapter::SessionKind;
 use super::{FlowClient, PacketReport};
-use crate::capture::{CapturedPacket, PacketComment, SessionKey};
+use crate::capture::{CapturedPacket, PacketComment, SessionComment, SessionKey};
 use crate::model::{Moment, Reason, Request, SessionInfo, Stage, Transport, Verdict};
 use crate::offline::OfflineSession;
 use crate::session::TICK;
@@ -59,6 +59,9 @@ impl RecordedFlows {
             return None;
         }
         flow.last_seen = flow.last_seen.max(Moment::START + packet.time);
+        if generation(packet.introduction) != generation(flow.client.introduction.as_ref()) {
+            reload(flow, packet, context);
+        }
         if flow.client.info.client != client {
             resume(flow, packet, note, context);
         }
@@ -116,6 +119,7 @@ fn open(packet: &CapturedPacket, note: &PacketComment, context: &mut FlowContext
         context.adapter.store().calendar.set(Moment::START, Duration::ZERO);
         // The proxy admitted the client, so any earlier kick had expired.
         context.adapter.route.rules.shared.lockouts.lift_kick(&info.route, info.client);
+        context.adapter.follow_generation(generation(introduction));
         let kind = SessionKind { is_recorded: true, upstream, is_framed };
         let mut session = context.adapter.admit(info.clone(), kind, server, now);
         // A UDP session opens with a packet. If the capture lacks it, it lacks the handshake too.
@@ -129,6 +133,19 @@ fn open(packet: &CapturedPacket, note: &PacketComment, context: &mut FlowContext
     let mut flow = context.flow(client, now);
     flow.session = session;
     flow
+}
+
+fn generation(comment: Option<&Rc<SessionComment>>) -> u64 {
+    comment.map_or(0, |comment| comment.generation)
+}
+
+fn reload(flow: &mut Flow, packet: &CapturedPacket, context: &mut FlowContext) {
+    if let Some(session) = &mut flow.session {
+        catch_up(session, flow.last_seen, context);
+        context.adapter.follow_generation(generation(packet.introduction));
+        session.reload_programs(&context.adapter.route.programs, flow.last_seen);
+    }
+    flow.move_to((*flow.client.info).clone(), packet.introduction.cloned());
 }
 
 fn resume(flow: &mut Flow, packet: &CapturedPacket, note: &PacketComment, context: &FlowContext) {

@@ -21,6 +21,8 @@ pub struct RouteAdapter {
     config: config::Route,
     /// Variants of `route`, which share its scripts and its counters.
     variants: HashMap<SessionKind, Route>,
+    /// The recording proxy's config that the scripts were last loaded for.
+    generation: u64,
 }
 
 /// The properties of a captured session that decide which variant of the route it needs.
@@ -39,7 +41,13 @@ impl RouteAdapter {
             Some(decoding) => decoding.selection.clone(),
             None => Selection::new(Vec::new(), true),
         };
-        Ok(Self { route, selection, config: config.routes[0].clone(), variants: HashMap::new() })
+        Ok(Self {
+            route,
+            selection,
+            config: config.routes[0].clone(),
+            variants: HashMap::new(),
+            generation: 0,
+        })
     }
 
     pub fn store(&self) -> &Store {
@@ -49,6 +57,17 @@ impl RouteAdapter {
     /// Whether the route has a destination policy to check a recorded session's packets against.
     pub fn knows_destinations(&self) -> bool {
         matches!(self.config.upstream, Upstream::Prefix | Upstream::Script)
+    }
+
+    /// Loads the scripts afresh if the recording proxy has reloaded, since that resets their
+    /// globals. If they no longer load, the old ones stay, as they would have live.
+    pub fn follow_generation(&mut self, generation: u64) {
+        if std::mem::replace(&mut self.generation, generation) != generation
+            && let Ok(programs) = self.route.plan.load()
+        {
+            self.route.programs = programs;
+            self.variants.clear();
+        }
     }
 
     /// Picks the listener for a UDP flow, preferring a UDP listener and then the server's port.

@@ -8,7 +8,7 @@ pub use session::{OfflineSession, Relayed};
 
 use crate::config::Config;
 use crate::pipeline::{Programs, Rules, SharedState};
-use crate::plan::{Plan, Port};
+use crate::plan::{Plan, Port, RoutePlan};
 use crate::script::LoadError;
 
 #[derive(Clone)]
@@ -18,6 +18,7 @@ pub struct Route {
     pub programs: Programs,
     pub ports: Vec<Port>,
     pub has_tickets: bool,
+    pub plan: RoutePlan,
 }
 
 impl Route {
@@ -29,6 +30,7 @@ impl Route {
             name: planned.name.clone(),
             rules: planned.rules.clone(),
             programs: planned.load()?,
+            plan: planned.clone(),
             ports: plan.ports,
             has_tickets: config.routes[0].tickets.is_some(),
         })

@@ -17,7 +17,7 @@ use crate::model::{
     Direction, Moment, Packet, PacketEvent, Reason, SessionInfo, Stage, Transport, Verdict,
 };
 use crate::net::{Destination, Host, Listener};
-use crate::pipeline::{Evaluation, Pipeline, Target, TargetRequest};
+use crate::pipeline::{Evaluation, Pipeline, Programs, Target, TargetRequest};
 use crate::plan::Port;
 use crate::policy::{Admitted, UnconfirmedHost};
 use crate::registry::{Command, Message};
@@ -93,11 +93,7 @@ impl OfflineSession {
         let pipeline = Pipeline::open(rules, &route.programs, &listener, info, wanted, now);
         let pipeline = pipeline.map_err(|refusal| refusal.reason)?;
         let mut session = Session::new(pipeline, Transcript::default(), now);
-        session.bypass_impairment();
-        if self.info.transport.is_web() {
-            // The client answers every ping, from now until the end of time.
-            session.handle_link(CLIENT, LinkEvent::SignOfLife, Moment::NEVER);
-        }
+        session.assume_ideal_links();
         self.open = Some(Box::new(Open { session, listener, found_at, _unconfirmed_host: None }));
         self.act(now, |_| {});
         self.closed.take().map_or(Ok(()), Err)?;
@@ -165,9 +161,6 @@ impl OfflineSession {
         server: Option<SocketAddr>,
         now: Moment,
     ) -> Relayed {
-        if self.due().is_some_and(|due| due <= now) {
-            self.wake(now);
-        }
         let packet = Packet { server, ..Packet::copy_of(data) };
         let relayed = self.act(now, |open| open.session.handle_packet(from, packet, now));
         match (relayed, &self.closed) {
@@ -214,6 +207,13 @@ impl OfflineSession {
                 Some(new) => session.handle_reload(route.rules.clone(), &route.programs, new, now),
                 None => session.handle_command(Command::Close(Reason::RouteChanged), now),
             }
+        });
+    }
+
+    /// Follows a reload that has changed nothing, and has only loaded the scripts again.
+    pub fn reload_programs(&mut self, programs: &Programs, now: Moment) {
+        self.act(now, |Open { session, listener, .. }| {
+            session.handle_reload(session.pipeline().rules().clone(), programs, listener, now)
         });
     }
 

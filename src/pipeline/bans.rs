@@ -38,10 +38,7 @@ impl Rules {
         if session.transport == Transport::Udp {
             let (ends, reason) = (now + duration, reason.clone());
             self.shared.lockouts.ban(PortBan { client, ends, reason });
-            self.shared
-                .limiters()
-                .iter()
-                .for_each(|it| it.close_udp_client(client, &Reason::Banned));
+            self.limiter.close_udp_client(client, &Reason::Banned);
         }
         self.metrics.ban_withheld(session, obstacle, now);
     }

@@ -97,7 +97,7 @@ impl Pipeline {
         &self.info
     }
 
-    pub fn rules(&self) -> &Rules {
+    pub fn rules(&self) -> &Arc<Rules> {
         &self.rules
     }
 
@@ -211,7 +211,10 @@ impl Pipeline {
     /// An Emscripten UDP socket opens each WebSocket with its own port number, which is known only
     /// by coming first. Only a UDP server would echo it, and a stream may start with any bytes.
     pub fn is_port_message(&self, from: Direction, packet: &Packet) -> bool {
+        let had_prefix =
+            self.is_prefixed && from == Direction::FromClient && packet.server.is_some();
         !self.seen[from as usize]
+            && !had_prefix
             && self.info.transport.is_web()
             && (from == Direction::FromClient || self.transports.lossy)
             && matches!(packet.data[..], [0xff, 0xff, 0xff, 0xff, b'p', b'o', b'r', b't', _, _])

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ pub struct SharedState {
     pub scripts: Arc<script::SharedScriptState>,
     pub sources: Arc<SourceAllocator>,
     pub lockouts: Lockouts,
+    /// How many configs have been compiled.
+    pub generations: AtomicU64,
     pub handshakes: HandshakeLimiter,
     pub(super) unconfirmed_hosts: UnconfirmedHosts,
     /// By route. A limiter lasts as long as its route, or the last of its sessions.
@@ -44,6 +47,7 @@ impl SharedState {
             store,
             sources: Arc::default(),
             lockouts: Lockouts::default(),
+            generations: AtomicU64::new(0),
             handshakes: HandshakeLimiter::default(),
             unconfirmed_hosts: UnconfirmedHosts::default(),
             limiters: Mutex::default(),

@@ -7,6 +7,7 @@ mod port;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use descriptors::Descriptors;
@@ -32,6 +33,8 @@ pub struct Plan {
 #[derive(Clone)]
 pub struct RoutePlan {
     pub name: Arc<str>,
+    /// Counts the configs that the process has compiled, from 0.
+    pub generation: u64,
     /// How many sessions there are descriptors for, while the other routes have none.
     pub most_sessions: u64,
     pub rules: Arc<Rules>,
@@ -53,6 +56,7 @@ impl Plan {
     ) -> Result<Self, LoadError> {
         let cpus = || std::thread::available_parallelism().ok();
         let workers = config.workers.or_else(cpus).map_or(1, NonZeroUsize::get);
+        let generation = shared.generations.fetch_add(1, Relaxed);
         let ports = Port::all_of(&config.routes);
         let descriptors = Descriptors::share(open_files, workers, ports.len(), &config.routes);
 
@@ -60,6 +64,7 @@ impl Plan {
             let record = |capture| Recorder::new(capture, shared.metrics.route(&route.name));
             let route = RoutePlan {
                 name: route.name.clone(),
+                generation,
                 most_sessions: (route.listeners.iter())
                     .map(|listener| descriptors.sessions.most_sessions(listener.transport))
                     .max()

@@ -36,8 +36,9 @@ pub enum Message {
     /// The session's route has been replaced.
     Reload,
     Resume(Box<ResumeRequest>),
-    /// The link of the client whose resume was accepted with this [`Resumed::attempt`].
-    Attach(u32, Box<dyn Link + Send>),
+    /// The link of the client whose resume was accepted with this [`Resumed::attempt`], or `None`
+    /// if its handshake has failed since.
+    Attach(u32, Option<Box<dyn Link + Send>>),
 }
 
 /// A client that has connected again, and wants its session back.

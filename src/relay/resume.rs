@@ -23,6 +23,8 @@ pub struct ResumeState {
     pub serial: u32,
     /// Counts the resumes that have been accepted, so that only the latest can attach its link.
     pub attempt: u32,
+    /// A request that came before the session had started.
+    pub early: Option<Box<ResumeRequest>>,
     _entry: DirectoryEntry<Arc<Mailbox>>,
 }
 
@@ -30,18 +32,30 @@ pub struct ResumeState {
 pub struct ResumeHandle {
     pub session: Resumed,
     mailbox: Arc<Mailbox>,
+    link: Option<Box<dyn Link + Send>>,
 }
 
 impl ResumeState {
     pub fn register(key: Key, serial: u32, mailbox: &Arc<Mailbox>) -> Box<Self> {
-        Box::new(Self { serial, attempt: 0, _entry: SESSIONS.register(key, mailbox.clone()) })
+        Box::new(Self {
+            serial,
+            attempt: 0,
+            early: None,
+            _entry: SESSIONS.register(key, mailbox.clone()),
+        })
     }
 }
 
 impl ResumeHandle {
     /// If the session has ended meanwhile, the link closes as it is dropped.
-    pub fn attach(self, link: Box<dyn Link + Send>) {
-        self.mailbox.send(Message::Attach(self.session.attempt, link));
+    pub fn attach(mut self, link: Box<dyn Link + Send>) {
+        self.link = Some(link);
+    }
+}
+
+impl Drop for ResumeHandle {
+    fn drop(&mut self) {
+        self.mailbox.send(Message::Attach(self.session.attempt, self.link.take()));
     }
 }
 
@@ -66,5 +80,5 @@ pub async fn ask(
     let (client, listener) = (describe(0, route, listener, client.clone()), listener.clone());
     mailbox.send(Message::Resume(Box::new(ResumeRequest { client, listener, serial, reply })));
     let outcome = clock::within(route.plan.rules.limits.handshake, replied).await?.ok()?;
-    Some(outcome.map(|session| ResumeHandle { session, mailbox }))
+    Some(outcome.map(|session| ResumeHandle { session, mailbox, link: None }))
 }

@@ -27,6 +27,8 @@ const FREEING_SLICE: Duration = Duration::from_micros(250);
 const FREEING_PAUSE: Duration = Duration::from_millis(1);
 /// How often a worker checks whether a replaced route is still in use.
 const IN_USE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// A session can keep a Lua decoder's state after its route has been freed, and discard it later.
+const GARBAGE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// In the plan's order.
 pub type Routes = Rc<[Rc<Route>]>;
@@ -157,10 +159,12 @@ impl RouteTable {
     pub async fn keep_freeing(&mut self) -> ! {
         loop {
             self.free_unused().await;
-            if self.replaced.is_empty() {
-                std::future::pending::<()>().await;
-            }
-            sleep(IN_USE_CHECK_INTERVAL).await;
+            sleep(if self.replaced.is_empty() {
+                GARBAGE_CHECK_INTERVAL
+            } else {
+                IN_USE_CHECK_INTERVAL
+            })
+            .await;
         }
     }
 

@@ -22,7 +22,8 @@ pub struct Forwarder<O> {
     pub observer: O,
     /// By receiver.
     pub queues: [Queue; 2],
-    pub impairs: bool,
+    /// Whether impairments and scripts' delays take effect.
+    pub holds_packets: bool,
     /// The server has been chosen, and the driver has not been asked to dial it yet.
     pub needs_dial: bool,
     delays: Delays,
@@ -34,7 +35,7 @@ impl<O: Observer> Forwarder<O> {
     pub fn new(pipeline: Pipeline, observer: O) -> Self {
         let (queues, delays, unaddressed) = Default::default();
         let needs_dial = !matches!(pipeline.target(), Target::Undecided(_));
-        Self { pipeline, observer, queues, impairs: true, needs_dial, delays, unaddressed }
+        Self { pipeline, observer, queues, holds_packets: true, needs_dial, delays, unaddressed }
     }
 
     pub fn receive(&mut self, from: Direction, packet: Packet, now: Moment) -> Result<(), Reason> {
@@ -97,6 +98,7 @@ impl<O: Observer> Forwarder<O> {
         delay: Option<Duration>,
         now: Moment,
     ) -> Result<(), Reason> {
+        let delay = delay.filter(|_| self.holds_packets);
         match self.delays.delay(from, packet, delay, &self.pipeline, now) {
             Passage::Now(packet) => return self.enqueue(from, packet, now),
             Passage::Later => {}
@@ -159,7 +161,9 @@ impl<O: Observer> Forwarder<O> {
                 }
                 Action::Capture(reason) => self.observer.triggered(&self.pipeline, reason, now),
                 Action::Dial => self.needs_dial = true,
-                Action::Impair if self.impairs => self.delays.follow(self.pipeline.impairment()),
+                Action::Impair if self.holds_packets => {
+                    self.delays.follow(self.pipeline.impairment())
+                }
                 Action::Impair => {}
             }
         }

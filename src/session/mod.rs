@@ -130,9 +130,11 @@ impl<O: Observer> Session<O> {
         self.has_resume_key = true;
     }
 
-    /// For packets that have crossed the client's link already, as those of a capture have.
-    pub fn bypass_impairment(&mut self) {
-        self.forwarder.impairs = false;
+    /// For packets whose timing is given, as that of a capture or a test is. None is impaired or
+    /// delayed, and peers are taken to answer the pings that they would get.
+    pub fn assume_ideal_links(&mut self) {
+        self.forwarder.holds_packets = false;
+        self.timers.assume_pongs();
     }
 
     pub fn handle_packet(&mut self, from: Direction, packet: Packet, now: Moment) {
@@ -331,6 +333,10 @@ impl<O: Observer> Session<O> {
         }
     }
 
+    pub fn has_started(&self) -> bool {
+        !matches!(self.state, State::Starting)
+    }
+
     /// Only datagrams can be lost between two connections without harm.
     pub fn can_resume(&self) -> bool {
         matches!(self.state, State::Open)
@@ -386,7 +392,9 @@ impl<O: Observer> Session<O> {
             return;
         }
         self.peers[side as usize].set(Input::Open, Output::Open);
-        if side == CLIENT {
+        if let State::Closing(closing) = &self.state {
+            self.timers.set_deadline(now + closing.stall);
+        } else if side == CLIENT {
             if matches!(self.state, State::Starting) {
                 self.state = State::Open;
             }
@@ -497,8 +505,14 @@ impl<O: Observer> Session<O> {
 
     fn expire_closing(&mut self, now: Moment) {
         let is_lingering = Direction::BOTH.into_iter().all(|side| self.is_done_with(side));
+        let is_dialling =
+            self.peers[SERVER as usize].output == Output::Connecting && self.wants_server();
         match &mut self.state {
             _ if now < self.timers.next() => {}
+            // The dial has a time-out of its own.
+            State::Closing(closing) if is_dialling && closing.stall > ONE_ATTEMPT => {
+                self.timers.set_deadline(now + closing.stall)
+            }
             State::Closing(closing) if is_lingering => closing.is_finished = true,
             _ => Direction::BOTH.into_iter().for_each(|side| {
                 self.peers[side as usize].output = Output::Closed;

@@ -268,6 +268,19 @@ impl<'a> Run<'a> {
 }
 
 #[test]
+fn what_has_passed_waits_for_a_slow_dial_though_the_client_has_gone() {
+    let routes = routes("tcp", "tcp");
+    let mut run = Run::new(&routes, 1);
+    run.dial();
+    run.packet(CLIENT, b'p');
+    run.session.handle_link(CLIENT, LinkEvent::Broken, run.now);
+    run.send(CLIENT, 0);
+    run.advance(3 * CLOSE_TIMEOUT);
+    run.finish();
+    assert_eq!(run.session.observer().delivered[CLIENT as usize], [1]);
+}
+
+#[test]
 fn packets_are_counted_once_streams_stay_whole_and_queues_stay_bounded() {
     let pairs = [("udp", "udp"), ("ws", "udp"), ("udp", "tcp"), ("tcp", "tcp"), ("ws", "ws")];
     for (listen, upstream) in pairs {

@@ -21,6 +21,9 @@ pub struct Timers {
     next: Moment,
     idle: Duration,
     heard: Moment,
+    /// Unless this is set, every ping is taken to be answered at once.
+    sends_pings: bool,
+    client_has_pings: bool,
     /// Only if a side has pings.
     pinged: Option<Moment>,
     /// Only if a script has `on_tick`.
@@ -44,8 +47,18 @@ impl Timers {
     pub fn new(pipeline: &Pipeline, now: Moment) -> Self {
         let (pinged, tick_at, last_answers, grace_ends) = Default::default();
         let (next, heard, idle, deadline) = (now, now, Duration::MAX, Moment::NEVER);
-        let mut timers =
-            Self { next, idle, heard, pinged, tick_at, last_answers, grace_ends, deadline };
+        let mut timers = Self {
+            next,
+            idle,
+            heard,
+            sends_pings: true,
+            client_has_pings: pipeline.info().transport.is_web(),
+            pinged,
+            tick_at,
+            last_answers,
+            grace_ends,
+            deadline,
+        };
         timers.configure(pipeline, now);
         timers
     }
@@ -56,16 +69,20 @@ impl Timers {
             // Pings were paced for the longer limit, so the silence so far proves nothing.
             self.heard(now);
         }
-        let has_pings =
-            pipeline.info().transport.is_web() || pipeline.target().transport().is_web();
+        let has_pings = self.client_has_pings || pipeline.target().transport().is_web();
         self.pinged = has_pings.then(|| self.pinged.unwrap_or(now));
         self.tick_at = pipeline.has_on_tick().then(|| self.tick_at.unwrap_or(now + TICK));
         self.idle = idle;
         self.next = self.earliest();
     }
 
+    pub fn assume_pongs(&mut self) {
+        self.sends_pings = false;
+        self.next = self.earliest();
+    }
+
     pub fn heard(&mut self, now: Moment) {
-        self.heard = self.heard.max(now);
+        self.heard = now;
     }
 
     pub fn await_last_answers(&mut self, now: Moment) {
@@ -120,12 +137,16 @@ impl Timers {
     }
 
     fn idle_at(&self) -> Moment {
+        if self.client_has_pings && !self.sends_pings {
+            return Moment::NEVER;
+        }
         let last_answer = self.last_answers.map(|since| since.max(self.heard) + LAST_ANSWER);
         last_answer.into_iter().fold(self.heard + self.idle, Moment::min)
     }
 
     fn ping_at(&self) -> Option<Moment> {
-        Some(self.heard.max(self.pinged?) + PING_INTERVAL.min(self.idle / 3))
+        let pinged = self.pinged.filter(|_| self.sends_pings)?;
+        Some(self.heard.max(pinged) + PING_INTERVAL.min(self.idle / 3))
     }
 
     fn earliest(&self) -> Moment {

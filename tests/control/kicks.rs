@@ -103,7 +103,7 @@ fn a_client_that_was_closed_before_anything_passed_may_try_again_at_once() {
 #[test]
 fn a_ban_of_a_port_closes_its_sessions_on_other_listeners() {
     let (server, ports) = (Server::echo(Udp), Ports::reserve());
-    let config = Proxy::config(&format!("udp://:{}", ports.range()), &server.url, "scripts: a.lua");
+    let config = Proxy::config(&format!("udp://{}", ports.range()), &server.url, "scripts: a.lua");
     let proxy = Proxy::run(&config, &[("a.lua", SCRIPT)]);
     let client = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
     client.send_to(b"in", ports.address(0)).unwrap();

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Instant;
 
-use crate::support::{Peer, Proxy, Server, Signal, Transport, each, each_pairing};
+use crate::support::{Peer, Proxy, Server, Signal, Transport, each, each_pairing, eventually};
 
 use super::*;
 
@@ -223,4 +223,43 @@ fn a_link_trace_reproduces_a_recorded_gap() {
         let gap = listener.join().expect("a gap comes");
         assert!(gap > GAP - PACE * 5 && gap < GAP * 3, "{gap:?} of {trace}");
     });
+}
+
+#[test]
+fn verdicts_are_the_same_with_impairment_delays_and_a_reload() {
+    let script = "local since_load = 0
+        function on_packet(packet, session)
+          if packet.from == 'server' then return end
+          since_load, session.state.seen = since_load + 1, (session.state.seen or 0) + 1
+          if packet.data == 'slow' then return packet:delay(30) end
+          if packet.data == 'count' then packet:answer('counted', since_load .. ' of ' .. session.state.seen) end
+        end";
+    let faults = "{delay: 5ms, jitter: 5ms, loss: 20%, reorder: 10%}";
+    let more = format!("{CAPTURE}\nimpair: {{client: {faults}, server: {faults}, seed: 3}}\n");
+    each(
+        [(Transport::Udp, Transport::Udp), (Transport::Ws, Transport::Tcp)],
+        |(listen, upstream)| {
+            let server = Server::echo(upstream);
+            let more =
+                if upstream == Transport::Tcp { more.replace("20%", "2%") } else { more.clone() };
+            let mut proxy = Proxy::scripted(listen, &server, script, &more);
+            let mut client = proxy.client();
+            for _ in 0..2 {
+                let answers = proxy.metric("answered_packets_total");
+                (0..10).flat_map(|_| ["plain", "slow", "count"]).for_each(|data| client.send(data));
+                eventually("some are answered", || {
+                    proxy.metric("answered_packets_total") >= answers + 5
+                });
+                assert_eq!(proxy.api().ask("POST reload").status, 204);
+            }
+            drop(client);
+
+            let verdicts = judged_alike(&mut proxy);
+            let counts =
+                verdicts.iter().filter_map(|it| it.strip_prefix("answer ")?.split_once(" of "));
+            assert!(counts.clone().any(|(since_load, seen)| since_load != seen), "{verdicts:?}");
+            let has_losses = verdicts.iter().any(|it| it.starts_with("drop impaired"));
+            assert_eq!(has_losses, listen == Transport::Udp);
+        },
+    );
 }

@@ -48,6 +48,8 @@ pub struct SessionComment {
     /// When the session opened, in nanoseconds since the Unix epoch. Together with the id, this
     /// identifies a session across restarts.
     pub opened: u64,
+    /// Which of the proxy's configs the session is under. It changes with each reload.
+    pub generation: u64,
     /// The request's path and query, with the values that `redact` names masked.
     pub target: Option<String>,
     pub origin: Option<String>,
@@ -127,6 +129,7 @@ impl SessionComment {
             to_websocket,
             local: session.local.to_string(),
             opened,
+            generation: 0,
             target: request.map(target),
             origin: origin.map(|origin| redact.value("origin", origin).into()),
             claims: session.claims.get().map(|claims| redact.claims(claims).to_string()),
@@ -137,6 +140,7 @@ impl SessionComment {
         let get = |key| value(comment, key).map(Cow::into_owned);
         Some(Self {
             opened: get("opened")?.parse().ok()?,
+            generation: get("config").map_or(Some(0), |number| number.parse().ok())?,
             route: get("route")?,
             transport: get("transport")?,
             to_websocket: get("upstream").is_some_and(|scheme| scheme == "ws"),
@@ -154,6 +158,9 @@ impl fmt::Display for SessionComment {
         write!(f, "opened={opened} route={route} transport={transport}")?;
         pair(f, "upstream", self.to_websocket.then_some("ws"))?;
         pair(f, "local", Some(local))?;
+        if self.generation > 0 {
+            write!(f, " config={}", self.generation)?;
+        }
         pair(f, "target", self.target.as_deref())?;
         pair(f, "origin", self.origin.as_deref())?;
         pair(f, "claims", self.claims.as_deref())

@@ -134,6 +134,9 @@ impl Driver {
         reporter.opened(pipeline, now);
         self.client = Some(client);
         self.mailbox.change_task();
+        if let Some(request) = self.resume.as_mut().and_then(|it| it.early.take()) {
+            self.mailbox.send(Message::Resume(request));
+        }
         tokio::task::spawn_local(async move {
             let mut timer = pin!(tokio::time::sleep_until(clock::instant(now)));
             let mut is_first = true;
@@ -205,14 +208,8 @@ impl Driver {
                 Message::Command(command) => self.session.handle_command(command, now),
                 Message::Watch(inbox) => self.session.observer_mut().0.watch(inbox),
                 Message::Reload => self.reload(now),
-                Message::Resume(request) => self.resume(*request, cx, now),
-                Message::Attach(attempt, mut link) => {
-                    if self.resume.as_ref().is_some_and(|it| it.attempt == attempt) {
-                        link.move_to_current_thread();
-                        self.client = Some(link);
-                        self.session.handle_link(CLIENT, LinkEvent::Connected, now);
-                    }
-                }
+                Message::Resume(request) => self.resume(request, cx, now),
+                Message::Attach(attempt, link) => self.attach(attempt, link, now),
             }
             receipt.map(|receipt| receipt.send(()));
         }
@@ -367,8 +364,11 @@ impl Driver {
 
     /// A request that gets no reply leads to a new session.
     #[cold]
-    fn resume(&mut self, request: ResumeRequest, cx: &mut Context, now: Moment) {
-        let ResumeRequest { mut client, listener, serial, reply } = request;
+    fn resume(&mut self, request: Box<ResumeRequest>, cx: &mut Context, now: Moment) {
+        if let Some(state) = self.resume.as_mut().filter(|_| !self.session.has_started()) {
+            return state.early = Some(request);
+        }
+        let ResumeRequest { mut client, listener, serial, reply } = *request;
         let largest_packet = self.largest_packet();
         let is_wanted = self.session.can_resume() && !reply.is_closed();
         let Some(state) = self.resume.as_mut().filter(|_| is_wanted) else { return };
@@ -395,6 +395,19 @@ impl Driver {
         // The old link has to be gone before the new one can come.
         self.handle_events(cx, now);
         let _ = reply.send(outcome);
+    }
+
+    #[cold]
+    fn attach(&mut self, attempt: u32, link: Option<Box<dyn Link + Send>>, now: Moment) {
+        if self.resume.as_ref().is_none_or(|it| it.attempt != attempt) {
+            return;
+        }
+        let Some(mut link) = link else {
+            return self.session.handle_link(CLIENT, LinkEvent::Broken, now);
+        };
+        link.move_to_current_thread();
+        self.client = Some(link);
+        self.session.handle_link(CLIENT, LinkEvent::Connected, now);
     }
 
     fn link(&mut self, side: Direction) -> Option<&mut Box<dyn Link>> {

@@ -8,7 +8,7 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use super::report_refusal;
-use crate::capture::{CaptureBuffer, Layout, Tap};
+use crate::capture::{CaptureBuffer, Layout, SessionComment, Tap};
 use crate::framing;
 use crate::metrics::GaugeGuard;
 use crate::model::{Direction, Framing, Moment, Packet, PacketEvent, Reason, Transport};
@@ -119,10 +119,9 @@ impl Reporter {
 
     /// The client has a new connection, or a reload may have changed what is secret in its request.
     fn describe_again(&mut self, pipeline: &Pipeline) {
+        let comment = self.session_comment(pipeline);
         match (&mut self.tap, &self.route.capture_buffer) {
-            (Some(tap), Some(buffer)) => {
-                tap.carry_over(buffer, pipeline.info(), &pipeline.rules().redact)
-            }
+            (Some(tap), Some(buffer)) => tap.carry_over(buffer, pipeline.info(), comment),
             _ => self.tap = None,
         }
         self.registration.report_request(&facts(pipeline));
@@ -130,11 +129,19 @@ impl Reporter {
     }
 
     fn tap(&mut self, pipeline: &Pipeline) -> Option<(&mut Tap, &CaptureBuffer)> {
-        let (buffer, redact) = (self.route.capture_buffer.as_ref()?, &pipeline.rules().redact);
-        let (to_websocket, opened) =
-            (pipeline.target().transport().is_web(), self.registration.opened());
-        let new = || Box::new(Tap::new(pipeline.info(), to_websocket, opened, redact));
-        Some((self.tap.get_or_insert_with(new), buffer))
+        let buffer = self.route.capture_buffer.as_ref()?;
+        if self.tap.is_none() {
+            self.tap = Some(Box::new(Tap::new(pipeline.info(), self.session_comment(pipeline))));
+        }
+        Some((self.tap.as_mut()?, buffer))
+    }
+
+    fn session_comment(&self, pipeline: &Pipeline) -> SessionComment {
+        let (to_websocket, redact) =
+            (pipeline.target().transport().is_web(), &pipeline.rules().redact);
+        let opened = self.registration.opened().as_nanos() as u64;
+        let comment = SessionComment::of(pipeline.info(), to_websocket, opened, redact);
+        SessionComment { generation: self.route.plan.generation, ..comment }
     }
 }
 
