@@ -14,7 +14,7 @@ use crate::net::Listener;
 use crate::transport::Link;
 
 /// How many messages may wait before a resume is turned away. Only resumes come at a client's will.
-const MOST_WAITING: usize = 8;
+const MAX_WAITING: usize = 8;
 
 /// What a session can be told to do, live or offline.
 #[derive(Clone, Debug)]
@@ -87,7 +87,7 @@ impl Mailbox {
     }
 
     pub fn is_full(&self) -> bool {
-        self.state.lock().messages.len() >= MOST_WAITING
+        self.state.lock().messages.len() >= MAX_WAITING
     }
 
     /// Takes what has come. The waker of the first call is woken for all later messages.

@@ -32,7 +32,7 @@ pub const LONGEST_GAP: Duration = Duration::from_secs(3);
 /// How long a server has to answer a datagram.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 /// How many of a list's other servers one search considers.
-const MOST_SERVERS: usize = 8;
+const MAX_SERVERS: usize = 8;
 
 /// The silence after which another server is looked for. Once a server has answered, the player has
 /// a game to lose, and the wait is all of `limits.handshake`.
@@ -139,7 +139,7 @@ impl Search {
         }
         let mut members = self.route.servers.pool(self.offset).ranked(clock::now());
         members.sort_by_key(|member| !self.is_current(Some(member)));
-        let best = members.into_iter().take(1 + MOST_SERVERS);
+        let best = members.into_iter().take(1 + MAX_SERVERS);
         best.map(|member| (member.server.clone(), Some(member))).collect()
     }
 

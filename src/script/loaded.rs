@@ -7,6 +7,7 @@ use std::sync::Arc;
 use mlua::{Function, IntoLuaMulti, Lua, Table, Value};
 use tracing::error;
 
+use super::HOOK_FAILURES;
 use super::budget::{STEPS_PER_CALL, STEPS_TO_LOAD};
 use super::call::CallContext;
 use super::error::{self, HOST_CHUNK, LoadError, LuaError, SourceFiles, SourceLine};
@@ -219,7 +220,7 @@ pub fn report(
 ) {
     metrics.failed(ScriptError { at: now, session, message: failure.in_file(script) });
     if let Some(suppressed) = metrics.error_lines.admit(now) {
-        error!(route, script, session, suppressed, "{}", failure.in_file(script));
+        error!(target: HOOK_FAILURES, route, script, session, suppressed, "{}", failure.in_file(script));
     }
 }
 

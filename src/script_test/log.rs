@@ -9,9 +9,9 @@ use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+use crate::script::HOOK_FAILURES;
+
 const LINES_KEPT: usize = 20;
-/// The log target of hook failures. A script's own `log.error` has a different target.
-const HOOK_FAILURES: &str = "tollbridge::script::program";
 
 #[derive(Clone, Default)]
 pub struct TestLog(Arc<Mutex<LogState>>);

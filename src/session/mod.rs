@@ -42,7 +42,7 @@ pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const ONE_ATTEMPT: Duration = Duration::from_millis(1);
 /// How much is read and thrown away while the last packets are sent. A peer that is blocked in a
 /// write might otherwise never read them.
-const MOST_DISCARDED: usize = 16 << 20;
+const MAX_DISCARDED: usize = 16 << 20;
 /// By side.
 const CLOSED_BY: [Reason; 2] = [Reason::ClientClosed, Reason::ServerClosed];
 
@@ -317,7 +317,7 @@ impl<O: Observer> Session<O> {
     pub fn wants_read(&self, from: Direction) -> bool {
         self.peers[from as usize].input == Input::Open
             && match &self.state {
-                State::Closing(closing) => closing.discarded < MOST_DISCARDED,
+                State::Closing(closing) => closing.discarded < MAX_DISCARDED,
                 _ => !self.forwarder.is_backed_up(from) && !self.pipeline().needs_address(),
             }
     }

@@ -20,9 +20,9 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// How many searches in a row send copies to servers that have never been known to answer.
 const BLIND_SEARCHES: u8 = 3;
 /// The most datagrams that one search copies.
-const MOST_COPIES: usize = 4;
+const MAX_COPIES: usize = 4;
 /// The most addresses that are remembered to have refused.
-const MOST_REFUSED: usize = 64;
+const MAX_REFUSED: usize = 64;
 /// After this many batches of answers the handshake is over, and the socket is connected.
 const SETTLED: u8 = 64;
 
@@ -100,7 +100,7 @@ impl ServerWatch {
 
     pub fn search_after_refusal(&mut self, search: Search) {
         let failover = self.failover.get_or_insert_default();
-        if failover.refused.len() >= MOST_REFUSED {
+        if failover.refused.len() >= MAX_REFUSED {
             failover.refused.clear();
         }
         failover.refused.push(search.current);
@@ -110,7 +110,7 @@ impl ServerWatch {
 
     #[cold]
     pub fn search_after_silence(&mut self, search: Search, waiting: &Queue, timeout: Duration) {
-        let datagrams = waiting.iter().take(MOST_COPIES).map(|it| Packet::copy_of(&it.data));
+        let datagrams = waiting.iter().take(MAX_COPIES).map(|it| Packet::copy_of(&it.data));
         let failover = self.failover.get_or_insert_default();
         let tries_all = failover.silent_searches < BLIND_SEARCHES;
         failover.silent_searches = failover.silent_searches.saturating_add(1);

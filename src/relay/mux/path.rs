@@ -23,7 +23,7 @@ use crate::transport::mux::{Credentials, FrameReassembly, HEADER, MuxFrame};
 use crate::transport::{Arrival, Link, wt};
 
 /// How many paths can wait for one connection. More would only displace one another.
-const MOST_WAITING: usize = 4;
+const MAX_WAITING: usize = 4;
 
 /// One entry for each mux that has made an offer.
 static OFFERS: Directory<mpsc::Sender<Box<DatagramPath>>> = Directory::new();
@@ -53,7 +53,7 @@ impl PathOffer {
         let hashes = port.tls.is_none().then(wt::own_hashes).map_or(Vec::new(), Vec::from);
         let address = json!({"port": port.address.port(), "path": listener.path, "hashes": hashes});
         let frame = MuxFrame::offer(&json!({"token": token, "webTransport": address}));
-        let (sender, paths) = mpsc::channel(MOST_WAITING);
+        let (sender, paths) = mpsc::channel(MAX_WAITING);
         let _entry = OFFERS.register(key(route, token.as_bytes()), sender);
         Some((Self { paths, _entry, latest_serial: 0 }, frame))
     }
