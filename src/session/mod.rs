@@ -5,6 +5,7 @@
 //!
 //! A [`Direction`] names a packet's sender, so it also names a side: [`CLIENT`] or [`SERVER`].
 
+mod closing;
 mod delays;
 mod events;
 mod forwarder;
@@ -17,8 +18,9 @@ mod timers;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
+pub use closing::CLOSE_TIMEOUT;
+use closing::Closing;
 pub use events::{Event, LinkEvent, Written};
 use forwarder::Forwarder;
 pub use observer::Observer;
@@ -36,10 +38,6 @@ use crate::transport::Queue;
 pub const CLIENT: Direction = Direction::FromClient;
 pub const SERVER: Direction = Direction::FromServer;
 
-/// How long a peer gets to take its last packets, and then again to close its connection.
-pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Long enough for one attempt to send.
-const ONE_ATTEMPT: Duration = Duration::from_millis(1);
 /// How much is read and thrown away while the last packets are sent. A peer that is blocked in a
 /// write might otherwise never read them.
 const MAX_DISCARDED: usize = 16 << 20;
@@ -61,16 +59,6 @@ enum State {
     Starting,
     Open,
     Closing(Box<Closing>),
-}
-
-struct Closing {
-    reason: Reason,
-    /// How long the queues may go without progress.
-    stall: Duration,
-    /// How long the peers then have to close their connections.
-    linger: Duration,
-    discarded: usize,
-    is_finished: bool,
 }
 
 #[derive(Default)]
@@ -453,72 +441,6 @@ impl<O: Observer> Session<O> {
     fn disconnect(&mut self, side: Direction, reasons: [Reason; 2], now: Moment) {
         self.peers[side as usize].set(Input::Ended, Output::Closed);
         self.close(reasons[side as usize].clone(), now);
-    }
-
-    fn abandon_connect(&mut self, side: Direction) {
-        let output = &mut self.peers[side as usize].output;
-        if *output == Output::Connecting {
-            *output = Output::Closed;
-        }
-    }
-
-    /// The first reason stands. Whatever has passed is still sent, even if the server has yet to
-    /// be reached.
-    fn close(&mut self, reason: Reason, now: Moment) {
-        match self.state {
-            State::Closing(_) => return,
-            State::Starting => self.forwarder.pipeline.refund_ticket(),
-            State::Open => self.forwarder.flush_delayed(&reason, now),
-        }
-        self.forwarder.close(&reason, now);
-        self.abandon_connect(CLIENT);
-        let pipeline = self.pipeline();
-        let (stall, linger) = match reason {
-            // The tail of a transfer gets as much time as the rest of it.
-            Reason::ClientClosed | Reason::ServerClosed if !pipeline.transports().lossy => {
-                (pipeline.idle_timeout().unwrap_or(Duration::MAX), CLOSE_TIMEOUT)
-            }
-            // Nobody is there to wait for, or the session's place is already another's.
-            Reason::Idle | Reason::Evicted => (ONE_ATTEMPT, ONE_ATTEMPT),
-            _ => (CLOSE_TIMEOUT, CLOSE_TIMEOUT),
-        };
-        self.timers.stop(now + stall);
-        let closing = Closing { reason, stall, linger, discarded: 0, is_finished: false };
-        self.state = State::Closing(Box::new(closing));
-        self.events.push_back(Event::Closing);
-    }
-
-    /// A side that has had everything is not kept waiting for one that is slow.
-    fn finish_side(&mut self, side: Direction, now: Moment) {
-        if self.is_done_with(side) {
-            return;
-        }
-        self.peers[side as usize] =
-            Peer { input: Input::Ended, output: Output::Closed, is_done: true };
-        if let State::Closing(closing) = &self.state
-            && self.is_done_with(side.reverse())
-        {
-            self.timers.set_deadline(now + closing.linger);
-            self.forwarder.observer.changed(&self.forwarder.pipeline);
-        }
-    }
-
-    fn expire_closing(&mut self, now: Moment) {
-        let is_lingering = Direction::BOTH.into_iter().all(|side| self.is_done_with(side));
-        let is_dialling =
-            self.peers[SERVER as usize].output == Output::Connecting && self.wants_server();
-        match &mut self.state {
-            _ if now < self.timers.next() => {}
-            // The dial has a time-out of its own.
-            State::Closing(closing) if is_dialling && closing.stall > ONE_ATTEMPT => {
-                self.timers.set_deadline(now + closing.stall)
-            }
-            State::Closing(closing) if is_lingering => closing.is_finished = true,
-            _ => Direction::BOTH.into_iter().for_each(|side| {
-                self.peers[side as usize].output = Output::Closed;
-                self.send(side, now, |_| Written::All);
-            }),
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Drives a session with random inputs in any order, and checks what has to hold after each.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use fastrand::Rng;
 
