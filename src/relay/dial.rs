@@ -116,7 +116,7 @@ impl Dialer {
             }
             for ip in answers {
                 let address = SocketAddr::new(ip, *server.ports.start());
-                match self.route.judge(
+                match self.route.check_server_address(
                     &self.target,
                     &server,
                     &self.request.target(&server),

@@ -118,7 +118,8 @@ impl Search {
             {
                 if address == self.current {
                     is_offered = true;
-                } else if let Ok(admitted) = self.route.judge(&self.target, server, "", address)
+                } else if let Ok(admitted) =
+                    self.route.check_server_address(&self.target, server, "", address)
                     && admitted.exact
                 {
                     let health = member.as_ref().map(|it| it.health(address.ip()));

@@ -112,7 +112,7 @@ impl Route {
     /// Checks whether a session may connect to `address`. A server from the config is allowed
     /// unless it leads back to this route. A server that the client named must pass the whole
     /// destination policy. `path` is the request path for a web server.
-    pub(super) fn judge(
+    pub(super) fn check_server_address(
         &self,
         target: &Target,
         server: &Server,

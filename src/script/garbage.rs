@@ -49,6 +49,9 @@ pub(super) fn discard(lua: &mut Lua, roots: &[Table]) {
         let Some(states) = &mut *states.borrow_mut() else { return };
         roots.iter().for_each(|root| drop(root.clear()));
         lua.expire_registry_values();
+        // Lua starts a sweep by freeing, in one step, all objects newer than the newest live one.
+        let _ = lua.set_memory_limit(0);
+        let _ = lua.create_table().and_then(|newest| lua.globals().raw_set("newest", newest));
         lua.gc_set_mode(GcMode::Incremental(GcIncParams::default().step_size(STEP_SIZE)));
         // mlua runs a full collection when the first handle is dropped, but not for a clone.
         let first = std::mem::replace(lua, lua.clone());
