@@ -1,4 +1,4 @@
-"""The soak's players and servers, and their own books of what they sent and got.
+"""The soak's players and servers, and their own counts of what they sent and received.
 
 A packet's kind decides its fate, so the books can say what the proxy must have counted. Each beat
 ends with an Echo, and a player does nothing more until that is back. So no buffer holds more than
@@ -17,9 +17,9 @@ from peers import LINKS, Loop, dial
 
 HEADER = struct.Struct("<HIB")
 BEAT = 2.0
-# In seconds: most play, and some are gone before the roster takes them for players.
+# In seconds: most play, and some are gone before the proxy counts them as players.
 STAY, GLANCE = (15.0, 55.0), (0.0, 4.0)
-PATIENCE = 120.0
+ANSWER_TIMEOUT = 120.0
 FIRST_ADDRESS, ADDRESSES = IPv4Address("127.1.0.0"), 250 << 16
 ENDINGS = {
     "ws": ["client_closed", "client_error", "quit"],
@@ -34,7 +34,7 @@ class Kind(IntEnum):
     CHEAT = 3  # dropped by the script
     SECRET = 4  # answered, and the answer is dropped by the script
     QUIT = 5  # the script closes the session
-    DISMISS = 6  # the server closes it
+    SERVER_CLOSE = 6  # the server closes it
     GARBAGE = 255  # dropped by the decoder
 
 
@@ -66,7 +66,7 @@ class Route:
         self.up.receive(packet)
         _, _, kind = HEADER.unpack_from(packet)
         if kind not in (Kind.ECHO, Kind.SECRET):
-            return None if kind == Kind.DISMISS else []
+            return None if kind == Kind.SERVER_CLOSE else []
         self.down.sent += 1
         if kind == Kind.SECRET:
             self.down.doomed["secret"] += 1
@@ -74,7 +74,7 @@ class Route:
 
 
 class Crowd:
-    """Keeps so many players on, each from an address that is new to the proxy."""
+    """Keeps this many players connected, each from an address that is new to the proxy."""
 
     def __init__(self, loop: Loop, routes: list[Route], size: int) -> None:
         self.loop, self.random = loop, random.Random(1)
@@ -110,7 +110,7 @@ class Player:
         now = time.monotonic()
         self.crowd.loop.after(BEAT * self.random.uniform(0.5, 1.5), self.beat)
         if self.awaited or self.is_leaving or not self.link.is_ready:
-            if now > self.heard + PATIENCE:
+            if now > self.heard + ANSWER_TIMEOUT:
                 self.route.mishaps["no answer"] += 1
                 self.is_leaving = True
                 self.link.close()
@@ -132,11 +132,11 @@ class Player:
             case "client_error", _:
                 self.link.reset()
             case "server_closed", _:
-                self.link.send(self.packet(Kind.DISMISS))
+                self.link.send(self.packet(Kind.SERVER_CLOSE))
             case "quit", "udp":
                 self.link.leave(self.packet(Kind.QUIT, "quit"))
             case "quit", _:
-                # In one write, so the proxy has the second in hand as the session ends.
+                # In one write, so the proxy has already read the second packet when the session ends.
                 self.link.send(self.packet(Kind.QUIT, "quit"), self.packet(Kind.TELL, "session_closed"))
             case _:
                 self.link.leave(self.packet(Kind.TELL))

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import rig
-from nuisances import CASES, DOWNLOAD, QUERY, STATUS, Case, Neighbour
+from neighbour_cases import CASES, DOWNLOAD, QUERY, STATUS, Case, Neighbour
 from peers import LINKS, Loop, dial, serve_udp
 from rig import LOOPBACK, Checks
 
@@ -63,7 +63,7 @@ class Player:
 
 
 def play(pipe: Connection, ports: dict[str, int]) -> None:
-    """Until it is asked for the players' records."""
+    """Runs the players until it is asked for their records."""
     loop = Loop()
     players = {transport: Player(loop, transport, port) for transport, port in ports.items()}
     pipe.send("ready")
@@ -97,8 +97,8 @@ def serve(pipe: Connection, port: int) -> None:
 
 
 @contextmanager
-def apart(work: Callable[..., None], *arguments: object) -> Iterator[Connection]:
-    """In a process of its own, so that the neighbour's work is no part of a round trip."""
+def in_subprocess(work: Callable[..., None], *arguments: object) -> Iterator[Connection]:
+    """Runs `work` in a process of its own, so that the neighbour's work is no part of a round trip."""
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.Process(target=work, args=(theirs, *arguments))
     process.start()
@@ -130,9 +130,9 @@ def run(case: Case, program: Path, seconds: float, checks: Checks) -> list[float
     ports = dict(zip(PLAYERS, listeners))
     with (
         tempfile.TemporaryDirectory(prefix="neighbours-") as folder,
-        apart(serve, server),
+        in_subprocess(serve, server),
         rig.run_proxy(program, Path(folder), admin, config(ports, server, case), case.open_files) as proxy,
-        apart(play, ports) as players,
+        in_subprocess(play, ports) as players,
     ):
         time.sleep(QUIET)
         neighbour, start = Neighbour(proxy, ports, checks, seconds), time.monotonic()

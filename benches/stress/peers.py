@@ -191,7 +191,7 @@ def serve_tcp(loop: Loop, port: int, game: Game) -> None:
     listener = socket.create_server((LOOPBACK, port), backlog=4096)
     listener.setblocking(False)
 
-    def welcome(sock: socket.socket) -> None:
+    def on_accept(sock: socket.socket) -> None:
         def answer(packet: bytes) -> None:
             if (answers := game(packet)) is None:
                 link.close()
@@ -204,7 +204,7 @@ def serve_tcp(loop: Loop, port: int, game: Game) -> None:
     def accept() -> None:
         try:
             while True:
-                welcome(listener.accept()[0])
+                on_accept(listener.accept()[0])
         except BlockingIOError:
             pass
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import rig
-from neighbours import PLAYERS, QUIET, Record, apart, play, serve
+from neighbours import PLAYERS, QUIET, Record, in_subprocess, play, serve
 from peers import UPGRADE, Loop, WsLink, dial
 from rig import LOOPBACK, Checks, Proxy
 
@@ -71,9 +71,9 @@ def round_trips(program: Path, script: str, routes: int, reloads: int, checks: C
     durations, worker_cpu = [], []
     with (
         tempfile.TemporaryDirectory(prefix="reloads-") as folder,
-        apart(serve, server),
+        in_subprocess(serve, server),
         rig.run_proxy(program, Path(folder), admin, config(folder, listeners, server, script)) as proxy,
-        apart(play, ports) as players,
+        in_subprocess(play, ports) as players,
     ):
         time.sleep(QUIET)
         for _ in range(reloads):
@@ -124,7 +124,7 @@ def memory(program: Path, reloads: int, checks: Checks) -> None:
     listeners = [f"ws://{LOOPBACK}:{port}"]
     with (
         tempfile.TemporaryDirectory(prefix="reloads-") as folder,
-        apart(serve, server),
+        in_subprocess(serve, server),
         rig.run_proxy(program, Path(folder), admin, config(folder, listeners, server, LARGE_SCRIPT)) as proxy,
     ):
         for number in range(reloads):

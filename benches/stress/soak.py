@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import rig
-from crowd import PATIENCE, Crowd, Route
+from crowd import ANSWER_TIMEOUT, Crowd, Route
 from peers import Loop, serve_tcp, serve_udp
 from rig import LOOPBACK, Checks, Metrics, Proxy
 
@@ -97,7 +97,7 @@ def soak(proxy: Proxy, loop: Loop, routes: list[Route], captures: Path, seconds:
             run_until(loop, operator.done)
         finally:
             crowd.is_leaving = True
-    run_until(loop, lambda: crowd.present == 0, 2 * PATIENCE)
+    run_until(loop, lambda: crowd.present == 0, 2 * ANSWER_TIMEOUT)
     for _ in range(2 * UDP_IDLE):
         is_empty = proxy.metrics().total("sessions_active") == 0
         run_until(loop, lambda: False, 1)

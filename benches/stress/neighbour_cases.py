@@ -1,4 +1,4 @@
-"""What each bad neighbour does, and the proof, from the proxy, that it did."""
+"""What each bad neighbour does, and the check that the proxy saw it."""
 
 import resource
 import socket
@@ -20,7 +20,7 @@ NOISE, DOWNLOAD, SPIN = (letter.ljust(100) for letter in (b"N", b"D", b"S"))
 FLOOD_RATE, HALF_OPEN, OPEN_FILES = 50_000, 5000, 256
 DENIED_RATE, DENY_LENGTH = 4500, 50_000
 # The proxy's defaults.
-PACKETS_PER_SECOND, LOBBY, REPLY_BUDGET = 1000, 1024, 256 << 10
+PACKETS_PER_SECOND, MAX_PENDING, REPLY_BUDGET = 1000, 1024, 256 << 10
 
 
 @dataclass
@@ -86,7 +86,7 @@ def expect_flood(neighbour: Neighbour, route: str) -> None:
 
 
 def flood_queries(neighbour: Neighbour) -> None:
-    """From an address that is proved, so the server's large replies are all sent."""
+    """Sends from a verified address, so the server's large replies are all sent."""
     sock, start = neighbour.join("ws"), time.monotonic()
     sock.setblocking(False)
     for _ in neighbour.pace(FLOOD_RATE / 100):
@@ -141,7 +141,7 @@ def half_open(neighbour: Neighbour) -> None:
     for _ in neighbour.pace(HALF_OPEN / neighbour.seconds):
         with suppress(ConnectionError):
             neighbour.dial("ws").sendall(UPGRADE[:40])
-    neighbour.expect_metric("sessions_refused_total", HALF_OPEN - LOBBY, reason="handshake_timeout")
+    neighbour.expect_metric("sessions_refused_total", HALF_OPEN - MAX_PENDING, reason="handshake_timeout")
 
 
 def spin(transport: str, neighbour: Neighbour) -> None:
@@ -153,16 +153,16 @@ def spin(transport: str, neighbour: Neighbour) -> None:
     neighbour.expect_log("budget")
 
 
-def crowd_in(neighbour: Neighbour) -> None:
+def open_many_sessions(neighbour: Neighbour) -> None:
     for _ in neighbour.pace(OPEN_FILES / neighbour.seconds):
         neighbour.dial("udp").send(NOISE)
         with suppress(ConnectionError):
             neighbour.dial("ws").sendall(UPGRADE)
 
 
-def fill_seats(neighbour: Neighbour) -> None:
+def reach_session_limit(neighbour: Neighbour) -> None:
     """The proxy started with few descriptors, and has lowered its caps to fit."""
-    crowd_in(neighbour)
+    open_many_sessions(neighbour)
     neighbour.expect_metric("sessions_refused_total", OPEN_FILES // 2, route="ws", reason="session_limit")
     neighbour.expect_metric("sessions_closed_total", OPEN_FILES // 2, route="udp", reason="evicted")
 
@@ -170,7 +170,7 @@ def fill_seats(neighbour: Neighbour) -> None:
 def use_up_descriptors(neighbour: Neighbour) -> None:
     """The limit falls under a running proxy, whose caps then promise more than it has."""
     resource.prlimit(neighbour.proxy.process.pid, resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
-    crowd_in(neighbour)
+    open_many_sessions(neighbour)
     neighbour.expect_log("Too many open files")
 
 
@@ -192,6 +192,6 @@ CASES = {
     "half-open": Case(half_open),
     "budget-udp": Case(partial(spin, "udp")),
     "budget-ws": Case(partial(spin, "ws")),
-    "few-descriptors": Case(fill_seats, OPEN_FILES),
+    "few-descriptors": Case(reach_session_limit, OPEN_FILES),
     "no-descriptors": Case(use_up_descriptors),
 }
