@@ -25,8 +25,15 @@ pub struct RouteReporter {
 
 const MOVED: &str = "session moved";
 
-/// Counts as one of `sessions_active` or `players_active` until it is dropped.
+/// Adds one to a gauge until it is dropped.
 pub struct GaugeGuard(IntGauge);
+
+impl GaugeGuard {
+    pub fn new(gauge: &IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
 
 impl Drop for GaugeGuard {
     fn drop(&mut self) {
@@ -88,14 +95,13 @@ impl RouteReporter {
         now: Moment,
     ) -> GaugeGuard {
         self.sessions.inc();
-        self.active.inc();
+        let active = GaugeGuard::new(&self.active);
         self.log_session(session, server, "session opened", None, None, now);
-        GaugeGuard(self.active.clone())
+        active
     }
 
     pub fn new_player(&self) -> GaugeGuard {
-        self.route.players.inc();
-        GaugeGuard(self.route.players.clone())
+        GaugeGuard::new(&self.route.players)
     }
 
     pub fn resumed(&self, session: &SessionInfo, server: Option<SocketAddr>, now: Moment) {

@@ -82,11 +82,16 @@ impl ProxyHeaderPolicy for ListenerState {
 
     /// Counts and logs a peer that is refused before it has named a client.
     fn refuse_peer(&self, peer: SocketAddr, reason: &Reason) {
-        self.route(self.first_binding()).reporter.refused(peer, reason, None, None, clock::now());
+        self.report_refusal(peer, reason, None);
     }
 }
 
 impl ListenerState {
+    /// Counts and logs a client that is refused before it has a route, under the port's first one.
+    pub(super) fn report_refusal(&self, client: SocketAddr, reason: &Reason, path: Option<&str>) {
+        self.route(self.first_binding()).reporter.refused(client, reason, path, None, clock::now());
+    }
+
     fn is_closed(&self) -> bool {
         self.route(self.first_binding()).is_replaced()
     }

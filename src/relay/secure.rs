@@ -12,7 +12,6 @@ use crate::model::{Rate, Reason, Transport};
 use crate::plan::Port;
 use crate::transport::Stream;
 use crate::transport::tls::{self, TlsError};
-use crate::transport::udp_listener::ProxyHeaderPolicy;
 
 /// The routes that [`screen`] asks, which are few even if thousands share the port.
 pub fn address_checking_routes(port: &Port, routes: &Routes) -> Vec<Rc<Route>> {
@@ -30,7 +29,7 @@ pub fn check_client(listener: &ListenerState, client: SocketAddr) -> Result<(), 
     if listener.address_checkers.is_empty() {
         return Ok(());
     }
-    check(listener, client.ip()).inspect_err(|reason| listener.refuse_peer(client, reason))
+    check(listener, client.ip()).inspect_err(|reason| listener.report_refusal(client, reason, None))
 }
 
 fn check(listener: &ListenerState, client: IpAddr) -> Result<(), Reason> {

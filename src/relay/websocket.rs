@@ -238,9 +238,7 @@ impl Handshake {
     }
 
     fn report(&self, reason: &Reason, path: Option<&str>) {
-        let listener = self.slot.borrow();
-        let reporter = &listener.route(listener.first_binding()).reporter;
-        reporter.refused(self.client.get(), reason, path, None, clock::now());
+        self.slot.borrow().report_refusal(self.client.get(), reason, path);
     }
 }
 

@@ -137,14 +137,7 @@ impl Handshake {
 
     /// Counts and logs a client that is refused before it has been matched to a route.
     fn reject(&self, reason: Reason, path: Option<&str>) -> Reason {
-        let listener = self.slot.borrow();
-        listener.route(listener.first_binding()).reporter.refused(
-            self.client,
-            &reason,
-            path,
-            None,
-            clock::now(),
-        );
+        self.slot.borrow().report_refusal(self.client, &reason, path);
         reason
     }
 }

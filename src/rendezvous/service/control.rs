@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use prometheus::IntGauge;
 use quinn::{Connection, Incoming, VarInt};
 use subtle::ConstantTimeEq;
 use tokio::sync::watch;
@@ -17,7 +16,7 @@ use super::circuits::{CircuitEnd, CircuitGuard, Circuits};
 use super::limits::{Cap, relay_rate};
 use super::{Latest, Settings};
 use crate::config;
-use crate::metrics::RendezvousMetrics;
+use crate::metrics::{GaugeGuard, RendezvousMetrics};
 use crate::model::{Game, GameName, Invite, JoinPolicy, Rate, Throttle};
 use crate::pipeline::SharedState;
 use crate::relay::{HostRegistry, PendingConnections, RegisteredHost, clock};
@@ -56,9 +55,6 @@ struct Peer {
     key: Fingerprint,
     address: SocketAddr,
 }
-
-/// Counts in a gauge until it is dropped.
-struct GaugeGuard<'a>(&'a IntGauge);
 
 impl ControlServer {
     pub fn new(
@@ -320,17 +316,4 @@ async fn introduce(
     channel.send(&describe(join.key, join.address, local)).await?;
     let (consent, key) = (channel.receive::<Consent>().await?, Fingerprint::of_peer(&host.quic)?);
     Some(consent.map(|local| describe(key, host.peer(), local)).ok_or(RendezvousRefusal::HostFull))
-}
-
-impl<'a> GaugeGuard<'a> {
-    fn new(gauge: &'a IntGauge) -> Self {
-        gauge.inc();
-        Self(gauge)
-    }
-}
-
-impl Drop for GaugeGuard<'_> {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
 }
