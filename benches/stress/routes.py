@@ -6,7 +6,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from rig import LOOPBACK, Checks, Proxy, arguments, free_ports, isolate, need_descriptors, run_proxy
+from rig import (
+    LOOPBACK,
+    Checks,
+    Proxy,
+    arguments,
+    free_ports,
+    isolate,
+    need_descriptors,
+    run_proxy,
+)
 
 COUNTS = (500, 1_000, 3_000)
 RELOADS = 5

@@ -113,7 +113,9 @@ impl CallContext {
 
     pub fn contents(&self) -> RefMut<'_, DecodedPacket> {
         RefMut::map(self.contents.borrow_mut(), |contents| {
-            contents.as_mut().expect("messages are reachable only while scripts run on their packet")
+            contents
+                .as_mut()
+                .expect("messages are reachable only while scripts run on their packet")
         })
     }
 

@@ -213,9 +213,9 @@ fn one_ticket_covers_a_connection_and_a_stranger_learns_nothing_of_allow() {
     page.echo(2, "in");
 
     for (query, reason) in [("", "ticket_missing"), (&*ticket, "ticket_used")] {
-        let mut unconfirmed_host = Page::connect(&proxy, query);
-        unconfirmed_host.open(1, UDP, 0, "127.0.0.1", game.address.port());
-        assert_eq!(unconfirmed_host.hear(), Bye(reason.into()));
+        let mut stranger = Page::connect(&proxy, query);
+        stranger.open(1, UDP, 0, "127.0.0.1", game.address.port());
+        assert_eq!(stranger.hear(), Bye(reason.into()));
     }
     let mut foreign =
         Page(Page::dial(&proxy, "").header("Origin", "https://example.org").connect());
@@ -385,4 +385,26 @@ fn a_burst_of_queries_to_dead_servers_costs_a_live_one_no_answer() {
     }
     page.0.websocket().flush().unwrap();
     (0..50).for_each(|_| page.expect(2, "?"));
+}
+
+#[test]
+fn two_names_for_one_server_each_get_their_own_replies() {
+    each([["localhost", "127.0.0.1"], ["127.0.0.1", "localhost"]], |hosts| {
+        let server = Server::manual(Udp);
+        let port = server.address.port();
+        let allow = format!("allow: ['udp://localhost:{port}', 'udp://127.0.0.1:{port}']");
+        let proxy = Proxy::run(&Proxy::config("ws://:0", "path", &allow), &[]);
+        let mut page = Page::admitted(&proxy, "");
+        let far_ends = [(1, hosts[0]), (2, hosts[1])].map(|(socket, host)| {
+            page.open(socket, UDP, 0, host, port);
+            assert_eq!(page.hear(), Opened { socket, is_stream: false });
+            page.send(socket, host);
+            (socket, host, server.accept())
+        });
+        for (socket, host, mut far) in far_ends {
+            far.expect(host);
+            far.send(host);
+            page.expect(socket, host);
+        }
+    });
 }

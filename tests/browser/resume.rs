@@ -140,9 +140,9 @@ fn bans_limits_and_origins_are_checked_again_and_a_refusal_leaves_the_session() 
     let more = "clients: {shared: [], deny: 127.0.0.4}\nlimits: {sessions_per_ip: 1}";
     let proxy = Proxy::scripted(Ws, &server, script, more);
     let from = |last| dial(&proxy, KEY).from(Ipv4Addr::new(127, 0, 0, last));
-    let unconfirmed_host = |last| Dial::to(&proxy.url()).from(Ipv4Addr::new(127, 0, 0, last));
-    let (mut bob, _neighbour) = (from(1).connect(), unconfirmed_host(3).connect());
-    unconfirmed_host(2).connect().send("cheat");
+    let stranger = |last| Dial::to(&proxy.url()).from(Ipv4Addr::new(127, 0, 0, last));
+    let (mut bob, _neighbour) = (from(1).connect(), stranger(3).connect());
+    stranger(2).connect().send("cheat");
     proxy.await_metric("script_bans_total", 1);
 
     assert!(refusal(from(2)).contains("banned"));
@@ -153,11 +153,11 @@ fn bans_limits_and_origins_are_checked_again_and_a_refusal_leaves_the_session() 
 
     from(1).connect().echo("its own seat does not count");
     let mut moved = from(5).connect();
-    unconfirmed_host(1).connect().echo("the old address is free");
-    assert!(refusal(unconfirmed_host(5)).contains("ip_session_limit"));
+    stranger(1).connect().echo("the old address is free");
+    assert!(refusal(stranger(5)).contains("ip_session_limit"));
     moved.send("cheat");
     proxy.await_metric("script_bans_total", 2);
-    assert!(refusal(unconfirmed_host(5)).contains("banned"));
+    assert!(refusal(stranger(5)).contains("banned"));
 }
 
 #[test]

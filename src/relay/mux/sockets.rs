@@ -153,20 +153,28 @@ impl MuxSockets {
         self.poll_refreshes(cx);
         while let Poll::Ready(Some(done)) = self.look_ups.poll_join_next_with_id(cx) {
             let Ok((done, (id, found))) = done else { continue };
-            let Some(Socket { session, server, .. }) = self.sockets.get_mut(&id) else { continue };
-            let Server::LookingUp { task, early } = server else { continue };
-            match found {
-                _ if task.id() != done => {}
-                Ok(address) => {
-                    let early = std::mem::take(early);
-                    *server = Server::At(address);
-                    session.expect(address, id);
-                    self.early_size -= size_of_all(&early);
-                    self.outbox.push(MuxFrame::opened(id, false));
-                    early.into_iter().for_each(|data| self.deliver(id, data));
-                }
+            let Some(Socket { session, server, name }) = self.sockets.get(&id) else { continue };
+            if !matches!(server, Server::LookingUp { task, .. } if task.id() == done) {
+                continue;
+            }
+            let (session, name) = (session.clone(), name.as_ref().map(|it| it.0.clone()));
+            match found.and_then(|to| Ok((to, self.lane_apart(session, to, name.as_ref())?))) {
+                Ok((address, session)) => self.finish_look_up(id, address, session),
                 Err(reason) => self.close_with_reason(id, &reason),
             }
+        }
+    }
+
+    fn finish_look_up(&mut self, id: SocketId, address: SocketAddr, session: Rc<ChannelSender>) {
+        let Some(socket) = self.sockets.get_mut(&id) else { return };
+        session.expect(address, id);
+        socket.session = session;
+        if let Server::LookingUp { early, .. } =
+            std::mem::replace(&mut socket.server, Server::At(address))
+        {
+            self.early_size -= size_of_all(&early);
+            self.outbox.push(MuxFrame::opened(id, false));
+            early.into_iter().for_each(|data| self.deliver(id, data));
         }
     }
 
@@ -245,6 +253,7 @@ impl MuxSockets {
             Host::Address(ip) => {
                 let address = admission.check_destination(&destination, &[ip])?;
                 let session = self.lane(lane)?;
+                let session = self.lane_apart(session, address, None)?;
                 session.expect(address, id);
                 self.outbox.push(MuxFrame::opened(id, false));
                 Ok(Socket { session, server: Server::At(address), name: None })
@@ -265,6 +274,27 @@ impl MuxSockets {
             Some((session, _)) => Ok(session.clone()),
             None => self.add_session(None, TargetRequest::ManyServers, name),
         }
+    }
+
+    /// A page cannot know that two names lead to one server, whose replies could not be told apart
+    /// within one lane. So the later of two such sockets moves to another lane.
+    fn lane_apart(
+        &mut self,
+        mut session: Rc<ChannelSender>,
+        server: SocketAddr,
+        name: Option<&Arc<str>>,
+    ) -> Result<Rc<ChannelSender>, Reason> {
+        let mut lanes = 1..MAX_LANES;
+        let other = session.socket_for(server).and_then(|id| self.sockets.get(&id));
+        if other.is_some_and(|other| other.name.as_ref().map(|it| &it.0) != name) {
+            while session.socket_for(server).is_some() {
+                let lane = lanes
+                    .next()
+                    .ok_or_else(|| self.admission.refuse(Reason::SocketLimit.into()))?;
+                session = self.lane(lane)?;
+            }
+        }
+        Ok(session)
     }
 
     /// Starts a session. Its packets wait in the channel until it has been admitted.

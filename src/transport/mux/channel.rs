@@ -54,8 +54,8 @@ struct ChannelState {
     packets: VecDeque<Packet>,
     size: usize,
     overflowed: usize,
-    /// The sockets of a session that has many, by their server. Two names can lead to one server,
-    /// whose replies then go to the socket that last sent to it.
+    /// The sockets of a session that has many, by their server. If two have one server, its
+    /// replies go to the one that last sent to it.
     sockets: HashMap<SocketAddr, (SocketId, ServerStatus)>,
     /// `Some(false)` after the session has pinged, and `Some(true)` once the client has sent
     /// anything since.
@@ -135,6 +135,10 @@ impl ChannelSender {
         if sockets.get(&server).is_some_and(|it| it.0 == socket) {
             sockets.remove(&server);
         }
+    }
+
+    pub fn socket_for(&self, server: SocketAddr) -> Option<SocketId> {
+        self.0.lock().sockets.get(&server).map(|it| it.0)
     }
 
     /// Returns the server's status since the last call.
