@@ -17,7 +17,7 @@ async fn handle_introduction(
 
 #[tokio::test]
 async fn each_peer_accepts_only_the_key_that_it_was_told_of() {
-    let [host, join, unconfirmed_host] = [(); 3].map(|()| KeyPair::random());
+    let [host, join, stranger] = [(); 3].map(|()| KeyPair::random());
     let server = |key: &KeyPair, client: Option<&KeyPair>| {
         key.server(client.map(KeyPair::fingerprint), TransportConfig::default())
     };
@@ -28,21 +28,21 @@ async fn each_peer_accepts_only_the_key_that_it_was_told_of() {
         Some(join.fingerprint())
     );
     assert_eq!(
-        handle_introduction(server(&host, None), client(&unconfirmed_host)).await,
-        Some(unconfirmed_host.fingerprint())
+        handle_introduction(server(&host, None), client(&stranger)).await,
+        Some(stranger.fingerprint())
     );
     assert_eq!(
-        handle_introduction(server(&host, Some(&join)), client(&unconfirmed_host)).await,
+        handle_introduction(server(&host, Some(&join)), client(&stranger)).await,
         None
     );
     assert_eq!(
-        handle_introduction(server(&unconfirmed_host, Some(&join)), client(&join)).await,
+        handle_introduction(server(&stranger, Some(&join)), client(&join)).await,
         None
     );
 
     // A certificate is public, so showing one proves nothing.
     let posing_as = |key: &KeyPair| {
-        KeyPair(Arc::new(CertifiedKey::new(key.0.cert.clone(), unconfirmed_host.0.key.clone())))
+        KeyPair(Arc::new(CertifiedKey::new(key.0.cert.clone(), stranger.0.key.clone())))
     };
     assert_eq!(handle_introduction(server(&posing_as(&host), None), client(&join)).await, None);
     assert_eq!(handle_introduction(server(&host, None), client(&posing_as(&join))).await, None);
