@@ -50,13 +50,6 @@ pub struct UdpLink {
 }
 
 impl UdpLink {
-    /// Opens a connected socket, so the kernel drops datagrams from any other sender.
-    pub fn connected(server: SocketAddr, identity: &SourceIdentity) -> io::Result<Self> {
-        let socket = identity.connect_udp(server)?;
-        let server = socket.peer_addr()?;
-        Self::with_server(socket, server, identity, None)
-    }
-
     /// Opens a link to one server that at first accepts any sender, so that replies from another
     /// port or address can be reported. It is bound to the address that the kernel would use to
     /// reach the server.

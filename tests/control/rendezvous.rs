@@ -114,3 +114,32 @@ async fn a_host_that_does_not_ask_to_be_public_is_neither_listed_nor_joined() {
     }
     assert_eq!(rendezvous.proxy.await_log("host registered")["join"], "routes_only");
 }
+
+#[test]
+fn a_host_logs_and_drops_a_reply_from_another_port() {
+    let [game, other] = [(); 2].map(|()| std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
+    game.set_read_timeout(Some(PATIENCE)).unwrap();
+    let route = Proxy::config("udp://:0", "host://party", "");
+    let config = format!("{route}rendezvous: {{listen: 127.0.0.1:0, token: {TOKEN}}}\n");
+    let proxy = Proxy::run(&config, &[]);
+    let (open, folder) = (proxy.await_log("rendezvous is open"), Folder::with(&[]));
+    let url = format!("udp://{}", game.local_addr().unwrap());
+    let mut command = tollbridge(&folder, &["host", &url, "--name", "party", "--token", TOKEN]);
+    command.args(["--via", open["address"].as_str().unwrap()]);
+    command.args(["--fingerprint", open["fingerprint"].as_str().unwrap()]);
+    let host = Proxy::spawn(&mut command, folder);
+    eventually("the game is registered", || host.stdout().contains("hosting party"));
+
+    let mut client = proxy.client();
+    client.send("hello");
+    let (_, player) = game.recv_from(&mut [0; 8]).unwrap();
+    other.send_to(b"stray", player).unwrap();
+    host.await_log(&format!("dropped a datagram from {}", other.local_addr().unwrap()));
+    // The socket is connected part of the way through these.
+    for _ in 0..100 {
+        game.send_to(b"state", player).unwrap();
+        client.expect("state");
+        client.send("move");
+        assert_eq!(game.recv_from(&mut [0; 8]).unwrap(), (4, player));
+    }
+}

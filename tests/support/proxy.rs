@@ -55,10 +55,14 @@ impl Proxy {
         Self::start(&mut tollbridge(&folder, &["run", "config.yaml"]), folder)
     }
 
+    /// Starts a command from [`tollbridge`] that logs no `ready` line.
+    pub fn spawn(command: &mut Command, folder: Folder) -> Self {
+        Self { process: Process::spawn(command.args(["--log-format", "json"])), folder }
+    }
+
     /// Starts a command from [`tollbridge`], and waits until it is ready.
     pub fn start(command: &mut Command, folder: Folder) -> Self {
-        let proxy =
-            Self { process: Process::spawn(command.args(["--log-format", "json"])), folder };
+        let proxy = Self::spawn(command, folder);
         eventually("the proxy is ready", || {
             let has_ended = proxy.process.readers.iter().all(JoinHandle::is_finished);
             let is_ready = !proxy.logged("ready").is_empty();

@@ -205,7 +205,7 @@ impl Host {
     async fn connect_to_game(&self) -> io::Result<Box<dyn Link>> {
         let (address, identity) = (self.offer.address, SourceIdentity::default());
         if self.offer.game.transport == Transport::Udp {
-            return Ok(Box::new(UdpLink::connected(address, &identity)?));
+            return Ok(Box::new(UdpLink::to_server(address, &identity)?));
         }
         let stream = timeout(REQUEST_TIMEOUT, tcp::connect(address, &identity)).await??;
         Ok(Box::new(TcpLink::new(Stream::Plain(stream), Framing::Raw, LARGEST_PACKET)))

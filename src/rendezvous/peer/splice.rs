@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::warn_throttled;
-use crate::model::{Reason, Transport};
+use crate::model::{Packet, Reason, Transport};
 use crate::transport::{Arrival, Link, LinkError, Queue, ReadStatus};
 
 /// The queue limit for each direction. Beyond it a stream is not read, and the oldest datagrams are
@@ -16,6 +16,8 @@ use crate::transport::{Arrival, Link, LinkError, Queue, ReadStatus};
 const QUEUE: usize = 256 << 10;
 const IDLE: Duration = Duration::from_secs(120);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+/// After this many packets from a UDP game, its socket is connected, which makes sending cheaper.
+const SETTLED: u8 = 64;
 
 /// What happens to a player who sends nothing for [`IDLE`].
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +31,8 @@ struct Side {
     input: Input,
     output: Output,
     outgoing: Queue,
+    /// How many packets have come, up to [`SETTLED`].
+    received: u8,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,8 +54,13 @@ enum Output {
 
 /// `links` are the player's and the game's.
 pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, idle_policy: IdlePolicy) {
-    let end =
-        |link| Side { link, input: Input::Open, output: Output::Open, outgoing: Queue::default() };
+    let end = |link| Side {
+        link,
+        input: Input::Open,
+        output: Output::Open,
+        outgoing: Queue::default(),
+        received: 0,
+    };
     let ([mut player, mut game], lossy) = (links.map(end), transport == Transport::Udp);
     let (mut idle, mut active, mut batch) = (pin!(sleep(IDLE)), Instant::now(), Vec::new());
     let mut can_idle = false;
@@ -99,8 +108,18 @@ fn forward(
         // Read even if the data is discarded: a peer that is blocked on writing would not read what
         // is sent to it.
         for arrival in batch.drain(..).filter(|_| to.output == Output::Open) {
-            if let Arrival::Packet(packet) = arrival {
-                to.outgoing.push(packet);
+            match arrival {
+                Arrival::Packet(Packet { server: Some(sender), .. }) => {
+                    warn_throttled(format_args!(
+                        "dropped a datagram from {sender}: the game must reply from the address and \
+                     port that it is hosted at"
+                    ))
+                }
+                Arrival::Packet(packet) => {
+                    to.outgoing.push(packet);
+                    from.count_packet();
+                }
+                _ => {}
             }
         }
     }
@@ -126,6 +145,15 @@ impl Side {
             }
             Err(LinkError::Bounced(reason, _)) => bounced(&reason, cx),
             Err(_) => (self.input, self.output) = (Input::Broken, Output::WriteClosed),
+        }
+    }
+
+    fn count_packet(&mut self) {
+        if self.received < SETTLED {
+            self.received += 1;
+            if self.received == SETTLED {
+                self.link.connect_to_server();
+            }
         }
     }
 
