@@ -75,6 +75,46 @@ fn other_messages_do_not_push_a_split_message_past_a_filter() {
 }
 
 #[test]
+fn an_unreliable_message_that_was_given_up_cannot_be_completed_by_its_first_piece() {
+    let unreliable = |message, index, data| {
+        let mut packet = enet(message, index, 2, data);
+        packet[2..6].copy_from_slice(&[12, 1, 0, 0]);
+        packet
+    };
+    // The second flood is longer than the decoder's record of pieces.
+    for others in [64, 1_100] {
+        let mut game = Game::start("enet", NO_BANG, &unreliable(0, 1, b"!"));
+        (1..=others).for_each(|message| game.passes(unreliable(message, 0, b"a")));
+        game.drops(unreliable(0, 0, b"a"), "malformed");
+        game.passes(unreliable(others, 1, b"."));
+    }
+}
+
+#[test]
+fn a_repeated_raknet_handshake_does_not_push_a_split_message_past_a_filter() {
+    let magic = b"\0\xff\xff\0\xfe\xfe\xfe\xfe\xfd\xfd\xfd\xfd\x12\x34\x56\x78";
+    let (address_and_mtu, guid) = (b"\x04\x80\xff\xff\xfe\x12\x34\x05\xd4", &[0; 8]);
+    let shake_hands = |game: &mut Game| {
+        game.passes([&[7][..], magic, address_and_mtu, guid].concat());
+        let reply = [&[8][..], magic, guid, address_and_mtu, &[0]].concat();
+        game.far.send(&reply);
+        game.client.expect(reply);
+    };
+    let mut game = Game::start("raknet", NO_BANG, &raknet(0, 0, 2, b"\x86"));
+    game.passes(raknet(1, 0, 2, b"\x86a"));
+    game.passes(raknet(1, 1, 2, b"."));
+    shake_hands(&mut game);
+    game.drops(raknet(0, 1, 2, b"!"), "no");
+    // A client that has reconnected uses a finished message's id again.
+    game.passes(raknet(1, 0, 2, b"\x86b"));
+    game.drops(raknet(1, 1, 2, b"!"), "no");
+    // A server that did start afresh holds only the second piece.
+    game.passes(raknet(0, 1, 2, b"."));
+    shake_hands(&mut game);
+    game.drops(raknet(0, 0, 2, b"\x86!"), "malformed");
+}
+
+#[test]
 fn a_message_too_large_to_check_is_stopped_only_where_a_filter_would_miss_it() {
     let data = [0x86; 8_000];
     for (decoder, piece) in PROTOCOLS {

@@ -17,7 +17,7 @@ const REMEMBERED_FRAMES: u64 = 1 << 14;
 
 pub const OVER_BOUNDS: &str = "its split message is beyond the bounds of reassembly";
 pub const CONFLICT: &str = "it contradicts an earlier piece of its split message";
-const GIVEN_UP: &str = "the start of its split message is missing";
+const GIVEN_UP: &str = "an earlier piece of its split message is missing";
 
 pub struct Piece<'a, K> {
     pub message: K,
@@ -37,6 +37,9 @@ pub struct Splits<K> {
     hasher: RandomState,
     /// Oldest first.
     history: VecDeque<Record<K>>,
+    /// The unreliable messages that lacked their first piece when a message was first given up.
+    /// From then on only a first piece may begin a message, so no more of these arise.
+    headless: Vec<K>,
     /// How many records the last packet added.
     added: usize,
     frames: u64,
@@ -56,18 +59,24 @@ struct Record<K> {
     index: u32,
     hash: u64,
     frame: u64,
+    /// Its message was unfinished at a handshake, so the receiver may or may not have the piece.
+    spans_handshake: bool,
 }
 
 impl<K> Default for Splits<K> {
     fn default() -> Self {
-        let (pieces, hasher, history) = Default::default();
-        Self { pieces, hasher, history, added: 0, frames: 0, unchecked: None }
+        let (pieces, hasher, history, headless) = Default::default();
+        Self { pieces, hasher, history, headless, added: 0, frames: 0, unchecked: None }
     }
 }
 
 impl<K: Copy + PartialEq> Splits<K> {
     /// Commits the previous packet, which can then no longer be retracted.
     pub fn begin_packet(&mut self) {
+        if !self.pieces.has_given_up() && self.pieces.is_over_bounds(|_| true) {
+            let is_headless = |key: &&Key<K>| key.may_be_lost && self.pieces.get(key, 0).is_none();
+            self.headless = self.pieces.keys().filter(is_headless).map(|key| key.message).collect();
+        }
         self.pieces.begin_packet_sparing(|key| !key.may_be_lost);
         (self.added, self.unchecked) = (0, None);
         while self.history.len() > REMEMBERED
@@ -97,10 +106,17 @@ impl<K: Copy + PartialEq> Splits<K> {
             || self.pieces.keys().any(|held| held.message == message && *held != key)
         {
             self.mark_unchecked(CONFLICT);
-        } else if may_be_lost && is_new && index > 0 && self.pieces.has_given_up() {
+        } else if may_be_lost
+            && is_new
+            && self.pieces.has_given_up()
+            && (index > 0
+                || self.headless.contains(&message)
+                || self.history.iter().any(|it| it.message == message))
+        {
             self.mark_unchecked(GIVEN_UP);
         }
-        self.history.push_back(Record { message, index, hash, frame: self.frames });
+        let frame = self.frames;
+        self.history.push_back(Record { message, index, hash, frame, spans_handshake: false });
         self.added += 1;
         self.pieces.add(key, index, Some(count), data)
     }
@@ -132,6 +148,16 @@ impl<K: Copy + PartialEq> Splits<K> {
     pub fn forget(&mut self, is_stale: impl Fn(&K) -> bool) {
         self.pieces.forget(|key| is_stale(&key.message));
         self.history.retain(|record| !is_stale(&record.message));
+        self.headless.retain(|message| !is_stale(message));
+    }
+
+    /// For a handshake that may be a repeat, after which the receiver still has its pieces. Only
+    /// finished messages are forgotten, since a new connection uses their ids again.
+    pub fn forget_finished(&mut self) {
+        self.history.retain_mut(|record| {
+            record.spans_handshake |= self.pieces.keys().any(|key| key.message == record.message);
+            record.spans_handshake
+        });
     }
 }
 

@@ -114,7 +114,11 @@ impl Connection {
         let message = messages::offline(reader)?;
         if from == FromServer && message.name == "open_reply_2" {
             let is_encrypted = message.fields.get("security") == Some(&Value::Bool(true));
-            *self = Self { is_encrypted, ..Self::default() };
+            // A server repeats this reply whenever the client repeats its request.
+            let [mut from_client, _] = std::mem::take(&mut self.splits);
+            from_client.forget_finished();
+            let (splits, unnumbered) = ([from_client, Splits::default()], self.unnumbered);
+            *self = Self { is_encrypted, splits, unnumbered, ..Self::default() };
         }
         add(message, out);
         Ok(())
