@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 /// The most look-ups that a route runs at once. Further ones wait.
 const MAX_LOOK_UPS: usize = 16;
 /// How many of a name's addresses are tried.
-const MAX_ANSWERS: usize = 8;
+pub const MAX_ANSWERS: usize = 8;
 
 /// Finds a name's addresses. It may block.
 pub type Resolver = Arc<dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync>;
@@ -38,7 +38,6 @@ impl Dns {
         let mut answers = look_up.await.ok().and_then(Result::ok).unwrap_or_default();
         answers.iter_mut().for_each(|answer| *answer = answer.to_canonical());
         answers.sort_by_key(IpAddr::is_ipv6);
-        answers.truncate(MAX_ANSWERS);
         answers
     }
 }

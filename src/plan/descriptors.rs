@@ -13,6 +13,7 @@ const PER_WORKER: u64 = 8;
 const PER_DOWNLOAD: u64 = 2;
 const MAX_HANDSHAKES: u64 = 1024;
 const MAX_DOWNLOADS: u64 = 1024;
+const MAX_PROBES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Descriptors {
@@ -22,6 +23,8 @@ pub struct Descriptors {
     pub handshakes: usize,
     /// How many pages and files the process sends at once.
     pub downloads: usize,
+    /// How many failover probes the process has open at once. Each has a socket of its own.
+    pub probes: usize,
     /// A connection that is accepted with this number or a higher one is closed. The system gives
     /// out the lowest that is free, so this bounds even those that no other count includes.
     pub first_reserved: u64,
@@ -32,15 +35,18 @@ impl Descriptors {
         let (workers, ports) = (workers as u64, ports as u64);
         let handshakes = (open_files / 8 / workers).clamp(1, MAX_HANDSHAKES);
         let downloads = (open_files / 16 / PER_DOWNLOAD).clamp(1, MAX_DOWNLOADS);
+        let probes = (open_files / 64).clamp(1, MAX_PROBES);
         let captures = routes.iter().filter(|route| route.capture.is_some()).count() as u64;
         let fixed = SPARE
             + captures
+            + probes
             + downloads * PER_DOWNLOAD
             + workers * (PER_WORKER + ports + handshakes);
         Self {
             sessions: PoolSize::new(open_files.saturating_sub(fixed), routes.len()),
             handshakes: handshakes as usize,
             downloads: downloads as usize,
+            probes: probes as usize,
             first_reserved: open_files - NEVER_FOR_CLIENTS.min(open_files / 4),
         }
     }
@@ -57,8 +63,8 @@ mod tests {
             let it = Descriptors::share(open_files, 2, 1, &[]);
             (it.sessions.most_sessions(Transport::Ws), it.handshakes, it.downloads)
         };
-        assert_eq!(share(1 << 20), (522_167, 1024, 1024));
-        assert_eq!(share(1024), (343, 64, 32));
+        assert_eq!(share(1 << 20), (521_655, 1024, 1024));
+        assert_eq!(share(1024), (335, 64, 32));
         assert_eq!(share(10), (1, 1, 1));
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 pub use descriptors::Descriptors;
 pub use port::{Port, RouteBinding};
+use tokio::sync::Semaphore;
 
 use crate::capture::Recorder;
 use crate::config::{self, Config, Decoder, Decoders, Web};
@@ -37,6 +38,8 @@ pub struct RoutePlan {
     pub generation: u64,
     /// How many sessions there are descriptors for, while the other routes have none.
     pub most_sessions: u64,
+    /// Permits for the [`Descriptors::probes`], which all routes share.
+    pub probes: Arc<Semaphore>,
     pub rules: Arc<Rules>,
     pub tls: config::Tls,
     pub recorder: Option<Arc<Recorder>>,
@@ -59,6 +62,7 @@ impl Plan {
         let generation = shared.generations.fetch_add(1, Relaxed);
         let ports = Port::all_of(&config.routes);
         let descriptors = Descriptors::share(open_files, workers, ports.len(), &config.routes);
+        let probes = Arc::new(Semaphore::new(descriptors.probes));
 
         let compile = |route: &config::Route| {
             let record = |capture| Recorder::new(capture, shared.metrics.route(&route.name));
@@ -69,6 +73,7 @@ impl Plan {
                     .map(|listener| descriptors.sessions.most_sessions(listener.transport))
                     .max()
                     .unwrap_or(0),
+                probes: probes.clone(),
                 rules: Arc::new(Rules::new(route, shared.clone())),
                 tls: route.tls.clone(),
                 recorder: route.capture.clone().map(record).map(Arc::new),
@@ -109,6 +114,13 @@ impl RoutePlan {
                 .map(|decoders| self.load_decoders(decoders))
                 .transpose()?,
         })
+    }
+
+    /// The query keys in which clients give secrets to the route's built-in scripts. The `token`
+    /// of `builtin:token_router` is not among them, since no route forwards that key.
+    pub fn secret_query_keys(&self) -> &'static [&'static str] {
+        let has_password = self.scripts.iter().any(|script| &*script.name == "builtin:password");
+        if has_password { &["password"] } else { &[] }
     }
 
     /// Decoders for the inspector to use on packets that the pipeline did not decode: the route's

@@ -10,7 +10,7 @@ use crate::config;
 use crate::model::Transport;
 use crate::net::Listener;
 use crate::transport::bind::Stack;
-use crate::transport::tls;
+use crate::transport::{tls, url_path};
 
 #[derive(Clone, Debug)]
 pub struct Port {
@@ -31,6 +31,8 @@ pub struct Port {
 struct PathIndex {
     positions: HashMap<Box<str>, usize>,
     longest: usize,
+    /// The routes at each normalized path.
+    routes: HashMap<String, Vec<usize>>,
 }
 
 #[derive(Clone, Debug)]
@@ -124,6 +126,21 @@ impl Port {
             .find_map(|end| self.binding_at(&path[..end]))
     }
 
+    /// Whether `path`, which leads to `binding`, is another spelling of a path of another route.
+    /// If the two routes share a server, such a request would bypass the other route's rules.
+    pub fn is_alias_of_other_route(&self, path: &str, binding: &RouteBinding) -> bool {
+        if self.bindings.len() == 1 {
+            return false;
+        }
+        let own = url_path::normalize(binding.listener.path.as_bytes()).len();
+        url_path::readings(path).any(|path| {
+            let ends = own + 1..=path.len().min(self.paths.longest);
+            ends.filter(|&end| matches!(path.as_bytes().get(end), None | Some(b'/')))
+                .filter_map(|end| self.paths.routes.get(&path[..end]))
+                .any(|routes| !routes.contains(&binding.route))
+        })
+    }
+
     fn binding_at(&self, path: &str) -> Option<&RouteBinding> {
         self.paths.positions.get(path).map(|&position| &self.bindings[position])
     }
@@ -132,8 +149,13 @@ impl Port {
 impl PathIndex {
     fn new(bindings: &[RouteBinding]) -> Self {
         let paths = bindings.iter().map(|it| &*it.listener.path);
+        let mut routes = HashMap::<_, Vec<_>>::new();
+        for RouteBinding { route, listener } in bindings {
+            routes.entry(url_path::normalize(listener.path.as_bytes())).or_default().push(*route);
+        }
         Self {
             longest: paths.clone().map(str::len).max().unwrap_or(0),
+            routes,
             positions: paths.map(Box::from).zip(0..).collect(),
         }
     }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use super::clock;
 use super::hosts::RegisteredHost;
-use super::pool::Lease;
+use super::pool::{Lease, PoolMember};
 use super::route::Route;
 use super::servers::server_at;
 use crate::config::{Tls, Upstream};
 use crate::model::{Direction, Reason, Transport};
-use crate::net::Server;
+use crate::net::{MAX_ANSWERS, Server};
 use crate::pipeline::{Target, TransportPair};
 use crate::policy::{Admitted, UnconfirmedHost};
 use crate::transport::identity::SourceIdentity;
@@ -36,6 +36,10 @@ pub struct Dialer {
     /// On a route that leads to hosts, those that are left to try, the next one last.
     hosts: Vec<Arc<RegisteredHost>>,
     failure: Reason,
+    /// Whether the current server has failed in a way that no client's request can cause.
+    is_down: bool,
+    /// The servers that gave no answer to the client's request, which may be the request's fault.
+    unanswered: Vec<(Arc<PoolMember>, IpAddr)>,
     request: UpstreamRequest,
     /// That of the WebSocket or WebTransport server that has accepted or denied the request.
     pub response: Option<UpstreamResponse>,
@@ -55,8 +59,9 @@ impl Dialer {
         offset: u16,
         client: IpAddr,
         preferred: Option<SocketAddr>,
-        request: UpstreamRequest,
+        mut request: UpstreamRequest,
     ) -> Self {
+        request.withhold(route.plan.secret_query_keys());
         let (tried, addresses, failure) =
             (Vec::new(), VecDeque::new(), Reason::UpstreamUnreachable);
         let mut hosts = route.servers.hosts(&route.plan.rules);
@@ -72,6 +77,8 @@ impl Dialer {
             addresses,
             hosts,
             failure,
+            is_down: false,
+            unanswered: Vec::new(),
             request,
             response: None,
         };
@@ -105,12 +112,14 @@ impl Dialer {
             }
             let (server, lease) = self.next_server().ok_or_else(|| self.failure.clone())?;
             let mut answers = self.route.resolve(&server.host, lease.as_deref()).await;
+            answers.truncate(MAX_ANSWERS);
             if let (Some(lease), 2..) = (&lease, answers.len()) {
                 let (now, preferred) = (clock::now(), self.preferred.map(|it| it.ip()));
                 answers.sort_by_cached_key(|&ip| {
                     (lease.health(ip).is_failing(now), Some(ip) != preferred)
                 });
             }
+            self.is_down = answers.is_empty();
             if answers.is_empty() {
                 self.report(&server, Reason::UpstreamUnresolved, None);
             }
@@ -156,13 +165,14 @@ impl Dialer {
             rules.limits.handshake,
             open(&server, to.address, identity, &self.route.plan.tls, transports, &self.request),
         );
-        match opened.await.unwrap_or(Err((Reason::UpstreamTimeout, None))) {
+        let opened = opened.await;
+        self.note_health(to.address.ip(), &opened);
+        match opened.unwrap_or(Err((Reason::UpstreamTimeout, None))) {
             Ok(UpstreamConnection { link: Some(link), response }) => {
                 unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.confirm());
                 self.response = response;
                 Some(Connection { link, lease: self.current.take()?.1, unconfirmed_host })
             }
-            // The server is sound, and a client must not be able to have it marked as failing.
             Ok(UpstreamConnection { response: Some(response), .. })
                 if self.request.is_denied_by(&response) =>
             {
@@ -175,11 +185,35 @@ impl Dialer {
                 None
             }
             Err((reason, cause)) => {
-                if let Some((_, Some(lease))) = &self.current {
-                    lease.health(to.address.ip()).fail(clock::now());
-                }
                 self.report(&server, reason, cause.as_deref());
                 None
+            }
+        }
+    }
+
+    /// Marks addresses as failing, given how an attempt at `ip` ended (`None` for a timeout).
+    ///
+    /// A client's path, query or headers can make a healthy server answer with any status, hang up
+    /// or stall. So a response never marks a server, and a missing response does only once another
+    /// server has answered the same request.
+    fn note_health<E>(&mut self, ip: IpAddr, attempt: &Option<Result<UpstreamConnection, E>>) {
+        let (Some((_, Some(lease))), now) = (&self.current, clock::now()) else { return };
+        match attempt {
+            Some(Ok(UpstreamConnection { response: Some(_), .. })) => {
+                for (member, ip) in self.unanswered.drain(..) {
+                    member.health(ip).fail(now);
+                    if member.server != lease.server {
+                        member.fail(now);
+                    }
+                }
+            }
+            Some(Ok(_)) | None if self.request.is_forwarded => {
+                self.unanswered.push((lease.member(), ip));
+            }
+            Some(Ok(_)) => {}
+            Some(Err(_)) | None => {
+                lease.health(ip).fail(now);
+                self.is_down = true;
             }
         }
     }
@@ -206,7 +240,9 @@ impl Dialer {
     /// Gives up on the current server.
     fn next_server(&mut self) -> Option<(Server, Option<Lease>)> {
         let (previous, now) = (self.current.take(), clock::now());
-        if let Some((_, Some(lease))) = &previous {
+        if let Some((_, Some(lease))) = &previous
+            && (self.is_down || !self.request.is_forwarded)
+        {
             lease.fail(now);
         }
         if let Target::Named { destination, .. } = &self.target {

@@ -5,9 +5,10 @@
 //! where it is, and moves only to a server that answers a copy of one of its datagrams.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use super::pool::{Health, Lease, PoolMember};
 use super::route::Route;
 use super::servers::server_at;
 use crate::model::Packet;
-use crate::net::Server;
+use crate::net::{Host, MAX_ANSWERS, Server};
 use crate::pipeline::Target;
 use crate::policy::Admitted;
 use crate::transport::identity::SourceIdentity;
@@ -33,11 +34,44 @@ pub const LONGEST_GAP: Duration = Duration::from_secs(3);
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 /// How many of a list's other servers one search considers.
 const MAX_SERVERS: usize = 8;
+/// How many further look-ups in a row must lack an address that has never answered.
+const CONFIRMATIONS: usize = 5;
+/// The same, for an address that has been missing before and has come back.
+const CONFIRMATIONS_IN_ROTATION: usize = 60;
+const CONFIRMATION_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The silence after which another server is looked for. Once a server has answered, the player has
 /// a game to lose, and the wait is all of `limits.handshake`.
 pub fn silence_timeout(handshake: Option<Duration>, has_answered: bool) -> Option<Duration> {
     handshake.map(|limit| if has_answered { limit } else { limit.min(FIRST_TIMEOUT) })
+}
+
+/// Whether the name `host`, whose last look-up lacked the silent address `ip`, has given it up.
+///
+/// Weighted DNS leaves an address out of some answers, and a server that only receives is always
+/// silent. So one look-up is enough only if the server has answered before.
+pub async fn confirm_withdrawal(
+    route: &Route,
+    host: &Host,
+    member: Option<&PoolMember>,
+    ip: IpAddr,
+    health: &Health,
+) -> bool {
+    if health.has_answered() {
+        return true;
+    }
+    let rotates = health.is_in_rotation.load(Relaxed);
+    for _ in 0..if rotates { CONFIRMATIONS_IN_ROTATION } else { CONFIRMATIONS } {
+        tokio::time::sleep(CONFIRMATION_INTERVAL).await;
+        let answers = route.resolve(host, member).await;
+        if answers.contains(&ip) {
+            health.is_in_rotation.store(true, Relaxed);
+            return false;
+        } else if answers.is_empty() {
+            return false;
+        }
+    }
+    true
 }
 
 /// What a search needs to know of its session.
@@ -90,17 +124,25 @@ impl Search {
             return None;
         }
         let (candidates, is_withdrawn) = self.candidates().await;
-        if is_withdrawn {
+        // Nothing if a reload has taken the server off the route's list.
+        let listed = self.servers().into_iter().find(|(_, it)| self.is_current(it.as_ref()));
+        if is_withdrawn && (listed.is_none() || self.health.has_answered()) {
             return candidates.iter().find_map(|candidate| self.open(candidate));
         }
         for candidate in &candidates {
             if (tries_all || self.health.has_answered() || candidate.health.has_answered())
+                && let Ok(_permit) = self.route.plan.probes.acquire().await
                 && let Some(mut replacement) = self.open(candidate)
                 && clock::within(Some(ANSWER_TIME), self.probe(&mut replacement, &datagrams)).await
                     == Some(true)
             {
                 return Some(replacement);
             }
+        }
+        let ((server, member), ip) = (listed.filter(|_| is_withdrawn)?, self.current.ip());
+        if confirm_withdrawal(&self.route, &server.host, member.as_deref(), ip, &self.health).await
+        {
+            return self.candidates().await.0.iter().find_map(|candidate| self.open(candidate));
         }
         None
     }
@@ -114,12 +156,13 @@ impl Search {
         for ((server, member), answers) in servers.iter().zip(join_all(look_ups).await) {
             // A look-up that fails says nothing of where the name leads.
             is_offered |= answers.is_empty() && self.is_current(member.as_ref());
-            for address in answers.into_iter().map(|ip| SocketAddr::new(ip, *server.ports.start()))
-            {
+            for (position, ip) in answers.into_iter().enumerate() {
+                let address = SocketAddr::new(ip, *server.ports.start());
                 if address == self.current {
                     is_offered = true;
-                } else if let Ok(admitted) =
-                    self.route.check_server_address(&self.target, server, "", address)
+                } else if position < MAX_ANSWERS
+                    && let Ok(admitted) =
+                        self.route.check_server_address(&self.target, server, "", address)
                     && admitted.exact
                 {
                     let health = member.as_ref().map(|it| it.health(address.ip()));

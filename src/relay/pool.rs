@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -35,6 +35,8 @@ pub struct Health {
     failing_until: AtomicU64,
     /// Zero if it has never answered. Only UDP sessions set it.
     answered_at: AtomicU64,
+    /// Whether its name has left it out of one look-up, and given it again in a later one.
+    pub is_in_rotation: AtomicBool,
 }
 
 /// Counts as one of a server's sessions until it is dropped.

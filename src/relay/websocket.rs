@@ -195,6 +195,9 @@ impl Handshake {
             }
         };
 
+        if listener.port.is_alias_of_other_route(path, binding) {
+            return self.reject(&Reason::BadPath, Some(path));
+        }
         let target = request.uri().path_and_query().map_or(path, |target| target.as_str());
         let headers = request.headers().iter();
         let headers =

@@ -121,6 +121,9 @@ impl Handshake {
         let is_open = |binding: &&RouteBinding| !listener.route(binding).is_replaced();
         let binding = listener.port.binding_for(path).filter(is_open);
         let binding = binding.ok_or_else(|| self.reject(Reason::NoRoute, Some(path)))?;
+        if listener.port.is_alias_of_other_route(path, binding) {
+            return Err(self.reject(Reason::BadPath, Some(path)));
+        }
         let client_info = ClientInfo::new(self.client, self.local, Some(request));
         let mut accepted = Accepted::receive(
             listener.route(binding),

@@ -24,6 +24,7 @@ pub mod udp_listener;
 mod udp_socket;
 pub mod upgrade;
 pub mod upstream_request;
+pub mod url_path;
 pub mod ws;
 pub mod wt;
 

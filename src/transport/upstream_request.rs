@@ -4,8 +4,8 @@
 use std::borrow::Cow;
 
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::percent_decode;
 
+use super::url_path::has_parent_segment;
 use super::{mux, upgrade};
 use crate::model::{Reason, Request, SessionInfo, Transport};
 use crate::net::{Listener, Server};
@@ -32,7 +32,7 @@ const HOP_BY_HOP: [&str; 13] = [
 const HOP_BY_HOP_PREFIXES: [&str; 3] = ["proxy", "sec-websocket-", "sec-webtransport-"];
 
 /// Web frameworks take these for the client's address, or for the request's path.
-const FORGEABLE: [&str; 14] = [
+const FORGEABLE: [&str; 12] = [
     "cf-connecting-ip",
     "client-ip",
     "fastly-client-ip",
@@ -43,14 +43,10 @@ const FORGEABLE: [&str; 14] = [
     "x-cluster-client-ip",
     "x-envoy-external-address",
     "x-forwarded",
-    "x-original-forwarded-for",
-    "x-original-url",
     "x-real-ip",
     "x-rewrite-url",
 ];
-
-/// How many layers of percent-encoding a path may have.
-const MAX_DECODINGS: usize = 4;
+const FORGEABLE_PREFIXES: [&str; 2] = ["x-envoy-original-", "x-original-"];
 
 /// A server's status and headers.
 pub type UpstreamResponse = hyper::Response<()>;
@@ -66,7 +62,7 @@ pub struct UpstreamRequest {
     host: Option<String>,
     /// Whether this forwards a client's own request, which the server may refuse for that client
     /// alone.
-    is_forwarded: bool,
+    pub is_forwarded: bool,
     pub(super) headers: HeaderMap,
     pub(super) subprotocols: Vec<String>,
 }
@@ -110,6 +106,7 @@ impl UpstreamRequest {
         let is_trusted = |name: &str| {
             // CGI, and frameworks modelled on it, read an underscore as a hyphen.
             !FORGEABLE.contains(&name)
+                && !FORGEABLE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
                 && !name.contains('_')
                 && (request.is_from_trusted_proxy || !name.starts_with("x-forwarded-"))
         };
@@ -119,12 +116,13 @@ impl UpstreamRequest {
             path: path
                 .get(..1)
                 .map_or(String::new(), |_| format!("/{}", path.trim_start_matches(['/', '\\']))),
-            query: pairs.filter(|it| !OWN_KEYS.contains(&&*key_of(it))).map(Into::into).collect(),
+            query: pairs.map(Into::into).collect(),
             host: request.header("host").filter(|_| preserve_host).map(Into::into),
             is_forwarded: true,
             headers: headers.collect(),
             subprotocols: offered.filter(|_| !is_multiplexed).map(Into::into).collect(),
         };
+        forwarded.withhold(&OWN_KEYS);
         let is_secure = listener.secure || listener.transport == Transport::Wt;
         let scheme = if is_secure { "https" } else { "http" };
         for (name, value) in
@@ -135,6 +133,25 @@ impl UpstreamRequest {
             }
         }
         Ok(forwarded)
+    }
+
+    /// Removes these query keys, and each header that is a URL with one of them: a front end may
+    /// repeat the request's URL in a header of any name.
+    pub fn withhold(&mut self, keys: &[&str]) {
+        let is_secret = |pair: &str| keys.contains(&&*key_of(pair));
+        self.query.retain(|pair| !is_secret(pair));
+        let has_secret = |value: &HeaderValue| {
+            String::from_utf8_lossy(value.as_bytes()).split_once('?').is_some_and(|(url, query)| {
+                let scheme = url.split_once("://").map(|(scheme, _)| scheme);
+                let is_url = url.starts_with('/')
+                    || scheme.is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_alphabetic()));
+                is_url && query.split('&').any(is_secret)
+            })
+        };
+        let secret = self.headers.iter().filter(|(_, value)| has_secret(value));
+        for name in secret.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.headers.remove(name);
+        }
     }
 
     fn set(&mut self, name: &'static str, value: &str) {
@@ -160,7 +177,7 @@ impl UpstreamRequest {
 
     /// Whether the response turns down this one client, and says nothing of the server's health.
     pub fn is_denied_by(&self, response: &UpstreamResponse) -> bool {
-        self.is_forwarded && (300..=500).contains(&response.status().as_u16())
+        self.is_forwarded && (300..500).contains(&response.status().as_u16())
     }
 }
 
@@ -182,22 +199,4 @@ pub(super) fn parse_header((name, value): (&str, &str)) -> Option<(HeaderName, H
 
 fn key_of(pair: &str) -> Cow<'_, str> {
     form_urlencoded::parse(pair.as_bytes()).next().unwrap_or_default().0
-}
-
-/// Whether any server could read a segment as `..`. Some decode a path more than once, take a
-/// backslash for a slash, skip white space, or end a segment at its parameters.
-fn has_parent_segment(path: &str) -> bool {
-    let is_parent = |segment: &[u8]| {
-        let name = segment.iter().take_while(|byte| !b";?#\0".contains(byte));
-        name.filter(|&&byte| byte > b' ').eq(b"..")
-    };
-    let mut path = path.as_bytes().to_vec();
-    for _ in 0..=MAX_DECODINGS {
-        let decoded: Vec<_> = percent_decode(&path).collect();
-        if decoded == path {
-            return path.split(|byte| b"/\\".contains(byte)).any(is_parent);
-        }
-        path = decoded;
-    }
-    true
 }

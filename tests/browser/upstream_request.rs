@@ -196,3 +196,129 @@ fn a_failed_login_gets_the_servers_status_and_is_not_the_servers_failure() {
     assert_eq!(proxy.metric("sessions_refused_total reason=upstream_denied"), 3);
     assert_eq!(proxy.metric("upstream_errors_total"), 0);
 }
+
+#[test]
+fn another_spelling_of_a_path_does_not_bypass_the_route_that_has_it() {
+    let (server, ports) = (Server::manual(Ws), Ports::reserve());
+    let (port, url) = (ports.first, &server.url);
+    let config = format!(
+        "routes:\n  game: {{listen: 'ws://:{port}', upstream: '{url}'}}\n  \
+         admin: {{listen: 'ws://:{port}/admin', upstream: '{url}/admin', \
+         clients: {{deny: [127.0.0.1]}}}}\n"
+    );
+    let proxy = Proxy::run(&config, &[]);
+    assert_eq!(http(proxy.address(), &upgrade_request("/admin")).status, 403);
+    let spellings = r"//admin /\admin /%61dmin /%2561dmin /./admin /%2e/admin /ADMIN /admin;x
+        /;x/admin /;x%2fy/admin /;x\admin /admin%2fusers /admin. /admin%20 /admin%3f //admin/7?a";
+    for path in spellings.split_whitespace() {
+        let answer = http(proxy.address(), &upgrade_request(path));
+        assert!(answer.status == 400 && answer.body.starts_with("bad_path"), "{path}: {answer:?}");
+    }
+    assert!(!server.was_contacted());
+    for path in ["/administrator", "/Room/admin", "/%61?/admin"] {
+        let _client = ask(&proxy, path);
+        assert_eq!(server.accept().target, path);
+    }
+}
+
+#[test]
+fn a_password_is_held_back_only_where_the_built_in_script_asks_for_it() {
+    let server = Server::manual(Ws);
+    let script = "scripts: [{file: 'builtin:Password', with: {password: sesame}}]";
+    for (more, wanted) in [(script, "/?a=1"), ("", "/?p%61ssword=sesame&a=1")] {
+        let proxy = Proxy::between(Ws, &server, more);
+        let dial = Dial::to(&format!("{}/?p%61ssword=sesame&a=1", proxy.url()));
+        let _client = dial.header("X-Url", "/?password=sesame").connect();
+        let far = server.accept();
+        assert_eq!((&*far.target, far.headers.contains_key("X-Url")), (wanted, more.is_empty()));
+    }
+}
+
+#[test]
+fn no_header_carries_the_proxys_own_keys_to_the_server() {
+    let server = Server::manual(Ws);
+    let proxy = Proxy::between(Ws, &server, "trusted_proxies: 127.0.0.1");
+    let headers = [
+        ("X-Envoy-Original-Path", "/admin", false),
+        ("X-Original-Uri", "/admin", false),
+        ("X-Forwarded-Uri", "/?a=1&ticket=secret", false),
+        ("Referer", "https://a.test/?token=secret", false),
+        ("X-Page", "https://a.test/?a=1", true),
+        ("Cookie", "next=https://a.test/?token=1", true),
+    ];
+    let dial = Dial::to(&proxy.url()).header("X-Forwarded-For", "192.0.2.1");
+    let dial = headers.iter().fold(dial, |dial, (name, value, _)| dial.header(name, value));
+    let (_client, far) = (dial.connect(), server.accept());
+    for (name, _, passes) in headers {
+        assert_eq!(far.headers.contains_key(name), passes, "{name}");
+    }
+}
+
+/// A route to a list of two WebSocket servers, whose answers the test writes.
+fn list_of_two(more: &str) -> (Proxy, [Server; 2]) {
+    let servers = [Tcp; 2].map(Server::manual);
+    let urls = servers.each_ref().map(|server| format!("ws://{}", server.address));
+    (Proxy::route("ws://:0", &format!("{urls:?}"), more), servers)
+}
+
+/// Reads the server's next request, sends `response`, and hangs up.
+fn respond(server: &Server, response: &str) {
+    let mut far = server.accept();
+    read_request(&mut far);
+    far.stream().write_all(response.as_bytes()).unwrap();
+}
+
+/// Accepts the server's next request.
+fn admit(server: &Server) -> Peer {
+    let mut far = server.accept();
+    let key = read_request(&mut far);
+    accept(&mut far, &key, "");
+    far
+}
+
+fn status_of(client: &TcpStream) -> String {
+    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    BufReader::new(client).lines().next().unwrap().unwrap().split(' ').nth(1).unwrap().into()
+}
+
+#[test]
+fn a_server_that_answers_500_is_counted_and_the_next_one_gets_the_player() {
+    let (proxy, [broken, healthy]) = list_of_two("");
+    let client = ask(&proxy, "/");
+    respond(&broken, "HTTP/1.1 500 Oops\r\n\r\n");
+    let _far = admit(&healthy);
+    assert_eq!(status_of(&client), "101");
+    assert_eq!(proxy.metric("upstream_errors_total reason=upstream_handshake"), 1);
+}
+
+#[test]
+fn a_request_that_no_server_accepts_marks_none_as_failing() {
+    let responses = [Some("HTTP/1.1 200 OK\r\n\r\n"), Some("HTTP/1.1 500 No\r\n\r\n"), Some("")];
+    each([&responses[..], &[None]].concat(), |response| {
+        let (proxy, servers) = list_of_two("limits: {handshake: 2s}");
+        let client = ask(&proxy, "/index.html");
+        let _stalled = servers.each_ref().map(|server| match response {
+            Some(response) => (respond(server, response), None).1,
+            None => Some(server.accept()),
+        });
+        assert_eq!(status_of(&client), "503");
+        // If they were failing, both players would go to the one that failed first.
+        let _players = servers.each_ref().map(|server| {
+            let (client, far) = (ask(&proxy, "/"), admit(server));
+            assert_eq!(status_of(&client), "101");
+            (client, far)
+        });
+    });
+}
+
+#[test]
+fn a_server_that_hangs_up_on_a_request_that_another_accepts_is_failing() {
+    let (proxy, [broken, healthy]) = list_of_two("");
+    let first = ask(&proxy, "/");
+    respond(&broken, "");
+    let _far = admit(&healthy);
+    assert_eq!(status_of(&first), "101");
+    let (second, _far) = (ask(&proxy, "/"), admit(&healthy));
+    assert_eq!(status_of(&second), "101");
+    assert_eq!(proxy.metric("upstream_errors_total"), 1);
+}

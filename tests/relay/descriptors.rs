@@ -1,6 +1,8 @@
 //! A proxy that is short of file descriptors.
 
+use std::net::UdpSocket;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, prlimit};
 
@@ -128,6 +130,26 @@ fn the_admin_port_and_reloads_outlast_a_crowd_whatever_the_cap() {
         assert_eq!(proxy.api().ask("POST reload").status, 204);
         assert_eq!(proxy.metric("upstream_errors_total"), 0);
     }
+}
+
+#[test]
+fn failover_probes_leave_the_admin_port_its_descriptors() {
+    let silent = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    let urls = silent.each_ref().map(|it| format!("udp://{}", it.local_addr().unwrap()));
+    let shared = "clients: {shared: [127.0.0.0/8]}";
+    let proxy = run(&Proxy::config("udp://:0", &format!("{urls:?}"), shared));
+    let mut clients: Vec<_> = (0..48).map(|_| proxy.client()).collect();
+    clients.iter_mut().for_each(|client| client.send("first"));
+    proxy.await_metric("sessions_active", 48);
+    let (before, started, mut most) = (proxy.descriptors().len(), Instant::now(), 0);
+    eventually("every session has searched", || {
+        clients.iter_mut().for_each(|client| client.send("again"));
+        most = most.max(proxy.descriptors().len());
+        started.elapsed() > Duration::from_secs(6)
+    });
+    // The admin port may not yet have closed the last connection when `before` was counted.
+    let probes = OPEN_FILES / 64;
+    assert!((probes - 1..=probes + 1).contains(&(most - before)), "{before}, then {most}");
 }
 
 #[test]

@@ -216,3 +216,27 @@ fn a_name_that_a_client_chose_is_followed_if_allow_has_it_exactly() {
     set_hosts(&proxy, "127.0.0.2");
     retry_until_served(&mut client, &new);
 }
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn a_server_that_only_receives_is_left_only_once_its_name_keeps_leaving_it_out() {
+    // What the name gives for most of the time, and for 1.5 s in every 4.
+    let many = format!("{}127.0.0.1", "127.0.0.2 ".repeat(8));
+    let cases = [("127.0.0.2", "127.0.0.1", 0), (&many, &many, 0), ("127.0.0.2", "127.0.0.2", 1)];
+    each(cases, |(mostly, sometimes, moves)| {
+        let ports = Ports::reserve();
+        let [old, _new] = [1, 2].map(|host| Sink::at(([127, 0, 0, host], ports.first)));
+        let upstream = format!("udp://game.test:{}", ports.first);
+        let proxy = with_resolver(Udp, &upstream, "", "127.0.0.1");
+        let mut client = proxy.client();
+        client.send("first");
+        old.await_text("first");
+        let started = Instant::now();
+        repeat_for(2 * SEVERAL_SEARCHES, || {
+            let is_its_turn = started.elapsed().as_millis() % 4_000 < 1_500;
+            set_hosts(&proxy, if is_its_turn { sometimes } else { mostly });
+            client.send("sample");
+        });
+        proxy.await_metric("upstream_errors_total reason=upstream_timeout", moves);
+    });
+}

@@ -39,7 +39,7 @@ macro_rules! reasons {
 reasons! {
     // Clients
     BadRequest "bad_request" "the request is not a valid WebSocket upgrade",
-    BadPath "bad_path" "the path has a `..` segment, which could lead out of the path in `upstream`",
+    BadPath "bad_path" "the path has a `..` segment, or is another spelling of another route's path",
     HandshakeTimeout "handshake_timeout" "no whole request came within `limits.handshake`, or too many others were waiting",
     ProxyHeader "proxy_header" "a peer in `trusted_proxies` did not start with a valid PROXY header, as `proxy_protocol.accept` requires",
     TlsExpected "tls_expected" "the client speaks plain HTTP or TCP to a port that needs `https://`, `wss://` or `tls://`",

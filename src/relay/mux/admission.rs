@@ -16,7 +16,9 @@ use crate::pipeline::{Pipeline, Refusal, TargetRequest};
 use crate::relay::accepted::{Accepted, ClientInfo};
 use crate::relay::clock;
 use crate::relay::driver::{describe, report_refusal};
+use crate::relay::failover::confirm_withdrawal;
 use crate::relay::pending_connections::PendingSlot;
+use crate::relay::pool::Health;
 use crate::relay::resume;
 use crate::relay::route::{Route, RouteSlot};
 use crate::store::Ban;
@@ -254,6 +256,7 @@ impl MuxAdmission {
         self: Rc<Self>,
         name: Arc<str>,
         current: SocketAddr,
+        health: Arc<Health>,
         bounced: bool,
     ) -> Option<SocketAddr> {
         let ((route, _), host) = (self.binding().ok()?, Host::Name(name));
@@ -267,7 +270,15 @@ impl MuxAdmission {
             answers.into_iter().filter_map(|ip| Some(admit((ip, port).into())?.address)).collect();
         // A resolver may rotate its answers, and each is to have its turn.
         addresses.sort();
-        if !bounced && addresses.contains(&current) {
+        let is_withdrawn = async || {
+            !addresses.contains(&current)
+                && confirm_withdrawal(&route, &host, None, current.ip(), &health).await
+        };
+        if !bounced && !is_withdrawn().await {
+            return None;
+        }
+        // The confirmation takes seconds, in which a reload may have changed the rules.
+        if route.is_replaced() {
             return None;
         }
         let next = addresses.iter().find(|&&it| it > current).or(addresses.first());

@@ -1,11 +1,13 @@
 //! Decides when the name that a page's UDP socket was opened with has to be looked up again.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::AbortHandle;
 
 use crate::model::Moment;
 use crate::relay::failover::{LONGEST_GAP, silence_timeout};
+use crate::relay::pool::Health;
 use crate::transport::mux::ServerStatus;
 
 /// How often a socket that is sending checks its server's status.
@@ -15,7 +17,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 pub struct DnsRefresh {
     checked_at: Option<Moment>,
     silence: Duration,
-    has_answered: bool,
+    pub health: Arc<Health>,
     /// The look-up under way.
     pub task: Option<AbortHandle>,
 }
@@ -34,10 +36,12 @@ impl DnsRefresh {
         now: Moment,
     ) -> bool {
         let gap = now - self.checked_at.replace(now).unwrap_or(now);
-        self.has_answered |= outcome == ServerStatus::Answered;
+        if outcome == ServerStatus::Answered {
+            self.health.note_answer(now);
+        }
         self.silence += gap.min(LONGEST_GAP);
-        let is_silent =
-            silence_timeout(handshake, self.has_answered).is_some_and(|it| self.silence > it);
+        let is_silent = silence_timeout(handshake, self.health.has_answered())
+            .is_some_and(|it| self.silence > it);
         if is_silent || outcome != ServerStatus::Nothing {
             self.silence = Duration::ZERO;
         }

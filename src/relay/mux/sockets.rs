@@ -106,8 +106,8 @@ impl MuxSockets {
                     && self.opens.take(1, OPEN_RATE, now)
                 {
                     let bounced = outcome == ServerStatus::Bounced;
-                    let found =
-                        self.admission.clone().look_up_again(name.clone(), *server, bounced);
+                    let (admission, health) = (self.admission.clone(), watch.health.clone());
+                    let found = admission.look_up_again(name.clone(), *server, health, bounced);
                     watch.task = Some(self.refreshes.spawn_local(async move { (id, found.await) }));
                 }
                 let (server, server_name) = (Some(*server), name.as_ref().map(|it| it.0.clone()));
