@@ -19,7 +19,8 @@
 ---@field message table the same for `message`
 ---@field session_meta table does the same for the fields of each `session`
 local host, library = ...
-local hooks, record_error, string_meta, fields = host.hooks, host.record_error, host.string_meta, host.packet
+local hooks, record_error = host.hooks, host.record_error
+local string_meta, fields = host.string_meta, host.packet
 local own_string = host.globals.string
 local xpcall, byte = xpcall, string.byte
 
@@ -205,7 +206,8 @@ function dispatch.on_close(key, reason) call_for_session(hooks.on_close, key, re
 -- What sys/lua.rs needs to do as `call_for_session` does, once it has filled in the packet.
 function dispatch.on_packet_parts()
   return {
-    hook = hooks.on_packet, record_error = record_error, refuse = refuse_value, packet = packet, fields = fields,
+    hook = hooks.on_packet, record_error = record_error, refuse = refuse_value,
+    packet = packet, fields = fields,
     sessions = sessions, stale_session = stale_session,
     string_meta = string_meta, own_string = own_string,
   }
