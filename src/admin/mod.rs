@@ -5,7 +5,7 @@ pub mod access;
 mod assets;
 mod bans;
 mod captures;
-pub mod client;
+pub(crate) mod client;
 mod connection;
 mod download;
 mod packets;
@@ -41,7 +41,7 @@ use request::{Object, Query, Request};
 use routes::RouteInfo;
 pub use search::Search;
 pub use sessions::impair_from;
-pub use view::time;
+pub(crate) use view::time;
 
 /// How many clients are served at once.
 const MAX_CLIENTS: usize = 64;

@@ -17,9 +17,10 @@ use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub use buffer::CaptureBuffer;
-pub use folder::{CaptureFile, Folder};
-pub use tap::{Layout, Tap};
+pub(crate) use buffer::CaptureBuffer;
+pub(crate) use folder::CaptureFile;
+pub use folder::Folder;
+pub(crate) use tap::{Layout, Tap};
 pub use tollbridge_pcap::*;
 use writer::CaptureWriter;
 

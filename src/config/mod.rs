@@ -43,26 +43,25 @@ mod url;
 mod variables;
 mod yaml;
 
-pub use files::{Files, Stamp};
+pub use files::Files;
+pub(crate) use files::Stamp;
 pub use flags::Flags;
-pub use impair::impair_from;
-pub use keys::{SigningKey, Tickets};
-pub use load::{DEFAULT_ADMIN, admin_address};
+pub(crate) use impair::impair_from;
+pub(crate) use keys::SigningKey;
+pub use keys::Tickets;
+pub(crate) use load::DEFAULT_ADMIN;
+pub use load::admin_address;
 pub use problems::ConfigError;
 pub use ranges::range;
-pub use rendezvous::{Rendezvous, RendezvousKey, RendezvousLimits, host_token};
+pub(crate) use rendezvous::{Rendezvous, RendezvousKey, RendezvousLimits, host_token};
 pub use schema::parse_schema;
-pub use store::{Redis, Storage};
-pub use tls::{Tls, roots_in, system_roots};
-pub use tokens::{SkippedTokens, Tokens};
-pub use trace::{MAX_SIZE as MAX_TRACE_SIZE, write_trace};
+pub(crate) use store::{Redis, Storage};
+pub use tls::Tls;
+pub(crate) use tls::{roots_in, system_roots};
+pub(crate) use tokens::{SkippedTokens, Tokens};
+pub(crate) use trace::MAX_SIZE as MAX_TRACE_SIZE;
+pub use trace::write_trace;
 pub use types::*;
 pub use units::parse_duration;
 pub use url::{local_port, via};
-pub use yaml::write as to_yaml;
-
-pub use crate::model::{FRAMINGS, Fallback, Framing, LONGEST_DELAY, Page, Secret, Setting};
-pub use crate::net::{
-    Accept, Addresses, AllowEntry, Clients, Destination, Host, HostPattern, Listener, Origin,
-    ProxyVersion, ReplyFrom, Server, unwrap_ipv4,
-};
+pub(crate) use yaml::write as to_yaml;

@@ -14,8 +14,8 @@ use std::thread;
 use crate::model::Page;
 
 /// The Lua filter that runs in front of the server.
-pub const FILTER: &str = include_str!("filter.lua");
-pub const SCHEMA: &str = include_str!("../../config/schemas/arena.yaml");
+pub(crate) const FILTER: &str = include_str!("filter.lua");
+pub(crate) const SCHEMA: &str = include_str!("../../config/schemas/arena.yaml");
 
 macro_rules! page {
     ($path:literal, $file:literal, $type:literal) => {
@@ -28,7 +28,7 @@ macro_rules! page {
 }
 
 /// The page, and every file that it loads.
-pub const PAGES: &[Page] = &[
+pub(crate) const PAGES: &[Page] = &[
     page!("/", "index.html", "text/html"),
     page!("/stage.css", "stage.css", "text/css"),
     page!("/style.css", "style.css", "text/css"),
@@ -50,7 +50,7 @@ pub const PAGES: &[Page] = &[
 ];
 
 /// Starts the server on a free loopback port. It runs until the process exits.
-pub fn start_server() -> io::Result<SocketAddr> {
+pub(crate) fn start_server() -> io::Result<SocketAddr> {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
     let address = socket.local_addr()?;
     thread::Builder::new().name("demo-server".into()).spawn(move || server::run(&socket))?;
@@ -58,7 +58,7 @@ pub fn start_server() -> io::Result<SocketAddr> {
 }
 
 /// Starts the bots, which play at `address` until the process exits.
-pub fn start_bots(address: SocketAddr) -> io::Result<()> {
+pub(crate) fn start_bots(address: SocketAddr) -> io::Result<()> {
     for profile in bots::PROFILES {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         socket.connect(address)?;

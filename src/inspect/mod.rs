@@ -23,13 +23,14 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use dates::timestamp;
+pub(crate) use dates::timestamp;
 pub use extract::Extractor;
 pub use flow_table::{FlowOptions, FlowTable};
-pub use json::write_json;
-pub use output::{Output, OutputFormat};
-pub use progress::ProgressBar;
-pub use selection::PacketSelector;
+pub(crate) use json::write_json;
+pub(crate) use output::Output;
+pub use output::OutputFormat;
+pub(crate) use progress::ProgressBar;
+pub(crate) use selection::PacketSelector;
 pub use summary::Summaries;
 pub use trace::Tracer;
 

@@ -24,16 +24,17 @@ use prometheus::{
     TextEncoder,
 };
 
-pub use capture::CaptureMetrics;
-pub use custom::{CustomMetric, CustomMetrics, CustomSeries, MetricDefinition};
-pub use decoding::{LinkMetrics, MessageCounter};
-pub use panics::{contain_panic, count_panics};
-pub use rendezvous::RendezvousMetrics;
-pub use reporter::{GaugeGuard, RouteReporter};
-pub use route::{RouteMetrics, RouteStats};
-pub use scrapers::Scrapers;
-pub use script::{ScriptError, ScriptMetrics};
-pub use store::StoreMetrics;
+pub(crate) use capture::CaptureMetrics;
+pub(crate) use custom::{CustomMetric, CustomMetrics, CustomSeries, MetricDefinition};
+pub(crate) use decoding::{LinkMetrics, MessageCounter};
+pub(crate) use panics::{contain_panic, count_panics};
+pub(crate) use rendezvous::RendezvousMetrics;
+pub(crate) use reporter::{GaugeGuard, RouteReporter};
+pub use route::RouteMetrics;
+pub(crate) use route::RouteStats;
+pub(crate) use scrapers::Scrapers;
+pub(crate) use script::{ScriptError, ScriptMetrics};
+pub(crate) use store::StoreMetrics;
 
 pub struct Metrics {
     registry: Registry,

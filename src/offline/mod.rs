@@ -4,7 +4,8 @@ mod session;
 
 use std::sync::Arc;
 
-pub use session::{OfflineSession, Relayed};
+pub use session::OfflineSession;
+pub(crate) use session::Relayed;
 
 use crate::config::Config;
 use crate::pipeline::{Programs, Rules, SharedState};

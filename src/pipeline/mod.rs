@@ -21,15 +21,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use addressing::{Target, TargetRequest, read_path};
-pub use admission::Refusal;
+pub use addressing::read_path;
+pub(crate) use addressing::{Target, TargetRequest};
+pub(crate) use admission::Refusal;
 use destinations::Destinations;
-pub use link_estimator::LinkEstimator;
+pub(crate) use link_estimator::LinkEstimator;
 use rates::Rates;
-pub use rules::{Rules, TransportPair};
-pub use sequence_window::SequenceOrder;
+pub(crate) use rules::{Rules, TransportPair};
+pub(crate) use sequence_window::SequenceOrder;
 use session_decoder::SessionDecoder;
-pub use session_decoder::{Decoding, MAX_DECODED_FLOWS};
+pub(crate) use session_decoder::{Decoding, MAX_DECODED_FLOWS};
 pub use shared_state::SharedState;
 
 use crate::decode::Reading;

@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 
 use super::allow_index::AllowIndex;
-use super::{special, unwrap_ipv4};
+use super::special;
 use crate::model::{Reason, Transport};
-use crate::net::{AllowEntry, Destination, Host, HostPattern};
+use crate::net::{AllowEntry, Destination, Host, HostPattern, unwrap_ipv4};
 
 /// A route's `allow`. Names given to it are as [`crate::net::Host`] holds them.
 #[derive(Clone, Debug)]

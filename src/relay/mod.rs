@@ -1,7 +1,7 @@
 //! The running proxy: a thread for each core, which accepts clients and relays their sessions.
 
 mod accepted;
-pub mod clock;
+pub(crate) mod clock;
 mod coalesce;
 mod dial;
 mod directory;
@@ -33,13 +33,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use crate::net::{Resolver, system_resolver};
-pub use hosts::{HostRegistry, RegisteredHost};
+pub use crate::net::Resolver;
+pub(crate) use crate::net::system_resolver;
+pub(crate) use hosts::{HostRegistry, RegisteredHost};
 use ipnet::IpNet;
-pub use listen::{accept_each, receive_each};
+pub(crate) use listen::{accept_each, receive_each};
 use pages::Downloads;
-pub use pages::{last_response, name_in_folder};
-pub use pending_connections::{PendingConnections, PendingSlot};
+pub(crate) use pages::last_response;
+pub use pages::name_in_folder;
+pub(crate) use pending_connections::{PendingConnections, PendingSlot};
 use snapshot::{LoadedRoutes, Snapshot};
 use tracing::warn;
 use worker::{PendingUpdate, Worker};
@@ -219,7 +221,7 @@ impl Relay {
 }
 
 /// Reads the date and the host's addresses again, as both can change while the proxy runs.
-pub fn refresh_host_info(shared: &SharedState) {
+pub(crate) fn refresh_host_info(shared: &SharedState) {
     clock::set_calendar(&shared.store.calendar);
     let interfaces = pnet::datalink::interfaces();
     // A host has at least loopback, so none means that listing them failed, as it does while

@@ -16,11 +16,13 @@ mod service;
 mod virtual_socket;
 
 pub use frame::DatagramKind;
-pub use key_file::{KeyFileError, StoredKey};
-pub use keys::{Fingerprint, Trust, random};
-pub use peer::{
+pub(crate) use key_file::{KeyFileError, StoredKey};
+pub use keys::Fingerprint;
+pub(crate) use keys::{Trust, random};
+pub(crate) use peer::{
     HostedGame, JoinEvent, LocalPort, PeerEndpoint, PeerError, PeerRoute, games, host, join,
     resolve,
 };
 pub use protocol::{Reply, Request};
-pub use service::{Rendezvous, ServiceKey, stun};
+pub use service::stun;
+pub(crate) use service::{Rendezvous, ServiceKey};

@@ -2,7 +2,7 @@
 //! rely on is in `docs/reference/lua-api.md`.
 
 mod actions;
-pub mod arguments;
+pub(crate) mod arguments;
 mod budget;
 mod call;
 mod decoded_hooks;
@@ -26,7 +26,7 @@ mod session;
 mod source;
 mod standalone;
 mod state_copy;
-pub mod tables;
+pub(crate) mod tables;
 #[cfg(test)]
 mod tests;
 
@@ -43,13 +43,14 @@ use crate::metrics::RouteMetrics;
 use crate::model::{Bucket, Direction, Fallback, Impair, Reason, SessionInfo};
 use crate::net::Destination;
 use crate::store::{LimiterUsage, Store};
-pub use budget::{MEMORY, StepBudget, TICK};
+pub(crate) use budget::StepBudget;
+pub use budget::{MEMORY, TICK};
 use call::CallContext;
-pub use decoder::LuaProtocol;
-pub use error::{LoadError, escape, key_text, message};
+pub(crate) use decoder::LuaProtocol;
+pub(crate) use error::{LoadError, escape, key_text, message};
 pub use expression::{Expression, ExpressionInput};
-pub use garbage::{defer_garbage, free_garbage_step};
-pub use hooks::ScriptSession;
+pub(crate) use garbage::{defer_garbage, free_garbage_step};
+pub(crate) use hooks::ScriptSession;
 use loaded::LoadedScript;
 use sandbox::Sandbox;
 pub use standalone::Standalone;

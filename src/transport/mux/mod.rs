@@ -9,13 +9,14 @@ mod fragments;
 mod frame;
 mod outbox;
 
-pub use channel::{Channel, ChannelEnd, ChannelSender, ServerStatus};
-pub use fragments::FrameReassembly;
-pub use frame::{Credentials, HEADER, MuxFrame, OpenRequest, SocketId};
-pub use outbox::MuxOutbox;
+pub(crate) use channel::{Channel, ChannelEnd, ChannelSender, ServerStatus};
+pub(crate) use fragments::FrameReassembly;
+pub(crate) use frame::{Credentials, OpenRequest, SocketId};
+pub use frame::{HEADER, MuxFrame};
+pub(crate) use outbox::MuxOutbox;
 
 /// The key in a request's query that asks for a mux. Its value is a [`MuxVersion`].
-pub const QUERY_KEY: &str = "tollbridge";
+pub(crate) const QUERY_KEY: &str = "tollbridge";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum MuxVersion {

@@ -7,8 +7,9 @@ mod inbound;
 mod link;
 mod session;
 
-pub use certificate::own_hashes;
-pub use endpoint::{EndpointShard, accept, connect};
-pub use link::WtLink;
-pub use quinn::{ConnectionError, Incoming};
-pub use session::{ConnectRequest, read_capsules, request_of};
+pub(crate) use certificate::own_hashes;
+pub(crate) use endpoint::{EndpointShard, accept, connect};
+pub(crate) use link::WtLink;
+pub(crate) use quinn::{ConnectionError, Incoming};
+pub(crate) use session::ConnectRequest;
+pub use session::{read_capsules, request_of};
