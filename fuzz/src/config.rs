@@ -12,7 +12,7 @@ use clap::{Command, CommandFactory, FromArgMatches};
 use tollbridge::cli::Cli;
 use tollbridge::config::{self, Config, ConfigError, Files, Flags, Upstream};
 use tollbridge::model::GameName;
-use tollbridge::net::{Destination, Host};
+use tollbridge::net::{Destination, Host, Server};
 use tollbridge::rendezvous::Fingerprint;
 
 use crate::{lines, text};
@@ -85,8 +85,8 @@ pub fn values(input: &[u8]) {
     round_trip::<Fingerprint>(&text);
     round_trip::<GameName>(&text);
     round_trip::<Host>(&text);
-    if let Ok(server) = text.parse::<config::Server>() {
-        let again: config::Server = server.to_string().parse().unwrap();
+    if let Ok(server) = text.parse::<Server>() {
+        let again: Server = server.to_string().parse().unwrap();
         assert_eq!(server.target.split('?').next(), Some(&*again.target));
         assert_eq!((again.host, again.ports), (server.host, server.ports));
     }

@@ -74,7 +74,7 @@ impl Proxy {
         let (reloads, reload_requests) = mpsc::channel(1);
         let admin = start_admin(config.admin, &plan, reloads)?;
         let fleet = join_fleet(&config, &shared)?;
-        let relay = Relay::start(&plan, &relay::system_resolver())?;
+        let relay = Relay::start(&plan, &crate::net::system_resolver())?;
         let mut rendezvous = open_rendezvous(&config, None, &shared, &relay)?;
 
         log_new_listeners(&plan, relay.ports(), &[]);

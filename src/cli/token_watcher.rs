@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tracing::{error, info, warn};
 
-use crate::config::{Config, Stamp, Tokens};
+use crate::config::{Config, FileStamp, Tokens};
 use crate::metrics::Metrics;
 use crate::model::Throttle;
 use crate::relay::clock;
@@ -25,9 +25,9 @@ struct WatchedRoute {
     name: Arc<str>,
     tokens: Tokens,
     /// The changed files that the last poll found.
-    changes: Vec<(PathBuf, Stamp)>,
+    changes: Vec<(PathBuf, FileStamp)>,
     /// The `changes` that could not be read, until a reload succeeds.
-    failed: Option<Vec<(PathBuf, Stamp)>>,
+    failed: Option<Vec<(PathBuf, FileStamp)>>,
     /// Polls that have found changes since the last attempt to read them.
     polls: u32,
     warnings: Throttle,

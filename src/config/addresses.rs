@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::cross_route::CrossRouteChecks;
 use super::endpoints::Endpoints;
-use super::field::{Field, Table, keyword};
+use super::field::{Field, Section, keyword};
 use super::problems::ValueError;
 use super::{Upstream, ranges};
 use crate::model::Transport;
@@ -28,7 +28,7 @@ const VERSIONS: [(&str, Option<ProxyVersion>); 6] = [
 
 pub fn read<'a>(
     route: &'a str,
-    table: &mut Table<'a>,
+    table: &mut Section<'a>,
     endpoints: &Endpoints<'a>,
     allow: Option<&[AllowEntry]>,
     checks: &mut CrossRouteChecks<'a>,

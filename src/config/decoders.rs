@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::field::{Field, Table};
+use super::field::{Field, Section};
 use super::problems::{ConfigSource, ValueError};
 use super::tree::Value;
 use super::{Decoder, Decoders, file, schema, scripts};
@@ -36,7 +36,7 @@ struct List {
 
 /// The keys beside a decoder's `name`, which the decoder reads as its settings.
 struct Written<'a, 'b> {
-    table: &'b mut Table<'a>,
+    table: &'b mut Section<'a>,
     values: Vec<Option<u64>>,
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Files;
 use super::problems::{ConfigError, ConfigSource, MAX_SHOWN, Problem, ValueError, nearest};
-use super::tree::{Key, Node, Position, Value};
+use super::tree::{MapKey, Node, Position, Value};
 use super::variables::{self, Env};
 
 pub struct ConfigReader<'a> {
@@ -27,7 +27,7 @@ pub struct Field<'a> {
 }
 
 /// A map with a fixed set of keys. Any key that is never asked for is reported as unknown.
-pub struct Table<'a> {
+pub struct Section<'a> {
     entries: Vec<(&'a str, Field<'a>)>,
     known: Vec<&'static str>,
     missing: Vec<(&'static str, &'static str)>,
@@ -154,7 +154,8 @@ impl<'a> Field<'a> {
 
     /// Returns the entries of a map whose keys the user chooses. `example` is shown in errors.
     pub fn entries(self, example: &str) -> Option<Vec<(&'a str, Self)>> {
-        let entry = |(key, node): &'a (Key, Node)| (&*key.name, Self { node, key: key.at, ..self });
+        let entry =
+            |(key, node): &'a (MapKey, Node)| (&*key.name, Self { node, key: key.at, ..self });
         match self.value() {
             Value::Map(entries) => Some(entries.iter().map(entry).collect()),
             Value::Null { .. } => Some(Vec::new()),
@@ -170,12 +171,12 @@ impl<'a> Field<'a> {
     pub fn table<T>(
         self,
         example: &str,
-        read: impl FnOnce(&mut Table<'a>) -> Option<T>,
+        read: impl FnOnce(&mut Section<'a>) -> Option<T>,
     ) -> Option<T> {
         let entries = self.entries(example)?;
-        let mut table = Table { entries, known: Vec::new(), missing: Vec::new() };
+        let mut table = Section { entries, known: Vec::new(), missing: Vec::new() };
         let value = read(&mut table);
-        let Table { entries, known, mut missing } = table;
+        let Section { entries, known, mut missing } = table;
         for (name, field) in entries.into_iter().filter(|(name, _)| !known.contains(name)) {
             let error = self.reader.unknown("unknown key", name, known.iter().copied());
             field.refuse_key(error.with_key(name));
@@ -190,7 +191,7 @@ impl<'a> Field<'a> {
     }
 }
 
-impl<'a> Table<'a> {
+impl<'a> Section<'a> {
     pub fn get(&mut self, key: &'static str) -> Option<Field<'a>> {
         self.known.push(key);
         self.entries.iter().find_map(|&(name, field)| (name == key).then_some(field))

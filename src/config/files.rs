@@ -19,7 +19,7 @@ const NULL_DEVICE: u64 = libc::makedev(1, 3);
 pub struct Files(Mutex<BTreeMap<PathBuf, Seen>>);
 
 struct Seen {
-    stamp: Stamp,
+    stamp: FileStamp,
     bytes: Option<Arc<[u8]>>,
     /// False once another [`Files`] looks for this path's changes.
     is_watched: bool,
@@ -28,7 +28,7 @@ struct Seen {
 /// A fingerprint of a file's metadata. It changes when the file is written or replaced, or when a
 /// symbolic link in its path is swapped. It is empty for a missing file or a pipe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp(Option<(u64, u64, u64, i64, i64)>);
+pub struct FileStamp(Option<(u64, u64, u64, i64, i64)>);
 
 impl Files {
     /// Fails with [`io::ErrorKind::FileTooLarge`] beyond `max_size` bytes, and with
@@ -58,9 +58,11 @@ impl Files {
     }
 
     /// Returns the paths that have changed since they were read, with their new stamps.
-    pub fn changes(&self) -> Vec<(PathBuf, Stamp)> {
+    pub fn changes(&self) -> Vec<(PathBuf, FileStamp)> {
         let changed = |(path, seen): (&PathBuf, &Seen)| {
-            Some(Stamp::of(path)).filter(|now| *now != seen.stamp).map(|now| (path.clone(), now))
+            Some(FileStamp::of(path))
+                .filter(|now| *now != seen.stamp)
+                .map(|now| (path.clone(), now))
         };
         self.lock().iter().filter(|(_, seen)| seen.is_watched).filter_map(changed).collect()
     }
@@ -79,7 +81,7 @@ impl Files {
     /// The stamp is taken before the read, so a write in between counts as a change.
     fn note<'a>(files: &'a mut BTreeMap<PathBuf, Seen>, path: &Path) -> &'a mut Seen {
         files.entry(path.into()).or_insert_with(|| Seen {
-            stamp: Stamp::of(path),
+            stamp: FileStamp::of(path),
             bytes: None,
             is_watched: true,
         })
@@ -121,7 +123,7 @@ impl std::fmt::Debug for Files {
     }
 }
 
-impl Stamp {
+impl FileStamp {
     fn of(path: &Path) -> Self {
         let found = fs::metadata(path).ok().filter(|it| it.is_file() || it.is_dir());
         // Unlike the modification time, the change time cannot be set back.

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::problems::{ConfigError, ConfigSource, Problem, ValueError};
-use super::tree::{Key, Node, Position, Value};
+use super::tree::{MapKey, Node, Position, Value};
 use super::variables::{self, Env, process_env};
 use super::{Config, Files, Param, secrets, yaml};
 
@@ -185,6 +185,6 @@ impl Names {
 }
 
 fn map(entries: Vec<(&str, Node)>) -> Node {
-    let entry = |(name, node): (&str, Node)| (Key { at: node.at, name: name.into() }, node);
+    let entry = |(name, node): (&str, Node)| (MapKey { at: node.at, name: name.into() }, node);
     Node { at: Position::default(), value: Value::Map(entries.into_iter().map(entry).collect()) }
 }

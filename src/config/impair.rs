@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::field::{ConfigReader, Field};
 use super::problems::{ConfigError, ConfigSource, ValueError};
-use super::tree::{Key, Node, Position, Value};
+use super::tree::{MapKey, Node, Position, Value};
 use super::{Param, file, trace, units, variables};
 use crate::model::{Conditions, Direction, Impair, LONGEST_DELAY};
 
@@ -37,7 +37,7 @@ pub fn impair_from(settings_given: &Param) -> Result<Impair, String> {
 
 fn tree(param: &Param) -> Node {
     let at = Position::default();
-    let entry = |(name, value): &(String, _)| (Key { at, name: name.into() }, tree(value));
+    let entry = |(name, value): &(String, _)| (MapKey { at, name: name.into() }, tree(value));
     let value = match param {
         Param::Boolean(value) => Value::Boolean(*value),
         Param::Integer(value) => Value::Integer(*value),

@@ -43,8 +43,8 @@ mod url;
 mod variables;
 mod yaml;
 
+pub(crate) use files::FileStamp;
 pub use files::Files;
-pub(crate) use files::Stamp;
 pub use flags::Flags;
 pub(crate) use impair::impair_from;
 pub(crate) use keys::SigningKey;
@@ -58,7 +58,7 @@ pub use schema::parse_schema;
 pub(crate) use store::{Redis, Storage};
 pub use tls::Tls;
 pub(crate) use tls::{roots_in, system_roots};
-pub(crate) use tokens::{SkippedTokens, Tokens};
+pub(crate) use tokens::Tokens;
 pub(crate) use trace::MAX_SIZE as MAX_TRACE_SIZE;
 pub use trace::write_trace;
 pub use types::*;

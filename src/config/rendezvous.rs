@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::sign::CertifiedKey;
 
-use super::field::{ConfigReader, Field, Table};
+use super::field::{ConfigReader, Field, Section};
 use super::problems::ValueError;
 use super::route::limit;
 use super::{tls, units, url};
@@ -73,7 +73,7 @@ pub fn read(field: Field<'_>) -> Option<Rendezvous> {
     })
 }
 
-fn key(table: &mut Table<'_>, reader: &ConfigReader<'_>) -> Option<RendezvousKey> {
+fn key(table: &mut Section<'_>, reader: &ConfigReader<'_>) -> Option<RendezvousKey> {
     match (table.get("tls"), table.get("key_file")) {
         (Some(_), Some(file)) => {
             file.refuse_key(ValueError::new(
@@ -112,7 +112,7 @@ fn token(text: &str) -> Result<Secret, ValueError> {
     }
 }
 
-fn limits(table: &mut Table<'_>) -> Option<RendezvousLimits> {
+fn limits(table: &mut Section<'_>) -> Option<RendezvousLimits> {
     Some(RendezvousLimits {
         hosts: limit(table, "hosts", units::count),
         hosts_per_ip: limit(table, "hosts_per_ip", units::count),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::cross_route::CrossRouteChecks;
 use super::decoders::RouteDecoding;
 use super::endpoints::Endpoints;
-use super::field::{Field, Table, keyword};
+use super::field::{Field, Section, keyword};
 use super::problems::{ValueError, nearest};
 use super::url::{self, Listen};
 use super::{Limits, Route, Script, Tokens, Upstream};
@@ -224,9 +224,9 @@ fn on_script_error(field: Field<'_>, scripts: Option<&[Script]>) -> Option<Fallb
     field.parse(|text| keyword("action", text, &FALLBACKS))
 }
 
-fn limits(table: &mut Table<'_>, reaches_udp: Option<bool>) -> Option<Limits> {
+fn limits(table: &mut Section<'_>, reaches_udp: Option<bool>) -> Option<Limits> {
     use units::{count, duration, size};
-    let rate = |table: &mut Table<'_>, key, parser: fn(&str) -> _| {
+    let rate = |table: &mut Section<'_>, key, parser: fn(&str) -> _| {
         table.get(key).and_then(|field| rate_to_udp(field, parser, reaches_udp)).unwrap_or_default()
     };
     Some(Limits {
@@ -260,7 +260,7 @@ fn rate_to_udp(
 }
 
 pub fn limit<T: Default + PartialEq>(
-    table: &mut Table<'_>,
+    table: &mut Section<'_>,
     key: &'static str,
     parser: fn(&str) -> Result<T, ValueError>,
 ) -> Setting<T> {

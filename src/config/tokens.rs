@@ -15,7 +15,7 @@ use ring::digest::{SHA256, digest};
 
 use super::field::Field;
 use super::problems::ValueError;
-use super::{Files, Stamp, file, url};
+use super::{FileStamp, Files, file, url};
 use crate::model::Transport;
 use crate::net::Destination;
 
@@ -59,7 +59,7 @@ impl Tokens {
     }
 
     /// Returns the paths that have changed since they were read, with their new stamps.
-    pub fn changes(&self) -> Vec<(PathBuf, Stamp)> {
+    pub fn changes(&self) -> Vec<(PathBuf, FileStamp)> {
         self.table().files.changes()
     }
 

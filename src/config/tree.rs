@@ -19,11 +19,11 @@ pub enum Value {
     Text(String),
     List(Vec<Node>),
     /// In the order written, with merges applied and no key twice.
-    Map(Vec<(Key, Node)>),
+    Map(Vec<(MapKey, Node)>),
 }
 
 #[derive(Clone, Debug)]
-pub struct Key {
+pub struct MapKey {
     pub at: Position,
     pub name: String,
 }

@@ -10,7 +10,7 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::problems::{Problem, ValueError};
-use super::tree::{Key, Node, Position, Value};
+use super::tree::{MapKey, Node, Position, Value};
 
 const MAX_DEPTH: usize = 32;
 /// These two limits count an alias as a copy of its anchor, so a small file cannot expand without
@@ -198,7 +198,7 @@ impl Walk {
     }
 
     /// Applies `<<`. Keys that are written out win, and then the earlier of the merged ones.
-    fn merge(&mut self, entries: &mut Vec<(Key, Node)>, from: Node) {
+    fn merge(&mut self, entries: &mut Vec<(MapKey, Node)>, from: Node) {
         let sources = match from.value {
             Value::List(sources) => sources,
             _ => vec![from],
@@ -310,13 +310,13 @@ impl<'de> Visitor<'de> for &mut Walk {
 struct NextKey<'a>(&'a mut Walk);
 
 impl<'de> DeserializeSeed<'de> for NextKey<'_> {
-    type Value = Key;
+    type Value = MapKey;
 
-    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Key, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<MapKey, D::Error> {
         let Some(index) = self.0.enter() else { match input.deserialize_any(Stop)? {} };
         let name = input.deserialize_str(AsText)?;
         self.0.bytes += name.len();
-        Ok(Key { at: Position { index, len: name.len() }, name })
+        Ok(MapKey { at: Position { index, len: name.len() }, name })
     }
 }
 

@@ -31,7 +31,6 @@ pub(crate) use panics::{contain_panic, count_panics};
 pub(crate) use rendezvous::RendezvousMetrics;
 pub(crate) use reporter::{GaugeGuard, RouteReporter};
 pub use route::RouteMetrics;
-pub(crate) use route::RouteStats;
 pub(crate) use scrapers::Scrapers;
 pub(crate) use script::{ScriptError, ScriptMetrics};
 pub(crate) use store::StoreMetrics;

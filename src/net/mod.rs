@@ -6,8 +6,13 @@ mod endpoint;
 mod forwarding;
 mod host;
 
-pub use access::{AllowEntry, Clients, HostPattern, Origin};
-pub use dns::{Dns, MAX_ANSWERS, Resolver, system_resolver};
-pub use endpoint::{Destination, Listener, Server};
-pub use forwarding::{Accept, Addresses, ProxyVersion, ReplyFrom};
-pub use host::{Host, HostError, unwrap_ipv4};
+pub use access::Origin;
+pub(crate) use access::{AllowEntry, Clients, HostPattern};
+pub use dns::Resolver;
+pub(crate) use dns::{Dns, MAX_ANSWERS, system_resolver};
+pub(crate) use endpoint::Listener;
+pub use endpoint::{Destination, Server};
+pub(crate) use forwarding::{Accept, ReplyFrom};
+pub use forwarding::{Addresses, ProxyVersion};
+pub use host::Host;
+pub(crate) use host::{HostError, unwrap_ipv4};

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-pub use descriptors::Descriptors;
-pub use port::{Port, RouteBinding};
+pub(crate) use descriptors::Descriptors;
+pub(crate) use port::{Port, RouteBinding};
 use tokio::sync::Semaphore;
 
 use crate::capture::Recorder;

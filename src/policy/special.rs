@@ -28,7 +28,7 @@ const RANGES: [IpNet; 21] = [
     v6([0x8000, 0], 1),      // likewise: unique local, link-local, multicast
 ];
 
-/// The special range that holds `ip`, which has been through [`super::unwrap_ipv4`].
+/// The special range that holds `ip`, which has been through [`crate::net::unwrap_ipv4`].
 pub fn range_of(ip: IpAddr) -> Option<&'static IpNet> {
     RANGES.iter().find(|range| range.contains(&ip))
 }

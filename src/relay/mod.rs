@@ -33,8 +33,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use crate::net::Resolver;
-pub(crate) use crate::net::system_resolver;
 pub(crate) use hosts::{HostRegistry, RegisteredHost};
 use ipnet::IpNet;
 pub(crate) use listen::{accept_each, receive_each};
@@ -48,6 +46,7 @@ use worker::{PendingUpdate, Worker};
 
 use crate::capture::CaptureDirError;
 use crate::model::Reason;
+use crate::net::Resolver;
 use crate::pipeline::SharedState;
 use crate::plan::{Plan, Port};
 use crate::registry::{Command, Message};

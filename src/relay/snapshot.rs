@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::thread::ThreadId;
 use std::time::Duration;
 
+use super::HostRegistry;
 use super::listen::PortRoutes;
 use super::route::{Route, Routes};
 use super::servers::Servers;
-use super::{HostRegistry, Resolver};
 use crate::capture::{CaptureDirError, Recorder};
+use crate::net::Resolver;
 use crate::plan::{self, Plan, Port};
 use crate::script::LoadError;
 

@@ -31,14 +31,8 @@ async fn each_peer_accepts_only_the_key_that_it_was_told_of() {
         handle_introduction(server(&host, None), client(&stranger)).await,
         Some(stranger.fingerprint())
     );
-    assert_eq!(
-        handle_introduction(server(&host, Some(&join)), client(&stranger)).await,
-        None
-    );
-    assert_eq!(
-        handle_introduction(server(&stranger, Some(&join)), client(&join)).await,
-        None
-    );
+    assert_eq!(handle_introduction(server(&host, Some(&join)), client(&stranger)).await, None);
+    assert_eq!(handle_introduction(server(&stranger, Some(&join)), client(&join)).await, None);
 
     // A certificate is public, so showing one proves nothing.
     let posing_as = |key: &KeyPair| {

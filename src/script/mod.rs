@@ -56,7 +56,7 @@ use sandbox::Sandbox;
 pub use standalone::Standalone;
 
 /// The log target of hook failures, by which a script test notices them.
-pub const HOOK_FAILURES: &str = "tollbridge::script::failure";
+pub(crate) const HOOK_FAILURES: &str = "tollbridge::script::failure";
 
 /// One route's scripts on one worker. They have a Lua state of their own, so that one route cannot
 /// use up another's memory.

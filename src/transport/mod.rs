@@ -1,10 +1,10 @@
 //! Sockets. Each transport comes down to a [`Link`]: packets in, packets out, and an ending.
 
 mod ack_watch;
-pub mod bind;
+pub(crate) mod bind;
 mod datagram_header;
 mod flows;
-pub mod identity;
+pub(crate) mod identity;
 mod inbox;
 pub mod mux;
 mod open;
@@ -12,32 +12,32 @@ mod overflow;
 pub mod prefix;
 pub mod proxy_header;
 mod queue;
-pub mod quic;
-pub mod reverse_tunnel;
-pub mod source_ports;
+pub(crate) mod quic;
+pub(crate) mod reverse_tunnel;
+pub(crate) mod source_ports;
 mod stream;
-pub mod tcp;
+pub(crate) mod tcp;
 mod tcp_close;
-pub mod tls;
-pub mod udp;
-pub mod udp_listener;
+pub(crate) mod tls;
+pub(crate) mod udp;
+pub(crate) mod udp_listener;
 mod udp_socket;
 pub mod upgrade;
-pub mod upstream_request;
-pub mod url_path;
-pub mod ws;
+pub(crate) mod upstream_request;
+pub(crate) mod url_path;
+pub(crate) mod ws;
 pub mod wt;
 
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
-pub use ack_watch::AckWatch;
-pub use open::{UpstreamConnection, open};
-pub use queue::Queue;
-pub use stream::Stream;
-pub use tokio_tungstenite::tungstenite::protocol::CloseFrame;
+pub(crate) use ack_watch::AckWatch;
+pub(crate) use open::{UpstreamConnection, open};
+pub(crate) use queue::Queue;
+pub(crate) use stream::Stream;
+pub(crate) use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
-pub use crate::model::Arrival;
+pub(crate) use crate::model::Arrival;
 use crate::model::{Delivery, PathStats, Reason, Transport};
 
 /// One side of a session. No call blocks, and each does a bounded amount of work.
@@ -135,7 +135,7 @@ const BATCH_PACKETS: usize = 64;
 const BATCH_BYTES: usize = 64 << 10;
 
 /// Why a server could not be reached.
-pub fn upstream_error_reason(error: &std::io::Error) -> Reason {
+pub(crate) fn upstream_error_reason(error: &std::io::Error) -> Reason {
     match error.kind() {
         _ if error.get_ref().is_some_and(|it| it.is::<identity::NoSourceError>()) => {
             Reason::UpstreamSource

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use tollbridge::config::Config;
+use tollbridge::net::Resolver;
 use tollbridge::pipeline::SharedState;
 use tollbridge::plan::Plan;
-use tollbridge::relay::{Relay, Resolver};
+use tollbridge::relay::Relay;
 
 use crate::support::Transport::{Tcp, Udp};
 use crate::support::*;

@@ -11,13 +11,13 @@ use tollbridge_model::{Direction, Framing, Request, Transport};
 use super::fragments::Fragments;
 use super::recorded::RecordedSessions;
 use super::segment::Segment;
-use super::tcp::Streams;
+use super::tcp::TcpStreams;
 use super::{Frame, PacketComment, SessionComment};
 
 pub struct Packets {
     fragments: Fragments,
     recorded: RecordedSessions,
-    streams: Streams,
+    streams: TcpStreams,
     skipped: SkipCounts,
 }
 
@@ -71,7 +71,7 @@ impl Packets {
     /// `framing` applies to TCP streams that are not WebSockets and that the proxy did not record.
     pub fn new(framing: Framing) -> Self {
         let (fragments, recorded, skipped) = Default::default();
-        Self { fragments, recorded, streams: Streams::new(framing), skipped }
+        Self { fragments, recorded, streams: TcpStreams::new(framing), skipped }
     }
 
     /// Calls `each` with every packet that the frame completes.

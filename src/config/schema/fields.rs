@@ -1,6 +1,6 @@
 //! One entry of a list of fields, and the keys that any type may have beside it.
 
-use super::scope::{List, MAX_ENTRIES, Place, Scope, Shape};
+use super::scope::{FieldScope, List, MAX_ENTRIES, Scope, ValueShape};
 use super::{kinds, values};
 use crate::config::field::{Field, keyword};
 use crate::config::problems::ValueError;
@@ -72,11 +72,11 @@ pub fn type_name(field: Field<'_>) -> Option<String> {
 pub fn add<'a>(
     scope: &mut Scope<'a>,
     list: &mut List<'a>,
-    place: Place,
+    place: FieldScope,
     name: &'a str,
     at: Field<'a>,
 ) {
-    let checked = values::key(name, at, if place == Place::Header { &OUTLINE } else { &[] });
+    let checked = values::key(name, at, if place == FieldScope::Header { &OUTLINE } else { &[] });
     let Some((field, shape)) = read(scope, list, place, checked.unwrap_or_default(), at) else {
         return list.wrong.push(name);
     };
@@ -89,20 +89,20 @@ pub fn add<'a>(
         refuse("an earlier field has this name", "give each its own");
     } else if list.shape.is_open {
         refuse("the field before this one takes the rest", "give that one a size, or put it last");
-    } else if place == Place::Header && shape.is_open {
+    } else if place == FieldScope::Header && shape.is_open {
         refuse(
             "a header cannot take the rest",
             "remove it: with no `messages`, the rest is `body`",
         );
-    } else if place == Place::Header && name == SEQ && !is_number {
+    } else if place == FieldScope::Header && name == SEQ && !is_number {
         refuse("in the header, `seq` is the packet's number", "make it unsigned, or rename it");
     } else if field.role.is_some() && list.fields.iter().any(|other| conflicts(other, &field)) {
         refuse("an earlier field has this role", "give it to one of them");
     }
     let least_bits = if field.condition.is_some() { 0 } else { shape.least_bits };
-    list.shape = Shape {
+    list.shape = ValueShape {
         least_bits: list.shape.least_bits.saturating_add(least_bits),
-        is_open: shape.is_open && place != Place::Header,
+        is_open: shape.is_open && place != FieldScope::Header,
         depth: list.shape.depth.max(shape.depth),
     };
     list.fields.push(field);
@@ -116,10 +116,10 @@ fn conflicts(one: &schema::Field, other: &schema::Field) -> bool {
 fn read<'a>(
     scope: &mut Scope<'a>,
     list: &mut List<'a>,
-    place: Place,
+    place: FieldScope,
     name: Name,
     at: Field<'a>,
-) -> Option<(schema::Field, Shape)> {
+) -> Option<(schema::Field, ValueShape)> {
     let (written, mut keys) = match at.value() {
         Value::Map(_) => at.table("{type: u8}", |table| {
             let written = table.require("type", "u8");
@@ -159,7 +159,7 @@ fn read<'a>(
     Some((field, shape))
 }
 
-fn array(kind: &Kind, item: Shape, count: Length) -> Result<Shape, ValueError> {
+fn array(kind: &Kind, item: ValueShape, count: Length) -> Result<ValueShape, ValueError> {
     if item.is_open
         || matches!(kind, Kind::String(it) if matches!(it.length, Some(Length::Field(_))))
     {
@@ -175,12 +175,12 @@ fn array(kind: &Kind, item: Shape, count: Length) -> Result<Shape, ValueError> {
             "items of less than a byte cannot be told from the bits that fill up the last one";
         return Err(ValueError::new(found, "count them, as in `count: u8`"));
     }
-    Ok(Shape { depth: item.depth, ..kinds::repeated(count, item.least_bits) })
+    Ok(ValueShape { depth: item.depth, ..kinds::repeated(count, item.least_bits) })
 }
 
-fn role(text: &str, field: &schema::Field, place: Place) -> Result<Role, ValueError> {
+fn role(text: &str, field: &schema::Field, place: FieldScope) -> Result<Role, ValueError> {
     let role = keyword("role", text, &ROLES)?;
-    if place == Place::Type || field.count.is_some() {
+    if place == FieldScope::Type || field.count.is_some() {
         let help = "give it to a single value of the header or of a message";
         return Err(ValueError::new("a role cannot be in a type or an array", help));
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use super::fields::Keys;
-use super::scope::{List, Scope, Shape};
+use super::scope::{List, Scope, ValueShape};
 use super::values;
 use crate::config::field::Field;
 use crate::config::problems::ValueError;
@@ -19,7 +19,7 @@ pub const COMMON: [&str; 17] = [
 ];
 
 /// A type, the constant that it must be, and its shape.
-type Typed = (Kind, Option<Value>, Shape);
+type Typed = (Kind, Option<Value>, ValueShape);
 
 pub fn is_built_in(name: &str) -> bool {
     let name = &*name.to_ascii_lowercase();
@@ -184,12 +184,12 @@ fn narrowed<T: Copy + PartialOrd>(
 }
 
 /// The shape of items that take at least `bits` each.
-pub fn repeated(length: Length, bits: usize) -> Shape {
+pub fn repeated(length: Length, bits: usize) -> ValueShape {
     match length {
         Length::Fixed(count) => sized(count.saturating_mul(bits)),
         Length::Prefix(integer) => sized(least_bits(integer)),
         Length::Field(_) => sized(0),
-        Length::Rest => Shape { is_open: true, ..sized(0) },
+        Length::Rest => ValueShape { is_open: true, ..sized(0) },
     }
 }
 
@@ -200,6 +200,6 @@ fn least_bits(integer: Integer) -> usize {
     }
 }
 
-fn sized(least_bits: usize) -> Shape {
-    Shape { least_bits, ..Shape::default() }
+fn sized(least_bits: usize) -> ValueShape {
+    ValueShape { least_bits, ..ValueShape::default() }
 }

@@ -43,7 +43,7 @@ pub struct Scope<'a> {
 enum Type<'a> {
     Unread(Field<'a>),
     BeingRead,
-    Read(Arc<[schema::Field]>, Shape),
+    Read(Arc<[schema::Field]>, ValueShape),
     Wrong,
 }
 
@@ -53,12 +53,12 @@ pub struct List<'a> {
     pub fields: Vec<schema::Field>,
     /// The names of invalid fields. A reference to one is not reported as a second error.
     pub wrong: Vec<&'a str>,
-    pub shape: Shape,
+    pub shape: ValueShape,
 }
 
 /// What is needed to check that a value can be nested in another.
 #[derive(Clone, Copy, Default)]
-pub struct Shape {
+pub struct ValueShape {
     pub least_bits: usize,
     /// The value may extend to the end of the input.
     pub is_open: bool,
@@ -66,7 +66,7 @@ pub struct Shape {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
+pub enum FieldScope {
     Header,
     Type,
     Message,
@@ -98,13 +98,13 @@ impl<'a> Scope<'a> {
                 self.read_type(index);
             }
             let mut list = mem::take(&mut self.header);
-            fields::add(self, &mut list, Place::Header, name, field);
+            fields::add(self, &mut list, FieldScope::Header, name, field);
             self.header = list;
         }
     }
 
     pub fn message(&mut self, fields: Option<Field<'a>>) -> Vec<schema::Field> {
-        fields.map(|fields| self.list(Place::Message, fields).fields).unwrap_or_default()
+        fields.map(|fields| self.list(FieldScope::Message, fields).fields).unwrap_or_default()
     }
 
     /// Checks the types that nothing uses, and gives the header and the number of slots.
@@ -113,7 +113,7 @@ impl<'a> Scope<'a> {
         (self.header.fields, self.slots)
     }
 
-    fn list(&mut self, place: Place, field: Field<'a>) -> List<'a> {
+    fn list(&mut self, place: FieldScope, field: Field<'a>) -> List<'a> {
         let mut list = List::default();
         for (name, field) in fields::entries(field) {
             fields::add(self, &mut list, place, name, field);
@@ -130,7 +130,7 @@ impl<'a> Scope<'a> {
         self.types[index].1 = Type::BeingRead;
         let problems = field.reader.problems.borrow().len();
         self.nesting += 1;
-        let list = (self.nesting <= MAX_DEPTH).then(|| self.list(Place::Type, field));
+        let list = (self.nesting <= MAX_DEPTH).then(|| self.list(FieldScope::Type, field));
         self.nesting -= 1;
         let list = list.filter(|list| list.shape.depth < MAX_DEPTH);
         if list.is_none() {
@@ -141,14 +141,14 @@ impl<'a> Scope<'a> {
             Some(List { fields, shape, wrong })
                 if wrong.is_empty() && field.reader.problems.borrow().len() == problems =>
             {
-                Type::Read(fields.into(), Shape { depth: shape.depth + 1, ..shape })
+                Type::Read(fields.into(), ValueShape { depth: shape.depth + 1, ..shape })
             }
             _ => Type::Wrong,
         };
     }
 
     /// The type `name`, which is written at `field`.
-    pub fn record(&mut self, name: &str, field: Field<'a>) -> Option<(Kind, Shape)> {
+    pub fn record(&mut self, name: &str, field: Field<'a>) -> Option<(Kind, ValueShape)> {
         let Some(index) = self.position(name) else {
             let own = self.types.iter().map(|&(name, _)| name);
             field.refuse(field.reader.unknown("unknown type", name, own.chain(kinds::COMMON)));

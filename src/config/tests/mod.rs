@@ -15,6 +15,8 @@ mod secrecy;
 use std::path::Path;
 
 use super::*;
+use crate::model::{Fallback, Framing, Secret, Setting};
+use crate::net::{AllowEntry, Destination, HostPattern, Origin};
 
 const MINIMAL: &str = "routes:\n  a:\n    listen: ws://:8080\n    upstream: udp://game:7777\n";
 

@@ -18,7 +18,7 @@ use super::packets::SkipCounts;
 use super::segment::{Segment, Tcp};
 use super::{CapturedPacket, Frame, Skipped};
 
-pub struct Streams {
+pub struct TcpStreams {
     framing: Framing,
     /// A closed connection is kept until it is evicted, so that late retransmissions are
     /// recognised.
@@ -56,7 +56,7 @@ struct DirectionSink<'a, 'b> {
     sender: usize,
 }
 
-impl Streams {
+impl TcpStreams {
     pub fn new(framing: Framing) -> Self {
         Self { framing, connections: BoundedMap::default(), now: Default::default() }
     }
