@@ -140,7 +140,7 @@ fn failover_probes_leave_the_admin_port_its_descriptors() {
     let proxy = run(&Proxy::config("udp://:0", &format!("{urls:?}"), shared));
     let mut clients: Vec<_> = (0..48).map(|_| proxy.client()).collect();
     clients.iter_mut().for_each(|client| client.send("first"));
-    proxy.await_metric("sessions_active", 48);
+    proxy.await_metric("packets_total from=client", 48);
     let (before, started, mut most) = (proxy.descriptors().len(), Instant::now(), 0);
     eventually("every session has searched", || {
         clients.iter_mut().for_each(|client| client.send("again"));
