@@ -154,7 +154,13 @@ test("as a client the proxy sends a sound request, and a fresh key and mask each
   const [{ client, server, asked }, other] = [await rig.open(), await rig.open()];
   const { "sec-websocket-key": key, ...headers } = asked.headers;
   assert.equal(asked.start, "GET /room?a=1 HTTP/1.1");
-  assert.deepEqual(headers, { host: "127.0.0.1:7000", connection: "Upgrade", upgrade: "websocket", "sec-websocket-version": "13" });
+  const forwarded = {
+    "x-forwarded-for": "127.0.0.1",
+    "x-forwarded-host": "127.0.0.1:8348",
+    "x-forwarded-proto": "http",
+    "x-real-ip": "127.0.0.1",
+  };
+  assert.deepEqual(headers, { host: "127.0.0.1:7000", connection: "Upgrade", upgrade: "websocket", "sec-websocket-version": "13", ...forwarded });
   assert.match(key, /^[A-Za-z0-9+/]{22}==$/);
   assert.notEqual(key, other.asked.headers["sec-websocket-key"]);
   client.send(...Array(8).fill([FIN | BINARY, "same"]));
