@@ -95,9 +95,9 @@ def flood_queries(neighbour: Neighbour) -> None:
                 pass
         sock.sendall(ws_frame(QUERY) * 100)
     expect_flood(neighbour, "ws")
-    passed = neighbour.proxy.metrics().total("packets_total", route="ws", sender="server")
+    passed = neighbour.proxy.sessions(f"ip={ADDRESS}")["sessions"][0]["packets"]["server"]
     most = int(5 * PACKETS_PER_SECOND * (1 + time.monotonic() - start))
-    neighbour.checks.that(passed <= most, f"replies on the route: {passed}, of at most {most}")
+    neighbour.checks.that(passed <= most, f"replies to the neighbour: {passed}, of at most {most}")
 
 
 def reflect(neighbour: Neighbour) -> None:
