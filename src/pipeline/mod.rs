@@ -39,7 +39,6 @@ use crate::model::{Direction, Impair, Moment, Packet, Reason, SessionInfo, Trans
 use crate::policy::{Admitted, Permit};
 use crate::registry::Mailbox;
 use crate::script::{Effects, ScriptSession, Scripts};
-use crate::sys::prefetch;
 
 /// A route's scripts and decoders. Each worker has its own copy.
 #[derive(Clone, Default)]
@@ -148,11 +147,6 @@ impl Pipeline {
 
     pub fn next_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
-    }
-
-    pub fn prefetch(&self) {
-        prefetch(&*self.info);
-        self.destinations.as_deref().inspect(|it| prefetch(*it));
     }
 
     /// Marks a UDP client's address as not forged.

@@ -1,7 +1,6 @@
 //! All of the project's `unsafe`: the calls that no crate wraps as we need them.
 #![allow(unsafe_code)]
 
-mod cache;
 mod isolated;
 pub mod lua;
 mod tcp;
@@ -10,7 +9,6 @@ mod udp;
 use std::io;
 use std::os::fd::AsRawFd;
 
-pub use cache::prefetch;
 pub use isolated::{Isolated, IsolatedBuild};
 use libc::c_int;
 pub use tcp::*;

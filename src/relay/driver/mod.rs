@@ -33,7 +33,6 @@ use crate::net::Listener;
 use crate::pipeline::{Pipeline, Target};
 use crate::registry::{Command, Mailbox, Message};
 use crate::session::{CLIENT, Event, LinkEvent, SERVER, Session, Written};
-use crate::sys::prefetch;
 use crate::transport::upstream_request::UpstreamResponse;
 use crate::transport::{Arrival, CloseFrame, Link, LinkError, ReadStatus, prefix};
 
@@ -147,7 +146,6 @@ impl Driver {
 
     /// A panic closes the session, and a second one abandons it.
     fn poll(&mut self, timer: Pin<&mut Sleep>, is_first: bool, cx: &mut Context) -> Poll<()> {
-        self.prefetch();
         coalesce::note_turn();
         let now = clock::now();
         let turn = contain_panic(|| {
@@ -167,15 +165,6 @@ impl Driver {
             cx.waker().wake_by_ref();
             Poll::Pending
         })
-    }
-
-    /// Between two of its packets a session drops out of the cache. When its parts are asked for
-    /// together they arrive together, and not one by one as the turn comes to them.
-    fn prefetch(&self) {
-        prefetch(self);
-        prefetch(&*self.mailbox);
-        self.client.iter().chain(&self.upstream.link).for_each(|link| prefetch(&**link));
-        self.pipeline().prefetch();
     }
 
     /// Moves one batch each way. If there is more, it waits behind the worker's other sessions.
