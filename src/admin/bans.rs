@@ -71,10 +71,8 @@ impl Admin {
         } else {
             info!(%ip, session, seconds, reason, "kept a ban that is longer than an operator's new one");
         }
-        Ok(reply::json(
-            StatusCode::CREATED,
-            &view::merged(describe(&ban), json!({"changed": changed, "sessions_closed": closed})),
-        ))
+        let outcome = json!({"changed": changed, "sessions_closed": closed});
+        Ok(reply::json(StatusCode::CREATED, &view::merged(describe(&ban), outcome)))
     }
 
     /// Returns a session's address, unless banning it could affect other players.
@@ -116,11 +114,8 @@ fn describe(Ban { network, ends, reason }: &Ban) -> Value {
 fn parse_address(text: &str) -> Result<IpAddr, ApiError> {
     let is_one = |range: &IpNet| range.prefix_len() >= range.max_prefix_len().min(64);
     let why = "a ban is of one IP address, or an IPv6 /64; wider ranges go in `clients.deny`";
-    config::range(text)
-        .ok()
-        .filter(is_one)
-        .map(|it| it.addr())
-        .ok_or_else(|| ApiError::bad_request(why))
+    let range = config::range(text).ok().filter(is_one);
+    Ok(range.ok_or_else(|| ApiError::bad_request(why))?.addr())
 }
 
 fn field<'a, T>(

@@ -66,13 +66,8 @@ impl Admin {
                 recorder.flush();
                 // Copies only the current length, as the file may grow faster than the client
                 // reads.
-                let copy = |size| io::copy(&mut (&file).take(size), out);
-                return file
-                    .metadata()
-                    .map(|it| it.len())
-                    .and_then(copy)
-                    .map(drop)
-                    .map_err(unreadable);
+                let size = file.metadata().map_err(unreadable)?.len();
+                return io::copy(&mut file.take(size), out).map(drop).map_err(unreadable);
             }
             Err(ApiError::not_found("no capture has this id; /api/v1/captures lists them"))
         });
@@ -80,11 +75,9 @@ impl Admin {
     }
 
     fn recorders(&self) -> Vec<(Arc<str>, Arc<Recorder>)> {
-        let routes = self.routes.borrow();
-        routes
-            .iter()
-            .filter_map(|it| Some((it.plan.name.clone(), it.plan.recorder.clone()?)))
-            .collect()
+        let plans = self.applied.borrow();
+        let plans = plans.routes.iter().map(|route| &route.plan);
+        plans.filter_map(|plan| Some((plan.name.clone(), plan.recorder.clone()?))).collect()
     }
 
     fn recorder_of(&self, record: &SessionRecord) -> Result<Arc<Recorder>, ApiError> {

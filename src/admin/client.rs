@@ -26,11 +26,8 @@ pub struct AdminClient {
 
 impl AdminClient {
     /// `address` is the one that the proxy listens on, which may be a wildcard.
-    pub fn new(mut address: SocketAddr, token: Option<Secret>) -> Self {
-        if address.ip().is_unspecified() {
-            address.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
-        Self { address, token }
+    pub fn new(address: SocketAddr, token: Option<Secret>) -> Self {
+        Self { address: reachable(address), token }
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, String> {
@@ -95,9 +92,13 @@ impl AdminClient {
         }
         let body = Full::<Bytes>::from(body.map(|json| json.to_string()).unwrap_or_default());
         let response = sender.send_request(request.body(body)?).await?;
-        Ok((
-            response.status(),
-            Limited::new(response.into_body(), MAX_BODY).collect().await?.to_bytes(),
-        ))
+        let (head, body) = response.into_parts();
+        Ok((head.status, Limited::new(body, MAX_BODY).collect().await?.to_bytes()))
     }
+}
+
+/// The address at which this host reaches a listener, which may be on a wildcard.
+pub fn reachable(listener: SocketAddr) -> SocketAddr {
+    let loopback = (Ipv4Addr::LOCALHOST, listener.port()).into();
+    if listener.ip().is_unspecified() { loopback } else { listener }
 }

@@ -56,11 +56,7 @@ impl ConnectionTimer {
     }
 
     async fn stall(&self) {
-        while self
-            .last_chunk
-            .get()
-            .is_none_or(|last_chunk| clock::now() - last_chunk < STALL_TIMEOUT)
-        {
+        while self.last_chunk.get().is_none_or(|sent| clock::now() - sent < STALL_TIMEOUT) {
             tokio::time::sleep(REQUEST_TIMEOUT).await;
         }
     }

@@ -26,6 +26,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::task::spawn_local;
 
 use crate::config::Config;
 use crate::metrics::{Metrics, Scrapers};
@@ -56,12 +57,17 @@ pub struct Admin {
     shared: Arc<SharedState>,
     reloads: mpsc::Sender<Reload>,
     ready: Cell<bool>,
-    token: RefCell<Option<Secret>>,
-    routes: RefCell<Vec<Rc<RouteInfo>>>,
-    hosts: RefCell<Arc<HostRegistry>>,
+    applied: RefCell<AppliedConfig>,
     watches: packets::Watches,
     downloads: Arc<Semaphore>,
     scrapers: RefCell<Scrapers>,
+}
+
+#[derive(Default)]
+struct AppliedConfig {
+    token: Option<Secret>,
+    routes: Vec<Rc<RouteInfo>>,
+    hosts: Arc<HostRegistry>,
 }
 
 impl Admin {
@@ -74,31 +80,15 @@ impl Admin {
     ) -> io::Result<Rc<Self>> {
         let stack = if address.is_ipv6() { Stack::Dual } else { Stack::Single };
         let (address, socket) = bind::tcp(address, stack)?;
-        let (ready, token, routes, hosts, watches) = Default::default();
         let downloads = Arc::new(Semaphore::new(download::MAX_DOWNLOADS));
-        let admin = Rc::new(Self {
-            address,
-            shared,
-            reloads,
-            ready,
-            token,
-            routes,
-            hosts,
-            watches,
-            downloads,
-            scrapers: RefCell::default(),
-        });
+        let (ready, applied, watches, scrapers) = Default::default();
+        let admin = Self { address, shared, reloads, ready, applied, watches, downloads, scrapers };
+        let admin = Rc::new(admin);
         let (server, pending) = (admin.clone(), PendingConnections::new(MAX_CLIENTS));
-        tokio::task::spawn_local(relay::accept_each(
-            TcpListener::from_std(socket)?,
-            move |stream, _, _| {
-                tokio::task::spawn_local(connection::serve(
-                    server.clone(),
-                    stream,
-                    pending.clone(),
-                ));
-            },
-        ));
+        let serve = move |stream, _, _| {
+            spawn_local(connection::serve(server.clone(), stream, pending.clone()));
+        };
+        spawn_local(relay::accept_each(TcpListener::from_std(socket)?, serve));
         Ok(admin)
     }
 
@@ -112,9 +102,9 @@ impl Admin {
 
     /// Switches to a newly applied config.
     pub fn follow(&self, config: &Config, plan: &Plan, relay: &Relay) {
-        self.token.replace(config.admin_token.clone());
-        self.routes.replace(RouteInfo::list_from(config, plan, relay.ports()));
-        self.hosts.replace(relay.hosts().clone());
+        let (token, hosts) = (config.admin_token.clone(), relay.hosts().clone());
+        let routes = RouteInfo::list_from(config, plan, relay.ports());
+        self.applied.replace(AppliedConfig { token, routes, hosts });
     }
 
     async fn answer(
@@ -126,7 +116,7 @@ impl Admin {
         if let Some(response) = self.public_page(&request, peer) {
             return request::expect_get(&request).map(|()| response);
         }
-        let admitted = access::check(self.token.borrow().as_ref(), peer, &request);
+        let admitted = access::check(self.applied.borrow().token.as_ref(), peer, &request);
         match (request.uri().path(), admitted) {
             ("/", Ok(())) => request::expect_get(&request).map(|()| reply::page(&PAGE)),
             // The page asks for the token.
@@ -200,7 +190,7 @@ impl Admin {
     }
 
     fn list_games(&self) -> ApiResult {
-        let games: Vec<_> = self.hosts.borrow().all().iter().map(|hosted| hosted.game()).collect();
+        let games: Vec<_> = self.applied.borrow().hosts.all().iter().map(|it| it.game()).collect();
         reply::ok(&serde_json::json!({ "games": games }))
     }
 

@@ -45,14 +45,14 @@ impl RouteInfo {
 impl Admin {
     /// Returns `None` if a reload has removed the route.
     pub(super) fn route(&self, name: &str) -> Option<Rc<RouteInfo>> {
-        self.routes.borrow().iter().find(|route| *route.plan.name == *name).cloned()
+        self.applied.borrow().routes.iter().find(|route| *route.plan.name == *name).cloned()
     }
 
     pub(super) fn list_routes(&self) -> ApiResult {
         reply::ok(&json!({
             "time": view::time(self.date(clock::now())),
             "version": env!("CARGO_PKG_VERSION"),
-            "routes": self.routes.borrow().iter().map(|it| self.describe(it)).collect::<Value>(),
+            "routes": self.applied.borrow().routes.iter().map(|it| self.describe(it)).collect::<Value>(),
         }))
     }
 

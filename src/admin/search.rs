@@ -41,10 +41,11 @@ pub struct SearchResult {
     pub page: Vec<Arc<SessionRecord>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 enum State {
     Live,
-    ClosedError,
+    Closed,
     All,
 }
 
@@ -55,12 +56,8 @@ impl Search {
     pub fn new(query: &str) -> Result<Self, ApiError> {
         let query = Query::new(query, &KEYS)?;
         let (since, until) = (query.time("since")?, query.time("until")?);
-        let state = query.read("state", "`live`, `closed` or `all`", |text| match text {
-            "live" => Some(State::Live),
-            "closed" => Some(State::ClosedError),
-            "all" => Some(State::All),
-            _ => None,
-        })?;
+        let state = query.read("state", "`live`, `closed` or `all`", |text| text.parse().ok())?;
+        let default_state = if since.or(until).is_some() { State::All } else { State::Live };
         let tag = |text: &str| {
             let (key, value) = text.split_once('=').ok_or_else(|| must_be("tag", "KEY=VALUE"))?;
             Ok((key.into(), normalize(value)))
@@ -70,11 +67,7 @@ impl Search {
             text.parse().ok().filter(|&limit| limit <= MAX_LIMIT)
         })?;
         Ok(Self {
-            state: state.unwrap_or(if since.or(until).is_some() {
-                State::All
-            } else {
-                State::Live
-            }),
+            state: state.unwrap_or(default_state),
             player: query.read("player", "`true` or `false`", |text| text.parse().ok())?,
             route: query.text("route")?.map(String::from),
             ip: query.read("ip", "an address or a range", |text| config::range(text).ok())?,
@@ -119,7 +112,7 @@ impl Search {
         let has_tag = |(key, value): &(String, String)| {
             status.tags.iter().any(|tag| *tag.0 == **key && tag.1.to_lowercase() == *value)
         };
-        self.state != if closed.is_some() { State::Live } else { State::ClosedError }
+        self.state != if closed.is_some() { State::Live } else { State::Closed }
             && self.player.is_none_or(|player| player == status.player)
             && self.route.as_ref().is_none_or(|route| **route == *record.route)
             && self.ip.is_none_or(|range| range.contains(&record.client().ip()))

@@ -56,12 +56,10 @@ pub async fn run(
 }
 
 fn list(bans: &[Value]) -> String {
-    if bans.is_empty() {
-        return "no address is banned".into();
+    match bans {
+        [] => "no address is banned".into(),
+        _ => table("ADDRESS,UNTIL,REASON", bans.iter().map(row)),
     }
-    table(
-        [["ADDRESS", "UNTIL", "REASON"].map(String::from)].into_iter().chain(bans.iter().map(row)),
-    )
 }
 
 fn row(ban: &Value) -> [String; 3] {

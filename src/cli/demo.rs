@@ -1,6 +1,6 @@
 //! `tollbridge demo`
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::serve::Proxy;
 use super::ticket::random_id;
 use super::{CommandResult, say};
+use crate::admin::client::reachable;
 use crate::config::{Config, ConfigError, DEFAULT_ADMIN, Files, Flags, Script};
 use crate::demo;
 use crate::model::{Direction, Secret, Transport};
@@ -94,21 +95,9 @@ fn configure(
     route.name = "demo".into();
     route.pages = demo::PAGES;
     let (transport, address) = (Transport::Udp, (Ipv4Addr::LOCALHOST, 0).into());
-    route.listeners.push(Listener {
-        transport,
-        secure: false,
-        address,
-        path: String::new(),
-        offset: 0,
-    });
+    let listener = Listener { transport, secure: false, address, path: String::new(), offset: 0 };
+    route.listeners.push(listener);
     let filter = Script::built_in("filter.lua", demo::FILTER.as_bytes());
     route.scripts.push(Script { from: Some(Direction::FromClient), ..filter });
     Ok(config)
-}
-
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    address
 }

@@ -52,10 +52,9 @@ fn show(games: &[Game], json: bool) {
     let row = |Game { name, transport, players, tags }: &Game| {
         [name.to_string(), transport.to_string(), players.to_string(), text(&json!(tags))]
     };
-    let heading = ["NAME", "TRANSPORT", "PLAYERS", "TAGS"].map(String::from);
     match games {
         _ if json => say_json(&json!({ "games": games })),
         [] => say("no public game is hosted; `host --public` lists one"),
-        _ => say(table([heading].into_iter().chain(games.iter().map(row)))),
+        _ => say(table("NAME,TRANSPORT,PLAYERS,TAGS", games.iter().map(row))),
     }
 }

@@ -41,30 +41,22 @@ pub fn completions(Completions { shell }: Completions) -> CommandResult {
 /// One page, with a subsection for each command.
 pub fn man() -> CommandResult {
     let cli = Cli::command();
+    let opening: [Section; _] =
+        [Man::render_title, Man::render_name_section, Man::render_synopsis_section];
     let whole = Man::new(cli.clone());
-    let mut page = roff(
-        &whole,
-        &[
-            Man::render_title,
-            Man::render_name_section,
-            Man::render_synopsis_section,
-            Man::render_options_section,
-        ],
-    )?;
+    let mut page = roff(&whole, &opening)? + &roff(&whole, &[Man::render_options_section])?;
     page += ".SH COMMANDS\n";
     for command in cli.get_subcommands() {
         let name = format!("tollbridge {}", command.get_name());
         let man = Man::new(command.clone().bin_name(&name).disable_help_flag(true));
-        let mut sections: Vec<Section> =
-            vec![Man::render_synopsis_section, Man::render_description_section];
-        sections
-            .extend(command.get_arguments().next().map(|_| Man::render_options_section as Section));
-        let text = roff(&man, &sections)?;
+        let mut text =
+            roff(&man, &[Man::render_synopsis_section, Man::render_description_section])?;
+        if command.get_arguments().next().is_some() {
+            text += &roff(&man, &[Man::render_options_section])?;
+        }
         let lines = text.lines().map(|line| if line.starts_with(".SH") { ".PP" } else { line });
-        page += &format!(
-            ".SS \"{name}\"\n{}\n",
-            lines.skip_while(|&line| line != ".PP").skip(1).collect::<Vec<_>>().join("\n")
-        );
+        let body: Vec<_> = lines.skip_while(|&line| line != ".PP").skip(1).collect();
+        page += &format!(".SS \"{name}\"\n{}\n", body.join("\n"));
     }
     say(page + CLOSING_SECTIONS);
     Ok(())

@@ -64,10 +64,7 @@ impl RemoteArgs {
 
     /// Prints `answer` with `--json`, and otherwise the text from `words`.
     pub fn show(&self, answer: &Value, words: impl FnOnce() -> String) {
-        if !self.json {
-            return say(words());
-        }
-        say_json(answer);
+        if self.json { say_json(answer) } else { say(words()) }
     }
 }
 
@@ -105,13 +102,14 @@ pub fn local_time(time: &Value) -> String {
     time.strftime(if time.date() == now.date() { "%T" } else { "%F %T" }).to_string()
 }
 
-/// Formats rows as aligned columns.
-pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.into_iter().collect();
+/// Formats rows as aligned columns, under headings that are given with commas between.
+pub fn table<Row: Into<Vec<String>>>(headings: &str, rows: impl Iterator<Item = Row>) -> String {
+    let headings = (!headings.is_empty()).then(|| headings.split(',').map(String::from).collect());
+    let rows: Vec<Vec<_>> = headings.into_iter().chain(rows.map(Row::into)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")

@@ -131,35 +131,27 @@ impl Proxy {
         loop {
             tokio::select! {
                 () = self.stop_signals.next() => return self.shut_down().await,
-                _ = self.reload_signal.recv() => drop(self.reload("SIGHUP")),
-                Some(reply) = self.reload_requests.recv() => drop(reply.send(self.reload("API"))),
+                _ = self.reload_signal.recv() => drop(self.reload("SIGHUP", None)),
+                Some(reply) = self.reload_requests.recv() => drop(reply.send(self.reload("API", None))),
                 _ = host_info.tick() => relay::refresh_host_info(&self.shared),
                 _ = watch.tick() => {
                     self.tokens.poll();
                     let before = std::mem::replace(&mut changes, self.files.changes());
                     if let Some((path, _)) = changes.first().filter(|_| changes == before) {
-                        let _ = self.reload(&path.display().to_string());
+                        let _ = self.reload(&path.display().to_string(), None);
                     } else if changes.is_empty()
                         && let Some(retry) = self.retry.take_if(|it| it.is_due(Instant::now()))
                     {
-                        let _ = self.attempt_reload("retry", Some(retry));
+                        let _ = self.reload("retry", Some(retry));
                     }
                 }
             }
         }
     }
 
-    /// Returns the config keys that have changed but need a restart.
-    fn reload(&mut self, cause: &str) -> Result<Vec<&'static str>, String> {
-        self.attempt_reload(cause, None)
-    }
-
-    /// A `retry` that fails as the attempt before it did is neither logged nor counted.
-    fn attempt_reload(
-        &mut self,
-        cause: &str,
-        retry: Option<Retry>,
-    ) -> Result<Vec<&'static str>, String> {
+    /// Returns the config keys that have changed but need a restart. A `retry` that fails as the
+    /// attempt before it did is neither logged nor counted.
+    fn reload(&mut self, cause: &str, retry: Option<Retry>) -> Result<Vec<&'static str>, String> {
         let outcome = self.try_reload().map_err(|why| why.to_string());
         let error = outcome.as_ref().err();
         self.retry = error.map(|why| Retry::after(why.clone(), retry.as_ref(), Instant::now()));
@@ -202,33 +194,22 @@ impl Proxy {
         Ok(needs_restart)
     }
 
-    async fn shut_down(self) -> Result<(), CloseError> {
-        let Self {
-            config,
-            shared,
-            relay,
-            rendezvous,
-            fleet,
-            admin,
-            mut stop_signals,
-            reload_requests,
-            ..
-        } = self;
-        drop(reload_requests);
-        admin.iter().for_each(|admin| admin.set_ready(false));
-        info!(drain = ?config.drain, "shutting down; a second signal cuts the wait short");
+    async fn shut_down(mut self) -> Result<(), CloseError> {
+        drop(self.reload_requests);
+        self.admin.iter().for_each(|admin| admin.set_ready(false));
+        info!(drain = ?self.config.drain, "shutting down; a second signal cuts the wait short");
         let drain = async {
             // A load balancer needs a moment to see that readiness has failed.
-            sleep(config.drain_delay).await;
-            timeout(config.drain, relay.drain()).await
+            sleep(self.config.drain_delay).await;
+            timeout(self.config.drain, self.relay.drain()).await
         };
         tokio::select! {
             _ = drain => {}
-            () = stop_signals.next() => {}
+            () = self.stop_signals.next() => {}
         }
-        relay.stop().await;
-        drop(rendezvous);
-        let saved = fleet.map_or_else(|| shared.store.close(), Fleet::leave);
+        self.relay.stop().await;
+        drop(self.rendezvous);
+        let saved = self.fleet.map_or_else(|| self.shared.store.close(), Fleet::leave);
         info!("stopped");
         saved
     }

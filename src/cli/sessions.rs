@@ -83,21 +83,8 @@ fn list(answer: &Value) -> String {
     if total == Some(0) {
         return "no session matches".into();
     }
-    let heading = [
-        "ID",
-        "ROUTE",
-        "CLIENT",
-        "SERVER",
-        "OPENED",
-        "STATE",
-        "PING",
-        "LOSS",
-        "GAP",
-        "SERVER GAP",
-        "DROPPED",
-        "TAGS",
-    ];
-    let mut lines = table([heading.map(String::from)].into_iter().chain(sessions.iter().map(row)));
+    let headings = "ID,ROUTE,CLIENT,SERVER,OPENED,STATE,PING,LOSS,GAP,SERVER GAP,DROPPED,TAGS";
+    let mut lines = table(headings, sessions.iter().map(row));
     if let Some(more @ 1..) = total.and_then(|total| total.checked_sub(sessions.len() as u64)) {
         lines += &format!("\nand {more} more; narrow the search, or raise --limit");
     }
@@ -172,12 +159,10 @@ fn details(session: &Value) -> String {
         .chain(["path", "query", "origin", "tags", "impair", "capture"].map(plain))
         .chain(drops)
         .filter(|[_, value]| !matches!(&**value, "" | "-"));
-    let heading = ["FROM", "PACKETS", "DROPPED", "PING", "JITTER", "LOSS", "GAP"].map(String::from);
-    let sides = ["client", "server"].map(|side| {
-        let [packets, dropped, ping, jitter, loss, gap] = cells(&totals(session, side));
-        [side.into(), packets, dropped, ping, jitter, loss, gap]
-    });
-    format!("{}\n\n{}", table(facts), table([heading].into_iter().chain(sides)))
+    let sides = ["client", "server"].into_iter();
+    let sides = sides.map(|side| [&[side.into()], &cells(&totals(session, side))[..]].concat());
+    let sides = table("FROM,PACKETS,DROPPED,PING,JITTER,LOSS,GAP", sides);
+    format!("{}\n\n{sides}", table("", facts))
 }
 
 fn history(session: &Value) -> String {
@@ -185,28 +170,15 @@ fn history(session: &Value) -> String {
     if samples.is_empty() {
         return "no packets in this time".into();
     }
-    let heading = [
-        "TIME",
-        "CLIENT PACKETS",
-        "DROPPED",
-        "PING",
-        "LOSS",
-        "GAP",
-        "SERVER PACKETS",
-        "DROPPED",
-        "PING",
-        "LOSS",
-        "GAP",
-    ];
     let row = |sample: &Value| {
-        let sides = ["client", "server"].map(|side| {
+        let [client, server] = ["client", "server"].map(|side| {
             let [packets, dropped, ping, _, loss, gap] = cells(&sample[side]);
-            [packets, dropped, ping, loss, gap]
+            vec![packets, dropped, ping, loss, gap]
         });
-        let mut cells = [local_time(&sample["time"])].into_iter().chain(sides.concat());
-        std::array::from_fn(|_| cells.next().unwrap_or_default())
+        [vec![local_time(&sample["time"])], client, server].concat()
     };
-    table([heading.map(String::from)].into_iter().chain(samples.iter().map(row)))
+    let headings = "TIME,CLIENT PACKETS,DROPPED,PING,LOSS,GAP,SERVER PACKETS,DROPPED,PING,LOSS,GAP";
+    table(headings, samples.iter().map(row))
 }
 
 fn cells(side: &Value) -> [String; 6] {

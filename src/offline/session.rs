@@ -112,21 +112,19 @@ impl OfflineSession {
         if let Some(reason) = &self.refused {
             return Err(format!("the client was refused: {reason}"));
         }
-        let advice =
-            match (self.open.as_ref().map(|it| it.session.pipeline().target()), server, from) {
-                (Some(Target::Many), None, _) => {
-                    "on a `prefix` route, name the server after the bytes: \"192.0.2.100:7777\""
-                }
-                (
-                    Some(Target::Fixed(_) | Target::Named { .. } | Target::Undecided(_)),
-                    Some(_),
-                    _,
-                ) => "only on a `prefix` route does a packet name its server",
-                (Some(Target::Undecided(_)), _, SERVER) => {
-                    "no script has chosen a server to receive from"
-                }
-                _ => return Ok(self.receive(from, data, server.map(SocketAddr::V4), now)),
-            };
+        let target = self.open.as_ref().map(|it| it.session.pipeline().target());
+        let advice = match (target, server) {
+            (Some(Target::Many), None) => {
+                "on a `prefix` route, name the server after the bytes: \"192.0.2.100:7777\""
+            }
+            (Some(target), Some(_)) if *target != Target::Many => {
+                "only on a `prefix` route does a packet name its server"
+            }
+            (Some(Target::Undecided(_)), _) if from == SERVER => {
+                "no script has chosen a server to receive from"
+            }
+            _ => return Ok(self.receive(from, data, server.map(SocketAddr::V4), now)),
+        };
         Err(advice.into())
     }
 
@@ -355,11 +353,7 @@ impl Observer for Transcript {
 impl Relayed {
     /// For a packet that never reached a pipeline.
     pub fn dropped(reason: Reason) -> Self {
-        Self {
-            verdict: Verdict::Drop(reason),
-            data: None,
-            delay: None,
-            reading: Reading::default(),
-        }
+        let (verdict, reading) = (Verdict::Drop(reason), Reading::default());
+        Self { verdict, data: None, delay: None, reading }
     }
 }

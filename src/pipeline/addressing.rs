@@ -51,12 +51,8 @@ pub fn read_path(path: &str) -> Option<Vec<Destination>> {
     };
     let host: Host = percent_decode_str(host).decode_utf8().ok()?.parse().ok()?;
     let port = port.parse().ok().filter(|_| !port.starts_with(['0', '+']))?;
-    Some(
-        transports
-            .iter()
-            .map(|&transport| Destination { transport, host: host.clone(), port })
-            .collect(),
-    )
+    let destination = |&transport| Destination { transport, host: host.clone(), port };
+    Some(transports.iter().map(destination).collect())
 }
 
 #[cfg(test)]

@@ -4,9 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Pipeline, Programs, Rules, SessionDecoder, Target, TargetRequest, addressing};
+use super::{Action, Pipeline, Programs, Rules, SessionDecoder, Target, TargetRequest, addressing};
 use crate::config::Upstream;
-use crate::model::{Moment, Reason, SessionInfo, Transport};
+use crate::model::{Moment, Reason, Request, SessionInfo, Transport};
 use crate::net::{Destination, Listener};
 use crate::policy::{self, Permit, Reservation, Ticket};
 use crate::script::{Effects, ScriptSession, Scripts};
@@ -134,7 +134,7 @@ impl Pipeline {
             ticket: spent,
         };
         pipeline.set_target(target);
-        pipeline.follow_route_impairment();
+        pipeline.actions.extend(pipeline.impairment().map(|_| Action::Impair));
         pipeline.apply(effects, None, now)?;
         Ok(pipeline)
     }
@@ -161,9 +161,7 @@ impl Programs {
     }
 
     pub(super) fn decoder(&self, rules: &Rules) -> Option<Box<SessionDecoder>> {
-        self.decoding
-            .clone()
-            .map(|decoding| SessionDecoder::new(decoding, rules.metrics.links.clone()))
+        Some(SessionDecoder::new(self.decoding.clone()?, rules.metrics.links.clone()))
     }
 }
 
@@ -222,15 +220,10 @@ impl ClientCheck<'_> {
             Upstream::Prefix => Ok(Target::Many),
             Upstream::Script => Ok(Target::Undecided(self.rules.likely_transport)),
             Upstream::Path => {
-                let path = self
-                    .info
-                    .request
-                    .as_ref()
-                    .and_then(|it| it.path().strip_prefix(&self.listener.path));
-                self.rules.target_for(
-                    path.and_then(addressing::read_path).ok_or(Reason::BadDestination)?,
-                    false,
-                )
+                let path = self.info.request.as_ref().map(Request::path);
+                let rest = path.and_then(|path| path.strip_prefix(&self.listener.path));
+                let named = rest.and_then(addressing::read_path).ok_or(Reason::BadDestination)?;
+                self.rules.target_for(named, false)
             }
             Upstream::Token(tokens) => {
                 let token = self.query("token").ok_or(Reason::TokenMissing)?;

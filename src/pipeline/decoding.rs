@@ -25,13 +25,9 @@ impl Pipeline {
     ) -> Verdict {
         let flow = self.flow_of(packet);
         let Some(decoder) = &mut self.decoder else { return Verdict::Pass };
-        *reading = decoder.decode(
-            from,
-            packet,
-            flow,
-            &mut self.info.links.borrow_mut()[from as usize],
-            now,
-        );
+        let mut links = self.info.links.borrow_mut();
+        *reading = decoder.decode(from, packet, flow, &mut links[from as usize], now);
+        drop(links);
         // One query could make `auto` choose a decoder to which the real game is all opaque.
         let is_unconfirmed = from == Direction::FromClient && decoder.is_unconfirmed();
         let known = reading.decoded.as_ref().filter(|(protocol, decoded)| {
@@ -45,13 +41,8 @@ impl Pipeline {
             return self.handle_malformed(from, "auto", false, &error, now);
         };
         if let Some(error) = &decoded.error {
-            return self.handle_malformed(
-                from,
-                &decoded.protocol,
-                protocol.is_strict(),
-                error,
-                now,
-            );
+            let is_strict = protocol.is_strict();
+            return self.handle_malformed(from, &decoded.protocol, is_strict, error, now);
         }
         // A server is trusted not to hide messages, and its downloads may be of any size.
         if let Some(why) = decoded.signals.unchecked

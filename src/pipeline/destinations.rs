@@ -16,7 +16,8 @@ const RECENT: usize = 64;
 pub struct Destinations(LruCache<SocketAddr, DestinationEntry>);
 
 struct DestinationEntry {
-    unconfirmed_host: Option<Arc<UnconfirmedHost>>,
+    /// The limiter of a host that the operator did not name exactly.
+    host: Option<Arc<UnconfirmedHost>>,
     /// The name that it was admitted by.
     name: Option<Arc<str>>,
 }
@@ -36,15 +37,9 @@ impl Destinations {
         first_contact: impl FnOnce() -> Result<Option<Arc<UnconfirmedHost>>, Reason>,
     ) -> Result<(), Reason> {
         if let Some(known) = self.get(server) {
-            return known
-                .unconfirmed_host
-                .iter()
-                .try_for_each(|unconfirmed_host| unconfirmed_host.charge(bytes, now));
+            return known.host.iter().try_for_each(|host| host.charge(bytes, now));
         }
-        self.0.insert(
-            server,
-            DestinationEntry { unconfirmed_host: first_contact()?, name: name.cloned() },
-        );
+        self.0.insert(server, DestinationEntry { host: first_contact()?, name: name.cloned() });
         Ok(())
     }
 
@@ -56,7 +51,7 @@ impl Destinations {
     ) -> Result<SocketAddr, Reason> {
         let sender = sender.ok_or(Reason::Unsolicited)?;
         if let Some(known) = self.get(sender) {
-            known.unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.confirm());
+            known.host.iter().for_each(|host| host.confirm());
             return Ok(sender);
         }
         let recent = self.0.iter().rev().take(if reply_from.is_empty() { 0 } else { RECENT });
@@ -66,14 +61,14 @@ impl Destinations {
             .ok_or(Reason::Unsolicited)?;
         // Only the host itself can show that it wants the traffic.
         if server.ip() == sender.ip() {
-            known.unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.confirm());
+            known.host.iter().for_each(|host| host.confirm());
         }
         Ok(*server)
     }
 
     /// Adds a server that the operator has named, which may have been sent to already.
     pub fn add_exact(&mut self, server: SocketAddr) {
-        self.0.insert(server, DestinationEntry { unconfirmed_host: None, name: None });
+        self.0.insert(server, DestinationEntry { host: None, name: None });
     }
 
     pub fn contains(&self, server: SocketAddr) -> bool {
@@ -102,9 +97,9 @@ impl Destinations {
         for (server, known) in std::mem::replace(self, Self::new(capacity)).0 {
             match evaluate(server, known.name.as_ref()) {
                 Some(Admitted { exact: true, .. }) => {
-                    self.0.insert(server, DestinationEntry { unconfirmed_host: None, ..known });
+                    self.0.insert(server, DestinationEntry { host: None, ..known });
                 }
-                Some(_) if known.unconfirmed_host.is_some() => drop(self.0.insert(server, known)),
+                Some(_) if known.host.is_some() => drop(self.0.insert(server, known)),
                 _ => {}
             }
         }

@@ -46,10 +46,6 @@ impl Pipeline {
         Ok(())
     }
 
-    pub(super) fn follow_route_impairment(&mut self) {
-        self.actions.extend(self.impairment().map(|_| Action::Impair));
-    }
-
     pub(super) fn tag(&mut self, key: String, value: String, now: Moment) {
         match self.tags.iter().position(|(known, _)| *known == key) {
             Some(index) => self.tags[index].1 = value,

@@ -165,14 +165,10 @@ impl Rules {
         if to.exact {
             return Ok(None);
         }
-        let unconfirmed_host = self.shared.unconfirmed_hosts.get_or_insert(
-            to.address.ip(),
-            client,
-            self.is_shared(client),
-            now,
-        )?;
-        unconfirmed_host.charge(bytes, now)?;
-        Ok(Some(unconfirmed_host))
+        let (hosts, is_shared) = (&self.shared.unconfirmed_hosts, self.is_shared(client));
+        let host = hosts.get_or_insert(to.address.ip(), client, is_shared, now)?;
+        host.charge(bytes, now)?;
+        Ok(Some(host))
     }
 
     /// `in_use` is the framing of a stream that is open already.

@@ -35,7 +35,7 @@ struct DecodedFlow {
     server: Option<SocketAddr>,
     packets: u64,
     conversation: Conversation,
-    exchange: LinkEstimator,
+    estimator: LinkEstimator,
 }
 
 impl SessionDecoder {
@@ -49,17 +49,9 @@ impl SessionDecoder {
 
     /// Whether a handshake is what verifies this client, so that time alone does not.
     pub fn awaits_handshake(&self) -> bool {
-        if self.is_resumed {
-            return false;
-        }
         let in_use = self.flows.iter().filter_map(|flow| flow.conversation.protocol());
-        self.decoding
-            .selection
-            .named()
-            .iter()
-            .map(|it| &**it)
-            .chain(in_use)
-            .any(|it| it.knows_handshake())
+        let named = self.decoding.selection.named().iter().map(|it| &**it);
+        !self.is_resumed && named.chain(in_use).any(|it| it.knows_handshake())
     }
 
     /// `server` tells a session's flows apart, where it has several. `quality` is the sender's.
@@ -92,7 +84,7 @@ impl SessionDecoder {
             self.decoding.message_counter.count(from, decoded);
         }
         let link = &self.links[from as usize];
-        match flow.exchange.measure(from, decoded, quality, now) {
+        match flow.estimator.measure(from, decoded, quality, now) {
             Some(SequenceOrder::Newest { lost: lost @ 1.. }) => link.lost.inc_by(lost),
             Some(SequenceOrder::Late) => {
                 reading.late = true;
@@ -110,7 +102,7 @@ impl SessionDecoder {
     /// Notes a packet that the limits dropped before it was decoded, so that it is not taken for lost.
     pub fn note_unread(&mut self, from: Direction, server: Option<SocketAddr>) {
         if let Some(flow) = self.flows.iter_mut().find(|flow| flow.server == server) {
-            flow.exchange.note_unread(from);
+            flow.estimator.note_unread(from);
         }
     }
 
@@ -139,12 +131,8 @@ impl SessionDecoder {
         }
         let conversation = Conversation::new(self.decoding.selection.clone());
         self.flows.reserve_exact(1);
-        self.flows.push(DecodedFlow {
-            server,
-            packets: 0,
-            conversation,
-            exchange: LinkEstimator::default(),
-        });
+        let estimator = LinkEstimator::default();
+        self.flows.push(DecodedFlow { server, packets: 0, conversation, estimator });
         self.flows.len() - 1
     }
 }
@@ -158,6 +146,6 @@ impl Drop for SessionDecoder {
 impl DecodedFlow {
     /// Counts the packets that are still missing as lost.
     fn retire(self, links: &[LinkMetrics; 2]) {
-        links.iter().zip(self.exchange.holes()).for_each(|(link, holes)| link.lost.inc_by(holes));
+        links.iter().zip(self.estimator.holes()).for_each(|(link, holes)| link.lost.inc_by(holes));
     }
 }

@@ -18,6 +18,7 @@ use crate::registry::Registry;
 use crate::script;
 use crate::store::{FleetMember, LimiterUsage, Store};
 
+#[derive(Default)]
 pub struct SharedState {
     pub own: OwnAddresses,
     pub descriptors: Arc<DescriptorPool>,
@@ -38,20 +39,8 @@ pub struct SharedState {
 impl SharedState {
     pub fn new(store: Store) -> Arc<Self> {
         let store = Arc::new(store);
-        Arc::new(Self {
-            own: OwnAddresses::default(),
-            descriptors: Arc::default(),
-            metrics: Arc::default(),
-            registry: Arc::default(),
-            scripts: Arc::new(script::SharedScriptState::new(store.clone())),
-            store,
-            sources: Arc::default(),
-            lockouts: Lockouts::default(),
-            generations: AtomicU64::new(0),
-            handshakes: HandshakeLimiter::default(),
-            unconfirmed_hosts: UnconfirmedHosts::default(),
-            limiters: Mutex::default(),
-        })
+        let scripts = Arc::new(script::SharedScriptState::new(store.clone()));
+        Arc::new(Self { store, scripts, ..Self::default() })
     }
 
     pub fn limiters(&self) -> Vec<Arc<SessionLimiter>> {

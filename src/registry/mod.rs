@@ -14,7 +14,7 @@ mod watch;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 pub use ids::SessionIds;
 pub use mailbox::{Command, Mailbox, Message, ResumeRequest, Resumed};
@@ -58,27 +58,27 @@ struct Capacity {
 
 impl Registry {
     pub fn record(&self, id: u64) -> Option<Arc<SessionRecord>> {
-        let records = self.lock();
+        let records = self.records.lock();
         records.live.get(&id).or_else(|| records.closed.get(&id)).cloned()
     }
 
     /// Some may have closed, and be sending their last packets.
     pub fn live(&self) -> Vec<Arc<SessionRecord>> {
-        self.lock().live.values().cloned().collect()
+        self.records.lock().live.values().cloned().collect()
     }
 
     pub fn all(&self) -> Vec<Arc<SessionRecord>> {
-        let records = self.lock();
+        let records = self.records.lock();
         records.closed.values().chain(records.live.values()).cloned().collect()
     }
 
     fn add(&self, record: Arc<SessionRecord>) {
-        self.lock().live.insert(record.id, record);
+        self.records.lock().live.insert(record.id, record);
     }
 
     fn retire(&self, record: &Arc<SessionRecord>) {
         let (bytes, is_transient) = record.compact();
-        let Records { live, closed, players, transient } = &mut *self.lock();
+        let Records { live, closed, players, transient } = &mut *self.records.lock();
         live.remove(&record.id);
         closed.insert(record.id, record.clone());
         if is_transient {
@@ -96,10 +96,6 @@ impl Registry {
         while let Some(id) = transient.pop_beyond(&free) {
             closed.remove(&id);
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Records> {
-        self.records.lock()
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::model::{DecodeError, Decoded, Direction, Moment, PacketEvent, Redact, Stage, Verdict};
@@ -59,7 +59,7 @@ impl WatchBuffer {
         let PacketEvent { from, data, server, stage, verdict, replaced, decoded, now: at } = *event;
         let contents = decoded.map(|decoded| DecodedView::new(decoded.clone(), redact));
         let (len, data) = (data.len(), Bytes::copy_from_slice(&data[..data.len().min(SHOWN)]));
-        let (verdict, mut ring) = (verdict.clone(), self.lock());
+        let (verdict, mut ring) = (verdict.clone(), self.0.lock());
         let index = ring.last + 1;
         ring.push(WatchedPacket {
             index,
@@ -77,13 +77,9 @@ impl WatchBuffer {
     }
 
     pub fn take(&self) -> VecDeque<WatchedPacket> {
-        let mut ring = self.lock();
+        let mut ring = self.0.lock();
         ring.bytes = 0;
         std::mem::take(&mut ring.packets)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, PacketRing> {
-        self.0.lock()
     }
 }
 

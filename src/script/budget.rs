@@ -1,7 +1,6 @@
 //! What one call into Lua may spend. A step is one Lua instruction, or about as much work in C.
 
 use std::cell::Cell;
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
@@ -32,8 +31,15 @@ pub struct StepBudget {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BudgetError {
+    #[error("over the budget of {0} steps; look for an endless loop or a slow pattern")]
     Steps(u64),
+    #[error("over the budget of {0:?} of CPU time; look for work on huge values")]
     Time(Duration),
+    #[error(
+        "over the {} MiB of memory that a route's scripts may use; look for a table or string that \
+         keeps growing",
+        MEMORY >> 20
+    )]
     Memory,
 }
 
@@ -133,24 +139,4 @@ impl StepBudget {
 
 fn cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
-
-impl fmt::Display for BudgetError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Steps(steps) => write!(
-                f,
-                "over the budget of {steps} steps; look for an endless loop or a slow pattern"
-            ),
-            Self::Time(time) => {
-                write!(f, "over the budget of {time:?} of CPU time; look for work on huge values")
-            }
-            Self::Memory => write!(
-                f,
-                "over the {} MiB of memory that a route's scripts may use; look for a table or \
-                 string that keeps growing",
-                MEMORY >> 20
-            ),
-        }
-    }
 }

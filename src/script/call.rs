@@ -15,6 +15,7 @@ use super::{Effects, SharedScriptState};
 use crate::metrics::{CustomMetrics, RouteMetrics};
 use crate::model::{Moment, SessionInfo, Verdict};
 
+#[derive(Default)]
 pub struct CallContext {
     pub route: Arc<str>,
     pub custom_metrics: Arc<CustomMetrics>,
@@ -59,20 +60,8 @@ impl CallContext {
         budget: Rc<StepBudget>,
     ) -> Rc<Self> {
         let (route, custom_metrics) = (metrics.name().clone(), metrics.custom.clone());
-        let (now, session, server, choice, contents, actions) = Default::default();
-        Rc::new(Self {
-            route,
-            custom_metrics,
-            shared,
-            budget,
-            now,
-            loading: Cell::new(true),
-            session,
-            server,
-            choice,
-            contents,
-            actions,
-        })
+        let loading = Cell::new(true);
+        Rc::new(Self { route, custom_metrics, shared, budget, loading, ..Self::default() })
     }
 
     /// Makes a function for scripts that charges the budget for each call into Rust.
@@ -136,26 +125,16 @@ impl CallContext {
 impl Actions {
     /// Adds the effects to those of earlier scripts, and returns the verdict.
     pub fn merge_into(self, all: &mut Effects) -> Verdict {
-        let Effects {
-            verified,
-            ban,
-            connect_to,
-            sends,
-            tags,
-            dropped_messages,
-            delay,
-            impair,
-            capture,
-        } = self.effects;
-        all.verified |= verified;
-        all.ban = all.ban.take().or(ban);
-        all.connect_to = all.connect_to.take().or(connect_to);
-        all.sends.extend(sends);
-        all.tags.extend(tags);
-        all.dropped_messages.extend(dropped_messages);
-        all.delay = all.delay.max(delay);
-        all.impair = impair.or(all.impair.take());
-        all.capture = all.capture.take().or(capture);
+        let new = self.effects;
+        all.verified |= new.verified;
+        all.ban = all.ban.take().or(new.ban);
+        all.connect_to = all.connect_to.take().or(new.connect_to);
+        all.sends.extend(new.sends);
+        all.tags.extend(new.tags);
+        all.dropped_messages.extend(new.dropped_messages);
+        all.delay = all.delay.max(new.delay);
+        all.impair = new.impair.or(all.impair.take());
+        all.capture = all.capture.take().or(new.capture);
         self.verdict.unwrap_or(Verdict::Pass)
     }
 }

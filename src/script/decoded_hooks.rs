@@ -87,8 +87,7 @@ impl DecodedPacketHooks<'_> {
         arguments: A,
     ) -> ControlFlow<Verdict, Option<PendingEdits>> {
         let session = self.session;
-        let outcome =
-            session.run_on_budget(script, hook, arguments, session.scripts.on_error, self.now);
+        let outcome = session.run(script, hook, arguments, session.scripts.on_error, self.now);
         let Some(mut actions) = outcome else { return Continue(Some(PendingEdits::default())) };
         let failed = actions.failed;
         if let Some(data) = actions.replacement.take() {

@@ -53,7 +53,7 @@ impl LuaProtocol {
     ) -> std::result::Result<Self, LoadError> {
         let named = |failure| LoadError { file: file.name.clone(), failure };
         let lua = Standalone::new(file, route).expect("the host's own Lua loads");
-        lua.run_top_level(STEPS_TO_LOAD).map_err(named)?;
+        lua.compile().and_then(|chunk| lua.run(&chunk, (), STEPS_TO_LOAD)).map_err(named)?;
         let loaded = LoadedDecoder::new(lua, file, route).map_err(|error| {
             named(LuaError::new(Some((file.name.clone(), 1)), error::message(&error)))
         })?;

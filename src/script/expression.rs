@@ -45,15 +45,7 @@ pub struct ExpressionInput<'a> {
 impl Expression {
     pub fn new(text: &str, metrics: &RouteMetrics) -> std::result::Result<Self, String> {
         let source = format!("local {} = ...; return {text}", ARGUMENTS.join(", "));
-        let file = config::Script {
-            name: "expression".into(),
-            source: source.as_bytes().into(),
-            params: Vec::new(),
-            from: None,
-            messages: None,
-            folder: None,
-            files: Default::default(),
-        };
+        let file = config::Script::built_in("expression", source.as_bytes());
         if text.trim().is_empty() {
             return Err("the expression is empty".into());
         }

@@ -51,10 +51,10 @@ impl ScriptSession {
     pub fn on_connect(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
         for (index, script) in self.scripts.chain.iter().enumerate() {
             let Some(hook) = &script.on_connect else { continue };
-            let Some(actions) = self.run(script, hook, self.key, Fallback::Close, now) else {
-                continue;
-            };
-            if let Verdict::Close(reason) = actions.merge_into(effects) {
+            self.scripts.sandbox.budget.refill(STEPS_PER_CALL);
+            if let Some(actions) = self.run(script, hook, self.key, Fallback::Close, now)
+                && let Verdict::Close(reason) = actions.merge_into(effects)
+            {
                 self.connected = index + 1;
                 return Err(reason);
             }
@@ -81,8 +81,7 @@ impl ScriptSession {
             call.server.set(packet.server);
             let arguments = (self.key, from, &packet.data[..]);
             sandbox.budget.refill(self.steps(now));
-            let Some(mut actions) = self.run_on_budget(script, hook, arguments, *on_error, now)
-            else {
+            let Some(mut actions) = self.run(script, hook, arguments, *on_error, now) else {
                 continue;
             };
             if let Some(data) = actions.replacement.take() {
@@ -124,10 +123,10 @@ impl ScriptSession {
     pub fn on_close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {
         let mut capture = None;
         for script in &self.scripts.chain[..self.connected] {
-            if let Some(hook) = &script.on_close {
-                let asked = self.run(script, hook, (self.key, reason.label()), Fallback::Pass, now);
-                capture = capture.or(asked.and_then(|actions| actions.effects.capture));
-            }
+            let Some(hook) = &script.on_close else { continue };
+            self.scripts.sandbox.budget.refill(STEPS_PER_CALL);
+            let asked = self.run(script, hook, (self.key, reason.label()), Fallback::Pass, now);
+            capture = capture.or(asked.and_then(|actions| actions.effects.capture));
         }
         capture
     }
@@ -144,7 +143,7 @@ impl ScriptSession {
         for script in &self.scripts.chain {
             let Some(hook) = hook_of(script) else { continue };
             self.scripts.sandbox.budget.refill(steps);
-            if let Some(actions) = self.run_on_budget(script, hook, self.key, fallback, now)
+            if let Some(actions) = self.run(script, hook, self.key, fallback, now)
                 && let Verdict::Close(reason) = actions.merge_into(effects)
             {
                 return Err(reason);
@@ -162,21 +161,9 @@ impl ScriptSession {
         if self.is_penalized(now) { STEPS_IN_PENALTY } else { STEPS_PER_CALL }
     }
 
-    /// Calls one hook of one script. If it fails, its actions are discarded and `fallback` applies.
-    fn run(
-        &self,
-        script: &LoadedScript,
-        hook: &Hook,
-        arguments: impl mlua::IntoLuaMulti,
-        fallback: Fallback,
-        now: Moment,
-    ) -> Option<Box<Actions>> {
-        self.scripts.sandbox.budget.refill(STEPS_PER_CALL);
-        self.run_on_budget(script, hook, arguments, fallback, now)
-    }
-
-    /// As [`Self::run`], on what is left of the budget.
-    pub(super) fn run_on_budget<A>(
+    /// Calls one hook of one script, on what is left of the budget. If it fails, its actions are
+    /// discarded and `fallback` applies.
+    pub(super) fn run<A>(
         &self,
         script: &LoadedScript,
         hook: &Hook<impl Dispatch<A>>,

@@ -68,7 +68,7 @@ struct UnsentUsage {
 
 impl Limiters {
     pub fn open(&self, route: &str, name: &str, now: Moment) -> Arc<LimiterBuckets> {
-        let mut limiters = lock(&self.0);
+        let mut limiters = self.0.lock();
         let key = (route.into(), name.into());
         if !limiters.contains_key(&key) {
             // Limiters that no script holds after a reload are removed once their buckets are full.
@@ -84,11 +84,11 @@ impl Limiters {
 
     /// Takes from each shard in turn, so that a crowded limiter does not hold up the others.
     pub fn take_usage(&self, most: usize) -> Vec<LimiterUsage> {
-        let limiters: Vec<_> = lock(&self.0).values().cloned().collect();
+        let limiters: Vec<_> = self.0.lock().values().cloned().collect();
         let mut turns = Vec::new();
         for limiter in &limiters {
             // Workers keep adding usage, so each shard is asked only for as much as it has now.
-            let counted = limiter.shards.iter().map(|it| (limiter, it, lock(it).unsent.len()));
+            let counted = limiter.shards.iter().map(|it| (limiter, it, it.lock().unsent.len()));
             turns.extend(counted.filter(|&(.., left)| left > 0));
         }
         fastrand::shuffle(&mut turns);
@@ -96,7 +96,8 @@ impl Limiters {
         while usage.len() < most
             && let Some((limiter, shard, left)) = turns.pop_front()
         {
-            if let Some((key, UnsentUsage { rate, cost, since })) = lock(shard).unsent.pop_front() {
+            if let Some((key, UnsentUsage { rate, cost, since })) = shard.lock().unsent.pop_front()
+            {
                 usage.push(LimiterUsage { limiter: limiter.clone(), key, rate, cost, since });
             }
             turns.extend((left > 1).then(|| (limiter, shard, left - 1)));
@@ -123,12 +124,12 @@ impl LimiterBuckets {
     }
 
     fn shard(&self, key: &[u8]) -> MutexGuard<'_, Shard> {
-        lock(&self.shards[self.hasher.hash_one(key) as usize % SHARDS])
+        self.shards[self.hasher.hash_one(key) as usize % SHARDS].lock()
     }
 
     fn is_idle(&self, now: Moment) -> bool {
         let is_full = |key_bucket: &KeyBucket| key_bucket.bucket.is_full(now);
-        self.shards.iter().all(|shard| lock(shard).buckets.values().all(is_full))
+        self.shards.iter().all(|shard| shard.lock().buckets.values().all(is_full))
     }
 }
 
@@ -210,10 +211,6 @@ impl LimiterSettings {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -222,7 +219,7 @@ mod tests {
         LimiterSettings { rate: 1.0, burst: 1.0, is_shared: false };
 
     fn keys(buckets: &LimiterBuckets) -> usize {
-        buckets.shards.iter().map(|shard| lock(shard).buckets.len()).sum()
+        buckets.shards.iter().map(|shard| shard.lock().buckets.len()).sum()
     }
 
     #[test]
@@ -273,9 +270,9 @@ mod tests {
         let limiters = Limiters::default();
         assert!(limiters.open("r", "a", Moment::START).take(b"", 1, ONE_A_SECOND, Moment::START));
         let _held = limiters.open("r", "b", Moment::START);
-        assert_eq!(lock(&limiters.0).len(), 2);
+        assert_eq!(limiters.0.lock().len(), 2);
         limiters.open("r", "c", Moment::START + Duration::from_secs(1));
-        assert!(!lock(&limiters.0).keys().any(|(_, name)| name == "a"));
-        assert_eq!(lock(&limiters.0).len(), 2);
+        assert!(!limiters.0.lock().keys().any(|(_, name)| name == "a"));
+        assert_eq!(limiters.0.lock().len(), 2);
     }
 }

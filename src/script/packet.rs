@@ -7,11 +7,11 @@ use bytes::Bytes;
 use mlua::{IntoLua, Lua, Result, Table, Value};
 
 use super::actions::send;
-use super::arguments::{number, optional, reason, string, unknown_field, wrong_value};
+use super::arguments::{number, reason, string, unknown_field, wrong_value};
 use super::call::{CallContext, check_receiver};
 use super::error::key_text;
 use super::tables;
-use crate::model::{Direction, LONGEST_DELAY, Reason, Verdict};
+use crate::model::{Direction, LONGEST_DELAY, Verdict};
 
 #[rustfmt::skip]
 pub const NAMES: &[&str] = &[
@@ -31,7 +31,7 @@ pub fn fields(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
 
     let answer = call.function(lua, |_, call, (packet, data, why): (Value, Value, Value)| {
         check_receiver(&packet, "packet", "answer")?;
-        let why = optional(&why, reason)?.unwrap_or_else(|| Reason::from_script(b""));
+        let why = reason(&why)?;
         let sender = packet.as_table().map(|it| it.get::<String>("from")).transpose()?;
         let is_clients = sender.as_deref() == Some(Direction::FromClient.sender());
         send(call, if is_clients { Direction::FromServer } else { Direction::FromClient }, &data)?;

@@ -94,11 +94,6 @@ impl Standalone {
         })
     }
 
-    /// As [`Self::load`], with an error that is fit for the log.
-    pub(super) fn run_top_level(&self, steps: u64) -> std::result::Result<(), LuaError> {
-        self.run(&self.compile()?, (), steps)
-    }
-
     /// As [`Self::call`], with an error that is fit for the log.
     pub(super) fn run(
         &self,

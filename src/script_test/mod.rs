@@ -80,13 +80,8 @@ fn observe(
 ) -> TestResult {
     let (start, log) = (Instant::now(), TestLog::default());
     let failure = log.capture(|| work(&log)).err();
-    TestResult {
-        file: file.into(),
-        name: name.into(),
-        took: start.elapsed(),
-        failure,
-        log: log.lines(),
-    }
+    let (took, log) = (start.elapsed(), log.lines());
+    TestResult { file: file.into(), name: name.into(), took, failure, log }
 }
 
 fn read(path: &Path) -> Result<Script, String> {
@@ -124,11 +119,8 @@ impl Suite {
         let gone = || format!("{}: this test was gone when the file ran again", path.display());
         let (_, body) = self.tests.get(name).ok_or_else(gone)?;
         let simulation = Rc::new(RefCell::new(Simulation::new(self.state.budget().clone())));
-        let context = api::TestContext {
-            simulation: simulation.clone(),
-            log: log.clone(),
-            file: path.into(),
-        };
+        let (log, file) = (log.clone(), path.into());
+        let context = api::TestContext { simulation: simulation.clone(), log: log.clone(), file };
         self.state.call(body, context, STEPS)?;
         simulation.borrow_mut().shut_down();
         // A hook may have failed in `on_close` just now, or the test may have caught its error.

@@ -69,16 +69,13 @@ pub fn client(settings: &Value) -> Result<ClientSettings> {
         optional(settings, |settings| options("client", settings, names))?
             .unwrap_or([const { Value::Nil }; 9]);
     let number = |what, port| optional(port, |port| Ok(integer(what, port, 1..=65_535)? as u16));
+    let has_request = request.iter().any(|part| !part.is_nil());
     Ok(ClientSettings {
         ip: optional(&ip, address)?.unwrap_or(CLIENT.into()),
         port: number("`port`", &port)?,
         listen_port: number("`listen_port`", &listen_port)?,
         transport: optional(&transport, scheme)?,
-        upgrade: request
-            .iter()
-            .any(|part| !part.is_nil())
-            .then(|| upgrade(&request))
-            .transpose()?,
+        upgrade: has_request.then(|| upgrade(&request)).transpose()?,
         claims: optional(&claims, |claims| match to_json("`claims`", claims)? {
             object @ Json::Object(_) => Ok(object.to_string()),
             _ => Err(wrong_type("`claims`", "a table of names and values", claims)),
@@ -113,12 +110,8 @@ fn upgrade([path, query, headers, origin]: &[Value; 4]) -> Result<Upgrade> {
 }
 
 fn pairs(what: &str, table: &Value) -> Result<Vec<(String, String)>> {
-    let pair = |(name, value)| {
-        Ok((
-            text(&format!("a name in {what}"), &name)?,
-            text(&format!("a value in {what}"), &value)?,
-        ))
-    };
+    let (names, values) = (format!("a name in {what}"), format!("a value in {what}"));
+    let pair = |(name, value)| Ok((text(&names, &name)?, text(&values, &value)?));
     match table {
         Value::Nil => Ok(Vec::new()),
         Value::Table(table) => table.pairs().map(|entry| entry.and_then(pair)).collect(),

@@ -41,13 +41,8 @@ impl Simulation {
     pub fn new(budget: Rc<StepBudget>) -> Self {
         let (now, store) = (Moment::START, Store::default());
         store.calendar.set(now, DATE);
-        Self {
-            now,
-            budget,
-            sessions: Vec::new(),
-            routes: Vec::new(),
-            shared: SharedState::new(store),
-        }
+        let shared = SharedState::new(store);
+        Self { now, budget, sessions: Vec::new(), routes: Vec::new(), shared }
     }
 
     pub fn next_route_name(&self) -> String {

@@ -61,18 +61,8 @@ impl<O: Observer> Forwarder<O> {
             // The decoded form has followed the scripts' changes, and would not fit these bytes.
             let decoded = evaluation.reading.decoded.as_ref().filter(|_| !replaced);
             let decoded = decoded.map(|(_, decoded)| &**decoded);
-            let (server, stage) = (self.pipeline.server().or(packet.server), Stage::Pipeline);
-            let event = PacketEvent {
-                from,
-                data,
-                server,
-                stage,
-                verdict: &verdict,
-                replaced,
-                decoded,
-                now,
-            };
-            self.observer.packet(&self.pipeline, &event);
+            let event = self.event(from, &packet, Stage::Pipeline, &verdict, now);
+            self.show(PacketEvent { data, replaced, decoded, ..event });
         }
         self.observer.processed(&self.pipeline, from, size, &packet, evaluation, now);
         // What scripts have sent goes ahead of the packet that they were called for.
@@ -143,7 +133,7 @@ impl<O: Observer> Forwarder<O> {
                 return Err(Reason::QueueFull);
             }
             Ok(()) if stage == Stage::Script => {
-                self.show(from, &packet, stage, &Verdict::Pass, now);
+                self.show(self.event(from, &packet, stage, &Verdict::Pass, now));
                 return self.delay(from, packet, None, now);
             }
             Ok(()) => self.queue(from.reverse()).push(packet),
@@ -301,21 +291,23 @@ impl<O: Observer> Forwarder<O> {
         now: Moment,
     ) {
         self.observer.dropped(&self.pipeline, from, packet.server, &reason, now);
-        self.show(from, &packet, stage, &Verdict::Drop(reason), now);
+        self.show(self.event(from, &packet, stage, &Verdict::Drop(reason), now));
     }
 
-    fn show(
-        &mut self,
+    fn event<'a>(
+        &self,
         from: Direction,
-        packet: &Packet,
+        packet: &'a Packet,
         stage: Stage,
-        verdict: &Verdict,
+        verdict: &'a Verdict,
         now: Moment,
-    ) {
+    ) -> PacketEvent<'a> {
+        let (data, server) = (&packet.data, self.pipeline.server().or(packet.server));
+        PacketEvent { from, data, server, stage, verdict, replaced: false, decoded: None, now }
+    }
+
+    fn show(&mut self, event: PacketEvent) {
         if self.observer.wants_packets() {
-            let (data, server) = (&packet.data, self.pipeline.server().or(packet.server));
-            let (replaced, decoded) = (false, None);
-            let event = PacketEvent { from, data, server, stage, verdict, replaced, decoded, now };
             self.observer.packet(&self.pipeline, &event);
         }
     }

@@ -16,13 +16,14 @@ const LEAST_GRACE: Duration = Duration::from_millis(50);
 /// each packet, to go on answering.
 const LAST_ANSWER: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct Timers {
     /// Nothing is due before this.
     next: Moment,
     idle: Duration,
     heard: Moment,
-    /// Unless this is set, every ping is taken to be answered at once.
-    sends_pings: bool,
+    /// Every ping is taken to be answered at once, so none is sent.
+    assumes_pongs: bool,
     client_has_pings: bool,
     /// Only if a side has pings.
     pinged: Option<Moment>,
@@ -45,20 +46,9 @@ pub enum Due {
 
 impl Timers {
     pub fn new(pipeline: &Pipeline, now: Moment) -> Self {
-        let (pinged, tick_at, last_answers, grace_ends) = Default::default();
-        let (next, heard, idle, deadline) = (now, now, Duration::MAX, Moment::NEVER);
-        let mut timers = Self {
-            next,
-            idle,
-            heard,
-            sends_pings: true,
-            client_has_pings: pipeline.info().transport.is_web(),
-            pinged,
-            tick_at,
-            last_answers,
-            grace_ends,
-            deadline,
-        };
+        let client_has_pings = pipeline.info().transport.is_web();
+        let (heard, idle, deadline) = (now, Duration::MAX, Moment::NEVER);
+        let mut timers = Self { heard, idle, deadline, client_has_pings, ..Self::default() };
         timers.configure(pipeline, now);
         timers
     }
@@ -77,7 +67,7 @@ impl Timers {
     }
 
     pub fn assume_pongs(&mut self) {
-        self.sends_pings = false;
+        self.assumes_pongs = true;
         self.next = self.earliest();
     }
 
@@ -137,7 +127,7 @@ impl Timers {
     }
 
     fn idle_at(&self) -> Moment {
-        if self.client_has_pings && !self.sends_pings {
+        if self.client_has_pings && self.assumes_pongs {
             return Moment::NEVER;
         }
         let last_answer = self.last_answers.map(|since| since.max(self.heard) + LAST_ANSWER);
@@ -145,7 +135,7 @@ impl Timers {
     }
 
     fn ping_at(&self) -> Option<Moment> {
-        let pinged = self.pinged.filter(|_| self.sends_pings)?;
+        let pinged = self.pinged.filter(|_| !self.assumes_pongs)?;
         Some(self.heard.max(pinged) + PING_INTERVAL.min(self.idle / 3))
     }
 

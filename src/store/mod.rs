@@ -255,11 +255,8 @@ impl Store {
 impl Ban {
     fn read(key: &[u8], Entry { value, ends }: &Entry) -> Option<Self> {
         let Value::Bytes(reason) = value else { return None };
-        Some(Self {
-            network: banned_network(key)?,
-            ends: *ends,
-            reason: safe_text(reason, LONG_TEXT),
-        })
+        let (network, reason) = (banned_network(key)?, safe_text(reason, LONG_TEXT));
+        Some(Self { network, ends: *ends, reason })
     }
 }
 

@@ -71,12 +71,12 @@ impl Declared {
 fn define(call: &CallContext, kind: &str, settings: &Value) -> Result<MetricDefinition> {
     let [name, help, labels] = options(kind, settings, ["name", "help", "labels"])?;
     let name = identifier("a metric's `name`", &name)?;
-    match (kind == "counter", MetricDefinition::is_counter(&name)) {
-        (true, false) => Err(format!("a counter's name ends in `_total`; write `{name}_total`")),
-        (false, true) => Err("only a counter's name ends in `_total`".into()),
-        _ => Ok(()),
+    if (kind == "counter") != MetricDefinition::is_counter(&name) {
+        return Err(Error::runtime(match kind {
+            "counter" => format!("a counter's name ends in `_total`; write `{name}_total`"),
+            _ => "only a counter's name ends in `_total`".into(),
+        }));
     }
-    .map_err(Error::runtime)?;
 
     let help = optional(&help, |help| string("`help`", help))?.filter(|help| !help.is_empty());
     let help = help.map_or("Defined by a script.".into(), |help| escape(&help));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
 use super::record::Name;
@@ -62,7 +62,7 @@ impl ClaimQueue {
         let refund = Some(Refund { ticket: ticket.clone(), mark: mark.clone() });
         let mut waiter = Waiter { claim_queue: self, answer: answered, refund };
         {
-            let mut state = self.lock();
+            let mut state = self.state.lock();
             if !state.is_open || state.claims.len() == MAX_CLAIMS {
                 return Err(Reason::TicketUnchecked);
             }
@@ -74,7 +74,7 @@ impl ClaimQueue {
     }
 
     pub fn refund(&self, refund: Refund) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if state.refunds.len() < MAX_REFUNDS {
             state.refunds.push_back(refund);
         }
@@ -96,38 +96,34 @@ impl ClaimQueue {
 
     /// Closing the queue refuses the clients that are in it.
     pub fn set_open(&self, is_open: bool) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.is_open = is_open;
         state.claims.retain(|_| is_open);
     }
 
     pub fn take_claims(&self) -> Vec<Claim> {
-        std::mem::take(&mut self.lock().claims)
+        std::mem::take(&mut self.state.lock().claims)
     }
 
     pub fn take_refunds(&self, most: usize) -> Vec<Refund> {
-        let refunds = &mut self.lock().refunds;
+        let refunds = &mut self.state.lock().refunds;
         refunds.drain(..most.min(refunds.len())).collect()
     }
 
     pub fn refunds(&self) -> usize {
-        self.lock().refunds.len()
+        self.state.lock().refunds.len()
     }
 
     /// Wakes the sync thread from [`wait`](Self::wait).
     pub fn wake(&self) {
-        self.lock().is_woken = true;
+        self.state.lock().is_woken = true;
         self.wakeup.notify_one();
     }
 
     pub fn wait(&self, longest: Duration) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         self.wakeup.wait_while_for(&mut state, |state| !state.is_woken, longest);
         state.is_woken = false;
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
     }
 }
 

@@ -71,10 +71,9 @@ pub enum RedisError {
 pub fn resolve(redis: &Redis) -> Result<Vec<SocketAddr>, RedisError> {
     match &redis.host {
         Host::Address(ip) => Ok(vec![(*ip, redis.port).into()]),
-        Host::Name(name) => (&**name, redis.port)
-            .to_socket_addrs()
-            .map(Vec::from_iter)
-            .map_err(RedisError::Unresolved),
+        Host::Name(name) => {
+            Ok((&**name, redis.port).to_socket_addrs().map_err(RedisError::Unresolved)?.collect())
+        }
     }
 }
 

@@ -78,12 +78,12 @@ pub struct LimiterUsage {
 pub(super) struct SyncQueues {
     pub outbox: Outbox,
     pub claim_queue: ClaimQueue,
+    stopping: AtomicBool,
 }
 
 /// A handle to the sync thread. Dropping it waits briefly for the last changes to be sent.
 pub struct Fleet {
     shared: Arc<SyncQueues>,
-    stopping: Arc<AtomicBool>,
     /// Receives a message after the first sync attempt, and closes when the thread ends.
     status: Receiver<()>,
     metrics: StoreMetrics,
@@ -96,7 +96,6 @@ struct Syncer {
     replica: Replica,
     metrics: StoreMetrics,
     clock: fn() -> Moment,
-    stopping: Arc<AtomicBool>,
     status: Sender<()>,
     is_first_attempt: bool,
     backoff: Duration,
@@ -116,12 +115,7 @@ impl Fleet {
         let shared = member.store().fleet.clone().expect("the store was made to be shared");
         let metrics = member.store().metrics.clone().expect("a shared store has metrics");
         let (sender, status) = mpsc::channel();
-        let fleet = Self {
-            shared: shared.clone(),
-            stopping: Arc::default(),
-            status,
-            metrics: metrics.clone(),
-        };
+        let fleet = Self { shared: shared.clone(), status, metrics: metrics.clone() };
         let syncer = Syncer {
             replica: Replica::new(member.clone(), shared.clone(), clock),
             redis,
@@ -129,7 +123,6 @@ impl Fleet {
             shared,
             metrics,
             clock,
-            stopping: fleet.stopping.clone(),
             status: sender,
             is_first_attempt: true,
             backoff: ROUND,
@@ -155,7 +148,7 @@ impl Fleet {
     }
 
     fn stop(&self) {
-        if !self.stopping.swap(true, Relaxed) {
+        if !self.shared.stopping.swap(true, Relaxed) {
             self.shared.claim_queue.wake();
             while self.status.recv_timeout(LAST_SYNC).is_ok() {}
         }
@@ -209,7 +202,7 @@ impl Syncer {
     fn run_rounds(&mut self, redis: &mut RedisConnection) -> Result<Progress, RedisError> {
         let mut due = Instant::now();
         loop {
-            let (started, is_last) = (Instant::now(), self.stopping.load(Relaxed));
+            let (started, is_last) = (Instant::now(), self.shared.stopping.load(Relaxed));
             let mut usage = Vec::new();
             if started >= due {
                 (usage, due) = (self.member.take_usage(MAX_USAGE_KEYS), started + ROUND);
@@ -235,7 +228,7 @@ impl Syncer {
     fn back_off(&mut self) -> bool {
         let until = Instant::now() + self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.backoff = LONGEST_BACKOFF.min(2 * self.backoff);
-        while !self.stopping.load(Relaxed) {
+        while !self.shared.stopping.load(Relaxed) {
             self.count_pending();
             let Some(left) = until.checked_duration_since(Instant::now()) else { return true };
             self.shared.claim_queue.wait(left.min(ROUND));

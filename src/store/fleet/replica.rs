@@ -153,7 +153,7 @@ impl Replica {
 
     /// Starts the next batch, and returns the claims to send with it. Claims are never resent.
     fn fill_batch(&mut self) -> Vec<Claim> {
-        let SyncQueues { outbox, claim_queue } = &*self.shared;
+        let SyncQueues { outbox, claim_queue, .. } = &*self.shared;
         // Claims are taken first, so that no earlier refund is left for a later batch.
         let claims = claim_queue.take_claims();
         self.batch.number += 1;
