@@ -4,6 +4,7 @@
 //! little-endian. A string is a `u8` length and UTF-8; an array is a `u8` count and its items.
 
 use bytes::{Buf, BufMut};
+use strum::{EnumDiscriminants, FromRepr};
 
 /// The server sends a snapshot at every tick.
 pub const TICKS_PER_SECOND: u8 = 30;
@@ -16,42 +17,29 @@ pub const MAX_TEXT: usize = 120;
 /// The author of the server's own chat lines. No ship has this id.
 pub const REFEREE: u8 = u8::MAX;
 
-const JOIN: u8 = 1;
-const INPUT: u8 = 2;
-const SAY: u8 = 3;
-const PING: u8 = 4;
-const ECHO: u8 = 5;
-const HELLO: u8 = 6;
-const LEAVE: u8 = 7;
-const SNAPSHOT: u8 = 129;
-const CHAT: u8 = 130;
-const PONG: u8 = 131;
-const PROBE: u8 = 132;
-const FULL: u8 = 133;
-const ROUND: u8 = 134;
-const NOTICE: u8 = 135;
-
 /// Clients send those before `Snapshot`, the filter sends `Notice`, and the server sends the rest.
 ///
 /// `Hello` is a `Join` with a random key. Sent again, it renames that key's ship and moves it to
 /// the sender's address. `Notice` tells a player which of the filter's rules changed or dropped
 /// their packet.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, EnumDiscriminants)]
+#[strum_discriminants(name(MessageId), derive(FromRepr))]
+#[repr(u8)]
 pub enum Message {
-    Join { name: String },
-    Input(Input),
-    Say { text: String },
-    Ping { token: u32 },
-    Echo { token: u32 },
-    Hello { key: u32, name: String },
-    Leave,
-    Snapshot(Snapshot),
-    Chat { author: u8, name: String, text: String },
-    Pong { token: u32 },
-    Probe { token: u32 },
-    Full,
-    Round(Round),
-    Notice { rule: String, text: String },
+    Join { name: String } = 1,
+    Input(Input) = 2,
+    Say { text: String } = 3,
+    Ping { token: u32 } = 4,
+    Echo { token: u32 } = 5,
+    Hello { key: u32, name: String } = 6,
+    Leave = 7,
+    Snapshot(Snapshot) = 129,
+    Chat { author: u8, name: String, text: String } = 130,
+    Pong { token: u32 } = 131,
+    Probe { token: u32 } = 132,
+    Full = 133,
+    Round(Round) = 134,
+    Notice { rule: String, text: String } = 135,
 }
 
 /// Angles are in 256ths of a turn, clockwise from the right.
@@ -115,44 +103,33 @@ pub struct Point {
 impl Message {
     pub fn encode(&self, seq: u16) -> Vec<u8> {
         let mut out = seq.to_le_bytes().to_vec();
+        out.put_u8(MessageId::from(self) as u8);
         match self {
-            Self::Join { name } => {
-                out.put_u8(JOIN);
-                put_string(&mut out, name, MAX_NAME);
-            }
+            Self::Leave | Self::Full => {}
+            Self::Join { name } => put_string(&mut out, name, MAX_NAME),
             Self::Input(Input { speed, heading, aim, thrust, fire }) => {
-                out.extend([INPUT, *speed, *heading, *aim, u8::from(*thrust), u8::from(*fire)]);
+                out.extend([*speed, *heading, *aim, u8::from(*thrust), u8::from(*fire)]);
             }
-            Self::Say { text } => {
-                out.put_u8(SAY);
-                put_string(&mut out, text, MAX_TEXT);
-            }
-            Self::Ping { token } => put_token(&mut out, PING, *token),
-            Self::Echo { token } => put_token(&mut out, ECHO, *token),
+            Self::Say { text } => put_string(&mut out, text, MAX_TEXT),
+            Self::Ping { token } | Self::Pong { token } => out.put_u32_le(*token),
+            Self::Probe { token } | Self::Echo { token } => out.put_u32_le(*token),
             Self::Hello { key, name } => {
-                put_token(&mut out, HELLO, *key);
+                out.put_u32_le(*key);
                 put_string(&mut out, name, MAX_NAME);
             }
-            Self::Leave => out.put_u8(LEAVE),
             Self::Snapshot(Snapshot { you, ships, shots, gems }) => {
-                out.extend([SNAPSHOT, *you]);
+                out.put_u8(*you);
                 put_array(&mut out, ships, put_ship);
                 put_array(&mut out, shots, put_item);
                 put_array(&mut out, gems, put_item);
             }
             Self::Chat { author, name, text } => {
-                out.extend([CHAT, *author]);
+                out.put_u8(*author);
                 put_string(&mut out, name, MAX_NAME);
                 put_string(&mut out, text, MAX_TEXT);
             }
-            Self::Pong { token } => put_token(&mut out, PONG, *token),
-            Self::Probe { token } => put_token(&mut out, PROBE, *token),
-            Self::Full => out.put_u8(FULL),
-            Self::Round(Round { goal, countdown, winner }) => {
-                out.extend([ROUND, *goal, *countdown, *winner]);
-            }
+            Self::Round(round) => out.extend([round.goal, round.countdown, round.winner]),
             Self::Notice { rule, text } => {
-                out.put_u8(NOTICE);
                 put_string(&mut out, rule, MAX_NAME);
                 put_string(&mut out, text, MAX_TEXT);
             }
@@ -164,47 +141,43 @@ impl Message {
     pub fn decode(datagram: &[u8]) -> Option<Self> {
         // The sequence number is for measuring loss. The server and the bots have no use for it.
         let mut from = Reader(datagram.get(size_of::<u16>()..)?);
-        let message = match from.u8()? {
-            JOIN => Self::Join { name: from.string(MAX_NAME)? },
-            INPUT => Self::Input(Input {
+        let message = match MessageId::from_repr(from.u8()?)? {
+            MessageId::Join => Self::Join { name: from.string(MAX_NAME)? },
+            MessageId::Input => Self::Input(Input {
                 speed: from.u8()?,
                 heading: from.u8()?,
                 aim: from.u8()?,
                 thrust: from.u8()? != 0,
                 fire: from.u8()? != 0,
             }),
-            SAY => Self::Say { text: from.string(MAX_TEXT)? },
-            PING => Self::Ping { token: from.u32()? },
-            ECHO => Self::Echo { token: from.u32()? },
-            HELLO => Self::Hello { key: from.u32()?, name: from.string(MAX_NAME)? },
-            LEAVE => Self::Leave,
-            SNAPSHOT => Self::Snapshot(Snapshot {
+            MessageId::Say => Self::Say { text: from.string(MAX_TEXT)? },
+            MessageId::Ping => Self::Ping { token: from.u32()? },
+            MessageId::Echo => Self::Echo { token: from.u32()? },
+            MessageId::Hello => Self::Hello { key: from.u32()?, name: from.string(MAX_NAME)? },
+            MessageId::Leave => Self::Leave,
+            MessageId::Snapshot => Self::Snapshot(Snapshot {
                 you: from.u8()?,
                 ships: from.array(Reader::ship)?,
                 shots: from.array(Reader::item)?,
                 gems: from.array(Reader::item)?,
             }),
-            CHAT => Self::Chat {
+            MessageId::Chat => Self::Chat {
                 author: from.u8()?,
                 name: from.string(MAX_NAME)?,
                 text: from.string(MAX_TEXT)?,
             },
-            PONG => Self::Pong { token: from.u32()? },
-            PROBE => Self::Probe { token: from.u32()? },
-            FULL => Self::Full,
-            ROUND => {
+            MessageId::Pong => Self::Pong { token: from.u32()? },
+            MessageId::Probe => Self::Probe { token: from.u32()? },
+            MessageId::Full => Self::Full,
+            MessageId::Round => {
                 Self::Round(Round { goal: from.u8()?, countdown: from.u8()?, winner: from.u8()? })
             }
-            NOTICE => Self::Notice { rule: from.string(MAX_NAME)?, text: from.string(MAX_TEXT)? },
-            _ => return None,
+            MessageId::Notice => {
+                Self::Notice { rule: from.string(MAX_NAME)?, text: from.string(MAX_TEXT)? }
+            }
         };
         from.0.is_empty().then_some(message)
     }
-}
-
-fn put_token(out: &mut Vec<u8>, id: u8, token: u32) {
-    out.put_u8(id);
-    out.put_u32_le(token);
 }
 
 fn put_string(out: &mut Vec<u8>, text: &str, max: usize) {

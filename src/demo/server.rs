@@ -25,7 +25,6 @@ struct GameServer {
 
 struct Peer {
     ship: u8,
-    name: String,
     /// The key of its `Hello`. The page sends one, and the bots do not.
     key: Option<u32>,
     seq: u16,
@@ -70,17 +69,14 @@ impl GameServer {
         peer.silent_ticks = 0;
         let (ship, is_person) = (peer.ship, peer.key.is_some());
         match message {
-            Message::Hello { name, .. } => {
-                peer.name.clone_from(&name);
-                self.world.rename(ship, name);
-            }
+            Message::Hello { name, .. } => *self.world.name_mut(ship) = name,
             Message::Input(input) => self.steer(ship, is_person, input),
             Message::Ping { token } => {
                 self.outbox.push((from, peer.encode(&Message::Pong { token })))
             }
             Message::Say { text } => {
-                let line = Message::Chat { author: ship, name: peer.name.clone(), text };
-                self.broadcast(&line);
+                let name = self.world.name_mut(ship).clone();
+                self.broadcast(&Message::Chat { author: ship, name, text });
             }
             Message::Leave => {
                 self.peers.remove(&from);
@@ -99,7 +95,7 @@ impl GameServer {
         if let Some((_, peer)) = moved {
             self.peers.insert(address, peer);
         } else if let Some(ship) = self.world.join(name.into()) {
-            let peer = Peer { ship, name: name.into(), key, seq: 0, silent_ticks: 0 };
+            let peer = Peer { ship, key, seq: 0, silent_ticks: 0 };
             self.peers.insert(address, peer);
         } else {
             self.outbox.push((address, Message::Full.encode(0)));

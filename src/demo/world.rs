@@ -70,10 +70,8 @@ impl World {
         self.winner.take_if(|winner| *winner == id);
     }
 
-    pub fn rename(&mut self, id: u8, name: String) {
-        if let Some(player) = self.players.get_mut(&id) {
-            player.ship.name = name;
-        }
+    pub fn name_mut(&mut self, id: u8) -> &mut String {
+        &mut self.players.get_mut(&id).expect("each peer has a ship").ship.name
     }
 
     pub fn is_playing(&self, id: u8) -> bool {
