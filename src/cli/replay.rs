@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -45,7 +45,7 @@ pub struct Args {
 pub async fn run(args: Args) -> CommandResult {
     // If the limit cannot be raised, opening one socket too many reports the error.
     super::descriptors::raise_limit();
-    let replay = Rc::new(Replay {
+    let replay = Arc::new(Replay {
         addresses: resolve(&args.to).await?,
         tls: Tls::toward(&args.to)?,
         server: args.to,
@@ -61,7 +61,7 @@ pub async fn run(args: Args) -> CommandResult {
         _ = interrupt.recv() => None,
     };
 
-    let mut report = replay.report.take();
+    let mut report = std::mem::take(&mut *replay.report.lock());
     if report.connections > 0 {
         print(&report, start.elapsed(), args.json);
     }

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -39,14 +40,17 @@ struct Client<'a> {
 }
 
 pub async fn play(
-    replay: Rc<Replay>,
+    replay: Arc<Replay>,
     subprotocols: Rc<[String]>,
     mut steps: mpsc::UnboundedReceiver<Rc<ScheduledPacket>>,
 ) -> Result<(), String> {
     let mut next = steps.recv().await;
     let Some(first) = next.as_ref().map(|step| step.due) else { return Ok(()) };
     sleep_until(first).await;
-    let mut client = Client::connect(&replay, &subprotocols).await?;
+    let link = connect(&replay, &subprotocols).await?;
+    replay.report.lock().connections += 1;
+    let (replay, (queue, batch)) = (&*replay, Default::default());
+    let mut client = Client { replay, link, queue, batch, is_flushed: true, is_ended: false };
     // A late connection delays every packet equally, which preserves the gaps between them.
     let lag = if replay.speed.is_finite() { first.elapsed() } else { Duration::ZERO };
 
@@ -55,7 +59,7 @@ pub async fn play(
             client.receive_during(sleep_until(step.due + lag)).await?;
         }
         if !client.send(step.packet.clone()).await? {
-            replay.report.borrow_mut().cut_short += 1;
+            replay.report.lock().cut_short += 1;
             return Ok(());
         }
         drop(step);
@@ -68,43 +72,24 @@ pub async fn play(
     Ok(())
 }
 
-impl<'a> Client<'a> {
-    async fn connect(replay: &'a Replay, subprotocols: &[String]) -> Result<Self, String> {
-        let mut failure = String::new();
-        for &address in &replay.addresses {
-            let server = &replay.server;
-            let (identity, request) =
-                (SourceIdentity::default(), UpstreamRequest::offering(subprotocols));
-            let open = transport::open(
-                server,
-                address,
-                &identity,
-                &replay.tls,
-                Framing::Raw,
-                LARGEST_PACKET,
-                &request,
-            );
-            match timeout(TIMEOUT, open).await {
-                Ok(Ok(UpstreamConnection { link: Some(link), .. })) => {
-                    replay.report.borrow_mut().connections += 1;
-                    let (queue, batch) = Default::default();
-                    return Ok(Self {
-                        replay,
-                        link,
-                        queue,
-                        batch,
-                        is_flushed: true,
-                        is_ended: false,
-                    });
-                }
-                Ok(Ok(_)) => failure = "it did not accept the WebSocket".into(),
-                Ok(Err(cause)) => failure = cause.to_string(),
-                Err(_) => failure = format!("no answer in {TIMEOUT:?}"),
-            }
-        }
-        Err(unreachable(replay, failure))
+async fn connect(replay: &Replay, subprotocols: &[String]) -> Result<Box<dyn Link>, String> {
+    let Replay { server, tls, addresses, .. } = replay;
+    let (identity, request) = (SourceIdentity::default(), UpstreamRequest::offering(subprotocols));
+    let mut failure = String::new();
+    for &to in addresses {
+        let open =
+            transport::open(server, to, &identity, tls, Framing::Raw, LARGEST_PACKET, &request);
+        failure = match timeout(TIMEOUT, open).await {
+            Ok(Ok(UpstreamConnection { link: Some(link), .. })) => return Ok(link),
+            Ok(Ok(_)) => "it did not accept the WebSocket".into(),
+            Ok(Err(cause)) => cause.to_string(),
+            Err(_) => format!("no answer in {TIMEOUT:?}"),
+        };
     }
+    Err(unreachable(replay, failure))
+}
 
+impl Client<'_> {
     /// Returns false if the server has ended the connection.
     async fn send(&mut self, packet: Packet) -> Result<bool, String> {
         if self.is_ended {
@@ -159,7 +144,7 @@ impl<'a> Client<'a> {
     }
 
     fn count(&mut self) {
-        let (report, outcome) = (&mut *self.replay.report.borrow_mut(), self.queue.settle());
+        let (report, outcome) = (&mut *self.replay.report.lock(), self.queue.settle());
         report.sent.packets += outcome.sent_packets;
         report.sent.bytes += outcome.sent_bytes;
         report.unsent += outcome.dropped.len() as u64;

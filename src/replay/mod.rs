@@ -4,7 +4,6 @@
 mod client;
 mod reader;
 
-use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -12,18 +11,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashlink::LruCache;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use client::ScheduledPacket;
 pub use reader::FlowFilter;
-use reader::{ClientPacket, FlowId, ReadEvent};
+use reader::{ClientPacket, FlowId};
 
 use crate::config::Tls;
-use crate::model::Transport;
 use crate::net::Server;
 
+/// The capacity of the channel from the reading thread.
+const BACKLOG: usize = 16;
 /// The memory budget for packets that have been read but not yet sent.
 const READ_AHEAD: usize = 32 << 20;
 /// Estimated bytes of overhead for a queued packet, each copy of it, and each new client.
@@ -45,7 +46,7 @@ pub struct Replay {
     /// Infinity sends without waiting.
     pub speed: f64,
     pub copies: usize,
-    pub report: RefCell<ReplayReport>,
+    pub report: Mutex<ReplayReport>,
 }
 
 #[derive(Default)]
@@ -78,49 +79,28 @@ type Clients = JoinSet<Result<(), String>>;
 
 impl Replay {
     /// Stops as soon as the server cannot be reached.
-    pub async fn run(self: &Rc<Self>, capture: PathBuf, filter: FlowFilter) -> Result<(), String> {
-        let with_framing = self.server.transport == Transport::Tcp;
-        let mut events = filter.read(capture, with_framing);
+    pub async fn run(self: &Arc<Self>, capture: PathBuf, filter: FlowFilter) -> Result<(), String> {
+        let ((sender, mut packets), replay) = (mpsc::channel(BACKLOG), self.clone());
+        std::thread::spawn(move || filter.read(&capture, &replay, &sender));
         let budget = Arc::new(Semaphore::new(READ_AHEAD));
         let (mut flows, mut clients) = (LruCache::<FlowId, Flow>::new(MAX_FLOWS), Clients::new());
         let mut origin = None;
 
-        while let Some(event) = unless_client_fails(&mut clients, events.recv()).await? {
-            let ClientPacket { flow, time, packet, subprotocols } = match event {
-                ReadEvent::ClientPacket(line) => line,
-                ReadEvent::Truncated => {
-                    self.report.borrow_mut().unsent += self.copies as u64;
-                    continue;
-                }
-                ReadEvent::Lost(kind, count) => {
-                    self.report.borrow_mut().losses.push(format!("{count} {kind}"));
-                    continue;
-                }
-                ReadEvent::Failure(failure) => {
-                    self.report.borrow_mut().failures.push(failure.to_string());
-                    continue;
-                }
-            };
-            while flows
-                .iter()
-                .next()
-                .is_some_and(|(_, it)| time.saturating_sub(it.last_seen) > IDLE_TIMEOUT)
-            {
+        while let Some(next) = unless_client_fails(&mut clients, packets.recv()).await? {
+            let ClientPacket { flow, time, packet, subprotocols } = next;
+            let is_idle = |flow: &Flow| time.saturating_sub(flow.last_seen) > IDLE_TIMEOUT;
+            while flows.iter().next().is_some_and(|(_, oldest)| is_idle(oldest)) {
                 flows.remove_lru();
             }
             let each = COPY_COST + if flows.contains_key(&flow) { 0 } else { CLIENT_COST };
             let cost = (PACKET_COST + packet.data.len() + self.copies * each).min(READ_AHEAD);
-            let budget =
-                unless_client_fails(&mut clients, budget.clone().acquire_many_owned(cost as u32))
-                    .await?;
+            let permit = budget.clone().acquire_many_owned(cost as u32);
+            let permit =
+                unless_client_fails(&mut clients, permit).await?.expect("it is never closed");
 
             let (first, start) = *origin.get_or_insert_with(|| (time, Instant::now()));
             let due = start + self.scale(time.saturating_sub(first));
-            let step = Rc::new(ScheduledPacket {
-                due,
-                packet,
-                _budget: budget.expect("it is never closed"),
-            });
+            let step = Rc::new(ScheduledPacket { due, packet, _budget: permit });
             let copies = match flows.remove(&flow) {
                 Some(known) => known.copies,
                 None => self.start(&mut clients, subprotocols.into()),
@@ -142,7 +122,7 @@ impl Replay {
     }
 
     fn start(
-        self: &Rc<Self>,
+        self: &Arc<Self>,
         clients: &mut Clients,
         subprotocols: Rc<[String]>,
     ) -> Vec<mpsc::UnboundedSender<Rc<ScheduledPacket>>> {

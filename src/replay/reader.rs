@@ -1,33 +1,20 @@
 //! Reads the packets that clients sent from a capture.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::thread;
+use std::path::Path;
 use std::time::Duration;
 
 use hashlink::LruCache;
 use tokio::sync::mpsc;
 
-use super::MAX_FLOWS;
-use crate::capture::{CapturedPacket, Packets, SessionKey, Skipped, Source, SourceError};
+use super::{MAX_FLOWS, Replay};
+use crate::capture::{CapturedPacket, Packets, SessionKey, Skipped, Source};
 use crate::model::{Direction, Packet, Stage, Transport};
-
-/// The capacity of the channel from the reading thread.
-const BACKLOG: usize = 16;
 
 /// Selects the flows to replay. An empty list matches everything.
 pub struct FlowFilter {
     pub sessions: Vec<u64>,
     pub server_ports: Vec<u16>,
-}
-
-pub enum ReadEvent {
-    ClientPacket(ClientPacket),
-    /// A packet that the capture has truncated.
-    Truncated,
-    /// A count of frames, from any flow, that could not be turned into packets.
-    Lost(Skipped, u64),
-    Failure(SourceError),
 }
 
 /// A packet for a client to send.
@@ -48,36 +35,28 @@ pub enum FlowId {
 }
 
 impl FlowFilter {
-    /// Reads on a new thread, which ends when the receiver is dropped.
-    pub(super) fn read(self, capture: PathBuf, with_framing: bool) -> mpsc::Receiver<ReadEvent> {
-        let (events, receiver) = mpsc::channel(BACKLOG);
-        thread::spawn(move || self.pick(&capture, with_framing, &events));
-        receiver
-    }
-
-    fn pick(&self, capture: &Path, with_framing: bool, events: &mpsc::Sender<ReadEvent>) {
-        let send = |event| drop(events.blocking_send(event));
-        let mut source = match Source::open(capture, || !events.is_closed()) {
+    /// Blocks until the capture has been read, or until the receiver is dropped.
+    pub(super) fn read(&self, capture: &Path, replay: &Replay, out: &mpsc::Sender<ClientPacket>) {
+        let mut source = match Source::open(capture, || !out.is_closed()) {
             Ok(source) => source,
-            Err(failure) => return send(ReadEvent::Failure(failure)),
+            Err(failure) => return replay.report.lock().failures.push(failure.to_string()),
         };
+        let with_framing = replay.server.transport == Transport::Tcp;
         let (mut packets, mut first_senders) = (Packets::default(), LruCache::new(MAX_FLOWS));
         let mut each = |packet: &CapturedPacket| match self.flow_of(packet, &mut first_senders) {
             None => {}
-            Some(_) if packet.is_cut() => send(ReadEvent::Truncated),
-            Some(flow) => {
-                send(ReadEvent::ClientPacket(ClientPacket::new(flow, packet, with_framing)))
-            }
+            Some(_) if packet.is_cut() => replay.report.lock().unsent += replay.copies as u64,
+            Some(flow) => drop(out.blocking_send(ClientPacket::new(flow, packet, with_framing))),
         };
         while let Some(frame) = source.next_frame().transpose() {
             match frame {
                 Ok(frame) => packets.feed(&frame, &mut each),
-                Err(failure) => send(ReadEvent::Failure(failure)),
+                Err(failure) => replay.report.lock().failures.push(failure.to_string()),
             }
         }
         for (kind, count) in packets.finish(&mut each) {
             if !matches!(kind, Skipped::Icmp | Skipped::Arp | Skipped::Other) {
-                send(ReadEvent::Lost(kind, count));
+                replay.report.lock().losses.push(format!("{count} {kind}"));
             }
         }
     }
