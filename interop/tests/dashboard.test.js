@@ -193,11 +193,8 @@ test("Prometheus scrapes a scenario", async (t) => {
 
     // A family with no series yet is not in /metrics, so the source says whether the scenario has missed one.
     const source = readdirSync(inRepository("src/metrics")).map((name) => read(`src/metrics/${name}`));
-    const declared = source.flatMap((text) => {
-      const namespace = /namespace\("tollbridge_(\w+)"/.exec(text)?.[1];
-      const names = captures(text, /\(\s*"(?:tollbridge_)?([a-z_]+)",\s*"[A-Z\d]/g);
-      return names.map((name) => (namespace ? `${namespace}_${name}` : name));
-    });
+    const declaration = /\(\s*"(?:tollbridge_)?([a-z_]+)",\s*(?:"[A-Z\d]|\w*help\b)/g;
+    const declared = source.flatMap((text) => captures(text, declaration));
     assert.deepEqual(declared.sort(), Object.keys(shown).sort());
   });
 

@@ -4,14 +4,13 @@ use std::mem::{replace, swap};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::writer::WriterCommand;
+use super::sink::FileSink;
+use super::writer::{CaptureWriter, WriterCommand};
 use crate::capture::{Carrier, SessionComment};
-use crate::metrics::CaptureMetrics;
 use crate::model::{Direction, Moment, Reason, Stage, Verdict};
 
 /// When this many bytes are queued, the writer is woken at once.
@@ -22,8 +21,7 @@ const MAX_BACKLOG: usize = 16 << 20;
 pub struct CaptureBuffer {
     /// Only the writer shares this lock, and holds it just long enough to swap the batch.
     pub(super) batch: Arc<Mutex<Batch>>,
-    pub(super) commands: Sender<WriterCommand>,
-    pub(super) metrics: Arc<CaptureMetrics>,
+    pub(super) writer: CaptureWriter,
     /// Set in `triggered` mode.
     pub(super) before: Option<Duration>,
 }
@@ -68,16 +66,16 @@ impl CaptureBuffer {
         let before = batch.size();
         if before >= MAX_BACKLOG {
             drop(batch);
-            return self.metrics.fell_behind(now);
+            return self.writer.metrics.fell_behind(now);
         }
         batch.packets.push((captured.clone(), metadata, payload.len()));
         batch.payloads.extend_from_slice(payload);
         let after = batch.size();
         drop(batch);
         if before < WRITE_THRESHOLD && after >= WRITE_THRESHOLD {
-            let _ = self.commands.send(WriterCommand::Collect(None));
+            self.writer.send(WriterCommand::Collect(None));
         } else if before == 0 {
-            let _ = self.commands.send(WriterCommand::CollectSoon);
+            self.writer.send(WriterCommand::CollectSoon);
         }
     }
 }
@@ -87,17 +85,13 @@ impl Batch {
         self.payloads.len() + size_of_val(&self.packets[..])
     }
 
-    /// Swaps this empty batch with the one in `buffer`, and calls `each` for every packet in it.
-    pub fn drain_from(
-        &mut self,
-        buffer: &Mutex<Self>,
-        mut each: impl FnMut(&CapturedSession, &PacketMetadata, &[u8]),
-    ) {
+    /// Swaps this empty batch with the one in `buffer`, and passes all of its packets to `sink`.
+    pub fn drain(&mut self, buffer: &Mutex<Self>, sink: &mut FileSink) {
         swap(self, &mut buffer.lock());
         let mut start = 0;
         for (captured, metadata, length) in self.packets.drain(..) {
             let end = start + length;
-            each(&captured, &metadata, &self.payloads[replace(&mut start, end)..end]);
+            sink.add(&captured, &metadata, &self.payloads[replace(&mut start, end)..end]);
         }
         self.payloads.clear();
         // Frees the memory that a backlog took.

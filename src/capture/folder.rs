@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -15,9 +15,8 @@ use rustix::fs::{Access, access};
 /// The suffix after the route's name in a file name.
 const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ.pcapng";
 
-#[derive(Clone)]
 pub struct Folder {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     route: Arc<str>,
 }
 
@@ -33,10 +32,6 @@ pub struct CaptureFile {
 impl Folder {
     pub fn new(path: PathBuf, route: Arc<str>) -> Self {
         Self { path, route }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// Creates the folder and checks its permissions. It does not fail on a full disk.

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::mem::take;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::buffer::PacketMetadata;
 use crate::model::Moment;
@@ -13,24 +14,22 @@ const PER_SESSION: usize = 4 << 20;
 /// counter. Each session has one unit of its own, so it can record even if the pool is empty.
 const SHARE: usize = 16 << 10;
 
-static PROCESS: Pool = Pool(AtomicUsize::new((256 << 20) / SHARE));
-
-/// How many shares are left.
-struct Pool(AtomicUsize);
+/// The pool of the whole process, with a permit for each share.
+static PROCESS: Semaphore = Semaphore::const_new((256 << 20) / SHARE);
 
 pub struct History {
     packets: VecDeque<BufferedPacket>,
     size: usize,
-    borrowed: usize,
-    pool: &'static Pool,
+    borrowed: Vec<SemaphorePermit<'static>>,
+    pool: &'static Semaphore,
 }
 
 /// The payload is copied, because the original would keep a whole read buffer alive.
-struct BufferedPacket(Moment, PacketMetadata, Box<[u8]>);
+type BufferedPacket = (Moment, PacketMetadata, Box<[u8]>);
 
 impl Default for History {
     fn default() -> Self {
-        Self { packets: VecDeque::new(), size: 0, borrowed: 0, pool: &PROCESS }
+        Self { packets: VecDeque::new(), size: 0, borrowed: Vec::new(), pool: &PROCESS }
     }
 }
 
@@ -38,7 +37,11 @@ impl History {
     /// Evicts the oldest packets to make room. A packet that cannot fit at all is skipped.
     pub fn push(&mut self, now: Moment, metadata: PacketMetadata, payload: &[u8]) {
         let cost = cost(payload);
-        while self.size + cost > self.room() && self.borrow() {}
+        while self.room() < PER_SESSION.min(self.size + cost)
+            && let Ok(share) = self.pool.try_acquire()
+        {
+            self.borrowed.push(share);
+        }
         if cost > self.room() {
             return;
         }
@@ -46,58 +49,34 @@ impl History {
             self.pop();
         }
         self.size += cost;
-        self.packets.push_back(BufferedPacket(now, metadata, payload.into()));
+        self.packets.push_back((now, metadata, payload.into()));
     }
 
     pub fn forget_older(&mut self, age: Duration, now: Moment) {
-        while self.packets.front().is_some_and(|BufferedPacket(seen, ..)| now - *seen > age) {
+        while self.packets.front().is_some_and(|(seen, ..)| now - *seen > age) {
             self.pop();
         }
         // One spare share is kept, so that a steady session does not keep returning and borrowing
         // it.
         if self.packets.is_empty() || self.room() - self.size > 2 * SHARE {
-            self.keep_shares(self.size.div_ceil(SHARE));
+            self.borrowed.truncate(self.size.div_ceil(SHARE));
             self.packets.shrink_to(2 * self.packets.len());
         }
     }
 
     /// Oldest first.
-    pub fn take(&mut self) -> impl Iterator<Item = (PacketMetadata, Box<[u8]>)> + use<> {
+    pub fn take(&mut self) -> VecDeque<BufferedPacket> {
         self.size = 0;
-        self.keep_shares(0);
+        self.borrowed.clear();
         take(&mut self.packets)
-            .into_iter()
-            .map(|BufferedPacket(_, metadata, payload)| (metadata, payload))
     }
 
     fn room(&self) -> usize {
-        (1 + self.borrowed) * SHARE
+        (1 + self.borrowed.len()) * SHARE
     }
 
     fn pop(&mut self) {
-        self.size -=
-            self.packets.pop_front().map_or(0, |BufferedPacket(.., payload)| cost(&payload));
-    }
-
-    fn borrow(&mut self) -> bool {
-        let lend = |left: usize| left.checked_sub(1);
-        let lent =
-            self.room() < PER_SESSION && self.pool.0.fetch_update(Relaxed, Relaxed, lend).is_ok();
-        self.borrowed += usize::from(lent);
-        lent
-    }
-
-    fn keep_shares(&mut self, shares: usize) {
-        if self.borrowed > shares {
-            self.pool.0.fetch_add(self.borrowed - shares, Relaxed);
-            self.borrowed = shares;
-        }
-    }
-}
-
-impl Drop for History {
-    fn drop(&mut self) {
-        self.keep_shares(0);
+        self.size -= self.packets.pop_front().map_or(0, |(.., payload)| cost(&payload));
     }
 }
 
@@ -112,8 +91,8 @@ mod tests {
     use crate::model::{Direction, Stage, Verdict};
 
     /// Having seen `count` packets that each cost 1 KiB, and that have their number as their time.
-    fn filled(pool: &'static Pool, count: u64) -> History {
-        let mut history = History { packets: VecDeque::new(), size: 0, borrowed: 0, pool };
+    fn filled(pool: &'static Semaphore, count: u64) -> History {
+        let mut history = History { packets: VecDeque::new(), size: 0, borrowed: Vec::new(), pool };
         for number in 0..count {
             let metadata = PacketMetadata {
                 time: Duration::from_secs(number),
@@ -137,20 +116,21 @@ mod tests {
 
     #[test]
     fn a_session_keeps_its_newest_four_mebibytes() {
-        static POOL: Pool = Pool(AtomicUsize::new(1_000));
-        let kept = filled(&POOL, 5_000).take().map(|(metadata, _)| metadata.time.as_secs());
+        static POOL: Semaphore = Semaphore::const_new(1_000);
+        let kept =
+            filled(&POOL, 5_000).take().into_iter().map(|(_, metadata, _)| metadata.time.as_secs());
         assert!(kept.eq(5_000 - 4_096..5_000));
-        assert_eq!(POOL.0.load(Relaxed), 1_000);
+        assert_eq!(POOL.available_permits(), 1_000);
     }
 
     #[test]
     fn sessions_share_a_bound_and_give_back_what_has_aged() {
-        static POOL: Pool = Pool(AtomicUsize::new(3));
+        static POOL: Semaphore = Semaphore::const_new(3);
         let (mut early, late) = (filled(&POOL, 100), filled(&POOL, 100));
         assert_eq!((early.packets.len(), late.packets.len()), (64, 16));
         early.forget_older(Duration::from_secs(30), Moment::START + Duration::from_secs(200));
         assert_eq!(early.packets.capacity(), 0);
         assert_eq!(filled(&POOL, 100).packets.len(), 64);
-        assert_eq!(POOL.0.load(Relaxed), 3);
+        assert_eq!(POOL.available_permits(), 3);
     }
 }

@@ -13,7 +13,7 @@ mod tap;
 mod writer;
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -22,10 +22,10 @@ pub(crate) use folder::CaptureFile;
 pub use folder::Folder;
 pub(crate) use tap::{Layout, Tap};
 pub use tollbridge_pcap::*;
-use writer::CaptureWriter;
+use writer::{CaptureWriter, WriterCommand};
 
 use crate::config::Capture;
-use crate::metrics::RouteMetrics;
+use crate::metrics::{CaptureMetrics, RouteMetrics};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -55,7 +55,7 @@ impl Recorder {
     /// recorder, which keeps the file open and each session's packets in order.
     pub fn prepare(&self, earlier: Option<&Self>) -> Result<(), CaptureDirError> {
         let inherited = earlier.and_then(|it| it.writer.get()).cloned();
-        let start = || CaptureWriter::start(Arc::new(self.metrics.capture()));
+        let start = || CaptureWriter::start(Arc::new(CaptureMetrics::new(&self.metrics)));
         let writer = self.folder.probe().and_then(|()| inherited.map_or_else(start, Ok));
         let _ = self.writer.set(writer.map_err(|cause| CaptureDirError {
             route: self.metrics.name().clone(),
@@ -68,7 +68,7 @@ impl Recorder {
     /// Applies this recorder's settings to the writer.
     pub fn commit(&self) {
         if let Some(writer) = self.writer.get() {
-            writer.configure(self.folder.clone(), self.settings.clone());
+            writer.send(WriterCommand::Configure(self.settings.clone()));
         }
     }
 
@@ -102,11 +102,5 @@ impl Recorder {
             return Ok(None);
         };
         Ok(self.folder.open(&stored)?.map(|file| (stored, file)))
-    }
-
-    /// Writes one session's frames as pcapng, and returns their number. `opened` is the time in the
-    /// session's [`SessionComment`].
-    pub fn extract(&self, session: u64, opened: u64, out: impl Write) -> io::Result<u64> {
-        extract::session(&self.folder, session, opened, out)
     }
 }

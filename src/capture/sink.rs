@@ -44,17 +44,17 @@ struct CurrentFile {
 }
 
 impl FileSink {
-    pub fn new(folder: Folder, settings: Capture, metrics: Arc<CaptureMetrics>) -> Self {
+    pub fn new(settings: Capture, metrics: Arc<CaptureMetrics>) -> Self {
+        let folder = Folder::new(settings.dir.clone(), metrics.route.clone());
         let (number, pending, expire_at) = (next_number(), Vec::new(), Instant::now());
         Self { folder, settings, metrics, number, file: None, pending, packets: 0, expire_at }
     }
 
     /// Call [`write`](Self::write) before this or [`expire`](Self::expire), so that nothing is
     /// pending.
-    pub fn configure(&mut self, folder: Folder, settings: Capture) {
+    pub fn configure(&mut self, settings: Capture) {
         if settings != self.settings {
-            self.close();
-            (self.folder, self.settings, self.expire_at) = (folder, settings, Instant::now());
+            *self = Self::new(settings, self.metrics.clone());
         }
     }
 
@@ -82,17 +82,11 @@ impl FileSink {
         if self.file.is_none() && encoder.0.is_empty() {
             encoder.head();
         }
-        let (verdict, reason) = metadata.verdict.words();
         let note = PacketComment {
-            session: captured.session,
-            from: metadata.from,
-            verdict: verdict.into(),
-            reason: reason.map(Into::into),
-            stage: metadata.stage,
             replaced: metadata.replaced,
             framing: metadata.framing.map(Into::into),
-            more: false,
             trigger: metadata.trigger.as_ref().map(Reason::label).map(Into::into),
+            ..PacketComment::new(captured.session, metadata.from, &metadata.verdict, metadata.stage)
         };
         let (source, destination) = match metadata.from {
             Direction::FromClient => (captured.client, metadata.server),
@@ -117,10 +111,10 @@ impl FileSink {
         }
         let packets = take(&mut self.packets);
         match self.append() {
-            Ok(()) => self.metrics.written(packets),
+            Ok(()) => self.metrics.written.inc_by(packets),
             Err(error) => {
                 self.abandon();
-                self.metrics.write_failed(packets, self.folder.path(), &error);
+                self.metrics.write_failed(packets, &self.folder.path, &error);
             }
         }
         self.pending.clear();
@@ -172,7 +166,7 @@ impl FileSink {
     fn prune(&mut self, room: u64) {
         let Capture { keep, max_size, .. } = self.settings;
         let mut files = self.folder.list().unwrap_or_else(|error| {
-            self.metrics.delete_failed(self.folder.path(), &error);
+            self.metrics.delete_failed(&self.folder.path, &error);
             Vec::new()
         });
         files.retain(|stored| self.file.as_ref().is_none_or(|open| open.id != stored.id));
@@ -184,7 +178,7 @@ impl FileSink {
             if !left.is_zero() && max_size.is_none_or(|max_size| total <= max_size) {
                 rest = rest.min(left);
             } else if let Err(error) = self.folder.remove(&stored.id) {
-                self.metrics.delete_failed(&self.folder.path().join(&stored.id), &error);
+                self.metrics.delete_failed(&self.folder.path.join(&stored.id), &error);
             } else {
                 total -= stored.size;
             }

@@ -53,11 +53,8 @@ impl Tap {
         session: &SessionInfo,
         comment: SessionComment,
     ) {
-        let captured = captured_session(session, comment);
-        if captured.client != self.captured.client
-            || captured.introduction != self.captured.introduction
-        {
-            self.captured = captured;
+        if session.client != self.captured.client || comment != self.captured.introduction {
+            self.captured = captured_session(session, comment);
         }
         if buffer.before.is_none() {
             self.history = History::default();
@@ -80,10 +77,7 @@ impl Tap {
                 // twice.
                 let (bytes, framing) =
                     if stage == Stage::Queue { Default::default() } else { (bytes, framing) };
-                let [sequence, acknowledged] =
-                    [from, from.reverse()].map(|it| self.sequences[it as usize]);
-                self.sequences[from as usize] = sequence.wrapping_add(bytes.len() as u32);
-                (Carrier::Tcp { sequence, acknowledged }, bytes, framing)
+                (Carrier::next_tcp(&mut self.sequences, from, bytes.len()), bytes, framing)
             }
         };
         let (server, verdict) = (event.server.unwrap_or(self.local), event.verdict.clone());
@@ -113,9 +107,9 @@ impl Tap {
         self.forget_old(buffer, now);
         (self.triggered_until, self.trigger) = (Some(now + before), Some(reason));
         // The reason goes on the latest frame, because a closing session has no next one.
-        let mut kept = self.history.take().peekable();
-        while let Some((mut metadata, payload)) = kept.next() {
-            metadata.trigger = self.trigger.take_if(|_| kept.peek().is_none());
+        let mut kept = self.history.take();
+        while let Some((_, mut metadata, payload)) = kept.pop_front() {
+            metadata.trigger = self.trigger.take_if(|_| kept.is_empty());
             buffer.put(&self.captured, metadata, &payload, now);
         }
     }

@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::buffer::{Batch, CaptureBuffer};
-use super::folder::Folder;
 use super::sink::FileSink;
 use crate::config::Capture;
 use crate::metrics::CaptureMetrics;
@@ -26,7 +25,7 @@ type Buffers = Mutex<HashMap<ThreadId, Arc<Mutex<Batch>>>>;
 pub struct CaptureWriter {
     commands: Sender<WriterCommand>,
     buffers: Arc<Buffers>,
-    metrics: Arc<CaptureMetrics>,
+    pub metrics: Arc<CaptureMetrics>,
 }
 
 /// A buffer sends at most two commands each time that it fills, so the channel stays short.
@@ -34,7 +33,7 @@ pub enum WriterCommand {
     CollectSoon,
     /// Drains the buffers now, and then notifies the sender, if there is one.
     Collect(Option<Sender<()>>),
-    Configure(Folder, Capture),
+    Configure(Capture),
 }
 
 impl CaptureWriter {
@@ -53,37 +52,29 @@ impl CaptureWriter {
     }
 
     pub fn buffer(&self, worker: ThreadId, before: Option<Duration>) -> CaptureBuffer {
-        let mut buffers = self.buffers.lock();
-        let batch = buffers.entry(worker).or_default().clone();
-        CaptureBuffer {
-            batch,
-            commands: self.commands.clone(),
-            metrics: self.metrics.clone(),
-            before,
-        }
+        let batch = self.buffers.lock().entry(worker).or_default().clone();
+        CaptureBuffer { batch, writer: self.clone(), before }
     }
 
-    pub fn configure(&self, folder: Folder, settings: Capture) {
-        let _ = self.commands.send(WriterCommand::Configure(folder, settings));
+    pub fn send(&self, command: WriterCommand) {
+        let _ = self.commands.send(command);
     }
 
     pub fn flush(&self, timeout: Duration) -> bool {
         let (report, done) = mpsc::channel();
-        let _ = self.commands.send(WriterCommand::Collect(Some(report)));
+        self.send(WriterCommand::Collect(Some(report)));
         done.recv_timeout(timeout).is_ok()
     }
 }
 
 fn run(commands: &Receiver<WriterCommand>, buffers: &Buffers, metrics: Arc<CaptureMetrics>) {
     // No worker uses its buffer before the first settings are applied.
-    let Ok(WriterCommand::Configure(folder, settings)) = commands.recv() else { return };
-    let (mut sink, mut spare) = (FileSink::new(folder, settings, metrics), Batch::default());
+    let Ok(WriterCommand::Configure(settings)) = commands.recv() else { return };
+    let (mut sink, mut spare) = (FileSink::new(settings, metrics), Batch::default());
     let mut collect = |sink: &mut FileSink| {
         let buffers: Vec<_> = buffers.lock().values().cloned().collect();
         for buffer in buffers {
-            spare.drain_from(&buffer, |captured, metadata, payload| {
-                sink.add(captured, metadata, payload)
-            });
+            spare.drain(&buffer, sink);
         }
         sink.write();
     };
@@ -100,9 +91,9 @@ fn run(commands: &Receiver<WriterCommand>, buffers: &Buffers, metrics: Arc<Captu
                 collect(&mut sink);
                 let _ = report.map(|report| report.send(()));
             }
-            Ok(WriterCommand::Configure(folder, settings)) => {
+            Ok(WriterCommand::Configure(settings)) => {
                 collect(&mut sink);
-                sink.configure(folder, settings);
+                sink.configure(settings);
             }
             Err(RecvTimeoutError::Timeout) => collect(&mut sink),
             Err(RecvTimeoutError::Disconnected) => return collect(&mut sink),
@@ -123,9 +114,10 @@ mod tests {
     #[test]
     fn a_writer_that_is_stuck_costs_packets_and_no_wait() {
         let (metrics, dir) = (Metrics::default(), tempfile::tempdir().unwrap());
-        let (writer, inbox) = CaptureWriter::unstarted(Arc::new(metrics.route("game").capture()));
+        let (writer, inbox) =
+            CaptureWriter::unstarted(Arc::new(CaptureMetrics::new(&metrics.route("game"))));
         let settings = Capture { dir: dir.path().into(), before: None, keep: None, max_size: None };
-        writer.configure(Folder::new(settings.dir.clone(), "game".into()), settings);
+        writer.send(WriterCommand::Configure(settings));
         let address = ([127, 0, 0, 1], 1).into();
         let session = SessionInfo {
             id: 1,

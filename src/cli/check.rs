@@ -8,7 +8,7 @@ use super::{CommandResult, say, source_ranges};
 use crate::config::{Config, RendezvousKey};
 use crate::pipeline::SharedState;
 use crate::plan::Plan;
-use crate::rendezvous::StoredKey;
+use crate::rendezvous::ServiceKey;
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub fn run(args: &Args) -> CommandResult {
         return Err(format!("error: {}", skipped.join("\nerror: ")).into());
     }
     if let Some(RendezvousKey::File(path)) = config.rendezvous.as_ref().map(|it| &it.key) {
-        StoredKey::read(path)?;
+        ServiceKey::read(path)?;
     }
     source_ranges::warn(&config, None);
     let scripts = config.routes.iter().map(|route| route.scripts.len()).sum();

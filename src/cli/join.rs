@@ -9,7 +9,7 @@ use super::via::RendezvousArgs;
 use super::{CommandResult, say};
 use crate::config;
 use crate::model::{Game, GameName, Transport};
-use crate::rendezvous::{self, JoinEvent, LocalPort, PeerRoute};
+use crate::rendezvous::{self, Join, JoinEvent, LocalPort, PeerRoute};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +45,8 @@ pub async fn run(Args { name, listen, invite, json, via }: Args) -> CommandResul
             say(format!("{route}: ping {} ms, loss {:.1}%", ping.as_millis(), loss * 100.0));
         }
     };
-    via.run(async |station| rendezvous::join(station, &name, invite, &port, tell).await).await
+    let (name, port, on_event) = (&name, &port, &tell);
+    via.run(async |endpoint| Join { endpoint, name, invite, port, on_event }.run().await).await
 }
 
 fn show(games: &[Game], json: bool) {

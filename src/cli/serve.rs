@@ -259,7 +259,7 @@ fn open_rendezvous(
     shared: &Arc<SharedState>,
     relay: &Relay,
 ) -> Result<Option<Rendezvous>, StartError> {
-    let is_new = |listen: &SocketAddr| running.is_none_or(|it| it.asked() != *listen);
+    let is_new = |listen: &SocketAddr| running.is_none_or(|it| it.asked != *listen);
     let listen = config.rendezvous.as_ref().map(|wanted| wanted.listen).filter(is_new);
     listen.map(|at| Rendezvous::bind(at, shared.clone(), relay.hosts().clone())).transpose()
 }
@@ -281,7 +281,7 @@ fn update_rendezvous(
         (Some(wanted), Some(identity), Some(rendezvous)) => rendezvous.follow(wanted, identity),
         _ => *running = None,
     }
-    shared.own.set_rendezvous(running.as_ref().map(Rendezvous::address));
+    shared.own.set_rendezvous(running.as_ref().map(|it| it.address));
 }
 
 /// Logs the listeners that were not there `before`.

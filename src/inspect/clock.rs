@@ -11,16 +11,12 @@ const MAX_STEP: Duration = Duration::from_secs(366 * 86_400);
 
 #[derive(Default)]
 pub struct CaptureClock {
-    now: Moment,
+    pub now: Moment,
     /// The capture timestamp that corresponds to `now`.
     latest: Option<Duration>,
 }
 
 impl CaptureClock {
-    pub fn now(&self) -> Moment {
-        self.now
-    }
-
     /// Ignores a step back of up to `MAX_REORDERING`. A longer one means that the system clock was
     /// set, so time continues from there. Stopping the clock until the timestamps caught up would
     /// trip every rate limit.

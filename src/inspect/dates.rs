@@ -4,11 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::civil::{Date, DateTime};
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-
-/// Displays a Unix time in UTC, with nine decimals.
-pub struct Rfc3339(pub Duration);
 
 /// Converts Unix times to the user's time zone.
 pub struct LocalTime {
@@ -46,8 +43,7 @@ impl LocalTime {
     }
 }
 
-impl fmt::Display for Rfc3339 {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.9}Z", Offset::UTC.to_datetime(timestamp(self.0)))
-    }
+/// Displays a Unix time in UTC, with nine decimals.
+pub fn rfc3339(unix: Duration) -> impl fmt::Display {
+    fmt::from_fn(move |f| write!(f, "{:.9}", timestamp(unix)))
 }

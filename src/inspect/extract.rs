@@ -48,21 +48,13 @@ impl Extractor {
         } else {
             let streams = self.flows.peek_mut(&key).expect("it has been introduced");
             let sent = for_server(streams, report.endpoints.server, || [1; 2]);
-            let (sequence, acknowledged) = (sent[*from as usize], sent[from.reverse() as usize]);
-            sent[*from as usize] = sequence.wrapping_add(payload.len() as u32);
-            Carrier::Tcp { sequence, acknowledged }
+            Carrier::next_tcp(sent, *from, payload.len())
         };
-        let (verdict, reason) = report.verdict.words();
         let note = PacketComment {
-            session: client.info.id,
-            from: *from,
-            verdict: verdict.into(),
-            reason: reason.map(Into::into),
-            stage: *stage,
             replaced: *replaced,
             framing,
-            more: false,
             trigger: packet.note.as_ref().and_then(|it| it.trigger.clone()),
+            ..PacketComment::new(client.info.id, *from, &report.verdict, *stage)
         };
         Encoder(out).packet(&Entry {
             time: packet.time,

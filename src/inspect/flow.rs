@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::context::FlowContext;
 use super::link_stats::{LinkStats, for_server};
 use super::{Endpoints, FlowClient, PacketReport};
 use crate::capture::{CapturedPacket, SessionComment};
 use crate::decode::{Conversation, Selection};
 use crate::model::{
-    DecodeError, Decoded, Direction, Moment, Name, SHORT_TEXT, SessionInfo, Stage, Verdict,
+    DecodeError, Decoded, Direction, Moment, Name, Reason, SHORT_TEXT, SessionInfo, Stage, Verdict,
     safe_text,
 };
 use crate::offline::{OfflineSession, Relayed};
@@ -20,6 +21,9 @@ pub struct Flow {
     /// The latest session, which may have been refused or closed. `None` if nothing filters.
     pub session: Option<OfflineSession>,
     pub last_seen: Moment,
+    /// When the flow table checks the timers. It may be early, because a packet postpones the
+    /// timers without updating it. Recorded flows do not use it.
+    pub deadline: Moment,
     selection: Rc<Selection>,
     servers: Vec<(SocketAddr, ServerState)>,
     link_stats: Option<LinkStats>,
@@ -43,21 +47,24 @@ pub struct FilterResult {
 }
 
 impl Flow {
-    pub fn new(
-        client: FlowClient,
-        selection: Rc<Selection>,
-        measures_links: bool,
-        last_seen: Moment,
-    ) -> Self {
-        let (client, link_stats) = (Rc::new(client), measures_links.then(LinkStats::default));
+    pub fn new(client: FlowClient, context: &FlowContext, now: Moment) -> Self {
         Self {
-            client,
+            client: Rc::new(client),
             session: None,
-            last_seen,
-            selection,
+            last_seen: now,
+            deadline: now,
+            selection: context.selection.clone(),
             servers: Vec::new(),
-            link_stats,
+            link_stats: context.options.measures_links.then(LinkStats::default),
             name: None,
+        }
+    }
+
+    /// Ends the session, if it is still open, so that `on_close` runs.
+    pub fn close(self, reason: Reason, now: Moment) {
+        if let Some(mut session) = self.session {
+            session.read_mail(now);
+            session.close(reason, now);
         }
     }
 
@@ -78,12 +85,9 @@ impl Flow {
     ) -> PacketReport {
         let FilterResult { verdict, stage, replaced, reading } = result;
         let server = server_of(packet, from);
-        let state = for_server(&mut self.servers, server, || {
-            let fallback_decoder = Conversation::new(self.selection.clone());
-            ServerState {
-                endpoints: Endpoints::new(self.client.info.client, server),
-                fallback_decoder,
-            }
+        let state = for_server(&mut self.servers, server, || ServerState {
+            endpoints: Endpoints::new(self.client.info.client, server),
+            fallback_decoder: Conversation::new(self.selection.clone()),
         });
         let look = |conversation: &mut Conversation| {
             let (_, decoded) = conversation.decode(from, &Bytes::copy_from_slice(packet.data))?;
@@ -105,24 +109,21 @@ impl Flow {
                 DecodeError::new("packet", packet.data.len(), "cut by the snapshot length")
             }),
         };
-        let (client, endpoints) = (self.client.clone(), state.endpoints.clone());
-        let name = self.name(decoded.as_deref().filter(|_| error.is_none()));
-        let (order, is_secret) = (None, false);
         let mut report = PacketReport {
-            client,
-            endpoints,
+            client: self.client.clone(),
+            endpoints: state.endpoints.clone(),
+            name: self.name(decoded.as_deref().filter(|_| error.is_none())),
             from,
             decoded,
             error,
             verdict,
             stage,
             replaced,
-            name,
-            order,
-            is_secret,
+            order: None,
+            is_secret: false,
         };
-        if let Some(link_stats) =
-            self.link_stats.as_mut().filter(|_| LinkStats::applies_to(&report))
+        if let Some(link_stats) = &mut self.link_stats
+            && LinkStats::applies_to(&report)
         {
             let quality = &mut self.client.info.links.borrow_mut()[from as usize];
             report.order = link_stats.note(&report, quality, self.last_seen);

@@ -6,32 +6,24 @@ use serde::ser::{Serialize, SerializeMap, Serializer as _};
 use serde_json::ser::{Formatter, Serializer};
 
 use super::PacketReport;
-use super::dates::Rfc3339;
+use super::dates::rfc3339;
 use crate::capture::CapturedPacket;
 use crate::model::Stage;
 
-const WRITES: &str = "keys are strings, and memory takes any write";
-
-pub fn write(line: &mut Vec<u8>, packet: &CapturedPacket, report: &PacketReport) {
-    object(line, packet, report).expect(WRITES);
-}
+pub const WRITES: &str = "keys are strings, and memory takes any write";
 
 /// Appends `value` as JSON that is safe to print to a terminal.
 pub fn write_json(line: &mut Vec<u8>, value: &serde_json::Value) {
     value.serialize(&mut Serializer::with_formatter(line, AsciiFormatter)).expect(WRITES);
 }
 
-fn object(
-    line: &mut Vec<u8>,
-    packet: &CapturedPacket,
-    report: &PacketReport,
-) -> serde_json::Result<()> {
+pub fn write(line: &mut Vec<u8>, packet: &CapturedPacket, report: &PacketReport) -> io::Result<()> {
     let (verdict, reason) = report.verdict.words();
     let [source, destination] = report.source_and_destination();
     let mut serializer = Serializer::with_formatter(line, AsciiFormatter);
     let mut map = serializer.serialize_map(None)?;
     map.serialize_entry("index", &packet.frame)?;
-    map.serialize_entry("time", &format_args!("{}", Rfc3339(packet.time)))?;
+    map.serialize_entry("time", &format_args!("{}", rfc3339(packet.time)))?;
     map.serialize_entry("session", &report.client.info.id)?;
     map.serialize_entry("src", source)?;
     map.serialize_entry("dst", destination)?;
@@ -47,7 +39,7 @@ fn object(
     if report.replaced {
         map.serialize_entry("replaced", &true)?;
     }
-    map.end()
+    Ok(map.end()?)
 }
 
 /// Escapes everything but ASCII. JSON allows C1 controls and bidirectional overrides unescaped, and

@@ -3,6 +3,7 @@
 //! keeps go to [`Output`], [`Summaries`], [`Extractor`] or [`Tracer`].
 
 mod clock;
+mod context;
 mod dates;
 mod extract;
 mod flow;
@@ -13,7 +14,6 @@ mod output;
 mod progress;
 mod recorded;
 mod report;
-mod route_adapter;
 mod selection;
 mod summary;
 mod text;
@@ -23,9 +23,10 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+pub use context::FlowOptions;
 pub(crate) use dates::timestamp;
 pub use extract::Extractor;
-pub use flow_table::{FlowOptions, FlowTable};
+pub use flow_table::FlowTable;
 pub(crate) use json::write_json;
 pub(crate) use output::Output;
 pub use output::OutputFormat;

@@ -12,9 +12,7 @@ const WRITE_SIZE: usize = 64 << 10;
 
 pub struct Output(RefCell<State>);
 
-pub struct OutputFormat(Style);
-
-enum Style {
+pub enum OutputFormat {
     Text(LocalTime),
     Json,
 }
@@ -32,18 +30,20 @@ impl Output {
     }
 
     pub fn put<T>(&self, append: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        let state = &mut *self.0.borrow_mut();
-        if state.buffer.len() >= WRITE_SIZE {
-            state.flush();
+        if self.0.borrow().buffer.len() >= WRITE_SIZE {
+            self.flush();
         }
-        append(&mut state.buffer)
+        append(&mut self.0.borrow_mut().buffer)
     }
 
     /// Writes the buffer, and returns whether every write so far has succeeded.
     pub fn flush(&self) -> bool {
-        let state = &mut *self.0.borrow_mut();
-        state.flush();
-        state.written.is_ok()
+        let State { sink, buffer, written } = &mut *self.0.borrow_mut();
+        if written.is_ok() {
+            *written = sink.write_all(buffer).and_then(|()| sink.flush());
+        }
+        buffer.clear();
+        written.is_ok()
     }
 
     pub fn finish(self) -> io::Result<()> {
@@ -54,31 +54,22 @@ impl Output {
 
 impl OutputFormat {
     pub fn new(json: bool) -> Self {
-        Self(if json { Style::Json } else { Style::Text(LocalTime::default()) })
+        if json { Self::Json } else { Self::Text(LocalTime::default()) }
     }
 
     pub fn packet(&mut self, out: &mut Vec<u8>, packet: &CapturedPacket, report: &PacketReport) {
-        match &mut self.0 {
-            Style::Text(local) => text::write(out, packet, report, local),
-            Style::Json => json::write(out, packet, report),
+        match self {
+            Self::Text(local) => text::write(out, packet, report, local),
+            Self::Json => json::write(out, packet, report).expect(json::WRITES),
         }
         out.push(b'\n');
     }
 
     pub fn summary(&self, out: &mut Vec<u8>, summary: &Summary) {
-        match &self.0 {
-            Style::Text(local) => out.extend(report::text(summary, local).bytes()),
-            Style::Json => json::write_json(out, &report::json(summary)),
+        match self {
+            Self::Text(local) => out.extend(report::text(summary, local).bytes()),
+            Self::Json => json::write_json(out, &report::json(summary)),
         }
         out.push(b'\n');
-    }
-}
-
-impl State {
-    fn flush(&mut self) {
-        if self.written.is_ok() {
-            self.written = self.sink.write_all(&self.buffer).and_then(|()| self.sink.flush());
-        }
-        self.buffer.clear();
     }
 }

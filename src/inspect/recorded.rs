@@ -7,11 +7,11 @@ use std::rc::Rc;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use hashlink::LruCache;
+use hashlink::LinkedHashMap;
 
+use super::context::{FlowContext, SessionKind};
 use super::flow::{FilterResult, Flow, client_of, server_of};
-use super::flow_table::{FlowContext, IDLE_TIMEOUT, MAX_FLOWS};
-use super::route_adapter::SessionKind;
+use super::flow_table::{IDLE_TIMEOUT, MAX_FLOWS};
 use super::{FlowClient, PacketReport};
 use crate::capture::{CapturedPacket, PacketComment, SessionComment, SessionKey};
 use crate::model::{Moment, Reason, Request, SessionInfo, Stage, Transport, Verdict};
@@ -30,13 +30,9 @@ const POLICY_REASONS: [Reason; 6] = [
     Reason::IpHostLimit,
 ];
 
-pub struct RecordedFlows(LruCache<SessionKey, Flow>);
-
-impl Default for RecordedFlows {
-    fn default() -> Self {
-        Self(LruCache::new_unbounded())
-    }
-}
+/// The least recently used flow comes first.
+#[derive(Default)]
+pub struct RecordedFlows(LinkedHashMap<SessionKey, Flow>);
 
 impl RecordedFlows {
     /// Returns `None` for a packet of another route.
@@ -48,12 +44,10 @@ impl RecordedFlows {
     ) -> Option<PacketReport> {
         let client = client_of(packet, note.from);
         let key = note.key(packet.introduction, client);
-        if self.0.get(&key).is_none() {
-            self.0.insert(key, open(packet, note, context));
-            let oldest = (self.0.len() > MAX_FLOWS).then(|| self.0.remove_lru()).flatten();
-            oldest.into_iter().for_each(|(_, flow)| close(flow, Reason::Evicted));
+        if self.0.len() == MAX_FLOWS && !self.0.contains_key(&key) {
+            self.0.pop_front().into_iter().for_each(|(_, flow)| close(flow, Reason::Evicted));
         }
-        let flow = self.0.peek_mut(&key).expect("it is the latest to be used");
+        let flow = self.0.entry(key).or_insert_with(|| open(packet, note, context));
         if !context.wants(&flow.client.info.route) {
             context.of_other_routes += 1;
             return None;
@@ -97,7 +91,7 @@ fn describe(packet: &CapturedPacket, note: &PacketComment, context: &FlowContext
     let claims = introduction.and_then(|it| it.claims.as_deref());
     SessionInfo {
         id: note.session,
-        route: introduction.map_or(context.adapter.route.name.clone(), |it| (*it.route).into()),
+        route: introduction.map_or(context.route.name.clone(), |it| (*it.route).into()),
         transport: transport.unwrap_or(packet.transport),
         client: client_of(packet, note.from),
         local: introduction.and_then(|it| it.local.parse().ok()).unwrap_or(server),
@@ -116,12 +110,12 @@ fn open(packet: &CapturedPacket, note: &PacketComment, context: &mut FlowContext
     let opened = introduction.map_or(packet.time, |it| Duration::from_nanos(it.opened));
     let now = Moment::START + opened.min(packet.time);
     let session = (context.options.filters && context.wants(&info.route)).then(|| {
-        context.adapter.store().calendar.set(Moment::START, Duration::ZERO);
+        context.store().calendar.set(Moment::START, Duration::ZERO);
         // The proxy admitted the client, so any earlier kick had expired.
-        context.adapter.route.rules.shared.lockouts.lift_kick(&info.route, info.client);
-        context.adapter.follow_generation(generation(introduction));
+        context.route.rules.shared.lockouts.lift_kick(&info.route, info.client);
+        context.follow_generation(generation(introduction));
         let kind = SessionKind { is_recorded: true, upstream, is_framed };
-        let mut session = context.adapter.admit(info.clone(), kind, server, now);
+        let mut session = context.open_session(info.clone(), kind, server, now);
         // A UDP session opens with a packet. If the capture lacks it, it lacks the handshake too.
         if packet.time.saturating_sub(opened) > TICK {
             session.verify(now);
@@ -130,7 +124,7 @@ fn open(packet: &CapturedPacket, note: &PacketComment, context: &mut FlowContext
     });
     let (serial, introduction) = (context.next_serial(), introduction.cloned());
     let client = FlowClient { serial, info: Rc::new(info), upstream, opened, introduction };
-    let mut flow = context.flow(client, now);
+    let mut flow = Flow::new(client, context, now);
     flow.session = session;
     flow
 }
@@ -142,8 +136,8 @@ fn generation(comment: Option<&Rc<SessionComment>>) -> u64 {
 fn reload(flow: &mut Flow, packet: &CapturedPacket, context: &mut FlowContext) {
     if let Some(session) = &mut flow.session {
         catch_up(session, flow.last_seen, context);
-        context.adapter.follow_generation(generation(packet.introduction));
-        session.reload_programs(&context.adapter.route.programs, flow.last_seen);
+        context.follow_generation(generation(packet.introduction));
+        session.reload_programs(&context.route.programs, flow.last_seen);
     }
     flow.move_to((*flow.client.info).clone(), packet.introduction.cloned());
 }
@@ -160,7 +154,7 @@ fn resume(flow: &mut Flow, packet: &CapturedPacket, note: &PacketComment, contex
 /// Runs the ticks that are due by `now`, each at its own deadline. In a long gap, only those in the
 /// last `IDLE_TIMEOUT` run.
 fn catch_up(session: &mut OfflineSession, now: Moment, context: &FlowContext) {
-    context.adapter.store().calendar.set(Moment::START, Duration::ZERO);
+    context.store().calendar.set(Moment::START, Duration::ZERO);
     let earliest = Moment::START + (now - Moment::START).saturating_sub(IDLE_TIMEOUT);
     while let Some(due) = session.due().filter(|&due| due <= now && due != Moment::NEVER) {
         session.wake(due.max(earliest));
@@ -176,12 +170,12 @@ fn refilter(
     packet: &CapturedPacket,
     note: &PacketComment,
     now: Moment,
-    FlowContext { adapter, .. }: &FlowContext,
+    context: &FlowContext,
 ) -> Option<FilterResult> {
     let recorded = |reasons: &[Reason]| {
         reasons.iter().find(|it| Some(it.label()) == note.reason.as_deref()).cloned()
     };
-    let unknowable = |reasons| recorded(reasons).filter(|_| !adapter.knows_destinations());
+    let unknowable = |reasons| recorded(reasons).filter(|_| !context.knows_destinations());
     if unknowable(&ADDRESSING_REASONS).is_some() {
         return None;
     }
@@ -189,7 +183,7 @@ fn refilter(
     let server = Some(server_of(packet, note.from)).filter(|_| !is_bare);
     let relayed = session.replay(note.from, packet.data, server, now);
     session.sent = Default::default();
-    let mut result = FilterResult::of(relayed, packet, adapter.route.programs.decoding.is_some());
+    let mut result = FilterResult::of(relayed, packet, context.route.programs.decoding.is_some());
     if let (Verdict::Pass, Some(_)) = (&result.verdict, unknowable(&POLICY_REASONS)) {
         (result.verdict, result.replaced) = (verdict(note), false);
     }
@@ -207,8 +201,6 @@ fn verdict(note: &PacketComment) -> Verdict {
 }
 
 fn close(flow: Flow, reason: Reason) {
-    if let Some(mut session) = flow.session {
-        session.read_mail(flow.last_seen);
-        session.close(reason, flow.last_seen);
-    }
+    let now = flow.last_seen;
+    flow.close(reason, now);
 }

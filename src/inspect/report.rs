@@ -6,18 +6,16 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::dates::{LocalTime, Rfc3339};
+use super::dates::{LocalTime, rfc3339};
 use super::summary::{SenderStats, Summary, VerdictKey};
 use crate::model::{Direction, Name, Stage};
 
 /// The result ends with a line break.
 pub fn text(summary: &Summary, local: &LocalTime) -> String {
     let Summary { client, endpoints, start, end, .. } = summary;
+    let [client_address, server_address] = &endpoints.addresses;
     let heading = [
-        Some(format!(
-            "#{} {} > {}",
-            client.info.id, endpoints.addresses[0], endpoints.addresses[1]
-        )),
+        Some(format!("#{} {client_address} > {server_address}", client.info.id)),
         Some(client.info.transport.to_string()),
         summary.protocol.as_ref().map(|protocol| protocol.escape_debug().to_string()),
         summary.name.as_ref().map(|name| format!("name={name:?}")),
@@ -73,7 +71,7 @@ pub fn json(summary: &Summary) -> Value {
                 "reordered": quality.reordered(),
                 "duplicates": quality.duplicates(),
                 "longest_gap": seconds(quality.longest_gap()),
-                "longest_gap_at": gap_start.map(|it| Rfc3339(it).to_string()),
+                "longest_gap_at": gap_start.map(|it| rfc3339(it).to_string()),
             },
         })
     });
@@ -82,7 +80,7 @@ pub fn json(summary: &Summary) -> Value {
         "transport": client.info.transport.scheme(),
         "protocol": summary.protocol.as_deref(),
         "name": summary.name.as_deref(),
-        "started": Rfc3339(*start).to_string(),
+        "started": rfc3339(*start).to_string(),
         "seconds": (*end - *start).as_secs_f64(),
         "client": from_client,
         "server": from_server,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use hashlink::LruCache;
+use hashlink::LinkedHashMap;
 
 use super::flow_table::MAX_FLOWS;
 use super::link_stats::LinkStats;
@@ -19,7 +19,9 @@ const NAME_BYTES: usize = 64;
 const ERROR_BYTES: usize = 256;
 const OTHERS: Name = Name::new_static("other");
 
-pub struct Summaries(LruCache<u64, Summary>);
+/// The least recently updated summary comes first.
+#[derive(Default)]
+pub struct Summaries(LinkedHashMap<u64, Summary>);
 
 pub struct Summary {
     pub(super) client: Rc<FlowClient>,
@@ -55,33 +57,20 @@ pub struct VerdictKey {
     pub stage: &'static str,
 }
 
-impl Default for Summaries {
-    fn default() -> Self {
-        Self(LruCache::new_unbounded())
-    }
-}
-
 impl Summaries {
     /// Returns the least recently updated summary if it was evicted to make room.
     pub fn add(&mut self, packet: &CapturedPacket, report: &PacketReport) -> Option<Summary> {
-        let serial = report.client.serial;
-        match self.0.get_mut(&serial) {
-            Some(summary) => summary.add(packet, report),
-            None => {
-                let mut summary = Summary::new(packet.time, report);
-                summary.add(packet, report);
-                self.0.insert(serial, summary);
-            }
-        }
+        let new = || Summary::new(packet.time, report);
+        self.0.entry(report.client.serial).or_insert_with(new).add(packet, report);
         if self.0.len() <= MAX_FLOWS {
             return None;
         }
-        self.0.remove_lru().map(|(_, summary)| summary)
+        self.0.pop_front().map(|(_, summary)| summary)
     }
 
     /// Updates only the session's link statistics, for a packet that is not selected.
     pub fn measure_only(&mut self, packet: &CapturedPacket, report: &PacketReport) {
-        if let Some(summary) = self.0.get_mut(&report.client.serial) {
+        if let Some(summary) = self.0.to_back(&report.client.serial) {
             summary.measure(packet, report);
         }
     }
@@ -98,17 +87,8 @@ impl Summary {
     fn new(start: Duration, first: &PacketReport) -> Self {
         let (client, endpoints) = (first.client.clone(), first.endpoints.clone());
         let (protocol, name, senders, link_stats) = Default::default();
-        Self {
-            client,
-            endpoints,
-            protocol,
-            name,
-            start,
-            end: start,
-            senders,
-            link_stats,
-            measured: start,
-        }
+        let (end, measured) = (start, start);
+        Self { client, endpoints, protocol, name, start, end, senders, link_stats, measured }
     }
 
     /// Returns `None` for a session of zero duration.

@@ -44,12 +44,10 @@ pub fn write(
     line.full_at = line.put("  ").out.len() + WIDTH;
     match &report.decoded {
         Some(decoded) => line.decoded(decoded),
-        None if report.is_secret => {
-            line.put(if packet.is_cut() { "cut ***" } else { "unknown ***" })
+        None => {
+            line.put(if packet.is_cut() { "cut " } else { "unknown " });
+            if report.is_secret { line.put("***") } else { line.hex(packet.data, PACKET_BYTES) }
         }
-        None => line
-            .put(if packet.is_cut() { "cut " } else { "unknown " })
-            .hex(packet.data, PACKET_BYTES),
     };
     if let Some(error) = &report.error {
         line.put("  error: `").text(&error.field, PROBLEM_CHARACTERS).put("` at byte ");

@@ -8,12 +8,12 @@ use std::time::Instant;
 use prometheus::IntCounter;
 use tracing::warn;
 
-use super::MetricFamilies;
+use super::RouteMetrics;
 use crate::model::{Moment, Throttle};
 
 pub struct CaptureMetrics {
-    route: Arc<str>,
-    written: IntCounter,
+    pub route: Arc<str>,
+    pub written: IntCounter,
     slow_disk: IntCounter,
     write_error: IntCounter,
     backlog_log: Throttle,
@@ -23,21 +23,19 @@ pub struct CaptureMetrics {
 }
 
 impl CaptureMetrics {
-    pub(super) fn new(route: Arc<str>, families: &MetricFamilies) -> Self {
-        let lost = |reason| families.capture_lost.with_label_values(&[&*route, reason]);
+    pub fn new(RouteMetrics { name, scope, .. }: &RouteMetrics) -> Self {
+        let help = "Packets that the disk did not take.";
+        let lost =
+            |reason| scope.with("reason", reason).counter("capture_lost_packets_total", help);
         Self {
-            written: families.captured.with_label_values(&[&*route]),
+            written: scope.counter("capture_packets_total", "Packets written to captures."),
             slow_disk: lost("slow_disk"),
             write_error: lost("write_error"),
-            route,
+            route: name.clone(),
             backlog_log: Throttle::for_warnings(),
             disk_log: Throttle::for_warnings(),
             since: Instant::now(),
         }
-    }
-
-    pub fn written(&self, packets: u64) {
-        self.written.inc_by(packets);
     }
 
     pub fn fell_behind(&self, now: Moment) {

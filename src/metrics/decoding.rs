@@ -6,8 +6,11 @@ use std::sync::Arc;
 use hashlink::LinkedHashMap;
 use prometheus::{Histogram, IntCounter};
 
-use super::RouteMetrics;
+use super::{RouteMetrics, Scope};
 use crate::model::{Decoded, Direction, Name, plain_text};
+
+const RTT_BUCKETS: [f64; 12] =
+    [0.001, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1.0];
 
 /// The quality of the link between the proxy and one side of a route's sessions.
 #[derive(Clone)]
@@ -25,6 +28,19 @@ pub struct MessageCounter {
     counters: RefCell<LinkedHashMap<(Direction, Name, Name), IntCounter>>,
 }
 
+impl LinkMetrics {
+    pub(super) fn new(scope: &Scope) -> Self {
+        let rtt_help = "Round trips between the proxy and each side.";
+        let lost_help = "Packets lost between the proxy and each side.";
+        Self {
+            rtt: scope.histogram("link_rtt_seconds", rtt_help, &RTT_BUCKETS),
+            lost: scope.counter("link_lost_packets_total", lost_help),
+            reordered: scope.counter("link_reordered_packets_total", "Packets that came late."),
+            duplicates: scope.counter("link_duplicate_packets_total", "Packets that came again."),
+        }
+    }
+}
+
 impl MessageCounter {
     pub fn new(route: Arc<RouteMetrics>) -> Self {
         Self { route, counters: RefCell::default() }
@@ -40,14 +56,14 @@ impl MessageCounter {
             }
             if !message.known {
                 let label = plain_text(message.name.as_bytes());
-                key.2 = if self.route.message_names.admit(&label) {
-                    label.into()
-                } else {
-                    "other".into()
-                };
+                let is_admitted = self.route.message_names.admit(&label);
+                key.2 = if is_admitted { label.into() } else { "other".into() };
             }
-            let counter = || self.route.messages(from, &key.1, &key.2);
-            counters.entry(key.clone()).or_insert_with(counter).inc();
+            let counter = counters.entry(key.clone()).or_insert_with(|| {
+                let scope = self.route.scope.with("from", from.sender()).with("protocol", &key.1);
+                scope.with("message", &key.2).counter("messages_total", "Messages decoded.")
+            });
+            counter.inc();
         }
     }
 }

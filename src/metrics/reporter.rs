@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use prometheus::{IntCounter, IntGauge};
+use prometheus::IntGauge;
 use tracing::{debug, info, warn};
 
 use super::route::{CountedEvent, RouteMetrics, Series, WorkerTraffic};
@@ -16,8 +16,6 @@ use crate::model::{Direction, Moment, Reason, Redact, SessionInfo};
 pub struct RouteReporter {
     route: Arc<RouteMetrics>,
     traffic: Arc<WorkerTraffic>,
-    sessions: IntCounter,
-    active: IntGauge,
     /// The series that this worker has used, so that a flood of drops takes no shared lock.
     series: RefCell<HashMap<(CountedEvent, Reason), Arc<Series>>>,
     other: Reason,
@@ -43,9 +41,8 @@ impl Drop for GaugeGuard {
 
 impl RouteReporter {
     pub fn new(route: Arc<RouteMetrics>) -> Self {
-        let (sessions, active) = route.sessions();
-        let (traffic, other) = (route.new_traffic(), Reason::from_script(b"other"));
-        Self { route, traffic, sessions, active, series: RefCell::default(), other }
+        let other = Reason::from_script(b"other");
+        Self { traffic: route.new_traffic(), route, series: RefCell::default(), other }
     }
 
     /// `wanted` is the origin that was denied, or else the server that the client asked for.
@@ -94,8 +91,8 @@ impl RouteReporter {
         server: Option<SocketAddr>,
         now: Moment,
     ) -> GaugeGuard {
-        self.sessions.inc();
-        let active = GaugeGuard::new(&self.active);
+        self.route.sessions.inc();
+        let active = GaugeGuard::new(&self.route.active);
         self.log_session(session, server, "session opened", None, None, now);
         active
     }

@@ -11,25 +11,32 @@ use prometheus::{IntCounter, IntCounterVec, IntGauge};
 use tracing::warn;
 
 use super::labels::LabelLimiter;
-use super::{CaptureMetrics, CustomMetrics, LinkMetrics, MetricFamilies, ScriptMetrics};
+use super::{CustomMetrics, LinkMetrics, Scope, ScriptMetrics};
 use crate::model::{
     DecodeError, Direction, Moment, Rate, Reason, SessionInfo, Throttle, Transport,
 };
 
 pub struct RouteMetrics {
     pub(super) name: Arc<str>,
+    pub(super) scope: Scope,
     /// Rate-limits the log lines for sessions opening and closing.
     pub(super) session_log: Throttle,
     /// A separate limit for address changes, which a client can cause without connecting.
     pub(super) move_log: Throttle,
     /// The counters and gauges that scripts define.
     pub custom: Arc<CustomMetrics>,
+    pub(super) sessions: IntCounter,
+    pub(super) active: IntGauge,
     pub(super) resumed: IntCounter,
     pub(super) players: IntGauge,
+    /// What has been forwarded, by sender.
+    packets: [IntCounter; 2],
+    bytes: [IntCounter; 2],
+    dropped_messages: IntCounterVec,
+    bans: IntCounter,
     withheld_ban_log: Throttle,
     ignored_tag_log: Throttle,
     malformed_log: Throttle,
-    families: MetricFamilies,
     traffic: Mutex<Vec<Arc<WorkerTraffic>>>,
     script_reasons: LabelLimiter,
     pub(super) message_names: LabelLimiter,
@@ -77,40 +84,48 @@ pub(super) struct WorkerTraffic {
 }
 
 impl RouteMetrics {
-    pub(super) fn new(name: Arc<str>, families: MetricFamilies) -> Self {
+    pub(super) fn new(name: &str, proxy: &Scope, custom: Arc<CustomMetrics>) -> Self {
+        let scope = proxy.with("route", name);
         // Prometheus sees no increase in a series that starts at 1, so rare alerting series start
         // at 0.
-        families.bans.with_label_values(&[&*name]);
         for reason in &Reason::UPSTREAM {
-            families.upstream_errors.with_label_values(&[&*name, reason.label()]);
+            CountedEvent::UpstreamError.counter(&scope, reason);
         }
-        for reason in [Reason::SessionLimit, Reason::TableFull] {
-            families.refused.with_label_values(&[&*name, reason.label()]);
+        for reason in &[Reason::SessionLimit, Reason::TableFull] {
+            CountedEvent::Refused.counter(&scope, reason);
         }
-        let links = Direction::BOTH.map(|from| {
-            let labels = [&*name, from.sender()];
-            LinkMetrics {
-                rtt: families.link_rtt.with_label_values(&labels),
-                lost: families.link_lost.with_label_values(&labels),
-                reordered: families.link_reordered.with_label_values(&labels),
-                duplicates: families.link_duplicates.with_label_values(&labels),
-            }
-        });
+        let by_sender = |name, help| {
+            Direction::BOTH.map(|from| scope.with("from", from.sender()).counter(name, help))
+        };
         Self {
-            resumed: families.resumed.with_label_values(&[&*name]),
-            players: families.players.with_label_values(&[&*name]),
-            name,
+            name: name.into(),
+            sessions: scope.counter("sessions_total", "Sessions opened."),
+            active: scope.gauge("sessions_active", "Sessions that are open."),
+            resumed: scope.counter(
+                "sessions_resumed_total",
+                "Times that a client has come back to its session.",
+            ),
+            players: scope.gauge("players_active", "Open sessions that are players."),
+            packets: by_sender("packets_total", "Packets forwarded."),
+            bytes: by_sender("bytes_total", "Payload bytes forwarded."),
+            dropped_messages: scope.family(
+                "dropped_messages_total",
+                "Messages that scripts took out of their packets.",
+                &["route", "from", "reason"],
+                IntCounterVec::new,
+            ),
+            bans: scope.counter("script_bans_total", "Addresses that scripts have banned."),
+            links: Direction::BOTH.map(|from| LinkMetrics::new(&scope.with("side", from.sender()))),
+            scope,
             session_log: Throttle::new(Rate::new(5.0, 50.0)),
             move_log: Throttle::new(Rate::new(5.0, 50.0)),
-            custom: families.custom.new_route(),
+            custom,
             withheld_ban_log: Throttle::for_warnings(),
             ignored_tag_log: Throttle::for_warnings(),
             malformed_log: Throttle::for_warnings(),
-            families,
             traffic: Mutex::default(),
             script_reasons: LabelLimiter::default(),
             message_names: LabelLimiter::default(),
-            links,
             series: Mutex::default(),
             scripts: Mutex::default(),
         }
@@ -120,33 +135,18 @@ impl RouteMetrics {
         &self.name
     }
 
-    pub fn capture(&self) -> CaptureMetrics {
-        CaptureMetrics::new(self.name.clone(), &self.families)
-    }
-
     pub fn script(&self, script: &str) -> Arc<ScriptMetrics> {
-        let labels = [&*self.name, script];
-        let new = || {
-            Arc::new(ScriptMetrics::new(
-                self.families.script_errors.with_label_values(&labels),
-                self.families.script_duration.with_label_values(&labels),
-            ))
-        };
-        let mut scripts = self.scripts.lock();
-        scripts.entry(script.into()).or_insert_with(new).clone()
+        let new = || Arc::new(ScriptMetrics::new(&self.scope.with("script", script)));
+        self.scripts.lock().entry(script.into()).or_insert_with(new).clone()
     }
 
     pub fn stats(&self) -> RouteStats {
         self.collect_traffic();
-        let pair = |family: &IntCounterVec| {
-            Direction::BOTH
-                .map(|from| family.with_label_values(&[&*self.name, from.sender()]).get())
-        };
         let mut stats = RouteStats {
-            sessions: self.sessions().1.get(),
+            sessions: self.active.get(),
             players: self.players.get(),
-            packets: pair(&self.families.packets),
-            bytes: pair(&self.families.bytes),
+            packets: self.packets.each_ref().map(IntCounter::get),
+            bytes: self.bytes.each_ref().map(IntCounter::get),
             ..RouteStats::default()
         };
         let mut counts: Vec<_> = (self.series.lock().iter())
@@ -189,14 +189,11 @@ impl RouteMetrics {
 
     pub fn dropped_message(&self, from: Direction, reason: &Reason) {
         let reason = if self.admit_reason(reason) { reason.label() } else { "other" };
-        self.families
-            .dropped_messages
-            .with_label_values(&[&*self.name, from.sender(), reason])
-            .inc();
+        self.dropped_messages.with_label_values(&[&*self.name, from.sender(), reason]).inc();
     }
 
     pub fn banned(&self, session: &SessionInfo, duration: Duration, reason: &Reason, now: Moment) {
-        self.families.bans.with_label_values(&[&*self.name]).inc();
+        self.bans.inc();
         if let Some(suppressed) = self.session_log.admit(now) {
             let (route, ip, seconds) = (&*self.name, session.client.ip(), duration.as_secs_f64());
             warn!(route, session = session.id, %ip, seconds, reason = reason.label(), suppressed, "banned");
@@ -219,11 +216,6 @@ impl RouteMetrics {
         }
     }
 
-    pub(super) fn sessions(&self) -> (IntCounter, IntGauge) {
-        let (families, labels) = (&self.families, [&*self.name]);
-        (families.sessions.with_label_values(&labels), families.active.with_label_values(&labels))
-    }
-
     pub(super) fn new_traffic(&self) -> Arc<WorkerTraffic> {
         self.collect_traffic();
         let traffic = Arc::<WorkerTraffic>::default();
@@ -236,12 +228,9 @@ impl RouteMetrics {
     pub(super) fn collect_traffic(&self) {
         self.traffic.lock().retain_mut(|traffic| {
             let in_use = Arc::get_mut(traffic).is_none();
-            for from in Direction::BOTH {
-                let labels = [&*self.name, from.sender()];
-                let packets = traffic.packets[from as usize].swap(0, Relaxed);
-                let bytes = traffic.bytes[from as usize].swap(0, Relaxed);
-                self.families.packets.with_label_values(&labels).inc_by(packets);
-                self.families.bytes.with_label_values(&labels).inc_by(bytes);
+            for from in Direction::BOTH.map(|from| from as usize) {
+                self.packets[from].inc_by(traffic.packets[from].swap(0, Relaxed));
+                self.bytes[from].inc_by(traffic.bytes[from].swap(0, Relaxed));
             }
             in_use
         });
@@ -252,27 +241,28 @@ impl RouteMetrics {
         !matches!(reason, Reason::Script(word) if !self.script_reasons.admit(word))
     }
 
-    pub(super) fn messages(&self, from: Direction, protocol: &str, message: &str) -> IntCounter {
-        self.families.messages.with_label_values(&[&*self.name, from.sender(), protocol, message])
-    }
-
     pub(super) fn series(&self, event: CountedEvent, reason: &Reason) -> Arc<Series> {
-        let (families, route, label) = (&self.families, &*self.name, reason.label());
-        let counter = match event {
-            CountedEvent::Dropped(from) => {
-                families.dropped.with_label_values(&[route, from.sender(), label])
-            }
-            CountedEvent::Answered(from) => {
-                families.answered.with_label_values(&[route, from.sender(), label])
-            }
-            CountedEvent::Refused => families.refused.with_label_values(&[route, label]),
-            CountedEvent::Closed => families.closed.with_label_values(&[route, label]),
-            CountedEvent::UpstreamError => {
-                families.upstream_errors.with_label_values(&[route, label])
-            }
-        };
+        let counter = event.counter(&self.scope, reason);
         let new = || Arc::new(Series { counter, log: Throttle::for_warnings() });
-        let mut series = self.series.lock();
-        series.entry((event, reason.clone())).or_insert_with(new).clone()
+        self.series.lock().entry((event, reason.clone())).or_insert_with(new).clone()
+    }
+}
+
+impl CountedEvent {
+    fn counter(self, route: &Scope, reason: &Reason) -> IntCounter {
+        let scope = route.with("reason", reason.label());
+        match self {
+            Self::Dropped(from) => scope.with("from", from.sender()).counter(
+                "dropped_packets_total",
+                "Packets that were neither forwarded nor answered.",
+            ),
+            Self::Answered(from) => scope.with("from", from.sender()).counter(
+                "answered_packets_total",
+                "Packets that scripts answered instead of forwarding.",
+            ),
+            Self::Refused => scope.counter("sessions_refused_total", "Clients turned away."),
+            Self::Closed => scope.counter("sessions_closed_total", "Sessions ended."),
+            Self::UpstreamError => scope.counter("upstream_errors_total", "Failures of servers."),
+        }
     }
 }

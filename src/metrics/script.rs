@@ -3,7 +3,11 @@
 use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter};
 
+use super::Scope;
 use crate::model::{Moment, Rate, Throttle};
+
+const DURATION_BUCKETS: [f64; 11] =
+    [5e-7, 1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 1e-4, 2.5e-4, 1e-3, 2.5e-3, 1e-2];
 
 /// Shared by all workers, as are the rate limits on the script's log lines.
 #[derive(Debug)]
@@ -25,10 +29,15 @@ pub struct ScriptError {
 }
 
 impl ScriptMetrics {
-    pub(super) fn new(errors: IntCounter, duration: Histogram) -> Self {
-        let log_lines = Self::log_throttle();
-        let (error_lines, last_error) = (Throttle::for_warnings(), Mutex::default());
-        Self { errors, duration, error_lines, log_lines, last_error }
+    pub(super) fn new(scope: &Scope) -> Self {
+        let help = "Time in a sample of script calls.";
+        Self {
+            errors: scope.counter("script_errors_total", "Script calls that failed."),
+            duration: scope.histogram("script_duration_seconds", help, &DURATION_BUCKETS),
+            error_lines: Throttle::for_warnings(),
+            log_lines: Self::log_throttle(),
+            last_error: Mutex::default(),
+        }
     }
 
     /// Never blocks a worker: of two simultaneous errors, either may be kept as the last.

@@ -6,8 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use data_encoding::BASE64;
+use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 use tempfile::NamedTempFile;
 use tracing::warn;
 
@@ -16,10 +16,13 @@ use crate::config::Files;
 
 const MAX_SIZE: usize = 64 << 10;
 
-/// A key, and what it takes to write it again.
-pub struct StoredKey {
+type Secret = PrivatePkcs8KeyDer<'static>;
+
+/// The key that the rendezvous proves itself with.
+pub struct ServiceKey {
     pub key: KeyPair,
-    secret: PrivatePkcs8KeyDer<'static>,
+    /// What it takes to write the key file again. A TLS certificate's key has none.
+    pub secret: Option<Secret>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +39,7 @@ pub enum KeyFileError {
     Write(PathBuf, io::Error),
 }
 
-impl StoredKey {
+impl ServiceKey {
     /// Returns `None` if the file does not exist.
     pub fn read(path: &Path) -> Result<Option<Self>, KeyFileError> {
         let pem = match Files::default().read(path, MAX_SIZE) {
@@ -49,11 +52,11 @@ impl StoredKey {
     }
 
     /// A missing file is written with the key that is `in_use`, or else with a new one.
-    pub fn read_or_create(path: &Path, in_use: Option<&Self>) -> Result<Self, KeyFileError> {
+    pub fn read_or_create(path: &Path, in_use: Option<&Secret>) -> Result<Self, KeyFileError> {
         if let Some(stored) = Self::read(path)? {
             return Ok(stored);
         }
-        let secret = in_use.map_or_else(random_secret, |stored| stored.secret.clone_key());
+        let secret = in_use.map_or_else(random_secret, Secret::clone_key);
         if let Err(error) = create(path, &secret) {
             // Another process may have made the file meanwhile.
             return Self::read(path)?.ok_or_else(|| KeyFileError::Write(path.into(), error));
@@ -67,8 +70,8 @@ impl StoredKey {
         Self::new(secret).ok_or_else(|| KeyFileError::Invalid(path.into()))
     }
 
-    fn new(secret: PrivatePkcs8KeyDer<'static>) -> Option<Self> {
-        Some(Self { key: KeyPair::self_signed(PrivateKeyDer::Pkcs8(secret.clone_key()))?, secret })
+    fn new(secret: Secret) -> Option<Self> {
+        Some(Self { key: KeyPair::self_signed(secret.clone_key().into())?, secret: Some(secret) })
     }
 }
 

@@ -1,7 +1,6 @@
 //! Key pairs and TLS settings. Every party presents a key in the handshake, and is identified by
 //! its fingerprint.
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -32,7 +31,8 @@ const PKCS8_ED25519: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\
 pub struct KeyPair(pub Arc<CertifiedKey>);
 
 /// The SHA-256 of a public key, as a certificate holds it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{}", HEXLOWER_PERMISSIVE.encode(_0))]
 pub struct Fingerprint([u8; 32]);
 
 /// How a client verifies its server.
@@ -50,9 +50,7 @@ struct PinnedKeyVerifier {
 }
 
 pub fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    ring::rand::SecureRandom::fill(&SystemRandom::new(), &mut bytes).expect("Linux has randomness");
-    bytes
+    ring::rand::generate(&SystemRandom::new()).expect("Linux has randomness").expose()
 }
 
 /// A new Ed25519 key.
@@ -139,12 +137,6 @@ impl FromStr for Fingerprint {
         let hash = bytes.and_then(|bytes| bytes.try_into().ok());
         hash.map(Self)
             .ok_or("write the 64 hexadecimal digits that the rendezvous logs as it starts")
-    }
-}
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&HEXLOWER_PERMISSIVE.encode(&self.0))
     }
 }
 

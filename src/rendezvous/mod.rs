@@ -16,13 +16,13 @@ mod service;
 mod virtual_socket;
 
 pub use frame::DatagramKind;
-pub(crate) use key_file::{KeyFileError, StoredKey};
+pub(crate) use key_file::{KeyFileError, ServiceKey};
 pub use keys::Fingerprint;
 pub(crate) use keys::{Trust, random};
 pub(crate) use peer::{
-    HostedGame, JoinEvent, LocalPort, PeerEndpoint, PeerError, PeerRoute, games, host, join,
+    HostedGame, Join, JoinEvent, LocalPort, PeerEndpoint, PeerError, PeerRoute, games, host,
     resolve,
 };
 pub use protocol::{Reply, Request};
+pub(crate) use service::Rendezvous;
 pub use service::stun;
-pub(crate) use service::{Rendezvous, ServiceKey};

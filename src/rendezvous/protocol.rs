@@ -2,7 +2,7 @@
 //!
 //! A peer opens one stream, sends a [`Request`], and gets a [`Reply`]. After that a host sends its
 //! number of players whenever it changes, and a join sends whether it found a direct route. For
-//! each join, the rendezvous opens a stream on the host's reverse tunnel, sends an
+//! each join, the rendezvous opens a stream on the host's reverse tunnel, sends a
 //! [`PeerIntroduction`], and gets the host's [`Consent`].
 
 use std::net::SocketAddr;
@@ -11,6 +11,8 @@ use std::time::Duration;
 use quinn::{TransportConfig, VarInt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use strum::{EnumIter, IntoStaticStr};
+use thiserror::Error;
 use tokio::io::AsyncReadExt;
 
 use super::frame::Circuit;
@@ -85,7 +87,9 @@ pub struct PeerIntroduction {
 /// addresses if the introduction had the join's.
 pub type Consent = Option<Vec<SocketAddr>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+/// A refusal has the same name on the wire and in the metrics.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, EnumIter, IntoStaticStr, Error)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum RendezvousRefusal {
     #[error("the rendezvous refused the token")]
@@ -112,26 +116,6 @@ pub enum RendezvousRefusal {
     Banned,
     #[error("the rendezvous cannot read the request")]
     BadRequest,
-}
-
-impl RendezvousRefusal {
-    pub const ALL: [Self; 10] = [
-        Self::TokenUnknown,
-        Self::NameTaken,
-        Self::NameUnknown,
-        Self::HostLimit,
-        Self::JoinLimit,
-        Self::HostFull,
-        Self::HostSilent,
-        Self::JoinDenied,
-        Self::Banned,
-        Self::BadRequest,
-    ];
-
-    /// The refusal's name on the wire and in the metrics.
-    pub fn label(self) -> String {
-        serde_json::json!(self).as_str().expect("a unit variant is a string").into()
-    }
 }
 
 pub struct ControlStream(pub BiStream);
@@ -168,13 +152,15 @@ pub fn transport(streams: u32, unread: VarInt, silence: Duration) -> TransportCo
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use strum::IntoEnumIterator;
 
     use super::*;
 
     #[test]
     fn the_manual_has_every_refusal_in_the_same_words() {
-        for refusal in RendezvousRefusal::ALL {
-            let row = format!("| {refusal} | `{}` |", refusal.label());
+        for refusal in RendezvousRefusal::iter() {
+            let row = format!("| {refusal} | `{}` |", <&str>::from(refusal));
+            assert_eq!(json!(refusal), <&str>::from(refusal));
             assert!(include_str!("../../docs/reference/hosting.md").contains(&row), "{row}");
         }
     }

@@ -1,7 +1,7 @@
 //! A QUIC endpoint on a virtual socket, so that QUIC can share a UDP socket with other traffic.
 
 use std::io::{self, IoSliceMut};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv6Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -23,11 +23,8 @@ pub const LARGEST: usize = 1452;
 /// Passes received packets to an endpoint.
 pub struct PacketSender(Sender<QueuedPacket>);
 
-struct QueuedPacket {
-    data: Box<[u8]>,
-    peer: SocketAddr,
-    local: Option<IpAddr>,
-}
+/// A packet's data, and the rest of what quinn is told about it.
+type QueuedPacket = (Box<[u8]>, RecvMeta);
 
 struct VirtualSocket<F> {
     packets: Mutex<Receiver<QueuedPacket>>,
@@ -57,7 +54,8 @@ impl PacketSender {
         if data.len() <= LARGEST
             && let Ok(room) = self.0.try_reserve()
         {
-            room.send(QueuedPacket { data: data.into(), peer, local });
+            let (addr, len) = (mapped(peer), data.len());
+            room.send((data.into(), RecvMeta { addr, len, stride: len, ecn: None, dst_ip: local }));
         }
     }
 }
@@ -77,17 +75,13 @@ impl<F: Fn(Datagram) + Send + Sync + 'static> AsyncUdpSocket for VirtualSocket<F
         &self,
         cx: &mut Context,
         buffers: &mut [IoSliceMut<'_>],
-        notes: &mut [RecvMeta],
+        metas: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
         let (mut packets, mut count) = (self.packets.lock(), 0);
-        for (buffer, note) in iter::zip(buffers, notes) {
-            let Poll::Ready(Some(QueuedPacket { data, peer, local })) = packets.poll_recv(cx)
-            else {
-                break;
-            };
-            let (addr, len) = (mapped(peer), data.len());
-            buffer[..len].copy_from_slice(&data);
-            *note = RecvMeta { addr, len, stride: len, ecn: None, dst_ip: local };
+        for (buffer, slot) in iter::zip(buffers, metas) {
+            let Poll::Ready(Some((data, meta))) = packets.poll_recv(cx) else { break };
+            buffer[..data.len()].copy_from_slice(&data);
+            *slot = meta;
             count += 1;
         }
         if count == 0 { Poll::Pending } else { Poll::Ready(Ok(count)) }

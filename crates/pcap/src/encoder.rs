@@ -12,18 +12,12 @@ use pnet::packet::ipv6::MutableIpv6Packet;
 use pnet::packet::tcp::{MutableTcpPacket, TcpFlags};
 use pnet::packet::udp::MutableUdpPacket;
 use pnet::util::{ipv4_checksum, ipv6_checksum};
+use tollbridge_model::Direction;
 
-use super::{PacketComment, SessionComment};
-
-const SECTION: u32 = 0x0a0d_0d0a;
-const INTERFACE: u32 = 1;
-const ENHANCED_PACKET: u32 = 6;
-const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
-const LINKTYPE_RAW: u32 = 101;
-
-const COMMENT: u16 = 1;
-const APPLICATION: u16 = 4;
-const TIME_RESOLUTION: u16 = 9;
+use super::pcapng::{
+    APPLICATION, BYTE_ORDER_MAGIC, COMMENT, ENHANCED_PACKET, INTERFACE, SECTION, TIME_RESOLUTION,
+};
+use super::{Frame, PacketComment, SessionComment, link};
 
 const IPV4_HEADER: usize = 20;
 const IPV6_HEADER: usize = 40;
@@ -54,6 +48,15 @@ pub enum Carrier {
     Tcp { sequence: u32, acknowledged: u32 },
 }
 
+impl Carrier {
+    /// Numbers the next `length` bytes of a TCP stream. `sequences` has each sender's next number.
+    pub fn next_tcp(sequences: &mut [u32; 2], from: Direction, length: usize) -> Self {
+        let [sequence, acknowledged] = [from, from.reverse()].map(|it| sequences[it as usize]);
+        sequences[from as usize] = sequence.wrapping_add(length as u32);
+        Self::Tcp { sequence, acknowledged }
+    }
+}
+
 impl Encoder<'_> {
     /// Writes the start of a file: a section header and one interface.
     pub fn head(&mut self) {
@@ -64,14 +67,16 @@ impl Encoder<'_> {
             this.text(APPLICATION, concat!("tollbridge ", env!("CARGO_PKG_VERSION")));
         });
         self.block(INTERFACE, |this| {
-            this.words([LINKTYPE_RAW, 0]);
+            this.words([link::RAW_IP.into(), 0]);
             this.option(TIME_RESOLUTION, |out| out.push(9));
         });
     }
 
     /// Writes a packet as one frame, or as several if it is too large for one IP packet.
     pub fn packet(&mut self, entry: &Entry) {
-        let most = entry.largest_payload();
+        // IPv4 counts its own header in its length, and IPv6 does not.
+        let [ip, transport] = entry.headers();
+        let most = usize::from(u16::MAX) - transport - if ip == IPV4_HEADER { ip } else { 0 };
         let mut rest = *entry;
         let mut rest_note = entry.note.filter(|_| entry.payload.len() > most).cloned();
         while rest.payload.len() > most {
@@ -90,21 +95,17 @@ impl Encoder<'_> {
     }
 
     /// Writes a frame that was read from one of the proxy's own captures.
-    pub fn copy<'a>(
-        &mut self,
-        time: Duration,
-        data: &[u8],
-        comments: impl Iterator<Item = &'a str>,
-    ) {
+    pub fn copy(&mut self, frame: &Frame) {
         self.block(ENHANCED_PACKET, |this| {
-            this.data(time, data.len(), |frame| frame.copy_from_slice(data));
-            comments.for_each(|comment| this.text(COMMENT, comment));
+            this.data(frame.time, frame.data.len(), |out| out.copy_from_slice(frame.data));
+            frame.options.comments().for_each(|comment| this.text(COMMENT, comment));
         });
     }
 
     fn frame(&mut self, entry: &Entry) {
+        let length = entry.headers().iter().sum::<usize>() + entry.payload.len();
         self.block(ENHANCED_PACKET, |this| {
-            this.data(entry.time, entry.length(), |frame| entry.fill(frame));
+            this.data(entry.time, length, |frame| entry.fill(frame));
             if let Some(note) = entry.note {
                 this.text(COMMENT, note);
             }
@@ -154,23 +155,11 @@ impl Encoder<'_> {
 }
 
 impl Entry<'_> {
-    fn is_ipv4(&self) -> bool {
-        self.source.is_ipv4() && self.destination.is_ipv4()
-    }
-
-    fn transport_header(&self) -> usize {
-        if self.carrier == Carrier::Udp { UDP_HEADER } else { TCP_HEADER }
-    }
-
-    fn length(&self) -> usize {
-        let ip = if self.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER };
-        ip + self.transport_header() + self.payload.len()
-    }
-
-    /// IPv4 counts its own header in its length, and IPv6 does not.
-    fn largest_payload(&self) -> usize {
-        let counted = if self.is_ipv4() { IPV4_HEADER } else { 0 };
-        usize::from(u16::MAX) - counted - self.transport_header()
+    /// The lengths of the IP header and of the transport's.
+    fn headers(&self) -> [usize; 2] {
+        let is_ipv4 = self.source.is_ipv4() && self.destination.is_ipv4();
+        let transport = if self.carrier == Carrier::Udp { UDP_HEADER } else { TCP_HEADER };
+        [if is_ipv4 { IPV4_HEADER } else { IPV6_HEADER }, transport]
     }
 
     fn fill(&self, frame: &mut [u8]) {

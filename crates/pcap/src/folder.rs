@@ -17,8 +17,8 @@ const EXTENSIONS: [&str; 3] = [".pcapng", ".pcap", ".cap"];
 /// The suffix after the route's name in a file that the proxy wrote. A 0 stands for any digit.
 const STAMP: &[u8] = b"-00000000T000000.000Z.pcapng";
 
-#[derive(Default)]
 pub struct FolderReader<'a> {
+    monitor: Rc<ReadMonitor<'a>>,
     /// The series that are not open yet, sorted by the time of their first frame.
     waiting: VecDeque<(Duration, Series)>,
     /// The open files, each with the rest of its series.
@@ -38,7 +38,7 @@ impl<'a> FolderReader<'a> {
     /// Returns the reader and the total size of the captures in bytes.
     pub fn open(path: &Path, monitor: &Rc<ReadMonitor<'a>>) -> Result<(Self, u64), SourceError> {
         let files = list(path).map_err(|cause| SourceError::unreadable(path.display(), cause))?;
-        let (mut folder, mut total) = (Self::default(), 0);
+        let (mut failures, mut total) = (VecDeque::new(), 0);
         let mut has_captures = files.iter().any(|file| is_named_as_capture(file));
         let mut all = BTreeMap::new();
         for file in files {
@@ -50,25 +50,21 @@ impl<'a> FolderReader<'a> {
                     all.entry(series_of(&file)).or_insert(first).1.push_back(file);
                 }
                 Ok(None) => {}
-                Err(failure) => folder.failures.push_back(failure),
+                Err(failure) => failures.push_back(failure),
             }
         }
-        if !has_captures && folder.failures.is_empty() {
-            return Err(SourceError(format!(
-                "{} has no pcap or pcapng files in it",
-                path.display()
-            )));
+        if !has_captures && failures.is_empty() {
+            let name = path.display();
+            return Err(SourceError(format!("{name} has no pcap or pcapng files in it")));
         }
-        folder.waiting.extend(all.into_values());
-        folder.waiting.make_contiguous().sort();
+        let mut waiting = VecDeque::from_iter(all.into_values());
+        waiting.make_contiguous().sort();
         monitor.read.set(0);
-        Ok((folder, total))
+        let monitor = monitor.clone();
+        Ok((Self { monitor, waiting, open: Vec::new(), current: None, failures, frames: 0 }, total))
     }
 
-    pub fn next_frame(
-        &mut self,
-        monitor: &Rc<ReadMonitor<'a>>,
-    ) -> Result<Option<Frame<'_>>, SourceError> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, SourceError> {
         if let Some(failure) = self.failures.pop_front() {
             return Err(failure);
         }
@@ -85,7 +81,7 @@ impl<'a> FolderReader<'a> {
                 break;
             };
             if let Some(file) = series.pop_front() {
-                let Some(opened) = start(&file, monitor)? else { continue };
+                let Some(opened) = start(&file, &self.monitor)? else { continue };
                 self.open.push((opened, take(series)));
             }
             self.waiting.pop_front();

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use hashlink::LruCache;
+use hashlink::LinkedHashMap;
 use pnet::packet::ip::IpNextHeaderProtocol as Protocol;
 
 use super::ip::{FragmentHeader, Payload};
@@ -16,8 +16,9 @@ const REASSEMBLY_TIMEOUT: Duration = Duration::from_secs(30);
 /// The unit of fragment offsets, in bytes.
 const BLOCK: usize = 8;
 
+#[derive(Default)]
 pub struct Fragments {
-    pending: LruCache<(IpAddr, IpAddr, u32), Partial>,
+    pending: LinkedHashMap<(IpAddr, IpAddr, u32), Partial>,
     joined: Vec<u8>,
     /// The number of fragments that did not end up in a complete datagram.
     pub unjoined: u64,
@@ -34,12 +35,6 @@ struct Partial {
     /// The offset of the first byte that the capture truncated.
     cut: usize,
     fragments: u64,
-}
-
-impl Default for Fragments {
-    fn default() -> Self {
-        Self { pending: LruCache::new(MAX_PENDING), joined: Vec::new(), unjoined: 0 }
-    }
 }
 
 impl Fragments {
@@ -63,6 +58,9 @@ impl Fragments {
         partial.add(piece, place);
         let Some(length) = partial.whole_length() else {
             self.pending.insert(key, partial);
+            if self.pending.len() > MAX_PENDING {
+                self.pending.pop_front();
+            }
             return None;
         };
         self.unjoined -= partial.fragments;

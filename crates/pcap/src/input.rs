@@ -13,9 +13,10 @@ const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 pub struct RecordReader<'a> {
     source: BufReader<Box<dyn Read + 'a>>,
-    magic: [u8; 4],
+    /// The first bytes of the first record.
+    pub magic: [u8; 4],
     /// The bytes read so far of the current record, which begins at offset `start`.
-    record: Vec<u8>,
+    pub record: Vec<u8>,
     start: u64,
     offset: u64,
 }
@@ -35,11 +36,6 @@ impl<'a> RecordReader<'a> {
         }
         let source = BufReader::with_capacity(READ_SIZE, source);
         Ok(Self { source, magic, record: Vec::new(), start: 0, offset: 0 })
-    }
-
-    /// The first bytes of the first record.
-    pub fn magic(&self) -> [u8; 4] {
-        self.magic
     }
 
     /// Starts the next record. Returns false at the end of the file.
@@ -62,10 +58,6 @@ impl<'a> RecordReader<'a> {
     /// As [`take`](Self::take), but discards the bytes, so `length` has no limit.
     pub fn skip(&mut self, length: usize) -> Result<(), ReadError> {
         self.read_until(length, false)
-    }
-
-    pub fn record(&self) -> &[u8] {
-        &self.record
     }
 
     pub fn damaged(&self, problem: impl Into<String>) -> ReadError {

@@ -32,54 +32,42 @@ pub struct FragmentHeader {
 impl<'a> Payload<'a> {
     /// Returns `None` if a header is invalid or truncated. The capture lacks the last `cut` bytes.
     pub fn of(packet: &'a [u8], cut: usize) -> Option<Self> {
+        // With segmentation offload, a length is 0: the network card fills it in after the capture.
+        let offloaded = packet.len() + cut.min(LARGEST_PACKET);
         match packet.first()? >> 4 {
-            4 => Self::of_ipv4(packet, cut),
-            6 => Self::of_ipv6(packet, cut),
+            4 => {
+                let ip = Ipv4Packet::new(packet)?;
+                let header = usize::from(ip.get_header_length()) * 4;
+                let length = usize::from(ip.get_total_length());
+                let whole = Self {
+                    source: ip.get_source().into(),
+                    destination: ip.get_destination().into(),
+                    protocol: ip.get_next_level_protocol(),
+                    length: if length == 0 { offloaded } else { length },
+                    data: packet,
+                    fragment: FragmentHeader::of(
+                        ip.get_identification().into(),
+                        usize::from(ip.get_fragment_offset()) * 8,
+                        ip.get_flags() & Ipv4Flags::MoreFragments == 0,
+                    ),
+                };
+                whole.after(header).filter(|_| header >= Ipv4Packet::minimum_packet_size())
+            }
+            6 => {
+                let (ip, header) = (Ipv6Packet::new(packet)?, Ipv6Packet::minimum_packet_size());
+                let length = usize::from(ip.get_payload_length());
+                let whole = Self {
+                    source: ip.get_source().into(),
+                    destination: ip.get_destination().into(),
+                    protocol: ip.get_next_header(),
+                    length: if length == 0 { offloaded } else { header + length },
+                    data: packet,
+                    fragment: None,
+                };
+                whole.after(header)?.after_extensions()
+            }
             _ => None,
         }
-    }
-
-    fn of_ipv4(packet: &'a [u8], cut: usize) -> Option<Self> {
-        let header = Ipv4Packet::new(packet)?;
-        let header_length = usize::from(header.get_header_length()) * 4;
-        if header_length < Ipv4Packet::minimum_packet_size() {
-            return None;
-        }
-        let length = match header.get_total_length() {
-            // With segmentation offload, the network card fills in the length after the capture.
-            0 => packet.len() + cut.min(LARGEST_PACKET),
-            length => length.into(),
-        };
-        let whole = Self {
-            source: header.get_source().into(),
-            destination: header.get_destination().into(),
-            protocol: header.get_next_level_protocol(),
-            length,
-            data: packet,
-            fragment: FragmentHeader::of(
-                header.get_identification().into(),
-                usize::from(header.get_fragment_offset()) * 8,
-                header.get_flags() & Ipv4Flags::MoreFragments == 0,
-            ),
-        };
-        whole.after(header_length)
-    }
-
-    fn of_ipv6(packet: &'a [u8], cut: usize) -> Option<Self> {
-        let (header, header_length) = (Ipv6Packet::new(packet)?, Ipv6Packet::minimum_packet_size());
-        let whole = Self {
-            source: header.get_source().into(),
-            destination: header.get_destination().into(),
-            protocol: header.get_next_header(),
-            length: match header.get_payload_length() {
-                // As with IPv4.
-                0 => packet.len() + cut.min(LARGEST_PACKET),
-                length => header_length + usize::from(length),
-            },
-            data: packet,
-            fragment: None,
-        };
-        whole.after(header_length)?.after_extensions()
     }
 
     /// Skips IPv6 extension headers. It stops at a fragment header, because the headers after that

@@ -41,7 +41,8 @@ pub struct CaptureReader<'a> {
     place: FrameLocation,
 }
 
-/// A frame's metadata, and where its data and options are in the current record.
+/// The current frame's metadata, and where its data and options are in the current record. Each
+/// format's reader updates the fields that its records have.
 #[derive(Default)]
 struct FrameLocation {
     number: u64,
@@ -91,15 +92,13 @@ impl<'a> CaptureReader<'a> {
     /// Detects the format from the first bytes.
     pub fn open(source: impl Read + 'a) -> Result<Self, ReadError> {
         let mut input = RecordReader::open(source)?;
-        let magic = input.magic();
-        let format = match pcap::PcapFile::open(magic, &mut input)? {
-            Some(file) => Format::Pcap(file),
-            None if magic == pcapng::SECTION.to_be_bytes() => {
-                Format::PcapNg(pcapng::PcapNgFile::default())
-            }
-            None => return Err(ReadError::NoCapture),
+        let mut place = FrameLocation::default();
+        let format = if input.magic == pcapng::SECTION.to_be_bytes() {
+            Format::PcapNg(pcapng::PcapNgFile::default())
+        } else {
+            Format::Pcap(pcap::PcapFile::open(&mut input, &mut place)?)
         };
-        Ok(Self { input, format, place: FrameLocation::default() })
+        Ok(Self { input, format, place })
     }
 
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, ReadError> {
@@ -108,20 +107,17 @@ impl<'a> CaptureReader<'a> {
 
     /// Moves to the next frame. Returns false at the end of the file.
     fn advance(&mut self) -> Result<bool, ReadError> {
-        let found = match &mut self.format {
-            Format::Pcap(file) => file.next_frame(&mut self.input)?,
-            Format::PcapNg(file) => file.next_frame(&mut self.input)?,
-        };
-        Ok(found.map(|place| self.place = place).is_some())
+        match &mut self.format {
+            Format::Pcap(file) => file.advance(&mut self.input, &mut self.place),
+            Format::PcapNg(file) => file.advance(&mut self.input, &mut self.place),
+        }
     }
 
     /// Returns the frame that `advance` last found.
     fn frame(&self) -> Frame<'_> {
-        let (FrameLocation { number, time, link_type, order, .. }, record) =
-            (&self.place, self.input.record());
-        let data = &record[self.place.data.clone()];
-        let options = BlockOptions::new(*order, &record[self.place.options.clone()]);
-        let cut = self.place.length.saturating_sub(data.len());
-        Frame { number: *number, time: *time, link_type: *link_type, data, cut, options }
+        let FrameLocation { number, time, link_type, length, order, .. } = self.place;
+        let data = &self.input.record[self.place.data.clone()];
+        let options = BlockOptions { order, rest: &self.input.record[self.place.options.clone()] };
+        Frame { number, time, link_type, data, cut: length.saturating_sub(data.len()), options }
     }
 }

@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
-use tollbridge_model::{Direction, Redact, Request, SessionInfo, Stage};
+use tollbridge_model::{Direction, Redact, Request, SessionInfo, Stage, Verdict};
 
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
@@ -67,6 +67,13 @@ pub enum SessionKey {
 }
 
 impl<'a> PacketComment<'a> {
+    pub fn new(session: u64, from: Direction, verdict: &'a Verdict, stage: Stage) -> Self {
+        let (verdict, reason) = verdict.words();
+        let (verdict, reason) = (verdict.into(), reason.map(Into::into));
+        let (replaced, framing, more, trigger) = Default::default();
+        Self { session, from, verdict, reason, stage, replaced, framing, more, trigger }
+    }
+
     pub fn key(&self, introduction: Option<&Rc<SessionComment>>, client: SocketAddr) -> SessionKey {
         match introduction {
             Some(introduction) => SessionKey::Opened(self.session, introduction.opened),

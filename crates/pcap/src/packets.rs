@@ -1,7 +1,6 @@
 //! Extracts game packets from frames, and counts the frames that have none.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,9 +9,8 @@ use tollbridge_model::{Direction, Framing, Request, Transport};
 
 use super::fragments::Fragments;
 use super::recorded::RecordedSessions;
-use super::segment::Segment;
 use super::tcp::TcpStreams;
-use super::{Frame, PacketComment, SessionComment};
+use super::{Frame, PacketComment, SessionComment, segment};
 
 pub struct Packets {
     fragments: Fragments,
@@ -48,19 +46,30 @@ pub struct CapturedPacket<'a> {
     pub request: Option<&'a Request>,
 }
 
-/// Why a frame yielded no packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Why a frame yielded no packet. The text is worded to follow a count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Skipped {
+    #[error("ICMP")]
     Icmp,
+    #[error("ARP")]
     Arp,
+    #[error("of other protocols")]
     Other,
+    #[error("with broken or cut headers")]
     Broken,
-    FragmentHeader,
+    #[error("with fragments that were never completed")]
+    Fragment,
+    #[error("with pieces of packets that were never completed")]
     Piece,
+    #[error("or more missing from TCP streams")]
     Gap,
+    #[error("with part of a message that cannot be made whole")]
     Unframed,
+    #[error("with a message over 16 MiB")]
     Oversized,
+    #[error("with a compressed message that cannot be inflated")]
     Compressed,
+    #[error("of the unknown link type {0}")]
     LinkType(u16),
 }
 
@@ -76,19 +85,17 @@ impl Packets {
 
     /// Calls `each` with every packet that the frame completes.
     pub fn feed(&mut self, frame: &Frame, mut each: impl FnMut(&CapturedPacket)) {
-        let segment = match Segment::of(frame, &mut self.fragments) {
-            Ok(Some(segment)) => segment,
-            Ok(None) => return,
-            Err(kind) => return self.skipped.add(kind, 1),
-        };
-        match (frame.options.comments().find_map(PacketComment::parse), segment.tcp) {
-            (Some(note), _) => {
-                self.recorded.add(frame, segment.packet(frame), note, &mut self.skipped, &mut each);
+        let comment = frame.options.comments().find_map(PacketComment::parse);
+        match (segment::parse(frame, &mut self.fragments), comment) {
+            (Ok(Some((packet, _))), Some(comment)) => {
+                self.recorded.add(frame, packet, comment, &mut self.skipped, &mut each);
             }
-            (None, None) => each(&segment.packet(frame)),
-            (None, Some(tcp)) => {
-                self.streams.add(frame, &segment, tcp, &mut self.skipped, &mut each)
+            (Ok(Some((packet, Some(tcp)))), None) => {
+                self.streams.add(&packet, &tcp, &mut self.skipped, &mut each);
             }
+            (Ok(Some((packet, None))), None) => each(&packet),
+            (Ok(None), _) => {}
+            (Err(kind), _) => self.skipped.add(kind, 1),
         }
     }
 
@@ -96,7 +103,7 @@ impl Packets {
     /// skipped.
     pub fn finish(mut self, mut each: impl FnMut(&CapturedPacket)) -> BTreeMap<Skipped, u64> {
         self.streams.finish(&mut self.skipped, &mut each);
-        self.skipped.add(Skipped::FragmentHeader, self.fragments.unjoined);
+        self.skipped.add(Skipped::Fragment, self.fragments.unjoined);
         self.skipped.add(Skipped::Piece, self.recorded.unjoined);
         self.skipped.0
     }
@@ -108,7 +115,31 @@ impl Default for Packets {
     }
 }
 
-impl CapturedPacket<'_> {
+impl<'a> CapturedPacket<'a> {
+    pub(super) fn new(
+        (frame, time): (u64, Duration),
+        [source, destination]: [SocketAddr; 2],
+        transport: Transport,
+        data: &'a [u8],
+        length: usize,
+    ) -> Self {
+        Self {
+            frame,
+            time,
+            source,
+            destination,
+            length,
+            data,
+            transport,
+            from: None,
+            text: false,
+            framing: [&[], &[]],
+            note: None,
+            introduction: None,
+            request: None,
+        }
+    }
+
     pub fn is_cut(&self) -> bool {
         self.data.len() < self.length
     }
@@ -118,25 +149,6 @@ impl SkipCounts {
     pub fn add(&mut self, kind: Skipped, count: u64) {
         if count > 0 {
             *self.0.entry(kind).or_default() += count;
-        }
-    }
-}
-
-/// The text is worded to follow a count.
-impl fmt::Display for Skipped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Piece => f.write_str("with pieces of packets that were never completed"),
-            Self::Icmp => f.write_str("ICMP"),
-            Self::Arp => f.write_str("ARP"),
-            Self::Other => f.write_str("of other protocols"),
-            Self::Broken => f.write_str("with broken or cut headers"),
-            Self::FragmentHeader => f.write_str("with fragments that were never completed"),
-            Self::Gap => f.write_str("or more missing from TCP streams"),
-            Self::Unframed => f.write_str("with part of a message that cannot be made whole"),
-            Self::Oversized => f.write_str("with a message over 16 MiB"),
-            Self::Compressed => f.write_str("with a compressed message that cannot be inflated"),
-            Self::LinkType(number) => write!(f, "of the unknown link type {number}"),
         }
     }
 }

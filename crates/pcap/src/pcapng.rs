@@ -1,23 +1,23 @@
 //! The format that Wireshark writes: blocks, in sections that each have their own byte order and
 //! interfaces.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use super::input::{ByteOrder, RecordReader};
 use super::{FrameLocation, ReadError};
 
 pub const SECTION: u32 = 0x0a0d_0d0a;
-const INTERFACE: u32 = 1;
+pub const INTERFACE: u32 = 1;
 const OLD_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
-const ENHANCED_PACKET: u32 = 6;
+pub const ENHANCED_PACKET: u32 = 6;
 /// Journal entries and custom blocks hold no packet, but Wireshark counts each as a frame.
 const NUMBERED: [u32; 3] = [9, 0x0000_0bad, 0x4000_0bad];
 
-const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
-const COMMENT: u16 = 1;
-const TIME_RESOLUTION: u16 = 9;
+pub const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
+pub const COMMENT: u16 = 1;
+pub const APPLICATION: u16 = 4;
+pub const TIME_RESOLUTION: u16 = 9;
 const TIME_OFFSET: u16 = 14;
 
 /// A block starts with its type and length, and ends with its length again.
@@ -29,11 +29,7 @@ const LATEST: Duration = Duration::from_nanos(u64::MAX);
 
 #[derive(Default)]
 pub struct PcapNgFile {
-    order: ByteOrder,
     interfaces: Vec<Interface>,
-    frames: u64,
-    /// The time of the previous frame. A simple packet block has no timestamp, and uses this.
-    time: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -48,54 +44,40 @@ struct Interface {
 /// Iterates over the options at the end of a block, and stops at the first truncated one.
 #[derive(Clone, Default)]
 pub struct BlockOptions<'a> {
-    order: ByteOrder,
-    rest: &'a [u8],
+    pub(super) order: ByteOrder,
+    pub(super) rest: &'a [u8],
 }
 
 impl PcapNgFile {
-    pub fn next_frame(
+    pub fn advance(
         &mut self,
         input: &mut RecordReader,
-    ) -> Result<Option<FrameLocation>, ReadError> {
+        place: &mut FrameLocation,
+    ) -> Result<bool, ReadError> {
         while input.begin()? {
-            let Some(kind) = self.read_block(input)? else { continue };
-            let body = HEADER..input.record().len() - TRAILER;
-            let found = self.interpret(kind, &input.record()[body.clone()]);
-            if let Some((link_type, data)) = found.map_err(|problem| input.damaged(problem))? {
-                self.frames += 1;
-                let data = HEADER + data.start..HEADER + data.end;
-                // The frame's original length is stored just before its data.
-                let length = self.order.u32(input.record(), data.start - 4) as usize;
-                let options = if kind == SIMPLE_PACKET {
-                    0..0
-                } else {
-                    data.end.next_multiple_of(4)..body.end
-                };
-                let Self { frames: number, time, order, .. } = *self;
-                return Ok(Some(FrameLocation {
-                    number,
-                    time,
-                    link_type,
-                    data,
-                    length,
-                    options,
-                    order,
-                }));
+            let Some(kind) = Self::read_block(input, place)? else { continue };
+            let body = &input.record[HEADER..input.record.len() - TRAILER];
+            if self.interpret(kind, body, place).map_err(|problem| input.damaged(problem))? {
+                place.number += 1;
+                return Ok(true);
             }
         }
-        Ok(None)
+        Ok(false)
     }
 
     /// Reads a block and returns its type. Blocks of irrelevant types are skipped.
-    fn read_block(&mut self, input: &mut RecordReader) -> Result<Option<u32>, ReadError> {
+    fn read_block(
+        input: &mut RecordReader,
+        place: &mut FrameLocation,
+    ) -> Result<Option<u32>, ReadError> {
         let head = input.take(HEADER + 4)?;
-        let kind = self.order.u32(head, 0);
+        let kind = place.order.u32(head, 0);
         if kind == SECTION {
             let fits = |order: &ByteOrder| order.u32(head, HEADER) == BYTE_ORDER_MAGIC;
             let order = [ByteOrder::Little, ByteOrder::Big].into_iter().find(fits);
-            self.order = order.ok_or_else(|| input.damaged("a section has no byte order"))?;
+            place.order = order.ok_or_else(|| input.damaged("a section has no byte order"))?;
         }
-        let length = self.order.u32(input.record(), 4) as usize;
+        let length = place.order.u32(&input.record, 4) as usize;
         let fixed_fields = match kind {
             SECTION => 16,
             INTERFACE => 8,
@@ -107,18 +89,23 @@ impl PcapNgFile {
             return Err(input.damaged(format!("a block of type {kind} cannot be {length} bytes")));
         }
         if fixed_fields == 0 {
-            self.frames += u64::from(NUMBERED.contains(&kind));
+            place.number += u64::from(NUMBERED.contains(&kind));
             return input.skip(length).map(|()| None);
         }
-        if self.order.u32(input.take(length)?, length - TRAILER) as usize != length {
+        if place.order.u32(input.take(length)?, length - TRAILER) as usize != length {
             return Err(input.damaged("the lengths before and after a block differ"));
         }
         Ok(Some(kind))
     }
 
-    /// If the block holds a frame, returns its link type and its position in `body`.
-    fn interpret(&mut self, kind: u32, body: &[u8]) -> Result<Option<(u16, Range<usize>)>, String> {
-        let order = self.order;
+    /// Returns whether the block holds a frame, which `place` then describes.
+    fn interpret(
+        &mut self,
+        kind: u32,
+        body: &[u8],
+        place: &mut FrameLocation,
+    ) -> Result<bool, String> {
+        let order = place.order;
         match kind {
             SECTION => match order.u16(body, 4) {
                 1 => self.interfaces.clear(),
@@ -128,25 +115,30 @@ impl PcapNgFile {
                 return Err(format!("a section has more than {MAX_INTERFACES} interfaces"));
             }
             INTERFACE => self.interfaces.push(Interface::read(order, body)?),
+            // It has no timestamp, so it keeps that of the previous frame.
             SIMPLE_PACKET => {
                 let Interface { link_type, snapshot_length, .. } = self.interface(0)?;
                 let most = if snapshot_length == 0 { usize::MAX } else { snapshot_length };
-                let saved = (order.u32(body, 0) as usize).min(most).min(body.len() - 4);
-                return Ok(Some((link_type, 4..4 + saved)));
+                (place.link_type, place.length) = (link_type, order.u32(body, 0) as usize);
+                let saved = place.length.min(most).min(body.len() - 4);
+                (place.data, place.options) = (HEADER + 4..HEADER + 4 + saved, 0..0);
             }
             _ => {
                 let id =
                     if kind == OLD_PACKET { order.u16(body, 0).into() } else { order.u32(body, 0) };
                 let interface = self.interface(id)?;
-                let [high, low, saved] = [4, 8, 12].map(|at| u64::from(order.u32(body, at)));
+                let [high, low, saved, length] =
+                    [4, 8, 12, 16].map(|at| u64::from(order.u32(body, at)));
                 if saved > body.len() as u64 - 20 {
                     return Err(format!("a packet of {saved} bytes does not fit in its block"));
                 }
-                self.time = interface.time(high << 32 | low);
-                return Ok(Some((interface.link_type, 20..20 + saved as usize)));
+                place.time = interface.time(high << 32 | low);
+                (place.link_type, place.length) = (interface.link_type, length as usize);
+                place.data = HEADER + 20..HEADER + 20 + saved as usize;
+                place.options = place.data.end.next_multiple_of(4)..HEADER + body.len();
             }
         }
-        Ok(None)
+        Ok(!matches!(kind, SECTION | INTERFACE))
     }
 
     fn interface(&self, id: u32) -> Result<Interface, String> {
@@ -164,7 +156,7 @@ impl Interface {
             ticks_per_second: 1_000_000,
             offset_seconds: 0,
         };
-        for option in BlockOptions::new(order, &body[8..]) {
+        for option in (BlockOptions { order, rest: &body[8..] }) {
             match option {
                 (TIME_RESOLUTION, &[resolution]) => {
                     let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
@@ -188,10 +180,6 @@ impl Interface {
 }
 
 impl<'a> BlockOptions<'a> {
-    pub(super) fn new(order: ByteOrder, rest: &'a [u8]) -> Self {
-        Self { order, rest }
-    }
-
     pub fn comments(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.clone().filter(|it| it.0 == COMMENT).filter_map(|it| str::from_utf8(it.1).ok())
     }

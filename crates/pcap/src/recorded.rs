@@ -50,7 +50,7 @@ impl RecordedSessions {
 
         let mut begun = if self.unjoined > 0 { self.begun.take(&key) } else { None };
         if note.more {
-            let mut pieces = begun.unwrap_or_else(|| Pieces::new(note.framing[0]));
+            let mut pieces = begun.unwrap_or(Pieces { head: note.framing[0], ..Pieces::default() });
             pieces.add(&packet);
             self.unjoined += 1;
             let heap = pieces.data.capacity();
@@ -85,10 +85,6 @@ impl RecordedSessions {
 }
 
 impl Pieces {
-    fn new(head: usize) -> Self {
-        Self { head, ..Self::default() }
-    }
-
     /// Bytes beyond [`LARGEST_PACKET`] are treated as truncated.
     fn add(&mut self, piece: &CapturedPacket) {
         let is_whole = self.data.len() == self.length;

@@ -20,7 +20,7 @@ pub struct Source<'a> {
 
 enum Kind<'a> {
     File(Option<Box<OpenFile<'a>>>),
-    FolderReader(FolderReader<'a>),
+    Folder(FolderReader<'a>),
     Interface(Sniffer),
 }
 
@@ -66,7 +66,7 @@ impl<'a> Source<'a> {
             ("stdin".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
         } else if path.is_dir() {
             let (folder, total) = FolderReader::open(path, &monitor)?;
-            return Ok(Self { kind: Kind::FolderReader(folder), monitor, total: Some(total) });
+            return Ok(Self { kind: Kind::Folder(folder), monitor, total: Some(total) });
         } else {
             (path.display().to_string(), File::open(path))
         };
@@ -93,7 +93,7 @@ impl<'a> Source<'a> {
                     ending.map(|_| None)
                 }
             },
-            Kind::FolderReader(folder) => folder.next_frame(&self.monitor),
+            Kind::Folder(folder) => folder.next_frame(),
             Kind::Interface(sniffer) => sniffer.next_frame(&self.monitor),
         };
         found.or_else(|failure| if self.monitor.is_stopped.get() { Ok(None) } else { Err(failure) })

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, VarInt};
 use tokio::time::{sleep, timeout};
@@ -32,6 +32,9 @@ const ADDRESSES: usize = 4;
 /// How long it takes for a close to be sent, and passed on.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(50);
 
+/// It displays as the address of the rendezvous.
+#[derive(derive_more::Display)]
+#[display("{}:{}", via.0, via.1)]
 pub struct PeerEndpoint {
     pub(super) key: KeyPair,
     pub(super) socket: Arc<Datagrams>,
@@ -167,13 +170,6 @@ impl PeerEndpoint {
 impl ControlConnection {
     pub fn rendezvous(&self) -> SocketAddr {
         unmapped(self.quic.remote_address())
-    }
-}
-
-/// Shows the address of the rendezvous.
-impl fmt::Display for PeerEndpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.via.0, self.via.1)
     }
 }
 

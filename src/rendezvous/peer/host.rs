@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::endpoint::ControlConnection;
 use super::splice::{IdlePolicy, splice};
 use super::tunnel::Tunnel;
-use super::{PeerEndpoint, PeerError, Retries, warn_throttled};
+use super::{PeerEndpoint, PeerError, retry, warn_throttled};
 use crate::model::{Framing, Game, Invite, Secret, Transport};
 use crate::policy::client_prefix;
 use crate::rendezvous::protocol::{
@@ -71,18 +71,11 @@ pub async fn host(
 ) -> Result<(), PeerError> {
     let (endpoint, players) = (endpoint.clone(), watch::Sender::default());
     let host = Rc::new(Host { offer, endpoint, players });
-    let (mut registered, mut retries) = (Ok(host.register().await?), Retries::default());
+    let mut connection = host.register().await?;
     loop {
-        let error = match registered {
-            Ok(connection) => {
-                listed();
-                retries.succeeded();
-                host.serve_registration(connection).await
-            }
-            Err(error) => error,
-        };
-        retries.pause(error).await;
-        registered = host.register().await;
+        listed();
+        let error = host.serve_registration(connection).await;
+        connection = retry(error, || host.register()).await;
     }
 }
 
@@ -129,13 +122,10 @@ impl Host {
             while let Ok(streams) = reverse.quic.accept_bi().await {
                 let (host, reverse) = (self.clone(), reverse.clone());
                 spawn_local(async move {
+                    use IncomingStream::{Control, Player};
                     match reverse.read_purpose(streams).await {
-                        Some(IncomingStream::Player(player)) => {
-                            host.serve_player(player, source).await
-                        }
-                        Some(IncomingStream::Control(streams))
-                            if source == PlayerSource::Rendezvous =>
-                        {
+                        Some(Player(player)) => host.serve_player(player, source).await,
+                        Some(Control(streams)) if source == PlayerSource::Rendezvous => {
                             host.handle_introduction(ControlStream(streams), reverse.peer()).await;
                         }
                         _ => {}
@@ -152,7 +142,9 @@ impl Host {
         let is_accepted = match self.endpoint.tunnel(join.circuit) {
             Some(known) => known.reintroduce(&join, relay),
             None if self.has_room_for(&join) => {
-                spawn_local(self.clone().serve_join(Tunnel::to_join(&self.endpoint, join, relay)));
+                let tunnel = Tunnel::new(&self.endpoint, join, relay);
+                tunnel.listen();
+                spawn_local(self.clone().serve_join(tunnel));
                 true
             }
             None => false,
@@ -170,11 +162,8 @@ impl Host {
     async fn serve_join(self: Rc<Self>, tunnel: Rc<Tunnel>) {
         let serve = async {
             if let Some(quic) = tunnel.accept().await {
-                self.serve(
-                    ReverseTunnel::new(quic, self.offer.game.transport),
-                    PlayerSource::Join(prefix_of(&tunnel.peer)),
-                )
-                .await;
+                let reverse = ReverseTunnel::new(quic, self.offer.game.transport);
+                self.serve(reverse, PlayerSource::Join(prefix_of(&tunnel.peer))).await;
             }
         };
         tokio::select! {
@@ -193,10 +182,8 @@ impl Host {
                 splice([player, game], self.offer.game.transport, IdlePolicy::Keep).await;
             }
             Err(error) => {
-                warn_throttled(format_args!(
-                    "cannot reach the game at {}: {error}",
-                    self.offer.address
-                ));
+                let address = self.offer.address;
+                warn_throttled(format_args!("cannot reach the game at {address}: {error}"));
                 player.refuse(error.kind()).await;
             }
         }

@@ -1,7 +1,7 @@
 //! `tollbridge join`: connects the players on a local port to a host, directly or through the
 //! relay.
 
-use std::cell::Cell;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::endpoint::ControlConnection;
 use super::path::{PeerRoute, TICK};
 use super::tunnel::Tunnel;
-use super::{LocalPort, PeerEndpoint, PeerError, Retries};
+use super::{LocalPort, PeerEndpoint, PeerError, retry};
 use crate::model::{Game, GameName, Invite, Moment};
 use crate::relay::clock;
 use crate::rendezvous::frame::Circuit;
@@ -29,14 +29,12 @@ pub enum JoinEvent {
     Path { route: PeerRoute, ping: Duration, loss: f64 },
 }
 
-struct Join<'a, F> {
-    endpoint: &'a Rc<PeerEndpoint>,
-    name: &'a GameName,
-    invite: Option<Invite>,
-    port: &'a LocalPort,
-    on_event: F,
-    /// Whether the host has been reached since this was last cleared.
-    has_connected: Cell<bool>,
+pub struct Join<'a> {
+    pub endpoint: &'a Rc<PeerEndpoint>,
+    pub name: &'a GameName,
+    pub invite: Option<Invite>,
+    pub port: &'a LocalPort,
+    pub on_event: &'a dyn Fn(JoinEvent),
 }
 
 pub async fn games(endpoint: &PeerEndpoint) -> Result<Vec<Game>, PeerError> {
@@ -54,40 +52,33 @@ pub async fn games(endpoint: &PeerEndpoint) -> Result<Vec<Game>, PeerError> {
     }
 }
 
-/// Runs the join. It returns only if the first attempt to reach the host fails.
-pub async fn join(
-    endpoint: &Rc<PeerEndpoint>,
-    name: &GameName,
-    invite: Option<Invite>,
-    port: &LocalPort,
-    on_event: impl Fn(JoinEvent),
-) -> Result<(), PeerError> {
-    let join = Join { endpoint, name, invite, port, on_event, has_connected: false.into() };
-    let (mut error, mut retries) = (join.connect_once().await, Retries::default());
-    if !join.has_connected.get() {
-        return Err(error);
-    }
-    loop {
-        if join.has_connected.take() {
-            retries.succeeded();
+impl Join<'_> {
+    /// It returns only if the first attempt to reach the host fails.
+    pub async fn run(self) -> Result<(), PeerError> {
+        let mut lost = self.connect_once().await?;
+        loop {
+            lost = retry(lost, || self.connect_once()).await;
         }
-        retries.pause(error).await;
-        error = join.connect_once().await;
     }
-}
 
-impl<F: Fn(JoinEvent)> Join<'_, F> {
     /// Runs one connection to the host, which may outlast many connections to the rendezvous.
-    async fn connect_once(&self) -> PeerError {
-        let (connection, host) = match self.send_request(random()).await {
-            Ok(answer) => answer,
-            Err(error) => return error,
+    /// Returns why it ended, or fails if the host was never reached.
+    async fn connect_once(&self) -> Result<PeerError, PeerError> {
+        let (connection, host) = self.send_request(random()).await?;
+        let tunnel = Tunnel::new(self.endpoint, host, connection.rendezvous());
+        let mut keep_route = pin!(async {
+            tokio::select! {
+                () = tunnel.probe() => unreachable!("probing never ends"),
+                () = self.keep_relay(connection, &tunnel) => PeerError::Replaced,
+            }
+        });
+        let quic = tokio::select! {
+            error = &mut keep_route => return Err(error),
+            quic = tunnel.connect() => quic?,
         };
-        let tunnel = Tunnel::to_host(self.endpoint, host, connection.rendezvous());
         tokio::select! {
-            () = tunnel.probe() => unreachable!("probing never ends"),
-            () = self.keep_relay(connection, &tunnel) => PeerError::Replaced,
-            error = self.play(&tunnel) => error,
+            error = keep_route => Ok(error),
+            error = self.play(&tunnel, quic) => Ok(error),
         }
     }
 
@@ -98,7 +89,7 @@ impl<F: Fn(JoinEvent)> Join<'_, F> {
         let (name, local) = (self.name.clone(), self.endpoint.local_addresses());
         let invite = self.invite.clone();
         match self.endpoint.send_request(&Request::Join { name, circuit, local, invite }).await? {
-            (_, Reply::Joined { transport, .. }) if transport != self.port.transport() => {
+            (_, Reply::Joined { transport, .. }) if transport != self.port.transport => {
                 Err(PeerError::OtherTransport(transport))
             }
             (connection, Reply::Joined { host, .. }) => Ok((connection, host)),
@@ -122,30 +113,24 @@ impl<F: Fn(JoinEvent)> Join<'_, F> {
                 () = report_punch => {}
                 _ = connection.quic.closed() => {}
             }
-            let (mut error, mut retries) =
-                (self.endpoint.connection_error(&connection), Retries::default());
-            connection = loop {
-                retries.pause(error).await;
-                error = match self.send_request(tunnel.peer.circuit).await {
-                    Ok((again, host)) if tunnel.reintroduce(&host, again.rendezvous()) => {
-                        break again;
-                    }
-                    Ok(_) if matches!(tunnel.path().route(clock::now()), PeerRoute::Relayed(_)) => {
-                        return;
-                    }
-                    Ok(_) => PeerError::Replaced,
-                    Err(error) => error,
-                };
+            let rejoin = || async {
+                let (again, host) = self.send_request(tunnel.peer.circuit).await?;
+                if tunnel.reintroduce(&host, again.rendezvous()) {
+                    return Ok(Some(again));
+                }
+                match tunnel.path().route(clock::now()) {
+                    PeerRoute::Relayed(_) => Ok(None),
+                    PeerRoute::Direct(_) => Err(PeerError::Replaced),
+                }
             };
+            let error = self.endpoint.connection_error(&connection);
+            let Some(again) = retry(error, rejoin).await else { return };
+            connection = again;
         }
     }
 
-    async fn play(&self, tunnel: &Tunnel) -> PeerError {
-        let reverse = match tunnel.connect().await {
-            Ok(quic) => ReverseTunnel::new(quic, self.port.transport()),
-            Err(error) => return error,
-        };
-        self.has_connected.set(true);
+    async fn play(&self, tunnel: &Tunnel, quic: Connection) -> PeerError {
+        let reverse = ReverseTunnel::new(quic, self.port.transport);
         (self.on_event)(JoinEvent::Joined);
         tokio::select! {
             () = reverse.run() => {}

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use endpoint::{PeerEndpoint, resolve};
 pub use host::{HostedGame, host};
-pub use join::{JoinEvent, games, join};
+pub use join::{Join, JoinEvent, games};
 pub use path::PeerRoute;
 pub use port::LocalPort;
 use tracing::warn;
@@ -52,24 +52,24 @@ pub enum PeerError {
     HostLost(String),
 }
 
-/// Paces the reconnection attempts of a peer. Once it has connected, a peer never gives up.
-#[derive(Default)]
-struct Retries {
-    last: Option<PeerError>,
-}
-
-impl Retries {
-    /// The pause is random, so that the peers of a restarted rendezvous do not all return at once.
-    async fn pause(&mut self, error: PeerError) {
-        if self.last.as_ref() != Some(&error) {
-            warn!("{error}; trying again");
-        }
-        self.last = Some(error);
+/// Repeats `attempt` after a connection was lost with `error`, until it succeeds. An error is logged
+/// unless it is the same as the last.
+async fn retry<T, F>(mut error: PeerError, attempt: impl Fn() -> F) -> T
+where
+    F: Future<Output = Result<T, PeerError>>,
+{
+    warn!("{error}; trying again");
+    loop {
+        // The pause is random, so that the peers of a restarted rendezvous do not all return at once.
         tokio::time::sleep(Duration::from_millis(fastrand::u64(500..1_500))).await;
-    }
-
-    fn succeeded(&mut self) {
-        self.last = None;
+        match attempt().await {
+            Ok(connection) => return connection,
+            Err(next) if next == error => {}
+            Err(next) => {
+                warn!("{next}; trying again");
+                error = next;
+            }
+        }
     }
 }
 

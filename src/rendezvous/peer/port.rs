@@ -4,7 +4,6 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::Context;
 
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -21,7 +20,10 @@ use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpListener};
 use crate::transport::{Link, Stream};
 
+#[derive(derive_more::Display)]
+#[display("{transport}://{address}")]
 pub struct LocalPort {
+    pub(super) transport: Transport,
     address: SocketAddr,
     socket: Socket,
     permits: Arc<Semaphore>,
@@ -44,39 +46,29 @@ impl LocalPort {
                 let (address, socket) = bind::tcp(asked, Stack::Dual)?;
                 (address, Socket::Tcp(TcpListener::from_std(socket)?))
             };
-            Ok(Self { address, socket, permits: Semaphore::new(PLAYERS_PER_JOIN as usize).into() })
+            let permits = Semaphore::new(PLAYERS_PER_JOIN as usize).into();
+            Ok(Self { transport, address, socket, permits })
         };
         bind().map_err(|cause| StartError::bind("`join`", transport.scheme(), asked, &cause))
     }
 
-    pub(super) fn transport(&self) -> Transport {
-        match self.socket {
-            Socket::Udp(_) => Transport::Udp,
-            Socket::Tcp(_) => Transport::Tcp,
-        }
-    }
-
     /// Connects each player to the host. Never returns.
     pub(super) async fn serve(&self, tunnel: &Arc<ReverseTunnel>) {
+        let add = |player: Box<dyn Link>| self.add_player(player, tunnel);
         match &self.socket {
             Socket::Udp(listener) => {
                 let mut new_clients = Vec::new();
-                let receive = |cx: &mut Context| {
+                receive_each(|cx| {
                     let status = listener.receive(cx, &NoProxyHeaders, &mut new_clients);
-                    new_clients
-                        .drain(..)
-                        .for_each(|player| self.add_player(Box::new(player), tunnel));
+                    new_clients.drain(..).for_each(|player| add(Box::new(player)));
                     status
-                };
-                receive_each(receive).await;
+                })
+                .await;
             }
             Socket::Tcp(listener) => {
                 let link =
                     |socket| TcpLink::new(Stream::Plain(socket), Framing::Raw, LARGEST_PACKET);
-                accept_each(listener, |socket, _, _| {
-                    self.add_player(Box::new(link(socket)), tunnel)
-                })
-                .await;
+                accept_each(listener, |socket, _, _| add(Box::new(link(socket)))).await;
             }
         }
     }
@@ -85,7 +77,7 @@ impl LocalPort {
         let Ok(permit) = self.permits.clone().try_acquire_owned() else {
             return reject(format_args!("a join takes {PLAYERS_PER_JOIN} players"));
         };
-        let (tunnel, transport) = (tunnel.clone(), self.transport());
+        let (tunnel, transport) = (tunnel.clone(), self.transport);
         // Only silence shows that a UDP player has left.
         let idle_policy =
             if transport == Transport::Udp { IdlePolicy::Close } else { IdlePolicy::Keep };
@@ -102,12 +94,6 @@ impl LocalPort {
 
 fn reject(why: impl fmt::Display) {
     warn_throttled(format_args!("cannot bring a player to the game: {why}"));
-}
-
-impl fmt::Display for LocalPort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.transport(), self.address)
-    }
 }
 
 impl ProxyHeaderPolicy for NoProxyHeaders {

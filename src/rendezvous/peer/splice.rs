@@ -49,7 +49,7 @@ enum Output {
     /// All data has been sent to it.
     Complete,
     /// It accepts no more data.
-    WriteClosed,
+    Closed,
 }
 
 /// `links` are the player's and the game's.
@@ -75,7 +75,7 @@ pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, idle_policy
             active = Instant::now();
         }
         // Once one side is gone, the other must not hold its permit for ever by not reading.
-        can_idle = idle_policy == IdlePolicy::Close || outputs.contains(&Output::WriteClosed);
+        can_idle = idle_policy == IdlePolicy::Close || outputs.contains(&Output::Closed);
         while can_idle && idle.as_mut().poll(cx).is_ready() {
             if active.elapsed() >= IDLE {
                 return Poll::Ready(());
@@ -86,10 +86,8 @@ pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, idle_policy
     })
     .await;
     let inputs = [player.input, game.input];
-    let _ = timeout(CLOSE_TIMEOUT, async {
-        tokio::join!(player.close(inputs[1]), game.close(inputs[0]))
-    })
-    .await;
+    let close = async { tokio::join!(player.close(inputs[1]), game.close(inputs[0])) };
+    let _ = timeout(CLOSE_TIMEOUT, close).await;
 }
 
 /// Moves one batch, and says whether anything was sent.
@@ -140,11 +138,9 @@ impl Side {
             Ok(ReadStatus::Waiting) => {}
             Ok(ReadStatus::More | ReadStatus::Moved(_)) => cx.waker().wake_by_ref(),
             Ok(ReadStatus::HalfClosed) => self.input = Input::Ended,
-            Ok(ReadStatus::Closed(_)) => {
-                (self.input, self.output) = (Input::Ended, Output::WriteClosed)
-            }
+            Ok(ReadStatus::Closed(_)) => (self.input, self.output) = (Input::Ended, Output::Closed),
             Err(LinkError::Bounced(reason, _)) => bounced(&reason, cx),
-            Err(_) => (self.input, self.output) = (Input::Broken, Output::WriteClosed),
+            Err(_) => (self.input, self.output) = (Input::Broken, Output::Closed),
         }
     }
 
@@ -168,7 +164,7 @@ impl Side {
             Poll::Ready(Ok(())) if source == Input::Broken => self.output = Output::Complete,
             Poll::Ready(Ok(())) | Poll::Pending => {}
             Poll::Ready(Err(LinkError::Bounced(reason, _))) => bounced(&reason, cx),
-            Poll::Ready(Err(_)) => self.output = Output::WriteClosed,
+            Poll::Ready(Err(_)) => self.output = Output::Closed,
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use quinn::{Connection, Endpoint, ServerConfig, VarInt};
+use quinn::{Connection, Endpoint, VarInt};
 use socket2::SockRef;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
@@ -45,34 +45,11 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
-    pub fn to_host(
-        endpoint: &Rc<PeerEndpoint>,
-        host: PeerIntroduction,
-        relay: SocketAddr,
-    ) -> Rc<Self> {
-        Self::new(endpoint, host, relay, None)
-    }
-
-    pub fn to_join(
-        endpoint: &Rc<PeerEndpoint>,
-        join: PeerIntroduction,
-        relay: SocketAddr,
-    ) -> Rc<Self> {
-        let server =
-            endpoint.key.server(Some(join.key), transport(STREAMS, UNREAD.into(), IDLE_TIMEOUT));
-        Self::new(endpoint, join, relay, Some(server))
-    }
-
-    fn new(
-        endpoint: &Rc<PeerEndpoint>,
-        peer: PeerIntroduction,
-        relay: SocketAddr,
-        server: Option<ServerConfig>,
-    ) -> Rc<Self> {
+    pub fn new(endpoint: &Rc<PeerEndpoint>, peer: PeerIntroduction, relay: SocketAddr) -> Rc<Self> {
         let path =
             Arc::new(Mutex::new(PathState::new(relay, Subnets::discover().candidates(&peer))));
         let (socket, way, circuit) = (endpoint.socket.clone(), path.clone(), peer.circuit);
-        let (quic, quic_input) = virtual_socket::endpoint(server, move |packet| {
+        let (quic, quic_input) = virtual_socket::endpoint(None, move |packet| {
             let route = way.lock().route(clock::now());
             let (header, payload) = CircuitFrame::Data(packet.data).parts(circuit);
             socket.send_one(None, route.address(), &header, payload);
@@ -98,10 +75,8 @@ impl Tunnel {
 
     /// Connects to the host. Only a join calls this.
     pub async fn connect(&self) -> Result<Connection, PeerError> {
-        let config = self
-            .endpoint
-            .key
-            .client(Trust::Key(self.peer.key), transport(0, VarInt::MAX, IDLE_TIMEOUT));
+        let transport = transport(0, VarInt::MAX, IDLE_TIMEOUT);
+        let config = self.endpoint.key.client(Trust::Key(self.peer.key), transport);
         let connecting = self.quic.connect_with(config, PEER, "host");
         let connecting = connecting.map_err(|error| PeerError::HostLost(error.to_string()))?;
         match timeout(2 * REQUEST_TIMEOUT, connecting).await {
@@ -111,7 +86,13 @@ impl Tunnel {
         }
     }
 
-    /// Accepts the tunnel's one connection. Only a host calls this.
+    /// Lets the join connect. Only a host calls this, before it consents to the join.
+    pub fn listen(&self) {
+        let transport = transport(STREAMS, UNREAD.into(), IDLE_TIMEOUT);
+        self.quic.set_server_config(Some(self.endpoint.key.server(Some(self.peer.key), transport)));
+    }
+
+    /// Accepts the tunnel's one connection.
     pub async fn accept(&self) -> Option<Connection> {
         let accepting = async {
             let connecting = self.quic.accept().await?.accept();

@@ -57,31 +57,26 @@ impl Circuits {
         rate: Option<Rate>,
     ) -> Option<CircuitGuard<'_>> {
         let mut open = self.open.borrow_mut();
-        if open.get(&circuit).is_some_and(|wire| wire.owner != owner) {
+        if open.get(&circuit).is_some_and(|entry| entry.owner != owner) {
             return None;
         }
-        let wire = Rc::new(OpenCircuit {
-            owner,
-            ends,
-            buckets: Default::default(),
-            rate,
-            moved: Notify::new(),
-        });
-        open.insert(circuit, wire.clone()).inspect(|earlier| earlier.moved.notify_one());
-        Some(CircuitGuard(self, circuit, wire))
+        let (buckets, moved) = Default::default();
+        let entry = Rc::new(OpenCircuit { owner, ends, buckets, rate, moved });
+        open.insert(circuit, entry.clone()).inspect(|earlier| earlier.moved.notify_one());
+        Some(CircuitGuard(self, circuit, entry))
     }
 
     /// Returns the end to forward a frame to, or `None` to drop it.
     pub fn relay(&self, circuit: Circuit, frame: &Datagram, now: Moment) -> Option<CircuitEnd> {
         let (open, size) = (self.open.borrow(), frame.data.len() as u64);
-        let wire = open.get(&circuit)?;
-        let from = wire.ends.iter().position(|end| end.address == frame.peer)?;
-        if wire.rate.is_some_and(|rate| !wire.buckets[from].take_or_borrow(size, rate, now)) {
+        let entry = open.get(&circuit)?;
+        let from = entry.ends.iter().position(|end| end.address == frame.peer)?;
+        if entry.rate.is_some_and(|rate| !entry.buckets[from].take_or_borrow(size, rate, now)) {
             self.metrics.dropped.inc();
             return None;
         }
         self.metrics.relayed_bytes[from].inc_by(size);
-        Some(wire.ends[1 - from])
+        Some(entry.ends[1 - from])
     }
 }
 
@@ -94,9 +89,9 @@ impl CircuitGuard<'_> {
 
 impl Drop for CircuitGuard<'_> {
     fn drop(&mut self) {
-        let Self(circuits, circuit, wire) = self;
+        let Self(circuits, circuit, entry) = self;
         let mut open = circuits.open.borrow_mut();
-        if open.get(circuit).is_some_and(|current| Rc::ptr_eq(current, wire)) {
+        if open.get(circuit).is_some_and(|current| Rc::ptr_eq(current, entry)) {
             open.remove(circuit);
         }
     }

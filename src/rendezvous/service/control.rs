@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quinn::{Connection, Incoming, VarInt};
+use strum::IntoEnumIterator;
 use subtle::ConstantTimeEq;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::circuits::{CircuitEnd, CircuitGuard, Circuits};
+use super::circuits::{CircuitEnd, Circuits};
 use super::limits::{Cap, relay_rate};
 use super::{Latest, Settings};
 use crate::config;
@@ -64,9 +65,9 @@ impl ControlServer {
     ) -> Rc<Self> {
         let metrics = shared.metrics.rendezvous();
         // An alert on a rise needs the series to be there before it.
-        RendezvousRefusal::ALL
-            .iter()
-            .for_each(|it| drop(metrics.refused.with_label_values(&[it.label()])));
+        for refusal in RendezvousRefusal::iter() {
+            shared.metrics.rendezvous_refusals(refusal.into());
+        }
         Rc::new(Self {
             circuits: Circuits::new(metrics.clone()),
             metrics,
@@ -165,10 +166,8 @@ impl ControlServer {
     /// connection times out. No other key gets the name.
     fn make_room(&self, host: &Peer, name: &GameName) -> Result<(), RendezvousRefusal> {
         let earlier = self.hosts.find(name);
-        if earlier
-            .as_ref()
-            .is_some_and(|it| Fingerprint::of_peer(&it.tunnel.quic) != Some(host.key))
-        {
+        let owner = earlier.as_ref().map(|it| Fingerprint::of_peer(&it.tunnel.quic));
+        if owner.is_some_and(|owner| owner != Some(host.key)) {
             return Err(RendezvousRefusal::NameTaken);
         }
         let others = self.hosts.all().into_iter().filter(|other| other.name() != name);
@@ -191,7 +190,17 @@ impl ControlServer {
         // This comes first, because any other refusal would show that the game exists.
         let hosted = self.hosts.find(name).filter(|hosted| hosted.join_policy.admits(invite));
         let hosted = hosted.ok_or(RendezvousRefusal::NameUnknown)?;
-        let guard = self.open_circuit(circuit, join, &hosted.tunnel)?;
+        let limits = self.settings().config.limits;
+        let others = self.circuits.joins_besides(circuit).into_iter();
+        if !Cap::on_joins(&limits).has_room(join.address.ip(), others) {
+            return Err(RendezvousRefusal::JoinLimit);
+        }
+        let ends = [&join.quic, &hosted.tunnel.quic].map(|quic| CircuitEnd {
+            address: unmapped(quic.remote_address()),
+            local: quic.local_ip(),
+        });
+        let guard = self.circuits.open(circuit, join.key, ends, relay_rate(&limits));
+        let guard = guard.ok_or(RendezvousRefusal::BadRequest)?;
         let introduced = timeout(HOST_TIMEOUT, introduce(join, &hosted.tunnel, circuit, local));
         let host = introduced.await.ok().flatten().ok_or(RendezvousRefusal::HostSilent)??;
         let _counted = GaugeGuard::new(&self.metrics.joins);
@@ -211,26 +220,6 @@ impl ControlServer {
         Ok(())
     }
 
-    fn open_circuit(
-        &self,
-        circuit: Circuit,
-        join: &Peer,
-        host: &ReverseTunnel,
-    ) -> Result<CircuitGuard<'_>, RendezvousRefusal> {
-        let limits = self.settings().config.limits;
-        let others = self.circuits.joins_besides(circuit).into_iter();
-        if !Cap::on_joins(&limits).has_room(join.address.ip(), others) {
-            return Err(RendezvousRefusal::JoinLimit);
-        }
-        let ends = [&join.quic, &host.quic].map(|quic| CircuitEnd {
-            address: unmapped(quic.remote_address()),
-            local: quic.local_ip(),
-        });
-        self.circuits
-            .open(circuit, join.key, ends, relay_rate(&limits))
-            .ok_or(RendezvousRefusal::BadRequest)
-    }
-
     async fn list(&self, peer: &mut Peer) {
         let public = self.hosts.all().into_iter().filter(|hosted| hosted.join_policy.admits(None));
         let games = public.map(|hosted| Reply::Game(hosted.game()));
@@ -238,8 +227,8 @@ impl ControlServer {
     }
 
     async fn refuse(&self, peer: &mut Peer, refusal: RendezvousRefusal) {
-        let reason = refusal.label();
-        self.metrics.refused.with_label_values(&[&reason]).inc();
+        let reason: &str = refusal.into();
+        self.shared.metrics.rendezvous_refusals(reason).inc();
         if let Some(suppressed) = self.refusals.admit(clock::now()) {
             warn!(client = %peer.address, reason, suppressed, "refused at the rendezvous: {refusal}");
         }

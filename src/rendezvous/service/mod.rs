@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tracing::info;
 
 use super::frame::DatagramKind;
-use super::key_file::{KeyFileError, StoredKey};
+use super::key_file::{KeyFileError, ServiceKey};
 use super::keys::KeyPair;
 use super::protocol::{self, PEER_TIMEOUT};
 use super::virtual_socket;
@@ -43,16 +43,12 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Dropping it closes every connection.
 pub struct Rendezvous {
-    asked: SocketAddr,
-    address: SocketAddr,
+    /// The address in the config.
+    pub asked: SocketAddr,
+    /// The bound address, whose port is never 0.
+    pub address: SocketAddr,
     /// The thread ends when the channel closes.
     running: Option<(watch::Sender<Latest>, JoinHandle<io::Result<()>>)>,
-}
-
-/// The key that the rendezvous proves itself with.
-pub enum ServiceKey {
-    Certificate(KeyPair),
-    Stored(StoredKey),
 }
 
 /// The current settings, or `None` until the first config has been applied.
@@ -94,50 +90,28 @@ impl Rendezvous {
         Ok(Self { asked, address, running: Some((settings, thread)) })
     }
 
-    /// The address in the config.
-    pub fn asked(&self) -> SocketAddr {
-        self.asked
-    }
-
-    /// The bound address, whose port is never 0.
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
     /// Reads or makes the key that `config` asks for, for [`follow`](Self::follow).
     pub fn load_identity(
         config: &config::Rendezvous,
         running: Option<&Self>,
     ) -> Result<ServiceKey, KeyFileError> {
-        let path = match &config.key {
-            RendezvousKey::Tls(key) => return Ok(ServiceKey::Certificate(KeyPair(key.clone()))),
-            RendezvousKey::File(path) => path,
-        };
         let settings = running.and_then(|it| it.running.as_ref()?.0.borrow().clone());
-        let in_use = match settings.as_ref().map(|settings| &settings.identity) {
-            Some(ServiceKey::Stored(stored)) => Some(stored),
-            _ => None,
-        };
-        StoredKey::read_or_create(path, in_use).map(ServiceKey::Stored)
+        let in_use = settings.as_ref().and_then(|it| it.identity.secret.as_ref());
+        match &config.key {
+            RendezvousKey::Tls(key) => Ok(ServiceKey { key: KeyPair(key.clone()), secret: None }),
+            RendezvousKey::File(path) => ServiceKey::read_or_create(path, in_use),
+        }
     }
 
     pub fn follow(&self, config: &config::Rendezvous, identity: ServiceKey) {
         let Some((settings, _)) = &self.running else { return };
-        let key = identity.key();
+        let key = &identity.key;
         let transport = protocol::transport(1, UNAUTHENTICATED_WINDOW.into(), PEER_TIMEOUT);
         let (fingerprint, quic) = (key.fingerprint(), key.server(None, transport).into());
         let new = Settings { config: config.clone(), identity, quic };
         let old = settings.send_replace(Some(new.into()));
-        if old.is_none_or(|old| old.identity.key().fingerprint() != fingerprint) {
+        if old.is_none_or(|old| old.identity.key.fingerprint() != fingerprint) {
             info!(address = %self.address, %fingerprint, "rendezvous is open");
-        }
-    }
-}
-
-impl ServiceKey {
-    fn key(&self) -> &KeyPair {
-        match self {
-            Self::Certificate(key) | Self::Stored(StoredKey { key, .. }) => key,
         }
     }
 }

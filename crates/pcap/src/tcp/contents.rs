@@ -53,8 +53,7 @@ impl StreamParser {
             Run::Bytes(data, length) => self.read(data, length, out),
             Run::Gap => {
                 self.stop_opening(out);
-                self.lose_track();
-                out.skip(Skipped::Gap);
+                self.lose_track(Skipped::Gap, out);
             }
             Run::End => {
                 self.stop_opening(out);
@@ -97,8 +96,7 @@ impl StreamParser {
         };
         self.is_out_of_sync = false;
         if is_cut || !was_read {
-            self.lose_track();
-            out.skip(Skipped::Unframed);
+            self.lose_track(Skipped::Unframed, out);
         }
     }
 
@@ -144,7 +142,8 @@ impl StreamParser {
         };
     }
 
-    fn lose_track(&mut self) {
+    fn lose_track(&mut self, why: Skipped, out: &mut DirectionSink) {
+        out.skip(why);
         self.is_out_of_sync = true;
         match &mut self.state {
             State::Opening(_) | State::Raw => {}
@@ -162,8 +161,7 @@ impl StreamParser {
                 self.settle(false);
             }
             State::WebSocket(messages) if !messages.is_between_messages() => {
-                self.lose_track();
-                out.skip(Skipped::Unframed);
+                self.lose_track(Skipped::Unframed, out);
             }
             _ => {}
         }

@@ -11,12 +11,12 @@ use std::time::Duration;
 use contents::StreamParser;
 use order::Reassembler;
 use pnet::packet::tcp::TcpFlags::{ACK, FIN, RST, SYN};
+use pnet::packet::tcp::TcpPacket;
 use tollbridge_model::{Direction, Framing, Request, Transport};
 
 use super::budget::BoundedMap;
 use super::packets::SkipCounts;
-use super::segment::{Segment, Tcp};
-use super::{CapturedPacket, Frame, Skipped};
+use super::{CapturedPacket, Skipped};
 
 pub struct TcpStreams {
     framing: Framing,
@@ -63,19 +63,18 @@ impl TcpStreams {
 
     pub fn add(
         &mut self,
-        frame: &Frame,
-        segment: &Segment,
-        tcp: Tcp,
+        segment: &CapturedPacket,
+        tcp: &TcpPacket,
         skipped: &mut SkipCounts,
         each: &mut dyn FnMut(&CapturedPacket),
     ) {
-        self.now = (frame.number, frame.time);
+        self.now = (segment.frame, segment.time);
         let sink = &mut Sink { now: self.now, skipped, each };
-        let Segment { source, destination, .. } = *segment;
+        let CapturedPacket { source, destination, .. } = *segment;
         let ends = [source.min(destination), source.max(destination)];
         let sender = usize::from(source != ends[0]);
 
-        let may_begin = tcp.has(SYN) || (segment.length > 0 && !tcp.has(RST));
+        let may_begin = has_flag(tcp, SYN) || (segment.length > 0 && !has_flag(tcp, RST));
         let mut known = self.connections.take(&ends);
         let is_past = |it: &mut Box<Connection>| may_begin && !it.sides[sender].0.fits(tcp);
         if let Some(mut past) = known.take_if(is_past) {
@@ -97,26 +96,27 @@ impl TcpStreams {
 impl Connection {
     fn new(ends: [SocketAddr; 2], framing: Framing) -> Box<Self> {
         let parties = Endpoints { ends, client: None, is_upgraded: false, request: None };
-        Box::new(Self {
-            parties,
-            sides: ends.map(|_| (Reassembler::default(), StreamParser::new(framing))),
-        })
+        let sides = ends.map(|_| (Reassembler::default(), StreamParser::new(framing)));
+        Box::new(Self { parties, sides })
     }
 
-    fn add(&mut self, sender: usize, segment: &Segment, tcp: Tcp, sink: &mut Sink) {
-        if tcp.has(RST) {
+    fn add(&mut self, sender: usize, segment: &CapturedPacket, tcp: &TcpPacket, sink: &mut Sink) {
+        if has_flag(tcp, RST) {
             return self.end(sink);
         }
-        if tcp.has(SYN) {
-            self.parties.client = Some(if tcp.has(ACK) { 1 - sender } else { sender });
-            self.sides[sender].1.begin();
+        let Self { parties, sides } = self;
+        if has_flag(tcp, SYN) {
+            parties.client = Some(if has_flag(tcp, ACK) { 1 - sender } else { sender });
+            sides[sender].1.begin();
         }
-        if tcp.has(ACK) {
-            let (order, contents, out) = &mut self.side(1 - sender, sink);
-            order.acknowledge(tcp.acknowledgement, &mut |run| contents.feed(run, out));
+        if has_flag(tcp, ACK) {
+            let (order, contents) = &mut sides[1 - sender];
+            let out = &mut DirectionSink { sink, parties, sender: 1 - sender };
+            order.acknowledge(tcp.get_acknowledgement(), &mut |run| contents.feed(run, out));
         }
-        if segment.length > 0 || tcp.has(SYN | FIN) {
-            let (order, contents, out) = &mut self.side(sender, sink);
+        if segment.length > 0 || has_flag(tcp, SYN | FIN) {
+            let (order, contents) = &mut sides[sender];
+            let out = &mut DirectionSink { sink, parties, sender };
             order.add(segment, tcp, &mut |run| contents.feed(run, out));
         }
     }
@@ -124,35 +124,22 @@ impl Connection {
     fn end(&mut self, sink: &mut Sink) {
         let first = self.parties.client.unwrap_or(0);
         for sender in [first, 1 - first] {
-            let (order, contents, out) = &mut self.side(sender, sink);
+            let (order, contents) = &mut self.sides[sender];
+            let out = &mut DirectionSink { sink, parties: &mut self.parties, sender };
             order.end(&mut |run| contents.feed(run, out));
         }
     }
 
-    fn side<'a, 'b>(
-        &'a mut self,
-        sender: usize,
-        sink: &'a mut Sink<'b>,
-    ) -> (&'a mut Reassembler, &'a mut StreamParser, DirectionSink<'a, 'b>) {
-        let (order, contents) = &mut self.sides[sender];
-        (order, contents, DirectionSink { sink, parties: &mut self.parties, sender })
-    }
-
     fn size(&self) -> usize {
-        let sides = self.sides.iter().map(|(order, contents)| order.size() + contents.size());
+        let sides = self.sides.iter().map(|(order, contents)| order.early_bytes + contents.size());
         let request = self.parties.request.as_ref().map_or(0, Request::size);
         size_of::<Self>() + request + sides.sum::<usize>()
     }
 }
 
 impl DirectionSink<'_, '_> {
-    /// `length` bytes were sent, of which `data` was captured.
     fn chunk(&mut self, data: &[u8], length: usize) {
         self.give(Transport::Tcp, data, length, false);
-    }
-
-    fn message(&mut self, data: &[u8], text: bool) {
-        self.give(Transport::Ws, data, data.len(), text);
     }
 
     fn skip(&mut self, kind: Skipped) {
@@ -163,22 +150,15 @@ impl DirectionSink<'_, '_> {
         self.parties.client.map(|client| Direction::BOTH[usize::from(client != self.sender)])
     }
 
+    /// `length` bytes were sent, of which `data` was captured.
     fn give(&mut self, transport: Transport, data: &[u8], length: usize, text: bool) {
-        let (from, (frame, time)) = (self.sender(), self.sink.now);
-        (self.sink.each)(&CapturedPacket {
-            frame,
-            time,
-            source: self.parties.ends[self.sender],
-            destination: self.parties.ends[1 - self.sender],
-            length,
-            data,
-            transport,
-            from,
-            text,
-            framing: [&[], &[]],
-            note: None,
-            introduction: None,
-            request: self.parties.request.as_ref(),
-        });
+        let ends = [self.sender, 1 - self.sender].map(|side| self.parties.ends[side]);
+        let packet = CapturedPacket::new(self.sink.now, ends, transport, data, length);
+        let (from, request) = (self.sender(), self.parties.request.as_ref());
+        (self.sink.each)(&CapturedPacket { from, text, request, ..packet });
     }
+}
+
+fn has_flag(tcp: &TcpPacket, any_of: u8) -> bool {
+    tcp.get_flags() & any_of != 0
 }

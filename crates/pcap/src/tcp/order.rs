@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use pnet::packet::tcp::TcpFlags::{FIN, SYN};
+use pnet::packet::tcp::TcpPacket;
 
-use crate::segment::{Segment, Tcp};
+use super::has_flag;
+use crate::CapturedPacket;
 
 /// The most bytes that are buffered behind a gap. Beyond that, the gap is treated as permanent.
 const EARLY_BYTES: usize = 4 << 20;
@@ -24,7 +26,8 @@ pub struct Reassembler {
     fin: Option<i64>,
     /// Out-of-order segments by position: the captured bytes, and the length that was sent.
     early: BTreeMap<i64, (Box<[u8]>, usize)>,
-    early_bytes: usize,
+    /// The memory that `early` takes.
+    pub early_bytes: usize,
 }
 
 pub enum Run<'a> {
@@ -37,19 +40,21 @@ pub enum Run<'a> {
 
 impl Reassembler {
     /// Whether the segment can belong to this stream.
-    pub fn fits(&self, tcp: Tcp) -> bool {
+    pub fn fits(&self, tcp: &TcpPacket) -> bool {
         match self.origin {
             None => true,
-            Some(origin) if tcp.has(SYN) => origin == tcp.sequence.wrapping_add(1),
-            Some(origin) => self.locate(origin, tcp.sequence).abs_diff(self.position) <= WINDOW,
+            Some(origin) if has_flag(tcp, SYN) => origin == tcp.get_sequence().wrapping_add(1),
+            Some(origin) => {
+                self.locate(origin, tcp.get_sequence()).abs_diff(self.position) <= WINDOW
+            }
         }
     }
 
-    pub fn add(&mut self, segment: &Segment, tcp: Tcp, out: &mut impl FnMut(Run)) {
-        let sequence = tcp.sequence.wrapping_add(tcp.has(SYN).into());
+    pub fn add(&mut self, segment: &CapturedPacket, tcp: &TcpPacket, out: &mut impl FnMut(Run)) {
+        let sequence = tcp.get_sequence().wrapping_add(has_flag(tcp, SYN).into());
         let origin = *self.origin.get_or_insert(sequence);
         let (start, data, length) = (self.locate(origin, sequence), segment.data, segment.length);
-        if tcp.has(FIN) {
+        if has_flag(tcp, FIN) {
             self.fin = Some(start + length as i64);
         }
         if start <= self.position {
@@ -81,10 +86,6 @@ impl Reassembler {
             out(Run::Gap);
         }
         out(Run::End);
-    }
-
-    pub fn size(&self) -> usize {
-        self.early_bytes
     }
 
     fn locate(&self, origin: u32, sequence: u32) -> i64 {

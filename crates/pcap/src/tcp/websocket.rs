@@ -6,7 +6,7 @@ use std::mem::take;
 use flate2::{Decompress, FlushDecompress, Status};
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
-use tollbridge_model::Direction;
+use tollbridge_model::{Direction, Transport};
 
 use super::DirectionSink;
 use crate::{LARGEST_PACKET, Skipped};
@@ -114,7 +114,7 @@ impl WebSocketParser {
         };
         let data = data.ok_or(Skipped::Oversized);
         match data.and_then(|data| if is_compressed { self.inflate(data) } else { Ok(data) }) {
-            Ok(data) => out.message(&data, is_text),
+            Ok(data) => out.give(Transport::Ws, &data, data.len(), is_text),
             Err(kind) => {
                 self.has_lost |= is_compressed;
                 out.skip(kind);

@@ -1,20 +1,37 @@
-//! Adapts a route to a capture, which shows clients and servers but not how clients were admitted.
+//! Opens the sessions of flows. It adapts the route to a capture, which shows clients and servers
+//! but not how clients were admitted.
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use super::FlowClient;
+use super::flow::{client_of, server_of};
+use crate::capture::CapturedPacket;
 use crate::config::{self, Config, Upstream};
 use crate::decode::Selection;
-use crate::model::{Framing, Moment, SessionInfo, Setting, Transport};
+use crate::model::{Direction, Framing, Moment, Request, SessionInfo, Setting, Transport};
 use crate::net::{Host, Listener, Origin, Server};
 use crate::offline::{OfflineSession, Route};
 use crate::pipeline::{Rules, SharedState};
 use crate::script::LoadError;
 use crate::store::Store;
 
-pub struct RouteAdapter {
+pub struct FlowOptions {
+    /// Whether to run the route's filters. Otherwise only its decoders are used.
+    pub filters: bool,
+    /// Keeps only flows to these ports. If empty, keeps every flow.
+    pub server_ports: Vec<u16>,
+    /// Whether to skip packets that a proxy recorded on routes with other names.
+    pub only_own_route: bool,
+    /// Whether to maintain `session.link`, which a `--filter` expression can read.
+    pub measures_links: bool,
+}
+
+/// State shared by the flows that a proxy recorded and those that other programs captured.
+pub struct FlowContext {
+    pub options: FlowOptions,
     pub route: Route,
     /// The route's decoders, or `auto` if it has none.
     pub selection: Rc<Selection>,
@@ -23,6 +40,9 @@ pub struct RouteAdapter {
     variants: HashMap<SessionKind, Route>,
     /// The recording proxy's config that the scripts were last loaded for.
     generation: u64,
+    pub of_other_routes: u64,
+    flows: u64,
+    sessions: u64,
 }
 
 /// The properties of a captured session that decide which variant of the route it needs.
@@ -34,19 +54,23 @@ pub struct SessionKind {
     pub is_framed: bool,
 }
 
-impl RouteAdapter {
-    pub fn new(config: Config) -> Result<Self, LoadError> {
+impl FlowContext {
+    pub fn new(config: Config, options: FlowOptions) -> Result<Self, LoadError> {
         let route = Route::load(&config, &SharedState::new(Store::default()))?;
         let selection = match &route.programs.decoding {
             Some(decoding) => decoding.selection.clone(),
             None => Selection::new(Vec::new(), true),
         };
         Ok(Self {
+            options,
             route,
             selection,
             config: config.routes[0].clone(),
             variants: HashMap::new(),
             generation: 0,
+            of_other_routes: 0,
+            flows: 0,
+            sessions: 0,
         })
     }
 
@@ -70,14 +94,50 @@ impl RouteAdapter {
         }
     }
 
-    /// Picks the listener for a UDP flow, preferring a UDP listener and then the server's port.
-    pub fn listener_for(&self, server: SocketAddr) -> &Listener {
-        let mismatch =
-            |it: &&Listener| (it.transport != Transport::Udp, it.address.port() != server.port());
-        self.config.listeners.iter().min_by_key(mismatch).expect("a route has a listener")
+    pub fn wants(&self, route: &str) -> bool {
+        !self.options.only_own_route || route == &*self.route.name
     }
 
-    pub fn admit(
+    pub fn next_serial(&mut self) -> u64 {
+        self.flows += 1;
+        self.flows
+    }
+
+    /// Makes up a client for a flow that has no session header from a proxy.
+    pub(super) fn client(&mut self, first: &CapturedPacket, from: Direction) -> FlowClient {
+        let (serial, server) = (self.next_serial(), server_of(first, from));
+        // A UDP flow takes the transport of a listener, preferring UDP and then the server's port.
+        let mismatch =
+            |it: &&Listener| (it.transport != Transport::Udp, it.address.port() != server.port());
+        let listener = self.config.listeners.iter().min_by_key(mismatch).expect("a route has one");
+        let transport =
+            if first.transport == Transport::Udp { listener.transport } else { first.transport };
+        let path = if listener.path.is_empty() { "/" } else { &listener.path };
+        let bare = || transport.is_web().then(|| Request::new(path, [("", ""); 0]));
+        let info = Rc::new(SessionInfo {
+            id: serial,
+            route: self.route.name.clone(),
+            transport,
+            client: client_of(first, from),
+            local: server,
+            request: first.request.cloned().or_else(bare),
+            links: Default::default(),
+            claims: OnceLock::new(),
+        });
+        let (upstream, opened) = (first.transport, first.time);
+        FlowClient { serial, info, upstream, opened, introduction: None }
+    }
+
+    /// Opens a session for a made-up client, which gets a new one each time the last has closed.
+    pub(super) fn admit(&mut self, client: &FlowClient, now: Moment) -> OfflineSession {
+        self.sessions += 1;
+        let info =
+            SessionInfo { id: self.sessions, links: Default::default(), ..(*client.info).clone() };
+        let kind = SessionKind { is_recorded: false, upstream: client.upstream, is_framed: false };
+        self.open_session(info, kind, client.info.local, now)
+    }
+
+    pub fn open_session(
         &mut self,
         info: SessionInfo,
         kind: SessionKind,
