@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use serde_json::json;
+use strum::VariantArray;
 use tollbridge::demo::protocol::Message;
 use tollbridge::framing::{Deframer, encode};
-use tollbridge::model::{Arrival, FRAMINGS, Framing, Game, Packet, Reason, Transport};
+use tollbridge::model::{Arrival, Framing, Game, Packet, Reason, Transport};
 use tollbridge::net::ProxyVersion;
 use tollbridge::pipeline::read_path;
 use tollbridge::rendezvous::{DatagramKind, Reply, Request, stun};
@@ -21,7 +22,7 @@ use crate::text;
 pub fn framing(input: &[u8]) {
     let &[most, step, ref stream @ ..] = input else { return };
     let (most, step) = (usize::from(most) + 1, usize::from(step) + 1);
-    for (_, framing) in FRAMINGS {
+    for &framing in Framing::VARIANTS {
         let (arrivals, ending) = unframe(framing, most, stream.chunks(step));
         let (mut framed, mut packets) = (Vec::new(), Vec::new());
         for arrival in &arrivals {

@@ -8,10 +8,10 @@ use ipnet::IpNet;
 use super::cross_route::CrossRouteChecks;
 use super::endpoints::Endpoints;
 use super::field::{Field, Section, keyword};
-use super::problems::ValueError;
+use super::problems::{ValueError, invalid};
 use super::{Upstream, ranges};
 use crate::model::Transport;
-use crate::net::{Accept, Addresses, AllowEntry, Host, ProxyVersion, ReplyFrom};
+use crate::net::{Accept, Addresses, Host, ProxyVersion, ReplyFrom};
 
 const EXAMPLE: &str = "proxy_protocol: {accept: true, send: v2}";
 const ACCEPTS: [(&str, Option<Accept>); 4] =
@@ -30,7 +30,6 @@ pub fn read<'a>(
     route: &'a str,
     table: &mut Section<'a>,
     endpoints: &Endpoints<'a>,
-    allow: Option<&[AllowEntry]>,
     checks: &mut CrossRouteChecks<'a>,
 ) -> Addresses {
     let trusted = table.get("trusted_proxies");
@@ -42,26 +41,24 @@ pub fn read<'a>(
         field.table(EXAMPLE, |table| {
             let accept =
                 table.get("accept").map_or(Some(None), |it| accept(it, has_proxies, endpoints));
-            let send = table.get("send").and_then(|field| send(field, endpoints, allow));
+            let send = table.get("send").and_then(|field| send(field, endpoints));
             Some((accept?, send))
         })
     });
     let source = table.get("source").and_then(|field| source(field, endpoints)).unwrap_or_default();
     let preserve_host = table.get("preserve_host").is_some_and(|it| preserve_host(it, endpoints));
-    let reply_from = table
-        .get("reply_from")
-        .and_then(|field| reply_from(field, endpoints, allow))
-        .unwrap_or_default();
+    let reply_from =
+        table.get("reply_from").and_then(|it| reply_from(it, endpoints)).unwrap_or_default();
     let (Some(trusted_proxies), Some((accept, send))) = (ranges, protocol) else {
         return Addresses::default();
     };
     if let Some(field) = trusted.filter(|_| accept.is_none() && !trusted_proxies.is_empty())
         && endpoints.listens_on(Transport::Ws) == Some(false)
     {
-        field.refuse_key(ValueError::new(
+        field.refuse_key(
             "only a WebSocket listener reads `X-Forwarded-For`, so `trusted_proxies` has no effect",
             "remove it, or add `proxy_protocol: {accept: true}`",
-        ));
+        );
     }
     checks.check_header_senders(route, if accept.is_some() { &trusted_proxies } else { &[] });
     let trusted_proxies = trusted_proxies.into_iter().collect();
@@ -74,12 +71,10 @@ fn client_ip_header(
     endpoints: &Endpoints<'_>,
 ) -> Option<String> {
     field.parse(|text| match HeaderName::try_from(text) {
-        Err(_) => {
-            Err(ValueError::new("this is not a header's name", "write one such as `X-Real-IP`"))
-        }
+        Err(_) => invalid("this is not a header's name", "write one such as `X-Real-IP`"),
         Ok(_) if !has_proxies => Err(no_proxies()),
         Ok(_) if endpoints.listens_on(Transport::Ws) == Some(false) => {
-            Err(ValueError::new("only a WebSocket listener reads this header", "remove it"))
+            invalid("only a WebSocket listener reads this header", "remove it")
         }
         Ok(name) => Ok(name.to_string()),
     })
@@ -102,26 +97,21 @@ fn accept(
     field.parse(|text| match keyword("value", text, &ACCEPTS)? {
         Some(_) if !has_proxies => Err(no_proxies()),
         Some(_) if only_wt => {
-            Err(ValueError::new("a WebTransport listener reads no PROXY header", "remove `accept`"))
+            invalid("a WebTransport listener reads no PROXY header", "remove `accept`")
         }
         accept => Ok(accept),
     })
 }
 
-fn send(
-    field: Field<'_>,
-    endpoints: &Endpoints<'_>,
-    allow: Option<&[AllowEntry]>,
-) -> Option<ProxyVersion> {
+fn send(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<ProxyVersion> {
+    let is_wt = endpoints.first_server().is_some_and(|it| it.transport == Transport::Wt);
     let version = field.parse(|text| match keyword("version", text, &VERSIONS)? {
-        Some(_) if has_wt_server(endpoints) => {
-            Err(ValueError::new("a WebTransport server takes no PROXY header", "remove `send`"))
+        Some(_) if is_wt => invalid("a WebTransport server takes no PROXY header", "remove `send`"),
+        Some(_) if endpoints.is_hosted() => {
+            invalid("a host's game is sent no PROXY header", "remove `send`")
         }
-        Some(_) if matches!(endpoints.upstream, Some((_, Upstream::Hosts(_)))) => {
-            Err(ValueError::new("a host's game is sent no PROXY header", "remove `send`"))
-        }
-        Some(ProxyVersion::V1) if endpoints.reaches(Transport::Udp, allow) == Some(true) => {
-            Err(ValueError::new("version 1 is for TCP, and this route can reach UDP", "write `v2`"))
+        Some(ProxyVersion::V1) if endpoints.reaches(Transport::Udp) == Some(true) => {
+            invalid("version 1 is for TCP, and this route can reach UDP", "write `v2`")
         }
         version => Ok(version),
     });
@@ -129,11 +119,11 @@ fn send(
 }
 
 fn preserve_host(field: Field<'_>, endpoints: &Endpoints<'_>) -> bool {
-    let is_web = |it: &Upstream| matches!(it, Upstream::Fixed(all) if all[0].transport.is_web());
-    let has_no_use = endpoints.upstream.as_ref().is_some_and(|(_, upstream)| !is_web(upstream));
+    let is_web = endpoints.first_server().is_some_and(|it| it.transport.is_web());
+    let has_no_use = endpoints.upstream.is_some() && !is_web;
     let is_on = field.parse(|text| match keyword("value", text, &SWITCH)? {
         true if has_no_use => {
-            Err(ValueError::new("only a `ws`, `wss` or `wt` server is sent a `Host`", "remove it"))
+            invalid("only a `ws`, `wss` or `wt` server is sent a `Host`", "remove it")
         }
         is_on => Ok(is_on),
     });
@@ -147,7 +137,7 @@ fn source(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<Vec<IpNet>> {
             let range = source_range(text)?;
             if families.contains(&range.addr().is_ipv4()) {
                 let help = "give one range for IPv4 servers, and one for IPv6 servers";
-                return Err(ValueError::new("this is a second range of its family", help));
+                return invalid("this is a second range of its family", help);
             }
             families.push(range.addr().is_ipv4());
             Ok(range)
@@ -159,7 +149,7 @@ fn source(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<Vec<IpNet>> {
         Upstream::Prefix => vec![Host::Address(Ipv4Addr::UNSPECIFIED.into())],
         Upstream::Hosts(_) => {
             let help = "remove it: players reach the game from sockets of the host";
-            field.refuse_key(ValueError::new("`source` has no effect with `host://`", help));
+            field.refuse_key("`source` has no effect with `host://`", help);
             return None;
         }
         _ => Vec::new(),
@@ -171,29 +161,20 @@ fn source(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<Vec<IpNet>> {
     if let Some(ip) = needed.iter().find_map(lacks_range) {
         let family = if ip.is_ipv4() { "IPv4" } else { "IPv6" };
         let found = format!("the route has an {family} server, and `source` has no {family} range");
-        field
-            .refuse_key(ValueError::new(found, "list one range for each family that servers have"));
+        field.refuse_key(found, "list one range for each family that servers have");
     }
     Some(ranges)
 }
 
-fn reply_from(
-    field: Field<'_>,
-    endpoints: &Endpoints<'_>,
-    allow: Option<&[AllowEntry]>,
-) -> Option<ReplyFrom> {
-    let is_hosted = matches!(endpoints.upstream, Some((_, Upstream::Hosts(_))));
-    if is_hosted || endpoints.reaches(Transport::Udp, allow) == Some(false) {
-        field.refuse_key(ValueError::new(
-            "`reply_from` has no effect without a `udp://` server",
-            "remove it",
-        ));
+fn reply_from(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<ReplyFrom> {
+    if endpoints.is_hosted() || endpoints.reaches(Transport::Udp) == Some(false) {
+        field.refuse_key("`reply_from` has no effect without a `udp://` server", "remove it");
     }
     let help = "write `server` for any port of the server's address, or an address or a range";
     let entries = field.list(|item| {
         item.parse(|text| match text {
             "server" => Ok(None),
-            _ if !text.contains(['.', ':']) => Err(ValueError::new("unknown sender", help)),
+            _ if !text.contains(['.', ':']) => invalid("unknown sender", help),
             _ => ranges::range(text).map(Some),
         })
     })?;
@@ -207,11 +188,7 @@ fn source_range(text: &str) -> Result<IpNet, ValueError> {
         |ip: IpAddr| ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST;
     if is_unfit(range.network()) || is_unfit(range.broadcast()) {
         let help = "write an unused range, such as `198.18.0.0/16`";
-        return Err(ValueError::new("packets cannot be sent from this range", help));
+        return invalid("packets cannot be sent from this range", help);
     }
     Ok(range)
-}
-
-fn has_wt_server(endpoints: &Endpoints<'_>) -> bool {
-    matches!(&endpoints.upstream, Some((_, Upstream::Fixed(all))) if all[0].transport == Transport::Wt)
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::field::{Field, keyword};
 use super::problems::ValueError;
 use super::{Capture, units};
-use crate::model::Setting;
 
 const DEFAULT_BEFORE: Duration = Duration::from_secs(30);
 const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 3600);
@@ -25,17 +24,17 @@ pub fn read(field: Field<'_>) -> Option<Capture> {
         let before = table.get("before").and_then(|before| {
             if triggered == Some(false) {
                 let found = "`before` has no effect when everything is captured";
-                before.refuse_key(ValueError::new(found, "remove it, or add `mode: triggered`"));
+                before.refuse_key(found, "remove it, or add `mode: triggered`");
             }
             before.parse(units::duration)
         });
-        let keep = table.parse("keep", |text| units::limit(text, units::duration));
-        let max_size = table.parse("max_size", |text| units::limit(text, max_size));
+        let keep = table.limit("keep", units::duration).or(DEFAULT_KEEP);
+        let max_size = table.limit("max_size", max_size).or(DEFAULT_MAX_SIZE);
         Some(Capture {
             dir: dir?,
             before: triggered?.then(|| before.unwrap_or(DEFAULT_BEFORE)),
-            keep: keep.unwrap_or(Setting::Default).or(DEFAULT_KEEP),
-            max_size: max_size.unwrap_or(Setting::Default).or(DEFAULT_MAX_SIZE),
+            keep,
+            max_size,
         })
     })
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::field::{Field, Section};
-use super::problems::{ConfigSource, ValueError};
+use super::problems::{ConfigSource, ValueError, invalid};
 use super::tree::Value;
 use super::{Decoder, Decoders, file, schema, scripts};
 use crate::decode::schema::Schema;
@@ -58,7 +58,7 @@ impl RouteDecoding {
     pub fn require(&self, key: &str, field: Field<'_>) {
         if !self.is_written {
             let found = format!("`{key}` has no effect without a decoder");
-            field.refuse_key(ValueError::new(found, "remove it, or give the route a `decoder`"));
+            field.refuse_key(found, "remove it, or give the route a `decoder`");
         }
     }
 
@@ -72,7 +72,7 @@ impl RouteDecoding {
             if self.schemas.is_empty() || known.contains(name) {
                 Ok(name.into())
             } else if known.is_empty() {
-                Err(ValueError::new("the schema has no messages", "remove `messages`"))
+                invalid("the schema has no messages", "remove `messages`")
             } else {
                 Err(field.reader.unknown("unknown message", name, names()))
             }
@@ -123,15 +123,11 @@ impl List {
     fn add_schema(&mut self, field: Field<'_>) -> Option<()> {
         let reader = field.reader;
         let path = field.parse(|name| {
-            let path = reader.path(name)?;
-            let bytes = file::read(reader.files, &path, file::MAX_SIZE);
-            bytes
-                .map_err(|error| reader.explain_missing(error, &path))?
-                .hash(&mut self.fingerprint);
-            Ok(path)
+            reader.file(name, file::MAX_SIZE)?.hash(&mut self.fingerprint);
+            reader.path(name)
         })?;
         let schema = schema::load(&path, reader.env, reader.files);
-        let schema = Arc::new(schema.map_err(|problems| field.refuse_file(problems)).ok()?);
+        let schema = Arc::new(schema.map_err(|problems| field.report_file(problems)).ok()?);
         self.named.push(Decoder::Native(Arc::new(schema.clone())));
         self.schemas.push(schema);
         Some(())

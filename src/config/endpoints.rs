@@ -1,21 +1,22 @@
 //! Reads the keys of a route whose meaning depends on its listeners and its upstream.
 
 use super::decoders::RouteDecoding;
-use super::field::{Field, keyword};
-use super::problems::{ConfigSource, ValueError};
+use super::field::Field;
+use super::problems::ValueError;
 use super::route::SERVER;
 use super::tree::Value;
 use super::url::Listen;
 use super::{Script, Tickets, Upstream, Web};
 use super::{keys, origin, ranges, scripts, tokens, units};
-use crate::model::{FRAMINGS, Framing, Transport};
-use crate::net::{AllowEntry, Origin};
+use crate::model::{Framing, Transport};
+use crate::net::{AllowEntry, Origin, Server};
 
-/// A route's listeners and upstream. Each is `None` if it is invalid. Checks that need it are then
-/// skipped, so that one mistake gives one message.
+/// A route's listeners, upstream and `allow`. Each is `None` if it is invalid. Checks that need it
+/// are then skipped, so that one mistake gives one message.
 pub struct Endpoints<'a> {
     pub listens: Option<Vec<(Field<'a>, Listen)>>,
     pub upstream: Option<(Field<'a>, Upstream)>,
+    pub allow: Option<Vec<AllowEntry>>,
 }
 
 impl Endpoints<'_> {
@@ -24,19 +25,28 @@ impl Endpoints<'_> {
         Some(self.listens.as_ref()?.iter().any(|(_, listen)| listen.transport == transport))
     }
 
+    /// Returns `None` unless the upstream is fixed. All of its servers have the scheme of the first.
+    pub fn first_server(&self) -> Option<&Server> {
+        if let Some((_, Upstream::Fixed(all))) = &self.upstream { all.first() } else { None }
+    }
+
+    pub fn is_hosted(&self) -> bool {
+        matches!(self.upstream, Some((_, Upstream::Hosts(_))))
+    }
+
     fn listens_on_web(&self) -> Option<bool> {
         Some(self.listens_on(Transport::Ws)? || self.listens_on(Transport::Wt)?)
     }
 
     /// Whether a session's server may use this transport. `None` if `upstream` or `allow` is
     /// invalid.
-    pub fn reaches(&self, transport: Transport, allow: Option<&[AllowEntry]>) -> Option<bool> {
+    pub fn reaches(&self, transport: Transport) -> Option<bool> {
         Some(match &self.upstream.as_ref()?.1 {
             Upstream::Fixed(servers) => servers[0].transport == transport,
             Upstream::Hosts(_) => !transport.is_web(),
             Upstream::Prefix => transport == Transport::Udp,
-            _ if allow?.is_empty() => !transport.is_web(),
-            _ => allow?.iter().any(|entry| entry.transport == transport),
+            _ if self.allow.as_ref()?.is_empty() => !transport.is_web(),
+            _ => self.allow.as_ref()?.iter().any(|entry| entry.transport == transport),
         })
     }
 
@@ -44,20 +54,18 @@ impl Endpoints<'_> {
         let Some((_, upstream)) = &self.upstream else { return };
         for (field, listen) in self.listens.iter().flatten() {
             match (upstream, listen.transport) {
-                (Upstream::Prefix, Transport::Udp) => field.refuse(ValueError::new(
+                (Upstream::Prefix, Transport::Udp) => field.refuse(
                     "a `prefix` route cannot listen on UDP, where senders can be forged",
                     "listen on `ws://` or `tcp://`, or name a fixed upstream",
-                )),
-                (Upstream::Path, Transport::Udp | Transport::Tcp) => field.refuse(ValueError::new(
+                ),
+                (Upstream::Path, Transport::Udp | Transport::Tcp) => field.refuse(
                     "a `path` route needs a WebSocket listener, since only those have a path",
                     "listen on `ws://` or `wt://`, or name a fixed upstream",
-                )),
-                (Upstream::Token(_), Transport::Udp | Transport::Tcp) => {
-                    field.refuse(ValueError::new(
-                        "a `token` route needs a WebSocket listener, since only those have a query",
-                        "listen on `ws://` or `wt://`, or name a fixed upstream",
-                    ))
-                }
+                ),
+                (Upstream::Token(_), Transport::Udp | Transport::Tcp) => field.refuse(
+                    "a `token` route needs a WebSocket listener, since only those have a query",
+                    "listen on `ws://` or `wt://`, or name a fixed upstream",
+                ),
                 _ => {}
             }
         }
@@ -68,14 +76,14 @@ impl Endpoints<'_> {
             (Some((_, Upstream::Token(known))), Some(field)) => {
                 *known = tokens::read(field).unwrap_or_default();
             }
-            (Some((upstream, Upstream::Token(_))), None) => upstream.refuse(ValueError::new(
+            (Some((upstream, Upstream::Token(_))), None) => upstream.refuse(
                 "a `token` route needs `tokens`",
                 "name a file or a folder of them, as in `tokens: tokens.txt`",
-            )),
-            (Some(_), Some(field)) => field.refuse_key(ValueError::new(
+            ),
+            (Some(_), Some(field)) => field.refuse_key(
                 "`tokens` has no effect with this upstream",
                 "remove it, or write `upstream: token`",
-            )),
+            ),
             _ => {}
         }
     }
@@ -83,14 +91,14 @@ impl Endpoints<'_> {
     pub fn tickets(&self, field: Option<Field<'_>>) -> Option<Tickets> {
         if let (Some((upstream, Upstream::Ticket)), None) = (&self.upstream, field) {
             let help = "add the key that checks them, as in `tickets: {public_key: tickets.pub}`";
-            upstream.refuse(ValueError::new("a `ticket` route needs `tickets`", help));
+            upstream.refuse("a `ticket` route needs `tickets`", help);
         }
         let field = field?;
         if self.listens.iter().flatten().any(|(_, listen)| !listen.transport.is_web()) {
-            field.refuse_key(ValueError::new(
+            field.refuse_key(
                 "only WebSocket clients can show a ticket",
                 "listen on `ws://` or `wt://` alone, and give other listeners a route of their own",
-            ));
+            );
         }
         keys::read(field)
     }
@@ -106,83 +114,75 @@ impl Endpoints<'_> {
             && scripts.is_empty()
         {
             let help = "add one that calls `session:connect_to()`";
-            upstream.refuse(ValueError::new("a `script` route needs a script", help));
+            upstream.refuse("a `script` route needs a script", help);
         }
         Some(scripts)
     }
 
-    pub fn allow(&self, field: Option<Field<'_>>) -> Option<Vec<AllowEntry>> {
+    pub fn read_allow(&self, field: Option<Field<'_>>) -> Option<Vec<AllowEntry>> {
         let Some((upstream_field, upstream)) = &self.upstream else {
             return field?.list(|it| it.parse(ranges::short_entry));
         };
-        let field = field.filter(|field| !field.items().is_empty());
-        match (upstream, field) {
-            (
-                Upstream::Fixed(_) | Upstream::Hosts(_) | Upstream::Token(_) | Upstream::Ticket,
-                None,
-            ) => {
-                return Some(Vec::new());
+        let Some(field) = field.filter(|field| !field.items().is_empty()) else {
+            let who = match upstream {
+                Upstream::Script => "scripts",
+                Upstream::Prefix | Upstream::Path => "clients",
+                _ => return Some(Vec::new()),
+            };
+            let (key, flag) = (format!("allow: [{SERVER}]"), format!("--allow {SERVER}"));
+            let example = upstream_field.reader.wording(key, flag);
+            upstream_field.refuse(
+                format!(
+                    "{who} name the server here, so without `allow` this would be an open relay"
+                ),
+                format!("list the servers that they may reach, as in `{example}`"),
+            );
+            return None;
+        };
+        match upstream {
+            Upstream::Prefix => field.list(|it| it.parse(ranges::prefix_entry)),
+            Upstream::Fixed(_) | Upstream::Hosts(_) => {
+                let help = "remove it: it lists the servers that clients, tokens, tickets or scripts may name";
+                field.refuse_key("`allow` has no effect with a fixed upstream", help);
+                None
             }
-            (Upstream::Prefix, Some(field)) => {
-                return field.list(|it| it.parse(ranges::prefix_entry));
-            }
-            (Upstream::Fixed(_) | Upstream::Hosts(_), Some(field)) => field.refuse_key(ValueError::new(
-                "`allow` has no effect with a fixed upstream",
-                "remove it: it lists the servers that clients, tokens, tickets or scripts may name",
-            )),
-            (_, Some(field)) => return field.list(|it| it.parse(ranges::allow_entry)),
-            (_, None) => {
-                let who = if *upstream == Upstream::Script { "scripts" } else { "clients" };
-                let example = match upstream_field.reader.source {
-                    ConfigSource::File { .. } => format!("allow: [{SERVER}]"),
-                    ConfigSource::Flags(_) => format!("--allow {SERVER}"),
-                };
-                upstream_field.refuse(ValueError::new(
-                    format!(
-                        "{who} name the server here, so without `allow` this would be an open relay"
-                    ),
-                    format!("list the servers that they may reach, as in `{example}`"),
-                ));
-            }
+            _ => field.list(|it| it.parse(ranges::allow_entry)),
         }
-        None
     }
 
-    pub fn framing(&self, field: Field<'_>, allow: Option<&[AllowEntry]>) -> Option<Framing> {
-        let framing = field.parse(|text| keyword("framing", text, &FRAMINGS))?;
+    pub fn framing(&self, field: Field<'_>) -> Option<Framing> {
+        let framing = field.parse(units::framing)?;
         let (_, upstream) = self.upstream.as_ref()?;
-        if !self.reaches(Transport::Tcp, allow)? && !self.listens_on(Transport::Tcp)? {
+        if !self.reaches(Transport::Tcp)? && !self.listens_on(Transport::Tcp)? {
             let help = "remove it: UDP and WebSocket mark off packets by themselves";
-            field.refuse_key(ValueError::new("`framing` has no effect without a TCP side", help));
+            field.refuse_key("`framing` has no effect without a TCP side", help);
         } else if (upstream, framing) == (&Upstream::Prefix, Framing::Raw) {
             let found = "a raw stream has no packets to carry a `prefix`";
-            field.refuse(ValueError::new(found, "choose a framing with lengths, such as `u16be`"));
+            field.refuse(found, "choose a framing with lengths, such as `u16be`");
         }
         Some(framing)
     }
 
     /// On a route without framing, refuses `decoder` if no session could have whole packets.
-    pub fn check_has_packets(&self, decoder: Field<'_>, allow: Option<&[AllowEntry]>) {
+    pub fn check_has_packets(&self, decoder: Field<'_>) {
         let lacks = |side: Option<bool>| side == Some(false);
         let has_no_udp =
-            lacks(self.listens_on(Transport::Udp)) && lacks(self.reaches(Transport::Udp, allow));
+            lacks(self.listens_on(Transport::Udp)) && lacks(self.reaches(Transport::Udp));
         let reaches_no_web =
-            lacks(self.reaches(Transport::Ws, allow)) && lacks(self.reaches(Transport::Wt, allow));
+            lacks(self.reaches(Transport::Ws)) && lacks(self.reaches(Transport::Wt));
         let always_has_tcp = lacks(self.listens_on_web()) || reaches_no_web;
         if has_no_udp && always_has_tcp {
-            let help = match decoder.reader.source {
-                ConfigSource::File { .. } => "say how they are marked off, as in `framing: u16be`",
-                ConfigSource::Flags(_) => "say how they are marked off, as in `--framing u16be`",
-            };
+            let example = decoder.reader.wording("framing: u16be", "--framing u16be");
+            let help = format!("say how they are marked off, as in `{example}`");
             let found = "a decoder needs whole packets, and a raw TCP stream has only chunks";
-            decoder.refuse_key(ValueError::new(found, help));
+            decoder.refuse_key(found, help);
         }
     }
 
     pub fn web(&self, field: Field<'_>) -> Option<Web> {
         if self.listens_on(Transport::Ws) == Some(false) {
             let found = "`web` has no effect without a WebSocket listener";
-            field.refuse_key(ValueError::new(found, "add one: the files are served from its port"));
+            field.refuse_key(found, "add one: the files are served from its port");
         }
         let folder = |name: &str| {
             let path = field.reader.path(name)?;
@@ -203,10 +203,7 @@ impl Endpoints<'_> {
     pub fn origins(&self, field: Field<'_>) -> Option<Vec<Origin>> {
         if self.listens_on_web() == Some(false) {
             let found = "`origins` has no effect without a WebSocket listener";
-            field.refuse_key(ValueError::new(
-                found,
-                "remove it: only WebSocket clients have an origin",
-            ));
+            field.refuse_key(found, "remove it: only WebSocket clients have an origin");
         }
         let help = "list origins like `https://example.org`, or write `\"*\"` for any";
         field.filled_list(help, |item| match item.value() {

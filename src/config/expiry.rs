@@ -4,13 +4,16 @@ use rustls::sign::CertifiedKey;
 use yasna::tags::TAG_UTCTIME;
 use yasna::{ASN1Result, BERReader, Tag};
 
-use super::Config;
+use super::{Config, RendezvousKey};
 
 impl Config {
     /// The Unix time at which each route's certificate expires. An empty name means the rendezvous.
     pub fn certificate_expiries(&self) -> impl Iterator<Item = (&str, i64)> {
         let routes = self.routes.iter().map(|route| (&*route.name, route.tls.identity.as_ref()));
-        let rendezvous = self.rendezvous.iter().map(|it| ("", it.key.certificate()));
+        let rendezvous = self.rendezvous.iter().map(|it| match &it.key {
+            RendezvousKey::Tls(identity) => ("", Some(identity)),
+            RendezvousKey::File(_) => ("", None),
+        });
         routes.chain(rendezvous).filter_map(|(name, it)| Some((name, expiry(it?)?)))
     }
 }

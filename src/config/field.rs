@@ -6,10 +6,14 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Files;
-use super::problems::{ConfigError, ConfigSource, MAX_SHOWN, Problem, ValueError, nearest};
+use super::problems::{
+    Cause, ConfigError, ConfigSource, MAX_SHOWN, Problem, ValueError, invalid, nearest,
+};
 use super::tree::{MapKey, Node, Position, Value};
+use super::units::{self, Parser};
 use super::variables::{self, Env};
+use super::{Files, file, yaml};
+use crate::model::Setting;
 
 pub struct ConfigReader<'a> {
     pub source: ConfigSource<'a>,
@@ -34,7 +38,15 @@ pub struct Section<'a> {
 }
 
 impl<'a> ConfigReader<'a> {
-    pub fn root(&'a self, node: &'a Node) -> Field<'a> {
+    /// Runs `read` on a tree. It fails on any problem, including one that was noted earlier.
+    pub fn read<T>(&self, tree: &Node, read: fn(Field<'_>) -> Option<T>) -> Result<T, ConfigError> {
+        match (read(self.root(tree)), self.problems.take()) {
+            (Some(value), problems) if problems.is_empty() => Ok(value),
+            (_, problems) => Err(ConfigError::new(self.source, problems)),
+        }
+    }
+
+    fn root(&'a self, node: &'a Node) -> Field<'a> {
         Field { reader: self, node, key: node.at }
     }
 
@@ -59,19 +71,25 @@ impl<'a> ConfigReader<'a> {
     /// Resolves a path that is written in the config.
     pub fn path(&self, name: &str) -> Result<PathBuf, ValueError> {
         if name.is_empty() {
-            return Err(ValueError::new("the path is empty", "name a file or a folder"));
+            return invalid("the path is empty", "name a file or a folder");
         }
-        Ok(self.anchor().0.join(name))
+        Ok(match self.source {
+            ConfigSource::File { path, .. } => path.parent().unwrap_or(path).join(name),
+            ConfigSource::Flags(_) => name.into(),
+        })
+    }
+
+    /// Reads a file that is named in the config.
+    pub fn file(&self, name: &str, max_size: usize) -> Result<Arc<[u8]>, ValueError> {
+        let path = self.path(name)?;
+        file::read(self.files, &path, max_size).map_err(|error| self.explain_missing(error, &path))
     }
 
     /// Resolves the path of a folder that the proxy writes to.
     pub fn folder(&self, name: &str) -> Result<PathBuf, ValueError> {
         let folder = self.path(name)?;
         if folder.exists() && !folder.is_dir() {
-            return Err(ValueError::new(
-                "this is not a folder",
-                "name one; it is made if it is missing",
-            ));
+            return invalid("this is not a folder", "name one; it is made if it is missing");
         }
         Ok(folder)
     }
@@ -81,16 +99,31 @@ impl<'a> ConfigReader<'a> {
         if path.exists() {
             return error;
         }
-        let (path, (_, anchor)) = (path.display().to_string(), self.anchor());
+        let path = path.display().to_string();
+        let anchor = self.wording("the config file", "the current directory");
         error.with_quoted_help(format!("there is no `{path:.200}`; paths are relative to {anchor}"))
     }
 
-    fn anchor(&self) -> (&Path, &'static str) {
-        match self.source {
-            ConfigSource::File { path, .. } => (path.parent().unwrap_or(path), "the config file"),
-            ConfigSource::Flags(_) => (Path::new(""), "the current directory"),
-        }
+    /// Picks the wording that suits where the config came from.
+    pub fn wording<T>(&self, for_file: T, for_flags: T) -> T {
+        if matches!(self.source, ConfigSource::File { .. }) { for_file } else { for_flags }
     }
+}
+
+/// Parses the text of a file, and runs `read` on its tree. `mask` hides secrets in quoted lines.
+pub fn read_yaml<T>(
+    text: &str,
+    path: &Path,
+    mask: fn(&str) -> String,
+    env: Env<'_>,
+    files: &Arc<Files>,
+    read: fn(Field<'_>) -> Option<T>,
+) -> Result<T, ConfigError> {
+    let text = &file::normalise(text);
+    let (tree, problems) =
+        yaml::read(text).map_err(|error| ConfigError::unreadable(path, text, error))?;
+    let source = ConfigSource::File { path, text, mask };
+    ConfigReader { source, env, files, problems: problems.into() }.read(&tree, read)
 }
 
 impl<'a> Field<'a> {
@@ -102,7 +135,17 @@ impl<'a> Field<'a> {
         matches!(self.value(), Value::Text(text) if variables::has_variable(text))
     }
 
-    pub fn refuse(self, error: ValueError) {
+    /// Reports what is wrong with the value, and how to fix it.
+    pub fn refuse(self, found: impl Into<String>, help: impl Into<String>) {
+        self.report(ValueError::new(found, help));
+    }
+
+    /// As [`refuse`](Self::refuse), but the error points at the key.
+    pub fn refuse_key(self, found: impl Into<String>, help: impl Into<String>) {
+        self.report_key(ValueError::new(found, help));
+    }
+
+    pub fn report(self, error: ValueError) {
         let error = if self.has_variable() { error.without_value() } else { error };
         // If a value has no text to underline, the error points at its key.
         let is_blank = matches!(self.value(), Value::Null { spelled: false });
@@ -110,22 +153,21 @@ impl<'a> Field<'a> {
     }
 
     /// Reports the errors in the file that this field names.
-    pub fn refuse_file(self, problems: ConfigError) {
-        self.reader.note(problems.named_at(self.node.at));
+    pub fn report_file(self, problems: ConfigError) {
+        self.reader.note(Problem { at: Some(self.node.at), cause: Cause::Elsewhere(problems) });
     }
 
-    pub fn refuse_key(self, error: ValueError) {
+    pub fn report_key(self, error: ValueError) {
         self.reader.note(error.at(self.key));
     }
 
     /// Reads a single value, with its variables expanded.
     pub fn parse<T>(self, parser: impl FnOnce(&str) -> Result<T, ValueError>) -> Option<T> {
-        let text = self.value().scalar().ok_or_else(|| {
-            ValueError::new(format!("found {}", self.value().kind()), "write a single value here")
-        });
-        text.and_then(|text| parser(&variables::expand(&text, self.reader.env)?))
-            .map_err(|error| self.refuse(error))
-            .ok()
+        let parsed = match self.value().scalar() {
+            Some(text) => variables::expand(&text, self.reader.env).and_then(|text| parser(&text)),
+            None => invalid(format!("found {}", self.value().kind()), "write a single value here"),
+        };
+        parsed.map_err(|error| self.report(error)).ok()
     }
 
     /// Returns the items of a list. A single value counts as one item, and a blank as none.
@@ -146,7 +188,7 @@ impl<'a> Field<'a> {
     pub fn filled_list<T>(self, help: &str, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
         let items = self.list(read)?;
         if items.is_empty() {
-            self.refuse_key(ValueError::new("this needs at least one entry", help));
+            self.refuse_key("this needs at least one entry", help);
             return None;
         }
         Some(items)
@@ -161,7 +203,7 @@ impl<'a> Field<'a> {
             Value::Null { .. } => Some(Vec::new()),
             other => {
                 let help = format!("write keys and values, as in `{example}`");
-                self.refuse(ValueError::new(format!("found {}", other.kind()), help));
+                self.refuse(format!("found {}", other.kind()), help);
                 None
             }
         }
@@ -179,13 +221,13 @@ impl<'a> Field<'a> {
         let Section { entries, known, mut missing } = table;
         for (name, field) in entries.into_iter().filter(|(name, _)| !known.contains(name)) {
             let error = self.reader.unknown("unknown key", name, known.iter().copied());
-            field.refuse_key(error.with_key(name));
+            field.report_key(error.with_key(name));
             // A misspelled key is reported as unknown, and not also as missing.
             missing.retain(|&(key, _)| nearest(name, &known) != Some(key));
         }
         for (key, example) in missing {
             let help = format!("add it, as in `{key}: {example}`");
-            self.refuse_key(ValueError::new(format!("`{key}` is missing"), help));
+            self.refuse_key(format!("`{key}` is missing"), help);
         }
         value
     }
@@ -223,6 +265,15 @@ impl<'a> Section<'a> {
         parser: impl FnOnce(&str) -> Result<T, ValueError>,
     ) -> Option<T> {
         self.get(key)?.parse(parser)
+    }
+
+    /// Reads an optional key that is `off` or above zero.
+    pub fn limit<T: Default + PartialEq>(
+        &mut self,
+        key: &'static str,
+        parser: Parser<T>,
+    ) -> Setting<T> {
+        self.parse(key, |text| units::limit(text, parser)).unwrap_or_default()
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Files;
-use super::problems::{ConfigError, ValueError};
+use super::problems::{ConfigError, TextError, ValueError};
 
 /// The size limit for a config, and for each script.
 pub const MAX_SIZE: usize = 1 << 20;
@@ -30,16 +30,15 @@ pub fn too_large(max_size: usize) -> ValueError {
 }
 
 pub fn read_config(files: &Files, path: &Path) -> Result<String, ConfigError> {
-    let bytes =
-        read(files, path, MAX_SIZE).map_err(|error| ConfigError::unreadable(path, error, None))?;
-    decode(&bytes).map_err(|(error, offset)| {
-        let text = String::from_utf8_lossy(&bytes);
-        ConfigError::unreadable(path, error, offset.map(|offset| (&*text, offset)))
-    })
+    let bytes = read(files, path, MAX_SIZE);
+    match decode(&bytes.map_err(|error| ConfigError::unreadable(path, "", (error, None)))?) {
+        (text, None) => Ok(text),
+        (text, Some(error)) => Err(ConfigError::unreadable(path, &text, error)),
+    }
 }
 
-/// Decodes UTF-8, or UTF-16 with a byte order mark. An error may include the invalid byte's offset.
-pub fn decode(bytes: &[u8]) -> Result<String, (ValueError, Option<usize>)> {
+/// Decodes UTF-8, or UTF-16 with a byte order mark. Invalid bytes become U+FFFD, and give an error.
+pub fn decode(bytes: &[u8]) -> (String, Option<TextError>) {
     let not = |encoding| {
         ValueError::new(format!("this is not {encoding} text"), "save the file as UTF-8")
     };
@@ -47,26 +46,28 @@ pub fn decode(bytes: &[u8]) -> Result<String, (ValueError, Option<usize>)> {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
         _ => {
-            let text = str::from_utf8(bytes).map(Into::into);
-            return text.map_err(|error| (not("UTF-8"), Some(error.valid_up_to())));
+            let error =
+                str::from_utf8(bytes).err().map(|it| (not("UTF-8"), Some(it.valid_up_to())));
+            return (String::from_utf8_lossy(bytes).into(), error);
         }
     };
     let (pairs, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>();
-    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| (not("UTF-16"), None))
+    let units: Vec<_> = pairs.iter().copied().map(unit).collect();
+    let is_valid = odd.is_empty() && String::from_utf16(&units).is_ok();
+    let mut text = String::from_utf16_lossy(&units);
+    text.extend(odd.first().map(|_| char::REPLACEMENT_CHARACTER));
+    (text, (!is_valid).then(|| (not("UTF-16"), None)))
 }
 
-/// As [`decode`], but replaces invalid bytes with U+FFFD.
-pub fn decode_lossy(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into(),
-    };
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::from_utf16_lossy(&Vec::from_iter(pairs.iter().copied().map(unit)));
-    text.extend(odd.first().map(|_| char::REPLACEMENT_CHARACTER));
-    text
+/// Reads a PEM file. Concatenated files may each start with a byte order mark.
+pub fn pem_text(bytes: &[u8]) -> String {
+    normalise(&decode(bytes).0).replace('\u{feff}', "")
+}
+
+/// Reads and parses a file that is named on the command line.
+pub fn parse<T>(path: &Path, parser: fn(&[u8]) -> Result<T, ValueError>) -> Result<T, String> {
+    let parsed = read(&Files::default(), path, MAX_SIZE).and_then(|bytes| parser(&bytes));
+    parsed.map_err(|error| error.of(path.display()).to_string())
 }
 
 /// Removes a byte order mark, and makes every line end in `\n`.

@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 /// The file system type of anonymous pipes.
 const PIPEFS: rustix::fs::FsWord = 0x5049_5045;
@@ -15,7 +15,9 @@ const NULL_DEVICE: u64 = libc::makedev(1, 3);
 
 /// Each file is read once, so that all workers load the same bytes however it is being edited.
 /// Every path asked for is remembered, missing ones too, so that a change to any can be noticed.
-#[derive(Default)]
+/// `Debug` omits the contents, which may hold secrets.
+#[derive(Default, derive_more::Debug)]
+#[debug("{:?}", _0.lock().keys())]
 pub struct Files(Mutex<BTreeMap<PathBuf, Seen>>);
 
 struct Seen {
@@ -34,7 +36,7 @@ impl Files {
     /// Fails with [`io::ErrorKind::FileTooLarge`] beyond `max_size` bytes, and with
     /// [`io::ErrorKind::Unsupported`] for a named pipe, a device or a socket.
     pub fn read(&self, path: &Path, max_size: usize) -> io::Result<Arc<[u8]>> {
-        let mut files = self.lock();
+        let mut files = self.0.lock();
         let seen = Self::note(&mut files, path);
         let bytes = seen.bytes.clone().map_or_else(|| read_past(path, max_size), Ok)?;
         if bytes.len() > max_size {
@@ -45,12 +47,12 @@ impl Files {
 
     /// Makes reads of `path` return `bytes`, whatever is on disk.
     pub fn provide(&self, path: &Path, bytes: &[u8]) {
-        Self::note(&mut self.lock(), path).bytes = Some(bytes.into());
+        Self::note(&mut self.0.lock(), path).bytes = Some(bytes.into());
     }
 
     /// The paths in a folder, in order.
     pub fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        Self::note(&mut self.lock(), folder);
+        Self::note(&mut self.0.lock(), folder);
         let entries = fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path()));
         let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
         paths.sort();
@@ -59,17 +61,15 @@ impl Files {
 
     /// Returns the paths that have changed since they were read, with their new stamps.
     pub fn changes(&self) -> Vec<(PathBuf, FileStamp)> {
-        let changed = |(path, seen): (&PathBuf, &Seen)| {
-            Some(FileStamp::of(path))
-                .filter(|now| *now != seen.stamp)
-                .map(|now| (path.clone(), now))
-        };
-        self.lock().iter().filter(|(_, seen)| seen.is_watched).filter_map(changed).collect()
+        let files = self.0.lock();
+        let watched = files.iter().filter(|(_, seen)| seen.is_watched);
+        let stamps = watched.map(|(path, seen)| (path, seen.stamp, FileStamp::of(path)));
+        stamps.filter(|(_, then, now)| now != then).map(|(it, _, now)| (it.clone(), now)).collect()
     }
 
     /// Moves the watching of `paths` to a new `Files`, which keeps their original stamps.
     pub fn split_off(&self, paths: &[PathBuf]) -> Self {
-        let mut files = self.lock();
+        let mut files = self.0.lock();
         let split = |path: &PathBuf| {
             let seen = Self::note(&mut files, path);
             seen.is_watched = false;
@@ -85,10 +85,6 @@ impl Files {
             bytes: None,
             is_watched: true,
         })
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Seen>> {
-        self.0.lock()
     }
 }
 
@@ -114,13 +110,6 @@ fn check_kind(path: &Path) -> io::Result<()> {
         _ => "a device",
     };
     Err(io::Error::new(io::ErrorKind::Unsupported, format!("this is {what}, not a file")))
-}
-
-/// Omits the contents, which may hold secrets.
-impl std::fmt::Debug for Files {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_set().entries(self.lock().keys()).finish()
-    }
 }
 
 impl FileStamp {

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
+use super::field::ConfigReader;
 use super::problems::{ConfigError, ConfigSource, Problem, ValueError};
 use super::tree::{MapKey, Node, Position, Value};
 use super::variables::{self, Env, process_env};
-use super::{Config, Files, Param, secrets, yaml};
+use super::{Config, Files, Param, load, secrets, yaml};
 
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
@@ -48,78 +49,111 @@ impl Config {
         env: Env<'_>,
         files: &Arc<Files>,
     ) -> Result<Self, ConfigError> {
-        let mut names = Names::default();
-        let mut route = vec![
-            ("listen", names.argument("LISTEN", &flags.listen)),
-            ("upstream", names.argument("UPSTREAM", &flags.upstream)),
-        ];
-        let allow = names.arguments("--allow", &flags.allow);
-        let origins = names.arguments("--origin", &flags.origins);
-        let proxies = names.arguments("--trusted-proxy", &flags.trusted_proxies);
-        let scripts = names.arguments("--script", &flags.scripts);
-        let (with, mut problems) = with(flags, &mut names);
-        route.extend(flags.framing.as_ref().map(|it| ("framing", names.argument("--framing", it))));
-        let may_be_yaml = [
-            ("decoder", &flags.decoder, None),
-            ("web", &flags.web, None),
-            ("capture", &flags.capture, Some("dir")),
-            ("impair", &flags.impair, Some("trace")),
-        ];
-        for (key, text, key_of_word) in may_be_yaml {
-            let Some(text) = text else { continue };
-            let word = names.argument(&format!("--{key}"), text);
-            let node = match key_of_word {
-                _ if text.trim_start().starts_with(['[', '{']) => {
-                    tree(text, word.at, &mut problems)
-                }
-                Some(inner) => Some(Node { at: word.at, ..map(vec![(inner, word)]) }),
-                None => Some(word),
-            };
-            route.extend(node.map(|node| (key, node)));
-        }
-        let tls = [("cert", &flags.cert), ("key", &flags.key), ("ca", &flags.ca)];
-        let tls: Vec<_> = (tls.into_iter())
-            .filter_map(|(key, file)| {
-                Some((key, names.argument(&format!("--{key}"), file.as_ref()?)))
-            })
-            .collect();
-        if let Some(&(_, Node { at, .. })) = tls.first() {
-            route.push(("tls", Node { at, ..map(tls) }));
-        }
-        let script =
-            |file: Node| Node { at: file.at, ..map(vec![("file", file), ("with", with.clone())]) };
-        let scripts = scripts.into_iter().map(script).collect();
-        for (key, items) in [
-            ("allow", allow),
-            ("origins", origins),
-            ("trusted_proxies", proxies),
-            ("scripts", scripts),
-        ] {
-            if let Some(&Node { at, .. }) = items.first() {
-                route.push((key, Node { at, value: Value::List(items) }));
-            }
-        }
-        let mut root = vec![("routes", map(vec![("default", map(route))]))];
-        if let Some(admin) = &flags.admin {
-            root.push(("admin", map(vec![("listen", names.argument("--admin", admin))])));
-        }
-        Self::from_tree(&map(root), ConfigSource::Flags(&names.0), env, files, problems)
+        let mut args = Arguments::default();
+        let route = map([
+            ("listen", args.word("LISTEN", Some(&flags.listen))),
+            ("upstream", args.word("UPSTREAM", Some(&flags.upstream))),
+            ("allow", list(args.words("--allow", &flags.allow))),
+            ("origins", list(args.words("--origin", &flags.origins))),
+            ("trusted_proxies", list(args.words("--trusted-proxy", &flags.trusted_proxies))),
+            ("scripts", args.scripts(flags)),
+            ("framing", args.word("--framing", flags.framing.as_ref())),
+            ("decoder", args.word_or_yaml("--decoder", &flags.decoder, None)),
+            ("web", args.word_or_yaml("--web", &flags.web, None)),
+            ("capture", args.word_or_yaml("--capture", &flags.capture, Some("dir"))),
+            ("impair", args.word_or_yaml("--impair", &flags.impair, Some("trace"))),
+            ("tls", args.tls(flags)),
+        ]);
+        let admin = map([("listen", args.word("--admin", flags.admin.as_ref()))]);
+        let root = map([("routes", map([("default", route)])), ("admin", admin)]);
+        let (source, problems) = (ConfigSource::Flags(&args.names), args.problems.into());
+        ConfigReader { source, env, files, problems }
+            .read(&root.expect("it has a route"), load::read)
     }
 }
 
-/// Parses the YAML in the argument `at`.
-fn tree(text: &str, at: Position, problems: &mut Vec<Problem>) -> Option<Node> {
-    match yaml::read(text) {
-        Ok((mut tree, found)) => {
-            problems.extend(found.into_iter().map(|problem| problem.moved_to(at)));
-            adopt(&mut tree, at);
-            Some(tree)
-        }
-        Err((error, _)) => {
-            problems.push(error.at(at));
-            None
-        }
+/// The arguments that have been turned into nodes so far.
+#[derive(Default)]
+struct Arguments {
+    /// The name of each in error messages.
+    names: Vec<String>,
+    problems: Vec<Problem>,
+}
+
+impl Arguments {
+    fn add(&mut self, name: String) -> Position {
+        self.names.push(name);
+        Position { index: self.names.len() - 1, len: 0 }
     }
+
+    fn word(&mut self, flag: &str, text: Option<&String>) -> Option<Node> {
+        let at = self.add(format!("{flag} {:?}", secrets::mask(text?)));
+        Some(Node::of(&Param::Text(text?.clone()), at))
+    }
+
+    fn words(&mut self, flag: &str, texts: &[String]) -> Vec<Node> {
+        texts.iter().filter_map(|text| self.word(flag, Some(text))).collect()
+    }
+
+    /// Reads YAML in brackets or braces, or else a word, which is put under `key` if there is one.
+    fn word_or_yaml(
+        &mut self,
+        flag: &str,
+        text: &Option<String>,
+        key: Option<&str>,
+    ) -> Option<Node> {
+        let word = self.word(flag, text.as_ref())?;
+        let Some(text) = text.as_ref().filter(|it| it.trim_start().starts_with(['[', '{'])) else {
+            return if let Some(key) = key { map([(key, Some(word))]) } else { Some(word) };
+        };
+        let parsed = yaml::read(text).map_err(|(error, _)| self.problems.push(error.at(word.at)));
+        let (mut tree, mut problems) = parsed.ok()?;
+        problems.iter_mut().for_each(|problem| problem.at = Some(word.at));
+        self.problems.extend(problems);
+        adopt(&mut tree, word.at);
+        Some(tree)
+    }
+
+    fn tls(&mut self, flags: &Flags) -> Option<Node> {
+        let files = [("cert", &flags.cert), ("key", &flags.key), ("ca", &flags.ca)];
+        map(files.map(|(key, file)| (key, self.word(&format!("--{key}"), file.as_ref()))))
+    }
+
+    /// Messages name a pair of `--with` by its key alone, since its value may be a password.
+    fn scripts(&mut self, flags: &Flags) -> Option<Node> {
+        let (files, mut entries) = (self.words("--script", &flags.scripts), Vec::new());
+        for pair in &flags.with {
+            let Some((key, text)) = pair.split_once('=').filter(|(key, _)| !key.is_empty()) else {
+                let at = self.add("--with".into());
+                self.problems
+                    .push(ValueError::new("this has no key", "write `--with KEY=VALUE`").at(at));
+                continue;
+            };
+            let at = self.add(format!("--with {key:.64}"));
+            if files.is_empty() {
+                let error = ValueError::new("there is no script to take it", "add `--script`");
+                self.problems.push(error.at(at));
+            } else if entries.iter().any(|&(earlier, _)| earlier == key) {
+                self.problems.push(ValueError::new("duplicate key", "give each key once").at(at));
+            }
+            entries.push((key, Some(Node::of(&Param::typed(text), at))));
+        }
+        let script = |file| map([("file", Some(file)), ("with", map(entries.clone()))]);
+        list(files.into_iter().filter_map(script).collect())
+    }
+}
+
+/// Returns `None` if there are no items.
+fn list(items: Vec<Node>) -> Option<Node> {
+    Some(Node { at: items.first()?.at, value: Value::List(items) })
+}
+
+/// Leaves out the keys that have no value, and returns `None` if none has one.
+fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Option<Node>)>) -> Option<Node> {
+    let entry = |name: &str, node: Node| (MapKey { at: node.at, name: name.into() }, node);
+    let entries: Vec<_> =
+        entries.into_iter().filter_map(|(key, it)| Some(entry(key, it?))).collect();
+    Some(Node { at: entries.first()?.0.at, value: Value::Map(entries) })
 }
 
 /// Attributes every node of a tree to the argument `at`.
@@ -134,57 +168,4 @@ fn adopt(node: &mut Node, at: Position) {
         }),
         _ => {}
     }
-}
-
-/// Messages name a pair by its key alone, since its value may be a password.
-fn with(flags: &Flags, names: &mut Names) -> (Node, Vec<Problem>) {
-    let (mut entries, mut problems) = (Vec::<(&str, Node)>::new(), Vec::new());
-    for pair in &flags.with {
-        let Some((key, text)) = pair.split_once('=').filter(|(key, _)| !key.is_empty()) else {
-            let error = ValueError::new("this has no key", "write `--with KEY=VALUE`");
-            problems.push(error.at(names.add("--with".into())));
-            continue;
-        };
-        let at = names.add(format!("--with {key:.64}"));
-        if flags.scripts.is_empty() {
-            problems
-                .push(ValueError::new("there is no script to take it", "add `--script`").at(at));
-        } else if entries.iter().any(|&(earlier, _)| earlier == key) {
-            problems.push(ValueError::new("duplicate key", "give each key once").at(at));
-        }
-        let value = match Param::typed(text) {
-            Param::Boolean(value) => Value::Boolean(value),
-            Param::Integer(value) => Value::Integer(value),
-            Param::Number(value) => Value::Number(value),
-            _ => Value::Text(variables::escape(text)),
-        };
-        entries.push((key, Node { at, value }));
-    }
-    (map(entries), problems)
-}
-
-/// The name of each argument in error messages.
-#[derive(Default)]
-struct Names(Vec<String>);
-
-impl Names {
-    fn add(&mut self, name: String) -> Position {
-        self.0.push(name);
-        Position { index: self.0.len() - 1, len: 0 }
-    }
-
-    fn arguments(&mut self, flag: &str, values: &[String]) -> Vec<Node> {
-        values.iter().map(|value| self.argument(flag, value)).collect()
-    }
-
-    fn argument(&mut self, flag: &str, value: &str) -> Node {
-        let at = self.add(format!("{flag} {:?}", secrets::mask(value)));
-        // The shell has already expanded variables, so they must not be expanded again.
-        Node { at, value: Value::Text(variables::escape(value)) }
-    }
-}
-
-fn map(entries: Vec<(&str, Node)>) -> Node {
-    let entry = |(name, node): (&str, Node)| (MapKey { at: node.at, name: name.into() }, node);
-    Node { at: Position::default(), value: Value::Map(entries.into_iter().map(entry).collect()) }
 }

@@ -1,13 +1,12 @@
 //! Reads `impair` from a config, a script or a request to the admin API.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::field::{ConfigReader, Field};
-use super::problems::{ConfigError, ConfigSource, ValueError};
-use super::tree::{MapKey, Node, Position, Value};
-use super::{Param, file, trace, units, variables};
+use super::problems::{ConfigSource, ValueError, invalid};
+use super::tree::{Node, Position};
+use super::{Param, trace, units};
 use crate::model::{Conditions, Direction, Impair, LONGEST_DELAY};
 
 const EXAMPLE: &str = "impair: {client: {delay: 50ms, loss: 5%}}";
@@ -18,35 +17,17 @@ pub fn read(field: Field<'_>, has_datagrams: bool) -> Option<Impair> {
     let impair = settings(field, true)?;
     if impair.duplicates() && !has_datagrams {
         let help = "remove it: neither side of this route is on UDP";
-        field.refuse_key(ValueError::new("`duplicate` cannot apply to a stream", help));
+        field.refuse_key("`duplicate` cannot apply to a stream", help);
     }
     Some(impair)
 }
 
 /// Reads what a script or a request gave. Neither may name a file.
-pub fn impair_from(settings_given: &Param) -> Result<Impair, String> {
-    let (names, files) = (["impair".to_owned()], Arc::default());
-    let (source, problems) = (ConfigSource::Flags(&names), RefCell::default());
-    let (reader, tree) =
-        (ConfigReader { source, env: &|_| None, files: &files, problems }, tree(settings_given));
-    match (settings(reader.root(&tree), false), reader.problems.take()) {
-        (Some(impair), problems) if problems.is_empty() => Ok(impair),
-        (_, problems) => Err(ConfigError::new(source, problems).one_line()),
-    }
-}
-
-fn tree(param: &Param) -> Node {
-    let at = Position::default();
-    let entry = |(name, value): &(String, _)| (MapKey { at, name: name.into() }, tree(value));
-    let value = match param {
-        Param::Boolean(value) => Value::Boolean(*value),
-        Param::Integer(value) => Value::Integer(*value),
-        Param::Number(value) => Value::Number(*value),
-        Param::Text(text) => Value::Text(variables::escape(text)),
-        Param::List(items) => Value::List(items.iter().map(tree).collect()),
-        Param::Map(entries) => Value::Map(entries.iter().map(entry).collect()),
-    };
-    Node { at, value }
+pub fn impair_from(given: &Param) -> Result<Impair, String> {
+    let (source, files) = (ConfigSource::Flags(&["impair".into()]), &Arc::default());
+    let reader = ConfigReader { source, env: &|_| None, files, problems: Default::default() };
+    let tree = Node::of(given, Position::default());
+    reader.read(&tree, |root| settings(root, false)).map_err(|error| error.one_line())
 }
 
 fn settings(field: Field<'_>, may_name_a_file: bool) -> Option<Impair> {
@@ -59,13 +40,9 @@ fn settings(field: Field<'_>, may_name_a_file: bool) -> Option<Impair> {
         };
         for sender in senders.into_iter().flatten() {
             let help = "remove it, or remove `trace`";
-            sender.refuse_key(ValueError::new("a trace has the conditions of both senders", help));
+            sender.refuse_key("a trace has the conditions of both senders", help);
         }
-        let steps = trace.parse(|name| {
-            let (reader, path) = (field.reader, field.reader.path(name)?);
-            let bytes = file::read(reader.files, &path, trace::MAX_SIZE);
-            trace::read(&bytes.map_err(|error| reader.explain_missing(error, &path))?)
-        })?;
+        let steps = trace.parse(|name| trace::read(&field.reader.file(name, trace::MAX_SIZE)?))?;
         Some(Impair { steps, seed })
     })
 }
@@ -90,7 +67,7 @@ fn conditions(field: Field<'_>) -> Option<Conditions> {
 fn read_burst(field: Field<'_>, has_loss: bool) -> Option<f64> {
     let length = field.parse(burst)?;
     if !has_loss {
-        field.refuse_key(ValueError::new("`burst` does nothing without `loss`", "add `loss: 5%`"));
+        field.refuse_key("`burst` does nothing without `loss`", "add `loss: 5%`");
     }
     Some(length)
 }
@@ -100,11 +77,10 @@ fn delay(text: &str) -> Result<Duration, ValueError> {
         let error = ValueError::new("a delay needs a unit", "write `ms` or `s` after it");
         return Err(error.write(format!("{text:.32}ms")));
     }
-    let help = format!("write at most `{}s`", LONGEST_DELAY.as_secs());
-    let delay = if text == "0" { Duration::ZERO } else { units::duration(text)? };
-    (delay <= LONGEST_DELAY)
-        .then_some(delay)
-        .ok_or_else(|| ValueError::new("this is too long", help))
+    match if text == "0" { Duration::ZERO } else { units::duration(text)? } {
+        delay if delay <= LONGEST_DELAY => Ok(delay),
+        _ => invalid("this is too long", format!("write at most `{LONGEST_DELAY:?}`")),
+    }
 }
 
 fn burst(text: &str) -> Result<f64, ValueError> {

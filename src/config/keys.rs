@@ -7,9 +7,9 @@ use ring::hmac;
 use ring::signature::Ed25519KeyPair;
 
 use super::field::Field;
-use super::problems::ValueError;
+use super::file::{self, pem_text};
+use super::problems::{ValueError, invalid};
 use super::tree::Value;
-use super::{Files, file};
 
 /// As long as the hash, which RFC 7518 requires of an HS256 key.
 const MIN_SECRET: usize = 32;
@@ -39,20 +39,15 @@ impl SigningKey {
     }
 
     pub fn from_secret_file(path: &Path) -> Result<Self, String> {
-        Self::from_file(path, |bytes| {
+        file::parse(path, |bytes| {
             // A secret need not be text, but if it is, it may be in any editor's encoding.
-            secret(file::decode(bytes).as_ref().map_or(bytes, String::as_bytes)).map(Self::Secret)
+            let (text, error) = file::decode(bytes);
+            secret(if error.is_none() { text.as_bytes() } else { bytes }).map(Self::Secret)
         })
     }
 
     pub fn from_private_key_file(path: &Path) -> Result<Self, String> {
-        Self::from_file(path, |bytes| private_key(&pem_text(bytes)).map(Self::PrivateKey))
-    }
-
-    fn from_file(path: &Path, read: fn(&[u8]) -> Result<Self, ValueError>) -> Result<Self, String> {
-        let key =
-            file::read(&Files::default(), path, file::MAX_SIZE).and_then(|bytes| read(&bytes));
-        key.map_err(|error| error.of(path.display()).to_string())
+        file::parse(path, |bytes| private_key(&pem_text(bytes)).map(Self::PrivateKey))
     }
 }
 
@@ -65,7 +60,7 @@ pub fn read(field: Field<'_>) -> Option<Tickets> {
         (None, None) if written > 0 => None,
         _ => {
             let help = "give it `secret` for HS256, or `public_key` for EdDSA";
-            field.refuse_key(ValueError::new("`tickets` needs exactly one key", help));
+            field.refuse_key("`tickets` needs exactly one key", help);
             None
         }
     })
@@ -75,19 +70,14 @@ fn read_secret(field: Field<'_>) -> Option<hmac::Key> {
     field.parse(|text| match field.value() {
         Value::Text(_) => secret(text.as_bytes()),
         // YAML has parsed it as another type, so its exact text is lost.
-        _ => Err(ValueError::new("the secret is not text", "put quotes around it")),
+        _ => invalid("the secret is not text", "put quotes around it"),
     })
 }
 
 fn read_public_key(field: Field<'_>) -> Option<[u8; 32]> {
-    let reader = field.reader;
-    field.parse(|text| {
-        if text.contains(PEM) {
-            return public_key(text);
-        }
-        let path = reader.path(text)?;
-        let bytes = file::read(reader.files, &path, file::MAX_SIZE);
-        public_key(&pem_text(&bytes.map_err(|error| reader.explain_missing(error, &path))?))
+    field.parse(|text| match text.contains(PEM) {
+        true => public_key(text),
+        false => public_key(&pem_text(&field.reader.file(text, file::MAX_SIZE)?)),
     })
 }
 
@@ -99,21 +89,18 @@ fn secret(bytes: &[u8]) -> Result<hmac::Key, ValueError> {
     let help = "make one with `openssl rand -hex 32`";
     // Anyone who has seen a public key could sign with it, if it served as a secret.
     if bytes.trim_ascii_start().starts_with(PEM.as_bytes()) {
-        return Err(ValueError::new("this is a PEM key, not a shared secret", help));
+        return invalid("this is a PEM key, not a shared secret", help);
     }
     if bytes.len() < MIN_SECRET {
-        return Err(ValueError::new(
-            format!("the secret is shorter than {MIN_SECRET} bytes"),
-            help,
-        ));
+        return invalid(format!("the secret is shorter than {MIN_SECRET} bytes"), help);
     }
     // The signer may or may not have trimmed the white space, and a wrong guess would refuse every
     // ticket.
     if blank.first().is_some_and(|byte| !b"\r\n".contains(byte)) {
-        return Err(ValueError::new(
+        return invalid(
             "the secret ends in a space",
             "remove it, here and where tickets are signed",
-        ));
+        );
     }
     Ok(hmac::Key::new(hmac::HMAC_SHA256, bytes))
 }
@@ -123,7 +110,7 @@ fn public_key(text: &str) -> Result<[u8; 32], ValueError> {
                 and `openssl pkey -in tickets.key -pubout`";
     if text.contains("PRIVATE KEY-----") {
         let help = "give the proxy only the public half: `openssl pkey -in FILE -pubout`";
-        return Err(ValueError::new("this is a private key", help));
+        return invalid("this is a private key", help);
     }
     let key =
         pem(text, "PUBLIC KEY").and_then(|der| der.strip_prefix(ED25519_PUBLIC)?.try_into().ok());
@@ -137,11 +124,6 @@ fn private_key(text: &str) -> Result<Ed25519KeyPair, ValueError> {
         let found = "this is not an unencrypted Ed25519 private key in PKCS#8 PEM";
         ValueError::new(found, "make one with `openssl genpkey -algorithm ed25519`")
     })
-}
-
-/// Returns the text of a PEM file. A file that is not text has no PEM blocks.
-fn pem_text(bytes: &[u8]) -> String {
-    file::decode(bytes).unwrap_or_default()
 }
 
 /// The bytes of the first block with this label. YAML may have folded its lines into one.

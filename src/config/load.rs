@@ -1,6 +1,5 @@
 //! Loads a [`Config`] from a file, and reads its top-level keys.
 
-use std::cell::RefCell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -8,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cross_route::CrossRouteChecks;
-use super::field::{ConfigReader, Field};
-use super::problems::{ConfigError, ConfigSource, Problem, ValueError};
+use super::field::{ConfigReader, Field, read_yaml};
+use super::problems::{Cause, ConfigError, Problem, ValueError, invalid};
 use super::store::storage;
-use super::tree::{Node, Value};
+use super::tree::Value;
 use super::variables::{Env, process_env};
-use super::{Config, Files, Route, file, rendezvous, route, units, url, yaml};
+use super::{Config, Files, file, rendezvous, route, secrets, units, url};
 use crate::model::{Secret, Setting};
 
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9560);
@@ -46,29 +45,9 @@ impl Config {
         files: &Arc<Files>,
     ) -> Result<Self, ConfigError> {
         if text.len() > file::MAX_SIZE {
-            return Err(ConfigError::unreadable(path, file::too_large(file::MAX_SIZE), None));
+            return Err(ConfigError::unreadable(path, "", (file::too_large(file::MAX_SIZE), None)));
         }
-        let text = &file::normalise(text);
-        let (tree, problems) = yaml::read(text).map_err(|(error, offset)| {
-            ConfigError::unreadable(path, error, offset.map(|offset| (&**text, offset)))
-        })?;
-        Self::from_tree(&tree, ConfigSource::File { path, text }, env, files, problems)
-    }
-
-    /// `problems` are those found while the tree was built.
-    pub(super) fn from_tree(
-        tree: &Node,
-        source: ConfigSource<'_>,
-        env: Env<'_>,
-        files: &Arc<Files>,
-        problems: Vec<Problem>,
-    ) -> Result<Self, ConfigError> {
-        let reader = ConfigReader { source, env, files, problems: RefCell::new(problems) };
-        let config = read(reader.root(tree));
-        match (config, reader.problems.take()) {
-            (Some(config), problems) if problems.is_empty() => Ok(config),
-            (_, problems) => Err(ConfigError::new(source, problems)),
-        }
+        read_yaml(text, path, secrets::mask, env, files, read)
     }
 }
 
@@ -77,30 +56,39 @@ pub fn admin_address(text: &str) -> Result<Setting<SocketAddr>, String> {
     admin_setting(text).map_err(|error| error.to_string())
 }
 
-fn read(root: Field<'_>) -> Option<Config> {
+pub fn read(root: Field<'_>) -> Option<Config> {
     if is_schema(root) {
         let help = "name it as a route's `decoder`, and give that config instead";
-        root.refuse(ValueError::new("this is a schema, not a config", help));
+        root.refuse("this is a schema, not a config", help);
         return None;
     }
-    root.table(&format!("routes: {ROUTES}"), |table| {
+    let example = format!("routes: {ROUTES}");
+    root.table(&example, |table| {
         let workers = table.parse("workers", workers);
-        let coalesce = route::limit(table, "coalesce", coalesce).chosen();
+        let coalesce = table.limit("coalesce", coalesce).chosen();
         let drain = table.parse("drain", units::duration).unwrap_or(DEFAULT_DRAIN);
         let drain_delay = table.parse("drain_delay", units::duration).unwrap_or_default();
-        let (admin, token) = table.get("admin").and_then(admin).unwrap_or_default();
-        let admin_token = token.or_else(|| token_from_env(root.reader));
+        let (admin, written) = table.get("admin").and_then(admin).unwrap_or_default();
+        let admin_token = written.or_else(|| from_env(root.reader, TOKEN_VARIABLE, token)?);
         let admin = match admin {
-            Setting::Default => admin_from_env(root.reader),
+            Setting::Default => {
+                from_env(root.reader, ADMIN_VARIABLE, admin_setting).unwrap_or_default()
+            }
             written => written,
         };
         let store = table.parse("store", |text| storage(text, root.reader));
         let mut checks = CrossRouteChecks::default();
         let rendezvous = table.get("rendezvous").map(rendezvous::read);
-        let routes = match rendezvous {
-            Some(_) => table.get("routes").map_or(Some(Vec::new()), |it| routes(it, &mut checks)),
-            None => table.require("routes", ROUTES).and_then(|it| some_routes(it, &mut checks)),
+        let listed = match rendezvous {
+            Some(_) => table.get("routes"),
+            None => table.require("routes", ROUTES),
         };
+        let entries = listed.and_then(|field| field.entries(&example));
+        if let (Some(field), Some([]), None) = (listed, entries.as_deref(), &rendezvous) {
+            field.refuse_key("there are no routes", format!("add one, as in `{example}`"));
+        }
+        let entries = entries.into_iter().flatten();
+        let routes = entries.filter_map(|(name, it)| route::read(name, it, &mut checks)).collect();
         checks.check_loops();
         if let Setting::Chosen(address) = admin {
             checks.check_admin(address);
@@ -110,7 +98,6 @@ fn read(root: Field<'_>) -> Option<Config> {
             None if !table.has_typo_of("rendezvous") => checks.refuse_hosts(),
             _ => {}
         }
-        let (rendezvous, routes) = (rendezvous.flatten(), routes?);
         Some(Config {
             workers,
             coalesce,
@@ -119,7 +106,7 @@ fn read(root: Field<'_>) -> Option<Config> {
             admin,
             admin_token,
             store,
-            rendezvous,
+            rendezvous: rendezvous.flatten(),
             routes,
         })
     })
@@ -155,10 +142,7 @@ fn admin(field: Field<'_>) -> Option<(Setting<SocketAddr>, Option<Secret>)> {
     }
     field.parse(|text| match admin_setting(text) {
         Ok(Setting::Off) => Ok((Setting::Off, None)),
-        _ => Err(ValueError::new(
-            "found a single value",
-            format!("write `{example}` or `admin: off`"),
-        )),
+        _ => invalid("found a single value", format!("write `{example}` or `admin: off`")),
     })
 }
 
@@ -167,47 +151,22 @@ fn token(text: &str) -> Result<Option<Secret>, ValueError> {
     let text = text.trim();
     if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
         let help = "use printable ASCII with no spaces, such as `openssl rand -hex 32` makes";
-        return Err(ValueError::new("the token cannot be sent in a header", help));
+        return invalid("the token cannot be sent in a header", help);
     }
     Ok((!text.is_empty()).then(|| Secret(text.into())))
 }
 
-fn token_from_env(reader: &ConfigReader<'_>) -> Option<Secret> {
-    token(&(reader.env)(TOKEN_VARIABLE)?).unwrap_or_else(|error| {
-        reader.note(error.of(TOKEN_VARIABLE).nowhere());
-        None
-    })
-}
-
-fn admin_from_env(reader: &ConfigReader<'_>) -> Setting<SocketAddr> {
-    let Some(text) = (reader.env)(ADMIN_VARIABLE).filter(|text| !text.is_empty()) else {
-        return Setting::Default;
-    };
-    admin_setting(&text).unwrap_or_else(|error| {
-        reader.note(error.without_value().of(ADMIN_VARIABLE).nowhere());
-        Setting::Default
-    })
+/// Reads a variable that stands in for a key. An empty one counts as unset.
+fn from_env<T>(reader: &ConfigReader<'_>, name: &str, parser: units::Parser<T>) -> Option<T> {
+    let text = (reader.env)(name).filter(|text| !text.is_empty())?;
+    let parsed = parser(&text).map_err(|error| Cause::Value(error.without_value().of(name)));
+    parsed.map_err(|cause| reader.note(Problem { at: None, cause })).ok()
 }
 
 fn admin_setting(text: &str) -> Result<Setting<SocketAddr>, ValueError> {
     if text.eq_ignore_ascii_case("off") {
         return Ok(Setting::Off);
     }
-    url::admin(text).map(Setting::Chosen)
-}
-
-fn some_routes<'a>(field: Field<'a>, checks: &mut CrossRouteChecks<'a>) -> Option<Vec<Route>> {
-    let example = format!("routes: {ROUTES}");
-    if field.entries(&example)?.is_empty() {
-        field.refuse_key(ValueError::new(
-            "there are no routes",
-            format!("add one, as in `{example}`"),
-        ));
-    }
-    routes(field, checks)
-}
-
-fn routes<'a>(field: Field<'a>, checks: &mut CrossRouteChecks<'a>) -> Option<Vec<Route>> {
-    let entries = field.entries(&format!("routes: {ROUTES}"))?;
-    Some(entries.into_iter().filter_map(|(name, field)| route::read(name, field, checks)).collect())
+    url::local_address(text, "http", "write one like `127.0.0.1:9560`, or `off`")
+        .map(Setting::Chosen)
 }

@@ -62,6 +62,6 @@ pub(crate) use tokens::Tokens;
 pub(crate) use trace::MAX_SIZE as MAX_TRACE_SIZE;
 pub use trace::write_trace;
 pub use types::*;
-pub use units::parse_duration;
+pub use units::{framing, parse_duration};
 pub use url::{local_port, via};
 pub(crate) use yaml::write as to_yaml;

@@ -1,6 +1,6 @@
 //! The entries of `origins`, brought into the form that browsers send.
 
-use super::problems::ValueError;
+use super::problems::{ValueError, invalid};
 use super::{ranges, url};
 use crate::net::Origin;
 
@@ -25,10 +25,9 @@ pub fn parse(text: &str) -> Result<Origin, ValueError> {
         return Err(error.write(format!("{scheme}://{authority:.80}")));
     }
     let (host, port) = url::split_port(authority)?;
-    let port = match (scheme, port.map(url::number)) {
-        (_, None) | ("http", Some(Some(80))) | ("https", Some(Some(443))) => String::new(),
-        (_, Some(Some(port @ 1..))) => format!(":{port}"),
-        _ => return Err(ValueError::new("this is not a port", "write one number from 1 to 65535")),
+    let port = match (scheme, port.map(url::port).transpose()?) {
+        (_, None) | ("http", Some(80)) | ("https", Some(443)) => String::new(),
+        (_, Some(port)) => format!(":{port}"),
     };
     Ok(match ranges::suffix(host)? {
         Some(suffix) => {
@@ -42,13 +41,9 @@ pub fn parse(text: &str) -> Result<Origin, ValueError> {
 fn check_scheme(scheme: &str) -> Result<(), ValueError> {
     let plain = scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
     match scheme {
-        "ws" | "wss" => {
-            Err(ValueError::new("an origin is the page's address, not the socket's", HELP))
-        }
-        "file" => {
-            Err(ValueError::new("a page opened from a file has the origin `null`", "write `null`"))
-        }
-        _ if scheme.is_empty() || !plain => Err(ValueError::new("this is not an origin", HELP)),
+        "ws" | "wss" => invalid("an origin is the page's address, not the socket's", HELP),
+        "file" => invalid("a page opened from a file has the origin `null`", "write `null`"),
+        _ if scheme.is_empty() || !plain => invalid("this is not an origin", HELP),
         _ => Ok(()),
     }
 }

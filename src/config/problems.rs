@@ -14,22 +14,18 @@ pub const MAX_SHOWN: usize = 20;
 const MAX_CHOICES: usize = 32;
 
 /// All the errors in a configuration, ready to print. Each starts with `error:` on a new line.
-#[derive(Clone, thiserror::Error)]
+#[derive(Clone, derive_more::Debug, thiserror::Error)]
+#[debug("{full}")]
 #[error("{full}")]
 pub struct ConfigError {
     full: String,
     one_line: String,
 }
 
-impl fmt::Debug for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.full)
-    }
-}
-
 /// What is wrong with one value, and how to fix it. `found` and `help` never repeat the value,
 /// which may be a secret from a variable.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}; {}", self.found(), self.help())]
 pub struct ValueError {
     found: String,
     help: String,
@@ -41,24 +37,25 @@ pub struct ValueError {
 
 #[derive(Clone, Debug)]
 pub struct Problem {
-    at: Option<Position>,
-    cause: Cause,
+    pub at: Option<Position>,
+    pub cause: Cause,
 }
 
 #[derive(Clone, Debug)]
-enum Cause {
+pub enum Cause {
     Value(ValueError),
     /// The errors in another file that this one names, rendered with that file's lines.
     Elsewhere(ConfigError),
 }
 
+/// An error in a whole text, and the offset of the byte that caused it, if that is known.
+pub type TextError = (ValueError, Option<usize>);
+
 /// What a tree was made from.
 #[derive(Clone, Copy)]
 pub enum ConfigSource<'a> {
-    File {
-        path: &'a Path,
-        text: &'a str,
-    },
+    /// `mask` hides the secrets in `text`.
+    File { path: &'a Path, text: &'a str, mask: fn(&str) -> String },
     /// The name of each argument, by [`Position::index`].
     Flags(&'a [String]),
 }
@@ -104,10 +101,6 @@ impl ValueError {
         Problem { at: Some(at), cause: Cause::Value(self) }
     }
 
-    pub fn nowhere(self) -> Problem {
-        Problem { at: None, cause: Cause::Value(self) }
-    }
-
     /// Names the subject of an error that has no position in the tree, such as a whole file.
     pub fn of(self, subject: impl fmt::Display) -> Self {
         Self { found: format!("{subject}: {}", self.found), ..self }
@@ -141,18 +134,10 @@ impl ValueError {
         ConfigError { full: Renderer::plain().render(&[group]), one_line }
     }
 
-    /// Quotes `masked`, which is `text` with its secrets hidden, at `len` bytes from `offset`.
-    fn render_in(
-        self,
-        path: &Path,
-        text: &str,
-        masked: &str,
-        offset: usize,
-        len: usize,
-    ) -> ConfigError {
+    /// Quotes `masked`, which is `text` with its secrets hidden, and underlines `span`.
+    fn render_in(self, path: &Path, text: &str, masked: &str, span: Range<usize>) -> ConfigError {
         // The renderer escapes only ASCII control characters, but terminals obey the others too.
         let masked = &masked.replace(|it: char| it.is_control() && !it.is_ascii(), "\u{fffd}");
-        let span = span(text, offset, len);
         let in_masked = |offset: usize| {
             let characters = masked.chars().take(text[..offset].chars().count());
             characters.map(char::len_utf8).sum::<usize>()
@@ -163,16 +148,9 @@ impl ValueError {
     }
 }
 
-impl Problem {
-    pub fn moved_to(self, at: Position) -> Self {
-        Self { at: Some(at), ..self }
-    }
-}
-
-impl fmt::Display for ValueError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.found(), self.help())
-    }
+/// Fails with what is wrong with a value, and how to fix it.
+pub fn invalid<T>(found: impl Into<String>, help: impl Into<String>) -> Result<T, ValueError> {
+    Err(ValueError::new(found, help))
 }
 
 fn printable(text: &str) -> String {
@@ -197,21 +175,7 @@ impl ConfigError {
         self.one_line.clone()
     }
 
-    /// Makes these errors a problem of the config that names their file at `at`.
-    pub(super) fn named_at(self, at: Position) -> Problem {
-        Problem { at: Some(at), cause: Cause::Elsewhere(self) }
-    }
-
-    pub(super) fn new(source: ConfigSource<'_>, problems: Vec<Problem>) -> Self {
-        Self::masking(source, problems, secrets::mask)
-    }
-
-    /// `mask` hides the secrets in a file's text.
-    pub(super) fn masking(
-        source: ConfigSource<'_>,
-        mut problems: Vec<Problem>,
-        mask: fn(&str) -> String,
-    ) -> Self {
+    pub(super) fn new(source: ConfigSource<'_>, mut problems: Vec<Problem>) -> Self {
         problems.sort_by_key(|problem| problem.at);
         let more = problems.len().saturating_sub(MAX_SHOWN);
         let masked = OnceCell::new();
@@ -219,9 +183,9 @@ impl ConfigError {
         for Problem { at, cause } in problems.into_iter().take(MAX_SHOWN) {
             let one = match (cause, source, at) {
                 (Cause::Elsewhere(problems), ..) => problems,
-                (Cause::Value(error), ConfigSource::File { path, text }, Some(at)) => {
-                    let masked = masked.get_or_init(|| mask(text));
-                    error.render_in(path, text, masked, yaml::locate(text, at).unwrap_or(0), at.len)
+                (Cause::Value(error), ConfigSource::File { path, text, mask }, Some(at)) => {
+                    let span = span(text, yaml::locate(text, at).unwrap_or(0), at.len);
+                    error.render_in(path, text, masked.get_or_init(|| mask(text)), span)
                 }
                 (Cause::Value(error), ConfigSource::Flags(names), Some(at)) => {
                     let name = &names[at.index];
@@ -243,10 +207,10 @@ impl ConfigError {
         Self { full: full.join("\n\n"), one_line: one_line.join(" | ") }
     }
 
-    /// The error for a file that cannot be parsed. `place` is its text and the offset of the error.
-    pub(super) fn unreadable(path: &Path, error: ValueError, place: Option<(&str, usize)>) -> Self {
-        match place {
-            Some((text, offset)) => error.render_in(path, text, &secrets::mask(text), offset, 1),
+    /// The error for a file that cannot be parsed. It quotes `text` if the offset is known.
+    pub(super) fn unreadable(path: &Path, text: &str, (error, at): TextError) -> Self {
+        match at {
+            Some(at) => error.render_in(path, text, &secrets::mask(text), span(text, at, 1)),
             None => error.of(path.display()).render(None),
         }
     }

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::problems::ValueError;
+use super::field::keyword;
+use super::problems::{ValueError, invalid};
 use super::url;
 use crate::model::Transport;
 use crate::net::{AllowEntry, Host, HostPattern, unwrap_ipv4};
@@ -36,13 +37,12 @@ pub fn range(text: &str) -> Result<IpNet, ValueError> {
 /// Parses an entry for a route that can reach both UDP and TCP destinations.
 pub fn allow_entry(text: &str) -> Result<AllowEntry, ValueError> {
     let Some((scheme, rest)) = text.split_once("://") else {
+        let help = format!("write `udp://{text:.80}` or `tcp://{text:.80}`");
         let error =
             ValueError::new("the entry has no scheme", "start it with `udp://` or `tcp://`");
-        return Err(
-            error.with_quoted_help(format!("write `udp://{text:.80}` or `tcp://{text:.80}`"))
-        );
+        return Err(error.with_quoted_help(help));
     };
-    let transport = url::transport(scheme, &[Transport::Udp, Transport::Tcp])?;
+    let transport = keyword("scheme", scheme, &[("udp", Transport::Udp), ("tcp", Transport::Tcp)])?;
     let (hosts_text, ports) = url::split_port(rest)?;
     let help = "end it with a port or a range: `:7777`, or `:1-65535` for all";
     let ports = ports.filter(|&ports| ports != "*");
@@ -62,10 +62,10 @@ pub fn prefix_entry(text: &str) -> Result<AllowEntry, ValueError> {
     let entry = short_entry(text)?;
     match (entry.transport, &entry.hosts) {
         (Transport::Udp, HostPattern::Any | HostPattern::Range(IpNet::V4(_))) => Ok(entry),
-        _ => Err(ValueError::new(
+        _ => invalid(
             "a `prefix` can only name an IPv4 address and a UDP port",
             "write one like `udp://192.0.2.1:7777`, or use `upstream: path`",
-        )),
+        ),
     }
 }
 
@@ -93,10 +93,10 @@ pub fn suffix(text: &str) -> Result<Option<String>, ValueError> {
     }
     match text.strip_prefix("*.").map(str::parse) {
         Some(Ok(Host::Name(name))) => Ok(Some(format!(".{name}"))),
-        _ => Err(ValueError::new(
+        _ => invalid(
             "a `*` can only stand for the start of a name",
             "write one like `*.example.org`; addresses take a range, like `10.1.0.0/16`",
-        )),
+        ),
     }
 }
 
@@ -105,11 +105,11 @@ fn check_useful(range: IpNet) -> Result<(), ValueError> {
     let (first, last) = (range.network(), range.broadcast());
     if last.is_unspecified() {
         let help = "write `*` for any public host, or `127.0.0.1` for this machine";
-        return Err(ValueError::new("this address names no host", help));
+        return invalid("this address names no host", help);
     }
     if first.is_ipv4() && first.is_multicast() && !last.is_multicast() {
         let help = "write `224.0.0.0/4` and `240.0.0.0/4` as two entries";
-        return Err(ValueError::new("this spans two special ranges, so it admits neither", help));
+        return invalid("this spans two special ranges, so it admits neither", help);
     }
     if let (IpAddr::V6(_), IpAddr::V4(low), IpAddr::V4(high)) =
         (first, unwrap_ipv4(first), unwrap_ipv4(last))

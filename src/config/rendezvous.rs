@@ -7,8 +7,7 @@ use std::sync::Arc;
 use rustls::sign::CertifiedKey;
 
 use super::field::{ConfigReader, Field, Section};
-use super::problems::ValueError;
-use super::route::limit;
+use super::problems::{ValueError, invalid};
 use super::{tls, units, url};
 use crate::model::{GameError, GameName, Secret, Setting};
 
@@ -47,18 +46,10 @@ pub struct RendezvousLimits {
     pub bytes_per_second: Setting<u64>,
 }
 
-impl RendezvousKey {
-    pub fn certificate(&self) -> Option<&Arc<CertifiedKey>> {
-        match self {
-            Self::Tls(identity) => Some(identity),
-            Self::File(_) => None,
-        }
-    }
-}
-
 pub fn read(field: Field<'_>) -> Option<Rendezvous> {
     field.table(EXAMPLE, |table| {
-        let listen = table.require("listen", LISTEN).and_then(|it| it.parse(url::rendezvous));
+        let address = |text: &str| url::local_address(text, "udp", "write one like `0.0.0.0:3478`");
+        let listen = table.require("listen", LISTEN).and_then(|it| it.parse(address));
         let token = table.require("token", TOKEN).and_then(|it| it.parse(token));
         let key = key(table, field.reader);
         let allow_join = table.parse("allow_join", units::boolean).unwrap_or(true);
@@ -76,10 +67,7 @@ pub fn read(field: Field<'_>) -> Option<Rendezvous> {
 fn key(table: &mut Section<'_>, reader: &ConfigReader<'_>) -> Option<RendezvousKey> {
     match (table.get("tls"), table.get("key_file")) {
         (Some(_), Some(file)) => {
-            file.refuse_key(ValueError::new(
-                "`key_file` has no effect with `tls`",
-                "remove one of them",
-            ));
+            file.refuse_key("`key_file` has no effect with `tls`", "remove one of them");
             None
         }
         (Some(tls), None) => tls::read_identity(tls).map(RendezvousKey::Tls),
@@ -104,9 +92,9 @@ pub fn host_token(text: &str) -> Result<Secret, String> {
 fn token(text: &str) -> Result<Secret, ValueError> {
     let help = "make one with `openssl rand -hex 32`";
     match text.trim() {
-        "" => Err(ValueError::new("the token is empty", help)),
+        "" => invalid("the token is empty", help),
         text if text.len() > MAX_TOKEN => {
-            Err(ValueError::new(format!("the token is over {MAX_TOKEN} bytes"), help))
+            invalid(format!("the token is over {MAX_TOKEN} bytes"), help)
         }
         text => Ok(Secret(text.into())),
     }
@@ -114,11 +102,11 @@ fn token(text: &str) -> Result<Secret, ValueError> {
 
 fn limits(table: &mut Section<'_>) -> Option<RendezvousLimits> {
     Some(RendezvousLimits {
-        hosts: limit(table, "hosts", units::count),
-        hosts_per_ip: limit(table, "hosts_per_ip", units::count),
-        joins: limit(table, "joins", units::count),
-        joins_per_ip: limit(table, "joins_per_ip", units::count),
-        bytes_per_second: limit(table, "bytes_per_second", units::size),
+        hosts: table.limit("hosts", units::count),
+        hosts_per_ip: table.limit("hosts_per_ip", units::count),
+        joins: table.limit("joins", units::count),
+        joins_per_ip: table.limit("joins_per_ip", units::count),
+        bytes_per_second: table.limit("bytes_per_second", units::size),
     })
 }
 
@@ -127,8 +115,6 @@ pub fn host_url(text: &str) -> Option<Result<GameName, ValueError>> {
     let (_, name) = text.split_once("://").filter(|it| it.0.eq_ignore_ascii_case("host"))?;
     let help = "write the host's `--name`, with no port, as in `host://lan-party`";
     Some(
-        name.trim_end_matches('/')
-            .parse()
-            .map_err(|why: GameError| ValueError::new(why.to_string(), help)),
+        name.trim_end_matches('/').parse().or_else(|why: GameError| invalid(why.to_string(), help)),
     )
 }

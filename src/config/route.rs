@@ -7,7 +7,7 @@ use super::cross_route::CrossRouteChecks;
 use super::decoders::RouteDecoding;
 use super::endpoints::Endpoints;
 use super::field::{Field, Section, keyword};
-use super::problems::{ValueError, nearest};
+use super::problems::{ValueError, invalid, nearest};
 use super::url::{self, Listen};
 use super::{Limits, Route, Script, Tokens, Upstream};
 use super::{addresses, capture, impair, ranges, rendezvous, tls, units};
@@ -30,27 +30,30 @@ pub fn read<'a>(
 ) -> Option<Route> {
     if !is_name(name) {
         let help = "use 1 to 64 ASCII letters, digits, `_`, `.` and `-`";
-        field.refuse_key(ValueError::new("this cannot be a route's name", help));
+        field.refuse_key("this cannot be a route's name", help);
     }
     field.table(&format!("NAME: {{listen: {LISTEN}, upstream: {SERVER}}}"), |table| {
-        let listens =
-            table.require("listen", LISTEN).and_then(|field| listens(name, field, checks));
+        let listens = table.require("listen", LISTEN).and_then(|field| {
+            field.filled_list(&format!("write a URL like `{LISTEN}`"), |it| {
+                checks.add_listen(name, it)
+            })
+        });
         let upstream = table.require("upstream", SERVER).and_then(|field| {
             Some((field, upstream(name, field, listens.as_deref().unwrap_or_default(), checks)?))
         });
-        let mut endpoints = Endpoints { listens, upstream };
+        let mut endpoints = Endpoints { listens, upstream, allow: None };
         endpoints.check_listeners_suit_upstream();
         endpoints.read_tokens(table.get("tokens"));
         let tls = tls::read(table.get("tls"), &endpoints);
         let tickets = endpoints.tickets(table.get("tickets"));
-        let allow = endpoints.allow(table.get("allow"));
-        let framing = table.get("framing").map(|field| endpoints.framing(field, allow.as_deref()));
+        endpoints.allow = endpoints.read_allow(table.get("allow"));
+        let framing = table.get("framing").map(|field| endpoints.framing(field));
         let origins = table.get("origins").and_then(|field| endpoints.origins(field));
         let clients = table.get("clients").and_then(clients);
-        let addresses = addresses::read(name, table, &endpoints, allow.as_deref(), checks);
+        let addresses = addresses::read(name, table, &endpoints, checks);
         let decoder = table.get("decoder");
         if let (Some(decoder), None | Some(Some(Framing::Raw))) = (decoder, framing) {
-            endpoints.check_has_packets(decoder, allow.as_deref());
+            endpoints.check_has_packets(decoder);
         }
         let decoding = RouteDecoding::read(decoder);
         let malformed = table.get("malformed").and_then(|field| {
@@ -61,28 +64,23 @@ pub fn read<'a>(
         let on_script_error = table
             .get("on_script_error")
             .and_then(|field| on_script_error(field, scripts.as_deref()));
-        let reaches_udp = endpoints.reaches(Transport::Udp, allow.as_deref());
+        let reaches_udp = endpoints.reaches(Transport::Udp);
         let limits = (table.get("limits"))
             .and_then(|field| field.table("{sessions: 100}", |table| limits(table, reaches_udp)));
         let web = table.get("web").and_then(|field| endpoints.web(field));
-        let resume = limit(table, "resume", units::duration).or(DEFAULT_RESUME);
+        let resume = table.limit("resume", units::duration).or(DEFAULT_RESUME);
         let capture = table.get("capture").and_then(capture::read);
-        let listens_on_udp = (endpoints.listens.iter().flatten())
-            .any(|(_, listen)| listen.listeners().any(|it| it.transport == Transport::Udp));
-        let has_datagrams = listens_on_udp || reaches_udp != Some(false);
+        let has_datagrams =
+            endpoints.listens_on(Transport::Udp) == Some(true) || reaches_udp != Some(false);
         let impair =
             table.get("impair").and_then(|it| impair::read(it, has_datagrams)).map(Arc::new);
         let redact = table.get("redact").and_then(|field| field.list(secret_name));
         Some(Route {
             name: Arc::from(name),
-            listeners: endpoints
-                .listens?
-                .iter()
-                .flat_map(|(_, listen)| listen.listeners())
-                .collect(),
+            listeners: endpoints.listens?.iter().flat_map(|(_, it)| it.listeners()).collect(),
             upstream: endpoints.upstream?.1,
             tls: tls?,
-            allow: allow?,
+            allow: endpoints.allow?,
             tickets,
             framing: framing.flatten(),
             origins,
@@ -103,18 +101,6 @@ pub fn read<'a>(
     })
 }
 
-fn listens<'a>(
-    route: &'a str,
-    field: Field<'a>,
-    checks: &mut CrossRouteChecks<'a>,
-) -> Option<Vec<(Field<'a>, Listen)>> {
-    field.filled_list(&format!("write a URL like `{LISTEN}`"), |item| {
-        let listen = item.parse(Listen::parse)?;
-        checks.add_listen(route, item, &listen)?;
-        Some((item, listen))
-    })
-}
-
 fn upstream<'a>(
     route: &'a str,
     field: Field<'a>,
@@ -130,10 +116,10 @@ fn upstream<'a>(
     // The scheme of a `host://` URL is `None`.
     let mut check_scheme = |ours| {
         let help = "give every server in the list the same scheme";
-        let is_alike = *scheme.get_or_insert(ours) == ours;
-        is_alike
-            .then_some(())
-            .ok_or(ValueError::new("the servers are of different transports", help))
+        match *scheme.get_or_insert(ours) == ours {
+            true => Ok(()),
+            false => invalid("the servers are of different transports", help),
+        }
     };
     let servers = field.filled_list(&help, |item| {
         item.parse(|text| {
@@ -164,9 +150,7 @@ fn upstream<'a>(
 fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, ValueError> {
     let modes = ["prefix", "path", "token", "ticket", "script"];
     match &*word.to_ascii_lowercase() {
-        _ if !is_alone => {
-            Err(ValueError::new("this is not a URL", "a list can only hold servers' URLs"))
-        }
+        _ if !is_alone => invalid("this is not a URL", "a list can only hold servers' URLs"),
         "prefix" => Ok(Upstream::Prefix),
         "path" => Ok(Upstream::Path),
         "token" => Ok(Upstream::Token(Tokens::default())),
@@ -175,22 +159,19 @@ fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, V
         _ if nearest(word, &modes).is_some() => {
             Err(ValueError::unknown("unknown upstream", word, &modes))
         }
-        _ => Err(ValueError::new("unknown upstream", help)),
+        _ => invalid("unknown upstream", help),
     }
 }
 
 /// `lengths` are those of the route's listening ranges.
 fn check_ranges_match(server: &Server, lengths: &[usize]) -> Result<(), ValueError> {
     let ours = server.ports.len();
-    if ours == 1 {
-        return Ok(());
-    }
-    match lengths.iter().find(|&&theirs| theirs != ours) {
+    match lengths.iter().find(|&&theirs| ours != 1 && theirs != ours) {
         None => Ok(()),
-        Some(theirs) => Err(ValueError::new(
+        Some(theirs) => invalid(
             format!("the upstream has {ours} ports, but a listener has {theirs}"),
             "ranges map port by port: make them equally long, or give the upstream one port",
-        )),
+        ),
     }
 }
 
@@ -211,7 +192,7 @@ fn clients(field: Field<'_>) -> Option<Clients> {
 
 fn secret_name(field: Field<'_>) -> Option<String> {
     field.parse(|name| match name.trim() {
-        "" => Err(ValueError::new("the name is empty", "name a query key or a decoded field")),
+        "" => invalid("the name is empty", "name a query key or a decoded field"),
         name => Ok(name.into()),
     })
 }
@@ -219,59 +200,44 @@ fn secret_name(field: Field<'_>) -> Option<String> {
 fn on_script_error(field: Field<'_>, scripts: Option<&[Script]>) -> Option<Fallback> {
     if scripts.is_some_and(<[_]>::is_empty) {
         let found = "`on_script_error` has no effect without a script";
-        field.refuse_key(ValueError::new(found, "remove it, or add `scripts`"));
+        field.refuse_key(found, "remove it, or add `scripts`");
     }
     field.parse(|text| keyword("action", text, &FALLBACKS))
 }
 
 fn limits(table: &mut Section<'_>, reaches_udp: Option<bool>) -> Option<Limits> {
     use units::{count, duration, size};
+    // A limit that has no effect is refused, since the operator would think the server protected.
     let rate = |table: &mut Section<'_>, key, parser: fn(&str) -> _| {
-        table.get(key).and_then(|field| rate_to_udp(field, parser, reaches_udp)).unwrap_or_default()
+        let Some(field) = table.get(key) else { return Setting::Default };
+        let rate = field.parse(|text| units::limit(text, parser)).unwrap_or_default();
+        if matches!(rate, Setting::Chosen(_)) && reaches_udp == Some(false) {
+            let help = "remove it, or use the script `builtin:rate_limit`";
+            field.refuse_key("this limit has no effect without a UDP server", help);
+        }
+        rate
     };
     Some(Limits {
-        sessions: limit(table, "sessions", count),
-        sessions_per_ip: limit(table, "sessions_per_ip", count),
-        connects_per_second: limit(table, "connects_per_second", count),
+        sessions: table.limit("sessions", count),
+        sessions_per_ip: table.limit("sessions_per_ip", count),
+        connects_per_second: table.limit("connects_per_second", count),
         packets_per_second: rate(table, "packets_per_second", count),
         bytes_per_second: rate(table, "bytes_per_second", size),
         packets_per_second_per_ip: rate(table, "packets_per_second_per_ip", count),
-        packet_size: limit(table, "packet_size", packet_size),
-        queue: limit(table, "queue", size),
-        destinations: limit(table, "destinations", count),
-        idle: limit(table, "idle", duration),
-        handshake: limit(table, "handshake", duration),
-        provisional_bytes_per_second: limit(table, "provisional_bytes_per_second", size),
+        packet_size: table.limit("packet_size", packet_size),
+        queue: table.limit("queue", size),
+        destinations: table.limit("destinations", count),
+        idle: table.limit("idle", duration),
+        handshake: table.limit("handshake", duration),
+        provisional_bytes_per_second: table.limit("provisional_bytes_per_second", size),
     })
-}
-
-/// Refuses a limit that would have no effect, since the operator would think the server protected.
-fn rate_to_udp(
-    field: Field<'_>,
-    parser: fn(&str) -> Result<u64, ValueError>,
-    reaches_udp: Option<bool>,
-) -> Option<Setting<u64>> {
-    let rate = field.parse(|text| units::limit(text, parser))?;
-    if rate != Setting::Off && reaches_udp == Some(false) {
-        let help = "remove it, or use the script `builtin:rate_limit`";
-        field.refuse_key(ValueError::new("this limit has no effect without a UDP server", help));
-    }
-    Some(rate)
-}
-
-pub fn limit<T: Default + PartialEq>(
-    table: &mut Section<'_>,
-    key: &'static str,
-    parser: fn(&str) -> Result<T, ValueError>,
-) -> Setting<T> {
-    table.parse(key, |text| units::limit(text, parser)).unwrap_or_default()
 }
 
 fn packet_size(text: &str) -> Result<u64, ValueError> {
     let size = units::size(text)?;
     if size > MAX_PACKET_SIZE {
         let help = format!("write at most `{}MiB`", MAX_PACKET_SIZE >> 20);
-        return Err(ValueError::new("this is too large for a packet", help));
+        return invalid("this is too large for a packet", help);
     }
     Ok(size)
 }

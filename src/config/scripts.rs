@@ -30,10 +30,8 @@ pub fn load(field: Field<'_>) -> Option<Script> {
         if let Some(built_in) = library::find(name) {
             return built_in;
         }
-        let path = reader.path(name)?;
-        let source = file::read(reader.files, &path, file::MAX_SIZE)
-            .map_err(|error| reader.explain_missing(error, &path))?;
-        let (folder, files) = (path.parent().map(Into::into), reader.files.clone());
+        let source = reader.file(name, file::MAX_SIZE)?;
+        let (folder, files) = (reader.path(name)?.parent().map(Into::into), reader.files.clone());
         Ok(Script { folder, files, ..Script::built_in(name, &source) })
     })
 }
@@ -54,7 +52,7 @@ fn param(field: Field<'_>) -> Option<Param> {
         Value::List(_) => field.list(param).map(Param::List),
         Value::Map(_) => params(field).map(Param::Map),
         Value::Null { .. } => {
-            field.refuse(ValueError::new("found no value", "give it one, or leave it out"));
+            field.refuse("found no value", "give it one, or leave it out");
             None
         }
     }

@@ -55,13 +55,8 @@ impl<'a> SocketIndex<'a> {
         self.0.get(&key(transport, port, ip))
     }
 
-    pub fn at_mut(
-        &mut self,
-        transport: Transport,
-        port: u16,
-        ip: IpAddr,
-    ) -> Option<&mut Socket<'a>> {
-        self.0.get_mut(&key(transport, port, ip))
+    pub fn at_mut(&mut self, listen: &Listen, port: u16) -> Option<&mut Socket<'a>> {
+        self.0.get_mut(&key(listen.transport, port, listen.ip))
     }
 
     /// Returns a socket that would stop a new one from binding `ip`. The two wildcards can share a

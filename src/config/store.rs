@@ -1,6 +1,5 @@
 //! The `store` key: a folder, or the URL of a Redis. No error repeats any of the URL.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 
 use super::field::ConfigReader;
-use super::problems::ValueError;
+use super::problems::{ValueError, invalid};
 use super::{tls, url};
 use crate::model::Secret;
 use crate::net::Host;
@@ -22,7 +21,9 @@ pub enum Storage {
 }
 
 /// A Redis server. It is displayed without its user and password.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug, derive_more::Display)]
+#[debug("{self}")]
+#[display("{}://{host}:{port}/{database}", if tls.is_some() { "rediss" } else { "redis" })]
 pub struct Redis {
     pub host: Host,
     pub port: u16,
@@ -42,10 +43,10 @@ pub fn storage(text: &str, reader: &ConfigReader<'_>) -> Result<Storage, ValueEr
             let roots = tls::system_roots().map_err(|found| ValueError::new(found, help))?;
             redis(rest, Some(tls::client(roots))).map(Storage::Redis)
         }
-        _ => Err(ValueError::new(
+        _ => invalid(
             "this is not a store",
             "write `file://FOLDER`, `redis://HOST` or `rediss://HOST`, or leave it out for memory",
-        )),
+        ),
     }
 }
 
@@ -54,22 +55,20 @@ fn redis(text: &str, tls: Option<Arc<ClientConfig>>) -> Result<Redis, ValueError
     let (login, place) = text.rsplit_once('@').unwrap_or((":", text));
     let Some((user, password)) = login.split_once(':') else {
         let help = "write `:PASSWORD@` or `USER:PASSWORD@`";
-        return Err(ValueError::new("there is no `:` before the password", help));
+        return invalid("there is no `:` before the password", help);
     };
     let (user, password) = (decoded(user)?, decoded(password)?);
     // A user with no password still has to log in.
     let password = password.or_else(|| user.as_ref().map(|_| String::new())).map(Secret);
     if place.contains(['?', '#']) {
-        return Err(ValueError::new("a store's URL takes no options", "end it after the database"));
+        return invalid("a store's URL takes no options", "end it after the database");
     }
     let (authority, database) = place.split_once('/').unwrap_or((place, ""));
     let (host, port) = url::split_port(authority)?;
-    let port = port.map_or(Some(REDIS_PORT), url::number).filter(|&port| port != 0);
-    let port =
-        port.ok_or_else(|| ValueError::new("this is not a port", "write one from 1 to 65535"))?;
-    let database = if database.is_empty() { Some(0) } else { url::number(database) };
-    let database = database
-        .ok_or_else(|| ValueError::new("the database is not a number", "write one, as in `/0`"))?;
+    let port = port.map_or(Ok(REDIS_PORT), url::port)?;
+    let Some(database) = url::number(if database.is_empty() { "0" } else { database }) else {
+        return invalid("the database is not a number", "write one, as in `/0`");
+    };
     Ok(Redis { host: url::host(host)?, port, user, password, database, tls })
 }
 
@@ -87,18 +86,5 @@ impl PartialEq for Redis {
     fn eq(&self, other: &Self) -> bool {
         (self.to_string(), &self.user, &self.password)
             == (other.to_string(), &other.user, &other.password)
-    }
-}
-
-impl fmt::Display for Redis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.tls.is_some() { "rediss" } else { "redis" };
-        write!(f, "{scheme}://{}:{}/{}", self.host, self.port, self.database)
-    }
-}
-
-impl fmt::Debug for Redis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

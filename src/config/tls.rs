@@ -1,6 +1,5 @@
 //! Reads `tls`: the certificate that a route presents, and the roots that it verifies servers with.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,15 +13,16 @@ use rustls::{ClientConfig, RootCertStore};
 
 use super::endpoints::Endpoints;
 use super::field::Field;
-use super::problems::{ConfigSource, ValueError};
-use super::{Files, Upstream, file};
+use super::file::{self, pem_text};
+use super::problems::{ValueError, invalid};
 use crate::model::Transport;
 use crate::net::Server;
 
 const EXAMPLE: &str = "tls: {cert: cert.pem, key: key.pem}";
 
 /// A route's `tls`, ready for rustls. WebTransport takes its part from here too.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Tls(..)")]
 pub struct Tls {
     /// The chain and its key, which match. Set if a listener is `wss` or `tls`. A `wt` listener
     /// has it only if it was written.
@@ -49,12 +49,6 @@ impl Tls {
     }
 }
 
-impl fmt::Debug for Tls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Tls(..)")
-    }
-}
-
 pub fn read(field: Option<Field<'_>>, endpoints: &Endpoints<'_>) -> Option<Tls> {
     let (cert, key, ca) = match field {
         None => (None, None, None),
@@ -78,8 +72,7 @@ pub fn read_identity(field: Field<'_>) -> Option<Arc<CertifiedKey>> {
 
 /// Reads root certificates from a file that is named on the command line.
 pub fn roots_in(path: &Path) -> Result<RootCertStore, String> {
-    let bytes = file::read(&Files::default(), path, file::MAX_SIZE);
-    bytes.and_then(|it| roots(&pem_text(&it))).map_err(|error| error.of(path.display()).to_string())
+    file::parse(path, |bytes| roots(&pem_text(bytes)))
 }
 
 fn for_listeners(
@@ -89,23 +82,18 @@ fn for_listeners(
 ) -> Option<Option<Arc<CertifiedKey>>> {
     let listens = endpoints.listens.as_ref()?;
     let secure = listens.iter().find(|(_, it)| it.secure).map(|&(field, _)| field);
-    let has_effect = secure.is_some() || listens.iter().any(|it| it.1.transport == Transport::Wt);
+    let has_effect = secure.is_some() || endpoints.listens_on(Transport::Wt)?;
     match (cert, key, secure) {
         (None, None, None) => return Some(None),
-        (Some(field), ..) | (_, Some(field), _) if !has_effect => {
-            field.refuse_key(ValueError::new(
-                "a certificate has no effect without a secure listener",
-                "remove it, or listen on `wss://` or `tls://`",
-            ))
-        }
+        (Some(field), ..) | (_, Some(field), _) if !has_effect => field.refuse_key(
+            "a certificate has no effect without a secure listener",
+            "remove it, or listen on `wss://` or `tls://`",
+        ),
         (Some(cert), key, _) => return identity(cert, key).map(Some),
         (None, Some(field), _) | (None, None, Some(field)) => {
-            let example = match field.reader.source {
-                ConfigSource::File { .. } => EXAMPLE,
-                ConfigSource::Flags(_) => "--cert cert.pem --key key.pem",
-            };
+            let example = field.reader.wording(EXAMPLE, "--cert cert.pem --key key.pem");
             let help = format!("name one and its key, as in `{example}`");
-            field.refuse(ValueError::new("a secure listener needs a certificate", help));
+            field.refuse("a secure listener needs a certificate", help);
         }
     }
     None
@@ -115,19 +103,19 @@ fn for_upstream(
     ca: Option<Field<'_>>,
     endpoints: &Endpoints<'_>,
 ) -> Option<Option<Arc<ClientConfig>>> {
-    let (field, upstream) = endpoints.upstream.as_ref()?;
-    let has_effect = matches!(upstream, Upstream::Fixed(servers) if is_verified(&servers[0]));
+    let (field, _) = endpoints.upstream.as_ref()?;
+    let has_effect = endpoints.first_server().is_some_and(is_verified);
     let roots = match (ca, has_effect) {
         (None, false) => return Some(None),
         (Some(ca), false) => {
             let help = "remove it, or name a `wss://` or `tls://` server";
-            ca.refuse_key(ValueError::new("`ca` has no effect without a secure upstream", help));
+            ca.refuse_key("`ca` has no effect without a secure upstream", help);
             return None;
         }
         (Some(ca), true) => from_pem(ca, roots)?,
         (None, true) => {
             let help = "install `ca-certificates`, or name a file in `tls.ca` or SSL_CERT_FILE";
-            system_roots().map_err(|found| field.refuse(ValueError::new(found, help))).ok()?
+            system_roots().map_err(|found| field.refuse(found, help)).ok()?
         }
     };
     Some(Some(client(roots)))
@@ -146,7 +134,7 @@ fn identity(cert: Field<'_>, key: Option<Field<'_>>) -> Option<Arc<CertifiedKey>
         let identity = chain.map(|chain| CertifiedKey::new(chain, key));
         if identity.as_ref().is_some_and(|identity| identity.keys_match().is_err()) {
             let help = "give the key that it was made for, and put it first in its chain";
-            return Err(ValueError::new("the certificate does not match the key", help));
+            return invalid("the certificate does not match the key", help);
         }
         Ok(identity)
     });
@@ -155,29 +143,18 @@ fn identity(cert: Field<'_>, key: Option<Field<'_>>) -> Option<Arc<CertifiedKey>
 
 /// Reads the file that `field` names.
 fn from_pem<T>(field: Field<'_>, read: impl FnOnce(&str) -> Result<T, ValueError>) -> Option<T> {
-    let reader = field.reader;
     field.parse(|name| {
-        let path = reader.path(name)?;
-        let bytes = file::read(reader.files, &path, file::MAX_SIZE);
+        let bytes = field.reader.file(name, file::MAX_SIZE);
         if bytes.is_err() && is_pasted(name) {
-            return Err(ValueError::new(
-                "this is not a file's name",
-                "save the PEM, and name its file",
-            ));
+            return invalid("this is not a file's name", "save the PEM, and name its file");
         }
         // The quoted line hides what is under `key`, so the message has to name the file.
         let with_key = |error: ValueError| {
-            if field.has_variable() { error } else { error.of(format_args!("{name:.200}")) }
+            let has_name = !name.is_empty() && !field.has_variable();
+            if has_name { error.of(format_args!("{name:.200}")) } else { error }
         };
-        let bytes = bytes.map_err(|error| with_key(reader.explain_missing(error, &path)))?;
-        read(&pem_text(&bytes)).map_err(with_key)
+        bytes.and_then(|bytes| read(&pem_text(&bytes))).map_err(with_key)
     })
-}
-
-fn pem_text(bytes: &[u8]) -> String {
-    let text = file::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into());
-    // Concatenated files may each start with a byte order mark.
-    file::normalise(&text).replace('\u{feff}', "")
 }
 
 /// Whether a file's contents were pasted in place of its name. They may be a key, so no error
@@ -189,12 +166,9 @@ fn is_pasted(name: &str) -> bool {
 fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, ValueError> {
     let help = "give a PEM file, with a block that starts `-----BEGIN CERTIFICATE-----`";
     match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
-        Ok(all) if all.is_empty() => {
-            Err(ValueError::new("there is no certificate in the file", help))
-        }
+        Ok(all) if all.is_empty() => invalid("there is no certificate in the file", help),
         Ok(all) => Ok(all),
-        Err(_) if is_encrypted(text) => Err(encrypted()),
-        Err(_) => Err(ValueError::new("the file is damaged or cut short", help)),
+        Err(_) => Err(unreadable(text, "the file is damaged or cut short", help)),
     }
 }
 
@@ -208,24 +182,23 @@ fn chain(text: &str) -> Result<Vec<CertificateDer<'static>>, ValueError> {
 }
 
 fn private_key(text: &str) -> Result<Arc<dyn SigningKey>, ValueError> {
-    let key = PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| {
-        let help = "give `key` a PEM file with a PKCS#8, SEC1 or PKCS#1 key";
-        let missing = || ValueError::new("there is no private key in the file", help);
-        if is_encrypted(text) { encrypted() } else { missing() }
-    })?;
+    let help = "give `key` a PEM file with a PKCS#8, SEC1 or PKCS#1 key";
+    let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
+        .map_err(|_| unreadable(text, "there is no private key in the file", help))?;
     any_supported_type(&key).map_err(|_| {
         let help = "use ECDSA on P-256 or P-384, Ed25519, or RSA with 2048 to 4096 bits";
         ValueError::new("the key is damaged, or of a kind that is not supported", help)
     })
 }
 
-/// PKCS#8 marks encryption in the block's label, and the older formats mark it in a header.
-fn is_encrypted(text: &str) -> bool {
-    text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED")
-}
-
-fn encrypted() -> ValueError {
-    ValueError::new("the key is encrypted", "decrypt it: `openssl pkey -in FILE -out key.pem`")
+/// The error for PEM that cannot be parsed, which may be because it has an encrypted key. PKCS#8
+/// marks encryption in the block's label, and the older formats mark it in a header.
+fn unreadable(text: &str, found: &str, help: &str) -> ValueError {
+    if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED") {
+        let help = "decrypt it: `openssl pkey -in FILE -out key.pem`";
+        return ValueError::new("the key is encrypted", help);
+    }
+    ValueError::new(found, help)
 }
 
 fn roots(text: &str) -> Result<RootCertStore, ValueError> {

@@ -4,7 +4,6 @@
 //! files are reloaded separately from the config.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +13,7 @@ use parking_lot::RwLock;
 use ring::digest::{SHA256, digest};
 
 use super::field::Field;
-use super::problems::ValueError;
+use super::problems::{ValueError, invalid};
 use super::{FileStamp, Files, file, url};
 use crate::model::Transport;
 use crate::net::Destination;
@@ -27,7 +26,8 @@ const MAX_MESSAGES: usize = 10;
 const FORM: &str = "write `TOKEN: HOST:PORT` or `TOKEN: udp://HOST:PORT`";
 
 /// A route's tokens. Every clone sees a reload.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Tokens({})", self.table().servers.len())]
 pub struct Tokens {
     /// A file or a folder.
     source: PathBuf,
@@ -79,9 +79,7 @@ impl Tokens {
                 .map_err(|it| it.of(self.source.display()).to_string())?
         };
         // The old table is freed after the lock is released.
-        let mut current = self.table.write();
-        let old = std::mem::replace(&mut *current, Arc::new(table));
-        drop(current);
+        let old = std::mem::replace(&mut *self.table.write(), Arc::new(table));
         drop(old);
         Ok(())
     }
@@ -98,12 +96,6 @@ impl PartialEq for Tokens {
 }
 
 impl Eq for Tokens {}
-
-impl fmt::Debug for Tokens {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tokens({})", self.table().servers.len())
-    }
-}
 
 pub fn read(field: Field<'_>) -> Option<Tokens> {
     let reader = field.reader;
@@ -139,7 +131,7 @@ impl TokenTable {
             size += bytes.len();
             if size > MAX_SIZE {
                 let help = format!("keep them to {}MiB together", MAX_SIZE >> 20);
-                return Err(ValueError::new("the token files are too large", help));
+                return invalid("the token files are too large", help);
             }
             table.add_lines(&bytes, path);
         }
@@ -150,10 +142,8 @@ impl TokenTable {
 
     /// As in websockify, the last line for a token wins.
     fn add_lines(&mut self, bytes: &[u8], path: &Path) {
-        let (text, bad_encoding) = match file::decode(bytes) {
-            Ok(text) => (text, None),
-            Err((error, _)) => (file::decode_lossy(bytes), Some(error)),
-        };
+        let (text, bad_encoding) = file::decode(bytes);
+        let place = |number: usize| format!("{}:{number}", path.display());
         for (line, number) in file::normalise(&text).lines().zip(1..) {
             // Concatenated files have byte order marks in the middle.
             let line = line.trim_start_matches('\u{feff}').trim();
@@ -162,13 +152,9 @@ impl TokenTable {
             }
             let damage =
                 bad_encoding.as_ref().filter(|_| line.contains(char::REPLACEMENT_CHARACTER));
-            match damage.cloned().map_or_else(|| entry(line), Err) {
+            match damage.map_or_else(|| entry(line), |(error, _)| Err(error.clone())) {
                 Ok((token, server)) => drop(self.servers.insert(hash(token), server)),
-                Err(error) => {
-                    self.skipped.add(|| {
-                        error.without_value().of(format_args!("{}:{number}", path.display()))
-                    });
-                }
+                Err(error) => self.skipped.add(|| error.without_value().of(place(number))),
             }
         }
     }
@@ -202,24 +188,23 @@ fn paths(files: &Files, source: &Path) -> Result<Vec<PathBuf>, ValueError> {
     });
     if paths.len() > MAX_FILES {
         let help = format!("keep it to {MAX_FILES}; one file can hold many tokens");
-        return Err(ValueError::new("the folder has too many files", help));
+        return invalid("the folder has too many files", help);
     }
     Ok(paths)
 }
 
 fn entry(line: &str) -> Result<(&str, Destination), ValueError> {
     let mut colons = line.match_indices(':').map(|(at, _)| (&line[..at], &line[at + 1..]));
-    let (token, target) =
-        colons.find(|(_, rest)| rest.starts_with(char::is_whitespace)).ok_or_else(|| {
-            ValueError::new("the line has no `:` with a space and a server after it", FORM)
-        })?;
+    let Some((token, target)) = colons.find(|(_, it)| it.starts_with(char::is_whitespace)) else {
+        return invalid("the line has no `:` with a space and a server after it", FORM);
+    };
     let (token, target) = (token.trim_end(), target.trim_start());
     if token.is_empty() {
-        return Err(ValueError::new("the token is missing", FORM));
+        return invalid("the token is missing", FORM);
     }
     if target.contains(char::is_whitespace) {
         let help = "end the line after the port; a comment needs a line of its own";
-        return Err(ValueError::new("the server has a space in it", help));
+        return invalid("the server has a space in it", help);
     }
     if target.contains("://") {
         return Ok((token, url::destination(target)?));

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file;
-use super::problems::ValueError;
-use crate::model::LONGEST_DELAY;
-use crate::model::{Conditions, Direction, Step};
+use super::problems::{ValueError, invalid};
+use crate::model::{Conditions, Direction, LONGEST_DELAY, Step};
 
 /// Enough for a day at two rows a second.
 pub const MAX_SIZE: usize = 8 << 20;
@@ -33,7 +32,10 @@ pub fn write_trace(out: &mut impl Write, steps: [&[Step]; 2]) -> io::Result<()> 
 }
 
 pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], ValueError> {
-    let text = file::normalise(&file::decode(bytes).map_err(|(error, _)| error)?).to_lowercase();
+    let text = match file::decode(bytes) {
+        (text, None) => file::normalise(&text).to_lowercase(),
+        (_, Some((error, _))) => return Err(error),
+    };
     // A spreadsheet may write semicolons, and then has commas for decimal points.
     let header = text.lines().find(|line| line.contains(COLUMNS[2])).unwrap_or_default();
     let separator = [';', '\t'].into_iter().find(|&it| header.contains(it)).unwrap_or(',');
@@ -50,14 +52,11 @@ pub fn read(bytes: &[u8]) -> Result<[Arc<[Step]>; 2], ValueError> {
         added.map_err(|error| error.of(format_args!("line {line}")))?;
     }
     if steps.iter().all(Vec::is_empty) {
-        return Err(ValueError::new(
-            "the trace has no rows",
-            "add one, such as `0,client,50,0,0,0`",
-        ));
+        return invalid("the trace has no rows", "add one, such as `0,client,50,0,0,0`");
     }
     if steps.iter().any(|steps| steps.last().is_some_and(|last| last.conditions.stalled)) {
         let help = "add a row that says when it does, or set `loss_percent` to 100";
-        return Err(ValueError::new("the trace has a stall that never ends", help));
+        return invalid("the trace has a stall that never ends", help);
     }
     Ok(steps.map(Arc::from))
 }
@@ -87,7 +86,7 @@ impl Layout {
     fn pick<'a>(&mut self, cells: &[&'a str]) -> Result<[&'a str; 6], ValueError> {
         if cells.len() > self.width || self.places.iter().any(|&place| place >= cells.len()) {
             let help = "give it one for each column that the second line names";
-            return Err(ValueError::new(format!("the row has {} values", cells.len()), help));
+            return invalid(format!("the row has {} values", cells.len()), help);
         }
         let cells = std::array::from_fn(|column| cells[self.places[column]]);
         for (name, cell) in COLUMNS.iter().zip(cells).filter(|(name, _)| **name != "sender") {
@@ -95,10 +94,7 @@ impl Layout {
             if let Some(mark) = marks.find(|&it| *self.decimal_mark.get_or_insert(it) != it) {
                 let found =
                     format!("`{name}` has a `{mark}`, which is not this file's decimal mark");
-                return Err(ValueError::new(
-                    found,
-                    "write all numbers alike, with no mark for thousands",
-                ));
+                return invalid(found, "write all numbers alike, with no mark for thousands");
             }
         }
         Ok(cells)
@@ -120,11 +116,11 @@ fn cells(line: &str, separator: char) -> Vec<&str> {
 fn check_signature(line: &str) -> Result<(), ValueError> {
     match line.trim_start_matches(['#', ' ']).strip_prefix(SIGNATURE).map(str::trim) {
         Some(VERSION) => Ok(()),
-        Some(_) => Err(ValueError::new("the trace is of a later version", "upgrade Tollbridge")),
-        None => Err(ValueError::new(
+        Some(_) => invalid("the trace is of a later version", "upgrade Tollbridge"),
+        None => invalid(
             format!("this is not a link trace, which starts with `# {SIGNATURE} {VERSION}`"),
             "make one with `tollbridge inspect CAPTURE --link-trace FILE`",
-        )),
+        ),
     }
 }
 

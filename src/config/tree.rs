@@ -1,5 +1,7 @@
 //! A configuration as it was written, before it is interpreted.
 
+use super::{Param, variables};
+
 #[derive(Clone, Debug)]
 pub struct Node {
     pub at: Position,
@@ -35,6 +37,22 @@ pub struct Position {
     pub index: usize,
     /// How many bytes to underline.
     pub len: usize,
+}
+
+impl Node {
+    /// Makes a tree of a value that came from no file, so its text has no variables to expand.
+    pub fn of(param: &Param, at: Position) -> Self {
+        let entry = |(name, it): &(String, _)| (MapKey { at, name: name.into() }, Self::of(it, at));
+        let value = match param {
+            Param::Boolean(value) => Value::Boolean(*value),
+            Param::Integer(value) => Value::Integer(*value),
+            Param::Number(value) => Value::Number(*value),
+            Param::Text(text) => Value::Text(variables::escape(text)),
+            Param::List(items) => Value::List(items.iter().map(|it| Self::of(it, at)).collect()),
+            Param::Map(entries) => Value::Map(entries.iter().map(entry).collect()),
+        };
+        Self { at, value }
+    }
 }
 
 impl Value {

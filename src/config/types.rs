@@ -1,6 +1,5 @@
 //! A configuration that has passed all checks.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -127,20 +126,13 @@ pub struct Decoders {
     pub fingerprint: u64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub enum Decoder {
     /// Built in, or a schema.
+    #[debug("{}", _0.name())]
     Native(SharedProtocol),
+    #[debug("{}", _0.name)]
     Lua(Script),
-}
-
-impl fmt::Debug for Decoder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Native(protocol) => f.write_str(&protocol.name()),
-            Self::Lua(script) => f.write_str(&script.name),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

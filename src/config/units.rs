@@ -1,10 +1,14 @@
-//! Parses booleans, counts, sizes and durations.
+//! Parses booleans, framings, counts, sizes and durations.
 
 use std::time::Duration;
 
+use strum::VariantArray;
+
 use super::field::keyword;
-use super::problems::ValueError;
-use crate::model::Setting;
+use super::problems::{ValueError, invalid};
+use crate::model::{Framing, Setting};
+
+pub type Parser<T> = fn(&str) -> Result<T, ValueError>;
 
 /// Ceilings far above any use, which keep later arithmetic from overflowing.
 const MAX_AMOUNT: u64 = 1_000_000_000_000;
@@ -29,11 +33,15 @@ pub fn boolean(text: &str) -> Result<bool, ValueError> {
     keyword("truth value", text, &[("true", true), ("false", false)])
 }
 
+pub fn framing(text: &str) -> Result<Framing, ValueError> {
+    keyword("framing", text, &Vec::from_iter(Framing::VARIANTS.iter().map(|&it| (it.into(), it))))
+}
+
 pub fn count(text: &str) -> Result<u64, ValueError> {
-    let whole = quantity(text, &[("", 1.0)]).filter(|number| number.fract() == 0.0);
-    amount(whole.ok_or_else(|| {
-        ValueError::new("this is not a count", "write a whole number, as in `100`")
-    })?)
+    match quantity(text, &[("", 1.0)]) {
+        Some(number) if number.fract() == 0.0 => amount(number),
+        _ => invalid("this is not a count", "write a whole number, as in `100`"),
+    }
 }
 
 pub fn size(text: &str) -> Result<u64, ValueError> {
@@ -47,9 +55,9 @@ pub fn duration(text: &str) -> Result<Duration, ValueError> {
         return Err(ValueError::new("a duration needs a unit", help).write(format!("{text:.32}s")));
     }
     match quantity(text, &SECONDS) {
-        None => Err(ValueError::new("this is not a duration", help)),
+        None => invalid("this is not a duration", help),
         Some(seconds) if seconds > MAX_DAYS * DAY => {
-            Err(ValueError::new("this is too long", format!("write at most `{MAX_DAYS}d`")))
+            invalid("this is too long", format!("write at most `{MAX_DAYS}d`"))
         }
         Some(seconds) => Ok(Duration::from_secs_f64(seconds)),
     }
@@ -79,24 +87,24 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 /// `off`, or a value above zero.
 pub fn limit<T: Default + PartialEq>(
     text: &str,
-    parser: fn(&str) -> Result<T, ValueError>,
+    parser: Parser<T>,
 ) -> Result<Setting<T>, ValueError> {
     if text.eq_ignore_ascii_case("off") {
         return Ok(Setting::Off);
     }
     let help = "write a value above zero, or `off` for no limit";
     if !text.contains(|character: char| character.is_ascii_digit()) || text.starts_with('-') {
-        return Err(ValueError::new("this is not a limit", help));
+        return invalid("this is not a limit", help);
     }
     if text == "0" || parser(text)? == T::default() {
-        return Err(ValueError::new("a limit cannot be zero", help));
+        return invalid("a limit cannot be zero", help);
     }
     parser(text).map(Setting::Chosen)
 }
 
 fn amount(number: f64) -> Result<u64, ValueError> {
     if number > MAX_AMOUNT as f64 {
-        return Err(ValueError::new("this is too large", format!("write at most {MAX_AMOUNT}")));
+        return invalid("this is too large", format!("write at most {MAX_AMOUNT}"));
     }
     Ok(number.round() as u64)
 }

@@ -7,8 +7,8 @@ use std::str::FromStr;
 use hyper::http::uri::PathAndQuery;
 
 use super::field::keyword;
-use super::problems::ValueError;
-use crate::model::Transport;
+use super::problems::{ValueError, invalid};
+use crate::model::Transport::{self, Tcp, Udp, Ws, Wt};
 use crate::net::{Destination, Host, HostError, Listener, Server};
 
 const MAX_RANGE: usize = 1024;
@@ -17,14 +17,8 @@ const STUN_PORT: u16 = 3478;
 /// A transport, and whether it runs over TLS.
 type Scheme = (Transport, bool);
 
-const SCHEMES: [Scheme; 6] = [
-    (Transport::Ws, false),
-    (Transport::Ws, true),
-    (Transport::Udp, false),
-    (Transport::Tcp, false),
-    (Transport::Tcp, true),
-    (Transport::Wt, false),
-];
+const SCHEMES: [Scheme; 6] =
+    [(Ws, false), (Ws, true), (Udp, false), (Tcp, false), (Tcp, true), (Wt, false)];
 
 /// One URL of `listen`.
 #[derive(Clone, Debug)]
@@ -48,14 +42,11 @@ impl Listen {
         let ports = ports.ok_or_else(|| ValueError::new("a listener needs a port", help))?;
         let ports = if ports == "0" { 0..=0 } else { short_port_range(ports)? };
         if target.contains('?') {
-            return Err(ValueError::new(
-                "a listener cannot have a query",
-                "remove it, from the `?` on",
-            ));
+            return invalid("a listener cannot have a query", "remove it, from the `?` on");
         }
         if target.len() > Self::MAX_PATH {
             let help = format!("keep it to {} bytes", Self::MAX_PATH);
-            return Err(ValueError::new("the path is too long", help));
+            return invalid("the path is too long", help);
         }
         Ok(Self { transport, secure, ip, ports, path: target.trim_end_matches('/').into() })
     }
@@ -77,16 +68,16 @@ pub fn server(text: &str) -> Result<Server, ValueError> {
     let host = host(host_text)?;
     let ports = match (ports, transport) {
         (Some(ports), _) => short_port_range(ports)?,
-        (None, Transport::Ws) if secure => 443..=443,
-        (None, Transport::Wt) => 443..=443,
-        (None, Transport::Ws) => 80..=80,
+        (None, Ws) if secure => 443..=443,
+        (None, Wt) => 443..=443,
+        (None, Ws) => 80..=80,
         (None, _) => {
-            return Err(ValueError::new("the server needs a port", "add one, as in `:7777`"));
+            return invalid("the server needs a port", "add one, as in `:7777`");
         }
     };
     let target = match transport {
-        Transport::Ws | Transport::Wt => format!("/{}", target.strip_prefix('/').unwrap_or(target)),
-        Transport::Udp | Transport::Tcp => String::new(),
+        Ws | Wt => format!("/{}", target.strip_prefix('/').unwrap_or(target)),
+        Udp | Tcp => String::new(),
     };
     Ok(Server { transport, secure, host, ports, target })
 }
@@ -115,56 +106,33 @@ impl FromStr for Destination {
 }
 
 pub fn destination(text: &str) -> Result<Destination, ValueError> {
-    match one_server(text)? {
-        Server { transport: Transport::Ws, .. } => {
-            Err(ValueError::new("this is a WebSocket server", "write `udp://` or `tcp://`"))
-        }
-        Server { transport: Transport::Wt, .. } => {
-            Err(ValueError::new("this is a WebTransport server", "write `udp://` or `tcp://`"))
-        }
-        Server { secure: true, .. } => Err(ValueError::new(
-            "only a fixed upstream can be `tls://`",
-            "write `udp://` or `tcp://`",
-        )),
-        Server { transport, host, ports, .. } => {
-            Ok(Destination { transport, host, port: *ports.start() })
-        }
-    }
-}
-
-pub fn admin(text: &str) -> Result<SocketAddr, ValueError> {
-    local_address(text, "http", "write one like `127.0.0.1:9560`, or `off`")
-}
-
-pub fn rendezvous(text: &str) -> Result<SocketAddr, ValueError> {
-    local_address(text, "udp", "write one like `0.0.0.0:3478`")
+    let Server { transport, secure, host, ports, .. } = one_server(text)?;
+    let found = match transport {
+        Ws => "this is a WebSocket server",
+        Wt => "this is a WebTransport server",
+        _ if secure => "only a fixed upstream can be `tls://`",
+        _ => return Ok(Destination { transport, host, port: *ports.start() }),
+    };
+    invalid(found, "write `udp://` or `tcp://`")
 }
 
 /// Parses the address of a rendezvous: `HOST:PORT`, or `HOST` for the default port.
-pub fn via(text: &str) -> Result<(Host, u16), String> {
-    let read = || {
-        let (name, port) = split_port(without_scheme(text, "udp").ok_or_else(|| {
-            ValueError::new("a rendezvous has no scheme", "write it like `proxy.example:3478`")
-        })?)?;
-        let ports = port.map_or(Ok(STUN_PORT..=STUN_PORT), port_range)?;
-        Ok((host(name)?, one_port(ports)?))
+pub fn via(text: &str) -> Result<(Host, u16), ValueError> {
+    let Some(authority) = without_scheme(text, "udp") else {
+        return invalid("a rendezvous has no scheme", "write it like `proxy.example:3478`");
     };
-    read().map_err(|error: ValueError| error.to_string())
+    let (name, port) = split_port(authority)?;
+    let ports = port.map_or(Ok(STUN_PORT..=STUN_PORT), port_range)?;
+    Ok((host(name)?, one_port(ports)?))
 }
 
 /// A listener that is plain UDP or TCP, on one port.
-pub fn local_port(text: &str) -> Result<(Transport, SocketAddr), String> {
-    let read = || match Listen::parse(text)? {
-        Listen {
-            transport: transport @ (Transport::Udp | Transport::Tcp),
-            secure: false,
-            ip,
-            ports,
-            ..
-        } => Ok((transport, SocketAddr::new(ip, one_port(ports)?))),
-        _ => Err(ValueError::new("a game connects by UDP or TCP", "write `udp://` or `tcp://`")),
-    };
-    read().map_err(|error| error.to_string())
+pub fn local_port(text: &str) -> Result<(Transport, SocketAddr), ValueError> {
+    let Listen { transport, secure, ip, ports, .. } = Listen::parse(text)?;
+    if secure || transport.is_web() {
+        return invalid("a game connects by UDP or TCP", "write `udp://` or `tcp://`");
+    }
+    Ok((transport, SocketAddr::new(ip, one_port(ports)?)))
 }
 
 fn one_port(ports: RangeInclusive<u16>) -> Result<u16, ValueError> {
@@ -173,7 +141,7 @@ fn one_port(ports: RangeInclusive<u16>) -> Result<u16, ValueError> {
 }
 
 /// An address and port, which may be written as a URL of this scheme.
-fn local_address(text: &str, scheme: &str, help: &str) -> Result<SocketAddr, ValueError> {
+pub fn local_address(text: &str, scheme: &str, help: &str) -> Result<SocketAddr, ValueError> {
     let wrong = || ValueError::new("this is not an address and port", help);
     let (host, port) = split_port(without_scheme(text, scheme).ok_or_else(wrong)?)?;
     let port = port.and_then(number).ok_or_else(wrong)?;
@@ -190,31 +158,26 @@ fn without_scheme<'a>(text: &'a str, scheme: &str) -> Option<&'a str> {
 fn split_url<'a>(text: &'a str, example: &str) -> Result<(Scheme, &'a str, &'a str), ValueError> {
     let Some((scheme, rest)) = text.split_once("://") else {
         let help = format!("start it with `ws://`, `udp://` or `tcp://`, as in `{example}`");
-        return Err(ValueError::new("this is not a URL", help));
+        return invalid("this is not a URL", help);
     };
     let words = SCHEMES.map(|scheme| (scheme.0.url_scheme(scheme.1), scheme));
     let (transport, secure) = keyword("scheme", scheme, &words)?;
     let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     if !transport.is_web() && !matches!(target, "" | "/") {
-        return Err(ValueError::new("this kind of URL has no path", "end the URL after its port"));
+        return invalid("this kind of URL has no path", "end the URL after its port");
     }
     let plain = target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
     if !plain || format!("/{target}").parse::<PathAndQuery>().is_err() {
         let help = "percent-encode it, as in `%20` for a space";
-        return Err(ValueError::new("the path has a character that a URL cannot hold", help));
+        return invalid("the path has a character that a URL cannot hold", help);
     }
     Ok(((transport, secure), authority, target))
-}
-
-pub fn transport(scheme: &str, choices: &[Transport]) -> Result<Transport, ValueError> {
-    let words: Vec<_> = choices.iter().map(|&choice| (choice.scheme(), choice)).collect();
-    keyword("scheme", scheme, &words)
 }
 
 /// Splits `host:port`, where the port may be missing.
 pub fn split_port(authority: &str) -> Result<(&str, Option<&str>), ValueError> {
     if authority.contains('@') {
-        return Err(ValueError::new("a user name is not supported", "remove it, up to the `@`"));
+        return invalid("a user name is not supported", "remove it, up to the `@`");
     }
     match authority.rsplit_once(':') {
         Some((_, port)) if port.contains(']') => Ok((authority, None)),
@@ -222,7 +185,7 @@ pub fn split_port(authority: &str) -> Result<(&str, Option<&str>), ValueError> {
             if host.contains(':') && !(host.starts_with('[') && host.ends_with(']')) =>
         {
             let help = "put IPv6 in brackets, as in `[::1]:7777` or `[2001:db8::/32]:7777`";
-            Err(ValueError::new("there is more than one `:` after the scheme", help))
+            invalid("there is more than one `:` after the scheme", help)
         }
         Some((host, port)) => Ok((host, Some(port))),
         None => Ok((authority, None)),
@@ -230,24 +193,24 @@ pub fn split_port(authority: &str) -> Result<(&str, Option<&str>), ValueError> {
 }
 
 pub fn host(text: &str) -> Result<Host, ValueError> {
-    text.parse().map_err(|why: HostError| {
-        ValueError::new(
-            why.to_string(),
-            "write a host like `192.0.2.1`, `[::1]` or `game.example.org`",
-        )
-    })
+    let help = "write a host like `192.0.2.1`, `[::1]` or `game.example.org`";
+    Host::from_str(text).or_else(|why| invalid(why.to_string(), help))
+}
+
+pub fn port(text: &str) -> Result<u16, ValueError> {
+    let port = number(text).filter(|&port| port != 0);
+    port.ok_or_else(|| ValueError::new("this is not a port", "write one number from 1 to 65535"))
 }
 
 /// The address to listen on.
 fn local_ip(text: &str) -> Result<IpAddr, ValueError> {
+    let help =
+        "write an address: `127.0.0.1` for this machine alone, `0.0.0.0` or `[::]` for everyone";
     match text.parse() {
         Ok(Host::Address(ip)) => Ok(ip),
-        Ok(Host::Name(name)) if &*name == "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
-        Err(HostError::Empty) => Ok(Ipv4Addr::LOCALHOST.into()),
-        other => Err(ValueError::new(
-            other.map_or_else(|why| why.to_string(), |_| "cannot listen on a name".into()),
-            "write an address: `127.0.0.1` for this machine alone, `0.0.0.0` or `[::]` for everyone",
-        )),
+        Ok(Host::Name(name)) if &*name != "localhost" => invalid("cannot listen on a name", help),
+        Ok(Host::Name(_)) | Err(HostError::Empty) => Ok(Ipv4Addr::LOCALHOST.into()),
+        Err(why) => invalid(why.to_string(), help),
     }
 }
 
@@ -256,7 +219,7 @@ pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, ValueError> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let (Some(first @ 1..), Some(last @ 1..)) = (number(first), number(last)) else {
         let help = "write a number from 1 to 65535, or a range like `7777-7780`";
-        return Err(ValueError::new("this is not a port", help));
+        return invalid("this is not a port", help);
     };
     if first > last {
         let error = ValueError::new("the port range runs backward", "put the lower port first");
@@ -269,7 +232,7 @@ fn short_port_range(text: &str) -> Result<RangeInclusive<u16>, ValueError> {
     let ports = port_range(text)?;
     if ports.len() > MAX_RANGE {
         let help = format!("keep it to {MAX_RANGE} ports");
-        return Err(ValueError::new("the port range is too long", help));
+        return invalid("the port range is too long", help);
     }
     Ok(ports)
 }

@@ -1,6 +1,6 @@
 //! `${VAR}`, `${VAR:-default}` and `$$` in values.
 
-use super::problems::ValueError;
+use super::problems::{ValueError, invalid};
 
 /// Looks up an environment variable.
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -48,10 +48,10 @@ fn look_up(reference: &str, env: Env<'_>) -> Result<String, ValueError> {
         (Some(value), Some(default)) if value.is_empty() => Ok(default.into()),
         (Some(value), _) => Ok(value),
         (None, Some(default)) => Ok(default.into()),
-        (None, None) => Err(ValueError::new(
+        (None, None) => invalid(
             format!("the variable `{name:.64}` is not set"),
             format!("set it, or give a default: `${{{name:.64}:-default}}`"),
-        )),
+        ),
     }
 }
 

@@ -7,9 +7,10 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 
+use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::problems::{Problem, ValueError};
+use super::problems::{Problem, TextError, ValueError};
 use super::tree::{MapKey, Node, Position, Value};
 
 const MAX_DEPTH: usize = 32;
@@ -21,10 +22,9 @@ const MAX_TEXT: usize = 4 << 20;
 const MAX_OPEN_BRACKETS: usize = 256;
 
 /// Returns the tree and the problems with its keys, or a syntax error and its offset.
-pub fn read(text: &str) -> Result<(Node, Vec<Problem>), (ValueError, Option<usize>)> {
-    precheck(text)
-        .and_then(|()| check_spaces(text))
-        .map_err(|(error, offset)| (error, Some(offset)))?;
+pub fn read(text: &str) -> Result<(Node, Vec<Problem>), TextError> {
+    check_characters(text)?;
+    check_spaces(text)?;
     let mut walk = Walk::default();
     let mut tree = walk.run(text);
     if tree.is_ok() && !walk.nulls.is_empty() {
@@ -52,20 +52,18 @@ pub fn locate(text: &str, at: Position) -> Option<usize> {
 
 /// Catches what the parser handles badly: it gives no line for a control character, and its time
 /// grows with the square of the brackets that are open.
-fn precheck(text: &str) -> Result<(), (ValueError, usize)> {
+fn check_characters(text: &str) -> Result<(), TextError> {
     let mut open = 0_usize;
     for (offset, character) in text.char_indices() {
         match character {
-            '[' | '{' if open == MAX_OPEN_BRACKETS => return Err((too_deep(), offset)),
+            '[' | '{' if open == MAX_OPEN_BRACKETS => return Err((too_deep(), Some(offset))),
             '[' | '{' => open += 1,
             ']' | '}' => open = open.saturating_sub(1),
             '\n' | '\t' => {}
             _ if character.is_control() => {
                 let found = format!("found the control character U+{:04X}", u32::from(character));
-                return Err((
-                    ValueError::new(found, "save the file as plain text, in UTF-8"),
-                    offset,
-                ));
+                let error = ValueError::new(found, "save the file as plain text, in UTF-8");
+                return Err((error, Some(offset)));
             }
             _ => {}
         }
@@ -75,7 +73,7 @@ fn precheck(text: &str) -> Result<(), (ValueError, usize)> {
 
 /// Text that was copied from a web page may have no-break spaces for its indentation, or after a
 /// key. YAML takes them for letters, and then fails somewhere else.
-fn check_spaces(text: &str) -> Result<(), (ValueError, usize)> {
+fn check_spaces(text: &str) -> Result<(), TextError> {
     let mut end = 0;
     for line in text.split_inclusive('\n') {
         end += line.len();
@@ -85,7 +83,7 @@ fn check_spaces(text: &str) -> Result<(), (ValueError, usize)> {
         let rest = past_word.strip_prefix(':').unwrap_or(content);
         if rest.starts_with('\u{a0}') {
             let error = ValueError::new("found a no-break space, U+00A0", "write a plain space");
-            return Err((error, end - rest.len()));
+            return Err((error, Some(end - rest.len())));
         }
     }
     Ok(())
@@ -192,11 +190,6 @@ impl Walk {
         (self.fatal.is_none() && self.stop_at != Some(index)).then_some(index)
     }
 
-    fn fail<E: de::Error>(&mut self, error: ValueError) -> E {
-        self.fatal = Some(error);
-        E::custom("see the fault")
-    }
-
     /// Applies `<<`. Keys that are written out win, and then the earlier of the merged ones.
     fn merge(&mut self, entries: &mut Vec<(MapKey, Node)>, from: Node) {
         let sources = match from.value {
@@ -221,7 +214,7 @@ impl<'de> DeserializeSeed<'de> for &mut Walk {
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Node, D::Error> {
         let Some(index) = self.enter() else { match input.deserialize_any(Stop)? {} };
         if self.nulls.contains(&index) {
-            let text = input.deserialize_str(AsText)?;
+            let text = String::deserialize(input)?;
             let value = Value::Null { spelled: text.eq_ignore_ascii_case("null") };
             return Ok(Node { at: Position { index, len: text.len() }, value });
         }
@@ -272,10 +265,9 @@ impl<'de> Visitor<'de> for &mut Walk {
     }
 
     fn visit_enum<A: de::EnumAccess<'de>>(self, _: A) -> Result<Value, A::Error> {
-        Err(self.fail(ValueError::new(
-            "found a YAML tag",
-            "put quotes around text that starts with `!`",
-        )))
+        let help = "put quotes around text that starts with `!`";
+        self.fatal = Some(ValueError::new("found a YAML tag", help));
+        Err(de::Error::custom("see `fatal`"))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut input: A) -> Result<Value, A::Error> {
@@ -314,23 +306,9 @@ impl<'de> DeserializeSeed<'de> for NextKey<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<MapKey, D::Error> {
         let Some(index) = self.0.enter() else { match input.deserialize_any(Stop)? {} };
-        let name = input.deserialize_str(AsText)?;
+        let name = String::deserialize(input)?;
         self.0.bytes += name.len();
         Ok(MapKey { at: Position { index, len: name.len() }, name })
-    }
-}
-
-struct AsText;
-
-impl Visitor<'_> for AsText {
-    type Value = String;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a key")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<String, E> {
-        Ok(text.into())
     }
 }
 

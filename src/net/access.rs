@@ -1,6 +1,5 @@
 //! The entries of a route's access lists: `allow`, `origins` and `clients`.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -55,16 +54,10 @@ impl Default for Clients {
     /// By default the private ranges are shared, since a front end, a container's gateway or a
     /// carrier's NAT is likely to be there.
     fn default() -> Self {
-        let v4 = |a, b, length| IpNet::new_assert(Ipv4Addr::new(a, b, 0, 0).into(), length);
-        let shared = [
-            v4(127, 0, 8),
-            v4(10, 0, 8),
-            v4(172, 16, 12),
-            v4(192, 168, 16),
-            v4(100, 64, 10),
-            IpNet::new_assert(Ipv6Addr::LOCALHOST.into(), 128),
-            IpNet::new_assert(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0).into(), 7),
-        ];
-        Self { allow: None, deny: AddressSet::default(), shared: shared.into_iter().collect() }
+        let ipv4 =
+            ["127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"];
+        let ranges = ipv4.into_iter().chain(["::1/128", "fc00::/7"]);
+        let shared = ranges.map(|range| range.parse().expect("these are ranges")).collect();
+        Self { allow: None, deny: AddressSet::default(), shared }
     }
 }

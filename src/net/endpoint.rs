@@ -4,10 +4,13 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 
+use derive_more::Display;
+
 use super::Host;
 use crate::model::Transport;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{}://{address}{path}", transport.url_scheme(*secure))]
 pub struct Listener {
     pub transport: Transport,
     /// `wss` or `tls`: the transport runs over TLS.
@@ -18,12 +21,6 @@ pub struct Listener {
     pub path: String,
     /// This port's index in its port range.
     pub offset: u16,
-}
-
-impl fmt::Display for Listener {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.transport.url_scheme(self.secure), self.address, self.path)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,15 +48,10 @@ impl fmt::Display for Server {
 }
 
 /// One UDP or TCP server, as a path, token, ticket or script names it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{transport}://{host}:{port}")]
 pub struct Destination {
     pub transport: Transport,
     pub host: Host,
     pub port: u16,
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}:{}", self.transport, self.host, self.port)
-    }
 }

@@ -15,10 +15,9 @@ pub(crate) use port::{Port, RouteBinding};
 use tokio::sync::Semaphore;
 
 use crate::capture::Recorder;
-use crate::config::{self, Config, Decoder, Decoders, Web};
+use crate::config::{self, Config, Decoder, Decoders};
 use crate::decode::{Handle, Selection};
 use crate::metrics::MessageCounter;
-use crate::model::{Fallback, Page};
 use crate::pipeline::{Decoding, Programs, Rules, SharedState};
 use crate::script::{LoadError, LuaProtocol, Scripts};
 
@@ -41,13 +40,8 @@ pub struct RoutePlan {
     /// Permits for the [`Descriptors::probes`], which all routes share.
     pub probes: Arc<Semaphore>,
     pub rules: Arc<Rules>,
-    pub tls: config::Tls,
+    pub config: Arc<config::Route>,
     pub recorder: Option<Arc<Recorder>>,
-    scripts: Vec<config::Script>,
-    decoders: Option<Decoders>,
-    on_script_error: Fallback,
-    pub web: Option<Web>,
-    pub pages: &'static [Page],
 }
 
 impl Plan {
@@ -75,13 +69,8 @@ impl Plan {
                     .unwrap_or(0),
                 probes: probes.clone(),
                 rules: Arc::new(Rules::new(route, shared.clone())),
-                tls: route.tls.clone(),
+                config: Arc::new(route.clone()),
                 recorder: route.capture.clone().map(record).map(Arc::new),
-                scripts: route.scripts.clone(),
-                decoders: route.decoders.clone(),
-                on_script_error: route.on_script_error,
-                web: route.web.clone(),
-                pages: route.pages,
             };
             route.load().map(|_| route)
         };
@@ -101,32 +90,27 @@ impl RoutePlan {
     /// Loads a new copy of the route's scripts and decoders.
     pub fn load(&self) -> Result<Programs, LoadError> {
         let Rules { metrics, shared, .. } = &*self.rules;
-        let load = || Scripts::load(&self.scripts, self.on_script_error, metrics, &shared.scripts);
-        let scripts = (!self.scripts.is_empty()).then(load).transpose()?;
-        if let (Some(scripts), None) = (&scripts, &self.decoders) {
+        let config::Route { scripts, decoders, on_script_error, .. } = &*self.config;
+        let load = || Scripts::load(scripts, *on_script_error, metrics, &shared.scripts);
+        let scripts = (!scripts.is_empty()).then(load).transpose()?;
+        if let (Some(scripts), None) = (&scripts, decoders) {
             scripts.check_without_decoder()?;
         }
-        Ok(Programs {
-            scripts,
-            decoding: self
-                .decoders
-                .as_ref()
-                .map(|decoders| self.load_decoders(decoders))
-                .transpose()?,
-        })
+        let decoding = decoders.as_ref().map(|it| self.load_decoders(it)).transpose()?;
+        Ok(Programs { scripts, decoding })
     }
 
     /// The query keys in which clients give secrets to the route's built-in scripts. The `token`
     /// of `builtin:token_router` is not among them, since no route forwards that key.
     pub fn secret_query_keys(&self) -> &'static [&'static str] {
-        let has_password = self.scripts.iter().any(|script| &*script.name == "builtin:password");
+        let has_password = self.config.scripts.iter().any(|it| &*it.name == "builtin:password");
         if has_password { &["password"] } else { &[] }
     }
 
     /// Decoders for the inspector to use on packets that the pipeline did not decode: the route's
     /// own, or else `auto`.
     pub fn inspector_decoders(&self) -> Result<Rc<Selection>, LoadError> {
-        match &self.decoders {
+        match &self.config.decoders {
             Some(decoders) => Ok(self.load_decoders(decoders)?.selection.clone()),
             None => Ok(Selection::new(Vec::new(), true)),
         }

@@ -163,7 +163,14 @@ impl Dialer {
         };
         let opened = clock::within(
             rules.limits.handshake,
-            open(&server, to.address, identity, &self.route.plan.tls, transports, &self.request),
+            open(
+                &server,
+                to.address,
+                identity,
+                &self.route.plan.config.tls,
+                transports,
+                &self.request,
+            ),
         );
         let opened = opened.await;
         self.note_health(to.address.ip(), &opened);

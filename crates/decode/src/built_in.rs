@@ -1,30 +1,29 @@
 //! The decoders that are known by name.
 
-use super::plain;
+use std::sync::Arc;
+
+use super::gamespy::GameSpy;
+use super::plain::{a2s::A2s, enet::Enet, quake3::Quake3, raknet::RakNet, stun::Stun};
+use super::unreal::{Classic, Modern};
+use super::unreal2_query::Unreal2Query;
 use super::{Defaults, Settings, SharedProtocol};
 
 type Make = fn(&mut dyn Settings) -> SharedProtocol;
 
 /// In the order in which `auto` tries them. Those with the most distinctive packets come first.
-#[rustfmt::skip]
 pub const BUILT_IN: &[(&str, Make)] = &[
-    // Plain bytes
-    ("raknet", plain::raknet::protocol),
-    ("stun", plain::stun::protocol),
-    ("enet", plain::enet::protocol),
-    ("a2s", plain::a2s::protocol),
-    ("quake3", plain::quake3::protocol),
-
-    // Server queries
-    ("gamespy", super::gamespy::GameSpy::make),
-    ("unreal2-query", super::unreal2_query::Unreal2Query::make),
-
-    // Bit streams
-    ("unreal1", |settings| super::unreal::Classic::make(1, settings)),
-    ("unreal2", |settings| super::unreal::Classic::make(2, settings)),
-    ("unreal3", |settings| super::unreal::Classic::make(3, settings)),
-    ("unreal4", |settings| super::unreal::Modern::make(4, settings)),
-    ("unreal5", |settings| super::unreal::Modern::make(5, settings)),
+    ("raknet", |_| Arc::new(RakNet)),
+    ("stun", |_| Arc::new(Stun)),
+    ("enet", |settings| Arc::new(Enet { checksum: settings.flag("checksum") })),
+    ("a2s", |_| Arc::new(A2s)),
+    ("quake3", |settings| Arc::new(Quake3::new(settings.flag("checksum")))),
+    ("gamespy", |_| Arc::new(GameSpy)),
+    ("unreal2-query", |settings| Arc::new(Unreal2Query { waves: settings.flag("waves") })),
+    ("unreal1", |settings| Arc::new(Classic::new(1, settings))),
+    ("unreal2", |settings| Arc::new(Classic::new(2, settings))),
+    ("unreal3", |settings| Arc::new(Classic::new(3, settings))),
+    ("unreal4", |settings| Arc::new(Modern::new(4, settings))),
+    ("unreal5", |settings| Arc::new(Modern::new(5, settings))),
 ];
 
 pub fn built_in(name: &str, settings: &mut dyn Settings) -> Option<SharedProtocol> {

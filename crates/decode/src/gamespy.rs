@@ -1,14 +1,12 @@
 //! GameSpy's server queries: the text of version 1, as in UT99, and the binary form of UT3.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use tollbridge_model::Direction::{self, FromClient, FromServer};
 use tollbridge_model::{DecodeError, Decoded, Fields, Message, Name, Value};
 
 use super::reader::{Reader, Result};
-use super::unreal::wire::{check_limit, latin1};
-use super::{Decoder, Protocol, Settings, SharedProtocol, decode};
+use super::unreal::wire::latin1;
+use super::{Decoder, Protocol, decode};
 
 const QUERIES: [&str; 6] = ["status", "basic", "info", "rules", "players", "echo"];
 const MAX_QUERIES: usize = 16;
@@ -19,12 +17,6 @@ const STATUS: u8 = 0;
 const CHALLENGE: u8 = 9;
 
 pub struct GameSpy;
-
-impl GameSpy {
-    pub fn make(_: &mut dyn Settings) -> SharedProtocol {
-        Arc::new(Self)
-    }
-}
 
 impl Protocol for GameSpy {
     fn name(&self) -> Name {
@@ -66,7 +58,7 @@ impl Decoder for GameSpy {
 fn strings(reader: &mut Reader, separator: u8, most: usize) -> Result<Vec<Name>> {
     let (start, mut strings) = (reader.clone(), Vec::new());
     for string in reader.rest().split(|&byte| byte == separator) {
-        check_limit(strings.len(), most, "strings", &start)?;
+        start.check_limit("strings", strings.len(), most)?;
         strings.push(latin1(string));
     }
     Ok(strings)

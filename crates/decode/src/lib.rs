@@ -2,9 +2,10 @@
 
 mod built_in;
 mod gamespy;
-pub mod pieces;
+mod pieces;
 mod plain;
-pub mod reader;
+mod reader;
+mod recent;
 pub mod schema;
 mod selection;
 mod settings;

@@ -14,6 +14,7 @@ const OVERHEAD: usize = 64;
 
 /// Allocates only for data that has arrived, whatever size a piece claims. At a limit, the oldest
 /// message is evicted.
+#[derive(Default)]
 pub struct Pieces<K> {
     unfinished: VecDeque<Split<K>>,
     /// What the last packet completed, kept in case that packet is retracted.
@@ -28,12 +29,6 @@ struct Split<K> {
     added: Vec<u32>,
     count: Option<u32>,
     size: usize,
-}
-
-impl<K> Default for Pieces<K> {
-    fn default() -> Self {
-        Self { unfinished: VecDeque::new(), joined: Vec::new(), has_given_up: false }
-    }
 }
 
 impl<K: PartialEq> Pieces<K> {

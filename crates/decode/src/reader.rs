@@ -54,6 +54,16 @@ impl<'a> Reader<'a> {
         DecodeError::new(field, self.position / 8, problem)
     }
 
+    /// Fails unless a list that has `held` parts may have another. A part costs far more once it is
+    /// decoded than its few bits in the packet.
+    #[inline]
+    pub fn check_limit(&self, field: &str, held: usize, most: usize) -> Result<()> {
+        if held >= most {
+            return Err(self.error(field, format!("there are more than {most}")));
+        }
+        Ok(())
+    }
+
     /// Splits off the next `bits`. Offsets in their errors still count from the packet's start.
     pub fn take_bits(&mut self, field: &str, bits: usize) -> Result<Self> {
         if bits > self.bits_left() {
@@ -72,7 +82,7 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn bits(&mut self, field: &str, width: u32) -> Result<u64> {
         let start = self.take_bits(field, width as usize)?.position;
-        let window = u128::from_le_bytes(self.window(start)) >> (start % 8);
+        let window = u128::from_le_bytes(window(self.data, start)) >> (start % 8);
         Ok((window & ((1 << width) - 1)) as u64)
     }
 
@@ -109,17 +119,17 @@ impl<'a> Reader<'a> {
         }
         bytes.into()
     }
+}
 
-    /// The sixteen bytes from the one that has bit `start`, with zeros past the packet's end.
-    #[inline]
-    fn window(&self, start: usize) -> [u8; 16] {
-        let tail = &self.data[start / 8..];
-        tail.first_chunk().copied().unwrap_or_else(|| {
-            let mut window = [0; 16];
-            window[..tail.len()].copy_from_slice(tail);
-            window
-        })
-    }
+/// The sixteen bytes from the one that has bit `start`, with zeros past the end of `data`.
+#[inline]
+pub fn window(data: &[u8], start: usize) -> [u8; 16] {
+    let tail = &data[start / 8..];
+    tail.first_chunk().copied().unwrap_or_else(|| {
+        let mut window = [0; 16];
+        window[..tail.len()].copy_from_slice(tail);
+        window
+    })
 }
 
 #[cfg(test)]

@@ -20,8 +20,8 @@ pub struct Selection {
 /// The state of decoding between one client and one server.
 pub struct Conversation {
     selection: Rc<Selection>,
-    /// The decoders that have been tried on it, each with its position among the protocols.
-    decoders: Vec<(usize, Box<dyn Decoder>)>,
+    /// One for each protocol, which is opened when it is first tried.
+    decoders: Vec<Option<Box<dyn Decoder>>>,
     /// The protocol of the last packet that decoded.
     current: Option<usize>,
     /// The protocol that the server was last seen to speak.
@@ -57,8 +57,8 @@ impl Selection {
 impl Conversation {
     pub fn new(selection: Rc<Selection>) -> Self {
         Self {
+            decoders: selection.protocols.iter().map(|_| None).collect(),
             selection,
-            decoders: Vec::new(),
             current: None,
             server: None,
             found: Vec::new(),
@@ -80,13 +80,14 @@ impl Conversation {
 
     /// See [`Decoder::awaits_pieces`].
     pub fn awaits_pieces(&self) -> bool {
-        self.decoders.iter().any(|(_, decoder)| decoder.awaits_pieces())
+        self.decoders.iter().flatten().any(|decoder| decoder.awaits_pieces())
     }
 
     /// See [`Decoder::retract`].
     pub fn retract(&mut self, from: Direction) {
-        let current = self.decoders.iter_mut().find(|(index, _)| Some(*index) == self.current);
-        current.into_iter().for_each(|(_, decoder)| decoder.retract(from));
+        if let Some(decoder) = self.current.and_then(|index| self.decoders[index].as_mut()) {
+            decoder.retract(from);
+        }
     }
 
     /// Tries the server's protocol and that of the last packet, then those that recognise this
@@ -108,23 +109,18 @@ impl Conversation {
         let sure = (0..protocols.len()).filter(is_sure);
         let known = (0..selection.named).chain(found.iter().copied());
         let others = sure.chain(known.filter(|index| !is_sure(index)));
+        let others = others.filter(|&it| !first.contains(&Some(it)));
 
         let mut outcome = None;
-        for index in
-            first.into_iter().flatten().chain(others.filter(|&it| !first.contains(&Some(it))))
-        {
-            let position =
-                decoders.iter().position(|(known, _)| *known == index).unwrap_or_else(|| {
-                    decoders.push((index, protocols[index].open()));
-                    decoders.len() - 1
-                });
-            let decoded = decode(&**protocols[index], &mut *decoders[position].1, from, data);
+        for index in first.into_iter().flatten().chain(others) {
+            let protocol = &**protocols[index];
+            let decoder = decoders[index].get_or_insert_with(|| protocol.open());
+            let decoded = decode(protocol, &mut **decoder, from, data);
             if decoded.error.is_none() {
                 outcome = Some((index, decoded));
                 break;
             }
-            if outcome.is_none() && (index < selection.named || !protocols[index].is_foreign(data))
-            {
+            if outcome.is_none() && (index < selection.named || !protocol.is_foreign(data)) {
                 outcome = Some((index, decoded));
             }
         }

@@ -8,6 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use bytes::Bytes;
 
 use super::pieces::Pieces;
+use super::recent::RecentNumbers;
 
 /// How many pieces are remembered, including those of complete and evicted messages.
 const REMEMBERED: usize = 1024;
@@ -32,7 +33,10 @@ pub struct Piece<'a, K> {
     pub data: &'a [u8],
 }
 
+#[derive(Default)]
 pub struct Splits<K> {
+    /// The side's reliable numbers, which are committed and retracted with its pieces.
+    pub recent: RecentNumbers,
     pieces: Pieces<Key<K>>,
     hasher: RandomState,
     /// Oldest first.
@@ -46,7 +50,7 @@ pub struct Splits<K> {
     unchecked: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Default)]
 struct Key<K> {
     message: K,
     count: u32,
@@ -63,13 +67,6 @@ struct Record<K> {
     spans_handshake: bool,
 }
 
-impl<K> Default for Splits<K> {
-    fn default() -> Self {
-        let (pieces, hasher, history, headless) = Default::default();
-        Self { pieces, hasher, history, headless, added: 0, frames: 0, unchecked: None }
-    }
-}
-
 impl<K: Copy + PartialEq> Splits<K> {
     /// Commits the previous packet, which can then no longer be retracted.
     pub fn begin_packet(&mut self) {
@@ -78,6 +75,7 @@ impl<K: Copy + PartialEq> Splits<K> {
             self.headless = self.pieces.keys().filter(is_headless).map(|key| key.message).collect();
         }
         self.pieces.begin_packet_sparing(|key| !key.may_be_lost);
+        self.recent.begin_packet();
         (self.added, self.unchecked) = (0, None);
         while self.history.len() > REMEMBERED
             || self.history.front().is_some_and(|it| self.frames - it.frame > REMEMBERED_FRAMES)
@@ -140,6 +138,7 @@ impl<K: Copy + PartialEq> Splits<K> {
 
     /// Forgets the last packet's pieces.
     pub fn retract(&mut self) {
+        self.recent.retract();
         self.pieces.retract();
         self.history.truncate(self.history.len().saturating_sub(std::mem::take(&mut self.added)));
     }

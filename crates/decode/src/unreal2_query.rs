@@ -1,14 +1,12 @@
 //! The server queries of Unreal Engine 2 games, such as UT2004 and Killing Floor.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use tollbridge_model::Direction::{self, FromClient};
 use tollbridge_model::{Decoded, Fields, Message, Name, Value};
 
 use super::reader::{Reader, Result};
-use super::unreal::wire::{Count, Wire, check_limit};
-use super::{Decoder, Protocol, Settings, SharedProtocol, decode};
+use super::unreal::wire::Count;
+use super::{Decoder, Protocol, decode};
 
 /// Each type's query and reply.
 const NAMES: [[&str; 2]; 3] =
@@ -22,14 +20,10 @@ const TAIL_WITH_WAVES: usize = 19;
 #[derive(Clone, Copy)]
 pub struct Unreal2Query {
     /// If this is `None`, the reply's length decides.
-    waves: Option<bool>,
+    pub waves: Option<bool>,
 }
 
 impl Unreal2Query {
-    pub fn make(settings: &mut dyn Settings) -> SharedProtocol {
-        Arc::new(Self { waves: settings.flag("waves") })
-    }
-
     fn info(self, reader: &mut Reader) -> Result<Fields> {
         let mut fields = Fields::with_capacity(15);
         numbers(reader, &["server_id"], &mut fields)?;
@@ -111,7 +105,7 @@ fn list(
 ) -> Result<Fields> {
     let mut entries = Vec::new();
     while !reader.is_empty() {
-        check_limit(entries.len(), MAX_ENTRIES, name, reader)?;
+        reader.check_limit(name, entries.len(), MAX_ENTRIES)?;
         entries.push(entry(reader)?);
     }
     Ok(Fields::with_capacity(1).with(name, entries))

@@ -1,15 +1,14 @@
 //! What a decoder finds in a packet. Scripts and `inspect` see it under the same names.
 
-use std::fmt;
-
 use bytes::Bytes;
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use derive_more::{Display, From};
+use serde::{Serialize, Serializer};
 
 /// Short names need no allocation, and cloning them touches no reference count.
 pub type Name = smol_str::SmolStr;
 
 /// A decoded packet: the fields that all decoders share, and the decoder's own in `extra`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Decoded {
     pub protocol: Name,
     /// What sort of packet it is, such as `data`, `handshake` or `opaque`.
@@ -18,17 +17,22 @@ pub struct Decoded {
     pub acks: Vec<u64>,
     pub messages: Vec<Message>,
     /// The decoder's own fields. None has the name of a field above.
+    #[serde(flatten)]
     pub extra: Fields,
-    /// If this is set, the other fields hold what was decoded before the error.
+    /// If this is set, the other fields hold what was decoded before the error. Callers show it
+    /// separately.
+    #[serde(skip)]
     pub error: Option<DecodeError>,
+    #[serde(skip)]
     pub signals: Signals,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Message {
     pub name: Name,
     pub fields: Fields,
     /// The name is from a fixed set and not chosen by the peer, so it is safe as a metric label.
+    #[serde(skip)]
     pub known: bool,
 }
 
@@ -36,16 +40,25 @@ pub struct Message {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fields(pub Vec<(Name, Value)>);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, From, Serialize)]
+#[serde(untagged)]
 pub enum Value {
+    #[from]
     Bool(bool),
+    #[from(i8, i16, i32, i64)]
     Signed(i64),
+    #[from(u8, u16, u32, u64)]
     Unsigned(u64),
+    #[from(f32, f64)]
     Float(f64),
+    #[from(&str, String, Name)]
     Text(Name),
     /// A string to scripts, and hexadecimal in JSON.
-    Bytes(Bytes),
+    #[from]
+    Bytes(#[serde(serialize_with = "hexadecimal")] Bytes),
+    #[from]
     List(Vec<Value>),
+    #[from]
     Map(Fields),
 }
 
@@ -78,13 +91,15 @@ pub struct Sequence {
     pub modulus: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, Serialize)]
+#[display("`{field}` at byte {offset}: {problem}")]
 pub struct DecodeError {
     pub field: Name,
     /// The offset of the byte in which the field starts.
     pub offset: usize,
     pub problem: Name,
     /// The message is well formed, but only the other side may send it.
+    #[serde(skip)]
     pub wrong_direction: bool,
 }
 
@@ -149,61 +164,10 @@ impl<N: Into<Name>, V: Into<Value>> FromIterator<(N, V)> for Fields {
     }
 }
 
-macro_rules! values {
-    ($($variant:ident: $($type:ty),+;)+) => {
-        $($(impl From<$type> for Value {
-            #[inline]
-            fn from(value: $type) -> Self {
-                Self::$variant(value.into())
-            }
-        })+)+
-    };
-}
-
-values! {
-    Bool: bool;
-    Signed: i8, i16, i32, i64;
-    Unsigned: u8, u16, u32, u64;
-    Float: f32, f64;
-    Text: &str, String, Name;
-    Bytes: Bytes;
-    List: Vec<Value>;
-    Map: Fields;
-}
-
 impl DecodeError {
     #[inline]
     pub fn new(field: impl Into<Name>, offset: usize, problem: impl Into<Name>) -> Self {
         Self { field: field.into(), offset, problem: problem.into(), wrong_direction: false }
-    }
-}
-
-impl fmt::Display for DecodeError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` at byte {}: {}", self.field, self.offset, self.problem)
-    }
-}
-
-/// Omits `error`, which callers show separately, and `signals`, which are internal.
-impl Serialize for Decoded {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("protocol", &*self.protocol)?;
-        map.serialize_entry("kind", &*self.kind)?;
-        map.serialize_entry("seq", &self.seq)?;
-        map.serialize_entry("acks", &self.acks)?;
-        map.serialize_entry("messages", &self.messages)?;
-        self.extra.0.iter().try_for_each(|(name, value)| map.serialize_entry(&**name, value))?;
-        map.end()
-    }
-}
-
-impl Serialize for Message {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(Some(2))?;
-        map.serialize_entry("name", &*self.name)?;
-        map.serialize_entry("fields", &self.fields)?;
-        map.end()
     }
 }
 
@@ -213,27 +177,6 @@ impl Serialize for Fields {
     }
 }
 
-impl Serialize for Value {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Bool(value) => value.serialize(serializer),
-            Self::Signed(value) => value.serialize(serializer),
-            Self::Unsigned(value) => value.serialize(serializer),
-            Self::Float(value) => value.serialize(serializer),
-            Self::Text(text) => serializer.serialize_str(text),
-            Self::Bytes(bytes) => serializer.collect_str(&format_args!("{bytes:x}")),
-            Self::List(items) => items.serialize(serializer),
-            Self::Map(fields) => fields.serialize(serializer),
-        }
-    }
-}
-
-impl Serialize for DecodeError {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(Some(3))?;
-        map.serialize_entry("field", &*self.field)?;
-        map.serialize_entry("offset", &self.offset)?;
-        map.serialize_entry("problem", &*self.problem)?;
-        map.end()
-    }
+fn hexadecimal<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{bytes:x}"))
 }

@@ -1,9 +1,12 @@
 //! Delimits packets in a byte stream, and splits a stream back into packets.
 
+use strum::{IntoStaticStr, VariantArray};
+
 use crate::{Arrival, Packet, Reason};
 
 /// How packets are delimited in a TCP stream. A length prefix counts only the payload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Framing {
     Raw,
     U16Be,
@@ -13,17 +16,6 @@ pub enum Framing {
     Varint,
     Line,
 }
-
-/// Each framing by its name in configs and flags.
-pub const FRAMINGS: [(&str, Framing); 7] = [
-    ("raw", Framing::Raw),
-    ("u16be", Framing::U16Be),
-    ("u16le", Framing::U16Le),
-    ("u32be", Framing::U32Be),
-    ("u32le", Framing::U32Le),
-    ("varint", Framing::Varint),
-    ("line", Framing::Line),
-];
 
 /// A varint is LEB128, and holds at most 32 bits.
 const LONGEST_VARINT: usize = 5;

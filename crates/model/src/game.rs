@@ -1,13 +1,11 @@
 //! A game that a host offers through a rendezvous.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Transport;
+use super::{Name, Transport};
 
 const MAX_NAME: usize = 64;
 const MAX_TAGS: usize = 16;
@@ -24,9 +22,11 @@ pub struct Game {
 }
 
 /// A name in lower-case ASCII, so that no name can be mistaken for another.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct GameName(Arc<str>);
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
+#[serde(try_from = "String")]
+pub struct GameName(Name);
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum GameError {
@@ -73,18 +73,6 @@ impl TryFrom<String> for GameName {
 
     fn try_from(text: String) -> Result<Self, GameError> {
         text.parse()
-    }
-}
-
-impl From<GameName> for String {
-    fn from(name: GameName) -> Self {
-        name.to_string()
-    }
-}
-
-impl fmt::Display for GameName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

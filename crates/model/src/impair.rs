@@ -48,15 +48,16 @@ impl Impair {
     }
 
     pub fn is_harmless(&self) -> bool {
-        self.steps
-            .iter()
-            .flat_map(|steps| &**steps)
-            .all(|it| it.conditions == Conditions::default())
+        self.conditions().all(|it| *it == Conditions::default())
     }
 
     /// Whether any packet is to arrive twice, which a stream cannot do.
     pub fn duplicates(&self) -> bool {
-        self.steps.iter().flat_map(|steps| &**steps).any(|it| it.conditions.duplicate > 0.0)
+        self.conditions().any(|it| it.duplicate > 0.0)
+    }
+
+    fn conditions(&self) -> impl Iterator<Item = &Conditions> {
+        self.steps.iter().flat_map(|steps| &**steps).map(|step| &step.conditions)
     }
 
     /// The conditions for a sender, unless they change with time.
@@ -72,9 +73,7 @@ impl Impair {
     pub fn at(&self, from: Direction, elapsed: Duration) -> (Conditions, Option<Duration>) {
         let steps = &self.steps[from as usize];
         let (past, future) = steps.split_at(steps.partition_point(|step| step.at <= elapsed));
-        (
-            past.last().map(|step| step.conditions).unwrap_or_default(),
-            future.first().map(|it| it.at),
-        )
+        let conditions = past.last().map(|step| step.conditions).unwrap_or_default();
+        (conditions, future.first().map(|step| step.at))
     }
 }

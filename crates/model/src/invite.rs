@@ -12,9 +12,13 @@ use super::is_name;
 /// The shortest code that a host may choose.
 const MIN_LENGTH: usize = 16;
 
+/// It converts into its name in the log.
+#[derive(strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum JoinPolicy {
     /// The game is listed, and anyone may join.
     Public,
+    #[strum(serialize = "invite")]
     Invited(Invite),
     /// Nobody may join. This is the policy of a host that states none.
     RoutesOnly,
@@ -43,15 +47,6 @@ impl JoinPolicy {
             (Self::Public, None) => true,
             (Self::Invited(invite), Some(shown)) => invite.matches(shown),
             _ => false,
-        }
-    }
-
-    /// The policy's name in the log.
-    pub fn label(&self) -> &'static str {
-        match self {
-            Self::Public => "public",
-            Self::Invited(_) => "invite",
-            Self::RoutesOnly => "routes_only",
         }
     }
 }

@@ -21,7 +21,7 @@ mod time;
 
 pub use decoded::{DecodeError, Decoded, Fields, Message, Name, Sequence, Signals, Value};
 pub use delivery::Delivery;
-pub use framing::{FRAMINGS, Framing};
+pub use framing::Framing;
 pub use game::{Game, GameError, GameName, is_name};
 pub use impair::{Conditions, Impair, LONGEST_DELAY, Step};
 pub use intervals::{AddressSet, IntervalSet};

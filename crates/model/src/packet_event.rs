@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
+use strum::{EnumString, IntoStaticStr};
 
 use super::{Decoded, Direction, Moment, Verdict};
 
@@ -22,7 +23,8 @@ pub struct PacketEvent<'a> {
 }
 
 /// Where a packet got its verdict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Stage {
     /// In the transport, before it reached the pipeline.
     Link,
@@ -35,14 +37,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Self; 4] = [Self::Link, Self::Pipeline, Self::Script, Self::Queue];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Link => "link",
-            Self::Pipeline => "pipeline",
-            Self::Script => "script",
-            Self::Queue => "queue",
-        }
+        self.into()
     }
 }

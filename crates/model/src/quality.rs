@@ -115,11 +115,8 @@ impl Quality {
             Some(before) => {
                 let change = latest.abs_diff(before.latest);
                 let jitter = before.jitter.map_or(change, |jitter| (jitter * 15 + change) / 16);
-                RoundTrips {
-                    latest,
-                    smoothed: (before.smoothed * 7 + latest) / 8,
-                    jitter: Some(jitter),
-                }
+                let smoothed = (before.smoothed * 7 + latest) / 8;
+                RoundTrips { latest, smoothed, jitter: Some(jitter) }
             }
         });
     }

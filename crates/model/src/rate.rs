@@ -53,18 +53,14 @@ impl Bucket {
     /// Takes `tokens`, or returns false if the bucket has fewer.
     #[inline]
     pub fn take(&self, tokens: u64, rate: Rate, now: Moment) -> bool {
-        let cost = rate.nanos_for(tokens);
-        self.charge(cost, now, |missing| missing.saturating_add(cost) <= rate.nanos_to_fill)
+        self.charge(tokens, rate, now, false)
     }
 
     /// As [`take`](Self::take), but a full bucket goes into debt for more tokens than it can hold.
     /// So a packet that is larger than a second's allowance is slowed, and not blocked forever.
     #[inline]
     pub fn take_or_borrow(&self, tokens: u64, rate: Rate, now: Moment) -> bool {
-        let cost = rate.nanos_for(tokens);
-        self.charge(cost, now, |missing| {
-            missing == 0 || missing.saturating_add(cost) <= rate.nanos_to_fill
-        })
+        self.charge(tokens, rate, now, true)
     }
 
     /// Removes tokens so that the bucket is not full before `full_at`. This may put it in debt.
@@ -79,10 +75,12 @@ impl Bucket {
         self.full_at.load(Relaxed) <= now.nanos()
     }
 
-    fn charge(&self, cost: u64, now: Moment, affordable: impl Fn(u64) -> bool) -> bool {
-        let now = now.nanos();
+    #[inline]
+    fn charge(&self, tokens: u64, rate: Rate, now: Moment, may_borrow: bool) -> bool {
+        let (cost, now) = (rate.nanos_for(tokens), now.nanos());
         let charged = |full_at: u64| {
-            affordable(full_at.saturating_sub(now)).then(|| full_at.max(now).saturating_add(cost))
+            let fits = full_at.saturating_sub(now).saturating_add(cost) <= rate.nanos_to_fill;
+            (fits || may_borrow && full_at <= now).then(|| full_at.max(now).saturating_add(cost))
         };
         self.full_at.fetch_update(Relaxed, Relaxed, charged).is_ok()
     }

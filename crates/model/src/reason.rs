@@ -2,12 +2,12 @@
 //!
 //! One value feeds the log line, the metric label and what the client is told, so all three agree.
 
-use std::fmt;
 use std::sync::Arc;
 
 macro_rules! reasons {
     ($($name:ident $label:literal $hint:literal,)*) => {
-        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+        #[display("{}", self.label())]
         pub enum Reason {
             $(#[doc = $hint] $name,)*
             /// A reason that a script gave. See [`Reason::from_script`].
@@ -149,12 +149,6 @@ impl Reason {
     pub fn from_script(word: &[u8]) -> Self {
         let word = super::safe_text(word, super::SHORT_TEXT);
         Self::Script(if word.is_empty() { "script".into() } else { word.into() })
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.label())
     }
 }
 

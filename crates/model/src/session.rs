@@ -1,15 +1,18 @@
 //! Who a session's client is, and how it arrived.
 
 use std::cell::RefCell;
-use std::fmt;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
 use super::Quality;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Transport {
     Ws,
@@ -21,12 +24,7 @@ pub enum Transport {
 
 impl Transport {
     pub fn scheme(self) -> &'static str {
-        match self {
-            Self::Ws => "ws",
-            Self::Udp => "udp",
-            Self::Tcp => "tcp",
-            Self::Wt => "wt",
-        }
+        self.into()
     }
 
     /// The scheme of a URL, which also says whether TLS lies underneath.
@@ -50,12 +48,6 @@ impl Transport {
     #[inline]
     pub fn is_web(self) -> bool {
         matches!(self, Self::Ws | Self::Wt)
-    }
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.scheme())
     }
 }
 

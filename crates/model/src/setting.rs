@@ -1,7 +1,5 @@
 //! Small values that the configuration sets and many modules read.
 
-use std::fmt;
-
 /// A setting that can be `off`, and whose default behaves differently from the same value written
 /// out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,14 +36,9 @@ pub enum Fallback {
 }
 
 /// A string that `Debug` does not show.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("Secret(..)")]
 pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
-    }
-}
 
 /// A file that is built into the binary.
 #[derive(Clone, Copy, Debug)]

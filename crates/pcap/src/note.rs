@@ -91,9 +91,7 @@ impl<'a> PacketComment<'a> {
             from: Direction::BOTH.into_iter().find(|it| it.sender() == from)?,
             verdict: get("verdict")?,
             reason: get("reason"),
-            stage: stage.map_or(Some(Stage::Pipeline), |name| {
-                Stage::ALL.into_iter().find(|it| it.name() == name)
-            })?,
+            stage: stage.map_or(Some(Stage::Pipeline), |name| name.parse::<Stage>().ok())?,
             replaced: get("replaced").is_some(),
             framing: [count("head")?, count("tail")?],
             more: get("more").is_some(),

@@ -15,7 +15,7 @@ use crate::inspect::{
     Extractor, FlowOptions, FlowTable, Output, OutputFormat, PacketSelector, ProgressBar,
     Summaries, Tracer,
 };
-use crate::model::{FRAMINGS, Framing};
+use crate::model::Framing;
 use crate::script::Expression;
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", conflicts_with = "capture")]
     interface: Option<String>,
     /// How messages are marked off in TCP streams: raw, u16be, u16le, u32be, u32le, varint or line
-    #[arg(long, value_name = "FRAMING", value_parser = parse_framing)]
+    #[arg(long, value_name = "FRAMING", value_parser = crate::config::framing)]
     framing: Option<Framing>,
 
     /// The protocol: a built-in decoder's name, a schema or a .lua file. Or YAML, such as '[a2s, quake3]'
@@ -216,12 +216,6 @@ impl Args {
         let has_room = io::stderr().is_terminal() && (!self.lists_packets() || goes_to_file());
         has_room.then(ProgressBar::default)
     }
-}
-
-fn parse_framing(text: &str) -> Result<Framing, String> {
-    let found = FRAMINGS.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-    let help = || format!("write one of {}", FRAMINGS.map(|(name, _)| name).join(", "));
-    found.map(|(_, framing)| framing).ok_or_else(help)
 }
 
 fn warn_on_stderr(line: impl Display) {

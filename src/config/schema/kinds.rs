@@ -7,7 +7,7 @@ use super::fields::Keys;
 use super::scope::{List, Scope, ValueShape};
 use super::values;
 use crate::config::field::Field;
-use crate::config::problems::ValueError;
+use crate::config::problems::invalid;
 use crate::config::tree;
 use crate::decode::schema::{Endian, Float, Integer, Kind, Length, Text};
 use crate::model::{Name, Value};
@@ -40,7 +40,7 @@ pub fn read<'a>(
     let name = &*name.to_ascii_lowercase();
     let mut endian = scope.endian;
     if name.starts_with(['u', 'i', 'f'])
-        && let Some(field) = keys.take("endian")
+        && let Some(field) = keys.remove("endian")
     {
         endian = field.parse(values::endian)?;
     }
@@ -49,11 +49,11 @@ pub fn read<'a>(
         "align" => Some((Kind::Align, None, sized(0))),
         "f32" | "f64" => float(name == "f64", endian, keys),
         "string" | "bytes" => {
-            let Some(length) = keys.take("length") else {
+            let Some(length) = keys.remove("length") else {
                 let help = format!(
                     "write `{{type: {name}, length: u8}}`, or give a number, an earlier field, `nul` or `rest`"
                 );
-                written.refuse(ValueError::new("this type needs a `length`", help));
+                written.refuse("this type needs a `length`", help);
                 return None;
             };
             let length = match length.value() {
@@ -79,11 +79,11 @@ pub fn read<'a>(
 
 fn integer(format: Integer, keys: &mut Keys<'_>) -> Option<Typed> {
     let (range, shape) = (format.range(), sized(least_bits(format)));
-    if let Some(field) = keys.take("const") {
+    if let Some(field) = keys.remove("const") {
         let constant = format.value(values::integer(field, &range)?);
         return Some((Kind::Integer(format, range), Some(constant), shape));
     }
-    let kind = match keys.take("enum") {
+    let kind = match keys.remove("enum") {
         Some(field) => Kind::Enum(format, names(field, &range)?),
         None => Kind::Integer(format, bounds(keys, range)?),
     };
@@ -96,12 +96,9 @@ fn names(field: Field<'_>, range: &RangeInclusive<i128>) -> Option<Vec<(i128, Na
     let mut add = |at: Field<'_>, number: Option<i128>, name: Option<Name>| {
         let (number, name) = (number?, name?);
         if !range.contains(&number) {
-            at.refuse(ValueError::new(
-                "the type has no value left for this name",
-                "use a wider type",
-            ));
+            at.refuse("the type has no value left for this name", "use a wider type");
         } else if !numbers.insert(number) || !taken.insert(name.clone()) {
-            at.refuse(ValueError::new("this is in the enum twice", "give each value one name"));
+            at.refuse("this is in the enum twice", "give each value one name");
         }
         Some((number, name))
     };
@@ -119,10 +116,7 @@ fn names(field: Field<'_>, range: &RangeInclusive<i128>) -> Option<Vec<(i128, Na
     };
     let mut names: Vec<_> = names.into_iter().collect::<Option<_>>()?;
     if names.is_empty() {
-        field.refuse_key(ValueError::new(
-            "this needs at least one entry",
-            "write `enum: [red, blue]`",
-        ));
+        field.refuse_key("this needs at least one entry", "write `enum: [red, blue]`");
     }
     names.sort();
     Some(names)
@@ -130,7 +124,7 @@ fn names(field: Field<'_>, range: &RangeInclusive<i128>) -> Option<Vec<(i128, Na
 
 fn float(is_double: bool, endian: Endian, keys: &mut Keys<'_>) -> Option<Typed> {
     let largest = if is_double { f64::MAX } else { f32::MAX.into() };
-    let is_bounded = keys.has("min") || keys.has("max");
+    let is_bounded = keys.contains_key("min") || keys.contains_key("max");
     let read = |field: Field<'_>| field.parse(|text| values::float(text, is_double));
     let range = narrowed(keys, -largest..=largest, read)?;
     let float = Float { is_double, endian, range: is_bounded.then_some(range) };
@@ -145,13 +139,10 @@ fn string(is_utf8: bool, length: Option<Length>, keys: &mut Keys<'_>) -> Option<
         _ => Integer::Varint.range(),
     };
     let is_alone = is_utf8 && !matches!(length, Some(Length::Field(_)));
-    let constant = match is_alone.then(|| keys.take("const")).flatten() {
+    let constant = match is_alone.then(|| keys.remove("const")).flatten() {
         Some(field) => Some(field.parse(|text| {
             if text.contains('\0') || !sizes.contains(&(text.len() as i128)) {
-                return Err(ValueError::new(
-                    "this text does not fit",
-                    "check `length`, and use no zero byte",
-                ));
+                return invalid("this text does not fit", "check `length`, and use no zero byte");
             }
             Ok(text.into())
         })?),
@@ -173,12 +164,12 @@ fn narrowed<T: Copy + PartialOrd>(
     widest: RangeInclusive<T>,
     read: impl Fn(Field<'_>) -> Option<T>,
 ) -> Option<RangeInclusive<T>> {
-    let (min, max) = (keys.take("min"), keys.take("max"));
+    let (min, max) = (keys.remove("min"), keys.remove("max"));
     let (start, end) =
         (min.map_or(Some(*widest.start()), &read), max.map_or(Some(*widest.end()), &read));
     let range = start?..=end?;
     if let Some(min) = min.filter(|_| range.is_empty()) {
-        min.refuse(ValueError::new("`min` is above `max`", "swap them"));
+        min.refuse("`min` is above `max`", "swap them");
     }
     Some(range)
 }

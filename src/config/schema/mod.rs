@@ -9,17 +9,16 @@ mod kinds;
 mod scope;
 mod values;
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use scope::{List, Scope};
 
-use super::field::{ConfigReader, Field, keyword};
-use super::problems::{ConfigError, ConfigSource, ValueError};
+use super::field::{Field, keyword, read_yaml};
+use super::problems::ConfigError;
 use super::variables::{Env, process_env};
-use super::{Files, file, scripts, yaml};
+use super::{Files, file, scripts, units};
 use crate::decode::schema::{BitOrder, Endian, Id, Layout, Messages, Schema, UNKNOWN};
 use crate::model::Direction;
 
@@ -36,17 +35,8 @@ pub fn load(path: &Path, env: Env<'_>, files: &Files) -> Result<Schema, ConfigEr
 }
 
 fn parse(text: &str, path: &Path, env: Env<'_>) -> Result<Schema, ConfigError> {
-    let text = &file::normalise(text);
-    let (tree, problems) = yaml::read(text).map_err(|(error, offset)| {
-        ConfigError::unreadable(path, error, offset.map(|offset| (&**text, offset)))
-    })?;
-    let (source, problems) = (ConfigSource::File { path, text }, RefCell::new(problems));
-    let reader = ConfigReader { source, env, files: &Arc::default(), problems };
-    match (read(reader.root(&tree)), reader.problems.take()) {
-        (Some(schema), problems) if problems.is_empty() => Ok(schema),
-        // Nothing is masked, because in a schema `token` or `password` is only a field's name.
-        (_, problems) => Err(ConfigError::masking(source, problems, str::to_owned)),
-    }
+    // Nothing is masked, because in a schema `token` or `password` is only a field's name.
+    read_yaml(text, path, str::to_owned, env, &Arc::default(), read)
 }
 
 fn read(root: Field<'_>) -> Option<Schema> {
@@ -62,22 +52,14 @@ fn read(root: Field<'_>) -> Option<Schema> {
             (envelope, Some(listed)) => messages(&mut scope, envelope, listed),
             (Some(envelope), None) if !table.has_typo_of("messages") => {
                 let help = format!("remove it, or add `messages: {MESSAGES}`");
-                envelope.refuse_key(ValueError::new(
-                    "`message` has no effect without `messages`",
-                    help,
-                ));
+                envelope.refuse_key("`message` has no effect without `messages`", help);
                 None
             }
             (_, None) => None,
         };
         let (header, slots) = scope.finish();
-        Some(Schema {
-            name: name?,
-            bit_order: bit_order.unwrap_or(natural),
-            header,
-            messages,
-            slots,
-        })
+        let bit_order = bit_order.unwrap_or(natural);
+        Some(Schema { name: name?, bit_order, header, messages, slots })
     })
 }
 
@@ -86,21 +68,11 @@ fn messages<'a>(
     envelope: Option<Field<'a>>,
     listed: Field<'a>,
 ) -> Option<Messages> {
-    let bare = Messages {
-        id: Id::Implied,
-        length: None,
-        repeat: false,
-        condition: None,
-        layouts: Vec::new(),
-    };
-    let envelope = match envelope {
-        Some(field) => read_envelope(scope, field),
-        None => Some(bare),
-    };
+    let envelope = envelope.map_or(Some(Messages::default()), |it| read_envelope(scope, it));
     let entries = listed.entries(&format!("messages: {MESSAGES}"))?;
     if entries.is_empty() {
         let help = "add one, or remove `messages` to leave the body opaque";
-        listed.refuse_key(ValueError::new("there are no messages", help));
+        listed.refuse_key("there are no messages", help);
     }
     let (id, mut taken) = (envelope.as_ref().map(|it| it.id), HashMap::new());
     let mut layouts = Vec::new();
@@ -114,7 +86,7 @@ fn messages<'a>(
                 Some(Id::Implied) => "add `message: {id: u8}`, and give each an `id`",
                 _ => "give each its own `id`, or a different `from`",
             };
-            field.refuse_key(ValueError::new(format!("this cannot be told from `{rival}`"), help));
+            field.refuse_key(format!("this cannot be told from `{rival}`"), help);
         }
         layouts.push(layout);
     }
@@ -128,10 +100,10 @@ fn read_envelope<'a>(scope: &mut Scope<'a>, field: Field<'a>) -> Option<Messages
         let id = table.require("id", "u8").and_then(|field| scope.id(field));
         let endian = scope.endian;
         let length = table.parse("length", |text| values::unsigned(text, endian));
-        let repeat = table.get("repeat").filter(|it| it.parse(values::flag) == Some(true));
+        let repeat = table.get("repeat").filter(|it| it.parse(units::boolean) == Some(true));
         if let (Some(repeat), Some(Id::Header(_))) = (repeat, id) {
             let help = "give `id` a type, such as `u8`, so that each message has its own";
-            repeat.refuse_key(ValueError::new("the header has the id of only one message", help));
+            repeat.refuse_key("the header has the id of only one message", help);
         }
         let condition = table.get("if").and_then(|it| scope.condition(&mut List::default(), it));
         Some(Messages { id: id?, length, repeat: repeat.is_some(), condition, layouts: Vec::new() })
@@ -152,16 +124,15 @@ fn layout<'a>(
             Some(None) => match table.get("id") {
                 Some(id) => {
                     let help = "say how it is sent, as in `message: {id: u8}`";
-                    id.refuse_key(ValueError::new("an `id` has no place in the packet", help));
+                    id.refuse_key("an `id` has no place in the packet", help);
                     None
                 }
                 None => Some(0),
             },
             None => table.get("id").and(None),
         };
-        let from = table.get("from").map(|it| it.parse(scripts::sender));
+        let from = table.get("from").map_or(Some(None), |it| it.parse(scripts::sender).map(Some));
         let fields = scope.message(table.get("fields"));
-        let from = from.map_or(Some(None), |from| from.map(Some))?;
-        Some(Layout { name: name?, id: id? as u64, from, fields })
+        Some(Layout { name: name?, id: id? as u64, from: from?, fields })
     })
 }

@@ -1,19 +1,19 @@
 //! The names that a field may use: those of types, of earlier fields and of the header's.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
 use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use hashlink::LinkedHashMap;
+
 use super::{fields, kinds, values};
 use crate::config::field::Field;
-use crate::config::problems::ValueError;
+use crate::config::problems::{ValueError, invalid};
+use crate::config::units;
 use crate::decode::schema::{self, Condition, Endian, Id, Kind, Length, MAX_VALUES, Slot};
 
 const MAX_DEPTH: usize = 16;
-/// The most types, and the most fields in one list.
-pub const MAX_ENTRIES: usize = 1024;
 
 type Test = fn(Ordering) -> bool;
 
@@ -29,9 +29,7 @@ const COMPARISONS: [(&str, Test); 6] = [
 
 pub struct Scope<'a> {
     pub endian: Endian,
-    types: Vec<(&'a str, Type<'a>)>,
-    /// Where each name is in `types`.
-    positions: HashMap<&'a str, usize>,
+    types: LinkedHashMap<&'a str, Type<'a>>,
     /// How many types are being read, one inside the other.
     nesting: usize,
     /// The header's fields so far. A type that the header uses can refer only to earlier fields.
@@ -50,6 +48,7 @@ enum Type<'a> {
 /// The fields of a header, a type or a message, as far as they have been read.
 #[derive(Default)]
 pub struct List<'a> {
+    pub place: FieldScope,
     pub fields: Vec<schema::Field>,
     /// The names of invalid fields. A reference to one is not reported as a second error.
     pub wrong: Vec<&'a str>,
@@ -65,8 +64,9 @@ pub struct ValueShape {
     pub depth: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Default)]
 pub enum FieldScope {
+    #[default]
     Header,
     Type,
     Message,
@@ -75,30 +75,21 @@ pub enum FieldScope {
 impl<'a> Scope<'a> {
     pub fn new(endian: Endian, types: Option<Field<'a>>) -> Self {
         let example = "types: {vec2: [{x: f32}, {y: f32}]}";
-        let mut entries = types.and_then(|field| field.entries(example)).unwrap_or_default();
-        if let Some(&(_, field)) = entries.get(MAX_ENTRIES) {
-            field.refuse_key(ValueError::new(
-                "there are too many types",
-                format!("keep to {MAX_ENTRIES}"),
-            ));
-            entries.truncate(MAX_ENTRIES);
-        }
+        let entries = types.and_then(|field| field.entries(example)).unwrap_or_default();
+        let entries = fields::limited(entries, "types");
         for &(name, field) in &entries {
             values::key(name, field, kinds::is_built_in(name).then_some(name).as_slice());
         }
-        let positions = entries.iter().map(|&(name, _)| name).zip(0..).collect();
         let types = entries.into_iter().map(|(name, field)| (name, Type::Unread(field))).collect();
-        Self { endian, types, positions, nesting: 0, header: List::default(), slots: 0 }
+        Self { endian, types, nesting: 0, header: List::default(), slots: 0 }
     }
 
     pub fn read_header(&mut self, header: Option<Field<'a>>) {
         for (name, field) in header.map(fields::entries).unwrap_or_default() {
             // A type has to find the header here, so it is read before the header is taken out.
-            if let Some(index) = fields::type_name(field).and_then(|name| self.position(&name)) {
-                self.read_type(index);
-            }
+            self.read_type(&fields::type_name(field).unwrap_or_default());
             let mut list = mem::take(&mut self.header);
-            fields::add(self, &mut list, FieldScope::Header, name, field);
+            fields::add(self, &mut list, (name, field));
             self.header = list;
         }
     }
@@ -109,25 +100,22 @@ impl<'a> Scope<'a> {
 
     /// Checks the types that nothing uses, and gives the header and the number of slots.
     pub fn finish(mut self) -> (Vec<schema::Field>, usize) {
-        (0..self.types.len()).for_each(|index| self.read_type(index));
+        let names: Vec<_> = self.types.keys().copied().collect();
+        names.into_iter().for_each(|name| self.read_type(name));
         (self.header.fields, self.slots)
     }
 
     fn list(&mut self, place: FieldScope, field: Field<'a>) -> List<'a> {
-        let mut list = List::default();
-        for (name, field) in fields::entries(field) {
-            fields::add(self, &mut list, place, name, field);
+        let mut list = List { place, ..List::default() };
+        for entry in fields::entries(field) {
+            fields::add(self, &mut list, entry);
         }
         list
     }
 
-    fn position(&self, name: &str) -> Option<usize> {
-        self.positions.get(name).copied()
-    }
-
-    fn read_type(&mut self, index: usize) {
-        let Type::Unread(field) = self.types[index].1 else { return };
-        self.types[index].1 = Type::BeingRead;
+    fn read_type(&mut self, name: &str) {
+        let Some(&Type::Unread(field)) = self.types.get(name) else { return };
+        self.types[name] = Type::BeingRead;
         let problems = field.reader.problems.borrow().len();
         self.nesting += 1;
         let list = (self.nesting <= MAX_DEPTH).then(|| self.list(FieldScope::Type, field));
@@ -135,10 +123,10 @@ impl<'a> Scope<'a> {
         let list = list.filter(|list| list.shape.depth < MAX_DEPTH);
         if list.is_none() {
             let help = format!("nest at most {MAX_DEPTH} levels");
-            field.refuse_key(ValueError::new("types are nested too deeply", help));
+            field.refuse_key("types are nested too deeply", help);
         }
-        self.types[index].1 = match list {
-            Some(List { fields, shape, wrong })
+        self.types[name] = match list {
+            Some(List { fields, shape, wrong, .. })
                 if wrong.is_empty() && field.reader.problems.borrow().len() == problems =>
             {
                 Type::Read(fields.into(), ValueShape { depth: shape.depth + 1, ..shape })
@@ -149,19 +137,18 @@ impl<'a> Scope<'a> {
 
     /// The type `name`, which is written at `field`.
     pub fn record(&mut self, name: &str, field: Field<'a>) -> Option<(Kind, ValueShape)> {
-        let Some(index) = self.position(name) else {
-            let own = self.types.iter().map(|&(name, _)| name);
-            field.refuse(field.reader.unknown("unknown type", name, own.chain(kinds::COMMON)));
-            return None;
-        };
-        self.read_type(index);
-        match &self.types[index].1 {
-            Type::Read(fields, shape) => return Some((Kind::Record(fields.clone()), *shape)),
-            Type::BeingRead => field.refuse(ValueError::new(
+        self.read_type(name);
+        match self.types.get(name) {
+            Some(Type::Read(fields, shape)) => return Some((Kind::Record(fields.clone()), *shape)),
+            Some(Type::BeingRead) => field.refuse(
                 "a type cannot contain itself",
                 "write out each level as a type of its own, or use a Lua decoder",
-            )),
-            _ => {}
+            ),
+            Some(_) => {}
+            None => {
+                let known = self.types.keys().copied().chain(kinds::COMMON);
+                field.report(field.reader.unknown("unknown type", name, known));
+            }
         }
         None
     }
@@ -185,10 +172,7 @@ impl<'a> Scope<'a> {
             name => {
                 let (slot, source) = refer(&mut self.slots, [list], name, field, words)?;
                 if !matches!(source, Kind::Integer(integer, _) if !integer.is_signed()) {
-                    field.refuse(ValueError::new(
-                        "this field is no size",
-                        "name an unsigned integer",
-                    ));
+                    field.refuse("this field is no size", "name an unsigned integer");
                 }
                 Some(Length::Field(slot))
             }
@@ -204,7 +188,7 @@ impl<'a> Scope<'a> {
         let words = ["u8", "u16", "varint"];
         let (slot, source) = refer(&mut self.slots, [&mut self.header], &text, field, &words)?;
         if !matches!(source, Kind::Integer(integer, _) if !integer.is_signed()) {
-            field.refuse(ValueError::new("this field is no id", "name a plain unsigned integer"));
+            field.refuse("this field is no id", "name a plain unsigned integer");
             return None;
         }
         Some(Id::Header(slot))
@@ -212,16 +196,13 @@ impl<'a> Scope<'a> {
 
     /// The ids that messages may have, if they have any.
     pub fn ids(&self, id: Id) -> Option<RangeInclusive<i128>> {
-        match id {
-            Id::Prefix(integer) => Some(integer.range()),
-            Id::Header(slot) => {
-                match &self.header.fields.iter().find(|it| it.slot == Some(slot))?.kind {
-                    Kind::Integer(_, range) => Some(range.clone()),
-                    _ => None,
-                }
-            }
-            Id::Implied => None,
-        }
+        let slot = match id {
+            Id::Prefix(integer) => return Some(integer.range()),
+            Id::Header(slot) => slot,
+            Id::Implied => return None,
+        };
+        let field = self.header.fields.iter().find(|it| it.slot == Some(slot))?;
+        if let Kind::Integer(_, range) = &field.kind { Some(range.clone()) } else { None }
     }
 
     pub fn condition(&mut self, list: &mut List<'a>, field: Field<'a>) -> Option<Condition> {
@@ -236,7 +217,7 @@ impl<'a> Scope<'a> {
         let name = name.trim();
         if values::name(name).is_err() {
             let help = "write `FIELD`, `not FIELD`, or `FIELD == VALUE` with `==`, `!=`, `<`, `<=`, `>` or `>=`";
-            field.refuse(ValueError::new("this is not a condition", help));
+            field.refuse("this is not a condition", help);
             return None;
         }
         let (slot, source) = refer(&mut self.slots, [list, &mut self.header], name, field, &[])?;
@@ -244,22 +225,17 @@ impl<'a> Scope<'a> {
         let value = field.parse(|_| match (source, value) {
             (Kind::Bool | Kind::Integer(..) | Kind::Enum(..), None) => Ok(0),
             (Kind::Bool, Some(text)) if is_number(text) => values::number(text, &(0..=1)),
-            (Kind::Bool, Some(text)) => values::flag(text).map(i128::from),
+            (Kind::Bool, Some(text)) => units::boolean(text).map(i128::from),
             (Kind::Enum(integer, _), Some(text)) if is_number(text) => {
                 values::number(text, &integer.range())
             }
             (Kind::Integer(_, range), Some(text)) => values::number(text, range),
             (Kind::Enum(_, names), Some(text)) => {
                 let known = names.iter().map(|(_, name)| &**name);
-                let found = names.iter().find(|(_, name)| name == text);
-                found
-                    .map(|it| it.0)
-                    .ok_or_else(|| field.reader.unknown("unknown value", text, known))
+                let found = names.iter().find(|(_, name)| name == text).map(|&(number, _)| number);
+                found.ok_or_else(|| field.reader.unknown("unknown value", text, known))
             }
-            _ => Err(ValueError::new(
-                "this field cannot be tested",
-                "name a bool, an integer or an enum",
-            )),
+            _ => invalid("this field cannot be tested", "name a bool, an integer or an enum"),
         })?;
         Some(Condition { slot, test, value })
     }
@@ -281,7 +257,7 @@ fn refer<'l, const N: usize>(
         if field.name != name {
             known.push(&field.name);
         } else if field.count.is_some() {
-            at.refuse(ValueError::new("this field is an array", "name one with a single value"));
+            at.refuse("this field is an array", "name one with a single value");
             return None;
         } else {
             let slot = field.slot.get_or_insert_with(|| mem::replace(slots, *slots + 1));
@@ -289,7 +265,7 @@ fn refer<'l, const N: usize>(
         }
     }
     let found = format!("no earlier field here is named `{name:.64}`");
-    at.refuse(match known.is_empty() {
+    at.report(match known.is_empty() {
         true => ValueError::new(found, "put that field before this one"),
         false => at.reader.unknown(found, name, known),
     });

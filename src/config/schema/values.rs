@@ -3,18 +3,17 @@
 use std::ops::RangeInclusive;
 
 use crate::config::field::{Field, keyword};
-use crate::config::problems::ValueError;
+use crate::config::problems::{ValueError, invalid};
 use crate::config::tree::Value;
 use crate::decode::schema::{Endian, Integer};
-use crate::model::Name;
+use crate::model::{Name, is_name};
 
 const MAX_NAME: usize = 64;
 
 pub fn protocol(text: &str) -> Result<Name, ValueError> {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
-    if !is_plain || !(1..=MAX_NAME).contains(&text.len()) {
+    if !is_name(text) {
         let help = format!("use 1 to {MAX_NAME} ASCII letters, digits, `_`, `.` and `-`");
-        return Err(ValueError::new("this cannot be a protocol's name", help));
+        return invalid("this cannot be a protocol's name", help);
     }
     Ok(text.into())
 }
@@ -25,7 +24,7 @@ pub fn name(text: &str) -> Result<Name, ValueError> {
     if !is_plain || text.len() > MAX_NAME || !text.starts_with(|it: char| !it.is_ascii_digit()) {
         let help =
             format!("use 1 to {MAX_NAME} ASCII letters, digits and `_`, with no digit first");
-        return Err(ValueError::new("this cannot be a name", help));
+        return invalid("this cannot be a name", help);
     }
     Ok(text.into())
 }
@@ -33,21 +32,14 @@ pub fn name(text: &str) -> Result<Name, ValueError> {
 /// The name that `field` is under.
 pub fn key(text: &str, field: Field<'_>, reserved: &[&str]) -> Option<Name> {
     let name = match reserved.contains(&text) {
-        true => Err(ValueError::new(
-            format!("`{text}` already has a meaning here"),
-            "choose another name",
-        )),
+        true => invalid(format!("`{text}` already has a meaning here"), "choose another name"),
         false => name(text),
     };
-    name.map_err(|error| field.refuse_key(error)).ok()
+    name.map_err(|error| field.report_key(error)).ok()
 }
 
 pub fn endian(text: &str) -> Result<Endian, ValueError> {
     keyword("byte order", text, &[("little", Endian::Little), ("big", Endian::Big)])
-}
-
-pub fn flag(text: &str) -> Result<bool, ValueError> {
-    keyword("value", text, &[("true", true), ("false", false)])
 }
 
 /// Parses the width in a word like `u12`. Returns `None` if the word has another form.
@@ -84,7 +76,7 @@ pub fn integer(field: Field<'_>, range: &RangeInclusive<i128>) -> Option<i128> {
     field.parse(|text| match field.value() {
         // YAML has already rounded it.
         Value::Number(number) if number.abs() >= 2_f64.powi(53) => {
-            Err(ValueError::new("this number is too long for YAML to keep", "put quotes around it"))
+            invalid("this number is too long for YAML to keep", "put quotes around it")
         }
         _ => number(text, range),
     })
@@ -97,12 +89,8 @@ pub fn number(text: &str, range: &RangeInclusive<i128>) -> Result<i128, ValueErr
         None => text.parse(),
     };
     let found = if number.is_ok() { "this is out of range" } else { "this is not a whole number" };
-    number.ok().filter(|number| range.contains(number)).ok_or_else(|| {
-        ValueError::new(
-            found,
-            format!("write a whole number from {} to {}", range.start(), range.end()),
-        )
-    })
+    let help = || format!("write a whole number from {} to {}", range.start(), range.end());
+    number.ok().filter(|it| range.contains(it)).ok_or_else(|| ValueError::new(found, help()))
 }
 
 /// Rounded as the field's own values are, so that `max: 0.1` admits an `f32` of 0.1.

@@ -53,12 +53,12 @@ impl Resource {
         }
         let response = if path == script::PATH {
             script::serve()
-        } else if let Some(page) = route.plan.pages.iter().find(|page| page.path == path) {
+        } else if let Some(page) = route.plan.config.pages.iter().find(|page| page.path == path) {
             whole(StatusCode::OK, page.content_type, page.body)
-        } else if let Some(web) = route.plan.web.clone() {
+        } else if let Some(web) = route.plan.config.web.clone() {
             return Some(Self::InFolder { web, path: path.into() });
         } else {
-            (!route.plan.pages.is_empty()).then(not_found)?
+            (!route.plan.config.pages.is_empty()).then(not_found)?
         };
         Some(Self::BuiltIn(Box::new(response)))
     }

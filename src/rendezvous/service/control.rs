@@ -273,7 +273,7 @@ impl ControlServer {
 
     fn announce(&self, event: &str, hosted: &RegisteredHost) {
         if let Some(suppressed) = self.arrivals.admit(clock::now()) {
-            let join = hosted.join_policy.label();
+            let join = <&str>::from(&hosted.join_policy);
             info!(name = %hosted.name(), client = %hosted.tunnel.peer(), join, suppressed, "{event}");
         }
     }

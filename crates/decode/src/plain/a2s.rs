@@ -1,15 +1,13 @@
 //! Valve's server queries, with the three forms of a split reply.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
-use super::{MAX_PARTS, at_piece, check_limit, text};
+use super::{MAX_PARTS, at_piece, text};
 use crate::pieces::Pieces;
 use crate::reader::{Reader, Result};
-use crate::{Decoder, Protocol, Settings, SharedProtocol};
+use crate::{Decoder, Protocol};
 
 const WHOLE: &[u8] = b"\xff\xff\xff\xff";
 const SPLIT: &[u8] = b"\xfe\xff\xff\xff";
@@ -35,10 +33,6 @@ enum Form {
     OldSource,
     /// As `OldSource`, followed by the size of a full piece.
     Source,
-}
-
-pub fn protocol(_: &mut dyn Settings) -> SharedProtocol {
-    Arc::new(A2s)
 }
 
 impl Protocol for A2s {
@@ -71,7 +65,12 @@ impl Protocol for A2s {
 impl Decoder for Replies {
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         self.pieces.begin_packet();
-        self.packet(from, data, out).inspect_err(|_| self.retract(from))
+        out.kind = Name::new_static("query");
+        if from == FromServer && data.starts_with(SPLIT) {
+            return self.piece(data, out).inspect_err(|_| self.pieces.retract());
+        }
+        out.messages.push(message(&mut Reader::new(data))?);
+        Ok(())
     }
 
     fn retract(&mut self, _: Direction) {
@@ -80,15 +79,6 @@ impl Decoder for Replies {
 }
 
 impl Replies {
-    fn packet(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
-        out.kind = Name::new_static("query");
-        if from == FromServer && data.starts_with(SPLIT) {
-            return self.piece(data, out);
-        }
-        out.messages.push(message(&mut Reader::new(data))?);
-        Ok(())
-    }
-
     fn piece(&mut self, data: &Bytes, out: &mut Decoded) -> Result<()> {
         self.form = self.form.or_else(|| Form::of_first(data));
         let form = self.form.unwrap_or_else(|| Form::of_later(data));
@@ -222,7 +212,7 @@ fn goldsrc_info(reader: &mut Reader) -> Result<Fields> {
 fn players(reader: &mut Reader) -> Result<Fields> {
     let (count, mut players) = (reader.u8("count")?, Vec::new());
     while !reader.is_empty() {
-        check_limit(reader, "players", players.len(), MAX_PARTS)?;
+        reader.check_limit("players", players.len(), MAX_PARTS)?;
         let player = Fields::default()
             .with("index", reader.u8("index")?)
             .with("name", string(reader, "name")?)
@@ -236,7 +226,7 @@ fn players(reader: &mut Reader) -> Result<Fields> {
 fn rules(reader: &mut Reader) -> Result<Fields> {
     let (count, mut rules) = (reader.u16_le("count")?, Vec::new());
     while !reader.is_empty() {
-        check_limit(reader, "rules", rules.len(), MAX_RULES)?;
+        reader.check_limit("rules", rules.len(), MAX_RULES)?;
         rules.push((string(reader, "rule")?, string(reader, "value")?));
     }
     Ok(Fields::default().with("count", count).with("rules", Fields::from_iter(rules)))

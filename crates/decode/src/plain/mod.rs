@@ -4,26 +4,17 @@ pub mod a2s;
 pub mod enet;
 pub mod quake3;
 pub mod raknet;
-mod recent;
 pub mod stun;
 #[cfg(test)]
 mod testing;
 
 use tollbridge_model::{DecodeError, Value};
 
-use super::reader::{Reader, Result};
+use super::reader::Reader;
 
 /// The most parts in a list. A part may take four bytes in the packet and hundreds once decoded. No
 /// datagram of 1,500 bytes has room for this many.
 const MAX_PARTS: usize = 512;
-
-/// Fails unless a list that has `held` parts may have another.
-fn check_limit(reader: &Reader, field: &str, held: usize, most: usize) -> Result<()> {
-    if held >= most {
-        return Err(reader.error(field, format!("there are more than {most}")));
-    }
-    Ok(())
-}
 
 /// Attributes an error in a reassembled message to the piece in this packet that completed it.
 fn at_piece(piece: &Reader, error: DecodeError) -> DecodeError {

@@ -1,16 +1,14 @@
 //! Quake 3: connectionless commands, and the header of the netchan that carries the game.
 
-use std::sync::Arc;
-
 use bstr::ByteSlice;
 use bytes::Bytes;
 use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
 use super::a2s::A2s;
-use super::{MAX_PARTS, check_limit, text};
+use super::{MAX_PARTS, text};
 use crate::reader::{Reader, Result};
-use crate::{Decoder, Protocol, Settings, SharedProtocol};
+use crate::{Decoder, Protocol};
 
 const CONNECTIONLESS: &[u8] = b"\xff\xff\xff\xff";
 const FRAGMENT: u32 = 1 << 31;
@@ -32,16 +30,12 @@ const COMMANDS: [(&str, Option<Direction>); 11] = [
 ];
 
 #[derive(Clone)]
-struct Quake3 {
+pub struct Quake3 {
     checksum: Option<bool>,
     /// The challenge that the server accepted.
     challenge: Option<u32>,
     /// The client has sent a netchan packet.
     is_playing: bool,
-}
-
-pub fn protocol(settings: &mut dyn Settings) -> SharedProtocol {
-    Arc::new(Quake3 { checksum: settings.flag("checksum"), challenge: None, is_playing: false })
 }
 
 impl Protocol for Quake3 {
@@ -93,6 +87,10 @@ impl Decoder for Quake3 {
 }
 
 impl Quake3 {
+    pub fn new(checksum: Option<bool>) -> Self {
+        Self { checksum, challenge: None, is_playing: false }
+    }
+
     fn connectionless(&mut self, from: Direction, at: &Reader, out: &mut Decoded) -> Result<()> {
         out.kind = Name::new_static("connectionless");
         let all = at.clone().rest();
@@ -203,7 +201,7 @@ fn status(at: &Reader, body: &[u8], name: &str, fields: &mut Fields) -> Result<(
     let mut lines = body.trim_end_with(|it| it == '\0').lines();
     let (mut words, mut info) = (lines.next().unwrap_or_default().split_str("\\").skip(1), vec![]);
     while let Some((key, value)) = words.next().zip(words.next()) {
-        check_limit(at, "info", info.len(), MAX_PARTS)?;
+        at.check_limit("info", info.len(), MAX_PARTS)?;
         info.push((key.to_str_lossy(), text(value)));
     }
     fields.put("info", Fields::from_iter(info));
@@ -213,7 +211,7 @@ fn status(at: &Reader, body: &[u8], name: &str, fields: &mut Fields) -> Result<(
 
     let mut players = Vec::new();
     for line in lines.filter(|line| !line.is_empty()) {
-        check_limit(at, "players", players.len(), MAX_PARTS)?;
+        at.check_limit("players", players.len(), MAX_PARTS)?;
         players.push(player(line).ok_or_else(|| at.error("players", "a line is no player"))?);
     }
     fields.put("players", players);

@@ -1,15 +1,14 @@
 //! STUN, as in RFC 5389 and in the classic form of RFC 3489.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use bytes::Bytes;
 use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
-use super::{MAX_PARTS, check_limit, text};
+use super::{MAX_PARTS, text};
 use crate::reader::{Reader, Result};
-use crate::{Decoder, Protocol, Settings, SharedProtocol};
+use crate::{Decoder, Protocol};
 
 const HEADER: usize = 20;
 pub const COOKIE: &[u8] = b"\x21\x12\xa4\x42";
@@ -21,11 +20,7 @@ const INDICATION: u16 = 0x0010;
 const SUCCESS: u16 = 0x0100;
 const BINDING: u16 = 1;
 
-struct Stun;
-
-pub fn protocol(_: &mut dyn Settings) -> SharedProtocol {
-    Arc::new(Stun)
-}
+pub struct Stun;
 
 impl Protocol for Stun {
     fn name(&self) -> Name {
@@ -83,7 +78,7 @@ impl Decoder for Stun {
             .with("transaction_id", id.slice(if is_classic { 0 } else { COOKIE.len() }..));
         let mut types = Vec::new();
         while !reader.is_empty() {
-            check_limit(&reader, "attributes", types.len(), MAX_PARTS)?;
+            reader.check_limit("attributes", types.len(), MAX_PARTS)?;
             types.push(attribute(&mut reader, data, &mut fields)?.into());
         }
 

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 
 use tollbridge_model::Value;
 
+use crate::reader::window;
+
 const TOO_SOON: &str = "the data ends too soon";
 
 /// Which of a byte's bits is taken first.
@@ -175,12 +177,7 @@ impl<'a> BitReader<'a> {
     /// there.
     #[inline]
     fn run(&mut self, width: u32) -> u64 {
-        let (tail, skip) = (&self.data[self.offset()..], self.position % 8);
-        let window = tail.first_chunk().copied().unwrap_or_else(|| {
-            let mut window = [0; 16];
-            window[..tail.len()].copy_from_slice(tail);
-            window
-        });
+        let (window, skip) = (window(self.data, self.position), self.position % 8);
         self.position += width as usize;
         match self.order {
             BitOrder::Lsb => {

@@ -145,7 +145,7 @@ impl<'a> Walk<'a> {
     #[inline]
     fn field(&mut self, field: &Field) -> Result<Option<Value>> {
         if !holds(field.condition, &self.slots) {
-            self.keep(field, 0);
+            field.keep(0, &mut self.slots);
             return Ok(None);
         }
         let offset = self.input.offset();
@@ -178,13 +178,13 @@ impl<'a> Walk<'a> {
         Ok(match &field.kind {
             Kind::Bool => {
                 let bit = self.input.bits(1, Endian::Little).map_err(at(offset))?;
-                self.keep(field, bit.into());
+                field.keep(bit.into(), &mut self.slots);
                 Value::Bool(bit == 1)
             }
             Kind::Integer(integer, range) => {
                 let number = self.integer(*integer)?;
                 check_range(number, range, "").map_err(at(offset))?;
-                self.keep(field, number);
+                field.keep(number, &mut self.slots);
                 integer.value(number)
             }
             Kind::Enum(integer, names) => {
@@ -192,7 +192,7 @@ impl<'a> Walk<'a> {
                 let found = names.binary_search_by_key(&number, |&(number, _)| number);
                 let index =
                     found.map_err(|_| at(offset)(format!("{number} is not in the enum")))?;
-                self.keep(field, number);
+                field.keep(number, &mut self.slots);
                 Value::Text(names[index].1.clone())
             }
             Kind::Float(float) => Value::Float(self.float(float)?),
@@ -274,12 +274,6 @@ impl<'a> Walk<'a> {
             }
             (Role::Ping, _) => self.out.signals.ping = Some(number),
             (Role::Pong, _) => self.out.signals.pong = Some(number),
-        }
-    }
-
-    fn keep(&mut self, field: &Field, number: i128) {
-        if let Some(slot) = field.slot {
-            self.slots[slot] = number;
         }
     }
 

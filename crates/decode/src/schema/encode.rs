@@ -8,7 +8,7 @@ use super::bits::{BitWriter, narrow, widen};
 use super::{BODY, MAX_VALUES, SEQ, UNKNOWN, check_range, holds, path, too_many_values};
 use super::{Endian, Field, Float, Id, Integer, Kind, Length, Messages, Role, Schema, Text};
 
-type Result<T> = std::result::Result<T, EncodeError>;
+type Result<T, E = EncodeError> = std::result::Result<T, E>;
 
 /// The largest packet that a route can carry.
 const MAX_SIZE: usize = 16 << 20;
@@ -30,11 +30,7 @@ struct Walk<'a> {
     is_closed: bool,
 }
 
-pub fn packet(
-    schema: &Schema,
-    from: Direction,
-    decoded: &Decoded,
-) -> std::result::Result<Vec<u8>, String> {
+pub fn packet(schema: &Schema, from: Direction, decoded: &Decoded) -> Result<Vec<u8>, String> {
     let (output, slots) = (BitWriter::new(schema.bit_order), vec![0; schema.slots]);
     let mut walk = Walk { schema, from, output, slots, values_left: MAX_VALUES, is_closed: false };
     match walk.packet(decoded) {
@@ -90,9 +86,8 @@ impl<'a> Walk<'a> {
             };
             values.0.extend(implied.map(|number| (field.name.clone(), number.into())));
         }
-        if let Some(messages @ &Messages { id: Id::Header(slot), .. }) =
-            self.schema.messages.as_ref()
-            && let Some(field) = self.schema.header.iter().find(|field| field.slot == Some(slot))
+        if let Some(messages @ Messages { id: Id::Header(slot), .. }) = &self.schema.messages
+            && let Some(field) = self.schema.header.iter().find(|it| it.slot == Some(*slot))
             && let Some(message) = decoded.messages.first()
         {
             let (id, _) = self.identify(messages, message).map_err(within(&message.name))?;
@@ -164,7 +159,7 @@ impl<'a> Walk<'a> {
 
     fn field(&mut self, field: &Field, value: Option<&Value>) -> Result<()> {
         if !holds(field.condition, &self.slots) {
-            self.keep(field, 0);
+            field.keep(0, &mut self.slots);
             return Ok(());
         }
         let Some(count) = field.count else { return self.item(field, value) };
@@ -188,7 +183,7 @@ impl<'a> Walk<'a> {
         match (&field.kind, value) {
             (Kind::Bool, None | Some(Value::Bool(_))) => {
                 let bit = value == Some(&Value::Bool(true));
-                self.keep(field, bit.into());
+                field.keep(bit.into(), &mut self.slots);
                 self.output.bits(bit.into(), 1, Endian::Little);
             }
             (Kind::Bool, Some(other)) => return Err(mismatch("true or false", other)),
@@ -201,7 +196,7 @@ impl<'a> Walk<'a> {
                     _ => integer(value)?,
                 };
                 check_range(number, range, "")?;
-                self.keep(field, number);
+                field.keep(number, &mut self.slots);
                 self.output.integer(*format, number);
             }
             (Kind::Enum(format, names), _) => {
@@ -209,7 +204,7 @@ impl<'a> Walk<'a> {
                 let found = names.iter().find(|it| Some(it.0) == number || it.1.as_bytes() == name);
                 let &(number, _) =
                     found.ok_or_else(|| no_such("value", names.iter().map(|(_, name)| &**name)))?;
-                self.keep(field, number);
+                field.keep(number, &mut self.slots);
                 self.output.integer(*format, number);
             }
             (Kind::Float(float), _) => self.float(float, value)?,
@@ -291,12 +286,6 @@ impl<'a> Walk<'a> {
         check_range(number, &integer.range(), unit)?;
         self.output.integer(integer, number);
         Ok(())
-    }
-
-    fn keep(&mut self, field: &Field, number: i128) {
-        if let Some(slot) = field.slot {
-            self.slots[slot] = number;
-        }
     }
 
     fn spend(&mut self, values: usize) -> Result<()> {

@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 pub use bits::{BitOrder, Endian, Integer};
 use bytes::Bytes;
-use tollbridge_model::{DecodeError, Decoded, Direction, Name, Value};
+use tollbridge_model::{Decoded, Direction, Name, Value};
 
-use super::{Decoder, Protocol};
+use super::{Decoder, Protocol, reader};
 
 /// The most fields and items in one packet, present or not. This bounds decoding time and memory.
 pub const MAX_VALUES: usize = 1 << 16;
@@ -39,6 +39,7 @@ pub struct Schema {
 /// field is absent. Types do not recurse, so each field needs only one.
 pub type Slot = usize;
 
+#[derive(Default)]
 pub struct Messages {
     pub id: Id,
     /// The prefix that gives the length of a message's fields, in bytes.
@@ -50,11 +51,12 @@ pub struct Messages {
     pub layouts: Vec<Layout>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum Id {
     Prefix(Integer),
     Header(Slot),
     /// Each side has one message, whose id is zero.
+    #[default]
     Implied,
 }
 
@@ -156,6 +158,13 @@ impl Field {
     pub fn is_shown(&self) -> bool {
         self.constant.is_none() && !matches!(self.kind, Kind::Align)
     }
+
+    /// Stores the field's value, if a later field depends on it.
+    fn keep(&self, number: i128, slots: &mut [i128]) {
+        if let Some(slot) = self.slot {
+            slots[slot] = number;
+        }
+    }
 }
 
 pub fn holds(condition: Option<Condition>, slots: &[i128]) -> bool {
@@ -205,12 +214,7 @@ impl Protocol for Arc<Schema> {
 }
 
 impl Decoder for Arc<Schema> {
-    fn decode(
-        &mut self,
-        from: Direction,
-        data: &Bytes,
-        out: &mut Decoded,
-    ) -> Result<(), DecodeError> {
+    fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> reader::Result<()> {
         decode::packet(self, from, data, out).map_err(|malformed| {
             // A malformed message does not count as a ping or a pong.
             (out.signals.ping, out.signals.pong) = (None, None);

@@ -4,13 +4,11 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 
 use bytes::Bytes;
-use tollbridge_model::{Fields, Value};
+use tollbridge_model::Fields;
 
-use super::wire::{Wire, check_limit};
 use crate::reader::{Reader, Result};
 
 pub const CONTROL_CHANNEL: u64 = 0;
-pub const MAX_BUNCHES: usize = 256;
 /// How many reliable bunches are remembered. Fewer than their numbers, so that those may wrap.
 const REMEMBERED: usize = 128;
 
@@ -22,6 +20,20 @@ pub struct Bunch<'a> {
     pub body: Reader<'a>,
     pub data: Bytes,
     pub fields: Fields,
+    pub flags: BunchFlags,
+}
+
+/// What a bunch's header says of its data. Before generation 4 it says nothing.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct BunchFlags {
+    pub has_exports: bool,
+    pub partial: Option<Partial>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Partial {
+    pub is_initial: bool,
+    pub is_final: bool,
 }
 
 impl<'a> Bunch<'a> {
@@ -40,13 +52,8 @@ impl<'a> Bunch<'a> {
             fields.put("sequence", sequence);
         }
         fields.put("bits", bits);
-        Ok(Self { channel, sequence, data: body.clone().rest(), body, fields })
-    }
-
-    pub fn list(self, bunches: &mut Vec<Value>) -> Result<()> {
-        check_limit(bunches.len(), MAX_BUNCHES, "bunches", &self.body)?;
-        bunches.push(self.fields.with("data", self.data).into());
-        Ok(())
+        let (data, flags) = (body.clone().rest(), BunchFlags::default());
+        Ok(Self { channel, sequence, body, data, fields, flags })
     }
 }
 

@@ -3,7 +3,7 @@
 use ControlField::*;
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
-use super::wire::{Count, Wire, check_limit};
+use super::wire::Count;
 use crate::reader::{Reader, Result};
 
 pub const MAX_MESSAGES: usize = 64;
@@ -89,7 +89,7 @@ pub fn read(
     out: &mut Decoded,
 ) -> Result<()> {
     while !reader.is_empty() {
-        check_limit(out.messages.len(), MAX_MESSAGES, "messages", &reader)?;
+        reader.check_limit("messages", out.messages.len(), MAX_MESSAGES)?;
         let number = reader.u8("message.type")?;
         let Some(&(_, name, layout)) = table.iter().find(|(known, ..)| *known == number) else {
             let fields = Fields::with_capacity(2).with("type", number).with("data", reader.rest());

@@ -5,15 +5,12 @@ use std::sync::Arc;
 
 use tollbridge_model::{DecodeError, Direction};
 
+use super::records::HeaderLayout;
+
 /// How many of a session's malformed packets are tried under other layouts.
 const MAX_SEARCHES: u8 = 64;
 
 pub const AMBIGUOUS: &str = "another layout that the game may have finds other messages in it; the decoder's settings fix the layout";
-
-pub trait HeaderLayout: Copy + PartialEq {
-    /// The settings that give this layout to one side's packets.
-    fn settings(self, from: Direction) -> Vec<(&'static str, u64)>;
-}
 
 #[derive(Clone)]
 pub struct Layouts<L> {

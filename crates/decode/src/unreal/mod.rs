@@ -5,6 +5,7 @@ mod classic;
 mod control;
 mod layouts;
 mod modern;
+mod records;
 #[cfg(test)]
 mod tests;
 pub(super) mod wire;

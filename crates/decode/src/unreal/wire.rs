@@ -37,35 +37,21 @@ pub enum Count {
     Fixed,
 }
 
-pub trait Wire {
-    fn i32(&mut self, field: &str) -> Result<i32>;
-
-    /// A number below `limit`. Its top bit is left out where a 1 there would reach the limit.
-    fn bounded(&mut self, field: &str, limit: u64) -> Result<u64>;
-
-    /// A sign and six bits, then seven bits to the byte.
-    fn compact(&mut self, field: &str) -> Result<i64>;
-
-    /// Seven bits to the byte, above a bit that says whether another follows.
-    fn packed(&mut self, field: &str) -> Result<u64>;
-
-    /// Latin-1, or UTF-16 if the count is negative. As for the engine, it ends at the first NUL.
-    fn string(&mut self, field: &str, count: Count) -> Result<Name>;
-}
-
-impl Wire for Reader<'_> {
-    fn i32(&mut self, field: &str) -> Result<i32> {
+impl Reader<'_> {
+    pub fn i32(&mut self, field: &str) -> Result<i32> {
         self.u32_le(field).map(u32::cast_signed)
     }
 
+    /// A number below `limit`. Its top bit is left out where a 1 there would reach the limit.
     #[inline]
-    fn bounded(&mut self, field: &str, limit: u64) -> Result<u64> {
+    pub fn bounded(&mut self, field: &str, limit: u64) -> Result<u64> {
         let low = self.bits(field, limit.ilog2())?;
         let high = low + (1 << limit.ilog2());
         Ok(if high < limit && self.bit(field)? { high } else { low })
     }
 
-    fn compact(&mut self, field: &str) -> Result<i64> {
+    /// A sign and six bits, then seven bits to the byte.
+    pub fn compact(&mut self, field: &str) -> Result<i64> {
         let start = self.clone();
         let first = self.u8(field)?;
         let (mut magnitude, mut more, mut shift) = (i64::from(first & 0x3f), first & 0x40 != 0, 6);
@@ -80,8 +66,9 @@ impl Wire for Reader<'_> {
         Ok(if first & 0x80 == 0 { magnitude } else { -magnitude })
     }
 
+    /// Seven bits to the byte, above a bit that says whether another follows.
     #[inline]
-    fn packed(&mut self, field: &str) -> Result<u64> {
+    pub fn packed(&mut self, field: &str) -> Result<u64> {
         let (start, mut value) = (self.clone(), 0);
         for group in 0..10 {
             let byte = self.u8(field)?;
@@ -93,7 +80,8 @@ impl Wire for Reader<'_> {
         Err(start.error(field, "the number is too long"))
     }
 
-    fn string(&mut self, field: &str, count: Count) -> Result<Name> {
+    /// Latin-1, or UTF-16 if the count is negative. As for the engine, it ends at the first NUL.
+    pub fn string(&mut self, field: &str, count: Count) -> Result<Name> {
         let start = self.clone();
         let count = match count {
             Count::Compact => self.compact(field)?,
@@ -111,12 +99,4 @@ impl Wire for Reader<'_> {
         let characters = char::decode_utf16(units.take_while(|&unit| unit != 0));
         Ok(characters.map(|it| it.unwrap_or(char::REPLACEMENT_CHARACTER)).collect())
     }
-}
-
-/// Refuses to list more than `most` of anything, since each costs far more than its few bits.
-pub fn check_limit(listed: usize, most: usize, field: &str, reader: &Reader) -> Result<()> {
-    if listed < most {
-        return Ok(());
-    }
-    Err(reader.error(field, format!("there are more than {most}")))
 }

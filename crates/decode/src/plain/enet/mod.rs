@@ -3,17 +3,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name};
 
-use super::recent::RecentNumbers;
-use super::{MAX_PARTS, check_limit};
+use super::MAX_PARTS;
 use crate::reader::{Reader, Result};
 use crate::splits::{Piece, Splits};
-use crate::{Decoder, Protocol, Settings, SharedProtocol};
+use crate::{Decoder, Protocol};
 
 const HAS_SENT_TIME: u16 = 0x8000;
 const COMPRESSED: u16 = 0x4000;
@@ -50,19 +47,18 @@ const COMMANDS: [(&str, Layout); 12] = [
     ("unreliable_fragment", FRAGMENT),
 ];
 
-struct Enet {
-    checksum: Option<bool>,
+pub struct Enet {
+    pub checksum: Option<bool>,
 }
 
 #[derive(Default)]
 struct Peers {
     /// The setting, or else what the server's packets have shown.
     checksum: Option<bool>,
-    recent: [RecentNumbers; 2],
     splits: [Splits<SplitId>; 2],
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Default)]
 struct SplitId {
     /// One socket may have several connections to a server.
     peer_id: u16,
@@ -82,10 +78,6 @@ struct Command<'a> {
     /// In the order of `layout`.
     values: [u32; CONNECT.len()],
     data: Option<Reader<'a>>,
-}
-
-pub fn protocol(settings: &mut dyn Settings) -> SharedProtocol {
-    Arc::new(Enet { checksum: settings.flag("checksum") })
 }
 
 impl Protocol for Enet {
@@ -117,7 +109,6 @@ impl Protocol for Enet {
 
 impl Decoder for Peers {
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
-        self.recent[from as usize].begin_packet();
         self.splits[from as usize].begin_packet();
         self.packet(from, data, out).inspect_err(|_| self.retract(from))?;
         out.signals.unchecked = self.splits[from as usize].unchecked();
@@ -129,7 +120,6 @@ impl Decoder for Peers {
     }
 
     fn retract(&mut self, from: Direction) {
-        self.recent[from as usize].retract();
         self.splits[from as usize].retract();
     }
 }
@@ -157,7 +147,7 @@ impl Peers {
             return Ok(());
         }
         loop {
-            check_limit(&reader, "commands", out.messages.len(), MAX_PARTS)?;
+            reader.check_limit("commands", out.messages.len(), MAX_PARTS)?;
             self.note(from, peer_id, &Command::read(&mut reader)?, out);
             if reader.is_empty() {
                 return Ok(());
@@ -192,9 +182,9 @@ impl Peers {
                 out.kind = Name::new_static("handshake");
                 // A new connection reuses the same sequence numbers.
                 if from == FromServer {
-                    (self.recent, self.splits[FromServer as usize]) = Default::default();
-                    self.splits[FromClient as usize]
-                        .forget(|it| u32::from(it.peer_id) == values[0]);
+                    let [client, server] = &mut self.splits;
+                    (client.recent, *server) = Default::default();
+                    client.forget(|it| u32::from(it.peer_id) == values[0]);
                 }
                 false
             }
@@ -204,7 +194,7 @@ impl Peers {
             }
             _ => {
                 flags & WANTS_ACK != 0
-                    && self.recent[from as usize].repeats(channel, sequence.into())
+                    && self.splits[from as usize].recent.repeats(channel, sequence.into())
             }
         };
         if is_resent {
@@ -285,10 +275,9 @@ impl<'a> Command<'a> {
             .with("sequence", self.sequence)
             .with("wants_ack", self.flags & WANTS_ACK != 0)
             .with("unsequenced", self.flags & UNSEQUENCED != 0);
-        self.layout
-            .iter()
-            .zip(self.values)
-            .for_each(|((field, _), value)| fields.put(field, value));
+        for ((field, _), value) in self.layout.iter().zip(self.values) {
+            fields.put(field, value);
+        }
         if let Some(mut data) = self.data.clone() {
             fields.put("data", data.rest());
         }

@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 
 use tollbridge_model::{Fields, Value};
 
-use crate::plain::check_limit;
 use crate::reader::{Reader, Result};
 
 const MAGIC: &[u8] = b"\x00\xff\xff\x00\xfe\xfe\xfe\xfe\xfd\xfd\xfd\xfd\x12\x34\x56\x78";
@@ -43,7 +42,7 @@ pub fn read(reader: &mut Reader, layout: &[RakNetField], fields: &mut Fields) ->
             RakNetField::Addresses(name, tail) => {
                 let mut addresses = Vec::new();
                 while reader.bytes_left() > tail {
-                    check_limit(reader, name, addresses.len(), MAX_ADDRESSES)?;
+                    reader.check_limit(name, addresses.len(), MAX_ADDRESSES)?;
                     addresses.push(address(reader, name)?);
                 }
                 fields.put(name, addresses);

@@ -3,10 +3,8 @@
 use tollbridge_model::Direction::{FromClient, FromServer};
 use tollbridge_model::{Direction, Fields, Message};
 
-use super::fields::RakNetField::{
-    self, Address, Addresses, Data, Flag, Guid, Magic, Time, U8, U16,
-};
-use super::fields::read;
+use super::fields::RakNetField::{Address, Addresses, Data, Flag, Guid, Magic, Time, U8, U16};
+use super::fields::{RakNetField, read};
 use crate::reader::{Reader, Result};
 
 pub const OPEN_REQUEST_1: u8 = 0x05;

@@ -5,17 +5,14 @@ mod messages;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use tollbridge_model::Direction::FromServer;
 use tollbridge_model::{Decoded, Direction, Fields, Message, Name, Value};
 
-use super::recent::RecentNumbers;
-use super::{MAX_PARTS, at_piece, check_limit};
+use super::{MAX_PARTS, at_piece};
 use crate::reader::{Reader, Result};
 use crate::splits::{Piece, Splits};
-use crate::{Decoder, Protocol, Settings, SharedProtocol};
+use crate::{Decoder, Protocol};
 
 const CONNECTED: u8 = 0x80;
 const ACK: u8 = 0x40;
@@ -26,19 +23,14 @@ const MODULUS: u64 = 1 << 24;
 /// One range may cover millions, so `acks` lists no more than this. `ranges` has them all.
 const MAX_ACKS: usize = 256;
 
-struct RakNet;
+pub struct RakNet;
 
 #[derive(Default)]
 struct Connection {
     is_encrypted: bool,
-    recent: [RecentNumbers; 2],
     splits: [Splits<u16>; 2],
     /// How many pieces have come without a reliable number.
     unnumbered: u64,
-}
-
-pub fn protocol(_: &mut dyn Settings) -> SharedProtocol {
-    Arc::new(RakNet)
 }
 
 impl Protocol for RakNet {
@@ -63,7 +55,6 @@ impl Protocol for RakNet {
 
 impl Decoder for Connection {
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
-        self.recent[from as usize].begin_packet();
         self.splits[from as usize].begin_packet();
         self.packet(from, data, out).inspect_err(|_| self.retract(from))?;
         out.signals.unchecked = self.splits[from as usize].unchecked();
@@ -75,7 +66,6 @@ impl Decoder for Connection {
     }
 
     fn retract(&mut self, from: Direction) {
-        self.recent[from as usize].retract();
         self.splits[from as usize].retract();
     }
 }
@@ -97,7 +87,7 @@ impl Connection {
         }
         out.count(reader.bits("number", 24)?, MODULUS);
         loop {
-            check_limit(&reader, "frames", out.messages.len(), MAX_PARTS)?;
+            reader.check_limit("frames", out.messages.len(), MAX_PARTS)?;
             self.frame(from, &mut reader, out)?;
             if reader.is_empty() {
                 return Ok(());
@@ -113,12 +103,11 @@ impl Connection {
         }
         let message = messages::offline(reader)?;
         if from == FromServer && message.name == "open_reply_2" {
-            let is_encrypted = message.fields.get("security") == Some(&Value::Bool(true));
+            self.is_encrypted = message.fields.get("security") == Some(&Value::Bool(true));
             // A server repeats this reply whenever the client repeats its request.
-            let [mut from_client, _] = std::mem::take(&mut self.splits);
-            from_client.forget_finished();
-            let (splits, unnumbered) = ([from_client, Splits::default()], self.unnumbered);
-            *self = Self { is_encrypted, splits, unnumbered, ..Self::default() };
+            let [client, server] = &mut self.splits;
+            client.forget_finished();
+            (client.recent, *server) = Default::default();
         }
         add(message, out);
         Ok(())
@@ -143,23 +132,23 @@ impl Connection {
             fields.put("ordering_index", reader.bits("ordering_index", 24)?);
             fields.put("channel", reader.u8("channel")?);
         }
-        let split = (flags & SPLIT != 0).then(|| Split::read(reader)).transpose()?;
+        let split = (flags & SPLIT != 0).then(|| split_header(reader)).transpose()?;
         let mut body = reader.take("body", bits.div_ceil(8).into())?;
 
-        let (recent, splits) = (&mut self.recent[from as usize], &mut self.splits[from as usize]);
+        let splits = &mut self.splits[from as usize];
         splits.count_frame();
-        let is_resent = reliable_number.is_some_and(|number| recent.repeats(0, number as u32));
-        if is_resent {
+        if reliable_number.is_some_and(|number| splits.recent.repeats(0, number as u32)) {
             fields.put("resent", true);
         }
-        let Some(Split { count, id, index }) = split else {
+        let Some((count, message, index)) = split else {
             add(messages::connected(&mut body, fields)?, out);
             return Ok(());
         };
 
-        let piece = body.clone().rest();
-        let place = fields.clone().with("count", count).with("split_id", id).with("index", index);
-        out.messages.push(Message::new("fragment", place.with("data", piece.clone())));
+        let data = &body.clone().rest();
+        let place =
+            fields.clone().with("count", count).with("split_id", message).with("index", index);
+        out.messages.push(Message::new("fragment", place.with("data", data.clone())));
         if index + 1 < count && !bits.is_multiple_of(8) {
             splits.mark_unchecked("only the last piece of a split message may end within a byte");
         }
@@ -170,15 +159,7 @@ impl Connection {
             MODULUS + self.unnumbered
         });
         // RakNet sends every split message reliably, and a receiver keeps its pieces for good.
-        let piece = Piece {
-            message: id,
-            index,
-            count,
-            layout: 0,
-            number,
-            may_be_lost: false,
-            data: &piece,
-        };
+        let piece = Piece { message, index, count, layout: 0, number, may_be_lost: false, data };
         if let Some(whole) = splits.add(piece) {
             fields.0.retain(|(name, _)| name != "bits" && name != "reliable_number");
             let joined =
@@ -189,22 +170,15 @@ impl Connection {
     }
 }
 
-struct Split {
-    count: u32,
-    id: u16,
-    index: u32,
-}
-
-impl Split {
-    fn read(reader: &mut Reader) -> Result<Self> {
-        let (count, id) = (reader.u32_be("count")?, reader.u16_be("split_id")?);
-        let at = reader.clone();
-        let index = reader.u32_be("index")?;
-        if index >= count {
-            return Err(at.error("index", format!("there is no piece {index} among {count}")));
-        }
-        Ok(Self { count, id, index })
+/// Reads the number of pieces, the id of their message, and the index of this piece.
+fn split_header(reader: &mut Reader) -> Result<(u32, u16, u32)> {
+    let (count, id) = (reader.u32_be("count")?, reader.u16_be("split_id")?);
+    let at = reader.clone();
+    let index = reader.u32_be("index")?;
+    if index >= count {
+        return Err(at.error("index", format!("there is no piece {index} among {count}")));
     }
+    Ok((count, id, index))
 }
 
 fn add(message: Message, out: &mut Decoded) {
@@ -228,7 +202,7 @@ fn acks(flags: u8, reader: &mut Reader, out: &mut Decoded) -> Result<()> {
     }
     let (mut ranges, mut newest) = (Vec::new(), None);
     for _ in 0..reader.u16_be("ranges")? {
-        check_limit(reader, "ranges", ranges.len(), MAX_PARTS)?;
+        reader.check_limit("ranges", ranges.len(), MAX_PARTS)?;
         let at = reader.clone();
         let is_single = reader.u8("range")? != 0;
         let first = reader.bits("range", 24)?;

@@ -1,14 +1,13 @@
 //! The headers of packets and of their bunches, whose widths each game sets for itself.
 
-use bytes::Bytes;
 use tollbridge_model::Direction::{self, FromClient};
-use tollbridge_model::{Fields, Value};
+use tollbridge_model::{Decoded, Fields, Value};
 
 use crate::Settings;
 use crate::reader::{Reader, Result};
-use crate::unreal::bunch::{Bunch, CONTROL_CHANNEL, MAX_BUNCHES, flag};
-use crate::unreal::layouts::{HeaderLayout, Layouts};
-use crate::unreal::wire::{Wire, content};
+use crate::unreal::bunch::{Bunch, CONTROL_CHANNEL, flag};
+use crate::unreal::layouts::Layouts;
+use crate::unreal::records::HeaderLayout;
 
 const STOCK: ClassicLayout = ClassicLayout {
     prefix_bytes: 0,
@@ -23,7 +22,7 @@ const PACKET_SIZES: [u64; 9] = [512, 1_024, 2_048, 4_096, 768, 1_500, 1_400, 1_2
 #[derive(Clone, Copy, PartialEq)]
 pub struct ClassicLayout {
     prefix_bytes: usize,
-    pub packet_id_limit: u64,
+    packet_id_limit: u64,
     channel_limit: u64,
     sequence_limit: u64,
     /// Of the client, and of the server.
@@ -39,6 +38,31 @@ impl HeaderLayout for ClassicLayout {
             ("sequence_limit", self.sequence_limit),
             (["max_packet", "server_max_packet"][from as usize], self.max_packet[from as usize]),
         ]
+    }
+
+    fn header(self, _: Direction, reader: &mut Reader, _: &mut Decoded) -> Result<(u64, u64)> {
+        reader.take("prefix", self.prefix_bytes)?;
+        Ok((reader.bounded("packet_id", self.packet_id_limit)?, self.packet_id_limit))
+    }
+
+    fn ack(self, _: Direction, reader: &mut Reader) -> Result<Option<u64>> {
+        reader.bit("is_ack")?.then(|| reader.bounded("ack", self.packet_id_limit)).transpose()
+    }
+
+    fn bunch<'a>(self, from: Direction, reader: &mut Reader<'a>) -> Result<Bunch<'a>> {
+        let (mut fields, mut open) = (Fields::with_capacity(8), false);
+        if reader.bit("bunch.control")? {
+            open = flag(reader, "open", &mut fields)?;
+            flag(reader, "close", &mut fields)?;
+        }
+        let reliable = flag(reader, "reliable", &mut fields)?;
+        let channel = reader.bounded("bunch.channel", self.channel_limit)?;
+        let sequence = reliable.then(|| reader.bounded("bunch.sequence", self.sequence_limit));
+        let sequence = sequence.transpose()?;
+        if reliable || open {
+            fields.put("type", reader.bits("bunch.type", 3)?);
+        }
+        Bunch::finish(reader, self.max_packet[from as usize], channel, sequence, fields)
     }
 }
 
@@ -83,67 +107,10 @@ impl ClassicLayout {
         known
     }
 
-    /// Whether the records end exactly where the packet does. Calls `visit` with each bunch.
-    pub fn fits<'a>(
-        &self,
-        from: Direction,
-        data: &'a Bytes,
-        mut visit: impl FnMut(Bunch<'a>),
-    ) -> bool {
-        let mut read = || -> Result<bool> {
-            let ((_, mut reader), mut bunches) = (self.packet(data)?, 0);
-            while !reader.is_empty() && bunches < MAX_BUNCHES {
-                if self.ack(&mut reader)?.is_none() {
-                    visit(self.bunch(from, &mut reader)?);
-                    bunches += 1;
-                }
-            }
-            Ok(reader.is_empty())
-        };
-        read() == Ok(true)
-    }
-
-    /// Returns whether a client's packet fits, and its control channel bunches up to the first
-    /// error.
-    pub fn control_bunches<'a>(&self, data: &'a Bytes) -> (bool, Vec<Bunch<'a>>) {
-        let mut found = Vec::new();
-        let fits = self.fits(FromClient, data, |bunch| {
-            found.extend((bunch.channel == CONTROL_CHANNEL).then_some(bunch));
-        });
-        (fits, found)
-    }
-
-    /// The packet's id, and a reader of its records.
-    pub fn packet<'a>(&self, data: &'a Bytes) -> Result<(u64, Reader<'a>)> {
-        let mut reader = content(data)?;
-        reader.take("prefix", self.prefix_bytes)?;
-        Ok((reader.bounded("packet_id", self.packet_id_limit)?, reader))
-    }
-
-    /// Reads the next record if it is an ack.
-    pub fn ack(&self, reader: &mut Reader) -> Result<Option<u64>> {
-        reader.bit("is_ack")?.then(|| reader.bounded("ack", self.packet_id_limit)).transpose()
-    }
-
-    pub fn bunch<'a>(&self, from: Direction, reader: &mut Reader<'a>) -> Result<Bunch<'a>> {
-        let (mut fields, mut open) = (Fields::with_capacity(8), false);
-        if reader.bit("bunch.control")? {
-            open = flag(reader, "open", &mut fields)?;
-            flag(reader, "close", &mut fields)?;
-        }
-        let reliable = flag(reader, "reliable", &mut fields)?;
-        let channel = reader.bounded("bunch.channel", self.channel_limit)?;
-        let sequence = reliable.then(|| reader.bounded("bunch.sequence", self.sequence_limit));
-        let sequence = sequence.transpose()?;
-        if reliable || open {
-            fields.put("type", reader.bits("bunch.type", 3)?);
-        }
-        Bunch::finish(reader, self.max_packet[from as usize], channel, sequence, fields)
-    }
-
     /// The data of a packet that does nothing but open the control channel.
-    pub fn opening<'a>(&self, data: &'a Bytes) -> Option<Reader<'a>> {
-        let (_, mut reader) = self.packet(data).ok()?;
+    pub fn opening<'a>(&self, packet: &Reader<'a>) -> Option<Reader<'a>> {
+        let mut reader = packet.clone();
+        self.header(FromClient, &mut reader, &mut Decoded::default()).ok()?;
         // Not an ack; control, open, not close, reliable.
         (reader.clone().bits("flags", 5) == Ok(0b10110)).then_some(())?;
         reader.bit("is_ack").ok()?;

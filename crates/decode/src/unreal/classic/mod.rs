@@ -3,25 +3,25 @@
 mod framing;
 mod text;
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use framing::ClassicLayout;
 use tollbridge_model::Direction::{self, FromClient, FromServer};
-use tollbridge_model::{Decoded, Fields, Message, Name, Value};
+use tollbridge_model::{Decoded, Message, Name};
 
 use super::bunch::{CONTROL_CHANNEL, DuplicateFilter};
 use super::control::{self, MAX_MESSAGES, MessageTable};
 use super::layouts::{AMBIGUOUS, Layouts};
-use super::wire::{Count, check_limit, newest};
+use super::records::HeaderLayout;
+use super::wire::{Count, content};
 use crate::reader::{Reader, Result};
-use crate::{Decoder, Protocol, Settings, SharedProtocol};
+use crate::{Decoder, Protocol, Settings};
 
 /// Builds of the first generation have lower numbers than this, and most of the second higher.
 const SECOND_GENERATION: i32 = 1_200;
 /// The numbers of the messages with which games are known to open a binary control channel.
 const BINARY_OPENINGS: [u8; 3] = [0, 26, 29];
 
+/// What is known of a game. Each connection has a copy, to which it adds what it learns.
 #[derive(Clone)]
 pub struct Classic {
     generation: u8,
@@ -29,6 +29,8 @@ pub struct Classic {
     /// If this is `None`, it is detected from the client's first bunch.
     control: Option<Control>,
     verify: bool,
+    /// The correct response to the server's challenge.
+    response: Option<i32>,
 }
 
 #[derive(Clone, Copy)]
@@ -40,12 +42,10 @@ enum Control {
 struct Connection {
     game: Classic,
     repeats: [DuplicateFilter; 2],
-    /// The correct response to the server's challenge.
-    response: Option<i32>,
 }
 
 impl Classic {
-    pub fn make(generation: u8, settings: &mut dyn Settings) -> SharedProtocol {
+    pub fn new(generation: u8, settings: &mut dyn Settings) -> Self {
         let layouts = ClassicLayout::layouts(generation, settings);
         let control = if generation < 3 {
             Some(Control::Text(Count::Compact))
@@ -56,12 +56,61 @@ impl Classic {
                 _ => Control::Binary(control::RISING_STORM_2),
             })
         };
-        Arc::new(Self {
-            generation,
-            layouts,
-            control,
-            verify: generation < 3 && settings.flag("verify").unwrap_or(true),
+        let verify = generation < 3 && settings.flag("verify").unwrap_or(true);
+        Self { generation, layouts, control, verify, response: None }
+    }
+
+    /// Whether another layout that the server may use finds control data that `chosen` does not. A
+    /// server acts on the bunches before an error, so a known command counts even if the packet
+    /// does not fit.
+    fn is_ambiguous(&self, chosen: ClassicLayout, from: Direction, packet: &Reader) -> bool {
+        let is_command = |body: &Reader| {
+            let count = if self.generation < 3 { Count::Compact } else { Count::Fixed };
+            text::command(&mut body.clone(), count).is_ok_and(|message| message.known)
+        };
+        self.layouts.alternatives(from, chosen).any(|other| {
+            let (fits, mut bunches) = other.probe(from, packet);
+            bunches.retain(|it| !it.data.is_empty() && (fits || is_command(&it.body)));
+            !bunches.is_empty() && {
+                let (_, read) = chosen.probe(from, packet);
+                bunches.iter().any(|bunch| read.iter().all(|it| it.data != bunch.data))
+            }
         })
+    }
+
+    fn control(&mut self, from: Direction, mut body: Reader, out: &mut Decoded) -> Result<()> {
+        if self.control.is_none() && hello(&body, Count::Fixed).is_some() {
+            self.control = Some(Control::Text(Count::Fixed));
+        }
+        let count = match self.control.unwrap_or(Control::Binary(&[])) {
+            Control::Text(count) => count,
+            Control::Binary(table) => return control::read(table, from, body, out),
+        };
+        while !body.is_empty() {
+            body.check_limit("messages", out.messages.len(), MAX_MESSAGES)?;
+            let message = text::command(&mut body, count)?;
+            self.follow_login(from, &message, out);
+            out.messages.push(message);
+        }
+        Ok(())
+    }
+
+    /// Only the response to a challenge shows that the client receives the server's packets. Packet
+    /// ids start at 0, so acks can be guessed, and a challenge of 0 can be answered from a forged
+    /// address.
+    fn follow_login(&mut self, from: Direction, message: &Message, out: &mut Decoded) {
+        match (from, message.name.as_str()) {
+            (FromServer, "CHALLENGE") if self.verify => {
+                let challenge = text::number(message, "CHALLENGE").filter(|&it| it != 0);
+                self.response = challenge.map(response);
+            }
+            (FromClient, "LOGIN") => {
+                out.signals.player = control::player(message.fields.get("URL"));
+                out.signals.verified |=
+                    self.response.is_some() && self.response == text::number(message, "RESPONSE");
+            }
+            _ => {}
+        }
     }
 }
 
@@ -75,7 +124,7 @@ impl Protocol for Classic {
     }
 
     fn open(&self) -> Box<dyn Decoder> {
-        Box::new(Connection { game: self.clone(), repeats: Default::default(), response: None })
+        Box::new(Connection { game: self.clone(), repeats: Default::default() })
     }
 
     fn starts_handshake(&self, data: &Bytes) -> bool {
@@ -83,10 +132,9 @@ impl Protocol for Classic {
     }
 
     fn recognises(&self, from: Direction, data: &Bytes) -> bool {
-        let opening = || self.layouts.possible().find_map(|framing| framing.opening(data));
-        let Some(mut body) = (from == FromClient).then(opening).flatten() else {
-            return false;
-        };
+        let Ok(packet) = content(data) else { return false };
+        let opening = || self.layouts.possible().find_map(|framing| framing.opening(&packet));
+        let Some(mut body) = (from == FromClient).then(opening).flatten() else { return false };
         if let Some(hello) = hello(&body, Count::Fixed) {
             return self.generation == 3 && hello.fields.get("VER").is_some();
         }
@@ -111,110 +159,18 @@ impl Decoder for Connection {
     }
 
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
-        let fits = |framing: ClassicLayout| framing.fits(from, data, |_| {});
-        let framing = self.game.layouts.choose(from, fits);
-        self.packet(framing, from, data, out).map_err(|error| {
-            self.game.layouts.explain(from, framing, &error, fits).unwrap_or(error)
-        })?;
-        out.signals.unchecked = self.is_ambiguous(framing, from, data).then_some(AMBIGUOUS);
+        let (game, repeats, packet) =
+            (&mut self.game, &mut self.repeats[from as usize], &content(data)?);
+        let fits = |framing: ClassicLayout| framing.probe(from, packet).0;
+        let framing = game.layouts.choose(from, fits);
+        let result = framing.read(from, packet, repeats, out, |bunch, out| match bunch.channel {
+            CONTROL_CHANNEL => game.control(from, bunch.body.clone(), out),
+            _ => Ok(()),
+        });
+        repeats.settle(result.is_ok());
+        result.map_err(|it| game.layouts.explain(from, framing, &it, fits).unwrap_or(it))?;
+        out.signals.unchecked = game.is_ambiguous(framing, from, packet).then_some(AMBIGUOUS);
         Ok(())
-    }
-}
-
-impl Connection {
-    /// Whether another layout that the server may use finds control data that `chosen` does not. A
-    /// server acts on the bunches before an error, so a known command counts even if the packet
-    /// does not fit.
-    fn is_ambiguous(&self, chosen: ClassicLayout, from: Direction, data: &Bytes) -> bool {
-        let is_command = |body: &Reader| {
-            let count = if self.game.generation < 3 { Count::Compact } else { Count::Fixed };
-            text::command(&mut body.clone(), count).is_ok_and(|message| message.known)
-        };
-        self.game.layouts.alternatives(from, chosen).any(|other| {
-            let (fits, mut bunches) = other.control_bunches(data);
-            bunches.retain(|it| !it.data.is_empty() && (fits || is_command(&it.body)));
-            !bunches.is_empty() && {
-                let (_, read) = chosen.control_bunches(data);
-                bunches.iter().any(|bunch| read.iter().all(|it| it.data != bunch.data))
-            }
-        })
-    }
-
-    fn packet(
-        &mut self,
-        framing: ClassicLayout,
-        from: Direction,
-        data: &Bytes,
-        out: &mut Decoded,
-    ) -> Result<()> {
-        let (id, reader) = framing.packet(data)?;
-        let limit = framing.packet_id_limit;
-        out.count(id, limit);
-        let mut bunches = Vec::new();
-        let result = self.records(framing, from, reader, &mut bunches, out);
-        self.repeats[from as usize].settle(result.is_ok());
-        out.extra = Fields::with_capacity(1).with("bunches", bunches);
-        out.signals.ack = newest(&out.acks, limit);
-        result
-    }
-
-    fn records(
-        &mut self,
-        framing: ClassicLayout,
-        from: Direction,
-        mut reader: Reader,
-        bunches: &mut Vec<Value>,
-        out: &mut Decoded,
-    ) -> Result<()> {
-        while !reader.is_empty() {
-            if let Some(ack) = framing.ack(&mut reader)? {
-                out.acks.push(ack);
-                continue;
-            }
-            let mut bunch = framing.bunch(from, &mut reader)?;
-            let is_new = !self.repeats[from as usize].check(&mut bunch);
-            let (channel, body) = (bunch.channel, bunch.body.clone());
-            bunch.list(bunches)?;
-            if is_new && channel == CONTROL_CHANNEL {
-                self.control(from, body, out)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn control(&mut self, from: Direction, mut body: Reader, out: &mut Decoded) -> Result<()> {
-        if self.game.control.is_none() && hello(&body, Count::Fixed).is_some() {
-            self.game.control = Some(Control::Text(Count::Fixed));
-        }
-        let count = match self.game.control.unwrap_or(Control::Binary(&[])) {
-            Control::Text(count) => count,
-            Control::Binary(table) => return control::read(table, from, body, out),
-        };
-        while !body.is_empty() {
-            check_limit(out.messages.len(), MAX_MESSAGES, "messages", &body)?;
-            let message = text::command(&mut body, count)?;
-            self.follow_login(from, &message, out);
-            out.messages.push(message);
-        }
-        Ok(())
-    }
-
-    /// Only the response to a challenge shows that the client receives the server's packets. Packet
-    /// ids start at 0, so acks can be guessed, and a challenge of 0 can be answered from a forged
-    /// address.
-    fn follow_login(&mut self, from: Direction, message: &Message, out: &mut Decoded) {
-        match (from, message.name.as_str()) {
-            (FromServer, "CHALLENGE") if self.game.verify => {
-                let challenge = text::number(message, "CHALLENGE").filter(|&it| it != 0);
-                self.response = challenge.map(response);
-            }
-            (FromClient, "LOGIN") => {
-                out.signals.player = control::player(message.fields.get("URL"));
-                out.signals.verified |=
-                    self.response.is_some() && self.response == text::number(message, "RESPONSE");
-            }
-            _ => {}
-        }
     }
 }
 

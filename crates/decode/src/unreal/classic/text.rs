@@ -4,7 +4,7 @@ use smol_str::StrExt;
 use tollbridge_model::{Fields, Message, Name, Value};
 
 use crate::reader::{Reader, Result};
-use crate::unreal::wire::{Count, Wire, check_limit};
+use crate::unreal::wire::Count;
 
 const MAX_KEYS: usize = 32;
 
@@ -54,7 +54,7 @@ pub fn command(reader: &mut Reader, count: Count) -> Result<Message> {
         rest = rest.trim_ascii_start();
         let key: Name = key.to_ascii_uppercase_smolstr();
         if fields.get(&key).is_none() {
-            check_limit(fields.0.len(), MAX_KEYS, "command.keys", &start)?;
+            start.check_limit("command.keys", fields.0.len(), MAX_KEYS)?;
             fields.0.push((key, value.into()));
         }
     }

@@ -3,7 +3,7 @@
 use tollbridge_model::{Fields, Value};
 
 use crate::reader::{Reader, Result};
-use crate::unreal::wire::{Count, Wire, check_limit};
+use crate::unreal::wire::Count;
 
 const MAX_EXPORTS: usize = 256;
 const MAX_DEPTH: usize = 16;
@@ -29,9 +29,9 @@ fn object(reader: &mut Reader, depth: usize, exports: &mut Vec<Value>) -> Result
     if flags & HAS_PATH == 0 {
         return Ok(id);
     }
-    check_limit(depth, MAX_DEPTH, "export.outer", reader)?;
+    reader.check_limit("export.outer", depth, MAX_DEPTH)?;
     let outer = object(reader, depth + 1, exports)?;
-    check_limit(exports.len(), MAX_EXPORTS, "exports", reader)?;
+    reader.check_limit("exports", exports.len(), MAX_EXPORTS)?;
     let mut fields = Fields::with_capacity(4).with("id", id).with("outer", outer);
     fields.put("path", reader.string("export.path", Count::Fixed)?);
     if flags & HAS_CHECKSUM != 0 {

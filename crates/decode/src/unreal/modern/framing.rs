@@ -4,9 +4,9 @@ use tollbridge_model::Direction::{self, FromServer};
 use tollbridge_model::{Decoded, Fields, Value};
 
 use crate::reader::{Reader, Result};
-use crate::unreal::bunch::{Bunch, MAX_BUNCHES, flag};
-use crate::unreal::layouts::HeaderLayout;
-use crate::unreal::wire::{Count, Wire};
+use crate::unreal::bunch::{Bunch, BunchFlags, Partial, flag};
+use crate::unreal::records::HeaderLayout;
+use crate::unreal::wire::Count;
 
 pub const PACKET_IDS: u64 = 1 << 14;
 pub const SEQUENCES: u64 = 1 << 10;
@@ -25,64 +25,14 @@ pub struct ModernLayout {
     pub max_packet: u64,
 }
 
-/// What a bunch's header says of its data.
-#[derive(PartialEq)]
-pub struct BunchFlags {
-    pub has_exports: bool,
-    pub partial: Option<Partial>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Partial {
-    pub is_initial: bool,
-    pub is_final: bool,
-}
-
 impl HeaderLayout for ModernLayout {
     fn settings(self, _: Direction) -> Vec<(&'static str, u64)> {
         vec![("net_version", self.net_version), ("max_packet", self.max_packet)]
     }
-}
 
-impl ModernLayout {
-    /// A net version of each of the generation's forms with each likely `max_packet`, the most
-    /// common first.
-    pub fn known(generation: u8) -> Vec<Self> {
-        let versions: &[u64] = match generation {
-            4 => &[16, ACKS_IN_HEADER, CLOSE_REASON, CHANNEL_NAMES, PACKED_CHANNEL, 2],
-            _ => &[30, CUSTOM_EXPORTS],
-        };
-        let with =
-            |max_packet| versions.iter().map(move |&net_version| Self { net_version, max_packet });
-        [1_024, 512, 2_048, 1_500, 4_096].into_iter().flat_map(with).collect()
-    }
-
-    /// Whether the records end exactly where the packet does. Calls `visit` with each bunch.
-    pub fn fits(
-        self,
-        from: Direction,
-        mut reader: Reader,
-        mut visit: impl FnMut(Bunch, BunchFlags),
-    ) -> bool {
-        let mut read = || -> Result<bool> {
-            self.header(from, &mut reader, &mut Decoded::default())?;
-            let mut bunches = 0;
-            while !reader.is_empty() && bunches < MAX_BUNCHES {
-                if self.ack(from, &mut reader)?.is_none() {
-                    let (bunch, contents) = self.bunch(&mut reader)?;
-                    visit(bunch, contents);
-                    bunches += 1;
-                }
-            }
-            Ok(reader.is_empty())
-        };
-        read() == Ok(true)
-    }
-
-    /// Reads up to the first record, and gives the packet's id.
-    pub fn header(self, from: Direction, reader: &mut Reader, out: &mut Decoded) -> Result<u64> {
+    fn header(self, from: Direction, reader: &mut Reader, out: &mut Decoded) -> Result<(u64, u64)> {
         if self.net_version < ACKS_IN_HEADER {
-            return reader.bounded("packet_id", PACKET_IDS);
+            return Ok((reader.bounded("packet_id", PACKET_IDS)?, PACKET_IDS));
         }
         let start = reader.clone();
         let word = reader.bits("header", 32)?;
@@ -111,11 +61,10 @@ impl ModernLayout {
                 out.extra.put("frame_time", time);
             }
         }
-        Ok(id)
+        Ok((id, PACKET_IDS))
     }
 
-    /// Reads the next record if it is an ack, as in the versions that have none in the header.
-    pub fn ack(self, from: Direction, reader: &mut Reader) -> Result<Option<u64>> {
+    fn ack(self, from: Direction, reader: &mut Reader) -> Result<Option<u64>> {
         if self.net_version >= ACKS_IN_HEADER || !reader.bit("is_ack")? {
             return Ok(None);
         }
@@ -125,7 +74,7 @@ impl ModernLayout {
         Ok(Some(id))
     }
 
-    pub fn bunch<'a>(self, reader: &mut Reader<'a>) -> Result<(Bunch<'a>, BunchFlags)> {
+    fn bunch<'a>(self, _: Direction, reader: &mut Reader<'a>) -> Result<Bunch<'a>> {
         let (mut fields, mut open) = (Fields::with_capacity(8), false);
         if reader.bit("bunch.control")? {
             open = flag(reader, "open", &mut fields)?;
@@ -151,7 +100,21 @@ impl ModernLayout {
             self.channel_name(reader, &mut fields)?;
         }
         let bunch = Bunch::finish(reader, self.max_packet, channel, sequence, fields)?;
-        Ok((bunch, BunchFlags { has_exports, partial }))
+        Ok(Bunch { flags: BunchFlags { has_exports, partial }, ..bunch })
+    }
+}
+
+impl ModernLayout {
+    /// A net version of each of the generation's forms with each likely `max_packet`, the most
+    /// common first.
+    pub fn known(generation: u8) -> Vec<Self> {
+        let versions: &[u64] = match generation {
+            4 => &[16, ACKS_IN_HEADER, CLOSE_REASON, CHANNEL_NAMES, PACKED_CHANNEL, 2],
+            _ => &[30, CUSTOM_EXPORTS],
+        };
+        let with =
+            |max_packet| versions.iter().map(move |&net_version| Self { net_version, max_packet });
+        [1_024, 512, 2_048, 1_500, 4_096].into_iter().flat_map(with).collect()
     }
 
     fn partial(self, reader: &mut Reader, fields: &mut Fields) -> Result<Partial> {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tollbridge_model::Direction::{self, FromClient, FromServer};
-use tollbridge_model::{Fields, Message};
+use tollbridge_model::{DecodeError, Fields, Message};
 
 use crate::reader::{Reader, Result};
 
@@ -83,9 +83,8 @@ impl Handshake {
         let (_, name, sender) = STEPS[handshake.step as usize];
         if sender != from {
             let problem = format!("only the {} sends {name}", sender.sender());
-            let mut error = start.error("handshake.type", problem);
-            error.wrong_direction = true;
-            return Err(error);
+            let error = start.error("handshake.type", problem);
+            return Err(DecodeError { wrong_direction: true, ..error });
         }
         Ok(handshake)
     }

@@ -6,10 +6,8 @@ mod handshake;
 mod partial;
 mod probe;
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use framing::{BunchFlags, ModernLayout, PACKET_IDS};
+use framing::{ModernLayout, PACKET_IDS};
 use handshake::{FIRST_WITH_IDS, Handshake, HandshakeStep, NEWEST_VERSION, Prefix};
 use partial::Partials;
 use probe::{has_hello, hides_control_data, names_control_channel};
@@ -19,9 +17,10 @@ use tollbridge_model::{DecodeError, Decoded, Fields, Name, Value};
 use super::bunch::{Bunch, CONTROL_CHANNEL, DuplicateFilter};
 use super::control;
 use super::layouts::{AMBIGUOUS, Layouts};
-use super::wire::{ahead, content, newest};
+use super::records::HeaderLayout;
+use super::wire::{ahead, content};
 use crate::reader::{Reader, Result};
-use crate::{Decoder, Protocol, Settings, SharedProtocol, decode};
+use crate::{Decoder, Protocol, Settings, decode};
 
 const MAX_MAGIC_BITS: u32 = 32;
 /// The most bytes after the prefix in a handshake, including padding.
@@ -70,12 +69,12 @@ struct Side {
 }
 
 impl Modern {
-    pub fn make(generation: u8, settings: &mut dyn Settings) -> SharedProtocol {
+    pub fn new(generation: u8, settings: &mut dyn Settings) -> Self {
         let magic_bits = settings.number("magic_bits", 0..=MAX_MAGIC_BITS.into());
         let version = settings.number("handshake_version", 0..=NEWEST_VERSION.into());
         let net_version = settings.number("net_version", 1..=255);
         let max_packet = settings.number("max_packet", 64..=65_535);
-        Arc::new(Self {
+        Self {
             generation,
             magic_bits: magic_bits.map(|bits| bits as u32),
             has_ids: version.map(|version| version >= FIRST_WITH_IDS.into()),
@@ -83,7 +82,7 @@ impl Modern {
                 net_version: net_version.unwrap_or(known.net_version),
                 max_packet: max_packet.unwrap_or(known.max_packet),
             }),
-        })
+        }
     }
 
     /// The prefix, among those that the settings allow, after which this is surely a handshake.
@@ -189,11 +188,7 @@ impl Decoder for Connection {
         (out.acks, out.messages, out.signals) = Default::default();
         // The server may be able to read a packet that the decoder treats as encrypted.
         if (from, self.body, self.is_prefix_sure) == (FromClient, Body::Unknown, true)
-            && self
-                .game
-                .layouts
-                .possible()
-                .any(|it| names_control_channel(it, from, reader.clone()))
+            && self.game.layouts.possible().any(|it| names_control_channel(it, from, &reader))
         {
             out.signals.unchecked = Some(UNREAD_CONTROL);
         }
@@ -244,14 +239,14 @@ impl Connection {
     }
 
     fn data(&mut self, from: Direction, mut packet: Reader, out: &mut Decoded) -> Result<()> {
-        let reader = packet.take_bits("terminator", packet.bits_left().saturating_sub(1))?;
+        let reader = &packet.take_bits("terminator", packet.bits_left().saturating_sub(1))?;
         if !packet.clone().bit("terminator")? {
             return Err(packet.error("terminator", "the inner one is missing"));
         }
-        let fits = |framing: ModernLayout| framing.fits(from, reader.clone(), |_, _| {});
-        let is_hello = |framing| from == FromClient && has_hello(framing, reader.clone());
+        let fits = |framing: ModernLayout| framing.probe(from, reader).0;
+        let is_hello = |framing| from == FromClient && has_hello(framing, reader);
         let layouts = &mut self.game.layouts;
-        let is_reply = |it| names_control_channel(it, from, reader.clone()) && fits(it);
+        let is_reply = |it| names_control_channel(it, from, reader) && fits(it);
         let is_probed = from == FromServer && self.probes < MAX_PROBES;
         self.probes += u8::from(is_probed);
         // Encrypted data would fit one of many layouts too often, so at first it takes a `Hello`,
@@ -261,111 +256,64 @@ impl Connection {
             _ if is_probed && layouts.possible().any(is_reply) => layouts.choose(from, is_reply),
             _ => layouts.possible().find(|&it| is_hello(it)).unwrap_or(layouts.likeliest()),
         };
-        let Err(error) = self.read(framing, from, reader.clone(), out) else {
-            let mut others = self.game.layouts.alternatives(from, framing);
-            let is_ambiguous = others.any(|other| hides_control_data(framing, other, &reader));
+        let (Side { repeats, partials, .. }, mut exports) =
+            (&mut self.sides[from as usize], vec![]);
+        let result = framing.read(from, reader, repeats, out, |bunch, out| {
+            unpack(from, bunch, partials, &mut exports, out)
+        });
+        if !exports.is_empty() {
+            out.extra.put("exports", exports);
+        }
+        let Err(error) = result else {
+            let mut others = layouts.alternatives(from, framing);
+            let is_ambiguous = others.any(|other| hides_control_data(framing, other, reader));
             out.signals.unchecked = is_ambiguous.then_some(AMBIGUOUS);
             return Ok(());
         };
         let explained = match self.body {
-            Body::Plain => self.game.layouts.explain(from, framing, &error, fits),
-            _ => self.game.layouts.explain(from, framing, &error, is_hello),
+            Body::Plain => layouts.explain(from, framing, &error, fits),
+            _ => layouts.explain(from, framing, &error, is_hello),
         };
         if explained.is_some() {
             self.body = Body::Plain;
         }
         Err(explained.unwrap_or(error))
     }
-
-    fn read(
-        &mut self,
-        framing: ModernLayout,
-        from: Direction,
-        mut reader: Reader,
-        out: &mut Decoded,
-    ) -> Result<()> {
-        let id = framing.header(from, &mut reader, out)?;
-        out.count(id, PACKET_IDS);
-        let mut lists = Lists::default();
-        let result = self.records(framing, from, reader, &mut lists, out);
-        out.signals.ack = newest(&out.acks, PACKET_IDS);
-        out.extra.put("bunches", lists.bunches);
-        if !lists.exports.is_empty() {
-            out.extra.put("exports", lists.exports);
-        }
-        result
-    }
-
-    fn records(
-        &mut self,
-        framing: ModernLayout,
-        from: Direction,
-        mut reader: Reader,
-        lists: &mut Lists,
-        out: &mut Decoded,
-    ) -> Result<()> {
-        let side = &mut self.sides[from as usize];
-        while !reader.is_empty() {
-            if let Some(ack) = framing.ack(from, &mut reader)? {
-                out.acks.push(ack);
-                continue;
-            }
-            let (mut bunch, contents) = framing.bunch(&mut reader)?;
-            let mut result = Ok(());
-            if !side.repeats.check(&mut bunch) {
-                result = side.unpack(from, &mut bunch, contents, &mut lists.exports, out);
-            }
-            bunch.list(&mut lists.bunches).and(result)?;
-        }
-        Ok(())
-    }
 }
 
-#[derive(Default)]
-struct Lists {
-    bunches: Vec<Value>,
-    exports: Vec<Value>,
-}
-
-impl Side {
-    fn unpack(
-        &mut self,
-        from: Direction,
-        bunch: &mut Bunch,
-        contents: BunchFlags,
-        exports: &mut Vec<Value>,
-        out: &mut Decoded,
-    ) -> Result<()> {
-        let (mut body, is_control) = (bunch.body.clone(), bunch.channel == CONTROL_CHANNEL);
-        if contents.has_exports {
-            exports::read(&mut body, exports)?;
-        }
-        let Some(marks) = contents.partial else {
-            return if is_control {
-                control::read(control::MODERN, from, body, out)
-            } else {
-                Ok(())
-            };
-        };
-        // A piece with exports takes a position in the sequence, but adds no data.
-        let bits = if contents.has_exports { 0 } else { body.bits_left() };
-        if !marks.is_final && !bits.is_multiple_of(8) {
-            return Err(body.error("bunch.data", "only the final piece may end within a byte"));
-        }
-        let packet = out.seq.unwrap_or_default();
-        let Some((data, bits)) =
-            self.partials[usize::from(is_control)].add(packet, bunch, marks, bits)
-        else {
-            return Ok(());
-        };
-        bunch.fields.put("joined_bits", bits as u64);
-        bunch.fields.put("joined", data.clone());
-        if !is_control {
-            return Ok(());
-        }
-        // The invalid byte may have come in another packet, so the error points at the final piece.
-        let whole = Reader::new(&data).take_bits("joined", bits)?;
-        control::read(control::MODERN, from, whole, out)
-            .map_err(|error| DecodeError { offset: body.bit_position() / 8, ..error })
+/// Reads a bunch's exports, joins it with its other pieces, and reads its control messages.
+fn unpack(
+    from: Direction,
+    bunch: &mut Bunch,
+    partials: &mut [Partials; 2],
+    exports: &mut Vec<Value>,
+    out: &mut Decoded,
+) -> Result<()> {
+    let (mut body, is_control) = (bunch.body.clone(), bunch.channel == CONTROL_CHANNEL);
+    if bunch.flags.has_exports {
+        exports::read(&mut body, exports)?;
     }
+    let Some(marks) = bunch.flags.partial else {
+        let messages = is_control.then(|| control::read(control::MODERN, from, body, out));
+        return messages.unwrap_or(Ok(()));
+    };
+    // A piece with exports takes a position in the sequence, but adds no data.
+    let bits = if bunch.flags.has_exports { 0 } else { body.bits_left() };
+    if !marks.is_final && !bits.is_multiple_of(8) {
+        return Err(body.error("bunch.data", "only the final piece may end within a byte"));
+    }
+    let packet = out.seq.unwrap_or_default();
+    let Some((data, bits)) = partials[usize::from(is_control)].add(packet, bunch, marks, bits)
+    else {
+        return Ok(());
+    };
+    bunch.fields.put("joined_bits", bits as u64);
+    bunch.fields.put("joined", data.clone());
+    if !is_control {
+        return Ok(());
+    }
+    // The invalid byte may have come in another packet, so the error points at the final piece.
+    let whole = Reader::new(&data).take_bits("joined", bits)?;
+    control::read(control::MODERN, from, whole, out)
+        .map_err(|error| DecodeError { offset: body.bit_position() / 8, ..error })
 }

@@ -4,9 +4,9 @@
 use bytes::Bytes;
 use hashlink::LinkedHashMap;
 
-use super::framing::{PACKET_IDS, Partial, SEQUENCES};
+use super::framing::{PACKET_IDS, SEQUENCES};
 use crate::splits::{CONFLICT, OVER_BOUNDS};
-use crate::unreal::bunch::Bunch;
+use crate::unreal::bunch::{Bunch, Partial};
 use crate::unreal::wire::ahead;
 
 const MAX_BYTES: usize = 64 << 10;

@@ -150,7 +150,7 @@ fn survives_damage(name: &str, settings: &[(&str, &str)], packets: &[(Direction,
 
 #[test]
 fn numbers_and_strings_read_as_the_engine_writes_them() {
-    use super::wire::{Count, Wire};
+    use super::wire::Count;
     use crate::reader::Reader;
 
     let widths = [(1023, 511, 9), (1023, 1022, 10), (15, 7, 3), (281, 135, 8), (12_000, 40, 14)];
