@@ -15,7 +15,7 @@ mod script;
 mod store;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus::process_collector::ProcessCollector;
@@ -35,8 +35,8 @@ pub(crate) use store::StoreMetrics;
 
 pub struct Metrics {
     scope: Scope,
-    /// The series of a store that is saved or shared.
-    store: OnceLock<Registry>,
+    /// The collectors that are not declared through `scope`.
+    collectors: Registry,
     custom: custom::CustomCollector,
     routes: Mutex<HashMap<Arc<str>, Arc<RouteMetrics>>>,
     operator_bans: IntCounter,
@@ -49,9 +49,11 @@ pub struct Metrics {
 impl Default for Metrics {
     fn default() -> Self {
         let (scope, custom) = (Scope::default(), custom::CustomCollector::default());
-        scope.register(custom.clone());
-        scope.register(panics::PANICS.clone());
-        scope.register(ProcessCollector::for_self());
+        let collectors = Registry::new();
+        let register = |collector| collectors.register(collector).expect("our names are unique");
+        register(Box::new(custom.clone()));
+        register(Box::new(panics::PANICS.clone()));
+        register(Box::new(ProcessCollector::for_self()));
         let build = scope.with("version", env!("CARGO_PKG_VERSION"));
         build.gauge("build_info", "The running version, as a label.").set(1);
         Self {
@@ -64,7 +66,7 @@ impl Default for Metrics {
             reload_failed: scope.gauge("last_reload_failed", "1 until a reload succeeds again."),
             workers: scope.gauge("workers", "Threads that relay."),
             scope,
-            store: OnceLock::new(),
+            collectors,
             custom,
             routes: Mutex::default(),
         }
@@ -121,8 +123,9 @@ impl Metrics {
         for route in self.routes.lock().values() {
             route.collect_traffic();
         }
-        let mut families = self.scope.registry.gather();
-        families.extend(self.store.get().into_iter().flat_map(Registry::gather));
+        let mut families = self.collectors.gather();
+        families.extend(self.scope.registries().iter().flat_map(Registry::gather));
+        families.sort_by(|one, other| one.name().cmp(other.name()));
         TextEncoder::new().encode_to_string(&families).expect("families are named")
     }
 

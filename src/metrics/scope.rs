@@ -11,14 +11,17 @@ use prometheus::{
     Registry,
 };
 
-/// A registry, and the labels that every series created through this scope gets.
+/// Each family by name, with a registry of its own. A scrape holds a registry's lock throughout, so
+/// with a shared one, a worker that adds a family would wait for the scrape.
+type Families = HashMap<&'static str, (Box<dyn Any + Send>, Registry)>;
+
+/// A set of metrics, and the labels that every series created through this scope gets.
 ///
 /// Asking again for the same name and labels returns the same series. That takes a shared lock, so
 /// code that runs for each packet keeps the handle.
 #[derive(Clone, Default)]
 pub(super) struct Scope {
-    pub registry: Registry,
-    families: Arc<Mutex<HashMap<&'static str, Box<dyn Any + Send>>>>,
+    families: Arc<Mutex<Families>>,
     labels: Vec<&'static str>,
     values: Vec<String>,
 }
@@ -56,16 +59,22 @@ impl Scope {
         new: impl FnOnce(Opts, &[&str]) -> prometheus::Result<F>,
     ) -> F {
         let mut families = self.families.lock();
-        let family = families.entry(name).or_insert_with(|| {
+        let (family, _) = families.entry(name).or_insert_with(|| {
             let options = Opts::new(name, help).namespace("tollbridge");
             let family = new(options, labels).expect("our names and labels are valid");
-            self.register(family.clone());
-            Box::new(family)
+            let registry = Registry::new();
+            registry.register(Box::new(family.clone())).expect("the registry is empty");
+            (Box::new(family), registry)
         });
         family.downcast_ref::<F>().expect("each name has one type").clone()
     }
 
-    pub fn register(&self, collector: impl Collector + 'static) {
-        self.registry.register(Box::new(collector)).expect("our names are unique");
+    /// Moves all of the families of `other` into this set.
+    pub fn adopt(&self, other: &Self) {
+        self.families.lock().extend(other.families.lock().drain());
+    }
+
+    pub fn registries(&self) -> Vec<Registry> {
+        self.families.lock().values().map(|(_, registry)| registry.clone()).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Metrics for saving the store. A proxy whose store is only in memory does not export them.
 
-use prometheus::{Histogram, IntCounter, IntGauge, Registry};
+use prometheus::{Histogram, IntCounter, IntGauge};
 
 use super::{Metrics, Scope};
 
@@ -10,8 +10,8 @@ pub struct StoreMetrics {
     pub errors: IntCounter,
     pub pending: IntGauge,
     pub sync: Histogram,
-    /// The store opens before [`Metrics`] exists, so it has a registry of its own.
-    registry: Registry,
+    /// The store opens before [`Metrics`] exists, so it has a scope of its own.
+    scope: Scope,
 }
 
 impl Default for StoreMetrics {
@@ -30,13 +30,13 @@ impl Default for StoreMetrics {
                 "Time in a save to the disk, or in a round with Redis.",
                 &[5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0],
             ),
-            registry: scope.registry,
+            scope,
         }
     }
 }
 
 impl Metrics {
     pub fn export_store(&self, store: &StoreMetrics) {
-        self.store.get_or_init(|| store.registry.clone());
+        self.scope.adopt(&store.scope);
     }
 }
