@@ -5,27 +5,24 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::directory::Key;
 use super::driver::{self, Driver};
 use super::mux::Mux;
-use super::resume::{self, ResumeHandle};
+use super::resume::{self, ResumeHandle, ResumeName};
 use super::route::Route;
 use super::{PendingConnections, clock};
-use crate::model::{Reason, Request};
+use crate::model::{Reason, Request, SessionInfo};
 use crate::net::Listener;
 use crate::pipeline::TargetRequest;
-use crate::transport::mux::{self, Credentials, MuxVersion};
+use crate::transport::mux::{self, Credentials};
 use crate::transport::upstream_request::UpstreamResponse;
 use crate::transport::{AckWatch, Link};
 
 /// What is known of a client before it has a session.
 #[derive(Clone)]
 pub struct ClientInfo {
-    pub client: SocketAddr,
-    pub local: SocketAddr,
-    pub request: Option<Request>,
-    /// The claims of a ticket that was already verified for another session on the same connection.
-    pub claims: Option<Box<str>>,
+    /// Its `id` is 0. It has claims if another session on the connection has verified a ticket.
+    pub info: SessionInfo,
+    pub listener: Listener,
     /// The resume credentials. The secret is empty if the client will not resume.
     pub resume: Credentials,
 }
@@ -39,14 +36,11 @@ pub enum Accepted {
 }
 
 impl ClientInfo {
-    pub fn new(client: SocketAddr, local: SocketAddr, request: Option<Request>) -> Self {
-        let secret = request.as_ref().and_then(|it| it.query_value("resume")).unwrap_or_default();
-        let resume = Credentials { secret: secret.into_bytes().into(), serial: 0 };
-        Self { client, local, request, claims: None, resume }
-    }
-
-    pub fn query(&self, key: &str) -> Option<String> {
-        self.request.as_ref()?.query_value(key)
+    pub fn new(route: &Route, listener: &Listener, client: SocketAddr, local: SocketAddr) -> Self {
+        let (route, transport) = (route.plan.name.clone(), listener.transport);
+        let (id, request, claims, links) = Default::default();
+        let info = SessionInfo { id, route, transport, client, local, request, claims, links };
+        Self { info, listener: listener.clone(), resume: Credentials::default() }
     }
 }
 
@@ -54,55 +48,37 @@ impl Accepted {
     /// Accepts or refuses a request. An error has already been counted and logged.
     pub async fn receive(
         route: &Rc<Route>,
-        listener: &Listener,
-        client_info: ClientInfo,
+        mut client: ClientInfo,
+        request: Request,
         pending: &Rc<PendingConnections>,
     ) -> Result<Self, Reason> {
-        if let Some(version) =
-            client_info.query(mux::QUERY_KEY).and_then(|it| MuxVersion::named(&it))
-        {
-            return Ok(Self::Mux(Mux::new(version, route, listener, client_info, pending)));
+        let request = client.info.request.insert(request);
+        client.resume.secret = request.query_value("resume").unwrap_or_default().as_bytes().into();
+        if let Some(version) = request.query_value(mux::QUERY_KEY).and_then(|it| it.parse().ok()) {
+            return Ok(Self::Mux(Mux::new(version, route, client, pending)));
         }
         // On a `path` route, one key can serve a page for each of its servers.
-        let path =
-            client_info.request.as_ref().and_then(|it| it.path().strip_prefix(&listener.path));
-        let key = resume::key(
-            route,
-            listener,
-            &client_info,
-            path.unwrap_or_default().trim_matches('/').as_bytes(),
-        );
-        Self::enter(route, listener, client_info, TargetRequest::AsRouted, key).await
+        let path = request.path().strip_prefix(&client.listener.path).unwrap_or_default();
+        let name = ResumeName { name: path.trim_matches('/').into(), is_taken: false };
+        Self::enter(route, client, TargetRequest::AsRouted, Some(name)).await
     }
 
-    /// Resumes the session that has `key`, or else starts one with it. So guessing a key reveals
-    /// nothing.
+    /// Resumes the client's session of this `name`, or else starts one that takes the name. So
+    /// guessing a secret reveals nothing. A session without a name cannot be resumed.
     pub async fn enter(
         route: &Rc<Route>,
-        listener: &Listener,
-        client_info: ClientInfo,
-        target_request: TargetRequest,
-        key: Option<Key>,
+        client: ClientInfo,
+        target: TargetRequest,
+        name: Option<ResumeName>,
     ) -> Result<Self, Reason> {
-        if let Some(key) = key
-            && let Some(answer) = resume::ask(key, route, listener, &client_info).await
+        let key = name.as_ref().and_then(|it| resume::key(route, &client, &it.name));
+        if let Some(key) = key.filter(|_| name.is_some_and(|it| !it.is_taken))
+            && let Some(answer) = resume::ask(key, route, &client).await
         {
             return answer.map(Self::Resumed);
         }
-        Self::admit(route, listener, client_info, target_request, key).await
-    }
-
-    /// Starts a new session, which takes the key from any other that has it.
-    pub async fn admit(
-        route: &Rc<Route>,
-        listener: &Listener,
-        client_info: ClientInfo,
-        target_request: TargetRequest,
-        key: Option<Key>,
-    ) -> Result<Self, Reason> {
-        let serial = client_info.resume.serial;
-        let mut session =
-            driver::admit_with_request(route, listener, client_info, target_request).await?;
+        let serial = client.resume.serial;
+        let mut session = driver::admit_with_request(route, client, target).await?;
         key.inspect(|&key| session.allow_resume(key, serial));
         Ok(Self::New(session))
     }
@@ -120,7 +96,7 @@ impl Accepted {
         match self {
             Self::New(session) => session.largest_packet(),
             Self::Resumed(resume) => resume.session.largest_packet,
-            Self::Mux(mux) => mux.largest_frame(),
+            Self::Mux(mux) => mux.largest_frame,
         }
     }
 
@@ -150,11 +126,10 @@ impl Accepted {
         mut link: Box<dyn Link + Send>,
         timeout: Option<Duration>,
     ) {
-        if let Some(mut ack) = ack {
-            let acknowledged = poll_fn(|cx| ack.poll(cx, &mut *link));
-            if clock::within(timeout, acknowledged).await != Some(true) {
-                return self.abandon();
-            }
+        if let Some(mut ack) = ack
+            && clock::within(timeout, poll_fn(|cx| ack.poll(cx, &mut *link))).await != Some(true)
+        {
+            return self.abandon();
         }
         self.start(link);
     }

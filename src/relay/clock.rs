@@ -19,6 +19,15 @@ pub fn instant(moment: Moment) -> tokio::time::Instant {
     (*START + (moment - Moment::START)).into()
 }
 
+/// Waits for `work`, and returns `None` if `expired` completes first.
+pub async fn until<T>(expired: impl Future, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        outcome = work => Some(outcome),
+        _ = expired => None,
+    }
+}
+
 /// Waits for `work`, but no longer than a limit that may be off.
 pub async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
     tokio::time::timeout(limit.unwrap_or(Duration::MAX), work).await.ok()

@@ -12,10 +12,11 @@ use super::hosts::RegisteredHost;
 use super::pool::{Lease, PoolMember};
 use super::route::Route;
 use super::servers::server_at;
-use crate::config::{Tls, Upstream};
+use crate::config::Upstream;
 use crate::model::{Direction, Reason, Transport};
 use crate::net::{MAX_ANSWERS, Server};
 use crate::pipeline::{Target, TransportPair};
+
 use crate::policy::{Admitted, UnconfirmedHost};
 use crate::transport::identity::SourceIdentity;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
@@ -29,6 +30,7 @@ pub struct Dialer {
     client: IpAddr,
     /// Where the client's session on another listening port went. That host is tried first.
     preferred: Option<SocketAddr>,
+    request: UpstreamRequest,
     tried: Vec<usize>,
     /// The server that `addresses` are of, and its lease if it is a fixed one.
     current: Option<(Server, Option<Lease>)>,
@@ -40,12 +42,12 @@ pub struct Dialer {
     is_down: bool,
     /// The servers that gave no answer to the client's request, which may be the request's fault.
     unanswered: Vec<(Arc<PoolMember>, IpAddr)>,
-    request: UpstreamRequest,
     /// That of the WebSocket or WebTransport server that has accepted or denied the request.
     pub response: Option<UpstreamResponse>,
 }
 
 pub struct Connection {
+    pub server: Admitted,
     pub link: Box<dyn Link>,
     pub lease: Option<Lease>,
     /// Keeps the host known as one that has answered.
@@ -62,8 +64,7 @@ impl Dialer {
         mut request: UpstreamRequest,
     ) -> Self {
         request.withhold(route.plan.secret_query_keys());
-        let (tried, addresses, failure) =
-            (Vec::new(), VecDeque::new(), Reason::UpstreamUnreachable);
+
         let mut hosts = route.servers.hosts(&route.plan.rules);
         hosts.retain(|hosted| hosted.transport() == target.transport());
         let mut dialer = Self {
@@ -72,11 +73,11 @@ impl Dialer {
             offset,
             client,
             preferred,
-            tried,
+            tried: Vec::new(),
             current: None,
-            addresses,
+            addresses: VecDeque::new(),
             hosts,
-            failure,
+            failure: Reason::UpstreamUnreachable,
             is_down: false,
             unanswered: Vec::new(),
             request,
@@ -116,21 +117,17 @@ impl Dialer {
             if let (Some(lease), 2..) = (&lease, answers.len()) {
                 let (now, preferred) = (clock::now(), self.preferred.map(|it| it.ip()));
                 answers.sort_by_cached_key(|&ip| {
-                    (lease.health(ip).is_failing(now), Some(ip) != preferred)
+                    (lease.health_of(ip).is_failing(now), Some(ip) != preferred)
                 });
             }
             self.is_down = answers.is_empty();
             if answers.is_empty() {
                 self.report(&server, Reason::UpstreamUnresolved, None);
             }
+            let path = self.request.target(&server);
             for ip in answers {
                 let address = SocketAddr::new(ip, *server.ports.start());
-                match self.route.check_server_address(
-                    &self.target,
-                    &server,
-                    &self.request.target(&server),
-                    address,
-                ) {
+                match self.route.check_server_address(&self.target, &server, &path, address) {
                     Ok(admitted) => self.addresses.push_back(admitted),
                     Err(reason) if lease.is_some() => self.report(&server, reason, None),
                     Err(reason) => self.failure = reason,
@@ -147,12 +144,27 @@ impl Dialer {
         identity: &SourceIdentity,
         transports: TransportPair,
     ) -> Option<Connection> {
+        let TransportPair { framing, packet_size, .. } = transports;
+        let (route, max_packet) = (self.route.clone(), packet_size[Direction::FromServer as usize]);
+        let rules = &route.plan.rules;
         if let Some(hosted) = self.hosts.pop() {
-            return self.connect_through(&hosted, transports).await;
+            let connecting = hosted.tunnel.connect(framing, max_packet);
+            let (reason, cause) = match clock::within(rules.limits.handshake, connecting).await {
+                Some(Ok(link)) => {
+                    return Some(Connection {
+                        server: to,
+                        link,
+                        lease: None,
+                        unconfirmed_host: None,
+                    });
+                }
+                Some(Err(error)) => explain(error),
+                None => (Reason::UpstreamTimeout, None),
+            };
+            self.report(&format_args!("host://{}", hosted.name()), reason, cause.as_deref());
+            return None;
         }
         let server = self.current.as_ref()?.0.clone();
-        let route = self.route.clone();
-        let rules = &route.plan.rules;
         let unconfirmed_host = match server.transport {
             // Opening a UDP socket sends nothing. The pipeline charges for the packets.
             Transport::Udp => None,
@@ -161,41 +173,33 @@ impl Dialer {
                 .map_err(|why| self.failure = why)
                 .ok()?,
         };
-        let opened = clock::within(
-            rules.limits.handshake,
-            open(
-                &server,
-                to.address,
-                identity,
-                &self.route.plan.config.tls,
-                transports,
-                &self.request,
-            ),
-        );
-        let opened = opened.await;
+        let (tls, request) = (&route.plan.config.tls, &self.request);
+        let open =
+            transport::open(&server, to.address, identity, tls, framing, max_packet, request);
+        let opened = clock::within(rules.limits.handshake, open).await;
         self.note_health(to.address.ip(), &opened);
-        match opened.unwrap_or(Err((Reason::UpstreamTimeout, None))) {
-            Ok(UpstreamConnection { link: Some(link), response }) => {
-                unconfirmed_host.iter().for_each(|unconfirmed_host| unconfirmed_host.confirm());
+        let (reason, cause) = match opened {
+            Some(Ok(UpstreamConnection { link: Some(link), response })) => {
+                unconfirmed_host.iter().for_each(|host| host.confirm());
                 self.response = response;
-                Some(Connection { link, lease: self.current.take()?.1, unconfirmed_host })
+                let lease = self.current.take()?.1;
+                return Some(Connection { server: to, link, lease, unconfirmed_host });
             }
-            Ok(UpstreamConnection { response: Some(response), .. })
-                if self.request.is_denied_by(&response) =>
-            {
-                (self.failure, self.response) = (Reason::UpstreamDenied, Some(response));
-                None
+            Some(Ok(UpstreamConnection { response, .. })) => {
+                if response.as_ref().is_some_and(|it| self.request.is_denied_by(it)) {
+                    (self.failure, self.response) = (Reason::UpstreamDenied, response);
+                    return None;
+                }
+                (
+                    Reason::UpstreamHandshake,
+                    response.map(|it| format!("it answered {}", it.status())),
+                )
             }
-            Ok(UpstreamConnection { response, .. }) => {
-                let cause = response.map(|it| format!("it answered {}", it.status()));
-                self.report(&server, Reason::UpstreamHandshake, cause.as_deref());
-                None
-            }
-            Err((reason, cause)) => {
-                self.report(&server, reason, cause.as_deref());
-                None
-            }
-        }
+            Some(Err(error)) => explain(error),
+            None => (Reason::UpstreamTimeout, None),
+        };
+        self.report(&server, reason, cause.as_deref());
+        None
     }
 
     /// Marks addresses as failing, given how an attempt at `ip` ended (`None` for a timeout).
@@ -208,9 +212,9 @@ impl Dialer {
         match attempt {
             Some(Ok(UpstreamConnection { response: Some(_), .. })) => {
                 for (member, ip) in self.unanswered.drain(..) {
-                    member.health(ip).fail(now);
+                    member.health_of(ip).fail(now);
                     if member.server != lease.server {
-                        member.fail(now);
+                        member.health.fail(now);
                     }
                 }
             }
@@ -219,29 +223,10 @@ impl Dialer {
             }
             Some(Ok(_)) => {}
             Some(Err(_)) | None => {
-                lease.health(ip).fail(now);
+                lease.health_of(ip).fail(now);
                 self.is_down = true;
             }
         }
-    }
-
-    async fn connect_through(
-        &mut self,
-        hosted: &RegisteredHost,
-        transports: TransportPair,
-    ) -> Option<Connection> {
-        let max_packet = transports.packet_size[Direction::FromServer as usize];
-        let connecting = hosted.tunnel.connect(transports.framing, max_packet);
-        let (reason, cause) =
-            match clock::within(self.route.plan.rules.limits.handshake, connecting).await {
-                Some(Ok(link)) => {
-                    return Some(Connection { link, lease: None, unconfirmed_host: None });
-                }
-                Some(Err(error)) => explain(error),
-                None => (Reason::UpstreamTimeout, None),
-            };
-        self.report(&format_args!("host://{}", hosted.name()), reason, cause.as_deref());
-        None
     }
 
     /// Gives up on the current server.
@@ -250,23 +235,15 @@ impl Dialer {
         if let Some((_, Some(lease))) = &previous
             && (self.is_down || !self.request.is_forwarded)
         {
-            lease.fail(now);
+            lease.health.fail(now);
         }
         if let Target::Named { destination, .. } = &self.target {
             return previous.is_none().then(|| (server_at(destination), None));
         }
-        let pool = self.route.servers.pool(self.offset);
-        let preferred = self.preferred.filter(|_| self.tried.is_empty()).and_then(|server| {
-            let position = self.route.servers.position_of(server)?;
-            Some((position, pool.members().get(position).filter(|it| !it.is_failing(now))?))
-        });
-        let lease = match preferred {
-            Some((position, member)) => {
-                self.tried.push(position);
-                Lease::new(member.clone())
-            }
-            None => pool.lease(&mut self.tried, now)?,
-        };
+        let servers = &self.route.servers;
+        let preferred = self.preferred.filter(|_| self.tried.is_empty());
+        let preferred = preferred.and_then(|address| servers.position_of(address));
+        let lease = servers.pool(self.offset).lease(&mut self.tried, preferred, now)?;
         Some((lease.server.clone(), Some(lease)))
     }
 
@@ -276,22 +253,7 @@ impl Dialer {
     }
 }
 
-/// A failure comes with its cause, if there is more to say.
-async fn open(
-    server: &Server,
-    address: SocketAddr,
-    identity: &SourceIdentity,
-    tls: &Tls,
-    transports: TransportPair,
-    request: &UpstreamRequest,
-) -> Result<UpstreamConnection, (Reason, Option<String>)> {
-    let max_packet = transports.packet_size[Direction::FromServer as usize];
-    let opened =
-        transport::open(server, address, identity, tls, transports.framing, max_packet, request)
-            .await;
-    opened.map_err(explain)
-}
-
+/// The reason for a failure, and its cause if there is more to say.
 fn explain(error: io::Error) -> (Reason, Option<String>) {
     (upstream_error_reason(&error), error.get_ref().map(ToString::to_string))
 }

@@ -1,17 +1,13 @@
 //! How a connection finds the task that holds its secret, on whichever worker that is.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ring::digest;
 
 /// `T` is the way to reach a task. The directory is locked only as clients connect and leave.
-pub struct Directory<T> {
-    /// Each with the number of its entry.
-    tasks: Mutex<BTreeMap<Key, (u64, T)>>,
-    entries: AtomicU64,
-}
+pub struct Directory<T>(Mutex<BTreeMap<Key, Arc<T>>>);
 
 /// A digest, so that its size is fixed and the time of a look-up says nothing of anyone's secret.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +17,7 @@ pub struct Key([u8; 32]);
 pub struct DirectoryEntry<T: 'static> {
     directory: &'static Directory<T>,
     key: Key,
-    number: u64,
+    task: Arc<T>,
 }
 
 impl Key {
@@ -35,28 +31,27 @@ impl Key {
     }
 }
 
-impl<T: Clone> Directory<T> {
+impl<T> Directory<T> {
     pub const fn new() -> Self {
-        Self { tasks: Mutex::new(BTreeMap::new()), entries: AtomicU64::new(0) }
+        Self(Mutex::new(BTreeMap::new()))
     }
 
     /// Takes the key from any other task that has it.
-    pub fn register(&'static self, key: Key, task: T) -> DirectoryEntry<T> {
-        let number = self.entries.fetch_add(1, Relaxed);
-        self.tasks.lock().insert(key, (number, task));
-        DirectoryEntry { directory: self, key, number }
+    pub fn register(&'static self, key: Key, task: Arc<T>) -> DirectoryEntry<T> {
+        self.0.lock().insert(key, task.clone());
+        DirectoryEntry { directory: self, key, task }
     }
 
-    pub fn get(&self, key: Key) -> Option<T> {
-        self.tasks.lock().get(&key).map(|(_, task)| task.clone())
+    pub fn get(&self, key: Key) -> Option<Arc<T>> {
+        self.0.lock().get(&key).cloned()
     }
 }
 
 impl<T> Drop for DirectoryEntry<T> {
     fn drop(&mut self) {
-        let mut tasks = self.directory.tasks.lock();
+        let mut tasks = self.directory.0.lock();
         // A newer task may have the key by now.
-        if tasks.get(&self.key).is_some_and(|&(number, _)| number == self.number) {
+        if tasks.get(&self.key).is_some_and(|task| Arc::ptr_eq(task, &self.task)) {
             tasks.remove(&self.key);
         }
     }

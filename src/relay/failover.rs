@@ -165,7 +165,7 @@ impl Search {
                         self.route.check_server_address(&self.target, server, "", address)
                     && admitted.exact
                 {
-                    let health = member.as_ref().map(|it| it.health(address.ip()));
+                    let health = member.as_ref().map(|it| it.health_of(address.ip()));
                     let (member, health) = (member.clone(), health.unwrap_or_default());
                     candidates.push(Candidate { address: admitted, member, health });
                 }
@@ -204,7 +204,7 @@ impl Search {
     /// Sends `datagrams`, and waits for an answer. False if they bounce.
     async fn probe(&self, server: &mut Replacement, datagrams: &[Packet]) -> bool {
         let Replacement { address, link, replies, .. } = server;
-        let reply_from = &self.route.plan.rules.addresses.reply_from;
+
         let mut queue = Queue::default();
         datagrams.iter().for_each(|datagram| queue.push(datagram.clone()));
         if poll_fn(|cx| link.poll_send(cx, &mut queue)).await.is_err() {
@@ -212,12 +212,7 @@ impl Search {
         }
         poll_fn(|cx| {
             let flow = link.receive(cx, replies);
-            replies.retain(|it| match it {
-                Arrival::Packet(Packet { server: Some(sender), .. }) => {
-                    reply_from.admits(sender.ip(), address.address.ip())
-                }
-                _ => true,
-            });
+            replies.retain(|it| self.route.unsolicited_sender(it, address.address).is_none());
             match flow {
                 _ if !replies.is_empty() => return Poll::Ready(true),
                 Err(_) => return Poll::Ready(false),

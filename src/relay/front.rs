@@ -72,7 +72,7 @@ fn misconfiguration_hint(found: &Forwarded, header: &str, headers: &HeaderMap) -
 impl ProxyHeaderPolicy for ListenerState {
     /// All routes of a port have the same `accept` and trusted proxies, so the first one decides.
     fn headers_from(&self, peer: SocketAddr) -> HeaderMode {
-        let rules = &self.route(self.first_binding()).plan.rules;
+        let rules = &self.first_route().plan.rules;
         match rules.addresses.accept.filter(|_| rules.addresses.trusts(peer.ip())) {
             None => HeaderMode::Never,
             Some(Accept::Always) => HeaderMode::Always,
@@ -82,18 +82,7 @@ impl ProxyHeaderPolicy for ListenerState {
 
     /// Counts and logs a peer that is refused before it has named a client.
     fn refuse_peer(&self, peer: SocketAddr, reason: &Reason) {
-        self.report_refusal(peer, reason, None);
-    }
-}
-
-impl ListenerState {
-    /// Counts and logs a client that is refused before it has a route, under the port's first one.
-    pub(super) fn report_refusal(&self, client: SocketAddr, reason: &Reason, path: Option<&str>) {
-        self.route(self.first_binding()).reporter.refused(client, reason, path, None, clock::now());
-    }
-
-    fn is_closed(&self) -> bool {
-        self.route(self.first_binding()).is_replaced()
+        self.first_route().reporter.refused(peer, reason, None, None, clock::now());
     }
 }
 
@@ -104,19 +93,15 @@ pub async fn read_header(
     stream: &mut TcpStream,
     peer: SocketAddr,
 ) -> Option<SocketAddr> {
-    let listener = slot.borrow().clone();
-    let (_pending_slot, expired) = listener.pending.enter(listener.handshake_timeout());
-    let reason = tokio::select! {
-        biased;
-        header = proxy_header::read(stream) => match header {
-            // A reload may have closed the port meanwhile.
-            Ok(_) if slot.borrow().is_closed() => Reason::RouteChanged,
-            Ok(header) => return Some(header.client.unwrap_or(peer)),
-            Err(HeaderReadError::Silent) => return None,
-            Err(HeaderReadError::Bad) => Reason::ProxyHeader,
-        },
-        () = expired => Reason::HandshakeTimeout,
+    let (_pending_slot, expired) = slot.enter();
+    let reason = match clock::until(expired, proxy_header::read(stream)).await {
+        // A reload may have closed the port meanwhile.
+        Some(Ok(_)) if slot.get().first_route().is_replaced() => Reason::RouteChanged,
+        Some(Ok(header)) => return Some(header.client.unwrap_or(peer)),
+        Some(Err(HeaderReadError::Silent)) => return None,
+        Some(Err(HeaderReadError::Bad)) => Reason::ProxyHeader,
+        None => Reason::HandshakeTimeout,
     };
-    listener.refuse_peer(peer, &reason);
+    slot.get().refuse_peer(peer, &reason);
     None
 }

@@ -18,9 +18,10 @@ use tracing::warn;
 
 use super::accepted::ClientInfo;
 use super::driver;
+use super::handshake::Handshake;
 use super::pages::Downloads;
 use super::route::{Route, Routes};
-use super::{PendingConnections, clock, front, secure, websocket};
+use super::{PendingConnections, PendingSlot, clock, front, websocket};
 use crate::metrics::contain_panic;
 use crate::model::{Reason, Throttle, Transport};
 use crate::plan::{Port, RouteBinding};
@@ -29,72 +30,57 @@ use crate::transport::bind::{BoundSocket, unmapped};
 use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpListener};
 
-/// Holds a port's current state, which a reload replaces.
-pub type ListenerSlot = Rc<RefCell<Rc<ListenerState>>>;
-
-/// A port's routes and TLS settings, and what else a worker needs to accept its clients.
-pub struct ListenerState {
-    pub port: Port,
-    pub routes: Routes,
+/// One worker's hold on a port, which lasts across reloads.
+pub struct ListenerSlot {
+    pub state: RefCell<Rc<ListenerState>>,
     pub pending: Rc<PendingConnections>,
     pub downloads: Downloads,
+}
+
+/// A port's routes and TLS settings. Replaced on reload.
+pub struct ListenerState {
+    pub port: Port,
+    routes: Routes,
     /// The routes that check a client's address before a TLS or QUIC handshake: the first of each
-    /// run of routes that treat addresses alike. Empty on a plain port.
+    /// run of routes that treat addresses alike, so they are few. Empty on a plain port.
     pub address_checkers: Vec<Rc<Route>>,
-    handshake_timeout: Option<Duration>,
+    /// The longest of the routes' timeouts, since a handshake's route is not known yet.
+    pub handshake_timeout: Option<Duration>,
     /// The lowest descriptor that is kept for the admin port and reloads.
     first_reserved: u64,
 }
 
-/// The part of a [`ListenerState`] that takes longer with more routes, and is built off the worker.
-pub struct PortRoutes {
-    port: Port,
-    routes: Routes,
-    address_checkers: Vec<Rc<Route>>,
-    handshake_timeout: Option<Duration>,
-}
+impl ListenerSlot {
+    pub fn get(&self) -> Rc<ListenerState> {
+        self.state.borrow().clone()
+    }
 
-impl PortRoutes {
-    pub fn new(port: &Port, routes: &Routes) -> Self {
-        let limits = port.bindings.iter().map(|it| routes[it.route].plan.rules.limits.handshake);
-        let handshake_timeout = limits.reduce(|a, b| Some(a?.max(b?))).flatten();
-        let address_checkers = secure::address_checking_routes(port, routes);
-        Self { port: port.clone(), routes: routes.clone(), address_checkers, handshake_timeout }
+    /// See [`PendingConnections::enter`].
+    pub fn enter(&self) -> (PendingSlot, impl Future<Output = ()> + use<>) {
+        self.pending.enter(self.get().handshake_timeout)
     }
 }
 
 impl ListenerState {
-    pub fn new(
-        PortRoutes { port, routes, address_checkers, handshake_timeout }: PortRoutes,
-        pending: Rc<PendingConnections>,
-        downloads: Downloads,
-        first_reserved: u64,
-    ) -> Self {
-        Self {
-            port,
-            routes,
-            pending,
-            downloads,
-            address_checkers,
-            handshake_timeout,
-            first_reserved,
-        }
+    pub fn new(port: &Port, routes: &Routes, first_reserved: u64) -> Rc<Self> {
+        let own = || port.bindings.iter().map(|it| &routes[it.route]);
+        let timeouts = own().map(|route| route.plan.rules.limits.handshake);
+        let handshake_timeout = timeouts.reduce(|a, b| Some(a?.max(b?))).flatten();
+        let is_secure = port.tls.is_some() || port.transport == Transport::Wt;
+        let mut address_checkers: Vec<_> = own().filter(|_| is_secure).cloned().collect();
+        address_checkers.dedup_by(|a, b| a.plan.rules.treats_addresses_like(&b.plan.rules));
+        let (port, routes) = (port.clone(), routes.clone());
+        Rc::new(Self { port, routes, address_checkers, handshake_timeout, first_reserved })
     }
 
     pub fn route(&self, binding: &RouteBinding) -> &Rc<Route> {
         &self.routes[binding.route]
     }
 
-    /// The only binding of a TCP or UDP port. On a WebSocket port, requests that match no route are
-    /// counted on this one.
-    pub fn first_binding(&self) -> &RouteBinding {
-        &self.port.bindings[0]
-    }
-
-    /// How long a handshake may take. Its route is not known yet, so the port's longest timeout
-    /// applies.
-    pub fn handshake_timeout(&self) -> Option<Duration> {
-        self.handshake_timeout
+    /// The only route of a TCP or UDP port. On other ports, clients that have no route are counted
+    /// on this one.
+    pub fn first_route(&self) -> &Rc<Route> {
+        self.route(&self.port.bindings[0])
     }
 
     /// Whether `binding` still takes a client that connected with this transport and security. A
@@ -105,25 +91,15 @@ impl ListenerState {
     }
 }
 
-pub fn serve(slot: ListenerSlot, socket: BoundSocket) -> io::Result<LocalBoxFuture<'static, ()>> {
+pub fn serve(
+    slot: Rc<ListenerSlot>,
+    socket: BoundSocket,
+) -> io::Result<LocalBoxFuture<'static, ()>> {
     Ok(match socket {
-        BoundSocket::Quic(share) => super::webtransport::serve(slot, share)?.boxed_local(),
+        BoundSocket::Quic(shard) => super::webtransport::serve(slot, shard)?.boxed_local(),
         BoundSocket::Datagram(socket) => serve_udp(slot, UdpListener::new(socket)?).boxed_local(),
         BoundSocket::Stream(socket) => {
-            let on_accept = move |mut stream: TcpStream, peer, local| {
-                if stream.as_raw_fd() as u64 >= slot.borrow().first_reserved {
-                    return slot.borrow().refuse_peer(peer, &Reason::SessionLimit);
-                }
-                if slot.borrow().headers_from(peer) == HeaderMode::Never {
-                    return start_client(&slot, stream, peer, local);
-                }
-                let slot = slot.clone();
-                spawn_local(async move {
-                    if let Some(client) = front::read_header(&slot, &mut stream, peer).await {
-                        start_client(&slot, stream, client, local);
-                    }
-                });
-            };
+            let on_accept = move |stream, peer, local| accept_stream(&slot, stream, peer, local);
             accept_each(TcpListener::from_std(socket)?, on_accept).boxed_local()
         }
     })
@@ -151,59 +127,63 @@ pub async fn accept_each(
     }
 }
 
-fn start_client(slot: &ListenerSlot, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
-    let current = slot.borrow().clone();
-    if secure::check_client(&current, client).is_err() {
-        return;
+fn accept_stream(slot: &Rc<ListenerSlot>, mut stream: TcpStream, peer: SocketAddr, to: SocketAddr) {
+    let (slot, state) = (slot.clone(), slot.get());
+    if stream.as_raw_fd() as u64 >= state.first_reserved {
+        return state.refuse_peer(peer, &Reason::SessionLimit);
     }
-    match current.port.transport {
-        Transport::Ws => spawn_local(websocket::serve(slot.clone(), stream, client, local)),
-        _ => spawn_local(serve_tcp_client(slot.clone(), stream, client, local)),
+    if state.headers_from(peer) == HeaderMode::Never {
+        return start_client(slot, stream, peer, to);
+    }
+    spawn_local(async move {
+        if let Some(client) = front::read_header(&slot, &mut stream, peer).await {
+            start_client(slot, stream, client, to);
+        }
+    });
+}
+
+fn start_client(slot: Rc<ListenerSlot>, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
+    let Some(handshake) = Handshake::begin(slot, client, local) else { return };
+    let transport = handshake.slot.get().port.transport;
+    match transport {
+        Transport::Ws => spawn_local(websocket::serve(handshake, stream)),
+        _ => spawn_local(serve_tcp_client(handshake, stream)),
     };
 }
 
-async fn serve_tcp_client(
-    slot: ListenerSlot,
-    socket: TcpStream,
-    client: SocketAddr,
-    local: SocketAddr,
-) {
-    let current = slot.borrow().clone();
-    let overdue = async {
-        let (_place, overdue) = current.pending.enter(current.handshake_timeout());
-        overdue.await;
+async fn serve_tcp_client(handshake: Handshake, socket: TcpStream) {
+    let expired = async {
+        let (_pending_slot, expired) = handshake.slot.enter();
+        expired.await;
     };
-    let Some(stream) = secure::accept(&current, socket, client, overdue).await else { return };
+    let Some(stream) = handshake.accept_tls(socket, expired).await else { return };
     // There may have been a reload during the handshake.
-    let current = slot.borrow().clone();
-    let binding = current.first_binding();
-    if !current.accepts(binding, Transport::Tcp, stream.is_secure()) {
-        return;
-    }
-    let client_info = ClientInfo::new(client, local, None);
-    let admitted = driver::admit(current.route(binding), &binding.listener, client_info);
-    let Ok(mut session) = admitted else { return };
-    if session.connect(&mut None).await.is_ok() {
-        let link = TcpLink::new(stream, session.framing(), session.largest_packet());
+    let state = handshake.slot.get();
+    let (route, binding) = (state.first_route(), &state.port.bindings[0]);
+    let client = ClientInfo::new(route, &binding.listener, handshake.peer, handshake.local);
+    if state.accepts(binding, Transport::Tcp, stream.is_secure())
+        && let Ok(mut session) = driver::admit(route, client)
+        && session.connect(&mut None).await.is_ok()
+    {
+        let framing = session.pipeline().transports().framing;
+        let link = TcpLink::new(stream, framing, session.largest_packet());
         session.start(Box::new(link));
     }
 }
 
-async fn serve_udp(slot: ListenerSlot, listener: Rc<UdpListener>) {
+async fn serve_udp(slot: Rc<ListenerSlot>, listener: Rc<UdpListener>) {
     let mut new_links = Vec::new();
     let receive = |cx: &mut Context| {
-        let current = slot.borrow();
-        let flow = listener.receive(cx, &**current, &mut new_links);
+        let state = slot.state.borrow();
+        let (flow, route) = (listener.receive(cx, &**state, &mut new_links), state.first_route());
         if let dropped @ 1.. = listener.take_overflow() {
-            current.route(current.first_binding()).reporter.overflowed(dropped, clock::now());
+            route.reporter.overflowed(dropped, clock::now());
         }
         for link in new_links.drain(..) {
-            let binding = current.first_binding();
-            let (route, listener) = (current.route(binding), &binding.listener);
-            let client_info = ClientInfo::new(link.client(), link.local(), None);
+            let listener = &state.port.bindings[0].listener;
             let admit = || {
                 route.plan.rules.note_first_datagram(&route.programs, link.client(), &link.peek());
-                driver::admit(route, listener, client_info)
+                driver::admit(route, ClientInfo::new(route, listener, link.client(), link.local()))
             };
             if let Some(Ok(session)) = contain_panic(admit) {
                 session.start(Box::new(link));

@@ -8,6 +8,7 @@ mod directory;
 mod driver;
 mod failover;
 mod front;
+mod handshake;
 mod hosts;
 mod http1;
 mod listen;
@@ -17,7 +18,7 @@ mod pending_connections;
 mod pool;
 mod resume;
 mod route;
-mod secure;
+
 mod servers;
 mod snapshot;
 #[cfg(test)]
@@ -40,7 +41,8 @@ use pages::Downloads;
 pub(crate) use pages::last_response;
 pub use pages::name_in_folder;
 pub(crate) use pending_connections::{PendingConnections, PendingSlot};
-use snapshot::{LoadedRoutes, Snapshot};
+pub(crate) use snapshot::LoadedRoutes;
+use snapshot::Snapshot;
 use tracing::warn;
 use worker::{PendingUpdate, Worker};
 
@@ -86,9 +88,10 @@ pub enum StartError {
 impl Relay {
     pub fn start(plan: &Plan, resolver: &Resolver) -> Result<Self, StartError> {
         let downloads = Downloads::start(plan.descriptors.downloads)?;
-        let workers = (0..plan.workers).map(|index| Worker::start(index, downloads.clone()));
+        let start_worker =
+            |index| Worker::start(index, plan.descriptors.handshakes, downloads.clone());
         let mut relay = Self {
-            workers: workers.collect::<Result<_, _>>()?,
+            workers: (0..plan.workers).map(start_worker).collect::<Result<_, _>>()?,
             downloads,
             shared: plan.shared.clone(),
             resolver: resolver.clone(),
@@ -126,16 +129,13 @@ impl Relay {
 
         let snapshot = Arc::new(Snapshot::new(plan, ports, &self.resolver, &self.snapshot));
         snapshot.prepare_recorders(&self.snapshot)?;
-        let routes = self.load_routes(&snapshot)?;
-        let updates: Vec<_> = (self.workers.iter().zip(routes).zip(sockets))
-            .map(|((worker, routes), sockets)| {
-                worker.send_update(snapshot.clone(), routes, sockets)
-            })
-            .collect();
+        let (routes, mut updates) = (self.load_routes(&snapshot)?, Vec::new());
+        for ((worker, routes), sockets) in self.workers.iter().zip(routes).zip(sockets) {
+            updates.push(worker.send_update(routes, sockets));
+        }
         updates.iter().try_for_each(PendingUpdate::wait_until_ready)?;
-        self.shared
-            .own
-            .set_listeners(snapshot.ports.iter().map(|port| (port.transport, port.address)));
+        let listeners = snapshot.ports.iter().map(|port| (port.transport, port.address));
+        self.shared.own.set_listeners(listeners);
         snapshot.recorders().for_each(|(_, recorder)| recorder.commit());
         self.shared.descriptors.resize(plan.descriptors.sessions);
         updates.into_iter().for_each(PendingUpdate::commit);
@@ -247,10 +247,7 @@ impl StartError {
     }
 
     pub fn bind(owner: &str, scheme: &str, address: SocketAddr, cause: &io::Error) -> Self {
-        Self::Bind {
-            owner: owner.into(),
-            url: format!("{scheme}://{address}"),
-            why: explain(cause),
-        }
+        let url = format!("{scheme}://{address}");
+        Self::Bind { owner: owner.into(), url, why: explain(cause) }
     }
 }

@@ -16,12 +16,13 @@ use crate::model::Moment;
 pub struct PendingConnections {
     capacity: usize,
     next_id: Cell<u64>,
-    waiting: RefCell<BTreeMap<(State, u64), oneshot::Sender<()>>>,
+    waiting: RefCell<BTreeMap<(Activity, u64), oneshot::Sender<()>>>,
 }
 
 /// In the order of eviction.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum State {
+pub enum Activity {
+    /// A keep-alive connection. Until it is renewed, it can evict only other idle ones.
     Idle,
     Active,
 }
@@ -29,7 +30,7 @@ enum State {
 /// One connection's entry in the table, which is removed when this is dropped.
 pub struct PendingSlot {
     owner: Rc<PendingConnections>,
-    key: Cell<(State, u64)>,
+    key: Cell<(Activity, u64)>,
     /// When the timeout started.
     since: Rc<Cell<Moment>>,
 }
@@ -45,24 +46,16 @@ impl PendingConnections {
         self: &Rc<Self>,
         timeout: Option<Duration>,
     ) -> (PendingSlot, impl Future<Output = ()> + use<>) {
-        self.enter_as(State::Active, timeout)
+        self.enter_as(Activity::Active, timeout)
     }
 
-    /// Adds a keep-alive connection. Until it is renewed, it can evict only other idle ones.
-    pub fn enter_idle(
+    pub fn enter_as(
         self: &Rc<Self>,
-        timeout: Option<Duration>,
-    ) -> (PendingSlot, impl Future<Output = ()> + use<>) {
-        self.enter_as(State::Idle, timeout)
-    }
-
-    fn enter_as(
-        self: &Rc<Self>,
-        state: State,
+        activity: Activity,
         timeout: Option<Duration>,
     ) -> (PendingSlot, impl Future<Output = ()> + use<>) {
         let (evict, mut evicted) = oneshot::channel();
-        let key = (state, self.next_number());
+        let key = (activity, self.next_number());
         let mut waiting = self.waiting.borrow_mut();
         waiting.insert(key, evict);
         if waiting.len() > self.capacity
@@ -93,7 +86,7 @@ impl PendingConnections {
 impl PendingSlot {
     /// Makes this the newest active connection, and restarts its timeout.
     pub fn renew(&self) {
-        let key = (State::Active, self.owner.next_number());
+        let key = (Activity::Active, self.owner.next_number());
         let mut waiting = self.owner.waiting.borrow_mut();
         if let Some(evict) = waiting.remove(&self.key.replace(key)) {
             waiting.insert(key, evict);
@@ -131,8 +124,8 @@ mod tests {
     #[tokio::test]
     async fn an_idle_connection_gives_way_to_any_other() {
         let pending = PendingConnections::new(2);
-        let (oldest, idle) = (pending.enter(None), pending.enter_idle(None));
-        let (newest, late) = (pending.enter(None), pending.enter_idle(None));
+        let (oldest, idle) = (pending.enter(None), pending.enter_as(Activity::Idle, None));
+        let (newest, late) = (pending.enter(None), pending.enter_as(Activity::Idle, None));
         assert_eq!([oldest.1, newest.1].map(|it| it.now_or_never().is_some()), [false; 2]);
         assert_eq!([idle.1, late.1].map(|it| it.now_or_never().is_some()), [true; 2]);
     }

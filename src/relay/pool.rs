@@ -1,11 +1,12 @@
 //! A list of fixed servers, of which a new session takes the least loaded that is not failing.
 
 use std::net::IpAddr;
-use std::ops::Deref;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use derive_more::Deref;
 use parking_lot::Mutex;
 
 use crate::model::Moment;
@@ -24,12 +25,13 @@ pub struct PoolMember {
     /// The server, with its port range narrowed to one port.
     pub server: Server,
     sessions: AtomicUsize,
-    failing_until: AtomicU64,
+    /// That of the server as a whole, whichever of its addresses was tried.
+    pub health: Health,
     answers: Mutex<Option<(Moment, Vec<IpAddr>)>>,
     addresses: Mutex<Vec<(IpAddr, Arc<Health>)>>,
 }
 
-/// What sessions have seen of one of a server's addresses.
+/// What sessions have seen of a server, or of one of its addresses.
 #[derive(Default)]
 pub struct Health {
     failing_until: AtomicU64,
@@ -40,6 +42,8 @@ pub struct Health {
 }
 
 /// Counts as one of a server's sessions until it is dropped.
+#[derive(Deref)]
+#[deref(forward)]
 pub struct Lease(Arc<PoolMember>);
 
 impl Pool {
@@ -51,30 +55,26 @@ impl Pool {
             let server = Server { ports: port..=port, ..server.clone() };
             let known =
                 earlier.and_then(|pool| pool.0.iter().find(|member| member.server == server));
-            known.cloned().unwrap_or_else(|| {
-                Arc::new(PoolMember {
-                    server,
-                    sessions: AtomicUsize::new(0),
-                    failing_until: AtomicU64::new(0),
-                    answers: Mutex::new(None),
-                    addresses: Mutex::default(),
-                })
-            })
+            let (sessions, health, answers, addresses) = Default::default();
+            let new = || Arc::new(PoolMember { server, sessions, health, answers, addresses });
+            known.cloned().unwrap_or_else(new)
         };
         Self(servers.iter().map(member).collect())
     }
 
-    pub fn has_alternatives(&self) -> bool {
-        self.0.len() > 1
-    }
-
-    /// Leases the best server whose position is not in `tried`, and adds it there. If all are
-    /// failing, takes the one that failed longest ago.
-    pub fn lease(&self, tried: &mut Vec<usize>, now: Moment) -> Option<Lease> {
-        let untried = self.0.iter().enumerate().filter(|(position, _)| !tried.contains(position));
-        let (position, member) = untried.min_by_key(|(_, member)| member.rank(now))?;
-        tried.push(position);
-        Some(Lease::new(member.clone()))
+    /// Leases the best server whose position is not in `tried`, and adds it there. The one at
+    /// `preferred` is best unless it is failing. If all are, takes the one that failed longest ago.
+    pub fn lease(
+        &self,
+        tried: &mut Vec<usize>,
+        preferred: Option<usize>,
+        now: Moment,
+    ) -> Option<Lease> {
+        let preferred = preferred.filter(|&position| !self.0[position].health.is_failing(now));
+        let untried = (0..self.0.len()).filter(|position| !tried.contains(position));
+        let best = untried.min_by_key(|&it| (Some(it) != preferred, self.0[it].rank(now)))?;
+        tried.push(best);
+        Some(Lease::new(self.0[best].clone()))
     }
 
     /// Every server, in the order in which [`lease`](Self::lease) would take them.
@@ -92,11 +92,7 @@ impl Pool {
 
 impl PoolMember {
     fn rank(&self, now: Moment) -> (u64, usize) {
-        (self.failing_until.load(Relaxed).max(now.nanos()), self.sessions.load(Relaxed))
-    }
-
-    pub fn is_failing(&self, now: Moment) -> bool {
-        self.failing_until.load(Relaxed) > now.nanos()
+        (self.health.failing_until.load(Relaxed).max(now.nanos()), self.sessions.load(Relaxed))
     }
 
     /// Whether this server is at `ip`, or has been lately.
@@ -104,7 +100,7 @@ impl PoolMember {
         self.server.host == Host::Address(ip) || self.addresses.lock().iter().any(|it| it.0 == ip)
     }
 
-    pub fn health(&self, ip: IpAddr) -> Arc<Health> {
+    pub fn health_of(&self, ip: IpAddr) -> Arc<Health> {
         let mut addresses = self.addresses.lock();
         if let Some((_, health)) = addresses.iter().find(|it| it.0 == ip) {
             return health.clone();
@@ -115,10 +111,6 @@ impl PoolMember {
         let health = Arc::<Health>::default();
         addresses.push((ip, health.clone()));
         health
-    }
-
-    pub fn fail(&self, now: Moment) {
-        self.failing_until.store((now + PENALTY).nanos(), Relaxed);
     }
 
     pub fn cached_addresses(&self, now: Moment) -> Option<Vec<IpAddr>> {
@@ -165,14 +157,6 @@ impl Lease {
     }
 }
 
-impl Deref for Lease {
-    type Target = PoolMember;
-
-    fn deref(&self) -> &PoolMember {
-        &self.0
-    }
-}
-
 impl Drop for Lease {
     fn drop(&mut self) {
         self.0.sessions.fetch_sub(1, Relaxed);
@@ -195,15 +179,15 @@ mod tests {
             target: String::new(),
         };
         let pool = Pool::new(&[server(100..=105), server(200..=200)], 3, None);
-        let lease = |now| pool.lease(&mut Vec::new(), now).unwrap();
+        let lease = |now| pool.lease(&mut Vec::new(), None, now).unwrap();
         let port = |lease: &Lease| *lease.server.ports.start();
 
         let (first, second) = (lease(Moment::START), lease(Moment::START));
         assert_eq!((port(&first), port(&second)), (103, 200));
-        second.fail(Moment::START);
+        second.health.fail(Moment::START);
         drop(second);
         assert_eq!(port(&lease(Moment::START)), 103);
         assert_eq!(port(&lease(Moment::START + PENALTY)), 200);
-        assert!(pool.lease(&mut vec![0, 1], Moment::START).is_none());
+        assert!(pool.lease(&mut vec![0, 1], None, Moment::START).is_none());
     }
 }

@@ -7,15 +7,15 @@ use tokio::sync::oneshot;
 use super::accepted::ClientInfo;
 use super::clock;
 use super::directory::{Directory, DirectoryEntry, Key};
-use super::driver::describe;
+
 use super::route::Route;
 use crate::model::Reason;
-use crate::net::Listener;
+
 use crate::registry::{Mailbox, Message, ResumeRequest, Resumed};
 use crate::transport::Link;
 
 /// One entry for each live session that has a key.
-static SESSIONS: Directory<Arc<Mailbox>> = Directory::new();
+static SESSIONS: Directory<Mailbox> = Directory::new();
 
 /// What a session with a key knows of its client's connections.
 pub struct ResumeState {
@@ -25,7 +25,14 @@ pub struct ResumeState {
     pub attempt: u32,
     /// A request that came before the session had started.
     pub early: Option<Box<ResumeRequest>>,
-    _entry: DirectoryEntry<Arc<Mailbox>>,
+    _entry: DirectoryEntry<Mailbox>,
+}
+
+/// Distinguishes a session from the connection's others when it is resumed.
+pub struct ResumeName {
+    pub name: Vec<u8>,
+    /// The session of this name is on this very connection, so there is none to resume.
+    pub is_taken: bool,
 }
 
 /// A session that has accepted its client back, and waits for the new link.
@@ -37,12 +44,8 @@ pub struct ResumeHandle {
 
 impl ResumeState {
     pub fn register(key: Key, serial: u32, mailbox: &Arc<Mailbox>) -> Box<Self> {
-        Box::new(Self {
-            serial,
-            attempt: 0,
-            early: None,
-            _entry: SESSIONS.register(key, mailbox.clone()),
-        })
+        let _entry = SESSIONS.register(key, mailbox.clone());
+        Box::new(Self { serial, attempt: 0, early: None, _entry })
     }
 }
 
@@ -61,10 +64,11 @@ impl Drop for ResumeHandle {
 
 /// `which` tells apart the sessions that a client has under one secret. So do the port of a range
 /// and a token, which lead to different servers.
-pub fn key(route: &Route, listener: &Listener, client: &ClientInfo, which: &[u8]) -> Option<Key> {
+pub fn key(route: &Route, client: &ClientInfo, which: &[u8]) -> Option<Key> {
     route.plan.rules.resume?;
     let secret = Some(&client.resume.secret).filter(|secret| !secret.is_empty())?;
-    let (port, token) = (listener.offset.to_be_bytes(), client.query("token").unwrap_or_default());
+    let token = client.info.request.as_ref()?.query_value("token").unwrap_or_default();
+    let port = client.listener.offset.to_be_bytes();
     Some(Key::of(&[route.plan.name.as_bytes(), secret, &port, token.as_bytes(), which]))
 }
 
@@ -72,12 +76,12 @@ pub fn key(route: &Route, listener: &Listener, client: &ClientInfo, which: &[u8]
 pub async fn ask(
     key: Key,
     route: &Route,
-    listener: &Listener,
+
     client: &ClientInfo,
 ) -> Option<Result<ResumeHandle, Reason>> {
     let mailbox = SESSIONS.get(key).filter(|mailbox| !mailbox.is_full())?;
     let ((reply, replied), serial) = (oneshot::channel(), client.resume.serial);
-    let (client, listener) = (describe(0, route, listener, client.clone()), listener.clone());
+    let (client, listener) = (client.info.clone(), client.listener.clone());
     mailbox.send(Message::Resume(Box::new(ResumeRequest { client, listener, serial, reply })));
     let outcome = clock::within(route.plan.rules.limits.handshake, replied).await?.ok()?;
     Some(outcome.map(|session| ResumeHandle { session, mailbox, link: None }))

@@ -15,7 +15,7 @@ use super::pool::PoolMember;
 use super::servers::Servers;
 use crate::capture::CaptureBuffer;
 use crate::metrics::RouteReporter;
-use crate::model::Reason;
+use crate::model::{Arrival, Packet, Reason};
 use crate::net::{Host, Listener, Server};
 use crate::pipeline::{Programs, Target, TargetRequest};
 use crate::plan;
@@ -103,10 +103,16 @@ impl Route {
         if let Some(answers) = member.and_then(|member| member.cached_addresses(clock::now())) {
             return answers;
         }
-        let timeout = self.plan.rules.limits.handshake;
-        let answers = clock::within(timeout, self.servers.resolve(name)).await.unwrap_or_default();
+        let (timeout, dns) = (self.plan.rules.limits.handshake, &self.servers.dns);
+        let answers = clock::within(timeout, dns.resolve(name.clone())).await.unwrap_or_default();
         member.inspect(|member| member.cache_addresses(&answers, clock::now()));
         answers
+    }
+
+    /// The sender of `arrival`, if `reply_from` does not let it answer for `server`.
+    pub fn unsolicited_sender(&self, arrival: &Arrival, server: SocketAddr) -> Option<SocketAddr> {
+        let Arrival::Packet(Packet { server: sender, .. }) = arrival else { return None };
+        sender.filter(|it| !self.plan.rules.addresses.reply_from.admits(it.ip(), server.ip()))
     }
 
     /// Checks whether a session may connect to `address`. A server from the config is allowed
@@ -159,12 +165,8 @@ impl RouteTable {
     pub async fn keep_freeing(&mut self) -> ! {
         loop {
             self.free_unused().await;
-            sleep(if self.replaced.is_empty() {
-                GARBAGE_CHECK_INTERVAL
-            } else {
-                IN_USE_CHECK_INTERVAL
-            })
-            .await;
+            let is_idle = self.replaced.is_empty();
+            sleep(if is_idle { GARBAGE_CHECK_INTERVAL } else { IN_USE_CHECK_INTERVAL }).await;
         }
     }
 

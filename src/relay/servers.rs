@@ -1,6 +1,6 @@
 //! A route's upstream servers, and their addresses.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::hosts::{HostRegistry, RegisteredHost};
@@ -20,7 +20,7 @@ pub struct Servers {
     /// The port of each of the `listeners`.
     ports: Vec<Port>,
     listeners: Vec<Listener>,
-    dns: Dns,
+    pub dns: Dns,
     hosts: Arc<HostRegistry>,
 }
 
@@ -58,10 +58,6 @@ impl Servers {
             Upstream::Hosts(names) => self.hosts.ranked(names),
             _ => Vec::new(),
         }
-    }
-
-    pub async fn resolve(&self, name: &Arc<str>) -> Vec<IpAddr> {
-        self.dns.resolve(name.clone()).await
     }
 
     /// The route's listener that has the transport, address and path of `earlier`.
@@ -105,11 +101,6 @@ impl Servers {
 }
 
 pub fn server_at(&Destination { transport, ref host, port }: &Destination) -> Server {
-    Server {
-        transport,
-        secure: false,
-        host: host.clone(),
-        ports: port..=port,
-        target: String::new(),
-    }
+    let (host, ports) = (host.clone(), port..=port);
+    Server { transport, secure: false, host, ports, target: String::new() }
 }

@@ -1,12 +1,13 @@
 //! One version of the configuration as all workers share it, and the loading of each worker's copy.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::ThreadId;
 use std::time::Duration;
 
 use super::HostRegistry;
-use super::listen::PortRoutes;
+use super::listen::ListenerState;
 use super::route::{Route, Routes};
 use super::servers::Servers;
 use crate::capture::{CaptureDirError, Recorder};
@@ -19,10 +20,10 @@ use crate::script::LoadError;
 pub struct Snapshot {
     routes: Vec<(plan::RoutePlan, Arc<Servers>)>,
     pub ports: Vec<Port>,
-    pub handshakes: usize,
+
     /// See [`plan::Descriptors::first_reserved`].
     pub first_reserved: u64,
-    pub coalesce: Option<Duration>,
+    coalesce: Option<Duration>,
     pub hosts: Arc<HostRegistry>,
 }
 
@@ -30,7 +31,8 @@ pub struct Snapshot {
 pub struct LoadedRoutes {
     pub routes: Routes,
     /// In the order of the snapshot's ports.
-    pub ports: Vec<PortRoutes>,
+    pub ports: Vec<Rc<ListenerState>>,
+    pub coalesce: Option<Duration>,
 }
 
 impl Snapshot {
@@ -46,14 +48,8 @@ impl Snapshot {
             (route.clone(), Arc::new(servers))
         };
         let routes = plan.routes.iter().enumerate().map(with_servers).collect();
-        Self {
-            routes,
-            ports,
-            handshakes: plan.descriptors.handshakes,
-            first_reserved: plan.descriptors.first_reserved,
-            coalesce: plan.coalesce,
-            hosts,
-        }
+        let first_reserved = plan.descriptors.first_reserved;
+        Self { routes, ports, first_reserved, coalesce: plan.coalesce, hosts }
     }
 
     pub fn prepare_recorders(&self, previous: &Self) -> Result<(), CaptureDirError> {
@@ -71,7 +67,8 @@ impl Snapshot {
     pub fn load(&self, worker: ThreadId) -> Result<LoadedRoutes, LoadError> {
         let load = |(plan, servers)| Route::load(plan, servers, worker);
         let routes: Routes = self.routes.iter().cloned().map(load).collect::<Result<_, _>>()?;
-        let ports = self.ports.iter().map(|port| PortRoutes::new(port, &routes)).collect();
-        Ok(LoadedRoutes { routes, ports })
+        let ports =
+            self.ports.iter().map(|it| ListenerState::new(it, &routes, self.first_reserved));
+        Ok(LoadedRoutes { ports: ports.collect(), routes, coalesce: self.coalesce })
     }
 }

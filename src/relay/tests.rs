@@ -59,9 +59,9 @@ async fn a_session_that_panics_is_closed_and_leaves_nothing_to_the_next() {
     let (route, (closed, mut reasons)) =
         (&snapshot.load(std::thread::current().id()).unwrap().routes[0], mpsc::unbounded_channel());
     let start = |packet| {
-        let (listener, client_info) =
-            (&plan.ports[0].bindings[0].listener, ClientInfo::new(address, address, None));
-        let session = driver::admit(route, listener, client_info).unwrap();
+        let listener = &plan.ports[0].bindings[0].listener;
+        let client = ClientInfo::new(route, listener, address, address);
+        let session = driver::admit(route, client).unwrap();
         session.start(Box::new(Client { packet: Some(packet), closed: closed.clone() }));
     };
     let mut first = [0; 16];

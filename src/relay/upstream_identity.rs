@@ -23,11 +23,8 @@ impl UpstreamIdentity {
         let sources = leases.iter().map(|lease| lease.address).collect();
         let proxy_protocol = rules.addresses.send.map(|version| (version, client, local));
         let has_any = proxy_protocol.is_some() || !leases.is_empty();
-        Self(
-            has_any.then(|| {
-                Box::new((SourceIdentity { sources, proxy_protocol, flow: None }, leases))
-            }),
-        )
+        let identity = SourceIdentity { sources, proxy_protocol, flow: None };
+        Self(has_any.then(|| Box::new((identity, leases))))
     }
 
     pub fn identity(&self) -> SourceIdentity {

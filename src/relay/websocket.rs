@@ -2,39 +2,29 @@
 //! a browser backs off from an HTTP error, but reconnects at once to a socket that was closed.
 
 use std::cell::Cell;
-use std::net::{IpAddr, SocketAddr};
-use std::pin::pin;
-use std::time::Duration;
 
+use std::pin::pin;
+
+use bytes::Bytes;
 use futures_util::future::Either;
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue, SEC_WEBSOCKET_PROTOCOL};
 use tokio::net::TcpStream;
 
-use super::accepted::{Accepted, ClientInfo};
+use super::accepted::Accepted;
+use super::handshake::Handshake;
 use super::http1::{self, Http1Connection};
-use super::listen::ListenerSlot;
+use super::pending_connections::Activity;
+
 use super::pages::{self, DownloadRequest, Resource, Response};
-use super::pending_connections::PendingSlot;
-use super::{clock, secure};
+use super::{PendingSlot, clock};
 use crate::model::{Reason, Request, Transport};
 use crate::plan::RouteBinding;
 use crate::transport::AckWatch;
 use crate::transport::upgrade::{self, UpgradeError, UpgradeRequest};
 use crate::transport::upstream_request::end_to_end;
 use crate::transport::ws::{Role, WsLink};
-
-struct Handshake {
-    /// Read after each request has arrived, so that a slow request is not checked against stale
-    /// rules.
-    slot: ListenerSlot,
-    peer: SocketAddr,
-    /// The peer, until the current request names a client behind it.
-    client: Cell<SocketAddr>,
-    local: SocketAddr,
-    is_secure: bool,
-}
 
 /// What becomes of the connection after a request.
 enum Outcome {
@@ -43,141 +33,105 @@ enum Outcome {
     Close,
 }
 
-/// What a request is answered with.
-enum Answer {
-    Accept(Response, Accepted),
-    Refuse(Response),
-    /// A resource, with the `client` and `timeout` of its [`DownloadRequest`].
-    Serve(Resource, Option<IpAddr>, Option<Duration>),
+/// A connection, while its requests are HTTP.
+struct Client {
+    handshake: Handshake,
+    pending_slot: PendingSlot,
+    is_secure: bool,
 }
 
-pub async fn serve(slot: ListenerSlot, socket: TcpStream, peer: SocketAddr, local: SocketAddr) {
-    let listener = slot.borrow().clone();
-    let (mut pending_slot, expired) = listener.pending.enter(listener.handshake_timeout());
+pub async fn serve(handshake: Handshake, socket: TcpStream) {
+    let (slot, (pending_slot, expired)) = (handshake.slot.clone(), handshake.slot.enter());
     let mut expired = pin!(Either::Left(expired));
-    let Some(stream) = secure::accept(&listener, socket, peer, &mut expired).await else { return };
-    let (pending, downloads) = (listener.pending.clone(), listener.downloads.clone());
-    // A connection that lasts must not keep the routes of an earlier config alive.
-    drop(listener);
-    let handshake =
-        Handshake { slot, peer, client: peer.into(), local, is_secure: stream.is_secure() };
+    let Some(stream) = handshake.accept_tls(socket, &mut expired).await else { return };
+    let mut client = Client { handshake, pending_slot, is_secure: stream.is_secure() };
     let mut connection = Http1Connection::new(stream);
 
-    loop {
-        let Some(outcome) =
-            unless(&mut expired, handshake.exchange(&mut connection, &pending_slot)).await
-        else {
-            return handshake.report(&Reason::HandshakeTimeout, None);
-        };
+    while let Some(outcome) = clock::until(&mut expired, client.exchange(&mut connection)).await {
         let download = match outcome {
             Outcome::Upgrade(accepted, ack) => {
                 let Http1Connection { stream, unread } = connection;
-                let link =
-                    WsLink::new(stream, &unread, Role::Server, accepted.largest_packet()).await;
-                let timeout = handshake.slot.borrow().handshake_timeout();
-                return accepted.start_after_ack(ack, Box::new(link), timeout).await;
+                let link = WsLink::new(stream, &unread, Role::Server, accepted.largest_packet());
+                let (link, timeout) = (Box::new(link.await), slot.get().handshake_timeout);
+                return accepted.start_after_ack(ack, link, timeout).await;
             }
             Outcome::Download(download) => download,
             Outcome::Close => return connection.close(),
         };
-        let Some(sent) = unless(&mut expired, downloads.submit(download, connection)).await else {
-            return handshake.report(&Reason::HandshakeTimeout, None);
-        };
-        pending_slot.leave();
+        let queued = slot.downloads.submit(download, connection);
+        let Some(sent) = clock::until(&mut expired, queued).await else { break };
+        client.pending_slot.leave();
         let Some(kept_alive) = sent.await else { return };
         connection = kept_alive;
 
         // A client that sends no further request has done nothing wrong, so it is not reported.
-        let (idle_slot, idle) = pending.enter_idle(handshake.slot.borrow().handshake_timeout());
-        pending_slot = idle_slot;
+        let (idle_slot, idle) = slot.pending.enter_as(Activity::Idle, slot.get().handshake_timeout);
+        client.pending_slot = idle_slot;
         expired.set(Either::Right(idle));
-        if unless(&mut expired, connection.has_request()).await != Some(true) {
+        if clock::until(&mut expired, connection.has_request()).await != Some(true) {
             return connection.close();
         }
-        pending_slot.renew();
-        handshake.client.set(peer);
+        client.pending_slot.renew();
+        client.handshake.client.set(client.handshake.peer);
     }
+    client.handshake.refuse(Reason::HandshakeTimeout, None);
 }
 
-/// Runs `work`, and returns `None` if `expired` completes first.
-async fn unless<T>(expired: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
-    tokio::select! {
-        biased;
-        outcome = work => Some(outcome),
-        () = expired => None,
-    }
-}
-
-impl Handshake {
+impl Client {
     /// Reads a request, and responds to it unless it is for a download.
-    async fn exchange(
-        &self,
-        connection: &mut Http1Connection,
-        pending_slot: &PendingSlot,
-    ) -> Outcome {
-        let Some(head) = connection.read_head().await else { return Outcome::Close };
-        let (admitted, wanted, mut output) = (&Cell::new(None), &Cell::new(None), Vec::new());
+    async fn exchange(&self, connection: &mut Http1Connection) -> Outcome {
+        let Some(head) = &connection.read_head().await else { return Outcome::Close };
+        let (outcome, mut output) = (&Cell::new(Outcome::Close), Vec::new());
         let handler = |request| async move {
-            match Box::pin(self.answer(request, pending_slot)).await {
-                Answer::Accept(response, accepted) => {
-                    admitted.set(Some(accepted));
-                    Ok(response)
-                }
-                Answer::Refuse(response) => Ok(response),
-                Answer::Serve(resource, client, timeout) => {
-                    wanted.set(Some((resource, client, timeout)));
-                    Err("the download thread responds")
-                }
-            }
+            let response = Box::pin(self.answer(request, head, outcome)).await;
+            response.ok_or("the download thread responds")
         };
-        if http1::respond(&head, &mut output, handler).await.is_err_and(|error| error.is_parse()) {
-            self.report(&Reason::BadRequest, None);
+        if http1::respond(head, &mut output, handler).await.is_err_and(|error| error.is_parse()) {
+            self.handshake.refuse(Reason::BadRequest, None);
         }
-        if let Some((resource, client, timeout)) = wanted.take() {
-            return Outcome::Download(DownloadRequest { head, resource, client, timeout });
-        }
-        let accepted = admitted.take();
-        let before = accepted
-            .as_ref()
-            .filter(|it| it.has_single_use_ticket())
-            .map(|_| connection.delivery());
-        if before.is_some_and(|it| it.has_left) {
-            accepted.into_iter().for_each(Accepted::abandon);
-            return Outcome::Close;
-        }
+        let accepted = match outcome.replace(Outcome::Close) {
+            Outcome::Upgrade(accepted, _) => Some(accepted),
+            Outcome::Close => None,
+            download => return download,
+        };
+        let has_ticket = accepted.as_ref().is_some_and(Accepted::has_single_use_ticket);
+        let before = has_ticket.then(|| connection.delivery());
         // The client may have no pending slot any more, so only this timeout stops one that does
         // not read.
-        let timeout = self.slot.borrow().handshake_timeout();
-        match (clock::within(timeout, connection.send(&output)).await, accepted) {
-            (Some(Ok(())), Some(accepted)) => {
+        let timeout = self.handshake.slot.get().handshake_timeout;
+        let is_sent = before.is_none_or(|it| !it.has_left)
+            && matches!(clock::within(timeout, connection.send(&output)).await, Some(Ok(())));
+        match accepted {
+            Some(accepted) if is_sent => {
                 return Outcome::Upgrade(accepted, before.map(AckWatch::new));
             }
-            (_, Some(accepted)) => accepted.abandon(),
-            (_, None) => {}
+            Some(accepted) => accepted.abandon(),
+            None => {}
         }
         Outcome::Close
     }
 
+    /// Returns the response, unless the request is for a download. Sets `outcome` unless the
+    /// request is refused.
     async fn answer(
         &self,
         request: hyper::Request<Incoming>,
-        pending_slot: &PendingSlot,
-    ) -> Answer {
-        let (listener, path) = (self.slot.borrow().clone(), request.uri().path());
+        head: &Bytes,
+        outcome: &Cell<Outcome>,
+    ) -> Option<Response> {
+        let Self { handshake, pending_slot, is_secure } = self;
+        let (state, path) = (handshake.slot.get(), request.uri().path());
+        let refuse = |reason| Some(refusal(&handshake.refuse(reason, Some(path))));
         // Since this client connected, a reload may have closed the port or changed its scheme.
-        let is_open =
-            |binding: &&RouteBinding| listener.accepts(binding, Transport::Ws, self.is_secure);
-        let binding = listener.port.binding_for(path).filter(is_open);
-        let route = listener.route(binding.unwrap_or(listener.first_binding()));
-        self.client.set(route.client_behind(self.peer, request.headers()));
-        let Some(binding) = binding else {
-            return self.reject(&Reason::NoRoute, Some(path));
-        };
+        let is_open = |binding: &&RouteBinding| state.accepts(binding, Transport::Ws, *is_secure);
+        let binding = state.port.binding_for(path).filter(is_open);
+        let route = binding.map_or(state.first_route(), |binding| state.route(binding));
+        handshake.client.set(route.client_behind(handshake.peer, request.headers()));
+        let (rules, client) = (&route.plan.rules, handshake.client.get().ip());
+        let Some(binding) = binding else { return refuse(Reason::NoRoute) };
         let offer = match UpgradeRequest::of(&request) {
             Ok(offer) => offer,
-            Err(_) if !route.plan.rules.admits_address(self.client.get().ip()) => {
-                return self.reject(&Reason::ClientDenied, Some(path));
-            }
+            Err(_) if !rules.admits_address(client) => return refuse(Reason::ClientDenied),
             Err(error) => {
                 let rest = &path[binding.listener.path.len()..];
                 if error == UpgradeError::NoUpgrade
@@ -185,63 +139,47 @@ impl Handshake {
                 {
                     // Chromium stops reading a large file until its page asks for the bytes, which
                     // may be minutes later. So this is the longest of the route's timeouts.
-                    let (rules, client) = (&route.plan.rules, self.client.get().ip());
-                    let timeout = rules.limits.idle(Transport::Tcp);
+                    let (head, timeout) = (head.clone(), rules.limits.idle(Transport::Tcp));
                     let client = (!rules.is_shared(client)).then_some(client);
-                    return Answer::Serve(resource, client, timeout);
+                    outcome.set(Outcome::Download(DownloadRequest {
+                        head,
+                        resource,
+                        client,
+                        timeout,
+                    }));
+                    return None;
                 }
-                self.report(&Reason::BadRequest, Some(path));
-                return Answer::Refuse(upgrade_error_response(&error));
+                handshake.refuse(Reason::BadRequest, Some(path));
+                return Some(upgrade_error_response(&error));
             }
         };
 
-        if listener.port.is_alias_of_other_route(path, binding) {
-            return self.reject(&Reason::BadPath, Some(path));
-        }
         let target = request.uri().path_and_query().map_or(path, |target| target.as_str());
         let headers = request.headers().iter();
         let headers =
             headers.map(|(name, value)| (name, String::from_utf8_lossy(value.as_bytes())));
         let mut request = Request::new(target, headers);
-        request.is_from_trusted_proxy = route.plan.rules.addresses.trusts(self.peer.ip());
-        let client_info = ClientInfo::new(self.client.get(), self.local, Some(request));
-        let mut accepted =
-            match Accepted::receive(route, &binding.listener, client_info, &listener.pending).await
-            {
-                Ok(accepted) => accepted,
-                Err(reason) => return Answer::Refuse(refusal(&reason)),
-            };
-        // From here on the route's `sessions` limit counts this connection.
-        pending_slot.leave();
+        request.is_from_trusted_proxy = rules.addresses.trusts(handshake.peer.ip());
         let mut upstream = None;
-        let connected = accepted.connect(&mut upstream).await;
-        let headers = upstream.iter().flat_map(|it| end_to_end(it.headers()));
-        match connected {
-            Ok(()) => {
-                let chosen = upstream.as_ref().and_then(|it| {
-                    upgrade::list(it.headers(), header::SEC_WEBSOCKET_PROTOCOL).next()
-                });
-                let mut response = offer.accept(chosen);
-                response.headers_mut().extend(headers.collect::<HeaderMap>());
-                Answer::Accept(response, accepted)
+        let admitted =
+            handshake.admit((&state, binding), request, pending_slot, &mut upstream).await;
+        let headers = upstream.as_ref().map(|it| it.headers());
+        let mut response = match admitted {
+            Ok(accepted) => {
+                outcome.set(Outcome::Upgrade(accepted, None));
+                offer
+                    .accept(headers.and_then(|it| upgrade::list(it, SEC_WEBSOCKET_PROTOCOL).next()))
             }
             Err(reason) => {
                 let mut response = refusal(&reason);
-                response.headers_mut().extend(headers.collect::<HeaderMap>());
                 upstream.iter().for_each(|it| *response.status_mut() = it.status());
-                Answer::Refuse(response)
+                response
             }
-        }
-    }
-
-    /// Refuses a client before it has been matched to a route.
-    fn reject(&self, reason: &Reason, path: Option<&str>) -> Answer {
-        self.report(reason, path);
-        Answer::Refuse(refusal(reason))
-    }
-
-    fn report(&self, reason: &Reason, path: Option<&str>) {
-        self.slot.borrow().report_refusal(self.client.get(), reason, path);
+        };
+        response
+            .headers_mut()
+            .extend(HeaderMap::from_iter(headers.into_iter().flat_map(end_to_end)));
+        Some(response)
     }
 }
 

@@ -4,7 +4,6 @@
 //! stops forwarding. A short-lived thread loads each worker's routes. Each worker then registers its
 //! new sockets, which is the last thing that can fail. Once all are ready, they are told to switch.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
@@ -40,7 +39,6 @@ pub struct Worker {
 
 /// A new configuration, as it is sent to one worker.
 struct Update {
-    snapshot: Arc<Snapshot>,
     routes: Isolated<LoadedRoutes>,
     /// For each of the snapshot's ports, a socket, unless the worker has one there already.
     sockets: Vec<Option<BoundSocket>>,
@@ -55,7 +53,8 @@ pub struct PendingUpdate {
 }
 
 impl Worker {
-    pub fn start(index: usize, downloads: Downloads) -> io::Result<Self> {
+    /// `handshakes` is how many connections may wait for their request.
+    pub fn start(index: usize, handshakes: usize, downloads: Downloads) -> io::Result<Self> {
         let (sender, updates) = unbounded_channel();
         let (report, started) = mpsc::channel();
         let work = move || match Builder::new_current_thread()
@@ -67,7 +66,10 @@ impl Worker {
             Ok(runtime) => {
                 let _ = report.send(Ok(()));
                 script::defer_garbage();
-                runtime.block_on(WorkerState::new(downloads).run(updates));
+                let (routes, listeners) = Default::default();
+                let pending = PendingConnections::new(handshakes);
+                runtime
+                    .block_on(WorkerState { routes, listeners, pending, downloads }.run(updates));
                 // A name look-up cannot be cancelled, and is not worth waiting for.
                 runtime.shutdown_background();
             }
@@ -89,13 +91,11 @@ impl Worker {
 
     pub fn send_update(
         &self,
-        snapshot: Arc<Snapshot>,
         routes: Isolated<LoadedRoutes>,
         sockets: Vec<Option<BoundSocket>>,
     ) -> PendingUpdate {
         let ((ready, is_ready), (commit, committed)) = (mpsc::channel(), oneshot::channel());
-        let update = Update { snapshot, routes, sockets, ready, commit: committed };
-        let _ = self.running().0.send(update);
+        let _ = self.running().0.send(Update { routes, sockets, ready, commit: committed });
         PendingUpdate { ready: is_ready, commit }
     }
 
@@ -132,20 +132,15 @@ impl PendingUpdate {
 /// What a worker is serving.
 struct WorkerState {
     routes: RouteTable,
-    listeners: HashMap<(Transport, SocketAddr), (ListenerSlot, AbortHandle)>,
-    /// Made by the first update, which says how many connections may wait.
-    pending: Option<Rc<PendingConnections>>,
+    listeners: HashMap<(Transport, SocketAddr), (Rc<ListenerSlot>, AbortHandle)>,
+    pending: Rc<PendingConnections>,
     downloads: Downloads,
 }
 
-/// A port's next state and, if the port is new, the task that is going to serve it.
-type PreparedListener = (Rc<ListenerState>, Option<(ListenerSlot, LocalBoxFuture<'static, ()>)>);
+/// A port that a worker has just registered, and the task that is going to serve it.
+type NewListener = (Rc<ListenerSlot>, LocalBoxFuture<'static, ()>);
 
 impl WorkerState {
-    fn new(downloads: Downloads) -> Self {
-        Self { routes: RouteTable::default(), listeners: HashMap::new(), pending: None, downloads }
-    }
-
     async fn run(mut self, mut updates: UnboundedReceiver<Update>) {
         loop {
             let update = tokio::select! {
@@ -159,16 +154,15 @@ impl WorkerState {
         }
     }
 
-    async fn apply(&mut self, Update { snapshot, routes, sockets, ready, commit }: Update) {
-        let loaded = routes.into_inner();
-        let routes = loaded.routes.clone();
-        match self.prepare_listeners(&snapshot, loaded, sockets).await {
-            Ok(listeners) => {
+    async fn apply(&mut self, Update { routes, sockets, ready, commit }: Update) {
+        let LoadedRoutes { routes, ports, coalesce } = routes.into_inner();
+        match self.register(&ports, sockets).await {
+            Ok(new_listeners) => {
                 let _ = ready.send(Ok(()));
                 if commit.await.is_ok() {
                     self.routes.replace(&routes);
-                    self.replace_listeners(listeners);
-                    return coalesce::set_period(snapshot.coalesce);
+                    self.replace_listeners(ports, new_listeners);
+                    return coalesce::set_period(coalesce);
                 }
             }
             Err(error) => drop(ready.send(Err(error))),
@@ -176,43 +170,34 @@ impl WorkerState {
         routes.iter().for_each(|route| self.routes.retire(route.clone()));
     }
 
-    async fn prepare_listeners(
-        &mut self,
-        snapshot: &Snapshot,
-        loaded: LoadedRoutes,
+    async fn register(
+        &self,
+        ports: &[Rc<ListenerState>],
         sockets: Vec<Option<BoundSocket>>,
-    ) -> io::Result<Vec<PreparedListener>> {
-        let pending =
-            self.pending.get_or_insert_with(|| PendingConnections::new(snapshot.handshakes));
-        let mut listeners = Vec::with_capacity(sockets.len());
-        for (port, socket) in loaded.ports.into_iter().zip(sockets) {
-            let (pending, downloads) = (pending.clone(), self.downloads.clone());
-            let next =
-                Rc::new(ListenerState::new(port, pending, downloads, snapshot.first_reserved));
-            let mut new_task = None;
-            if let Some(socket) = socket {
-                let slot = Rc::new(RefCell::new(next.clone()));
-                new_task = Some((slot.clone(), listen::serve(slot, socket)?));
-                // Each socket costs system calls, and a reload may add thousands.
-                yield_now().await;
-            }
-            listeners.push((next, new_task));
+    ) -> io::Result<Vec<NewListener>> {
+        let mut listeners = Vec::new();
+        for (state, socket) in ports.iter().zip(sockets) {
+            let Some(socket) = socket else { continue };
+            let (pending, downloads) = (self.pending.clone(), self.downloads.clone());
+            let slot = Rc::new(ListenerSlot { state: state.clone().into(), pending, downloads });
+            listeners.push((slot.clone(), listen::serve(slot, socket)?));
+            // Each socket costs system calls, and a reload may add thousands.
+            yield_now().await;
         }
         Ok(listeners)
     }
 
-    fn replace_listeners(&mut self, listeners: Vec<PreparedListener>) {
-        let mut old =
-            std::mem::replace(&mut self.listeners, HashMap::with_capacity(listeners.len()));
-        for (next, new_task) in listeners {
-            let key = (next.port.transport.carrier(), next.port.address);
-            let (slot, task) = match new_task {
-                Some((slot, task)) => (slot, spawn_local(task).abort_handle()),
-                None => old.remove(&key).expect("a port comes without a socket only if it is open"),
-            };
-            slot.replace(next);
-            self.listeners.insert(key, (slot, task));
+    fn replace_listeners(&mut self, ports: Vec<Rc<ListenerState>>, new: Vec<NewListener>) {
+        let key = |state: &ListenerState| (state.port.transport.carrier(), state.port.address);
+        let mut open = std::mem::replace(&mut self.listeners, HashMap::with_capacity(ports.len()));
+        for (slot, task) in new {
+            open.insert(key(&slot.get()), (slot, spawn_local(task).abort_handle()));
         }
-        old.into_values().for_each(|(_, task)| task.abort());
+        for state in ports {
+            let (slot, task) = open.remove(&key(&state)).expect("every port has had a socket");
+            slot.state.replace(state.clone());
+            self.listeners.insert(key(&state), (slot, task));
+        }
+        open.into_values().for_each(|(_, task)| task.abort());
     }
 }

@@ -12,6 +12,8 @@ use std::sync::LazyLock;
 use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 
+use crate::model::{SessionInfo, Transport};
+
 /// Sockets are opened under the lock, so the table is split to keep workers from waiting.
 const SHARDS: usize = 64;
 
@@ -40,6 +42,13 @@ struct Binding {
 pub struct PortLease {
     client: SocketAddr,
     binding: Binding,
+}
+
+impl ClientFlow {
+    /// Only a UDP client has one.
+    pub fn of(&SessionInfo { client, local, transport, .. }: &SessionInfo) -> Option<Self> {
+        (transport == Transport::Udp).then_some(Self { client, listener: local })
+    }
 }
 
 /// Opens a socket at `source` for `server`. It is connected only if it has joined another on its port.

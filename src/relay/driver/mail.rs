@@ -14,7 +14,7 @@ impl Driver {
         for (message, receipt) in self.mailbox.receive(cx.waker()) {
             match message {
                 Message::Command(command) => self.session.handle_command(command, now),
-                Message::Watch(inbox) => self.session.observer_mut().0.watch(inbox),
+                Message::Watch(inbox) => self.session.observer_mut().0.registration.watch(inbox),
                 Message::Reload => self.reload(now),
                 Message::Resume(request) => self.resume(request, cx, now),
                 Message::Attach(attempt, link) => self.attach(attempt, link, now),

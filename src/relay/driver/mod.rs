@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-pub use admission::{admit, admit_with_request, describe, report_refusal};
+pub use admission::{admit, admit_with_request, report_refusal};
 use reporter::Reporter;
 pub use reporter::SAMPLE_INTERVAL;
 use tokio::task::coop::unconstrained;
@@ -28,7 +28,7 @@ use super::resume::ResumeState;
 use super::route::Route;
 use super::{clock, coalesce};
 use crate::metrics::contain_panic;
-use crate::model::{Direction, Framing, Moment, Reason};
+use crate::model::{Direction, Moment, Reason};
 use crate::net::Listener;
 use crate::pipeline::{Pipeline, Target};
 use crate::registry::{Command, Mailbox, Message};
@@ -60,7 +60,7 @@ pub struct Driver {
 impl Driver {
     /// It then has to be [started](Self::start) or [refused](Self::refuse), or its scripts never
     /// hear of its end.
-    fn new(route: &Rc<Route>, listener: &Listener, pipeline: Pipeline, now: Moment) -> Box<Self> {
+    fn new(route: &Rc<Route>, listener: Listener, pipeline: Pipeline, now: Moment) -> Box<Self> {
         let (mailbox, upstream) = (pipeline.mailbox().clone(), Upstream::new(route, &pipeline));
         if route.is_replaced() {
             mailbox.send(Message::Reload);
@@ -72,7 +72,7 @@ impl Driver {
             client: None,
             upstream,
             wake_at: Moment::START,
-            listener: listener.clone(),
+            listener,
             resume: None,
             peer_close_frame: None,
         })
@@ -80,11 +80,6 @@ impl Driver {
 
     pub fn pipeline(&self) -> &Pipeline {
         self.session.pipeline()
-    }
-
-    /// The framing of the client's link, if it is TCP.
-    pub fn framing(&self) -> Framing {
-        self.pipeline().transports().framing
     }
 
     /// The most bytes in a packet that the client's link has to take in.
@@ -184,10 +179,8 @@ impl Driver {
             self.send(side, cx, now);
         }
         self.handle_events(cx, now);
-        if Direction::BOTH
-            .into_iter()
-            .any(|it| !was_read[it as usize] && self.session.wants_read(it))
-        {
+        let is_unread = |side: Direction| !was_read[side as usize] && self.session.wants_read(side);
+        if is_unread(CLIENT) || is_unread(SERVER) {
             cx.waker().wake_by_ref();
         }
     }
@@ -318,7 +311,7 @@ impl Driver {
             let figures = self.link(side).and_then(|link| link.figures());
             self.session.handle_figures(side, figures, now);
         }
-        self.upstream.publish_health();
+        self.upstream.watch.publish();
         let (reporter, pipeline) = self.session.observer_mut();
         reporter.sample(pipeline, now);
     }

@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Weak;
+
 use std::time::Duration;
 
 use super::report_refusal;
@@ -13,7 +13,7 @@ use crate::framing;
 use crate::metrics::GaugeGuard;
 use crate::model::{Direction, Framing, Moment, Packet, PacketEvent, Reason, Transport};
 use crate::pipeline::{Evaluation, Pipeline, Refusal, Target};
-use crate::registry::{Registration, SessionFacts, WatchBuffer};
+use crate::registry::{Registration, SessionFacts};
 use crate::relay::route::Route;
 use crate::session::Observer;
 
@@ -27,7 +27,7 @@ thread_local! {
 
 pub struct Reporter {
     route: Rc<Route>,
-    registration: Registration,
+    pub registration: Registration,
     /// Made for the first packet that is captured.
     tap: Option<Box<Tap>>,
     /// These count the session in `sessions_active` once it has started, and in `players_active`.
@@ -43,14 +43,10 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(route: &Rc<Route>, pipeline: &Pipeline, now: Moment) -> Self {
         let (registry, mailbox) = (&pipeline.rules().shared.registry, pipeline.mailbox().clone());
+        let opened = date(pipeline, now);
         Self {
             route: route.clone(),
-            registration: Registration::new(
-                registry.clone(),
-                &facts(pipeline),
-                mailbox,
-                date(pipeline, now),
-            ),
+            registration: Registration::new(registry.clone(), &facts(pipeline), mailbox, opened),
             tap: None,
             active: None,
             player: None,
@@ -74,10 +70,6 @@ impl Reporter {
     pub fn reload(&mut self, route: &Rc<Route>, pipeline: &Pipeline) {
         self.route = route.clone();
         self.describe_again(pipeline);
-    }
-
-    pub fn watch(&mut self, inbox: Weak<WatchBuffer>) {
-        self.registration.watch(inbox);
     }
 
     pub fn is_sample_due(&self, now: Moment) -> bool {

@@ -11,9 +11,9 @@ use futures_util::future::LocalBoxFuture;
 use super::LiveSession;
 use super::server_watch::{Cause, ServerWatch};
 use crate::config;
-use crate::model::{Arrival, Moment, Packet, Reason, SessionInfo, Transport};
+use crate::model::{Arrival, Moment, Reason, Transport};
 use crate::net::Listener;
-use crate::pipeline::{Pipeline, Target, TransportPair};
+use crate::pipeline::{Pipeline, Target};
 use crate::policy::{Admitted, UnconfirmedHost};
 use crate::relay::dial::{Connection, Dialer};
 use crate::relay::failover::{Replacement, Search};
@@ -35,7 +35,7 @@ pub struct Upstream {
     identity: UpstreamIdentity,
     dial: Option<Dial>,
     lease: Option<Lease>,
-    watch: ServerWatch,
+    pub watch: ServerWatch,
     _unconfirmed_host: Option<Arc<UnconfirmedHost>>,
 }
 
@@ -44,7 +44,7 @@ enum Dial {
     Resolving(LocalBoxFuture<'static, (Box<Dialer>, Result<Admitted, Reason>)>),
     /// The address is known, and the session does not want the server yet.
     Resolved(Box<Dialer>, Admitted),
-    Connecting(Admitted, LocalBoxFuture<'static, (Box<Dialer>, Option<Connection>)>),
+    Connecting(LocalBoxFuture<'static, (Box<Dialer>, Option<Connection>)>),
 }
 
 impl Dial {
@@ -53,19 +53,6 @@ impl Dial {
             let address = dialer.next().await;
             (dialer, address)
         }))
-    }
-
-    fn connect(
-        mut dialer: Box<Dialer>,
-        to: Admitted,
-        identity: SourceIdentity,
-        transports: TransportPair,
-    ) -> Self {
-        let connecting = async move {
-            let connection = dialer.connect(to, &identity, transports).await;
-            (dialer, connection)
-        };
-        Self::Connecting(to, Box::pin(connecting))
     }
 }
 
@@ -93,25 +80,19 @@ impl Upstream {
     }
 
     fn begin_dial(&mut self, pipeline: &Pipeline, listener: &Listener) -> Result<(), Reason> {
-        let (info, target) = (pipeline.info(), pipeline.target().clone());
-        if target == Target::Many {
+        if *pipeline.target() == Target::Many {
             let link = UdpLink::unconnected(self.identity(pipeline));
             self.link = Some(Box::new(link.map_err(|error| upstream_error_reason(&error))?));
             return Ok(());
         }
+        let (info, target) = (pipeline.info(), pipeline.target().clone());
         let preserve_host = pipeline.rules().addresses.preserve_host;
         let request = (target.transport().is_web())
             .then(|| UpstreamRequest::for_client(info, listener, preserve_host));
         let request = request.transpose()?.unwrap_or_default();
-        let preferred = client_flow(info).and_then(source_ports::server_of);
-        let dialer = Dialer::new(
-            self.route.clone(),
-            target,
-            self.offset,
-            info.client.ip(),
-            preferred,
-            request,
-        );
+        let preferred = ClientFlow::of(info).and_then(source_ports::server_of);
+        let (route, client) = (self.route.clone(), info.client.ip());
+        let dialer = Dialer::new(route, target, self.offset, client, preferred, request);
         self.dial = Some(Dial::resolve(Box::new(dialer)));
         Ok(())
     }
@@ -171,19 +152,22 @@ impl Upstream {
                 Dial::Resolved(..) if response.is_none() && !session.wants_server() => {
                     break Some(dial);
                 }
-                Dial::Resolved(dialer, address) => {
+                Dial::Resolved(mut dialer, address) => {
                     let pipeline = session.pipeline();
-                    Dial::connect(dialer, address, self.identity(pipeline), *pipeline.transports())
+                    let (identity, transports) = (self.identity(pipeline), *pipeline.transports());
+                    let connecting = async move {
+                        let connection = dialer.connect(address, &identity, transports).await;
+                        (dialer, connection)
+                    };
+                    Dial::Connecting(Box::pin(connecting))
                 }
-                Dial::Connecting(address, ref mut connecting) => {
+                Dial::Connecting(ref mut connecting) => {
                     let Poll::Ready((mut dialer, connection)) = connecting.poll_unpin(cx) else {
                         break Some(dial);
                     };
                     response.iter_mut().for_each(|it| **it = dialer.response.take());
                     match connection {
-                        Some(connection) => {
-                            return self.connected(session, connection, address, now);
-                        }
+                        Some(connection) => return self.connected(session, connection, now),
                         None => Dial::resolve(dialer),
                     }
                 }
@@ -191,20 +175,14 @@ impl Upstream {
         };
     }
 
-    fn connected(
-        &mut self,
-        session: &mut LiveSession,
-        connection: Connection,
-        server: Admitted,
-        now: Moment,
-    ) {
-        let Connection { link, lease, unconfirmed_host } = connection;
+    fn connected(&mut self, session: &mut LiveSession, connection: Connection, now: Moment) {
+        let Connection { server, link, lease, unconfirmed_host } = connection;
         // A name that a client chose under a wildcard is looked up only once, so that the client
         // cannot steer a session from host to host.
         let may_move = session.pipeline().target().transport() == Transport::Udp
             && server.exact
             && !matches!(self.route.plan.rules.upstream, config::Upstream::Hosts(_));
-        let health = || lease.as_ref().map(|it| it.health(server.address.ip()));
+        let health = || lease.as_ref().map(|it| it.health_of(server.address.ip()));
         self.watch = ServerWatch::new(may_move.then(|| health().unwrap_or_default()));
         (self.link, self.lease, self._unconfirmed_host) = (Some(link), lease, unconfirmed_host);
         session.handle_link(SERVER, LinkEvent::Connected, now);
@@ -212,24 +190,18 @@ impl Upstream {
 
     /// Hands the session a batch from the link, less what others than its one server have sent.
     pub fn receive(&mut self, session: &mut LiveSession, batch: &mut Vec<Arrival>, now: Moment) {
-        let (server, reply_from) =
-            (session.pipeline().server(), &self.route.plan.rules.addresses.reply_from);
-        let mut has_answered = false;
+        let (server, mut has_answered) = (session.pipeline().server(), false);
         for arrival in batch.drain(..) {
-            if let (&Arrival::Packet(Packet { server: Some(sender), .. }), Some(server)) =
-                (&arrival, server)
-                && !reply_from.admits(sender.ip(), server.ip())
+            if let Some(sender) = server.and_then(|it| self.route.unsolicited_sender(&arrival, it))
             {
-                session.handle_link(
-                    SERVER,
-                    LinkEvent::Skipped(Reason::Unsolicited, Some(sender)),
-                    now,
-                );
+                let skipped = LinkEvent::Skipped(Reason::Unsolicited, Some(sender));
+                session.handle_link(SERVER, skipped, now);
             } else {
                 has_answered = true;
                 session.handle_arrival(SERVER, arrival, now);
             }
         }
+        let reply_from = &self.route.plan.rules.addresses.reply_from;
         if has_answered && self.watch.note_answer(now) && reply_from.is_empty() {
             self.link.iter_mut().for_each(|link| link.connect_to_server());
         }
@@ -255,7 +227,7 @@ impl Upstream {
         {
             self.watch.search_after_refusal(search);
         }
-        if !self.route.servers.pool(self.offset).has_alternatives()
+        if self.route.servers.pool(self.offset).members().len() <= 1
             && let Some((client, server)) = client.as_mut().zip(server)
         {
             client.report_bounce(server, reason);
@@ -263,16 +235,11 @@ impl Upstream {
     }
 
     pub fn note_closing(&mut self, session: &LiveSession, now: Moment) {
-        self.publish_health();
+        self.watch.publish();
         self.watch.cancel_search();
         if let Some(reason @ Reason::ServerError) = session.close_reason() {
             self.report_failure(session.pipeline().server(), reason, now);
         }
-    }
-
-    /// Tells the server's other sessions that it is alive.
-    pub fn publish_health(&self) {
-        self.watch.publish();
     }
 
     /// A search that began under the old rules could choose a server that the new ones refuse.
@@ -282,7 +249,7 @@ impl Upstream {
     }
 
     fn report_failure(&self, server: Option<SocketAddr>, reason: &Reason, now: Moment) {
-        self.lease.iter().for_each(|lease| lease.fail(now));
+        self.lease.iter().for_each(|lease| lease.health.fail(now));
         self.watch.health().iter().for_each(|health| health.fail(now));
         server.inspect(|server| self.route.reporter.upstream_error(server, reason, None, now));
     }
@@ -329,12 +296,8 @@ impl Upstream {
 
     fn identity(&self, pipeline: &Pipeline) -> SourceIdentity {
         // Sockets that share a port can be told apart only by the one sender that each hears.
-        let flow = client_flow(pipeline.info())
+        let flow = ClientFlow::of(pipeline.info())
             .filter(|_| pipeline.rules().addresses.reply_from.is_empty());
         SourceIdentity { flow, ..self.identity.identity() }
     }
-}
-
-fn client_flow(&SessionInfo { client, local, transport, .. }: &SessionInfo) -> Option<ClientFlow> {
-    (transport == Transport::Udp).then_some(ClientFlow { client, listener: local })
 }

@@ -15,11 +15,11 @@ use crate::net::{Destination, Host, Listener};
 use crate::pipeline::{Pipeline, Refusal, TargetRequest};
 use crate::relay::accepted::{Accepted, ClientInfo};
 use crate::relay::clock;
-use crate::relay::driver::{describe, report_refusal};
+use crate::relay::driver::report_refusal;
 use crate::relay::failover::confirm_withdrawal;
 use crate::relay::pending_connections::PendingSlot;
 use crate::relay::pool::Health;
-use crate::relay::resume;
+use crate::relay::resume::ResumeName;
 use crate::relay::route::{Route, RouteSlot};
 use crate::store::Ban;
 use crate::transport::mux::{Channel, Credentials, MuxFrame, MuxOutbox};
@@ -27,9 +27,8 @@ use crate::transport::{AckWatch, Link};
 
 pub struct MuxAdmission {
     route: Rc<RouteSlot>,
-    listener: Listener,
-    client_info: RefCell<ClientInfo>,
-    outbox: MuxOutbox,
+    client: RefCell<ClientInfo>,
+    pub outbox: MuxOutbox,
     /// The `OFFER` frame, which only a client that has been admitted gets.
     offer: Cell<Option<Packet>>,
     /// Sessions lock this in turn, because the ticket of the first to be admitted covers the rest.
@@ -44,52 +43,35 @@ struct HelloAck {
     waiting: oneshot::Sender<bool>,
 }
 
-/// Distinguishes a session from the connection's others when it is resumed.
-pub struct ResumeName {
-    pub name: Vec<u8>,
-    /// The session of this name is on this very connection, so there is none to resume.
-    pub is_taken: bool,
-}
-
 enum AdmissionState {
     Pending(PendingSlot),
     /// `HELLO` has been sent, but no session has reached a server yet.
     HelloSent,
-    Admitted {
-        claims: Option<Box<str>>,
-    },
+    /// The client has the claims of the first session, which cover the rest.
+    Admitted,
 }
 
 impl MuxAdmission {
     pub fn new(
         route: &Rc<Route>,
-        listener: &Listener,
-        client_info: ClientInfo,
+        client: ClientInfo,
         slot: PendingSlot,
-        outbox: &MuxOutbox,
-    ) -> Rc<Self> {
-        let (client_info, state) =
-            (RefCell::new(client_info), Mutex::new(AdmissionState::Pending(slot)));
-        Rc::new(Self {
-            route: route.slot(),
-            listener: listener.clone(),
-            client_info,
-            outbox: outbox.clone(),
-            offer: Cell::new(None),
-            state,
-            hello_ack: RefCell::default(),
-        })
+        outbox: MuxOutbox,
+    ) -> Self {
+        let (route, state) = (route.slot(), Mutex::new(AdmissionState::Pending(slot)));
+        let (offer, hello_ack) = Default::default();
+        Self { route, client: client.into(), outbox, offer, state, hello_ack }
     }
 
     /// Stores the credentials from the client's `HELLO`, and the `OFFER` frame to send after
     /// admission.
     pub fn set_hello(&self, resume: Credentials, offer: Option<Packet>) {
-        self.client_info.borrow_mut().resume = resume;
+        self.client.borrow_mut().resume = resume;
         self.offer.set(offer);
     }
 
     pub fn transport(&self) -> Transport {
-        self.listener.transport
+        self.client.borrow().info.transport
     }
 
     /// Whether reloads have left the route a listener where this one was.
@@ -99,14 +81,14 @@ impl MuxAdmission {
 
     /// The ban on the client's address, if there is one.
     pub fn ban(&self) -> Option<Ban> {
-        let client = self.client_info.borrow().client;
+        let client = self.client.borrow().info.client;
         self.route.get().plan.rules.shared.store.ban_of(client.ip(), clock::now())
     }
 
     /// Checks the address and origin of a connection that will have no session of its own.
     pub fn check_client(&self) -> Result<(Rc<Route>, Listener), Reason> {
         let (route, listener) = self.binding()?;
-        let client = describe(0, &route, &listener, self.client_info.borrow().clone());
+        let client = self.client.borrow().info.clone();
         Pipeline::check_client(&route.plan.rules, &listener, client, clock::now())
             .map_err(|reason| self.refuse(reason.into()))?;
         Ok((route, listener))
@@ -157,12 +139,23 @@ impl MuxAdmission {
     ) -> Result<Accepted, Reason> {
         let mut state = self.state.lock().await;
         let sends_hello = matches!(*state, AdmissionState::Pending(_));
-        let mut accepted = self.enter(&mut state, target_request, resume_name).await?;
+        let (route, listener) = self.binding()?;
+        let client = ClientInfo { listener, ..self.client.borrow().clone() };
+        let mut accepted = Accepted::enter(&route, client, target_request, resume_name).await?;
+        if let AdmissionState::Pending(slot) = &*state {
+            slot.leave();
+            let resumed = matches!(accepted, Accepted::Resumed(_));
+            self.outbox.push(MuxFrame::hello(resumed, route.plan.rules.resume.unwrap_or_default()));
+            self.offer.take().into_iter().for_each(|offer| self.outbox.push(offer));
+            *state = AdmissionState::HelloSent;
+        }
+        // The dial may be long, and must not keep a replaced route alive.
+        drop(route);
         let has_ticket = accepted.has_single_use_ticket();
         let ack = (has_ticket && sends_hello).then(|| self.await_hello_ack());
         // A session that cannot reach its server gets its ticket back, so the others must wait for
         // the result.
-        let first = (!matches!(*state, AdmissionState::Admitted { .. })).then_some(state);
+        let first = (!matches!(*state, AdmissionState::Admitted)).then_some(state);
         accepted.connect(&mut None).await?;
         let has_hello = match ack {
             Some(ack) if !channel.has_client_left() => ack.await,
@@ -178,7 +171,8 @@ impl MuxAdmission {
                 Accepted::Resumed(resume) => resume.session.claims.clone(),
                 Accepted::Mux(_) => unreachable!("a channel cannot carry a mux"),
             };
-            *state = AdmissionState::Admitted { claims };
+            self.client.borrow_mut().info.claims = claims.map(Into::into).unwrap_or_default();
+            *state = AdmissionState::Admitted;
         }
         Ok(accepted)
     }
@@ -188,37 +182,8 @@ impl MuxAdmission {
     fn await_hello_ack(&self) -> impl Future<Output = bool> + use<> {
         let (waiting, arrived) = oneshot::channel();
         self.hello_ack.replace(Some(HelloAck { ack: None, waiting }));
-        let timeout = self.route.get().plan.rules.limits.handshake;
+        let timeout = self.handshake_limit();
         async move { clock::within(timeout, arrived).await == Some(Ok(true)) }
-    }
-
-    async fn enter(
-        &self,
-        state: &mut AdmissionState,
-        target_request: TargetRequest,
-        resume_name: Option<ResumeName>,
-    ) -> Result<Accepted, Reason> {
-        let ((route, listener), mut client_info) =
-            (self.binding()?, self.client_info.borrow().clone());
-        if let AdmissionState::Admitted { claims } = &*state {
-            client_info.claims.clone_from(claims);
-        }
-        let key = resume_name.as_ref().and_then(|resume_name| {
-            resume::key(&route, &listener, &client_info, &resume_name.name)
-        });
-        let accepted = if resume_name.is_some_and(|resume_name| resume_name.is_taken) {
-            Accepted::admit(&route, &listener, client_info, target_request, key).await?
-        } else {
-            Accepted::enter(&route, &listener, client_info, target_request, key).await?
-        };
-        if let AdmissionState::Pending(slot) = &*state {
-            slot.leave();
-            let resumed = matches!(accepted, Accepted::Resumed(_));
-            self.outbox.push(MuxFrame::hello(resumed, route.plan.rules.resume.unwrap_or_default()));
-            self.offer.take().into_iter().for_each(|offer| self.outbox.push(offer));
-            *state = AdmissionState::HelloSent;
-        }
-        Ok(accepted)
     }
 
     /// The address of a UDP server, if it may be sent to.
@@ -240,13 +205,10 @@ impl MuxAdmission {
     /// As [`check_destination`](Self::check_destination), for a name, which is looked up only if an entry could admit it.
     pub async fn look_up(self: Rc<Self>, destination: Destination) -> Result<SocketAddr, Reason> {
         let (route, _) = self.binding()?;
-        let (rules, mut answers) = (&route.plan.rules, None);
-        if let (Host::Name(name), Ok(_)) =
-            (&destination.host, rules.target_for([destination.clone()], false))
-        {
-            answers = clock::within(rules.limits.handshake, route.servers.resolve(name)).await;
-        }
-        self.check_destination(&destination, &answers.unwrap_or_default())
+        let may_resolve = route.plan.rules.target_for([destination.clone()], false).is_ok();
+        let answers =
+            if may_resolve { route.resolve(&destination.host, None).await } else { Vec::new() };
+        self.check_destination(&destination, &answers)
     }
 
     /// Where a socket should go whose server at `current` has stopped answering: to the name's next
@@ -291,16 +253,11 @@ impl MuxAdmission {
 
     /// Counts and logs a refusal.
     pub fn refuse(&self, refusal: Refusal) -> Reason {
-        let (route, listener) = (&self.route.get(), &self.listener);
-        report_refusal(
-            route,
-            &describe(0, route, listener, self.client_info.borrow().clone()),
-            refusal,
-        )
+        report_refusal(&self.route.get(), &self.client.borrow().info, refusal)
     }
 
     /// The route and listener, as of the latest reload.
     pub fn binding(&self) -> Result<(Rc<Route>, Listener), Reason> {
-        self.route.get().latest(&self.listener)
+        self.route.get().latest(&self.client.borrow().listener)
     }
 }

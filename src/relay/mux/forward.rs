@@ -74,11 +74,8 @@ impl MuxConnection {
         while !self.batch.is_empty() {
             if let Some(frame) = read(self.batch.remove(0))? {
                 // The task may be woken for the link before the forwarder is there to read it.
-                self.unread = Some(if status == Ok(ReadStatus::Waiting) {
-                    Ok(ReadStatus::More)
-                } else {
-                    status
-                });
+                let is_waiting = status == Ok(ReadStatus::Waiting);
+                self.unread = Some(if is_waiting { Ok(ReadStatus::More) } else { status });
                 return Poll::Ready(Ok(frame));
             }
         }
@@ -93,7 +90,6 @@ impl MuxForwarder {
         offer: Option<PathOffer>,
         sockets: MuxSockets,
         admission: &Rc<MuxAdmission>,
-        outbox: &MuxOutbox,
     ) -> Self {
         Self {
             connection,
@@ -104,7 +100,7 @@ impl MuxForwarder {
             selects: Bucket::default(),
             sockets,
             admission: admission.clone(),
-            outbox: outbox.clone(),
+            outbox: admission.outbox.clone(),
             sample_at: Moment::START,
         }
     }

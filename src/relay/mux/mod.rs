@@ -22,7 +22,7 @@ use super::accepted::ClientInfo;
 use super::route::Route;
 use super::{PendingConnections, clock};
 use crate::model::{Direction, Reason};
-use crate::net::Listener;
+
 use crate::session::CLOSE_TIMEOUT;
 use crate::transport::Link;
 use crate::transport::mux::{ChannelEnd, Credentials, HEADER, MuxFrame, MuxOutbox, MuxVersion};
@@ -30,10 +30,10 @@ use crate::transport::mux::{ChannelEnd, Credentials, HEADER, MuxFrame, MuxOutbox
 pub struct Mux {
     version: MuxVersion,
     admission: Rc<MuxAdmission>,
-    outbox: MuxOutbox,
+
     /// Completes if no session is admitted in time.
     expired: LocalBoxFuture<'static, ()>,
-    largest_frame: usize,
+    pub largest_frame: usize,
 }
 
 /// What a connection is for, according to its first frame.
@@ -46,23 +46,14 @@ impl Mux {
     pub fn new(
         version: MuxVersion,
         route: &Rc<Route>,
-        listener: &Listener,
-        client_info: ClientInfo,
+        client: ClientInfo,
         pending: &Rc<PendingConnections>,
     ) -> Box<Self> {
         let limits = &route.plan.rules.limits;
         let (outbox, (slot, expired)) = (MuxOutbox::new(version), pending.enter(limits.handshake));
-        Box::new(Self {
-            version,
-            admission: MuxAdmission::new(route, listener, client_info, slot, &outbox),
-            outbox,
-            expired: expired.boxed_local(),
-            largest_frame: HEADER + limits.packet_size(Direction::FromClient, false),
-        })
-    }
-
-    pub fn largest_frame(&self) -> usize {
-        self.largest_frame
+        let admission = Rc::new(MuxAdmission::new(route, client, slot, outbox));
+        let largest_frame = HEADER + limits.packet_size(Direction::FromClient, false);
+        Box::new(Self { version, admission, expired: expired.boxed_local(), largest_frame })
     }
 
     pub fn start(self: Box<Self>, mut link: Box<dyn Link + Send>) {
@@ -73,18 +64,19 @@ impl Mux {
     async fn run(mut self: Box<Self>, mut connection: MuxConnection) {
         let (link, end) = match self.read_role(&mut connection).await {
             Ok(Role::Mux(offer)) => self.forward(connection, offer).await,
-            Ok(Role::Path(credentials)) => match self.attach(connection.link, credentials) {
-                Ok(()) => return,
+            Ok(Role::Path(credentials)) => {
+                let refused = DatagramPath::attach(connection.link, &self.admission, credentials);
+                let Err((link, reason)) = refused else { return };
                 // A path has no stream to carry a `BYE`, so the reason goes in its close frame.
-                Err((link, reason)) => return Box::pin(self.close(link, reason)).await,
-            },
+                return Box::pin(self.close(link, reason)).await;
+            }
             Err(end) => (connection.link, end),
         };
         if let Some(reason) = end.reason() {
             if let Some(ban) = self.admission.ban() {
-                self.outbox.push_notice(MuxFrame::ban(&ban.reason, ban.ends));
+                self.admission.outbox.push_notice(MuxFrame::ban(&ban.reason, ban.ends));
             }
-            self.outbox.push(MuxFrame::bye(&reason));
+            self.admission.outbox.push(MuxFrame::bye(&reason));
             Box::pin(self.close(link, reason)).await;
         }
     }
@@ -109,19 +101,6 @@ impl Mux {
         }
     }
 
-    /// Gives the link back if it is refused.
-    fn attach(
-        &self,
-        link: Box<dyn Link + Send>,
-        credentials: Credentials,
-    ) -> Result<(), (Box<dyn Link + Send>, Reason)> {
-        match self.admission.check_client() {
-            Ok((route, listener)) => DatagramPath::attach(link, (&route, listener), credentials)
-                .map_err(|link| (link, Reason::SessionClosed)),
-            Err(reason) => Err((link, reason)),
-        }
-    }
-
     async fn forward(
         &mut self,
         mut connection: MuxConnection,
@@ -131,16 +110,15 @@ impl Mux {
         // wait.
         let send_hello = poll_fn(|cx| {
             self.admission.poll_hello_ack(cx, &mut *connection.link);
-            let _ = self.outbox.poll_send(cx, &mut *connection.link, None);
+            let _ = self.admission.outbox.poll_send(cx, &mut *connection.link, None);
             Poll::Pending
         });
         let sockets = tokio::select! {
             biased;
-            sockets = MuxSockets::new(&self.admission, &self.outbox) => sockets,
+            sockets = MuxSockets::new(self.admission.clone()) => sockets,
             never = send_hello => never,
         };
-        let mut forwarder =
-            MuxForwarder::new(connection, offer, sockets, &self.admission, &self.outbox);
+        let mut forwarder = MuxForwarder::new(connection, offer, sockets, &self.admission);
         let end = poll_fn(|cx| {
             let turn = self.check_deadline(cx).and_then(|()| forwarder.poll_turn(cx));
             turn.err().map_or(Poll::Pending, Poll::Ready)
@@ -154,18 +132,16 @@ impl Mux {
     }
 
     fn check_deadline(&mut self, cx: &mut Context) -> Result<(), MuxEnd> {
-        match self.expired.poll_unpin(cx) {
-            Poll::Ready(()) => {
-                Err(MuxEnd::Refused(self.admission.refuse(Reason::HandshakeTimeout.into())))
-            }
-            Poll::Pending => Ok(()),
+        if self.expired.poll_unpin(cx).is_ready() {
+            return Err(MuxEnd::Refused(self.admission.refuse(Reason::HandshakeTimeout.into())));
         }
+        Ok(())
     }
 
     /// Sends what is left in the outbox, and closes the connection.
     async fn close(self: Box<Self>, mut link: Box<dyn Link + Send>, reason: Reason) {
         let closing = async {
-            let _ = poll_fn(|cx| self.outbox.poll_send(cx, &mut *link, None)).await;
+            let _ = poll_fn(|cx| self.admission.outbox.poll_send(cx, &mut *link, None)).await;
             poll_fn(|cx| link.poll_close(cx, &reason, None)).await;
         };
         tokio::select! {

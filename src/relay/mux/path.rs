@@ -13,6 +13,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
+use super::admission::MuxAdmission;
 use crate::model::{Packet, Reason, Transport};
 use crate::net::Listener;
 use crate::relay::clock;
@@ -54,7 +55,7 @@ impl PathOffer {
         let address = json!({"port": port.address.port(), "path": listener.path, "hashes": hashes});
         let frame = MuxFrame::offer(&json!({"token": token, "webTransport": address}));
         let (sender, paths) = mpsc::channel(MAX_WAITING);
-        let _entry = OFFERS.register(key(route, token.as_bytes()), sender);
+        let _entry = OFFERS.register(key(route, token.as_bytes()), sender.into());
         Some((Self { paths, _entry, latest_serial: 0 }, frame))
     }
 
@@ -73,18 +74,22 @@ impl PathOffer {
 }
 
 impl DatagramPath {
-    /// Hands the link to the mux whose offer had this token, or gives it back if there is none.
+    /// Hands the link to the mux whose offer had this token, or gives it back with a reason.
     pub fn attach(
         link: Box<dyn Link + Send>,
-        (route, listener): (&Route, Listener),
+        admission: &MuxAdmission,
         Credentials { secret, serial }: Credentials,
-    ) -> Result<(), Box<dyn Link + Send>> {
-        let mux = link
-            .datagram_size()
-            .and_then(|_| OFFERS.get(key(route, &secret))?.try_reserve_owned().ok());
-        let Some(mux) = mux else { return Err(link) };
+    ) -> Result<(), (Box<dyn Link + Send>, Reason)> {
+        let (route, listener) = match admission.check_client() {
+            Ok(binding) => binding,
+            Err(reason) => return Err((link, reason)),
+        };
+        let mux = link.datagram_size().and_then(|_| OFFERS.get(key(&route, &secret)));
+        let Some(Ok(room)) = mux.as_ref().map(|mux| mux.try_reserve()) else {
+            return Err((link, Reason::SessionClosed));
+        };
         let reassembly = FrameReassembly::new(HEADER + usize::from(u16::MAX));
-        mux.send(Box::new(Self { link, listener, serial, batch: Vec::new(), reassembly }));
+        room.send(Box::new(Self { link, listener, serial, batch: Vec::new(), reassembly }));
         Ok(())
     }
 

@@ -9,14 +9,15 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use tokio::task::{AbortHandle, JoinSet, spawn_local};
 
-use super::admission::{MuxAdmission, ResumeName};
+use super::admission::MuxAdmission;
 use super::dns_refresh::DnsRefresh;
 use crate::model::{Bucket, Moment, Packet, Rate, Reason, Transport};
 use crate::net::{Destination, Host};
 use crate::pipeline::TargetRequest;
 use crate::relay::clock;
+use crate::relay::resume::ResumeName;
 use crate::transport::mux::{
-    ChannelEnd, ChannelSender, MuxFrame, MuxOutbox, OpenRequest, ServerStatus, SocketId,
+    ChannelEnd, ChannelSender, MuxFrame, OpenRequest, ServerStatus, SocketId,
 };
 
 const MAX_SOCKETS: usize = 4096;
@@ -30,7 +31,7 @@ const MAX_EARLY_BYTES: usize = 256 << 10;
 
 pub struct MuxSockets {
     admission: Rc<MuxAdmission>,
-    outbox: MuxOutbox,
+
     sockets: HashMap<SocketId, Socket>,
     /// The sessions, each with its resume name if it can be resumed.
     sessions: Vec<(Rc<ChannelSender>, Option<Vec<u8>>)>,
@@ -62,34 +63,24 @@ enum Server {
 impl MuxSockets {
     /// On a route with lanes, the first lane is admitted or refused before any frame is read. Its
     /// session keeps the connection and its ticket valid while no socket is open.
-    pub async fn new(admission: &Rc<MuxAdmission>, outbox: &MuxOutbox) -> Self {
-        let (admission, outbox, mut sessions) = (admission.clone(), outbox.clone(), Vec::new());
+    pub async fn new(admission: Rc<MuxAdmission>) -> Self {
+        let mut sessions = Vec::new();
         if admission.has_lanes() {
-            let (sender, channel) = ChannelSender::new(&outbox, None);
+            let (sender, channel) = ChannelSender::new(&admission.outbox, None);
             let resume_name = ResumeName { name: name_of(0, &[]), is_taken: false };
             sessions.push((Rc::new(sender), Some(resume_name.name.clone())));
             admission.clone().admit(channel, TargetRequest::ManyServers, Some(resume_name)).await;
         }
         let (sockets, look_ups, refreshes, early_size, opens) = Default::default();
         let transport = admission.transport();
-        Self {
-            admission,
-            outbox,
-            sockets,
-            sessions,
-            look_ups,
-            refreshes,
-            early_size,
-            opens,
-            transport,
-        }
+        Self { admission, sockets, sessions, look_ups, refreshes, early_size, opens, transport }
     }
 
     pub fn open(&mut self, id: SocketId, request: OpenRequest, now: Moment) {
         self.close(id);
         match self.create_socket(id, request, now) {
             Ok(socket) => drop(self.sockets.insert(id, socket)),
-            Err(reason) => self.outbox.push(MuxFrame::close(id, &reason)),
+            Err(reason) => self.admission.outbox.push(MuxFrame::close(id, &reason)),
         }
     }
 
@@ -173,7 +164,7 @@ impl MuxSockets {
             std::mem::replace(&mut socket.server, Server::At(address))
         {
             self.early_size -= size_of_all(&early);
-            self.outbox.push(MuxFrame::opened(id, false));
+            self.admission.outbox.push(MuxFrame::opened(id, false));
             early.into_iter().for_each(|data| self.deliver(id, data));
         }
     }
@@ -197,11 +188,8 @@ impl MuxSockets {
                 self.close_with_reason(id, &reason);
             }
             if self.sessions.is_empty() {
-                return Err(if reason == Reason::ServerClosed {
-                    Reason::ClientClosed
-                } else {
-                    reason
-                });
+                let is_orderly = reason == Reason::ServerClosed;
+                return Err(if is_orderly { Reason::ClientClosed } else { reason });
             }
         }
         Ok(())
@@ -222,7 +210,7 @@ impl MuxSockets {
 
     fn close_with_reason(&mut self, id: SocketId, reason: &Reason) {
         self.close(id);
-        self.outbox.push(MuxFrame::close(id, reason));
+        self.admission.outbox.push(MuxFrame::close(id, reason));
     }
 
     fn create_socket(
@@ -255,7 +243,7 @@ impl MuxSockets {
                 let session = self.lane(lane)?;
                 let session = self.lane_apart(session, address, None)?;
                 session.expect(address, id);
-                self.outbox.push(MuxFrame::opened(id, false));
+                self.admission.outbox.push(MuxFrame::opened(id, false));
                 Ok(Socket { session, server: Server::At(address), name: None })
             }
             Host::Name(name) => {
@@ -288,10 +276,8 @@ impl MuxSockets {
         let other = session.socket_for(server).and_then(|id| self.sockets.get(&id));
         if other.is_some_and(|other| other.name.as_ref().map(|it| &it.0) != name) {
             while session.socket_for(server).is_some() {
-                let lane = lanes
-                    .next()
-                    .ok_or_else(|| self.admission.refuse(Reason::SocketLimit.into()))?;
-                session = self.lane(lane)?;
+                let refuse = || self.admission.refuse(Reason::SocketLimit.into());
+                session = self.lane(lanes.next().ok_or_else(refuse)?)?;
             }
         }
         Ok(session)
@@ -307,7 +293,7 @@ impl MuxSockets {
         if self.sessions.len() == MAX_SESSIONS {
             return Err(self.admission.refuse(Reason::SocketLimit.into()));
         }
-        let (sender, channel) = ChannelSender::new(&self.outbox, socket);
+        let (sender, channel) = ChannelSender::new(&self.admission.outbox, socket);
         sender.move_to(self.transport);
         let is_taken = self.sessions.iter().any(|(_, known)| *known == name);
         let resume_name = name.clone().map(|name| ResumeName { name, is_taken });

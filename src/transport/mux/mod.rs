@@ -18,20 +18,12 @@ pub(crate) use outbox::MuxOutbox;
 /// The key in a request's query that asks for a mux. Its value is a [`MuxVersion`].
 pub(crate) const QUERY_KEY: &str = "tollbridge";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
 pub enum MuxVersion {
     /// The HTTP request identifies the client, and there is no `HELLO` from it.
+    #[strum(serialize = "1")]
     One,
     /// The client's first frame says whether this is a mux or a datagram path, and whose.
+    #[strum(serialize = "2")]
     Two,
-}
-
-impl MuxVersion {
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "1" => Some(Self::One),
-            "2" => Some(Self::Two),
-            _ => None,
-        }
-    }
 }
