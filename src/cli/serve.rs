@@ -312,7 +312,7 @@ fn start_admin(
     };
     // Clients may not send to this port, even if another program has it.
     plan.shared.own.set_admin(started.as_ref().map_or(address, |it| it.address()));
-    match started.map_err(|cause| StartError::admin(address, cause)) {
+    match started.map_err(|cause| StartError::bind("the admin server", "http", address, &cause)) {
         Ok(admin) => Ok(Some(admin)),
         Err(error) if is_default => {
             warn!(

@@ -1,17 +1,23 @@
 //! Which destinations a client may name: a route's `allow`, and the rule for special addresses.
 
-use std::net::SocketAddr;
+use std::collections::{BTreeSet, HashMap};
+use std::net::{IpAddr, SocketAddr};
 
-use super::allow_index::AllowIndex;
+use ipnet::IpNet;
+
 use super::special;
-use crate::model::{Reason, Transport};
+use crate::model::{IntervalSet, Reason, Transport};
 use crate::net::{AllowEntry, Destination, Host, HostPattern, unwrap_ipv4};
 
 /// A route's `allow`. Names given to it are as [`crate::net::Host`] holds them.
+///
+/// An address costs one look-up for each prefix length in use, and a name one for each of its dots.
 #[derive(Clone, Debug)]
 pub struct Allow {
-    index: AllowIndex,
-    is_empty: bool,
+    ports: HashMap<(Transport, HostPattern), IntervalSet<u16>>,
+    /// Those of the ranges, for IPv6 and then for IPv4.
+    prefix_lengths: [BTreeSet<u8>; 2],
+    has_any: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,12 +31,23 @@ pub struct Admitted {
 
 impl Allow {
     pub fn new(entries: Vec<AllowEntry>) -> Self {
-        Self { is_empty: entries.is_empty(), index: AllowIndex::new(entries) }
+        let has_any = entries.iter().any(|entry| entry.hosts == HostPattern::Any);
+        let (mut grouped, mut prefix_lengths) =
+            (HashMap::<_, Vec<_>>::new(), [const { BTreeSet::new() }; 2]);
+        for AllowEntry { transport, mut hosts, ports } in entries {
+            if let HostPattern::Range(range) = &mut hosts {
+                *range = range.trunc();
+                prefix_lengths[usize::from(range.addr().is_ipv4())].insert(range.prefix_len());
+            }
+            grouped.entry((transport, hosts)).or_default().push(ports);
+        }
+        let ports = grouped.into_iter().map(|(key, ports)| (key, IntervalSet::from_iter(ports)));
+        Self { ports: ports.collect(), prefix_lengths, has_any }
     }
 
     /// Whether some entry could admit this name, so that it is worth resolving.
     pub fn may_resolve(&self, transport: Transport, name: &str, port: u16) -> bool {
-        port != 0 && self.index.covering_name(transport, name, port).next().is_some()
+        port != 0 && self.covering(transport, patterns_of(name), port).next().is_some()
     }
 
     /// `name` is what the client asked for, if it was resolved to `address`.
@@ -44,14 +61,14 @@ impl Allow {
         if port == 0 {
             return Err(Reason::BadDestination);
         }
-        let by_name = name.map(|name| self.index.covering_name(transport, name, port));
-        let by_address = name.is_none().then(|| self.index.covering_address(transport, ip, port));
-        let mut covering =
-            by_name.into_iter().flatten().chain(by_address.into_iter().flatten()).peekable();
+        // A range covers no name, so that it never causes a look-up in DNS.
+        let ranges = self.ranges_of(ip).filter(|_| name.is_none());
+        let patterns = name.into_iter().flat_map(patterns_of).chain(ranges);
+        let mut covering = self.covering(transport, patterns, port).peekable();
         covering.peek().ok_or(Reason::DestinationDenied)?;
 
         let special = special::range_of(ip);
-        let admits = |hosts: &&HostPattern| match (hosts, special) {
+        let admits = |hosts: &HostPattern| match (hosts, special) {
             (_, None) => true,
             (HostPattern::Range(range), Some(special)) => special.contains(range),
             (HostPattern::Name(_), Some(_)) => !special::is_link_local(ip),
@@ -76,15 +93,38 @@ impl Allow {
         };
         let exact = Self::new(vec![AllowEntry { transport, hosts, ports: port..=port }]);
         let admitted = exact.check(transport, host.name(), address)?;
-        if !self.is_empty {
+        if !self.ports.is_empty() {
             self.check(transport, host.name(), address)
                 .or_else(|_| self.check(transport, None, address))?;
         }
         Ok(admitted)
     }
+
+    /// Those of `patterns`, and `*`, that have an entry with this transport and port.
+    fn covering(
+        &self,
+        transport: Transport,
+        patterns: impl Iterator<Item = HostPattern>,
+        port: u16,
+    ) -> impl Iterator<Item = HostPattern> {
+        patterns.chain(self.has_any.then_some(HostPattern::Any)).filter(move |hosts| {
+            self.ports.get(&(transport, hosts.clone())).is_some_and(|ports| ports.contains(port))
+        })
+    }
+
+    fn ranges_of(&self, ip: IpAddr) -> impl Iterator<Item = HostPattern> {
+        let lengths = self.prefix_lengths[usize::from(ip.is_ipv4())].iter();
+        lengths.map(move |&length| HostPattern::Range(IpNet::new_assert(ip, length).trunc()))
+    }
 }
 
-fn is_exact(hosts: &HostPattern) -> bool {
+/// The name itself, and each of its suffixes.
+fn patterns_of(name: &str) -> impl Iterator<Item = HostPattern> {
+    let suffixes = name.match_indices('.').map(|(dot, _)| HostPattern::Suffix(name[dot..].into()));
+    suffixes.chain([HostPattern::Name(name.into())])
+}
+
+fn is_exact(hosts: HostPattern) -> bool {
     match hosts {
         HostPattern::Range(range) => range.prefix_len() == range.max_prefix_len(),
         HostPattern::Name(_) => true,

@@ -1,6 +1,5 @@
 //! Decides who may connect and where packets may go. Nothing here touches a socket or a clock.
 
-mod allow_index;
 mod descriptors;
 mod destination;
 mod forwarded;

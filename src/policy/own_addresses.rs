@@ -81,12 +81,8 @@ impl OwnAddresses {
     pub fn reaches(&self, destination: SocketAddr, listener: SocketAddr) -> bool {
         let (to, bound) = (destination.ip().to_canonical(), listener.ip());
         let is_source = || self.sources.read().iter().any(|it| it.contains(&to));
-        let is_local = || {
-            to.is_loopback()
-                || to.is_multicast()
-                || self.interfaces.read().contains(&to)
-                || is_source()
-        };
+        let is_interface = || self.interfaces.read().contains(&to);
+        let is_local = || to.is_loopback() || to.is_multicast() || is_interface() || is_source();
         // Linux delivers the unspecified address to this host, and `[::]` hears IPv4 too.
         destination.port() == listener.port()
             && (to == bound

@@ -1,12 +1,12 @@
 //! Limits a route's sessions, and evicts provisional ones. All workers share a route's limiter, and lock
 //! it only when a session starts, stops being provisional or ends.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::descriptors::{DescriptorAccount, DescriptorPool, descriptors_for};
 use super::limiter_table::{Allowance, LimiterTable};
@@ -26,7 +26,7 @@ struct State {
     holders: HashMap<u64, PermitHolder>,
     by_source: HashMap<Source, BTreeSet<u64>>,
     /// Session ids count up, so the first of each is the oldest.
-    provisional: BTreeMap<u64, Source>,
+    provisional: BTreeSet<u64>,
     provisional_by_source: BTreeSet<(Source, u64)>,
     /// By [`Source::forgeable`], so that forged sources can fill only their own.
     accounts: [LimiterTable<IpAddr, Account>; 2],
@@ -50,6 +50,13 @@ impl Source {
     fn descriptors(self) -> u64 {
         descriptors_for(if self.forgeable { Transport::Udp } else { Transport::Tcp })
     }
+}
+
+/// The most sessions on the route, and from one source.
+#[derive(Clone, Copy)]
+struct Caps {
+    route: Option<u64>,
+    source: Option<u64>,
 }
 
 #[derive(Default)]
@@ -84,7 +91,7 @@ pub struct Reservation {
     id: u64,
     client: SocketAddr,
     source: Source,
-    route_cap: Option<u64>,
+    caps: Caps,
     limits: IpLimits,
     account: Option<Arc<Account>>,
     reply_budget: Option<Box<ReplyBudget>>,
@@ -112,44 +119,42 @@ impl SessionLimiter {
     ) -> Result<Reservation, Reason> {
         let (ip, forgeable) = (client.client.ip(), client.transport == Transport::Udp);
         let source = Source::new(ip, forgeable);
-        let mut state = self.lock();
-        let account = state.charge_connect(source, limits, now)?;
-        state.evictions(source, route_cap, limits.sessions)?;
+        let mut state = self.0.lock();
+        let account = state.account(source, limits, now)?;
+        charge_connect(account.as_deref(), limits, now)?;
+        let caps = Caps { route: route_cap, source: limits.sessions };
+        state.evictions(source, caps)?;
         let reply_budget = state.reply_budget(ip, limits.replies.filter(|_| forgeable), now)?;
         let (limiter, id, client) = (self.clone(), client.id, client.client);
-        Ok(Reservation { limiter, id, client, source, route_cap, limits, account, reply_budget })
+        Ok(Reservation { limiter, id, client, source, caps, limits, account, reply_budget })
     }
 
     pub fn sessions(&self) -> usize {
-        self.lock().holders.len()
+        self.0.lock().holders.len()
     }
 
     /// Refuses every client from now on.
     pub fn drain(&self) {
-        self.lock().draining = true;
+        self.0.lock().draining = true;
     }
 
     /// Sends every session of the route a message.
     pub fn broadcast(&self, message: impl Fn() -> Message) {
-        self.lock().holders.values().for_each(|holder| holder.mailbox.send(message()));
+        self.0.lock().holders.values().for_each(|holder| holder.mailbox.send(message()));
     }
 
     /// Closes the sessions of an IPv4 address or an IPv6 /64.
     pub fn close_address(&self, ip: IpAddr, reason: &Reason) {
-        let state = self.lock();
+        let state = self.0.lock();
         let sources = [false, true].map(|forgeable| Source::new(ip, forgeable));
         sources.into_iter().flat_map(|it| state.holders_at(it)).for_each(|it| it.close(reason));
     }
 
     /// Closes the sessions of one UDP address and port.
     pub fn close_udp_client(&self, client: SocketAddr, reason: &Reason) {
-        let state = self.lock();
+        let state = self.0.lock();
         let holders = state.holders_at(Source::new(client.ip(), true));
         holders.filter(|it| it.client == client).for_each(|it| it.close(reason));
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
     }
 }
 
@@ -169,21 +174,6 @@ impl State {
         is_limited.then(|| accounts.open(source.network, now)).transpose()
     }
 
-    fn charge_connect(
-        &mut self,
-        source: Source,
-        limits: IpLimits,
-        now: Moment,
-    ) -> Result<Option<Arc<Account>>, Reason> {
-        let account = self.account(source, limits, now)?;
-        match (&account, limits.connects) {
-            (Some(account), Some(rate)) if !account.connects.take(1, rate, now) => {
-                Err(Reason::ConnectRate)
-            }
-            _ => Ok(account),
-        }
-    }
-
     fn reply_budget(
         &mut self,
         ip: IpAddr,
@@ -195,40 +185,30 @@ impl State {
     }
 
     /// Fails if there is no room for another session. Otherwise returns the one to evict, if any.
-    fn room(
-        &self,
-        source: Source,
-        route_cap: Option<u64>,
-        source_cap: Option<u64>,
-    ) -> Result<Option<u64>, Reason> {
+    fn room(&self, source: Source, caps: Caps) -> Result<Option<u64>, Reason> {
         if self.draining {
             return Err(Reason::Draining);
         }
         let from_source = self.by_source.get(&source).map_or(0, |ids| ids.len() as u64);
-        if source_cap.is_some_and(|cap| from_source >= cap) {
+        if caps.source.is_some_and(|cap| from_source >= cap) {
             let oldest = self.provisional_by_source.range((source, 0)..=(source, u64::MAX)).next();
             return oldest.map(|&(_, id)| Some(id)).ok_or(Reason::IpSessionLimit);
         }
-        if route_cap.is_some_and(|cap| self.holders.len() as u64 >= cap) {
-            return self.provisional.keys().next().map(|&id| Some(id)).ok_or(Reason::SessionLimit);
+        if caps.route.is_some_and(|cap| self.holders.len() as u64 >= cap) {
+            return self.provisional.first().map(|&id| Some(id)).ok_or(Reason::SessionLimit);
         }
         Ok(None)
     }
 
     /// The sessions to evict, so that one more fits under the caps and has its descriptors.
-    fn evictions(
-        &self,
-        source: Source,
-        route_cap: Option<u64>,
-        source_cap: Option<u64>,
-    ) -> Result<Vec<u64>, Reason> {
-        let over_cap = self.room(source, route_cap, source_cap)?;
+    fn evictions(&self, source: Source, caps: Caps) -> Result<Vec<u64>, Reason> {
+        let over_cap = self.room(source, caps)?;
         if self.descriptors.has_room(source.descriptors()) {
             return Ok(Vec::from_iter(over_cap));
         }
         // A provisional session holds one descriptor.
         let needed = source.descriptors() as usize;
-        let others = self.provisional.keys().copied().filter(|&id| Some(id) != over_cap);
+        let others = self.provisional.iter().copied().filter(|&id| Some(id) != over_cap);
         let evicted: Vec<_> = over_cap.into_iter().chain(others).take(needed).collect();
         if evicted.len() < needed { Err(Reason::SessionLimit) } else { Ok(evicted) }
     }
@@ -240,8 +220,8 @@ impl State {
     }
 
     fn establish(&mut self, id: u64) {
-        if let Some(source) = self.provisional.remove(&id) {
-            self.provisional_by_source.remove(&(source, id));
+        if self.provisional.remove(&id) {
+            self.provisional_by_source.remove(&(self.holders[&id].source, id));
         }
     }
 
@@ -261,22 +241,18 @@ impl State {
 impl Reservation {
     pub fn acquire(self) -> Result<Permit, Reason> {
         let (id, source, mailbox) = (self.id, self.source, Arc::<Mailbox>::default());
-        let mut state = self.limiter.lock();
-        for id in state.evictions(source, self.route_cap, self.limits.sessions)? {
+        let mut state = self.limiter.0.lock();
+        for id in state.evictions(source, self.caps)? {
             state.remove(id).inspect(|evicted| evicted.close(&Reason::Evicted));
         }
         state.insert(id, PermitHolder { source, client: self.client, mailbox: mailbox.clone() });
         if source.forgeable {
-            state.provisional.insert(id, source);
+            state.provisional.insert(id);
             state.provisional_by_source.insert((source, id));
         }
         drop(state);
-        Ok(Permit {
-            holder: self,
-            provisional: source.forgeable,
-            verified: !source.forgeable,
-            mailbox,
-        })
+        let provisional = source.forgeable;
+        Ok(Permit { holder: self, provisional, verified: !provisional, mailbox })
     }
 }
 
@@ -294,7 +270,7 @@ impl Permit {
     /// Ends the session's provisional stage, so that it is no longer evicted.
     pub fn establish(&mut self) {
         if std::mem::take(&mut self.provisional) {
-            self.holder.limiter.lock().establish(self.holder.id);
+            self.holder.limiter.0.lock().establish(self.holder.id);
         }
     }
 
@@ -306,7 +282,7 @@ impl Permit {
     /// Puts the session under other limits. What its address has spent stays spent.
     pub fn set_limits(&mut self, ip: IpAddr, limits: IpLimits, now: Moment) -> Result<(), Reason> {
         let holder = &mut self.holder;
-        let mut state = holder.limiter.lock();
+        let mut state = holder.limiter.0.lock();
         holder.account = state.account(holder.source, limits, now)?;
         holder.reply_budget =
             state.reply_budget(ip, limits.replies.filter(|_| !self.verified), now)?;
@@ -317,15 +293,14 @@ impl Permit {
     /// Moves the permit to a client's new address, which is charged as for any new connection.
     pub fn move_to(&mut self, ip: IpAddr, limits: IpLimits, now: Moment) -> Result<(), Reason> {
         let (holder, source) = (&mut self.holder, Source::new(ip, false));
-        let mut state = holder.limiter.lock();
-        let account = state.charge_connect(source, limits, now)?;
+        let mut state = holder.limiter.0.lock();
+        let account = state.account(source, limits, now)?;
+        charge_connect(account.as_deref(), limits, now)?;
         if source != holder.source {
-            state.room(source, None, limits.sessions)?;
+            state.room(source, Caps { route: None, source: limits.sessions })?;
             state.remove(holder.id);
-            state.insert(
-                holder.id,
-                PermitHolder { source, client: holder.client, mailbox: self.mailbox.clone() },
-            );
+            let (client, mailbox) = (holder.client, self.mailbox.clone());
+            state.insert(holder.id, PermitHolder { source, client, mailbox });
         }
         (holder.source, holder.limits, holder.account) = (source, limits, account);
         Ok(())
@@ -362,7 +337,14 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.holder.limiter.lock().remove(self.holder.id);
+        self.holder.limiter.0.lock().remove(self.holder.id);
+    }
+}
+
+fn charge_connect(account: Option<&Account>, limits: IpLimits, now: Moment) -> Result<(), Reason> {
+    match account.zip(limits.connects) {
+        Some((account, rate)) if !account.connects.take(1, rate, now) => Err(Reason::ConnectRate),
+        _ => Ok(()),
     }
 }
 

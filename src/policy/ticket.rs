@@ -82,15 +82,11 @@ pub fn sign_ticket(key: &SigningKey, claims: &Value) -> String {
     let header = format!(r#"{{"alg":"{algorithm}","typ":"JWT"}}"#);
     let signed =
         [header, claims.to_string()].map(|part| BASE64URL_NOPAD.encode(part.as_bytes())).join(".");
-    let signature = match key {
-        SigningKey::Secret(secret) => {
-            BASE64URL_NOPAD.encode(hmac::sign(secret, signed.as_bytes()).as_ref())
-        }
-        SigningKey::PrivateKey(pair) => {
-            BASE64URL_NOPAD.encode(pair.sign(signed.as_bytes()).as_ref())
-        }
+    let signature: &dyn AsRef<[u8]> = match key {
+        SigningKey::Secret(secret) => &hmac::sign(secret, signed.as_bytes()),
+        SigningKey::PrivateKey(pair) => &pair.sign(signed.as_bytes()),
     };
-    format!("{signed}.{signature}")
+    format!("{signed}.{}", BASE64URL_NOPAD.encode(signature.as_ref()))
 }
 
 /// The text of the header and of the claims, if the signature is good.

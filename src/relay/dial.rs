@@ -64,8 +64,7 @@ impl Dialer {
         mut request: UpstreamRequest,
     ) -> Self {
         request.withhold(route.plan.secret_query_keys());
-
-        let mut hosts = route.servers.hosts(&route.plan.rules);
+        let mut hosts = route.servers.hosts();
         hosts.retain(|hosted| hosted.transport() == target.transport());
         let mut dialer = Self {
             route: route.clone(),
@@ -112,7 +111,7 @@ impl Dialer {
                 return Ok(address);
             }
             let (server, lease) = self.next_server().ok_or_else(|| self.failure.clone())?;
-            let mut answers = self.route.resolve(&server.host, lease.as_deref()).await;
+            let mut answers = self.route.servers.resolve(&server.host, lease.as_deref()).await;
             answers.truncate(MAX_ANSWERS);
             if let (Some(lease), 2..) = (&lease, answers.len()) {
                 let (now, preferred) = (clock::now(), self.preferred.map(|it| it.ip()));
@@ -127,7 +126,7 @@ impl Dialer {
             let path = self.request.target(&server);
             for ip in answers {
                 let address = SocketAddr::new(ip, *server.ports.start());
-                match self.route.check_server_address(&self.target, &server, &path, address) {
+                match self.route.servers.check_address(&self.target, &server, &path, address) {
                     Ok(admitted) => self.addresses.push_back(admitted),
                     Err(reason) if lease.is_some() => self.report(&server, reason, None),
                     Err(reason) => self.failure = reason,

@@ -17,7 +17,7 @@ use futures_util::future::join_all;
 use super::clock;
 use super::pool::{Health, Lease, PoolMember};
 use super::route::Route;
-use super::servers::server_at;
+use super::servers::{Servers, server_at};
 use crate::model::Packet;
 use crate::net::{Host, MAX_ANSWERS, Server};
 use crate::pipeline::Target;
@@ -51,7 +51,7 @@ pub fn silence_timeout(handshake: Option<Duration>, has_answered: bool) -> Optio
 /// Weighted DNS leaves an address out of some answers, and a server that only receives is always
 /// silent. So one look-up is enough only if the server has answered before.
 pub async fn confirm_withdrawal(
-    route: &Route,
+    servers: &Servers,
     host: &Host,
     member: Option<&PoolMember>,
     ip: IpAddr,
@@ -63,7 +63,7 @@ pub async fn confirm_withdrawal(
     let rotates = health.is_in_rotation.load(Relaxed);
     for _ in 0..if rotates { CONFIRMATIONS_IN_ROTATION } else { CONFIRMATIONS } {
         tokio::time::sleep(CONFIRMATION_INTERVAL).await;
-        let answers = route.resolve(host, member).await;
+        let answers = servers.resolve(host, member).await;
         if answers.contains(&ip) {
             health.is_in_rotation.store(true, Relaxed);
             return false;
@@ -140,8 +140,8 @@ impl Search {
             }
         }
         let ((server, member), ip) = (listed.filter(|_| is_withdrawn)?, self.current.ip());
-        if confirm_withdrawal(&self.route, &server.host, member.as_deref(), ip, &self.health).await
-        {
+        let (servers, member) = (&self.route.servers, member.as_deref());
+        if confirm_withdrawal(servers, &server.host, member, ip, &self.health).await {
             return self.candidates().await.0.iter().find_map(|candidate| self.open(candidate));
         }
         None
@@ -151,7 +151,7 @@ impl Search {
     async fn candidates(&self) -> (Vec<Candidate>, bool) {
         let servers = self.servers();
         let look_ups = (servers.iter())
-            .map(|(server, member)| self.route.resolve(&server.host, member.as_deref()));
+            .map(|(server, member)| self.route.servers.resolve(&server.host, member.as_deref()));
         let (mut candidates, mut is_offered) = (Vec::new(), false);
         for ((server, member), answers) in servers.iter().zip(join_all(look_ups).await) {
             // A look-up that fails says nothing of where the name leads.
@@ -162,7 +162,7 @@ impl Search {
                     is_offered = true;
                 } else if position < MAX_ANSWERS
                     && let Ok(admitted) =
-                        self.route.check_server_address(&self.target, server, "", address)
+                        self.route.servers.check_address(&self.target, server, "", address)
                     && admitted.exact
                 {
                     let health = member.as_ref().map(|it| it.health_of(address.ip()));
@@ -203,7 +203,7 @@ impl Search {
 
     /// Sends `datagrams`, and waits for an answer. False if they bounce.
     async fn probe(&self, server: &mut Replacement, datagrams: &[Packet]) -> bool {
-        let Replacement { address, link, replies, .. } = server;
+        let Replacement { address: Admitted { address, .. }, link, replies, .. } = server;
 
         let mut queue = Queue::default();
         datagrams.iter().for_each(|datagram| queue.push(datagram.clone()));
@@ -212,7 +212,7 @@ impl Search {
         }
         poll_fn(|cx| {
             let flow = link.receive(cx, replies);
-            replies.retain(|it| self.route.unsolicited_sender(it, address.address).is_none());
+            replies.retain(|it| self.route.servers.unsolicited_sender(it, *address).is_none());
             match flow {
                 _ if !replies.is_empty() => return Poll::Ready(true),
                 Err(_) => return Poll::Ready(false),

@@ -14,7 +14,7 @@ use super::route::Route;
 use crate::model::{Reason, Throttle, Transport};
 use crate::net::Accept;
 use crate::policy::{Forwarded, forwarded_client};
-use crate::transport::proxy_header::{self, HeaderReadError};
+use crate::transport::proxy_header;
 use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy};
 
 /// The headers in which front ends commonly name a client.
@@ -23,23 +23,21 @@ const CLIENT_IP_HEADERS: [&str; 5] =
 /// How much of an entry is logged.
 const LONGEST_ENTRY: usize = 64;
 
-impl Route {
-    /// The client's address, for a request that came from `peer`.
-    pub fn client_behind(&self, peer: SocketAddr, headers: &HeaderMap) -> SocketAddr {
-        static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_warnings);
-        let addresses = &self.plan.rules.addresses;
-        let header = addresses.client_ip_header();
-        let lines = headers.get_all(header).into_iter().map(HeaderValue::as_bytes);
-        let found = forwarded_client(addresses, peer, lines);
-        if addresses.trusts(peer.ip())
-            && let Some(cause) = misconfiguration_hint(&found, header, headers)
-            && let Some(suppressed) = LINES.admit(clock::now())
-        {
-            let (route, client) = (&*self.plan.name, found.client);
-            warn!(route, %client, cause, suppressed, "a front end may have been taken for the client");
-        }
-        found.client
+/// The client's address, for a request that came from `peer`.
+pub fn client_behind(route: &Route, peer: SocketAddr, headers: &HeaderMap) -> SocketAddr {
+    static LINES: LazyLock<Throttle> = LazyLock::new(Throttle::for_warnings);
+    let addresses = &route.plan.rules.addresses;
+    let header = addresses.client_ip_header();
+    let lines = headers.get_all(header).into_iter().map(HeaderValue::as_bytes);
+    let found = forwarded_client(addresses, peer, lines);
+    if addresses.trusts(peer.ip())
+        && let Some(cause) = misconfiguration_hint(&found, header, headers)
+        && let Some(suppressed) = LINES.admit(clock::now())
+    {
+        let (route, client) = (&*route.plan.name, found.client);
+        warn!(route, %client, cause, suppressed, "a front end may have been taken for the client");
     }
+    found.client
 }
 
 /// Why the address that was found in `header` may not be the player's.
@@ -98,8 +96,7 @@ pub async fn read_header(
         // A reload may have closed the port meanwhile.
         Some(Ok(_)) if slot.get().first_route().is_replaced() => Reason::RouteChanged,
         Some(Ok(header)) => return Some(header.client.unwrap_or(peer)),
-        Some(Err(HeaderReadError::Silent)) => return None,
-        Some(Err(HeaderReadError::Bad)) => Reason::ProxyHeader,
+        Some(Err(reason)) => reason?,
         None => Reason::HandshakeTimeout,
     };
     slot.get().refuse_peer(peer, &reason);

@@ -34,8 +34,7 @@ impl HostRegistry {
     ) -> Listing {
         let hosted =
             Arc::new(RegisteredHost { tunnel, join_policy, players: game.players.into(), game });
-        let mut hosts = self.0.write();
-        hosts.insert(hosted.game.name.clone(), hosted.clone());
+        self.0.write().insert(hosted.game.name.clone(), hosted.clone());
         Listing { hosts: self.clone(), hosted }
     }
 

@@ -117,11 +117,11 @@ impl Relay {
         }
         for port in &plan.ports {
             let previous = previous.entry(port.address).or_default();
-            let (address, group) =
-                match previous.iter().position(|(planned, _)| port.can_inherit(planned)) {
-                    Some(index) => (previous.remove(index).1.address, Vec::new()),
-                    None => self.bind(port)?,
-                };
+            let inherited = previous.iter().position(|(planned, _)| port.can_inherit(planned));
+            let (address, group) = match inherited {
+                Some(index) => (previous.remove(index).1.address, Vec::new()),
+                None => self.bind(port)?,
+            };
             ports.push(port.bound_to(address));
             let mut group = group.into_iter();
             sockets.iter_mut().for_each(|own| own.push(group.next()));
@@ -242,10 +242,6 @@ fn explain(error: &io::Error) -> String {
 }
 
 impl StartError {
-    pub fn admin(address: SocketAddr, cause: io::Error) -> Self {
-        Self::bind("the admin server", "http", address, &cause)
-    }
-
     pub fn bind(owner: &str, scheme: &str, address: SocketAddr, cause: &io::Error) -> Self {
         let url = format!("{scheme}://{address}");
         Self::Bind { owner: owner.into(), url, why: explain(cause) }

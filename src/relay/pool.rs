@@ -19,6 +19,8 @@ const DNS_CACHE_TTL: Duration = Duration::from_secs(1);
 /// How many addresses of one name are remembered, beside those that sessions are using.
 const MAX_ADDRESSES: usize = 16;
 
+/// The servers in the order of the route's list.
+#[derive(Deref)]
 pub struct Pool(Vec<Arc<PoolMember>>);
 
 pub struct PoolMember {
@@ -82,11 +84,6 @@ impl Pool {
         let mut members = self.0.clone();
         members.sort_by_cached_key(|member| member.rank(now));
         members
-    }
-
-    /// The servers in the order of the route's list.
-    pub fn members(&self) -> &[Arc<PoolMember>] {
-        &self.0
     }
 }
 

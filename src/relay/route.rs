@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::thread::ThreadId;
@@ -10,16 +10,14 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::clock;
-use super::pool::PoolMember;
 use super::servers::Servers;
 use crate::capture::CaptureBuffer;
 use crate::metrics::RouteReporter;
-use crate::model::{Arrival, Packet, Reason};
-use crate::net::{Host, Listener, Server};
-use crate::pipeline::{Programs, Target, TargetRequest};
+use crate::model::Reason;
+use crate::net::Listener;
+use crate::pipeline::Programs;
 use crate::plan;
-use crate::policy::Admitted;
+
 use crate::script::{self, LoadError};
 
 /// A worker frees replaced routes for this long, and then only forwards for [`FREEING_PAUSE`].
@@ -83,56 +81,6 @@ impl Route {
     pub fn slot(self: &Rc<Self>) -> Rc<RouteSlot> {
         let shared = self.slot.borrow().upgrade();
         shared.unwrap_or_else(|| Rc::new(RouteSlot(RefCell::new(self.clone()))))
-    }
-
-    /// Fills in the transport on a `host://` route. A hosted game may be UDP or TCP, and a session
-    /// has to know which from the start.
-    pub fn specify(&self, request: TargetRequest) -> TargetRequest {
-        match (&request, self.servers.hosts(&self.plan.rules).pop()) {
-            (TargetRequest::AsRouted, Some(best)) => TargetRequest::Game(best.transport()),
-            _ => request,
-        }
-    }
-
-    /// Resolves `host`. For a fixed server, its pool `member` caches the addresses briefly.
-    pub(super) async fn resolve(&self, host: &Host, member: Option<&PoolMember>) -> Vec<IpAddr> {
-        let name = match host {
-            Host::Address(ip) => return vec![*ip],
-            Host::Name(name) => name,
-        };
-        if let Some(answers) = member.and_then(|member| member.cached_addresses(clock::now())) {
-            return answers;
-        }
-        let (timeout, dns) = (self.plan.rules.limits.handshake, &self.servers.dns);
-        let answers = clock::within(timeout, dns.resolve(name.clone())).await.unwrap_or_default();
-        member.inspect(|member| member.cache_addresses(&answers, clock::now()));
-        answers
-    }
-
-    /// The sender of `arrival`, if `reply_from` does not let it answer for `server`.
-    pub fn unsolicited_sender(&self, arrival: &Arrival, server: SocketAddr) -> Option<SocketAddr> {
-        let Arrival::Packet(Packet { server: sender, .. }) = arrival else { return None };
-        sender.filter(|it| !self.plan.rules.addresses.reply_from.admits(it.ip(), server.ip()))
-    }
-
-    /// Checks whether a session may connect to `address`. A server from the config is allowed
-    /// unless it leads back to this route. A server that the client named must pass the whole
-    /// destination policy. `path` is the request path for a web server.
-    pub(super) fn check_server_address(
-        &self,
-        target: &Target,
-        server: &Server,
-        path: &str,
-        address: SocketAddr,
-    ) -> Result<Admitted, Reason> {
-        let rules = &self.plan.rules;
-        match target {
-            Target::Named { .. } => rules.check_address(target, address),
-            _ if self.servers.loops_back(&rules.shared.own, server, path, address) => {
-                Err(Reason::OwnAddress)
-            }
-            _ => Ok(Admitted { address, exact: true }),
-        }
     }
 }
 

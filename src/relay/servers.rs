@@ -1,33 +1,35 @@
 //! A route's upstream servers, and their addresses.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use super::clock;
 use super::hosts::{HostRegistry, RegisteredHost};
-use super::pool::Pool;
+use super::pool::{Pool, PoolMember};
 use crate::config::Upstream;
-use crate::model::Transport;
-use crate::net::{Destination, Dns, Listener, Resolver, Server};
-use crate::pipeline::Rules;
+use crate::model::{Arrival, Packet, Reason, Transport};
+use crate::net::{Destination, Dns, Host, Listener, Resolver, Server};
+use crate::pipeline::{Rules, Target, TargetRequest};
 use crate::plan::Port;
-use crate::policy::OwnAddresses;
+use crate::policy::Admitted;
 
 /// What all workers know of a route's servers.
 pub struct Servers {
     route: usize,
+    rules: Arc<Rules>,
     /// One pool for each offset into the port range, or just one if no server has a range.
     pools: Vec<Pool>,
     /// The port of each of the `listeners`.
     ports: Vec<Port>,
     listeners: Vec<Listener>,
-    pub dns: Dns,
+    dns: Dns,
     hosts: Arc<HostRegistry>,
 }
 
 impl Servers {
     pub fn new(
         route: usize,
-        rules: &Rules,
+        rules: &Arc<Rules>,
         listeners: &[(&Port, &Listener)],
         resolver: &Resolver,
         hosts: &Arc<HostRegistry>,
@@ -38,6 +40,7 @@ impl Servers {
         let width = servers.iter().map(|server| server.ports.len() as u16).max().unwrap_or(1);
         Self {
             route,
+            rules: rules.clone(),
             pools: (0..width)
                 .map(|offset| Pool::new(servers, offset, earlier.map(|it| it.pool(offset))))
                 .collect(),
@@ -53,8 +56,8 @@ impl Servers {
     }
 
     /// The route's hosts that are registered, the best last.
-    pub fn hosts(&self, rules: &Rules) -> Vec<Arc<RegisteredHost>> {
-        match &rules.upstream {
+    pub fn hosts(&self) -> Vec<Arc<RegisteredHost>> {
+        match &self.rules.upstream {
             Upstream::Hosts(names) => self.hosts.ranked(names),
             _ => Vec::new(),
         }
@@ -73,30 +76,67 @@ impl Servers {
     /// The index, in the route's list, of the server whose address and port range include
     /// `address`.
     pub fn position_of(&self, address: SocketAddr) -> Option<usize> {
-        self.pools[0].members().iter().enumerate().position(|(position, first)| {
+        self.pools[0].iter().enumerate().position(|(position, first)| {
             let offset = address.port().checked_sub(*first.server.ports.start());
             let pool = offset.and_then(|offset| self.pools.get(usize::from(offset)));
-            pool.map(|pool| &pool.members()[position]).is_some_and(|member| {
+            pool.map(|pool| &pool[position]).is_some_and(|member| {
                 member.server.ports.contains(&address.port()) && member.has_address(address.ip())
             })
         })
     }
 
-    /// Whether connecting to `address` would lead back to this route.
-    pub fn loops_back(
+    /// Fills in the transport on a `host://` route. A hosted game may be UDP or TCP, and a session
+    /// has to know which from the start.
+    pub fn specify(&self, request: TargetRequest) -> TargetRequest {
+        match (&request, self.hosts().pop()) {
+            (TargetRequest::AsRouted, Some(best)) => TargetRequest::Game(best.transport()),
+            _ => request,
+        }
+    }
+
+    /// Resolves `host`. For a fixed server, its pool `member` caches the addresses briefly.
+    pub async fn resolve(&self, host: &Host, member: Option<&PoolMember>) -> Vec<IpAddr> {
+        let name = match host {
+            Host::Address(ip) => return vec![*ip],
+            Host::Name(name) => name,
+        };
+        if let Some(answers) = member.and_then(|member| member.cached_addresses(clock::now())) {
+            return answers;
+        }
+        let (timeout, dns) = (self.rules.limits.handshake, &self.dns);
+        let answers = clock::within(timeout, dns.resolve(name.clone())).await.unwrap_or_default();
+        member.inspect(|member| member.cache_addresses(&answers, clock::now()));
+        answers
+    }
+
+    /// The sender of `arrival`, if `reply_from` does not let it answer for `server`.
+    pub fn unsolicited_sender(&self, arrival: &Arrival, server: SocketAddr) -> Option<SocketAddr> {
+        let Arrival::Packet(Packet { server: sender, .. }) = arrival else { return None };
+        sender.filter(|it| !self.rules.addresses.reply_from.admits(it.ip(), server.ip()))
+    }
+
+    /// Checks whether a session may connect to `address`. A server from the config is allowed
+    /// unless it leads back to this route. A server that the client named must pass the whole
+    /// destination policy. `path` is the request path for a web server.
+    pub fn check_address(
         &self,
-        own: &OwnAddresses,
+        target: &Target,
         server: &Server,
-        target: &str,
+        path: &str,
         address: SocketAddr,
-    ) -> bool {
-        self.ports.iter().any(|port| {
+    ) -> Result<Admitted, Reason> {
+        let loops_back = |port: &Port| {
             let picks_this_route = !server.transport.is_web()
-                || port.binding_for(target).is_some_and(|it| it.route == self.route);
+                || port.binding_for(path).is_some_and(|it| it.route == self.route);
             port.transport.carrier() == server.transport.carrier()
-                && own.reaches(address, port.address)
+                && self.rules.shared.own.reaches(address, port.address)
                 && picks_this_route
-        })
+        };
+        match target {
+            Target::Named { .. } => self.rules.check_address(target, address),
+            _ if self.ports.iter().any(loops_back) => Err(Reason::OwnAddress),
+            _ => Ok(Admitted { address, exact: true }),
+        }
     }
 }
 

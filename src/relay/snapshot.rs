@@ -20,9 +20,8 @@ use crate::script::LoadError;
 pub struct Snapshot {
     routes: Vec<(plan::RoutePlan, Arc<Servers>)>,
     pub ports: Vec<Port>,
-
     /// See [`plan::Descriptors::first_reserved`].
-    pub first_reserved: u64,
+    first_reserved: u64,
     coalesce: Option<Duration>,
     pub hosts: Arc<HostRegistry>,
 }

@@ -17,7 +17,7 @@ use crate::model::{Arrival, Packet, Reason};
 use crate::net::system_resolver;
 use crate::pipeline::SharedState;
 use crate::plan::Plan;
-use crate::transport::{CloseFrame, Link, LinkError, Queue, ReadStatus};
+use crate::transport::{CloseFrame, Link, LinkError, Queue, ReadResult, ReadStatus};
 
 /// A client that sends one packet, and reports why it is closed.
 struct Client {
@@ -26,11 +26,7 @@ struct Client {
 }
 
 impl Link for Client {
-    fn receive(
-        &mut self,
-        _: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn receive(&mut self, _: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         let packet = self.packet.take();
         batch.extend(packet.map(|data| Arrival::Packet(Packet::new(data))));
         assert_ne!(packet, Some("fatal"));

@@ -18,7 +18,7 @@ use super::http1::{self, Http1Connection};
 use super::pending_connections::Activity;
 
 use super::pages::{self, DownloadRequest, Resource, Response};
-use super::{PendingSlot, clock};
+use super::{PendingSlot, clock, front};
 use crate::model::{Reason, Request, Transport};
 use crate::plan::RouteBinding;
 use crate::transport::AckWatch;
@@ -126,7 +126,7 @@ impl Client {
         let is_open = |binding: &&RouteBinding| state.accepts(binding, Transport::Ws, *is_secure);
         let binding = state.port.binding_for(path).filter(is_open);
         let route = binding.map_or(state.first_route(), |binding| state.route(binding));
-        handshake.client.set(route.client_behind(handshake.peer, request.headers()));
+        handshake.client.set(front::client_behind(route, handshake.peer, request.headers()));
         let (rules, client) = (&route.plan.rules, handshake.client.get().ip());
         let Some(binding) = binding else { return refuse(Reason::NoRoute) };
         let offer = match UpgradeRequest::of(&request) {

@@ -52,12 +52,12 @@ async fn answer(handshake: &Handshake, pending_slot: &PendingSlot, incoming: Inc
         }
         Err(error) => return handshake.fail(Reason::TlsHandshake, Some(&error.to_string())),
     };
-    let connect = match ConnectRequest::read(quic).await {
+    let mut connect = match ConnectRequest::read(quic).await {
         Ok(connect) => connect,
         Err(error) => return drop(error.map(|reason| handshake.refuse(reason, None))),
     };
     let mut upstream = None;
-    let admitted = admit(handshake, pending_slot, connect.request(), &mut upstream).await;
+    let admitted = admit(handshake, pending_slot, connect.request.take(), &mut upstream).await;
     let headers: HeaderMap = upstream.iter().flat_map(|it| end_to_end(it.headers())).collect();
     let accepted = match admitted {
         Ok(accepted) => accepted,

@@ -7,6 +7,7 @@ mod tcp;
 mod udp;
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 
 pub use isolated::{Isolated, IsolatedBuild};
@@ -18,6 +19,20 @@ fn set_option(socket: &impl AsRawFd, level: c_int, name: c_int, value: c_int) ->
     let (fd, size) = (socket.as_raw_fd(), size_of::<c_int>() as _);
     // SAFETY: the kernel reads at most `size` bytes of an int that outlives the call.
     checked(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), size) }).map(drop)
+}
+
+/// An older kernel may leave the last fields at zero.
+///
+/// # Safety
+/// Any bytes must be a valid `T`.
+unsafe fn get_option<T>(socket: &impl AsRawFd, level: c_int, name: c_int) -> io::Result<T> {
+    let (mut value, mut size) = (MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes, and the caller vouches for what they are.
+    unsafe {
+        let first = value.as_mut_ptr().cast();
+        checked(libc::getsockopt(socket.as_raw_fd(), level, name, first, &raw mut size))?;
+        Ok(value.assume_init())
+    }
 }
 
 fn checked(result: c_int) -> io::Result<usize> {

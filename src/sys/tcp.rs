@@ -1,10 +1,10 @@
 //! What the kernel knows of a TCP connection.
 
+use std::io;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
-use std::{io, mem};
 
-use super::{checked, set_option};
+use super::{get_option, set_option};
 use crate::model::{Delivery, PathStats};
 
 /// Has `bind` take an address and no port, so that one port can serve toward many servers.
@@ -42,18 +42,6 @@ pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathStats> {
 }
 
 fn tcp_info(stream: &impl AsRawFd) -> io::Result<libc::tcp_info> {
-    // SAFETY: it is all integers, for which zero is valid.
-    let mut info: libc::tcp_info = unsafe { mem::zeroed() };
-    let (fd, mut size) = (stream.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
-    // SAFETY: the kernel writes at most `size` bytes. An older one leaves the last fields at zero.
-    checked(unsafe {
-        libc::getsockopt(
-            fd,
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            (&raw mut info).cast(),
-            &raw mut size,
-        )
-    })?;
-    Ok(info)
+    // SAFETY: it is all integers.
+    unsafe { get_option(stream, libc::IPPROTO_TCP, libc::TCP_INFO) }
 }

@@ -1,6 +1,5 @@
 //! Batches of datagrams with the local address of each.
 
-use std::alloc::{self, Layout};
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::mem;
@@ -16,7 +15,7 @@ use socket2::{MsgHdr, SockAddr, SockAddrStorage, SockRef};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::{checked, set_option};
+use super::{checked, get_option, set_option};
 
 /// The most datagrams in one call.
 pub const BATCH: usize = 32;
@@ -58,12 +57,8 @@ thread_local! {
 }
 
 impl Reader {
-    const LAYOUT: Layout = Layout::new::<[Slot; BATCH]>();
-
     fn new() -> Self {
-        // SAFETY: the layout is not empty.
-        let slots = NonNull::new(unsafe { alloc::alloc_zeroed(Self::LAYOUT) }.cast::<Slot>());
-        let slots = slots.unwrap_or_else(|| alloc::handle_alloc_error(Self::LAYOUT));
+        let slots = NonNull::from(Box::leak(Box::<[Slot; BATCH]>::new_zeroed())).cast::<Slot>();
         let headers = std::array::from_fn(|index| {
             let mut header = blank_header();
             // SAFETY: `index` is within the allocation, and all zeroes is a valid `Slot`.
@@ -85,8 +80,8 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout, and only `headers` points into it.
-        unsafe { alloc::dealloc(self.slots.as_ptr().cast(), Self::LAYOUT) }
+        // SAFETY: `new` leaked such a box, and only `headers` points into it.
+        drop(unsafe { Box::from_raw(self.slots.cast::<[Slot; BATCH]>().as_ptr()) });
     }
 }
 
@@ -148,14 +143,11 @@ pub fn send<'a>(
         && SEGMENT_SIZES.contains(&(preamble.len() + first.0.len()))
         && can_segment(socket)
     {
-        match send_run(socket, from, preamble, run) {
-            // The route's MTU or its device does not allow it.
-            Err(error)
-                if matches!(
-                    error.raw_os_error(),
-                    Some(libc::EINVAL | libc::EIO | libc::EMSGSIZE)
-                ) => {}
-            sent => return sent,
+        let sent = send_run(socket, from, preamble, run);
+        // These errors mean that the route's MTU or its device does not allow it.
+        let code = sent.as_ref().err().and_then(io::Error::raw_os_error);
+        if !matches!(code, Some(libc::EINVAL | libc::EIO | libc::EMSGSIZE)) {
+            return sent;
         }
     }
     send_each(socket, from, preamble, &datagrams)
@@ -261,13 +253,9 @@ pub fn take_bounce(socket: &UdpSocket) -> io::Result<(io::Error, Option<SocketAd
 /// How many datagrams the kernel has dropped at the socket, nearly always for want of room.
 pub fn dropped_datagrams(socket: &UdpSocket) -> io::Result<u32> {
     const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
-    let mut counts = [0_u32; DROPS + 1];
-    let (fd, mut size) = (socket.as_raw_fd(), size_of_val(&counts) as libc::socklen_t);
-    let first = counts.as_mut_ptr().cast();
-    // SAFETY: the kernel writes at most `size` bytes, and any bytes are valid integers.
-    checked(unsafe {
-        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, first, &raw mut size)
-    })?;
+    // SAFETY: it is all integers.
+    let counts: [u32; DROPS + 1] =
+        unsafe { get_option(socket, libc::SOL_SOCKET, libc::SO_MEMINFO) }?;
     Ok(counts[DROPS])
 }
 
@@ -307,10 +295,8 @@ fn write_local_address(control: &mut Control, from: IpAddr) -> usize {
             control.write(0, libc::IPPROTO_IP, libc::IP_PKTINFO, data)
         }
         IpAddr::V6(from) => {
-            let data = in6_pktinfo {
-                ipi6_addr: libc::in6_addr { s6_addr: from.octets() },
-                ipi6_ifindex: 0,
-            };
+            let ipi6_addr = libc::in6_addr { s6_addr: from.octets() };
+            let data = in6_pktinfo { ipi6_addr, ipi6_ifindex: 0 };
             control.write(0, libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, data)
         }
     }

@@ -42,10 +42,8 @@ pub fn group(
         Transport::Udp => (Type::DGRAM, |it| BoundSocket::Datagram(it.into())),
         Transport::Wt => {
             let (address, socket) = udp(address, stack)?;
-            return Ok((
-                address,
-                wt::EndpointShard::all(socket, workers).map(BoundSocket::Quic).collect(),
-            ));
+            let shards = wt::EndpointShard::all(socket, workers);
+            return Ok((address, shards.map(BoundSocket::Quic).collect()));
         }
     };
     // The first socket sets `SO_REUSEPORT` only after it is bound. If it did so before, it could

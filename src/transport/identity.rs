@@ -5,8 +5,6 @@ use std::{fs, io};
 
 use ipnet::Ipv6Net;
 use socket2::{Domain, Socket, Type};
-use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpSocket, TcpStream};
 
 use super::proxy_header;
 use super::source_ports::ClientFlow;
@@ -45,15 +43,6 @@ impl SourceIdentity {
         self.proxy_protocol.map(write).unwrap_or_default()
     }
 
-    /// Connects, and sends the PROXY header if there is one.
-    pub(super) async fn connect_tcp(&self, server: SocketAddr) -> io::Result<TcpStream> {
-        let socket = TcpSocket::from_std_stream(self.socket(server, Type::STREAM)?.into());
-        let mut stream =
-            socket.connect(server).await.map_err(|error| self.map_connect_error(error))?;
-        stream.write_all(&self.header(Transport::Tcp)).await?;
-        Ok(stream)
-    }
-
     pub fn connect_udp(&self, server: SocketAddr) -> io::Result<UdpSocket> {
         let socket = self.socket(server, Type::DGRAM)?;
         socket.connect(&server.into()).map_err(|error| self.map_connect_error(error))?;
@@ -72,14 +61,13 @@ impl SourceIdentity {
         if kind == Type::STREAM {
             sys::choose_port_on_connect(&socket)?;
         }
-        socket
-            .bind(&SocketAddr::new(source, 0).into())
-            .map_err(|_| io::Error::other(NoSourceError))?;
+        let source = SocketAddr::new(source, 0);
+        socket.bind(&source.into()).map_err(|_| io::Error::other(NoSourceError))?;
         Ok(socket)
     }
 
     /// Linux returns `EINVAL` when a socket on a loopback address connects to another host.
-    fn map_connect_error(&self, error: io::Error) -> io::Error {
+    pub(super) fn map_connect_error(&self, error: io::Error) -> io::Error {
         match error.raw_os_error() {
             Some(libc::EINVAL) if !self.sources.is_empty() => io::Error::other(NoSourceError),
             _ => error,

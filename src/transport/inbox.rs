@@ -12,7 +12,7 @@ const MAX_PACKETS: usize = 256;
 
 #[derive(Default)]
 pub struct PacketInbox {
-    packets: Vec<Packet>,
+    pub(super) packets: Vec<Packet>,
     bytes: usize,
     overflowed: usize,
     waker: Option<Waker>,
@@ -29,10 +29,6 @@ impl PacketInbox {
         if self.packets.len() == 1 {
             self.waker.iter().for_each(Waker::wake_by_ref);
         }
-    }
-
-    pub fn first(&self) -> Option<&Packet> {
-        self.packets.first()
     }
 
     pub fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadStatus {

@@ -43,11 +43,7 @@ use crate::model::{Delivery, PathStats, Reason, Transport};
 /// One side of a session. No call blocks, and each does a bounded amount of work.
 pub trait Link {
     /// Appends received packets to `batch`. They are valid even if the result is an error.
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError>;
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult;
 
     /// Sends from the front of `queue`. Ready once the transport has taken all of it.
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>>;
@@ -104,6 +100,8 @@ pub trait Link {
     }
 }
 
+pub type ReadResult = Result<ReadStatus, LinkError>;
+
 /// The state of a link after [`Link::receive`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum ReadStatus {
@@ -136,12 +134,10 @@ const BATCH_BYTES: usize = 64 << 10;
 
 /// Why a server could not be reached.
 pub(crate) fn upstream_error_reason(error: &std::io::Error) -> Reason {
-    match error.kind() {
-        _ if error.get_ref().is_some_and(|it| it.is::<identity::NoSourceError>()) => {
-            Reason::UpstreamSource
-        }
-        _ if error.get_ref().is_some_and(|it| it.is::<tls::TlsError>()) => Reason::UpstreamTls,
-        std::io::ErrorKind::ConnectionRefused => Reason::UpstreamRefused,
+    match error.get_ref() {
+        Some(cause) if cause.is::<identity::NoSourceError>() => Reason::UpstreamSource,
+        Some(cause) if cause.is::<tls::TlsError>() => Reason::UpstreamTls,
+        _ if error.kind() == std::io::ErrorKind::ConnectionRefused => Reason::UpstreamRefused,
         _ => Reason::UpstreamUnreachable,
     }
 }

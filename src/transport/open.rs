@@ -6,11 +6,11 @@ use std::net::SocketAddr;
 use super::identity::SourceIdentity;
 use super::tcp::{self, TcpLink};
 use super::udp::UdpLink;
-use super::upgrade::{self, Upgraded};
+
 use super::upstream_request::{UpstreamRequest, UpstreamResponse};
 use super::ws::{Role, WsLink};
 use super::wt::{self, WtLink};
-use super::{Link, Stream, tls};
+use super::{Link, Stream, tls, upgrade};
 use crate::config::Tls;
 use crate::model::{Framing, Transport};
 use crate::net::Server;
@@ -23,12 +23,6 @@ pub struct UpstreamConnection {
     pub response: Option<UpstreamResponse>,
 }
 
-impl UpstreamConnection {
-    fn without_request(link: impl Link + 'static) -> Self {
-        Self { link: Some(Box::new(link)), response: None }
-    }
-}
-
 pub async fn open(
     server: &Server,
     address: SocketAddr,
@@ -38,8 +32,9 @@ pub async fn open(
     max_packet: usize,
     request: &UpstreamRequest,
 ) -> io::Result<UpstreamConnection> {
+    let without_request = |link| Ok(UpstreamConnection { link: Some(link), response: None });
     if server.transport == Transport::Udp {
-        return Ok(UpstreamConnection::without_request(UdpLink::to_server(address, identity)?));
+        return without_request(Box::new(UdpLink::to_server(address, identity)?));
     }
     let roots = || tls.client.clone().expect("a secure server comes with roots to verify it");
     if server.transport == Transport::Wt {
@@ -55,13 +50,13 @@ pub async fn open(
         Stream::Plain(socket)
     };
     if server.transport == Transport::Tcp {
-        return Ok(UpstreamConnection::without_request(TcpLink::new(stream, framing, max_packet)));
+        return without_request(Box::new(TcpLink::new(stream, framing, max_packet)));
     }
     let (authority, target) = (request.authority(server, address.port()), request.target(server));
     let (response, upgraded) = upgrade::request(stream, &authority, &target, request).await.unzip();
-    let Some(Upgraded { stream, early }) = upgraded.flatten() else {
+    let Some(parts) = upgraded.flatten() else {
         return Ok(UpstreamConnection { link: None, response });
     };
-    let link = WsLink::new(stream, &early, Role::Client, max_packet).await;
+    let link = WsLink::new(parts.io.into_inner(), &parts.read_buf, Role::Client, max_packet).await;
     Ok(UpstreamConnection { link: Some(Box::new(link)), response })
 }

@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 use super::bind::unmapped;
-use crate::model::Transport;
+use crate::model::{Reason, Transport};
 use crate::net::ProxyVersion;
 
 /// The longest header of each version. The first is the protocol's own bound.
@@ -28,35 +28,29 @@ pub struct ProxyHeader {
     pub client: Option<SocketAddr>,
 }
 
-pub enum HeaderReadError {
-    /// The peer closed without sending anything, as a port probe does.
-    Silent,
-    Bad,
-}
-
 pub enum HeaderParseError {
     Short,
     Bad,
 }
 
-/// Reads a header of either version from the stream, and no byte beyond it.
-pub async fn read(stream: &mut TcpStream) -> Result<ProxyHeader, HeaderReadError> {
+/// Reads a header of either version from the stream, and no byte beyond it. The error is `None` if
+/// the peer closed without sending anything, as a port probe does.
+pub async fn read(stream: &mut TcpStream) -> Result<ProxyHeader, Option<Reason>> {
     let mut bytes = Vec::new();
     loop {
         let taken = bytes.len();
         bytes.resize(taken + PEEK, 0);
         match stream.peek(&mut bytes[taken..]).await {
             Ok(seen @ 1..) => bytes.truncate(taken + seen),
-            _ if taken == 0 => return Err(HeaderReadError::Silent),
-            _ => return Err(HeaderReadError::Bad),
+            _ => return Err((taken > 0).then_some(Reason::ProxyHeader)),
         }
         let header = match parse(&bytes) {
             Ok(header) if header.length <= MAX_V2 => Some(header),
             Err(HeaderParseError::Short) if bytes.len() < MAX_V2 => None,
-            _ => return Err(HeaderReadError::Bad),
+            _ => return Err(Some(Reason::ProxyHeader)),
         };
         let end = header.as_ref().map_or(bytes.len(), |header| header.length);
-        stream.read_exact(&mut bytes[taken..end]).await.map_err(|_| HeaderReadError::Bad)?;
+        stream.read_exact(&mut bytes[taken..end]).await.map_err(|_| Reason::ProxyHeader)?;
         if let Some(header) = header {
             return Ok(header);
         }
@@ -124,10 +118,8 @@ fn parse_v2(bytes: &[u8]) -> Result<ProxyHeader, HeaderParseError> {
         && signature == v2::PROTOCOL_PREFIX
     {
         let length = FIXED_V2 + usize::from(u16::from_be_bytes([high, low]));
-        return bytes
-            .get(..length)
-            .map(|_| ProxyHeader { length, client: None })
-            .ok_or(HeaderParseError::Short);
+        let header = bytes.get(..length).map(|_| ProxyHeader { length, client: None });
+        return header.ok_or(HeaderParseError::Short);
     }
     let convert = |error: v2::ParseError| {
         if error.is_incomplete() { HeaderParseError::Short } else { HeaderParseError::Bad }

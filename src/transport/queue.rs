@@ -12,8 +12,9 @@ use crate::model::{Packet, Reason};
 /// Room for more packets than this is given back when the queue runs empty.
 const SPARE_ROOM: usize = 64;
 
-#[derive(Default)]
+#[derive(Default, derive_more::Deref)]
 pub struct Queue {
+    #[deref]
     packets: VecDeque<Packet>,
     bytes: usize,
     /// How much of `size` is that of reliable packets.
@@ -34,14 +35,6 @@ pub struct SendOutcome {
 }
 
 impl Queue {
-    pub fn len(&self) -> usize {
-        self.packets.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.packets.is_empty()
-    }
-
     /// The memory that the packets hold.
     pub fn size(&self) -> usize {
         self.bytes + self.packets.len() * Packet::OVERHEAD
@@ -74,14 +67,6 @@ impl Queue {
             self.reliable += if packet.reliable { prefix::LENGTH } else { 0 };
         }
         self.prefixed = self.packets.len();
-    }
-
-    pub fn front(&self) -> Option<&Packet> {
-        self.packets.front()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Packet> {
-        self.packets.iter()
     }
 
     /// Removes the oldest packet, and counts it as sent.

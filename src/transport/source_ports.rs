@@ -6,7 +6,7 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::io;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
@@ -64,10 +64,11 @@ pub fn open(
     let shared = (others.iter())
         .filter(|it| it.listener != listener && it.source.ip() == source.ip())
         .find(|it| !is_taken(it.source));
-    let socket = match shared.and_then(|it| join(it.source, server).ok()) {
+    let joined = shared.and_then(|it| bind(it.source, true).ok());
+    let socket = match joined.filter(|socket| socket.connect(&server.into()).is_ok()) {
         Some(socket) => socket,
         None => {
-            let socket = bind(source)?;
+            let socket = bind(source, false)?;
             // Set before `bind`, it would let the kernel choose a port that another client has.
             socket.set_reuse_port(true)?;
             socket
@@ -85,28 +86,17 @@ pub fn server_of(ClientFlow { client, listener }: ClientFlow) -> Option<SocketAd
     table.get(&client)?.iter().find(|it| it.listener != listener).map(|it| it.server)
 }
 
-/// Binds a socket that shares its port with no other.
-pub fn bind(source: SocketAddr) -> io::Result<Socket> {
-    let socket = socket_for(source.ip())?;
-    socket.bind(&source.into())?;
-    Ok(socket)
-}
-
-fn join(source: SocketAddr, server: SocketAddr) -> io::Result<Socket> {
-    let socket = socket_for(source.ip())?;
-    socket.set_reuse_port(true)?;
-    socket.bind(&source.into())?;
-    socket.connect(&server.into())?;
-    Ok(socket)
-}
-
-fn socket_for(source: IpAddr) -> io::Result<Socket> {
-    let domain = if source.is_ipv4() { Domain::IPV4 } else { Domain::IPV6 };
-    let socket = Socket::new(domain, Type::DGRAM.nonblocking(), None)?;
+/// Unless it `joins` a port that is bound, the socket has its port to itself.
+pub fn bind(source: SocketAddr, joins: bool) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(source), Type::DGRAM.nonblocking(), None)?;
     if source.is_ipv6() {
         // An address of `source` is this host's only by a `local` route.
         socket.set_freebind_v6(true)?;
     }
+    if joins {
+        socket.set_reuse_port(true)?;
+    }
+    socket.bind(&source.into())?;
     Ok(socket)
 }
 

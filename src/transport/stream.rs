@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -63,9 +64,17 @@ impl Stream {
         Ok(())
     }
 
-    /// Sets `SO_PRIORITY`, which the interface's queueing discipline may go by.
-    pub fn set_priority(&self, priority: u32) -> io::Result<()> {
-        SockRef::from(self.socket()).set_priority(priority)
+    /// Moves the socket to the calling thread's runtime, and sets `SO_PRIORITY`, which the
+    /// interface's queueing discipline may go by.
+    pub fn adopt(&mut self, priority: u32) -> io::Result<()> {
+        // Some sandboxes lack the option, and the stream works without it.
+        let _ = SockRef::from(self.socket()).set_priority(priority);
+        self.reregister()
+    }
+
+    /// Keeps the peer from mistaking a truncated stream for a complete one.
+    pub(super) fn reset_on_drop(&self) {
+        let _ = SockRef::from(self.socket()).set_linger(Some(Duration::ZERO));
     }
 
     pub fn delivery(&self) -> Delivery {

@@ -8,17 +8,18 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use socket2::{SockRef, TcpKeepalive, Type};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::{TcpSocket, TcpStream};
 
 use super::identity::SourceIdentity;
-use super::tcp_close::{self, TcpCloser};
+use super::tcp_close::TcpCloser;
 use super::{
-    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus, Stream,
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadResult,
+    ReadStatus, Stream,
 };
 use crate::framing::{self, Deframer};
-use crate::model::{Framing, PathStats, Reason};
+use crate::model::{Framing, PathStats, Reason, Transport};
 use crate::sys;
 
 /// The most unsent bytes in the kernel. The rest waits in the session's queue, which drops stale
@@ -38,8 +39,11 @@ pub(super) fn tune(socket: &SockRef) -> io::Result<()> {
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
 }
 
+/// Connects, and sends the PROXY header if there is one.
 pub async fn connect(server: SocketAddr, identity: &SourceIdentity) -> io::Result<TcpStream> {
-    let stream = identity.connect_tcp(server).await?;
+    let socket = TcpSocket::from_std_stream(identity.socket(server, Type::STREAM)?.into());
+    let mut stream = socket.connect(server).await.map_err(|it| identity.map_connect_error(it))?;
+    stream.write_all(&identity.header(Transport::Tcp)).await?;
     tune(&SockRef::from(&stream))?;
     Ok(stream)
 }
@@ -54,6 +58,20 @@ pub(super) fn poll_read<T>(
         let mut buffer = ReadBuf::new(&mut buffer[..at_most]);
         Pin::new(stream).poll_read(cx, &mut buffer).map_ok(|()| with(buffer.filled()))
     })
+}
+
+/// Writes the rest of a packet, and then frees its buffer.
+pub(super) fn poll_write_all(
+    stream: &mut (impl AsyncWrite + Unpin),
+    cx: &mut Context,
+    unsent: &mut Bytes,
+) -> Poll<Result<(), LinkError>> {
+    while !unsent.is_empty() {
+        let written = ready!(Pin::new(&mut *stream).poll_write(cx, unsent));
+        unsent.advance(written.map_err(|_| LinkError::Broken)?);
+    }
+    *unsent = Bytes::new();
+    Poll::Ready(Ok(()))
 }
 
 pub struct TcpLink {
@@ -105,11 +123,7 @@ impl TcpLink {
 }
 
 impl Link for TcpLink {
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         // Each byte of a framed stream may be a packet, and each packet a call into Lua.
         let at_most = if self.framing == Framing::Raw { BATCH_BYTES } else { BATCH_BYTES / 16 };
         let decode = |bytes: &[u8]| self.decoder.feed(bytes, batch).map(|()| bytes.len());
@@ -121,25 +135,18 @@ impl Link for TcpLink {
             return Ok(ReadStatus::HalfClosed);
         }
         // After a short read tokio knows that the socket is empty, so this costs no system call.
-        Ok(if self.stream.poll_read_ready(cx).is_ready() {
-            ReadStatus::More
-        } else {
-            ReadStatus::Waiting
-        })
+        let has_more = self.stream.poll_read_ready(cx).is_ready();
+        Ok(if has_more { ReadStatus::More } else { ReadStatus::Waiting })
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         loop {
-            let result = if !self.unsent.is_empty() {
-                ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unsent))
-                    .map(|written| self.unsent.advance(written))
-            } else if !queue.is_empty() {
-                ready!(OUTGOING.with_borrow_mut(|out| self.poll_write_batch(cx, queue, out)))
-            } else {
-                self.unsent = Bytes::new();
+            ready!(poll_write_all(&mut self.stream, cx, &mut self.unsent))?;
+            if queue.is_empty() {
                 return Pin::new(&mut self.stream).poll_flush(cx).map_err(|_| LinkError::Broken);
-            };
-            result.map_err(|_| LinkError::Broken)?;
+            }
+            let written = OUTGOING.with_borrow_mut(|out| self.poll_write_batch(cx, queue, out));
+            ready!(written).map_err(|_| LinkError::Broken)?;
         }
     }
 
@@ -152,7 +159,7 @@ impl Link for TcpLink {
     }
 
     fn abort(self: Box<Self>) {
-        tcp_close::reset_on_drop(&self.stream);
+        self.stream.reset_on_drop();
     }
 
     fn poll_close(
@@ -166,7 +173,8 @@ impl Link for TcpLink {
             reason,
             ClientError | ServerError | ProtocolError | Oversized | Unframeable | InternalError
         ) {
-            return self.closer.poll_reset(&self.stream, cx);
+            self.stream.reset_on_drop();
+            return self.closer.poll_acknowledged(&self.stream, cx);
         }
         self.closer.poll_end(&mut self.stream, cx)
     }
@@ -175,7 +183,7 @@ impl Link for TcpLink {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Transport;
+
     use crate::transport::bind::{self, BoundSocket, Stack};
 
     /// Every TCP and WebSocket leg starts in one of these two ways.

@@ -4,7 +4,6 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use socket2::SockRef;
 use tokio::io::AsyncWrite;
 use tokio::time::{Sleep, sleep};
 
@@ -37,24 +36,13 @@ impl TcpCloser {
         self.poll_acknowledged(stream, cx)
     }
 
-    /// Makes the connection reset when it is dropped, so the peer cannot mistake a truncated stream
-    /// for a complete one. Ready once the peer has acknowledged what was sent.
-    pub fn poll_reset(&mut self, stream: &Stream, cx: &mut Context) -> Poll<()> {
-        reset_on_drop(stream);
-        self.poll_acknowledged(stream, cx)
-    }
-
-    fn poll_acknowledged(&mut self, stream: &Stream, cx: &mut Context) -> Poll<()> {
+    /// Ready once the peer has acknowledged what was sent.
+    pub fn poll_acknowledged(&mut self, stream: &Stream, cx: &mut Context) -> Poll<()> {
         while sys::tcp_is_delivering(stream.socket()).unwrap_or(false) {
-            ready!(
-                self.timer.get_or_insert_with(|| Box::pin(sleep(POLL_INTERVAL))).as_mut().poll(cx)
-            );
+            let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(POLL_INTERVAL)));
+            ready!(timer.as_mut().poll(cx));
             self.timer = None;
         }
         Poll::Ready(())
     }
-}
-
-pub fn reset_on_drop(stream: &Stream) {
-    let _ = SockRef::from(stream.socket()).set_linger(Some(Duration::ZERO));
 }

@@ -51,8 +51,8 @@ pub async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<Stre
         Ok(_) => {}
     }
     // Boxed, or its kilobyte would be part of every plain connection's task too.
-    let tls = Box::pin(async { TlsAcceptor::from(config).accept(socket).await.map(secure) });
-    Ok(tls.await?)
+    let tls = Box::pin(async { TlsAcceptor::from(config).accept(socket).await });
+    Ok(Stream::secure(tls.await?.into()))
 }
 
 /// Performs the client handshake, and verifies that the peer is `server`.
@@ -68,13 +68,9 @@ pub async fn connect(
     };
     let tls = Box::pin(async {
         let connector = TlsConnector::from(config);
-        connector.with_alpn(protocols(server.transport)).connect(name, socket).await.map(secure)
+        connector.with_alpn(protocols(server.transport)).connect(name, socket).await
     });
-    Ok(tls.await?)
-}
-
-fn secure(tls: impl Into<tokio_rustls::TlsStream<TcpStream>>) -> Stream {
-    Stream::secure(tls.into())
+    Ok(Stream::secure(tls.await?.into()))
 }
 
 /// The ALPN protocols for a transport. A `tls` route offers none, since the game defines what it

@@ -16,7 +16,7 @@ use super::overflow::OverflowCounter;
 use super::source_ports::{self, PortLease};
 pub use super::udp_socket::Datagrams;
 use super::udp_socket::{BOUNCES, bounced};
-use super::{Arrival, Link, LinkError, Queue, ReadStatus};
+use super::{Arrival, Link, LinkError, Queue, ReadResult, ReadStatus};
 use crate::model::{Packet, Reason};
 use crate::sys;
 pub use crate::sys::Datagram;
@@ -54,31 +54,20 @@ impl UdpLink {
     /// port or address can be reported. It is bound to the address that the kernel would use to
     /// reach the server.
     pub fn to_server(server: SocketAddr, identity: &SourceIdentity) -> io::Result<Self> {
-        let (mut source, server) = {
-            let routed = identity.connect_udp(server)?;
-            (routed.local_addr()?, routed.peer_addr()?)
-        };
+        let routed = identity.connect_udp(server)?;
+        let (mut source, server) = (routed.local_addr()?, routed.peer_addr()?);
+        drop(routed);
         source.set_port(0);
-        let (socket, port) = match identity.flow {
-            Some(flow) => source_ports::open(flow, source, server)
-                .map(|(socket, port)| (socket, Some(Box::new(port))))?,
-            None => (source_ports::bind(source)?.into(), None),
+        let Some(flow) = identity.flow else {
+            return Self::new(
+                source_ports::bind(source, false)?.into(),
+                Some(server),
+                identity,
+                None,
+            );
         };
-        Self::with_server(socket, server, identity, port)
-    }
-
-    fn with_server(
-        socket: UdpSocket,
-        server: SocketAddr,
-        identity: &SourceIdentity,
-        port: Option<Box<PortLease>>,
-    ) -> io::Result<Self> {
-        let connected = socket.peer_addr().is_ok();
-        if !connected {
-            sys::report_bounces(&socket, server.is_ipv6(), true)?;
-        }
-        let socket = Rc::new(Datagrams::new(socket)?);
-        Ok(Self { _port: port, ..Self::new(socket, Some(server), connected, identity) })
+        let (socket, port) = source_ports::open(flow, source, server)?;
+        Self::new(socket, Some(server), identity, Some(Box::new(port)))
     }
 
     /// Opens a link that sends each packet to the server that the packet names, and accepts any
@@ -91,19 +80,24 @@ impl UdpLink {
         if identity.sources.iter().any(IpAddr::is_ipv6) {
             socket.set_freebind_v6(true)?;
         }
-        sys::report_bounces(&socket, socket.domain()? == Domain::IPV6, true)?;
-        let link = Self::new(Rc::new(Datagrams::new(socket.into())?), None, false, &identity);
+        let link = Self::new(socket.into(), None, &identity, None)?;
         Ok(Self { sources: (!identity.sources.is_empty()).then(|| Box::new(identity)), ..link })
     }
 
     fn new(
-        socket: Rc<Datagrams>,
+        socket: UdpSocket,
         server: Option<SocketAddr>,
-        connected: bool,
         identity: &SourceIdentity,
-    ) -> Self {
-        Self {
-            _port: None,
+        port: Option<Box<PortLease>>,
+    ) -> io::Result<Self> {
+        let connected = socket.peer_addr().is_ok();
+        if !connected {
+            let is_ipv6 = server.map_or_else(|| socket.local_addr(), Ok)?.is_ipv6();
+            sys::report_bounces(&socket, is_ipv6, true)?;
+        }
+        let socket = Rc::new(Datagrams::new(socket)?);
+        Ok(Self {
+            _port: port,
             bounce: Some(socket.clone().next_bounces(connected).boxed_local()),
             socket,
             server,
@@ -114,7 +108,7 @@ impl UdpLink {
             unreported: Vec::new(),
             overflow: OverflowCounter::default(),
             has_burst_buffer: false,
-        }
+        })
     }
 
     /// Reports the kernel's drops. Returns whether there may be more.
@@ -131,11 +125,7 @@ impl UdpLink {
 }
 
 impl Link for UdpLink {
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         if let Some(Poll::Ready(errors)) = self.bounce.as_mut().map(|it| it.poll_unpin(cx)) {
             let next = || self.socket.clone().next_bounces(false).boxed_local();
             self.bounce = (!self.connected).then(next);
@@ -173,7 +163,7 @@ impl Link for UdpLink {
         };
         while !queue.is_empty() {
             let (preamble, count) = self.preamble.next_run(queue, Instant::now);
-            self.socket.send_first(count, queue, preamble, from, to)?;
+            self.socket.send(count, queue, preamble, from, to)?;
         }
         Poll::Ready(Ok(()))
     }

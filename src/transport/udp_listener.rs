@@ -15,7 +15,7 @@ use super::inbox::PacketInbox;
 use super::overflow::OverflowCounter;
 use super::proxy_header;
 use super::udp::{Datagram, Datagrams};
-use super::{Arrival, Link, LinkError, Queue, ReadStatus};
+use super::{Arrival, Link, LinkError, Queue, ReadResult, ReadStatus};
 use crate::model::Reason;
 
 pub struct UdpListener {
@@ -81,11 +81,12 @@ impl UdpListener {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => {
                     let (key, inbox) = (*slot.key(), slot.insert(Rc::default()));
+                    let (listener, reply_header) = (self.clone(), reply_header.into());
                     new_clients.push(UdpClient {
-                        listener: self.clone(),
+                        listener,
                         key,
                         inbox: inbox.clone(),
-                        reply_header: reply_header.into(),
+                        reply_header,
                     });
                     inbox
                 }
@@ -146,7 +147,7 @@ impl UdpClient {
 
     /// The oldest datagram that waits to be read.
     pub fn peek(&self) -> Bytes {
-        self.inbox.borrow().first().map(|packet| packet.data.clone()).unwrap_or_default()
+        self.inbox.borrow().packets.first().map(|packet| packet.data.clone()).unwrap_or_default()
     }
 
     pub fn local(&self) -> SocketAddr {
@@ -156,22 +157,14 @@ impl UdpClient {
 }
 
 impl Link for UdpClient {
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         Ok(self.inbox.borrow_mut().receive(cx, batch))
     }
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         let ((peer, local), _) = self.key;
-        Poll::Ready(self.listener.socket.send(
-            queue,
-            &self.reply_header,
-            |_| Ok(local),
-            |_| Some(peer),
-        ))
+        let (socket, header) = (&self.listener.socket, &self.reply_header);
+        Poll::Ready(socket.send(usize::MAX, queue, header, |_| Ok(local), |_| Some(peer)))
     }
 }
 

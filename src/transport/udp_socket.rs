@@ -37,26 +37,12 @@ impl Datagrams {
             // `WouldBlock`.
             _ => ready.clear_ready(),
         }
-        Ok(if self.0.poll_read_ready(cx).is_ready() {
-            ReadStatus::More
-        } else {
-            ReadStatus::Waiting
-        })
+        let has_more = self.0.poll_read_ready(cx).is_ready();
+        Ok(if has_more { ReadStatus::More } else { ReadStatus::Waiting })
     }
 
-    /// Empties `queue`, unless an earlier datagram turns out to have bounced.
-    pub fn send(
-        &self,
-        queue: &mut Queue,
-        preamble: &[u8],
-        from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSourceError>,
-        to: impl Fn(&Packet) -> Option<SocketAddr>,
-    ) -> Result<(), LinkError> {
-        self.send_first(usize::MAX, queue, preamble, from, to)
-    }
-
-    /// As [`send`](Self::send), for no more than `count` of the datagrams.
-    pub(super) fn send_first(
+    /// Sends up to `count` datagrams, unless an earlier one turns out to have bounced.
+    pub(super) fn send(
         &self,
         count: usize,
         queue: &mut Queue,
@@ -170,7 +156,9 @@ mod tests {
                 let mut queue = Queue::default();
                 packets().for_each(|data| queue.push(Packet::new(data)));
                 let to = receiver.local_addr().ok();
-                sender.send(&mut queue, preamble.as_bytes(), |_| Ok(from), |_| to).unwrap();
+                sender
+                    .send(usize::MAX, &mut queue, preamble.as_bytes(), |_| Ok(from), |_| to)
+                    .unwrap();
                 assert_eq!(queue.settle().sent_packets, u64::from(count) + 1);
                 for data in packets() {
                     let mut buffer = [0; 2048];

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use http_body_util::{Empty, Full};
+use hyper::client::conn::http1::{Builder, Parts};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
@@ -74,20 +75,14 @@ impl UpgradeRequest {
     }
 }
 
-/// A connection to a server that has accepted the upgrade.
-pub struct Upgraded {
-    pub stream: Stream,
-    /// What was read past the end of the response.
-    pub early: Bytes,
-}
-
 /// Asks a server for a WebSocket. Unlike a browser, this lets it ignore the subprotocols.
+/// The connection comes back only if the server has accepted.
 pub async fn request(
     stream: Stream,
     authority: &str,
     target: &str,
     forwarded: &UpstreamRequest,
-) -> Option<(UpstreamResponse, Option<Upgraded>)> {
+) -> Option<(UpstreamResponse, Option<Parts<TokioIo<Stream>>>)> {
     let (key, subprotocols) = (generate_key(), &forwarded.subprotocols);
     let mut request = Request::get(target)
         .header(header::HOST, authority)
@@ -101,7 +96,7 @@ pub async fn request(
     let mut request = request.body(Empty::<Bytes>::new()).ok()?;
     request.headers_mut().extend(forwarded.headers.clone());
 
-    let mut http = hyper::client::conn::http1::Builder::new();
+    let mut http = Builder::new();
     http.max_buf_size(MAX_HEAD).title_case_headers(true);
     let (mut sender, connection) = http.handshake(TokioIo::new(stream)).await.ok()?;
     let answer = async {
@@ -111,11 +106,7 @@ pub async fn request(
     // A connection error also fails `answer`, unless the response has already arrived whole.
     let connection = async { Ok(connection.without_shutdown().await.ok()) };
     match tokio::try_join!(answer, connection) {
-        Ok((response, parts)) => {
-            let upgraded =
-                parts.map(|it| Upgraded { stream: it.io.into_inner(), early: it.read_buf });
-            Some((response, upgraded))
-        }
+        Ok((response, parts)) => Some((response, parts)),
         Err(refusal) => Some((refusal?, None)),
     }
 }

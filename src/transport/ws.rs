@@ -17,7 +17,8 @@ pub use tokio_tungstenite::tungstenite::protocol::Role;
 use super::tcp::KERNEL_BACKLOG;
 use super::tcp_close::TcpCloser;
 use super::{
-    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus, Stream,
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadResult,
+    ReadStatus, Stream,
 };
 use crate::model::{Delivery, Packet, PathStats, Reason};
 use crate::sys;
@@ -135,20 +136,13 @@ impl WsLink {
     fn send_fragment(&mut self, kind: Data) -> Result<(), Error> {
         let is_last = self.unsent.len() <= MAX_FRAME;
         let part = if is_last { take(&mut self.unsent) } else { self.unsent.split_to(MAX_FRAME) };
-        self.socket.start_send_unpin(Message::Frame(Frame::message(
-            part,
-            OpCode::Data(kind),
-            is_last,
-        )))
+        let frame = Frame::message(part, OpCode::Data(kind), is_last);
+        self.socket.start_send_unpin(Message::Frame(frame))
     }
 }
 
 impl Link for WsLink {
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         if self.drained && !self.broken && self.socket.get_ref().poll_read_ready(cx).is_pending() {
             return Ok(ReadStatus::Waiting);
         }

@@ -148,7 +148,7 @@ fn provisional_sessions_of_a_network_share_a_reply_budget() {
 fn nothing_is_left_once_everyone_has_gone() {
     let door = Door::new(Some(2), NO_LIMITS);
     drop([Udp, Udp, Ws, Udp].map(|transport| door.enter(transport, "192.0.2.1")));
-    let state = door.limiter.lock();
+    let state = door.limiter.0.lock();
     assert!(state.holders.is_empty() && state.by_source.is_empty());
     assert!(state.provisional.is_empty() && state.provisional_by_source.is_empty());
 }

@@ -14,7 +14,7 @@ use crate::relay::route::Route;
 pub fn admit(route: &Rc<Route>, client: ClientInfo) -> Result<Box<Driver>, Reason> {
     let (info, listener) = (with_id(route, client.info), client.listener);
     let (rules, now) = (route.plan.rules.clone(), clock::now());
-    let wanted = route.specify(TargetRequest::AsRouted);
+    let wanted = route.servers.specify(TargetRequest::AsRouted);
     let pipeline = Pipeline::open(rules, &route.programs, &listener, info.clone(), wanted, now)
         .map_err(|refusal| report_refusal(route, &info, refusal))?;
     Ok(Driver::new(route, listener, pipeline, now))
@@ -28,7 +28,7 @@ pub async fn admit_with_request(
 ) -> Result<Box<Driver>, Reason> {
     let (info, listener) = (with_id(route, client.info), client.listener);
     let (rules, refused) = (&route.plan.rules, |why| report_refusal(route, &info, why));
-    let wanted = route.specify(wanted);
+    let wanted = route.servers.specify(wanted);
     let checked = Pipeline::check(rules.clone(), &listener, info.clone(), wanted, clock::now())
         .map_err(refused)?;
     if let Some((id, expires)) = checked.single_use_ticket() {

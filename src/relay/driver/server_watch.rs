@@ -29,7 +29,7 @@ const SETTLED: u8 = 64;
 #[derive(Default)]
 pub struct ServerWatch {
     /// Only if the session may move to another address.
-    health: Option<Arc<Health>>,
+    pub health: Option<Arc<Health>>,
     answers: u8,
     answered_at: Option<Moment>,
     /// When a datagram was last sent, unless there has been an answer since.
@@ -56,10 +56,6 @@ pub enum Cause {
 impl ServerWatch {
     pub fn new(health: Option<Arc<Health>>) -> Self {
         Self { health, ..Self::default() }
-    }
-
-    pub fn health(&self) -> Option<&Arc<Health>> {
-        self.health.as_ref()
     }
 
     pub fn publish(&self) {

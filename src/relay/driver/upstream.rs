@@ -190,10 +190,10 @@ impl Upstream {
 
     /// Hands the session a batch from the link, less what others than its one server have sent.
     pub fn receive(&mut self, session: &mut LiveSession, batch: &mut Vec<Arrival>, now: Moment) {
-        let (server, mut has_answered) = (session.pipeline().server(), false);
+        let (servers, server) = (&self.route.servers, session.pipeline().server());
+        let mut has_answered = false;
         for arrival in batch.drain(..) {
-            if let Some(sender) = server.and_then(|it| self.route.unsolicited_sender(&arrival, it))
-            {
+            if let Some(sender) = server.and_then(|it| servers.unsolicited_sender(&arrival, it)) {
                 let skipped = LinkEvent::Skipped(Reason::Unsolicited, Some(sender));
                 session.handle_link(SERVER, skipped, now);
             } else {
@@ -227,7 +227,7 @@ impl Upstream {
         {
             self.watch.search_after_refusal(search);
         }
-        if self.route.servers.pool(self.offset).members().len() <= 1
+        if self.route.servers.pool(self.offset).len() <= 1
             && let Some((client, server)) = client.as_mut().zip(server)
         {
             client.report_bounce(server, reason);
@@ -250,19 +250,18 @@ impl Upstream {
 
     fn report_failure(&self, server: Option<SocketAddr>, reason: &Reason, now: Moment) {
         self.lease.iter().for_each(|lease| lease.health.fail(now));
-        self.watch.health().iter().for_each(|health| health.fail(now));
+        self.watch.health.iter().for_each(|health| health.fail(now));
         server.inspect(|server| self.route.reporter.upstream_error(server, reason, None, now));
     }
 
     /// Nothing if the session cannot move, or if its server was given by its address.
     fn search(&self, pipeline: &Pipeline) -> Option<Search> {
         let target = pipeline.target();
-        if matches!(target, Target::Named { destination, .. } if destination.host.name().is_none())
-        {
-            return None;
+        if let Target::Named { destination, .. } = target {
+            destination.host.name()?;
         }
         Some(Search {
-            health: self.watch.health()?.clone(),
+            health: self.watch.health.clone()?,
             route: self.route.clone(),
             target: target.clone(),
             offset: self.offset,

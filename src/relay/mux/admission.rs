@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, oneshot};
 
+use super::path::PathOffer;
 use crate::config::Upstream;
 use crate::model::{Packet, Reason, Transport};
 use crate::net::{Destination, Host, Listener};
@@ -63,11 +64,12 @@ impl MuxAdmission {
         Self { route, client: client.into(), outbox, offer, state, hello_ack }
     }
 
-    /// Stores the credentials from the client's `HELLO`, and the `OFFER` frame to send after
-    /// admission.
-    pub fn set_hello(&self, resume: Credentials, offer: Option<Packet>) {
+    /// Stores the credentials from the client's `HELLO`, and prepares an offer of a datagram path.
+    pub fn greet(&self, resume: Credentials) -> Result<Option<PathOffer>, Reason> {
+        let (offer, frame) = PathOffer::new(&self.binding()?.0).unzip();
         self.client.borrow_mut().resume = resume;
-        self.offer.set(offer);
+        self.offer.set(frame);
+        Ok(offer)
     }
 
     pub fn transport(&self) -> Transport {
@@ -202,12 +204,12 @@ impl MuxAdmission {
             .map_err(|reason| self.refuse(Refusal { reason, wanted: Some(destination.clone()) }))
     }
 
-    /// As [`check_destination`](Self::check_destination), for a name, which is looked up only if an entry could admit it.
+    /// As [`check_destination`](Self::check_destination), for a name, which is looked up only if an
+    /// entry could admit it.
     pub async fn look_up(self: Rc<Self>, destination: Destination) -> Result<SocketAddr, Reason> {
         let (route, _) = self.binding()?;
-        let may_resolve = route.plan.rules.target_for([destination.clone()], false).is_ok();
-        let answers =
-            if may_resolve { route.resolve(&destination.host, None).await } else { Vec::new() };
+        route.plan.rules.target_for([destination.clone()], false).map_err(|it| self.refuse(it))?;
+        let answers = route.servers.resolve(&destination.host, None).await;
         self.check_destination(&destination, &answers)
     }
 
@@ -227,14 +229,14 @@ impl MuxAdmission {
         let target = rules.target_for([destination], false).ok()?;
         let admit = |address| rules.check_address(&target, address).ok().filter(|it| it.exact);
         admit(current)?;
-        let answers = route.resolve(&host, None).await;
+        let answers = route.servers.resolve(&host, None).await;
         let mut addresses: Vec<_> =
             answers.into_iter().filter_map(|ip| Some(admit((ip, port).into())?.address)).collect();
         // A resolver may rotate its answers, and each is to have its turn.
         addresses.sort();
         let is_withdrawn = async || {
             !addresses.contains(&current)
-                && confirm_withdrawal(&route, &host, None, current.ip(), &health).await
+                && confirm_withdrawal(&route.servers, &host, None, current.ip(), &health).await
         };
         if !bounced && !is_withdrawn().await {
             return None;

@@ -11,7 +11,7 @@ use crate::model::{Bucket, Moment, Rate, Reason};
 use crate::relay::clock;
 use crate::relay::driver::SAMPLE_INTERVAL;
 use crate::transport::mux::{ChannelEnd, MuxFrame, MuxOutbox};
-use crate::transport::{Arrival, Link, LinkError, ReadStatus};
+use crate::transport::{Arrival, Link, LinkError, ReadResult, ReadStatus};
 
 /// The client is not read while this many bytes wait to be sent to it, since each of its frames may
 /// cause a reply.
@@ -26,7 +26,7 @@ pub struct MuxConnection {
     pub link: Box<dyn Link + Send>,
     batch: Vec<Arrival>,
     /// The link's status after `batch`, if the batch has been received but not yet handled.
-    unread: Option<Result<ReadStatus, LinkError>>,
+    unread: Option<ReadResult>,
 }
 
 pub struct MuxForwarder {
@@ -239,7 +239,7 @@ fn read(arrival: Arrival) -> Result<Option<MuxFrame>, MuxEnd> {
 }
 
 /// Handles the status that a link returned with its batch.
-fn handle_status(status: Result<ReadStatus, LinkError>, cx: &Context) -> Result<(), MuxEnd> {
+fn handle_status(status: ReadResult, cx: &Context) -> Result<(), MuxEnd> {
     match status {
         Ok(ReadStatus::Waiting) => {}
         Ok(ReadStatus::More | ReadStatus::Moved(_)) => cx.waker().wake_by_ref(),

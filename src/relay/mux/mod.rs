@@ -14,7 +14,7 @@ use std::task::{Context, Poll};
 use admission::MuxAdmission;
 use forward::{MuxConnection, MuxEnd, MuxForwarder};
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, OptionFuture};
 use path::{DatagramPath, PathOffer};
 use sockets::MuxSockets;
 
@@ -25,21 +25,14 @@ use crate::model::{Direction, Reason};
 
 use crate::session::CLOSE_TIMEOUT;
 use crate::transport::Link;
-use crate::transport::mux::{ChannelEnd, Credentials, HEADER, MuxFrame, MuxOutbox, MuxVersion};
+use crate::transport::mux::{ChannelEnd, HEADER, MuxFrame, MuxOutbox, MuxVersion};
 
 pub struct Mux {
     version: MuxVersion,
     admission: Rc<MuxAdmission>,
-
     /// Completes if no session is admitted in time.
     expired: LocalBoxFuture<'static, ()>,
     pub largest_frame: usize,
-}
-
-/// What a connection is for, according to its first frame.
-enum Role {
-    Mux(Option<PathOffer>),
-    Path(Credentials),
 }
 
 impl Mux {
@@ -62,14 +55,28 @@ impl Mux {
     }
 
     async fn run(mut self: Box<Self>, mut connection: MuxConnection) {
-        let (link, end) = match self.read_role(&mut connection).await {
-            Ok(Role::Mux(offer)) => self.forward(connection, offer).await,
-            Ok(Role::Path(credentials)) => {
+        // The first frame says what the connection is for, unless this version has only one use.
+        let is_first_frame_due = self.version == MuxVersion::Two;
+        let first = poll_fn(|cx| {
+            self.check_deadline(cx)?;
+            connection.poll_first_frame(cx)
+        });
+        let offer = match OptionFuture::from(is_first_frame_due.then_some(first)).await {
+            None => Ok(None),
+            Some(Ok(MuxFrame::Hello(resume))) => {
+                self.admission.greet(resume).map_err(MuxEnd::Refused)
+            }
+            Some(Ok(MuxFrame::Attach(credentials))) => {
                 let refused = DatagramPath::attach(connection.link, &self.admission, credentials);
                 let Err((link, reason)) = refused else { return };
                 // A path has no stream to carry a `BYE`, so the reason goes in its close frame.
                 return Box::pin(self.close(link, reason)).await;
             }
+            Some(Ok(_)) => Err(self.refuse(Reason::ProtocolError)),
+            Some(Err(end)) => Err(end),
+        };
+        let (link, end) = match offer {
+            Ok(offer) => self.forward(connection, offer).await,
             Err(end) => (connection.link, end),
         };
         if let Some(reason) = end.reason() {
@@ -78,26 +85,6 @@ impl Mux {
             }
             self.admission.outbox.push(MuxFrame::bye(&reason));
             Box::pin(self.close(link, reason)).await;
-        }
-    }
-
-    async fn read_role(&mut self, connection: &mut MuxConnection) -> Result<Role, MuxEnd> {
-        if self.version == MuxVersion::One {
-            return Ok(Role::Mux(None));
-        }
-        let first = poll_fn(|cx| {
-            self.check_deadline(cx)?;
-            connection.poll_first_frame(cx)
-        });
-        match first.await? {
-            MuxFrame::Hello(credentials) => {
-                let (route, _) = self.admission.binding().map_err(MuxEnd::Refused)?;
-                let (offer, frame) = PathOffer::new(&route).unzip();
-                self.admission.set_hello(credentials, frame);
-                Ok(Role::Mux(offer))
-            }
-            MuxFrame::Attach(credentials) => Ok(Role::Path(credentials)),
-            _ => Err(MuxEnd::Refused(self.admission.refuse(Reason::ProtocolError.into()))),
         }
     }
 
@@ -133,9 +120,13 @@ impl Mux {
 
     fn check_deadline(&mut self, cx: &mut Context) -> Result<(), MuxEnd> {
         if self.expired.poll_unpin(cx).is_ready() {
-            return Err(MuxEnd::Refused(self.admission.refuse(Reason::HandshakeTimeout.into())));
+            return Err(self.refuse(Reason::HandshakeTimeout));
         }
         Ok(())
+    }
+
+    fn refuse(&self, reason: Reason) -> MuxEnd {
+        MuxEnd::Refused(self.admission.refuse(reason.into()))
     }
 
     /// Sends what is left in the outbox, and closes the connection.

@@ -31,7 +31,6 @@ const MAX_EARLY_BYTES: usize = 256 << 10;
 
 pub struct MuxSockets {
     admission: Rc<MuxAdmission>,
-
     sockets: HashMap<SocketId, Socket>,
     /// The sessions, each with its resume name if it can be resumed.
     sessions: Vec<(Rc<ChannelSender>, Option<Vec<u8>>)>,

@@ -36,22 +36,17 @@ static ENCODERS: Semaphore = Semaphore::const_new(64);
 /// Brotli.
 static DECODERS: Semaphore = Semaphore::const_new(16);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
 pub enum ContentCoding {
+    #[strum(serialize = "br")]
     Brotli,
+    #[strum(serialize = "gzip")]
     Gzip,
 }
 
 impl ContentCoding {
     /// All codings, in order of preference.
     pub const ALL: [Self; 2] = [Self::Brotli, Self::Gzip];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Brotli => "br",
-            Self::Gzip => "gzip",
-        }
-    }
 
     pub fn extension(self) -> &'static str {
         match self {
@@ -69,7 +64,7 @@ impl ContentCoding {
                 name.trim().eq_ignore_ascii_case(wanted).then_some(weight)
             })
         };
-        weight_of(self.name()).or_else(|| weight_of("*")).is_some_and(|weight| weight > 0.0)
+        weight_of(self.into()).or_else(|| weight_of("*")).is_some_and(|weight| weight > 0.0)
     }
 }
 
@@ -119,7 +114,7 @@ impl Conversion {
             return response;
         }
         if self.encoder.is_some() {
-            set(&mut response, "content-encoding", ContentCoding::Gzip.name());
+            set(&mut response, "content-encoding", ContentCoding::Gzip.into());
         }
         response.map(|body| self.convert(body))
     }

@@ -26,7 +26,6 @@ use crate::model::Throttle;
 use crate::policy::client_prefix;
 use crate::relay::http1::{self, Http1Connection};
 use crate::relay::{PendingConnections, clock};
-use crate::transport::Stream;
 
 /// How many requests may be queued for the thread. Further ones stay pending on their worker.
 const QUEUE: usize = 16;
@@ -105,7 +104,7 @@ impl Downloads {
         let _ = self.jobs.send(job).await;
         async {
             let mut connection: Http1Connection = given_back.await.ok()?;
-            adopt(&mut connection.stream, BEST_EFFORT).ok()?;
+            connection.stream.adopt(BEST_EFFORT).ok()?;
             Some(connection)
         }
     }
@@ -123,12 +122,8 @@ async fn serve(mut queue: mpsc::Receiver<Job>, capacity: usize) {
         if by_address.len() >= 2 * capacity {
             by_address.retain(|_, limit| Rc::strong_count(limit) > 1);
         }
-        let own = job.download.client.map(|client| {
-            by_address
-                .entry(client_prefix(client))
-                .or_insert_with(|| PendingConnections::new(share))
-                .clone()
-        });
+        let own = job.download.client.map(|client| by_address.entry(client_prefix(client)));
+        let own = own.map(|entry| entry.or_insert_with(|| PendingConnections::new(share)).clone());
         spawn_local(job.run(own.into_iter().chain([all.clone()]).collect()));
         // Lets a download that was evicted from its address's limit release its overall slot too.
         tokio::task::yield_now().await;
@@ -139,7 +134,7 @@ impl Job {
     async fn run(mut self, limits: Vec<Rc<PendingConnections>>) {
         let (DownloadRequest { head, resource, timeout, .. }, stream) =
             (&self.download, &mut self.connection.stream);
-        if adopt(stream, BULK).is_err() {
+        if stream.adopt(BULK).is_err() {
             return;
         }
         let is_persistent = &Cell::new(false);
@@ -157,24 +152,17 @@ impl Job {
         };
         let (slots, evictions): (Vec<_>, Vec<_>) = limits.iter().map(enter).unzip();
         let send = async {
-            http1::respond(head, TimeoutWriter::new(stream, &slots, *timeout), handler)
-                .await
-                .ok()?;
+            let writer = TimeoutWriter::new(stream, &slots, *timeout);
+            http1::respond(head, writer, handler).await.ok()?;
             if !is_persistent.get() {
                 clock::within(*timeout, stream.shutdown()).await;
             }
             Some(is_persistent.get())
         };
-        let is_reusable = tokio::select! {
-            biased;
-            sent = send => sent == Some(true),
-            _ = select_all(evictions) => {
-                report_eviction();
-                false
-            }
-        };
-        if is_reusable {
-            let _ = self.give_back.send(self.connection);
+        match clock::until(select_all(evictions), send).await {
+            Some(Some(true)) => drop(self.give_back.send(self.connection)),
+            Some(_) => {}
+            None => report_eviction(),
         }
     }
 }
@@ -184,11 +172,4 @@ fn report_eviction() {
     if let Some(suppressed) = LINES.admit(clock::now()) {
         warn!(suppressed, "too many downloads at once: closed the one that had stalled longest");
     }
-}
-
-/// Moves a stream to the calling thread's runtime, and sets its priority.
-fn adopt(stream: &mut Stream, priority: u32) -> io::Result<()> {
-    // Some sandboxes lack the option, and the stream works without it.
-    let _ = stream.set_priority(priority);
-    stream.reregister()
 }

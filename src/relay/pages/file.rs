@@ -34,10 +34,10 @@ pub async fn serve(file: Representation, request: &Request<()>) -> io::Result<Re
     if let Encoding::Precompressed(coding) | Encoding::Encoded(coding) = file.kind
         && response.status().is_success()
     {
-        set(&mut response, "content-encoding", coding.name());
+        set(&mut response, "content-encoding", coding.into());
     }
     Ok(match file.kind {
-        Encoding::SourceIdentity | Encoding::Encoded(_) => response,
+        Encoding::Identity | Encoding::Encoded(_) => response,
         Encoding::Precompressed(_) => coding::as_negotiated(response),
         Encoding::Compressed => Conversion::encoding_if(true).apply(response),
         Encoding::Decoded(stored) => {

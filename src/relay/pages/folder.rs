@@ -11,12 +11,6 @@ use tokio::task::spawn_blocking;
 use super::representation::Representation;
 use super::{Body, Response, TEXT, boxed, file, not_found, report, set, whole};
 
-enum Found {
-    File(Representation),
-    Folder,
-    Nothing,
-}
-
 pub async fn serve(folder: PathBuf, path: &str, request: &Request<()>) -> hyper::Response<Body> {
     let Some(name) = name_in_folder(path) else { return boxed(not_found()) };
     let mut file = folder.join(name);
@@ -25,11 +19,12 @@ pub async fn serve(folder: PathBuf, path: &str, request: &Request<()>) -> hyper:
     }
     let serve = async {
         let (file, headers) = (file.clone(), request.headers().clone());
-        Ok(match spawn_blocking(move || find(&file, &headers)).await?? {
-            Found::File(representation) => file::serve(representation, request).await?,
-            Found::Folder if !path.ends_with('/') => boxed(into_folder(request)),
-            _ => boxed(not_found()),
-        })
+        match spawn_blocking(move || find(&file, &headers)).await? {
+            Ok(Some(representation)) => file::serve(representation, request).await,
+            Err(error) if error.kind() != ErrorKind::IsADirectory => Err(error),
+            Err(_) if !path.ends_with('/') => Ok(boxed(into_folder(request))),
+            _ => Ok(boxed(not_found())),
+        }
     };
     match serve.await {
         Ok(response) => {
@@ -50,26 +45,22 @@ pub fn name_in_folder(path: &str) -> Option<PathBuf> {
 }
 
 /// Symbolic links are followed wherever they lead, since only the operator can make one. A missing
-/// file is not an error: errors are what the operator has to fix. This blocks.
-fn find(file: &Path, headers: &HeaderMap) -> io::Result<Found> {
+/// file is not an error: errors but `IsADirectory` are what the operator has to fix. This blocks.
+fn find(file: &Path, headers: &HeaderMap) -> io::Result<Option<Representation>> {
     use ErrorKind::*;
     let is_dangling = |path: &Path| path.is_symlink() && !path.exists();
     match file.metadata() {
-        Ok(metadata) if metadata.is_dir() => Ok(Found::Folder),
-        Ok(metadata) => Representation::choose(file, &metadata, headers).map(Found::File),
-        Err(error) if error.kind() == NotFound => match file.ancestors().find(|it| is_dangling(it))
-        {
-            Some(link) => {
-                let target = link.read_link()?;
-                Err(io::Error::other(format!(
-                    "the link to `{}` leads to nothing",
-                    target.display()
-                )))
-            }
-            None => Ok(Found::Nothing),
-        },
+        Ok(metadata) if metadata.is_dir() => Err(IsADirectory.into()),
+        Ok(metadata) => Representation::choose(file, &metadata, headers).map(Some),
+        Err(error) if error.kind() == NotFound => {
+            let Some(link) = file.ancestors().find(|it| is_dangling(it)) else {
+                return Ok(None);
+            };
+            let why = format!("the link to `{}` leads to nothing", link.read_link()?.display());
+            Err(io::Error::other(why))
+        }
         Err(error) if matches!(error.kind(), NotADirectory | InvalidFilename | InvalidInput) => {
-            Ok(Found::Nothing)
+            Ok(None)
         }
         Err(error) => Err(error),
     }

@@ -30,7 +30,7 @@ pub struct Representation {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Encoding {
     /// The named file, as it is.
-    SourceIdentity,
+    Identity,
     /// The named file, to be compressed as it is sent.
     Compressed,
     /// A compressed copy that lies beside the named file.
@@ -55,12 +55,8 @@ impl Representation {
             return Ok(Self { path, size, media_type, kind: kind(coding) });
         }
 
-        let named = Self {
-            path: path.into(),
-            size,
-            media_type: media_type(path),
-            kind: Encoding::SourceIdentity,
-        };
+        let (media_type, kind) = (media_type(path), Encoding::Identity);
+        let named = Self { path: path.into(), size, media_type, kind };
         // A range counts the bytes of the file itself.
         if headers.contains_key(header::RANGE) {
             return Ok(named);

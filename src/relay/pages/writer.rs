@@ -30,7 +30,12 @@ impl<'a> TimeoutWriter<'a> {
         Self { stream, slots, timeout: timeout.unwrap_or(Duration::MAX), stall: None }
     }
 
-    fn poll_stall<T>(&mut self, cx: &mut Context) -> Poll<io::Result<T>> {
+    /// Passes on what the stream has said, unless it has been full for too long.
+    fn limit<T>(&mut self, cx: &mut Context, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        if poll.is_ready() {
+            self.stall = None;
+            return poll;
+        }
         ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(self.timeout))).as_mut().poll(cx));
         Poll::Ready(Err(ErrorKind::TimedOut.into()))
     }
@@ -43,21 +48,15 @@ impl AsyncWrite for TimeoutWriter<'_> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut *self.stream).poll_write(cx, bytes);
-        if written.is_pending() {
-            return self.poll_stall(cx);
+        if written.is_ready() {
+            self.slots.iter().for_each(PendingSlot::renew);
         }
-        self.stall = None;
-        self.slots.iter().for_each(PendingSlot::renew);
-        written
+        self.limit(cx, written)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         let flushed = Pin::new(&mut *self.stream).poll_flush(cx);
-        if flushed.is_pending() {
-            return self.poll_stall(cx);
-        }
-        self.stall = None;
-        flushed
+        self.limit(cx, flushed)
     }
 
     /// The connection outlives the response, so this only flushes.

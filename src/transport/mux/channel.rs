@@ -16,7 +16,9 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use super::{MuxFrame, MuxOutbox, SocketId};
 use crate::model::{Packet, PathStats, Reason, Transport};
-use crate::transport::{Arrival, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus};
+use crate::transport::{
+    Arrival, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadResult, ReadStatus,
+};
 
 /// How many bytes may wait for a session, counting `OVERHEAD` for each packet. A stream's client
 /// gets credit as the session reads. Datagrams beyond the window are dropped.
@@ -111,23 +113,19 @@ impl ChannelSender {
 
     /// Makes the session count a packet that was dropped for lack of room.
     pub fn overflow(&self) {
-        let mut inbox = self.0.lock();
-        inbox.overflowed += 1;
-        inbox.wake();
+        self.update(|inbox| inbox.overflowed += 1);
     }
 
     /// Routes the server's packets to `socket`. After a resume, the server may send before the
     /// socket has sent anything on this connection.
     pub fn expect(&self, server: SocketAddr, socket: SocketId) {
-        let mut inbox = self.0.lock();
-        inbox.sockets.entry(server).or_insert((socket, ServerStatus::Nothing));
-        inbox.wake();
+        self.update(|inbox| {
+            *inbox.sockets.entry(server).or_insert((socket, ServerStatus::Nothing))
+        });
     }
 
     pub fn move_to(&self, transport: Transport) {
-        let mut inbox = self.0.lock();
-        inbox.moved = Some(transport);
-        inbox.wake();
+        self.update(|inbox| inbox.moved = Some(transport));
     }
 
     pub fn forget(&self, server: SocketAddr, socket: SocketId) {
@@ -156,13 +154,18 @@ impl ChannelSender {
 
     /// Marks the client as gone. The session can still read the packets that are buffered.
     pub fn end(&self, how: ChannelEnd) {
-        let mut inbox = self.0.lock();
-        inbox.client.get_or_insert(how);
-        inbox.wake();
+        self.update(|inbox| *inbox.client.get_or_insert(how));
     }
 
     pub fn ended(&self) -> Option<Reason> {
         self.0.lock().ended.clone()
+    }
+
+    /// Changes the channel's state, and wakes the session.
+    fn update<T>(&self, change: impl FnOnce(&mut ChannelState) -> T) {
+        let mut inbox = self.0.lock();
+        change(&mut inbox);
+        inbox.wake();
     }
 }
 
@@ -200,11 +203,6 @@ impl Channel {
         outbox.wake_mux();
     }
 
-    fn frame(&self, inbox: &mut ChannelState, packet: &Packet) -> Option<Packet> {
-        let socket = self.socket_to(inbox, packet.server, ServerStatus::Answered)?;
-        Some(MuxFrame::data(socket, &packet.data, self.is_stream))
-    }
-
     /// Finds the client's socket for `server`, and records `outcome` for it.
     fn socket_to(
         &self,
@@ -221,11 +219,7 @@ impl Channel {
 }
 
 impl Link for Channel {
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         let mut inbox = self.inbox.lock();
         if self.is_stream && inbox.overflowed > 0 {
             return Err(LinkError::Violation(Reason::ProtocolError));
@@ -278,20 +272,15 @@ impl Link for Channel {
                 inbox.session = Some(cx.waker().clone());
                 return Poll::Pending;
             }
-            match self.frame(&mut inbox, packet) {
-                Some(frame) => {
-                    outbox.push(frame);
-                    queue.pop_sent();
-                }
-                None if self
-                    .reopening
-                    .as_mut()
-                    .is_some_and(|it| it.poll_unpin(cx).is_pending()) =>
-                {
-                    inbox.session = Some(cx.waker().clone());
-                    return Poll::Pending;
-                }
-                None => queue.drop_oldest(Reason::SocketClosed),
+            if let Some(socket) = self.socket_to(&mut inbox, packet.server, ServerStatus::Answered)
+            {
+                outbox.push(MuxFrame::data(socket, &packet.data, self.is_stream));
+                queue.pop_sent();
+            } else if self.reopening.as_mut().is_some_and(|it| it.poll_unpin(cx).is_pending()) {
+                inbox.session = Some(cx.waker().clone());
+                return Poll::Pending;
+            } else {
+                queue.drop_oldest(Reason::SocketClosed);
             }
         }
         Poll::Ready(Ok(()))
@@ -306,11 +295,8 @@ impl Link for Channel {
     }
 
     fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {
-        let Some(socket) =
-            self.socket_to(&mut self.inbox.lock(), Some(server), ServerStatus::Bounced)
-        else {
-            return;
-        };
+        let socket = self.socket_to(&mut self.inbox.lock(), Some(server), ServerStatus::Bounced);
+        let Some(socket) = socket else { return };
         self.bounced.take_if(|bounced| bounced.since.elapsed() >= BOUNCE_INTERVAL);
         let fresh = || Box::new(Bounced { since: Instant::now(), sockets: HashSet::new() });
         let is_news = self.bounced.get_or_insert_with(fresh).sockets.insert(socket);

@@ -38,10 +38,8 @@ impl FrameReassembly {
 
     /// Returns the frame if this was its last missing part. A frame that grows too large is
     /// dropped.
-    pub fn add(
-        &mut self,
-        FrameFragment { number, index, count, part }: FrameFragment,
-    ) -> Option<Bytes> {
+    pub fn add(&mut self, fragment: FrameFragment) -> Option<Bytes> {
+        let FrameFragment { number, index, count, part } = fragment;
         let distance = |other: u16| (number.wrapping_sub(other) as i16).unsigned_abs();
         self.incomplete.retain(|frame| distance(frame.number) < REORDERING);
         let known = self.incomplete.iter().position(|frame| frame.number == number);

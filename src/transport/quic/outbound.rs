@@ -1,11 +1,10 @@
 //! Sends each packet as a datagram, on a stream of its own, or on the ordered stream. When one of
 //! the three is blocked, the others continue.
 
-use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -14,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::tuning::{ONE_WAY_STREAMS, STREAM_TIMEOUT};
 use crate::model::Packet;
+use crate::transport::tcp::poll_write_all;
 use crate::transport::{LinkError, Queue};
 
 /// `H3_REQUEST_CANCELLED`, the code with which an abandoned stream is reset.
@@ -149,14 +149,7 @@ impl Outbound {
 
     fn poll_ordered(&mut self, cx: &mut Context) -> Result<bool, LinkError> {
         let Some(stream) = &mut self.ordered else { return Ok(false) };
-        while !self.unsent.is_empty() {
-            let Poll::Ready(written) = Pin::new(&mut *stream).poll_write(cx, &self.unsent) else {
-                return Ok(false);
-            };
-            self.unsent.advance(written.map_err(|_| LinkError::Broken)?);
-        }
-        self.unsent = Bytes::new();
-        Ok(true)
+        Ok(poll_write_all(stream, cx, &mut self.unsent)?.is_ready())
     }
 }
 

@@ -11,7 +11,7 @@ use super::{BiStream, PlayerId, ReverseTunnel};
 use crate::model::Reason;
 use crate::transport::inbox::PacketInbox;
 use crate::transport::quic::Outbound;
-use crate::transport::{Arrival, CloseFrame, Link, LinkError, Queue, ReadStatus};
+use crate::transport::{Arrival, CloseFrame, Link, LinkError, Queue, ReadResult, ReadStatus};
 
 /// Keeps a player's inbox registered with the tunnel until it is dropped.
 pub struct InboxGuard {
@@ -31,14 +31,14 @@ pub struct DatagramLink {
 impl InboxGuard {
     pub fn new(tunnel: &Arc<ReverseTunnel>, stream: &SendStream) -> Self {
         let id = (stream.id().index() as u32).to_be_bytes();
-        tunnel.inboxes().insert(id, PacketInbox::default());
+        tunnel.inboxes.lock().insert(id, PacketInbox::default());
         Self { tunnel: tunnel.clone(), id }
     }
 }
 
 impl Drop for InboxGuard {
     fn drop(&mut self) {
-        self.tunnel.inboxes().remove(&self.id);
+        self.tunnel.inboxes.lock().remove(&self.id);
     }
 }
 
@@ -53,17 +53,13 @@ impl DatagramLink {
 }
 
 impl Link for DatagramLink {
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         let InboxGuard { tunnel, id } = &self.guard;
         let end = self.streams.1.poll_read(cx, &mut [0]);
         if end.is_ready() {
             tunnel.deliver_waiting();
         }
-        let status = tunnel.inboxes().get_mut(id).map(|inbox| inbox.receive(cx, batch));
+        let status = tunnel.inboxes.lock().get_mut(id).map(|inbox| inbox.receive(cx, batch));
         match end {
             Poll::Pending => status.ok_or(LinkError::Broken),
             Poll::Ready(Ok(_)) => Ok(ReadStatus::Closed(None)),
@@ -77,8 +73,9 @@ impl Link for DatagramLink {
 
     fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
         let in_flight = || self.outbound.finish().1.boxed();
-        self.unfinished.get_or_insert_with(in_flight).poll_unpin(cx).map(|()| {
-            self.unfinished = None;
-        })
+        self.unfinished
+            .get_or_insert_with(in_flight)
+            .poll_unpin(cx)
+            .map(|()| self.unfinished = None)
     }
 }

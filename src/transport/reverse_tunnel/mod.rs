@@ -13,9 +13,9 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use datagrams::DatagramLink;
+use datagrams::{DatagramLink, InboxGuard};
 use futures_util::{FutureExt, StreamExt};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
 use stream::StreamLink;
 use tokio::io::AsyncReadExt;
@@ -101,7 +101,7 @@ impl ReverseTunnel {
         let (send, mut receive) = self.open(PLAYER).await?;
         // Register the inbox first: the game may send first, and its packet may overtake the host's
         // reply.
-        let guard = datagrams::InboxGuard::new(self, &send);
+        let guard = InboxGuard::new(self, &send);
         let (kind, why) = match receive.read_u8().await.ok() {
             Some(CONNECTED) => return Ok(self.link(guard, (send, receive), framing, max_packet)),
             Some(REFUSED) => (ErrorKind::ConnectionRefused, "the host's game is not listening"),
@@ -133,7 +133,7 @@ impl ReverseTunnel {
 
     fn link(
         &self,
-        guard: datagrams::InboxGuard,
+        guard: InboxGuard,
         streams: BiStream,
         framing: Framing,
         max_packet: usize,
@@ -146,7 +146,7 @@ impl ReverseTunnel {
 
     fn deliver(&self, message: &[u8]) {
         if let Some((id, packet)) = message.split_first_chunk()
-            && let Some(inbox) = self.inboxes().get_mut(id)
+            && let Some(inbox) = self.inboxes.lock().get_mut(id)
         {
             inbox.push(packet);
         }
@@ -159,16 +159,12 @@ impl ReverseTunnel {
             self.deliver(&datagram);
         }
     }
-
-    fn inboxes(&self) -> MutexGuard<'_, HashMap<PlayerId, PacketInbox>> {
-        self.inboxes.lock()
-    }
 }
 
 impl PendingPlayer {
     pub async fn accept(self) -> Option<Box<dyn Link>> {
         let Self(tunnel, mut streams) = self;
-        let guard = datagrams::InboxGuard::new(&tunnel, &streams.0);
+        let guard = InboxGuard::new(&tunnel, &streams.0);
         streams.0.write_all(&[CONNECTED]).await.ok()?;
         Some(tunnel.link(guard, streams, Framing::Raw, LARGEST_PACKET))
     }

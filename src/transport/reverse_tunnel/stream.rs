@@ -1,9 +1,8 @@
 //! The link for a TCP player in a reverse tunnel.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use quinn::{RecvStream, SendStream};
@@ -11,7 +10,10 @@ use quinn::{RecvStream, SendStream};
 use super::BiStream;
 use crate::framing::{self, Deframer};
 use crate::model::{Framing, Reason};
-use crate::transport::{Arrival, BATCH_BYTES, CloseFrame, Link, LinkError, Queue, ReadStatus};
+use crate::transport::tcp::poll_write_all;
+use crate::transport::{
+    Arrival, BATCH_BYTES, CloseFrame, Link, LinkError, Queue, ReadResult, ReadStatus,
+};
 
 /// Bytes that were written are still delivered after the link is dropped.
 pub struct StreamLink {
@@ -35,11 +37,7 @@ impl StreamLink {
 }
 
 impl Link for StreamLink {
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         // Each byte of a framed stream may be a packet, and each packet a call into Lua.
         let mut buffer = [0; BATCH_BYTES / 16];
         for _ in 0..if self.framing == Framing::Raw { 16 } else { 1 } {
@@ -62,14 +60,8 @@ impl Link for StreamLink {
             return Poll::Ready(Err(LinkError::Broken));
         }
         loop {
-            while !self.unsent.is_empty() {
-                let written = ready!(Pin::new(&mut self.send).poll_write(cx, &self.unsent));
-                self.unsent.advance(written.map_err(|_| LinkError::Broken)?);
-            }
-            let Some(packet) = queue.front() else {
-                self.unsent = Bytes::new();
-                return Poll::Ready(Ok(()));
-            };
+            ready!(poll_write_all(&mut self.send, cx, &mut self.unsent))?;
+            let Some(packet) = queue.front() else { return Poll::Ready(Ok(())) };
             let mut framed = Vec::new();
             match framing::encode(self.framing, &packet.data, &mut framed) {
                 Ok(()) => {
@@ -88,10 +80,7 @@ impl Link for StreamLink {
     /// Waits until the peer has all that was written, since the tunnel may close next.
     fn poll_close(&mut self, cx: &mut Context, _: &Reason, _: Option<&CloseFrame>) -> Poll<()> {
         self.half_close();
-        if self.hung_up.is_terminated() {
-            Poll::Ready(())
-        } else {
-            self.hung_up.poll_unpin(cx).map(drop)
-        }
+        let _ = self.hung_up.poll_unpin(cx);
+        if self.hung_up.is_terminated() { Poll::Ready(()) } else { Poll::Pending }
     }
 }

@@ -16,7 +16,7 @@ use crate::model::{Delivery, Framing, PathStats, Reason};
 use crate::transport::quic::Outbound;
 use crate::transport::ws::close_frame;
 use crate::transport::{
-    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus,
+    Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadResult, ReadStatus,
 };
 
 /// How long a close is delayed, because a browser discards what the page has not read when the
@@ -32,9 +32,9 @@ pub struct WtLink {
     opening: Fuse<BoxFuture<'static, Option<(SendStream, RecvStream)>>>,
     ordered: Option<RecvStream>,
     decoder: Deframer,
-    ending: Fuse<BoxFuture<'static, Result<ReadStatus, LinkError>>>,
+    ending: Fuse<BoxFuture<'static, ReadResult>>,
     /// How the session ended. It is reported after all earlier packets have been read.
-    end: Option<Result<ReadStatus, LinkError>>,
+    end: Option<ReadResult>,
     ping_due: bool,
     pong_due: bool,
     /// Our close frame, and the future that sends it.
@@ -86,11 +86,7 @@ impl WtLink {
         ReadStatus::More
     }
 
-    fn read_ordered(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn read_ordered(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         let Some(stream) = &mut self.ordered else { return Ok(ReadStatus::Waiting) };
         // Every four bytes may be a packet, and each packet a call into Lua.
         let (mut buffer, enough) = ([0; BATCH_BYTES / 16], batch.len() + BATCH_PACKETS);
@@ -98,19 +94,15 @@ impl WtLink {
             let Poll::Ready(read) = stream.poll_read(cx, &mut buffer) else {
                 return Ok(ReadStatus::Waiting);
             };
-            match read {
-                Ok(size @ 1..) => {
-                    self.decoder.feed(&buffer[..size], batch).map_err(LinkError::Violation)?
+            let Ok(size @ 1..) = read else {
+                self.decoder.finish(batch);
+                self.ordered = None;
+                if read.is_err() {
+                    self.fail();
                 }
-                ended => {
-                    self.decoder.finish(batch);
-                    self.ordered = None;
-                    if ended.is_err() {
-                        self.fail();
-                    }
-                    return Ok(ReadStatus::Waiting);
-                }
-            }
+                return Ok(ReadStatus::Waiting);
+            };
+            self.decoder.feed(&buffer[..size], batch).map_err(LinkError::Violation)?;
             if batch.len() >= enough {
                 break;
             }
@@ -140,11 +132,7 @@ impl WtLink {
 }
 
 impl Link for WtLink {
-    fn receive(
-        &mut self,
-        cx: &mut Context,
-        batch: &mut Vec<Arrival>,
-    ) -> Result<ReadStatus, LinkError> {
+    fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         self.watch(cx);
         if take(&mut self.pong_due) && self.end.is_none() {
             batch.push(Arrival::SignOfLife);
@@ -165,10 +153,7 @@ impl Link for WtLink {
             self.pong_due = true;
             cx.waker().wake_by_ref();
         }
-        self.outbound.poll_send(cx, queue).map_err(|error| {
-            self.fail();
-            error
-        })
+        self.outbound.poll_send(cx, queue).map(|sent| sent.inspect_err(|_| self.fail()))
     }
 
     fn allow_loss(&mut self, allowed: bool) {

@@ -11,7 +11,7 @@ use quinn::{Connection, ConnectionError, RecvStream, SendStream, TransportErrorC
 use super::http3::{self, Headers};
 use crate::model::{Reason, Request};
 use crate::transport::upstream_request::{UpstreamResponse, parse_header};
-use crate::transport::{CloseFrame, LinkError, ReadStatus};
+use crate::transport::{CloseFrame, LinkError, ReadResult, ReadStatus};
 
 const CLOSE_SESSION: u64 = 0x2843;
 /// The most that a WebSocket's close frame holds.
@@ -27,7 +27,8 @@ pub struct WtSession {
 /// A client's request for a session, which waits for its answer.
 pub struct ConnectRequest {
     session: WtSession,
-    headers: Headers,
+    /// `None` if it is not a valid request for WebTransport.
+    pub request: Option<Request>,
 }
 
 impl ConnectRequest {
@@ -37,11 +38,7 @@ impl ConnectRequest {
         let mut request = quic.accept_bi().await.map_err(|_| None)?;
         let error = || quic.close_reason().is_none().then_some(Reason::BadRequest);
         let headers = http3::read_headers(&mut request.1).await.ok_or_else(error)?;
-        Ok(Self { session: WtSession { quic, request, control }, headers })
-    }
-
-    pub fn request(&self) -> Option<Request> {
-        request_of(&self.headers)
+        Ok(Self { session: WtSession { quic, request, control }, request: request_of(&headers) })
     }
 
     pub async fn accept(mut self, more: &HeaderMap) -> Option<WtSession> {
@@ -126,7 +123,7 @@ pub async fn send_close(request: &mut SendStream, frame: &CloseFrame) {
 }
 
 /// Waits for the session to end, and says how it did.
-pub async fn ending(quic: Connection, mut request: RecvStream) -> Result<ReadStatus, LinkError> {
+pub async fn ending(quic: Connection, mut request: RecvStream) -> ReadResult {
     let mut unread = Vec::new();
     while let Some(data) = http3::read_frame(&mut request, http3::DATA).await {
         unread.extend(data);
