@@ -82,7 +82,7 @@ pub fn mux(input: &[u8]) {
 
 /// A header that arrives in pieces is waited for, and its client can be passed on.
 pub fn proxy_header(input: &[u8]) {
-    let Some(header) = proxy_header::of_datagram(input) else { return };
+    let Ok(header) = proxy_header::parse(input) else { return };
     for end in 1..header.length {
         assert!(
             matches!(proxy_header::parse(&input[..end]), Err(HeaderParseError::Short)),

@@ -189,10 +189,8 @@ impl Dialer {
                     (self.failure, self.response) = (Reason::UpstreamDenied, response);
                     return None;
                 }
-                (
-                    Reason::UpstreamHandshake,
-                    response.map(|it| format!("it answered {}", it.status())),
-                )
+                let cause = response.map(|it| format!("it answered {}", it.status()));
+                (Reason::UpstreamHandshake, cause)
             }
             Some(Err(error)) => explain(error),
             None => (Reason::UpstreamTimeout, None),
@@ -218,7 +216,7 @@ impl Dialer {
                 }
             }
             Some(Ok(_)) | None if self.request.is_forwarded => {
-                self.unanswered.push((lease.member(), ip));
+                self.unanswered.push((Arc::clone(lease), ip));
             }
             Some(Ok(_)) => {}
             Some(Err(_)) | None => {

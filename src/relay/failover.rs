@@ -53,7 +53,7 @@ pub fn silence_timeout(handshake: Option<Duration>, has_answered: bool) -> Optio
 pub async fn confirm_withdrawal(
     servers: &Servers,
     host: &Host,
-    member: Option<&PoolMember>,
+    member: Option<&Arc<PoolMember>>,
     ip: IpAddr,
     health: &Health,
 ) -> bool {
@@ -140,7 +140,7 @@ impl Search {
             }
         }
         let ((server, member), ip) = (listed.filter(|_| is_withdrawn)?, self.current.ip());
-        let (servers, member) = (&self.route.servers, member.as_deref());
+        let (servers, member) = (&self.route.servers, member.as_ref());
         if confirm_withdrawal(servers, &server.host, member, ip, &self.health).await {
             return self.candidates().await.0.iter().find_map(|candidate| self.open(candidate));
         }
@@ -151,7 +151,7 @@ impl Search {
     async fn candidates(&self) -> (Vec<Candidate>, bool) {
         let servers = self.servers();
         let look_ups = (servers.iter())
-            .map(|(server, member)| self.route.servers.resolve(&server.host, member.as_deref()));
+            .map(|(server, member)| self.route.servers.resolve(&server.host, member.as_ref()));
         let (mut candidates, mut is_offered) = (Vec::new(), false);
         for ((server, member), answers) in servers.iter().zip(join_all(look_ups).await) {
             // A look-up that fails says nothing of where the name leads.

@@ -33,10 +33,6 @@ pub struct Http1Connection {
 }
 
 impl Http1Connection {
-    pub fn new(stream: Stream) -> Self {
-        Self { stream, unread: BytesMut::new() }
-    }
-
     /// Waits for the first byte of another request. False if the client has closed instead.
     pub async fn has_request(&mut self) -> bool {
         !self.unread.is_empty() || self.read().await

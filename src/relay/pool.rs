@@ -45,7 +45,7 @@ pub struct Health {
 
 /// Counts as one of a server's sessions until it is dropped.
 #[derive(Deref)]
-#[deref(forward)]
+
 pub struct Lease(Arc<PoolMember>);
 
 impl Pool {
@@ -147,10 +147,6 @@ impl Lease {
     pub fn new(member: Arc<PoolMember>) -> Self {
         member.sessions.fetch_add(1, Relaxed);
         Self(member)
-    }
-
-    pub fn member(&self) -> Arc<PoolMember> {
-        self.0.clone()
     }
 }
 

@@ -95,7 +95,7 @@ impl Servers {
     }
 
     /// Resolves `host`. For a fixed server, its pool `member` caches the addresses briefly.
-    pub async fn resolve(&self, host: &Host, member: Option<&PoolMember>) -> Vec<IpAddr> {
+    pub async fn resolve(&self, host: &Host, member: Option<&Arc<PoolMember>>) -> Vec<IpAddr> {
         let name = match host {
             Host::Address(ip) => return vec![*ip],
             Host::Name(name) => name,

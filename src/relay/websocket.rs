@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use std::pin::pin;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::future::Either;
 use hyper::StatusCode;
 use hyper::body::Incoming;
@@ -45,7 +45,7 @@ pub async fn serve(handshake: Handshake, socket: TcpStream) {
     let mut expired = pin!(Either::Left(expired));
     let Some(stream) = handshake.accept_tls(socket, &mut expired).await else { return };
     let mut client = Client { handshake, pending_slot, is_secure: stream.is_secure() };
-    let mut connection = Http1Connection::new(stream);
+    let mut connection = Http1Connection { stream, unread: BytesMut::new() };
 
     while let Some(outcome) = clock::until(&mut expired, client.exchange(&mut connection)).await {
         let download = match outcome {

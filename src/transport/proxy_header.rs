@@ -57,12 +57,6 @@ pub async fn read(stream: &mut TcpStream) -> Result<ProxyHeader, Option<Reason>>
     }
 }
 
-/// Parses the header at the start of a datagram. Version 1 does not define UDP, but nginx sends it
-/// there.
-pub fn of_datagram(data: &[u8]) -> Option<ProxyHeader> {
-    parse(data).ok()
-}
-
 /// The header of Cloudflare's Simple Proxy Protocol that a datagram starts with, and its client.
 /// Every reply has to start with the same header.
 pub fn simple_of_datagram(data: &[u8]) -> Option<(&[u8], SocketAddr)> {
@@ -77,7 +71,8 @@ pub fn has_signature(data: &[u8]) -> bool {
     data.starts_with(b"PROXY") || data.starts_with(v2::PROTOCOL_PREFIX)
 }
 
-/// Parses the header at the start of a stream.
+/// Parses the header at the start of a stream or a datagram. Version 1 does not define UDP, but
+/// nginx sends it there.
 pub fn parse(bytes: &[u8]) -> Result<ProxyHeader, HeaderParseError> {
     if bytes.starts_with(b"P") { parse_v1(bytes) } else { parse_v2(bytes) }
 }

@@ -110,7 +110,7 @@ impl UdpListener {
         data: &'a [u8],
     ) -> Result<(SocketAddr, &'a [u8]), Reason> {
         let by_header = || {
-            let header = proxy_header::of_datagram(data).ok_or(Reason::ProxyHeader)?;
+            let header = proxy_header::parse(data).map_err(|_| Reason::ProxyHeader)?;
             Ok((header.client.unwrap_or(path.0), &data[header.length..]))
         };
         let expiry = match headers {

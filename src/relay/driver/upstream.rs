@@ -267,7 +267,7 @@ impl Upstream {
             offset: self.offset,
             identity: self.identity(pipeline),
             current: pipeline.server()?,
-            member: self.lease.as_ref().map(|lease| lease.member()),
+            member: self.lease.as_deref().cloned(),
         })
     }
 
