@@ -21,15 +21,19 @@ async function startFleet(t) {
 
 /** Has each proxy offered ten times `rate`, and gives the share of the limit that passed in all. */
 async function offer(members, limiter, { rate, burst, seconds }) {
-  let passed = 0;
+  let [sent, answered, passed] = [0, 0, 0];
   const [key, sockets] = [members.length, await Promise.all(members.map((it) => it.connect("/open")))];
-  sockets.forEach((socket) => socket.on("message", (reply) => (passed += Number(String(reply) === "true"))));
+  const count = (reply) => {
+    answered++;
+    if (String(reply) === "true") passed++;
+  };
+  sockets.forEach((socket) => socket.on("message", count));
   const start = performance.now();
-  for (let sent = 0, elapsed = 0; elapsed < seconds; elapsed = (performance.now() - start) / 1000) {
+  for (let elapsed = 0; elapsed < seconds; elapsed = (performance.now() - start) / 1000) {
     for (; sent < elapsed * rate * 10; sent++) sockets.forEach((it) => it.send(Buffer.from(`take ${limiter} ${key}`)));
     await sleep(2);
   }
-  await sleep(300);
+  await until("every answer", () => answered === sent * sockets.length);
   return passed / (burst + rate * seconds);
 }
 

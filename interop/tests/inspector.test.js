@@ -29,6 +29,7 @@ function on_message(message, packet, session)
 end
 `;
 const text = (id, words) => Buffer.from([id, words.length, ...Buffer.from(words)]);
+const api = async (path) => (await fetch(`${HOME}api/v1/${path}`, { headers: { Authorization: `Bearer ${TOKEN}` } })).json();
 
 function routes() {
   const folder = scratch();
@@ -173,7 +174,11 @@ test("the inspector works in Chromium", async (t) => {
     let ticking = tick();
     try {
       await find("Ticker");
-      await sleep(4000);
+      // A gap is marked only if it is unusual for its sender.
+      await until("some seconds of ticks", async () => {
+        const [{ id }] = (await api("sessions?search=Ticker")).sessions;
+        return (await api(`sessions/${id}`)).samples.filter(({ client }) => client.longest_gap).length >= 3;
+      });
       clearInterval(ticking);
       await sleep(2000);
       ticking = tick();
@@ -271,8 +276,7 @@ test("the inspector works in Chromium", async (t) => {
 
   await t.test("every page says when the proxy is away, and none takes a new session for an old one", async (t) => {
     const views = [page];
-    const listed = await fetch(`${HOME}api/v1/sessions?state=all&search=Bob`, { headers: { Authorization: `Bearer ${TOKEN}` } });
-    const [{ id }] = (await listed.json()).sessions;
+    const [{ id }] = (await api("sessions?state=all&search=Bob")).sessions;
     for (const [view, loaded] of [["", "#rows a"], [`/${id}`, "#state .closed"], ["/999", "#missing a"]]) {
       const { page: other } = await openPage(t, browser);
       await other.goto(`${HOME}#token=${TOKEN}`);
