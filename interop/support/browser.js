@@ -10,8 +10,11 @@ const MESA = ["--use-angle=gl", "--ignore-gpu-blocklist"];
 
 const pathOf = async (command) => (await run("sh", ["-c", 'command -v "$0"', command])).stdout.trim();
 
-/** Without a `display` it is headless. `command` can name a script that runs Chromium. */
-export async function startChromium(t, { command = "chromium", display } = {}) {
+/**
+ * Without a `display` it is the headless shell, which opens a page with a tenth of the whole browser's work.
+ * `command` can name a script that runs Chromium.
+ */
+export async function startChromium(t, { display, command = display ? "chromium" : "chromium-headless-shell" } = {}) {
   const browser = await chromium.launch({
     executablePath: await pathOf(command),
     args: [...QUIET, ...(display ? MESA : ["--disable-gpu"])],

@@ -78,7 +78,7 @@ test("a page in Chromium plays on a host behind NAT, through a route", async (t)
     "index.html": html(game("client", PUBLIC, 8080, "plain", ...texts)),
   });
   const chromium = join(scratch(), "chromium");
-  writeFileSync(chromium, `#!/bin/sh\nexec nsenter ${party.client.entry} chromium "$@"\n`, { mode: 0o755 });
+  writeFileSync(chromium, `#!/bin/sh\nexec nsenter ${party.client.entry} chromium-headless-shell "$@"\n`, { mode: 0o755 });
   const { page, lines, errors } = await openPage(t, await startBrowser(t, chromium));
   await page.goto(`file://${folder}/index.html`);
 
