@@ -63,6 +63,7 @@ jobs:
         env:
           ARCH: ${{ matrix.arch }}
         run: |
+          test "$(docker image inspect --format '{{.Size}}' "tollbridge:$VERSION")" -lt 30000000
           docker run --detach --name demo --read-only --cap-drop all "tollbridge:$VERSION" demo --listen 0.0.0.0:8080
           timeout 60 sh -c 'until docker exec demo tollbridge healthcheck; do sleep 1; done'
           docker cp demo:/usr/local/bin/tollbridge "$RUNNER_TEMP/tollbridge"

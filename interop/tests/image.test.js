@@ -15,6 +15,7 @@ const VOLUME = CONTAINER;
 const podman = async (...args) => (await run(PODMAN, args)).stdout;
 const inspect = async (kind, name) => JSON.parse(await podman(kind, "inspect", name))[0];
 
+await run("nice", [inRepository("interop/image/build")]);
 const image = await inspect("image", IMAGE);
 
 /** The "host" network is the suite's own. Podman's health timers would need systemd. */
@@ -37,7 +38,8 @@ function resolveToLoopback(query) {
 
 test("the image is small, and says what it is", async (t) => {
   t.diagnostic(`the image is ${(image.Size / 1e6).toFixed(1)} MB`);
-  assert.ok(image.Size < 30e6);
+  // Unoptimised, the binary is more than twice the size.
+  assert.ok(image.Size < (process.env.IMAGE_PROFILE === "dev" ? 55e6 : 30e6));
   const label = (name) => image.Labels[`org.opencontainers.image.${name}`];
   await start(t, [], ["--version"]).prints(new RegExp(`^tollbridge ${label("version")}$`, "m"));
   assert.match(label("revision"), /^[0-9a-f]{40}$/);

@@ -12,7 +12,8 @@ const PACKAGE = ["package", "--offline", "--locked", "--allow-dirty", "--no-veri
 const CRATES = ["tollbridge-decode", "tollbridge-model", "tollbridge-pcap"];
 
 const output = async (cwd, command, ...args) => (await run(command, args, { cwd })).stdout.trim();
-const cargo = (...args) => output(CHECKOUT, "cargo", ...args);
+// `nice` lets the tests that are running go first.
+const cargo = (...args) => output(CHECKOUT, "nice", "cargo", ...args);
 const metadata = JSON.parse(await cargo("metadata", "--offline", "--no-deps", "--format-version", "1"));
 const { version } = metadata.packages.find(({ name }) => name === "tollbridge");
 const target = metadata.target_directory;
