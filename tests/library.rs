@@ -1,6 +1,7 @@
 //! `tollbridge test`, and the library of scripts, through the real binary.
 
 use std::fs;
+use std::path::Path;
 
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
@@ -49,10 +50,14 @@ fn assert_passes(files: &[(&str, &str)], count: usize) {
 
 #[test]
 fn every_test_that_is_written_in_lua_passes() {
-    let [scripts, config, more] =
-        ["scripts", "config", "tests/lua"].map(|it| format!("{}/{it}", env!("CARGO_MANIFEST_DIR")));
-    let exit = finish(&mut tollbridge(&Folder::with(&[]), &["test", &scripts, &config, &more]));
-    assert_eq!(exit.code, 0, "{}{}", exit.stdout, exit.stderr);
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    // Each script gets a run of its own, because all of them can outlast a wait on a busy machine.
+    let scripts = fs::read_dir(root.join("scripts")).unwrap().map(|entry| entry.unwrap().path());
+    let tests = scripts.filter(|path| path.to_str().unwrap().ends_with("_test.lua"));
+    for path in tests.chain([root.join("config"), root.join("tests/lua")]) {
+        let exit = finish(tollbridge(&Folder::with(&[]), &["test"]).arg(path));
+        assert_eq!(exit.code, 0, "{}{}", exit.stdout, exit.stderr);
+    }
 }
 
 #[test]
