@@ -25,7 +25,8 @@ impl Ports {
     pub fn reserve() -> Self {
         let _no_fork = FORKING.lock().unwrap();
         let is_free = |port| {
-            let address = (Ipv4Addr::LOCALHOST, port);
+            // An earlier test's server may still be closing, on any of the loopback addresses.
+            let address = (Ipv4Addr::UNSPECIFIED, port);
             TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok()
         };
         let claim = |first| {
