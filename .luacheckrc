@@ -4,9 +4,13 @@ exclude_files = { "target" }
 
 -- What a script sees beside Lua's own library. See docs/reference/lua-api.md.
 stds.script = {
-  globals = { "on_connect", "on_packet", "on_message", "on_tick", "on_resume", "on_close" },
+  globals = {
+    "on_connect", "on_packet", "on_message", "on_tick", "on_resume", "on_warn", "on_kick", "on_close",
+    "on_command",
+  },
   read_globals = {
-    "params", "log", "bits", "clock", "crypto", "limit", "metrics", "net", "store",
+    "params", "log", "bans", "bits", "clock", "crypto", "http", "json", "limit", "lists", "metrics",
+    "net", "sessions", "store",
   },
 }
 local script = { std = "+script", unused_args = false }

@@ -4,7 +4,7 @@
 --   text     plain text, in exactly this letter case
 --   hex      bytes in hex, as in "ff ff ff ff"
 --   pattern  a Lua pattern; start it with ^ where you can, since a slow one runs out of budget
---   action   `drop`, or `close` to end the session too (default drop)
+--   action   `drop`; `warn` to warn the player too; or `close` to end the session (default drop)
 --
 -- It looks at both directions unless it has a `from`. It sees one packet at a time, so on a raw TCP
 -- stream it misses a match that is split between two reads.
@@ -45,7 +45,8 @@ end
 assert(#searches > 0, "there is nothing to block; give `text`, `hex` or `pattern`")
 
 local action = params.action
-assert(action == nil or action == "drop" or action == "close", "`action` must be drop or close")
+assert(action == nil or action == "drop" or action == "warn" or action == "close",
+  "`action` must be drop or close, or warn")
 
 ---@param packet Packet
 ---@param session Session
@@ -53,6 +54,8 @@ function on_packet(packet, session)
   for _, search in ipairs(searches) do
     if packet.data:find(search.needle, 1, search.plain) then
       if action == "close" then return session:close("blocked") end
+      -- A player is not to blame for what the server sends them.
+      if action == "warn" and packet.from == "client" then session:warn("blocked") end
       return packet:drop("blocked")
     end
   end

@@ -10,6 +10,7 @@ pub mod capture;
 pub mod cli;
 pub mod config;
 pub mod demo;
+mod http;
 pub mod inspect;
 pub mod metrics;
 pub mod net;

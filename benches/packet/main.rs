@@ -101,6 +101,7 @@ fn through_the_host() -> Case {
         local: "192.0.2.2:7777".parse().unwrap(),
         request: None,
         links: Default::default(),
+        tags: Default::default(),
         claims: Default::default(),
     };
     let mut session = scripts.attach(Rc::new(info)).unwrap();

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use tollbridge::model::{Direction, Moment, Reason, SessionInfo, Transport};
 use tollbridge::offline::{OfflineSession, Route};
 use tollbridge::pipeline::SharedState;
-use tollbridge::store::Store;
 
 use crate::config::parse;
 use crate::decode::packets;
@@ -58,12 +57,13 @@ pub fn player() -> Rc<SessionInfo> {
         request: None,
         claims: Default::default(),
         links: Default::default(),
+        tags: Default::default(),
     })
 }
 
 fn load(keys: &str) -> Route {
     let config = parse(&format!("routes: {{a: {{listen: 'udp://:1', {keys}}}}}"), &FILES).unwrap();
-    Route::load(&config, &SharedState::new(Store::default())).unwrap()
+    Route::load(&config, &SharedState::new(Default::default())).unwrap()
 }
 
 /// No packet makes a script or a decoder fail.

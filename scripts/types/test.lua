@@ -8,6 +8,7 @@
 function test(name, body) end
 
 ---@class Test
+---@field http_requests { url: string, method: string, headers: table<string, string>, body: string }[]
 local Test = {}
 
 ---Makes a route from its config keys. `listen` and `upstream` have defaults.
@@ -28,6 +29,24 @@ function Test:equal(found, expected) end
 ---@param body fun()
 ---@param text string
 function Test:fails(body, text) end
+
+---@param key string
+---@return Plain?
+function Test:store_get(key) end
+
+---@param key string
+---@param value Plain? nil removes the key
+---@param seconds? number until it expires
+function Test:store_set(key, value, seconds) end
+
+---Gives the answer to the requests whose URL starts with `url`.
+---@param url string
+---@param answer { status: integer?, headers: table<string, string>?, body: string?, error: string? }
+function Test:http(url, answer) end
+
+---Ends every session, and keeps only the store. After a "crash", no hook hears of the end.
+---@param how? "crash"
+function Test:restart(how) end
 
 ---@class TestRoute
 local TestRoute = {}
@@ -51,6 +70,12 @@ function TestRoute:connect(client) end
 ---Replaces all of the route's keys, as a reload does.
 ---@param keys table<string, any>
 function TestRoute:reload(keys) end
+
+---Runs a command, and returns its result. One that is unknown or refused raises an error.
+---@param name string
+---@param ... string
+---@return any
+function TestRoute:call(name, ...) end
 
 ---@class TestClient
 ---@field refused? string why it was not let in
@@ -86,3 +111,6 @@ function TestClient:receive(packet, server) end
 
 ---The client leaves.
 function TestClient:close() end
+
+---An operator kicks the client.
+function TestClient:kick() end

@@ -4,7 +4,7 @@
 
 ---@alias Plain string|number|boolean
 
--- Hooks. A script defines those that it needs, and none returns a value.
+-- Hooks. A script defines those that it needs, and only `on_command` returns a value.
 
 ---Runs before the client is accepted. `session:close()` refuses it.
 ---@param session Session
@@ -28,6 +28,23 @@ function on_tick(session) end
 ---The client is back on a new connection, perhaps from another address. `on_connect` does not run again.
 ---@param session Session
 function on_resume(session) end
+
+---Runs after a hook has called `session:warn`.
+---@param session Session
+---@param reason string
+function on_warn(session, reason) end
+
+---Runs before the proxy ends the session by its own decision. It may send both ways.
+---@param session Session
+---@param reason string
+function on_kick(session, reason) end
+
+---Runs once for `tollbridge call`, on a new copy of the script. Return nothing for a name that it does not know.
+---@param name string
+---@param ... string
+---@return any result
+---@return string? why # with a nil result, refuses the command
+function on_command(name, ...) end
 
 ---Runs when the session ends. Actions have no effect here.
 ---@param session Session
@@ -88,7 +105,8 @@ function packet:answer(data, reason) end
 
 ---Changes the payload, for the rest of this hook and for later scripts.
 ---@param data string
-function packet:replace(data) end
+---@param reason? string Counts the packet as dropped for this reason, though the new bytes are sent
+function packet:replace(data, reason) end
 
 ---Sends the packet later, if it passes.
 ---@param ms number From 0 to 60000
@@ -124,6 +142,7 @@ function message:drop(reason) end
 ---@field claims table<string, any> Of the client's ticket; empty without one.
 ---@field state table This script's own table for this session. It survives a reload.
 ---@field link { client: Link, server: Link } Made anew on each read.
+---@field tags table<string, string> Made anew on each read.
 local session = {}
 
 ---Drops the packet and ends the session, or refuses the client.
@@ -134,6 +153,10 @@ function session:close(reason) end
 ---@param seconds number
 ---@param reason? string
 function session:ban(seconds, reason) end
+
+---Logs a warning, and runs every script's `on_warn`.
+---@param reason? string
+function session:warn(reason) end
 
 ---Says that a UDP client's address is not forged.
 function session:verify() end
@@ -243,6 +266,96 @@ function store.set(key, value, seconds) end
 ---@return integer? sum # nil if the store is full
 ---@return string? why
 function store.incr(key, amount, seconds) end
+
+---@param prefix string
+---@return table<string, Plain> # the keys that start with it, and their values
+function store.list(prefix) end
+
+---@class Sessions
+---@field route string The route's name.
+sessions = {}
+
+---How many live sessions of the route have all of these tags, on all workers.
+---@param tags? table<string, Plain> Values match in any letter case
+---@return integer
+function sessions.count(tags) end
+
+---Those sessions, oldest first.
+---@param tags? table<string, Plain>
+---@return Other[]
+function sessions.find(tags) end
+
+---A session as it was when it was found. Each method returns false if it could do nothing.
+---@class Other
+---@field id integer
+---@field ip string
+---@field port integer
+---@field age number In seconds.
+---@field tags table<string, string>
+local other = {}
+
+---@param reason? string
+---@return boolean
+function other:close(reason) end
+
+---@param data string
+---@return boolean
+function other:send_to_client(data) end
+
+---@param data string
+---@return boolean
+function other:send_to_server(data) end
+
+bans = {}
+
+---@param name string A player's name, in any letter case
+---@return { address: string, port: integer?, name: string, reason: string, ends: number }[]
+function bans.find(name) end
+
+---@param name string
+---@return integer # how many bans were lifted
+function bans.lift(name) end
+
+http = {}
+
+---@alias HttpRequest { url: string, method: string?, headers: table<string, string>?, body: string?, timeout: number? }
+
+---Waits for the response, which holds up only this client. Only in `on_connect`.
+---@param request HttpRequest
+---@return { status: integer, headers: table<string, string>, body: string }?
+---@return string? why
+function http.request(request) end
+
+---Makes the request in the background.
+---@param request HttpRequest
+---@return true? started
+---@return string? why
+function http.send(request) end
+
+---Whether the URL's origin is in `http.allow`.
+---@param url string
+---@return boolean
+function http.allows(url) end
+
+---Percent-encodes all but letters and digits.
+---@param text string
+---@return string
+function http.escape(text) end
+
+json = {}
+
+---@param value any
+---@return string
+function json.encode(value) end
+
+---@param text string
+---@return any value
+---@return string? why # if the text is not JSON
+function json.decode(text) end
+
+---A table that is encoded as `[]` while it is empty.
+---@return any[]
+function json.array() end
 
 metrics = {}
 

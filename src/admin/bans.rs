@@ -5,37 +5,31 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use ipnet::IpNet;
-use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::reply::{self, ApiError, ApiResult};
-use super::request::{Object, expect_keys, must_be};
+use super::request::{Object, Query, decode_segment, expect_keys, must_be};
 use super::{Admin, view};
 use crate::config;
-use crate::model::{LONG_TEXT, Reason, safe_text};
-use crate::policy::PortBan;
+use crate::model::{LONG_TEXT, SHORT_TEXT, Tags, safe_text};
 use crate::relay::clock;
-use crate::store::Ban;
+use crate::store::{Ban, BanNote};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(3600);
 const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 impl Admin {
-    pub(super) fn list_bans(&self) -> ApiResult {
-        let (store, now) = (&self.shared.store, clock::now());
-        let of_port = |PortBan { client, ends, reason }| {
-            let (ends, reason) = (store.calendar.unix(ends), reason.label().into());
-            let ban = Ban { network: client.ip().into(), ends, reason };
-            view::merged(describe(&ban), json!({"port": client.port()}))
-        };
-        let ports = self.shared.lockouts.bans(now).into_iter().map(of_port);
-        let bans = store.bans(now).map(|ban| describe(&ban)).chain(ports);
-        reply::ok(&json!({"bans": bans.collect::<Value>()}))
+    pub(super) fn list_bans(&self, query: &str) -> ApiResult {
+        let (query, bans) = (Query::new(query, &["name"])?, self.shared.bans());
+        let name = query.text("name")?.map(player_name);
+        let found =
+            bans.iter(clock::now()).filter(|ban| name.as_ref().is_none_or(|it| ban.is_for(it)));
+        reply::ok(&json!({"bans": found.map(|ban| describe(&ban)).collect::<Value>()}))
     }
 
     pub(super) fn ban(&self, body: Object) -> ApiResult {
-        expect_keys(body.keys(), &["address", "session", "seconds", "reason", "force"])?;
+        expect_keys(body.keys(), &["address", "session", "seconds", "reason", "name", "force"])?;
         let seconds = field(&body, "seconds", "above 0, and at most 100 years", |value| {
             let span = Duration::try_from_secs_f64(value.as_f64()?).ok();
             span.filter(|span| !span.is_zero() && *span <= MAX_DURATION)
@@ -54,16 +48,18 @@ impl Admin {
 
         let (now, duration) = (clock::now(), seconds.unwrap_or(DEFAULT_DURATION));
         let reason = reason.filter(|it| !it.is_empty()).unwrap_or("operator");
-        let reason = Reason::Script(safe_text(reason.as_bytes(), LONG_TEXT).into());
+        let name = field(&body, "name", "text", Value::as_str)?.filter(|it| !it.is_empty());
+        let name = name.map(player_name).or_else(|| self.name_of(session?));
+        let note = BanNote { reason: safe_text(reason.as_bytes(), LONG_TEXT), name };
         let mut sessions = self.shared.registry.live();
         sessions.retain(|record| record.status().closed.is_none());
         let earlier_end = self.shared.store.ban_of(ip, now).map(|ban| ban.ends);
-        self.shared.ban(ip, duration, &reason, now);
+        self.shared.ban(ip, duration, &note, now);
         let ban = self.shared.store.ban_of(ip, now);
         let ban = ban.ok_or_else(|| ApiError::conflict("the ban was lifted as it was made"))?;
         let closed =
             sessions.iter().filter(|record| ban.network.contains(&record.client().ip())).count();
-        let (seconds, reason) = (duration.as_secs_f64(), reason.label());
+        let (seconds, reason) = (duration.as_secs_f64(), &*note.reason);
         let changed = earlier_end != Some(ban.ends);
         if changed {
             self.shared.metrics.banned_by_operator();
@@ -92,10 +88,31 @@ impl Admin {
         Err(ApiError::conflict(format!("{ip} {why}; force the ban if you are sure")))
     }
 
+    /// The name of a session's player, unless its route keeps names secret.
+    fn name_of(&self, id: u64) -> Option<String> {
+        let record = self.shared.registry.record(id)?;
+        self.route(&record.route).filter(|route| !route.plan.rules.redact.covers(Tags::NAME))?;
+        let status = record.status();
+        status.tags.iter().find(|(key, _)| **key == *Tags::NAME).map(|(_, name)| name.to_string())
+    }
+
+    pub(super) fn unban_by_name(&self, query: &str) -> ApiResult {
+        let (query, bans, now) = (Query::new(query, &["name"])?, self.shared.bans(), clock::now());
+        let name = player_name(query.text("name")?.ok_or_else(|| must_be("name", "given"))?);
+        let found: Vec<_> = bans.iter(now).filter(|ban| ban.is_for(&name)).collect();
+        if found.is_empty() {
+            return Err(ApiError::not_found(format!("no ban is for {name}")));
+        }
+        for ban in &found {
+            bans.lift(ban, now);
+            info!(ip = %ban.address(), port = ban.port, name, "lifted a ban");
+        }
+        reply::ok(&json!({"bans": found.iter().map(describe).collect::<Value>()}))
+    }
+
     pub(super) fn unban(&self, address: &str) -> ApiResult {
-        let ip = parse_address(&percent_decode_str(address).decode_utf8_lossy())?;
-        let had_ports = self.shared.lockouts.unban(ip, clock::now());
-        if !self.shared.store.unban(ip, clock::now()) && !had_ports {
+        let ip = parse_address(&decode_segment(address))?;
+        if !self.shared.bans().lift_address(ip, clock::now()) {
             return Err(ApiError::not_found(format!("{ip} is not banned")));
         }
         info!(%ip, "lifted a ban");
@@ -103,12 +120,18 @@ impl Admin {
     }
 }
 
-fn describe(Ban { network, ends, reason }: &Ban) -> Value {
-    let address = match network {
-        IpNet::V4(one) => one.addr().to_string(),
-        IpNet::V6(range) => range.to_string(),
-    };
-    json!({"address": address, "until": view::time(*ends), "reason": reason})
+/// It has `port` and `name` only if the ban has them.
+fn describe(ban: &Ban) -> Value {
+    let (until, reason) = (view::time(ban.ends), &ban.note.reason);
+    let mut json = json!({"address": ban.address(), "until": until, "reason": reason});
+    ban.port.inspect(|&port| json["port"] = port.into());
+    ban.note.name.as_deref().inspect(|&name| json["name"] = name.into());
+    json
+}
+
+/// As a tag would hold it.
+fn player_name(text: &str) -> String {
+    safe_text(text.as_bytes(), SHORT_TEXT)
 }
 
 fn parse_address(text: &str) -> Result<IpAddr, ApiError> {

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use hyper::StatusCode;
-use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tracing::info;
 
 use super::connection::ConnectionTimer;
 use super::reply::{self, ApiError, ApiResult};
+use super::request::decode_segment;
 use super::{Admin, view};
 use crate::capture::{CaptureFile, Recorder};
 use crate::registry::{Command, SessionRecord};
@@ -57,7 +57,7 @@ impl Admin {
     }
 
     pub(super) async fn download_capture(&self, id: &str, timer: Rc<ConnectionTimer>) -> ApiResult {
-        let (id, recorders) = (percent_decode_str(id).decode_utf8_lossy(), self.recorders());
+        let (id, recorders) = (decode_segment(id), self.recorders());
         let wanted = id.to_string();
         // The id reaches a response header only if it names an existing capture.
         let download = self.download(timer, &id, move |out| {

@@ -6,6 +6,7 @@ mod assets;
 mod bans;
 mod captures;
 pub(crate) mod client;
+mod commands;
 mod connection;
 mod download;
 mod packets;
@@ -159,17 +160,22 @@ impl Admin {
             return Err(ApiError::method(methods));
         }
         // The endpoints that take a query validate it themselves.
-        let takes_query =
-            matches!(*path, ["sessions"] | ["sessions", _] | ["sessions", _, "packets"]);
-        if !(method == "GET" && takes_query) {
+        let takes_query = matches!(
+            (method, &*path),
+            ("GET", ["sessions"] | ["sessions", _] | ["sessions", _, "packets"])
+                | ("GET" | "DELETE", ["bans"])
+        );
+        if !takes_query {
             Query::new(query, &[])?;
         }
         let body = match (method, &*path) {
             ("PUT", _) | ("POST", ["bans"]) => request::json(request).await?,
+            ("POST", ["routes", ..]) => request::optional_json(request).await?,
             _ => request::expect_no_body(request).await.map(|()| Object::new())?,
         };
         match (method, &*path) {
             ("GET", ["routes"]) => self.list_routes(),
+            ("POST", ["routes", route, "commands", name]) => self.run_command(route, name, &body),
             ("GET", ["games"]) => self.list_games(),
             ("GET", ["sessions"]) => self.list_sessions(query),
             ("GET", ["sessions", id]) => self.show_session(id, query),
@@ -181,7 +187,8 @@ impl Admin {
             ("GET", ["sessions", id, "capture"]) => self.download_session(id, timer).await,
             ("GET", ["captures"]) => self.list_captures().await,
             ("GET", ["captures", id]) => self.download_capture(id, timer).await,
-            ("GET", ["bans"]) => self.list_bans(),
+            ("GET", ["bans"]) => self.list_bans(query),
+            ("DELETE", ["bans"]) => self.unban_by_name(query),
             ("POST", ["bans"]) => self.ban(body),
             ("DELETE", ["bans", address @ ..]) => self.unban(&address.join("/")),
             ("POST", ["reload"]) => self.reload().await,
@@ -218,9 +225,10 @@ fn methods_of(path: &[&str]) -> Option<&'static str> {
         | ["sessions", _, "packets"] => "GET, HEAD",
         ["sessions", _] => "GET, HEAD, DELETE",
         ["sessions", _, "impair"] => "PUT, DELETE",
-        ["bans"] | ["sessions", _, "capture"] => "GET, HEAD, POST",
+        ["sessions", _, "capture"] => "GET, HEAD, POST",
+        ["bans"] => "GET, HEAD, POST, DELETE",
         ["bans", ..] => "DELETE",
-        ["reload"] => "POST",
+        ["reload"] | ["routes", _, "commands", _] => "POST",
         _ => return None,
     })
 }

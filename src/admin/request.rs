@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Collected, LengthLimitError, Limited};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::{Method, StatusCode, header};
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
 use super::reply::ApiError;
@@ -56,6 +57,15 @@ pub async fn json(request: Request) -> Result<Object, ApiError> {
     }
     serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))
         .map_err(|error| ApiError::bad_request(format!("the body is not a JSON object: {error}")))
+}
+
+/// As [`json`], for a request whose body may be left out.
+pub async fn optional_json(request: Request) -> Result<Object, ApiError> {
+    if request.body().is_end_stream() { Ok(Object::new()) } else { json(request).await }
+}
+
+pub fn decode_segment(segment: &str) -> String {
+    percent_decode_str(segment).decode_utf8_lossy().into()
 }
 
 /// A parsed query string. Keys with an empty value are ignored.

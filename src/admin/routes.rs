@@ -34,6 +34,7 @@ impl RouteInfo {
                 "upstream": upstream(&route.upstream),
                 "decoder": decoders.collect::<Value>(),
                 "scripts": route.scripts.iter().map(|script| &*script.name).collect::<Value>(),
+                "commands": plan.has_commands,
                 "capture": capture,
             });
             Rc::new(Self { plan: plan.clone(), capture, settings })

@@ -128,6 +128,7 @@ mod tests {
             request: None,
             claims: Default::default(),
             links: Default::default(),
+            tags: Default::default(),
         };
         let (buffer, mut tap) =
             (writer.buffer(thread::current().id(), None), Tap::new(&session, Default::default()));

@@ -9,7 +9,6 @@ use crate::config::{Config, RendezvousKey};
 use crate::pipeline::SharedState;
 use crate::plan::Plan;
 use crate::rendezvous::ServiceKey;
-use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +22,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> CommandResult {
     let config = Config::load(&args.config)?;
-    Plan::compile(&config, &SharedState::new(Store::default()), u64::MAX)?;
+    Plan::compile(&config, &SharedState::new(Default::default()), u64::MAX)?;
     let skipped: Vec<_> = config.tokens().flat_map(|(_, it)| it.skipped().messages).collect();
     if args.for_reload {
         skipped.iter().for_each(|message| warn!("a reload skips {message}"));

@@ -19,6 +19,7 @@ use super::signals::StopSignals;
 use super::token_watcher::TokenWatcher;
 use crate::admin::{Admin, Reload};
 use crate::config::{Config, ConfigError, DEFAULT_ADMIN, Files, Storage};
+use crate::http::HttpClient;
 use crate::metrics::count_panics;
 use crate::model::{Setting, Throttle, Transport, WallClock};
 use crate::pipeline::SharedState;
@@ -49,6 +50,7 @@ pub struct Proxy {
     relay: Relay,
     rendezvous: Option<Rendezvous>,
     fleet: Option<Fleet>,
+    http: Arc<HttpClient>,
     admin: Option<Rc<Admin>>,
     stop_signals: StopSignals,
     reload_signal: Signal,
@@ -67,8 +69,10 @@ impl Proxy {
         let open_files = super::descriptors::raise_limit();
         let files = Arc::default();
         let config = source(&files)?;
-        let shared = SharedState::new(open_store(&config)?);
+        let shared = SharedState::new(open_store(&config)?.into());
         shared.store.metrics.iter().for_each(|store| shared.metrics.export_store(store));
+        let http = HttpClient::new(shared.metrics.clone(), clock::now)?;
+        shared.http.get_or_init(|| http.clone());
         let plan = Plan::compile(&config, &shared, open_files)?;
         let identity = rendezvous_identity(&config, None)?;
         let (reloads, reload_requests) = mpsc::channel(1);
@@ -103,6 +107,7 @@ impl Proxy {
             relay,
             rendezvous,
             fleet,
+            http,
             admin,
             stop_signals,
             reload_signal,
@@ -209,6 +214,7 @@ impl Proxy {
         }
         self.relay.stop().await;
         drop(self.rendezvous);
+        self.http.flush(crate::http::DEFAULT_TIMEOUT).await;
         let saved = self.fleet.map_or_else(|| self.shared.store.close(), Fleet::leave);
         info!("stopped");
         saved

@@ -11,20 +11,24 @@ macro_rules! library {
     };
 }
 
-const LIBRARY: [(&str, &str); 13] = library![
+const LIBRARY: [(&str, &str); 17] = library![
     "anti_open_relay",
     "block_pattern",
     "drop_duplicates",
+    "maintenance",
     "max_size",
     "password",
     "query_cache",
     "rate_limit",
     "reflection_guard",
+    "reserved_slots",
     "rpc_guard",
     "session_time",
     "speed_check",
+    "strikes",
     "token_router",
-    "unreal_guard"
+    "unreal_guard",
+    "webhook"
 ];
 
 /// Returns `None` if `file` is an ordinary path.

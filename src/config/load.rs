@@ -12,7 +12,7 @@ use super::problems::{Cause, ConfigError, Problem, ValueError, invalid};
 use super::store::storage;
 use super::tree::Value;
 use super::variables::{Env, process_env};
-use super::{Config, Files, file, rendezvous, route, secrets, units, url};
+use super::{Config, Files, file, http, rendezvous, route, secrets, units, url};
 use crate::model::{Secret, Setting};
 
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9560);
@@ -77,6 +77,7 @@ pub fn read(root: Field<'_>) -> Option<Config> {
             written => written,
         };
         let store = table.parse("store", |text| storage(text, root.reader));
+        let http = table.get("http").and_then(http::read).unwrap_or_default();
         let mut checks = CrossRouteChecks::default();
         let rendezvous = table.get("rendezvous").map(rendezvous::read);
         let listed = match rendezvous {
@@ -106,6 +107,7 @@ pub fn read(root: Field<'_>) -> Option<Config> {
             admin,
             admin_token,
             store,
+            http,
             rendezvous: rendezvous.flatten(),
             routes,
         })

@@ -17,6 +17,7 @@ mod field;
 mod file;
 mod files;
 mod flags;
+mod http;
 mod impair;
 mod keys;
 mod library;

@@ -70,6 +70,11 @@ pub fn read_identity(field: Field<'_>) -> Option<Arc<CertifiedKey>> {
     })
 }
 
+/// Reads the trusted certificates in the file that `field` names.
+pub fn read_roots(field: Field<'_>) -> Option<RootCertStore> {
+    from_pem(field, roots)
+}
+
 /// Reads root certificates from a file that is named on the command line.
 pub fn roots_in(path: &Path) -> Result<RootCertStore, String> {
     file::parse(path, |bytes| roots(&pem_text(bytes)))

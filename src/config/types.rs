@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::{Files, Rendezvous, Storage, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
+use crate::http::HttpSettings;
 use crate::model::{Direction, Fallback, Framing, GameName, Impair, Page, Redact, Secret, Setting};
 use crate::net::{Addresses, AllowEntry, Clients, Listener, Origin, Server};
 
@@ -24,6 +25,7 @@ pub struct Config {
     pub admin_token: Option<Secret>,
     /// `None` keeps the store in memory only.
     pub store: Option<Storage>,
+    pub http: HttpSettings,
     pub rendezvous: Option<Rendezvous>,
     /// In the order written. Empty only if there is a rendezvous.
     pub routes: Vec<Route>,

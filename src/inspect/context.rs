@@ -56,7 +56,7 @@ pub struct SessionKind {
 
 impl FlowContext {
     pub fn new(config: Config, options: FlowOptions) -> Result<Self, LoadError> {
-        let route = Route::load(&config, &SharedState::new(Store::default()))?;
+        let route = Route::load(&config, &SharedState::new(Default::default()))?;
         let selection = match &route.programs.decoding {
             Some(decoding) => decoding.selection.clone(),
             None => Selection::new(Vec::new(), true),
@@ -122,6 +122,7 @@ impl FlowContext {
             local: server,
             request: first.request.cloned().or_else(bare),
             links: Default::default(),
+            tags: Default::default(),
             claims: OnceLock::new(),
         });
         let (upstream, opened) = (first.transport, first.time);
@@ -131,8 +132,12 @@ impl FlowContext {
     /// Opens a session for a made-up client, which gets a new one each time the last has closed.
     pub(super) fn admit(&mut self, client: &FlowClient, now: Moment) -> OfflineSession {
         self.sessions += 1;
-        let info =
-            SessionInfo { id: self.sessions, links: Default::default(), ..(*client.info).clone() };
+        let info = SessionInfo {
+            id: self.sessions,
+            links: Default::default(),
+            tags: Default::default(),
+            ..(*client.info).clone()
+        };
         let kind = SessionKind { is_recorded: false, upstream: client.upstream, is_framed: false };
         self.open_session(info, kind, client.info.local, now)
     }

@@ -132,8 +132,7 @@ impl Flow {
     }
 
     fn name(&mut self, decoded: Option<&Decoded>) -> Option<Name> {
-        let mut tags = self.session.iter().flat_map(|session| &session.tags);
-        if let Some((_, tag)) = tags.find(|(key, _)| key == "name") {
+        if let Some(tag) = self.session.as_ref().and_then(|session| session.tags.get("name")) {
             self.name = Some(tag.into());
         } else if let Some(player) = decoded.and_then(|it| it.signals.player.as_ref()) {
             self.name = Some(safe_text(player.as_bytes(), SHORT_TEXT).into());

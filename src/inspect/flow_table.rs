@@ -180,7 +180,7 @@ impl FlowTable {
         let was_banned_before = ended.refused == Some(Reason::Banned);
         if !was_banned_before && self.context.store().is_banned(ended.info.client.ip(), now) {
             let sessions = self.flows.values_mut().flat_map(|flow| &mut flow.session);
-            sessions.for_each(|session| session.read_mail(now));
+            sessions.for_each(|session| _ = session.read_mail(now));
         }
     }
 }

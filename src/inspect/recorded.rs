@@ -98,6 +98,7 @@ fn describe(packet: &CapturedPacket, note: &PacketComment, context: &FlowContext
         request,
         claims: claims.map(|it| OnceLock::from(Box::from(it))).unwrap_or_default(),
         links: Default::default(),
+        tags: Default::default(),
     }
 }
 

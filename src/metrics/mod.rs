@@ -90,6 +90,11 @@ impl Metrics {
         self.replace_series("sessions_max", "The cap on open sessions.", caps);
     }
 
+    pub fn count_http_request(&self, origin: &str, result: &str) {
+        let scope = self.scope.with("origin", origin).with("result", result);
+        scope.counter("http_requests_total", "HTTP requests that scripts have made.").inc();
+    }
+
     pub fn banned_by_operator(&self) {
         self.operator_bans.inc();
     }

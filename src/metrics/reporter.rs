@@ -186,12 +186,11 @@ impl RouteReporter {
         session: &SessionInfo,
         server: Option<SocketAddr>,
         reason: &Reason,
-        tags: &[(String, String)],
         redact: &Redact,
         now: Moment,
     ) {
         self.count(CountedEvent::Closed, reason);
-        let tags = tags
+        let tags = (session.tags.borrow())
             .iter()
             .map(|(key, value)| format!("{key}={}", redact.value(key, value)))
             .reduce(|all, tag| all + ", " + &tag);

@@ -13,7 +13,7 @@ use tracing::warn;
 use super::labels::LabelLimiter;
 use super::{CustomMetrics, LinkMetrics, Scope, ScriptMetrics};
 use crate::model::{
-    DecodeError, Direction, Moment, Rate, Reason, SessionInfo, Throttle, Transport,
+    DecodeError, Direction, Moment, Rate, Reason, SessionInfo, Tags, Throttle, Transport,
 };
 
 pub struct RouteMetrics {
@@ -200,10 +200,24 @@ impl RouteMetrics {
         }
     }
 
-    pub fn tag_ignored(&self, session: &SessionInfo, key: &str, most: usize, now: Moment) {
+    pub fn warned(&self, session: &SessionInfo, reason: &Reason, now: Moment) {
+        if let Some(suppressed) = self.session_log.admit(now) {
+            let (route, client, reason) = (&*self.name, session.client, reason.label());
+            tracing::info!(route, session = session.id, %client, reason, suppressed, "warned a player");
+        }
+    }
+
+    pub fn tag_ignored(&self, session: &SessionInfo, key: &str, now: Moment) {
         if let Some(suppressed) = self.ignored_tag_log.admit(now) {
             let (route, session) = (&*self.name, session.id);
-            warn!(route, session, key, suppressed, "left out a tag: a session has at most {most}");
+            warn!(
+                route,
+                session,
+                key,
+                suppressed,
+                "left out a tag: a session has at most {}",
+                Tags::MAX
+            );
         }
     }
 

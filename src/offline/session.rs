@@ -9,12 +9,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 
 use super::Route;
 use crate::config::Upstream;
 use crate::decode::Reading;
 use crate::model::{
-    Direction, Moment, Packet, PacketEvent, Reason, SessionInfo, Stage, Transport, Verdict,
+    Direction, Moment, Packet, PacketEvent, Reason, SessionInfo, Stage, Tags, Transport, Verdict,
 };
 use crate::net::{Destination, Host, Listener};
 use crate::pipeline::{Evaluation, Pipeline, Programs, Target, TargetRequest};
@@ -31,7 +32,7 @@ pub struct OfflineSession {
     pub refused: Option<Reason>,
     pub closed: Option<Reason>,
     pub server: Option<Destination>,
-    pub tags: Vec<(String, String)>,
+    pub tags: Tags,
     /// What scripts have sent, by the direction that it went in.
     pub sent: [Vec<Bytes>; 2],
     /// The memory that `sent` has grown by since the caller last paid for it.
@@ -90,7 +91,9 @@ impl OfflineSession {
     ) -> Result<(), Reason> {
         let (listener, rules) = (listener.ok_or(Reason::NoRoute)?.clone(), route.rules.clone());
         let (info, wanted) = (self.info.clone(), TargetRequest::AsRouted);
-        let pipeline = Pipeline::open(rules, &route.programs, &listener, info, wanted, now);
+        let pipeline = Pipeline::open(rules, &route.programs, &listener, info, wanted, &|| now)
+            .now_or_never()
+            .expect("there is no fleet to wait for, and HTTP requests are answered at once");
         let pipeline = pipeline.map_err(|refusal| refusal.reason)?;
         let mut session = Session::new(pipeline, Transcript::default(), now);
         session.assume_ideal_links();
@@ -215,19 +218,28 @@ impl OfflineSession {
         });
     }
 
-    /// Closes the session if another's doing has banned or evicted it.
-    pub fn read_mail(&mut self, now: Moment) {
-        let mail =
-            self.open.iter().flat_map(|it| it.session.pipeline().mailbox().receive(Waker::noop()));
-        for (message, _) in mail.collect::<Vec<_>>() {
+    /// Does what other sessions and commands have asked of this one. False if there was nothing.
+    pub fn read_mail(&mut self, now: Moment) -> bool {
+        let Some(open) = &self.open else { return false };
+        let mail = open.session.pipeline().mailbox().receive(Waker::noop());
+        let has_mail = !mail.is_empty();
+        for (message, _) in mail {
             if let Message::Command(command) = message {
                 self.act(now, |open| open.session.handle_command(command, now));
             }
         }
+        has_mail
     }
 
     pub fn close(&mut self, reason: Reason, now: Moment) {
         self.act(now, |open| open.session.handle_command(Command::Close(reason), now));
+    }
+
+    /// Ends the session as a crash would, with no hook.
+    pub fn abandon(&mut self) {
+        if self.open.take().is_some() {
+            self.closed = Some(Reason::Shutdown);
+        }
     }
 
     /// Gives the session an input, and does all that follows from it.
@@ -247,7 +259,7 @@ impl OfflineSession {
         }
         let (transcript, pipeline) = open.session.observer_mut();
         let Transcript { relayed, sent, .. } = take(transcript);
-        pipeline.tags().clone_into(&mut self.tags);
+        self.tags = pipeline.info().tags.borrow().clone();
         for (from, data) in sent {
             self.unpaid += size_of::<Bytes>() + data.len();
             self.sent[from as usize].push(data);

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::{Action, Pipeline, Programs, Rules, SessionDecoder, Target, TargetRequest, addressing};
 use crate::config::Upstream;
 use crate::model::{Moment, Reason, Request, SessionInfo, Transport};
 use crate::net::{Destination, Listener};
 use crate::policy::{self, Permit, Reservation, Ticket};
-use crate::script::{Effects, ScriptSession, Scripts};
+use crate::registry::Mailbox;
+use crate::script::{Effects, ScriptSession};
 
 #[derive(Debug, PartialEq)]
 pub struct Refusal {
@@ -24,20 +24,50 @@ impl From<Reason> for Refusal {
     }
 }
 
-/// A client that has passed every check that comes before its ticket is spent.
-pub struct CheckedClient {
-    rules: Arc<Rules>,
-    info: Rc<SessionInfo>,
-    reservation: Reservation,
-    target: Target,
-    is_prefixed: bool,
-    ticket: Option<(Box<str>, Duration)>,
+/// What a client holds while its scripts decide on it. If it is dropped before the client has a
+/// session, the scripts hear of the end, and a single-use ticket can be used again.
+struct PendingClient<'a> {
+    rules: &'a Rules,
+    clock: &'a dyn Fn() -> Moment,
+    scripts: Option<ScriptSession>,
+    ticket: Option<Box<str>>,
+    /// If it is not refused, it has left while a script waited for a response.
+    reason: Reason,
 }
 
-impl CheckedClient {
-    /// The ticket's id, and the date on which it expires.
-    pub fn single_use_ticket(&self) -> Option<(&str, Duration)> {
-        self.ticket.as_ref().map(|(id, expires)| (&**id, *expires))
+impl PendingClient<'_> {
+    /// Runs `on_connect`, which on a `script` route may choose the server.
+    async fn connect(
+        &mut self,
+        programs: &Programs,
+        info: &Rc<SessionInfo>,
+        target: Target,
+        effects: &mut Effects,
+    ) -> Result<Target, Refusal> {
+        let undecided = matches!(target, Target::Undecided(_));
+        if let Some(scripts) = &programs.scripts {
+            let scripts = self.scripts.insert(scripts.attach(info.clone())?);
+            scripts.let_choose_server(undecided);
+            let outcome = scripts.on_connect(self.clock, effects).await;
+            if let Some((duration, reason)) = effects.ban.take() {
+                let is_verified = info.transport != Transport::Udp || effects.verified;
+                self.rules.ban(info, is_verified, duration, &reason, (self.clock)());
+            }
+            outcome?;
+        }
+        let may_choose_later = programs.scripts.as_ref().is_some_and(|it| it.runs_after_connect());
+        match effects.connect_to.take() {
+            Some(destination) => self.rules.target_for([destination], false),
+            None if undecided && !may_choose_later => Err(Reason::NoDestination.into()),
+            None => Ok(target),
+        }
+    }
+}
+
+impl Drop for PendingClient<'_> {
+    fn drop(&mut self) {
+        self.scripts.as_mut().and_then(|scripts| scripts.on_close(&self.reason, (self.clock)()));
+        self.ticket.iter().for_each(|id| self.rules.shared.store.refund_ticket(id));
     }
 }
 
@@ -51,67 +81,42 @@ pub(super) struct ClientCheck<'a> {
 
 impl Pipeline {
     /// Admits a client, or says why not. No server has been contacted either way.
-    pub fn open(
+    ///
+    /// It waits only for the fleet's word on a single-use ticket, and for the HTTP requests of
+    /// `on_connect`. The cheapest checks come first, and keys are tried only within
+    /// `connects_per_second`.
+    pub async fn open(
         rules: Arc<Rules>,
         programs: &Programs,
         listener: &Listener,
         info: Rc<SessionInfo>,
         target_request: TargetRequest,
-        now: Moment,
+        clock: &dyn Fn() -> Moment,
     ) -> Result<Self, Refusal> {
-        let checked = Self::check(rules, listener, info, target_request, now)?;
-        if let Some((id, expires)) = checked.single_use_ticket() {
-            checked.rules.shared.store.spend_ticket(id, expires, now)?;
-        }
-        Self::admit(checked, programs, listener, now)
-    }
-
-    /// The first half of [`open`](Self::open), for a caller that spends the ticket itself.
-    ///
-    /// The cheapest checks come first, and keys are tried only within `connects_per_second`.
-    pub fn check(
-        rules: Arc<Rules>,
-        listener: &Listener,
-        info: Rc<SessionInfo>,
-        target_request: TargetRequest,
-        now: Moment,
-    ) -> Result<CheckedClient, Refusal> {
-        let check = ClientCheck { rules: &rules, listener, info: &info, now };
-        check.check_address_and_origin()?;
+        let now = clock();
+        let check = |now| ClientCheck { rules: &rules, listener, info: &info, now };
+        check(now).check_address_and_origin()?;
         if info.transport == Transport::Udp {
             rules.shared.lockouts.check(&info.route, info.client, now)?;
         }
         let reservation =
             rules.limiter.apply(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
-        let ticket = check.ticket()?;
+        let ticket = check(now).ticket()?;
         let is_prefixed =
             (&target_request, &rules.upstream) == (&TargetRequest::AsRouted, &Upstream::Prefix);
-        let target = check.target(target_request, ticket.as_ref())?;
-        let ticket = ticket.and_then(|Ticket { claims, id, expires, .. }| {
-            info.claims.get_or_init(|| claims);
-            Some((id?.into(), expires))
-        });
-        Ok(CheckedClient { rules, info, reservation, target, is_prefixed, ticket })
-    }
+        let target = check(now).target(target_request, ticket.as_ref())?;
+        let ticket = check(now).spend(ticket).await?;
 
-    /// The second half of [`open`](Self::open). If it refuses the client, it refunds the ticket.
-    pub fn admit(
-        CheckedClient { rules, info, reservation, target, is_prefixed, ticket }: CheckedClient,
-        programs: &Programs,
-        listener: &Listener,
-        now: Moment,
-    ) -> Result<Self, Refusal> {
-        let check = ClientCheck { rules: &rules, listener, info: &info, now };
-        let spent = ticket.map(|(id, _)| id);
-        let (mut hooks, mut effects) = (None, Effects::default());
+        let (reason, mut effects) = (Reason::ClientError, Effects::default());
+        let mut client = PendingClient { rules: &rules, clock, scripts: None, ticket, reason };
+        let mailbox = Arc::<Mailbox>::default();
+        let listing = Some(rules.index.add(&info, mailbox.clone(), now));
+        let chosen = client.connect(programs, &info, target, &mut effects).await;
         let admitted =
-            check.run_on_connect(programs.scripts.as_ref(), target, &mut hooks, &mut effects);
-        let (target, permit) = admitted
-            .and_then(|target| Ok((target, check.acquire(reservation)?)))
-            .inspect_err(|refusal| {
-                hooks.as_mut().and_then(|hooks| hooks.on_close(&refusal.reason, now));
-                spent.iter().for_each(|id| rules.shared.store.refund_ticket(id));
-            })?;
+            chosen.and_then(|it| Ok((it, check(clock()).acquire(reservation, mailbox)?)));
+        let (target, permit) = admitted.inspect_err(|it| client.reason = it.reason.clone())?;
+        let (scripts, ticket) = (client.scripts.take(), client.ticket.take());
+        drop(client);
 
         let mut pipeline = Self {
             transports: rules.transports(info.transport, target.transport(), None),
@@ -120,7 +125,7 @@ impl Pipeline {
             rules,
             info,
             permit,
-            scripts: hooks,
+            scripts,
             server: None,
             destinations: None,
             actions: Default::default(),
@@ -130,12 +135,16 @@ impl Pipeline {
             rates: Default::default(),
             seen: [false; 2],
             has_played: false,
-            tags: Vec::new(),
-            ticket: spent,
+            listing,
+            ticket,
         };
         pipeline.set_target(target);
         pipeline.actions.extend(pipeline.impairment().map(|_| Action::Impair));
-        pipeline.apply(effects, None, now)?;
+        if let Err(reason) = pipeline.apply(effects, None, clock()) {
+            pipeline.refund_ticket();
+            pipeline.close(&reason, clock());
+            return Err(reason.into());
+        }
         Ok(pipeline)
     }
 
@@ -170,7 +179,9 @@ impl ClientCheck<'_> {
         if !self.rules.admits_address(self.info.client.ip()) {
             return Err(Reason::ClientDenied);
         }
-        self.check_ban()?;
+        if self.rules.shared.store.is_banned(self.info.client.ip(), self.now) {
+            return Err(Reason::Banned);
+        }
         let (origins, bound) = (self.rules.origins.as_deref(), self.listener.address.ip());
         match &self.info.request {
             Some(request) if !policy::admits_origin(origins, bound, request.origin()) => {
@@ -178,13 +189,6 @@ impl ClientCheck<'_> {
             }
             _ => Ok(()),
         }
-    }
-
-    fn check_ban(&self) -> Result<(), Reason> {
-        if self.rules.shared.store.is_banned(self.info.client.ip(), self.now) {
-            return Err(Reason::Banned);
-        }
-        Ok(())
     }
 
     fn ticket(&self) -> Result<Option<Ticket>, Reason> {
@@ -236,38 +240,20 @@ impl ClientCheck<'_> {
         }
     }
 
-    /// Runs `on_connect`, which on a `script` route may choose the server.
-    fn run_on_connect(
-        &self,
-        scripts: Option<&Rc<Scripts>>,
-        target: Target,
-        hooks: &mut Option<ScriptSession>,
-        effects: &mut Effects,
-    ) -> Result<Target, Refusal> {
-        let undecided = matches!(target, Target::Undecided(_));
-        if let Some(scripts) = scripts {
-            let hooks = hooks.insert(scripts.attach(self.info.clone())?);
-            hooks.let_choose_server(undecided);
-            let outcome = hooks.on_connect(self.now, effects);
-            if let Some((duration, reason)) = effects.ban.take() {
-                let is_verified = self.info.transport != Transport::Udp || effects.verified;
-                self.rules.ban(self.info, is_verified, duration, &reason, self.now);
-            }
-            outcome?;
-        }
-        match effects.connect_to.take() {
-            Some(destination) => self.rules.target_for([destination], false),
-            None if undecided && !scripts.is_some_and(|it| it.runs_after_connect()) => {
-                Err(Reason::NoDestination.into())
-            }
-            None => Ok(target),
-        }
+    /// Gives the session the ticket's claims. Returns the ticket's id if that has now been spent.
+    async fn spend(&self, ticket: Option<Ticket>) -> Result<Option<Box<str>>, Reason> {
+        let Some(Ticket { claims, id, expires, .. }) = ticket else { return Ok(None) };
+        self.info.claims.get_or_init(|| claims);
+        let Some(id) = id else { return Ok(None) };
+        Box::pin(self.rules.shared.store.claim_ticket(&id, expires, self.now)).await?;
+        Ok(Some(id.into()))
     }
 
-    fn acquire(&self, reservation: Reservation) -> Result<Permit, Reason> {
-        let permit = reservation.acquire()?;
-        // Another worker may have banned the address just before this session could be found.
-        self.check_ban().map(|()| permit)
+    fn acquire(&self, reservation: Reservation, mailbox: Arc<Mailbox>) -> Result<Permit, Reason> {
+        let permit = reservation.acquire(mailbox)?;
+        // Another thread may have banned or denied the address just before this session could be
+        // found.
+        self.check_address_and_origin().map(|()| permit)
     }
 
     fn query(&self, key: &str) -> Option<String> {

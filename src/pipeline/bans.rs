@@ -6,8 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Pipeline, Programs, Rules};
-use crate::model::{Moment, Reason, SessionInfo, Transport};
+use crate::model::{Moment, Reason, SessionInfo, Tags, Transport};
 use crate::policy::PortBan;
+use crate::store::BanNote;
 
 const UNVERIFIED: &str = "nothing has proved that it is not forged; to ban whole addresses, give \
     the route a decoder that knows the game's handshake, or call `session:verify()` once the \
@@ -26,18 +27,19 @@ impl Rules {
         reason: &Reason,
         now: Moment,
     ) {
-        let client = session.client;
+        let (client, tags) = (session.client, session.tags.borrow());
+        let name = tags.get(Tags::NAME).filter(|_| !self.redact.covers(Tags::NAME));
+        let note = BanNote { name: name.map(Into::into), ..reason.into() };
         let obstacle = match is_verified {
             false => UNVERIFIED,
             true if self.is_shared(client.ip()) => SHARED,
             true => {
-                self.shared.ban(client.ip(), duration, reason, now);
+                self.shared.ban(client.ip(), duration, &note, now);
                 return self.metrics.banned(session, duration, reason, now);
             }
         };
         if session.transport == Transport::Udp {
-            let (ends, reason) = (now + duration, reason.clone());
-            self.shared.lockouts.ban(PortBan { client, ends, reason });
+            self.shared.lockouts.ban(PortBan { client, ends: now + duration, note });
             self.limiter.close_udp_client(client, &Reason::Banned);
         }
         self.metrics.ban_withheld(session, obstacle, now);

@@ -9,7 +9,6 @@ use super::{Action, Pipeline, Programs, Rules, SessionDecoder, Target};
 use crate::config::Upstream;
 use crate::model::{Direction, Moment, PathStats, Reason, SessionInfo, Transport};
 use crate::net::Listener;
-use crate::script::Effects;
 
 impl Pipeline {
     /// Checks a client that has reconnected. After an error the session goes on as it was.
@@ -26,19 +25,18 @@ impl Pipeline {
     /// Follows [`readmit`](Self::readmit). An error closes the session.
     pub fn resume(&mut self, mut info: SessionInfo, now: Moment) -> Result<(), Reason> {
         (info.claims, info.links) = (self.info.claims.clone(), self.info.links.clone());
+        info.tags = self.info.tags.clone();
         // The new connection counts its segments from zero, and may start with a port message.
         info.links.get_mut()[Direction::FromClient as usize].kernel = None;
         self.seen[Direction::FromClient as usize] = false;
         self.info = Rc::new(info);
+        self.rules.index.update(&self.info);
         // Another worker may have banned the address just before this session could be found.
         if self.rules.shared.store.is_banned(self.info.client.ip(), now) {
             return Err(Reason::Banned);
         }
-        let Some(scripts) = &mut self.scripts else { return Ok(()) };
-        let mut effects = Effects::default();
-        let outcome = scripts.on_resume(self.info.clone(), now, &mut effects);
-        let applied = self.apply(effects, None, now);
-        outcome.and(applied)
+        let info = self.info.clone();
+        self.run_hook(now, |scripts, effects| scripts.on_resume(info, now, effects))
     }
 
     /// Notes that the client's packets now take another connection, which has `figures` so far.

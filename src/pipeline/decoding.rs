@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::{Pipeline, Target};
 use crate::decode::Reading;
 use crate::model::{
-    DecodeError, Direction, Fallback, Moment, Packet, PathStats, Reason, SHORT_TEXT, Verdict,
+    DecodeError, Direction, Fallback, Moment, Packet, PathStats, Reason, SHORT_TEXT, Tags, Verdict,
     safe_text,
 };
 
@@ -59,7 +59,7 @@ impl Pipeline {
             self.permit.verify();
         }
         if let Some(name) = &decoded.signals.player {
-            self.tag("name".into(), safe_text(name.as_bytes(), SHORT_TEXT), now);
+            self.tag(Tags::NAME, &safe_text(name.as_bytes(), SHORT_TEXT), now);
         }
         Verdict::Pass
     }

@@ -2,12 +2,11 @@
 
 use std::net::SocketAddr;
 
-use super::{Action, Pipeline, Target};
-use crate::model::{Moment, Packet, Reason};
-use crate::script::Effects;
+use bytes::Bytes;
 
-/// How many tags a session keeps. Further keys are left out, and logged.
-const TAGS: usize = 16;
+use super::{Action, Pipeline, Target};
+use crate::model::{Direction, Moment, Packet, Reason};
+use crate::script::{Effects, ScriptSession};
 
 impl Pipeline {
     /// `server` is that of the packet that the hook was called for. An error closes the session.
@@ -17,7 +16,7 @@ impl Pipeline {
         server: Option<SocketAddr>,
         now: Moment,
     ) -> Result<(), Reason> {
-        let Effects { verified, ban, connect_to, sends, tags, dropped_messages, .. } = effects;
+        let Effects { verified, ban, connect_to, sends, dropped_messages, .. } = effects;
         if verified {
             self.permit.verify();
         }
@@ -28,29 +27,48 @@ impl Pipeline {
             self.set_impairment(settings);
         }
         self.actions.extend(effects.capture.map(Action::Capture));
-        tags.into_iter().for_each(|(key, value)| self.tag(key, value, now));
+        effects
+            .ignored_tags
+            .iter()
+            .for_each(|key| self.rules.metrics.tag_ignored(&self.info, key, now));
         for (from, reason) in dropped_messages {
             self.rules.metrics.dropped_message(from, &reason);
         }
-        for (from, data) in sends {
-            // Under `prefix` even a packet for the client has to name a server.
-            let server = server.or_else(|| self.destinations.as_ref()?.latest());
-            self.actions.push_back(Action::Send(from, Packet { server, ..Packet::new(data) }));
-        }
+        sends.into_iter().for_each(|(from, data)| self.send(from, data, server));
         if let (Some(destination), Target::Undecided(_)) = (connect_to, &self.target) {
             self.set_target(
                 self.rules.target_for([destination], false).map_err(|refusal| refusal.reason)?,
             );
             self.actions.push_back(Action::Dial);
         }
-        Ok(())
+        effects.warnings.iter().try_for_each(|reason| {
+            self.rules.metrics.warned(&self.info, reason, now);
+            self.run_hook(now, |scripts, effects| scripts.on_warn(reason, now, effects))
+        })
     }
 
-    pub(super) fn tag(&mut self, key: String, value: String, now: Moment) {
-        match self.tags.iter().position(|(known, _)| *known == key) {
-            Some(index) => self.tags[index].1 = value,
-            None if self.tags.len() < TAGS => self.tags.push((key, value)),
-            None => self.rules.metrics.tag_ignored(&self.info, &key, TAGS, now),
+    /// Runs a hook that is not about a packet, if the route has scripts, and applies its effects.
+    pub(super) fn run_hook(
+        &mut self,
+        now: Moment,
+        hook: impl FnOnce(&mut ScriptSession, &mut Effects) -> Result<(), Reason>,
+    ) -> Result<(), Reason> {
+        let Some(scripts) = &mut self.scripts else { return Ok(()) };
+        let mut effects = Effects::default();
+        let outcome = hook(scripts, &mut effects);
+        outcome.and(self.apply(effects, None, now))
+    }
+
+    /// Has the session send a script's packet, as if it came from the side `from`.
+    pub fn send(&mut self, from: Direction, data: Bytes, server: Option<SocketAddr>) {
+        // Under `prefix` even a packet for the client has to name a server.
+        let server = server.or_else(|| self.destinations.as_ref()?.latest());
+        self.actions.push_back(Action::Send(from, Packet { server, ..Packet::new(data) }));
+    }
+
+    pub(super) fn tag(&mut self, key: &str, value: &str, now: Moment) {
+        if !self.rules.index.set_tag(&self.info, key, value) {
+            self.rules.metrics.tag_ignored(&self.info, key, now);
         }
     }
 }

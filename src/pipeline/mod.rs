@@ -37,8 +37,8 @@ use crate::decode::Reading;
 use crate::framing;
 use crate::model::{Direction, Impair, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
 use crate::policy::{Admitted, Permit};
-use crate::registry::Mailbox;
-use crate::script::{Effects, ScriptSession, Scripts};
+use crate::registry::{Listing, Mailbox};
+use crate::script::{PacketRequests, ScriptSession, Scripts};
 
 /// A route's scripts and decoders. Each worker has its own copy.
 #[derive(Clone, Default)]
@@ -87,7 +87,8 @@ pub struct Pipeline {
     seen: [bool; 2],
     /// The client has had a packet pass that was not a query.
     has_played: bool,
-    tags: Vec<(String, String)>,
+    /// Where other sessions' scripts find this one, until it closes.
+    listing: Option<Listing>,
     /// The single-use ticket that the client came with.
     ticket: Option<Box<str>>,
 }
@@ -145,6 +146,11 @@ impl Pipeline {
         self.actions.push_back(Action::Impair);
     }
 
+    /// How many actions wait, as they do until the session has started.
+    pub fn pending_actions(&self) -> usize {
+        self.actions.len()
+    }
+
     pub fn next_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }
@@ -169,10 +175,6 @@ impl Pipeline {
 
     pub fn transports(&self) -> &TransportPair {
         &self.transports
-    }
-
-    pub fn tags(&self) -> &[(String, String)] {
-        &self.tags
     }
 
     pub fn server(&self) -> Option<SocketAddr> {
@@ -217,12 +219,18 @@ impl Pipeline {
 
     /// Gives a packet its verdict, and leaves it as the other side is to get it.
     pub fn process(&mut self, from: Direction, packet: &mut Packet, now: Moment) -> Evaluation {
-        let (mut reading, mut delay) = (Reading::default(), None);
-        let verdict = self.evaluate(from, packet, &mut reading, &mut delay, now);
+        let (mut reading, mut asked) = (Reading::default(), PacketRequests::default());
+        let mut verdict = self.evaluate(from, packet, &mut reading, &mut asked, now);
+        if let Some(reason) = asked.refusal.filter(|_| verdict == Verdict::Pass) {
+            // The receiver gets the rewritten bytes as a script's packet, so a stream has no gap.
+            self.actions.push_back(Action::Send(from, packet.clone()));
+            self.decoder.iter_mut().for_each(|decoder| decoder.retract(from));
+            verdict = Verdict::Drop(reason);
+        }
         if !self.has_played && from == Direction::FromClient && verdict == Verdict::Pass {
             self.has_played = !reading.decoded.as_ref().is_some_and(|(_, it)| it.is_query());
         }
-        Evaluation { delay: delay.filter(|_| verdict == Verdict::Pass), verdict, reading }
+        Evaluation { delay: asked.delay.filter(|_| verdict == Verdict::Pass), verdict, reading }
     }
 
     fn evaluate(
@@ -230,7 +238,7 @@ impl Pipeline {
         from: Direction,
         packet: &mut Packet,
         reading: &mut Reading,
-        delay: &mut Option<Duration>,
+        asked: &mut PacketRequests,
         now: Moment,
     ) -> Verdict {
         let is_port_message = self.is_port_message(from, packet);
@@ -240,12 +248,14 @@ impl Pipeline {
         }
         let verdict = match self.check_limits(from, packet, now) {
             Ok(()) => match self.decode(from, packet, reading, now) {
-                Verdict::Pass => self.run_scripts(from, packet, reading, delay, now),
+                Verdict::Pass => self.run_scripts(from, packet, reading, asked, now),
                 refusal => refusal,
             },
             Err(reason) => Verdict::Drop(reason),
         };
         let verdict = match verdict {
+            // A rewritten packet is authorized as it is sent.
+            Verdict::Pass if asked.refusal.is_some() => verdict,
             Verdict::Pass => self.authorize(from, packet, now).err().map_or(verdict, Verdict::Drop),
             refusal => refusal,
         };
@@ -273,16 +283,21 @@ impl Pipeline {
 
     /// Runs `on_tick`. An error is why the session has to close.
     pub fn tick(&mut self, now: Moment) -> Result<(), Reason> {
-        let Some(scripts) = &mut self.scripts else { return Ok(()) };
-        let mut effects = Effects::default();
-        let outcome = scripts.on_tick(now, &mut effects);
-        let applied = self.apply(effects, None, now);
-        outcome.and(applied)
+        self.run_hook(now, |scripts, effects| scripts.on_tick(now, effects))
+    }
+
+    /// Runs `on_kick`, whose packets the session has yet to send.
+    pub fn kick(&mut self, reason: &Reason, now: Moment) {
+        let _ = self.run_hook(now, |scripts, effects| {
+            scripts.on_kick(reason, now, effects);
+            Ok(())
+        });
     }
 
     /// Runs `on_close`, and gives the reason if that has triggered a capture.
     pub fn close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {
         self.lock_out_if_kicked(reason, now);
+        self.listing = None;
         self.scripts.take()?.on_close(reason, now)
     }
 
@@ -322,14 +337,14 @@ impl Pipeline {
         from: Direction,
         packet: &mut Packet,
         reading: &mut Reading,
-        delay: &mut Option<Duration>,
+        asked: &mut PacketRequests,
         now: Moment,
     ) -> Verdict {
         let Some(scripts) = &mut self.scripts else { return Verdict::Pass };
         let mut effects = None;
         let verdict = scripts.on_packet(from, packet, reading, now, &mut effects);
         let Some(effects) = effects else { return verdict };
-        *delay = effects.delay;
+        *asked = effects.packet.clone();
         match (verdict, self.apply(effects, packet.server, now)) {
             (Verdict::Pass | Verdict::Drop(_) | Verdict::Answer(_), Err(reason)) => {
                 Verdict::Close(reason)

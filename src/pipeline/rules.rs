@@ -12,6 +12,8 @@ use crate::model::{
 };
 use crate::net::{Addresses, Clients, Destination, Host, Origin};
 use crate::policy::{Admitted, Allow, IpLimits, Limits, SessionLimiter, UnconfirmedHost};
+use crate::registry::SessionIndex;
+use crate::script::ScriptServices;
 
 /// The largest payload of a UDP datagram over IPv4.
 const LARGEST_DATAGRAM: usize = 65_507;
@@ -27,6 +29,7 @@ pub struct Rules {
     pub metrics: Arc<RouteMetrics>,
     pub impair: Option<Arc<Impair>>,
     pub(super) limiter: Arc<SessionLimiter>,
+    pub(super) index: Arc<SessionIndex>,
     pub(super) origins: Option<Vec<Origin>>,
     pub(super) malformed: Option<Fallback>,
     pub(super) tickets: Option<Tickets>,
@@ -61,7 +64,10 @@ impl Rules {
             redact: route.redact.clone(),
             impair: route.impair.clone(),
             metrics: shared.metrics.route(&route.name),
-            limiter: shared.limiter(&route.name),
+            limiter: shared
+                .limiters
+                .get_or_insert(&route.name, || SessionLimiter::new(&shared.descriptors)),
+            index: shared.indexes.get_or_insert(&route.name, SessionIndex::default),
             shared,
             origins: route.origins.clone(),
             malformed: route.malformed,
@@ -71,6 +77,18 @@ impl Rules {
             allow: Allow::new(route.allow.clone()),
             framing: route.framing,
             clients: route.clients.clone(),
+        }
+    }
+
+    /// What the route's scripts can reach, apart from what the config's top level gives them.
+    pub fn script_services(&self) -> ScriptServices {
+        ScriptServices {
+            store: self.shared.store.clone(),
+            bans: self.shared.bans(),
+            limiters: self.shared.script_limiters.clone(),
+            sessions: self.index.clone(),
+            http: self.shared.http.get().cloned(),
+            ..ScriptServices::default()
         }
     }
 

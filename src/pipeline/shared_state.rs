@@ -3,20 +3,21 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::http::HttpService;
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
 use crate::policy::{
-    DescriptorPool, HandshakeLimiter, Lockouts, OwnAddresses, SessionLimiter, SourceAllocator,
-    UnconfirmedHosts,
+    BanList, DescriptorPool, HandshakeLimiter, Lockouts, OwnAddresses, SessionLimiter,
+    SourceAllocator, UnconfirmedHosts,
 };
-use crate::registry::Registry;
-use crate::script;
-use crate::store::{FleetMember, LimiterUsage, Store};
+use crate::registry::{Registry, SessionIndex};
+use crate::script::Limiters;
+use crate::store::{BanNote, FleetMember, LimiterUsage, Store};
 
 #[derive(Default)]
 pub struct SharedState {
@@ -25,43 +26,52 @@ pub struct SharedState {
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
     pub registry: Arc<Registry>,
-    pub scripts: Arc<script::SharedScriptState>,
+    /// Unset where scripts can make no requests, as under `inspect`.
+    pub http: OnceLock<Arc<dyn HttpService>>,
     pub sources: Arc<SourceAllocator>,
-    pub lockouts: Lockouts,
+    pub lockouts: Arc<Lockouts>,
     /// How many configs have been compiled.
     pub generations: AtomicU64,
     pub handshakes: HandshakeLimiter,
     pub(super) unconfirmed_hosts: UnconfirmedHosts,
-    /// By route. A limiter lasts as long as its route, or the last of its sessions.
-    limiters: Mutex<HashMap<Arc<str>, Weak<SessionLimiter>>>,
+    pub(super) script_limiters: Arc<Limiters>,
+    pub(super) limiters: PerRoute<SessionLimiter>,
+    pub(super) indexes: PerRoute<SessionIndex>,
+}
+
+/// A value for each route's name, which lasts as long as the route, or the last of its sessions.
+#[derive(Default)]
+pub(super) struct PerRoute<T>(Mutex<HashMap<Arc<str>, Weak<T>>>);
+
+impl<T> PerRoute<T> {
+    pub fn get_or_insert(&self, route: &Arc<str>, new: impl FnOnce() -> T) -> Arc<T> {
+        let mut values = self.0.lock();
+        // Dead entries are removed only before the table grows, so that loading stays linear.
+        if values.len() == values.capacity() {
+            values.retain(|_, value| value.strong_count() > 0);
+        }
+        let value = values.get(route).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(new()));
+        values.insert(route.clone(), Arc::downgrade(&value));
+        value
+    }
 }
 
 impl SharedState {
-    pub fn new(store: Store) -> Arc<Self> {
-        let store = Arc::new(store);
-        let scripts = Arc::new(script::SharedScriptState::new(store.clone()));
-        Arc::new(Self { store, scripts, ..Self::default() })
+    pub fn new(store: Arc<Store>) -> Arc<Self> {
+        Arc::new(Self { store, ..Self::default() })
     }
 
     pub fn limiters(&self) -> Vec<Arc<SessionLimiter>> {
-        self.limiters.lock().values().filter_map(Weak::upgrade).collect()
+        self.limiters.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 
-    pub(super) fn limiter(&self, route: &Arc<str>) -> Arc<SessionLimiter> {
-        let mut limiters = self.limiters.lock();
-        // Dead entries are removed only before the table grows, so that loading stays linear.
-        if limiters.len() == limiters.capacity() {
-            limiters.retain(|_, limiter| limiter.strong_count() > 0);
-        }
-        let new = || Arc::new(SessionLimiter::new(&self.descriptors));
-        let limiter = limiters.get(route).and_then(Weak::upgrade).unwrap_or_else(new);
-        limiters.insert(route.clone(), Arc::downgrade(&limiter));
-        limiter
+    pub fn bans(&self) -> BanList {
+        BanList { store: self.store.clone(), lockouts: self.lockouts.clone() }
     }
 
     /// Keeps the address out of every route, and closes the sessions that it has.
-    pub fn ban(&self, client: IpAddr, duration: Duration, reason: &Reason, now: Moment) {
-        self.store.ban(client, duration, reason, now);
+    pub fn ban(&self, client: IpAddr, duration: Duration, note: &BanNote, now: Moment) {
+        self.store.ban(client, duration, note, now);
         self.close_sessions_of(client);
     }
 }
@@ -80,6 +90,6 @@ impl FleetMember for SharedState {
     }
 
     fn take_usage(&self, most: usize) -> Vec<LimiterUsage> {
-        self.scripts.take_usage(most)
+        self.script_limiters.take_usage(most)
     }
 }

@@ -2,6 +2,7 @@
 //! up what the others need, nor what the admin port and reloads need.
 
 use crate::config::Route;
+use crate::http::CONNECTIONS_PER_ORIGIN;
 use crate::policy::PoolSize;
 
 /// Reserved for standard streams, the admin port's clients, the store and reloads.
@@ -31,7 +32,13 @@ pub struct Descriptors {
 }
 
 impl Descriptors {
-    pub fn share(open_files: u64, workers: usize, ports: usize, routes: &[Route]) -> Self {
+    pub fn share(
+        open_files: u64,
+        workers: usize,
+        ports: usize,
+        routes: &[Route],
+        http_origins: usize,
+    ) -> Self {
         let (workers, ports) = (workers as u64, ports as u64);
         let handshakes = (open_files / 8 / workers).clamp(1, MAX_HANDSHAKES);
         let downloads = (open_files / 16 / PER_DOWNLOAD).clamp(1, MAX_DOWNLOADS);
@@ -39,6 +46,7 @@ impl Descriptors {
         let captures = routes.iter().filter(|route| route.capture.is_some()).count() as u64;
         let fixed = SPARE
             + captures
+            + (http_origins * CONNECTIONS_PER_ORIGIN) as u64
             + probes
             + downloads * PER_DOWNLOAD
             + workers * (PER_WORKER + ports + handshakes);
@@ -60,7 +68,7 @@ mod tests {
     #[test]
     fn sessions_get_what_the_rest_leave() {
         let share = |open_files| {
-            let it = Descriptors::share(open_files, 2, 1, &[]);
+            let it = Descriptors::share(open_files, 2, 1, &[], 0);
             (it.sessions.most_sessions(Transport::Ws), it.handshakes, it.downloads)
         };
         assert_eq!(share(1 << 20), (521_655, 1024, 1024));

@@ -18,8 +18,9 @@ use crate::capture::Recorder;
 use crate::config::{self, Config, Decoder, Decoders};
 use crate::decode::{Handle, Selection};
 use crate::metrics::MessageCounter;
+use crate::model::Moment;
 use crate::pipeline::{Decoding, Programs, Rules, SharedState};
-use crate::script::{LoadError, LuaProtocol, Scripts};
+use crate::script::{CommandError, LoadError, LuaProtocol, ScriptServices, Scripts};
 
 pub struct Plan {
     pub workers: usize,
@@ -42,6 +43,9 @@ pub struct RoutePlan {
     pub rules: Arc<Rules>,
     pub config: Arc<config::Route>,
     pub recorder: Option<Arc<Recorder>>,
+    /// Whether a script defines `on_command`.
+    pub has_commands: bool,
+    services: Arc<ScriptServices>,
 }
 
 impl Plan {
@@ -55,12 +59,17 @@ impl Plan {
         let workers = config.workers.or_else(cpus).map_or(1, NonZeroUsize::get);
         let generation = shared.generations.fetch_add(1, Relaxed);
         let ports = Port::all_of(&config.routes);
-        let descriptors = Descriptors::share(open_files, workers, ports.len(), &config.routes);
+        let (routes, http) = (&config.routes, Arc::new(config.http.clone()));
+        let descriptors =
+            Descriptors::share(open_files, workers, ports.len(), routes, http.allow.len());
         let probes = Arc::new(Semaphore::new(descriptors.probes));
 
         let compile = |route: &config::Route| {
             let record = |capture| Recorder::new(capture, shared.metrics.route(&route.name));
-            let route = RoutePlan {
+            let rules = Arc::new(Rules::new(route, shared.clone()));
+            let services =
+                ScriptServices { http_settings: http.clone(), ..rules.script_services() };
+            let mut route = RoutePlan {
                 name: route.name.clone(),
                 generation,
                 most_sessions: (route.listeners.iter())
@@ -68,13 +77,16 @@ impl Plan {
                     .max()
                     .unwrap_or(0),
                 probes: probes.clone(),
-                rules: Arc::new(Rules::new(route, shared.clone())),
+                rules,
+                services: Arc::new(services),
+                has_commands: false,
                 config: Arc::new(route.clone()),
                 recorder: route.capture.clone().map(record).map(Arc::new),
             };
-            route.load().map(|_| route)
+            route.has_commands = route.load()?.scripts.is_some_and(|it| it.has_commands());
+            Ok(route)
         };
-        let routes = config.routes.iter().map(compile).collect::<Result<_, _>>()?;
+        let routes = routes.iter().map(compile).collect::<Result<_, LoadError>>()?;
         Ok(Self {
             workers,
             coalesce: config.coalesce,
@@ -89,15 +101,29 @@ impl Plan {
 impl RoutePlan {
     /// Loads a new copy of the route's scripts and decoders.
     pub fn load(&self) -> Result<Programs, LoadError> {
-        let Rules { metrics, shared, .. } = &*self.rules;
-        let config::Route { scripts, decoders, on_script_error, .. } = &*self.config;
-        let load = || Scripts::load(scripts, *on_script_error, metrics, &shared.scripts);
-        let scripts = (!scripts.is_empty()).then(load).transpose()?;
+        let config::Route { scripts, decoders, .. } = &*self.config;
+        let scripts = (!scripts.is_empty()).then(|| self.load_scripts()).transpose()?;
         if let (Some(scripts), None) = (&scripts, decoders) {
             scripts.check_without_decoder()?;
         }
         let decoding = decoders.as_ref().map(|it| self.load_decoders(it)).transpose()?;
         Ok(Programs { scripts, decoding })
+    }
+
+    /// Runs a command on a new copy of the scripts, so that it holds up no worker, and behaves the
+    /// same however many there are.
+    pub fn run_command(
+        &self,
+        name: &str,
+        arguments: &[String],
+        now: Moment,
+    ) -> Result<serde_json::Value, CommandError> {
+        self.load_scripts()?.on_command(name, arguments, now)
+    }
+
+    fn load_scripts(&self) -> Result<Rc<Scripts>, LoadError> {
+        let config::Route { scripts, on_script_error, .. } = &*self.config;
+        Scripts::load(scripts, *on_script_error, &self.rules.metrics, &self.services)
     }
 
     /// The query keys in which clients give secrets to the route's built-in scripts. The `token`

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::client_prefix;
 use crate::model::{Moment, Reason};
+use crate::store::BanNote;
 
 /// How long a kicked client has to be quiet. Games repeat a lost packet sooner than this.
 const QUIET: Duration = Duration::from_secs(5);
@@ -33,7 +34,7 @@ struct Tables {
 pub struct PortBan {
     pub client: SocketAddr,
     pub ends: Moment,
-    pub reason: Reason,
+    pub note: BanNote,
 }
 
 impl Lockouts {
@@ -73,6 +74,10 @@ impl Lockouts {
     /// The bans in force, oldest first.
     pub fn bans(&self, now: Moment) -> Vec<PortBan> {
         self.0.lock().bans.values().filter(|ban| ban.ends > now).cloned().collect()
+    }
+
+    pub fn unban_port(&self, client: SocketAddr) {
+        self.0.lock().bans.remove(&client);
     }
 
     /// Lifts the bans and kicks of every port of an IPv4 address or IPv6 /64. Returns whether any
@@ -121,7 +126,8 @@ mod tests {
     #[test]
     fn a_ban_ends_at_its_latest_end_and_the_oldest_makes_room() {
         let (lockouts, route) = (Lockouts::default(), "game".into());
-        let ban = |client, ends| lockouts.ban(PortBan { client, ends, reason: Reason::Kicked });
+        let ban =
+            |client, ends| lockouts.ban(PortBan { client, ends, note: (&Reason::Kicked).into() });
         [60, 10].into_iter().for_each(|seconds| ban(client(1), at(seconds)));
         assert_eq!(lockouts.check(&route, client(1), at(59)), Err(Reason::Banned));
         assert_eq!(lockouts.check(&route, client(1), at(60)), Ok(()));

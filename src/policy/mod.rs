@@ -1,5 +1,6 @@
 //! Decides who may connect and where packets may go. Nothing here touches a socket or a clock.
 
+mod bans;
 mod descriptors;
 mod destination;
 mod forwarded;
@@ -19,6 +20,7 @@ mod ticket;
 mod ticket_tests;
 mod unconfirmed_hosts;
 
+pub use bans::BanList;
 pub(crate) use descriptors::{DescriptorPool, PoolSize};
 pub(crate) use destination::{Admitted, Allow};
 pub(crate) use forwarded::Forwarded;

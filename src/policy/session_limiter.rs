@@ -239,8 +239,8 @@ impl State {
 }
 
 impl Reservation {
-    pub fn acquire(self) -> Result<Permit, Reason> {
-        let (id, source, mailbox) = (self.id, self.source, Arc::<Mailbox>::default());
+    pub fn acquire(self, mailbox: Arc<Mailbox>) -> Result<Permit, Reason> {
+        let (id, source) = (self.id, self.source);
         let mut state = self.limiter.0.lock();
         for id in state.evictions(source, self.caps)? {
             state.remove(id).inspect(|evicted| evicted.close(&Reason::Evicted));

@@ -5,16 +5,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::WatchBuffer;
-use crate::model::{Impair, Reason, SessionInfo};
+use crate::model::{Direction, Impair, Packet, Reason, SessionInfo};
 use crate::net::Listener;
 use crate::transport::Link;
 
-/// How many messages may wait before a resume is turned away. Only resumes come at a client's will.
+/// How many resumes may wait before another is turned away.
 const MAX_WAITING: usize = 8;
+/// Once the packets that wait hold this much memory, scripts cannot send the session more.
+const MAX_PACKET_BYTES: usize = 256 << 10;
 
 /// What a session can be told to do, live or offline.
 #[derive(Clone, Debug)]
@@ -26,6 +29,8 @@ pub enum Command {
     Capture,
     /// Marks a UDP client's address as not forged.
     Verify,
+    /// A packet from a script that runs for another session, or for a command, as if from this side.
+    Send(Direction, Bytes),
 }
 
 /// A command, or something that only a live session's driver can act on.
@@ -66,6 +71,9 @@ pub struct Mailbox {
 #[derive(Default)]
 struct State {
     messages: Vec<(Message, Receipt)>,
+    packet_bytes: usize,
+    /// A script has told the session to close. The first reason stands, so no other need wait.
+    is_kicked: bool,
     waker: Option<Waker>,
     is_closed: bool,
 }
@@ -86,8 +94,29 @@ impl Mailbox {
         done.await.is_ok()
     }
 
+    /// Passes on a script's packet. False if the session has closed, or too many packets wait.
+    pub fn send_packet(&self, from: Direction, data: Bytes) -> bool {
+        let mut state = self.state.lock();
+        if state.is_closed || state.packet_bytes >= MAX_PACKET_BYTES {
+            return false;
+        }
+        state.packet_bytes += Packet::OVERHEAD + data.len();
+        drop(state);
+        self.send(Command::Send(from, data).into());
+        true
+    }
+
+    /// Passes on a script's order to close.
+    pub fn kick(&self, reason: Reason) {
+        let was_kicked = std::mem::replace(&mut self.state.lock().is_kicked, true);
+        if !was_kicked {
+            self.send(Command::Close(reason).into());
+        }
+    }
+
     pub fn is_full(&self) -> bool {
-        self.state.lock().messages.len() >= MAX_WAITING
+        let is_resume = |(message, _): &&(Message, _)| matches!(message, Message::Resume(_));
+        self.state.lock().messages.iter().filter(is_resume).count() >= MAX_WAITING
     }
 
     /// Takes what has come. The waker of the first call is woken for all later messages.
@@ -97,7 +126,7 @@ impl Mailbox {
         }
         let mut state = self.state.lock();
         self.is_quiet.store(true, Relaxed);
-        state.waker = Some(waker.clone());
+        (state.waker, state.packet_bytes) = (Some(waker.clone()), 0);
         std::mem::take(&mut state.messages)
     }
 

@@ -3,6 +3,7 @@
 //! starts or ends, and when someone asks.
 
 mod ids;
+mod index;
 mod mailbox;
 mod record;
 mod registration;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use ids::SessionIds;
+pub use index::{IndexedSession, Listing, SessionIndex, TagKey};
 pub use mailbox::{Command, Mailbox, Message, ResumeRequest, Resumed};
 pub use record::{ClosedError, LinkFigures, RequestSummary, SessionRecord, SessionStatus, Totals};
 pub use registration::{Registration, SessionFacts};

@@ -34,7 +34,6 @@ pub struct SessionFacts<'a> {
     pub provisional: bool,
     pub player: bool,
     pub is_stream: bool,
-    pub tags: &'a [(String, String)],
     pub impair: Option<&'a Arc<Impair>>,
     pub redact: &'a Redact,
 }
@@ -118,7 +117,8 @@ impl Registration {
     }
 
     pub fn report(&self, facts: &SessionFacts) {
-        let tags = || facts.tags.iter().map(|(key, it)| (&**key, facts.redact.value(key, it)));
+        let current = facts.info.tags.borrow();
+        let tags = || current.iter().map(|(key, it)| (key, facts.redact.value(key, it)));
         let mut status = self.record.status();
         if !status.tags.iter().map(|(key, value)| (&**key, (&**value).into())).eq(tags()) {
             status.tags = tags().map(|(key, value)| (key.into(), value.into())).collect();

@@ -30,6 +30,7 @@ impl Player {
             request: None,
             claims: OnceLock::new(),
             links: Default::default(),
+            tags: Default::default(),
         };
         let redact = Redact::default();
         let entry = Registration::new(
@@ -54,16 +55,7 @@ impl Player {
 
 fn facts<'a>(info: &'a SessionInfo, provisional: bool, redact: &'a Redact) -> SessionFacts<'a> {
     let (player, is_stream) = (!provisional, false);
-    SessionFacts {
-        info,
-        server: None,
-        provisional,
-        player,
-        is_stream,
-        tags: &[],
-        impair: None,
-        redact,
-    }
+    SessionFacts { info, server: None, provisional, player, is_stream, impair: None, redact }
 }
 
 #[test]

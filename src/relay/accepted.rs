@@ -38,8 +38,9 @@ pub enum Accepted {
 impl ClientInfo {
     pub fn new(route: &Route, listener: &Listener, client: SocketAddr, local: SocketAddr) -> Self {
         let (route, transport) = (route.plan.name.clone(), listener.transport);
-        let (id, request, claims, links) = Default::default();
-        let info = SessionInfo { id, route, transport, client, local, request, claims, links };
+        let (id, request, claims, links, tags) = Default::default();
+        let info =
+            SessionInfo { id, route, transport, client, local, request, claims, links, tags };
         Self { info, listener: listener.clone(), resume: Credentials::default() }
     }
 }
@@ -78,7 +79,7 @@ impl Accepted {
             return answer.map(Self::Resumed);
         }
         let serial = client.resume.serial;
-        let mut session = driver::admit_with_request(route, client, target).await?;
+        let mut session = driver::admit(route, client, target).await?;
         key.inspect(|&key| session.allow_resume(key, serial));
         Ok(Self::New(session))
     }

@@ -24,11 +24,12 @@ use super::route::{Route, Routes};
 use super::{PendingConnections, PendingSlot, clock, front, websocket};
 use crate::metrics::contain_panic;
 use crate::model::{Reason, Throttle, Transport};
+use crate::pipeline::TargetRequest;
 use crate::plan::{Port, RouteBinding};
 use crate::transport::ReadStatus;
 use crate::transport::bind::{BoundSocket, unmapped};
 use crate::transport::tcp::TcpLink;
-use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpListener};
+use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpClient, UdpListener};
 
 /// One worker's hold on a port, which lasts across reloads.
 pub struct ListenerSlot {
@@ -162,7 +163,7 @@ async fn serve_tcp_client(handshake: Handshake, socket: TcpStream) {
     let (route, binding) = (state.first_route(), &state.port.bindings[0]);
     let client = ClientInfo::new(route, &binding.listener, handshake.peer, handshake.local);
     if state.accepts(binding, Transport::Tcp, stream.is_secure())
-        && let Ok(mut session) = driver::admit(route, client)
+        && let Ok(mut session) = driver::admit(route, client, TargetRequest::AsRouted).await
         && session.connect(&mut None).await.is_ok()
     {
         let framing = session.pipeline().transports().framing;
@@ -180,18 +181,24 @@ async fn serve_udp(slot: Rc<ListenerSlot>, listener: Rc<UdpListener>) {
             route.reporter.overflowed(dropped, clock::now());
         }
         for link in new_links.drain(..) {
-            let listener = &state.port.bindings[0].listener;
-            let admit = || {
-                route.plan.rules.note_first_datagram(&route.programs, link.client(), &link.peek());
-                driver::admit(route, ClientInfo::new(route, listener, link.client(), link.local()))
-            };
-            if let Some(Ok(session)) = contain_panic(admit) {
-                session.start(Box::new(link));
+            // Admission seldom waits, so a flood of refused clients costs no tasks.
+            let mut admission = Box::pin(serve_udp_client(state.clone(), link));
+            if contain_panic(|| admission.as_mut().now_or_never().is_none()) == Some(true) {
+                spawn_local(admission);
             }
         }
         flow
     };
     receive_each(receive).await;
+}
+
+async fn serve_udp_client(state: Rc<ListenerState>, link: UdpClient) {
+    let (route, listener) = (state.first_route(), &state.port.bindings[0].listener);
+    route.plan.rules.note_first_datagram(&route.programs, link.client(), &link.peek());
+    let client = ClientInfo::new(route, listener, link.client(), link.local());
+    if let Ok(session) = driver::admit(route, client, TargetRequest::AsRouted).await {
+        session.start(Box::new(link));
+    }
 }
 
 /// Calls `receive` for each batch of datagrams on a shared socket. Never returns.

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
@@ -15,7 +16,7 @@ use super::{accept_each, receive_each};
 use crate::config::Config;
 use crate::model::{Arrival, Packet, Reason};
 use crate::net::system_resolver;
-use crate::pipeline::SharedState;
+use crate::pipeline::{SharedState, TargetRequest};
 use crate::plan::Plan;
 use crate::transport::{CloseFrame, Link, LinkError, Queue, ReadResult, ReadStatus};
 
@@ -57,7 +58,8 @@ async fn a_session_that_panics_is_closed_and_leaves_nothing_to_the_next() {
     let start = |packet| {
         let listener = &plan.ports[0].bindings[0].listener;
         let client = ClientInfo::new(route, listener, address, address);
-        let session = driver::admit(route, client).unwrap();
+        let admission = driver::admit(route, client, TargetRequest::AsRouted);
+        let session = admission.now_or_never().unwrap().unwrap();
         session.start(Box::new(Client { packet: Some(packet), closed: closed.clone() }));
     };
     let mut first = [0; 16];

@@ -1,4 +1,4 @@
-//! The methods of `session`. Each only records the request, and the pipeline carries it out.
+//! The methods of `session`. All but `tag` only record a request, which the pipeline carries out.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,12 +19,15 @@ const MAX_TAGS: usize = 64;
 /// More keys than `impair` has at any level.
 const MAX_SETTINGS: usize = 16;
 const STEPS_PER_SETTING: usize = 100;
+/// For the lock and the update of the route's index.
+const STEPS_PER_TAG: usize = 100;
 
 type Action = fn(&CallContext, &Value, &Value) -> Result<()>;
 
-pub const ACTIONS: [(&str, Action); 9] = [
+pub const ACTIONS: [(&str, Action); 10] = [
     ("close", close),
     ("ban", ban),
+    ("warn", warn),
     ("verify", verify),
     ("connect_to", connect_to),
     ("send_to_client", |call, data, _| send(call, Direction::FromServer, data)),
@@ -62,6 +65,17 @@ fn ban(call: &CallContext, span: &Value, why: &Value) -> Result<()> {
     Ok(())
 }
 
+fn warn(call: &CallContext, why: &Value, _: &Value) -> Result<()> {
+    if call.is_reacting.get() {
+        return Err(Error::runtime("session:warn cannot be called in `on_warn` or `on_kick`"));
+    }
+    let (reason, mut actions) = (reason(why)?, call.actions());
+    if actions.effects.warnings.is_empty() {
+        actions.effects.warnings.push(reason);
+    }
+    Ok(())
+}
+
 fn verify(call: &CallContext, _: &Value, _: &Value) -> Result<()> {
     call.actions().effects.verified = true;
     Ok(())
@@ -94,13 +108,18 @@ pub fn send(call: &CallContext, from: Direction, data: &Value) -> Result<()> {
 }
 
 fn tag(call: &CallContext, key: &Value, value: &Value) -> Result<()> {
-    let value = plain("a tag's value", value)?;
-    let tag = (plain("a tag's key", key)?, value);
-    let tags = &mut call.actions().effects.tags;
-    if tags.len() == MAX_TAGS {
+    let (value, key) = (plain("a tag's value", value)?, plain("a tag's key", key)?);
+    call.budget.charge(STEPS_PER_TAG)?;
+    let (mut actions, session) = (call.actions(), call.session.borrow());
+    let session = session.as_ref().expect("methods are reachable only during a hook");
+    if actions.tags_set == MAX_TAGS {
         return Err(Error::runtime(format!("a hook may set {MAX_TAGS} tags in one call")));
     }
-    tags.push(tag);
+    actions.tags_set += 1;
+    actions.tags_before.get_or_insert_with(|| session.tags.borrow().clone());
+    if !call.shared.sessions.set_tag(session, &key, &value) {
+        actions.effects.ignored_tags.push(key);
+    }
     Ok(())
 }
 

@@ -7,27 +7,31 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use mlua::{Error, FromLuaMulti, Function, IntoLuaMulti, Lua, Result, Value};
+use tokio::sync::oneshot;
 
 use super::arguments::needs_colon;
 use super::budget::StepBudget;
 use super::decoded_packet::DecodedPacket;
-use super::{Effects, SharedScriptState};
+use super::{Effects, ScriptServices};
+use crate::http::HttpResult;
 use crate::metrics::{CustomMetrics, RouteMetrics};
-use crate::model::{Moment, SessionInfo, Verdict};
+use crate::model::{Moment, SessionInfo, Tags, Verdict};
 
 #[derive(Default)]
 pub struct CallContext {
     pub route: Arc<str>,
     pub custom_metrics: Arc<CustomMetrics>,
-    pub shared: Arc<SharedScriptState>,
+    pub shared: Arc<ScriptServices>,
     pub budget: Rc<StepBudget>,
     pub now: Cell<Moment>,
     /// Whether a top level is running, rather than a hook or a decoder.
     pub loading: Cell<bool>,
-    /// None while scripts load, and for a decoder.
+    /// None while scripts load, for a command, and for a decoder.
     pub session: RefCell<Option<Rc<SessionInfo>>>,
     pub server: Cell<Option<SocketAddr>>,
     pub choice: Cell<ServerChoice>,
+    /// Whether `on_warn` or `on_kick` is running, in which a warning could repeat for ever.
+    pub is_reacting: Cell<bool>,
     /// Set only while scripts run on a decoded packet.
     pub contents: RefCell<Option<DecodedPacket>>,
     /// Most calls ask for nothing, and then there is nothing to move or to drop.
@@ -51,12 +55,18 @@ pub struct Actions {
     pub effects: Effects,
     /// The hook failed, and the verdict is the route's fallback.
     pub failed: bool,
+    /// Tags take effect at once. These are restored if the hook fails.
+    pub tags_before: Option<Tags>,
+    pub tags_set: usize,
+    /// The response that `on_connect` has stopped to wait for.
+    pub awaited: Option<oneshot::Receiver<HttpResult>>,
+    pub requests_made: usize,
 }
 
 impl CallContext {
     pub fn new(
         metrics: &RouteMetrics,
-        shared: Arc<SharedScriptState>,
+        shared: Arc<ScriptServices>,
         budget: Rc<StepBudget>,
     ) -> Rc<Self> {
         let (route, custom_metrics) = (metrics.name().clone(), metrics.custom.clone());
@@ -116,6 +126,20 @@ impl CallContext {
         self.actions.take()
     }
 
+    /// Gives a hook that has waited the actions that it had asked for before.
+    pub fn restore_actions(&self, actions: Box<Actions>) {
+        self.actions.replace(Some(actions));
+    }
+
+    /// Forgets what a hook has asked for, and undoes its tags.
+    pub fn discard_actions(&self) {
+        let tags = self.take_actions().and_then(|actions| actions.tags_before);
+        if let (Some(tags), Some(session)) = (tags, &*self.session.borrow()) {
+            session.tags.replace(tags);
+            self.shared.sessions.update(session);
+        }
+    }
+
     /// Sets the verdict, unless the hook has set one already.
     pub fn decide(&self, verdict: Verdict) {
         self.actions().verdict.get_or_insert(verdict);
@@ -130,9 +154,11 @@ impl Actions {
         all.ban = all.ban.take().or(new.ban);
         all.connect_to = all.connect_to.take().or(new.connect_to);
         all.sends.extend(new.sends);
-        all.tags.extend(new.tags);
+        all.ignored_tags.extend(new.ignored_tags);
+        all.warnings.extend(new.warnings);
         all.dropped_messages.extend(new.dropped_messages);
-        all.delay = all.delay.max(new.delay);
+        all.packet.delay = all.packet.delay.max(new.packet.delay);
+        all.packet.refusal = all.packet.refusal.take().or(new.packet.refusal);
         all.impair = new.impair.or(all.impair.take());
         all.capture = all.capture.take().or(new.capture);
         self.verdict.unwrap_or(Verdict::Pass)

@@ -60,9 +60,13 @@ impl DecodedPacketHooks<'_> {
             self.contents().index = index;
             let data = (!shown).then(|| self.packet.data.clone());
             let arguments = (key, &*name, sender, data.as_deref().map(BStr::new));
+            let later = self.contents().decoded.messages.len() - index - 1;
             let edits = self.call(script, hook, arguments)?;
             shown = edits.is_some();
             next = match edits {
+                Some(PendingEdits { is_refusal: true, .. }) => {
+                    self.contents().decoded.messages.len().saturating_sub(later)
+                }
                 Some(PendingEdits { replaced: true, .. }) => break,
                 Some(PendingEdits { dropped: Some(_), .. }) => index,
                 _ => index + 1,

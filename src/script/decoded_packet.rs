@@ -32,6 +32,8 @@ pub struct PendingEdits {
     edited: Option<Box<Decoded>>,
     pub dropped: Option<Message>,
     pub replaced: bool,
+    /// The replacement refuses a message, and the script has yet to see the packet's later ones.
+    pub is_refusal: bool,
 }
 
 impl DecodedPacket {

@@ -23,6 +23,7 @@ local hooks, record_error = host.hooks, host.record_error
 local string_meta, fields = host.string_meta, host.packet
 local own_string = host.globals.string
 local xpcall, byte = xpcall, string.byte
+local create, resume, status = coroutine.create, coroutine.resume, coroutine.status
 
 -- The packet: one object, filled in again for each call.
 
@@ -198,10 +199,42 @@ local function call_for_session(hook, key, ...)
   if not ok or first ~= nil or second ~= nil then fail(ok, first) end
 end
 
-function dispatch.on_connect(key) call_for_session(hooks.on_connect, key) end
 function dispatch.on_tick(key) call_for_session(hooks.on_tick, key) end
 function dispatch.on_resume(key) call_for_session(hooks.on_resume, key) end
+function dispatch.on_warn(key, reason) call_for_session(hooks.on_warn, key, reason) end
+function dispatch.on_kick(key, reason) call_for_session(hooks.on_kick, key, reason) end
 function dispatch.on_close(key, reason) call_for_session(hooks.on_close, key, reason) end
+
+-- `on_connect` runs as a coroutine, which `http.request` suspends. Other sessions' hooks run in the
+-- meantime, so the session's object is valid only while the coroutine is running.
+---@param key integer
+---@param thread thread
+local function continue_connect(key, thread, ...)
+  local meta = sessions[key]
+  meta.__index, packet_meta.__index, string_meta.__index = meta[2], stale_packet, own_string
+  local resumed, ok, first, second = resume(thread, ...)
+  dispatch.leave(key)
+  meta.waiting = status(thread) == "suspended" and thread or nil
+  if not resumed then return fail(false, ok) end
+  if not meta.waiting and (not ok or first ~= nil or second ~= nil) then fail(ok, first) end
+end
+
+---@param key integer
+function dispatch.on_connect(key)
+  continue_connect(key, create(xpcall), hooks.on_connect, record_error, sessions[key][1])
+end
+
+---@param key integer
+function dispatch.on_response(key, ...) continue_connect(key, sessions[key].waiting, ...) end
+
+dispatch.results = {}
+
+function dispatch.on_command(...)
+  packet_meta.__index, string_meta.__index = stale_packet, own_string
+  local ok, first, second = xpcall(hooks.on_command, record_error, ...)
+  if not ok then return fail(ok, first) end
+  dispatch.results[1], dispatch.results[2] = first, second
+end
 
 -- What sys/lua.rs needs to do as `call_for_session` does, once it has filled in the packet.
 function dispatch.on_packet_parts()

@@ -78,7 +78,7 @@ impl Expression {
         call.session.replace(Some(subject.session.clone()));
         let arguments = (&outcome, packet, session, verdict, reason);
         let ran = self.host.run(&self.attempt, arguments, STEPS_PER_CALL);
-        call.take_actions();
+        call.discard_actions();
         ran.map_err(|failure| failure.text)?;
         outcome.raw_get("holds").map_err(full_message)
     }

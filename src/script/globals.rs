@@ -11,8 +11,17 @@ use super::log::Logger;
 use super::sandbox::Sandbox;
 use crate::config::Param;
 
-pub const HOOKS: &[&str] =
-    &["on_connect", "on_packet", "on_message", "on_tick", "on_resume", "on_close"];
+pub const HOOKS: &[&str] = &[
+    "on_connect",
+    "on_packet",
+    "on_message",
+    "on_tick",
+    "on_resume",
+    "on_warn",
+    "on_kick",
+    "on_close",
+    "on_command",
+];
 
 pub struct Globals {
     pub table: Table,

@@ -8,8 +8,10 @@ use super::budget::STEPS_PER_CALL;
 use super::call::{Actions, ServerChoice};
 use super::decoded_hooks::DecodedPacketHooks;
 use super::loaded::{Dispatch, Hook, LoadedScript};
+use super::modules::http::LuaResponse;
 use super::{Effects, Scripts};
 use crate::decode::Reading;
+use crate::http::HttpError;
 use crate::model::{Direction, Fallback, Moment, Packet, Rate, Reason, SessionInfo, Verdict};
 
 /// A call that uses up its budget blocks the worker for milliseconds. Once a route has had more
@@ -47,15 +49,29 @@ impl ScriptSession {
         self.scripts.chain.iter().any(|script| script.filters_messages(from))
     }
 
-    /// Runs `on_connect`. An error is the reason to refuse the client.
-    pub fn on_connect(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
-        for (index, script) in self.scripts.chain.iter().enumerate() {
-            let Some(hook) = &script.on_connect else { continue };
-            self.scripts.sandbox.budget.refill(STEPS_PER_CALL);
-            if let Some(actions) = self.run(script, hook, self.key, Fallback::Close, now)
-                && let Verdict::Close(reason) = actions.merge_into(effects)
-            {
-                self.connected = index + 1;
+    /// Runs `on_connect`, which may wait for HTTP responses. An error is the reason to refuse the
+    /// client.
+    pub async fn on_connect(
+        &mut self,
+        clock: &dyn Fn() -> Moment,
+        effects: &mut Effects,
+    ) -> Result<(), Reason> {
+        let Scripts { chain, call, sandbox, .. } = &*self.scripts;
+        for (index, script) in chain.iter().enumerate() {
+            self.connected = index + 1;
+            let (Some(hook), Some(rest)) = (&script.on_connect, &script.on_response) else {
+                continue;
+            };
+            sandbox.budget.refill(STEPS_PER_CALL);
+            let mut asked = self.run(script, hook, self.key, Fallback::Close, clock());
+            while let Some(awaited) = asked.as_mut().and_then(|actions| actions.awaited.take()) {
+                let steps_left = sandbox.budget.left();
+                let response = LuaResponse(awaited.await.unwrap_or(Err(HttpError::Offline)));
+                sandbox.budget.refill(steps_left);
+                asked.into_iter().for_each(|actions| call.restore_actions(actions));
+                asked = self.run(script, rest, (self.key, response), Fallback::Close, clock());
+            }
+            if let Some(Verdict::Close(reason)) = asked.map(|actions| actions.merge_into(effects)) {
                 return Err(reason);
             }
         }
@@ -97,7 +113,7 @@ impl ScriptSession {
 
     /// Runs `on_tick`. An error closes the session.
     pub fn on_tick(&mut self, now: Moment, effects: &mut Effects) -> Result<(), Reason> {
-        self.run_each(|it| &it.on_tick, self.steps(now), self.scripts.on_error, now, effects)
+        self.run_each(|it| &it.on_tick, None, self.steps(now), self.scripts.on_error, now, effects)
     }
 
     /// Runs `on_resume`, with the client's new connection in `info`. An error closes the session.
@@ -108,7 +124,28 @@ impl ScriptSession {
         effects: &mut Effects,
     ) -> Result<(), Reason> {
         self.set_info(info)?;
-        self.run_each(|it| &it.on_resume, STEPS_PER_CALL, Fallback::Close, now, effects)
+        self.run_each(|it| &it.on_resume, None, STEPS_PER_CALL, Fallback::Close, now, effects)
+    }
+
+    /// Runs `on_warn`. An error closes the session.
+    pub fn on_warn(
+        &mut self,
+        reason: &Reason,
+        now: Moment,
+        effects: &mut Effects,
+    ) -> Result<(), Reason> {
+        let (steps, fallback) = (self.steps(now), self.scripts.on_error);
+        self.scripts.call.is_reacting.set(true);
+        let outcome = self.run_each(|it| &it.on_warn, Some(reason), steps, fallback, now, effects);
+        self.scripts.call.is_reacting.set(false);
+        outcome
+    }
+
+    /// Runs every script's `on_kick`, whatever those before it did.
+    pub fn on_kick(&mut self, reason: &Reason, now: Moment, effects: &mut Effects) {
+        self.scripts.call.is_reacting.set(true);
+        self.run_for_end(|it| &it.on_kick, reason, now, effects);
+        self.scripts.call.is_reacting.set(false);
     }
 
     /// Changes what scripts read from `session`. An error closes the session.
@@ -121,20 +158,32 @@ impl ScriptSession {
     /// Runs `on_close`, and returns the reason for a capture, which is all that it can still ask
     /// for. If a script refused the client, the scripts after that one are skipped.
     pub fn on_close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {
-        let mut capture = None;
+        let mut effects = Effects::default();
+        self.run_for_end(|it| &it.on_close, reason, now, &mut effects);
+        effects.capture
+    }
+
+    /// Calls a hook of every script that has seen the client connect.
+    fn run_for_end(
+        &self,
+        hook_of: fn(&LoadedScript) -> &Option<Hook>,
+        reason: &Reason,
+        now: Moment,
+        effects: &mut Effects,
+    ) {
         for script in &self.scripts.chain[..self.connected] {
-            let Some(hook) = &script.on_close else { continue };
+            let Some(hook) = hook_of(script) else { continue };
             self.scripts.sandbox.budget.refill(STEPS_PER_CALL);
             let asked = self.run(script, hook, (self.key, reason.label()), Fallback::Pass, now);
-            capture = capture.or(asked.and_then(|actions| actions.effects.capture));
+            asked.map(|actions| actions.merge_into(effects));
         }
-        capture
     }
 
     /// Calls a hook of every script, until one closes the session.
     fn run_each(
         &self,
         hook_of: fn(&LoadedScript) -> &Option<Hook>,
+        reason: Option<&Reason>,
         steps: u64,
         fallback: Fallback,
         now: Moment,
@@ -143,7 +192,8 @@ impl ScriptSession {
         for script in &self.scripts.chain {
             let Some(hook) = hook_of(script) else { continue };
             self.scripts.sandbox.budget.refill(steps);
-            if let Some(actions) = self.run(script, hook, self.key, fallback, now)
+            let arguments = (self.key, reason.map(Reason::label));
+            if let Some(actions) = self.run(script, hook, arguments, fallback, now)
                 && let Verdict::Close(reason) = actions.merge_into(effects)
             {
                 return Err(reason);
@@ -176,11 +226,11 @@ impl ScriptSession {
         call.session.replace(Some(self.info.clone()));
         call.choice.set(self.choice.get());
         let outcome = script.call(hook, arguments, sandbox);
-        let actions = call.take_actions();
         let Err(failure) = outcome else {
             self.choice.set(call.choice.get());
-            return actions;
+            return call.take_actions();
         };
+        call.discard_actions();
         let verdict = match fallback {
             // An exhausted budget never passes a packet. Otherwise a client could bypass a filter
             // by making it slow.
@@ -195,7 +245,7 @@ impl ScriptSession {
             self.penalized_until.set(now + PENALTY);
         }
         script.recover(self.key, sandbox);
-        script.report(&failure, &self.info, now);
+        script.report(&failure, &self.info.route, Some(self.info.id), now);
         Some(Box::new(Actions { verdict: Some(verdict), failed: true, ..Actions::default() }))
     }
 }

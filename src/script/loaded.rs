@@ -16,7 +16,7 @@ use super::sandbox::Sandbox;
 use super::{log, message, packet, require, session, source};
 use crate::config;
 use crate::metrics::{RouteMetrics, ScriptError, ScriptMetrics};
-use crate::model::{Direction, Moment, Reason, SessionInfo};
+use crate::model::{Direction, Moment, Reason};
 use crate::sys::lua::{PacketArguments, PacketHook, packet_unpack};
 
 /// One in this many calls is timed. It is a prime, so that periodic traffic is sampled fairly.
@@ -28,7 +28,14 @@ pub struct LoadedScript {
     pub on_message: Option<Hook>,
     pub on_tick: Option<Hook>,
     pub on_resume: Option<Hook>,
+    pub on_warn: Option<Hook>,
+    pub on_kick: Option<Hook>,
     pub on_close: Option<Hook>,
+    pub on_command: Option<Hook>,
+    /// Goes on with an `on_connect` that has waited for an HTTP response.
+    pub on_response: Option<Hook>,
+    /// What `on_command` has returned.
+    pub results: Table,
     pub name: Arc<str>,
     /// The only direction whose packets it sees, if not both.
     pub from: Option<Direction>,
@@ -97,9 +104,12 @@ impl LoadedScript {
         dispatch: &Table,
     ) -> mlua::Result<Self> {
         let defined = |name| hooks.get(name).ok().map(|it: Function| sources.definition(&it));
-        let hook = |name| -> mlua::Result<_> {
-            defined(name).map(|place| Ok(Hook { dispatch: dispatch.get(name)?, place })).transpose()
+        let hook_as = |name, entry: &str| -> mlua::Result<_> {
+            defined(name)
+                .map(|place| Ok(Hook { dispatch: dispatch.get(entry)?, place }))
+                .transpose()
         };
+        let hook = |name| hook_as(name, name);
         let packet_hook = |place| -> mlua::Result<_> {
             let parts = dispatch.get::<Function>("on_packet_parts")?.call(())?;
             Ok(Hook { dispatch: PacketHook::new(lua, &parts)?, place })
@@ -115,7 +125,12 @@ impl LoadedScript {
             on_message: hook("on_message")?,
             on_tick: hook("on_tick")?,
             on_resume: hook("on_resume")?,
+            on_warn: hook("on_warn")?,
+            on_kick: hook("on_kick")?,
             on_close: hook("on_close")?,
+            on_command: hook("on_command")?,
+            on_response: hook_as("on_connect", "on_response")?,
+            results: dispatch.get("results")?,
             name: script.name.clone(),
             from: script.from,
             messages: script.messages.clone(),
@@ -131,7 +146,7 @@ impl LoadedScript {
     pub fn check_without_decoder(&self) -> Result<(), LoadError> {
         let Some(hook) = &self.on_message else { return Ok(()) };
         let text = "`on_message` would never run; give the route a `decoder`";
-        Err(LoadError { file: self.name.clone(), failure: LuaError::new(hook.place.clone(), text) })
+        Err(LoadError { file: self.name.clone(), failure: hook.error(text) })
     }
 
     pub fn filters_messages(&self, from: Direction) -> bool {
@@ -187,13 +202,20 @@ impl LoadedScript {
         sandbox.budget.without_charge(|| sandbox.run(&self.leave, key, STEPS_PER_CALL)).ok();
     }
 
-    pub fn report(&self, failure: &LuaError, session: &SessionInfo, now: Moment) {
-        report(&self.metrics, &session.route, &self.name, Some(session.id), failure, now);
+    pub fn report(&self, failure: &LuaError, route: &str, session: Option<u64>, now: Moment) {
+        report(&self.metrics, route, &self.name, session, failure, now);
     }
 
     pub fn forget(&self, key: i64) {
         // Clearing a key allocates nothing.
         self.sessions.raw_set(key, Value::Nil).ok();
+    }
+}
+
+impl<D> Hook<D> {
+    /// An error that is the hook's as a whole.
+    pub fn error(&self, text: impl std::fmt::Display) -> LuaError {
+        LuaError::new(self.place.clone(), text)
     }
 }
 

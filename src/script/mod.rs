@@ -5,6 +5,7 @@ mod actions;
 pub(crate) mod arguments;
 mod budget;
 mod call;
+mod command;
 mod decoded_hooks;
 mod decoded_packet;
 mod decoder;
@@ -13,11 +14,12 @@ mod expression;
 mod garbage;
 mod globals;
 mod hooks;
+pub(crate) mod json;
 mod limiters;
 mod loaded;
 mod log;
 mod message;
-mod modules;
+pub(crate) mod modules;
 mod packet;
 mod pattern;
 mod require;
@@ -39,18 +41,23 @@ use bytes::Bytes;
 use mlua::LuaString;
 
 use crate::config;
+use crate::http::{HttpService, HttpSettings};
 use crate::metrics::RouteMetrics;
 use crate::model::{Bucket, Direction, Fallback, Impair, Reason, SessionInfo};
 use crate::net::Destination;
-use crate::store::{LimiterUsage, Store};
+use crate::policy::BanList;
+use crate::registry::SessionIndex;
+use crate::store::Store;
 pub(crate) use budget::StepBudget;
 pub use budget::{MEMORY, TICK};
 use call::CallContext;
+pub use command::CommandError;
 pub(crate) use decoder::LuaProtocol;
 pub(crate) use error::{LoadError, escape, key_text, message};
 pub use expression::{Expression, ExpressionInput};
 pub(crate) use garbage::{defer_garbage, free_garbage_step};
 pub(crate) use hooks::ScriptSession;
+pub use limiters::Limiters;
 use loaded::LoadedScript;
 use sandbox::Sandbox;
 pub use standalone::Standalone;
@@ -71,11 +78,16 @@ pub struct Scripts {
     sandbox: Sandbox,
 }
 
-/// The store and the limiters, which all scripts in the process share. They outlive reloads.
+/// What a route's scripts can reach outside their Lua state. Most of it outlives reloads.
 #[derive(Default)]
-pub struct SharedScriptState {
-    store: Arc<Store>,
-    limiters: limiters::Limiters,
+pub struct ScriptServices {
+    pub store: Arc<Store>,
+    pub bans: BanList,
+    pub limiters: Arc<Limiters>,
+    pub sessions: Arc<SessionIndex>,
+    /// `None` where scripts can make no requests.
+    pub http: Option<Arc<dyn HttpService>>,
+    pub http_settings: Arc<HttpSettings>,
 }
 
 /// What scripts have asked for, beside the verdict.
@@ -87,26 +99,24 @@ pub struct Effects {
     pub connect_to: Option<Destination>,
     /// Packets to send, in order. Each is treated as if it came from the given side.
     pub sends: Vec<(Direction, Bytes)>,
-    /// Keys and values, both short plain text.
-    pub tags: Vec<(String, String)>,
+    /// The keys of tags for which the session had no room.
+    pub ignored_tags: Vec<String>,
+    /// At most one for each call of a hook.
+    pub warnings: Vec<Reason>,
     /// The sender and the reason of each.
     pub dropped_messages: Vec<(Direction, Reason)>,
-    /// How long to delay the packet, if it passes.
-    pub delay: Option<Duration>,
+    pub packet: PacketRequests,
     /// `Some(None)` returns the session to the route's `impair` settings.
     pub impair: Option<Option<Arc<Impair>>>,
     pub capture: Option<Reason>,
 }
 
-impl SharedScriptState {
-    pub fn new(store: Arc<Store>) -> Self {
-        Self { store, ..Self::default() }
-    }
-
-    /// Takes the usage of up to `most` fleet limiter keys that has not been sent to Redis yet.
-    pub fn take_usage(&self, most: usize) -> Vec<LimiterUsage> {
-        self.limiters.take_usage(most)
-    }
+/// What scripts have asked to be done with a packet if it passes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PacketRequests {
+    pub delay: Option<Duration>,
+    /// The packet has been rewritten to refuse it, and counts as dropped for this reason.
+    pub refusal: Option<Reason>,
 }
 
 impl Scripts {
@@ -115,7 +125,7 @@ impl Scripts {
         scripts: &[config::Script],
         on_error: Fallback,
         metrics: &RouteMetrics,
-        shared: &Arc<SharedScriptState>,
+        shared: &Arc<ScriptServices>,
     ) -> Result<Rc<Self>, LoadError> {
         let sandbox = Sandbox::new().expect("the host's own Lua loads");
         let senders = Direction::BOTH

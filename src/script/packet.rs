@@ -7,7 +7,7 @@ use bytes::Bytes;
 use mlua::{IntoLua, Lua, Result, Table, Value};
 
 use super::actions::send;
-use super::arguments::{number, reason, string, unknown_field, wrong_value};
+use super::arguments::{number, optional, reason, string, unknown_field, wrong_value};
 use super::call::{CallContext, check_receiver};
 use super::error::key_text;
 use super::tables;
@@ -46,24 +46,28 @@ pub fn fields(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
         if !(0.0..=most).contains(&ms) {
             return Err(wrong_value("a delay", &format!("from 0 to {most} milliseconds"), ms));
         }
-        let asked = &mut call.actions().effects.delay;
+        let asked = &mut call.actions().effects.packet.delay;
         *asked = (*asked).max(Some(Duration::from_secs_f64(ms / 1e3)));
         Ok(())
     })?;
     fields.set("delay", delay)?;
 
     let shown = fields.clone();
-    let replace = call.function(lua, move |_, call, (packet, data): (Value, Value)| {
-        check_receiver(&packet, "packet", "replace")?;
-        let bytes = string("a packet's data", &data)?;
-        call.budget.charge_bytes(bytes.len())?;
-        call.actions().replacement = Some(Bytes::copy_from_slice(&bytes));
-        if let Some(contents) = &mut *call.contents.borrow_mut() {
-            contents.edits.replaced = true;
-        }
-        shown.raw_set("len", bytes.len())?;
-        shown.raw_set("data", &data)
-    })?;
+    let replace =
+        call.function(lua, move |_, call, (packet, data, why): (Value, Value, Value)| {
+            check_receiver(&packet, "packet", "replace")?;
+            let bytes = string("a packet's data", &data)?;
+            call.budget.charge_bytes(bytes.len())?;
+            let (refusal, mut actions) = (optional(&why, reason)?, call.actions());
+            actions.replacement = Some(Bytes::copy_from_slice(&bytes));
+            actions.effects.packet.refusal = actions.effects.packet.refusal.take().or(refusal);
+            if let Some(contents) = &mut *call.contents.borrow_mut() {
+                contents.edits.replaced = true;
+                contents.edits.is_refusal |= !why.is_nil();
+            }
+            shown.raw_set("len", bytes.len())?;
+            shown.raw_set("data", &data)
+        })?;
     fields.set("replace", replace)?;
 
     let lazy = call.function(lua, |lua, call, (_, key): (Value, Value)| {

@@ -23,7 +23,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
-        let libraries = StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::UTF8;
+        let libraries =
+            StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::UTF8 | StdLib::COROUTINE;
         let lua = Lua::new_with(libraries, LuaOptions::new())?;
         let budget = Rc::<StepBudget>::default();
 

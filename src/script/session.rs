@@ -4,22 +4,23 @@
 use std::rc::Rc;
 
 use mlua::{Error, IntoLua, Lua, Result, Table, Value};
-use serde_json::Value as Json;
 
 use super::actions::{self, ACTIONS};
 use super::arguments::unknown_field;
 use super::call::CallContext;
 use super::error::key_text;
-use crate::model::{Direction, Moment, Quality, Request, SessionInfo};
+use super::json;
+use crate::model::{Direction, Moment, Quality, Request, SessionInfo, Tags};
 
 #[rustfmt::skip]
 pub const FIELDS: &[&str] = &[
     "id", "route", "transport", "ip", "port", "listen_port", "origin", "path", "query", "headers",
-    "claims", "state", "link",
+    "claims", "state", "link", "tags",
 ];
 
 /// The cost of making the three tables of `session.link`.
 const STEPS_FOR_LINKS: usize = 60;
+const STEPS_PER_TAG: usize = 8;
 
 pub fn names() -> Vec<&'static str> {
     [FIELDS, &ACTIONS.map(|(name, _)| name)].concat()
@@ -34,7 +35,8 @@ pub fn fields_metatable(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
                 let session = call.session.borrow();
                 let session = session.as_ref().expect("fields are reachable only during a hook");
                 match &*key_text(&key) {
-                    // It changes with every packet, so it is not kept.
+                    // These change, so they are not kept.
+                    "tags" => return tags(lua, &call, &session.tags.borrow()).map(Value::Table),
                     "link" => return links(lua, &call, session),
                     name => field(lua, session, name)?,
                 }
@@ -62,10 +64,15 @@ fn field(lua: &Lua, session: &SessionInfo, name: &str) -> Result<Value> {
         "headers" => first_of_each(lua, request.into_iter().flat_map(Request::headers)),
         "claims" => {
             let claims = session.claims.get().map_or("{}", |claims| claims);
-            from_json(lua, &serde_json::from_str(claims).map_err(Error::external)?)
+            json::to_lua(lua, &serde_json::from_str(claims).map_err(Error::external)?)
         }
         unknown => Err(unknown_field("session", unknown, &names())),
     }
+}
+
+pub fn tags(lua: &Lua, call: &CallContext, tags: &Tags) -> Result<Table> {
+    call.budget.charge(STEPS_PER_TAG * (1 + tags.iter().count()))?;
+    lua.create_table_from(tags.iter())
 }
 
 fn links(lua: &Lua, call: &CallContext, session: &SessionInfo) -> Result<Value> {
@@ -90,25 +97,6 @@ fn link(lua: &Lua, quality: &Quality, now: Moment) -> Result<Table> {
     table.raw_set("reordered", quality.reordered())?;
     table.raw_set("duplicates", quality.duplicates())?;
     Ok(table)
-}
-
-/// The parser has already bounded how deep this goes.
-fn from_json(lua: &Lua, json: &Json) -> Result<Value> {
-    let table = match json {
-        Json::Null => return Ok(Value::Nil),
-        Json::Bool(truth) => return truth.into_lua(lua),
-        Json::Number(number) if number.is_i64() => return number.as_i64().into_lua(lua),
-        Json::Number(number) => return number.as_f64().into_lua(lua),
-        Json::String(text) => return text.as_str().into_lua(lua),
-        Json::Array(_) | Json::Object(_) => lua.create_table()?,
-    };
-    for (index, item) in json.as_array().into_iter().flatten().enumerate() {
-        table.raw_set(index + 1, from_json(lua, item)?)?;
-    }
-    for (name, item) in json.as_object().into_iter().flatten() {
-        table.raw_set(name.as_str(), from_json(lua, item)?)?;
-    }
-    Ok(Value::Table(table))
 }
 
 /// If a name is repeated, scripts see its first value, which is the one that the proxy uses.

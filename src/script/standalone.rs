@@ -19,7 +19,8 @@ use crate::metrics::RouteMetrics;
 use crate::model::Moment;
 
 /// The globals that are removed, because they have no meaning without hooks.
-const WITHHELD: [&str; 5] = ["params", "clock", "limit", "metrics", "store"];
+const WITHHELD: [&str; 8] =
+    ["params", "bans", "clock", "http", "limit", "metrics", "sessions", "store"];
 
 pub struct Standalone {
     pub globals: Table,

@@ -5,7 +5,9 @@ use std::net::SocketAddrV4;
 use std::path::Path;
 use std::rc::Rc;
 
-use mlua::{Error, IntoLua, Lua, MetaMethod, Result, Table, UserData, UserDataMethods, Value};
+use mlua::{
+    Error, IntoLua, Lua, MetaMethod, Result, Table, UserData, UserDataMethods, Value, Variadic,
+};
 
 use super::log::TestLog;
 use super::simulation::Simulation;
@@ -14,9 +16,11 @@ use crate::config::parse_duration;
 use crate::model::{Direction, Reason};
 use crate::offline::Relayed;
 use crate::script::arguments::{
-    optional, receiver, string, unknown_field, wrong_type, wrong_value,
+    optional, receiver, seconds, string, unknown_field, wrong_type, wrong_value,
 };
-use crate::script::{key_text, message};
+use crate::script::modules::store::stored_value;
+use crate::script::{json, key_text, message};
+use crate::store;
 
 /// The `t` argument of a test.
 #[derive(Clone)]
@@ -36,24 +40,31 @@ struct LuaClient {
     index: usize,
 }
 
-/// A method of a `T`. Each takes up to two arguments.
-type Method<T> = (&'static str, fn(&Lua, &T, &Value, &Value) -> Result<Value>);
+/// A method of a `T`. Its arguments are padded with nil, so that there are at least three.
+type Method<T> = (&'static str, fn(&Lua, &T, &[Value]) -> Result<Value>);
 
-const CONTEXT: [Method<TestContext>; 4] = [
-    ("route", |lua, context, keys, _| context.route(keys)?.into_lua(lua)),
-    ("advance", |_, context, span, _| context.advance(span).map(|()| Value::Nil)),
-    ("equal", |_, _, found, expected| compare::equal(found, expected).map(|()| Value::Nil)),
-    ("fails", |_, context, body, text| context.fails(body, text).map(|()| Value::Nil)),
+const CONTEXT: [Method<TestContext>; 8] = [
+    ("route", |lua, t, it| t.route(&it[0])?.into_lua(lua)),
+    ("advance", |_, t, it| t.advance(&it[0]).map(nothing)),
+    ("equal", |_, _, it| compare::equal(&it[0], &it[1]).map(nothing)),
+    ("fails", |_, t, it| t.fails(&it[0], &it[1]).map(nothing)),
+    ("store_get", |lua, t, it| t.store_get(&it[0])?.into_lua(lua)),
+    ("store_set", |_, t, it| t.store_set(&it[0], &it[1], &it[2]).map(nothing)),
+    ("http", |_, t, it| t.http(&it[0], &it[1]).map(nothing)),
+    ("restart", |_, t, it| t.restart(&it[0]).map(nothing)),
 ];
-const ROUTE: [Method<LuaRoute>; 2] = [
-    ("connect", |lua, route, client, _| route.connect(client)?.into_lua(lua)),
-    ("reload", |_, route, keys, _| route.load(keys).map(|()| Value::Nil)),
+const ROUTE: [Method<LuaRoute>; 3] = [
+    ("connect", |lua, route, it| route.connect(&it[0])?.into_lua(lua)),
+    ("reload", |_, route, it| route.load(&it[0]).map(nothing)),
+    ("call", |lua, route, it| json::to_lua(lua, &route.call(&it[0], &it[1..])?)),
 ];
-const CLIENT: [Method<LuaClient>; 3] = [
-    ("send", |lua, client, data, to| client.relay(lua, Direction::FromClient, data, to)),
-    ("receive", |lua, client, data, from| client.relay(lua, Direction::FromServer, data, from)),
-    ("close", |_, client, _, _| client.close().map(|()| Value::Nil)),
+const CLIENT: [Method<LuaClient>; 4] = [
+    ("send", |lua, client, it| client.relay(lua, Direction::FromClient, &it[0], &it[1])),
+    ("receive", |lua, client, it| client.relay(lua, Direction::FromServer, &it[0], &it[1])),
+    ("close", |_, client, _| client.close(Reason::ClientClosed).map(nothing)),
+    ("kick", |_, client, _| client.close(Reason::Kicked).map(nothing)),
 ];
+const HTTP_REQUESTS: &str = "http_requests";
 const CLIENT_FIELDS: [&str; 6] =
     ["refused", "closed", "server", "tags", "sent_to_client", "sent_to_server"];
 
@@ -88,6 +99,49 @@ impl TestContext {
         )))
     }
 
+    fn store_get(&self, key: &Value) -> Result<Option<store::Value>> {
+        let simulation = self.simulation.borrow();
+        Ok(simulation.shared.store.get(&string("a key", key)?, simulation.now))
+    }
+
+    fn store_set(&self, key: &Value, value: &Value, ttl: &Value) -> Result<()> {
+        let (key, value) = (string("a key", key)?, optional(value, stored_value)?);
+        let (ttl, simulation) =
+            (optional(ttl, |it| seconds("an expiry", it))?, self.simulation.borrow());
+        simulation.shared.store.set(&key, value, ttl, simulation.now).map_err(Error::runtime)
+    }
+
+    fn http(&self, url: &Value, answer: &Value) -> Result<()> {
+        let simulation = self.simulation.borrow();
+        // The answer is kept outside Lua's memory, so this charge bounds it.
+        let body = answer.as_table().and_then(|it| it.raw_get::<mlua::LuaString>("body").ok());
+        simulation.budget.charge(10_000 + body.map_or(0, |body| body.as_bytes().len()))?;
+        simulation.http.add_answer(url, answer)
+    }
+
+    fn restart(&self, how: &Value) -> Result<()> {
+        let is_crash = match optional(how, |how| settings::text("a restart's kind", how))? {
+            Some(kind) if kind != "crash" => {
+                return Err(wrong_value(
+                    "a restart's kind",
+                    "\"crash\" or nil",
+                    format_args!("{kind:?}"),
+                ));
+            }
+            kind => kind.is_some(),
+        };
+        self.run_action(|simulation| simulation.restart(is_crash))
+    }
+
+    fn field(&self, lua: &Lua, name: &str) -> Result<Value> {
+        match name {
+            HTTP_REQUESTS => self.simulation.borrow().http.requests(lua)?.into_lua(lua),
+            _ => {
+                Err(unknown_field("test", name, &[&names(&CONTEXT)[..], &[HTTP_REQUESTS]].concat()))
+            }
+        }
+    }
+
     /// Runs an action that may call hooks, and fails the test at the calling line if a hook fails.
     fn run_action<T>(&self, action: impl FnOnce(&mut Simulation) -> Result<T>) -> Result<T> {
         let simulation = &mut *self.simulation.borrow_mut();
@@ -98,12 +152,26 @@ impl TestContext {
 
 impl LuaRoute {
     fn load(&self, keys: &Value) -> Result<()> {
-        let config = settings::config(&self.name, keys, &self.context.file)?;
-        self.context.run_action(|simulation| simulation.load(&config))
+        self.context.run_action(|simulation| {
+            let config =
+                settings::config(&self.name, keys, &self.context.file, &simulation.budget)?;
+            simulation.load(config)
+        })
+    }
+
+    /// A command that is unknown or is refused raises an error, with the text that the API gives.
+    fn call(&self, name: &Value, arguments: &[Value]) -> Result<serde_json::Value> {
+        let words = arguments.iter().take_while(|it| !it.is_nil());
+        let words: Vec<_> =
+            words.map(|it| settings::text("an argument", it)).collect::<Result<_>>()?;
+        let name = settings::text("a command's name", name)?;
+        let outcome =
+            self.context.run_action(|simulation| simulation.call(&self.name, &name, &words));
+        outcome?.map_err(Error::runtime)
     }
 
     fn connect(&self, client: &Value) -> Result<LuaClient> {
-        let client = settings::client(client)?;
+        let client = settings::client(client, &self.context.simulation.borrow().budget)?;
         let index = self.context.run_action(|simulation| simulation.connect(&self.name, client))?;
         Ok(LuaClient { context: self.context.clone(), index })
     }
@@ -132,9 +200,9 @@ impl LuaClient {
         packets::encode(simulation.protocols(self.index), from, packet, &simulation.budget)
     }
 
-    fn close(&self) -> Result<()> {
+    fn close(&self, reason: Reason) -> Result<()> {
         self.context.run_action(|simulation| {
-            simulation.sessions[self.index].close(Reason::ClientClosed, simulation.now);
+            simulation.sessions[self.index].close(reason, simulation.now);
             Ok(())
         })
     }
@@ -149,7 +217,7 @@ impl LuaClient {
             "refused" => session.refused.as_ref().map(Reason::label).into_lua(lua),
             "closed" => session.closed.as_ref().map(Reason::label).into_lua(lua),
             "server" => session.server.as_ref().map(ToString::to_string).into_lua(lua),
-            "tags" => lua.create_table_from(session.tags.clone()).map(Value::Table),
+            "tags" => lua.create_table_from(session.tags.iter()).map(Value::Table),
             "sent_to_client" => sent(Direction::FromServer).map(Value::Table),
             "sent_to_server" => sent(Direction::FromClient).map(Value::Table),
             _ => {
@@ -167,9 +235,7 @@ fn server_address(server: &Value) -> Result<SocketAddrV4> {
 
 impl UserData for TestContext {
     fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
-        register(methods, "t", &CONTEXT, |_, _, name| {
-            Err(unknown_field("test", name, &names(&CONTEXT)))
-        });
+        register(methods, "t", &CONTEXT, Self::field);
     }
 }
 
@@ -194,13 +260,18 @@ fn register<T: 'static>(
     field: fn(&T, &Lua, &str) -> Result<Value>,
 ) {
     for &(name, method) in table {
-        methods.add_function(name, move |lua, (this, first, second): (Value, Value, Value)| {
-            method(lua, &*receiver::<T>(&this, object, name)?, &first, &second)
+        methods.add_function(name, move |lua, (this, mut arguments): (Value, Variadic<Value>)| {
+            arguments.extend([const { Value::Nil }; 3]);
+            method(lua, &*receiver::<T>(&this, object, name)?, &arguments)
         });
     }
     methods.add_meta_method(MetaMethod::Index, move |lua, this, key: Value| {
         field(this, lua, &key_text(&key))
     });
+}
+
+fn nothing((): ()) -> Value {
+    Value::Nil
 }
 
 fn names<T>(methods: &[Method<T>]) -> Vec<&'static str> {

@@ -5,6 +5,7 @@
 
 mod api;
 mod compare;
+mod http;
 mod junit;
 mod log;
 mod packets;

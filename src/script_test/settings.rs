@@ -4,19 +4,20 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use mlua::{Error, Result, Value};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use crate::config::{Config, to_yaml};
 use crate::model::{Request, Transport};
 use crate::net::Listener;
-use crate::script::arguments::{integer, list, optional, options, string, wrong_type, wrong_value};
+use crate::script::StepBudget;
+use crate::script::arguments::{integer, optional, options, string, wrong_type, wrong_value};
+use crate::script::json::JsonReader;
 
 const CLIENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const UPSTREAM: &str = "udp://192.0.2.100:7777";
 const LISTEN: [&str; 3] = ["ws://0.0.0.0:8348", "udp://0.0.0.0:8349", "tcp://0.0.0.0:8350"];
-/// Limits on the nesting and the number of values in a route or in a client's claims.
-const MAX_DEPTH: usize = 32;
-const MAX_VALUES: usize = 100_000;
+/// These keys of a test's route belong to the config's top level.
+const TOP_LEVEL: [&str; 1] = ["http"];
 
 /// A client as a test describes it.
 pub struct ClientSettings {
@@ -47,8 +48,13 @@ impl Upgrade {
 }
 
 /// Parses the route as if it were a config beside the test file, so that it gets the same checks.
-pub fn config(name: &str, settings: &Value, test_file: &Path) -> Result<Config> {
-    let Json::Object(mut route) = to_json("a route", settings)? else {
+pub fn config(
+    name: &str,
+    settings: &Value,
+    test_file: &Path,
+    budget: &StepBudget,
+) -> Result<Config> {
+    let Json::Object(mut route) = to_json("a route", settings, budget)? else {
         return Err(wrong_type("a route", "a table of its config keys", settings));
     };
     let upstream = route.entry("upstream").or_insert(UPSTREAM.into()).as_str();
@@ -56,13 +62,17 @@ pub fn config(name: &str, settings: &Value, test_file: &Path) -> Result<Config> 
     let needs_websocket = upstream.is_some_and(is_mode) || route.contains_key("tickets");
     route.entry("listen").or_insert(if needs_websocket { json!(LISTEN[0]) } else { json!(LISTEN) });
 
-    let mut config = json!({"admin": "off", "routes": {name: route}});
+    let mut config = json!({"admin": "off"});
+    for key in TOP_LEVEL {
+        route.remove(key).into_iter().for_each(|value| config[key] = value);
+    }
+    config["routes"] = json!({name: route});
     blank_empty_tables(&mut config);
     Config::parse(&to_yaml(&config), &test_file.with_file_name("(route)"))
         .map_err(|problems| Error::runtime(format!("the route is wrong\n{problems}")))
 }
 
-pub fn client(settings: &Value) -> Result<ClientSettings> {
+pub fn client(settings: &Value, budget: &StepBudget) -> Result<ClientSettings> {
     let names =
         ["ip", "port", "listen_port", "transport", "claims", "path", "query", "headers", "origin"];
     let [ip, port, listen_port, transport, claims, request @ ..] =
@@ -76,7 +86,7 @@ pub fn client(settings: &Value) -> Result<ClientSettings> {
         listen_port: number("`listen_port`", &listen_port)?,
         transport: optional(&transport, scheme)?,
         upgrade: has_request.then(|| upgrade(&request)).transpose()?,
-        claims: optional(&claims, |claims| match to_json("`claims`", claims)? {
+        claims: optional(&claims, |claims| match to_json("`claims`", claims, budget)? {
             object @ Json::Object(_) => Ok(object.to_string()),
             _ => Err(wrong_type("`claims`", "a table of names and values", claims)),
         })?,
@@ -109,7 +119,7 @@ fn upgrade([path, query, headers, origin]: &[Value; 4]) -> Result<Upgrade> {
     Ok(Upgrade { path, query: pairs("`query`", query)?, headers })
 }
 
-fn pairs(what: &str, table: &Value) -> Result<Vec<(String, String)>> {
+pub fn pairs(what: &str, table: &Value) -> Result<Vec<(String, String)>> {
     let (names, values) = (format!("a name in {what}"), format!("a value in {what}"));
     let pair = |(name, value)| Ok((text(&names, &name)?, text(&values, &value)?));
     match table {
@@ -124,32 +134,8 @@ pub fn text(what: &str, value: &Value) -> Result<String> {
         .map_err(|_| wrong_value(what, "UTF-8 text", "other bytes"))
 }
 
-fn to_json(what: &str, value: &Value) -> Result<Json> {
-    convert(&format!("each part of {what}"), value, 0, &mut 0)
-}
-
-fn convert(what: &str, value: &Value, depth: usize, count: &mut usize) -> Result<Json> {
-    *count += 1;
-    if depth > MAX_DEPTH || *count > MAX_VALUES {
-        return Err(Error::runtime("the table is too large or too deep; does it hold itself?"));
-    }
-    let table = match value {
-        Value::Boolean(truth) => return Ok(json!(truth)),
-        Value::Integer(number) => return Ok(json!(number)),
-        Value::Number(number) => return Ok(json!(number)),
-        Value::String(_) => return text(what, value).map(Json::String),
-        Value::Table(table) => table,
-        other => return Err(wrong_type(what, "a string, a number, a boolean or a table", other)),
-    };
-    let mut inner = |item: &Value| convert(what, item, depth + 1, count);
-    if table.raw_len() > 0 {
-        return list("a table with items", value, inner).map(Json::Array);
-    }
-    let entries = table.pairs().map(|entry| {
-        let (key, item): (Value, Value) = entry?;
-        Ok((text("a key", &key)?, inner(&item)?))
-    });
-    entries.collect::<Result<Map<_, _>>>().map(Json::Object)
+fn to_json(what: &str, value: &Value, budget: &StepBudget) -> Result<Json> {
+    JsonReader { what, budget, is_strict: true }.read(value)
 }
 
 /// Replaces `{}` with null, which a config accepts as either an empty list or an empty map. Values

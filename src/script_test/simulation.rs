@@ -7,7 +7,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use mlua::{Error, Result};
+use serde_json::Value as Json;
 
+use super::http::CannedHttp;
 use super::settings::ClientSettings;
 use crate::config::Config;
 use crate::decode::Handle;
@@ -15,7 +17,7 @@ use crate::model::{Moment, Reason, SessionInfo};
 use crate::offline::{OfflineSession, Route};
 use crate::pipeline::SharedState;
 use crate::plan::Port;
-use crate::script::StepBudget;
+use crate::script::{CommandError, StepBudget};
 use crate::store::Store;
 
 /// 2030-01-01T00:00:00Z.
@@ -33,16 +35,19 @@ pub struct Simulation {
     pub budget: Rc<StepBudget>,
     /// Includes closed and refused sessions.
     pub sessions: Vec<OfflineSession>,
-    routes: Vec<Route>,
-    shared: Arc<SharedState>,
+    pub http: Arc<CannedHttp>,
+    pub shared: Arc<SharedState>,
+    /// Each with its config, from which a restart loads it again.
+    routes: Vec<(Route, Config)>,
 }
 
 impl Simulation {
     pub fn new(budget: Rc<StepBudget>) -> Self {
         let (now, store) = (Moment::START, Store::default());
         store.calendar.set(now, DATE);
-        let shared = SharedState::new(store);
-        Self { now, budget, sessions: Vec::new(), routes: Vec::new(), shared }
+        let http = Arc::default();
+        let shared = start_process(store.into(), &http);
+        Self { now, budget, sessions: Vec::new(), routes: Vec::new(), http, shared }
     }
 
     pub fn next_route_name(&self) -> String {
@@ -53,15 +58,35 @@ impl Simulation {
     }
 
     /// Adds the config's only route, or replaces the route of the same name as a reload would.
-    pub fn load(&mut self, config: &Config) -> Result<()> {
+    pub fn load(&mut self, config: Config) -> Result<()> {
         self.budget.charge(STEPS_PER_ROUTE)?;
-        let route = Route::load(config, &self.shared).map_err(Error::runtime)?;
+        let route = Route::load(&config, &self.shared).map_err(Error::runtime)?;
         for session in self.sessions.iter_mut().filter(|it| it.info.route == route.name) {
             session.reload(&route, self.now);
         }
-        self.routes.retain(|old| old.name != route.name);
-        self.routes.push(route);
+        self.routes.retain(|(old, _)| old.name != route.name);
+        self.routes.push((route, config));
         Ok(())
+    }
+
+    /// Keeps only the store. After a crash, no script hears that its sessions have ended.
+    pub fn restart(&mut self, is_crash: bool) -> Result<()> {
+        if is_crash {
+            self.sessions.iter_mut().for_each(OfflineSession::abandon);
+        }
+        self.shut_down();
+        self.shared = start_process(self.shared.store.clone(), &self.http);
+        take(&mut self.routes).into_iter().try_for_each(|(_, config)| self.load(config))
+    }
+
+    pub fn call(
+        &self,
+        route: &str,
+        name: &str,
+        words: &[String],
+    ) -> Result<std::result::Result<Json, CommandError>> {
+        self.budget.charge(STEPS_PER_ROUTE)?;
+        Ok(self.route(route).plan.run_command(name, words, self.now))
     }
 
     /// Returns the session's index, even if the client is refused.
@@ -83,6 +108,7 @@ impl Simulation {
             local: port.address,
             request: port.transport.is_web().then(request),
             links: Default::default(),
+            tags: Default::default(),
             claims: client.claims.map_or_else(OnceLock::new, |json| json.into_boxed_str().into()),
         });
         let binding = match &info.request {
@@ -112,11 +138,17 @@ impl Simulation {
         Ok(())
     }
 
-    /// Closes the sessions that another session has banned or evicted, and charges the budget.
+    /// Has the sessions do what they have asked of each other, and charges the budget.
     pub fn settle(&mut self) -> Result<()> {
-        self.sessions.iter_mut().for_each(|session| session.read_mail(self.now));
-        let steps: usize = self.sessions.iter_mut().map(|it| 1 + take(&mut it.unpaid)).sum();
-        self.budget.charge(STEPS_PER_EVENT + steps)
+        loop {
+            let with_mail = self.sessions.iter_mut().map(|session| session.read_mail(self.now));
+            let with_mail = with_mail.filter(|&had_mail| had_mail).count();
+            let steps: usize = self.sessions.iter_mut().map(|it| 1 + take(&mut it.unpaid)).sum();
+            self.budget.charge(STEPS_PER_EVENT + steps)?;
+            if with_mail == 0 {
+                return Ok(());
+            }
+        }
     }
 
     /// Returns the decoders named by the route of the session at `index`.
@@ -126,12 +158,18 @@ impl Simulation {
     }
 
     fn route(&self, name: &str) -> &Route {
-        self.routes.iter().find(|it| &*it.name == name).expect("no route is removed")
+        &self.routes.iter().find(|(it, _)| &*it.name == name).expect("no route is removed").0
     }
 
     pub fn shut_down(&mut self) {
         self.sessions.iter_mut().for_each(|session| session.close(Reason::Shutdown, self.now));
     }
+}
+
+fn start_process(store: Arc<Store>, http: &Arc<CannedHttp>) -> Arc<SharedState> {
+    let shared = SharedState::new(store);
+    shared.http.get_or_init(|| http.clone());
+    shared
 }
 
 fn port_for<'a>(route: &'a Route, client: &ClientSettings) -> Result<&'a Port> {

@@ -28,7 +28,13 @@ impl<O: Observer> Session<O> {
         match self.state {
             State::Closing(_) => return,
             State::Starting => self.forwarder.pipeline.refund_ticket(),
-            State::Open => self.forwarder.flush_delayed(&reason, now),
+            State::Open => {
+                if reason.is_kick() {
+                    self.forwarder.pipeline.kick(&reason, now);
+                    let _ = self.forwarder.run_actions(now);
+                }
+                self.forwarder.flush_delayed(&reason, now);
+            }
         }
         self.forwarder.close(&reason, now);
         self.abandon_connect(CLIENT);

@@ -57,9 +57,10 @@ impl<O: Observer> Forwarder<O> {
         let evaluation = self.pipeline.process(from, &mut packet, now);
         let (verdict, delay) = (evaluation.verdict.clone(), evaluation.delay);
         if let Some(data) = &arrived {
-            let replaced = verdict == Verdict::Pass && *data != packet.data;
+            let is_changed = *data != packet.data;
+            let replaced = verdict == Verdict::Pass && is_changed;
             // The decoded form has followed the scripts' changes, and would not fit these bytes.
-            let decoded = evaluation.reading.decoded.as_ref().filter(|_| !replaced);
+            let decoded = evaluation.reading.decoded.as_ref().filter(|_| !is_changed);
             let decoded = decoded.map(|(_, decoded)| &**decoded);
             let event = self.event(from, &packet, Stage::Pipeline, &verdict, now);
             self.show(PacketEvent { data, replaced, decoded, ..event });

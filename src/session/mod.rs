@@ -41,6 +41,8 @@ pub const SERVER: Direction = Direction::FromServer;
 /// How much is read and thrown away while the last packets are sent. A peer that is blocked in a
 /// write might otherwise never read them.
 const MAX_DISCARDED: usize = 16 << 20;
+/// How many packets of other sessions' scripts may wait for this one to start.
+const MAX_EARLY_PACKETS: usize = 64;
 /// By side.
 const CLOSED_BY: [Reason; 2] = [Reason::ClientClosed, Reason::ServerClosed];
 
@@ -190,6 +192,17 @@ impl<O: Observer> Session<O> {
                 observer.changed(pipeline);
             }
             Command::Verify => pipeline.verify(),
+            Command::Send(from, data) => {
+                let refusal = match self.state {
+                    State::Closing(_) => Reason::SessionClosed,
+                    _ if pipeline.pending_actions() >= MAX_EARLY_PACKETS => Reason::QueueFull,
+                    _ => {
+                        pipeline.send(from, data, None);
+                        return self.follow_up(Ok(()), now);
+                    }
+                };
+                self.forwarder.discard(from, Packet::new(data), Stage::Script, refusal, now);
+            }
         }
         self.follow_up(Ok(()), now);
     }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 
 use super::*;
 use crate::config::Config;
@@ -136,9 +137,13 @@ impl<'a> Run<'a> {
             request: None,
             claims: Default::default(),
             links: Default::default(),
+            tags: Default::default(),
         };
         let (rules, wanted) = (route.rules.clone(), TargetRequest::AsRouted);
-        let pipeline = Pipeline::open(rules, &route.programs, listener, Rc::new(info), wanted, now);
+        let pipeline =
+            Pipeline::open(rules, &route.programs, listener, Rc::new(info), wanted, &|| now)
+                .now_or_never()
+                .unwrap();
         let mut session = Session::new(pipeline.unwrap(), Ledger::default(), now);
         if listener.transport.is_web() {
             session.allow_resume();

@@ -5,6 +5,7 @@
 //! to the `journal`, encoded by `format`. With Redis, `fleet` keeps the tables in sync with other
 //! proxies.
 
+mod bans;
 mod fleet;
 mod format;
 mod journal;
@@ -15,21 +16,21 @@ mod tickets;
 mod writer;
 
 use std::io;
-use std::net::{IpAddr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
 use crate::metrics::StoreMetrics;
-use crate::model::{LONG_TEXT, Moment, Reason, WallClock, safe_text};
+use crate::model::{Moment, WallClock};
+pub use bans::{Ban, BanNote};
+use bans::{ban_key, banned_network};
 use fleet::TableKind;
 pub use fleet::record;
 pub(crate) use fleet::{Fleet, FleetMember, LimiterUsage, SharedLimiter};
 use journal::Journal;
 pub use journal::OpenError;
-use table::{Entry, Table};
+pub use table::Entry;
+use table::{Key, Table};
 use writer::JournalWriter;
 
 /// At this limit, a new ban evicts the one that expires soonest.
@@ -65,14 +66,6 @@ pub enum Value {
     Integer(i64),
     Number(f64),
     Bytes(Arc<[u8]>),
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Ban {
-    pub network: IpNet,
-    /// When the ban expires, as Unix time.
-    pub ends: Duration,
-    pub reason: String,
 }
 
 /// Why a script's write was rejected.
@@ -173,52 +166,13 @@ impl Store {
         })
     }
 
-    /// Bans an IPv4 address, or an IPv6 /64. A ban that is in force is never shortened.
-    pub fn ban(&self, client: IpAddr, duration: Duration, reason: &Reason, now: Moment) {
-        let (key, date, ends) =
-            (ban_key(client), self.calendar.unix(now), self.end(Some(duration), now));
-        let mut bans = self.tables.bans.write();
-        if bans.get(&key, date).map_or(date, |ban| ban.ends) >= ends {
-            return;
-        }
-        if !bans.has_room(&key, MAX_BANS, date) {
-            bans.remove_soonest();
-        }
-        let ban = Entry { value: Value::Bytes(reason.label().as_bytes().into()), ends };
-        self.fleet
-            .iter()
-            .for_each(|fleet| fleet.outbox.put(TableKind::Ban, &key, ban.clone(), date));
-        bans.insert(&key, ban);
-    }
-
-    pub fn is_banned(&self, client: IpAddr, now: Moment) -> bool {
-        self.tables.bans.read().get(&ban_key(client), self.calendar.unix(now)).is_some()
-    }
-
-    pub fn ban_of(&self, client: IpAddr, now: Moment) -> Option<Ban> {
-        let key = ban_key(client);
-        Ban::read(&key, self.tables.bans.read().get(&key, self.calendar.unix(now))?)
-    }
-
-    /// Iterates over the active bans by address bytes. No lock is held between items.
-    pub fn bans(&self, now: Moment) -> impl Iterator<Item = Ban> {
-        let (date, bans) = (self.calendar.unix(now), &self.tables.bans);
-        let first = bans.read().after(None);
-        std::iter::successors(first, |(key, _)| bans.read().after(Some(key)))
+    /// Iterates over the keys that start with `prefix`, in order. No lock is held between items.
+    pub fn list(&self, prefix: &[u8], now: Moment) -> impl Iterator<Item = (Key, Entry)> {
+        let (keys, date) = (&self.tables.keys, self.calendar.unix(now));
+        let first = keys.read().at_or_after(prefix);
+        std::iter::successors(first, |(key, _)| keys.read().after(Some(key)))
+            .take_while(|(key, _)| key.starts_with(prefix))
             .filter(move |(_, entry)| entry.ends > date)
-            .filter_map(|(key, entry)| Ban::read(&key, &entry))
-    }
-
-    /// Returns whether there was a ban to lift.
-    pub fn unban(&self, client: IpAddr, now: Moment) -> bool {
-        let (key, mut bans) = (ban_key(client), self.tables.bans.write());
-        let date = self.calendar.unix(now);
-        let ends = bans.get(&key, date).map(|ban| ban.ends);
-        bans.remove(&key);
-        if let Some((fleet, ends)) = self.fleet.as_ref().zip(ends) {
-            fleet.outbox.lift(&key, ends, date);
-        }
-        ends.is_some()
     }
 
     /// Atomically replaces a script's key with the result of `change`. The fleet is sent the
@@ -252,14 +206,6 @@ impl Store {
     }
 }
 
-impl Ban {
-    fn read(key: &[u8], Entry { value, ends }: &Entry) -> Option<Self> {
-        let Value::Bytes(reason) = value else { return None };
-        let (network, reason) = (banned_network(key)?, safe_text(reason, LONG_TEXT));
-        Some(Self { network, ends: *ends, reason })
-    }
-}
-
 impl Tables {
     fn writes(&self) -> u64 {
         self.numbered().iter().map(|(_, table)| table.read().writes()).sum()
@@ -269,20 +215,4 @@ impl Tables {
     fn numbered(&self) -> [(u8, &Table); 3] {
         [(b'B', &self.bans), (b'K', &self.keys), (b'T', &self.tickets)]
     }
-}
-
-/// The four bytes of an IPv4 address, or the first eight of an IPv6 one.
-fn ban_key(client: IpAddr) -> arrayvec::ArrayVec<u8, 8> {
-    match client.to_canonical() {
-        IpAddr::V4(ip) => ip.octets().into_iter().collect(),
-        IpAddr::V6(ip) => ip.octets().into_iter().take(8).collect(),
-    }
-}
-
-fn banned_network(key: &[u8]) -> Option<IpNet> {
-    if let Ok(ipv4) = <[u8; 4]>::try_from(key) {
-        return Some(IpAddr::from(ipv4).into());
-    }
-    let half = u64::from_be_bytes(key.try_into().ok()?);
-    Some(IpNet::new_assert(Ipv6Addr::from_bits(u128::from(half) << 64).into(), 64))
 }

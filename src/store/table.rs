@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,6 +83,11 @@ impl Entries {
     /// Returns the entry after `key`, or the first, so that a scan can unlock between entries.
     pub fn after(&self, key: Option<&Key>) -> Option<(Key, Entry)> {
         let mut later = self.by_key.range::<Key, _>((key.map_or(Unbounded, Excluded), Unbounded));
+        later.next().map(|(key, entry)| (key.clone(), entry.clone()))
+    }
+
+    pub fn at_or_after(&self, key: &[u8]) -> Option<(Key, Entry)> {
+        let mut later = self.by_key.range::<[u8], _>((Included(key), Unbounded));
         later.next().map(|(key, entry)| (key.clone(), entry.clone()))
     }
 

@@ -140,6 +140,16 @@ impl Reason {
         format!("{self}: {}", self.hint())
     }
 
+    /// Whether the proxy ends a session by its own decision, while both peers are still there.
+    pub fn is_kick(&self) -> bool {
+        use Reason::*;
+        let is_ordered = matches!(self, Kicked | Banned | Shutdown | Script(_));
+        let is_punished = matches!(self, Malformed | WrongDirection | ScriptError);
+        let is_shut_out =
+            matches!(self, ClientDenied | OriginDenied | TicketMissing | RouteChanged);
+        is_ordered || is_punished || is_shut_out
+    }
+
     /// Whether an entry in `allow` would have prevented this.
     pub fn wants_allow(&self) -> bool {
         matches!(self, Self::DestinationDenied | Self::SpecialAddress | Self::Unanswered)

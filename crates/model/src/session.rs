@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::Quality;
+use super::{Quality, Tags};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, IntoStaticStr,
@@ -68,6 +68,7 @@ pub struct SessionInfo {
     /// The quality of the link to each sender, by direction. The pipeline updates it for scripts to
     /// read.
     pub links: RefCell<[Quality; 2]>,
+    pub tags: RefCell<Tags>,
 }
 
 /// A WebSocket client's upgrade request. It is kept as long as the session, so it is kept small.

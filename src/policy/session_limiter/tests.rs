@@ -35,13 +35,14 @@ impl Door {
             local: client,
             request: None,
             links: Default::default(),
+            tags: Default::default(),
             claims: OnceLock::new(),
         };
         self.limiter.apply(&info, self.cap, self.limits, NOW)
     }
 
     fn enter(&self, transport: Transport, ip: &str) -> Permit {
-        self.apply(transport, ip).unwrap().acquire().unwrap()
+        self.apply(transport, ip).unwrap().acquire(Arc::default()).unwrap()
     }
 
     fn refusal(&self, transport: Transport, ip: &str) -> Option<Reason> {
@@ -65,7 +66,7 @@ fn at_the_cap_the_oldest_provisional_session_goes_and_never_a_player() {
 
     let reservation = door.apply(Ws, "192.0.2.4").unwrap();
     assert_eq!(close_reason(&older), None, "applying evicts nobody");
-    let _fourth = reservation.acquire().unwrap();
+    let _fourth = reservation.acquire(Arc::default()).unwrap();
     assert_eq!(close_reason(&older), Some(Reason::Evicted));
     assert_eq!(close_reason(&newer), None);
 

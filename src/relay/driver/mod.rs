@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-pub use admission::{admit, admit_with_request, report_refusal};
+pub use admission::{admit, report_refusal};
 use reporter::Reporter;
 pub use reporter::SAMPLE_INTERVAL;
 use tokio::task::coop::unconstrained;

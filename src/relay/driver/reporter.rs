@@ -216,7 +216,7 @@ impl Observer for Reporter {
         let (info, redact) = (pipeline.info(), &pipeline.rules().redact);
         if self.active.is_some() {
             let server = pipeline.latest_server();
-            return self.route.reporter.closed(info, server, reason, pipeline.tags(), redact, now);
+            return self.route.reporter.closed(info, server, reason, redact, now);
         }
         let wanted = match pipeline.target() {
             Target::Named { destination, .. } => Some(destination.clone()),
@@ -233,7 +233,6 @@ fn facts(pipeline: &Pipeline) -> SessionFacts<'_> {
         provisional: pipeline.is_provisional(),
         player: pipeline.is_player(),
         is_stream: !pipeline.transports().lossy,
-        tags: pipeline.tags(),
         impair: pipeline.impairment().filter(|settings| !settings.is_harmless()),
         redact: &pipeline.rules().redact,
     }

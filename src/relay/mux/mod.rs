@@ -81,7 +81,7 @@ impl Mux {
         };
         if let Some(reason) = end.reason() {
             if let Some(ban) = self.admission.ban() {
-                self.admission.outbox.push_notice(MuxFrame::ban(&ban.reason, ban.ends));
+                self.admission.outbox.push_notice(MuxFrame::ban(&ban.note.reason, ban.ends));
             }
             self.admission.outbox.push(MuxFrame::bye(&reason));
             Box::pin(self.close(link, reason)).await;

@@ -13,25 +13,31 @@ const STEPS: usize = 100;
 
 type Arguments = (Value, Value, Value);
 
-pub fn module(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
+pub(super) fn module(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     lua.create_table_from([
         ("get", call.function(lua, get)?),
         ("set", call.function(lua, set)?),
         ("incr", call.function(lua, incr)?),
+        ("list", call.function(lua, list)?),
     ])
 }
 
-fn get(lua: &Lua, call: &Rc<CallContext>, key: Value) -> Result<Value> {
+fn get(_: &Lua, call: &Rc<CallContext>, key: Value) -> Result<Option<store::Value>> {
     let (now, key) = (call.now_in_hook("store.get")?, string("a key", &key)?);
     call.budget.charge(STEPS)?;
     call.budget.charge_bytes(key.len())?;
-    match call.shared.store.get(&key, now) {
-        None => Ok(Value::Nil),
-        Some(store::Value::Boolean(truth)) => truth.into_lua(lua),
-        Some(store::Value::Integer(number)) => number.into_lua(lua),
-        Some(store::Value::Number(number)) => number.into_lua(lua),
-        Some(store::Value::Bytes(bytes)) => lua.create_string(&*bytes).map(Value::String),
+    Ok(call.shared.store.get(&key, now))
+}
+
+fn list(lua: &Lua, call: &Rc<CallContext>, prefix: Value) -> Result<Table> {
+    let (now, prefix) = (call.now_in_hook("store.list")?, string("a prefix", &prefix)?);
+    call.budget.charge(STEPS)?;
+    let found = lua.create_table()?;
+    for (key, entry) in call.shared.store.list(&prefix, now) {
+        call.budget.charge(STEPS)?;
+        found.raw_set(bstr::BStr::new(&key), entry.value)?;
     }
+    Ok(found)
 }
 
 fn set(lua: &Lua, call: &Rc<CallContext>, (key, value, ttl): Arguments) -> Result<MultiValue> {
@@ -39,16 +45,8 @@ fn set(lua: &Lua, call: &Rc<CallContext>, (key, value, ttl): Arguments) -> Resul
     let ttl = optional(&ttl, |ttl| seconds("an expiry", ttl))?;
     call.budget.charge(STEPS)?;
     call.budget.charge_bytes(key.len())?;
-    let value = optional(&value, |value| match value {
-        Value::Boolean(truth) => Ok(store::Value::Boolean(*truth)),
-        Value::Integer(number) => Ok(store::Value::Integer(*number)),
-        Value::Number(number) => Ok(store::Value::Number(*number)),
-        Value::String(text) => {
-            call.budget.charge_bytes(text.as_bytes().len())?;
-            Ok(store::Value::Bytes((*text.as_bytes()).into()))
-        }
-        other => Err(wrong_type("a stored value", "a string, a number, a boolean or nil", other)),
-    })?;
+    call.budget.charge_bytes(value.as_string().map_or(0, |text| text.as_bytes().len()))?;
+    let value = optional(&value, stored_value)?;
     answer(lua, call.shared.store.set(&key, value, ttl, now).map(|()| true))
 }
 
@@ -66,5 +64,26 @@ fn answer(lua: &Lua, outcome: std::result::Result<impl IntoLua, WriteError>) -> 
         Ok(value) => value.into_lua_multi(lua),
         Err(WriteError::Full) => (Value::Nil, WriteError::Full.to_string()).into_lua_multi(lua),
         Err(refused) => Err(Error::runtime(refused)),
+    }
+}
+
+pub fn stored_value(value: &Value) -> Result<store::Value> {
+    match value {
+        Value::Boolean(truth) => Ok(store::Value::Boolean(*truth)),
+        Value::Integer(number) => Ok(store::Value::Integer(*number)),
+        Value::Number(number) => Ok(store::Value::Number(*number)),
+        Value::String(text) => Ok(store::Value::Bytes((*text.as_bytes()).into())),
+        other => Err(wrong_type("a stored value", "a string, a number, a boolean or nil", other)),
+    }
+}
+
+impl IntoLua for store::Value {
+    fn into_lua(self, lua: &Lua) -> Result<Value> {
+        match self {
+            Self::Boolean(truth) => truth.into_lua(lua),
+            Self::Integer(number) => number.into_lua(lua),
+            Self::Number(number) => number.into_lua(lua),
+            Self::Bytes(bytes) => lua.create_string(&*bytes).map(Value::String),
+        }
     }
 }

@@ -12,7 +12,7 @@ fn effects_add_up_in_order() {
     let sends = [(Direction::FromServer, "a".into()), (Direction::FromClient, "b".into())];
     assert_eq!(rig.effects.sends, sends);
     let tags = [("n", "1"), ("up", "true"), ("a_b", &*("x".repeat(117) + "…"))];
-    assert_eq!(rig.effects.tags, tags.map(|(key, value)| (key.into(), value.into())));
+    assert_eq!(rig.session.info.tags.borrow().iter().collect::<Vec<_>>(), tags);
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn the_longest_delay_counts_and_a_wrong_one_is_an_error() {
     let mut rig = Rig::on_packet("packet:delay(20) packet:delay(tonumber(packet.data))");
     for (asked, given) in [("5", 20), ("250", 250)] {
         rig.passes(asked);
-        assert_eq!(rig.effects.delay, Some(Duration::from_millis(given)));
+        assert_eq!(rig.effects.packet.delay, Some(Duration::from_millis(given)));
     }
     assert_eq!(rig.send("-1"), FAILED);
     rig.logged("from 0 to 60000 milliseconds");

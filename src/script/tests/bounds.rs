@@ -263,7 +263,11 @@ fn sessions_are_small_and_leave_nothing_behind() {
     let mut sessions: Vec<_> =
         (0..10_000).map(|id| rig.scripts.attach(info(id)).unwrap()).collect();
     for session in &mut sessions {
-        session.on_connect(Moment::START, &mut Effects::default()).unwrap();
+        session
+            .on_connect(&|| Moment::START, &mut Effects::default())
+            .now_or_never()
+            .unwrap()
+            .unwrap();
     }
     let each = (used() - before) / 10_000;
     assert!(each <= 640, "{each} bytes");

@@ -65,13 +65,18 @@ impl Rig {
 
     /// What `TRACE` has seen since this was last asked.
     fn trace(&mut self) -> String {
-        let seen: Vec<_> = self.effects.tags.drain(..).map(|(_, value)| value).collect();
+        let seen: Vec<_> = self
+            .effects
+            .sends
+            .drain(..)
+            .map(|(_, seen)| String::from_utf8_lossy(&seen).into_owned())
+            .collect();
         seen.join(" ")
     }
 }
 
-const TRACE: &str = "function on_packet(p, s) s:tag('', '[' .. p.data .. ']') end
-    function on_message(m, p, s) s:tag('', m.name .. m.fields.n) end";
+const TRACE: &str = "function on_packet(p, s) s:send_to_client('[' .. p.data .. ']') end
+    function on_message(m, p, s) s:send_to_client(m.name .. m.fields.n) end";
 
 fn on_message(body: &str) -> String {
     format!("function on_message(message, packet, session)\n{body}\nend")

@@ -15,6 +15,7 @@ mod reference;
 mod reload;
 mod require;
 
+use futures_util::FutureExt;
 use tracing::subscriber::DefaultGuard;
 
 use super::*;
@@ -28,7 +29,7 @@ struct Rig {
     session: ScriptSession,
     effects: Effects,
     metrics: Metrics,
-    shared: Arc<SharedScriptState>,
+    shared: Arc<ScriptServices>,
     now: Moment,
     log: log::Log,
     _logging: DefaultGuard,
@@ -70,7 +71,7 @@ impl Rig {
     }
 
     fn connect(&mut self) -> Result<(), Reason> {
-        self.session.on_connect(self.now, &mut self.effects)
+        self.session.on_connect(&|| self.now, &mut self.effects).now_or_never().unwrap()
     }
 
     fn pass(&mut self, from: Direction, packet: &mut Packet) -> Verdict {
@@ -144,6 +145,7 @@ fn info(id: u64) -> Rc<SessionInfo> {
         id,
         route: Arc::from("game"),
         links: Default::default(),
+        tags: Default::default(),
         claims: Default::default(),
         transport: Transport::Ws,
         client: "192.0.2.1:5000".parse().unwrap(),

@@ -23,6 +23,10 @@ fn reachable() -> BTreeSet<String> {
     names.extend(message::NAMES.iter().map(|name| format!("message.{name}")));
     names.extend(session::names().iter().map(|name| format!("session.{name}")));
 
+    names.extend(
+        crate::script::modules::sessions::FOUND_NAMES.iter().map(|name| format!("other.{name}")),
+    );
+
     let stock = Lua::new();
     let mut owners = Vec::new();
     for (name, value) in entries::<Value>(&state.get("_G").unwrap()) {

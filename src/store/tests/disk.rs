@@ -60,7 +60,7 @@ fn a_restart_keeps_what_has_not_ended() {
     let parent = tempdir().unwrap();
     let folder = parent.path().join("new/state");
     let store = open(&folder, DATE).unwrap();
-    store.ban(ip("192.0.2.1"), secs(60), &Reason::from_script(b"flood"), at(0));
+    store.ban(ip("192.0.2.1"), secs(60), &(&Reason::from_script(b"flood")).into(), at(0));
     store.set(b"short", bytes(b"a"), Some(secs(30)), at(0)).unwrap();
     store.spend_ticket("spent", secs(DATE + 60), at(0)).unwrap();
     store.spend_ticket("refunded", secs(DATE + 60), at(0)).unwrap();

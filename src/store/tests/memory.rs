@@ -38,7 +38,7 @@ fn full_keys_refuse_new_ones_and_crowd_out_nothing() {
     }
     assert_eq!(store.incr(b"new", 1, None, at(8)), Err(WriteError::Full));
     assert_eq!(store.incr(&7_usize.to_be_bytes(), 1, None, at(8)), Ok(2));
-    store.ban(ip("192.0.2.1"), secs(1), &Reason::Banned, at(8));
+    store.ban(ip("192.0.2.1"), secs(1), &(&Reason::Banned).into(), at(8));
     assert!(store.is_banned(ip("192.0.2.1"), at(8)));
     assert_eq!(store.spend_ticket("a", secs(9), at(8)), Ok(()));
     assert_eq!(store.incr(b"new", 1, None, at(9)), Ok(1));
@@ -48,9 +48,9 @@ fn full_keys_refuse_new_ones_and_crowd_out_nothing() {
 fn a_ban_covers_an_address_or_a_64_and_is_never_shortened() {
     let store = Store::default();
     for (client, seconds) in [("::ffff:192.0.2.1", 10), ("192.0.2.1", 1), ("2001:db8::1", 5)] {
-        store.ban(ip(client), secs(seconds), &Reason::Banned, at(0));
+        store.ban(ip(client), secs(seconds), &(&Reason::Banned).into(), at(0));
     }
-    store.ban(ip("2001:db8::2"), secs(9), &Reason::Banned, at(1));
+    store.ban(ip("2001:db8::2"), secs(9), &(&Reason::Banned).into(), at(1));
     let clients = ["192.0.2.1", "2001:db8::ffff:0:0:9", "192.0.2.2", "2001:db8:0:1::1"];
     let banned = |now| clients.map(|client| store.is_banned(ip(client), now));
     assert_eq!(banned(at(9)), [true, true, false, false]);
@@ -61,7 +61,7 @@ fn a_ban_covers_an_address_or_a_64_and_is_never_shortened() {
 fn the_ban_that_ends_soonest_makes_room() {
     let (store, client) = (Store::default(), |n: usize| Ipv4Addr::from_bits(n as u32).into());
     for n in 0..=MAX_BANS {
-        store.ban(client(n), secs(if n == 7 { 5 } else { 9 }), &Reason::Banned, at(0));
+        store.ban(client(n), secs(if n == 7 { 5 } else { 9 }), &(&Reason::Banned).into(), at(0));
     }
     let free: Vec<_> = (0..=MAX_BANS).filter(|&n| !store.is_banned(client(n), at(0))).collect();
     assert_eq!(free, [7]);

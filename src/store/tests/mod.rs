@@ -1,7 +1,10 @@
 mod disk;
 mod memory;
 
+use std::net::IpAddr;
+
 use super::*;
+use crate::model::Reason;
 
 fn at(seconds: u64) -> Moment {
     Moment::START + secs(seconds)

@@ -144,7 +144,12 @@ fn more_than_a_batch_arrives() {
         1_200,
         |a, _, _| {
             for ip in (0..1_200).map(std::net::Ipv4Addr::from_bits) {
-                a.host.store.ban(ip.into(), Duration::from_secs(60), &Reason::Kicked, now());
+                a.host.store.ban(
+                    ip.into(),
+                    Duration::from_secs(60),
+                    &(&Reason::Kicked).into(),
+                    now(),
+                );
             }
         },
     );

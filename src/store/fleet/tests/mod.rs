@@ -111,7 +111,7 @@ impl Proxy {
     }
 
     fn ban(&self, seconds: u64) {
-        self.host.store.ban(CLIENT, Duration::from_secs(seconds), &Reason::Kicked, now());
+        self.host.store.ban(CLIENT, Duration::from_secs(seconds), &(&Reason::Kicked).into(), now());
     }
 
     fn unban(&self) {
