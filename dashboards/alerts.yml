@@ -38,6 +38,15 @@ groups:
           description: >-
             The other tokens work. The log and `tollbridge check` give the file and the line. Fix the program that writes it.
 
+      - alert: TollbridgeListErrors
+        expr: tollbridge_list_errors > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The list {{ $labels.list }} on {{ $labels.instance }} has bad lines, or cannot be read'
+          description: >-
+            Its other entries apply, or its last good ones. The log and `tollbridge check` give the cause.
+
       - alert: TollbridgeCertificateExpiring
         expr: tollbridge_certificate_expiry_timestamp_seconds - time() < 7 * 86400 > 0
         labels: {severity: warning}

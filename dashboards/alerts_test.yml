@@ -243,6 +243,18 @@ tests:
         exp_samples: [{labels: '{instance="bad", route="game", severity="warning"}', value: 1}]
       - {eval_time: 8m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeTokenFileErrors", alertstate="firing"})', exp_samples: []}
 
+  - name: a bad line in a list stays on one proxy, and is soon put right on another
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_list_errors{instance="bad", list="vips"}', values: 0 2x6 0}
+      - {series: 'tollbridge_list_errors{instance="good", list="vips"}', values: 0 1 1 0x5}
+    promql_expr_test:
+      - {eval_time: 5m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeListErrors", alertstate="firing"})', exp_samples: []}
+      - eval_time: 6m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeListErrors", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="bad", list="vips", severity="warning"}', value: 1}]
+      - {eval_time: 8m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeListErrors", alertstate="firing"})', exp_samples: []}
+
   - name: one certificate nears its end, one expires and is renewed, and one has months left
     interval: 1m
     input_series:

@@ -22,6 +22,8 @@ static ISSUED: LazyLock<Issued> = LazyLock::new(|| Authority::named("manual").is
 /// Takes `KEYS`, a route, through every hook.
 const DRIVER: &str = r#"
 test("it runs", function(t)
+  t:list("vips", { "bob" })
+  t:http("https://api.example.org", { body = "{}" })
   local route, admitted = t:route(KEYS), 0
   local claims, query = { sub = "bob" }, { name = "bob", token = "red" }
   for _, caller in ipairs { { query = query }, {}, { transport = "udp" }, { transport = "tcp" } } do
@@ -142,7 +144,8 @@ fn drive(script: &Block, folder: &Folder) -> String {
     let allow = r#"{ "udp://*:1-65535", "udp://10.0.0.0/8:1-65535", "udp://127.0.0.0/8:1-65535" }"#;
     let more = if chooses { format!(r#"upstream = "script", allow = {allow}"#) } else { "".into() };
     let decoder = if script.text.contains("on_message") { r#"decoder = "auto","# } else { "" };
-    let keys = format!("{{ scripts = {{ {:?} }}, {decoder} {more} }}", script.file());
+    let http = r#"http = { allow = "https://api.example.org" }"#;
+    let keys = format!("{{ scripts = {{ {:?} }}, {http}, {decoder} {more} }}", script.file());
     folder.write("driver_test.lua", &DRIVER.replace("KEYS", &keys));
     "driver_test.lua".into()
 }
@@ -160,6 +163,7 @@ fn supply_files(key: &str, value: &Value, folder: &Folder) {
                 "decoder" if name.ends_with(".yaml") => folder
                     .write(name, &fs::read_to_string(format!("config/schemas/{name}")).unwrap()),
                 "tokens" => folder.write(name, "token: 192.0.2.1:7777"),
+                _ if name.ends_with(".txt") => folder.write(name, "bob"),
                 "public_key" => folder.write(name, PUBLIC_KEY),
                 "cert" => folder.write(name, &(ISSUED.cert_pem() + &ISSUED.key_pem())),
                 "key" => folder.write(name, &ISSUED.key_pem()),

@@ -1,9 +1,11 @@
-//! What a packet costs in a typical filter and in each decoder.
+//! What a packet costs in a typical filter, in each decoder, and in a list.
 //!
 //! `cargo bench --bench packet` fails if the filter takes more than five times an empty hook that
-//! is handed the packet, or if a decoder takes longer than the filter.
+//! is handed the packet, if a decoder takes longer than the filter, or if a look-up in a list of a
+//! million entries takes more than twice as long as in one of ten.
 
 mod decoders;
+mod lists;
 
 use std::hint::black_box;
 use std::process::ExitCode;
@@ -16,7 +18,7 @@ use tollbridge::config::Script;
 use tollbridge::decode::Reading;
 use tollbridge::metrics::Metrics;
 use tollbridge::model::{Direction, Fallback, Moment, Packet, SessionInfo, Transport, Verdict};
-use tollbridge::script::{MEMORY, Scripts, TICK};
+use tollbridge::script::{MEMORY, ScriptServices, Scripts, TICK};
 
 const ROUNDS: usize = 101;
 const CALLS_PER_ROUND: u32 = 20_000;
@@ -45,9 +47,14 @@ fn main() -> ExitCode {
         ("empty hook, handed no new packet", through_mlua(EMPTY_HOOK, None)),
         ("empty hook, handed the packet", through_mlua(EMPTY_HOOK, Some(&PACKET))),
         ("the filter's work, without the host", through_mlua(BARE_FILTER, Some(&PACKET))),
-        ("typical filter, through the host", through_the_host()),
+        (
+            "typical filter, through the host",
+            through_the_host(TYPICAL_FILTER, &Arc::default(), vec![Packet::copy_of(&PACKET)]),
+        ),
     ];
-    let mut cases: Vec<_> = lua.into_iter().chain(decoders::cases()).collect();
+    let lists = lists::cases();
+    let look_ups = lists.len();
+    let mut cases: Vec<_> = lua.into_iter().chain(decoders::cases()).chain(lists).collect();
     // In turns, so that whatever else the machine does slows all alike.
     let round = |_| cases.iter_mut().map(|(_, case)| nanos(case)).collect::<Vec<_>>();
     let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
@@ -56,6 +63,7 @@ fn main() -> ExitCode {
     for ((name, _), nanos) in cases.iter().zip(&medians) {
         println!("{name:40}{nanos:6.0} ns");
     }
+    let (medians, look_ups) = medians.split_at(medians.len() - look_ups);
     let [call, empty, _, filter, ref decoders @ ..] = medians[..] else {
         unreachable!("see above")
     };
@@ -66,7 +74,9 @@ fn main() -> ExitCode {
         filter / empty
     );
     println!("slowest decoder / filter                {:6.2} (below 1)", slowest / filter);
-    if filter / empty <= MOST_RATIO && slowest < filter {
+    let growth = look_ups.chunks(2).map(|pair| pair[1] / pair[0]).fold(0.0, f64::max);
+    println!("look-up in a million / in ten, at most  {growth:6.2} (at most 2)");
+    if filter / empty <= MOST_RATIO && slowest < filter && growth <= 2.0 {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
@@ -88,11 +98,11 @@ fn through_mlua(source: &str, packet: Option<&'static [u8]>) -> Case {
     })
 }
 
-/// As the pipeline calls it.
-fn through_the_host() -> Case {
-    let script = Script::built_in("filter.lua", TYPICAL_FILTER.as_bytes());
+/// As the pipeline calls it, with each of the packets in turn.
+fn through_the_host(source: &str, shared: &Arc<ScriptServices>, mut packets: Vec<Packet>) -> Case {
+    let script = Script::built_in("filter.lua", source.as_bytes());
     let metrics = Metrics::default().route("bench");
-    let scripts = Scripts::load(&[script], Fallback::Drop, &metrics, &Arc::default()).unwrap();
+    let scripts = Scripts::load(&[script], Fallback::Drop, &metrics, shared).unwrap();
     let info = SessionInfo {
         id: 1,
         route: "bench".into(),
@@ -105,12 +115,12 @@ fn through_the_host() -> Case {
         claims: Default::default(),
     };
     let mut session = scripts.attach(Rc::new(info)).unwrap();
-    let mut packet = Packet::copy_of(&PACKET);
+    let mut turns = (0..packets.len()).cycle();
     Box::new(move || {
         let (from, mut effects) = (Direction::FromClient, None);
         let verdict = session.on_packet(
             from,
-            &mut packet,
+            &mut packets[turns.next().unwrap()],
             &mut Reading::default(),
             Moment::START,
             &mut effects,

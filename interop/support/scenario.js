@@ -55,7 +55,9 @@ export class Scenario {
     const request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=game -addext subjectAltName=DNS:game";
     await run("openssl", [...request.split(" "), "-keyout", "key.pem", "-out", "cert.pem"], { cwd: this.#folder });
     const rendezvous = { listen: VIA, token: TOKEN, limits: { bytes_per_second: "16KiB" } };
-    this.#write("config.json", JSON.stringify({ drain: "0s", admin: { listen: ADMIN }, rendezvous, routes }));
+    const [lists, http] = [{ vips: "vips.txt" }, { allow: `http://127.0.0.1:${CLOSED}` }];
+    this.#write("vips.txt", "alice\n");
+    this.#write("config.json", JSON.stringify({ drain: "0s", admin: { listen: ADMIN }, lists, http, rendezvous, routes }));
     await udpServer(this.#t, ECHO);
     this.#rendezvous = new Rendezvous(this.#t, await startCommand(this.#t, ["run", join(this.#folder, "config.json")]));
   }
@@ -71,7 +73,7 @@ export class Scenario {
     await this.#send("prefix", [[127, 0, 0, 1, CLOSED >> 8, CLOSED & 255, 0]]);
     await this.#send("narrow", Array(100).fill("flood"));
     await this.refused("narrow", /503/);
-    await this.#send("scripted", ["drop", "ping", "fail", "ban"], { localAddress: "127.0.0.7" });
+    await this.#send("scripted", ["drop", "ping", "call", "fail", "ban"], { localAddress: "127.0.0.7" });
     await ban(ADMIN);
     await this.#send("decoded", [[0, GUID, ...Array(8).fill(0)], [1, UNKNOWN]]);
     await this.#send("lossy", ["lost"]);

@@ -39,6 +39,11 @@ function Test:store_get(key) end
 ---@param seconds? number until it expires
 function Test:store_set(key, value, seconds) end
 
+---Sets a list's lines. Call it before `t:route`, and again to change the list.
+---@param name string
+---@param entries string[]
+function Test:list(name, entries) end
+
 ---Gives the answer to the requests whose URL starts with `url`.
 ---@param url string
 ---@param answer { status: integer?, headers: table<string, string>?, body: string?, error: string? }

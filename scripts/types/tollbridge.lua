@@ -240,6 +240,17 @@ function net.set(ranges) end
 ---@return string? # nil if `ip` is not an address
 function net.key(ip) end
 
+---The config's lists, by name.
+---@type table<string, List>
+lists = {}
+
+---@class List
+local list = {}
+
+---@param text string? a name in any letter case, or an address
+---@return boolean
+function list:has(text) end
+
 ---@class AddressSet
 local set = {}
 

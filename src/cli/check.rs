@@ -15,15 +15,16 @@ pub struct Args {
     /// A YAML file of routes
     #[arg(env = "TOLLBRIDGE_CONFIG")]
     config: PathBuf,
-    /// Fail only on what a reload refuses. Bad lines of token files, which it skips, are warnings
+    /// Fail only on what a reload refuses. Bad lines of token files and lists, which it skips, are warnings
     #[arg(long)]
     for_reload: bool,
 }
 
 pub fn run(args: &Args) -> CommandResult {
     let config = Config::load(&args.config)?;
-    Plan::compile(&config, &SharedState::new(Default::default()), u64::MAX)?;
-    let skipped: Vec<_> = config.tokens().flat_map(|(_, it)| it.skipped().messages).collect();
+    let plan = Plan::compile(&config, &SharedState::new(Default::default()), u64::MAX)?;
+    let mut skipped: Vec<_> = config.tokens().flat_map(|(_, it)| it.skipped().messages).collect();
+    plan.lists.iter().for_each(|list| skipped.extend(list.skipped().messages(&list.file.path)));
     if args.for_reload {
         skipped.iter().for_each(|message| warn!("a reload skips {message}"));
     } else if !skipped.is_empty() {

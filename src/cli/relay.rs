@@ -34,6 +34,9 @@ pub struct Args {
     /// A value that every script reads as params.KEY. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     with: Vec<String>,
+    /// A file of names, addresses and ranges, which scripts read as lists.NAME. May be repeated
+    #[arg(long = "list", value_name = "NAME=FILE")]
+    lists: Vec<String>,
     /// Serve the files of this folder from the listener's port. Or YAML, such as '{dir: public, isolated: true}'
     #[arg(long, value_name = "FOLDER")]
     web: Option<String>,
@@ -68,6 +71,7 @@ pub async fn run(args: Args) -> CommandResult {
         decoder: args.decoder,
         scripts: args.scripts,
         with: args.with,
+        lists: args.lists,
         web: args.web,
         capture: args.capture,
         impair: args.impair,

@@ -20,6 +20,7 @@ use super::token_watcher::TokenWatcher;
 use crate::admin::{Admin, Reload};
 use crate::config::{Config, ConfigError, DEFAULT_ADMIN, Files, Storage};
 use crate::http::HttpClient;
+use crate::lists::ListWatcher;
 use crate::metrics::count_panics;
 use crate::model::{Setting, Throttle, Transport, WallClock};
 use crate::pipeline::SharedState;
@@ -45,6 +46,7 @@ pub struct Proxy {
     /// Set from a reload that fails until one succeeds.
     retry: Option<Retry>,
     tokens: TokenWatcher,
+    lists: ListWatcher,
     shared: Arc<SharedState>,
     open_files: u64,
     relay: Relay,
@@ -84,6 +86,8 @@ impl Proxy {
         log_new_listeners(&plan, relay.ports(), &[]);
         shared.metrics.set_certificate_expiries(config.certificate_expiries());
         let tokens = TokenWatcher::new(&config, shared.metrics.clone());
+        let lists = ListWatcher::start(shared.metrics.clone(), clock::now)?;
+        watch_lists(&lists, &plan);
         update_rendezvous(&config, identity, &mut rendezvous, &shared);
         container::warn_of_loopback(&config, None);
         super::source_ranges::warn(&config, None);
@@ -102,6 +106,7 @@ impl Proxy {
             config,
             retry: None,
             tokens,
+            lists,
             shared,
             open_files,
             relay,
@@ -195,6 +200,7 @@ impl Proxy {
         }
         self.shared.metrics.set_certificate_expiries(config.certificate_expiries());
         self.tokens = TokenWatcher::new(&config, self.shared.metrics.clone());
+        watch_lists(&self.lists, &plan);
         self.config = config;
         Ok(needs_restart)
     }
@@ -228,6 +234,12 @@ fn keep_running_value<T: PartialEq + Clone>(
     wanted: &mut T,
 ) -> Option<&'static str> {
     (std::mem::replace(wanted, running.clone()) != *running).then_some(key)
+}
+
+fn watch_lists(watcher: &ListWatcher, plan: &Plan) {
+    let routes: Vec<_> = plan.routes.iter().map(|route| route.rules.clone()).collect();
+    watcher
+        .follow(plan.lists.clone(), move |list| routes.iter().for_each(|it| it.follow_list(list)));
 }
 
 fn report_descriptor_shortage(plan: &Plan, open_files: u64) {

@@ -59,9 +59,14 @@ pub fn decode(bytes: &[u8]) -> (String, Option<TextError>) {
     (text, (!is_valid).then(|| (not("UTF-16"), None)))
 }
 
+/// Decodes and normalises a file in which a damaged line is no reason to refuse the others.
+pub fn decode_text(bytes: &[u8]) -> String {
+    normalise(&decode(bytes).0)
+}
+
 /// Reads a PEM file. Concatenated files may each start with a byte order mark.
 pub fn pem_text(bytes: &[u8]) -> String {
-    normalise(&decode(bytes).0).replace('\u{feff}', "")
+    decode_text(bytes).replace('\u{feff}', "")
 }
 
 /// Reads and parses a file that is named on the command line.

@@ -113,7 +113,7 @@ fn check_kind(path: &Path) -> io::Result<()> {
 }
 
 impl FileStamp {
-    fn of(path: &Path) -> Self {
+    pub fn of(path: &Path) -> Self {
         let found = fs::metadata(path).ok().filter(|it| it.is_file() || it.is_dir());
         // Unlike the modification time, the change time cannot be set back.
         Self(found.map(|it| (it.dev(), it.ino(), it.size(), it.ctime(), it.ctime_nsec())))

@@ -22,6 +22,8 @@ pub struct Flags {
     pub scripts: Vec<String>,
     /// `KEY=VALUE`, for every script.
     pub with: Vec<String>,
+    /// `NAME=FILE`.
+    pub lists: Vec<String>,
     /// Each a folder, or YAML in braces.
     pub web: Option<String>,
     pub capture: Option<String>,
@@ -65,7 +67,8 @@ impl Config {
             ("tls", args.tls(flags)),
         ]);
         let admin = map([("listen", args.word("--admin", flags.admin.as_ref()))]);
-        let root = map([("routes", map([("default", route)])), ("admin", admin)]);
+        let (routes, lists) = (map([("default", route)]), args.lists(&flags.lists));
+        let root = map([("routes", routes), ("admin", admin), ("lists", lists)]);
         let (source, problems) = (ConfigSource::Flags(&args.names), args.problems.into());
         ConfigReader { source, env, files, problems }
             .read(&root.expect("it has a route"), load::read)
@@ -117,6 +120,23 @@ impl Arguments {
     fn tls(&mut self, flags: &Flags) -> Option<Node> {
         let files = [("cert", &flags.cert), ("key", &flags.key), ("ca", &flags.ca)];
         map(files.map(|(key, file)| (key, self.word(&format!("--{key}"), file.as_ref()))))
+    }
+
+    fn lists(&mut self, pairs: &[String]) -> Option<Node> {
+        let mut entries = Vec::new();
+        for pair in pairs {
+            let at = self.add(format!("--list {pair:?}"));
+            match pair.split_once('=') {
+                Some((name, file)) if entries.iter().all(|&(earlier, _)| earlier != name) => {
+                    entries.push((name, Some(Node::of(&Param::Text(file.into()), at))));
+                }
+                _ => {
+                    let help = "write `--list NAME=FILE`, with each name once";
+                    self.problems.push(ValueError::new("this has no name of its own", help).at(at));
+                }
+            }
+        }
+        map(entries)
     }
 
     /// Messages name a pair of `--with` by its key alone, since its value may be a password.

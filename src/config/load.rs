@@ -12,7 +12,7 @@ use super::problems::{Cause, ConfigError, Problem, ValueError, invalid};
 use super::store::storage;
 use super::tree::Value;
 use super::variables::{Env, process_env};
-use super::{Config, Files, file, http, rendezvous, route, secrets, units, url};
+use super::{Config, Files, clients, file, http, rendezvous, route, secrets, units, url};
 use crate::model::{Secret, Setting};
 
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9560);
@@ -78,6 +78,7 @@ pub fn read(root: Field<'_>) -> Option<Config> {
         };
         let store = table.parse("store", |text| storage(text, root.reader));
         let http = table.get("http").and_then(http::read).unwrap_or_default();
+        let lists = table.get("lists").and_then(clients::read_lists).unwrap_or_default();
         let mut checks = CrossRouteChecks::default();
         let rendezvous = table.get("rendezvous").map(rendezvous::read);
         let listed = match rendezvous {
@@ -89,7 +90,8 @@ pub fn read(root: Field<'_>) -> Option<Config> {
             field.refuse_key("there are no routes", format!("add one, as in `{example}`"));
         }
         let entries = entries.into_iter().flatten();
-        let routes = entries.filter_map(|(name, it)| route::read(name, it, &mut checks)).collect();
+        let routes =
+            entries.filter_map(|(name, it)| route::read(name, it, &lists, &mut checks)).collect();
         checks.check_loops();
         if let Setting::Chosen(address) = admin {
             checks.check_admin(address);
@@ -108,6 +110,7 @@ pub fn read(root: Field<'_>) -> Option<Config> {
             admin_token,
             store,
             http,
+            lists,
             rendezvous: rendezvous.flatten(),
             routes,
         })

@@ -9,6 +9,7 @@
 
 mod addresses;
 mod capture;
+mod clients;
 mod cross_route;
 mod decoders;
 mod endpoints;
@@ -44,6 +45,7 @@ mod url;
 mod variables;
 mod yaml;
 
+pub(crate) use file::decode_text;
 pub(crate) use files::FileStamp;
 pub use files::Files;
 pub use flags::Flags;

@@ -10,9 +10,9 @@ use super::field::{Field, Section, keyword};
 use super::problems::{ValueError, invalid, nearest};
 use super::url::{self, Listen};
 use super::{Limits, Route, Script, Tokens, Upstream};
-use super::{addresses, capture, impair, ranges, rendezvous, tls, units};
+use super::{addresses, capture, clients, impair, rendezvous, tls, units};
 use crate::model::{Fallback, Framing, Redact, Setting, Transport, is_name};
-use crate::net::{Clients, Server};
+use crate::net::{ListFile, Server};
 
 const MAX_PACKET_SIZE: u64 = 16 << 20;
 const DEFAULT_RESUME: Duration = Duration::from_secs(10);
@@ -26,6 +26,7 @@ const FALLBACKS: [(&str, Fallback); 3] =
 pub fn read<'a>(
     name: &'a str,
     field: Field<'a>,
+    lists: &[ListFile],
     checks: &mut CrossRouteChecks<'a>,
 ) -> Option<Route> {
     if !is_name(name) {
@@ -49,7 +50,7 @@ pub fn read<'a>(
         endpoints.allow = endpoints.read_allow(table.get("allow"));
         let framing = table.get("framing").map(|field| endpoints.framing(field));
         let origins = table.get("origins").and_then(|field| endpoints.origins(field));
-        let clients = table.get("clients").and_then(clients);
+        let clients = table.get("clients").and_then(|field| clients::read(field, lists));
         let addresses = addresses::read(name, table, &endpoints, checks);
         let decoder = table.get("decoder");
         if let (Some(decoder), None | Some(Some(Framing::Raw))) = (decoder, framing) {
@@ -173,21 +174,6 @@ fn check_ranges_match(server: &Server, lengths: &[usize]) -> Result<(), ValueErr
             "ranges map port by port: make them equally long, or give the upstream one port",
         ),
     }
-}
-
-fn clients(field: Field<'_>) -> Option<Clients> {
-    field.table("{shared: [10.0.0.0/8]}", |table| {
-        let range = |item: Field<'_>| item.parse(ranges::range);
-        let help = "list addresses and ranges, or leave it out to allow everyone";
-        let allow = table.get("allow").and_then(|field| field.filled_list(help, range));
-        let deny = table.get("deny").and_then(|field| field.list(range)).unwrap_or_default();
-        let shared = table.get("shared").and_then(|field| field.list(range));
-        Some(Clients {
-            allow: allow.map(FromIterator::from_iter),
-            deny: deny.into_iter().collect(),
-            shared: shared.map_or_else(|| Clients::default().shared, FromIterator::from_iter),
-        })
-    })
 }
 
 fn secret_name(field: Field<'_>) -> Option<String> {

@@ -10,7 +10,7 @@ use super::{Files, Rendezvous, Storage, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
 use crate::http::HttpSettings;
 use crate::model::{Direction, Fallback, Framing, GameName, Impair, Page, Redact, Secret, Setting};
-use crate::net::{Addresses, AllowEntry, Clients, Listener, Origin, Server};
+use crate::net::{Addresses, AllowEntry, Clients, ListFile, Listener, Origin, Server};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -26,6 +26,7 @@ pub struct Config {
     /// `None` keeps the store in memory only.
     pub store: Option<Storage>,
     pub http: HttpSettings,
+    pub lists: Vec<ListFile>,
     pub rendezvous: Option<Rendezvous>,
     /// In the order written. Empty only if there is a rendezvous.
     pub routes: Vec<Route>,

@@ -118,6 +118,20 @@ impl Metrics {
         );
     }
 
+    /// Exports how many entries and how many errors a list has. `None` removes it.
+    pub fn set_list(&self, name: &str, counts: Option<(usize, usize)>) {
+        let set = |metric, help, count: Option<usize>| {
+            let family = self.scope.family(metric, help, &["list"], IntGaugeVec::new);
+            match count {
+                Some(count) => family.with_label_values(&[name]).set(count as i64),
+                None => drop(family.remove_label_values(&[name])),
+            }
+        };
+        let (entries, errors) = counts.unzip();
+        set("list_entries", "Names, addresses and ranges in a list's file.", entries);
+        set("list_errors", "A list's skipped lines, plus 1 while it is unreadable.", errors);
+    }
+
     pub fn set_certificate_expiries<'a>(&self, by_route: impl Iterator<Item = (&'a str, i64)>) {
         let help = "When the certificate in force expires, in Unix time.";
         self.replace_series("certificate_expiry_timestamp_seconds", help, by_route);

@@ -1,6 +1,7 @@
 //! The entries of a route's access lists: `allow`, `origins` and `clients`.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -43,11 +44,25 @@ pub enum Origin {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Clients {
-    /// `None` allows everyone. The set is never empty.
-    pub allow: Option<AddressSet>,
-    pub deny: AddressSet,
+    /// `None` allows everyone.
+    pub allow: Option<ClientSet>,
+    pub deny: ClientSet,
     /// Addresses that many players may share, as behind a NAT.
     pub shared: AddressSet,
+}
+
+/// The ranges and the lists that `clients.allow` or `clients.deny` names.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClientSet {
+    pub ranges: AddressSet,
+    pub lists: Vec<ListFile>,
+}
+
+/// An entry of the top-level key `lists`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListFile {
+    pub name: Arc<str>,
+    pub path: PathBuf,
 }
 
 impl Default for Clients {
@@ -58,6 +73,6 @@ impl Default for Clients {
             ["127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"];
         let ranges = ipv4.into_iter().chain(["::1/128", "fc00::/7"]);
         let shared = ranges.map(|range| range.parse().expect("these are ranges")).collect();
-        Self { allow: None, deny: AddressSet::default(), shared }
+        Self { allow: None, deny: ClientSet::default(), shared }
     }
 }

@@ -6,8 +6,8 @@ mod endpoint;
 mod forwarding;
 mod host;
 
-pub use access::Origin;
-pub(crate) use access::{AllowEntry, Clients, HostPattern};
+pub(crate) use access::{AllowEntry, ClientSet, Clients, HostPattern};
+pub use access::{ListFile, Origin};
 pub use dns::Resolver;
 pub(crate) use dns::{Dns, MAX_ANSWERS, system_resolver};
 pub(crate) use endpoint::Listener;

@@ -31,7 +31,11 @@ impl Pipeline {
         self.seen[Direction::FromClient as usize] = false;
         self.info = Rc::new(info);
         self.rules.index.update(&self.info);
-        // Another worker may have banned the address just before this session could be found.
+        // Another thread may have banned or denied the address just before this session could be
+        // found.
+        if !self.rules.admits_address(self.info.client.ip()) {
+            return Err(Reason::ClientDenied);
+        }
         if self.rules.shared.store.is_banned(self.info.client.ip(), now) {
             return Err(Reason::Banned);
         }

@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use super::{Refusal, SharedState, Target};
 use crate::config::{self, Tickets, Upstream};
+use crate::lists::List;
 use crate::metrics::RouteMetrics;
 use crate::model::{
     Direction, Fallback, Framing, Impair, Moment, Reason, Redact, SessionInfo, Transport,
 };
 use crate::net::{Addresses, Clients, Destination, Host, Origin};
-use crate::policy::{Admitted, Allow, IpLimits, Limits, SessionLimiter, UnconfirmedHost};
-use crate::registry::SessionIndex;
+use crate::policy::{
+    Admitted, Allow, ClientFilter, IpLimits, Limits, SessionLimiter, UnconfirmedHost,
+};
+use crate::registry::{Command, SessionIndex};
 use crate::script::ScriptServices;
 
 /// The largest payload of a UDP datagram over IPv4.
@@ -39,6 +42,7 @@ pub struct Rules {
     allow: Allow,
     framing: Option<Framing>,
     clients: Clients,
+    client_filter: ClientFilter,
 }
 
 /// The settings that depend on a session's two transports.
@@ -68,6 +72,7 @@ impl Rules {
                 .limiters
                 .get_or_insert(&route.name, || SessionLimiter::new(&shared.descriptors)),
             index: shared.indexes.get_or_insert(&route.name, SessionIndex::default),
+            client_filter: ClientFilter::new(&route.clients, &shared.lists),
             shared,
             origins: route.origins.clone(),
             malformed: route.malformed,
@@ -93,8 +98,15 @@ impl Rules {
     }
 
     pub fn admits_address(&self, client: IpAddr) -> bool {
-        let Clients { allow, deny, .. } = &self.clients;
-        allow.as_ref().is_none_or(|allow| allow.contains(client)) && !deny.contains(client)
+        self.client_filter.admits(client)
+    }
+
+    /// Closes the sessions that a change to `list` has shut out.
+    pub fn follow_list(&self, list: &List) {
+        if self.client_filter.uses(list) {
+            let denied = self.index.iter(None).filter(|it| !self.admits_address(it.client.ip()));
+            denied.for_each(|it| it.mailbox.send(Command::Close(Reason::ClientDenied).into()));
+        }
     }
 
     /// Whether both admit, trust and limit the connections of the same addresses.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::http::HttpService;
+use crate::lists::Lists;
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
 use crate::policy::{
@@ -30,6 +31,7 @@ pub struct SharedState {
     pub http: OnceLock<Arc<dyn HttpService>>,
     pub sources: Arc<SourceAllocator>,
     pub lockouts: Arc<Lockouts>,
+    pub lists: Lists,
     /// How many configs have been compiled.
     pub generations: AtomicU64,
     pub handshakes: HandshakeLimiter,

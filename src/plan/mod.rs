@@ -17,8 +17,10 @@ use tokio::sync::Semaphore;
 use crate::capture::Recorder;
 use crate::config::{self, Config, Decoder, Decoders};
 use crate::decode::{Handle, Selection};
+use crate::lists::List;
 use crate::metrics::MessageCounter;
 use crate::model::Moment;
+use crate::net::ListFile;
 use crate::pipeline::{Decoding, Programs, Rules, SharedState};
 use crate::script::{CommandError, LoadError, LuaProtocol, ScriptServices, Scripts};
 
@@ -27,6 +29,7 @@ pub struct Plan {
     pub coalesce: Option<Duration>,
     pub routes: Vec<RoutePlan>,
     pub ports: Vec<Port>,
+    pub lists: Vec<Arc<List>>,
     pub descriptors: Descriptors,
     pub shared: Arc<SharedState>,
 }
@@ -64,11 +67,22 @@ impl Plan {
             Descriptors::share(open_files, workers, ports.len(), routes, http.allow.len());
         let probes = Arc::new(Semaphore::new(descriptors.probes));
 
+        let open = |file: &ListFile| {
+            shared.lists.open(file).map_err(|cause| {
+                let text = format!("cannot read the list `{}`: {cause}", file.name);
+                LoadError::of_file(&file.path, text)
+            })
+        };
+        let lists: Vec<_> = config.lists.iter().map(open).collect::<Result<_, _>>()?;
+
         let compile = |route: &config::Route| {
             let record = |capture| Recorder::new(capture, shared.metrics.route(&route.name));
             let rules = Arc::new(Rules::new(route, shared.clone()));
-            let services =
-                ScriptServices { http_settings: http.clone(), ..rules.script_services() };
+            let services = ScriptServices {
+                http_settings: http.clone(),
+                lists: lists.clone(),
+                ..rules.script_services()
+            };
             let mut route = RoutePlan {
                 name: route.name.clone(),
                 generation,
@@ -92,6 +106,7 @@ impl Plan {
             coalesce: config.coalesce,
             routes,
             ports,
+            lists,
             descriptors,
             shared: shared.clone(),
         })

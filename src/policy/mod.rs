@@ -1,6 +1,7 @@
 //! Decides who may connect and where packets may go. Nothing here touches a socket or a clock.
 
 mod bans;
+mod clients;
 mod descriptors;
 mod destination;
 mod forwarded;
@@ -21,6 +22,7 @@ mod ticket_tests;
 mod unconfirmed_hosts;
 
 pub use bans::BanList;
+pub(crate) use clients::ClientFilter;
 pub(crate) use descriptors::{DescriptorPool, PoolSize};
 pub(crate) use destination::{Admitted, Allow};
 pub(crate) use forwarded::Forwarded;

@@ -83,9 +83,13 @@ impl SessionIndex {
         tag.map_or(tables.by_id.len(), |tag| tables.by_tag.get(tag).map_or(0, BTreeSet::len))
     }
 
-    /// The oldest session after `id` that has the tag. No lock is held between two calls, so a long
-    /// search holds up no other worker.
-    pub fn next_after(&self, id: u64, tag: Option<&TagKey>) -> Option<IndexedSession> {
+    /// The sessions that have the tag, or all of them, oldest first. No lock is held between two
+    /// items, so a long search holds up no other worker.
+    pub fn iter(&self, tag: Option<&TagKey>) -> impl Iterator<Item = IndexedSession> {
+        std::iter::successors(self.next_after(0, tag), move |last| self.next_after(last.id, tag))
+    }
+
+    fn next_after(&self, id: u64, tag: Option<&TagKey>) -> Option<IndexedSession> {
         let tables = self.0.read();
         match tag {
             Some(tag) => tables.by_id.get(tables.by_tag.get(tag)?.range(id + 1..).next()?).cloned(),

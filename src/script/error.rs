@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use mlua::{Error, Function, Lua, Value};
@@ -34,6 +35,13 @@ pub type SourceLine = (Arc<str>, usize);
 /// The files of one script: its own, and the modules that it has required.
 #[derive(Default)]
 pub struct SourceFiles(RefCell<Vec<Arc<str>>>);
+
+impl LoadError {
+    /// For a file other than a script that a route needs.
+    pub fn of_file(path: &Path, text: String) -> Self {
+        Self { file: path.display().to_string().into(), failure: LuaError::new(None, text) }
+    }
+}
 
 impl LuaError {
     pub fn new(place: Option<SourceLine>, text: impl fmt::Display) -> Self {

@@ -86,6 +86,7 @@ fn copy(lua: &Lua, original: &Table) -> Result<Table> {
         Value::Table(inner) => table.set(key, copy(lua, &inner)?),
         value => table.set(key, value),
     })?;
+    table.set_metatable(original.metatable())?;
     Ok(table)
 }
 

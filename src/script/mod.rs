@@ -42,6 +42,7 @@ use mlua::LuaString;
 
 use crate::config;
 use crate::http::{HttpService, HttpSettings};
+use crate::lists::List;
 use crate::metrics::RouteMetrics;
 use crate::model::{Bucket, Direction, Fallback, Impair, Reason, SessionInfo};
 use crate::net::Destination;
@@ -85,6 +86,7 @@ pub struct ScriptServices {
     pub bans: BanList,
     pub limiters: Arc<Limiters>,
     pub sessions: Arc<SessionIndex>,
+    pub lists: Vec<Arc<List>>,
     /// `None` where scripts can make no requests.
     pub http: Option<Arc<dyn HttpService>>,
     pub http_settings: Arc<HttpSettings>,

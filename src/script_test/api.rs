@@ -14,9 +14,10 @@ use super::simulation::Simulation;
 use super::{compare, packets, settings};
 use crate::config::parse_duration;
 use crate::model::{Direction, Reason};
+use crate::net::ListFile;
 use crate::offline::Relayed;
 use crate::script::arguments::{
-    optional, receiver, seconds, string, unknown_field, wrong_type, wrong_value,
+    list, name, optional, receiver, seconds, string, unknown_field, wrong_type, wrong_value,
 };
 use crate::script::modules::store::stored_value;
 use crate::script::{json, key_text, message};
@@ -43,13 +44,14 @@ struct LuaClient {
 /// A method of a `T`. Its arguments are padded with nil, so that there are at least three.
 type Method<T> = (&'static str, fn(&Lua, &T, &[Value]) -> Result<Value>);
 
-const CONTEXT: [Method<TestContext>; 8] = [
+const CONTEXT: [Method<TestContext>; 9] = [
     ("route", |lua, t, it| t.route(&it[0])?.into_lua(lua)),
     ("advance", |_, t, it| t.advance(&it[0]).map(nothing)),
     ("equal", |_, _, it| compare::equal(&it[0], &it[1]).map(nothing)),
     ("fails", |_, t, it| t.fails(&it[0], &it[1]).map(nothing)),
     ("store_get", |lua, t, it| t.store_get(&it[0])?.into_lua(lua)),
     ("store_set", |_, t, it| t.store_set(&it[0], &it[1], &it[2]).map(nothing)),
+    ("list", |_, t, it| t.set_list(&it[0], &it[1]).map(nothing)),
     ("http", |_, t, it| t.http(&it[0], &it[1]).map(nothing)),
     ("restart", |_, t, it| t.restart(&it[0]).map(nothing)),
 ];
@@ -111,6 +113,16 @@ impl TestContext {
         simulation.shared.store.set(&key, value, ttl, simulation.now).map_err(Error::runtime)
     }
 
+    fn set_list(&self, list_name: &Value, entries: &Value) -> Result<()> {
+        let name = name("a list's name", list_name)?;
+        let lines = list("a list's entries", entries, |it| {
+            let line = settings::text("an entry", it)?;
+            self.simulation.borrow().budget.charge(line.len()).map(|()| line)
+        })?;
+        let file = ListFile { path: self.file.with_file_name(&name), name: name.into() };
+        self.run_action(|simulation| simulation.set_list(&file, lines.join("\n")))
+    }
+
     fn http(&self, url: &Value, answer: &Value) -> Result<()> {
         let simulation = self.simulation.borrow();
         // The answer is kept outside Lua's memory, so this charge bounds it.
@@ -153,8 +165,8 @@ impl TestContext {
 impl LuaRoute {
     fn load(&self, keys: &Value) -> Result<()> {
         self.context.run_action(|simulation| {
-            let config =
-                settings::config(&self.name, keys, &self.context.file, &simulation.budget)?;
+            let Simulation { lists, budget, .. } = simulation;
+            let config = settings::config(&self.name, keys, &self.context.file, lists, budget)?;
             simulation.load(config)
         })
     }

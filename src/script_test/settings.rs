@@ -6,6 +6,7 @@ use std::path::Path;
 use mlua::{Error, Result, Value};
 use serde_json::{Value as Json, json};
 
+use super::simulation::TestList;
 use crate::config::{Config, to_yaml};
 use crate::model::{Request, Transport};
 use crate::net::Listener;
@@ -52,6 +53,7 @@ pub fn config(
     name: &str,
     settings: &Value,
     test_file: &Path,
+    lists: &[TestList],
     budget: &StepBudget,
 ) -> Result<Config> {
     let Json::Object(mut route) = to_json("a route", settings, budget)? else {
@@ -66,6 +68,7 @@ pub fn config(
     for key in TOP_LEVEL {
         route.remove(key).into_iter().for_each(|value| config[key] = value);
     }
+    config["lists"] = lists.iter().map(|it| (&*it.list.file.name, &*it.list.file.name)).collect();
     config["routes"] = json!({name: route});
     blank_empty_tables(&mut config);
     Config::parse(&to_yaml(&config), &test_file.with_file_name("(route)"))

@@ -2,6 +2,7 @@
 
 use std::mem::take;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -13,7 +14,9 @@ use super::http::CannedHttp;
 use super::settings::ClientSettings;
 use crate::config::Config;
 use crate::decode::Handle;
+use crate::lists::List;
 use crate::model::{Moment, Reason, SessionInfo};
+use crate::net::ListFile;
 use crate::offline::{OfflineSession, Route};
 use crate::pipeline::SharedState;
 use crate::plan::Port;
@@ -37,8 +40,15 @@ pub struct Simulation {
     pub sessions: Vec<OfflineSession>,
     pub http: Arc<CannedHttp>,
     pub shared: Arc<SharedState>,
+    pub lists: Vec<TestList>,
     /// Each with its config, from which a restart loads it again.
     routes: Vec<(Route, Config)>,
+}
+
+/// A list that a test has set, and the text that its file would have.
+pub struct TestList {
+    pub list: Arc<List>,
+    text: String,
 }
 
 impl Simulation {
@@ -47,7 +57,15 @@ impl Simulation {
         store.calendar.set(now, DATE);
         let http = Arc::default();
         let shared = start_process(store.into(), &http);
-        Self { now, budget, sessions: Vec::new(), routes: Vec::new(), http, shared }
+        Self {
+            now,
+            budget,
+            sessions: Vec::new(),
+            routes: Vec::new(),
+            lists: Vec::new(),
+            http,
+            shared,
+        }
     }
 
     pub fn next_route_name(&self) -> String {
@@ -69,13 +87,28 @@ impl Simulation {
         Ok(())
     }
 
-    /// Keeps only the store. After a crash, no script hears that its sessions have ended.
+    pub fn set_list(&mut self, file: &ListFile, text: String) -> Result<()> {
+        self.budget.charge(STEPS_PER_CLIENT + text.len())?;
+        let list = self.shared.lists.set(file, &text);
+        if let Some(message) = list.skipped().messages(Path::new(&*file.name)).next() {
+            return Err(Error::runtime(message));
+        }
+        self.routes.iter().for_each(|(route, _)| route.rules.follow_list(&list));
+        self.lists.retain(|it| it.list.file != *file);
+        self.lists.push(TestList { list, text });
+        Ok(())
+    }
+
+    /// Keeps only the store and the lists. After a crash, no script hears that its sessions have ended.
     pub fn restart(&mut self, is_crash: bool) -> Result<()> {
         if is_crash {
             self.sessions.iter_mut().for_each(OfflineSession::abandon);
         }
         self.shut_down();
         self.shared = start_process(self.shared.store.clone(), &self.http);
+        for TestList { list, text } in &mut self.lists {
+            *list = self.shared.lists.set(&list.file, text);
+        }
         take(&mut self.routes).into_iter().try_for_each(|(_, config)| self.load(config))
     }
 

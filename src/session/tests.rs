@@ -22,11 +22,13 @@ const SCRIPT: &str = r#"
       if kind == "d" then return packet:drop("unwanted") end
       if kind == "a" then return packet:answer("s answer") end
       if kind == "c" then return session:close("rude") end
+      if kind == "r" then return packet:replace("s harmless", "refused") end
       if kind == "w" then packet:delay(packet.len) end
       if kind == "b" then session:send_to_client("s") session:send_to_server("s") end
     end
+    function on_kick(session) session:send_to_client("s bye") session:send_to_server("s bye") end
     function on_tick(session) session:send_to_client("s tick") end"#;
-const KINDS: &[u8] = b"pppppppppppwwbda";
+const KINDS: &[u8] = b"pppppppppppwwbdar";
 const IMPAIR: &str = "{client: {delay: 30ms, jitter: 20ms, loss: 10%, reorder: 10%}, \
     server: {delay: 20ms, loss: 10%, rate: 64KiB}, seed: 1}";
 
@@ -162,7 +164,11 @@ impl<'a> Run<'a> {
                 let kind = KINDS[self.random.usize(..KINDS.len())];
                 self.packet(side, kind);
             }
-            550..800 => {
+            550..560 => {
+                let data = bytes::Bytes::from_static(b"s from another session");
+                self.session.handle_command(Command::Send(side, data), now);
+            }
+            560..800 => {
                 let most = self.random.usize(..12);
                 self.send(side, most);
             }

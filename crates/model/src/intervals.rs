@@ -23,12 +23,17 @@ impl<T: Copy + Ord> IntervalSet<T> {
         let started = self.0.partition_point(|&(first, _)| first <= number);
         self.0[..started].last().is_some_and(|&(_, last)| number <= last)
     }
+
+    fn union(&self, other: &Self) -> Self {
+        self.0.iter().chain(&*other.0).map(|&(first, last)| first..=last).collect()
+    }
 }
 
 impl<T: Copy + Ord> FromIterator<RangeInclusive<T>> for IntervalSet<T> {
     fn from_iter<I: IntoIterator<Item = RangeInclusive<T>>>(ranges: I) -> Self {
         let mut ranges: Vec<_> = ranges.into_iter().map(RangeInclusive::into_inner).collect();
-        ranges.sort_unstable();
+        // Unlike the unstable sort, this one only merges the two ordered halves of a union.
+        ranges.sort();
         ranges.dedup_by(|later, earlier| {
             let overlaps = later.0 <= earlier.1;
             if overlaps {
@@ -51,7 +56,17 @@ impl AddressSet {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.ipv4.0.is_empty() && self.ipv6.0.is_empty()
+        self.range_count() == 0
+    }
+
+    /// Ranges that overlap count as one.
+    #[inline]
+    pub fn range_count(&self) -> usize {
+        self.ipv4.0.len() + self.ipv6.0.len()
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        Self { ipv4: self.ipv4.union(&other.ipv4), ipv6: self.ipv6.union(&other.ipv6) }
     }
 }
 

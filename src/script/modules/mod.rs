@@ -7,6 +7,7 @@ mod crypto;
 pub mod http;
 mod json;
 mod limit;
+mod lists;
 mod metrics;
 mod net;
 pub(super) mod sessions;
@@ -26,6 +27,7 @@ pub(super) fn install(lua: &Lua, call: &Rc<CallContext>, library: &Table) -> Res
     library.set("http", http::module(lua, call)?)?;
     library.set("json", json::module(lua, call)?)?;
     library.set("limit", limit::module(lua, call)?)?;
+    library.set("lists", lists::module(lua, call)?)?;
     library.set("metrics", metrics::module(lua, call)?)?;
     library.set("net", net::module(lua, call)?)?;
     library.set("sessions", sessions::module(lua, call)?)?;

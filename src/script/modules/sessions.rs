@@ -83,14 +83,13 @@ fn search(
     wanted: &[TagKey],
     mut visit: impl FnMut(&IndexedSession) -> Result<()>,
 ) -> Result<()> {
-    let (index, mut last) = (&call.shared.sessions, 0);
+    let index = &call.shared.sessions;
     let rarest = wanted.iter().min_by_key(|tag| index.count(Some(tag)));
-    while let Some(session) = index.next_after(last, rarest) {
+    for session in index.iter(rarest) {
         call.budget.charge(STEPS_PER_LOOK_UP)?;
         if wanted.iter().all(|tag| tag.is_in(&session.tags)) {
             visit(&session)?;
         }
-        last = session.id;
     }
     Ok(())
 }

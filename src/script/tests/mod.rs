@@ -20,8 +20,10 @@ use tracing::subscriber::DefaultGuard;
 
 use super::*;
 use crate::decode::Reading;
+use crate::lists::Lists;
 use crate::metrics::Metrics;
 use crate::model::{Moment, Packet, Request, Transport, Verdict};
+use crate::net::ListFile;
 
 /// A route with scripts named `1.lua`, `2.lua` and so on, one session, and the log.
 struct Rig {
@@ -44,7 +46,10 @@ impl Rig {
         let log = log::Log::default();
         let _logging = log.collect();
 
-        let (metrics, shared) = (Metrics::default(), Arc::default());
+        let file = ListFile { name: "vips".into(), path: "vips.txt".into() };
+        let lists = vec![Lists::default().set(&file, "Alice\n198.51.100.0/24")];
+        let shared = Arc::new(ScriptServices { lists, ..ScriptServices::default() });
+        let metrics = Metrics::default();
         let scripts = Scripts::load(scripts, on_error, &metrics.route("game"), &shared).unwrap();
         let session = scripts.attach(info(7)).unwrap();
         let (effects, now) = Default::default();

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use mlua::{AnyUserData, Lua, Table, Value};
 
 use super::*;
+use crate::script::modules::sessions::FOUND_NAMES;
 
 const REFERENCE: &str = include_str!("../../../docs/reference/lua-api.md");
 const STUBS: &str = include_str!("../../../scripts/types/tollbridge.lua");
@@ -12,7 +13,7 @@ const STUBS: &str = include_str!("../../../scripts/types/tollbridge.lua");
 /// With a dot for a colon, as in `packet.drop`.
 fn reachable() -> BTreeSet<String> {
     let mut rig = Rig::new(&["local objects = {
-          limiter = limit.new { name = 'a', rate = 1 }, set = net.set {},
+          limiter = limit.new { name = 'a', rate = 1 }, set = net.set {}, list = lists.vips,
           counter = metrics.counter { name = 'a_total' }, gauge = metrics.gauge { name = 'a' } }
         function on_packet(_, session) session.state.objects, session.state._G = objects, _G end"]);
     rig.passes("");
@@ -23,16 +24,14 @@ fn reachable() -> BTreeSet<String> {
     names.extend(message::NAMES.iter().map(|name| format!("message.{name}")));
     names.extend(session::names().iter().map(|name| format!("session.{name}")));
 
-    names.extend(
-        crate::script::modules::sessions::FOUND_NAMES.iter().map(|name| format!("other.{name}")),
-    );
+    names.extend(FOUND_NAMES.iter().map(|name| format!("other.{name}")));
 
     let stock = Lua::new();
     let mut owners = Vec::new();
     for (name, value) in entries::<Value>(&state.get("_G").unwrap()) {
         match value {
             _ if stock.globals().contains_key(&*name).unwrap() => {}
-            Value::Table(module) => owners.push((name, module)),
+            Value::Table(module) if name != "lists" => owners.push((name, module)),
             _ => drop(names.insert(name)),
         }
     }
@@ -61,7 +60,7 @@ fn the_stubs_have_every_name() {
             Some(("---@class", name)) => class = name.to_lowercase(),
             Some(("---@field", rest)) => names.extend([format!("{class}.{}", leading_name(rest))]),
             Some(("function", rest)) => names.extend([leading_name(rest)]),
-            Some(("params", _)) => names.extend(["params".into()]),
+            Some((name @ ("params" | "lists"), _)) => names.extend([name.into()]),
             _ => {}
         }
     }
