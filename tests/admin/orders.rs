@@ -55,8 +55,16 @@ fn an_impairment_is_measured_as_set_and_can_be_lifted() {
 
     let loss = json!({"client": {"loss": "10%"}, "server": {}, "seed": 1});
     assert_eq!(api.send("PUT sessions/1/impair", loss.clone()).status, 204);
-    (2..1000).for_each(|number: u32| client.send([number as u8, 0]));
     let count = |it: &serde_json::Value, key| it[key]["client"].as_u64().unwrap();
+    // The echoes come in batches, so that they cannot overflow the proxy's socket.
+    for number in 2..1000 {
+        client.send([number as u8, 0]);
+        if number % 100 == 0 {
+            let returned = || proxy.metric("packets_total from=server");
+            let lost = || proxy.metric("dropped_packets_total reason=impaired");
+            eventually("the batch is through", || returned() + lost() == number + 1);
+        }
+    }
     let session = api.until("sessions/1", |it| count(it, "packets") + count(it, "dropped") == 1000);
     assert_eq!((&session["impair"], &session["drops"][0]["reason"]), (&loss, &json!("impaired")));
     let measured = session["link"]["client"]["loss"].as_f64().unwrap();

@@ -51,13 +51,16 @@ impl Api {
         answer.json()
     }
 
-    /// Asks until the answer is as wanted.
+    /// Asks until the answer is as wanted. The proxy may not have met a new client yet, so 404 is
+    /// a reason to ask again.
     #[track_caller]
     pub fn until(&self, path: &str, mut holds: impl FnMut(&Value) -> bool) -> Value {
         let mut answer = Value::Null;
         let came_true = comes_true(|| {
-            answer = self.get(path);
-            holds(&answer)
+            let reply = self.ask(&format!("GET {path}"));
+            assert!([200, 404].contains(&reply.status), "{path}: {}", reply.body);
+            answer = reply.json();
+            reply.status == 200 && holds(&answer)
         });
         assert!(came_true, "{path} is still {answer:#}");
         answer

@@ -137,8 +137,9 @@ fn the_store_address_lists_and_script_keys() {
     let Config { store, routes, .. } = load("FILE://state").unwrap();
     assert_eq!(store, Some(Storage::Folder(folder.path().join("state"))));
     let Route { clients, scripts, on_script_error, .. } = &routes[0];
-    assert_eq!(clients.allow, Some(["10.0.0.0/8".parse().unwrap()].into_iter().collect()));
-    assert_eq!(clients.deny, ["::1/128".parse().unwrap()].into_iter().collect());
+    let allowed = &clients.allow.as_ref().unwrap().ranges;
+    assert_eq!(*allowed, ["10.0.0.0/8".parse().unwrap()].into_iter().collect());
+    assert_eq!(clients.deny.ranges, ["::1/128".parse().unwrap()].into_iter().collect());
     assert_eq!((scripts[0].from, *on_script_error), (Some(Direction::FromServer), Fallback::Close));
     assert!(Arc::ptr_eq(&scripts[0].files, &files));
     for store in ["state", "file://", "tcp://a:1"] {
