@@ -13,7 +13,8 @@ const EXAMPLE: &str = "[https://api.example.org]";
 pub fn read(field: Field<'_>) -> Option<HttpSettings> {
     field.table(&format!("{{allow: {EXAMPLE}}}"), |table| {
         let allow = table.require("allow", EXAMPLE).and_then(|it| it.list(|it| it.parse(entry)));
-        let (allow, ca) = (allow?, table.get("ca"));
+        let ca = table.get("ca");
+        let allow = allow?;
         let roots = match (ca, allow.iter().any(|origin| origin.starts_with("https:"))) {
             (None, false) => return Some(HttpSettings { allow, tls: None }),
             (Some(ca), _) => tls::read_roots(ca)?,

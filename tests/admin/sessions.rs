@@ -26,6 +26,7 @@ fn a_route_shows_its_settings_traffic_and_troubles() {
     assert_eq!(last["session"], proxy.id(1));
     let wanted = json!({
         "name": "game", "listen": [proxy.url()], "upstream": [server.url], "decoder": ["auto"],
+        "commands": false,
         "scripts": ["script.lua"], "capture": null, "sessions": 1, "players": 1, "answers": [],
         "forwarded_packets": {"client": 2, "server": 2},
         "forwarded_bytes": {"client": 8, "server": 8},

@@ -115,8 +115,6 @@ fn a_vanished_client_is_noticed() {
     let (far, near) = tunnel::pair(&server);
     near.client().echo("hello");
     near.signal(Signal::KILL);
-    // It takes 15 seconds or a little more, which would leave a wait no slack.
-    std::thread::sleep(PATIENCE / 2);
     far.await_metric("sessions_closed_total reason=client_error", 1);
 }
 

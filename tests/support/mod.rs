@@ -30,7 +30,7 @@ pub use tokio_tungstenite::tungstenite;
 pub use traffic::{control_line, flood};
 
 /// How long a test waits for what should happen at once.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {

@@ -224,7 +224,7 @@ fn link_figures_are_fresh_and_nil_until_measured() {
     let mut rig = Rig::on_packet(
         "local link = session.link
         assert(next(link.client) == nil and link.server.loss == nil)
-        session:tag('', link.server.rtt or 'none')",
+        session:send_to_client(tostring(link.server.rtt or 'none'))",
     );
     rig.passes("");
     rig.session.info.links.borrow_mut()[1].note_round_trip(Duration::from_millis(40));

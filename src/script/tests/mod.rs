@@ -10,6 +10,7 @@ mod loading;
 mod log;
 mod messages;
 mod metrics;
+mod moderation;
 mod modules;
 mod reference;
 mod reload;
