@@ -59,6 +59,23 @@ test("bans, keys and tickets hold on every proxy", async (t) => {
   const { all } = await startFleet(t);
   const [a, b, c] = all;
 
+  await t.test("an operator's keys, and the name of a ban", async () => {
+    await a.cli("store", "set", "slots", "41");
+    await agree(all, 41, (it) => it.ask("get slots"));
+    assert.equal(String(await b.ask("incr slots")), "42");
+    await a.cli("store", "set", "bytes", "ff00", "--type", "hex", "--ttl", "1h");
+    await agree(all, "ff00", async (it) => (await (await it.page("/api/v1/store/bytes")).json()).value);
+    await agree(all, "42\n", async (it) => (await it.cli("store", "get", "slots")).stdout);
+    await c.cli("store", "delete", "slots");
+    await agree(all, "nil", (it) => it.ask("get slots"));
+
+    await a.cli("ban", "127.0.0.99", "--name", "Bob", "--reason", "aimbot");
+    await agree(all, "127.0.0.99", (it) => it.bans());
+    assert.match(await redisCli("get", "tollbridge:1:ban:127.0.0.99/32"), / saimbot\nBob$/);
+    await b.cli("unban", "--name", "bob");
+    await agree(all, "", (it) => it.bans());
+  });
+
   const sessions = await Promise.all(all.map((it) => it.connect("/open", "127.0.0.2")));
   const closings = sessions.map((it) => it.closed.then(() => performance.now()));
   await a.cli("ban", "127.0.0.2");

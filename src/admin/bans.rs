@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::reply::{self, ApiError, ApiResult};
-use super::request::{Object, Query, decode_segment, expect_keys, must_be};
+use super::request::{Object, Query, decode_segment, expect_keys, field, must_be};
 use super::{Admin, view};
 use crate::config;
 use crate::model::{LONG_TEXT, SHORT_TEXT, Tags, safe_text};
@@ -60,10 +60,11 @@ impl Admin {
         let closed =
             sessions.iter().filter(|record| ban.network.contains(&record.client().ip())).count();
         let (seconds, reason) = (duration.as_secs_f64(), &*note.reason);
+        let name = note.name.as_deref();
         let changed = earlier_end != Some(ban.ends);
         if changed {
             self.shared.metrics.banned_by_operator();
-            warn!(%ip, session, seconds, reason, closed, "banned by an operator");
+            warn!(%ip, session, seconds, reason, name, closed, "banned by an operator");
         } else {
             info!(%ip, session, seconds, reason, "kept a ban that is longer than an operator's new one");
         }
@@ -139,14 +140,4 @@ fn parse_address(text: &str) -> Result<IpAddr, ApiError> {
     let why = "a ban is of one IP address, or an IPv6 /64; wider ranges go in `clients.deny`";
     let range = config::range(text).ok().filter(is_one);
     Ok(range.ok_or_else(|| ApiError::bad_request(why))?.addr())
-}
-
-fn field<'a, T>(
-    body: &'a Object,
-    key: &str,
-    wanted: &str,
-    read: impl Fn(&'a Value) -> Option<T>,
-) -> Result<Option<T>, ApiError> {
-    let value = body.get(key).filter(|value| !value.is_null());
-    value.map(|value| read(value).ok_or_else(|| must_be(key, wanted))).transpose()
 }

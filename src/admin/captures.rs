@@ -69,7 +69,9 @@ impl Admin {
                 let size = file.metadata().map_err(unreadable)?.len();
                 return io::copy(&mut file.take(size), out).map(drop).map_err(unreadable);
             }
-            Err(ApiError::not_found("no capture has this id; /api/v1/captures lists them"))
+            Err(ApiError::not_found(
+                "no capture has this id; `tollbridge capture` and /api/v1/captures list them",
+            ))
         });
         download.await
     }

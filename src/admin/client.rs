@@ -1,21 +1,28 @@
 //! A client for a running proxy's admin port.
 
 use std::error::Error;
+use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::{Method, Request, StatusCode, header};
+use hyper::body::Incoming;
+use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::model::Secret;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+/// A command or a reload may take a while. The proxy itself hangs up after 10 seconds.
+const POST_TIMEOUT: Duration = Duration::from_secs(12);
+/// How long a download may make no progress. The proxy may have many files to search.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Enough for a full table of bans.
-const MAX_BODY: usize = 32 << 20;
+const MAX_BODY: usize = 128 << 20;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -42,8 +49,34 @@ impl AdminClient {
         body: Option<Value>,
     ) -> Result<Value, String> {
         let (status, body) = self.send(method, &format!("/api/v1/{path}"), body).await?;
-        let (address, answer) =
-            (self.address, serde_json::from_slice(&body).unwrap_or(Value::Null));
+        self.interpret(status, &body)
+    }
+
+    /// Writes the file at `path`, relative to `/api/v1/`, to `out`. Returns its size.
+    pub async fn download(&self, path: &str, out: &mut impl Write) -> Result<u64, String> {
+        let path = format!("/api/v1/{path}");
+        let response = self.within(STALL_TIMEOUT, self.request(Method::GET, &path, None)).await?;
+        let kind = response.headers().get(header::CONTENT_TYPE);
+        if kind.is_none_or(|kind| kind != "application/x-pcapng") {
+            let (status, body) = self.within(REQUEST_TIMEOUT, read_whole(response)).await?;
+            self.interpret(status, &body)?;
+            return Err(self.unexpected_response(status));
+        }
+        let (mut body, mut size) = (response.into_body(), 0);
+        let broken = |cause: &dyn Error| format!("the download broke off: {cause}");
+        while let Some(frame) =
+            timeout(STALL_TIMEOUT, body.frame()).await.map_err(|it| broken(&it))?
+        {
+            let chunk = frame.map_err(|it| broken(&it))?.into_data().unwrap_or_default();
+            let written = out.write_all(&chunk).and_then(|()| out.flush());
+            written.map_err(|error| format!("cannot write the download: {error}"))?;
+            size += chunk.len() as u64;
+        }
+        Ok(size)
+    }
+
+    fn interpret(&self, status: StatusCode, body: &[u8]) -> Result<Value, String> {
+        let (address, answer) = (self.address, serde_json::from_slice(body).unwrap_or(Value::Null));
         match (status, answer["error"].as_str()) {
             (StatusCode::NO_CONTENT, _) => Ok(Value::Null),
             (_, None) if status.is_success() && answer.is_object() => Ok(answer),
@@ -69,18 +102,27 @@ impl AdminClient {
         path: &str,
         body: Option<Value>,
     ) -> Result<(StatusCode, Bytes), String> {
-        let answer = tokio::time::timeout(REQUEST_TIMEOUT, self.exchange(method, path, body)).await;
-        let answer = answer.unwrap_or_else(|late| Err(late.into()));
+        let limit = if method == Method::POST { POST_TIMEOUT } else { REQUEST_TIMEOUT };
+        self.within(limit, async { read_whole(self.request(method, path, body).await?).await })
+            .await
+    }
+
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        exchange: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, String> {
+        let answer = timeout(limit, exchange).await.unwrap_or_else(|late| Err(late.into()));
         answer
             .map_err(|cause| format!("no answer from a proxy at http://{}: {cause}", self.address))
     }
 
-    async fn exchange(
+    async fn request(
         &self,
         method: Method,
         path: &str,
         body: Option<Value>,
-    ) -> Result<(StatusCode, Bytes), BoxError> {
+    ) -> Result<Response<Incoming>, BoxError> {
         let stream = TokioIo::new(TcpStream::connect(self.address).await?);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
         tokio::spawn(connection);
@@ -91,10 +133,13 @@ impl AdminClient {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
         let body = Full::<Bytes>::from(body.map(|json| json.to_string()).unwrap_or_default());
-        let response = sender.send_request(request.body(body)?).await?;
-        let (head, body) = response.into_parts();
-        Ok((head.status, Limited::new(body, MAX_BODY).collect().await?.to_bytes()))
+        Ok(sender.send_request(request.body(body)?).await?)
     }
+}
+
+async fn read_whole(response: Response<Incoming>) -> Result<(StatusCode, Bytes), BoxError> {
+    let (head, body) = response.into_parts();
+    Ok((head.status, Limited::new(body, MAX_BODY).collect().await?.to_bytes()))
 }
 
 /// The address at which this host reaches a listener, which may be on a wildcard.

@@ -8,38 +8,44 @@ use super::Admin;
 use super::reply::{self, ApiError, ApiResult};
 use super::request::{Object, decode_segment, expect_keys, must_be};
 use crate::model::{LONG_TEXT, SHORT_TEXT, safe_text};
+use crate::plan::RoutePlan;
 use crate::relay::clock;
 use crate::script::CommandError;
 
 const MAX_ARGUMENTS: usize = 64;
 
 impl Admin {
-    pub(super) fn run_command(&self, route: &str, command: &str, body: &Object) -> ApiResult {
+    pub(super) async fn run_command(&self, route: &str, command: &str, body: &Object) -> ApiResult {
         let (route, command, arguments) =
             (decode_segment(route), decode_segment(command), arguments(body)?);
+        let turn = self.command_turn.clone().acquire_owned().await;
         let unknown = || ApiError::not_found(format!("there is no route `{route:.64}`"));
-        let plan = &self.route(&route).ok_or_else(unknown)?.plan;
+        let plan = self.route(&route).ok_or_else(unknown)?.plan.clone();
         if !plan.has_commands {
             return Err(ApiError::not_found(format!(
                 "no script of route `{route}` has `on_command`"
             )));
         }
-        let outcome = plan.run_command(&command, &arguments, clock::now());
-
-        let (route, command) = (&*route, safe_text(command.as_bytes(), SHORT_TEXT));
-        let args = safe_text(plan.rules.redact.text(&arguments.join(" ")).as_bytes(), LONG_TEXT);
-        match outcome {
-            Ok(result) => {
-                info!(route, command, args, "ran a command");
-                reply::ok(&json!({"result": result}))
-            }
-            Err(error) => {
-                let why = plan.rules.redact.text(&error.to_string()).into_owned();
-                warn!(route, command, args, why, "a command failed");
-                Err(ApiError::new(status_of(&error), why))
-            }
-        }
+        // On this thread, a slow command would hold up health checks. The other thread keeps the
+        // turn and writes the log, because the command goes on even if its caller hangs up.
+        let outcome = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            run(&plan, &command, &arguments)
+        });
+        let panicked = |error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error);
+        reply::ok(&json!({"result": outcome.await.map_err(panicked)??}))
     }
+}
+
+fn run(plan: &RoutePlan, command: &str, arguments: &[String]) -> Result<Value, ApiError> {
+    let outcome = plan.run_command(command, arguments, clock::now());
+    let (route, command) = (&*plan.name, safe_text(command.as_bytes(), SHORT_TEXT));
+    let args = safe_text(plan.rules.redact.text(&arguments.join(" ")).as_bytes(), LONG_TEXT);
+    outcome.inspect(|_| info!(route, command, args, "ran a command")).map_err(|error| {
+        let why = plan.rules.redact.text(&error.to_string()).into_owned();
+        warn!(route, command, args, why, "a command failed");
+        ApiError::new(status_of(&error), why)
+    })
 }
 
 /// Scripts get every argument as text, as they do from the command line.

@@ -15,6 +15,7 @@ mod request;
 mod routes;
 mod search;
 mod sessions;
+mod store;
 mod view;
 
 use std::cell::{Cell, RefCell};
@@ -61,6 +62,8 @@ pub struct Admin {
     applied: RefCell<AppliedConfig>,
     watches: packets::Watches,
     downloads: Arc<Semaphore>,
+    /// Has one permit, so that commands run one at a time.
+    command_turn: Arc<Semaphore>,
     scrapers: RefCell<Scrapers>,
 }
 
@@ -82,8 +85,19 @@ impl Admin {
         let stack = if address.is_ipv6() { Stack::Dual } else { Stack::Single };
         let (address, socket) = bind::tcp(address, stack)?;
         let downloads = Arc::new(Semaphore::new(download::MAX_DOWNLOADS));
+        let command_turn = Arc::new(Semaphore::new(1));
         let (ready, applied, watches, scrapers) = Default::default();
-        let admin = Self { address, shared, reloads, ready, applied, watches, downloads, scrapers };
+        let admin = Self {
+            address,
+            shared,
+            reloads,
+            ready,
+            applied,
+            watches,
+            downloads,
+            command_turn,
+            scrapers,
+        };
         let admin = Rc::new(admin);
         let (server, pending) = (admin.clone(), PendingConnections::new(MAX_CLIENTS));
         let serve = move |stream, _, _| {
@@ -162,7 +176,7 @@ impl Admin {
         // The endpoints that take a query validate it themselves.
         let takes_query = matches!(
             (method, &*path),
-            ("GET", ["sessions"] | ["sessions", _] | ["sessions", _, "packets"])
+            ("GET", ["sessions" | "store"] | ["sessions", _] | ["sessions", _, "packets"])
                 | ("GET" | "DELETE", ["bans"])
         );
         if !takes_query {
@@ -175,7 +189,9 @@ impl Admin {
         };
         match (method, &*path) {
             ("GET", ["routes"]) => self.list_routes(),
-            ("POST", ["routes", route, "commands", name]) => self.run_command(route, name, &body),
+            ("POST", ["routes", route, "commands", name]) => {
+                self.run_command(route, name, &body).await
+            }
             ("GET", ["games"]) => self.list_games(),
             ("GET", ["sessions"]) => self.list_sessions(query),
             ("GET", ["sessions", id]) => self.show_session(id, query),
@@ -191,6 +207,10 @@ impl Admin {
             ("DELETE", ["bans"]) => self.unban_by_name(query),
             ("POST", ["bans"]) => self.ban(body),
             ("DELETE", ["bans", address @ ..]) => self.unban(&address.join("/")),
+            ("GET", ["store"]) => self.list_keys(query),
+            ("GET", ["store", key @ ..]) => self.get_key(&key.join("/")),
+            ("PUT", ["store", key @ ..]) => self.set_key(&key.join("/"), &body),
+            ("DELETE", ["store", key @ ..]) => self.delete_key(&key.join("/")),
             ("POST", ["reload"]) => self.reload().await,
             _ => Err(ApiError::method(methods)),
         }
@@ -220,7 +240,7 @@ impl Admin {
 /// Returns `None` if the API has no such path.
 fn methods_of(path: &[&str]) -> Option<&'static str> {
     Some(match path {
-        ["routes" | "games" | "sessions" | "captures"]
+        ["routes" | "games" | "sessions" | "captures" | "store"]
         | ["captures", _]
         | ["sessions", _, "packets"] => "GET, HEAD",
         ["sessions", _] => "GET, HEAD, DELETE",
@@ -228,6 +248,7 @@ fn methods_of(path: &[&str]) -> Option<&'static str> {
         ["sessions", _, "capture"] => "GET, HEAD, POST",
         ["bans"] => "GET, HEAD, POST, DELETE",
         ["bans", ..] => "DELETE",
+        ["store", ..] => "GET, HEAD, PUT, DELETE",
         ["reload"] | ["routes", _, "commands", _] => "POST",
         _ => return None,
     })

@@ -122,6 +122,17 @@ pub fn expect_keys<'a>(
     })
 }
 
+/// Reads an optional key of a body. `wanted` describes the valid values, for the error message.
+pub fn field<'a, T>(
+    body: &'a Object,
+    key: &str,
+    wanted: &str,
+    read: impl Fn(&'a Value) -> Option<T>,
+) -> Result<Option<T>, ApiError> {
+    let value = body.get(key).filter(|value| !value.is_null());
+    value.map(|value| read(value).ok_or_else(|| must_be(key, wanted))).transpose()
+}
+
 pub fn must_be(key: &str, wanted: &str) -> ApiError {
     ApiError::bad_request(format!("`{key}` must be {wanted}"))
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use hyper::Method;
 use serde_json::{Value, json};
 
 use super::CommandResult;
-use super::remote::{RemoteArgs, items, local_time, table, text};
+use super::remote::{RemoteArgs, encode, items, local_time, table, text};
 use crate::config::parse_duration;
 
 #[derive(clap::Args)]
@@ -23,6 +24,9 @@ pub struct Args {
     /// A note that is kept with the ban [default: operator]
     #[arg(long, value_name = "TEXT", requires = "whom")]
     reason: Option<String>,
+    /// The player's name, to keep with the ban [default: the session's `name` tag]. Alone, it lists that player's bans
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    name: Option<String>,
     /// Ban a session's address even if it may be shared or forged
     #[arg(long, requires = "whom")]
     force: bool,
@@ -31,21 +35,24 @@ pub struct Args {
 }
 
 pub async fn run(
-    Args { address, session, duration, reason, force, remote }: Args,
+    Args { address, session, duration, reason, name, force, remote }: Args,
 ) -> CommandResult {
     let client = remote.client()?;
     if address.is_none() && session.is_none() {
-        let answer = client.get("bans").await?;
-        remote.show(&answer, || list(items(&answer["bans"])));
+        let answer = client
+            .get(&format!("bans?name={}", encode(name.as_deref().unwrap_or_default())))
+            .await?;
+        remote.show(&answer, || list(items(&answer["bans"]), name));
         return Ok(());
     }
     let seconds = duration.map(|duration| duration.as_secs_f64());
     let body = json!({
-        "address": address, "session": session, "seconds": seconds, "reason": reason, "force": force,
+        "address": address, "session": session, "seconds": seconds, "reason": reason,
+        "name": name, "force": force,
     });
     let ban = client.call(Method::POST, "bans", Some(body)).await?;
     remote.show(&ban, || {
-        let ([address, until, _], closed) = (row(&ban), text(&ban["sessions_closed"]));
+        let ([address, _, until, _], closed) = (row(&ban), text(&ban["sessions_closed"]));
         if ban["changed"] == false {
             return format!("nothing changed: {address} is already banned until {until}; to shorten that, `unban` it first");
         }
@@ -55,14 +62,21 @@ pub async fn run(
     Ok(())
 }
 
-fn list(bans: &[Value]) -> String {
-    match bans {
-        [] => "no address is banned".into(),
-        _ => table("ADDRESS,UNTIL,REASON", bans.iter().map(row)),
+fn list(bans: &[Value], name: Option<String>) -> String {
+    match (bans, name) {
+        ([], None) => "no address is banned".into(),
+        ([], Some(name)) => {
+            format!("no ban is for {name}; to make one, give an address or --session too")
+        }
+        _ => table("ADDRESS,NAME,UNTIL,REASON", bans.iter().map(row)),
     }
 }
 
-fn row(ban: &Value) -> [String; 3] {
+fn row(ban: &Value) -> [String; 4] {
+    [banned_address(ban), text(&ban["name"]), local_time(&ban["until"]), text(&ban["reason"])]
+}
+
+pub fn banned_address(ban: &Value) -> String {
     let port = ban["port"].as_u64().map(|port| format!(" (UDP port {port})")).unwrap_or_default();
-    [text(&ban["address"]) + &port, local_time(&ban["until"]), text(&ban["reason"])]
+    text(&ban["address"]) + &port
 }

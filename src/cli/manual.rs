@@ -2,7 +2,7 @@
 
 use std::io;
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
@@ -46,8 +46,7 @@ pub fn man() -> CommandResult {
     let whole = Man::new(cli.clone());
     let mut page = roff(&whole, &opening)? + &roff(&whole, &[Man::render_options_section])?;
     page += ".SH COMMANDS\n";
-    for command in cli.get_subcommands() {
-        let name = format!("tollbridge {}", command.get_name());
+    for (name, command) in commands_of("tollbridge", &cli) {
         let man = Man::new(command.clone().bin_name(&name).disable_help_flag(true));
         let mut text =
             roff(&man, &[Man::render_synopsis_section, Man::render_description_section])?;
@@ -60,6 +59,15 @@ pub fn man() -> CommandResult {
     }
     say(page + CLOSING_SECTIONS);
     Ok(())
+}
+
+/// Lists the subcommands at any depth, each with its full name.
+fn commands_of<'a>(parent_name: &str, parent: &'a Command) -> Vec<(String, &'a Command)> {
+    let with_its_own = |command: &'a Command| {
+        let name = format!("{parent_name} {}", command.get_name());
+        [(name.clone(), command)].into_iter().chain(commands_of(&name, command))
+    };
+    parent.get_subcommands().flat_map(with_its_own).collect()
 }
 
 type Section = fn(&Man, &mut dyn io::Write) -> io::Result<()>;

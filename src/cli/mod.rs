@@ -1,26 +1,34 @@
 //! The command line, with one file for each command.
 
 mod ban;
+mod call;
+mod capture;
 mod check;
 mod container;
 mod demo;
 pub mod descriptors;
+mod games;
 mod healthcheck;
 mod host;
+mod impair;
 mod inspect;
 mod join;
 mod kick;
 mod logging;
 mod manual;
+mod packets;
 mod relay;
+mod reload;
 mod remote;
 mod replay;
 mod retry;
+mod routes;
 mod run;
 mod serve;
 mod sessions;
 mod signals;
 mod source_ranges;
+mod store;
 mod test;
 mod ticket;
 mod token_watcher;
@@ -71,14 +79,30 @@ enum Command {
     Host(host::Args),
     /// Play a hosted game through a local port, or list the games
     Join(join::Args),
+    /// List the routes of a running proxy
+    Routes(remote::RemoteArgs),
+    /// List the games that are hosted through a running proxy, public or not
+    Games(remote::RemoteArgs),
     /// List the sessions of a running proxy, or show one
     Sessions(sessions::Args),
+    /// Print a live session's packets as they pass
+    Packets(packets::Args),
+    /// Trigger or download a session's capture, or list the capture files
+    Capture(capture::Args),
+    /// Simulate a bad network for one live session
+    Impair(impair::Args),
     /// Close sessions of a running proxy
     Kick(kick::Args),
     /// Keep an address out of a running proxy, or list the bans
     Ban(ban::Args),
     /// Lift a ban
     Unban(unban::Args),
+    /// Run a command that a route's script offers
+    Call(call::Args),
+    /// Read and change the keys that scripts keep in a running proxy's store
+    Store(store::Args),
+    /// Make a running proxy load its config again
+    Reload(remote::RemoteArgs),
     /// Ask a running proxy whether it is ready
     Healthcheck(healthcheck::Args),
     /// Print the completions for a shell
@@ -119,10 +143,18 @@ fn execute(command: Command) -> CommandResult {
             Command::Ticket(args) => ticket::run(args),
             Command::Host(args) => host::run(args).await,
             Command::Join(args) => join::run(args).await,
+            Command::Routes(args) => routes::run(args).await,
+            Command::Games(args) => games::run(args).await,
             Command::Sessions(args) => sessions::run(args).await,
+            Command::Packets(args) => packets::run(args).await,
+            Command::Capture(args) => capture::run(args).await,
+            Command::Impair(args) => impair::run(args).await,
             Command::Kick(args) => kick::run(args).await,
             Command::Ban(args) => ban::run(args).await,
             Command::Unban(args) => unban::run(args).await,
+            Command::Call(args) => call::run(args).await,
+            Command::Store(args) => store::run(args).await,
+            Command::Reload(args) => reload::run(args).await,
             Command::Healthcheck(args) => healthcheck::run(args).await,
             Command::Completions(args) => manual::completions(args),
             Command::Man => manual::man(),

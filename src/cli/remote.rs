@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde_json::Value;
 
 use super::say;
@@ -14,6 +15,9 @@ use crate::admin::client::AdminClient;
 use crate::config::{self, Config, DEFAULT_ADMIN};
 use crate::inspect::write_json;
 use crate::model::{Secret, Setting, is_safe_character};
+
+/// A longer cell is printed whole, but does not widen its column further.
+const MAX_COLUMN_WIDTH: usize = 256;
 
 #[derive(clap::Args)]
 pub struct AdminAddress {
@@ -74,6 +78,11 @@ pub fn say_json(answer: &Value) {
     say(String::from_utf8_lossy(&line));
 }
 
+/// Encodes a segment of a path, or a value in a query.
+pub fn encode(part: impl AsRef<[u8]>) -> String {
+    percent_encode(part.as_ref(), NON_ALPHANUMERIC).to_string()
+}
+
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
@@ -95,6 +104,17 @@ pub fn text(value: &Value) -> String {
     }
 }
 
+/// As [`text`], but a string keeps its line breaks.
+pub fn lines(value: &Value) -> String {
+    let Value::String(string) = value else { return text(value) };
+    string.lines().map(|line| text(&line.into())).collect::<Vec<_>>().join("\n")
+}
+
+/// Formats a list's items with commas between.
+pub fn joined(list: &Value) -> String {
+    items(list).iter().map(text).collect::<Vec<_>>().join(", ")
+}
+
 /// In the local time zone, with the date unless that is today.
 pub fn local_time(time: &Value) -> String {
     let Some(Ok(time)) = time.as_str().map(str::parse::<Timestamp>) else { return "-".into() };
@@ -106,7 +126,9 @@ pub fn local_time(time: &Value) -> String {
 pub fn table<Row: Into<Vec<String>>>(headings: &str, rows: impl Iterator<Item = Row>) -> String {
     let headings = (!headings.is_empty()).then(|| headings.split(',').map(String::from).collect());
     let rows: Vec<Vec<_>> = headings.into_iter().chain(rows.map(Row::into)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let width = |column: usize| {
+        rows.iter().map(|row| row[column].chars().count().min(MAX_COLUMN_WIDTH)).max()
+    };
     let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
     let line = |row: &Vec<String>| {
         let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));

@@ -1,6 +1,5 @@
 //! `tollbridge sessions`
 
-use std::ops::Range;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
@@ -18,11 +17,14 @@ const DETAIL_MARGIN: Duration = Duration::from_secs(30);
 #[derive(clap::Args)]
 pub struct Args {
     /// Show this session, and its link second by second
-    #[arg(conflicts_with_all = ["all", "players", "route", "ip", "tag", "limit"])]
+    #[arg(conflicts_with_all = ["all", "closed", "players", "route", "ip", "tag", "search", "sort", "limit", "offset"])]
     id: Option<u64>,
     /// Closed sessions too
     #[arg(long)]
     all: bool,
+    /// Only closed sessions
+    #[arg(long, conflicts_with = "all")]
+    closed: bool,
     /// Only players: no provisional sessions, and none that have sent nothing but queries
     #[arg(long)]
     players: bool,
@@ -35,10 +37,25 @@ pub struct Args {
     /// Only those with this tag, in any letter case. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     tag: Vec<String>,
+    /// Only those with this text in their route, addresses, tags or reason, or at the end of their id
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     /// Those that were open at this local time, such as 21:14, with their figures of that time
     #[arg(long, value_name = "TIME")]
     at: Option<TimeSpec>,
-    /// How many to list, newest first; at most 1000
+    /// Those that were open at or after this local time, such as 21:14, or 10m for so long ago
+    #[arg(long, value_name = "TIME", conflicts_with = "at")]
+    since: Option<TimeSpec>,
+    /// Those that were open at or before this local time
+    #[arg(long, value_name = "TIME", conflicts_with = "at")]
+    until: Option<TimeSpec>,
+    /// The order: id, rtt, loss, dropped or packets_per_second. With a minus, as in -rtt, the highest come first
+    #[arg(long, value_name = "KEY", default_value = "-id", allow_hyphen_values = true)]
+    sort: String,
+    /// How many to skip
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    offset: usize,
+    /// How many to list; at most 1000
     #[arg(long, value_name = "N", default_value_t = 100)]
     limit: usize,
     #[command(flatten)]
@@ -47,16 +64,32 @@ pub struct Args {
 
 pub async fn run(args: Args) -> CommandResult {
     let client = args.remote.client()?;
-    let at = args.at.as_ref().map(|at| at.span(UNIX_EPOCH.elapsed().unwrap_or_default()));
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    let [at, since] = [&args.at, &args.since].map(|it| it.as_ref().map(|it| it.span(now)));
+    // A time of day in `--until` is the first such time after `--since`.
+    let latest = since.as_ref().map_or(now, |since| since.start + Duration::from_secs(86_399));
+    let until = args.until.as_ref().map(|it| it.span(latest));
+    let period = |margin: Duration| {
+        let since = at
+            .as_ref()
+            .map(|at| at.start.saturating_sub(margin))
+            .or(since.as_ref().map(|it| it.start));
+        let until = at.as_ref().map(|at| at.end + margin).or(until.as_ref().map(|it| it.end));
+        let [since, until] = [since, until].map(|it| it.map(admin::time).unwrap_or_default());
+        format!("since={since}&until={until}")
+    };
     if let Some(id) = args.id {
-        let session = client.get(&format!("sessions/{id}?{}", period(&at, DETAIL_MARGIN))).await?;
+        let session = client.get(&format!("sessions/{id}?{}", period(DETAIL_MARGIN))).await?;
         args.remote.show(&session, || format!("{}\n\n{}", details(&session), history(&session)));
         return Ok(());
     }
 
-    let mut query = form_urlencoded::Serializer::new(period(&at, Duration::ZERO));
+    let mut query = form_urlencoded::Serializer::new(period(Duration::ZERO));
     query.append_pair("limit", &args.limit.to_string());
     query.extend_pairs(args.all.then_some(("state", "all")));
+    query.extend_pairs(args.closed.then_some(("state", "closed")));
+    query.append_pair("sort", &args.sort).append_pair("offset", &args.offset.to_string());
+    query.extend_pairs(args.search.iter().map(|text| ("search", text)));
     query.extend_pairs(args.players.then_some(("player", "true")));
     query.extend_pairs(args.route.iter().map(|route| ("route", route)));
     query.extend_pairs(args.ip.iter().map(|ip| ("ip", ip)));
@@ -64,28 +97,24 @@ pub async fn run(args: Args) -> CommandResult {
     let mut answer = client.get(&format!("sessions?{}", query.finish())).await?;
     if let (Some(sessions), Some(_)) = (answer["sessions"].as_array_mut(), &at) {
         for session in sessions {
-            let path = format!("sessions/{}?{}", session["id"], period(&at, ROW_MARGIN));
+            let path = format!("sessions/{}?{}", session["id"], period(ROW_MARGIN));
             *session = client.get(&path).await?;
         }
     }
-    args.remote.show(&answer, || list(&answer));
+    args.remote.show(&answer, || list(&answer, args.offset));
     Ok(())
 }
 
-fn period(at: &Option<Range<Duration>>, margin: Duration) -> String {
-    let Some(Range { start, end }) = at else { return String::new() };
-    let [since, until] = [start.saturating_sub(margin), *end + margin].map(admin::time);
-    format!("since={since}&until={until}")
-}
-
-fn list(answer: &Value) -> String {
+fn list(answer: &Value, offset: usize) -> String {
     let (sessions, total) = (items(&answer["sessions"]), answer["total"].as_u64());
     if total == Some(0) {
         return "no session matches".into();
     }
     let headings = "ID,ROUTE,CLIENT,SERVER,OPENED,STATE,PING,LOSS,GAP,SERVER GAP,DROPPED,TAGS";
     let mut lines = table(headings, sessions.iter().map(row));
-    if let Some(more @ 1..) = total.and_then(|total| total.checked_sub(sessions.len() as u64)) {
+    if let Some(more @ 1..) =
+        total.and_then(|total| total.checked_sub(offset.saturating_add(sessions.len()) as u64))
+    {
         lines += &format!("\nand {more} more; narrow the search, or raise --limit");
     }
     if let Some((players, total)) = answer["players"].as_u64().zip(total).filter(|it| it.0 < it.1) {

@@ -113,6 +113,7 @@ impl Flow {
             client: self.client.clone(),
             endpoints: state.endpoints.clone(),
             name: self.name(decoded.as_deref().filter(|_| error.is_none())),
+            tags: self.session.as_ref().map(|session| session.tags.clone()),
             from,
             decoded,
             error,

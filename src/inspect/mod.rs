@@ -31,13 +31,13 @@ pub(crate) use json::write_json;
 pub(crate) use output::Output;
 pub use output::OutputFormat;
 pub(crate) use progress::ProgressBar;
-pub(crate) use selection::PacketSelector;
+pub(crate) use selection::{ClientSelector, PacketSelector};
 pub use summary::Summaries;
 pub use trace::Tracer;
 
 use crate::capture::SessionComment;
 use crate::model::{
-    DecodeError, Decoded, Direction, Name, Redact, SessionInfo, Stage, Transport, Verdict,
+    DecodeError, Decoded, Direction, Name, Redact, SessionInfo, Stage, Tags, Transport, Verdict,
 };
 use crate::pipeline::SequenceOrder;
 
@@ -53,6 +53,8 @@ pub struct PacketReport {
     replaced: bool,
     /// The session's `name` tag at the time of this packet.
     name: Option<Name>,
+    /// The session's tags at that time, if it has been through a route's scripts.
+    tags: Option<Tags>,
     /// Whether the packet is late or a duplicate. Set only if links are measured.
     order: Option<SequenceOrder>,
     /// Whether the packet is undecoded and contains a secret, so its bytes must not be shown.

@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 use super::PacketReport;
 use crate::capture::CapturedPacket;
+use crate::model::{SHORT_TEXT, Tags, safe_text};
 use crate::pipeline::SequenceOrder;
 use crate::script::{Expression, ExpressionInput};
 
 pub struct PacketSelector<'a> {
-    /// If empty, every session is selected.
-    sessions: &'a [u64],
+    clients: ClientSelector<'a>,
+    /// Whether any packet's session has had the wanted tags.
+    has_seen_tags: bool,
     period: Option<&'a dyn Fn(Duration) -> bool>,
     expression: Option<Expression>,
     tried: u64,
@@ -18,19 +22,46 @@ pub struct PacketSelector<'a> {
     first_failure: Option<(u64, String)>,
 }
 
+/// An empty list selects every session.
+pub struct ClientSelector<'a> {
+    pub sessions: &'a [u64],
+    pub ranges: &'a [IpNet],
+    /// A session needs all of these.
+    pub tags: &'a [(String, String)],
+}
+
 impl<'a> PacketSelector<'a> {
     pub fn new(
-        sessions: &'a [u64],
+        clients: ClientSelector<'a>,
         period: Option<&'a dyn Fn(Duration) -> bool>,
         expression: Option<Expression>,
     ) -> Self {
-        Self { sessions, period, expression, tried: 0, failed: 0, first_failure: None }
+        Self {
+            clients,
+            has_seen_tags: false,
+            period,
+            expression,
+            tried: 0,
+            failed: 0,
+            first_failure: None,
+        }
     }
 
     /// Whether the packet is in the selected sessions and period.
-    pub fn covers(&self, packet: &CapturedPacket, report: &PacketReport) -> bool {
-        (self.sessions.is_empty() || self.sessions.contains(&report.client.info.id))
+    pub fn covers(&mut self, packet: &CapturedPacket, report: &PacketReport) -> bool {
+        let (ClientSelector { sessions, ranges, tags }, info) =
+            (&self.clients, &report.client.info);
+        let has_tags = tags.iter().all(|(key, value)| has_tag(report, key, value));
+        self.has_seen_tags |= has_tags;
+        has_tags
+            && (sessions.is_empty() || sessions.contains(&info.id))
+            && (ranges.is_empty() || ranges.iter().any(|it| it.contains(&info.client.ip())))
             && self.period.is_none_or(|covers| covers(packet.time))
+    }
+
+    /// Whether tags were asked for that no session has had.
+    pub fn lacks_tags(&self) -> bool {
+        !self.clients.tags.is_empty() && !self.has_seen_tags
     }
 
     /// Returns a warning if the expression failed on some packets, and an error if on all.
@@ -64,4 +95,15 @@ impl<'a> PacketSelector<'a> {
             false
         })
     }
+}
+
+/// Compares as the admin API does: in any letter case, and with `value` as a tag would hold it.
+fn has_tag(report: &PacketReport, key: &str, value: &str) -> bool {
+    let found = match key {
+        Tags::NAME => report.name.as_deref(),
+        _ => report.tags.as_ref().and_then(|tags| tags.get(key)),
+    };
+    found.is_some_and(|it| {
+        it.to_lowercase() == safe_text(value.as_bytes(), SHORT_TEXT).to_lowercase()
+    })
 }

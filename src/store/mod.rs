@@ -168,8 +168,18 @@ impl Store {
 
     /// Iterates over the keys that start with `prefix`, in order. No lock is held between items.
     pub fn list(&self, prefix: &[u8], now: Moment) -> impl Iterator<Item = (Key, Entry)> {
+        self.list_from(prefix, prefix, now)
+    }
+
+    /// As [`list`](Self::list), without the keys that come before `from`.
+    pub fn list_from(
+        &self,
+        prefix: &[u8],
+        from: &[u8],
+        now: Moment,
+    ) -> impl Iterator<Item = (Key, Entry)> {
         let (keys, date) = (&self.tables.keys, self.calendar.unix(now));
-        let first = keys.read().at_or_after(prefix);
+        let first = keys.read().at_or_after(prefix.max(from));
         std::iter::successors(first, |(key, _)| keys.read().after(Some(key)))
             .take_while(|(key, _)| key.starts_with(prefix))
             .filter(move |(_, entry)| entry.ends > date)

@@ -9,7 +9,7 @@ use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 
 pub const TOKEN: &str = "a-long-and-secret-token";
-const REQUESTS: [&str; 14] = [
+const REQUESTS: [&str; 20] = [
     "GET routes",
     "GET sessions",
     "GET sessions/1",
@@ -23,6 +23,12 @@ const REQUESTS: [&str; 14] = [
     "GET bans",
     "POST bans",
     "DELETE bans/127.0.0.7",
+    "GET store",
+    "GET store/a",
+    "PUT store/a",
+    "DELETE store/a",
+    "POST routes/game/commands/a",
+    "DELETE bans?name=a",
     "POST reload",
 ];
 

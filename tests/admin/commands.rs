@@ -1,4 +1,4 @@
-//! `sessions`, `kick`, `ban` and `unban`
+//! `routes`, `reload`, `sessions`, `kick`, `ban` and `unban`
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -6,34 +6,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::access::{TOKEN, guarded};
-use super::{SCRIPT, join};
+use super::{SCRIPT, assert_fails, cell, join, run, says, says_json};
 use crate::support::Transport::{Tcp, Udp, Ws};
 use crate::support::*;
-
-/// `#1` in the line is the id of the first session.
-fn run(proxy: &Proxy, line: &str) -> Exit {
-    let line = line.replace("#1", &proxy.id(1).to_string());
-    let mut command = tollbridge(&proxy.folder, &line.split(' ').collect::<Vec<_>>());
-    finish(command.env("TOLLBRIDGE_ADMIN", proxy.admin().to_string()).env("TZ", "EAST-2"))
-}
-
-#[track_caller]
-fn says(proxy: &Proxy, line: &str) -> String {
-    let exit = run(proxy, line);
-    assert_eq!(exit.code, 0, "{line}: {}", exit.stderr);
-    exit.stdout
-}
-
-#[track_caller]
-fn assert_fails(exit: Exit, words: &str) {
-    assert!(exit.code == 1 && exit.stderr.contains(words), "{exit:?}");
-}
-
-/// The cell of a table's first row, in the column with this heading.
-fn cell<'a>(table: &'a str, heading: &str) -> &'a str {
-    let (headings, rows) = table.split_once('\n').unwrap();
-    rows[headings.find(heading).unwrap()..].split_whitespace().next().unwrap()
-}
 
 #[test]
 fn sessions_are_listed_and_filtered() {
@@ -56,6 +31,108 @@ fn sessions_are_listed_and_filtered() {
     assert!(says(&proxy, "sessions --all --limit 1").contains("and 1 more"));
     let listed: Value = serde_json::from_str(&says(&proxy, "sessions --all --json")).unwrap();
     assert_eq!(listed["sessions"][1]["tags"], json!({"name": "Ann"}));
+}
+
+#[test]
+fn sessions_are_sorted_searched_and_paged() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Ws, &server, SCRIPT, "");
+    let mut clients = ["Ann", "Bob", "Cy"].map(|name| join(&proxy, 1, &format!("name={name}")));
+    [1, 1, 0].into_iter().for_each(|index| clients[index].send("bad"));
+    for (nth, dropped) in [(1, 1), (2, 2)] {
+        proxy.api().until(&format!("sessions/{nth}"), |it| it["dropped"]["client"] == dropped);
+    }
+    let names = |flags: &str| -> Vec<String> {
+        let table = says(&proxy, &format!("sessions {flags}"));
+        table.lines().filter_map(|line| Some(line.split_once("name=")?.1.into())).collect()
+    };
+    assert_eq!(names("--sort -dropped"), ["Bob", "Ann", "Cy"]);
+    assert_eq!(names("--sort id"), ["Ann", "Bob", "Cy"]);
+    assert_eq!(names("--search bO"), ["Bob"]);
+    assert_eq!(names("--offset 1 --limit 1"), ["Bob"]);
+    assert!(says(&proxy, "sessions --offset 1 --limit 1").contains("and 1 more"));
+    assert_fails(run(&proxy, "sessions --sort age"), "`id`, `rtt`, `loss`");
+    says(&proxy, "kick #1");
+    assert_eq!(names("--closed"), ["Ann"]);
+    assert_eq!(names("--since 1h").len(), 3);
+    assert_eq!(names("--since 2h --until 1h").len(), 0);
+}
+
+#[test]
+fn routes_are_listed_with_their_counts_and_script_errors() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Ws, &server, SCRIPT, "");
+    let mut client = join(&proxy, 1, "");
+    client.send("bad");
+    proxy.await_metric("dropped_packets_total reason=rude", 1);
+    let table = says(&proxy, "routes");
+    assert_eq!(
+        ["NAME", "UPSTREAM", "SESSIONS", "DROPPED", "SCRIPTS"].map(|it| cell(&table, it)),
+        ["game", &server.url, "1", "1", "script.lua"]
+    );
+    client.send("fail");
+    eventually("the error shows", || says(&proxy, "routes").contains("no such weapon"));
+    assert_eq!(says_json(&proxy, "routes")["routes"][0]["commands"], false);
+    assert_eq!(says_json(&proxy, "games"), json!({"games": []}));
+}
+
+#[test]
+fn reload_says_what_needs_a_restart_and_why_it_failed() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Ws, &server, SCRIPT, "");
+    assert_eq!(says(&proxy, "reload"), "reloaded\n");
+    assert_eq!(says_json(&proxy, "reload"), json!({"needs_restart": []}));
+    let config = std::fs::read_to_string(proxy.folder.path().join("config.yaml")).unwrap();
+    proxy.folder.write("config.yaml", &config.replace("workers: 2", "workers: 1"));
+    assert_eq!(says(&proxy, "reload"), "reloaded, but these need a restart: workers\n");
+    proxy.folder.write("script.lua", "function (");
+    assert_fails(run(&proxy, "reload"), "script.lua:1");
+    join(&proxy, 1, "");
+}
+
+#[test]
+fn a_ban_keeps_its_name_through_a_crash_and_is_lifted_by_it() {
+    let (server, state) = (Server::echo(Udp), Folder::with(&[]));
+    let route = Proxy::config("ws://:0", &server.url, "scripts: script.lua\nclients: {shared: []}");
+    let config = format!("{route}store: file://{}", state.path().display());
+    let start = || Proxy::run(&config, &[("script.lua", SCRIPT)]);
+    let proxy = start();
+    let _client = join(&proxy, 7, "name=Bob+%26+Co");
+    proxy.api().until("sessions/1", |it| it["tags"]["name"] == "Bob & Co");
+    says(&proxy, "ban --session #1");
+    assert_eq!(proxy.await_log("banned by an operator")["name"], "Bob & Co");
+    says(&proxy, "ban 127.0.0.8 --name 'BOB & CO'");
+    says(&proxy, "ban 127.0.0.10");
+    says(&proxy, "ban 127.0.0.9 --name Eve\x1b[2J");
+    eventually("the bans are saved", || {
+        let log = std::fs::read(state.path().join("store.log")).unwrap();
+        log.windows(4).any(|it| it == b"\nEve")
+            && proxy.metrics().contains("\ntollbridge_store_pending_changes 0\n")
+    });
+    proxy.signal(Signal::KILL);
+    drop(proxy);
+
+    let proxy = start();
+    let knock = |last| refusal(Dial::to(&proxy.url()).from([127, 0, 0, last]));
+    assert_eq!(knock(7), "403 banned");
+    let all = says(&proxy, "ban");
+    assert!(cell(&all, "NAME") == "Bob" && all.contains("Eve_[2J"), "{all}");
+    assert_eq!(says(&proxy, "ban --name 'bob & co'").lines().count(), 3);
+    assert!(says(&proxy, "ban --name Bob").starts_with("no ban is for Bob"));
+    assert_fails(run(&proxy, "unban --name Bob"), "no ban is for Bob");
+    proxy.api().ask("DELETE bans").expect_error(400, "`name`");
+    proxy.api().ask("DELETE bans?name=").expect_error(400, "`name`");
+    for line in ["unban", "unban --name ''", "unban 127.0.0.9 --name Eve", "ban --name a --for 1h"]
+    {
+        assert_eq!(run(&proxy, line).code, 2, "{line}");
+    }
+
+    assert_eq!(
+        says(&proxy, "unban --name 'bob & co'"),
+        "lifted the ban of Bob & Co at 127.0.0.7\nlifted the ban of BOB & CO at 127.0.0.8\n"
+    );
+    let _back = [7, 8].map(|last| join(&proxy, last, ""));
+    assert_eq!([9, 10].map(knock), ["403 banned"; 2]);
 }
 
 #[test]
@@ -158,7 +235,15 @@ fn each_failure_has_its_own_words() {
     let (server, dead) = (Server::echo(Udp), DeadPort::new(Tcp));
     let proxy = guarded(&server);
     let mut client = join(&proxy, 1, "");
-    for command in ["sessions", "kick 1", "ban", "unban 127.0.0.7"] {
+    for command in [
+        "sessions",
+        "kick 1",
+        "ban",
+        "unban 127.0.0.7",
+        "call game x",
+        "store set a 1",
+        "capture --file a --write b",
+    ] {
         let nobody = dead.url.trim_start_matches("tcp://");
         assert_fails(run(&proxy, &format!("{command} --admin {nobody}")), "no answer from a proxy");
         assert_fails(run(&proxy, command), "set TOLLBRIDGE_ADMIN_TOKEN");

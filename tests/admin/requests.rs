@@ -6,7 +6,7 @@ use super::join;
 use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 
-const REQUESTS: [&str; 16] = [
+const REQUESTS: [&str; 22] = [
     "GET routes",
     "GET games",
     "GET sessions",
@@ -22,6 +22,12 @@ const REQUESTS: [&str; 16] = [
     "GET bans",
     "POST bans",
     "DELETE bans/127.0.0.9",
+    "GET store",
+    "GET store/a",
+    "PUT store/a",
+    "DELETE store/a",
+    "POST routes/game/commands/a",
+    "DELETE bans",
     "POST reload",
 ];
 

@@ -1,4 +1,4 @@
-//! `--session`, `--since`, `--until` and `--filter`, and what is masked.
+//! `--session`, `--ip`, `--tag`, `--since`, `--until` and `--filter`, and what is masked.
 
 use super::*;
 
@@ -19,6 +19,46 @@ fn flows_are_numbered_and_selecting_changes_no_verdict() {
     assert_eq!(run(&["--session", "2", "--session", "1"]).len(), 4);
     assert_eq!(run(&["--since", "21:14:02"]), ["1 n3", "1 n4"]);
     assert_eq!(run(&["--filter", "verdict == 'drop' and reason == 'n4'"]), ["1 n4"]);
+}
+
+#[test]
+fn clients_are_selected_by_address_and_by_tag() {
+    let (other, far) =
+        (|it| datagram("192.0.2.2:1", SERVER, it), datagram(CLIENT_6, SERVER_6, b""));
+    let file = capture([
+        up(""),
+        up("name=Bob"),
+        other(b"name=Ann"),
+        down(""),
+        other(b"team=red"),
+        up("team=red"),
+        far,
+    ]);
+    let script = "function on_packet(packet, session)
+      local key, value = packet.data:match('(.+)=(.+)')
+      if key then session:tag(key, value) end
+    end";
+    let run = |flags: &str| {
+        let flags: Vec<_> = flags.split(' ').chain(["--json"]).collect();
+        inspect(&file, &[("a.lua", script)], &flags)
+    };
+    for (flags, wanted) in [
+        ("--ip 192.0.2.1", "1 2 4 6"),
+        ("--ip 192.0.2.2/31 --ip 2001:db8::/64", "3 5 7"),
+        ("--ip 198.51.100.1", ""),
+        ("--script a.lua --tag name=bOB", "2 4 6"),
+        ("--script a.lua --tag team=red", "5 6"),
+        ("--script a.lua --tag team=red --tag name=Ann", "5"),
+        ("--script a.lua --tag team=red --ip 192.0.2.1", "6"),
+    ] {
+        let exit = run(flags);
+        assert_eq!((&*indexes(&exit), &*exit.stderr), (wanted, ""), "{flags}");
+    }
+    assert!(run("--tag name=Bob").stderr.contains("a capture holds no tags"));
+    for (flags, help) in [("--tag Bob", "KEY=VALUE"), ("--ip bob", "a range such as")] {
+        let exit = run(flags);
+        assert!(exit.code == 2 && exit.stderr.contains(help), "{exit:?}");
+    }
 }
 
 #[test]

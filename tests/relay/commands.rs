@@ -215,6 +215,7 @@ fn the_man_page_and_the_completions_have_every_command_with_its_flags() {
             flags_seen += 1;
         }
     }
+    assert!(page.contains(".SS \"tollbridge store set\"") && page.contains("--ttl"));
     assert!(flags_seen > 40 && page.starts_with(".ie") && page.contains(".TH tollbridge 1"));
     for shell in ["bash", "zsh", "Fish"] {
         assert!(output(&["completions", shell]).contains("link-trace"), "{shell}");

@@ -8,12 +8,14 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 
+use ipnet::IpNet;
+
 use super::CommandResult;
 use super::when::{TimeSpec, is_between};
 use crate::capture::{CapturedPacket, Packets, Source};
 use crate::inspect::{
-    Extractor, FlowOptions, FlowTable, Output, OutputFormat, PacketSelector, ProgressBar,
-    Summaries, Tracer,
+    ClientSelector, Extractor, FlowOptions, FlowTable, Output, OutputFormat, PacketSelector,
+    ProgressBar, Summaries, Tracer,
 };
 use crate::model::Framing;
 use crate::script::Expression;
@@ -60,6 +62,12 @@ pub struct Args {
     /// Keep only this session. May be repeated
     #[arg(long = "session", value_name = "ID", help_heading = "Selecting")]
     sessions: Vec<u64>,
+    /// Keep only the clients with this address, or in this range. May be repeated
+    #[arg(long = "ip", value_name = "ADDRESS", value_parser = range, help_heading = "Selecting")]
+    ranges: Vec<IpNet>,
+    /// Keep a session's packets once the decoder or a script has given it this tag, in any letter case. May be repeated
+    #[arg(long = "tag", value_name = "KEY=VALUE", value_parser = tag, help_heading = "Selecting")]
+    tags: Vec<(String, String)>,
     /// From this local time on: 21:14, '2026-12-25 21:14:05', RFC 3339, or 10m for so long ago
     #[arg(long, value_name = "TIME", help_heading = "Selecting")]
     since: Option<TimeSpec>,
@@ -90,8 +98,9 @@ pub fn run(args: Args) -> CommandResult {
     let expression = expression.transpose().map_err(|problem| format!("--filter: {problem}"))?;
     let period = |time| is_between(time, args.since.as_ref(), args.until.as_ref());
     let is_timed = args.since.is_some() || args.until.is_some();
-    let mut selection =
-        PacketSelector::new(&args.sessions, is_timed.then_some(&period), expression);
+    let clients =
+        ClientSelector { sessions: &args.sessions, ranges: &args.ranges, tags: &args.tags };
+    let mut selection = PacketSelector::new(clients, is_timed.then_some(&period), expression);
 
     // The output file is created only after the source has opened.
     let (output, saved) = (Output::new(io::stdout()), OnceCell::new());
@@ -147,6 +156,12 @@ pub fn run(args: Args) -> CommandResult {
     }
     if cut > 0 {
         warn_on_stderr(format_args!("packets not written: {cut} cut by the snapshot length"));
+    }
+    if selection.lacks_tags() {
+        warn_on_stderr(
+            "no session matches --tag; a capture holds no tags, \
+            so give the --decoder, --script or --config that sets them",
+        );
     }
     failures.extend(selection.finish().map(|it| it.map(warn_on_stderr)).err());
     let trace = tracer.zip(args.link_trace.as_ref());
@@ -216,6 +231,15 @@ impl Args {
         let has_room = io::stderr().is_terminal() && (!self.lists_packets() || goes_to_file());
         has_room.then(ProgressBar::default)
     }
+}
+
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    crate::config::range(text).map_err(|_| "write an address, or a range such as 192.0.2.0/24")
+}
+
+fn tag(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as name=Bob")?;
+    Ok((key.into(), value.into()))
 }
 
 fn warn_on_stderr(line: impl Display) {
