@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { openPage, startBrowser, startFirefox } from "../support/browser.js";
 import { ask, connect, udpServer } from "../support/peers.js";
-import { scratch, until } from "../support/programs.js";
+import { run, scratch, until } from "../support/programs.js";
 import { ADMIN, startProxy } from "../support/proxy.js";
 
 const [HOME, GAME] = [`http://${ADMIN}/`, "ws://127.0.0.1:8080"];
@@ -27,9 +27,18 @@ function on_connect(session) session:tag("name", session.query.name) end
 function on_message(message, packet, session)
   if message.fields.text == "oops" then error("no " .. session.query.name) end
 end
+function on_command(name, ...)
+  if name == "echo" then return { words = { ... } } end
+  if name == "get" then return (math.type(store.get(...)) or type(store.get(...))) .. " " .. tostring(store.get(...)) end
+  if name == "fill" then
+    for n = 1, 60 do store.set(("n:%02d"):format(n), math.maxinteger) end
+    return store.set(string.char(0, 255), string.char(97, 10, 98))
+  end
+end
 `;
 const text = (id, words) => Buffer.from([id, words.length, ...Buffer.from(words)]);
 const api = async (path) => (await fetch(`${HOME}api/v1/${path}`, { headers: { Authorization: `Bearer ${TOKEN}` } })).json();
+const cli = async (...args) => (await run(process.env.TOLLBRIDGE, args)).stdout;
 
 function routes() {
   const folder = scratch();
@@ -248,6 +257,64 @@ test("the inspector works in Chromium", async (t) => {
     await play("Ada");
   });
 
+  await t.test("a player's bans are found and lifted by name", async () => {
+    for (const [address, name] of [["192.0.2.1", "Eve"], ["192.0.2.2", "eve"], ["192.0.2.3", "Evelyn"]]) {
+      await cli("ban", address, "--name", name);
+    }
+    await page.getByLabel("Find a ban").fill("evel");
+    await shows('#bans-count:text-is("1")');
+    await shows('#bans tr:has-text("192.0.2.3"):has-text("Evelyn")');
+    await page.getByLabel("Find a ban").fill("EVE");
+    await press("Unban Eve");
+    await shows('#notice:has-text("every ban of Eve")');
+    assert.deepEqual((await api("bans")).bans.map(({ name }) => name), ["Evelyn"]);
+  });
+
+  await t.test("a command runs, and its result stays text", async () => {
+    const call = (line) => page.fill("#command", line).then(() => press("Run"));
+    await press("Command…");
+    await call(`echo a "${MARKUP}"`);
+    await shows('#command-result:has-text("onerror")');
+    assert.deepEqual(JSON.parse(await page.textContent("#command-result")), { words: ["a", MARKUP] });
+    await call('echo "a');
+    await shows('#command-problem:has-text("double quote")');
+    await call("dance");
+    await shows('#command-problem:has-text("no script knows")');
+    await call("fill");
+    await shows('#command-result:has-text("true")');
+    await press("Close");
+  });
+
+  await t.test("the store's keys are listed, set, edited and deleted", async () => {
+    const row = (key) => page.locator("#entries tr", { hasText: key });
+    await page.click("#to-store");
+    await row("<00ff>").getByText("Edit…").click();
+    await page.getByLabel("Seconds until").fill("7200");
+    await press("Set");
+    await shows('#notice:has-text("Set <00ff>")');
+    const kept = await api("store/%00%ff");
+    assert.deepEqual([kept.value, typeof kept.expires], ["a\nb", "string"]);
+    await page.getByLabel("Next page").click();
+    await row("n:60").getByText("9223372036854775807").waitFor();
+
+    await page.getByLabel("Prefix").fill("<");
+    await shows('#no-entries:has-text("No key starts")');
+    await press("Set a key…");
+    await page.fill("#entry-key", MARKUP);
+    await page.fill("#entry-value", "2.0");
+    await press("Set");
+    await row(MARKUP).getByText("Edit…").click();
+    assert.equal(await cli("call", "chat", "get", MARKUP), "float 2.0\n");
+    await page.fill("#entry-value", "lots");
+    await press("Set");
+    await shows('#entry-form .problem:has-text("must be a number")');
+    await press("Cancel");
+    await press("Delete");
+    await shows('#no-entries:has-text("No key starts")');
+    assert.equal(await cli("call", "chat", "get", MARKUP), "nil nil\n");
+    await page.click("#to-overview");
+  });
+
   await t.test("a route's capture file downloads", async () => {
     const [download] = await Promise.all([page.waitForEvent("download"), page.click("#captures button")]);
     assert.ok(readFileSync(await download.path()).includes(text(1, "hello")));
@@ -270,7 +337,7 @@ test("the inspector works in Chromium", async (t) => {
   await t.test("the page asks no one else, and logs only the refusals that were meant", () => {
     assert.deepEqual(new Set(urls.map((url) => new URL(url).origin)), new Set([new URL(HOME).origin]));
     assert.ok(!urls.some((url) => url.split("#")[0].includes("token-of-the-admin")));
-    // The page before it has the token, the bad loss, the ban without force, and a capture that is not yet on disk.
+    // The page before it has the token, bad input, the ban without force, and a capture that is not yet on disk.
     assert.deepEqual(errors.filter((error) => !/status of (401|400|409|404)/.test(error)), []);
   });
 

@@ -21,6 +21,7 @@ pub const ASSETS: &[Page] = &[
     page!("/assets/api.js", "api.js", "text/javascript"),
     page!("/assets/base.css", "base.css", "text/css"),
     page!("/assets/charts.js", "charts.js", "text/javascript"),
+    page!("/assets/commands.js", "commands.js", "text/javascript"),
     page!("/assets/dissect.js", "dissect.js", "text/javascript"),
     page!("/assets/dom.js", "dom.js", "text/javascript"),
     page!("/assets/format.js", "format.js", "text/javascript"),
@@ -31,6 +32,7 @@ pub const ASSETS: &[Page] = &[
     page!("/assets/session.js", "session.js", "text/javascript"),
     page!("/assets/sessions.js", "sessions.js", "text/javascript"),
     page!("/assets/status.js", "status.js", "text/javascript"),
+    page!("/assets/store.js", "store.js", "text/javascript"),
     page!("/assets/views.css", "views.css", "text/css"),
     page!("/assets/widgets.js", "widgets.js", "text/javascript"),
 ];

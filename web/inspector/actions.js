@@ -3,7 +3,7 @@
 import { download, explain, hasStatus, request } from "./api.js";
 import { element, html, part, patch, span } from "./dom.js";
 import { SIDES, moment } from "./format.js";
-import { attempt, notify } from "./status.js";
+import { attempt, dialog, notify } from "./status.js";
 
 /** @import { Detail, Impair } from "./types.js" */
 
@@ -69,31 +69,6 @@ export const liftImpairment = (id) =>
       notify(status === 204 ? `Session ${id} is not impaired.` : `Session ${id} is still impaired by its route. To exempt it, apply an empty Impair form.`),
     (error) => notify(explain(error), true),
   );
-
-/**
- * Returns a function that opens the dialog. If `submit` fails, the dialog stays open and shows the error.
- * @param {string} name @param {() => void} refresh @param {(form: FormData) => Promise<string>} submit
- */
-function dialog(name, refresh, submit) {
-  const [box, form] = [element(`${name}-dialog`, HTMLDialogElement), element(`${name}-form`, HTMLFormElement)];
-  const [problem] = form.getElementsByClassName("problem");
-  form.onreset = () => box.close();
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    try {
-      notify(await submit(new FormData(form)));
-      box.close();
-      refresh();
-    } catch (error) {
-      patch(problem, explain(error));
-    }
-  };
-  return () => {
-    form.reset();
-    patch(problem);
-    box.showModal();
-  };
-}
 
 /** @param {Impair} impair */
 function showConditions(impair) {

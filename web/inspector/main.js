@@ -1,10 +1,13 @@
-// Shows the view that the URL's fragment names: #/, #/sessions?FILTERS or #/sessions/ID.
+// Shows the view that the URL's fragment names: #/, #/sessions?FILTERS, #/sessions/ID or #/store?prefix=PREFIX.
 
 import { setToken } from "./api.js";
 import { element, part } from "./dom.js";
 import { showOverview } from "./overview.js";
 import { showSession } from "./session.js";
 import { showSessions } from "./sessions.js";
+import { showStore } from "./store.js";
+
+const TABS = { overview: "Overview", sessions: "Sessions", store: "Store" };
 
 let shown = new AbortController();
 
@@ -21,17 +24,18 @@ function show() {
   takeToken();
   shown.abort();
   shown = new AbortController();
-  const [, sessions, id, rest] = /^#\/(sessions)(?:\/(\d+))?(?:\?(.*))?$/.exec(location.hash) ?? [];
+  const [, tab = "overview", id, rest] = /^#\/(sessions|store(?!\/))(?:\/(\d+))?(?:\?(.*))?$/.exec(location.hash) ?? [];
   const query = new URLSearchParams(rest);
-  const view = id ? "session" : (sessions ?? "overview");
 
-  part("view").replaceChildren(element(`${view}-view`, HTMLTemplateElement).content.cloneNode(true));
-  part("to-overview").ariaCurrent = sessions ? null : "page";
-  part("to-sessions").ariaCurrent = sessions ? "page" : null;
-  document.title = `${id ? `Session ${id}` : sessions ? "Sessions" : "Overview"} · Tollbridge`;
+  part("view").replaceChildren(element(`${id ? "session" : tab}-view`, HTMLTemplateElement).content.cloneNode(true));
+  for (const [name, title] of Object.entries(TABS)) {
+    part(`to-${name}`).ariaCurrent = name === tab ? "page" : null;
+    if (name === tab) document.title = `${id ? `Session ${id}` : title} · Tollbridge`;
+  }
 
   if (id) showSession(shown.signal, id, Date.parse(query.get("at") ?? ""));
-  else if (sessions) showSessions(shown.signal, query);
+  else if (tab === "sessions") showSessions(shown.signal, query);
+  else if (tab === "store") showStore(shown.signal, query);
   else showOverview(shown.signal);
 }
 

@@ -1,7 +1,8 @@
 // The overview: each route's rates and errors, the bans and the capture files.
 
 import { download, get, now, request } from "./api.js";
-import { empty, html, part, patch, span } from "./dom.js";
+import { setUpCommands } from "./commands.js";
+import { element, empty, html, part, patch, span } from "./dom.js";
 import { SIDES, count, duration, figure, local, moment, size } from "./format.js";
 import { poll } from "./poll.js";
 import { attempt } from "./status.js";
@@ -20,20 +21,16 @@ const MAX_ROWS = 200;
 export function showOverview(signal) {
   /** @type {Map<string, Reading[]>} */
   let past = new Map();
+  const openCommands = setUpCommands();
   poll(signal, 1000, async () => {
     /** @type {{ time: string, version: string, routes: Route[] }} */
     const { time, version, routes } = await get("routes", signal);
     past = new Map(routes.map((route) => [route.name, [...(past.get(route.name) ?? []), { time: Date.parse(time), route }].slice(-READINGS)]));
     patch(part("version"), `v${version}`);
-    patch(part("routes"), ...routes.map((route) => routeCard(route, past.get(route.name) ?? [])));
+    patch(part("routes"), ...routes.map((route) => routeCard(route, past.get(route.name) ?? [], openCommands)));
   });
 
-  const refreshBans = poll(signal, 3000, async () => {
-    /** @type {{ bans: Ban[] }} */
-    const { bans } = await get("bans", signal);
-    const rows = bans.slice(0, MAX_ROWS).map((ban) => banRow(ban, refreshBans));
-    list("bans", ["Address", "Reason", "Ends in"], rows, bans.length, empty("Nobody is banned", "Open a session to ban its address."));
-  });
+  showBans(signal);
 
   poll(signal, 5000, async () => {
     /** @type {{ captures: Capture[] }} */
@@ -43,8 +40,26 @@ export function showOverview(signal) {
   });
 }
 
-/** @param {Route} route @param {Reading[]} readings */
-function routeCard(route, readings) {
+/** @param {AbortSignal} signal */
+function showBans(signal) {
+  const search = element("ban-search", HTMLInputElement);
+  const refresh = poll(signal, 3000, async () => {
+    /** @type {{ bans: Ban[] }} */
+    const { bans } = await get("bans", signal);
+    const wanted = search.value.trim().toLowerCase();
+    const found = bans.filter(({ address, name }) => address.includes(wanted) || name?.toLowerCase().includes(wanted));
+    const none = wanted ? empty("No ban matches") : empty("Nobody is banned", "Open a session to ban its address.");
+    list("bans", ["Address", "Name", "Reason", "Ends in"], found.slice(0, MAX_ROWS).map((ban) => banRow(ban, refresh)), found.length, none);
+
+    const name = found.find((ban) => wanted && ban.name?.toLowerCase() === wanted)?.name;
+    const onclick = () => attempt(() => request("DELETE", `bans?name=${encodeURIComponent(name ?? "")}`), `Lifted every ban of ${name}.`).then(refresh);
+    patch(part("unban-name"), name && html("button", { onclick }, `Unban ${name}`));
+  });
+  search.oninput = refresh;
+}
+
+/** @param {Route} route @param {Reading[]} readings @param {(route: string) => void} openCommands */
+function routeCard(route, readings, openCommands) {
   /** @param {"forwarded_packets" | "forwarded_bytes"} counter @param {Side} side */
   const rates = (counter, side) =>
     readings.slice(1).map(({ time, route }, index) => {
@@ -72,6 +87,7 @@ function routeCard(route, readings) {
       span("mono dim", `${route.listen.join(", ")}  →  ${route.upstream.join(", ")}`),
       span("end"),
       ...features.map(([kind, name]) => span("chip", span("dim", `${kind} `), name)),
+      route.commands && html("button", { onclick: () => openCommands(route.name) }, "Command…"),
     ),
     html(
       "div",
@@ -120,8 +136,8 @@ const actionRow = (key, cells, action, onclick) =>
   html("tr", { "data-key": key }, ...cells.map((text) => html("td", { title: text }, text)), html("td", {}, html("button", { onclick }, action)));
 
 /** @param {Ban} ban @param {() => void} refresh */
-const banRow = ({ address, port, reason, until }, refresh) =>
-  actionRow(`${address} ${port}`, [port === undefined ? address : `${address} (UDP port ${port})`, reason, duration((Date.parse(until) - now()) / 1000)], "Unban", () =>
+const banRow = ({ address, port, name, reason, until }, refresh) =>
+  actionRow(`${address} ${port}`, [port === undefined ? address : `${address} (UDP port ${port})`, name ?? "", reason, duration((Date.parse(until) - now()) / 1000)], "Unban", () =>
     attempt(() => request("DELETE", `bans/${encodeURIComponent(address)}`), `Unbanned ${address}.`).then(refresh),
   );
 

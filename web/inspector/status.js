@@ -1,4 +1,4 @@
-// Status messages: the error banner, temporary notices and the token prompt.
+// Status messages: the error banner, temporary notices, dialogs and the token prompt.
 
 import { explain, hasToken, setToken } from "./api.js";
 import { element, part, patch } from "./dom.js";
@@ -31,6 +31,31 @@ export const attempt = (action, done) =>
     () => notify(done),
     (error) => notify(explain(error), true),
   );
+
+/**
+ * Returns a function that opens the dialog. If `submit` fails, the dialog stays open and shows the error.
+ * @param {string} name @param {() => void} refresh @param {(form: FormData) => Promise<string>} submit
+ */
+export function dialog(name, refresh, submit) {
+  const [box, form] = [element(`${name}-dialog`, HTMLDialogElement), element(`${name}-form`, HTMLFormElement)];
+  const [problem] = form.getElementsByClassName("problem");
+  form.onreset = () => box.close();
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    try {
+      notify(await submit(new FormData(form)));
+      box.close();
+      refresh();
+    } catch (error) {
+      patch(problem, explain(error));
+    }
+  };
+  return () => {
+    form.reset();
+    patch(problem);
+    box.showModal();
+  };
+}
 
 /** Resolves when the prompt has closed, with a new token or without. */
 export function askForToken() {

@@ -8,7 +8,8 @@
  * @typedef {Record<Side, Stats> & { time: string, seconds: number }} Sample
  * @typedef {Partial<Record<Side, Record<string, string | number>>> & { seed?: number, trace?: true }} Impair
  * @typedef {"always" | "triggered" | null} CaptureMode
- * @typedef {{ address: string, port?: number, until: string, reason: string }} Ban
+ * @typedef {{ address: string, port?: number, name?: string, until: string, reason: string }} Ban
+ * @typedef {{ key: string, key_hex?: string, type: string, value: string | number | bigint | boolean, expires: string | null }} StoreEntry
  * @typedef {{ id: string, route: string, started: string, modified: string, size: number }} Capture
  */
 
@@ -19,6 +20,7 @@
  * @property {string[]} upstream
  * @property {string[]} decoder
  * @property {string[]} scripts
+ * @property {boolean} commands
  * @property {CaptureMode} capture
  * @property {number} sessions
  * @property {number} players
