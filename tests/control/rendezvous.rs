@@ -91,6 +91,20 @@ async fn a_request_that_cannot_be_read_is_refused_and_counted() {
 }
 
 #[tokio::test]
+async fn the_operator_lists_the_hosted_games() {
+    let rendezvous = Rendezvous::start();
+    let (reply, _registered) = rendezvous.stay(&host("arena", "udp", "dm1")).await;
+    assert_eq!(reply, "hosting");
+    let Rendezvous { proxy, .. } = &rendezvous;
+    let listed =
+        finish(&mut tollbridge(&proxy.folder, &["games", "--admin", &proxy.admin().to_string()]));
+    assert_eq!(
+        listed.stdout,
+        "NAME   TRANSPORT  PLAYERS  TAGS\narena  udp        0        map=dm1\n"
+    );
+}
+
+#[tokio::test]
 async fn a_visitor_that_never_finishes_its_request_is_let_go() {
     let rendezvous = Rendezvous::start();
     let visitor = rendezvous.visit().await;

@@ -1,6 +1,6 @@
 // The store view: lists, sets and deletes the keys that scripts use.
 
-import { exactIntegers, get, now, request } from "./api.js";
+import { ApiError, exactIntegers, get, now, request } from "./api.js";
 import { element, empty, html, part, patch, span } from "./dom.js";
 import { duration } from "./format.js";
 import { poll } from "./poll.js";
@@ -48,10 +48,10 @@ export function showStore(signal, query) {
 /** @param {StoreEntry} entry @param {(entry: StoreEntry) => void} edit @param {() => void} refresh */
 function row(entry, edit, refresh) {
   const [key, value, left] = [label(entry), String(entry.value), secondsLeft(entry)];
-  const remove = () => attempt(() => request("DELETE", path(entry)), `Deleted ${key}.`).then(refresh);
+  const remove = () => attempt(async () => request("DELETE", path(entry)), `Deleted ${key}.`).then(refresh);
   return html(
     "tr",
-    { "data-key": path(entry) },
+    { "data-key": entry.key_hex ?? `=${entry.key}` },
     html("td", { class: "mono", title: key }, key),
     html("td", { class: "mono", title: value }, value),
     html("td", { class: "dim" }, entry.type),
@@ -91,7 +91,11 @@ function setUpEditor(refresh) {
 const label = ({ key, key_hex: bytes }) => (bytes ? `<${bytes}>` : key);
 
 /** @param {{ key: string, key_hex?: string }} entry */
-const path = ({ key, key_hex: bytes }) => `store/${bytes?.replace(/../g, "%$&") ?? encodeURIComponent(key)}`;
+function path({ key, key_hex: bytes }) {
+  // A browser resolves these in a URL, even if they are encoded, and would name another key.
+  if (key === "." || key === "..") throw new ApiError(400, "A browser cannot name this key. Use `tollbridge store`.");
+  return `store/${bytes?.replace(/../g, "%$&") ?? encodeURIComponent(key)}`;
+}
 
 /** @param {StoreEntry} entry */
 const secondsLeft = ({ expires }) => (expires === null ? null : Math.max(1, Math.round((Date.parse(expires) - now()) / 1000)));
