@@ -53,7 +53,8 @@ fn an_impairment_is_measured_as_set_and_can_be_lifted() {
     assert!(sent.elapsed() >= Duration::from_millis(70));
     api.until("sessions/1", |it| it["link"]["client"]["rtt"].as_f64() >= Some(0.07));
 
-    let loss = json!({"client": {"loss": "10%"}, "server": {}, "seed": 1});
+    // The figure is the larger of this and TCP's retransmissions, which a busy machine causes.
+    let loss = json!({"client": {"loss": "50%"}, "server": {}, "seed": 1});
     assert_eq!(api.send("PUT sessions/1/impair", loss.clone()).status, 204);
     let count = |it: &serde_json::Value, key| it[key]["client"].as_u64().unwrap();
     // The echoes come in batches, so that they cannot overflow the proxy's socket.
@@ -69,7 +70,7 @@ fn an_impairment_is_measured_as_set_and_can_be_lifted() {
     assert_eq!((&session["impair"], &session["drops"][0]["reason"]), (&loss, &json!("impaired")));
     let measured = session["link"]["client"]["loss"].as_f64().unwrap();
     let lost = count(&session, "dropped") as f64 / 1000.0;
-    assert!((lost - 0.1).abs() < 0.03 && (measured - lost).abs() < 0.005, "{lost} {measured}");
+    assert!((lost - 0.5).abs() < 0.05 && (measured - lost).abs() < 0.005, "{lost} {measured}");
 
     assert_eq!(api.ask("DELETE sessions/1/impair").status, 204);
     assert!(api.get("sessions/1")["impair"].is_null());
