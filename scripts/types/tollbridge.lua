@@ -64,7 +64,7 @@ params = {}
 ---The `decode` function of a Lua decoder: an outline, or nil, the problem, its field and its offset.
 ---@alias Decode fun(data: string, from: "client"|"server", state: table): Outline?, string?, string?, integer?
 ---@alias Outline { kind: string?, seq: integer?, acks: integer[]?, messages: DecodedMessage[]?, signals: Signals?, [string]: any }
----@alias Signals { modulus: integer?, ping: integer?, pong: integer?, verified: boolean?, player: string? }
+---@alias Signals { modulus: integer?, ping: integer?, pong: integer?, verified: boolean?, disconnect: boolean?, player: string? }
 
 ---Times are in seconds, and `loss` is from 0 to 1. What is unmeasured is nil.
 ---@alias Link { rtt: number?, jitter: number?, longest_gap: number?, silence: number?, loss: number?, reordered: integer?, duplicates: integer? }

@@ -166,7 +166,8 @@ impl OfflineSession {
         let relayed = self.act(now, |open| open.session.handle_packet(from, packet, now));
         match (relayed, &self.closed) {
             (None, _) => Relayed::dropped(self.refused.clone().unwrap_or(Reason::SessionClosed)),
-            (Some(relayed), None) => relayed,
+            // A peer's goodbye is forwarded before it ends the session.
+            (Some(relayed), None | Some(Reason::ClientClosed | Reason::ServerClosed)) => relayed,
             (Some(relayed), Some(reason)) => {
                 Relayed { verdict: Verdict::Close(reason.clone()), data: None, ..relayed }
             }

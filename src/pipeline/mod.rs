@@ -56,6 +56,8 @@ pub enum Action {
     Dial,
     /// [`Pipeline::impairment`] may have changed.
     Impair,
+    /// A peer has said goodbye in the game's own protocol.
+    Close(Reason),
 }
 
 pub struct Evaluation {
@@ -229,6 +231,16 @@ impl Pipeline {
         }
         if !self.has_played && from == Direction::FromClient && verdict == Verdict::Pass {
             self.has_played = !reading.decoded.as_ref().is_some_and(|(_, it)| it.is_query());
+        }
+        // One server's goodbye does not end a session that has several.
+        if verdict == Verdict::Pass
+            && reading.decoded.as_ref().is_some_and(|(_, it)| it.signals.disconnect)
+            && !matches!(self.target, Target::Many)
+        {
+            self.actions.push_back(Action::Close(match from {
+                Direction::FromClient => Reason::ClientClosed,
+                Direction::FromServer => Reason::ServerClosed,
+            }));
         }
         Evaluation { delay: asked.delay.filter(|_| verdict == Verdict::Pass), verdict, reading }
     }

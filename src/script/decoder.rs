@@ -195,8 +195,9 @@ fn read_signals(reader: &mut TableReader, signals: &Value, out: &mut Decoded) ->
     if !signals.is_table() {
         return Err(wrong_type("`signals`", "a table", signals));
     }
-    let [modulus, ping, pong, verified, player] =
-        options("`signals` table", signals, ["modulus", "ping", "pong", "verified", "player"])?;
+    let keys = ["modulus", "ping", "pong", "verified", "disconnect", "player"];
+    let [modulus, ping, pong, verified, disconnect, player] =
+        options("`signals` table", signals, keys)?;
     let modulus = optional(&modulus, |modulus| integer("`modulus`", modulus, 2..=i64::MAX))?;
     if let (Some(number), Some(modulus)) = (out.seq, modulus.map(i64::cast_unsigned)) {
         if number >= modulus {
@@ -207,6 +208,8 @@ fn read_signals(reader: &mut TableReader, signals: &Value, out: &mut Decoded) ->
     out.signals.ping = optional(&ping, |ping| reader.unsigned("`ping`", ping))?;
     out.signals.pong = optional(&pong, |pong| reader.unsigned("`pong`", pong))?;
     out.signals.verified = optional(&verified, |it| boolean("`verified`", it))?.unwrap_or(false);
+    out.signals.disconnect =
+        optional(&disconnect, |it| boolean("`disconnect`", it))?.unwrap_or(false);
     out.signals.player = optional(&player, |player| reader.name("`player`", player))?;
     Ok(())
 }

@@ -156,6 +156,7 @@ impl<O: Observer> Forwarder<O> {
                     self.delays.follow(self.pipeline.impairment())
                 }
                 Action::Impair => {}
+                Action::Close(reason) => outcome = outcome.and(Err(reason)),
             }
         }
         outcome

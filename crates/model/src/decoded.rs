@@ -77,6 +77,8 @@ pub struct Signals {
     /// The server is continuing a connection that was made from another address. There will be no
     /// handshake, so nothing shows that the client receives the server's packets.
     pub resumed: bool,
+    /// The sender is ending the connection, so the session closes once this packet has passed.
+    pub disconnect: bool,
     /// The name that the player logs in with.
     pub player: Option<Name>,
     /// Set if the receiver may get a message from this packet that the decoder cannot show. It says

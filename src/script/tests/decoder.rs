@@ -23,7 +23,7 @@ fn the_table_becomes_the_outline_and_the_signals() {
     let decoded = decode_with(
         "return { kind = from, seq = bits.read(data, 0, 8), acks = { 4, 5 }, own = { -1, 0.5, '\\255' },
           messages = { { name = 'Say', fields = { text = data:sub(2) } }, { name = 'End' } },
-          signals = { modulus = 256, ping = 6, pong = 7, verified = true, player = 'Ada' } }",
+          signals = { modulus = 256, ping = 6, pong = 7, verified = true, disconnect = true, player = 'Ada' } }",
         &Metrics::default(),
     );
     let expected = json!({
@@ -39,6 +39,7 @@ fn the_table_becomes_the_outline_and_the_signals() {
         pong: Some(7),
         verified: true,
         resumed: false,
+        disconnect: true,
         player: Some("Ada".into()),
         unchecked: None,
     };
