@@ -23,4 +23,5 @@ files["src/demo"] = script
 files["scripts"] = script
 files["tests/lua"] = script
 files["config/decoders"] = { globals = { "decode", "protocol", "handshake" } }
+files["examples/minetest/minetest.lua"] = files["config/decoders"]
 files["**/*_test.lua"] = { read_globals = { "test" } }

@@ -99,7 +99,7 @@ fn every_config_passes_check() {
             let mut check = tollbridge(&folder, &["check", "config.yaml"]);
             let variables = block.text.split("${").skip(1).filter_map(|rest| rest.split_once('}'));
             for (name, _) in variables.filter(|(name, _)| !name.contains(":-")) {
-                check.env(name, "a secret that is long enough for any use");
+                check.env(name, "a-secret-that-is-long-enough-for-any-use");
             }
             let exit = finish(&mut check);
             assert_eq!(exit.code, 0, "{}\n{}", page.place(block), exit.stderr);
@@ -218,9 +218,17 @@ impl Page {
         self.blocks.iter().filter(move |block| block.language == language)
     }
 
-    /// Has each of the page's Lua blocks and schemas as a file.
+    /// Has each of the page's Lua blocks and schemas as a file, beside the files of any folder of
+    /// `examples` that it links to.
     fn folder(&self) -> Folder {
         let folder = Folder::with(&[]);
+        let examples = self.links.iter().filter_map(|link| link.strip_prefix("../../examples/"));
+        let examples = examples.filter_map(|it| fs::read_dir(Path::new("examples").join(it)).ok());
+        for file in examples.flatten().map(|entry| entry.unwrap()) {
+            if let Ok(text) = fs::read_to_string(file.path()) {
+                folder.write(file.file_name().to_str().unwrap(), &text);
+            }
+        }
         let schemas = self.blocks_of("yaml").filter(|block| block.is_schema());
         for block in self.blocks_of("lua").chain(schemas) {
             assert!(

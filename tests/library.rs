@@ -54,7 +54,7 @@ fn every_test_that_is_written_in_lua_passes() {
     // Each script gets a run of its own, because all of them can outlast a wait on a busy machine.
     let scripts = fs::read_dir(root.join("scripts")).unwrap().map(|entry| entry.unwrap().path());
     let tests = scripts.filter(|path| path.to_str().unwrap().ends_with("_test.lua"));
-    for path in tests.chain([root.join("config"), root.join("tests/lua")]) {
+    for path in tests.chain(["config", "examples/minetest", "tests/lua"].map(|it| root.join(it))) {
         let exit = finish(tollbridge(&Folder::with(&[]), &["test"]).arg(path));
         assert_eq!(exit.code, 0, "{}{}", exit.stdout, exit.stderr);
     }
