@@ -6,9 +6,17 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-/// Each range is its first and last number. They are in order, and none overlaps another.
+/// How many ranges share an entry of the index.
+const BLOCK: usize = 16;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct IntervalSet<T>(Arc<[(T, T)]>);
+pub struct IntervalSet<T> {
+    /// Each is its first and last number. They are in order, and none overlaps another.
+    ranges: Arc<[(T, T)]>,
+    /// Where each block of ranges but the first begins. Even for a million ranges this stays in the
+    /// CPU's cache, so a search waits for memory only within one block.
+    index: Arc<[T]>,
+}
 
 /// An IPv4 address inside an IPv6 one counts as IPv6, so callers unwrap it first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,12 +28,14 @@ pub struct AddressSet {
 impl<T: Copy + Ord> IntervalSet<T> {
     #[inline]
     pub fn contains(&self, number: T) -> bool {
-        let started = self.0.partition_point(|&(first, _)| first <= number);
-        self.0[..started].last().is_some_and(|&(_, last)| number <= last)
+        let start = BLOCK * self.index.partition_point(|&first| first <= number);
+        let block = &self.ranges[start..self.ranges.len().min(start + BLOCK)];
+        let started = block.partition_point(|&(first, _)| first <= number);
+        block[..started].last().is_some_and(|&(_, last)| number <= last)
     }
 
     fn union(&self, other: &Self) -> Self {
-        self.0.iter().chain(&*other.0).map(|&(first, last)| first..=last).collect()
+        self.ranges.iter().chain(&*other.ranges).map(|&(first, last)| first..=last).collect()
     }
 }
 
@@ -41,7 +51,8 @@ impl<T: Copy + Ord> FromIterator<RangeInclusive<T>> for IntervalSet<T> {
             }
             overlaps
         });
-        Self(ranges.into())
+        let index = ranges.iter().step_by(BLOCK).skip(1).map(|&(first, _)| first).collect();
+        Self { ranges: ranges.into(), index }
     }
 }
 
@@ -62,7 +73,7 @@ impl AddressSet {
     /// Ranges that overlap count as one.
     #[inline]
     pub fn range_count(&self) -> usize {
-        self.ipv4.0.len() + self.ipv6.0.len()
+        self.ipv4.ranges.len() + self.ipv6.ranges.len()
     }
 
     pub fn union(&self, other: &Self) -> Self {
@@ -97,6 +108,16 @@ mod tests {
             let set: IntervalSet<u8> = ranges().collect();
             for number in 0..=u8::MAX {
                 prop_assert_eq!(set.contains(number), ranges().any(|it| it.contains(&number)));
+            }
+        }
+    }
+
+    #[test]
+    fn every_range_is_found_wherever_the_blocks_end() {
+        for count in 0..=3 * BLOCK + 1 {
+            let set: IntervalSet<usize> = (0..count).map(|it| 4 * it + 1..=4 * it + 2).collect();
+            for number in 0..4 * count + 4 {
+                assert_eq!(set.contains(number), number < 4 * count && matches!(number % 4, 1 | 2));
             }
         }
     }
