@@ -254,7 +254,7 @@ impl Connection {
         let framing = match self.body {
             Body::Plain => layouts.choose(from, fits),
             _ if is_probed && layouts.possible().any(is_reply) => layouts.choose(from, is_reply),
-            _ => layouts.possible().find(|&it| is_hello(it)).unwrap_or(layouts.likeliest()),
+            _ => layouts.choose(from, is_hello),
         };
         let (Side { repeats, partials, .. }, mut exports) =
             (&mut self.sides[from as usize], vec![]);
