@@ -13,7 +13,7 @@ for name in pairs(params) do
   assert(name == "url" or name == "events" or name == "per_minute", "unknown param `" .. name .. "`")
 end
 assert(type(params.url) == "string", "`url` is required")
-assert(http.allows(params.url), "the origin of `url` must be in the config's `http.allow`")
+assert(http.allows(params.url), "`url` must be a URL whose origin is in the config's `http.allow`")
 local per_minute = params.per_minute or 30
 assert(type(per_minute) == "number" and per_minute >= 1, "`per_minute` must be at least 1")
 local name = "webhook " .. crypto.crc32(params.url)

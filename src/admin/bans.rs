@@ -22,10 +22,11 @@ const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 86_400);
 impl Admin {
     pub(super) fn list_bans(&self, query: &str) -> ApiResult {
         let (query, bans) = (Query::new(query, &["name"])?, self.shared.bans());
-        let name = query.text("name")?.map(player_name);
-        let found =
-            bans.iter(clock::now()).filter(|ban| name.as_ref().is_none_or(|it| ban.is_for(it)));
-        reply::ok(&json!({"bans": found.map(|ban| describe(&ban)).collect::<Value>()}))
+        let found = match query.text("name")?.map(player_name) {
+            Some(name) => bans.for_player(&name, usize::MAX, clock::now()),
+            None => bans.iter(clock::now()).collect(),
+        };
+        reply::ok(&json!({"bans": found.iter().map(describe).collect::<Value>()}))
     }
 
     pub(super) fn ban(&self, body: Object) -> ApiResult {
@@ -100,7 +101,7 @@ impl Admin {
     pub(super) fn unban_by_name(&self, query: &str) -> ApiResult {
         let (query, bans, now) = (Query::new(query, &["name"])?, self.shared.bans(), clock::now());
         let name = player_name(query.text("name")?.ok_or_else(|| must_be("name", "given"))?);
-        let found: Vec<_> = bans.iter(now).filter(|ban| ban.is_for(&name)).collect();
+        let found: Vec<_> = bans.for_player(&name, usize::MAX, now);
         if found.is_empty() {
             return Err(ApiError::not_found(format!("no ban is for {name}")));
         }

@@ -39,12 +39,14 @@ pub const CONNECTIONS_PER_ORIGIN: usize = 3 * MAX_CONNECTIONS;
 const AGENT: &str = concat!("tollbridge/", env!("CARGO_PKG_VERSION"));
 
 type BoxError = Box<dyn Error + Send + Sync>;
+/// An origin, and one class of its requests.
+type QueueKey = (Arc<str>, RequestClass);
 
 pub struct HttpClient {
     runtime: Handle,
     /// Dropping it ends the thread.
     _stop: oneshot::Sender<()>,
-    queues: Mutex<HashMap<(Arc<str>, RequestClass), Arc<RequestQueue>>>,
+    queues: Mutex<HashMap<QueueKey, Arc<RequestQueue>>>,
     metrics: Arc<Metrics>,
     clock: fn() -> Moment,
 }

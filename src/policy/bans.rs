@@ -15,11 +15,17 @@ pub struct BanList {
 
 impl BanList {
     pub fn iter(&self, now: Moment) -> impl Iterator<Item = Ban> {
-        let of_port = |PortBan { client, ends, note }| {
-            let (port, ends) = (Some(client.port()), self.store.calendar.unix(ends));
-            Ban { network: client.ip().into(), port, ends, note }
-        };
-        self.store.bans(now).chain(self.lockouts.bans(now).into_iter().map(of_port))
+        let of_ports = self.lockouts.bans(now).into_iter().map(|ban| self.describe(ban));
+        self.store.bans(now).chain(of_ports)
+    }
+
+    /// Up to `most` of the bans that were for this player. Those of whole addresses come first, so
+    /// that bans of forged ports cannot crowd them out.
+    pub fn for_player(&self, name: &str, most: usize, now: Moment) -> Vec<Ban> {
+        let mut bans = self.store.bans_for(name, most, now);
+        let of_ports = self.lockouts.bans_for(name, most - bans.len(), now);
+        bans.extend(of_ports.into_iter().map(|ban| self.describe(ban)));
+        bans
     }
 
     /// Lifts one ban, and leaves those of the address's other ports, which may be other players'.
@@ -33,5 +39,10 @@ impl BanList {
     /// Lifts every ban and kick of an address and its ports. Returns whether there was a ban.
     pub fn lift_address(&self, ip: IpAddr, now: Moment) -> bool {
         self.lockouts.unban(ip, now) | self.store.unban(ip, now)
+    }
+
+    fn describe(&self, PortBan { client, ends, note }: PortBan) -> Ban {
+        let (port, ends) = (Some(client.port()), self.store.calendar.unix(ends));
+        Ban { network: client.ip().into(), port, ends, note }
     }
 }

@@ -2,7 +2,6 @@
 //!
 //! UDP has no connection to close, so without these a client's next datagram would let it back in.
 
-use std::hash::Hash;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::client_prefix;
 use crate::model::{Moment, Reason};
-use crate::store::BanNote;
+use crate::store::{BanNote, NameIndex};
 
 /// How long a kicked client has to be quiet. Games repeat a lost packet sooner than this.
 const QUIET: Duration = Duration::from_secs(5);
@@ -25,6 +24,7 @@ pub struct Lockouts(Mutex<Tables>);
 #[derive(Default)]
 struct Tables {
     bans: LinkedHashMap<SocketAddr, PortBan>,
+    by_name: NameIndex<SocketAddr>,
     /// When each client of a route was last heard, the earliest first.
     kicks: LinkedHashMap<(Arc<str>, SocketAddr), Moment>,
 }
@@ -40,7 +40,7 @@ pub struct PortBan {
 impl Lockouts {
     /// Refuses a client that is locked out. Each attempt restarts a kicked client's quiet period.
     pub fn check(&self, route: &Arc<str>, client: SocketAddr, now: Moment) -> Result<(), Reason> {
-        let Tables { bans, kicks } = &mut *self.0.lock();
+        let Tables { bans, kicks, .. } = &mut *self.0.lock();
         if bans.get(&client).is_some_and(|ban| ban.ends > now) {
             return Err(Reason::Banned);
         }
@@ -52,7 +52,11 @@ impl Lockouts {
     }
 
     pub fn kick(&self, route: &Arc<str>, client: SocketAddr, now: Moment) {
-        insert(&mut self.0.lock().kicks, (route.clone(), client), now);
+        let kicks = &mut self.0.lock().kicks;
+        kicks.insert((route.clone(), client), now);
+        if kicks.len() > MAX_ENTRIES {
+            kicks.pop_front();
+        }
     }
 
     pub fn is_kicked(&self, route: &Arc<str>, client: SocketAddr) -> bool {
@@ -65,10 +69,18 @@ impl Lockouts {
 
     /// A ban that is in force is never shortened.
     pub fn ban(&self, ban: PortBan) {
-        let bans = &mut self.0.lock().bans;
-        if bans.get(&ban.client).is_none_or(|earlier| earlier.ends < ban.ends) {
-            insert(bans, ban.client, ban);
+        let mut tables = self.0.lock();
+        if tables.bans.get(&ban.client).is_some_and(|earlier| earlier.ends >= ban.ends) {
+            return;
         }
+        tables.remove_ban(ban.client);
+        if let Some(&oldest) =
+            tables.bans.keys().next().filter(|_| tables.bans.len() == MAX_ENTRIES)
+        {
+            tables.remove_ban(oldest);
+        }
+        tables.by_name.insert(ban.note.name.as_deref(), ban.client);
+        tables.bans.insert(ban.client, ban);
     }
 
     /// The bans in force, oldest first.
@@ -76,26 +88,34 @@ impl Lockouts {
         self.0.lock().bans.values().filter(|ban| ban.ends > now).cloned().collect()
     }
 
+    /// Up to `most` of the bans in force that were for this player.
+    pub fn bans_for(&self, name: &str, most: usize, now: Moment) -> Vec<PortBan> {
+        let Tables { bans, by_name, .. } = &*self.0.lock();
+        let named = by_name.get(name).map(|client| &bans[client]);
+        named.filter(|ban| ban.ends > now).take(most).cloned().collect()
+    }
+
     pub fn unban_port(&self, client: SocketAddr) {
-        self.0.lock().bans.remove(&client);
+        self.0.lock().remove_ban(client);
     }
 
     /// Lifts the bans and kicks of every port of an IPv4 address or IPv6 /64. Returns whether any
     /// was banned.
     pub fn unban(&self, ip: IpAddr, now: Moment) -> bool {
-        let Tables { bans, kicks } = &mut *self.0.lock();
+        let mut tables = self.0.lock();
         let is_theirs = |client: &SocketAddr| client_prefix(client.ip()) == client_prefix(ip);
-        let was_banned = bans.values().any(|ban| is_theirs(&ban.client) && ban.ends > now);
-        bans.retain(|client, _| !is_theirs(client));
-        kicks.retain(|(_, client), _| !is_theirs(client));
-        was_banned
+        tables.kicks.retain(|(_, client), _| !is_theirs(client));
+        let banned: Vec<_> = tables.bans.keys().copied().filter(is_theirs).collect();
+        let lifted = banned.into_iter().filter_map(|client| tables.remove_ban(client));
+        lifted.filter(|ban| ban.ends > now).count() > 0
     }
 }
 
-fn insert<K: Hash + Eq, V>(table: &mut LinkedHashMap<K, V>, key: K, value: V) {
-    table.insert(key, value);
-    if table.len() > MAX_ENTRIES {
-        table.pop_front();
+impl Tables {
+    fn remove_ban(&mut self, client: SocketAddr) -> Option<PortBan> {
+        self.bans
+            .remove(&client)
+            .inspect(|ban| self.by_name.remove(ban.note.name.as_deref(), &client))
     }
 }
 

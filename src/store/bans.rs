@@ -64,6 +64,12 @@ impl Store {
             .filter_map(|(key, entry)| Ban::read(&key, &entry))
     }
 
+    /// Up to `most` of the active bans that were for this player.
+    pub fn bans_for(&self, name: &str, most: usize, now: Moment) -> Vec<Ban> {
+        let (date, bans) = (self.calendar.unix(now), self.tables.bans.read());
+        bans.named(name).filter_map(|key| Ban::read(key, bans.get(key, date)?)).take(most).collect()
+    }
+
     /// Returns whether there was a ban to lift.
     pub fn unban(&self, client: IpAddr, now: Moment) -> bool {
         let (key, mut bans) = (ban_key(client), self.tables.bans.write());
@@ -78,11 +84,6 @@ impl Store {
 }
 
 impl Ban {
-    /// Whether the ban was for the player of this name, in any letter case.
-    pub fn is_for(&self, name: &str) -> bool {
-        self.note.name.as_ref().is_some_and(|own| own.to_lowercase() == name.to_lowercase())
-    }
-
     /// An IPv4 address, or an IPv6 /64.
     pub fn address(&self) -> String {
         match self.network {
@@ -102,6 +103,10 @@ impl BanNote {
     fn encode(&self) -> Value {
         let name = self.name.as_ref().map(|name| format!("\n{name}")).unwrap_or_default();
         Value::Bytes([self.reason.as_bytes(), name.as_bytes()].concat().into())
+    }
+
+    pub(super) fn name_in(value: &Value) -> Option<String> {
+        Self::decode(value)?.name
     }
 
     fn decode(value: &Value) -> Option<Self> {

@@ -9,6 +9,7 @@ mod bans;
 mod fleet;
 mod format;
 mod journal;
+mod names;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ pub use fleet::record;
 pub(crate) use fleet::{Fleet, FleetMember, LimiterUsage, SharedLimiter};
 use journal::Journal;
 pub use journal::OpenError;
+pub(crate) use names::NameIndex;
 pub use table::Entry;
 use table::{Key, Table};
 use writer::JournalWriter;
@@ -53,7 +55,6 @@ pub struct Store {
     fleet: Option<Arc<fleet::SyncQueues>>,
 }
 
-#[derive(Default)]
 struct Tables {
     bans: Table,
     keys: Table,
@@ -213,6 +214,13 @@ impl Store {
 
     fn end(&self, ttl: Option<Duration>, now: Moment) -> Duration {
         ttl.map_or(Duration::MAX, |ttl| self.calendar.unix(now).saturating_add(ttl))
+    }
+}
+
+impl Default for Tables {
+    fn default() -> Self {
+        let (keys, tickets) = Default::default();
+        Self { bans: table::Entries::of_bans().into(), keys, tickets }
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use super::Value;
+use super::{BanNote, NameIndex, Value};
 
 /// How many expired entries each write removes. More than one, so that a table can shrink.
 const SWEEP: usize = 2;
@@ -26,6 +26,8 @@ pub type Table = RwLock<Entries>;
 pub struct Entries {
     by_key: BTreeMap<Key, Entry>,
     by_end: BTreeSet<(Duration, Key)>,
+    /// Only the table of bans has this.
+    by_name: Option<NameIndex<Key>>,
     changes: Changes,
     /// Counts insertions and removals.
     writes: u64,
@@ -47,6 +49,15 @@ pub struct Entry {
 }
 
 impl Entries {
+    pub fn of_bans() -> Self {
+        Self { by_name: Some(NameIndex::default()), ..Self::default() }
+    }
+
+    /// The keys of the bans that were for this player.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Key> {
+        self.by_name.iter().flat_map(move |index| index.get(name))
+    }
+
     pub fn get(&self, key: &[u8], date: Duration) -> Option<&Entry> {
         self.by_key.get(key).filter(|entry| entry.ends > date)
     }
@@ -64,6 +75,9 @@ impl Entries {
     pub fn insert(&mut self, key: &[u8], entry: Entry) {
         let key = self.unlink(key).unwrap_or_else(|| key.into());
         self.by_end.insert((entry.ends, key.clone()));
+        if let Some(index) = &mut self.by_name {
+            index.insert(BanNote::name_in(&entry.value).as_deref(), key.clone());
+        }
         self.by_key.insert(key.clone(), entry);
         self.record_change(key);
     }
@@ -102,6 +116,9 @@ impl Entries {
     fn unlink(&mut self, key: &[u8]) -> Option<Key> {
         let (key, entry) = self.by_key.remove_entry(key)?;
         self.by_end.remove(&(entry.ends, key.clone()));
+        if let Some(index) = &mut self.by_name {
+            index.remove(BanNote::name_in(&entry.value).as_deref(), &key);
+        }
         Some(key)
     }
 

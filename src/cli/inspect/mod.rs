@@ -47,6 +47,9 @@ pub struct Args {
     /// A value that every script reads as params.KEY. May be repeated
     #[arg(long, value_name = "KEY=VALUE", requires = "scripts", help_heading = "Judging")]
     with: Vec<String>,
+    /// A file of names, addresses and ranges, which scripts read as lists.NAME. May be repeated
+    #[arg(long = "list", value_name = "NAME=FILE", requires = "scripts", help_heading = "Judging")]
+    lists: Vec<String>,
     /// Take the decoder, scripts and limits from a route of this config file
     #[arg(long, value_name = "FILE", help_heading = "Judging")]
     #[arg(conflicts_with_all = ["decoder", "scripts", "with"])]

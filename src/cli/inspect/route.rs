@@ -29,6 +29,7 @@ pub fn from_flags(args: &Args) -> Result<Config, Box<dyn Error>> {
         decoder: Some(args.decoder.clone()),
         scripts: args.scripts.clone(),
         with: args.with.clone(),
+        lists: args.lists.clone(),
         admin: Some("off".into()),
         ..Flags::default()
     })?;

@@ -9,9 +9,11 @@ use crate::script::arguments::plain;
 use crate::script::call::CallContext;
 use crate::store::Ban;
 
-/// For each ban that is looked at. Bans are kept by address, so a search looks at all of them.
-const STEPS_PER_BAN: usize = 10;
-const STEPS_PER_MATCH: usize = 100;
+const STEPS_PER_BAN: usize = 100;
+/// Anyone can get a port banned under another's name, and must not thereby use up a hook's budget.
+const MAX_FOUND: usize = 100;
+/// This many fit in a command's budget.
+const MAX_LIFTED: usize = 10_000;
 
 pub fn module(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     lua.create_table_from([
@@ -29,11 +31,11 @@ fn find(lua: &Lua, call: &Rc<CallContext>, name: Value) -> Result<Vec<Table>> {
         table.raw_set("ends", ban.ends.as_secs_f64())?;
         Ok(table)
     };
-    search(call, "bans.find", &name)?.into_iter().map(describe).collect()
+    search(call, "bans.find", &name, MAX_FOUND)?.into_iter().map(describe).collect()
 }
 
 fn lift(_: &Lua, call: &Rc<CallContext>, name: Value) -> Result<usize> {
-    let found = search(call, "bans.lift", &name)?;
+    let found = search(call, "bans.lift", &name, MAX_LIFTED)?;
     for ban in &found {
         call.shared.bans.lift(ban, call.now.get());
         let (route, name) = (&*call.route, ban.note.name.as_deref());
@@ -42,13 +44,9 @@ fn lift(_: &Lua, call: &Rc<CallContext>, name: Value) -> Result<usize> {
     Ok(found.len())
 }
 
-fn search(call: &CallContext, function: &str, name: &Value) -> Result<Vec<Ban>> {
+fn search(call: &CallContext, function: &str, name: &Value, most: usize) -> Result<Vec<Ban>> {
     let (now, name) = (call.now_in_hook(function)?, plain("a player's name", name)?);
-    let mut found = Vec::new();
-    for ban in call.shared.bans.iter(now) {
-        let is_match = ban.is_for(&name);
-        call.budget.charge(if is_match { STEPS_PER_MATCH } else { STEPS_PER_BAN })?;
-        found.extend(is_match.then_some(ban));
-    }
+    let found = call.shared.bans.for_player(&name, most, now);
+    call.budget.charge(STEPS_PER_BAN * (1 + found.len()))?;
     Ok(found)
 }

@@ -1,6 +1,8 @@
 //! `json`, `lists`, the arguments of `http` and `sessions`, and tags.
 
 use super::*;
+use crate::policy::PortBan;
+use crate::store::BanNote;
 
 #[test]
 fn json_goes_both_ways() {
@@ -64,4 +66,25 @@ fn a_tag_shows_at_once_and_is_undone_if_the_hook_fails() {
     rig.passes("1");
     assert_eq!(rig.send("22"), FAILED);
     assert_eq!(rig.session.info.tags.borrow().get("a"), Some("1"));
+}
+
+#[test]
+fn a_ban_is_found_by_name_however_many_others_there_are() {
+    let mut rig = Rig::on_packet(
+        "local found = bans.find('BOB')
+        packet:answer(('%d %s %d'):format(#found, found[1].address, #bans.find('carol')))",
+    );
+    let (bans, hour) = (&rig.shared.bans, Duration::from_secs(3_600));
+    let note = |name: &str| BanNote { reason: "spam".into(), name: Some(name.into()) };
+    for number in 0..30_000 {
+        let (client, ends) = (([192, 0, 2, 9], number).into(), rig.now + hour);
+        bans.lockouts.ban(PortBan { client, ends, note: note("bob") });
+    }
+    // A longer ban replaces the name, and a lifted one leaves none behind.
+    for (host, name, hours) in [(1, "carol", 1), (1, "Bob", 2), (2, "carol", 1)] {
+        bans.store.ban([192, 0, 2, host].into(), hour * hours, &note(name), rig.now);
+    }
+    bans.lift_address([192, 0, 2, 2].into(), rig.now);
+    let _ = rig.send("");
+    assert_eq!(rig.effects.sends[0].1, "100 192.0.2.1 0");
 }
