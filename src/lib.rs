@@ -12,6 +12,7 @@ pub mod config;
 pub mod demo;
 mod http;
 pub mod inspect;
+pub mod lan;
 pub mod lists;
 pub mod metrics;
 pub mod net;

@@ -112,6 +112,7 @@ fn through_the_host(source: &str, shared: &Arc<ScriptServices>, mut packets: Vec
         request: None,
         links: Default::default(),
         tags: Default::default(),
+        room: Default::default(),
         claims: Default::default(),
     };
     let mut session = scripts.attach(Rc::new(info)).unwrap();

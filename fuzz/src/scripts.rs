@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tollbridge::model::{Direction, Moment, Reason, SessionInfo, Transport};
 use tollbridge::offline::{OfflineSession, Route};
-use tollbridge::pipeline::SharedState;
+use tollbridge::pipeline::{SharedState, TargetRequest};
 
 use crate::config::parse;
 use crate::decode::packets;
@@ -58,6 +58,7 @@ pub fn player() -> Rc<SessionInfo> {
         claims: Default::default(),
         links: Default::default(),
         tags: Default::default(),
+        room: Default::default(),
     })
 }
 
@@ -72,7 +73,8 @@ fn play(route: &Route, packets: impl Iterator<Item = (Direction, Bytes)>) {
     // By then the caches and the limiters have forgotten the last input.
     let now = NOW.replace(NOW.get() + Duration::from_secs(60));
     let listener = &route.ports[0].bindings[0].listener;
-    let mut session = OfflineSession::open(route, Some(listener), player(), None, now);
+    let mut session =
+        OfflineSession::open(route, Some(listener), player(), TargetRequest::AsRouted, None, now);
     assert_eq!(session.refused, None);
     session.verify(now);
     for (from, data) in packets {

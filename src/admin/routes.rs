@@ -91,6 +91,7 @@ fn upstream(upstream: &Upstream) -> Value {
         Upstream::Path => json!(["path"]),
         Upstream::Token(_) => json!(["token"]),
         Upstream::Ticket => json!(["ticket"]),
+        Upstream::Lan(_) => json!(["lan"]),
         Upstream::Script => json!(["script"]),
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::sink::FileSink;
 use super::writer::{CaptureWriter, WriterCommand};
 use crate::capture::{Carrier, SessionComment};
-use crate::model::{Direction, Moment, Reason, Stage, Verdict};
+use crate::model::{Direction, Moment, Reason, RoomAddress, Stage, Verdict};
 
 /// When this many bytes are queued, the writer is woken at once.
 const WRITE_THRESHOLD: usize = 512 << 10;
@@ -36,6 +36,8 @@ pub(super) struct Batch {
 pub(super) struct CapturedSession {
     pub session: u64,
     pub client: SocketAddr,
+    /// In a room, packets are written with this in place of the client's own address.
+    pub room: Option<RoomAddress>,
     pub introduction: SessionComment,
     /// The number of the last file to which the session's comment was written.
     pub introduced_in: AtomicU64,
@@ -46,6 +48,7 @@ pub(super) struct PacketMetadata {
     pub time: Duration,
     pub from: Direction,
     pub server: SocketAddr,
+    pub room_port: u16,
     pub carrier: Carrier,
     pub framing: [u8; 2],
     pub stage: Stage,

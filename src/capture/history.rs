@@ -95,6 +95,7 @@ mod tests {
         let mut history = History { packets: VecDeque::new(), size: 0, borrowed: Vec::new(), pool };
         for number in 0..count {
             let metadata = PacketMetadata {
+                room_port: 0,
                 time: Duration::from_secs(number),
                 from: Direction::FromClient,
                 server: ([127, 0, 0, 1], 1).into(),

@@ -88,9 +88,10 @@ impl FileSink {
             trigger: metadata.trigger.as_ref().map(Reason::label).map(Into::into),
             ..PacketComment::new(captured.session, metadata.from, &metadata.verdict, metadata.stage)
         };
+        let client = captured.room.map_or(captured.client, |room| room.end(metadata.room_port));
         let (source, destination) = match metadata.from {
-            Direction::FromClient => (captured.client, metadata.server),
-            Direction::FromServer => (metadata.server, captured.client),
+            Direction::FromClient => (client, metadata.server),
+            Direction::FromServer => (metadata.server, client),
         };
         let is_new = captured.introduced_in.swap(self.number, Relaxed) != self.number;
         encoder.packet(&Entry {

@@ -86,6 +86,7 @@ impl Tap {
             time,
             from,
             server,
+            room_port: event.room_port,
             carrier,
             framing,
             stage,
@@ -122,6 +123,6 @@ impl Tap {
 }
 
 fn captured_session(session: &SessionInfo, introduction: SessionComment) -> Arc<CapturedSession> {
-    let (client, introduced_in) = (session.client, AtomicU64::new(0));
-    Arc::new(CapturedSession { session: session.id, client, introduction, introduced_in })
+    let (client, room, introduced_in) = (session.client, session.room.get(), AtomicU64::new(0));
+    Arc::new(CapturedSession { session: session.id, client, room, introduction, introduced_in })
 }

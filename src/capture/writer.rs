@@ -129,10 +129,12 @@ mod tests {
             claims: Default::default(),
             links: Default::default(),
             tags: Default::default(),
+            room: Default::default(),
         };
         let (buffer, mut tap) =
             (writer.buffer(thread::current().id(), None), Tap::new(&session, Default::default()));
         let event = PacketEvent {
+            room_port: 0,
             from: Direction::FromClient,
             data: &Bytes::from(vec![0; 1 << 20]),
             server: None,

@@ -11,7 +11,7 @@ use crate::config::{Config, Flags};
 pub struct Args {
     /// Where clients connect: a ws://, wss://, wt://, udp://, tcp:// or tls:// URL. With no host, on loopback
     listen: String,
-    /// The server's URL, of the same kinds. Or `prefix`, `path` or `script`, to let clients or a script name one
+    /// The server's URL, of the same kinds. Or `prefix`, `path` or `script`, to let clients or a script name one. Or `lan`, for pages to reach each other
     upstream: String,
     /// A destination that clients may name, such as udp://192.0.2.0/24:7777. May be repeated
     #[arg(long, value_name = "URL")]
@@ -43,6 +43,9 @@ pub struct Args {
     /// Write every packet to pcapng files in this folder. Or YAML, such as '{dir: captures, mode: triggered}'
     #[arg(long, value_name = "FOLDER")]
     capture: Option<String>,
+    /// With the upstream `lan`: a native server that appears in every room. Or YAML, such as '{members: 8}'
+    #[arg(long, value_name = "URL")]
+    lan: Option<String>,
     /// Make the link worse: YAML, such as '{client: {delay: 50ms, loss: 5%}}', or the file of a link trace
     #[arg(long, value_name = "SETTINGS")]
     impair: Option<String>,
@@ -74,6 +77,7 @@ pub async fn run(args: Args) -> CommandResult {
         lists: args.lists,
         web: args.web,
         capture: args.capture,
+        lan: args.lan,
         impair: args.impair,
         cert: args.cert,
         key: args.key,

@@ -146,6 +146,7 @@ fn source(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<Vec<IpNet>> {
     let ranges = ranges.filter(|ranges| !ranges.is_empty())?;
     let needed = match &endpoints.upstream.as_ref()?.1 {
         Upstream::Fixed(servers) => servers.iter().map(|server| server.host.clone()).collect(),
+        Upstream::Lan(lan) => lan.hosts.clone(),
         Upstream::Prefix => vec![Host::Address(Ipv4Addr::UNSPECIFIED.into())],
         Upstream::Hosts(_) => {
             let help = "remove it: players reach the game from sockets of the host";
@@ -169,6 +170,10 @@ fn source(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<Vec<IpNet>> {
 fn reply_from(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<ReplyFrom> {
     if endpoints.is_hosted() || endpoints.reaches(Transport::Udp) == Some(false) {
         field.refuse_key("`reply_from` has no effect without a `udp://` server", "remove it");
+    }
+    if endpoints.is_lan() {
+        let help = "remove it, and give the server's entry in `lan.servers` a range of ports";
+        field.refuse_key("`reply_from` has no effect on a `lan` route", help);
     }
     let help = "write `server` for any port of the server's address, or an address or a range";
     let entries = field.list(|item| {

@@ -7,7 +7,7 @@ use super::route::SERVER;
 use super::tree::Value;
 use super::url::Listen;
 use super::{Script, Tickets, Upstream, Web};
-use super::{keys, origin, ranges, scripts, tokens, units};
+use super::{keys, lan, origin, ranges, scripts, tokens, units};
 use crate::model::{Framing, Transport};
 use crate::net::{AllowEntry, Origin, Server};
 
@@ -43,7 +43,7 @@ impl Endpoints<'_> {
     pub fn reaches(&self, transport: Transport) -> Option<bool> {
         Some(match &self.upstream.as_ref()?.1 {
             Upstream::Fixed(servers) => servers[0].transport == transport,
-            Upstream::Hosts(_) => !transport.is_web(),
+            Upstream::Hosts(_) | Upstream::Lan(_) => !transport.is_web(),
             Upstream::Prefix => transport == Transport::Udp,
             _ if self.allow.as_ref()?.is_empty() => !transport.is_web(),
             _ => self.allow.as_ref()?.iter().any(|entry| entry.transport == transport),
@@ -66,8 +66,29 @@ impl Endpoints<'_> {
                     "a `token` route needs a WebSocket listener, since only those have a query",
                     "listen on `ws://` or `wt://`, or name a fixed upstream",
                 ),
+                (Upstream::Lan(_), Transport::Udp | Transport::Tcp) => field.refuse(
+                    "a `lan` route needs a WebSocket listener, since only pages can join a room",
+                    "listen on `ws://`, and list native servers in `lan.servers`",
+                ),
                 _ => {}
             }
+        }
+    }
+
+    pub fn is_lan(&self) -> bool {
+        matches!(self.upstream, Some((_, Upstream::Lan(_))))
+    }
+
+    pub fn read_lan(&mut self, field: Option<Field<'_>>) {
+        match (&mut self.upstream, field) {
+            (Some((_, Upstream::Lan(known))), Some(field)) => {
+                *known = lan::read(field).unwrap_or_default().into();
+            }
+            (Some(_), Some(field)) => field.refuse_key(
+                "`lan` has no effect with this upstream",
+                "remove it, or write `upstream: lan`",
+            ),
+            _ => {}
         }
     }
 
@@ -146,6 +167,11 @@ impl Endpoints<'_> {
                 field.refuse_key("`allow` has no effect with a fixed upstream", help);
                 None
             }
+            Upstream::Lan(_) => {
+                let help = "remove it, and list the servers that rooms may reach in `lan.servers`";
+                field.refuse_key("`allow` has no effect on a `lan` route", help);
+                None
+            }
             _ => field.list(|it| it.parse(ranges::allow_entry)),
         }
     }
@@ -156,6 +182,9 @@ impl Endpoints<'_> {
         if !self.reaches(Transport::Tcp)? && !self.listens_on(Transport::Tcp)? {
             let help = "remove it: UDP and WebSocket mark off packets by themselves";
             field.refuse_key("`framing` has no effect without a TCP side", help);
+        } else if self.is_lan() {
+            let help = "remove it: streams in a room are carried as they are";
+            field.refuse_key("`framing` has no effect on a `lan` route", help);
         } else if (upstream, framing) == (&Upstream::Prefix, Framing::Raw) {
             let found = "a raw stream has no packets to carry a `prefix`";
             field.refuse(found, "choose a framing with lengths, such as `u16be`");

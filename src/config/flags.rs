@@ -27,6 +27,8 @@ pub struct Flags {
     /// Each a folder, or YAML in braces.
     pub web: Option<String>,
     pub capture: Option<String>,
+    /// A server's URL, or YAML in braces.
+    pub lan: Option<String>,
     /// A link trace, or YAML in braces.
     pub impair: Option<String>,
     pub cert: Option<String>,
@@ -64,6 +66,7 @@ impl Config {
             ("web", args.word_or_yaml("--web", &flags.web, None)),
             ("capture", args.word_or_yaml("--capture", &flags.capture, Some("dir"))),
             ("impair", args.word_or_yaml("--impair", &flags.impair, Some("trace"))),
+            ("lan", args.word_or_yaml("--lan", &flags.lan, Some("servers"))),
             ("tls", args.tls(flags)),
         ]);
         let admin = map([("listen", args.word("--admin", flags.admin.as_ref()))]);

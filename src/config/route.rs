@@ -45,6 +45,7 @@ pub fn read<'a>(
         let mut endpoints = Endpoints { listens, upstream, allow: None };
         endpoints.check_listeners_suit_upstream();
         endpoints.read_tokens(table.get("tokens"));
+        endpoints.read_lan(table.get("lan"));
         let tls = tls::read(table.get("tls"), &endpoints);
         let tickets = endpoints.tickets(table.get("tickets"));
         endpoints.allow = endpoints.read_allow(table.get("allow"));
@@ -108,8 +109,9 @@ fn upstream<'a>(
     listens: &[(Field<'a>, Listen)],
     checks: &mut CrossRouteChecks<'a>,
 ) -> Option<Upstream> {
-    let help =
-        format!("write a URL like `{SERVER}`, or `prefix`, `path`, `token`, `ticket` or `script`");
+    let help = format!(
+        "write a URL like `{SERVER}`, or `prefix`, `path`, `token`, `ticket`, `script` or `lan`"
+    );
     let is_alone = field.items().len() == 1;
     let (mut mode, mut scheme, mut hosts) = (None, None, Vec::new());
     let mut lengths: Vec<_> = listens.iter().map(|(_, listen)| listen.ports.len()).collect();
@@ -149,7 +151,7 @@ fn upstream<'a>(
 }
 
 fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, ValueError> {
-    let modes = ["prefix", "path", "token", "ticket", "script"];
+    let modes = ["prefix", "path", "token", "ticket", "script", "lan"];
     match &*word.to_ascii_lowercase() {
         _ if !is_alone => invalid("this is not a URL", "a list can only hold servers' URLs"),
         "prefix" => Ok(Upstream::Prefix),
@@ -157,6 +159,7 @@ fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, V
         "token" => Ok(Upstream::Token(Tokens::default())),
         "ticket" => Ok(Upstream::Ticket),
         "script" => Ok(Upstream::Script),
+        "lan" => Ok(Upstream::Lan(Arc::default())),
         _ if nearest(word, &modes).is_some() => {
             Err(ValueError::unknown("unknown upstream", word, &modes))
         }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Files, Rendezvous, Storage, Tickets, Tls, Tokens};
+use super::{Files, Lan, Rendezvous, Storage, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
 use crate::http::HttpSettings;
 use crate::model::{Direction, Fallback, Framing, GameName, Impair, Page, Redact, Secret, Setting};
@@ -92,6 +92,8 @@ pub enum Upstream {
     Ticket,
     /// A script chooses the server.
     Script,
+    /// Clients reach each other, in rooms.
+    Lan(Arc<Lan>),
 }
 
 #[derive(Clone, Debug)]

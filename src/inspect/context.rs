@@ -1,6 +1,7 @@
 //! Opens the sessions of flows. It adapts the route to a capture, which shows clients and servers
 //! but not how clients were admitted.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
@@ -11,10 +12,11 @@ use super::flow::{client_of, server_of};
 use crate::capture::CapturedPacket;
 use crate::config::{self, Config, Upstream};
 use crate::decode::Selection;
+use crate::lan::Roles;
 use crate::model::{Direction, Framing, Moment, Request, SessionInfo, Setting, Transport};
 use crate::net::{Host, Listener, Origin, Server};
 use crate::offline::{OfflineSession, Route};
-use crate::pipeline::{Rules, SharedState};
+use crate::pipeline::{Rules, SharedState, TargetRequest};
 use crate::script::LoadError;
 use crate::store::Store;
 
@@ -35,6 +37,8 @@ pub struct FlowContext {
     pub route: Route,
     /// The route's decoders, or `auto` if it has none.
     pub selection: Rc<Selection>,
+    /// For the packets in rooms that no session decodes.
+    pub roles: Rc<RefCell<Roles>>,
     config: config::Route,
     /// Variants of `route`, which share its scripts and its counters.
     variants: HashMap<SessionKind, Route>,
@@ -52,6 +56,8 @@ pub struct SessionKind {
     pub is_recorded: bool,
     pub upstream: Transport,
     pub is_framed: bool,
+    /// Whether it has the datagrams of a room's member.
+    pub is_member: bool,
 }
 
 impl FlowContext {
@@ -66,6 +72,7 @@ impl FlowContext {
             route,
             selection,
             config: config.routes[0].clone(),
+            roles: Rc::default(),
             variants: HashMap::new(),
             generation: 0,
             of_other_routes: 0,
@@ -123,6 +130,7 @@ impl FlowContext {
             request: first.request.cloned().or_else(bare),
             links: Default::default(),
             tags: Default::default(),
+            room: Default::default(),
             claims: OnceLock::new(),
         });
         let (upstream, opened) = (first.transport, first.time);
@@ -138,7 +146,8 @@ impl FlowContext {
             tags: Default::default(),
             ..(*client.info).clone()
         };
-        let kind = SessionKind { is_recorded: false, upstream: client.upstream, is_framed: false };
+        let (upstream, (is_recorded, is_framed, is_member)) = (client.upstream, Default::default());
+        let kind = SessionKind { is_recorded, upstream, is_framed, is_member };
         self.open_session(info, kind, client.info.local, now)
     }
 
@@ -157,7 +166,9 @@ impl FlowContext {
         let (transport, address) = (info.transport, info.local);
         let listener =
             Listener { transport, secure: false, address, path: String::new(), offset: 0 };
-        OfflineSession::open(route, Some(&listener), Rc::new(info), Some(server), now)
+        let member = info.room.get().filter(|_| kind.is_member);
+        let wanted = member.map_or(TargetRequest::AsRouted, TargetRequest::Restore);
+        OfflineSession::open(route, Some(&listener), Rc::new(info), wanted, Some(server), now)
     }
 }
 
@@ -172,7 +183,11 @@ fn adapt(mut route: config::Route, kind: SessionKind) -> config::Route {
         (limits.sessions, limits.sessions_per_ip) = (Setting::Off, Setting::Off);
         (limits.connects_per_second, limits.idle) = (Setting::Off, Setting::Off);
     }
+    if kind.is_member && !matches!(route.upstream, Upstream::Lan(_)) {
+        route.upstream = Upstream::Lan(Arc::default());
+    }
     let stays = match &route.upstream {
+        Upstream::Lan(_) => kind.is_member,
         Upstream::Script => true,
         Upstream::Prefix => kind.is_recorded,
         Upstream::Fixed(servers) => {

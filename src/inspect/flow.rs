@@ -1,5 +1,6 @@
 //! Decodes one client's packets and combines the result with each packet's verdict.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
@@ -10,9 +11,10 @@ use super::link_stats::{LinkStats, for_server};
 use super::{Endpoints, FlowClient, PacketReport};
 use crate::capture::{CapturedPacket, SessionComment};
 use crate::decode::{Conversation, Selection};
+use crate::lan::Roles;
 use crate::model::{
-    DecodeError, Decoded, Direction, Moment, Name, Reason, SHORT_TEXT, SessionInfo, Stage, Verdict,
-    safe_text,
+    DecodeError, Decoded, Direction, Moment, Name, Reason, SHORT_TEXT, SessionInfo, Stage,
+    Transport, Verdict, safe_text,
 };
 use crate::offline::{OfflineSession, Relayed};
 
@@ -25,6 +27,7 @@ pub struct Flow {
     /// timers without updating it. Recorded flows do not use it.
     pub deadline: Moment,
     selection: Rc<Selection>,
+    roles: Rc<RefCell<Roles>>,
     servers: Vec<(SocketAddr, ServerState)>,
     link_stats: Option<LinkStats>,
     name: Option<Name>,
@@ -35,6 +38,8 @@ struct ServerState {
     endpoints: Rc<Endpoints>,
     /// Decodes the packets that the session does not.
     fallback_decoder: Conversation,
+    /// The client is a room's member, and is the game's server in this flow.
+    is_reversed: bool,
 }
 
 /// The result of filtering a packet.
@@ -54,6 +59,7 @@ impl Flow {
             last_seen: now,
             deadline: now,
             selection: context.selection.clone(),
+            roles: context.roles.clone(),
             servers: Vec::new(),
             link_stats: context.options.measures_links.then(LinkStats::default),
             name: None,
@@ -85,14 +91,27 @@ impl Flow {
     ) -> PacketReport {
         let FilterResult { verdict, stage, replaced, reading } = result;
         let server = server_of(packet, from);
+        let in_room = self.client.info.room.get().map(|_| client_of(packet, from));
+        let is_hosting = |own| {
+            let (first, is_sent) =
+                (Bytes::copy_from_slice(packet.data), from == Direction::FromClient);
+            is_sent
+                && packet.transport == Transport::Udp
+                && self.roles.borrow_mut().is_server([own, server], &first, &self.selection)
+        };
         let state = for_server(&mut self.servers, server, || ServerState {
             endpoints: Endpoints::new(self.client.info.client, server),
             fallback_decoder: Conversation::new(self.selection.clone()),
+            is_reversed: in_room.is_some_and(is_hosting),
         });
+        // A member may have several ports.
+        let endpoints =
+            in_room.map_or_else(|| state.endpoints.clone(), |it| Endpoints::new(it, server));
+        let role = if state.is_reversed { from.reverse() } else { from };
         let look = |conversation: &mut Conversation| {
-            let (_, decoded) = conversation.decode(from, &Bytes::copy_from_slice(packet.data))?;
+            let (_, decoded) = conversation.decode(role, &Bytes::copy_from_slice(packet.data))?;
             if matches!(verdict, Verdict::Drop(_) | Verdict::Answer(_)) && decoded.error.is_none() {
-                conversation.retract(from);
+                conversation.retract(role);
             }
             Some(decoded)
         };
@@ -111,7 +130,7 @@ impl Flow {
         };
         let mut report = PacketReport {
             client: self.client.clone(),
-            endpoints: state.endpoints.clone(),
+            endpoints,
             name: self.name(decoded.as_deref().filter(|_| error.is_none())),
             tags: self.session.as_ref().map(|session| session.tags.clone()),
             from,

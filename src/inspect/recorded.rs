@@ -3,6 +3,7 @@
 //! Each session has its own clock, because a triggered capture mixes one session's buffered history
 //! with another's current packets.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -14,14 +15,16 @@ use super::flow::{FilterResult, Flow, client_of, server_of};
 use super::flow_table::{IDLE_TIMEOUT, MAX_FLOWS};
 use super::{FlowClient, PacketReport};
 use crate::capture::{CapturedPacket, PacketComment, SessionComment, SessionKey};
-use crate::model::{Moment, Reason, Request, SessionInfo, Stage, Transport, Verdict};
+use crate::model::{Moment, Reason, Request, RoomAddress, SessionInfo, Stage, Transport, Verdict};
 use crate::offline::OfflineSession;
 use crate::session::TICK;
 
 /// Drop reasons that arise before the scripts run, on routes where clients name their servers.
 const ADDRESSING_REASONS: [Reason; 2] = [Reason::ShortPrefix, Reason::Unsolicited];
 /// Drop reasons from the destination policy of those routes, which runs after the scripts.
-const POLICY_REASONS: [Reason; 6] = [
+const POLICY_REASONS: [Reason; 8] = [
+    Reason::NoMember,
+    Reason::BroadcastRate,
     Reason::NoDestination,
     Reason::DestinationDenied,
     Reason::SpecialAddress,
@@ -42,7 +45,7 @@ impl RecordedFlows {
         note: &PacketComment,
         context: &mut FlowContext,
     ) -> Option<PacketReport> {
-        let client = client_of(packet, note.from);
+        let client = real_client(packet, note);
         let key = note.key(packet.introduction, client);
         if self.0.len() == MAX_FLOWS && !self.0.contains_key(&key) {
             self.0.pop_front().into_iter().for_each(|(_, flow)| close(flow, Reason::Evicted));
@@ -80,6 +83,22 @@ impl RecordedFlows {
     }
 }
 
+/// A room's packets have the room's addresses, so the client's own is in the session's comment.
+fn real_client(packet: &CapturedPacket, note: &PacketComment) -> SocketAddr {
+    let room = packet.introduction.and_then(|it| it.room);
+    room.map_or_else(|| client_of(packet, note.from), |(_, client)| client)
+}
+
+fn room_address(packet: &CapturedPacket, note: &PacketComment) -> Option<RoomAddress> {
+    let ((room, _), SocketAddr::V4(own)) =
+        (packet.introduction?.room?, client_of(packet, note.from))
+    else {
+        return None;
+    };
+    let port = if packet.transport == Transport::Udp { 0 } else { own.port() };
+    Some(RoomAddress { room, ip: *own.ip(), port })
+}
+
 fn describe(packet: &CapturedPacket, note: &PacketComment, context: &FlowContext) -> SessionInfo {
     let (introduction, server) = (packet.introduction, server_of(packet, note.from));
     let named = |it: &Transport| introduction.is_some_and(|known| known.transport == it.scheme());
@@ -93,12 +112,13 @@ fn describe(packet: &CapturedPacket, note: &PacketComment, context: &FlowContext
         id: note.session,
         route: introduction.map_or(context.route.name.clone(), |it| (*it.route).into()),
         transport: transport.unwrap_or(packet.transport),
-        client: client_of(packet, note.from),
+        client: real_client(packet, note),
         local: introduction.and_then(|it| it.local.parse().ok()).unwrap_or(server),
         request,
         claims: claims.map(|it| OnceLock::from(Box::from(it))).unwrap_or_default(),
         links: Default::default(),
         tags: Default::default(),
+        room: room_address(packet, note).into(),
     }
 }
 
@@ -115,7 +135,8 @@ fn open(packet: &CapturedPacket, note: &PacketComment, context: &mut FlowContext
         // The proxy admitted the client, so any earlier kick had expired.
         context.route.rules.shared.lockouts.lift_kick(&info.route, info.client);
         context.follow_generation(generation(introduction));
-        let kind = SessionKind { is_recorded: true, upstream, is_framed };
+        let is_member = info.room.get().is_some() && upstream == Transport::Udp;
+        let kind = SessionKind { is_recorded: true, upstream, is_framed, is_member };
         let mut session = context.open_session(info.clone(), kind, server, now);
         // A UDP session opens with a packet. If the capture lacks it, it lacks the handshake too.
         if packet.time.saturating_sub(opened) > TICK {
@@ -182,6 +203,9 @@ fn refilter(
     }
     let is_bare = recorded(&[Reason::PortMessage, Reason::ShortPrefix]).is_some();
     let server = Some(server_of(packet, note.from)).filter(|_| !is_bare);
+    if session.info.room.get().is_some() && packet.transport == Transport::Udp {
+        session.room_port = client_of(packet, note.from).port();
+    }
     let relayed = session.replay(note.from, packet.data, server, now);
     session.sent = Default::default();
     let mut result = FilterResult::of(relayed, packet, context.route.programs.decoding.is_some());

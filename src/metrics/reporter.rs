@@ -227,12 +227,16 @@ impl RouteReporter {
         let SessionInfo { id, route, client, transport, .. } = session;
         let (route, transport) = (&**route, transport.scheme());
         let server = server.map(tracing::field::display);
+        let room = session.room.get().map(|it| tracing::field::display(it.room));
+        let room_ip = session.room.get().map(|it| tracing::field::display(it.ip));
         let log = if what == MOVED { &self.route.move_log } else { &self.route.session_log };
         match log.admit(now) {
             Some(suppressed) => {
-                info!(route, session = id, %client, transport, server, reason, tags, suppressed, "{what}");
+                info!(route, session = id, %client, transport, room, room_ip, server, reason, tags, suppressed, "{what}");
             }
-            None => debug!(route, session = id, %client, transport, server, reason, tags, "{what}"),
+            None => {
+                debug!(route, session = id, %client, transport, room, room_ip, server, reason, tags, "{what}")
+            }
         }
     }
 }

@@ -14,6 +14,7 @@ use futures_util::FutureExt;
 use super::Route;
 use crate::config::Upstream;
 use crate::decode::Reading;
+use crate::lan::{Receiver, Recipient};
 use crate::model::{
     Direction, Moment, Packet, PacketEvent, Reason, SessionInfo, Stage, Tags, Transport, Verdict,
 };
@@ -37,6 +38,8 @@ pub struct OfflineSession {
     pub sent: [Vec<Bytes>; 2],
     /// The memory that `sent` has grown by since the caller last paid for it.
     pub unpaid: usize,
+    /// In a room, the member's port that the next packet leaves from or comes to.
+    pub room_port: u16,
     open: Option<Box<Open>>,
 }
 
@@ -46,6 +49,7 @@ struct Open {
     /// Where the server is known to be. It stands in for a fixed upstream and for any name.
     found_at: Option<SocketAddr>,
     _unconfirmed_host: Option<Arc<UnconfirmedHost>>,
+    receiver: Option<Receiver>,
 }
 
 /// What has happened since the caller's last input.
@@ -73,12 +77,14 @@ impl OfflineSession {
         route: &Route,
         listener: Option<&Listener>,
         info: Rc<SessionInfo>,
+        wanted: TargetRequest,
         found_at: Option<SocketAddr>,
         now: Moment,
     ) -> Self {
-        let (refused, closed, server, tags, sent, unpaid, open) = Default::default();
-        let mut session = Self { info, refused, closed, server, tags, sent, unpaid, open };
-        session.refused = session.admit(route, listener, found_at, now).err();
+        let (refused, closed, server, tags, sent, unpaid, room_port, open) = Default::default();
+        let mut session =
+            Self { info, refused, closed, server, tags, sent, unpaid, room_port, open };
+        session.refused = session.admit(route, listener, wanted, found_at, now).err();
         session
     }
 
@@ -86,18 +92,23 @@ impl OfflineSession {
         &mut self,
         route: &Route,
         listener: Option<&Listener>,
+        wanted: TargetRequest,
         found_at: Option<SocketAddr>,
         now: Moment,
     ) -> Result<(), Reason> {
         let (listener, rules) = (listener.ok_or(Reason::NoRoute)?.clone(), route.rules.clone());
-        let (info, wanted) = (self.info.clone(), TargetRequest::AsRouted);
+        let info = self.info.clone();
         let pipeline = Pipeline::open(rules, &route.programs, &listener, info, wanted, &|| now)
             .now_or_never()
             .expect("there is no fleet to wait for, and HTTP requests are answered at once");
         let pipeline = pipeline.map_err(|refusal| refusal.reason)?;
+        // A capture has no use for what its members receive.
+        let membership = pipeline.membership().filter(|it| it.room.key.is_some());
+        let receiver = membership.map(|it| Receiver::attach(it.room.clone(), it.member.clone()));
         let mut session = Session::new(pipeline, Transcript::default(), now);
         session.assume_ideal_links();
-        self.open = Some(Box::new(Open { session, listener, found_at, _unconfirmed_host: None }));
+        self.open =
+            Some(Box::new(Open { session, listener, found_at, _unconfirmed_host: None, receiver }));
         self.act(now, |_| {});
         self.closed.take().map_or(Ok(()), Err)?;
         self.act(now, |open| open.session.handle_link(CLIENT, LinkEvent::Connected, now));
@@ -120,8 +131,11 @@ impl OfflineSession {
             (Some(Target::Many), None) => {
                 "on a `prefix` route, name the server after the bytes: \"192.0.2.100:7777\""
             }
-            (Some(target), Some(_)) if *target != Target::Many => {
-                "only on a `prefix` route does a packet name its server"
+            (Some(Target::Room), None) => {
+                "in a room, name the other end after the bytes: \"255.255.255.255:7777\""
+            }
+            (Some(target), Some(_)) if !target.is_many() => {
+                "only on a `prefix` or `lan` route does a packet name its server"
             }
             (Some(Target::Undecided(_)), _) if from == SERVER => {
                 "no script has chosen a server to receive from"
@@ -162,7 +176,7 @@ impl OfflineSession {
         server: Option<SocketAddr>,
         now: Moment,
     ) -> Relayed {
-        let packet = Packet { server, ..Packet::copy_of(data) };
+        let packet = Packet { server, room_port: self.room_port, ..Packet::copy_of(data) };
         let relayed = self.act(now, |open| open.session.handle_packet(from, packet, now));
         match (relayed, &self.closed) {
             (None, _) => Relayed::dropped(self.refused.clone().unwrap_or(Reason::SessionClosed)),
@@ -236,6 +250,11 @@ impl OfflineSession {
         self.act(now, |open| open.session.handle_command(Command::Close(reason), now));
     }
 
+    /// The member's hold on its room, while its session is open.
+    pub fn receiver(&self) -> Option<&Receiver> {
+        self.open.as_ref()?.receiver.as_ref()
+    }
+
     /// Ends the session as a crash would, with no hook.
     pub fn abandon(&mut self) {
         if self.open.take().is_some() {
@@ -254,7 +273,12 @@ impl OfflineSession {
         }
         for side in Direction::BOTH {
             open.session.send(side, now, |queue| {
-                while queue.pop_sent().is_some() {}
+                while let Some(packet) = queue.pop_sent() {
+                    open.receiver
+                        .iter()
+                        .filter(|_| side == SERVER)
+                        .for_each(|it| switch(it, &packet));
+                }
                 Written::All
             });
         }
@@ -324,6 +348,15 @@ impl Open {
             self._unconfirmed_host = host.inspect(|host| host.confirm());
         }
         Ok(address)
+    }
+}
+
+/// Hands a member's datagram to the others. Their queues have no limit, since the caller empties them.
+fn switch(Receiver { room, member, .. }: &Receiver, packet: &Packet) {
+    match packet.server.and_then(|to| room.subnet.recipient(to.ip())) {
+        Some(Recipient::Member(to)) => _ = room.send(member.ip, to, packet, usize::MAX),
+        Some(Recipient::Everyone) => room.broadcast(member.ip, packet, usize::MAX),
+        Some(Recipient::Server(_)) | None => {}
     }
 }
 

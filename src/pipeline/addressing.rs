@@ -1,8 +1,11 @@
 //! How a client names its server.
 
+use std::net::SocketAddrV4;
+
 use percent_encoding::percent_decode_str;
 
-use crate::model::Transport;
+use crate::lan::JoinRequest;
+use crate::model::{RoomAddress, Transport};
 use crate::net::{Destination, Host};
 
 /// Where a session's packets go.
@@ -17,6 +20,10 @@ pub enum Target {
     Named { destination: Destination, is_signed: bool },
     /// Nowhere until a script chooses a server. Until then it is assumed to have this transport.
     Undecided(Transport),
+    /// Each datagram names an address in the client's room.
+    Room,
+    /// Over TCP, to a member of the client's room.
+    Member(SocketAddrV4),
 }
 
 /// What a client wants a session for.
@@ -29,6 +36,12 @@ pub enum TargetRequest {
     /// These two are for a mux, on a route whose clients name their servers.
     ManyServers,
     Server(Destination),
+    /// The rest are for a `lan` route. This one makes the session a member of a room.
+    Join(JoinRequest),
+    /// The same, for a session of a capture.
+    Restore(RoomAddress),
+    /// A member's TCP connection, from this port of its own to an address in its room.
+    Connect(u16, SocketAddrV4),
 }
 
 impl Target {
@@ -36,8 +49,14 @@ impl Target {
         match self {
             Self::Fixed(transport) | Self::Undecided(transport) => *transport,
             Self::Named { destination, .. } => destination.transport,
-            Self::Many => Transport::Udp,
+            Self::Many | Self::Room => Transport::Udp,
+            Self::Member(_) => Transport::Tcp,
         }
+    }
+
+    /// Whether each packet names its own destination.
+    pub fn is_many(&self) -> bool {
+        matches!(self, Self::Many | Self::Room)
     }
 }
 

@@ -3,7 +3,10 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Action, Pipeline, Programs, Rules, SessionDecoder, Target, TargetRequest, addressing};
+use super::{
+    Action, MAX_DECODED_FLOWS, Pipeline, Programs, Rules, SessionDecoder, Target, TargetRequest,
+    addressing,
+};
 use crate::config::Upstream;
 use crate::model::{Moment, Reason, Request, SessionInfo, Transport};
 use crate::net::{Destination, Listener};
@@ -104,11 +107,12 @@ impl Pipeline {
         let ticket = check(now).ticket()?;
         let is_prefixed =
             (&target_request, &rules.upstream) == (&TargetRequest::AsRouted, &Upstream::Prefix);
-        let target = check(now).target(target_request, ticket.as_ref())?;
+        let target = check(now).target(&target_request, ticket.as_ref())?;
         let ticket = check(now).spend(ticket).await?;
 
         let (reason, mut effects) = (Reason::ClientError, Effects::default());
         let mut client = PendingClient { rules: &rules, clock, scripts: None, ticket, reason };
+        let room = check(now).join(&target_request)?;
         let mailbox = Arc::<Mailbox>::default();
         let listing = Some(rules.index.add(&info, mailbox.clone(), now));
         let chosen = client.connect(programs, &info, target, &mut effects).await;
@@ -128,6 +132,7 @@ impl Pipeline {
             scripts,
             server: None,
             destinations: None,
+            room,
             actions: Default::default(),
             impairment: None,
             is_prefixed,
@@ -170,7 +175,9 @@ impl Programs {
     }
 
     pub(super) fn decoder(&self, rules: &Rules) -> Option<Box<SessionDecoder>> {
-        Some(SessionDecoder::new(self.decoding.clone()?, rules.metrics.links.clone()))
+        // A member who hosts the game has a flow for each of the others.
+        let most_flows = MAX_DECODED_FLOWS + rules.lan().map_or(0, |(lan, _)| lan.members);
+        Some(SessionDecoder::new(self.decoding.clone()?, rules.metrics.links.clone(), most_flows))
     }
 }
 
@@ -203,15 +210,21 @@ impl ClientCheck<'_> {
 
     fn target(
         &self,
-        target_request: TargetRequest,
+        target_request: &TargetRequest,
         ticket: Option<&Ticket>,
     ) -> Result<Target, Refusal> {
         match (target_request, &self.rules.upstream) {
             (TargetRequest::AsRouted, _) => self.target_of_route(ticket),
-            (TargetRequest::Game(transport), Upstream::Hosts(_)) => Ok(Target::Fixed(transport)),
+            (TargetRequest::Game(transport), Upstream::Hosts(_)) => Ok(Target::Fixed(*transport)),
             (TargetRequest::ManyServers, Upstream::Path | Upstream::Prefix) => Ok(Target::Many),
             (TargetRequest::Server(named), Upstream::Path | Upstream::Prefix) => {
-                self.rules.target_for([named], false)
+                self.rules.target_for([named.clone()], false)
+            }
+            (TargetRequest::Join(_) | TargetRequest::Restore(_), Upstream::Lan(_)) => {
+                Ok(Target::Room)
+            }
+            (&TargetRequest::Connect(port, to), Upstream::Lan(lan)) => {
+                self.target_in_room(lan, port, to)
             }
             _ => Err(Reason::RouteChanged.into()),
         }
@@ -222,6 +235,7 @@ impl ClientCheck<'_> {
             Upstream::Fixed(servers) => Ok(Target::Fixed(servers[0].transport)),
             Upstream::Hosts(_) => Ok(Target::Fixed(self.rules.likely_transport)),
             Upstream::Prefix => Ok(Target::Many),
+            Upstream::Lan(_) => Err(Reason::RoomMissing.into()),
             Upstream::Script => Ok(Target::Undecided(self.rules.likely_transport)),
             Upstream::Path => {
                 let path = self.info.request.as_ref().map(Request::path);

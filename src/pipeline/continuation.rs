@@ -25,7 +25,7 @@ impl Pipeline {
     /// Follows [`readmit`](Self::readmit). An error closes the session.
     pub fn resume(&mut self, mut info: SessionInfo, now: Moment) -> Result<(), Reason> {
         (info.claims, info.links) = (self.info.claims.clone(), self.info.links.clone());
-        info.tags = self.info.tags.clone();
+        (info.tags, info.room) = (self.info.tags.clone(), self.info.room.clone());
         // The new connection counts its segments from zero, and may start with a port message.
         info.links.get_mut()[Direction::FromClient as usize].kernel = None;
         self.seen[Direction::FromClient as usize] = false;

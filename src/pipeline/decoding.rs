@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Pipeline, Target};
+use super::Pipeline;
 use crate::decode::Reading;
 use crate::model::{
     DecodeError, Direction, Fallback, Moment, Packet, PathStats, Reason, SHORT_TEXT, Tags, Verdict,
@@ -26,7 +26,9 @@ impl Pipeline {
         let flow = self.flow_of(packet);
         let Some(decoder) = &mut self.decoder else { return Verdict::Pass };
         let mut links = self.info.links.borrow_mut();
-        *reading = decoder.decode(from, packet, flow, &mut links[from as usize], now);
+        let is_reversed =
+            |decoders: &_| self.room.as_ref().is_some_and(|it| it.is_hosting(packet, decoders));
+        *reading = decoder.decode(from, packet, flow, is_reversed, &mut links[from as usize], now);
         drop(links);
         // One query could make `auto` choose a decoder to which the real game is all opaque.
         let is_unconfirmed = from == Direction::FromClient && decoder.is_unconfirmed();
@@ -66,7 +68,7 @@ impl Pipeline {
 
     /// What tells a session's flows apart, where it has several servers.
     pub(super) fn flow_of(&self, packet: &Packet) -> Option<SocketAddr> {
-        packet.server.filter(|_| matches!(self.target, Target::Many))
+        packet.server.filter(|_| self.target.is_many())
     }
 
     fn filters_messages(&self, from: Direction) -> bool {

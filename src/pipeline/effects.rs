@@ -63,7 +63,9 @@ impl Pipeline {
     pub fn send(&mut self, from: Direction, data: Bytes, server: Option<SocketAddr>) {
         // Under `prefix` even a packet for the client has to name a server.
         let server = server.or_else(|| self.destinations.as_ref()?.latest());
-        self.actions.push_back(Action::Send(from, Packet { server, ..Packet::new(data) }));
+        let mut packet = Packet { server, ..Packet::new(data) };
+        self.room.iter().for_each(|room| room.address(from, &mut packet));
+        self.actions.push_back(Action::Send(from, packet));
     }
 
     pub(super) fn tag(&mut self, key: &str, value: &str, now: Moment) {

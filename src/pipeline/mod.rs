@@ -10,6 +10,7 @@ mod destinations;
 mod effects;
 mod link_estimator;
 mod rates;
+mod room;
 mod rules;
 mod sequence_window;
 mod session_decoder;
@@ -21,12 +22,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use addressing::Target;
+pub use addressing::TargetRequest;
 pub use addressing::read_path;
-pub(crate) use addressing::{Target, TargetRequest};
 pub(crate) use admission::Refusal;
 use destinations::Destinations;
 pub(crate) use link_estimator::LinkEstimator;
 use rates::Rates;
+use room::RoomState;
 pub(crate) use rules::{Rules, TransportPair};
 pub(crate) use sequence_window::SequenceOrder;
 use session_decoder::SessionDecoder;
@@ -79,6 +82,8 @@ pub struct Pipeline {
     server: Option<Admitted>,
     /// The UDP servers that the session has sent to. A route with a fixed upstream needs none.
     destinations: Option<Box<Destinations>>,
+    /// Only for the session of a room's member.
+    room: Option<Box<RoomState>>,
     actions: VecDeque<Action>,
     /// The session's own settings, which replace the route's and outlast a reload.
     impairment: Option<Arc<Impair>>,
@@ -194,7 +199,8 @@ impl Pipeline {
 
     /// Whether the session has one server, whose address the caller has yet to find.
     pub fn needs_address(&self) -> bool {
-        self.server.is_none() && matches!(self.target, Target::Fixed(_) | Target::Named { .. })
+        use Target::{Fixed, Member, Named};
+        self.server.is_none() && matches!(self.target, Fixed(_) | Named { .. } | Member(_))
     }
 
     /// If the session had another server, it is moving to one of the operator's choice.
@@ -214,6 +220,7 @@ impl Pipeline {
             self.is_prefixed && from == Direction::FromClient && packet.server.is_some();
         !self.seen[from as usize]
             && !had_prefix
+            && self.info.room.get().is_none()
             && self.info.transport.is_web()
             && (from == Direction::FromClient || self.transports.lossy)
             && matches!(packet.data[..], [0xff, 0xff, 0xff, 0xff, b'p', b'o', b'r', b't', _, _])
@@ -309,7 +316,7 @@ impl Pipeline {
     /// Runs `on_close`, and gives the reason if that has triggered a capture.
     pub fn close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {
         self.lock_out_if_kicked(reason, now);
-        self.listing = None;
+        (self.listing, self.room) = (None, None);
         self.scripts.take()?.on_close(reason, now)
     }
 
@@ -320,7 +327,7 @@ impl Pipeline {
         packet: &mut Packet,
         now: Moment,
     ) -> Result<(), Reason> {
-        if !matches!(self.target, Target::Many) {
+        if !self.target.is_many() {
             packet.server = self.server();
         } else if from == Direction::FromClient && packet.server.is_none() {
             return Err(Reason::ShortPrefix);
@@ -335,6 +342,7 @@ impl Pipeline {
                 packet.server = Some(server);
             }
         }
+        self.room.iter_mut().for_each(|room| room.note_packet(packet));
         self.info.links.borrow_mut()[from as usize].note_packet(now);
         let allowed = self.check_size(from, packet).and_then(|()| match from {
             Direction::FromClient => self.charge_request(packet.data.len(), now),
@@ -378,10 +386,12 @@ impl Pipeline {
         }
         let size = packet.data.len();
         match (from, &self.target, packet.server) {
-            (_, Target::Many, None) | (Direction::FromClient, Target::Undecided(_), _) => {
-                Err(Reason::NoDestination)
-            }
+            (_, Target::Many | Target::Room, None)
+            | (Direction::FromClient, Target::Undecided(_), _) => Err(Reason::NoDestination),
             (Direction::FromServer, ..) => self.charge_reply(packet, now),
+            (Direction::FromClient, Target::Room, Some(to)) => {
+                self.authorize_in_room(to, size, now)
+            }
             (Direction::FromClient, target, server) => {
                 let (Some(destinations), Some(to)) = (&mut self.destinations, server) else {
                     return Ok(());

@@ -23,7 +23,8 @@ pub struct Rates {
 impl Pipeline {
     pub(super) fn charge_request(&mut self, size: usize, now: Moment) -> Result<(), Reason> {
         let (limits, rates) = (&self.rules.limits, &mut self.rates);
-        let factor = rates.replies.note_request(size);
+        let in_room = self.room.as_ref().map_or(1, |room| room.rate_factor());
+        let factor = rates.replies.note_request(size).max(in_room);
         if self.target.transport() != Transport::Udp {
             return Ok(());
         }

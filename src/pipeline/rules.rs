@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use super::{Refusal, SharedState, Target};
 use crate::config::{self, Tickets, Upstream};
+use crate::lan::Rooms;
 use crate::lists::List;
-use crate::metrics::RouteMetrics;
+use crate::metrics::{RoomMetrics, RouteMetrics};
 use crate::model::{
     Direction, Fallback, Framing, Impair, Moment, Reason, Redact, SessionInfo, Transport,
 };
 use crate::net::{Addresses, Clients, Destination, Host, Origin};
 use crate::policy::{
-    Admitted, Allow, ClientFilter, IpLimits, Limits, SessionLimiter, UnconfirmedHost,
+    Admitted, Allow, ClientFilter, DescriptorLoan, IpLimits, Limits, SessionLimiter,
+    UnconfirmedHost,
 };
 use crate::registry::{Command, SessionIndex};
 use crate::script::ScriptServices;
@@ -33,6 +35,7 @@ pub struct Rules {
     pub impair: Option<Arc<Impair>>,
     pub(super) limiter: Arc<SessionLimiter>,
     pub(super) index: Arc<SessionIndex>,
+    pub(super) rooms: Option<Arc<Rooms>>,
     pub(super) origins: Option<Vec<Origin>>,
     pub(super) malformed: Option<Fallback>,
     pub(super) tickets: Option<Tickets>,
@@ -60,14 +63,18 @@ pub struct TransportPair {
 
 impl Rules {
     pub fn new(route: &config::Route, shared: Arc<SharedState>) -> Self {
+        let metrics = shared.metrics.route(&route.name);
+        let rooms =
+            || shared.rooms.get_or_insert(&route.name, || Rooms::new(RoomMetrics::new(&metrics)));
         Self {
+            rooms: matches!(route.upstream, Upstream::Lan(_)).then(rooms),
             upstream: route.upstream.clone(),
             limits: Limits::new(&route.limits),
             resume: route.resume,
             addresses: route.addresses.clone(),
             redact: route.redact.clone(),
             impair: route.impair.clone(),
-            metrics: shared.metrics.route(&route.name),
+            metrics,
             limiter: shared
                 .limiters
                 .get_or_insert(&route.name, || SessionLimiter::new(&shared.descriptors)),
@@ -115,6 +122,11 @@ impl Rules {
         rates(self) == rates(other)
             && self.clients == other.clients
             && self.addresses.trusted_proxies == other.addresses.trusted_proxies
+    }
+
+    /// A file descriptor beyond those that a session is counted for, if the route has one free.
+    pub fn borrow_descriptor(&self) -> Option<DescriptorLoan> {
+        self.limiter.borrow_descriptor()
     }
 
     pub fn is_shared(&self, client: IpAddr) -> bool {

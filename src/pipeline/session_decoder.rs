@@ -24,6 +24,7 @@ pub struct SessionDecoder {
     decoding: Rc<Decoding>,
     links: [LinkMetrics; 2],
     flows: Vec<DecodedFlow>,
+    most_flows: usize,
     /// The index of the last packet's flow, if that packet was decoded.
     last: Option<usize>,
     /// A server has gone on with a connection whose handshake came before this session.
@@ -33,14 +34,17 @@ pub struct SessionDecoder {
 /// The traffic between the client and one server.
 struct DecodedFlow {
     server: Option<SocketAddr>,
+    /// The client is a room's member, and is the game's server in this flow.
+    is_reversed: bool,
     packets: u64,
     conversation: Conversation,
     estimator: LinkEstimator,
 }
 
 impl SessionDecoder {
-    pub fn new(decoding: Rc<Decoding>, links: [LinkMetrics; 2]) -> Box<Self> {
-        Box::new(Self { decoding, links, flows: Vec::new(), last: None, is_resumed: false })
+    pub fn new(decoding: Rc<Decoding>, links: [LinkMetrics; 2], most_flows: usize) -> Box<Self> {
+        let (flows, last, is_resumed) = Default::default();
+        Box::new(Self { decoding, links, flows, most_flows, last, is_resumed })
     }
 
     pub fn can_go_on_under(&self, decoding: &Decoding) -> bool {
@@ -54,26 +58,29 @@ impl SessionDecoder {
         !self.is_resumed && named.chain(in_use).any(|it| it.knows_handshake())
     }
 
-    /// `server` tells a session's flows apart, where it has several. `quality` is the sender's.
+    /// `server` tells a session's flows apart, where it has several. `is_reversed` is asked once
+    /// for each flow. `quality` is the sender's.
     pub fn decode(
         &mut self,
         from: Direction,
         packet: &Packet,
         server: Option<SocketAddr>,
+        is_reversed: impl FnOnce(&Selection) -> bool,
         quality: &mut Quality,
         now: Moment,
     ) -> Reading {
-        let index = self.flow_to(server);
+        let index = self.flow_to(server, is_reversed);
         self.last = None;
         // One flow must stay free of pieces, as that is the one that a new server displaces.
         let awaits_pieces = |flow: &&DecodedFlow| flow.conversation.awaits_pieces();
-        let is_last_free = self.flows.len() == MAX_DECODED_FLOWS
-            && self.flows.iter().filter(awaits_pieces).count() == MAX_DECODED_FLOWS - 1
+        let is_last_free = self.flows.len() == self.most_flows
+            && self.flows.iter().filter(awaits_pieces).count() == self.most_flows - 1
             && !self.flows[index].conversation.awaits_pieces();
         let flow = &mut self.flows[index];
         flow.packets += 1;
-        let mut reading =
-            Reading { decoded: flow.conversation.decode(from, &packet.data), ..Reading::default() };
+        let (role, is_reversed) = (flow.role(from), flow.is_reversed);
+        let decoded = flow.conversation.decode(role, &packet.data);
+        let mut reading = Reading { decoded, is_reversed, ..Reading::default() };
         let Some((_, decoded)) = &mut reading.decoded else { return reading };
         if is_last_free && flow.conversation.awaits_pieces() {
             decoded.signals.unchecked = Some("too many servers have unfinished split messages");
@@ -81,10 +88,10 @@ impl SessionDecoder {
         if decoded.error.is_none() {
             self.last = Some(index);
             self.is_resumed |= decoded.signals.resumed;
-            self.decoding.message_counter.count(from, decoded);
+            self.decoding.message_counter.count(role, decoded);
         }
         let link = &self.links[from as usize];
-        match flow.estimator.measure(from, decoded, quality, now) {
+        match flow.estimator.measure(role, decoded, quality, now) {
             Some(SequenceOrder::Newest { lost: lost @ 1.. }) => link.lost.inc_by(lost),
             Some(SequenceOrder::Late) => {
                 reading.late = true;
@@ -102,7 +109,7 @@ impl SessionDecoder {
     /// Notes a packet that the limits dropped before it was decoded, so that it is not taken for lost.
     pub fn note_unread(&mut self, from: Direction, server: Option<SocketAddr>) {
         if let Some(flow) = self.flows.iter_mut().find(|flow| flow.server == server) {
-            flow.estimator.note_unread(from);
+            flow.estimator.note_unread(flow.role(from));
         }
     }
 
@@ -113,26 +120,33 @@ impl SessionDecoder {
 
     /// Tells the decoder that the last packet was not forwarded.
     pub fn retract(&mut self, from: Direction) {
-        self.last.take().inspect(|&index| self.flows[index].conversation.retract(from));
+        if let Some(flow) = self.last.take().map(|index| &mut self.flows[index]) {
+            flow.conversation.retract(flow.role(from));
+        }
     }
 
     /// If there are too many flows, the one with the fewest packets is forgotten, so that a server
     /// browser's queries never displace a game.
     /// One with an unfinished message goes last, or the rest of that would pass unseen.
-    fn flow_to(&mut self, server: Option<SocketAddr>) -> usize {
+    fn flow_to(
+        &mut self,
+        server: Option<SocketAddr>,
+        is_reversed: impl FnOnce(&Selection) -> bool,
+    ) -> usize {
         if let Some(known) = self.flows.iter().position(|flow| flow.server == server) {
             return known;
         }
-        if self.flows.len() == MAX_DECODED_FLOWS {
+        if self.flows.len() == self.most_flows {
             let worth = |flow: &DecodedFlow| (flow.conversation.awaits_pieces(), flow.packets);
             let quietest =
-                (0..MAX_DECODED_FLOWS).min_by_key(|&index| worth(&self.flows[index])).unwrap_or(0);
+                (0..self.most_flows).min_by_key(|&index| worth(&self.flows[index])).unwrap_or(0);
             self.flows.remove(quietest).retire(&self.links);
         }
         let conversation = Conversation::new(self.decoding.selection.clone());
         self.flows.reserve_exact(1);
-        let estimator = LinkEstimator::default();
-        self.flows.push(DecodedFlow { server, packets: 0, conversation, estimator });
+        let (estimator, is_reversed) =
+            (LinkEstimator::default(), is_reversed(&self.decoding.selection));
+        self.flows.push(DecodedFlow { server, is_reversed, packets: 0, conversation, estimator });
         self.flows.len() - 1
     }
 }
@@ -144,8 +158,15 @@ impl Drop for SessionDecoder {
 }
 
 impl DecodedFlow {
+    /// The side of the game that a sender plays.
+    fn role(&self, from: Direction) -> Direction {
+        if self.is_reversed { from.reverse() } else { from }
+    }
+
     /// Counts the packets that are still missing as lost.
     fn retire(self, links: &[LinkMetrics; 2]) {
-        links.iter().zip(self.estimator.holes()).for_each(|(link, holes)| link.lost.inc_by(holes));
+        for (role, holes) in Direction::BOTH.into_iter().zip(self.estimator.holes()) {
+            links[self.role(role) as usize].lost.inc_by(holes);
+        }
     }
 }

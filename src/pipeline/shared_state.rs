@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::http::HttpService;
+use crate::lan::Rooms;
 use crate::lists::Lists;
 use crate::metrics::Metrics;
 use crate::model::{Moment, Reason};
@@ -39,11 +40,17 @@ pub struct SharedState {
     pub(super) script_limiters: Arc<Limiters>,
     pub(super) limiters: PerRoute<SessionLimiter>,
     pub(super) indexes: PerRoute<SessionIndex>,
+    pub(super) rooms: PerRoute<Rooms>,
 }
 
 /// A value for each route's name, which lasts as long as the route, or the last of its sessions.
-#[derive(Default)]
 pub(super) struct PerRoute<T>(Mutex<HashMap<Arc<str>, Weak<T>>>);
+
+impl<T> Default for PerRoute<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
 
 impl<T> PerRoute<T> {
     pub fn get_or_insert(&self, route: &Arc<str>, new: impl FnOnce() -> T) -> Arc<T> {

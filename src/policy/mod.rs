@@ -33,7 +33,9 @@ pub(crate) use lockouts::{Lockouts, PortBan};
 pub use origin::admits_origin;
 pub use own_addresses::OwnAddresses;
 pub(crate) use replies::Replies;
-pub(crate) use session_limiter::{Permit, Reservation, SessionLimiter, client_prefix};
+pub(crate) use session_limiter::{
+    DescriptorLoan, Permit, Reservation, SessionLimiter, client_prefix,
+};
 pub(crate) use sources::{SourceAllocator, SourceLease, source_bounds};
 pub use ticket::verify_ticket;
 pub(crate) use ticket::{MAX_TICKET, Ticket, sign_ticket};

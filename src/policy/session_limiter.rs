@@ -105,6 +105,15 @@ pub struct Permit {
     mailbox: Arc<Mailbox>,
 }
 
+/// One more descriptor of the route's, which is given back when this is dropped.
+pub struct DescriptorLoan(Arc<SessionLimiter>);
+
+impl Drop for DescriptorLoan {
+    fn drop(&mut self) {
+        self.0.0.lock().descriptors.release(1);
+    }
+}
+
 impl SessionLimiter {
     pub fn new(pool: &Arc<DescriptorPool>) -> Self {
         Self(Mutex::new(State { descriptors: pool.open_account(), ..State::default() }))
@@ -127,6 +136,11 @@ impl SessionLimiter {
         let reply_budget = state.reply_budget(ip, limits.replies.filter(|_| forgeable), now)?;
         let (limiter, id, client) = (self.clone(), client.id, client.client);
         Ok(Reservation { limiter, id, client, source, caps, limits, account, reply_budget })
+    }
+
+    pub fn borrow_descriptor(self: &Arc<Self>) -> Option<DescriptorLoan> {
+        let descriptors = &self.0.lock().descriptors;
+        descriptors.has_room(1).then(|| descriptors.take(1)).map(|()| DescriptorLoan(self.clone()))
     }
 
     pub fn sessions(&self) -> usize {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::WatchBuffer;
-use crate::model::{Direction, Impair, Packet, Reason, SessionInfo};
+use crate::model::{Direction, Impair, Packet, Reason, RoomAddress, SessionInfo};
 use crate::net::Listener;
 use crate::transport::Link;
 
@@ -59,6 +59,7 @@ pub struct Resumed {
     pub attempt: u32,
     pub largest_packet: usize,
     pub claims: Option<Box<str>>,
+    pub room: Option<RoomAddress>,
 }
 
 #[derive(Default)]

@@ -31,6 +31,7 @@ impl Player {
             claims: OnceLock::new(),
             links: Default::default(),
             tags: Default::default(),
+            room: Default::default(),
         };
         let redact = Redact::default();
         let entry = Registration::new(
@@ -153,6 +154,7 @@ fn a_watch_keeps_the_newest_packets_within_its_bounds_and_ends_with_its_inbox() 
         let inbox = Arc::new(WatchBuffer::new(0));
         entry.watch(Arc::downgrade(&inbox));
         let event = PacketEvent {
+            room_port: 0,
             from: FromClient,
             data: &Bytes::from(vec![0; size]),
             server: None,

@@ -56,7 +56,8 @@ impl WatchBuffer {
     }
 
     pub(super) fn put(&self, event: &PacketEvent, redact: &Redact) {
-        let PacketEvent { from, data, server, stage, verdict, replaced, decoded, now: at } = *event;
+        let PacketEvent { from, data, server, stage, verdict, replaced, decoded, now: at, .. } =
+            *event;
         let contents = decoded.map(|decoded| DecodedView::new(decoded.clone(), redact));
         let (len, data) = (data.len(), Bytes::copy_from_slice(&data[..data.len().min(SHOWN)]));
         let (verdict, mut ring) = (verdict.clone(), self.0.lock());

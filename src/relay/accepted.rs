@@ -10,7 +10,7 @@ use super::mux::Mux;
 use super::resume::{self, ResumeHandle, ResumeName};
 use super::route::Route;
 use super::{PendingConnections, clock};
-use crate::model::{Reason, Request, SessionInfo};
+use crate::model::{Reason, Request, RoomAddress, SessionInfo};
 use crate::net::Listener;
 use crate::pipeline::TargetRequest;
 use crate::transport::mux::{self, Credentials};
@@ -38,9 +38,9 @@ pub enum Accepted {
 impl ClientInfo {
     pub fn new(route: &Route, listener: &Listener, client: SocketAddr, local: SocketAddr) -> Self {
         let (route, transport) = (route.plan.name.clone(), listener.transport);
-        let (id, request, claims, links, tags) = Default::default();
+        let (id, request, claims, links, tags, room) = Default::default();
         let info =
-            SessionInfo { id, route, transport, client, local, request, claims, links, tags };
+            SessionInfo { id, route, transport, client, local, request, claims, links, tags, room };
         Self { info, listener: listener.clone(), resume: Credentials::default() }
     }
 }
@@ -98,6 +98,14 @@ impl Accepted {
             Self::New(session) => session.largest_packet(),
             Self::Resumed(resume) => resume.session.largest_packet,
             Self::Mux(mux) => mux.largest_frame,
+        }
+    }
+
+    pub fn room(&self) -> Option<RoomAddress> {
+        match self {
+            Self::New(session) => session.pipeline().info().room.get(),
+            Self::Resumed(resume) => resume.session.room,
+            Self::Mux(_) => None,
         }
     }
 

@@ -17,6 +17,7 @@ mod pages;
 mod pending_connections;
 mod pool;
 mod resume;
+mod room;
 mod route;
 
 mod servers;

@@ -35,9 +35,13 @@ impl Servers {
         hosts: &Arc<HostRegistry>,
         earlier: Option<&Self>,
     ) -> Self {
-        let servers =
-            if let Upstream::Fixed(servers) = &rules.upstream { &servers[..] } else { &[] };
-        let width = servers.iter().map(|server| server.ports.len() as u16).max().unwrap_or(1);
+        let widest = |all: &[Server]| all.iter().map(|it| it.ports.len() as u16).max().unwrap_or(1);
+        let (servers, width) = match &rules.upstream {
+            Upstream::Fixed(servers) => (&servers[..], widest(servers)),
+            // Rooms use the pool only to share its look-ups.
+            Upstream::Lan(lan) => (&lan.servers[..], 1),
+            _ => (&[][..], 1),
+        };
         Self {
             route,
             rules: rules.clone(),

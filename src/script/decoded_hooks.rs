@@ -24,11 +24,12 @@ impl DecodedPacketHooks<'_> {
     /// Runs the scripts, and updates `reading` with their changes to the packet.
     pub fn run(mut self, reading: &mut Reading) -> Verdict {
         let (scripts, from) = (&*self.session.scripts, self.from);
-        let Reading { duplicate, late, .. } = *reading;
+        let Reading { duplicate, late, is_reversed, .. } = *reading;
+        let role = if is_reversed { from.reverse() } else { from };
         scripts.call.server.set(self.packet.server);
         scripts.call.contents.replace(reading.decoded.take().map(|(protocol, decoded)| {
             let (index, edits, table) = Default::default();
-            DecodedPacket { from, protocol, decoded, duplicate, late, index, edits, table }
+            DecodedPacket { from, role, protocol, decoded, duplicate, late, index, edits, table }
         }));
         let mut chain = scripts.chain.iter().filter(|it| it.from != Some(from.reverse()));
         let outcome = chain.try_for_each(|script| self.enter(script));

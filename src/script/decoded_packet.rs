@@ -13,6 +13,8 @@ use crate::model::{Decoded, Direction, Fields, Message, Name, Value};
 
 pub struct DecodedPacket {
     pub from: Direction,
+    /// The side of the game whose packet it was read as. In a room this may differ from `from`.
+    pub role: Direction,
     pub protocol: Rc<Handle>,
     /// The packet with the edits of all hooks that have succeeded so far.
     pub decoded: Box<Decoded>,
@@ -95,7 +97,7 @@ impl DecodedPacket {
     /// What scripts see next is read back from the bytes, so it is what the receiver will see.
     fn encode(&mut self, method: &str, edited: &Decoded) -> Result<Bytes> {
         let refuse = |why: String| Error::runtime(format!("message:{method}: {why}"));
-        let data = self.protocol.encode(self.from, edited).map_err(refuse)?.into();
+        let data = self.protocol.encode(self.role, edited).map_err(refuse)?.into();
         let read_back = self.decode(&data);
         if let Some(error) = &read_back.error {
             return Err(refuse(format!("the packet would be malformed: {error}")));
@@ -110,7 +112,7 @@ impl DecodedPacket {
     /// Uses a new decoder, because the session's own has seen this packet and must not count it
     /// twice.
     fn decode(&self, data: &Bytes) -> Box<Decoded> {
-        decode::decode(&**self.protocol, &mut *self.protocol.open(), self.from, data)
+        decode::decode(&**self.protocol, &mut *self.protocol.open(), self.role, data)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::model::{Direction, Moment, Quality, Request, SessionInfo, Tags};
 #[rustfmt::skip]
 pub const FIELDS: &[&str] = &[
     "id", "route", "transport", "ip", "port", "listen_port", "origin", "path", "query", "headers",
-    "claims", "state", "link", "tags",
+    "claims", "state", "link", "tags", "room", "room_ip",
 ];
 
 /// The cost of making the three tables of `session.link`.
@@ -58,6 +58,8 @@ fn field(lua: &Lua, session: &SessionInfo, name: &str) -> Result<Value> {
         "ip" => session.client.ip().to_string().into_lua(lua),
         "port" => session.client.port().into_lua(lua),
         "listen_port" => session.local.port().into_lua(lua),
+        "room" => session.room.get().map(|it| it.room.to_string()).into_lua(lua),
+        "room_ip" => session.room.get().map(|it| it.ip.to_string()).into_lua(lua),
         "origin" => request.and_then(Request::origin).into_lua(lua),
         "path" => request.map(Request::path).into_lua(lua),
         "query" => first_of_each(lua, request.into_iter().flat_map(Request::query)),

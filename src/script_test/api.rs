@@ -13,7 +13,7 @@ use super::log::TestLog;
 use super::simulation::Simulation;
 use super::{compare, packets, settings};
 use crate::config::parse_duration;
-use crate::model::{Direction, Reason};
+use crate::model::{Direction, Packet, Reason};
 use crate::net::ListFile;
 use crate::offline::Relayed;
 use crate::script::arguments::{
@@ -67,8 +67,16 @@ const CLIENT: [Method<LuaClient>; 4] = [
     ("kick", |_, client, _| client.close(Reason::Kicked).map(nothing)),
 ];
 const HTTP_REQUESTS: &str = "http_requests";
-const CLIENT_FIELDS: [&str; 6] =
-    ["refused", "closed", "server", "tags", "sent_to_client", "sent_to_server"];
+const CLIENT_FIELDS: [&str; 8] = [
+    "refused",
+    "closed",
+    "server",
+    "tags",
+    "sent_to_client",
+    "sent_to_server",
+    "room_ip",
+    "received",
+];
 
 impl TestContext {
     fn route(&self, keys: &Value) -> Result<LuaRoute> {
@@ -229,6 +237,15 @@ impl LuaClient {
             "refused" => session.refused.as_ref().map(Reason::label).into_lua(lua),
             "closed" => session.closed.as_ref().map(Reason::label).into_lua(lua),
             "server" => session.server.as_ref().map(ToString::to_string).into_lua(lua),
+            "room_ip" => session.info.room.get().map(|it| it.ip.to_string()).into_lua(lua),
+            "received" => {
+                let describe = |packet: &Packet| {
+                    let table = lua.create_table_from([("data", bstr::BStr::new(&packet.data))])?;
+                    table.set("from", packet.server.map(|it| it.to_string())).map(|()| table)
+                };
+                let received = simulation.received[self.index].iter().map(describe);
+                received.collect::<Result<Vec<_>>>()?.into_lua(lua)
+            }
             "tags" => lua.create_table_from(session.tags.iter()).map(Value::Table),
             "sent_to_client" => sent(Direction::FromServer).map(Value::Table),
             "sent_to_server" => sent(Direction::FromClient).map(Value::Table),

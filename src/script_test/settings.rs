@@ -15,6 +15,7 @@ use crate::script::arguments::{integer, optional, options, string, wrong_type, w
 use crate::script::json::JsonReader;
 
 const CLIENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+const BOUND_PORT: u16 = 7777;
 const UPSTREAM: &str = "udp://192.0.2.100:7777";
 const LISTEN: [&str; 3] = ["ws://0.0.0.0:8348", "udp://0.0.0.0:8349", "tcp://0.0.0.0:8350"];
 /// These keys of a test's route belong to the config's top level.
@@ -29,6 +30,9 @@ pub struct ClientSettings {
     /// `None` if the test gave no path, query, headers or origin.
     pub upgrade: Option<Upgrade>,
     pub claims: Option<String>,
+    /// The secret of the room to join, and the UDP port that the member binds and sends from.
+    pub room: Option<String>,
+    pub bind: u16,
 }
 
 #[derive(Default)]
@@ -76,17 +80,30 @@ pub fn config(
 }
 
 pub fn client(settings: &Value, budget: &StepBudget) -> Result<ClientSettings> {
-    let names =
-        ["ip", "port", "listen_port", "transport", "claims", "path", "query", "headers", "origin"];
-    let [ip, port, listen_port, transport, claims, request @ ..] =
+    let names = [
+        "ip",
+        "port",
+        "listen_port",
+        "transport",
+        "claims",
+        "room",
+        "bind",
+        "path",
+        "query",
+        "headers",
+        "origin",
+    ];
+    let [ip, port, listen_port, transport, claims, room, bind, request @ ..] =
         optional(settings, |settings| options("client", settings, names))?
-            .unwrap_or([const { Value::Nil }; 9]);
+            .unwrap_or([const { Value::Nil }; 11]);
     let number = |what, port| optional(port, |port| Ok(integer(what, port, 1..=65_535)? as u16));
     let has_request = request.iter().any(|part| !part.is_nil());
     Ok(ClientSettings {
         ip: optional(&ip, address)?.unwrap_or(CLIENT.into()),
         port: number("`port`", &port)?,
         listen_port: number("`listen_port`", &listen_port)?,
+        room: optional(&room, |room| text("`room`", room))?,
+        bind: number("`bind`", &bind)?.unwrap_or(BOUND_PORT),
         transport: optional(&transport, scheme)?,
         upgrade: has_request.then(|| upgrade(&request)).transpose()?,
         claims: optional(&claims, |claims| match to_json("`claims`", claims, budget)? {

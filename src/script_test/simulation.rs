@@ -1,7 +1,7 @@
 //! One test's routes, sessions and clock.
 
 use std::mem::take;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
@@ -14,11 +14,12 @@ use super::http::CannedHttp;
 use super::settings::ClientSettings;
 use crate::config::Config;
 use crate::decode::Handle;
+use crate::lan::{BoundPorts, JoinRequest, Receiver, RoomKey};
 use crate::lists::List;
-use crate::model::{Moment, Reason, SessionInfo};
+use crate::model::{Moment, Packet, Reason, SessionInfo};
 use crate::net::ListFile;
 use crate::offline::{OfflineSession, Route};
-use crate::pipeline::SharedState;
+use crate::pipeline::{SharedState, TargetRequest};
 use crate::plan::Port;
 use crate::script::{CommandError, StepBudget};
 use crate::store::Store;
@@ -38,6 +39,8 @@ pub struct Simulation {
     pub budget: Rc<StepBudget>,
     /// Includes closed and refused sessions.
     pub sessions: Vec<OfflineSession>,
+    /// For each session, what other members of its room have sent it.
+    pub received: Vec<Vec<Packet>>,
     pub http: Arc<CannedHttp>,
     pub shared: Arc<SharedState>,
     pub lists: Vec<TestList>,
@@ -57,15 +60,8 @@ impl Simulation {
         store.calendar.set(now, DATE);
         let http = Arc::default();
         let shared = start_process(store.into(), &http);
-        Self {
-            now,
-            budget,
-            sessions: Vec::new(),
-            routes: Vec::new(),
-            lists: Vec::new(),
-            http,
-            shared,
-        }
+        let (sessions, received, routes, lists) = Default::default();
+        Self { now, budget, sessions, received, routes, lists, http, shared }
     }
 
     pub fn next_route_name(&self) -> String {
@@ -142,6 +138,7 @@ impl Simulation {
             request: port.transport.is_web().then(request),
             links: Default::default(),
             tags: Default::default(),
+            room: Default::default(),
             claims: client.claims.map_or_else(OnceLock::new, |json| json.into_boxed_str().into()),
         });
         let binding = match &info.request {
@@ -149,7 +146,21 @@ impl Simulation {
             None => port.bindings.first(),
         };
         let listener = binding.map(|it| &it.listener);
-        self.sessions.push(OfflineSession::open(route, listener, info, None, self.now));
+        let wanted = match (route.rules.lan(), client.room) {
+            (None, None) => TargetRequest::AsRouted,
+            (None, Some(_)) => return Err(Error::runtime("only a `lan` route has a `room`")),
+            (Some(_), room) => {
+                let key = RoomKey::of_secret(room.as_deref().unwrap_or("test").as_bytes());
+                TargetRequest::Join(JoinRequest { key, earlier: Ipv4Addr::UNSPECIFIED })
+            }
+        };
+        let mut session = OfflineSession::open(route, listener, info, wanted, None, self.now);
+        if let Some(receiver) = session.receiver() {
+            receiver.bind(BoundPorts { udp: vec![client.bind], tcp: Vec::new() });
+            session.room_port = client.bind;
+        }
+        self.sessions.push(session);
+        self.received.push(Vec::new());
         Ok(index)
     }
 
@@ -176,6 +187,12 @@ impl Simulation {
         loop {
             let with_mail = self.sessions.iter_mut().map(|session| session.read_mail(self.now));
             let with_mail = with_mail.filter(|&had_mail| had_mail).count();
+            for (session, received) in self.sessions.iter().zip(&mut self.received) {
+                while let Some(packet) = session.receiver().and_then(Receiver::next_datagram) {
+                    self.budget.charge(packet.weight())?;
+                    received.extend((packet.room_port == session.room_port).then_some(packet));
+                }
+            }
             let steps: usize = self.sessions.iter_mut().map(|it| 1 + take(&mut it.unpaid)).sum();
             self.budget.charge(STEPS_PER_EVENT + steps)?;
             if with_mail == 0 {

@@ -305,7 +305,8 @@ impl<O: Observer> Forwarder<O> {
         now: Moment,
     ) -> PacketEvent<'a> {
         let (data, server) = (&packet.data, self.pipeline.server().or(packet.server));
-        PacketEvent { from, data, server, stage, verdict, replaced: false, decoded: None, now }
+        let (room_port, replaced, decoded) = (packet.room_port, false, None);
+        PacketEvent { from, data, server, room_port, stage, verdict, replaced, decoded, now }
     }
 
     fn show(&mut self, event: PacketEvent) {

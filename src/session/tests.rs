@@ -140,6 +140,7 @@ impl<'a> Run<'a> {
             claims: Default::default(),
             links: Default::default(),
             tags: Default::default(),
+            room: Default::default(),
         };
         let (rules, wanted) = (route.rules.clone(), TargetRequest::AsRouted);
         let pipeline =

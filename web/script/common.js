@@ -4,9 +4,11 @@
 
 export const [DATA, OPEN, OPENED, CLOSE, CREDIT, HELLO, BYE, PING] = [0, 1, 2, 3, 4, 5, 6, 7];
 export const [ERROR, BAN, OFFER, ATTACH, SELECT, FRAGMENT] = [8, 9, 10, 11, 12, 13];
+export const [JOIN, ROOM, PORTS, CONNECT, ACCEPT] = [14, 15, 16, 17, 18];
 export const HEADER = 3;
 export const OVERHEAD = 128;
 export const MAX_SOCKETS = 4096;
+export const MAX_DATAGRAM = 65507;
 export const CLOSED_HERE = "client_closed: the page closed the socket";
 
 export const NativeWebSocket = WebSocket;
@@ -66,6 +68,8 @@ export function serialAndText(serial, text = "") {
   return join(Uint8Array.of(serial >> 24, serial >> 16, serial >> 8, serial), new TextEncoder().encode(text));
 }
 
+/** 128 random bits. */
+export const randomHex = () => Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 export const textOf = (/** @type {Bytes} */ bytes) => new TextDecoder().decode(bytes);
 export const viewOf = (/** @type {Bytes} */ bytes) => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 export const isPort = (/** @type {number} */ port) => Number.isInteger(port) && port >= 1 && port <= 0xffff;

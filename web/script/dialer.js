@@ -1,6 +1,6 @@
 // Keeps a connection to the proxy, and reconnects when it breaks.
 
-import { BAN, BYE, CLOSE, DATA, FRAGMENT, HEADER, HELLO, OFFER, PING, SELECT, Timer, frameOf, labelOf, now, serialAndText, textOf, viewOf } from "./common.js";
+import { BAN, BYE, CLOSE, DATA, FRAGMENT, HEADER, HELLO, OFFER, PING, SELECT, Timer, frameOf, labelOf, now, randomHex, serialAndText, textOf, viewOf } from "./common.js";
 import { Fragments } from "./fragments.js";
 import { WebSocketLink } from "./links.js";
 import { DatagramPath } from "./path.js";
@@ -31,7 +31,7 @@ const UNREACHABLE = "unreachable: the proxy does not answer";
 /** Opens a WebSocket to the proxy, detects when it fails, and opens another. */
 export class Dialer {
   /** The resume key. Whoever has it can take the page's sessions, so it goes in a frame and never in a URL. */
-  #key = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  #key = randomHex();
   #serial = 0;
   /** The connection that has the sockets. @type {WebSocketLink | undefined} */
   #link;

@@ -1,7 +1,10 @@
-// Hooks a game's Emscripten runtime, for the two things that a replaced WebSocket cannot do: to learn which
-// sockets are TCP, and to let `ioctl(FIONBIO)` succeed. It wraps the WebAssembly imports, which every kind of build has.
+// Hooks a game's Emscripten runtime, for what a replaced WebSocket cannot do: to learn which sockets are TCP, to let
+// `ioctl(FIONBIO)` succeed, and to put the game in a room. It wraps the WebAssembly imports, which every kind of build has.
 
 import { now } from "./common.js";
+import { HOST_NAME } from "./room.js";
+import { RoomSockets } from "./sockfs.js";
+/** @import { Room } from "./room.js" */
 
 const [AF_INET, AF_INET6, SOCK_STREAM, SOCK_DGRAM] = [2, 10, 1, 2];
 const FIONBIO = 0x5421;
@@ -14,18 +17,24 @@ const SIGNATURES = {
   proxiedCall: /receive_on_main_thread_js\b|\.currentProxiedOperationCallerThread\b/,
 };
 
+/** `getaddrinfo`, and what `gethostbyname` calls. */
+const LOOK_UP = /^(?![^]*getSocketFromFD)[^]*\.lookup_name\(/;
+
 const ADVICE = {
   loadedFirst: "the game started before this script. Move the tollbridge.js tag above the game's own",
   ownUrl: "the game sets its own WebSocket URL or subprotocol, so its sockets bypass this script. " +
     "Remove Module.websocket, and the link flags -sWEBSOCKET_URL and -sWEBSOCKET_SUBPROTOCOL",
   hiddenKind: "the game's build hides which sockets are TCP, so all are taken for UDP. " +
     'Link without --closure, or list the TCP ports on the tag: data-tcp-ports="28900", or "" if there are none',
+  hiddenLayer: "the game's build hides its socket layer, so it cannot join the room. Link without --closure",
   hiddenThreads: "the game's build hides its threads' socket calls, so ioctl(FIONBIO) fails and TCP is taken for UDP. Link without --closure",
   inWorker: "no game has used this script. If the game runs in a worker, where the script cannot see its sockets, " +
     "start it from the page and link with -pthread -sPROXY_TO_PTHREAD",
 };
 /** How long after its WebAssembly has come, or its worker has started, a game should have been detected. */
 const GAME_START_MS = 5000;
+/** A game reads its own address once, as it starts. So it waits this long for the page to join its room. */
+const JOIN_WAIT_MS = 5000;
 
 /** @typedef {{ isTcp: boolean, host: string, port: number }} Peer */
 
@@ -37,9 +46,13 @@ export class Emscripten {
   #hasAdvised = false;
   /** What has been wrapped already. @type {WeakSet<object>} */
   #wrapped = new WeakSet();
+  #room;
+  /** By each game's `SOCKFS`. @type {WeakMap<object, RoomSockets>} */
+  #layers = new WeakMap();
 
-  /** @param {() => boolean} isInUse Whether any socket has come to the script. */
-  constructor(isInUse) {
+  /** @param {() => boolean} isInUse Whether any socket has come to the script. @param {Room} [room] */
+  constructor(isInUse, room) {
+    this.#room = room;
     if (!self.WebAssembly) return;
     this.#watchInstantiation();
     this.#watchForUnseenGames(isInUse);
@@ -63,12 +76,19 @@ export class Emscripten {
     };
     /** @type {ProxyHandler<any>} */
     const handler = {
-      apply: (target, that, args) => Reflect.apply(target, that, prepare(args)),
+      apply: (target, that, args) => this.#afterJoining(Reflect.apply(target, that, prepare(args))),
       construct: (target, args, newTarget) => Reflect.construct(target, prepare(args), newTarget),
     };
     for (const name of ["instantiate", "instantiateStreaming", "Instance"].filter((name) => name in WebAssembly)) {
       Reflect.set(WebAssembly, name, new Proxy(Reflect.get(WebAssembly, name), handler));
     }
+  }
+
+  /** @param {unknown} instantiating */
+  #afterJoining(instantiating) {
+    if (!this.#room || !this.hasSeenSockets) return instantiating;
+    const joining = Promise.race([this.#room.settled, new Promise((resolve) => setTimeout(resolve, JOIN_WAIT_MS))]);
+    return Promise.all([instantiating, joining]).then(([instance]) => instance);
   }
 
   /** @param {Record<string, any>} imports */
@@ -84,6 +104,9 @@ export class Emscripten {
     if (socket) imports[socket] = wrapped(imports[socket], (_, call) => this.#catchSocket(call));
     // Emscripten's sockets never block, so it is enough to return success.
     if (ioctl) imports[ioctl] = wrapped(imports[ioctl], ([, request], call) => (request === FIONBIO ? 0 : call()));
+    for (const [name, body] of functions.filter(([, body]) => this.#room && LOOK_UP.test(String(body)))) {
+      imports[name] = wrapped(body, (_, call) => this.#withOwnName(call));
+    }
     if (memory && proxiedCall) {
       imports[proxiedCall] = wrapped(imports[proxiedCall], (args, call) => {
         const values = proxiedArguments(memory, args);
@@ -101,19 +124,29 @@ export class Emscripten {
    * @param {() => unknown} call
    */
   #catchSocket(call) {
-    const wrap = (/** @type {any} */ sock) => sock?.sock_ops?.createPeer && this.#wrapOperations(sock.sock_ops);
-    Reflect.defineProperty(Object.prototype, "sock", {
-      configurable: true,
+    const hook = (/** @type {any} */ sock, /** @type {any} */ node) => {
+      if (!sock?.sock_ops?.createPeer) return;
+      if (this.#room) this.#layerFor(this.#room, node.mount.type).adopt(sock);
+      else this.#wrapOperations(sock.sock_ops);
+    };
+    return withInherited("sock", call, {
       set(value) {
         Reflect.defineProperty(this, "sock", { value, writable: true, enumerable: true, configurable: true });
-        wrap(value);
+        hook(value, this);
       },
     });
-    try {
-      return call();
-    } finally {
-      Reflect.deleteProperty(Object.prototype, "sock");
-    }
+  }
+
+  /** @param {Room} room @param {import("./sockfs.js").Sockfs} sockfs */
+  #layerFor(room, sockfs) {
+    const layer = this.#layers.get(sockfs) ?? new RoomSockets(room, sockfs);
+    this.#layers.set(sockfs, layer);
+    return layer;
+  }
+
+  /** Emscripten keeps the addresses of names in a plain object, and makes one up for a name that is not there. @param {() => unknown} call */
+  #withOwnName(call) {
+    return withInherited(HOST_NAME, call, { value: this.#room?.address ?? "127.0.0.1" });
   }
 
   /** @param {{ createPeer(sock: { type: number }, host: string, port: number): unknown }} operations */
@@ -149,6 +182,16 @@ export class Emscripten {
         return Reflect.construct(target, args, newTarget);
       },
     });
+  }
+}
+
+/** Every object has the property while `call` runs. @param {string} name @param {() => unknown} call @param {PropertyDescriptor} property */
+function withInherited(name, call, property) {
+  Reflect.defineProperty(Object.prototype, name, { configurable: true, ...property });
+  try {
+    return call();
+  } finally {
+    Reflect.deleteProperty(Object.prototype, name);
   }
 }
 

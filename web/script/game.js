@@ -1,6 +1,6 @@
-// What games use: replacements for Emscripten's WebSockets, and the JavaScript API.
+// Replacements for the WebSockets that Emscripten's socket layer makes.
 
-import { CLOSED_HERE, NativeWebSocket, copyOf, explanationOf, isOrderly, isPort, join, labelOf, viewOf } from "./common.js";
+import { CLOSED_HERE, NativeWebSocket, copyOf, isOrderly, join, viewOf } from "./common.js";
 import { Socket } from "./sockets.js";
 /** @import { Bytes } from "./common.js" */
 /** @import { Emscripten, Peer } from "./emscripten.js" */
@@ -151,33 +151,12 @@ export function replaceWebSocket(mux, settings, emscripten) {
       // Emscripten writes an IPv6 address without brackets.
       const to = isBinary && /^wss?:\/\/\[?([^/[\]]+)\]?:(\d+)\/$/.exec(url);
       if (to && Number(to[2]) <= 0xffff) {
-        if (!peer && !settings.tcpPorts) emscripten.advise(emscripten.hasSeenModule ? "hiddenKind" : "loadedFirst");
+        const hidden = settings.invitation ? "hiddenLayer" : "hiddenKind";
+        if (!peer && (!settings.tcpPorts || settings.invitation)) emscripten.advise(emscripten.hasSeenModule ? hidden : "loadedFirst");
         return new WebSocketShim(mux, settings, String(url), to[1], Number(to[2]), peer);
       }
       if (peer || (isBinary && emscripten.hasSeenModule && !emscripten.hasSeenSockets)) emscripten.advise("ownUrl");
       return Reflect.construct(target, args, newTarget);
     },
   });
-}
-
-/** @param {Mux} mux @returns {Tollbridge} */
-export function makeApi(mux) {
-  return {
-    get transport() {
-      return mux.transport;
-    },
-    open(host, port) {
-      if (typeof host !== "string" || !host || host.length > 255) throw new TypeError(`tollbridge: "${host}" is not a host`);
-      if (!isPort(port)) throw new RangeError(`tollbridge: the port must be a number from 1 to 65535, not "${port}"`);
-      const socket = new Socket(mux, host.replace(/^\[(.*)\]$/, "$1"), port, "datagrams", {
-        opened() {},
-        received: (data) => handle.onmessage?.(data),
-        bounced: (why) => handle.onerror?.(labelOf(why), explanationOf(why)),
-        closed: (why, ban) => handle.onclose?.(labelOf(why), explanationOf(why), ...(ban ? [ban] : [])),
-      });
-      /** @type {TollbridgeSocket} */
-      const handle = { send: (data) => socket.send(copyOf(data)), close: () => socket.close(), onmessage: null, onerror: null, onclose: null };
-      return handle;
-    },
-  };
 }

@@ -10,6 +10,8 @@ import { Backoff, SendQueues } from "./sockets.js";
 const WINDOW = 256 << 10;
 /** Under the proxy's 500, as frames bunch up on the way. */
 const OPENS_PER_SECOND = 400;
+/** The proxy has the higher ones, for connections that come from a room. */
+const LAST_ID = 0x7fff;
 const BROKEN = "client_error: the connection to the proxy broke, and streams do not resume";
 
 /** Multiplexes the page's sockets over the current connection, and opens them again on the next. */
@@ -18,6 +20,8 @@ export class Mux {
   /** Whether the proxy has opened any socket for datagrams, which shows that the route is not to a TCP server. */
   carriesDatagrams = false;
   hasBeenUsed = false;
+  /** Takes the frames that are for no socket of the page's. @type {((type: number, id: number, body: Bytes) => void) | undefined} */
+  onOtherFrame;
   #refusals = new Backoff();
   /** Used only to limit console messages. Sending is not delayed, as a server that is down may be back at any time. */
   #bounces = new Backoff();
@@ -64,6 +68,17 @@ export class Mux {
     return lane;
   }
 
+  /** Takes a new socket for the stream that the proxy has opened under this id. @param {Socket} socket @param {number} id */
+  adopt(socket, id) {
+    [socket.id, socket.window, socket.isOpened] = [id, WINDOW, true];
+    this.#byId.set(id, socket);
+  }
+
+  /** Sends a frame that is for no socket, if there is a connection. @param {number} type @param {Bytes} body */
+  send(type, body) {
+    this.#dialer.send(type, 0, body);
+  }
+
   /** Sends what can be sent for the socket now, and schedules the rest. @param {Socket} socket */
   flush(socket) {
     if (socket.state === "closed") return;
@@ -102,12 +117,13 @@ export class Mux {
     if (left < 1 || (this.#byId.size >= MAX_SOCKETS && !this.#makeRoom())) return this.#timer.within(50);
     this.#opens = { left: left - 1, at: now() };
 
-    do this.#lastId = (this.#lastId % 0xffff) + 1;
+    do this.#lastId = (this.#lastId % LAST_ID) + 1;
     while (this.#byId.has(this.#lastId));
     [socket.id, socket.window] = [this.#lastId, WINDOW];
     this.#byId.set(socket.id, socket);
     const head = Uint8Array.of(Number(socket.isTcp), Math.min(socket.lane, 0xff), socket.port >> 8, socket.port);
-    this.#dialer.send(OPEN, socket.id, join(head, new TextEncoder().encode(socket.host)));
+    const [type, body] = socket.events.opening?.() ?? [OPEN, join(head, new TextEncoder().encode(socket.host))];
+    this.#dialer.send(type, socket.id, body);
     return true;
   }
 
@@ -135,7 +151,7 @@ export class Mux {
   /** @param {number} type @param {number} id @param {Bytes} body */
   #receive(type, id, body) {
     const socket = this.#byId.get(id);
-    if (!socket) return;
+    if (!socket) return this.onOtherFrame?.(type, id, body);
     if (type === DATA && socket.state === "open") {
       socket.usedAt = now();
       guarded(() => socket.events.received(body.slice()));

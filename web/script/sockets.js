@@ -1,10 +1,9 @@
 // The page's sockets, their send queues, and the back-off after a refusal.
 
-import { MAX_SOCKETS, OVERHEAD, now } from "./common.js";
+import { MAX_DATAGRAM, MAX_SOCKETS, OVERHEAD, now } from "./common.js";
 /** @import { Bytes } from "./common.js" */
 /** @import { Mux } from "./mux.js" */
 
-const MAX_DATAGRAM = 65507;
 const MAX_CHUNK = 64 << 10;
 const DATAGRAMS_PER_SOCKET = 256;
 const DATAGRAM_BYTES = 1 << 20;
@@ -19,6 +18,7 @@ const QUEUE_FULL = "queue_full: over 16 MiB are waiting to be sent";
  * @property {(why: string, ban?: TollbridgeBan) => void} closed
  * @property {(why: string) => void} [bounced] A datagram did not reach the server. The socket stays open.
  * @property {string} [hint] What to add if the proxy denies the destination.
+ * @property {() => [type: number, body: Bytes]} [opening] The frame that opens the socket, if that is not `OPEN`.
  */
 
 /** A socket to one destination, with its send queue. It survives a reconnect. */
@@ -49,9 +49,9 @@ export class Socket {
     this.lane = mux.add(this);
   }
 
-  /** @param {Bytes} data */
-  send(data) {
-    if (this.state !== "open" || (this.isLossy && data.length > MAX_DATAGRAM)) return;
+  /** @param {Bytes} data @param {number} header How many of the bytes do not count toward a datagram's size. */
+  send(data, header = 0) {
+    if (this.state !== "open" || (this.isLossy && data.length - header > MAX_DATAGRAM)) return;
     this.usedAt = now();
     // A frame over the route's `limits.packet_size` would end the connection.
     for (; data.length > MAX_CHUNK; data = data.subarray(MAX_CHUNK)) this.mux.queues.push(this, data.subarray(0, MAX_CHUNK));

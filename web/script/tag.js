@@ -1,23 +1,29 @@
 // Reads the script tag.
 
 import { isPort } from "./common.js";
+import { findRoom, shardOf } from "./invitation.js";
 
 /** @typedef {ReturnType<typeof readTag>} Settings */
 
-/** @param {HTMLScriptElement} tag */
-export function readTag(tag) {
+const ATTRIBUTES = ["data-tcp-ports", "data-prefixed", "data-room"];
+
+/** @param {HTMLScriptElement} tag @param {boolean} isLan Whether the route that served the script has rooms. */
+export function readTag(tag, isLan) {
   const source = new URL(tag.src);
   const own = source.search.slice(1).split("&").filter((pair) => pair && !/^(tollbridge|resume)(=|$)/.test(pair));
   const name = `${source.protocol.replace("http", "ws")}//${source.host}${source.pathname.replace(/[^/]*$/, "")}`;
 
-  const { tcpPorts, prefixed } = tag.dataset;
+  const { tcpPorts, prefixed, room } = tag.dataset;
+  if (room !== undefined && !isLan) console.error("tollbridge: data-room has no effect, because the route's upstream is not `lan`");
+  const invitation = isLan ? findRoom(room) : undefined;
+  if (invitation && !source.searchParams.has("shard")) own.push(`shard=${shardOf(invitation.secret)}`);
   if (prefixed && prefixed !== "true" && prefixed !== "false") {
     console.error(`tollbridge: data-prefixed takes no value, but has "${prefixed}"`);
   }
   for (const attribute of tag.getAttributeNames()) {
     // Other tools put their own `data-` attributes on script tags, so only near misses are ours.
-    if (/tcp|udp|prefix|\bports?\b/.test(attribute) && !["data-tcp-ports", "data-prefixed"].includes(attribute)) {
-      console.error(`tollbridge: ${attribute} is not an attribute. There are data-tcp-ports and data-prefixed`);
+    if (/tcp|udp|prefix|\b(ports?|rooms?)\b/.test(attribute) && !ATTRIBUTES.includes(attribute)) {
+      console.error(`tollbridge: ${attribute} is not an attribute. There are data-tcp-ports and data-prefixed, and data-room`);
     }
   }
   return {
@@ -28,6 +34,7 @@ export function readTag(tag) {
     /** If the tag has a list, it overrides what the game says of its sockets. */
     tcpPorts: tcpPorts === undefined ? undefined : readPorts(tcpPorts),
     prefixed: prefixed !== undefined && prefixed !== "false",
+    invitation,
   };
 }
 

@@ -99,6 +99,8 @@ pub struct Reading {
     pub duplicate: bool,
     /// It arrived after a packet that was sent later.
     pub late: bool,
+    /// It is from a member of a room who hosts the game, and was read as a server's.
+    pub is_reversed: bool,
 }
 
 /// A protocol as one worker holds it.

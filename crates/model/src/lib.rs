@@ -13,6 +13,7 @@ mod quality;
 mod rate;
 mod reason;
 mod redact;
+mod room;
 mod session;
 mod setting;
 mod tags;
@@ -33,6 +34,7 @@ pub use quality::{ImpairmentStats, PathStats, Quality, SequenceStats, overall_lo
 pub use rate::{Bucket, Rate};
 pub use reason::Reason;
 pub use redact::Redact;
+pub use room::{RoomAddress, RoomId};
 pub use session::{Request, SessionInfo, Transport};
 pub use setting::{Fallback, Page, Secret, Setting};
 pub use tags::Tags;

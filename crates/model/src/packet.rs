@@ -12,10 +12,12 @@ use super::Reason;
 pub struct Packet {
     /// The payload, without framing. Outside the pipeline, a `prefix` client's side has the prefix.
     pub data: Bytes,
-    /// The server that it goes to or came from, once that is known.
+    /// The server that it goes to or came from, once that is known. In a room, the other end.
     pub server: Option<SocketAddr>,
     /// The name that the client gave for that server, where each packet has its own.
     pub server_name: Option<Arc<str>>,
+    /// For a datagram in a room, the port of the member whose session has it. Otherwise 0.
+    pub room_port: u16,
     /// It arrived as a WebSocket text message, and leaves as one if it can.
     pub text: bool,
     /// It must not be lost, even on a link that may lose others.

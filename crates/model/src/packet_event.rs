@@ -14,6 +14,8 @@ pub struct PacketEvent<'a> {
     /// The payload as it arrived, before any script changed it, without framing or address prefix.
     pub data: &'a Bytes,
     pub server: Option<SocketAddr>,
+    /// See [`Packet::room_port`](crate::Packet::room_port).
+    pub room_port: u16,
     pub stage: Stage,
     pub verdict: &'a Verdict,
     /// A script replaced the payload.

@@ -76,6 +76,14 @@ reasons! {
     IpHostLimit "ip_host_limit" "the client's address has named too many hosts under a range or a wildcard of `allow`",
     Unsolicited "unsolicited" "the session has sent nothing to this source; `reply_from` lets a server answer from another port or address",
 
+    // Rooms
+    RoomMissing "room_missing" "a client of a `lan` route has to join a room first, as tollbridge.js does",
+    RoomFull "room_full" "the room is full: it has `lan.members` members",
+    RoomLimit "room_limit" "over `lan.rooms`",
+    IpRoomLimit "ip_room_limit" "the client's address is in `lan.rooms_per_ip` rooms already",
+    NoMember "no_member" "no member of the room, and none of `lan.servers`, has this address",
+    BroadcastRate "broadcast_rate" "over `lan.broadcasts_per_second`",
+
     // Packets
     PortMessage "port_message" "Emscripten's port announcement is not part of the game",
     ShortPrefix "short_prefix" "the packet is shorter than its 6-byte address prefix",

@@ -1,13 +1,13 @@
 //! Who a session's client is, and how it arrived.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::{Quality, Tags};
+use super::{Quality, RoomAddress, Tags};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, IntoStaticStr,
@@ -69,6 +69,8 @@ pub struct SessionInfo {
     /// read.
     pub links: RefCell<[Quality; 2]>,
     pub tags: RefCell<Tags>,
+    /// Set on a `lan` route, before any script sees the session.
+    pub room: Cell<Option<RoomAddress>>,
 }
 
 /// A WebSocket client's upgrade request. It is kept as long as the session, so it is kept small.

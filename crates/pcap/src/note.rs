@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
-use tollbridge_model::{Direction, Redact, Request, SessionInfo, Stage, Verdict};
+use tollbridge_model::{Direction, Redact, Request, RoomId, SessionInfo, Stage, Verdict};
 
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
@@ -55,6 +55,8 @@ pub struct SessionComment {
     pub origin: Option<String>,
     /// The claims of the client's ticket as a JSON object, masked in the same way.
     pub claims: Option<String>,
+    /// In a room, whose addresses the packets have: the room, and the client's own address.
+    pub room: Option<(RoomId, SocketAddr)>,
 }
 
 /// Identifies a recorded session, even in a capture in which ids repeat.
@@ -138,6 +140,7 @@ impl SessionComment {
             target: request.map(target),
             origin: origin.map(|origin| redact.value("origin", origin).into()),
             claims: session.claims.get().map(|claims| redact.claims(claims).to_string()),
+            room: session.room.get().map(|address| (address.room, session.client)),
         }
     }
 
@@ -153,6 +156,7 @@ impl SessionComment {
             target: get("target"),
             origin: get("origin"),
             claims: get("claims"),
+            room: get("room").and_then(|id| Some((id.parse().ok()?, get("client")?.parse().ok()?))),
         })
     }
 }
@@ -165,6 +169,9 @@ impl fmt::Display for SessionComment {
         pair(f, "local", Some(local))?;
         if self.generation > 0 {
             write!(f, " config={}", self.generation)?;
+        }
+        if let Some((room, client)) = self.room {
+            write!(f, " room={room} client={client}")?;
         }
         pair(f, "target", self.target.as_deref())?;
         pair(f, "origin", self.origin.as_deref())?;

@@ -36,6 +36,7 @@ impl Door {
             request: None,
             links: Default::default(),
             tags: Default::default(),
+            room: Default::default(),
             claims: OnceLock::new(),
         };
         self.limiter.apply(&info, self.cap, self.limits, NOW)

@@ -55,8 +55,9 @@ impl Driver {
         client.id = self.session.pipeline().info().id;
         let outcome = self.session.handle_resume(&listener, client.clone(), now).map(|()| {
             (state.serial, state.attempt) = (serial, state.attempt.wrapping_add(1));
-            let claims = self.session.pipeline().info().claims.get().cloned();
-            Resumed { attempt: state.attempt, largest_packet, claims }
+            let info = self.session.pipeline().info();
+            let (claims, room) = (info.claims.get().cloned(), info.room.get());
+            Resumed { attempt: state.attempt, largest_packet, claims, room }
         });
         match &outcome {
             Ok(_) => {

@@ -59,7 +59,8 @@ impl Reporter {
     pub fn opened(&mut self, pipeline: &Pipeline, now: Moment) {
         let server = pipeline.server();
         self.active = Some(self.route.reporter.opened(pipeline.info(), server, now));
-        self.owes_server_line = server.is_none() && !matches!(pipeline.target(), Target::Fixed(_));
+        self.owes_server_line =
+            server.is_none() && !matches!(pipeline.target(), Target::Fixed(_) | Target::Room);
     }
 
     pub fn resumed(&mut self, pipeline: &Pipeline, now: Moment) {

@@ -18,6 +18,7 @@ use crate::policy::{Admitted, UnconfirmedHost};
 use crate::relay::dial::{Connection, Dialer};
 use crate::relay::failover::{Replacement, Search};
 use crate::relay::pool::Lease;
+use crate::relay::room;
 use crate::relay::route::Route;
 use crate::relay::upstream_identity::UpstreamIdentity;
 use crate::session::{LinkEvent, Observer, SERVER};
@@ -45,6 +46,8 @@ enum Dial {
     /// The address is known, and the session does not want the server yet.
     Resolved(Box<Dialer>, Admitted),
     Connecting(LocalBoxFuture<'static, (Box<Dialer>, Option<Connection>)>),
+    /// The only step for a link that stays inside a room.
+    InRoom(LocalBoxFuture<'static, Result<Box<dyn Link>, Reason>>),
 }
 
 impl Dial {
@@ -72,6 +75,10 @@ impl Upstream {
 
     pub fn dial(&mut self, session: &mut LiveSession, listener: &Listener, now: Moment) {
         self.offset = listener.offset;
+        if let Target::Member(to) = *session.pipeline().target() {
+            let address = Admitted { address: to.into(), exact: true };
+            session.handle_link(SERVER, LinkEvent::Resolved(address), now);
+        }
         match self.begin_dial(session.pipeline(), listener) {
             Ok(()) if self.link.is_some() => session.handle_link(SERVER, LinkEvent::Connected, now),
             Ok(()) => {}
@@ -80,11 +87,26 @@ impl Upstream {
     }
 
     fn begin_dial(&mut self, pipeline: &Pipeline, listener: &Listener) -> Result<(), Reason> {
-        if *pipeline.target() == Target::Many {
-            let link = UdpLink::unconnected(self.identity(pipeline));
-            self.link = Some(Box::new(link.map_err(|error| upstream_error_reason(&error))?));
-            return Ok(());
-        }
+        let in_room = || pipeline.info().room.get().ok_or(Reason::RoomMissing);
+        self.dial = match *pipeline.target() {
+            Target::Many => {
+                let link = UdpLink::unconnected(self.identity(pipeline));
+                self.link = Some(Box::new(link.map_err(|error| upstream_error_reason(&error))?));
+                None
+            }
+            Target::Room => {
+                let joining = room::join(self.route.slot(), in_room()?, self.identity(pipeline));
+                Some(Dial::InRoom(Box::pin(joining)))
+            }
+            Target::Member(to) => {
+                Some(Dial::InRoom(Box::pin(room::connect(self.route.slot(), in_room()?, to))))
+            }
+            _ => Some(Dial::resolve(self.dialer(pipeline, listener)?)),
+        };
+        Ok(())
+    }
+
+    fn dialer(&self, pipeline: &Pipeline, listener: &Listener) -> Result<Box<Dialer>, Reason> {
         let (info, target) = (pipeline.info(), pipeline.target().clone());
         let preserve_host = pipeline.rules().addresses.preserve_host;
         let request = (target.transport().is_web())
@@ -92,9 +114,7 @@ impl Upstream {
         let request = request.transpose()?.unwrap_or_default();
         let preferred = ClientFlow::of(info).and_then(source_ports::server_of);
         let (route, client) = (self.route.clone(), info.client.ip());
-        let dialer = Dialer::new(route, target, self.offset, client, preferred, request);
-        self.dial = Some(Dial::resolve(Box::new(dialer)));
-        Ok(())
+        Ok(Box::new(Dialer::new(route, target, self.offset, client, preferred, request)))
     }
 
     pub fn is_dialling(&self) -> bool {
@@ -160,6 +180,13 @@ impl Upstream {
                         (dialer, connection)
                     };
                     Dial::Connecting(Box::pin(connecting))
+                }
+                Dial::InRoom(ref mut opening) => {
+                    let Poll::Ready(link) = opening.poll_unpin(cx) else { break Some(dial) };
+                    let opened = link.map(|link| self.link = Some(link));
+                    let event =
+                        opened.map_or_else(LinkEvent::Unreachable, |()| LinkEvent::Connected);
+                    return session.handle_link(SERVER, event, now);
                 }
                 Dial::Connecting(ref mut connecting) => {
                     let Poll::Ready((mut dialer, connection)) = connecting.poll_unpin(cx) else {

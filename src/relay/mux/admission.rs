@@ -11,7 +11,8 @@ use tokio::sync::{Mutex, oneshot};
 
 use super::path::PathOffer;
 use crate::config::Upstream;
-use crate::model::{Packet, Reason, Transport};
+use crate::lan::Receiver;
+use crate::model::{Packet, Reason, RoomAddress, Transport};
 use crate::net::{Destination, Host, Listener};
 use crate::pipeline::{Pipeline, Refusal, TargetRequest};
 use crate::relay::accepted::{Accepted, ClientInfo};
@@ -35,6 +36,8 @@ pub struct MuxAdmission {
     /// Sessions lock this in turn, because the ticket of the first to be admitted covers the rest.
     state: Mutex<AdmissionState>,
     hello_ack: RefCell<Option<HelloAck>>,
+    /// Left here for the mux's sockets when the client has joined a room.
+    pub receiver: Cell<Option<Receiver>>,
 }
 
 /// A session with a single-use ticket waits until the client has acknowledged `HELLO`.
@@ -60,8 +63,8 @@ impl MuxAdmission {
         outbox: MuxOutbox,
     ) -> Self {
         let (route, state) = (route.slot(), Mutex::new(AdmissionState::Pending(slot)));
-        let (offer, hello_ack) = Default::default();
-        Self { route, client: client.into(), outbox, offer, state, hello_ack }
+        let (offer, hello_ack, receiver) = Default::default();
+        Self { route, client: client.into(), outbox, offer, state, hello_ack, receiver }
     }
 
     /// Stores the credentials from the client's `HELLO`, and prepares an offer of a datagram path.
@@ -143,6 +146,7 @@ impl MuxAdmission {
         let sends_hello = matches!(*state, AdmissionState::Pending(_));
         let (route, listener) = self.binding()?;
         let client = ClientInfo { listener, ..self.client.borrow().clone() };
+        let is_joining = matches!(target_request, TargetRequest::Join(_));
         let mut accepted = Accepted::enter(&route, client, target_request, resume_name).await?;
         if let AdmissionState::Pending(slot) = &*state {
             slot.leave();
@@ -167,6 +171,10 @@ impl MuxAdmission {
             accepted.abandon();
             return Err(Reason::ClientError);
         }
+        if let Some(address) = accepted.room().filter(|_| is_joining && !channel.has_client_left())
+        {
+            self.enter_room(address);
+        }
         if let Some(mut state) = first {
             let claims = match &accepted {
                 Accepted::New(session) => session.pipeline().info().claims.get().cloned(),
@@ -177,6 +185,15 @@ impl MuxAdmission {
             *state = AdmissionState::Admitted;
         }
         Ok(accepted)
+    }
+
+    /// The client's TCP connections will come from this address.
+    fn enter_room(&self, address: RoomAddress) {
+        self.client.borrow().info.room.set(Some(address));
+        let room = self.route.get().plan.rules.lan().and_then(|(_, rooms)| rooms.get(address.room));
+        self.receiver.set(
+            room.and_then(|room| Some(Receiver::attach(room.clone(), room.member(address.ip)?))),
+        );
     }
 
     /// Resolves to false if the client leaves before it acknowledges the `HELLO` that has just been

@@ -15,7 +15,7 @@ use crate::transport::{Arrival, Link, LinkError, ReadResult, ReadStatus};
 
 /// The client is not read while this many bytes wait to be sent to it, since each of its frames may
 /// cause a reply.
-const MAX_BACKLOG: usize = 256 << 10;
+pub const MAX_BACKLOG: usize = 256 << 10;
 
 /// Limits switches to the path. Each one is work for every session, and may start a new flow in its
 /// capture.
@@ -131,6 +131,7 @@ impl MuxForwarder {
             self.read_connection(cx, now)?;
         }
         self.sockets.poll_look_ups(cx);
+        let held_in_room = self.sockets.poll_room(cx);
         self.admission.poll_hello_ack(cx, &mut *self.connection.link);
         let path = self.path.as_mut().map(|path| &mut *path.link as &mut dyn Link);
         match self.outbox.poll_send(cx, &mut *self.connection.link, path) {
@@ -138,6 +139,9 @@ impl MuxForwarder {
             Poll::Ready(Err(_)) if held_back => return Err(MuxEnd::Broken),
             Poll::Ready(Err(_)) => cx.waker().wake_by_ref(),
             _ if held_back && self.outbox.size() < MAX_BACKLOG => cx.waker().wake_by_ref(),
+            _ if held_in_room.is_some_and(|kind| self.outbox.has_room(kind)) => {
+                cx.waker().wake_by_ref()
+            }
             _ => {}
         }
         Ok(())
@@ -162,6 +166,11 @@ impl MuxForwarder {
             match read(arrival)? {
                 Some(MuxFrame::Data(socket, data)) => self.sockets.deliver(socket, data),
                 Some(MuxFrame::Open(socket, request)) => self.sockets.open(socket, request, now),
+                Some(MuxFrame::Join(socket, request)) => self.sockets.join(socket, request, now),
+                Some(MuxFrame::Ports(ports)) => self.sockets.bind(ports),
+                Some(MuxFrame::Connect(socket, port, to)) => {
+                    self.sockets.connect(socket, port, to, now)
+                }
                 Some(MuxFrame::Close(socket)) => self.sockets.close(socket),
                 Some(MuxFrame::Select(serial)) => {
                     self.select(self.path.as_ref().is_some_and(|path| path.serial == serial));

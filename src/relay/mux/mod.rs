@@ -1,10 +1,12 @@
 //! Serves a multiplexed connection from `tollbridge.js`. `sockets` maps the page's sockets to
-//! sessions, `admission` admits those sessions, and `forward` moves the frames.
+//! sessions, `admission` admits those sessions, and `forward` moves the frames. `room` adds the
+//! sockets of a `lan` route.
 
 mod admission;
 mod dns_refresh;
 mod forward;
 mod path;
+mod room;
 mod sockets;
 
 use std::future::poll_fn;
@@ -25,7 +27,7 @@ use crate::model::{Direction, Reason};
 
 use crate::session::CLOSE_TIMEOUT;
 use crate::transport::Link;
-use crate::transport::mux::{ChannelEnd, HEADER, MuxFrame, MuxOutbox, MuxVersion};
+use crate::transport::mux::{ChannelEnd, HEADER, MuxFrame, MuxOutbox, MuxVersion, ROOM_ENDS};
 
 pub struct Mux {
     version: MuxVersion,
@@ -45,7 +47,8 @@ impl Mux {
         let limits = &route.plan.rules.limits;
         let (outbox, (slot, expired)) = (MuxOutbox::new(version), pending.enter(limits.handshake));
         let admission = Rc::new(MuxAdmission::new(route, client, slot, outbox));
-        let largest_frame = HEADER + limits.packet_size(Direction::FromClient, false);
+        let header = HEADER + route.plan.rules.lan().map_or(0, |_| ROOM_ENDS);
+        let largest_frame = header + limits.packet_size(Direction::FromClient, false);
         Box::new(Self { version, admission, expired: expired.boxed_local(), largest_frame })
     }
 

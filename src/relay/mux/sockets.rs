@@ -11,13 +11,14 @@ use tokio::task::{AbortHandle, JoinSet, spawn_local};
 
 use super::admission::MuxAdmission;
 use super::dns_refresh::DnsRefresh;
+use super::room::RoomSockets;
 use crate::model::{Bucket, Moment, Packet, Rate, Reason, Transport};
 use crate::net::{Destination, Host};
 use crate::pipeline::TargetRequest;
 use crate::relay::clock;
 use crate::relay::resume::ResumeName;
 use crate::transport::mux::{
-    ChannelEnd, ChannelSender, MuxFrame, OpenRequest, ServerStatus, SocketId,
+    ChannelEnd, ChannelSender, MuxFrame, OpenRequest, ServerStatus, SocketId, read_ends,
 };
 
 const MAX_SOCKETS: usize = 4096;
@@ -30,8 +31,9 @@ const OPEN_RATE: Rate = Rate::new(500.0, MAX_SOCKETS as f64);
 const MAX_EARLY_BYTES: usize = 256 << 10;
 
 pub struct MuxSockets {
-    admission: Rc<MuxAdmission>,
-    sockets: HashMap<SocketId, Socket>,
+    pub admission: Rc<MuxAdmission>,
+    pub sockets: HashMap<SocketId, Socket>,
+    pub room: Option<Box<RoomSockets>>,
     /// The sessions, each with its resume name if it can be resumed.
     sessions: Vec<(Rc<ChannelSender>, Option<Vec<u8>>)>,
     look_ups: JoinSet<(SocketId, Result<SocketAddr, Reason>)>,
@@ -43,20 +45,28 @@ pub struct MuxSockets {
     transport: Transport,
 }
 
-struct Socket {
-    session: Rc<ChannelSender>,
-    server: Server,
-    name: Option<(Arc<str>, Box<DnsRefresh>)>,
+pub struct Socket {
+    pub session: Rc<ChannelSender>,
+    pub server: Server,
+    pub name: Option<(Arc<str>, Box<DnsRefresh>)>,
 }
 
-enum Server {
+pub enum Server {
     /// The socket has a session of its own, which knows the server.
     OfSession,
+    /// Each datagram names an address in the page's room.
+    InRoom,
     At(SocketAddr),
     LookingUp {
         task: AbortHandle,
         early: Vec<Bytes>,
     },
+}
+
+impl Socket {
+    pub fn alone(session: Rc<ChannelSender>) -> Self {
+        Self { session, server: Server::OfSession, name: None }
+    }
 }
 
 impl MuxSockets {
@@ -70,23 +80,50 @@ impl MuxSockets {
             sessions.push((Rc::new(sender), Some(resume_name.name.clone())));
             admission.clone().admit(channel, TargetRequest::ManyServers, Some(resume_name)).await;
         }
-        let (sockets, look_ups, refreshes, early_size, opens) = Default::default();
+        let (sockets, room, look_ups, refreshes, early_size, opens) = Default::default();
         let transport = admission.transport();
-        Self { admission, sockets, sessions, look_ups, refreshes, early_size, opens, transport }
+        Self {
+            admission,
+            sockets,
+            room,
+            sessions,
+            look_ups,
+            refreshes,
+            early_size,
+            opens,
+            transport,
+        }
     }
 
     pub fn open(&mut self, id: SocketId, request: OpenRequest, now: Moment) {
+        self.open_with(id, now, |sockets| sockets.create_socket(id, request));
+    }
+
+    /// Gives the number `id` to the socket that `create` makes, or tells the page why not.
+    pub fn open_with(
+        &mut self,
+        id: SocketId,
+        now: Moment,
+        create: impl FnOnce(&mut Self) -> Result<Socket, Reason>,
+    ) {
         self.close(id);
-        match self.create_socket(id, request, now) {
+        let is_allowed = self.opens.take(1, OPEN_RATE, now) && self.sockets.len() < MAX_SOCKETS;
+        let refuse = || self.admission.refuse(Reason::SocketLimit.into());
+        match is_allowed.then_some(()).ok_or_else(refuse).and_then(|()| create(self)) {
             Ok(socket) => drop(self.sockets.insert(id, socket)),
             Err(reason) => self.admission.outbox.push(MuxFrame::close(id, &reason)),
         }
     }
 
-    pub fn deliver(&mut self, id: SocketId, data: Bytes) {
+    pub fn deliver(&mut self, id: SocketId, mut data: Bytes) {
         let Some(Socket { session, server, name }) = self.sockets.get_mut(&id) else { return };
         match server {
             Server::OfSession => session.push(id, Packet::new(data)),
+            Server::InRoom => {
+                let (room_port, to) = read_ends(&mut data).unzip();
+                let (server, room_port) = (to.map(SocketAddr::V4), room_port.unwrap_or_default());
+                session.push(id, Packet { server, room_port, ..Packet::new(data) });
+            }
             Server::At(server) => {
                 if let Some((name, watch)) = name
                     && let now = clock::now()
@@ -114,7 +151,7 @@ impl MuxSockets {
     pub fn close(&mut self, id: SocketId) {
         let Some(Socket { session, server, .. }) = self.sockets.remove(&id) else { return };
         match server {
-            Server::OfSession => session.end(ChannelEnd::Closed),
+            Server::OfSession | Server::InRoom => session.end(ChannelEnd::Closed),
             Server::At(server) => session.forget(server, id),
             Server::LookingUp { task, early } => {
                 task.abort();
@@ -170,6 +207,7 @@ impl MuxSockets {
 
     /// Closes the sockets of sessions that have ended. An error is why the mux has to end too.
     pub fn reap(&mut self) -> Result<(), Reason> {
+        self.reap_accepted();
         let first_ended = |sessions: &[(Rc<ChannelSender>, _)]| {
             sessions.iter().enumerate().find_map(|(at, (it, _))| Some((at, it.ended()?)))
         };
@@ -205,36 +243,34 @@ impl MuxSockets {
 
     pub fn end(&self, how: ChannelEnd) {
         self.sessions.iter().for_each(|(session, _)| session.end(how));
+        self.room.iter().flat_map(|room| &room.accepted).for_each(|(_, session)| session.end(how));
     }
 
-    fn close_with_reason(&mut self, id: SocketId, reason: &Reason) {
+    pub fn close_with_reason(&mut self, id: SocketId, reason: &Reason) {
         self.close(id);
         self.admission.outbox.push(MuxFrame::close(id, reason));
     }
 
-    fn create_socket(
-        &mut self,
-        id: SocketId,
-        request: OpenRequest,
-        now: Moment,
-    ) -> Result<Socket, Reason> {
+    fn create_socket(&mut self, id: SocketId, request: OpenRequest) -> Result<Socket, Reason> {
         let (admission, OpenRequest { transport, lane, port, host }) =
             (self.admission.clone(), request);
-        let is_too_soon = !self.opens.take(1, OPEN_RATE, now);
-        if is_too_soon || self.sockets.len() == MAX_SOCKETS || lane >= MAX_LANES {
+        if lane >= MAX_LANES {
             return Err(admission.refuse(Reason::SocketLimit.into()));
         }
-        let alone = |session| Socket { session, server: Server::OfSession, name: None };
         if !admission.has_lanes() {
             let host = &host[..host.len().min(MAX_HOST)];
             let name = name_of(lane, &[&port.to_be_bytes()[..], host].concat());
-            return self.add_session(Some(id), TargetRequest::AsRouted, Some(name)).map(alone);
+            return self
+                .add_session(Some(id), TargetRequest::AsRouted, Some(name))
+                .map(Socket::alone);
         }
         let host = str::from_utf8(&host).ok().and_then(|it| it.parse().ok()).filter(|_| port != 0);
         let host: Host = host.ok_or_else(|| admission.refuse(Reason::BadDestination.into()))?;
         let destination = Destination { transport, host: host.clone(), port };
         if transport == Transport::Tcp {
-            return self.add_session(Some(id), TargetRequest::Server(destination), None).map(alone);
+            return self
+                .add_session(Some(id), TargetRequest::Server(destination), None)
+                .map(Socket::alone);
         }
         match host {
             Host::Address(ip) => {
@@ -283,7 +319,7 @@ impl MuxSockets {
     }
 
     /// Starts a session. Its packets wait in the channel until it has been admitted.
-    fn add_session(
+    pub fn add_session(
         &mut self,
         socket: Option<SocketId>,
         target_request: TargetRequest,
@@ -302,7 +338,7 @@ impl MuxSockets {
 }
 
 /// Builds a [`ResumeName`]. It starts with a zero byte, so it cannot collide with a URL path.
-fn name_of(lane: u8, destination: &[u8]) -> Vec<u8> {
+pub fn name_of(lane: u8, destination: &[u8]) -> Vec<u8> {
     [&[0, lane], destination].concat()
 }
 

@@ -51,8 +51,8 @@ impl Resource {
         if !matches!(*method, Method::GET | Method::HEAD) {
             return None;
         }
-        let response = if path == script::PATH {
-            script::serve()
+        let response = if let Some(script) = script::serve(path, route.plan.rules.lan().is_some()) {
+            script
         } else if let Some(page) = route.plan.config.pages.iter().find(|page| page.path == path) {
             whole(StatusCode::OK, page.content_type, page.body)
         } else if let Some(web) = route.plan.config.web.clone() {

@@ -2,14 +2,17 @@
 
 use std::sync::LazyLock;
 
-use bytes::Bytes;
 use hyper::StatusCode;
 
-use super::{Response, set, whole};
+use super::{Response, TEXT, set, whole};
 
-pub const PATH: &str = "/tollbridge.js";
+const PATH: &str = "/tollbridge.js";
+/// What a game is linked with if the script alone cannot give it a LAN.
+const LINK_FILE_PATH: &str = "/tollbridge-lan.c";
+const LINK_FILE: &str = include_str!("../../../web/script/tollbridge-lan.c");
+const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 /// Each module comes after those that it imports.
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 19] = [
     include_str!("../../../web/script/common.js"),
     include_str!("../../../web/script/fragments.js"),
     include_str!("../../../web/script/links.js"),
@@ -19,8 +22,14 @@ const MODULES: [&str; 13] = [
     include_str!("../../../web/script/dialer.js"),
     include_str!("../../../web/script/sockets.js"),
     include_str!("../../../web/script/mux.js"),
+    include_str!("../../../web/script/invitation.js"),
+    include_str!("../../../web/script/ports.js"),
+    include_str!("../../../web/script/room.js"),
+    include_str!("../../../web/script/sockfs.js"),
+    include_str!("../../../web/script/hidden.js"),
     include_str!("../../../web/script/emscripten.js"),
     include_str!("../../../web/script/game.js"),
+    include_str!("../../../web/script/api.js"),
     include_str!("../../../web/script/tag.js"),
     include_str!("../../../web/script/main.js"),
 ];
@@ -32,12 +41,20 @@ static SOURCE: LazyLock<String> = LazyLock::new(|| {
     format!("(() => {{\n\"use strict\";\n{body}}})();\n")
 });
 
-/// Any page may load it, an isolated one too. `origins` decides which may then connect.
-pub fn serve() -> Response {
-    let source = Bytes::from(SOURCE.as_str());
-    let mut response = whole(StatusCode::OK, "text/javascript; charset=utf-8", source);
+static SOURCE_FOR_LAN: LazyLock<String> =
+    LazyLock::new(|| SOURCE.replace("const IS_LAN = false;", "const IS_LAN = true;"));
+
+/// Any page may load the script, an isolated one too. `origins` decides which may then connect.
+pub fn serve(path: &str, is_lan: bool) -> Option<Response> {
+    let (content_type, body) = match (path, is_lan) {
+        (PATH, false) => (JAVASCRIPT, SOURCE.as_str()),
+        (PATH, true) => (JAVASCRIPT, SOURCE_FOR_LAN.as_str()),
+        (LINK_FILE_PATH, true) => (TEXT, LINK_FILE),
+        _ => return None,
+    };
+    let mut response = whole(StatusCode::OK, content_type, body);
     set(&mut response, "cache-control", "no-cache");
     set(&mut response, "access-control-allow-origin", "*");
     set(&mut response, "cross-origin-resource-policy", "cross-origin");
-    response
+    Some(response)
 }

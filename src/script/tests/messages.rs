@@ -47,7 +47,7 @@ impl Rig {
         let (from, mut packet) = (Direction::FromClient, Packet::copy_of(data.as_bytes()));
         let read = |data: &Bytes| decode::decode(&Pairs, &mut Pairs, from, data);
         let decoded = Some((Rc::new(Handle::Local(Box::new(Pairs))), read(&packet.data)));
-        let reading = &mut Reading { decoded, duplicate: true, late: false };
+        let reading = &mut Reading { decoded, duplicate: true, ..Reading::default() };
         let verdict = self.pass_read(from, &mut packet, reading);
         assert_eq!(reading.decoded.as_ref().unwrap().1, read(&packet.data));
         match verdict {

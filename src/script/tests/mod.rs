@@ -152,6 +152,7 @@ fn info(id: u64) -> Rc<SessionInfo> {
         route: Arc::from("game"),
         links: Default::default(),
         tags: Default::default(),
+        room: Default::default(),
         claims: Default::default(),
         transport: Transport::Ws,
         client: "192.0.2.1:5000".parse().unwrap(),

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem::take;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -97,7 +97,7 @@ impl ChannelSender {
 
     pub fn push(&self, socket: SocketId, mut packet: Packet) {
         let mut inbox = self.0.lock();
-        if let Some(server) = packet.server {
+        if let Some(server) = packet.server.filter(|_| packet.room_port == 0) {
             inbox.sockets.entry(server).or_default().0 = socket;
         }
         if inbox.size >= WINDOW {
@@ -190,6 +190,13 @@ impl Channel {
         self.socket.inspect(|&socket| self.outbox.push(MuxFrame::opened(socket, is_stream)));
     }
 
+    /// Sends `ACCEPT` to the client, for a stream that another member of its room has opened. The
+    /// channel is then the server's link in that member's session.
+    pub fn accept(&mut self, port: u16, from: SocketAddrV4) {
+        self.is_stream = true;
+        self.socket.inspect(|&socket| self.outbox.push(MuxFrame::accept(socket, port, from)));
+    }
+
     /// Whether the client has closed the session's socket, or lost its connection.
     pub fn has_client_left(&self) -> bool {
         self.inbox.lock().client.is_some()
@@ -274,7 +281,10 @@ impl Link for Channel {
             }
             if let Some(socket) = self.socket_to(&mut inbox, packet.server, ServerStatus::Answered)
             {
-                outbox.push(MuxFrame::data(socket, &packet.data, self.is_stream));
+                outbox.push(match packet.room_port {
+                    0 => MuxFrame::data(socket, &packet.data, self.is_stream),
+                    _ => MuxFrame::datagram(socket, packet),
+                });
                 queue.pop_sent();
             } else if self.reopening.as_mut().is_some_and(|it| it.poll_unpin(cx).is_pending()) {
                 inbox.session = Some(cx.waker().clone());

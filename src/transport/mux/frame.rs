@@ -1,16 +1,21 @@
 //! Parses and encodes the frames of a mux.
 
+use std::net::{SocketAddr, SocketAddrV4};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use serde_json::json;
 
+use crate::lan::{BoundPorts, JoinRequest, MAX_PORTS, RoomKey};
 use crate::model::{Packet, Reason, Transport};
 
 /// The size of a frame's header: a type and a socket number.
 pub const HEADER: usize = 3;
 /// The size of a fragment's header, which adds an index and a count.
 pub(super) const FRAGMENT_HEADER: usize = HEADER + 2;
+/// The size of the ends of a datagram or a connection in a room: the member's own port, and the
+/// other end's address and port.
+pub const ROOM_ENDS: usize = 8;
 
 const DATA: u8 = 0;
 const OPEN: u8 = 1;
@@ -26,8 +31,13 @@ const OFFER: u8 = 10;
 const ATTACH: u8 = 11;
 const SELECT: u8 = 12;
 const FRAGMENT: u8 = 13;
+const JOIN: u8 = 14;
+const ROOM: u8 = 15;
+const PORTS: u8 = 16;
+const CONNECT: u8 = 17;
+const ACCEPT: u8 = 18;
 
-/// The most bytes in a resume key or a token.
+/// The most bytes in a resume key, a token or a room's secret.
 const MAX_SECRET: usize = 64;
 
 pub type SocketId = u16;
@@ -45,6 +55,10 @@ pub enum MuxFrame {
     /// The serial number of the path that is to carry the datagrams. No path has 0.
     Select(u32),
     Fragment(FrameFragment),
+    Join(SocketId, JoinRequest),
+    Ports(BoundPorts),
+    /// A TCP connection in a room, from this port of the member's own.
+    Connect(SocketId, u16, SocketAddrV4),
     /// A type that this version does not know.
     Unknown,
 }
@@ -104,12 +118,34 @@ impl MuxFrame {
                 let fragment = FrameFragment { number: socket, index, count, part: bytes };
                 (index < count).then_some(Self::Fragment(fragment))?
             }
+            JOIN => {
+                let earlier = bytes.try_get_u32().ok()?.into();
+                let key =
+                    (1..=MAX_SECRET).contains(&bytes.len()).then(|| RoomKey::of_secret(&bytes))?;
+                Self::Join(socket, JoinRequest { key, earlier })
+            }
+            PORTS => Self::Ports(read_ports(&bytes)?),
+            CONNECT => read_ends(&mut bytes).map(|(port, to)| Self::Connect(socket, port, to))?,
             _ => Self::Unknown,
         })
     }
 
     pub fn data(socket: SocketId, payload: &[u8], reliable: bool) -> Packet {
         Packet { reliable, ..frame(DATA, socket, payload) }
+    }
+
+    /// A datagram for a member of a room, from the packet's `server`.
+    pub fn datagram(socket: SocketId, packet: &Packet) -> Packet {
+        let ends = ends(packet.room_port, packet.server);
+        Packet::new([&[DATA][..], &socket.to_be_bytes(), &ends, &packet.data].concat())
+    }
+
+    pub fn room(description: &serde_json::Value) -> Packet {
+        frame(ROOM, 0, description.to_string().as_bytes())
+    }
+
+    pub fn accept(socket: SocketId, port: u16, from: SocketAddrV4) -> Packet {
+        frame(ACCEPT, socket, &ends(port, Some(from.into())))
     }
 
     pub fn opened(socket: SocketId, is_stream: bool) -> Packet {
@@ -155,6 +191,34 @@ impl MuxFrame {
     pub(super) fn fragment(number: u16, index: u8, count: u8, part: &[u8]) -> Packet {
         Packet { reliable: false, ..frame(FRAGMENT, number, &[&[index, count], part].concat()) }
     }
+}
+
+/// Takes the [`ROOM_ENDS`] off the front. Neither port may be 0.
+pub fn read_ends(bytes: &mut Bytes) -> Option<(u16, SocketAddrV4)> {
+    let mut ends = bytes.get(..ROOM_ENDS)?;
+    let (own, other) = (ends.get_u16(), SocketAddrV4::new(ends.get_u32().into(), ends.get_u16()));
+    bytes.advance(ROOM_ENDS);
+    (own != 0 && other.port() != 0).then_some((own, other))
+}
+
+fn ends(own: u16, other: Option<SocketAddr>) -> [u8; ROOM_ENDS] {
+    let mut ends = [0; ROOM_ENDS];
+    let mut rest = &mut ends[..];
+    rest.put_u16(own);
+    if let Some(SocketAddr::V4(other)) = other {
+        rest.put_u32(other.ip().to_bits());
+        rest.put_u16(other.port());
+    }
+    ends
+}
+
+fn read_ports(body: &[u8]) -> Option<BoundPorts> {
+    let ((entries, rest), mut ports) = (body.as_chunks(), BoundPorts::default());
+    for &[protocol, high, low] in entries {
+        let list = [&mut ports.udp, &mut ports.tcp].into_iter().nth(protocol.into())?;
+        list.push(u16::from_be_bytes([high, low]));
+    }
+    (rest.is_empty() && entries.len() <= MAX_PORTS).then_some(ports)
 }
 
 fn frame(kind: u8, socket: SocketId, body: &[u8]) -> Packet {

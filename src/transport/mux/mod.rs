@@ -11,7 +11,7 @@ mod outbox;
 
 pub(crate) use channel::{Channel, ChannelEnd, ChannelSender, ServerStatus};
 pub(crate) use fragments::FrameReassembly;
-pub(crate) use frame::{Credentials, OpenRequest, SocketId};
+pub(crate) use frame::{Credentials, OpenRequest, ROOM_ENDS, SocketId, read_ends};
 pub use frame::{HEADER, MuxFrame};
 pub(crate) use outbox::MuxOutbox;
 

@@ -54,6 +54,22 @@ impl MuxOutbox {
         }
     }
 
+    /// Queues frames of one kind for as long as there is room. It is for the mux itself, which
+    /// sends next and so is not woken. Returns false if `next` may have more.
+    pub fn fill(&self, reliable: bool, mut next: impl FnMut() -> Option<Packet>) -> bool {
+        let frames = &mut *self.lock();
+        frames.mux = None;
+        while frames.has_room(reliable) {
+            let Some(frame) = next() else { return true };
+            frames.push(frame);
+        }
+        false
+    }
+
+    pub fn has_room(&self, reliable: bool) -> bool {
+        self.lock().has_room(reliable)
+    }
+
     /// Answers a ping on the path, however congested that is, unless an answer is waiting already.
     pub fn answer_on_path(&self) {
         let (queue, answer) = (&mut self.lock().path_queue, Packet::new(MuxFrame::ping().data));

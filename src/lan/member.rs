@@ -1,0 +1,179 @@
+//! What the rest of a room can do with one member, and how that member's connection gets it.
+
+use std::mem::take;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::Room;
+use super::fair_queue::FairQueue;
+use crate::model::{Packet, Reason};
+use crate::transport::Link;
+
+/// How many ports a member may have bound, UDP and TCP together.
+pub const MAX_PORTS: usize = 64;
+/// How many of one member's TCP connections may wait for another member's worker.
+const MAX_WAITING_CONNECTIONS: usize = 32;
+
+pub struct Member {
+    pub ip: Ipv4Addr,
+    pub session: u64,
+    has_arrived: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    ports: BoundPorts,
+    /// Counts the member's connections. Only the latest receives.
+    connections: u64,
+    /// `None` while the member has no connection.
+    inbox: Option<Inbox>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    datagrams: FairQueue,
+    connections: Vec<Connection>,
+    is_roster_known: bool,
+    waker: Option<Waker>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BoundPorts {
+    pub udp: Vec<u16>,
+    /// Those that are listened on.
+    pub tcp: Vec<u16>,
+}
+
+/// Another member's TCP connection to a port. It is refused if this is dropped.
+pub struct Connection {
+    pub from: SocketAddrV4,
+    pub port: u16,
+    pub accept: oneshot::Sender<Box<dyn Link + Send>>,
+}
+
+/// One connection's hold on what comes for its member. The member is away once this is dropped.
+pub struct Receiver {
+    pub room: Arc<Room>,
+    pub member: Arc<Member>,
+    connection: u64,
+}
+
+impl Member {
+    pub(super) fn new(ip: Ipv4Addr, session: u64) -> Self {
+        Self { ip, session, has_arrived: AtomicBool::default(), state: Mutex::default() }
+    }
+
+    pub fn ports(&self) -> BoundPorts {
+        self.state.lock().ports.clone()
+    }
+
+    /// Whether its connection has broken, and it may yet resume.
+    pub fn is_away(&self) -> bool {
+        self.state.lock().inbox.is_none()
+    }
+
+    /// Opens a TCP connection. The link is its other end, on the member's connection.
+    pub fn connect(
+        &self,
+        from: SocketAddrV4,
+        port: u16,
+    ) -> oneshot::Receiver<Box<dyn Link + Send>> {
+        let (State { ports, inbox, .. }, (accept, link)) =
+            (&mut *self.state.lock(), oneshot::channel());
+        if let Some(inbox) = inbox.as_mut().filter(|_| ports.tcp.contains(&port))
+            && let waiting = inbox.connections.iter().filter(|it| it.from.ip() == from.ip())
+            && waiting.count() < MAX_WAITING_CONNECTIONS
+        {
+            inbox.connections.push(Connection { from, port, accept });
+            inbox.wake();
+        }
+        link
+    }
+
+    pub(super) fn has_arrived(&self) -> bool {
+        self.has_arrived.load(Relaxed)
+    }
+
+    pub(super) fn hears(&self, port: u16) -> bool {
+        self.state.lock().ports.udp.contains(&port)
+    }
+
+    /// The port need not be bound, because the member's word of it can be overtaken by a reply.
+    pub(super) fn deliver(&self, packet: Packet, limit: usize) -> Result<(), Reason> {
+        let mut state = self.state.lock();
+        let inbox = state.inbox.as_mut().ok_or(Reason::ClientAway)?;
+        inbox.datagrams.push(packet, limit).then(|| inbox.wake()).ok_or(Reason::QueueFull)
+    }
+
+    pub(super) fn note_roster_change(&self) {
+        if let Some(inbox) = &mut self.state.lock().inbox {
+            inbox.is_roster_known = false;
+            inbox.wake();
+        }
+    }
+}
+
+impl Inbox {
+    fn wake(&mut self) {
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Receiver {
+    /// Takes over from any earlier connection of the member.
+    pub fn attach(room: Arc<Room>, member: Arc<Member>) -> Self {
+        let mut state = member.state.lock();
+        state.connections += 1;
+        state.inbox.get_or_insert_default().is_roster_known = false;
+        let connection = state.connections;
+        drop(state);
+        if !member.has_arrived.swap(true, Relaxed) {
+            room.announce_change();
+        }
+        Self { room, member, connection }
+    }
+
+    pub fn bind(&self, ports: BoundPorts) {
+        self.with_state(|state| state.ports = ports);
+    }
+
+    /// Takes the connections that wait, and has `waker` woken for whatever comes next.
+    pub fn take_connections(&self, waker: &Waker) -> Vec<Connection> {
+        let connections = self.with_inbox(|inbox| {
+            inbox.waker = Some(waker.clone());
+            take(&mut inbox.connections)
+        });
+        connections.unwrap_or_default()
+    }
+
+    /// The senders take turns. A datagram's `server` is its source.
+    pub fn next_datagram(&self) -> Option<Packet> {
+        self.with_inbox(|inbox| inbox.datagrams.pop())?
+    }
+
+    /// Whether members have come or gone since the last call. The first call returns true.
+    pub fn take_roster_change(&self) -> bool {
+        self.with_inbox(|inbox| !std::mem::replace(&mut inbox.is_roster_known, true)) == Some(true)
+    }
+
+    fn with_inbox<T>(&self, act: impl FnOnce(&mut Inbox) -> T) -> Option<T> {
+        self.with_state(|state| state.inbox.as_mut().map(act))?
+    }
+
+    fn with_state<T>(&self, act: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let mut state = self.member.state.lock();
+        (state.connections == self.connection).then(|| act(&mut state))
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.with_state(|state| state.inbox = None);
+    }
+}
