@@ -66,6 +66,8 @@ local TestRoute = {}
 ---@field headers? table<string, string>
 ---@field origin? string
 ---@field claims? table<string, any>
+---@field room? string on a `lan` route, the secret of the room to join
+---@field bind? integer the UDP port that it has there
 
 ---Returns a client, even if it is refused.
 ---@param client? TestClientSettings
@@ -89,6 +91,8 @@ function TestRoute:call(name, ...) end
 ---@field tags table<string, string>
 ---@field sent_to_client string[] what scripts have sent to it
 ---@field sent_to_server string[] what scripts have sent to its server
+---@field room_ip string? its address in its room
+---@field received { data: string, from: string }[] what other members have sent it
 local TestClient = {}
 
 ---@class TestResult

@@ -140,6 +140,8 @@ function message:drop(reason) end
 ---@field query table<string, string>
 ---@field headers table<string, string> Names are in lower case.
 ---@field claims table<string, any> Of the client's ticket; empty without one.
+---@field room string? the id of the member's room, on a `lan` route
+---@field room_ip string? the member's address in its room
 ---@field state table This script's own table for this session. It survives a reload.
 ---@field link { client: Link, server: Link } Made anew on each read.
 ---@field tags table<string, string> Made anew on each read.

@@ -80,10 +80,9 @@ impl Endpoints<'_> {
     }
 
     pub fn read_lan(&mut self, field: Option<Field<'_>>) {
+        let lan = field.and_then(lan::read).unwrap_or_default();
         match (&mut self.upstream, field) {
-            (Some((_, Upstream::Lan(known))), Some(field)) => {
-                *known = lan::read(field).unwrap_or_default().into();
-            }
+            (Some((_, Upstream::Lan(known))), _) => *known = lan.into(),
             (Some(_), Some(field)) => field.refuse_key(
                 "`lan` has no effect with this upstream",
                 "remove it, or write `upstream: lan`",

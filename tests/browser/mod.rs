@@ -4,6 +4,7 @@ mod certificates;
 mod forwarded;
 mod handshakes;
 mod http_client;
+mod lan;
 mod mux;
 mod page;
 mod proxy_protocol;

@@ -19,6 +19,8 @@ pub enum Heard {
     Error(u16, String),
     Ban(serde_json::Value),
     Offer(serde_json::Value),
+    Room(serde_json::Value),
+    Accept(u16, Vec<u8>),
 }
 
 pub struct Page(pub Peer);
@@ -113,6 +115,8 @@ impl Page {
             8 => Heard::Error(socket, label()),
             9 => Heard::Ban(serde_json::from_slice(body).unwrap()),
             10 => Heard::Offer(serde_json::from_slice(body).unwrap()),
+            15 => Heard::Room(serde_json::from_slice(body).unwrap()),
+            18 => Heard::Accept(socket, body.into()),
             other => panic!("a frame of type {other}"),
         }
     }

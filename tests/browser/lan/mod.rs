@@ -1,0 +1,6 @@
+//! Rooms, through the wire format.
+
+mod datagrams;
+mod member;
+mod servers;
+mod streams;
