@@ -1,6 +1,7 @@
 local function server(t, with)
   t:list("vips", { "Alice", "198.51.100.0/24" })
-  return t:route { scripts = { "fixtures/names.lua", { file = "reserved_slots.lua", with = with } } }
+  local slots = { file = "reserved_slots.lua", with = with }
+  return t:route { scripts = { "fixtures/names.lua", slots } }
 end
 
 local function join(route, name, ip)

@@ -1,4 +1,4 @@
--- Counts each `session:warn` of the route's filters as a strike, and kicks and then bans the player.
+-- Counts each `session:warn` of the route's filters as a strike, and kicks, then bans the player.
 --
 -- params:
 --   kick_at         the strike from which each one closes the session (default 3)

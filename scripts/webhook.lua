@@ -10,7 +10,8 @@
 -- List it before `strikes`, or it misses the warning that ends in a kick.
 
 for name in pairs(params) do
-  assert(name == "url" or name == "events" or name == "per_minute", "unknown param `" .. name .. "`")
+  local is_known = name == "url" or name == "events" or name == "per_minute"
+  assert(is_known, "unknown param `" .. name .. "`")
 end
 assert(type(params.url) == "string", "`url` is required")
 assert(http.allows(params.url), "`url` must be a URL whose origin is in the config's `http.allow`")
@@ -32,7 +33,7 @@ local function post(event, session, reason)
   if not wanted[event] then return end
   if not posts:take() then return log.warn("over `per_minute`, so a", event, "was not posted") end
   local player = session.tags.name
-  local text = ("%s %s%s"):format(player or "a client", VERBS[event], reason and ": " .. reason or "")
+  local text = (player or "a client") .. " " .. VERBS[event] .. (reason and ": " .. reason or "")
   -- In a chat service, a player could otherwise notify everyone, or post a link under another text.
   text = text:gsub("[@<>&%[%]`]", "_")
   local body = json.encode {

@@ -47,7 +47,8 @@ test("a name notifies nobody", function(t)
 end)
 
 test("it posts only the chosen events, and no more than its rate", function(t)
-  local bob = server(t, { events = { "warn" }, per_minute = 2 }):connect { query = { name = "bob" } }
+  local route = server(t, { events = { "warn" }, per_minute = 2 })
+  local bob = route:connect { query = { name = "bob" } }
   for _ = 1, 5 do bob:send("spam") end
   t:advance("30s")
   for _ = 1, 5 do bob:send("spam") end
