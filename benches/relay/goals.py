@@ -19,6 +19,7 @@ FAMILIES = [
 ]
 LIGHT = ["floor-ws", "ws-prefix", "ws-prefix+lua", "websocat", "floor-udp", "udp-udp", "udp-udp+lua", "nginx-udp",
          "tcp-tcp", "nginx-tcp", "haproxy"]
+ROOMS = ["floor-ws", "ws-prefix", "ws-lan"]
 # Ours, the best of which peers, the load, and the most that ours may cost beside it.
 SPEED = [
     ("ws-prefix", ["floor-ws"], "paced", 1.15),
@@ -33,6 +34,7 @@ SPEED = [
     ("tcp-tcp", ["nginx-tcp", "haproxy"], "paced", 1.0),
     ("tcp-tcp", ["nginx-tcp", "haproxy"], "saturated", 1.0),
     ("ws-tcp", ["websockify"], "saturated", 1 / 8),
+    ("ws-lan", ["ws-prefix"], "rooms", 1.3),
 ]
 KIB = {"ws-prefix": 8, "ws-prefix+lua": 10, "udp-udp": 8, "udp-udp+lua": 10, "tcp-tcp": 8}
 IDLE = ["idle-800", "idle-8000"]
@@ -49,6 +51,13 @@ def figures(medians: Medians) -> Iterator[Row]:
     for name in chain(*FAMILIES):
         cpu = [cell(load, name, CPU) for load in ("light", "paced", "saturated")]
         yield [f"`{name}`", *cpu, cell("paced", name, "p50_us"), cell("paced", name, "p99_us")]
+
+
+def room_figures(medians: Medians) -> Iterator[Row]:
+    yield ["Rooms load", "CPU µs per packet", "Round trip, µs: median", "p99", "Lost"]
+    for name in ROOMS:
+        row = medians["rooms", name]
+        yield [f"`{name}`", f"{row[CPU]:.1f}", *(f"{row[figure]:.0f}" for figure in ("p50_us", "p99_us", "lost"))]
 
 
 def goals(medians: Medians) -> Iterator[Row]:
@@ -81,15 +90,17 @@ def main() -> None:
     for family, load in product(FAMILIES, ("light", "paced", "saturated")):
         runs = [(load, name) for name in family if load != "light" or name in LIGHT]
         medians |= compare(runs, options.tollbridge, options.rounds)
+    medians |= compare([("rooms", name) for name in ROOMS], options.tollbridge, options.rounds)
     # Memory hardly varies.
     medians |= compare([(load, name) for load in IDLE for name in KIB], options.tollbridge, 1)
     verdicts = list(goals(medians))
     show(list(figures(medians)))
+    show(list(room_figures(medians)))
     show(verdicts)
     for (load, name), row in medians.items():
         if row["lost"]:
             print(f"{name} lost {row['lost']:.0f} packets in the median {load} round")
-    raise SystemExit(any(row[-1] == "no" for row in verdicts))
+    raise SystemExit(any(row[-1] == "no" for row in verdicts) or medians["rooms", "ws-lan"]["lost"] > 0)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
 import { blockDirectPaths, fails, figure, JOIN, player, Rendezvous, TOKEN, VIA } from "./hosting.js";
+import { joinRoom } from "./member.js";
 import { ask, connect, udpServer } from "./peers.js";
 import { fixture, inRepository, run, scratch, until } from "./programs.js";
 import { ADMIN, metric, startCommand } from "./proxy.js";
@@ -24,6 +25,7 @@ const ROUTES = {
   token: { upstream: "token", tokens: "tokens" },
   path: { upstream: "path", allow: `udp://127.0.0.1:${ECHO}` },
   prefix: { upstream: "prefix", allow: `udp://127.0.0.1:${ECHO}` },
+  party: { upstream: "lan", lan: { members: 1 } },
 };
 export const ROUTE_NAMES = Object.keys(ROUTES);
 
@@ -78,6 +80,11 @@ export class Scenario {
     await this.#send("decoded", [[0, GUID, ...Array(8).fill(0)], [1, UNKNOWN]]);
     await this.#send("lossy", ["lost"]);
     await this.#send("dead", ["anyone?"]);
+
+    const member = await joinRoom(this.#t, url("party"), "secret");
+    member.send("255.255.255.255", "any games?");
+    member.send("192.0.2.1", "outside the room");
+    await assert.rejects(joinRoom(this.#t, url("party"), "secret"), /room_full/);
 
     rmSync(join(this.#folder, "spoilt"), { recursive: true });
     this.#write("spoilt", "a file where the folder was");

@@ -5,11 +5,12 @@ import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { openPage, startBrowser, startFirefox } from "../support/browser.js";
+import { joinRoom } from "../support/member.js";
 import { ask, connect, udpServer } from "../support/peers.js";
 import { run, scratch, until } from "../support/programs.js";
 import { ADMIN, startProxy } from "../support/proxy.js";
 
-const [HOME, GAME] = [`http://${ADMIN}/`, "ws://127.0.0.1:8080"];
+const [HOME, GAME, PARTY] = [`http://${ADMIN}/`, "ws://127.0.0.1:8080", "ws://127.0.0.1:8081"];
 const [TOKEN, PASSWORD] = ["c2VjcmV0+/token-of-the-admin==", "hunter2-hunter2"];
 const MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>";
 
@@ -46,7 +47,8 @@ function routes() {
   writeFileSync(decoder, SCHEMA);
   writeFileSync(script, SCRIPT);
   const capture = { dir: join(folder, "captures"), mode: "triggered" };
-  return { chat: { listen: GAME, upstream: "udp://127.0.0.1:27960", decoder, scripts: [script], capture } };
+  const party = { listen: PARTY, upstream: "lan", scripts: [script], decoder };
+  return { chat: { listen: GAME, upstream: "udp://127.0.0.1:27960", decoder, scripts: [script], capture }, party };
 }
 
 test("the inspector works in Chromium", async (t) => {
@@ -318,6 +320,38 @@ test("the inspector works in Chromium", async (t) => {
   await t.test("a route's capture file downloads", async () => {
     const [download] = await Promise.all([page.waitForEvent("download"), page.click("#captures button")]);
     assert.ok(readFileSync(await download.path()).includes(text(1, "hello")));
+  });
+
+  await t.test("a room leads to its members' sessions and packets, and back", async (t) => {
+    const secret = "00112233445566778899aabbccddeeff";
+    const enter = (name, room = secret) => joinRoom(t, `${PARTY}/?${new URLSearchParams({ name })}`, room);
+    await page.click("#to-rooms");
+    await shows('#rooms:has-text("No rooms")');
+    const [host, guest, other] = [await enter("Hal"), await enter(MARKUP), await enter("Olga", "another")];
+    const room = `.room:has(h2:text-is("${host.id}"))`;
+    await shows(`${room}:has-text("2 members") tr:has-text("${host.address}"):has-text("Hal"):has-text("7777/udp")`);
+    await shows('#range:has-text("of 2")');
+    guest.socket.terminate();
+    await shows(`${room} tr:has-text("${guest.address}") .chip:text-is("away")`);
+    assert.ok((await page.textContent(room)).includes(MARKUP));
+    assert.ok(!(await page.content()).includes(secret));
+
+    await page.click(`${room} a:text-is("Hal")`);
+    await shows(`#facts [data-key=Room]:has-text("${host.id}"):has-text("${host.address}")`);
+    const packet = page.locator("#packets button", { hasText: ":7777 → 255.255.255.255:7777" }).filter({ hasText: "anyone?" });
+    await until("a broadcast", () => (host.send("255.255.255.255", text(1, "anyone?")), packet.count()));
+    await page.click("#members");
+    await shows('#range:has-text("of 1")');
+    await page.click(`${room} a:text-is("All its sessions")`);
+    await shows('#range:has-text("of 2")');
+    await page.click("#room");
+    await shows('#range:has-text("of 3")');
+
+    other.leave();
+    await page.goto(`${HOME}#/rooms?room=${other.id}`);
+    await page.click('#rooms a:has-text("closed sessions")');
+    await shows(`#rows tr:has-text("Olga"):has-text("${other.address}") .closed`);
+    await page.click("#to-overview");
   });
 
   await t.test("a hidden tab asks nothing", async () => {

@@ -29,6 +29,7 @@ pub const ASSETS: &[Page] = &[
     page!("/assets/overview.js", "overview.js", "text/javascript"),
     page!("/assets/packets.js", "packets.js", "text/javascript"),
     page!("/assets/poll.js", "poll.js", "text/javascript"),
+    page!("/assets/rooms.js", "rooms.js", "text/javascript"),
     page!("/assets/session.js", "session.js", "text/javascript"),
     page!("/assets/sessions.js", "sessions.js", "text/javascript"),
     page!("/assets/status.js", "status.js", "text/javascript"),

@@ -12,11 +12,13 @@ mod download;
 mod packets;
 mod reply;
 mod request;
+mod rooms;
 mod routes;
 mod search;
 mod sessions;
 mod store;
 mod view;
+mod watch_decoder;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -176,8 +178,10 @@ impl Admin {
         // The endpoints that take a query validate it themselves.
         let takes_query = matches!(
             (method, &*path),
-            ("GET", ["sessions" | "store"] | ["sessions", _] | ["sessions", _, "packets"])
-                | ("GET" | "DELETE", ["bans"])
+            (
+                "GET",
+                ["rooms" | "sessions" | "store"] | ["sessions", _] | ["sessions", _, "packets"]
+            ) | ("GET" | "DELETE", ["bans"])
         );
         if !takes_query {
             Query::new(query, &[])?;
@@ -193,6 +197,7 @@ impl Admin {
                 self.run_command(route, name, &body).await
             }
             ("GET", ["games"]) => self.list_games(),
+            ("GET", ["rooms"]) => self.list_rooms(query),
             ("GET", ["sessions"]) => self.list_sessions(query),
             ("GET", ["sessions", id]) => self.show_session(id, query),
             ("DELETE", ["sessions", id]) => self.kick(id).await,
@@ -240,7 +245,7 @@ impl Admin {
 /// Returns `None` if the API has no such path.
 fn methods_of(path: &[&str]) -> Option<&'static str> {
     Some(match path {
-        ["routes" | "games" | "sessions" | "captures" | "store"]
+        ["routes" | "games" | "rooms" | "sessions" | "captures" | "store"]
         | ["captures", _]
         | ["sessions", _, "packets"] => "GET, HEAD",
         ["sessions", _] => "GET, HEAD, DELETE",

@@ -11,8 +11,8 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::reply::{self, ApiError, ApiResult};
 use super::request::Query;
+use super::watch_decoder::WatchDecoder;
 use super::{Admin, view};
-use crate::decode::Conversation;
 use crate::model::{Moment, Redact};
 use crate::registry::{
     DecodedView, Message, PacketRing, SessionRecord, WatchBuffer, WatchedPacket,
@@ -32,8 +32,7 @@ pub struct Watch {
     inbox: Arc<WatchBuffer>,
     /// The packets collected so far, kept for other clients that watch the same session.
     ring: PacketRing,
-    /// Decodes the packets that the pipeline did not.
-    conversation: Conversation,
+    decoder: WatchDecoder,
     redact: Redact,
 }
 
@@ -52,8 +51,8 @@ impl Admin {
             watch.collect()
         });
 
-        let packets: Vec<_> =
-            ring.after(after.unwrap_or(0)).map(|it| PacketView(it, self.date(it.at))).collect();
+        let view = |packet| PacketView::new(packet, &record, self);
+        let packets: Vec<_> = ring.after(after.unwrap_or(0)).map(view).collect();
         let missed =
             after.map_or(0, |after: u64| ring.last.saturating_sub(after) - packets.len() as u64);
         reply::ok(&PacketList { next: ring.last, missed, packets })
@@ -77,9 +76,7 @@ impl Admin {
             until: clock::now() + LEASE,
             inbox: inbox.clone(),
             ring: PacketRing::new(last),
-            conversation: Conversation::new(
-                route.plan.inspector_decoders().map_err(ApiError::conflict)?,
-            ),
+            decoder: WatchDecoder::new(&route.plan, record).map_err(ApiError::conflict)?,
             redact: route.plan.rules.redact.clone(),
         };
         watches.insert(record.id, watch);
@@ -103,8 +100,8 @@ impl Watch {
     fn collect(&mut self) -> &PacketRing {
         for mut packet in self.inbox.take() {
             if packet.contents.is_none() {
-                let decoded = self.conversation.decode(packet.from, &packet.data);
-                packet.contents = decoded.map(|(_, it)| DecodedView::new(*it, &self.redact));
+                let decoded = self.decoder.decode(&packet);
+                packet.contents = decoded.map(|it| DecodedView::new(it, &self.redact));
                 // A truncated packet's decoding is kept only if it reveals a secret.
                 let is_cut = packet.data.len() < packet.len;
                 packet.contents.take_if(|contents| is_cut && !contents.has_secret);
@@ -126,12 +123,23 @@ struct PacketList<'a> {
     packets: Vec<PacketView<'a>>,
 }
 
-/// A packet and its Unix time.
-struct PacketView<'a>(&'a WatchedPacket, Duration);
+struct PacketView<'a> {
+    packet: &'a WatchedPacket,
+    date: Duration,
+    /// A member's own port.
+    room_port: Option<u16>,
+}
+
+impl<'a> PacketView<'a> {
+    fn new(packet: &'a WatchedPacket, record: &SessionRecord, admin: &Admin) -> Self {
+        let room_port = record.room.as_ref().map(|it| it.end(packet.room_port).port());
+        Self { packet, date: admin.date(packet.at), room_port: room_port.filter(|&it| it != 0) }
+    }
+}
 
 impl Serialize for PacketView<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let &Self(packet, date) = self;
+        let &Self { packet, date, room_port } = self;
         let ((verdict, reason), contents) = (packet.verdict.words(), packet.contents.as_ref());
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("index", &packet.index)?;
@@ -139,6 +147,7 @@ impl Serialize for PacketView<'_> {
         map.serialize_entry("from", packet.from.sender())?;
         map.serialize_entry("len", &packet.len)?;
         map.serialize_entry("server", &packet.server)?;
+        map.serialize_entry("room_port", &room_port)?;
         map.serialize_entry("stage", packet.stage.name())?;
         map.serialize_entry("verdict", verdict)?;
         map.serialize_entry("reason", &reason)?;

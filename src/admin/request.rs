@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use super::reply::ApiError;
 use super::view;
+use crate::model::RoomId;
 
 const MAX_BODY: usize = 16 << 10;
 
@@ -100,6 +101,15 @@ impl Query {
 
     pub fn number<T: FromStr>(&self, key: &'static str) -> Result<Option<T>, ApiError> {
         self.read(key, "a whole number", |text| text.parse().ok())
+    }
+
+    pub fn room(&self) -> Result<Option<RoomId>, ApiError> {
+        let parse = |text: &str| text.parse().ok().filter(|_| text.len() == 16);
+        self.read(
+            "room",
+            "a room's id, which is 16 hex digits and not the secret in its link",
+            parse,
+        )
     }
 
     pub fn time(&self, key: &'static str) -> Result<Option<Duration>, ApiError> {

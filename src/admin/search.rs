@@ -9,11 +9,12 @@ use ipnet::IpNet;
 use super::reply::ApiError;
 use super::request::{Query, must_be};
 use crate::config;
-use crate::model::{Direction, SHORT_TEXT, safe_text};
+use crate::model::{Direction, RoomId, SHORT_TEXT, safe_text};
 use crate::registry::{LinkFigures, Registry, SessionRecord, SessionStatus};
 
-const KEYS: [&str; 11] = [
-    "state", "player", "route", "ip", "tag", "search", "since", "until", "sort", "limit", "offset",
+const KEYS: [&str; 12] = [
+    "state", "player", "route", "room", "ip", "tag", "search", "since", "until", "sort", "limit",
+    "offset",
 ];
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
@@ -22,6 +23,7 @@ pub struct Search {
     state: State,
     player: Option<bool>,
     route: Option<String>,
+    room: Option<RoomId>,
     ip: Option<IpNet>,
     /// Tag values and `text` are in lower case.
     tags: Vec<(String, String)>,
@@ -70,6 +72,7 @@ impl Search {
             state: state.unwrap_or(default_state),
             player: query.read("player", "`true` or `false`", |text| text.parse().ok())?,
             route: query.text("route")?.map(String::from),
+            room: query.room()?,
             ip: query.read("ip", "an address or a range", |text| config::range(text).ok())?,
             tags: query.all("tag").map(tag).collect::<Result<_, ApiError>>()?,
             text: query.text("search")?.map(normalize),
@@ -115,6 +118,7 @@ impl Search {
         self.state != if closed.is_some() { State::Live } else { State::Closed }
             && self.player.is_none_or(|player| player == status.player)
             && self.route.as_ref().is_none_or(|route| **route == *record.route)
+            && self.room.is_none_or(|id| record.room.as_ref().is_some_and(|it| it.room == id))
             && self.ip.is_none_or(|range| range.contains(&record.client().ip()))
             && self.since.zip(closed).is_none_or(|(since, closed)| closed >= since)
             && self.until.is_none_or(|until| record.opened <= until)
@@ -144,6 +148,8 @@ fn mentions(
         || has(&record.route)
         || has(&record.client())
         || status.server.is_some_and(|server| has(&server))
+        // A room's id has to match whole, since a short name or number could be any part of one.
+        || record.room.as_ref().is_some_and(|it| has(&it.ip) || (text.len() == 16 && has(&it.room)))
         || status.tags.iter().any(|(key, value)| has(&format_args!("{key}={value}")))
         || status.closed.as_ref().is_some_and(|(_, reason)| has(reason))
 }

@@ -47,6 +47,8 @@ pub fn session(
         "transport": record.transport().scheme(),
         "client": record.client(),
         "server": status.server,
+        "room": record.room.as_ref().map(|it| it.room.to_string()),
+        "room_ip": record.room.as_ref().map(|it| it.ip),
         "opened": time(record.opened),
         "closed": status.closed.as_ref().map(|(date, _)| time(*date)),
         "reason": status.closed.as_ref().map(|(_, reason)| reason.label()),

@@ -22,6 +22,7 @@ mod reload;
 mod remote;
 mod replay;
 mod retry;
+mod rooms;
 mod routes;
 mod run;
 mod serve;
@@ -83,6 +84,8 @@ enum Command {
     Routes(remote::RemoteArgs),
     /// List the games that are hosted through a running proxy, public or not
     Games(remote::RemoteArgs),
+    /// List the rooms of a running proxy's `lan` routes, with their members
+    Rooms(rooms::Args),
     /// List the sessions of a running proxy, or show one
     Sessions(sessions::Args),
     /// Print a live session's packets as they pass
@@ -145,6 +148,7 @@ fn execute(command: Command) -> CommandResult {
             Command::Join(args) => join::run(args).await,
             Command::Routes(args) => routes::run(args).await,
             Command::Games(args) => games::run(args).await,
+            Command::Rooms(args) => rooms::run(args).await,
             Command::Sessions(args) => sessions::run(args).await,
             Command::Packets(args) => packets::run(args).await,
             Command::Capture(args) => capture::run(args).await,

@@ -74,9 +74,9 @@ fn line(packet: &Value) -> String {
     let time = packet["time"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
     let time = TimeZone::system().to_datetime(time.unwrap_or_default()).strftime("%T%.3f");
     let [from, length, verdict] = ["from", "len", "verdict"].map(|key| text(&packet[key]));
-    let contents = contents(packet);
+    let (ends, contents) = (ends(packet), contents(packet));
     let more = if contents.chars().count() > WIDTH { "..." } else { "" };
-    let mut line = format!("{time} {from} {length:>4}  {contents:.WIDTH$}{more}  {verdict}");
+    let mut line = format!("{time} {from} {length:>4}  {ends}{contents:.WIDTH$}{more}  {verdict}");
     if packet["reason"].is_string() {
         line += &format!(" {}", text(&packet["reason"]));
     }
@@ -84,6 +84,13 @@ fn line(packet: &Value) -> String {
         line += &format!(" ({})", text(&packet["stage"]));
     }
     line + if packet["replaced"] == true { " (replaced)" } else { "" }
+}
+
+/// In a room, the member's own port and the other end.
+fn ends(packet: &Value) -> String {
+    let Some(port) = packet["room_port"].as_u64() else { return String::new() };
+    let arrow = if packet["from"] == "client" { '>' } else { '<' };
+    format!(":{port} {arrow} {}  ", text(&packet["server"]))
 }
 
 fn contents(packet: &Value) -> String {

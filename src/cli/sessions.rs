@@ -17,7 +17,7 @@ const DETAIL_MARGIN: Duration = Duration::from_secs(30);
 #[derive(clap::Args)]
 pub struct Args {
     /// Show this session, and its link second by second
-    #[arg(conflicts_with_all = ["all", "closed", "players", "route", "ip", "tag", "search", "sort", "limit", "offset"])]
+    #[arg(conflicts_with_all = ["all", "closed", "players", "route", "room", "ip", "tag", "search", "sort", "limit", "offset"])]
     id: Option<u64>,
     /// Closed sessions too
     #[arg(long)]
@@ -31,6 +31,9 @@ pub struct Args {
     /// Only those of this route
     #[arg(long, value_name = "NAME")]
     route: Option<String>,
+    /// Only those in the room with this id
+    #[arg(long, value_name = "ID")]
+    room: Option<String>,
     /// Only those from this address or range
     #[arg(long, value_name = "ADDRESS")]
     ip: Option<String>,
@@ -92,6 +95,7 @@ pub async fn run(args: Args) -> CommandResult {
     query.extend_pairs(args.search.iter().map(|text| ("search", text)));
     query.extend_pairs(args.players.then_some(("player", "true")));
     query.extend_pairs(args.route.iter().map(|route| ("route", route)));
+    query.extend_pairs(args.room.iter().map(|id| ("room", id)));
     query.extend_pairs(args.ip.iter().map(|ip| ("ip", ip)));
     query.extend_pairs(args.tag.iter().map(|tag| ("tag", tag)));
     let mut answer = client.get(&format!("sessions?{}", query.finish())).await?;
@@ -134,7 +138,7 @@ fn row(session: &Value) -> [String; 12] {
         text(&session["id"]),
         text(&session["route"]),
         text(&session["client"]),
-        text(&session["server"]),
+        server_of(session),
         local_time(&session["opened"]),
         state(session),
         span(&client["rtt"]),
@@ -144,6 +148,16 @@ fn row(session: &Value) -> [String; 12] {
         dropped.to_string(),
         text(&session["tags"]),
     ]
+}
+
+/// A room's member has no one server, so its room and its address there stand in.
+fn server_of(session: &Value) -> String {
+    match (&session["server"], &session["room"]) {
+        (Value::Null, room @ Value::String(_)) => {
+            format!("room {} as {}", text(room), text(&session["room_ip"]))
+        }
+        (server, _) => text(server),
+    }
 }
 
 /// Returns one side's totals in the shape of a sample.
@@ -183,11 +197,13 @@ fn details(session: &Value) -> String {
         let [count, from, reason] = ["count", "from", "reason"].map(|key| text(&drop[key]));
         ["dropped".into(), format!("{count} from the {from}: {reason}")]
     });
-    let facts = (["id", "route", "transport", "client", "server"].map(plain).into_iter())
-        .chain([["state".into(), state(session)], time("opened"), time("closed")])
-        .chain(["path", "query", "origin", "tags", "impair", "capture"].map(plain))
-        .chain(drops)
-        .filter(|[_, value]| !matches!(&**value, "" | "-"));
+    let facts = (["id", "route", "transport", "client", "server", "room", "room_ip"]
+        .map(plain)
+        .into_iter())
+    .chain([["state".into(), state(session)], time("opened"), time("closed")])
+    .chain(["path", "query", "origin", "tags", "impair", "capture"].map(plain))
+    .chain(drops)
+    .filter(|[_, value]| !matches!(&**value, "" | "-"));
     let sides = ["client", "server"].into_iter();
     let sides = sides.map(|side| [&[side.into()], &cells(&totals(session, side))[..]].concat());
     let sides = table("FROM,PACKETS,DROPPED,PING,JITTER,LOSS,GAP", sides);

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 
 use crate::metrics::RoomMetrics;
-use crate::model::{Reason, RoomAddress, RoomId};
+use crate::model::{Reason, RoomAddress, RoomId, is_room_secret};
 pub use member::{BoundPorts, Connection, MAX_PORTS, Member, Receiver};
 pub use roles::Roles;
 pub use room::Room;
@@ -75,9 +75,8 @@ impl RoomKey {
     /// The key of the room that a ticket names. Unless the claim is as hard to guess as a link's
     /// secret, no secret leads to that room.
     pub fn of_claim(claim: &str) -> Self {
-        let is_secret = claim.len() >= 32 && claim.bytes().all(|it| it.is_ascii_hexdigit());
         let key = Self::of_secret(claim.as_bytes());
-        if is_secret { key } else { Self(key.0.map(|byte| !byte)) }
+        if is_room_secret(claim) { key } else { Self(key.0.map(|byte| !byte)) }
     }
 
     pub fn id(self) -> RoomId {

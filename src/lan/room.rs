@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-use super::{Member, Roles, RoomKey, Subnet};
+use super::{Member, Recipient, Roles, RoomKey, Subnet};
+use crate::decode::Selection;
 use crate::model::{Packet, Reason, RoomId};
 
 pub struct Room {
@@ -14,7 +16,7 @@ pub struct Room {
     pub subnet: Subnet,
     /// `None` for a room that is rebuilt from a capture.
     pub key: Option<RoomKey>,
-    pub roles: Mutex<Roles>,
+    roles: Mutex<Roles>,
     roster: RwLock<Roster>,
 }
 
@@ -52,6 +54,17 @@ impl Room {
     /// How many other members would hear a broadcast to `port`.
     pub fn audience(&self, sender: Ipv4Addr, port: u16) -> usize {
         self.roster.read().members.values().filter(|it| it.ip != sender && it.hears(port)).count()
+    }
+
+    /// Whether the member at `from` is the game's server in the flow that `first` begins.
+    pub fn is_hosting(
+        &self,
+        [from, to]: [SocketAddr; 2],
+        first: &Bytes,
+        decoders: &Selection,
+    ) -> bool {
+        !matches!(self.subnet.recipient(to.ip()), Some(Recipient::Server(_)))
+            && self.roles.lock().is_server([from, to], first, decoders)
     }
 
     /// Hands a member's datagram to the member at `to`. `limit` bounds the receiver's queue.

@@ -242,7 +242,7 @@ impl Pipeline {
         // One server's goodbye does not end a session that has several.
         if verdict == Verdict::Pass
             && reading.decoded.as_ref().is_some_and(|(_, it)| it.signals.disconnect)
-            && !matches!(self.target, Target::Many)
+            && !self.target.is_many()
         {
             self.actions.push_back(Action::Close(match from {
                 Direction::FromClient => Reason::ClientClosed,

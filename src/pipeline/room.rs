@@ -114,10 +114,7 @@ impl RoomState {
     /// Whether the member is the game's server in the flow that this packet begins.
     pub fn is_hosting(&self, packet: &Packet, decoders: &Selection) -> bool {
         let (room, from) = (&self.membership.room, self.membership.address().end(packet.room_port));
-        let is_native =
-            |to: &SocketAddr| matches!(room.subnet.recipient(to.ip()), Some(Recipient::Server(_)));
-        let to = packet.server.filter(|to| !is_native(to));
-        to.is_some_and(|to| room.roles.lock().is_server([from, to], &packet.data, decoders))
+        packet.server.is_some_and(|to| room.is_hosting([from, to], &packet.data, decoders))
     }
 
     /// By how much the member's default packet rates are raised.

@@ -9,7 +9,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::samples::Samples;
 use super::{Mailbox, Message, Sample};
-use crate::model::{Direction, Impair, Moment, Quality, Reason, Redact, Request, Transport};
+use crate::model::{
+    Direction, Impair, Moment, Quality, Reason, Redact, Request, RoomAddress, Transport,
+};
 
 /// A session with traffic in fewer seconds than this is transient, as is one that is not a player's.
 const TRANSIENT_SECONDS: usize = 5;
@@ -24,6 +26,8 @@ pub struct SessionRecord {
     /// The transport and the client's address, which change when the client resumes.
     pub(super) connection: Mutex<(Transport, SocketAddr)>,
     pub opened: Duration,
+    /// Boxed, so that sessions outside rooms pay little for it.
+    pub room: Option<Box<RoomAddress>>,
     /// How many packets earlier watches saw, so that the next one can count on from there.
     pub watched: AtomicU64,
     pub(super) mailbox: Arc<Mailbox>,
@@ -110,8 +114,9 @@ impl SessionRecord {
         let lists = size_of_val(status.samples()) + size_of_val(&*status.drops);
         let reasons: usize = status.drops.iter().map(|(_, reason, _)| reason.label().len()).sum();
         let text = request + reasons + status.tags.iter().map(tag).sum::<usize>();
+        let room = self.room.as_deref().map_or(0, size_of_val);
         let is_transient = !status.player || status.samples().len() < TRANSIENT_SECONDS;
-        (OVERHEAD + size_of::<Self>() + size_of::<Mailbox>() + lists + text, is_transient)
+        (OVERHEAD + size_of::<Self>() + size_of::<Mailbox>() + lists + text + room, is_transient)
     }
 }
 

@@ -51,6 +51,7 @@ impl Registration {
             route: route.clone(),
             connection: Mutex::new((transport, client)),
             opened,
+            room: facts.info.room.get().map(Box::new),
             watched: 0.into(),
             mailbox,
             status: Mutex::default(),

@@ -62,7 +62,7 @@ fn facts<'a>(info: &'a SessionInfo, provisional: bool, redact: &'a Redact) -> Se
 #[test]
 fn what_every_session_pays_is_small() {
     assert_eq!(size_of::<Sample>(), 48);
-    assert!(size_of::<SessionRecord>() + size_of::<Registration>() <= 632);
+    assert!(size_of::<SessionRecord>() + size_of::<Registration>() <= 640);
 }
 
 #[test]

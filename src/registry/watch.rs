@@ -32,6 +32,8 @@ pub struct WatchedPacket {
     pub from: Direction,
     pub len: usize,
     pub server: Option<SocketAddr>,
+    /// See [`Packet::room_port`](crate::model::Packet::room_port).
+    pub room_port: u16,
     pub stage: Stage,
     pub verdict: Verdict,
     pub replaced: bool,
@@ -68,6 +70,7 @@ impl WatchBuffer {
             from,
             len,
             server,
+            room_port: event.room_port,
             stage,
             verdict,
             replaced,

@@ -1,13 +1,14 @@
-// Shows the view that the URL's fragment names: #/, #/sessions?FILTERS, #/sessions/ID or #/store?prefix=PREFIX.
+// Shows the view that the URL's fragment names: #/, #/sessions?FILTERS, #/sessions/ID, #/rooms?FILTERS or #/store?prefix=PREFIX.
 
 import { setToken } from "./api.js";
 import { element, part } from "./dom.js";
 import { showOverview } from "./overview.js";
+import { showRooms } from "./rooms.js";
 import { showSession } from "./session.js";
 import { showSessions } from "./sessions.js";
 import { showStore } from "./store.js";
 
-const TABS = { overview: "Overview", sessions: "Sessions", store: "Store" };
+const TABS = { overview: "Overview", sessions: "Sessions", rooms: "Rooms", store: "Store" };
 
 let shown = new AbortController();
 
@@ -24,7 +25,7 @@ function show() {
   takeToken();
   shown.abort();
   shown = new AbortController();
-  const [, tab = "overview", id, rest] = /^#\/(sessions|store(?!\/))(?:\/(\d+))?(?:\?(.*))?$/.exec(location.hash) ?? [];
+  const [, tab = "overview", id, rest] = /^#\/(sessions|(?:rooms|store)(?!\/))(?:\/(\d+))?(?:\?(.*))?$/.exec(location.hash) ?? [];
   const query = new URLSearchParams(rest);
 
   part("view").replaceChildren(element(`${id ? "session" : tab}-view`, HTMLTemplateElement).content.cloneNode(true));
@@ -35,6 +36,7 @@ function show() {
 
   if (id) showSession(shown.signal, id, Date.parse(query.get("at") ?? ""));
   else if (tab === "sessions") showSessions(shown.signal, query);
+  else if (tab === "rooms") showRooms(shown.signal, query);
   else if (tab === "store") showStore(shown.signal, query);
   else showOverview(shown.signal);
 }

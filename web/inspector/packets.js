@@ -36,7 +36,7 @@ export function showPackets(signal, id) {
     if (verdict.value && packet.verdict !== verdict.value && !(verdict.value === "replaced" && packet.replaced)) return false;
     const wanted = text.value.trim().toLowerCase();
     if (!wanted) return true;
-    entry.text ??= `${summary(packet).join(" ")} ${packet.reason ?? ""}`.toLowerCase();
+    entry.text ??= `${summary(packet).join(" ")} ${packet.reason ?? ""} ${packet.room_port === null ? "" : packet.server}`.toLowerCase();
     return entry.text.includes(wanted) || Boolean(packet.data?.includes(wanted.replaceAll(" ", "")));
   }
 
@@ -124,10 +124,13 @@ function row({ key, packet }, onclick) {
     span("dim", local(packet.time).slice(11)),
     span(packet.from, packet.from === "client" ? "client →" : "← server"),
     span("dim length", `${packet.len} B`),
-    span("summary", html("b", {}, names), " ", html("bdi", { class: "dim", dir: "ltr" }, fields.slice(0, 200))),
+    span("summary", ends(packet), html("b", {}, names), " ", html("bdi", { class: "dim", dir: "ltr" }, fields.slice(0, 200))),
     outcome,
   );
 }
+
+/** In a room, the member's own port and the other end. @param {Packet} packet */
+const ends = ({ room_port: port, from, server }) => port !== null && span("ends", `:${port} ${from === "client" ? "→" : "←"} ${server}`);
 
 /** @param {boolean} filtered @param {boolean} live */
 function nothing(filtered, live) {

@@ -72,12 +72,21 @@ function facts(session, lift) {
       ["Closed", closed && moment(closed)],
       ["Length", age(session)],
     ]),
+    room(session),
     impair && group("Impairment", conditions(impair), !closed && html("button", { id: "lift", onclick: lift }, "Lift")),
     totals(session),
     tally("Dropped packets", session.drops.map(({ from, reason, count }) => ({ reason, count, note: `from the ${from}` }))),
     group("Tags", Object.entries(session.tags)),
     group("Query", Object.entries(session.query ?? {})),
   ];
+}
+
+/** @param {Detail} session */
+function room({ route, room: id, room_ip: address, closed }) {
+  if (!id) return null;
+  // A room ends with its last member, and its sessions are kept for longer.
+  const href = closed ? `#/sessions?${new URLSearchParams({ state: "all", route, room: id })}` : `#/rooms?${new URLSearchParams({ route, room: id })}`;
+  return group("Room", [["Id", id], ["Address", address]], html("a", { id: "members", href }, closed ? "Sessions" : "Members"));
 }
 
 /** @param {string} title @param {[string, string | null][]} entries @param {Child} [action] */

@@ -4,12 +4,13 @@ import { get } from "./api.js";
 import { element, empty, html, part, patch, span, watchUse } from "./dom.js";
 import { age, count, figure, local, lossGrade, millis, moment, percent, pingGrade } from "./format.js";
 import { poll } from "./poll.js";
+import { isRoomId } from "./rooms.js";
 import { badges } from "./widgets.js";
 
 /** @import { Route, Session } from "./types.js" */
 
 const PAGE = 50;
-const DEFAULTS = { search: "", state: "live", player: "", route: "", at: "", sort: "-id", offset: "0" };
+const DEFAULTS = { search: "", state: "live", player: "", route: "", room: "", at: "", sort: "-id", offset: "0" };
 const COLUMNS = [
   { title: "Id", sort: "id" },
   { title: "Player" },
@@ -32,6 +33,7 @@ export function showSessions(signal, query) {
   /** @type {Filters} */
   let filters = { ...DEFAULTS, ...Object.fromEntries([...query].filter(([key]) => key in DEFAULTS)) };
   if (Number.isNaN(Date.parse(filters.at))) filters.at = "";
+  if (!isRoomId(filters.room)) filters.room = "";
   /** @type {{ filters?: Filters, sessions: Session[] }} */
   let shown = { sessions: [] };
   /** @type {Route[] | undefined} */
@@ -65,6 +67,8 @@ export function showSessions(signal, query) {
     // Rows keep their order while the user is pointing at one, and only their values change.
     const held = shown.filters === asked && inUse();
     shown = { filters: asked, sessions: held ? shown.sessions.map((old) => sessions.find(({ id }) => id === old.id) ?? old) : sessions };
+    part("room").hidden = !asked.room;
+    patch(part("room"), `Room ${asked.room} ×`);
     patch(part("columns"), ...COLUMNS.map((column) => heading(column, asked.sort, (sort) => change({ sort }))));
     patch(part("rows"), ...shown.sessions.map((session) => row(session, asked.at)));
     patch(part("no-rows"), !shown.sessions.length && nothing(asked));
@@ -89,6 +93,7 @@ export function showSessions(signal, query) {
     const player = field("player").checked ? "true" : "";
     change({ search: field("search").value, state: field("state").value, player, route: field("route").value, at });
   };
+  part("room").onclick = () => change({ room: "" });
   part("previous").onclick = () => change({ offset: String(Math.max(0, Number(filters.offset) - PAGE)) });
   part("next").onclick = () => change({ offset: String(Number(filters.offset) + PAGE) });
 }
@@ -121,6 +126,7 @@ function row(session, at) {
       { class: "player" },
       html("a", { href, title: name, class: name ? "name" : "dim" }, html("bdi", {}, name || "No name")),
       ...badges(session),
+      session.room && html("span", { class: "mono dim", title: `Its address in room ${session.room}` }, session.room_ip),
       span("tags", ...Object.entries(tags).map(([key, value]) => span("tag", html("bdi", { class: "dim" }, key), " ", html("bdi", {}, value)))),
     ),
     html("span", { title: session.route }, session.route, span("dim", ` ${session.transport}`)),
@@ -140,8 +146,8 @@ function row(session, at) {
 }
 
 /** @param {Filters} filters */
-function nothing({ search, state, player, route, at }) {
-  if (search || player || route || at) {
+function nothing({ search, state, player, route, room, at }) {
+  if (search || player || route || room || at) {
     return empty("No session matches", state === "live" ? "Choose All to search closed sessions too." : "Only the newest closed sessions are kept.");
   }
   if (state === "closed") return empty("No session has closed yet");

@@ -39,6 +39,8 @@
  * @property {string} transport
  * @property {string} client
  * @property {string | null} server
+ * @property {string | null} room
+ * @property {string | null} room_ip
  * @property {string} opened
  * @property {string | null} closed
  * @property {string | null} reason
@@ -61,6 +63,11 @@
  */
 
 /**
+ * @typedef {{ address: string, session: number, client: string | null, name: string | null, ports: Record<"udp" | "tcp", number[]>, away: boolean }} Member
+ * @typedef {{ route: string, id: string, subnet: string, members: Member[] }} Room
+ */
+
+/**
  * @typedef {{ name: string, fields: Record<string, unknown> }} Message
  * @typedef {{ protocol: string, kind: string, seq: number | null, messages: Message[] }} Decoded
  */
@@ -72,6 +79,7 @@
  * @property {Side} from
  * @property {number} len
  * @property {string | null} server
+ * @property {number | null} room_port
  * @property {string} stage
  * @property {"pass" | "drop" | "answer" | "close"} verdict
  * @property {string | null} reason

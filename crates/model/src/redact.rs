@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use serde_json::Value as Json;
 
-use super::{DecodeError, Decoded, Fields, Request, Value};
+use super::{DecodeError, Decoded, Fields, Request, Value, is_room_secret};
 
 const MASK: &str = "***";
 
@@ -44,9 +44,13 @@ impl Redact {
         query.finish()
     }
 
-    /// Masks a ticket's JSON object, at any depth.
+    /// Masks a ticket's JSON object, at any depth. A room's secret is masked whatever the names are.
     pub fn claims(&self, json: &str) -> Json {
-        self.json(serde_json::from_str(json).unwrap_or_default())
+        let mut claims = self.json(serde_json::from_str(json).unwrap_or_default());
+        if claims["room"].as_str().is_some_and(is_room_secret) {
+            claims["room"] = MASK.into();
+        }
+        claims
     }
 
     fn json(&self, value: Json) -> Json {

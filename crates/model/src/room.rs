@@ -18,6 +18,11 @@ pub struct RoomAddress {
     pub port: u16,
 }
 
+/// Whether a ticket's `room` claim is as hard to guess as a link's secret. It is then that secret.
+pub fn is_room_secret(claim: &str) -> bool {
+    claim.len() >= 32 && claim.bytes().all(|it| it.is_ascii_hexdigit())
+}
+
 impl RoomAddress {
     /// The member's end of a packet, given that packet's [`room_port`](crate::Packet::room_port).
     pub fn end(self, room_port: u16) -> SocketAddr {

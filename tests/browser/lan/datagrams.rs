@@ -182,3 +182,15 @@ fn scripts_see_each_datagram_once_and_the_secret_is_nowhere() {
         );
     }
 }
+
+#[test]
+fn a_games_goodbye_to_one_player_leaves_its_sender_in_the_room() {
+    const ENET_DISCONNECT: [u8; 10] = [0, 0, 0x44, 0xff, 0, 1, 0, 0, 0, 0];
+    let proxy = start("decoder: enet");
+    let [mut alice, mut bob] = ["a"; 2].map(|secret| Member::join(&proxy, secret));
+    for _ in 0..2 {
+        alice.send(PORT, bob.at(PORT), ENET_DISCONNECT);
+        bob.expect(PORT, alice.at(PORT), ENET_DISCONNECT);
+    }
+    alice.sync();
+}

@@ -4,3 +4,4 @@ mod datagrams;
 mod member;
 mod servers;
 mod streams;
+mod views;
