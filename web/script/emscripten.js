@@ -1,12 +1,11 @@
 // Hooks a game's Emscripten runtime, for what a replaced WebSocket cannot do: to learn which sockets are TCP, to let
 // `ioctl(FIONBIO)` succeed, and to put the game in a room. It wraps the WebAssembly imports, which every kind of build has.
 
-import { now } from "./common.js";
-import { HOST_NAME } from "./room.js";
-import { RoomSockets } from "./sockfs.js";
+import { now, textOf } from "./common.js";
+import { AF_INET, AF_INET6, SOCK_DGRAM, SOCK_STREAM, ownNames, replaceSocketLayer } from "./sockfs.js";
 /** @import { Room } from "./room.js" */
+/** @import { LinkedLayer } from "./sockfs.js" */
 
-const [AF_INET, AF_INET6, SOCK_STREAM, SOCK_DGRAM] = [2, 10, 1, 2];
 const FIONBIO = 0x5421;
 
 /** Builds shorten the names of imports and functions, so each is known by its name or else by its source. */
@@ -15,10 +14,12 @@ const SIGNATURES = {
   // Closure renames the properties too, and with them `errno` and the `sock` that is watched for below.
   socket: /syscall_socket\b|\.createSocket\([^]*\.errno\b/,
   proxiedCall: /receive_on_main_thread_js\b|\.currentProxiedOperationCallerThread\b/,
+  // tollbridge-lan.c adds this one.
+  linkedLayer: /\btollbridgeLayer\b/,
 };
 
-/** `getaddrinfo`, and what `gethostbyname` calls. */
-const LOOK_UP = /^(?![^]*getSocketFromFD)[^]*\.lookup_name\(/;
+/** `getaddrinfo`, and what `gethostbyname` calls. The calls on a socket look names up too, but those read its family. */
+const LOOK_UP = /^(?![^]*\.family\b)[^]*(\.lookup_name|\bgetHostByName)\(/;
 
 const ADVICE = {
   loadedFirst: "the game started before this script. Move the tollbridge.js tag above the game's own",
@@ -26,7 +27,8 @@ const ADVICE = {
     "Remove Module.websocket, and the link flags -sWEBSOCKET_URL and -sWEBSOCKET_SUBPROTOCOL",
   hiddenKind: "the game's build hides which sockets are TCP, so all are taken for UDP. " +
     'Link without --closure, or list the TCP ports on the tag: data-tcp-ports="28900", or "" if there are none',
-  hiddenLayer: "the game's build hides its socket layer, so it cannot join the room. Link without --closure",
+  hiddenLayer: "the game's build hides its socket layer, so it cannot join the room. " +
+    "Add tollbridge-lan.c, which the proxy serves beside this script, to its link line, or link without --closure",
   hiddenThreads: "the game's build hides its threads' socket calls, so ioctl(FIONBIO) fails and TCP is taken for UDP. Link without --closure",
   inWorker: "no game has used this script. If the game runs in a worker, where the script cannot see its sockets, " +
     "start it from the page and link with -pthread -sPROXY_TO_PTHREAD",
@@ -47,8 +49,6 @@ export class Emscripten {
   /** What has been wrapped already. @type {WeakSet<object>} */
   #wrapped = new WeakSet();
   #room;
-  /** By each game's `SOCKFS`. @type {WeakMap<object, RoomSockets>} */
-  #layers = new WeakMap();
 
   /** @param {() => boolean} isInUse Whether any socket has come to the script. @param {Room} [room] */
   constructor(isInUse, room) {
@@ -97,25 +97,38 @@ export class Emscripten {
     this.#wrapped.add(imports);
     const functions = Object.entries(imports).filter(([, value]) => typeof value === "function");
     const find = (/** @type {RegExp} */ signature) => functions.find(([name, body]) => signature.test(`${name} ${body}`))?.[0];
-    const [ioctl, socket, proxiedCall] = Object.values(SIGNATURES).map(find);
+    const [ioctl, socket, proxiedCall, linkedLayer] = Object.values(SIGNATURES).map(find);
     const memory = Object.values(imports).find((value) => value instanceof WebAssembly.Memory && !(value.buffer instanceof ArrayBuffer));
 
     this.hasSeenSockets ||= Boolean(socket);
     if (socket) imports[socket] = wrapped(imports[socket], (_, call) => this.#catchSocket(call));
     // Emscripten's sockets never block, so it is enough to return success.
     if (ioctl) imports[ioctl] = wrapped(imports[ioctl], ([, request], call) => (request === FIONBIO ? 0 : call()));
-    for (const [name, body] of functions.filter(([, body]) => this.#room && LOOK_UP.test(String(body)))) {
-      imports[name] = wrapped(body, (_, call) => this.#withOwnName(call));
-    }
+    if (this.#room) this.#wrapForRoom(this.#room, imports, linkedLayer);
     if (memory && proxiedCall) {
       imports[proxiedCall] = wrapped(imports[proxiedCall], (args, call) => {
         const values = proxiedArguments(memory, args);
         if (looksLikeFionbio(values)) return 0;
+        if (this.#room && looksLikeOwnName(this.#room, memory, values)) return withOwnNames(this.#room, call);
         return looksLikeSocket(values) ? this.#catchSocket(call) : call();
       });
     } else if (memory && ioctl && !socket) {
       this.advise("hiddenThreads");
     }
+  }
+
+  /** @param {Room} room @param {Record<string, any>} imports @param {string} [linkedLayer] */
+  #wrapForRoom(room, imports, linkedLayer) {
+    for (const [name, body] of Object.entries(imports)) {
+      if (typeof body === "function" && LOOK_UP.test(body)) imports[name] = wrapped(body, (_, call) => withOwnNames(room, call));
+    }
+    if (!linkedLayer) return;
+    this.hasSeenSockets = true;
+    imports[linkedLayer] = wrapped(imports[linkedLayer], (_, call) => {
+      const { tollbridgeLayer, renamed } = /** @type {LinkedLayer} */ (call());
+      this.#wrapped.add(tollbridgeLayer);
+      replaceSocketLayer(room, tollbridgeLayer, renamed);
+    });
   }
 
   /**
@@ -126,27 +139,18 @@ export class Emscripten {
   #catchSocket(call) {
     const hook = (/** @type {any} */ sock, /** @type {any} */ node) => {
       if (!sock?.sock_ops?.createPeer) return;
-      if (this.#room) this.#layerFor(this.#room, node.mount.type).adopt(sock);
-      else this.#wrapOperations(sock.sock_ops);
+      if (!this.#room) return this.#wrapOperations(sock.sock_ops);
+      const sockfs = node.mount.type;
+      if (this.#wrapped.has(sockfs)) return;
+      this.#wrapped.add(sockfs);
+      replaceSocketLayer(this.#room, sockfs).adopt(sock);
     };
-    return withInherited("sock", call, {
-      set(value) {
-        Reflect.defineProperty(this, "sock", { value, writable: true, enumerable: true, configurable: true });
-        hook(value, this);
-      },
-    });
-  }
-
-  /** @param {Room} room @param {import("./sockfs.js").Sockfs} sockfs */
-  #layerFor(room, sockfs) {
-    const layer = this.#layers.get(sockfs) ?? new RoomSockets(room, sockfs);
-    this.#layers.set(sockfs, layer);
-    return layer;
-  }
-
-  /** Emscripten keeps the addresses of names in a plain object, and makes one up for a name that is not there. @param {() => unknown} call */
-  #withOwnName(call) {
-    return withInherited(HOST_NAME, call, { value: this.#room?.address ?? "127.0.0.1" });
+    /** @this {object} @param {unknown} value */
+    function set(value) {
+      Reflect.defineProperty(this, "sock", { value, writable: true, enumerable: true, configurable: true });
+      hook(value, this);
+    }
+    return withInherited([["sock", { set }]], call);
   }
 
   /** @param {{ createPeer(sock: { type: number }, host: string, port: number): unknown }} operations */
@@ -185,14 +189,19 @@ export class Emscripten {
   }
 }
 
-/** Every object has the property while `call` runs. @param {string} name @param {() => unknown} call @param {PropertyDescriptor} property */
-function withInherited(name, call, property) {
-  Reflect.defineProperty(Object.prototype, name, { configurable: true, ...property });
+/** Every object has the properties while `call` runs. @param {[string, PropertyDescriptor][]} properties @param {() => unknown} call */
+function withInherited(properties, call) {
+  for (const [name, property] of properties) Reflect.defineProperty(Object.prototype, name, { configurable: true, ...property });
   try {
     return call();
   } finally {
-    Reflect.deleteProperty(Object.prototype, name);
+    for (const [name] of properties) Reflect.deleteProperty(Object.prototype, name);
   }
+}
+
+/** Emscripten keeps the addresses of names in a plain object, and makes one up for a name that is not there. @param {Room} room @param {() => unknown} call */
+function withOwnNames(room, call) {
+  return withInherited([...ownNames(room)].map(([name, value]) => [name, { value }]), call);
 }
 
 /** @param {Function} original @param {(args: number[], call: () => unknown) => unknown} around */
@@ -217,6 +226,13 @@ function proxiedArguments(memory, args) {
 /** No other system call has this odd number between a descriptor and an aligned pointer. @param {number[]} values */
 function looksLikeFionbio([, request, pointer, ...others]) {
   return request === FIONBIO && pointer !== 0 && pointer % 4 === 0 && others.length === 0;
+}
+
+/** `getaddrinfo` has four arguments, and the first points to the name. @param {Room} room @param {WebAssembly.Memory} memory @param {number[]} values */
+function looksLikeOwnName(room, memory, values) {
+  if (values.length !== 4) return false;
+  const [name] = textOf(new Uint8Array(memory.buffer).slice(values[0], values[0] + 16)).split("\0");
+  return ownNames(room).has(name);
 }
 
 /** A wrong guess does no harm. @param {number[]} values */

@@ -25,13 +25,19 @@ export function keepRunningWhenHidden(room) {
 
   /** @type {Worker | undefined} */
   let worker;
+  let hasCompany = false;
   const update = () => {
-    const isNeeded = document.hidden && room.members.length > 1;
-    if (isNeeded) worker ??= startPulse(pulse);
-    else worker = void worker?.terminate();
+    if (document.hidden && hasCompany) return void (worker ??= startPulse(pulse));
+    worker?.terminate();
+    worker = undefined;
+  };
+  const changed = () => {
+    hasCompany = room.members.length > 1;
+    update();
   };
   document.addEventListener("visibilitychange", update);
-  room.observers.push({ changed: update, left: update });
+  // A page that has lost its room keeps running, as it needs its timers to get back in.
+  room.observers.push({ changed, left: ignore });
   // Some browsers put a hidden tab to sleep altogether, unless it holds a lock.
   navigator.locks?.request("tollbridge", { mode: "shared" }, () => new Promise(ignore)).catch(ignore);
 }
@@ -56,11 +62,12 @@ function wrapTimers() {
   const wrap = (/** @type {typeof setTimeout} */ set, /** @type {boolean} */ repeats) =>
     (/** @type {TimerHandler} */ handler, delay = 0, /** @type {unknown[]} */ ...args) => {
       if (typeof handler !== "function") return set(handler, delay);
-      const wait = Number(delay) || 0;
+      // This is how the browser reads it.
+      const wait = Math.max(delay | 0, 0);
       const timer = {
         due: now() + wait,
         run() {
-          if (repeats) timer.due = Math.max(timer.due + wait, now());
+          if (repeats) timer.due = Math.min(Math.max(timer.due + wait, now()), now() + wait);
           else clear(id);
           handler.apply(self, args);
         },

@@ -166,7 +166,7 @@ export class Mux {
     } else if (type === CLOSE) {
       const why = textOf(body);
       const hint = ["destination_denied", "special_address"].includes(labelOf(why)) ? socket.events.hint : "";
-      if (!isOrderly(why)) this.#refusals.note(socket.name, why, hint);
+      if (!isOrderly(why)) this.#refusals.note(socket.name, why, hint, socket.events.longestBackoffMs);
       this.#end(socket, why);
     }
   }

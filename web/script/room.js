@@ -2,21 +2,21 @@
 // itself is delivered here, and all else goes to the proxy.
 
 import { ACCEPT, CONNECT, JOIN, PORTS, ROOM, guarded, ignore, join, labelOf, textOf, viewOf } from "./common.js";
+import { ANY, LOOPBACK, isBroadcast, isLoopback, octetsOf } from "./ipv4.js";
 import { Ports } from "./ports.js";
 import { Socket } from "./sockets.js";
 /** @import { Bytes } from "./common.js" */
 /** @import { Invitation } from "./invitation.js" */
+/** @import { Endpoint } from "./ipv4.js" */
 /** @import { Mux } from "./mux.js" */
-/** @import { Endpoint, Stream } from "./ports.js" */
-/** @import { SocketEvents } from "./sockets.js" */
+/** @import { Stream, StreamEvents } from "./ports.js" */
 
 /** The page's own port, and the other end's address and port. */
 const ENDS = 8;
-const LOOPBACK = "127.0.0.1";
-/** What Emscripten's `gethostname` gives. */
-export const HOST_NAME = "emscripten";
 /** After these the page joins again by itself. After any other reason, it does so when the game next sends. */
-const PASSING = ["unreachable", "shutdown", "draining", "route_changed", "idle", "session_limit", "room_full", "room_limit"];
+const PASSING = ["unreachable", "shutdown", "draining", "route_changed", "idle", "session_limit", "room_full", "room_limit", "ip_room_limit"];
+/** A game that was refused may try again soon, because a friend may start to listen at any time. */
+const RETRY_CONNECT_MS = 500;
 const NOBODY_LISTENS = "upstream_refused: nothing listens on the port";
 const NO_ADDRESS = "no_member: a room has only IPv4 addresses, and no names";
 
@@ -56,28 +56,33 @@ export class Room {
 
   /** @param {string} host */
   isOwn(host) {
-    return isLoopback(host) || [this.address, "0.0.0.0", HOST_NAME].includes(host);
+    return isLoopback(host) || host === ANY || host === this.address;
+  }
+
+  /** The page's address, as `host` sees it. @param {string} [host] */
+  sourceFor(host) {
+    return host && isLoopback(host) ? LOOPBACK : (this.address ?? LOOPBACK);
   }
 
   /** Returns false if `to` is no address. @param {number} port @param {Endpoint} to @param {Bytes} data */
   send(port, to, data) {
     const isOwn = this.isOwn(to.host);
     // As on a real network, a host hears its own broadcasts.
-    if (isOwn || isBroadcast(to.host)) this.#deliver(to.port, { host: this.#sourceFor(to.host), port }, data, true);
+    if (isOwn || isBroadcast(to.host)) this.#deliver(to.port, { host: this.sourceFor(to.host), port }, data, isLoopback(to.host));
     if (isOwn) return true;
     const ends = this.#ends(port, to);
     if (ends) (this.#socket ?? this.#join()).send(join(ends, data), ENDS);
     return Boolean(ends);
   }
 
-  /** @param {number} port @param {Endpoint} to @param {SocketEvents} events @returns {Stream} */
+  /** @param {number} port @param {Endpoint} to @param {StreamEvents} events @returns {Stream} */
   connect(port, to, events) {
     if (this.isOwn(to.host)) return this.#connectLocally(port, to, events);
     const ends = this.#ends(port, to);
     if (!ends) return refused(events, NO_ADDRESS);
     if (!this.#socket) this.#join();
     // The proxy takes frames in order, so it has the page's `JOIN` by then.
-    return new Socket(this.#mux, to.host, to.port, "tcp", { ...events, opening: () => [CONNECT, ends] });
+    return new Socket(this.#mux, to.host, to.port, "tcp", { ...events, longestBackoffMs: RETRY_CONNECT_MS, opening: () => [CONNECT, ends] });
   }
 
   #join() {
@@ -106,15 +111,15 @@ export class Room {
 
   /**
    * A datagram does not say whether it was a broadcast, so all sockets that share its port get it.
-   * @param {number} port @param {Endpoint} from @param {Bytes} data @param {boolean} isLocal
+   * @param {number} port @param {Endpoint} from @param {Bytes} data @param {boolean} isByLoopback
    */
-  #deliver(port, from, data, isLocal) {
-    this.ports.receivers("udp", port, isLocal).forEach((binding) => binding.received?.(data, from));
+  #deliver(port, from, data, isByLoopback) {
+    this.ports.receivers("udp", port, isByLoopback).forEach((binding) => binding.received?.(data, from));
   }
 
   /** @param {number} id @param {number} port @param {Endpoint} from */
   #accept(id, port, from) {
-    const open = (/** @type {SocketEvents} */ events) => {
+    const open = (/** @type {StreamEvents} */ events) => {
       const socket = new Socket(this.#mux, from.host, from.port, "tcp", events);
       this.#mux.adopt(socket, id);
       return socket;
@@ -124,27 +129,24 @@ export class Room {
     else open({ opened: ignore, received: ignore, closed: ignore }).close();
   }
 
-  /** @param {number} port @param {Endpoint} to @param {SocketEvents} near @returns {Stream} */
+  /** @param {number} port @param {Endpoint} to @param {StreamEvents} near @returns {Stream} */
   #connectLocally(port, to, near) {
-    const [listener] = this.ports.receivers("tcp", to.port, true);
-    const toward = (/** @type {SocketEvents} */ far) => ({
+    const [listener] = this.ports.receivers("tcp", to.port, isLoopback(to.host));
+    const toward = (/** @type {StreamEvents} */ far) => ({
       send: (/** @type {Bytes} */ data) => far.received(data),
       close: () => queueMicrotask(() => far.closed("server_closed: the other end closed the connection")),
-      queuedBytes: 0,
+      get queuedBytes() {
+        return far.unreadBytes?.() ?? 0;
+      },
     });
     /** @type {Stream | undefined} */
     let stream;
-    listener?.accepted?.({ host: this.#sourceFor(to.host), port }, (far) => {
+    listener?.accepted?.({ host: this.sourceFor(to.host), port }, (far) => {
       stream = toward(far);
       queueMicrotask(near.opened);
       return toward(near);
     });
     return stream ?? refused(near, NOBODY_LISTENS);
-  }
-
-  /** @param {string} host */
-  #sourceFor(host) {
-    return isLoopback(host) ? LOOPBACK : (this.address ?? LOOPBACK);
   }
 
   /** @param {number} port @param {Endpoint} to */
@@ -156,28 +158,13 @@ export class Room {
   }
 }
 
-/** @param {string} host */
-export const isLoopback = (host) => host === "localhost" || (host.startsWith("127.") && Boolean(octetsOf(host)));
-
-/** @param {string} host */
-export function isBroadcast(host) {
-  const octets = octetsOf(host);
-  return octets !== undefined && (octets[3] === 255 || octets[0] >> 4 === 0xe);
-}
-
-/** @param {string} host */
-function octetsOf(host) {
-  const octets = /^\d{1,3}(\.\d{1,3}){3}$/.test(host) ? host.split(".").map(Number) : undefined;
-  return octets?.every((octet) => octet <= 255) ? Uint8Array.from(octets) : undefined;
-}
-
 /** @param {Bytes} bytes @returns {[number, Endpoint]} */
 function readEnds(bytes) {
   const view = viewOf(bytes);
   return [view.getUint16(0), { host: bytes.subarray(2, 6).join("."), port: view.getUint16(6) }];
 }
 
-/** @param {SocketEvents} events @param {string} why @returns {Stream} */
+/** @param {StreamEvents} events @param {string} why @returns {Stream} */
 function refused(events, why) {
   queueMicrotask(() => events.closed(why));
   return { send: ignore, close: ignore, queuedBytes: 0 };

@@ -18,6 +18,7 @@ const QUEUE_FULL = "queue_full: over 16 MiB are waiting to be sent";
  * @property {(why: string, ban?: TollbridgeBan) => void} closed
  * @property {(why: string) => void} [bounced] A datagram did not reach the server. The socket stays open.
  * @property {string} [hint] What to add if the proxy denies the destination.
+ * @property {number} [longestBackoffMs] The longest that a refusal holds up the next socket to the destination.
  * @property {() => [type: number, body: Bytes]} [opening] The frame that opens the socket, if that is not `OPEN`.
  */
 
@@ -114,11 +115,11 @@ export class Backoff {
   #last = new Map();
 
   /** @param {string} name @param {string} why @param {string} hint */
-  note(name, why, hint = "") {
+  note(name, why, hint = "", longest = REFUSAL_MS.longest) {
     const known = this.#last.get(name);
     const last = known && now() < known.until + REFUSAL_MS.forget ? known : undefined;
     if (last?.why !== why) console.error(`tollbridge: ${name}: ${why}${hint}`);
-    const wait = last ? Math.min(2 * last.wait, REFUSAL_MS.longest) : REFUSAL_MS.first;
+    const wait = Math.min(last ? 2 * last.wait : REFUSAL_MS.first, longest);
     this.#last.delete(name);
     this.#last.set(name, { why, wait, until: now() + wait });
     if (this.#last.size > MAX_SOCKETS) this.#last.delete(this.#last.keys().next().value ?? name);

@@ -4,8 +4,10 @@
  *   - setsockopt succeeds for the options of a LAN game, such as SO_BROADCAST and SO_REUSEADDR.
  *   - getifaddrs lists the room as a network interface.
  *   - gethostname gives the page's address in the room, in a game with threads too.
+ *   - A game that is linked with --closure can join the room.
  *
- * These calls end inside Emscripten's C library, where no script can reach them. The game's source stays as it is.
+ * No script can do these alone, as the calls end inside Emscripten's C library, and Closure hides its socket layer.
+ * The game's source stays as it is.
  */
 
 #ifndef _DEFAULT_SOURCE
@@ -13,11 +15,11 @@
 #endif
 
 #include <arpa/inet.h>
+#include <emscripten.h>
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -30,8 +32,28 @@ struct interface {
   struct sockaddr_in address, netmask, broadcast;
 };
 
-/* In a room, even a socket that is not bound has the page's address. */
-static struct in_addr own_address(void) {
+/*
+ * tollbridge.js wraps this import, and reads what it returns. Closure renames the keys of `renamed` as it does in the
+ * socket layer, and leaves the strings alone.
+ */
+EM_JS(void, tollbridge_describe_layer, (void), {
+  return {
+    "tollbridgeLayer": SOCKFS,
+    "renamed": {
+      createSocket: "createSocket", websocket_sock_ops: "websocket_sock_ops", emit: "emit",
+      family: "family", type: "type", protocol: "protocol", error: "error", recv_queue: "recv_queue", sock_ops: "sock_ops",
+      saddr: "saddr", sport: "sport", daddr: "daddr", dport: "dport", stream: "stream", fd: "fd", flags: "flags",
+      bind: "bind", listen: "listen", accept: "accept", connect: "connect", sendmsg: "sendmsg", recvmsg: "recvmsg",
+      poll: "poll", ioctl: "ioctl", close: "close", addr: "addr", port: "port"
+    }
+  };
+});
+
+/* This runs on the page's own thread, before the game's constructors. */
+__attribute__((constructor(101))) static void describe_layer(void) { tollbridge_describe_layer(); }
+
+/* In a room, even a socket that is not bound has the page's address. `used` keeps SOCKFS in a build with no other socket. */
+__attribute__((used)) static struct in_addr own_address(void) {
   struct sockaddr_in own = {0};
   socklen_t size = sizeof own;
   int probe = socket(AF_INET, SOCK_DGRAM, 0);

@@ -12,7 +12,7 @@ const LINK_FILE_PATH: &str = "/tollbridge-lan.c";
 const LINK_FILE: &str = include_str!("../../../web/script/tollbridge-lan.c");
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 /// Each module comes after those that it imports.
-const MODULES: [&str; 19] = [
+const MODULES: [&str; 21] = [
     include_str!("../../../web/script/common.js"),
     include_str!("../../../web/script/fragments.js"),
     include_str!("../../../web/script/links.js"),
@@ -23,8 +23,10 @@ const MODULES: [&str; 19] = [
     include_str!("../../../web/script/sockets.js"),
     include_str!("../../../web/script/mux.js"),
     include_str!("../../../web/script/invitation.js"),
+    include_str!("../../../web/script/ipv4.js"),
     include_str!("../../../web/script/ports.js"),
     include_str!("../../../web/script/room.js"),
+    include_str!("../../../web/script/bsd.js"),
     include_str!("../../../web/script/sockfs.js"),
     include_str!("../../../web/script/hidden.js"),
     include_str!("../../../web/script/emscripten.js"),
