@@ -6,6 +6,12 @@
 local CONNECTIONLESS = 0xffffffff
 local max_size = params.max_size or 1400
 
+-- In a room any member may host, and so answer as a server does. A real server ignores these.
+local ANSWERS = {
+  challengeResponse = true, connectResponse = true, infoResponse = true, statusResponse = true,
+  print = true,
+}
+
 ---@param packet Packet
 ---@param session Session
 function on_packet(packet, session)
@@ -17,6 +23,7 @@ function on_packet(packet, session)
   local command = packet.data:match("^%a+", 5)
   if command == "connect" or command == "disconnect" then return end
   if command == "getinfo" or command == "getstatus" or command == "getchallenge" then return end
+  if session.room and ANSWERS[command] then return end
   log.info("refused", command or "an unreadable command", "from", session.ip)
   packet:drop("command")
 end

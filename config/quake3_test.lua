@@ -20,6 +20,17 @@ test("the remote console is refused, however it is spelt", function(t)
   end
 end)
 
+test("a member of a room may answer as a server, and other clients may not", function(t)
+  local room = t:route { upstream = "lan", scripts = { "quake3.lua" } }
+  local host, guest = room:connect(), room:connect()
+  local to = guest.room_ip .. ":7777"
+  for _, answer in ipairs { "infoResponse\n", "challengeResponse 7", "connectResponse 7" } do
+    t:equal(host:send(CONNECTIONLESS .. answer, to).verdict, "pass")
+    t:equal(player(t):send(CONNECTIONLESS .. answer).reason, "command")
+  end
+  t:equal(host:send(CONNECTIONLESS .. "rcon x", to).reason, "command")
+end)
+
 test("only the client's packets are limited in size", function(t)
   t:equal(player(t):send(("x"):rep(1401)).reason, "oversize")
   local client = player(t, { max_size = 4 })

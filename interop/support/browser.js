@@ -25,6 +25,19 @@ export async function startChromium(t, { display, command = display ? "chromium"
   return browser;
 }
 
+/** The whole browser, whose background tabs are hidden and slowed as a player's are. Playwright keeps every tab visible. */
+export async function startThrottlingChromium(t, { display }) {
+  const browser = await puppeteer.launch({
+    executablePath: await pathOf("chromium"),
+    args: [...QUIET, ...MESA, "--no-sandbox"],
+    ignoreDefaultArgs: ["--disable-background-timer-throttling", "--disable-backgrounding-occluded-windows"],
+    headless: false,
+    env: { ...process.env, DISPLAY: display },
+  });
+  t.after(() => browser.close());
+  return browser;
+}
+
 export const startBrowser = (t, command) => startChromium(t, { command });
 
 export async function startFirefox(t, { display } = {}) {

@@ -5,14 +5,22 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { BROWSERS, openPage } from "../support/browser.js";
-import { certificate, compile, game, html, site } from "../support/games.js";
+import { BROWSERS, openPage, startChromium } from "../support/browser.js";
+import { certificate, compile, game, html, site, TAG } from "../support/games.js";
 import { udpServer } from "../support/peers.js";
 import { fixture, inRepository, Program, until } from "../support/programs.js";
-import { ADMIN, sessions, startCommand } from "../support/proxy.js";
+import { ADMIN, scrape, sessions, startCommand, total } from "../support/proxy.js";
 
-const GUIDE = readFileSync(inRepository("docs/guides/front-end.md"), "utf8");
-const snippet = (language) => new RegExp(`\`\`\`${language}\n(.*?)\n\`\`\``, "s").exec(GUIDE)[1];
+const snippets = (guide, language) =>
+  [...readFileSync(inRepository(`docs/guides/${guide}.md`), "utf8").matchAll(new RegExp(`\`\`\`${language}\n(.*?)\n\`\`\``, "gs"))].map(([, text]) => text);
+const snippet = (language) => snippets("front-end", language)[0];
+
+const nginxConfig = (http) => `daemon off; master_process off; pid nginx.pid; events {}
+  http {
+    access_log off;
+    ${["client_body", "fastcgi", "proxy", "scgi", "uwsgi"].map((kind) => `${kind}_temp_path ${kind};`).join(" ")}
+    ${http}
+  }`;
 
 // The player comes from ::1 and the front end from 127.0.0.1, which tells them apart.
 const SITE = "https://[::1]:8443";
@@ -20,12 +28,7 @@ const SITE = "https://[::1]:8443";
 /** Each has the least config that will hold the guide's snippet. */
 const FRONT_ENDS = {
   nginx: {
-    config: ({ cert, key }) => `daemon off; master_process off; pid nginx.pid; events {}
-      http {
-        access_log off;
-        ${["client_body", "fastcgi", "proxy", "scgi", "uwsgi"].map((kind) => `${kind}_temp_path ${kind};`).join(" ")}
-        server { listen [::1]:8443 ssl; ssl_certificate ${cert}; ssl_certificate_key ${key}; ${snippet("nginx")} }
-      }`,
+    config: ({ cert, key }) => nginxConfig(`server { listen [::1]:8443 ssl; ssl_certificate ${cert}; ssl_certificate_key ${key}; ${snippet("nginx")} }`),
     args: (folder, config) => ["-p", folder, "-c", config, "-e", "stderr"],
   },
   apache2: {
@@ -69,4 +72,24 @@ test("an HTTPS page plays behind a front end, as the porting guide has it", asyn
       assert.deepEqual(others, []);
     });
   }
+});
+
+test("nginx keeps each room on one of two proxies, as the LAN party guide has it", async (t) => {
+  const last = (language) => snippets("lan-party", language).at(-1);
+  const [web, admins] = [site({ "index.html": html(TAG, last("html")) }), [ADMIN, "127.0.0.1:9561"]];
+  const commands = last("sh").replaceAll("--web site", `--web ${web}`).split("\n");
+  await Promise.all(commands.map((command, i) => startCommand(t, [...command.split(" ").slice(1), "--admin", admins[i]])));
+  const folder = site({ config: nginxConfig(last("nginx")) });
+  new Program(t, "nginx", FRONT_ENDS.nginx.args(folder, join(folder, "config")));
+  await until("nginx", async () => (await fetch("http://127.0.0.1:8080/")).ok);
+
+  const browser = await startChromium(t);
+  const pages = [(await openPage(t, browser)).page, (await openPage(t, browser)).page];
+  // The rooms are fixed, so that they always fall on both proxies.
+  for (const digit of "1234") {
+    await pages[0].goto(`http://127.0.0.1:8080/?${digit}#room=${digit.repeat(32)}`);
+    await pages[1].goto(await pages[0].textContent("#link"));
+    for (const page of pages) await page.getByText("2 in the room").waitFor();
+  }
+  for (const admin of admins) assert.ok(total(await scrape(admin), "sessions_total") >= 2);
 });

@@ -1,9 +1,11 @@
-// Loads the game and its data, and has it join the server.
+// Loads the game and its data. It joins the route's server, or on a `lan` route starts in the game's menus.
 
 /* global tollbridge */
 
+import { showParty } from "./party.js";
+
 const ENGINE = "./openarena_opengl2.wasm32.js";
-const ARCHIVES = ["pak0.pk3", "extra.pk3"];
+const ARCHIVES = ["pak0.pk3", "web.pk3"];
 /** The route has one server, so the proxy sends every socket there, whatever the game names. */
 const SERVER = "127.0.0.1:27960";
 /** The mode of `emscripten_set_main_loop_timing` in which a timer starts each frame. */
@@ -38,7 +40,8 @@ function queryNumber(key, least, most) {
 function playerName() {
   const plain = (query.get("name") ?? "").replace(/[^\w .-]/g, "");
   // The engine takes an argument that starts with a dash for an option.
-  return plain.replace(/^[ -]+/, "").slice(0, 31).trim() || "Visitor";
+  const chosen = plain.replace(/^[ -]+/, "").slice(0, 31).trim();
+  return chosen || `Visitor${tollbridge.lan?.address?.split(".")[3] ?? ""}`;
 }
 
 /** @returns {string[]} */
@@ -58,9 +61,13 @@ function commandLine() {
     cl_motd: 0,
     sv_master1: '""',
     sv_master2: '""',
+    // A pure server asks each player for the checksums of bytecode, which this build does not load.
+    sv_pure: 0,
+    sv_hostname: playerName(),
+    ui_setupchecked: 1, // Multiplayer leads straight to the search
   };
   const settings = Object.entries(variables).flatMap(([name, value]) => ["+set", name, String(value)]);
-  return [...settings, "+connect", SERVER];
+  return tollbridge.lan ? settings : [...settings, "+connect", SERVER];
 }
 
 /** @param {string} name */
@@ -114,6 +121,7 @@ async function loadEngine() {
 async function start() {
   if (!("tollbridge" in window)) throw new Error("tollbridge.js did not load. Open this page at the proxy's address.");
   if (!document.createElement("canvas").getContext("webgl")) throw new Error("This browser has no WebGL.");
+  if (tollbridge.lan) showParty(tollbridge.lan);
 
   const [engine, archives] = await Promise.all([loadEngine(), download(ARCHIVES)]);
   engine.FS.mkdir("/baseoa");

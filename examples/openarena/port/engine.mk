@@ -25,8 +25,12 @@ JPEG_LIBS =
 $(B)/renderergl2/tr_image_jpg.o: ../port/jpeg.c
 	$(CC) $(CFLAGS) $(CLIENT_CFLAGS) $(OPTIMIZE) -Icode -c $< -o $@
 
+# Each module's files go between its two copies of boundary.c.
+module = ../objects/$(1)-start.o $(wildcard ../objects/$(1)/*.o) ../objects/$(1)-end.o
+CLIENT_LIBS += $(foreach name,cgame qagame ui,$(call module,$(name)))
+
 # The linker sends the engine's search for its game modules to modules.c, and its exit to exit.c.
-CLIENT_LIBS += $(wildcard ../objects/cgame/*.o ../objects/ui/*.o ../objects/port/*.o)
+CLIENT_LIBS += $(wildcard ../objects/port/*.o)
 LDFLAGS += -Wl,--wrap=FS_FindVM,--wrap=Sys_LoadGameDll,--wrap=Sys_UnloadDll,--wrap=exit
 
 # From -O2 the link runs wasm-opt, and conda-forge's is too old for its Emscripten. The objects are

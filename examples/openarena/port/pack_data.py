@@ -1,5 +1,7 @@
 """Packs what a game on one map needs beyond pak0.pk3 into one small archive.
 
+The archive's name must sort after pak0.pk3, so that its lists of maps and bots are the ones used.
+
 Usage: pack_data.py DATA_FOLDER MAP CLIENT OUTPUT
 """
 
@@ -8,8 +10,9 @@ import sys
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
-ASSET = re.compile(rb"(?:env|gfx|models|sound|textures)/[\w/-]+")
-FORMATS = (".bsp", ".jpg", ".md3", ".png", ".tga", ".wav")
+ASSET = re.compile(rb"(?:env|gfx|menu|models|sound|textures)/[\w/-]+")
+FORMATS = (".aas", ".bsp", ".jpg", ".md3", ".png", ".tga", ".wav")
+MENU_BACKGROUNDS = ("menuback_blueish", "menubacknologo_blueish")
 
 
 def stem(path):
@@ -30,6 +33,18 @@ def shaders_in(archive):
                 yield shader[1].decode().lower(), shader[0]
 
 
+def lists_for_menus(map_name, all_bots, base):
+    """The game's menus offer what these files list: the one map, and the bots that have a model."""
+    bots = {}
+    for entry in re.findall(r"\{[^{}]*\}", all_bots):
+        words = entry.strip("{}").split()
+        fields = dict(zip(words[::2], words[1::2]))
+        if f"models/players/{fields['model'].split('/')[0]}/lower.md3" in base.namelist():
+            bots[fields["name"]] = entry
+    arena = f'map "{map_name}"\nbots "{" ".join(bots)}"\ntype "ffa tourney team elimination lms"'
+    return {"scripts/arenas.txt": f"{{\n{arena}\n}}\n", "scripts/bots.txt": "\n".join(bots.values())}
+
+
 def main(folder, map_name, client, output):
     base = ZipFile(Path(folder, "pak0.pk3"))
     # A file in a later archive hides one of the same name in an earlier archive.
@@ -41,7 +56,10 @@ def main(folder, map_name, client, output):
         sys.exit(f"No archive in {folder} has {bsp}.")
 
     wanted = assets_named_in(holders[bsp].read(bsp))
-    wanted |= {name for name in assets_named_in(Path(client).read_bytes()) if name.startswith("sound/")}
+    wanted |= {name for name in assets_named_in(Path(client).read_bytes()) if name.startswith(("menu/", "sound/"))}
+    newest_shaders = {name: text for archive in archives for name, text in shaders_in(archive)}
+    menu_shaders = b"\n".join(newest_shaders[name] for name in MENU_BACKGROUNDS)
+    wanted |= assets_named_in(menu_shaders)
     for name, text in shaders_in(base):
         # The shaders outside textures/ are those of weapons, items and effects, which any map has.
         if name in wanted or not name.startswith(("textures/", "models/mapobjects/", "models/players/")):
@@ -54,8 +72,12 @@ def main(folder, map_name, client, output):
 
     with ZipFile(output, "w", ZIP_DEFLATED) as packed:
         for path, archive in sorted(holders.items()):
-            if stem(path) in wanted and path.lower().endswith(FORMATS):
+            if path.startswith("botfiles/") or (stem(path) in wanted and path.lower().endswith(FORMATS)):
                 packed.writestr(path, archive.read(path))
+        packed.writestr("scripts/web.shader", menu_shaders)
+        all_bots = holders["scripts/bots.txt"].read("scripts/bots.txt").decode()
+        for path, listing in lists_for_menus(map_name, all_bots, base).items():
+            packed.writestr(path, listing)
 
 
 if __name__ == "__main__":
