@@ -34,6 +34,19 @@ test("a listed player takes a slot, and one who has sent nothing does not", func
   t:equal({ join(route, "bob").closed, join(route, "carol").closed }, { nil, "server_full" })
 end)
 
+test("a server browser takes no slot, and is answered by a full server", function(t)
+  t:list("vips", {})
+  local slots = { file = "reserved_slots.lua", with = { slots = 1 } }
+  local route = t:route { decoder = "quake3", scripts = { slots } }
+  local function verdict(command)
+    return route:connect():send("\xff\xff\xff\xff" .. command).verdict
+  end
+  local commands = { "getinfo", "getstatus", "getchallenge", "getinfo", "getchallenge" }
+  for index, command in ipairs(commands) do
+    t:equal(verdict(command), index < #commands and "pass" or "close")
+  end
+end)
+
 test("a player keeps a public slot, but cannot swap a listed name for another", function(t)
   local route = server(t, { slots = 1 })
   local bob, alice = join(route, "bob"), join(route, "alice")

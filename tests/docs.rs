@@ -167,6 +167,7 @@ fn supply_files(key: &str, value: &Value, folder: &Folder) {
                 "public_key" => folder.write(name, PUBLIC_KEY),
                 "cert" => folder.write(name, &(ISSUED.cert_pem() + &ISSUED.key_pem())),
                 "key" => folder.write(name, &ISSUED.key_pem()),
+                "web" => fs::create_dir(folder.path().join(name)).unwrap(),
                 "ca" => folder.write(name, &ISSUED.cert_pem()),
                 _ => {}
             }

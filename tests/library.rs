@@ -104,7 +104,7 @@ fn a_mistake_in_a_test_is_named_with_its_line() {
         ("local _ = client.clsoed", "did you mean `closed`?"),
         ("client.send('x')", "write client:send(...), with a colon"),
         ("client:send(7)", "must be a string"),
-        ("client:send('x', '192.0.2.1:1')", "only on a `prefix` route"),
+        ("client:send('x', '192.0.2.1:1')", "only on a `prefix` or `lan` route"),
         ("t:route { scirpts = {} }", "did you mean `scripts`?"),
         ("t:route { scripts = 'gone.lua' }", "there is no `gone.lua`"),
         ("t:route { scripts = 'builtin:rate_limt' }", "did you mean `rate_limit`?"),

@@ -1,3 +1,5 @@
+/* global location, tollbridge */
+
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -19,10 +21,13 @@ const WAYS = {
   wt: { listen: ["ws://127.0.0.1:8348", "wt://127.0.0.1:4433"], page: "http://127.0.0.1:8348/", transport: "webtransport" },
 };
 
+const compileWithEnet = (name, source) => compile(name, fixture(source), ...SOURCES, `-I${ENET}/include`, "-DHAS_FCNTL", "-DHAS_SOCKLEN_T");
+const clientBuild = compileWithEnet("enet", "enet-client.c");
+
 test("unmodified ENet, built with Emscripten, plays against a native server", async (t) => {
   const native = join(scratch(), "enet-server");
   const [build, tls] = await Promise.all([
-    compile("enet", fixture("enet-client.c"), ...SOURCES, `-I${ENET}/include`, "-DHAS_FCNTL", "-DHAS_SOCKLEN_T"),
+    clientBuild,
     certificate(),
     run("cc", [fixture("enet-server.c"), "-Wall", "-o", native, "-lenet"]),
   ]);
@@ -45,6 +50,23 @@ test("unmodified ENet, built with Emscripten, plays against a native server", as
       });
     }
   }
+});
+
+test("an ENet host and client, both built with Emscripten, talk between tabs in a room", async (t) => {
+  const files = { ...(await clientBuild), ...(await compileWithEnet("host", "enet-server.c")) };
+  const guest = `<script>var Module = { arguments: [location.search.slice(1), "7777", "${ROUNDS}"] }</script><script src="enet.js"></script>`;
+  const web = site({ ...files, "index.html": html(TAG, game("host", 7777)), "guest.html": html(TAG, guest) });
+  await startProxy(t, { party: { listen: WAYS.wt.listen, upstream: "lan", web } });
+
+  const [chromium, firefox] = await Promise.all(Object.values(BROWSERS).map(async (start) => watch(await openPage(t, await start(t)))));
+  for (const [host, client] of [[chromium, firefox], [firefox, chromium]]) {
+    await host.page.goto(WAYS.wt.page);
+    await host.says("listening");
+    await client.page.goto(await host.page.evaluate(() => `${location.origin}/guest.html?${tollbridge.lan.address}${location.hash}`));
+    await client.says(`DONE after ${ROUNDS} echoes`);
+    await host.says("left, largest datagram 1400");
+  }
+  assert.deepEqual([chromium.errors, firefox.errors], [[], []]);
 });
 
 test("a message filter sees each of ENet's split messages once, and stops none, on a lossy link", async (t) => {

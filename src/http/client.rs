@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::error::Error;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ use super::{
 };
 use crate::metrics::Metrics;
 use crate::model::{Moment, Throttle};
+use crate::net::{Dns, system_resolver};
 
 /// For one class of one origin: how many requests have a connection, and how many are under way in
 /// all. The rest wait for a connection, and that counts toward their timeouts.
@@ -55,6 +57,7 @@ struct RequestQueue {
     origin: Arc<str>,
     requests: Arc<Semaphore>,
     connections: Semaphore,
+    dns: Dns,
     warnings: Throttle,
     metrics: Arc<Metrics>,
 }
@@ -86,6 +89,7 @@ impl HttpClient {
             origin: request.origin.clone(),
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
             connections: Semaphore::new(MAX_CONNECTIONS),
+            dns: Dns::new(system_resolver()),
             warnings: Throttle::for_warnings(),
             metrics: self.metrics.clone(),
         };
@@ -117,7 +121,7 @@ impl RequestQueue {
         let limit = request.timeout;
         let attempt = async {
             let _connection = self.connections.acquire().await?;
-            fetch(request).await
+            fetch(request, &self.dns).await
         };
         match timeout(limit, attempt).await {
             Ok(Ok(response)) => Ok(response),
@@ -150,7 +154,7 @@ impl RequestQueue {
     }
 }
 
-async fn fetch(request: HttpRequest) -> Result<Response<Bytes>, BoxError> {
+async fn fetch(request: HttpRequest, dns: &Dns) -> Result<Response<Bytes>, BoxError> {
     let HttpRequest { origin, tls, mut message, .. } = request;
     let url = std::mem::take(message.uri_mut());
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
@@ -162,7 +166,12 @@ async fn fetch(request: HttpRequest) -> Result<Response<Bytes>, BoxError> {
     headers.insert(CONNECTION, HeaderValue::from_static("close"));
     headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
 
-    let socket = TcpStream::connect((host, port)).await?;
+    let answers = dns.resolve(host.into()).await;
+    let addresses: Vec<_> = answers.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
+    if addresses.is_empty() {
+        return Err("the name has no address".into());
+    }
+    let socket = TcpStream::connect(&*addresses).await?;
     socket.set_nodelay(true)?;
     let Some(tls) = tls else { return exchange(socket, message).await };
     let name = ServerName::try_from(host.to_owned())?;

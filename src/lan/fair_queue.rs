@@ -27,13 +27,15 @@ struct SenderQueue {
 
 impl FairQueue {
     /// A sender may hold no more than is still free of `limit`, so there is always room left for
-    /// another. Returns false if the packet has to be dropped.
+    /// another. One packet of a usual size is taken from each sender in any case. Returns false if
+    /// the packet has to be dropped.
     pub fn push(&mut self, packet: Packet, limit: usize) -> bool {
         let (sender, free) = (packet.server.map(|it| it.ip()), limit.saturating_sub(self.size));
+        let is_large = packet.data.len() > QUANTUM as usize;
         let queue = match self.senders.iter().position(|it| it.sender == sender) {
             Some(index) if self.senders[index].size + 2 * packet.weight() > free => return false,
             Some(index) => &mut self.senders[index],
-            None if free == 0 => return false,
+            None if is_large && self.size > 0 && 2 * packet.weight() > free => return false,
             None => {
                 let packets = std::mem::take(&mut self.spare);
                 self.senders.push_back_mut(SenderQueue {
@@ -48,6 +50,10 @@ impl FairQueue {
         self.size += packet.weight();
         queue.packets.push_back(packet);
         true
+    }
+
+    pub fn count(&self) -> u64 {
+        self.senders.iter().map(|queue| queue.packets.len() as u64).sum()
     }
 
     pub fn pop(&mut self) -> Option<Packet> {
@@ -80,7 +86,7 @@ mod tests {
 
     #[test]
     fn floods_leave_a_player_room_and_hardly_delay_it() {
-        for (flooders, size) in [(1, 1), (1, 1_200), (1, 65_507), (20, 1_200)] {
+        for (flooders, size) in [(1, 1), (1, 1_200), (1, 65_507), (20, 65_507), (20, 1_200)] {
             let mut queue = FairQueue::default();
             for _ in 0..2_000 {
                 (1..=flooders).for_each(|sender| _ = queue.push(packet(sender, size), LIMIT));

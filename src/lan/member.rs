@@ -29,8 +29,8 @@ pub struct Member {
 #[derive(Default)]
 struct State {
     ports: BoundPorts,
-    /// Counts the member's connections. Only the latest receives.
-    connections: u64,
+    /// The number of the member's latest connection, which alone receives.
+    connection: u32,
     /// `None` while the member has no connection.
     inbox: Option<Inbox>,
 }
@@ -61,7 +61,7 @@ pub struct Connection {
 pub struct Receiver {
     pub room: Arc<Room>,
     pub member: Arc<Member>,
-    connection: u64,
+    connection: u32,
 }
 
 impl Member {
@@ -126,12 +126,14 @@ impl Inbox {
 }
 
 impl Receiver {
-    /// Takes over from any earlier connection of the member.
-    pub fn attach(room: Arc<Room>, member: Arc<Member>) -> Self {
+    /// Takes over from the member's earlier connections. `connection` is how often the member had
+    /// resumed by then, since connections on different workers may get here in any order.
+    pub fn attach(room: Arc<Room>, member: Arc<Member>, connection: u32) -> Self {
         let mut state = member.state.lock();
-        state.connections += 1;
-        state.inbox.get_or_insert_default().is_roster_known = false;
-        let connection = state.connections;
+        if connection >= state.connection {
+            state.connection = connection;
+            state.inbox.get_or_insert_default().is_roster_known = false;
+        }
         drop(state);
         if !member.has_arrived.swap(true, Relaxed) {
             room.announce_change();
@@ -168,12 +170,35 @@ impl Receiver {
 
     fn with_state<T>(&self, act: impl FnOnce(&mut State) -> T) -> Option<T> {
         let mut state = self.member.state.lock();
-        (state.connections == self.connection).then(|| act(&mut state))
+        (state.connection == self.connection).then(|| act(&mut state))
     }
 }
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        self.with_state(|state| state.inbox = None);
+        let waiting = self.with_state(|state| state.inbox.take()).flatten();
+        self.room.undelivered.inc_by(waiting.map_or(0, |inbox| inbox.datagrams.count()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prometheus::IntCounter;
+
+    use super::*;
+    use crate::lan::Subnet;
+    use crate::model::RoomId;
+
+    #[test]
+    fn a_late_connection_does_not_displace_a_newer_one_and_what_waits_is_counted_at_the_end() {
+        let (ip, undelivered) = (Ipv4Addr::new(10, 0, 0, 1), IntCounter::new("n", "n").unwrap());
+        let room = Arc::new(Room::new(RoomId(1), None, Subnet::of(ip).unwrap(), undelivered));
+        let member = room.add(ip, 1);
+        let newer = Receiver::attach(room.clone(), member.clone(), 2);
+        drop(Receiver::attach(room.clone(), member.clone(), 1));
+        (0..3).for_each(|_| member.deliver(Packet::default(), 1 << 20).unwrap());
+        assert!(newer.next_datagram().is_some());
+        drop(newer);
+        assert_eq!(room.undelivered.get(), 2);
     }
 }

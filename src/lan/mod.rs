@@ -72,11 +72,13 @@ impl RoomKey {
         Self(digest(&SHA256, secret).as_ref().try_into().expect("SHA-256 gives 32 bytes"))
     }
 
-    /// The key of the room that a ticket names. Unless the claim is as hard to guess as a link's
+    /// The key of the room that a ticket names. Unless the claim has the form of a link's
     /// secret, no secret leads to that room.
     pub fn of_claim(claim: &str) -> Self {
-        let key = Self::of_secret(claim.as_bytes());
-        if is_room_secret(claim) { key } else { Self(key.0.map(|byte| !byte)) }
+        match is_room_secret(claim) {
+            true => Self::of_secret(claim.to_ascii_lowercase().as_bytes()),
+            false => Self(Self::of_secret(claim.as_bytes()).0.map(|byte| !byte)),
+        }
     }
 
     pub fn id(self) -> RoomId {
@@ -108,11 +110,7 @@ impl Rooms {
             None if table.by_id.len() < limits.rooms => {
                 let is_free = |subnet: &Subnet| !table.subnets.contains(subnet);
                 let mut subnets = Subnet::of(earlier).into_iter().chain(Subnet::all_from(key.id()));
-                Arc::new(Room::new(
-                    key.id(),
-                    Some(key),
-                    subnets.find(is_free).ok_or(Reason::RoomLimit)?,
-                ))
+                self.new_room(key.id(), Some(key), subnets.find(is_free).ok_or(Reason::RoomLimit)?)
             }
             _ => return Err(Reason::RoomLimit),
         };
@@ -125,7 +123,7 @@ impl Rooms {
     pub fn restore(self: &Arc<Self>, address: RoomAddress, session: u64) -> Option<Membership> {
         let (mut table, subnet) = (self.table.lock(), Subnet::of(address.ip)?);
         let known = table.by_id.get(&address.room).filter(|room| room.subnet == subnet).cloned();
-        let room = known.unwrap_or_else(|| Arc::new(Room::new(address.room, None, subnet)));
+        let room = known.unwrap_or_else(|| self.new_room(address.room, None, subnet));
         Some(self.add(&mut table, room, address.ip, session, address.ip.into()))
     }
 
@@ -135,6 +133,10 @@ impl Rooms {
 
     pub fn all(&self) -> Vec<Arc<Room>> {
         self.table.lock().by_id.values().cloned().collect()
+    }
+
+    fn new_room(&self, id: RoomId, key: Option<RoomKey>, subnet: Subnet) -> Arc<Room> {
+        Arc::new(Room::new(id, key, subnet, self.metrics.undelivered.clone()))
     }
 
     fn add(

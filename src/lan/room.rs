@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
+use prometheus::IntCounter;
 
 use super::{Member, Recipient, Roles, RoomKey, Subnet};
 use crate::decode::Selection;
@@ -16,6 +17,7 @@ pub struct Room {
     pub subnet: Subnet,
     /// `None` for a room that is rebuilt from a capture.
     pub key: Option<RoomKey>,
+    pub(super) undelivered: IntCounter,
     roles: Mutex<Roles>,
     roster: RwLock<Roster>,
 }
@@ -29,8 +31,13 @@ struct Roster {
 }
 
 impl Room {
-    pub(super) fn new(id: RoomId, key: Option<RoomKey>, subnet: Subnet) -> Self {
-        Self { id, subnet, key, roles: Mutex::default(), roster: RwLock::default() }
+    pub(super) fn new(
+        id: RoomId,
+        key: Option<RoomKey>,
+        subnet: Subnet,
+        undelivered: IntCounter,
+    ) -> Self {
+        Self { id, subnet, key, undelivered, roles: Mutex::default(), roster: RwLock::default() }
     }
 
     /// Those that have arrived, in the order of their addresses. A client has an address while
@@ -83,8 +90,9 @@ impl Room {
     pub fn broadcast(&self, sender: Ipv4Addr, packet: &Packet, limit: usize) {
         let packet = as_received(sender, packet);
         for member in self.roster.read().members.values() {
-            if member.ip != sender && member.hears(packet.room_port) {
-                let _ = member.deliver(packet.clone(), limit);
+            let is_for_it = member.ip != sender && member.hears(packet.room_port);
+            if is_for_it && member.deliver(packet.clone(), limit).is_err() {
+                self.undelivered.inc();
             }
         }
     }

@@ -168,7 +168,7 @@ impl WatchedList {
             self.warn_of_skipped(now);
         }
         // Only the text that was renamed into place is known to be whole.
-        if self.file.state == WriteState::Renamed && update.is_some() {
+        if self.file.state == WriteState::Renamed {
             self.file.state = WriteState::Closed;
         }
         self.export(metrics);

@@ -8,6 +8,7 @@ pub struct RoomMetrics {
     pub rooms: IntGauge,
     pub members: IntGauge,
     pub broadcasts: IntCounter,
+    pub undelivered: IntCounter,
 }
 
 impl RoomMetrics {
@@ -16,6 +17,10 @@ impl RoomMetrics {
             rooms: scope.gauge("rooms_active", "Rooms that have a member."),
             members: scope.gauge("room_members", "Members of all rooms."),
             broadcasts: scope.counter("room_broadcasts_total", "Broadcasts that have passed."),
+            undelivered: scope.counter(
+                "room_undelivered_total",
+                "Datagrams that passed, but did not reach a member.",
+            ),
         }
     }
 }

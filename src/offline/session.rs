@@ -104,7 +104,7 @@ impl OfflineSession {
         let pipeline = pipeline.map_err(|refusal| refusal.reason)?;
         // A capture has no use for what its members receive.
         let membership = pipeline.membership().filter(|it| it.room.key.is_some());
-        let receiver = membership.map(|it| Receiver::attach(it.room.clone(), it.member.clone()));
+        let receiver = membership.map(|it| Receiver::attach(it.room.clone(), it.member.clone(), 0));
         let mut session = Session::new(pipeline, Transcript::default(), now);
         session.assume_ideal_links();
         self.open =

@@ -345,7 +345,7 @@ impl Pipeline {
         self.room.iter_mut().for_each(|room| room.note_packet(packet));
         self.info.links.borrow_mut()[from as usize].note_packet(now);
         let allowed = self.check_size(from, packet).and_then(|()| match from {
-            Direction::FromClient => self.charge_request(packet.data.len(), now),
+            Direction::FromClient => self.charge_request(packet.data.len(), packet.server, now),
             Direction::FromServer => Ok(()),
         });
         let flow = self.flow_of(packet);

@@ -1,5 +1,6 @@
 //! The limits on how fast a session's packets may come, and when a UDP client becomes a player.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::Pipeline;
@@ -21,12 +22,22 @@ pub struct Rates {
 }
 
 impl Pipeline {
-    pub(super) fn charge_request(&mut self, size: usize, now: Moment) -> Result<(), Reason> {
+    pub(super) fn charge_request(
+        &mut self,
+        size: usize,
+        to: Option<SocketAddr>,
+        now: Moment,
+    ) -> Result<(), Reason> {
         let (limits, rates) = (&self.rules.limits, &mut self.rates);
-        let in_room = self.room.as_ref().map_or(1, |room| room.rate_factor());
-        let factor = rates.replies.note_request(size).max(in_room);
+        let mut factor = rates.replies.note_request(size);
         if self.target.transport() != Transport::Udp {
             return Ok(());
+        }
+        if let Some(room) = &mut self.room {
+            if let Some((to, limit)) = to.zip(limits.packets) {
+                room.charge_toward(to.ip(), limit.rate(factor), now)?;
+            }
+            factor = factor.max(room.rate_factor());
         }
         if limits.packets.is_some_and(|limit| !rates.packets.take(1, limit.rate(factor), now)) {
             return Err(Reason::PacketRate);

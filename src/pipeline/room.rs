@@ -1,6 +1,7 @@
 //! What a `lan` route adds to the pipeline: joining a room, and where a member may send.
 
-use std::net::{SocketAddr, SocketAddrV4};
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 
 use super::admission::ClientCheck;
@@ -24,6 +25,8 @@ const MEMBERS_PER_ALLOWANCE: usize = 4;
 pub struct RoomState {
     pub membership: Membership,
     broadcasts: Bucket,
+    /// What has been sent to each member's address.
+    toward: BTreeMap<Ipv4Addr, Bucket>,
     /// The other end and the member's own port, of the last datagram. Scripts' packets take these.
     latest: Option<(SocketAddr, u16)>,
 }
@@ -58,7 +61,8 @@ impl ClientCheck<'_> {
             _ => return Ok(None),
         };
         self.info.room.set(Some(membership.address()));
-        Ok(Some(Box::new(RoomState { membership, broadcasts: Bucket::default(), latest: None })))
+        let (broadcasts, toward, latest) = Default::default();
+        Ok(Some(Box::new(RoomState { membership, broadcasts, toward, latest })))
     }
 
     /// The target of a member's TCP connection.
@@ -117,9 +121,20 @@ impl RoomState {
         packet.server.is_some_and(|to| room.is_hosting([from, to], &packet.data, decoders))
     }
 
-    /// By how much the member's default packet rates are raised.
+    /// Limits what goes to any one member. Otherwise a host that answers a flood would use up its
+    /// own rate, and lose its packets to the other players.
+    pub fn charge_toward(&mut self, to: IpAddr, rate: Rate, now: Moment) -> Result<(), Reason> {
+        let Some(Recipient::Member(ip)) = self.membership.room.subnet.recipient(to) else {
+            return Ok(());
+        };
+        let bucket = self.toward.entry(ip).or_default();
+        bucket.take(1, rate, now).then_some(()).ok_or(Reason::PacketRate)
+    }
+
+    /// By how much the member's default packet rates are raised. One allowance is spare, for the
+    /// answers to a flood.
     pub fn rate_factor(&self) -> u32 {
-        self.membership.room.size().div_ceil(MEMBERS_PER_ALLOWANCE) as u32
+        1 + self.membership.room.size().div_ceil(MEMBERS_PER_ALLOWANCE) as u32
     }
 }
 
@@ -153,7 +168,7 @@ impl Pipeline {
                 let servers = (0..lan.hosts.len()).filter(|&index| is_served(index)).count();
                 // The packet itself has paid for the first receiver.
                 let receivers = room.audience(member.ip, to.port()) + servers;
-                (1..receivers).try_for_each(|_| self.charge_request(size, now))?;
+                (1..receivers).try_for_each(|_| self.charge_request(size, None, now))?;
                 self.membership().inspect(|membership| membership.count_broadcast());
                 Ok(())
             }

@@ -109,6 +109,11 @@ impl Accepted {
         }
     }
 
+    /// How often the session has been resumed, with this time.
+    pub fn resumes(&self) -> u32 {
+        if let Self::Resumed(resume) = self { resume.session.attempt } else { 0 }
+    }
+
     pub fn may_be_stream(&self) -> bool {
         matches!(self, Self::New(session) if session.may_be_stream())
     }

@@ -27,7 +27,7 @@ fn packets_are_shown_from_the_first_request_on() {
     let dropped = json!({
         "index": 1, "time": null, "from": "client", "len": 3, "server": server.address,
         "stage": "pipeline", "verdict": "drop", "reason": "rude", "replaced": false,
-        "data": "626164", "redacted": false, "decoded": null, "error": null,
+        "data": "626164", "redacted": false, "decoded": null, "error": null, "room_port": null,
     });
     assert_eq!((&answer["packets"][0], &answer["next"]), (&dropped, &json!(3)));
     let long = &api.get("sessions/1/packets?after=2")["packets"][0];

@@ -18,9 +18,9 @@ pub struct RoomAddress {
     pub port: u16,
 }
 
-/// Whether a ticket's `room` claim is as hard to guess as a link's secret. It is then that secret.
+/// Whether a ticket's `room` claim has the form of a link's secret. It is then that secret.
 pub fn is_room_secret(claim: &str) -> bool {
-    claim.len() >= 32 && claim.bytes().all(|it| it.is_ascii_hexdigit())
+    claim.len() == 32 && claim.bytes().all(|it| it.is_ascii_hexdigit())
 }
 
 impl RoomAddress {

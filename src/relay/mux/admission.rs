@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, oneshot};
 
 use super::path::PathOffer;
 use crate::config::Upstream;
-use crate::lan::Receiver;
+use crate::lan::{Receiver, Room};
 use crate::model::{Packet, Reason, RoomAddress, Transport};
 use crate::net::{Destination, Host, Listener};
 use crate::pipeline::{Pipeline, Refusal, TargetRequest};
@@ -173,7 +173,7 @@ impl MuxAdmission {
         }
         if let Some(address) = accepted.room().filter(|_| is_joining && !channel.has_client_left())
         {
-            self.enter_room(address);
+            self.enter_room(address, accepted.resumes());
         }
         if let Some(mut state) = first {
             let claims = match &accepted {
@@ -188,12 +188,13 @@ impl MuxAdmission {
     }
 
     /// The client's TCP connections will come from this address.
-    fn enter_room(&self, address: RoomAddress) {
+    fn enter_room(&self, address: RoomAddress, resumes: u32) {
         self.client.borrow().info.room.set(Some(address));
         let room = self.route.get().plan.rules.lan().and_then(|(_, rooms)| rooms.get(address.room));
-        self.receiver.set(
-            room.and_then(|room| Some(Receiver::attach(room.clone(), room.member(address.ip)?))),
-        );
+        let attach = |room: Arc<Room>| {
+            room.member(address.ip).map(|member| Receiver::attach(room, member, resumes))
+        };
+        self.receiver.set(room.and_then(attach));
     }
 
     /// Resolves to false if the client leaves before it acknowledges the `HELLO` that has just been

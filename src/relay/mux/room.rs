@@ -77,10 +77,13 @@ impl MuxSockets {
         let receiver = room.receiver.as_ref()?;
         room.ports.take().into_iter().for_each(|ports| receiver.bind(ports));
         let connections = receiver.take_connections(cx.waker());
-        let has_roster =
-            outbox.fill(true, || receiver.take_roster_change().then(|| describe(receiver)));
+        // The list of members does not queue for room with the streams, which may never leave any.
+        let has_roster = outbox.size() < MAX_BACKLOG / 2;
+        if has_roster && receiver.take_roster_change() {
+            outbox.push(describe(receiver));
+        }
         let datagram = || Some(MuxFrame::datagram(room.socket, &receiver.next_datagram()?));
-        let has_datagrams = outbox.fill(false, datagram);
+        let has_datagrams = outbox.fill(datagram);
         connections.into_iter().for_each(|connection| self.accept(connection));
         if has_datagrams { (!has_roster).then_some(true) } else { Some(false) }
     }

@@ -25,6 +25,9 @@ use crate::transport::{
 const WINDOW: usize = 256 << 10;
 /// Part of the wire format, since the client counts it too.
 const OVERHEAD: usize = 128;
+/// The most bytes of another member's stream in one frame. The client's datagrams wait behind a
+/// frame, so that member must not choose its size.
+const MAX_PIECE: usize = 16 << 10;
 /// After a resume, how long a server's packets wait for the client to open its socket again.
 const REOPEN_TIMEOUT: Duration = Duration::from_secs(1);
 /// A server that keeps bouncing datagrams is reported to the client this often.
@@ -38,6 +41,8 @@ pub struct Channel {
     /// The session's one socket, unless it has many.
     socket: Option<SocketId>,
     is_stream: bool,
+    /// Set for a stream from another member: how much of the queue's first packet has been sent.
+    piece_offset: Option<usize>,
     /// What the session has taken since the client was last given credit.
     taken: usize,
     ping_due: bool,
@@ -90,9 +95,19 @@ pub enum ChannelEnd {
 impl ChannelSender {
     pub fn new(outbox: &MuxOutbox, socket: Option<SocketId>) -> (Self, Channel) {
         let (inbox, outbox) = (Arc::<Mutex<ChannelState>>::default(), outbox.clone());
-        let (is_stream, taken, ping_due, reopening, bounced) = Default::default();
-        let sender = Self(inbox.clone());
-        (sender, Channel { inbox, outbox, socket, is_stream, taken, ping_due, reopening, bounced })
+        let (is_stream, piece_offset, taken, ping_due, reopening, bounced) = Default::default();
+        let channel = Channel {
+            inbox,
+            outbox,
+            socket,
+            is_stream,
+            piece_offset,
+            taken,
+            ping_due,
+            reopening,
+            bounced,
+        };
+        (Self(channel.inbox.clone()), channel)
     }
 
     pub fn push(&self, socket: SocketId, mut packet: Packet) {
@@ -193,7 +208,7 @@ impl Channel {
     /// Sends `ACCEPT` to the client, for a stream that another member of its room has opened. The
     /// channel is then the server's link in that member's session.
     pub fn accept(&mut self, port: u16, from: SocketAddrV4) {
-        self.is_stream = true;
+        (self.is_stream, self.piece_offset) = (true, Some(0));
         self.socket.inspect(|&socket| self.outbox.push(MuxFrame::accept(socket, port, from)));
     }
 
@@ -273,13 +288,23 @@ impl Link for Channel {
             outbox.ping_due = true;
             outbox.wake_mux();
         }
+        let had_room = outbox.has_room(self.is_stream);
         while let Some(packet) = queue.front() {
             if !outbox.has_room(self.is_stream) {
-                outbox.wait_for_room(cx);
+                outbox.wait_for_room(cx, had_room);
                 inbox.session = Some(cx.waker().clone());
                 return Poll::Pending;
             }
-            if let Some(socket) = self.socket_to(&mut inbox, packet.server, ServerStatus::Answered)
+            if let Some((socket, offset)) = self.socket.zip(self.piece_offset.as_mut()) {
+                let end = packet.data.len().min(*offset + MAX_PIECE);
+                outbox.push(MuxFrame::data(socket, &packet.data[*offset..end], true));
+                *offset = end;
+                if end == packet.data.len() {
+                    *offset = 0;
+                    queue.pop_sent();
+                }
+            } else if let Some(socket) =
+                self.socket_to(&mut inbox, packet.server, ServerStatus::Answered)
             {
                 outbox.push(match packet.room_port {
                     0 => MuxFrame::data(socket, &packet.data, self.is_stream),

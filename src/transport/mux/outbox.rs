@@ -27,6 +27,8 @@ pub(super) struct OutboxState {
     /// Sessions that are waiting for room. Their packets stay in their own queues, where stale ones
     /// can be dropped.
     blocked: Vec<Waker>,
+    /// How many of those, from the first, have yet to get any room.
+    starved: usize,
     pub ping_due: bool,
     /// A session has closed its channel.
     pub has_endings: bool,
@@ -54,12 +56,12 @@ impl MuxOutbox {
         }
     }
 
-    /// Queues frames of one kind for as long as there is room. It is for the mux itself, which
-    /// sends next and so is not woken. Returns false if `next` may have more.
-    pub fn fill(&self, reliable: bool, mut next: impl FnMut() -> Option<Packet>) -> bool {
+    /// Queues datagrams for as long as there is room. It is for the mux itself, which sends next
+    /// and so is not woken. Returns false if `next` may have more.
+    pub fn fill(&self, mut next: impl FnMut() -> Option<Packet>) -> bool {
         let frames = &mut *self.lock();
         frames.mux = None;
-        while frames.has_room(reliable) {
+        while frames.has_room(false) {
             let Some(frame) = next() else { return true };
             frames.push(frame);
         }
@@ -130,6 +132,7 @@ impl MuxOutbox {
             frames.wake_mux();
         }
         if frames.has_room(true) || frames.has_room(false) {
+            frames.starved = 0;
             frames.blocked.drain(..).for_each(Waker::wake);
         }
         sent
@@ -170,13 +173,40 @@ impl OutboxState {
         self.mux.take().into_iter().for_each(Waker::wake);
     }
 
-    pub fn wait_for_room(&mut self, cx: &Context) {
+    /// A session that has just had its turn is woken after those that have not.
+    pub fn wait_for_room(&mut self, cx: &Context, had_turn: bool) {
         if !self.blocked.iter().any(|known| known.will_wake(cx.waker())) {
-            self.blocked.push(cx.waker().clone());
+            let place = if had_turn { self.blocked.len() } else { self.starved };
+            self.blocked.insert(place, cx.waker().clone());
+            self.starved += usize::from(!had_turn);
         }
     }
 
     fn takes_path(&self, reliable: bool) -> bool {
         !reliable && self.datagram_size.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Wake;
+
+    use super::*;
+
+    struct Session;
+
+    impl Wake for Session {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    #[test]
+    fn sessions_that_got_no_room_are_next_in_their_order() {
+        let mut outbox = OutboxState::default();
+        let wakers = [(); 3].map(|()| Waker::from(Arc::new(Session)));
+        for (waker, had_turn) in wakers.iter().zip([true, false, false]) {
+            outbox.wait_for_room(&Context::from_waker(waker), had_turn);
+        }
+        let place = |waker: &Waker| outbox.blocked.iter().position(|it| it.will_wake(waker));
+        assert_eq!(wakers.each_ref().map(place), [Some(2), Some(0), Some(1)]);
     }
 }

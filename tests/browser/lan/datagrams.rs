@@ -134,6 +134,22 @@ fn a_flood_at_a_slow_member_costs_another_sender_nothing() {
 }
 
 #[test]
+fn a_host_that_answers_a_flood_loses_nothing_to_another_member() {
+    let proxy = start("");
+    let [mut host, flooder, mut friend] = ["a"; 3].map(|secret| Member::join(&proxy, secret));
+    eventually("the answers to the flood are over the rate", || {
+        (0..500).for_each(|_| host.send(PORT, flooder.at(PORT), "pong"));
+        host.sync();
+        proxy.metric("dropped_packets_total reason=packet_rate") > 0
+    });
+    for number in 0..50_u8 {
+        (0..20).for_each(|_| host.send(PORT, flooder.at(PORT), "pong"));
+        host.send(PORT, friend.at(PORT), [number]);
+    }
+    (0..50_u8).for_each(|number| friend.expect(PORT, host.at(PORT), [number]));
+}
+
+#[test]
 fn scripts_see_each_datagram_once_and_the_secret_is_nowhere() {
     const SECRET: &str = "00112233445566778899aabbccddeeff";
     let script = r#"

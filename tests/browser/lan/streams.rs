@@ -59,6 +59,17 @@ fn a_host_sends_more_than_a_window_as_it_is_given_credit() {
 }
 
 #[test]
+fn a_members_large_frame_reaches_the_host_in_pieces() {
+    let proxy = start("");
+    let [mut host, mut guest] = ["a"; 2].map(|secret| Member::join(&proxy, secret));
+    let (far, sent) = (guest.connect_to(2, &mut host), noise(1, 1 << 20));
+    guest.page.send(2, &sent);
+    for piece in sent.chunks(16 << 10) {
+        assert!(host.hear() == Heard::Data(far, piece.into()));
+    }
+}
+
+#[test]
 fn a_member_that_is_kicked_or_cut_off_takes_only_its_own_connections_with_it() {
     let proxy = start("");
     let [mut host, mut rude, mut polite] = ["a"; 3].map(|secret| Member::join(&proxy, secret));
