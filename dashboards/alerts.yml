@@ -64,6 +64,15 @@ groups:
           description: >-
             Live sessions go on, but new clients refuse it. Renew it, and the proxy reloads its files by itself.
 
+      - alert: TollbridgeCertificateOrderFailing
+        expr: tollbridge_acme_last_order_failed == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot obtain a certificate for {{ $labels.domains }}'
+          description: >-
+            Any certificate that it has serves on until it expires. Look in the log for "cannot obtain a certificate".
+
       - alert: TollbridgePanicked
         expr: increase(tollbridge_panics_total[10m]) > 0
         labels: {severity: warning}

@@ -255,6 +255,17 @@ tests:
         exp_samples: [{labels: '{instance="bad", list="vips", severity="warning"}', value: 1}]
       - {eval_time: 8m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeListErrors", alertstate="firing"})', exp_samples: []}
 
+  - name: orders of one certificate keep failing, and another's succeed at the second try
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_acme_last_order_failed{instance="bad", domains="a.example"}', values: 1x20}
+      - {series: 'tollbridge_acme_last_order_failed{instance="good", domains="b.example"}', values: 1x2 0x18}
+    promql_expr_test:
+      - {eval_time: 10m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateOrderFailing", alertstate="firing"})', exp_samples: []}
+      - eval_time: 16m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateOrderFailing", alertstate="firing"})'
+        exp_samples: [{labels: '{domains="a.example", instance="bad", severity="warning"}', value: 1}]
+
   - name: one certificate nears its end, one expires and is renewed, and one has months left
     interval: 1m
     input_series:

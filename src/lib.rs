@@ -5,6 +5,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("Tollbridge runs on Linux. Elsewhere, use the container image or WSL 2.");
 
+mod acme;
 pub mod admin;
 pub mod capture;
 pub mod cli;

@@ -1,6 +1,8 @@
 /** What `tollbridge.js` gives a game that is written in JavaScript. */
 declare var tollbridge: Tollbridge;
 
+type TollbridgeTransport = "webtransport" | "webrtc" | "websocket";
+
 interface Tollbridge {
   /**
    * Opens a datagram socket to a host name or an address. It can be sent on at once. In a room it also hears from
@@ -8,7 +10,9 @@ interface Tollbridge {
    */
   open(host: string, port: number, options?: { bind?: number }): TollbridgeSocket;
   /** What carries the datagrams, or null while there is no connection. */
-  readonly transport: "webtransport" | "websocket" | null;
+  readonly transport: TollbridgeTransport | null;
+  /** The transports that datagrams may use, the best first. Setting it moves the live session. The WebSocket is always the last resort. */
+  transports: readonly TollbridgeTransport[];
   /** The page's room, or null unless the route's upstream is `lan`. */
   readonly lan: TollbridgeLan | null;
 }

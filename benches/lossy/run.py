@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """How old a game's packets are when they arrive over a lossy link, by transport. Needs root.
 
-Players and their server each send 60 packets a second: directly over UDP, and through a proxy on
-each side of the link over WebSocket and WebTransport. All three run at once.
+Players and their server each send 60 packets a second: directly over UDP, through a proxy on
+each side of the link over WebSocket and WebTransport, and from libdatachannel to a proxy over
+WebRTC. All four run at once.
 """
 
 import argparse
@@ -23,8 +24,9 @@ from link import Host, lossy_link
 RATE = 60
 # The time of sending, whether the packet counts, and padding to 100 bytes.
 PACKET = struct.Struct("d?91x")
-WARM_UP, LAST_ARRIVALS = 5.0, 3.0
+WARM_UP, LAST_ARRIVALS = 8.0, 3.0
 GOAL = 1.2
+RTC_CLIENT = Path(__file__).resolve().parent.parent / "relay/rtc_client.mjs"
 NEAR, FAR = "192.0.2.1", "192.0.2.2"
 
 Address = tuple[str, int]
@@ -103,20 +105,22 @@ def play(ends: list[End], seconds: float) -> None:
 
 
 def measure(options: argparse.Namespace, folder: Path) -> dict[str, Tally]:
-    tallies = {name: Tally() for name in ["UDP", "WebSocket", "WebTransport"]}
-    udp, ws, wt = tallies.values()
+    tallies = {name: Tally() for name in ["UDP", "WebSocket", "WebTransport", "WebRTC"]}
+    udp, ws, wt, rtc = tallies.values()
     near, far = Host(NEAR), Host(FAR)
     make_certificate(folder)
     with ExitStack() as stack:
         stack.enter_context(lossy_link(near, far, options.loss / 100, options.delay / 1000))
 
         far.enter()
-        servers = [(udp, (FAR, 7000)), (ws, ("127.0.0.1", 7001)), (wt, ("127.0.0.1", 7002))]
+        servers = [(udp, (FAR, 7000)), (ws, ("127.0.0.1", 7001)), (wt, ("127.0.0.1", 7002)),
+                   (rtc, ("127.0.0.1", 7003))]
         ends = [End(bound(address), tally, []) for tally, address in servers]
         identity = {"cert": "cert.pem", "key": "key.pem"}
         routes: dict[str, object] = {
             "ws": {"listen": f"ws://{FAR}:8443", "upstream": "udp://127.0.0.1:7001"},
             "wt": {"listen": f"wt://{FAR}:8443", "upstream": "udp://127.0.0.1:7002", "tls": identity},
+            "rtc": {"listen": [f"ws://{FAR}:8348", f"rtc://{FAR}:4434"], "upstream": "udp://127.0.0.1:7003"},
         }
         stack.enter_context(proxy(options.binary, folder / "far.yaml", routes))
 
@@ -126,6 +130,8 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Tally]:
             "wt": {"listen": "udp://:7002", "upstream": f"wt://{FAR}:8443", "tls": {"ca": "cert.pem"}},
         }
         stack.enter_context(proxy(options.binary, folder / "near.yaml", routes))
+        bridge = stack.enter_context(subprocess.Popen(["node", RTC_CLIENT, "7003", f"ws://{FAR}:8348"]))
+        stack.callback(bridge.kill)
         for _ in range(options.clients):
             ends += [End(bound(("0.0.0.0", 0)), tally, [address]) for tally, address in servers]
         play(ends, options.seconds)
@@ -136,17 +142,18 @@ def report(tallies: dict[str, Tally]) -> None:
     for name, tally in tallies.items():
         if not tally.ages:
             raise SystemExit(f"nothing arrived over {name}")
-    udp, wt = tallies["UDP"], tallies["WebTransport"]
+    udp = tallies["UDP"]
     print("| | Sent | Delivered | p50 age | × UDP | p99 age | × UDP |\n|---|---|---|---|---|---|---|")
     for name, tally in tallies.items():
         ages = [(tally.percentile(share), udp.percentile(share)) for share in (0.5, 0.99)]
         cells = " | ".join(f"{own:.1f} ms | {own / plain:.2f}" for own, plain in ages)
         print(f"| {name} | {tally.sent} | {len(tally.ages) / tally.sent:.1%} | {cells} |")
-    if wt.percentile(0.99) > GOAL * udp.percentile(0.99):
-        raise SystemExit(f"WebTransport's p99 age is over {GOAL} times that of UDP")
-    # Dropping whatever is late would flatter the ages.
-    if len(wt.ages) < 0.95 * len(udp.ages):
-        raise SystemExit("WebTransport delivered under 95% of what UDP did")
+    for name in ["WebTransport", "WebRTC"]:
+        if tallies[name].percentile(0.99) > GOAL * udp.percentile(0.99):
+            raise SystemExit(f"{name}'s p99 age is over {GOAL} times that of UDP")
+        # Dropping whatever is late would flatter the ages.
+        if len(tallies[name].ages) < 0.95 * len(udp.ages):
+            raise SystemExit(f"{name} delivered under 95% of what UDP did")
 
 
 def main() -> None:

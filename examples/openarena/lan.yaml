@@ -4,6 +4,7 @@ routes:
     listen:
       - ws://${ADDRESS:-127.0.0.1}:8348
       - wt://${ADDRESS:-127.0.0.1}:8348
+      - rtc://${ADDRESS:-127.0.0.1}:4434
     upstream: lan
     lan:
       members: ${MEMBERS:-8}

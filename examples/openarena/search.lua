@@ -6,6 +6,8 @@
 -- for that, and then leaves the silent server out of its list.
 
 local ANSWER = "\xff\xff\xff\xffinfoResponse\n\\protocol\\71"
+-- A search broadcasts twice, and the game could take a second answer for that to its ping.
+local answers = limit.new { name = "search", rate = 1, burst = 1 }
 
 ---@param message Message
 ---@param packet Packet
@@ -14,6 +16,6 @@ function on_message(message, packet, session)
   if message.name ~= "getinfo" or packet.server_port ~= 27960 then return end
   -- A script's answer to a broadcast comes from the room's address that ends in 254.
   local host = packet.server_ip:match("%d+$")
-  if host == "255" then session:send_to_client(ANSWER) end
+  if host == "255" and answers:take(session.id) then session:send_to_client(ANSWER) end
   if host == "254" then packet:drop("search_wait") end
 end

@@ -5,9 +5,10 @@ local function members(t)
   return room:connect { bind = 27960 }, room:connect { bind = 27960 }
 end
 
-test("a search reaches the host, and also gets an answer from the script", function(t)
+test("a search reaches the host, and also gets one answer from the script", function(t)
   local host, guest = members(t)
   t:equal(guest:send(GETINFO, "255.255.255.255:27960").verdict, "pass")
+  guest:send(GETINFO, "255.255.255.255:27960")
   t:equal(host.received[1].data, GETINFO)
   t:equal(guest.sent_to_client, { "\xff\xff\xff\xffinfoResponse\n\\protocol\\71" })
 end)

@@ -10,6 +10,7 @@ mod scripts;
 mod secrets;
 mod store;
 mod web;
+mod webrtc;
 mod wire;
 
 use std::borrow::Cow;
@@ -64,6 +65,10 @@ const TARGETS: &[Target] = &[
     ("http3", web::http3),
     ("pages", web::pages),
     ("requests", web::requests),
+    ("rtc-offer", webrtc::offer),
+    ("rtc-stun", webrtc::stun),
+    ("rtc-dtls", webrtc::dtls),
+    ("rtc-sctp", webrtc::sctp),
     ("addressing", wire::addressing),
     ("demo", wire::demo),
     ("framing", wire::framing),

@@ -63,7 +63,8 @@ export const BROWSERS = { Chromium: startChromium, Firefox: startFirefox };
 export async function openPage(t, browser, { preload, ...options } = {}) {
   const isFirefox = "createBrowserContext" in browser;
   const [page, lines, errors, urls] = [await browser.newPage(isFirefox ? {} : options), [], [], []];
-  t.after(() => page.close());
+  // The browser may have been closed first.
+  t.after(() => page.close().catch(() => {}));
   page.setDefaultTimeout(60_000);
   page.on("console", (message) => (message.type() === "error" ? errors : lines).push(message.text()));
   page.on("pageerror", (error) => errors.push(String(error)));

@@ -42,11 +42,11 @@ export const game = (name, ...args) =>
   `<script>var Module = { arguments: ${JSON.stringify(args.map(String))} }</script><script src="${name}.js"></script>`;
 
 /** Self-signed, so a page takes it only with `ignoreHTTPSErrors`. */
-export async function certificate() {
+export async function certificate(...options) {
   const folder = scratch();
   const [cert, key] = ["cert.pem", "key.pem"].map((name) => join(folder, name));
   const kind = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2"];
   const names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"];
-  await run("openssl", ["req", "-x509", ...kind, ...names, "-keyout", key, "-out", cert]);
+  await run("openssl", ["req", "-x509", ...kind, ...names, ...options, "-keyout", key, "-out", cert]);
   return { cert, key };
 }

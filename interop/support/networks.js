@@ -14,6 +14,15 @@ const HOMES = "198.51.100";
 const LAN = "192.168.1";
 const GATEWAY = "203.0.113.254";
 
+/** The address that `addInterface` gives the test's own namespace. */
+export const INTERFACE = "192.0.2.1";
+
+/** Browsers use WebRTC only from an interface that has the default route. This one's cable leads nowhere. */
+export async function addInterface() {
+  const commands = ["link add near up type veth peer name far", "link set far up", `address add ${INTERFACE}/24 dev near`, "route add default dev near"];
+  for (const command of commands) await run("ip", command.split(" "));
+}
+
 /** One namespace. */
 class Machine {
   #t;

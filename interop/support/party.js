@@ -43,7 +43,7 @@ export class Player {
 
   /** From the main menu: Multiplayer, an end to its search, Create, Next and Fight. */
   host() {
-    return this.#enters("ArrowDown", "Enter", "Space", "Tab", "Tab", "Tab", "Enter", "ArrowUp", "Enter", "ArrowUp", "Enter");
+    return this.#enters("ArrowDown", "Enter", " ", "Tab", "Tab", "Tab", "Enter", "ArrowUp", "Enter", "ArrowUp", "Enter");
   }
 
   /** From the main menu, searches the local network until each of these addresses has answered the game's ping. */
@@ -52,7 +52,7 @@ export class Player {
     await this.command("cl_maxPing 60000; ui_browserSortKey 0; developer 1");
     await this.prints(addresses.map((address) => new RegExp(`ping time \\d+ms from ${address}\\b`)), () => this.press("ArrowDown", "Enter"));
     await this.command("developer 0");
-    await this.press("Space");
+    await this.press(" ");
   }
 
   /** From the search's list, joins the game in this row. */

@@ -1,6 +1,7 @@
 // A proxy with a route for each thing that the dashboards chart, and the clients that make it happen.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
@@ -22,10 +23,11 @@ const ROUTES = {
   lossy: { impair: { client: { loss: "100%" } } },
   dead: { upstream: `udp://127.0.0.1:${CLOSED}` },
   secure: { listen: "wss://127.0.0.1:8349", tls: { cert: "cert.pem", key: "key.pem" } },
+  ordered: { listen: "wss://127.0.0.1:8350", tls: { acme: { domains: "game.test", directory: `https://127.0.0.1:${CLOSED}/` } } },
   token: { upstream: "token", tokens: "tokens" },
   path: { upstream: "path", allow: `udp://127.0.0.1:${ECHO}` },
   prefix: { upstream: "prefix", allow: `udp://127.0.0.1:${ECHO}` },
-  party: { upstream: "lan", lan: { members: 1 } },
+  party: { upstream: "lan", lan: { members: 2 } },
 };
 export const ROUTE_NAMES = Object.keys(ROUTES);
 
@@ -82,7 +84,11 @@ export class Scenario {
     await this.#send("dead", ["anyone?"]);
 
     const member = await joinRoom(this.#t, url("party"), "secret");
-    member.send("255.255.255.255", "any games?");
+    const leaver = await joinRoom(this.#t, url("party"), "secret");
+    leaver.send(member.address, "bound");
+    await once(member.socket, "message");
+    leaver.socket.terminate();
+    await until("a broadcast to miss a member", () => (member.send("255.255.255.255", "any games?"), metric("room_undelivered_total")));
     member.send("192.0.2.1", "outside the room");
     await assert.rejects(joinRoom(this.#t, url("party"), "secret"), /room_full/);
 

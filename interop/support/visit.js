@@ -1,6 +1,7 @@
 // A proxy that serves a page with the script tag, and a browser's tab on that page.
-/* global tollbridge */
+/* global counter, tollbridge */
 
+import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 
 import { openPage } from "./browser.js";
@@ -43,10 +44,23 @@ export function watch(tab) {
     connections: () => tab.page.evaluate(() => globalThis.connections.filter((url) => url.includes("tollbridge="))),
     /** Until player.c has had more answers than can have been on their way. */
     playsOn: () => says("answers", starting("answers").length + 3),
+    /** The same, for the page tools' `count`. */
+    async countsOn() {
+      const echoes = () => tab.page.evaluate(() => counter.echoed.length);
+      const before = await echoes();
+      await waitFor("more echoes", async () => (await echoes()) > before + 50);
+    },
     /** Until the page and the proxy agree. */
     async movesTo(wanted) {
-      const scheme = { websocket: "ws", webtransport: "wt" }[wanted];
+      const scheme = { websocket: "ws", webtransport: "wt", webrtc: "rtc" }[wanted];
       await waitFor(wanted, async () => (await transport()) === wanted && (await sessions()).some((it) => it.transport === scheme));
     },
   };
+}
+
+/** Stops the page's datagrams, and waits until each has come back once. */
+export async function assertNothingLost(tab) {
+  const sent = await tab.page.evaluate(() => (clearInterval(counter.timer), counter.sent));
+  await tab.waitFor(`all ${sent} echoes`, () => tab.page.evaluate(() => counter.echoed.length >= counter.sent));
+  assert.deepEqual(await tab.page.evaluate(() => counter.echoed.sort((a, b) => a - b)), [...Array(sent).keys()]);
 }

@@ -20,10 +20,12 @@ export class Wire {
   flows = new Map();
   #pairs = [];
   #t;
+  #near;
 
-  static async lay(t, delay) {
+  /** `near` is the address on the browser's side. */
+  static async lay(t, delay, near = NEAR) {
     const wire = new Wire();
-    wire.#t = t;
+    [wire.#t, wire.#near] = [t, near];
     Object.assign(wire.delay, delay);
     await Promise.all([wire.#forwardTcp(), wire.#forwardUdp()]);
     return wire;
@@ -41,7 +43,7 @@ export class Wire {
 
   /** Has the kernel drop every packet on the browser's side, and gives a function that ends that. */
   async cut() {
-    const rules = ["saddr", "daddr"].map((end) => `ip ${end} ${NEAR} drop`).join("\n");
+    const rules = ["saddr", "daddr"].map((end) => `ip ${end} ${this.#near} drop`).join("\n");
     await run("nft", [`table ip cut {\nchain input {\ntype filter hook input priority 0\n${rules}\n}\n}`]);
     const mend = () => run("nft", ["add table ip cut; delete table ip cut"]);
     this.#t.after(mend);
@@ -64,7 +66,7 @@ export class Wire {
       sockets.push(near, far);
       this.#pairs.push([near, far]);
     });
-    await once(server.listen(PORT, NEAR), "listening");
+    await once(server.listen(PORT, this.#near), "listening");
     this.#t.after(() => (sockets.forEach((socket) => socket.destroy()), server.close()));
   }
 
@@ -78,7 +80,7 @@ export class Wire {
       if (!this.flows.has(port)) this.flows.set(port, createSocket("udp4").on("message", (reply) => pass("down", near, reply, port, address)));
       pass("up", this.flows.get(port), datagram, PORT, FAR);
     });
-    await once(near.bind(PORT, NEAR), "listening");
+    await once(near.bind(PORT, this.#near), "listening");
     this.#t.after(() => ((isOpen = false), [near, ...this.flows.values()].forEach((socket) => socket.close())));
   }
 }

@@ -4,6 +4,7 @@ import { test } from "node:test";
 
 import { MockArena, NOBODY } from "../support/arena.js";
 import { BROWSERS, openPage, startBrowser } from "../support/browser.js";
+import { addInterface } from "../support/networks.js";
 import { run, until } from "../support/programs.js";
 import { ADMIN, metric, sessions, startCommand } from "../support/proxy.js";
 import { WIRE_URL, Wire } from "../support/wire.js";
@@ -48,6 +49,27 @@ async function record(page, read) {
   })()`);
   return () => seen.evaluate((values) => [...values]);
 }
+
+test("the demo offers each transport, and shows what loss does to it", async (t) => {
+  await addInterface();
+  const { url } = await startDemo(t);
+  const { page, errors, shows } = await play(t, url);
+  const reads = (id, isWanted) => until(`${id} to show it`, async () => isWanted(Number(await page.textContent(id))));
+  await page.selectOption("#choose-loss", "15");
+  for (const transport of ["WebTransport", "WebRTC"]) {
+    await page.selectOption("#choose-transport", transport);
+    await shows("#transport", transport);
+    await shows("#effect", "stays lost");
+    await reads("#loss", (percent) => percent >= 5);
+  }
+  await page.selectOption("#choose-transport", "WebSocket");
+  await shows("#effect", "stalls");
+  await reads("#loss", (percent) => percent === 0);
+  await reads("#stall", (ms) => ms >= 150);
+  await page.selectOption("#choose-loss", "0");
+  await until("the loss to end", async () => !(await sessionOf("Ada")).impair?.server?.loss);
+  assert.deepEqual([await page.locator("#chat", { hasText: "/loss" }).count(), errors], [0, []]);
+});
 
 test("the demo plays in Chromium", async (t) => {
   const { demo, url } = await startDemo(t);

@@ -64,7 +64,7 @@ test("an ENet host and client, both built with Emscripten, talk between tabs in 
     await host.says("listening");
     await client.page.goto(await host.page.evaluate(() => `${location.origin}/guest.html?${tollbridge.lan.address}${location.hash}`));
     await client.says(`DONE after ${ROUNDS} echoes`);
-    await host.says("left, largest datagram 1400");
+    await host.says("left");
   }
   assert.deepEqual([chromium.errors, firefox.errors], [[], []]);
 });

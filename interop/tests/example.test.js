@@ -6,6 +6,7 @@ import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { BROWSERS, openPage, startFirefox, startThrottlingChromium } from "../support/browser.js";
+import { addInterface, chain, INTERFACE } from "../support/networks.js";
 import { join } from "../support/openarena.js";
 import { Player } from "../support/party.js";
 import { inRepository, Program, run, until } from "../support/programs.js";
@@ -16,21 +17,22 @@ import { Wire, WIRE_URL } from "../support/wire.js";
 const EXAMPLE = inRepository("examples/openarena");
 const CAPTURES = `${EXAMPLE}/.cache/captures`;
 const SCREENSHOTS = inRepository("interop/.cache/screenshots");
-const PAGE = `${WIRE_URL}?name=Visitor&width=400&height=300&fps=15`;
+const QUERY = "?name=Visitor&width=320&height=240&fps=10";
 
 mkdirSync(SCREENSHOTS, { recursive: true });
+await addInterface();
 
 const serverLog = () => readFileSync(`${EXAMPLE}/.cache/server.log`, "utf8");
 
 const startDisplay = async (t) => `:${(await new Program(t, "Xvfb", ["-displayfd", "1", "-screen", "0", "1024x768x24"]).prints(/^(\d+)$/m))[1]}`;
 
-/** Has the page's player say something, until the native client has heard it and the page has had it back. */
-async function chat(tab, native, word) {
+/** Has the page's player say something, until it is in the text that `heard` gives and the page has had it back. */
+async function chat(tab, heard, word) {
   const [line, { keyboard }] = [new RegExp(`Visitor.*${word}`), tab.page];
   // The game reads keys once a frame, and opens its chat line only then.
   const frames = () => tab.page.evaluate(() => new Promise((resolve) => setTimeout(resolve, 400)));
   await tab.waitFor(`"${word}" at both players`, async () => {
-    if (line.test(native.output)) return tab.lines.some((printed) => line.test(printed));
+    if (line.test(heard())) return tab.lines.some((printed) => line.test(printed));
     await keyboard.press("t").then(frames);
     await keyboard.type(word).then(frames);
     await keyboard.press("Enter").then(frames).then(frames);
@@ -47,16 +49,17 @@ for (const [name, start] of Object.entries(BROWSERS)) {
     const example = new Program(t, `${EXAMPLE}/play`, [], { BOTS: "0" });
     await example.prints(/Play at http:\/\/127.0.0.1:8348\//);
     const [native, wire] = [await join(t, 27961), await Wire.lay(t)];
-    const tab = watch(await openPage(t, await start(t, { display }), { viewport: { width: 800, height: 600 } }));
+    const preload = "delete globalThis.RTCPeerConnection";
+    const tab = watch(await openPage(t, await start(t, { display }), { viewport: { width: 800, height: 600 }, preload }));
     const playsOn = async (transport, word) => {
       await tab.movesTo(transport);
-      await chat(tab, native, word);
+      await chat(tab, () => native.output, word);
       await tab.page.screenshot({ path: `${SCREENSHOTS}/${name}-${word}.png` });
     };
 
     await t.test("it joins by WebSocket, while UDP is blocked", async () => {
       wire.swallows.up = true;
-      await tab.page.goto(PAGE);
+      await tab.page.goto(WIRE_URL + QUERY);
       await native.prints(/Visitor.* entered the game/);
       await playsOn("websocket", "joined");
     });
@@ -91,6 +94,22 @@ for (const [name, start] of Object.entries(BROWSERS)) {
       t.diagnostic(`${away} of ${await metric("packets_total")} packets came while the page was away`);
       assert.deepEqual([await metric("dropped_packets_total"), await metric("script_errors_total")], [away, 0]);
     });
+  });
+
+  test(`OpenArena plays over WebRTC in ${name}, from a plain HTTP page that is not on loopback`, async (t) => {
+    const example = new Program(t, `${EXAMPLE}/play`, [], { BOTS: "0", ADDRESS: INTERFACE });
+    const [, url] = await example.prints(/Play at (\S+),/);
+    const tab = watch(await openPage(t, await start(t, { display: await startDisplay(t) }), { viewport: { width: 800, height: 600 } }));
+    await tab.page.goto(url + QUERY);
+    await tab.waitFor("the game", () => tab.lines.some((line) => /Visitor.* entered the game/.test(line)));
+    t.after(() => run("nft", ["flush ruleset"]));
+    for (const [step, transport] of ["webrtc", "websocket", "webrtc"].entries()) {
+      await run("nft", [transport === "webrtc" ? "flush ruleset" : `table ip block {\n${chain("input", "udp dport 4434 drop", "udp sport 4434 drop")}\n}`]);
+      await tab.movesTo(transport);
+      await chat(tab, serverLog, `step${step}`);
+    }
+    await tab.page.screenshot({ path: `${SCREENSHOTS}/${name}-webrtc.png` });
+    assert.deepEqual([serverLog().match(/Client(Connect|Disconnect)/g), await metric("dropped_packets_total")], [["ClientConnect"], 0]);
   });
 }
 

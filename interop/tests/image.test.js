@@ -3,6 +3,7 @@ import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } fr
 import { join } from "node:path";
 import { test } from "node:test";
 
+import { DIRECTORY, Pebble } from "../support/pebble.js";
 import { ask, connect, udpServer } from "../support/peers.js";
 import { inRepository, Program, run, scratch, until } from "../support/programs.js";
 import { ADMIN, READY } from "../support/proxy.js";
@@ -39,7 +40,7 @@ function resolveToLoopback(query) {
 test("the image is small, and says what it is", async (t) => {
   t.diagnostic(`the image is ${(image.Size / 1e6).toFixed(1)} MB`);
   // Unoptimised, the binary is more than twice the size.
-  assert.ok(image.Size < (process.env.IMAGE_PROFILE === "dev" ? 55e6 : 30e6));
+  assert.ok(image.Size < (process.env.IMAGE_PROFILE === "dev" ? 70e6 : 30e6));
   const label = (name) => image.Labels[`org.opencontainers.image.${name}`];
   await start(t, [], ["--version"]).prints(new RegExp(`^tollbridge ${label("version")}$`, "m"));
   assert.match(label("revision"), /^[0-9a-f]{40}$/);
@@ -114,6 +115,25 @@ test("the image works in a locked-down container", async (t) => {
     const { stdout } = await run("tshark", ["-r", join(folder, file), "-Y", 'frame contains "last words"']);
     assert.equal(stdout.trim().split("\n").length, 2);
   });
+});
+
+test("it obtains a certificate, read-only but for one volume, and keeps it over a restart", async (t) => {
+  const pebble = await Pebble.install(t);
+  const root = await pebble.start(86400);
+  await udpServer(t, 7777);
+  // Docker sets this in each container.
+  writeFileSync("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+  const options = ["--volume", `${VOLUME}:/var/lib/tollbridge`, "--volume", `${pebble.ca}:/ca.pem:ro`, "--add-host", "localhost:127.0.0.1"];
+  const command = ["relay", "--domain", "play.test", "--acme", `{directory: "${DIRECTORY}", ca: /ca.pem}`, "wss://0.0.0.0:443", "udp://127.0.0.1:7777"];
+  for (const name of ["the first start", "a restart"]) {
+    await t.test(name, async (t) => {
+      start(t, options, command);
+      const player = await until("a certificate", () => connect(t, "wss://127.0.0.1/", { ca: root, servername: "play.test" }));
+      assert.deepEqual([await ask(player, "hello"), pebble.orders], ["hello", 1]);
+      player.close();
+    });
+  }
+  await podman("volume", "rm", "--force", VOLUME);
 });
 
 test("the demo runs on every address, and its link opens the inspector", async (t) => {

@@ -274,7 +274,7 @@ test("the inspector works in Chromium", async (t) => {
 
   await t.test("a command runs, and its result stays text", async () => {
     const call = (line) => page.fill("#command", line).then(() => press("Run"));
-    await press("Command…");
+    await page.getByRole("button", { name: "Command…" }).first().click();
     await call(`echo a "${MARKUP}"`);
     await shows('#command-result:has-text("onerror")');
     assert.deepEqual(JSON.parse(await page.textContent("#command-result")), { words: ["a", MARKUP] });
@@ -336,7 +336,7 @@ test("the inspector works in Chromium", async (t) => {
     assert.ok((await page.textContent(room)).includes(MARKUP));
     assert.ok(!(await page.content()).includes(secret));
 
-    await page.click(`${room} a:text-is("Hal")`);
+    await page.click(`${room} a:has-text("Hal")`);
     await shows(`#facts [data-key=Room]:has-text("${host.id}"):has-text("${host.address}")`);
     const packet = page.locator("#packets button", { hasText: ":7777 → 255.255.255.255:7777" }).filter({ hasText: "anyone?" });
     await until("a broadcast", () => (host.send("255.255.255.255", text(1, "anyone?")), packet.count()));

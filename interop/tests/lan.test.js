@@ -63,8 +63,10 @@ test("a C game is found by broadcast and joined by TCP, between Chromium and Fir
       await guest.says("echoed");
 
       const own = ({ address }) => ["name", "socket", ...(isLinked ? ["interface"] : [])].map((way) => `own ${way} ${address}`);
-      assert.deepEqual([host.lines, host.errors], [[...own(host), `accepted ${guest.address}`, "the guest left"], []]);
-      assert.deepEqual([guest.lines, guest.errors], [[...own(guest), `found ${host.address}:7777`, "echoed 400000"], []]);
+      // Emscripten 3.1.6 logs each `getsockname`.
+      const said = ({ lines }) => lines.filter((line) => !line.startsWith("__syscall"));
+      assert.deepEqual([said(host), host.errors], [[...own(host), `accepted ${guest.address}`, "the guest left"], []]);
+      assert.deepEqual([said(guest), guest.errors], [[...own(guest), `found ${host.address}:7777`, "echoed 400000"], []]);
     });
   }
 

@@ -60,7 +60,12 @@ for (const [transport, listen] of Object.entries(TRANSPORTS)) {
     await tab.movesTo(transport);
     const seen = await tab.page.evaluate(async () => {
       const [{ ask, closing, socket }, sizes] = [globalThis, []];
-      for (const size of [5, 0, 1000, 1400, 30000]) sizes.push((await ask(socket, new Uint8Array(size))).length);
+      for (const size of [5, 0, 1000, 1400, 30000]) {
+        // A machine that is short of time may lose a datagram.
+        const again = setInterval(() => socket.send(new Uint8Array(size)), 20_000);
+        sizes.push((await ask(socket, new Uint8Array(size))).length);
+        clearInterval(again);
+      }
       const view = [...(await ask(socket, new DataView(Uint8Array.of(1, 2, 3, 4).buffer, 1, 2)))];
       socket.close();
       return { sizes, view, closed: await closing(socket), refused: await closing(tollbridge.open("127.0.0.1", 7779)), transport: tollbridge.transport };

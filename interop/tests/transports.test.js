@@ -11,7 +11,7 @@ import { certificate, TAG, tagWith } from "../support/games.js";
 import { portWatcher, tcpServer, udpServer } from "../support/peers.js";
 import { fixture, run, until } from "../support/programs.js";
 import { metric, sessions, startProxy } from "../support/proxy.js";
-import { fixed, visit, WS, WT } from "../support/visit.js";
+import { assertNothingLost, fixed, visit, WS, WT } from "../support/visit.js";
 import { Wire, WIRE_URL } from "../support/wire.js";
 
 const COUNT = "<script>count()</script>";
@@ -22,19 +22,7 @@ let browser;
 /** Opens a page that sends numbered datagrams, through a wire, to a route with both transports. */
 async function play(t, { route, tags = [TAG, COUNT], ...options } = {}) {
   const tab = await visit(t, browser, { tags, route: { listen: [WS, WT], ...route }, url: WIRE_URL, ...options });
-  const echoes = () => tab.page.evaluate(() => counter.echoed.length);
-  const playsOn = async () => {
-    const before = await echoes();
-    await tab.waitFor("more echoes", async () => (await echoes()) > before + 50);
-  };
-  return { ...tab, playsOn };
-}
-
-/** Stops the page's datagrams, and waits until each has come back once. */
-async function assertNothingLost(tab) {
-  const sent = await tab.page.evaluate(() => (clearInterval(counter.timer), counter.sent));
-  await tab.waitFor(`all ${sent} echoes`, () => tab.page.evaluate(() => counter.echoed.length >= counter.sent));
-  assert.deepEqual(await tab.page.evaluate(() => counter.echoed.sort((a, b) => a - b)), [...Array(sent).keys()]);
+  return { ...tab, playsOn: tab.countsOn };
 }
 
 async function assertOneSession(ports) {

@@ -130,6 +130,7 @@ fn conditions(it: Conditions) -> Value {
         ("burst", (it.burst > 0.0).then(|| it.burst.into())),
         ("duplicate", share(it.duplicate)),
         ("reorder", share(it.reorder)),
+        ("retransmit", it.retransmit.then(|| "true".into())),
         ("rate", it.rate.and_then(|bytes| figure(bytes as f64 / 125.0, "kbit")).map(Value::from)),
     ];
     all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()

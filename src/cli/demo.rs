@@ -1,6 +1,6 @@
 //! `tollbridge demo`
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use super::serve::Proxy;
 use super::ticket::random_id;
 use super::{CommandResult, say};
 use crate::admin::client::reachable;
-use crate::config::{Config, ConfigError, DEFAULT_ADMIN, Files, Flags, Script};
+use crate::config::{Config, ConfigError, DEFAULT_ADMIN, Files, Flags, Script, local_port};
 use crate::demo;
 use crate::model::{Direction, Secret, Transport};
 use crate::net::Listener;
@@ -36,6 +36,7 @@ pub async fn run(args: Args) -> CommandResult {
     let captures = tempfile::Builder::new().prefix("tollbridge-demo-").tempdir().ok();
     let flags = Flags {
         listen: format!("ws://{address}"),
+        more_listeners: datagram_listeners(address),
         upstream: format!("udp://{game}"),
         decoder: Some("arena.yaml".into()),
         capture: captures.as_ref().map(|folder| capture_in(folder.path())),
@@ -45,7 +46,7 @@ pub async fn run(args: Args) -> CommandResult {
     let token = Secret(random_id()?);
     let fallback_token = token.clone();
     let proxy = Proxy::start(move |files| configure(&flags, &fallback_token, files))?;
-    demo::start_bots(proxy.ports()[1].address)?;
+    demo::start_bots(proxy.ports().last().expect("the bots have a port").address)?;
 
     let (page, admin) = (reachable(proxy.ports()[0].address), proxy.admin_address().map(reachable));
     // The page links to the inspector, so it needs the port if that is not the default. It never
@@ -74,6 +75,20 @@ pub async fn run(args: Args) -> CommandResult {
     Ok(())
 }
 
+/// WebTransport takes the page's port number and WebRTC the next, so that a container can publish
+/// them. Either takes a free one if that is busy.
+fn datagram_listeners(page: &str) -> Vec<String> {
+    let Ok((_, page)) = local_port(&format!("udp://{page}")) else { return Vec::new() };
+    // Firefox cannot use WebRTC on loopback. The port answers only those whom the page has let in.
+    let rtc = if page.ip().is_loopback() { Ipv4Addr::UNSPECIFIED.into() } else { page.ip() };
+    let url = |(scheme, ip, step)| {
+        let wanted = page.port().checked_add(step).filter(|_| page.port() != 0);
+        let free = wanted.filter(|&port| UdpSocket::bind((ip, port)).is_ok());
+        format!("{scheme}://{}", SocketAddr::new(ip, free.unwrap_or(0)))
+    };
+    [("wt", page.ip(), 0), ("rtc", rtc, 1)].map(url).into()
+}
+
 fn capture_in(folder: &Path) -> String {
     let folder = serde_json::Value::from(folder.to_string_lossy());
     format!("{{dir: {folder}, mode: triggered, max_size: 64MiB}}")
@@ -97,7 +112,10 @@ fn configure(
     let (transport, address) = (Transport::Udp, (Ipv4Addr::LOCALHOST, 0).into());
     let listener = Listener { transport, secure: false, address, path: String::new(), offset: 0 };
     route.listeners.push(listener);
+    let network = Script::built_in("network.lua", demo::NETWORK.as_bytes());
+    let (from, messages) = (Some(Direction::FromClient), Some(vec!["Say".into()]));
+    route.scripts.push(Script { from, messages, ..network });
     let filter = Script::built_in("filter.lua", demo::FILTER.as_bytes());
-    route.scripts.push(Script { from: Some(Direction::FromClient), ..filter });
+    route.scripts.push(Script { from, ..filter });
     Ok(config)
 }

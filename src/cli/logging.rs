@@ -24,6 +24,8 @@ pub fn start(format: LogFormat) -> WorkerGuard {
         .finish(io::stderr());
     let filter =
         EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    // The WebRTC libraries log a warning for each bad packet, so a peer could flood the log.
+    let filter = filter.add_directive("rtc_=off".parse().expect("this is a directive"));
     let log =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer).with_target(false);
     let colour =

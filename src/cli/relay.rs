@@ -7,12 +7,19 @@ use crate::config::{Config, Flags};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tollbridge relay ws://:8080 udp://127.0.0.1:27960
-  tollbridge relay ws://0.0.0.0:8080 path --allow udp://game.example.org:7777-7778")]
+  tollbridge relay ws://0.0.0.0:8080 path --allow udp://game.example.org:7777-7778
+  tollbridge relay --domain play.example.org wss://0.0.0.0:443 udp://127.0.0.1:27960 --web site")]
 pub struct Args {
     /// Where clients connect: a ws://, wss://, wt://, udp://, tcp:// or tls:// URL. With no host, on loopback
     listen: String,
     /// The server's URL, of the same kinds. Or `prefix`, `path` or `script`, to let clients or a script name one. Or `lan`, for pages to reach each other
     upstream: String,
+    /// Another listener, such as wt://0.0.0.0:443 or rtc://0.0.0.0:4434, to give pages real datagrams. May be repeated
+    #[arg(long = "listen", value_name = "URL")]
+    more_listeners: Vec<String>,
+    /// Where players reach the rtc:// listener, if the page's own host name does not lead here. May have a port, and may be repeated
+    #[arg(long = "rtc-address", value_name = "HOST")]
+    rtc_addresses: Vec<String>,
     /// A destination that clients may name, such as udp://192.0.2.0/24:7777. May be repeated
     #[arg(long, value_name = "URL")]
     allow: Vec<String>,
@@ -49,6 +56,12 @@ pub struct Args {
     /// Make the link worse: YAML, such as '{client: {delay: 50ms, loss: 5%}}', or the file of a link trace
     #[arg(long, value_name = "SETTINGS")]
     impair: Option<String>,
+    /// Obtain and renew a certificate for this name from Let's Encrypt, whose terms you thereby accept. TCP port 443 must lead here. May be repeated
+    #[arg(long = "domain", value_name = "NAME")]
+    domains: Vec<String>,
+    /// With --domain: the directory of another ACME CA. Or YAML, such as '{email: me@example.org, dir: /var/lib/game}'
+    #[arg(long, value_name = "URL")]
+    acme: Option<String>,
     /// The certificate of a wss://, wt:// or tls:// listener, followed by its chain, in PEM
     #[arg(long, value_name = "FILE")]
     cert: Option<String>,
@@ -66,6 +79,8 @@ pub struct Args {
 pub async fn run(args: Args) -> CommandResult {
     let flags = Flags {
         listen: args.listen,
+        more_listeners: args.more_listeners,
+        rtc_addresses: args.rtc_addresses,
         upstream: args.upstream,
         allow: args.allow,
         origins: args.origins,
@@ -79,6 +94,8 @@ pub async fn run(args: Args) -> CommandResult {
         capture: args.capture,
         lan: args.lan,
         impair: args.impair,
+        domains: args.domains,
+        acme: args.acme,
         cert: args.cert,
         key: args.key,
         ca: args.ca,

@@ -17,6 +17,7 @@ use super::container;
 use super::retry::Retry;
 use super::signals::StopSignals;
 use super::token_watcher::TokenWatcher;
+use crate::acme::Certificates;
 use crate::admin::{Admin, Reload};
 use crate::config::{Config, ConfigError, DEFAULT_ADMIN, Files, Storage};
 use crate::http::HttpClient;
@@ -45,6 +46,7 @@ pub struct Proxy {
     config: Config,
     /// Set from a reload that fails until one succeeds.
     retry: Option<Retry>,
+    certificates: Certificates,
     tokens: TokenWatcher,
     lists: ListWatcher,
     shared: Arc<SharedState>,
@@ -85,6 +87,8 @@ impl Proxy {
 
         log_new_listeners(&plan, relay.ports(), &[]);
         shared.metrics.set_certificate_expiries(config.certificate_expiries());
+        let mut certificates = Certificates::default();
+        certificates.follow(&config, &shared.metrics);
         let tokens = TokenWatcher::new(&config, shared.metrics.clone());
         let lists = ListWatcher::start(shared.metrics.clone(), clock::now)?;
         watch_lists(&lists, &plan);
@@ -105,6 +109,7 @@ impl Proxy {
             files,
             config,
             retry: None,
+            certificates,
             tokens,
             lists,
             shared,
@@ -199,6 +204,7 @@ impl Proxy {
             warn!("the new `{key}` takes effect only after a restart");
         }
         self.shared.metrics.set_certificate_expiries(config.certificate_expiries());
+        self.certificates.follow(&config, &self.shared.metrics);
         self.tokens = TokenWatcher::new(&config, self.shared.metrics.clone());
         watch_lists(&self.lists, &plan);
         self.config = config;

@@ -147,9 +147,12 @@ impl<'a> CrossRouteChecks<'a> {
 fn why_not_shared<'a>(old: &Socket<'a>, new: &Listen) -> Option<(&'a str, &'static str)> {
     let help = if old.transport != new.transport {
         match new.transport.carrier() {
-            Transport::Udp => "give it another port: `wt` and `udp` use the same ones",
+            Transport::Udp => "give it another port: `wt`, `rtc` and `udp` use the same ones",
             _ => "give it another port: `ws` and `tcp` use the same ones",
         }
+    } else if new.transport == Transport::Rtc {
+        // A client's offer names its route.
+        return None;
     } else if !new.transport.is_web() {
         "give it another port"
     } else if old.secure != new.secure {

@@ -1,8 +1,8 @@
-//! The expiry times of the proxy's own certificates.
+//! When the proxy's own certificates are valid.
+
+use std::ops::Range;
 
 use rustls::sign::CertifiedKey;
-use yasna::tags::TAG_UTCTIME;
-use yasna::{ASN1Result, BERReader, Tag};
 
 use super::{Config, RendezvousKey};
 
@@ -14,37 +14,18 @@ impl Config {
             RendezvousKey::Tls(identity) => ("", Some(identity)),
             RendezvousKey::File(_) => ("", None),
         });
-        routes.chain(rendezvous).filter_map(|(name, it)| Some((name, expiry(it?)?)))
+        routes.chain(rendezvous).filter_map(|(name, identity)| {
+            let issued =
+                identity.filter(|it| it.acme.as_ref().is_none_or(|acme| acme.is_issued))?;
+            Some((name, validity(&issued.key)?.end))
+        })
     }
 }
 
-/// A chain is valid until the first of its certificates expires.
-fn expiry(identity: &CertifiedKey) -> Option<i64> {
-    identity.cert.iter().filter_map(|certificate| not_after(certificate).ok()).min()
-}
-
-/// The layout is that of RFC 5280, section 4.1.
-fn not_after(certificate: &[u8]) -> ASN1Result<i64> {
-    let signed = elements(certificate)?.into_iter().next().unwrap_or_default();
-    let fields = elements(&signed)?;
-    let is_version = |field: &&Vec<u8>| {
-        yasna::parse_der(field, |it| it.read_tagged_der())
-            .is_ok_and(|it| it.tag() == Tag::context(0))
-    };
-    // The serial number, the algorithm and the issuer come before the validity.
-    let validity = fields.iter().skip_while(is_version).nth(3).cloned().unwrap_or_default();
-    yasna::parse_der(&validity, |reader| {
-        reader.read_sequence(|times| unix_time(times.next()).and_then(|_| unix_time(times.next())))
-    })
-}
-
-fn elements(sequence: &[u8]) -> ASN1Result<Vec<Vec<u8>>> {
-    yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|element| element.read_der()))
-}
-
-fn unix_time(reader: BERReader<'_, '_>) -> ASN1Result<i64> {
-    Ok(match reader.lookahead_tag()? {
-        TAG_UTCTIME => reader.read_utctime()?.datetime().unix_timestamp(),
-        _ => reader.read_generalized_time()?.datetime().unix_timestamp(),
-    })
+/// In Unix time. A chain is valid while all of its certificates are.
+pub fn validity(chain: &CertifiedKey) -> Option<Range<i64>> {
+    let parsed = chain.cert.iter().filter_map(|der| x509_parser::parse_x509_certificate(der).ok());
+    let spans =
+        parsed.map(|(_, it)| it.validity.not_before.timestamp()..it.validity.not_after.timestamp());
+    spans.reduce(|a, b| a.start.max(b.start)..a.end.min(b.end))
 }

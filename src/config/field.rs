@@ -15,6 +15,9 @@ use super::variables::{self, Env};
 use super::{Files, file, yaml};
 use crate::model::Setting;
 
+/// systemd and the container image set this. It may list several folders, with colons between them.
+const STATE_VARIABLE: &str = "STATE_DIRECTORY";
+
 pub struct ConfigReader<'a> {
     pub source: ConfigSource<'a>,
     pub env: Env<'a>,
@@ -77,6 +80,15 @@ impl<'a> ConfigReader<'a> {
             ConfigSource::File { path, .. } => path.parent().unwrap_or(path).join(name),
             ConfigSource::Flags(_) => name.into(),
         })
+    }
+
+    /// Where the proxy keeps a file of its own by default.
+    pub fn state_path(&self, name: &str) -> PathBuf {
+        let folders = (self.env)(STATE_VARIABLE).unwrap_or_default();
+        match folders.split(':').find(|folder| !folder.is_empty()) {
+            Some(folder) => Path::new(folder).join(name),
+            None => self.path(name).unwrap_or_default(),
+        }
     }
 
     /// Reads a file that is named in the config.

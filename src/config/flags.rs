@@ -12,6 +12,8 @@ use super::{Config, Files, Param, load, secrets, yaml};
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub listen: String,
+    pub more_listeners: Vec<String>,
+    pub rtc_addresses: Vec<String>,
     pub upstream: String,
     pub allow: Vec<String>,
     pub origins: Vec<String>,
@@ -31,6 +33,9 @@ pub struct Flags {
     pub lan: Option<String>,
     /// A link trace, or YAML in braces.
     pub impair: Option<String>,
+    pub domains: Vec<String>,
+    /// A directory's URL, or YAML in braces.
+    pub acme: Option<String>,
     pub cert: Option<String>,
     pub key: Option<String>,
     pub ca: Option<String>,
@@ -55,7 +60,7 @@ impl Config {
     ) -> Result<Self, ConfigError> {
         let mut args = Arguments::default();
         let route = map([
-            ("listen", args.word("LISTEN", Some(&flags.listen))),
+            ("listen", args.listeners(flags)),
             ("upstream", args.word("UPSTREAM", Some(&flags.upstream))),
             ("allow", list(args.words("--allow", &flags.allow))),
             ("origins", list(args.words("--origin", &flags.origins))),
@@ -68,6 +73,7 @@ impl Config {
             ("impair", args.word_or_yaml("--impair", &flags.impair, Some("trace"))),
             ("lan", args.word_or_yaml("--lan", &flags.lan, Some("servers"))),
             ("tls", args.tls(flags)),
+            ("rtc", map([("address", list(args.words("--rtc-address", &flags.rtc_addresses)))])),
         ]);
         let admin = map([("listen", args.word("--admin", flags.admin.as_ref()))]);
         let (routes, lists) = (map([("default", route)]), args.lists(&flags.lists));
@@ -120,9 +126,25 @@ impl Arguments {
         Some(tree)
     }
 
+    fn listeners(&mut self, flags: &Flags) -> Option<Node> {
+        let first = self.word("LISTEN", Some(&flags.listen));
+        list(first.into_iter().chain(self.words("--listen", &flags.more_listeners)).collect())
+    }
+
     fn tls(&mut self, flags: &Flags) -> Option<Node> {
         let files = [("cert", &flags.cert), ("key", &flags.key), ("ca", &flags.ca)];
-        map(files.map(|(key, file)| (key, self.word(&format!("--{key}"), file.as_ref()))))
+        let files = files.map(|(key, file)| (key, self.word(&format!("--{key}"), file.as_ref())));
+        let domains = map([("domains", list(self.words("--domain", &flags.domains)))]);
+        let acme = match (self.word_or_yaml("--acme", &flags.acme, Some("directory")), domains) {
+            (Some(mut acme), Some(Node { value: Value::Map(domains), .. })) => {
+                if let Value::Map(entries) = &mut acme.value {
+                    entries.extend(domains);
+                }
+                Some(acme)
+            }
+            (acme, domains) => acme.or(domains),
+        };
+        map(files.into_iter().chain([("acme", acme)]))
     }
 
     fn lists(&mut self, pairs: &[String]) -> Option<Node> {

@@ -56,6 +56,7 @@ fn conditions(field: Field<'_>) -> Option<Conditions> {
             jitter: jitter.unwrap_or_default(),
             loss: loss.and_then(|it| it.parse(units::share)).unwrap_or_default(),
             burst: burst.and_then(|it| read_burst(it, loss.is_some())).unwrap_or_default(),
+            retransmit: table.parse("retransmit", units::boolean).unwrap_or_default(),
             duplicate: table.parse("duplicate", units::share).unwrap_or_default(),
             reorder: table.parse("reorder", units::share).unwrap_or_default(),
             rate: table.parse("rate", units::rate),

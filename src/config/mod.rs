@@ -3,10 +3,11 @@
 //! A file (`file`, `yaml`) or the flags (`flags`) become a `tree`. `load`, `route`, `endpoints` and
 //! `scripts` read it with the helpers in `field`, and any key that they do not ask for is unknown.
 //! Pure parsers read the values (`url`, `ranges`, `origin`, `units`) and the files that they name
-//! (`tokens`, `keys`, `tls`). `cross_route` compares the routes' `sockets`. `problems` renders the
+//! (`tokens`, `keys`, `tls`, `acme`). `cross_route` compares the routes' `sockets`. `problems` renders the
 //! errors, and `secrets` masks the lines that they quote. Nothing here resolves a name or binds a
 //! port.
 
+mod acme;
 mod addresses;
 mod capture;
 mod clients;
@@ -29,6 +30,7 @@ mod problems;
 mod ranges;
 mod rendezvous;
 mod route;
+mod rtc;
 mod schema;
 mod scripts;
 mod secrets;
@@ -46,6 +48,8 @@ mod url;
 mod variables;
 mod yaml;
 
+pub(crate) use acme::Acme;
+pub(crate) use expiry::validity;
 pub(crate) use file::decode_text;
 pub(crate) use files::FileStamp;
 pub use files::Files;
@@ -62,7 +66,7 @@ pub(crate) use rendezvous::{Rendezvous, RendezvousKey, RendezvousLimits, host_to
 pub use schema::parse_schema;
 pub(crate) use store::{Redis, Storage};
 pub use tls::Tls;
-pub(crate) use tls::{roots_in, system_roots};
+pub(crate) use tls::{parse_identity, roots_in, system_roots};
 pub(crate) use tokens::Tokens;
 pub(crate) use trace::MAX_SIZE as MAX_TRACE_SIZE;
 pub use trace::write_trace;

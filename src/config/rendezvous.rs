@@ -1,10 +1,7 @@
 //! Reads `rendezvous`, and the `host://` URLs of routes that use it.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use rustls::sign::CertifiedKey;
+use std::path::PathBuf;
 
 use super::field::{ConfigReader, Field, Section};
 use super::problems::{ValueError, invalid};
@@ -16,8 +13,6 @@ const TOKEN: &str = "${TOLLBRIDGE_RENDEZVOUS_TOKEN}";
 pub const EXAMPLE: &str = "rendezvous: {listen: 0.0.0.0:3478, token: ...}";
 /// A hidden file is neither served by `web` nor read as a token file.
 const KEY_FILE: &str = ".rendezvous.key";
-/// systemd and the container image set this. It may list several folders, with colons between them.
-const STATE_VARIABLE: &str = "STATE_DIRECTORY";
 /// The token has to fit in a host's first message.
 const MAX_TOKEN: usize = 1024;
 
@@ -32,7 +27,7 @@ pub struct Rendezvous {
 
 #[derive(Clone, Debug)]
 pub enum RendezvousKey {
-    Tls(Arc<CertifiedKey>),
+    Tls(tls::Identity),
     /// The rendezvous makes the file if it is missing.
     File(PathBuf),
 }
@@ -72,15 +67,7 @@ fn key(table: &mut Section<'_>, reader: &ConfigReader<'_>) -> Option<RendezvousK
         }
         (Some(tls), None) => tls::read_identity(tls).map(RendezvousKey::Tls),
         (None, Some(file)) => file.parse(|name| reader.path(name)).map(RendezvousKey::File),
-        (None, None) => default_key_file(reader).map(RendezvousKey::File),
-    }
-}
-
-fn default_key_file(reader: &ConfigReader<'_>) -> Option<PathBuf> {
-    let folders = (reader.env)(STATE_VARIABLE).unwrap_or_default();
-    match folders.split(':').find(|folder| !folder.is_empty()) {
-        Some(folder) => Some(Path::new(folder).join(KEY_FILE)),
-        None => reader.path(KEY_FILE).ok(),
+        (None, None) => Some(RendezvousKey::File(reader.state_path(KEY_FILE))),
     }
 }
 

@@ -10,7 +10,7 @@ use super::field::{Field, Section, keyword};
 use super::problems::{ValueError, invalid, nearest};
 use super::url::{self, Listen};
 use super::{Limits, Route, Script, Tokens, Upstream};
-use super::{addresses, capture, clients, impair, rendezvous, tls, units};
+use super::{addresses, capture, clients, impair, rendezvous, rtc, tls, units};
 use crate::model::{Fallback, Framing, Redact, Setting, Transport, is_name};
 use crate::net::{ListFile, Server};
 
@@ -47,6 +47,7 @@ pub fn read<'a>(
         endpoints.read_tokens(table.get("tokens"));
         endpoints.read_lan(table.get("lan"));
         let tls = tls::read(table.get("tls"), &endpoints);
+        let rtc_addresses = rtc::read(table.get("rtc"), &endpoints);
         let tickets = endpoints.tickets(table.get("tickets"));
         endpoints.allow = endpoints.read_allow(table.get("allow"));
         let framing = table.get("framing").map(|field| endpoints.framing(field));
@@ -82,6 +83,7 @@ pub fn read<'a>(
             listeners: endpoints.listens?.iter().flat_map(|(_, it)| it.listeners()).collect(),
             upstream: endpoints.upstream?.1,
             tls: tls?,
+            rtc_addresses,
             allow: endpoints.allow?,
             tickets,
             framing: framing.flatten(),
@@ -114,7 +116,8 @@ fn upstream<'a>(
     );
     let is_alone = field.items().len() == 1;
     let (mut mode, mut scheme, mut hosts) = (None, None, Vec::new());
-    let mut lengths: Vec<_> = listens.iter().map(|(_, listen)| listen.ports.len()).collect();
+    let ranges = listens.iter().filter(|(_, listen)| listen.transport != Transport::Rtc);
+    let mut lengths: Vec<_> = ranges.map(|(_, listen)| listen.ports.len()).collect();
     lengths.dedup();
     // The scheme of a `host://` URL is `None`.
     let mut check_scheme = |ours| {

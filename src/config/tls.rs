@@ -11,8 +11,9 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SigningKey};
 use rustls::{ClientConfig, RootCertStore};
 
+use super::acme::{self, Acme};
 use super::endpoints::Endpoints;
-use super::field::Field;
+use super::field::{Field, Section};
 use super::file::{self, pem_text};
 use super::problems::{ValueError, invalid};
 use crate::model::Transport;
@@ -24,12 +25,27 @@ const EXAMPLE: &str = "tls: {cert: cert.pem, key: key.pem}";
 #[derive(Clone, Default, derive_more::Debug)]
 #[debug("Tls(..)")]
 pub struct Tls {
-    /// The chain and its key, which match. Set if a listener is `wss` or `tls`. A `wt` listener
-    /// has it only if it was written.
-    pub identity: Option<Arc<CertifiedKey>>,
+    /// Set if a listener is `wss` or `tls`. A `wt` listener has it only if it was written.
+    pub identity: Option<Identity>,
     /// Verifies servers against `ca`, or else the system's roots. Set if the upstream is `wss`,
     /// `tls` or `wt`. It names no ALPN protocol: for QUIC, clone it and add one.
     pub client: Option<Arc<ClientConfig>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// The chain and its key, which match.
+    pub key: Arc<CertifiedKey>,
+    /// Set if the proxy obtains it from a CA.
+    pub acme: Option<Arc<Acme>>,
+}
+
+/// The keys that can give a certificate.
+#[derive(Clone, Copy, Default)]
+struct IdentityKeys<'a> {
+    cert: Option<Field<'a>>,
+    key: Option<Field<'a>>,
+    acme: Option<Field<'a>>,
 }
 
 impl Tls {
@@ -50,24 +66,55 @@ impl Tls {
 }
 
 pub fn read(field: Option<Field<'_>>, endpoints: &Endpoints<'_>) -> Option<Tls> {
-    let (cert, key, ca) = match field {
-        None => (None, None, None),
+    let (keys, ca) = match field {
+        None => Default::default(),
         Some(field) => field.table(EXAMPLE, |table| {
-            let keys = (table.get("cert"), table.get("key"), table.get("ca"));
-            // A misspelled key is reported as unknown, and not also as missing.
-            (!["cert", "key", "ca"].iter().any(|key| table.has_typo_of(key))).then_some(keys)
+            let ca = table.get("ca");
+            IdentityKeys::of(table).filter(|_| !table.has_typo_of("ca")).map(|keys| (keys, ca))
         })?,
     };
-    let (identity, client) = (for_listeners(cert, key, endpoints), for_upstream(ca, endpoints));
+    let (identity, client) = (for_listeners(keys, endpoints), for_upstream(ca, endpoints));
     Some(Tls { identity: identity?, client: client? })
 }
 
-/// Reads a `tls` that may have only a certificate and its key.
-pub fn read_identity(field: Field<'_>) -> Option<Arc<CertifiedKey>> {
+/// Reads a `tls` that may have only a certificate.
+pub fn read_identity(field: Field<'_>) -> Option<Identity> {
     field.table(EXAMPLE, |table| {
-        let (cert, key) = (table.require("cert", "cert.pem"), table.get("key"));
-        identity(cert.filter(|_| !table.has_typo_of("key"))?, key)
+        let keys = IdentityKeys::of(table)?;
+        if keys.acme.is_none() {
+            table.require("cert", "cert.pem")?;
+        }
+        keys.read()
     })
+}
+
+/// Reads PEM that has a chain and its key.
+pub fn parse_identity(pem: &[u8]) -> Result<Arc<CertifiedKey>, ValueError> {
+    let text = pem_text(pem);
+    with_key(chain(&text)?, private_key(&text)?)
+}
+
+impl<'a> IdentityKeys<'a> {
+    /// A misspelled key is reported as unknown, and not also as missing.
+    fn of(table: &mut Section<'a>) -> Option<Self> {
+        let [cert, key, acme] = ["cert", "key", "acme"].map(|name| table.get(name));
+        let has_typo = ["cert", "key", "acme"].iter().any(|name| table.has_typo_of(name));
+        (!has_typo).then_some(Self { cert, key, acme })
+    }
+
+    fn read(self) -> Option<Identity> {
+        match (self.acme, self.cert.or(self.key)) {
+            (None, _) => Some(Identity { key: identity(self.cert?, self.key)?, acme: None }),
+            (Some(acme), None) => {
+                acme::read(acme).map(|(key, acme)| Identity { key, acme: Some(acme.into()) })
+            }
+            (Some(_), Some(file)) => {
+                let other = file.reader.wording("`acme`", "`--domain`");
+                file.refuse_key(format!("this has no effect with {other}"), "remove one of them");
+                None
+            }
+        }
+    }
 }
 
 /// Reads the trusted certificates in the file that `field` names.
@@ -80,24 +127,23 @@ pub fn roots_in(path: &Path) -> Result<RootCertStore, String> {
     file::parse(path, |bytes| roots(&pem_text(bytes)))
 }
 
-fn for_listeners(
-    cert: Option<Field<'_>>,
-    key: Option<Field<'_>>,
-    endpoints: &Endpoints<'_>,
-) -> Option<Option<Arc<CertifiedKey>>> {
+fn for_listeners(keys: IdentityKeys<'_>, endpoints: &Endpoints<'_>) -> Option<Option<Identity>> {
     let listens = endpoints.listens.as_ref()?;
     let secure = listens.iter().find(|(_, it)| it.secure).map(|&(field, _)| field);
     let has_effect = secure.is_some() || endpoints.listens_on(Transport::Wt)?;
-    match (cert, key, secure) {
+    match (keys.cert.or(keys.acme), keys.key, secure) {
         (None, None, None) => return Some(None),
         (Some(field), ..) | (_, Some(field), _) if !has_effect => field.refuse_key(
             "a certificate has no effect without a secure listener",
             "remove it, or listen on `wss://` or `tls://`",
         ),
-        (Some(cert), key, _) => return identity(cert, key).map(Some),
+        (Some(_), ..) => return keys.read().map(Some),
         (None, Some(field), _) | (None, None, Some(field)) => {
             let example = field.reader.wording(EXAMPLE, "--cert cert.pem --key key.pem");
-            let help = format!("name one and its key, as in `{example}`");
+            let acme = field.reader.wording("tls: {acme: {domains: [NAME]}}", "--domain NAME");
+            let help = format!(
+                "name one and its key, as in `{example}`, or have the proxy obtain one with `{acme}`"
+            );
             field.refuse("a secure listener needs a certificate", help);
         }
     }
@@ -134,16 +180,22 @@ fn is_verified(server: &Server) -> bool {
 fn identity(cert: Field<'_>, key: Option<Field<'_>>) -> Option<Arc<CertifiedKey>> {
     let chain = from_pem(cert, chain);
     let key = key.or(chain.is_some().then_some(cert))?;
-    let identity = from_pem(key, |text| {
+    from_pem(key, |text| {
         let key = private_key(text)?;
-        let identity = chain.map(|chain| CertifiedKey::new(chain, key));
-        if identity.as_ref().is_some_and(|identity| identity.keys_match().is_err()) {
-            let help = "give the key that it was made for, and put it first in its chain";
-            return invalid("the certificate does not match the key", help);
-        }
-        Ok(identity)
-    });
-    identity?.map(Arc::new)
+        chain.map(|chain| with_key(chain, key)).transpose()
+    })?
+}
+
+fn with_key(
+    chain: Vec<CertificateDer<'static>>,
+    key: Arc<dyn SigningKey>,
+) -> Result<Arc<CertifiedKey>, ValueError> {
+    let identity = CertifiedKey::new(chain, key);
+    if identity.keys_match().is_err() {
+        let help = "give the key that it was made for, and put it first in its chain";
+        return invalid("the certificate does not match the key", help);
+    }
+    Ok(identity.into())
 }
 
 /// Reads the file that `field` names.

@@ -10,7 +10,7 @@ use super::{Files, Lan, Rendezvous, Storage, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
 use crate::http::HttpSettings;
 use crate::model::{Direction, Fallback, Framing, GameName, Impair, Page, Redact, Secret, Setting};
-use crate::net::{Addresses, AllowEntry, Clients, ListFile, Listener, Origin, Server};
+use crate::net::{Addresses, AllowEntry, Clients, Host, ListFile, Listener, Origin, Server};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -49,6 +49,9 @@ pub struct Route {
     pub listeners: Vec<Listener>,
     pub upstream: Upstream,
     pub tls: Tls,
+    /// Where clients reach the WebRTC listener, with the port if a NAT changes it. If it is empty,
+    /// that is found from each client's connection.
+    pub rtc_addresses: Vec<(Host, Option<u16>)>,
     /// Empty if it is not written, which a fixed upstream, `token` and `ticket` permit.
     pub allow: Vec<AllowEntry>,
     /// If set, every client needs a ticket, and every listener is a WebSocket one.

@@ -8,7 +8,7 @@ use hyper::http::uri::PathAndQuery;
 
 use super::field::keyword;
 use super::problems::{ValueError, invalid};
-use crate::model::Transport::{self, Tcp, Udp, Ws, Wt};
+use crate::model::Transport::{self, Rtc, Tcp, Udp, Ws, Wt};
 use crate::net::{Destination, Host, HostError, Listener, Server};
 
 const MAX_RANGE: usize = 1024;
@@ -17,8 +17,8 @@ const STUN_PORT: u16 = 3478;
 /// A transport, and whether it runs over TLS.
 type Scheme = (Transport, bool);
 
-const SCHEMES: [Scheme; 6] =
-    [(Ws, false), (Ws, true), (Udp, false), (Tcp, false), (Tcp, true), (Wt, false)];
+const SCHEMES: [Scheme; 7] =
+    [(Ws, false), (Ws, true), (Udp, false), (Tcp, false), (Tcp, true), (Wt, false), (Rtc, false)];
 
 /// One URL of `listen`.
 #[derive(Clone, Debug)]
@@ -67,6 +67,7 @@ pub fn server(text: &str) -> Result<Server, ValueError> {
     let (host_text, ports) = split_port(authority)?;
     let host = host(host_text)?;
     let ports = match (ports, transport) {
+        (_, Rtc) => return invalid("only a listener can be WebRTC", "write `udp://` or `wt://`"),
         (Some(ports), _) => short_port_range(ports)?,
         (None, Ws) if secure => 443..=443,
         (None, Wt) => 443..=443,
@@ -77,7 +78,7 @@ pub fn server(text: &str) -> Result<Server, ValueError> {
     };
     let target = match transport {
         Ws | Wt => format!("/{}", target.strip_prefix('/').unwrap_or(target)),
-        Udp | Tcp => String::new(),
+        Udp | Tcp | Rtc => String::new(),
     };
     Ok(Server { transport, secure, host, ports, target })
 }
@@ -163,7 +164,7 @@ fn split_url<'a>(text: &'a str, example: &str) -> Result<(Scheme, &'a str, &'a s
     let words = SCHEMES.map(|scheme| (scheme.0.url_scheme(scheme.1), scheme));
     let (transport, secure) = keyword("scheme", scheme, &words)?;
     let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    if !transport.is_web() && !matches!(target, "" | "/") {
+    if !matches!(transport, Ws | Wt) && !matches!(target, "" | "/") {
         return invalid("this kind of URL has no path", "end the URL after its port");
     }
     let plain = target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');

@@ -15,6 +15,8 @@ use crate::model::Page;
 
 /// The Lua filter that runs in front of the server.
 pub(crate) const FILTER: &str = include_str!("filter.lua");
+/// Applies the packet loss that a player chooses.
+pub(crate) const NETWORK: &str = include_str!("network.lua");
 pub(crate) const SCHEMA: &str = include_str!("../../config/schemas/arena.yaml");
 
 macro_rules! page {
@@ -42,6 +44,7 @@ pub(crate) const PAGES: &[Page] = &[
     page!("/main.js", "main.js", "text/javascript"),
     page!("/menu.js", "menu.js", "text/javascript"),
     page!("/meters.js", "meters.js", "text/javascript"),
+    page!("/network.js", "network.js", "text/javascript"),
     page!("/protocol.js", "protocol.js", "text/javascript"),
     page!("/sprites.js", "sprites.js", "text/javascript"),
     page!("/status.js", "status.js", "text/javascript"),

@@ -15,6 +15,7 @@ use hyper::header::{CONNECTION, HOST, HeaderValue, USER_AGENT};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -121,7 +122,7 @@ impl RequestQueue {
         let limit = request.timeout;
         let attempt = async {
             let _connection = self.connections.acquire().await?;
-            fetch(request, &self.dns).await
+            fetch(&request.origin, request.tls, request.message, &self.dns).await
         };
         match timeout(limit, attempt).await {
             Ok(Ok(response)) => Ok(response),
@@ -154,8 +155,13 @@ impl RequestQueue {
     }
 }
 
-async fn fetch(request: HttpRequest, dns: &Dns) -> Result<Response<Bytes>, BoxError> {
-    let HttpRequest { origin, tls, mut message, .. } = request;
+/// Makes one request on a connection of its own, with no timeout.
+pub async fn fetch(
+    origin: &str,
+    tls: Option<Arc<ClientConfig>>,
+    mut message: Request<Bytes>,
+    dns: &Dns,
+) -> Result<Response<Bytes>, BoxError> {
     let url = std::mem::take(message.uri_mut());
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     let port = url.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use client::{CONNECTIONS_PER_ORIGIN, HttpClient};
+pub use client::{CONNECTIONS_PER_ORIGIN, HttpClient, fetch};
 use hyper::Uri;
 use rustls::ClientConfig;
 use tokio::sync::oneshot;

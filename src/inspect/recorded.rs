@@ -102,8 +102,9 @@ fn room_address(packet: &CapturedPacket, note: &PacketComment) -> Option<RoomAdd
 fn describe(packet: &CapturedPacket, note: &PacketComment, context: &FlowContext) -> SessionInfo {
     let (introduction, server) = (packet.introduction, server_of(packet, note.from));
     let named = |it: &Transport| introduction.is_some_and(|known| known.transport == it.scheme());
-    let transport =
-        [Transport::Ws, Transport::Udp, Transport::Tcp, Transport::Wt].into_iter().find(named);
+    let transport = [Transport::Ws, Transport::Udp, Transport::Tcp, Transport::Wt, Transport::Rtc]
+        .into_iter()
+        .find(named);
     let request = introduction.and_then(|it| {
         Some(Request::new(it.target.as_ref()?, it.origin.iter().map(|origin| ("origin", origin))))
     });

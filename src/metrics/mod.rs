@@ -1,6 +1,7 @@
 //! The Prometheus metrics. No client can create a series: every label comes from the config, from
 //! [`Reason`](crate::model::Reason), or from a bounded set of the words that scripts give.
 
+mod acme;
 mod capture;
 mod custom;
 mod decoding;
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{IntCounter, IntGauge, IntGaugeVec, Registry, TextEncoder};
 
+pub(crate) use acme::AcmeMetrics;
 pub(crate) use capture::CaptureMetrics;
 pub(crate) use custom::{CustomMetric, CustomMetrics, CustomSeries, MetricDefinition};
 pub(crate) use decoding::{LinkMetrics, MessageCounter};

@@ -21,7 +21,7 @@ pub struct Port {
     pub stack: Stack,
     /// The first route that listens here.
     pub owner: Arc<str>,
-    /// Never empty. Only a WebSocket or WebTransport port has more than one.
+    /// Never empty. A TCP or UDP port has only one.
     pub bindings: Arc<[RouteBinding]>,
     paths: Arc<PathIndex>,
 }
@@ -88,7 +88,10 @@ impl Port {
     /// Whether the sockets that were bound for `earlier` are what this port asks for.
     pub fn can_inherit(&self, earlier: &Self) -> bool {
         let socket = |port: &Self| {
-            (port.transport.carrier(), port.transport == Transport::Wt, port.address, port.stack)
+            // A TCP port's task serves both `ws` and `tcp`. Each kind of UDP port has its own.
+            let kind =
+                if port.transport == Transport::Ws { Transport::Tcp } else { port.transport };
+            (kind, port.address, port.stack)
         };
         let free_port = |port: &Self| {
             (port.owner.clone(), port.transport, port.bindings[0].listener.path.clone())
@@ -114,7 +117,11 @@ impl Port {
     ) -> Option<&'a Listener> {
         let place = (earlier.transport, earlier.address);
         (ports.iter().filter(|port| (port.transport, port.address) == place))
-            .filter_map(|port| port.binding_at(&earlier.path))
+            .flat_map(|port| match port.transport {
+                // The routes of a WebRTC port have no paths to tell them apart.
+                Transport::Rtc => &*port.bindings,
+                _ => port.binding_at(&earlier.path).map_or(&[][..], std::slice::from_ref),
+            })
             .find(|it| it.route == route)
             .map(|it| &it.listener)
     }
@@ -167,7 +174,7 @@ fn server_config(routes: &[config::Route], bindings: &[RouteBinding]) -> Option<
     let Listener { transport, secure, .. } = bindings[0].listener;
     let mut seen = HashSet::new();
     let identities: Vec<_> = (bindings.iter())
-        .filter_map(|it| routes[it.route].tls.identity.as_ref())
+        .filter_map(|it| Some(&routes[it.route].tls.identity.as_ref()?.key))
         .filter(|&identity| seen.insert(&identity.cert))
         .cloned()
         .collect();

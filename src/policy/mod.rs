@@ -37,6 +37,7 @@ pub(crate) use session_limiter::{
     DescriptorLoan, Permit, Reservation, SessionLimiter, client_prefix,
 };
 pub(crate) use sources::{SourceAllocator, SourceLease, source_bounds};
+pub(crate) use special::is_special;
 pub use ticket::verify_ticket;
 pub(crate) use ticket::{MAX_TICKET, Ticket, sign_ticket};
 pub(crate) use unconfirmed_hosts::{UnconfirmedHost, UnconfirmedHosts};

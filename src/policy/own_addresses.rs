@@ -59,6 +59,10 @@ impl OwnAddresses {
         *self.interfaces.write() = addresses;
     }
 
+    pub fn interfaces(&self) -> Vec<IpAddr> {
+        self.interfaces.read().clone()
+    }
+
     /// Ranges are never removed, because the host's route for a range outlives a reload that drops
     /// it.
     pub fn add_sources(&self, ranges: impl IntoIterator<Item = IpNet>) {

@@ -33,6 +33,10 @@ pub fn range_of(ip: IpAddr) -> Option<&'static IpNet> {
     RANGES.iter().find(|range| range.contains(&ip))
 }
 
+pub fn is_special(ip: IpAddr) -> bool {
+    range_of(crate::net::unwrap_ipv4(ip)).is_some()
+}
+
 /// Where clouds keep their metadata services.
 pub fn is_link_local(ip: IpAddr) -> bool {
     match ip {

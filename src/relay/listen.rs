@@ -22,12 +22,14 @@ use super::handshake::Handshake;
 use super::pages::Downloads;
 use super::route::{Route, Routes};
 use super::{PendingConnections, PendingSlot, clock, front, websocket};
+use crate::acme::challenge;
 use crate::metrics::contain_panic;
 use crate::model::{Reason, Throttle, Transport};
 use crate::pipeline::TargetRequest;
 use crate::plan::{Port, RouteBinding};
 use crate::transport::ReadStatus;
 use crate::transport::bind::{BoundSocket, unmapped};
+use crate::transport::rtc::RtcListener;
 use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpClient, UdpListener};
 
@@ -98,6 +100,10 @@ pub fn serve(
 ) -> io::Result<LocalBoxFuture<'static, ()>> {
     Ok(match socket {
         BoundSocket::Quic(shard) => super::webtransport::serve(slot, shard)?.boxed_local(),
+        BoundSocket::Datagram(socket) if slot.get().port.transport == Transport::Rtc => {
+            let mut listener = RtcListener::new(socket)?;
+            receive_each(move |cx| listener.receive(cx)).boxed_local()
+        }
         BoundSocket::Datagram(socket) => serve_udp(slot, UdpListener::new(socket)?).boxed_local(),
         BoundSocket::Stream(socket) => {
             let on_accept = move |stream, peer, local| accept_stream(&slot, stream, peer, local);
@@ -144,7 +150,15 @@ fn accept_stream(slot: &Rc<ListenerSlot>, mut stream: TcpStream, peer: SocketAdd
 }
 
 fn start_client(slot: Rc<ListenerSlot>, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
-    let Some(handshake) = Handshake::begin(slot, client, local) else { return };
+    let Some(handshake) = Handshake::begin(slot.clone(), client, local) else {
+        // A CA comes from addresses that no `clients.allow` can list.
+        if challenge::is_pending() {
+            let (pending_slot, expired) = slot.enter();
+            let answer = Box::pin(challenge::answer(stream));
+            spawn_local(async move { (clock::until(expired, answer).await, pending_slot).0 });
+        }
+        return;
+    };
     let transport = handshake.slot.get().port.transport;
     match transport {
         Transport::Ws => spawn_local(websocket::serve(handshake, stream)),

@@ -152,7 +152,8 @@ fn setting(call: &CallContext, value: &Value, depth: usize) -> Result<Param> {
         }
         Value::Integer(number) => Ok(Param::Integer(*number)),
         Value::Number(number) => Ok(Param::Number(*number)),
+        Value::Boolean(flag) => Ok(Param::Boolean(*flag)),
         Value::String(_) => plain("a setting of impair", value).map(Param::Text),
-        other => Err(wrong_type("a setting of impair", "a string or a number", other)),
+        other => Err(wrong_type("a setting of impair", "a string, a number or a boolean", other)),
     }
 }

@@ -121,9 +121,10 @@ fn address(ip: &Value) -> Result<IpAddr> {
 
 fn scheme(transport: &Value) -> Result<Transport> {
     let word = text("`transport`", transport)?;
-    let known = [Transport::Ws, Transport::Udp, Transport::Tcp, Transport::Wt];
-    (known.into_iter().find(|transport| transport.scheme() == word))
-        .ok_or_else(|| wrong_value("`transport`", "ws, udp, tcp or wt", format_args!("{word:?}")))
+    let known = [Transport::Ws, Transport::Udp, Transport::Tcp, Transport::Wt, Transport::Rtc];
+    (known.into_iter().find(|transport| transport.scheme() == word)).ok_or_else(|| {
+        wrong_value("`transport`", "ws, udp, tcp, wt or rtc", format_args!("{word:?}"))
+    })
 }
 
 fn upgrade([path, query, headers, origin]: &[Value; 4]) -> Result<Upgrade> {

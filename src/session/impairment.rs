@@ -128,7 +128,7 @@ impl Impairment {
     ) -> Result<(), Packet> {
         let began = *self.began.get_or_insert(now);
         let (mut conditions, mut until) = self.settings.at(from, now - began);
-        let mut sent = now;
+        let (mut sent, lossy) = (now, lossy && !conditions.retransmit);
         // A stream would go on retransmitting until the outage is over.
         while let Some(end) = until
             && (conditions.stalled || (!lossy && conditions.loss >= 1.0))

@@ -39,7 +39,7 @@ pub fn group(
 ) -> io::Result<(SocketAddr, Vec<BoundSocket>)> {
     let (kind, listening): (_, fn(Socket) -> BoundSocket) = match transport {
         Transport::Ws | Transport::Tcp => (Type::STREAM, |it| BoundSocket::Stream(it.into())),
-        Transport::Udp => (Type::DGRAM, |it| BoundSocket::Datagram(it.into())),
+        Transport::Udp | Transport::Rtc => (Type::DGRAM, |it| BoundSocket::Datagram(it.into())),
         Transport::Wt => {
             let (address, socket) = udp(address, stack)?;
             let shards = wt::EndpointShard::all(socket, workers);

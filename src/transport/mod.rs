@@ -14,6 +14,7 @@ pub mod proxy_header;
 mod queue;
 pub(crate) mod quic;
 pub(crate) mod reverse_tunnel;
+pub mod rtc;
 pub(crate) mod source_ports;
 mod stream;
 pub(crate) mod tcp;
@@ -54,7 +55,7 @@ pub trait Link {
     /// Makes the next `poll_send` ping the peer, if the transport supports that.
     fn ping(&mut self) {}
 
-    /// What the transport has measured, if the link runs over TCP or QUIC.
+    /// What the transport has measured, if the link runs over TCP, QUIC or WebRTC.
     fn figures(&self) -> Option<PathStats> {
         None
     }

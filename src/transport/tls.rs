@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use rustls::client::verify_server_name;
 use rustls::pki_types::ServerName;
-use rustls::server::{ClientHello, NoServerSessionStorage, ParsedCertificate, ResolvesServerCert};
+use rustls::server::{
+    Acceptor, ClientHello, NoServerSessionStorage, ParsedCertificate, ResolvesServerCert,
+};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, ClientConfig, ContentType, Error, ServerConfig};
 use tokio::net::TcpStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::{LazyConfigAcceptor, TlsConnector};
 
 use super::Stream;
 use crate::config::Tls;
@@ -43,7 +45,13 @@ pub fn server_config(transport: Transport, choices: Vec<Arc<CertifiedKey>>) -> A
     Arc::new(config)
 }
 
-pub async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<Stream, TlsError> {
+/// `divert` may give another config for a client, which is then done once it has seen the
+/// certificate.
+pub async fn accept(
+    socket: TcpStream,
+    config: Arc<ServerConfig>,
+    divert: fn(&ClientHello) -> Option<Arc<ServerConfig>>,
+) -> Result<Stream, TlsError> {
     let mut first = [0];
     match socket.peek(&mut first).await {
         Ok(0) | Err(_) => return Err(TlsError::Silent),
@@ -51,8 +59,14 @@ pub async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<Stre
         Ok(_) => {}
     }
     // Boxed, or its kilobyte would be part of every plain connection's task too.
-    let tls = Box::pin(async { TlsAcceptor::from(config).accept(socket).await });
-    Ok(Stream::secure(tls.await?.into()))
+    let handshake = async {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+        match divert(&start.client_hello()) {
+            Some(config) => Err(start.into_stream(config).await.map(|_| TlsError::Silent)?),
+            None => Ok(Stream::secure(start.into_stream(config).await?.into())),
+        }
+    };
+    Box::pin(handshake).await
 }
 
 /// Performs the client handshake, and verifies that the peer is `server`.
@@ -79,7 +93,7 @@ pub(super) fn protocols(transport: Transport) -> Vec<Vec<u8>> {
     match transport {
         Transport::Ws => vec![b"http/1.1".into()],
         Transport::Wt => vec![b"h3".into()],
-        Transport::Tcp | Transport::Udp => Vec::new(),
+        Transport::Tcp | Transport::Udp | Transport::Rtc => Vec::new(),
     }
 }
 

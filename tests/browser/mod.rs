@@ -15,4 +15,5 @@ mod tickets;
 mod tls;
 mod upstream_request;
 mod web;
+mod webrtc;
 mod webtransport;

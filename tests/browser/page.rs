@@ -21,6 +21,7 @@ pub enum Heard {
     Offer(serde_json::Value),
     Room(serde_json::Value),
     Accept(u16, Vec<u8>),
+    Sdp(u16, serde_json::Value),
 }
 
 pub struct Page(pub Peer);
@@ -117,6 +118,7 @@ impl Page {
             10 => Heard::Offer(serde_json::from_slice(body).unwrap()),
             15 => Heard::Room(serde_json::from_slice(body).unwrap()),
             18 => Heard::Accept(socket, body.into()),
+            19 => Heard::Sdp(socket, serde_json::from_slice(body).unwrap()),
             other => panic!("a frame of type {other}"),
         }
     }

@@ -8,6 +8,7 @@ import { element } from "./dom.js";
 import { showNotice, showSource, showSpeeds } from "./filter.js";
 import { Hud } from "./hud.js";
 import { Menu } from "./menu.js";
+import { NetworkPanel } from "./network.js";
 import { input, say } from "./protocol.js";
 import { showReadings, showStatus } from "./status.js";
 
@@ -30,14 +31,20 @@ const chat = new ChatBox((text) => {
   return connection.isConnected;
 }, focusArena);
 
+const network = new NetworkPanel((line) => connection.send(say(line)));
+
 /** @type {number | undefined} */
 let ownId;
 
 const connection = new Connection(menu.name, {
-  status: showStatus,
+  status(status) {
+    showStatus(status);
+    if (status.state === "closed") network.reset();
+  },
   readings: showReadings,
   chat: (line) => chat.receive(line, line.author === ownId),
   notice(notice) {
+    if (notice.rule === "network") return network.confirm(notice.text);
     showNotice(notice);
     if (notice.rule === "chat_flood") chat.refuse(notice.text);
   },
@@ -63,6 +70,8 @@ element("rejoin", HTMLElement).onclick = () => {
   connection.open();
   focusArena();
 };
+
+element("network", HTMLElement).addEventListener("change", focusArena);
 
 // A control that kept the focus after a click would take the next Space, which is meant to fire.
 addEventListener("click", ({ detail: clicks }) => {

@@ -1,6 +1,6 @@
-// Measures the round trip to the game's server, and the loss of what it sends.
+// Measures the round trip to the game's server, and the loss and the stalls of what it sends.
 
-/** @typedef {{ping: number | undefined, loss: number | undefined}} Readings In ms, and from 0 to 1. */
+/** @typedef {{ping: number | undefined, loss: number | undefined, stall: number | undefined}} Readings Loss is from 0 to 1, and the others are in ms. */
 
 /** A reading covers this long, and there is none once its last sample is older. */
 const WINDOW_MS = 3000;
@@ -34,9 +34,12 @@ export class Meters {
   /** @returns {Readings} */
   read() {
     const since = performance.now() - WINDOW_MS;
-    const numbers = new Set(this.#arrivals.filter(({ time }) => time > since).map(({ number }) => number));
+    const recent = this.#arrivals.filter(({ time }) => time > since);
+    const numbers = new Set(recent.map(({ number }) => number));
+    const gaps = recent.slice(1).map(({ time }, index) => time - recent[index].time);
     return {
       ping: this.#roundTrip && this.#roundTrip.time > since ? this.#roundTrip.ms : undefined,
+      stall: gaps.length ? Math.max(...gaps) : undefined,
       loss: numbers.size ? 1 - numbers.size / (Math.max(...numbers) - Math.min(...numbers) + 1) : undefined,
     };
   }

@@ -17,7 +17,7 @@ const STATES = {
   refused: ["The game server is down", "Tollbridge finds nothing on its port. Still trying…"],
   full: ["The arena is full", "You will join as soon as someone leaves."],
 };
-const TRANSPORTS = { websocket: "WebSocket", webtransport: "WebTransport" };
+const TRANSPORTS = { websocket: "WebSocket", webtransport: "WebTransport", webrtc: "WebRTC" };
 
 /** @param {Status} status */
 export function showStatus(status) {
@@ -30,8 +30,9 @@ export function showStatus(status) {
 }
 
 /** @param {Readings} readings */
-export function showReadings({ ping, loss }) {
+export function showReadings({ ping, loss, stall }) {
   write("ping", ping?.toFixed(ping < 10 ? 1 : 0) ?? "–");
+  write("stall", stall?.toFixed() ?? "–");
   write("loss", loss === undefined ? "–" : (100 * loss).toFixed());
 }
 

@@ -2,6 +2,7 @@
 
 import { CLOSED_HERE, copyOf, explanationOf, guarded, isPort, labelOf } from "./common.js";
 import { Socket } from "./sockets.js";
+import { checkedTransports } from "./tag.js";
 /** @import { Mux } from "./mux.js" */
 /** @import { Binding } from "./ports.js" */
 /** @import { Room } from "./room.js" */
@@ -11,6 +12,12 @@ export function makeApi(mux, room) {
   return {
     get transport() {
       return mux.transport;
+    },
+    get transports() {
+      return mux.transports;
+    },
+    set transports(names) {
+      mux.transports = checkedTransports(names);
     },
     lan: room ? makeLan(room) : null,
     open(host, port, options) {

@@ -4,7 +4,7 @@
 
 export const [DATA, OPEN, OPENED, CLOSE, CREDIT, HELLO, BYE, PING] = [0, 1, 2, 3, 4, 5, 6, 7];
 export const [ERROR, BAN, OFFER, ATTACH, SELECT, FRAGMENT] = [8, 9, 10, 11, 12, 13];
-export const [JOIN, ROOM, PORTS, CONNECT, ACCEPT] = [14, 15, 16, 17, 18];
+export const [JOIN, ROOM, PORTS, CONNECT, ACCEPT, SDP] = [14, 15, 16, 17, 18, 19];
 export const HEADER = 3;
 export const OVERHEAD = 128;
 export const MAX_SOCKETS = 4096;

@@ -1,6 +1,6 @@
 // Keeps a connection to the proxy, and reconnects when it breaks.
 
-import { BAN, BYE, CLOSE, DATA, FRAGMENT, HEADER, HELLO, OFFER, PING, SELECT, Timer, frameOf, labelOf, now, randomHex, serialAndText, textOf, viewOf } from "./common.js";
+import { BAN, BYE, CLOSE, DATA, FRAGMENT, HEADER, HELLO, OFFER, PING, SDP, SELECT, Timer, frameOf, labelOf, now, randomHex, serialAndText, textOf, viewOf } from "./common.js";
 import { Fragments } from "./fragments.js";
 import { WebSocketLink } from "./links.js";
 import { DatagramPath } from "./path.js";
@@ -63,6 +63,7 @@ export class Dialer {
     this.events = events;
     this.#path = new DatagramPath(settings, {
       frame: (frame) => this.#receive(frame),
+      send: (type, id, body) => this.send(type, id, body),
       selected: (serial) => {
         this.send(SELECT, 0, serialAndText(serial));
         events.ready();
@@ -71,8 +72,17 @@ export class Dialer {
   }
 
   get transport() {
-    if (this.#path.isSelected) return "webtransport";
+    if (this.#path.isSelected) return this.#path.kind;
     return this.#link && !this.#isSilent ? "websocket" : null;
+  }
+
+  get transports() {
+    return this.#path.transports;
+  }
+
+  set transports(transports) {
+    this.#path.choose(transports);
+    if (this.#wantsPath) this.#path.dial();
   }
 
   /** @param {boolean} forDatagrams */
@@ -169,6 +179,8 @@ export class Dialer {
       this.#onHello(body[0] === 1, viewOf(body).getUint32(1));
     } else if (type === OFFER) {
       this.#path.reset(JSON.parse(textOf(body)));
+    } else if (type === SDP) {
+      this.#path.race?.answered(id, body);
     } else if (type === BAN) {
       const { reason, until } = JSON.parse(textOf(body));
       this.#ban = { reason, until: until === null ? null : new Date(until) };

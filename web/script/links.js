@@ -1,4 +1,4 @@
-// Wraps WebSocket and WebTransport in one interface that sends and receives frames.
+// Wraps WebSocket, WebTransport and WebRTC in one interface that sends and receives frames.
 
 import { MAX_SOCKETS, NativeWebSocket, ignore } from "./common.js";
 /** @import { Bytes } from "./common.js" */
@@ -6,8 +6,8 @@ import { MAX_SOCKETS, NativeWebSocket, ignore } from "./common.js";
 /** @typedef {{ ready(): void, frame(frame: Bytes): void, ended(cause: string): void }} LinkEvents */
 /** @typedef {{ port: number, path: string, hashes: string[] }} WebTransportAddress */
 
-/** What fits in the smallest packet that QUIC allows. Safari claims room for 65,535 bytes, which it cannot send. */
-const MAX_QUIC_DATAGRAM = 1150;
+/** What fits in one packet of QUIC or SCTP on any path. Safari claims room for 65,535 bytes in QUIC, which it cannot send. */
+const MAX_UNSPLIT = 1150;
 
 export class WebSocketLink {
   /** @type {WebSocket | undefined} */
@@ -55,7 +55,7 @@ export class WebTransportLink {
   }
 
   get datagramSize() {
-    return Math.min(this.#session?.datagrams.maxDatagramSize || Infinity, MAX_QUIC_DATAGRAM);
+    return Math.min(this.#session?.datagrams.maxDatagramSize || Infinity, MAX_UNSPLIT);
   }
 
   /** @param {Bytes} datagram */
@@ -84,6 +84,8 @@ export class WebTransportLink {
     const datagrams = Object.assign(session.datagrams, {
       incomingHighWaterMark: MAX_SOCKETS,
       incomingMaxBufferedDatagrams: MAX_SOCKETS,
+      // By default, Chromium drops the end of a burst that waits longer than a round trip to be sent.
+      outgoingMaxAge: 500,
       outgoingHighWaterMark: 128,
       outgoingMaxBufferedDatagrams: 128,
     });
@@ -97,5 +99,45 @@ export class WebTransportLink {
     read().catch(ignore);
     const { reason } = await session.closed;
     if (reason) throw new Error(`the proxy closed it: ${reason}`);
+  }
+}
+
+/** One data channel that neither orders nor resends. Both ends agree on its id, which saves a round trip. */
+export class WebRtcLink {
+  datagramSize = MAX_UNSPLIT;
+  /** @type {RTCPeerConnection | undefined} */
+  #connection;
+  /** @type {RTCDataChannel | undefined} */
+  #channel;
+
+  /** @param {(offer: string) => Promise<string>} signal Gives the proxy's answer. @param {LinkEvents} events */
+  constructor(signal, events) {
+    this.#open(signal, events).catch((error) => events.ended(String(error?.message ?? error).replace(/\.$/, "")));
+  }
+
+  get backlog() {
+    return this.#channel?.bufferedAmount ?? 0;
+  }
+
+  /** @param {Bytes} datagram */
+  send(datagram) {
+    if (this.#channel?.readyState === "open") this.#channel.send(datagram);
+  }
+
+  close() {
+    this.#connection?.close();
+  }
+
+  /** @param {(offer: string) => Promise<string>} signal @param {LinkEvents} events */
+  async #open(signal, events) {
+    const connection = (this.#connection = new RTCPeerConnection());
+    connection.onconnectionstatechange = () => connection.connectionState === "failed" && events.ended("it does not answer");
+    const channel = (this.#channel = connection.createDataChannel("", { negotiated: true, id: 0, ordered: false, maxRetransmits: 0 }));
+    Object.assign(channel, { binaryType: "arraybuffer", onopen: events.ready, onclose: () => events.ended("the proxy closed it") });
+    channel.onmessage = ({ data }) => data instanceof ArrayBuffer && events.frame(new Uint8Array(data));
+    // The proxy needs no candidates, so the offer does not wait for any, and shows none of the player's addresses.
+    const offer = await connection.createOffer();
+    const [sdp] = await Promise.all([signal(offer.sdp ?? ""), connection.setLocalDescription(offer)]);
+    await connection.setRemoteDescription({ type: "answer", sdp });
   }
 }

@@ -57,6 +57,14 @@ export class Mux {
     return this.#dialer.transport;
   }
 
+  get transports() {
+    return this.#dialer.transports;
+  }
+
+  set transports(transports) {
+    this.#dialer.transports = transports;
+  }
+
   /** Registers a socket, and returns its lane. @param {Socket} socket */
   add(socket) {
     let lane = 0;

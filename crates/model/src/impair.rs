@@ -33,6 +33,8 @@ pub struct Conditions {
     pub loss: f64,
     /// The average number of packets lost in a row. At 1 or less, losses are independent.
     pub burst: f64,
+    /// Whether datagrams are treated as a stream's packets are, so that lost ones arrive late.
+    pub retransmit: bool,
     pub duplicate: f64,
     pub reorder: f64,
     /// In bytes a second.

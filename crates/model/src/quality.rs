@@ -61,7 +61,7 @@ pub struct SequenceStats {
     pub duplicates: u64,
 }
 
-/// The kernel's statistics for a TCP connection, or QUIC's for its own.
+/// The kernel's statistics for a TCP connection, or those that QUIC or WebRTC keep of their own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PathStats {
     pub rtt: Duration,
@@ -69,7 +69,7 @@ pub struct PathStats {
     /// Set only on TCP, where the other two figures include delayed ACKs.
     pub least_rtt: Option<Duration>,
     pub segments_sent: u32,
-    /// On QUIC, the packets that were lost.
+    /// On QUIC and WebRTC, the packets that were lost.
     pub segments_resent: u32,
 }
 

@@ -20,6 +20,8 @@ pub enum Transport {
     Tcp,
     /// WebTransport.
     Wt,
+    /// A WebRTC data channel, which only a listener can have.
+    Rtc,
 }
 
 impl Transport {
@@ -40,14 +42,14 @@ impl Transport {
     pub fn carrier(self) -> Self {
         match self {
             Self::Ws | Self::Tcp => Self::Tcp,
-            Self::Udp | Self::Wt => Self::Udp,
+            Self::Udp | Self::Wt | Self::Rtc => Self::Udp,
         }
     }
 
     /// Whether its clients come with a request, and so with a path, a query and an origin.
     #[inline]
     pub fn is_web(self) -> bool {
-        matches!(self, Self::Ws | Self::Wt)
+        matches!(self, Self::Ws | Self::Wt | Self::Rtc)
     }
 }
 

@@ -16,8 +16,16 @@ fn every_condition_is_read_in_its_units() {
     let impair = route(&format!("{ENDS} | {impair}")).impair.unwrap();
     let (delay, jitter) = (Duration::from_millis(50), Duration::from_millis(500));
     let (loss, burst, duplicate, reorder, rate) = (0.025, 3.0, 0.01, 1.0, Some(64_000));
-    let client =
-        Conditions { delay, jitter, loss, burst, duplicate, reorder, rate, stalled: false };
+    let client = Conditions {
+        delay,
+        jitter,
+        loss,
+        burst,
+        duplicate,
+        reorder,
+        rate,
+        ..Conditions::default()
+    };
     let server = Conditions { rate: Some(1024), ..Conditions::default() };
     assert_eq!(*impair, crate::model::Impair::steady([client, server], Some(0)));
 }

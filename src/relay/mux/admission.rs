@@ -19,7 +19,7 @@ use crate::relay::accepted::{Accepted, ClientInfo};
 use crate::relay::clock;
 use crate::relay::driver::report_refusal;
 use crate::relay::failover::confirm_withdrawal;
-use crate::relay::pending_connections::PendingSlot;
+use crate::relay::pending_connections::{PendingConnections, PendingSlot};
 use crate::relay::pool::Health;
 use crate::relay::resume::ResumeName;
 use crate::relay::route::{Route, RouteSlot};
@@ -31,8 +31,10 @@ pub struct MuxAdmission {
     route: Rc<RouteSlot>,
     client: RefCell<ClientInfo>,
     pub outbox: MuxOutbox,
+    pub pending: Rc<PendingConnections>,
     /// The `OFFER` frame, which only a client that has been admitted gets.
     offer: Cell<Option<Packet>>,
+    has_offered: Cell<bool>,
     /// Sessions lock this in turn, because the ticket of the first to be admitted covers the rest.
     state: Mutex<AdmissionState>,
     hello_ack: RefCell<Option<HelloAck>>,
@@ -59,12 +61,14 @@ impl MuxAdmission {
     pub fn new(
         route: &Rc<Route>,
         client: ClientInfo,
+        pending: &Rc<PendingConnections>,
         slot: PendingSlot,
         outbox: MuxOutbox,
     ) -> Self {
         let (route, state) = (route.slot(), Mutex::new(AdmissionState::Pending(slot)));
-        let (offer, hello_ack, receiver) = Default::default();
-        Self { route, client: client.into(), outbox, offer, state, hello_ack, receiver }
+        let (offer, has_offered, hello_ack, receiver) = Default::default();
+        let (client, pending) = (client.into(), pending.clone());
+        Self { route, client, outbox, pending, offer, has_offered, state, hello_ack, receiver }
     }
 
     /// Stores the credentials from the client's `HELLO`, and prepares an offer of a datagram path.
@@ -73,6 +77,18 @@ impl MuxAdmission {
         self.client.borrow_mut().resume = resume;
         self.offer.set(frame);
         Ok(offer)
+    }
+
+    /// Whether the client has been admitted, and offered a datagram path.
+    pub fn has_offered(&self) -> bool {
+        self.has_offered.get()
+    }
+
+    /// The same client, as it comes to another of the route's listeners.
+    pub fn client_on(&self, listener: &Listener) -> ClientInfo {
+        let mut client = ClientInfo { listener: listener.clone(), ..self.client.borrow().clone() };
+        client.info.transport = listener.transport;
+        client
     }
 
     pub fn transport(&self) -> Transport {
@@ -152,7 +168,7 @@ impl MuxAdmission {
             slot.leave();
             let resumed = matches!(accepted, Accepted::Resumed(_));
             self.outbox.push(MuxFrame::hello(resumed, route.plan.rules.resume.unwrap_or_default()));
-            self.offer.take().into_iter().for_each(|offer| self.outbox.push(offer));
+            self.has_offered.set(self.offer.take().map(|offer| self.outbox.push(offer)).is_some());
             *state = AdmissionState::HelloSent;
         }
         // The dial may be long, and must not keep a replaced route alive.

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 
 use super::admission::MuxAdmission;
 use super::path::{DatagramPath, PathOffer};
+use super::signalling::Signalling;
 use super::sockets::MuxSockets;
 use crate::model::{Bucket, Moment, Rate, Reason};
 use crate::relay::clock;
@@ -32,6 +33,7 @@ pub struct MuxConnection {
 pub struct MuxForwarder {
     connection: MuxConnection,
     offer: Option<PathOffer>,
+    signalling: Signalling,
     path: Option<Box<DatagramPath>>,
     /// Whether the client wants its datagrams on the path.
     is_path_wanted: bool,
@@ -94,6 +96,7 @@ impl MuxForwarder {
         Self {
             connection,
             offer,
+            signalling: Signalling::default(),
             path: None,
             is_path_wanted: false,
             is_path_selected: false,
@@ -174,6 +177,9 @@ impl MuxForwarder {
                 Some(MuxFrame::Close(socket)) => self.sockets.close(socket),
                 Some(MuxFrame::Select(serial)) => {
                     self.select(self.path.as_ref().is_some_and(|path| path.serial == serial));
+                }
+                Some(MuxFrame::Sdp(number, body)) => {
+                    self.signalling.handle_offer(&self.admission, number, &body);
                 }
                 Some(MuxFrame::Ping) => self.outbox.push(MuxFrame::ping()),
                 Some(MuxFrame::Bye) => return Err(MuxEnd::Left),

@@ -1,12 +1,13 @@
 //! Serves a multiplexed connection from `tollbridge.js`. `sockets` maps the page's sockets to
 //! sessions, `admission` admits those sessions, and `forward` moves the frames. `room` adds the
-//! sockets of a `lan` route.
+//! sockets of a `lan` route. A `path` may carry the datagrams, and `signalling` opens a WebRTC one.
 
 mod admission;
 mod dns_refresh;
 mod forward;
 mod path;
 mod room;
+mod signalling;
 mod sockets;
 
 use std::future::poll_fn;
@@ -23,11 +24,11 @@ use sockets::MuxSockets;
 use super::accepted::ClientInfo;
 use super::route::Route;
 use super::{PendingConnections, clock};
-use crate::model::{Direction, Reason};
-
+use crate::model::{Direction, Reason, Transport};
 use crate::session::CLOSE_TIMEOUT;
 use crate::transport::Link;
 use crate::transport::mux::{ChannelEnd, HEADER, MuxFrame, MuxOutbox, MuxVersion, ROOM_ENDS};
+use crate::transport::rtc::MAX_OFFER;
 
 pub struct Mux {
     version: MuxVersion,
@@ -46,9 +47,10 @@ impl Mux {
     ) -> Box<Self> {
         let limits = &route.plan.rules.limits;
         let (outbox, (slot, expired)) = (MuxOutbox::new(version), pending.enter(limits.handshake));
-        let admission = Rc::new(MuxAdmission::new(route, client, slot, outbox));
+        let admission = Rc::new(MuxAdmission::new(route, client, pending, slot, outbox));
         let header = HEADER + route.plan.rules.lan().map_or(0, |_| ROOM_ENDS);
-        let largest_frame = header + limits.packet_size(Direction::FromClient, false);
+        let offer = route.servers.first_on(Transport::Rtc).map_or(0, |_| MAX_OFFER);
+        let largest_frame = header + limits.packet_size(Direction::FromClient, false).max(offer);
         Box::new(Self { version, admission, expired: expired.boxed_local(), largest_frame })
     }
 
@@ -66,7 +68,8 @@ impl Mux {
         });
         let offer = match OptionFuture::from(is_first_frame_due.then_some(first)).await {
             None => Ok(None),
-            Some(Ok(MuxFrame::Hello(resume))) => {
+            // A data channel may lose any frame, so it can only be a path.
+            Some(Ok(MuxFrame::Hello(resume))) if self.admission.transport() != Transport::Rtc => {
                 self.admission.greet(resume).map_err(MuxEnd::Refused)
             }
             Some(Ok(MuxFrame::Attach(credentials))) => {

@@ -46,14 +46,24 @@ pub struct PathOffer {
 }
 
 impl PathOffer {
-    /// Returns the offer and its `OFFER` frame, or `None` if the route has no WebTransport
-    /// listener.
+    /// Returns the offer and its `OFFER` frame, or `None` if the route has no listener for a path.
     pub fn new(route: &Route) -> Option<(Self, Packet)> {
-        let (port, listener) = route.servers.first_on(Transport::Wt)?;
+        let mut offer = serde_json::Map::new();
+        if let Some((port, listener)) = route.servers.first_on(Transport::Wt) {
+            let hashes = port.tls.is_none().then(wt::own_hashes).map_or(Vec::new(), Vec::from);
+            let address =
+                json!({"port": port.address.port(), "path": listener.path, "hashes": hashes});
+            offer.insert("webTransport".into(), address);
+        }
+        if let Some((port, _)) = route.servers.first_on(Transport::Rtc) {
+            offer.insert("webRtc".into(), json!({"port": port.address.port()}));
+        }
+        if offer.is_empty() {
+            return None;
+        }
         let token = HEXLOWER.encode(&generate::<[u8; 16]>(&SystemRandom::new()).ok()?.expose());
-        let hashes = port.tls.is_none().then(wt::own_hashes).map_or(Vec::new(), Vec::from);
-        let address = json!({"port": port.address.port(), "path": listener.path, "hashes": hashes});
-        let frame = MuxFrame::offer(&json!({"token": token, "webTransport": address}));
+        offer.insert("token".into(), json!(token));
+        let frame = MuxFrame::offer(&offer.into());
         let (sender, paths) = mpsc::channel(MAX_WAITING);
         let _entry = OFFERS.register(key(route, token.as_bytes()), sender.into());
         Some((Self { paths, _entry, latest_serial: 0 }, frame))

@@ -12,11 +12,12 @@ const LINK_FILE_PATH: &str = "/tollbridge-lan.c";
 const LINK_FILE: &str = include_str!("../../../web/script/tollbridge-lan.c");
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 /// Each module comes after those that it imports.
-const MODULES: [&str; 21] = [
+const MODULES: [&str; 22] = [
     include_str!("../../../web/script/common.js"),
     include_str!("../../../web/script/fragments.js"),
     include_str!("../../../web/script/links.js"),
     include_str!("../../../web/script/watchdog.js"),
+    include_str!("../../../web/script/race.js"),
     include_str!("../../../web/script/path.js"),
     include_str!("../../../web/script/unload.js"),
     include_str!("../../../web/script/dialer.js"),
@@ -31,8 +32,8 @@ const MODULES: [&str; 21] = [
     include_str!("../../../web/script/hidden.js"),
     include_str!("../../../web/script/emscripten.js"),
     include_str!("../../../web/script/game.js"),
-    include_str!("../../../web/script/api.js"),
     include_str!("../../../web/script/tag.js"),
+    include_str!("../../../web/script/api.js"),
     include_str!("../../../web/script/main.js"),
 ];
 

@@ -98,7 +98,7 @@ impl Rendezvous {
         let settings = running.and_then(|it| it.running.as_ref()?.0.borrow().clone());
         let in_use = settings.as_ref().and_then(|it| it.identity.secret.as_ref());
         match &config.key {
-            RendezvousKey::Tls(key) => Ok(ServiceKey { key: KeyPair(key.clone()), secret: None }),
+            RendezvousKey::Tls(it) => Ok(ServiceKey { key: KeyPair(it.key.clone()), secret: None }),
             RendezvousKey::File(path) => ServiceKey::read_or_create(path, in_use),
         }
     }

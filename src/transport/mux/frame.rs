@@ -36,6 +36,7 @@ const ROOM: u8 = 15;
 const PORTS: u8 = 16;
 const CONNECT: u8 = 17;
 const ACCEPT: u8 = 18;
+const SDP: u8 = 19;
 
 /// The most bytes in a resume key, a token or a room's secret.
 const MAX_SECRET: usize = 64;
@@ -59,6 +60,8 @@ pub enum MuxFrame {
     Ports(BoundPorts),
     /// A TCP connection in a room, from this port of the member's own.
     Connect(SocketId, u16, SocketAddrV4),
+    /// A WebRTC offer, and a number that its answer repeats.
+    Sdp(u16, Bytes),
     /// A type that this version does not know.
     Unknown,
 }
@@ -126,6 +129,7 @@ impl MuxFrame {
             }
             PORTS => Self::Ports(read_ports(&bytes)?),
             CONNECT => read_ends(&mut bytes).map(|(port, to)| Self::Connect(socket, port, to))?,
+            SDP => Self::Sdp(socket, bytes),
             _ => Self::Unknown,
         })
     }
@@ -186,6 +190,10 @@ impl MuxFrame {
 
     pub fn offer(offer: &serde_json::Value) -> Packet {
         frame(OFFER, 0, offer.to_string().as_bytes())
+    }
+
+    pub fn sdp(number: u16, answer: &serde_json::Value) -> Packet {
+        frame(SDP, number, answer.to_string().as_bytes())
     }
 
     pub(super) fn fragment(number: u16, index: u8, count: u8, part: &[u8]) -> Packet {

@@ -124,5 +124,5 @@ fn a_port_is_for_udp_or_for_webtransport() {
     folder
         .write("config.yaml", &Proxy::config("[udp://:4433, wt://:4433]", "udp://127.0.0.1:1", ""));
     let checked = finish(&mut tollbridge(&folder, &["check", "config.yaml"]));
-    assert!(checked.stderr.contains("`wt` and `udp` use the same ones"), "{checked:?}");
+    assert!(checked.stderr.contains("`wt`, `rtc` and `udp` use the same ones"), "{checked:?}");
 }

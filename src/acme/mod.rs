@@ -1,0 +1,126 @@
+//! Obtains and renews certificates (RFC 8555). Each has a task that waits until its `schedule` says
+//! so, places an `order`, and saves the result. The config's reload then takes it from the file.
+
+pub mod challenge;
+mod order;
+mod schedule;
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use schedule::Attempts;
+use tempfile::NamedTempFile;
+use tokio::sync::{Mutex, watch};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tracing::{error, info};
+
+use crate::config::{Acme, Config};
+use crate::metrics::{AcmeMetrics, Metrics};
+use crate::model::safe_text;
+
+/// The date is read again this often, as it may be set while a timer runs.
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+const LONGEST_ERROR: usize = 600;
+
+/// Orders take turns, since they may share an account, a name or port 443.
+static ORDERING: Mutex<()> = Mutex::const_new(());
+
+/// The certificates of the running config, by their files. A task ends when its entry is removed.
+#[derive(Default)]
+pub struct Certificates(HashMap<PathBuf, watch::Sender<Request>>);
+
+#[derive(Clone)]
+struct Request {
+    acme: Acme,
+    /// Whether the CA's connection will come to one of the config's listeners.
+    has_tls_listener: bool,
+}
+
+impl Certificates {
+    pub fn follow(&mut self, config: &Config, metrics: &Arc<Metrics>) {
+        let has_tls_listener =
+            config.routes.iter().flat_map(|it| &it.listeners).any(|it| it.secure);
+        self.0.retain(|file, _| config.acme().any(|acme| acme.file == *file));
+        for acme in config.acme() {
+            let request = Request { acme: acme.clone(), has_tls_listener };
+            let task = self.0.entry(acme.file.clone()).or_insert_with(|| {
+                let (sender, requests) = watch::channel(request.clone());
+                spawn_local(keep_valid(requests, metrics.acme(&acme.domains.join(","))));
+                sender
+            });
+            task.send_replace(request);
+        }
+    }
+}
+
+async fn keep_valid(mut requests: watch::Receiver<Request>, metrics: AcmeMetrics) {
+    let record = requests.borrow().acme.file.with_extension("attempts");
+    let mut attempts = Attempts::after_restart(&record);
+    metrics.set_failing(attempts.failures > 0);
+    if attempts.not_before > unix_time() {
+        let wait = seconds(attempts.not_before - unix_time());
+        info!(
+            domains = metrics.domains,
+            ?wait,
+            "the last order of a certificate failed, so the next has to wait"
+        );
+    }
+    loop {
+        let request = requests.borrow_and_update().clone();
+        let stored = std::fs::read(&request.acme.file).unwrap_or_default();
+        let due = schedule::renewal_time(&stored).unwrap_or(0).max(attempts.not_before);
+        let wait = seconds(due - unix_time()).min(LONGEST_SLEEP);
+        if !wait.is_zero() {
+            match timeout(wait, requests.changed()).await {
+                Ok(Err(_removed)) => return,
+                _ => continue,
+            }
+        }
+        let _turn = ORDERING.lock().await;
+        info!(domains = metrics.domains, directory = %request.acme.directory, "ordering a certificate");
+        let outcome = order::renew(&request, &attempts, &record).await;
+        metrics.count_order(outcome.is_ok());
+        attempts = match outcome {
+            Ok(()) => {
+                info!(domains = metrics.domains, file = %request.acme.file.display(), "obtained a certificate");
+                Attempts::default()
+            }
+            Err(failure) => {
+                let attempts = attempts.after(&failure, unix_time());
+                let (retry_in, why) = (seconds(attempts.not_before - unix_time()), &failure.why);
+                error!(
+                    domains = metrics.domains,
+                    ?retry_in,
+                    "cannot obtain a certificate: {}",
+                    safe_text(why.as_bytes(), LONGEST_ERROR)
+                );
+                attempts
+            }
+        };
+        let _ = attempts.save(&record);
+    }
+}
+
+/// The file appears whole or not at all, and only its owner can read it.
+fn save(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = path.parent().expect("each CA has a folder");
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut file = NamedTempFile::new_in(folder).map_err(|error| error.kind())?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    std::fs::File::open(folder)?.sync_all()
+}
+
+fn unix_time() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64
+}
+
+fn seconds(count: i64) -> Duration {
+    Duration::from_secs(count.try_into().unwrap_or(0))
+}
