@@ -26,7 +26,9 @@ pub fn stun(input: &[u8]) {
     let ice = IceCredentials::new(&SdpOffer::parse(OFFER).unwrap());
     let datagram = bstr::ByteSlice::replace(input, "000000000000", ice.username());
     if let Some((_, message)) = StunMessage::parse(&datagram) {
-        assert!(ice.handle(message, SocketAddr::from(([127, 0, 0, 1], 1))).is_none());
+        assert!(
+            ice.handle(message, SocketAddr::from(([127, 0, 0, 1], 1)), Instant::now()).is_none()
+        );
     }
 }
 
@@ -64,36 +66,13 @@ pub fn sctp(input: &[u8]) {
         association.handle_timeout(now);
         association.transmit(now, |sent| {
             // An INIT ACK, whose first parameter is the cookie.
-            if let [
-                2,
-                _,
-                _,
-                _,
-                a,
-                b,
-                c,
-                d,
-                _,
-                _,
-                _,
-                _,
-                _,
-                _,
-                _,
-                _,
-                _,
-                _,
-                _,
-                _,
-                0,
-                7,
-                high,
-                low,
-                ref rest @ ..,
-            ] = sent[12..]
-            {
+            if let (2, Some([0, 7, high, low, rest @ ..])) = (sent[12], sent.get(32..)) {
+                let (high, low) = (*high, *low);
                 let length = usize::from(u16::from_be_bytes([high, low]));
-                (tag, cookie) = ([a, b, c, d], [&[10, 0, high, low], &rest[..length - 4]].concat());
+                (tag, cookie) = (
+                    sent[16..20].try_into().unwrap(),
+                    [&[10, 0, high, low], &rest[..length - 4]].concat(),
+                );
             }
         });
     }

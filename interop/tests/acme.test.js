@@ -72,6 +72,16 @@ test("if the CA cannot reach the proxy the log says why, and a restart does not 
   assert.deepEqual([await failures(), pebble.orders], [1, 1]);
 });
 
+test("when a name is added, the old certificate serves until the new one has come", async (t) => {
+  const pebble = await Pebble.install(t);
+  const [root, acme] = [await pebble.start(YEAR), settings(pebble)];
+  const proxy = await relay(t, acme);
+  const first = await until("a certificate", () => serial(root));
+  await Promise.all([proxy.stop(), pebble.stop()]);
+  await startProxy(t, { game: { listen: "wss://0.0.0.0:443", upstream: SERVER, tls: { acme: { ...acme, domains: [NAME, "other.test"] } } } });
+  assert.equal(await serial(root), first);
+});
+
 test("nothing is ordered that could not be saved", async (t) => {
   const pebble = await Pebble.install(t);
   await pebble.start(YEAR);

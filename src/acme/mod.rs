@@ -19,12 +19,13 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tracing::{error, info};
 
-use crate::config::{Acme, Config};
+use crate::config::{Acme, Config, is_missing};
 use crate::metrics::{AcmeMetrics, Metrics};
 use crate::model::safe_text;
 
 /// The date is read again this often, as it may be set while a timer runs.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+const AFTER_READ_ERROR: Duration = Duration::from_secs(60);
 const LONGEST_ERROR: usize = 600;
 
 /// Orders take turns, since they may share an account, a name or port 443.
@@ -72,8 +73,23 @@ async fn keep_valid(mut requests: watch::Receiver<Request>, metrics: AcmeMetrics
     }
     loop {
         let request = requests.borrow_and_update().clone();
-        let stored = std::fs::read(&request.acme.file).unwrap_or_default();
-        let due = schedule::renewal_time(&stored).unwrap_or(0).max(attempts.not_before);
+        let due = match read_stored(&request.acme.file) {
+            Ok(pem) => schedule::renewal_time(&pem).unwrap_or(0),
+            Err(error) => {
+                error!(domains = metrics.domains, "cannot read the stored certificate: {error}");
+                match timeout(AFTER_READ_ERROR, requests.changed()).await {
+                    Ok(Err(_removed)) => return,
+                    _ => continue,
+                }
+            }
+        };
+        // Someone has put a good certificate in place since the last failure.
+        if due > unix_time() && attempts.failures > 0 {
+            attempts = Attempts::default();
+            metrics.set_failing(false);
+            let _ = attempts.save(&record);
+        }
+        let due = due.max(attempts.not_before);
         let wait = seconds(due - unix_time()).min(LONGEST_SLEEP);
         if !wait.is_zero() {
             match timeout(wait, requests.changed()).await {
@@ -104,6 +120,12 @@ async fn keep_valid(mut requests: watch::Receiver<Request>, metrics: AcmeMetrics
         };
         let _ = attempts.save(&record);
     }
+}
+
+/// A missing file is empty.
+fn read_stored(path: &Path) -> io::Result<Vec<u8>> {
+    std::fs::read(path)
+        .or_else(|error| if is_missing(&error) { Ok(Vec::new()) } else { Err(error) })
 }
 
 /// The file appears whole or not at all, and only its owner can read it.

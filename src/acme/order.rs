@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use super::challenge::{self, Challenge};
 use super::schedule::{Attempts, renewal_time};
-use super::{Request, save, unix_time};
+use super::{Request, read_stored, save, unix_time};
 use crate::config::Acme;
 use crate::http::{fetch, origin_of};
 use crate::net::{Dns, system_resolver};
@@ -102,7 +102,7 @@ async fn obtain(acme: &Acme, client: &CaClient) -> Result<String, BoxError> {
 }
 
 async fn account(acme: &Acme, client: &CaClient) -> Result<Account, BoxError> {
-    let stored = std::fs::read(acme.file.with_file_name(ACCOUNT_FILE)).unwrap_or_default();
+    let stored = read_stored(&acme.file.with_file_name(ACCOUNT_FILE))?;
     let Ok(credentials) = serde_json::from_slice(&stored) else {
         return register(acme, client).await;
     };

@@ -1,18 +1,22 @@
 //! Reads `tls.acme`. The certificate is read from the file in which the proxy keeps it, so a new one
 //! causes a reload as any other file does.
 
-use std::path::PathBuf;
+use std::io::ErrorKind::{FileTooLarge, NotADirectory, NotFound};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use data_encoding::HEXLOWER;
 use hyper::Uri;
 use ring::digest::{SHA256, digest};
 use rustls::ClientConfig;
+use rustls::client::verify_server_name;
+use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
 use super::field::Field;
 use super::problems::{ValueError, invalid};
-use super::{Config, RendezvousKey, file, tls, url};
+use super::{Config, RendezvousKey, file, tls, url, validity};
 use crate::net::Host;
 
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
@@ -32,7 +36,7 @@ pub struct Acme {
     pub client: Arc<ClientConfig>,
     /// Holds the key and the chain. Each CA has a folder, and each set of domains a file in it.
     pub file: PathBuf,
-    /// False until the file has a certificate. A self-signed one is presented meanwhile.
+    /// False until the file has a certificate. An earlier or a self-signed one is presented meanwhile.
     pub is_issued: bool,
 }
 
@@ -74,12 +78,42 @@ pub fn read(field: Field<'_>) -> Option<(Arc<CertifiedKey>, Acme)> {
         let ca = unique_name(directory.host()?, &directory.to_string());
         let file = folder.join(ca).join(unique_name(&domains[0], &domains.join(" ")) + ".pem");
         // A file that is damaged is replaced, as one that is missing is.
-        let stored = field.reader.files.read(&file, file::MAX_SIZE).ok();
-        let stored = stored.and_then(|pem| tls::parse_identity(&pem).ok());
+        let stored = match field.reader.files.read(&file, file::MAX_SIZE) {
+            Ok(pem) => tls::parse_identity(&pem).ok(),
+            Err(error) if is_missing(&error) => None,
+            Err(error) => {
+                let why = format!("cannot read {}: {error}", file.display());
+                field.refuse_key(why, "check the file's permissions");
+                return None;
+            }
+        };
         let (is_issued, client) = (stored.is_some(), tls::client(roots));
-        let key = stored.unwrap_or_else(|| self_signed(&domains));
+        let key = stored.or_else(|| closest_stored(&folder, &domains));
+        let key = key.unwrap_or_else(|| self_signed(&domains));
         Some((key, Acme { domains, email, directory, client, file, is_issued }))
     })
+}
+
+/// Whether an error in reading a stored file means that a new one has to be made.
+pub fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), NotFound | NotADirectory | FileTooLarge)
+}
+
+/// The valid certificate in `folder` that has the most of `domains`. It serves on after a change to
+/// the names or the CA, until the new one has come.
+fn closest_stored(folder: &Path, domains: &[String]) -> Option<Arc<CertifiedKey>> {
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+    let files = entries(folder.into()).flat_map(|ca| entries(ca.path()));
+    let stored = files.filter_map(|it| tls::parse_identity(&fs::read(it.path()).ok()?).ok());
+    let now = jiff::Timestamp::now().as_second();
+    let ranked = stored.filter_map(|key| {
+        let end = validity(&key).filter(|it| it.contains(&now))?.end;
+        let parsed = ParsedCertificate::try_from(key.end_entity_cert().ok()?).ok()?;
+        let names = domains.iter().filter_map(|it| it.as_str().try_into().ok());
+        let covered = names.filter(|name| verify_server_name(&parsed, name).is_ok()).count();
+        (covered > 0).then(|| ((covered, end), key.clone()))
+    });
+    ranked.max_by_key(|(rank, _)| *rank).map(|(_, key)| key)
 }
 
 fn domain(text: &str) -> Result<String, ValueError> {

@@ -48,7 +48,7 @@ mod url;
 mod variables;
 mod yaml;
 
-pub(crate) use acme::Acme;
+pub(crate) use acme::{Acme, is_missing};
 pub(crate) use expiry::validity;
 pub(crate) use file::decode_text;
 pub(crate) use files::FileStamp;

@@ -139,7 +139,8 @@ fn the_candidates_are_the_stated_addresses_or_else_the_pages_host() {
     for (config, host, wanted) in [
         ("", json!(null), &["127.0.0.1 PORT"][..]),
         ("", json!("localhost"), &["127.0.0.1 PORT"]),
-        ("", json!("[::1]"), &["::1 PORT"]),
+        // The listener has no IPv6.
+        ("", json!("[::1]"), &["127.0.0.1 PORT"]),
         ("", json!("127.0.0.2"), &["127.0.0.2 PORT"]),
         ("", json!("a\r\nb"), &["127.0.0.1 PORT"]),
         (

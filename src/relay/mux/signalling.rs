@@ -117,12 +117,14 @@ async fn candidates(
     if stated.is_empty() {
         let bound = Some(listener.address.ip()).filter(|ip| !ip.is_unspecified());
         let local = bound.unwrap_or(info.local.ip());
-        let mut hosts = hosts_behind(named, local).await;
+        let is_served = |ip: IpAddr| listener.address.is_ipv6() || ip.is_ipv4();
+        let mut hosts = hosts_behind(named, !is_special(local) && is_served(local)).await;
+        hosts.retain(|host| !matches!(host, Host::Address(ip) if !is_served(*ip)));
         let may_reach = match local.is_loopback() {
             true => hosts.is_empty(),
             false => !is_special(local) || is_special(info.client.ip()),
         };
-        if may_reach && !hosts.contains(&Host::Address(local)) {
+        if may_reach && is_served(local) && !hosts.contains(&Host::Address(local)) {
             hosts.push(Host::Address(local));
         }
         // Firefox sends nothing to loopback, so a page on this host needs another of its addresses.
@@ -137,13 +139,14 @@ async fn candidates(
     found
 }
 
-/// Firefox takes no name as a candidate, so behind a NAT the proxy looks its own name up.
-async fn hosts_behind(named: Option<Host>, local: IpAddr) -> Vec<Host> {
+/// Firefox takes no name as a candidate, so behind a NAT the proxy looks its own name up. It does
+/// the same if the WebSocket came over IPv6 and the listener has only IPv4.
+async fn hosts_behind(named: Option<Host>, knows_address: bool) -> Vec<Host> {
     match named {
         Some(Host::Name(name)) if &*name == "localhost" => {
             vec![Host::Address(Ipv4Addr::LOCALHOST.into())]
         }
-        Some(Host::Name(name)) if is_special(local) => {
+        Some(Host::Name(name)) if !knows_address => {
             let answers =
                 clock::within(Some(LOOK_UP_TIMEOUT), PAGE_HOSTS.resolve(name.clone())).await;
             let public = answers.into_iter().flatten().filter(|&ip| !is_special(ip));

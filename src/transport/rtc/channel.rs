@@ -36,7 +36,8 @@ static DTLS_CONFIG: LazyLock<Arc<HandshakeConfig>> = LazyLock::new(|| {
 
 pub struct DataChannel {
     dtls: Dtls,
-    fingerprint: Vec<u8>,
+    /// From the offer, until the client has shown a certificate that has it.
+    fingerprint: Option<Vec<u8>>,
     pub(super) sctp: SctpStream,
     records: RecordCount,
 }
@@ -58,7 +59,7 @@ impl DataChannel {
     pub fn new(offer: &SdpOffer) -> Self {
         Self {
             dtls: Dtls::new(PEER, UDP, None),
-            fingerprint: offer.fingerprint.clone(),
+            fingerprint: Some(offer.fingerprint.clone()),
             sctp: SctpStream::new(offer.sctp_port),
             records: RecordCount::default(),
         }
@@ -88,6 +89,8 @@ impl DataChannel {
             match event {
                 EndpointEvent::HandshakeComplete => self.check_fingerprint()?,
                 EndpointEvent::ApplicationData(packet) => {
+                    // An error in the handshake's last datagram hides the event above.
+                    self.check_fingerprint()?;
                     is_authentic = true;
                     self.records.note(number);
                     self.sctp.handle_packet(packet.freeze(), now, batch)?;
@@ -127,10 +130,13 @@ impl DataChannel {
         self.records
     }
 
-    fn check_fingerprint(&self) -> Result<(), LinkError> {
+    fn check_fingerprint(&mut self) -> Result<(), LinkError> {
+        let Some(offered) = &self.fingerprint else { return Ok(()) };
         let state = self.dtls.get_connection_state(PEER);
         let shown = state.and_then(|it| it.peer_certificates.first()).map(|it| fingerprint(it));
-        shown.filter(|it| it.as_ref() == self.fingerprint).map(drop).ok_or(LinkError::Broken)
+        shown.filter(|it| it.as_ref() == offered).ok_or(LinkError::Broken)?;
+        self.fingerprint = None;
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 //! password, and could otherwise turn a game's traffic on a victim with one forged check.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Instant;
 
 use data_encoding::HEXLOWER;
 use ring::hmac;
@@ -21,6 +22,8 @@ use super::sdp::SdpOffer;
 const ID_SIZE: usize = 6;
 /// That of a peer-reflexive candidate, in RFC 8445.
 const CHECK_PRIORITY: u32 = 110 << 24 | 0xffff << 8 | 255;
+/// An answer counts in the period of this many seconds in which its check was sent, and in the next.
+const PERIOD: u64 = 5;
 /// From RFC 7600.
 const DUMMY_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 0, 8));
 
@@ -32,8 +35,9 @@ pub struct IceCredentials {
     password: String,
     remote_username: String,
     remote_password: String,
-    /// Signs the address that a check is sent to, so that no check has to be remembered.
+    /// Signs the address and the period of each check, so that none has to be remembered.
     secret: [u8; 16],
+    created: Instant,
 }
 
 pub struct StunMessage(Message);
@@ -71,6 +75,7 @@ impl IceCredentials {
             remote_username: offer.username.clone(),
             remote_password: offer.password.clone(),
             secret: random(),
+            created: Instant::now(),
         }
     }
 
@@ -86,9 +91,11 @@ impl IceCredentials {
         &self,
         StunMessage(mut message): StunMessage,
         from: SocketAddr,
+        now: Instant,
     ) -> Option<IceEvent> {
         if message.typ == BINDING_SUCCESS {
-            let is_ours = message.transaction_id == self.transaction_id(from);
+            let mut periods = self.period(now).saturating_sub(1)..=self.period(now);
+            let is_ours = periods.any(|it| message.transaction_id == self.transaction_id(from, it));
             return (is_ours && is_signed(&mut message, &self.remote_password))
                 .then_some(IceEvent::Confirmation);
         }
@@ -107,8 +114,8 @@ impl IceCredentials {
     }
 
     /// Our check of an address.
-    pub fn check(&self, to: SocketAddr) -> Vec<u8> {
-        let mut request = start(BINDING_REQUEST, self.transaction_id(to));
+    pub fn check(&self, to: SocketAddr, now: Instant) -> Vec<u8> {
+        let mut request = start(BINDING_REQUEST, self.transaction_id(to, self.period(now)));
         let username = format!("{}:{}", self.remote_username, self.username());
         request.add(ATTR_USERNAME, username.as_bytes());
         request.add(ATTR_PRIORITY, &CHECK_PRIORITY.to_be_bytes());
@@ -117,9 +124,14 @@ impl IceCredentials {
         sign(request, &self.remote_password)
     }
 
-    fn transaction_id(&self, address: SocketAddr) -> TransactionId {
+    fn period(&self, now: Instant) -> u64 {
+        now.duration_since(self.created).as_secs() / PERIOD
+    }
+
+    fn transaction_id(&self, address: SocketAddr, period: u64) -> TransactionId {
         let key = hmac::Key::new(hmac::HMAC_SHA256, &self.secret);
-        let (tag, mut id) = (hmac::sign(&key, address.to_string().as_bytes()), [0; 2 * ID_SIZE]);
+        let (tag, mut id) =
+            (hmac::sign(&key, format!("{address} {period}").as_bytes()), [0; 2 * ID_SIZE]);
         id[..ID_SIZE].copy_from_slice(&self.id);
         id[ID_SIZE..].copy_from_slice(&tag.as_ref()[..ID_SIZE]);
         TransactionId(id)
@@ -147,4 +159,28 @@ fn is_signed(message: &mut Message, password: &str) -> bool {
 
 fn random<const N: usize>() -> [u8; N] {
     generate(&SystemRandom::new()).expect("Linux has randomness").expose()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_answer_to_a_check_cannot_be_replayed_for_long() {
+        let (created, address) = (Instant::now(), SocketAddr::from(([127, 0, 0, 1], 1)));
+        let [password, remote_username, remote_password] = ["a", "b", "c"].map(String::from);
+        let (id, secret) = (random(), random());
+        let ice =
+            IceCredentials { id, password, remote_username, remote_password, secret, created };
+        let mut check = Message { raw: ice.check(address, created), ..Message::default() };
+        check.decode().unwrap();
+        let answer = sign(start(BINDING_SUCCESS, check.transaction_id), "c");
+        let counts_after = |seconds| {
+            let (_, answer) = StunMessage::parse(&answer).unwrap();
+            ice.handle(answer, address, created + Duration::from_secs(seconds)).is_some()
+        };
+        assert_eq!([0, 9, 10].map(counts_after), [true, true, false]);
+    }
 }

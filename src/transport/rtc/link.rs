@@ -32,6 +32,8 @@ pub struct RtcLink {
     checked_at: Option<Instant>,
     rtt: Option<Duration>,
     timer: Pin<Box<Sleep>>,
+    /// Once a read or a write has failed, every read does, as on a socket.
+    is_broken: bool,
 }
 
 impl RtcLink {
@@ -46,7 +48,29 @@ impl RtcLink {
             checked_at: None,
             rtt: None,
             timer: Box::pin(sleep(CONSENT_TIMEOUT)),
+            is_broken: false,
         }
+    }
+
+    fn read_inbox(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
+        let (now, mut count) = (Instant::now(), 0);
+        while count < BATCH_PACKETS
+            && let Poll::Ready(Some(inbound)) = self.registration.inbox.poll_recv(cx)
+        {
+            self.handle(inbound, now, batch)?;
+            count += 1;
+        }
+        let is_due = self.timer.poll_unpin(cx).is_ready();
+        if is_due && now >= self.confirmed_at + CONSENT_TIMEOUT {
+            return Err(LinkError::Broken);
+        }
+        if is_due {
+            self.channel.handle_timeout(now)?;
+        }
+        if is_due || count > 0 {
+            self.transmit(cx, now);
+        }
+        Ok(if count < BATCH_PACKETS { ReadStatus::Waiting } else { ReadStatus::More })
     }
 
     fn handle(
@@ -74,13 +98,22 @@ impl RtcLink {
         Ok(())
     }
 
+    fn write_queue(&mut self, queue: &mut Queue, now: Instant) -> Result<(), LinkError> {
+        while self.channel.sctp.has_room()?
+            && let Some(packet) = queue.pop_sent()
+        {
+            self.channel.sctp.send(&packet.data, now)?;
+        }
+        Ok(())
+    }
+
     /// Sends what is due, and sets the timer.
     fn transmit(&mut self, cx: &mut Context, now: Instant) {
         let mut due = self.confirmed_at + CONSENT_TIMEOUT;
         if let Some(peer) = &self.peer {
             self.channel.transmit(now, |datagram| peer.send(datagram));
             if now >= self.next_check {
-                peer.send(&self.registration.ice().check(peer.address));
+                peer.send(&self.registration.ice().check(peer.address, now));
                 (self.checked_at, self.next_check) = (Some(now), now + CHECK_INTERVAL);
             }
             due = due.min(self.next_check).min(self.channel.poll_timeout().unwrap_or(due));
@@ -97,24 +130,10 @@ impl RtcLink {
 
 impl Link for RtcLink {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
-        let (now, mut count) = (Instant::now(), 0);
-        while count < BATCH_PACKETS
-            && let Poll::Ready(Some(inbound)) = self.registration.inbox.poll_recv(cx)
-        {
-            self.handle(inbound, now, batch)?;
-            count += 1;
-        }
-        let is_due = self.timer.poll_unpin(cx).is_ready();
-        if is_due && now >= self.confirmed_at + CONSENT_TIMEOUT {
+        if self.is_broken {
             return Err(LinkError::Broken);
         }
-        if is_due {
-            self.channel.handle_timeout(now)?;
-        }
-        if is_due || count > 0 {
-            self.transmit(cx, now);
-        }
-        Ok(if count < BATCH_PACKETS { ReadStatus::Waiting } else { ReadStatus::More })
+        self.read_inbox(cx, batch).inspect_err(|_| self.is_broken = true)
     }
 
     /// An acknowledgement makes room, and wakes the task as any datagram does.
@@ -123,11 +142,7 @@ impl Link for RtcLink {
             return Poll::Ready(Ok(()));
         }
         let now = Instant::now();
-        while self.channel.sctp.has_room()?
-            && let Some(packet) = queue.pop_sent()
-        {
-            self.channel.sctp.send(&packet.data, now)?;
-        }
+        self.write_queue(queue, now).inspect_err(|_| self.is_broken = true)?;
         self.transmit(cx, now);
         if queue.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }

@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::Context;
+use std::time::Instant;
 
 use bytes::BytesMut;
 use parking_lot::RwLock;
@@ -94,14 +95,15 @@ impl RtcListener {
         let client = CLIENTS.read().get(&id)?.clone();
         let flow = self.flows.get(&(peer, local)).filter(|flow| flow.id == id);
         let send = |data: &[u8]| self.socket.send_one(local, peer, &[], data);
-        match (client.ice.handle(message, peer)?, flow) {
+        let now = Instant::now();
+        match (client.ice.handle(message, peer, now)?, flow) {
             (IceEvent::Check(response), Some(flow)) => {
                 send(&response);
                 flow.pass_on(Inbound::Check);
             }
             (IceEvent::Check(response), None) => {
                 take_one(&client.checks_left)?;
-                send(&client.ice.check(peer));
+                send(&client.ice.check(peer, now));
                 send(&response);
             }
             (IceEvent::Confirmation, Some(flow)) => flow.pass_on(Inbound::Confirmation),

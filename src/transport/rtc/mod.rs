@@ -10,6 +10,7 @@ mod link;
 mod listener;
 mod sctp;
 mod sdp;
+mod window;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, LazyLock};

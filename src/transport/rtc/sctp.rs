@@ -11,6 +11,7 @@ use rtc_sctp::{
 use rtc_shared::TransportProtocol::UDP;
 
 use super::PEER;
+use super::window::TsnWindow;
 use crate::model::Packet;
 use crate::transport::{Arrival, LinkError};
 
@@ -32,6 +33,7 @@ pub struct SctpStream {
     association: Option<Box<Association>>,
     /// How many associations the client has begun. The endpoint remembers each.
     attempts: u8,
+    window: TsnWindow,
 }
 
 impl SctpStream {
@@ -49,6 +51,7 @@ impl SctpStream {
             endpoint: Endpoint::new(PEER, UDP, Arc::default(), server),
             association: None,
             attempts: 0,
+            window: TsnWindow::default(),
         }
     }
 
@@ -59,8 +62,8 @@ impl SctpStream {
         now: Instant,
         batch: &mut Vec<Arrival>,
     ) -> Result<(), LinkError> {
-        let is_init = packet.get(12) == Some(&INIT);
-        if is_init && self.association.as_ref().is_some_and(|it| !it.is_handshaking()) {
+        let is_open = self.association.as_ref().is_some_and(|it| !it.is_handshaking());
+        if is_open && packet.get(12) == Some(&INIT) || !self.window.admits(&packet) {
             return Ok(());
         }
         let association =
@@ -118,7 +121,10 @@ impl SctpStream {
     pub fn transmit(&mut self, now: Instant, mut send: impl FnMut(&[u8])) {
         while let Some(due) = self.association.as_mut().and_then(|it| it.poll_transmit(now)) {
             let Payload::RawEncode(packets) = due.message else { continue };
-            packets.iter().for_each(|packet| send(packet));
+            for packet in &packets {
+                self.window.note_sent(packet);
+                send(packet);
+            }
         }
     }
 
