@@ -20,8 +20,16 @@ async function startServer(t, more) {
     startTeeworlds(t, "teeworlds", [...SMALL_AND_SILENT, ...idle, `bindaddr 127.0.1.${n}`, "connect 127.0.0.1:8304"]);
   const enter = async (count) => {
     for (let n = 1; n <= count; n++) {
-      connect(n);
-      await until(`player ${n} to enter`, () => addresses().length === n);
+      let client = connect(n);
+      await until(`player ${n} to enter`, async () => {
+        // A client starts its 10 s for connecting before it loads its data, which a busy machine can outlast.
+        if (/offline error/.test(client.output)) {
+          t.diagnostic(`player ${n} tries again after: ${client.output.slice(-300)}`);
+          await client.stop();
+          client = connect(n);
+        }
+        return addresses().length === n;
+      }).catch((error) => assert.fail(`${error.message}\n${client.output.slice(-1500)}\n${server.output.slice(-1500)}`));
     }
   };
   return { server, addresses, connect, enter };

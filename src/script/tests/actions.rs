@@ -139,7 +139,7 @@ fn wrong_settings_of_impair_are_errors_that_name_the_cause() {
     for (settings, says) in [
         ("{ client = { delay = 50 } }", "write `50ms`"),
         ("{ clinet = {} }", "did you mean `client`?"),
-        ("{ client = { loss = {} } }", "a string or a number"),
+        ("{ client = { loss = {} } }", "a string, a number or a boolean"),
         ("{ trace = 'Cargo.toml' }", "unknown key `trace`"),
         ("'bad'", "write keys and values"),
     ] {
