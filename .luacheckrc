@@ -7,10 +7,11 @@ stds.script = {
   globals = {
     "on_connect", "on_packet", "on_message", "on_tick", "on_resume", "on_warn", "on_kick", "on_close",
     "on_command",
+    "on_timer",
   },
   read_globals = {
     "params", "log", "bans", "bits", "clock", "crypto", "http", "json", "limit", "lists", "metrics",
-    "net", "sessions", "store",
+    "net", "servers", "sessions", "store",
   },
 }
 local script = { std = "+script", unused_args = false }

@@ -5,6 +5,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("Tollbridge runs on Linux. Elsewhere, use the container image or WSL 2.");
 
+mod access_log;
 mod acme;
 pub mod admin;
 pub mod capture;
@@ -16,6 +17,7 @@ pub mod inspect;
 pub mod lan;
 pub mod lists;
 pub mod metrics;
+mod monitor;
 pub mod net;
 pub mod offline;
 pub mod pipeline;
@@ -27,10 +29,12 @@ pub mod rendezvous;
 mod replay;
 pub mod script;
 mod script_test;
+pub mod servers;
 mod session;
 pub mod store;
 mod sys;
 pub mod transport;
+mod upgrade;
 
 pub use tollbridge_decode as decode;
 pub use tollbridge_model as model;

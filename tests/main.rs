@@ -12,5 +12,6 @@ mod library;
 mod relay;
 mod replay;
 mod schema;
+mod servers;
 mod support;
 mod wire;

@@ -31,7 +31,7 @@ pub fn framing(input: &[u8]) {
             encode(framing, &packet.data, &mut framed).unwrap();
             packets.push(Arrival::Packet(packet.clone()));
         }
-        if framing == Framing::Raw {
+        if framing.is_raw() {
             assert_eq!(framed, stream);
         } else {
             assert_eq!(unframe(framing, most, [stream]), (arrivals, ending));

@@ -78,6 +78,10 @@ function TestRoute:connect(client) end
 ---@param keys table<string, any>
 function TestRoute:reload(keys) end
 
+---Has each of the route's servers answer a probe, or with `false` go down.
+---@param answer { name: string?, map: string?, players: integer?, max_players: integer?, details: table<string, string>? }|false
+function TestRoute:probe(answer) end
+
 ---Runs a command, and returns its result. One that is unknown or refused raises an error.
 ---@param name string
 ---@param ... string

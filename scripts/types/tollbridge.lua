@@ -46,6 +46,9 @@ function on_kick(session, reason) end
 ---@return string? why # with a nil result, refuses the command
 function on_command(name, ...) end
 
+---Runs once a second for the route, on a copy of the scripts that no worker has.
+function on_timer() end
+
 ---Runs when the session ends. Actions have no effect here.
 ---@param session Session
 ---@param reason string
@@ -167,6 +170,10 @@ function session:verify() end
 ---@param url string `udp://HOST:PORT` or `tcp://HOST:PORT`
 function session:connect_to(url) end
 
+---Keeps the session and its packets while its server cannot be reached, and goes on trying.
+---@param seconds number
+function session:wait_for_server(seconds) end
+
 ---@param data string
 function session:send_to_client(data) end
 
@@ -283,6 +290,16 @@ function store.incr(key, amount, seconds) end
 ---@param prefix string
 ---@return table<string, Plain> # the keys that start with it, and their values
 function store.list(prefix) end
+
+---@alias ServerStatus { url: string, up: boolean?, drained: boolean, fallback: boolean, sessions: integer, name: string?, map: string?, players: integer?, max_players: integer?, details: table<string, string> }
+
+---@class Servers
+---@field are_probed boolean Whether the route has `health`.
+servers = {}
+
+---The route's servers, one for each address.
+---@return ServerStatus[]
+function servers.list() end
 
 ---@class Sessions
 ---@field route string The route's name.

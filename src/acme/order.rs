@@ -23,7 +23,7 @@ use super::schedule::{Attempts, renewal_time};
 use super::{Request, read_stored, save, unix_time};
 use crate::config::Acme;
 use crate::http::{fetch, origin_of};
-use crate::net::{Dns, system_resolver};
+use crate::net::Dns;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -52,7 +52,7 @@ struct CaClient {
 
 pub async fn renew(request: &Request, attempts: &Attempts, record: &Path) -> Result<(), Failure> {
     let Request { acme, has_tls_listener } = request;
-    let (dns, retry_after) = (Dns::new(system_resolver()).into(), AtomicI64::new(-1).into());
+    let (dns, retry_after) = (Arc::default(), AtomicI64::new(-1).into());
     let client = CaClient { tls: acme.client.clone(), dns, retry_after };
     let unwritable = |error| {
         let folder = record.parent().unwrap_or(record).display();

@@ -52,6 +52,20 @@ impl AdminClient {
         self.interpret(status, &body)
     }
 
+    /// As [`call`](Self::call), for a POST that may take as long as `limit`.
+    pub async fn post_within(
+        &self,
+        limit: Duration,
+        path: &str,
+        body: Value,
+    ) -> Result<Value, String> {
+        let path = format!("/api/v1/{path}");
+        let exchange =
+            async { read_whole(self.request(Method::POST, &path, Some(body)).await?).await };
+        let (status, body) = self.within(limit, exchange).await?;
+        self.interpret(status, &body)
+    }
+
     /// Writes the file at `path`, relative to `/api/v1/`, to `out`. Returns its size.
     pub async fn download(&self, path: &str, out: &mut impl Write) -> Result<u64, String> {
         let path = format!("/api/v1/{path}");

@@ -8,6 +8,7 @@ mod captures;
 pub(crate) mod client;
 mod commands;
 mod connection;
+mod control;
 mod download;
 mod packets;
 mod reply;
@@ -15,6 +16,7 @@ mod request;
 mod rooms;
 mod routes;
 mod search;
+mod servers;
 mod sessions;
 mod store;
 mod view;
@@ -23,14 +25,15 @@ mod watch_decoder;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::task::spawn_local;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::{JoinHandle, spawn_local};
 
 use crate::config::Config;
 use crate::metrics::{Metrics, Scrapers};
@@ -41,25 +44,25 @@ use crate::relay::{self, HostRegistry, PendingConnections, Relay, clock};
 use crate::transport::bind::{self, Stack};
 use assets::{ASSETS, PAGE};
 use connection::ConnectionTimer;
+pub(crate) use control::{ControlRequest, DEFAULT_UPGRADE_TIMEOUT};
 use reply::{ApiError, ApiResult, Response};
 use request::{Object, Query, Request};
 use routes::RouteInfo;
 pub use search::Search;
 pub use sessions::impair_from;
-pub(crate) use view::time;
+pub(crate) use view::{closed_session, time};
 
 /// How many clients are served at once.
 const MAX_CLIENTS: usize = 64;
 /// Prometheus sends this header with every scrape, and a person with `curl` does not.
 const SCRAPE_HEADER: &str = "x-prometheus-scrape-timeout-seconds";
 
-/// A reload request. The reply is the changed keys that need a restart, or an error message.
-pub type Reload = oneshot::Sender<Result<Vec<&'static str>, String>>;
-
 pub struct Admin {
     address: SocketAddr,
     shared: Arc<SharedState>,
-    reloads: mpsc::Sender<Reload>,
+    requests: mpsc::Sender<ControlRequest>,
+    /// `None` once the port has been handed over.
+    listener: RefCell<Option<(Rc<TcpListener>, JoinHandle<()>)>>,
     ready: Cell<bool>,
     applied: RefCell<AppliedConfig>,
     watches: packets::Watches,
@@ -79,20 +82,20 @@ struct AppliedConfig {
 impl Admin {
     /// Serves on the calling thread's runtime, which must not run before the first
     /// [`follow`](Self::follow). `/readyz` fails until [`set_ready`](Self::set_ready).
-    pub fn start(
-        address: SocketAddr,
+    pub(crate) fn start(
+        socket: std::net::TcpListener,
         shared: Arc<SharedState>,
-        reloads: mpsc::Sender<Reload>,
+        requests: mpsc::Sender<ControlRequest>,
     ) -> io::Result<Rc<Self>> {
-        let stack = if address.is_ipv6() { Stack::Dual } else { Stack::Single };
-        let (address, socket) = bind::tcp(address, stack)?;
+        let (address, socket) = (socket.local_addr()?, Rc::new(TcpListener::from_std(socket)?));
         let downloads = Arc::new(Semaphore::new(download::MAX_DOWNLOADS));
         let command_turn = Arc::new(Semaphore::new(1));
-        let (ready, applied, watches, scrapers) = Default::default();
+        let (listener, ready, applied, watches, scrapers) = Default::default();
         let admin = Self {
             address,
             shared,
-            reloads,
+            requests,
+            listener,
             ready,
             applied,
             watches,
@@ -105,8 +108,30 @@ impl Admin {
         let serve = move |stream, _, _| {
             spawn_local(connection::serve(server.clone(), stream, pending.clone()));
         };
-        spawn_local(relay::accept_each(TcpListener::from_std(socket)?, serve));
+        admin
+            .listener
+            .replace(Some((socket.clone(), spawn_local(relay::accept_each(socket, serve)))));
         Ok(admin)
+    }
+
+    pub fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+        let stack = if address.is_ipv6() { Stack::Dual } else { Stack::Single };
+        bind::tcp(address, stack).map(|(_, socket)| socket)
+    }
+
+    pub fn duplicate_listener(&self) -> io::Result<Option<OwnedFd>> {
+        self.listener
+            .borrow()
+            .as_ref()
+            .map(|(socket, _)| socket.as_fd().try_clone_to_owned())
+            .transpose()
+    }
+
+    /// Requests that have come are still answered.
+    pub async fn close_port(&self) {
+        let Some((_, task)) = self.listener.take() else { return };
+        task.abort();
+        let _ = task.await;
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -150,6 +175,7 @@ impl Admin {
         let text = |status, body| reply::full(status, "text/plain; charset=utf-8", body);
         Some(match path {
             "/metrics" => {
+                self.with_servers(|servers| self.shared.metrics.set_servers(&servers));
                 let mut page = self.shared.metrics.render();
                 if request.method() == "GET" && request.headers().contains_key(SCRAPE_HEADER) {
                     page = self.scrapers.borrow_mut().zero_new_counters(peer, page, clock::now());
@@ -180,15 +206,18 @@ impl Admin {
             (method, &*path),
             (
                 "GET",
-                ["rooms" | "sessions" | "store"] | ["sessions", _] | ["sessions", _, "packets"]
+                ["rooms" | "servers" | "sessions" | "store"]
+                    | ["sessions", _]
+                    | ["sessions", _, "packets"]
             ) | ("GET" | "DELETE", ["bans"])
         );
         if !takes_query {
             Query::new(query, &[])?;
         }
         let body = match (method, &*path) {
+            ("PUT", ["servers", ..]) => request::optional_json(request).await?,
             ("PUT", _) | ("POST", ["bans"]) => request::json(request).await?,
-            ("POST", ["routes", ..]) => request::optional_json(request).await?,
+            ("POST", ["routes" | "upgrade", ..]) => request::optional_json(request).await?,
             _ => request::expect_no_body(request).await.map(|()| Object::new())?,
         };
         match (method, &*path) {
@@ -198,6 +227,8 @@ impl Admin {
             }
             ("GET", ["games"]) => self.list_games(),
             ("GET", ["rooms"]) => self.list_rooms(query),
+            ("GET", ["servers"]) => self.list_servers(query),
+            (_, ["servers", server, "drain"]) => self.drain_server(server, method == "PUT"),
             ("GET", ["sessions"]) => self.list_sessions(query),
             ("GET", ["sessions", id]) => self.show_session(id, query),
             ("DELETE", ["sessions", id]) => self.kick(id).await,
@@ -217,6 +248,7 @@ impl Admin {
             ("PUT", ["store", key @ ..]) => self.set_key(&key.join("/"), &body),
             ("DELETE", ["store", key @ ..]) => self.delete_key(&key.join("/")),
             ("POST", ["reload"]) => self.reload().await,
+            ("POST", ["upgrade"]) => self.upgrade(&body, &timer).await,
             _ => Err(ApiError::method(methods)),
         }
     }
@@ -224,16 +256,6 @@ impl Admin {
     fn list_games(&self) -> ApiResult {
         let games: Vec<_> = self.applied.borrow().hosts.all().iter().map(|it| it.game()).collect();
         reply::ok(&serde_json::json!({ "games": games }))
-    }
-
-    async fn reload(&self) -> ApiResult {
-        let (reload, outcome) = oneshot::channel();
-        let _ = self.reloads.send(reload).await;
-        let outcome = outcome.await.unwrap_or_else(|_| Err("the proxy is shutting down".into()));
-        match &outcome.map_err(ApiError::conflict)?[..] {
-            [] => Ok(reply::no_content()),
-            keys => reply::ok(&serde_json::json!({ "needs_restart": keys })),
-        }
     }
 
     /// Converts to Unix time.
@@ -245,16 +267,16 @@ impl Admin {
 /// Returns `None` if the API has no such path.
 fn methods_of(path: &[&str]) -> Option<&'static str> {
     Some(match path {
-        ["routes" | "games" | "rooms" | "sessions" | "captures" | "store"]
+        ["routes" | "games" | "rooms" | "servers" | "sessions" | "captures" | "store"]
         | ["captures", _]
         | ["sessions", _, "packets"] => "GET, HEAD",
         ["sessions", _] => "GET, HEAD, DELETE",
-        ["sessions", _, "impair"] => "PUT, DELETE",
+        ["sessions", _, "impair"] | ["servers", _, "drain"] => "PUT, DELETE",
         ["sessions", _, "capture"] => "GET, HEAD, POST",
         ["bans"] => "GET, HEAD, POST, DELETE",
         ["bans", ..] => "DELETE",
         ["store", ..] => "GET, HEAD, PUT, DELETE",
-        ["reload"] | ["routes", _, "commands", _] => "POST",
+        ["reload" | "upgrade"] | ["routes", _, "commands", _] => "POST",
         _ => return None,
     })
 }

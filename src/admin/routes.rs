@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::reply::{self, ApiResult};
 use super::{Admin, view};
-use crate::config::{self, Config, Upstream};
+use crate::config::{self, Config, Discovery, Upstream};
 use crate::plan::{self, Plan, Port};
 use crate::relay::clock;
 
@@ -85,7 +85,11 @@ impl Admin {
 
 fn upstream(upstream: &Upstream) -> Value {
     match upstream {
-        Upstream::Fixed(servers) => servers.iter().map(ToString::to_string).collect(),
+        Upstream::Fixed(list) => match &list.discovery {
+            None => list.servers.iter().map(ToString::to_string).collect(),
+            Some(Discovery::File(path)) => json!([format!("file://{}", path.display())]),
+            Some(Discovery::Srv(name)) => json!([format!("srv://{name}")]),
+        },
         Upstream::Hosts(names) => names.iter().map(|name| format!("host://{name}")).collect(),
         Upstream::Prefix => json!(["prefix"]),
         Upstream::Path => json!(["path"]),

@@ -1,6 +1,5 @@
 //! `/api/v1/sessions`
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -42,18 +41,8 @@ impl Admin {
         let (record, query) = (self.record(id)?, Query::new(query, &["since", "until"])?);
         let (since, until) = (query.time("since")?, query.time("until")?);
         let status = record.status();
-        let (request, mut drops) = (status.request.as_deref(), status.drops.clone());
-        drops.sort_by_key(|&(.., count)| Reverse(count));
-        let asked = form_urlencoded::parse(request.map_or("", |it| &it.query).as_bytes());
-        // If a parameter repeats, the proxy and scripts use its first value.
-        let asked: Vec<_> = asked.collect();
-        let details = json!({
-            "path": request.map(|request| &request.path),
-            "query": asked.into_iter().rev().collect::<Value>(),
-            "origin": request.map(|request| &request.origin),
-            "drops": view::drops(&drops),
-            "capture": self.route(&record.route).and_then(|route| route.capture),
-        });
+        let capture = json!({"capture": self.route(&record.route).and_then(|route| route.capture)});
+        let details = view::merged(view::details(&status), capture);
         let now = clock::now();
         let mut answer = view::session(&record, &status, now, self.date(now));
         let mut samples = status.samples().to_vec();

@@ -1,5 +1,6 @@
 //! The API's JSON for times, sessions and their statistics.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -62,6 +63,32 @@ pub fn session(
         "link": pair(Direction::BOTH.map(|from| link(status.links[from as usize], status.silence(from, now)))),
         "impair": impairment_of(status),
     })
+}
+
+/// What the API shows of one session beyond [`session`].
+pub fn details(status: &SessionStatus) -> Value {
+    let (request, mut reasons) = (status.request.as_deref(), status.drops.clone());
+    reasons.sort_by_key(|&(.., count)| Reverse(count));
+    // If a parameter repeats, the proxy and scripts use its first value.
+    let asked: Vec<_> =
+        form_urlencoded::parse(request.map_or("", |it| &it.query).as_bytes()).collect();
+    json!({
+        "path": request.map(|request| &request.path),
+        "query": asked.into_iter().rev().collect::<Value>(),
+        "origin": request.map(|request| &request.origin),
+        "drops": drops(&reasons),
+    })
+}
+
+/// A line of the access log.
+pub fn closed_session(record: &SessionRecord) -> Value {
+    let status = record.status();
+    let closed = status.closed.as_ref().map_or(record.opened, |(date, _)| *date);
+    let mut line = merged(session(record, &status, Moment::START, closed), details(&status));
+    if let Value::Object(fields) = &mut line {
+        fields.retain(|key, _| !matches!(&**key, "packets_per_second" | "impair"));
+    }
+    merged(line, json!({"seconds": rounded(closed.saturating_sub(record.opened).as_secs_f64(), 3)}))
 }
 
 fn link(figures: LinkFigures, silence: Option<Duration>) -> Value {

@@ -15,7 +15,7 @@ pub struct Tap {
     /// Used as the server's address until that is known.
     local: SocketAddr,
     /// The next sequence number of the synthetic TCP stream, by direction.
-    sequences: [u32; 2],
+    pub sequences: [u32; 2],
     history: History,
     /// After a trigger, packets are written without buffering until this time.
     triggered_until: Option<Moment>,

@@ -45,7 +45,8 @@ pub async fn run(args: Args) -> CommandResult {
     };
     let token = Secret(random_id()?);
     let fallback_token = token.clone();
-    let proxy = Proxy::start(move |files| configure(&flags, &fallback_token, files))?;
+    let mut proxy = Proxy::start(move |files| configure(&flags, &fallback_token, files))?;
+    proxy.refuse_upgrades("the demo has its game server in the same process");
     demo::start_bots(proxy.ports().last().expect("the bots have a port").address)?;
 
     let (page, admin) = (reachable(proxy.ports()[0].address), proxy.admin_address().map(reachable));

@@ -26,6 +26,7 @@ mod rooms;
 mod routes;
 mod run;
 mod serve;
+mod servers;
 mod sessions;
 mod signals;
 mod source_ranges;
@@ -34,6 +35,7 @@ mod test;
 mod ticket;
 mod token_watcher;
 mod unban;
+mod upgrade;
 mod via;
 pub mod when;
 
@@ -82,6 +84,8 @@ enum Command {
     Join(join::Args),
     /// List the routes of a running proxy
     Routes(remote::RemoteArgs),
+    /// List the servers of a running proxy with their health, or drain one
+    Servers(servers::Args),
     /// List the games that are hosted through a running proxy, public or not
     Games(remote::RemoteArgs),
     /// List the rooms of a running proxy's `lan` routes, with their members
@@ -106,6 +110,8 @@ enum Command {
     Store(store::Args),
     /// Make a running proxy load its config again
     Reload(remote::RemoteArgs),
+    /// Make a running proxy change to the binary that is now on disk, with no player dropped
+    Upgrade(upgrade::Args),
     /// Ask a running proxy whether it is ready
     Healthcheck(healthcheck::Args),
     /// Print the completions for a shell
@@ -147,6 +153,7 @@ fn execute(command: Command) -> CommandResult {
             Command::Host(args) => host::run(args).await,
             Command::Join(args) => join::run(args).await,
             Command::Routes(args) => routes::run(args).await,
+            Command::Servers(args) => servers::run(args).await,
             Command::Games(args) => games::run(args).await,
             Command::Rooms(args) => rooms::run(args).await,
             Command::Sessions(args) => sessions::run(args).await,
@@ -159,6 +166,7 @@ fn execute(command: Command) -> CommandResult {
             Command::Call(args) => call::run(args).await,
             Command::Store(args) => store::run(args).await,
             Command::Reload(args) => reload::run(args).await,
+            Command::Upgrade(args) => upgrade::run(args).await,
             Command::Healthcheck(args) => healthcheck::run(args).await,
             Command::Completions(args) => manual::completions(args),
             Command::Man => manual::man(),

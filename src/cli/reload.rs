@@ -11,7 +11,11 @@ pub async fn run(remote: RemoteArgs) -> CommandResult {
     let keys = &answer["needs_restart"];
     remote.show(&json!({"needs_restart": items(keys)}), || match items(keys) {
         [] => "reloaded".into(),
-        _ => format!("reloaded, but these need a restart: {}", joined(keys)),
+        // An upgrade applies every other key.
+        all if all.iter().any(|key| key == "workers") => {
+            format!("reloaded, but these need a restart: {}", joined(keys))
+        }
+        _ => format!("reloaded, but these need `tollbridge upgrade`: {}", joined(keys)),
     });
     Ok(())
 }

@@ -104,7 +104,7 @@ fn accept(
 }
 
 fn send(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<ProxyVersion> {
-    let is_wt = endpoints.first_server().is_some_and(|it| it.transport == Transport::Wt);
+    let is_wt = endpoints.servers().is_some_and(|it| it.transport == Transport::Wt);
     let version = field.parse(|text| match keyword("version", text, &VERSIONS)? {
         Some(_) if is_wt => invalid("a WebTransport server takes no PROXY header", "remove `send`"),
         Some(_) if endpoints.is_hosted() => {
@@ -119,7 +119,7 @@ fn send(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<ProxyVersion> {
 }
 
 fn preserve_host(field: Field<'_>, endpoints: &Endpoints<'_>) -> bool {
-    let is_web = endpoints.first_server().is_some_and(|it| it.transport.is_web());
+    let is_web = endpoints.servers().is_some_and(|it| it.transport.is_web());
     let has_no_use = endpoints.upstream.is_some() && !is_web;
     let is_on = field.parse(|text| match keyword("value", text, &SWITCH)? {
         true if has_no_use => {
@@ -145,7 +145,7 @@ fn source(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<Vec<IpNet>> {
     });
     let ranges = ranges.filter(|ranges| !ranges.is_empty())?;
     let needed = match &endpoints.upstream.as_ref()?.1 {
-        Upstream::Fixed(servers) => servers.iter().map(|server| server.host.clone()).collect(),
+        Upstream::Fixed(list) => list.servers.iter().map(|server| server.host.clone()).collect(),
         Upstream::Lan(lan) => lan.hosts.clone(),
         Upstream::Prefix => vec![Host::Address(Ipv4Addr::UNSPECIFIED.into())],
         Upstream::Hosts(_) => {

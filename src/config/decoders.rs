@@ -11,6 +11,7 @@ use super::tree::Value;
 use super::{Decoder, Decoders, file, schema, scripts};
 use crate::decode::schema::Schema;
 use crate::decode::{self, BUILT_IN, Defaults, Settings};
+use crate::model::Framing;
 
 const AUTO: &str = "auto";
 const EXAMPLE: &str = "{name: unreal5, magic_bits: 4}";
@@ -52,6 +53,29 @@ impl RouteDecoding {
         }
         let decoders = Decoders { named, auto, fingerprint: fingerprint.finish() };
         Self { decoders: is_right.then_some(decoders), is_written: true, schemas }
+    }
+
+    /// The route's framing, given its `framing` key and what was read from it. The `minecraft`
+    /// decoder brings its own.
+    pub fn framing(
+        &self,
+        key: Option<Field<'_>>,
+        written: Option<Option<Framing>>,
+    ) -> Option<Option<Framing>> {
+        let is_minecraft =
+            |it: &Decoder| matches!(it, Decoder::Native(it) if it.name() == "minecraft");
+        if !self.decoders.iter().flat_map(|it| &it.named).any(is_minecraft) {
+            return written;
+        }
+        if let Some(key) =
+            key.filter(|_| written.flatten().is_some_and(|it| it != Framing::Minecraft))
+        {
+            key.refuse(
+                "an encrypted Minecraft stream would not pass this framing",
+                "remove `framing`",
+            );
+        }
+        Some(Some(Framing::Minecraft))
     }
 
     /// Reports an error at `field` if the route has no decoder, which `key` needs.

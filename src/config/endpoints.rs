@@ -6,10 +6,10 @@ use super::problems::ValueError;
 use super::route::SERVER;
 use super::tree::Value;
 use super::url::Listen;
-use super::{Script, Tickets, Upstream, Web};
-use super::{keys, lan, origin, ranges, scripts, tokens, units};
+use super::{HealthCheck, Script, ServerList, Tickets, Upstream, Web};
+use super::{health, keys, lan, origin, ranges, scripts, tokens, units};
 use crate::model::{Framing, Transport};
-use crate::net::{AllowEntry, Origin, Server};
+use crate::net::{AllowEntry, Origin};
 
 /// A route's listeners, upstream and `allow`. Each is `None` if it is invalid. Checks that need it
 /// are then skipped, so that one mistake gives one message.
@@ -25,9 +25,17 @@ impl Endpoints<'_> {
         Some(self.listens.as_ref()?.iter().any(|(_, listen)| listen.transport == transport))
     }
 
-    /// Returns `None` unless the upstream is fixed. All of its servers have the scheme of the first.
-    pub fn first_server(&self) -> Option<&Server> {
-        if let Some((_, Upstream::Fixed(all))) = &self.upstream { all.first() } else { None }
+    /// Returns `None` unless the upstream is fixed.
+    pub fn servers(&self) -> Option<&ServerList> {
+        if let Some((_, Upstream::Fixed(list))) = &self.upstream { Some(list) } else { None }
+    }
+
+    pub fn health(&self, field: Field<'_>) -> Option<HealthCheck> {
+        if self.upstream.is_some() && self.servers().is_none() {
+            let help = "remove it: it checks the servers that `upstream` lists";
+            field.refuse_key("`health` has no effect with this upstream", help);
+        }
+        health::read(field, self.servers()?.transport)
     }
 
     pub fn is_hosted(&self) -> bool {
@@ -42,7 +50,7 @@ impl Endpoints<'_> {
     /// invalid.
     pub fn reaches(&self, transport: Transport) -> Option<bool> {
         Some(match &self.upstream.as_ref()?.1 {
-            Upstream::Fixed(servers) => servers[0].transport == transport,
+            Upstream::Fixed(list) => list.transport == transport,
             Upstream::Hosts(_) | Upstream::Lan(_) => !transport.is_web(),
             Upstream::Prefix => transport == Transport::Udp,
             _ if self.allow.as_ref()?.is_empty() => !transport.is_web(),
@@ -184,7 +192,7 @@ impl Endpoints<'_> {
         } else if self.is_lan() {
             let help = "remove it: streams in a room are carried as they are";
             field.refuse_key("`framing` has no effect on a `lan` route", help);
-        } else if (upstream, framing) == (&Upstream::Prefix, Framing::Raw) {
+        } else if *upstream == Upstream::Prefix && framing.is_raw() {
             let found = "a raw stream has no packets to carry a `prefix`";
             field.refuse(found, "choose a framing with lengths, such as `u16be`");
         }

@@ -11,12 +11,13 @@ macro_rules! library {
     };
 }
 
-const LIBRARY: [(&str, &str); 17] = library![
+const LIBRARY: [(&str, &str); 19] = library![
     "anti_open_relay",
     "block_pattern",
     "drop_duplicates",
     "maintenance",
     "max_size",
+    "minecraft_router",
     "password",
     "query_cache",
     "rate_limit",
@@ -28,6 +29,7 @@ const LIBRARY: [(&str, &str); 17] = library![
     "strikes",
     "token_router",
     "unreal_guard",
+    "wake",
     "webhook"
 ];
 

@@ -12,14 +12,18 @@ use super::problems::{Cause, ConfigError, Problem, ValueError, invalid};
 use super::store::storage;
 use super::tree::Value;
 use super::variables::{Env, process_env};
-use super::{Config, Files, clients, file, http, rendezvous, route, secrets, units, url};
+use super::{
+    AccessLog, Config, Files, clients, file, http, rendezvous, route, secrets, units, url,
+};
 use crate::model::{Secret, Setting};
+use crate::net::Host;
 
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9560);
 const ADMIN_VARIABLE: &str = "TOLLBRIDGE_ADMIN";
 const TOKEN_VARIABLE: &str = "TOLLBRIDGE_ADMIN_TOKEN";
 const DEFAULT_DRAIN: Duration = Duration::from_secs(5);
 const MAX_COALESCE: Duration = Duration::from_millis(2);
+const DNS_PORT: u16 = 53;
 const MAX_WORKERS: u64 = 1024;
 const ROUTES: &str = "{game: {listen: ws://127.0.0.1:8080, upstream: udp://127.0.0.1:7777}}";
 
@@ -77,6 +81,8 @@ pub fn read(root: Field<'_>) -> Option<Config> {
             written => written,
         };
         let store = table.parse("store", |text| storage(text, root.reader));
+        let access_log = table.parse("access_log", |text| access_log(text, root.reader)).flatten();
+        let dns = table.get("dns").and_then(|field| field.list(|it| it.parse(name_server)));
         let http = table.get("http").and_then(http::read).unwrap_or_default();
         let lists = table.get("lists").and_then(clients::read_lists).unwrap_or_default();
         let mut checks = CrossRouteChecks::default();
@@ -109,6 +115,8 @@ pub fn read(root: Field<'_>) -> Option<Config> {
             admin,
             admin_token,
             store,
+            access_log,
+            dns: dns.unwrap_or_default(),
             http,
             lists,
             rendezvous: rendezvous.flatten(),
@@ -121,6 +129,33 @@ fn is_schema(root: Field<'_>) -> bool {
     let Value::Map(entries) = root.value() else { return false };
     let has = |name| entries.iter().any(|(key, _)| key.name == name);
     has("protocol") && (has("messages") || has("header")) && !has("routes")
+}
+
+fn access_log(text: &str, reader: &ConfigReader<'_>) -> Result<Option<AccessLog>, ValueError> {
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(None);
+    }
+    if text.eq_ignore_ascii_case("stdout") || text == "/dev/stdout" {
+        return Ok(Some(AccessLog { file: None, history: reader.state_path(".sessions.history") }));
+    }
+    let file = reader.path(text)?;
+    let Some(name) = file.file_name().filter(|_| !file.is_dir() && !text.ends_with('/')) else {
+        return invalid(
+            "this is a folder",
+            "name a file in it, as in `sessions.jsonl`, or write `stdout`",
+        );
+    };
+    // A hidden file matches none of the patterns that a log shipper or logrotate is given.
+    let history = file.with_file_name(format!(".{}.history", name.display()));
+    Ok(Some(AccessLog { file: Some(file), history }))
+}
+
+fn name_server(text: &str) -> Result<SocketAddr, ValueError> {
+    let (host, port) = url::split_port(text)?;
+    match url::host(host)? {
+        Host::Address(ip) => Ok(SocketAddr::new(ip, port.map_or(Ok(DNS_PORT), url::port)?)),
+        Host::Name(_) => invalid("a name server cannot be given by name", "write its address"),
+    }
 }
 
 fn coalesce(text: &str) -> Result<Duration, ValueError> {

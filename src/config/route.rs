@@ -7,12 +7,11 @@ use super::cross_route::CrossRouteChecks;
 use super::decoders::RouteDecoding;
 use super::endpoints::Endpoints;
 use super::field::{Field, Section, keyword};
-use super::problems::{ValueError, invalid, nearest};
-use super::url::{self, Listen};
-use super::{Limits, Route, Script, Tokens, Upstream};
-use super::{addresses, capture, clients, impair, rendezvous, rtc, tls, units};
+use super::problems::{ValueError, invalid};
+use super::{Limits, Route, Script};
+use super::{addresses, capture, clients, impair, rtc, tls, units, upstream};
 use crate::model::{Fallback, Framing, Redact, Setting, Transport, is_name};
-use crate::net::{ListFile, Server};
+use crate::net::ListFile;
 
 const MAX_PACKET_SIZE: u64 = 16 << 20;
 const DEFAULT_RESUME: Duration = Duration::from_secs(10);
@@ -39,26 +38,32 @@ pub fn read<'a>(
                 checks.add_listen(name, it)
             })
         });
-        let upstream = table.require("upstream", SERVER).and_then(|field| {
-            Some((field, upstream(name, field, listens.as_deref().unwrap_or_default(), checks)?))
-        });
+        let (written, fallback_key) = (table.require("upstream", SERVER), table.get("fallback"));
+        let mut reader =
+            upstream::UpstreamReader::new(name, listens.as_deref().unwrap_or_default(), checks);
+        let fallback = fallback_key.and_then(|field| Some((field, reader.fallback(field)?)));
+        let upstream =
+            written.and_then(|field| Some((field, reader.upstream(field, fallback.as_ref())?)));
         let mut endpoints = Endpoints { listens, upstream, allow: None };
         endpoints.check_listeners_suit_upstream();
         endpoints.read_tokens(table.get("tokens"));
         endpoints.read_lan(table.get("lan"));
+        let health = table.get("health").and_then(|field| endpoints.health(field));
         let tls = tls::read(table.get("tls"), &endpoints);
         let rtc_addresses = rtc::read(table.get("rtc"), &endpoints);
         let tickets = endpoints.tickets(table.get("tickets"));
         endpoints.allow = endpoints.read_allow(table.get("allow"));
-        let framing = table.get("framing").map(|field| endpoints.framing(field));
+        let framing_key = table.get("framing");
+        let framing = framing_key.map(|field| endpoints.framing(field));
         let origins = table.get("origins").and_then(|field| endpoints.origins(field));
         let clients = table.get("clients").and_then(|field| clients::read(field, lists));
         let addresses = addresses::read(name, table, &endpoints, checks);
         let decoder = table.get("decoder");
+        let decoding = RouteDecoding::read(decoder);
+        let framing = decoding.framing(framing_key, framing);
         if let (Some(decoder), None | Some(Some(Framing::Raw))) = (decoder, framing) {
             endpoints.check_has_packets(decoder);
         }
-        let decoding = RouteDecoding::read(decoder);
         let malformed = table.get("malformed").and_then(|field| {
             decoding.require("malformed", field);
             field.parse(|text| keyword("action", text, &FALLBACKS))
@@ -82,6 +87,8 @@ pub fn read<'a>(
             name: Arc::from(name),
             listeners: endpoints.listens?.iter().flat_map(|(_, it)| it.listeners()).collect(),
             upstream: endpoints.upstream?.1,
+            fallback: fallback.map(|(_, servers)| servers).unwrap_or_default(),
+            health,
             tls: tls?,
             rtc_addresses,
             allow: endpoints.allow?,
@@ -103,83 +110,6 @@ pub fn read<'a>(
             pages: &[],
         })
     })
-}
-
-fn upstream<'a>(
-    route: &'a str,
-    field: Field<'a>,
-    listens: &[(Field<'a>, Listen)],
-    checks: &mut CrossRouteChecks<'a>,
-) -> Option<Upstream> {
-    let help = format!(
-        "write a URL like `{SERVER}`, or `prefix`, `path`, `token`, `ticket`, `script` or `lan`"
-    );
-    let is_alone = field.items().len() == 1;
-    let (mut mode, mut scheme, mut hosts) = (None, None, Vec::new());
-    let ranges = listens.iter().filter(|(_, listen)| listen.transport != Transport::Rtc);
-    let mut lengths: Vec<_> = ranges.map(|(_, listen)| listen.ports.len()).collect();
-    lengths.dedup();
-    // The scheme of a `host://` URL is `None`.
-    let mut check_scheme = |ours| {
-        let help = "give every server in the list the same scheme";
-        match *scheme.get_or_insert(ours) == ours {
-            true => Ok(()),
-            false => invalid("the servers are of different transports", help),
-        }
-    };
-    let servers = field.filled_list(&help, |item| {
-        item.parse(|text| {
-            if !text.contains(':') {
-                mode = Some(named_by_client(text, is_alone, &help)?);
-                return Ok(None);
-            }
-            if let Some(name) = rendezvous::host_url(text) {
-                hosts.push(name?);
-                check_scheme(None)?;
-                checks.add_host(item);
-                return Ok(None);
-            }
-            let server = url::server(text)?;
-            check_scheme(Some((server.transport, server.secure)))?;
-            check_ranges_match(&server, &lengths)?;
-            checks.add_server(route, item, &server);
-            Ok(Some(server))
-        })
-    })?;
-    Some(match mode {
-        Some(mode) => mode,
-        None if hosts.is_empty() => Upstream::Fixed(servers.into_iter().flatten().collect()),
-        None => Upstream::Hosts(hosts),
-    })
-}
-
-fn named_by_client(word: &str, is_alone: bool, help: &str) -> Result<Upstream, ValueError> {
-    let modes = ["prefix", "path", "token", "ticket", "script", "lan"];
-    match &*word.to_ascii_lowercase() {
-        _ if !is_alone => invalid("this is not a URL", "a list can only hold servers' URLs"),
-        "prefix" => Ok(Upstream::Prefix),
-        "path" => Ok(Upstream::Path),
-        "token" => Ok(Upstream::Token(Tokens::default())),
-        "ticket" => Ok(Upstream::Ticket),
-        "script" => Ok(Upstream::Script),
-        "lan" => Ok(Upstream::Lan(Arc::default())),
-        _ if nearest(word, &modes).is_some() => {
-            Err(ValueError::unknown("unknown upstream", word, &modes))
-        }
-        _ => invalid("unknown upstream", help),
-    }
-}
-
-/// `lengths` are those of the route's listening ranges.
-fn check_ranges_match(server: &Server, lengths: &[usize]) -> Result<(), ValueError> {
-    let ours = server.ports.len();
-    match lengths.iter().find(|&&theirs| ours != 1 && theirs != ours) {
-        None => Ok(()),
-        Some(theirs) => invalid(
-            format!("the upstream has {ours} ports, but a listener has {theirs}"),
-            "ranges map port by port: make them equally long, or give the upstream one port",
-        ),
-    }
 }
 
 fn secret_name(field: Field<'_>) -> Option<String> {

@@ -59,7 +59,7 @@ impl Tls {
 
     /// The settings for connecting to `server` without a route.
     pub fn toward(server: &Server) -> Result<Self, String> {
-        let roots = is_verified(server).then(system_roots).transpose();
+        let roots = is_verified((server.transport, server.secure)).then(system_roots).transpose();
         let roots = roots.map_err(|found| format!("{found}: name a file in SSL_CERT_FILE"))?;
         Ok(Self { identity: None, client: roots.map(client) })
     }
@@ -155,7 +155,7 @@ fn for_upstream(
     endpoints: &Endpoints<'_>,
 ) -> Option<Option<Arc<ClientConfig>>> {
     let (field, _) = endpoints.upstream.as_ref()?;
-    let has_effect = endpoints.first_server().is_some_and(is_verified);
+    let has_effect = endpoints.servers().is_some_and(|list| is_verified(list.scheme()));
     let roots = match (ca, has_effect) {
         (None, false) => return Some(None),
         (Some(ca), false) => {
@@ -172,8 +172,8 @@ fn for_upstream(
     Some(Some(client(roots)))
 }
 
-fn is_verified(server: &Server) -> bool {
-    server.secure || server.transport == Transport::Wt
+fn is_verified((transport, secure): super::Scheme) -> bool {
+    secure || transport == Transport::Wt
 }
 
 /// Without `key`, the certificate's file holds both.

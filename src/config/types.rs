@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Files, Lan, Rendezvous, Storage, Tickets, Tls, Tokens};
+use super::{Files, HealthCheck, Lan, Rendezvous, ServerList, Storage, Tickets, Tls, Tokens};
 use crate::decode::SharedProtocol;
 use crate::http::HttpSettings;
 use crate::model::{Direction, Fallback, Framing, GameName, Impair, Page, Redact, Secret, Setting};
@@ -25,6 +25,9 @@ pub struct Config {
     pub admin_token: Option<Secret>,
     /// `None` keeps the store in memory only.
     pub store: Option<Storage>,
+    pub access_log: Option<AccessLog>,
+    /// The name servers to ask in place of the system's.
+    pub dns: Vec<SocketAddr>,
     pub http: HttpSettings,
     pub lists: Vec<ListFile>,
     pub rendezvous: Option<Rendezvous>,
@@ -48,6 +51,9 @@ pub struct Route {
     /// One for each port, and never empty.
     pub listeners: Vec<Listener>,
     pub upstream: Upstream,
+    /// Where sessions go while no server of a fixed upstream can take them.
+    pub fallback: Vec<Server>,
+    pub health: Option<HealthCheck>,
     pub tls: Tls,
     /// Where clients reach the WebRTC listener, with the port if a NAT changes it. If it is empty,
     /// that is found from each client's connection.
@@ -79,10 +85,11 @@ pub struct Route {
     pub pages: &'static [Page],
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Upstream {
-    /// Never empty, and all of one scheme.
-    Fixed(Vec<Server>),
+    /// The operator names the servers.
+    Fixed(ServerList),
     /// Games at the rendezvous. Never empty.
     Hosts(Vec<GameName>),
     /// Every packet names its server in six leading bytes.
@@ -178,6 +185,15 @@ pub struct Capture {
     /// Limits on the age and total size of this route's files. `None` means no limit.
     pub keep: Option<Duration>,
     pub max_size: Option<u64>,
+}
+
+/// Where closed sessions are written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AccessLog {
+    /// `None` means standard output.
+    pub file: Option<PathBuf>,
+    /// The proxy's own file, from which it loads the closed sessions as it starts.
+    pub history: PathBuf,
 }
 
 /// A folder of files to serve.

@@ -8,14 +8,12 @@ use hyper::http::uri::PathAndQuery;
 
 use super::field::keyword;
 use super::problems::{ValueError, invalid};
+use super::servers::Scheme;
 use crate::model::Transport::{self, Rtc, Tcp, Udp, Ws, Wt};
 use crate::net::{Destination, Host, HostError, Listener, Server};
 
 const MAX_RANGE: usize = 1024;
 const STUN_PORT: u16 = 3478;
-
-/// A transport, and whether it runs over TLS.
-type Scheme = (Transport, bool);
 
 const SCHEMES: [Scheme; 7] =
     [(Ws, false), (Ws, true), (Udp, false), (Tcp, false), (Tcp, true), (Wt, false), (Rtc, false)];
@@ -83,7 +81,7 @@ pub fn server(text: &str) -> Result<Server, ValueError> {
     Ok(Server { transport, secure, host, ports, target })
 }
 
-fn one_server(text: &str) -> Result<Server, ValueError> {
+pub fn one_server(text: &str) -> Result<Server, ValueError> {
     let server = server(text)?;
     one_port(server.ports.clone()).map(|_| server)
 }

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::metrics::Metrics;
 use crate::model::{Moment, Throttle};
-use crate::net::{Dns, system_resolver};
+use crate::net::{Dns, Freshness};
 
 /// For one class of one origin: how many requests have a connection, and how many are under way in
 /// all. The rest wait for a connection, and that counts toward their timeouts.
@@ -90,7 +90,7 @@ impl HttpClient {
             origin: request.origin.clone(),
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
             connections: Semaphore::new(MAX_CONNECTIONS),
-            dns: Dns::new(system_resolver()),
+            dns: Dns::default(),
             warnings: Throttle::for_warnings(),
             metrics: self.metrics.clone(),
         };
@@ -155,6 +155,23 @@ impl RequestQueue {
     }
 }
 
+async fn connect(
+    host: &str,
+    port: u16,
+    dns: &Dns,
+    freshness: Freshness,
+) -> Result<TcpStream, BoxError> {
+    let answers = match host.parse() {
+        Ok(ip) => vec![ip],
+        Err(_) => dns.resolve(host.into(), freshness).await,
+    };
+    let addresses: Vec<_> = answers.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
+    if addresses.is_empty() {
+        return Err("the name has no address".into());
+    }
+    Ok(TcpStream::connect(&*addresses).await?)
+}
+
 /// Makes one request on a connection of its own, with no timeout.
 pub async fn fetch(
     origin: &str,
@@ -172,12 +189,10 @@ pub async fn fetch(
     headers.insert(CONNECTION, HeaderValue::from_static("close"));
     headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
 
-    let answers = dns.resolve(host.into()).await;
-    let addresses: Vec<_> = answers.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
-    if addresses.is_empty() {
-        return Err("the name has no address".into());
-    }
-    let socket = TcpStream::connect(&*addresses).await?;
+    let socket = match connect(host, port, dns, Freshness::WithinTtl).await {
+        Ok(socket) => socket,
+        Err(_) => connect(host, port, dns, Freshness::Latest).await?,
+    };
     socket.set_nodelay(true)?;
     let Some(tls) = tls else { return exchange(socket, message).await };
     let name = ServerName::try_from(host.to_owned())?;

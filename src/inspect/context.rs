@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use super::FlowClient;
 use super::flow::{client_of, server_of};
 use crate::capture::CapturedPacket;
-use crate::config::{self, Config, Upstream};
+use crate::config::{self, Config, ServerList, Upstream};
 use crate::decode::Selection;
 use crate::lan::Roles;
 use crate::model::{Direction, Framing, Moment, Request, SessionInfo, Setting, Transport};
@@ -190,8 +190,7 @@ fn adapt(mut route: config::Route, kind: SessionKind) -> config::Route {
         Upstream::Lan(_) => kind.is_member,
         Upstream::Script => true,
         Upstream::Prefix => kind.is_recorded,
-        Upstream::Fixed(servers) => {
-            let transport = servers[0].transport;
+        &Upstream::Fixed(ServerList { transport, .. }) => {
             transport.carrier() == kind.upstream.carrier()
                 || (!kind.is_recorded && kind.upstream == Transport::Udp)
         }
@@ -199,8 +198,8 @@ fn adapt(mut route: config::Route, kind: SessionKind) -> config::Route {
     };
     if !stays {
         let (transport, host) = (kind.upstream, Host::Address(Ipv4Addr::UNSPECIFIED.into()));
-        let any = Server { transport, secure: false, host, ports: 0..=0, target: String::new() };
-        route.upstream = Upstream::Fixed(vec![any]);
+        route.upstream = Upstream::Fixed(ServerList::of(vec![Server::plain(transport, host, 0)]));
+        route.fallback.clear();
     }
     route
 }

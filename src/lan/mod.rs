@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
 
 use crate::metrics::RoomMetrics;
 use crate::model::{Reason, RoomAddress, RoomId, is_room_secret};
@@ -40,7 +41,7 @@ struct RoomTable {
 }
 
 /// The hash of a room's secret. The secret itself is not kept.
-#[derive(Clone, Copy, PartialEq, Eq, derive_more::Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, derive_more::Debug, Serialize, Deserialize)]
 #[debug("{}", self.id())]
 pub struct RoomKey([u8; 32]);
 
@@ -125,6 +126,26 @@ impl Rooms {
         let known = table.by_id.get(&address.room).filter(|room| room.subnet == subnet).cloned();
         let room = known.unwrap_or_else(|| self.new_room(address.room, None, subnet));
         Some(self.add(&mut table, room, address.ip, session, address.ip.into()))
+    }
+
+    /// Gives a member of an earlier process the address that it had there, if that is free.
+    pub fn readmit(
+        self: &Arc<Self>,
+        key: RoomKey,
+        ip: Ipv4Addr,
+        session: u64,
+        client: IpAddr,
+    ) -> Option<Membership> {
+        let (mut table, subnet) = (self.table.lock(), Subnet::of(ip)?);
+        let room = match table.by_id.get(&key.id()) {
+            Some(room) => {
+                Some(room.clone()).filter(|it| it.key == Some(key) && it.subnet == subnet)
+            }
+            None => (!table.subnets.contains(&subnet))
+                .then(|| self.new_room(key.id(), Some(key), subnet)),
+        };
+        let room = room.filter(|room| !room.has_member(ip))?;
+        Some(self.add(&mut table, room, ip, session, client))
     }
 
     pub fn get(&self, id: RoomId) -> Option<Arc<Room>> {

@@ -21,6 +21,7 @@ use crate::net::ListFile;
 use entries::Entries;
 pub use entries::SkippedLines;
 pub(crate) use watcher::ListWatcher;
+pub(crate) use writers::{WatchedFile, WriteEvents, WriteState};
 
 const MAX_SIZE: u64 = 64 << 20;
 

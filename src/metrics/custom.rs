@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{Counter, Gauge, Opts};
+use serde::{Deserialize, Serialize};
 
 /// The limit for one metric on one route. Further series are merged, with every label `other`.
 const MAX_SERIES: usize = 256;
@@ -47,6 +48,16 @@ pub enum CustomSeries {
 #[derive(Clone, Default)]
 pub(super) struct CustomCollector(Arc<Mutex<Vec<Arc<CustomMetrics>>>>);
 
+/// One series of a gauge. A counter may start again from zero, but a gauge that a script adds to as
+/// sessions open and close would be wrong from then on.
+#[derive(Serialize, Deserialize)]
+pub struct SavedGauge {
+    name: String,
+    help: String,
+    labels: Vec<(String, String)>,
+    value: f64,
+}
+
 impl MetricDefinition {
     pub fn is_counter(name: &str) -> bool {
         name.ends_with("_total")
@@ -54,6 +65,33 @@ impl MetricDefinition {
 }
 
 impl CustomMetrics {
+    pub fn save_gauges(&self) -> Vec<SavedGauge> {
+        let mut saved = Vec::new();
+        for CustomMetric { options, series } in self.0.lock().values().map(|it| &**it) {
+            for (labels, series) in &*series.lock() {
+                let CustomSeries::Gauge(gauge) = series else { continue };
+                let (name, help, value) = (options.name.clone(), options.help.clone(), gauge.get());
+                // JSON has no other numbers.
+                saved.extend(value.is_finite().then(|| SavedGauge {
+                    name,
+                    help,
+                    labels: labels.clone(),
+                    value,
+                }));
+            }
+        }
+        saved
+    }
+
+    pub fn restore_gauges(&self, route: &str, saved: Vec<SavedGauge>) {
+        for SavedGauge { name, help, labels, value } in saved {
+            let names = labels.iter().map(|(name, _)| name.clone()).collect();
+            let (Ok(series) | Err(series)) =
+                self.open(route, &MetricDefinition { name, help, labels: names }).series(labels);
+            series.add(value);
+        }
+    }
+
     pub fn open(&self, route: &str, definition: &MetricDefinition) -> Arc<CustomMetric> {
         let MetricDefinition { name, help, mut labels } = definition.clone();
         labels.sort();

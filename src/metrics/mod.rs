@@ -14,6 +14,7 @@ mod route;
 mod scope;
 mod scrapers;
 mod script;
+mod servers;
 mod store;
 
 use std::collections::HashMap;
@@ -25,7 +26,7 @@ use prometheus::{IntCounter, IntGauge, IntGaugeVec, Registry, TextEncoder};
 
 pub(crate) use acme::AcmeMetrics;
 pub(crate) use capture::CaptureMetrics;
-pub(crate) use custom::{CustomMetric, CustomMetrics, CustomSeries, MetricDefinition};
+pub(crate) use custom::{CustomMetric, CustomMetrics, CustomSeries, MetricDefinition, SavedGauge};
 pub(crate) use decoding::{LinkMetrics, MessageCounter};
 pub(crate) use panics::{contain_panic, count_panics};
 pub(crate) use rendezvous::RendezvousMetrics;
@@ -97,6 +98,10 @@ impl Metrics {
     pub fn count_http_request(&self, origin: &str, result: &str) {
         let scope = self.scope.with("origin", origin).with("result", result);
         scope.counter("http_requests_total", "HTTP requests that scripts have made.").inc();
+    }
+
+    pub fn access_log_lost(&self) -> IntCounter {
+        self.scope.counter("access_log_lost_total", "Closed sessions that the access log lacks.")
     }
 
     pub fn banned_by_operator(&self) {

@@ -97,6 +97,11 @@ impl RouteReporter {
         active
     }
 
+    /// For a session that an earlier process has opened, and has counted and logged.
+    pub fn adopted(&self) -> GaugeGuard {
+        GaugeGuard::new(&self.route.active)
+    }
+
     pub fn new_player(&self) -> GaugeGuard {
         GaugeGuard::new(&self.route.players)
     }

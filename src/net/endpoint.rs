@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 
 use derive_more::Display;
+use serde::{Deserialize, Serialize};
 
 use super::Host;
 use crate::model::Transport;
 
-#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[display("{}://{address}{path}", transport.url_scheme(*secure))]
 pub struct Listener {
     pub transport: Transport,
@@ -23,7 +24,7 @@ pub struct Listener {
     pub offset: u16,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Server {
     pub transport: Transport,
     /// `wss` or `tls`: the transport runs over TLS.
@@ -33,6 +34,18 @@ pub struct Server {
     pub ports: RangeInclusive<u16>,
     /// The path and query asked of a WebSocket server, starting with a slash. Otherwise empty.
     pub target: String,
+}
+
+impl Server {
+    /// A server that is not reached over TLS or HTTP.
+    pub fn plain(transport: Transport, host: Host, port: u16) -> Self {
+        Self { transport, secure: false, host, ports: port..=port, target: String::new() }
+    }
+
+    /// Its first port.
+    pub fn port(&self) -> u16 {
+        *self.ports.start()
+    }
 }
 
 impl fmt::Display for Server {
@@ -48,7 +61,7 @@ impl fmt::Display for Server {
 }
 
 /// One UDP or TCP server, as a path, token, ticket or script names it.
-#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[display("{transport}://{host}:{port}")]
 pub struct Destination {
     pub transport: Transport,

@@ -18,7 +18,7 @@ use crate::lan::{Receiver, Recipient};
 use crate::model::{
     Direction, Moment, Packet, PacketEvent, Reason, SessionInfo, Stage, Tags, Transport, Verdict,
 };
-use crate::net::{Destination, Host, Listener};
+use crate::net::{Destination, Host, Listener, Server};
 use crate::pipeline::{Evaluation, Pipeline, Programs, Target, TargetRequest};
 use crate::plan::Port;
 use crate::policy::{Admitted, UnconfirmedHost};
@@ -318,8 +318,9 @@ impl Open {
         let pipeline = self.session.pipeline();
         match (pipeline.target(), &pipeline.rules().upstream) {
             (Target::Named { destination, .. }, _) => Some(destination.clone()),
-            (_, Upstream::Fixed(servers)) => {
-                let server = &servers[0];
+            (_, Upstream::Fixed(list)) => {
+                let unknown = Server::plain(list.transport, Host::Name("server".into()), 1);
+                let server = list.servers.first().unwrap_or(&unknown);
                 let port = server.ports.clone().nth(self.listener.offset.into());
                 let port = port.unwrap_or(*server.ports.start());
                 Some(Destination { transport: server.transport, host: server.host.clone(), port })

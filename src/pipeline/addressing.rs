@@ -3,13 +3,14 @@
 use std::net::SocketAddrV4;
 
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 
 use crate::lan::JoinRequest;
 use crate::model::{RoomAddress, Transport};
 use crate::net::{Destination, Host};
 
 /// Where a session's packets go.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
     /// To one of the route's own servers.
     Fixed(Transport),

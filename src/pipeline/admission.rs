@@ -122,27 +122,9 @@ impl Pipeline {
         let (scripts, ticket) = (client.scripts.take(), client.ticket.take());
         drop(client);
 
-        let mut pipeline = Self {
-            transports: rules.transports(info.transport, target.transport(), None),
-            target: target.clone(),
-            decoder: programs.decoder(&rules),
-            rules,
-            info,
-            permit,
-            scripts,
-            server: None,
-            destinations: None,
-            room,
-            actions: Default::default(),
-            impairment: None,
-            is_prefixed,
-            has_on_tick: programs.has_on_tick(),
-            rates: Default::default(),
-            seen: [false; 2],
-            has_played: false,
-            listing,
-            ticket,
-        };
+        let mut pipeline = Self::new(rules, programs, info, permit, &target);
+        (pipeline.scripts, pipeline.room, pipeline.is_prefixed) = (scripts, room, is_prefixed);
+        (pipeline.listing, pipeline.ticket) = (listing, ticket);
         pipeline.set_target(target);
         pipeline.actions.extend(pipeline.impairment().map(|_| Action::Impair));
         if let Err(reason) = pipeline.apply(effects, None, clock()) {
@@ -151,6 +133,39 @@ impl Pipeline {
             return Err(reason.into());
         }
         Ok(pipeline)
+    }
+
+    /// The caller has yet to [set the target](Self::set_target).
+    pub(super) fn new(
+        rules: Arc<Rules>,
+        programs: &Programs,
+        info: Rc<SessionInfo>,
+        permit: Permit,
+        target: &Target,
+    ) -> Self {
+        Self {
+            transports: rules.transports(info.transport, target.transport(), None),
+            target: target.clone(),
+            decoder: programs.decoder(&rules),
+            rules,
+            info,
+            permit,
+            scripts: None,
+            server: None,
+            destinations: None,
+            room: None,
+            actions: Default::default(),
+            impairment: None,
+            is_prefixed: false,
+            has_on_tick: programs.has_on_tick(),
+            rates: Default::default(),
+            waits_until: Moment::START,
+            is_waiting: false,
+            seen: [false; 2],
+            has_played: false,
+            listing: None,
+            ticket: None,
+        }
     }
 
     /// Checks the client's address, bans and origin, as for a session.
@@ -232,7 +247,7 @@ impl ClientCheck<'_> {
 
     fn target_of_route(&self, ticket: Option<&Ticket>) -> Result<Target, Refusal> {
         match &self.rules.upstream {
-            Upstream::Fixed(servers) => Ok(Target::Fixed(servers[0].transport)),
+            Upstream::Fixed(list) => Ok(Target::Fixed(list.transport)),
             Upstream::Hosts(_) => Ok(Target::Fixed(self.rules.likely_transport)),
             Upstream::Prefix => Ok(Target::Many),
             Upstream::Lan(_) => Err(Reason::RoomMissing.into()),

@@ -1,6 +1,5 @@
 //! Decides whether a session goes on after its client reconnects, or after a reload.
 
-use std::mem::discriminant;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use super::{Action, Pipeline, Programs, Rules, SessionDecoder, Target};
 use crate::config::Upstream;
 use crate::model::{Direction, Moment, PathStats, Reason, SessionInfo, Transport};
 use crate::net::Listener;
+use crate::policy::Admitted;
 
 impl Pipeline {
     /// Checks a client that has reconnected. After an error the session goes on as it was.
@@ -65,23 +65,9 @@ impl Pipeline {
         listener: &Listener,
         now: Moment,
     ) -> Result<(), Reason> {
-        let same_transport = match (&rules.upstream, &self.target) {
-            (Upstream::Fixed(servers), Target::Fixed(transport)) => {
-                servers[0].transport == *transport
-            }
-            _ => true,
-        };
-        if discriminant(&rules.upstream) != discriminant(&self.rules.upstream) || !same_transport {
-            return Err(Reason::RouteChanged);
-        }
-        ClientCheck { rules: &rules, listener, info: &self.info, now }
-            .check_address_and_origin()?;
-        if rules.tickets.is_some() && self.info.claims.get().is_none() {
-            return Err(Reason::TicketMissing);
-        }
-        if let (Target::Named { .. }, Some(server)) = (&self.target, &mut self.server) {
-            *server = rules.check_address(&self.target, server.address)?;
-        }
+        let check = ClientCheck { rules: &rules, listener, info: &self.info, now };
+        self.server =
+            check.continuation((&self.rules.upstream).into(), &self.target, self.server)?;
         if let Some(destinations) = &mut self.destinations {
             destinations.review(rules.limits.destinations, |to, name| {
                 rules.check_named_address(&self.target, name, to).ok()
@@ -108,5 +94,34 @@ impl Pipeline {
         self.has_on_tick = programs.has_on_tick();
         self.actions.push_back(Action::Impair);
         Ok(())
+    }
+}
+
+impl ClientCheck<'_> {
+    /// Checks a session that began under other rules, with an upstream of this `kind`. Returns its
+    /// server as these rules admit it.
+    pub(super) fn continuation(
+        &self,
+        kind: &str,
+        target: &Target,
+        server: Option<Admitted>,
+    ) -> Result<Option<Admitted>, Reason> {
+        let same_transport = match (&self.rules.upstream, target) {
+            (Upstream::Fixed(list), Target::Fixed(transport)) => list.transport == *transport,
+            _ => true,
+        };
+        if <&str>::from(&self.rules.upstream) != kind || !same_transport {
+            return Err(Reason::RouteChanged);
+        }
+        self.check_address_and_origin()?;
+        if self.rules.tickets.is_some() && self.info.claims.get().is_none() {
+            return Err(Reason::TicketMissing);
+        }
+        match (target, server) {
+            (Target::Named { .. }, Some(it)) => {
+                self.rules.check_address(target, it.address).map(Some)
+            }
+            _ => Ok(server),
+        }
     }
 }

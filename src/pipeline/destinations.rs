@@ -71,6 +71,13 @@ impl Destinations {
         self.0.insert(server, DestinationEntry { host: None, name: None });
     }
 
+    /// Each server with its name and whether it needs no limiter, the least recently used first.
+    pub fn save(&self) -> Vec<(SocketAddr, Option<Arc<str>>, bool)> {
+        let is_free =
+            |known: &DestinationEntry| known.host.as_ref().is_none_or(|it| it.has_answered());
+        self.0.iter().map(|(server, known)| (*server, known.name.clone(), is_free(known))).collect()
+    }
+
     pub fn contains(&self, server: SocketAddr) -> bool {
         self.0.contains_key(&server)
     }

@@ -23,6 +23,9 @@ impl Pipeline {
         if let Some((duration, reason)) = ban {
             self.rules.ban(&self.info, self.permit.is_verified(), duration, &reason, now);
         }
+        if let Some(span) = effects.wait_for_server {
+            self.waits_until = now + span;
+        }
         if let Some(settings) = effects.impair {
             self.set_impairment(settings);
         }

@@ -12,6 +12,7 @@ mod link_estimator;
 mod rates;
 mod room;
 mod rules;
+mod saved;
 mod sequence_window;
 mod session_decoder;
 mod shared_state;
@@ -31,6 +32,7 @@ pub(crate) use link_estimator::LinkEstimator;
 use rates::Rates;
 use room::RoomState;
 pub(crate) use rules::{Rules, TransportPair};
+pub(crate) use saved::SavedPipeline;
 pub(crate) use sequence_window::SequenceOrder;
 use session_decoder::SessionDecoder;
 pub(crate) use session_decoder::{Decoding, MAX_DECODED_FLOWS};
@@ -90,6 +92,9 @@ pub struct Pipeline {
     /// The client names a server in each packet, and is told the sender of each reply.
     is_prefixed: bool,
     rates: Rates,
+    /// Until then a server that cannot be reached is tried again.
+    waits_until: Moment,
+    is_waiting: bool,
     has_on_tick: bool,
     seen: [bool; 2],
     /// The client has had a packet pass that was not a query.
@@ -188,6 +193,10 @@ impl Pipeline {
         self.server.map(|server| server.address)
     }
 
+    pub fn admitted_server(&self) -> Option<Admitted> {
+        self.server
+    }
+
     /// The session's server. If it has many, this is the one that a packet last went to or came from.
     pub fn latest_server(&self) -> Option<SocketAddr> {
         self.server().or_else(|| self.destinations.as_ref()?.latest())
@@ -201,6 +210,26 @@ impl Pipeline {
     pub fn needs_address(&self) -> bool {
         use Target::{Fixed, Member, Named};
         self.server.is_none() && matches!(self.target, Fixed(_) | Named { .. } | Member(_))
+    }
+
+    /// Whether the client's packets are kept until a script has chosen their server. A stream
+    /// cannot do without them, while a datagram's sender tries again.
+    pub fn awaits_choice(&self) -> bool {
+        matches!(self.target, Target::Undecided(_))
+            && (self.info.transport == Transport::Tcp || !self.transports.lossy)
+    }
+
+    pub fn waits_until(&self) -> Moment {
+        self.waits_until
+    }
+
+    /// Whether the session has started without its server, which is still being tried.
+    pub fn is_waiting(&self) -> bool {
+        self.is_waiting
+    }
+
+    pub fn set_waiting(&mut self, is_waiting: bool) {
+        self.is_waiting = is_waiting;
     }
 
     /// If the session had another server, it is moving to one of the operator's choice.
@@ -386,6 +415,7 @@ impl Pipeline {
         }
         let size = packet.data.len();
         match (from, &self.target, packet.server) {
+            (Direction::FromClient, ..) if self.awaits_choice() => Ok(()),
             (_, Target::Many | Target::Room, None)
             | (Direction::FromClient, Target::Undecided(_), _) => Err(Reason::NoDestination),
             (Direction::FromServer, ..) => self.charge_reply(packet, now),

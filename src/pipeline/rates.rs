@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Pipeline;
 use crate::model::{Bucket, Moment, Packet, Reason, Transport};
 use crate::policy::Replies;
@@ -12,7 +14,7 @@ use crate::policy::Replies;
 const ESTABLISH_AFTER: Duration = Duration::from_secs(3);
 
 /// What a session has used of its limits.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rates {
     packets: Bucket,
     bytes: Bucket,

@@ -61,8 +61,7 @@ impl ClientCheck<'_> {
             _ => return Ok(None),
         };
         self.info.room.set(Some(membership.address()));
-        let (broadcasts, toward, latest) = Default::default();
-        Ok(Some(Box::new(RoomState { membership, broadcasts, toward, latest })))
+        Ok(Some(RoomState::new(membership)))
     }
 
     /// The target of a member's TCP connection.
@@ -99,6 +98,11 @@ impl ClientCheck<'_> {
 }
 
 impl RoomState {
+    pub(super) fn new(membership: Membership) -> Box<Self> {
+        let (broadcasts, toward, latest) = Default::default();
+        Box::new(Self { membership, broadcasts, toward, latest })
+    }
+
     pub fn note_packet(&mut self, packet: &Packet) {
         self.latest = packet.server.map(|peer| (peer, packet.room_port));
     }

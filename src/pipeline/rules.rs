@@ -4,6 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Refusal, SharedState, Target};
 use crate::config::{self, Tickets, Upstream};
 use crate::lan::Rooms;
@@ -19,12 +21,14 @@ use crate::policy::{
 };
 use crate::registry::{Command, SessionIndex};
 use crate::script::ScriptServices;
+use crate::servers::ServerSet;
 
 /// The largest payload of a UDP datagram over IPv4.
 const LARGEST_DATAGRAM: usize = 65_507;
 
 pub struct Rules {
     pub upstream: Upstream,
+    pub servers: Arc<ServerSet>,
     pub limits: Limits,
     /// How long a session waits for its client to return, unless that is off.
     pub resume: Option<Duration>,
@@ -49,7 +53,7 @@ pub struct Rules {
 }
 
 /// The settings that depend on a session's two transports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TransportPair {
     /// The framing of whichever side is TCP.
     pub framing: Framing,
@@ -66,7 +70,9 @@ impl Rules {
         let metrics = shared.metrics.route(&route.name);
         let rooms =
             || shared.rooms.get_or_insert(&route.name, || Rooms::new(RoomMetrics::new(&metrics)));
+        let history = shared.servers.get_or_insert(&route.name, Default::default);
         Self {
+            servers: ServerSet::new(route, history, shared.store.clone()).into(),
             rooms: matches!(route.upstream, Upstream::Lan(_)).then(rooms),
             upstream: route.upstream.clone(),
             limits: Limits::new(&route.limits),
@@ -99,6 +105,7 @@ impl Rules {
             bans: self.shared.bans(),
             limiters: self.shared.script_limiters.clone(),
             sessions: self.index.clone(),
+            servers: self.servers.clone(),
             http: self.shared.http.get().cloned(),
             ..ScriptServices::default()
         }
@@ -223,7 +230,7 @@ impl Rules {
         let lossy = client == Transport::Udp || server == Transport::Udp;
         let framing =
             in_use.or(self.framing).unwrap_or(if lossy { Framing::U16Be } else { Framing::Raw });
-        let is_raw = |side| side == Transport::Tcp && framing == Framing::Raw;
+        let is_raw = |side| side == Transport::Tcp && framing.is_raw();
         let packet_size = |(from, sender)| {
             let size = self.limits.packet_size(from, lossy);
             // A raw stream is cut to this size, and each piece has to fit in a datagram.
@@ -250,7 +257,7 @@ impl Rules {
         for ((size, old_size), sender) in
             transports.packet_size.iter_mut().zip(old.packet_size).zip([client, server])
         {
-            let is_raw = sender == Transport::Tcp && old.framing == Framing::Raw;
+            let is_raw = sender == Transport::Tcp && old.framing.is_raw();
             *size = if is_raw { old_size } else { old_size.min(*size) };
         }
         transports

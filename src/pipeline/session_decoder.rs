@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+use serde::{Deserialize, Serialize};
+
 use super::link_estimator::LinkEstimator;
 use super::sequence_window::SequenceOrder;
-use crate::decode::{Conversation, Reading, Selection};
+use crate::decode::{Conversation, Reading, SavedConversation, Selection};
 use crate::metrics::{LinkMetrics, MessageCounter};
 use crate::model::{Direction, Moment, Packet, Quality};
 
@@ -41,10 +43,39 @@ struct DecodedFlow {
     estimator: LinkEstimator,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct SavedFlow {
+    server: Option<SocketAddr>,
+    is_reversed: bool,
+    packets: u64,
+    conversation: SavedConversation,
+}
+
 impl SessionDecoder {
     pub fn new(decoding: Rc<Decoding>, links: [LinkMetrics; 2], most_flows: usize) -> Box<Self> {
         let (flows, last, is_resumed) = Default::default();
         Box::new(Self { decoding, links, flows, most_flows, last, is_resumed })
+    }
+
+    pub fn save(&self) -> Vec<SavedFlow> {
+        let save = |&DecodedFlow { server, is_reversed, packets, ref conversation, .. }| {
+            SavedFlow { server, is_reversed, packets, conversation: conversation.save() }
+        };
+        self.flows.iter().map(save).collect()
+    }
+
+    pub fn restore(&mut self, saved: Vec<SavedFlow>) {
+        let restore = |SavedFlow { server, is_reversed, packets, conversation }| {
+            let conversation = Conversation::restore(self.decoding.selection.clone(), conversation);
+            DecodedFlow {
+                server,
+                is_reversed,
+                packets,
+                conversation,
+                estimator: LinkEstimator::default(),
+            }
+        };
+        self.flows = saved.into_iter().take(self.most_flows).map(restore).collect();
     }
 
     pub fn can_go_on_under(&self, decoding: &Decoding) -> bool {

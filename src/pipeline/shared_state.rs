@@ -19,6 +19,7 @@ use crate::policy::{
 };
 use crate::registry::{Registry, SessionIndex};
 use crate::script::Limiters;
+use crate::servers::ServerHistory;
 use crate::store::{BanNote, FleetMember, LimiterUsage, Store};
 
 #[derive(Default)]
@@ -37,10 +38,11 @@ pub struct SharedState {
     pub generations: AtomicU64,
     pub handshakes: HandshakeLimiter,
     pub(super) unconfirmed_hosts: UnconfirmedHosts,
-    pub(super) script_limiters: Arc<Limiters>,
+    pub script_limiters: Arc<Limiters>,
     pub(super) limiters: PerRoute<SessionLimiter>,
     pub(super) indexes: PerRoute<SessionIndex>,
     pub(super) rooms: PerRoute<Rooms>,
+    pub(super) servers: PerRoute<ServerHistory>,
 }
 
 /// A value for each route's name, which lasts as long as the route, or the last of its sessions.

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub(crate) use descriptors::Descriptors;
-pub(crate) use port::{Port, RouteBinding};
+pub(crate) use port::{Port, PortIdentity, RouteBinding};
 use tokio::sync::Semaphore;
 
 use crate::capture::Recorder;
@@ -41,13 +41,15 @@ pub struct RoutePlan {
     pub generation: u64,
     /// How many sessions there are descriptors for, while the other routes have none.
     pub most_sessions: u64,
-    /// Permits for the [`Descriptors::probes`], which all routes share.
+    /// Permits for the [`Descriptors::probes`], which the failover and health checks of all routes share.
     pub probes: Arc<Semaphore>,
     pub rules: Arc<Rules>,
     pub config: Arc<config::Route>,
     pub recorder: Option<Arc<Recorder>>,
     /// Whether a script defines `on_command`.
     pub has_commands: bool,
+    /// Whether a script defines `on_timer`.
+    pub has_timer: bool,
     services: Arc<ScriptServices>,
 }
 
@@ -94,10 +96,14 @@ impl Plan {
                 rules,
                 services: Arc::new(services),
                 has_commands: false,
+                has_timer: false,
                 config: Arc::new(route.clone()),
                 recorder: route.capture.clone().map(record).map(Arc::new),
             };
-            route.has_commands = route.load()?.scripts.is_some_and(|it| it.has_commands());
+            if let Some(scripts) = route.load()?.scripts {
+                (route.has_commands, route.has_timer) =
+                    (scripts.has_commands(), scripts.has_timer());
+            }
             Ok(route)
         };
         let routes = routes.iter().map(compile).collect::<Result<_, LoadError>>()?;
@@ -136,7 +142,7 @@ impl RoutePlan {
         self.load_scripts()?.on_command(name, arguments, now)
     }
 
-    fn load_scripts(&self) -> Result<Rc<Scripts>, LoadError> {
+    pub fn load_scripts(&self) -> Result<Rc<Scripts>, LoadError> {
         let config::Route { scripts, on_script_error, .. } = &*self.config;
         Scripts::load(scripts, *on_script_error, &self.rules.metrics, &self.services)
     }

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use rustls::ServerConfig;
+use serde::{Deserialize, Serialize};
 
 use crate::config;
 use crate::model::Transport;
@@ -24,6 +25,16 @@ pub struct Port {
     /// Never empty. A TCP or UDP port has only one.
     pub bindings: Arc<[RouteBinding]>,
     paths: Arc<PathIndex>,
+}
+
+/// A port can go on with the sockets of an earlier one that has the same identity.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PortIdentity {
+    pub kind: Transport,
+    address: SocketAddr,
+    stack: Stack,
+    /// The route, transport and path of a port whose number the system has chosen.
+    owner: Option<(Arc<str>, Transport, String)>,
 }
 
 /// Finds a binding by its path, in a time that does not depend on the number of bindings.
@@ -85,19 +96,16 @@ impl Port {
         listeners
     }
 
-    /// Whether the sockets that were bound for `earlier` are what this port asks for.
-    pub fn can_inherit(&self, earlier: &Self) -> bool {
-        let socket = |port: &Self| {
-            // A TCP port's task serves both `ws` and `tcp`. Each kind of UDP port has its own.
-            let kind =
-                if port.transport == Transport::Ws { Transport::Tcp } else { port.transport };
-            (kind, port.address, port.stack)
-        };
-        let free_port = |port: &Self| {
-            (port.owner.clone(), port.transport, port.bindings[0].listener.path.clone())
-        };
-        socket(self) == socket(earlier)
-            && (self.address.port() != 0 || free_port(self) == free_port(earlier))
+    pub fn identity(&self) -> PortIdentity {
+        // A TCP port's task serves both `ws` and `tcp`. Each kind of UDP port has its own.
+        let kind = if self.transport == Transport::Ws { Transport::Tcp } else { self.transport };
+        let owner = || (self.owner.clone(), self.transport, self.bindings[0].listener.path.clone());
+        PortIdentity {
+            kind,
+            address: self.address,
+            stack: self.stack,
+            owner: (self.address.port() == 0).then(owner),
+        }
     }
 
     pub fn bound_to(&self, address: SocketAddr) -> Self {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::special;
 use crate::model::{IntervalSet, Reason, Transport};
@@ -20,7 +21,7 @@ pub struct Allow {
     has_any: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Admitted {
     /// The address that was checked, which the caller must use. IPv4 inside IPv6 has been
     /// unwrapped.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::client_prefix;
 use crate::model::{Moment, Reason};
@@ -30,14 +31,37 @@ struct Tables {
 }
 
 /// A ban of one address and port, on every route.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PortBan {
     pub client: SocketAddr,
     pub ends: Moment,
     pub note: BanNote,
 }
 
+/// Each list has its oldest entry first.
+#[derive(Serialize, Deserialize)]
+pub struct SavedLockouts {
+    bans: Vec<PortBan>,
+    kicks: Vec<(Arc<str>, SocketAddr, Moment)>,
+}
+
 impl Lockouts {
+    pub fn save(&self, now: Moment) -> SavedLockouts {
+        let kicks = self
+            .0
+            .lock()
+            .kicks
+            .iter()
+            .map(|((route, client), at)| (route.clone(), *client, *at))
+            .collect();
+        SavedLockouts { bans: self.bans(now), kicks }
+    }
+
+    pub fn restore(&self, saved: SavedLockouts) {
+        saved.bans.into_iter().for_each(|ban| self.ban(ban));
+        saved.kicks.iter().for_each(|(route, client, heard)| self.kick(route, *client, *heard));
+    }
+
     /// Refuses a client that is locked out. Each attempt restarts a kicked client's quiet period.
     pub fn check(&self, route: &Arc<str>, client: SocketAddr, now: Moment) -> Result<(), Reason> {
         let Tables { bans, kicks, .. } = &mut *self.0.lock();

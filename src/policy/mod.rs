@@ -29,12 +29,12 @@ pub(crate) use forwarded::Forwarded;
 pub use forwarded::forwarded_client;
 pub(crate) use handshakes::HandshakeLimiter;
 pub(crate) use limits::{IpLimits, Limits};
-pub(crate) use lockouts::{Lockouts, PortBan};
+pub(crate) use lockouts::{Lockouts, PortBan, SavedLockouts};
 pub use origin::admits_origin;
 pub use own_addresses::OwnAddresses;
 pub(crate) use replies::Replies;
 pub(crate) use session_limiter::{
-    DescriptorLoan, Permit, Reservation, SessionLimiter, client_prefix,
+    DescriptorLoan, Permit, Reservation, SavedPermit, SessionLimiter, client_prefix,
 };
 pub(crate) use sources::{SourceAllocator, SourceLease, source_bounds};
 pub(crate) use special::is_special;

@@ -6,6 +6,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Bucket, Moment, Rate};
 
 /// The IPv4 and UDP headers, which a forger has to send as well.
@@ -38,7 +40,7 @@ pub enum ReplyKind {
 }
 
 /// One session's recent requests and replies.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Replies {
     /// How many more reply bytes the requests so far allow before the replies count as amplified.
     balance: i32,
@@ -93,6 +95,8 @@ fn on_wire(size: usize) -> i32 {
 /// Estimates how much of the replies is new, from a sample of their 8-byte strings. Strings are
 /// chosen by their hash and not by their position, so a reply that is shifted by an echo of the
 /// request is still seen to repeat.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "i32", into = "i32")]
 struct Content {
     /// Random, so that no request can be made to have its echo sampled.
     multiplier: u64,
@@ -100,6 +104,19 @@ struct Content {
     seen: [u16; Self::SLOTS],
     /// The new bytes, less half of all bytes.
     lead: i32,
+}
+
+/// Only the lead is saved, which keeps a download from being slowed while its content is learnt again.
+impl From<i32> for Content {
+    fn from(lead: i32) -> Self {
+        Self { lead, ..*Self::new(RandomState::new().hash_one(())) }
+    }
+}
+
+impl From<Content> for i32 {
+    fn from(content: Content) -> Self {
+        content.lead
+    }
 }
 
 impl Content {

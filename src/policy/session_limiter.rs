@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::descriptors::{DescriptorAccount, DescriptorPool, descriptors_for};
 use super::limiter_table::{Allowance, LimiterTable};
@@ -59,7 +60,7 @@ struct Caps {
     source: Option<u64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Account {
     connects: Bucket,
     packets: Bucket,
@@ -105,6 +106,14 @@ pub struct Permit {
     mailbox: Arc<Mailbox>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct SavedPermit {
+    provisional: bool,
+    verified: bool,
+    /// What the client's address has spent.
+    account: Option<Account>,
+}
+
 /// One more descriptor of the route's, which is given back when this is dropped.
 pub struct DescriptorLoan(Arc<SessionLimiter>);
 
@@ -138,6 +147,41 @@ impl SessionLimiter {
         Ok(Reservation { limiter, id, client, source, caps, limits, account, reply_budget })
     }
 
+    /// Gives a session of an earlier process its place. As in a reload, caps hold only for newcomers.
+    pub fn restore(
+        self: &Arc<Self>,
+        &SessionInfo { id, client, transport, .. }: &SessionInfo,
+        SavedPermit { provisional, verified, account }: SavedPermit,
+        limits: IpLimits,
+        mailbox: Arc<Mailbox>,
+        now: Moment,
+    ) -> Result<Permit, Reason> {
+        let source = Source::new(client.ip(), transport == Transport::Udp);
+        self.0.lock().insert(
+            id,
+            PermitHolder { source, client, mailbox: mailbox.clone() },
+            provisional,
+        );
+        let (limiter, caps) = (self.clone(), Caps { route: None, source: None });
+        let holder = Reservation {
+            limiter,
+            id,
+            client,
+            source,
+            caps,
+            limits,
+            account: None,
+            reply_budget: None,
+        };
+        let mut permit = Permit { holder, provisional, verified, mailbox };
+        permit.set_limits(client.ip(), limits, now)?;
+        if let Some((account, spent)) = permit.holder.account.as_ref().zip(account) {
+            account.connects.drain_until(spent.connects.full_at());
+            account.packets.drain_until(spent.packets.full_at());
+        }
+        Ok(permit)
+    }
+
     pub fn borrow_descriptor(self: &Arc<Self>) -> Option<DescriptorLoan> {
         let descriptors = &self.0.lock().descriptors;
         descriptors.has_room(1).then(|| descriptors.take(1)).map(|()| DescriptorLoan(self.clone()))
@@ -155,6 +199,10 @@ impl SessionLimiter {
     /// Sends every session of the route a message.
     pub fn broadcast(&self, message: impl Fn() -> Message) {
         self.0.lock().holders.values().for_each(|holder| holder.mailbox.send(message()));
+    }
+
+    pub fn mailboxes(&self) -> Vec<Arc<Mailbox>> {
+        self.0.lock().holders.values().map(|holder| holder.mailbox.clone()).collect()
     }
 
     /// Closes the sessions of an IPv4 address or an IPv6 /64.
@@ -227,7 +275,11 @@ impl State {
         if evicted.len() < needed { Err(Reason::SessionLimit) } else { Ok(evicted) }
     }
 
-    fn insert(&mut self, id: u64, holder: PermitHolder) {
+    fn insert(&mut self, id: u64, holder: PermitHolder, is_provisional: bool) {
+        if is_provisional {
+            self.provisional.insert(id);
+            self.provisional_by_source.insert((holder.source, id));
+        }
         self.descriptors.take(holder.source.descriptors());
         self.by_source.entry(holder.source).or_default().insert(id);
         self.holders.insert(id, holder);
@@ -259,11 +311,11 @@ impl Reservation {
         for id in state.evictions(source, self.caps)? {
             state.remove(id).inspect(|evicted| evicted.close(&Reason::Evicted));
         }
-        state.insert(id, PermitHolder { source, client: self.client, mailbox: mailbox.clone() });
-        if source.forgeable {
-            state.provisional.insert(id);
-            state.provisional_by_source.insert((source, id));
-        }
+        state.insert(
+            id,
+            PermitHolder { source, client: self.client, mailbox: mailbox.clone() },
+            source.forgeable,
+        );
         drop(state);
         let provisional = source.forgeable;
         Ok(Permit { holder: self, provisional, verified: !provisional, mailbox })
@@ -271,6 +323,11 @@ impl Reservation {
 }
 
 impl Permit {
+    pub fn save(&self) -> SavedPermit {
+        let account = self.holder.account.as_deref().cloned();
+        SavedPermit { provisional: self.provisional, verified: self.verified, account }
+    }
+
     /// Whether the session can still be evicted to make room for a new client.
     pub fn is_provisional(&self) -> bool {
         self.provisional
@@ -314,7 +371,7 @@ impl Permit {
             state.room(source, Caps { route: None, source: limits.sessions })?;
             state.remove(holder.id);
             let (client, mailbox) = (holder.client, self.mailbox.clone());
-            state.insert(holder.id, PermitHolder { source, client, mailbox });
+            state.insert(holder.id, PermitHolder { source, client, mailbox }, false);
         }
         (holder.source, holder.limits, holder.account) = (source, limits, account);
         Ok(())

@@ -35,12 +35,22 @@ pub struct SourceLease {
 
 impl SourceAllocator {
     pub fn lease(self: &Arc<Self>, range: IpNet, client: IpAddr) -> SourceLease {
+        self.lease_at(range, client, None)
+    }
+
+    /// `in_use` is the address that the client has had since an earlier process.
+    pub fn lease_at(
+        self: &Arc<Self>,
+        range: IpNet,
+        client: IpAddr,
+        in_use: Option<IpAddr>,
+    ) -> SourceLease {
         let key = (range, client_prefix(client));
         let (preferred, others) = candidates(key);
         let Table { leased, taken } = &mut *self.0.lock();
         let (address, leases) = leased.entry(key).or_insert_with(|| {
-            let free = [preferred].into_iter().chain(others).find(|it| !taken.contains_key(it));
-            let address = free.unwrap_or(preferred);
+            let free = || [preferred].into_iter().chain(others).find(|it| !taken.contains_key(it));
+            let address = in_use.or_else(free).unwrap_or(preferred);
             *taken.entry(address).or_default() += 1;
             (address, 0)
         });

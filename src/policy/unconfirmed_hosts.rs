@@ -95,6 +95,10 @@ impl UnconfirmedHost {
         (self.answered.load(Relaxed) || affordable()).then_some(()).ok_or(Reason::Unanswered)
     }
 
+    pub fn has_answered(&self) -> bool {
+        self.answered.load(Relaxed)
+    }
+
     pub fn confirm(&self) {
         // Reading first keeps the cache line shared among workers.
         if !self.answered.load(Relaxed) {

@@ -120,6 +120,12 @@ impl TagKey {
     }
 }
 
+impl Listing {
+    pub fn opened(&self) -> Option<Moment> {
+        self.index.0.read().by_id.get(&self.id).map(|session| session.opened)
+    }
+}
+
 impl Drop for Listing {
     fn drop(&mut self) {
         self.index.0.write().remove(self.id);

@@ -7,6 +7,7 @@ use std::task::Waker;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::WatchBuffer;
@@ -20,7 +21,7 @@ const MAX_WAITING: usize = 8;
 const MAX_PACKET_BYTES: usize = 256 << 10;
 
 /// What a session can be told to do, live or offline.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     Close(Reason),
     /// With `None`, the route's settings apply again.
@@ -30,7 +31,7 @@ pub enum Command {
     /// Marks a UDP client's address as not forged.
     Verify,
     /// A packet from a script that runs for another session, or for a command, as if from this side.
-    Send(Direction, Bytes),
+    Send(Direction, #[serde(with = "crate::model::base64")] Bytes),
 }
 
 /// A command, or something that only a live session's driver can act on.
@@ -44,6 +45,8 @@ pub enum Message {
     /// The link of the client whose resume was accepted with this [`Resumed::attempt`], or `None`
     /// if its handshake has failed since.
     Attach(u32, Option<Box<dyn Link + Send>>),
+    /// Move to the process that is taking over. The sender is dropped once the session is on its way.
+    HandOver(Option<std::sync::mpsc::Sender<()>>),
 }
 
 /// A client that has connected again, and wants its session back.
@@ -77,6 +80,7 @@ struct State {
     is_kicked: bool,
     waker: Option<Waker>,
     is_closed: bool,
+    has_task: bool,
 }
 
 /// Where to say that a message has been acted on, if its sender waits for that.
@@ -131,8 +135,14 @@ impl Mailbox {
         std::mem::take(&mut state.messages)
     }
 
+    /// Whether the session has started, and so reads its mail at once.
+    pub fn has_task(&self) -> bool {
+        self.state.lock().has_task
+    }
+
     /// Has the next [`receive`](Self::receive) count as the first, since another task will call it.
     pub fn change_task(&self) {
+        self.state.lock().has_task = true;
         self.is_quiet.store(false, Relaxed);
     }
 

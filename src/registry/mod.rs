@@ -12,15 +12,17 @@ mod samples;
 mod tests;
 mod watch;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 pub use ids::SessionIds;
 pub use index::{IndexedSession, Listing, SessionIndex, TagKey};
 pub use mailbox::{Command, Mailbox, Message, ResumeRequest, Resumed};
-pub use record::{ClosedError, LinkFigures, RequestSummary, SessionRecord, SessionStatus, Totals};
+pub use record::{
+    ClosedError, LinkFigures, RequestSummary, SavedRecord, SessionRecord, SessionStatus, Totals,
+};
 pub use registration::{Registration, SessionFacts};
 pub use samples::{Figures, Sample};
 pub use watch::{DecodedView, PacketRing, WatchBuffer, WatchedPacket};
@@ -35,8 +37,12 @@ const PLAYERS: Capacity =
 #[derive(Default)]
 pub struct Registry {
     pub ids: SessionIds,
+    /// Is told of each session that closes, and whether it was transient. It must not block.
+    pub on_close: OnceLock<Box<CloseObserver>>,
     records: Mutex<Records>,
 }
+
+type CloseObserver = dyn Fn(&Arc<SessionRecord>, bool) + Send + Sync;
 
 #[derive(Default)]
 struct Records {
@@ -44,6 +50,8 @@ struct Records {
     closed: BTreeMap<u64, Arc<SessionRecord>>,
     players: ClosedList,
     transient: ClosedList,
+    /// The samples of sessions that are about to move here from an earlier process.
+    inherited: HashMap<u64, samples::Samples>,
 }
 
 /// The id and the size of closed sessions, in the order in which they closed.
@@ -69,9 +77,30 @@ impl Registry {
         self.records.lock().live.values().cloned().collect()
     }
 
+    /// In the order in which they closed, but with the transient ones last.
+    pub fn closed(&self) -> Vec<Arc<SessionRecord>> {
+        let Records { closed, players, transient, .. } = &*self.records.lock();
+        let ids = players.records.iter().chain(&transient.records);
+        ids.filter_map(|(id, _)| closed.get(id).cloned()).collect()
+    }
+
     pub fn all(&self) -> Vec<Arc<SessionRecord>> {
         let records = self.records.lock();
         records.closed.values().chain(records.live.values()).cloned().collect()
+    }
+
+    /// Takes a record from the history file or from an earlier process, unless it is here already.
+    pub fn restore(&self, saved: SavedRecord) {
+        if saved.status.closed.is_none() {
+            self.records.lock().inherited.insert(saved.id, saved.status.samples);
+        } else if self.record(saved.id).is_none() {
+            self.keep_closed(&Arc::new(SessionRecord::restore(saved)));
+        }
+    }
+
+    /// Frees the samples of sessions that have not moved here after all.
+    pub fn forget_inherited(&self) {
+        self.records.lock().inherited = HashMap::new();
     }
 
     fn add(&self, record: Arc<SessionRecord>) {
@@ -79,8 +108,14 @@ impl Registry {
     }
 
     fn retire(&self, record: &Arc<SessionRecord>) {
+        let is_transient = self.keep_closed(record);
+        self.on_close.get().inspect(|observer| observer(record, is_transient));
+    }
+
+    /// Returns whether the session was transient.
+    fn keep_closed(&self, record: &Arc<SessionRecord>) -> bool {
         let (bytes, is_transient) = record.compact();
-        let Records { live, closed, players, transient } = &mut *self.records.lock();
+        let Records { live, closed, players, transient, .. } = &mut *self.records.lock();
         live.remove(&record.id);
         closed.insert(record.id, record.clone());
         if is_transient {
@@ -98,6 +133,7 @@ impl Registry {
         while let Some(id) = transient.pop_beyond(&free) {
             closed.remove(&id);
         }
+        is_transient
     }
 }
 

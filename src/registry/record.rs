@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 
 use super::samples::Samples;
 use super::{Mailbox, Message, Sample};
@@ -35,7 +36,8 @@ pub struct SessionRecord {
 }
 
 /// As of the session's last report. Secrets are masked already. Pairs are by sender.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SessionStatus {
     pub server: Option<SocketAddr>,
     pub closed: Option<(Duration, Reason)>,
@@ -44,17 +46,21 @@ pub struct SessionStatus {
     pub player: bool,
     /// Neither side is on UDP.
     pub is_stream: bool,
+    #[serde(skip)]
     pub(super) last_packets: [Option<Moment>; 2],
     pub request: Option<Box<RequestSummary>>,
     pub tags: Box<[(Box<str>, Box<str>)]>,
     pub totals: [Totals; 2],
     pub links: [LinkFigures; 2],
     pub drops: Vec<(Direction, Reason, u64)>,
+    /// A trace may be large, and a live session has it from its pipeline.
+    #[serde(skip)]
     pub impair: Option<Arc<Impair>>,
     pub(super) samples: Samples,
 }
 
 /// What a WebSocket client asked for.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RequestSummary {
     pub path: Box<str>,
     /// Encoded as in a URL, which takes the least room.
@@ -62,7 +68,7 @@ pub struct RequestSummary {
     pub origin: Option<Box<str>>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
     pub packets: u64,
     pub bytes: u64,
@@ -70,7 +76,7 @@ pub struct Totals {
 }
 
 /// Over the whole session: spans in seconds, and loss from 0 to 1.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct LinkFigures {
     pub rtt: Option<f32>,
     pub jitter: Option<f32>,
@@ -78,6 +84,18 @@ pub struct LinkFigures {
     pub longest_gap: Option<f32>,
     pub reordered: Option<u32>,
     pub duplicates: Option<u32>,
+}
+
+/// A record as plain data. The history file has these, so every later release has to read them.
+#[derive(Serialize, Deserialize)]
+pub struct SavedRecord {
+    pub id: u64,
+    route: Arc<str>,
+    transport: Transport,
+    client: SocketAddr,
+    pub(super) opened: Duration,
+    room: Option<Box<RoomAddress>>,
+    pub(super) status: SessionStatus,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -97,9 +115,49 @@ impl SessionRecord {
         self.status.lock()
     }
 
+    pub fn send(&self, message: impl Into<Message>) {
+        self.mailbox.send(message.into());
+    }
+
     /// Returns once the session has acted on the message, and its record shows that.
     pub async fn request(&self, message: impl Into<Message>) -> Result<(), ClosedError> {
         self.mailbox.request(message.into()).await.then_some(()).ok_or(ClosedError(self.id))
+    }
+
+    /// It has at most this many of the latest samples.
+    pub fn save(&self, samples: usize) -> SavedRecord {
+        let ((transport, client), mut status) = (*self.connection.lock(), self.status());
+        let all = std::mem::take(&mut status.samples);
+        let saved = SessionStatus { samples: all.latest(samples), ..status.clone() };
+        status.samples = all;
+        let (route, room) = (self.route.clone(), self.room.clone());
+        SavedRecord {
+            id: self.id,
+            route,
+            transport,
+            client,
+            opened: self.opened,
+            room,
+            status: saved,
+        }
+    }
+
+    /// For a session that has closed.
+    pub(super) fn restore(
+        SavedRecord { id, route, transport, client, opened, room, status }: SavedRecord,
+    ) -> Self {
+        let (connection, mailbox) = ((transport, client).into(), Arc::<Mailbox>::default());
+        mailbox.close();
+        Self {
+            id,
+            route,
+            connection,
+            opened,
+            room,
+            watched: 0.into(),
+            mailbox,
+            status: status.into(),
+        }
     }
 
     /// Shrinks a closed session's record. Returns its size, and whether it was transient.

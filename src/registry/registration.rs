@@ -8,13 +8,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{
-    Figures, LinkFigures, Mailbox, Registry, RequestSummary, Sample, SessionRecord, Totals,
-    WatchBuffer,
+    Figures, LinkFigures, Mailbox, Registry, RequestSummary, Sample, SavedRecord, SessionRecord,
+    Totals, WatchBuffer,
 };
 use crate::model::{Direction, Impair, Moment, PacketEvent, Quality, Reason, Redact, SessionInfo};
 
 /// How many of the reasons that scripts give are told apart. The rest count as `other`.
 pub(super) const SCRIPT_REASONS: usize = 16;
+
+/// More than a session gets between the start of an upgrade and its own move.
+const LATEST_SAMPLES: usize = 4;
 
 /// When it is dropped, the record moves to the closed sessions.
 pub struct Registration {
@@ -25,6 +28,7 @@ pub struct Registration {
     sampled: [Totals; 2],
     drops: Vec<(Direction, Reason, u64)>,
     inbox: Weak<WatchBuffer>,
+    has_moved: bool,
 }
 
 /// The part of a session's record that can change while it runs.
@@ -57,11 +61,37 @@ impl Registration {
             status: Mutex::default(),
         });
         let (totals, sampled, drops, inbox) = Default::default();
-        let entry = Self { registry, record, totals, sampled, drops, inbox };
+        let entry = Self { registry, record, totals, sampled, drops, inbox, has_moved: false };
         entry.report_request(facts);
         entry.report(facts);
         entry.registry.add(entry.record.clone());
         entry
+    }
+
+    /// Goes on with the record of a session that an earlier process has handed over.
+    pub fn restore(
+        registry: Arc<Registry>,
+        facts: &SessionFacts,
+        mailbox: Arc<Mailbox>,
+        saved: SavedRecord,
+    ) -> Self {
+        let mut samples = registry.records.lock().inherited.remove(&saved.id).unwrap_or_default();
+        samples.append(saved.status.samples);
+        let mut entry = Self::new(registry, facts, mailbox, saved.opened);
+        (entry.totals, entry.sampled) = (saved.status.totals, saved.status.totals);
+        (entry.drops, entry.record.status().samples) = (saved.status.drops, samples);
+        entry.report(facts);
+        entry
+    }
+
+    /// The earlier samples have been sent ahead, so that no session waits for them.
+    pub fn save(&self) -> SavedRecord {
+        self.record.save(LATEST_SAMPLES)
+    }
+
+    /// The session goes on in another process, so it does not join the closed ones here.
+    pub fn note_moved(&mut self) {
+        self.has_moved = true;
     }
 
     /// Since the Unix epoch.
@@ -162,6 +192,10 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
+        if self.has_moved {
+            self.record.mailbox.close();
+            return drop(self.registry.records.lock().live.remove(&self.record.id));
+        }
         // Only a client that left in the middle of its handshake has given no reason yet.
         self.close(&Reason::ClientError, self.record.opened);
         self.registry.retire(&self.record);

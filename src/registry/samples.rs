@@ -3,14 +3,20 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use super::Totals;
+use crate::model::base64;
 use crate::model::{Moment, Quality, overall_loss};
 
 pub(super) const MOST: usize = 1024;
 /// This many of the newest samples are never merged.
 pub(super) const FINE: usize = 300;
 
-#[derive(Default)]
+const SAVED_SIZE: usize = 48;
+
+#[derive(Clone, Default)]
 pub(super) struct Samples(Vec<Sample>);
 
 #[derive(Clone, Copy)]
@@ -55,6 +61,16 @@ impl Samples {
             self.0.reserve_exact(self.0.len().max(1));
         }
         self.0.push(sample);
+    }
+
+    pub fn latest(&self, count: usize) -> Self {
+        Self(self.0[self.0.len().saturating_sub(count)..].into())
+    }
+
+    /// Adds those of `later` that came after its own.
+    pub fn append(&mut self, later: Self) {
+        let last = self.0.last().map_or(0, |sample| sample.end);
+        later.0.into_iter().filter(|sample| sample.end > last).for_each(|sample| self.push(sample));
     }
 
     pub fn shrink(&mut self) {
@@ -149,6 +165,53 @@ impl Figures {
             longest_gap: self.longest_gap.max(other.longest_gap),
             loss: overall_loss([self, other].into_iter().filter_map(share)).map(short_share),
         }
+    }
+}
+
+/// Base64 of 48 bytes for each sample: its fields in their order, with 0 for what is not known.
+impl Serialize for Samples {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut bytes = Vec::new();
+        for &Sample { end, span, sides } in &self.0 {
+            bytes.put_u64(end);
+            bytes.put_u32(span);
+            for Figures { packets, bytes: size, dropped, rtt, jitter, longest_gap, loss } in sides {
+                bytes.put_u32(packets);
+                bytes.put_f32(size);
+                bytes.put_u16(dropped);
+                let [rtt, jitter, gap] = [rtt, jitter, longest_gap].map(|span| span.map(|it| it.0));
+                [rtt, jitter, gap, loss]
+                    .into_iter()
+                    .for_each(|it| bytes.put_u16(it.map_or(0, NonZeroU16::get)));
+            }
+        }
+        base64::serialize(&bytes, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Samples {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let side = |bytes: &mut &[u8]| {
+            let (packets, size, dropped) = (bytes.get_u32(), bytes.get_f32(), bytes.get_u16());
+            let [rtt, jitter, longest_gap] =
+                [(); 3].map(|()| NonZeroU16::new(bytes.get_u16()).map(ShortSpan));
+            Figures {
+                packets,
+                bytes: size,
+                dropped,
+                rtt,
+                jitter,
+                longest_gap,
+                loss: NonZeroU16::new(bytes.get_u16()),
+            }
+        };
+        let sample = |mut bytes: &[u8]| Sample {
+            end: bytes.get_u64(),
+            span: bytes.get_u32(),
+            sides: [side(&mut bytes), side(&mut bytes)],
+        };
+        let bytes: Vec<u8> = base64::deserialize(deserializer)?;
+        Ok(Self(bytes.chunks_exact(SAVED_SIZE).take(MOST).map(sample).collect()))
     }
 }
 

@@ -3,9 +3,16 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use rustix::time::{ClockId, clock_gettime};
+
 use crate::model::{Moment, WallClock};
 
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// When the system's monotonic clock began. All processes of a host then count alike, so a moment
+/// keeps its meaning in an upgrade.
+static START: LazyLock<Instant> = LazyLock::new(|| {
+    let running = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+    Instant::now() - running
+});
 
 pub fn now() -> Moment {
     Moment::START + START.elapsed()

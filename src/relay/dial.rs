@@ -9,15 +9,14 @@ use std::sync::Arc;
 
 use super::clock;
 use super::hosts::RegisteredHost;
-use super::pool::{Lease, PoolMember};
 use super::route::Route;
 use super::servers::server_at;
 use crate::config::Upstream;
 use crate::model::{Direction, Reason, Transport};
-use crate::net::{MAX_ANSWERS, Server};
+use crate::net::{Freshness, MAX_ANSWERS, Server};
 use crate::pipeline::{Target, TransportPair};
-
 use crate::policy::{Admitted, UnconfirmedHost};
+use crate::servers::{Lease, PoolMember, Pools};
 use crate::transport::identity::SourceIdentity;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 use crate::transport::{self, Link, UpstreamConnection, upstream_error_reason};
@@ -31,10 +30,16 @@ pub struct Dialer {
     /// Where the client's session on another listening port went. That host is tried first.
     preferred: Option<SocketAddr>,
     request: UpstreamRequest,
+    /// The listed servers as they were when the dial began, and the positions that have been tried.
+    pools: Option<Arc<Pools>>,
     tried: Vec<usize>,
     /// The server that `addresses` are of, and its lease if it is a fixed one.
     current: Option<(Server, Option<Lease>)>,
     addresses: VecDeque<Admitted>,
+    /// The current server's addresses that have been given out.
+    attempted: Vec<IpAddr>,
+    /// Whether the current server's name has been looked up again after a failure.
+    has_asked_again: bool,
     /// On a route that leads to hosts, those that are left to try, the next one last.
     hosts: Vec<Arc<RegisteredHost>>,
     failure: Reason,
@@ -72,11 +77,14 @@ impl Dialer {
             offset,
             client,
             preferred,
+            pools: None,
             tried: Vec::new(),
             current: None,
             addresses: VecDeque::new(),
+            attempted: Vec::new(),
+            has_asked_again: false,
             hosts,
-            failure: Reason::UpstreamUnreachable,
+            failure: Reason::UpstreamDown,
             is_down: false,
             unanswered: Vec::new(),
             request,
@@ -108,31 +116,57 @@ impl Dialer {
         }
         loop {
             if let Some(address) = self.addresses.pop_front() {
+                let (ip, lease) =
+                    (address.address.ip(), self.current.as_mut().and_then(|it| it.1.as_mut()));
+                lease.into_iter().for_each(|lease| lease.assign(ip));
+                self.attempted.push(ip);
+                // A client must not be able to steer its session by a name under a wildcard.
+                self.has_asked_again |= !address.exact;
                 return Ok(address);
             }
-            let (server, lease) = self.next_server().ok_or_else(|| self.failure.clone())?;
-            let mut answers = self.route.servers.resolve(&server.host, lease.as_deref()).await;
-            answers.truncate(MAX_ANSWERS);
-            if let (Some(lease), 2..) = (&lease, answers.len()) {
-                let (now, preferred) = (clock::now(), self.preferred.map(|it| it.ip()));
-                answers.sort_by_cached_key(|&ip| {
-                    (lease.health_of(ip).is_failing(now), Some(ip) != preferred)
-                });
-            }
-            self.is_down = answers.is_empty();
-            if answers.is_empty() {
-                self.report(&server, Reason::UpstreamUnresolved, None);
-            }
-            let path = self.request.target(&server);
-            for ip in answers {
-                let address = SocketAddr::new(ip, *server.ports.start());
-                match self.route.servers.check_address(&self.target, &server, &path, address) {
-                    Ok(admitted) => self.addresses.push_back(admitted),
-                    Err(reason) if lease.is_some() => self.report(&server, reason, None),
-                    Err(reason) => self.failure = reason,
+            let (server, lease, freshness) = match self.current.take() {
+                Some((server, lease)) if self.is_down && !self.has_asked_again => {
+                    (server, lease, Freshness::Latest)
                 }
-            }
+                previous => {
+                    let (server, lease) =
+                        self.next_server(previous).await.ok_or_else(|| self.failure.clone())?;
+                    (self.is_down, self.attempted) = Default::default();
+                    (server, lease, Freshness::WithinTtl)
+                }
+            };
+            self.has_asked_again = freshness == Freshness::Latest;
+            self.find_addresses(&server, lease.as_deref(), freshness).await;
             self.current = Some((server, lease));
+        }
+    }
+
+    /// Queues those of a server's addresses that may be used and have not been tried.
+    async fn find_addresses(
+        &mut self,
+        server: &Server,
+        member: Option<&Arc<PoolMember>>,
+        freshness: Freshness,
+    ) {
+        let (route, preferred) = (self.route.clone(), self.preferred.map(|it| it.ip()));
+        let mut answers = route.servers.resolve_server(server, member, freshness).await;
+        if answers.is_empty() && self.attempted.is_empty() {
+            (self.is_down, self.has_asked_again) = (true, true);
+            return self.report(server, Reason::UpstreamUnresolved, None);
+        }
+        if let (Some(member), now) = (member, clock::now()) {
+            answers =
+                member.ranked_addresses(preferred, &route.servers.listed().availability(now), now);
+        }
+        answers.retain(|ip| !self.attempted.contains(ip));
+        answers.truncate(MAX_ANSWERS.saturating_sub(self.attempted.len()));
+        let path = self.request.target(server);
+        for address in answers.into_iter().map(|ip| SocketAddr::new(ip, server.port())) {
+            match route.servers.check_address(&self.target, server, &path, address) {
+                Ok(admitted) => self.addresses.push_back(admitted),
+                Err(reason) if member.is_some() => self.report(server, reason, None),
+                Err(reason) => self.failure = reason,
+            }
         }
     }
 
@@ -205,7 +239,10 @@ impl Dialer {
     /// or stall. So a response never marks a server, and a missing response does only once another
     /// server has answered the same request.
     fn note_health<E>(&mut self, ip: IpAddr, attempt: &Option<Result<UpstreamConnection, E>>) {
-        let (Some((_, Some(lease))), now) = (&self.current, clock::now()) else { return };
+        let (Some((_, Some(lease))), now) = (&self.current, clock::now()) else {
+            self.is_down = !matches!(attempt, Some(Ok(_)));
+            return;
+        };
         match attempt {
             Some(Ok(UpstreamConnection { response: Some(_), .. })) => {
                 for (member, ip) in self.unanswered.drain(..) {
@@ -226,21 +263,30 @@ impl Dialer {
         }
     }
 
-    /// Gives up on the current server.
-    fn next_server(&mut self) -> Option<(Server, Option<Lease>)> {
-        let (previous, now) = (self.current.take(), clock::now());
+    /// Gives up on the `previous` server.
+    async fn next_server(
+        &mut self,
+        previous: Option<(Server, Option<Lease>)>,
+    ) -> Option<(Server, Option<Lease>)> {
         if let Some((_, Some(lease))) = &previous
-            && (self.is_down || !self.request.is_forwarded)
+            && (self.is_down || !(self.request.is_forwarded || self.attempted.is_empty()))
         {
-            lease.health.fail(now);
+            lease.health.fail(clock::now());
         }
         if let Target::Named { destination, .. } = &self.target {
             return previous.is_none().then(|| (server_at(destination), None));
         }
-        let servers = &self.route.servers;
+        let listed = self.route.servers.listed();
+        clock::within(self.route.plan.rules.limits.handshake, listed.discovered()).await;
+        let (pools, now) = (self.pools.get_or_insert_with(|| listed.pools()), clock::now());
         let preferred = self.preferred.filter(|_| self.tried.is_empty());
-        let preferred = preferred.and_then(|address| servers.position_of(address));
-        let lease = servers.pool(self.offset).lease(&mut self.tried, preferred, now)?;
+        let preferred = preferred.and_then(|address| pools.position_of(address));
+        let lease = pools.at(self.offset).lease(
+            &mut self.tried,
+            preferred,
+            &listed.availability(now),
+            now,
+        )?;
         Some((lease.server.clone(), Some(lease)))
     }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ring::digest;
+use serde::{Deserialize, Serialize};
 
 /// `T` is the way to reach a task. The directory is locked only as clients connect and leave.
 pub struct Directory<T>(Mutex<BTreeMap<Key, Arc<T>>>);
 
 /// A digest, so that its size is fixed and the time of a look-up says nothing of anyone's secret.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key([u8; 32]);
 
 /// Keeps a task in a directory until it is dropped.
@@ -44,6 +45,12 @@ impl<T> Directory<T> {
 
     pub fn get(&self, key: Key) -> Option<Arc<T>> {
         self.0.lock().get(&key).cloned()
+    }
+}
+
+impl<T> DirectoryEntry<T> {
+    pub fn key(&self) -> Key {
+        self.key
     }
 }
 

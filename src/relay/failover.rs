@@ -15,13 +15,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::clock;
-use super::pool::{Health, Lease, PoolMember};
 use super::route::Route;
 use super::servers::{Servers, server_at};
 use crate::model::Packet;
-use crate::net::{Host, MAX_ANSWERS, Server};
+use crate::net::{Freshness, Host, MAX_ANSWERS, Server};
 use crate::pipeline::Target;
 use crate::policy::Admitted;
+use crate::servers::{Health, Lease, PoolMember};
 use crate::transport::identity::SourceIdentity;
 use crate::transport::udp::UdpLink;
 use crate::transport::{Arrival, Link, Queue, ReadStatus};
@@ -53,7 +53,6 @@ pub fn silence_timeout(handshake: Option<Duration>, has_answered: bool) -> Optio
 pub async fn confirm_withdrawal(
     servers: &Servers,
     host: &Host,
-    member: Option<&Arc<PoolMember>>,
     ip: IpAddr,
     health: &Health,
 ) -> bool {
@@ -63,7 +62,7 @@ pub async fn confirm_withdrawal(
     let rotates = health.is_in_rotation.load(Relaxed);
     for _ in 0..if rotates { CONFIRMATIONS_IN_ROTATION } else { CONFIRMATIONS } {
         tokio::time::sleep(CONFIRMATION_INTERVAL).await;
-        let answers = servers.resolve(host, member).await;
+        let answers = servers.resolve(host, Freshness::Latest).await;
         if answers.contains(&ip) {
             health.is_in_rotation.store(true, Relaxed);
             return false;
@@ -139,9 +138,8 @@ impl Search {
                 return Some(replacement);
             }
         }
-        let ((server, member), ip) = (listed.filter(|_| is_withdrawn)?, self.current.ip());
-        let (servers, member) = (&self.route.servers, member.as_ref());
-        if confirm_withdrawal(servers, &server.host, member, ip, &self.health).await {
+        let ((server, _), ip) = (listed.filter(|_| is_withdrawn)?, self.current.ip());
+        if confirm_withdrawal(&self.route.servers, &server.host, ip, &self.health).await {
             return self.candidates().await.0.iter().find_map(|candidate| self.open(candidate));
         }
         None
@@ -150,19 +148,23 @@ impl Search {
     /// The other addresses, best first, and whether the route no longer leads to the current one.
     async fn candidates(&self) -> (Vec<Candidate>, bool) {
         let servers = self.servers();
-        let look_ups = (servers.iter())
-            .map(|(server, member)| self.route.servers.resolve(&server.host, member.as_ref()));
+        let look_ups = servers.iter().map(|(server, member)| {
+            self.route.servers.resolve_server(server, member.as_ref(), Freshness::Latest)
+        });
+        let (answers, now) = (join_all(look_ups).await, clock::now());
+        let availability = self.route.servers.listed().availability(now);
         let (mut candidates, mut is_offered) = (Vec::new(), false);
-        for ((server, member), answers) in servers.iter().zip(join_all(look_ups).await) {
+        for ((server, member), answers) in servers.iter().zip(answers) {
             // A look-up that fails says nothing of where the name leads.
             is_offered |= answers.is_empty() && self.is_current(member.as_ref());
-            for (position, ip) in answers.into_iter().enumerate() {
-                let address = SocketAddr::new(ip, *server.ports.start());
-                if address == self.current {
-                    is_offered = true;
-                } else if position < MAX_ANSWERS
-                    && let Ok(admitted) =
-                        self.route.servers.check_address(&self.target, server, "", address)
+            is_offered |=
+                server.port() == self.current.port() && answers.contains(&self.current.ip());
+            let usable =
+                member.as_ref().map_or(answers, |it| it.ranked_addresses(None, &availability, now));
+            let others = usable.into_iter().map(|ip| SocketAddr::new(ip, server.port()));
+            for address in others.filter(|&it| it != self.current).take(MAX_ANSWERS) {
+                if let Ok(admitted) =
+                    self.route.servers.check_address(&self.target, server, "", address)
                     && admitted.exact
                 {
                     let health = member.as_ref().map(|it| it.health_of(address.ip()));
@@ -171,7 +173,6 @@ impl Search {
                 }
             }
         }
-        let now = clock::now();
         candidates.sort_by_cached_key(|it| it.health.is_failing(now));
         (candidates, !is_offered)
     }
@@ -181,10 +182,17 @@ impl Search {
         if let Target::Named { destination, .. } = &self.target {
             return vec![(server_at(destination), None)];
         }
-        let mut members = self.route.servers.pool(self.offset).ranked(clock::now());
-        members.sort_by_key(|member| !self.is_current(Some(member)));
-        let best = members.into_iter().take(1 + MAX_SERVERS);
-        best.map(|member| (member.server.clone(), Some(member))).collect()
+        let (listed, now) = (self.route.servers.listed(), clock::now());
+        let pools = listed.pools();
+        let pool = pools.at(self.offset);
+        let current = pool.iter().map(|it| it.member.clone()).find(|it| self.is_current(Some(it)));
+        let others = pool.ranked(&listed.availability(now), now).into_iter();
+        let others = others.filter(|it| !self.is_current(Some(it))).take(MAX_SERVERS);
+        current
+            .into_iter()
+            .chain(others)
+            .map(|member| (member.server.clone(), Some(member)))
+            .collect()
     }
 
     fn is_current(&self, member: Option<&Arc<PoolMember>>) -> bool {
@@ -192,10 +200,12 @@ impl Search {
     }
 
     fn open(&self, Candidate { address, member, health }: &Candidate) -> Option<Replacement> {
+        let mut lease = member.clone().map(Lease::new);
+        lease.iter_mut().for_each(|lease| lease.assign(address.address.ip()));
         Some(Replacement {
             address: *address,
             link: UdpLink::to_server(address.address, &self.identity).ok()?,
-            lease: member.clone().map(Lease::new),
+            lease,
             health: health.clone(),
             replies: Vec::new(),
         })

@@ -1,6 +1,6 @@
 //! Accepts the clients of one port on one worker.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -38,6 +38,8 @@ pub struct ListenerSlot {
     pub state: RefCell<Rc<ListenerState>>,
     pub pending: Rc<PendingConnections>,
     pub downloads: Downloads,
+    /// Only on a plain UDP port.
+    pub udp: OnceCell<Rc<UdpListener>>,
 }
 
 /// A port's routes and TLS settings. Replaced on reload.
@@ -104,7 +106,11 @@ pub fn serve(
             let mut listener = RtcListener::new(socket)?;
             receive_each(move |cx| listener.receive(cx)).boxed_local()
         }
-        BoundSocket::Datagram(socket) => serve_udp(slot, UdpListener::new(socket)?).boxed_local(),
+        BoundSocket::Datagram(socket) => {
+            let listener = UdpListener::new(socket)?;
+            slot.udp.get_or_init(|| listener.clone());
+            serve_udp(slot, listener).boxed_local()
+        }
         BoundSocket::Stream(socket) => {
             let on_accept = move |stream, peer, local| accept_stream(&slot, stream, peer, local);
             accept_each(TcpListener::from_std(socket)?, on_accept).boxed_local()

@@ -8,6 +8,7 @@ mod directory;
 mod driver;
 mod failover;
 mod front;
+pub(crate) mod handover;
 mod handshake;
 mod hosts;
 mod http1;
@@ -15,11 +16,10 @@ mod listen;
 mod mux;
 mod pages;
 mod pending_connections;
-mod pool;
+mod ports;
 mod resume;
 mod room;
 mod route;
-
 mod servers;
 mod snapshot;
 #[cfg(test)]
@@ -29,12 +29,13 @@ mod websocket;
 mod webtransport;
 mod worker;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use handover::Workers;
 pub(crate) use hosts::{HostRegistry, RegisteredHost};
 use ipnet::IpNet;
 pub(crate) use listen::{accept_each, receive_each};
@@ -42,20 +43,20 @@ use pages::Downloads;
 pub(crate) use pages::last_response;
 pub use pages::name_in_folder;
 pub(crate) use pending_connections::{PendingConnections, PendingSlot};
+pub(crate) use ports::{OpenPort, PortSockets};
 pub(crate) use snapshot::LoadedRoutes;
 use snapshot::Snapshot;
 use tracing::warn;
+pub(crate) use worker::lua_thread;
 use worker::{PendingUpdate, Worker};
 
 use crate::capture::CaptureDirError;
 use crate::model::Reason;
-use crate::net::Resolver;
 use crate::pipeline::SharedState;
-use crate::plan::{Plan, Port};
+use crate::plan::{Plan, Port, PortIdentity};
 use crate::registry::{Command, Message};
 use crate::script::LoadError;
 use crate::sys::{Isolated, IsolatedBuild};
-use crate::transport::bind::{self, BoundSocket};
 
 /// How long a stuck disk can keep the process from ending.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
@@ -65,10 +66,8 @@ pub struct Relay {
     workers: Vec<Worker>,
     downloads: Downloads,
     shared: Arc<SharedState>,
-    resolver: Resolver,
-    /// The ports as the plan has them, where a port number may be 0. The snapshot has them as
-    /// bound.
-    planned_ports: Vec<Port>,
+    /// In the order of the snapshot's ports.
+    open_ports: Vec<OpenPort>,
     snapshot: Arc<Snapshot>,
 }
 
@@ -87,48 +86,61 @@ pub enum StartError {
 }
 
 impl Relay {
-    pub fn start(plan: &Plan, resolver: &Resolver) -> Result<Self, StartError> {
+    /// It reads no port until it is [opened](Self::open). Ports go on with the `inherited` sockets
+    /// of an earlier process, where those fit.
+    pub(crate) fn start(plan: &Plan, inherited: Vec<PortSockets>) -> Result<Self, StartError> {
         let downloads = Downloads::start(plan.descriptors.downloads)?;
-        let start_worker =
-            |index| Worker::start(index, plan.descriptors.handshakes, downloads.clone());
+        let start_worker = |index| Worker::start(index, plan, downloads.clone());
         let mut relay = Self {
             workers: (0..plan.workers).map(start_worker).collect::<Result<_, _>>()?,
             downloads,
             shared: plan.shared.clone(),
-            resolver: resolver.clone(),
-            planned_ports: Vec::new(),
+            open_ports: Vec::new(),
             snapshot: Arc::default(),
         };
         refresh_host_info(&relay.shared);
-        relay.apply(plan)?;
+        relay.replace_plan(plan, inherited)?;
         Ok(relay)
     }
 
-    /// Applies a plan on every worker, or on none. A port that the previous plan had keeps its
-    /// sockets, because changing an `SO_REUSEPORT` group would move UDP clients between workers.
+    pub fn open(&self) {
+        self.open_quic_ports();
+        self.workers().resume();
+    }
+
+    /// Applies a plan on every worker, or on none.
     pub fn apply(&mut self, plan: &Plan) -> Result<(), StartError> {
+        self.replace_plan(plan, Vec::new()).map(|()| self.open_quic_ports())
+    }
+
+    fn open_quic_ports(&self) {
+        self.open_ports.iter().flat_map(|port| &port.quic).for_each(|quic| quic.start_reading());
+    }
+
+    fn replace_plan(&mut self, plan: &Plan, inherited: Vec<PortSockets>) -> Result<(), StartError> {
         plan.routes.iter().try_for_each(upstream_identity::check_source)?;
         let sources = plan.routes.iter().flat_map(|route| &route.rules.addresses.source);
         self.shared.own.add_sources(sources.copied());
-        let mut ports = Vec::new();
+        let taken = (self.open_ports.iter().map(|it| (it.identity.kind, it.address)))
+            .chain(inherited.iter().map(|it| (it.identity.kind, it.address)));
+        let (taken, workers): (Vec<_>, _) = (taken.collect(), self.workers.len());
+        let mut kept = by_identity(self.open_ports.clone(), |it| &it.identity);
+        let mut inherited = by_identity(inherited, |it| &it.identity);
+        let (mut ports, mut open_ports) = (Vec::new(), Vec::new());
         let mut sockets: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
-        let mut previous = HashMap::<_, Vec<_>>::new();
-        for (planned, bound) in self.planned_ports.iter().zip(self.ports()) {
-            previous.entry(planned.address).or_default().push((planned, bound));
-        }
         for port in &plan.ports {
-            let previous = previous.entry(port.address).or_default();
-            let inherited = previous.iter().position(|(planned, _)| port.can_inherit(planned));
-            let (address, group) = match inherited {
-                Some(index) => (previous.remove(index).1.address, Vec::new()),
-                None => self.bind(port)?,
+            let (open, group) = match (kept(&port.identity()), inherited(&port.identity())) {
+                (Some(open), _) => (open, Vec::new()),
+                (None, Some(sockets)) => sockets.share(workers),
+                (None, None) => PortSockets::bind(port, workers, &taken)?.share(workers),
             };
-            ports.push(port.bound_to(address));
+            ports.push(port.bound_to(open.address));
+            open_ports.push(open);
             let mut group = group.into_iter();
             sockets.iter_mut().for_each(|own| own.push(group.next()));
         }
 
-        let snapshot = Arc::new(Snapshot::new(plan, ports, &self.resolver, &self.snapshot));
+        let snapshot = Arc::new(Snapshot::new(plan, ports, self.hosts().clone()));
         snapshot.prepare_recorders(&self.snapshot)?;
         let (routes, mut updates) = (self.load_routes(&snapshot)?, Vec::new());
         for ((worker, routes), sockets) in self.workers.iter().zip(routes).zip(sockets) {
@@ -145,13 +157,21 @@ impl Relay {
             (&*route.name, route.rules.limits.sessions.map(|cap| cap.min(route.most_sessions)))
         });
         self.shared.metrics.follow(self.workers.len(), caps);
-        (self.planned_ports, self.snapshot) = (plan.ports.clone(), snapshot);
+        (self.open_ports, self.snapshot) = (open_ports, snapshot);
         Ok(())
     }
 
     /// The ports as they were bound, so none has the number 0.
     pub fn ports(&self) -> &[Port] {
         &self.snapshot.ports
+    }
+
+    pub(crate) fn open_ports(&self) -> &[OpenPort] {
+        &self.open_ports
+    }
+
+    pub(crate) fn workers(&self) -> Workers {
+        Workers(self.workers.iter().map(Worker::mailbox).collect())
     }
 
     /// Where a rendezvous lists its hosts.
@@ -201,23 +221,18 @@ impl Relay {
         }
         Ok(loaded)
     }
+}
 
-    fn bind(&self, port: &Port) -> Result<(SocketAddr, Vec<BoundSocket>), StartError> {
-        let Port { transport, address, stack, ref owner, .. } = *port;
-        let is_ours = |own: &Port| {
-            own.transport.carrier() == transport.carrier() && own.address.port() == address.port()
-        };
-        bind::group(transport, address, stack, self.workers.len()).map_err(|cause| StartError::Bind {
-            owner: format!("route `{owner}`"),
-            url: format!("{}://{address}", transport.url_scheme(port.tls.is_some())),
-            why: match cause.kind() {
-                io::ErrorKind::AddrInUse if self.ports().iter().any(is_ours) => {
-                    "this proxy has the port on another address or for another scheme, and changing that takes a restart".into()
-                }
-                _ => explain(&cause),
-            },
-        })
+/// Returns a function that takes the first of the `ports` that has an identity.
+fn by_identity<T>(
+    ports: Vec<T>,
+    identity: fn(&T) -> &PortIdentity,
+) -> impl FnMut(&PortIdentity) -> Option<T> {
+    let mut groups = HashMap::<_, VecDeque<_>>::new();
+    for port in ports {
+        groups.entry(identity(&port).clone()).or_default().push_back(port);
     }
+    move |identity| groups.get_mut(identity)?.pop_front()
 }
 
 /// Reads the date and the host's addresses again, as both can change while the proxy runs.

@@ -25,7 +25,7 @@ pub struct ResumeState {
     pub attempt: u32,
     /// A request that came before the session had started.
     pub early: Option<Box<ResumeRequest>>,
-    _entry: DirectoryEntry<Mailbox>,
+    pub entry: DirectoryEntry<Mailbox>,
 }
 
 /// Distinguishes a session from the connection's others when it is resumed.
@@ -44,8 +44,8 @@ pub struct ResumeHandle {
 
 impl ResumeState {
     pub fn register(key: Key, serial: u32, mailbox: &Arc<Mailbox>) -> Box<Self> {
-        let _entry = SESSIONS.register(key, mailbox.clone());
-        Box::new(Self { serial, attempt: 0, early: None, _entry })
+        let entry = SESSIONS.register(key, mailbox.clone());
+        Box::new(Self { serial, attempt: 0, early: None, entry })
     }
 }
 

@@ -103,6 +103,10 @@ impl RouteTable {
         }
     }
 
+    pub fn get(&self, name: &str) -> Option<Rc<Route>> {
+        self.current.get(name).map(|slot| slot.get())
+    }
+
     /// Marks a route as replaced, and has it freed once nothing else holds it.
     pub fn retire(&mut self, route: Rc<Route>) {
         route.is_replaced.set(true);

@@ -5,24 +5,21 @@ use std::sync::Arc;
 
 use super::clock;
 use super::hosts::{HostRegistry, RegisteredHost};
-use super::pool::{Pool, PoolMember};
 use crate::config::Upstream;
 use crate::model::{Arrival, Packet, Reason, Transport};
-use crate::net::{Destination, Dns, Host, Listener, Resolver, Server};
+use crate::net::{Destination, Freshness, Host, Listener, Server};
 use crate::pipeline::{Rules, Target, TargetRequest};
 use crate::plan::Port;
 use crate::policy::Admitted;
+use crate::servers::{PoolMember, ServerSet};
 
 /// What all workers know of a route's servers.
 pub struct Servers {
     route: usize,
     rules: Arc<Rules>,
-    /// One pool for each offset into the port range, or just one if no server has a range.
-    pools: Vec<Pool>,
     /// The port of each of the `listeners`.
     ports: Vec<Port>,
     listeners: Vec<Listener>,
-    dns: Dns,
     hosts: Arc<HostRegistry>,
 }
 
@@ -31,32 +28,20 @@ impl Servers {
         route: usize,
         rules: &Arc<Rules>,
         listeners: &[(&Port, &Listener)],
-        resolver: &Resolver,
         hosts: &Arc<HostRegistry>,
-        earlier: Option<&Self>,
     ) -> Self {
-        let widest = |all: &[Server]| all.iter().map(|it| it.ports.len() as u16).max().unwrap_or(1);
-        let (servers, width) = match &rules.upstream {
-            Upstream::Fixed(servers) => (&servers[..], widest(servers)),
-            // Rooms use the pool only to share its look-ups.
-            Upstream::Lan(lan) => (&lan.servers[..], 1),
-            _ => (&[][..], 1),
-        };
         Self {
             route,
             rules: rules.clone(),
-            pools: (0..width)
-                .map(|offset| Pool::new(servers, offset, earlier.map(|it| it.pool(offset))))
-                .collect(),
             ports: listeners.iter().map(|&(port, _)| port.clone()).collect(),
             listeners: listeners.iter().map(|&(_, listener)| listener.clone()).collect(),
-            dns: Dns::new(resolver.clone()),
             hosts: hosts.clone(),
         }
     }
 
-    pub fn pool(&self, offset: u16) -> &Pool {
-        self.pools.get(usize::from(offset)).unwrap_or(&self.pools[0])
+    /// The servers that the operator has listed.
+    pub fn listed(&self) -> &ServerSet {
+        &self.rules.servers
     }
 
     /// The route's hosts that are registered, the best last.
@@ -77,18 +62,6 @@ impl Servers {
         self.ports.iter().zip(&self.listeners).find(|(port, _)| port.transport == transport)
     }
 
-    /// The index, in the route's list, of the server whose address and port range include
-    /// `address`.
-    pub fn position_of(&self, address: SocketAddr) -> Option<usize> {
-        self.pools[0].iter().enumerate().position(|(position, first)| {
-            let offset = address.port().checked_sub(*first.server.ports.start());
-            let pool = offset.and_then(|offset| self.pools.get(usize::from(offset)));
-            pool.map(|pool| &pool[position]).is_some_and(|member| {
-                member.server.ports.contains(&address.port()) && member.has_address(address.ip())
-            })
-        })
-    }
-
     /// Fills in the transport on a `host://` route. A hosted game may be UDP or TCP, and a session
     /// has to know which from the start.
     pub fn specify(&self, request: TargetRequest) -> TargetRequest {
@@ -98,18 +71,21 @@ impl Servers {
         }
     }
 
-    /// Resolves `host`. For a fixed server, its pool `member` caches the addresses briefly.
-    pub async fn resolve(&self, host: &Host, member: Option<&Arc<PoolMember>>) -> Vec<IpAddr> {
-        let name = match host {
-            Host::Address(ip) => return vec![*ip],
-            Host::Name(name) => name,
-        };
-        if let Some(answers) = member.and_then(|member| member.cached_addresses(clock::now())) {
-            return answers;
-        }
-        let (timeout, dns) = (self.rules.limits.handshake, &self.dns);
-        let answers = clock::within(timeout, dns.resolve(name.clone())).await.unwrap_or_default();
-        member.inspect(|member| member.cache_addresses(&answers, clock::now()));
+    /// Returns no addresses if the look-up takes longer than `limits.handshake`.
+    pub async fn resolve(&self, host: &Host, freshness: Freshness) -> Vec<IpAddr> {
+        let look_up = self.listed().resolve(host, freshness);
+        clock::within(self.rules.limits.handshake, look_up).await.unwrap_or_default()
+    }
+
+    /// As [`resolve`](Self::resolve). If the server is a listed one, its `member` notes the answer.
+    pub async fn resolve_server(
+        &self,
+        server: &Server,
+        member: Option<&Arc<PoolMember>>,
+        freshness: Freshness,
+    ) -> Vec<IpAddr> {
+        let answers = self.resolve(&server.host, freshness).await;
+        member.filter(|_| server.host.name().is_some()).inspect(|it| it.set_addresses(&answers));
         answers
     }
 
@@ -145,6 +121,5 @@ impl Servers {
 }
 
 pub fn server_at(&Destination { transport, ref host, port }: &Destination) -> Server {
-    let (host, ports) = (host.clone(), port..=port);
-    Server { transport, secure: false, host, ports, target: String::new() }
+    Server::plain(transport, host.clone(), port)
 }

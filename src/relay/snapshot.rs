@@ -11,7 +11,6 @@ use super::listen::ListenerState;
 use super::route::{Route, Routes};
 use super::servers::Servers;
 use crate::capture::{CaptureDirError, Recorder};
-use crate::net::Resolver;
 use crate::plan::{self, Plan, Port};
 use crate::script::LoadError;
 
@@ -35,15 +34,11 @@ pub struct LoadedRoutes {
 }
 
 impl Snapshot {
-    /// `ports` are the plan's, as they were bound. Servers keep their state from `previous`.
-    pub fn new(plan: &Plan, ports: Vec<Port>, resolver: &Resolver, previous: &Self) -> Self {
-        let hosts = previous.hosts.clone();
-        let previous: HashMap<_, _> =
-            previous.routes.iter().map(|(route, servers)| (&route.name, &**servers)).collect();
+    /// `ports` are the plan's, as they were bound.
+    pub fn new(plan: &Plan, ports: Vec<Port>, hosts: Arc<HostRegistry>) -> Self {
         let listeners = Port::by_route(&ports, plan.routes.len());
         let with_servers = |(index, route): (usize, &plan::RoutePlan)| {
-            let (own, previous) = (&listeners[index], previous.get(&route.name).copied());
-            let servers = Servers::new(index, &route.rules, own, resolver, &hosts, previous);
+            let servers = Servers::new(index, &route.rules, &listeners[index], &hosts);
             (route.clone(), Arc::new(servers))
         };
         let routes = plan.routes.iter().enumerate().map(with_servers).collect();

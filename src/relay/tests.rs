@@ -15,7 +15,6 @@ use super::snapshot::Snapshot;
 use super::{accept_each, receive_each};
 use crate::config::Config;
 use crate::model::{Arrival, Packet, Reason};
-use crate::net::system_resolver;
 use crate::pipeline::{SharedState, TargetRequest};
 use crate::plan::Plan;
 use crate::transport::{CloseFrame, Link, LinkError, Queue, ReadResult, ReadStatus};
@@ -51,8 +50,7 @@ async fn a_session_that_panics_is_closed_and_leaves_nothing_to_the_next() {
     let config = format!("routes: {{a: {{listen: 'ws://:1', upstream: 'udp://{address}'}}}}");
     let config = Config::parse(&config, "a.yaml".as_ref()).unwrap();
     let plan = Plan::compile(&config, &SharedState::new(Default::default()), 1024).unwrap();
-    let snapshot =
-        Snapshot::new(&plan, plan.ports.clone(), &system_resolver(), &Snapshot::default());
+    let snapshot = Snapshot::new(&plan, plan.ports.clone(), Default::default());
     let (route, (closed, mut reasons)) =
         (&snapshot.load(std::thread::current().id()).unwrap().routes[0], mpsc::unbounded_channel());
     let start = |packet| {

@@ -1,7 +1,7 @@
 //! A session's source addresses and PROXY header. They are fixed on admission, so no resume or
 //! reload changes them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::StartError;
 use crate::config::Upstream;
@@ -14,6 +14,7 @@ use crate::transport::identity::{self, SourceIdentity};
 use crate::transport::upstream_error_reason;
 
 /// Empty on a route that has no `source` and sends no PROXY header.
+#[derive(Default)]
 pub struct UpstreamIdentity(Option<Box<(SourceIdentity, Vec<SourceLease>)>>);
 
 impl UpstreamIdentity {
@@ -27,6 +28,17 @@ impl UpstreamIdentity {
         Self(has_any.then(|| Box::new((identity, leases))))
     }
 
+    /// For a session that has had this identity in an earlier process.
+    pub fn restore(rules: &Rules, client: SocketAddr, identity: SourceIdentity) -> Self {
+        let lease = |&address: &IpAddr| {
+            let range = rules.addresses.source.iter().find(|range| range.contains(&address))?;
+            Some(rules.shared.sources.lease_at(*range, client.ip(), Some(address)))
+        };
+        let leases = identity.sources.iter().filter_map(lease).collect();
+        let has_any = identity.proxy_protocol.is_some() || !identity.sources.is_empty();
+        Self(has_any.then(|| Box::new((identity, leases))))
+    }
+
     pub fn identity(&self) -> SourceIdentity {
         self.0.as_ref().map(|it| it.0.clone()).unwrap_or_default()
     }
@@ -35,7 +47,7 @@ impl UpstreamIdentity {
 /// Checks at start-up that a route's `source` ranges are usable. It sends no packet.
 pub fn check_source(route: &plan::RoutePlan) -> Result<(), StartError> {
     let Rules { addresses, upstream, .. } = &*route.rules;
-    let servers = if let Upstream::Fixed(servers) = upstream { &servers[..] } else { &[] };
+    let servers = if let Upstream::Fixed(list) = upstream { &list.servers[..] } else { &[] };
     for &range in &addresses.source {
         let refuse = |why| Err(StartError::Source { route: route.name.clone(), range, why });
         let bounds = source_bounds(range);

@@ -192,7 +192,7 @@ pub fn refusal(reason: &Reason) -> Response {
         SessionLimit | TableFull | TicketUnchecked | Draining | Shutdown | ScriptError => {
             StatusCode::SERVICE_UNAVAILABLE
         }
-        _ if Reason::UPSTREAM.contains(reason) => StatusCode::SERVICE_UNAVAILABLE,
+        _ if reason.is_unreachable() => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::FORBIDDEN,
     };
     pages::refusal(status, reason.explained() + "\n")

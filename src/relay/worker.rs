@@ -4,6 +4,7 @@
 //! stops forwarding. A short-lived thread loads each worker's routes. Each worker then registers its
 //! new sockets, which is the last thing that can fail. Once all are ready, they are told to switch.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
@@ -13,16 +14,21 @@ use std::thread::{self, JoinHandle};
 
 use futures_util::future::LocalBoxFuture;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{
+    UnboundedReceiver, UnboundedSender, WeakUnboundedSender, unbounded_channel,
+};
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, spawn_local, yield_now};
 
+use super::handover::{Arrivals, Gate, Step};
 use super::listen::{self, ListenerSlot, ListenerState};
 use super::pages::Downloads;
 use super::route::RouteTable;
 use super::snapshot::{LoadedRoutes, Snapshot};
 use super::{PendingConnections, coalesce};
 use crate::model::Transport;
+use crate::pipeline::SharedState;
+use crate::plan::Plan;
 use crate::script::{self, LoadError};
 use crate::sys::{Isolated, IsolatedBuild};
 use crate::transport::bind::BoundSocket;
@@ -34,11 +40,17 @@ const EVENT_INTERVAL: u32 = 16;
 
 pub struct Worker {
     /// The thread ends when the channel closes. `None` only while the worker is dropped.
-    running: Option<(UnboundedSender<Update>, JoinHandle<()>)>,
+    running: Option<(UnboundedSender<WorkerMessage>, JoinHandle<()>)>,
+}
+
+pub(super) enum WorkerMessage {
+    Reload(Update),
+    /// The sender is dropped once the step has been taken.
+    Upgrade(Step, Option<mpsc::Sender<()>>),
 }
 
 /// A new configuration, as it is sent to one worker.
-struct Update {
+pub(super) struct Update {
     routes: Isolated<LoadedRoutes>,
     /// For each of the snapshot's ports, a socket, unless the worker has one there already.
     sockets: Vec<Option<BoundSocket>>,
@@ -53,9 +65,10 @@ pub struct PendingUpdate {
 }
 
 impl Worker {
-    /// `handshakes` is how many connections may wait for their request.
-    pub fn start(index: usize, handshakes: usize, downloads: Downloads) -> io::Result<Self> {
-        let (sender, updates) = unbounded_channel();
+    /// It reads no port until it is told to [resume](super::Workers::resume).
+    pub fn start(index: usize, plan: &Plan, downloads: Downloads) -> io::Result<Self> {
+        let (handshakes, shared) = (plan.descriptors.handshakes, plan.shared.clone());
+        let (sender, messages) = unbounded_channel();
         let (report, started) = mpsc::channel();
         let work = move || match Builder::new_current_thread()
             .enable_all()
@@ -66,12 +79,12 @@ impl Worker {
             Ok(runtime) => {
                 let _ = report.send(Ok(()));
                 script::defer_garbage();
-                let (routes, listeners) = Default::default();
-                let pending = PendingConnections::new(handshakes);
-                runtime
-                    .block_on(WorkerState { routes, listeners, pending, downloads }.run(updates));
-                // A name look-up cannot be cancelled, and is not worth waiting for.
-                runtime.shutdown_background();
+                let (routes, listeners, gate) = Default::default();
+                let (pending, arrivals) =
+                    (PendingConnections::new(handshakes), Some(Arrivals::default()));
+                let state =
+                    WorkerState { routes, listeners, pending, downloads, shared, gate, arrivals };
+                runtime.block_on(state.run(messages));
             }
             Err(error) => drop(report.send(Err(error))),
         };
@@ -95,11 +108,20 @@ impl Worker {
         sockets: Vec<Option<BoundSocket>>,
     ) -> PendingUpdate {
         let ((ready, is_ready), (commit, committed)) = (mpsc::channel(), oneshot::channel());
-        let _ = self.running().0.send(Update { routes, sockets, ready, commit: committed });
+        let _ = self.running().0.send(WorkerMessage::Reload(Update {
+            routes,
+            sockets,
+            ready,
+            commit: committed,
+        }));
         PendingUpdate { ready: is_ready, commit }
     }
 
-    fn running(&self) -> &(UnboundedSender<Update>, JoinHandle<()>) {
+    pub fn mailbox(&self) -> WeakUnboundedSender<WorkerMessage> {
+        self.running().0.downgrade()
+    }
+
+    fn running(&self) -> &(UnboundedSender<WorkerMessage>, JoinHandle<()>) {
         self.running.as_ref().expect("a worker runs until it is dropped")
     }
 }
@@ -113,7 +135,8 @@ impl Drop for Worker {
     }
 }
 
-fn lua_thread(name: String) -> thread::Builder {
+/// A thread with a stack on which Lua can run.
+pub fn lua_thread(name: String) -> thread::Builder {
     thread::Builder::new().name(name).stack_size(STACK_SIZE)
 }
 
@@ -130,27 +153,37 @@ impl PendingUpdate {
 }
 
 /// What a worker is serving.
-struct WorkerState {
-    routes: RouteTable,
-    listeners: HashMap<(Transport, SocketAddr), (Rc<ListenerSlot>, AbortHandle)>,
-    pending: Rc<PendingConnections>,
+pub(super) struct WorkerState {
+    pub routes: RouteTable,
+    pub listeners: HashMap<(Transport, SocketAddr), (Rc<ListenerSlot>, AbortHandle)>,
+    pub pending: Rc<PendingConnections>,
     downloads: Downloads,
+    pub shared: Arc<SharedState>,
+    pub gate: Rc<Gate>,
+    /// Set until the worker first reads its ports.
+    pub arrivals: Option<Arrivals>,
 }
 
 /// A port that a worker has just registered, and the task that is going to serve it.
 type NewListener = (Rc<ListenerSlot>, LocalBoxFuture<'static, ()>);
 
 impl WorkerState {
-    async fn run(mut self, mut updates: UnboundedReceiver<Update>) {
+    async fn run(mut self, mut messages: UnboundedReceiver<WorkerMessage>) {
         loop {
-            let update = tokio::select! {
-                update = updates.recv() => update,
+            let message = tokio::select! {
+                biased;
+                message = messages.recv() => message,
                 never = self.routes.keep_freeing() => never,
             };
-            let Some(update) = update else { return };
-            // Reloads wait for this, so they cannot make garbage faster than the worker frees it.
-            self.routes.free_unused().await;
-            self.apply(update).await;
+            match message {
+                None => return,
+                Some(WorkerMessage::Reload(update)) => {
+                    // Reloads wait for this, so they cannot make garbage faster than it is freed.
+                    self.routes.free_unused().await;
+                    self.apply(update).await;
+                }
+                Some(WorkerMessage::Upgrade(step, _receipt)) => self.take_step(step),
+            }
         }
     }
 
@@ -179,7 +212,12 @@ impl WorkerState {
         for (state, socket) in ports.iter().zip(sockets) {
             let Some(socket) = socket else { continue };
             let (pending, downloads) = (self.pending.clone(), self.downloads.clone());
-            let slot = Rc::new(ListenerSlot { state: state.clone().into(), pending, downloads });
+            let slot = Rc::new(ListenerSlot {
+                state: state.clone().into(),
+                pending,
+                downloads,
+                udp: OnceCell::new(),
+            });
             listeners.push((slot.clone(), listen::serve(slot, socket)?));
             // Each socket costs system calls, and a reload may add thousands.
             yield_now().await;
@@ -191,7 +229,10 @@ impl WorkerState {
         let key = |state: &ListenerState| (state.port.transport.carrier(), state.port.address);
         let mut open = std::mem::replace(&mut self.listeners, HashMap::with_capacity(ports.len()));
         for (slot, task) in new {
-            open.insert(key(&slot.get()), (slot, spawn_local(task).abort_handle()));
+            open.insert(
+                key(&slot.get()),
+                (slot, spawn_local(self.gate.clone().guard(task)).abort_handle()),
+            );
         }
         for state in ports {
             let (slot, task) = open.remove(&key(&state)).expect("every port has had a socket");

@@ -24,12 +24,13 @@ const STEPS_PER_TAG: usize = 100;
 
 type Action = fn(&CallContext, &Value, &Value) -> Result<()>;
 
-pub const ACTIONS: [(&str, Action); 10] = [
+pub const ACTIONS: [(&str, Action); 11] = [
     ("close", close),
     ("ban", ban),
     ("warn", warn),
     ("verify", verify),
     ("connect_to", connect_to),
+    ("wait_for_server", wait_for_server),
     ("send_to_client", |call, data, _| send(call, Direction::FromServer, data)),
     ("send_to_server", |call, data, _| send(call, Direction::FromClient, data)),
     ("tag", tag),
@@ -93,6 +94,11 @@ fn connect_to(call: &CallContext, url: &Value, _: &Value) -> Result<()> {
     let server = String::from_utf8_lossy(&url).parse().map_err(|why: String| refuse(&why))?;
     call.actions().effects.connect_to = Some(server);
     call.choice.set(ServerChoice::Made);
+    Ok(())
+}
+
+fn wait_for_server(call: &CallContext, span: &Value, _: &Value) -> Result<()> {
+    call.actions().effects.wait_for_server = Some(seconds("the time to wait", span)?);
     Ok(())
 }
 

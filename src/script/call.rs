@@ -153,6 +153,7 @@ impl Actions {
         all.verified |= new.verified;
         all.ban = all.ban.take().or(new.ban);
         all.connect_to = all.connect_to.take().or(new.connect_to);
+        all.wait_for_server = all.wait_for_server.max(new.wait_for_server);
         all.sends.extend(new.sends);
         all.ignored_tags.extend(new.ignored_tags);
         all.warnings.extend(new.warnings);

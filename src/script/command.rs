@@ -1,4 +1,5 @@
-//! Runs `on_command`, which an operator calls through the admin API.
+//! Runs the hooks that are about no session: `on_command`, which an operator calls through the
+//! admin API, and `on_timer`.
 
 use mlua::{Value, Variadic};
 use serde_json::Value as Json;
@@ -31,6 +32,22 @@ pub enum CommandError {
 impl Scripts {
     pub fn has_commands(&self) -> bool {
         self.chain.iter().any(|script| script.on_command.is_some())
+    }
+
+    pub fn has_timer(&self) -> bool {
+        self.chain.iter().any(|script| script.on_timer.is_some())
+    }
+
+    /// A script that fails is reported, and the later ones still run.
+    pub fn on_timer(&self, now: Moment) {
+        self.call.now.set(now);
+        for script in &self.chain {
+            let Some(hook) = &script.on_timer else { continue };
+            self.sandbox.budget.refill(STEPS_PER_COMMAND);
+            if let Err(failure) = script.call(hook, (), &self.sandbox) {
+                script.report(&failure, &self.call.route, None, now);
+            }
+        }
     }
 
     /// Offers the command to each script in turn, until one returns something. They share a budget.

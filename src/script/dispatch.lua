@@ -236,6 +236,12 @@ function dispatch.on_command(...)
   dispatch.results[1], dispatch.results[2] = first, second
 end
 
+function dispatch.on_timer()
+  packet_meta.__index, string_meta.__index = stale_packet, own_string
+  local ok, value = xpcall(hooks.on_timer, record_error)
+  if not ok or value ~= nil then return fail(ok, value) end
+end
+
 -- What sys/lua.rs needs to do as `call_for_session` does, once it has filled in the packet.
 function dispatch.on_packet_parts()
   return {

@@ -21,6 +21,7 @@ pub const HOOKS: &[&str] = &[
     "on_kick",
     "on_close",
     "on_command",
+    "on_timer",
 ];
 
 pub struct Globals {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::budget::STEPS_PER_CALL;
@@ -9,7 +10,7 @@ use super::call::{Actions, ServerChoice};
 use super::decoded_hooks::DecodedPacketHooks;
 use super::loaded::{Dispatch, Hook, LoadedScript};
 use super::modules::http::LuaResponse;
-use super::{Effects, Scripts};
+use super::{Effects, SavedState, Scripts};
 use crate::decode::Reading;
 use crate::http::HttpError;
 use crate::model::{Direction, Fallback, Moment, Packet, Rate, Reason, SessionInfo, Verdict};
@@ -42,6 +43,13 @@ impl ScriptSession {
             ServerChoice::Made => ServerChoice::Made,
             _ => ServerChoice::NotAllowed,
         });
+    }
+
+    /// Each script's name, and its `session.state`.
+    pub fn save(&self) -> mlua::Result<Vec<(Arc<str>, SavedState)>> {
+        let Scripts { chain, sandbox, .. } = &*self.scripts;
+        let save = |script: &LoadedScript| SavedState::of(&sandbox.lua, script.state(self.key)?);
+        chain.iter().map(|script| Ok((script.name.clone(), save(script)?))).collect()
     }
 
     /// Whether a script decides on this side's packets by their messages.

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Bucket, Moment, Rate};
 use crate::store::{LimiterUsage, SharedLimiter};
@@ -35,7 +36,7 @@ pub struct LimiterBuckets {
     hasher: RandomState,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct LimiterSettings {
     /// Tokens a second.
     pub rate: f64,
@@ -53,6 +54,7 @@ struct Shard {
     swept: Moment,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 struct KeyBucket {
     bucket: Bucket,
     /// The settings that were in force when tokens were last taken.
@@ -66,7 +68,38 @@ struct UnsentUsage {
     since: Moment,
 }
 
+/// One limiter's keys, less those whose buckets are full.
+#[derive(Serialize, Deserialize)]
+pub struct SavedLimiter {
+    route: String,
+    name: String,
+    keys: Vec<SavedKey>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedKey(#[serde(with = "crate::model::base64")] Box<[u8]>, KeyBucket);
+
 impl Limiters {
+    pub fn save(&self, now: Moment) -> impl Iterator<Item = SavedLimiter> {
+        let limiters = self.0.lock().clone();
+        limiters.into_iter().map(move |((route, name), limiter)| {
+            let mut keys = Vec::new();
+            for shard in &limiter.shards {
+                let buckets = &shard.lock().buckets;
+                let spent = buckets.iter().filter(|(_, it)| !it.bucket.is_full(now));
+                keys.extend(spent.map(|(key, bucket)| SavedKey(key.clone(), bucket.clone())));
+            }
+            SavedLimiter { route, name, keys }
+        })
+    }
+
+    pub fn restore(&self, SavedLimiter { route, name, keys }: SavedLimiter, now: Moment) {
+        let limiter = self.open(&route, &name, now);
+        for SavedKey(key, bucket) in keys {
+            limiter.shard(&key).buckets.insert(key, bucket);
+        }
+    }
+
     pub fn open(&self, route: &str, name: &str, now: Moment) -> Arc<LimiterBuckets> {
         let mut limiters = self.0.lock();
         let key = (route.into(), name.into());

@@ -32,6 +32,7 @@ pub struct LoadedScript {
     pub on_kick: Option<Hook>,
     pub on_close: Option<Hook>,
     pub on_command: Option<Hook>,
+    pub on_timer: Option<Hook>,
     /// Goes on with an `on_connect` that has waited for an HTTP response.
     pub on_response: Option<Hook>,
     /// What `on_command` has returned.
@@ -129,6 +130,7 @@ impl LoadedScript {
             on_kick: hook("on_kick")?,
             on_close: hook("on_close")?,
             on_command: hook("on_command")?,
+            on_timer: hook("on_timer")?,
             on_response: hook_as("on_connect", "on_response")?,
             results: dispatch.get("results")?,
             name: script.name.clone(),

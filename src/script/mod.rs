@@ -24,6 +24,7 @@ mod packet;
 mod pattern;
 mod require;
 mod sandbox;
+mod saved_state;
 mod session;
 mod source;
 mod standalone;
@@ -48,6 +49,7 @@ use crate::model::{Bucket, Direction, Fallback, Impair, Reason, SessionInfo};
 use crate::net::Destination;
 use crate::policy::BanList;
 use crate::registry::SessionIndex;
+use crate::servers::ServerSet;
 use crate::store::Store;
 pub(crate) use budget::StepBudget;
 pub use budget::{MEMORY, TICK};
@@ -58,9 +60,10 @@ pub(crate) use error::{LoadError, escape, key_text, message};
 pub use expression::{Expression, ExpressionInput};
 pub(crate) use garbage::{defer_garbage, free_garbage_step};
 pub(crate) use hooks::ScriptSession;
-pub use limiters::Limiters;
+pub use limiters::{Limiters, SavedLimiter};
 use loaded::LoadedScript;
 use sandbox::Sandbox;
+pub(crate) use saved_state::SavedState;
 pub use standalone::Standalone;
 
 /// The log target of hook failures, by which a script test notices them.
@@ -86,6 +89,7 @@ pub struct ScriptServices {
     pub bans: BanList,
     pub limiters: Arc<Limiters>,
     pub sessions: Arc<SessionIndex>,
+    pub servers: Arc<ServerSet>,
     pub lists: Vec<Arc<List>>,
     /// `None` where scripts can make no requests.
     pub http: Option<Arc<dyn HttpService>>,
@@ -99,6 +103,7 @@ pub struct Effects {
     /// A ban also closes the session. The pipeline decides whether the address may be banned.
     pub ban: Option<(Duration, Reason)>,
     pub connect_to: Option<Destination>,
+    pub wait_for_server: Option<Duration>,
     /// Packets to send, in order. Each is treated as if it came from the given side.
     pub sends: Vec<(Direction, Bytes)>,
     /// The keys of tags for which the session had no room.
@@ -166,6 +171,25 @@ impl Scripts {
         let session =
             ScriptSession { scripts: self.clone(), info, key, connected, choice, penalized_until };
         self.chain.iter().try_for_each(|script| script.open(key, &self.sandbox))?;
+        Ok(session)
+    }
+
+    /// As [`adopt`](Self::adopt), for a session of an earlier process.
+    pub fn restore(
+        self: &Rc<Self>,
+        info: Rc<SessionInfo>,
+        mut states: Vec<(Arc<str>, SavedState)>,
+    ) -> Result<ScriptSession, Reason> {
+        let session = self.attach(info)?;
+        for script in &self.chain {
+            let Some(index) = states.iter().position(|(name, _)| *name == script.name) else {
+                continue;
+            };
+            let (_, saved) = states.remove(index);
+            let restored =
+                script.state(session.key).and_then(|state| saved.restore(&self.sandbox.lua, state));
+            restored.map_err(|_| script.out_of_memory())?;
+        }
         Ok(session)
     }
 

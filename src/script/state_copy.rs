@@ -71,7 +71,7 @@ impl<'a> StateCopier<'a> {
     }
 }
 
-fn is_data(value: &Value) -> bool {
+pub(super) fn is_data(value: &Value) -> bool {
     use Value::{Boolean, Integer, Number, String, Table};
     matches!(value, Boolean(_) | Integer(_) | Number(_) | String(_) | Table(_))
 }

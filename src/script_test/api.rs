@@ -21,6 +21,7 @@ use crate::script::arguments::{
 };
 use crate::script::modules::store::stored_value;
 use crate::script::{json, key_text, message};
+use crate::servers::ServerReport;
 use crate::store;
 
 /// The `t` argument of a test.
@@ -55,9 +56,10 @@ const CONTEXT: [Method<TestContext>; 9] = [
     ("http", |_, t, it| t.http(&it[0], &it[1]).map(nothing)),
     ("restart", |_, t, it| t.restart(&it[0]).map(nothing)),
 ];
-const ROUTE: [Method<LuaRoute>; 3] = [
+const ROUTE: [Method<LuaRoute>; 4] = [
     ("connect", |lua, route, it| route.connect(&it[0])?.into_lua(lua)),
     ("reload", |_, route, it| route.load(&it[0]).map(nothing)),
+    ("probe", |_, route, it| route.probe(&it[0]).map(nothing)),
     ("call", |lua, route, it| json::to_lua(lua, &route.call(&it[0], &it[1..])?)),
 ];
 const CLIENT: [Method<LuaClient>; 4] = [
@@ -188,6 +190,22 @@ impl LuaRoute {
         let outcome =
             self.context.run_action(|simulation| simulation.call(&self.name, &name, &words));
         outcome?.map_err(Error::runtime)
+    }
+
+    /// `answer` is what the servers say of themselves, or false if they are down.
+    fn probe(&self, answer: &Value) -> Result<()> {
+        let report = match answer {
+            Value::Boolean(false) => None,
+            Value::Table(said) => Some(ServerReport {
+                name: said.get("name")?,
+                map: said.get("map")?,
+                players: said.get("players")?,
+                max_players: said.get("max_players")?,
+                details: said.get::<Option<_>>("details")?.unwrap_or_default(),
+            }),
+            other => return Err(wrong_type("a probe's answer", "a table or false", other)),
+        };
+        self.context.simulation.borrow().probe(&self.name, report)
     }
 
     fn connect(&self, client: &Value) -> Result<LuaClient> {

@@ -1,5 +1,6 @@
 //! One test's routes, sessions and clock.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -21,7 +22,10 @@ use crate::net::ListFile;
 use crate::offline::{OfflineSession, Route};
 use crate::pipeline::{SharedState, TargetRequest};
 use crate::plan::Port;
+use crate::script::Scripts;
 use crate::script::{CommandError, StepBudget};
+use crate::servers::{FAILURES_UNTIL_DOWN, PoolEntry, ServerReport};
+use crate::session::TICK;
 use crate::store::Store;
 
 /// 2030-01-01T00:00:00Z.
@@ -46,6 +50,8 @@ pub struct Simulation {
     pub lists: Vec<TestList>,
     /// Each with its config, from which a restart loads it again.
     routes: Vec<(Route, Config)>,
+    /// The copy of each route's scripts that runs `on_timer`, and when that is next due.
+    timers: BTreeMap<Arc<str>, (Rc<Scripts>, Moment)>,
 }
 
 /// A list that a test has set, and the text that its file would have.
@@ -60,8 +66,8 @@ impl Simulation {
         store.calendar.set(now, DATE);
         let http = Arc::default();
         let shared = start_process(store.into(), &http);
-        let (sessions, received, routes, lists) = Default::default();
-        Self { now, budget, sessions, received, routes, lists, http, shared }
+        let (sessions, received, routes, timers, lists) = Default::default();
+        Self { now, budget, sessions, received, routes, timers, lists, http, shared }
     }
 
     pub fn next_route_name(&self) -> String {
@@ -77,6 +83,11 @@ impl Simulation {
         let route = Route::load(&config, &self.shared).map_err(Error::runtime)?;
         for session in self.sessions.iter_mut().filter(|it| it.info.route == route.name) {
             session.reload(&route, self.now);
+        }
+        self.timers.remove(&route.name);
+        if route.plan.has_timer {
+            let scripts = route.plan.load_scripts().map_err(Error::runtime)?;
+            self.timers.insert(route.name.clone(), (scripts, self.now + TICK));
         }
         self.routes.retain(|(old, _)| old.name != route.name);
         self.routes.push((route, config));
@@ -167,11 +178,13 @@ impl Simulation {
     /// Advances the clock, running each session's timers at their deadlines.
     pub fn advance(&mut self, span: Duration) -> Result<()> {
         let end = self.now + span;
-        while let Some(due) = self.sessions.iter().filter_map(OfflineSession::due).min() {
-            if due > end {
-                break;
-            }
+        while let Some(due) = self.next_deadline().filter(|&due| due <= end) {
             self.now = self.now.max(due);
+            for (scripts, next) in self.timers.values_mut().filter(|(_, next)| *next == due) {
+                scripts.on_timer(self.now);
+                *next = due + TICK;
+                self.budget.charge(STEPS_PER_EVENT)?;
+            }
             for session in self.sessions.iter_mut().filter(|it| it.due() == Some(due)) {
                 session.wake(self.now);
                 self.budget.charge(STEPS_PER_EVENT + take(&mut session.unpaid))?;
@@ -179,6 +192,30 @@ impl Simulation {
             self.settle()?;
         }
         self.now = end;
+        Ok(())
+    }
+
+    fn next_deadline(&self) -> Option<Moment> {
+        let timers = self.timers.values().map(|(_, due)| *due);
+        self.sessions.iter().filter_map(OfflineSession::due).chain(timers).min()
+    }
+
+    /// Has each of the route's servers answer a probe with this report, or go down.
+    pub fn probe(&self, route: &str, report: Option<ServerReport>) -> Result<()> {
+        let servers = &self.route(route).rules.servers;
+        if !servers.has_probes {
+            return Err(Error::runtime("the route has no `health`, so its servers are not probed"));
+        }
+        let failures = if report.is_some() { 0 } else { FAILURES_UNTIL_DOWN };
+        let report = report.map(Arc::new);
+        for PoolEntry { member, .. } in servers.entries() {
+            let addresses = member.addresses();
+            for health in addresses.iter().map(|(_, it)| &**it).chain([&member.health]) {
+                let mut probes = health.probes.lock();
+                (probes.failures, probes.report) =
+                    (failures, report.clone().or(probes.report.take()));
+            }
+        }
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{CLIENT, Event, Input, Observer, Output, Peer, SERVER, Session, State, Written};
 use crate::model::{Direction, Moment, Reason};
+use crate::pipeline::Target;
 
 /// How long a peer gets to take its last packets, and then again to close its connection.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -35,6 +36,9 @@ impl<O: Observer> Session<O> {
                 }
                 self.forwarder.flush_delayed(&reason, now);
             }
+        }
+        if matches!(self.pipeline().target(), Target::Undecided(_)) {
+            self.forwarder.clear(SERVER, &Reason::NoDestination, now);
         }
         self.forwarder.close(&reason, now);
         self.abandon_connect(CLIENT);

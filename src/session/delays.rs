@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::impairment::{DelayLine, Impairment};
 use crate::model::{Direction, Impair, ImpairmentStats, Moment, Packet, Reason};
 use crate::pipeline::Pipeline;
@@ -18,6 +20,13 @@ struct Lines {
     scripted: [DelayLine; 2],
 }
 
+/// The packets that wait, by sender, each with when it is due.
+#[derive(Default, Serialize, Deserialize)]
+pub struct SavedDelays {
+    impaired: [Vec<(Moment, Packet)>; 2],
+    scripted: [Vec<(Moment, Packet)>; 2],
+}
+
 /// What becomes of a packet that may have to wait.
 pub enum Passage {
     Now(Packet),
@@ -28,6 +37,34 @@ pub enum Passage {
 impl Delays {
     pub fn is_unused(&self) -> bool {
         self.0.is_none()
+    }
+
+    pub fn save(&self) -> SavedDelays {
+        let Some(lines) = &self.0 else { return SavedDelays::default() };
+        let impaired =
+            lines.link.as_ref().map(|link| link.directions.each_ref().map(|it| it.line.save()));
+        SavedDelays {
+            impaired: impaired.unwrap_or_default(),
+            scripted: lines.scripted.each_ref().map(DelayLine::save),
+        }
+    }
+
+    pub fn restore(saved: SavedDelays, settings: Option<&Arc<Impair>>) -> Self {
+        let mut delays = Self::default();
+        delays.follow(settings);
+        for (from, (impaired, scripted)) in
+            saved.impaired.into_iter().zip(saved.scripted).enumerate()
+        {
+            for (due, packet) in impaired {
+                let link = &mut delays.0.get_or_insert_default().link;
+                link.get_or_insert_with(|| Impairment::new(Arc::default())).directions[from]
+                    .keep(packet, due);
+            }
+            for (due, packet) in scripted {
+                delays.0.get_or_insert_default().scripted[from].push(packet, due);
+            }
+        }
+        delays
     }
 
     /// What is on its way is still delivered, and before whatever follows.

@@ -12,6 +12,8 @@ pub enum LinkEvent {
     Resolved(Admitted),
     /// The server cannot be reached.
     Unreachable(Reason),
+    /// The server cannot be reached yet, and the session [waits](super::Session::may_wait) for it.
+    Postponed,
     Connected,
     /// The peer is there, though it has sent no packet.
     SignOfLife,

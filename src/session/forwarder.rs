@@ -10,6 +10,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::delays::{Delays, Passage};
 use super::{CLIENT, Observer, SERVER, Written};
 use crate::model::{Direction, Moment, Packet, PacketEvent, PathStats, Reason, Stage, Verdict};
@@ -26,16 +28,27 @@ pub struct Forwarder<O> {
     pub holds_packets: bool,
     /// The server has been chosen, and the driver has not been asked to dial it yet.
     pub needs_dial: bool,
-    delays: Delays,
+    pub(super) delays: Delays,
     /// Packets for the server that wait for its address, which the destination policy needs.
-    unaddressed: VecDeque<(Packet, Stage)>,
+    pub(super) unaddressed: VecDeque<(Packet, Stage)>,
+    /// The memory that those hold.
+    pub(super) unaddressed_size: usize,
 }
 
 impl<O: Observer> Forwarder<O> {
     pub fn new(pipeline: Pipeline, observer: O) -> Self {
-        let (queues, delays, unaddressed) = Default::default();
+        let (queues, delays, unaddressed, unaddressed_size) = Default::default();
         let needs_dial = !matches!(pipeline.target(), Target::Undecided(_));
-        Self { pipeline, observer, queues, holds_packets: true, needs_dial, delays, unaddressed }
+        Self {
+            pipeline,
+            observer,
+            queues,
+            holds_packets: true,
+            needs_dial,
+            delays,
+            unaddressed,
+            unaddressed_size,
+        }
     }
 
     pub fn receive(&mut self, from: Direction, packet: Packet, now: Moment) -> Result<(), Reason> {
@@ -122,9 +135,8 @@ impl<O: Observer> Forwarder<O> {
         stage: Stage,
         now: Moment,
     ) -> Result<(), Reason> {
-        if from == CLIENT && self.pipeline.needs_address() {
-            self.unaddressed.push_back((packet, stage));
-            return Ok(());
+        if from == CLIENT && (self.pipeline.needs_address() || self.pipeline.awaits_choice()) {
+            return self.hold(packet, stage, now);
         }
         packet.server = self.pipeline.server().or(packet.server);
         match self.pipeline.authorize(from, &packet, now) {
@@ -140,6 +152,31 @@ impl<O: Observer> Forwarder<O> {
             Ok(()) => self.queue(from.reverse()).push(packet),
         }
         Ok(())
+    }
+
+    /// Keeps a packet until its server has an address.
+    fn hold(&mut self, mut packet: Packet, stage: Stage, now: Moment) -> Result<(), Reason> {
+        if self.is_overfull(CLIENT) {
+            self.discard(CLIENT, packet, stage, Reason::QueueFull, now);
+            return Err(Reason::QueueFull);
+        }
+        // It may be a slice of a far larger read buffer.
+        packet.data = Bytes::copy_from_slice(&packet.data);
+        self.unaddressed_size += packet.weight();
+        self.unaddressed.push_back((packet, stage));
+        let limit = self.pipeline.datagram_queue_limit();
+        self.drop_held(limit.unwrap_or(usize::MAX), &Reason::QueueFull, now);
+        Ok(())
+    }
+
+    /// Drops the oldest of the packets that wait for an address, until the rest fit in `size`.
+    fn drop_held(&mut self, size: usize, reason: &Reason, now: Moment) {
+        while let Some((packet, stage)) =
+            self.unaddressed.pop_front_if(|_| self.unaddressed_size > size)
+        {
+            self.unaddressed_size -= packet.weight();
+            self.discard(CLIENT, packet, stage, reason.clone(), now);
+        }
     }
 
     /// Carries out what the pipeline has left for the session to do.
@@ -165,6 +202,7 @@ impl<O: Observer> Forwarder<O> {
     pub fn set_server(&mut self, server: Admitted, now: Moment) -> Result<(), Reason> {
         self.pipeline.set_server(server);
         let waiting = std::mem::take(&mut self.unaddressed);
+        self.unaddressed_size = 0;
         let submit = |(packet, stage)| self.submit(CLIENT, packet, stage, now);
         waiting.into_iter().map(submit).fold(Ok(()), Result::and)
     }
@@ -227,8 +265,8 @@ impl<O: Observer> Forwarder<O> {
     /// Drops all that waits for a side that cannot be sent to.
     pub fn clear(&mut self, to: Direction, reason: &Reason, now: Moment) -> Written {
         self.queue(to).trim(0, reason);
-        while let Some((packet, stage)) = self.unaddressed.pop_front_if(|_| to == SERVER) {
-            self.discard(CLIENT, packet, stage, reason.clone(), now);
+        if to == SERVER {
+            self.drop_held(0, reason, now);
         }
         Written::All
     }
@@ -273,7 +311,8 @@ impl<O: Observer> Forwarder<O> {
     }
 
     fn backlog(&self, from: Direction) -> usize {
-        self.queues[from.reverse() as usize].size() + self.delayed(from)
+        let unaddressed = if from == CLIENT { self.unaddressed_size } else { 0 };
+        self.queues[from.reverse() as usize].size() + self.delayed(from) + unaddressed
     }
 
     pub fn sample_link(&mut self, side: Direction, figures: Option<PathStats>, now: Moment) {

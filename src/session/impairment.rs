@@ -26,10 +26,23 @@ pub struct DelayLine {
 
 type Position = (Moment, u64);
 
+impl ImpairedLink {
+    /// Takes a packet that was impaired in an earlier process. A stream's next ones wait behind it.
+    pub fn keep(&mut self, packet: Packet, due: Moment) {
+        self.last_due = self.last_due.max(due);
+        self.line.push(packet, due);
+    }
+}
+
 impl DelayLine {
     /// The memory that the packets hold.
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// Each packet with when it is due, the earliest first.
+    pub fn save(&self) -> Vec<(Moment, Packet)> {
+        self.packets.iter().map(|(&(due, _), packet)| (due, packet.clone())).collect()
     }
 
     pub fn due(&self) -> Option<Moment> {

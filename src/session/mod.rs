@@ -11,6 +11,7 @@ mod events;
 mod forwarder;
 mod impairment;
 mod observer;
+mod saved;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -24,6 +25,8 @@ use closing::Closing;
 pub use events::{Event, LinkEvent, Written};
 use forwarder::Forwarder;
 pub use observer::Observer;
+pub use saved::SavedSession;
+use serde::{Deserialize, Serialize};
 pub use timers::TICK;
 use timers::{Due, Timers};
 
@@ -63,7 +66,7 @@ enum State {
     Closing(Box<Closing>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Peer {
     input: Input,
     output: Output,
@@ -71,7 +74,7 @@ struct Peer {
     is_done: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum Input {
     #[default]
     Unconnected,
@@ -81,7 +84,7 @@ enum Input {
     Delivered,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum Output {
     /// Packets are kept until there is a link.
     #[default]
@@ -152,6 +155,7 @@ impl<O: Observer> Session<O> {
                 let outcome = self.forwarder.set_server(server, now);
                 self.follow_up(outcome, now);
             }
+            LinkEvent::Postponed => self.forwarder.pipeline.set_waiting(true),
             LinkEvent::Connected => self.connect(side, now),
             LinkEvent::SignOfLife if side == CLIENT => self.timers.heard(now),
             LinkEvent::SignOfLife => {}
@@ -250,7 +254,7 @@ impl<O: Observer> Session<O> {
             return self.expire_closing(now);
         }
         let mut outcome = Ok(());
-        if self.pipeline().needs_address() {
+        if self.is_resolving() {
             // The client is not being read, so its silence means nothing.
             self.timers.heard(now);
         }
@@ -319,7 +323,7 @@ impl<O: Observer> Session<O> {
         self.peers[from as usize].input == Input::Open
             && match &self.state {
                 State::Closing(closing) => closing.discarded < MAX_DISCARDED,
-                _ => !self.forwarder.is_backed_up(from) && !self.pipeline().needs_address(),
+                _ => !self.forwarder.is_backed_up(from) && !self.is_resolving(),
             }
     }
 
@@ -328,10 +332,16 @@ impl<O: Observer> Session<O> {
     pub fn wants_server(&self) -> bool {
         let is_undecided = matches!(self.pipeline().target(), Target::Undecided(_));
         match self.state {
+            _ if is_undecided => false,
             _ if self.forwarder.has_packets_for_server() => true,
-            State::Open => !self.pipeline().transports().lossy && !is_undecided,
+            State::Open => !self.pipeline().transports().lossy,
             State::Starting | State::Closing(_) => false,
         }
+    }
+
+    /// Whether a script has asked the session to go on trying a server that cannot be reached.
+    pub fn may_wait(&self, now: Moment) -> bool {
+        self.close_reason().is_none() && now < self.pipeline().waits_until()
     }
 
     pub fn has_started(&self) -> bool {
@@ -373,6 +383,10 @@ impl<O: Observer> Session<O> {
         }
     }
 
+    fn is_resolving(&self) -> bool {
+        self.pipeline().needs_address() && !self.pipeline().is_waiting()
+    }
+
     fn has_ended(&self, side: Direction) -> bool {
         matches!(self.peers[side as usize].input, Input::Ended | Input::Delivered)
     }
@@ -393,6 +407,9 @@ impl<O: Observer> Session<O> {
             return;
         }
         self.peers[side as usize].set(Input::Open, Output::Open);
+        if side == SERVER {
+            self.forwarder.pipeline.set_waiting(false);
+        }
         if let State::Closing(closing) = &self.state {
             self.timers.set_deadline(now + closing.stall);
         } else if side == CLIENT {

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::Moment;
 use crate::pipeline::Pipeline;
 
@@ -37,6 +39,14 @@ pub struct Timers {
     deadline: Moment,
 }
 
+/// The times that a session cannot work out again.
+#[derive(Serialize, Deserialize)]
+pub struct SavedTimers {
+    heard: Moment,
+    last_answers: Option<Moment>,
+    deadline: Moment,
+}
+
 pub enum Due {
     Tick,
     Ping,
@@ -64,6 +74,17 @@ impl Timers {
         self.tick_at = pipeline.has_on_tick().then(|| self.tick_at.unwrap_or(now + TICK));
         self.idle = idle;
         self.next = self.earliest();
+    }
+
+    pub fn save(&self) -> SavedTimers {
+        SavedTimers { heard: self.heard, last_answers: self.last_answers, deadline: self.deadline }
+    }
+
+    pub fn restore(&mut self, saved: SavedTimers) {
+        (self.heard, self.last_answers) = (saved.heard, saved.last_answers);
+        // Otherwise upgrades in quick succession would keep a quiet client from being pinged.
+        self.pinged = self.pinged.map(|_| saved.heard);
+        self.set_deadline(saved.deadline);
     }
 
     pub fn assume_pongs(&mut self) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::fleet::TableKind;
 use super::{Entry, MAX_BANS, Store, Value};
@@ -21,7 +22,7 @@ pub struct Ban {
 }
 
 /// Why a ban was made, and for whom. Neither text has a line break.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BanNote {
     pub reason: String,
     /// The player's name, if it was known.

@@ -54,15 +54,20 @@ pub enum OpenError {
 }
 
 impl Journal {
-    /// Loads the entries that have not expired by `date` into `tables`. Does not modify the log.
-    pub fn open(folder: &Path, tables: Arc<Tables>, date: Duration) -> Result<Self, OpenError> {
+    /// Keeps other proxies out of the folder. The first save replaces its log with `tables`.
+    pub fn lock(folder: &Path, tables: Arc<Tables>) -> Result<Self, OpenError> {
         let lock = lock(folder).map_err(|error| match error {
             TryLockError::WouldBlock => OpenError::Locked(folder.into()),
             TryLockError::Error(error) => OpenError::Io(folder.into(), error),
         })?;
-        let path = folder.join(LOG);
-        replay(&read(&path)?, &path, &tables, date)?;
-        Ok(Self { folder: folder.into(), saved: tables.writes(), tables, log: None, lock })
+        Ok(Self { folder: folder.into(), saved: 0, tables, log: None, lock })
+    }
+
+    /// Loads the entries that have not expired by `date` into the tables. Does not modify the log.
+    pub fn load(self, date: Duration) -> Result<Self, OpenError> {
+        let path = self.folder.join(LOG);
+        replay(&read(&path)?, &path, &self.tables, date)?;
+        Ok(Self { saved: self.tables.writes(), ..self })
     }
 
     /// Returns the number of changes since the last successful save.

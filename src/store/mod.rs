@@ -14,11 +14,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tickets;
+mod transfer;
 mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::metrics::StoreMetrics;
@@ -51,7 +52,7 @@ pub struct Store {
     tables: Arc<Tables>,
     /// `None` for a store that is only in memory.
     pub metrics: Option<StoreMetrics>,
-    writer: Option<JournalWriter>,
+    writer: OnceLock<JournalWriter>,
     fleet: Option<Arc<fleet::SyncQueues>>,
 }
 
@@ -98,17 +99,33 @@ pub enum CloseError {
 impl Store {
     /// Loads or creates the store in `folder`, and keeps saving it until it is dropped.
     pub fn open(folder: &Path, calendar: WallClock, now: Moment) -> Result<Self, OpenError> {
-        let tables = Arc::<Tables>::default();
-        let journal = Journal::open(folder, tables.clone(), calendar.unix(now))?;
-        let metrics = StoreMetrics::default();
-        let writer = JournalWriter::start(journal, metrics.clone())
-            .map_err(|error| OpenError::Io(folder.into(), error))?;
-        Ok(Self { calendar, tables, metrics: Some(metrics), writer: Some(writer), fleet: None })
+        let store = Self::unsaved(calendar);
+        let journal =
+            Journal::lock(folder, store.tables.clone())?.load(store.calendar.unix(now))?;
+        store.keep_saving(journal).map(|()| store)
+    }
+
+    /// Creates an empty store, for a folder that another process still has.
+    pub fn unsaved(calendar: WallClock) -> Self {
+        Self { calendar, metrics: Some(StoreMetrics::default()), ..Self::default() }
+    }
+
+    /// Replaces what is in `folder` with an [unsaved](Self::unsaved) store, and keeps saving it.
+    pub fn take_folder(&self, folder: &Path) -> Result<(), OpenError> {
+        self.keep_saving(Journal::lock(folder, self.tables.clone())?)
+    }
+
+    fn keep_saving(&self, journal: Journal) -> Result<(), OpenError> {
+        let (folder, metrics) = (journal.folder.clone(), self.metrics.clone().unwrap_or_default());
+        let writer =
+            JournalWriter::start(journal, metrics).map_err(|error| OpenError::Io(folder, error))?;
+        self.writer.get_or_init(|| writer);
+        Ok(())
     }
 
     /// Does the final save of a store that has a folder.
     pub fn close(&self) -> Result<(), CloseError> {
-        self.writer.as_ref().map_or(Ok(()), JournalWriter::close)
+        self.writer.get().map_or(Ok(()), JournalWriter::close)
     }
 
     /// Creates an empty store that queues its changes for a [`Fleet`] to send.
@@ -119,6 +136,11 @@ impl Store {
 
     pub fn is_shared(&self) -> bool {
         self.fleet.is_some()
+    }
+
+    /// Whether its folder or Redis has been reached at the last attempt.
+    pub fn is_up(&self) -> bool {
+        self.metrics.as_ref().is_some_and(|metrics| metrics.up.get() == 1)
     }
 
     pub fn get(&self, key: &[u8], now: Moment) -> Option<Value> {

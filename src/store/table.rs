@@ -29,6 +29,8 @@ pub struct Entries {
     /// Only the table of bans has this.
     by_name: Option<NameIndex<Key>>,
     changes: Changes,
+    /// The keys that have changed since they were last sent to a new process, while there is one.
+    followed: Option<BTreeSet<Key>>,
     /// Counts insertions and removals.
     writes: u64,
 }
@@ -113,6 +115,14 @@ impl Entries {
         mem::replace(&mut self.changes, Changes::Keys(BTreeSet::new()))
     }
 
+    pub fn set_followed(&mut self, is_followed: bool) {
+        self.followed = is_followed.then(BTreeSet::new);
+    }
+
+    pub fn take_followed(&mut self) -> BTreeSet<Key> {
+        self.followed.as_mut().map(mem::take).unwrap_or_default()
+    }
+
     fn unlink(&mut self, key: &[u8]) -> Option<Key> {
         let (key, entry) = self.by_key.remove_entry(key)?;
         self.by_end.remove(&(entry.ends, key.clone()));
@@ -124,6 +134,7 @@ impl Entries {
 
     fn record_change(&mut self, key: Key) {
         self.writes += 1;
+        self.followed.iter_mut().for_each(|keys| _ = keys.insert(key.clone()));
         match &mut self.changes {
             Changes::Keys(keys) if keys.len() < MAX_CHANGES => _ = keys.insert(key),
             changes => *changes = Changes::Any,

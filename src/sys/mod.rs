@@ -8,12 +8,19 @@ mod udp;
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 pub use isolated::{Isolated, IsolatedBuild};
 use libc::c_int;
 pub use tcp::*;
 pub use udp::*;
+
+/// Duplicates a listening socket that a worker owns. Keeping a second descriptor for each, only for
+/// an upgrade, would halve the number of ports that a proxy can have.
+pub fn duplicate_listener(listener: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: only a reload closes a listener, and the one thread that reloads is the caller.
+    unsafe { BorrowedFd::borrow_raw(listener) }.try_clone_to_owned()
+}
 
 fn set_option(socket: &impl AsRawFd, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
     let (fd, size) = (socket.as_raw_fd(), size_of::<c_int>() as _);

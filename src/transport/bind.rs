@@ -4,7 +4,9 @@
 use std::io;
 use std::iter::once;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::{tcp, wt};
@@ -24,34 +26,45 @@ pub enum BoundSocket {
 }
 
 /// Whether `[::]` also takes IPv4 clients.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Stack {
     Dual,
     Single,
 }
 
-/// Binds one socket for each worker. Like [`tcp()`] and [`udp`], it also returns the bound address.
+/// Binds one socket for each worker, or for WebTransport one for all. Like [`tcp()`] and [`udp`], it
+/// also returns the bound address.
 pub fn group(
     transport: Transport,
     address: SocketAddr,
     stack: Stack,
     workers: usize,
-) -> io::Result<(SocketAddr, Vec<BoundSocket>)> {
-    let (kind, listening): (_, fn(Socket) -> BoundSocket) = match transport {
-        Transport::Ws | Transport::Tcp => (Type::STREAM, |it| BoundSocket::Stream(it.into())),
-        Transport::Udp | Transport::Rtc => (Type::DGRAM, |it| BoundSocket::Datagram(it.into())),
-        Transport::Wt => {
-            let (address, socket) = udp(address, stack)?;
-            let shards = wt::EndpointShard::all(socket, workers);
-            return Ok((address, shards.map(BoundSocket::Quic).collect()));
-        }
-    };
+) -> io::Result<(SocketAddr, Vec<Socket>)> {
+    let kind = if transport.carrier() == Transport::Tcp { Type::STREAM } else { Type::DGRAM };
+    let workers = if transport == Transport::Wt { 1 } else { workers };
     // The first socket sets `SO_REUSEPORT` only after it is bound. If it did so before, it could
     // share the port with a second proxy, and silently take half of that proxy's players.
     let (address, first) = open(kind, address, stack, [false, workers > 1])?;
     let others = (1..workers).map(|_| Ok(open(kind, address, stack, [true, true])?.1));
-    let sockets = once(Ok(first)).chain(others).map(|socket| socket.map(listening));
-    Ok((address, sockets.collect::<io::Result<_>>()?))
+    Ok((address, once(Ok(first)).chain(others).collect::<io::Result<_>>()?))
+}
+
+impl BoundSocket {
+    /// Gives each worker its part of a [`group`]. A WebTransport port has `quic`.
+    pub fn share(
+        transport: Transport,
+        mut group: Vec<Socket>,
+        quic: Option<Arc<wt::QuicPort>>,
+        workers: usize,
+    ) -> Vec<Self> {
+        match (quic.and_then(|port| Some((group.pop()?, port))), transport.carrier()) {
+            (Some((socket, port)), _) => {
+                wt::EndpointShard::all(socket.into(), port, workers).map(Self::Quic).collect()
+            }
+            (None, Transport::Tcp) => group.into_iter().map(|it| Self::Stream(it.into())).collect(),
+            (None, _) => group.into_iter().map(|it| Self::Datagram(it.into())).collect(),
+        }
+    }
 }
 
 pub fn tcp(address: SocketAddr, stack: Stack) -> io::Result<(SocketAddr, TcpListener)> {
@@ -113,7 +126,7 @@ mod tests {
         for transport in [Transport::Udp, Transport::Tcp, Transport::Wt] {
             let any_port = "127.0.0.1:0".parse().unwrap();
             let (address, sockets) = group(transport, any_port, Stack::Dual, 3).unwrap();
-            assert_eq!(sockets.len(), 3);
+            assert_eq!(sockets.len(), if transport == Transport::Wt { 1 } else { 3 });
             let second = group(transport, address, Stack::Dual, 3).map(drop);
             assert_eq!(second.unwrap_err().kind(), io::ErrorKind::AddrInUse);
         }

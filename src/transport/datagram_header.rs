@@ -43,6 +43,21 @@ impl DatagramHeader {
         Self { bytes: identity.header(Transport::Udp).into(), flows: is_once.then(flows) }
     }
 
+    /// The flows that need the header no longer.
+    pub fn answered(&self) -> Vec<Option<SocketAddr>> {
+        let flows = self.flows.iter().flat_map(|flows| &flows.by_server);
+        flows
+            .filter(|(_, flow)| matches!(flow, Flow::Answered))
+            .map(|(server, _)| *server)
+            .collect()
+    }
+
+    pub fn set_answered(&mut self, servers: Vec<Option<SocketAddr>>) {
+        if let Some(flows) = &mut self.flows {
+            flows.by_server.extend(servers.into_iter().map(|server| (server, Flow::Answered)));
+        }
+    }
+
     /// Returns the header for the next datagrams of `queue`, and how many of them get it (at least
     /// one).
     pub fn next_run(&mut self, queue: &Queue, now: impl Fn() -> Instant) -> (&[u8], usize) {

@@ -45,6 +45,17 @@ impl FlowTable {
         self.unlinked.remove(&path).map(|(client, _)| client)
     }
 
+    /// Every flow with its client, whether or not it has a link.
+    pub fn save(&self) -> Vec<(FlowKey, SocketAddr)> {
+        let unlinked = self.unlinked.iter().map(|(path, (client, _))| (path, client));
+        unlinked.chain(&self.linked).map(|(path, client)| (*path, *client)).collect()
+    }
+
+    /// The flows count as having lost their links `now`, until sessions link them again.
+    pub fn restore(&mut self, saved: Vec<(FlowKey, SocketAddr)>, now: Instant) {
+        self.unlinked.extend(saved.into_iter().map(|(path, client)| (path, (client, now))));
+    }
+
     pub fn is_full(&self) -> bool {
         self.unlinked.len() >= MAX_UNLINKED
     }

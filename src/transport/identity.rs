@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::{fs, io};
 
 use ipnet::Ipv6Net;
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
 use super::proxy_header;
@@ -13,7 +14,7 @@ use crate::net::ProxyVersion;
 use crate::sys;
 
 /// The default uses the host's own address and sends no header.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SourceIdentity {
     /// The source addresses, at most one for each IP family. If there are any, no other address is
     /// used.

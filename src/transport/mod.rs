@@ -2,8 +2,9 @@
 
 mod ack_watch;
 pub(crate) mod bind;
+pub(crate) mod bridge;
 mod datagram_header;
-mod flows;
+pub(crate) mod flows;
 pub(crate) mod identity;
 mod inbox;
 pub mod mux;
@@ -15,6 +16,7 @@ mod queue;
 pub(crate) mod quic;
 pub(crate) mod reverse_tunnel;
 pub mod rtc;
+pub(crate) mod saved;
 pub(crate) mod source_ports;
 mod stream;
 pub(crate) mod tcp;
@@ -27,14 +29,18 @@ pub mod upgrade;
 pub(crate) mod upstream_request;
 pub(crate) mod url_path;
 pub(crate) mod ws;
+mod ws_frames;
 pub mod wt;
 
 use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll};
 
 pub(crate) use ack_watch::AckWatch;
 pub(crate) use open::{UpstreamConnection, open};
-pub(crate) use queue::Queue;
+pub(crate) use queue::{Queue, SavedQueue};
+use saved::SavedLink;
+use serde::{Deserialize, Serialize};
 pub(crate) use stream::Stream;
 pub(crate) use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
@@ -81,6 +87,16 @@ pub trait Link {
     /// it.
     fn move_to_current_thread(&mut self) {}
 
+    /// Describes the link for another process, and adds its sockets to `sockets`. Returns `None` if
+    /// it has state that cannot leave this one.
+    fn save<'a>(&'a self, _sockets: &mut Vec<BorrowedFd<'a>>) -> Option<SavedLink> {
+        None
+    }
+
+    /// Tells a link that could not be saved that its session has moved to another process.
+    /// `can_resume` says whether the session would wait for the client to connect there.
+    fn note_moved_session(&mut self, _can_resume: bool) {}
+
     /// Closes the sending half and keeps receiving, if the transport can. It may take another
     /// `poll_send` for the peer to be told.
     fn half_close(&mut self) {}
@@ -118,7 +134,7 @@ pub enum ReadStatus {
     Closed(Option<CloseFrame>),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LinkError {
     /// The connection is gone.
     Broken,

@@ -19,6 +19,12 @@ pub struct OverflowCounter {
 }
 
 impl OverflowCounter {
+    /// For a socket whose earlier drops another process has reported.
+    pub fn from_now(socket: &UdpSocket) -> Self {
+        let dropped = sys::dropped_datagrams(socket).unwrap_or(0);
+        Self { batch: 0, dropped, taken: dropped }
+    }
+
     pub fn note_datagram(&mut self, size: usize) {
         self.batch += OVERHEAD + size;
     }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::mem::take;
 
 use bytes::{Buf, Bytes};
+use serde::{Deserialize, Serialize};
 
 use super::prefix;
 use crate::model::{Packet, Reason};
@@ -34,7 +35,23 @@ pub struct SendOutcome {
     pub dropped: Vec<(Packet, Reason)>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct SavedQueue {
+    packets: VecDeque<Packet>,
+    prefixed: usize,
+}
+
 impl Queue {
+    pub fn save(&self) -> SavedQueue {
+        SavedQueue { packets: self.packets.clone(), prefixed: self.prefixed }
+    }
+
+    pub fn restore(SavedQueue { packets, prefixed }: SavedQueue) -> Self {
+        let mut queue = Self { prefixed, ..Self::default() };
+        packets.into_iter().for_each(|packet| queue.push(packet));
+        queue
+    }
+
     /// The memory that the packets hold.
     pub fn size(&self) -> usize {
         self.bytes + self.packets.len() * Packet::OVERHEAD

@@ -10,6 +10,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
 use crate::model::{SessionInfo, Transport};
@@ -24,7 +25,7 @@ static TABLES: LazyLock<[Mutex<Table>; SHARDS]> =
     LazyLock::new(|| std::array::from_fn(|_| Mutex::default()));
 
 /// A UDP client's socket, and the address of ours that it sends to.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClientFlow {
     pub client: SocketAddr,
     pub listener: SocketAddr,
@@ -80,6 +81,17 @@ pub fn open(
     Ok((socket, PortLease { client, binding }))
 }
 
+/// Offers the port of a socket that an earlier process has opened.
+pub fn restore(
+    ClientFlow { client, listener }: ClientFlow,
+    source: SocketAddr,
+    server: SocketAddr,
+) -> PortLease {
+    let binding = Binding { listener, source, server };
+    table_of(client).lock().entry(client).or_default().push(binding);
+    PortLease { client, binding }
+}
+
 /// The server of the oldest session that this client has on another listening port.
 pub fn server_of(ClientFlow { client, listener }: ClientFlow) -> Option<SocketAddr> {
     let table = table_of(client).lock();
@@ -102,6 +114,12 @@ pub fn bind(source: SocketAddr, joins: bool) -> io::Result<Socket> {
 
 fn table_of(client: SocketAddr) -> &'static Mutex<Table> {
     &TABLES[usize::from(client.port()) % SHARDS]
+}
+
+impl PortLease {
+    pub fn flow(&self) -> ClientFlow {
+        ClientFlow { client: self.client, listener: self.binding.listener }
+    }
 }
 
 impl Drop for PortLease {

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -54,6 +54,11 @@ impl Stream {
 
     pub fn is_secure(&self) -> bool {
         matches!(self, Self::Secure(_))
+    }
+
+    /// The socket, if it is all that there is to the stream.
+    pub(super) fn plain_socket(&self) -> Option<BorrowedFd<'_>> {
+        if let Self::Plain(socket) = self { Some(socket.as_fd()) } else { None }
     }
 
     /// Moves the socket to the calling thread's runtime, so that its events wake no other thread.

@@ -3,16 +3,19 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use serde::{Deserialize, Serialize};
 use socket2::{SockRef, TcpKeepalive, Type};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::identity::SourceIdentity;
+use super::saved::SavedLink;
 use super::tcp_close::TcpCloser;
 use super::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadResult,
@@ -83,7 +86,19 @@ pub struct TcpLink {
     closer: TcpCloser,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct SavedTcp {
+    framing: Framing,
+    decoder: Deframer,
+    #[serde(with = "crate::model::base64")]
+    unsent: Bytes,
+}
+
 impl TcpLink {
+    pub(super) fn restore(SavedTcp { framing, decoder, unsent }: SavedTcp, stream: Stream) -> Self {
+        Self { stream, framing, decoder, unsent, closer: TcpCloser::default() }
+    }
+
     pub fn new(stream: Stream, framing: Framing, max_packet: usize) -> Self {
         let decoder = Deframer::new(framing, max_packet);
         Self { stream, framing, decoder, unsent: Bytes::new(), closer: TcpCloser::default() }
@@ -125,7 +140,7 @@ impl TcpLink {
 impl Link for TcpLink {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         // Each byte of a framed stream may be a packet, and each packet a call into Lua.
-        let at_most = if self.framing == Framing::Raw { BATCH_BYTES } else { BATCH_BYTES / 16 };
+        let at_most = if self.decoder.is_raw() { BATCH_BYTES } else { BATCH_BYTES / 16 };
         let decode = |bytes: &[u8]| self.decoder.feed(bytes, batch).map(|()| bytes.len());
         let Poll::Ready(read) = poll_read(&mut self.stream, cx, at_most, decode) else {
             return Ok(ReadStatus::Waiting);
@@ -152,6 +167,12 @@ impl Link for TcpLink {
 
     fn figures(&self) -> Option<PathStats> {
         sys::tcp_figures(self.stream.socket()).ok()
+    }
+
+    fn save<'a>(&'a self, sockets: &mut Vec<BorrowedFd<'a>>) -> Option<SavedLink> {
+        sockets.push(self.stream.plain_socket()?);
+        let (decoder, unsent) = (self.decoder.clone(), self.unsent.clone());
+        Some(SavedLink::Tcp(SavedTcp { framing: self.framing, decoder, unsent }))
     }
 
     fn half_close(&mut self) {
@@ -184,7 +205,7 @@ impl Link for TcpLink {
 mod tests {
     use super::*;
 
-    use crate::transport::bind::{self, BoundSocket, Stack};
+    use crate::transport::bind::{self, Stack};
 
     /// Every TCP and WebSocket leg starts in one of these two ways.
     #[tokio::test]
@@ -192,7 +213,7 @@ mod tests {
         for transport in [Transport::Ws, Transport::Tcp] {
             let any_port = "127.0.0.1:0".parse().unwrap();
             let (address, mut group) = bind::group(transport, any_port, Stack::Single, 1).unwrap();
-            let Some(BoundSocket::Stream(listener)) = group.pop() else { panic!("not a stream") };
+            let listener = group.pop().unwrap().into();
             let connected = connect(address, &SourceIdentity::default()).await.unwrap();
             let listener = tokio::net::TcpListener::from_std(listener).unwrap();
             for stream in [connected, listener.accept().await.unwrap().0] {

@@ -2,17 +2,20 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::datagram_header::DatagramHeader;
 use super::identity::SourceIdentity;
 use super::overflow::OverflowCounter;
+use super::saved::SavedLink;
 use super::source_ports::{self, PortLease};
 pub use super::udp_socket::Datagrams;
 use super::udp_socket::{BOUNCES, bounced};
@@ -30,15 +33,16 @@ const DROPS_PER_TURN: u32 = 1_024;
 /// is the link's one server.
 pub struct UdpLink {
     /// First, so that it is dropped before the socket.
-    _port: Option<Box<PortLease>>,
+    port: Option<Box<PortLease>>,
     socket: Rc<Datagrams>,
     /// Set if the link has exactly one server.
     server: Option<SocketAddr>,
     has_other_senders: bool,
     connected: bool,
     preamble: DatagramHeader,
-    /// Set if the socket serves both IP families, and so cannot be bound to one source address.
-    sources: Option<Box<SourceIdentity>>,
+    /// Set if the link has a PROXY header, or if its socket serves both IP families and so cannot
+    /// be bound to one source address.
+    identity: Option<Box<SourceIdentity>>,
     /// Waits for ICMP errors, which wake no reader and would otherwise show only on the next send.
     /// A connected socket watches until the server first replies, and an unconnected one always
     /// does.
@@ -47,6 +51,15 @@ pub struct UdpLink {
     unreported: Vec<LinkError>,
     overflow: OverflowCounter,
     has_burst_buffer: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedUdp {
+    server: Option<SocketAddr>,
+    identity: SourceIdentity,
+    has_other_senders: bool,
+    /// See [`DatagramHeader::answered`].
+    answered: Vec<Option<SocketAddr>>,
 }
 
 impl UdpLink {
@@ -80,8 +93,30 @@ impl UdpLink {
         if identity.sources.iter().any(IpAddr::is_ipv6) {
             socket.set_freebind_v6(true)?;
         }
-        let link = Self::new(socket.into(), None, &identity, None)?;
-        Ok(Self { sources: (!identity.sources.is_empty()).then(|| Box::new(identity)), ..link })
+        Self::new(socket.into(), None, &identity, None)
+    }
+
+    pub fn save_udp<'a>(&'a self, sockets: &mut Vec<BorrowedFd<'a>>) -> SavedUdp {
+        sockets.push(self.socket.socket().as_fd());
+        let flow = self.port.as_ref().map(|port| port.flow());
+        SavedUdp {
+            server: self.server,
+            identity: SourceIdentity {
+                flow,
+                ..self.identity.as_deref().cloned().unwrap_or_default()
+            },
+            has_other_senders: self.has_other_senders,
+            answered: self.preamble.answered(),
+        }
+    }
+
+    pub fn restore(saved: SavedUdp, socket: UdpSocket) -> io::Result<Self> {
+        let SavedUdp { server, identity, has_other_senders, answered } = saved;
+        let (source, overflow) = (socket.local_addr()?, OverflowCounter::from_now(&socket));
+        let lease = |(flow, server)| Box::new(source_ports::restore(flow, source, server));
+        let mut link = Self::new(socket, server, &identity, identity.flow.zip(server).map(lease))?;
+        link.preamble.set_answered(answered);
+        Ok(Self { has_other_senders, overflow, ..link })
     }
 
     fn new(
@@ -96,15 +131,17 @@ impl UdpLink {
             sys::report_bounces(&socket, is_ipv6, true)?;
         }
         let socket = Rc::new(Datagrams::new(socket)?);
+        let is_needed =
+            identity.proxy_protocol.is_some() || (server.is_none() && !identity.sources.is_empty());
         Ok(Self {
-            _port: port,
+            port,
             bounce: Some(socket.clone().next_bounces(connected).boxed_local()),
             socket,
             server,
             has_other_senders: false,
             connected,
             preamble: DatagramHeader::new(identity, server.is_none()),
-            sources: None,
+            identity: is_needed.then(|| identity.clone().into()),
             unreported: Vec::new(),
             overflow: OverflowCounter::default(),
             has_burst_buffer: false,
@@ -157,8 +194,8 @@ impl Link for UdpLink {
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         let to = |packet: &Packet| self.server.or(packet.server).filter(|_| !self.connected);
-        let from = |packet: &Packet| match (&self.sources, packet.server) {
-            (Some(identity), Some(server)) => identity.source_for(server),
+        let from = |packet: &Packet| match (&self.identity, self.server, packet.server) {
+            (Some(identity), None, Some(server)) => identity.source_for(server),
             _ => Ok(None),
         };
         while !queue.is_empty() {
@@ -166,6 +203,10 @@ impl Link for UdpLink {
             self.socket.send(count, queue, preamble, from, to)?;
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn save<'a>(&'a self, sockets: &mut Vec<BorrowedFd<'a>>) -> Option<SavedLink> {
+        Some(SavedLink::Udp(self.save_udp(sockets)))
     }
 
     fn connect_to_server(&mut self) {

@@ -1,22 +1,27 @@
 //! One UDP socket that many clients share, each of which becomes a link.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::collections::hash_map::{Entry, HashMap};
 use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::flows::{FlowKey, FlowTable};
 use super::inbox::PacketInbox;
 use super::overflow::OverflowCounter;
 use super::proxy_header;
+use super::saved::SavedLink;
 use super::udp::{Datagram, Datagrams};
 use super::{Arrival, Link, LinkError, Queue, ReadResult, ReadStatus};
-use crate::model::Reason;
+use crate::model::{Packet, Reason};
+use crate::sys;
 
 pub struct UdpListener {
     socket: Datagrams,
@@ -24,6 +29,26 @@ pub struct UdpListener {
     clients: RefCell<HashMap<ClientKey, Rc<RefCell<PacketInbox>>>>,
     flows: RefCell<FlowTable>,
     overflow: RefCell<OverflowCounter>,
+    /// These are delivered before the socket is read again.
+    held: RefCell<VecDeque<HeldDatagram>>,
+}
+
+/// A datagram that came during an upgrade, and has been taken from the socket so that its buffer
+/// does not overflow.
+#[derive(Serialize, Deserialize)]
+pub struct HeldDatagram {
+    #[serde(with = "crate::model::base64")]
+    pub data: Vec<u8>,
+    pub peer: SocketAddr,
+    pub local: Option<IpAddr>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedUdpClient {
+    key: ClientKey,
+    #[serde(with = "crate::model::base64")]
+    reply_header: Box<[u8]>,
+    unread: Vec<Packet>,
 }
 
 /// A flow and its client. The client is the peer, unless the peer is a front end.
@@ -51,8 +76,43 @@ pub enum HeaderMode {
 impl UdpListener {
     pub fn new(socket: UdpSocket) -> io::Result<Rc<Self>> {
         let address = socket.local_addr()?;
-        let (clients, flows, overflow) = Default::default();
-        Ok(Rc::new(Self { socket: Datagrams::new(socket)?, address, clients, flows, overflow }))
+        let ((clients, flows, held), overflow) =
+            (Default::default(), OverflowCounter::from_now(&socket).into());
+        Ok(Rc::new(Self {
+            socket: Datagrams::new(socket)?,
+            address,
+            clients,
+            flows,
+            overflow,
+            held,
+        }))
+    }
+
+    pub fn save_flows(&self) -> Vec<(FlowKey, SocketAddr)> {
+        self.flows.borrow().save()
+    }
+
+    pub fn restore_flows(&self, saved: Vec<(FlowKey, SocketAddr)>) {
+        self.flows.borrow_mut().restore(saved, Instant::now());
+    }
+
+    pub fn add_held(&self, datagrams: Vec<HeldDatagram>) {
+        self.held.borrow_mut().extend(datagrams);
+    }
+
+    /// Returns `None` if the client has a link here already.
+    pub fn restore_client(
+        self: &Rc<Self>,
+        SavedUdpClient { key, reply_header, unread }: SavedUdpClient,
+    ) -> Option<UdpClient> {
+        let mut clients = self.clients.borrow_mut();
+        let Entry::Vacant(slot) = clients.entry(key) else { return None };
+        let (inbox, mut flows) = (slot.insert(Rc::default()).clone(), self.flows.borrow_mut());
+        if let Some(client) = flows.take_unlinked(key.0, None, Instant::now()) {
+            flows.link(key.0, client);
+        }
+        unread.iter().for_each(|packet| inbox.borrow_mut().push(&packet.data));
+        Some(UdpClient { listener: self.clone(), key, inbox, reply_header })
     }
 
     /// Delivers a batch of datagrams to their links. A new sender gets a new link, which is added
@@ -65,7 +125,7 @@ impl UdpListener {
     ) -> io::Result<ReadStatus> {
         let mut clients = self.clients.borrow_mut();
         let mut overflow = self.overflow.borrow_mut();
-        self.socket.receive(cx, |Datagram { data, peer, local }| {
+        let mut deliver = |Datagram { data, peer, local }: Datagram| {
             overflow.note_datagram(data.len());
             let headers = policy.headers_from(peer);
             let simple =
@@ -92,7 +152,19 @@ impl UdpListener {
                 }
             };
             inbox.borrow_mut().push(data);
-        })
+        };
+        let mut held = self.held.borrow_mut();
+        if held.is_empty() {
+            return self.socket.receive(cx, deliver);
+        }
+        let batch = ..held.len().min(sys::BATCH);
+        held.drain(batch).for_each(|HeldDatagram { data, peer, local }| {
+            deliver(Datagram { data: &data, peer, local })
+        });
+        if held.is_empty() {
+            held.shrink_to_fit();
+        }
+        Ok(ReadStatus::More)
     }
 
     /// Returns how many more datagrams the kernel had no room for. Call it after each batch.
@@ -165,6 +237,12 @@ impl Link for UdpClient {
         let ((peer, local), _) = self.key;
         let (socket, header) = (&self.listener.socket, &self.reply_header);
         Poll::Ready(socket.send(usize::MAX, queue, header, |_| Ok(local), |_| Some(peer)))
+    }
+
+    fn save<'a>(&'a self, _: &mut Vec<BorrowedFd<'a>>) -> Option<SavedLink> {
+        let (reply_header, unread) =
+            (self.reply_header.clone(), self.inbox.borrow().packets.clone());
+        Some(SavedLink::UdpClient(SavedUdpClient { key: self.key, reply_header, unread }))
     }
 }
 

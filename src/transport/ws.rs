@@ -1,6 +1,7 @@
 //! A WebSocket as a link. One message is one packet.
 
 use std::mem::take;
+use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -14,8 +15,10 @@ use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 pub use tokio_tungstenite::tungstenite::protocol::Role;
 
+use super::saved::SavedLink;
 use super::tcp::KERNEL_BACKLOG;
 use super::tcp_close::TcpCloser;
+use super::ws_frames::{FramePosition, FramedStream};
 use super::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadResult,
     ReadStatus, Stream,
@@ -32,7 +35,9 @@ const BAD_CLOSE: CloseFrame =
     CloseFrame { code: CloseCode::Protocol, reason: Utf8Bytes::from_static("Protocol violation") };
 
 pub struct WsLink {
-    socket: WebSocketStream<Stream>,
+    socket: WebSocketStream<FramedStream>,
+    role: Role,
+    max_packet: usize,
     /// tungstenite has no complete message buffered, so it need not be polled until the socket is
     /// readable.
     drained: bool,
@@ -62,10 +67,14 @@ impl WsLink {
             .max_message_size(Some(ceiling));
         // The end of the handshake may still be with rustls.
         let unflushed = stream.is_secure();
+        let mut stream = FramedStream { stream, position: FramePosition::default() };
+        stream.position.advance(early);
         let socket =
             WebSocketStream::from_partially_read(stream, early.to_vec(), role, Some(config)).await;
         Self {
             socket,
+            role,
+            max_packet,
             drained: false,
             unflushed,
             unsent: Bytes::new(),
@@ -143,7 +152,10 @@ impl WsLink {
 
 impl Link for WsLink {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
-        if self.drained && !self.broken && self.socket.get_ref().poll_read_ready(cx).is_pending() {
+        if self.drained
+            && !self.broken
+            && self.socket.get_ref().stream.poll_read_ready(cx).is_pending()
+        {
             return Ok(ReadStatus::Waiting);
         }
         self.drained = false;
@@ -182,16 +194,25 @@ impl Link for WsLink {
     }
 
     fn figures(&self) -> Option<PathStats> {
-        sys::tcp_figures(self.socket.get_ref().socket()).ok()
+        sys::tcp_figures(self.socket.get_ref().stream.socket()).ok()
     }
 
     fn delivery(&mut self, _: &mut Context) -> Delivery {
-        self.socket.get_ref().delivery()
+        self.socket.get_ref().stream.delivery()
     }
 
     fn move_to_current_thread(&mut self) {
         // If no descriptor is free, the stream keeps working through the other worker's runtime.
-        let _ = self.socket.get_mut().reregister();
+        let _ = self.socket.get_mut().stream.reregister();
+    }
+
+    fn save<'a>(&'a self, sockets: &mut Vec<BorrowedFd<'a>>) -> Option<SavedLink> {
+        let FramedStream { stream, position } = self.socket.get_ref();
+        let holds_input = !self.drained || !position.is_between_messages();
+        let holds_output = self.unflushed || !self.unsent.is_empty();
+        sockets
+            .push(stream.plain_socket().filter(|_| !holds_input && !holds_output && !self.broken)?);
+        Some(SavedLink::Ws { is_server: self.role == Role::Server, max_packet: self.max_packet })
     }
 
     fn ping(&mut self) {
@@ -216,7 +237,7 @@ impl Link for WsLink {
             let _ = ready!(self.socket.poll_flush_unpin(cx));
             self.unflushed = false;
         }
-        self.closer.poll_end(self.socket.get_mut(), cx)
+        self.closer.poll_end(&mut self.socket.get_mut().stream, cx)
     }
 }
 

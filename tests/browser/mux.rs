@@ -91,18 +91,17 @@ fn a_refused_socket_says_why_and_costs_only_itself() {
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
 fn a_socket_follows_its_name_once_the_old_address_refuses_or_is_silent() {
     each([("127.0.0.2", false), ("127.0.0.1 127.0.0.2", true)], |(hosts, refuses)| {
         let ports = Ports::reserve();
         let _silent = (!refuses).then(|| Server::manual_at(Udp, ports.address(0)));
         let new = Server::echo_at(Udp, ([127, 0, 0, 2], ports.first));
         let allow = format!("allow: udp://game.test:{}", ports.first);
-        let proxy = with_resolver(Transport::Ws, "path", &allow, "127.0.0.1");
+        let (proxy, dns) = with_resolver(Transport::Ws, "path", &allow, "127.0.0.1");
         let mut page = Page::admitted(&proxy, "");
         page.open(1, UDP, 0, "game.test", ports.first);
         assert_eq!(page.hear(), Opened { socket: 1, is_stream: false });
-        set_hosts(&proxy, hosts);
+        dns.answer(hosts);
         eventually("the new address hears the page", || {
             page.send(1, "retry");
             !new.heard().is_empty()

@@ -28,7 +28,7 @@ fn on_connect_chooses_among_what_allow_admits() {
 }
 
 #[test]
-fn a_packet_may_choose_and_it_arrives_first() {
+fn a_packet_may_choose_and_a_streams_earlier_packets_arrive_before_it() {
     let script = r#"
         function on_packet(packet, session)
           local url = packet.from == "client" and packet.data:match("^join (.+)")
@@ -42,8 +42,12 @@ fn a_packet_may_choose_and_it_arrives_first() {
             let proxy = routed(listen, &url, script);
             let (mut client, join) = (proxy.client(), format!("join {url}"));
             ["too early", &join, "a", "b"].into_iter().for_each(|packet| client.send(packet));
+            // A stream loses nothing, while a datagram that has nowhere to go is dropped.
+            let is_stream = listen == Tcp || (listen, upstream) == (Ws, Tcp);
+            is_stream.then(|| client.expect("too early"));
             [&join, "a", "b"].into_iter().for_each(|packet| client.expect(packet));
-            assert_eq!(proxy.metric("dropped_packets_total reason=no_destination"), 1);
+            let dropped = proxy.metric("dropped_packets_total reason=no_destination");
+            assert_eq!(dropped, u64::from(!is_stream));
 
             client.send(&join);
             proxy.await_metric("script_errors_total", 1);

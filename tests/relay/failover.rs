@@ -150,7 +150,6 @@ fn a_session_notices_a_server_that_dies_in_mid_game() {
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
 fn a_session_follows_a_name_once_the_old_address_refuses_or_is_silent() {
     let cases = Transport::ALL.map(|listen| [(listen, false), (listen, true)]).concat();
     each(cases, |(listen, refuses)| {
@@ -158,10 +157,11 @@ fn a_session_follows_a_name_once_the_old_address_refuses_or_is_silent() {
         let (old, port) = (Sink::at(ports.address(0)), ports.first);
         let new = Server::echo_at(Udp, ([127, 0, 0, 2], port));
         let more = if refuses { "" } else { "limits: {handshake: 3s}" };
-        let proxy = with_resolver(listen, &format!("udp://game.test:{port}"), more, "127.0.0.1");
+        let (proxy, dns) =
+            with_resolver(listen, &format!("udp://game.test:{port}"), more, "127.0.0.1");
         let mut client = proxy.client();
         old.serve(&mut client, "hello");
-        set_hosts(&proxy, "127.0.0.2");
+        dns.answer("127.0.0.2");
         if refuses {
             old.socket.connect(ports.address(0)).unwrap();
         }
@@ -171,34 +171,33 @@ fn a_session_follows_a_name_once_the_old_address_refuses_or_is_silent() {
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
 fn a_names_other_address_is_tried_and_newcomers_go_straight_to_it() {
     each([false, true], |refuses| {
         let ports = Ports::reserve();
         let _silent = (!refuses).then(|| Sink::at(ports.address(0)));
         let live = Server::echo_at(Udp, ([127, 0, 0, 2], ports.first));
         let upstream = format!("udp://game.test:{}", ports.first);
-        let proxy = with_resolver(Udp, &upstream, "", "127.0.0.1 127.0.0.2");
+        let (proxy, _dns) = with_resolver(Udp, &upstream, "", "127.0.0.1 127.0.0.2");
         retry_until_served(&mut proxy.client(), &live);
         proxy.client().echo("the first datagram");
     });
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
 fn a_server_that_only_receives_is_followed_to_its_new_address_but_not_left_when_dns_fails() {
     let ports = Ports::reserve();
     let [old, new] = [1, 2].map(|host| Sink::at(([127, 0, 0, host], ports.first)));
-    let proxy = with_resolver(Udp, &format!("udp://game.test:{}", ports.first), "", "127.0.0.1");
+    let (proxy, dns) =
+        with_resolver(Udp, &format!("udp://game.test:{}", ports.first), "", "127.0.0.1");
     let mut client = proxy.client();
     client.send("first");
     let source = old.await_text("first");
-    set_hosts(&proxy, "");
+    dns.answer("");
     repeat_for(SEVERAL_SEARCHES, || {
         client.send("sample");
         assert_eq!(old.await_text("sample"), source);
     });
-    set_hosts(&proxy, "127.0.0.2");
+    dns.answer("127.0.0.2");
     new.socket.set_nonblocking(true).unwrap();
     eventually("the new address gets the samples", || {
         client.send("sample");
@@ -207,18 +206,17 @@ fn a_server_that_only_receives_is_followed_to_its_new_address_but_not_left_when_
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
 fn a_name_that_a_client_chose_is_followed_if_allow_has_it_exactly() {
     let ports = Ports::reserve();
     let (port, new) = (ports.first, Server::echo_at(Udp, ([127, 0, 0, 2], ports.first)));
-    let proxy = with_resolver(Ws, "path", &format!("allow: udp://game.test:{port}"), "127.0.0.1");
+    let (proxy, dns) =
+        with_resolver(Ws, "path", &format!("allow: udp://game.test:{port}"), "127.0.0.1");
     let mut client = Peer::connect(&format!("{}/udp/game.test/{port}", proxy.url()));
-    set_hosts(&proxy, "127.0.0.2");
+    dns.answer("127.0.0.2");
     retry_until_served(&mut client, &new);
 }
 
 #[test]
-#[cfg(target_env = "gnu")]
 fn a_server_that_only_receives_is_left_only_once_its_name_keeps_leaving_it_out() {
     // What the name gives for most of the time, and for 1.5 s in every 4.
     let many = format!("{}127.0.0.1", "127.0.0.2 ".repeat(8));
@@ -227,14 +225,14 @@ fn a_server_that_only_receives_is_left_only_once_its_name_keeps_leaving_it_out()
         let ports = Ports::reserve();
         let [old, _new] = [1, 2].map(|host| Sink::at(([127, 0, 0, host], ports.first)));
         let upstream = format!("udp://game.test:{}", ports.first);
-        let proxy = with_resolver(Udp, &upstream, "", "127.0.0.1");
+        let (proxy, dns) = with_resolver(Udp, &upstream, "", "127.0.0.1");
         let mut client = proxy.client();
         client.send("first");
         old.await_text("first");
         let started = Instant::now();
         repeat_for(2 * SEVERAL_SEARCHES, || {
             let is_its_turn = started.elapsed().as_millis() % 4_000 < 1_500;
-            set_hosts(&proxy, if is_its_turn { sometimes } else { mostly });
+            dns.answer(if is_its_turn { sometimes } else { mostly });
             client.send("sample");
         });
         proxy.await_metric("upstream_errors_total reason=upstream_timeout", moves);

@@ -3,6 +3,7 @@
 
 mod api;
 mod certificates;
+mod dns;
 mod folder;
 mod http;
 mod peer;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use api::Api;
 pub use certificates::{Authority, Issued, pem};
+pub use dns::{NameServer, with_resolver};
 pub use folder::Folder;
 pub use http::{Answer, get, http};
 pub use peer::{Dial, Peer, refusal};
@@ -25,7 +27,7 @@ pub use ports::{DeadPort, Ports};
 pub use proxy::{Exit, Proxy, finish, tollbridge};
 pub use rustix::process::Signal;
 pub use server::Server;
-pub use shim::{set_hosts, under_shim, with_resolver};
+pub use shim::under_shim;
 pub use tokio_tungstenite::tungstenite;
 pub use traffic::{control_line, flood};
 

@@ -72,6 +72,12 @@ impl Proxy {
         proxy
     }
 
+    /// Runs `config.yaml` again in the same folder, after the process has ended.
+    pub fn restart(self) -> Self {
+        let Self { folder, .. } = self;
+        Self::start(&mut tollbridge(&folder, &["run", "config.yaml"]), folder)
+    }
+
     /// The first listener's URL.
     pub fn url(&self) -> String {
         self.logged("listening")[0]["url"].as_str().unwrap().into()

@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use built_in::{BUILT_IN, automatic, built_in};
 use bytes::Bytes;
 pub use plain::stun::COOKIE as STUN_COOKIE;
-pub use selection::{Conversation, Selection};
+pub use selection::{Conversation, SavedConversation, Selection};
 pub use settings::{Defaults, Settings};
 use tollbridge_model::{DecodeError, Decoded, Direction, Name};
 
@@ -85,6 +85,14 @@ pub trait Decoder {
     fn awaits_pieces(&self) -> bool {
         false
     }
+
+    /// What it has learnt from the handshake, and could not learn again in mid-game. A later
+    /// release may [`restore`](Self::restore) it, so new numbers go at the end.
+    fn save(&self) -> Vec<Option<u64>> {
+        Vec::new()
+    }
+
+    fn restore(&mut self, _saved: &[Option<u64>]) {}
 }
 
 /// A protocol that all workers share.

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use tollbridge_model::{Decoded, Direction};
+use serde::{Deserialize, Serialize};
+use tollbridge_model::{Decoded, Direction, Name};
 
 use super::{Decoder, Handle, automatic, decode};
 
@@ -29,6 +30,15 @@ pub struct Conversation {
     /// The protocols of `auto` that have read a packet.
     found: Vec<usize>,
     strangers: u16,
+}
+
+/// What a conversation has learnt, by the protocols' names.
+#[derive(Serialize, Deserialize)]
+pub struct SavedConversation {
+    decoders: Vec<(Name, Vec<Option<u64>>)>,
+    current: Option<Name>,
+    server: Option<Name>,
+    found: Vec<Name>,
 }
 
 impl Selection {
@@ -64,6 +74,34 @@ impl Conversation {
             found: Vec::new(),
             strangers: 0,
         }
+    }
+
+    pub fn save(&self) -> SavedConversation {
+        let name = |index: usize| self.selection.protocols[index].name();
+        let opened = self.decoders.iter().enumerate();
+        SavedConversation {
+            decoders: opened
+                .filter_map(|(index, it)| Some((name(index), it.as_ref()?.save())))
+                .collect(),
+            current: self.current.map(name),
+            server: self.server.map(name),
+            found: self.found.iter().copied().map(name).collect(),
+        }
+    }
+
+    /// Leaves out the protocols that `selection` does not have.
+    pub fn restore(selection: Rc<Selection>, saved: SavedConversation) -> Self {
+        let (mut restored, protocols) = (Self::new(selection.clone()), &selection.protocols);
+        let index = |name: Name| protocols.iter().position(|protocol| protocol.name() == name);
+        for (name, state) in saved.decoders {
+            let Some(index) = index(name) else { continue };
+            restored.decoders[index].insert(protocols[index].open()).restore(&state);
+        }
+        (restored.current, restored.server) =
+            (saved.current.and_then(index), saved.server.and_then(index));
+        restored.found =
+            saved.found.into_iter().filter_map(index).filter(|&it| it >= selection.named).collect();
+        restored
     }
 
     /// The protocol of the last packet that decoded.

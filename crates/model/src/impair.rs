@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Direction;
 
 /// No game survives a longer delay, and delayed packets use memory.
 pub const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Impair {
     /// By sender, in order of time. Settings that never change are a trace of one step.
     pub steps: [Arc<[Step]>; 2],
@@ -17,7 +19,7 @@ pub struct Impair {
 }
 
 /// Conditions that hold until the sender's next step.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     /// Since the session's first impaired packet.
     pub at: Duration,
@@ -25,7 +27,7 @@ pub struct Step {
 }
 
 /// The state of one direction of a link. Probabilities are from 0 to 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conditions {
     pub delay: Duration,
     /// The delay varies uniformly by up to this much, in both directions.

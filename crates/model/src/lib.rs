@@ -1,5 +1,6 @@
 //! The value types that all of Tollbridge shares: packets, sessions, verdicts and time.
 
+pub mod base64;
 mod decoded;
 mod delivery;
 pub mod framing;

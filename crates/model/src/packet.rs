@@ -4,13 +4,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::Reason;
 
 /// One datagram, WebSocket message, framed TCP message, or chunk of an unframed stream.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Packet {
     /// The payload, without framing. Outside the pipeline, a `prefix` client's side has the prefix.
+    #[serde(with = "crate::base64")]
     pub data: Bytes,
     /// The server that it goes to or came from, once that is known. In a room, the other end.
     pub server: Option<SocketAddr>,
@@ -46,7 +48,7 @@ impl Packet {
 }
 
 /// The result of reading from a peer.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Arrival {
     Packet(Packet),
     /// A packet that the link had to skip.
@@ -56,9 +58,11 @@ pub enum Arrival {
 }
 
 /// Which way a packet travels, named for its sender.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Direction {
+    #[serde(rename = "client")]
     FromClient,
+    #[serde(rename = "server")]
     FromServer,
 }
 

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
 use super::{Decoded, Direction, Moment, Verdict};
@@ -25,7 +26,9 @@ pub struct PacketEvent<'a> {
 }
 
 /// Where a packet got its verdict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, IntoStaticStr, Serialize, Deserialize,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Stage {
     /// In the transport, before it reached the pipeline.

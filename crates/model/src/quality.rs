@@ -3,13 +3,15 @@
 use std::mem::replace;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Moment;
 
 /// The assumed delay of a TCP peer's delayed ACKs: Linux's usual 40 ms, plus a timer tick.
 const ACK_DELAY: Duration = Duration::from_millis(50);
 
 /// The measurements so far. Each figure is `None` until there is enough data.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Quality {
     /// From acknowledgements and echoes in the game's own packets.
     rtt: Option<RoundTrips>,
@@ -30,7 +32,7 @@ pub struct Quality {
 type Losses = [(u64, u64); 2];
 
 /// What `impair` adds to a link, which the kernel cannot see.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ImpairmentStats {
     /// The sum of both directions.
     pub delay: Duration,
@@ -39,20 +41,20 @@ pub struct ImpairmentStats {
     pub losses: [(u64, u64); 2],
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Impaired {
     faults: ImpairmentStats,
     earlier_losses: Losses,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct RoundTrips {
     latest: Duration,
     smoothed: Duration,
     jitter: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SequenceStats {
     /// How many packets were sent according to their sequence numbers, and how many arrived.
     pub expected: u64,
@@ -62,7 +64,7 @@ pub struct SequenceStats {
 }
 
 /// The kernel's statistics for a TCP connection, or those that QUIC or WebRTC keep of their own.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PathStats {
     pub rtt: Duration,
     pub rtt_deviation: Option<Duration>,

@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Moment;
 
 /// How fast a [`Bucket`] refills, and how much it holds.
@@ -44,9 +46,15 @@ impl Rate {
 
 /// A token bucket that stores only the time at which it will be full again (the generic cell rate
 /// algorithm). It starts full.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Bucket {
     full_at: AtomicU64,
+}
+
+impl Clone for Bucket {
+    fn clone(&self) -> Self {
+        Self { full_at: self.full_at.load(Relaxed).into() }
+    }
 }
 
 impl Bucket {
@@ -67,6 +75,11 @@ impl Bucket {
     #[inline]
     pub fn drain_until(&self, full_at: Moment) {
         self.full_at.fetch_max(full_at.nanos(), Relaxed);
+    }
+
+    #[inline]
+    pub fn full_at(&self) -> Moment {
+        Moment::START + Duration::from_nanos(self.full_at.load(Relaxed))
     }
 
     /// A full bucket is as good as a new one, so it can be forgotten.

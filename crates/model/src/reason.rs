@@ -4,10 +4,13 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 macro_rules! reasons {
     ($($name:ident $label:literal $hint:literal,)*) => {
-        #[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display, Serialize, Deserialize)]
         #[display("{}", self.label())]
+        #[serde(from = "String", into = "String")]
         pub enum Reason {
             $(#[doc = $hint] $name,)*
             /// A reason that a script gave. See [`Reason::from_script`].
@@ -15,7 +18,6 @@ macro_rules! reasons {
         }
 
         impl Reason {
-            #[cfg(test)]
             const BUILT_IN: &[Self] = &[$(Self::$name),*];
 
             pub fn label(&self) -> &str {
@@ -107,6 +109,7 @@ reasons! {
     // Servers
     UpstreamUnresolved "upstream_unresolved" "the server's name has no address",
     UpstreamUnregistered "upstream_unregistered" "no host has registered this name at the rendezvous",
+    UpstreamDown "upstream_down" "every server is down or drained, or none is listed; `tollbridge servers` shows them",
     UpstreamRefused "upstream_refused" "nothing listens on the server's port",
     UpstreamSource "upstream_source" "`source` has no range of the server's family, or its address cannot be bound or cannot reach the server",
     UpstreamUnreachable "upstream_unreachable" "the server cannot be reached",
@@ -143,6 +146,11 @@ impl Reason {
         Self::UpstreamHandshake,
     ];
 
+    /// Whether no server could be reached, which another attempt may change.
+    pub fn is_unreachable(&self) -> bool {
+        *self == Self::UpstreamDown || Self::UPSTREAM.contains(self)
+    }
+
     /// The text that is sent to the client.
     pub fn explained(&self) -> String {
         format!("{self}: {}", self.hint())
@@ -167,6 +175,19 @@ impl Reason {
     pub fn from_script(word: &[u8]) -> Self {
         let word = super::safe_text(word, super::SHORT_TEXT);
         Self::Script(if word.is_empty() { "script".into() } else { word.into() })
+    }
+}
+
+impl From<String> for Reason {
+    fn from(label: String) -> Self {
+        let known = Self::BUILT_IN.iter().find(|reason| reason.label() == label);
+        known.cloned().unwrap_or_else(|| Self::from_script(label.as_bytes()))
+    }
+}
+
+impl From<Reason> for String {
+    fn from(reason: Reason) -> Self {
+        reason.label().into()
     }
 }
 

@@ -54,7 +54,7 @@ impl Transport {
 }
 
 /// What is known of a session. IPv4 addresses are never in their IPv6-mapped form.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionInfo {
     /// Counts up, from a number that is different in each run.
     pub id: u64,
@@ -66,6 +66,7 @@ pub struct SessionInfo {
     /// Only a WebSocket or WebTransport client has one.
     pub request: Option<Request>,
     /// The JSON object in the client's ticket, set once that has been verified.
+    #[serde(with = "once")]
     pub claims: OnceLock<Box<str>>,
     /// The quality of the link to each sender, by direction. The pipeline updates it for scripts to
     /// read.
@@ -76,7 +77,7 @@ pub struct SessionInfo {
 }
 
 /// A WebSocket client's upgrade request. It is kept as long as the session, so it is kept small.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     target: Box<str>,
     /// A line of `name:value` for each header. HTTP allows no line break in either.
@@ -135,6 +136,21 @@ impl Request {
     /// A page that was opened from a file says `null` on a WebSocket, and `file://` on WebTransport.
     pub fn origin(&self) -> Option<&str> {
         self.header("origin").map(|origin| if origin == "file://" { "null" } else { origin })
+    }
+}
+
+/// A value that is set once, as an optional one.
+mod once {
+    use std::sync::OnceLock;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &OnceLock<Box<str>>, to: S) -> Result<S::Ok, S::Error> {
+        value.get().serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<OnceLock<Box<str>>, D::Error> {
+        Ok(Option::<Box<str>>::deserialize(from)?.map(OnceLock::from).unwrap_or_default())
     }
 }
 

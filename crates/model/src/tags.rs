@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// Keys and values, both short plain text, in the order in which the keys were first set. A change
 /// makes a new list, so a copy is cheap and other threads can hold one.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tags(Arc<[(Box<str>, Box<str>)]>);
 
 impl Tags {

@@ -34,7 +34,9 @@ fn listeners() {
 #[test]
 fn servers() {
     let route = route("listen: tcp://:1-2 | upstream: ['ws://Game.?k=v', 'ws://[::1]:5-6/a/']");
-    let Upstream::Fixed(servers) = route.upstream else { panic!() };
+    let Upstream::Fixed(crate::config::ServerList { servers, .. }) = route.upstream else {
+        panic!()
+    };
     assert_eq!(shown(&servers), ["ws://game:80/", "ws://[::1]:5-6/a/"]);
     assert_eq!(servers[0].target, "/?k=v");
 }

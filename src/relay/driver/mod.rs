@@ -7,6 +7,7 @@ mod admission;
 mod mail;
 mod reporter;
 mod server_watch;
+mod transfer;
 mod upstream;
 
 use std::cell::RefCell;
@@ -14,16 +15,19 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 pub use admission::{admit, report_refusal};
 use reporter::Reporter;
 pub use reporter::SAMPLE_INTERVAL;
 use tokio::task::coop::unconstrained;
 use tokio::time::Sleep;
+use transfer::Move;
+pub use transfer::{RestoreError, SavedDriver};
 use upstream::Upstream;
 
 use super::directory::Key;
+use super::handover::Departure;
 use super::resume::ResumeState;
 use super::route::Route;
 use super::{clock, coalesce};
@@ -55,26 +59,33 @@ pub struct Driver {
     resume: Option<Box<ResumeState>>,
     /// What a WebSocket peer said as it left, for a WebSocket on the other side.
     peer_close_frame: Option<Box<CloseFrame>>,
+    /// Only during an upgrade.
+    moving: Option<Box<Move>>,
 }
 
 impl Driver {
     /// It then has to be [started](Self::start) or [refused](Self::refuse), or its scripts never
     /// hear of its end.
     fn new(route: &Rc<Route>, listener: Listener, pipeline: Pipeline, now: Moment) -> Box<Self> {
-        let (mailbox, upstream) = (pipeline.mailbox().clone(), Upstream::new(route, &pipeline));
+        let upstream = Upstream::new(route, &pipeline);
         if route.is_replaced() {
-            mailbox.send(Message::Reload);
+            pipeline.mailbox().send(Message::Reload);
         }
         let reporter = Reporter::new(route, &pipeline, now);
+        Self::of(Session::new(pipeline, reporter, now), upstream, listener)
+    }
+
+    fn of(session: LiveSession, upstream: Upstream, listener: Listener) -> Box<Self> {
         Box::new(Self {
-            session: Session::new(pipeline, reporter, now),
-            mailbox,
+            mailbox: session.pipeline().mailbox().clone(),
+            session,
             client: None,
             upstream,
             wake_at: Moment::START,
             listener,
             resume: None,
             peer_close_frame: None,
+            moving: None,
         })
     }
 
@@ -111,7 +122,9 @@ impl Driver {
             self.upstream.poll_dial(&mut self.session, Some(response), cx, now);
             match self.session.close_reason() {
                 Some(reason) => Poll::Ready(Err(reason.clone())),
-                None if self.upstream.is_dialling() => Poll::Pending,
+                None if self.upstream.is_dialling() && !self.pipeline().is_waiting() => {
+                    Poll::Pending
+                }
                 None => Poll::Ready(Ok(())),
             }
         })
@@ -128,27 +141,40 @@ impl Driver {
         let (now, (reporter, pipeline)) = (clock::now(), self.session.observer_mut());
         reporter.opened(pipeline, now);
         self.client = Some(client);
-        self.mailbox.change_task();
         if let Some(request) = self.resume.as_mut().and_then(|it| it.early.take()) {
             self.mailbox.send(Message::Resume(request));
         }
+        self.spawn(true, now);
+    }
+
+    /// Runs a session that has its links. Unless it `is_new`, it is from an earlier process.
+    pub fn spawn(mut self: Box<Self>, mut is_new: bool, now: Moment) {
+        self.mailbox.change_task();
+        if Departure::current().is_some() {
+            self.mailbox.send(Message::HandOver(None));
+        }
         tokio::task::spawn_local(async move {
             let mut timer = pin!(tokio::time::sleep_until(clock::instant(now)));
-            let mut is_first = true;
-            poll_fn(|cx| self.poll(timer.as_mut(), std::mem::take(&mut is_first), cx)).await;
+            poll_fn(|cx| self.poll(timer.as_mut(), std::mem::take(&mut is_new), cx)).await;
         });
     }
 
     /// A panic closes the session, and a second one abandons it.
-    fn poll(&mut self, timer: Pin<&mut Sleep>, is_first: bool, cx: &mut Context) -> Poll<()> {
+    fn poll(&mut self, timer: Pin<&mut Sleep>, is_new: bool, cx: &mut Context) -> Poll<()> {
         coalesce::note_turn();
         let now = clock::now();
         let turn = contain_panic(|| {
-            if is_first {
+            if self.moving.is_some() && ready!(self.poll_move(cx)) {
+                return Poll::Ready(());
+            }
+            if is_new {
                 self.session.handle_link(CLIENT, LinkEvent::Connected, now);
             }
             self.take_turn(cx, now);
             self.set_timer(timer, cx, now);
+            if self.moving.is_some() {
+                self.begin_move(cx);
+            }
             self.poll_close(cx)
         });
         turn.unwrap_or_else(|| {

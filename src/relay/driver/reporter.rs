@@ -7,13 +7,15 @@ use std::rc::Rc;
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::report_refusal;
 use crate::capture::{CaptureBuffer, Layout, SessionComment, Tap};
 use crate::framing;
 use crate::metrics::GaugeGuard;
 use crate::model::{Direction, Framing, Moment, Packet, PacketEvent, Reason, Transport};
 use crate::pipeline::{Evaluation, Pipeline, Refusal, Target};
-use crate::registry::{Registration, SessionFacts};
+use crate::registry::{Registration, SavedRecord, SessionFacts};
 use crate::relay::route::Route;
 use crate::session::Observer;
 
@@ -40,13 +42,54 @@ pub struct Reporter {
     owes_server_line: bool,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct SavedReporter {
+    record: SavedRecord,
+    /// Those of the capture's TCP stream.
+    sequences: Option<[u32; 2]>,
+}
+
 impl Reporter {
     pub fn new(route: &Rc<Route>, pipeline: &Pipeline, now: Moment) -> Self {
         let (registry, mailbox) = (&pipeline.rules().shared.registry, pipeline.mailbox().clone());
-        let opened = date(pipeline, now);
+        let registration =
+            Registration::new(registry.clone(), &facts(pipeline), mailbox, date(pipeline, now));
+        Self::with_registration(route, registration, now)
+    }
+
+    pub fn save(&mut self, pipeline: &Pipeline) -> SavedReporter {
+        self.changed(pipeline);
+        SavedReporter {
+            record: self.registration.save(),
+            sequences: self.tap.as_ref().map(|it| it.sequences),
+        }
+    }
+
+    pub fn restore(
+        route: &Rc<Route>,
+        pipeline: &Pipeline,
+        saved: SavedReporter,
+        now: Moment,
+    ) -> Self {
+        let (registry, mailbox) = (&pipeline.rules().shared.registry, pipeline.mailbox().clone());
+        let registration =
+            Registration::restore(registry.clone(), &facts(pipeline), mailbox, saved.record);
+        let mut reporter = Self::with_registration(route, registration, now);
+        (reporter.active, reporter.sample_at) =
+            (Some(route.reporter.adopted()), now + SAMPLE_INTERVAL);
+        reporter.count_new_player(pipeline);
+        if let Some(sequences) = saved.sequences
+            && let Some((tap, _)) = reporter.tap(pipeline)
+        {
+            tap.sequences = sequences;
+        }
+        reporter
+    }
+
+    fn with_registration(route: &Rc<Route>, registration: Registration, now: Moment) -> Self {
         Self {
             route: route.clone(),
-            registration: Registration::new(registry.clone(), &facts(pipeline), mailbox, opened),
+            registration,
             tap: None,
             active: None,
             player: None,
@@ -246,8 +289,7 @@ fn date(pipeline: &Pipeline, now: Moment) -> Duration {
 /// A packet that its framing cannot carry is recorded without it.
 fn in_stream<'a>(framing: Framing, payload: &'a [u8], framed: &'a mut Vec<u8>) -> Layout<'a> {
     framed.clear();
-    match (framing != Framing::Raw).then(|| framing::encode_with_margins(framing, payload, framed))
-    {
+    match (!framing.is_raw()).then(|| framing::encode_with_margins(framing, payload, framed)) {
         Some(Ok(margins)) => Layout::Stream(framed, margins),
         _ => Layout::Stream(payload, [0; 2]),
     }

@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 
 use crate::model::{Moment, Packet, Reason};
 use crate::relay::failover::{LONGEST_GAP, Replacement, Search, silence_timeout};
-use crate::relay::pool::Health;
+use crate::servers::Health;
 use crate::transport::Queue;
 
 /// A server that has answered this recently is not left for being called unreachable.
@@ -30,8 +30,8 @@ const SETTLED: u8 = 64;
 pub struct ServerWatch {
     /// Only if the session may move to another address.
     pub health: Option<Arc<Health>>,
-    answers: u8,
-    answered_at: Option<Moment>,
+    pub answers: u8,
+    pub answered_at: Option<Moment>,
     /// When a datagram was last sent, unless there has been an answer since.
     sent_at: Option<Moment>,
     silence: Duration,

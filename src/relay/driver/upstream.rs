@@ -4,29 +4,34 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use serde::{Deserialize, Serialize};
 
 use super::LiveSession;
 use super::server_watch::{Cause, ServerWatch};
 use crate::config;
 use crate::model::{Arrival, Moment, Reason, Transport};
-use crate::net::Listener;
+use crate::net::{Listener, Server};
 use crate::pipeline::{Pipeline, Target};
 use crate::policy::{Admitted, UnconfirmedHost};
 use crate::relay::dial::{Connection, Dialer};
 use crate::relay::failover::{Replacement, Search};
-use crate::relay::pool::Lease;
 use crate::relay::room;
 use crate::relay::route::Route;
 use crate::relay::upstream_identity::UpstreamIdentity;
+use crate::servers::Lease;
 use crate::session::{LinkEvent, Observer, SERVER};
 use crate::transport::identity::SourceIdentity;
 use crate::transport::source_ports::{self, ClientFlow};
 use crate::transport::udp::UdpLink;
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 use crate::transport::{Link, upstream_error_reason};
+
+/// How often a session that waits for its server tries again.
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Upstream {
     pub link: Option<Box<dyn Link>>,
@@ -38,6 +43,15 @@ pub struct Upstream {
     lease: Option<Lease>,
     pub watch: ServerWatch,
     _unconfirmed_host: Option<Arc<UnconfirmedHost>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedUpstream {
+    identity: SourceIdentity,
+    /// The listed server that the session counts for.
+    member: Option<Server>,
+    answers: u8,
+    answered_at: Option<Moment>,
 }
 
 /// Each step hands the dialer on to the next.
@@ -57,15 +71,28 @@ impl Dial {
             (dialer, address)
         }))
     }
+
+    fn retry(mut dialer: Box<Dialer>) -> Self {
+        Self::Resolving(Box::pin(async move {
+            tokio::time::sleep(RETRY_INTERVAL).await;
+            let address = dialer.next().await;
+            (dialer, address)
+        }))
+    }
 }
 
 impl Upstream {
     pub fn new(route: &Rc<Route>, pipeline: &Pipeline) -> Self {
+        let identity = UpstreamIdentity::new(&route.plan.rules, pipeline.info());
+        Self { identity, ..Self::without_identity(route) }
+    }
+
+    fn without_identity(route: &Rc<Route>) -> Self {
         Self {
             link: None,
             route: route.clone(),
             offset: 0,
-            identity: UpstreamIdentity::new(&route.plan.rules, pipeline.info()),
+            identity: UpstreamIdentity::default(),
             dial: None,
             lease: None,
             watch: ServerWatch::default(),
@@ -162,6 +189,12 @@ impl Upstream {
                         session.handle_link(SERVER, LinkEvent::Resolved(address), now);
                         Dial::Resolved(dialer, address)
                     }
+                    Poll::Ready((dialer, Err(reason)))
+                        if reason.is_unreachable() && session.may_wait(now) =>
+                    {
+                        session.handle_link(SERVER, LinkEvent::Postponed, now);
+                        Dial::retry(dialer.restart(&self.route))
+                    }
                     Poll::Ready((_, Err(reason))) => {
                         return session.handle_link(SERVER, LinkEvent::Unreachable(reason), now);
                     }
@@ -203,16 +236,59 @@ impl Upstream {
     }
 
     fn connected(&mut self, session: &mut LiveSession, connection: Connection, now: Moment) {
+        self.set_connection(session.pipeline(), connection);
+        session.handle_link(SERVER, LinkEvent::Connected, now);
+    }
+
+    fn set_connection(&mut self, pipeline: &Pipeline, connection: Connection) {
         let Connection { server, link, lease, unconfirmed_host } = connection;
         // A name that a client chose under a wildcard is looked up only once, so that the client
         // cannot steer a session from host to host.
-        let may_move = session.pipeline().target().transport() == Transport::Udp
+        let may_move = pipeline.target().transport() == Transport::Udp
             && server.exact
             && !matches!(self.route.plan.rules.upstream, config::Upstream::Hosts(_));
         let health = || lease.as_ref().map(|it| it.health_of(server.address.ip()));
         self.watch = ServerWatch::new(may_move.then(|| health().unwrap_or_default()));
         (self.link, self.lease, self._unconfirmed_host) = (Some(link), lease, unconfirmed_host);
-        session.handle_link(SERVER, LinkEvent::Connected, now);
+    }
+
+    pub fn save(&self) -> SavedUpstream {
+        let (member, ServerWatch { answers, answered_at, .. }) = (self.lease.as_ref(), &self.watch);
+        let member = member.map(|it| it.server.clone());
+        SavedUpstream {
+            identity: self.identity.identity(),
+            member,
+            answers: *answers,
+            answered_at: *answered_at,
+        }
+    }
+
+    /// `link` opens the link that the session had, given its identity.
+    pub fn restore<E>(
+        route: &Rc<Route>,
+        listener: &Listener,
+        pipeline: &Pipeline,
+        saved: SavedUpstream,
+        link: impl FnOnce(SourceIdentity) -> Result<Option<Box<dyn Link>>, E>,
+    ) -> Result<Self, E> {
+        let identity =
+            UpstreamIdentity::restore(&route.plan.rules, pipeline.info().client, saved.identity);
+        let mut upstream =
+            Self { identity, offset: listener.offset, ..Self::without_identity(route) };
+        match (link(upstream.identity(pipeline))?, pipeline.admitted_server()) {
+            (Some(link), Some(server)) => {
+                let mut lease =
+                    saved.member.map(|it| Lease::new(route.servers.listed().member(&it)));
+                lease.iter_mut().for_each(|lease| lease.assign(server.address.ip()));
+                upstream.set_connection(
+                    pipeline,
+                    Connection { server, link, lease, unconfirmed_host: None },
+                );
+            }
+            (link, _) => upstream.link = link,
+        }
+        (upstream.watch.answers, upstream.watch.answered_at) = (saved.answers, saved.answered_at);
+        Ok(upstream)
     }
 
     /// Hands the session a batch from the link, less what others than its one server have sent.
@@ -254,7 +330,7 @@ impl Upstream {
         {
             self.watch.search_after_refusal(search);
         }
-        if self.route.servers.pool(self.offset).len() <= 1
+        if self.route.servers.listed().pools().at(self.offset).len() <= 1
             && let Some((client, server)) = client.as_mut().zip(server)
         {
             client.report_bounce(server, reason);

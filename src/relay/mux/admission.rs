@@ -13,16 +13,16 @@ use super::path::PathOffer;
 use crate::config::Upstream;
 use crate::lan::{Receiver, Room};
 use crate::model::{Packet, Reason, RoomAddress, Transport};
-use crate::net::{Destination, Host, Listener};
+use crate::net::{Destination, Freshness, Host, Listener};
 use crate::pipeline::{Pipeline, Refusal, TargetRequest};
 use crate::relay::accepted::{Accepted, ClientInfo};
 use crate::relay::clock;
 use crate::relay::driver::report_refusal;
 use crate::relay::failover::confirm_withdrawal;
 use crate::relay::pending_connections::{PendingConnections, PendingSlot};
-use crate::relay::pool::Health;
 use crate::relay::resume::ResumeName;
 use crate::relay::route::{Route, RouteSlot};
+use crate::servers::Health;
 use crate::store::Ban;
 use crate::transport::mux::{Channel, Credentials, MuxFrame, MuxOutbox};
 use crate::transport::{AckWatch, Link};
@@ -243,7 +243,7 @@ impl MuxAdmission {
     pub async fn look_up(self: Rc<Self>, destination: Destination) -> Result<SocketAddr, Reason> {
         let (route, _) = self.binding()?;
         route.plan.rules.target_for([destination.clone()], false).map_err(|it| self.refuse(it))?;
-        let answers = route.servers.resolve(&destination.host, None).await;
+        let answers = route.servers.resolve(&destination.host, Freshness::WithinTtl).await;
         self.check_destination(&destination, &answers)
     }
 
@@ -263,14 +263,14 @@ impl MuxAdmission {
         let target = rules.target_for([destination], false).ok()?;
         let admit = |address| rules.check_address(&target, address).ok().filter(|it| it.exact);
         admit(current)?;
-        let answers = route.servers.resolve(&host, None).await;
+        let answers = route.servers.resolve(&host, Freshness::Latest).await;
         let mut addresses: Vec<_> =
             answers.into_iter().filter_map(|ip| Some(admit((ip, port).into())?.address)).collect();
         // A resolver may rotate its answers, and each is to have its turn.
         addresses.sort();
         let is_withdrawn = async || {
             !addresses.contains(&current)
-                && confirm_withdrawal(&route.servers, &host, None, current.ip(), &health).await
+                && confirm_withdrawal(&route.servers, &host, current.ip(), &health).await
         };
         if !bounced && !is_withdrawn().await {
             return None;

@@ -7,7 +7,7 @@ use tokio::task::AbortHandle;
 
 use crate::model::Moment;
 use crate::relay::failover::{LONGEST_GAP, silence_timeout};
-use crate::relay::pool::Health;
+use crate::servers::Health;
 use crate::transport::mux::ServerStatus;
 
 /// How often a socket that is sending checks its server's status.

@@ -113,6 +113,9 @@ impl MuxForwarder {
         let now = clock::now();
         if self.outbox.take_endings() {
             self.sockets.reap().map_err(MuxEnd::Refused)?;
+            if self.outbox.has_moved_sessions() {
+                self.follow_sessions()?;
+            }
         }
         while let Some(path) = self.offer.as_mut().and_then(|offer| offer.poll_path(cx)) {
             self.close_path(Reason::Superseded);
@@ -148,6 +151,15 @@ impl MuxForwarder {
             _ => {}
         }
         Ok(())
+    }
+
+    /// After an upgrade, the new process has the ports. The client is made to reconnect there, as
+    /// soon as that costs it no session.
+    #[cold]
+    fn follow_sessions(&mut self) -> Result<(), MuxEnd> {
+        self.offer = None;
+        self.close_path(Reason::Shutdown);
+        if self.sockets.can_resume_elsewhere() { Err(MuxEnd::Broken) } else { Ok(()) }
     }
 
     /// Ends the channels and the path, and returns the main connection's link.

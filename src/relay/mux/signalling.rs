@@ -16,7 +16,7 @@ use super::Mux;
 use super::admission::MuxAdmission;
 use super::forward::MuxConnection;
 use crate::model::{Bucket, Rate, Reason, SessionInfo, Transport};
-use crate::net::{Dns, Host, Listener, MAX_ANSWERS, system_resolver};
+use crate::net::{Dns, Freshness, Host, Listener, MAX_ANSWERS};
 use crate::policy::is_special;
 use crate::relay::accepted::ClientInfo;
 use crate::relay::clock;
@@ -29,7 +29,7 @@ const OFFER_RATE: Rate = Rate::new(1.0, 4.0);
 const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Clients choose these names, so they must not hold up the look-ups of a route's servers.
-static PAGE_HOSTS: LazyLock<Dns> = LazyLock::new(|| Dns::new(system_resolver()));
+static PAGE_HOSTS: LazyLock<Dns> = LazyLock::new(Dns::default);
 
 #[derive(Default)]
 pub struct Signalling {
@@ -111,7 +111,8 @@ async fn candidates(
     let (stated, port) = (&route.plan.config.rtc_addresses, listener.address.port());
     let mut found = Vec::new();
     for (host, public_port) in stated {
-        let answers = route.servers.resolve(host, None).await.into_iter().take(MAX_ANSWERS);
+        let answers =
+            route.servers.resolve(host, Freshness::WithinTtl).await.into_iter().take(MAX_ANSWERS);
         found.extend(answers.map(|ip| (Host::Address(ip), public_port.unwrap_or(port))));
     }
     if stated.is_empty() {
@@ -147,8 +148,11 @@ async fn hosts_behind(named: Option<Host>, knows_address: bool) -> Vec<Host> {
             vec![Host::Address(Ipv4Addr::LOCALHOST.into())]
         }
         Some(Host::Name(name)) if !knows_address => {
-            let answers =
-                clock::within(Some(LOOK_UP_TIMEOUT), PAGE_HOSTS.resolve(name.clone())).await;
+            let answers = clock::within(
+                Some(LOOK_UP_TIMEOUT),
+                PAGE_HOSTS.resolve(name.clone(), Freshness::WithinTtl),
+            )
+            .await;
             let public = answers.into_iter().flatten().filter(|&ip| !is_special(ip));
             let hosts: Vec<_> = public.take(MAX_ANSWERS).map(Host::Address).collect();
             if hosts.is_empty() { vec![Host::Name(name)] } else { hosts }

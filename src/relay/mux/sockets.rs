@@ -232,6 +232,12 @@ impl MuxSockets {
         Ok(())
     }
 
+    /// A member of a room cannot wait for its streams to end, because the room has moved.
+    pub fn can_resume_elsewhere(&self) -> bool {
+        self.room.is_some()
+            || self.sessions.iter().all(|(session, _)| session.can_resume_elsewhere())
+    }
+
     pub fn note_sign_of_life(&self) {
         self.sessions.iter().for_each(|(session, _)| session.note_sign_of_life());
     }

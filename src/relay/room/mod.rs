@@ -2,7 +2,8 @@
 
 mod servers;
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -13,7 +14,10 @@ use super::clock;
 use super::route::{Route, RouteSlot};
 use crate::lan::{Recipient, Room};
 use crate::model::{Arrival, Packet, Reason, RoomAddress};
+use crate::net::Host;
 use crate::transport::identity::SourceIdentity;
+use crate::transport::saved::SavedLink;
+use crate::transport::udp::UdpLink;
 use crate::transport::{Link, LinkError, Queue, ReadResult, ReadStatus};
 
 /// Bounds what waits for a member if `limits.queue` is off, since other members fill that.
@@ -37,6 +41,19 @@ pub async fn join(
     let (room, mut servers) = (room_of(&route.get(), from)?, NativeServers::new(identity));
     servers.await_addresses(&route).await;
     Ok(Box::new(RoomLink { route, room, ip: from.ip, servers }))
+}
+
+/// As [`join`], for a member that has these `sockets` and `addresses` from an earlier process.
+pub fn rejoin(
+    route: &Rc<Route>,
+    from: RoomAddress,
+    identity: SourceIdentity,
+    sockets: Vec<(u16, UdpLink)>,
+    addresses: Vec<(Host, IpAddr)>,
+) -> Result<Box<dyn Link>, Reason> {
+    let (room, servers) =
+        (room_of(route, from)?, NativeServers::restore(route, identity, sockets, addresses));
+    Ok(Box::new(RoomLink { route: route.slot(), room, ip: from.ip, servers }))
 }
 
 /// Opens a TCP connection to another member.
@@ -79,6 +96,10 @@ impl Link for RoomLink {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         let has_more = self.servers.receive(&self.route.get(), self.room.subnet, cx, batch);
         Ok(if has_more { ReadStatus::More } else { ReadStatus::Waiting })
+    }
+
+    fn save<'a>(&'a self, sockets: &mut Vec<BorrowedFd<'a>>) -> Option<SavedLink> {
+        Some(self.servers.save(sockets))
     }
 
     /// It never waits, so a slow member holds up no datagram for another.

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,11 +13,12 @@ use futures_util::future::{LocalBoxFuture, join_all, poll_fn};
 use crate::config::Lan;
 use crate::lan::Subnet;
 use crate::model::{Arrival, Packet, Reason, Transport};
-use crate::net::Host;
+use crate::net::{Freshness, Host, Server};
 use crate::policy::DescriptorLoan;
 use crate::relay::clock;
 use crate::relay::route::{Route, RouteSlot};
 use crate::transport::identity::SourceIdentity;
+use crate::transport::saved::SavedLink;
 use crate::transport::udp::UdpLink;
 use crate::transport::{Link, LinkError, Queue, ReadStatus, upstream_error_reason};
 
@@ -48,6 +50,30 @@ impl NativeServers {
     pub fn new(identity: SourceIdentity) -> Self {
         let (sockets, loans, addresses, look_up, generation) = Default::default();
         Self { identity, sockets, loans, addresses, look_up, generation }
+    }
+
+    pub fn save<'a>(&'a self, descriptors: &mut Vec<BorrowedFd<'a>>) -> SavedLink {
+        let sockets =
+            self.sockets.iter().map(|it| (it.port, it.link.save_udp(descriptors))).collect();
+        SavedLink::Room { sockets, addresses: self.addresses.clone().into_iter().collect() }
+    }
+
+    pub fn restore(
+        route: &Route,
+        identity: SourceIdentity,
+        sockets: Vec<(u16, UdpLink)>,
+        addresses: Vec<(Host, IpAddr)>,
+    ) -> Self {
+        Self {
+            loans: sockets
+                .iter()
+                .skip(1)
+                .filter_map(|_| route.plan.rules.borrow_descriptor())
+                .collect(),
+            sockets: sockets.into_iter().map(|(port, link)| PortSocket { port, link }).collect(),
+            addresses: addresses.into_iter().collect(),
+            ..Self::new(identity)
+        }
     }
 
     pub async fn await_addresses(&mut self, route: &RouteSlot) {
@@ -152,14 +178,15 @@ impl NativeServers {
         if self.generation.replace(route.plan.generation) != Some(route.plan.generation) {
             let servers = route.servers.clone();
             self.look_up = Some(Box::pin(async move {
-                let udp = servers.pool(0).iter().filter(|it| it.server.transport == Transport::Udp);
-                join_all(udp.map(async |member| {
-                    (
-                        member.server.host.clone(),
-                        servers.resolve(&member.server.host, Some(member)).await,
-                    )
-                }))
-                .await
+                let listed = servers.listed().entries();
+                let udp = listed
+                    .iter()
+                    .map(|it| &it.member.server)
+                    .filter(|it| it.transport == Transport::Udp);
+                let look_up = async |Server { host, .. }: &Server| {
+                    (host.clone(), servers.resolve(host, Freshness::Latest).await)
+                };
+                join_all(udp.map(look_up)).await
             }));
         }
         let Some(look_up) = &mut self.look_up else { return Poll::Ready(()) };

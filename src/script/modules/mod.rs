@@ -10,6 +10,7 @@ mod limit;
 mod lists;
 mod metrics;
 mod net;
+mod servers;
 pub(super) mod sessions;
 pub mod store;
 
@@ -30,6 +31,7 @@ pub(super) fn install(lua: &Lua, call: &Rc<CallContext>, library: &Table) -> Res
     library.set("lists", lists::module(lua, call)?)?;
     library.set("metrics", metrics::module(lua, call)?)?;
     library.set("net", net::module(lua, call)?)?;
+    library.set("servers", servers::module(lua, call)?)?;
     library.set("sessions", sessions::module(lua, call)?)?;
     library.set("store", store::module(lua, call)?)
 }

@@ -28,7 +28,7 @@ fn folder_with(log: &[u8]) -> TempDir {
 /// A store that is saved only when the test says so.
 fn by_hand(folder: &Path) -> (Store, Journal) {
     let store = Store::default();
-    let mut journal = Journal::open(folder, store.tables.clone(), secs(0)).unwrap();
+    let mut journal = Journal::lock(folder, store.tables.clone()).unwrap().load(secs(0)).unwrap();
     journal.save().unwrap();
     (store, journal)
 }

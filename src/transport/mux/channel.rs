@@ -73,6 +73,8 @@ struct ChannelState {
     /// Why the session closed the channel.
     ended: Option<Reason>,
     session: Option<Waker>,
+    /// Set once the session has moved to another process: whether it can be resumed there.
+    can_resume: Option<bool>,
 }
 
 /// The latest result of sending datagrams to one server.
@@ -170,6 +172,10 @@ impl ChannelSender {
     /// Marks the client as gone. The session can still read the packets that are buffered.
     pub fn end(&self, how: ChannelEnd) {
         self.update(|inbox| *inbox.client.get_or_insert(how));
+    }
+
+    pub fn can_resume_elsewhere(&self) -> bool {
+        self.0.lock().can_resume == Some(true)
     }
 
     pub fn ended(&self) -> Option<Reason> {
@@ -338,6 +344,13 @@ impl Link for Channel {
         if is_news && self.outbox.lock().has_room(true) {
             self.outbox.push_notice(MuxFrame::error(socket, reason));
         }
+    }
+
+    fn note_moved_session(&mut self, can_resume: bool) {
+        self.inbox.lock().can_resume = Some(can_resume);
+        let mut outbox = self.outbox.lock();
+        (outbox.has_moved_sessions, outbox.has_endings) = (true, true);
+        outbox.wake_mux();
     }
 
     fn poll_close(&mut self, _: &mut Context, reason: &Reason, _: Option<&CloseFrame>) -> Poll<()> {

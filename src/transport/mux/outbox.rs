@@ -30,8 +30,10 @@ pub(super) struct OutboxState {
     /// How many of those, from the first, have yet to get any room.
     starved: usize,
     pub ping_due: bool,
-    /// A session has closed its channel.
+    /// A session has closed its channel, or has moved.
     pub has_endings: bool,
+    /// A session has moved to the process that has taken over in an upgrade.
+    pub has_moved_sessions: bool,
     figures: Option<PathStats>,
     path_figures: Option<PathStats>,
 }
@@ -86,6 +88,10 @@ impl MuxOutbox {
     }
 
     /// Whether a session has closed its channel since the last call.
+    pub fn has_moved_sessions(&self) -> bool {
+        self.lock().has_moved_sessions
+    }
+
     pub fn take_endings(&self) -> bool {
         std::mem::take(&mut self.lock().has_endings)
     }

@@ -40,7 +40,7 @@ impl Link for StreamLink {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
         // Each byte of a framed stream may be a packet, and each packet a call into Lua.
         let mut buffer = [0; BATCH_BYTES / 16];
-        for _ in 0..if self.framing == Framing::Raw { 16 } else { 1 } {
+        for _ in 0..if self.framing.is_raw() { 16 } else { 1 } {
             match self.receive.poll_read(cx, &mut buffer).map_err(|_| LinkError::Broken)? {
                 Poll::Pending => return Ok(ReadStatus::Waiting),
                 Poll::Ready(0) => {

@@ -7,12 +7,13 @@ use std::sync::{Arc, LazyLock};
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
-    ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, Incoming, ServerConfig,
-    TokioRuntime, TransportConfig, TransportErrorCode,
+    ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, Incoming, Runtime,
+    ServerConfig, TokioRuntime, TransportConfig, TransportErrorCode,
 };
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::certificate::own_certificate;
+use super::port::{PortSocket, QuicPort};
 use super::session::WtSession;
 use crate::model::Transport;
 use crate::net::Server;
@@ -32,7 +33,7 @@ static TRANSPORT: LazyLock<Arc<TransportConfig>> = LazyLock::new(|| tuning::tran
 /// One worker's part of a WebTransport port. `SO_REUSEPORT` cannot be used, because it goes by the
 /// client's address and QUIC lets that change. So the first worker reads the socket for all.
 pub struct EndpointShard {
-    socket: Option<(UdpSocket, Vec<Sender<Incoming>>)>,
+    socket: Option<(UdpSocket, Arc<QuicPort>, Vec<Sender<Incoming>>)>,
     accepted: Receiver<Incoming>,
 }
 
@@ -41,10 +42,14 @@ pub struct EndpointShard {
 struct Dispatcher(Endpoint);
 
 impl EndpointShard {
-    pub fn all(socket: UdpSocket, workers: usize) -> impl Iterator<Item = Self> {
+    pub fn all(
+        socket: UdpSocket,
+        port: Arc<QuicPort>,
+        workers: usize,
+    ) -> impl Iterator<Item = Self> {
         let (senders, accepted): (_, Vec<_>) =
             (0..workers).map(|_| mpsc::channel(ACCEPT_QUEUE)).unzip();
-        let mut socket = Some((socket, senders));
+        let mut socket = Some((socket, port, senders));
         accepted.into_iter().map(move |accepted| Self { socket: socket.take(), accepted })
     }
 
@@ -52,7 +57,7 @@ impl EndpointShard {
     pub fn serve(self, handle: impl Fn(Incoming)) -> io::Result<impl Future<Output = ()>> {
         let Self { socket, mut accepted } = self;
         let dispatcher = match socket {
-            Some((socket, senders)) => Some(Dispatcher::new(socket)?.dispatch(senders)),
+            Some((socket, port, senders)) => Some(Dispatcher::new(socket, port)?.dispatch(senders)),
             None => None,
         };
         let take = async move {
@@ -67,10 +72,13 @@ impl EndpointShard {
 }
 
 impl Dispatcher {
-    fn new(socket: UdpSocket) -> io::Result<Self> {
+    fn new(socket: UdpSocket, port: Arc<QuicPort>) -> io::Result<Self> {
         // Each connection is given its certificate as it is accepted.
         let config = server_config(tls::server_config(Transport::Wt, Vec::new()));
-        Endpoint::new(EndpointConfig::default(), Some(config), socket, Arc::new(TokioRuntime))
+        let (mut settings, ids) = (EndpointConfig::default(), port.clone());
+        settings.cid_generator(move || Box::new(ids.connection_ids()));
+        let socket = Arc::new(PortSocket { port, socket: TokioRuntime.wrap_udp_socket(socket)? });
+        Endpoint::new_with_abstract_socket(settings, Some(config), socket, Arc::new(TokioRuntime))
             .map(Self)
     }
 

@@ -84,6 +84,15 @@ impl Decoder for Quake3 {
         out.signals.resumed = from == FromServer && self.is_playing;
         Ok(())
     }
+
+    fn save(&self) -> Vec<Option<u64>> {
+        vec![self.challenge.map(u64::from), Some(self.is_playing.into())]
+    }
+
+    fn restore(&mut self, saved: &[Option<u64>]) {
+        let &[challenge, is_playing, ..] = saved else { return };
+        (self.challenge, self.is_playing) = (challenge.map(|it| it as u32), is_playing == Some(1));
+    }
 }
 
 impl Quake3 {

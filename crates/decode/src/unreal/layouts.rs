@@ -36,6 +36,17 @@ impl<L: HeaderLayout> Layouts<L> {
         Self { known: known.into(), allowed: allowed.into(), possible, searches: 0 }
     }
 
+    pub fn save(&self) -> u64 {
+        self.possible
+    }
+
+    /// Other settings may allow other layouts. If they allow none of those, all stay possible.
+    pub fn restore(&mut self, possible: u64) {
+        if let both @ 1.. = self.possible & possible {
+            self.possible = both;
+        }
+    }
+
     pub fn likeliest(&self) -> L {
         self.allowed[self.possible.trailing_zeros() as usize]
     }

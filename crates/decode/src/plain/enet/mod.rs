@@ -108,6 +108,14 @@ impl Protocol for Enet {
 }
 
 impl Decoder for Peers {
+    fn save(&self) -> Vec<Option<u64>> {
+        vec![self.checksum.map(u64::from)]
+    }
+
+    fn restore(&mut self, saved: &[Option<u64>]) {
+        self.checksum = self.checksum.or(saved.first().copied().flatten().map(|it| it == 1));
+    }
+
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         self.splits[from as usize].begin_packet();
         self.packet(from, data, out).inspect_err(|_| self.retract(from))?;

@@ -54,6 +54,14 @@ impl Protocol for RakNet {
 }
 
 impl Decoder for Connection {
+    fn save(&self) -> Vec<Option<u64>> {
+        vec![Some(self.is_encrypted.into())]
+    }
+
+    fn restore(&mut self, saved: &[Option<u64>]) {
+        self.is_encrypted = saved.first() == Some(&Some(1));
+    }
+
     fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> Result<()> {
         self.splits[from as usize].begin_packet();
         self.packet(from, data, out).inspect_err(|_| self.retract(from))?;

@@ -154,6 +154,25 @@ impl Protocol for Classic {
 }
 
 impl Decoder for Connection {
+    fn save(&self) -> Vec<Option<u64>> {
+        let Classic { layouts, control, response, .. } = &self.game;
+        let is_text = matches!(control, Some(Control::Text(_)));
+        vec![
+            Some(layouts.save()),
+            response.map(|it| it.cast_unsigned().into()),
+            Some(is_text.into()),
+        ]
+    }
+
+    fn restore(&mut self, saved: &[Option<u64>]) {
+        let (game, &[Some(layouts), response, is_text, ..]) = (&mut self.game, saved) else {
+            return;
+        };
+        game.layouts.restore(layouts);
+        game.response = response.map(|it| (it as u32).cast_signed());
+        game.control = game.control.or((is_text == Some(1)).then_some(Control::Text(Count::Fixed)));
+    }
+
     fn retract(&mut self, from: Direction) {
         self.repeats[from as usize].retract();
     }

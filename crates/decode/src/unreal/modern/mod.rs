@@ -143,6 +143,30 @@ impl Protocol for Modern {
 }
 
 impl Decoder for Connection {
+    fn save(&self) -> Vec<Option<u64>> {
+        let Self { game, prefix, is_prefix_sure, body, .. } = self;
+        let (magic_bits, has_ids) = (prefix.magic_bits.into(), prefix.has_ids.into());
+        [game.layouts.save(), magic_bits, has_ids, (*is_prefix_sure).into(), *body as u64]
+            .map(Some)
+            .into()
+    }
+
+    fn restore(&mut self, saved: &[Option<u64>]) {
+        let &[Some(layouts), Some(magic_bits), Some(has_ids), Some(is_sure), Some(body), ..] =
+            saved
+        else {
+            return;
+        };
+        self.game.layouts.restore(layouts);
+        let magic_bits = self.game.magic_bits.unwrap_or(magic_bits as u32);
+        self.prefix = Prefix { magic_bits, has_ids: self.game.has_ids.unwrap_or(has_ids == 1) };
+        self.is_prefix_sure |= is_sure == 1;
+        self.body = [Body::Plain, Body::Encrypted]
+            .into_iter()
+            .find(|&it| it as u64 == body)
+            .unwrap_or(self.body);
+    }
+
     fn awaits_pieces(&self) -> bool {
         !self.sides[FromClient as usize].partials[1].is_empty()
     }

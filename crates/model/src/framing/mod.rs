@@ -1,12 +1,18 @@
 //! Delimits packets in a byte stream, and splits a stream back into packets.
 
+use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
 use crate::{Arrival, Packet, Reason};
 
+mod minecraft;
+
 /// How packets are delimited in a TCP stream. A length prefix counts only the payload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, Serialize, Deserialize,
+)]
 #[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
 pub enum Framing {
     Raw,
     U16Be,
@@ -15,6 +21,17 @@ pub enum Framing {
     U32Le,
     Varint,
     Line,
+    /// Java Edition's stream. Its first frames are packets, each with its length in it, and the
+    /// rest is raw, because it may be encrypted.
+    Minecraft,
+}
+
+impl Framing {
+    /// Whether packets are written as they are, and may be any part of the stream.
+    #[inline]
+    pub fn is_raw(self) -> bool {
+        matches!(self, Self::Raw | Self::Minecraft)
+    }
 }
 
 /// A varint is LEB128, and holds at most 32 bits.
@@ -51,7 +68,7 @@ pub fn encode(framing: Framing, payload: &[u8], out: &mut Vec<u8>) -> Result<(),
     check(framing, payload)?;
     let (short, long) = (payload.len() as u16, payload.len() as u32);
     match framing {
-        Framing::Raw => {}
+        Framing::Raw | Framing::Minecraft => {}
         Framing::U16Be => out.extend(short.to_be_bytes()),
         Framing::U16Le => out.extend(short.to_le_bytes()),
         Framing::U32Be => out.extend(long.to_be_bytes()),
@@ -80,14 +97,16 @@ fn line_of(payload: &[u8]) -> &[u8] {
 
 /// Splits a stream into packets. It buffers at most one incomplete packet, and skips one that is
 /// larger than `max_packet` without buffering it.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Deframer {
     framing: Framing,
     max_packet: usize,
+    #[serde(with = "crate::base64")]
     held: Vec<u8>,
     state: State,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum State {
     /// `held` has the start of a length, or of a line.
     Start,
@@ -96,19 +115,29 @@ enum State {
     /// This much is left of an oversized payload.
     SkipBytes(usize),
     SkipLine,
+    /// `held` has the start of a Minecraft frame, and this many have come before it.
+    Opening(u8),
 }
 
 impl Deframer {
     #[inline]
     pub fn new(framing: Framing, max_packet: usize) -> Self {
-        Self { framing, max_packet, held: Vec::new(), state: State::Start }
+        let state = if framing == Framing::Minecraft { State::Opening(0) } else { State::Start };
+        Self { framing, max_packet, held: Vec::new(), state }
+    }
+
+    /// Whether the rest of the stream is passed on in the chunks that it comes in.
+    #[inline]
+    pub fn is_raw(&self) -> bool {
+        self.framing.is_raw() && self.state == State::Start
     }
 
     #[inline]
     pub fn feed(&mut self, mut bytes: &[u8], out: &mut Vec<Arrival>) -> Result<(), Reason> {
         while !bytes.is_empty() {
             let used = match (self.framing, self.state) {
-                (Framing::Raw, _) => {
+                (_, State::Opening(frames)) => self.opening(frames, bytes, out),
+                (Framing::Raw | Framing::Minecraft, _) => {
                     let chunk = &bytes[..bytes.len().min(self.max_packet)];
                     out.push(Arrival::Packet(Packet::copy_of(chunk)));
                     chunk.len()
@@ -132,7 +161,7 @@ impl Deframer {
 
     #[inline]
     pub fn is_between_packets(&self) -> bool {
-        self.state == State::Start && self.held.is_empty()
+        matches!(self.state, State::Start | State::Opening(_)) && self.held.is_empty()
     }
 
     /// The memory that it uses, in bytes.
@@ -147,11 +176,33 @@ impl Deframer {
     pub fn finish(&mut self, out: &mut Vec<Arrival>) {
         let unfinished = matches!(self.state, State::Payload(_)) || !self.held.is_empty();
         match self.framing {
+            Framing::Minecraft if unfinished => {
+                out.push(Arrival::Packet(Packet::copy_of(&self.held)))
+            }
             Framing::Line if unfinished => self.emit(&[], out),
             _ if unfinished => out.push(Arrival::Skipped(Reason::ProtocolError)),
             _ => {}
         }
         (self.held, self.state) = (Vec::new(), State::Start);
+    }
+
+    /// Returns how many of the bytes it has used.
+    fn opening(&mut self, frames: u8, bytes: &[u8], out: &mut Vec<Arrival>) -> usize {
+        let (known, room) = (self.held.len(), self.max_packet - self.held.len());
+        self.held.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        let (end, is_last) = match minecraft::Opening::of(&self.held, frames) {
+            minecraft::Opening::Incomplete if self.held.len() < self.max_packet => {
+                return bytes.len();
+            }
+            minecraft::Opening::Incomplete | minecraft::Opening::Unframed => {
+                (self.held.len(), true)
+            }
+            minecraft::Opening::Frame { size, is_last } => (size, is_last),
+        };
+        out.push(Arrival::Packet(Packet::copy_of(&self.held[..end])));
+        self.held = Vec::new();
+        self.state = if is_last { State::Start } else { State::Opening(frames + 1) };
+        end - known
     }
 
     fn length(&mut self, byte: u8, out: &mut Vec<Arrival>) -> Result<(), Reason> {

@@ -1,0 +1,56 @@
+//! The series of each route's servers. They are made anew for each scrape, so a server that is no
+//! longer listed has none.
+
+use prometheus::GaugeVec;
+
+use super::Metrics;
+use crate::servers::ServerStatus;
+
+impl Metrics {
+    /// Replaces all series with those of these servers, each of which comes with its route.
+    pub fn set_servers(&self, servers: &[(&str, ServerStatus)]) {
+        let family = |name, help, labels: &[&str]| {
+            let family = self.scope.family(name, help, labels, GaugeVec::new);
+            family.reset();
+            family
+        };
+        let urls: Vec<_> = servers.iter().map(|(_, status)| status.url()).collect();
+        let set = |name, help, value: fn(&ServerStatus) -> Option<f64>| {
+            let family = family(name, help, &["route", "server"]);
+            for ((route, status), url) in servers.iter().zip(&urls) {
+                value(status).inspect(|&it| family.with_label_values(&[*route, url]).set(it));
+            }
+        };
+        set("server_up", "1 while a server answers its probes.", |it| {
+            it.probes.is_up().map(f64::from)
+        });
+        set("server_drained", "1 while a server is drained.", |it| Some(it.is_drained.into()));
+        set("server_sessions", "Sessions that a server has.", |it| Some(it.sessions as f64));
+        set("server_probe_seconds", "How long the last probe took.", |it| {
+            Some(it.round_trip()?.as_secs_f64())
+        });
+        set("server_players", "Players, as the server counts them.", |it| {
+            Some(it.current_report()?.players?.into())
+        });
+        set("server_max_players", "The server's places.", |it| {
+            Some(it.current_report()?.max_players?.into())
+        });
+
+        let info = family(
+            "server_info",
+            "A server's name and map, as labels.",
+            &["route", "server", "name", "map"],
+        );
+        for ((route, status), url) in servers.iter().zip(&urls) {
+            let Some(report) = status.current_report() else { continue };
+            let [name, map] =
+                [&report.name, &report.map].map(|it| it.as_deref().unwrap_or_default());
+            info.with_label_values(&[*route, url, name, map]).set(1.0);
+        }
+    }
+
+    pub fn set_server_list_failed(&self, route: &str, has_failed: bool) {
+        let help = "1 while a route's server file is unusable, or its SRV name has no record.";
+        self.scope.with("route", route).gauge("server_list_failed", help).set(has_failed.into());
+    }
+}

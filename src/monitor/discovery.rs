@@ -1,0 +1,195 @@
+//! Follows the lists of servers that change while the proxy runs: files, and SRV records.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::every;
+use crate::config::{self, Discovery, FileStamp, MAX_SERVERS, Scheme, Upstream};
+use crate::lists::{WatchedFile, WriteEvents, WriteState};
+use crate::net::{Server, Service};
+use crate::plan::RoutePlan;
+use crate::servers::{Listed, Preference};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a file that was written in place has to stay the same. A script that appends one line
+/// at a time closes the file after each.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// How often the cache is asked for an SRV name. It asks DNS only once the TTL has passed.
+const SRV_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The files of all routes. What is known of a file's writer outlasts a reload.
+#[derive(Default)]
+pub struct ServerFiles(Rc<RefCell<Watched>>);
+
+#[derive(Default)]
+struct Watched {
+    events: Option<WriteEvents>,
+    files: HashMap<PathBuf, ServerFile>,
+}
+
+struct ServerFile {
+    writes: WatchedFile,
+    stamp: FileStamp,
+    changed_at: Instant,
+    is_unread: bool,
+    /// That of the last version that was used.
+    text: String,
+}
+
+impl ServerFiles {
+    /// Returns the work of watching the files of these routes.
+    pub fn follow(&mut self, routes: &[RoutePlan]) -> impl Future<Output = ()> + use<> {
+        let file_of =
+            |route: &RoutePlan| match (route.rules.servers.discovery(), &route.rules.upstream) {
+                (Some(Discovery::File(path)), Upstream::Fixed(list)) => {
+                    Some((route.clone(), path.clone(), list.scheme()))
+                }
+                _ => None,
+            };
+        let (users, watched): (Vec<_>, _) =
+            (routes.iter().filter_map(file_of).collect(), self.0.clone());
+        watched.borrow_mut().keep(users.iter().map(|(_, path, _)| path));
+        async move {
+            let mut polls = every(POLL_INTERVAL);
+            while !users.is_empty() {
+                polls.tick().await;
+                for (path, file) in watched.borrow_mut().poll() {
+                    let text = config::read_server_file(path);
+                    // It may have been written to while it was read.
+                    if FileStamp::of(path) == file.stamp {
+                        let routes = users.iter().filter(|(_, its, _)| its == path);
+                        file.apply(path, &text, routes.map(|(route, _, scheme)| (route, *scheme)));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Watched {
+    fn keep<'a>(&mut self, paths: impl Iterator<Item = &'a PathBuf>) {
+        let mut earlier = std::mem::take(&mut self.files);
+        for path in paths {
+            let new = || earlier.remove(path).unwrap_or_else(|| ServerFile::new(path));
+            self.files.entry(path.clone()).or_insert_with(new).is_unread = true;
+        }
+        if self.events.is_none() && !self.files.is_empty() {
+            self.events = WriteEvents::new().ok();
+        }
+    }
+
+    /// The files that have changed, and that their writers have finished.
+    fn poll(&mut self) -> impl Iterator<Item = (&PathBuf, &mut ServerFile)> {
+        for (path, file) in &mut self.files {
+            let stamp = FileStamp::of(path);
+            if std::mem::replace(&mut file.stamp, stamp) != stamp {
+                (file.is_unread, file.changed_at) = (true, Instant::now());
+            }
+        }
+        let mut writes: Vec<_> = self.files.values_mut().map(|file| &mut file.writes).collect();
+        self.events.iter().for_each(|events| events.poll(&mut writes));
+        self.files.iter_mut().filter(|(_, file)| {
+            file.is_unread
+                && match file.writes.state {
+                    WriteState::Renamed => true,
+                    WriteState::Open => false,
+                    WriteState::Created | WriteState::Closed => {
+                        file.changed_at.elapsed() >= SETTLE_TIME
+                    }
+                }
+        })
+    }
+}
+
+impl ServerFile {
+    fn new(path: &Path) -> Self {
+        let (writes, stamp) = (WatchedFile::new(path), FileStamp::of(path));
+        let text = config::read_server_file(path).unwrap_or_default();
+        Self { writes, stamp, changed_at: Instant::now(), is_unread: true, text }
+    }
+
+    fn apply<'a>(
+        &mut self,
+        path: &Path,
+        text: &Result<String, String>,
+        routes: impl Iterator<Item = (&'a RoutePlan, Scheme)>,
+    ) {
+        (self.is_unread, self.writes.state) = (false, WriteState::Closed);
+        for (route, scheme) in routes {
+            let servers = text.clone().and_then(|text| self.parse(path, text, scheme));
+            let listed =
+                servers.map(|all| all.into_iter().map(|it| (it, Preference::USUAL)).collect());
+            update(route, listed);
+        }
+    }
+
+    fn parse(&mut self, path: &Path, text: String, scheme: Scheme) -> Result<Vec<Server>, String> {
+        let servers = config::parse_server_file(&text, path, scheme)?;
+        // What is left of `:27015` may still be a port.
+        let is_cut_short = !text.ends_with('\n')
+            && self
+                .text
+                .strip_prefix(&text)
+                .is_some_and(|rest| rest.starts_with(|it: char| !it.is_whitespace()));
+        if servers.is_empty() || is_cut_short {
+            let fault =
+                if servers.is_empty() { "has no server" } else { "ends in the middle of a line" };
+            return Err(format!("{} {fault}", path.display()));
+        }
+        self.text = text;
+        Ok(servers)
+    }
+}
+
+/// Ends at once unless the route's upstream is an SRV name.
+pub async fn follow_srv(route: RoutePlan) {
+    let (servers, Upstream::Fixed(list)) = (&route.rules.servers, &route.rules.upstream) else {
+        return;
+    };
+    let Some(Discovery::Srv(name)) = servers.discovery() else { return };
+    let (mut polls, mut earlier) = (every(SRV_INTERVAL), None);
+    loop {
+        polls.tick().await;
+        let mut records = servers.dns().services(name.clone()).await.unwrap_or_default();
+        // Name servers shuffle their answers.
+        records.sort_by_cached_key(|it| (it.priority, it.host.to_string(), it.port));
+        records.truncate(MAX_SERVERS);
+        if earlier.replace(records.clone()).as_ref() == Some(&records) {
+            continue;
+        }
+        let listed = records.into_iter().map(|Service { host, port, priority, weight }| {
+            (
+                Server::plain(list.transport, host, port),
+                Preference { priority: priority.into(), weight },
+            )
+        });
+        let listed: Vec<_> = listed.collect();
+        if listed.is_empty() {
+            warn!(
+                route = &*route.name,
+                "DNS gives no SRV record for {name}, so the route has no server"
+            );
+        }
+        let is_empty = listed.is_empty();
+        update(&route, Ok(listed));
+        route.rules.shared.metrics.set_server_list_failed(&route.name, is_empty);
+    }
+}
+
+fn update(route: &RoutePlan, listed: Result<Vec<Listed>, String>) {
+    route.rules.shared.metrics.set_server_list_failed(&route.name, listed.is_err());
+    match listed {
+        Ok(listed) => {
+            let servers = listed.len();
+            if route.rules.servers.set_discovered(listed) && servers > 0 {
+                info!(route = &*route.name, servers, "the route has a new list of servers");
+            }
+        }
+        Err(why) => warn!(route = &*route.name, "the route keeps its earlier servers: {why}"),
+    }
+}

@@ -1,0 +1,69 @@
+//! Reads the UDP ports while no worker does.
+//!
+//! With the kernel's default limits, a port's buffer holds about 500 datagrams, which a thousand
+//! players send in 17 ms.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::Transfer;
+use crate::model::Packet;
+use crate::sys::{self, Datagram};
+use crate::transport::udp_listener::HeldDatagram;
+
+const INTERVAL: Duration = Duration::from_millis(1);
+/// Beyond this, datagrams stay in the kernel, which drops and counts those that it has no room for.
+const MAX_BYTES: usize = 32 << 20;
+
+/// What each worker is to be given.
+pub type HeldDatagrams = Vec<(usize, Transfer)>;
+
+pub struct DatagramHolder {
+    stop: mpsc::Sender<()>,
+    thread: JoinHandle<HeldDatagrams>,
+}
+
+impl DatagramHolder {
+    /// Each socket comes with its worker and its port's address.
+    pub fn start(sockets: Vec<(usize, SocketAddr, UdpSocket)>) -> io::Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        let thread =
+            thread::Builder::new().name("upgrade".into()).spawn(move || hold(sockets, &stopped))?;
+        Ok(Self { stop, thread })
+    }
+
+    pub fn finish(self) -> HeldDatagrams {
+        drop(self.stop);
+        self.thread.join().unwrap_or_default()
+    }
+}
+
+fn hold(
+    sockets: Vec<(usize, SocketAddr, UdpSocket)>,
+    stopped: &mpsc::Receiver<()>,
+) -> HeldDatagrams {
+    let (mut held, mut size) = (Vec::from_iter(sockets.iter().map(|_| Vec::new())), 0);
+    let mut pause = Duration::ZERO;
+    while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+        pause = INTERVAL;
+        for ((.., socket), held) in sockets.iter().zip(&mut held) {
+            if size >= MAX_BYTES {
+                break;
+            }
+            let keep = |Datagram { data, peer, local }: Datagram| {
+                size += data.len() + Packet::OVERHEAD;
+                held.push(HeldDatagram { data: data.into(), peer, local });
+            };
+            if let Ok(sys::BATCH) = sys::receive(socket, keep) {
+                pause = Duration::ZERO;
+            }
+        }
+    }
+    let filled = sockets.into_iter().zip(held).filter(|(_, held)| !held.is_empty());
+    filled
+        .map(|((worker, address, _), held)| (worker, Transfer::Datagrams(address, held)))
+        .collect()
+}

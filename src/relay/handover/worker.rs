@@ -1,0 +1,129 @@
+//! The steps of an upgrade, as one worker takes them.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::{DEPARTURE, Departure, Refusals, Transfer};
+use crate::model::{Reason, Transport};
+use crate::relay::driver::{Driver, RestoreError, SavedDriver};
+use crate::relay::worker::WorkerState;
+use crate::relay::{PendingConnections, clock};
+use crate::transport::saved::SavedSockets;
+use crate::transport::udp_listener::UdpListener;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// See the methods of [`Workers`](super::Workers).
+pub enum Step {
+    Pause(Departure),
+    Resume,
+    Retire(mpsc::Sender<()>),
+    Receive(Transfer, Vec<OwnedFd>),
+    Report(mpsc::Sender<io::Result<Refusals>>),
+}
+
+/// The sessions that have come before the old process has let go of them.
+#[derive(Default)]
+pub struct Arrivals {
+    #[allow(clippy::vec_box, reason = "a driver is spawned in its box")]
+    drivers: Vec<Box<Driver>>,
+    refusals: Refusals,
+    failure: Option<io::Error>,
+}
+
+impl WorkerState {
+    pub(in crate::relay) fn take_step(&mut self, step: Step) {
+        match step {
+            Step::Pause(departure) => self.pause(departure),
+            Step::Resume => {
+                DEPARTURE.set(None);
+                self.gate.set_open(true);
+                let (drivers, now) =
+                    (self.arrivals.take().into_iter().flat_map(|it| it.drivers), clock::now());
+                drivers.for_each(|driver| driver.spawn(false, now));
+            }
+            Step::Retire(connections) => self.retire(connections),
+            Step::Receive(transfer, sockets) => self.receive(transfer, sockets),
+            Step::Report(report) => {
+                let Some(Arrivals { refusals, failure, .. }) = &mut self.arrivals else { return };
+                let _ = report.send(failure.take().map_or(Ok(std::mem::take(refusals)), Err));
+            }
+        }
+    }
+
+    fn pause(&mut self, departure: Departure) {
+        self.gate.set_open(false);
+        for ((_, address), (slot, _)) in &self.listeners {
+            let flows = slot.udp.get().map(|port| port.save_flows()).unwrap_or_default();
+            if !flows.is_empty()
+                && let Err(error) = departure.send(Transfer::Flows(*address, flows), &[])
+            {
+                departure.fail(error);
+            }
+        }
+        DEPARTURE.set(Some(departure));
+    }
+
+    fn retire(&mut self, connections: mpsc::Sender<()>) {
+        self.listeners.drain().for_each(|(_, (_, task))| task.abort());
+        // Each handshake, download and mux holds this table.
+        let pending =
+            Rc::downgrade(&std::mem::replace(&mut self.pending, PendingConnections::new(0)));
+        spawn_local(async move {
+            while pending.strong_count() > 0 {
+                sleep(POLL_INTERVAL).await;
+            }
+            drop(connections);
+        });
+    }
+
+    fn receive(&mut self, transfer: Transfer, sockets: Vec<OwnedFd>) {
+        match transfer {
+            Transfer::Session(saved) => self.receive_session(*saved, sockets),
+            Transfer::Command(id, command) => {
+                let record = self.shared.registry.record(id);
+                record.inspect(|record| record.send(command));
+            }
+            Transfer::Flows(address, flows) => {
+                _ = self.udp_port(address).map(|it| it.restore_flows(flows))
+            }
+            Transfer::Datagrams(address, held) => {
+                _ = self.udp_port(address).map(|it| it.add_held(held))
+            }
+        }
+    }
+
+    fn receive_session(&mut self, saved: SavedDriver, sockets: Vec<OwnedFd>) {
+        let (id, port) = (saved.pipeline.info.id, self.udp_port(saved.listener.address));
+        let route = self.routes.get(&saved.pipeline.info.route).ok_or(Reason::RouteChanged.into());
+        let restored = route
+            .and_then(|it| Driver::restore(saved, SavedSockets(sockets.into_iter()), &it, port));
+        match (restored, &mut self.arrivals) {
+            (Ok(driver), Some(arrivals)) => arrivals.drivers.push(driver),
+            (Ok(driver), None) => driver.spawn(false, clock::now()),
+            (Err(RestoreError::Refused(Reason::ScriptError)), Some(arrivals)) => {
+                arrivals.failure =
+                    Some(io::Error::other("the scripts have no memory for the sessions' state"))
+            }
+            (Err(RestoreError::Refused(reason)), Some(arrivals)) => {
+                drop(arrivals.refusals.insert(id, reason))
+            }
+            (Err(RestoreError::Failed(error)), Some(arrivals)) => arrivals.failure = Some(error),
+            (Err(error), None) => {
+                warn!(session = id, ?error, "closed a session that began during the upgrade")
+            }
+        }
+    }
+
+    fn udp_port(&self, address: SocketAddr) -> Option<&Rc<UdpListener>> {
+        self.listeners.get(&(Transport::Udp, address))?.0.udp.get()
+    }
+}

@@ -1,0 +1,76 @@
+//! Copies the store to the process that takes over in an upgrade, as records of the file format.
+//!
+//! All of it is copied while sessions still run. Only what changes afterwards has to wait for them.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::fleet::TableKind;
+use super::format::Record;
+use super::table::Key;
+use super::{Store, banned_network};
+use crate::model::Moment;
+
+impl Store {
+    /// While this is on, changed keys are noted for [`export_changes`](Self::export_changes).
+    pub fn follow_changes(&self, is_on: bool) {
+        self.tables.numbered().iter().for_each(|(_, table)| table.write().set_followed(is_on));
+    }
+
+    /// No lock is held between two records.
+    pub fn export_all(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.tables.numbered().into_iter().flat_map(|(number, table)| {
+            let after = move |key: Option<&Key>| table.read().after(key);
+            let entries = std::iter::successors(after(None), move |(key, _)| after(Some(key)));
+            entries.map(move |(key, entry)| {
+                Record { table: number, key: &key, entry: Some(entry) }.encode()
+            })
+        })
+    }
+
+    /// The records of the keys that have changed since the last call.
+    pub fn export_changes(&self) -> Vec<u8> {
+        let mut records = Vec::new();
+        for (number, table) in self.tables.numbered() {
+            let keys = table.write().take_followed();
+            for key in keys {
+                let entry = table.read().get(&key, Duration::ZERO).cloned();
+                records.extend(Record { table: number, key: &key, entry }.encode());
+            }
+        }
+        records
+    }
+
+    /// Applies records, and if `publishes`, sends them to the fleet too. Returns the addresses that
+    /// they ban, or `None` if they are damaged.
+    pub fn import(&self, mut records: &[u8], publishes: bool, now: Moment) -> Option<Vec<IpAddr>> {
+        let (date, mut banned) = (self.calendar.unix(now), Vec::new());
+        while !records.is_empty() {
+            let (Record { table: number, key, entry }, rest) = Record::decode(records).ok()?;
+            let (_, table) = self.tables.numbered().into_iter().find(|(its, _)| *its == number)?;
+            let (mut table, outbox) =
+                (table.write(), self.fleet.as_ref().filter(|_| publishes).map(|it| &it.outbox));
+            let entry = entry.filter(|entry| entry.ends > date);
+            match (outbox, number, &entry) {
+                (Some(outbox), b'B', Some(entry)) => {
+                    outbox.put(TableKind::Ban, key, entry.clone(), date)
+                }
+                (Some(outbox), b'K', Some(entry)) => {
+                    outbox.put(TableKind::Key, key, entry.clone(), date)
+                }
+                _ => {}
+            }
+            banned.extend(
+                banned_network(key)
+                    .filter(|_| number == b'B' && entry.is_some())
+                    .map(|it| it.addr()),
+            );
+            match entry {
+                Some(entry) => table.insert(key, entry),
+                None => table.remove(key),
+            }
+            records = rest;
+        }
+        Some(banned)
+    }
+}
