@@ -90,6 +90,42 @@ groups:
           description: >-
             The log's "upstream failed" lines name the server and the cause. Start it, or take it out of `upstream`.
 
+      - alert: TollbridgeServerDown
+        # Every script has a series of errors from the start, which tells the routes whose servers sleep on purpose.
+        expr: |
+          tollbridge_server_up == 0
+            unless tollbridge_server_drained == 1
+            unless on (job, instance, route) tollbridge_script_errors_total{script="builtin:wake"}
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.server }} of {{ $labels.route }} does not answer the probes of {{ $labels.instance }}'
+          description: >-
+            It gets no new sessions. `tollbridge servers` and the inspector say why its probes fail. Restart it, or drain it
+            if it is meant to be off.
+
+      - alert: TollbridgeNoServerUp
+        expr: |
+          max without (server) (tollbridge_server_up * (1 - tollbridge_server_drained)) == 0
+            unless on (job, instance, route) tollbridge_script_errors_total{script="builtin:wake"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'Every server of {{ $labels.route }} on {{ $labels.instance }} is down or drained'
+          description: >-
+            New players cannot get in. `tollbridge servers` and the inspector say why. Start a server, or put a drained one
+            back. If the servers are running, check the route's `health`.
+
+      - alert: TollbridgeServerListFailed
+        expr: tollbridge_server_list_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot read the list of servers of {{ $labels.route }}'
+          description: >-
+            The log has the cause. If it is a file, the route keeps its last good list, but a restart would not. If it is an
+            SRV name with no record, the route has only its fallback.
+
       - alert: TollbridgeSessionsNearCap
         expr: tollbridge_sessions_active / tollbridge_sessions_max > 0.9
         for: 5m
@@ -183,6 +219,15 @@ groups:
           description: >-
             Players are not affected. For write_error, free the disk or lower `capture.max_size`. For slow_disk, use a
             faster one or `mode: triggered`.
+
+      - alert: TollbridgeAccessLogLosing
+        expr: increase(tollbridge_access_log_lost_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'The access log of {{ $labels.instance }} is missing sessions'
+          description: >-
+            Players are not affected. If the log says "cannot write the access log", free the disk or mend the path.
+            Otherwise the disk is too slow, or there is a flood of short sessions.
 
       - alert: TollbridgeStoreDown
         expr: tollbridge_store_up == 0

@@ -283,3 +283,68 @@ tests:
         expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateExpired", alertstate="firing"})'
         exp_samples: [{labels: '{instance="bad", route="game", severity="critical"}', value: 1}]
       - {eval_time: 8m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeCertificateExpired", alertstate="firing"})', exp_samples: []}
+
+  - name: one server stays down, one restarts, one is drained and one sleeps
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_server_up{instance="bad", route="game", server="a"}', values: 1 0x3 1 1}
+      - {series: 'tollbridge_server_drained{instance="bad", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_script_errors_total{instance="bad", route="game", script="chat.lua"}', values: 0x6}
+      - {series: 'tollbridge_server_up{instance="good", route="game", server="a"}', values: 1 0 0 1x3}
+      - {series: 'tollbridge_server_drained{instance="good", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_server_up{instance="good", route="game", server="b"}', values: 0x6}
+      - {series: 'tollbridge_server_drained{instance="good", route="game", server="b"}', values: 1x6}
+      - {series: 'tollbridge_server_up{instance="asleep", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_server_drained{instance="asleep", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_script_errors_total{instance="asleep", route="game", script="builtin:wake"}', values: 0x6}
+    promql_expr_test:
+      - {eval_time: 2m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeServerDown", alertstate="firing"})', exp_samples: []}
+      - eval_time: 3m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeServerDown", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="bad", route="game", server="a", severity="warning"}', value: 1}]
+      - {eval_time: 5m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeServerDown", alertstate="firing"})', exp_samples: []}
+
+  - name: a route's only running server is drained, another has one left, and a third sleeps
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_server_up{instance="bad", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_server_drained{instance="bad", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_server_up{instance="bad", route="game", server="b"}', values: 1x6}
+      - {series: 'tollbridge_server_drained{instance="bad", route="game", server="b"}', values: 0 1 1 1 0x2}
+      - {series: 'tollbridge_server_up{instance="good", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_server_drained{instance="good", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_server_up{instance="good", route="game", server="b"}', values: 1x6}
+      - {series: 'tollbridge_server_drained{instance="good", route="game", server="b"}', values: 0x6}
+      - {series: 'tollbridge_server_up{instance="asleep", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_server_drained{instance="asleep", route="game", server="a"}', values: 0x6}
+      - {series: 'tollbridge_script_errors_total{instance="asleep", route="game", script="builtin:wake"}', values: 0x6}
+    promql_expr_test:
+      - {eval_time: 1m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeNoServerUp", alertstate="firing"})', exp_samples: []}
+      - eval_time: 2m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeNoServerUp", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="bad", route="game", severity="critical"}', value: 1}]
+      - {eval_time: 4m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeNoServerUp", alertstate="firing"})', exp_samples: []}
+
+  - name: a server file stays unusable on one proxy, and is soon put right on another
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_server_list_failed{instance="bad", route="game"}', values: 0 1x6 0}
+      - {series: 'tollbridge_server_list_failed{instance="good", route="game"}', values: 0 1 1 0x5}
+    promql_expr_test:
+      - {eval_time: 5m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeServerListFailed", alertstate="firing"})', exp_samples: []}
+      - eval_time: 6m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeServerListFailed", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="bad", route="game", severity="warning"}', value: 1}]
+      - {eval_time: 8m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeServerListFailed", alertstate="firing"})', exp_samples: []}
+
+  - name: an access log loses one line, and another did so long ago
+    interval: 1m
+    input_series:
+      - {series: 'tollbridge_access_log_lost_total{instance="bad"}', values: 0 0 1x15}
+      - {series: 'tollbridge_access_log_lost_total{instance="good"}', values: 7x17}
+    promql_expr_test:
+      - {eval_time: 1m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeAccessLogLosing", alertstate="firing"})', exp_samples: []}
+      - eval_time: 2m
+        expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeAccessLogLosing", alertstate="firing"})'
+        exp_samples: [{labels: '{instance="bad", severity="warning"}', value: 1}]
+      - {eval_time: 14m, expr: 'count without (alertname, alertstate) (ALERTS{alertname="TollbridgeAccessLogLosing", alertstate="firing"})', exp_samples: []}

@@ -2,16 +2,18 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { rmSync, writeFileSync } from "node:fs";
+import { renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
 import { blockDirectPaths, fails, figure, JOIN, player, Rendezvous, TOKEN, VIA } from "./hosting.js";
 import { joinRoom } from "./member.js";
 import { ask, connect, udpServer } from "./peers.js";
 import { fixture, inRepository, run, scratch, until } from "./programs.js";
-import { ADMIN, metric, startCommand } from "./proxy.js";
+import { ADMIN, metric, scrape, startCommand } from "./proxy.js";
 
-const [ECHO, CLOSED] = [7777, 7778];
+const [ECHO, CLOSED, ARENA] = [7777, 7778, 7779];
+const ARENA_INFO = Buffer.from("\xff\xff\xff\xffinfoResponse\n\\hostname\\Arena\\mapname\\dm1\\clients\\3\\sv_maxclients\\8", "latin1");
+const HEALTH = { probe: "quake3", every: "200ms", timeout: "10s" };
 /** Of counted.yaml. A packet is its number, one of these, and the message's fields. */
 const [DATA, ACK, GUID, UNKNOWN] = [0, 3, 4, 9];
 
@@ -22,6 +24,13 @@ const ROUTES = {
   narrow: { limits: { sessions: 1, packets_per_second: 1 } },
   lossy: { impair: { client: { loss: "100%" } } },
   dead: { upstream: `udp://127.0.0.1:${CLOSED}` },
+  checked: { upstream: { file: "servers.txt" }, fallback: `udp://127.0.0.1:${CLOSED}`, health: HEALTH },
+  asleep: {
+    upstream: `udp://127.0.0.1:${CLOSED}`,
+    decoder: "quake3",
+    health: HEALTH,
+    scripts: [{ file: "builtin:wake", with: { start: `http://127.0.0.1:${CLOSED}/start` } }],
+  },
   secure: { listen: "wss://127.0.0.1:8349", tls: { cert: "cert.pem", key: "key.pem" } },
   ordered: { listen: "wss://127.0.0.1:8350", tls: { acme: { domains: "game.test", directory: `https://127.0.0.1:${CLOSED}/` } } },
   token: { upstream: "token", tokens: "tokens" },
@@ -61,9 +70,13 @@ export class Scenario {
     const rendezvous = { listen: VIA, token: TOKEN, limits: { bytes_per_second: "16KiB" } };
     const [lists, http] = [{ vips: "vips.txt" }, { allow: `http://127.0.0.1:${CLOSED}` }];
     this.#write("vips.txt", "alice\n");
-    this.#write("config.json", JSON.stringify({ drain: "0s", admin: { listen: ADMIN }, lists, http, rendezvous, routes }));
+    this.#write("servers.txt", `udp://127.0.0.1:${ARENA}\n`);
+    const config = { drain: "0s", admin: { listen: ADMIN }, access_log: "log/sessions.jsonl", lists, http, rendezvous, routes };
+    this.#write("config.json", JSON.stringify(config));
+    await udpServer(this.#t, ARENA, () => ARENA_INFO);
     await udpServer(this.#t, ECHO);
     this.#rendezvous = new Rendezvous(this.#t, await startCommand(this.#t, ["run", join(this.#folder, "config.json")]));
+    await until("the server file to be read", async () => (await scrape()).includes("tollbridge_server_list_failed{"));
   }
 
   refused(path, status = /403/) {
@@ -83,6 +96,10 @@ export class Scenario {
     await this.#send("lossy", ["lost"]);
     await this.#send("dead", ["anyone?"]);
 
+    await ask(await this.#send("checked", []), "anyone?");
+    assert.ok((await fetch(`http://${ADMIN}/api/v1/servers/127.0.0.1:${ARENA}/drain`, { method: "PUT", headers: { "Content-Type": "application/json" } })).ok);
+    this.#write("servers.txt", "");
+
     const member = await joinRoom(this.#t, url("party"), "secret");
     const leaver = await joinRoom(this.#t, url("party"), "secret");
     leaver.send(member.address, "bound");
@@ -92,8 +109,10 @@ export class Scenario {
     member.send("192.0.2.1", "outside the room");
     await assert.rejects(joinRoom(this.#t, url("party"), "secret"), /room_full/);
 
-    rmSync(join(this.#folder, "spoilt"), { recursive: true });
-    this.#write("spoilt", "a file where the folder was");
+    for (const folder of ["spoilt", "log"]) {
+      renameSync(join(this.#folder, folder), join(this.#folder, `${folder}.old`));
+      this.#write(folder, "a file where the folder was");
+    }
     (await this.#send("spoilt", [])).terminate();
     await this.#send("spoilt", ["not captured"]);
 

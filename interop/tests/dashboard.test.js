@@ -147,8 +147,15 @@ test("Prometheus scrapes a scenario", async (t) => {
   });
 
   await t.test("one event is enough for the alerts on rare ones", async () => {
-    const rare = 'ALERTS{alertstate="firing", alertname=~"Tollbridge(Full|ScriptErrors|CaptureLosing)"}';
-    await until("three alerts", () => holds(`count(${rare}) == 3`));
+    const rare = 'ALERTS{alertstate="firing", alertname=~"Tollbridge(Full|ScriptErrors|CaptureLosing|AccessLogLosing)"}';
+    await until("four alerts", () => holds(`count(${rare}) == 4`));
+  });
+
+  await t.test("the alerts on servers start for a route that has lost them, and not for one that sleeps", async () => {
+    const started = 'ALERTS{alertname=~"Tollbridge(ServerDown|NoServerUp|ServerListFailed)"}';
+    await until("three alerts", () => holds(`count(${started}) >= 3`));
+    assert.ok(await holds('tollbridge_server_up{route="asleep"} == 0'));
+    assert.deepEqual((await query(started)).map(({ labels }) => labels.route), Array(3).fill("checked"));
   });
 
   await t.test("shares show as play goes on", async () => {

@@ -8,10 +8,11 @@ import { openPage, startBrowser, startFirefox } from "../support/browser.js";
 import { joinRoom } from "../support/member.js";
 import { ask, connect, udpServer } from "../support/peers.js";
 import { run, scratch, until } from "../support/programs.js";
-import { ADMIN, startProxy } from "../support/proxy.js";
+import { ADMIN, startCommand, startProxy } from "../support/proxy.js";
 
 const [HOME, GAME, PARTY] = [`http://${ADMIN}/`, "ws://127.0.0.1:8080", "ws://127.0.0.1:8081"];
 const [TOKEN, PASSWORD] = ["c2VjcmV0+/token-of-the-admin==", "hunter2-hunter2"];
+const PHONE = { width: 360, height: 640 };
 const MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>";
 
 const SCHEMA = `
@@ -54,7 +55,10 @@ function routes() {
 test("the inspector works in Chromium", async (t) => {
   process.env.TOLLBRIDGE_ADMIN_TOKEN = TOKEN;
   await udpServer(t, 27960);
-  const proxy = await startProxy(t, routes());
+  const [config, usual] = [join(scratch(), "config.json"), routes()];
+  const configure = (more) => writeFileSync(config, JSON.stringify({ drain: "0s", admin: { listen: ADMIN }, routes: { ...usual, ...more } }));
+  configure();
+  const proxy = await startCommand(t, ["run", config]);
   const browser = await startBrowser(t);
   const { page, errors, urls } = await openPage(t, browser);
   page.setDefaultTimeout(30_000);
@@ -78,6 +82,27 @@ test("the inspector works in Chromium", async (t) => {
       return row.count();
     });
     await row.click();
+  }
+
+  /** Makes the page as small as a phone's, for the rest of this test. */
+  async function usePhone(t) {
+    const before = page.viewportSize();
+    t.after(() => page.setViewportSize(before));
+    await page.setViewportSize(PHONE);
+  }
+
+  /** Asserts that an element can be seen without scrolling sideways, and returns its box. */
+  async function fits(selector) {
+    const box = await (await shows(selector)).boundingBox();
+    assert.ok(box.x >= 0 && box.x + box.width <= PHONE.width, `${selector} is at ${JSON.stringify(box)}`);
+    assert.equal(await page.evaluate("document.documentElement.scrollWidth"), PHONE.width);
+    return box;
+  }
+
+  /** Runs `meanwhile` while the proxy is stopped with its ports open. */
+  async function frozen(meanwhile) {
+    proxy.signal("SIGSTOP");
+    await meanwhile().finally(() => proxy.signal("SIGCONT"));
   }
 
   await t.test("it asks for the token, and takes it from a link", async (t) => {
@@ -128,6 +153,45 @@ test("the inspector works in Chromium", async (t) => {
     assert.match(await page.evaluate("String(getSelection())"), /^127\.0\.0\.1:\d+$/);
   });
 
+  await t.test("Open at applies the minute that it fills in, and can be cleared", async () => {
+    await page.focus("#at");
+    assert.equal(await page.inputValue("#at"), "");
+    await page.click("#at", { position: { x: 15, y: 10 } });
+    assert.match(page.url(), /state=all&at=\d{4}-/);
+    await press("Any time");
+    assert.doesNotMatch(page.url(), /at=/);
+    assert.equal(await page.inputValue("#at"), "");
+  });
+
+  await t.test("a phone shows a name with its ping, an opened packet and Apply", async (t) => {
+    await usePhone(t);
+    for (const selector of ["#to-store", "#rows a", '#columns button:text-is("Ping")']) await fits(selector);
+    await find("Bob");
+    await openPacket(bob, text(1, "small"), "small");
+    const { y, height } = await fits("#packet");
+    assert.ok(y >= 0 && y + height <= PHONE.height + 1, `the packet is from ${y} to ${y + height}`);
+    await press("Impair…");
+    await fits('#impair-form button:text-is("Apply")');
+    await press("Cancel");
+    await page.click("#to-sessions");
+  });
+
+  await t.test("the loss of the last seconds is graded, and not that of the whole session", async (t) => {
+    const { id } = (await api("sessions?search=Ada")).sessions[0];
+    const session = await api(`sessions/${id}`);
+    const sample = (loss, age) => {
+      const side = { packets: 90, bytes: 900, dropped: 0, rtt: null, jitter: null, longest_gap: null };
+      return { time: new Date(Date.now() - age * 1000), seconds: 5, client: { ...side, loss }, server: { ...side, loss: 0.1 - loss } };
+    };
+    session.samples = [sample(0.1, 10), sample(0, 5), sample(0, 0)];
+    session.link.client.loss = 0.03;
+    await page.route(`**/sessions/${id}`, (route) => route.fulfill({ json: session }));
+    t.after(() => page.unrouteAll());
+    await page.goto(`${HOME}#/sessions/${id}`);
+    await shows('#facts tr:has-text("Loss now"):has(.dim:text-is("0%")):has(.bad:text-is("10%"))');
+    await shows('#facts tr:has-text("Loss overall"):has-text("3.0%"):not(:has(.grade))');
+  });
+
   await t.test("a packet opens as a tree beside its bytes", async () => {
     await find("Bob");
     await openPacket(bob, text(1, "hello"), "hello");
@@ -167,7 +231,10 @@ test("the inspector works in Chromium", async (t) => {
     await shows('#impair-form .problem:has-text("percentage")');
     await page.getByLabel("client loss").fill("");
     await page.getByLabel("client delay").fill("300");
-    await press("Apply");
+    await frozen(async () => {
+      await press("Apply");
+      await shows('#impair-form .problem:has-text("Waiting for the proxy")');
+    });
     await shows('#facts dd:has-text("300ms")');
     const sent = performance.now();
     await ask(bob, text(1, "slow"));
@@ -214,13 +281,31 @@ test("the inspector works in Chromium", async (t) => {
     await shows('#rows tr:has-text("Bob")');
   });
 
-  await t.test("a kick closes the client's socket", async () => {
+  await t.test("a kick closes the client's socket once, and says so if it has to wait", async () => {
     await find("Bob");
-    await press("Kick");
+    await openPacket(bob, text(1, "bye"), "bye");
+    let kicks = 0;
+    page.on("request", (request) => (kicks += request.method() === "DELETE"));
+    await frozen(async () => {
+      await press("Kick");
+      await shows('#notice:has-text("Waiting for the proxy")');
+      await press("Kick");
+    });
     await bob.closed;
+    await shows('#notice:has-text("Kicked")');
     await shows("#state .closed");
+    assert.equal(kicks, 1);
     assert.ok(await page.isDisabled("#kick"));
     assert.equal(ada.readyState, ada.OPEN);
+  });
+
+  await t.test("a closed session's packet can be dismissed", async () => {
+    await press("Close the packet");
+    assert.ok(await page.isHidden("#packet"));
+    await page.locator("#packets button").last().click();
+    await shows("#packet");
+    await page.keyboard.press("Escape");
+    assert.ok(await page.isHidden("#packet"));
   });
 
   await t.test("names, packets and script errors stay text", async () => {
@@ -270,6 +355,12 @@ test("the inspector works in Chromium", async (t) => {
     await press("Unban Eve");
     await shows('#notice:has-text("every ban of Eve")');
     assert.deepEqual((await api("bans")).bans.map(({ name }) => name), ["Evelyn"]);
+  });
+
+  await t.test("a phone shows Unban and Download", async (t) => {
+    await usePhone(t);
+    await page.getByLabel("Find a ban").fill("");
+    for (const selector of ["#bans button", "#captures button"]) await fits(selector);
   });
 
   await t.test("a command runs, and its result stays text", async () => {
@@ -351,6 +442,65 @@ test("the inspector works in Chromium", async (t) => {
     await page.goto(`${HOME}#/rooms?room=${other.id}`);
     await page.click('#rooms a:has-text("closed sessions")');
     await shows(`#rows tr:has-text("Olga"):has-text("${other.address}") .closed`);
+    await page.click("#to-overview");
+  });
+
+  await t.test("servers", async (t) => {
+    const [main, spare] = ["127.0.0.1:27961", "127.0.0.1:27962"];
+    const info = (name) => Buffer.from(`\xff\xff\xff\xffinfoResponse\n\\hostname\\${name}\\mapname\\<i>dm1\\clients\\3\\sv_maxclients\\8`, "latin1");
+    let answer = info(MARKUP);
+    await udpServer(t, 27961, () => answer);
+    await udpServer(t, 27962, () => info("Lobby"));
+    const row = (address) => `.servers tr:has-text("${address}")`;
+    const isDrained = async () => (await api("servers?route=arena")).servers[0].drained;
+
+    await t.test("a reload's new route appears in the list of routes", async () => {
+      await page.click("#to-sessions");
+      await page.waitForSelector('#route [value="chat"]', { state: "attached" });
+      const health = { probe: "quake3", every: "100ms", timeout: "500ms" };
+      configure({ arena: { listen: "ws://127.0.0.1:8082", upstream: `udp://${main}`, fallback: `udp://${spare}`, health } });
+      proxy.signal("SIGHUP");
+      await until("the reload", async () => (await api("routes")).routes.length === 3);
+      await page.focus("#route");
+      await page.selectOption("#route", "arena");
+    });
+
+    await t.test("each shows its health and what it reports, as text", async () => {
+      await until("the probes", async () => (await api("servers?route=arena")).servers.every(({ up }) => up));
+      await ask(await connect(t, "ws://127.0.0.1:8082"), "hello");
+      await page.click("#to-servers");
+      await shows(`${row(main)}:has(.chip.up):has(.sessions a:text-is("1")):has(.probe:has-text("ms"))`);
+      assert.deepEqual(await page.locator(`${row(main)} :is(.name, .map, .players)`).allTextContents(), [MARKUP, "<i>dm1", "3 / 8"]);
+      assert.equal(await page.locator("body :is(script, img, i)").count(), 0);
+      await shows(`${row(spare)} .chip:text-is("fallback")`);
+      await shows(`${row("27960")} .chip.unchecked`);
+      await page.fill("#search", "LOBBY");
+      await shows('#range:has-text("of 1")');
+      await page.fill("#search", "");
+    });
+
+    await t.test("one is drained and put back on a phone, and a double click acts once", async (t) => {
+      await usePhone(t);
+      for (const cell of [".name", ".players", ".probe"]) await fits(`${row(main)} ${cell}`);
+      const { x, y } = await fits(`${row(main)} button`);
+      // The second click comes once the button has become its opposite.
+      await page.mouse.click(x + 5, y + 5);
+      await shows('.servers header:has-text("go to the fallback")');
+      const button = page.locator(`${row(main)} button:text-is("Put back")`);
+      const clickAgain = (it) => it.dispatchEvent(new it.ownerDocument.defaultView.MouseEvent("click", { detail: 2, cancelable: true }));
+      assert.equal(await button.evaluate(clickAgain), false);
+      assert.ok(await isDrained());
+      await button.click();
+      await shows(`${row(main)} button:text-is("Drain")`);
+      assert.ok(!(await isDrained()));
+    });
+
+    await t.test("one that hangs is down with the cause, and still leads to its sessions", async () => {
+      answer = null;
+      await shows(`${row(main)}:has(.chip.down) .cause:has-text("in a row failed: no answer within 500ms")`);
+      await page.click(`${row(main)} .sessions a`);
+      await shows('#range:has-text("of 1")');
+    });
     await page.click("#to-overview");
   });
 

@@ -30,6 +30,7 @@ pub const ASSETS: &[Page] = &[
     page!("/assets/packets.js", "packets.js", "text/javascript"),
     page!("/assets/poll.js", "poll.js", "text/javascript"),
     page!("/assets/rooms.js", "rooms.js", "text/javascript"),
+    page!("/assets/servers.js", "servers.js", "text/javascript"),
     page!("/assets/session.js", "session.js", "text/javascript"),
     page!("/assets/sessions.js", "sessions.js", "text/javascript"),
     page!("/assets/status.js", "status.js", "text/javascript"),

@@ -1,9 +1,9 @@
 // What an operator can do to a session: kick, ban, impair and download its capture.
 
-import { download, explain, hasStatus, request } from "./api.js";
+import { download, hasStatus, request } from "./api.js";
 import { element, html, part, patch, span } from "./dom.js";
 import { SIDES, moment } from "./format.js";
-import { attempt, dialog, notify } from "./status.js";
+import { attempt, dialog } from "./status.js";
 
 /** @import { Detail, Impair } from "./types.js" */
 
@@ -64,11 +64,10 @@ export function setUpActions(refresh) {
 
 /** Removes a session's own impairment, and reports whether its route still impairs it. @param {number | string} id */
 export const liftImpairment = (id) =>
-  request("DELETE", `sessions/${id}/impair`).then(
-    ({ status }) =>
-      notify(status === 204 ? `Session ${id} is not impaired.` : `Session ${id} is still impaired by its route. To exempt it, apply an empty Impair form.`),
-    (error) => notify(explain(error), true),
-  );
+  attempt(async () => {
+    const { status } = await request("DELETE", `sessions/${id}/impair`);
+    return status !== 204 && `Session ${id} is still impaired by its route. To exempt it, apply an empty Impair form.`;
+  }, `Session ${id} is not impaired.`);
 
 /** @param {Impair} impair */
 function showConditions(impair) {

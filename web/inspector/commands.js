@@ -1,32 +1,25 @@
 // The dialog that runs a command of a route's scripts, and shows its result.
 
-import { exactIntegers, explain, request } from "./api.js";
+import { ApiError, exactIntegers, request } from "./api.js";
 import { element, html, part, patch } from "./dom.js";
+import { onSubmit } from "./status.js";
 
 /** Returns a function that opens the dialog for a route. */
 export function setUpCommands() {
   const [box, form] = [element("command-dialog", HTMLDialogElement), element("command-form", HTMLFormElement)];
-  const [line, run] = [element("command", HTMLInputElement), element("run", HTMLButtonElement)];
+  const line = element("command", HTMLInputElement);
   const [result, problem] = [part("command-result"), part("command-problem")];
   let route = "";
 
   form.onreset = () => box.close();
-  form.onsubmit = async (event) => {
-    event.preventDefault();
+  onSubmit(form, async () => {
     patch(result);
     const [name, ...args] = words(line.value) ?? [];
-    patch(problem, !name && "Write a command, and close each double quote.");
-    if (!name) return;
-    run.disabled = true;
-    try {
-      const response = await request("POST", `routes/${encodeURIComponent(route)}/commands/${encodeURIComponent(name)}`, { body: { args } });
-      const text = readable(JSON.parse(await response.text(), exactIntegers).result);
-      patch(result, ...text.split("\n").map((row) => html("div", {}, row || " ")));
-    } catch (error) {
-      patch(problem, explain(error));
-    }
-    run.disabled = false;
-  };
+    if (!name) throw new ApiError(400, "Write a command, and close each double quote.");
+    const response = await request("POST", `routes/${encodeURIComponent(route)}/commands/${encodeURIComponent(name)}`, { body: { args } });
+    const text = readable(JSON.parse(await response.text(), exactIntegers).result);
+    patch(result, ...text.split("\n").map((row) => html("div", {}, row || " ")));
+  });
 
   return (/** @type {string} */ name) => {
     route = name;

@@ -64,10 +64,19 @@ export function showPackets(signal, id) {
   /** @param {Entry | undefined} entry */
   function open(entry) {
     [opened, paused] = [entry, entry !== undefined];
-    part("packet").replaceChildren(...(entry ? dissect(entry.packet) : []));
+    part("packet").replaceChildren(...(entry ? [...dissect(entry.packet), html("button", { id: "dismiss", "aria-label": "Close the packet", onclick: dismiss }, "×")] : []));
     mark();
     entry?.row?.focus();
+    if (entry) part("packet").scrollIntoView({ block: "nearest" });
     entry?.row?.scrollIntoView({ block: "nearest" });
+  }
+
+  function dismiss() {
+    const row = opened?.row;
+    open(undefined);
+    row?.focus({ preventScroll: true });
+    draw();
+    refresh();
   }
 
   const refresh = poll(signal, 400, async () => {
@@ -92,6 +101,7 @@ export function showPackets(signal, id) {
     draw();
     refresh();
   };
+  part("traffic").onkeydown = ({ key, target }) => void (key === "Escape" && opened && target !== text && dismiss());
   list.onscroll = () => {
     if (paused || list.scrollHeight - list.scrollTop - list.clientHeight < 40 || !inUse()) return;
     paused = true;

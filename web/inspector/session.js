@@ -16,6 +16,8 @@ import { badges, tally } from "./widgets.js";
 
 /** Past this many, all samples are fetched again, because the proxy merges old ones. */
 const MAX_SAMPLES = 3600;
+/** A live session's loss is that of its last samples, which cover this many seconds. */
+const RECENT_SECONDS = 10;
 
 /** @param {AbortSignal} signal @param {string} id @param {number} at A time to mark in the charts, or NaN. */
 export function showSession(signal, id, at) {
@@ -30,7 +32,7 @@ export function showSession(signal, id, at) {
     updatePackets(false);
     part("session").hidden = true;
     for (const dialog of part("view").querySelectorAll("dialog")) dialog.close();
-    const hint = "The proxy keeps only the newest closed sessions, and none over a restart. ";
+    const hint = "The proxy keeps only the newest closed sessions, and needs an access log to keep them over a restart. ";
     patch(part("missing"), empty(`There is no session ${id}`, hint, html("a", { href: "#/sessions?state=all" }, "See all sessions")));
   }
 
@@ -48,7 +50,7 @@ export function showSession(signal, id, at) {
     part("session").hidden = false;
     patch(part("who"), html("bdi", { title: fresh.tags.name }, fresh.tags.name || `Session ${id}`));
     patch(part("state"), fresh.tags.name && span("dim", `Session ${id}`), !over && span("chip live", "live"), ...badges(fresh));
-    patch(part("facts"), ...facts(fresh, () => liftImpairment(id).then(refresh)));
+    patch(part("facts"), ...facts(fresh, samples, () => liftImpairment(id).then(refresh)));
     updateActions(fresh);
     updateCharts(fresh, samples);
     updatePackets(!over);
@@ -58,8 +60,8 @@ export function showSession(signal, id, at) {
   const updatePackets = showPackets(signal, id);
 }
 
-/** @param {Detail} session @param {() => unknown} lift */
-function facts(session, lift) {
+/** @param {Detail} session @param {Sample[]} samples @param {() => unknown} lift */
+function facts(session, samples, lift) {
   const { impair, closed } = session;
   return [
     group("Connection", [
@@ -74,7 +76,7 @@ function facts(session, lift) {
     ]),
     room(session),
     impair && group("Impairment", conditions(impair), !closed && html("button", { id: "lift", onclick: lift }, "Lift")),
-    totals(session),
+    totals(session, samples),
     tally("Dropped packets", session.drops.map(({ from, reason, count }) => ({ reason, count, note: `from the ${from}` }))),
     group("Tags", Object.entries(session.tags)),
     group("Query", Object.entries(session.query ?? {})),
@@ -103,8 +105,23 @@ function conditions(impair) {
   return [["Client", words("client")], ["Server", words("server")], ["Seed", impair.seed?.toString() ?? null]];
 }
 
-/** @param {Detail} session */
-function totals({ link, packets, bytes }) {
+/** Weighs each sample by the packets that were sent in it. @param {Sample[]} samples @param {Side} side */
+function recentLoss(samples, side) {
+  let [lost, sent, seconds] = [0, 0, 0];
+  for (let index = samples.length - 1; index >= 0 && seconds < RECENT_SECONDS; index--) {
+    const { loss, packets } = samples[index][side];
+    seconds += samples[index].seconds;
+    if (loss === null) continue;
+    const beforeLoss = Math.max(1, packets) / Math.max(1e-4, 1 - loss);
+    [lost, sent] = [lost + beforeLoss * loss, sent + beforeLoss];
+  }
+  return sent ? lost / sent : null;
+}
+
+/** @param {Detail} session @param {Sample[]} samples */
+function totals({ link, packets, bytes, closed }, samples) {
+  /** @param {number | null} loss */
+  const graded = (loss) => span(lossGrade(loss), percent(loss));
   /** @param {string} title @param {(side: Side) => Child} cell */
   const row = (title, cell) => html("tr", {}, html("th", { scope: "row" }, title), ...SIDES.map((side) => html("td", {}, cell(side))));
   return html(
@@ -116,7 +133,8 @@ function totals({ link, packets, bytes }) {
       html("tr", {}, html("th", {}, html("h3", {}, "Link to")), html("td", { class: "client" }, "Client"), html("td", { class: "server" }, "Server")),
       row("Ping", (side) => span(pingGrade(link[side].rtt), millis(link[side].rtt))),
       row("Jitter", (side) => millis(link[side].jitter)),
-      row("Loss", (side) => span(lossGrade(link[side].loss), percent(link[side].loss))),
+      !closed && row("Loss now", (side) => graded(recentLoss(samples, side))),
+      row("Loss overall", (side) => (closed ? graded(link[side].loss) : percent(link[side].loss))),
       row("Longest gap", (side) => millis(link[side].longest_gap)),
       row("Silent for", (side) => millis(link[side].silence || null)),
       row("Packets sent", (side) => count(packets[side])),

@@ -36,8 +36,6 @@ export function showSessions(signal, query) {
   if (!isRoomId(filters.room)) filters.room = "";
   /** @type {{ filters?: Filters, sessions: Session[] }} */
   let shown = { sessions: [] };
-  /** @type {Route[] | undefined} */
-  let routes;
 
   /** @param {string} name */
   const field = (name) => /** @type {HTMLInputElement} */ (form.elements.namedItem(name));
@@ -53,10 +51,6 @@ export function showSessions(signal, query) {
   }
 
   const refresh = poll(signal, 1000, async () => {
-    if (!routes) {
-      routes = /** @type {Route[]} */ ((await get("routes", signal)).routes);
-      listRoutes(routes.map(({ name }) => name));
-    }
     const asked = filters;
     /** @type {{ total: number, sessions: Session[] }} */
     const { total, sessions } = await get(`sessions?${apiQuery(asked)}`, signal);
@@ -78,21 +72,44 @@ export function showSessions(signal, query) {
     element("next", HTMLButtonElement).disabled = offset + PAGE >= total;
   });
 
+  // A reload can change the routes.
+  part("route").onfocus = poll(signal, 5000, async () => {
+    /** @type {{ routes: Route[] }} */
+    const { routes } = await get("routes", signal);
+    listRoutes(routes.map(({ name }) => name));
+  });
+
   listRoutes([]);
   for (const name of /** @type {const} */ (["search", "state", "route"])) field(name).value = filters[name];
   field("player").checked = filters.player === "true";
   field("at").value = filters.at && local(filters.at).slice(0, 16);
-  // Defaults to today, which is what a search by time of day usually means.
-  field("at").onfocus = () => (field("at").value ||= local(Date.now()).slice(0, 16));
-  field("at").onblur = () => filters.at || (field("at").value = "");
-  form.onsubmit = (event) => event.preventDefault();
-  form.oninput = () => {
+  part("any-time").hidden = !filters.at;
+
+  function readForm() {
     const time = new Date(field("at").value);
     const at = Number.isNaN(time.getTime()) ? "" : time.toISOString();
     if (at && !filters.at) field("state").value = "all";
+    part("any-time").hidden = !at;
     const player = field("player").checked ? "true" : "";
     change({ search: field("search").value, state: field("state").value, player, route: field("route").value, at });
-  };
+  }
+
+  /** @param {string} minute */
+  function setTime(minute) {
+    field("at").value = minute;
+    readForm();
+  }
+
+  /** Defaults to today, which is what a search by time of day usually means. Tabbing past the field sets nothing. */
+  function startAtNow() {
+    if (!field("at").value && !field("at").validity.badInput) setTime(local(Date.now()).slice(0, 16));
+  }
+
+  field("at").onclick = startAtNow;
+  field("at").onkeydown = ({ key }) => void (/^(\d|ArrowUp|ArrowDown|Enter)$/.test(key) && startAtNow());
+  part("any-time").onclick = () => setTime("");
+  form.onsubmit = (event) => event.preventDefault();
+  form.oninput = readForm;
   part("room").onclick = () => change({ room: "" });
   part("previous").onclick = () => change({ offset: String(Math.max(0, Number(filters.offset) - PAGE)) });
   part("next").onclick = () => change({ offset: String(Number(filters.offset) + PAGE) });

@@ -68,6 +68,22 @@
  */
 
 /**
+ * @typedef {object} Server
+ * @property {string} route
+ * @property {string} server
+ * @property {string | null} host
+ * @property {boolean} fallback
+ * @property {boolean} drained
+ * @property {boolean | null} up
+ * @property {number} sessions
+ * @property {{ time: string, seconds: number | null, error: string | null, failures: number } | null} probe
+ * @property {string | null} name
+ * @property {string | null} map
+ * @property {number | null} players
+ * @property {number | null} max_players
+ */
+
+/**
  * @typedef {{ name: string, fields: Record<string, unknown> }} Message
  * @typedef {{ protocol: string, kind: string, seq: number | null, messages: Message[] }} Decoded
  */
