@@ -23,7 +23,8 @@ local REFUSAL = json.encode { text = "There is no server at this address." }
 ---@param url any
 ---@return string
 local function checked(url)
-  assert(type(url) == "string" and url:find("^tcp://[^/]+:%d+$"), "a server must be tcp://HOST:PORT")
+  assert(type(url) == "string" and url:find("^tcp://[^/]+:%d+$"),
+    "a server must be tcp://HOST:PORT")
   return url
 end
 

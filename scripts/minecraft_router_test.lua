@@ -4,8 +4,11 @@ local LOGIN, STATUS = 2, 1
 local function router(t, default)
   local servers = { ["A.example.org."] = A, ["*.example.org"] = B }
   return t:route {
-    listen = "tcp://127.0.0.1:25565", upstream = "script", decoder = "minecraft", allow = { A, B, LOBBY },
-    scripts = { { file = "minecraft_router.lua", with = { servers = servers, default = default } } },
+    listen = "tcp://127.0.0.1:25565", upstream = "script", decoder = "minecraft",
+    allow = { A, B, LOBBY },
+    scripts = {
+      { file = "minecraft_router.lua", with = { servers = servers, default = default } },
+    },
   }
 end
 
@@ -30,7 +33,8 @@ test("a player who types another name is told so, and a scanner is told nothing"
   local player, scanner = route:connect(), route:connect()
   player:send(handshake("notexample.org", LOGIN))
   scanner:send(handshake("192.0.2.100", STATUS))
-  t:equal({ player.closed, scanner.closed, scanner.sent_to_client }, { "unknown_host", "unknown_host", {} })
+  t:equal({ player.closed, scanner.closed, scanner.sent_to_client },
+    { "unknown_host", "unknown_host", {} })
   t:equal(json.decode(player.sent_to_client[1]:sub(4)).text, "There is no server at this address.")
 end)
 

@@ -34,9 +34,14 @@ end
 assert(params.start, "`start` is required")
 assert(http.allows(params.start) and http.allows(params.stop or params.start),
   "`start` and `stop` must be URLs whose origin is in the config's `http.allow`")
-assert(servers.are_probed, "the route needs `health`, such as `health: {probe: quake3, every: 1s}`")
+assert(servers.are_probed, "the route needs `health`, such as `health: {probe: quake3, every: 2s}`")
+if type(params.join) == "string" then
+  local is_pattern, why = pcall(string.find, "", params.join)
+  assert(is_pattern, "`join` must be a Lua pattern: " .. tostring(why))
+end
 
-local idle, wait, allowed = params.idle or 600, params.wait or 120, params.list and lists[params.list]
+local idle, wait = params.idle or 600, params.wait or 120
+local allowed = params.list and lists[params.list]
 local RETRY_SECONDS = 30
 -- How long a connection that is no player's may wait for a sleeping server.
 local VISITOR_SECONDS = 10
@@ -48,8 +53,9 @@ local STARTING, BUSY_AT, DETAILS = KEY .. ":starting", KEY .. ":busy_at", KEY ..
 
 ---@param url string
 local function call(url)
-  local request = { url = url, method = params.method or "POST", headers = params.headers, timeout = 10 }
-  local is_sent, why = http.send(request)
+  local is_sent, why = http.send {
+    url = url, method = params.method or "POST", headers = params.headers, timeout = 10,
+  }
   if not is_sent then log.error("cannot call the server's URL:", why) end
 end
 
@@ -116,13 +122,14 @@ local ANSWERS = {
   ["quake3 getinfo"] = quake3_answer("infoResponse"),
   ["quake3 getstatus"] = quake3_answer("statusResponse"),
   ["a2s info_request"] = function(_, details)
-    return HEADER .. string.pack("<c1Bzzzzi2BBBc2BBz", "I", 17, labelled(details.name), details.map or "",
-      details.folder or "", details.game or "", (integer(details.app_id) + 0x8000) % 0x10000 - 0x8000,
+    return HEADER .. string.pack("<c1BzzzzI2BBBc2BBz", "I", 17, labelled(details.name),
+      details.map or "", details.folder or "", details.game or "", integer(details.app_id) & 0xffff,
       0, integer(details.max_players) & 0xff, 0, "dl", 0, 0, details.version or "")
   end,
   ["minecraft status_request"] = function(_, details, state)
+    local protocol = tonumber(details.protocol) or state.protocol
     local status = json.encode {
-      version = { name = details.version or "", protocol = tonumber(details.protocol) or state.protocol },
+      version = { name = details.version or "", protocol = protocol },
       players = { online = 0, max = integer(details.max_players) },
       description = { text = labelled(details.description) },
     }
@@ -132,8 +139,8 @@ local ANSWERS = {
   ["minecraft ping"] = function(fields) return string.pack(">BBi8", 9, 1, fields.time) end,
   ["raknet unconnected_ping"] = function(fields, details)
     local status = table.concat({
-      details.edition or "MCPE", labelled(details.name), details.protocol or "", details.version or "",
-      0, integer(details.max_players), "",
+      details.edition or "MCPE", labelled(details.name), details.protocol or "",
+      details.version or "", 0, integer(details.max_players), "",
     }, ";")
     return string.pack(">Bi8i8c16s2", 0x1c, fields.time, 0, RAKNET_MAGIC, status)
   end,
@@ -158,15 +165,18 @@ end
 
 ---@param session Session
 local function admit(session)
-  local name = session.tags.name
-  session.state.is_player = true
-  session.state.may_wake = not allowed or allowed:has(session.ip) or (allowed:has(name) and not net.key(name))
+  local name, state = session.tags.name, session.state
+  state.is_player, state.age, state.saw_sleep = true, 0, false
+  state.may_wake = not allowed or allowed:has(session.ip)
+    or (allowed:has(name) and not net.key(name))
   session:tag("wake", "player")
-  if session.state.may_wake then wake() end
+  if state.may_wake then wake() end
 end
 
+---Answers the packet's queries in the server's place, and returns whether it had any.
 ---@param packet Packet
 ---@param session Session
+---@return boolean
 local function stand_in(packet, session)
   local decoded, is_answered = packet.decoded, false
   for _, message in ipairs(decoded and decoded.messages or {}) do
@@ -178,8 +188,7 @@ local function stand_in(packet, session)
       is_answered = true
     end
   end
-  -- A stream's packets are kept, because a join may follow them.
-  if not is_answered and session.transport == "udp" then packet:drop("asleep") end
+  return is_answered
 end
 
 ---@param session Session
@@ -192,13 +201,18 @@ end
 ---@param session Session
 function on_packet(packet, session)
   local state = session.state
-  if state.is_player then return end
+  if state.is_player and not state.saw_sleep then return end
   if packet.from == "server" then
     state.is_answered = true
   elseif is_join(packet) then
     admit(session)
+  elseif state.saw_sleep and (state.is_player or state.is_answered) then
+    -- Nothing is dropped, because its game may go on at a fallback, or in spite of the probes.
+    stand_in(packet, session)
   elseif not state.is_answered then
-    if select(2, find_server()) then stand_in(packet, session) end
+    local is_unanswered = select(2, find_server()) and not stand_in(packet, session)
+    -- A stream's packets are kept, because a join may follow them.
+    if is_unanswered and session.transport == "udp" then packet:drop("asleep") end
   elseif not (packet.decoded and QUERIES[packet.decoded.kind]) then
     state.packets = (state.packets or 0) + 1
     if state.packets == PACKETS_OF_A_GAME then admit(session) end
@@ -209,6 +223,8 @@ end
 function on_tick(session)
   local state = session.state
   state.age = (state.age or 0) + 1
+  -- A session of datagrams outlasts its server, and its client may then ask or join again.
+  state.saw_sleep = session.transport ~= "tcp" and select(2, find_server())
   if state.may_wake then
     if state.age <= wait then wake() end
   elseif state.age >= VISITOR_SECONDS and not state.is_answered and session.transport == "tcp" then

@@ -13,7 +13,9 @@ local function sleeping(t, keys, with)
 end
 
 local function minecraft(t, with)
-  local keys = { listen = "tcp://127.0.0.1:25565", upstream = "tcp://192.0.2.1:25565", decoder = "minecraft" }
+  local keys = {
+    listen = "tcp://127.0.0.1:25565", upstream = "tcp://192.0.2.1:25565", decoder = "minecraft",
+  }
   return sleeping(t, keys, with)
 end
 
@@ -31,8 +33,10 @@ test("queries and junk wake nothing, and a query gets what the server last said"
   t:advance("1s")
   route:probe(false)
   local scanner = route:connect()
-  t:equal({ scanner:send(GETINFO).verdict, scanner:send("0123456789").reason }, { "answer", "asleep" })
-  for _, part in ipairs { "\\hostname\\Home (asleep)", "\\protocol\\71", "\\clients\\0", "\\challenge\\xyz" } do
+  t:equal({ scanner:send(GETINFO).verdict, scanner:send("0123456789").reason },
+    { "answer", "asleep" })
+  local said = { "\\hostname\\Home (asleep)", "\\protocol\\71", "\\clients\\0", "\\challenge\\xyz" }
+  for _, part in ipairs(said) do
     t:equal(scanner.sent_to_client[1]:find(part, 1, true) ~= nil, true)
   end
   t:advance("50s")
@@ -68,6 +72,23 @@ test("the server is stopped only once nobody has been on it for the idle time", 
   t:equal(calls(t), "stop")
 end)
 
+test("a session that outlasts its server gets answers, and its next join starts it", function(t)
+  local route = sleeping(t, { decoder = "quake3", limits = { idle = "off" } })
+  route:probe {}
+  local player, monitor = route:connect(), route:connect()
+  player:send(GETCHALLENGE)
+  monitor:send(GETINFO)
+  monitor:receive("\255\255\255\255infoResponse\n\\clients\\1")
+  t:advance("300s")
+  route:probe(false)
+  t:advance("2s")
+  t:equal({ monitor:send(GETINFO).verdict, player:send("0123456789").verdict, calls(t) },
+    { "answer", "pass", "" })
+  player:send(GETCHALLENGE)
+  t:advance("31s")
+  t:equal(calls(t), "start start")
+end)
+
 test("a player whose join the proxy has missed keeps the server awake", function(t)
   local route = sleeping(t, {}, { join = "^JOIN" })
   route:probe {}
@@ -81,6 +102,7 @@ end)
 
 test("without a decoder, a pattern says what a join is", function(t)
   t:fails(function() sleeping(t, {}) end, "give the route a `decoder`")
+  t:fails(function() sleeping(t, {}, { join = "[JOIN" }) end, "`join` must be a Lua pattern")
   local client = sleeping(t, {}, { join = "^JOIN" }):connect()
   client:send("PING")
   t:equal(calls(t), "")
@@ -88,7 +110,7 @@ test("without a decoder, a pattern says what a join is", function(t)
   t:equal(calls(t), "start")
 end)
 
-test("Minecraft's status is answered, and only a listed player's login starts the server", function(t)
+test("Minecraft's status is answered, and only a listed player's login starts it", function(t)
   t:list("friends", { "alice" })
   local route = minecraft(t, { list = "friends" })
   local browser, stranger, friend = route:connect(), route:connect(), route:connect()
@@ -104,7 +126,17 @@ test("Minecraft's status is answered, and only a listed player's login starts th
   t:equal(calls(t), "")
   friend:send("\7\0\5alice")
   t:advance("10s")
-  t:equal({ calls(t), browser.closed, stranger.closed, friend.closed }, { "start", "asleep", "asleep" })
+  t:equal({ calls(t), browser.closed, stranger.closed, friend.closed },
+    { "start", "asleep", "asleep" })
+end)
+
+test("in a game whose join has no name, only a listed address starts the server", function(t)
+  t:list("friends", { "192.0.2.7" })
+  local route = sleeping(t, { decoder = "quake3" }, { list = "friends" })
+  route:connect { ip = "192.0.2.8" }:send(GETCHALLENGE)
+  t:equal(calls(t), "")
+  route:connect { ip = "192.0.2.7" }:send(GETCHALLENGE)
+  t:equal(calls(t), "start")
 end)
 
 test("the answers to A2S and Bedrock are well formed", function(t)
@@ -120,6 +152,6 @@ end)
 
 test("it refuses a route that has no health check", function(t)
   local script = { file = "wake.lua", with = { start = START, join = true } }
-  t:fails(function() t:route { http = { allow = { "http://127.0.0.1:9000" } }, scripts = { script } } end,
-    "the route needs `health`")
+  local keys = { http = { allow = { "http://127.0.0.1:9000" } }, scripts = { script } }
+  t:fails(function() t:route(keys) end, "the route needs `health`")
 end)

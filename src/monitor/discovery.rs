@@ -119,30 +119,42 @@ impl ServerFile {
         text: &Result<String, String>,
         routes: impl Iterator<Item = (&'a RoutePlan, Scheme)>,
     ) {
-        (self.is_unread, self.writes.state) = (false, WriteState::Closed);
         for (route, scheme) in routes {
             let servers = text.clone().and_then(|text| self.parse(path, text, scheme));
             let listed =
                 servers.map(|all| all.into_iter().map(|it| (it, Preference::USUAL)).collect());
             update(route, listed);
         }
+        (self.is_unread, self.writes.state) = (false, WriteState::Closed);
     }
 
     fn parse(&mut self, path: &Path, text: String, scheme: Scheme) -> Result<Vec<Server>, String> {
         let servers = config::parse_server_file(&text, path, scheme)?;
-        // What is left of `:27015` may still be a port.
-        let is_cut_short = !text.ends_with('\n')
-            && self
-                .text
-                .strip_prefix(&text)
-                .is_some_and(|rest| rest.starts_with(|it: char| !it.is_whitespace()));
-        if servers.is_empty() || is_cut_short {
-            let fault =
-                if servers.is_empty() { "has no server" } else { "ends in the middle of a line" };
-            return Err(format!("{} {fault}", path.display()));
+        if servers.is_empty() {
+            return Err(format!("{} has no server", path.display()));
+        }
+        if self.is_cut_short(&text) {
+            let help = "if it is complete, end it with a line break";
+            return Err(format!("{} ends in the middle of a line; {help}", path.display()));
         }
         self.text = text;
         Ok(servers)
+    }
+
+    /// What is left of `:27015` may still be a port. So a last line with no line break is suspect
+    /// if it was longer before, or if it is new and the file's writer used to end its lines.
+    fn is_cut_short(&self, text: &str) -> bool {
+        let last = text.rsplit('\n').next().unwrap_or_default().trim_start();
+        if last.is_empty() || last.contains(|it: char| it == '#' || it.is_whitespace()) {
+            return false;
+        }
+        let was_longer = self
+            .text
+            .strip_prefix(text)
+            .is_some_and(|rest| rest.starts_with(|it: char| !it.is_whitespace()));
+        let is_new = !self.text.split_whitespace().any(|word| word == last);
+        let is_in_place = !matches!(self.writes.state, WriteState::Renamed);
+        was_longer || (is_new && is_in_place && self.text.ends_with('\n'))
     }
 }
 

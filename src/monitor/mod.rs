@@ -24,6 +24,10 @@ use crate::relay::{clock, lua_thread};
 use crate::servers::{Health, PoolMember};
 use crate::session::TICK;
 
+/// The least that a probe waits for its server's name. The cache needs half of it to give up on a
+/// silent name server, and to offer the last answer.
+const LEAST_LOOK_UP_TIME: Duration = Duration::from_secs(1);
+
 /// The thread ends when this is dropped.
 pub struct Monitor(watch::Sender<Vec<RoutePlan>>);
 
@@ -103,7 +107,8 @@ async fn check_server(route: &RoutePlan, check: &HealthCheck, member: &PoolMembe
         let has_failures = member.addresses().iter().any(|(_, it)| it.probes.lock().failures > 0);
         let freshness = if has_failures { Freshness::Latest } else { Freshness::WithinTtl };
         let look_up = route.rules.servers.resolve(&member.server.host, freshness);
-        let answers = clock::within(Some(check.timeout), look_up).await.unwrap_or_default();
+        let timeout = check.timeout.max(LEAST_LOOK_UP_TIME);
+        let answers = clock::within(Some(timeout), look_up).await.unwrap_or_default();
         member.set_addresses(&answers);
         if answers.is_empty() {
             return record(

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::queries::{Query, Step};
 use crate::config::{HealthCheck, Probe, QueryProtocol};
 use crate::model::{Arrival, Framing, Packet, Reason, Transport};
-use crate::net::Server;
+use crate::net::{ReplyFrom, Server};
 use crate::plan::RoutePlan;
 use crate::policy::source_bounds;
 use crate::relay::clock;
@@ -27,9 +27,13 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 /// The time until the answer and what it said, or why there was none.
 pub type Outcome = Result<(Duration, ServerReport), String>;
 
-struct ProbeLink {
+struct ProbeLink<'a> {
     link: Box<dyn Link>,
     received: usize,
+    server: IpAddr,
+    reply_from: &'a ReplyFrom,
+    /// The last sender of a datagram that `reply_from` does not allow.
+    unsolicited: Option<SocketAddr>,
 }
 
 enum ProbeError {
@@ -59,7 +63,10 @@ pub async fn run(
         Some(Ok(report)) => Ok((started.elapsed(), report)),
         Some(Err(ProbeError::Local)) => return None,
         Some(Err(ProbeError::Server(why))) => Err(why),
-        None => Err(format!("no answer within {:?}", check.timeout)),
+        None => Err(match link.as_ref().and_then(|it| it.unsolicited) {
+            Some(sender) => format!("an answer came from {sender}, which is not in `reply_from`"),
+            None => format!("no answer within {:?}", check.timeout),
+        }),
     };
     // Servers log a connection that is reset.
     if let Some(ProbeLink { mut link, .. }) = link.filter(|_| outcome.is_ok()) {
@@ -72,12 +79,12 @@ pub async fn run(
     Some(outcome)
 }
 
-async fn open(
-    route: &RoutePlan,
+async fn open<'a>(
+    route: &'a RoutePlan,
     probe: &Probe,
     server: &Server,
     address: SocketAddr,
-) -> Result<ProbeLink, ProbeError> {
+) -> Result<ProbeLink<'a>, ProbeError> {
     let plain = |transport| Server::plain(transport, server.host.clone(), address.port());
     let is_own_port = address.port() == server.port();
     let (server, framing) = match (probe, server.transport) {
@@ -98,7 +105,9 @@ async fn open(
         Some(response) => format!("it answered {}", response.status()),
         None => Reason::UpstreamHandshake.hint().into(),
     };
-    Ok(ProbeLink { link: opened.link.ok_or(ProbeError::Server(refusal))?, received: 0 })
+    let link = opened.link.ok_or(ProbeError::Server(refusal))?;
+    let (server, reply_from) = (address.ip(), &route.rules.addresses.reply_from);
+    Ok(ProbeLink { link, received: 0, server, reply_from, unsolicited: None })
 }
 
 /// A server may admit only the route's `source`, and may insist on a PROXY header at its game port.
@@ -117,7 +126,7 @@ fn identity(route: &RoutePlan, address: SocketAddr, is_own_port: bool) -> Source
     }
 }
 
-impl ProbeLink {
+impl ProbeLink<'_> {
     async fn exchange(&mut self, send: &Bytes, expect: &[u8]) -> Result<ServerReport, ProbeError> {
         if !send.is_empty() {
             self.send(send.clone()).await?;
@@ -157,7 +166,13 @@ impl ProbeLink {
             let status = self.link.receive(cx, &mut batch);
             // A datagram that has an address is from another sender than the server.
             let packets = batch.into_iter().filter_map(|arrival| match arrival {
-                Arrival::Packet(Packet { data, server: None, .. }) => Some(data),
+                Arrival::Packet(Packet { server: Some(sender), .. })
+                    if !self.reply_from.admits(sender.ip(), self.server) =>
+                {
+                    self.unsolicited = Some(sender);
+                    None
+                }
+                Arrival::Packet(Packet { data, .. }) => Some(data),
                 _ => None,
             });
             let packets: Vec<_> = packets.collect();

@@ -40,6 +40,7 @@ fn a_file_that_is_empty_wrong_cut_short_or_gone_keeps_the_last_list() {
         (Some("udp://127.0.0.1:1\nudp://127.0."), "servers.txt:2"),
         (Some("udp://127.0.0.1:1\ntcp://127.0.0.1:1\n"), "another scheme"),
         (Some(cut), "ends in the middle of a line"),
+        (Some("udp://127.0.0.1:1\nudp://127.0.0.1:27"), "ends in the middle of a line"),
         (None, "cannot read the file"),
     ];
     each(cases, |(text, cause)| {

@@ -171,3 +171,41 @@ fn without_probes_the_fallback_takes_clients_whose_server_refuses() {
         });
     });
 }
+
+#[test]
+fn a_silent_name_server_takes_no_address_from_a_server_however_short_the_probes_time_out() {
+    let (game, dns) = (Game::start("a"), NameServer::start());
+    dns.answer("127.0.0.1");
+    let named = game.url.replace("127.0.0.1", "game.test");
+    let proxy = dns.proxy("udp://:0", &named, "health: {probe: quake3, every: 300ms}");
+    await_servers(&proxy, "up", json!([true]));
+    dns.fall_silent();
+    let asked = dns.questions().len();
+    eventually("the proxy has asked in vain", || dns.questions().len() > asked);
+    // Only a probe that has been given the last address can find this out.
+    game.hangs.store(true, Relaxed);
+    let servers = await_servers(&proxy, "up", json!([false]));
+    assert_eq!(servers[0]["probe"]["error"], "no answer within 300ms");
+}
+
+#[test]
+fn an_answer_from_another_port_counts_if_reply_from_allows_it() {
+    each([("reply_from: server", true), ("", false)], |(more, is_up)| {
+        let [front, back] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        let [listed, sender] = [&front, &back].map(|it| it.local_addr().unwrap());
+        front.set_read_timeout(Some(PATIENCE)).unwrap();
+        thread::spawn(move || {
+            while let Ok((_, prober)) = front.recv_from(&mut [0; 64]) {
+                back.send_to(INFO, prober).unwrap();
+            }
+        });
+        let more = format!("health: {{probe: quake3, every: 300ms}}\n{more}");
+        let proxy = Proxy::route("udp://:0", &format!("udp://{listed}"), &more);
+        let error = format!("an answer came from {sender}, which is not in `reply_from`");
+        let wanted = json!([is_up, (!is_up).then_some(error)]);
+        proxy.api().until("servers", |answer| {
+            let server = &answer["servers"][0];
+            json!([server["up"], server["probe"]["error"]]) == wanted
+        });
+    });
+}
