@@ -28,7 +28,7 @@ RUN touch crates/*/src/lib.rs src/lib.rs src/main.rs \
  && cargo build --profile "$PROFILE" --locked \
  && install -D "target/$PROFILE/tollbridge" /out/usr/local/bin/tollbridge
 
-# The C library reads /etc/hosts and asks DNS by itself, so the linked libraries are all it takes.
+# The proxy and the C library read /etc/hosts and ask DNS by themselves, so the linked libraries are all it takes.
 RUN ldd /out/usr/local/bin/tollbridge | grep -o '/[^ ]*' | xargs cp --parents --dereference -t /out \
  && cp --parents -t /out /etc/ssl/certs/ca-certificates.crt \
       /usr/share/doc/ca-certificates/copyright /usr/share/doc/libc6/copyright /usr/share/doc/libgcc-s1/copyright \

@@ -14,4 +14,5 @@ mod replay;
 mod schema;
 mod servers;
 mod support;
+mod upgrade;
 mod wire;

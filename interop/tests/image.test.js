@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
-import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
+import { chmodSync, existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
 import { DIRECTORY, Pebble } from "../support/pebble.js";
-import { ask, connect, udpServer } from "../support/peers.js";
+import { ask, connect, portWatcher, udpServer } from "../support/peers.js";
 import { inRepository, Program, run, scratch, until } from "../support/programs.js";
 import { ADMIN, READY } from "../support/proxy.js";
 
@@ -115,6 +115,24 @@ test("the image works in a locked-down container", async (t) => {
     const { stdout } = await run("tshark", ["-r", join(folder, file), "-Y", 'frame contains "last words"']);
     assert.equal(stdout.trim().split("\n").length, 2);
   });
+});
+
+test("with the binary on a volume, it is upgraded in place, and still stops as PID 1", async (t) => {
+  const [ports, folder] = [await portWatcher(t, 7777), scratch()];
+  const install = () => run("install", [process.env.TOLLBRIDGE, join(folder, "tollbridge")]);
+  chmodSync(folder, 0o755);
+  await install();
+  const container = start(t, ["--volume", `${folder}:/usr/local/bin:ro`], ["relay", "ws://0.0.0.0:8348", "udp://127.0.0.1:7777"]);
+  await container.prints(READY);
+  const player = await connect(t, "ws://127.0.0.1:8348/");
+  for (let round = 0; round < 2; round++) {
+    await install();
+    assert.match(await podman("exec", CONTAINER, "tollbridge", "upgrade"), /^upgraded to .*: 1 session moved/);
+    assert.equal(await ask(player, "hello"), "hello");
+  }
+  assert.equal(ports.size, 1);
+  await podman("kill", "--signal", "TERM", CONTAINER);
+  assert.deepEqual([await player.closed, await container.exited], [1001, 0]);
 });
 
 test("it obtains a certificate, read-only but for one volume, and keeps it over a restart", async (t) => {

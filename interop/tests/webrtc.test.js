@@ -9,7 +9,7 @@ import { openByWebRtc } from "../support/datachannel.js";
 import { TAG, tagWith } from "../support/games.js";
 import { addInterface, INTERFACE } from "../support/networks.js";
 import { portWatcher, udpServer } from "../support/peers.js";
-import { until } from "../support/programs.js";
+import { run, until } from "../support/programs.js";
 import { ADMIN, metric, sessions, startCommand, startProxy } from "../support/proxy.js";
 import { assertNothingLost, fixed, visit, WS } from "../support/visit.js";
 import { Wire } from "../support/wire.js";
@@ -49,13 +49,15 @@ const cases = {
     assert.deepEqual([new Set(echoed).size, damaged, tab.ports.size, await metric("sessions_total")], [echoed.length, 0, 1, 1]);
   },
 
-  async "after a reset of the WebSocket, the session resumes and moves again"(t, browser) {
+  async "after a reset of the WebSocket, and after an upgrade, the session resumes and moves again"(t, browser) {
     const tab = await play(t, browser, { route: fixed(SERVER) });
     await tab.movesTo("webrtc");
-    tab.wire.reset();
-    await until("the session to be resumed", () => metric("sessions_resumed_total"));
-    await tab.movesTo("webrtc");
-    await tab.countsOn();
+    for (const interrupt of [() => tab.wire.reset(), () => run(process.env.TOLLBRIDGE, ["upgrade"])]) {
+      await interrupt();
+      await until("the session to be resumed", () => metric("sessions_resumed_total"));
+      await tab.movesTo("webrtc");
+      await tab.countsOn();
+    }
     assert.equal(tab.ports.size, 1);
   },
 

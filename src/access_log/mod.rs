@@ -13,7 +13,7 @@ use std::time::Duration;
 use file::AppendFile;
 use history::History;
 use prometheus::IntCounter;
-use tracing::error;
+use tracing::{error, warn};
 
 use crate::admin::closed_session;
 use crate::config;
@@ -40,7 +40,7 @@ pub struct AccessLog {
 pub struct Output {
     /// `None` means standard output.
     log: Option<AppendFile>,
-    history: History,
+    history: Option<History>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,10 +64,15 @@ impl Output {
             .as_ref()
             .map(|path| AppendFile::open(path, 0o640).map_err(|it| OpenError(path.clone(), it)));
         let log = log.transpose()?;
-        Ok(Some(Self {
-            log,
-            history: History::open(history).map_err(|it| OpenError(history.clone(), it))?,
-        }))
+        let history = match History::open(history).map_err(|it| OpenError(history.clone(), it)) {
+            // A container that logs to standard output may have nowhere to write at all.
+            Err(error) if log.is_none() => {
+                warn!("{error}; closed sessions will not be found after a restart");
+                None
+            }
+            opened => Some(opened?),
+        };
+        Ok(Some(Self { log, history }))
     }
 
     fn write(&mut self, record: &SessionRecord, is_transient: bool) -> io::Result<()> {
@@ -78,7 +83,7 @@ impl Output {
             Some(file) => file.append(&line).map(drop),
             None => io::stdout().write_all(&line),
         };
-        logged.and(self.history.append(record, is_transient))
+        logged.and(self.history.as_mut().map_or(Ok(()), |it| it.append(record, is_transient)))
     }
 }
 
@@ -157,7 +162,8 @@ impl Writer {
                 }
                 Job::Switch(next, loads) => {
                     output = next;
-                    output.iter().filter(|_| loads).for_each(|it| it.history.load(&self.registry));
+                    let history = output.iter().flat_map(|it| &it.history);
+                    history.filter(|_| loads).for_each(|it| it.load(&self.registry));
                 }
                 Job::Flush { .. } => {}
             }

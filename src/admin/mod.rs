@@ -90,7 +90,7 @@ impl Admin {
         let (address, socket) = (socket.local_addr()?, Rc::new(TcpListener::from_std(socket)?));
         let downloads = Arc::new(Semaphore::new(download::MAX_DOWNLOADS));
         let command_turn = Arc::new(Semaphore::new(1));
-        let (listener, ready, applied, watches, scrapers) = Default::default();
+        let (listener, ready, applied, watches) = Default::default();
         let admin = Self {
             address,
             shared,
@@ -101,7 +101,7 @@ impl Admin {
             watches,
             downloads,
             command_turn,
-            scrapers,
+            scrapers: Scrapers::new(clock::now()).into(),
         };
         let admin = Rc::new(admin);
         let (server, pending) = (admin.clone(), PendingConnections::new(MAX_CLIENTS));

@@ -29,8 +29,9 @@ pub async fn run(Args { timeout, remote }: Args) -> CommandResult {
     remote.show(&answer, || {
         let pause = answer["pause_seconds"].as_f64().unwrap_or_default() * 1e3;
         let (version, sessions) = (text(&answer["version"]), &answer["sessions"]);
+        let noun = if sessions == 1 { "session" } else { "sessions" };
         let mut words = format!(
-            "upgraded to {version}: {sessions} sessions moved, with a pause of {pause:.0} ms"
+            "upgraded to {version}: {sessions} {noun} moved, with a pause of {pause:.0} ms"
         );
         if answer["closed"] != 0 {
             words += &format!("\nthe new config has closed {} more", answer["closed"]);

@@ -19,8 +19,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// While the process is younger than this, all of its events are recent.
 const STARTUP: Duration = Duration::from_secs(120);
 
-#[derive(Default)]
 pub struct Scrapers {
+    started: Moment,
     last_scrapes: HashMap<IpAddr, Scrape>,
     hasher: RandomState,
 }
@@ -32,6 +32,10 @@ struct Scrape {
 }
 
 impl Scrapers {
+    pub fn new(started: Moment) -> Self {
+        Self { started, last_scrapes: HashMap::new(), hasher: RandomState::new() }
+    }
+
     /// Rewrites a page in the text format so that counters new to this scraper read 0.
     pub fn zero_new_counters(&mut self, scraper: IpAddr, page: String, now: Moment) -> String {
         self.last_scrapes.retain(|_, scrape| now - scrape.at <= LONGEST_PAUSE);
@@ -39,7 +43,7 @@ impl Scrapers {
         if self.last_scrapes.len() == MAX_SCRAPERS {
             return page;
         }
-        let known = known.or_else(|| (now - Moment::START < STARTUP).then(Vec::new));
+        let known = known.or_else(|| (now - self.started < STARTUP).then(Vec::new));
         let (mut shown, mut counters) = (String::with_capacity(page.len()), Vec::new());
         for line in page.split_inclusive('\n') {
             let Some(series) = counter_in(line) else {
@@ -72,15 +76,20 @@ mod tests {
 
     const OLD: &str = "tollbridge_a_total 7\ntollbridge_gauge{x=\"_total \"} 3\n";
 
+    /// The clock counts from the host's boot.
+    fn started() -> Moment {
+        Moment::START + Duration::from_secs(86_400)
+    }
+
     fn scrape(scrapers: &mut Scrapers, host: u8, page: &str, second: u64) -> String {
-        let now = Moment::START + Duration::from_secs(second);
+        let now = started() + Duration::from_secs(second);
         scrapers.zero_new_counters([192, 0, 2, host].into(), page.into(), now)
     }
 
     #[test]
     fn only_what_is_recent_rises_from_zero() {
         let page = |value| format!("{OLD}tollbridge_b_total{{reason=\"too fast\"}} {value}\n");
-        let scrapers = &mut Scrapers::default();
+        let scrapers = &mut Scrapers::new(started());
         assert_eq!(scrape(scrapers, 1, OLD, 10), OLD.replace('7', "0"));
         for host in [1, 2, 3] {
             assert_eq!(scrape(scrapers, host, OLD, 200), OLD);
@@ -92,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_crowd_of_scrapers_makes_no_counter_fall() {
-        let scrapers = &mut Scrapers::default();
+        let scrapers = &mut Scrapers::new(started());
         (0..100).for_each(|host| drop(scrape(scrapers, host, OLD, 1)));
         assert!((0..100).all(|host| scrape(scrapers, host, OLD, 2) == OLD));
         assert_eq!(scrapers.last_scrapes.len(), MAX_SCRAPERS);

@@ -85,3 +85,24 @@ impl StoreIdentity {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::Message;
+
+    /// If this fails, the format has changed. Raise `VERSION`, and record a new hand-over.
+    #[test]
+    fn a_recorded_hand_over_is_read_whole() {
+        let recorded = include_str!("handover-1.jsonl");
+        assert_eq!(crate::upgrade::VERSION, "1");
+        assert_eq!(recorded.matches(r#"{"session":"#).count(), 6);
+        for line in recorded.lines() {
+            let message: Message = serde_json::from_str(line).unwrap();
+            let written = serde_json::to_string(&message).unwrap();
+            let [written, read] = [&written, line].map(|it| it.parse::<Value>().unwrap());
+            assert_eq!(written, read);
+        }
+    }
+}

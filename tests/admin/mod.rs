@@ -1,6 +1,7 @@
 //! The admin port and the commands that use it, with the real binary.
 
 mod access;
+mod access_log;
 mod bans;
 mod calls;
 mod captures;

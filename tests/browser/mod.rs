@@ -13,6 +13,7 @@ mod secure;
 mod source;
 mod tickets;
 mod tls;
+mod upgrade;
 mod upstream_request;
 mod web;
 mod webrtc;

@@ -24,7 +24,7 @@ pub use folder::Folder;
 pub use http::{Answer, get, http};
 pub use peer::{Dial, Peer, refusal};
 pub use ports::{DeadPort, Ports};
-pub use proxy::{Exit, Proxy, finish, tollbridge};
+pub use proxy::{BINARY, Exit, Proxy, finish, run_as, tollbridge};
 pub use rustix::process::Signal;
 pub use server::Server;
 pub use shim::under_shim;

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -13,6 +14,8 @@ use serde_json::{Value, json};
 use super::peer::address_of;
 use super::ports::FORKING;
 use super::{Folder, Peer, Server, Transport, comes_true, eventually, get};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_tollbridge");
 
 /// Killed when it is dropped. If the test is failing, its log is printed.
 pub struct Proxy {
@@ -78,6 +81,16 @@ impl Proxy {
         Self::start(&mut tollbridge(&folder, &["run", "config.yaml"]), folder)
     }
 
+    /// Starts the binary again in the running one's place, and gives what the API says of that.
+    #[track_caller]
+    pub fn upgrade(&self) -> Value {
+        let answer = self.api().send("POST upgrade", json!({"timeout": "60s"}));
+        assert_eq!(answer.status, 200, "{}", answer.body);
+        let upgraded = answer.json();
+        self.await_log(&format!("\"pid\":{}", upgraded["pid"]));
+        upgraded
+    }
+
     /// The first listener's URL.
     pub fn url(&self) -> String {
         self.logged("listening")[0]["url"].as_str().unwrap().into()
@@ -95,7 +108,8 @@ impl Proxy {
     }
 
     pub fn admin(&self) -> SocketAddr {
-        address_of(self.logged("serving metrics and health")[0]["url"].as_str().unwrap())
+        let latest = self.logged("serving metrics and health").pop().unwrap();
+        address_of(latest["url"].as_str().unwrap())
     }
 
     /// A new client of the first listener.
@@ -195,7 +209,12 @@ impl Proxy {
 /// The binary, to be run in `folder`, with none of the test's own settings. Its admin port is a
 /// free one unless it is told otherwise.
 pub fn tollbridge(folder: &Folder, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tollbridge"));
+    run_as(BINARY.as_ref(), folder, arguments)
+}
+
+/// The same, for a `program` that stands for the binary.
+pub fn run_as(program: &Path, folder: &Folder, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
     command.args(arguments).current_dir(folder.path()).env("TOLLBRIDGE_ADMIN", "127.0.0.1:0");
     command
         .env_remove("TOLLBRIDGE_ADMIN_TOKEN")

@@ -87,11 +87,11 @@ impl MuxOutbox {
         self.lock().queue.size()
     }
 
-    /// Whether a session has closed its channel since the last call.
     pub fn has_moved_sessions(&self) -> bool {
         self.lock().has_moved_sessions
     }
 
+    /// Whether a session has closed its channel, or has moved, since the last call.
     pub fn take_endings(&self) -> bool {
         std::mem::take(&mut self.lock().has_endings)
     }

@@ -4,4 +4,5 @@ mod datagrams;
 mod member;
 mod servers;
 mod streams;
+mod upgrade;
 mod views;

@@ -46,7 +46,8 @@ pub fn address(proxy: &Proxy) -> SocketAddr {
 
 /// Trusts the certificate that the proxy has made, as a page would.
 pub fn config(proxy: &Proxy) -> ClientConfig {
-    let made = proxy.await_log("made a WebTransport certificate");
+    proxy.await_log("made a WebTransport certificate");
+    let made = proxy.logged("made a WebTransport certificate").pop().unwrap();
     let hash = data_encoding::HEXLOWER.decode(made["sha256"].as_str().unwrap().as_bytes());
     trusting(Sha256Digest::new(hash.unwrap().try_into().unwrap()))
 }
