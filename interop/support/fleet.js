@@ -117,6 +117,7 @@ export async function startMember(t, n, store = "redis://127.0.0.1", env = {}) {
   const page = async (path) => await fetch(`http://${admin}${path}`);
   const member = {
     program,
+    config,
     page,
     ask: (command) => ask(commands, command),
     connect: (path, localAddress) => connect(t, url + path, { localAddress }),

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -344,4 +344,22 @@ test("TLS, a password, a database, and the manual's ACL", async (t) => {
     assert.equal(await isUp(member), 0);
     assert.doesNotMatch(member.program.output, /s3cr3t/);
   }
+});
+
+test("an upgrade loses no change that Redis has yet to take, and one to Redis no spent ticket", async (t) => {
+  const { link, all: [a, , c] } = await startFleet(t);
+  link.cut();
+  await c.cli("ban", "127.0.0.9");
+  await c.cli("upgrade");
+  assert.deepEqual(await c.bans(), ["127.0.0.9"]);
+  link.isCut = false;
+  await agree([a, c], "127.0.0.9", (it) => it.bans());
+
+  const alone = await startMember(t, 3, `file://${scratch()}`);
+  const path = `/paid?ticket=${await singleUseTicket()}`;
+  assert.equal(await alone.knock(path), "open");
+  writeFileSync(alone.config, readFileSync(alone.config, "utf8").replace(/file:[^"]*/, "redis://127.0.0.1"));
+  await alone.cli("upgrade");
+  await agree([alone], "127.0.0.9", (it) => it.bans());
+  assert.equal(await alone.knock(path), "403");
 });

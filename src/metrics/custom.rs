@@ -58,6 +58,9 @@ pub struct SavedGauge {
     value: f64,
 }
 
+/// The values of gauges, by their names and labels.
+pub type SentGauges = HashMap<(String, Vec<(String, String)>), f64>;
+
 impl MetricDefinition {
     pub fn is_counter(name: &str) -> bool {
         name.ends_with("_total")
@@ -65,14 +68,17 @@ impl MetricDefinition {
 }
 
 impl CustomMetrics {
-    pub fn save_gauges(&self) -> Vec<SavedGauge> {
+    /// Gives by how much each gauge differs from what has been `sent`, and notes that there.
+    pub fn save_gauges(&self, sent: &mut SentGauges) -> Vec<SavedGauge> {
         let mut saved = Vec::new();
         for CustomMetric { options, series } in self.0.lock().values().map(|it| &**it) {
             for (labels, series) in &*series.lock() {
                 let CustomSeries::Gauge(gauge) = series else { continue };
-                let (name, help, value) = (options.name.clone(), options.help.clone(), gauge.get());
+                let (name, help, now) = (options.name.clone(), options.help.clone(), gauge.get());
+                let before = sent.insert((name.clone(), labels.clone()), now);
+                let value = now - before.unwrap_or(0.0);
                 // JSON has no other numbers.
-                saved.extend(value.is_finite().then(|| SavedGauge {
+                saved.extend((value.is_finite() && before != Some(now)).then(|| SavedGauge {
                     name,
                     help,
                     labels: labels.clone(),

@@ -26,7 +26,9 @@ use prometheus::{IntCounter, IntGauge, IntGaugeVec, Registry, TextEncoder};
 
 pub(crate) use acme::AcmeMetrics;
 pub(crate) use capture::CaptureMetrics;
-pub(crate) use custom::{CustomMetric, CustomMetrics, CustomSeries, MetricDefinition, SavedGauge};
+pub(crate) use custom::{
+    CustomMetric, CustomMetrics, CustomSeries, MetricDefinition, SavedGauge, SentGauges,
+};
 pub(crate) use decoding::{LinkMetrics, MessageCounter};
 pub(crate) use panics::{contain_panic, count_panics};
 pub(crate) use rendezvous::RendezvousMetrics;
@@ -86,6 +88,10 @@ impl Metrics {
         let mut routes = self.routes.lock();
         let new = || Arc::new(RouteMetrics::new(name, &self.scope, self.custom.new_route()));
         routes.entry(name.into()).or_insert_with(new).clone()
+    }
+
+    pub fn find_route(&self, name: &str) -> Option<Arc<RouteMetrics>> {
+        self.routes.lock().get(name).cloned()
     }
 
     /// Exports a newly applied config's worker count, and each route's session limit from `caps`.

@@ -40,6 +40,13 @@ pub struct SavedPipeline {
     has_played: bool,
 }
 
+impl SavedPipeline {
+    /// For a session that has begun in the old process after the new one took over.
+    pub fn check_caps(&self, rules: &Rules) -> Result<(), Reason> {
+        rules.limiter.check_caps(&self.info, rules.limits.sessions, rules.per_ip(&self.info))
+    }
+}
+
 impl Pipeline {
     pub fn save(&self) -> mlua::Result<SavedPipeline> {
         Ok(SavedPipeline {

@@ -182,6 +182,17 @@ impl SessionLimiter {
         Ok(permit)
     }
 
+    /// Refuses a newcomer that an earlier process has admitted by its own count of the sessions.
+    pub fn check_caps(
+        &self,
+        client: &SessionInfo,
+        route_cap: Option<u64>,
+        limits: IpLimits,
+    ) -> Result<(), Reason> {
+        let source = Source::new(client.client.ip(), client.transport == Transport::Udp);
+        self.0.lock().room(source, Caps { route: route_cap, source: limits.sessions }).map(drop)
+    }
+
     pub fn borrow_descriptor(self: &Arc<Self>) -> Option<DescriptorLoan> {
         let descriptors = &self.0.lock().descriptors;
         descriptors.has_room(1).then(|| descriptors.take(1)).map(|()| DescriptorLoan(self.clone()))

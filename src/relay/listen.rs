@@ -194,7 +194,7 @@ async fn serve_tcp_client(handshake: Handshake, socket: TcpStream) {
 
 async fn serve_udp(slot: Rc<ListenerSlot>, listener: Rc<UdpListener>) {
     let mut new_links = Vec::new();
-    let receive = |cx: &mut Context| {
+    let mut batch = |cx: &mut Context| {
         let state = slot.state.borrow();
         let (flow, route) = (listener.receive(cx, &**state, &mut new_links), state.first_route());
         if let dropped @ 1.. = listener.take_overflow() {
@@ -209,7 +209,11 @@ async fn serve_udp(slot: Rc<ListenerSlot>, listener: Rc<UdpListener>) {
         }
         flow
     };
-    receive_each(receive).await;
+    let turn = |cx: &mut Context| {
+        let mut batches = (0..listener.batches_per_turn()).map(|_| batch(cx));
+        batches.find(|it| !matches!(it, Ok(ReadStatus::More))).unwrap_or(Ok(ReadStatus::More))
+    };
+    receive_each(turn).await;
 }
 
 async fn serve_udp_client(state: Rc<ListenerState>, link: UdpClient) {

@@ -13,6 +13,7 @@ use hyper::header::{self, HeaderMap, HeaderValue, SEC_WEBSOCKET_PROTOCOL};
 use tokio::net::TcpStream;
 
 use super::accepted::Accepted;
+use super::handover::Departure;
 use super::handshake::Handshake;
 use super::http1::{self, Http1Connection};
 use super::pending_connections::Activity;
@@ -68,7 +69,9 @@ pub async fn serve(handshake: Handshake, socket: TcpStream) {
         let (idle_slot, idle) = slot.pending.enter_as(Activity::Idle, slot.get().handshake_timeout);
         client.pending_slot = idle_slot;
         expired.set(Either::Right(idle));
-        if clock::until(&mut expired, connection.has_request()).await != Some(true) {
+        let has_request = clock::until(&mut expired, connection.has_request()).await == Some(true);
+        // After an upgrade, the client has to ask the new process.
+        if !has_request || Departure::current().is_some() {
             return connection.close();
         }
         client.pending_slot.renew();

@@ -19,6 +19,7 @@ mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -54,6 +55,8 @@ pub struct Store {
     pub metrics: Option<StoreMetrics>,
     writer: OnceLock<JournalWriter>,
     fleet: Option<Arc<fleet::SyncQueues>>,
+    /// See [`seal`](Self::seal).
+    is_sealed: AtomicBool,
 }
 
 struct Tables {
@@ -230,7 +233,10 @@ impl Store {
             (Some(fleet), None) => fleet.outbox.put(TableKind::Key, key, entry.clone(), date),
             (None, _) => {}
         }
-        keys.insert(key, entry);
+        match added.filter(|_| self.is_sealed.load(Relaxed)) {
+            Some(amount) => keys.insert_sum(key, entry, amount),
+            None => keys.insert(key, entry),
+        }
         Ok(result)
     }
 

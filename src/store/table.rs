@@ -30,7 +30,8 @@ pub struct Entries {
     by_name: Option<NameIndex<Key>>,
     changes: Changes,
     /// The keys that have changed since they were last sent to a new process, while there is one.
-    followed: Option<BTreeSet<Key>>,
+    /// One that has only been added to has the amount.
+    followed: Option<BTreeMap<Key, Option<i64>>>,
     /// Counts insertions and removals.
     writes: u64,
 }
@@ -116,10 +117,19 @@ impl Entries {
     }
 
     pub fn set_followed(&mut self, is_followed: bool) {
-        self.followed = is_followed.then(BTreeSet::new);
+        self.followed = is_followed.then(BTreeMap::new);
     }
 
-    pub fn take_followed(&mut self) -> BTreeSet<Key> {
+    /// As [`insert`](Self::insert), for an entry that is the earlier one and `amount`.
+    pub fn insert_sum(&mut self, key: &[u8], entry: Entry, amount: i64) {
+        let earlier = self.followed.as_ref().and_then(|keys| keys.get(key).copied());
+        self.insert(key, entry);
+        if let Some(added) = self.followed.as_mut().and_then(|keys| keys.get_mut(key)) {
+            *added = earlier.unwrap_or(Some(0)).map(|sum| sum.saturating_add(amount));
+        }
+    }
+
+    pub fn take_followed(&mut self) -> BTreeMap<Key, Option<i64>> {
         self.followed.as_mut().map(mem::take).unwrap_or_default()
     }
 
@@ -134,7 +144,7 @@ impl Entries {
 
     fn record_change(&mut self, key: Key) {
         self.writes += 1;
-        self.followed.iter_mut().for_each(|keys| _ = keys.insert(key.clone()));
+        self.followed.iter_mut().for_each(|keys| _ = keys.insert(key.clone(), None));
         match &mut self.changes {
             Changes::Keys(keys) if keys.len() < MAX_CHANGES => _ = keys.insert(key),
             changes => *changes = Changes::Any,

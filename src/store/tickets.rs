@@ -1,5 +1,6 @@
 //! Spends and refunds single-use tickets.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ring::digest::{Digest, SHA256, digest};
@@ -8,6 +9,9 @@ use super::fleet::{Name, Refund, TableKind};
 use super::table::{Entry, Key};
 use super::{MAX_TICKETS, Store, Value};
 use crate::model::{Moment, Reason};
+
+/// The value of a ticket that was spent without Redis, as before an upgrade to it.
+const SPENT_HERE: Value = Value::Boolean(true);
 
 impl Store {
     /// Succeeds only once for each `id` until `expires`, which is Unix time.
@@ -18,10 +22,13 @@ impl Store {
         if tickets.get(key, date).is_some() {
             return Err(Reason::TicketUsed);
         }
+        if self.is_sealed.load(Relaxed) {
+            return Err(Reason::TicketUnchecked);
+        }
         if !tickets.has_room(key, MAX_TICKETS, date) {
             return Err(Reason::TableFull);
         }
-        tickets.insert(key, Entry { value: Value::Boolean(true), ends: expires });
+        tickets.insert(key, Entry { value: SPENT_HERE, ends: expires });
         Ok(())
     }
 
@@ -37,10 +44,13 @@ impl Store {
         if !self.tables.tickets.write().has_room(&key, MAX_TICKETS, date) {
             return Err(Reason::TableFull);
         }
+        let spent = self.tables.tickets.read().get(&key, date).map(|it| it.value.clone());
+        if spent == Some(SPENT_HERE) {
+            return Err(Reason::TicketUsed);
+        }
         // Redis is asked even if the ticket is spent locally, since it may just have been refunded.
-        let is_spent = self.tables.tickets.read().get(&key, date).is_some();
         let answer = fleet.claim_queue.claim(Name(TableKind::Ticket, key), expires).await;
-        answer.map_err(|reason| if is_spent { Reason::TicketUsed } else { reason })
+        answer.map_err(|reason| if spent.is_some() { Reason::TicketUsed } else { reason })
     }
 
     /// Makes a ticket usable again, for a client that was refused after spending it.

@@ -3,18 +3,29 @@
 //! All of it is copied while sessions still run. Only what changes afterwards has to wait for them.
 
 use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::fleet::TableKind;
 use super::format::Record;
-use super::table::Key;
-use super::{Store, banned_network};
+use super::table::{Entry, Key};
+use super::{Store, Value, banned_network};
 use crate::model::Moment;
+
+/// In place of a table's number, this marks a record whose value is to be added to a key.
+const INCREMENT: u8 = b'+';
 
 impl Store {
     /// While this is on, changed keys are noted for [`export_changes`](Self::export_changes).
     pub fn follow_changes(&self, is_on: bool) {
         self.tables.numbered().iter().for_each(|(_, table)| table.write().set_followed(is_on));
+        self.is_sealed.store(false, Relaxed);
+    }
+
+    /// Says that the new process is about to change its own copy. From now on, increments are
+    /// exported as such, and no single-use ticket can be checked here without Redis.
+    pub fn seal(&self) {
+        self.is_sealed.store(true, Relaxed);
     }
 
     /// No lock is held between two records.
@@ -33,9 +44,15 @@ impl Store {
         let mut records = Vec::new();
         for (number, table) in self.tables.numbered() {
             let keys = table.write().take_followed();
-            for key in keys {
+            for (key, added) in keys {
                 let entry = table.read().get(&key, Duration::ZERO).cloned();
-                records.extend(Record { table: number, key: &key, entry }.encode());
+                let (table, entry) = match (entry, added) {
+                    (Some(Entry { ends, .. }), Some(amount)) => {
+                        (INCREMENT, Some(Entry { value: Value::Integer(amount), ends }))
+                    }
+                    (entry, _) => (number, entry),
+                };
+                records.extend(Record { table, key: &key, entry }.encode());
             }
         }
         records
@@ -47,6 +64,17 @@ impl Store {
         let (date, mut banned) = (self.calendar.unix(now), Vec::new());
         while !records.is_empty() {
             let (Record { table: number, key, entry }, rest) = Record::decode(records).ok()?;
+            records = rest;
+            if let (INCREMENT, Some(Entry { value: Value::Integer(amount), ends })) =
+                (number, &entry)
+            {
+                // Otherwise the old process adds it in Redis.
+                if publishes {
+                    let ttl = (*ends != Duration::MAX).then(|| ends.saturating_sub(date));
+                    let _ = self.incr(key, *amount, ttl, now);
+                }
+                continue;
+            }
             let (_, table) = self.tables.numbered().into_iter().find(|(its, _)| *its == number)?;
             let (mut table, outbox) =
                 (table.write(), self.fleet.as_ref().filter(|_| publishes).map(|it| &it.outbox));
@@ -69,7 +97,6 @@ impl Store {
                 Some(entry) => table.insert(key, entry),
                 None => table.remove(key),
             }
-            records = rest;
         }
         Some(banned)
     }

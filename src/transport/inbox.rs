@@ -8,7 +8,7 @@ use crate::model::{Packet, Reason};
 /// The limits on buffered packets. They are normally reached only while the session connects to its
 /// server.
 const MAX_BYTES: usize = 256 << 10;
-const MAX_PACKETS: usize = 256;
+pub(super) const MAX_PACKETS: usize = 256;
 
 #[derive(Default)]
 pub struct PacketInbox {

@@ -1,20 +1,20 @@
 //! One UDP socket that many clients share, each of which becomes a link.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::flows::{FlowKey, FlowTable};
-use super::inbox::PacketInbox;
+use super::inbox::{self, PacketInbox};
 use super::overflow::OverflowCounter;
 use super::proxy_header;
 use super::saved::SavedLink;
@@ -31,6 +31,7 @@ pub struct UdpListener {
     overflow: RefCell<OverflowCounter>,
     /// These are delivered before the socket is read again.
     held: RefCell<VecDeque<HeldDatagram>>,
+    reader: OnceCell<Waker>,
 }
 
 /// A datagram that came during an upgrade, and has been taken from the socket so that its buffer
@@ -76,7 +77,7 @@ pub enum HeaderMode {
 impl UdpListener {
     pub fn new(socket: UdpSocket) -> io::Result<Rc<Self>> {
         let address = socket.local_addr()?;
-        let ((clients, flows, held), overflow) =
+        let ((clients, flows, held, reader), overflow) =
             (Default::default(), OverflowCounter::from_now(&socket).into());
         Ok(Rc::new(Self {
             socket: Datagrams::new(socket)?,
@@ -85,6 +86,7 @@ impl UdpListener {
             flows,
             overflow,
             held,
+            reader,
         }))
     }
 
@@ -98,6 +100,7 @@ impl UdpListener {
 
     pub fn add_held(&self, datagrams: Vec<HeldDatagram>) {
         self.held.borrow_mut().extend(datagrams);
+        self.reader.get().inspect(|reader| reader.wake_by_ref());
     }
 
     /// Returns `None` if the client has a link here already.
@@ -115,6 +118,12 @@ impl UdpListener {
         Some(UdpClient { listener: self.clone(), key, inbox, reply_header })
     }
 
+    /// How many batches the listener should read in one turn. Each of a busy worker's sessions gets
+    /// a turn between two of the listener's, and its clients should get as much as they do.
+    pub fn batches_per_turn(&self) -> usize {
+        (1 + self.clients.borrow().len() / sys::BATCH).min(inbox::MAX_PACKETS / sys::BATCH)
+    }
+
     /// Delivers a batch of datagrams to their links. A new sender gets a new link, which is added
     /// to `new_clients` and receives until it is dropped.
     pub fn receive(
@@ -123,6 +132,7 @@ impl UdpListener {
         policy: &impl ProxyHeaderPolicy,
         new_clients: &mut Vec<UdpClient>,
     ) -> io::Result<ReadStatus> {
+        self.reader.get_or_init(|| cx.waker().clone());
         let mut clients = self.clients.borrow_mut();
         let mut overflow = self.overflow.borrow_mut();
         let mut deliver = |Datagram { data, peer, local }: Datagram| {

@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -20,20 +21,33 @@ use super::message::Message;
 /// More than the session of a room's member has.
 const MAX_SOCKETS: usize = 16;
 const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(MAX_SOCKETS));
+/// How much longer the other process may take for each byte that it has been sent since it last
+/// spoke. Scripts' state can make a session large.
+const TIME_PER_BYTE: Duration = Duration::from_micros(1);
+/// A message of this size may not fit in the socket's buffer.
+const LARGE: usize = 64 << 10;
 
 /// Any thread may send, and one may receive.
 pub struct Channel {
     socket: UnixStream,
-    sending: Mutex<()>,
+    /// Held while a message is sent.
+    timeout: Mutex<Option<Duration>>,
+    unanswered: AtomicU32,
 }
 
 impl Channel {
     pub fn new(socket: UnixStream) -> Self {
-        Self { socket, sending: Mutex::default() }
+        Self { socket, timeout: Mutex::default(), unanswered: AtomicU32::new(0) }
     }
 
     /// How long each later call may go without progress.
     pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        *self.timeout.lock() = timeout;
+        self.apply(timeout)
+    }
+
+    fn apply(&self, timeout: Option<Duration>) -> io::Result<()> {
+        let timeout = timeout.map(|it| it + TIME_PER_BYTE * self.unanswered.load(Relaxed));
         self.socket.set_read_timeout(timeout)?;
         self.socket.set_write_timeout(timeout)
     }
@@ -49,7 +63,11 @@ impl Channel {
         if !sockets.is_empty() && !control.push(SendAncillaryMessage::ScmRights(sockets)) {
             return Err(io::Error::other("a message has too many sockets"));
         }
-        let _turn = self.sending.lock();
+        let timeout = self.timeout.lock();
+        self.unanswered.fetch_add(length, Relaxed);
+        if frame.len() >= LARGE {
+            self.apply(*timeout)?;
+        }
         let first = retry_on_intr(|| {
             sendmsg(&self.socket, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)
         });
@@ -60,6 +78,10 @@ impl Channel {
     }
 
     pub fn receive(&self) -> io::Result<(Message, Vec<OwnedFd>)> {
+        if self.unanswered.load(Relaxed) > 0 {
+            self.apply(*self.timeout.lock())?;
+            self.unanswered.store(0, Relaxed);
+        }
         let (mut length, mut space) = ([0; 4], [MaybeUninit::uninit(); CONTROL_SIZE]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let first = retry_on_intr(|| {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::channel::Channel;
 use super::message::Message;
+use crate::metrics::{CustomMetrics, SentGauges};
 use crate::pipeline::SharedState;
 use crate::plan::RoutePlan;
 use crate::relay::clock;
@@ -20,6 +21,8 @@ pub struct StateSender {
     pub shared: Arc<SharedState>,
     /// The closed sessions that have been sent.
     closed: Mutex<HashSet<u64>>,
+    /// By route, the scripts' metrics, and their gauges as they were last sent.
+    gauges: Mutex<Vec<(Arc<str>, Arc<CustomMetrics>, SentGauges)>>,
     /// Held from reading the store's changes to sending them, so that none overtakes a later one.
     store_turn: Mutex<()>,
 }
@@ -32,8 +35,12 @@ pub struct StateReceiver {
 }
 
 impl StateSender {
-    pub fn new(channel: Channel, shared: Arc<SharedState>) -> Self {
-        Self { channel, shared, closed: Mutex::default(), store_turn: Mutex::default() }
+    pub fn new(channel: Channel, shared: Arc<SharedState>, routes: &[RoutePlan]) -> Self {
+        let gauges = routes
+            .iter()
+            .map(|it| (it.name.clone(), it.rules.metrics.custom.clone(), SentGauges::new()));
+        let (gauges, (closed, store_turn)) = (Mutex::new(gauges.collect()), Default::default());
+        Self { channel, shared, closed, gauges, store_turn }
     }
 
     pub fn send(&self, message: Message) -> io::Result<()> {
@@ -62,12 +69,13 @@ impl StateSender {
         self.send(Message::Lockouts(lockouts.save(clock::now())))
     }
 
-    /// Sends what has to agree with the sessions, once they have stopped.
-    pub fn send_paused(&self, routes: &[RoutePlan]) -> io::Result<()> {
-        for route in routes {
-            let gauges = route.rules.metrics.custom.save_gauges();
-            if !gauges.is_empty() {
-                self.send(Message::Gauges(route.name.clone(), gauges))?;
+    /// Sends what has to agree with the sessions: once they have stopped, and again after hooks
+    /// that have still run here.
+    pub fn send_changes(&self) -> io::Result<()> {
+        for (route, metrics, sent) in &mut *self.gauges.lock() {
+            let changes = metrics.save_gauges(sent);
+            if !changes.is_empty() {
+                self.send(Message::Gauges(route.clone(), changes))?;
             }
         }
         self.send_store_changes()
@@ -107,7 +115,10 @@ impl StateReceiver {
                 _ = route(&name).map(|it| it.rules.servers.restore(servers))
             }
             Message::Gauges(name, gauges) => {
-                _ = route(&name).map(|it| it.rules.metrics.custom.restore_gauges(&name, gauges))
+                _ = shared
+                    .metrics
+                    .find_route(&name)
+                    .map(|it| it.custom.restore_gauges(&name, gauges))
             }
             other => return Ok(Some(other)),
         }

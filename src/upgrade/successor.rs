@@ -27,8 +27,6 @@ use crate::transport::wt::QuicPort;
 
 /// How long the new process may make no progress while the sessions are paused, or one moves later.
 const STALL_TIMEOUT: Duration = Duration::from_secs(3);
-/// How much longer it may take for each session that it restores.
-const TIME_PER_SESSION: Duration = Duration::from_millis(2);
 /// How long a process that has closed its socket is given to exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const FORWARD_INTERVAL: Duration = Duration::from_millis(200);
@@ -79,7 +77,8 @@ pub fn hand_over(bequest: Bequest, timeout: Duration) -> Result<Successor, Strin
     let mut child = command.spawn().map_err(cannot_start)?;
     drop(command);
 
-    let state = Arc::new(StateSender::new(Channel::new(ours), bequest.shared.clone()));
+    let state =
+        Arc::new(StateSender::new(Channel::new(ours), bequest.shared.clone(), &bequest.routes));
     transfer(bequest, &state, timeout).map_err(|error| {
         state.shared.store.follow_changes(false);
         let cause = explain(&error, &state.channel, &mut child);
@@ -123,9 +122,10 @@ fn transfer(
 
     channel.set_timeout(Some(STALL_TIMEOUT))?;
     let (handover, paused_at) = (start_handover(state), Instant::now());
+    state.shared.store.seal();
     workers.pause(&handover);
     let holder = DatagramHolder::start(udp_sockets);
-    let moved = move_sessions(state, &routes, &handover);
+    let moved = move_sessions(state, &handover);
     let held: Vec<_> = holder.map(DatagramHolder::finish).unwrap_or_default();
     let held: Vec<_> = held.into_iter().map(|(worker, it)| Message::Transfer(worker, it)).collect();
     let committed = moved.and_then(|moved| {
@@ -133,12 +133,14 @@ fn transfer(
         state.send(Message::Commit).map(|()| moved)
     });
     let (sessions, refusals) = committed.inspect_err(|_| {
+        // The sessions have to run again before their datagrams come, or their inboxes overflow.
+        channel.close();
+        handover.cancel();
         for message in held {
             let Message::Transfer(worker, datagrams) = message else { continue };
             workers.deliver(worker, datagrams, Vec::new());
         }
         workers.resume();
-        handover.cancel();
     })?;
     quic_ports.into_iter().for_each(|(quic, forwarded)| quic.retire(forwarded));
     // The new process answers once it runs the sessions. Until then, this one leaves it the cores.
@@ -166,11 +168,7 @@ fn start_handover(state: &Arc<StateSender>) -> Arc<Handover> {
 }
 
 /// Returns how many sessions there were, and those that the new process has refused.
-fn move_sessions(
-    state: &StateSender,
-    routes: &[RoutePlan],
-    handover: &Handover,
-) -> io::Result<(usize, Refusals)> {
+fn move_sessions(state: &StateSender, handover: &Handover) -> io::Result<(usize, Refusals)> {
     let (receipt, done) = mpsc::channel();
     let mailboxes = state.shared.limiters().into_iter().flat_map(|limiter| limiter.mailboxes());
     let running = mailboxes.filter(|mailbox| mailbox.has_task());
@@ -178,12 +176,11 @@ fn move_sessions(
     drop(receipt);
     let _ = done.recv();
     handover.take_failure()?;
-    state.send_paused(routes)?;
+    state.send_changes()?;
     state.send(Message::Paused)?;
     let sessions = handover.sessions();
-    state.channel.set_timeout(Some(STALL_TIMEOUT + TIME_PER_SESSION * sessions as u32))?;
     let Message::Restored(refusals) = receive(&state.channel)? else { return Err(unexpected()) };
-    state.channel.set_timeout(Some(STALL_TIMEOUT)).map(|()| (sessions, refusals))
+    Ok((sessions, refusals))
 }
 
 impl Successor {
@@ -217,7 +214,7 @@ impl Successor {
             let is_idle = connections.try_recv() == Err(TryRecvError::Disconnected)
                 && !is_receiving()
                 && !has_sessions();
-            let sent = state.send_store_changes().and_then(|()| state.send_closed_sessions());
+            let sent = state.send_changes().and_then(|()| state.send_closed_sessions());
             // A session that has been received may still be on its way to a worker.
             if sent.is_err() || (is_idle && was_idle) {
                 return state.channel.close();

@@ -67,3 +67,25 @@ fn every_failure_is_named_and_the_old_process_plays_on() {
         assert!(exit.code == 0 && exit.stdout.contains("4 sessions moved"), "{exit:?}");
     });
 }
+
+#[test]
+fn datagrams_that_were_held_for_a_binary_that_hangs_are_all_forwarded() {
+    let server = Server::echo(Udp);
+    let config = Proxy::config("udp://:0", &server.url, "");
+    let folder = Folder::with(&[("config.yaml", &config)]);
+    let program = folder.path().join("tollbridge");
+    symlink(BINARY, &program).unwrap();
+    let proxy = Proxy::start(&mut run_as(&program, &folder, &["run", "config.yaml"]), folder);
+    let mut client = proxy.client();
+    client.echo("hello");
+    let hang = "grep -qza '\"session\"'; touch paused; exec cat >/dev/null";
+    proxy.folder.write_program("tollbridge", &format!("{}; {hang}", answers(&["\"ready\""; 2])));
+    proxy.signal(Signal::USR2);
+    eventually("the session is paused", || proxy.folder.path().join("paused").exists());
+    for number in 0..400 {
+        client.send(number.to_string());
+        // The kernel's buffer is not what is tested.
+        (number % 50 == 0).then(|| proxy.metrics());
+    }
+    (0..400).for_each(|number| client.expect(number.to_string()));
+}

@@ -1,5 +1,8 @@
 //! What belongs to no one session moves too, and settings that a reload cannot change take effect.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use serde_json::json;
 
 use super::edit_config;
@@ -136,4 +139,56 @@ fn a_new_config_closes_only_the_sessions_that_it_no_longer_has_a_route_for() {
     proxy.upgrade();
     assert_eq!(goes.close_frame().1, "route_changed");
     stays.echo("still here");
+}
+
+/// A connection that the old process has accepted, and on which nothing has been asked yet.
+fn hold(proxy: &Proxy) -> TcpStream {
+    let stream = TcpStream::connect(proxy.address()).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    // Connections are accepted in order.
+    assert_eq!(get(proxy.address(), "/nothing").status, 426);
+    stream
+}
+
+#[test]
+fn a_handshake_that_ends_in_the_old_process_counts_and_is_counted_in_the_new_one() {
+    let script = r#"
+        local online = metrics.gauge { name = "online" }
+        function on_connect() store.incr("joins") online:add(1) end
+        function on_close() online:add(-1) end"#;
+    let server = Server::echo(Udp);
+    let more = "scripts: s.lua\nlimits: {sessions: 3, handshake: 60s}";
+    let config = format!("workers: 1\n{}", Proxy::config("ws://:0", &server.url, more));
+    let proxy = Proxy::run(&config, &[("s.lua", script)]);
+    let held = [hold(&proxy), hold(&proxy)];
+    proxy.upgrade();
+    let _newcomers = [proxy.client(), proxy.client()];
+    let [_third, mut fourth] = [0, 1].map(|index| {
+        let (client, _) = tungstenite::client(proxy.url(), &held[index]).unwrap();
+        proxy.api().until("store/joins", |it| it["value"] == 3 + index);
+        client
+    });
+    assert_eq!(fourth.read().unwrap().to_text().unwrap(), "session_limit");
+    drop(fourth);
+    eventually("the gauge is right", || proxy.metrics().contains("online{route=\"game\"} 3\n"));
+}
+
+#[test]
+fn the_old_process_spends_no_ticket_and_keeps_no_connection_alive() {
+    let (server, secret) = (Server::echo(Udp), "0123456789abcdef0123456789abcdef");
+    let more = format!("tickets: {{secret: '{secret}'}}\nlimits: {{handshake: 60s}}");
+    let proxy =
+        Proxy::run(&format!("workers: 1\n{}", Proxy::config("ws://:0", &server.url, &more)), &[]);
+    let mut command = tollbridge(&proxy.folder, &["ticket", "--single-use"]);
+    let ticket = finish(command.env("TOLLBRIDGE_TICKET_SECRET", secret)).stdout;
+    let url = format!("{}/?ticket={}", proxy.url(), ticket.trim());
+    let (held, mut kept_alive) = (hold(&proxy), hold(&proxy));
+    proxy.upgrade();
+    Peer::connect(&url).echo("in");
+    assert!(tungstenite::client(url, held).unwrap_err().to_string().contains("503"));
+
+    let (request, mut answers) = ("HEAD /tollbridge.js HTTP/1.1\r\nHost: a\r\n\r\n", String::new());
+    kept_alive.write_all(request.repeat(2).as_bytes()).unwrap();
+    kept_alive.read_to_string(&mut answers).unwrap();
+    assert_eq!(answers.matches("200 OK").count(), 1);
 }

@@ -65,7 +65,7 @@ reasons! {
     TicketEarly "ticket_early" "the ticket's `nbf` has not come",
     TicketAudience "ticket_audience" "the ticket's `aud` does not name this route",
     TicketUsed "ticket_used" "the ticket's `jti` has been used",
-    TicketUnchecked "ticket_unchecked" "Redis cannot say now whether the ticket has been used; it is still good",
+    TicketUnchecked "ticket_unchecked" "the proxy cannot say now whether the ticket has been used; it is still good",
     Draining "draining" "the proxy is shutting down",
 
     // Destinations

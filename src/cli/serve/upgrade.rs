@@ -20,6 +20,7 @@ use crate::upgrade::{
 
 /// How long bridges get to pass on the last words of a proxy that has ended.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+const SYNC_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct HandedOver {
     successor: Successor,
@@ -149,6 +150,10 @@ impl Proxy {
             handover.bridges.close();
             handover.bridges.wait().await;
             self.relay.drain().await;
+            // The new process knows these changes, but does not send them.
+            while self.fleet.as_ref().is_some_and(|fleet| fleet.unsent() > 0) {
+                sleep(SYNC_POLL_INTERVAL).await;
+            }
         };
         // A stop ends the sessions in the process that serves, and that ends the bridges.
         let drained = stop.then(|_| sleep(self.config.drain_delay + self.config.drain));

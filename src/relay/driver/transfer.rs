@@ -138,6 +138,11 @@ impl Driver {
         Poll::Ready(fate == Fate::Moved)
     }
 
+    /// Keeps the session out of this process's closed sessions.
+    pub fn note_moved(&mut self) {
+        self.session.observer_mut().0.registration.note_moved();
+    }
+
     /// No hook runs, and no peer is told anything.
     fn leave(&mut self, departure: &Departure, bridges: [Option<UnixStream>; 2], cx: &Context) {
         let (id, can_resume) = (self.pipeline().info().id, self.session.can_resume());
@@ -148,7 +153,7 @@ impl Driver {
                 receipt.map(|receipt| receipt.send(()));
             }
         }
-        self.session.observer_mut().0.registration.note_moved();
+        self.note_moved();
         for (link, bridge) in
             [self.client.take(), self.upstream.link.take()].into_iter().zip(bridges)
         {

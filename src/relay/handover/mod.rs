@@ -103,8 +103,10 @@ impl Handover {
         self.outcome.send_replace(Outcome::Committed(refusals));
     }
 
+    /// Blocks until the sessions that have been sent run again.
     pub fn cancel(&self) {
         self.outcome.send_replace(Outcome::Failed);
+        tokio::runtime::Handle::current().block_on(self.outcome.closed());
     }
 }
 

@@ -1,6 +1,7 @@
 //! The steps of an upgrade, as one worker takes them.
 
 use std::io;
+use std::mem::take;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -39,6 +40,13 @@ pub struct Arrivals {
     failure: Option<io::Error>,
 }
 
+/// The upgrade has failed, so these sessions go on in the old process, and have not closed.
+impl Drop for Arrivals {
+    fn drop(&mut self) {
+        self.drivers.iter_mut().for_each(|driver| driver.note_moved());
+    }
+}
+
 impl WorkerState {
     pub(in crate::relay) fn take_step(&mut self, step: Step) {
         match step {
@@ -46,15 +54,17 @@ impl WorkerState {
             Step::Resume => {
                 DEPARTURE.set(None);
                 self.gate.set_open(true);
-                let (drivers, now) =
-                    (self.arrivals.take().into_iter().flat_map(|it| it.drivers), clock::now());
+                let (drivers, now) = (
+                    self.arrivals.take().into_iter().flat_map(|mut it| take(&mut it.drivers)),
+                    clock::now(),
+                );
                 drivers.for_each(|driver| driver.spawn(false, now));
             }
             Step::Retire(connections) => self.retire(connections),
             Step::Receive(transfer, sockets) => self.receive(transfer, sockets),
             Step::Report(report) => {
                 let Some(Arrivals { refusals, failure, .. }) = &mut self.arrivals else { return };
-                let _ = report.send(failure.take().map_or(Ok(std::mem::take(refusals)), Err));
+                let _ = report.send(failure.take().map_or(Ok(take(refusals)), Err));
             }
         }
     }
@@ -104,14 +114,15 @@ impl WorkerState {
     fn receive_session(&mut self, saved: SavedDriver, sockets: Vec<OwnedFd>) {
         let (id, port) = (saved.pipeline.info.id, self.udp_port(saved.listener.address));
         let route = self.routes.get(&saved.pipeline.info.route).ok_or(Reason::RouteChanged.into());
+        let late = route.as_ref().ok().filter(|_| self.arrivals.is_none());
+        let over_cap = late.and_then(|it| saved.pipeline.check_caps(&it.plan.rules).err());
         let restored = route
             .and_then(|it| Driver::restore(saved, SavedSockets(sockets.into_iter()), &it, port));
         match (restored, &mut self.arrivals) {
             (Ok(driver), Some(arrivals)) => arrivals.drivers.push(driver),
-            (Ok(driver), None) => driver.spawn(false, clock::now()),
-            (Err(RestoreError::Refused(Reason::ScriptError)), Some(arrivals)) => {
-                arrivals.failure =
-                    Some(io::Error::other("the scripts have no memory for the sessions' state"))
+            (Ok(mut driver), None) => {
+                over_cap.into_iter().for_each(|reason| driver.refuse(reason));
+                driver.spawn(false, clock::now());
             }
             (Err(RestoreError::Refused(reason)), Some(arrivals)) => {
                 drop(arrivals.refusals.insert(id, reason))

@@ -139,12 +139,17 @@ impl Fleet {
     /// Sends the last changes, and waits briefly for that.
     pub fn leave(self) -> Result<(), CloseError> {
         self.stop();
-        // The thread may still be waiting for Redis, with a batch that only the gauge has counted.
-        let queued = self.shared.outbox.count() + self.shared.claim_queue.refunds();
-        match queued.max(self.metrics.pending.get() as usize) {
+        match self.unsent() {
             0 => Ok(()),
             changes => Err(CloseError::Redis(changes)),
         }
+    }
+
+    /// How many changes Redis has yet to take.
+    pub fn unsent(&self) -> usize {
+        // The thread may be waiting for Redis, with a batch that only the gauge has counted.
+        let queued = self.shared.outbox.count() + self.shared.claim_queue.refunds();
+        queued.max(self.metrics.pending.get() as usize)
     }
 
     fn stop(&self) {
