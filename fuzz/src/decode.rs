@@ -50,8 +50,15 @@ pub fn built_in(name: &str, input: &[u8]) {
 /// The input is a schema and, after a zero byte, packets for it.
 pub fn schema_files(input: &[u8]) {
     let (text, packets) = input.split_at(input.iter().take_while(|&&byte| byte != 0).count());
-    if let Some(schema) = str::from_utf8(text).ok().and_then(schema) {
-        round_trip(&schema, packets.get(1..).unwrap_or_default());
+    if let Ok(text) = str::from_utf8(text)
+        && let Some(schema) = schema(text)
+    {
+        // These have more than one spelling for a value, or no way back to one packet.
+        let inexact = ["compression", "json", "msgpack", "proto", "split", "carrier"];
+        let text = text.to_ascii_lowercase().replace("protocol", "");
+        let check =
+            if inexact.iter().any(|word| text.contains(word)) { edit_each } else { round_trip };
+        check(&schema, packets.get(1..).unwrap_or_default());
     }
 }
 
@@ -67,6 +74,36 @@ pub fn schema_packets(input: &[u8]) {
         examples.map(|text| schema(text).expect("the examples load"))
     });
     SCHEMAS.iter().for_each(|schema| round_trip(schema, input));
+}
+
+/// The input is packets, for a schema with every layer and encoding, by itself and on each carrier.
+pub fn schema_encodings(input: &[u8]) {
+    static SCHEMAS: LazyLock<[Arc<Schema>; 4]> = LazyLock::new(|| {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/encodings.yaml").as_ref();
+        ["", "carrier: enet", "carrier: raknet", "carrier: kcp"].map(|carrier| {
+            let text = [include_str!("../encodings.yaml"), carrier].concat();
+            Arc::new(tollbridge::config::parse_schema(&text, path).expect("the schema loads"))
+        })
+    });
+    SCHEMAS.iter().for_each(|schema| edit_each(schema, input));
+}
+
+/// A packet can be written again without any one of its messages, or else that is refused.
+fn edit_each(schema: &Arc<Schema>, input: &[u8]) {
+    let mut decoder = schema.open();
+    for (from, data) in packets(input) {
+        let before = decode::decode(schema, &mut *decoder, from, &data);
+        check_outline(&before);
+        for index in (0..before.messages.len().min(4)).filter(|_| before.error.is_none()) {
+            let mut after = before.clone();
+            assert!(schema.removal(&before, index).contains(&index));
+            after.messages.drain(schema.removal(&before, index));
+            for after in [&before, &after] {
+                let _ =
+                    schema.edit(from, decode::Edit { data: &data, before: &before, after, index });
+            }
+        }
+    }
 }
 
 fn schema(text: &str) -> Option<Arc<Schema>> {

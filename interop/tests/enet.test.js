@@ -2,10 +2,11 @@
 
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { test } from "node:test";
 
 import { BROWSERS, openPage } from "../support/browser.js";
+import { RECEIVED, SENT, startChatFilter } from "../support/carried.js";
 import { certificate, compile, game, html, site, TAG } from "../support/games.js";
 import { fixture, inRepository, Program, run, scratch, until } from "../support/programs.js";
 import { metric, startProxy } from "../support/proxy.js";
@@ -94,4 +95,13 @@ test("a message filter sees each of ENet's split messages once, and stops none, 
   assert.equal(stdout, `DONE after ${MESSAGES} echoes\n`);
   assert.equal(await metric("messages_total", { from: "client", message: "reliable" }), MESSAGES);
   t.diagnostic(`${await metric("dropped_packets_total", { reason: "malformed" })} packets had to wait for room`);
+});
+
+test("ENet takes a packet in which a schema has changed one message and removed another", async (t) => {
+  const [server, client] = ["enet-server", "enet-chat"].map((name) => join(scratch(), name));
+  await Promise.all([server, client].map((it) => run("cc", [fixture(`${basename(it)}.c`), "-Wall", "-o", it, "-lenet"])));
+  await new Program(t, server, ["7777"]).prints(/listening/);
+  await startChatFilter(t, "enet");
+  const { stdout } = await run(client, ["7778", ...SENT]);
+  assert.equal(stdout, RECEIVED.map((it) => `[${it}]\n`).join(""));
 });

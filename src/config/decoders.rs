@@ -152,6 +152,7 @@ impl List {
         })?;
         let schema = schema::load(&path, reader.env, reader.files);
         let schema = Arc::new(schema.map_err(|problems| field.report_file(problems)).ok()?);
+        schema.descriptors.hash(&mut self.fingerprint);
         self.named.push(Decoder::Native(Arc::new(schema.clone())));
         self.schemas.push(schema);
         Some(())

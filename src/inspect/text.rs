@@ -95,6 +95,7 @@ impl Line<'_> {
 
     fn value(&mut self, value: &Value) -> &mut Self {
         match value {
+            Value::Null => self.put("null"),
             Value::Bool(truth) => self.put(if *truth { "true" } else { "false" }),
             Value::Signed(number) => {
                 self.put(if *number < 0 { "-" } else { "" }).number(number.unsigned_abs())

@@ -1,6 +1,6 @@
 //! Measures the links to a client and one server by what their decoded packets say.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::sequence_window::{SequenceOrder, SequenceWindow};
@@ -18,6 +18,8 @@ pub struct LinkEstimator {
 #[derive(Default)]
 struct Sender {
     window: SequenceWindow,
+    /// Those of the channels other than 0, where it counts for each.
+    channels: BTreeMap<u8, SequenceWindow>,
     unacknowledged: PendingEchoes,
     pings: PendingEchoes,
     /// The other side sends acknowledgements, so this side's packets are worth remembering.
@@ -41,9 +43,11 @@ impl LinkEstimator {
             self.note_unread(from);
         }
         let signals = decoded.error.is_none().then_some(&decoded.signals)?;
+        let on_channel = |number: u64| number ^ u64::from(signals.channel) << 56;
         let other = &mut self.senders[from.reverse() as usize];
         other.is_acknowledged |= signals.ack.is_some();
-        let acknowledged = signals.ack.and_then(|number| other.unacknowledged.answer(number, now));
+        let acknowledged =
+            signals.ack.and_then(|number| other.unacknowledged.answer(on_channel(number), now));
         let echoed = signals.pong.and_then(|value| other.pings.answer(value, now));
         // An echo is sent at once, where an acknowledgement may wait for the next tick.
         echoed.or(acknowledged).inspect(|&round_trip| quality.note_round_trip(round_trip));
@@ -51,21 +55,28 @@ impl LinkEstimator {
         let sender = &mut self.senders[from as usize];
         signals.ping.inspect(|&value| sender.pings.add(value, now));
         let sequence = signals.sequence?;
-        let order = sender.window.note(sequence, quality.counted.get_or_insert_default());
+        let window = match signals.channel {
+            0 => &mut sender.window,
+            channel => sender.channels.entry(channel).or_default(),
+        };
+        let order = window.note(sequence, quality.counted.get_or_insert_default());
         if sender.is_acknowledged && matches!(order, SequenceOrder::Newest { .. }) {
-            sender.unacknowledged.add(sequence.number, now);
+            sender.unacknowledged.add(on_channel(sequence.number), now);
         }
         Some(order)
     }
 
     /// Notes a packet that did not parse. Its number will be missing, although it was not lost.
     pub fn note_unread(&mut self, from: Direction) {
-        self.senders[from as usize].window.note_unread();
+        let Sender { window, channels, .. } = &mut self.senders[from as usize];
+        channels.values_mut().chain([window]).for_each(SequenceWindow::note_unread);
     }
 
     /// By direction, the packets that are missing and could still come.
     pub fn holes(&self) -> [u64; 2] {
-        self.senders.each_ref().map(|sender| sender.window.holes())
+        let holes =
+            |it: &Sender| it.channels.values().chain([&it.window]).map(SequenceWindow::holes).sum();
+        self.senders.each_ref().map(holes)
     }
 }
 

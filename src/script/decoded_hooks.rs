@@ -28,8 +28,19 @@ impl DecodedPacketHooks<'_> {
         let role = if is_reversed { from.reverse() } else { from };
         scripts.call.server.set(self.packet.server);
         scripts.call.contents.replace(reading.decoded.take().map(|(protocol, decoded)| {
-            let (index, edits, table) = Default::default();
-            DecodedPacket { from, role, protocol, decoded, duplicate, late, index, edits, table }
+            let ((index, edits, table), data) = (Default::default(), self.packet.data.clone());
+            DecodedPacket {
+                from,
+                role,
+                protocol,
+                decoded,
+                data,
+                duplicate,
+                late,
+                index,
+                edits,
+                table,
+            }
         }));
         let mut chain = scripts.chain.iter().filter(|it| it.from != Some(from.reverse()));
         let outcome = chain.try_for_each(|script| self.enter(script));
@@ -69,7 +80,7 @@ impl DecodedPacketHooks<'_> {
                     self.contents().decoded.messages.len().saturating_sub(later)
                 }
                 Some(PendingEdits { replaced: true, .. }) => break,
-                Some(PendingEdits { dropped: Some(_), .. }) => index,
+                Some(PendingEdits { dropped: Some((_, first)), .. }) => first,
                 _ => index + 1,
             };
         }

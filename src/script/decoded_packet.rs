@@ -8,7 +8,7 @@ use mlua::{Error, Lua, Result, Table};
 use super::arguments::{suggest, unknown_field};
 use super::budget::StepBudget;
 use super::tables;
-use crate::decode::{self, Handle};
+use crate::decode::{self, Edit, Handle};
 use crate::model::{Decoded, Direction, Fields, Message, Name, Value};
 
 pub struct DecodedPacket {
@@ -18,6 +18,7 @@ pub struct DecodedPacket {
     pub protocol: Rc<Handle>,
     /// The packet with the edits of all hooks that have succeeded so far.
     pub decoded: Box<Decoded>,
+    pub data: Bytes,
     pub duplicate: bool,
     pub late: bool,
     /// Which message `on_message` is called for.
@@ -31,8 +32,9 @@ pub struct DecodedPacket {
 #[derive(Default)]
 pub struct PendingEdits {
     /// The packet after `message:set` or `message:drop`.
-    edited: Option<Box<Decoded>>,
-    pub dropped: Option<Message>,
+    edited: Option<(Box<Decoded>, Bytes)>,
+    /// The message, and the index of the first that has gone with it.
+    pub dropped: Option<(Message, usize)>,
     pub replaced: bool,
     /// The replacement refuses a message, and the script has yet to see the packet's later ones.
     pub is_refusal: bool,
@@ -40,11 +42,11 @@ pub struct PendingEdits {
 
 impl DecodedPacket {
     pub fn current(&self) -> &Decoded {
-        self.edits.edited.as_ref().unwrap_or(&self.decoded)
+        self.edits.edited.as_ref().map_or(&self.decoded, |(decoded, _)| decoded)
     }
 
     pub fn message(&self) -> &Message {
-        self.edits.dropped.as_ref().unwrap_or_else(|| &self.current().messages[self.index])
+        self.edits.dropped.as_ref().map_or_else(|| &self.current().messages[self.index], |it| &it.0)
     }
 
     pub fn table(&mut self, lua: &Lua, budget: &StepBudget) -> Result<Table> {
@@ -62,26 +64,33 @@ impl DecodedPacket {
             return Err(Error::runtime("message:set: the message has been dropped"));
         }
         let mut edited = self.copy("set", budget)?;
-        *find(&mut edited.messages[self.index].fields, path)? = value;
+        let field = find(&mut edited.messages[self.index].fields, path)?;
+        *field = match (&*field, value) {
+            // Lua has one kind of string, and MessagePack has two.
+            (Value::Bytes(_), Value::Text(text)) => Bytes::copy_from_slice(text.as_bytes()).into(),
+            (_, value) => value,
+        };
         self.encode("set", &edited)
     }
 
     /// Removes the message. Returns the packet's new bytes, or `None` if no message is left.
     pub fn drop_message(&mut self, budget: &StepBudget) -> Result<Option<Bytes>> {
         let mut edited = self.copy("drop", budget)?;
-        let message = edited.messages.remove(self.index);
+        let (message, removed) =
+            (edited.messages[self.index].clone(), self.protocol.removal(&edited, self.index));
+        edited.messages.drain(removed.clone());
         let rest = (!edited.messages.is_empty()).then(|| self.encode("drop", &edited));
         let rest = rest.transpose()?;
-        self.edits.dropped = Some(message);
+        self.edits.dropped = Some((message, removed.start));
         Ok(rest)
     }
 
     /// Applies the edits of a hook that has succeeded. `data` is the packet's new bytes.
     pub fn commit(&mut self, data: &Bytes) {
         if self.edits.replaced {
-            (self.decoded, self.table) = (self.decode(data), None);
+            (self.decoded, self.data, self.table) = (self.decode(data), data.clone(), None);
         } else if let Some(edited) = self.edits.edited.take() {
-            self.decoded = edited;
+            (self.decoded, self.data) = edited;
         }
     }
 
@@ -97,7 +106,9 @@ impl DecodedPacket {
     /// What scripts see next is read back from the bytes, so it is what the receiver will see.
     fn encode(&mut self, method: &str, edited: &Decoded) -> Result<Bytes> {
         let refuse = |why: String| Error::runtime(format!("message:{method}: {why}"));
-        let data = self.protocol.encode(self.role, edited).map_err(refuse)?.into();
+        let data = self.edits.edited.as_ref().map_or(&self.data, |(_, data)| data);
+        let edit = Edit { data, before: self.current(), after: edited, index: self.index };
+        let data: Bytes = self.protocol.edit(self.role, edit).map_err(refuse)?.into();
         let read_back = self.decode(&data);
         if let Some(error) = &read_back.error {
             return Err(refuse(format!("the packet would be malformed: {error}")));
@@ -105,7 +116,7 @@ impl DecodedPacket {
         if read_back.messages.len() != edited.messages.len() {
             return Err(refuse("the packet would be read as other messages".into()));
         }
-        (self.edits.edited, self.table) = (Some(read_back), None);
+        (self.edits.edited, self.table) = (Some((read_back, data.clone())), None);
         Ok(data)
     }
 

@@ -48,6 +48,7 @@ pub struct FieldValue<'a>(pub &'a model::Value);
 impl IntoLua for FieldValue<'_> {
     fn into_lua(self, lua: &Lua) -> Result<Value> {
         match self.0 {
+            model::Value::Null => Ok(Value::Nil),
             model::Value::Bool(truth) => Ok(Value::Boolean(*truth)),
             model::Value::Signed(number) => Ok(Value::Integer(*number)),
             model::Value::Unsigned(number) => Ok(Value::Integer(number.cast_signed())),

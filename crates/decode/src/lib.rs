@@ -15,6 +15,7 @@ mod tests;
 mod unreal;
 mod unreal2_query;
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -64,6 +65,25 @@ pub trait Protocol {
     fn encode(&self, _from: Direction, _decoded: &Decoded) -> Result<Vec<u8>, String> {
         Err(format!("`{}` cannot encode packets; only a schema can", self.name()))
     }
+
+    /// Builds the packet that a script has made of another.
+    fn edit(&self, from: Direction, edit: Edit) -> Result<Vec<u8>, String> {
+        self.encode(from, edit.after)
+    }
+
+    /// Which of a packet's messages go if the one at `index` is removed.
+    fn removal(&self, _decoded: &Decoded, index: usize) -> Range<usize> {
+        index..index + 1
+    }
+}
+
+/// A change to the message at `index`, or its [removal](Protocol::removal).
+pub struct Edit<'a> {
+    pub data: &'a Bytes,
+    /// What `data` decodes to.
+    pub before: &'a Decoded,
+    pub after: &'a Decoded,
+    pub index: usize,
 }
 
 pub trait Decoder {

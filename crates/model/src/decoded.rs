@@ -43,6 +43,8 @@ pub struct Fields(pub Vec<(Name, Value)>);
 #[derive(Clone, Debug, PartialEq, From, Serialize)]
 #[serde(untagged)]
 pub enum Value {
+    /// As in JSON. It is nil to scripts.
+    Null,
     #[from]
     Bool(bool),
     #[from(i8, i16, i32, i64)]
@@ -67,6 +69,8 @@ pub enum Value {
 pub struct Signals {
     /// Set only if the sender numbers its packets consecutively, so that a gap means a loss.
     pub sequence: Option<Sequence>,
+    /// Where the sender counts for each channel, the one that `sequence` and `ack` are of.
+    pub channel: u8,
     /// The newest of the other side's `sequence` numbers that this packet acknowledges.
     pub ack: Option<u64>,
     /// A value that the other side echoes at once, and the echo of one.

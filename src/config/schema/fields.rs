@@ -3,17 +3,24 @@
 use std::collections::BTreeMap;
 
 use super::scope::{FieldScope, List, Scope, ValueShape};
-use super::{kinds, values};
+use super::{codings, conditions, kinds, values};
 use crate::config::field::{Field, keyword};
 use crate::config::problems::{ValueError, invalid};
 use crate::config::tree::Value;
-use crate::decode::schema::{self, BODY, Kind, Length, Role, SEQ};
+use crate::decode::schema::{self, BODY, Kind, Length, Role, SEQ, Source, Switch};
 use crate::model::Name;
 
-const ROLES: [(&str, Role); 4] =
-    [("seq", Role::Seq), ("ack", Role::Ack), ("ping", Role::Ping), ("pong", Role::Pong)];
-const OPTIONAL_KEYS: [&str; 9] =
-    ["length", "count", "if", "min", "max", "enum", "const", "endian", "role"];
+const ROLES: [(&str, Role); 5] = [
+    ("seq", Role::Seq),
+    ("ack", Role::Ack),
+    ("ping", Role::Ping),
+    ("pong", Role::Pong),
+    ("channel", Role::Channel),
+];
+const OPTIONAL_KEYS: [&str; 13] = [
+    "length", "count", "if", "min", "max", "enum", "const", "endian", "role", "message",
+    "checksum", "over", "skip",
+];
 /// The most types, and the most fields in one list.
 const MAX_ENTRIES: usize = 1024;
 /// The fields that every decoded packet has. A header's fields are placed beside them.
@@ -116,10 +123,16 @@ fn read<'a>(
     at: Field<'a>,
 ) -> Option<(schema::Field, ValueShape)> {
     let (written, mut keys) = match at.value() {
+        Value::Map(keys) if keys.iter().any(|(key, _)| key.name == "switch") => {
+            return switch(scope, list, name, at);
+        }
         Value::Map(_) => at.table("{type: u8}", |table| {
             let written = table.require("type", "u8");
-            let keys =
-                OPTIONAL_KEYS.iter().filter_map(|&key| Some((key, table.get(key)?))).collect();
+            let keys = OPTIONAL_KEYS
+                .iter()
+                .chain(&codings::KEYS)
+                .filter_map(|&key| Some((key, table.get(key)?)))
+                .collect();
             Some((written?, keys))
         })?,
         Value::List(_) | Value::Null { .. } => {
@@ -131,9 +144,12 @@ fn read<'a>(
     };
     let condition = keys.remove("if").and_then(|field| scope.condition(list, field));
     let (kind, constant, mut shape) = kinds::read(scope, list, written, &mut keys)?;
-    let mut field =
-        schema::Field { name, kind, count: None, condition, constant, role: None, slot: None };
-    if field.is_shown() {
+    let mut field = schema::Field { condition, constant, ..schema::Field::new(name, kind) };
+    if kinds::built_in(scope, &written.value().scalar()?).is_some_and(|it| it == "channel") {
+        field.source = Source::Channel;
+    } else if let Some(key) = field.is_shown().then(|| keys.remove("checksum")).flatten() {
+        field.source = Source::Checksum(codings::checksum(key, &field.kind, &mut keys)?);
+    } else if field.is_shown() {
         if let Some(count) = keys.remove("count") {
             let length = scope.length(list, count, &["rest", "u8", "u16", "varint"])?;
             shape = array(&field.kind, shape, length).map_err(|it| count.report_key(it)).ok()?;
@@ -145,9 +161,7 @@ fn read<'a>(
     for (key, unused) in keys {
         let found = format!("`{key}` has no effect on this field");
         let help = match (key, &field.kind) {
-            ("length", Kind::Integer(..) | Kind::Float(_) | Kind::Record(_)) => {
-                "for an array, write `count`"
-            }
+            ("length", Kind::Integer(..) | Kind::Float(_)) => "for an array, write `count`",
             _ => "remove it",
         };
         unused.refuse_key(found, help);
@@ -155,10 +169,67 @@ fn read<'a>(
     Some((field, shape))
 }
 
+/// A field whose type an earlier one chooses.
+fn switch<'a>(
+    scope: &mut Scope<'a>,
+    list: &mut List<'a>,
+    name: Name,
+    at: Field<'a>,
+) -> Option<(schema::Field, ValueShape)> {
+    let example = "{1: u8, other: nothing}";
+    let (tag, cases, condition) = at.table("{switch: kind, cases: {1: u8}}", |table| {
+        let (tag, cases, condition) =
+            (table.get("switch"), table.require("cases", example), table.get("if"));
+        Some((tag?, limited(cases?.entries(example)?, "cases"), condition))
+    })?;
+    let (condition, tag_name) =
+        (condition.and_then(|it| scope.condition(list, it)), tag.parse(|it| Ok(it.to_owned()))?);
+    let (slot, source) = scope.earlier(list, &tag_name, tag)?;
+    let tags =
+        cases.iter().map(|&(text, case)| match conditions::number(source, Some(text), case) {
+            Err(_) if text == "other" => Some(None),
+            number => number.map(Some).map_err(|error| case.report_key(error)).ok(),
+        });
+    let tags: Vec<_> = tags.collect::<Option<_>>()?;
+    let mut switch = Switch { slot, cases: Vec::new(), other: None };
+    let mut shape = ValueShape {
+        least_bits: if cases.is_empty() { 0 } else { usize::MAX },
+        ..ValueShape::default()
+    };
+    for (tag, (_, at)) in tags.into_iter().zip(cases) {
+        let (case, its) = match at.value() {
+            Value::Text(word) if word == "nothing" && !scope.has_type(word) => {
+                (None, ValueShape::default())
+            }
+            _ => {
+                let alone = &mut List { place: FieldScope::Type, ..List::default() };
+                read(scope, alone, Name::default(), at).map(|(case, shape)| (Some(case), shape))?
+            }
+        };
+        let is_sure = case.as_ref().is_some_and(|it| it.condition.is_none());
+        shape.least_bits = shape.least_bits.min(if is_sure { its.least_bits } else { 0 });
+        (shape.is_open, shape.depth) = (shape.is_open || its.is_open, shape.depth.max(its.depth));
+        match tag {
+            Some(tag) if switch.cases.iter().any(|(known, _)| *known == tag) => {
+                at.refuse_key("this case is there twice", "remove one")
+            }
+            Some(tag) => switch.cases.push((tag, case)),
+            None => switch.other = Some(case),
+        }
+    }
+    Some((
+        schema::Field { condition, ..schema::Field::new(name, Kind::Switch(switch.into())) },
+        shape,
+    ))
+}
+
 fn array(kind: &Kind, item: ValueShape, count: Length) -> Result<ValueShape, ValueError> {
-    if item.is_open
-        || matches!(kind, Kind::String(it) if matches!(it.length, Some(Length::Field(_))))
-    {
+    let length = match kind {
+        Kind::String(text) | Kind::Utf16(text, _) => text.length,
+        Kind::Part(part) => Some(part.length),
+        _ => None,
+    };
+    if item.is_open || matches!(length, Some(Length::Field(_))) {
         let help = "give each a fixed length, or one of its own such as `length: u8`";
         return invalid("the items of an array need sizes of their own", help);
     }
@@ -183,6 +254,10 @@ fn role(text: &str, field: &schema::Field, place: FieldScope) -> Result<Role, Va
     let help = match (role, &field.kind) {
         (Role::Ping | Role::Pong, Kind::Integer(..) | Kind::Float(_)) => return Ok(role),
         (Role::Ping | Role::Pong, _) => "make it an integer or a float",
+        (Role::Channel, Kind::Integer(it, range)) if !it.is_signed() && *range.end() <= 255 => {
+            return Ok(role);
+        }
+        (Role::Channel, _) => "make it an unsigned integer of at most 255",
         (_, Kind::Integer(it, range)) if !it.is_signed() && *range.end() > 0 => return Ok(role),
         _ => "make it an unsigned integer",
     };

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 
 use super::fields::Keys;
 use super::scope::{List, Scope, ValueShape};
-use super::values;
+use super::{codings, proto, values};
 use crate::config::field::Field;
 use crate::config::problems::invalid;
 use crate::config::tree;
-use crate::decode::schema::{Endian, Float, Integer, Kind, Length, Text};
+use crate::decode::schema::{self, Document, Endian, Float, Integer, Kind, Length, Part, Text};
 use crate::model::{Name, Value};
 
 /// Every built-in type that has no width in its name, and the usual ones of those that have.
@@ -18,12 +18,21 @@ pub const COMMON: [&str; 17] = [
     "string", "bytes", "pad8", "align",
 ];
 
+/// The built-in types whose names a schema's own types may take.
+pub const RARE: [&str; 5] = ["utf16", "json", "msgpack", "protobuf", "channel"];
+
 /// A type, the constant that it must be, and its shape.
 type Typed = (Kind, Option<Value>, ValueShape);
 
 pub fn is_built_in(name: &str) -> bool {
     let name = &*name.to_ascii_lowercase();
     COMMON.contains(&name) || ["u", "i", "pad"].iter().any(|it| values::width(name, it).is_some())
+}
+
+/// The name of a built-in type in lower case, or `None` for any other.
+pub fn built_in(scope: &Scope<'_>, name: &str) -> Option<String> {
+    let lower = name.to_ascii_lowercase();
+    (is_built_in(name) || (RARE.contains(&&*lower) && !scope.has_type(name))).then_some(lower)
 }
 
 /// Removes from `keys` those that apply to the type `written`.
@@ -34,21 +43,75 @@ pub fn read<'a>(
     keys: &mut Keys<'a>,
 ) -> Option<Typed> {
     let name = written.parse(|text| Ok(text.to_owned()))?;
-    if !is_built_in(&name) {
-        return scope.record(&name, written).map(|(kind, shape)| (kind, None, shape));
+    let is_part = match built_in(scope, &name).as_deref() {
+        Some("json" | "msgpack" | "protobuf") => true,
+        None if keys.contains_key("length") => true,
+        _ => keys.contains_key("xor") || keys.contains_key("compression"),
+    };
+    if !is_part {
+        return plain(scope, list, (&name, written), keys, false);
     }
-    let name = &*name.to_ascii_lowercase();
+    let coding = codings::read(scope, list, keys);
+    let Some(length) = keys.remove("length") else {
+        written.refuse(
+            "this field needs a `length`",
+            "give its size in bytes: a type such as `u16`, an earlier field, or `rest`",
+        );
+        return None;
+    };
+    let length = scope.length(list, length, &["rest", "u8", "u16", "varint"]);
+    let constant = keys.remove_entry("const");
+    let content = plain(scope, list, (&name, written), keys, true);
+    keys.extend(constant);
+    let (length, (kind, _, shape)) = (length?, content?);
+    let part = Part { length, coding, content: schema::Field::new(Name::default(), kind) };
+    Some((Kind::Part(part.into()), None, ValueShape { depth: shape.depth, ..repeated(length, 8) }))
+}
+
+/// A string that `fills` a part needs no length of its own.
+fn plain<'a>(
+    scope: &mut Scope<'a>,
+    list: &mut List<'a>,
+    (name, written): (&str, Field<'a>),
+    keys: &mut Keys<'a>,
+    fills: bool,
+) -> Option<Typed> {
+    let Some(name) = &built_in(scope, name) else {
+        return scope.record(name, written).map(|(kind, shape)| (kind, None, shape));
+    };
+    let document = |document| Some((Kind::Document(document), None, sized(0)));
     let mut endian = scope.endian;
     if name.starts_with(['u', 'i', 'f'])
         && let Some(field) = keys.remove("endian")
     {
         endian = field.parse(values::endian)?;
     }
-    match name {
+    match &**name {
+        "json" => document(Document::Json),
+        "msgpack" => document(Document::MessagePack),
+        "protobuf" => match keys.remove("message") {
+            Some(field) => document(Document::Protobuf(proto::message(scope, field)?)),
+            None => {
+                written.refuse("this type needs a `message`", "name one of the `.proto` file's");
+                None
+            }
+        },
+        "channel" if scope.has_carrier && !fills => {
+            let format = Integer::Unsigned(8, endian);
+            Some((Kind::Integer(format, bounds(keys, format.range())?), None, sized(0)))
+        }
+        "channel" => {
+            written.refuse(
+                "only a `carrier` has a channel",
+                "for one in the packet, write `{type: u8, role: channel}`",
+            );
+            None
+        }
+        "string" | "bytes" | "utf16" if fills => text(name, Some(Length::Rest), endian, keys),
         "bool" => Some((Kind::Bool, None, sized(1))),
         "align" => Some((Kind::Align, None, sized(0))),
         "f32" | "f64" => float(name == "f64", endian, keys),
-        "string" | "bytes" => {
+        "string" | "bytes" | "utf16" => {
             let Some(length) = keys.remove("length") else {
                 let help = format!(
                     "write `{{type: {name}, length: u8}}`, or give a number, an earlier field, `nul` or `rest`"
@@ -61,7 +124,7 @@ pub fn read<'a>(
                 tree::Value::Null { spelled: true } => None,
                 _ => Some(scope.length(list, length, &["nul", "rest", "u8", "u16", "varint"])?),
             };
-            string(name == "string", length, keys)
+            text(name, length, endian, keys)
         }
         _ => match values::width(name, "pad") {
             Some(width) => {
@@ -131,8 +194,9 @@ fn float(is_double: bool, endian: Endian, keys: &mut Keys<'_>) -> Option<Typed> 
     Some((Kind::Float(float), None, sized(if is_double { 64 } else { 32 })))
 }
 
-fn string(is_utf8: bool, length: Option<Length>, keys: &mut Keys<'_>) -> Option<Typed> {
-    let shape = length.map_or(sized(8), |length| repeated(length, 8));
+fn text(name: &str, length: Option<Length>, endian: Endian, keys: &mut Keys<'_>) -> Option<Typed> {
+    let (is_utf8, unit) = (name == "string", if name == "utf16" { 16 } else { 8 });
+    let shape = length.map_or(sized(unit), |length| repeated(length, unit));
     let mut sizes = match length {
         Some(Length::Fixed(size)) => 0..=size as i128,
         Some(Length::Prefix(integer)) => integer.range(),
@@ -151,7 +215,8 @@ fn string(is_utf8: bool, length: Option<Length>, keys: &mut Keys<'_>) -> Option<
             None
         }
     };
-    Some((Kind::String(Text { is_utf8, length, sizes }), constant, shape))
+    let text = Text { is_utf8, length, sizes };
+    Some((if unit == 16 { Kind::Utf16(text, endian) } else { Kind::String(text) }, constant, shape))
 }
 
 fn bounds(keys: &mut Keys<'_>, widest: RangeInclusive<i128>) -> Option<RangeInclusive<i128>> {

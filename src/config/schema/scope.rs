@@ -1,34 +1,24 @@
 //! The names that a field may use: those of types, of earlier fields and of the header's.
 
-use std::cmp::Ordering;
 use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use hashlink::LinkedHashMap;
+use protox::prost_reflect::DescriptorPool;
 
 use super::{fields, kinds, values};
 use crate::config::field::Field;
-use crate::config::problems::{ValueError, invalid};
-use crate::config::units;
-use crate::decode::schema::{self, Condition, Endian, Id, Kind, Length, MAX_VALUES, Slot};
+use crate::config::problems::ValueError;
+use crate::decode::schema::{self, Endian, Id, Kind, Length, MAX_VALUES, Slot};
 
 const MAX_DEPTH: usize = 16;
 
-type Test = fn(Ordering) -> bool;
-
-/// An operator comes before any that is a prefix of it.
-const COMPARISONS: [(&str, Test); 6] = [
-    ("==", Ordering::is_eq),
-    ("!=", Ordering::is_ne),
-    ("<=", Ordering::is_le),
-    (">=", Ordering::is_ge),
-    ("<", Ordering::is_lt),
-    (">", Ordering::is_gt),
-];
-
 pub struct Scope<'a> {
     pub endian: Endian,
+    pub has_carrier: bool,
+    /// The inner option is `None` if the files are wrong.
+    pub protos: Option<Option<DescriptorPool>>,
     types: LinkedHashMap<&'a str, Type<'a>>,
     /// How many types are being read, one inside the other.
     nesting: usize,
@@ -81,21 +71,35 @@ impl<'a> Scope<'a> {
             values::key(name, field, kinds::is_built_in(name).then_some(name).as_slice());
         }
         let types = entries.into_iter().map(|(name, field)| (name, Type::Unread(field))).collect();
-        Self { endian, types, nesting: 0, header: List::default(), slots: 0 }
+        Self {
+            endian,
+            has_carrier: false,
+            protos: None,
+            types,
+            nesting: 0,
+            header: List::default(),
+            slots: 0,
+        }
     }
 
     pub fn read_header(&mut self, header: Option<Field<'a>>) {
         for (name, field) in header.map(fields::entries).unwrap_or_default() {
             // A type has to find the header here, so it is read before the header is taken out.
             self.read_type(&fields::type_name(field).unwrap_or_default());
-            let mut list = mem::take(&mut self.header);
-            fields::add(self, &mut list, (name, field));
-            self.header = list;
+            self.in_header(|scope, list| fields::add(scope, list, (name, field)));
         }
     }
 
-    pub fn message(&mut self, fields: Option<Field<'a>>) -> Vec<schema::Field> {
-        fields.map(|fields| self.list(FieldScope::Message, fields).fields).unwrap_or_default()
+    /// Gives `read` the header as the list that it may refer to.
+    pub fn in_header<T>(&mut self, read: impl FnOnce(&mut Self, &mut List<'a>) -> T) -> T {
+        let mut list = mem::take(&mut self.header);
+        let value = read(self, &mut list);
+        self.header = list;
+        value
+    }
+
+    pub fn has_type(&self, name: &str) -> bool {
+        self.types.contains_key(name)
     }
 
     /// Checks the types that nothing uses, and gives the header and the number of slots.
@@ -105,7 +109,7 @@ impl<'a> Scope<'a> {
         (self.header.fields, self.slots)
     }
 
-    fn list(&mut self, place: FieldScope, field: Field<'a>) -> List<'a> {
+    pub fn list(&mut self, place: FieldScope, field: Field<'a>) -> List<'a> {
         let mut list = List { place, ..List::default() };
         for entry in fields::entries(field) {
             fields::add(self, &mut list, entry);
@@ -146,7 +150,7 @@ impl<'a> Scope<'a> {
             ),
             Some(_) => {}
             None => {
-                let known = self.types.keys().copied().chain(kinds::COMMON);
+                let known = self.types.keys().copied().chain(kinds::COMMON).chain(kinds::RARE);
                 field.report(field.reader.unknown("unknown type", name, known));
             }
         }
@@ -205,39 +209,24 @@ impl<'a> Scope<'a> {
         if let Kind::Integer(_, range) = &field.kind { Some(range.clone()) } else { None }
     }
 
-    pub fn condition(&mut self, list: &mut List<'a>, field: Field<'a>) -> Option<Condition> {
-        let text = field.parse(|text| Ok(text.to_owned()))?;
-        let comparison = COMPARISONS.iter().find_map(|&(sign, test)| {
-            text.split_once(sign).map(|(name, value)| (name, test, Some(value.trim())))
-        });
-        let (name, test, value) = comparison.unwrap_or_else(|| match text.strip_prefix("not ") {
-            Some(name) => (name, Ordering::is_eq, None),
-            None => (&text, Ordering::is_ne, None),
-        });
-        let name = name.trim();
-        if values::name(name).is_err() {
-            let help = "write `FIELD`, `not FIELD`, or `FIELD == VALUE` with `==`, `!=`, `<`, `<=`, `>` or `>=`";
-            field.refuse("this is not a condition", help);
-            return None;
+    /// The field `name` of this list, or else of the header.
+    pub fn earlier<'l>(
+        &'l mut self,
+        list: &'l mut List<'a>,
+        name: &str,
+        at: Field<'a>,
+    ) -> Option<(Slot, &'l Kind)> {
+        refer(&mut self.slots, [list, &mut self.header], name, at, &[])
+    }
+
+    /// The unsigned integer that `field` names.
+    pub fn number(&mut self, list: &mut List<'a>, field: Field<'a>) -> Option<Slot> {
+        let name = field.parse(|text| Ok(text.to_owned()))?;
+        let (slot, source) = self.earlier(list, &name, field)?;
+        if !matches!(source, Kind::Integer(integer, _) if !integer.is_signed()) {
+            field.refuse("this field is no number", "name an unsigned integer");
         }
-        let (slot, source) = refer(&mut self.slots, [list, &mut self.header], name, field, &[])?;
-        let is_number = |text: &str| text.starts_with(|it: char| it.is_ascii_digit() || it == '-');
-        let value = field.parse(|_| match (source, value) {
-            (Kind::Bool | Kind::Integer(..) | Kind::Enum(..), None) => Ok(0),
-            (Kind::Bool, Some(text)) if is_number(text) => values::number(text, &(0..=1)),
-            (Kind::Bool, Some(text)) => units::boolean(text).map(i128::from),
-            (Kind::Enum(integer, _), Some(text)) if is_number(text) => {
-                values::number(text, &integer.range())
-            }
-            (Kind::Integer(_, range), Some(text)) => values::number(text, range),
-            (Kind::Enum(_, names), Some(text)) => {
-                let known = names.iter().map(|(_, name)| &**name);
-                let found = names.iter().find(|(_, name)| name == text).map(|&(number, _)| number);
-                found.ok_or_else(|| field.reader.unknown("unknown value", text, known))
-            }
-            _ => invalid("this field cannot be tested", "name a bool, an integer or an enum"),
-        })?;
-        Some(Condition { slot, test, value })
+        Some(slot)
     }
 }
 

@@ -33,6 +33,7 @@ fn the_table_becomes_the_outline_and_the_signals() {
     assert_eq!(json!(decoded), expected);
     assert!(!decoded.messages[0].known);
     let signals = Signals {
+        channel: 0,
         sequence: Some(Sequence { number: 1, modulus: 256 }),
         ack: Some(5),
         ping: Some(6),

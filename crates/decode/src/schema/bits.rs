@@ -37,6 +37,7 @@ pub enum Integer {
 pub struct BitReader<'a> {
     data: &'a [u8],
     order: BitOrder,
+    start: usize,
     position: usize,
     end: usize,
 }
@@ -79,7 +80,7 @@ fn groups(width: u32, endian: Endian) -> impl Iterator<Item = (u32, u32)> {
 
 impl<'a> BitReader<'a> {
     pub fn new(data: &'a [u8], order: BitOrder) -> Self {
-        Self { data, order, position: 0, end: data.len() * 8 }
+        Self { data, order, start: 0, position: 0, end: data.len() * 8 }
     }
 
     /// The byte that has the next bit.
@@ -112,7 +113,7 @@ impl<'a> BitReader<'a> {
         }
         let position = self.position;
         self.position += bytes * 8;
-        Ok(Self { position, end: self.position, ..*self })
+        Ok(Self { start: position, position, end: self.position, ..*self })
     }
 
     /// Borrowed if they start at a whole byte.
@@ -124,9 +125,20 @@ impl<'a> BitReader<'a> {
         Ok((0..count).map(|_| part.run(8) as u8).collect())
     }
 
-    /// How many bytes come before the next zero byte.
-    pub fn find_zero(mut self) -> Option<usize> {
-        (0..self.bytes_left()).find(|_| self.run(8) == 0)
+    /// How many units of this many bytes come before the next one that is zero.
+    pub fn find_zero(mut self, unit: usize) -> Option<usize> {
+        (0..self.bytes_left() / unit).find(|_| self.run(unit as u32 * 8) == 0)
+    }
+
+    /// How many bits have been read.
+    pub fn position(&self) -> usize {
+        self.position - self.start
+    }
+
+    /// All of the input, with what has been read.
+    pub fn whole(self) -> Cow<'a, [u8]> {
+        let mut rewound = Self { position: self.start, ..self };
+        rewound.bytes(rewound.bytes_left()).unwrap_or_default()
     }
 
     #[inline]
@@ -200,6 +212,15 @@ impl BitWriter {
 
     pub fn position(&self) -> usize {
         self.position
+    }
+
+    /// Takes back what has been written since `position` was taken.
+    pub fn truncate(&mut self, position: usize) {
+        let (offset, width) = (position / 8, position as u32 % 8);
+        let kept = (width > 0).then(|| self.since(offset * 8).run(width) as u8);
+        self.bytes.truncate(offset);
+        self.align();
+        kept.into_iter().for_each(|bits| self.group(bits, width));
     }
 
     pub fn align(&mut self) {

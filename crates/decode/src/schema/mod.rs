@@ -1,71 +1,62 @@
 //! A custom protocol as its schema describes it, checked and with its names resolved.
 //!
 //! `config` builds one from YAML. `decode` and `encode` walk it, on top of `bits`. Only one spelling
-//! of any value decodes, so a packet that decodes encodes to the very same bytes.
+//! of any value decodes, so a packet that decodes encodes to the very same bytes. The exceptions are
+//! what libraries read: compressed bytes and documents.
 
 mod bits;
+mod carrier;
+mod checksum;
+mod coding;
 mod decode;
+mod document;
 mod encode;
+mod messages;
+mod protobuf;
+mod protocol;
 
 use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 pub use bits::{BitOrder, Endian, Integer};
-use bytes::Bytes;
-use tollbridge_model::{Decoded, Direction, Name, Value};
-
-use super::{Decoder, Protocol, reader};
+pub use carrier::{CARRIERS, Carrier, CarrierKind};
+pub use checksum::{ALGORITHMS, Algorithm, Checksum, Coverage};
+pub use coding::{COMPRESSIONS, Coding, Compressed, Compression};
+pub use document::Document;
+pub use messages::{Contents, Group, Id, Layout, Split};
+use tollbridge_model::{Name, Value};
 
 /// The most fields and items in one packet, present or not. This bounds decoding time and memory.
 pub const MAX_VALUES: usize = 1 << 16;
+/// How deep messages may lie in messages, and values in a document.
+pub const MAX_NESTING: usize = 32;
 /// The name of a message whose id the schema does not list.
 pub const UNKNOWN: &str = "unknown";
 /// The key of bytes that are left as they are: an opaque packet's, or an unknown message's.
 pub const BODY: &str = "body";
+/// The field of a catch-all message that has its id.
+pub const ID: &str = "id";
 /// A header field with this name becomes [`Decoded::seq`].
 pub const SEQ: &str = "seq";
 
 pub struct Schema {
     pub name: Name,
     pub bit_order: BitOrder,
+    pub carrier: Option<Carrier>,
+    /// That of the whole packet.
+    pub coding: Coding,
     pub header: Vec<Field>,
-    /// If this is `None`, everything after the header is opaque.
-    pub messages: Option<Messages>,
+    /// The first has the packet's own messages. With none, everything after the header is opaque.
+    pub groups: Vec<Group>,
     pub slots: usize,
+    /// The `.proto` files, compiled.
+    pub descriptors: Vec<u8>,
 }
 
 /// Where the value of a field is kept for the later ones that depend on it. It is zero while the
 /// field is absent. Types do not recurse, so each field needs only one.
 pub type Slot = usize;
-
-#[derive(Default)]
-pub struct Messages {
-    pub id: Id,
-    /// The prefix that gives the length of a message's fields, in bytes.
-    pub length: Option<Integer>,
-    pub repeat: bool,
-    /// Unless it holds, the body is opaque.
-    pub condition: Option<Condition>,
-    /// In order of id. Two share one only if they come from different sides.
-    pub layouts: Vec<Layout>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub enum Id {
-    Prefix(Integer),
-    Header(Slot),
-    /// Each side has one message, whose id is zero.
-    #[default]
-    Implied,
-}
-
-pub struct Layout {
-    pub name: Name,
-    pub id: u64,
-    pub from: Option<Direction>,
-    pub fields: Vec<Field>,
-}
 
 pub struct Field {
     pub name: Name,
@@ -76,6 +67,16 @@ pub struct Field {
     pub constant: Option<Value>,
     pub role: Option<Role>,
     pub slot: Option<Slot>,
+    pub source: Source,
+}
+
+/// Where an integer's value comes from.
+pub enum Source {
+    Wire,
+    /// It is on the wire too, and has to agree.
+    Checksum(Checksum),
+    /// It is the carrier's channel, and takes no room.
+    Channel,
 }
 
 pub enum Kind {
@@ -85,9 +86,29 @@ pub enum Kind {
     Enum(Integer, Vec<(i128, Name)>),
     Float(Float),
     String(Text),
+    /// Its sizes count units of two bytes.
+    Utf16(Text, Endian),
     Record(Arc<[Field]>),
+    Part(Box<Part>),
+    /// It takes all of a part.
+    Document(Document),
+    Switch(Box<Switch>),
     /// Zero bits, up to a whole byte.
     Align,
+}
+
+/// Bytes that hold one value, and nothing else.
+pub struct Part {
+    pub length: Length,
+    pub coding: Coding,
+    pub content: Field,
+}
+
+/// A field whose type an earlier one chooses. A case may have no data.
+pub struct Switch {
+    pub slot: Slot,
+    pub cases: Vec<(i128, Option<Field>)>,
+    pub other: Option<Option<Field>>,
 }
 
 pub struct Float {
@@ -113,8 +134,10 @@ pub enum Length {
     Rest,
 }
 
-#[derive(Clone, Copy)]
-pub struct Condition {
+/// It holds if all the comparisons of any one alternative do.
+pub struct Condition(pub Vec<Vec<Comparison>>);
+
+pub struct Comparison {
     pub slot: Slot,
     pub test: fn(Ordering) -> bool,
     pub value: i128,
@@ -126,37 +149,29 @@ pub enum Role {
     Ack,
     Ping,
     Pong,
+    Channel,
 }
 
-impl Schema {
-    /// Every name that a decoded message may have.
-    pub fn message_names(&self) -> impl Iterator<Item = &str> {
-        self.messages.iter().flat_map(|messages| {
-            let listed = messages.layouts.iter().map(|layout| &*layout.name);
-            listed.chain(messages.length.map(|_| UNKNOWN))
-        })
-    }
-
-    /// Returns the messages that follow a header with these `slots`, or `None` if the body is
-    /// opaque.
-    pub fn messages_after(&self, slots: &[i128]) -> Option<&Messages> {
-        self.messages.as_ref().filter(|messages| holds(messages.condition, slots))
-    }
-}
-
-impl Messages {
-    /// The message that `id` means from this side, or failing that from the other.
-    fn find(&self, id: u64, from: Direction) -> Option<&Layout> {
-        let first = self.layouts.partition_point(|layout| layout.id < id);
-        let found = self.layouts[first..].iter().take_while(|layout| layout.id == id);
-        found.min_by_key(|layout| layout.from == Some(from.reverse()))
+impl Switch {
+    fn choose(&self, slots: &[i128]) -> Result<Option<&Field>, String> {
+        let tag = slots[self.slot];
+        let listed = self.cases.iter().find(|(its, _)| *its == tag).map(|(_, case)| case);
+        let case = listed.or(self.other.as_ref());
+        case.map(Option::as_ref).ok_or_else(|| format!("it has no case for {tag}"))
     }
 }
 
 impl Field {
-    /// Constants and padding are checked and written, but are no part of what is decoded.
+    pub fn new(name: Name, kind: Kind) -> Self {
+        let (count, condition, constant, role, slot) = Default::default();
+        Self { name, kind, count, condition, constant, role, slot, source: Source::Wire }
+    }
+
+    /// Constants, padding and checksums are checked and written, but are no part of what is decoded.
     pub fn is_shown(&self) -> bool {
-        self.constant.is_none() && !matches!(self.kind, Kind::Align)
+        self.constant.is_none()
+            && !matches!(self.kind, Kind::Align)
+            && !matches!(self.source, Source::Checksum(_))
     }
 
     /// Stores the field's value, if a later field depends on it.
@@ -167,13 +182,19 @@ impl Field {
     }
 }
 
-pub fn holds(condition: Option<Condition>, slots: &[i128]) -> bool {
-    condition.is_none_or(|Condition { slot, test, value }| test(slots[slot].cmp(&value)))
+#[inline]
+pub fn holds(condition: &Option<Condition>, slots: &[i128]) -> bool {
+    let is_true = |Comparison { slot, test, value }: &_| test(slots[*slot].cmp(value));
+    condition.as_ref().is_none_or(|it| it.0.iter().any(|all| all.iter().all(is_true)))
 }
 
 /// Joins two field names with a dot.
 fn path(outer: &str, inner: &str) -> Name {
-    if inner.is_empty() { outer.into() } else { format!("{outer}.{inner}").into() }
+    if inner.is_empty() || outer.is_empty() {
+        [outer, inner].concat().into()
+    } else {
+        format!("{outer}.{inner}").into()
+    }
 }
 
 fn check_range<T: PartialOrd + std::fmt::Debug>(
@@ -195,30 +216,6 @@ fn too_many_values() -> String {
     format!("the packet has more than {MAX_VALUES} values")
 }
 
-impl Protocol for Arc<Schema> {
-    fn name(&self) -> Name {
-        self.name.clone()
-    }
-
-    fn open(&self) -> Box<dyn Decoder> {
-        Box::new(self.clone())
-    }
-
-    fn is_strict(&self) -> bool {
-        true
-    }
-
-    fn encode(&self, from: Direction, decoded: &Decoded) -> Result<Vec<u8>, String> {
-        encode::packet(self, from, decoded)
-    }
-}
-
-impl Decoder for Arc<Schema> {
-    fn decode(&mut self, from: Direction, data: &Bytes, out: &mut Decoded) -> reader::Result<()> {
-        decode::packet(self, from, data, out).map_err(|malformed| {
-            // A malformed message does not count as a ping or a pong.
-            (out.signals.ping, out.signals.pong) = (None, None);
-            *malformed
-        })
-    }
+fn too_deep() -> String {
+    format!("it is nested more than {MAX_NESTING} deep")
 }

@@ -1,8 +1,11 @@
 //! Schemas as their users meet them: YAML and bytes in, and values or an error out.
 
+mod carriers;
 mod decoding;
 mod encoding;
+mod encodings;
 mod examples;
+mod layers;
 mod properties;
 
 use std::path::Path;
@@ -55,4 +58,39 @@ fn messages(schema: &Arc<Schema>, from: Direction, bytes: &[u8]) -> Json {
 #[track_caller]
 fn error(schema: &Arc<Schema>, from: Direction, bytes: &[u8]) -> String {
     decode(schema, from, bytes).error.expect("a malformed packet").to_string()
+}
+
+/// For a packet whose bytes may not be those that its values encode to.
+fn read(schema: &Arc<Schema>, from: Direction, bytes: &[u8]) -> Decoded {
+    *crate::decode::decode(schema, &mut *schema.open(), from, &Bytes::copy_from_slice(bytes))
+}
+
+fn names(decoded: &Decoded) -> Vec<&str> {
+    decoded.messages.iter().map(|message| &*message.name).collect()
+}
+
+/// A client's packet after `change` is made to one of its messages, or after that is removed.
+fn edited(
+    schema: &Arc<Schema>,
+    bytes: &[u8],
+    index: usize,
+    change: Option<(&str, Value)>,
+) -> Result<Vec<u8>, String> {
+    let (data, before) = (Bytes::copy_from_slice(bytes), read(schema, FromClient, bytes));
+    assert_eq!(before.error, None);
+    let mut after = before.clone();
+    match change {
+        Some((name, value)) => {
+            after.messages[index].fields.0.iter_mut().find(|it| it.0 == name).unwrap().1 = value
+        }
+        None => drop(after.messages.drain(schema.removal(&before, index))),
+    }
+    schema.edit(
+        FromClient,
+        crate::decode::Edit { data: &data, before: &before, after: &after, index },
+    )
+}
+
+fn mistake(text: &str) -> String {
+    parse_schema(&format!("protocol: p\n{text}"), Path::new("s.yaml")).err().expect(text).one_line()
 }

@@ -111,12 +111,13 @@ struct Values<'a> {
 impl Values<'_> {
     fn packet(&mut self, schema: &Schema) -> Decoded {
         let mut packet = Decoded { extra: self.record(&schema.header), ..Decoded::default() };
-        let Some(Messages { layouts, repeat, .. }) = schema.messages_after(&self.slots) else {
+        let Some(Group { layouts, repeat, .. }) = schema.messages_after(&self.slots) else {
             packet.extra.put(BODY, Bytes::from_static(b"opaque"));
             return packet;
         };
         for _ in 0..if *repeat { self.rng.u8(..4) } else { 1 } {
-            let Layout { name, fields, .. } = &layouts[self.rng.usize(..layouts.len())];
+            let listed = Vec::from_iter(layouts.iter().filter(|it| it.id.is_some()));
+            let Layout { name, fields, .. } = pick(self.rng, &listed);
             packet.messages.push(Message {
                 name: name.clone(),
                 fields: self.record(fields),
@@ -129,7 +130,7 @@ impl Values<'_> {
     fn record(&mut self, fields: &[Field]) -> Fields {
         let mut values = Fields::default();
         for field in fields {
-            if field.is_shown() && holds(field.condition, &self.slots) {
+            if field.is_shown() && holds(&field.condition, &self.slots) {
                 let value = match field.count {
                     Some(count) => {
                         Value::List((0..self.size(count)).map(|_| self.item(field)).collect())
@@ -161,7 +162,7 @@ impl Values<'_> {
                 (if *is_utf8 { text.into() } else { Bytes::from(text).into() }, 0)
             }
             Kind::Record(fields) => (self.record(fields).into(), 0),
-            Kind::Align => unreachable!("padding is not shown"),
+            _ => unreachable!("padding is not shown, and these schemas have no other kind"),
         };
         if let Some(slot) = field.slot {
             self.slots[slot] = number;
