@@ -25,4 +25,10 @@ files["scripts"] = script
 files["tests/lua"] = script
 files["config/decoders"] = { globals = { "decode", "protocol", "handshake" } }
 files["examples/minetest/minetest.lua"] = files["config/decoders"]
+files["src/cli/wireshark"] = {
+  std = "min",
+  read_globals = {
+    "Field", "Proto", "ProtoExpert", "ProtoField", "UInt64", "expert", "register_postdissector",
+  },
+}
 files["**/*_test.lua"] = { read_globals = { "test" } }

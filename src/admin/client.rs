@@ -31,6 +31,9 @@ pub struct AdminClient {
     token: Option<Secret>,
 }
 
+/// The body of a response that is a capture.
+pub struct PcapngBody(Incoming);
+
 impl AdminClient {
     /// `address` is the one that the proxy listens on, which may be a wildcard.
     pub fn new(address: SocketAddr, token: Option<Secret>) -> Self {
@@ -68,6 +71,17 @@ impl AdminClient {
 
     /// Writes the file at `path`, relative to `/api/v1/`, to `out`. Returns its size.
     pub async fn download(&self, path: &str, out: &mut impl Write) -> Result<u64, String> {
+        let (mut body, mut size) = (self.open_pcapng(path).await?, 0);
+        let broken = |cause| format!("the download broke off: {cause}");
+        while let Some(chunk) = body.next().await.map_err(broken)? {
+            let written = out.write_all(&chunk).and_then(|()| out.flush());
+            written.map_err(|error| format!("cannot write the download: {error}"))?;
+            size += chunk.len() as u64;
+        }
+        Ok(size)
+    }
+
+    pub async fn open_pcapng(&self, path: &str) -> Result<PcapngBody, String> {
         let path = format!("/api/v1/{path}");
         let response = self.within(STALL_TIMEOUT, self.request(Method::GET, &path, None)).await?;
         let kind = response.headers().get(header::CONTENT_TYPE);
@@ -76,17 +90,7 @@ impl AdminClient {
             self.interpret(status, &body)?;
             return Err(self.unexpected_response(status));
         }
-        let (mut body, mut size) = (response.into_body(), 0);
-        let broken = |cause: &dyn Error| format!("the download broke off: {cause}");
-        while let Some(frame) =
-            timeout(STALL_TIMEOUT, body.frame()).await.map_err(|it| broken(&it))?
-        {
-            let chunk = frame.map_err(|it| broken(&it))?.into_data().unwrap_or_default();
-            let written = out.write_all(&chunk).and_then(|()| out.flush());
-            written.map_err(|error| format!("cannot write the download: {error}"))?;
-            size += chunk.len() as u64;
-        }
-        Ok(size)
+        Ok(PcapngBody(response.into_body()))
     }
 
     fn interpret(&self, status: StatusCode, body: &[u8]) -> Result<Value, String> {
@@ -148,6 +152,14 @@ impl AdminClient {
         }
         let body = Full::<Bytes>::from(body.map(|json| json.to_string()).unwrap_or_default());
         Ok(sender.send_request(request.body(body)?).await?)
+    }
+}
+
+impl PcapngBody {
+    /// Returns `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, BoxError> {
+        let frame = timeout(STALL_TIMEOUT, self.0.frame()).await?.transpose()?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A response body that another thread reads from disk, a few chunks ahead of the client.
+//! A response body that another thread produces, a few chunks ahead of the client.
 
 use std::io::{self, ErrorKind, Write};
 use std::mem::take;
@@ -15,13 +15,13 @@ use tokio::sync::mpsc;
 
 use super::Admin;
 use super::connection::ConnectionTimer;
-use super::reply::{self, ApiError, ApiResult};
+use super::reply::{self, ApiError, ApiResult, Response};
 
 pub const MAX_DOWNLOADS: usize = 4;
-const CHUNK: usize = 64 << 10;
-const CHUNKS_AHEAD: usize = 4;
+pub const CHUNK: usize = 64 << 10;
+pub const CHUNKS_AHEAD: usize = 4;
 
-type Chunk = Result<Bytes, ApiError>;
+pub type Chunk = Result<Bytes, ApiError>;
 
 pub struct Download {
     first: Option<Bytes>,
@@ -58,9 +58,20 @@ impl Admin {
             drop(permit);
         });
         let first = rest.recv().await.transpose()?;
+        Ok(Download::response(name, first, rest, timer))
+    }
+}
+
+impl Download {
+    pub fn response(
+        name: &str,
+        first: Option<Bytes>,
+        rest: mpsc::Receiver<Chunk>,
+        timer: Rc<ConnectionTimer>,
+    ) -> Response {
         let mut response = reply::full(StatusCode::OK, "application/x-pcapng", "");
         response.headers_mut().insert(CONTENT_DISPOSITION, attachment(name));
-        Ok(response.map(|_| Either::Right(Download { first, rest, timer })))
+        response.map(|_| Either::Right(Self { first, rest, timer }))
     }
 }
 

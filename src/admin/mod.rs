@@ -10,6 +10,8 @@ mod commands;
 mod connection;
 mod control;
 mod download;
+mod live_capture;
+mod live_encoder;
 mod packets;
 mod reply;
 mod request;
@@ -32,7 +34,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::config::Config;
@@ -45,6 +47,7 @@ use crate::transport::bind::{self, Stack};
 use assets::{ASSETS, PAGE};
 use connection::ConnectionTimer;
 pub(crate) use control::{ControlRequest, DEFAULT_UPGRADE_TIMEOUT};
+use live_capture::{LiveSettings, MAX_LIVE_CAPTURES};
 use reply::{ApiError, ApiResult, Response};
 use request::{Object, Query, Request};
 use routes::RouteInfo;
@@ -67,6 +70,8 @@ pub struct Admin {
     applied: RefCell<AppliedConfig>,
     watches: packets::Watches,
     downloads: Arc<Semaphore>,
+    live_captures: Arc<Semaphore>,
+    live_settings: watch::Sender<LiveSettings>,
     /// Has one permit, so that commands run one at a time.
     command_turn: Arc<Semaphore>,
     scrapers: RefCell<Scrapers>,
@@ -100,6 +105,8 @@ impl Admin {
             applied,
             watches,
             downloads,
+            live_captures: Arc::new(Semaphore::new(MAX_LIVE_CAPTURES)),
+            live_settings: watch::Sender::default(),
             command_turn,
             scrapers: Scrapers::new(clock::now()).into(),
         };
@@ -127,8 +134,9 @@ impl Admin {
             .transpose()
     }
 
-    /// Requests that have come are still answered.
+    /// Requests that have come are still answered, but live captures end.
     pub async fn close_port(&self) {
+        self.live_settings.send_modify(|settings| settings.routes.clear());
         let Some((_, task)) = self.listener.take() else { return };
         task.abort();
         let _ = task.await;
@@ -146,6 +154,8 @@ impl Admin {
     pub fn follow(&self, config: &Config, plan: &Plan, relay: &Relay) {
         let (token, hosts) = (config.admin_token.clone(), relay.hosts().clone());
         let routes = RouteInfo::list_from(config, plan, relay.ports());
+        self.live_settings
+            .send_replace(LiveSettings { token: token.clone(), routes: plan.routes.clone() });
         self.applied.replace(AppliedConfig { token, routes, hosts });
     }
 
@@ -206,7 +216,7 @@ impl Admin {
             (method, &*path),
             (
                 "GET",
-                ["rooms" | "servers" | "sessions" | "store"]
+                ["live-capture" | "rooms" | "servers" | "sessions" | "store"]
                     | ["sessions", _]
                     | ["sessions", _, "packets"]
             ) | ("GET" | "DELETE", ["bans"])
@@ -239,6 +249,7 @@ impl Admin {
             ("GET", ["sessions", id, "capture"]) => self.download_session(id, timer).await,
             ("GET", ["captures"]) => self.list_captures().await,
             ("GET", ["captures", id]) => self.download_capture(id, timer).await,
+            ("GET", ["live-capture"]) => self.capture_live(query, timer),
             ("GET", ["bans"]) => self.list_bans(query),
             ("DELETE", ["bans"]) => self.unban_by_name(query),
             ("POST", ["bans"]) => self.ban(body),
@@ -269,6 +280,7 @@ fn methods_of(path: &[&str]) -> Option<&'static str> {
     Some(match path {
         ["routes" | "games" | "rooms" | "servers" | "sessions" | "captures" | "store"]
         | ["captures", _]
+        | ["live-capture"]
         | ["sessions", _, "packets"] => "GET, HEAD",
         ["sessions", _] => "GET, HEAD, DELETE",
         ["sessions", _, "impair"] | ["servers", _, "drain"] => "PUT, DELETE",

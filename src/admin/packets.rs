@@ -100,7 +100,8 @@ impl Watch {
     fn collect(&mut self) -> &PacketRing {
         for mut packet in self.inbox.take() {
             if packet.contents.is_none() {
-                let decoded = self.decoder.decode(&packet);
+                let WatchedPacket { from, server, room_port, .. } = packet;
+                let decoded = self.decoder.decode(from, &packet.data, server, room_port);
                 packet.contents = decoded.map(|it| DecodedView::new(it, &self.redact));
                 // A truncated packet's decoding is kept only if it reveals a secret.
                 let is_cut = packet.data.len() < packet.len;

@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use hashlink::LruCache;
 
 use crate::decode::{Conversation, Selection};
 use crate::lan::{MAX_MEMBERS, MAX_SERVERS, Room};
 use crate::model::{Decoded, Direction, RoomAddress};
 use crate::plan::RoutePlan;
-use crate::registry::{SessionRecord, WatchedPacket};
+use crate::registry::SessionRecord;
 use crate::script::LoadError;
 
 pub struct WatchDecoder {
@@ -29,15 +30,28 @@ struct WatchedFlow {
 
 impl WatchDecoder {
     pub fn new(route: &RoutePlan, record: &SessionRecord) -> Result<Self, LoadError> {
-        let address = record.room.as_deref().filter(|it| it.port == 0);
-        let member = address.and_then(|&it| Some((route.rules.lan()?.1.get(it.room)?, it)));
-        let flows = LruCache::new(MAX_MEMBERS + MAX_SERVERS);
-        Ok(Self { decoders: route.inspector_decoders()?, member, flows })
+        Ok(Self::with_decoders(route.inspector_decoders()?, route, record.room.as_deref().copied()))
     }
 
-    pub fn decode(&mut self, packet: &WatchedPacket) -> Option<Decoded> {
-        let in_room = self.member.as_ref().zip(packet.server);
-        let ends = in_room.map(|((_, own), other)| [own.end(packet.room_port), other]);
+    pub fn with_decoders(
+        decoders: Rc<Selection>,
+        route: &RoutePlan,
+        room: Option<RoomAddress>,
+    ) -> Self {
+        let address = room.filter(|it| it.port == 0);
+        let member = address.and_then(|it| Some((route.rules.lan()?.1.get(it.room)?, it)));
+        Self { decoders, member, flows: LruCache::new(MAX_MEMBERS + MAX_SERVERS) }
+    }
+
+    pub fn decode(
+        &mut self,
+        from: Direction,
+        data: &Bytes,
+        server: Option<SocketAddr>,
+        room_port: u16,
+    ) -> Option<Decoded> {
+        let in_room = self.member.as_ref().zip(server);
+        let ends = in_room.map(|((_, own), other)| [own.end(room_port), other]);
         if !self.flows.contains_key(&ends) {
             let conversation = Conversation::new(self.decoders.clone());
             self.flows.insert(ends, WatchedFlow { conversation, is_reversed: false });
@@ -45,12 +59,12 @@ impl WatchDecoder {
         let flow = self.flows.get_mut(&ends)?;
         // A watch begins in the middle of a flow, so the roles stay open until a decoder knows it.
         if let Some(((room, _), ends)) = self.member.as_ref().zip(ends)
-            && packet.from == Direction::FromClient
+            && from == Direction::FromClient
             && flow.conversation.protocol().is_none()
         {
-            flow.is_reversed = room.is_hosting(ends, &packet.data, &self.decoders);
+            flow.is_reversed = room.is_hosting(ends, data, &self.decoders);
         }
-        let role = if flow.is_reversed { packet.from.reverse() } else { packet.from };
-        flow.conversation.decode(role, &packet.data).map(|(_, decoded)| *decoded)
+        let role = if flow.is_reversed { from.reverse() } else { from };
+        flow.conversation.decode(role, data).map(|(_, decoded)| *decoded)
     }
 }

@@ -1,17 +1,15 @@
 //! The buffer in which one worker queues one route's packets for the writer thread.
 
 use std::mem::{replace, swap};
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::record::{CapturedSession, PacketMetadata};
 use super::sink::FileSink;
 use super::writer::{CaptureWriter, WriterCommand};
-use crate::capture::{Carrier, SessionComment};
-use crate::model::{Direction, Moment, Reason, RoomAddress, Stage, Verdict};
+use crate::model::Moment;
 
 /// When this many bytes are queued, the writer is woken at once.
 const WRITE_THRESHOLD: usize = 512 << 10;
@@ -30,31 +28,6 @@ pub struct CaptureBuffer {
 pub(super) struct Batch {
     packets: Vec<(Arc<CapturedSession>, PacketMetadata, usize)>,
     payloads: Vec<u8>,
-}
-
-/// What all of a session's packets have in common.
-pub(super) struct CapturedSession {
-    pub session: u64,
-    pub client: SocketAddr,
-    /// In a room, packets are written with this in place of the client's own address.
-    pub room: Option<RoomAddress>,
-    pub introduction: SessionComment,
-    /// The number of the last file to which the session's comment was written.
-    pub introduced_in: AtomicU64,
-}
-
-pub(super) struct PacketMetadata {
-    /// Since the Unix epoch.
-    pub time: Duration,
-    pub from: Direction,
-    pub server: SocketAddr,
-    pub room_port: u16,
-    pub carrier: Carrier,
-    pub framing: [u8; 2],
-    pub stage: Stage,
-    pub verdict: Verdict,
-    pub replaced: bool,
-    pub trigger: Option<Reason>,
 }
 
 impl CaptureBuffer {

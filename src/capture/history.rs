@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::buffer::PacketMetadata;
+use super::record::PacketMetadata;
 use crate::model::Moment;
 
 const PER_SESSION: usize = 4 << 20;
@@ -100,7 +100,7 @@ mod tests {
                 from: Direction::FromClient,
                 server: ([127, 0, 0, 1], 1).into(),
                 carrier: Carrier::Udp,
-                framing: [0; 2],
+                framing: Default::default(),
                 stage: Stage::Pipeline,
                 verdict: Verdict::Pass,
                 replaced: false,

@@ -8,12 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::buffer::{CapturedSession, PacketMetadata};
 use super::folder::Folder;
-use crate::capture::{Encoder, Entry, PacketComment};
+use super::record::{CapturedSession, PacketMetadata};
+use crate::capture::{ContentsComment, Encoder};
 use crate::config::Capture;
 use crate::metrics::CaptureMetrics;
-use crate::model::{Direction, Reason};
 
 /// One file covers at most this fraction of `max_size` and `keep`, so deleting it loses little.
 const PARTS: u32 = 8;
@@ -82,27 +81,8 @@ impl FileSink {
         if self.file.is_none() && encoder.0.is_empty() {
             encoder.head();
         }
-        let note = PacketComment {
-            replaced: metadata.replaced,
-            framing: metadata.framing.map(Into::into),
-            trigger: metadata.trigger.as_ref().map(Reason::label).map(Into::into),
-            ..PacketComment::new(captured.session, metadata.from, &metadata.verdict, metadata.stage)
-        };
-        let client = captured.room.map_or(captured.client, |room| room.end(metadata.room_port));
-        let (source, destination) = match metadata.from {
-            Direction::FromClient => (client, metadata.server),
-            Direction::FromServer => (metadata.server, client),
-        };
-        let is_new = captured.introduced_in.swap(self.number, Relaxed) != self.number;
-        encoder.packet(&Entry {
-            time: metadata.time,
-            source,
-            destination,
-            carrier: metadata.carrier,
-            payload,
-            note: Some(&note),
-            introduction: is_new.then_some(&captured.introduction),
-        });
+        // A decoding would cost the workers a copy, and take several times the packet's room.
+        captured.encode(&mut encoder, self.number, metadata, payload, &ContentsComment::default());
     }
 
     /// Writes the pending blocks. On failure they are lost, and the next packet starts a new file.

@@ -2,13 +2,13 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use super::buffer::{CaptureBuffer, CapturedSession, PacketMetadata};
+use super::buffer::CaptureBuffer;
 use super::history::History;
-use crate::capture::{Carrier, SessionComment};
-use crate::model::{Moment, PacketEvent, Reason, SessionInfo, Stage};
+use super::record::{CapturedSession, Layout, PacketMetadata};
+use crate::capture::SessionComment;
+use crate::model::{Moment, PacketEvent, Reason, SessionInfo};
 
 pub struct Tap {
     captured: Arc<CapturedSession>,
@@ -23,23 +23,13 @@ pub struct Tap {
     trigger: Option<Reason>,
 }
 
-/// Whether a packet is written as UDP or as TCP.
-#[derive(Clone, Copy)]
-pub enum Layout<'a> {
-    Datagram,
-    /// The bytes of the stream, and how many of them at the start and at the end are framing.
-    Stream(&'a [u8], [u8; 2]),
-}
-
 impl Tap {
     pub fn new(session: &SessionInfo, comment: SessionComment) -> Self {
-        let opened = comment.opened;
+        let captured = CapturedSession::new(session, comment);
         Self {
-            captured: captured_session(session, comment),
+            sequences: captured.first_sequences(),
+            captured,
             local: session.local,
-            // The initial numbers come from a clock, as in TCP. Otherwise a later session on the
-            // same ports would look like retransmissions.
-            sequences: [(opened / 4_000) as u32; 2],
             history: History::default(),
             triggered_until: None,
             trigger: None,
@@ -53,8 +43,8 @@ impl Tap {
         session: &SessionInfo,
         comment: SessionComment,
     ) {
-        if session.client != self.captured.client || comment != self.captured.introduction {
-            self.captured = captured_session(session, comment);
+        if !self.captured.is_same(session, &comment) {
+            self.captured = CapturedSession::new(session, comment);
         }
         if buffer.before.is_none() {
             self.history = History::default();
@@ -69,36 +59,14 @@ impl Tap {
         layout: Layout,
         time: Duration,
     ) {
-        let PacketEvent { from, stage, replaced, now, .. } = *event;
-        let (carrier, payload, framing) = match layout {
-            Layout::Datagram => (Carrier::Udp, &event.data[..], [0; 2]),
-            Layout::Stream(bytes, framing) => {
-                // The packet's bytes were recorded when it passed, and must not be in the stream
-                // twice.
-                let (bytes, framing) =
-                    if stage == Stage::Queue { Default::default() } else { (bytes, framing) };
-                (Carrier::next_tcp(&mut self.sequences, from, bytes.len()), bytes, framing)
-            }
-        };
-        let (server, verdict) = (event.server.unwrap_or(self.local), event.verdict.clone());
-        let trigger = self.trigger.take();
-        let metadata = PacketMetadata {
-            time,
-            from,
-            server,
-            room_port: event.room_port,
-            carrier,
-            framing,
-            stage,
-            verdict,
-            replaced,
-            trigger,
-        };
+        let (metadata, payload) =
+            PacketMetadata::of(event, layout, &mut self.sequences, self.local, time);
+        let (trigger, now) = (self.trigger.take(), event.now);
         if buffer.before.is_none() || self.triggered_until.is_some_and(|until| now <= until) {
-            buffer.put(&self.captured, metadata, payload, now);
+            buffer.put(&self.captured, PacketMetadata { trigger, ..metadata }, payload, now);
         } else {
             self.forget_old(buffer, now);
-            self.history.push(now, PacketMetadata { trigger: None, ..metadata }, payload);
+            self.history.push(now, metadata, payload);
         }
     }
 
@@ -120,9 +88,4 @@ impl Tap {
             self.history.forget_older(before, now);
         }
     }
-}
-
-fn captured_session(session: &SessionInfo, introduction: SessionComment) -> Arc<CapturedSession> {
-    let (client, room, introduced_in) = (session.client, session.room.get(), AtomicU64::new(0));
-    Arc::new(CapturedSession { session: session.id, client, room, introduction, introduced_in })
 }

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use hyper::Method;
@@ -10,13 +10,17 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::CommandResult;
+use super::inspect::files::create_private;
+use super::live_capture::LiveStream;
 use super::remote::{RemoteArgs, encode, items, local_time, table, text};
 use crate::admin::client::AdminClient;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tollbridge capture 3139120048217 --write bob.pcapng
-  tollbridge capture 3139120048217 --write - | tollbridge inspect -")]
+  tollbridge capture 3139120048217 --write - | tollbridge inspect -
+  tollbridge capture --live --route game --write - | wireshark -k -i -")]
+#[command(group = clap::ArgGroup::new("source").args(["id", "file", "live"]).multiple(true))]
 pub struct Args {
     /// The session whose capture to trigger. With none, the capture files are listed
     #[arg(group = "what")]
@@ -24,15 +28,27 @@ pub struct Args {
     /// Download this capture file, as the list names it
     #[arg(long, value_name = "NAME", group = "what", requires = "write")]
     file: Option<String>,
-    /// Save the session's packets, or the capture file, as pcapng. - is stdout
-    #[arg(long, value_name = "FILE", requires = "what")]
+    /// Capture the session, a route or every route from now until Ctrl-C, decoded for Wireshark
+    #[arg(long, requires = "write", conflicts_with_all = ["file", "json"])]
+    live: bool,
+    /// The route to capture live
+    #[arg(long, value_name = "NAME", requires = "live", conflicts_with = "what")]
+    route: Option<String>,
+    /// Save the packets, or the capture file, as pcapng. - is stdout
+    #[arg(long, value_name = "FILE", requires = "source")]
     write: Option<PathBuf>,
     #[command(flatten)]
     remote: RemoteArgs,
 }
 
-pub async fn run(Args { id, file, write, remote }: Args) -> CommandResult {
+pub async fn run(Args { id, file, live, route, write, remote }: Args) -> CommandResult {
     let client = remote.client()?;
+    if write.as_deref() == Some(Path::new("-")) && io::stdout().is_terminal() {
+        return Err("a capture is not text; pipe it to a program, or name a file".into());
+    }
+    if let Some(target) = write.as_deref().filter(|_| live) {
+        return save_live(&client, route.as_deref(), id, target).await;
+    }
     let source = match (id, file) {
         (Some(id), _) => {
             let path = format!("sessions/{id}/capture");
@@ -56,14 +72,27 @@ pub async fn run(Args { id, file, write, remote }: Args) -> CommandResult {
     };
     let Some(target) = write else { return Ok(()) };
     if target == Path::new("-") {
-        if io::stdout().is_terminal() {
-            return Err("a capture is not text; pipe it to a program, or name a file".into());
-        }
         return Ok(client.download(&source, &mut io::stdout()).await.map(drop)?);
     }
     let (size, name) = (save(&client, &source, &target).await?, target.display().to_string());
     remote.show(&json!({"file": name, "size": size}), || format!("saved {size} bytes as {name}"));
     Ok(())
+}
+
+/// Replaces a file only once the proxy has agreed.
+async fn save_live(
+    client: &AdminClient,
+    route: Option<&str>,
+    id: Option<u64>,
+    target: &Path,
+) -> CommandResult {
+    let stream = LiveStream::open(client, route, id.map(|id| id.to_string()).as_deref()).await?;
+    if target == Path::new("-") {
+        return stream.copy_to(io::stdout()).await;
+    }
+    let file = create_private(target)?;
+    let _ = writeln!(io::stderr(), "capturing to {}; Ctrl-C stops", target.display());
+    stream.copy_to(file).await
 }
 
 /// Replaces a file only once the download is whole, and with one that only its owner can read.

@@ -14,6 +14,7 @@ mod impair;
 mod inspect;
 mod join;
 mod kick;
+mod live_capture;
 mod logging;
 mod manual;
 mod packets;
@@ -38,6 +39,7 @@ mod unban;
 mod upgrade;
 mod via;
 pub mod when;
+mod wireshark;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -74,6 +76,8 @@ enum Command {
     Test(test::Args),
     /// Decode the packets of a capture, and show what a filter would have done
     Inspect(inspect::Args),
+    /// Install the plugin that shows decoded packets in Wireshark, and its capture source
+    Wireshark(wireshark::Args),
     /// Send a capture's client side to a server again
     Replay(replay::Args),
     /// Sign a ticket that lets a client in
@@ -94,7 +98,7 @@ enum Command {
     Sessions(sessions::Args),
     /// Print a live session's packets as they pass
     Packets(packets::Args),
-    /// Trigger or download a session's capture, or list the capture files
+    /// Trigger or download a session's capture, capture live, or list the capture files
     Capture(capture::Args),
     /// Simulate a bad network for one live session
     Impair(impair::Args),
@@ -148,6 +152,7 @@ fn execute(command: Command) -> CommandResult {
             Command::Check(args) => check::run(&args).map_err(container::explain),
             Command::Test(args) => test::run(&args),
             Command::Inspect(args) => inspect::run(args),
+            Command::Wireshark(args) => wireshark::run(args).await,
             Command::Replay(args) => replay::run(args).await,
             Command::Ticket(args) => ticket::run(args),
             Command::Host(args) => host::run(args).await,

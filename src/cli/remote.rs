@@ -55,15 +55,20 @@ impl AdminAddress {
             admin.or(DEFAULT_ADMIN).ok_or("the admin port is off, so there is nobody to ask")?;
         Ok(AdminClient::new(address, token.or(config.and_then(|config| config.admin_token))))
     }
+
+    /// As [`client`](Self::client), with a token as the user gave it.
+    pub fn client_with(&self, token: Option<&str>) -> Result<AdminClient, Box<dyn Error>> {
+        let token = token.map(str::trim).filter(|token| !token.is_empty());
+        if token.is_some_and(|token| token.contains(char::is_control)) {
+            return Err("the token has a line break or another control character in it".into());
+        }
+        self.client(token.map(|token| Secret(token.into())))
+    }
 }
 
 impl RemoteArgs {
     pub fn client(&self) -> Result<AdminClient, Box<dyn Error>> {
-        let token = self.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
-        if token.is_some_and(|token| token.contains(char::is_control)) {
-            return Err("the token has a line break or another control character in it".into());
-        }
-        self.address.client(token.map(|token| Secret(token.into())))
+        self.address.client_with(self.token.as_deref())
     }
 
     /// Prints `answer` with `--json`, and otherwise the text from `words`.

@@ -1,4 +1,5 @@
-//! Writes packets and their verdicts as pcapng, in the format that the proxy itself records.
+//! Writes packets and their verdicts as pcapng, in the format that the proxy itself records, and
+//! adds their decoding for Wireshark.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -8,8 +9,10 @@ use hashlink::LruCache;
 use super::flow_table::MAX_FLOWS;
 use super::link_stats::for_server;
 use super::{FlowClient, PacketReport};
-use crate::capture::{CapturedPacket, Carrier, Encoder, Entry, PacketComment, SessionComment};
-use crate::framing;
+use crate::capture::{
+    CapturedPacket, Carrier, ContentsComment, Encoder, Entry, PacketComment, SessionComment,
+};
+use crate::framing::{self, Margins};
 use crate::model::{Framing, Redact, Transport};
 
 /// For each server, the next TCP sequence number in each direction.
@@ -42,7 +45,7 @@ impl Extractor {
             self.flows.insert(key, Vec::new());
             client.introduction.clone().unwrap_or_else(|| Rc::new(self.introduce(client)))
         });
-        let (payload, framing) = self.framed(packet);
+        let (payload, margins) = self.framed(packet);
         let carrier = if packet.transport == Transport::Udp {
             Carrier::Udp
         } else {
@@ -52,11 +55,17 @@ impl Extractor {
         };
         let note = PacketComment {
             replaced: *replaced,
-            framing,
             trigger: packet.note.as_ref().and_then(|it| it.trigger.clone()),
             ..PacketComment::new(client.info.id, *from, &report.verdict, *stage)
+                .with_margins(margins)
         };
-        Encoder(out).packet(&Entry {
+        let contents = ContentsComment {
+            name: report.name.as_deref(),
+            decoded: report.decoded.as_deref(),
+            error: report.error.as_ref(),
+            ..ContentsComment::default()
+        };
+        let entry = Entry {
             time: packet.time,
             source: packet.source,
             destination: packet.destination,
@@ -64,21 +73,23 @@ impl Extractor {
             payload: &payload,
             note: Some(&note),
             introduction: introduction.as_deref(),
-        });
+        };
+        Encoder(out).decoded_packet(&entry, &contents);
     }
 
-    /// Returns the payload with its framing, and the lengths of the framing's header and trailer.
-    fn framed(&self, packet: &CapturedPacket) -> (Vec<u8>, [usize; 2]) {
+    /// Returns the payload with its framing, and where that is.
+    fn framed(&self, packet: &CapturedPacket) -> (Vec<u8>, Margins) {
         let mut payload = Vec::new();
         if packet.note.is_none()
             && packet.transport == Transport::Tcp
             && let Ok(margins) =
                 framing::encode_with_margins(self.framing, packet.data, &mut payload)
         {
-            return (payload, margins.map(usize::from));
+            return (payload, margins);
         }
-        let [head, tail] = packet.framing;
-        ([head, packet.data, tail].concat(), [head.len(), tail.len()])
+        let [head, tail] = packet.framing.map(|part| part.len() as u8);
+        let offset = packet.note.as_ref().map_or(0, |note| note.offset as u8);
+        (packet.framed(), Margins { offset, head, tail })
     }
 
     fn introduce(&self, FlowClient { info, upstream, opened, .. }: &FlowClient) -> SessionComment {

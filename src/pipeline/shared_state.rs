@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::capture::LiveCaptures;
 use crate::http::HttpService;
 use crate::lan::Rooms;
 use crate::lists::Lists;
@@ -29,6 +30,7 @@ pub struct SharedState {
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
     pub registry: Arc<Registry>,
+    pub live_captures: Arc<LiveCaptures>,
     /// Unset where scripts can make no requests, as under `inspect`.
     pub http: OnceLock<Arc<dyn HttpService>>,
     pub sources: Arc<SourceAllocator>,

@@ -9,7 +9,7 @@ use crate::support::Transport::{Udp, Ws};
 use crate::support::*;
 
 pub const TOKEN: &str = "a-long-and-secret-token";
-const REQUESTS: [&str; 20] = [
+const REQUESTS: [&str; 21] = [
     "GET routes",
     "GET sessions",
     "GET sessions/1",
@@ -30,6 +30,7 @@ const REQUESTS: [&str; 20] = [
     "POST routes/game/commands/a",
     "DELETE bans?name=a",
     "POST reload",
+    "GET live-capture",
 ];
 
 pub fn guarded(server: &Server) -> Proxy {

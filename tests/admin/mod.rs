@@ -7,6 +7,7 @@ mod calls;
 mod captures;
 mod commands;
 mod ids;
+mod live_capture;
 mod metrics;
 mod orders;
 mod packets;

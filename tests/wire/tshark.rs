@@ -5,6 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::captures::{inspect, messages, path};
+use crate::support::{Folder, finish, tollbridge};
 
 /// Picks a field's values out of a line of `inspect`.
 type Ours<'a> = &'a dyn Fn(&Value) -> Vec<Value>;
@@ -171,4 +172,23 @@ fn stun_agrees() {
         "stun.att.ipv6",
         &[("stun.att.ipv6", &part(&addresses, 0))],
     );
+}
+
+#[test]
+#[ignore = "needs outside captures: run interop/wire FOLDER"]
+fn the_plugin_selects_the_login_of_unreal_tournament() {
+    let home = Folder::with(&[]);
+    let succeed = |command: &mut Command| {
+        command.current_dir(home.path()).env("HOME", home.path()).env_remove("XDG_CONFIG_HOME");
+        let exit = finish(command.env_remove("WIRESHARK_CONFIG_DIR"));
+        assert_eq!(exit.code, 0, "{}", exit.stderr);
+        exit.stdout
+    };
+    succeed(&mut tollbridge(&home, &["wireshark", "install"]));
+    let capture = path("public/ut99-hello.rewrapped.pcap");
+    succeed(tollbridge(&home, &["inspect", "--write", "decoded.pcapng"]).arg(capture));
+    let mut tshark = Command::new("tshark");
+    tshark.args(["-r", "decoded.pcapng", "-Y", r#"tollbridge.message == "LOGIN""#, "-T", "fields"]);
+    tshark.args(["-e", "frame.number", "-e", "tollbridge.protocol", "-e", "tollbridge.name"]);
+    assert_eq!(succeed(&mut tshark), "2\tunreal1\tAnon\n");
 }

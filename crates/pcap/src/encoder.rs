@@ -15,9 +15,10 @@ use pnet::util::{ipv4_checksum, ipv6_checksum};
 use tollbridge_model::Direction;
 
 use super::pcapng::{
-    APPLICATION, BYTE_ORDER_MAGIC, COMMENT, ENHANCED_PACKET, INTERFACE, SECTION, TIME_RESOLUTION,
+    APPLICATION, BYTE_ORDER_MAGIC, COMMENT, DROPPED, ENHANCED_PACKET, INTERFACE, SECTION,
+    STATISTICS, TIME_RESOLUTION,
 };
-use super::{Frame, PacketComment, SessionComment, link};
+use super::{ContentsComment, Frame, PacketComment, SessionComment, link};
 
 const IPV4_HEADER: usize = 20;
 const IPV6_HEADER: usize = 40;
@@ -74,6 +75,28 @@ impl Encoder<'_> {
 
     /// Writes a packet as one frame, or as several if it is too large for one IP packet.
     pub fn packet(&mut self, entry: &Entry) {
+        self.decoded_packet(entry, &ContentsComment::default());
+    }
+
+    /// As [`packet`](Self::packet), with `contents` on the packet's last frame.
+    pub fn decoded_packet(&mut self, entry: &Entry, contents: &ContentsComment) {
+        if contents.redacted {
+            // The frame's checksum would otherwise tell of the payload.
+            let payload = &vec![0; entry.payload.len()];
+            return self.frames(&Entry { payload, ..*entry }, contents);
+        }
+        self.frames(entry, contents);
+    }
+
+    /// Writes how many packets a live capture has missed since it began.
+    pub fn statistics(&mut self, time: Duration, missed: u64) {
+        self.block(STATISTICS, |this| {
+            this.interface_and_time(time);
+            this.option(DROPPED, |out| out.extend(missed.to_le_bytes()));
+        });
+    }
+
+    fn frames(&mut self, entry: &Entry, contents: &ContentsComment) {
         // IPv4 counts its own header in its length, and IPv6 does not.
         let [ip, transport] = entry.headers();
         let most = usize::from(u16::MAX) - transport - if ip == IPV4_HEADER { ip } else { 0 };
@@ -85,43 +108,60 @@ impl Encoder<'_> {
                 PacketComment { framing, more: true, ..note.clone() }
             });
             let (piece, after) = rest.payload.split_at(most);
-            self.frame(&Entry { payload: piece, note: piece_note.as_ref(), ..rest });
+            let piece = Entry { payload: piece, note: piece_note.as_ref(), ..rest };
+            self.frame(
+                &piece,
+                &ContentsComment { redacted: contents.redacted, ..Default::default() },
+            );
             if let Carrier::Tcp { sequence, .. } = &mut rest.carrier {
                 *sequence = sequence.wrapping_add(most as u32);
             }
             (rest.payload, rest.introduction) = (after, None);
         }
-        self.frame(&Entry { note: rest_note.as_ref().or(entry.note), ..rest });
+        self.frame(&Entry { note: rest_note.as_ref().or(entry.note), ..rest }, contents);
     }
 
     /// Writes a frame that was read from one of the proxy's own captures.
     pub fn copy(&mut self, frame: &Frame) {
         self.block(ENHANCED_PACKET, |this| {
-            this.data(frame.time, frame.data.len(), |out| out.copy_from_slice(frame.data));
+            this.data(frame.time, [frame.data.len(); 2], |out| out.copy_from_slice(frame.data));
             frame.options.comments().for_each(|comment| this.text(COMMENT, comment));
         });
     }
 
-    fn frame(&mut self, entry: &Entry) {
-        let length = entry.headers().iter().sum::<usize>() + entry.payload.len();
+    fn frame(&mut self, entry: &Entry, contents: &ContentsComment) {
+        let headers = entry.headers().iter().sum::<usize>();
+        let length = headers + entry.payload.len();
+        let saved = if contents.redacted { headers } else { length };
         self.block(ENHANCED_PACKET, |this| {
-            this.data(entry.time, length, |frame| entry.fill(frame));
+            this.data(entry.time, [saved, length], |frame| entry.fill(frame));
             if let Some(note) = entry.note {
                 this.text(COMMENT, note);
             }
             if let Some(introduction) = entry.introduction {
                 this.text(COMMENT, introduction);
             }
+            if let Some(contents) = contents.text() {
+                this.text(COMMENT, contents);
+            }
         });
     }
 
-    /// Writes the part of a packet block that precedes its options. `fill` gets a zeroed frame.
-    fn data(&mut self, time: Duration, length: usize, fill: impl FnOnce(&mut [u8])) {
-        let nanos = time.as_nanos() as u64;
-        self.words([0, (nanos >> 32) as u32, nanos as u32, length as u32, length as u32]);
+    /// Writes the part of a packet block that precedes its options. `fill` gets a zeroed frame of
+    /// `length` bytes, of which the first `saved` are kept.
+    fn data(&mut self, time: Duration, [saved, length]: [usize; 2], fill: impl FnOnce(&mut [u8])) {
+        self.interface_and_time(time);
+        self.words([saved as u32, length as u32]);
         let start = self.0.len();
-        self.0.resize(start + length.next_multiple_of(4), 0);
-        fill(&mut self.0[start..][..length]);
+        self.0.resize(start + length, 0);
+        fill(&mut self.0[start..]);
+        self.0.truncate(start + saved);
+        self.0.resize(start + saved.next_multiple_of(4), 0);
+    }
+
+    fn interface_and_time(&mut self, time: Duration) {
+        let nanos = time.as_nanos() as u64;
+        self.words([0, (nanos >> 32) as u32, nanos as u32]);
     }
 
     fn block(&mut self, kind: u32, body: impl FnOnce(&mut Self)) {

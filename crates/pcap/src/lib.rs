@@ -5,6 +5,7 @@
 //! of the file, and rejects a whole capture for a field that Wireshark tolerates.
 
 mod budget;
+mod contents;
 mod encoder;
 mod folder;
 mod fragments;
@@ -25,6 +26,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::time::Duration;
 
+pub use contents::ContentsComment;
 pub use encoder::{Carrier, Encoder, Entry};
 use input::{ByteOrder, RecordReader};
 pub use note::{PacketComment, SessionComment, SessionKey};

@@ -10,6 +10,7 @@ pub const SECTION: u32 = 0x0a0d_0d0a;
 pub const INTERFACE: u32 = 1;
 const OLD_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
+pub const STATISTICS: u32 = 5;
 pub const ENHANCED_PACKET: u32 = 6;
 /// Journal entries and custom blocks hold no packet, but Wireshark counts each as a frame.
 const NUMBERED: [u32; 3] = [9, 0x0000_0bad, 0x4000_0bad];
@@ -17,6 +18,7 @@ const NUMBERED: [u32; 3] = [9, 0x0000_0bad, 0x4000_0bad];
 pub const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
 pub const COMMENT: u16 = 1;
 pub const APPLICATION: u16 = 4;
+pub const DROPPED: u16 = 5;
 pub const TIME_RESOLUTION: u16 = 9;
 const TIME_OFFSET: u16 = 14;
 

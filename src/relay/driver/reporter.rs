@@ -1,5 +1,5 @@
 //! A live session's observer. It feeds the metrics and the log, the session's record in the
-//! registry, and the route's capture.
+//! registry, the route's capture and the live captures.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::report_refusal;
-use crate::capture::{CaptureBuffer, Layout, SessionComment, Tap};
+use crate::capture::{CaptureBuffer, Layout, LiveCaptures, LiveTap, SessionComment, Tap};
 use crate::framing;
 use crate::metrics::GaugeGuard;
 use crate::model::{Direction, Framing, Moment, Packet, PacketEvent, Reason, Transport};
@@ -32,6 +32,7 @@ pub struct Reporter {
     pub registration: Registration,
     /// Made for the first packet that is captured.
     tap: Option<Box<Tap>>,
+    live_tap: LiveTap,
     /// These count the session in `sessions_active` once it has started, and in `players_active`.
     active: Option<GaugeGuard>,
     player: Option<GaugeGuard>,
@@ -91,6 +92,7 @@ impl Reporter {
             route: route.clone(),
             registration,
             tap: None,
+            live_tap: LiveTap::default(),
             active: None,
             player: None,
             sample_at: now,
@@ -156,6 +158,9 @@ impl Reporter {
     /// The client has a new connection, or a reload may have changed what is secret in its request.
     fn describe_again(&mut self, pipeline: &Pipeline) {
         let comment = self.session_comment(pipeline);
+        if self.live_tap.is_captured() {
+            self.update_live_tap(pipeline);
+        }
         match (&mut self.tap, &self.route.capture_buffer) {
             (Some(tap), Some(buffer)) => tap.carry_over(buffer, pipeline.info(), comment),
             _ => self.tap = None,
@@ -172,6 +177,29 @@ impl Reporter {
         Some((self.tap.as_mut()?, buffer))
     }
 
+    fn live_captures(&self) -> &LiveCaptures {
+        &self.route.plan.rules.shared.live_captures
+    }
+
+    #[cold]
+    fn update_live_tap(&mut self, pipeline: &Pipeline) {
+        let (captures, comment) =
+            (&pipeline.rules().shared.live_captures, self.session_comment(pipeline));
+        self.live_tap.update(captures, pipeline.info(), &comment);
+    }
+
+    fn is_captured(&self) -> bool {
+        self.route.capture_buffer.is_some() || self.live_tap.is_captured()
+    }
+
+    fn capture(&mut self, pipeline: &Pipeline, event: &PacketEvent, layout: Layout) {
+        let time = date(pipeline, event.now);
+        self.live_tap.record(pipeline.info(), event, layout, time);
+        if let Some((tap, buffer)) = self.tap(pipeline) {
+            tap.record(buffer, event, layout, time);
+        }
+    }
+
     fn session_comment(&self, pipeline: &Pipeline) -> SessionComment {
         let (to_websocket, redact) =
             (pipeline.target().transport().is_web(), &pipeline.rules().redact);
@@ -183,20 +211,26 @@ impl Reporter {
 
 impl Observer for Reporter {
     fn wants_packets(&self) -> bool {
-        self.route.capture_buffer.is_some() || self.registration.is_watched()
+        self.is_captured()
+            || self.registration.is_watched()
+            || self.live_tap.is_stale(self.live_captures())
     }
 
     fn packet(&mut self, pipeline: &Pipeline, event: &PacketEvent) {
         self.registration.show(event, &pipeline.rules().redact);
-        let Some((tap, buffer)) = self.tap(pipeline) else { return };
-        let time = date(pipeline, event.now);
+        if self.live_tap.is_stale(self.live_captures()) {
+            self.update_live_tap(pipeline);
+        }
+        if !self.is_captured() {
+            return;
+        }
         if pipeline.target().transport() == Transport::Udp {
-            return tap.record(buffer, event, Layout::Datagram, time);
+            return self.capture(pipeline, event, Layout::Datagram);
         }
         let has_stream = Direction::BOTH.into_iter().any(|side| pipeline.is_tcp(side));
         let framing = if has_stream { pipeline.transports().framing } else { Framing::Raw };
         FRAMED.with_borrow_mut(|framed| {
-            tap.record(buffer, event, in_stream(framing, event.data, framed), time);
+            self.capture(pipeline, event, in_stream(framing, event.data, framed));
         });
     }
 
@@ -291,6 +325,6 @@ fn in_stream<'a>(framing: Framing, payload: &'a [u8], framed: &'a mut Vec<u8>) -
     framed.clear();
     match (!framing.is_raw()).then(|| framing::encode_with_margins(framing, payload, framed)) {
         Some(Ok(margins)) => Layout::Stream(framed, margins),
-        _ => Layout::Stream(payload, [0; 2]),
+        _ => Layout::Stream(payload, Default::default()),
     }
 }
