@@ -13,7 +13,8 @@ const WRONG: &str = "zzzzzz";
 /// What the reader offers in place of `wrong`, at `path`.
 fn choices(path: &[&str], wrong: Value) -> Option<BTreeSet<String>> {
     let listen = if path.contains(&"acme") { "wss://:1" } else { "ws://:1" };
-    let route = json!({"listen": listen, "upstream": "tcp://127.0.0.1:2", "framing": "u16be"});
+    let framing = json!({"length": "u16be"});
+    let route = json!({"listen": listen, "upstream": "tcp://127.0.0.1:2", "framing": framing});
     let mut config = json!({"routes": {"a": route}});
     match (path.iter().fold(&mut config, |node, key| &mut node[key]), wrong) {
         (Value::Object(keys), Value::Object(wrong)) => keys.extend(wrong),

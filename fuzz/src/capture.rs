@@ -20,7 +20,7 @@ use crate::{lines, scratch, text};
 /// characters. If the file's last byte is 2, its TCP streams have 2-byte length prefixes.
 pub fn files(input: &[u8]) {
     let Ok(mut reader) = CaptureReader::open(input) else { return };
-    let framing = if input.ends_with(&[2]) { Framing::U16Be } else { Framing::Raw };
+    let framing = if input.ends_with(&[2]) { Framing::U16BE } else { Framing::Raw };
     let config = parse("routes: {a: {listen: 'udp://:1', upstream: 'udp://a:1'}}", &[]).unwrap();
     let options = FlowOptions {
         filters: true,

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde_json::json;
 use strum::VariantArray;
 use tollbridge::demo::protocol::Message;
-use tollbridge::framing::{Deframer, encode};
-use tollbridge::model::{Arrival, Framing, Game, Packet, Reason, Transport};
+use tollbridge::framing::{Deframer, FrameError, LengthField, LengthFormat, encode};
+use tollbridge::model::{Arrival, Framing, Game, Packet, Transport};
 use tollbridge::net::ProxyVersion;
 use tollbridge::pipeline::read_path;
 use tollbridge::rendezvous::{DatagramKind, Reply, Request, stun};
@@ -18,11 +18,16 @@ use tollbridge::transport::proxy_header::{self, HeaderParseError};
 use crate::text;
 
 /// A byte for the largest packet, one for the size of a read, and a stream. It has the same packets
-/// however it is split, and they can be framed again.
+/// however it is split, and they can be framed again. The two bytes also choose an offset and an
+/// adjustment.
 pub fn framing(input: &[u8]) {
     let &[most, step, ref stream @ ..] = input else { return };
     let (most, step) = (usize::from(most) + 1, usize::from(step) + 1);
-    for &framing in Framing::VARIANTS {
+    let (offset, adjust) = (most as u8 % 4, step as i16 % 16 - 8);
+    let lengths = LengthFormat::VARIANTS.iter().flat_map(|&format| {
+        [Framing::prefix(format), Framing::Length(LengthField { format, offset, adjust })]
+    });
+    for framing in lengths.chain([Framing::Raw, Framing::Line, Framing::Minecraft]) {
         let (arrivals, ending) = unframe(framing, most, stream.chunks(step));
         let (mut framed, mut packets) = (Vec::new(), Vec::new());
         for arrival in &arrivals {
@@ -44,10 +49,10 @@ fn unframe<'a>(
     framing: Framing,
     most: usize,
     reads: impl IntoIterator<Item = &'a [u8]>,
-) -> (Vec<Arrival>, Result<(), Reason>) {
+) -> (Vec<Arrival>, Result<(), FrameError>) {
     let (mut decoder, mut arrivals) = (Deframer::new(framing, most), Vec::new());
     let ending = reads.into_iter().try_for_each(|read| {
-        assert!(decoder.size() <= 2 * most + 8);
+        assert!(decoder.size() <= 2 * most + 16);
         decoder.feed(read, &mut arrivals)
     });
     decoder.finish(&mut arrivals);

@@ -29,7 +29,7 @@ pub struct Args {
     /// The address or range of a front end whose X-Forwarded-For names the client. May be repeated
     #[arg(long = "trusted-proxy", value_name = "RANGE")]
     trusted_proxies: Vec<String>,
-    /// How messages are marked off on a TCP side: raw, u16be, u16le, u32be, u32le, varint or line [default: u16be toward UDP, or else raw]
+    /// How messages are marked off on a TCP side: raw, line, a length such as u16be, u32le or varint, or YAML such as '{length: u16le, adjust: -2}' [default: u16be toward UDP, or else raw]
     #[arg(long, value_name = "FRAMING")]
     framing: Option<String>,
     /// The protocol: a built-in decoder's name, `auto`, a schema or a .lua file. Or YAML, such as '[a2s, quake3]' or '{name: unreal5, magic_bits: 4}'

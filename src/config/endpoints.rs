@@ -7,7 +7,7 @@ use super::route::SERVER;
 use super::tree::Value;
 use super::url::Listen;
 use super::{HealthCheck, Script, ServerList, Tickets, Upstream, Web};
-use super::{health, keys, lan, origin, ranges, scripts, tokens, units};
+use super::{framing, health, keys, lan, origin, ranges, scripts, tokens, units};
 use crate::model::{Framing, Transport};
 use crate::net::{AllowEntry, Origin};
 
@@ -184,7 +184,7 @@ impl Endpoints<'_> {
     }
 
     pub fn framing(&self, field: Field<'_>) -> Option<Framing> {
-        let framing = field.parse(units::framing)?;
+        let framing = framing::read(field)?;
         let (_, upstream) = self.upstream.as_ref()?;
         if !self.reaches(Transport::Tcp)? && !self.listens_on(Transport::Tcp)? {
             let help = "remove it: UDP and WebSocket mark off packets by themselves";

@@ -18,6 +18,7 @@ pub struct Flags {
     pub allow: Vec<String>,
     pub origins: Vec<String>,
     pub trusted_proxies: Vec<String>,
+    /// A name, or YAML in braces.
     pub framing: Option<String>,
     /// A name, a file, or YAML in brackets or braces.
     pub decoder: Option<String>,
@@ -66,7 +67,7 @@ impl Config {
             ("origins", list(args.words("--origin", &flags.origins))),
             ("trusted_proxies", list(args.words("--trusted-proxy", &flags.trusted_proxies))),
             ("scripts", args.scripts(flags)),
-            ("framing", args.word("--framing", flags.framing.as_ref())),
+            ("framing", args.word_or_yaml("--framing", &flags.framing, None)),
             ("decoder", args.word_or_yaml("--decoder", &flags.decoder, None)),
             ("web", args.word_or_yaml("--web", &flags.web, None)),
             ("capture", args.word_or_yaml("--capture", &flags.capture, Some("dir"))),

@@ -1,12 +1,10 @@
-//! Parses booleans, framings, counts, sizes and durations.
+//! Parses booleans, counts, sizes and durations.
 
 use std::time::Duration;
 
-use strum::VariantArray;
-
 use super::field::keyword;
 use super::problems::{ValueError, invalid};
-use crate::model::{Framing, Setting};
+use crate::model::Setting;
 
 pub type Parser<T> = fn(&str) -> Result<T, ValueError>;
 
@@ -31,10 +29,6 @@ const BITS: [(&str, f64); 3] = [("kbit", 125.0), ("Mbit", 125e3), ("Gbit", 125e6
 
 pub fn boolean(text: &str) -> Result<bool, ValueError> {
     keyword("truth value", text, &[("true", true), ("false", false)])
-}
-
-pub fn framing(text: &str) -> Result<Framing, ValueError> {
-    keyword("framing", text, &Vec::from_iter(Framing::VARIANTS.iter().map(|&it| (it.into(), it))))
 }
 
 pub fn count(text: &str) -> Result<u64, ValueError> {

@@ -176,7 +176,7 @@ impl FlowContext {
 /// that the capture shows it talking to.
 fn adapt(mut route: config::Route, kind: SessionKind) -> config::Route {
     (route.tickets, route.origins) = (None, Some(vec![Origin::Any]));
-    route.framing = route.framing.or(kind.is_framed.then_some(Framing::U16Be));
+    route.framing = route.framing.or(kind.is_framed.then_some(Framing::U16BE));
     if kind.is_recorded {
         // A capture does not show when sessions ended, or which clients were refused.
         let limits = &mut route.limits;

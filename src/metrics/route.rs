@@ -12,6 +12,7 @@ use tracing::warn;
 
 use super::labels::LabelLimiter;
 use super::{CustomMetrics, LinkMetrics, Scope, ScriptMetrics};
+use crate::framing::FrameError;
 use crate::model::{
     DecodeError, Direction, Moment, Rate, Reason, SessionInfo, Tags, Throttle, Transport,
 };
@@ -184,6 +185,20 @@ impl RouteMetrics {
                 route,
                 session, from, protocol, error, help, suppressed, "cannot decode a packet"
             );
+        }
+    }
+
+    pub fn broken_frame(
+        &self,
+        session: &SessionInfo,
+        from: Direction,
+        error: FrameError,
+        now: Moment,
+    ) {
+        if let Some(suppressed) = self.malformed_log.admit(now) {
+            let (route, session, from) = (&*self.name, session.id, from.sender());
+            let (error, help) = (error.to_string(), "check the route's `framing`");
+            warn!(route, session, from, error, help, suppressed, "cannot read a frame");
         }
     }
 

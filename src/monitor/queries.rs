@@ -96,7 +96,7 @@ impl Query {
 /// A handshake and a status request.
 fn minecraft_status(server: &Server) -> Bytes {
     let with_length = |payload: &[u8], out: &mut Vec<u8>| {
-        framing::encode(Framing::Varint, payload, out).expect("a varint holds any host's length")
+        framing::encode(Framing::VARINT, payload, out).expect("a varint holds any host's length")
     };
     let (mut handshake, mut frames) = ([&[0], MINECRAFT_ANY_VERSION].concat(), Vec::new());
     with_length(server.host.to_string().as_bytes(), &mut handshake);

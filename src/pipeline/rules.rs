@@ -229,7 +229,7 @@ impl Rules {
     ) -> TransportPair {
         let lossy = client == Transport::Udp || server == Transport::Udp;
         let framing =
-            in_use.or(self.framing).unwrap_or(if lossy { Framing::U16Be } else { Framing::Raw });
+            in_use.or(self.framing).unwrap_or(if lossy { Framing::U16BE } else { Framing::Raw });
         let is_raw = |side| side == Transport::Tcp && framing.is_raw();
         let packet_size = |(from, sender)| {
             let size = self.limits.packet_size(from, lossy);

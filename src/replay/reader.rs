@@ -96,8 +96,7 @@ impl FlowFilter {
 
 impl ClientPacket {
     fn new(flow: FlowId, captured: &CapturedPacket, with_framing: bool) -> Self {
-        let [head, tail] = if with_framing { captured.framing } else { Default::default() };
-        let data = [head, captured.data, tail].concat();
+        let data = if with_framing { captured.framed() } else { captured.data.to_vec() };
         let offer = captured.request.and_then(|it| it.header("sec-websocket-protocol"));
         let offer = offer.into_iter().flat_map(|names| names.split(','));
         Self {

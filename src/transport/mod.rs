@@ -44,6 +44,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use stream::Stream;
 pub(crate) use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
+use crate::framing::FrameError;
 pub(crate) use crate::model::Arrival;
 use crate::model::{Delivery, PathStats, Reason, Transport};
 
@@ -51,6 +52,11 @@ use crate::model::{Delivery, PathStats, Reason, Transport};
 pub trait Link {
     /// Appends received packets to `batch`. They are valid even if the result is an error.
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult;
+
+    /// What was wrong with the latest frame that `receive` could not read, if the link has frames.
+    fn take_frame_error(&mut self) -> Option<FrameError> {
+        None
+    }
 
     /// Sends from the front of `queue`. Ready once the transport has taken all of it.
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>>;
@@ -143,6 +149,12 @@ pub enum LinkError {
     /// An ICMP error reported that an earlier datagram was not delivered. The link still works. A
     /// link with many servers includes the server's address.
     Bounced(Reason, Option<SocketAddr>),
+}
+
+impl From<FrameError> for LinkError {
+    fn from(_: FrameError) -> Self {
+        Self::Violation(Reason::ProtocolError)
+    }
 }
 
 /// The most packets and bytes that a link takes from a stream before other sessions get a turn.

@@ -21,7 +21,7 @@ use super::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadResult,
     ReadStatus, Stream,
 };
-use crate::framing::{self, Deframer};
+use crate::framing::{self, Deframer, FrameError};
 use crate::model::{Framing, PathStats, Reason, Transport};
 use crate::sys;
 
@@ -145,13 +145,17 @@ impl Link for TcpLink {
         let Poll::Ready(read) = poll_read(&mut self.stream, cx, at_most, decode) else {
             return Ok(ReadStatus::Waiting);
         };
-        if read.map_err(|_| LinkError::Broken)?.map_err(LinkError::Violation)? == 0 {
+        if read.map_err(|_| LinkError::Broken)?? == 0 {
             self.decoder.finish(batch);
             return Ok(ReadStatus::HalfClosed);
         }
         // After a short read tokio knows that the socket is empty, so this costs no system call.
         let has_more = self.stream.poll_read_ready(cx).is_ready();
         Ok(if has_more { ReadStatus::More } else { ReadStatus::Waiting })
+    }
+
+    fn take_frame_error(&mut self) -> Option<FrameError> {
+        self.decoder.take_error()
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {

@@ -7,6 +7,7 @@ use tollbridge::capture::{
     CaptureReader, CapturedPacket, Carrier, Encoder, Entry, PacketComment, Packets, SessionComment,
     Skipped,
 };
+use tollbridge::framing::LengthFormat;
 use tollbridge::model::Direction::{self, FromClient, FromServer};
 use tollbridge::model::{Framing, Transport};
 
@@ -158,10 +159,10 @@ fn framed_messages_span_segments_and_are_found_again_after_a_loss() {
     let syn = client.syn();
     let [a, b, _, d, e] = ["\0", "\x02ab\0\x01c\0\x09", "lost", "tail!", "\0\x01e\0\x01f"]
         .map(|data| client.send(data));
-    let found = read(Framing::U16Be, [syn, a, b, d.clone(), e.clone()]);
+    let found = read(Framing::U16BE, [syn, a, b, d.clone(), e.clone()]);
     assert_eq!(found.text(), ["ab", "c", "e", "f"]);
     assert_eq!(found.skipped, [(Skipped::Gap, 1), (Skipped::Unframed, 1)].into());
-    assert_eq!(read(Framing::U16Be, [d, e]).text(), ["e", "f"]);
+    assert_eq!(read(Framing::U16BE, [d, e]).text(), ["e", "f"]);
 }
 
 #[test]
@@ -176,7 +177,7 @@ fn a_websocket_gives_its_messages_wherever_it_is_cut() {
         let reply = [frame(0x82, FromServer, &long[..300]), frame(0x88, FromServer, b"")].concat();
         segments.extend([RESPONSE, &reply].concat().chunks(size).map(|data| server.send(data)));
         let mut seen = Vec::new();
-        let skipped = walk(&capture(segments), Framing::U16Be, |it| {
+        let skipped = walk(&capture(segments), Framing::U16BE, |it| {
             assert_eq!((it.transport, it.request.unwrap().path()), (Transport::Ws, "/play"));
             seen.push((it.from.unwrap(), it.text, digest(it.data)));
         });
@@ -254,7 +255,7 @@ fn damaged_streams_panic_nothing() {
                 _ => talk[one].iter_mut().skip(at).take(1).for_each(|it| *it = random.u8(..)),
             }
         }
-        let framing = [Framing::Raw, Framing::Varint, Framing::Line][seed as usize % 3];
+        let framing = [Framing::Raw, Framing::VARINT, Framing::Line][seed as usize % 3];
         walk(&capture(talk), framing, |it| {
             assert!(it.data.len() <= it.length, "{seed}");
             found += 1;
@@ -282,7 +283,7 @@ fn a_noted_frame_is_one_packet_without_its_framing() {
         });
     }
     let mut seen = Vec::new();
-    let skipped = walk(&file[..file.len() - 9], Framing::U32Le, |it| {
+    let skipped = walk(&file[..file.len() - 9], Framing::prefix(LengthFormat::U32Le), |it| {
         assert_eq!((it.source, it.destination, it.from), (source, destination, Some(FromClient)));
         assert_eq!((it.framing, it.note.as_ref()), ([&b"<<"[..], b">"], Some(&note)));
         assert_eq!(it.introduction.unwrap().route, "game");

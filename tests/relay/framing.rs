@@ -38,12 +38,14 @@ fn expect_bytes(peer: &mut Peer, wanted: &[u8]) {
 }
 
 /// What precedes a payload of 300 bytes, and what follows it.
-const FRAMINGS: [(&str, &[u8], &[u8]); 6] = [
+const FRAMINGS: [(&str, &[u8], &[u8]); 8] = [
     ("u16be", b"\x01\x2c", b""),
     ("u16le", b"\x2c\x01", b""),
     ("u32be", b"\0\0\x01\x2c", b""),
     ("u32le", b"\x2c\x01\0\0", b""),
     ("varint", b"\xac\x02", b""),
+    ("u24be", b"\0\x01\x2c", b""),
+    ("{length: u16le, adjust: -2}", b"\x2e\x01", b""),
     ("line", b"", b"\n"),
 ];
 
@@ -148,4 +150,35 @@ fn relay_takes_a_framing_and_a_decoders_settings_from_flags() {
     let mut client = proxy.client();
     client.send(b"\x01\0\0\0qp\x09\0\0\0body");
     expect_bytes(&mut server.accept(), b"sum 9\n");
+}
+
+#[test]
+fn a_length_in_mid_frame_follows_an_edit_and_survives_a_capture() {
+    let (server, folder) = (Server::manual(Tcp), Folder::with(&[]));
+    let script = "function on_packet(packet) packet:replace(packet.data .. '!') end";
+    let dir = folder.path().join("captures");
+    let more = format!(
+        "framing: {{length: u16le, offset: 1, adjust: -3}}\ncapture: {{dir: {}}}",
+        dir.display()
+    );
+    let mut proxy = Proxy::scripted(Tcp, &server, script, &more);
+    let mut client = proxy.client();
+    client.stream().write_all(b"a\x05\0bc").unwrap();
+    let mut far = server.accept();
+    expect_bytes(&mut far, b"a\x06\0bc!");
+
+    client.stream().write_all(b"a\x02\0").unwrap();
+    let line = proxy.await_log("cannot read a frame").to_string();
+    assert!(line.contains("says 2, and the least that `adjust` allows is 3"), "{line}");
+    drop((client, far));
+    proxy.signal(Signal::INT);
+    proxy.wait();
+
+    let shown = finish(&mut tollbridge(&folder, &["inspect", "captures", "--json"]));
+    assert!(shown.stdout.contains(r#""len":3,"#), "{shown:?}");
+    let server = Server::manual(Tcp);
+    std::thread::scope(|scope| {
+        scope.spawn(|| expect_bytes(&mut server.accept(), b"a\x05\0bc"));
+        finish(&mut tollbridge(&folder, &["replay", "captures", "--to", &server.url]));
+    });
 }

@@ -90,7 +90,7 @@ reasons! {
     PortMessage "port_message" "Emscripten's port announcement is not part of the game",
     ShortPrefix "short_prefix" "the packet is shorter than its 6-byte address prefix",
     Oversized "oversized" "over `limits.packet_size`, or more than the next transport carries",
-    Unframeable "unframeable" "the packet has a line break in it, and `framing` is `line`",
+    Unframeable "unframeable" "the packet has a line break under `framing: line`, or is too short for its length field",
     Malformed "malformed" "the decoder cannot read the packet; `malformed: pass` lets it through",
     WrongDirection "wrong_direction" "the schema allows the message only from the other side",
     PacketRate "packet_rate" "over `limits.packets_per_second`",

@@ -10,6 +10,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use tollbridge_model::framing::Margins;
 use tollbridge_model::{Direction, Redact, Request, RoomId, SessionInfo, Stage, Verdict};
 
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -27,6 +28,8 @@ pub struct PacketComment<'a> {
     pub replaced: bool,
     /// How many bytes at the start of a TCP payload, and at its end, are framing.
     pub framing: [usize; 2],
+    /// How many of the packet's own bytes come before the first part of its framing.
+    pub offset: usize,
     /// The packet is too large for one frame, and continues in the sender's next frame.
     pub more: bool,
     /// The reason for a triggered capture. It is set on the session's latest packet at the time of
@@ -72,8 +75,13 @@ impl<'a> PacketComment<'a> {
     pub fn new(session: u64, from: Direction, verdict: &'a Verdict, stage: Stage) -> Self {
         let (verdict, reason) = verdict.words();
         let (verdict, reason) = (verdict.into(), reason.map(Into::into));
-        let (replaced, framing, more, trigger) = Default::default();
-        Self { session, from, verdict, reason, stage, replaced, framing, more, trigger }
+        let (replaced, framing, offset, more, trigger) = Default::default();
+        Self { session, from, verdict, reason, stage, replaced, framing, offset, more, trigger }
+    }
+
+    #[must_use]
+    pub fn with_margins(self, Margins { offset, head, tail }: Margins) -> Self {
+        Self { framing: [head.into(), tail.into()], offset: offset.into(), ..self }
     }
 
     pub fn key(&self, introduction: Option<&Rc<SessionComment>>, client: SocketAddr) -> SessionKey {
@@ -96,6 +104,7 @@ impl<'a> PacketComment<'a> {
             stage: stage.map_or(Some(Stage::Pipeline), |name| name.parse::<Stage>().ok())?,
             replaced: get("replaced").is_some(),
             framing: [count("head")?, count("tail")?],
+            offset: count("offset")?,
             more: get("more").is_some(),
             trigger: get("trigger"),
         })
@@ -113,7 +122,9 @@ impl fmt::Display for PacketComment<'_> {
         pair(f, "reason", self.reason.as_deref())?;
         pair(f, "stage", (self.stage != Stage::Pipeline).then(|| self.stage.name()))?;
         pair(f, "replaced", self.replaced.then_some("yes"))?;
-        for (key, count) in ["head", "tail"].into_iter().zip(self.framing).filter(|it| it.1 > 0) {
+        let counts =
+            [("offset", self.offset), ("head", self.framing[0]), ("tail", self.framing[1])];
+        for (key, count) in counts.into_iter().filter(|it| it.1 > 0) {
             write!(f, " {key}={count}")?;
         }
         pair(f, "trigger", self.trigger.as_deref())?;

@@ -38,7 +38,8 @@ pub struct CapturedPacket<'a> {
     pub from: Option<Direction>,
     /// It is a WebSocket text message.
     pub text: bool,
-    /// The bytes before and after `data` that the comment marks as framing.
+    /// The bytes before and after `data` that the comment marks as framing. The first part
+    /// belongs at the comment's `offset`.
     pub framing: [&'a [u8]; 2],
     pub note: Option<PacketComment<'a>>,
     pub introduction: Option<&'a Rc<SessionComment>>,
@@ -116,6 +117,13 @@ impl Default for Packets {
 }
 
 impl<'a> CapturedPacket<'a> {
+    /// The packet as it was in its stream, with any framing that the proxy recorded.
+    pub fn framed(&self) -> Vec<u8> {
+        let offset = self.note.as_ref().map_or(0, |note| note.offset);
+        let (leading, rest) = self.data.split_at(offset.min(self.data.len()));
+        [leading, self.framing[0], rest, self.framing[1]].concat()
+    }
+
     pub(super) fn new(
         (frame, time): (u64, Duration),
         [source, destination]: [SocketAddr; 2],

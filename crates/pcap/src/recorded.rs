@@ -68,7 +68,9 @@ impl RecordedSessions {
         let Some(length) = length.checked_sub(head.saturating_add(tail)) else {
             return skipped.add(Skipped::Broken, 1);
         };
+        let (leading, data) = data.split_at(note.offset.min(data.len()));
         let (before, data) = data.split_at(head.min(data.len()));
+        let data = if leading.is_empty() { data } else { &[leading, data].concat() };
         let (data, after) = data.split_at(length.min(data.len()));
         each(&CapturedPacket {
             source,

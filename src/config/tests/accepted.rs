@@ -157,7 +157,7 @@ fn anchors_and_merges() {
     assert_eq!((&*routes[0].name, routes[1].listeners[0].address.port()), ("007", 2));
     assert_eq!(
         (routes[1].framing, routes[1].clients.shared.is_empty()),
-        (Some(Framing::Varint), true)
+        (Some(Framing::VARINT), true)
     );
 }
 

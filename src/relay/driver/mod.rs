@@ -225,6 +225,10 @@ impl Driver {
             }
             Some(status)
         });
+        if let Some(error) = self.link(side).and_then(|link| link.take_frame_error()) {
+            let pipeline = self.pipeline();
+            pipeline.rules().metrics.broken_frame(pipeline.info(), side, error, now);
+        }
         let event = match status {
             None | Some(Ok(ReadStatus::Waiting)) => return true,
             Some(Ok(ReadStatus::More)) => None,

@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use quinn::{RecvStream, SendStream};
 
 use super::BiStream;
-use crate::framing::{self, Deframer};
+use crate::framing::{self, Deframer, FrameError};
 use crate::model::{Framing, Reason};
 use crate::transport::tcp::poll_write_all;
 use crate::transport::{
@@ -48,11 +48,15 @@ impl Link for StreamLink {
                     return Ok(ReadStatus::HalfClosed);
                 }
                 Poll::Ready(size) => {
-                    self.decoder.feed(&buffer[..size], batch).map_err(LinkError::Violation)?;
+                    self.decoder.feed(&buffer[..size], batch)?;
                 }
             }
         }
         Ok(ReadStatus::More)
+    }
+
+    fn take_frame_error(&mut self) -> Option<FrameError> {
+        self.decoder.take_error()
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {

@@ -56,7 +56,7 @@ impl WtLink {
             unreliable: inbound::unreliable(&quic, id, max_packet),
             opening: open_ordered(quic.clone(), id).boxed().fuse(),
             ordered: None,
-            decoder: Deframer::new(Framing::U32Be, max_packet),
+            decoder: Deframer::new(Framing::U32BE, max_packet),
             ending: session::ending(quic.clone(), request.1).boxed().fuse(),
             end: None,
             ping_due: false,
@@ -102,7 +102,7 @@ impl WtLink {
                 }
                 return Ok(ReadStatus::Waiting);
             };
-            self.decoder.feed(&buffer[..size], batch).map_err(LinkError::Violation)?;
+            self.decoder.feed(&buffer[..size], batch)?;
             if batch.len() >= enough {
                 break;
             }
