@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::gamespy::GameSpy;
 use super::plain::{
-    a2s::A2s, enet::Enet, minecraft::Minecraft, quake3::Quake3, raknet::RakNet, stun::Stun,
+    a2s::A2s, enet::Enet, kcp::Kcp, minecraft::Minecraft, quake3::Quake3, raknet::RakNet,
+    stun::Stun,
 };
 use super::unreal::{Classic, Modern};
 use super::unreal2_query::Unreal2Query;
@@ -21,6 +22,7 @@ pub const BUILT_IN: &[(&str, Make)] = &[
     ("quake3", |settings| Arc::new(Quake3::new(settings.flag("checksum")))),
     ("gamespy", |_| Arc::new(GameSpy)),
     ("unreal2-query", |settings| Arc::new(Unreal2Query { waves: settings.flag("waves") })),
+    ("kcp", |_| Arc::new(Kcp)),
     ("minecraft", |_| Arc::new(Minecraft)),
     ("unreal1", |settings| Arc::new(Classic::new(1, settings))),
     ("unreal2", |settings| Arc::new(Classic::new(2, settings))),

@@ -2,6 +2,7 @@
 
 pub mod a2s;
 pub mod enet;
+pub mod kcp;
 pub mod minecraft;
 pub mod quake3;
 pub mod raknet;
