@@ -179,17 +179,16 @@ test("the inspector works in Chromium", async (t) => {
   await t.test("the loss of the last seconds is graded, and not that of the whole session", async (t) => {
     const { id } = (await api("sessions?search=Ada")).sessions[0];
     const session = await api(`sessions/${id}`);
-    const sample = (loss, age) => {
-      const side = { packets: 90, bytes: 900, dropped: 0, rtt: null, jitter: null, longest_gap: null };
-      return { time: new Date(Date.now() - age * 1000), seconds: 5, client: { ...side, loss }, server: { ...side, loss: 0.1 - loss } };
-    };
-    session.samples = [sample(0.1, 10), sample(0, 5), sample(0, 0)];
-    session.link.client.loss = 0.03;
+    Object.assign(session.link.client, { loss: 0.03, recent_loss: 0 });
+    session.link.server.recent_loss = 0.1;
+    await page.route("**/sessions?*", (route) => route.fulfill({ json: { total: 1, sessions: [session] } }));
     await page.route(`**/sessions/${id}`, (route) => route.fulfill({ json: session }));
     t.after(() => page.unrouteAll());
     await page.goto(`${HOME}#/sessions/${id}`);
     await shows('#facts tr:has-text("Loss now"):has(.dim:text-is("0%")):has(.bad:text-is("10%"))');
     await shows('#facts tr:has-text("Loss overall"):has-text("3.0%"):not(:has(.grade))');
+    await page.goto(`${HOME}#/sessions`);
+    await shows('#rows td:nth-child(8) .dim:text-is("0%")');
   });
 
   await t.test("a packet opens as a tree beside its bytes", async () => {
@@ -228,7 +227,7 @@ test("the inspector works in Chromium", async (t) => {
     await press("Far away");
     await page.getByLabel("client loss").fill("lots");
     await press("Apply");
-    await shows('#impair-form .problem:has-text("percentage")');
+    await shows('#impair-form .problem:has-text("client.loss: this is not a percentage")');
     await page.getByLabel("client loss").fill("");
     await page.getByLabel("client delay").fill("300");
     await frozen(async () => {

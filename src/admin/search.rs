@@ -146,12 +146,28 @@ fn mentions(
     // Matches the end of an id, because all ids of one run share their first digits.
     record.id.to_string().ends_with(text)
         || has(&record.route)
-        || has(&record.client())
-        || status.server.is_some_and(|server| has(&server))
+        || is_in_address(text, &record.client())
+        || status.server.is_some_and(|server| is_in_address(text, &server))
         // A room's id has to match whole, since a short name or number could be any part of one.
-        || record.room.as_ref().is_some_and(|it| has(&it.ip) || (text.len() == 16 && has(&it.room)))
+        || record.room.as_ref().is_some_and(|it| is_in_address(text, &it.ip) || (text.len() == 16 && has(&it.room)))
         || status.tags.iter().any(|(key, value)| has(&format_args!("{key}={value}")))
         || status.closed.as_ref().is_some_and(|(_, reason)| has(reason))
+}
+
+/// Whether `text` is a part of the address that cuts none of its numbers in two. A number alone is
+/// more likely an id than a part of a host, so it matches only the port.
+fn is_in_address(text: &str, address: &dyn Display) -> bool {
+    if !text.chars().all(|it| it.is_ascii_hexdigit() || ".:[]%".contains(it)) {
+        return false;
+    }
+    let address = address.to_string();
+    if text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return address.rsplit_once(':').is_some_and(|(_, port)| port == text);
+    }
+    let is_digit = |it: char| it.is_ascii_hexdigit();
+    let cuts = |at: usize| address[..at].ends_with(is_digit) && address[at..].starts_with(is_digit);
+    (0..address.len())
+        .any(|at| address[at..].starts_with(text) && !cuts(at) && !cuts(at + text.len()))
 }
 
 fn sort_by(name: &str) -> Result<Sort, ApiError> {
@@ -162,10 +178,32 @@ fn sort_by(name: &str) -> Result<Sort, ApiError> {
         "id" => |record, _, _| Some(record.id as f64),
         "rtt" => |_, status, _| of_client(status).rtt.map(f64::from),
         "loss" => |_, status, _| of_client(status).loss.map(f64::from),
+        "recent_loss" => |_, status, _| match status.closed {
+            Some(_) => of_client(status).loss.map(f64::from),
+            None => status.recent_loss(Direction::FromClient),
+        },
         "packets_per_second" => {
             |_, status, date| Some(Direction::BOTH.map(|it| status.rate(it, date)).iter().sum())
         }
         "dropped" => |_, status, _| Some(status.totals.iter().map(|it| it.dropped as f64).sum()),
-        _ => return Err(must_be("sort", "`id`, `rtt`, `loss`, `packets_per_second` or `dropped`")),
+        _ => {
+            return Err(must_be(
+                "sort",
+                "`id`, `rtt`, `loss`, `recent_loss`, `packets_per_second` or `dropped`",
+            ));
+        }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_matched_by_whole_numbers() {
+        let finds = |text| is_in_address(text, &"10.0.7.17:27015");
+        assert_eq!(["10.0.7.17:27015", "10.0.", "7.17", ":27015", "27015"].map(finds), [true; 5]);
+        assert_eq!(["7", "2701", ":2701", "10.0.7.1", "0.0.7.17", "é"].map(finds), [false; 6]);
+        assert!(is_in_address("2001:db8:", &"[2001:db8::1]:7"));
+    }
 }

@@ -60,7 +60,7 @@ pub fn session(
         "bytes": pair(status.totals.map(|it| it.bytes)),
         "dropped": pair(status.totals.map(|it| it.dropped)),
         "packets_per_second": pair(Direction::BOTH.map(rate)),
-        "link": pair(Direction::BOTH.map(|from| link(status.links[from as usize], status.silence(from, now)))),
+        "link": pair(Direction::BOTH.map(|from| link(status, from, now))),
         "impair": impairment_of(status),
     })
 }
@@ -91,7 +91,8 @@ pub fn closed_session(record: &SessionRecord) -> Value {
     merged(line, json!({"seconds": rounded(closed.saturating_sub(record.opened).as_secs_f64(), 3)}))
 }
 
-fn link(figures: LinkFigures, silence: Option<Duration>) -> Value {
+fn link(status: &SessionStatus, from: Direction, now: Moment) -> Value {
+    let (figures, silence) = (status.links[from as usize], status.silence(from, now));
     let LinkFigures { rtt, jitter, loss, longest_gap, reordered, duplicates } = figures;
     let silence = silence.map(|span| span.as_secs_f32());
     let longest_gap =
@@ -102,6 +103,7 @@ fn link(figures: LinkFigures, silence: Option<Duration>) -> Value {
         "rtt": rtt,
         "jitter": jitter,
         "loss": loss,
+        "recent_loss": status.recent_loss(from).map(|it| rounded(it, 6)),
         "reordered": reordered,
         "duplicates": duplicates,
         "longest_gap": longest_gap,

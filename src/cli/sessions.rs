@@ -52,7 +52,7 @@ pub struct Args {
     /// Those that were open at or before this local time
     #[arg(long, value_name = "TIME", conflicts_with = "at")]
     until: Option<TimeSpec>,
-    /// The order: id, rtt, loss, dropped or packets_per_second. With a minus, as in -rtt, the highest come first
+    /// The order: id, rtt, recent_loss, loss, dropped or packets_per_second. With a minus, as in -rtt, the highest come first
     #[arg(long, value_name = "KEY", default_value = "-id", allow_hyphen_values = true)]
     sort: String,
     /// How many to skip
@@ -133,6 +133,7 @@ fn row(session: &Value) -> [String; 12] {
         Some(samples) => summary(&samples.iter().map(|it| &it[side]).collect::<Vec<_>>()),
         None => totals(session, side),
     });
+    let loss = client.get("recent_loss").filter(|it| !it.is_null()).unwrap_or(&client["loss"]);
     let dropped: u64 = [&client, &server].iter().filter_map(|it| it["dropped"].as_u64()).sum();
     [
         text(&session["id"]),
@@ -142,7 +143,7 @@ fn row(session: &Value) -> [String; 12] {
         local_time(&session["opened"]),
         state(session),
         span(&client["rtt"]),
-        share(&client["loss"]),
+        share(loss),
         span(&client["longest_gap"]),
         span(&server["longest_gap"]),
         dropped.to_string(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::field::{ConfigReader, Field};
 use super::problems::{ConfigSource, ValueError, invalid};
-use super::tree::{Node, Position};
+use super::tree::{Node, Position, Value};
 use super::{Param, trace, units};
 use crate::model::{Conditions, Direction, Impair, LONGEST_DELAY};
 
@@ -24,10 +24,24 @@ pub fn read(field: Field<'_>, has_datagrams: bool) -> Option<Impair> {
 
 /// Reads what a script or a request gave. Neither may name a file.
 pub fn impair_from(given: &Param) -> Result<Impair, String> {
-    let (source, files) = (ConfigSource::Flags(&["impair".into()]), &Arc::default());
+    let (mut tree, mut paths) = (Node::of(given, Position::default()), Vec::new());
+    name_fields(&mut tree, "impair".into(), &mut paths);
+    let (source, files) = (ConfigSource::Flags(&paths), &Arc::default());
     let reader = ConfigReader { source, env: &|_| None, files, problems: Default::default() };
-    let tree = Node::of(given, Position::default());
     reader.read(&tree, |root| settings(root, false)).map_err(|error| error.one_line())
+}
+
+/// Gives each value a position of its own, whose name in errors is its path in `paths`.
+fn name_fields(node: &mut Node, path: String, paths: &mut Vec<String>) {
+    node.at.index = paths.len();
+    paths.push(path.clone());
+    // A setting is at most two keys deep.
+    if let (Value::Map(entries), 0 | 1) = (&mut node.value, path.matches('.').count()) {
+        for (key, value) in entries {
+            key.at = node.at;
+            name_fields(value, format!("{path}.{:.64}", key.name), paths);
+        }
+    }
 }
 
 fn settings(field: Field<'_>, may_name_a_file: bool) -> Option<Impair> {

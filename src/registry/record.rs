@@ -12,12 +12,15 @@ use super::samples::Samples;
 use super::{Mailbox, Message, Sample};
 use crate::model::{
     Direction, Impair, Moment, Quality, Reason, Redact, Request, RoomAddress, Transport,
+    overall_loss,
 };
 
 /// A session with traffic in fewer seconds than this is transient, as is one that is not a player's.
 const TRANSIENT_SECONDS: usize = 5;
 /// A session whose last sample is older than this is quiet.
 const RECENT: Duration = Duration::from_millis(2500);
+/// The recent loss is that of the last samples, which cover this long.
+const LOSS_WINDOW: Duration = Duration::from_secs(10);
 /// What the allocator and the registry's tables take for each record.
 const OVERHEAD: usize = 256;
 
@@ -189,6 +192,18 @@ impl SessionStatus {
     pub fn silence(&self, from: Direction, now: Moment) -> Option<Duration> {
         let last = self.last_packets[from as usize].filter(|_| self.closed.is_none())?;
         Some(if now - last > RECENT { now - last } else { Duration::ZERO })
+    }
+
+    /// A live session's loss in the last seconds in which it had traffic.
+    pub fn recent_loss(&self, from: Direction) -> Option<f64> {
+        let mut covered = Duration::ZERO;
+        let recent = self.samples().iter().rev().take_while(|sample| {
+            let is_recent = self.closed.is_none() && covered < LOSS_WINDOW;
+            covered += sample.span();
+            is_recent
+        });
+        let sides = recent.map(|sample| sample.sides[from as usize]);
+        overall_loss(sides.filter_map(|it| Some((it.packets.into(), it.loss()?))))
     }
 
     /// Packets a second, lately.

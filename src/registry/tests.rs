@@ -102,6 +102,16 @@ fn a_sample_has_the_loss_of_its_own_second_and_a_silent_second_has_none() {
     let record = registry.record(1).unwrap();
     let losses: Vec<_> = record.status().samples().iter().map(|it| it.sides[0].loss()).collect();
     assert_eq!(losses, [Some(0.5), Some(0.0), Some(0.1)]);
+
+    let recent = || record.status().recent_loss(FromClient);
+    assert!(recent() > Some(0.1));
+    for second in 1..=10 {
+        let (expected, received) = (300 + second, 240 + second);
+        let counted = SequenceStats { expected, received, ..SequenceStats::default() };
+        player.info.links.borrow_mut()[0].counted = Some(counted);
+        player.play(1);
+    }
+    assert_eq!(recent(), Some(0.0));
 }
 
 #[test]

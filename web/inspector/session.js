@@ -16,8 +16,6 @@ import { badges, tally } from "./widgets.js";
 
 /** Past this many, all samples are fetched again, because the proxy merges old ones. */
 const MAX_SAMPLES = 3600;
-/** A live session's loss is that of its last samples, which cover this many seconds. */
-const RECENT_SECONDS = 10;
 
 /** @param {AbortSignal} signal @param {string} id @param {number} at A time to mark in the charts, or NaN. */
 export function showSession(signal, id, at) {
@@ -76,7 +74,7 @@ function facts(session, samples, lift) {
     ]),
     room(session),
     impair && group("Impairment", conditions(impair), !closed && html("button", { id: "lift", onclick: lift }, "Lift")),
-    totals(session, samples),
+    totals(session),
     tally("Dropped packets", session.drops.map(({ from, reason, count }) => ({ reason, count, note: `from the ${from}` }))),
     group("Tags", Object.entries(session.tags)),
     group("Query", Object.entries(session.query ?? {})),
@@ -105,21 +103,8 @@ function conditions(impair) {
   return [["Client", words("client")], ["Server", words("server")], ["Seed", impair.seed?.toString() ?? null]];
 }
 
-/** Weighs each sample by the packets that were sent in it. @param {Sample[]} samples @param {Side} side */
-function recentLoss(samples, side) {
-  let [lost, sent, seconds] = [0, 0, 0];
-  for (let index = samples.length - 1; index >= 0 && seconds < RECENT_SECONDS; index--) {
-    const { loss, packets } = samples[index][side];
-    seconds += samples[index].seconds;
-    if (loss === null) continue;
-    const beforeLoss = Math.max(1, packets) / Math.max(1e-4, 1 - loss);
-    [lost, sent] = [lost + beforeLoss * loss, sent + beforeLoss];
-  }
-  return sent ? lost / sent : null;
-}
-
-/** @param {Detail} session @param {Sample[]} samples */
-function totals({ link, packets, bytes, closed }, samples) {
+/** @param {Detail} session */
+function totals({ link, packets, bytes, closed }) {
   /** @param {number | null} loss */
   const graded = (loss) => span(lossGrade(loss), percent(loss));
   /** @param {string} title @param {(side: Side) => Child} cell */
@@ -133,7 +118,7 @@ function totals({ link, packets, bytes, closed }, samples) {
       html("tr", {}, html("th", {}, html("h3", {}, "Link to")), html("td", { class: "client" }, "Client"), html("td", { class: "server" }, "Server")),
       row("Ping", (side) => span(pingGrade(link[side].rtt), millis(link[side].rtt))),
       row("Jitter", (side) => millis(link[side].jitter)),
-      !closed && row("Loss now", (side) => graded(recentLoss(samples, side))),
+      !closed && row("Loss now", (side) => graded(link[side].recent_loss)),
       row("Loss overall", (side) => (closed ? graded(link[side].loss) : percent(link[side].loss))),
       row("Longest gap", (side) => millis(link[side].longest_gap)),
       row("Silent for", (side) => millis(link[side].silence || null)),

@@ -19,7 +19,7 @@ const COLUMNS = [
   { title: "Opened" },
   { title: "Length" },
   { title: "Ping", sort: "rtt" },
-  { title: "Loss", sort: "loss" },
+  { title: "Loss", sort: "recent_loss" },
   { title: "Packets/s", sort: "packets_per_second" },
   { title: "Dropped", sort: "dropped" },
 ];
@@ -134,7 +134,8 @@ function row(session, at) {
   const { name, ...tags } = session.tags;
   const href = `#/sessions/${session.id}${at && `?${new URLSearchParams({ at })}`}`;
   const dropped = session.dropped.client + session.dropped.server;
-  const { rtt, loss } = session.link.client;
+  const link = session.link.client;
+  const [rtt, loss] = [link.rtt, session.closed ? link.loss : link.recent_loss];
   const rate = session.packets_per_second.client + session.packets_per_second.server;
   const cells = [
     span("dim", String(session.id)),

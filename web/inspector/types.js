@@ -51,7 +51,7 @@
  * @property {Record<Side, number>} bytes
  * @property {Record<Side, number>} dropped
  * @property {Record<Side, number>} packets_per_second
- * @property {Record<Side, Link & { silence: number | null }>} link
+ * @property {Record<Side, Link & { recent_loss: number | null, silence: number | null }>} link
  * @property {Impair | null} impair
  */
 

@@ -55,7 +55,7 @@ fn a_script_or_a_request_can_name_no_file_and_read_no_variable() {
         refusal(one("trace", Param::Text("Cargo.toml".into()))).contains("unknown key `trace`")
     );
     let delay = one("client", one("delay", Param::Text("${DELAY:-1s}".into())));
-    assert!(refusal(delay).contains("not a duration"));
+    assert!(refusal(delay).starts_with("impair.client.delay: this is not a duration"));
 }
 
 #[test]
