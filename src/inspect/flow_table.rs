@@ -14,6 +14,7 @@ use super::flow::{FilterResult, Flow, client_of};
 use super::recorded::RecordedFlows;
 use crate::capture::CapturedPacket;
 use crate::config::Config;
+use crate::decode::Selection;
 use crate::model::{Direction, Moment, Reason, Transport};
 use crate::offline::OfflineSession;
 use crate::pipeline::Rules;
@@ -48,6 +49,11 @@ impl FlowTable {
             context.options.filters || context.selection.named().iter().any(|it| it.is_strict());
         let (recorded, clock, flows, deadlines) = Default::default();
         Ok(Self { context, recorded, needs_sessions, clock, flows, deadlines })
+    }
+
+    /// Keeps the built-in decoders from seeing any packet, even to tell which side is the server.
+    pub fn disable_decoders(&mut self) {
+        self.context.selection = Selection::new(Vec::new(), false);
     }
 
     pub fn rules(&self) -> &Rules {

@@ -16,6 +16,7 @@ mod recorded;
 mod report;
 mod selection;
 mod summary;
+mod survey;
 mod text;
 mod trace;
 
@@ -33,6 +34,7 @@ pub use output::OutputFormat;
 pub(crate) use progress::ProgressBar;
 pub(crate) use selection::{ClientSelector, PacketSelector};
 pub use summary::Summaries;
+pub use survey::Survey;
 pub use trace::Tracer;
 
 use crate::capture::SessionComment;

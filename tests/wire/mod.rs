@@ -3,6 +3,7 @@
 
 mod captures;
 mod plain;
+mod survey;
 mod tshark;
 mod unreal;
 
