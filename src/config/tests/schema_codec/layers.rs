@@ -98,6 +98,18 @@ fn inner_messages_follow_those_that_contain_them() {
 }
 
 #[test]
+fn a_wrong_inner_id_names_the_message_that_contains_it() {
+    let errors = [
+        ("00 09", "`message.id` at byte 1: no message has the id 9"),
+        ("00 03 0007 09", "`Reliable.message.id` at byte 4: no message has the id 9"),
+        ("00 03 0007 01 00", "`Whole.message.id` at byte 5: the data ends too soon"),
+    ];
+    for (bytes, wanted) in errors {
+        assert_eq!(error(&crafts(), FromClient, &hex(bytes)), wanted);
+    }
+}
+
+#[test]
 fn a_removal_corrects_the_lengths_around_it() {
     let schema = schema(
         "protocol: p\nmessage: {id: u8, length: u8, repeat: true}

@@ -98,7 +98,7 @@ impl<'a, 'p> Walk<'a, 'p> {
             }
         }
         if let Some(group) = schema.messages_after(&self.packet.slots) {
-            return self.group(group, true);
+            return self.group(group, "", true);
         }
         let body = self.rest().map_err(within(BODY))?;
         let body = self.share(body);
@@ -107,18 +107,19 @@ impl<'a, 'p> Walk<'a, 'p> {
         Ok(())
     }
 
-    /// `is_last` says that nothing else is in the input.
-    fn group(&mut self, group: &Group, is_last: bool) -> Result<()> {
+    /// `container` names the message that has the group, if one does. `is_last` says that nothing
+    /// else is in the input.
+    fn group(&mut self, group: &Group, container: &str, is_last: bool) -> Result<()> {
         if self.packet.depth == MAX_NESTING {
             return Err(within("message")(at(self.input.offset())(too_deep())));
         }
         self.packet.depth += 1;
         self.coded(&group.coding, |walk| {
             if !group.repeat {
-                return walk.message(group, is_last || !group.coding.is_plain());
+                return walk.message(group, container, is_last || !group.coding.is_plain());
             }
             while !walk.input.is_finished() {
-                walk.message(group, false)?;
+                walk.message(group, container, false)?;
             }
             Ok(())
         })?;
@@ -127,18 +128,15 @@ impl<'a, 'p> Walk<'a, 'p> {
         Ok(())
     }
 
-    fn message(&mut self, group: &Group, is_last: bool) -> Result<()> {
+    fn message(&mut self, group: &Group, container: &str, is_last: bool) -> Result<()> {
         let (offset, from) = (self.input.offset(), self.packet.from);
-        let id = self.id(group.id).map_err(within("message.id"))?;
+        let in_prefix = |key| move |error| within(container)(within(key)(error));
+        let id = self.id(group.id).map_err(in_prefix("message.id"))?;
         let outer = group.length.map(|length| self.enter(Length::Prefix(length)));
-        let outer = outer.transpose().map_err(within("message.length"))?;
+        let outer = outer.transpose().map_err(in_prefix("message.length"))?;
         let Some(layout) = group.find(id, from) else {
-            return Err(DecodeError::new(
-                "message.id",
-                offset,
-                format!("no message has the id {id}"),
-            )
-            .into());
+            let error = at(offset)(format!("no message has the id {id}"));
+            return Err(in_prefix("message.id")(error));
         };
         let name = &layout.name;
         let mut fields = self.record(&layout.fields).map_err(within(name))?;
@@ -157,11 +155,11 @@ impl<'a, 'p> Walk<'a, 'p> {
         let Some(Contents { group, split }) = layout.contents else { return Ok(()) };
         let inner = &self.packet.schema.groups[group];
         match split {
-            None => self.group(inner, is_last || outer.is_some())?,
+            None => self.group(inner, name, is_last || outer.is_some())?,
             Some(split) => {
                 let whole = self.join(split).map_err(at(offset)).map_err(within(name))?;
                 whole.map_or(Ok(()), |it| {
-                    self.read_apart(&it, offset, |walk| walk.group(inner, true))
+                    self.read_apart(&it, offset, |walk| walk.group(inner, name, true))
                 })?;
             }
         }
