@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tollbridge_model::framing::FrameError;
 use tollbridge_model::{Direction, Framing, Request, Transport};
 
 use super::fragments::Fragments;
@@ -75,7 +76,10 @@ pub enum Skipped {
 }
 
 #[derive(Default)]
-pub(super) struct SkipCounts(BTreeMap<Skipped, u64>);
+pub(super) struct SkipCounts {
+    counts: BTreeMap<Skipped, u64>,
+    pub first_frame_error: Option<FrameError>,
+}
 
 impl Packets {
     /// `framing` applies to TCP streams that are not WebSockets and that the proxy did not record.
@@ -100,13 +104,18 @@ impl Packets {
         }
     }
 
+    /// What was wrong with the first message of a TCP stream that did not fit the framing.
+    pub fn frame_error(&self) -> Option<FrameError> {
+        self.skipped.first_frame_error
+    }
+
     /// Calls `each` with the packets still buffered in streams, and returns the counts of what was
     /// skipped.
     pub fn finish(mut self, mut each: impl FnMut(&CapturedPacket)) -> BTreeMap<Skipped, u64> {
         self.streams.finish(&mut self.skipped, &mut each);
         self.skipped.add(Skipped::Fragment, self.fragments.unjoined);
         self.skipped.add(Skipped::Piece, self.recorded.unjoined);
-        self.skipped.0
+        self.skipped.counts
     }
 }
 
@@ -156,7 +165,7 @@ impl<'a> CapturedPacket<'a> {
 impl SkipCounts {
     pub fn add(&mut self, kind: Skipped, count: u64) {
         if count > 0 {
-            *self.0.entry(kind).or_default() += count;
+            *self.counts.entry(kind).or_default() += count;
         }
     }
 }

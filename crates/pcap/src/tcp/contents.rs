@@ -85,6 +85,7 @@ impl StreamParser {
                 let fed = decoder.feed(data, &mut arrivals);
                 let fits = !self.is_out_of_sync || (fed.is_ok() && decoder.is_between_packets());
                 if fits {
+                    out.note_frame_error(decoder.take_error());
                     give(arrivals, out);
                 }
                 fits && fed.is_ok()
@@ -157,6 +158,7 @@ impl StreamParser {
             State::Framed(decoder) => {
                 let mut arrivals = Vec::new();
                 decoder.finish(&mut arrivals);
+                out.note_frame_error(decoder.take_error());
                 give(arrivals, out);
                 self.settle(false);
             }

@@ -12,6 +12,7 @@ use contents::StreamParser;
 use order::Reassembler;
 use pnet::packet::tcp::TcpFlags::{ACK, FIN, RST, SYN};
 use pnet::packet::tcp::TcpPacket;
+use tollbridge_model::framing::FrameError;
 use tollbridge_model::{Direction, Framing, Request, Transport};
 
 use super::budget::BoundedMap;
@@ -144,6 +145,11 @@ impl DirectionSink<'_, '_> {
 
     fn skip(&mut self, kind: Skipped) {
         self.sink.skipped.add(kind, 1);
+    }
+
+    fn note_frame_error(&mut self, error: Option<FrameError>) {
+        let first = &mut self.sink.skipped.first_frame_error;
+        *first = first.or(error);
     }
 
     fn sender(&self) -> Option<Direction> {
