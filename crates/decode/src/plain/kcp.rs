@@ -111,6 +111,8 @@ impl Decoder for Peers {
 
 impl Peers {
     /// A new conversation may replace the oldest in which the client has no unfinished message.
+    /// Those that the server has not answered go first, so a client cannot invent some to make the
+    /// decoder forget its real one.
     fn conversation(&mut self, conv: u32) -> Option<&mut Conversation> {
         let all = &mut self.conversations;
         if let Some(known) = all.iter().position(|it| it.conv == conv) {
@@ -118,8 +120,13 @@ impl Peers {
             return all.last_mut();
         }
         if all.len() == MAX_CONVERSATIONS {
-            let is_idle = |it: &Conversation| !it.streams[FromClient as usize].awaits_pieces();
-            all.remove(all.iter().position(is_idle)?);
+            let has_unanswered =
+                all.iter().any(|it| !it.streams[FromClient as usize].is_answered());
+            let may_go = |it: &Conversation| {
+                let client = &it.streams[FromClient as usize];
+                client.is_answered() != has_unanswered && !client.awaits_pieces()
+            };
+            all.remove(all.iter().position(may_go)?);
         }
         all.reserve_exact(1);
         all.push(Conversation { conv, streams: Default::default() });

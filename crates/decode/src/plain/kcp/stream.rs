@@ -60,6 +60,10 @@ impl Stream {
         self.una = Some(una);
     }
 
+    pub fn is_answered(&self) -> bool {
+        self.una.is_some()
+    }
+
     pub fn add(&mut self, sequence: u32, remaining: u8, data: &[u8]) -> Arrival {
         let segment = Seen { sequence, remaining, hash: self.seen.hasher().hash_one(data) };
         let is_piece = remaining > 0 || self.ends_split_message(sequence);

@@ -92,6 +92,17 @@ fn pieces_that_a_receiver_would_join_differently_are_unchecked() {
 }
 
 #[test]
+fn invented_conversations_do_not_displace_the_real_one() {
+    let mut filter = Filter::default();
+    filter.send(push(0, 0, b"a")).unwrap();
+    filter.acknowledge(1);
+    for conv in 10..20 {
+        let _ = filter.send([&[conv], &push(0, conv % 2, b"x")[1..]].concat());
+    }
+    assert_eq!(filter.send(push(0, 1, b"a")), Err(CONFLICT));
+}
+
+#[test]
 fn a_filter_sees_every_message_before_the_receiver_gets_it() {
     let (mut filter, mut random) = (Filter::default(), fastrand::Rng::with_seed(1));
     let pieces = (0..1_500).flat_map(|_| (0..random.u8(1..6)).rev()).collect::<Vec<_>>();
