@@ -224,8 +224,9 @@ fn fields_are_found_in_both_byte_orders_despite_loss_and_reordering() {
         damaged.retain(|it| it.data[0] == 1 || random.u8(..10) > 0);
         let found = survey(&record(&damaged));
         let wanted = format!(
-            "0 kind,01/1 text,02/1 session_constant,02/3 echo u16{name} ack,02/5 counter u16{name} seq,\
-             02/7 rising u16{name},03/5 counter u16{name} seq,03/7 length u16{name}"
+            "0 kind,01/1 text,02/1 session_constant,02/3 echo u16{name} ack,\
+             02/5 counter u16{name} seq,02/7 rising u16{name},\
+             03/5 counter u16{name} seq,03/7 length u16{name}"
         );
         SIDES
             .iter()

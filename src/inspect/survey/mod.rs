@@ -81,7 +81,7 @@ impl Survey {
                 None => self.framing == Framing::Raw,
             };
         let sample = self.samples.of(service, is_stream);
-        sample.add(flow, from, packet.time, packet.length, packet.data);
+        sample.add((flow, report.endpoints.server), from, packet.time, packet.length, packet.data);
     }
 
     /// Returns `None` if there were no packets.

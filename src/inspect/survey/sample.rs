@@ -1,6 +1,7 @@
 //! Keeps a bounded sample of a capture. It holds the start of each flow and not a scattering of
 //! packets, because counters and echoes show only in consecutive ones.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::group::Packet;
@@ -19,6 +20,9 @@ const HEAD_BYTES: usize = 256;
 const SHORT_FLOW: usize = 16;
 const SILENCE: Duration = Duration::from_secs(1);
 
+/// A session's serial number and one of its servers. It counts separately toward each.
+pub type FlowKey = (u64, SocketAddr);
+
 /// The samples of the busiest services, each with its weight.
 #[derive(Default)]
 pub struct Samples(Vec<(Service, u64, Sample)>);
@@ -31,10 +35,9 @@ pub struct Sample {
     bytes: usize,
 }
 
-#[derive(Default)]
 pub struct Flow {
     pub payloads: Vec<Payload>,
-    serial: u64,
+    key: FlowKey,
     bytes: usize,
     last_seen: Duration,
     /// A payload did not fit, so that later ones would leave a gap.
@@ -74,8 +77,8 @@ impl Sample {
         Self { is_stream, ..Self::default() }
     }
 
-    pub fn add(&mut self, serial: u64, from: Direction, time: Duration, size: usize, data: &[u8]) {
-        let Some(index) = self.find_or_admit(serial, time) else { return };
+    pub fn add(&mut self, key: FlowKey, from: Direction, time: Duration, size: usize, data: &[u8]) {
+        let Some(index) = self.find_or_admit(key, time) else { return };
         let data = if self.is_stream { data } else { head(data) };
         let (flow, cost) = (&mut self.flows[index], data.len() + PACKET_OVERHEAD);
         flow.last_seen = time;
@@ -94,7 +97,7 @@ impl Sample {
             for payload in &flow.payloads {
                 for packet in split(payload) {
                     let data = packet.as_ref();
-                    self.add(flow.serial, payload.from, flow.last_seen, data.len(), data);
+                    self.add(flow.key, payload.from, flow.last_seen, data.len(), data);
                 }
             }
         }
@@ -115,8 +118,8 @@ impl Sample {
         sides
     }
 
-    fn find_or_admit(&mut self, serial: u64, now: Duration) -> Option<usize> {
-        if let Some(index) = self.flows.iter().position(|flow| flow.serial == serial) {
+    fn find_or_admit(&mut self, key: FlowKey, now: Duration) -> Option<usize> {
+        if let Some(index) = self.flows.iter().position(|flow| flow.key == key) {
             return Some(index);
         }
         if self.flows.len() == MAX_FLOWS {
@@ -126,7 +129,13 @@ impl Sample {
             let index = self.flows.iter().position(gives_way)?;
             self.bytes -= self.flows.remove(index).bytes;
         }
-        self.flows.push(Flow { serial, ..Flow::default() });
+        self.flows.push(Flow {
+            payloads: Vec::new(),
+            key,
+            bytes: 0,
+            last_seen: now,
+            is_full: false,
+        });
         Some(self.flows.len() - 1)
     }
 }
