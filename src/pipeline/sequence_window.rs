@@ -20,6 +20,9 @@ pub struct SequenceWindow {
     span: u64,
     /// The number that would follow the last wild one, and so confirm a fresh start.
     restart_at: Option<u64>,
+    /// How many of the coming numbers had been reached before a fresh start. That may have been only
+    /// a burst of resends, so a gap among them is no loss.
+    reached: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +62,12 @@ impl SequenceWindow {
                 if is_ahead { SequenceOrder::Stray } else { SequenceOrder::Late }
             }
             _ => {
-                let lost = std::mem::take(self).holes();
+                let before = std::mem::take(self);
                 self.advance(number, 1, counted);
+                if !is_ahead && behind <= LONGEST_LOSS {
+                    self.reached = LONGEST_LOSS.min(before.reached + behind);
+                }
+                let lost = before.holes();
                 SequenceOrder::Newest { lost }
             }
         }
@@ -77,7 +84,8 @@ impl SequenceWindow {
     }
 
     fn advance(&mut self, number: u64, steps: u64, counted: &mut SequenceStats) -> SequenceOrder {
-        let unread = std::mem::take(&mut self.unread_since).min(steps - 1);
+        let unread = std::mem::take(&mut self.unread_since).max(self.reached).min(steps - 1);
+        self.reached = self.reached.saturating_sub(steps);
         let missing = self.holes() + steps - 1 - unread;
         let marks = !u128::MAX.unbounded_shl(unread as u32) << 1;
         self.unread = self.unread.unbounded_shl(steps as u32) | marks;
@@ -165,6 +173,13 @@ mod tests {
                 assert_eq!(counted.expected - counted.received, lost);
             }
         }
+    }
+
+    #[test]
+    fn a_burst_of_old_resends_is_no_loss_and_hides_none_that_follows() {
+        let numbers = (0..1_000).chain([300, 301, 305, 420]).chain(1_000..1_100).chain([1_102]);
+        let (counted, lost) = follow(1 << 16, numbers);
+        assert_eq!((counted.expected - counted.received, lost), (2, 2));
     }
 
     #[test]

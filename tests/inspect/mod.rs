@@ -12,7 +12,9 @@ mod saving;
 mod selection;
 mod streams;
 mod summaries;
+mod survey;
 mod traces;
+mod wireshark;
 
 use std::time::Duration;
 

@@ -1,7 +1,8 @@
 //! `tollbridge inspect`
 
-mod files;
+pub(super) mod files;
 mod route;
+mod survey;
 
 use std::cell::OnceCell;
 use std::fmt::Display;
@@ -23,6 +24,7 @@ use crate::script::Expression;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tollbridge inspect game.pcapng --port 27960
+  tollbridge inspect game.pcapng --survey --write-schema game.yaml
   tollbridge inspect captures --since 21:14 --until 21:14 --summary
   tollbridge inspect captures --session 3139120048241 --link-trace bob.csv
   tollbridge inspect game.pcap.gz --decoder arena.yaml --script rules.lua --filter 'verdict ~= \"pass\"'
@@ -34,7 +36,7 @@ pub struct Args {
     /// Sniff this network interface instead, until Ctrl-C
     #[arg(long, value_name = "NAME", conflicts_with = "capture")]
     interface: Option<String>,
-    /// How messages are marked off in TCP streams: raw, u16be, u16le, u32be, u32le, varint or line
+    /// How messages are marked off in TCP streams: raw, line, a length such as u16be, u32le or varint, or YAML such as '{length: u16le, adjust: -2}'
     #[arg(long, value_name = "FRAMING", value_parser = crate::config::framing)]
     framing: Option<Framing>,
 
@@ -87,12 +89,19 @@ pub struct Args {
     /// Print each session's rates, verdicts, messages and link quality, in place of its packets
     #[arg(long, help_heading = "Results")]
     summary: bool,
-    /// Save the packets and their verdicts as pcapng
+    /// Save the packets as pcapng, with their verdicts and decoding for Wireshark
     #[arg(long, value_name = "FILE", help_heading = "Results")]
     write: Option<PathBuf>,
     /// Save one session's link conditions, for --impair
     #[arg(long, value_name = "FILE", help_heading = "Results")]
     link_trace: Option<PathBuf>,
+    /// Print what the packets show of an unknown protocol: sequence numbers, lengths, kinds and more
+    #[arg(long, help_heading = "Results")]
+    #[arg(conflicts_with_all = ["decoder", "scripts", "config", "tags", "summary", "write", "link_trace"])]
+    survey: bool,
+    /// Save the survey as a schema to start from. The file must not exist
+    #[arg(long, value_name = "FILE", requires = "survey", help_heading = "Results")]
+    write_schema: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> CommandResult {
@@ -104,6 +113,9 @@ pub fn run(args: Args) -> CommandResult {
     let clients =
         ClientSelector { sessions: &args.sessions, ranges: &args.ranges, tags: &args.tags };
     let mut selection = PacketSelector::new(clients, is_timed.then_some(&period), expression);
+    if args.survey {
+        return survey::run(&args, flows, framing, selection);
+    }
 
     // The output file is created only after the source has opened.
     let (output, saved) = (Output::new(io::stdout()), OnceCell::new());
@@ -187,8 +199,9 @@ fn read(
         }
         bar.iter_mut().for_each(|bar| bar.show(source.progress()));
     }
-    let skipped = packets.finish(each).into_iter();
-    (failures, skipped.map(|(kind, count)| format!("{count} {kind}")).collect())
+    let cause = packets.frame_error().map(|it| format!("and a message broke the framing: {it}"));
+    let skipped = packets.finish(each).into_iter().map(|(kind, count)| format!("{count} {kind}"));
+    (failures, skipped.chain(cause).collect())
 }
 
 impl Args {
@@ -225,7 +238,7 @@ impl Args {
     }
 
     fn lists_packets(&self) -> bool {
-        !self.summary && (self.json || !self.saves())
+        !self.summary && !self.survey && (self.json || !self.saves())
     }
 
     /// Shows no bar if packets go to a terminal or a pipe, whose output may share the terminal.
