@@ -3,6 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
+import { RECEIVED, SENT, startChatFilter } from "../support/carried.js";
 import { startKcpPeer } from "../support/kcp.js";
 import { scratch, until } from "../support/programs.js";
 import { metric, sessions, startProxy } from "../support/proxy.js";
@@ -52,4 +53,11 @@ test("a filter sees every message of ikcp's, whole, on a link that loses and reo
   });
   t.diagnostic(`${await metric("messages_total", { from: "client", message: "push" })} pushes for 64 messages`);
   t.diagnostic(`${await metric("dropped_packets_total", { reason: "malformed" })} packets had to wait`);
+});
+
+test("ikcp takes a packet in which a schema has changed one message and removed another", async (t) => {
+  const server = await startKcpPeer(t, "listen", 7777);
+  await startChatFilter(t, "kcp");
+  await startKcpPeer(t, "connect", 7778, SENT.map((it) => Buffer.from(it)));
+  assert.deepEqual((await server.receives(RECEIVED.length)).map(String), RECEIVED);
 });

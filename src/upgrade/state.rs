@@ -21,11 +21,13 @@ pub struct StateSender {
     pub shared: Arc<SharedState>,
     /// The closed sessions that have been sent.
     closed: Mutex<HashSet<u64>>,
-    /// By route, the scripts' metrics, and their gauges as they were last sent.
-    gauges: Mutex<Vec<(Arc<str>, Arc<CustomMetrics>, SentGauges)>>,
+    gauges: Mutex<Vec<RouteGauges>>,
     /// Held from reading the store's changes to sending them, so that none overtakes a later one.
     store_turn: Mutex<()>,
 }
+
+/// A route's name, its scripts' metrics, and their gauges as they were last sent.
+type RouteGauges = (Arc<str>, Arc<CustomMetrics>, SentGauges);
 
 pub struct StateReceiver {
     pub shared: Arc<SharedState>,

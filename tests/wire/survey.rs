@@ -8,8 +8,10 @@ use crate::support::Folder;
 
 const ENET: &str = "own/enet-1.3.18.generated.pcap";
 
-/// Each capture with its server's port, and the offset and type of its client's sequence number.
-const KNOWN: [(&str, u16, Option<(u64, &str)>); 9] = [
+type OffsetAndType = (u64, &'static str);
+
+/// Each capture with its server's port, and its client's sequence number.
+const KNOWN: [(&str, u16, Option<OffsetAndType>); 9] = [
     ("own/quake3-game.pcap", 27960, Some((0, "u16le"))),
     (ENET, 17091, Some((6, "u16be"))),
     (ENET, 17092, Some((10, "u16be"))),

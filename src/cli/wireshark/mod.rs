@@ -27,7 +27,7 @@ enum Action {
     Plugin,
     /// What Wireshark runs as its capture source
     #[command(hide = true)]
-    Extcap(extcap::Args),
+    Extcap(Box<extcap::Args>),
 }
 
 pub async fn run(Args { action }: Args) -> CommandResult {
@@ -38,6 +38,6 @@ pub async fn run(Args { action }: Args) -> CommandResult {
             say(PLUGIN.trim_end());
             Ok(())
         }
-        Action::Extcap(args) => extcap::run(args).await,
+        Action::Extcap(args) => extcap::run(*args).await,
     }
 }

@@ -29,7 +29,8 @@ pub struct Sequence {
 
 /// The packets that are one step from a neighbour, and so are surely numbered. For each flow and
 /// channel, it has their indexes and numbers.
-struct Anchors(BTreeMap<(usize, Option<u8>), Vec<(usize, i64)>>);
+struct Anchors(BTreeMap<FlowAndChannel, Vec<(usize, i64)>>);
+type FlowAndChannel = (usize, Option<u8>);
 
 impl Sequence {
     /// `all` has all of one side's packets, and `peer` has the other side's.
