@@ -63,7 +63,7 @@ def run(program: Path, folder: Path, sessions: int, count: int, checks: Checks) 
         loads = {
             front: subprocess.Popen(
                 [
-                    *[folder / "relaybench", "--sleep", "--connect", f"{front}:{LOOPBACK}:{listeners[front]}"],
+                    *[str(folder / "relaybench"), "--sleep", "--connect", f"{front}:{LOOPBACK}:{listeners[front]}"],
                     *["--echo", f"{back}:{LOOPBACK}:{servers[front]}", "--rate", str(RATE)],
                     *["--clients", str((sessions + index) // len(ROUTES))],
                     *["--duration", str(count * (SECONDS_BETWEEN + 1) + 5)],

@@ -16,6 +16,8 @@ const PUBLIC = "198.51.100.1";
 const SIZE = 21 << 20;
 
 before(() => run("ip", ["address", "add", `${PUBLIC}/32`, "dev", "lo"]));
+// A client that other tests starve stops answering. Its server then repeats itself, which the proxy takes for a reflection.
+before(() => run("renice", ["--priority", "-5", "--pid", String(process.pid)]).catch(() => {}));
 
 function write(path, content) {
   mkdirSync(dirname(path), { recursive: true });

@@ -64,7 +64,7 @@ impl SequenceWindow {
             _ => {
                 let before = std::mem::take(self);
                 self.advance(number, 1, counted);
-                if !is_ahead && behind <= LONGEST_LOSS {
+                if before.span > 0 && !is_ahead && behind <= LONGEST_LOSS {
                     self.reached = LONGEST_LOSS.min(before.reached + behind);
                 }
                 let lost = before.holes();

@@ -10,7 +10,7 @@ use super::decoded_packet::{DecodedPacket, PendingEdits};
 use super::loaded::{Dispatch, Hook, LoadedScript};
 use super::{Effects, ScriptSession};
 use crate::decode::Reading;
-use crate::model::{Direction, Moment, Name, Packet, Verdict};
+use crate::model::{Direction, Moment, Name, Packet, Reason, Verdict};
 
 pub struct DecodedPacketHooks<'a> {
     pub session: &'a ScriptSession,
@@ -76,6 +76,9 @@ impl DecodedPacketHooks<'_> {
             let edits = self.call(script, hook, arguments)?;
             shown = edits.is_some();
             next = match edits {
+                Some(PendingEdits { is_refusal: true, hides_messages: true, .. }) if later > 0 => {
+                    return Break(Verdict::Drop(Reason::Malformed));
+                }
                 Some(PendingEdits { is_refusal: true, .. }) => {
                     self.contents().decoded.messages.len().saturating_sub(later)
                 }

@@ -38,6 +38,8 @@ pub struct PendingEdits {
     pub replaced: bool,
     /// The replacement refuses a message, and the script has yet to see the packet's later ones.
     pub is_refusal: bool,
+    /// The replacement still has a piece, and no longer shows the message that it completes.
+    pub hides_messages: bool,
 }
 
 impl DecodedPacket {
@@ -88,7 +90,12 @@ impl DecodedPacket {
     /// Applies the edits of a hook that has succeeded. `data` is the packet's new bytes.
     pub fn commit(&mut self, data: &Bytes) {
         if self.edits.replaced {
-            (self.decoded, self.data, self.table) = (self.decode(data), data.clone(), None);
+            // The session's own decoder has seen this packet, and must not count it twice.
+            let mut decoder = self.protocol.open();
+            let decoded = decode::decode(&**self.protocol, &mut *decoder, self.role, data);
+            self.edits.hides_messages =
+                decoder.awaits_pieces() && decoded.messages.len() < self.decoded.messages.len();
+            (self.decoded, self.data, self.table) = (decoded, data.clone(), None);
         } else if let Some(edited) = self.edits.edited.take() {
             (self.decoded, self.data) = edited;
         }
@@ -108,8 +115,7 @@ impl DecodedPacket {
         let refuse = |why: String| Error::runtime(format!("message:{method}: {why}"));
         let data = self.edits.edited.as_ref().map_or(&self.data, |(_, data)| data);
         let edit = Edit { data, before: self.current(), after: edited, index: self.index };
-        let data: Bytes = self.protocol.edit(self.role, edit).map_err(refuse)?.into();
-        let read_back = self.decode(&data);
+        let (data, read_back) = self.protocol.edit(self.role, edit).map_err(refuse)?;
         if let Some(error) = &read_back.error {
             return Err(refuse(format!("the packet would be malformed: {error}")));
         }
@@ -118,12 +124,6 @@ impl DecodedPacket {
         }
         (self.edits.edited, self.table) = (Some((read_back, data.clone())), None);
         Ok(data)
-    }
-
-    /// Uses a new decoder, because the session's own has seen this packet and must not count it
-    /// twice.
-    fn decode(&self, data: &Bytes) -> Box<Decoded> {
-        decode::decode(&**self.protocol, &mut *self.protocol.open(), self.role, data)
     }
 }
 

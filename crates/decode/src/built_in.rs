@@ -22,7 +22,7 @@ pub const BUILT_IN: &[(&str, Make)] = &[
     ("quake3", |settings| Arc::new(Quake3::new(settings.flag("checksum")))),
     ("gamespy", |_| Arc::new(GameSpy)),
     ("unreal2-query", |settings| Arc::new(Unreal2Query { waves: settings.flag("waves") })),
-    ("kcp", |_| Arc::new(Kcp)),
+    ("kcp", |_| Arc::new(Kcp::default())),
     ("minecraft", |_| Arc::new(Minecraft)),
     ("unreal1", |settings| Arc::new(Classic::new(1, settings))),
     ("unreal2", |settings| Arc::new(Classic::new(2, settings))),

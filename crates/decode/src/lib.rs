@@ -66,9 +66,9 @@ pub trait Protocol {
         Err(format!("`{}` cannot encode packets; only a schema can", self.name()))
     }
 
-    /// Builds the packet that a script has made of another.
-    fn edit(&self, from: Direction, edit: Edit) -> Result<Vec<u8>, String> {
-        self.encode(from, edit.after)
+    /// Builds the packet that a script has made of another, and gives what a receiver reads in it.
+    fn edit(&self, from: Direction, edit: Edit) -> Result<(Bytes, Box<Decoded>), String> {
+        self.encode(from, edit.after).map(|data| read_back(self, from, data))
     }
 
     /// Which of a packet's messages go if the one at `index` is removed.
@@ -158,10 +158,21 @@ fn is_dtls(data: &[u8]) -> bool {
     usize::from(u16::from_be_bytes([*high, *low])) <= body.len()
 }
 
+/// Uses a new decoder, because a session's own has seen the packet that this one replaces.
+fn read_back(
+    protocol: &(impl Protocol + ?Sized),
+    from: Direction,
+    data: Vec<u8>,
+) -> (Bytes, Box<Decoded>) {
+    let data = data.into();
+    let decoded = decode(protocol, &mut *protocol.open(), from, &data);
+    (data, decoded)
+}
+
 /// Runs `decoder`, which `protocol` opened, on one packet. The result is large and often moved, so
 /// boxing it is cheaper than copying it.
 pub fn decode(
-    protocol: &dyn Protocol,
+    protocol: &(impl Protocol + ?Sized),
     decoder: &mut dyn Decoder,
     from: Direction,
     data: &Bytes,

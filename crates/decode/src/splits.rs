@@ -47,6 +47,8 @@ pub struct Splits<K> {
     /// How many records the last packet added.
     added: usize,
     frames: u64,
+    /// See [`set_id_count`](Self::set_id_count).
+    ids: Option<u64>,
     unchecked: Option<&'static str>,
 }
 
@@ -63,6 +65,7 @@ struct Record<K> {
     index: u32,
     hash: u64,
     frame: u64,
+    may_be_lost: bool,
     /// Its message was unfinished at a handshake, so the receiver may or may not have the piece.
     spans_handshake: bool,
 }
@@ -77,11 +80,26 @@ impl<K: Copy + PartialEq> Splits<K> {
         self.pieces.begin_packet_sparing(|key| !key.may_be_lost);
         self.recent.begin_packet();
         (self.added, self.unchecked) = (0, None);
+        let remembered = self.ids.map_or(REMEMBERED_FRAMES, |ids| REMEMBERED_FRAMES.min(ids / 2));
+        let (oldest, mut expired) = (self.frames.saturating_sub(remembered), None);
         while self.history.len() > REMEMBERED
-            || self.history.front().is_some_and(|it| self.frames - it.frame > REMEMBERED_FRAMES)
+            || self.history.front().is_some_and(|it| it.frame < oldest)
         {
-            self.history.pop_front();
+            let Some(Record { message, may_be_lost, .. }) = self.history.pop_front() else { break };
+            // Otherwise some pieces of a new message with its id would be ignored as resent.
+            if may_be_lost
+                && expired.replace(message) != Some(message)
+                && self.pieces.keys().all(|key| key.message != message)
+            {
+                self.history.retain(|it| it.message != message);
+            }
         }
+    }
+
+    /// For a protocol of which it is known only after how many messages an id is used again. Its
+    /// receiver may not notice a resent piece, so one of a finished message begins a new message.
+    pub fn set_id_count(&mut self, ids: u64) {
+        self.ids = Some(ids);
     }
 
     /// Call this for every frame or command from this side, whether or not it is a piece.
@@ -95,11 +113,12 @@ impl<K: Copy + PartialEq> Splits<K> {
         let key = Key { message, count, layout, may_be_lost };
         let hash = self.hasher.hash_one((count, layout, number, data));
         let earlier = self.history.iter().rfind(|it| (it.message, it.index) == (message, index));
-        if earlier.is_some_and(|it| it.hash == hash) {
+        let is_resent = earlier.is_some_and(|it| it.hash == hash);
+        if is_resent && (self.ids.is_none() || self.pieces.get(&key, index).is_some()) {
             return None;
         }
         let is_new = self.pieces.keys().all(|held| *held != key);
-        if earlier.is_some()
+        if (earlier.is_some() && !is_resent)
             || self.pieces.get(&key, index).is_some_and(|held| held != data)
             || self.pieces.keys().any(|held| held.message == message && *held != key)
         {
@@ -114,7 +133,14 @@ impl<K: Copy + PartialEq> Splits<K> {
             self.mark_unchecked(GIVEN_UP);
         }
         let frame = self.frames;
-        self.history.push_back(Record { message, index, hash, frame, spans_handshake: false });
+        self.history.push_back(Record {
+            message,
+            index,
+            hash,
+            frame,
+            may_be_lost,
+            spans_handshake: false,
+        });
         self.added += 1;
         self.pieces.add(key, index, Some(count), data)
     }

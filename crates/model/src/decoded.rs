@@ -1,5 +1,7 @@
 //! What a decoder finds in a packet. Scripts and `inspect` see it under the same names.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use derive_more::{Display, From};
 use serde::{Serialize, Serializer};
@@ -88,6 +90,8 @@ pub struct Signals {
     /// Set if the receiver may get a message from this packet that the decoder cannot show. It says
     /// why.
     pub unchecked: Option<&'static str>,
+    /// Set if some of the packet could not be read as fields. It may have any of these.
+    pub unread_fields: Option<Arc<[Name]>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

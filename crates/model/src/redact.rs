@@ -94,8 +94,16 @@ impl Redact {
     /// Masks fields at any depth, and returns whether it masked any. If so, the packet's bytes hold
     /// a secret too, however it is encoded.
     pub fn decoded(&self, decoded: &mut Decoded) -> bool {
+        let unread = decoded.signals.unread_fields.iter().flat_map(|names| &**names);
+        let may_hide_one = { unread }.any(|name| self.covers(name));
+        let values = decoded.messages.iter_mut().flat_map(|message| &mut message.fields.0);
+        for (_, value) in values.filter(|it| may_hide_one && matches!(it.1, Value::Bytes(_))) {
+            *value = MASK.into();
+        }
         let messages = decoded.messages.iter_mut().map(|message| &mut message.fields);
-        messages.chain([&mut decoded.extra]).fold(false, |any, fields| any | self.fields(fields))
+        messages
+            .chain([&mut decoded.extra])
+            .fold(may_hide_one, |any, fields| any | self.fields(fields))
     }
 
     /// Masks a decoder's error, which may quote the value that it rejects.
@@ -115,7 +123,27 @@ impl Redact {
         })
     }
 
+    /// The value of an entry of a map, as protobuf and MessagePack have them, if its key is a secret's.
+    fn secret_of_entry<'a>(&self, entry: &'a mut Value) -> Option<&'a mut Value> {
+        let (key, value) = match entry {
+            Value::List(pair) => match &mut pair[..] {
+                [key, value] => (key, value),
+                _ => return None,
+            },
+            Value::Map(Fields(pair)) => match &mut pair[..] {
+                [(name, key), (_, value)] if name == "key" => (key, value),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        matches!(key, Value::Text(name) if self.covers(name)).then_some(value)
+    }
+
     fn within(&self, value: &mut Value) -> bool {
+        if let Some(secret) = self.secret_of_entry(value) {
+            *secret = MASK.into();
+            return true;
+        }
         *value = match value {
             Value::Map(fields) => return self.fields(fields),
             Value::List(items) => return items.iter_mut().fold(false, |a, it| a | self.within(it)),

@@ -108,6 +108,7 @@ pub fn add<'a>(scope: &mut Scope<'a>, list: &mut List<'a>, (name, at): Entry<'a>
         is_open: shape.is_open && !is_header,
         depth: list.shape.depth.max(shape.depth),
     };
+    scope.field_names.insert(field.name.clone());
     list.fields.push(field);
 }
 
@@ -203,7 +204,9 @@ fn switch<'a>(
             }
             _ => {
                 let alone = &mut List { place: FieldScope::Type, ..List::default() };
-                read(scope, alone, Name::default(), at).map(|(case, shape)| (Some(case), shape))?
+                scope
+                    .beside(list, |scope| read(scope, alone, Name::default(), at))
+                    .map(|(case, shape)| (Some(case), shape))?
             }
         };
         let is_sure = case.as_ref().is_some_and(|it| it.condition.is_none());

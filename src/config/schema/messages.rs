@@ -225,7 +225,12 @@ impl<'a> Reader<'_, 'a> {
                 let [id, index, count] = ["id", "index", "count"].map(|key| {
                     table.require(key, "FIELD").and_then(|it| self.scope.number(list, it))
                 });
-                Some(Split { id: id?, index: index?, count: count? })
+                Some(Split {
+                    id: id?.0,
+                    ids: id?.1.saturating_add(1),
+                    index: index?.0,
+                    count: count?.0,
+                })
             })
         });
         Some(Contents { group: group?, split })

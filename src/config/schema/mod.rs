@@ -22,7 +22,6 @@ use super::problems::ConfigError;
 use super::variables::{Env, process_env};
 use super::{Files, file};
 use crate::decode::schema::{BitOrder, CARRIERS, Carrier, Endian, Schema};
-use crate::decode::{Defaults, built_in};
 
 const BIT_ORDERS: [(&str, BitOrder); 2] = [("lsb", BitOrder::Lsb), ("msb", BitOrder::Msb)];
 
@@ -55,14 +54,23 @@ fn read(root: Field<'_>) -> Option<Schema> {
         scope.read_header(header);
         let groups = messages::read(&mut scope, table);
         let descriptors = scope.protos.iter().flatten().flat_map(|it| it.encode_to_vec()).collect();
-        let (header, slots) = scope.finish();
-        let (bit_order, carrier) = (bit_order.unwrap_or(natural), carried.and_then(carrier));
-        Some(Schema { name: name?, bit_order, carrier, coding, header, groups, slots, descriptors })
+        let (header, slots, field_names) = scope.finish();
+        let (bit_order, carrier) = (
+            bit_order.unwrap_or(natural),
+            carried
+                .and_then(|it| it.parse(|text| keyword("carrier", text, &CARRIERS)))
+                .map(Carrier::new),
+        );
+        Some(Schema {
+            name: name?,
+            bit_order,
+            carrier,
+            coding,
+            header,
+            groups,
+            slots,
+            field_names,
+            descriptors,
+        })
     })
-}
-
-fn carrier(field: Field<'_>) -> Option<Carrier> {
-    let (kind, name) = field
-        .parse(|text| Ok((keyword("carrier", text, &CARRIERS)?, text.to_ascii_lowercase())))?;
-    Some(Carrier { kind, protocol: built_in(&name, &mut Defaults)? })
 }

@@ -1,5 +1,6 @@
 //! The names that a field may use: those of types, of earlier fields and of the header's.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use super::{fields, kinds, values};
 use crate::config::field::Field;
 use crate::config::problems::ValueError;
 use crate::decode::schema::{self, Endian, Id, Kind, Length, MAX_VALUES, Slot};
+use crate::model::Name;
 
 const MAX_DEPTH: usize = 16;
 
@@ -25,6 +27,7 @@ pub struct Scope<'a> {
     /// The header's fields so far. A type that the header uses can refer only to earlier fields.
     header: List<'a>,
     slots: usize,
+    pub field_names: BTreeSet<Name>,
 }
 
 /// A type is read when it is first used.
@@ -79,6 +82,7 @@ impl<'a> Scope<'a> {
             nesting: 0,
             header: List::default(),
             slots: 0,
+            field_names: BTreeSet::new(),
         }
     }
 
@@ -98,15 +102,29 @@ impl<'a> Scope<'a> {
         value
     }
 
+    /// Undoes [`in_header`](Self::in_header) for the time of `read`, if `list` is the header.
+    pub fn beside<T>(&mut self, list: &mut List<'a>, read: impl FnOnce(&mut Self) -> T) -> T {
+        if list.place != FieldScope::Header {
+            return read(self);
+        }
+        mem::swap(&mut self.header, list);
+        let value = read(self);
+        mem::swap(&mut self.header, list);
+        value
+    }
+
     pub fn has_type(&self, name: &str) -> bool {
         self.types.contains_key(name)
     }
 
-    /// Checks the types that nothing uses, and gives the header and the number of slots.
-    pub fn finish(mut self) -> (Vec<schema::Field>, usize) {
+    /// Checks the types that nothing uses, and gives the header, the number of slots and the names of all fields.
+    pub fn finish(mut self) -> (Vec<schema::Field>, usize, Arc<[Name]>) {
         let names: Vec<_> = self.types.keys().copied().collect();
         names.into_iter().for_each(|name| self.read_type(name));
-        (self.header.fields, self.slots)
+        for message in self.protos.iter().flatten().flat_map(DescriptorPool::all_messages) {
+            self.field_names.extend(message.fields().map(|field| field.name().into()));
+        }
+        (self.header.fields, self.slots, self.field_names.into_iter().collect())
     }
 
     pub fn list(&mut self, place: FieldScope, field: Field<'a>) -> List<'a> {
@@ -219,14 +237,19 @@ impl<'a> Scope<'a> {
         refer(&mut self.slots, [list, &mut self.header], name, at, &[])
     }
 
-    /// The unsigned integer that `field` names.
-    pub fn number(&mut self, list: &mut List<'a>, field: Field<'a>) -> Option<Slot> {
+    /// The unsigned integer that `field` names, and its largest value.
+    pub fn number(&mut self, list: &mut List<'a>, field: Field<'a>) -> Option<(Slot, u64)> {
         let name = field.parse(|text| Ok(text.to_owned()))?;
         let (slot, source) = self.earlier(list, &name, field)?;
-        if !matches!(source, Kind::Integer(integer, _) if !integer.is_signed()) {
-            field.refuse("this field is no number", "name an unsigned integer");
+        match source {
+            Kind::Integer(integer, range) if !integer.is_signed() => {
+                Some((slot, *range.end() as u64))
+            }
+            _ => {
+                field.refuse("this field is no number", "name an unsigned integer");
+                None
+            }
         }
-        Some(slot)
     }
 }
 

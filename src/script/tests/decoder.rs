@@ -34,6 +34,7 @@ fn the_table_becomes_the_outline_and_the_signals() {
     assert!(!decoded.messages[0].known);
     let signals = Signals {
         channel: 0,
+        unread_fields: None,
         sequence: Some(Sequence { number: 1, modulus: 256 }),
         ack: Some(5),
         ping: Some(6),

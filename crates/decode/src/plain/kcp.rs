@@ -17,10 +17,16 @@ use crate::{Decoder, Protocol};
 const MAX_CONVERSATIONS: usize = 4;
 const TOO_MANY: &str = "too many of its sender's conversations have unfinished messages";
 
-pub struct Kcp;
+#[derive(Clone, Copy, Default)]
+pub struct Kcp {
+    /// A last segment that comes before the one ahead of it may be a piece. With this it is a
+    /// `fragment` until that is known, since a schema would take it for a malformed message.
+    pub shows_only_whole: bool,
+}
 
 #[derive(Default)]
 struct Peers {
+    settings: Kcp,
     /// The one that was last used comes last.
     conversations: Vec<Conversation>,
 }
@@ -58,7 +64,7 @@ impl Protocol for Kcp {
     }
 
     fn open(&self) -> Box<dyn Decoder> {
-        Box::<Peers>::default()
+        Box::new(Peers { settings: *self, ..Peers::default() })
     }
 
     fn starts_handshake(&self, data: &Bytes) -> bool {
@@ -82,6 +88,7 @@ impl Decoder for Peers {
         let segments = Segment::read_all(data)?;
         let Segment { conv, window, una, .. } = segments[segments.len() - 1];
         out.extra = Fields::default().with("conv", conv).with("window", window).with("una", una);
+        let settings = self.settings;
         let Some(Conversation { streams, .. }) = self.conversation(conv) else {
             out.kind = Name::new_static("opaque");
             out.signals.unchecked = Some(TOO_MANY);
@@ -90,7 +97,7 @@ impl Decoder for Peers {
         streams[from.reverse() as usize].acknowledge(una);
         let stream = &mut streams[from as usize];
         for segment in segments {
-            note(stream, segment, out);
+            note(stream, segment, settings, out);
         }
         for (pieces, data) in stream.join() {
             let fields = Fields::default().with("pieces", pieces).with("length", data.len() as u64);
@@ -134,13 +141,13 @@ impl Peers {
     }
 }
 
-fn note(stream: &mut Stream, segment: Segment, out: &mut Decoded) {
+fn note(stream: &mut Stream, segment: Segment, settings: Kcp, out: &mut Decoded) {
     let Segment { command, remaining, time, sequence, data, .. } = segment;
     let mut fields = Fields::default();
     let name = match command {
         Command::Push => {
             out.signals.ping = Some(time.into());
-            let arrival = stream.add(sequence, remaining, &data);
+            let arrival = stream.add(sequence, remaining, &data, settings.shows_only_whole);
             fields = Fields::with_capacity(6).with("sequence", sequence).with("time", time);
             if arrival.is_piece {
                 fields.put("remaining", remaining);

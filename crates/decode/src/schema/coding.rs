@@ -61,6 +61,15 @@ impl Coding {
 }
 
 impl Compression {
+    /// What it costs to start on `input`, as a number of decompressed bytes. An LZ4 frame has a
+    /// buffer cleared for it, of the size that its sixth byte asks for.
+    pub(super) fn overhead(self, input: &[u8]) -> usize {
+        match (self, input.get(5)) {
+            (Self::Lz4Frame, Some(descriptor)) => 16 << (2 * (descriptor >> 4 & 7)),
+            _ => 1 << 10,
+        }
+    }
+
     /// Fails if that gives over `limit` bytes. It also fails if more follows the compressed data,
     /// since a receiver might read that too.
     pub(super) fn decompress(self, mut input: &[u8], limit: usize) -> Result<Vec<u8>, String> {

@@ -54,6 +54,8 @@ pub struct Contents {
 #[derive(Clone, Copy)]
 pub struct Split {
     pub id: Slot,
+    /// After how many messages the ids are used again.
+    pub ids: u64,
     pub index: Slot,
     pub count: Slot,
 }
@@ -98,13 +100,20 @@ impl Schema {
     }
 
     /// The messages that go with the one at `index`: those inside it, and those around it that
-    /// cannot be sent without it.
-    pub(super) fn removal(&self, messages: &[Message], index: usize) -> Range<usize> {
+    /// cannot be sent without it. `None` means that the whole packet has to go.
+    pub(super) fn removal(&self, messages: &[Message], index: usize) -> Option<Range<usize>> {
         let (mut removed, mut at) = (index..index + 1, 0);
         while let Some(group) = self.groups.first().filter(|_| at <= index) {
             at = self.widen(group, messages, at, &mut removed);
         }
-        removed
+        // The decoder has taken a piece, and gives it back only if its packet is dropped.
+        (!self.has_piece(&messages[removed.clone()])).then_some(removed)
+    }
+
+    pub(super) fn has_piece(&self, messages: &[Message]) -> bool {
+        let layouts = self.groups.iter().flat_map(|group| &group.layouts);
+        let mut pieces = layouts.filter(|it| it.contents.is_some_and(|it| it.split.is_some()));
+        pieces.any(|layout| messages.iter().any(|message| message.name == layout.name))
     }
 
     /// Returns where the message at `start` ends, with all that is inside it.

@@ -50,6 +50,8 @@ pub struct Schema {
     /// The first has the packet's own messages. With none, everything after the header is opaque.
     pub groups: Vec<Group>,
     pub slots: usize,
+    /// Those of all fields, with the `.proto` files' own.
+    pub field_names: Arc<[Name]>,
     /// The `.proto` files, compiled.
     pub descriptors: Vec<u8>,
 }

@@ -5,6 +5,9 @@
 
 use bytes::Bytes;
 use prost_reflect::prost::Message;
+use prost_reflect::prost::encoding::{
+    DecodeContext, WireType, decode_key, decode_varint, skip_field,
+};
 use prost_reflect::{
     DynamicMessage, Kind, MapKey, MessageDescriptor, ReflectMessage, Value as Proto,
 };
@@ -18,12 +21,35 @@ const UNKNOWN: &str = "$unknown";
 type Result<T> = std::result::Result<T, String>;
 
 pub fn read(kind: &MessageDescriptor, bytes: &[u8], bounds: &mut Bounds) -> Result<Value> {
+    count(kind, bytes, &mut Bounds { values_left: &mut bounds.values_left.clone(), depth: 0 })?;
     let message = DynamicMessage::decode(kind.clone(), bytes);
     fields(message.map_err(|error| format!("it is no `{}`: {error}", kind.name()))?, bounds)
 }
 
 pub fn write(kind: &MessageDescriptor, value: &Value) -> Result<Vec<u8>> {
     message(kind, value).map(|message| message.encode_to_vec())
+}
+
+/// Applies the bounds before the library builds a message. It is left to that to find other faults.
+fn count(kind: &MessageDescriptor, mut bytes: &[u8], bounds: &mut Bounds) -> Result<()> {
+    while let Ok((number, wire)) = decode_key(&mut bytes) {
+        let mut value = bytes;
+        if skip_field(wire, number, &mut bytes, DecodeContext::default()).is_err() {
+            break;
+        }
+        let (mut inner, field) = (bounds.inner()?, kind.get_field(number));
+        if wire == WireType::LengthDelimited {
+            let _ = decode_varint(&mut value);
+        }
+        let value = &value[..value.len() - bytes.len()];
+        match field.map(|field| field.kind()) {
+            Some(Kind::Message(kind)) => count(&kind, value, &mut inner)?,
+            None | Some(Kind::String | Kind::Bytes) => {}
+            // No packed number takes more than ten bytes.
+            Some(_) => (0..value.len() / 10).try_for_each(|_| bounds.inner().map(drop))?,
+        }
+    }
+    Ok(())
 }
 
 fn fields(mut message: DynamicMessage, bounds: &mut Bounds) -> Result<Value> {

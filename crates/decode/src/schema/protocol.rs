@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tollbridge_model::Direction::FromClient;
-use tollbridge_model::{Decoded, Direction, Name};
+use tollbridge_model::{Decoded, Direction, Message, Name};
 
 use super::decode::{self, Joiner};
 use super::{Schema, carrier, encode};
-use crate::{Decoder, Edit, Protocol, is_dtls, reader};
+use crate::{Decoder, Edit, Protocol, is_dtls, read_back, reader};
 
 struct SchemaDecoder {
     schema: Arc<Schema>,
@@ -57,18 +57,19 @@ impl Protocol for Arc<Schema> {
         }
     }
 
-    fn edit(&self, from: Direction, edit: Edit) -> Result<Vec<u8>, String> {
+    fn edit(&self, from: Direction, edit: Edit) -> Result<(Bytes, Box<Decoded>), String> {
         match &self.carrier {
             Some(carrier) => carrier.edit(self, from, edit),
-            None => encode::packet(self, from, edit.after),
+            None => Ok(read_back(self, from, encode::packet(self, from, edit.after)?)),
         }
     }
 
-    fn removal(&self, decoded: &Decoded, index: usize) -> Range<usize> {
-        match &self.carrier {
-            Some(carrier) => carrier.removal(self, &decoded.messages, index),
-            None => Schema::removal(self, &decoded.messages, index),
-        }
+    fn removal(&self, Decoded { messages, .. }: &Decoded, index: usize) -> Range<usize> {
+        let removed = match &self.carrier {
+            Some(carrier) => carrier.removal(self, messages, index),
+            None => Schema::removal(self, messages, index),
+        };
+        removed.unwrap_or(0..messages.len())
     }
 }
 
@@ -89,6 +90,13 @@ impl Decoder for SchemaDecoder {
         };
         out.signals.unchecked =
             out.signals.unchecked.or(joiner.as_ref().and_then(|it| it.unchecked()));
+        let is_carriers_piece = |it: &Message| self.carrier.is_some() && it.name == "fragment";
+        if outcome.is_err()
+            || out.messages.iter().any(is_carriers_piece)
+            || (joiner.is_some() && schema.has_piece(&out.messages))
+        {
+            out.signals.unread_fields = Some(schema.field_names.clone());
+        }
         outcome.map_err(|malformed| {
             self.retract(from);
             // A malformed message does not count as a ping or a pong.

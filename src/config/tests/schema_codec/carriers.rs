@@ -75,3 +75,68 @@ fn a_message_that_the_carrier_joins_is_read_and_cannot_be_changed() {
 fn a_packet_that_the_carrier_has_compressed_is_unchecked() {
     assert!(read(&carried("enet"), FromClient, &hex("4000 123456")).signals.unchecked.is_some());
 }
+
+#[test]
+fn a_payload_can_be_changed_beside_one_that_the_packet_completes() {
+    let schema = carried("enet");
+    let piece = |index| {
+        format!(
+            "88 00 000{} 0001 0002 00000002 0000000{index} 00000004 0000000{} 8621",
+            index + 1,
+            index * 2
+        )
+    };
+    let packet = |text| Bytes::from(hex(&format!("0000 86 01 0001 {text} {}", piece(1))));
+    let mut decoder = schema.open();
+    crate::decode::decode(
+        &schema,
+        &mut *decoder,
+        FromClient,
+        &hex(&format!("0000 {}", piece(0).replace("8621", "8668"))).into(),
+    );
+    let data = Bytes::from(hex(&format!(
+        "0000 86 01 0001 0002 8661 {}",
+        piece(1).replace("8621", "6921")
+    )));
+    let before = crate::decode::decode(&schema, &mut *decoder, FromClient, &data);
+    let mut after = before.clone();
+    after.messages.drain(schema.removal(&before, 1));
+    let (bytes, read_back) = schema
+        .edit(
+            FromClient,
+            crate::decode::Edit { data: &data, before: &before, after: &after, index: 1 },
+        )
+        .unwrap();
+    assert_eq!(bytes[..bytes.len() - 2], packet("0000")[..bytes.len() - 2]);
+    assert_eq!(names(&read_back), ["reliable", "fragment", "reliable", "Chat"]);
+    assert_eq!(schema.removal(&before, 4), 0..5);
+}
+
+#[test]
+fn a_kcp_segment_is_not_read_until_it_is_known_to_start_a_message() {
+    let schema = carried("kcp");
+    let segment = |command, left, number, data: &str| {
+        Bytes::from(hex(&format!(
+            "01000000 {command} 0{left} 8000 00000000 0{number}000000 00000000 0{}000000 {data}",
+            data.len() / 2
+        )))
+    };
+    for (earlier, early, texts) in [
+        (segment(51, 1, 0, "8668"), "69", vec!["hi"]),
+        (segment(51, 0, 0, "8661"), "8662", vec!["a", "b"]),
+    ] {
+        let mut decoder = schema.open();
+        let mut send = |from, data| crate::decode::decode(&schema, &mut *decoder, from, &data);
+        send(FromServer, segment(54, 0, 0, ""));
+        let early = send(FromClient, segment(51, 0, 1, early));
+        assert_eq!(
+            (names(&early), &early.error, early.signals.unchecked.is_some()),
+            (vec!["fragment"], &None, true)
+        );
+        let whole = send(FromClient, earlier);
+        assert_eq!(
+            json!(Vec::from_iter(whole.messages.iter().filter_map(|it| it.fields.get("text")))),
+            json!(texts)
+        );
+    }
+}

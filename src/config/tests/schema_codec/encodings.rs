@@ -131,9 +131,10 @@ fn bytes_are_compressed_only_if_the_condition_holds() {
 fn documents_keep_what_a_script_does_not_touch() {
     let json = of_fields("x: u8, d: {type: json, length: rest}");
     let packet =
-        [&[1], &br#"{"z":null,"a":[1,-2,0.1,1.0,null,{}],"\u00e9":18446744073709551615}"#[..]]
+        [&[1], &br#"{"z":null,"a":[1,-2,0.9856906946328695,1.0,null,{}],"\u00e9":18446744073709551615}"#[..]]
             .concat();
-    let wanted = "\x02{\"z\":null,\"a\":[1,-2,0.1,1.0,null,{}],\"é\":18446744073709551615}";
+    let wanted =
+        "\x02{\"z\":null,\"a\":[1,-2,0.9856906946328695,1.0,null,{}],\"é\":18446744073709551615}";
     assert_eq!(edited(&json, &packet, 0, Some(("x", 2_u8.into()))), Ok(wanted.into()));
 
     let bytes = hex("84 01 c4 02 00ff  a1 66 ca 3fc00000  a1 65 d4 ff 07  a1 6e c0");
@@ -230,4 +231,32 @@ fn mistakes_are_named() {
     for (text, words) in mistakes {
         assert!(mistake(text).contains(words), "{text}: {}", mistake(text));
     }
+}
+
+#[test]
+fn secrets_are_masked_in_the_entries_of_maps_and_in_packets_that_do_not_decode() {
+    let is_masked = |schema: &Arc<Schema>, bytes: &[u8]| {
+        let mut decoded = read(schema, FromClient, bytes);
+        crate::model::Redact::default().decoded(&mut decoded)
+            && !json!(decoded).to_string().contains("hunter2")
+    };
+    assert!(is_masked(
+        &of_fields("d: {type: msgpack, length: rest}"),
+        b"\x82\x01\x01\xa8password\xa7hunter2"
+    ));
+    let proto = with_proto("syntax = \"proto3\"; message A { map<string, string> m = 1; }", "A");
+    assert!(is_masked(&proto.unwrap(), b"\x01\x0a\x13\x0a\x08password\x12\x07hunter2"));
+    assert!(is_masked(&of_fields("password: {type: string, length: u8}"), b"\x07hunter2!"));
+    assert!(!is_masked(&of_fields("motto: {type: string, length: u8}"), b"\x07hunter2!"));
+}
+
+#[test]
+fn work_that_gives_few_bytes_or_values_is_bounded_too() {
+    let frames = of_fields("t: {type: bytes, length: u8, count: rest, compression: lz4_frame}");
+    let bytes = hex("11 04224d18 607073 02000000 1061 00000000").repeat(77);
+    assert!(error(&frames, FromClient, &bytes).ends_with("this packet has left"));
+    let nodes = with_proto("syntax = \"proto3\"; message A { repeated A a = 2; }", "A").unwrap();
+    // The last byte would be an error of the library's, if that got to read the message.
+    let bytes = [&[1], &[0x12, 0].repeat(70_000)[..], &[0x12]].concat();
+    assert!(error(&nodes, FromClient, &bytes).ends_with("more than 65536 values"));
 }

@@ -200,3 +200,64 @@ fn mistakes_are_named() {
         assert!(mistake(text).contains(words), "{text}: {}", mistake(text));
     }
 }
+
+/// Pieces with ids of one byte, which may share a packet with a ping.
+fn bundled() -> Arc<Schema> {
+    schema(
+        "protocol: p\nmessage: {id: u8, length: u8, repeat: true}
+messages: {Ping: {id: 0}, Piece: {id: 2, fields: [n: u8, of: u8, at: u8], split: {id: n, count: of, index: at}, contains: whole}}
+groups: {whole: {messages: {Chat: {fields: [password: {type: bytes, length: rest}]}}}}",
+    )
+}
+
+fn send_piece(
+    schema: &Arc<Schema>,
+    decoder: &mut dyn crate::decode::Decoder,
+    [id, index, byte]: [u8; 3],
+) -> Decoded {
+    let packet = Bytes::from(vec![2, 4, id, 2, index, byte, 0, 0]);
+    *crate::decode::decode(schema, decoder, FromClient, &packet)
+}
+
+#[test]
+fn a_joined_message_goes_with_its_whole_packet_and_its_pieces_keep_secrets() {
+    let schema = bundled();
+    let mut decoder = schema.open();
+    let [mut first, last] =
+        [0, 1].map(|index| send_piece(&schema, &mut *decoder, [7, index, b'x']));
+    assert_eq!((names(&last), schema.removal(&last, 1)), (vec!["Piece", "Chat", "Ping"], 0..3));
+    assert!(crate::model::Redact::default().decoded(&mut first));
+    assert!(!json!(first).to_string().contains("78"), "{first:?}");
+}
+
+#[test]
+fn every_message_is_seen_although_ids_wrap_and_old_pieces_are_forgotten() {
+    let schema = bundled();
+    let mut decoder = schema.open();
+    for number in 0..2_000_u32 {
+        let [first, last] = [[1, 0], [0, (number % 3) as u8]]
+            .map(|[index, byte]| send_piece(&schema, &mut *decoder, [number as u8, index, byte]));
+        assert_eq!(
+            (first.signals.unchecked, last.signals.unchecked, names(&last)[1]),
+            (None, None, "Chat")
+        );
+    }
+    // Whenever only one piece of an earlier message is still remembered, the new one would go unseen.
+    for others in 120..135 {
+        let mut decoder = schema.open();
+        let mut send = |piece| send_piece(&schema, &mut *decoder, piece);
+        [[7, 0, b's'], [7, 1, b'x']]
+            .into_iter()
+            .chain([[8, 0, 0]].repeat(others))
+            .for_each(|it| drop(send(it)));
+        let [_, last] = [[7, 1, b'x'], [7, 0, b'b']].map(&mut send);
+        assert!(last.signals.unchecked.is_some() || names(&last)[1] == "Chat", "{others}");
+    }
+}
+
+#[test]
+fn a_case_in_the_header_may_refer_to_the_header() {
+    let schema =
+        schema("protocol: p\nheader: [f: u8, v: {switch: f, cases: {1: {type: u8, if: f}}}]");
+    assert_eq!(decode(&schema, FromClient, &[1, 9]).extra.get("v"), Some(&Value::Unsigned(9)));
+}

@@ -85,10 +85,14 @@ fn edited(
         }
         None => drop(after.messages.drain(schema.removal(&before, index))),
     }
-    schema.edit(
+    let outcome = schema.edit(
         FromClient,
         crate::decode::Edit { data: &data, before: &before, after: &after, index },
-    )
+    );
+    let (data, read_back) = outcome?;
+    assert_eq!(read_back.messages.len(), after.messages.len());
+    assert_eq!(read_back.messages, read(schema, FromClient, &data).messages);
+    Ok(data.into())
 }
 
 fn mistake(text: &str) -> String {

@@ -39,6 +39,8 @@ struct Seen {
     sequence: u32,
     remaining: u8,
     hash: u64,
+    /// It has not been shown as a message, although it may be one.
+    is_withheld: bool,
 }
 
 pub struct Arrival {
@@ -64,10 +66,22 @@ impl Stream {
         self.una.is_some()
     }
 
-    pub fn add(&mut self, sequence: u32, remaining: u8, data: &[u8]) -> Arrival {
-        let segment = Seen { sequence, remaining, hash: self.seen.hasher().hash_one(data) };
+    pub fn add(
+        &mut self,
+        sequence: u32,
+        remaining: u8,
+        data: &[u8],
+        shows_only_whole: bool,
+    ) -> Arrival {
         let is_piece = remaining > 0 || self.ends_split_message(sequence);
-        let is_resent = self.get(sequence) == Some(segment);
+        // Until the receiver has spoken, nothing may ever say where this segment's message starts.
+        let is_withheld =
+            shows_only_whole && !is_piece && self.is_answered() && !self.follows_known(sequence);
+        let segment =
+            Seen { sequence, remaining, hash: self.seen.hasher().hash_one(data), is_withheld };
+        let is_resent = self.get(sequence).is_some_and(|it| Seen { is_withheld, ..it } == segment);
+        // Under a filter it is then dropped and sent again, since it cannot be changed once it has passed.
+        self.unchecked = self.unchecked.or(is_withheld.then_some(NO_START));
         // A new connection may use the old one's `conv`, and its first message gets an answer.
         let is_restart = sequence == 0 && !is_piece && self.lead(0).is_some_and(|it| it < -WINDOW);
         if !is_resent && !is_restart {
@@ -79,7 +93,7 @@ impl Stream {
                 self.pieces.add(last, remaining.into(), None, data);
             }
         }
-        Arrival { is_piece, is_resent }
+        Arrival { is_piece: is_piece || is_withheld, is_resent }
     }
 
     /// Returns the split messages that are now complete, in order, each with its number of pieces.
@@ -93,7 +107,8 @@ impl Stream {
             if count > 0 && self.follows_known(last.wrapping_sub(count - 1)) {
                 self.finished.push(last);
                 run.reverse();
-                joined.extend((count > 1).then(|| (count, run.concat().into())));
+                let is_new = count > 1 || self.get(last).is_some_and(|it| it.is_withheld);
+                joined.extend(is_new.then(|| (count, run.concat().into())));
             } else if count > 1 && self.una.is_none() && !self.replaced.is_empty() {
                 // The receiver may have had the segment before these when the decoder began.
                 self.unchecked.get_or_insert(NO_START);

@@ -24,7 +24,7 @@ struct Filter(Peers);
 impl Filter {
     /// Returns the whole messages that the filter sees.
     fn send(&mut self, packet: Vec<u8>) -> std::result::Result<Vec<Bytes>, &'static str> {
-        let decoded = crate::decode(&Kcp, &mut self.0, FromClient, &packet.into());
+        let decoded = crate::decode(&Kcp::default(), &mut self.0, FromClient, &packet.into());
         if let Some(why) = decoded.signals.unchecked {
             self.0.retract(FromClient);
             return Err(why);
@@ -37,7 +37,12 @@ impl Filter {
     }
 
     fn acknowledge(&mut self, una: u32) {
-        crate::decode(&Kcp, &mut self.0, FromServer, &segment(82, 0, 0, una, b"").into());
+        crate::decode(
+            &Kcp::default(),
+            &mut self.0,
+            FromServer,
+            &segment(82, 0, 0, una, b"").into(),
+        );
     }
 }
 

@@ -189,6 +189,7 @@ impl<'a, 'p> Walk<'a, 'p> {
         };
         let (message, joiner) =
             ((out.signals.channel, slots[split.id] as u64), joiner.get_or_insert_default());
+        joiner.set_id_count(split.ids);
         joiner.count_frame();
         let whole = joiner.add(Piece {
             message,
@@ -218,6 +219,8 @@ impl<'a, 'p> Walk<'a, 'p> {
         coding.xor(&mut bytes);
         if let Some(compressed) = compressed {
             let left = &mut self.packet.budget.bytes;
+            let spare = left.checked_sub(compressed.format.overhead(&bytes));
+            *left = spare.ok_or("it costs more than this packet has left").map_err(at(offset))?;
             bytes = compressed.format.decompress(&bytes, *left).map_err(at(offset))?;
             *left -= bytes.len();
         }
