@@ -51,7 +51,8 @@ test("a clock may wrap", function(t)
 end)
 
 test("a header's timestamp costs the packet, and one that is no number sets no clock", function(t)
-  local bob = t:route(keys({ field = "clock", ticks_per_second = 1 }, "loose_test.yaml")):connect()
+  local loose = keys({ field = "clock", ticks_per_second = 1 }, "fixtures/loose.yaml")
+  local bob = t:route(loose):connect()
   local function packet(time) return string.pack("<dBff", time, 1, 0, 0) end
   for _, time in ipairs { 0 / 0, math.huge, -1 } do
     t:equal(bob:send(packet(time)).reason, "future_time")

@@ -5,8 +5,10 @@ local function keys(with, decoder)
   return { decoder = decoder or SCHEMA, scripts = { { file = "speed_check.lua", with = with } } }
 end
 
-local LOOSE =
-  keys({ max_speed = 10, move = "Walk", teleport = "Place", position = "to" }, "loose_test.yaml")
+local LOOSE = keys(
+  { max_speed = 10, move = "Walk", teleport = "Place", position = "to" },
+  "fixtures/loose.yaml"
+)
 
 -- Each gives the reason for a refusal, or "pass".
 local last = 0
