@@ -39,7 +39,7 @@ RUN ldd /out/usr/local/bin/tollbridge | grep -o '/[^ ]*' | xargs cp --parents --
 
 FROM ${RUNTIME}
 COPY --from=build /out/ /
-# For captures, the file store and the rendezvous' key. A new volume that is mounted here takes on its owner.
+# For what the proxy writes: captures, the file store, logs and keys. A new volume that is mounted here takes on its owner.
 COPY --from=build --chown=65532:65532 /empty /var/lib/tollbridge
 WORKDIR /var/lib/tollbridge
 ENV STATE_DIRECTORY=/var/lib/tollbridge

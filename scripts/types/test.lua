@@ -60,7 +60,7 @@ local TestRoute = {}
 ---@field ip? string
 ---@field port? integer
 ---@field listen_port? integer
----@field transport? "ws"|"wt"|"udp"|"tcp"
+---@field transport? "ws"|"wt"|"rtc"|"udp"|"tcp"
 ---@field path? string
 ---@field query? table<string, string>
 ---@field headers? table<string, string>
