@@ -32,6 +32,7 @@ const TARGETS: &[Target] = &[
     decoder!("enet"),
     decoder!("gamespy"),
     decoder!("kcp"),
+    decoder!("minecraft"),
     decoder!("quake3"),
     decoder!("raknet"),
     decoder!("stun"),

@@ -51,7 +51,7 @@ use tokio::runtime::{Builder, LocalOptions};
 /// A command's result. The error is shown to the user.
 type CommandResult = Result<(), Box<dyn Error>>;
 
-/// A programmable proxy for game traffic: WebSocket, WebTransport, UDP and TCP, with Lua on every packet.
+/// A programmable proxy for game traffic: WebSocket, WebTransport, WebRTC, UDP and TCP, with Lua on every packet.
 #[derive(Parser)]
 #[command(name = "tollbridge", version)]
 pub struct Cli {

@@ -18,7 +18,7 @@ pub struct Entries {
     /// Names and single addresses are held as keyed hashes, so a million are one allocation. Nobody
     /// knows the key, and among a million entries a false match has a chance of 1 in 10¹³.
     hashes: HashTable<u64>,
-    ranges: AddressSet,
+    pub ranges: AddressSet,
     /// How many lines of the text had an entry.
     pub count: usize,
     pub skipped: SkippedLines,

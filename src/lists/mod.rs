@@ -14,6 +14,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::{fs, io};
 
+use ipnet::IpNet;
 use parking_lot::{Mutex, RwLock};
 
 use crate::config;
@@ -70,6 +71,11 @@ impl List {
 
     pub fn has_address(&self, ip: IpAddr) -> bool {
         self.entries.read().has_address(ip.to_canonical())
+    }
+
+    /// Whether one of the list's ranges has the whole network.
+    pub fn covers(&self, network: IpNet) -> bool {
+        self.entries.read().ranges.covers(network)
     }
 
     pub fn skipped(&self) -> SkippedLines {

@@ -36,6 +36,7 @@ pub struct RouteMetrics {
     dropped_messages: IntCounterVec,
     bans: IntCounter,
     withheld_ban_log: Throttle,
+    flood_log: Throttle,
     ignored_tag_log: Throttle,
     malformed_log: Throttle,
     traffic: Mutex<Vec<Arc<WorkerTraffic>>>,
@@ -122,6 +123,7 @@ impl RouteMetrics {
             move_log: Throttle::new(Rate::new(5.0, 50.0)),
             custom,
             withheld_ban_log: Throttle::for_warnings(),
+            flood_log: Throttle::for_warnings(),
             ignored_tag_log: Throttle::for_warnings(),
             malformed_log: Throttle::for_warnings(),
             traffic: Mutex::default(),
@@ -242,6 +244,19 @@ impl RouteMetrics {
             let port = (session.transport == Transport::Udp).then(|| session.client.port());
             let done = if port.is_some() { "banned one UDP port" } else { "closed a session" };
             warn!(route, session = session.id, %ip, port, suppressed, "{done} without banning its address: {why}");
+        }
+    }
+
+    /// Counts the datagrams of a flood that the kernel has dropped. Each is one refusal.
+    pub fn refused_by_kernel(&self, count: u32, reason: &Reason, now: Moment) {
+        let series = self.series(CountedEvent::Refused, reason);
+        series.counter.inc_by(count.into());
+        if let Some(suppressed) = self.flood_log.admit(now) {
+            let (route, reason) = (&*self.name, reason.label());
+            warn!(
+                route,
+                count, reason, suppressed, "the kernel is dropping a flood from refused clients"
+            );
         }
     }
 

@@ -1,4 +1,4 @@
-//! Keeps out a client that was banned or kicked.
+//! Keeps out a client that is banned, kicked or denied.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use super::{Pipeline, Programs, Rules};
 use crate::model::{Moment, Reason, SessionInfo, Tags, Transport};
 use crate::policy::PortBan;
 use crate::store::BanNote;
+use crate::transport::steering::{Block, BlockCause};
 
 const UNVERIFIED: &str = "nothing has proved that it is not forged; to ban whole addresses, give \
     the route a decoder that knows the game's handshake, or call `session:verify()` once the \
@@ -43,6 +44,26 @@ impl Rules {
             self.limiter.close_udp_client(client, &Reason::Banned);
         }
         self.metrics.ban_withheld(session, obstacle, now);
+    }
+
+    /// The sources around a UDP client that the kernel may drop, because all of them would be refused.
+    pub fn block_for(&self, client: SocketAddr, now: Moment) -> Option<Block> {
+        let ip = client.ip();
+        let (network, port, cause) = if !self.admits_address(ip) {
+            (self.client_filter.denied_network(ip), None, BlockCause::Denied)
+        } else if let Some(ban) = self.shared.store.ban_of(ip, now) {
+            (ban.network, None, BlockCause::Banned)
+        } else if self.shared.lockouts.is_banned(client, now) {
+            (ip.into(), Some(client.port()), BlockCause::Banned)
+        } else {
+            return None;
+        };
+        // A front end's datagrams are its clients', whatever its own address is.
+        match self.addresses.accept {
+            None => Some(Block { network, port, cause }),
+            Some(_) if self.addresses.trusts(ip) => None,
+            Some(_) => Some(Block { network: ip.into(), port, cause }),
+        }
     }
 
     /// Called before a UDP client is admitted. If it was kicked, and `datagram` begins the game's

@@ -49,7 +49,7 @@ pub struct Rules {
     allow: Allow,
     framing: Option<Framing>,
     clients: Clients,
-    client_filter: ClientFilter,
+    pub(super) client_filter: ClientFilter,
 }
 
 /// The settings that depend on a session's two transports.

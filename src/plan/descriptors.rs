@@ -35,11 +35,11 @@ impl Descriptors {
     pub fn share(
         open_files: u64,
         workers: usize,
-        ports: usize,
+        listening_sockets: usize,
         routes: &[Route],
         http_origins: usize,
     ) -> Self {
-        let (workers, ports) = (workers as u64, ports as u64);
+        let workers = workers as u64;
         let handshakes = (open_files / 8 / workers).clamp(1, MAX_HANDSHAKES);
         let downloads = (open_files / 16 / PER_DOWNLOAD).clamp(1, MAX_DOWNLOADS);
         let probes = (open_files / 64).clamp(1, MAX_PROBES);
@@ -49,7 +49,8 @@ impl Descriptors {
             + (http_origins * CONNECTIONS_PER_ORIGIN) as u64
             + probes
             + downloads * PER_DOWNLOAD
-            + workers * (PER_WORKER + ports + handshakes);
+            + listening_sockets as u64
+            + workers * (PER_WORKER + handshakes);
         Self {
             sessions: PoolSize::new(open_files.saturating_sub(fixed), routes.len()),
             handshakes: handshakes as usize,
@@ -68,7 +69,7 @@ mod tests {
     #[test]
     fn sessions_get_what_the_rest_leave() {
         let share = |open_files| {
-            let it = Descriptors::share(open_files, 2, 1, &[], 0);
+            let it = Descriptors::share(open_files, 2, 2, &[], 0);
             (it.sessions.most_sessions(Transport::Ws), it.handshakes, it.downloads)
         };
         assert_eq!(share(1 << 20), (521_655, 1024, 1024));

@@ -23,6 +23,7 @@ use crate::model::Moment;
 use crate::net::ListFile;
 use crate::pipeline::{Decoding, Programs, Rules, SharedState};
 use crate::script::{CommandError, LoadError, LuaProtocol, ScriptServices, Scripts};
+use crate::transport::bind;
 
 pub struct Plan {
     pub workers: usize,
@@ -65,8 +66,9 @@ impl Plan {
         let generation = shared.generations.fetch_add(1, Relaxed);
         let ports = Port::all_of(&config.routes);
         let (routes, http) = (&config.routes, Arc::new(config.http.clone()));
+        let sockets = ports.iter().map(|port| bind::group_size(port.transport, workers)).sum();
         let descriptors =
-            Descriptors::share(open_files, workers, ports.len(), routes, http.allow.len());
+            Descriptors::share(open_files, workers, sockets, routes, http.allow.len());
         let probes = Arc::new(Semaphore::new(descriptors.probes));
 
         let open = |file: &ListFile| {

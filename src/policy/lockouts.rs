@@ -83,6 +83,10 @@ impl Lockouts {
         }
     }
 
+    pub fn is_banned(&self, client: SocketAddr, now: Moment) -> bool {
+        self.0.lock().bans.get(&client).is_some_and(|ban| ban.ends > now)
+    }
+
     pub fn is_kicked(&self, route: &Arc<str>, client: SocketAddr) -> bool {
         self.0.lock().kicks.contains_key(&(route.clone(), client))
     }

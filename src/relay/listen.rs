@@ -21,7 +21,7 @@ use super::driver;
 use super::handshake::Handshake;
 use super::pages::Downloads;
 use super::route::{Route, Routes};
-use super::{PendingConnections, PendingSlot, clock, front, websocket};
+use super::{PendingConnections, PendingSlot, clock, front, udp_port, websocket};
 use crate::acme::challenge;
 use crate::metrics::contain_panic;
 use crate::model::{Reason, Throttle, Transport};
@@ -31,7 +31,7 @@ use crate::transport::ReadStatus;
 use crate::transport::bind::{BoundSocket, unmapped};
 use crate::transport::rtc::RtcListener;
 use crate::transport::tcp::TcpLink;
-use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpClient, UdpListener};
+use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpListener};
 
 /// One worker's hold on a port, which lasts across reloads.
 pub struct ListenerSlot {
@@ -106,10 +106,9 @@ pub fn serve(
             let mut listener = RtcListener::new(socket)?;
             receive_each(move |cx| listener.receive(cx)).boxed_local()
         }
-        BoundSocket::Datagram(socket) => {
-            let listener = UdpListener::new(socket)?;
-            slot.udp.get_or_init(|| listener.clone());
-            serve_udp(slot, listener).boxed_local()
+        BoundSocket::Datagram(socket) => udp_port::serve(slot, UdpListener::new(socket, None)?),
+        BoundSocket::Steered { strangers, players, steering } => {
+            udp_port::serve(slot, UdpListener::new(strangers, Some((players, steering)))?)
         }
         BoundSocket::Stream(socket) => {
             let on_accept = move |stream, peer, local| accept_stream(&slot, stream, peer, local);
@@ -188,39 +187,6 @@ async fn serve_tcp_client(handshake: Handshake, socket: TcpStream) {
     {
         let framing = session.pipeline().transports().framing;
         let link = TcpLink::new(stream, framing, session.largest_packet());
-        session.start(Box::new(link));
-    }
-}
-
-async fn serve_udp(slot: Rc<ListenerSlot>, listener: Rc<UdpListener>) {
-    let mut new_links = Vec::new();
-    let mut batch = |cx: &mut Context| {
-        let state = slot.state.borrow();
-        let (flow, route) = (listener.receive(cx, &**state, &mut new_links), state.first_route());
-        if let dropped @ 1.. = listener.take_overflow() {
-            route.reporter.overflowed(dropped, clock::now());
-        }
-        for link in new_links.drain(..) {
-            // Admission seldom waits, so a flood of refused clients costs no tasks.
-            let mut admission = Box::pin(serve_udp_client(state.clone(), link));
-            if contain_panic(|| admission.as_mut().now_or_never().is_none()) == Some(true) {
-                spawn_local(admission);
-            }
-        }
-        flow
-    };
-    let turn = |cx: &mut Context| {
-        let mut batches = (0..listener.batches_per_turn()).map(|_| batch(cx));
-        batches.find(|it| !matches!(it, Ok(ReadStatus::More))).unwrap_or(Ok(ReadStatus::More))
-    };
-    receive_each(turn).await;
-}
-
-async fn serve_udp_client(state: Rc<ListenerState>, link: UdpClient) {
-    let (route, listener) = (state.first_route(), &state.port.bindings[0].listener);
-    route.plan.rules.note_first_datagram(&route.programs, link.client(), &link.peek());
-    let client = ClientInfo::new(route, listener, link.client(), link.local());
-    if let Ok(session) = driver::admit(route, client, TargetRequest::AsRouted).await {
         session.start(Box::new(link));
     }
 }

@@ -22,8 +22,10 @@ mod room;
 mod route;
 mod servers;
 mod snapshot;
+mod steering_thread;
 #[cfg(test)]
 mod tests;
+mod udp_port;
 mod upstream_identity;
 mod websocket;
 mod webtransport;
@@ -46,7 +48,8 @@ pub(crate) use pending_connections::{PendingConnections, PendingSlot};
 pub(crate) use ports::{OpenPort, PortSockets};
 pub(crate) use snapshot::LoadedRoutes;
 use snapshot::Snapshot;
-use tracing::warn;
+use steering_thread::SteeringThread;
+use tracing::{error, warn};
 pub(crate) use worker::lua_thread;
 use worker::{PendingUpdate, Worker};
 
@@ -69,6 +72,7 @@ pub struct Relay {
     /// In the order of the snapshot's ports.
     open_ports: Vec<OpenPort>,
     snapshot: Arc<Snapshot>,
+    steering: Option<SteeringThread>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -97,20 +101,46 @@ impl Relay {
             shared: plan.shared.clone(),
             open_ports: Vec::new(),
             snapshot: Arc::default(),
+            steering: None,
         };
         refresh_host_info(&relay.shared);
         relay.replace_plan(plan, inherited)?;
         Ok(relay)
     }
 
-    pub fn open(&self) {
+    pub fn open(&mut self) {
         self.open_quic_ports();
         self.workers().resume();
+        self.start_steering();
     }
 
     /// Applies a plan on every worker, or on none.
     pub fn apply(&mut self, plan: &Plan) -> Result<(), StartError> {
-        self.replace_plan(plan, Vec::new()).map(|()| self.open_quic_ports())
+        self.replace_plan(plan, Vec::new())?;
+        self.open_quic_ports();
+        self.start_steering();
+        Ok(())
+    }
+
+    /// Steers the UDP ports by the current rules, until [`stop_steering`](Self::stop_steering).
+    pub(crate) fn start_steering(&mut self) {
+        self.stop_steering();
+        let ports = self.open_ports.iter().zip(self.ports());
+        let steered = ports.filter_map(|(open, port)| {
+            Some((open.steering.clone()?, self.snapshot.first_rules(port)))
+        });
+        let steered: Vec<_> = steered.collect();
+        if !steered.is_empty() {
+            let started = SteeringThread::start(steered);
+            self.steering = started
+                .inspect_err(|error| error!("cannot guard the UDP ports against floods: {error}"))
+                .ok();
+        }
+    }
+
+    /// A port has one program, so only one of the processes that have its sockets may write it.
+    pub(crate) fn stop_steering(&mut self) {
+        self.steering = None;
     }
 
     fn open_quic_ports(&self) {

@@ -13,6 +13,7 @@ use crate::model::Transport;
 use crate::plan::{Port, PortIdentity};
 use crate::sys;
 use crate::transport::bind::{self, BoundSocket};
+use crate::transport::steering::Steering;
 use crate::transport::wt::QuicPort;
 
 /// A port whose sockets the workers have.
@@ -23,9 +24,10 @@ pub struct OpenPort {
     pub address: SocketAddr,
     descriptors: Vec<RawFd>,
     pub quic: Option<Arc<QuicPort>>,
+    pub steering: Option<Arc<Steering>>,
 }
 
-/// A port with its sockets: one for each worker, or for WebTransport one for all.
+/// A port with the sockets of its [`bind::group`].
 pub struct PortSockets {
     pub identity: PortIdentity,
     pub address: SocketAddr,
@@ -87,12 +89,12 @@ impl PortSockets {
         let quic =
             (identity.kind == Transport::Wt).then(|| Arc::new(QuicPort::after(earlier.collect())));
         let descriptors = sockets.iter().map(AsRawFd::as_raw_fd).collect();
-        let parts = BoundSocket::share(
-            identity.kind,
-            sockets.into_iter().map(Socket::from).collect(),
-            quic.clone(),
-            workers,
-        );
-        (OpenPort { identity, address, descriptors, quic }, parts)
+        let mut group = sockets.into_iter().map(Socket::from).collect();
+        let steering = Steering::take_from(&mut group, workers).map(Arc::new);
+        let parts = match &steering {
+            Some(steering) => BoundSocket::share_steered(group, steering),
+            None => BoundSocket::share(identity.kind, group, quic.clone(), workers),
+        };
+        (OpenPort { identity, address, descriptors, quic, steering }, parts)
     }
 }

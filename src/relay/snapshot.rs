@@ -11,6 +11,7 @@ use super::listen::ListenerState;
 use super::route::{Route, Routes};
 use super::servers::Servers;
 use crate::capture::{CaptureDirError, Recorder};
+use crate::pipeline::Rules;
 use crate::plan::{self, Plan, Port};
 use crate::script::LoadError;
 
@@ -44,6 +45,11 @@ impl Snapshot {
         let routes = plan.routes.iter().enumerate().map(with_servers).collect();
         let first_reserved = plan.descriptors.first_reserved;
         Self { routes, ports, first_reserved, coalesce: plan.coalesce, hosts }
+    }
+
+    /// Those of the port's first route, which is the only one of a TCP or UDP port.
+    pub fn first_rules(&self, port: &Port) -> Arc<Rules> {
+        self.routes[port.bindings[0].route].0.rules.clone()
     }
 
     pub fn prepare_recorders(&self, previous: &Self) -> Result<(), CaptureDirError> {

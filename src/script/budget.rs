@@ -21,6 +21,15 @@ pub const TICK: u16 = 100;
 /// ends at this much CPU time for each step that it was given, many times what a step should take.
 const NANOS_PER_STEP: u64 = 200;
 
+thread_local! {
+    static SPENT: Cell<u64> = const { Cell::new(0) };
+}
+
+/// How many steps all scripts and Lua decoders have spent on this thread.
+pub fn steps_spent() -> u64 {
+    SPENT.get()
+}
+
 #[derive(Clone, Default)]
 pub struct StepBudget {
     given: Cell<u64>,
@@ -91,7 +100,8 @@ impl StepBudget {
     pub fn exhaust(&self, cause: BudgetError) -> mlua::Error {
         let first = self.exhausted.get().unwrap_or(cause);
         self.exhausted.set(Some(first));
-        self.left.set(0);
+        let left = self.left.replace(0);
+        SPENT.set(SPENT.get() + if first == BudgetError::Memory { 0 } else { left });
         mlua::Error::external(first)
     }
 
@@ -100,6 +110,7 @@ impl StepBudget {
             0 => return Err(self.exhaust(BudgetError::Steps(self.given.get()))),
             left => self.left.set(left),
         }
+        SPENT.set(SPENT.get() + steps as u64);
         Ok(())
     }
 

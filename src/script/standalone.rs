@@ -19,8 +19,9 @@ use crate::metrics::RouteMetrics;
 use crate::model::Moment;
 
 /// The globals that are removed, because they have no meaning without hooks.
-const WITHHELD: [&str; 9] =
-    ["params", "bans", "clock", "http", "limit", "lists", "metrics", "sessions", "store"];
+const WITHHELD: [&str; 10] = [
+    "params", "bans", "clock", "http", "limit", "lists", "metrics", "servers", "sessions", "store",
+];
 
 pub struct Standalone {
     pub globals: Table,

@@ -2,11 +2,13 @@
 
 use std::net::SocketAddr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Direction, PathStats, Reason, Transport};
 use crate::policy::Admitted;
 
 /// What has happened on a link, other than a packet's arrival.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LinkEvent {
     /// The server is at this address. It comes again if another address has to be tried.
     Resolved(Admitted),

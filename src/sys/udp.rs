@@ -1,17 +1,15 @@
 //! Batches of datagrams with the local address of each.
 
 use std::cell::RefCell;
-use std::io::{self, IoSlice};
+use std::io;
 use std::mem;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::ops::RangeInclusive;
 use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
 
 use arrayvec::ArrayVec;
 use libc::{c_int, in_pktinfo, in6_pktinfo, iovec, mmsghdr, msghdr};
-use socket2::{MsgHdr, SockAddr, SockAddrStorage, SockRef};
+use socket2::{SockAddr, SockAddrStorage};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -19,10 +17,6 @@ use super::{checked, get_option, set_option};
 
 /// The most datagrams in one call.
 pub const BATCH: usize = 32;
-/// A sniffer on this host sees a run as one datagram, so a game's usual packets are spared.
-const SHORTEST_RUN: usize = 4;
-/// What fits in an Ethernet frame, with either IP.
-const SEGMENT_SIZES: RangeInclusive<usize> = 1..=1452;
 
 pub struct Datagram<'a> {
     pub data: &'a [u8],
@@ -30,6 +24,19 @@ pub struct Datagram<'a> {
     pub peer: SocketAddr,
     /// Where it was sent to, on a socket that [`report_local_addresses`].
     pub local: Option<IpAddr>,
+}
+
+/// What one call of [`receive`] takes.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    /// At most [`BATCH`].
+    pub most: usize,
+    /// Otherwise broadcasts and multicasts are skipped, on a socket that [`report_local_addresses`].
+    pub broadcasts: bool,
+}
+
+impl Wanted {
+    pub const ALL: Self = Self { most: BATCH, broadcasts: true };
 }
 
 /// Room for the control messages of one datagram, aligned for their headers.
@@ -91,12 +98,16 @@ pub fn watch(socket: UdpSocket) -> io::Result<AsyncFd<UdpSocket>> {
     Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
 }
 
-/// Hands each waiting datagram to `each`, up to [`BATCH`] of them, and says how many there were.
-pub fn receive(socket: &UdpSocket, mut each: impl FnMut(Datagram)) -> io::Result<usize> {
+/// Hands a batch of waiting datagrams to `each`, and says how many were read.
+pub fn receive(
+    socket: &UdpSocket,
+    Wanted { most, broadcasts }: Wanted,
+    mut each: impl FnMut(Datagram),
+) -> io::Result<usize> {
     READER.with_borrow_mut(|Reader { headers, slots }| {
-        let (fd, first) = (socket.as_raw_fd(), headers.as_mut_ptr());
-        // SAFETY: there are `BATCH` headers, each offering no more room than its slot has.
-        let count = checked(unsafe { libc::recvmmsg(fd, first, BATCH as _, 0, ptr::null_mut()) })?;
+        let (fd, first) = (socket.as_raw_fd(), headers[..most].as_mut_ptr());
+        // SAFETY: there are `most` headers, each offering no more room than its slot has.
+        let count = checked(unsafe { libc::recvmmsg(fd, first, most as _, 0, ptr::null_mut()) })?;
         for (index, header) in headers[..count].iter_mut().enumerate() {
             // SAFETY: `index` is within the allocation, and nothing writes to it until the next
             // call, which the `RefCell` keeps out.
@@ -104,9 +115,10 @@ pub fn receive(socket: &UdpSocket, mut each: impl FnMut(Datagram)) -> io::Result
             // SAFETY: the storage is plain bytes, and the kernel wrote an address of that length.
             let peer = unsafe { SockAddr::new(ptr::read(&slot.peer), header.msg_hdr.msg_namelen) };
             // SAFETY: the kernel has just filled in this header's control messages.
-            let local = unsafe { local_address(&header.msg_hdr) };
+            let (local, is_broadcast) = unsafe { local_address(&header.msg_hdr) };
             offer_room(&mut header.msg_hdr);
-            if let Some(peer) = peer.as_socket().map(unmapped) {
+            if let Some(peer) = peer.as_socket().filter(|_| broadcasts || !is_broadcast) {
+                let peer = unmapped(peer);
                 each(Datagram { data: &slot.data[..header.msg_len as usize], peer, local });
             }
         }
@@ -136,62 +148,12 @@ pub fn send<'a>(
         return to.map_or_else(|| socket.send(data), |to| socket.send_to(data, to)).map(|_| 1);
     }
 
-    let datagrams: ArrayVec<_, BATCH> = std::iter::once(first).chain(datagrams).collect();
-    let is_alike = |(data, to): &&(&[u8], _)| (data.len(), *to) == (first.0.len(), first.1);
-    let run = &datagrams[..datagrams.iter().take_while(is_alike).count()];
-    if run.len() >= SHORTEST_RUN
-        && SEGMENT_SIZES.contains(&(preamble.len() + first.0.len()))
-        && can_segment(socket)
-    {
-        let sent = send_run(socket, from, preamble, run);
-        // These errors mean that the route's MTU or its device does not allow it.
-        let code = sent.as_ref().err().and_then(io::Error::raw_os_error);
-        if !matches!(code, Some(libc::EINVAL | libc::EIO | libc::EMSGSIZE)) {
-            return sent;
-        }
-    }
-    send_each(socket, from, preamble, &datagrams)
-}
-
-/// Datagrams of one size and for one address pass the kernel as one, and are cut apart at the end.
-fn send_run(
-    socket: &UdpSocket,
-    from: Option<IpAddr>,
-    preamble: &[u8],
-    run: &[(&[u8], Option<SocketAddr>)],
-) -> io::Result<usize> {
-    let (mut control, (data, to)) = (Control([0; _]), run[0]);
-    let size = (preamble.len() + data.len()) as u16;
-    let start = from.map_or(0, |from| write_local_address(&mut control, from));
-    let control_length = control.write(start, libc::SOL_UDP, libc::UDP_SEGMENT, size);
-    let parts = run.iter().flat_map(|&(data, _)| [preamble, data]).filter(|part| !part.is_empty());
-    let vectors: ArrayVec<_, { 2 * BATCH }> = parts.map(IoSlice::new).collect();
-    let (to, message) = (to.map(SockAddr::from), MsgHdr::new().with_buffers(&vectors));
-    let mut message = message.with_control(&control.0[..control_length]);
-    if let Some(to) = &to {
-        message = message.with_addr(to);
-    }
-    SockRef::from(socket).sendmsg(&message, 0).map(|_| run.len())
-}
-
-/// A kernel that does not know how would send the run as one long datagram.
-fn can_segment(socket: &UdpSocket) -> bool {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    *ANSWER.get_or_init(|| set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok())
-}
-
-fn send_each(
-    socket: &UdpSocket,
-    from: Option<IpAddr>,
-    preamble: &[u8],
-    datagrams: &[(&[u8], Option<SocketAddr>)],
-) -> io::Result<usize> {
     let mut control = Control([0; _]);
     let control_length = from.map_or(0, |from| write_local_address(&mut control, from));
     let vector =
         |data: &[u8]| iovec { iov_base: data.as_ptr().cast_mut().cast(), iov_len: data.len() };
     let mut parts = ArrayVec::<_, BATCH>::new();
-    for &(data, to) in datagrams {
+    for (data, to) in std::iter::once(first).chain(datagrams) {
         parts.push(([preamble, data].map(vector), to.map(SockAddr::from)));
     }
     let mut headers = ArrayVec::<_, BATCH>::new();
@@ -259,9 +221,22 @@ pub fn dropped_datagrams(socket: &UdpSocket) -> io::Result<u32> {
     Ok(counts[DROPS])
 }
 
+/// Has a classic BPF program choose each datagram's socket, by its index in the `SO_REUSEPORT` group
+/// that `socket` is in. It replaces the group's earlier program, and needs no privileges.
+pub fn steer(socket: &impl AsRawFd, program: &[libc::sock_filter]) -> io::Result<()> {
+    let len = program.len().try_into().map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    let (fd, name) = (socket.as_raw_fd(), libc::SO_ATTACH_REUSEPORT_CBPF);
+    let (value, size) = ((&raw const program).cast(), size_of_val(&program) as _);
+    // SAFETY: the kernel only copies the instructions, which outlive the call.
+    checked(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, name, value, size) }).map(drop)
+}
+
+/// Gives the address to answer from, and whether the datagram was a broadcast or a multicast.
+///
 /// # Safety
 /// `message` must hold control messages as the kernel wrote them.
-unsafe fn local_address(message: &msghdr) -> Option<IpAddr> {
+unsafe fn local_address(message: &msghdr) -> (Option<IpAddr>, bool) {
     let mut found = None;
     // SAFETY: the macros stay within `msg_controllen`, and each kind of message has its own type
     // of data. `Control` has room for both kinds, so neither is cut.
@@ -271,8 +246,9 @@ unsafe fn local_address(message: &msghdr) -> Option<IpAddr> {
             let data = libc::CMSG_DATA(next);
             match (header.cmsg_level, header.cmsg_type) {
                 (libc::IPPROTO_IP, libc::IP_PKTINFO) => {
-                    let address = data.cast::<in_pktinfo>().read_unaligned().ipi_spec_dst;
-                    return Some(address.s_addr.to_ne_bytes().into());
+                    let info = data.cast::<in_pktinfo>().read_unaligned();
+                    let (local, sent_to) = (info.ipi_spec_dst.s_addr, info.ipi_addr.s_addr);
+                    return (Some(local.to_ne_bytes().into()), local != sent_to);
                 }
                 (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
                     found =
@@ -283,7 +259,8 @@ unsafe fn local_address(message: &msghdr) -> Option<IpAddr> {
             next = libc::CMSG_NXTHDR(message, next);
         }
     }
-    found.filter(|address: &IpAddr| !address.is_multicast())
+    let is_multicast = found.is_some_and(|address: IpAddr| address.is_multicast());
+    (found.filter(|_| !is_multicast), is_multicast)
 }
 
 /// Writes the control message that picks a datagram's source address, and gives its length.
@@ -292,23 +269,22 @@ fn write_local_address(control: &mut Control, from: IpAddr) -> usize {
         IpAddr::V4(from) => {
             let ipi_spec_dst = libc::in_addr { s_addr: u32::from_ne_bytes(from.octets()) };
             let data = in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr: ipi_spec_dst };
-            control.write(0, libc::IPPROTO_IP, libc::IP_PKTINFO, data)
+            control.write(libc::IPPROTO_IP, libc::IP_PKTINFO, data)
         }
         IpAddr::V6(from) => {
             let ipi6_addr = libc::in6_addr { s6_addr: from.octets() };
             let data = in6_pktinfo { ipi6_addr, ipi6_ifindex: 0 };
-            control.write(0, libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, data)
+            control.write(libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, data)
         }
     }
 }
 
 impl Control {
-    /// Writes a message from `start`, where the one before it ends, and gives its own end.
-    fn write<T>(&mut self, start: usize, level: c_int, kind: c_int, data: T) -> usize {
+    /// Writes one message, and gives its length.
+    fn write<T>(&mut self, level: c_int, kind: c_int, data: T) -> usize {
         // SAFETY: it only does arithmetic.
-        let end = start + unsafe { libc::CMSG_SPACE(size_of::<T>() as _) } as usize;
-        let header = self.0[start..end].as_mut_ptr().cast::<libc::cmsghdr>();
-        assert!(header.is_aligned(), "messages are padded");
+        let end = unsafe { libc::CMSG_SPACE(size_of::<T>() as _) } as usize;
+        let header = self.0[..end].as_mut_ptr().cast::<libc::cmsghdr>();
         // SAFETY: the slice is aligned for the header, and has room for it, the data and padding.
         unsafe {
             ((*header).cmsg_level, (*header).cmsg_type) = (level, kind);

@@ -1,5 +1,5 @@
 //! Binds listening sockets. A port gets one `SO_REUSEPORT` socket for each worker, and the kernel
-//! spreads clients over them.
+//! spreads clients over them. A plain UDP port gets more, for its [`steering`].
 
 use std::io;
 use std::iter::once;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
 
+use super::steering::{self, Steering};
 use super::{tcp, wt};
 use crate::model::Transport;
 use crate::sys;
@@ -22,6 +23,7 @@ const UDP_BUFFER: usize = 4 << 20;
 pub enum BoundSocket {
     Stream(TcpListener),
     Datagram(UdpSocket),
+    Steered { strangers: UdpSocket, players: UdpSocket, steering: Arc<Steering> },
     Quic(wt::EndpointShard),
 }
 
@@ -32,8 +34,7 @@ pub enum Stack {
     Single,
 }
 
-/// Binds one socket for each worker, or for WebTransport one for all. Like [`tcp()`] and [`udp`], it
-/// also returns the bound address.
+/// Binds all of a port's sockets. Like [`tcp()`] and [`udp`], it also returns the bound address.
 pub fn group(
     transport: Transport,
     address: SocketAddr,
@@ -42,14 +43,36 @@ pub fn group(
 ) -> io::Result<(SocketAddr, Vec<Socket>)> {
     let kind = if transport.carrier() == Transport::Tcp { Type::STREAM } else { Type::DGRAM };
     let workers = if transport == Transport::Wt { 1 } else { workers };
+    let is_steered = transport == Transport::Udp;
     // The first socket sets `SO_REUSEPORT` only after it is bound. If it did so before, it could
     // share the port with a second proxy, and silently take half of that proxy's players.
-    let (address, first) = open(kind, address, stack, [false, workers > 1])?;
-    let others = (1..workers).map(|_| Ok(open(kind, address, stack, [true, true])?.1));
-    Ok((address, once(Ok(first)).chain(others).collect::<io::Result<_>>()?))
+    let (address, first) = open(kind, address, stack, [false, workers > 1 || is_steered])?;
+    let join = || open(kind, address, stack, [true, true]);
+    let others = (1..workers).map(|_| Ok(join()?.1));
+    let mut group = once(Ok(first)).chain(others).collect::<io::Result<_>>()?;
+    if is_steered {
+        steering::extend_group(&mut group, join)?;
+    }
+    Ok((address, group))
+}
+
+/// How many sockets a [`group`] has at most.
+pub fn group_size(transport: Transport, workers: usize) -> usize {
+    if transport == Transport::Udp { steering::Layout { workers }.sockets() } else { workers }
 }
 
 impl BoundSocket {
+    /// Gives each worker its two sockets of a [`group`] from which `steering` has taken its own.
+    pub fn share_steered(mut group: Vec<Socket>, steering: &Arc<Steering>) -> Vec<Self> {
+        let players = group.split_off(group.len() / 2);
+        let pair = |(strangers, players): (Socket, Socket)| Self::Steered {
+            strangers: strangers.into(),
+            players: players.into(),
+            steering: steering.clone(),
+        };
+        group.into_iter().zip(players).map(pair).collect()
+    }
+
     /// Gives each worker its part of a [`group`]. A WebTransport port has `quic`.
     pub fn share(
         transport: Transport,
@@ -123,10 +146,12 @@ mod tests {
 
     #[test]
     fn a_group_shares_its_port_with_no_other() {
-        for transport in [Transport::Udp, Transport::Tcp, Transport::Wt] {
+        for (transport, size) in
+            [Transport::Udp, Transport::Tcp, Transport::Wt].into_iter().zip([8, 3, 1])
+        {
             let any_port = "127.0.0.1:0".parse().unwrap();
             let (address, sockets) = group(transport, any_port, Stack::Dual, 3).unwrap();
-            assert_eq!(sockets.len(), if transport == Transport::Wt { 1 } else { 3 });
+            assert_eq!(sockets.len(), size);
             let second = group(transport, address, Stack::Dual, 3).map(drop);
             assert_eq!(second.unwrap_err().kind(), io::ErrorKind::AddrInUse);
         }

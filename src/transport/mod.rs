@@ -18,6 +18,7 @@ pub(crate) mod reverse_tunnel;
 pub mod rtc;
 pub(crate) mod saved;
 pub(crate) mod source_ports;
+pub(crate) mod steering;
 mod stream;
 pub(crate) mod tcp;
 mod tcp_close;
@@ -88,6 +89,9 @@ pub trait Link {
     /// Connects the UDP socket to the link's one server, which saves a route look-up for each
     /// datagram. Does nothing if another sender has been seen, so that its packets stay visible.
     fn connect_to_server(&mut self) {}
+
+    /// Says whether the client is a player in good standing, if the link shares its socket with others.
+    fn set_player(&mut self, _is_player: bool) {}
 
     /// Registers the socket with the calling worker's runtime, in place of the one that accepted
     /// it.

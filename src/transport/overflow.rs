@@ -29,6 +29,11 @@ impl OverflowCounter {
         self.batch += OVERHEAD + size;
     }
 
+    /// For a batch that was cut short, and so does not show how full the buffer is.
+    pub fn note_backlog(&mut self) {
+        self.batch += BURST;
+    }
+
     /// Call this after each batch. Returns whether the batch was a burst.
     pub fn end_batch(&mut self, socket: &UdpSocket) -> bool {
         let is_burst = std::mem::take(&mut self.batch) >= BURST;

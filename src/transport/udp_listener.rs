@@ -1,4 +1,4 @@
-//! One UDP socket that many clients share, each of which becomes a link.
+//! A worker's share of a UDP port, whose clients each become a link.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -7,6 +7,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -18,20 +19,35 @@ use super::inbox::{self, PacketInbox};
 use super::overflow::OverflowCounter;
 use super::proxy_header;
 use super::saved::SavedLink;
+use super::steering::Steering;
 use super::udp::{Datagram, Datagrams};
 use super::{Arrival, Link, LinkError, Queue, ReadResult, ReadStatus};
 use crate::model::{Packet, Reason};
-use crate::sys;
+use crate::sys::{self, Wanted};
 
 pub struct UdpListener {
-    socket: Datagrams,
+    /// Unless the port is steered, it gets every client's datagrams. All replies leave from it.
+    strangers: SharedSocket,
+    players: Option<(SharedSocket, Arc<Steering>)>,
     address: SocketAddr,
     clients: RefCell<HashMap<ClientKey, Rc<RefCell<PacketInbox>>>>,
     flows: RefCell<FlowTable>,
-    overflow: RefCell<OverflowCounter>,
     /// These are delivered before the socket is read again.
     held: RefCell<VecDeque<HeldDatagram>>,
     reader: OnceCell<Waker>,
+}
+
+struct SharedSocket {
+    socket: Datagrams,
+    overflow: RefCell<OverflowCounter>,
+}
+
+/// Which of a listener's sockets to read.
+#[derive(Clone, Copy)]
+pub enum Senders {
+    /// Up to this many datagrams.
+    Strangers(usize),
+    Players,
 }
 
 /// A datagram that came during an upgrade, and has been taken from the socket so that its buffer
@@ -74,20 +90,45 @@ pub enum HeaderMode {
     },
 }
 
+impl SharedSocket {
+    fn new(socket: UdpSocket) -> io::Result<Self> {
+        let overflow = OverflowCounter::from_now(&socket).into();
+        Ok(Self { socket: Datagrams::new(socket)?, overflow })
+    }
+
+    fn receive(
+        &self,
+        cx: &mut Context,
+        wanted: Wanted,
+        mut each: impl FnMut(Datagram),
+    ) -> io::Result<ReadStatus> {
+        let mut overflow = self.overflow.borrow_mut();
+        let status = self.socket.receive_only(cx, wanted, |datagram| {
+            overflow.note_datagram(datagram.data.len());
+            each(datagram);
+        });
+        if wanted.most < sys::BATCH && matches!(status, Ok(ReadStatus::More)) {
+            overflow.note_backlog();
+        }
+        overflow.end_batch(self.socket.socket());
+        status
+    }
+}
+
 impl UdpListener {
-    pub fn new(socket: UdpSocket) -> io::Result<Rc<Self>> {
-        let address = socket.local_addr()?;
-        let ((clients, flows, held, reader), overflow) =
-            (Default::default(), OverflowCounter::from_now(&socket).into());
-        Ok(Rc::new(Self {
-            socket: Datagrams::new(socket)?,
-            address,
-            clients,
-            flows,
-            overflow,
-            held,
-            reader,
-        }))
+    pub fn new(
+        socket: UdpSocket,
+        players: Option<(UdpSocket, Arc<Steering>)>,
+    ) -> io::Result<Rc<Self>> {
+        let (address, strangers) = (socket.local_addr()?, SharedSocket::new(socket)?);
+        let players =
+            players.map(|(socket, steering)| SharedSocket::new(socket).map(|it| (it, steering)));
+        let (players, (clients, flows, held, reader)) = (players.transpose()?, Default::default());
+        Ok(Rc::new(Self { strangers, players, address, clients, flows, held, reader }))
+    }
+
+    fn steering(&self) -> Option<&Steering> {
+        self.players.as_ref().map(|(_, steering)| &**steering)
     }
 
     pub fn save_flows(&self) -> Vec<(FlowKey, SocketAddr)> {
@@ -115,7 +156,7 @@ impl UdpListener {
             flows.link(key.0, client);
         }
         unread.iter().for_each(|packet| inbox.borrow_mut().push(&packet.data));
-        Some(UdpClient { listener: self.clone(), key, inbox, reply_header })
+        Some(UdpClient { listener: self.clone(), key, inbox, reply_header, is_player: false })
     }
 
     /// How many batches the listener should read in one turn. Each of a busy worker's sessions gets
@@ -129,14 +170,14 @@ impl UdpListener {
     pub fn receive(
         self: &Rc<Self>,
         cx: &mut Context,
+        from: Senders,
         policy: &impl ProxyHeaderPolicy,
         new_clients: &mut Vec<UdpClient>,
     ) -> io::Result<ReadStatus> {
         self.reader.get_or_init(|| cx.waker().clone());
         let mut clients = self.clients.borrow_mut();
-        let mut overflow = self.overflow.borrow_mut();
         let mut deliver = |Datagram { data, peer, local }: Datagram| {
-            overflow.note_datagram(data.len());
+            let local = local.filter(|_| self.address.ip().is_unspecified());
             let headers = policy.headers_from(peer);
             let simple =
                 (headers == HeaderMode::Always).then(|| proxy_header::simple_of_datagram(data));
@@ -157,6 +198,7 @@ impl UdpListener {
                         key,
                         inbox: inbox.clone(),
                         reply_header,
+                        is_player: false,
                     });
                     inbox
                 }
@@ -165,7 +207,16 @@ impl UdpListener {
         };
         let mut held = self.held.borrow_mut();
         if held.is_empty() {
-            return self.socket.receive(cx, deliver);
+            return match (from, &self.players) {
+                (Senders::Strangers(most), _) => {
+                    self.strangers.receive(cx, Wanted { most, ..Wanted::ALL }, deliver)
+                }
+                // The strangers' socket has its own copy of each broadcast.
+                (Senders::Players, Some((players, _))) => {
+                    players.receive(cx, Wanted { broadcasts: false, ..Wanted::ALL }, deliver)
+                }
+                (Senders::Players, None) => Ok(ReadStatus::Waiting),
+            };
         }
         let batch = ..held.len().min(sys::BATCH);
         held.drain(batch).for_each(|HeldDatagram { data, peer, local }| {
@@ -177,11 +228,10 @@ impl UdpListener {
         Ok(ReadStatus::More)
     }
 
-    /// Returns how many more datagrams the kernel had no room for. Call it after each batch.
+    /// Returns how many more datagrams the kernel had no room for.
     pub fn take_overflow(&self) -> u32 {
-        let mut overflow = self.overflow.borrow_mut();
-        overflow.end_batch(self.socket.socket());
-        overflow.take(u32::MAX)
+        let sockets = self.players.iter().map(|(socket, _)| socket).chain([&self.strangers]);
+        sockets.map(|it| it.overflow.borrow_mut().take(u32::MAX / 2)).sum()
     }
 
     /// Returns a datagram's client, and its payload without any PROXY header.
@@ -220,11 +270,18 @@ pub struct UdpClient {
     inbox: Rc<RefCell<PacketInbox>>,
     /// The header that the front end needs on each reply, if any.
     reply_header: Box<[u8]>,
+    is_player: bool,
 }
 
 impl UdpClient {
     pub fn client(&self) -> SocketAddr {
         self.key.1
+    }
+
+    /// Has the kernel drop the peer's datagrams, if they turn out to be a flood.
+    pub fn note_barred(&self) {
+        let ((peer, _), client) = self.key;
+        self.listener.steering().filter(|_| peer == client).inspect(|it| it.note_refusal(peer));
     }
 
     /// The oldest datagram that waits to be read.
@@ -245,8 +302,18 @@ impl Link for UdpClient {
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         let ((peer, local), _) = self.key;
-        let (socket, header) = (&self.listener.socket, &self.reply_header);
+        let (socket, header) = (&self.listener.strangers.socket, &self.reply_header);
         Poll::Ready(socket.send(usize::MAX, queue, header, |_| Ok(local), |_| Some(peer)))
+    }
+
+    fn set_player(&mut self, is_player: bool) {
+        let (((peer, _), _), was_player) =
+            (self.key, std::mem::replace(&mut self.is_player, is_player));
+        match (self.listener.steering(), was_player, is_player) {
+            (Some(steering), false, true) => steering.add_player(peer),
+            (Some(steering), true, false) => steering.remove_player(peer),
+            _ => {}
+        }
     }
 
     fn save<'a>(&'a self, _: &mut Vec<BorrowedFd<'a>>) -> Option<SavedLink> {
@@ -258,6 +325,7 @@ impl Link for UdpClient {
 
 impl Drop for UdpClient {
     fn drop(&mut self) {
+        self.set_player(false);
         self.listener.clients.borrow_mut().remove(&self.key);
         let (path, client) = self.key;
         self.listener.flows.borrow_mut().unlink(path, client, Instant::now());

@@ -11,7 +11,7 @@ use tokio::io::unix::AsyncFd;
 use super::identity::NoSourceError;
 use super::{LinkError, Queue, ReadStatus, upstream_error_reason};
 use crate::model::{Packet, Reason};
-use crate::sys::{self, Datagram};
+use crate::sys::{self, Datagram, Wanted};
 
 /// The most ICMP errors that a link takes at a time, and that wait to be reported.
 pub(super) const BOUNCES: usize = 256;
@@ -26,11 +26,20 @@ impl Datagrams {
     }
 
     pub fn receive(&self, cx: &mut Context, each: impl FnMut(Datagram)) -> io::Result<ReadStatus> {
+        self.receive_only(cx, Wanted::ALL, each)
+    }
+
+    pub(super) fn receive_only(
+        &self,
+        cx: &mut Context,
+        wanted: Wanted,
+        each: impl FnMut(Datagram),
+    ) -> io::Result<ReadStatus> {
         let Poll::Ready(mut ready) = self.0.poll_read_ready(cx)? else {
             return Ok(ReadStatus::Waiting);
         };
-        match sys::receive(self.0.get_ref(), each) {
-            Ok(sys::BATCH) => return Ok(ReadStatus::More),
+        match sys::receive(self.0.get_ref(), wanted, each) {
+            Ok(count) if count == wanted.most => return Ok(ReadStatus::More),
             Err(error) if is_path_mtu(&error) => return Ok(ReadStatus::More),
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             // A short batch means that the socket is empty, so no further call is needed to get
@@ -142,7 +151,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn runs_of_one_size_arrive_as_the_datagrams_that_they_were() {
+    async fn a_queue_arrives_as_the_datagrams_that_it_held() {
         let runs = [(100, 40), (101, 3), (0, 5), (1452, 32), (1453, 4), (1, 4)];
         for (ip, preamble) in [("127.0.0.1", ""), ("127.0.0.1", "header"), ("::1", "")] {
             let ip: IpAddr = ip.parse().unwrap();

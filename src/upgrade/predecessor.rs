@@ -92,7 +92,7 @@ impl Predecessor {
     pub fn take_over(
         &self,
         plan: &Plan,
-        relay: &Relay,
+        relay: &mut Relay,
         has_same_fleet: bool,
     ) -> io::Result<LateArrivals> {
         let state = StateReceiver {

@@ -95,15 +95,15 @@ fn transfer(
     timeout: Duration,
 ) -> io::Result<Successor> {
     let Bequest { offer, sockets, ports, routes, workers, .. } = bequest;
-    let (channel, mut quic_ports, mut udp_sockets) = (&state.channel, Vec::new(), Vec::new());
+    let (channel, mut quic_ports, mut udp_ports) = (&state.channel, Vec::new(), Vec::new());
     channel.set_timeout(Some(timeout))?;
     channel.send(&Message::Offer(offer), &Vec::from_iter(sockets.iter().map(AsFd::as_fd)))?;
     for (PortSockets { identity, address, sockets, .. }, quic) in ports {
         let is_udp = identity.kind == Transport::Udp;
         state.send(Message::Port(identity, address))?;
-        for (worker, socket) in sockets.into_iter().enumerate() {
-            channel.send(&Message::Socket(None), &[socket.as_fd()])?;
-            udp_sockets.extend(is_udp.then(|| (worker, address, socket.into())));
+        sockets.iter().try_for_each(|it| channel.send(&Message::Socket(None), &[it.as_fd()]))?;
+        if is_udp {
+            udp_ports.push((address, sockets.into_iter().map(Into::into).collect()));
         }
         if let Some(quic) = quic {
             let (ways, forwarded) = quic.offer()?;
@@ -124,7 +124,7 @@ fn transfer(
     let (handover, paused_at) = (start_handover(state), Instant::now());
     state.shared.store.seal();
     workers.pause(&handover);
-    let holder = DatagramHolder::start(udp_sockets);
+    let holder = DatagramHolder::start(udp_ports, workers.count());
     let moved = move_sessions(state, &handover);
     let held: Vec<_> = holder.map(DatagramHolder::finish).unwrap_or_default();
     let held: Vec<_> = held.into_iter().map(|(worker, it)| Message::Transfer(worker, it)).collect();

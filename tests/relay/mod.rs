@@ -10,6 +10,7 @@ mod descriptors;
 mod destinations;
 mod downloads;
 mod failover;
+mod floods;
 mod frames;
 mod framing;
 mod limits;

@@ -28,10 +28,16 @@ pub struct AddressSet {
 impl<T: Copy + Ord> IntervalSet<T> {
     #[inline]
     pub fn contains(&self, number: T) -> bool {
-        let start = BLOCK * self.index.partition_point(|&first| first <= number);
-        let block = &self.ranges[start..self.ranges.len().min(start + BLOCK)];
-        let started = block.partition_point(|&(first, _)| first <= number);
-        block[..started].last().is_some_and(|&(_, last)| number <= last)
+        self.reaches(number, number)
+    }
+
+    /// Whether a range starts at or before `start`, and ends at or after `end`.
+    #[inline]
+    fn reaches(&self, start: T, end: T) -> bool {
+        let offset = BLOCK * self.index.partition_point(|&first| first <= start);
+        let block = &self.ranges[offset..self.ranges.len().min(offset + BLOCK)];
+        let started = block.partition_point(|&(first, _)| first <= start);
+        block[..started].last().is_some_and(|&(_, last)| end <= last)
     }
 
     fn union(&self, other: &Self) -> Self {
@@ -59,9 +65,24 @@ impl<T: Copy + Ord> FromIterator<RangeInclusive<T>> for IntervalSet<T> {
 impl AddressSet {
     #[inline]
     pub fn contains(&self, ip: IpAddr) -> bool {
-        match ip {
-            IpAddr::V4(ip) => self.ipv4.contains(ip.to_bits()),
-            IpAddr::V6(ip) => self.ipv6.contains(ip.to_bits()),
+        self.reaches(ip, ip)
+    }
+
+    /// Whether one of its ranges has the whole network.
+    pub fn covers(&self, network: IpNet) -> bool {
+        self.reaches(network.network(), network.broadcast())
+    }
+
+    pub fn overlaps(&self, network: IpNet) -> bool {
+        self.reaches(network.broadcast(), network.network())
+    }
+
+    #[inline]
+    fn reaches(&self, start: IpAddr, end: IpAddr) -> bool {
+        match (start, end) {
+            (IpAddr::V4(start), IpAddr::V4(end)) => self.ipv4.reaches(start.into(), end.into()),
+            (IpAddr::V6(start), IpAddr::V6(end)) => self.ipv6.reaches(start.into(), end.into()),
+            _ => false,
         }
     }
 
@@ -119,6 +140,28 @@ mod tests {
             for number in 0..4 * count + 4 {
                 assert_eq!(set.contains(number), number < 4 * count && matches!(number % 4, 1 | 2));
             }
+        }
+    }
+
+    #[test]
+    fn a_network_is_covered_overlapped_or_apart() {
+        let set: AddressSet =
+            ["10.0.0.0/8", "192.0.2.7/32"].iter().map(|it| it.parse().unwrap()).collect();
+        for (network, covers, overlaps) in [
+            ("10.0.0.0/8", true, true),
+            ("10.255.0.0/16", true, true),
+            ("10.0.0.0/7", false, true),
+            ("192.0.2.0/24", false, true),
+            ("192.0.2.8/29", false, false),
+            ("8.0.0.0/7", false, false),
+            ("::/0", false, false),
+        ] {
+            let network = network.parse().unwrap();
+            assert_eq!(
+                (set.covers(network), set.overlaps(network)),
+                (covers, overlaps),
+                "{network}"
+            );
         }
     }
 

@@ -48,7 +48,7 @@ impl Packet {
 }
 
 /// The result of reading from a peer.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Arrival {
     Packet(Packet),
     /// A packet that the link had to skip.

@@ -86,7 +86,7 @@ impl Proxy {
             start_admin(config.admin, admin_socket, &plan, &control)?
         };
         let fleet = join_fleet(&config, &shared)?;
-        let relay = Relay::start(&plan, ports)?;
+        let mut relay = Relay::start(&plan, ports)?;
         let mut rendezvous =
             if taken.rendezvous { None } else { open_rendezvous(&config, None, &shared, &relay)? };
         let (monitor, lists) =
@@ -96,7 +96,7 @@ impl Proxy {
         access_log.follow(config.access_log.as_ref(), log, predecessor.is_some());
 
         let arrivals = predecessor
-            .map(|it| it.take_over(&plan, &relay, taken.store && fleet.is_some()))
+            .map(|it| it.take_over(&plan, &mut relay, taken.store && fleet.is_some()))
             .transpose()?;
         relay.open();
         if let (Some(Storage::Folder(folder)), true) = (&config.store, taken.store) {

@@ -85,6 +85,7 @@ impl Proxy {
                 .map(|(supervisor, lifeline)| (Some(supervisor), lifeline))
                 .map_err(describe)?,
         };
+        self.relay.stop_steering();
         let outcome = match self.bequest(&lifeline).map_err(describe) {
             Ok(bequest) => blocking(move || upgrade::hand_over(bequest, limit)).await,
             Err(why) => Err(why),
@@ -92,6 +93,7 @@ impl Proxy {
         match outcome {
             Ok(successor) => Ok(HandedOver { successor, lifeline, supervisor }),
             Err(why) => {
+                self.relay.start_steering();
                 self.lifeline = supervisor.is_none().then_some(lifeline);
                 Err(why)
             }

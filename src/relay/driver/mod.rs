@@ -4,13 +4,13 @@
 //! its two links and its timer, and then does what the session asks.
 
 mod admission;
+mod input;
 mod mail;
 mod reporter;
 mod server_watch;
 mod transfer;
 mod upstream;
 
-use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 pub use admission::{admit, report_refusal};
+use input::{BATCH, Pause};
 use reporter::Reporter;
 pub use reporter::SAMPLE_INTERVAL;
 use tokio::task::coop::unconstrained;
@@ -38,14 +39,9 @@ use crate::pipeline::{Pipeline, Target};
 use crate::registry::{Command, Mailbox, Message};
 use crate::session::{CLIENT, Event, LinkEvent, SERVER, Session, Written};
 use crate::transport::upstream_request::UpstreamResponse;
-use crate::transport::{Arrival, CloseFrame, Link, LinkError, ReadStatus, prefix};
+use crate::transport::{CloseFrame, Link, LinkError, prefix};
 
 type LiveSession = Session<Reporter>;
-
-thread_local! {
-    /// It is empty between uses, so a worker's sessions can share it.
-    static BATCH: RefCell<Vec<Arrival>> = const { RefCell::new(Vec::new()) };
-}
 
 pub struct Driver {
     session: LiveSession,
@@ -59,6 +55,8 @@ pub struct Driver {
     resume: Option<Box<ResumeState>>,
     /// What a WebSocket peer said as it left, for a WebSocket on the other side.
     peer_close_frame: Option<Box<CloseFrame>>,
+    /// Only after its scripts have run long.
+    pause: Option<Box<Pause>>,
     /// Only during an upgrade.
     moving: Option<Box<Move>>,
 }
@@ -85,6 +83,7 @@ impl Driver {
             listener,
             resume: None,
             peer_close_frame: None,
+            pause: None,
             moving: None,
         })
     }
@@ -150,6 +149,7 @@ impl Driver {
     /// Runs a session that has its links. Unless it `is_new`, it is from an earlier process.
     pub fn spawn(mut self: Box<Self>, mut is_new: bool, now: Moment) {
         self.mailbox.change_task();
+        self.update_standing(now);
         if Departure::current().is_some() {
             self.mailbox.send(Message::HandOver(None));
         }
@@ -196,7 +196,7 @@ impl Driver {
         }
         // Both sides are read before either is written, since a script may answer a packet's
         // sender. They are read before the timers too, or a stall would look like silence.
-        let was_read = Direction::BOTH.map(|side| self.receive(side, cx, now));
+        let was_read = self.receive(cx, now);
         if now >= self.session.poll_timeout() {
             self.session.handle_timeout(now);
         }
@@ -209,57 +209,6 @@ impl Driver {
         if is_unread(CLIENT) || is_unread(SERVER) {
             cx.waker().wake_by_ref();
         }
-    }
-
-    /// Says whether the session wanted this side read.
-    fn receive(&mut self, side: Direction, cx: &mut Context, now: Moment) -> bool {
-        if !self.session.wants_read(side) {
-            return false;
-        }
-        let status = BATCH.with_borrow_mut(|batch| {
-            let status = self.link(side)?.receive(cx, batch);
-            match side {
-                _ if batch.is_empty() => {}
-                CLIENT => batch.drain(..).for_each(|it| self.receive_from_client(it, now)),
-                SERVER => self.upstream.receive(&mut self.session, batch, now),
-            }
-            Some(status)
-        });
-        if let Some(error) = self.link(side).and_then(|link| link.take_frame_error()) {
-            let pipeline = self.pipeline();
-            pipeline.rules().metrics.broken_frame(pipeline.info(), side, error, now);
-        }
-        let event = match status {
-            None | Some(Ok(ReadStatus::Waiting)) => return true,
-            Some(Ok(ReadStatus::More)) => None,
-            Some(Ok(ReadStatus::Moved(transport))) => {
-                Some(LinkEvent::Moved(transport, self.link(side).and_then(|it| it.figures())))
-            }
-            Some(Ok(ReadStatus::HalfClosed)) => Some(LinkEvent::HalfClosed),
-            Some(Ok(ReadStatus::Closed(frame))) => {
-                self.peer_close_frame = frame.map(Box::new);
-                Some(LinkEvent::Closed)
-            }
-            Some(Err(LinkError::Broken)) => Some(LinkEvent::Broken),
-            Some(Err(LinkError::Violation(reason))) => Some(LinkEvent::Violation(reason)),
-            Some(Err(LinkError::Bounced(reason, server))) => {
-                self.upstream.bounced(&self.session, &reason, server, &mut self.client, now);
-                None
-            }
-        };
-        event.into_iter().for_each(|event| self.session.handle_link(side, event, now));
-        cx.waker().wake_by_ref();
-        true
-    }
-
-    fn receive_from_client(&mut self, mut arrival: Arrival, now: Moment) {
-        if let Arrival::Packet(packet) = &mut arrival
-            && self.pipeline().is_prefixed()
-            && !self.pipeline().is_port_message(CLIENT, packet)
-        {
-            prefix::strip(packet);
-        }
-        self.session.handle_arrival(CLIENT, arrival, now);
     }
 
     fn send(&mut self, side: Direction, cx: &mut Context, now: Moment) {
@@ -301,9 +250,10 @@ impl Driver {
                 Event::HalfClose(side) => {
                     self.link(side).into_iter().for_each(|it| it.half_close())
                 }
-                Event::AwaitResume => self.client = None,
+                Event::AwaitResume => self.drop_client_link(),
                 Event::Closing => {
                     self.resume = None;
+                    self.end_pause(now);
                     self.upstream.note_closing(&self.session, now);
                 }
             }
@@ -313,6 +263,8 @@ impl Driver {
 
     fn set_timer(&mut self, mut timer: Pin<&mut Sleep>, cx: &mut Context, now: Moment) {
         let due = self.session.poll_timeout().min(self.session.observer().report_by());
+        let pause_ends = self.pause.as_ref().map(|it| it.until).filter(|&until| until > now);
+        let due = due.min(pause_ends.unwrap_or(Moment::NEVER));
         if due < self.wake_at || self.wake_at <= now {
             self.wake_at = due;
             timer.as_mut().reset(clock::instant(due));
@@ -344,6 +296,13 @@ impl Driver {
         self.upstream.watch.publish();
         let (reporter, pipeline) = self.session.observer_mut();
         reporter.sample(pipeline, now);
+        self.update_standing(now);
+    }
+
+    /// A player who floods is treated as a stranger, so that they cannot fill the other players' buffer.
+    fn update_standing(&mut self, now: Moment) {
+        let is_player = self.pipeline().is_player() && !self.session.observer().is_flooding(now);
+        self.client.iter_mut().for_each(|link| link.set_player(is_player));
     }
 
     fn link(&mut self, side: Direction) -> Option<&mut Box<dyn Link>> {

@@ -17,11 +17,13 @@ use crate::model::{Direction, Framing, Moment, Packet, PacketEvent, Reason, Tran
 use crate::pipeline::{Evaluation, Pipeline, Refusal, Target};
 use crate::registry::{Registration, SavedRecord, SessionFacts};
 use crate::relay::route::Route;
-use crate::session::Observer;
+use crate::session::{CLIENT, Observer};
 
 pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a sample that is due waits for a packet to wake the session, before a timer does.
 const SAMPLE_SLACK: Duration = Duration::from_millis(200);
+/// How long a client counts as flooding after it has gone over a limit on rate or size.
+const FLOOD_MEMORY: Duration = Duration::from_secs(5);
 
 thread_local! {
     static FRAMED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -39,6 +41,7 @@ pub struct Reporter {
     sample_at: Moment,
     /// By sender.
     last_packets: [Moment; 2],
+    floods_until: Moment,
     /// The client or a script chooses the server, and the log has yet to name it.
     owes_server_line: bool,
 }
@@ -97,6 +100,7 @@ impl Reporter {
             player: None,
             sample_at: now,
             last_packets: [Moment::NEVER; 2],
+            floods_until: Moment::START,
             owes_server_line: false,
         }
     }
@@ -116,6 +120,10 @@ impl Reporter {
     pub fn reload(&mut self, route: &Rc<Route>, pipeline: &Pipeline) {
         self.route = route.clone();
         self.describe_again(pipeline);
+    }
+
+    pub fn is_flooding(&self, now: Moment) -> bool {
+        now < self.floods_until
     }
 
     pub fn is_sample_due(&self, now: Moment) -> bool {
@@ -265,6 +273,12 @@ impl Observer for Reporter {
     ) {
         self.route.reporter.dropped(pipeline.info(), from, server, reason, now);
         self.registration.note_drop(from, reason);
+        use Reason::{ByteRate, IpPacketRate, Oversized, PacketRate, QueueFull};
+        if from == CLIENT
+            && matches!(reason, PacketRate | ByteRate | IpPacketRate | Oversized | QueueFull)
+        {
+            self.floods_until = now + FLOOD_MEMORY;
+        }
     }
 
     fn answered(&mut self, from: Direction, reason: &Reason) {

@@ -15,6 +15,7 @@ use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::Driver;
+use super::input::Pause;
 use super::reporter::{Reporter, SavedReporter};
 use super::upstream::{SavedUpstream, Upstream};
 use crate::model::Reason;
@@ -43,6 +44,8 @@ pub struct SavedDriver {
     links: [Option<SavedLink>; 2],
     /// The key, and the number of the client's latest connection.
     resume: Option<(Key, u32)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pause: Option<Box<Pause>>,
 }
 
 pub enum Move {
@@ -115,6 +118,7 @@ impl Driver {
             upstream: self.upstream.save(),
             links,
             resume: self.resume.as_ref().map(|it| (it.entry.key(), it.serial)),
+            pause: self.pause.clone(),
         };
         departure.send(Transfer::Session(Box::new(saved)), &sockets.concat())?;
         Ok(bridges.map(|bridge| bridge.map(|(ours, _)| ours)))
@@ -179,6 +183,7 @@ impl Driver {
             upstream,
             links: [client, server],
             resume,
+            pause,
         } = saved;
         let (now, rules) = (clock::now(), route.plan.rules.clone());
         let listener = route.servers.listener_like(&listener).ok_or(Reason::RouteChanged)?.clone();
@@ -207,7 +212,7 @@ impl Driver {
             Self::of(Session::restore(pipeline, reporter, session, now), upstream, listener);
         driver.resume =
             resume.map(|(key, serial)| ResumeState::register(key, serial, &driver.mailbox));
-        driver.client = client;
+        (driver.client, driver.pause) = (client, pause);
         Ok(driver)
     }
 }

@@ -292,10 +292,15 @@ impl Upstream {
     }
 
     /// Hands the session a batch from the link, less what others than its one server have sent.
-    pub fn receive(&mut self, session: &mut LiveSession, batch: &mut Vec<Arrival>, now: Moment) {
+    pub fn receive(
+        &mut self,
+        session: &mut LiveSession,
+        batch: impl Iterator<Item = Arrival>,
+        now: Moment,
+    ) {
         let (servers, server) = (&self.route.servers, session.pipeline().server());
         let mut has_answered = false;
-        for arrival in batch.drain(..) {
+        for arrival in batch {
             if let Some(sender) = server.and_then(|it| servers.unsolicited_sender(&arrival, it)) {
                 let skipped = LinkEvent::Skipped(Reason::Unsolicited, Some(sender));
                 session.handle_link(SERVER, skipped, now);
@@ -382,7 +387,7 @@ impl Upstream {
         cause: Cause,
         now: Moment,
     ) {
-        let Replacement { address, link, lease, health, mut replies } = replacement;
+        let Replacement { address, link, lease, health, replies } = replacement;
         if cause == Cause::Silence {
             self.report_failure(session.pipeline().server(), &Reason::UpstreamTimeout, now);
         }
@@ -393,7 +398,7 @@ impl Upstream {
         let (reporter, pipeline) = session.observer_mut();
         self.route.reporter.chose_server(pipeline.info(), address.address, now);
         reporter.changed(pipeline);
-        self.receive(session, &mut replies, now);
+        self.receive(session, replies.into_iter(), now);
     }
 
     fn identity(&self, pipeline: &Pipeline) -> SourceIdentity {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::Transfer;
 use crate::model::Packet;
-use crate::sys::{self, Datagram};
+use crate::sys::{self, Datagram, Wanted};
 use crate::transport::udp_listener::HeldDatagram;
 
 const INTERVAL: Duration = Duration::from_millis(1);
@@ -26,9 +26,23 @@ pub struct DatagramHolder {
     thread: JoinHandle<HeldDatagrams>,
 }
 
+struct WorkerSocket {
+    worker: usize,
+    address: SocketAddr,
+    socket: UdpSocket,
+    wanted: Wanted,
+}
+
 impl DatagramHolder {
-    /// Each socket comes with its worker and its port's address.
-    pub fn start(sockets: Vec<(usize, SocketAddr, UdpSocket)>) -> io::Result<Self> {
+    /// Each port comes with its address, and has its sockets in the order of its group.
+    pub fn start(ports: Vec<(SocketAddr, Vec<UdpSocket>)>, workers: usize) -> io::Result<Self> {
+        let of_workers = |(address, group): (_, Vec<_>)| {
+            group.into_iter().take(2 * workers).enumerate().map(move |(index, socket)| {
+                let wanted = Wanted { broadcasts: index < workers, ..Wanted::ALL };
+                WorkerSocket { worker: index % workers, address, socket, wanted }
+            })
+        };
+        let sockets = ports.into_iter().flat_map(of_workers).collect();
         let (stop, stopped) = mpsc::channel();
         let thread =
             thread::Builder::new().name("upgrade".into()).spawn(move || hold(sockets, &stopped))?;
@@ -41,15 +55,12 @@ impl DatagramHolder {
     }
 }
 
-fn hold(
-    sockets: Vec<(usize, SocketAddr, UdpSocket)>,
-    stopped: &mpsc::Receiver<()>,
-) -> HeldDatagrams {
+fn hold(sockets: Vec<WorkerSocket>, stopped: &mpsc::Receiver<()>) -> HeldDatagrams {
     let (mut held, mut size) = (Vec::from_iter(sockets.iter().map(|_| Vec::new())), 0);
     let mut pause = Duration::ZERO;
     while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
         pause = INTERVAL;
-        for ((.., socket), held) in sockets.iter().zip(&mut held) {
+        for (WorkerSocket { socket, wanted, .. }, held) in sockets.iter().zip(&mut held) {
             if size >= MAX_BYTES {
                 break;
             }
@@ -57,13 +68,11 @@ fn hold(
                 size += data.len() + Packet::OVERHEAD;
                 held.push(HeldDatagram { data: data.into(), peer, local });
             };
-            if let Ok(sys::BATCH) = sys::receive(socket, keep) {
+            if let Ok(sys::BATCH) = sys::receive(socket, *wanted, keep) {
                 pause = Duration::ZERO;
             }
         }
     }
     let filled = sockets.into_iter().zip(held).filter(|(_, held)| !held.is_empty());
-    filled
-        .map(|((worker, address, _), held)| (worker, Transfer::Datagrams(address, held)))
-        .collect()
+    filled.map(|(it, held)| (it.worker, Transfer::Datagrams(it.address, held))).collect()
 }

@@ -14,10 +14,11 @@ use super::{PLAYERS_PER_JOIN, warn_throttled};
 use crate::model::{Framing, Reason, Transport};
 use crate::relay::{StartError, accept_each, receive_each};
 use crate::rendezvous::protocol::REQUEST_TIMEOUT;
+use crate::sys::BATCH;
 use crate::transport::bind::{self, Stack};
 use crate::transport::reverse_tunnel::{LARGEST_PACKET, ReverseTunnel};
 use crate::transport::tcp::TcpLink;
-use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpListener};
+use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, Senders, UdpListener};
 use crate::transport::{Link, Stream};
 
 #[derive(derive_more::Display)]
@@ -41,7 +42,7 @@ impl LocalPort {
         let bind = || {
             let (address, socket) = if transport == Transport::Udp {
                 let (address, socket) = bind::udp(asked, Stack::Dual)?;
-                (address, Socket::Udp(UdpListener::new(socket)?))
+                (address, Socket::Udp(UdpListener::new(socket, None)?))
             } else {
                 let (address, socket) = bind::tcp(asked, Stack::Dual)?;
                 (address, Socket::Tcp(TcpListener::from_std(socket)?))
@@ -59,7 +60,12 @@ impl LocalPort {
             Socket::Udp(listener) => {
                 let mut new_clients = Vec::new();
                 receive_each(|cx| {
-                    let status = listener.receive(cx, &NoProxyHeaders, &mut new_clients);
+                    let status = listener.receive(
+                        cx,
+                        Senders::Strangers(BATCH),
+                        &NoProxyHeaders,
+                        &mut new_clients,
+                    );
                     new_clients.drain(..).for_each(|player| add(Box::new(player)));
                     status
                 })
