@@ -10,7 +10,9 @@ use tollbridge::capture::{
     CaptureReader, CapturedPacket, Folder, PacketComment, Packets, SessionComment, Source,
 };
 use tollbridge::cli::when::{TimeSpec, is_between};
-use tollbridge::inspect::{Extractor, FlowOptions, FlowTable, OutputFormat, Summaries, Tracer};
+use tollbridge::inspect::{
+    Extractor, FlowOptions, FlowTable, OutputFormat, Summaries, Survey, Tracer,
+};
 use tollbridge::model::{Framing, Redact, is_name};
 
 use crate::config::parse;
@@ -33,10 +35,12 @@ pub fn files(input: &[u8]) {
     let mut extract = Extractor::begin(&mut saved, redact.clone(), framing);
     let mut formats = [false, true].map(OutputFormat::new);
     let (mut summaries, mut tracer) = (Summaries::default(), Tracer::default());
+    let mut survey = Survey::new(false, framing, redact.clone());
 
     let mut each = |packet: &CapturedPacket| {
         assert!(packet.data.len() <= packet.length);
         let Some(mut report) = flows.process(packet) else { return };
+        survey.add(packet, &report);
         report.mask(&redact, packet.data);
         formats.iter_mut().for_each(|format| format.packet(&mut shown, packet, &report));
         summaries.add(packet, &report);
@@ -51,6 +55,11 @@ pub fn files(input: &[u8]) {
 
     for summary in summaries.finish() {
         formats.iter().for_each(|format| format.summary(&mut shown, &summary));
+    }
+    if let Some(findings) = survey.finish() {
+        shown.extend(
+            [findings.to_string(), findings.json().to_string(), findings.schema()].concat().bytes(),
+        );
     }
     let shown = String::from_utf8(shown).unwrap();
     assert!(!shown.contains(|it: char| it.is_control() && it != '\n'), "{shown:?}");

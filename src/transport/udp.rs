@@ -26,6 +26,9 @@ pub use crate::sys::Datagram;
 
 /// The receive buffer for a server that sends bursts, such as a download's window.
 const BURST_BUFFER: usize = 2 << 20;
+/// ICMP errors take room from the receive buffer, and a nearby host returns them faster than the
+/// runtime notices. So an unconnected socket looks for them after sending this many datagrams.
+const SENDS_PER_BOUNCE_CHECK: usize = 64;
 /// How many of the kernel's drops a link reports in one turn.
 const DROPS_PER_TURN: u32 = 1_024;
 
@@ -49,6 +52,7 @@ pub struct UdpLink {
     bounce: Option<LocalBoxFuture<'static, Vec<LinkError>>>,
     /// ICMP errors that are not yet reported. Each `receive` returns one.
     unreported: Vec<LinkError>,
+    unchecked_sends: usize,
     overflow: OverflowCounter,
     has_burst_buffer: bool,
 }
@@ -143,9 +147,30 @@ impl UdpLink {
             preamble: DatagramHeader::new(identity, server.is_none()),
             identity: is_needed.then(|| identity.clone().into()),
             unreported: Vec::new(),
+            unchecked_sends: 0,
             overflow: OverflowCounter::default(),
             has_burst_buffer: false,
         })
+    }
+
+    fn note_bounces(&mut self, errors: Vec<LinkError>) {
+        let is_ours = |error: &LinkError| match (error, self.server) {
+            (LinkError::Bounced(_, Some(named)), Some(server)) => is_same(*named, server),
+            _ => true,
+        };
+        self.unreported.extend(errors.into_iter().filter(is_ours));
+        self.unreported.truncate(BOUNCES);
+    }
+
+    /// Sends the next datagrams that have the same header, and at most `most` of them.
+    fn send_run(&mut self, queue: &mut Queue, most: usize) -> Result<(), LinkError> {
+        let to = |packet: &Packet| self.server.or(packet.server).filter(|_| !self.connected);
+        let from = |packet: &Packet| match (&self.identity, self.server, packet.server) {
+            (Some(identity), None, Some(server)) => identity.source_for(server),
+            _ => Ok(None),
+        };
+        let (preamble, count) = self.preamble.next_run(queue, Instant::now);
+        self.socket.send(count.min(most), queue, preamble, from, to)
     }
 
     /// Reports the kernel's drops. Returns whether there may be more.
@@ -166,12 +191,7 @@ impl Link for UdpLink {
         if let Some(Poll::Ready(errors)) = self.bounce.as_mut().map(|it| it.poll_unpin(cx)) {
             let next = || self.socket.clone().next_bounces(false).boxed_local();
             self.bounce = (!self.connected).then(next);
-            let is_ours = |error: &LinkError| match (error, self.server) {
-                (LinkError::Bounced(_, Some(named)), Some(server)) => is_same(*named, server),
-                _ => true,
-            };
-            self.unreported.extend(errors.into_iter().filter(is_ours));
-            self.unreported.truncate(BOUNCES);
+            self.note_bounces(errors);
         }
         let arrive = |Datagram { data, peer, .. }: Datagram| {
             self.bounce.take_if(|_| self.connected);
@@ -192,15 +212,17 @@ impl Link for UdpLink {
             .map_or(status.map(|it| if has_more_drops { ReadStatus::More } else { it }), Err)
     }
 
-    fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
-        let to = |packet: &Packet| self.server.or(packet.server).filter(|_| !self.connected);
-        let from = |packet: &Packet| match (&self.identity, self.server, packet.server) {
-            (Some(identity), None, Some(server)) => identity.source_for(server),
-            _ => Ok(None),
-        };
-        while !queue.is_empty() {
-            let (preamble, count) = self.preamble.next_run(queue, Instant::now);
-            self.socket.send(count, queue, preamble, from, to)?;
+    fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
+        while let waiting @ 1.. = queue.len() {
+            self.send_run(queue, SENDS_PER_BOUNCE_CHECK)?;
+            self.unchecked_sends += if self.connected { 0 } else { waiting - queue.len() };
+            if self.unchecked_sends >= SENDS_PER_BOUNCE_CHECK {
+                self.unchecked_sends = 0;
+                self.note_bounces(self.socket.take_bounces(false).0);
+                if !self.unreported.is_empty() {
+                    cx.waker().wake_by_ref();
+                }
+            }
         }
         Poll::Ready(Ok(()))
     }

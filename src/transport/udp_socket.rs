@@ -112,25 +112,30 @@ impl Datagrams {
     /// Waits for ICMP errors. An unconnected socket has an error queue that names the server of
     /// each. The queue takes room from the receive buffer, so many are read at once.
     pub(super) async fn next_bounces(self: Rc<Self>, is_connected: bool) -> Vec<LinkError> {
-        let take = || match is_connected {
-            true => self.socket().take_error().ok().flatten().map(|error| (error, None)),
-            false => sys::take_bounce(self.socket()).ok(),
-        };
         loop {
             let mut ready = match self.0.ready(Interest::ERROR).await {
                 Ok(ready) => ready,
                 Err(error) => return vec![bounced(&error, None)],
             };
-            let errors: Vec<_> = std::iter::from_fn(take).take(BOUNCES).collect();
-            if errors.len() < BOUNCES {
+            let (errors, has_more) = self.take_bounces(is_connected);
+            if !has_more {
                 ready.clear_ready();
             }
-            let errors = errors.iter().filter(|(error, _)| !is_path_mtu(error));
-            let errors: Vec<_> = errors.map(|(error, server)| bounced(error, *server)).collect();
             if !errors.is_empty() {
                 return errors;
             }
         }
+    }
+
+    /// Also says whether there may be more.
+    pub(super) fn take_bounces(&self, is_connected: bool) -> (Vec<LinkError>, bool) {
+        let take = || match is_connected {
+            true => self.socket().take_error().ok().flatten().map(|error| (error, None)),
+            false => sys::take_bounce(self.socket()).ok(),
+        };
+        let errors: Vec<_> = std::iter::from_fn(take).take(BOUNCES).collect();
+        let real = errors.iter().filter(|(error, _)| !is_path_mtu(error));
+        (real.map(|(error, server)| bounced(error, *server)).collect(), errors.len() == BOUNCES)
     }
 }
 

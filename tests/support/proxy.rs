@@ -84,10 +84,12 @@ impl Proxy {
     /// Starts the binary again in the running one's place, and gives what the API says of that.
     #[track_caller]
     pub fn upgrade(&self) -> Value {
+        let earlier = self.logged("ready").len();
         let answer = self.api().send("POST upgrade", json!({"timeout": "60s"}));
         assert_eq!(answer.status, 200, "{}", answer.body);
         let upgraded = answer.json();
         self.await_log(&format!("\"pid\":{}", upgraded["pid"]));
+        eventually("the new process has logged its start", || self.logged("ready").len() > earlier);
         upgraded
     }
 
