@@ -8,12 +8,11 @@ two packets of a session, and when one ends, nothing is in flight but what its e
 import random
 import struct
 import time
-from collections import Counter
-from dataclasses import dataclass, field
 from enum import IntEnum
 from ipaddress import IPv4Address
 
 from peers import LINKS, Loop, dial
+from soak_books import Route
 
 HEADER = struct.Struct("<HIB")
 BEAT = 2.0
@@ -38,39 +37,15 @@ class Kind(IntEnum):
     GARBAGE = 255  # dropped by the decoder
 
 
-@dataclass
-class Flow:
-    """One direction of one route."""
-
-    sent: int = 0
-    doomed: Counter[str] = field(default_factory=Counter)
-    arrived: int = 0
-    arrived_bytes: int = 0
-
-    def receive(self, packet: bytes) -> None:
-        self.arrived += 1
-        self.arrived_bytes += len(packet)
-
-
-@dataclass
-class Route:
-    transport: str
-    port: int
-    server_port: int
-    up: Flow = field(default_factory=Flow)
-    down: Flow = field(default_factory=Flow)
-    endings: Counter[str] = field(default_factory=Counter)
-    mishaps: Counter[str] = field(default_factory=Counter)
-
-    def serve(self, packet: bytes) -> list[bytes] | None:
-        self.up.receive(packet)
-        _, _, kind = HEADER.unpack_from(packet)
-        if kind not in (Kind.ECHO, Kind.SECRET):
-            return None if kind == Kind.SERVER_CLOSE else []
-        self.down.sent += 1
-        if kind == Kind.SECRET:
-            self.down.doomed["secret"] += 1
-        return [packet]
+def serve(route: Route, packet: bytes) -> list[bytes] | None:
+    route.up.receive(packet)
+    _, _, kind = HEADER.unpack_from(packet)
+    if kind not in (Kind.ECHO, Kind.SECRET):
+        return None if kind == Kind.SERVER_CLOSE else []
+    route.down.sent += 1
+    if kind == Kind.SECRET:
+        route.down.doomed["secret"] += 1
+    return [packet]
 
 
 class Crowd:
@@ -79,7 +54,7 @@ class Crowd:
     def __init__(self, loop: Loop, routes: list[Route], size: int) -> None:
         self.loop, self.random = loop, random.Random(1)
         self.joined = self.present = 0
-        self.is_leaving = False
+        self.is_leaving = self.is_held = False
         for seat in range(size):
             self.fill_seat(routes[seat % len(routes)], STAY[0] * seat / size)
 
@@ -100,8 +75,8 @@ class Player:
         self.awaited: bytes | None = None
         self.heard = time.monotonic()
         self.leaves = self.heard + self.random.uniform(*(GLANCE if self.random.random() < 0.15 else STAY))
-        sock = dial(route.transport, str(FIRST_ADDRESS + number % ADDRESSES), route.port)
-        self.link = LINKS[route.transport](crowd.loop, sock, self.hear, self.end)
+        sock = dial(route.name, str(FIRST_ADDRESS + number % ADDRESSES), route.port)
+        self.link = LINKS[route.name](crowd.loop, sock, self.hear, self.end)
         crowd.loop.after(0.1, self.beat)
 
     def beat(self) -> None:
@@ -109,6 +84,8 @@ class Player:
             return
         now = time.monotonic()
         self.crowd.loop.after(BEAT * self.random.uniform(0.5, 1.5), self.beat)
+        if self.crowd.is_held:
+            return
         if self.awaited or self.is_leaving or not self.link.is_ready:
             if now > self.heard + ANSWER_TIMEOUT:
                 self.route.mishaps["no answer"] += 1
@@ -126,9 +103,9 @@ class Player:
         self.link.send(*packets, self.awaited)
 
     def leave(self) -> None:
-        ending, self.is_leaving = self.random.choice(ENDINGS[self.route.transport]), True
+        ending, self.is_leaving = self.random.choice(ENDINGS[self.route.name]), True
         self.route.endings[ending] += 1
-        match ending, self.route.transport:
+        match ending, self.route.name:
             case "client_error", _:
                 self.link.reset()
             case "server_closed", _:

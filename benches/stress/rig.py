@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -66,11 +66,11 @@ def free_ports(count: int) -> list[int]:
     return list(ports)
 
 
-def kernel_drops() -> int:
-    """The namespace's datagrams that found a full buffer or a closed port."""
+def kernel_drops(counters: tuple[str, ...] = ("InErrors", "NoPorts")) -> int:
+    """The namespace's datagrams that found a full buffer (InErrors) or a closed port (NoPorts)."""
     lines = Path("/proc/net/snmp").read_text().splitlines()
     udp = dict(zip(*(line.split() for line in lines if line.startswith("Udp:"))))
-    return int(udp["InErrors"]) + int(udp["NoPorts"])
+    return sum(int(udp[counter]) for counter in counters)
 
 
 class Checks:
@@ -108,11 +108,37 @@ class Metrics:
         return sum(self.by_reason(name, **wanted).values())
 
 
+def memory_of(pid: int) -> float:
+    """In MiB, without the program's own file, which the kernel pages in and out as it likes."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s+(\d+)", status))) / 1024
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 @dataclass
 class Proxy:
     process: subprocess.Popen[bytes]
     admin: int
     log: Path
+    # The processes that upgrades have started.
+    successors: list[int] = field(default_factory=list)
+
+    @property
+    def pid(self) -> int:
+        """Of the process that serves."""
+        return self.successors[-1] if self.successors else self.process.pid
+
+    def upgrade(self, program: Path) -> dict[str, Any]:
+        command = [str(program), "upgrade", "--admin", f"{LOOPBACK}:{self.admin}", "--json"]
+        summary = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        self.successors.append(summary["pid"])
+        return summary
 
     def request(self, method: str, path: str) -> str:
         connection = HTTPConnection(LOOPBACK, self.admin, timeout=60)
@@ -133,21 +159,19 @@ class Proxy:
         return json.loads(self.request("GET", f"/api/v1/sessions?{query}"))
 
     def memory(self) -> float:
-        """In MiB, without the program's own file, which the kernel pages in and out as it likes."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s+(\d+)", status))) / 1024
+        return memory_of(self.pid)
 
     def descriptors(self) -> int:
-        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def worker_cpu_milliseconds(self) -> float:
         """Of the worker threads, more finely than clock ticks give it."""
         nanoseconds = 0
-        for task in Path(f"/proc/{self.process.pid}/task").iterdir():
+        for task in Path(f"/proc/{self.pid}/task").iterdir():
             with suppress(FileNotFoundError, ProcessLookupError):
                 if (task / "comm").read_text().startswith("worker-"):
                     nanoseconds += int((task / "schedstat").read_text().split()[0])

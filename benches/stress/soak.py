@@ -1,85 +1,57 @@
 #!/usr/bin/env python3
-"""5,000 sessions come and go through reloads. Checks that memory and descriptors level off, and
-that every packet is accounted for. docs/stress.md has the rules."""
+"""Sessions come and go on every transport and in rooms, through reloads and upgrades. Checks that memory and
+descriptors level off, and that every packet is accounted for. docs/stress.md has the rules."""
 
+import os
 import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import rig
-from crowd import ANSWER_TIMEOUT, Crowd, Route
-from peers import Loop, serve_tcp, serve_udp
-from rig import LOOPBACK, Checks, Metrics, Proxy
+import soak_books
+import soak_waves
+from crowd import ANSWER_TIMEOUT, Crowd, serve
+from peers import LINKS, Loop, serve_tcp, serve_udp
+from rig import LOOPBACK, Checks
+from soak_books import Reading, Route
+from soak_operator import Operator, Sample
+from soak_waves import ROOM, Waves
 
 HERE = Path(__file__).resolve().parent
-SESSIONS = 5000
-RELOAD_EVERY = 3
 UDP_IDLE = 60
 CAPTURE_SIZE = 8 << 20
 ROSTER = 10_000
+PLAYERS_PER_WAVE_CLIENT = 50
+# The sockets that join a process which an upgrade started to the first one.
+LIFELINES = 2
 # How far the last quarter's median may be above the second's.
 GROWTH = 0.05
 
 
-@dataclass
-class Sample:
-    quarter: int
-    memory: float
-    descriptors: int
-    live: int
-    closed: int
-    captured: int
+def crowd_settings(route: Route) -> dict[str, object]:
+    server = "tcp" if route.name == "tcp" else "udp"
+    own: dict[str, dict[str, object]] = {"tcp": {"framing": "u16be"}, "udp": {"limits": {"idle": f"{UDP_IDLE}s"}}}
+    return own.get(route.name, {}) | {
+        "listen": f"{route.name}://{LOOPBACK}:{route.port}",
+        "upstream": f"{server}://{LOOPBACK}:{route.server_port}",
+        "decoder": "soak.yaml",
+        "scripts": ["soak.lua"],
+    }
 
 
 def config(routes: list[Route]) -> dict[str, object]:
     def settings(route: Route) -> dict[str, object]:
-        server = "tcp" if route.transport == "tcp" else "udp"
-        own: dict[str, dict[str, object]] = {"tcp": {"framing": "u16be"}, "udp": {"limits": {"idle": f"{UDP_IDLE}s"}}}
-        return own.get(route.transport, {}) | {
-            "listen": f"{route.transport}://{LOOPBACK}:{route.port}",
-            "upstream": f"{server}://{LOOPBACK}:{route.server_port}",
+        return (crowd_settings if route.name in LINKS else soak_waves.settings)(route) | {
             "clients": {"shared": []},
-            "decoder": "soak.yaml",
-            "scripts": ["soak.lua"],
-            "capture": {"dir": f"captures/{route.transport}", "max_size": CAPTURE_SIZE},
+            "capture": {"dir": f"captures/{route.name}", "max_size": CAPTURE_SIZE},
         }
 
-    return {"workers": 2, "routes": {route.transport: settings(route) for route in routes}}
-
-
-def size_of(folder: Path) -> int:
-    while True:
-        try:
-            return sum([file.stat().st_size for file in sorted(folder.iterdir(), reverse=True)])
-        except FileNotFoundError:
-            continue  # The proxy has just deleted the oldest.
-
-
-def operate(proxy: Proxy, captures: Path, seconds: float, stop: Callable[[], bool]) -> list[Sample]:
-    """Takes a sample and reloads, again and again."""
-    start, samples, reported = time.monotonic(), [], 0
-    while (elapsed := time.monotonic() - start) < seconds and not stop():
-        sample = Sample(
-            quarter=1 + int(4 * elapsed / seconds),
-            memory=proxy.memory(),
-            descriptors=proxy.descriptors(),
-            live=proxy.metrics().total("sessions_active"),
-            closed=proxy.sessions("state=closed&limit=1")["total"],
-            captured=max(map(size_of, captures.iterdir())),
-        )
-        samples.append(sample)
-        if elapsed >= 60 * reported:
-            print(f"{reported:3} min {sample.memory:7.1f} MiB {sample.descriptors:6} descriptors"
-                  f" {sample.live:6} live {sample.closed:6} closed", flush=True)
-            reported += 1
-        proxy.request("POST", "/api/v1/reload")
-        time.sleep(RELOAD_EVERY - (time.monotonic() - start) % RELOAD_EVERY)
-    return samples
+    return {"workers": 2, "access_log": "access.log", "routes": {route.name: settings(route) for route in routes}}
 
 
 def run_until(loop: Loop, is_done: Callable[[], bool], seconds: float = float("inf")) -> None:
@@ -89,87 +61,107 @@ def run_until(loop: Loop, is_done: Callable[[], bool], seconds: float = float("i
         time.sleep(0.01)  # Waking for each packet would cost more than the packets do.
 
 
-def soak(proxy: Proxy, loop: Loop, routes: list[Route], captures: Path, seconds: float) -> list[Sample]:
-    crowd = Crowd(loop, routes, SESSIONS)
+def soak(operator: Operator, upgrades: int) -> tuple[Reading, Reading]:
+    """Returns the readings from after the last upgrade, and from after the last session."""
+    crowd, loop = operator.crowd, operator.crowd.loop
     with ThreadPoolExecutor() as threads:
-        operator = threads.submit(operate, proxy, captures, seconds, lambda: crowd.is_leaving)
+        reloads, waves = threads.submit(operator.sample_and_reload), threads.submit(operator.send_waves, upgrades)
         try:
-            run_until(loop, operator.done)
+            run_until(loop, lambda: reloads.done() or waves.done())
         finally:
             crowd.is_leaving = True
+        run_until(loop, waves.done)
+    reloads.result()
+    first = waves.result()
     run_until(loop, lambda: crowd.present == 0, 2 * ANSWER_TIMEOUT)
     for _ in range(2 * UDP_IDLE):
-        is_empty = proxy.metrics().total("sessions_active") == 0
+        is_empty = operator.proxy.metrics().total("sessions_active") == 0
         run_until(loop, lambda: False, 1)
         if is_empty:
             break
-    return operator.result()
+    return first, operator.read_at_rest()
 
 
-def check_levels(checks: Checks, samples: list[Sample]) -> None:
+def check_levels(checks: Checks, samples: list[Sample], players: int) -> None:
     second, last = ([sample for sample in samples if sample.quarter == quarter] for quarter in (2, 4))
     if not (second and last):
         return checks.that(False, "the run is too short to have quarters")
+    checks.equal("processes that served after the first quarter", len({sample.pid for sample in second + last}), 1)
     checks.that(second[0].closed >= ROSTER,
                 f"closed sessions after a quarter: {second[0].closed}; the run must be long enough for {ROSTER}")
     live = statistics.median(sample.live for sample in second + last)
-    checks.that(live >= 0.9 * SESSIONS, f"live sessions: {live:.0f}, for {SESSIONS} players")
-    for name, unit in ("memory", " MiB"), ("descriptors", ""):
-        before, after = (statistics.median(getattr(sample, name) for sample in part) for part in (second, last))
+    checks.that(live >= 0.9 * players, f"live sessions: {live:.0f}, for {players} players")
+    levels = {"memory": "MiB of memory", "first_memory": "MiB in the first process", "descriptors": "descriptors"}
+    for key, name in levels.items():
+        before, after = (statistics.median(getattr(sample, key) for sample in part) for part in (second, last))
         checks.that(after <= before * (1 + GROWTH),
-                    f"{name}: {before:.1f}{unit} in the second quarter, {after:.1f} in the last:"
+                    f"{name}: {before:.1f} in the second quarter, {after:.1f} in the last:"
                     f" {after / before - 1:+.1%}, of at most {GROWTH:+.0%}")
     captured = max(sample.captured for sample in samples)
     checks.that(CAPTURE_SIZE / 2 < captured <= CAPTURE_SIZE, f"largest capture: {captured} bytes, of {CAPTURE_SIZE}")
 
 
-def check_books(checks: Checks, route: Route, metrics: Metrics) -> None:
-    name = route.transport
-    for sender, flow in ("client", route.up), ("server", route.down):
-        forwarded = metrics.total("packets_total", route=name, sender=sender)
-        size = metrics.total("bytes_total", route=name, sender=sender)
-        dropped = metrics.by_reason("dropped_packets_total", route=name, sender=sender)
-        checks.equal(f"{name}, from {sender}s: forwarded and dropped", forwarded + sum(dropped.values()), flow.sent)
-        checks.equal(f"{name}, from {sender}s: drops", dropped, dict(flow.doomed))
-        checks.equal(f"{name}, from {sender}s: packets and bytes that arrived",
-                     (flow.arrived, flow.arrived_bytes), (forwarded, size))
-    checks.equal(f"{name}: captured", metrics.total("capture_packets_total", route=name), route.up.sent + route.down.sent)
-    checks.equal(f"{name}: endings", metrics.by_reason("sessions_closed_total", route=name), dict(route.endings))
-    checks.equal(f"{name}: players' mishaps", dict(route.mishaps), {})
+def check_processes(checks: Checks, operator: Operator, upgrades: int, at_rest: int) -> None:
+    proxy = operator.proxy
+    checks.equal("upgrades that the waves outlasted", operator.upgrades_amid_waves, upgrades)
+    checks.equal("replaced processes that still run, other than the first",
+                 list(filter(rig.is_running, proxy.successors[:-1])), [])
+    checks.equal("reloads of the last process", proxy.metrics().total("reloads_total", result="success"),
+                 sum(sample.pid == proxy.pid for sample in operator.samples))
+    # Each route has a capture file, and each earlier process may have left a socket for its WebTransport clients.
+    left_open, most = proxy.descriptors() - at_rest, len(operator.routes) + LIFELINES + upgrades
+    checks.that(left_open <= most, f"descriptors left open: {left_open}, of at most {most}")
+
+
+def print_costs(operator: Operator) -> None:
+    elapsed, times = operator.elapsed(), os.times()
+    served = elapsed - operator.serves_since
+    print(f"Of a core, the last process used {operator.proxy.cpu_seconds() / served:.0%},"
+          f" this program {time.process_time() / elapsed:.0%}"
+          f" and the waves {(times.children_user + times.children_system) / elapsed:.0%}."
+          f" The players were at most {operator.crowd.loop.most_overdue:.1f} s behind."
+          f" There were {len(operator.samples)} reloads.")
 
 
 def main() -> None:
     parser = rig.arguments(__doc__)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--players", type=int, default=5000)
+    parser.add_argument("--upgrades", type=int, default=5)
     options = parser.parse_args()
+    if min(options.players, options.upgrades) < 1:
+        parser.error("--players and --upgrades must be at least 1")
     is_isolated = rig.isolate()
     rig.need_descriptors(16_384)
 
-    admin, *ports = rig.free_ports(7)
-    routes = [Route(transport, ports.pop(), ports.pop()) for transport in ("ws", "udp", "tcp")]
-    loop, checks = Loop(), Checks()
-    for route in routes:
-        (serve_tcp if route.transport == "tcp" else serve_udp)(loop, route.server_port, route.serve)
+    admin, *ports = rig.free_ports(1 + 2 * len(LINKS))
+    crowd_routes = [Route(transport, ports.pop(), ports.pop()) for transport in LINKS]
+    routes, loop, checks = crowd_routes + soak_waves.routes(), Loop(), Checks()
+    for route in crowd_routes:
+        (serve_tcp if route.name == "tcp" else serve_udp)(loop, route.server_port, partial(serve, route))
 
     with tempfile.TemporaryDirectory(prefix="soak-") as name:
         folder = Path(name)
         for file in "soak.lua", "soak.yaml":
             shutil.copy(HERE / file, folder)
+        soak_waves.prepare(folder)
+        waves = Waves(options.tollbridge, folder, ROOM * max(1, options.players // PLAYERS_PER_WAVE_CLIENT // ROOM))
         with rig.run_proxy(options.tollbridge, folder, admin, config(routes)) as proxy:
-            start, at_rest = time.monotonic(), proxy.descriptors()
-            samples = soak(proxy, loop, routes, folder / "captures", 60 * options.minutes)
-            elapsed, left_open, metrics = time.monotonic() - start, proxy.descriptors() - at_rest, proxy.metrics()
-            print(f"Of a core, the proxy used {proxy.cpu_seconds() / elapsed:.0%}"
-                  f" and this program {time.process_time() / elapsed:.0%}."
-                  f" The players were at most {loop.most_overdue:.1f} s behind.")
+            time.sleep(1)  # Lets the start finish.
+            at_rest = proxy.descriptors()
+            operator = Operator(proxy, Crowd(loop, crowd_routes, options.players), waves, routes, 60 * options.minutes)
+            readings = soak(operator, options.upgrades)
+            print_costs(operator)
+            check_processes(checks, operator, options.upgrades, at_rest)
+            check_levels(checks, operator.samples, options.players)
+            for route in routes:
+                soak_books.check_arrivals(checks, route)
+            soak_books.check_access_log(checks, routes, folder / "access.log")
+            soak_books.check_metrics(checks, *readings)
 
-    check_levels(checks, samples)
-    checks.that(left_open <= len(routes), f"descriptors left open: {left_open}, of at most a capture file a route")
-    checks.equal("reloads", metrics.total("reloads_total", result="success"), len(samples))
-    for route in routes:
-        check_books(checks, route, metrics)
     if is_isolated:
-        checks.equal("datagrams that the kernel dropped", rig.kernel_drops(), 0)
+        # The proxy's last words to a bridge that has exited find a closed port.
+        checks.equal("datagrams that found a full buffer", rig.kernel_drops(("InErrors",)), 0)
     checks.exit()
 
 
