@@ -14,9 +14,9 @@ from rig import Checks, Proxy
 
 ADDRESS = "127.0.2.1"
 # The game echoes what starts with E, answers D with a download, and answers a query with its status.
-# The script spins on S.
+# The script spins on S, and takes long over L.
 QUERY, STATUS = b"getstatus", b"".join(b"player %04d\n" % number for number in range(116))
-NOISE, DOWNLOAD, SPIN = (letter.ljust(100) for letter in (b"N", b"D", b"S"))
+NOISE, DOWNLOAD, SPIN, LONG = (letter.ljust(100) for letter in (b"N", b"D", b"S", b"L"))
 FLOOD_RATE, HALF_OPEN, OPEN_FILES = 50_000, 5000, 256
 DENIED_RATE, DENY_LENGTH = 4500, 50_000
 # The proxy's defaults.
@@ -50,6 +50,9 @@ class Neighbour:
             if (ahead := start + count / rate - time.monotonic()) > 0:
                 time.sleep(max(ahead, 0.001))
             yield count
+
+    def packets_read(self) -> int:
+        return self.proxy.sessions(f"ip={ADDRESS}")["sessions"][0]["packets"]["client"]
 
     def expect(self, what: str, count: Callable[[], int], least: int) -> None:
         deadline = time.monotonic() + 30
@@ -153,6 +156,16 @@ def spin(transport: str, neighbour: Neighbour) -> None:
     neighbour.expect_log("budget")
 
 
+def keep_busy(transport: str, neighbour: Neighbour) -> None:
+    """In bursts, which reach the script as one batch."""
+    sock, packet = neighbour.join(transport), ws_frame(LONG) if transport == "ws" else LONG
+    for _ in neighbour.pace(PACKETS_PER_SECOND / 50):
+        for _ in range(50):
+            sock.sendall(packet)
+    neighbour.expect("the neighbour's packets that were read", neighbour.packets_read, 100)
+    neighbour.checks.equal("script errors", neighbour.proxy.metrics().total("script_errors_total"), 0)
+
+
 def open_many_sessions(neighbour: Neighbour) -> None:
     for _ in neighbour.pace(OPEN_FILES / neighbour.seconds):
         neighbour.dial("udp").send(NOISE)
@@ -179,6 +192,7 @@ class Case:
     misbehave: Callable[[Neighbour], None]
     open_files: int | None = None
     udp_deny: list[str] = field(default_factory=list)
+    most_p99_ms: float | None = None
 
 
 CASES = {
@@ -190,8 +204,10 @@ CASES = {
     "denied-long": Case(send_denied, udp_deny=long_deny_list()),
     "never-reads": Case(never_read),
     "half-open": Case(half_open),
-    "budget-udp": Case(partial(spin, "udp")),
-    "budget-ws": Case(partial(spin, "ws")),
+    "budget-udp": Case(partial(spin, "udp"), most_p99_ms=5),
+    "budget-ws": Case(partial(spin, "ws"), most_p99_ms=5),
+    "busy-udp": Case(partial(keep_busy, "udp"), most_p99_ms=5),
+    "busy-ws": Case(partial(keep_busy, "ws"), most_p99_ms=5),
     "few-descriptors": Case(reach_session_limit, OPEN_FILES),
     "no-descriptors": Case(use_up_descriptors),
 }

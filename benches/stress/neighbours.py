@@ -144,6 +144,9 @@ def run(case: Case, program: Path, seconds: float, checks: Checks) -> list[float
             beside = sum(sent >= start for sent in record.sent)
             checks.that(beside > 0 and record.lost() == 0,
                         f"{transport} player: lost {record.lost()} of {len(record.sent)}, {beside} sent beside it")
+            if case.most_p99_ms:
+                p99 = record.p99(start, start + seconds)
+                checks.that(p99 < case.most_p99_ms, f"{transport} player's p99: {p99:.1f} ms, of under {case.most_p99_ms}")
             endings = [it["reason"] for it in proxy.sessions(f"state=all&ip={PLAYERS[transport]}")["sessions"]]
             checks.that(endings == [None] and not record.is_cut_off,
                         f"{transport} player's sessions: {', '.join(reason or 'live' for reason in endings)}")
