@@ -15,7 +15,8 @@ HERE = Path(__file__).resolve().parent
 WORK = Path(tempfile.gettempdir()) / "relay-compare"
 FRONT, BRIDGE, MIDDLE, BACK = 28080, 28082, 28083, 29000
 ROOM = 8
-ENCRYPTED = ("wss", "wt", "rtc")
+# What the load generator speaks to the bridge for each of these.
+ENCRYPTED = {"wss": "ws", "wt": "udp", "rtc": "udp"}
 OURS = r"(wss?|wt|rtc|udp|tcp)-(prefix|lan|udp|tcp)((?:\+lua|\+quake3|\+capture|\+deny|\+coalesce)*)"
 # A client that keeps eight packets in flight sends far more than a game does.
 UNLIMITED = {"packets_per_second": "off"}
@@ -24,7 +25,7 @@ UNLIMITED = {"packets_per_second": "off"}
 class Case(NamedTuple):
     command: list[str]
     generator_arguments: str
-    # A program beside the load generator that carries its UDP on a transport which it does not speak.
+    # A program beside the load generator that carries its packets on a transport which it does not speak.
     bridge: list[str] | None = None
     # Whether a session's first seconds differ from the rest, as they do for ours if a side is UDP.
     settles: bool = False
@@ -65,7 +66,7 @@ def openarena_trace() -> str:
 
 
 def load_for(front: str, back: str) -> str:
-    connect = f"udp:127.0.0.1:{BRIDGE}" if front in ENCRYPTED else f"{front}:127.0.0.1:{FRONT}"
+    connect = f"{ENCRYPTED[front]}:127.0.0.1:{BRIDGE}" if front in ENCRYPTED else f"{front}:127.0.0.1:{FRONT}"
     if back == "lan":
         return f"--connect {connect} --path /?tollbridge=2 --room {ROOM}"
     prefix, echo = (" --prefix", "udp") if back == "prefix" else ("", back)
@@ -107,7 +108,8 @@ def bridge(binary: str, front: str) -> list[str] | None:
         return None
     if front == "rtc":
         return ["node", str(HERE / "rtc_client.mjs"), str(BRIDGE), f"ws://127.0.0.1:{FRONT}"]
-    route = {"listen": f"udp://:{BRIDGE}", "upstream": f"{front}://127.0.0.1:{FRONT}", "tls": {"ca": certificate()}}
+    listen, upstream = ("tcp", "tls") if front == "wss" else ("udp", front)
+    route = {"listen": f"{listen}://:{BRIDGE}", "upstream": f"{upstream}://127.0.0.1:{FRONT}", "tls": {"ca": certificate()}}
     config = {"workers": 1, "admin": "off", "routes": {"bridge": route | {"limits": UNLIMITED}}}
     return [binary, "run", write("bridge.yaml", json.dumps(config))]
 

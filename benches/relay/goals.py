@@ -23,6 +23,8 @@ FAMILIES = [
 ]
 # These are measured under the paced load alone, with the family that has their first name.
 PACED_ONLY = {"floor-ws": ["ws-prefix+capture", "ws-prefix+coalesce", "node"], "tcp-tcp": ["ws-tcp", "websockify"]}
+# Its bridge cannot carry that load on a core that it shares.
+LEFT_OUT = ("paced", "rtc-udp+lua")
 OTHER_LOADS = {
     "openarena": ["floor-udp", "udp-udp", "udp-udp+quake3", "udp-udp+quake3+lua", "nginx-udp"],
     "rooms": ["ws-prefix", "ws-lan"],
@@ -75,6 +77,8 @@ def figures(medians: Medians) -> Iterator[Row]:
 
 def goals(medians: Medians) -> Iterator[Row]:
     def ratio(goal: Goal, load: str, figure: str, most: float) -> str:
+        if (load, goal.name) == LEFT_OUT:
+            return ""
         found = medians[load, goal.name][figure] / min(medians[load, peer][figure] for peer in goal.peers)
         return against(found, most, f"{found:.2f}")
 
@@ -129,7 +133,7 @@ def main() -> None:
               for family in FAMILIES for load in LOADS]
     groups += [[(load, name) for name in names] for load, names in (OTHER_LOADS | {"flood": FLOODED}).items()]
     for runs in groups:
-        medians |= compare(runs, options.tollbridge, options.rounds)
+        medians |= compare([run for run in runs if run != LEFT_OUT], options.tollbridge, options.rounds)
     # Memory hardly varies.
     medians |= compare([(IDLE, name) for name in KIB], options.tollbridge, 1)
     others = (other_load(medians, load) for load in OTHER_LOADS)

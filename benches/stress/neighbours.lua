@@ -6,7 +6,7 @@ function on_packet(packet)
     spins = spins + 1
   end
   -- This takes nearly the whole budget, and so is never an error.
-  while packet:byte(1) == string.byte("L") and spins < 8000 do
-    spins = spins + 1
+  if packet:byte(1) == string.byte("L") then
+    for _ = 1, 120000 do spins = spins + 1 end
   end
 end

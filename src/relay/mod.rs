@@ -48,7 +48,7 @@ pub(crate) use pending_connections::{PendingConnections, PendingSlot};
 pub(crate) use ports::{OpenPort, PortSockets};
 pub(crate) use snapshot::LoadedRoutes;
 use snapshot::Snapshot;
-use steering_thread::SteeringThread;
+pub(crate) use steering_thread::SteeringThread;
 use tracing::{error, warn};
 pub(crate) use worker::lua_thread;
 use worker::{PendingUpdate, Worker};
@@ -122,9 +122,9 @@ impl Relay {
         Ok(())
     }
 
-    /// Steers the UDP ports by the current rules, until [`stop_steering`](Self::stop_steering).
+    /// Steers the UDP ports by the current rules, until the thread is [taken](Self::take_steering) and dropped.
     pub(crate) fn start_steering(&mut self) {
-        self.stop_steering();
+        self.steering = None;
         let ports = self.open_ports.iter().zip(self.ports());
         let steered = ports.filter_map(|(open, port)| {
             Some((open.steering.clone()?, self.snapshot.first_rules(port)))
@@ -139,8 +139,8 @@ impl Relay {
     }
 
     /// A port has one program, so only one of the processes that have its sockets may write it.
-    pub(crate) fn stop_steering(&mut self) {
-        self.steering = None;
+    pub(crate) fn take_steering(&mut self) -> Option<SteeringThread> {
+        self.steering.take()
     }
 
     fn open_quic_ports(&self) {

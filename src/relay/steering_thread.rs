@@ -16,7 +16,7 @@ use crate::transport::steering::{BlockCause, Steering};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
-/// Dropping it ends the thread, and leaves the kernel with the programs that it has.
+/// Dropping it ends the thread after a last update, and leaves the kernel with the programs that it has.
 pub struct SteeringThread(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl SteeringThread {
@@ -24,10 +24,12 @@ impl SteeringThread {
     pub fn start(ports: Vec<(Arc<Steering>, Arc<Rules>)>) -> io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let work = move || {
-            let mut pause = Duration::ZERO;
-            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                ports.iter().for_each(|(steering, rules)| update(steering, rules));
-                pause = INTERVAL;
+            let update_all = || ports.iter().for_each(|(steering, rules)| update(steering, rules));
+            let mut is_running = true;
+            update_all();
+            while is_running {
+                is_running = stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout);
+                update_all();
             }
         };
         Ok(Self(Some((stop, thread::Builder::new().name("steering".into()).spawn(work)?))))

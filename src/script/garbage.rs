@@ -3,11 +3,8 @@
 
 use std::cell::RefCell;
 
-use mlua::state::{GcIncParams, GcMode};
 use mlua::{Lua, Table};
 
-/// Lua takes a power of two. With this one, a step of its collector frees about 800 objects.
-const STEP_SIZE: i32 = 7;
 /// A state that uses fewer bytes than this is quick to close.
 const SMALL_STATE: usize = 256 << 10;
 /// The cycle that is under way may have marked the scripts' data already. The next one frees it.
@@ -52,7 +49,6 @@ pub(super) fn discard(lua: &mut Lua, roots: &[Table]) {
         // Lua starts a sweep by freeing, in one step, all objects newer than the newest live one.
         let _ = lua.set_memory_limit(0);
         let _ = lua.create_table().and_then(|newest| lua.globals().raw_set("newest", newest));
-        lua.gc_set_mode(GcMode::Incremental(GcIncParams::default().step_size(STEP_SIZE)));
         // mlua runs a full collection when the first handle is dropped, but not for a clone.
         let first = std::mem::replace(lua, lua.clone());
         states.push(DiscardedState { lua: first, cycles_left: COLLECTOR_CYCLES });

@@ -3,12 +3,18 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use mlua::state::{GcIncParams, GcMode};
 use mlua::{Error, Function, IntoLuaMulti, Lua, LuaOptions, Result, StdLib, Table, Value};
 
 use super::budget::{self, BudgetError, StepBudget, TICK};
 use super::error::{self, HOST_CHUNK, LuaError, SourceFiles};
 use super::{garbage, pattern};
 use crate::sys::lua::count_instructions;
+
+/// With these, a step of the collector handles about 800 objects, and comes once for each KiB that is
+/// allocated. With Lua's defaults, a few packets pay for a whole cycle and are milliseconds late.
+const COLLECTOR_STEP_LOG2: i32 = 10;
+const COLLECTOR_SPEED: i32 = 12;
 
 pub struct Sandbox {
     pub lua: Lua,
@@ -26,6 +32,9 @@ impl Sandbox {
         let libraries =
             StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::UTF8 | StdLib::COROUTINE;
         let lua = Lua::new_with(libraries, LuaOptions::new())?;
+        let pace =
+            GcIncParams::default().step_size(COLLECTOR_STEP_LOG2).step_multiplier(COLLECTOR_SPEED);
+        lua.gc_set_mode(GcMode::Incremental(pace));
         let budget = Rc::<StepBudget>::default();
 
         let host = pattern::functions(&lua, &budget)?;

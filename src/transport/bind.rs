@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn a_group_shares_its_port_with_no_other() {
         for (transport, size) in
-            [Transport::Udp, Transport::Tcp, Transport::Wt].into_iter().zip([8, 3, 1])
+            [Transport::Udp, Transport::Tcp, Transport::Wt].into_iter().zip([9, 3, 1])
         {
             let any_port = "127.0.0.1:0".parse().unwrap();
             let (address, sockets) = group(transport, any_port, Stack::Dual, 3).unwrap();

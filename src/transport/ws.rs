@@ -26,8 +26,8 @@ use super::{
 use crate::model::{Delivery, Packet, PathStats, Reason};
 use crate::sys;
 
-/// tungstenite zeroes this much for every read, and an idle session keeps it.
-const READ_BUFFER: usize = 2 << 10;
+/// tungstenite zeroes this much for every read, and an idle session keeps it. A game's datagram fits.
+const READ_BUFFER: usize = 1536;
 /// A longer message is sent in fragments, since tungstenite copies what it is given and keeps the room.
 const MAX_FRAME: usize = 2 * BATCH_BYTES;
 /// tungstenite reports a close code that may not be sent as if the peer had said this instead.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::net::TcpListener;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -20,8 +20,6 @@ use crate::relay::{PortSockets, Relay};
 
 /// How long the old process may take to save its store.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Beyond those of the sessions and the ports.
-const SPARE_DESCRIPTORS: usize = 1024;
 
 pub struct Predecessor(Arc<Channel>);
 
@@ -52,7 +50,7 @@ impl Predecessor {
     }
 
     /// `open_files` is how many descriptors this process may have.
-    pub fn receive_offer(&self, open_files: u64) -> io::Result<Inheritance> {
+    pub fn receive_offer(&self) -> io::Result<Inheritance> {
         if let Some(version) = env::var_os(VARIABLE).filter(|version| version != VERSION) {
             return Err(io::Error::other(format!(
                 "the running proxy hands over in version {}, and Tollbridge {} knows only version {VERSION}; \
@@ -79,8 +77,6 @@ impl Predecessor {
                 _ => return Err(unexpected()),
             }
         }
-        let needed = 2 * offer.sessions + offer.workers * ports.len() + SPARE_DESCRIPTORS;
-        reserve_descriptors((needed as u64).min(open_files - 1));
         Ok(Inheritance { offer, lifeline, admin: sockets.next().map(TcpListener::from), ports })
     }
 
@@ -149,13 +145,6 @@ impl LateArrivals {
             }
         }
     }
-}
-
-/// Grows the kernel's table of descriptors. In a process with threads, each doubling of it waits
-/// for tens of milliseconds, which must not be during the pause.
-fn reserve_descriptors(count: u64) {
-    let _: Result<OwnedFd, _> =
-        rustix::io::fcntl_dupfd_cloexec(io::stdin(), count.try_into().unwrap_or(0));
 }
 
 fn unexpected() -> io::Error {

@@ -21,8 +21,8 @@ use crate::model::Transport;
 use crate::pipeline::SharedState;
 use crate::plan::RoutePlan;
 use crate::registry;
-use crate::relay::PortSockets;
 use crate::relay::handover::{DatagramHolder, Handover, Refusals, Workers};
+use crate::relay::{PortSockets, SteeringThread};
 use crate::transport::wt::QuicPort;
 
 /// How long the new process may make no progress while the sessions are paused, or one moves later.
@@ -40,6 +40,8 @@ pub struct Bequest {
     pub routes: Vec<RoutePlan>,
     pub shared: Arc<SharedState>,
     pub workers: Workers,
+    /// It runs until the pause.
+    pub steering: Option<SteeringThread>,
 }
 
 /// The new process, once it has the sessions.
@@ -94,7 +96,7 @@ fn transfer(
     state: &Arc<StateSender>,
     timeout: Duration,
 ) -> io::Result<Successor> {
-    let Bequest { offer, sockets, ports, routes, workers, .. } = bequest;
+    let Bequest { offer, sockets, ports, routes, workers, steering, .. } = bequest;
     let (channel, mut quic_ports, mut udp_ports) = (&state.channel, Vec::new(), Vec::new());
     channel.set_timeout(Some(timeout))?;
     channel.send(&Message::Offer(offer), &Vec::from_iter(sockets.iter().map(AsFd::as_fd)))?;
@@ -120,6 +122,7 @@ fn transfer(
     state.send(Message::Ready)?;
     let Message::Ready = receive(channel)? else { return Err(unexpected()) };
 
+    drop(steering);
     channel.set_timeout(Some(STALL_TIMEOUT))?;
     let (handover, paused_at) = (start_handover(state), Instant::now());
     state.shared.store.seal();

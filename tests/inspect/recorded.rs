@@ -263,3 +263,17 @@ fn verdicts_are_the_same_with_impairment_delays_and_a_reload() {
         },
     );
 }
+
+#[test]
+fn a_framing_that_the_proxy_did_not_have_is_said_to_have_no_effect() {
+    each([("raw", true), ("u32be", false)], |(framing, warns)| {
+        let server = Server::echo(Transport::Tcp);
+        let mut proxy =
+            Proxy::between(Transport::Tcp, &server, &format!("{CAPTURE}\nframing: {framing}"));
+        proxy.client().echo("hello");
+        proxy.signal(Signal::TERM);
+        assert_eq!(proxy.wait(), 0);
+        let said = inspect_in(&proxy.folder, "captures", &["--framing", "u32be"]).stderr;
+        assert_eq!(said.contains("the framing was not applied"), warns, "{said}");
+    });
+}

@@ -18,6 +18,12 @@ impl Moment {
     pub fn nanos(self) -> u64 {
         self.0
     }
+
+    /// The first multiple of `step` that is not before this moment.
+    #[inline]
+    pub fn round_up(self, step: Duration) -> Self {
+        self.0.checked_next_multiple_of(step.as_nanos() as u64).map_or(Self::NEVER, Self)
+    }
 }
 
 impl Add<Duration> for Moment {

@@ -18,7 +18,7 @@ use crate::inspect::{
     ClientSelector, Extractor, FlowOptions, FlowTable, Output, OutputFormat, PacketSelector,
     ProgressBar, Summaries, Tracer,
 };
-use crate::model::Framing;
+use crate::model::{Framing, Transport};
 use crate::script::Expression;
 
 #[derive(clap::Args)]
@@ -192,6 +192,14 @@ fn read(
     mut each: impl FnMut(&CapturedPacket),
 ) -> (Vec<String>, Vec<String>) {
     let (mut packets, mut failures) = (Packets::new(framing), Vec::new());
+    // Whether any of the TCP packets that a proxy has recorded has a framing, if there are such packets.
+    let mut has_recorded_framing = None;
+    let mut each = |packet: &CapturedPacket| {
+        if let (Some(note), Transport::Tcp) = (&packet.note, packet.transport) {
+            *has_recorded_framing.get_or_insert(false) |= note.framing != [0, 0];
+        }
+        each(packet);
+    };
     while let Some(frame) = source.next_frame().transpose() {
         match frame {
             Ok(frame) => packets.feed(&frame, &mut each),
@@ -201,6 +209,11 @@ fn read(
     }
     let cause = packets.frame_error().map(|it| format!("and a message broke the framing: {it}"));
     let skipped = packets.finish(each).into_iter().map(|(kind, count)| format!("{count} {kind}"));
+    if has_recorded_framing == Some(false) && !framing.is_raw() {
+        warn_on_stderr(
+            "the framing was not applied: a proxy's own capture keeps its packets as the proxy divided them; give the route the framing, and record again",
+        );
+    }
     (failures, skipped.chain(cause).collect())
 }
 

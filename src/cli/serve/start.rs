@@ -58,12 +58,15 @@ impl Proxy {
     ) -> Result<Self, Box<dyn Error>> {
         let open_files = crate::cli::descriptors::raise_limit();
         let (offer, lifeline, admin_socket, ports) =
-            match predecessor.map(|it| it.receive_offer(open_files)).transpose()? {
+            match predecessor.map(Predecessor::receive_offer).transpose()? {
                 Some(Inheritance { offer, lifeline, admin, ports }) => {
                     (Some(offer), Some(lifeline), admin, ports)
                 }
                 None => Default::default(),
             };
+        let inherited = offer.as_ref().map_or(0, |it| 2 * it.sessions)
+            + ports.iter().map(|it| it.sockets.len()).sum::<usize>();
+        crate::cli::descriptors::grow_table(inherited as u64, open_files);
         let files = Arc::default();
         let mut config = source(&files)?;
         crate::net::set_name_servers(&config.dns);

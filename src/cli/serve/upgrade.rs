@@ -85,7 +85,6 @@ impl Proxy {
                 .map(|(supervisor, lifeline)| (Some(supervisor), lifeline))
                 .map_err(describe)?,
         };
-        self.relay.stop_steering();
         let outcome = match self.bequest(&lifeline).map_err(describe) {
             Ok(bequest) => blocking(move || upgrade::hand_over(bequest, limit)).await,
             Err(why) => Err(why),
@@ -100,7 +99,7 @@ impl Proxy {
         }
     }
 
-    fn bequest(&self, lifeline: &Lifeline) -> io::Result<Bequest> {
+    fn bequest(&mut self, lifeline: &Lifeline) -> io::Result<Bequest> {
         let (mut sockets, workers) = (lifeline.duplicate()?, self.relay.workers());
         sockets.extend(self.admin.as_ref().map_or(Ok(None), |admin| admin.duplicate_listener())?);
         let ports =
@@ -121,6 +120,7 @@ impl Proxy {
             routes,
             shared,
             workers,
+            steering: self.relay.take_steering(),
         })
     }
 

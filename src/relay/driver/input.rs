@@ -19,7 +19,7 @@ use crate::transport::{Arrival, LinkError, ReadResult, ReadStatus, prefix};
 
 const STEPS_PER_TURN: u64 = 25_000;
 /// A step takes about a fifth of this.
-const NANOS_OF_PAUSE_PER_STEP: u64 = 40;
+const NANOS_OF_PAUSE_PER_STEP: u64 = 80;
 
 thread_local! {
     /// It is empty between uses, so a worker's sessions can share it.

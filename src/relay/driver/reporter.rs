@@ -21,7 +21,10 @@ use crate::session::{CLIENT, Observer};
 
 pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a sample that is due waits for a packet to wake the session, before a timer does.
-const SAMPLE_SLACK: Duration = Duration::from_millis(200);
+const SAMPLE_SLACK: Duration = Duration::from_millis(170);
+/// All sessions' timers for that fall on multiples of this. A worker whose next timer is always near
+/// has the kernel set the hardware's timer for every sleep, which costs as much as a tenth of a packet.
+const TIMER_GRID: Duration = Duration::from_millis(32);
 /// How long a client counts as flooding after it has gone over a limit on rate or size.
 const FLOOD_MEMORY: Duration = Duration::from_secs(5);
 
@@ -133,7 +136,7 @@ impl Reporter {
     /// When the session has to wake, so that its last packets are reported even if no more come.
     pub fn report_by(&self) -> Moment {
         if self.registration.has_unreported() {
-            self.sample_at + SAMPLE_SLACK
+            (self.sample_at + SAMPLE_SLACK).round_up(TIMER_GRID)
         } else {
             Moment::NEVER
         }

@@ -23,6 +23,11 @@ use crate::sys;
 /// A program has at most 4,096 instructions: about one for each player, and five for each block.
 const MAX_PLAYERS: usize = 3_000;
 const MAX_BLOCKS: usize = 128;
+/// So many blocks are kept even if they take the room of players.
+const LEAST_BLOCKS: usize = 16;
+/// One for each [`BlockCause`], and a last one that the program never chooses. Every socket gets a
+/// copy of a broadcast, so the last one's count is how many of the others' drops are such copies.
+const SINKS: usize = 3;
 /// This many refusals between two updates are a flood. Fewer are left to the workers, which log
 /// their addresses and see at once when a ban is lifted.
 const FLOOD: usize = 32;
@@ -50,8 +55,7 @@ pub struct Layout {
 /// What all workers share of a port.
 pub struct Steering {
     layout: Layout,
-    /// By [`BlockCause`].
-    sinks: [UdpSocket; 2],
+    sinks: [UdpSocket; SINKS],
     notes: Mutex<Notes>,
     applied: Mutex<Applied>,
 }
@@ -70,7 +74,7 @@ struct Notes {
 struct Applied {
     /// Each with the client that it was made for, the oldest first.
     blocks: LinkedHashMap<Block, SocketAddr>,
-    /// The sinks' drop counters, as they were last read.
+    /// How many drops have been reported for each [`BlockCause`]. The counts wrap.
     counters: [u32; 2],
     is_flooded: bool,
 }
@@ -90,7 +94,7 @@ impl From<BlockCause> for Reason {
 
 impl Layout {
     pub fn sockets(self) -> usize {
-        2 * self.workers + BlockCause::ALL.len()
+        2 * self.workers + SINKS
     }
 
     fn sink(self, cause: BlockCause) -> usize {
@@ -117,7 +121,7 @@ pub fn extend_group(
         return Ok(());
     }
     group.extend(players);
-    for _ in BlockCause::ALL {
+    for _ in 0..SINKS {
         let (_, sink) = join()?;
         sink.attach_filter(&[SockFilter::new(libc::BPF_RET as u16, 0, 0, 0)])?;
         group.push(sink);
@@ -130,8 +134,10 @@ impl Steering {
     pub fn take_from(group: &mut Vec<Socket>, workers: usize) -> Option<Self> {
         let layout = Layout { workers };
         let sinks = (group.len() == layout.sockets()).then(|| group.split_off(2 * workers))?;
-        let sinks = <[_; 2]>::try_from(sinks).ok()?.map(UdpSocket::from);
-        Some(Self { layout, sinks, notes: Mutex::default(), applied: Mutex::default() })
+        let sinks = <[_; SINKS]>::try_from(sinks).ok()?.map(UdpSocket::from);
+        let counters = count_drops(&sinks).unwrap_or_default();
+        let applied = Mutex::new(Applied { counters, ..Applied::default() });
+        Some(Self { layout, sinks, notes: Mutex::default(), applied })
     }
 
     pub fn add_player(&self, peer: SocketAddr) {
@@ -175,35 +181,44 @@ impl Steering {
             blocks.pop_front();
         }
         let is_counting = !(blocks.is_empty() && applied.blocks.is_empty());
-        if is_counting && applied.blocks.is_empty() {
-            // Until now, the sinks have had only their copies of broadcasts.
-            self.take_drops(&mut applied.counters);
-        }
         if !is_applied || !blocks.keys().eq(applied.blocks.keys()) {
             self.attach(&Vec::from_iter(blocks.keys().copied()))
                 .inspect_err(|_| self.notes.lock().is_applied = false)?;
         }
-        let drops = if is_counting { self.take_drops(&mut applied.counters) } else { [0; 2] };
+        let drops = if is_counting { self.take_drops(&mut applied.counters)? } else { [0; 2] };
         (applied.blocks, applied.is_flooded) = (blocks, is_flood || drops != [0; 2]);
         Ok(drops)
     }
 
-    /// `net.core.optmem_max` limits the program's size too. The latest players are left out until it fits.
-    fn attach(&self, blocks: &[Block]) -> io::Result<()> {
+    /// `net.core.optmem_max` limits the program's size too. Until it fits, the oldest blocks are left
+    /// to the workers, and then the latest players are left out.
+    fn attach(&self, mut blocks: &[Block]) -> io::Result<()> {
         let mut players =
             Vec::from_iter(self.notes.lock().players.keys().copied().take(MAX_PLAYERS));
         loop {
             match sys::steer(&self.sinks[0], &program::compile(self.layout, blocks, &players)) {
-                Err(_) if !players.is_empty() => players.truncate(players.len() * 3 / 4),
+                Err(_) if blocks.len() > LEAST_BLOCKS => blocks = &blocks[blocks.len() / 2..],
+                Err(_) if !players.is_empty() => players.truncate(players.len() * 7 / 8),
                 outcome => return outcome,
             }
         }
     }
 
-    fn take_drops(&self, counters: &mut [u32; 2]) -> [u32; 2] {
-        std::array::from_fn(|cause| {
-            let count = sys::dropped_datagrams(&self.sinks[cause]).unwrap_or(counters[cause]);
-            count.wrapping_sub(std::mem::replace(&mut counters[cause], count))
-        })
+    fn take_drops(&self, reported: &mut [u32; 2]) -> io::Result<[u32; 2]> {
+        let counts = count_drops(&self.sinks)?;
+        Ok(std::array::from_fn(|cause| {
+            // A count falls behind for a moment while a broadcast has reached only some of the sinks.
+            let more =
+                counts[cause].wrapping_sub(reported[cause]).cast_signed().max(0).cast_unsigned();
+            reported[cause] = reported[cause].wrapping_add(more);
+            more
+        }))
     }
+}
+
+/// By [`BlockCause`], without the copies of broadcasts.
+fn count_drops(sinks: &[UdpSocket; SINKS]) -> io::Result<[u32; 2]> {
+    let [denied, banned, broadcasts] = sinks.each_ref().map(sys::dropped_datagrams);
+    let broadcasts = broadcasts?;
+    Ok([denied?, banned?].map(|count| count.wrapping_sub(broadcasts)))
 }

@@ -9,6 +9,7 @@ use libc::{
     BPF_JGE, BPF_JMP, BPF_LD, BPF_LDX, BPF_LEN, BPF_MEM, BPF_MISC, BPF_MOD, BPF_MSH, BPF_MUL,
     BPF_RET, BPF_RSH, BPF_ST, BPF_SUB, BPF_TAX, BPF_W, BPF_X, SKF_NET_OFF, sock_filter,
 };
+use ring::rand::{SystemRandom, generate};
 
 use super::{Block, Layout};
 
@@ -23,15 +24,25 @@ const PORT: u32 = 5;
 /// The scratch word that has the index of the datagram's worker.
 const WORKER: u32 = 6;
 
-/// The multipliers of the hash that chooses a worker. Sessions keep their workers in an upgrade, so
-/// a change to these needs a new version of the hand-over.
-const WORKER_HASH: Source = [0x85eb_ca6b, 0xc2b2_ae35, 0x27d4_eb2f, 0x1656_67b1, 0, 0x9e37_79b1];
-/// Those of the hash by which a player is known. They are secret, so that no player can work out
-/// other sources that would pass for their own.
-static PLAYER_HASH: LazyLock<Source> = LazyLock::new(|| {
-    let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
-    let bytes = random.expect("the system has random numbers").expose();
-    std::array::from_fn(|index| u32::from_ne_bytes(bytes.as_chunks().0[index]) | 1)
+/// For each word of a source, the multipliers of the word and of its upper half. Without the second,
+/// the top bits of two words would cancel, whatever the first ones were.
+type Multipliers = [[u32; 2]; 6];
+
+/// The hash that chooses a worker. Sessions keep their workers in an upgrade, so a change to it
+/// needs a new version of the hand-over.
+const WORKER_HASH: Multipliers = [
+    [0x85eb_ca6b, 0],
+    [0xc2b2_ae35, 0],
+    [0x27d4_eb2f, 0],
+    [0x1656_67b1, 0],
+    [0, 0],
+    [0x9e37_79b1, 0],
+];
+/// The hash by which a player is known. It is secret, so that no player can work out other sources
+/// that would pass for their own.
+static PLAYER_HASH: LazyLock<Multipliers> = LazyLock::new(|| {
+    let random = || generate(&SystemRandom::new()).expect("the system has random numbers").expose();
+    [[(); 2]; 6].map(|pair| pair.map(|()| u32::from_ne_bytes(random()) | 1))
 });
 /// The most players that the search compares one by one. A conditional jump reaches 255 instructions.
 const LEAF: usize = 64;
@@ -41,9 +52,11 @@ pub fn compile(layout: Layout, blocks: &[Block], players: &[SocketAddr]) -> Code
     code.extend(blocks.iter().flat_map(|block| discard(block, layout)));
     code.extend(hash(&WORKER_HASH));
     code.extend([alu(BPF_RSH, 16), alu(BPF_MOD, layout.workers as u32), op(BPF_ST, WORKER)]);
+    code.extend(hash(&PLAYER_HASH));
     // The kernel needs two instructions to compare with a key that has its top bit set.
-    code.extend(hash(&PLAYER_HASH).chain([alu(BPF_RSH, 1)]));
-    let mut keys: Vec<_> = players.iter().map(|&player| key_of(player)).collect();
+    code.push(alu(BPF_RSH, 1));
+    let mut keys: Vec<_> =
+        players.iter().map(|&player| hash_of(source_of(player), &PLAYER_HASH) >> 1).collect();
     keys.sort_unstable();
     code.extend(search(&keys, layout));
     code
@@ -83,17 +96,24 @@ fn discard(block: &Block, layout: Layout) -> Code {
     code
 }
 
-/// Computes the sum of the source's words, each times its multiplier.
-fn hash(multipliers: &Source) -> impl Iterator<Item = sock_filter> {
-    let add = |(word, &multiplier)| {
-        [load(word), alu(BPF_MUL, multiplier), alu(BPF_ADD | BPF_X, 0), op(BPF_MISC | BPF_TAX, 0)]
-    };
-    [op(BPF_LDX | BPF_IMM, 0)].into_iter().chain((0..).zip(multipliers).flat_map(add))
+/// Computes the sum of the source's words and their upper halves, each times its multiplier.
+fn hash(multipliers: &Multipliers) -> Code {
+    let mut code = vec![op(BPF_LDX | BPF_IMM, 0)];
+    for (word, pair) in (0..).zip(multipliers) {
+        for (shift, &multiplier) in [0, 16].into_iter().zip(pair).filter(|(_, it)| **it != 0) {
+            code.extend([load(word), alu(BPF_RSH, shift), alu(BPF_MUL, multiplier)]);
+            code.extend([alu(BPF_ADD | BPF_X, 0), op(BPF_MISC | BPF_TAX, 0)]);
+        }
+    }
+    code
 }
 
-fn key_of(player: SocketAddr) -> u32 {
-    let products = source_of(player).into_iter().zip(*PLAYER_HASH).map(|(a, b)| a.wrapping_mul(b));
-    products.fold(0, u32::wrapping_add) >> 1
+/// What [`hash`] computes in the kernel.
+fn hash_of(source: Source, multipliers: &Multipliers) -> u32 {
+    let terms = |(word, [whole, upper]): (u32, [u32; 2])| {
+        [word.wrapping_mul(whole), (word >> 16).wrapping_mul(upper)]
+    };
+    source.into_iter().zip(*multipliers).flat_map(terms).fold(0, u32::wrapping_add)
 }
 
 /// A binary search. It ends the program with the worker's socket for players if the accumulator is
@@ -145,4 +165,17 @@ fn skip(count: usize) -> sock_filter {
 fn jump(comparison: u32, k: u32, skips: [usize; 2]) -> sock_filter {
     let [jt, jf] = skips.map(|count| count.try_into().expect("conditional jumps are short"));
     sock_filter { jt, jf, ..op(BPF_JMP | comparison, k) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_top_bits_of_an_address_do_not_cancel() {
+        let [player, other] =
+            ["[fd00::1]:5", "[fd00::8000:0:8000:1]:5"].map(|it| source_of(it.parse().unwrap()));
+        let multipliers = [[3, 5], [7, 9], [11, 13], [15, 17], [19, 21], [23, 25]];
+        assert_ne!(hash_of(player, &multipliers), hash_of(other, &multipliers));
+    }
 }

@@ -171,3 +171,20 @@ fn a_block_lasts_only_while_there_is_a_flood_and_a_ban() {
     assert_eq!([(); 3].map(|()| port.update(ban)), [[0; 2]; 3]);
     assert!(!is_dropped());
 }
+
+#[test]
+fn a_broadcast_is_not_counted_as_a_drop() {
+    let (port, [banned, other]) = (Port::open(), ["127.0.4.1", "127.0.0.1"].map(client));
+    let ban = block("127.0.4.1/32", None, BlockCause::Banned);
+    port.flood_from(address(&banned));
+    port.update(ban);
+    assert_eq!(port.fate_of(&banned), Fate::Dropped(BlockCause::Banned));
+    other.set_broadcast(true).unwrap();
+    other.send_to(b"anyone?", ("127.255.255.255", port.number)).unwrap();
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while port.steering.sinks.iter().map(|it| sys::dropped_datagrams(it).unwrap()).sum::<u32>() < 4
+    {
+        assert!(Instant::now() < deadline, "every sink gets a copy");
+    }
+    assert_eq!(port.update(ban), [0, 1]);
+}
