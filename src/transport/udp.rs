@@ -24,7 +24,7 @@ use crate::model::{Packet, Reason};
 use crate::sys;
 pub use crate::sys::Datagram;
 
-/// The receive buffer for a server that sends bursts, such as a download's window.
+/// The receive buffer for a server that sends bursts, such as a download's window, or has one to answer.
 const BURST_BUFFER: usize = 2 << 20;
 /// ICMP errors take room from the receive buffer, and a nearby host returns them faster than the
 /// runtime notices. So an unconnected socket looks for them after sending this many datagrams.
@@ -173,12 +173,17 @@ impl UdpLink {
         self.socket.send(count.min(most), queue, preamble, from, to)
     }
 
+    fn grow_buffer(&mut self) {
+        if !std::mem::replace(&mut self.has_burst_buffer, true) {
+            // If this fails, the buffer stays as it was.
+            let _ = SockRef::from(self.socket.socket()).set_recv_buffer_size(BURST_BUFFER);
+        }
+    }
+
     /// Reports the kernel's drops. Returns whether there may be more.
     fn report_overflow(&mut self, batch: &mut Vec<Arrival>) -> bool {
-        let socket = self.socket.socket();
-        if self.overflow.end_batch(socket) && !std::mem::replace(&mut self.has_burst_buffer, true) {
-            // If this fails, the buffer stays as it was.
-            let _ = SockRef::from(socket).set_recv_buffer_size(BURST_BUFFER);
+        if self.overflow.end_batch(self.socket.socket()) {
+            self.grow_buffer();
         }
         let dropped = self.overflow.take(DROPS_PER_TURN);
         batch.extend((0..dropped).map(|_| Arrival::Skipped(Reason::ReceiveBuffer)));
@@ -213,6 +218,9 @@ impl Link for UdpLink {
     }
 
     fn poll_send(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
+        if queue.len() >= sys::BATCH {
+            self.grow_buffer();
+        }
         while let waiting @ 1.. = queue.len() {
             self.send_run(queue, SENDS_PER_BOUNCE_CHECK)?;
             self.unchecked_sends += if self.connected { 0 } else { waiting - queue.len() };
