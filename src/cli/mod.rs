@@ -125,6 +125,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    crate::sys::disable_fastbins();
     let Cli { command, log_format } = Cli::parse();
     let log = logging::start(log_format);
     let outcome = execute(command);

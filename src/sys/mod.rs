@@ -22,6 +22,16 @@ pub fn duplicate_listener(listener: RawFd) -> io::Result<OwnedFd> {
     unsafe { BorrowedFd::borrow_raw(listener) }.try_clone_to_owned()
 }
 
+/// glibc sets small freed blocks aside in "fastbins", and merges all of them in one later call. After a reload has
+/// freed many Lua states, that call would stop a worker for tens of milliseconds.
+pub fn disable_fastbins() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `main` calls this before it starts another thread.
+    unsafe {
+        libc::mallopt(libc::M_MXFAST, 0);
+    }
+}
+
 fn set_option(socket: &impl AsRawFd, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
     let (fd, size) = (socket.as_raw_fd(), size_of::<c_int>() as _);
     // SAFETY: the kernel reads at most `size` bytes of an int that outlives the call.
