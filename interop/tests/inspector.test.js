@@ -202,7 +202,8 @@ test("the inspector works in Chromium", async (t) => {
     assert.match(await page.innerText("#tree"), /number 18446744073709551615/);
 
     await openPacket(bob, Buffer.from([4, 200]), "malformed");
-    assert.equal(await page.textContent("#hex .bytes mark"), "c8 ");
+    // It could be a Login that is damaged.
+    await shows('#hex:has-text("withheld")');
     await shows('#facts .tally:has-text("malformed")');
     await page.waitForSelector('figure:has-text("Rate") path.client[d^="M"]', { state: "attached" });
   });
@@ -442,6 +443,21 @@ test("the inspector works in Chromium", async (t) => {
     await page.click('#rooms a:has-text("closed sessions")');
     await shows(`#rows tr:has-text("Olga"):has-text("${other.address}") .closed`);
     await page.click("#to-overview");
+  });
+
+  await t.test("the byte at which decoding failed is marked, where the schema has no secret", async (t) => {
+    const decoder = join(scratch(), "moves.yaml");
+    writeFileSync(decoder, SCHEMA.replace(/.*Login.*\n/, ""));
+    configure({ moves: { listen: "ws://127.0.0.1:8083", upstream: "udp://127.0.0.1:27960", decoder } });
+    await cli("reload");
+    const mover = await connect(t, "ws://127.0.0.1:8083");
+    const [{ id }] = (await api("sessions?route=moves")).sessions;
+    await page.goto(`${HOME}#/sessions/${id}`);
+    await shows("#session");
+    await openPacket(mover, Buffer.from([4, 200]), "malformed");
+    assert.equal(await page.textContent("#hex .bytes mark"), "c8 ");
+    configure();
+    await cli("reload");
   });
 
   await t.test("servers", async (t) => {
