@@ -81,6 +81,7 @@ struct State {
     waker: Option<Waker>,
     is_closed: bool,
     has_task: bool,
+    is_moving: bool,
 }
 
 /// Where to say that a message has been acted on, if its sender waits for that.
@@ -146,6 +147,16 @@ impl Mailbox {
         self.is_quiet.store(false, Relaxed);
     }
 
+    /// A session that is on its way to another process reads no mail until the upgrade has ended. The
+    /// upgrade waits for its requests to move to be dropped, so meanwhile none is kept.
+    pub fn set_moving(&self, is_moving: bool) {
+        let mut state = self.state.lock();
+        state.is_moving = is_moving;
+        state
+            .messages
+            .retain(|(message, _)| !(is_moving && matches!(message, Message::HandOver(_))));
+    }
+
     /// Lets go of the waker too, which holds the memory of the session's whole task.
     pub fn close(&self) {
         let closed = State { is_closed: true, ..State::default() };
@@ -154,7 +165,8 @@ impl Mailbox {
 
     fn push(&self, message: Message, receipt: Receipt) {
         let mut state = self.state.lock();
-        if !state.is_closed {
+        let has_moved = state.is_moving && matches!(message, Message::HandOver(_));
+        if !state.is_closed && !has_moved {
             state.messages.push((message, receipt));
             self.is_quiet.store(false, Relaxed);
             state.waker.iter().for_each(Waker::wake_by_ref);
@@ -165,5 +177,32 @@ impl Mailbox {
 impl From<Command> for Message {
     fn from(command: Command) -> Self {
         Self::Command(command)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{TryRecvError, channel};
+
+    use super::*;
+
+    #[test]
+    fn an_upgrade_does_not_wait_for_a_session_that_has_moved_by_itself() {
+        let mailbox = Mailbox::default();
+        let ask_to_move = || {
+            let (receipt, done) = channel();
+            mailbox.send(Message::HandOver(Some(receipt)));
+            move || done.try_recv() == Err(TryRecvError::Empty)
+        };
+        let waits_for_earlier = ask_to_move();
+        mailbox.send(Message::Reload);
+        assert!(waits_for_earlier());
+        mailbox.set_moving(true);
+        assert!(!waits_for_earlier() && !ask_to_move()());
+
+        mailbox.set_moving(false);
+        assert!(ask_to_move()());
+        let mail = mailbox.receive(Waker::noop());
+        assert!(matches!(mail[..], [(Message::Reload, _), (Message::HandOver(_), _)]));
     }
 }

@@ -84,6 +84,7 @@ impl Driver {
         match self.send_to(&departure) {
             Ok(bridges) => {
                 let fate = departure.fate_of(self.pipeline().info().id).boxed_local();
+                self.mailbox.set_moving(true);
                 self.moving = Some(Box::new(Move::Sent { departure, fate, bridges }));
                 cx.waker().wake_by_ref();
             }
@@ -131,6 +132,7 @@ impl Driver {
             return Poll::Ready(false);
         };
         let fate = ready!(fate.poll_unpin(cx));
+        self.mailbox.set_moving(false);
         let Some(Move::Sent { departure, bridges, .. }) = self.moving.take().map(|it| *it) else {
             return Poll::Ready(false);
         };
