@@ -31,6 +31,7 @@ OTHER_LOADS = {
 }
 FLOODED = ["udp-udp+lua", "udp-udp+lua+deny", "nginx-udp"]
 MOST_FLOOD_LOSS = 0.001
+MOST_ROOM_CPU = 1.3
 KIB = {"ws-prefix": 8, "ws-prefix+lua": 10, "udp-udp": 8, "udp-udp+lua": 10, "tcp-tcp": 8, "wss-prefix+lua": 24}
 IDLE = "idle-800"
 PEERS = {"nginx": "nginx-light libnginx-mod-stream", "haproxy": "haproxy", "websockify": "websockify", "node": "npm",
@@ -143,7 +144,11 @@ def main() -> None:
     for (load, name), row in medians.items():
         if row["lost"] and load != "flood":
             print(f"{name} lost {row['lost']:.0f} packets in the median {load} round")
-    raise SystemExit(any("**" in cell for table in tables for row in table for cell in row))
+    room = medians["rooms", "ws-lan"]
+    room_cpu = room[CPU] / medians["rooms", "ws-prefix"][CPU]
+    print(f"ws-lan costs {room_cpu:.2f} times the CPU of ws-prefix, of at most {MOST_ROOM_CPU}")
+    misses_rooms = room_cpu > MOST_ROOM_CPU or room["lost"] > 0
+    raise SystemExit(misses_rooms or any("**" in cell for table in tables for row in table for cell in row))
 
 
 if __name__ == "__main__":
