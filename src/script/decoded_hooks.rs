@@ -55,17 +55,17 @@ impl DecodedPacketHooks<'_> {
         scripts.sandbox.budget.refill(self.session.steps(self.now));
         self.contents().table = None;
 
-        // Whether the script's `packet` has the right bytes already.
-        let mut shown = false;
         if let Some(hook) = &script.on_packet
             && (script.messages.is_none() || self.next_message(script, 0).is_some())
         {
             let data = self.packet.data.clone();
-            shown = self.call(script, hook, (key, self.from, &data[..]))?.is_some();
+            self.call(script, hook, (key, self.from, &data[..]))?;
         }
 
         let Some(hook) = &script.on_message else { return Continue(()) };
         let mut next = 0;
+        // Whether the script's `packet` has the right bytes already.
+        let mut shown = false;
         while self.contents().decoded.error.is_none()
             && let Some((index, name)) = self.next_message(script, next)
         {

@@ -4,8 +4,8 @@
 -- The objects are empty tables, so that every assignment is caught. Their metatable's `__index` is
 -- the table of their fields during a call, which costs no call into Rust, and an error in others.
 --
--- The budget's hook makes each instruction expensive. So the call of `on_packet` and the usual case
--- of `packet:unpack` are in sys/lua.rs, and the code that runs for every message checks little.
+-- The budget's hook makes each instruction expensive. So the call of `on_packet` and the usual ways
+-- to read a packet are in sys/lua.rs, and the code that runs for every message checks little.
 
 ---@class Host
 ---@field globals table the script's
@@ -13,7 +13,7 @@
 ---@field record_error fun(thrown: any) fails the call
 ---@field compile fun(module: string): function
 ---@field check_loading fun() fails unless the script is loading
----@field packet_unpack fun(reaches: table, stock: function, checked: function): function
+---@field packet_readers fun(packet: table, meta: table, fields: table, ...: function): function ...
 ---@field string_meta table
 ---@field packet table the fields of `packet`; Rust supplies the actions and what is seldom read
 ---@field message table the same for `message`
@@ -41,18 +41,12 @@ end
 ---@param first? integer
 ---@param last? integer
 ---@return integer? ...
-function fields.byte(self, first, last)
+local function byte_checked(self, first, last)
   if self ~= packet then error("write packet:byte(...), with a colon") end
   if last == nil then return (byte(self.data, first)) end
   if string.sub(self.data, first or 1, last) == "" then return nil end
   return library.string.byte(self.data, first, last)
 end
-
--- For short formats that always read the same few bytes: how far the last is from the first.
--- Formats may be built from packets, so the table starts afresh when it is full.
----@type table<string, integer>
-local reaches, formats_known = {}, 0
-local MOST_FORMATS, LONGEST_FORMAT, LARGEST_SIZE = 256, 32, 256
 
 ---@param format string
 local function check_format(format)
@@ -62,16 +56,6 @@ local function check_format(format)
   local fixed = string.gsub(format, "[sz]", { s = "I", z = "x" })
   local ok, size = library.pcall(library.string.packsize, fixed)
   if not ok then error("bad format for packet:unpack: " .. string.match(size, ": (.*)")) end
-  if fixed ~= format or #format > LONGEST_FORMAT or size > LARGEST_SIZE then return end
-  if string.find(format, "!", 1, true) then return end -- Padding depends on the position.
-  for width in string.gmatch(format, "[iI](%d+)") do
-    if tonumber(width) > 8 then return end -- The value may not fit.
-  end
-  if formats_known == MOST_FORMATS then
-    for known in next, reaches do reaches[known] = nil end
-    formats_known = 0
-  end
-  reaches[format], formats_known = size - 1, formats_known + 1
 end
 
 ---@param ok boolean
@@ -89,13 +73,15 @@ end
 local function unpack_checked(self, format, position)
   if self ~= packet then error("write packet:unpack(...), with a colon") end
   local data = self.data
-  if not reaches[format] then check_format(format) end
+  check_format(format)
   position = math.tointeger(position or 1) or error("the position must be an integer")
   if position < -#data then return nil end
   return nil_if_short(library.pcall(library.string.unpack, format, data, position))
 end
 
-fields.unpack = host.packet_unpack(reaches, string.unpack, unpack_checked)
+local fields_meta = getmetatable(fields)
+fields.unpack, fields.byte, fields_meta.__index =
+  host.packet_readers(packet, packet_meta, fields, unpack_checked, byte_checked, fields_meta.__index)
 
 -- The message: likewise one object.
 

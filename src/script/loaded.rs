@@ -17,7 +17,7 @@ use super::{log, message, packet, require, session, source};
 use crate::config;
 use crate::metrics::{RouteMetrics, ScriptError, ScriptMetrics};
 use crate::model::{Direction, Moment, Reason};
-use crate::sys::lua::{PacketArguments, PacketHook, packet_unpack};
+use crate::sys::lua::{PacketArguments, PacketHook, packet_readers};
 
 /// One in this many calls is timed. It is a prime, so that periodic traffic is sampled fairly.
 const SAMPLE_EVERY: u8 = 61;
@@ -262,7 +262,7 @@ fn dispatcher(
     host.set("record_error", sandbox.record_error(sources.clone())?)?;
     host.set("compile", require::compiler(lua, call, script, &globals.table, sources)?)?;
     host.set("check_loading", call.function(lua, |_, call, ()| call.check_loading("require"))?)?;
-    host.set("packet_unpack", lua.create_function(packet_unpack)?)?;
+    host.set("packet_readers", lua.create_function(packet_readers)?)?;
     host.set("string_meta", lua.type_metatable::<mlua::LuaString>())?;
     let packet = packet::fields(lua, call)?;
     host.set("message", message::fields(lua, call, &packet)?)?;

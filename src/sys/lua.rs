@@ -1,10 +1,14 @@
-//! The few things that go through Lua's C API. Two of them run for every packet, and as Lua under
-//! the budget's hook they would cost more than a filter does. `dispatch.lua` describes their parts.
+//! The few things that go through Lua's C API. Most run for every packet, and as Lua under the
+//! budget's hook they would cost more than a filter does. `dispatch.lua` describes their parts.
+//!
+//! A packet becomes a Lua string only if `on_packet` reads `packet.data`. So a filter that looks at
+//! headers makes no garbage, and the collector has no cause to walk through every session's state.
 //!
 //! Lua calls the `extern` functions here in protected mode, with room for 20 more values on the
 //! stack. It raises an error by jumping over their frames, so they own nothing. Unless they check a
 //! value's type, they use calls that are safe on any.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 
 use mlua::ffi::*;
@@ -12,7 +16,13 @@ use mlua::{
     Error, Function, IntoLua, IntoLuaMulti, Lua, RegistryKey, Result, Table, Value, Variadic,
 };
 
+use super::unpack::{self, Unpacked};
 use crate::model::Direction;
+
+thread_local! {
+    /// The packet's bytes, while `on_packet` runs.
+    static BYTES: Cell<Option<*const [u8]>> = const { Cell::new(None) };
+}
 
 /// Calls one script's `on_packet`.
 pub struct PacketHook {
@@ -58,7 +68,9 @@ impl PacketHook {
             lua_rawgeti(state, LUA_REGISTRYINDEX, self.record_error.id().into());
             lua_rawgeti(state, LUA_REGISTRYINDEX, self.enter.id().into());
             lua_pushlightuserdata(state, (&raw const arguments).cast_mut().cast());
+            BYTES.set(Some(arguments.2));
             let status = lua_pcall(state, 1, 0, top + 1);
+            BYTES.set(None);
             lua_settop(state, top);
             status
         });
@@ -80,11 +92,12 @@ unsafe extern "C-unwind" fn enter(state: *mut lua_State) -> c_int {
     // SAFETY: the caller vouches for the pointer, and the module's rules cover the rest.
     unsafe {
         let (key, from, data) = *lua_touserdata(state, 1).cast::<PacketArguments>();
-        let len = data.len();
         lua_geti(state, sessions, key);
         assign(state, fields, from_key, || lua_pushvalue(state, [client, server][from as usize]));
-        assign(state, fields, len_key, || lua_pushinteger(state, len as _));
-        assign(state, fields, data_key, || lua_pushlstring(state, data.as_ptr().cast(), len));
+        assign(state, fields, len_key, || lua_pushinteger(state, data.len() as _));
+        lua_pushvalue(state, data_key);
+        lua_pushnil(state);
+        lua_rawset(state, fields);
         assign(state, meta, index_key, || lua_geti(state, meta, 2));
         assign(state, string_meta, index_key, || lua_pushvalue(state, own_string));
 
@@ -116,42 +129,116 @@ unsafe fn assign<T>(state: *mut lua_State, table: c_int, key: c_int, push_value:
     }
 }
 
-/// Makes `packet:unpack` from `reaches`, `string.unpack` and the function for all other cases.
-pub fn packet_unpack(lua: &Lua, parts: (Table, Function, Function)) -> Result<Function> {
-    let stock = parts.1.info();
-    assert!(stock.what == "C" && stock.num_upvalues == 0, "`unpack` lends it its own frame");
-    closure(lua, unpack, (parts.0, parts.1, parts.2, "data"))
+/// Makes `packet:unpack`, `packet:byte` and the `__index` of the packet's `fields`. Each does the usual
+/// case, and calls the function in its place in `others` for the rest.
+pub fn packet_readers(
+    lua: &Lua,
+    (packet, meta, fields, others): (Table, Table, Table, Variadic<Function>),
+) -> Result<Variadic<Function>> {
+    let readers = [packet_unpack as lua_CFunction, packet_byte, packet_index].into_iter();
+    let make = |(it, other)| closure(lua, it, (other, &packet, &meta, &fields, "data", "__index"));
+    readers.zip(others).map(make).collect()
+}
+
+unsafe extern "C-unwind" fn packet_unpack(state: *mut lua_State) -> c_int {
+    let [format, position] = [2, 3];
+    // SAFETY: the stack has room for a value from each option, and the module's rules cover the rest.
+    unsafe {
+        lua_settop(state, position);
+        let push = |value| match value {
+            Unpacked::Integer(it) => lua_pushinteger(state, it),
+            Unpacked::Float(it) => lua_pushnumber(state, it),
+            Unpacked::String(it) => drop(lua_pushlstring(state, it.as_ptr().cast(), it.len())),
+        };
+        if let Some((skipped, data)) = data_from(state, position)
+            && let Some(format) = string_at(state, format)
+            && lua_checkstack(state, unpack::LONGEST_FORMAT as c_int + 1) != 0
+            && let Some(size) = unpack::unpack(format, data, push)
+        {
+            lua_pushinteger(state, (skipped + size + 1) as _);
+            return lua_gettop(state) - position - 2;
+        }
+        call_other(state, position)
+    }
+}
+
+unsafe extern "C-unwind" fn packet_byte(state: *mut lua_State) -> c_int {
+    let [first, last] = [2, 3];
+    // SAFETY: the module's rules cover it.
+    unsafe {
+        lua_settop(state, last);
+        match data_from(state, first).filter(|_| lua_type(state, last) == LUA_TNIL) {
+            Some((_, &[byte, ..])) => lua_pushinteger(state, byte.into()),
+            _ => return call_other(state, last),
+        }
+    }
+    1
+}
+
+unsafe extern "C-unwind" fn packet_index(state: *mut lua_State) -> c_int {
+    let ([_, _, _, fields, data_key], key) = (upvalues(0), 2);
+    // SAFETY: `BYTES` is set only while they are borrowed, and `fields` is a table.
+    unsafe {
+        let is_data = lua_rawequal(state, key, data_key) != 0;
+        let Some(bytes) = BYTES.get().filter(|_| is_data) else { return call_other(state, key) };
+        lua_pushlstring(state, bytes.cast(), bytes.len());
+        lua_pushvalue(state, data_key);
+        lua_pushvalue(state, -2);
+        lua_rawset(state, fields);
+    }
+    1
+}
+
+/// If the first argument is the packet, and may be read, gives how many of its bytes come before the
+/// argument `position`, and the rest of them. It leaves two values on the stack.
+///
+/// # Safety
+/// Only for [`packet_readers`], which must be done with the bytes before they remove those values.
+unsafe fn data_from<'a>(state: *mut lua_State, position: c_int) -> Option<(usize, &'a [u8])> {
+    let [_, packet, meta, fields, data_key, index_key] = upvalues(0);
+    // SAFETY: `meta` and `fields` are tables, the stack keeps the string alive, and `BYTES` is set
+    // only while they are borrowed.
+    unsafe {
+        for (table, key) in [(meta, index_key), (fields, data_key)] {
+            lua_pushvalue(state, key);
+            lua_rawget(state, table);
+        }
+        let is_valid = lua_rawequal(state, 1, packet) != 0 && lua_rawequal(state, -2, fields) != 0;
+        let data =
+            string_at(state, -1).or(BYTES.get().map(|bytes| &*bytes)).filter(|_| is_valid)?;
+        let is_given = lua_type(state, position) != LUA_TNIL;
+        let skipped = match if is_given { lua_tointeger(state, position) } else { 1 } {
+            from_end @ ..0 => data.len().checked_add_signed(from_end.try_into().ok()?)?,
+            start => usize::try_from(start - 1).ok()?,
+        };
+        Some((skipped, data.get(skipped..)?))
+    }
 }
 
 /// # Safety
-/// Its second upvalue must be a C function that has none of its own.
-unsafe extern "C-unwind" fn unpack(state: *mut lua_State) -> c_int {
-    let [reaches, stock, checked, data_key] = upvalues(0);
-    let [packet, format, position, reach, data] = [1, 2, 3, 4, 5];
-    // SAFETY: the caller vouches for the function, and the module's rules cover the rest.
+/// The string must stay alive for as long as its bytes are used.
+unsafe fn string_at<'a>(state: *mut lua_State, index: c_int) -> Option<&'a [u8]> {
+    let mut len = 0;
+    // SAFETY: a string has that many bytes, and the caller vouches for the rest.
     unsafe {
-        lua_settop(state, position);
-        let is_given = lua_type(state, position) != LUA_TNIL;
-        let start = if is_given { lua_tointeger(state, position) } else { 1 };
-        let fetch = |table, key| {
-            lua_pushvalue(state, key);
-            lua_gettable(state, table)
-        };
-        if fetch(reaches, format) == LUA_TNUMBER
-            && start >= 1
-            && fetch(packet, data_key) == LUA_TSTRING
-            && start.saturating_add(lua_tointeger(state, reach)) <= lua_rawlen(state, data) as _
-            && let Some(stock) = lua_tocfunction(state, stock)
-        {
-            lua_copy(state, format, 1);
-            lua_copy(state, data, 2);
-            lua_settop(state, position);
-            return stock(state);
-        }
-        lua_settop(state, position);
-        lua_pushvalue(state, checked);
+        let is_string = lua_type(state, index) == LUA_TSTRING;
+        let first = is_string.then(|| lua_tolstring(state, index, &raw mut len))?;
+        Some(std::slice::from_raw_parts(first.cast(), len))
+    }
+}
+
+/// Hands the call and its first `arguments` to the first upvalue.
+///
+/// # Safety
+/// As for the `extern` functions.
+#[cold]
+unsafe fn call_other(state: *mut lua_State, arguments: c_int) -> c_int {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        lua_settop(state, arguments);
+        lua_pushvalue(state, lua_upvalueindex(1));
         lua_insert(state, 1);
-        lua_call(state, 3, LUA_MULTRET);
+        lua_call(state, arguments, LUA_MULTRET);
         lua_gettop(state)
     }
 }

@@ -5,6 +5,7 @@ mod isolated;
 pub mod lua;
 mod tcp;
 mod udp;
+mod unpack;
 
 use std::io;
 use std::mem::MaybeUninit;
