@@ -26,8 +26,8 @@ const _: () = assert!(size_of::<Stream>() == size_of::<TcpStream>());
 
 pub struct Secure {
     tls: TlsStream<TcpStream>,
-    /// Whether the last read found nothing. Until then rustls may hold data although the socket is
-    /// not readable.
+    /// Whether the last read left nothing with rustls, which may otherwise hold data although the
+    /// socket is not readable.
     drained: bool,
     writing: Writing,
 }
@@ -130,7 +130,7 @@ impl Stream {
 impl Secure {
     fn poll_read(&mut self, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.tls).poll_read(cx, buffer);
-        self.drained = read.is_pending();
+        self.drained = read.is_pending() || self.tls.get_ref().1.wants_read();
         match read {
             // Many programs hang up without close_notify.
             Poll::Ready(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => {

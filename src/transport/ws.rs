@@ -18,7 +18,7 @@ pub use tokio_tungstenite::tungstenite::protocol::Role;
 use super::saved::SavedLink;
 use super::tcp::KERNEL_BACKLOG;
 use super::tcp_close::TcpCloser;
-use super::ws_frames::{FramePosition, FramedStream};
+use super::ws_frames::FramedStream;
 use super::{
     Arrival, BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadResult,
     ReadStatus, Stream,
@@ -26,8 +26,8 @@ use super::{
 use crate::model::{Delivery, Packet, PathStats, Reason};
 use crate::sys;
 
-/// tungstenite zeroes this much for every read, and an idle session keeps it. A game's datagram fits.
-const READ_BUFFER: usize = 1536;
+/// tungstenite zeroes this much for every read, and an idle session keeps it.
+const READ_BUFFER: usize = 512;
 /// A longer message is sent in fragments, since tungstenite copies what it is given and keeps the room.
 const MAX_FRAME: usize = 2 * BATCH_BYTES;
 /// tungstenite reports a close code that may not be sent as if the peer had said this instead.
@@ -38,9 +38,6 @@ pub struct WsLink {
     socket: WebSocketStream<FramedStream>,
     role: Role,
     max_packet: usize,
-    /// tungstenite has no complete message buffered, so it need not be polled until the socket is
-    /// readable.
-    drained: bool,
     unflushed: bool,
     /// The rest of a message whose first fragment has been sent.
     unsent: Bytes,
@@ -67,15 +64,12 @@ impl WsLink {
             .max_message_size(Some(ceiling));
         // The end of the handshake may still be with rustls.
         let unflushed = stream.is_secure();
-        let mut stream = FramedStream { stream, position: FramePosition::default() };
-        stream.position.advance(early);
-        let socket =
-            WebSocketStream::from_partially_read(stream, early.to_vec(), role, Some(config)).await;
+        let stream = FramedStream::new(stream, early);
+        let socket = WebSocketStream::from_raw_socket(stream, role, Some(config)).await;
         Self {
             socket,
             role,
             max_packet,
-            drained: false,
             unflushed,
             unsent: Bytes::new(),
             ping_due: false,
@@ -104,6 +98,17 @@ impl WsLink {
         };
         self.violation = Some(code);
         LinkError::Violation(reason)
+    }
+
+    /// Asking tungstenite costs almost as much when it has nothing as when it has a message.
+    fn poll_read(&mut self, cx: &mut Context) -> Poll<Option<Result<Message, Error>>> {
+        let FramedStream { stream, position, .. } = self.socket.get_ref();
+        if position.is_drained() && !self.broken {
+            let _ = ready!(stream.poll_read_ready(cx));
+        }
+        let next = ready!(self.socket.poll_next_unpin(cx));
+        self.socket.get_mut().position.take_message();
+        Poll::Ready(next)
     }
 
     fn poll_write(&mut self, cx: &mut Context, queue: &mut Queue) -> Poll<Result<(), Error>> {
@@ -152,17 +157,9 @@ impl WsLink {
 
 impl Link for WsLink {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) -> ReadResult {
-        if self.drained
-            && !self.broken
-            && self.socket.get_ref().stream.poll_read_ready(cx).is_pending()
-        {
-            return Ok(ReadStatus::Waiting);
-        }
-        self.drained = false;
         let mut bytes = 0;
         while batch.len() < BATCH_PACKETS && bytes < BATCH_BYTES {
-            let Poll::Ready(next) = self.socket.poll_next_unpin(cx) else {
-                self.drained = true;
+            let Poll::Ready(next) = self.poll_read(cx) else {
                 return if self.broken { Err(LinkError::Broken) } else { Ok(ReadStatus::Waiting) };
             };
             let packet = match next.transpose().map_err(|error| self.link_error(&error))? {
@@ -207,8 +204,8 @@ impl Link for WsLink {
     }
 
     fn save<'a>(&'a self, sockets: &mut Vec<BorrowedFd<'a>>) -> Option<SavedLink> {
-        let FramedStream { stream, position } = self.socket.get_ref();
-        let holds_input = !self.drained || !position.is_between_messages();
+        let FramedStream { stream, position, .. } = self.socket.get_ref();
+        let holds_input = !position.is_drained();
         let holds_output = self.unflushed || !self.unsent.is_empty();
         sockets
             .push(stream.plain_socket().filter(|_| !holds_input && !holds_output && !self.broken)?);

@@ -1,22 +1,27 @@
-//! Follows the frames that a WebSocket reads, to know when it is between two messages.
+//! Reads a socket for tungstenite, and follows the frames to know what is left of them.
 //!
-//! tungstenite does not say whether it holds a part of one, and a connection can move to another
-//! process only if it does not.
+//! tungstenite does not say whether it holds any input. If it holds none, the connection can move to
+//! another process, and need not be polled until its socket is readable.
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use arrayvec::ArrayVec;
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::coop;
 
-use super::Stream;
+use super::{Stream, tcp};
 
 const LONGEST_HEADER: usize = 14;
+const READ_SIZE: usize = 16 << 10;
 
 pub struct FramedStream {
     pub stream: Stream,
     pub position: FramePosition,
+    /// What tungstenite had no room for. So its buffer can be small, and a burst is still one read.
+    surplus: Bytes,
 }
 
 #[derive(Default)]
@@ -26,14 +31,34 @@ pub struct FramePosition {
     payload_left: u64,
     /// The last data frame was not the final one of its message.
     is_in_message: bool,
+    /// How many messages and control frames have had their last header read, but are not taken yet.
+    untaken: usize,
+}
+
+impl FramedStream {
+    /// `early` is what was read past the end of the handshake.
+    pub fn new(stream: Stream, early: &[u8]) -> Self {
+        let mut position = FramePosition::default();
+        position.advance(early);
+        Self { stream, position, surplus: Bytes::copy_from_slice(early) }
+    }
 }
 
 impl FramePosition {
-    pub fn is_between_messages(&self) -> bool {
+    pub fn is_drained(&self) -> bool {
+        self.untaken == 0 && self.is_between_messages()
+    }
+
+    /// Notes that tungstenite has returned a message or a control frame.
+    pub fn take_message(&mut self) {
+        self.untaken = self.untaken.saturating_sub(1);
+    }
+
+    fn is_between_messages(&self) -> bool {
         self.header.is_empty() && self.payload_left == 0 && !self.is_in_message
     }
 
-    pub fn advance(&mut self, mut bytes: &[u8]) {
+    fn advance(&mut self, mut bytes: &[u8]) {
         loop {
             let skipped = self.payload_left.min(bytes.len() as u64);
             self.payload_left -= skipped;
@@ -56,6 +81,7 @@ impl FramePosition {
         self.payload_left = if extended == 0 { short.into() } else { long };
         let (is_final, is_control) = (first & 0x80 != 0, first & 0x08 != 0);
         self.is_in_message = if is_control { self.is_in_message } else { !is_final };
+        self.untaken += usize::from(is_final);
         self.header.clear();
     }
 }
@@ -66,9 +92,18 @@ impl AsyncRead for FramedStream {
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        self.position.advance(&buffer.filled()[before..]);
+        let Self { stream, position, surplus } = &mut *self;
+        if surplus.is_empty() {
+            return tcp::poll_read(stream, cx, READ_SIZE, |bytes| {
+                position.advance(bytes);
+                let (now, later) = bytes.split_at(bytes.len().min(buffer.remaining()));
+                buffer.put_slice(now);
+                *surplus = Bytes::copy_from_slice(later);
+            });
+        }
+        // Otherwise a message of countless empty fragments would hold the worker.
+        ready!(coop::poll_proceed(cx)).made_progress();
+        buffer.put_slice(&surplus.split_to(surplus.len().min(buffer.remaining())));
         Poll::Ready(Ok(()))
     }
 }
@@ -114,6 +149,11 @@ mod tests {
                 let found: Vec<_> = message.chunks(step).map(&mut is_between).collect();
                 assert_eq!(found.iter().position(|&it| it), Some(found.len() - 1));
             }
+            for _ in 0..=messages.len() {
+                assert!(!position.is_drained());
+                position.take_message();
+            }
+            assert!(position.is_drained());
         }
     }
 }
