@@ -70,10 +70,14 @@ impl Recorder {
         Ok(())
     }
 
-    /// Applies this recorder's settings to the writer.
-    pub fn commit(&self) {
+    /// Applies this recorder's settings to the writer. If they differ from the `earlier` recorder's,
+    /// it waits for the writer, which would otherwise put later packets in the earlier folder.
+    pub fn commit(&self, earlier: Option<&Self>) {
         if let Some(writer) = self.writer.get() {
             writer.send(WriterCommand::Configure(self.settings.clone()));
+        }
+        if earlier.is_some_and(|it| it.settings != self.settings) {
+            self.flush();
         }
     }
 

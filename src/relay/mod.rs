@@ -179,7 +179,7 @@ impl Relay {
         updates.iter().try_for_each(PendingUpdate::wait_until_ready)?;
         let listeners = snapshot.ports.iter().map(|port| (port.transport, port.address));
         self.shared.own.set_listeners(listeners);
-        snapshot.recorders().for_each(|(_, recorder)| recorder.commit());
+        snapshot.commit_recorders(&self.snapshot);
         self.shared.descriptors.resize(plan.descriptors.sessions);
         updates.into_iter().for_each(PendingUpdate::commit);
         self.shared.limiters().iter().for_each(|limiter| limiter.broadcast(|| Message::Reload));

@@ -58,6 +58,11 @@ impl Snapshot {
             .try_for_each(|(name, recorder)| recorder.prepare(previous.get(name).copied()))
     }
 
+    pub fn commit_recorders(&self, previous: &Self) {
+        let previous: HashMap<_, _> = previous.recorders().collect();
+        self.recorders().for_each(|(name, recorder)| recorder.commit(previous.get(name).copied()));
+    }
+
     /// Each recorder, with the name of its route.
     pub fn recorders(&self) -> impl Iterator<Item = (&str, &Recorder)> {
         self.routes.iter().filter_map(|(it, _)| Some((&*it.name, it.recorder.as_deref()?)))
