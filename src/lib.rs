@@ -20,6 +20,7 @@ pub mod metrics;
 mod monitor;
 pub mod net;
 pub mod offline;
+mod owned_thread;
 pub mod pipeline;
 pub mod plan;
 pub mod policy;

@@ -64,10 +64,10 @@ impl Lockouts {
 
     /// Refuses a client that is locked out. Each attempt restarts a kicked client's quiet period.
     pub fn check(&self, route: &Arc<str>, client: SocketAddr, now: Moment) -> Result<(), Reason> {
-        let Tables { bans, kicks, .. } = &mut *self.0.lock();
-        if bans.get(&client).is_some_and(|ban| ban.ends > now) {
+        if self.is_banned(client, now) {
             return Err(Reason::Banned);
         }
+        let kicks = &mut self.0.lock().kicks;
         while kicks.front().is_some_and(|(_, &heard)| now - heard >= QUIET) {
             kicks.pop_front();
         }

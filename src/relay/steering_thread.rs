@@ -4,20 +4,23 @@
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use tracing::warn;
 
 use super::clock;
 use crate::model::Throttle;
+use crate::owned_thread::OwnedThread;
 use crate::pipeline::Rules;
 use crate::transport::steering::{BlockCause, Steering};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
 /// Dropping it ends the thread after a last update, and leaves the kernel with the programs that it has.
-pub struct SteeringThread(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
+pub struct SteeringThread {
+    _thread: OwnedThread<mpsc::Sender<()>>,
+}
 
 impl SteeringThread {
     /// Each port comes with the rules of its route.
@@ -32,16 +35,8 @@ impl SteeringThread {
                 update_all();
             }
         };
-        Ok(Self(Some((stop, thread::Builder::new().name("steering".into()).spawn(work)?))))
-    }
-}
-
-impl Drop for SteeringThread {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
+        let thread = thread::Builder::new().name("steering".into()).spawn(work)?;
+        Ok(Self { _thread: OwnedThread::new(stop, thread) })
     }
 }
 

@@ -10,7 +10,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use futures_util::future::LocalBoxFuture;
 use tokio::runtime::{Builder, LocalOptions};
@@ -27,6 +27,7 @@ use super::route::RouteTable;
 use super::snapshot::{LoadedRoutes, Snapshot};
 use super::{PendingConnections, coalesce};
 use crate::model::Transport;
+use crate::owned_thread::OwnedThread;
 use crate::pipeline::SharedState;
 use crate::plan::Plan;
 use crate::script::{self, LoadError};
@@ -38,10 +39,7 @@ const STACK_SIZE: usize = 8 << 20;
 /// How many task polls a flood can have before the runtime checks the other sockets.
 const EVENT_INTERVAL: u32 = 16;
 
-pub struct Worker {
-    /// The thread ends when the channel closes. `None` only while the worker is dropped.
-    running: Option<(UnboundedSender<WorkerMessage>, JoinHandle<()>)>,
-}
+pub struct Worker(OwnedThread<UnboundedSender<WorkerMessage>>);
 
 pub(super) enum WorkerMessage {
     Reload(Update),
@@ -90,7 +88,7 @@ impl Worker {
         };
         let thread = lua_thread(format!("worker-{index}")).spawn(work)?;
         started.recv().expect("a worker reports before it ends")?;
-        Ok(Self { running: Some((sender, thread)) })
+        Ok(Self(OwnedThread::new(sender, thread)))
     }
 
     /// Starts a thread that loads this worker's copy of the snapshot's routes.
@@ -98,7 +96,7 @@ impl Worker {
         &self,
         snapshot: Arc<Snapshot>,
     ) -> io::Result<IsolatedBuild<LoadedRoutes, LoadError>> {
-        let worker = self.running().1.thread().id();
+        let worker = self.0.thread().id();
         Isolated::spawn(lua_thread("loader".into()), move || snapshot.load(worker))
     }
 
@@ -108,7 +106,7 @@ impl Worker {
         sockets: Vec<Option<BoundSocket>>,
     ) -> PendingUpdate {
         let ((ready, is_ready), (commit, committed)) = (mpsc::channel(), oneshot::channel());
-        let _ = self.running().0.send(WorkerMessage::Reload(Update {
+        let _ = self.0.sender.send(WorkerMessage::Reload(Update {
             routes,
             sockets,
             ready,
@@ -118,20 +116,7 @@ impl Worker {
     }
 
     pub fn mailbox(&self) -> WeakUnboundedSender<WorkerMessage> {
-        self.running().0.downgrade()
-    }
-
-    fn running(&self) -> &(UnboundedSender<WorkerMessage>, JoinHandle<()>) {
-        self.running.as_ref().expect("a worker runs until it is dropped")
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        if let Some((sender, thread)) = self.running.take() {
-            drop(sender);
-            let _ = thread.join();
-        }
+        self.0.sender.downgrade()
     }
 }
 

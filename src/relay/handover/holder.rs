@@ -6,11 +6,12 @@
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use super::Transfer;
 use crate::model::Packet;
+use crate::owned_thread::OwnedThread;
 use crate::sys::{self, Datagram, Wanted};
 use crate::transport::udp_listener::HeldDatagram;
 
@@ -21,10 +22,7 @@ const MAX_BYTES: usize = 32 << 20;
 /// What each worker is to be given.
 pub type HeldDatagrams = Vec<(usize, Transfer)>;
 
-pub struct DatagramHolder {
-    stop: mpsc::Sender<()>,
-    thread: JoinHandle<HeldDatagrams>,
-}
+pub struct DatagramHolder(OwnedThread<mpsc::Sender<()>, HeldDatagrams>);
 
 struct WorkerSocket {
     worker: usize,
@@ -46,12 +44,11 @@ impl DatagramHolder {
         let (stop, stopped) = mpsc::channel();
         let thread =
             thread::Builder::new().name("upgrade".into()).spawn(move || hold(sockets, &stopped))?;
-        Ok(Self { stop, thread })
+        Ok(Self(OwnedThread::new(stop, thread)))
     }
 
     pub fn finish(self) -> HeldDatagrams {
-        drop(self.stop);
-        self.thread.join().unwrap_or_default()
+        self.0.finish().unwrap_or_default()
     }
 }
 

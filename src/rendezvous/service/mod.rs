@@ -9,7 +9,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use control::ControlServer;
@@ -26,6 +26,7 @@ use super::protocol::{self, PEER_TIMEOUT};
 use super::virtual_socket;
 use crate::config::{self, RendezvousKey};
 use crate::model::Rate;
+use crate::owned_thread::OwnedThread;
 use crate::pipeline::SharedState;
 use crate::relay::{HostRegistry, StartError, clock, receive_each};
 use crate::transport::bind::{self, Stack};
@@ -47,8 +48,7 @@ pub struct Rendezvous {
     pub asked: SocketAddr,
     /// The bound address, whose port is never 0.
     pub address: SocketAddr,
-    /// The thread ends when the channel closes.
-    running: Option<(watch::Sender<Latest>, JoinHandle<io::Result<()>>)>,
+    thread: OwnedThread<watch::Sender<Latest>, io::Result<()>>,
 }
 
 /// The current settings, or `None` until the first config has been applied.
@@ -87,7 +87,7 @@ impl Rendezvous {
             let error = thread.join().expect("it fails without a panic");
             return Err(error.expect_err("it reports before it serves").into());
         }
-        Ok(Self { asked, address, running: Some((settings, thread)) })
+        Ok(Self { asked, address, thread: OwnedThread::new(settings, thread) })
     }
 
     /// Reads or makes the key that `config` asks for, for [`follow`](Self::follow).
@@ -95,7 +95,7 @@ impl Rendezvous {
         config: &config::Rendezvous,
         running: Option<&Self>,
     ) -> Result<ServiceKey, KeyFileError> {
-        let settings = running.and_then(|it| it.running.as_ref()?.0.borrow().clone());
+        let settings = running.and_then(|it| it.thread.sender.borrow().clone());
         let in_use = settings.as_ref().and_then(|it| it.identity.secret.as_ref());
         match &config.key {
             RendezvousKey::Tls(it) => Ok(ServiceKey { key: KeyPair(it.key.clone()), secret: None }),
@@ -104,23 +104,13 @@ impl Rendezvous {
     }
 
     pub fn follow(&self, config: &config::Rendezvous, identity: ServiceKey) {
-        let Some((settings, _)) = &self.running else { return };
         let key = &identity.key;
         let transport = protocol::transport(1, UNAUTHENTICATED_WINDOW.into(), PEER_TIMEOUT);
         let (fingerprint, quic) = (key.fingerprint(), key.server(None, transport).into());
         let new = Settings { config: config.clone(), identity, quic };
-        let old = settings.send_replace(Some(new.into()));
+        let old = self.thread.sender.send_replace(Some(new.into()));
         if old.is_none_or(|old| old.identity.key.fingerprint() != fingerprint) {
             info!(address = %self.address, %fingerprint, "rendezvous is open");
-        }
-    }
-}
-
-impl Drop for Rendezvous {
-    fn drop(&mut self) {
-        if let Some((settings, thread)) = self.running.take() {
-            drop(settings);
-            let _ = thread.join();
         }
     }
 }
