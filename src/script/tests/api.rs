@@ -31,13 +31,11 @@ fn reading_past_the_end_gives_nil() {
         end
         for n = 1, 300 do packet:unpack("c" .. n % 200 .. (" "):rep(n // 200)) end"#,
     );
-    // The second time, the formats' sizes are known.
-    rig.passes([1, 2, 3, 9]);
     rig.passes([1, 2, 3, 9]);
 }
 
 #[test]
-fn unpack_gives_the_same_once_it_knows_a_format() {
+fn unpack_takes_what_string_unpack_does() {
     let mut rig = Rig::on_packet(
         r#"assert(packet:unpack("<I16") == nil and packet:unpack("<i16") == -1)
         assert(packet:unpack("B", 16) == 255 and packet:unpack("B", 17) == nil)
@@ -45,7 +43,30 @@ fn unpack_gives_the_same_once_it_knows_a_format() {
         assert(select('#', packet:unpack(("B"):rep(16))) == 17)
         assert(not pcall(packet.unpack, packet, "B", 1.5) and not pcall(packet.unpack, "B"))"#,
     );
-    (0..3).for_each(|_| rig.passes([255; 16]));
+    rig.passes([255; 16]);
+}
+
+#[test]
+fn reading_a_header_makes_no_garbage_and_never_shows_an_earlier_packet() {
+    let mut rig = Rig::on_packet(
+        r#"local first, last = packet:unpack(">I2"), packet:byte(-1)
+        assert(first == packet.len and last == packet.len % 256)
+        if first % 100 == 0 then
+          assert(#packet.data == first)
+          packet:replace("ab")
+          assert(packet:unpack("c2") == "ab" and packet:byte(2) == 98 and packet:byte(3) == nil)
+        end"#,
+    );
+    rig.scripts.sandbox.lua.gc_stop();
+    let before = rig.scripts.sandbox.lua.used_memory();
+    for size in 3..1000_u16 {
+        let mut data = vec![size as u8; size.into()];
+        data[0] = (size >> 8) as u8;
+        assert_eq!(rig.pass(Direction::FromClient, &mut Packet::new(data)), Verdict::Pass);
+    }
+    // All of the packets together have 500 kB.
+    let garbage = rig.scripts.sandbox.lua.used_memory() - before;
+    assert!(garbage < 20_000, "{garbage}");
 }
 
 #[test]

@@ -59,7 +59,8 @@ impl Rig {
 
     /// One script, whose `on_packet` has `body` on line 2, and leaves the packet `spare` alone.
     fn on_packet(body: &str) -> Self {
-        let head = "function on_packet(packet, session) if packet.data == 'spare' then return end";
+        let head = "function on_packet(packet, session) \
+            if packet.len == 5 and packet.data == 'spare' then return end";
         Self::new(&[&format!("{head}\n{body}\nend")])
     }
 
