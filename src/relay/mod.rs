@@ -25,6 +25,7 @@ mod snapshot;
 mod steering_thread;
 #[cfg(test)]
 mod tests;
+mod timer;
 mod udp_port;
 mod upstream_identity;
 mod websocket;

@@ -8,9 +8,8 @@ use std::sync::Arc;
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
-use tokio::time::sleep;
-
 use super::servers::Servers;
+use super::timer::sleep;
 use crate::capture::CaptureBuffer;
 use crate::metrics::RouteReporter;
 use crate::model::Reason;

@@ -13,7 +13,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use futures_util::future::LocalBoxFuture;
-use tokio::runtime::{Builder, LocalOptions};
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::mpsc::{
     UnboundedReceiver, UnboundedSender, WeakUnboundedSender, unbounded_channel,
 };
@@ -25,7 +25,7 @@ use super::listen::{self, ListenerSlot, ListenerState};
 use super::pages::Downloads;
 use super::route::RouteTable;
 use super::snapshot::{LoadedRoutes, Snapshot};
-use super::{PendingConnections, coalesce};
+use super::{PendingConnections, coalesce, timer};
 use crate::model::Transport;
 use crate::owned_thread::OwnedThread;
 use crate::pipeline::SharedState;
@@ -68,12 +68,7 @@ impl Worker {
         let (handshakes, shared) = (plan.descriptors.handshakes, plan.shared.clone());
         let (sender, messages) = unbounded_channel();
         let (report, started) = mpsc::channel();
-        let work = move || match Builder::new_current_thread()
-            .enable_all()
-            .event_interval(EVENT_INTERVAL)
-            .on_thread_park(coalesce::before_sleep)
-            .build_local(LocalOptions::default())
-        {
+        let work = move || match runtime() {
             Ok(runtime) => {
                 let _ = report.send(Ok(()));
                 script::defer_garbage();
@@ -118,6 +113,16 @@ impl Worker {
     pub fn mailbox(&self) -> WeakUnboundedSender<WorkerMessage> {
         self.0.sender.downgrade()
     }
+}
+
+fn runtime() -> io::Result<LocalRuntime> {
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .event_interval(EVENT_INTERVAL)
+        .on_thread_park(coalesce::before_sleep)
+        .build_local(LocalOptions::default())?;
+    runtime.block_on(async { timer::start() })?;
+    Ok(runtime)
 }
 
 /// A thread with a stack on which Lua can run.

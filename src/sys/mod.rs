@@ -14,7 +14,15 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 pub use isolated::{Isolated, IsolatedBuild};
 use libc::c_int;
 pub use tcp::*;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 pub use udp::*;
+
+/// Has the current runtime watch a socket or a timerfd, for reading only.
+pub fn watch<T: AsRawFd + From<OwnedFd> + Into<OwnedFd>>(file: T) -> io::Result<AsyncFd<T>> {
+    // SAFETY: such a type owns its descriptor, and keeps it open and the same until it is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(file, Interest::READABLE) }?)
+}
 
 /// Duplicates a listening socket that a worker owns. Keeping a second descriptor for each, only for
 /// an upgrade, would halve the number of ports that a proxy can have.

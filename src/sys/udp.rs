@@ -10,8 +10,6 @@ use std::ptr::{self, NonNull};
 use arrayvec::ArrayVec;
 use libc::{c_int, in_pktinfo, in6_pktinfo, iovec, mmsghdr, msghdr};
 use socket2::{SockAddr, SockAddrStorage};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use super::{checked, get_option, set_option};
 
@@ -90,12 +88,6 @@ impl Drop for Reader {
         // SAFETY: `new` leaked such a box, and only `headers` points into it.
         drop(unsafe { Box::from_raw(self.slots.cast::<[Slot; BATCH]>().as_ptr()) });
     }
-}
-
-/// Has the current runtime watch `socket` for reading only.
-pub fn watch(socket: UdpSocket) -> io::Result<AsyncFd<UdpSocket>> {
-    // SAFETY: a `UdpSocket` owns its descriptor, and keeps it open and the same until it is dropped.
-    Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
 }
 
 /// Hands a batch of waiting datagrams to `each`, and says how many were read.

@@ -12,7 +12,6 @@ mod transfer;
 mod upstream;
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -21,8 +20,6 @@ pub use admission::{admit, report_refusal};
 use input::{BATCH, Pause};
 use reporter::Reporter;
 pub use reporter::SAMPLE_INTERVAL;
-use tokio::task::coop::unconstrained;
-use tokio::time::Sleep;
 use transfer::Move;
 pub use transfer::{RestoreError, SavedDriver};
 use upstream::Upstream;
@@ -31,6 +28,7 @@ use super::directory::Key;
 use super::handover::Departure;
 use super::resume::ResumeState;
 use super::route::Route;
+use super::timer::Timer;
 use super::{clock, coalesce};
 use crate::metrics::contain_panic;
 use crate::model::{Direction, Moment, Reason};
@@ -48,8 +46,8 @@ pub struct Driver {
     mailbox: Arc<Mailbox>,
     client: Option<Box<dyn Link>>,
     upstream: Upstream,
-    /// When the timer fires. It is only ever moved earlier, so most turns leave it alone.
-    wake_at: Moment,
+    /// It is only ever moved earlier, so most turns leave it alone.
+    timer: Timer,
     listener: Listener,
     /// Only if the client came with a resume key.
     resume: Option<Box<ResumeState>>,
@@ -79,7 +77,7 @@ impl Driver {
             session,
             client: None,
             upstream,
-            wake_at: Moment::START,
+            timer: Timer::default(),
             listener,
             resume: None,
             peer_close_frame: None,
@@ -153,14 +151,11 @@ impl Driver {
         if Departure::current().is_some() {
             self.mailbox.send(Message::HandOver(None));
         }
-        tokio::task::spawn_local(async move {
-            let mut timer = pin!(tokio::time::sleep_until(clock::instant(now)));
-            poll_fn(|cx| self.poll(timer.as_mut(), std::mem::take(&mut is_new), cx)).await;
-        });
+        tokio::task::spawn_local(poll_fn(move |cx| self.poll(std::mem::take(&mut is_new), cx)));
     }
 
     /// A panic closes the session, and a second one abandons it.
-    fn poll(&mut self, timer: Pin<&mut Sleep>, is_new: bool, cx: &mut Context) -> Poll<()> {
+    fn poll(&mut self, is_new: bool, cx: &mut Context) -> Poll<()> {
         coalesce::note_turn();
         let now = clock::now();
         let turn = contain_panic(|| {
@@ -171,7 +166,7 @@ impl Driver {
                 self.session.handle_link(CLIENT, LinkEvent::Connected, now);
             }
             self.take_turn(cx, now);
-            self.set_timer(timer, cx, now);
+            self.set_timer(cx, now);
             if self.moving.is_some() {
                 self.begin_move(cx);
             }
@@ -261,17 +256,12 @@ impl Driver {
         }
     }
 
-    fn set_timer(&mut self, mut timer: Pin<&mut Sleep>, cx: &mut Context, now: Moment) {
+    fn set_timer(&mut self, cx: &Context, now: Moment) {
         let due = self.session.poll_timeout().min(self.session.observer().report_by());
         let pause_ends = self.pause.as_ref().map(|it| it.until).filter(|&until| until > now);
         let due = due.min(pause_ends.unwrap_or(Moment::NEVER));
-        if due < self.wake_at || self.wake_at <= now {
-            self.wake_at = due;
-            timer.as_mut().reset(clock::instant(due));
-            // It is polled only here, so it must register its waker whatever the task's budget.
-            if pin!(unconstrained(timer)).poll(cx).is_ready() {
-                cx.waker().wake_by_ref();
-            }
+        if due < self.timer.due || self.timer.due <= now {
+            self.timer = Timer::set(due, cx.waker());
         }
     }
 

@@ -22,8 +22,7 @@ use crate::session::{CLIENT, Observer};
 pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a sample that is due waits for a packet to wake the session, before a timer does.
 const SAMPLE_SLACK: Duration = Duration::from_millis(170);
-/// All sessions' timers for that fall on multiples of this. A worker whose next timer is always near
-/// has the kernel set the hardware's timer for every sleep, which costs as much as a tenth of a packet.
+/// All sessions' timers for that fall on multiples of this, so that many share one wake-up.
 const TIMER_GRID: Duration = Duration::from_millis(32);
 /// How long a client counts as flooding after it has gone over a limit on rate or size.
 const FLOOD_MEMORY: Duration = Duration::from_secs(5);
