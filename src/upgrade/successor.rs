@@ -177,7 +177,13 @@ fn move_sessions(state: &StateSender, handover: &Handover) -> io::Result<(usize,
     let running = mailboxes.filter(|mailbox| mailbox.has_task());
     running.for_each(|mailbox| mailbox.send(registry::Message::HandOver(Some(receipt.clone()))));
     drop(receipt);
-    let _ = done.recv();
+    let mut sent = 0;
+    while done.recv_timeout(2 * STALL_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
+        // A send that stalls fails sooner than this, and names its own cause.
+        if std::mem::replace(&mut sent, handover.sessions()) == sent {
+            return handover.take_failure().and(Err(io::Error::other("a session did not pause")));
+        }
+    }
     handover.take_failure()?;
     state.send_changes()?;
     state.send(Message::Paused)?;
