@@ -8,7 +8,8 @@ ARG RUNTIME=scratch
 
 FROM ${BUILDER} AS build
 WORKDIR /src
-# `release` builds sooner, and gives a slower binary. `dist` inherits from it, so both are stripped.
+# `release` builds sooner, and gives a slower binary. `pgo` takes twice as long as `dist`, and gives the
+# fastest. The others inherit from `release`, so all are stripped.
 ARG PROFILE=dist
 ENV CARGO_PROFILE_RELEASE_STRIP=symbols
 
@@ -20,12 +21,14 @@ COPY crates/pcap/Cargo.toml crates/pcap/
 COPY fuzz/Cargo.toml fuzz/
 RUN for crate in . crates/* fuzz; do mkdir "$crate/src" && touch "$crate/src/lib.rs"; done \
  && echo 'fn main() {}' > src/main.rs \
- && cargo build --profile "$PROFILE" --locked
+ && if [ "$PROFILE" = pgo ]; then \
+      apt-get update && apt-get install --yes --no-install-recommends python3 && rustup component add llvm-tools; \
+    else cargo build --profile "$PROFILE" --locked; fi
 
 # Cargo goes by file times, and the sources may be older than the empty program.
 COPY . .
 RUN touch crates/*/src/lib.rs src/lib.rs src/main.rs \
- && cargo build --profile "$PROFILE" --locked \
+ && if [ "$PROFILE" = pgo ]; then benches/relay/build-pgo; else cargo build --profile "$PROFILE" --locked; fi \
  && install -D "target/$PROFILE/tollbridge" /out/usr/local/bin/tollbridge
 
 # The proxy and the C library read /etc/hosts and ask DNS by themselves, so the linked libraries are all it takes.

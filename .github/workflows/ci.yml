@@ -45,7 +45,7 @@ jobs:
           - {runner: ubuntu-24.04, arch: amd64}
           - {runner: ubuntu-24.04-arm, arch: arm64}
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
@@ -58,7 +58,7 @@ jobs:
           fi
           echo "VERSION=$version" >>"$GITHUB_ENV"
           docker build --tag "tollbridge:$version" --build-arg VERSION="$version" --build-arg REVISION="$GITHUB_SHA" \
-            --label org.opencontainers.image.source="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
+            --build-arg PROFILE=pgo --label org.opencontainers.image.source="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
       - name: Run it, and pack its binary
         env:
           ARCH: ${{ matrix.arch }}
