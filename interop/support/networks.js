@@ -7,7 +7,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 
-import { fixture, Program, run } from "./programs.js";
+import { fixture, Program, run, until } from "./programs.js";
 
 export const PUBLIC = "203.0.113.1";
 const HOMES = "198.51.100";
@@ -19,8 +19,11 @@ export const INTERFACE = "192.0.2.1";
 
 /** Browsers use WebRTC only from an interface that has the default route. This one's cable leads nowhere. */
 export async function addInterface() {
-  const commands = ["link add near up type veth peer name far", "link set far up", `address add ${INTERFACE}/24 dev near`, "route add default dev near"];
+  // Chromium drops its requests when an interface changes. So there is no IPv6 address, which would come a second later.
+  const ends = ["near", "far"].flatMap((end) => [`link set ${end} addrgenmode none`, `link set ${end} up`]);
+  const commands = ["link add near type veth peer name far", ...ends, `address add ${INTERFACE}/24 dev near`, "route add default dev near"];
   for (const command of commands) await run("ip", command.split(" "));
+  await until("the cable's ends", async () => (await run("ip", ["link"])).stdout.match(/state UP/g).length >= 2);
 }
 
 /** One namespace. */

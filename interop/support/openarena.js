@@ -1,6 +1,6 @@
 // OpenArena, with no screen and no master server.
 
-import { Program, scratch } from "./programs.js";
+import { Program, scratch, UNSEEN } from "./programs.js";
 
 const here = (t) => ({ start: (...args) => new Program(t, ...args) });
 
@@ -8,7 +8,7 @@ const here = (t) => ({ start: (...args) => new Program(t, ...args) });
 function startGame(machine, program, variables, commands) {
   const settings = Object.entries({ net_enabled: 1, net_ip: "127.0.0.1", ...variables });
   const args = [...settings.flatMap(([name, value]) => ["+set", name, String(value)]), ...commands];
-  return machine.start(program, args, { HOME: scratch(), SDL_VIDEODRIVER: "offscreen", SDL_AUDIODRIVER: "dummy" });
+  return machine.start(program, args, { HOME: scratch(), ...UNSEEN });
 }
 
 /** Starts a server on port 27960, with a map and more console variables. */

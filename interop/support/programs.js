@@ -11,8 +11,9 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
 const PATIENCE_MS = Number(process.env.PATIENCE_MS ?? 60_000);
-/** No test looks at a native game's picture, and Mesa would draw it on the CPU. */
-const NO_DRAWING = { GALLIUM_NOOP: "1" };
+
+/** The environment of an SDL game that shows and plays nothing. Mesa would otherwise still draw it, on the CPU. */
+export const UNSEEN = { SDL_VIDEODRIVER: "offscreen", SDL_AUDIODRIVER: "dummy", GALLIUM_NOOP: "1" };
 
 // Fixed ports, wildcard listeners and games that call home are safe only with no way out.
 assert.ok(
@@ -53,7 +54,7 @@ export class Program {
   #running = true;
 
   constructor(t, command, args, env = {}) {
-    this.#child = spawn(command, args, { env: { ...process.env, ...NO_DRAWING, ...env }, stdio: ["ignore", "pipe", "pipe"] });
+    this.#child = spawn(command, args, { env: { ...process.env, ...env }, stdio: ["ignore", "pipe", "pipe"] });
     for (const stream of [this.#child.stdout, this.#child.stderr]) {
       stream.setEncoding("utf8").on("data", (text) => (this.output += text));
     }

@@ -1,6 +1,6 @@
 // Teeworlds, with no screen.
 
-import { Program, scratch } from "./programs.js";
+import { Program, scratch, UNSEEN } from "./programs.js";
 
 export const SMALL_AND_SILENT = [
   "gfx_fullscreen 0",
@@ -13,6 +13,6 @@ export const SMALL_AND_SILENT = [
 
 /** Starts one of the game's programs with console commands. */
 export function startTeeworlds(t, program, commands, home = scratch()) {
-  const env = { HOME: home, XDG_DATA_HOME: home, SDL_VIDEODRIVER: "offscreen", SDL_AUDIODRIVER: "dummy" };
+  const env = { HOME: home, XDG_DATA_HOME: home, ...UNSEEN };
   return new Program(t, "stdbuf", ["-oL", program, ...commands], env);
 }

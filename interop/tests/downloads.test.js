@@ -6,6 +6,7 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { before, test } from "node:test";
 
+import { clientSettings, serverSettings } from "../support/minetest.js";
 import { serve, startClient } from "../support/openarena.js";
 import { Program, run, scratch, until } from "../support/programs.js";
 import { metric, startProxy } from "../support/proxy.js";
@@ -81,16 +82,16 @@ test("Minetest downloads its media", async (t) => {
   write(join(world, "world.mt"), "gameid = minetest\n");
   write(join(world, "worldmods/large/init.lua"), "");
   for (let n = 0; n < 21; n++) write(join(world, `worldmods/large/models/large${n}.b3d`), randomBytes(SIZE / 21));
-  const settings = (lines) => write(join(scratch(), "minetest.conf"), lines.join("\n"));
+  const settings = (text) => write(join(scratch(), "minetest.conf"), text);
 
   const proxy = await startRoute(t, 30000);
-  const unlisted = settings(["server_announce = false", "ipv6_server = false", "bind_address = 127.0.0.1", "mg_name = flat"]);
+  const unlisted = settings(serverSettings({ mg_name: "flat" }));
   const server = new Program(t, "minetestserver", ["--world", world, "--config", unlisted], { HOME: scratch() });
   await server.prints(/Server for gameid="minetest" listening/);
 
   const screen = new Program(t, "Xvfb", ["-displayfd", "1", "-screen", "0", "320x240x24"]);
   const [, display] = await screen.prints(/^(\d+)$/m);
-  const small = settings(["screen_w = 320", "screen_h = 240", "enable_sound = false", "enable_shaders = false", "viewing_range = 20"]);
+  const small = settings(clientSettings({ fps_max: 30, fps_max_unfocused: 30 }));
   const connect = ["--go", "--address", PUBLIC, "--port", "30001", "--name", "Tester", "--config", small];
   new Program(t, "minetest", connect, { HOME: home, DISPLAY: `:${display}` });
   await server.prints(/Tester .* joins game/);

@@ -8,6 +8,7 @@ import { dirname, join } from "node:path";
 import { json } from "node:stream/consumers";
 import { test } from "node:test";
 
+import { clientSettings, serverSettings } from "../support/minetest.js";
 import { inRepository, Program, run, scratch, until } from "../support/programs.js";
 import { metric, sessions, startCommand } from "../support/proxy.js";
 
@@ -17,23 +18,8 @@ const WEBHOOK_PORT = 8080;
 /** A record in the store's file: the end of the key, the expiry, and the integer 2. */
 const TWO_STRIKES = /spammer[^]{8}i\0{7}\cB/;
 
-const SERVER_SETTINGS = `server_announce = false
-ipv6_server = false
-bind_address = 127.0.0.1
-port = 30001
-mg_name = singlenode
-csm_restriction_flags = 0
-chat_message_limit_per_10sec = 1000`;
-
-const CLIENT_SETTINGS = `screen_w = 160
-screen_h = 120
-fps_max = 10
-fps_max_unfocused = 10
-viewing_range = 20
-enable_sound = false
-enable_shaders = false
-enable_clouds = false
-enable_client_modding = true`;
+const SERVER_SETTINGS = serverSettings({ port: 30001, mg_name: "singlenode", chat_message_limit_per_10sec: 1000 });
+const CLIENT_SETTINGS = clientSettings();
 
 /** Logs whether a departure was announced, or was noticed only by the time-out. */
 const SERVER_MOD = `minetest.register_on_leaveplayer(function(player, timed_out)

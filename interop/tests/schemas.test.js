@@ -5,29 +5,15 @@ import { appendFileSync, cpSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { before, test } from "node:test";
 
+import { clientSettings, serverSettings } from "../support/minetest.js";
 import { inRepository, Program, run, scratch, until } from "../support/programs.js";
 import { metric, startCommand } from "../support/proxy.js";
 
 /** It is outside the default `clients.shared`, so the limits on a real player apply to it. */
 const PUBLIC = "198.51.100.1";
 
-const MINETEST_SERVER = `server_announce = false
-ipv6_server = false
-bind_address = 127.0.0.1
-port = 30001
-mg_name = flat
-fixed_map_seed = 1
-csm_restriction_flags = 0`;
-
-const MINETEST_CLIENT = `screen_w = 320
-screen_h = 240
-fps_max = 20
-fps_max_unfocused = 20
-viewing_range = 30
-enable_sound = false
-enable_shaders = false
-enable_clouds = false
-enable_client_modding = true`;
+const MINETEST_SERVER = serverSettings({ port: 30001, mg_name: "flat", fixed_map_seed: 1 });
+const MINETEST_CLIENT = clientSettings({ screen_w: 320, screen_h: 240, fps_max: 20, fps_max_unfocused: 20, viewing_range: 30 });
 
 /** The two lines with padding are long enough to be sent in pieces. */
 const MINETEST_PLAYER = `local padding = (" x"):rep(200)
