@@ -1,8 +1,8 @@
 //! What a packet costs in a typical filter, in each decoder, and in a list.
 //!
 //! `cargo bench --bench packet` fails if the filter takes more than five times an empty hook that
-//! is handed the packet, if a decoder takes longer than the filter, or if a look-up in a list of a
-//! million entries takes more than twice as long as in one of ten.
+//! is handed the packet, if a decoder takes more than three times that, or if a look-up in a list
+//! of a million entries takes more than twice as long as in one of ten.
 
 mod decoders;
 mod lists;
@@ -23,6 +23,7 @@ use tollbridge::script::{MEMORY, ScriptServices, Scripts, TICK};
 const ROUNDS: usize = 101;
 const CALLS_PER_ROUND: u32 = 20_000;
 const MOST_RATIO: f64 = 5.0;
+const MOST_DECODER_RATIO: f64 = 3.0;
 
 const TYPICAL_FILTER: &str = include_str!("../filter.lua");
 
@@ -67,16 +68,18 @@ fn main() -> ExitCode {
     let [call, empty, _, filter, ref decoders @ ..] = medians[..] else {
         unreachable!("see above")
     };
-    let slowest = decoders.iter().copied().fold(0.0, f64::max);
+    let slowest = decoders.iter().copied().fold(0.0, f64::max) / empty;
     println!("filter / hook handed no new packet      {:6.2}", filter / call);
     println!(
         "filter / hook handed the packet         {:6.2} (at most {MOST_RATIO})",
         filter / empty
     );
-    println!("slowest decoder / filter                {:6.2} (below 1)", slowest / filter);
+    println!(
+        "slowest decoder / that hook             {slowest:6.2} (at most {MOST_DECODER_RATIO})"
+    );
     let growth = look_ups.chunks(2).map(|pair| pair[1] / pair[0]).fold(0.0, f64::max);
     println!("look-up in a million / in ten, at most  {growth:6.2} (at most 2)");
-    if filter / empty <= MOST_RATIO && slowest < filter && growth <= 2.0 {
+    if filter / empty <= MOST_RATIO && slowest <= MOST_DECODER_RATIO && growth <= 2.0 {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
