@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
+use tokio::task::coop;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::error::{CapacityError, ProtocolError};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -160,7 +161,9 @@ impl Link for WsLink {
         let mut bytes = 0;
         while batch.len() < BATCH_PACKETS && bytes < BATCH_BYTES {
             let Poll::Ready(next) = self.poll_read(cx) else {
-                return if self.broken { Err(LinkError::Broken) } else { Ok(ReadStatus::Waiting) };
+                // Without a budget, the task has only yielded, and there may be more to read.
+                let has_ended = self.broken && coop::has_budget_remaining();
+                return if has_ended { Err(LinkError::Broken) } else { Ok(ReadStatus::Waiting) };
             };
             let packet = match next.transpose().map_err(|error| self.link_error(&error))? {
                 Some(Message::Binary(data)) => Packet::new(data),
@@ -267,5 +270,31 @@ fn close_code(reason: &Reason) -> CloseCode {
         | Reason::ScriptError
         | Reason::InternalError => CloseCode::Error,
         _ => CloseCode::Policy,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_long_message_that_came_before_a_write_failed_is_still_read() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let data = vec![7; 1 << 20];
+        let frame = [&b"\x82\x7f"[..], &(data.len() as u64).to_be_bytes(), &data].concat();
+        let mut link = WsLink::new(Stream::Plain(socket), &frame, Role::Client, data.len()).await;
+        link.broken = true;
+        let mut batch = Vec::new();
+        let ended = poll_fn(|cx| match link.receive(cx, &mut batch) {
+            Ok(ReadStatus::Waiting) => Poll::Pending,
+            other => Poll::Ready(other),
+        });
+        assert_eq!(ended.await, Ok(ReadStatus::More));
+        assert!(batch == [Arrival::Packet(Packet::new(data))]);
     }
 }
