@@ -79,9 +79,9 @@ local function unpack_checked(self, format, position)
   return nil_if_short(library.pcall(library.string.unpack, format, data, position))
 end
 
-local fields_meta = getmetatable(fields)
-fields.unpack, fields.byte, fields_meta.__index =
-  host.packet_readers(packet, packet_meta, fields, unpack_checked, byte_checked, fields_meta.__index)
+local lazy = getmetatable(fields)
+fields.unpack, fields.byte, lazy.__index =
+  host.packet_readers(packet, packet_meta, fields, unpack_checked, byte_checked, lazy.__index)
 
 -- The message: likewise one object.
 
