@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rig import Checks, Metrics
+from rig import LOOPBACK, Checks, Metrics
 
 
 @dataclass
@@ -16,6 +16,8 @@ class Flow:
     doomed: Counter[str] = field(default_factory=Counter)
     arrived: int = 0
     arrived_bytes: int = 0
+    # Drops of datagrams that the test did not send.
+    strays: Counter[str] = field(default_factory=Counter)
 
     def receive(self, packet: bytes) -> None:
         self.arrived += 1
@@ -42,12 +44,24 @@ class Route:
 Tally = Counter[str]
 
 
+def note_strays(routes: list[Route], log: Path) -> None:
+    """A listener's last words to a bridge that has exited may reach a new session that has been given its port."""
+    listeners = {f"{LOOPBACK}:{route.port}" for route in routes}
+    with log.open() as lines:
+        drops = [json.loads(line) for line in lines if '"reason":"unsolicited"' in line]
+    for route in routes:
+        senders = [drop["server"] for drop in drops if drop["route"] == route.name]
+        route.down.strays = Counter("unsolicited" for sender in senders if sender in listeners)
+        for sender in senders:
+            print(f"A session on {route.name} dropped a datagram from {sender}.", flush=True)
+
+
 def expected_tallies(routes: list[Route]) -> dict[str, Tally]:
     tallies = {}
     for route in routes:
         for sender, flow in route.flows().items():
             forwarded = Tally(packets=flow.arrived, bytes=flow.arrived_bytes)
-            tallies[f"{route.name}, from {sender}s"] = forwarded + Tally(flow.doomed)
+            tallies[f"{route.name}, from {sender}s"] = forwarded + flow.doomed + flow.strays
         tallies[route.name] = Tally(captured=route.up.sent + route.down.sent)
     return tallies
 
@@ -109,4 +123,4 @@ def check_access_log(checks: Checks, routes: list[Route], log: Path) -> None:
             key, what = (route.name, sender), f"{route.name}, from {sender}s: logged"
             # A packet that follows its session's end is among the drops alone.
             checks.equal(f"{what} packets", packets[key] + drops[key]["session_closed"], flow.sent)
-            checks.equal(f"{what} drops", dict(drops[key]), dict(flow.doomed))
+            checks.equal(f"{what} drops", dict(drops[key]), dict(flow.doomed + flow.strays))

@@ -9,7 +9,7 @@ from pathlib import Path
 import rig
 from crowd import Crowd
 from rig import Proxy
-from soak_books import Reading, Route
+from soak_books import Reading, Route, note_strays
 from soak_waves import CANNOT_RESUME, NAMES, Waves
 
 RELOAD_EVERY = 3
@@ -133,7 +133,8 @@ class Operator:
         earlier = None
         for _ in range(30):
             if (reading := Reading.of(self.routes, self.proxy.metrics())) == earlier:
-                return reading
+                note_strays(self.routes, self.proxy.log)
+                return Reading.of(self.routes, self.proxy.metrics())
             earlier = reading
             time.sleep(2)
         raise SystemExit("the counts still change a minute after the clients have stopped")
