@@ -281,13 +281,30 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn a_long_message_that_came_before_a_write_failed_is_still_read() {
+    /// A link that has been sent `count` messages with this data.
+    async fn link_with(count: usize, data: &[u8]) -> (WsLink, TcpListener) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let frame = [&b"\x82\x7f"[..], &(data.len() as u64).to_be_bytes(), data].concat();
+        let (stream, frames) = (Stream::Plain(socket), frame.repeat(count));
+        (WsLink::new(stream, &frames, Role::Client, data.len()).await, listener)
+    }
+
+    #[tokio::test]
+    async fn a_backlog_leaves_its_task_the_budget_to_write() {
+        for size in [100, 1_200, 60_000] {
+            let (mut link, _server) = link_with(200, &vec![7; size]).await;
+            tokio::task::yield_now().await;
+            let status = poll_fn(|cx| Poll::Ready(link.receive(cx, &mut Vec::new()))).await;
+            assert_eq!(status, Ok(ReadStatus::More), "{size}");
+            assert!(coop::has_budget_remaining(), "{size}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_long_message_that_came_before_a_write_failed_is_still_read() {
         let data = vec![7; 1 << 20];
-        let frame = [&b"\x82\x7f"[..], &(data.len() as u64).to_be_bytes(), &data].concat();
-        let mut link = WsLink::new(Stream::Plain(socket), &frame, Role::Client, data.len()).await;
+        let (mut link, _server) = link_with(1, &data).await;
         link.broken = true;
         let mut batch = Vec::new();
         let ended = poll_fn(|cx| match link.receive(cx, &mut batch) {

@@ -16,6 +16,9 @@ use super::{Stream, tcp};
 
 const LONGEST_HEADER: usize = 14;
 const READ_SIZE: usize = 16 << 10;
+/// How much surplus costs one of a task's 128 units of tokio's budget. A whole batch has to leave
+/// enough of them for the session's other reads and writes.
+const SURPLUS_PER_UNIT: usize = 2 << 10;
 
 pub struct FramedStream {
     pub stream: Stream,
@@ -81,7 +84,7 @@ impl FramePosition {
         self.payload_left = if extended == 0 { short.into() } else { long };
         let (is_final, is_control) = (first & 0x80 != 0, first & 0x08 != 0);
         self.is_in_message = if is_control { self.is_in_message } else { !is_final };
-        self.untaken += usize::from(is_final);
+        self.untaken += usize::from(is_final || is_control);
         self.header.clear();
     }
 }
@@ -101,9 +104,12 @@ impl AsyncRead for FramedStream {
                 *surplus = Bytes::copy_from_slice(later);
             });
         }
+        let size = surplus.len().min(buffer.remaining());
         // Otherwise a message of countless empty fragments would hold the worker.
-        ready!(coop::poll_proceed(cx)).made_progress();
-        buffer.put_slice(&surplus.split_to(surplus.len().min(buffer.remaining())));
+        if surplus.len() % SURPLUS_PER_UNIT < size {
+            ready!(coop::poll_proceed(cx)).made_progress();
+        }
+        buffer.put_slice(&surplus.split_to(size));
         Poll::Ready(Ok(()))
     }
 }
@@ -155,5 +161,12 @@ mod tests {
             }
             assert!(position.is_drained());
         }
+    }
+
+    #[test]
+    fn a_control_frame_that_is_not_final_still_waits_to_be_taken() {
+        let mut position = FramePosition::default();
+        position.advance(b"\x09\x80mask");
+        assert!(!position.is_drained());
     }
 }
