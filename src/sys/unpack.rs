@@ -4,6 +4,7 @@
 /// These keep a call as short as a few of Lua's instructions, so it need not be charged.
 pub const LONGEST_FORMAT: usize = 32;
 const LONGEST_STRING: usize = 256;
+const IS_BIG_ENDIAN: bool = cfg!(target_endian = "big");
 
 #[derive(Debug, PartialEq)]
 pub enum Unpacked<'a> {
@@ -22,18 +23,20 @@ pub fn unpack<'a>(
     if format.len() > LONGEST_FORMAT {
         return None;
     }
-    let (mut rest, mut is_big_endian) = (data, cfg!(target_endian = "big"));
+    let (mut rest, mut is_big_endian) = (data, IS_BIG_ENDIAN);
     while let Some(&option) = format.split_off_first() {
         let size = match option {
             b' ' => continue,
-            b'<' | b'>' => {
-                is_big_endian = option == b'>';
+            b'<' | b'>' | b'=' => {
+                is_big_endian = option == b'>' || (option == b'=' && IS_BIG_ENDIAN);
                 continue;
             }
             b'b' | b'B' | b'x' => 1,
             b'h' | b'H' => 2,
             b'f' => 4,
             b'd' | b'n' | b'j' | b'J' => 8,
+            b'l' | b'L' => size_of::<std::ffi::c_long>(),
+            b'T' => size_of::<usize>(),
             b'i' | b'I' => {
                 Some(take_size(&mut format).unwrap_or(4)).filter(|it| (1..=8).contains(it))?
             }
@@ -51,7 +54,7 @@ pub fn unpack<'a>(
             b'c' => Unpacked::String(bytes),
             b'f' => Unpacked::Float(f32::from_bits(bits() as u32).into()),
             b'd' | b'n' => Unpacked::Float(f64::from_bits(bits())),
-            b'B' | b'H' | b'I' | b'J' => Unpacked::Integer(bits() as i64),
+            b'B' | b'H' | b'I' | b'J' | b'L' | b'T' => Unpacked::Integer(bits() as i64),
             _ => Unpacked::Integer((bits() << (64 - 8 * size)) as i64 >> (64 - 8 * size)),
         });
     }
@@ -78,7 +81,7 @@ mod tests {
         let lua = Lua::new();
         let stock: Function = lua.load("return string.unpack").eval().unwrap();
         let options =
-            " ,<,>,=,!,b,B,h,H,i,I,i0,i1,I2,i3,I5,i7,i8,I8,i9,j,J,f,d,n,x,c,c0,c3,c03,s1,z,7";
+            " ,<,>,=,!,b,B,h,H,i,I,i0,i1,I2,i3,I5,i7,i8,I8,i9,j,J,l,L,T,f,d,n,x,c,c0,c3,c03,s1,z,7";
         let (options, mut random): (Vec<_>, _) =
             (options.split(',').collect(), fastrand::Rng::with_seed(1));
         let mut compared = 0;
