@@ -70,15 +70,13 @@ impl Recorder {
         Ok(())
     }
 
-    /// Applies this recorder's settings to the writer. If they differ from the `earlier` recorder's,
-    /// it waits for the writer, which would otherwise put later packets in the earlier folder.
-    pub fn commit(&self, earlier: Option<&Self>) {
+    /// Applies this recorder's settings to the writer. Returns whether they differ from the `earlier`
+    /// recorder's. Until a flush, the writer may then still put packets in the earlier folder.
+    pub fn commit(&self, earlier: Option<&Self>) -> bool {
         if let Some(writer) = self.writer.get() {
             writer.send(WriterCommand::Configure(self.settings.clone()));
         }
-        if earlier.is_some_and(|it| it.settings != self.settings) {
-            self.flush();
-        }
+        earlier.is_some_and(|it| it.settings != self.settings)
     }
 
     pub fn is_triggered(&self) -> bool {

@@ -36,7 +36,7 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use handover::Workers;
 pub(crate) use hosts::{HostRegistry, RegisteredHost};
@@ -48,9 +48,9 @@ pub use pages::name_in_folder;
 pub(crate) use pending_connections::{PendingConnections, PendingSlot};
 pub(crate) use ports::{OpenPort, PortSockets};
 pub(crate) use snapshot::LoadedRoutes;
-use snapshot::Snapshot;
+use snapshot::{Snapshot, flush_recorders};
 pub(crate) use steering_thread::SteeringThread;
-use tracing::{error, warn};
+use tracing::error;
 pub(crate) use worker::lua_thread;
 use worker::{PendingUpdate, Worker};
 
@@ -61,9 +61,6 @@ use crate::plan::{Plan, Port, PortIdentity};
 use crate::registry::{Command, Message};
 use crate::script::LoadError;
 use crate::sys::{Isolated, IsolatedBuild};
-
-/// How long a stuck disk can keep the process from ending.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The running workers. Dropping it stops them at once, and their peers get no close message.
 pub struct Relay {
@@ -228,12 +225,7 @@ impl Relay {
         }
         let _ = tokio::time::timeout(Duration::from_millis(500), self.drain()).await;
         drop(self.workers);
-        let deadline = Instant::now() + FLUSH_TIMEOUT;
-        for (route, recorder) in self.snapshot.recorders() {
-            if !recorder.flush_within(deadline.saturating_duration_since(Instant::now())) {
-                warn!(route, "gave up waiting for the disk: the capture may lack its last packets");
-            }
-        }
+        flush_recorders(self.snapshot.recorders(), "the capture may lack its last packets");
     }
 
     /// Loads every worker's copy of the routes. Only half as many threads load at once as there are

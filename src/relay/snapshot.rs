@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::ThreadId;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use tracing::warn;
 
 use super::HostRegistry;
 use super::listen::ListenerState;
@@ -14,6 +16,9 @@ use crate::capture::{CaptureDirError, Recorder};
 use crate::pipeline::Rules;
 use crate::plan::{self, Plan, Port};
 use crate::script::LoadError;
+
+/// How long a reload or a shutdown waits for captures to reach the disk.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A plan with its ports bound and its servers' state attached.
 #[derive(Default)]
@@ -60,7 +65,9 @@ impl Snapshot {
 
     pub fn commit_recorders(&self, previous: &Self) {
         let previous: HashMap<_, _> = previous.recorders().collect();
-        self.recorders().for_each(|(name, recorder)| recorder.commit(previous.get(name).copied()));
+        let changed: Vec<_> =
+            self.recorders().filter(|(name, it)| it.commit(previous.get(name).copied())).collect();
+        flush_recorders(changed, "the next packets may go to the earlier capture folder");
     }
 
     /// Each recorder, with the name of its route.
@@ -75,5 +82,18 @@ impl Snapshot {
         let ports =
             self.ports.iter().map(|it| ListenerState::new(it, &routes, self.first_reserved));
         Ok(LoadedRoutes { ports: ports.collect(), routes, coalesce: self.coalesce })
+    }
+}
+
+/// Waits for all of them within one time limit, and logs the `risk` for each that is late.
+pub fn flush_recorders<'a>(
+    recorders: impl IntoIterator<Item = (&'a str, &'a Recorder)>,
+    risk: &str,
+) {
+    let deadline = Instant::now() + FLUSH_TIMEOUT;
+    for (route, recorder) in recorders {
+        if !recorder.flush_within(deadline.saturating_duration_since(Instant::now())) {
+            warn!(route, "gave up waiting for the disk: {risk}");
+        }
     }
 }
