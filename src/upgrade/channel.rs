@@ -52,6 +52,10 @@ impl Channel {
         self.socket.set_write_timeout(timeout)
     }
 
+    pub fn is_sending(&self) -> bool {
+        self.timeout.is_locked()
+    }
+
     /// After an error nothing more can be sent, since a message may have been cut short.
     pub fn send(&self, message: &Message, sockets: &[BorrowedFd]) -> io::Result<()> {
         let mut frame = vec![0; 4];

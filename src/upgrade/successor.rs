@@ -177,12 +177,10 @@ fn move_sessions(state: &StateSender, handover: &Handover) -> io::Result<(usize,
     let running = mailboxes.filter(|mailbox| mailbox.has_task());
     running.for_each(|mailbox| mailbox.send(registry::Message::HandOver(Some(receipt.clone()))));
     drop(receipt);
-    let mut sent = 0;
-    while done.recv_timeout(2 * STALL_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
-        // A send that stalls fails sooner than this, and names its own cause.
-        if std::mem::replace(&mut sent, handover.sessions()) == sent {
-            return handover.take_failure().and(Err(io::Error::other("a session did not pause")));
-        }
+    // A send that stalls has a time limit of its own, and names its own cause.
+    let progress = || (!state.channel.is_sending()).then(|| handover.sessions());
+    if !await_receipts(&done, 2 * STALL_TIMEOUT, progress) {
+        return handover.take_failure().and(Err(io::Error::other("a session did not pause")));
     }
     handover.take_failure()?;
     state.send_changes()?;
@@ -190,6 +188,23 @@ fn move_sessions(state: &StateSender, handover: &Handover) -> io::Result<(usize,
     let sessions = handover.sessions();
     let Message::Restored(refusals) = receive(&state.channel)? else { return Err(unexpected()) };
     Ok((sessions, refusals))
+}
+
+/// Waits until every sender has been dropped. False once `progress` has had the same value for `limit`.
+fn await_receipts(
+    done: &mpsc::Receiver<()>,
+    limit: Duration,
+    mut progress: impl FnMut() -> Option<usize>,
+) -> bool {
+    let (mut last, mut since) = (None, Instant::now());
+    while done.recv_timeout(limit / 20) != Err(mpsc::RecvTimeoutError::Disconnected) {
+        match progress() {
+            now if now.is_none() || now != last => (last, since) = (now, Instant::now()),
+            _ if since.elapsed() >= limit => return false,
+            _ => {}
+        }
+    }
+    true
 }
 
 impl Successor {
@@ -272,4 +287,26 @@ fn exit_status(child: &mut Child) -> Option<ExitStatus> {
         thread::sleep(Duration::from_millis(10));
     }
     child.try_wait().ok()?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_for_sessions_ends_early_only_if_nothing_is_being_sent() {
+        let limit = Duration::from_millis(20);
+        let (_receipt, done) = mpsc::channel();
+        assert!(!await_receipts(&done, limit, || Some(3)));
+
+        for progress in [Some, |_| None] {
+            let (receipt, done) = mpsc::channel();
+            let (mut receipt, mut checks) = (Some(receipt), 0);
+            assert!(await_receipts(&done, limit, || {
+                checks += 1;
+                receipt.take_if(|_| checks == 60);
+                progress(checks)
+            }));
+        }
+    }
 }
