@@ -120,7 +120,7 @@ for (const [browserName, start] of Object.entries(BROWSERS)) {
   });
 }
 
-test("the porting guide's limits are those of Emscripten 4", async (t) => {
+test("the manual's socket limits are those of Emscripten 4", async (t) => {
   await udpServer(t, 7777, (_, { reply }) => (reply(""), "end"));
   const tab = await visit(t, await BROWSERS.Chromium(t), { tags: [TAG, SCRIPT], files: await build(4, ["-O2"], "limits.c") });
   await tab.says("first datagram");
