@@ -69,6 +69,18 @@ test("the demo offers each transport, and shows what loss does to it", async (t)
   await page.selectOption("#choose-loss", "0");
   await until("the loss to end", async () => !(await sessionOf("Ada")).impair?.server?.loss);
   assert.deepEqual([await page.locator("#chat", { hasText: "/loss" }).count(), errors], [0, []]);
+
+  await t.test("it asks again for an earlier loss, if the answer to a later one never came", async () => {
+    const said = await page.evaluateHandle(async () => {
+      const [{ NetworkPanel }, lines] = [await import("./network.js"), []];
+      const panel = new NetworkPanel((line) => lines.push(line) === 1 && panel.confirm(line));
+      return lines;
+    });
+    for (const percent of ["15", "5", "15"]) {
+      await page.selectOption("#choose-loss", percent);
+      await until(`a line for ${percent}%`, async () => (await said.jsonValue()).at(-1) === `/loss ${percent} websocket`);
+    }
+  });
 });
 
 test("the demo plays in Chromium", async (t) => {

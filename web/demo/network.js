@@ -16,8 +16,9 @@ export class NetworkPanel {
   #transport = element("choose-transport", HTMLSelectElement);
   #loss = element("choose-loss", HTMLSelectElement);
   #chosenAt = 0;
-  /** The line that the proxy has last confirmed. */
-  #confirmed = "";
+  /** The last line that was sent. It is repeated until the proxy confirms it. */
+  #asked = "";
+  #isConfirmed = false;
 
   /** @param {(line: string) => void} say */
   constructor(say) {
@@ -30,12 +31,12 @@ export class NetworkPanel {
 
   /** @param {string} line */
   confirm(line) {
-    this.#confirmed = line;
+    this.#isConfirmed = line === this.#asked;
   }
 
   /** A new session has no loss. */
   reset() {
-    this.#confirmed = "";
+    this.#asked = "";
   }
 
   /** @param {(line: string) => void} say */
@@ -43,7 +44,8 @@ export class NetworkPanel {
     const [{ transport }, isLossy] = [tollbridge, this.#loss.value !== "0"];
     if (!transport) return;
     const line = `/loss ${this.#loss.value} ${transport}`;
-    if (line !== this.#confirmed && (isLossy || this.#confirmed)) say(line);
+    if (line !== this.#asked && (isLossy || this.#asked)) [this.#asked, this.#isConfirmed] = [line, false];
+    if (this.#asked && !this.#isConfirmed) say(line);
     const hasFailed = transport !== this.#transport.value && performance.now() - this.#chosenAt > OPENING_MS;
     const effect = isLossy ? EFFECTS[transport === "websocket" ? "stream" : "datagrams"] : "";
     write("effect", hasFailed ? "That has not opened, so the game is on WebSocket. The console says why." : effect);
