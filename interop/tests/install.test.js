@@ -23,7 +23,7 @@ async function install(...source) {
   const root = scratch();
   await cargo(
     ...["install", "--debug", "--offline", "--locked", "--root", root, "--target-dir", target, ...source],
-    ...["debug", "incremental"].flatMap((key) => ["--config", `profile.dev.package.tollbridge.${key}=false`]),
+    ...["debug", "debug-assertions", "overflow-checks", "incremental"].flatMap((key) => ["--config", `profile.dev.package.tollbridge.${key}=false`]),
     // Cargo assumes that files in its git checkouts never change, so it would reuse any earlier build of these
     // crates that has the same settings. The process id makes this run's settings differ.
     ...CRATES.flatMap((name) => ["--config", `profile.dev.package.${name}.codegen-units=${256 + process.pid}`]),
