@@ -124,6 +124,12 @@ async fn register(acme: &Acme, client: &CaClient) -> Result<Account, BoxError> {
 }
 
 async fn prove_names(order: &mut Order) -> Result<(), BoxError> {
+    let Err(error) = answer_challenges(order).await else { return Ok(()) };
+    // A challenge can fail before its request is answered, or later. Only its own state names the domain.
+    Err(failed_challenge(order).await.map_or(error, Into::into))
+}
+
+async fn answer_challenges(order: &mut Order) -> Result<(), BoxError> {
     let (mut authorizations, mut challenges) = (order.authorizations(), Vec::new());
     while let Some(mut authorization) = authorizations.next().await.transpose()? {
         if authorization.status == AuthorizationStatus::Pending {
@@ -134,21 +140,24 @@ async fn prove_names(order: &mut Order) -> Result<(), BoxError> {
             offered.set_ready().await?;
         }
     }
-    if let Ok(OrderStatus::Ready) = order.poll_ready(&POLLING).await {
-        return Ok(());
+    match order.poll_ready(&POLLING).await? {
+        OrderStatus::Ready => Ok(()),
+        _ => Err("the CA did not validate the names".into()),
     }
-    // An order says only that it has failed. The challenge says why.
+}
+
+async fn failed_challenge(order: &mut Order) -> Option<String> {
     let mut authorizations = order.authorizations();
-    while let Some(mut authorization) = authorizations.next().await.transpose()? {
-        let state = authorization.refresh().await?;
+    loop {
+        let mut authorization = authorizations.next().await?.ok()?;
+        let state = authorization.refresh().await.ok()?;
         if let Some(problem) = state.challenges.iter().find_map(|it| it.error.as_ref()) {
             let (name, why) = (state.identifier(), problem.detail.as_deref().unwrap_or_default());
-            return Err(
-                format!("the CA did not find this proxy at {name} on TCP port 443: {why}").into()
-            );
+            return Some(format!(
+                "the CA did not find this proxy at {name} on TCP port 443: {why}"
+            ));
         }
     }
-    Err("the CA did not validate the names".into())
 }
 
 impl HttpClient for CaClient {
