@@ -9,10 +9,11 @@ use std::{fmt, iter};
 
 use parking_lot::Mutex;
 use quinn::udp::{RecvMeta, Transmit};
-use quinn::{AsyncUdpSocket, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, UdpPoller};
+use quinn::{AsyncUdpSocket, Endpoint, ServerConfig, TokioRuntime, UdpPoller};
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use crate::transport::bind::unmapped;
+use crate::transport::quic::endpoint_config;
 use crate::transport::udp::Datagram;
 
 /// How many packets wait for an endpoint. Any more are lost.
@@ -42,7 +43,7 @@ pub fn endpoint(
 ) -> (Endpoint, PacketSender) {
     let (quic_input, packets) = mpsc::channel(BACKLOG);
     let virtual_socket = Arc::new(VirtualSocket { packets: packets.into(), send });
-    let mut config = EndpointConfig::default();
+    let mut config = endpoint_config(0);
     config.grease_quic_bit(false);
     let endpoint =
         Endpoint::new_with_abstract_socket(config, server, virtual_socket, Arc::new(TokioRuntime));

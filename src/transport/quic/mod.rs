@@ -1,10 +1,12 @@
-//! The QUIC code that WebTransport and reverse tunnels share: tuning, and sending and receiving
-//! packets.
+//! The QUIC code that WebTransport and reverse tunnels share: tuning, connection ids, and sending
+//! and receiving packets.
 
+mod connection_ids;
 mod outbound;
 pub mod tuning;
 
 use bytes::Bytes;
+pub use connection_ids::endpoint_config;
 pub use outbound::Outbound;
 use quinn::RecvStream;
 

@@ -18,7 +18,7 @@ use super::session::WtSession;
 use crate::model::Transport;
 use crate::net::Server;
 use crate::transport::identity::SourceIdentity;
-use crate::transport::quic::tuning;
+use crate::transport::quic::{endpoint_config, tuning};
 use crate::transport::tls::{self, TlsError};
 use crate::transport::upstream_request::{UpstreamRequest, UpstreamResponse};
 
@@ -75,8 +75,7 @@ impl Dispatcher {
     fn new(socket: UdpSocket, port: Arc<QuicPort>) -> io::Result<Self> {
         // Each connection is given its certificate as it is accepted.
         let config = server_config(tls::server_config(Transport::Wt, Vec::new()));
-        let (mut settings, ids) = (EndpointConfig::default(), port.clone());
-        settings.cid_generator(move || Box::new(ids.connection_ids()));
+        let settings = endpoint_config(port.generation);
         let socket = Arc::new(PortSocket { port, socket: TokioRuntime.wrap_udp_socket(socket)? });
         Endpoint::new_with_abstract_socket(settings, Some(config), socket, Arc::new(TokioRuntime))
             .map(Self)

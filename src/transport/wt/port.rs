@@ -11,12 +11,10 @@ use std::os::unix::net::UnixDatagram;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use quinn::udp::{RecvMeta, Transmit};
-use quinn::{AsyncUdpSocket, ConnectionId, ConnectionIdGenerator, UdpPoller};
-use quinn_proto::{HashedConnectionIdGenerator, InvalidCid};
+use quinn::{AsyncUdpSocket, UdpPoller};
 use socket2::SockRef;
 use tokio::io::ReadBuf;
 
@@ -51,8 +49,6 @@ pub(super) struct PortSocket {
     pub port: Arc<QuicPort>,
     pub socket: Arc<dyn AsyncUdpSocket>,
 }
-
-pub(super) struct ConnectionIds(u8, HashedConnectionIdGenerator);
 
 impl QuicPort {
     /// A port that follows the `earlier` processes, of which the last has just had it.
@@ -89,10 +85,6 @@ impl QuicPort {
         self.set_input(
             tokio::net::UnixDatagram::from_std(forwarded).map_or(Input::Paused, Input::Forwarded),
         );
-    }
-
-    pub(super) fn connection_ids(&self) -> ConnectionIds {
-        ConnectionIds(self.generation, HashedConnectionIdGenerator::new())
     }
 
     fn set_input(&self, input: Input) {
@@ -191,23 +183,5 @@ impl AsyncUdpSocket for PortSocket {
 
     fn may_fragment(&self) -> bool {
         self.socket.may_fragment()
-    }
-}
-
-impl ConnectionIdGenerator for ConnectionIds {
-    fn generate_cid(&mut self) -> ConnectionId {
-        ConnectionId::new(&[&[self.0][..], &self.1.generate_cid()].concat())
-    }
-
-    fn validate(&self, id: &ConnectionId) -> Result<(), InvalidCid> {
-        self.1.validate(&ConnectionId::new(id.strip_prefix(&[self.0]).ok_or(InvalidCid)?))
-    }
-
-    fn cid_len(&self) -> usize {
-        1 + self.1.cid_len()
-    }
-
-    fn cid_lifetime(&self) -> Option<Duration> {
-        None
     }
 }
