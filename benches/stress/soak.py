@@ -140,28 +140,30 @@ def main() -> None:
     for route in crowd_routes:
         (serve_tcp if route.name == "tcp" else serve_udp)(loop, route.server_port, partial(serve, route))
 
-    with tempfile.TemporaryDirectory(prefix="soak-") as name:
-        folder = Path(name)
-        for file in "soak.lua", "soak.yaml":
-            shutil.copy(HERE / file, folder)
-        soak_waves.prepare(folder)
-        waves = Waves(options.tollbridge, folder, ROOM * max(1, options.players // PLAYERS_PER_WAVE_CLIENT // ROOM))
-        with rig.run_proxy(options.tollbridge, folder, admin, config(routes)) as proxy:
-            time.sleep(1)  # Lets the start finish.
-            at_rest = proxy.descriptors()
-            operator = Operator(proxy, Crowd(loop, crowd_routes, options.players), waves, routes, 60 * options.minutes)
-            readings = soak(operator, options.upgrades)
-            print_costs(operator)
-            check_processes(checks, operator, options.upgrades, at_rest)
-            check_levels(checks, operator.samples, options.players)
-            for route in routes:
-                soak_books.check_arrivals(checks, route)
-            soak_books.check_access_log(checks, routes, folder / "access.log")
-            soak_books.check_metrics(checks, *readings)
+    folder = Path(tempfile.mkdtemp(prefix="soak-"))
+    print(f"The logs are in {folder}, which stays if the test fails.", flush=True)
+    for file in "soak.lua", "soak.yaml":
+        shutil.copy(HERE / file, folder)
+    soak_waves.prepare(folder)
+    waves = Waves(options.tollbridge, folder, ROOM * max(1, options.players // PLAYERS_PER_WAVE_CLIENT // ROOM))
+    with rig.run_proxy(options.tollbridge, folder, admin, config(routes)) as proxy:
+        time.sleep(1)  # Lets the start finish.
+        at_rest = proxy.descriptors()
+        operator = Operator(proxy, Crowd(loop, crowd_routes, options.players), waves, routes, 60 * options.minutes)
+        readings = soak(operator, options.upgrades)
+        print_costs(operator)
+        check_processes(checks, operator, options.upgrades, at_rest)
+        check_levels(checks, operator.samples, options.players)
+        for route in routes:
+            soak_books.check_arrivals(checks, route)
+        soak_books.check_access_log(checks, routes, folder / "access.log")
+        soak_books.check_metrics(checks, *readings)
 
     if is_isolated:
         # The proxy's last words to a bridge that has exited find a closed port.
         checks.equal("datagrams that found a full buffer", rig.kernel_drops(("InErrors",)), 0)
+    if not checks.failed:
+        shutil.rmtree(folder)
     checks.exit()
 
 
