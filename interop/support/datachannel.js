@@ -15,8 +15,9 @@ const frame = (type, number, ...body) => Buffer.concat([Buffer.of(type, number >
  * `editOffer` may change the offer on its way.
  */
 export async function openByWebRtc(url, onDatagram, { editOffer = (sdp) => sdp } = {}) {
-  const [socket, connection] = [new WebSocket(`${url}${url.includes("?") ? "&" : "?"}tollbridge=2`), new PeerConnection("", { iceServers: [] })];
-  const close = () => (connection.close(), socket.terminate());
+  const socket = new WebSocket(`${url}${url.includes("?") ? "&" : "?"}tollbridge=2`);
+  let connection;
+  const close = () => (connection?.close(), socket.terminate());
   const frames = on(socket, "message", { signal: AbortSignal.timeout(60_000) });
   const next = async (type) => {
     for (;;) {
@@ -26,31 +27,40 @@ export async function openByWebRtc(url, onDatagram, { editOffer = (sdp) => sdp }
     }
   };
 
+  /** Makes an offer from a new connection, and gives its channel once the proxy has taken the token on it. */
+  const attach = async (number, token) => {
+    connection?.close();
+    connection = new PeerConnection("", { iceServers: [] });
+    const offer = new Promise((resolve) => connection.onLocalDescription(resolve));
+    const channel = connection.createDataChannel("", { negotiated: true, id: 0, unordered: true, maxRetransmits: 0 });
+    socket.send(frame(SDP, number, JSON.stringify({ sdp: editOffer(await offer), host: new URL(url).hostname })));
+    const { sdp, error } = JSON.parse(await next(SDP));
+    if (error) throw new Error(error);
+
+    let attaching;
+    await new Promise((resolve, reject) => {
+      const sendToken = () => channel.isOpen() && channel.sendMessageBinary(frame(ATTACH, 0, SERIAL, token));
+      attaching = setInterval(sendToken, ATTACH_MS);
+      channel.onOpen(sendToken);
+      channel.onMessage((message) => (message[0] === PING ? resolve() : message[0] === DATA && onDatagram(Buffer.from(message).subarray(3))));
+      connection.onStateChange((state) => ["failed", "closed", "disconnected"].includes(state) && reject(new Error(`the connection is ${state}`, { cause: state })));
+      connection.setRemoteDescription(sdp, "answer");
+    }).finally(() => clearInterval(attaching));
+    return channel;
+  };
+
   try {
     await once(socket, "open");
     socket.send(frame(HELLO, 0, SERIAL));
     socket.send(frame(OPEN, SOCKET, [0, 0, 0, 1], "server"));
     const { token } = JSON.parse(await next(OFFER));
     await next(OPENED);
-
-    const offer = new Promise((resolve) => connection.onLocalDescription(resolve));
-    const channel = connection.createDataChannel("", { negotiated: true, id: 0, unordered: true, maxRetransmits: 0 });
-    socket.send(frame(SDP, 1, JSON.stringify({ sdp: editOffer(await offer), host: new URL(url).hostname })));
-    const { sdp, error } = JSON.parse(await next(SDP));
-    if (error) throw new Error(error);
+    // libdatachannel 0.24 fails a handshake if it reads the ClientHello before it has set its own MTU, which happens about once in 20,000.
+    // A page makes another offer after a failure too.
+    const channel = await attach(1, token).catch((error) => (error.cause === "failed" ? attach(2, token) : Promise.reject(error)));
     await frames.return();
-
-    let attaching;
-    await new Promise((resolve, reject) => {
-      const attach = () => channel.isOpen() && channel.sendMessageBinary(frame(ATTACH, 0, SERIAL, token));
-      attaching = setInterval(attach, ATTACH_MS);
-      channel.onOpen(attach);
-      channel.onMessage((message) => (message[0] === PING ? resolve() : message[0] === DATA && onDatagram(Buffer.from(message).subarray(3))));
-      connection.onStateChange((state) => ["failed", "closed", "disconnected"].includes(state) && reject(new Error(`the connection is ${state}`)));
-      connection.setRemoteDescription(sdp, "answer");
-    }).finally(() => clearInterval(attaching));
     socket.send(frame(SELECT, 0, SERIAL));
-    return { answer: sdp, close, isOpen: () => channel.isOpen(), send: (data) => channel.isOpen() && channel.sendMessageBinary(frame(DATA, SOCKET, data)) };
+    return { close, isOpen: () => channel.isOpen(), send: (data) => channel.isOpen() && channel.sendMessageBinary(frame(DATA, SOCKET, data)) };
   } catch (error) {
     close();
     throw error;
