@@ -7,8 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hashlink::LruCache;
 
+use crate::config::{MAX_LAN_SERVERS, MAX_MEMBERS};
 use crate::decode::{Conversation, Selection};
-use crate::lan::{MAX_MEMBERS, MAX_SERVERS, Room};
+use crate::lan::Room;
 use crate::model::{Decoded, Direction, RoomAddress};
 use crate::plan::RoutePlan;
 use crate::registry::SessionRecord;
@@ -40,7 +41,7 @@ impl WatchDecoder {
     ) -> Self {
         let address = room.filter(|it| it.port == 0);
         let member = address.and_then(|it| Some((route.rules.lan()?.1.get(it.room)?, it)));
-        Self { decoders, member, flows: LruCache::new(MAX_MEMBERS + MAX_SERVERS) }
+        Self { decoders, member, flows: LruCache::new(MAX_MEMBERS + MAX_LAN_SERVERS) }
     }
 
     pub fn decode(

@@ -2,13 +2,22 @@
 
 use std::sync::Arc;
 
+use rustls::ClientConfig;
+
 use super::field::Field;
 use super::problems::ValueError;
 use super::{origin, tls};
-use crate::http::HttpSettings;
 use crate::net::Origin;
 
 const EXAMPLE: &str = "[https://api.example.org]";
+
+#[derive(Clone, Debug, Default)]
+pub struct HttpSettings {
+    /// Origins, in lower case and without a default port.
+    pub allow: Vec<Arc<str>>,
+    /// Set if any of them is `https`.
+    pub tls: Option<Arc<ClientConfig>>,
+}
 
 pub fn read(field: Field<'_>) -> Option<HttpSettings> {
     field.table(&format!("{{allow: {EXAMPLE}}}"), |table| {

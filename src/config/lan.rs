@@ -3,10 +3,13 @@
 use super::field::Field;
 use super::problems::{ValueError, invalid};
 use super::{units, url};
-use crate::lan::{MAX_MEMBERS, MAX_SERVERS};
 use crate::model::{Setting, Transport};
 use crate::net::{Host, Server};
 
+/// A room is a /24, whose members have the addresses from .1 up.
+pub const MAX_MEMBERS: usize = 200;
+/// The hosts of `lan.servers` follow them.
+pub const MAX_SERVERS: usize = 50;
 const DEFAULT_MEMBERS: usize = 32;
 const DEFAULT_ROOMS: usize = 1_000;
 /// Each room takes a subnet, of which there are 65,536.

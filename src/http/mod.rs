@@ -12,6 +12,8 @@ use hyper::Uri;
 use rustls::ClientConfig;
 use tokio::sync::oneshot;
 
+use crate::config::HttpSettings;
+
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 /// For the URL, the headers and the body together.
@@ -20,15 +22,6 @@ const MAX_RESPONSE_HEAD: usize = 16 << 10;
 const MAX_RESPONSE_BODY: usize = 128 << 10;
 
 pub type HttpResult = Result<hyper::Response<Bytes>, HttpError>;
-
-/// The config's `http`.
-#[derive(Clone, Debug, Default)]
-pub struct HttpSettings {
-    /// Origins, as [`origin_of`] writes them.
-    pub allow: Vec<Arc<str>>,
-    /// Set if any of them is `https`.
-    pub tls: Option<Arc<ClientConfig>>,
-}
 
 /// A request to an origin that is allowed.
 pub struct HttpRequest {

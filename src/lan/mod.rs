@@ -23,7 +23,7 @@ use crate::model::{Reason, RoomAddress, RoomId, is_room_secret};
 pub use member::{BoundPorts, Connection, MAX_PORTS, Member, Receiver};
 pub use roles::Roles;
 pub use room::Room;
-pub use subnet::{MAX_MEMBERS, MAX_SERVERS, Recipient, Subnet};
+pub use subnet::{Recipient, Subnet};
 
 /// One route's rooms. They outlast reloads, and each lasts as long as it has a member.
 pub struct Rooms {

@@ -2,12 +2,9 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use crate::config::MAX_MEMBERS;
 use crate::model::RoomId;
 
-/// Members have the addresses from .1 up.
-pub const MAX_MEMBERS: usize = 200;
-/// The hosts of `lan.servers` follow them.
-pub const MAX_SERVERS: usize = 50;
 const PROXY: u8 = 254;
 const BROADCAST: u8 = 255;
 

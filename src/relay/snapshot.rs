@@ -65,8 +65,12 @@ impl Snapshot {
 
     pub fn commit_recorders(&self, previous: &Self) {
         let previous: HashMap<_, _> = previous.recorders().collect();
-        let changed: Vec<_> =
-            self.recorders().filter(|(name, it)| it.commit(previous.get(name).copied())).collect();
+        let mut changed = Vec::new();
+        for (name, recorder) in self.recorders() {
+            if recorder.commit(previous.get(name).copied()) {
+                changed.push((name, recorder));
+            }
+        }
         flush_recorders(changed, "the next packets may go to the earlier capture folder");
     }
 

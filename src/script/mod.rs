@@ -41,8 +41,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use mlua::LuaString;
 
-use crate::config;
-use crate::http::{HttpService, HttpSettings};
+use crate::config::{self, HttpSettings};
+use crate::http::HttpService;
 use crate::lists::List;
 use crate::metrics::RouteMetrics;
 use crate::model::{Bucket, Direction, Fallback, Impair, Reason, SessionInfo};

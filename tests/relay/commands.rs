@@ -1,6 +1,7 @@
 //! The command line: what each command does, prints and exits with.
 
 use std::fs;
+use std::net::TcpStream;
 use std::path::Path;
 
 use crate::support::Transport::{Tcp, Udp, Ws};
@@ -34,6 +35,27 @@ fn relay_makes_one_route_of_its_flags() {
     assert_eq!(proxy.admin(), ports.address(0));
     assert_eq!(proxy.metric("sessions_total route=default"), 1);
     assert_eq!(proxy.stdout(), "");
+}
+
+#[test]
+fn rust_log_chooses_what_is_logged() {
+    let shows_ready = |levels| {
+        let (server, ports, folder) = (Server::echo(Udp), Ports::reserve(), Folder::with(&[]));
+        let url = format!("ws://{}", ports.address(0));
+        let mut command = tollbridge(&folder, &["relay", &url, &server.url]);
+        let mut proxy = Proxy::spawn(command.env("RUST_LOG", levels), folder);
+        eventually("the proxy listens", || TcpStream::connect(ports.address(0)).is_ok());
+        Dial::to(&url).connect().echo("hello");
+        proxy.signal(Signal::TERM);
+        assert_eq!(proxy.wait(), 0);
+        !proxy.logged("ready").is_empty()
+    };
+    for levels in ["", "INFO", "warn, tollbridge=debug,", "tollbridge=loud"] {
+        assert!(shows_ready(levels), "{levels}");
+    }
+    for levels in ["warn", "off", "debug,tollbridge=error"] {
+        assert!(!shows_ready(levels), "{levels}");
+    }
 }
 
 #[test]
