@@ -1,8 +1,11 @@
 // A player of the OpenArena example's LAN party, who works the game's own menus by keyboard.
-/* global tollbridge */
+/* global requestAnimationFrame, tollbridge */
 
 import { openPage } from "./browser.js";
 import { watch } from "./visit.js";
+
+/** The longest that a test has the game wait between frames. */
+const FRAME_MS = 125;
 
 export class Player {
   /** Opens a link in a new tab, and waits for the game's main menu. */
@@ -10,6 +13,8 @@ export class Player {
     const tab = watch(await openPage(t, browser));
     await tab.page.goto(Object.assign(new URL(link), { search: `name=${name}&${query}` }).href);
     await tab.says("Opening IP socket");
+    // The game has asked for its first frame, at the end of which it opens the menu.
+    await tab.page.evaluate(() => new Promise(requestAnimationFrame));
     const address = await tab.waitFor("an address", () => tab.page.evaluate(() => tollbridge.lan.address));
     return Object.assign(new Player(), tab, { name, address });
   }
@@ -18,9 +23,15 @@ export class Player {
     return this.page.$eval(`#${id}`, (element) => element.value ?? element.textContent);
   }
 
-  /** The game queues keys, and reads them in order. */
+  /**
+   * The game queues keys, and reads them in order. But when it first draws a menu, it moves the focus to what is under the
+   * mouse. So a key that may open a menu is followed by a frame, which comes before any timer of the page that ends later.
+   */
   async press(...keys) {
-    for (const key of keys) await this.page.keyboard.press(key);
+    for (const key of keys) {
+      await this.page.keyboard.press(key);
+      if (key === "Enter") await this.page.evaluate((ms) => new Promise((resolve) => setTimeout(resolve, ms)), FRAME_MS + 5);
+    }
   }
 
   /** Waits for a line on the game's console that comes after `action` has started. */
