@@ -1,6 +1,6 @@
 //! Every fuzz target, in one program for `fuzz/run`. `--target=NAME` picks one, and the other
 //! arguments are libFuzzer's. With none picked, it lists the names.
-#![no_main]
+#![cfg_attr(feature = "libfuzzer", no_main)]
 
 mod capture;
 mod config;
@@ -94,6 +94,12 @@ static PICKED: LazyLock<fn(&[u8])> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(init: LazyLock::force(&PICKED), |input: &[u8]| PICKED(input));
+
+#[cfg(not(feature = "libfuzzer"))]
+fn main() -> std::process::ExitCode {
+    eprintln!("error: this build has no libFuzzer; use fuzz/run");
+    std::process::ExitCode::FAILURE
+}
 
 fn text(input: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(input)

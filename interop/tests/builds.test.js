@@ -56,9 +56,8 @@ const HELPLESS = {
   "runs in a worker": [["-O3"], [TAG, '<script>new Worker("game.js")</script>'], /-sPROXY_TO_PTHREAD/],
 };
 
-for (const [browserName, start] of Object.entries(BROWSERS)) {
-  test(`the tag alone serves every kind of build, in ${browserName}`, async (t) => {
-    const browser = await start(t);
+async function checkBuilds(t, browser) {
+  await t.test("the tag alone serves every kind of build", async (t) => {
     for (const version of Object.keys(EMSCRIPTENS)) {
       for (const [name, [flags, tags]] of Object.entries(BUILDS)) {
         await t.test(`Emscripten ${version}, ${name}`, async (t) => {
@@ -80,8 +79,7 @@ for (const [browserName, start] of Object.entries(BROWSERS)) {
     });
   });
 
-  test(`a game that the script cannot help is told what to change, in ${browserName}`, async (t) => {
-    const browser = await start(t);
+  await t.test("a game that the script cannot help is told what to change", async (t) => {
     await startServers(t);
     for (const [name, [flags, tags, advice]] of Object.entries(HELPLESS)) {
       await t.test(`it ${name}`, async (t) => {
@@ -106,9 +104,9 @@ for (const [browserName, start] of Object.entries(BROWSERS)) {
     }
   });
 
-  test(`the page's other objects and WebAssembly are left alone, in ${browserName}`, async (t) => {
+  await t.test("the page's other objects and WebAssembly are left alone", async (t) => {
     await startServers(t);
-    const tab = await visit(t, await start(t), { tags: [TAG, SCRIPT], files: await build(4, ["-O3"]) });
+    const tab = await visit(t, browser, { tags: [TAG, SCRIPT], files: await build(4, ["-O3"]) });
     await hearsBoth(tab);
     const seen = await tab.page.evaluate(async () => {
       const empty = Uint8Array.of(0, 0x61, 0x73, 0x6d, 1, 0, 0, 0);
@@ -119,6 +117,8 @@ for (const [browserName, start] of Object.entries(BROWSERS)) {
     assert.deepEqual(seen, [false, true]);
   });
 }
+
+for (const [name, start] of Object.entries(BROWSERS)) test(`in ${name}`, async (t) => checkBuilds(t, await start(t)));
 
 test("the manual's socket limits are those of Emscripten 4", async (t) => {
   await udpServer(t, 7777, (_, { reply }) => (reply(""), "end"));

@@ -11,6 +11,8 @@ import { WIRE_URL, Wire } from "../support/wire.js";
 
 const CONNECTED = 'body[data-state="connected"]';
 const [RIGHT, DOWN, LEFT, UP] = [0, 64, 128, 192];
+/** The arena is drawn on the CPU here, where 60 frames a second would take most of a core. */
+const FEWER_FRAMES = "{ const ask = requestAnimationFrame; requestAnimationFrame = (draw) => setTimeout(() => ask(draw), 80); }";
 const phone = (width, height) => ({ viewport: { width, height }, hasTouch: true, isMobile: true });
 
 const operator = (...args) => run(process.env.TOLLBRIDGE, args);
@@ -24,7 +26,7 @@ async function startDemo(t, ...args) {
 
 /** Opens the page and presses Play as Ada. */
 async function play(t, url, options) {
-  const opened = await openPage(t, await startBrowser(t), options);
+  const opened = await openPage(t, await startBrowser(t), { preload: FEWER_FRAMES, ...options });
   const { page } = opened;
   const shows = (selector, text) => page.locator(selector, { hasText: text }).first().waitFor();
   const say = async (text) => {

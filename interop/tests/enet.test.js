@@ -35,13 +35,14 @@ test("unmodified ENet, built with Emscripten, plays against a native server", as
   const web = site({ ...build, "index.html": html(TAG, game("enet", "127.0.0.1", 7777, ROUNDS)) });
 
   for (const [name, start] of Object.entries(BROWSERS)) {
+    const browser = await start(t);
     for (const [scheme, way] of Object.entries(WAYS)) {
       await t.test(`in ${name}, over ${scheme}`, async (t) => {
         const server = new Program(t, native, ["7777"]);
         await server.prints(/listening/);
         const route = { listen: way.listen, upstream: "path", allow: ["udp://127.0.0.1:7777"], web };
         await startProxy(t, { game: { ...route, ...(scheme === "wss" && { tls }) } });
-        const { page, lines, errors, movesTo } = watch(await openPage(t, await start(t), { ignoreHTTPSErrors: true }));
+        const { page, lines, errors, movesTo } = watch(await openPage(t, browser, { ignoreHTTPSErrors: true }));
         await page.goto(way.page);
 
         await movesTo(way.transport);

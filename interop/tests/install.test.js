@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { appendFileSync, cpSync, existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
+import { appendFileSync, cpSync, existsSync, mkdirSync, readFileSync, rmSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
@@ -18,16 +18,10 @@ const metadata = JSON.parse(await cargo("metadata", "--offline", "--no-deps", "-
 const { version } = metadata.packages.find(({ name }) => name === "tollbridge");
 const target = metadata.target_directory;
 
-/** Shares the checkout's dependencies. A profile of its own keeps it from sharing the checkout's library too. */
-async function install(...source) {
+/** Shares the checkout's build folder, and so its dependencies. */
+async function install(...options) {
   const root = scratch();
-  await cargo(
-    ...["install", "--debug", "--offline", "--locked", "--root", root, "--target-dir", target, ...source],
-    ...["debug", "debug-assertions", "overflow-checks", "incremental"].flatMap((key) => ["--config", `profile.dev.package.tollbridge.${key}=false`]),
-    // Cargo assumes that files in its git checkouts never change, so it would reuse any earlier build of these
-    // crates that has the same settings. The process id makes this run's settings differ.
-    ...CRATES.flatMap((name) => ["--config", `profile.dev.package.${name}.codegen-units=${256 + process.pid}`]),
-  );
+  await cargo("install", "--debug", "--offline", "--locked", "--root", root, "--target-dir", target, ...options);
   return join(root, "bin/tollbridge");
 }
 
@@ -70,16 +64,21 @@ test("the package has the licences, and no docs, tests or pictures", async () =>
 test("it installs from the package", async (t) => {
   await cargo(...PACKAGE);
   const folder = scratch();
-  const unpacked = (name) => join(folder, `${name}-${version}`);
+  const place = (name) => join(folder, name.replace(/^tollbridge$/, "").replace("tollbridge-", "crates/"));
   for (const name of ["tollbridge", ...CRATES]) {
-    // With the package's own old times, cargo would take an earlier build for this one.
-    await output(folder, "tar", "--extract", "--touch", "--file", `${target}/package/${name}-${version}.crate`);
+    mkdirSync(place(name), { recursive: true });
+    await output(place(name), "tar", "--extract", "--strip-components", "1", "--file", `${target}/package/${name}-${version}.crate`);
   }
   // The unpacked crates stand in for the registry's copies, in the manifest and then in the lock file.
-  const manifest = join(unpacked("tollbridge"), "Cargo.toml");
-  for (const name of CRATES) appendFileSync(manifest, `[patch.crates-io.${name}]\npath = "${unpacked(name)}"\n`);
+  const manifest = join(folder, "Cargo.toml");
+  appendFileSync(manifest, '[workspace]\nmembers = ["crates/*"]\n');
+  for (const name of CRATES) appendFileSync(manifest, `[patch.crates-io.${name}]\npath = "${place(name)}"\n`);
   await cargo("update", "--offline", "--workspace", "--manifest-path", manifest);
-  await worksAlone(t, await install("--path", unpacked("tollbridge")));
+  // The crates lie as in the checkout, name their libraries as it does, and are older than its build. Cargo therefore
+  // reuses that build, but only if the packages have the same settings, and every file that the compiler read for it.
+  utimesSync(manifest, 1, 1);
+  await cargo("build", "--offline", "--locked");
+  await worksAlone(t, await install("--path", folder));
 });
 
 test("it installs from a git URL", async (t) => {
@@ -97,7 +96,16 @@ test("it installs from a git URL", async (t) => {
 
   // Offline, cargo does not clone even a local URL, and online it asks the registry. A search in vain only clones.
   await assert.rejects(cargo("install", "--git", `file://${copy}`, "nothing"), /could not find `nothing`/);
-  await worksAlone(t, await install("--git", `file://${copy}`, "tollbridge"));
+  const settings = [
+    // As in a user's build. This also saves time.
+    ...["debug", "debug-assertions", "overflow-checks", "incremental"].map((key) => `tollbridge.${key}=false`),
+    // Cargo assumes that files in its git checkouts never change, so it would reuse any earlier build of these
+    // crates that has the same settings. The process id makes this run's settings differ.
+    ...CRATES.map((name) => `${name}.codegen-units=${256 + process.pid}`),
+  ];
+  // The checkout has been linted, if that was asked for.
+  delete process.env.RUSTC_WORKSPACE_WRAPPER;
+  await worksAlone(t, await install("--git", `file://${copy}`, "tollbridge", ...settings.flatMap((it) => ["--config", `profile.dev.package.${it}`])));
 });
 
 test("the release archive has the binary, licences, completions and man page", async () => {

@@ -22,6 +22,11 @@ ZLIB_LIBS = $(wildcard ../objects/zlib/*.o)
 JPEG_CFLAGS = -isystem ../include
 JPEG_LIBS =
 
+# emcc takes longer to start than most files take to compile, so clang compiles them, with emcc's flags.
+CLANG := $(shell em-config LLVM_ROOT)/clang $(shell emcc --cflags -sUSE_SDL=2)
+%.o: CC = $(CLANG)
+%.o: override CLIENT_CFLAGS := $(filter-out -s USE_SDL=2,$(CLIENT_CFLAGS))
+
 $(B)/renderergl2/tr_image_jpg.o: ../port/jpeg.c
 	$(CC) $(CFLAGS) $(CLIENT_CFLAGS) $(OPTIMIZE) -Icode -c $< -o $@
 
