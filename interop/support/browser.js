@@ -7,6 +7,8 @@ import { run } from "./programs.js";
 
 const QUIET = ["--disable-background-networking", "--disable-component-update"];
 const MESA = ["--use-angle=gl", "--ignore-gpu-blocklist"];
+/** For a browser with a display, which paints every pixel of a game on the CPU. */
+export const SMALL_VIEWPORT = { width: 320, height: 240 };
 /** Firefox then starts fewer processes and keeps no history, which saves a third of its work. */
 const LEAN_FIREFOX = {
   "browser.newtab.preload": false,
@@ -44,6 +46,7 @@ export async function startThrottlingChromium(t, { display }) {
     args: [...QUIET, ...MESA, "--no-sandbox"],
     ignoreDefaultArgs: ["--disable-background-timer-throttling", "--disable-backgrounding-occluded-windows"],
     headless: false,
+    defaultViewport: SMALL_VIEWPORT,
     env: { ...process.env, DISPLAY: display },
   });
   t.after(() => browser.close());
@@ -57,6 +60,7 @@ export async function startFirefox(t, { display } = {}) {
     browser: "firefox",
     executablePath: await pathOf("firefox-esr"),
     acceptInsecureCerts: true,
+    ...(display && { defaultViewport: SMALL_VIEWPORT }),
     headless: !display,
     env: { ...process.env, DISPLAY: display },
     extraPrefsFirefox: { ...LEAN_FIREFOX, "webgl.force-enabled": true },

@@ -5,7 +5,7 @@ import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { BROWSERS, openPage, startFirefox, startThrottlingChromium } from "../support/browser.js";
+import { BROWSERS, openPage, SMALL_VIEWPORT, startFirefox, startThrottlingChromium } from "../support/browser.js";
 import { addInterface, chain, INTERFACE } from "../support/networks.js";
 import { join } from "../support/openarena.js";
 import { Player } from "../support/party.js";
@@ -50,7 +50,7 @@ for (const [name, start] of Object.entries(BROWSERS)) {
     await example.prints(/Play at http:\/\/127.0.0.1:8348\//);
     const [native, wire] = [await join(t, 27961), await Wire.lay(t)];
     const preload = "delete globalThis.RTCPeerConnection";
-    const tab = watch(await openPage(t, await start(t, { display }), { viewport: { width: 800, height: 600 }, preload }));
+    const tab = watch(await openPage(t, await start(t, { display }), { viewport: SMALL_VIEWPORT, preload }));
     const playsOn = async (transport, word) => {
       await tab.movesTo(transport);
       await chat(tab, () => native.output, word);
@@ -99,7 +99,7 @@ for (const [name, start] of Object.entries(BROWSERS)) {
   test(`OpenArena plays over WebRTC in ${name}, from a plain HTTP page that is not on loopback`, async (t) => {
     const example = new Program(t, `${EXAMPLE}/play`, [], { BOTS: "0", ADDRESS: INTERFACE });
     const [, url] = await example.prints(/Play at (\S+),/);
-    const tab = watch(await openPage(t, await start(t, { display: await startDisplay(t) }), { viewport: { width: 800, height: 600 } }));
+    const tab = watch(await openPage(t, await start(t, { display: await startDisplay(t) }), { viewport: SMALL_VIEWPORT }));
     await tab.page.goto(url + QUERY);
     await tab.waitFor("the game", () => tab.lines.some((line) => /Visitor.* entered the game/.test(line)));
     t.after(() => run("nft", ["flush ruleset"]));

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { appendFileSync, cpSync, existsSync, mkdirSync, readFileSync, rmSync, utimesSync } from "node:fs";
+import { appendFileSync, cpSync, existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
@@ -18,10 +18,16 @@ const metadata = JSON.parse(await cargo("metadata", "--offline", "--no-deps", "-
 const { version } = metadata.packages.find(({ name }) => name === "tollbridge");
 const target = metadata.target_directory;
 
-/** Shares the checkout's build folder, and so its dependencies. */
-async function install(...options) {
+/**
+ * Installs from a folder whose crates lie as in the checkout, and name their libraries as it does. Cargo then reuses the
+ * checkout's build, but only if the folder has the same settings, and every file that the compiler read for that build.
+ */
+async function install(folder) {
   const root = scratch();
-  await cargo("install", "--debug", "--offline", "--locked", "--root", root, "--target-dir", target, ...options);
+  await cargo("build", "--offline", "--locked");
+  // Cargo goes by file times.
+  await output(folder, "find", ".", "-type", "f", "-exec", "touch", "--date", "2000-01-01", "{}", "+");
+  await cargo("install", "--debug", "--offline", "--locked", "--root", root, "--target-dir", target, "--path", folder);
   return join(root, "bin/tollbridge");
 }
 
@@ -74,15 +80,11 @@ test("it installs from the package", async (t) => {
   appendFileSync(manifest, '[workspace]\nmembers = ["crates/*"]\n');
   for (const name of CRATES) appendFileSync(manifest, `[patch.crates-io.${name}]\npath = "${place(name)}"\n`);
   await cargo("update", "--offline", "--workspace", "--manifest-path", manifest);
-  // The crates lie as in the checkout, name their libraries as it does, and are older than its build. Cargo therefore
-  // reuses that build, but only if the packages have the same settings, and every file that the compiler read for it.
-  utimesSync(manifest, 1, 1);
-  await cargo("build", "--offline", "--locked");
-  await worksAlone(t, await install("--path", folder));
+  await worksAlone(t, await install(folder));
 });
 
-test("it installs from a git URL", async (t) => {
-  // The files as they are now. The URL stays the same, so that cargo keeps one build of it.
+test("cargo finds it at a git URL, and it installs from that commit's files", async (t) => {
+  // The files as they are now. The URL stays the same, so that cargo keeps one clone of it.
   const copy = join(target, "interop/repository");
   rmSync(copy, { recursive: true, force: true });
   mkdirSync(copy, { recursive: true });
@@ -95,17 +97,11 @@ test("it installs from a git URL", async (t) => {
   await git("commit", "--no-gpg-sign", "--message", "Copy the checkout");
 
   // Offline, cargo does not clone even a local URL, and online it asks the registry. A search in vain only clones.
-  await assert.rejects(cargo("install", "--git", `file://${copy}`, "nothing"), /could not find `nothing`/);
-  const settings = [
-    // As in a user's build. This also saves time.
-    ...["debug", "debug-assertions", "overflow-checks", "incremental"].map((key) => `tollbridge.${key}=false`),
-    // Cargo assumes that files in its git checkouts never change, so it would reuse any earlier build of these
-    // crates that has the same settings. The process id makes this run's settings differ.
-    ...CRATES.map((name) => `${name}.codegen-units=${256 + process.pid}`),
-  ];
-  // The checkout has been linted, if that was asked for.
-  delete process.env.RUSTC_WORKSPACE_WRAPPER;
-  await worksAlone(t, await install("--git", `file://${copy}`, "tollbridge", ...settings.flatMap((it) => ["--config", `profile.dev.package.${it}`])));
+  const fromUrl = ["install", "--git", `file://${copy}`];
+  await assert.rejects(cargo(...fromUrl, "nothing"), /could not find `nothing`/);
+  // Cargo finds the package there, and resolves its lock file. It would then compile the commit's files anew.
+  await assert.rejects(cargo(...fromUrl, "--offline", "--locked", "tollbridge", "--bin", "nothing"), /no bin target named `nothing`[^]*tollbridge/);
+  await worksAlone(t, await install(copy));
 });
 
 test("the release archive has the binary, licences, completions and man page", async () => {
