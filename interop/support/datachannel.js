@@ -55,7 +55,7 @@ export async function openByWebRtc(url, onDatagram, { editOffer = (sdp) => sdp }
     socket.send(frame(OPEN, SOCKET, [0, 0, 0, 1], "server"));
     const { token } = JSON.parse(await next(OFFER));
     await next(OPENED);
-    // libdatachannel 0.24 fails a handshake if it reads the ClientHello before it has set its own MTU, which happens about once in 20,000.
+    // libdatachannel 0.24 fails a handshake if it reads the ClientHello before it has set its own MTU, which is rare.
     // A page makes another offer after a failure too.
     const channel = await attach(1, token).catch((error) => (error.cause === "failed" ? attach(2, token) : Promise.reject(error)));
     await frames.return();
