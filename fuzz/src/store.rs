@@ -13,6 +13,7 @@ use crate::{lines, scratch};
 /// Stores a record as anyone could, and then has a proxy read it and write over it.
 const ROUND: &str = r#"
     local empty_redis, merge = ...
+    KEYS = { "tollbridge:1:head" }
     local function call(...) ARGV = { ... } return merge() end
     return function(name, record)
       local ours = "2 0 9000 9000 sa"

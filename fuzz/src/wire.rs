@@ -81,7 +81,7 @@ pub fn mux(input: &[u8]) {
         }
         Some(MuxFrame::Open(_, open)) => assert_eq!(open.host, input[mux::HEADER + 4..]),
         Some(_) => assert!(input.len() >= mux::HEADER),
-        None => assert!(input.len() < mux::HEADER || matches!(input[0], 1 | 5 | 11..=13)),
+        None => assert!(input.len() < mux::HEADER || matches!(input[0], 1 | 5 | 11..=14 | 16 | 17)),
     }
 }
 
