@@ -4,14 +4,13 @@
 import { openPage } from "./browser.js";
 import { watch } from "./visit.js";
 
-/** The longest that a test has the game wait between frames. */
-const FRAME_MS = 125;
+const FPS = 8;
 
 export class Player {
   /** Opens a link in a new tab, and waits for the game's main menu. */
-  static async arrive(t, browser, link, name, query = "width=320&height=240&fps=8") {
+  static async arrive(t, browser, link, name) {
     const tab = watch(await openPage(t, browser));
-    await tab.page.goto(Object.assign(new URL(link), { search: `name=${name}&${query}` }).href);
+    await tab.page.goto(Object.assign(new URL(link), { search: `name=${name}&width=320&height=240&fps=${FPS}` }).href);
     await tab.says("Opening IP socket");
     // The game has asked for its first frame, at the end of which it opens the menu.
     await tab.page.evaluate(() => new Promise(requestAnimationFrame));
@@ -30,7 +29,7 @@ export class Player {
   async press(...keys) {
     for (const key of keys) {
       await this.page.keyboard.press(key);
-      if (key === "Enter") await this.page.evaluate((ms) => new Promise((resolve) => setTimeout(resolve, ms)), FRAME_MS + 5);
+      if (key === "Enter") await this.runsFor(1000 / FPS + 5);
     }
   }
 

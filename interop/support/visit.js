@@ -40,6 +40,8 @@ export function watch(tab) {
     waitFor,
     says,
     transport,
+    /** Waits on a timer of the page, so that its earlier timers have fired. */
+    runsFor: (ms) => tab.page.evaluate((ms) => new Promise((resolve) => setTimeout(resolve, ms)), ms),
     /** The URLs of the script's own connections. */
     connections: () => tab.page.evaluate(() => globalThis.connections.filter((url) => url.includes("tollbridge="))),
     /** Until player.c has had more answers than can have been on their way. */

@@ -30,7 +30,7 @@ const startDisplay = async (t) => `:${(await new Program(t, "Xvfb", ["-displayfd
 async function chat(tab, heard, word) {
   const [line, { keyboard }] = [new RegExp(`Visitor.*${word}`), tab.page];
   // The game reads keys once a frame, and opens its chat line only then.
-  const frames = () => tab.page.evaluate(() => new Promise((resolve) => setTimeout(resolve, 400)));
+  const frames = () => tab.runsFor(400);
   await tab.waitFor(`"${word}" at both players`, async () => {
     if (line.test(heard())) return tab.lines.some((printed) => line.test(printed));
     await keyboard.press("t").then(frames);
