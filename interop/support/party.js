@@ -46,8 +46,9 @@ export class Player {
   async command(line) {
     await this.prints(/^done\s*$/, async () => {
       await this.press("Backquote");
-      await this.page.keyboard.type(`/${line}; echo done`);
-      await this.press("Enter", "Backquote");
+      // The line closes the console itself. A key could come after a `disconnect` has closed it, and open it again.
+      await this.page.keyboard.type(`/toggleconsole; ${line}; echo done`);
+      await this.press("Enter");
     });
   }
 
