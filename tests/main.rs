@@ -8,6 +8,7 @@ mod control;
 mod docs;
 mod inspect;
 mod lag;
+mod layering;
 mod library;
 mod relay;
 mod replay;

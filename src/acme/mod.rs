@@ -1,7 +1,7 @@
 //! Obtains and renews certificates (RFC 8555). Each has a task that waits until its `schedule` says
 //! so, places an `order`, and saves the result. The config's reload then takes it from the file.
 
-pub mod challenge;
+mod listener;
 mod order;
 mod schedule;
 

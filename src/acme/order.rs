@@ -18,12 +18,13 @@ use rcgen::{CertificateParams, DistinguishedName, KeyPair, PKCS_ECDSA_P256_SHA25
 use rustls::ClientConfig;
 use tokio::time::timeout;
 
-use super::challenge::{self, Challenge};
+use super::listener::listen;
 use super::schedule::{Attempts, renewal_time};
 use super::{Request, read_stored, save, unix_time};
 use crate::config::Acme;
 use crate::http::{fetch, origin_of};
 use crate::net::Dns;
+use crate::transport::acme_challenge::Challenge;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -65,7 +66,7 @@ pub async fn renew(request: &Request, attempts: &Attempts, record: &Path) -> Res
         // saved, since a CA issues only a few for the same names in a week.
         let cut_short = Failure { why: String::new(), has_reached_ca: true, retry_after: 0 };
         attempts.after(&cut_short, unix_time()).save(record).map_err(unwritable)?;
-        let _listener = (!has_tls_listener).then(challenge::listen).transpose()?;
+        let _listener = (!has_tls_listener).then(listen).transpose()?;
         let pem = obtain(acme, &client).await?;
         let due = renewal_time(pem.as_bytes()).ok_or("the CA's certificate cannot be used")?;
         if due <= unix_time() {

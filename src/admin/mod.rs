@@ -18,6 +18,7 @@ mod request;
 mod rooms;
 mod routes;
 mod search;
+mod server_metrics;
 mod servers;
 mod sessions;
 mod store;
@@ -185,7 +186,7 @@ impl Admin {
         let text = |status, body| reply::full(status, "text/plain; charset=utf-8", body);
         Some(match path {
             "/metrics" => {
-                self.with_servers(|servers| self.shared.metrics.set_servers(&servers));
+                self.with_servers(|servers| server_metrics::export(&self.shared.metrics, &servers));
                 let mut page = self.shared.metrics.render();
                 if request.method() == "GET" && request.headers().contains_key(SCRAPE_HEADER) {
                     page = self.scrapers.borrow_mut().zero_new_counters(peer, page, clock::now());

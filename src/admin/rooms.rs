@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::Admin;
 use super::reply::{self, ApiResult};
 use super::request::Query;
-use crate::lan::{BoundPorts, Member, Room};
-use crate::model::Tags;
+use crate::lan::{Member, Room};
+use crate::model::{BoundPorts, Tags};
 
 /// A page is shorter than those of the other lists, because each room lists all of its members.
 const MAX_LIMIT: usize = 100;

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::HttpSettings;
-use super::{Files, HealthCheck, Lan, Rendezvous, ServerList, Storage, Tickets, Tls, Tokens};
+use super::{
+    Files, HealthCheck, HttpSettings, Lan, Rendezvous, ServerList, Storage, Tickets, Tls, Tokens,
+};
 use crate::decode::SharedProtocol;
 use crate::model::{Direction, Fallback, Framing, GameName, Impair, Page, Redact, Secret, Setting};
 use crate::net::{Addresses, AllowEntry, Clients, Host, ListFile, Listener, Origin, Server};

@@ -11,11 +11,9 @@ use tokio::sync::oneshot;
 
 use super::Room;
 use super::fair_queue::FairQueue;
-use crate::model::{Packet, Reason};
+use crate::model::{BoundPorts, Packet, Reason};
 use crate::transport::Link;
 
-/// How many ports a member may have bound, UDP and TCP together.
-pub const MAX_PORTS: usize = 64;
 /// How many of one member's TCP connections may wait for another member's worker.
 const MAX_WAITING_CONNECTIONS: usize = 32;
 
@@ -41,13 +39,6 @@ struct Inbox {
     connections: Vec<Connection>,
     is_roster_known: bool,
     waker: Option<Waker>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct BoundPorts {
-    pub udp: Vec<u16>,
-    /// Those that are listened on.
-    pub tcp: Vec<u16>,
 }
 
 /// Another member's TCP connection to a port. It is refused if this is dropped.

@@ -15,12 +15,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ring::digest::{SHA256, digest};
-use serde::{Deserialize, Serialize};
 
 use crate::metrics::RoomMetrics;
-use crate::model::{Reason, RoomAddress, RoomId, is_room_secret};
-pub use member::{BoundPorts, Connection, MAX_PORTS, Member, Receiver};
+use crate::model::{JoinRequest, Reason, RoomAddress, RoomId, RoomKey};
+pub use member::{Connection, Member, Receiver};
 pub use roles::Roles;
 pub use room::Room;
 pub use subnet::{Recipient, Subnet};
@@ -40,19 +38,6 @@ struct RoomTable {
     by_client: HashMap<IpAddr, HashMap<RoomId, usize>>,
 }
 
-/// The hash of a room's secret. The secret itself is not kept.
-#[derive(Clone, Copy, PartialEq, Eq, derive_more::Debug, Serialize, Deserialize)]
-#[debug("{}", self.id())]
-pub struct RoomKey([u8; 32]);
-
-/// What a client asks for as it joins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct JoinRequest {
-    pub key: RoomKey,
-    /// The address that it had before the proxy restarted. It gets that again if nobody has had it.
-    pub earlier: Ipv4Addr,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct RoomLimits {
     pub members: usize,
@@ -66,25 +51,6 @@ pub struct Membership {
     pub member: Arc<Member>,
     rooms: Arc<Rooms>,
     client: IpAddr,
-}
-
-impl RoomKey {
-    pub fn of_secret(secret: &[u8]) -> Self {
-        Self(digest(&SHA256, secret).as_ref().try_into().expect("SHA-256 gives 32 bytes"))
-    }
-
-    /// The key of the room that a ticket names. Unless the claim has the form of a link's
-    /// secret, no secret leads to that room.
-    pub fn of_claim(claim: &str) -> Self {
-        match is_room_secret(claim) {
-            true => Self::of_secret(claim.to_ascii_lowercase().as_bytes()),
-            false => Self(Self::of_secret(claim.as_bytes()).0.map(|byte| !byte)),
-        }
-    }
-
-    pub fn id(self) -> RoomId {
-        RoomId(u64::from_be_bytes(*self.0.first_chunk().expect("a key is longer than an id")))
-    }
 }
 
 impl Rooms {

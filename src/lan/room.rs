@@ -8,9 +8,9 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use prometheus::IntCounter;
 
-use super::{Member, Recipient, Roles, RoomKey, Subnet};
+use super::{Member, Recipient, Roles, Subnet};
 use crate::decode::Selection;
-use crate::model::{Packet, Reason, RoomId};
+use crate::model::{Packet, Reason, RoomId, RoomKey};
 
 pub struct Room {
     pub id: RoomId,

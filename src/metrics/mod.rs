@@ -14,7 +14,6 @@ mod route;
 mod scope;
 mod scrapers;
 mod script;
-mod servers;
 mod store;
 
 use std::collections::HashMap;
@@ -22,7 +21,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus::process_collector::ProcessCollector;
-use prometheus::{IntCounter, IntGauge, IntGaugeVec, Registry, TextEncoder};
+use prometheus::{GaugeVec, IntCounter, IntGauge, IntGaugeVec, Registry, TextEncoder};
 
 pub(crate) use acme::AcmeMetrics;
 pub(crate) use capture::CaptureMetrics;
@@ -152,6 +151,19 @@ impl Metrics {
         self.replace_series("certificate_expiry_timestamp_seconds", help, by_route);
     }
 
+    pub fn set_server_list_failed(&self, route: &str, has_failed: bool) {
+        let help = "1 while a route's server file is unusable, or its SRV name has no record.";
+        self.scope.with("route", route).gauge("server_list_failed", help).set(has_failed.into());
+    }
+
+    /// Returns a family without any of its series, for the caller to fill anew. The calling thread
+    /// must be the one that serves scrapes, so that no scrape sees the family half filled.
+    pub fn cleared_gauges(&self, name: &'static str, help: &str, labels: &[&str]) -> GaugeVec {
+        let family = self.scope.family(name, help, labels, GaugeVec::new);
+        family.reset();
+        family
+    }
+
     /// Returns every metric in Prometheus' text format.
     pub fn render(&self) -> String {
         for route in self.routes.lock().values() {
@@ -163,16 +175,14 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&families).expect("families are named")
     }
 
-    /// Replaces all series of a gauge that is labelled by route. The calling thread also serves
-    /// scrapes, so no scrape sees the family half filled.
+    /// Replaces all series of a gauge that is labelled by route.
     fn replace_series<'a>(
         &self,
         name: &'static str,
         help: &str,
         by_route: impl Iterator<Item = (&'a str, i64)>,
     ) {
-        let family = self.scope.family(name, help, &["route"], IntGaugeVec::new);
-        family.reset();
-        by_route.for_each(|(route, value)| family.with_label_values(&[route]).set(value));
+        let family = self.cleared_gauges(name, help, &["route"]);
+        by_route.for_each(|(route, value)| family.with_label_values(&[route]).set(value as f64));
     }
 }

@@ -5,8 +5,7 @@ use std::net::SocketAddrV4;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use crate::lan::JoinRequest;
-use crate::model::{RoomAddress, Transport};
+use crate::model::{JoinRequest, RoomAddress, Transport};
 use crate::net::{Destination, Host};
 
 /// Where a session's packets go.

@@ -8,9 +8,10 @@ use super::admission::ClientCheck;
 use super::{Pipeline, Refusal, Rules, Target, TargetRequest};
 use crate::config::{Lan, Upstream};
 use crate::decode::Selection;
-use crate::lan::{JoinRequest, Membership, Recipient, RoomKey, RoomLimits, Rooms, Subnet};
+use crate::lan::{Membership, Recipient, RoomLimits, Rooms, Subnet};
 use crate::model::{
-    Bucket, Direction, Moment, Packet, Rate, Reason, RoomAddress, Setting, Transport,
+    Bucket, Direction, JoinRequest, Moment, Packet, Rate, Reason, RoomAddress, RoomKey, Setting,
+    Transport,
 };
 use crate::net::Destination;
 use crate::policy::client_prefix;

@@ -9,7 +9,6 @@ use tokio::net::TcpStream;
 use super::accepted::{Accepted, ClientInfo};
 use super::listen::{ListenerSlot, ListenerState};
 use super::{PendingSlot, clock};
-use crate::acme::challenge;
 use crate::model::{Rate, Reason, Request, Transport};
 use crate::plan::RouteBinding;
 use crate::transport::Stream;
@@ -45,7 +44,7 @@ impl Handshake {
         let Some(config) = self.slot.get().port.tls.clone() else {
             return Some(Stream::Plain(socket));
         };
-        match clock::until(expired, tls::accept(socket, config, challenge::config_for)).await {
+        match clock::until(expired, tls::accept(socket, config)).await {
             Some(Ok(stream)) => return Some(stream),
             Some(Err(TlsError::Silent)) => {}
             Some(Err(TlsError::Plain)) => self.fail(Reason::TlsExpected, None),

@@ -22,16 +22,15 @@ use super::handshake::Handshake;
 use super::pages::Downloads;
 use super::route::{Route, Routes};
 use super::{PendingConnections, PendingSlot, clock, front, udp_port, websocket};
-use crate::acme::challenge;
 use crate::metrics::contain_panic;
 use crate::model::{Reason, Throttle, Transport};
 use crate::pipeline::TargetRequest;
 use crate::plan::{Port, RouteBinding};
-use crate::transport::ReadStatus;
 use crate::transport::bind::{BoundSocket, unmapped};
 use crate::transport::rtc::RtcListener;
 use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpListener};
+use crate::transport::{ReadStatus, acme_challenge};
 
 /// One worker's hold on a port, which lasts across reloads.
 pub struct ListenerSlot {
@@ -157,9 +156,9 @@ fn accept_stream(slot: &Rc<ListenerSlot>, mut stream: TcpStream, peer: SocketAdd
 fn start_client(slot: Rc<ListenerSlot>, stream: TcpStream, client: SocketAddr, local: SocketAddr) {
     let Some(handshake) = Handshake::begin(slot.clone(), client, local) else {
         // A CA comes from addresses that no `clients.allow` can list.
-        if challenge::is_pending() {
+        if acme_challenge::is_pending() {
             let (pending_slot, expired) = slot.enter();
-            let answer = Box::pin(challenge::answer(stream));
+            let answer = Box::pin(acme_challenge::answer(stream));
             spawn_local(async move { (clock::until(expired, answer).await, pending_slot).0 });
         }
         return;

@@ -1,6 +1,7 @@
 //! Sockets. Each transport comes down to a [`Link`]: packets in, packets out, and an ending.
 
 mod ack_watch;
+pub(crate) mod acme_challenge;
 pub(crate) mod bind;
 pub(crate) mod bridge;
 mod datagram_header;

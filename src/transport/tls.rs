@@ -13,7 +13,7 @@ use rustls::{CertificateError, ClientConfig, ContentType, Error, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{LazyConfigAcceptor, TlsConnector};
 
-use super::Stream;
+use super::{Stream, acme_challenge};
 use crate::config::Tls;
 use crate::model::Transport;
 use crate::net::{Host, Server};
@@ -21,8 +21,8 @@ use crate::net::{Host, Server};
 /// Why a TLS handshake failed.
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
-    /// The peer closed without sending anything, as a health check does.
-    #[error("the peer left without a word")]
+    /// A health check does this.
+    #[error("the peer closed without sending anything")]
     Silent,
     #[error("the peer does not speak TLS")]
     Plain,
@@ -45,13 +45,8 @@ pub fn server_config(transport: Transport, choices: Vec<Arc<CertifiedKey>>) -> A
     Arc::new(config)
 }
 
-/// `divert` may give another config for a client, which is then done once it has seen the
-/// certificate.
-pub async fn accept(
-    socket: TcpStream,
-    config: Arc<ServerConfig>,
-    divert: fn(&ClientHello) -> Option<Arc<ServerConfig>>,
-) -> Result<Stream, TlsError> {
+/// A CA that asks for a pending challenge is shown its certificate, and then counts as silent.
+pub async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<Stream, TlsError> {
     let mut first = [0];
     match socket.peek(&mut first).await {
         Ok(0) | Err(_) => return Err(TlsError::Silent),
@@ -61,7 +56,7 @@ pub async fn accept(
     // Boxed, or its kilobyte would be part of every plain connection's task too.
     let handshake = async {
         let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
-        match divert(&start.client_hello()) {
+        match acme_challenge::config_for(&start.client_hello()) {
             Some(config) => Err(start.into_stream(config).await.map(|_| TlsError::Silent)?),
             None => Ok(Stream::secure(start.into_stream(config).await?.into())),
         }

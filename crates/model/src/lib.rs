@@ -35,7 +35,7 @@ pub use quality::{ImpairmentStats, PathStats, Quality, SequenceStats, overall_lo
 pub use rate::{Bucket, Rate};
 pub use reason::Reason;
 pub use redact::Redact;
-pub use room::{RoomAddress, RoomId, is_room_secret};
+pub use room::{BoundPorts, JoinRequest, RoomAddress, RoomId, RoomKey};
 pub use session::{Request, SessionInfo, Transport};
 pub use setting::{Fallback, Page, Secret, Setting};
 pub use tags::Tags;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use serde_json::Value as Json;
 
-use super::{DecodeError, Decoded, Fields, Request, Value, is_room_secret};
+use super::room::is_room_secret;
+use super::{DecodeError, Decoded, Fields, Request, Value};
 
 const MASK: &str = "***";
 

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::forward::MAX_BACKLOG;
 use super::sockets::{MuxSockets, Server, Socket, name_of};
-use crate::lan::{BoundPorts, Connection, JoinRequest, Receiver};
-use crate::model::{Moment, Packet, Reason};
+use crate::lan::{Connection, Receiver};
+use crate::model::{BoundPorts, JoinRequest, Moment, Packet, Reason};
 use crate::pipeline::TargetRequest;
 use crate::transport::mux::{ChannelSender, MuxFrame, SocketId};
 

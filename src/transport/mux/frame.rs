@@ -6,8 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use serde_json::json;
 
-use crate::lan::{BoundPorts, JoinRequest, MAX_PORTS, RoomKey};
-use crate::model::{Packet, Reason, Transport};
+use crate::model::{BoundPorts, JoinRequest, Packet, Reason, RoomKey, Transport};
 
 /// The size of a frame's header: a type and a socket number.
 pub const HEADER: usize = 3;
@@ -226,7 +225,7 @@ fn read_ports(body: &[u8]) -> Option<BoundPorts> {
         let list = [&mut ports.udp, &mut ports.tcp].into_iter().nth(protocol.into())?;
         list.push(u16::from_be_bytes([high, low]));
     }
-    (rest.is_empty() && entries.len() <= MAX_PORTS).then_some(ports)
+    (rest.is_empty() && entries.len() <= BoundPorts::MAX).then_some(ports)
 }
 
 fn frame(kind: u8, socket: SocketId, body: &[u8]) -> Packet {

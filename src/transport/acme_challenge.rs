@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::RwLock;
 use rcgen::{CertificateParams, CustomExtension, KeyPair, PKCS_ECDSA_P256_SHA256};
@@ -12,27 +10,19 @@ use rustls::ServerConfig;
 use rustls::crypto::ring::sign::any_supported_type;
 use rustls::server::{Acceptor, ClientHello};
 use rustls::sign::CertifiedKey;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::spawn_local;
+use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::tls;
 use crate::model::Transport;
-use crate::relay::{PendingConnections, accept_each, clock};
-use crate::transport::bind::{self, Stack};
-use crate::transport::tls;
 
 const ALPN: &[u8] = b"acme-tls/1";
-const PORT: u16 = 443;
-/// On the port that is opened for the challenge alone.
-const MAX_HANDSHAKES: usize = 32;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What every TLS listener shows a CA that asks for each of these names.
 static PENDING: RwLock<BTreeMap<String, Arc<ServerConfig>>> = RwLock::new(BTreeMap::new());
 
 /// The listeners answer it until this is dropped.
-pub(super) struct Challenge(String);
+pub struct Challenge(String);
 
 impl Challenge {
     pub fn new(name: String, digest: &[u8]) -> Result<Self, Box<dyn Error + Send + Sync>> {
@@ -61,7 +51,7 @@ pub fn is_pending() -> bool {
 }
 
 /// The config to answer with, if this is a CA that asks for a pending challenge.
-pub fn config_for(hello: &ClientHello) -> Option<Arc<ServerConfig>> {
+pub(super) fn config_for(hello: &ClientHello) -> Option<Arc<ServerConfig>> {
     let name = hello.server_name().filter(|_| hello.alpn().is_some_and(|all| all.eq([ALPN])))?;
     PENDING.read().get(name).cloned()
 }
@@ -73,17 +63,4 @@ pub async fn answer(socket: TcpStream) {
     {
         let _ = start.into_stream(config).await;
     }
-}
-
-/// Opens the port until the result is dropped, for a config that has no TLS listener.
-pub(super) fn listen() -> Result<AbortOnDropHandle<()>, String> {
-    let bound = bind::tcp(SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT)), Stack::Dual);
-    let listener = (bound.and_then(|(_, socket)| TcpListener::from_std(socket)))
-        .map_err(|error| format!("no route listens on `wss` or `tls`, and TCP port {PORT} cannot be opened for the CA: {error}"))?;
-    let pending = PendingConnections::new(MAX_HANDSHAKES);
-    let on_accept = move |socket, _, _| {
-        let (slot, expired) = pending.enter(Some(HANDSHAKE_TIMEOUT));
-        spawn_local(async move { (clock::until(expired, answer(socket)).await, slot).0 });
-    };
-    Ok(AbortOnDropHandle::new(spawn_local(accept_each(listener, on_accept))))
 }
