@@ -1,5 +1,6 @@
 //! Every fuzz target, in one program for `fuzz/run`. `--target=NAME` picks one, and the other
-//! arguments are libFuzzer's. With none picked, it lists the names.
+//! arguments are libFuzzer's. With none picked, it lists the names. A build without libFuzzer runs
+//! the target once on each file that follows.
 #![cfg_attr(feature = "libfuzzer", no_main)]
 
 mod capture;
@@ -75,9 +76,9 @@ const TARGETS: &[Target] = &[
     ("addressing", wire::addressing),
     ("demo", wire::demo),
     ("framing", wire::framing),
+    ("mux", wire::mux),
     ("proxy-header", wire::proxy_header),
     ("rendezvous", wire::rendezvous),
-    ("trunk", wire::mux),
 ];
 
 static PICKED: LazyLock<fn(&[u8])> = LazyLock::new(|| {
@@ -96,9 +97,12 @@ static PICKED: LazyLock<fn(&[u8])> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(init: LazyLock::force(&PICKED), |input: &[u8]| PICKED(input));
 
 #[cfg(not(feature = "libfuzzer"))]
-fn main() -> std::process::ExitCode {
-    eprintln!("error: this build has no libFuzzer; use fuzz/run");
-    std::process::ExitCode::FAILURE
+fn main() {
+    let target = *PICKED;
+    for file in std::env::args().skip(2) {
+        println!("{file}");
+        target(&std::fs::read(file).unwrap());
+    }
 }
 
 fn text(input: &[u8]) -> Cow<'_, str> {

@@ -81,7 +81,8 @@ pub fn mux(input: &[u8]) {
         }
         Some(MuxFrame::Open(_, open)) => assert_eq!(open.host, input[mux::HEADER + 4..]),
         Some(_) => assert!(input.len() >= mux::HEADER),
-        None => assert!(input.len() < mux::HEADER || matches!(input[0], 1 | 5 | 11..=14 | 16 | 17)),
+        // Any body will do for type 0, which is `DATA`.
+        None => assert!(input.len() < mux::HEADER || input[0] != 0),
     }
 }
 

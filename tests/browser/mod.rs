@@ -1,4 +1,4 @@
-//! What a page's connection meets: trunks, resuming, encryption and front ends.
+//! What a page's connection meets: the mux, resuming, encryption and front ends.
 
 mod certificates;
 mod forwarded;

@@ -123,7 +123,7 @@ fn open(socket: u8, protocol: u8, server: &Server) -> Vec<u8> {
 }
 
 #[test]
-fn a_trunks_datagrams_do_not_wait_for_its_stream() {
+fn the_datagrams_of_a_mux_do_not_wait_for_its_stream() {
     let (game, master) = (Server::echo(Udp), Server::manual(Tcp));
     let config = super::page::path_route("").replace("ws://", "wt://");
     let proxy = Proxy::run(&config, &[]);
