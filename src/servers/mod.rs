@@ -90,9 +90,8 @@ impl ServerSet {
     pub fn set_discovered(&self, listed: Vec<Listed>) -> bool {
         let discovered = self.discovery.clone().map(|source| (source, listed.clone()));
         let earlier = std::mem::replace(&mut *self.history.discovered.lock(), discovered.clone());
-        if earlier != discovered || self.pools.borrow().is_none() {
-            self.build_pools(listed, true);
-        }
+        // During a reload two sets share the history, so it does not show what these pools have.
+        self.build_pools(listed, true);
         earlier != discovered
     }
 
@@ -224,5 +223,31 @@ impl Pools {
                 member.server.port() == address.port() && member.has_address(address.ip())
             })
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Transport;
+
+    #[test]
+    fn a_list_that_the_old_set_sees_during_a_reload_reaches_the_new_set_too() {
+        let list = |port| {
+            vec![(
+                Server::plain(Transport::Udp, Host::Name("game".into()), port),
+                Preference::USUAL,
+            )]
+        };
+        let history = Arc::<ServerHistory>::default();
+        let [old, new] = [(); 2].map(|()| ServerSet {
+            discovery: Some(Discovery::File("servers.txt".into())),
+            history: history.clone(),
+            ..ServerSet::default()
+        });
+        new.set_discovered(list(1));
+        assert!(old.set_discovered(list(2)));
+        assert!(!new.set_discovered(list(2)), "the change has been reported already");
+        assert_eq!(new.entries()[0].member.server.port(), 2);
     }
 }
