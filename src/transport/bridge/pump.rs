@@ -24,6 +24,8 @@ struct Pump {
     queue: Queue,
     ticks: Interval,
     is_reading: bool,
+    /// The link has not sent all that it was given. It may hold the rest itself, and not in `queue`.
+    is_blocked: bool,
     /// What the session has asked for behind the packets in the queue.
     next: Option<Ending>,
     /// How many intervals in a row the link has taken nothing, since the session went.
@@ -40,34 +42,43 @@ enum Ending {
 /// Moves packets between `link` and the session at the other end of `socket`, until that is done
 /// with the link.
 pub async fn pump(link: Box<dyn Link>, socket: UnixStream) {
-    let (Ok(wire), mut ticks) = (Wire::new(socket), interval(FIGURES_INTERVAL)) else { return };
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut pump = Pump {
-        link,
-        wire,
-        queue: Queue::default(),
-        ticks,
-        is_reading: true,
-        next: None,
-        stalled: 0,
-    };
-    match poll_fn(|cx| pump.poll_turn(cx)).await {
-        Ending::Close(reason, frame) => {
-            let closing = poll_fn(|cx| pump.link.poll_close(cx, &reason, frame.as_ref()));
-            let _ = timeout(CLOSE_TIMEOUT, closing).await;
-        }
-        _ => pump.link.abort(),
-    }
+    let Ok(wire) = Wire::new(socket) else { return };
+    Pump::new(link, wire, FIGURES_INTERVAL).run().await;
 }
 
 impl Pump {
+    fn new(link: Box<dyn Link>, wire: Wire, period: Duration) -> Self {
+        let (mut ticks, queue) = (interval(period), Queue::default());
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self {
+            link,
+            wire,
+            queue,
+            ticks,
+            is_reading: true,
+            is_blocked: false,
+            next: None,
+            stalled: 0,
+        }
+    }
+
+    async fn run(mut self) {
+        match poll_fn(|cx| self.poll_turn(cx)).await {
+            Ending::Close(reason, frame) => {
+                let closing = poll_fn(|cx| self.link.poll_close(cx, &reason, frame.as_ref()));
+                let _ = timeout(CLOSE_TIMEOUT, closing).await;
+            }
+            _ => self.link.abort(),
+        }
+    }
+
     fn poll_turn(&mut self, cx: &mut Context) -> Poll<Ending> {
         let mut is_tick = false;
         while self.ticks.poll_tick(cx).is_ready() {
             is_tick = true;
         }
-        // A session that reads no more is still written to while it may have gone unnoticed.
-        if is_tick && self.wire.has_room() && (self.is_reading || !self.queue.is_empty()) {
+        // This frame is also a heartbeat: a failed write shows that the session has gone.
+        if is_tick && self.wire.has_room() && (self.is_reading || self.is_blocked) {
             self.wire.push(&Frame::Figures(self.link.figures()));
         }
         let was_read = self.read_link(cx);
@@ -79,7 +90,8 @@ impl Pump {
             cx.waker().wake_by_ref();
         }
         let is_wire_empty = self.read_wire(cx);
-        if !self.write_link(cx) {
+        self.is_blocked = !self.write_link(cx);
+        if self.is_blocked {
             return if self.stalled > MAX_STALLED_INTERVALS {
                 Poll::Ready(Ending::Drop)
             } else {
@@ -153,5 +165,40 @@ impl Pump {
             self.stalled = 0;
         }
         sent.is_ready()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+    use crate::model::{Framing, Packet};
+    use crate::transport::Stream;
+    use crate::transport::tcp::{TcpLink, tune};
+
+    #[tokio::test]
+    async fn it_ends_after_its_session_even_if_a_half_closed_peer_never_takes_the_last_packet() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let peer = TcpSocket::new_v4().unwrap();
+        peer.set_recv_buffer_size(4096).unwrap();
+        let mut peer = peer.connect(listener.local_addr().unwrap()).await.unwrap();
+        peer.shutdown().await.unwrap();
+        let (socket, _) = listener.accept().await.unwrap();
+        tune(&(&socket).into()).unwrap();
+        let link = TcpLink::new(Stream::Plain(socket), Framing::Raw, BATCH_BYTES);
+
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let pump = Pump::new(Box::new(link), Wire::new(ours).unwrap(), Duration::from_millis(5));
+        let session = async {
+            let mut wire = Wire::new(theirs).unwrap();
+            while !matches!(poll_fn(|cx| wire.poll_frame(cx)).await.unwrap(), Frame::HalfClosed) {}
+            wire.push(&Frame::Arrival(Arrival::Packet(Packet::new(vec![0; 1 << 20]))));
+            wire.push(&Frame::closed(Some(Reason::Idle), None));
+            poll_fn(|cx| wire.poll_flush(cx)).await.unwrap();
+        };
+        let both = async { tokio::join!(pump.run(), session) };
+        assert!(timeout(Duration::from_secs(60), both).await.is_ok());
     }
 }
