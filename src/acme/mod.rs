@@ -98,6 +98,12 @@ async fn keep_valid(mut requests: watch::Receiver<Request>, metrics: AcmeMetrics
             }
         }
         let _turn = ORDERING.lock().await;
+        // A reload may have come during the orders ahead of this one.
+        match requests.has_changed() {
+            Ok(false) => {}
+            Ok(true) => continue,
+            Err(_removed) => return,
+        }
         info!(domains = metrics.domains, directory = %request.acme.directory, "ordering a certificate");
         let outcome = order::renew(&request, &attempts, &record).await;
         metrics.count_order(outcome.is_ok());
@@ -145,4 +151,40 @@ fn unix_time() -> i64 {
 
 fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.try_into().unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+    use rustls::{ClientConfig, RootCertStore};
+
+    use super::*;
+    use crate::config::Tls;
+
+    #[tokio::test]
+    async fn a_certificate_that_is_removed_while_it_waits_its_turn_is_not_ordered() {
+        let folder = tempfile::tempdir().unwrap();
+        let client = ClientConfig::builder_with_provider(Tls::crypto());
+        let client = client.with_safe_default_protocol_versions().unwrap();
+        let acme = Acme {
+            domains: vec!["game.test".into()],
+            email: None,
+            directory: "https://127.0.0.1:1/".parse().unwrap(),
+            client: client
+                .with_root_certificates(RootCertStore::empty())
+                .with_no_client_auth()
+                .into(),
+            file: folder.path().join("game.pem"),
+            is_issued: false,
+        };
+        let (config, requests) = watch::channel(Request { acme, has_tls_listener: true });
+        let earlier_order = ORDERING.lock().await;
+        let mut task = pin!(keep_valid(requests, Metrics::default().acme("game.test")));
+        assert_eq!(task.as_mut().now_or_never(), None);
+        drop((config, earlier_order));
+        task.await;
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0, "an order saves its attempt");
+    }
 }
