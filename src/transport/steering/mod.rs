@@ -197,7 +197,7 @@ impl Steering {
             Vec::from_iter(self.notes.lock().players.keys().copied().take(MAX_PLAYERS));
         loop {
             match sys::steer(&self.sinks[0], &program::compile(self.layout, blocks, &players)) {
-                Err(_) if blocks.len() > LEAST_BLOCKS => blocks = &blocks[blocks.len() / 2..],
+                Err(_) if blocks.len() > LEAST_BLOCKS => blocks = newer_half(blocks),
                 Err(_) if !players.is_empty() => players.truncate(players.len() * 7 / 8),
                 outcome => return outcome,
             }
@@ -214,6 +214,11 @@ impl Steering {
             more
         }))
     }
+}
+
+/// Takes more than [`LEAST_BLOCKS`], and returns at least that many.
+fn newer_half<T>(blocks: &[T]) -> &[T] {
+    &blocks[blocks.len() - (blocks.len() / 2).max(LEAST_BLOCKS)..]
 }
 
 /// By [`BlockCause`], without the copies of broadcasts.

@@ -127,6 +127,13 @@ fn the_earliest_players_are_kept_when_the_program_is_full() {
 }
 
 #[test]
+fn halving_keeps_the_newest_blocks_and_never_fewer_than_the_least() {
+    let kept = |count: usize| newer_half(&Vec::from_iter(0..count)).to_vec();
+    assert_eq!(kept(LEAST_BLOCKS + 1), Vec::from_iter(1..=LEAST_BLOCKS));
+    assert_eq!(kept(MAX_BLOCKS), Vec::from_iter(MAX_BLOCKS / 2..MAX_BLOCKS));
+}
+
+#[test]
 fn a_block_covers_its_network_and_port_and_nothing_else() {
     use BlockCause::{Banned, Denied};
     let clients = ["127.0.4.1", "127.0.4.1", "127.0.7.255", "127.0.8.0", "::1"].map(client);
