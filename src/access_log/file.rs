@@ -18,7 +18,8 @@ impl AppendFile {
     pub fn open(path: &Path, mode: u32) -> io::Result<Self> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut options = File::options();
-        // With `O_NONBLOCK`, a named pipe that nobody reads is an error, and holds nothing up.
+        // Being open for reading too, a named pipe keeps its lines while it has no other reader.
+        // With `O_NONBLOCK`, a full one is an error, and holds nothing up.
         let file = options
             .read(true)
             .append(true)

@@ -1,7 +1,9 @@
 //! A line for each closed session, and closed sessions after a restart.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 
+use rustix::fs::{CWD, Mode, mkfifoat};
 use serde_json::Value;
 
 use crate::support::Transport::Udp;
@@ -136,4 +138,17 @@ fn a_log_that_cannot_be_written_is_refused_and_one_that_fills_up_is_counted() {
     visit(&proxy, "ada");
     assert!(proxy.await_log("cannot write the access log").to_string().contains("No space"));
     assert!(proxy.metrics().contains("\ntollbridge_access_log_lost_total 1\n"));
+}
+
+#[test]
+fn a_named_pipe_keeps_its_lines_for_a_reader_that_comes_late() {
+    let (server, folder) = (Server::echo(Udp), Folder::with(&[]));
+    let pipe = folder.path().join("pipe");
+    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+    let proxy = start(&server, pipe.to_str().unwrap(), &[]);
+    visit(&proxy, "ada");
+    let history = folder.path().join(".pipe.history");
+    eventually("the line is written", || fs::metadata(&history).unwrap().len() > 0);
+    let line = BufReader::new(fs::File::open(&pipe).unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["tags"]["name"], "ada");
 }
