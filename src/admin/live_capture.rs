@@ -22,6 +22,7 @@ use crate::pipeline::SharedState;
 use crate::plan::RoutePlan;
 use crate::registry::SessionRecord;
 use crate::relay::clock;
+use crate::sys::lower_thread_priority;
 
 pub const MAX_LIVE_CAPTURES: usize = 4;
 /// How long packets gather before they are sent.
@@ -29,8 +30,6 @@ const INTERVAL: Duration = Duration::from_millis(50);
 /// Statistics are sent this often. Without them, a client that left a silent route would go
 /// unnoticed, and one that stayed could not tell the silence from a broken connection.
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// On a busy core, the capture misses packets before players lose any.
-const NICE: i32 = 10;
 
 /// What live captures need of the config in force.
 #[derive(Default)]
@@ -113,8 +112,8 @@ impl Admin {
 
 impl Streamer {
     fn run(mut self) {
-        // On Linux this applies to the calling thread alone.
-        let _ = rustix::process::nice(NICE);
+        // On a busy core, the capture misses packets before players lose any.
+        let _ = lower_thread_priority();
         let (route, session) = match self.scope.clone() {
             Scope::All => (None, None),
             Scope::Route(name) => (Some(name), None),

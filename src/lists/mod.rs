@@ -22,7 +22,9 @@ use crate::net::ListFile;
 use entries::Entries;
 pub use entries::SkippedLines;
 pub(crate) use watcher::ListWatcher;
-pub(crate) use writers::{WatchedFile, WriteEvents, WriteState};
+pub(crate) use writers::{
+    SETTLING_TIME, WRITER_WARNING_DELAY, WatchedFile, WriteEvents, WriteState,
+};
 
 const MAX_SIZE: u64 = 64 << 20;
 

@@ -9,12 +9,10 @@ use std::time::Duration;
 
 use super::List;
 use super::entries::{Entries, hash};
-use super::writers::WriteState;
+use super::writers::{SETTLING_TIME, WriteState};
 use crate::model::Moment;
 
-/// How long a closed file must keep the same text to have settled.
-const SETTLING_TIME: Duration = Duration::from_secs(1);
-/// The same for a file of no bytes, which is how every rewrite begins.
+/// Every rewrite begins with a file of no bytes, so that takes longer to settle.
 const SETTLING_TIME_IF_EMPTY: Duration = Duration::from_secs(5);
 /// Bounds what a file that never settles can pile up.
 const MAX_UNSETTLED_ENTRIES: usize = 16 << 20;

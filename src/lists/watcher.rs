@@ -8,19 +8,16 @@ use std::{io, thread};
 use tracing::{error, info, warn};
 
 use super::updater::{Update, Updater};
-use super::writers::{WatchedFile, WriteEvents, WriteState};
+use super::writers::{WRITER_WARNING_DELAY, WatchedFile, WriteEvents, WriteState};
 use super::{List, read_text};
 use crate::config::FileStamp;
 use crate::metrics::{Metrics, contain_panic};
 use crate::model::{Moment, Throttle};
+use crate::sys::lower_thread_priority;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A file that cannot be read is tried again this often, even if it has not changed.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
-/// How long a writer may leave a file open and unchanged before the log says so.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// Workers get the CPU first.
-const NICENESS: i32 = 10;
 
 /// Its thread ends when it is dropped.
 pub struct ListWatcher(Sender<Assignment>);
@@ -57,8 +54,7 @@ impl ListWatcher {
 }
 
 fn run(assignments: &Receiver<Assignment>, metrics: &Metrics, clock: fn() -> Moment) {
-    // On Linux this affects only the calling thread.
-    let _ = rustix::process::nice(NICENESS);
+    let _ = lower_thread_priority();
     let (mut watched, mut events) = (Vec::new(), None);
     let mut on_change: Box<dyn Fn(&List) + Send> = Box::new(|_| {});
     loop {
@@ -194,7 +190,7 @@ impl WatchedList {
     }
 
     fn warn_of_writer(&mut self, now: Moment) {
-        if self.updater.unsettled_for(now).is_some_and(|span| span > PATIENCE)
+        if self.updater.unsettled_for(now).is_some_and(|span| span > WRITER_WARNING_DELAY)
             && !std::mem::replace(&mut self.has_warned_of_writer, true)
         {
             let list = &*self.updater.list.file.name;

@@ -6,8 +6,15 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
+/// How long a file that was written in place has to stay the same. A script that appends one line
+/// at a time closes the file after each.
+pub const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// How long a writer may hold back a change before the log says so.
+pub const WRITER_WARNING_DELAY: Duration = Duration::from_secs(30);
 
 const EVENTS: WatchFlags = (WatchFlags::CREATE.union(WatchFlags::MODIFY))
     .union(WatchFlags::CLOSE_WRITE)

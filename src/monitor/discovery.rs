@@ -10,15 +10,12 @@ use tracing::{info, warn};
 
 use super::every;
 use crate::config::{self, Discovery, FileStamp, MAX_SERVERS, Scheme, Upstream};
-use crate::lists::{WatchedFile, WriteEvents, WriteState};
+use crate::lists::{SETTLING_TIME, WRITER_WARNING_DELAY, WatchedFile, WriteEvents, WriteState};
 use crate::net::{Server, Service};
 use crate::plan::RoutePlan;
 use crate::servers::{Listed, Preference};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// How long a file that was written in place has to stay the same. A script that appends one line
-/// at a time closes the file after each.
-const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// How often the cache is asked for an SRV name. It asks DNS only once the TTL has passed.
 const SRV_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -36,7 +33,9 @@ struct ServerFile {
     writes: WatchedFile,
     stamp: FileStamp,
     changed_at: Instant,
-    is_unread: bool,
+    /// Since when a change has waited to be read.
+    unread_since: Option<Instant>,
+    has_warned_of_writer: bool,
     /// That of the last version that was used.
     text: String,
 }
@@ -59,11 +58,18 @@ impl ServerFiles {
             while !users.is_empty() {
                 polls.tick().await;
                 for (path, file) in watched.borrow_mut().poll() {
-                    let text = config::read_server_file(path);
-                    // It may have been written to while it was read.
-                    if FileStamp::of(path) == file.stamp {
-                        let routes = users.iter().filter(|(_, its, _)| its == path);
-                        file.apply(path, &text, routes.map(|(route, _, scheme)| (route, *scheme)));
+                    let routes = users.iter().filter(|(_, its, _)| its == path);
+                    let routes = routes.map(|(route, _, scheme)| (route, *scheme));
+                    if file.is_ready(Instant::now()) {
+                        let text = config::read_server_file(path);
+                        // It may have been written to while it was read.
+                        if FileStamp::of(path) == file.stamp {
+                            file.apply(path, &text, routes);
+                        }
+                    } else if file.take_warning(Instant::now()) {
+                        let why =
+                            format!("a program has {} open, or keeps changing it", path.display());
+                        routes.for_each(|(route, _)| update(route, Err(why.clone())));
                     }
                 }
             }
@@ -76,33 +82,25 @@ impl Watched {
         let mut earlier = std::mem::take(&mut self.files);
         for path in paths {
             let new = || earlier.remove(path).unwrap_or_else(|| ServerFile::new(path));
-            self.files.entry(path.clone()).or_insert_with(new).is_unread = true;
+            let file = self.files.entry(path.clone()).or_insert_with(new);
+            file.unread_since.get_or_insert_with(Instant::now);
         }
         if self.events.is_none() && !self.files.is_empty() {
             self.events = WriteEvents::new().ok();
         }
     }
 
-    /// The files that have changed, and that their writers have finished.
+    /// Brings what is known of each file up to date, and returns them all.
     fn poll(&mut self) -> impl Iterator<Item = (&PathBuf, &mut ServerFile)> {
         for (path, file) in &mut self.files {
             let stamp = FileStamp::of(path);
             if std::mem::replace(&mut file.stamp, stamp) != stamp {
-                (file.is_unread, file.changed_at) = (true, Instant::now());
+                file.note_change(Instant::now());
             }
         }
         let mut writes: Vec<_> = self.files.values_mut().map(|file| &mut file.writes).collect();
         self.events.iter().for_each(|events| events.poll(&mut writes));
-        self.files.iter_mut().filter(|(_, file)| {
-            file.is_unread
-                && match file.writes.state {
-                    WriteState::Renamed => true,
-                    WriteState::Open => false,
-                    WriteState::Created | WriteState::Closed => {
-                        file.changed_at.elapsed() >= SETTLE_TIME
-                    }
-                }
-        })
+        self.files.iter_mut()
     }
 }
 
@@ -110,7 +108,29 @@ impl ServerFile {
     fn new(path: &Path) -> Self {
         let (writes, stamp) = (WatchedFile::new(path), FileStamp::of(path));
         let text = config::read_server_file(path).unwrap_or_default();
-        Self { writes, stamp, changed_at: Instant::now(), is_unread: true, text }
+        let (changed_at, unread_since) = (Instant::now(), None);
+        Self { writes, stamp, changed_at, unread_since, has_warned_of_writer: false, text }
+    }
+
+    fn note_change(&mut self, now: Instant) {
+        self.changed_at = now;
+        self.unread_since.get_or_insert(now);
+    }
+
+    /// Whether it has changed, and its writer has finished.
+    fn is_ready(&self, now: Instant) -> bool {
+        self.unread_since.is_some()
+            && match self.writes.state {
+                WriteState::Renamed => true,
+                WriteState::Open => false,
+                WriteState::Created | WriteState::Closed => now - self.changed_at >= SETTLING_TIME,
+            }
+    }
+
+    /// Returns true once for each change that has waited too long for its writer.
+    fn take_warning(&mut self, now: Instant) -> bool {
+        self.unread_since.is_some_and(|since| now - since >= WRITER_WARNING_DELAY)
+            && !std::mem::replace(&mut self.has_warned_of_writer, true)
     }
 
     fn apply<'a>(
@@ -125,7 +145,8 @@ impl ServerFile {
                 servers.map(|all| all.into_iter().map(|it| (it, Preference::USUAL)).collect());
             update(route, listed);
         }
-        (self.is_unread, self.writes.state) = (false, WriteState::Closed);
+        (self.unread_since, self.has_warned_of_writer) = (None, false);
+        self.writes.state = WriteState::Closed;
     }
 
     fn parse(&mut self, path: &Path, text: String, scheme: Scheme) -> Result<Vec<Server>, String> {
@@ -141,8 +162,9 @@ impl ServerFile {
         Ok(servers)
     }
 
-    /// What is left of `:27015` may still be a port. So a last line with no line break is suspect
-    /// if it was longer before, or if it is new and the file's writer used to end its lines.
+    /// A truncated line can still parse, as when `:27015` is cut to `:270`. So a last line with no
+    /// line break is suspect if it was longer before, or if it is new and the file's writer used to
+    /// end its lines.
     fn is_cut_short(&self, text: &str) -> bool {
         let last = text.rsplit('\n').next().unwrap_or_default().trim_start();
         if last.is_empty() || last.contains(|it: char| it == '#' || it.is_whitespace()) {
@@ -203,5 +225,28 @@ fn update(route: &RoutePlan, listed: Result<Vec<Listed>, String>) {
             }
         }
         Err(why) => warn!(route = &*route.name, "the route keeps its earlier servers: {why}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_stays_open_or_never_settles_is_reported_once() {
+        for (state, is_changing) in [(WriteState::Open, false), (WriteState::Closed, true)] {
+            let (mut file, start) = (ServerFile::new(Path::new("servers.txt")), Instant::now());
+            file.writes.state = state;
+            file.note_change(start);
+            let warnings = (0..100).filter(|&second| {
+                let now = start + Duration::from_secs(second);
+                if is_changing {
+                    file.note_change(now);
+                }
+                assert!(!file.is_ready(now));
+                file.take_warning(now)
+            });
+            assert_eq!(Vec::from_iter(warnings), [30], "{state:?}");
+        }
     }
 }

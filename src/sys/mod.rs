@@ -31,6 +31,12 @@ pub fn duplicate_listener(listener: RawFd) -> io::Result<OwnedFd> {
     unsafe { BorrowedFd::borrow_raw(listener) }.try_clone_to_owned()
 }
 
+/// Leaves the calling thread about a tenth of a worker's share of a busy core. On Linux the nice
+/// value is each thread's own, and new threads inherit it.
+pub fn lower_thread_priority() -> io::Result<()> {
+    Ok(rustix::process::nice(10).map(drop)?)
+}
+
 /// glibc sets small freed blocks aside in "fastbins", and merges all of them in one later call. After a reload has
 /// freed many Lua states, that call would stop a worker for tens of milliseconds.
 pub fn disable_fastbins() {

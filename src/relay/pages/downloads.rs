@@ -26,6 +26,7 @@ use crate::model::Throttle;
 use crate::policy::client_prefix;
 use crate::relay::http1::{self, Http1Connection};
 use crate::relay::{PendingConnections, clock};
+use crate::sys::lower_thread_priority;
 
 /// How many requests may be queued for the thread. Further ones stay pending on their worker.
 const QUEUE: usize = 16;
@@ -35,8 +36,6 @@ const SHARES: usize = 16;
 const SMALLEST_SHARE: usize = 6;
 /// The threads that open and read files, which inherit the low priority.
 const FILE_THREADS: usize = 4;
-/// On a busy core this is worth a tenth of a worker, so that pages still load.
-const NICE: i32 = 10;
 /// The kernel's `TC_PRIO_BULK` and `TC_PRIO_BESTEFFORT`. A queueing discipline that has bands sends
 /// the first only when none of the second waits.
 const BULK: u32 = 2;
@@ -74,8 +73,7 @@ impl Downloads {
         let (jobs, queue) = mpsc::channel(QUEUE);
         let (report, started) = std::sync::mpsc::channel();
         thread::Builder::new().name("downloads".into()).spawn(move || {
-            // On Linux this applies to the calling thread alone.
-            if let Err(error) = rustix::process::nice(NICE) {
+            if let Err(error) = lower_thread_priority() {
                 warn!("downloads run at the same priority as players: {error}");
             }
             let mut builder = Builder::new_current_thread();
